@@ -1,0 +1,1 @@
+"""The `gr` command. It keeps no state: the daemon has it all."""

@@ -1,0 +1,1 @@
+"""Attaching: the keys, the terminal, the link to the daemon, and the loop that joins them."""

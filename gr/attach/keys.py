@@ -1,0 +1,192 @@
+"""Splits what a terminal sends into input for the agent, prefix commands and the terminal's own reports."""
+
+import re
+from itertools import groupby
+from typing import NamedTuple
+
+from protocol.keys import Key, parse_key
+
+ESCAPE_WAIT = 0.025  # A lone Esc is a key if nothing follows this soon.
+SEQUENCE_WAIT = 0.5
+PASTE_WAIT = 5.0  # A paste whose end was lost must not take the prefix key with it.
+
+_PASTE_START, _PASTE_END = b"\x1b[200~", b"\x1b[201~"
+_TOKEN = re.compile(
+    rb"\x1b\[M[ -\xff]{3}|\x1b\[[0-?]*[ -/]*[@-~]|\x1bO[@-~]|\x1b\](?:4|1[01]);[ -~]*(?:\x07|\x1b\\)"
+    rb"|\x1b?(?:[\xc0-\xff][\x80-\xbf]*|[^\x1b])|\x1b"
+)
+_UNFINISHED = re.compile(rb"\x1b(?:\[[0-?]{0,64}|\](?:1|(?:4|1[01])(?:;[ -~]{0,64}\x1b?)?)?)?\Z")
+_KITTY = re.compile(rb"\x1b\[(\d{1,7})(?::(\d{0,7}))?(?::(\d{1,7}))?(?:;(\d{0,3})(?::(\d))?)?(?:;[\d:]*)?u")
+_OTHER_KEYS = re.compile(rb"\x1b\[27;(\d{1,3});(\d{1,7})~")
+_NOT_A_KEY = re.compile(rb"\x1b\[(?:[IO]|[<?].*|M...|\d+;\d+:3[A-Z~])", re.DOTALL)  # Reports, and releases.
+_CURSOR = re.compile(rb"\x1b\[(\d{1,4});\d+R")
+_COLOR = re.compile(rb"\x1b\](?:4;(\d{1,2})|(1[01]));rgba?:" + b"/".join([rb"([\da-fA-F]{1,4})"] * 3))
+_SHIFT, _ALT, _CTRL, _LOCKS = 1, 2, 4, 64 | 128
+_PRESS, _REPEAT, _RELEASE = 1, 2, 3
+_MODIFIER_KEYS = {*range(57358, 57361), *range(57441, 57455)}
+
+
+class Command(NamedTuple):
+    action: str
+
+
+class CursorReport(NamedTuple):
+    row: int
+
+
+class ColorReport(NamedTuple):
+    slot: int | str  # A palette index, "foreground" or "background".
+    rgb: tuple[int, int, int]
+
+
+Event = bytes | Command | CursorReport | ColorReport
+
+
+class _Stroke(NamedTuple):
+    key: Key | None  # None with a modifier that no binding can have.
+    code: int
+    event: int = _PRESS
+
+
+class KeyParser:
+    """It does no I/O. The caller calls `expire` when nothing has come for `patience` seconds."""
+
+    def __init__(self, bindings: dict[str, str]) -> None:
+        self.expecting_cursor = False
+        self._held = b""
+        self._armed = False
+        self._paste_tail: bytes | None = None
+        self._swallowed: set[int] = set()  # Keys whose press the agent never saw.
+        self._passed_prefix = False
+        self.bind(bindings)
+
+    def bind(self, bindings: dict[str, str]) -> None:
+        keys = {action: parse_key(key) for action, key in bindings.items()}
+        self._prefix = keys.pop("prefix")
+        self._prefix_bytes = self._prefix.legacy
+        self._actions = {key.legacy: action for action, key in keys.items()}
+
+    @property
+    def patience(self) -> float | None:
+        if self._paste_tail is not None:
+            return PASTE_WAIT
+        return (ESCAPE_WAIT if len(self._held) == 1 else SEQUENCE_WAIT) if self._held else None
+
+    def feed(self, data: bytes) -> list[Event]:
+        plain = not (self._held or self._armed) and self._paste_tail is None
+        if plain and b"\x1b" not in data and self._prefix_bytes not in data:
+            return [data]
+        data, self._held = self._held + data, b""
+        events: list[Event] = []
+        at = 0
+        while at < len(data):
+            if self._paste_tail is not None:
+                end = at + self._paste_length(self._paste_tail, data[at:])
+                events.append(data[at:end])
+                at = end
+            elif _UNFINISHED.match(data, at):
+                self._held = data[at:]
+                break
+            else:
+                token = _TOKEN.match(data, at)
+                assert token
+                events += self._interpret(token[0])
+                at = token.end()
+        return _joined(events)
+
+    def expire(self) -> list[Event]:
+        held, self._held, self._paste_tail = self._held, b"", None
+        return self._interpret(held) if held else []
+
+    def _paste_length(self, tail: bytes, data: bytes) -> int:
+        found = (tail + data).find(_PASTE_END)
+        self._paste_tail = (tail + data)[1 - len(_PASTE_END) :] if found < 0 else None
+        return len(data) if found < 0 else found + len(_PASTE_END) - len(tail)
+
+    def _interpret(self, token: bytes) -> list[Event]:
+        if token == _PASTE_START:
+            self._paste_tail, self._armed = b"", False
+        elif self.expecting_cursor and (cursor := _CURSOR.fullmatch(token)):
+            self.expecting_cursor = False
+            return [CursorReport(max(0, int(cursor[1]) - 1))]
+        elif token.startswith((b"\x1b]4;", b"\x1b]10;", b"\x1b]11;")):
+            return _color_report(token)  # The daemon answers the agent's colour queries, so this is ours.
+        elif stroke := _decode(token):
+            return self._stroke(token, stroke)
+        elif not _NOT_A_KEY.fullmatch(token):
+            return self._press(token, token)
+        return [token]
+
+    def _stroke(self, token: bytes, stroke: _Stroke) -> list[Event]:
+        is_prefix = stroke.key == self._prefix
+        if stroke.code in _MODIFIER_KEYS:
+            return [] if self._armed else [token]
+        if stroke.event != _PRESS:
+            swallow = stroke.code in self._swallowed or (is_prefix and not self._passed_prefix)
+            if stroke.event == _RELEASE:
+                self._swallowed.discard(stroke.code)
+            if stroke.event == _REPEAT and is_prefix and swallow:
+                self._armed = True
+            return [] if swallow else [token]
+        events = self._press(token, _legacy(stroke.key))
+        (self._swallowed.discard if events == [token] else self._swallowed.add)(stroke.code)
+        return events
+
+    def _press(self, token: bytes, legacy: bytes | None) -> list[Event]:
+        is_prefix = legacy == self._prefix_bytes
+        if not self._armed:
+            if token == b"\x1b" + self._prefix_bytes:  # Esc, and the prefix right after it.
+                self._armed = True
+                return [b"\x1b"]
+            self._armed = is_prefix
+            self._passed_prefix &= not is_prefix
+            return [] if is_prefix else [token]
+        self._armed = False
+        if is_prefix:
+            self._passed_prefix = True
+            return [token]
+        if token.isascii() and len(token) == 1:
+            self._swallowed.add(token.lower()[0])  # Pressed as text, it may still be released as a code.
+        return [Command(self._actions[legacy])] if legacy in self._actions else []
+
+
+def _decode(token: bytes) -> _Stroke | None:
+    if kitty := _KITTY.fullmatch(token):
+        code, shifted, base, modifiers, event = (int(group or 0) for group in kitty.groups())
+    elif other := _OTHER_KEYS.fullmatch(token):
+        modifiers, code, shifted, base, event = int(other[1]), int(other[2]), 0, 0, _PRESS
+    else:
+        return None
+    held = max(modifiers - 1, 0) & ~_LOCKS
+    # On a Cyrillic layout, say, the base is the Latin letter on the same key.
+    point = shifted if shifted and held & _SHIFT else base if base and code > 0x7F else code
+    known = (
+        point < 0xD800 and not held & ~(_SHIFT | _ALT | _CTRL) and held & (_SHIFT | _CTRL) != _SHIFT | _CTRL
+    )
+    char = (chr(point).upper() if held & _SHIFT else chr(point)) if known else ""
+    return _Stroke(Key(char, bool(held & _CTRL), bool(held & _ALT)) if known else None, code, event or _PRESS)
+
+
+def _legacy(key: Key | None) -> bytes | None:
+    try:
+        return key.legacy if key else None
+    except KeyError:  # Such as ctrl+1, which has no byte of its own.
+        return None
+
+
+def _color_report(token: bytes) -> list[Event]:
+    found = _COLOR.match(token)
+    if not found:
+        return []
+    red, green, blue = (int(part, 16) * 255 // (16 ** len(part) - 1) for part in found.groups()[2:])
+    slot = int(found[1]) if found[1] else "foreground" if found[2] == b"10" else "background"
+    return [ColorReport(slot, (red, green, blue))]
+
+
+def _joined(events: list[Event]) -> list[Event]:
+    """Neighbouring bytes go as one write, as they came."""
+    joined: list[Event] = []
+    for is_input, group in groupby(events, lambda event: isinstance(event, bytes)):
+        run = list(group)
+        joined += [b"".join(event for event in run if isinstance(event, bytes))] if is_input else run
+    return joined

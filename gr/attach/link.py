@@ -1,0 +1,118 @@
+"""A viewer's connection to the daemon. It outlasts the daemon's restarts."""
+
+import os
+import time
+from typing import cast
+
+from gr.attach.terminal import Terminal
+from gr.connect import RECONNECT_TIMEOUT, Connector
+from protocol.client import Client
+from protocol.errors import Disconnected, GraithError
+from protocol.messages import Error, Message, Notice, Reply, Request, Unknown
+from protocol.messages.terminal import Attach, Attached, Detach, Ended
+
+MAX_UNSENT = 8 << 20
+
+
+class Link:
+    attached: Attached
+
+    def __init__(self, connector: Connector, client: Client, terminal: Terminal) -> None:
+        self.client: Client | None = client
+        self.ended: Ended | None = None
+        self._connector = connector
+        self._terminal = terminal
+        self._unsent = b""
+        self._lost_at = 0.0
+        self._said_so = False
+
+    def attach(self, session: str, reconnect: bool = False) -> None:
+        terminal = self._terminal
+        self.ended = None
+        request = Attach(
+            session=session,
+            size=terminal.size,
+            terminal=terminal.name,
+            reconnect=reconnect,
+            colors=terminal.colors if terminal.colors.background else None,
+            ssh_auth_sock=os.environ.get("SSH_AUTH_SOCK"),
+        )
+        self.attached = self.request(request)
+
+    def detach(self) -> None:
+        """The daemon counts all that it has sent as seen, so this shows it before it returns."""
+        try:
+            self.request(Detach())
+        except Disconnected:
+            return
+
+    def request(self, request: Request[Reply]) -> Reply:
+        """Output keeps flowing meanwhile."""
+        self.send(request)
+        try:
+            while self.client:
+                if reply := self._handle(self.client.next()):
+                    return cast(Reply, reply)
+        except Disconnected:
+            self._lose()
+        raise Disconnected
+
+    def send(self, item: Message | bytes) -> None:
+        """Keys that are typed while the daemon is away reach the agent when it is back."""
+        try:
+            if self.client:
+                self.client.send(item)
+                return
+        except Disconnected:
+            self._lose()
+        if isinstance(item, bytes) and len(self._unsent) < MAX_UNSENT:
+            self._unsent += item
+
+    def receive(self, read: bool) -> None:
+        """Handle what has arrived. With `read`, the socket has more."""
+        assert self.client
+        try:
+            if read:
+                self.client.fill()
+        except Disconnected:
+            self._lose()
+            return
+        for item in self.client.received():
+            self._handle(item)
+
+    def try_to_reconnect(self) -> None:
+        away = time.monotonic() - self._lost_at
+        self.client = self._connector.dial()
+        if self.client:
+            try:
+                self.attach(self.attached.session.id, reconnect=True)
+            except Disconnected:
+                return
+            unsent, self._unsent = self._unsent, b""
+            self.send(unsent)
+        elif away > RECONNECT_TIMEOUT:
+            raise GraithError("daemon_down", "the daemon did not come back", "`gr daemon start` says why")
+        elif away > 1 and not self._said_so:
+            self._said_so = True
+            self._terminal.show(b"\x1b[?2026l\x1b[9999H\x1b[0;7m\x1b[2K waiting for the daemon \x1b[0m")
+
+    def close(self) -> None:
+        if self.client:
+            self.client.close()
+        self.client = None
+
+    def _lose(self) -> None:
+        self.close()
+        self._lost_at, self._said_so = time.monotonic(), False
+
+    def _handle(self, item: Message | bytes) -> Message | None:
+        """Returns a reply, and deals with anything else."""
+        if isinstance(item, bytes):
+            self._terminal.show(item)
+        elif isinstance(item, Ended):
+            self.ended = item
+        elif isinstance(item, Error):
+            raise item.exception()
+        elif not isinstance(item, Notice | Unknown):
+            return item
+        return None

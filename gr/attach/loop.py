@@ -1,0 +1,144 @@
+"""The loop of an attach: keys go to the daemon, and output to the terminal."""
+
+import contextlib
+import os
+import select
+import shlex
+import signal
+import time
+from collections.abc import Iterator
+
+from gr.attach.actions import Actions
+from gr.attach.keys import ColorReport, Command, CursorReport, Event, KeyParser
+from gr.attach.link import Link
+from gr.attach.terminal import Terminal
+from gr.connect import Connector
+from protocol.client import Client
+from protocol.messages.terminal import Ended, Resize, SetColors
+
+CURSOR_WAIT = 0.25
+RECONNECT_POLL = 0.02
+
+
+def attach(connector: Connector, client: Client, terminal: Terminal, session: str) -> str:
+    """Returns when the person detaches or the session ends, with a line that says which."""
+    with contextlib.closing(Link(connector, client, terminal)) as link, _resizes() as resized:
+        link.attach(session)
+        terminal.enter()
+        terminal.ask_colors()
+        _Loop(link, terminal, Actions(connector, link, terminal), resized).run()
+        ended, name = link.ended, link.attached.session.name
+        link.detach()
+    terminal.leave(keep_screen=bool(ended and ended.reason == "exited"))
+    return f"[{_farewell(name, ended)}]"
+
+
+def _farewell(name: str, ended: Ended | None) -> str:
+    match ended:
+        case None:
+            return f"detached from {name}"
+        case Ended("deleted"):
+            return f"{name} was deleted"
+        case Ended("daemon_stopped"):
+            return "the daemon stopped; `gr restart --all` resumes the sessions"
+    code = "" if ended.exit_code is None else f" with code {ended.exit_code}"
+    return f"{name} exited{code}; `gr restart {shlex.quote(name)}` resumes it"
+
+
+@contextlib.contextmanager
+def _resizes() -> Iterator[int]:
+    """A descriptor that a resize makes readable."""
+    readable, writable = os.pipe()
+    previous = signal.signal(signal.SIGWINCH, lambda *_: os.write(writable, b"."))
+    try:
+        yield readable
+    finally:
+        signal.signal(signal.SIGWINCH, previous)
+        os.close(readable)
+        os.close(writable)
+
+
+class _Loop:
+    def __init__(self, link: Link, terminal: Terminal, actions: Actions, resized: int) -> None:
+        self._link = link
+        self._terminal = terminal
+        self._actions = actions
+        self._resized = resized
+        self._keys = KeyParser(link.attached.keybindings)
+        self._detached = False
+        self._keys_due: float | None = None
+        self._cursor_due: float | None = None
+
+    def run(self) -> None:
+        link = self._link
+        typed_ahead, self._terminal.typed_ahead = self._terminal.typed_ahead, b""
+        link.receive(read=False)
+        self._feed(typed_ahead)
+        while not (self._detached or link.ended):
+            # `select`, since kqueue and poll refuse a terminal on macOS.
+            daemon = [link.client.fileno()] if link.client else []
+            ready = select.select([0, self._resized, *daemon], [], [], self._wait())[0]
+            if daemon and daemon[0] in ready:
+                link.receive(read=True)
+            if self._resized in ready:
+                os.read(self._resized, 4096)
+                self._ask_cursor()
+            if 0 in ready:
+                typed = os.read(0, 1 << 16)
+                self._detached = not typed
+                self._feed(typed)
+            if self._keys_due or self._cursor_due:
+                self._meet_deadlines()
+            if not (link.client or link.ended or self._detached):
+                link.try_to_reconnect()
+
+    def _wait(self) -> float | None:
+        if not self._link.client:
+            return RECONNECT_POLL
+        if not (self._keys_due or self._cursor_due):
+            return None
+        return max(0, min(due for due in (self._keys_due, self._cursor_due) if due) - time.monotonic())
+
+    def _meet_deadlines(self) -> None:
+        if self._keys_due and time.monotonic() >= self._keys_due:
+            self._keys_due = None
+            self._dispatch(self._keys.expire())
+        if self._cursor_due and time.monotonic() >= self._cursor_due:
+            self._resize(None)
+
+    def _feed(self, typed: bytes) -> None:
+        if typed:
+            self._dispatch(self._keys.feed(typed))
+            patience = self._keys.patience
+            self._keys_due = patience and time.monotonic() + patience
+
+    def _dispatch(self, events: list[Event]) -> None:
+        for event in events:
+            match event:
+                case bytes():
+                    self._link.send(event)
+                case Command("detach"):
+                    self._detached = True
+                    return
+                case Command():
+                    self._actions.perform(event.action)
+                    self._keys.bind(self._link.attached.keybindings)
+                    if self._link.client:
+                        self._link.receive(read=False)
+                case CursorReport():
+                    self._resize(event.row)
+                case ColorReport():
+                    self._terminal.note_color(event)
+                    if event.slot == "background":  # The last that was asked for.
+                        self._link.send(SetColors(self._terminal.colors))
+
+    def _ask_cursor(self) -> None:
+        """Where the terminal's own reflow left the cursor tells the daemon what it has scrolled off."""
+        if not self._cursor_due:
+            self._cursor_due = time.monotonic() + CURSOR_WAIT
+            self._keys.expecting_cursor = True
+            self._terminal.show(b"\x1b[6n")
+
+    def _resize(self, cursor_row: int | None) -> None:
+        self._cursor_due = None
+        self._link.send(Resize(self._terminal.size, cursor_row))

@@ -1,0 +1,133 @@
+"""The person's terminal, from before an attach until it has been put back as it was."""
+
+import contextlib
+import fcntl
+import os
+import re
+import select
+import signal
+import struct
+import termios
+import time
+import tty
+from collections.abc import Iterator
+from typing import Self
+
+from gr.attach.keys import ColorReport, KeyParser
+from protocol.messages.sessions import Colors
+from protocol.messages.terminal import Size
+from protocol.modes import ERASE_SCREEN, LEAVE_ALT_SCREEN, RESET_MARGINS, RESET_MODES
+
+COLOR_WAIT = 0.1
+
+_ASK_COLORS = b"".join(
+    b"\x1b]%s;?\x1b\\" % slot for slot in [*(b"4;%d" % n for n in range(16)), b"10", b"11"]
+)
+_SETS_COLOR = re.compile(rb"\x1b\](4|1[012]);")
+_PUSH_TITLE, _POP_TITLE = b"\x1b[22;0t", b"\x1b[23;0t"
+_FATAL_SIGNALS = signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM
+
+
+class Terminal:
+    def __init__(self) -> None:
+        self.colors = Colors()
+        self.typed_ahead = b""
+        self._asked_colors = False
+        self._raw = False
+        self._changed_colors: set[bytes] = set()
+        # Any other terminal has another device, or was opened by another login.
+        self.name = f"{os.fstat(0).st_rdev}:{os.getsid(0)}"
+
+    def __enter__(self) -> Self:
+        self._settings = termios.tcgetattr(0)
+        self._handlers = {number: signal.signal(number, _exit) for number in _FATAL_SIGNALS}
+        tty.setcbreak(0, termios.TCSANOW)  # Or the terminal's reports would be echoed.
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with contextlib.suppress(OSError, termios.error):  # The window may have been closed.
+            self.leave()
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+
+    @property
+    def size(self) -> Size:
+        rows, cols, width, height = struct.unpack("HHHH", fcntl.ioctl(1, termios.TIOCGWINSZ, bytes(8)))
+        return Size(cols, rows, width // (cols or 1), height // (rows or 1))
+
+    def ask_colors(self) -> None:
+        """The answers come as input, for `note_color`."""
+        if not self._asked_colors:
+            self._asked_colors = True
+            _write(_ASK_COLORS)
+
+    def note_color(self, report: ColorReport) -> None:
+        if isinstance(report.slot, int):
+            self.colors.palette[report.slot] = report.rgb
+        else:
+            setattr(self.colors, report.slot, report.rgb)
+
+    def wait_for_colors(self) -> Colors | None:
+        self.ask_colors()
+        parser = KeyParser({"prefix": "ctrl+b"})
+        deadline = time.monotonic() + COLOR_WAIT
+        while (
+            not self.colors.background and select.select([0], [], [], max(0, deadline - time.monotonic()))[0]
+        ):
+            if not (data := os.read(0, 4096)):
+                break
+            self.typed_ahead += data
+            for event in parser.feed(data):
+                if isinstance(event, ColorReport):
+                    self.note_color(event)
+        return self.colors if self.colors.background else None
+
+    def enter(self) -> None:
+        """Go raw, and scroll what is on the screen into the scrollback, where a repaint cannot erase it."""
+        if not self._raw:
+            self._raw = True
+            tty.setraw(0, termios.TCSANOW)
+            _write(_PUSH_TITLE + b"\n" * (self.size.rows - 1))
+
+    def show(self, output: bytes) -> None:
+        self.enter()
+        _write(output)
+        if b"\x1b]" in output:
+            self._changed_colors.update(_SETS_COLOR.findall(output))
+
+    def reset_colors(self) -> None:
+        """Only those that an agent set: the person's theme may have been set the same way."""
+        _write(b"".join(b"\x1b]%d\x1b\\" % (100 + int(slot)) for slot in self._changed_colors))
+        self._changed_colors.clear()
+
+    def leave(self, keep_screen: bool = False) -> None:
+        """Unless kept, the screen is erased, so that a later attach does not show its lines twice."""
+        try:
+            if self._raw:
+                self._raw = False
+                modes = b"\x1b[?2026l" + LEAVE_ALT_SCREEN + RESET_MARGINS + RESET_MODES + _POP_TITLE
+                _write(modes + (b"\r\n\x1b[J" if keep_screen else ERASE_SCREEN))
+                self.reset_colors()
+        finally:
+            termios.tcsetattr(0, termios.TCSANOW, self._settings)
+
+    @contextlib.contextmanager
+    def lent(self) -> Iterator[None]:
+        """For another program to use."""
+        self.leave()
+        try:
+            yield
+        finally:
+            self.enter()
+
+
+def _write(data: bytes) -> None:
+    while data:
+        try:
+            data = data[os.write(1, data) :]
+        except BlockingIOError:  # Some other program left the terminal non-blocking.
+            select.select([], [1], [])
+
+
+def _exit(number: int, frame: object) -> None:
+    raise SystemExit(128 + number)

@@ -1,0 +1,90 @@
+"""Sessions as rows of text, for `gr list` and the dashboard."""
+
+import time
+import unicodedata
+from collections.abc import Callable
+from datetime import datetime
+from typing import NamedTuple
+
+from protocol.durations import format_duration
+from protocol.messages.sessions import Session
+from protocol.text import inert_line
+
+GAP = 2
+STATE_COLORS = {"running": "green", "creating": "cyan", "errored": "red", "stopped": "yellow"}
+
+
+class Column(NamedTuple):
+    title: str
+    cell: Callable[[Session], str]
+    least: int = 0  # On a narrow screen it may shrink to this width; 0 keeps it whole.
+    rank: int = 0  # If that is not enough, the highest is dropped first; 0 never is.
+
+
+def ago(moment: datetime | None) -> str:
+    return format_duration(time.time() - moment.timestamp()) if moment else ""
+
+
+def state_text(session: Session) -> str:
+    return f"errored ({session.exit_code})" if session.state == "errored" else session.state
+
+
+def git_text(session: Session) -> str:
+    if session.worktree_missing:
+        return "worktree missing"
+    unpushed = f"{session.unpushed_count} unpushed" if session.unpushed_count else ""
+    return ", ".join(filter(None, ["dirty" * session.dirty, unpushed]))
+
+
+NAME = Column("NAME", lambda s: s.name, least=16)
+REPO = Column("REPO", lambda s: s.repo_name or "", least=12, rank=2)
+AGENT = Column("AGENT", lambda s: s.agent, rank=4)
+STATE = Column("STATE", state_text)
+BRANCH = Column("BRANCH", lambda s: s.branch or "", least=24, rank=6)
+GIT = Column("GIT", git_text, rank=1)
+UNREAD = Column("UNREAD", lambda s: str(s.unread or ""), rank=3)
+AGE = Column("AGE", lambda s: ago(s.created_at), rank=5)
+SUMMARY = Column("SUMMARY", lambda s: s.summary_text or "", least=20)
+DELETED = Column("DELETED", lambda s: f"{ago(s.deleted_at)} ago")
+PURGE = Column(
+    "PURGED IN", lambda s: format_duration(s.purge_at.timestamp() - time.time()) if s.purge_at else ""
+)
+
+
+def tabulate(columns: list[Column], sessions: list[Session], room: int | None) -> dict[Column, list[str]]:
+    """Each column that has something to show and fits: its title, then its cells, all of one width."""
+    cells = {c: [c.title, *(inert_line(c.cell(session)) for session in sessions)] for c in columns}
+    widths = {column: max(map(width, texts)) for column, texts in cells.items() if any(texts[1:])}
+    if room:
+        widths = _fit(widths, room + GAP)
+    return {column: [pad(text, size) for text in cells[column]] for column, size in widths.items()}
+
+
+def _fit(wanted: dict[Column, int], room: int) -> dict[Column, int]:
+    widths = {column: min(size, column.least or size) for column, size in wanted.items()}
+    for column in sorted(widths, key=lambda column: -column.rank):
+        if column.rank and sum(widths.values()) + GAP * len(widths) > room:
+            del widths[column]
+    for column in sorted(widths, key=lambda column: column.rank):
+        spare = room - sum(widths.values()) - GAP * len(widths)
+        widths[column] = max(len(column.title), min(wanted[column], widths[column] + spare))
+    return widths
+
+
+def width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+def pad(text: str, size: int) -> str:
+    if width(text) > size:
+        text = text[:size]
+        while width(text) >= size and text:
+            text = text[:-1]
+        text += "…"
+    return text + " " * (size - width(text))
+
+
+def names(sessions: list[Session]) -> str:
+    return ", ".join(session.name for session in sessions)

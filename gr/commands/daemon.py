@@ -1,0 +1,102 @@
+import contextlib
+import sys
+import time
+
+import click
+
+from gr.connect import Connector
+from gr.invocation import Invocation, Output, global_options, pass_client, pass_invocation
+from protocol.client import Client
+from protocol.errors import Disconnected, GraithError
+from protocol.messages.daemon import DaemonStatus, GetDaemonStatus, ReloadConfig, RestartDaemon, StopDaemon
+from protocol.paths import is_locked
+
+
+@click.group("daemon")
+@global_options
+def command() -> None:
+    """Control the daemon. Any other command starts it."""
+
+
+@command.command()
+@pass_client
+def start(client: Client) -> Output:
+    """Start the daemon, unless it is running."""
+    return _describe(client.request(GetDaemonStatus()))
+
+
+@command.command()
+@pass_invocation
+def status(invocation: Invocation) -> Output:
+    """Say whether the daemon is running. This never starts it."""
+    client = invocation.connector.dial(any_version=True)
+    return _describe(client.request(GetDaemonStatus()) if client else _down(invocation.connector))
+
+
+@command.command()
+@pass_invocation
+def stop(invocation: Invocation) -> Output:
+    """Stop the daemon and every agent. `gr restart --all` resumes them."""
+    connector = invocation.connector
+    client = _running(connector)
+    if client:
+        connector.check_config()
+        _stop(connector, client)
+    return Output(_down(connector), "Stopped the daemon." if client else "The daemon is not running.")
+
+
+@command.command()
+@click.option("--force", is_flag=True, help="Stop the agents and the keeper too.")
+@pass_invocation
+def restart(invocation: Invocation, force: bool) -> Output:
+    """Restart the daemon with the current code and config. Agents keep running."""
+    connector = invocation.connector
+    if client := _running(connector):
+        assert connector.hello
+        if force:
+            connector.config = connector.config or connector.hello.config_path
+            _stop(connector, client)
+        else:
+            connector.check_config()
+            client.request(RestartDaemon(sys.executable))
+            _await_exit(client)
+            with contextlib.suppress(GraithError):  # If the keeper cannot start it, `connect` finds out why.
+                connector.reconnect(timeout=5).close()
+    return _describe(connector.connect().request(GetDaemonStatus()), "Restarted the daemon")
+
+
+@command.command()
+@pass_client
+def reload(client: Client) -> Output:
+    """Read the config file again. If it is bad, the old config stays."""
+    return Output(client.request(ReloadConfig()), "Reloaded the config.")
+
+
+def _running(connector: Connector) -> Client | None:
+    """A keeper alone counts: its agents can be stopped only through a daemon."""
+    alive = is_locked(connector.paths.daemon_lock) or is_locked(connector.paths.keeper_lock)
+    return connector.dial(any_version=True) or (connector.connect(any_version=True) if alive else None)
+
+
+def _stop(connector: Connector, client: Client) -> None:
+    client.request(StopDaemon())
+    _await_exit(client)
+    # A process's descriptors close one by one, and the socket may go a moment before the lock.
+    deadline = time.monotonic() + 1
+    while is_locked(connector.paths.daemon_lock) and time.monotonic() < deadline:
+        time.sleep(0.005)
+
+
+def _await_exit(client: Client) -> None:
+    with client, contextlib.suppress(Disconnected):
+        while True:
+            client.next()
+
+
+def _down(connector: Connector) -> DaemonStatus:
+    return DaemonStatus(False, None, None, None, connector.socket)
+
+
+def _describe(status: DaemonStatus, running: str = "The daemon is running") -> Output:
+    details = f"pid {status.pid}, keeper {status.keeper_pid}, version {status.version}"
+    return Output(status, f"{running} ({details})." if status.running else "The daemon is not running.")

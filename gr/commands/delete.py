@@ -1,0 +1,21 @@
+import shlex
+
+import click
+
+from gr.columns import names
+from gr.invocation import Output, pass_client, session_argument
+from protocol.client import Client
+from protocol.messages.sessions import Delete
+
+
+@click.command("delete")
+@session_argument
+@click.option("--children", is_flag=True, help="Also delete the sessions that it started.")
+@pass_client
+def command(client: Client, session: str, children: bool) -> Output:
+    """Delete a session and its worktree. `gr restore` undoes it."""
+    deleted = client.request(Delete(session, children))
+    last = deleted.sessions[-1]
+    until = f" until {last.purge_at.astimezone():%Y-%m-%d}" if last.purge_at else ""
+    undo = f"`gr restore {shlex.quote(last.name)}` brings it back{until}."
+    return Output(deleted, f"Deleted {names(deleted.sessions)}. {undo}")

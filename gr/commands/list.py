@@ -1,0 +1,40 @@
+import os
+
+import click
+
+from gr import columns
+from gr.invocation import Invocation, Output, pass_invocation
+from protocol.messages.sessions import ListSessions, Session
+
+_LIVE = [
+    *(columns.NAME, columns.REPO, columns.AGENT, columns.STATE, columns.BRANCH),
+    *(columns.GIT, columns.UNREAD, columns.AGE, columns.SUMMARY),
+]
+_DELETED = [columns.NAME, columns.Column("ID", lambda s: s.id), columns.REPO, columns.AGENT]
+_DELETED += [columns.DELETED, columns.PURGE]
+
+
+@click.command("list")
+@click.option("--deleted", is_flag=True, help="List the sessions that can be restored.")
+@pass_invocation
+def command(invocation: Invocation, deleted: bool) -> Output:
+    """List the sessions."""
+    with invocation.connector.connect() as client:
+        listed = client.request(ListSessions(deleted))
+    if not listed.sessions:
+        return Output(
+            listed, "No deleted sessions." if deleted else "No sessions. Start one with `gr new NAME`."
+        )
+    return Output(listed, "" if invocation.json else _table(listed.sessions, deleted), styled=True)
+
+
+def _table(sessions: list[Session], deleted: bool) -> str:
+    room = os.get_terminal_size().columns if os.isatty(1) else None
+    table = columns.tabulate(_DELETED if deleted else _LIVE, sessions, room)
+    if room and not os.environ.get("NO_COLOR"):
+        for row, session in enumerate(sessions, 1):
+            if states := table.get(columns.STATE):
+                states[row] = click.style(states[row], fg=columns.STATE_COLORS.get(session.state))
+            if session.summary_faded and (summaries := table.get(columns.SUMMARY)):
+                summaries[row] = click.style(summaries[row], dim=True)
+    return "\n".join((" " * columns.GAP).join(row).rstrip() for row in zip(*table.values(), strict=True))

@@ -1,0 +1,57 @@
+from collections import deque
+from collections.abc import Iterator
+
+import click
+
+from gr.connect import Connector
+from gr.invocation import Invocation, Output, pass_invocation, session_argument
+from protocol.errors import Disconnected
+from protocol.messages.terminal import OutputChunk, ReadOutput
+
+
+@click.command("logs")
+@session_argument
+@click.option("-n", "--lines", type=click.IntRange(0, 1 << 31), metavar="N", help="Only the last N lines.")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the agent ends.")
+@click.option("--raw", is_flag=True, help="The bytes as the agent wrote them.")
+@click.option("--screen", is_flag=True, help="Only what is on the screen now.")
+@pass_invocation
+def command(
+    invocation: Invocation, session: str, lines: int | None, follow: bool, raw: bool, screen: bool
+) -> Output | None:
+    """Print a session's output, without attaching."""
+    if raw and screen:
+        raise click.UsageError("--raw cannot be used with --screen")
+    form = "raw" if raw else "screen" if screen else "text"
+    chunks = _read(invocation.connector, ReadOutput(session=session, form=form, lines=lines, follow=follow))
+    if invocation.json and not follow:
+        if raw:
+            return Output({"raw": b"".join(chunk.raw for chunk in chunks).decode(errors="replace")}, "")
+        return Output({"lines": [line for chunk in chunks for line in chunk.lines]}, "")
+    for chunk in chunks:
+        if invocation.json:
+            objects = [{"raw": chunk.raw.decode(errors="replace")}] if chunk.raw else []
+            for value in objects + [{"line": line} for line in chunk.lines]:
+                invocation.print(Output(value, ""))
+        elif raw:
+            click.echo(chunk.raw, nl=False)
+        else:
+            click.echo("\n".join(chunk.lines))
+    return None
+
+
+def _read(connector: Connector, request: ReadOutput) -> Iterator[OutputChunk]:
+    client = connector.connect()
+    printed: deque[str] = deque(maxlen=20)
+    while True:
+        try:
+            for chunk in client.stream(request):
+                if isinstance(chunk, OutputChunk):
+                    yield chunk
+                    printed += chunk.lines
+                    request.lines, request.after_offset = None, chunk.offset
+                    request.after_lines = [*printed]
+            return
+        except Disconnected:
+            client.close()
+            client = connector.reconnect()

@@ -1,0 +1,223 @@
+import time
+from collections.abc import Callable
+from typing import IO, Any
+
+import click
+
+from gr.columns import pad, width
+from gr.connect import Connector
+from gr.invocation import (
+    TEXT_FILE,
+    Invocation,
+    Output,
+    global_options,
+    pass_client,
+    pass_invocation,
+    read_text,
+)
+from protocol.client import Client
+from protocol.durations import parse_duration
+from protocol.errors import Disconnected
+from protocol.messages import Reply, Request
+from protocol.messages.messaging import (
+    MAX_BODY,
+    Ack,
+    ListTopics,
+    Post,
+    Publish,
+    ReadPosts,
+    Send,
+    check_body_size,
+)
+from protocol.text import inert_line
+
+_Command = Callable[..., Any]
+
+topic_option = click.option("-t", "--topic", required=True, metavar="NAME", help="The topic.")
+
+
+def writing_options(function: _Command) -> _Command:
+    function = click.option("--reply-to", metavar="TEXT", help="What it answers, or where to reply.")(
+        function
+    )
+    function = click.option("--thread", metavar="ID", help="The thread that it belongs to.")(function)
+    return click.option("-f", "--file", type=TEXT_FILE, help="Read the body from a file, or - for stdin.")(
+        function
+    )
+
+
+def reading_options(function: _Command) -> _Command:
+    for option in (
+        click.option("--thread", metavar="ID", help="Only this thread."),
+        click.option("--timeout", type=duration, help="Give up after this long, such as 30s, with code 124."),
+        click.option("-F", "--follow", is_flag=True, help="Keep printing messages as they arrive."),
+        click.option("-w", "--wait", is_flag=True, help="If nothing is unread, wait for a message."),
+        click.option("-a", "--all", "everything", is_flag=True, help="Also those already acknowledged."),
+    ):
+        function = option(function)
+    return function
+
+
+def duration(text: str) -> float:
+    """A bare number is seconds, as for timeout(1)."""
+    return parse_duration(text if text[-1:].isalpha() else f"{text}s")
+
+
+@click.group("msg")
+@global_options
+def command() -> None:
+    """Send and read messages between sessions."""
+
+
+@command.command()
+@topic_option
+@click.argument("body", required=False)
+@writing_options
+@pass_invocation
+def pub(
+    invocation: Invocation,
+    topic: str,
+    body: str | None,
+    file: IO[str] | None,
+    thread: str | None,
+    reply_to: str | None,
+) -> Output:
+    """Publish a message to a topic."""
+    request = Publish(topic, _body(body, file), thread, reply_to)
+    published = invocation.connector.connect().request(request)
+    return Output(published, f"Published #{published.seq} to {topic}")
+
+
+@command.command()
+@click.argument("words", nargs=-1, metavar="[SESSION] BODY")
+@click.option("--children", is_flag=True, help="Send to every session that this one started.")
+@click.option("--parent", is_flag=True, help="Send to the session that started this one.")
+@click.option("-q", "--quiet", is_flag=True, help="Do not notify the receiver.")
+@writing_options
+@pass_invocation
+def send(
+    invocation: Invocation,
+    words: tuple[str, ...],
+    children: bool,
+    parent: bool,
+    quiet: bool,
+    file: IO[str] | None,
+    thread: str | None,
+    reply_to: str | None,
+) -> Output:
+    """Send a message to a session's inbox. The session `human` is you."""
+    session, *rest = (None, *words) if children or parent else words or (None,)
+    if (session is not None) + children + parent != 1 or len(rest) > 1:
+        raise click.UsageError("give one of SESSION, --children and --parent, then the body in quotes")
+    request = Send(
+        body=_body(rest[0] if rest else None, file),
+        session=session,
+        children=children,
+        parent=parent,
+        quiet=quiet,
+        thread_id=thread,
+        reply_to=reply_to,
+    )
+    sent = invocation.connector.connect().request(request)
+    return Output(sent, f"Sent to {', '.join(delivery.session for delivery in sent.messages)}")
+
+
+@command.command()
+@topic_option
+@click.option("--ack", is_flag=True, help="Acknowledge each message once it is printed.")
+@reading_options
+@pass_invocation
+def sub(invocation: Invocation, topic: str, ack: bool, **options: Any) -> None:
+    """Print a topic's unread messages."""
+    _print_posts(invocation, topic, ack, **options)
+
+
+@command.command()
+@reading_options
+@pass_invocation
+def inbox(invocation: Invocation, **options: Any) -> None:
+    """Print your own unread messages, and acknowledge them."""
+    _print_posts(invocation, None, ack=True, **options)
+
+
+@command.command()
+@topic_option
+@pass_client
+def ack(client: Client, topic: str) -> Output:
+    """Acknowledge everything in a topic."""
+    return Output(client.request(Ack(topic)), f"Acknowledged {topic}")
+
+
+@command.command()
+@pass_client
+def topics(client: Client) -> Output:
+    """List the topics, with how many messages each holds and how many you have not read."""
+    listed = client.request(ListTopics())
+    rows = [(f"inbox:{t.inbox_of}" if t.inbox_of else t.name, t.total, t.unread) for t in listed.topics]
+    table = [("TOPIC", "TOTAL", "UNREAD"), *rows]
+    size = max(width(name) for name, _, _ in table)
+    text = "\n".join(f"{pad(name, size)}  {total:>5}  {unread:>6}" for name, total, unread in table)
+    return Output(listed, text if rows else "No messages yet.")
+
+
+def _body(text: str | None, file: IO[str] | None) -> str:
+    if (text is None) == (file is None):
+        raise click.UsageError("give the body, or --file, but not both")
+    body = read_text(file, MAX_BODY) if file else str(text)
+    check_body_size(len(body.encode(errors="replace")))
+    return body
+
+
+class _Persistent:
+    """Repeats a request that the daemon's restart cut off. Only for those that are safe to repeat."""
+
+    def __init__(self, connector: Connector) -> None:
+        self._connector = connector
+        self._client = connector.connect()
+
+    def request(self, request: Request[Reply]) -> Reply:
+        while True:
+            try:
+                return self._client.request(request)
+            except Disconnected:
+                self._client.close()
+                self._client = self._connector.reconnect()
+
+
+def _print_posts(
+    invocation: Invocation,
+    stream: str | None,
+    ack: bool,
+    everything: bool,
+    wait: bool,
+    follow: bool,
+    timeout: float | None,
+    thread: str | None,
+) -> None:
+    if timeout is not None and not (wait or follow):
+        raise click.UsageError("--timeout needs --wait or --follow")
+    daemon = _Persistent(invocation.connector)
+    deadline = None if timeout is None else time.monotonic() + timeout
+    request = ReadPosts(stream=stream, after=0 if everything else None, thread_id=thread, wait=wait or follow)
+    while True:
+        request.timeout = deadline and max(0, deadline - time.monotonic())
+        page = daemon.request(request)
+        if not page.posts:
+            break
+        for post in page.posts:
+            invocation.print(Output(post, _format(post)))
+        request.after, request.wait = page.posts[-1].seq, follow
+        if ack:  # Only now, so that a reader that dies has lost nothing.
+            daemon.request(Ack(stream, request.after, thread))
+        if not (follow or page.more):
+            return
+    if not (invocation.json or request.after):
+        click.echo("No messages." if everything else "No unread messages.", err=True)
+
+
+def _format(post: Post) -> str:
+    thread = f" [{post.thread_id}]" if post.thread_id else ""
+    reply_to = f" (reply to {post.reply_to})" if post.reply_to else ""
+    head = f"#{post.seq} {post.created_at.astimezone():%b %d %H:%M} {post.sender_name}{thread}{reply_to}"
+    # Indented, so that a body cannot pose as the next message.
+    return f"{inert_line(head)}: " + post.body.rstrip("\n").replace("\n", "\n    ")

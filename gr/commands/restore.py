@@ -1,0 +1,19 @@
+import shlex
+
+import click
+
+from gr.invocation import Output, pass_client, session_argument
+from protocol.client import Client
+from protocol.messages.sessions import Restore
+
+
+@click.command("restore")
+@session_argument
+@click.option("--as", "name", metavar="NAME", help="Give it this name, if its own is taken.")
+@pass_client
+def command(client: Client, session: str, name: str | None) -> Output:
+    """Bring back a deleted session, with all its work."""
+    restored = client.request(Restore(session, name))
+    return Output(
+        restored, f"Restored {restored.name}. `gr restart {shlex.quote(restored.name)}` resumes it."
+    )

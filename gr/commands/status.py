@@ -1,0 +1,22 @@
+import click
+
+from gr.invocation import Invocation, Output, current_directory, pass_invocation
+from protocol.durations import parse_duration
+from protocol.messages.sessions import GetSession, SetSummary
+
+
+@click.command("status")
+@click.argument("words", nargs=-1, metavar="[SESSION] TEXT")
+@click.option("--ttl", type=parse_duration, metavar="DURATION", help="How long it stays fresh, such as 30m.")
+@click.option("--clear", is_flag=True, help="Remove the summary.")
+@pass_invocation
+def command(invocation: Invocation, words: tuple[str, ...], ttl: float | None, clear: bool) -> Output:
+    """Say what a session is doing. Inside one, its name can be left out."""
+    named, text = (words, None) if clear or not words else (words[:-1], words[-1])
+    if len(named) > 1 or not (clear or text):
+        raise click.UsageError("give the text as one quoted argument, or --clear with no text")
+    with invocation.connector.connect() as client:
+        own = invocation.connector.hello and invocation.connector.hello.session_id
+        target = named[0] if named else own or client.request(GetSession(cwd=current_directory())).id
+        session = client.request(SetSummary(target, text, ttl))
+    return Output(session, f"{session.name}: {text}" if text else f"Cleared the summary of {session.name}")

@@ -1,0 +1,16 @@
+import click
+
+from gr.columns import names
+from gr.invocation import Output, pass_client, session_argument
+from protocol.client import Client
+from protocol.messages.sessions import Stop
+
+
+@click.command("stop")
+@session_argument
+@click.option("--children", is_flag=True, help="Also stop the sessions that it started.")
+@pass_client
+def command(client: Client, session: str, children: bool) -> Output:
+    """Stop a session and keep its worktree."""
+    stopped = client.request(Stop(session, children))
+    return Output(stopped, f"Stopped {names(stopped.sessions)}")

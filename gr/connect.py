@@ -1,0 +1,126 @@
+"""Reaches the daemon, and starts it if need be."""
+
+import os
+import sys
+import time
+from collections.abc import Callable
+
+from protocol import PROTOCOL_VERSION, __version__
+from protocol.client import Client
+from protocol.environment import SOCKET, TOKEN
+from protocol.errors import Disconnected, GraithError
+from protocol.messages import HandshakeErr, HandshakeOk, Notice
+from protocol.paths import Paths, is_locked, tilde
+
+START_TIMEOUT = 45.0
+RECONNECT_TIMEOUT = 30.0
+HANDSHAKE_TIMEOUT = 30.0
+_POLL = 0.02
+
+
+class Connector:
+    def __init__(self, on_notice: Callable[[Notice], None]) -> None:
+        self.config: str | None = None
+        self.hello: HandshakeOk | None = None
+        self.paths = Paths()
+        self.on_notice = on_notice
+        self._deaths = 0
+        # A session speaks to the daemon that started it, whatever it has done to its XDG variables.
+        self._session_token = os.environ.get(TOKEN)
+        self.socket = (self._session_token and os.environ.get(SOCKET)) or str(self.paths.socket)
+
+    def connect(self, any_version: bool = False) -> Client:
+        if self._session_token:
+            return self.reconnect(timeout=10)
+        deadline = time.monotonic() + START_TIMEOUT
+        while not (client := self.dial(any_version)):
+            if time.monotonic() > deadline:
+                raise GraithError("daemon_start", "the daemon did not start", f"see {tilde(self.paths.log)}")
+            if is_locked(self.paths.daemon_lock):
+                time.sleep(_POLL)
+            else:
+                self._start()
+        return client
+
+    def reconnect(self, timeout: float = RECONNECT_TIMEOUT) -> Client:
+        """Wait for the daemon to come back. It never starts one: the person may have stopped it."""
+        deadline = time.monotonic() + timeout
+        while not (client := self.dial()):
+            if time.monotonic() > deadline:
+                raise GraithError("daemon_down", "the daemon is not running", "`gr daemon start` starts it")
+            time.sleep(_POLL)
+        return client
+
+    def dial(self, any_version: bool = False, version: int = PROTOCOL_VERSION) -> Client | None:
+        """None if no daemon is there. `any_version` is for the requests that every version takes."""
+        try:
+            if not self._session_token:
+                self.paths.check_run_dir()
+            client = Client(self.socket)
+        except (FileNotFoundError, ConnectionError):
+            return None
+        try:
+            token = self._session_token or self.paths.token.read_text().strip()
+            reply = client.handshake(token, version, HANDSHAKE_TIMEOUT)
+        except Disconnected:
+            client.close()
+            return None
+        except TimeoutError:
+            raise GraithError(
+                "daemon_stuck", "the daemon does not answer", f"see {tilde(self.paths.log)}"
+            ) from None
+        if isinstance(reply, HandshakeErr):
+            if any_version and reply.code == "version" and reply.version != version:
+                return self.dial(version=reply.version)
+            raise reply.exception()
+        if not any_version and version == PROTOCOL_VERSION and not self.hello:
+            self._check(reply)
+        self.hello = reply
+        client.on_notice = self.on_notice
+        return client
+
+    def check_config(self) -> None:
+        assert self.hello
+        running = self.hello.config_path
+        if self.config and os.path.realpath(self.config) != os.path.realpath(running):
+            hint = "to change over, run `gr daemon restart --force` with this --config; it stops the agents"
+            raise GraithError("config_mismatch", f"the daemon uses {running}, not {self.config}", hint)
+
+    def _check(self, hello: HandshakeOk) -> None:
+        self.hello = hello
+        self.check_config()
+        if hello.daemon_version != __version__:
+            versions = f"gr is version {__version__}, and the daemon {hello.daemon_version}"
+            self.on_notice(Notice(f"{versions}; `gr daemon restart` gives it gr's, and keeps the agents"))
+
+    def _start(self) -> None:
+        import subprocess
+
+        import msgspec
+
+        from protocol.messages.startup import StartReport, daemon_argv
+
+        paths = self.paths
+        paths.make_run_dir()
+        options = ["--detach", *(["--config", self.config] if self.config else [])]
+        with paths.stderr.open("ab") as errors:
+            output = subprocess.run(
+                daemon_argv(sys.executable, str(paths.data), *options),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                start_new_session=True,
+            )
+        if not output.stdout:
+            self._deaths += 1
+            if self._deaths < 3:
+                return  # It may have been killed, through no fault of its own.
+            cause = paths.stderr.read_text(errors="replace").strip().rpartition("\n")[2]
+            raise GraithError(
+                "daemon_start", f"the daemon died at its start ({cause})", f"see {paths.stderr}"
+            )
+        report = msgspec.json.decode(output.stdout, type=StartReport)
+        if report.error:
+            raise report.error.exception()
+        for warning in report.warnings:
+            self.on_notice(Notice(warning))

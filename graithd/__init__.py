@@ -1,0 +1,1 @@
+"""The daemon: it owns the sessions, their terminals and their messages."""

@@ -1,0 +1,131 @@
+"""Wiring, start-up and shutdown."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from graithd.flows.housekeeping import keep_house
+from graithd.flows.status_bars import StatusBars
+from graithd.keeper.link import KeeperLink
+from graithd.messaging.store import MessageStore
+from graithd.server.listener import Listener
+from graithd.server.routing import Services
+from graithd.sessions.environment import install_gr
+from graithd.sessions.fleet import Fleet
+from graithd.sessions.recovery import recover
+from graithd.sessions.registry import Registry
+from graithd.sessions.settings import Settings
+from graithd.sessions.stop import interrupt_all
+from graithd.sessions.tree_watch import TreeWatch
+from graithd.terminal.screen import screen_factory
+from graithd.workspaces.git import GitRunner
+from protocol import __version__
+from protocol.errors import GraithError
+from protocol.messages.startup import StartReport, daemon_argv
+from protocol.messages.terminal import Ended
+from protocol.paths import Paths
+
+log = logging.getLogger(__name__)
+
+
+def check(paths: Paths, config: Path) -> tuple[Settings, Registry]:
+    """Load all that could keep a daemon from starting, and change nothing."""
+    settings = Settings(config)
+    screen_factory(settings.config.terminal.screen)
+    return settings, Registry(paths.state)
+
+
+class Daemon:
+    def __init__(self, paths: Paths, config: Path) -> None:
+        self._paths = paths
+        self._config = config
+        self._exit: asyncio.Future[str] = asyncio.Future()  # "stop", "signal" or "restart"
+
+    async def run(self, on_ready: Callable[[list[str]], None]) -> None:
+        settings, registry = check(self._paths, self._config)
+        messages = await MessageStore.open(self._paths.messages)
+        try:
+            messages.retention = settings.config.messages
+            messages.on_change = lambda stream: self._on_mail(registry, stream)
+            self._keeper = KeeperLink(self._paths, daemon_argv(sys.executable, str(self._paths.data)))
+            trees = TreeWatch(registry, GitRunner(dict(os.environ)))
+            await self._serve(Fleet(self._paths, settings, registry, self._keeper, messages, trees), on_ready)
+        finally:
+            await messages.close()
+
+    async def _serve(self, fleet: Fleet, on_ready: Callable[[list[str]], None]) -> None:
+        bars = StatusBars(fleet)
+        listener = Listener(Services(fleet, bars, self))
+        with contextlib.suppress(OSError):  # A full disk must not keep the agents' daemon away.
+            install_gr(fleet.paths)
+        for number in signal.SIGTERM, signal.SIGINT:
+            asyncio.get_running_loop().add_signal_handler(number, self._leave, "signal")
+        await fleet.keeper.open()
+        await recover(fleet)
+        await listener.open()
+        chores = bars.run(), fleet.trees.run(), keep_house(fleet), listener.stay_reachable()
+        tasks = [asyncio.create_task(chore) for chore in chores]
+        for task in tasks:
+            task.add_done_callback(_report_failure)
+        log.info("daemon started", extra={"pid": os.getpid(), "version": __version__})
+        for warning in fleet.settings.warnings:
+            log.warning(warning)
+        on_ready(fleet.settings.warnings)
+
+        reason = await self._exit
+        log.info("daemon leaving", extra={"reason": reason})
+        for task in tasks:
+            task.cancel()
+        await listener.close()
+        if reason == "restart":
+            await fleet.registry.flush()
+            await fleet.keeper.hand_over()
+            return
+        try:
+            await interrupt_all(fleet, by_signal=reason == "signal")
+        finally:
+            for console in fleet.consoles.values():
+                console.announce(Ended("daemon_stopped"))
+            await fleet.keeper.quit()
+
+    def stop(self) -> None:
+        self._leave("stop")
+
+    async def restart(self, python: str) -> list[str]:
+        """Leave for the keeper to start the next daemon, once sure that it can. Returns its warnings."""
+        argv = daemon_argv(python, str(self._paths.data))
+        pipe = asyncio.subprocess.PIPE
+        trial = await asyncio.create_subprocess_exec(*argv, "--check", stdout=pipe, stderr=pipe)
+        output, errors = await trial.communicate()
+        carries_on = "the running daemon carries on"
+        try:
+            report = msgspec.json.decode(output, type=StartReport)
+        except msgspec.DecodeError:
+            cause = errors.decode(errors="replace").strip().rpartition("\n")[2]
+            raise GraithError("daemon_start", f"the new code does not start ({cause})", carries_on) from None
+        if report.error:
+            raise GraithError(report.error.code, str(report.error.exception()), carries_on)
+        self._keeper.revive_with(argv)
+        self._leave("restart")
+        return report.warnings
+
+    def _leave(self, reason: str) -> None:
+        if not self._exit.done():
+            self._exit.set_result(reason)
+
+    @staticmethod
+    def _on_mail(registry: Registry, stream: str) -> None:
+        if (owner := stream.partition(":")[2]) in registry.records:
+            registry.changed(owner)
+
+
+def _report_failure(task: asyncio.Task[None]) -> None:
+    if not task.cancelled():
+        log.error("a background task ended", exc_info=task.exception())

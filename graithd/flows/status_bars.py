@@ -1,0 +1,30 @@
+"""Keeps the status bar of every attached session current."""
+
+from graithd.sessions.fleet import Fleet
+from graithd.sessions.views import view
+from graithd.terminal.bar import describe
+
+
+class StatusBars:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._needing_attention: set[str] = set()
+
+    async def run(self) -> None:
+        fleet = self._fleet
+        with fleet.registry.subscribe() as changes:
+            changed = set(fleet.registry.records)
+            while True:
+                self._needing_attention -= changed
+                present = changed & fleet.registry.records.keys()
+                self._needing_attention |= {key for key in present if view(fleet, key).needs_attention}
+                for session_id, console in fleet.consoles.items():
+                    if console.viewers:
+                        self.update(session_id)
+                changed = await changes.take()
+
+    def update(self, session_id: str) -> None:
+        fleet = self._fleet
+        others = len(self._needing_attention - {session_id})
+        segments = describe(view(fleet, session_id), others, fleet.settings.config.keybindings.bound())
+        fleet.console(session_id).audience.set_status(segments)

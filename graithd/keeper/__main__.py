@@ -1,0 +1,190 @@
+"""The keeper program. It has no threads, never reads a PTY, and imports as little as it can.
+
+python -m graithd.keeper LOCK SOCKET
+"""
+
+import fcntl
+import os
+import selectors
+import signal
+import socket
+import sys
+import time
+
+from graithd.keeper.channel import VERSION, Channel, Note
+from graithd.keeper.spawn import spawn
+
+MAX_QUICK_FAILURES = 5
+QUICK = 10.0
+RETRY_DELAY = 0.2
+
+
+class Held:
+    """One launch: its PTY, and what became of its process."""
+
+    def __init__(self, pid: int, fd: int, started: float, child: bool) -> None:
+        self.pid = pid
+        self.fd = fd
+        self.started = started
+        self.child = child  # An earlier keeper's agent is not ours to reap; the daemon watches it.
+        self.code: int | None = None
+
+
+class Reviver:
+    """Starts the daemon again, until it has failed five times in quick succession."""
+
+    def __init__(self) -> None:
+        self.argv: list[str] = []
+        self.pid: int | None = None
+        self._started = 0.0
+        self._failures = 0
+
+    def seconds_until_due(self) -> float | None:
+        if self.pid or not self.argv or self._failures >= MAX_QUICK_FAILURES:
+            return None
+        return max(0.0, self._started + RETRY_DELAY - time.monotonic())
+
+    def start(self) -> None:
+        self._started = time.monotonic()
+        try:
+            self.pid = os.posix_spawn(self.argv[0], self.argv, os.environ, setsid=True)
+        except OSError as error:
+            print(f"keeper: cannot start the daemon: {error}", file=sys.stderr)
+            self._failures += 1
+
+    def ended(self, code: int) -> None:
+        # Being killed says nothing about whether the next daemon can start.
+        failed = code not in (0, -signal.SIGKILL) and time.monotonic() - self._started < QUICK
+        self._failures = self._failures + 1 if failed else 0
+        self.pid = None
+
+    def forgive(self) -> None:
+        """A daemon that somebody else started is running, so the cause of the failures is gone."""
+        if not self.pid:
+            self._failures = 0
+
+
+class Keeper:
+    def __init__(self, socket_path: str) -> None:
+        self._socket_path = socket_path
+        self._listener = _listen(socket_path)
+        self._daemon: Channel | None = None
+        self._held: dict[str, Held] = {}
+        self._reviver = Reviver()
+        self._signals, wakeup = os.pipe()
+        os.set_blocking(wakeup, False)
+        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+
+    def run(self) -> None:
+        while True:
+            daemon = self._daemon
+            # A new daemon is heard only after the last words of the old one.
+            peer = daemon.socket if daemon else self._listener
+            with selectors.PollSelector() as selector:
+                writing = selectors.EVENT_WRITE if daemon and daemon.has_unsent else 0
+                selector.register(peer, selectors.EVENT_READ | writing)
+                selector.register(self._signals, selectors.EVENT_READ)
+                timeout = None if daemon else self._reviver.seconds_until_due()
+                ready = [key.fileobj for key, _ in selector.select(timeout)]
+            if self._signals in ready:
+                os.read(self._signals, 4096)
+                self._reap()
+            if peer in ready and daemon:
+                self._listen_to(daemon)
+            elif peer in ready:
+                self._greet(Channel(self._listener.accept()[0]))
+            elif not daemon and self._reviver.seconds_until_due() == 0:
+                self._reviver.start()
+
+    def _greet(self, daemon: Channel) -> None:
+        self._daemon = daemon
+        for launch in self._held:
+            self._report(daemon, launch)
+        daemon.send("ready", version=VERSION, pid=os.getpid())
+
+    def _report(self, daemon: Channel, launch: str) -> None:
+        held = self._held[launch]
+        daemon.send("held", held.fd, launch=launch, pid=held.pid, started=held.started, child=held.child)
+        if held.code is not None:
+            daemon.send("exited", launch=launch, code=held.code)
+
+    def _listen_to(self, daemon: Channel) -> None:
+        daemon.flush()
+        try:
+            notes = daemon.receive()
+        except EOFError:
+            daemon.close()
+            self._daemon = None
+            if not os.path.exists(self._socket_path):  # Cleaners of /tmp remove old sockets.
+                self._listener = _listen(self._socket_path)
+            return
+        for note in notes:
+            match note["type"]:
+                case "spawn":
+                    self._spawn(daemon, note)
+                case "hold" if note["fd"] is not None:
+                    self._release(note["launch"])
+                    self._held[note["launch"]] = Held(note["pid"], note["fd"], note["started"], child=False)
+                case "release":
+                    self._release(note["launch"])
+                case "revive_with":
+                    self._reviver.argv = note["argv"]
+                    self._reviver.forgive()
+                case "quit":
+                    sys.exit(0)
+
+    def _spawn(self, daemon: Channel, order: Note) -> None:
+        launch = order["launch"]
+        if launch not in self._held:
+            try:
+                pid, fd = spawn(order)
+            except Exception as error:  # ptyprocess raises plain `Exception` too.
+                daemon.send("failed", launch=launch, error=str(error))
+                return
+            self._held[launch] = Held(pid, fd, time.time(), child=True)
+        self._report(daemon, launch)
+
+    def _release(self, launch: str) -> None:
+        if held := self._held.pop(launch, None):
+            os.close(held.fd)
+
+    def _reap(self) -> None:
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return
+            if not pid:
+                return
+            code = os.waitstatus_to_exitcode(status)
+            if pid == self._reviver.pid:
+                self._reviver.ended(code)
+            for launch, held in self._held.items():
+                if held.pid == pid and held.child and held.code is None:
+                    held.code = code
+                    if self._daemon:
+                        self._daemon.send("exited", launch=launch, code=code)
+
+
+def _listen(path: str) -> socket.socket:
+    os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+    if os.path.lexists(path):
+        os.unlink(path)
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(path)
+    listener.listen()
+    return listener
+
+
+def main(lock_path: str, socket_path: str) -> None:
+    lock = os.open(lock_path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return
+    Keeper(socket_path).run()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,80 @@
+"""The keeper's wire: a JSON object a line, each with at most one descriptor.
+
+An old keeper meets new daemons, so messages only ever gain fields, and unknown ones are ignored.
+
+    keeper → daemon   held {launch, pid, started, child} + fd, exited {launch, code},
+                      failed {launch, error}, ready {version, pid}
+    daemon → keeper   spawn {launch, argv, env, cwd, cols, rows, umask, open_files},
+                      hold {launch, pid, started} + fd, release {launch}, revive_with {argv}, quit
+"""
+
+import json
+import os
+import socket
+from collections import deque
+from typing import Any
+
+VERSION = 1
+
+Note = dict[str, Any]
+
+
+class Channel:
+    """Never blocks, since both ends may have hundreds of descriptors to hand over at once."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        connection.setblocking(False)
+        self.socket = connection
+        self._outbox: deque[tuple[bytes, list[int]]] = deque()
+        self._inbox = b""
+        self._descriptors: deque[int] = deque()
+
+    @property
+    def has_unsent(self) -> bool:
+        return bool(self._outbox)
+
+    def send(self, kind: str, fd: int | None = None, **fields: object) -> None:
+        line = json.dumps({"type": kind, "fd": fd is not None, **fields}).encode() + b"\n"
+        self._outbox.append((line, [] if fd is None else [os.dup(fd)]))
+        self.flush()
+
+    def flush(self) -> None:
+        while self._outbox:
+            data, fds = self._outbox[0]
+            try:
+                sent = socket.send_fds(self.socket, [data], fds) if fds else self.socket.send(data)
+            except BlockingIOError:
+                return
+            except ConnectionError:
+                sent = len(data)  # `receive` reports the loss.
+            self._outbox.popleft()
+            for fd in fds:
+                os.close(fd)
+            if sent < len(data):
+                self._outbox.appendleft((data[sent:], []))
+
+    def receive(self) -> list[Note]:
+        """What has arrived, with `fd` as a descriptor that the caller owns. Raises `EOFError` at the end."""
+        try:
+            data, fds, _, _ = socket.recv_fds(self.socket, 1 << 16, 64)
+        except BlockingIOError:
+            return []
+        except ConnectionError:
+            raise EOFError from None
+        if not data:
+            raise EOFError
+        for fd in fds:
+            os.set_inheritable(fd, False)
+        self._descriptors += fds
+        *lines, self._inbox = (self._inbox + data).split(b"\n")
+        notes: list[Note] = [json.loads(line) for line in lines]
+        for note in notes:
+            note["fd"] = self._descriptors.popleft() if note["fd"] and self._descriptors else None
+        return notes
+
+    def close(self) -> None:
+        for fd in [*self._descriptors, *(fd for _, fds in self._outbox for fd in fds)]:
+            os.close(fd)
+        self._descriptors.clear()
+        self._outbox.clear()
+        self.socket.close()

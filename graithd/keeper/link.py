@@ -1,0 +1,211 @@
+"""The daemon's side of the keeper: it asks for agents, hears of their exits, and replaces a dead keeper."""
+
+import asyncio
+import logging
+import os
+import socket
+import subprocess
+import sys
+import time
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import psutil
+
+from graithd.keeper.channel import Channel, Note
+from graithd.keeper.processes import identify, watch_exit
+from protocol.errors import GraithError
+from protocol.paths import Paths
+
+log = logging.getLogger(__name__)
+
+START_TIMEOUT = 10.0
+
+
+class Order(NamedTuple):
+    """Everything about a process to be spawned. It lives in memory only, because of `env`."""
+
+    argv: list[str]
+    env: dict[str, str]
+    cwd: str
+    cols: int
+    rows: int
+    umask: int
+    open_files: int
+
+
+@dataclass
+class Child:
+    """An agent's process. The link owns `fd`, its PTY's master, until `release`."""
+
+    launch: str
+    pid: int
+    fd: int
+    started: float
+    process: psutil.Process | None = None
+    watched: bool = False
+    # Negative for a signal, and None where the keeper that could have known died first.
+    exit_code: asyncio.Future[int | None] = field(default_factory=asyncio.Future)
+
+    def exited(self, code: int | None = None) -> None:
+        if not self.exit_code.done():
+            self.exit_code.set_result(code)
+
+
+class KeeperLink:
+    def __init__(self, paths: Paths, revive_argv: list[str]) -> None:
+        self.pid: int | None = None
+        self.children: dict[str, Child] = {}
+        self._paths = paths
+        self._revive_argv = revive_argv
+        self._channel: Channel | None = None
+        self._orders: dict[str, tuple[Order, asyncio.Future[Child]]] = {}
+        self._ready = asyncio.Event()
+        self._gone = asyncio.Event()
+        self._started: subprocess.Popen[bytes] | None = None
+        self._supervisor: asyncio.Task[None] | None = None
+
+    async def open(self) -> None:
+        """Reach the keeper, starting one if need be. Afterwards `children` holds what it kept."""
+        await self._connect()
+        self._supervisor = asyncio.create_task(self._supervise())
+
+    async def spawn(self, launch: str, order: Order) -> Child:
+        spawned: asyncio.Future[Child] = asyncio.Future()
+        self._orders[launch] = order, spawned
+        self._send("spawn", launch=launch, **order._asdict())
+        try:
+            return await asyncio.wait_for(spawned, 3 * START_TIMEOUT)
+        except TimeoutError:
+            raise GraithError("keeper", "the keeper does not answer", f"see {self._paths.log}") from None
+        finally:
+            del self._orders[launch]
+
+    def release(self, child: Child) -> None:
+        del self.children[child.launch]
+        os.close(child.fd)
+        self._send("release", launch=child.launch)
+
+    def revive_with(self, argv: list[str]) -> None:
+        self._revive_argv = argv
+        self._send("revive_with", argv=argv)
+
+    async def hand_over(self) -> None:
+        """Wait until a keeper has a copy of every PTY, so that the daemon can exit."""
+        while not (self._ready.is_set() and self._channel and not self._channel.has_unsent):
+            await asyncio.sleep(0.01)
+
+    async def quit(self) -> None:
+        if self._supervisor:
+            self._supervisor.cancel()
+        if self._channel:
+            self._send("quit")
+            await self._gone.wait()
+        self._reap()
+
+    async def _supervise(self) -> None:
+        while True:
+            await self._gone.wait()
+            log.warning("keeper died", extra={"pid": self.pid})
+            for child in self.children.values():
+                self._watch(child)
+            try:
+                await self._connect()
+            except (GraithError, OSError):
+                log.exception("cannot replace the keeper")
+                await asyncio.sleep(1)
+
+    async def _connect(self) -> None:
+        deadline = time.monotonic() + START_TIMEOUT
+        while not self._ready.is_set():
+            if time.monotonic() > deadline:
+                raise GraithError("keeper", "the keeper did not start", f"see {self._paths.log}")
+            if not self._channel:
+                self._dial()
+            await asyncio.sleep(0.005)
+
+    def _dial(self) -> None:
+        connection = socket.socket(socket.AF_UNIX)
+        if connection.connect_ex(str(self._paths.keeper_socket)):
+            connection.close()
+            self._reap()
+            self._started = self._started or self._start_keeper()
+            return
+        self._channel = Channel(connection)
+        self._gone.clear()
+        asyncio.get_running_loop().add_reader(connection, self._read, self._channel)
+        self._send("revive_with", argv=self._revive_argv)
+        for child in self.children.values():
+            self._send("hold", child.fd, launch=child.launch, pid=child.pid, started=child.started)
+        for launch, (order, spawned) in self._orders.items():
+            if not spawned.done():
+                self._send("spawn", launch=launch, **order._asdict())
+
+    def _start_keeper(self) -> "subprocess.Popen[bytes]":
+        self._paths.make_run_dir()
+        files = [self._paths.keeper_lock, self._paths.keeper_socket]
+        return subprocess.Popen(
+            [sys.executable, "-P", "-E", "-m", "graithd.keeper", *files],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def _reap(self) -> None:
+        if self._started and self._started.poll() is not None:
+            self._started = None
+
+    def _send(self, kind: str, fd: int | None = None, **fields: object) -> None:
+        if channel := self._channel:
+            channel.send(kind, fd, **fields)
+            if channel.has_unsent:
+                asyncio.get_running_loop().add_writer(channel.socket, self._flush, channel)
+
+    def _flush(self, channel: Channel) -> None:
+        channel.flush()
+        if not channel.has_unsent:
+            asyncio.get_running_loop().remove_writer(channel.socket)
+
+    def _read(self, channel: Channel) -> None:
+        try:
+            for note in channel.receive():
+                self._hear(note)
+        except EOFError:
+            loop = asyncio.get_running_loop()
+            loop.remove_reader(channel.socket)
+            loop.remove_writer(channel.socket)
+            channel.close()
+            self._channel = None
+            self._ready.clear()
+            self._gone.set()
+
+    def _hear(self, note: Note) -> None:
+        launch = note.get("launch", "")
+        _, spawned = self._orders.get(launch, (None, None))
+        match note["type"]:
+            case "ready":
+                self.pid = note["pid"]
+                self._ready.set()
+            case "held" if launch in self.children:
+                os.close(note["fd"])
+            case "held":
+                child = self.children[launch] = Child(launch, note["pid"], note["fd"], note["started"])
+                child.process = identify(child.pid, child.started)
+                if not note["child"]:
+                    self._watch(child)
+                if spawned and not spawned.done():
+                    spawned.set_result(child)
+            case "exited" if launch in self.children:
+                self.children[launch].exited(note["code"])
+            case "failed" if spawned and not spawned.done():
+                spawned.set_exception(GraithError("spawn", f"cannot start the agent: {note['error']}"))
+
+    def _watch(self, child: Child) -> None:
+        """Notice the exit of an agent that no keeper will reap."""
+        if child.watched:
+            return
+        child.watched = True
+        if child.process and child.process.is_running():
+            watch_exit(child.process, child.exited)
+        else:
+            child.exited()

@@ -1,0 +1,90 @@
+"""Finds, watches and ends processes that are not the daemon's children."""
+
+import asyncio
+import contextlib
+import os
+import select
+import signal
+import sys
+import time
+from collections.abc import Callable, Collection
+
+import psutil
+
+# In the environment of everything that a launch starts, so that leaving its process tree is no escape.
+MARKER = "GRAITH_LAUNCH_ID"
+GRACE = 3.0
+
+
+def identify(pid: int, started: float) -> psutil.Process | None:
+    """The process that got `pid` at about `started`; never a later one that was given the same pid."""
+    with contextlib.suppress(psutil.Error):
+        process = psutil.Process(pid)
+        # Start times are derived from the boot time, which has whole seconds only.
+        if process.create_time() < started + 2 or MARKER in process.environ():
+            return process
+    return None
+
+
+def watch_exit(process: psutil.Process, on_exit: Callable[[], None]) -> None:
+    loop = asyncio.get_running_loop()
+    try:
+        if sys.platform == "linux":
+            fd = os.pidfd_open(process.pid)
+        else:
+            queue = select.kqueue()
+            queue.control([select.kevent(process.pid, select.KQ_FILTER_PROC, fflags=select.KQ_NOTE_EXIT)], 0)
+            fd = os.dup(queue.fileno())
+    except ProcessLookupError:
+        loop.call_soon(on_exit)
+        return
+
+    def exited() -> None:
+        loop.remove_reader(fd)
+        os.close(fd)
+        on_exit()
+
+    loop.add_reader(fd, exited)
+
+
+async def end_processes(markers: Collection[str], leaders: Collection[psutil.Process] = ()) -> None:
+    """End the `leaders`, whatever carries one of the `markers`, and all that those have started."""
+    deadline = time.monotonic() + GRACE
+    known = set(leaders)
+    # Looking again catches what was forked while the last round was dying.
+    while known := await asyncio.to_thread(_find, markers, known):
+        late = time.monotonic() > deadline
+        if late and time.monotonic() > deadline + GRACE:
+            return  # Stuck in the kernel, or another user's.
+        # An interactive shell ignores TERM, and a stopped process acts on nothing until CONT.
+        for number in [signal.SIGKILL] if late else [signal.SIGHUP, signal.SIGTERM, signal.SIGCONT]:
+            for process in known:
+                with contextlib.suppress(psutil.Error):
+                    process.send_signal(number)
+        until = time.monotonic() + 0.2 if late else deadline
+        while any(map(_alive, known)) and time.monotonic() <= until:
+            await asyncio.sleep(0.01)
+
+
+def _alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def _find(markers: Collection[str], known: set[psutil.Process]) -> set[psutil.Process]:
+    roots = [process for process in known if _alive(process)]
+    leaders = {process.pid for process in roots}
+    children: dict[int, list[psutil.Process]] = {}
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            children.setdefault(process.ppid(), []).append(process)
+            if os.getsid(pid) in leaders or process.environ().get(MARKER) in markers:
+                roots.append(process)
+    found = set()
+    while roots:
+        found.add(process := roots.pop())
+        roots += children.pop(process.pid, [])
+    return {process for process in found if _alive(process)}

@@ -1,0 +1,1 @@
+"""The socket: connections, who may ask for what, and a handler for each request."""

@@ -1,0 +1,168 @@
+"""One client. Its requests run one at a time, in order. Terminal input does not queue behind them."""
+
+import asyncio
+import logging
+from collections import deque
+from typing import cast
+
+from graithd.server.authority import Authority
+from graithd.server.routing import ROUTES, Attachment, Call, Services
+from protocol import PROTOCOL_VERSION, __version__
+from protocol.errors import GraithError, ProtocolError, from_os_error
+from protocol.frames import CONTROL, FrameDecoder, data_frames
+from protocol.messages import Error, Handshake, HandshakeErr, HandshakeOk, Message, decode, encode
+from protocol.messages.terminal import Flash, Resize, SetColors
+
+log = logging.getLogger(__name__)
+
+HANDSHAKE_TIMEOUT = 10.0
+MAX_QUEUED_REQUESTS = 16
+CONGESTED_BYTES = 1 << 20
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self, services: Services, authority: Authority, registry: set["Connection"]) -> None:
+        self.attachment: Attachment | None = None
+        self.congested = False
+        self.closed = False
+        self.answered = False
+        self.waiting = False  # Its request would be cancelled, and not missed, if the daemon went.
+        self._services = services
+        self._authority = authority
+        self._registry = registry
+        self._decoder = FrameDecoder()
+        self._call: Call | None = None
+        self._requests: deque[Message] = deque()
+        self._worker: asyncio.Task[None] | None = None
+        self._drained = asyncio.Event()
+        self._drained.set()
+
+    @property
+    def working(self) -> bool:
+        return self._worker is not None and not self.waiting
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(CONGESTED_BYTES, 0)
+        self._registry.add(self)
+        self._deadline = asyncio.get_running_loop().call_later(HANDSHAKE_TIMEOUT, self.close)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.closed = True
+        self._deadline.cancel()
+        self._drained.set()
+        if self.attachment:
+            self.attachment.close()
+        if not self._worker:
+            self._registry.discard(self)
+        elif self.waiting:
+            self._worker.cancel()
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            for channel, payload in self._decoder.feed(data):
+                if not self.closed:
+                    self._receive(decode(payload) if channel == CONTROL else payload)
+        except ProtocolError as error:
+            log.warning("dropped a connection", extra={"error": error})
+            self.send(Error.of(error))
+            self.close()
+
+    def pause_writing(self) -> None:
+        self.congested = True
+        self._drained.clear()
+
+    def resume_writing(self) -> None:
+        self.congested = False
+        self._drained.set()
+        if self.attachment:
+            asyncio.get_running_loop().call_soon(self.attachment.drained)
+
+    def send(self, message: Message) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(encode(message))
+
+    def send_output(self, data: bytes) -> None:
+        if data and not self._transport.is_closing():
+            self._transport.write(data_frames(data))
+
+    async def drain(self) -> None:
+        await self._drained.wait()
+
+    def close(self) -> None:
+        self.closed = True
+        self._transport.close()
+
+    def ignore(self) -> None:
+        """The daemon is leaving. The client will see the connection end when it has."""
+        self.closed = True
+        self._transport.pause_reading()
+        self._requests.clear()
+        if self._worker and self.waiting:
+            self._worker.cancel()
+
+    def _receive(self, item: Message | bytes) -> None:
+        if not self._call:
+            self._shake_hands(item)
+        elif isinstance(item, bytes | Resize | SetColors | Flash):
+            if self.attachment:
+                self.attachment.receive(item)
+        else:
+            self._requests.append(item)
+            if len(self._requests) > MAX_QUEUED_REQUESTS:
+                self._transport.pause_reading()
+            self._worker = self._worker or asyncio.create_task(self._work(self._call))
+
+    def _shake_hands(self, item: Message | bytes) -> None:
+        if not isinstance(item, Handshake):
+            raise ProtocolError("the first message must be a handshake")
+        self._deadline.cancel()
+        try:
+            _check_version(item.version)
+            caller = self._authority.identify(item.token)
+        except GraithError as error:
+            self.send(HandshakeErr(error.code, error.message, error.hint, PROTOCOL_VERSION))
+            self.close()
+            return
+        self._call = Call(*self._services, self, caller)
+        self.send(HandshakeOk(PROTOCOL_VERSION, __version__, str(self._services.fleet.settings.path), caller))
+
+    async def _work(self, call: Call) -> None:
+        try:
+            while self._requests:
+                await self._answer(call, self._requests.popleft())
+                self.answered = True
+                if self.congested:
+                    await self.drain()
+            if not self.closed:
+                self._transport.resume_reading()
+        finally:
+            self._worker = None
+            if self.closed:
+                self._registry.discard(self)
+
+    async def _answer(self, call: Call, request: Message) -> None:
+        try:
+            self._authority.check(call.caller, request)
+            handler, self.waiting = ROUTES[type(request)]
+            if not (self.waiting and self.closed):
+                self.send(await handler(call, request))
+        except GraithError as error:
+            self.send(Error.of(error))
+        except OSError as error:
+            self.send(Error.of(from_os_error(error)))
+        except Exception as error:
+            log.exception("a request failed", extra={"request": request.type_name})
+            self.send(
+                Error("internal", f"the daemon hit a bug: {error!a:.500}", f"see {call.fleet.paths.log}")
+            )
+        finally:
+            self.waiting = False
+
+
+def _check_version(theirs: int) -> None:
+    versions = f"gr speaks protocol {theirs}, and the daemon {PROTOCOL_VERSION}"
+    if theirs < PROTOCOL_VERSION:
+        raise GraithError("version", f"this gr is out of date ({versions})", "upgrade it")
+    if theirs > PROTOCOL_VERSION:
+        raise GraithError("version", f"the daemon is out of date ({versions})", "run `gr daemon restart`")

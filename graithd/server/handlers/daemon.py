@@ -1,0 +1,42 @@
+import logging
+import os
+
+from graithd.flows.housekeeping import sweep
+from graithd.server.routing import Call, handles
+from protocol import __version__
+from protocol.errors import GraithError
+from protocol.messages import Done, Notice
+from protocol.messages.daemon import DaemonStatus, GetDaemonStatus, ReloadConfig, RestartDaemon, StopDaemon
+
+log = logging.getLogger(__name__)
+
+
+@handles(GetDaemonStatus)
+async def get_status(call: Call, request: GetDaemonStatus) -> DaemonStatus:
+    return DaemonStatus(True, os.getpid(), call.fleet.keeper.pid, __version__, str(call.fleet.paths.socket))
+
+
+@handles(StopDaemon)
+async def stop(call: Call, request: StopDaemon) -> Done:
+    call.lifecycle.stop()
+    return Done()
+
+
+@handles(RestartDaemon)
+async def restart(call: Call, request: RestartDaemon) -> Done:
+    for warning in await call.lifecycle.restart(request.python):
+        call.peer.send(Notice(warning))
+    return Done()
+
+
+@handles(ReloadConfig)
+async def reload(call: Call, request: ReloadConfig) -> Done:
+    try:
+        call.fleet.settings.reload()
+    except GraithError as error:
+        raise GraithError(error.code, str(error), "the old config stays in force") from None
+    log.info("config reloaded")
+    for warning in call.fleet.settings.warnings:
+        call.peer.send(Notice(warning))
+    await sweep(call.fleet)
+    return Done()

@@ -1,0 +1,53 @@
+import asyncio
+
+from graithd.server.routing import Call, handles
+from graithd.sessions import mail
+from protocol.errors import GraithError
+from protocol.messages import Done
+from protocol.messages.messaging import (
+    Ack,
+    ListTopics,
+    Posts,
+    Publish,
+    Published,
+    ReadPosts,
+    Send,
+    Sent,
+    Topics,
+)
+
+
+@handles(Publish)
+async def publish(call: Call, request: Publish) -> Published:
+    return await mail.publish(call.fleet, call.subscriber, request)
+
+
+@handles(Send)
+async def send(call: Call, request: Send) -> Sent:
+    return Sent(await mail.send(call.fleet, call.subscriber, request))
+
+
+@handles(ReadPosts, waits=True)
+async def read(call: Call, request: ReadPosts) -> Posts:
+    store, thread = call.fleet.messages, request.thread_id
+    stream = mail.readable_stream(call.fleet, call.subscriber, request.stream)
+    after = store.cursor(call.subscriber, stream, thread) if request.after is None else request.after
+    page = await store.read(stream, after, thread)
+    if page.posts or not request.wait:
+        return page
+    try:
+        return await asyncio.wait_for(store.wait(stream, after, thread), request.timeout)
+    except TimeoutError:
+        raise GraithError("timeout", "no message arrived in time") from None
+
+
+@handles(Ack)
+async def ack(call: Call, request: Ack) -> Done:
+    stream = mail.readable_stream(call.fleet, call.subscriber, request.stream)
+    await call.fleet.messages.ack(call.subscriber, stream, request.seq, request.thread_id)
+    return Done()
+
+
+@handles(ListTopics)
+async def list_topics(call: Call, request: ListTopics) -> Topics:
+    return Topics(mail.topics(call.fleet, call.subscriber))

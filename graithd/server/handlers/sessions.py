@@ -1,0 +1,146 @@
+import asyncio
+from pathlib import Path
+
+from graithd.server.routing import Call, handles
+from graithd.sessions import create, delete, naming, restart, stop
+from graithd.sessions.records import Record
+from graithd.sessions.views import view
+from protocol.errors import GraithError
+from protocol.messages import Done, Notice
+from protocol.messages import sessions as wire
+from protocol.messages.sessions import Session, Sessions, SessionsChanged
+from protocol.paths import tilde
+
+
+def _views(call: Call, records: list[Record]) -> Sessions:
+    present = call.fleet.registry.records
+    return Sessions([view(call.fleet, record.id) for record in records if record.id in present])
+
+
+def _family(call: Call, request: wire.Stop | wire.Delete) -> list[Record]:
+    """Children first."""
+    record = call.fleet.registry.find(request.session)
+    return [*reversed(call.fleet.registry.descendants(record.id) if request.children else []), record]
+
+
+def _warn_of_stale_config(call: Call) -> None:
+    if call.fleet.settings.stale:
+        call.peer.send(
+            Notice(f"{tilde(call.fleet.settings.path)} has changed; `gr daemon reload` applies it")
+        )
+
+
+@handles(wire.Create)
+async def create_session(call: Call, request: wire.Create) -> Session:
+    _warn_of_stale_config(call)
+    call.fleet.colors = request.colors or call.fleet.colors
+    return view(call.fleet, await create.create(call.fleet, request, call.caller, call.peer.send))
+
+
+@handles(wire.ListSessions)
+async def list_sessions(call: Call, request: wire.ListSessions) -> Sessions:
+    registry = call.fleet.registry
+    if request.deleted:
+        return _views(call, registry.deleted())
+    if request.fresh:
+        await call.fleet.trees.freshen([record.id for record in registry.live()])
+    return _views(call, registry.live())
+
+
+@handles(wire.GetSession)
+async def get_session(call: Call, request: wire.GetSession) -> Session:
+    registry = call.fleet.registry
+    if request.session is not None:
+        record = registry.find(request.session)
+    else:
+        here = [
+            r for r in registry.live() if request.cwd and Path(request.cwd).is_relative_to(r.workspace.path)
+        ]
+        here.sort(key=lambda r: (-len(r.workspace.path), r.id != call.caller, not r.workspace.ours))
+        if not (here or call.caller):
+            raise GraithError("no_session", "this folder is in no session's worktree", "name a session")
+        record = here[0] if here else registry.records[str(call.caller)]
+    await call.fleet.trees.freshen([record.id])
+    return view(call.fleet, record.id)
+
+
+@handles(wire.Watch, waits=True)
+async def watch(call: Call, request: wire.Watch) -> Done:
+    registry = call.fleet.registry
+    with registry.subscribe() as changes:
+        call.peer.send(SessionsChanged(_views(call, registry.live()).sessions))
+        await call.fleet.trees.freshen([record.id for record in registry.live()])
+        while True:
+            await call.peer.drain()
+            changed = await changes.take()
+            live = _views(call, [record for record in registry.live() if record.id in changed]).sessions
+            call.peer.send(SessionsChanged(live, sorted(changed - {session.id for session in live})))
+
+
+@handles(wire.Stop)
+async def stop_sessions(call: Call, request: wire.Stop) -> Sessions:
+    family = _family(call, request)
+    await asyncio.gather(*(stop.stop(call.fleet, record) for record in family))
+    return _views(call, family)
+
+
+@handles(wire.Restart)
+async def restart_session(call: Call, request: wire.Restart) -> Session:
+    _warn_of_stale_config(call)
+    record = call.fleet.registry.find(request.session)
+    await restart.restart(call.fleet, record, request.environment, request.only_if_stopped)
+    return view(call.fleet, record.id)
+
+
+@handles(wire.RestartInterrupted)
+async def restart_interrupted(call: Call, request: wire.RestartInterrupted) -> Sessions:
+    records = [record for record in call.fleet.registry.live() if record.interrupted]
+    failures = []
+    for record in records:
+        try:
+            await restart.restart(call.fleet, record, request.environment, only_if_stopped=True)
+        except GraithError as error:
+            failures.append(f"{record.name} ({error})")
+    if failures:
+        others = f"the other {len(records) - len(failures)} restarted" if len(failures) < len(records) else ""
+        raise GraithError("not_restarted", f"could not restart {', '.join(failures)}", others)
+    return _views(call, records)
+
+
+@handles(wire.Delete)
+async def delete_sessions(call: Call, request: wire.Delete) -> Sessions:
+    family = _family(call, request)
+    delete.check_unshared(call.fleet, family)
+    for record in family:
+        await delete.delete(call.fleet, record)
+    return _views(call, family)
+
+
+@handles(wire.Restore)
+async def restore_session(call: Call, request: wire.Restore) -> Session:
+    record = call.fleet.registry.find_deleted(request.session)
+    await delete.restore(call.fleet, record, request.name)
+    return view(call.fleet, record.id)
+
+
+@handles(wire.Purge)
+async def purge_sessions(call: Call, request: wire.Purge) -> Sessions:
+    records = list(dict.fromkeys(map(call.fleet.registry.find_deleted, request.sessions)))
+    purged = _views(call, records)
+    for record in records:
+        await delete.purge(call.fleet, record)
+    return purged
+
+
+@handles(wire.Rename)
+async def rename_session(call: Call, request: wire.Rename) -> Session:
+    record = call.fleet.registry.find(request.session)
+    await naming.rename(call.fleet, record, request.name)
+    return view(call.fleet, record.id)
+
+
+@handles(wire.SetSummary)
+async def set_summary(call: Call, request: wire.SetSummary) -> Session:
+    record = call.fleet.registry.find(request.session)
+    await naming.set_summary(call.fleet, record, request.text, request.ttl)
+    return view(call.fleet, record.id)

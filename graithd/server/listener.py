@@ -1,0 +1,72 @@
+"""The listening socket, and the files that point to it."""
+
+import asyncio
+import contextlib
+import importlib
+import os
+import time
+from pathlib import Path
+
+from graithd.server.authority import Authority
+from graithd.server.connection import Connection
+from graithd.server.routing import Services
+
+# Importing a module of handlers registers them.
+for _area in "daemon", "messaging", "sessions", "terminal":
+    importlib.import_module(f"graithd.server.handlers.{_area}")
+
+FINISH_TIMEOUT = 30.0
+FIRST_REQUEST_TIMEOUT = 1.0
+
+
+class Listener:
+    def __init__(self, services: Services) -> None:
+        self.connections: set[Connection] = set()
+        self._services = services
+        self._paths = services.fleet.paths
+        self._authority = Authority(services.fleet.registry, self._paths.token)
+        self._server: asyncio.Server | None = None
+        runtime = os.environ.get("XDG_RUNTIME_DIR", "")
+        self._signposts = Path(runtime, "graith") if os.path.isdir(runtime) else None
+
+    async def open(self) -> None:
+        self._paths.make_run_dir()
+        self._paths.socket.unlink(missing_ok=True)
+        self._server = await asyncio.get_running_loop().create_unix_server(
+            lambda: Connection(self._services, self._authority, self.connections),
+            str(self._paths.socket),
+            backlog=1024,
+        )
+        self._paths.socket.chmod(0o600)
+        if self._signposts:
+            with contextlib.suppress(OSError):  # No client depends on these.
+                self._signposts.mkdir(0o700, exist_ok=True)
+                (self._signposts / "graith.pid").write_text(f"{os.getpid()}\n")
+                (self._signposts / "graith.sock").unlink(missing_ok=True)
+                (self._signposts / "graith.sock").symlink_to(self._paths.socket)
+
+    async def stay_reachable(self) -> None:
+        """Cleaners of /tmp remove old sockets."""
+        while True:
+            await asyncio.sleep(3)
+            if self._server and self._paths.data.exists() and not self._paths.socket.exists():
+                self._server.close()
+                await self.open()
+
+    async def close(self) -> None:
+        """Take no more clients, and let those that are here finish what they came for."""
+        self._paths.socket.unlink(missing_ok=True)
+        if self._signposts:
+            with contextlib.suppress(OSError):
+                (self._signposts / "graith.pid").unlink()
+                (self._signposts / "graith.sock").unlink()
+        if self._server:
+            self._server.close()
+        began = time.monotonic()
+        while (waited := time.monotonic() - began) < FINISH_TIMEOUT and any(
+            c.working or (waited < FIRST_REQUEST_TIMEOUT and not (c.answered or c.waiting))
+            for c in self.connections
+        ):
+            await asyncio.sleep(0.01)
+        for connection in self.connections:
+            connection.ignore()

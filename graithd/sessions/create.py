@@ -1,0 +1,148 @@
+"""`gr new`. Whatever can be refused is refused before anything is made."""
+
+import asyncio
+import os
+import secrets
+import uuid
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from graithd.agents.launch import default_agent
+from graithd.sessions import launching
+from graithd.sessions.environment import session_git
+from graithd.sessions.fleet import Fleet, Notify
+from graithd.sessions.naming import check_name
+from graithd.sessions.records import Record, now
+from graithd.terminal.layout import Layout
+from graithd.workspaces import repository, worktree
+from graithd.workspaces.git import GitRunner
+from graithd.workspaces.workspace import Repository, Workspace, remove_tree
+from protocol.config.schema import expand
+from protocol.errors import GraithError
+from protocol.messages import Notice
+from protocol.messages.sessions import Create
+from protocol.messages.terminal import Size
+from protocol.paths import tilde
+
+
+async def create(fleet: Fleet, request: Create, parent_id: str | None, notify: Notify) -> str:
+    """Returns the new session's id."""
+    check_name(request.name)
+    fleet.registry.check_name_is_free(request.name)
+    config, inherited = fleet.settings.config, request.environment.decoded()
+    session_id = secrets.token_hex(4)
+    git = session_git(session_id, inherited)
+    agent, explanation = (request.agent, "") if request.agent else default_agent(config, inherited)
+    record = Record(
+        id=session_id,
+        name=request.name,
+        agent=agent,
+        agent_session_id=str(uuid.uuid4()),
+        model=request.model or None,
+        parent_id=parent_id,
+        workspace=await _choose_workspace(fleet, git, request, session_id),
+        created_at=now(),
+    )
+    spec = launching.plan(fleet, record, request.environment, request.prompt or "")
+    if record.workspace.kind == "worktree":
+        record = replace(
+            record, workspace=await _with_base(fleet, git, record.workspace, request.base, notify)
+        )
+    async with fleet.session_locks[session_id]:
+        async with fleet.repo_lock(record.workspace):
+            if request.in_place and not request.allow_concurrent:
+                _check_unoccupied(fleet, record.workspace)
+            await fleet.registry.add(record)
+        try:
+            await _make_workspace(fleet, git, record.workspace, notify)
+            layout = Layout.of(Size(request.cols, request.rows), config.status_bar.side)
+            await launching.start(
+                fleet, record, spec, request.environment, layout.size if request.rows else None
+            )
+        except Exception:
+            await undo_create(fleet, record)
+            raise
+    if explanation:
+        notify(Notice(explanation, "info"))
+    if record.workspace.kind == "shared":
+        notify(Notice(f"with no sandbox, nothing stops {record.name} from writing to the shared worktree"))
+    return session_id
+
+
+async def undo_create(fleet: Fleet, record: Record) -> None:
+    async with fleet.repo_lock(record.workspace):
+        await worktree.discard(session_git(record.id), record.workspace)
+    await forget(fleet, record.id)
+
+
+async def forget(fleet: Fleet, session_id: str) -> None:
+    """Remove the daemon's own traces of a session."""
+    for folder in fleet.paths.output, fleet.paths.tmp:
+        await asyncio.to_thread(remove_tree, folder / session_id)
+    await fleet.registry.remove(session_id)
+    if console := fleet.consoles.pop(session_id, None):
+        console.close()
+
+
+async def _choose_workspace(fleet: Fleet, git: GitRunner, request: Create, session_id: str) -> Workspace:
+    if request.share_worktree:
+        source = fleet.registry.find(request.share_worktree)
+        if source.unfinished or not os.path.isdir(source.workspace.path):
+            raise GraithError("worktree_missing", f"{source.name} has no worktree to share")
+        return replace(source.workspace, kind="shared")
+    if request.repo is None:
+        return Workspace("scratch", str(fleet.paths.scratch / session_id))
+    repo = await repository.discover(git, request.repo)
+    _check_allowed(fleet.settings.config.allowed_repo_paths, repo)
+    if request.in_place:
+        top, branch = await repository.checkout_of(git, request.repo)
+        return Workspace("in_place", top, repo, branch, base_commit=await git.commit_of(top, "HEAD"))
+    prefix = expand(fleet.settings.config.branch_prefix, {"username": fleet.settings.username})
+    path = worktree.repo_folder(fleet.paths.worktrees, repo) / session_id
+    return Workspace("worktree", str(path), repo, worktree.branch_name(prefix, request.name, session_id))
+
+
+def _check_allowed(allowed: list[str], repo: Repository) -> None:
+    if allowed and not any(Path(repo.path).is_relative_to(Path(p).expanduser().resolve()) for p in allowed):
+        hint = f"it lists {', '.join(allowed)}"
+        raise GraithError("repo_not_allowed", f"{tilde(repo.path)} is outside allowed_repo_paths", hint)
+
+
+def _check_unoccupied(fleet: Fleet, workspace: Workspace) -> None:
+    for other in fleet.registry.live():
+        if other.workspace.path == workspace.path and other.status in ("creating", "running"):
+            hint = "stop it, or pass --allow-concurrent"
+            raise GraithError("in_use", f"{other.name} is already working in {tilde(workspace.path)}", hint)
+
+
+async def _with_base(
+    fleet: Fleet, git: GitRunner, workspace: Workspace, wanted: str | None, notify: Notify
+) -> Workspace:
+    repo = workspace.repo
+    assert repo
+    if fleet.settings.config.fetch_on_create:
+        # Creates that overlap share one fetch, and so one wait for an origin that is down.
+        fetch = fleet.fetches.get(repo.git_dir)
+        if not fetch or fetch.done():
+            fetch = fleet.fetches[repo.git_dir] = asyncio.create_task(_fetch(fleet, git, workspace, notify))
+        if warning := await fetch:
+            notify(Notice(warning))
+    base = await repository.choose_base(git, repo, wanted)
+    if base.warning:
+        notify(Notice(base.warning))
+    return replace(workspace, base_branch=base.branch, base_commit=base.commit)
+
+
+async def _fetch(fleet: Fleet, git: GitRunner, workspace: Workspace, notify: Notify) -> str:
+    assert workspace.repo
+    async with fleet.repo_lock(workspace):  # A fetch trips over a worktree that is half made.
+        return await repository.fetch(git, workspace.repo, lambda text: notify(Notice(text, "progress")))
+
+
+async def _make_workspace(fleet: Fleet, git: GitRunner, workspace: Workspace, notify: Notify) -> None:
+    if workspace.kind == "scratch":
+        os.makedirs(workspace.path)
+    elif workspace.kind == "worktree":
+        async with fleet.repo_lock(workspace):
+            await worktree.add(git, workspace, lambda text: notify(Notice(text, "progress")))

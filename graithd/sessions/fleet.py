@@ -1,0 +1,74 @@
+"""The owners of the daemon's state, in one place for the operations to use."""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field
+
+from graithd.keeper.link import Child, KeeperLink
+from graithd.messaging.store import MessageStore
+from graithd.sessions.records import Record
+from graithd.sessions.registry import Registry
+from graithd.sessions.settings import Settings
+from graithd.sessions.tree_watch import TreeWatch
+from graithd.terminal.console import Console
+from graithd.workspaces.workspace import Workspace
+from protocol.errors import GraithError
+from protocol.messages import Notice
+from protocol.messages.sessions import Colors
+from protocol.paths import Paths
+
+Notify = Callable[[Notice], None]
+
+
+@dataclass
+class Launch:
+    """A running agent."""
+
+    child: Child
+    ended: asyncio.Task[None]  # Done once its exit has been recorded.
+    stopping: bool = False  # graith is ending it, so its exit code is no error.
+
+
+@dataclass
+class Fleet:
+    paths: Paths
+    settings: Settings
+    registry: Registry
+    keeper: KeeperLink
+    messages: MessageStore
+    trees: TreeWatch
+    launches: dict[str, Launch] = field(default_factory=dict)
+    consoles: dict[str, Console] = field(default_factory=dict)
+    colors: Colors | None = None  # Of the last terminal to report them, for sessions made without one.
+    recently_attached: list[str] = field(default_factory=list)
+    nested_attaches: list[tuple[str, str]] = field(default_factory=list)  # From which session, to which.
+    recent_exits: dict[str, float] = field(default_factory=dict)
+    fetches: dict[str, asyncio.Task[str]] = field(default_factory=dict)
+    # A session's lock is taken before its repository's.
+    session_locks: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
+    repo_locks: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
+
+    def console(self, session_id: str) -> Console:
+        if session_id not in self.consoles:
+
+            def on_activity() -> None:
+                self.registry.changed(session_id)
+                self.trees.check_soon(session_id)
+
+            folder = self.paths.output / session_id
+            self.consoles[session_id] = Console(folder, self.settings.config.terminal, on_activity)
+        return self.consoles[session_id]
+
+    @contextlib.asynccontextmanager
+    async def locked(self, record: Record) -> AsyncIterator[Record]:
+        """Yields the record as it is once the lock is had."""
+        async with self.session_locks[record.id]:
+            current = self.registry.records.get(record.id)
+            if not current or bool(current.deleted_at) != bool(record.deleted_at):
+                raise GraithError("not_found", f"{record.name} was deleted or restored meanwhile")
+            yield current
+
+    def repo_lock(self, workspace: Workspace) -> asyncio.Lock:
+        return self.repo_locks[workspace.repo.git_dir if workspace.repo else ""]

@@ -1,0 +1,103 @@
+"""Who a message is from, and whose inboxes it goes to."""
+
+import asyncio
+
+import msgspec
+
+from graithd.messaging.store import Draft
+from graithd.sessions.fleet import Fleet
+from graithd.sessions.views import inbox_of
+from protocol.errors import GraithError
+from protocol.frames import MAX_PAYLOAD
+from protocol.messages.messaging import HUMAN, Delivery, Publish, Published, Send, Topic, check_body_size
+
+MAX_LABEL = 128
+_INBOX = inbox_of("")
+
+
+def resolve_stream(fleet: Fleet, subscriber: str, stream: str | None) -> str:
+    """An inbox may be named after its session's name or id. No stream at all is one's own."""
+    if stream is None:
+        return inbox_of(subscriber)
+    _check_label("topic", stream)
+    owner = stream.removeprefix(_INBOX)
+    if owner in (stream, HUMAN) or owner in fleet.registry.records:
+        return stream
+    return inbox_of(fleet.registry.find(owner).id)
+
+
+def readable_stream(fleet: Fleet, subscriber: str, stream: str | None) -> str:
+    stream = resolve_stream(fleet, subscriber, stream)
+    if not _may_read(subscriber, stream):
+        raise GraithError("forbidden", "a session can read only its own inbox", "use `gr msg inbox`")
+    return stream
+
+
+def topics(fleet: Fleet, subscriber: str) -> list[Topic]:
+    listed = [topic for topic in fleet.messages.topics(subscriber) if _may_read(subscriber, topic.name)]
+    for topic in listed:
+        if topic.name.startswith(_INBOX):
+            topic.inbox_of = _name_of(fleet, topic.name.removeprefix(_INBOX))
+    return listed
+
+
+async def publish(fleet: Fleet, sender: str, request: Publish) -> Published:
+    stream = resolve_stream(fleet, sender, request.stream)
+    return await fleet.messages.publish(_draft(fleet, sender, stream, request))
+
+
+async def send(fleet: Fleet, sender: str, request: Send) -> list[Delivery]:
+    recipients = _recipients(fleet, sender, request)
+    drafts = [_draft(fleet, sender, inbox_of(recipient), request) for recipient in recipients]
+    receipts = await asyncio.gather(*map(fleet.messages.publish, drafts))
+    return [
+        Delivery(receipt.id, _name_of(fleet, recipient), "quiet" if request.quiet else "queued")
+        for receipt, recipient in zip(receipts, recipients, strict=True)
+    ]
+
+
+def _recipients(fleet: Fleet, sender: str, request: Send) -> list[str]:
+    if request.session is not None:
+        return [HUMAN if request.session == HUMAN else fleet.registry.find(request.session).id]
+    if sender == HUMAN:
+        raise GraithError(
+            "no_session", "--children and --parent work only inside a session", "name the session"
+        )
+    record = fleet.registry.records[sender]
+    if request.parent:
+        if record.parent_id not in {other.id for other in fleet.registry.live()}:
+            raise GraithError(
+                "not_found", f"{record.name} has no parent session", f"try `gr msg send {HUMAN}`"
+            )
+        return [str(record.parent_id)]
+    if children := fleet.registry.descendants(sender):
+        return [child.id for child in children]
+    raise GraithError("not_found", f"{record.name} has started no sessions")
+
+
+def _draft(fleet: Fleet, sender: str, stream: str, request: Publish | Send) -> Draft:
+    body = request.body
+    if not body:
+        raise GraithError("invalid", "the message is empty")
+    check_body_size(len(body.encode()))
+    # It has to fit a frame on its way out too, beside the fields that it gains here.
+    if len(body) > MAX_PAYLOAD // 8 and len(msgspec.json.encode(body)) > MAX_PAYLOAD - (16 << 10):
+        raise GraithError("too_large", "the body is mostly control characters, and too large once escaped")
+    for what, label in ("thread", request.thread_id), ("reply-to", request.reply_to):
+        if label is not None:
+            _check_label(what, label)
+    return Draft(stream, body, sender, _name_of(fleet, sender), request.thread_id, request.reply_to)
+
+
+def _check_label(what: str, label: str) -> None:
+    if not (0 < len(label) <= MAX_LABEL and label.isprintable()):
+        raise GraithError("invalid", f"a {what} is 1 to {MAX_LABEL} printable characters")
+
+
+def _may_read(subscriber: str, stream: str) -> bool:
+    return subscriber == HUMAN or not stream.startswith(_INBOX) or stream == inbox_of(subscriber)
+
+
+def _name_of(fleet: Fleet, subscriber: str) -> str:
+    record = fleet.registry.records.get(subscriber)
+    return record.name if record else subscriber

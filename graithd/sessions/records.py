@@ -1,0 +1,45 @@
+"""What is stored about a session."""
+
+from datetime import UTC, datetime
+from typing import Literal
+
+import msgspec
+
+from graithd.workspaces.workspace import Workspace
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class LaunchRecord(msgspec.Struct, frozen=True):
+    """The latest start of the agent. It is stored before the process exists."""
+
+    id: str
+    token_hash: str = ""  # Emptied when the agent ends.
+    pid: int | None = None
+    started: float = 0
+
+
+class Summary(msgspec.Struct, frozen=True):
+    text: str
+    expires_at: float
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    name: str
+    agent: str
+    agent_session_id: str
+    model: str | None = None
+    parent_id: str | None = None
+    workspace: Workspace
+    created_at: datetime
+    status: Literal["creating", "running", "stopped", "errored"] = "creating"
+    exit_code: int | None = None
+    launch: LaunchRecord | None = None
+    interrupted: bool = False  # It was running until the daemon or the machine went down.
+    summary: Summary | None = None
+    deleted_at: datetime | None = None
+    # Stored before such an operation begins, so that the next daemon finishes it after a crash.
+    unfinished: Literal["delete", "restore", "purge"] | None = None

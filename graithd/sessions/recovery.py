@@ -1,0 +1,51 @@
+"""Makes the records and the world agree again, when a daemon starts."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from graithd.keeper.processes import end_processes
+from graithd.sessions import launching
+from graithd.sessions.create import undo_create
+from graithd.sessions.delete import delete, purge, restore
+from graithd.sessions.environment import git_marker
+from graithd.sessions.fleet import Fleet
+from graithd.sessions.records import LaunchRecord, Record
+from protocol.errors import GraithError
+
+log = logging.getLogger(__name__)
+
+# A create is undone, since its environment is gone. The rest are carried through.
+_FINISH: dict[str | None, Callable[[Fleet, Record], Awaitable[None]]] = {
+    None: undo_create,
+    "delete": delete,
+    "restore": restore,
+    "purge": purge,
+}
+
+
+async def recover(fleet: Fleet) -> None:
+    await asyncio.gather(*(_find_agent(fleet, record) for record in fleet.registry.live()))
+    unfinished = [r for r in fleet.registry.records.values() if r.unfinished or r.status == "creating"]
+    if unfinished:
+        await end_processes({git_marker(record.id) for record in unfinished})
+    for record in unfinished:
+        try:
+            await _FINISH[record.unfinished](fleet, record)
+        except (GraithError, OSError) as error:
+            log.error("cannot finish an operation", extra={"session": record.id, "error": error})
+
+
+async def _find_agent(fleet: Fleet, record: Record) -> None:
+    if not record.launch:
+        return
+    fleet.trees.check_soon(record.id)
+    child = fleet.keeper.children.get(record.launch.id)
+    if child and record.launch.token_hash:
+        await launching.adopt(fleet, record.id, child)
+    elif child:
+        fleet.keeper.release(child)  # Its exit is on record already.
+    elif record.status in ("creating", "running"):
+        await fleet.registry.observe(
+            record.id, status="stopped", interrupted=True, launch=LaunchRecord(record.launch.id)
+        )

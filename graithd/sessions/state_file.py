@@ -1,0 +1,75 @@
+"""state.json. A file that is damaged, newer or foreign is never overwritten, and never read as empty."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import msgspec
+
+from graithd.sessions.records import Record
+from protocol.errors import GraithError
+
+FORMAT = "graith-py"
+VERSION = 1
+
+
+class _Header(msgspec.Struct):
+    format: object = None
+    version: object = None
+
+
+class _State(msgspec.Struct):
+    format: str
+    version: int
+    sessions: list[Record]
+
+
+def read_state(path: Path) -> list[Record]:
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        return []
+    try:
+        header = msgspec.json.decode(content, type=_Header)
+        if header.format != FORMAT:
+            hint = "move it aside, or set XDG_DATA_HOME to another folder"
+            raise GraithError("foreign_data", f"{path} was not written by this graith", hint)
+        if isinstance(header.version, int) and header.version > VERSION:
+            raise GraithError("newer_data", f"{path} was written by a newer graith", "upgrade graith")
+        return msgspec.json.decode(content, type=_State).sessions
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        backup = _backup(path)
+        hint = (
+            f"copy the last good state, {backup}, over it" if backup.exists() else "mend it, or move it aside"
+        )
+        raise GraithError("damaged_data", f"{path} is damaged ({error})", hint) from None
+
+
+def write_state(path: Path, records: list[Record]) -> None:
+    content = msgspec.json.encode(_State(FORMAT, VERSION, records))
+    try:
+        write_atomically(path, content)
+    except OSError as error:
+        raise GraithError("io", f"cannot save {path} ({error.strerror})", "nothing was changed") from None
+    with contextlib.suppress(OSError):
+        write_atomically(_backup(path), content, sync=False)
+
+
+def write_atomically(path: Path, content: bytes, sync: bool = True) -> None:
+    draft = path.with_name(f"{path.name}.new")
+    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(content)
+        file.flush()
+        if sync:
+            os.fsync(file.fileno())
+    draft.replace(path)
+    if sync:
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def _backup(path: Path) -> Path:
+    return path.with_name(f"{path.name}.bak")

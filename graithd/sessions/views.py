@@ -1,0 +1,59 @@
+"""A session as clients see it: its record, and what is known of it right now."""
+
+import os
+import time
+from datetime import UTC, datetime, timedelta
+
+from graithd.sessions.fleet import Fleet
+from graithd.sessions.records import Record
+from protocol.messages.sessions import Session
+
+
+def inbox_of(subscriber: str) -> str:
+    return f"inbox:{subscriber}"
+
+
+def purge_time(fleet: Fleet, record: Record) -> datetime | None:
+    retention = fleet.settings.config.delete.retention
+    return record.deleted_at + timedelta(seconds=retention) if record.deleted_at and retention else None
+
+
+def view(fleet: Fleet, session_id: str) -> Session:
+    record = fleet.registry.records[session_id]
+    workspace, tree, console = record.workspace, fleet.trees.status(session_id), fleet.console(session_id)
+    launch, output_at, summary = fleet.launches.get(session_id), console.last_output_at, record.summary
+    # An agent that has worked on past its summary's time has outdated it. An idle one's only fades.
+    if summary and output_at and output_at > summary.expires_at:
+        summary = None
+    return Session(
+        id=record.id,
+        name=record.name,
+        agent=record.agent,
+        model=record.model,
+        repo_path=workspace.repo.path if workspace.repo else None,
+        repo_name=workspace.repo.name if workspace.repo else None,
+        worktree_path=workspace.path,
+        branch=tree.branch or workspace.branch,
+        base_branch=workspace.base_branch,
+        parent_id=record.parent_id,
+        pid=launch.child.pid if launch and record.status == "running" else None,
+        status=record.status,
+        exit_code=record.exit_code,
+        dirty=tree.dirty,
+        unpushed_count=tree.unpushed,
+        summary_text=summary.text if summary else None,
+        summary_faded=bool(summary and time.time() > summary.expires_at),
+        unread=fleet.messages.unread(record.id, inbox_of(record.id)),
+        created_at=record.created_at,
+        last_output_at=datetime.fromtimestamp(output_at, UTC) if output_at else None,
+        workspace=workspace.kind,
+        worktree_missing=not (record.deleted_at or record.status == "creating" or _intact(record)),
+        attached=len(console.viewers),
+        deleted_at=record.deleted_at,
+        purge_at=purge_time(fleet, record),
+    )
+
+
+def _intact(record: Record) -> bool:
+    repo = record.workspace.repo
+    return os.path.isdir(record.workspace.path) and (not repo or repo.exists)

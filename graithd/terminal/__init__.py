@@ -1,0 +1,1 @@
+"""A session's terminal: its PTY, screen model, output log and viewers."""

@@ -1,0 +1,58 @@
+"""The status bar's one line."""
+
+from typing import NamedTuple
+
+from wcwidth import wcswidth
+
+from protocol.messages.sessions import Session
+from protocol.text import inert_line
+
+# Fixed greys, so that it reads on light and dark terminals alike.
+_GROUND = "0;48;5;236;38;5;252"
+_NAME, _DIM, _GOOD, _NOTE, _BAD = "1;38;5;255", "38;5;247", "38;5;114", "1;38;5;221", "1;38;5;210"
+_GAP = "  "
+
+
+class Segment(NamedTuple):
+    text: str
+    sgr: str
+    rank: int  # On a narrow terminal, the highest goes first.
+
+
+def describe(session: Session, others_waiting: int, keys: dict[str, str]) -> list[Segment]:
+    running = session.status == "running"
+    code = "" if running or session.exit_code is None else f" (exit {session.exit_code})"
+    action, verb = ("detach", "detaches") if running else ("restart_session", "restarts")
+    need = "1 other needs" if others_waiting == 1 else f"{others_waiting} others need"
+    segments = [
+        Segment(session.name, _NAME, 0),
+        Segment(session.branch or "", _DIM, 4),
+        Segment(session.state + code, _GOOD if running else _BAD, 1),
+        Segment(f"{session.unread} unread" if session.unread else "", _NOTE, 2),
+        Segment(f"{need} attention" if others_waiting else "", _NOTE, 3),
+        Segment(
+            f"{keys['prefix']} {keys[action]} {verb}" if action in keys else "", _DIM, 5 if running else 2
+        ),
+    ]
+    return [segment for segment in segments if segment.text]
+
+
+def notice(text: str) -> list[Segment]:
+    return [Segment(text, _NOTE, 0)]
+
+
+def render(segments: list[Segment], cols: int) -> bytes:
+    """Erasing gives the bar its colour. Padding would wrap when the terminal narrows."""
+    shown = [segment._replace(text=inert_line(segment.text)) for segment in segments]
+    room = cols - 2
+    while len(shown) > 1 and wcswidth(_GAP.join(segment.text for segment in shown)) > room:
+        shown.remove(max(shown, key=lambda segment: segment.rank))
+    line = _GAP.join(f"\x1b[{_GROUND};{sgr}m{_clip(text, room)}" for text, sgr, _ in shown)
+    return f"\x1b[{_GROUND}m\x1b[K {line}\x1b[0m".encode()
+
+
+def _clip(text: str, room: int) -> str:
+    text = text[: 2 * room + 1]
+    while wcswidth(text) > room:
+        text = text[:-2] + "…" if len(text) > 1 else ""
+    return text

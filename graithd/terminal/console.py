@@ -1,0 +1,187 @@
+"""One session's terminal. It lasts through restarts, so its history and its viewers do too."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from graithd.terminal.audience import Audience, Viewer
+from graithd.terminal.layout import Layout
+from graithd.terminal.pty import Pty
+from graithd.terminal.recording import Recording
+from graithd.terminal.screen import Screen
+from graithd.timer import Timer
+from protocol.config.schema import Terminal
+from protocol.messages import Message
+from protocol.messages.sessions import Colors
+from protocol.messages.terminal import Size
+from protocol.modes import LEAVE_ALT_SCREEN, RESET_MARGINS, RESET_MODES
+
+log = logging.getLogger(__name__)
+
+IDLE = 1.0
+WORTH_SAVING = 64 << 10
+_NOT_TYPING = (b"\x1b[I", b"\x1b[O", b"\x1b[<35;")  # Focus reports, and a mouse that only passes over.
+
+
+class Console:
+    def __init__(self, folder: Path, settings: Terminal, on_activity: Callable[[], None]) -> None:
+        self.recording = Recording(folder, settings, self._answer)
+        self.pty: Pty | None = None
+        self.last_output_at = self.recording.log.modified
+        self.readers: set[asyncio.Event] = set()  # Each is set by output, and by the agent's end.
+        self._audience: Audience | None = None
+        self._on_activity = on_activity
+        self._idle_timer = Timer()
+        self._busy = False
+
+    @property
+    def screen(self) -> Screen:
+        self._idle_timer.start(IDLE, self._tidy)
+        return self.recording.screen
+
+    @property
+    def audience(self) -> Audience:
+        if not self._audience:
+            self._audience = Audience(self.screen)
+        return self._audience
+
+    @property
+    def viewers(self) -> list[Viewer]:
+        return self._audience.viewers if self._audience else []
+
+    def prepare(self, size: Size | None, colors: Colors | None) -> Size:
+        """Make way for a new launch, below what the last one printed. Returns the size to start it with."""
+        screen = self.screen
+        if colors:
+            self.recording.set_colors(colors)
+        if size:
+            screen.resize(size)
+        self.audience.suspend()
+        screen.feed(LEAVE_ALT_SCREEN + RESET_MARGINS + RESET_MODES)
+        if used := len("\n".join(screen.text()).rstrip().splitlines()):
+            screen.feed(b"\x1b[%dH\r\n" % used)
+        self.recording.save()
+        self.audience.repaint()
+        return screen.size
+
+    def connect(self, fd: int) -> None:
+        self.pty = Pty(fd, self._on_output)
+        if self.viewers:
+            self.pty.resize(self.screen.size)
+
+    def disconnect(self) -> None:
+        """The agent has ended. Its last screen stays, and its modes go."""
+        if self.pty:
+            self.pty.close()
+            self.pty = None
+        self.recording.drop_unfinished()
+        if self.viewers:
+            self.audience.show(RESET_MODES + b"\x1b[?2026l")
+        else:
+            self.screen.feed(RESET_MODES)
+        self.recording.save()
+        self._wake_readers()
+
+    def close(self) -> None:
+        self._idle_timer.cancel()
+        self.recording.log.close()
+
+    def attach(self, viewer: Viewer, reconnect: bool) -> None:
+        audience = self.audience
+        if reconnect:
+            viewer.seen = self.recording.loaded_at
+        audience.add(viewer)
+        self._follow_leader()
+        self._idle_timer.start(IDLE, self._tidy)
+
+    def detach(self, viewer: Viewer) -> None:
+        self.audience.remove(viewer)
+        self._follow_leader()
+        self._idle_timer.start(IDLE, self._tidy)
+
+    def announce(self, message: Message) -> None:
+        for viewer in self.viewers:
+            viewer.outlet.send(message)
+
+    def type_keys(self, viewer: Viewer, data: bytes) -> None:
+        viewers = self.viewers
+        if viewer is not viewers[-1] and not data.startswith(_NOT_TYPING):
+            viewers.remove(viewer)
+            viewers.append(viewer)
+            self._follow_leader()
+        if self.pty and not self.pty.input.write(viewer.layout.to_agent(data)):
+            self.audience.flash("input dropped: the agent is not reading it")
+        Pty.last_typed = time.monotonic()
+
+    def resize(self, viewer: Viewer, layout: Layout, cursor_row: int | None) -> None:
+        was_live = viewer.live
+        viewer.layout = layout
+        self.audience.suspend()
+        if viewer is self.viewers[-1]:
+            self.screen.resize(layout.size)
+            if was_live:
+                if cursor_row is not None and not self.screen.on_alt:
+                    self._agree_on_history(viewer, min(cursor_row, layout.height - 1))
+                viewer.seen = self.screen.mark()
+            self._commit_size()
+        self.audience.repaint()
+
+    def _agree_on_history(self, viewer: Viewer, cursor_row: int) -> None:
+        """Both sides have reflowed. Scroll the one whose cursor is lower, so no line is lost or repeated."""
+        x, y, _ = self.screen.cursor
+        lower_by = max(cursor_row - viewer.layout.offset, 0) - y
+        if lower_by > 0 and not viewer.layout.offset:
+            viewer.outlet.send_output(b"\x1b[0m\x1b[r\x1b[9999H" + b"\n" * lower_by)
+        elif lower_by < 0:
+            self.screen.feed(b"\x1b[9999H%s\x1b[%d;%dH" % (b"\n" * -lower_by, y + lower_by + 1, x + 1))
+
+    def _follow_leader(self) -> None:
+        if self.viewers and (size := self.viewers[-1].layout.size) != self.screen.size:
+            self.audience.suspend()
+            self.screen.resize(size)
+            self._commit_size()
+        self.audience.repaint()
+
+    def _commit_size(self) -> None:
+        self.recording.save()
+        if self.pty:
+            self.pty.resize(self.screen.size)
+
+    def _answer(self, reply: bytes) -> None:
+        if self.pty:
+            self.pty.input.write(reply)
+
+    def _on_output(self, data: bytes) -> None:
+        audience = self._audience or self.audience
+        try:
+            audience.show(self.recording.split(data))
+        except Exception:
+            log.exception("the screen model failed")  # The agent and its log go on regardless.
+        self.recording.append(data)
+        self.last_output_at = time.time()
+        self._wake_readers()
+        if not self._busy:
+            self._busy = True
+            if self.pty:
+                self.pty.batch_bytes = self.screen.batch_bytes
+            self._on_activity()
+
+    def _wake_readers(self) -> None:
+        for reader in self.readers:
+            reader.set()
+
+    def _tidy(self) -> None:
+        if self._busy:
+            self._busy = False
+            self._on_activity()
+            self._idle_timer.start(IDLE, self._tidy)
+            return
+        if self.recording.unsaved > WORTH_SAVING:
+            self.recording.save()
+        if self.pty or self.viewers or self.readers:
+            self.recording.screen.compact()
+        else:
+            self._audience = None
+            self.recording.unload()

@@ -1,0 +1,72 @@
+"""A session's raw output on disk, capped by keeping only its last two segments."""
+
+import logging
+import os
+from pathlib import Path
+
+log = logging.getLogger(__name__)
+
+
+class OutputLog:
+    """Offsets count from the session's first byte, and each segment is named after the one it starts at."""
+
+    def __init__(self, folder: Path, cap: int) -> None:
+        self._folder = folder
+        self._segment_size = cap // 2
+        self._starts = sorted(int(path.stem) for path in folder.glob("*.log") if path.stem.isdigit()) or [0]
+        self._fd: int | None = None
+        self._failing = False
+        self.end = self._starts[-1]
+        self.modified: float | None = None
+        if (newest := self._path(self.end)).exists():
+            self.end += newest.stat().st_size
+            self.modified = newest.stat().st_mtime
+
+    @property
+    def full(self) -> bool:
+        return self.end - self._starts[-1] >= self._segment_size
+
+    def append(self, data: bytes) -> None:
+        """Unbuffered, so that a killed daemon loses nothing. A full disk costs the log, and not the agent."""
+        try:
+            if self._fd is None:
+                self._folder.mkdir(0o700, parents=True, exist_ok=True)
+                self._fd = os.open(
+                    self._path(self._starts[-1]), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600
+                )
+            self.end += os.write(self._fd, data)
+            self._failing = False
+        except OSError as error:
+            if not self._failing:
+                log.error("cannot log output", extra={"folder": self._folder, "error": error})
+            self._failing = True
+
+    def rotate(self) -> None:
+        self.close()
+        for start in self._starts[:-1]:
+            self._path(start).unlink(missing_ok=True)
+        self._starts = [self._starts[-1], self.end]
+
+    def read(self, offset: int = 0, limit: int = -1) -> tuple[bytes, int]:
+        """Up to `limit` bytes from `offset`, or from the oldest byte kept, and the offset after them."""
+        offset = min(max(offset, self._starts[0]), self.end)
+        data = b""
+        for start, end in zip(self._starts, [*self._starts[1:], self.end], strict=True):
+            if start <= offset < end and len(data) != limit:
+                try:
+                    with self._path(start).open("rb") as segment:
+                        segment.seek(offset - start)
+                        part = segment.read(limit - len(data) if limit >= 0 else -1)
+                except FileNotFoundError:
+                    part = b""
+                data += part
+                offset = offset + len(part) if len(data) == limit else end
+        return data, offset
+
+    def close(self) -> None:
+        if self._fd is not None:
+            os.close(self._fd)
+            self._fd = None
+
+    def _path(self, start: int) -> Path:
+        return self._folder / f"{start}.log"

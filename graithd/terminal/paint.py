@@ -1,0 +1,109 @@
+"""Output that brings a terminal to the state of a screen model."""
+
+from graithd.terminal.layout import Layout
+from graithd.terminal.rows import encode_row
+from graithd.terminal.screen import Mark, Screen
+from protocol.modes import ERASE_SCREEN, OFF_BY_DEFAULT, PLAIN_PEN, POP_KITTY_KEYS, RESET_MODES
+from protocol.text import inert_line
+
+_BEGIN = b"\x1b[?2026h\x1b[?25l\x1b[?6l\x1b[r\x1b[4l\x1b[?7h" + PLAIN_PEN
+_END = b"\x1b[?2026l"
+# Alternate scroll and grapheme clusters have no common default to return to, so they are only ever set.
+_REPLAYED_MODES = (*OFF_BY_DEFAULT, 1007, 2027)
+
+
+class Painter:
+    """Paints `screen` into a terminal with `layout`. If that is smaller, it gets the part with the cursor."""
+
+    def __init__(self, screen: Screen, layout: Layout) -> None:
+        self._screen = screen
+        self._layout = layout
+
+    def everything(self, since: Mark | None, bar: bytes = b"") -> bytes:
+        """For a terminal in any state: the history after `since`, both screens, and the modes."""
+        screen, primary = self._screen, self._screen.primary()
+        parts = [_BEGIN, POP_KITTY_KEYS, b"\x1b[?1049l", RESET_MODES, _BEGIN]
+        parts += [self._scrollback(primary.history(since)), self._rows(primary)]
+        if screen.on_alt:
+            parts += [self._move(primary), _kitty_keys(primary), b"\x1b[?1049h", self._rows(screen)]
+        parts += [self.modes(), self._finish(bar)]
+        return b"".join(parts)
+
+    def contents(self, since: Mark | None, bar: bytes) -> bytes:
+        """For a terminal that has the modes already, and is on the right one of the two screens."""
+        history = b"" if self._screen.on_alt else self._screen.history(since)
+        return _BEGIN + self._scrollback(history) + self._rows(self._screen) + self._finish(bar)
+
+    def modes(self) -> bytes:
+        screen = self._screen
+        parts = [b"\x1b[?%dh" % mode for mode in _REPLAYED_MODES if screen.mode(mode)]
+        parts += [b"\x1b=" * screen.mode(66), b"\x1b[20h" * screen.mode(20, ansi=True), _kitty_keys(screen)]
+        parts += [screen.settings(), f"\x1b]2;{inert_line(screen.title)}\x07".encode() * bool(screen.title)]
+        return b"".join(parts)
+
+    def margins(self) -> bytes:
+        """The scroll region, which also keeps the agent out of the bar. It homes the cursor."""
+        rows, offset = self._layout.size.rows, self._layout.offset
+        top, bottom = self._screen.region if rows == self._screen.size.rows else (0, rows - 1)
+        return b"\x1b[%d;%dr" % (top + offset + 1, bottom + offset + 1)
+
+    def bar(self, line: bytes) -> bytes:
+        """Draw the bar, and come back. DECSC is no use for that: its one slot is the agent's."""
+        leave = b"\x1b[?6l" * self._screen.mode(6) + PLAIN_PEN
+        return b"%s\x1b[%dH\x1b[2K%s%s" % (leave, self._layout.bar_row, line, self.cursor())
+
+    def cursor(self) -> bytes:
+        """The cursor's place and pen."""
+        screen = self._screen
+        origin = screen.mode(6) and screen.size == self._layout.size
+        parts = [b"\x1b[?6h" * origin, PLAIN_PEN]
+        x, y, pending_wrap = screen.cursor
+        if pending_wrap and screen.size.cols == self._layout.size.cols:
+            # Only printing in the last column leaves a terminal about to wrap.
+            cells = screen.row(y)[0][: x + 1]
+            last = cells[-2:] if cells[-1].width == 0 else cells[-1:]
+            parts += [self._move(screen, origin, len(cells) - len(last)), encode_row(last, solid=True)]
+        else:
+            parts.append(self._move(screen, origin))
+        return b"".join([*parts, screen.pen()])
+
+    def _finish(self, bar: bytes) -> bytes:
+        screen = self._screen
+        parts = [
+            self.margins(),
+            self.bar(bar) if bar else self.cursor(),
+            b"\x1b[4h" * screen.mode(4, ansi=True),
+        ]
+        return b"".join([*parts, b"\x1b[?7l" * (not screen.mode(7)), b"\x1b[?25h" * screen.mode(25), _END])
+
+    def _first_row(self, screen: Screen) -> int:
+        return max(0, screen.cursor.y + 1 - self._layout.size.rows)
+
+    def _move(self, screen: Screen, origin: bool = False, x: int | None = None) -> bytes:
+        shift = -screen.region[0] if origin else self._layout.offset - self._first_row(screen)
+        return b"\x1b[%d;%dH" % (screen.cursor.y + shift + 1, (screen.cursor.x if x is None else x) + 1)
+
+    def _scrollback(self, history: bytes) -> bytes:
+        # From any row, one line feed fewer than the height scrolls off just what is above the cursor.
+        return ERASE_SCREEN + history + b"\n" * (self._layout.height - 1) if history else b""
+
+    def _rows(self, screen: Screen) -> bytes:
+        size, first = self._layout.size, self._first_row(screen)
+        count = min(size.rows, screen.size.rows - first)
+        parts = [ERASE_SCREEN]
+        continues = False
+        for line in range(count):
+            cells, wraps = screen.row(first + line)
+            wraps = wraps and len(cells) == size.cols and line < count - 1
+            cells = cells[: size.cols]
+            if cells[-1].width == 2:
+                cells.pop()
+            if not continues or not (cells[0].text or wraps):
+                parts.append(b"\x1b[%dH" % (line + self._layout.offset + 1))
+            parts.append(encode_row(cells, solid=wraps))
+            continues = wraps
+        return b"".join(parts)
+
+
+def _kitty_keys(screen: Screen) -> bytes:
+    return b"\x1b[>%du" % screen.kitty_flags if screen.kitty_flags else b""

@@ -1,0 +1,122 @@
+"""The master side of one launch's PTY."""
+
+import asyncio
+import contextlib
+import fcntl
+import os
+import struct
+import termios
+import time
+from collections.abc import Callable
+
+from protocol.errors import GraithError
+from protocol.messages.terminal import Size
+
+MAX_UNREAD_INPUT = 8 << 20
+# Agents take a CR that comes sooner for a part of the text before it.
+SUBMIT_PAUSE = 0.3
+# Longer reads raise throughput, and delay every other session's echo. So they wait until typing stops.
+TYPING_PAUSE = 1.0
+_READ = 4096
+
+
+class InputGate:
+    """The only writer to a PTY. It never blocks, however long the agent leaves its input unread."""
+
+    def __init__(self, fd: int) -> None:
+        self._fd: int | None = fd
+        self._unwritten = bytearray()
+        self._submitting = asyncio.Lock()
+
+    def write(self, data: bytes) -> bool:
+        """False if the agent is so far behind that `data` was dropped."""
+        if self._fd is None or len(self._unwritten) + len(data) > MAX_UNREAD_INPUT:
+            return False
+        if not self._unwritten:
+            data = data[self._write_some(self._fd, data) :]
+            if data:
+                asyncio.get_running_loop().add_writer(self._fd, self._flush, self._fd)
+        self._unwritten += data
+        return True
+
+    async def type(self, text: str, submit: bool, bracketed_paste: bool) -> None:
+        """Type on behalf of `gr type`. A program that knows pastes gets several lines as one."""
+        async with self._submitting:
+            if submit and bracketed_paste and "\n" in text:
+                # An ESC in the text could end the paste, and have the rest run as keys.
+                text = "\x1b[200~" + text.replace("\x1b", "␛") + "\x1b[201~"
+            self._write_or_refuse(text.encode())
+            if submit:
+                await asyncio.sleep(SUBMIT_PAUSE if bracketed_paste and text else 0)
+                self._write_or_refuse(b"\r")
+
+    def close(self) -> None:
+        if self._fd is not None:
+            asyncio.get_running_loop().remove_writer(self._fd)
+        self._fd = None
+        self._unwritten.clear()
+
+    def _write_or_refuse(self, data: bytes) -> None:
+        if not self.write(data):
+            raise GraithError("input_full", "the agent is not reading its input")
+
+    def _flush(self, fd: int) -> None:
+        del self._unwritten[: self._write_some(fd, self._unwritten[: 1 << 16])]
+        if not self._unwritten:
+            asyncio.get_running_loop().remove_writer(fd)
+
+    @staticmethod
+    def _write_some(fd: int, data: bytes | bytearray) -> int:
+        try:
+            return os.write(fd, data)
+        except BlockingIOError:
+            return 0
+        except OSError:
+            return len(data)  # The agent has closed its terminal.
+
+
+class Pty:
+    """Pumps output to `on_output`. It borrows `fd` until `close`."""
+
+    last_typed = 0.0  # In any session: they all share one loop.
+
+    def __init__(self, fd: int, on_output: Callable[[bytes], None]) -> None:
+        os.set_blocking(fd, False)
+        self.input = InputGate(fd)
+        self.batch_bytes = _READ
+        self._fd = fd
+        self._on_output = on_output
+        asyncio.get_running_loop().add_reader(fd, self._pump)
+
+    def resize(self, size: Size) -> None:
+        pixels = min(size.cols * size.cell_width, 0xFFFF), min(size.rows * size.cell_height, 0xFFFF)
+        with contextlib.suppress(OSError):
+            fcntl.ioctl(self._fd, termios.TIOCSWINSZ, struct.pack("HHHH", size.rows, size.cols, *pixels))
+
+    def close(self) -> None:
+        # The agent's last words. The bound is for a child that it left behind, still printing.
+        for _ in range(64):
+            if not self._pump():
+                break
+        asyncio.get_running_loop().remove_reader(self._fd)
+        self.input.close()
+
+    def _pump(self) -> bool:
+        data = self._read(min(self.batch_bytes, _READ))
+        if len(data) > _READ // 4 and time.monotonic() - Pty.last_typed > TYPING_PAUSE:
+            while len(data) < self.batch_bytes and (more := self._read(self.batch_bytes - len(data))):
+                data += more
+        if data:
+            self._on_output(data)
+        return bool(data)
+
+    def _read(self, limit: int) -> bytes:
+        try:
+            if data := os.read(self._fd, limit):
+                return data
+        except BlockingIOError:
+            return b""
+        except OSError:
+            pass  # Linux says EIO, and macOS end of file, once no process has the terminal open.
+        asyncio.get_running_loop().remove_reader(self._fd)
+        return b""

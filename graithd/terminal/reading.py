@@ -1,0 +1,134 @@
+"""Reads a console without attaching to it: `gr logs`, and scroll mode."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from typing import AnyStr
+
+from graithd.terminal.console import Console
+from graithd.terminal.rows import encode_row
+from graithd.terminal.screen import Screen
+from protocol.messages.terminal import OutputChunk, ReadOutput
+
+CHUNK = 1 << 19
+# An unfinished line, such as a prompt, is printed once the agent has been quiet for this long.
+SETTLE = 0.5
+
+
+async def read_output(console: Console, request: ReadOutput) -> AsyncGenerator[OutputChunk, None]:
+    woken = asyncio.Event()
+    console.readers.add(woken)
+    try:
+        async for chunk in (_raw if request.form == "raw" else _text)(console, request, woken):
+            yield chunk
+    finally:
+        console.readers.discard(woken)
+
+
+async def _raw(console: Console, request: ReadOutput, woken: asyncio.Event) -> AsyncIterator[OutputChunk]:
+    output = console.recording.log
+    offset, end = request.after_offset or 0, output.end
+    if request.after_offset is None and request.lines is not None:
+        offset = end - sum(map(len, _last(output.read()[0].splitlines(keepends=True), request.lines)))
+    while True:
+        woken.clear()
+        data, offset = output.read(offset, CHUNK)
+        yield OutputChunk(raw=data, offset=offset)
+        if offset < (output.end if request.follow else end):
+            continue
+        if not (request.follow and console.pty):
+            return
+        await woken.wait()
+
+
+async def _text(console: Console, request: ReadOutput, woken: asyncio.Event) -> AsyncIterator[OutputChunk]:
+    screen = console.screen
+    lines = {"screen": _showing, "styled": _styled}.get(request.form, _transcript)(screen)
+    follow = request.follow and console.pty is not None
+    tail = Tail(screen)
+    if request.after_lines is not None:
+        lines = _after(lines, request.after_lines)
+    for chunk in _chunks(lines if request.lines is None else _last(lines, request.lines)):
+        yield chunk
+    while follow:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(woken.wait(), SETTLE if tail.holding else None)
+        follow = console.pty is not None
+        settled = not (woken.is_set() and follow)
+        woken.clear()
+        for chunk in _chunks(tail.new_lines(settled)):
+            yield chunk
+        await asyncio.sleep(0.02 if screen.on_alt else 0)
+
+
+class Tail:
+    """The lines that have appeared or changed on a screen since it was last asked."""
+
+    def __init__(self, screen: Screen) -> None:
+        self.holding = False
+        self._screen = screen
+        self._mark = screen.mark()
+        self._given = screen.lines(self._mark)
+        self._given_alt = set(screen.text() if screen.on_alt else ())
+
+    def new_lines(self, settled: bool) -> list[str]:
+        screen = self._screen
+        if screen.on_alt:
+            # A full-screen program moves its rows about, so only their text says which are new.
+            rows, given = screen.text(), self._given_alt
+            self._given_alt = set(rows)
+            self.holding = False
+            return [row for row in rows if row and row not in given]
+        self._given_alt.clear()
+        rows, y = screen.text(), screen.cursor.y
+        self.holding = not settled and bool(rows[y]) and not any(rows[y + 1 :])
+        finished = slice(-1 if self.holding else None)
+        lines, before = screen.lines(self._mark)[finished], self._given
+        self._mark = screen.mark()
+        self._given = screen.lines(self._mark)[finished]
+        return [line for at, line in enumerate(lines) if at >= len(before) or line not in ("", before[at])]
+
+
+def _showing(screen: Screen) -> list[str]:
+    return "\n".join(screen.text()).rstrip().splitlines()
+
+
+def _transcript(screen: Screen) -> list[str]:
+    return screen.lines() + (_showing(screen) if screen.on_alt else [])
+
+
+def _styled(screen: Screen) -> list[str]:
+    primary = screen.primary()
+    lines = primary.history().decode(errors="replace").split("\r\n")[:-1]
+    for shown in [primary, screen] if screen.on_alt else [screen]:
+        rows = (encode_row(shown.row(y)[0], solid=True) for y in range(len(_showing(shown))))
+        lines += [row.decode().rstrip() for row in rows]
+    return lines
+
+
+def _last(lines: list[AnyStr], count: int) -> list[AnyStr]:
+    return lines[max(0, len(lines) - count) :]
+
+
+def _after(lines: list[str], printed: list[str]) -> list[str]:
+    """What follows the last run of `printed`. With no such run, as many lines as that from the end."""
+    for end in range(len(lines), len(printed) - 1, -1) if printed else [0]:
+        if lines[end - len(printed) : end] == printed:
+            return lines[end:]
+    return lines[-len(printed) :]
+
+
+def _chunks(lines: list[str]) -> Iterator[OutputChunk]:
+    """Small enough for a frame. One line can be longer than that, and is then cut in pieces."""
+    batch: list[str] = []
+    size = 0
+    for piece in (
+        line[at : at + CHUNK // 2] for line in lines for at in range(0, len(line) or 1, CHUNK // 2)
+    ):
+        if size + len(piece) > CHUNK:
+            yield OutputChunk(batch)
+            batch, size = [], 0
+        batch.append(piece)
+        size += len(piece) + 1
+    if batch:
+        yield OutputChunk(batch)

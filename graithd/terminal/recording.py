@@ -1,0 +1,108 @@
+"""A screen model that outlives the daemon: a checkpoint, plus the output logged since."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from graithd.terminal.layout import DEFAULT_SIZE, Layout
+from graithd.terminal.output_log import OutputLog
+from graithd.terminal.paint import Painter
+from graithd.terminal.screen import Mark, Screen, screen_factory
+from graithd.terminal.splitter import Splitter
+from protocol.config.schema import Terminal
+from protocol.messages.sessions import Colors
+from protocol.messages.terminal import Size
+
+log = logging.getLogger(__name__)
+
+
+class Checkpoint(msgspec.Struct):
+    """`paint` is plain terminal output, so that either model, in any version, can load it."""
+
+    offset: int = 0
+    size: Size = DEFAULT_SIZE
+    colors: Colors = msgspec.field(default_factory=Colors)
+    paint: bytes = b""
+
+
+class Recording:
+    """The model is built when it is first needed, so a restarted daemon is back at once."""
+
+    def __init__(self, folder: Path, settings: Terminal, reply: Callable[[bytes], object]) -> None:
+        self.log = OutputLog(folder, settings.log_megabytes << 20)
+        self.loaded_at: Mark | None = None  # The end of the history that the model was built with.
+        self._file = folder / "screen"
+        self._settings = settings
+        self._reply = reply
+        self._screen: Screen | None = None
+        self._splitter = Splitter()
+        self._colors = Colors()
+        self._saved_offset = 0
+
+    @property
+    def screen(self) -> Screen:
+        if self._screen is None:
+            self._screen = self._rebuild()
+        return self._screen
+
+    @property
+    def loaded(self) -> bool:
+        return self._screen is not None
+
+    @property
+    def unsaved(self) -> int:
+        """The bytes that a rebuild would have to replay."""
+        return self.log.end - self._saved_offset
+
+    def split(self, data: bytes) -> bytes:
+        """The whole sequences that `data` completes, for the caller to feed to `screen`."""
+        return self._splitter.feed(data)
+
+    def drop_unfinished(self) -> None:
+        self._splitter = Splitter()
+
+    def append(self, data: bytes) -> None:
+        """Log output that `screen` has been fed."""
+        self.log.append(data)
+        if self.log.full:
+            self.save()
+            self.log.rotate()
+
+    def set_colors(self, colors: Colors) -> None:
+        self.screen.set_colors(colors)
+        self._colors = colors
+
+    def save(self) -> None:
+        """Needed after each change that the log does not hold, such as a resize."""
+        screen = self.screen
+        offset = self.log.end - len(self._splitter.held)
+        paint = Painter(screen, Layout(screen.size)).everything(since=None)
+        try:
+            self._file.parent.mkdir(0o700, parents=True, exist_ok=True)
+            draft = self._file.with_suffix(".new")
+            draft.write_bytes(msgspec.msgpack.encode(Checkpoint(offset, screen.size, self._colors, paint)))
+            draft.replace(self._file)
+            self._saved_offset = offset
+        except OSError as error:
+            log.error("cannot save a screen", extra={"error": error})
+
+    def unload(self) -> None:
+        self._screen = self.loaded_at = None
+        self.log.close()
+
+    def _rebuild(self) -> Screen:
+        try:
+            checkpoint = msgspec.msgpack.decode(self._file.read_bytes(), type=Checkpoint)
+        except (OSError, msgspec.DecodeError):
+            checkpoint = Checkpoint()  # The log alone gives nearly the same screen.
+        self._colors, self._saved_offset = checkpoint.colors, checkpoint.offset
+        self._splitter = Splitter()
+        screen = screen_factory(self._settings.screen)(checkpoint.size, self._settings.scrollback)
+        screen.set_colors(checkpoint.colors)
+        screen.feed(checkpoint.paint)
+        screen.feed(self._splitter.feed(self.log.read(checkpoint.offset)[0]))
+        screen.reply = self._reply  # Only now: the queries in the log have had their answers.
+        self.loaded_at = screen.mark()
+        return screen

@@ -1,0 +1,40 @@
+"""Turns a row of cells back into terminal output."""
+
+from itertools import groupby
+
+from graithd.terminal.screen import Cell
+
+_UNTOUCHED = Cell("")
+
+
+def encode_row(cells: list[Cell], solid: bool = False) -> bytes:
+    """Paints over a blank row from a plain pen, and leaves the pen plain.
+
+    Erased cells stay erased, so that the viewer copies and reflows them as it would have. A `solid` row
+    prints spaces there, as a soft wrap needs.
+    """
+    end = len(cells)
+    while end and cells[end - 1] == _UNTOUCHED and not solid:
+        end -= 1
+    parts = []
+    pen = link = ""
+    printing = (cell for cell in cells[:end] if cell.width)
+    for (sgr, url, erased), group in groupby(printing, lambda cell: (cell.sgr, cell.link, not cell.text)):
+        run = [cell.text for cell in group]
+        if sgr != pen:
+            parts.append(f"\x1b[0;{sgr}m" if sgr else "\x1b[0m")
+        if url != link:
+            parts.append(f"\x1b]8;;{url}\x1b\\")
+        pen, link = sgr, url
+        if not erased:
+            parts += run
+        elif solid:
+            parts.append(" " * len(run))
+        else:
+            parts.append(f"\x1b[{len(run)}X\x1b[{len(run)}C" if sgr else f"\x1b[{len(run)}C")
+    parts += ["\x1b[0m" if pen else "", "\x1b]8;;\x1b\\" if link else ""]
+    return "".join(parts).encode(errors="replace")
+
+
+def row_text(cells: list[Cell]) -> str:
+    return "".join(cell.text or " " for cell in cells if cell.width).rstrip()

@@ -1,0 +1,41 @@
+"""All of a worktree's work as one commit, made without touching its index, files or branch."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from graithd.workspaces.git import GitError, GitRunner
+from graithd.workspaces.workspace import Workspace
+
+_IDENTITY = {
+    f"GIT_{role}_{field}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for field, value in (("NAME", "graith"), ("EMAIL", "graith@localhost"))
+}
+
+
+async def take_snapshot(git: GitRunner, workspace: Workspace) -> str:
+    """Its tree is the files as they are. Like a stash, its parents are HEAD and then the index."""
+    tree = workspace.path
+    with tempfile.TemporaryDirectory() as scratch:
+        index = Path(scratch, "index")
+        if (workspace.admin_dir / "index").exists():
+            shutil.copy2(workspace.admin_dir / "index", index)
+        git = git.with_env(
+            GIT_DIR=str(workspace.admin_dir), GIT_WORK_TREE=tree, GIT_INDEX_FILE=str(index), **_IDENTITY
+        )
+
+        async def commit(tree_id: str, message: str, *parents: str | None) -> str:
+            options = [option for parent in parents if parent for option in ("-p", parent)]
+            return await git.run(tree, "commit-tree", "--no-gpg-sign", "-m", message, *options, tree_id)
+
+        head = await git.commit_of(tree, "HEAD")
+        staged = await git.ask(tree, "write-tree")  # There is none in the middle of a conflict.
+        try:
+            await git.run(tree, "add", "--all", "--ignore-errors")
+        except GitError as error:
+            # A nested repository with no commit cannot be added, and everything else has been.
+            if "does not have a commit checked out" not in error.cause:
+                raise
+        files = await git.run(tree, "write-tree")
+        return await commit(files, "graith snapshot", head, staged and await commit(staged, "index", head))

@@ -1,0 +1,100 @@
+"""Deleting a workspace so that it can come back.
+
+The folder moves to the trash whole, with git's files for it, so ignored files, submodules and a rebase in
+progress all return as they were. Refs under `refs/graith/<id>/` keep its commits from being collected, and
+are enough to restore from if the folder is lost. Every step can be run again after a crash.
+"""
+
+import asyncio
+import os
+import shutil
+from pathlib import Path
+
+from graithd.workspaces import worktree
+from graithd.workspaces.git import GitRunner
+from graithd.workspaces.snapshot import take_snapshot
+from graithd.workspaces.workspace import Workspace, remove_tree
+from protocol.errors import GraithError
+
+_REFS = ("snapshot", "head", "branch")
+
+
+class Trash:
+    def __init__(self, git: GitRunner, workspace: Workspace, folder: Path) -> None:
+        """`folder` is named after the session's id."""
+        self._git = git
+        self._workspace = workspace
+        self._folder = folder
+        self._tree, self._admin = folder / "tree", folder / "git"
+        linked = workspace.kind == "worktree" and workspace.repo and workspace.repo.exists
+        self._repo = workspace.repo.path if linked and workspace.repo else None
+
+    def _ref(self, name: str) -> str:
+        return f"refs/graith/{self._folder.name}/{name}"
+
+    async def save(self) -> None:
+        """Changes nothing of the workspace, so a failure here costs nothing."""
+        git, workspace, repo = self._git, self._workspace, self._repo
+        if not repo:
+            return
+        intact = os.path.isdir(workspace.path) and workspace.admin_dir.is_dir()
+        commits = {
+            "snapshot": await take_snapshot(git, workspace) if intact else None,
+            "head": await git.commit_of(repo, f"worktrees/{workspace.admin_dir.name}/HEAD"),
+            "branch": await git.commit_of(repo, f"refs/heads/{workspace.branch}"),
+        }
+        for name, commit in commits.items():
+            if commit:
+                await git.run(repo, "update-ref", self._ref(name), commit)
+        if intact:
+            await asyncio.to_thread(_copy, workspace.admin_dir, self._admin)
+
+    async def put_away(self) -> None:
+        if not self._workspace.ours:
+            return
+        if os.path.isdir(self._workspace.path):
+            await asyncio.to_thread(_move, Path(self._workspace.path), self._tree)
+        await worktree.unregister(self._git, self._workspace)
+
+    async def bring_back(self) -> None:
+        git, workspace, repo = self._git, self._workspace, self._repo
+        if repo:
+            branch = f"refs/heads/{workspace.branch}"
+            saved = await git.commit_of(repo, self._ref("branch"))
+            if saved and not await git.commit_of(repo, branch):
+                await git.run(repo, "update-ref", branch, saved)
+        if self._tree.is_dir():
+            if repo and self._admin.is_dir():
+                await asyncio.to_thread(_copy, self._admin, workspace.admin_dir)
+            await asyncio.to_thread(_move, self._tree, Path(workspace.path))
+        elif repo and not os.path.isdir(workspace.path):
+            await self._check_out_again(repo)
+        elif not os.path.isdir(workspace.path):
+            hint = "restore the session that owns it first" if workspace.kind == "shared" else ""
+            raise GraithError("worktree_missing", f"{workspace.path} is gone", hint)
+
+    async def _check_out_again(self, repo: str) -> None:
+        git, workspace = self._git, self._workspace
+        snapshot, head, tip = [await git.commit_of(repo, self._ref(name)) for name in _REFS]
+        start = [str(workspace.branch)] if head in (tip, None) else ["--detach", str(head)]
+        await git.run(repo, "worktree", "add", "--quiet", workspace.path, *start)
+        if snapshot:
+            await git.run(workspace.path, "read-tree", "--reset", "-u", snapshot)
+            await git.run(workspace.path, "reset", "--quiet")
+
+    async def empty(self) -> None:
+        await asyncio.to_thread(remove_tree, self._folder)
+        for name in _REFS:
+            if self._repo:
+                await self._git.run(self._repo, "update-ref", "-d", self._ref(name))
+
+
+def _copy(source: Path, target: Path) -> None:
+    remove_tree(target)
+    # A lock is stale by now, and a socket, such as the file monitor's, cannot be copied.
+    shutil.copytree(source, target, symlinks=True, ignore=shutil.ignore_patterns("index.lock", "*.ipc"))
+
+
+def _move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source.rename(target)

@@ -1,0 +1,56 @@
+"""Where a session works."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+
+class Repository(msgspec.Struct, frozen=True):
+    path: str  # Its main checkout, or the folder of a bare one.
+    git_dir: str  # The one that all its worktrees share.
+
+    @property
+    def name(self) -> str:
+        path = Path(self.path)
+        return path.parent.name if path.name in (".git", ".bare") else path.name.removesuffix(".git")
+
+    @property
+    def exists(self) -> bool:
+        return os.path.isdir(self.git_dir)
+
+
+class Workspace(msgspec.Struct, frozen=True):
+    kind: Literal["worktree", "scratch", "in_place", "shared"]
+    path: str
+    repo: Repository | None = None
+    branch: str | None = None
+    base_branch: str | None = None
+    base_commit: str | None = None
+
+    @property
+    def ours(self) -> bool:
+        """Whether graith made the folder for this session, and so may remove it."""
+        return self.kind in ("worktree", "scratch")
+
+    @property
+    def admin_dir(self) -> Path:
+        """Git's own files for the worktree. Never read from its `.git` file, which the agent can edit."""
+        assert self.repo
+        return Path(self.repo.git_dir, "worktrees", os.path.basename(self.path))
+
+    def depends_on(self, other: "Workspace") -> bool:
+        places = [self.path, self.repo.git_dir] if self.repo else [self.path]
+        return any(Path(place).is_relative_to(other.path) for place in places)
+
+
+def remove_tree(path: str | Path) -> None:
+    """Also where it is gone already, or has read-only folders, as Go's module cache does."""
+    for parent, folders, _ in os.walk(path):
+        for folder in (os.path.join(parent, name) for name in folders):
+            if not os.path.islink(folder) and not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+                os.chmod(folder, 0o700)
+    if os.path.lexists(path):
+        shutil.rmtree(path)

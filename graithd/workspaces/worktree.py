@@ -1,0 +1,48 @@
+"""Makes a session's worktree and branch, and takes back one that was never used."""
+
+import asyncio
+import hashlib
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from graithd.workspaces.git import GitRunner, Step
+from graithd.workspaces.workspace import Repository, Workspace, remove_tree
+
+
+def repo_folder(root: Path, repo: Repository) -> Path:
+    return root / repo.name / hashlib.sha256(os.fsencode(repo.path)).hexdigest()[:12]
+
+
+def branch_name(prefix: str, session_name: str, session_id: str) -> str:
+    """Whatever git would refuse in a ref, or a shell would trip over, becomes a dash."""
+    parts = [*map(_slug, prefix.split("/")), _slug(f"{session_name[:48]}-{session_id}")]
+    return "/".join(part for part in parts if part)
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"(?:[^\w.]|\.(?=\.|lock$))+", "-", text).strip("-.")
+
+
+async def add(git: GitRunner, workspace: Workspace, report: Callable[[str], None]) -> None:
+    assert workspace.repo and workspace.branch and workspace.base_commit
+    # With the base as its upstream, `push.default=upstream` would push the agent's work onto it.
+    options = ["--quiet", "--no-track", "-b", workspace.branch, workspace.path, workspace.base_commit]
+    await git.run(workspace.repo.path, "worktree", "add", *options, step=Step("Checking out", report))
+
+
+async def discard(git: GitRunner, workspace: Workspace) -> None:
+    """Undo a create, however far it got."""
+    if workspace.ours:
+        await asyncio.to_thread(remove_tree, workspace.path)
+        await unregister(git, workspace)
+
+
+async def unregister(git: GitRunner, workspace: Workspace) -> None:
+    """Take a worktree whose folder is gone, and its branch, out of the repository."""
+    if workspace.repo and workspace.branch and workspace.repo.exists:
+        # Not `git worktree prune`, which would also drop the user's worktrees on an unmounted disk.
+        await asyncio.to_thread(remove_tree, workspace.admin_dir)
+        # Git refuses if the user has the branch checked out somewhere, and then it stays.
+        await git.ask(workspace.repo.path, "branch", "-D", workspace.branch)

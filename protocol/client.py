@@ -1,0 +1,116 @@
+"""A blocking connection to the daemon."""
+
+import contextlib
+import socket
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Self, cast
+
+from protocol import PROTOCOL_VERSION
+from protocol.errors import Disconnected, ProtocolError
+from protocol.frames import CONTROL, FrameDecoder, data_frames
+from protocol.messages import (
+    Done,
+    Error,
+    Handshake,
+    HandshakeErr,
+    HandshakeOk,
+    Message,
+    Notice,
+    Reply,
+    Request,
+    Unknown,
+    decode,
+    encode,
+)
+
+
+class Client:
+    def __init__(self, path: str) -> None:
+        """Raises `OSError` where nothing listens."""
+        self.on_notice: Callable[[Notice], None] = lambda notice: None
+        self._decoder = FrameDecoder()
+        self._backlog: deque[Message | bytes] = deque()
+        self._socket = socket.socket(socket.AF_UNIX)
+        try:
+            self._socket.connect(path)
+        except OSError:
+            self._socket.close()
+            raise
+
+    def handshake(
+        self, token: str, version: int = PROTOCOL_VERSION, timeout: float | None = None
+    ) -> HandshakeOk | HandshakeErr:
+        self._socket.settimeout(timeout)
+        self.send(Handshake(version, token))
+        reply = self.next()
+        self._socket.settimeout(None)
+        if not isinstance(reply, HandshakeOk | HandshakeErr):
+            raise ProtocolError("the daemon did not answer the handshake")
+        return reply
+
+    def request(self, request: Request[Reply]) -> Reply:
+        self.send(request)
+        return cast(Reply, self._next_reply())
+
+    def stream(self, request: Request[Done]) -> Iterator[Message]:
+        """The events that `request` is answered with, up to its `Done`."""
+        self.send(request)
+        while not isinstance(event := self._next_reply(), Done):
+            yield event
+
+    def send(self, message: Message | bytes) -> None:
+        """Send a control message, or terminal input."""
+        try:
+            self._socket.sendall(data_frames(message) if isinstance(message, bytes) else encode(message))
+        except ConnectionError:
+            raise Disconnected from None
+
+    def next(self) -> Message | bytes:
+        """The next control message, or terminal output."""
+        while not self._backlog:
+            self.fill()
+        return self._backlog.popleft()
+
+    def fill(self) -> None:
+        """Read from the socket once. For callers that `select` on the client, and then drain `received`."""
+        try:
+            data = self._socket.recv(1 << 17)
+        except ConnectionError:
+            data = b""
+        if not data:
+            raise Disconnected
+        for channel, payload in self._decoder.feed(data):
+            self._backlog.append(decode(payload) if channel == CONTROL else payload)
+
+    def received(self) -> Iterator[Message | bytes]:
+        """What has arrived already."""
+        while self._backlog:
+            yield self._backlog.popleft()
+
+    def _next_reply(self) -> Message:
+        while True:
+            match item := self.next():
+                case Error():
+                    raise item.exception()
+                case Notice():
+                    self.on_notice(item)
+                case Message() if not isinstance(item, Unknown):
+                    return item
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def hang_up(self) -> None:
+        """Wakes a thread that is waiting on this connection."""
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

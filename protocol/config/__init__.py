@@ -1,0 +1,1 @@
+"""config.toml: its schema, the agents that ship with graith, and loading."""

@@ -1,0 +1,95 @@
+"""Reads config.toml, and says precisely what is wrong with it."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import msgspec
+from msgspec import structs
+
+from protocol.config.defaults import AGENTS
+from protocol.config.schema import ARG_VARIABLES, PLACEHOLDER, Agent, Config, Duration
+from protocol.durations import parse_duration
+from protocol.errors import GraithError
+
+_Table = TypeVar("_Table")
+_TOML_WORDS = {"str": "string", "int": "integer", "bool": "boolean", "object": "table"}
+
+
+def load_config(path: Path) -> tuple[Config, list[str]]:
+    """The config, and warnings about it. A missing file is an empty one."""
+    try:
+        document = tomllib.loads(path.read_text("utf-8-sig"))
+        agents = _convert(document.pop("agents", {}), dict[str, Any], "agents")
+        config = _convert(document, Config, "")
+        config.agents = _with_defaults(agents)
+    except FileNotFoundError:
+        return Config(agents=dict(AGENTS)), []
+    except OSError as error:
+        raise GraithError("config", f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise GraithError("config", f"{path} is not UTF-8 text", "save it as UTF-8") from None
+    except ValueError as error:
+        raise GraithError("config", f"{path}: {error}") from None
+    warnings = list(_unknown_keys(document, Config, ""))
+    for name, table in agents.items():
+        warnings += _unknown_keys(table, Agent, f"agents.{name}.")
+    warnings += _unknown_names(config)
+    return config, [f"{path}: {warning}" for warning in warnings]
+
+
+def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    """A question that suggests the closest of `known`, or nothing."""
+    matches = difflib.get_close_matches(word, list(known), 1, cutoff)
+    return f"did you mean {matches[0]}?" if matches else ""
+
+
+def _with_defaults(tables: dict[str, Any]) -> dict[str, Agent]:
+    agents = dict(AGENTS)
+    for name, table in tables.items():
+        given = _convert(table, Agent, f"agents.{name}")
+        chosen = {key: getattr(given, key) for key in table if key in Agent.__struct_fields__}
+        agents[name] = structs.replace(AGENTS.get(name, Agent(command=name)), **chosen)
+    return agents
+
+
+def _convert(table: object, kind: type[_Table], prefix: str) -> _Table:
+    try:
+        return msgspec.convert(table, kind, dec_hook=_decode_duration)
+    except msgspec.ValidationError as error:
+        problem, _, where = str(error).partition(" - at `$")
+        problem = re.sub(r"`(\w+)(?: \| null)?`", lambda word: _TOML_WORDS.get(word[1], word[1]), problem)
+        key = (prefix + where.rstrip("`")).lstrip(".")
+        raise ValueError(f"{key}: {problem[0].lower()}{problem[1:]}") from None
+
+
+def _decode_duration(kind: type, value: object) -> Duration:
+    if not isinstance(value, str):
+        raise TypeError('expected a duration in quotes, such as "5m"')
+    return Duration(parse_duration(value))
+
+
+def _unknown_keys(table: dict[str, Any], kind: type[msgspec.Struct], prefix: str) -> Iterator[str]:
+    known = {field.name: field.type for field in structs.fields(kind)}
+    for key, value in table.items():
+        if key not in known:
+            yield f"unknown key {prefix}{key}; {nearest(key, known, 0)}"
+            continue
+        for inner in get_args(known[key]) or [known[key]]:
+            if isinstance(inner, type) and issubclass(inner, msgspec.Struct):
+                yield from _unknown_keys(value, inner, f"{prefix}{key}.")
+
+
+def _unknown_names(config: Config) -> Iterator[str]:
+    if config.default_agent and config.default_agent not in config.agents:
+        yield f"default_agent names no agent; {nearest(config.default_agent, config.agents, 0)}"
+    if set(PLACEHOLDER.findall(config.branch_prefix)) - {"username"}:
+        yield "branch_prefix knows only {username}"
+    for name, agent in config.agents.items():
+        args = [*agent.args, *agent.resume_args, *agent.fork_args, *agent.model_args]
+        for variable in PLACEHOLDER.findall(" ".join([*args, *(agent.prompt_args or [])])):
+            if variable not in ARG_VARIABLES and (guess := nearest(variable, ARG_VARIABLES, 0.75)):
+                yield f"agents.{name}: {{{variable}}} is no template variable; {guess}"

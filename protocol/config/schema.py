@@ -1,0 +1,148 @@
+"""Every config key, with its type and default."""
+
+import re
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field, structs
+
+from protocol.keys import parse_key
+
+PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_]+)\}")  # `${name}` belongs to a shell.
+ARG_VARIABLES = (
+    "agent_session_id",
+    "fork_source_agent_session_id",
+    "model",
+    "prompt",
+    "session_id",
+    "session_name",
+    "username",
+    "worktree_path",
+)
+
+
+def expand(template: str, values: dict[str, str]) -> str:
+    """Fill in known `{variables}`, in one pass, so that a value is never taken for a template."""
+    return PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), template)
+
+
+class Duration(float):
+    """Seconds, written as "5m". Zero switches the limit off."""
+
+
+class SandboxNetwork(Struct):
+    block: bool = False
+    allow_domains: list[str] = []
+
+
+class Sandbox(Struct):
+    enabled: bool = False
+    disabled: bool = False
+    backend: Literal["", "nono", "safehouse"] = ""
+    command: str = ""
+    features: list[str] = []
+    read_dirs: list[str] = []
+    write_dirs: list[str] = []
+    signal_mode: Literal["", "isolated", "allow_same_sandbox", "allow_all"] = ""
+    network: SandboxNetwork | None = None
+
+
+class Agent(Struct):
+    command: str = ""  # Defaults to the agent's name.
+    args: list[str] = []
+    resume_args: list[str] = []
+    fork_args: list[str] = []
+    model_args: list[str] = []
+    prompt_args: list[str] | None = None
+    env: dict[str, str] = {}
+    idle_timeout: Duration | None = None
+    sandbox: Sandbox = field(default_factory=Sandbox)
+
+
+class StatusBar(Struct):
+    enabled: bool = True
+    position: Literal["bottom", "top"] = "bottom"
+
+    @property
+    def side(self) -> str | None:
+        return self.position if self.enabled else None
+
+
+class Status(Struct):
+    ttl: Duration = Duration(300)
+
+
+class Notifications(Struct):
+    enabled: bool = True
+    on_approval: bool = True
+    on_stopped: bool = False
+    command: str = ""
+
+
+class Approvals(Struct):
+    mode: Literal["prompt", "notify"] = "prompt"
+    timeout: Duration = Duration(600)
+
+
+class Messages(Struct):
+    max_age: Duration = Duration(0)
+    max_per_stream: Annotated[int, Meta(ge=0)] = 0
+
+
+class Delete(Struct):
+    retention: Duration = Duration(14 * 86400)
+
+
+class Terminal(Struct):
+    screen: Literal["auto", "ghostty", "pyte"] = "auto"
+    scrollback: Annotated[int, Meta(ge=0, le=200_000)] = 10_000
+    log_megabytes: Annotated[int, Meta(ge=1)] = 16
+
+
+class Keybindings(Struct):
+    prefix: str = "ctrl+b"
+    new_session: str = "c"
+    fork_session: str = "f"
+    delete_session: str = "x"
+    detach: str = "d"
+    session_list: str = "w"
+    next_session: str = "n"
+    prev_session: str = "p"
+    last_session: str = "l"
+    restart_session: str = "r"
+    resume_session: str = "R"
+    rename_session: str = ","
+    search: str = "/"
+    scroll_mode: str = "["
+    shell: str = "s"
+
+    def __post_init__(self) -> None:
+        for action, key in structs.asdict(self).items():
+            try:
+                if key or action == "prefix":
+                    parse_key(key)
+            except ValueError as error:
+                raise ValueError(f"{action}: {error}") from None
+
+    def bound(self) -> dict[str, str]:
+        """Action to key. A key that the user chose is taken from the action that has it by default."""
+        keys, defaults = structs.asdict(self), structs.asdict(Keybindings())
+        chosen = {key for action, key in keys.items() if key != defaults[action]}
+        return {a: key for a, key in keys.items() if key and (key != defaults[a] or key not in chosen)}
+
+
+class Config(Struct):
+    default_agent: str = ""
+    github_username: str = ""
+    branch_prefix: str = "{username}/graith"
+    fetch_on_create: bool = True
+    allowed_repo_paths: list[str] = []
+    sandbox: Sandbox = field(default_factory=Sandbox)
+    status_bar: StatusBar = field(default_factory=StatusBar)
+    status: Status = field(default_factory=Status)
+    notifications: Notifications = field(default_factory=Notifications)
+    approvals: Approvals = field(default_factory=Approvals)
+    messages: Messages = field(default_factory=Messages)
+    delete: Delete = field(default_factory=Delete)
+    terminal: Terminal = field(default_factory=Terminal)
+    keybindings: Keybindings = field(default_factory=Keybindings)
+    agents: dict[str, Agent] = {}

@@ -1,0 +1,24 @@
+"""Durations as people type them: `90s`, `1h30m`, `14d`."""
+
+import re
+
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_PART = r"(\d+(?:\.\d+)?)(ms|[smhdw])"
+_LONGEST = 100 * 365 * _UNITS["d"]
+
+
+def parse_duration(text: str) -> float:
+    """Seconds. Nothing and `0` both mean zero."""
+    compact = "".join(text.split()).lower()
+    if compact != "0" and not re.fullmatch(f"(?:{_PART})*", compact):
+        raise ValueError(f"{text!r} is not a duration such as 30s, 5m, 1h30m or 7d")
+    seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, compact))
+    if seconds > _LONGEST:
+        raise ValueError(f"{text!r} is over the limit of 100 years")
+    return seconds
+
+
+def format_duration(seconds: float) -> str:
+    """The largest whole unit, for columns and sentences."""
+    unit = next((unit for unit in "dhm" if seconds >= _UNITS[unit]), "s")
+    return f"{int(max(seconds, 0) // _UNITS[unit])}{unit}"

@@ -1,0 +1,41 @@
+"""Environment variables that say where a process is running."""
+
+from collections.abc import Mapping
+
+SOCKET = "GRAITH_SOCKET"
+TOKEN = "GRAITH_TOKEN"
+
+# Set by an agent for the commands that it runs.
+AGENT_MARKERS = frozenset(
+    {
+        *("GRAITH_SESSION_ID", "CLAUDECODE", "CLAUDE_CODE_ENTRYPOINT", "CODEX_SANDBOX", "CODEX_THREAD_ID"),
+        *("CURSOR_AGENT", "GEMINI_CLI", "OPENCODE", "AI_AGENT"),
+    }
+)
+_OTHER_MARKERS = frozenset(
+    {
+        *("CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_SSE_PORT", "CODEX_SANDBOX_NETWORK_DISABLED", "OPENCODE_PID"),
+        # Multiplexers, and the size and shell of the terminal that the client ran in.
+        *("TMUX", "TMUX_PANE", "STY", "WINDOW", "ZELLIJ", "ZELLIJ_PANE_ID", "ZELLIJ_SESSION_NAME"),
+        *("COLUMNS", "LINES", "OLDPWD"),
+        # Git gives these to its hooks. They would point every git command at that repository.
+        *("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX", "GIT_NAMESPACE"),
+        *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH"),
+        *("GIT_CONFIG_PARAMETERS", "GIT_AUTHOR_DATE", "GIT_REFLOG_ACTION"),
+        # And make gives these to its recipes.
+        *("MAKEFLAGS", "MAKELEVEL", "MFLAGS", "MAKE_TERMOUT", "MAKE_TERMERR"),
+        *("GRAITH_SESSION_NAME", "GRAITH_AGENT_TYPE", "GRAITH_WORKTREE", "GRAITH_WORKTREE_PATH"),
+        *("GRAITH_REPO_PATH", "GRAITH_TMPDIR", "GRAITH_LAUNCH_ID", SOCKET, TOKEN),
+    }
+)
+
+
+def without_markers(env: Mapping[str, str]) -> dict[str, str]:
+    """`env`, less the marks of an enclosing session, agent, multiplexer or git hook."""
+    kept = {name: value for name, value in env.items() if name not in AGENT_MARKERS | _OTHER_MARKERS}
+    if "TMPDIR" in kept and kept["TMPDIR"] == env.get("GRAITH_TMPDIR"):
+        del kept["TMPDIR"]
+    if kept.get("TERM_PROGRAM") == "tmux":
+        del kept["TERM_PROGRAM"]
+        kept.pop("TERM_PROGRAM_VERSION", None)
+    return kept

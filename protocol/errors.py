@@ -1,0 +1,41 @@
+"""The one family of errors that users see."""
+
+EXIT_CODES = {"usage": 2, "timeout": 124}
+
+
+class GraithError(Exception):
+    """`code` is for scripts, `message` names the cause, and `hint` the way on."""
+
+    def __init__(self, code: str, message: str, hint: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.message}: {self.hint}" if self.hint else self.message
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES.get(self.code, 1)
+
+
+class ProtocolError(GraithError):
+    """The peer sent bytes that are no frame, or a frame that is no message."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("protocol", message)
+
+
+class Disconnected(GraithError):
+    """The daemon went away. It may be back in a moment."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "disconnected", "lost the connection to the daemon", "check whether the command took effect"
+        )
+
+
+def from_os_error(error: OSError) -> GraithError:
+    cause = error.strerror or str(error)
+    return GraithError("io", f"{error.filename}: {cause}" if error.filename else cause)

@@ -1,0 +1,168 @@
+"""Sessions, and the operations on them. A request names a session by its name or id."""
+
+import os
+from datetime import datetime
+from typing import Annotated
+
+import msgspec
+
+from protocol.messages import Done, Message, Request
+
+MAX_PROMPT = 100_000  # A prompt is one argument, and Linux allows those 128 KiB.
+
+Cells = Annotated[int, msgspec.Meta(ge=0, le=65535)]
+Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e10)]
+Channel = Annotated[int, msgspec.Meta(ge=0, le=255)]
+Rgb = tuple[Channel, Channel, Channel]
+
+
+class Session(Message, kw_only=True):
+    id: str
+    name: str
+    agent: str
+    model: str | None = None
+    repo_path: str | None = None
+    repo_name: str | None = None
+    worktree_path: str
+    branch: str | None = None
+    base_branch: str | None = None
+    parent_id: str | None = None
+    pid: int | None = None
+    status: str
+    agent_status: str = "unknown"
+    exit_code: int | None = None
+    dirty: bool = False
+    unpushed_count: int = 0
+    sandboxed: bool = False
+    summary_text: str | None = None
+    summary_faded: bool = False
+    unread: int = 0
+    created_at: datetime
+    last_output_at: datetime | None = None
+    workspace: str = "worktree"  # or "in_place", "shared", "scratch"
+    worktree_missing: bool = False
+    attached: int = 0
+    deleted_at: datetime | None = None
+    purge_at: datetime | None = None
+
+    @property
+    def state(self) -> str:
+        """The most telling word for what the session is doing."""
+        if self.deleted_at:
+            return "deleted"
+        if self.status == "running" and self.agent_status != "unknown":
+            return self.agent_status
+        return self.status
+
+    @property
+    def needs_attention(self) -> bool:
+        unsaved = self.dirty or self.unpushed_count > 0
+        return self.state not in ("creating", "running", "active") and (self.state != "stopped" or unsaved)
+
+
+class Sessions(Message):
+    sessions: list[Session]
+
+
+class Colors(msgspec.Struct):
+    """The colours of the person's terminal, as far as it told them."""
+
+    foreground: Rgb | None = None
+    background: Rgb | None = None
+    palette: dict[Channel, Rgb] = {}
+
+
+class Environment(msgspec.Struct):
+    """What an agent inherits from the client that starts it."""
+
+    variables: dict[bytes, bytes] = {}  # Bytes, since an environment need not be UTF-8.
+    umask: int = 0o022
+    open_files: int = 1024
+
+    @classmethod
+    def current(cls) -> "Environment":
+        umask = os.umask(0)
+        os.umask(umask)
+        return cls(dict(os.environb), umask, os.sysconf("SC_OPEN_MAX"))
+
+    def decoded(self) -> dict[str, str]:
+        return {os.fsdecode(name): os.fsdecode(value) for name, value in self.variables.items()}
+
+
+class Create(Request[Session], kw_only=True):
+    name: str
+    environment: Environment
+    repo: str | None = None  # Any folder in the repository; None for no repository.
+    agent: str | None = None
+    base: str | None = None
+    in_place: bool = False
+    allow_concurrent: bool = False
+    share_worktree: str | None = None
+    prompt: str | None = None
+    model: str | None = None
+    cols: Cells = 0
+    rows: Cells = 0
+    colors: Colors | None = None
+
+
+class ListSessions(Request[Sessions]):
+    deleted: bool = False
+    fresh: bool = True  # Wait a moment for git, rather than give the last known `dirty` and `unpushed_count`.
+
+
+class GetSession(Request[Session]):
+    """With no `session`: the one whose tree holds `cwd`, or else the caller's own."""
+
+    session: str | None = None
+    cwd: str | None = None
+
+
+class Stop(Request[Sessions]):
+    session: str
+    children: bool = False
+
+
+class Restart(Request[Session]):
+    session: str
+    environment: Environment
+    only_if_stopped: bool = False
+
+
+class RestartInterrupted(Request[Sessions]):
+    """Bring back what was running when the daemon was stopped, or the machine went down."""
+
+    environment: Environment
+
+
+class Delete(Request[Sessions]):
+    session: str
+    children: bool = False
+
+
+class Restore(Request[Session]):
+    session: str
+    name: str | None = None
+
+
+class Purge(Request[Sessions]):
+    sessions: list[str]
+
+
+class Rename(Request[Session]):
+    session: str
+    name: str
+
+
+class SetSummary(Request[Session]):
+    session: str
+    text: str | None
+    ttl: Seconds | None = None
+
+
+class Watch(Request[Done]):
+    """Subscribe to `SessionsChanged`. The first event holds every session."""
+
+
+class SessionsChanged(Message):
+    sessions: list[Session]
+    removed: list[str] = []

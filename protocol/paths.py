@@ -1,0 +1,75 @@
+"""Where graith keeps its files."""
+
+import fcntl
+import os
+import stat
+import zlib
+from pathlib import Path
+
+from protocol.errors import GraithError
+
+# A socket's path holds 104 bytes on macOS, and 108 on Linux.
+_LONGEST_RUN_DIR = 100 - len("/graith.sock")
+
+
+def _xdg(variable: str, fallback: str) -> Path:
+    value = os.environ.get(variable, "")
+    return (Path(value) if os.path.isabs(value) else Path.home() / fallback) / "graith"
+
+
+def default_config() -> Path:
+    return _xdg("XDG_CONFIG_HOME", ".config") / "config.toml"
+
+
+def tilde(path: str | Path) -> str:
+    """`path` as people write it, with `~` for their home."""
+    home = os.path.expanduser("~")
+    return "~" + str(path)[len(home) :] if f"{path}/".startswith(f"{home}/") else str(path)
+
+
+def is_locked(lock: Path) -> bool:
+    """Whether the daemon or keeper that `lock` belongs to is alive."""
+    try:
+        with lock.open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+class Paths:
+    """The files of one daemon, all found from its data directory."""
+
+    def __init__(self, data: Path | None = None) -> None:
+        self.data = data = (data or _xdg("XDG_DATA_HOME", ".local/share")).resolve()
+        self.state = data / "state.json"
+        self.messages = data / "messages.sqlite"
+        self.log = data / "daemon.log"
+        self.stderr = data / "daemon.stderr"
+        self.token = data / "token"
+        self.daemon_lock = data / "daemon.lock"
+        self.keeper_lock = data / "keeper.lock"
+        self.config_choice = data / "config-path"
+        self.worktrees = data / "worktrees"
+        self.scratch = data / "scratch"
+        self.output = data / "output"
+        self.trash = data / "trash"
+        self.tmp = data / "tmp"
+        self.bin = data / "bin"
+        self.run = data / "run"
+        if len(bytes(self.run)) > _LONGEST_RUN_DIR:
+            self.run = Path(f"/tmp/graith-{os.getuid()}-{zlib.crc32(bytes(data)):08x}")
+        self.socket = self.run / "graith.sock"
+        self.keeper_socket = self.run / "keeper.sock"
+        self.ssh_agent = self.run / "ssh.sock"
+
+    def make_run_dir(self) -> None:
+        self.data.mkdir(0o700, parents=True, exist_ok=True)
+        self.run.mkdir(0o700, exist_ok=True)
+        self.check_run_dir()
+
+    def check_run_dir(self) -> None:
+        # Whoever can write here can pose as the daemon, and collect the person's token.
+        found = self.run.lstat()
+        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o022:
+            raise GraithError("unsafe_socket", f"{self.run} is not a folder of yours alone", "remove it")

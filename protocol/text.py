@@ -1,0 +1,20 @@
+"""Keeps other people's text from acting on a terminal."""
+
+# Controls become their visible pictures, such as ␛. C1 and bidirectional overrides have none.
+_VISIBLE = {code: chr(0x2400 + code) for code in range(0x20)} | {0x7F: "␡"}
+_VISIBLE |= dict.fromkeys([*range(0x80, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A)], "\ufffd")
+_LINE = _VISIBLE | dict.fromkeys(b"\t\n", " ")
+_BLOCK = _VISIBLE | {code: chr(code) for code in b"\t\n"}
+
+
+def inert_line(text: str) -> str:
+    return text if text.isprintable() else text.translate(_LINE)
+
+
+def inert_block(text: str) -> str:
+    """Like `inert_line`, but line breaks and tabs stay."""
+    return text.replace("\r\n", "\n").translate(_BLOCK)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,46 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from graithd.terminal.screen import screen_factory
+from graithd.workspaces.workspace import remove_tree
+from tests.support.world import World
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=200,
+    suppress_health_check=list(HealthCheck),
+)
+settings.register_profile("long", settings.get_profile("seeded"), derandomize=False, max_examples=10_000)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
+
+
+@pytest.fixture
+def world():
+    # Short, since the path of a socket has a limit.
+    root = Path(tempfile.mkdtemp(prefix="gr")).resolve()
+    world = World(root)
+    yield world
+    try:
+        world.close()
+    finally:
+        remove_tree(root)
+
+
+@pytest.fixture(scope="session", params=["ghostty", "pyte"])
+def model(request):
+    """The name of each screen model."""
+    if request.param == "ghostty":
+        pytest.importorskip("pyghostty")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def make_screen(model):
+    return screen_factory(model)

@@ -1,0 +1,105 @@
+"""A person's terminal: a real PTY, with an emulator on its other end."""
+
+import contextlib
+import os
+import select
+import subprocess
+import sys
+import termios
+import threading
+
+from graithd.terminal.screen import screen_factory
+from graithd.terminal.splitter import Splitter
+from protocol.messages.sessions import Colors
+from protocol.messages.terminal import Size
+from tests.support.waiting import until
+
+PREFIX = "\x02"
+_TAKE_TERMINAL = "import os, sys; os.login_tty(os.dup(0)); os.execvp(sys.argv[1], sys.argv[1:])"
+
+
+class Terminal:
+    def __init__(self, argv, cwd, env, cols=80, rows=24, colors=None):
+        self.output = bytearray()
+        self._master, self._slave = os.openpty()
+        termios.tcsetwinsize(self._slave, (rows, cols))
+        self.first_settings = self.settings
+        self._screen = screen_factory("auto")(Size(cols or 80, rows or 24), 10_000)
+        self._screen.set_colors(colors or Colors())
+        self._screen.reply = self.type
+        self._lock = threading.RLock()
+        self._open = True
+        argv = [sys.executable, "-I", "-S", "-c", _TAKE_TERMINAL, *argv]
+        self.process = subprocess.Popen(argv, cwd=cwd, env=env, stdin=self._slave)
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def _read(self):
+        splitter = Splitter()
+        while self._open:
+            if select.select([self._master], [], [], 0.02)[0]:
+                with self._lock, contextlib.suppress(OSError):
+                    data = os.read(self._master, 1 << 16)
+                    self.output += data
+                    self._screen.feed(splitter.feed(data))
+
+    def look(self, at):
+        with self._lock:
+            return at(self._screen)
+
+    @property
+    def rows(self):
+        return self.look(lambda screen: screen.text())
+
+    @property
+    def text(self):
+        return "\n".join(self.rows)
+
+    @property
+    def everything(self):
+        """The scrollback and the primary screen."""
+        return self.look(lambda screen: screen.lines())
+
+    @property
+    def settings(self):
+        return termios.tcgetattr(self._slave)
+
+    def type(self, data):
+        data = data if isinstance(data, bytes) else data.encode()
+        while data:
+            data = data[os.write(self._master, data) :]
+
+    def press(self, key):
+        self.type(PREFIX + key)
+
+    def resize(self, cols, rows):
+        with self._lock:
+            self._screen.resize(Size(cols, rows))
+            termios.tcsetwinsize(self._master, (rows, cols))
+
+    def until(self, condition):
+        return until(condition, describe=lambda: self.text)
+
+    def shows(self, *texts):
+        self.until(lambda: all(text in self.text for text in texts))
+
+    def is_on(self, name):
+        self.until(lambda: self.rows[-1].startswith(f" {name}  "))
+
+    def wait(self):
+        """The exit code, once all the output has been seen."""
+        self.until(lambda: self.process.poll() is not None)
+        self.until(lambda: not self.look(lambda _: select.select([self._master], [], [], 0)[0]))
+        return self.process.returncode
+
+    def close(self):
+        """As when its window is closed."""
+        if self._open:
+            self._open = False
+            self._reader.join()
+            os.close(self._master)
+            os.close(self._slave)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(5)
+            self.process.kill()
+            self.process.wait()

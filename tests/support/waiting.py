@@ -1,0 +1,19 @@
+import time
+
+import psutil
+
+
+def until(condition, timeout=20, describe=lambda: ""):
+    """The first true value of `condition`."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {timeout} s\n{describe()}"
+        time.sleep(0.01)
+    return value
+
+
+def alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

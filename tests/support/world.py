@@ -1,0 +1,234 @@
+"""A private HOME with its own daemon, and the ways that a test drives it."""
+
+import contextlib
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import termios
+from pathlib import Path
+
+import psutil
+
+from protocol.client import Client
+from protocol.messages import HandshakeOk
+from protocol.paths import Paths, is_locked
+from tests.support.terminal import Terminal
+from tests.support.waiting import alive, until
+
+BIN = Path(sys.executable).parent
+GR = str(BIN / "gr")
+PROBE = str(Path(__file__).with_name("probe.py"))
+
+CONFIG = f"""
+[agents.probe]
+command = {json.dumps(sys.executable)}
+args = ["-I", "-S", {json.dumps(PROBE)}]
+"""
+
+
+class World:
+    def __init__(self, root):
+        self.root = root
+        self.home = root / "home"
+        (root / "runtime").mkdir(0o700)
+        (root / "tmp").mkdir()
+        self.config = self.home / "config/graith/config.toml"
+        self.config.parent.mkdir(parents=True)
+        self.env = {
+            "HOME": str(self.home),
+            "XDG_CONFIG_HOME": str(self.home / "config"),
+            "XDG_DATA_HOME": str(self.home / "data"),
+            "XDG_RUNTIME_DIR": str(root / "runtime"),
+            "TMPDIR": str(root / "tmp"),
+            "PATH": f"{BIN}:/usr/bin:/bin",
+            "LANG": "C.UTF-8",
+            "TERM": "xterm-256color",
+            "SHELL": "/bin/sh",
+            "PS1": "$ ",
+            "USER": "tester",
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "PROBES": str(root / "probes"),
+        }
+        (self.home / ".gitconfig").write_text("[user]\nname = Tester\nemail = tester@example.com\n")
+        self.paths = Paths(self.home / "data/graith")
+        self.configure()
+        self.repo = self.make_repo("app")
+        self._cleanup = contextlib.ExitStack()
+
+    def configure(self, text=""):
+        """Sessions run the shell unless a test says otherwise, and never an agent CLI on this machine."""
+        self.config.write_text(f'default_agent = "shell"\n{text}\n{CONFIG}')
+
+    def git(self, *args, cwd=None):
+        command = ["git", *map(str, args)]
+        result = subprocess.run(command, cwd=cwd or self.repo, env=self.env, capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr
+        return result.stdout.strip()
+
+    def commit(self, cwd, name, text="text\n"):
+        Path(cwd, name).write_text(text)
+        self.git("add", name, cwd=cwd)
+        self.git("commit", "-m", f"Write {name}", cwd=cwd)
+        return self.git("rev-parse", "HEAD", cwd=cwd)
+
+    def make_repo(self, name, branch="main", empty=False):
+        repo = self.home / name
+        self.git("init", "-b", branch, repo, cwd=self.home)
+        if not empty:
+            self.commit(repo, "README")
+        return repo
+
+    def run(self, *args, cwd=None, env=None, input=""):
+        command = [GR, *map(str, args)]
+        options = {"cwd": cwd or self.repo, "env": self.env | (env or {}), "input": input}
+        result = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", timeout=90, **options
+        )
+        assert "Traceback" not in result.stderr, result.stderr
+        return result
+
+    def gr(self, *args, **options):
+        result = self.run(*args, **options)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    def json(self, *args, **options):
+        return json.loads(self.gr("--json", *args, **options))
+
+    def lines(self, *args, **options):
+        return [json.loads(line) for line in self.gr("--json", *args, **options).splitlines()]
+
+    def refused(self, *args, **options):
+        """The error, with its message and hint also joined as `text`."""
+        result = self.run("--json", *args, **options)
+        error = json.loads(result.stdout)["error"]
+        assert result.returncode == {"usage": 2, "timeout": 124}.get(error["code"], 1)
+        return error | {"text": f"{error['message']}: {error['hint']}"}
+
+    def start(self, *args, env=None):
+        """A `gr` in the background, whose output goes to the file at its `output`."""
+        output = self.root / f"output-{os.urandom(4).hex()}"
+        with output.open("wb") as file:
+            options = {"cwd": self.repo, "env": self.env | (env or {}), "stdin": subprocess.DEVNULL}
+            process = subprocess.Popen([GR, *map(str, args)], stdout=file, **options)
+        process.output = output
+        self._cleanup.callback(process.wait)
+        self._cleanup.callback(process.kill)
+        return process
+
+    def new(self, name, *args, **options):
+        return self.json("new", name, *args, **options)
+
+    def probe(self, name="probe", *args, **options):
+        return Probe(self, self.new(name, "--agent", "probe", *args, **options))
+
+    def info(self, name):
+        return self.json("info", name)
+
+    def sessions(self):
+        return {session["name"]: session for session in self.json("list")["sessions"]}
+
+    def shows(self, name, text):
+        until(lambda: text in self.gr("logs", name), describe=lambda: self.gr("logs", name))
+
+    def terminal(self, *args, argv=None, env=None, **options):
+        terminal = Terminal(argv or [GR, *args], self.repo, self.env | (env or {}), **options)
+        self._cleanup.callback(terminal.close)
+        return terminal
+
+    def client(self):
+        client = Client(str(self.paths.socket))
+        self._cleanup.callback(client.close)
+        assert isinstance(client.handshake(self.paths.token.read_text()), HandshakeOk)
+        return client
+
+    def daemon(self):
+        return self.json("daemon", "status")
+
+    def kill(self, which="pid", number=signal.SIGKILL):
+        """Signal the daemon (`pid`) or the keeper (`keeper_pid`), and wait for its replacement."""
+        old = self.daemon()[which]
+        os.kill(old, number)
+        until(lambda: self.daemon()[which] not in (None, old))
+
+    def crash_machine(self):
+        status = self.daemon()
+        pids = [
+            status["pid"],
+            status["keeper_pid"],
+            *filter(None, (s["pid"] for s in self.sessions().values())),
+        ]
+        for number in signal.SIGSTOP, signal.SIGKILL:
+            for pid in pids:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, number)
+        until(lambda: not any(map(alive, pids)))
+
+    def processes(self):
+        """Only this world's processes have its HOME."""
+        found = psutil.process_iter(["environ"])
+        return [p for p in found if (p.info["environ"] or {}).get("HOME") == str(self.home) and alive(p.pid)]
+
+    def close(self):
+        self._cleanup.close()
+        while processes := self.processes():
+            for number in signal.SIGSTOP, signal.SIGKILL:
+                for process in processes:
+                    with contextlib.suppress(psutil.Error):
+                        process.send_signal(number)
+        until(lambda: not is_locked(self.paths.daemon_lock))
+        if not self.paths.run.is_relative_to(self.root):
+            subprocess.run(["rm", "-rf", self.paths.run], check=True)
+        for log in self.paths.log, self.paths.stderr:
+            text = log.read_text() if log.exists() else ""
+            assert "Traceback" not in text, text
+
+
+class Probe:
+    def __init__(self, world, session):
+        self.session = session
+        self.folder = world.root / "probes" / session["id"]
+        until((self.folder / "launch").exists)
+
+    @property
+    def launch(self):
+        return json.loads((self.folder / "launch").read_text())
+
+    @property
+    def env(self):
+        """For running `gr` as this session."""
+        return self.launch["env"]
+
+    @property
+    def input(self):
+        return (self.folder / "input").read_bytes()
+
+    @property
+    def size(self):
+        """Columns and rows."""
+        fd = os.open(self.launch["tty"], os.O_RDONLY | os.O_NOCTTY)
+        try:
+            return termios.tcgetwinsize(fd)[::-1]
+        finally:
+            os.close(fd)
+
+    def say(self, data):
+        (self.folder / "output").write_bytes(data if isinstance(data, bytes) else data.encode())
+
+    def exit(self, code):
+        self.say(b"\0exit%d" % code)
+
+    def hears(self, data):
+        """Wait until all that it has read is `data`."""
+        until(lambda: self.input == data, describe=lambda: repr(self.input[-300:]))
+
+
+def script_agent(name, script):
+    return f'[agents.{name}]\ncommand = "sh"\nargs = ["-c", {json.dumps(script)}]\n'
+
+
+def quoted(*words):
+    return shlex.join(map(str, words))

@@ -201,7 +201,7 @@ def test_history_reaches_the_terminals_scrollback_exactly_once(world, model):
     window.shows("line 299")
     assert numbers(window) == list(range(300))
     assert any(line.endswith("my own") for line in window.everything)
-    assert sum("detaches" in line for line in window.everything) == 1
+    assert sum("running" in line for line in window.everything) == 1
 
 
 def test_bar_shows_the_session_its_mail_and_who_else_needs_attention(world):

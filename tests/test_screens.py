@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from graithd.terminal.layout import Layout
 from graithd.terminal.paint import Painter
 from graithd.terminal.relay import Relay
-from graithd.terminal.screen import screen_factory
+from graithd.terminal.screen import Cell, screen_factory
 from graithd.terminal.splitter import LONGEST_SEQUENCE, Splitter
 from protocol.messages.sessions import Colors
 from protocol.messages.terminal import Size
@@ -96,8 +96,8 @@ OUTPUT = st.lists(_TEXT | _SEQUENCE, max_size=25).map(lambda parts: "".join(part
 
 
 def visible(cell):
-    """A space and an erased cell look alike."""
-    return cell._replace(text=cell.text or " ", width=max(cell.width, 1))
+    """A space, an erased cell and the filler beside a wide character look alike."""
+    return cell._replace(text=cell.text or " ") if cell.width else Cell(" ")
 
 
 def looks(screen, offset=0):

@@ -176,7 +176,7 @@ def test_state_that_is_cut_short_is_kept_and_the_last_good_one_brings_the_agents
     assert world.info("a")["pid"] == session["pid"]
 
 
-@pytest.mark.parametrize("seed", map(int, os.environ.get("CHAOS_SEEDS", "1 2").split()))
+@pytest.mark.parametrize("seed", [*map(int, os.environ.get("CHAOS_SEEDS", "1 2").split())])
 def test_chaos_loses_nothing_and_leaves_nothing_half_made(world, seed):
     world.configure(script_agent("scribe", "stty -echo; cat >> typed"))
     world.gr("daemon", "start")

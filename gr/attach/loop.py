@@ -29,7 +29,10 @@ def attach(connector: Connector, client: Client, terminal: Terminal, session: st
         _Loop(link, terminal, Actions(connector, link, terminal), resized).run()
         ended, name = link.ended, link.attached.session.name
         link.detach()
-    terminal.leave(keep_screen=bool(ended and ended.reason == "exited"))
+    keep_screen = bool(ended and ended.reason == "exited")
+    if keep_screen and link.attached.bar == "top":
+        terminal.show(b"\x1b7\x1b[?6l\x1b[H\x1b[0m\x1b[2K\x1b8")
+    terminal.leave(keep_screen)
     return f"[{_farewell(name, ended)}]"
 
 

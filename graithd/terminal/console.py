@@ -8,6 +8,7 @@ from pathlib import Path
 
 from graithd.terminal.audience import Audience, Viewer
 from graithd.terminal.layout import Layout
+from graithd.terminal.paint import Painter
 from graithd.terminal.pty import Pty
 from graithd.terminal.recording import Recording
 from graithd.terminal.screen import Screen
@@ -54,11 +55,11 @@ class Console:
     def prepare(self, size: Size | None, colors: Colors | None) -> Size:
         """Make way for a new launch, below what the last one printed. Returns the size to start it with."""
         screen = self.screen
+        self.audience.suspend()
         if colors:
             self.recording.set_colors(colors)
         if size:
-            screen.resize(size)
-        self.audience.suspend()
+            self._resize_screen(size)
         screen.feed(LEAVE_ALT_SCREEN + RESET_MARGINS + RESET_MODES)
         if used := len("\n".join(screen.text()).rstrip().splitlines()):
             screen.feed(b"\x1b[%dH\r\n" % used)
@@ -120,7 +121,7 @@ class Console:
         viewer.layout = layout
         self.audience.suspend()
         if viewer is self.viewers[-1]:
-            self.screen.resize(layout.size)
+            self._resize_screen(layout.size)
             if was_live:
                 if cursor_row is not None and not self.screen.on_alt:
                     self._agree_on_history(viewer, min(cursor_row, layout.height - 1))
@@ -140,9 +141,18 @@ class Console:
     def _follow_leader(self) -> None:
         if self.viewers and (size := self.viewers[-1].layout.size) != self.screen.size:
             self.audience.suspend()
-            self.screen.resize(size)
+            self._resize_screen(size)
             self._commit_size()
         self.audience.repaint()
+
+    def _resize_screen(self, size: Size) -> None:
+        """As in xterm and tmux, rows below the cursor go before any above it scroll off."""
+        screen = self.screen
+        kept = max(size.rows, screen.cursor.y + 1)
+        if kept < screen.size.rows:
+            back = Painter(screen, Layout(screen.size)).cursor()
+            screen.feed(b"\x1b[?6l\x1b[0m\x1b[%dH\x1b[J%s" % (kept + 1, back))
+        screen.resize(size)
 
     def _commit_size(self) -> None:
         self.recording.save()

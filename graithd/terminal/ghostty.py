@@ -128,7 +128,8 @@ class GhosttyScreen:
     def pen(self) -> bytes:
         style = init_sized("GhosttyStyle")
         lib.ghostty_terminal_get(self._handle, lib.GHOSTTY_TERMINAL_DATA_CURSOR_STYLE, style)
-        return f"\x1b[0;{_sgr(style)}m".replace(";m", "m").encode() + self._extras("hyperlink", "charsets")
+        rest = self._extras("hyperlink", "charsets").replace(b"\x1b(B", b"").replace(b"\x1b)B", b"")
+        return (f"\x1b[0;{sgr}m".encode() if (sgr := _sgr(style)) else b"") + rest
 
     def settings(self) -> bytes:
         tabs = self._extras("tabstops")

@@ -25,7 +25,8 @@ class Painter:
         parts = [_BEGIN, POP_KITTY_KEYS, b"\x1b[?1049l", RESET_MODES, _BEGIN]
         parts += [self._scrollback(primary.history(since)), self._rows(primary)]
         if screen.on_alt:
-            parts += [self._move(primary), _kitty_keys(primary), b"\x1b[?1049h", self._rows(screen)]
+            parts += [self._move(primary), primary.pen(), _kitty_keys(primary), b"\x1b[?1049h"]
+            parts += [PLAIN_PEN, self._rows(screen)]
         parts += [self.modes(), self._finish(bar)]
         return b"".join(parts)
 
@@ -91,17 +92,17 @@ class Painter:
         size, first = self._layout.size, self._first_row(screen)
         count = min(size.rows, screen.size.rows - first)
         parts = [ERASE_SCREEN]
-        continues = False
+        wraps_with = 0  # The width of a character that, printed next, would wrap into this row.
         for line in range(count):
             cells, wraps = screen.row(first + line)
             wraps = wraps and len(cells) == size.cols and line < count - 1
             cells = cells[: size.cols]
             if cells[-1].width == 2:
                 cells.pop()
-            if not continues or not (cells[0].text or wraps):
+            if not (0 < wraps_with <= cells[0].width and (cells[0].text or wraps)):
                 parts.append(b"\x1b[%dH" % (line + self._layout.offset + 1))
             parts.append(encode_row(cells, solid=wraps))
-            continues = wraps
+            wraps_with = wraps and 1 + size.cols - sum(cell.width for cell in cells)
         return b"".join(parts)
 
 

@@ -140,7 +140,9 @@ class Relay:
             return sequence
         self._after(found)
         self._viewer_saved_cursor = False
-        return sequence + self._restore_frame() if self.layout.bar else sequence
+        if self.layout.bar:
+            return sequence + self._restore_frame()
+        return sequence + self._painter.cursor() if found["final"] == b"l" else sequence
 
     def _restore_frame(self) -> bytes:
         return self._painter.margins() + self._painter.bar(self.bar)

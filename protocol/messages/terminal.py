@@ -20,6 +20,7 @@ class Size(msgspec.Struct, frozen=True):
 class Attached(Message):
     session: Session
     keybindings: dict[str, str]
+    bar: str | None = None  # "top" or "bottom"
     previous: str | None = None  # The session that was attached to before this one.
 
 

@@ -208,12 +208,7 @@ class Probe:
 
     @property
     def size(self):
-        """Columns and rows."""
-        fd = os.open(self.launch["tty"], os.O_RDONLY | os.O_NOCTTY)
-        try:
-            return termios.tcgetwinsize(fd)[::-1]
-        finally:
-            os.close(fd)
+        return size_of(self.launch["tty"])
 
     def say(self, data):
         (self.folder / "output").write_bytes(data if isinstance(data, bytes) else data.encode())
@@ -232,3 +227,12 @@ def script_agent(name, script):
 
 def quoted(*words):
     return shlex.join(map(str, words))
+
+
+def size_of(tty):
+    """Columns and rows."""
+    fd = os.open(tty, os.O_RDONLY | os.O_NOCTTY)
+    try:
+        return termios.tcgetwinsize(fd)[::-1]
+    finally:
+        os.close(fd)

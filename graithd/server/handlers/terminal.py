@@ -88,8 +88,8 @@ async def attach(call: Call, request: Attach) -> Attached:
     live = {other.id for other in fleet.registry.live()} - {record.id}
     earlier = [session_id for session_id in fleet.recently_attached if session_id in live]
     fleet.recently_attached = [record.id, *earlier]
-    keys = fleet.settings.config.keybindings.bound()
-    return Attached(view(fleet, record.id), keys, previous=next(iter(earlier), None))
+    keys, bar = fleet.settings.config.keybindings.bound(), fleet.settings.config.status_bar.side
+    return Attached(view(fleet, record.id), keys, bar, previous=next(iter(earlier), None))
 
 
 @handles(Detach)

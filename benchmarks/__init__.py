@@ -1,0 +1,1 @@
+"""graith beside its peers, in one run. See docs/performance.md."""

@@ -69,8 +69,9 @@ def _take_lock(paths: Paths) -> bool:
 
 
 def _serve(paths: Paths, config: Path, report: Callable[[StartReport], None]) -> None:
-    import asyncio
     import logging
+
+    import uvloop
 
     from graithd.daemon import Daemon
     from graithd.logs import log_to
@@ -86,7 +87,7 @@ def _serve(paths: Paths, config: Path, report: Callable[[StartReport], None]) ->
 
     try:
         # Not `asyncio.run`: on the way out it would cancel, and wait for, whatever is still running.
-        asyncio.new_event_loop().run_until_complete(live())
+        uvloop.new_event_loop().run_until_complete(live())
     except Exception as error:
         logging.error("daemon failed: %s", error, exc_info=not isinstance(error, GraithError))
         raise

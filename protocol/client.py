@@ -75,7 +75,7 @@ class Client:
     def fill(self) -> None:
         """Read from the socket once. For callers that `select` on the client, and then drain `received`."""
         try:
-            data = self._socket.recv(1 << 17)
+            data = self._socket.recv(100_000)  # From 128 KiB, each call would cost an mmap.
         except ConnectionError:
             data = b""
         if not data:

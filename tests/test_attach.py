@@ -11,7 +11,8 @@ from protocol.messages.sessions import Colors
 from tests.support.waiting import alive, until
 from tests.support.world import GR, quoted, script_agent
 
-ALL_ON = "\x1b[?1049h\x1b[?1002;1006h\x1b[?1004h\x1b[?2004h\x1b[?1h\x1b[?25l\x1b[>5u\x1b[>4;2m\x1b[5 q\x1b]12;red\x07\x1b[41mon"
+ALL_ON = "\x1b[?1049h\x1b[?1002;1006h\x1b[?1004h\x1b[?2004h\x1b[?1h\x1b[?25l"
+ALL_ON += "\x1b[>5u\x1b[>4;2m\x1b[5 q\x1b]12;red\x07\x1b[41mon"
 MODES = [1, 1002, 1004, 1006, 2004]
 
 

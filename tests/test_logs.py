@@ -32,7 +32,7 @@ def test_follow_prints_each_line_once_through_a_kill_and_ends_with_the_agent(wor
         interrupt()
         lines = ["same", "same", "", *(f"line {len(said) + n}" for n in range(40))]
         probe.say("".join(f"{line}\r\n" for line in lines))
-        said += lines
+        said.extend(lines)
     probe.say("unfinished")
     world.shows("a", "unfinished")
     probe.exit(0)

@@ -24,8 +24,15 @@ def test_each_subscriber_has_its_own_cursor(world):
     world.gr("msg", "pub", "-t", "news", "two")
     first, second = world.lines("msg", "sub", "-t", "news", "--ack")
     assert first == {
-        "id": first["id"], "seq": 1, "stream": "news", "body": "one", "created_at": first["created_at"],
-        "sender_id": agent.session["id"], "sender_name": "a", "thread_id": "t1", "reply_to": "back",
+        "id": first["id"],
+        "seq": 1,
+        "stream": "news",
+        "body": "one",
+        "created_at": first["created_at"],
+        "sender_id": agent.session["id"],
+        "sender_name": "a",
+        "thread_id": "t1",
+        "reply_to": "back",
     }
     assert (second["seq"], second["sender_name"]) == (2, "human")
     assert bodies(world, "sub", "-t", "news") == []

@@ -269,7 +269,8 @@ def test_history_since_a_mark_also_one_made_on_the_alt_screen(make_screen):
 
 
 def test_pyte_agrees_with_ghostty_on_what_its_own_parser_gets_wrong(ghostty):
-    output = "\x1b[?4m\x1b[>4;2m\x1b[<u\x1b[=1;1u\x1bP+q54\x1b\\\x1b_x\x1b\\\x1b[4:3;38;5;200ma\x1b[2b\x1b[24m\x1b[s"
+    output = "\x1b[?4m\x1b[>4;2m\x1b[<u\x1b[=1;1u\x1bP+q54\x1b\\\x1b_x\x1b\\"
+    output += "\x1b[4:3;38;5;200ma\x1b[2b\x1b[24m\x1b[s"
     output += "\r\n❤\ufe0fafter\x1b[T\x1b[S\x1b[uz\x1b[?1049h\x1b[44m\x1b[2J\x1b[?1049l\x1b[4;10H修"
     screens = [make(SIZE, 100) for make in (ghostty, screen_factory("pyte"))]
     for screen in screens:

@@ -1,6 +1,7 @@
 """Real programs, run directly in tmux and through graith in tmux, must show the same rows and cursor."""
 
 import operator
+import re
 import subprocess
 import sys
 
@@ -38,11 +39,11 @@ PROGRAMS = {
         "value_0",
         [("  ", "value_60"), ("/value_150\r", "value_150"), ("G", "(END)"), ("g", "value_0 ")],
     ),
-    # Only its task list, with one process that never changes, so that two runs can be compared.
+    # One process that never changes, so that two runs can be compared.
     "top": (
         "top -d 0.2 -p {sleeper}",
         "PID",
-        [("ltttmmm", "sleep"), ("c", "sleep 600"), ("x", "sleep 600"), ("x", "sleep 600")],
+        [("V", "sleep"), ("c", "sleep 600"), ("x", "PID"), ("b", "PID")],
     ),
     "shell": (
         "env PS1='\\[\\e[1;34m\\]sh\\[\\e[m\\]$ ' bash --norc",
@@ -64,7 +65,8 @@ PROGRAMS = {
         [("beta\ral", "alpine"), ("\t\r", "got alpha"), ("last\r", "got last"), ("more\r", "got more")],
     ),
 }
-STATE = "#{cursor_x},#{cursor_y} #{cursor_flag} #{alternate_on} #{keypad_cursor_flag} #{keypad_flag} #{mouse_any_flag}"
+STATE = "#{cursor_x},#{cursor_y} #{cursor_flag} #{alternate_on}"
+STATE += " #{keypad_cursor_flag} #{keypad_flag} #{mouse_any_flag}"
 
 
 class Tmux:
@@ -104,6 +106,7 @@ class Tmux:
 def cells(captured, rows):
     """Text and colours, whichever sequences tmux chose to say them with."""
     screen = screen_factory("auto")(Size(200, rows + 1), 0)
+    captured = re.sub(r"(top - |%Cpu|MiB ).*", "\x1b[0m", captured)  # Figures that differ between two runs.
     screen.feed(captured.replace("\n", "\r\n").encode())
     painted = ([(cell.text, cell.sgr) for cell in screen.row(y)[0]] for y in range(rows))
     # tmux leaves out the blanks at the end of a row, in a way that depends on how they were erased.

@@ -19,8 +19,11 @@ HANDSHAKE_TIMEOUT = 10.0
 MAX_QUEUED_REQUESTS = 16
 CONGESTED_BYTES = 1 << 20
 
+# Shared by all connections. Left to itself, asyncio maps and unmaps 256 KiB for every keystroke.
+_READ_BUFFER = memoryview(bytearray(1 << 18))
 
-class Connection(asyncio.Protocol):
+
+class Connection(asyncio.BufferedProtocol):
     def __init__(self, services: Services, authority: Authority, registry: set["Connection"]) -> None:
         self.attachment: Attachment | None = None
         self.congested = False
@@ -58,9 +61,12 @@ class Connection(asyncio.Protocol):
         elif self.waiting:
             self._worker.cancel()
 
-    def data_received(self, data: bytes) -> None:
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return _READ_BUFFER
+
+    def buffer_updated(self, nbytes: int) -> None:
         try:
-            for channel, payload in self._decoder.feed(data):
+            for channel, payload in self._decoder.feed(_READ_BUFFER[:nbytes]):
                 if not self.closed:
                     self._receive(decode(payload) if channel == CONTROL else payload)
         except ProtocolError as error:

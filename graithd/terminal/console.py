@@ -112,9 +112,8 @@ class Console:
             viewers.remove(viewer)
             viewers.append(viewer)
             self._follow_leader()
-        if self.pty and not self.pty.input.write(viewer.layout.to_agent(data)):
+        if self.pty and not self.pty.press(viewer.layout.to_agent(data)):
             self.audience.flash("input dropped: the agent is not reading it")
-        Pty.last_typed = time.monotonic()
 
     def resize(self, viewer: Viewer, layout: Layout, cursor_row: int | None) -> None:
         was_live = viewer.live

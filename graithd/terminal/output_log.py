@@ -1,5 +1,6 @@
 """A session's raw output on disk, capped by keeping only its last two segments."""
 
+import asyncio
 import logging
 import os
 from pathlib import Path
@@ -44,7 +45,8 @@ class OutputLog:
     def rotate(self) -> None:
         self.close()
         for start in self._starts[:-1]:
-            self._path(start).unlink(missing_ok=True)
+            # Freeing megabytes of cached pages takes milliseconds.
+            asyncio.get_running_loop().run_in_executor(None, self._path(start).unlink, True)
         self._starts = [self._starts[-1], self.end]
 
     def read(self, offset: int = 0, limit: int = -1) -> tuple[bytes, int]:

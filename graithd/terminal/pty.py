@@ -9,14 +9,17 @@ import termios
 import time
 from collections.abc import Callable
 
+from graithd.timer import Timer
 from protocol.errors import GraithError
 from protocol.messages.terminal import Size
 
 MAX_UNREAD_INPUT = 8 << 20
 # Agents take a CR that comes sooner for a part of the text before it.
 SUBMIT_PAUSE = 0.3
-# Longer reads raise throughput, and delay every other session's echo. So they wait until typing stops.
-TYPING_PAUSE = 1.0
+# Output is read in long batches, but for this long after a key. Then another session's flood is read in
+# short ones, with a rest after each, so that the echo waits neither for the loop nor for a core.
+TYPING_PAUSE = 0.5
+FLOOD_REST = 0.001
 _READ = 4096
 
 
@@ -78,7 +81,9 @@ class InputGate:
 class Pty:
     """Pumps output to `on_output`. It borrows `fd` until `close`."""
 
-    last_typed = 0.0  # In any session: they all share one loop.
+    # Shared by all sessions, as the loop is.
+    _typed_at = 0.0
+    _typed_into: "Pty | None" = None
 
     def __init__(self, fd: int, on_output: Callable[[bytes], None]) -> None:
         os.set_blocking(fd, False)
@@ -86,7 +91,14 @@ class Pty:
         self.batch_bytes = _READ
         self._fd = fd
         self._on_output = on_output
-        asyncio.get_running_loop().add_reader(fd, self._pump)
+        self._rest = Timer()
+        self._listen()
+
+    def press(self, keys: bytes) -> bool:
+        """Write what a person has typed. False if it was dropped."""
+        written = self.input.write(keys)
+        Pty._typed_at, Pty._typed_into = time.monotonic(), self
+        return written
 
     def resize(self, size: Size) -> None:
         pixels = min(size.cols * size.cell_width, 0xFFFF), min(size.rows * size.cell_height, 0xFFFF)
@@ -96,19 +108,28 @@ class Pty:
     def close(self) -> None:
         # The agent's last words. The bound is for a child that it left behind, still printing.
         for _ in range(64):
-            if not self._pump():
+            if not (data := self._read(_READ)):
                 break
+            self._on_output(data)
+        self._rest.cancel()
         asyncio.get_running_loop().remove_reader(self._fd)
         self.input.close()
 
-    def _pump(self) -> bool:
+    def _listen(self) -> None:
+        asyncio.get_running_loop().add_reader(self._fd, self._pump)
+
+    def _pump(self) -> None:
         data = self._read(min(self.batch_bytes, _READ))
-        if len(data) > _READ // 4 and time.monotonic() - Pty.last_typed > TYPING_PAUSE:
-            while len(data) < self.batch_bytes and (more := self._read(self.batch_bytes - len(data))):
+        if len(data) > _READ // 4:
+            typing = Pty._typed_into is not self and time.monotonic() - Pty._typed_at < TYPING_PAUSE
+            batch = min(self.batch_bytes, 2 * _READ) if typing else self.batch_bytes
+            while len(data) < batch and (more := self._read(batch - len(data))):
                 data += more
+            if typing:
+                asyncio.get_running_loop().remove_reader(self._fd)
+                self._rest.start(FLOOD_REST, self._listen)
         if data:
             self._on_output(data)
-        return bool(data)
 
     def _read(self, limit: int) -> bytes:
         try:

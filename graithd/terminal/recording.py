@@ -1,6 +1,7 @@
 """A screen model that outlives the daemon: a checkpoint, plus the output logged since."""
 
 import logging
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from protocol.messages.sessions import Colors
 from protocol.messages.terminal import Size
 
 log = logging.getLogger(__name__)
+
+FLOOD = 5.0  # Seconds in which a flood fills a segment of the log.
 
 
 class Checkpoint(msgspec.Struct):
@@ -40,6 +43,8 @@ class Recording:
         self._splitter = Splitter()
         self._colors = Colors()
         self._saved_offset = 0
+        self._segment_start: Checkpoint | None = None
+        self._rotated_at = 0.0
 
     @property
     def screen(self) -> Screen:
@@ -67,8 +72,7 @@ class Recording:
         """Log output that `screen` has been fed."""
         self.log.append(data)
         if self.log.full:
-            self.save()
-            self.log.rotate()
+            self._rotate()
 
     def set_colors(self, colors: Colors) -> None:
         self.screen.set_colors(colors)
@@ -76,15 +80,32 @@ class Recording:
 
     def save(self) -> None:
         """Needed after each change that the log does not hold, such as a resize."""
+        self._write(self._checkpoint(since=None))
+
+    def _rotate(self) -> None:
+        """The older segment goes, so the checkpoint on disk must be no older than the newer one."""
+        flooding = time.monotonic() - self._rotated_at < FLOOD
+        # Painting a full history stalls every session's echo, and in a flood the segment that stays has one.
+        if not (flooding and self._segment_start):
+            self.save()
+        elif self._saved_offset < self._segment_start.offset:
+            self._write(self._segment_start)
+        self._segment_start = self._checkpoint(since=self.screen.mark())
+        self._rotated_at = time.monotonic()
+        self.log.rotate()
+
+    def _checkpoint(self, since: Mark | None) -> Checkpoint:
         screen = self.screen
-        offset = self.log.end - len(self._splitter.held)
-        paint = Painter(screen, Layout(screen.size)).everything(since=None)
+        paint = Painter(screen, Layout(screen.size)).everything(since)
+        return Checkpoint(self.log.end - len(self._splitter.held), screen.size, self._colors, paint)
+
+    def _write(self, checkpoint: Checkpoint) -> None:
         try:
             self._file.parent.mkdir(0o700, parents=True, exist_ok=True)
             draft = self._file.with_suffix(".new")
-            draft.write_bytes(msgspec.msgpack.encode(Checkpoint(offset, screen.size, self._colors, paint)))
+            draft.write_bytes(msgspec.msgpack.encode(checkpoint))
             draft.replace(self._file)
-            self._saved_offset = offset
+            self._saved_offset = checkpoint.offset
         except OSError as error:
             log.error("cannot save a screen", extra={"error": error})
 

@@ -5,7 +5,6 @@ import re
 import subprocess
 import sys
 
-import psutil
 import pytest
 
 from graithd.terminal.screen import screen_factory
@@ -149,7 +148,7 @@ def test_graith_shows_what_a_direct_run_shows(world, model, program, bar):
         same(text)
 
     until(lambda: all(started in tmux.text(name) for name in ("direct", "graith")))
-    agents_tty = psutil.Process(world.info("a")["pid"]).terminal()
+    agents_tty = "/dev/" + subprocess.getoutput(f"ps -o tty= -p {world.info('a')['pid']}").strip()
     play(*rounds[0])
 
     tmux.type("graith", "\x02d")

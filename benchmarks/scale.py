@@ -24,6 +24,7 @@ def idle(world):
 
     viewer = graith.attach("s499")
     viewer.read_until(b"100")
+    viewer.settle()
     began = time.perf_counter()
     graith.server.kill()
     viewer.seconds_to(b"is it back", b"is it back")

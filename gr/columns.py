@@ -11,7 +11,7 @@ from protocol.messages.sessions import Session
 from protocol.text import inert_line
 
 GAP = 2
-STATE_COLORS = {"running": "green", "creating": "cyan", "errored": "red", "stopped": "yellow"}
+STATE_COLORS = {"running": "green", "creating": "cyan", "errored": "red"}
 
 
 class Column(NamedTuple):

@@ -26,6 +26,13 @@ class Link:
         self._lost_at = 0.0
         self._said_so = False
 
+    def open(self, session: str) -> None:
+        while True:
+            try:
+                return self.attach(session)
+            except Disconnected:
+                self.client = self._connector.reconnect()
+
     def attach(self, session: str, reconnect: bool = False) -> None:
         terminal = self._terminal
         self.ended = None

@@ -23,7 +23,7 @@ RECONNECT_POLL = 0.02
 def attach(connector: Connector, client: Client, terminal: Terminal, session: str) -> str:
     """Returns when the person detaches or the session ends, with a line that says which."""
     with contextlib.closing(Link(connector, client, terminal)) as link, _resizes() as resized:
-        link.attach(session)
+        link.open(session)
         terminal.enter()
         terminal.ask_colors()
         _Loop(link, terminal, Actions(connector, link, terminal), resized).run()

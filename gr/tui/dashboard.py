@@ -118,7 +118,7 @@ class Dashboard(GraithApp[str]):
 
     def action_delete(self) -> None:
         if session := self._list.selected:
-            work = f"Its worktree: {state}.\n" if (state := columns.git_text(session)) else ""
+            work = f"Git: {state}.\n" if (state := columns.git_text(session)) else ""
             question = Confirm(
                 f"Delete {session.name}?", f"{work}`gr restore` brings it back, with all its work."
             )

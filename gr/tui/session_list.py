@@ -24,7 +24,7 @@ class SessionList(OptionList):
         height: 1fr; max-height: 100%; border: none; padding: 0; scrollbar-size-vertical: 1;
         background: ansi_default; background-tint: ansi_default 0%; text-wrap: nowrap; text-overflow: clip;
         & > .option-list--option-highlighted {
-            color: ansi_default; background: ansi_default; text-style: reverse;
+            color: ansi_default; background: ansi_default; text-style: none;
         }
         & > .option-list--option-hover { background: ansi_default; }
         & > .option-list--option-disabled { color: ansi_default; text-style: none; }
@@ -57,7 +57,11 @@ class SessionList(OptionList):
     def on_resize(self) -> None:
         self.redraw()
 
+    def on_option_list_option_highlighted(self) -> None:
+        self.redraw()
+
     def redraw(self) -> None:
+        selected = self.selected
         sessions = list(self._sessions.values())
         table = columns.tabulate(_COLUMNS, sessions, max(self.size.width - len(_INDENT) - 1, 20))
         self.post_message(
@@ -67,7 +71,7 @@ class SessionList(OptionList):
         for repo, group in groupby(enumerate(sessions, 1), lambda numbered: numbered[1].repo_path):
             members = list(group)
             options.append(Option(_heading(members[0][1]), f"repo:{repo}", disabled=True))
-            options += [Option(_row(session, table, number), session.id) for number, session in members]
+            options += [Option(_row(s, table, number, s is selected), s.id) for number, s in members]
         if [option.id for option in options] == [option.id for option in self.options]:
             for index, (new, old) in enumerate(zip(options, self.options, strict=True)):
                 if new.prompt != old.prompt:
@@ -94,11 +98,13 @@ def _heading(session: Session) -> Text:
     )
 
 
-def _row(session: Session, table: dict[columns.Column, list[str]], number: int) -> Text:
+def _row(session: Session, table: dict[columns.Column, list[str]], number: int, selected: bool) -> Text:
     styles = {
         columns.STATE: columns.STATE_COLORS.get(session.state, ""),
         columns.UNREAD: "bold",
         columns.SUMMARY: "dim" if session.summary_faded else "",
     }
-    cells = ((cells[number] + " " * columns.GAP, styles.get(column, "")) for column, cells in table.items())
+    cells = [(cells[number] + " " * columns.GAP, styles.get(column, "")) for column, cells in table.items()]
+    if selected:
+        return Text.assemble(("> " + "".join(text for text, _ in cells), "reverse"))
     return Text.assemble(_INDENT, *cells)

@@ -1,6 +1,7 @@
 """The top command. A subcommand's module is imported only when it runs."""
 
 import importlib
+import io
 import os
 import sys
 from itertools import takewhile
@@ -49,12 +50,18 @@ def gr(context: click.Context) -> None:
 
 
 def run(args: list[str]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     invocation = Invocation()
     # Known before parsing, so that a usage error comes in the form that was asked for.
     invocation.json |= not {"--json", "--agent-mode"}.isdisjoint(takewhile(lambda arg: arg != "--", args))
     try:
         return int(gr.main(args, "gr", standalone_mode=False, obj=invocation) or 0)
     except click.ClickException as error:
+        if isinstance(error, click.NoSuchOption) and not error.possibilities:
+            error = click.UsageError(
+                f"{error.message} Put -- before text that begins with a dash.", error.ctx
+            )
         if not invocation.json:
             error.show()
             return error.exit_code

@@ -32,6 +32,8 @@ def state_text(session: Session) -> str:
 def git_text(session: Session) -> str:
     if session.worktree_missing:
         return "worktree missing"
+    if session.git_error:
+        return "unknown"
     unpushed = f"{session.unpushed_count} unpushed" if session.unpushed_count else ""
     return ", ".join(filter(None, ["dirty" * session.dirty, unpushed]))
 

@@ -94,6 +94,19 @@ class Connector:
             self.on_notice(Notice(f"{versions}; `gr daemon restart` gives it gr's, and keeps the agents"))
 
     def _start(self) -> None:
+        try:
+            warnings = self.run_daemon("--detach")
+        except GraithError as error:
+            # It may have been killed, through no fault of its own.
+            self._deaths += 1
+            if error.code == "daemon_start" and self._deaths < 3:
+                return
+            raise
+        for warning in warnings:
+            self.on_notice(Notice(warning))
+
+    def run_daemon(self, mode: str) -> list[str]:
+        """Run `graithd --detach` or `--check`. Raises what it reports, and returns its warnings."""
         import subprocess
 
         import msgspec
@@ -102,19 +115,17 @@ class Connector:
 
         paths = self.paths
         paths.make_run_dir()
-        options = ["--detach", *(["--config", self.config] if self.config else [])]
         with paths.stderr.open("ab") as errors:
             output = subprocess.run(
-                daemon_argv(sys.executable, str(paths.data), *options),
+                daemon_argv(
+                    sys.executable, str(paths.data), mode, *(["--config", self.config] if self.config else [])
+                ),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=errors,
                 start_new_session=True,
             )
         if not output.stdout:
-            self._deaths += 1
-            if self._deaths < 3:
-                return  # It may have been killed, through no fault of its own.
             cause = paths.stderr.read_text(errors="replace").strip().rpartition("\n")[2]
             raise GraithError(
                 "daemon_start", f"the daemon died at its start ({cause})", f"see {paths.stderr}"
@@ -122,5 +133,4 @@ class Connector:
         report = msgspec.json.decode(output.stdout, type=StartReport)
         if report.error:
             raise report.error.exception()
-        for warning in report.warnings:
-            self.on_notice(Notice(warning))
+        return report.warnings

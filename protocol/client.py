@@ -1,6 +1,7 @@
 """A blocking connection to the daemon."""
 
 import contextlib
+import select
 import socket
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -66,9 +67,11 @@ class Client:
         except ConnectionError:
             raise Disconnected from None
 
-    def next(self) -> Message | bytes:
-        """The next control message, or terminal output."""
+    def next(self, patience: float | None = None) -> Message | bytes:
+        """The next control message, or terminal output. Silence for `patience` seconds is a lost daemon."""
         while not self._backlog:
+            if patience and not select.select([self._socket], [], [], patience)[0]:
+                raise Disconnected
             self.fill()
         return self._backlog.popleft()
 

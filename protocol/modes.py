@@ -18,8 +18,8 @@ RESET_MODES = (
 # A bare 1049l on the primary screen would jump to a stale saved cursor. Each screen has its own kitty flags.
 LEAVE_ALT_SCREEN = b"\x1b[?1049h" + POP_KITTY_KEYS + b"\x1b[?1049l"
 
-# Margins and origin mode home the cursor when they change.
-RESET_MARGINS = b"\x1b7\x1b[?69l\x1b[r\x1b8\x1b[?6l\x1b8"
+# New margins home the cursor.
+RESET_MARGINS = b"\x1b7\x1b[?69l\x1b[r\x1b8"
 
 # Not ED 2, nor ED 0 from the first cell: tmux takes those as a wish to keep the screen in its scrollback.
-ERASE_SCREEN = b"\x1b[1;2H\x1b[J\x1b[H\x1b[2K"
+ERASE_SCREEN = b"\x1b[?6l\x1b[1;2H\x1b[J\x1b[H\x1b[2K"

@@ -205,6 +205,62 @@ def test_history_reaches_the_terminals_scrollback_exactly_once(world, model):
     assert sum("running" in line for line in window.everything) == 1
 
 
+@pytest.mark.parametrize("on_alt", ["", "\x1b[?1049h"])
+def test_history_is_not_repeated_after_the_daemon_dies_while_the_viewer_is_elsewhere(world, model, on_alt):
+    world.configure(f'[terminal]\nscreen = "{model}"')
+    probe = world.probe()
+    world.probe("other")
+    terminal = attached(world)
+    probe.say(numbered(0, 60) + on_alt + "seen")
+    terminal.shows("seen")
+    terminal.press("n")
+    terminal.is_on("other")
+    world.kill()
+    probe.say(on_alt.replace("h", "l") + "\r\n" + numbered(60, 120))
+    world.shows("probe", "line 119")
+    world.kill()
+    until(lambda: world.info("other")["attached"])
+    terminal.press("p")
+    terminal.shows("line 119")
+    assert numbers(terminal) == list(range(120))
+
+
+def test_tab_stops_do_not_follow_a_switch(world):
+    first, second = world.probe(), world.probe("other")
+    terminal = attached(world)
+    first.say("\x1b[3g\x1b[5G\x1bH\ra\tb")
+    terminal.shows("a   b")
+    terminal.press("n")
+    terminal.is_on("other")
+    second.say("c\td")
+    terminal.shows("c       d")
+
+
+def test_detach_does_not_wait_for_a_stuck_daemon(world):
+    world.probe()
+    terminal = attached(world)
+    os.kill(world.daemon()["pid"], signal.SIGSTOP)
+    terminal.press("d")
+    assert terminal.wait() == 0
+    assert terminal.settings == terminal.first_settings
+
+
+@pytest.mark.parametrize(
+    "costly", [r"\033[J", r"a\033[65535b", r"\033[99S", r"\033[1;5r\033[10Hbelow the region"]
+)
+def test_endless_costly_output_leaves_other_sessions_their_turn(world, model, costly):
+    flood = f"stty raw; yes \"$(printf '{costly}')\""
+    world.configure(f'terminal.screen = "{model}"\n' + script_agent("costly", flood))
+    probe = world.probe()
+    world.new("costly", "--agent", "costly")
+    world.terminal("attach", "costly")
+    until(lambda: world.info("costly")["attached"])
+    for count in range(1, 11):
+        probe.say("\x1b[5n")
+        probe.hears(b"\x1b[0n" * count)
+    assert world.json("stop", "costly")["sessions"][0]["status"] == "stopped"
+
+
 def test_bar_shows_the_session_its_mail_and_who_else_needs_attention(world):
     session, other = world.probe().session, world.probe("other")
     terminal = attached(world, cols=120)

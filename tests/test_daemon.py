@@ -62,8 +62,8 @@ def test_bad_config_fails_a_reload_and_a_restart_and_the_old_one_stays(world):
     world.configure(script_agent("mine", "cat"))
     pid = world.json("daemon", "start")["pid"]
     world.config.write_text("fetch_on_create = 3")
-    for command in "reload", "restart":
-        assert f"{world.config}: fetch_on_create" in world.refused("daemon", command)["message"]
+    for command in ["reload"], ["restart"], ["restart", "--force"]:
+        assert f"{world.config}: fetch_on_create" in world.refused("daemon", *command)["message"]
     assert "gr daemon reload" in world.run("new", "a", "--agent", "mine").stderr
     assert (world.info("a")["status"], world.daemon()["pid"]) == ("running", pid)
     world.configure('branch_prefix = "wip"\nbranch_prefx = "x"')

@@ -331,6 +331,69 @@ def test_repository_removed_by_hand_is_reported_and_cleaned_up(world):
     assert (tree / "README").exists()
 
 
+def test_restore_waits_for_a_repository_that_is_away(world):
+    repo = world.make_repo("removable")
+    tree = world.new("a", "-C", repo)["worktree_path"]
+    world.gr("delete", "a")
+    repo.rename(world.home / "away")
+    assert world.refused("restore", "a")["code"] == "repo_missing"
+    (world.home / "away").rename(repo)
+    world.gr("restore", "a")
+    assert world.git("status", "--porcelain", cwd=tree) == ""
+
+
+def test_restore_keeps_commits_whose_branches_were_deleted_or_moved_meanwhile(world):
+    session = world.new("a")
+    on_own_branch = world.commit(session["worktree_path"], "first")
+    world.git("switch", "-c", "feature", "main", cwd=session["worktree_path"])
+    on_feature = world.commit(session["worktree_path"], "second")
+    world.gr("delete", "a")
+    world.git("branch", "-D", "feature")
+    world.git("branch", session["branch"], "main")
+    assert "is now on" in world.run("restore", "a").stderr
+    assert head(world, session) == world.git("rev-parse", "feature") == on_feature
+    assert world.git("branch", "--contains", on_own_branch)
+    world.gr("delete", "a")
+    world.git("branch", "-f", "feature", "main")
+    assert "detached" in world.run("restore", "a").stderr
+    assert head(world, session) == on_feature
+
+
+def test_delete_leaves_a_worktree_that_the_user_moved(world):
+    session = world.new("a")
+    world.git("worktree", "move", session["worktree_path"], world.home / "kept")
+    world.gr("delete", "a")
+    assert world.git("branch", "--show-current", cwd=world.home / "kept") == session["branch"]
+    assert world.git("status", "--porcelain", cwd=world.home / "kept") == ""
+
+
+def test_files_that_git_will_not_add_and_nested_worktrees_survive_a_delete(world):
+    world.git("config", "core.autocrlf", "input")
+    world.git("config", "core.safecrlf", "true")
+    tree = Path(world.new("a")["worktree_path"])
+    (tree / "dos").write_bytes(b"line\r\n")
+    world.git("worktree", "add", "inner", cwd=tree)
+    world.gr("delete", "a")
+    world.git("worktree", "prune")
+    world.gr("restore", "a")
+    assert (tree / "dos").read_bytes() == b"line\r\n"
+    assert world.git("branch", "--show-current", cwd=tree / "inner") == "inner"
+    assert "locked" not in world.git("worktree", "list")
+
+
+def test_base_head_is_the_head_of_the_folder_that_gr_runs_in(world):
+    tree = world.new("a")["worktree_path"]
+    commit = world.commit(tree, "work")
+    assert head(world, world.new("b", "--base", "HEAD", cwd=tree)) == commit
+
+
+def test_status_that_git_cannot_give_is_unknown_and_not_clean(world):
+    session = world.new("a")
+    (world.repo / ".git/worktrees" / session["id"] / "index").write_text("damaged")
+    until(lambda: "unknown" in world.gr("list"))
+    assert "index" in world.info("a")["git_error"]
+
+
 def test_allowed_repo_paths_go_by_the_real_path(world):
     world.configure('allowed_repo_paths = ["~/app"]')
     outside = world.make_repo("app-too")

@@ -52,7 +52,10 @@ def test_acknowledging_a_thread_leaves_the_others_unread(world):
         world.gr("msg", "pub", "-t", "t", f"in {thread}", "--thread", thread)
     assert bodies(world, "sub", "-t", "t", "--thread", "b", "--ack") == ["in b"]
     assert bodies(world, "sub", "-t", "t", "--thread", "b") == []
-    assert "in a" in bodies(world, "sub", "-t", "t")
+    world.gr("daemon", "restart")
+    assert bodies(world, "sub", "-t", "t") == ["in a"]
+    assert world.json("msg", "topics")["topics"][0]["unread"] == 1
+    assert bodies(world, "sub", "-t", "t", "--all") == ["in a", "in b"]
 
 
 def test_send_reaches_inboxes_up_and_down_the_tree(world):

@@ -8,7 +8,7 @@ from graithd.terminal.layout import Layout
 from graithd.terminal.paint import Painter
 from graithd.terminal.relay import Relay
 from graithd.terminal.screen import Cell, screen_factory
-from graithd.terminal.splitter import LONGEST_SEQUENCE, Splitter
+from graithd.terminal.splitter import LONGEST_STRING, Splitter
 from protocol.messages.sessions import Colors
 from protocol.messages.terminal import Size
 from tests.support.chunks import chunkings
@@ -161,12 +161,21 @@ def test_splitter_loses_nothing_and_cuts_only_between_sequences(ghostty, output,
     assert passed == output
 
 
-def test_splitter_drops_a_sequence_that_never_ends():
-    splitter = Splitter()
-    chunks = [b"\x1b]52;", *[b"x" * (1 << 20)] * 8]
-    assert b"".join(map(splitter.feed, chunks)) == b""
-    assert len(splitter.held) < LONGEST_SEQUENCE
-    assert splitter.feed(b"after") == b"after"
+@pytest.mark.parametrize(
+    ("start", "filler", "end"), [(b"]52;", b"x", b"\x07"), (b"Pq", b"\x07", b"\x1b\\"), (b"[", b"1;", b"m")]
+)
+def test_splitter_drops_a_sequence_past_its_limit(make_screen, start, filler, end):
+    splitter, screen = Splitter(), make_screen(SIZE, 0)
+    for chunk in [b"\x1b" + start, *[filler * (1 << 16)] * 140, end + b"after"]:
+        screen.feed(splitter.feed(chunk))
+        assert len(splitter.held) < LONGEST_STRING + (1 << 17)
+    assert (screen.lines(), screen.pen()) == (["after"], b"")
+
+
+def test_unknown_sgr_codes_are_not_stored(make_screen):
+    screen = make_screen(SIZE, 0)
+    screen.feed(b"".join(b"\x1b[%d:%sm" % (code, b"1" * 200) for code in range(60, 90)) + b"\x1b[31m")
+    assert screen.pen() == b"\x1b[0;31m"
 
 
 _NOISE = st.binary(max_size=4) | st.sampled_from(
@@ -234,6 +243,8 @@ def test_no_output_or_resize_makes_a_model_raise(make_screen, steps):
         ("[?u", "[?5u"),
         ("[?4m", "[>4;2m"),
         ("[?2004$p", "[?2004;1$y"),
+        ("[4$p", "[4;2$y"),
+        ("[06n", "[2;3R"),
         ("[18t", "[8;5;10t"),
         ("[?996n", "[?997;2n"),
         ("]11;?\x07", "]11;rgb:ffff/fefe/fdfd\x07"),

@@ -158,6 +158,11 @@ def test_second_in_place_session_needs_allow_concurrent(world):
     world.new("a", "--in-place")
     assert "--allow-concurrent" in world.refused("new", "b", "--in-place")["hint"]
     assert world.new("b", "--in-place", "--allow-concurrent")["branch"] == "main"
+    world.gr("restart", "a")
+    for name in "ab":
+        world.gr("stop", name)
+    world.new("c", "--in-place")
+    assert world.refused("restart", "a")["code"] == "in_use"
 
 
 def test_session_with_no_repository_keeps_its_files_through_a_delete(world):

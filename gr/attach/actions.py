@@ -56,11 +56,11 @@ class Actions:
     def _switch(self, session: str) -> None:
         current = self._current
         self._link.detach()
-        self._terminal.reset_colors()
+        self._terminal.undo_changes()
         try:
-            self._link.attach(session)
+            self._link.open(session)
         except GraithError:
-            self._link.attach(current)
+            self._link.open(current)
             raise
         self._last = current
 
@@ -96,4 +96,4 @@ class Actions:
             with self._terminal.lent():
                 return program()
         finally:
-            self._link.attach(self._current)
+            self._link.open(self._current)

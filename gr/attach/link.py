@@ -12,6 +12,7 @@ from protocol.messages import Error, Message, Notice, Reply, Request, Unknown
 from protocol.messages.terminal import Attach, Attached, Detach, Ended
 
 MAX_UNSENT = 8 << 20
+DETACH_PATIENCE = 2.0
 
 
 class Link:
@@ -49,16 +50,16 @@ class Link:
     def detach(self) -> None:
         """The daemon counts all that it has sent as seen, so this shows it before it returns."""
         try:
-            self.request(Detach())
+            self.request(Detach(), patience=DETACH_PATIENCE)
         except Disconnected:
             return
 
-    def request(self, request: Request[Reply]) -> Reply:
-        """Output keeps flowing meanwhile."""
+    def request(self, request: Request[Reply], patience: float | None = None) -> Reply:
+        """Output keeps flowing meanwhile. A daemon that is silent for `patience` seconds counts as gone."""
         self.send(request)
         try:
             while self.client:
-                if reply := self._handle(self.client.next()):
+                if reply := self._handle(self.client.next(patience)):
                     return cast(Reply, reply)
         except Disconnected:
             self._lose()
@@ -91,10 +92,13 @@ class Link:
         away = time.monotonic() - self._lost_at
         self.client = self._connector.dial()
         if self.client:
+            before = self.attached.session
             try:
-                self.attach(self.attached.session.id, reconnect=True)
+                self.attach(before.id, reconnect=True)
             except Disconnected:
                 return
+            if before.status == "running" != self.attached.session.status:
+                self.ended = Ended("exited", self.attached.session.exit_code)
             unsent, self._unsent = self._unsent, b""
             self.send(unsent)
         elif away > RECONNECT_TIMEOUT:

@@ -25,7 +25,6 @@ def attach(connector: Connector, client: Client, terminal: Terminal, session: st
     with contextlib.closing(Link(connector, client, terminal)) as link, _resizes() as resized:
         link.open(session)
         terminal.enter()
-        terminal.ask_colors()
         _Loop(link, terminal, Actions(connector, link, terminal), resized).run()
         ended, name = link.ended, link.attached.session.name
         link.detach()

@@ -23,7 +23,8 @@ COLOR_WAIT = 0.1
 _ASK_COLORS = b"".join(
     b"\x1b]%s;?\x1b\\" % slot for slot in [*(b"4;%d" % n for n in range(16)), b"10", b"11"]
 )
-_SETS_COLOR = re.compile(rb"\x1b\](4|1[012]);")
+# Colours, tab stops, alternate scroll and grapheme clusters: people and terminals have their own defaults.
+_PERSONAL = re.compile(rb"\x1b(\]4;|\]1[012];|H|\[3g|\[\?1007h|\[\?2027h)")
 _PUSH_TITLE, _POP_TITLE = b"\x1b[22;0t", b"\x1b[23;0t"
 _FATAL_SIGNALS = signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM
 
@@ -34,7 +35,7 @@ class Terminal:
         self.typed_ahead = b""
         self._asked_colors = False
         self._raw = False
-        self._changed_colors: set[bytes] = set()
+        self._changed: set[bytes] = set()
         # Any other terminal has another device, or was opened by another login.
         self.name = f"{os.fstat(0).st_rdev}:{os.getsid(0)}"
 
@@ -55,7 +56,7 @@ class Terminal:
         rows, cols, width, height = struct.unpack("HHHH", fcntl.ioctl(1, termios.TIOCGWINSZ, bytes(8)))
         return Size(cols, rows, width // (cols or 1), height // (rows or 1))
 
-    def ask_colors(self) -> None:
+    def _ask_colors(self) -> None:
         """The answers come as input, for `note_color`."""
         if not self._asked_colors:
             self._asked_colors = True
@@ -68,7 +69,7 @@ class Terminal:
             setattr(self.colors, report.slot, report.rgb)
 
     def wait_for_colors(self) -> Colors | None:
-        self.ask_colors()
+        self._ask_colors()
         parser = KeyParser({"prefix": "ctrl+b"})
         deadline = time.monotonic() + COLOR_WAIT
         while (
@@ -87,27 +88,28 @@ class Terminal:
         if not self._raw:
             self._raw = True
             tty.setraw(0, termios.TCSANOW)
+            self._ask_colors()  # Before the first paint, so that the answers come before the first key.
             _write(_PUSH_TITLE + b"\n" * (self.size.rows - 1))
 
     def show(self, output: bytes) -> None:
         self.enter()
         _write(output)
-        if b"\x1b]" in output:
-            self._changed_colors.update(_SETS_COLOR.findall(output))
+        if b"\x1b" in output:
+            self._changed.update(_PERSONAL.findall(output))
 
-    def reset_colors(self) -> None:
-        """Only those that an agent set: the person's theme may have been set the same way."""
-        _write(b"".join(b"\x1b]%d\x1b\\" % (100 + int(slot)) for slot in self._changed_colors))
-        self._changed_colors.clear()
+    def undo_changes(self) -> None:
+        """Take back the title, and those personal settings that an agent has touched."""
+        _write(b"".join(_undo(change, self.size.cols) for change in self._changed) + _POP_TITLE + _PUSH_TITLE)
+        self._changed.clear()
 
     def leave(self, keep_screen: bool = False) -> None:
         """Unless kept, the screen is erased, so that a later attach does not show its lines twice."""
         try:
             if self._raw:
                 self._raw = False
+                self.undo_changes()
                 modes = b"\x1b[?2026l" + LEAVE_ALT_SCREEN + RESET_MARGINS + RESET_MODES + _POP_TITLE
                 _write(modes + (b"\r\n\x1b[J" if keep_screen else ERASE_SCREEN))
-                self.reset_colors()
         finally:
             termios.tcsetattr(0, termios.TCSANOW, self._settings)
 
@@ -119,6 +121,14 @@ class Terminal:
             yield
         finally:
             self.enter()
+
+
+def _undo(change: bytes, cols: int) -> bytes:
+    if change.startswith(b"]"):
+        return b"\x1b]%d\x1b\\" % (100 + int(change[1:-1]))
+    if change.endswith(b"h"):
+        return b"\x1b%sl" % change[:-1]
+    return b"\x1b7\x1b[3g%s\x1b8" % b"".join(b"\x1b[%dG\x1bH" % x for x in range(9, cols + 1, 8))
 
 
 def _write(data: bytes) -> None:

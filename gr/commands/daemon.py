@@ -55,6 +55,7 @@ def restart(invocation: Invocation, force: bool) -> Output:
         assert connector.hello
         if force:
             connector.config = connector.config or connector.hello.config_path
+            connector.run_daemon("--check")
             _stop(connector, client)
         else:
             connector.check_config()

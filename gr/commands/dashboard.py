@@ -20,7 +20,7 @@ def command(invocation: Invocation) -> None:
     while session := pick_session(connector, session, problem):
         try:
             with Terminal() as terminal:
-                attach(connector, connector.reconnect(), terminal, session)
+                attach(connector, connector.reconnect(timeout=2), terminal, session)
             problem = ""
         except GraithError as error:
             problem = str(error)

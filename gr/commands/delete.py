@@ -17,5 +17,6 @@ def command(client: Client, session: str, children: bool) -> Output:
     deleted = client.request(Delete(session, children))
     last = deleted.sessions[-1]
     until = f" until {last.purge_at.astimezone():%Y-%m-%d}" if last.purge_at else ""
-    undo = f"`gr restore {shlex.quote(last.name)}` brings it back{until}."
+    what = last.name if children else "it"
+    undo = f"`gr restore {shlex.quote(last.name)}` brings {what} back{until}."
     return Output(deleted, f"Deleted {names(deleted.sessions)}. {undo}")

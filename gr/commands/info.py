@@ -27,6 +27,7 @@ def command(client: Client, session: str | None) -> Output:
         "branch": found.branch,
         "base": found.base_branch,
         "git": columns.git_text(found) or None,
+        "git error": found.git_error,
         "parent": found.parent_id,
         "unread": found.unread or None,
         "created": f"{columns.ago(found.created_at)} ago",

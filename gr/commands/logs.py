@@ -50,7 +50,7 @@ def _read(connector: Connector, request: ReadOutput) -> Iterator[OutputChunk]:
                     yield chunk
                     printed += chunk.lines
                     request.lines, request.after_offset = None, chunk.offset
-                    request.after_lines = [*printed]
+                    request.session, request.after_lines = chunk.session_id, [*printed]
             return
         except Disconnected:
             client.close()

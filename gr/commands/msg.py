@@ -162,7 +162,7 @@ def topics(client: Client) -> Output:
 
 def _body(text: str | None, file: IO[str] | None) -> str:
     if (text is None) == (file is None):
-        raise click.UsageError("give the body, or --file, but not both")
+        raise click.UsageError("give either the body or --file")
     body = read_text(file, MAX_BODY) if file else str(text)
     check_body_size(len(body.encode(errors="replace")))
     return body
@@ -198,7 +198,7 @@ def _print_posts(
         raise click.UsageError("--timeout needs --wait or --follow")
     daemon = _Persistent(invocation.connector)
     deadline = None if timeout is None else time.monotonic() + timeout
-    request = ReadPosts(stream=stream, after=0 if everything else None, thread_id=thread, wait=wait or follow)
+    request = ReadPosts(stream=stream, acknowledged=everything, thread_id=thread, wait=wait or follow)
     while True:
         request.timeout = deadline and max(0, deadline - time.monotonic())
         page = daemon.request(request)

@@ -57,7 +57,7 @@ def command(
     request = Create(
         name=name,
         environment=Environment.current(),
-        repo=None if no_repo or share_worktree else folder,
+        repo=None if no_repo or share_worktree is not None else folder,
         agent=agent,
         base=base,
         in_place=in_place,

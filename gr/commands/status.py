@@ -2,7 +2,7 @@ import click
 
 from gr.invocation import Invocation, Output, current_directory, pass_invocation
 from protocol.durations import parse_duration
-from protocol.messages.sessions import GetSession, SetSummary
+from protocol.messages.sessions import GetSession, ListSessions, SetSummary
 
 
 @click.command("status")
@@ -17,6 +17,10 @@ def command(invocation: Invocation, words: tuple[str, ...], ttl: float | None, c
         raise click.UsageError("give the text as one quoted argument, or --clear with no text")
     with invocation.connector.connect() as client:
         own = invocation.connector.hello and invocation.connector.hello.session_id
+        if not (named or own) and text in {
+            s.name for s in client.request(ListSessions(fresh=False)).sessions
+        }:
+            raise click.UsageError(f"{text} is a session: give its summary after it")
         target = named[0] if named else own or client.request(GetSession(cwd=current_directory())).id
         session = client.request(SetSummary(target, text, ttl))
     return Output(session, f"{session.name}: {text}" if text else f"Cleared the summary of {session.name}")

@@ -1,5 +1,6 @@
 """`gr dashboard`: every session, live."""
 
+import contextlib
 import threading
 from collections import Counter
 from typing import Any
@@ -18,7 +19,7 @@ from gr.tui.feed import SessionFeed
 from gr.tui.session_list import SessionList
 from protocol.errors import GraithError
 from protocol.messages import Request
-from protocol.messages.sessions import Delete, Environment, Restart, Session, Stop
+from protocol.messages.sessions import Delete, Environment, GetSession, Restart, Session, Stop
 from protocol.text import counted, inert_line
 
 _HINTS = {"enter": "attach", "j/k": "move", "s": "stop", "r": "resume", "x": "delete", "q": "quit"}
@@ -118,6 +119,9 @@ class Dashboard(GraithApp[str]):
 
     def action_delete(self) -> None:
         if session := self._list.selected:
+            # Its files may have been edited by hand since the agent last did anything.
+            with contextlib.suppress(GraithError), self._connector.reconnect(timeout=0) as client:
+                session = client.request(GetSession(session.id))
             work = f"Git: {state}.\n" if (state := columns.git_text(session)) else ""
             question = Confirm(
                 f"Delete {session.name}?", f"{work}`gr restore` brings it back, with all its work."

@@ -186,6 +186,8 @@ class KeeperLink:
             case "ready":
                 self.pid = note["pid"]
                 self._ready.set()
+            case "held" if note["fd"] is None:
+                log.error("no descriptor is left for an agent's terminal", extra={"pid": note["pid"]})
             case "held" if launch in self.children:
                 os.close(note["fd"])
             case "held":

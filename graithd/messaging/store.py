@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -22,19 +23,18 @@ COMMIT_ROWS = 100
 PAGE_ROWS = 200
 PAGE_BYTES = 1 << 19  # Escaped as JSON, with six bytes for a control character, it still fits a frame.
 
-# As many rows as fit a page, and always one. Each ends with the number of rows that were looked at.
-_PAGE = f"""
-SELECT messages.*, candidates FROM messages JOIN (
-    SELECT row, count(*) OVER () AS candidates,
-        row_number() OVER running AS place, sum(size) OVER running AS total
-    FROM (
-        SELECT rowid AS row, seq, length(CAST(body AS BLOB)) + 1024 AS size
-        FROM messages WHERE {{where}} ORDER BY seq LIMIT {PAGE_ROWS + 1}
-    )
-    WINDOW running AS (ORDER BY seq)
-) ON messages.rowid = row
-WHERE place = 1 OR (total <= {PAGE_BYTES} AND place <= {PAGE_ROWS}) ORDER BY seq
-"""
+# Whether the subscriber has acknowledged the message `m` through the cursor of its thread.
+_ACKED_IN_THREAD = """EXISTS (
+    SELECT 1 FROM cursors c
+    WHERE (c.subscriber, c.stream, c.thread_id) = (?, m.stream, m.thread_id) AND c.seq >= m.seq
+)"""
+
+
+class Query(NamedTuple):
+    stream: str
+    after: int
+    thread_id: str | None = None
+    unread_by: str | None = None
 
 
 class Draft(NamedTuple):
@@ -61,6 +61,7 @@ class MessageStore:
         self._database = database
         self._spans: dict[str, _Span] = {}
         self._cursors: dict[tuple[str, str, str], int] = {}
+        self._acked_ahead: dict[tuple[str, str], list[int]] = {}  # In threads, beyond the stream's cursor.
         self._queue: list[tuple[Draft, asyncio.Future[Published]]] = []
         self._writer: asyncio.Task[None] | None = None
         self._waiting: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
@@ -71,6 +72,8 @@ class MessageStore:
         try:
             store._spans = {name: _Span(*span) for name, *span in await store._sql("SELECT * FROM streams")}
             store._cursors = {tuple(row[:3]): row[3] for row in await store._sql("SELECT * FROM cursors")}
+            for subscriber, stream in {key[:2] for key in store._cursors if key[2]}:
+                await store._count_thread_acks(subscriber, stream)
         except GraithError:
             await store.close()
             raise
@@ -93,7 +96,7 @@ class MessageStore:
             batch, self._queue = self._queue[:COMMIT_ROWS], self._queue[COMMIT_ROWS:]
             try:
                 receipts = await self._commit([draft for draft, _ in batch])
-            except GraithError as error:
+            except Exception as error:
                 for _, confirmed in batch:
                     confirmed.set_exception(error)
             else:
@@ -128,7 +131,16 @@ class MessageStore:
         return max(self._cursors.get((subscriber, stream, thread), 0) for thread in ("", thread_id or ""))
 
     def unread(self, subscriber: str, stream: str) -> int:
-        return self.last_seq(stream) - max(self.cursor(subscriber, stream), self._expired(stream))
+        behind = max(self.cursor(subscriber, stream), self._expired(stream))
+        ahead = sum(seq > behind for seq in self._acked_ahead.get((subscriber, stream), ()))
+        return self.last_seq(stream) - behind - ahead
+
+    async def _count_thread_acks(self, subscriber: str, stream: str) -> None:
+        threaded = "SELECT seq FROM messages m WHERE stream = ? AND seq > ? AND thread_id IS NOT NULL"
+        values = [stream, self.cursor(subscriber, stream), subscriber]
+        self._acked_ahead[subscriber, stream] = [
+            seq for (seq,) in await self._sql(f"{threaded} AND {_ACKED_IN_THREAD}", values)
+        ]
 
     def topics(self, subscriber: str) -> list[Topic]:
         return [
@@ -136,36 +148,41 @@ class MessageStore:
             for name, span in sorted(self._spans.items())
         ]
 
-    async def read(self, stream: str, after: int, thread_id: str | None) -> Posts:
-        where = "stream = ? AND seq > ? AND seq <= ?" + (" AND thread_id = ?" if thread_id else "")
+    async def read(self, query: Query) -> Posts:
+        stream = query.stream
         # Not past `last_seq`: a row is visible a moment before its commit has been counted.
-        bounds = [
-            stream,
-            max(after, self._expired(stream)),
-            self.last_seq(stream),
-            *filter(None, [thread_id]),
-        ]
-        # One statement, since an open cursor would keep a commit on this connection from finishing.
-        rows = await self._sql(_PAGE.format(where=where), bounds)
-        posts = [
-            msgspec.convert(dict(zip(Post.__struct_fields__, row, strict=False)), Post, strict=False)
-            for row in rows
-        ]
-        return Posts(posts, more=bool(rows) and rows[-1][-1] > len(rows))
+        conditions: dict[str, object] = {
+            "stream = ?": stream,
+            "seq > ?": max(query.after, self._expired(stream)),
+            "seq <= ?": self.last_seq(stream),
+        }
+        if query.thread_id:
+            conditions["thread_id = ?"] = query.thread_id
+        if query.unread_by:
+            conditions[f"NOT {_ACKED_IN_THREAD}"] = query.unread_by
+        rows, values = (
+            f"FROM messages m WHERE {' AND '.join(conditions)} ORDER BY seq LIMIT",
+            [*conditions.values()],
+        )
+        sizes = await self._sql(f"SELECT length(CAST(body AS BLOB)) + 1024 {rows} {PAGE_ROWS + 1}", values)
+        fitting = sum(total <= PAGE_BYTES for total in accumulate(size for (size,) in sizes[:PAGE_ROWS]))
+        found = await self._sql(f"SELECT * {rows} {fitting or 1}", values) if sizes else []
+        posts = [dict(zip(Post.__struct_fields__, row, strict=True)) for row in found]
+        return Posts(msgspec.convert(posts, list[Post], strict=False), more=len(sizes) > len(posts))
 
-    async def wait(self, stream: str, after: int, thread_id: str | None) -> Posts:
+    async def wait(self, query: Query) -> Posts:
         """Like `read`, but not before there is something to return."""
-        arrived = asyncio.Event()
-        self._waiting[stream].add(arrived)
+        arrived, waiting = asyncio.Event(), self._waiting[query.stream]
+        waiting.add(arrived)
         try:
-            while not (page := await self.read(stream, after, thread_id)).posts:
+            while not (page := await self.read(query)).posts:
                 await arrived.wait()
                 arrived.clear()
             return page
         finally:
-            self._waiting[stream].remove(arrived)
-            if not self._waiting[stream]:
-                del self._waiting[stream]
+            waiting.remove(arrived)
+            if not waiting:
+                del self._waiting[query.stream]
 
     async def ack(self, subscriber: str, stream: str, seq: int | None, thread_id: str | None) -> None:
         seq = self.last_seq(stream) if seq is None else min(seq, self.last_seq(stream))
@@ -174,6 +191,8 @@ class MessageStore:
             upsert = "ON CONFLICT (subscriber, stream, thread_id) DO UPDATE SET seq = max(seq, excluded.seq)"
             await self._sql(f"INSERT INTO cursors VALUES (?,?,?,?) {upsert}", [*key, seq])
             self._cursors[key] = max(seq, self._cursors.get(key, 0))
+            if thread_id:
+                await self._count_thread_acks(subscriber, stream)
             self.on_change(stream)
 
     async def prune(self) -> None:

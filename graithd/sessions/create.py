@@ -41,18 +41,16 @@ async def create(fleet: Fleet, request: Create, parent_id: str | None, notify: N
         agent_session_id=str(uuid.uuid4()),
         model=request.model or None,
         parent_id=parent_id,
+        allow_concurrent=request.allow_concurrent,
         workspace=await _choose_workspace(fleet, git, request, session_id),
         created_at=now(),
     )
     spec = launching.plan(fleet, record, request.environment, request.prompt or "")
     if record.workspace.kind == "worktree":
-        record = replace(
-            record, workspace=await _with_base(fleet, git, record.workspace, request.base, notify)
-        )
+        record = replace(record, workspace=await _with_base(fleet, git, record.workspace, request, notify))
     async with fleet.session_locks[session_id]:
         async with fleet.repo_lock(record.workspace):
-            if request.in_place and not request.allow_concurrent:
-                _check_unoccupied(fleet, record.workspace)
+            check_unoccupied(fleet, record)
             await fleet.registry.add(record)
         try:
             await _make_workspace(fleet, git, record.workspace, notify)
@@ -86,7 +84,7 @@ async def forget(fleet: Fleet, session_id: str) -> None:
 
 
 async def _choose_workspace(fleet: Fleet, git: GitRunner, request: Create, session_id: str) -> Workspace:
-    if request.share_worktree:
+    if request.share_worktree is not None:
         source = fleet.registry.find(request.share_worktree)
         if source.unfinished or not os.path.isdir(source.workspace.path):
             raise GraithError("worktree_missing", f"{source.name} has no worktree to share")
@@ -104,20 +102,27 @@ async def _choose_workspace(fleet: Fleet, git: GitRunner, request: Create, sessi
 
 
 def _check_allowed(allowed: list[str], repo: Repository) -> None:
-    if allowed and not any(Path(repo.path).is_relative_to(Path(p).expanduser().resolve()) for p in allowed):
+    roots = [Path.home().joinpath(os.path.expanduser(path)).resolve() for path in allowed]
+    if roots and not any(Path(repo.path).is_relative_to(root) for root in roots):
         hint = f"it lists {', '.join(allowed)}"
         raise GraithError("repo_not_allowed", f"{tilde(repo.path)} is outside allowed_repo_paths", hint)
 
 
-def _check_unoccupied(fleet: Fleet, workspace: Workspace) -> None:
+def check_unoccupied(fleet: Fleet, record: Record) -> None:
+    """Two agents work in one checkout only if one of them was created with --allow-concurrent."""
+    workspace = record.workspace
+    if workspace.kind != "in_place" or record.allow_concurrent:
+        return
     for other in fleet.registry.live():
-        if other.workspace.path == workspace.path and other.status in ("creating", "running"):
-            hint = "stop it, or pass --allow-concurrent"
+        busy = other.id != record.id and other.status in ("creating", "running")
+        invited = record.launch and (other.allow_concurrent or other.workspace.kind == "shared")
+        if busy and other.workspace.path == workspace.path and not invited:
+            hint = "stop it first" if record.launch else "stop it, or pass --allow-concurrent"
             raise GraithError("in_use", f"{other.name} is already working in {tilde(workspace.path)}", hint)
 
 
 async def _with_base(
-    fleet: Fleet, git: GitRunner, workspace: Workspace, wanted: str | None, notify: Notify
+    fleet: Fleet, git: GitRunner, workspace: Workspace, request: Create, notify: Notify
 ) -> Workspace:
     repo = workspace.repo
     assert repo
@@ -128,7 +133,7 @@ async def _with_base(
             fetch = fleet.fetches[repo.git_dir] = asyncio.create_task(_fetch(fleet, git, workspace, notify))
         if warning := await fetch:
             notify(Notice(warning))
-    base = await repository.choose_base(git, repo, wanted)
+    base = await repository.choose_base(git, repo, request.base, request.repo or repo.path)
     if base.warning:
         notify(Notice(base.warning))
     return replace(workspace, base_branch=base.branch, base_commit=base.commit)

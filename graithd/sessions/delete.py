@@ -47,8 +47,8 @@ async def delete(fleet: Fleet, record: Record) -> None:
         fleet.console(record.id).announce(Ended("deleted"))
 
 
-async def restore(fleet: Fleet, record: Record, name: str | None = None) -> None:
-    """It comes back stopped."""
+async def restore(fleet: Fleet, record: Record, name: str | None = None) -> list[str]:
+    """It comes back stopped. Returns warnings."""
     async with fleet.locked(record) as record:
         check_name(name := name or record.name)
         try:
@@ -59,13 +59,14 @@ async def restore(fleet: Fleet, record: Record, name: str | None = None) -> None
         await fleet.registry.update(record.id, unfinished="restore", name=name)
         try:
             async with fleet.repo_lock(record.workspace):
-                await trash.bring_back()
+                warnings = await trash.bring_back()
         except (GraithError, OSError):
             await fleet.registry.observe(record.id, unfinished=None, name=record.name)
             raise
         await fleet.registry.observe(record.id, unfinished=None, deleted_at=None)
         await trash.empty()
         fleet.trees.check_soon(record.id)
+        return warnings
 
 
 async def purge(fleet: Fleet, record: Record) -> None:

@@ -9,7 +9,7 @@ import time
 
 from graithd.agents.launch import LaunchSpec, launch_spec
 from graithd.keeper.link import Child, Order
-from graithd.sessions.environment import agent_environment
+from graithd.sessions.environment import agent_environment, session_git
 from graithd.sessions.fleet import Fleet, Launch
 from graithd.sessions.records import LaunchRecord, Record
 from protocol.messages.sessions import Environment
@@ -47,6 +47,7 @@ async def start(
     launch_id, token = secrets.token_hex(8), secrets.token_urlsafe(24)
     env = agent_environment(fleet.paths, record, environment.decoded(), launch_id, token) | spec.env
     await fleet.registry.update(record.id, launch=LaunchRecord(launch_id, hash_token(token)))
+    fleet.trees.runners[record.id] = session_git(record.id, environment.decoded())
     size = fleet.console(record.id).prepare(size, fleet.colors)
     limits = environment.umask, environment.open_files
     child = await fleet.keeper.spawn(

@@ -1,5 +1,6 @@
 """What a session is called, and what it says it is doing."""
 
+import asyncio
 import time
 
 from graithd.sessions.fleet import Fleet
@@ -41,3 +42,5 @@ async def set_summary(fleet: Fleet, record: Record, text: str | None, ttl: float
     async with fleet.locked(record):
         summary = Summary(inert_line(text), time.time() + lifetime) if text else None
         await fleet.registry.update(record.id, summary=summary)
+    if summary and lifetime < 86400:  # So that dashboards see it fade.
+        asyncio.get_running_loop().call_later(lifetime + 0.01, fleet.registry.changed, record.id)

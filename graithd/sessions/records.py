@@ -34,6 +34,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     model: str | None = None
     parent_id: str | None = None
     workspace: Workspace
+    allow_concurrent: bool = False
     created_at: datetime
     status: Literal["creating", "running", "stopped", "errored"] = "creating"
     exit_code: int | None = None

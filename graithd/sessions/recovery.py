@@ -16,7 +16,7 @@ from protocol.errors import GraithError
 log = logging.getLogger(__name__)
 
 # A create is undone, since its environment is gone. The rest are carried through.
-_FINISH: dict[str | None, Callable[[Fleet, Record], Awaitable[None]]] = {
+_FINISH: dict[str | None, Callable[[Fleet, Record], Awaitable[object]]] = {
     None: undo_create,
     "delete": delete,
     "restore": restore,

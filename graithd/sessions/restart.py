@@ -3,6 +3,7 @@
 import os
 
 from graithd.sessions import launching
+from graithd.sessions.create import check_unoccupied
 from graithd.sessions.fleet import Fleet
 from graithd.sessions.records import Record
 from graithd.sessions.stop import end_agents
@@ -15,8 +16,9 @@ async def restart(fleet: Fleet, record: Record, environment: Environment, only_i
         if only_if_stopped and record.status == "running":
             raise GraithError("running", f"{record.name} is running already")
         if not os.path.isdir(record.workspace.path):
-            hint = "`gr delete` and then `gr restore` check its branch out again"
+            hint = "`gr delete` and then `gr restore` make it again"
             raise GraithError("worktree_missing", f"the worktree of {record.name} is gone", hint)
+        check_unoccupied(fleet, record)
         spec = launching.plan(fleet, record, environment)
         await end_agents(fleet, [record])
         await launching.start(fleet, record, spec, environment)

@@ -20,6 +20,7 @@ class TreeWatch:
     def __init__(self, registry: Registry, git: GitRunner) -> None:
         self._registry = registry
         self._git = git
+        self.runners: dict[str, GitRunner] = {}  # With the agent's environment, which has its git filters.
         self._statuses: dict[str, TreeStatus] = {}
         self._checked: dict[str, float] = {}
         self._due = Changes()
@@ -56,7 +57,7 @@ class TreeWatch:
             return
         started = self._checked[session_id] = time.monotonic()
         with contextlib.suppress(GraithError, OSError):
-            status = await read_status(self._git, record.workspace)
+            status = await read_status(self.runners.get(session_id, self._git), record.workspace)
             overtaken = self._checked[session_id] != started and session_id in self._statuses
             if not overtaken and status != self.status(session_id):
                 self._statuses[session_id] = status

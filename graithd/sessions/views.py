@@ -41,6 +41,7 @@ def view(fleet: Fleet, session_id: str) -> Session:
         exit_code=record.exit_code,
         dirty=tree.dirty,
         unpushed_count=tree.unpushed,
+        git_error=tree.error,
         summary_text=summary.text if summary else None,
         summary_faded=bool(summary and time.time() > summary.expires_at),
         unread=fleet.messages.unread(record.id, inbox_of(record.id)),
@@ -55,5 +56,8 @@ def view(fleet: Fleet, session_id: str) -> Session:
 
 
 def _intact(record: Record) -> bool:
-    repo = record.workspace.repo
-    return os.path.isdir(record.workspace.path) and (not repo or repo.exists)
+    workspace = record.workspace
+    git_dir = (
+        workspace.admin_dir if workspace.kind == "worktree" else workspace.repo and workspace.repo.git_dir
+    )
+    return os.path.isdir(workspace.path) and (not git_dir or os.path.isdir(git_dir))

@@ -38,11 +38,11 @@ class Viewer:
 
 
 class Audience:
-    def __init__(self, screen: Screen) -> None:
+    def __init__(self, screen: Screen, seen_by_terminal: dict[str, Mark | None]) -> None:
         self.viewers: list[Viewer] = []  # The last to type comes last.
         self._screen = screen
         self._relay: Relay | None = None
-        self._seen_by_terminal: dict[str, Mark | None] = {}
+        self._seen_by_terminal = seen_by_terminal
         self._status: list[bar.Segment] = []
         self._flash: list[bar.Segment] = []
         self._last_output = 0.0
@@ -68,7 +68,8 @@ class Audience:
 
     def add(self, viewer: Viewer) -> None:
         """The next `repaint` shows it the screen."""
-        viewer.seen = self._seen_by_terminal.pop(viewer.terminal, viewer.seen)
+        remembered = self._seen_by_terminal.pop(viewer.terminal, None)
+        viewer.seen = viewer.seen or remembered
         self.viewers.append(viewer)
 
     def remove(self, viewer: Viewer) -> None:

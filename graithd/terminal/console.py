@@ -45,7 +45,7 @@ class Console:
     @property
     def audience(self) -> Audience:
         if not self._audience:
-            self._audience = Audience(self.screen)
+            self._audience = Audience(self.screen, self.recording.seen)
         return self._audience
 
     @property
@@ -60,7 +60,7 @@ class Console:
             self.recording.set_colors(colors)
         if size:
             self._resize_screen(size)
-        screen.feed(LEAVE_ALT_SCREEN + RESET_MARGINS + RESET_MODES)
+        screen.feed(LEAVE_ALT_SCREEN + RESET_MARGINS + RESET_MODES + b"\x1b[?6l")
         if used := len("\n".join(screen.text()).rstrip().splitlines()):
             screen.feed(b"\x1b[%dH\r\n" % used)
         self.recording.save()
@@ -99,6 +99,7 @@ class Console:
 
     def detach(self, viewer: Viewer) -> None:
         self.audience.remove(viewer)
+        self.recording.save()
         self._follow_leader()
         self._idle_timer.start(IDLE, self._tidy)
 
@@ -163,18 +164,17 @@ class Console:
             self.pty.input.write(reply)
 
     def _on_output(self, data: bytes) -> None:
-        audience = self._audience or self.audience
+        audience, began = self.audience, time.monotonic()
         try:
             audience.show(self.recording.split(data))
         except Exception:
             log.exception("the screen model failed")  # The agent and its log go on regardless.
-        self.recording.append(data)
+        self.recording.append(data, time.monotonic() - began)
         self.last_output_at = time.time()
         self._wake_readers()
         if not self._busy:
             self._busy = True
-            if self.pty:
-                self.pty.batch_bytes = self.screen.batch_bytes
+            self._idle_timer.start(IDLE, self._tidy)
             self._on_activity()
 
     def _wake_readers(self) -> None:

@@ -17,18 +17,18 @@ from protocol.messages.terminal import Size
 _BYTES_PER_CELL = 9
 _ATTRIBUTES = {"bold": 1, "faint": 2, "italic": 3, "blink": 5, "inverse": 7, "invisible": 8}
 _ATTRIBUTES |= {"strikethrough": 9, "overline": 53}
-_LEAVES_ALT = re.compile(rb"\x1b\[\?[\d;]*(?:47|1049)[\d;]*l|\x1bc")
+_MAY_LEAVE_ALT = re.compile(rb"\x1b(?:\[\?[\d;]*+l|c)")
 _UNANSWERED = re.compile(rb"\x1b\[\?(6n|4m)")
 
 
 class _TrackedMark(Mark):
     # Only the active screen's rows can be tracked, so a mark made on the alternate one waits for its place.
-    ref: Any = None
+    def __init__(self, back: int) -> None:
+        self.back = back
+        self.ref: Any = None
 
 
 class GhosttyScreen:
-    batch_bytes = 64 << 10
-
     def __init__(self, size: Size, scrollback: int) -> None:
         self.reply: Callable[[bytes], object] = lambda data: None
         self._scrollback = scrollback
@@ -56,13 +56,13 @@ class GhosttyScreen:
         self.set_colors(Colors())
 
     def feed(self, data: bytes) -> None:
-        if self._waiting_marks and (leave := _LEAVES_ALT.search(data)):
-            self._write(data[: leave.end()])
-            data = data[leave.end() :]
-            if not self.on_alt:
-                while self._waiting_marks:
-                    self._place(self._waiting_marks.pop())
-        self._write(data)
+        start = 0
+        for sequence in _MAY_LEAVE_ALT.finditer(data) if self._waiting_marks else ():
+            self._write(data[start : sequence.end()])
+            start = sequence.end()
+            while self._waiting_marks and not self.on_alt:
+                self._place(self._waiting_marks.pop())
+        self._write(data[start:])
 
     def _write(self, data: bytes) -> None:
         start = 0
@@ -178,8 +178,8 @@ class GhosttyScreen:
         self._terminal._t = loaded
         self._handle = ffi.gc(loaded[0], lib.ghostty_terminal_free)
 
-    def mark(self) -> Mark:
-        mark = _TrackedMark()
+    def mark(self, back: int = 0) -> Mark:
+        mark = _TrackedMark(back)
         if self.on_alt:
             self._waiting_marks.add(mark)
         else:
@@ -188,8 +188,9 @@ class GhosttyScreen:
 
     def _place(self, mark: _TrackedMark) -> None:
         ref = ffi.new("GhosttyTrackedGridRef*")
-        top_left = ffi.new("GhosttyPointS*", {"tag": lib.GHOSTTY_POINT_TAG_ACTIVE})
-        check(_track(self._handle, top_left[0], ref), "track")
+        point = {"tag": lib.GHOSTTY_POINT_TAG_SCREEN, "value": {"y": self._row_of(mark)}}
+        place = ffi.new("GhosttyPointS*", point)
+        check(_track(self._handle, place[0], ref), "track")
         # The closure keeps the terminal alive for as long as one of its references.
         mark.ref = ffi.gc(ref[0], lambda ref, _=self._terminal: lib.ghostty_tracked_grid_ref_free(ref))
 
@@ -198,10 +199,14 @@ class GhosttyScreen:
         if not isinstance(mark, _TrackedMark):
             return 0
         if mark.ref is None:
-            return self._history_rows()
+            return max(0, self._history_rows() - mark.back)
         point = ffi.new("GhosttyPointCoordinate*")
         gone = lib.ghostty_tracked_grid_ref_point(mark.ref, lib.GHOSTTY_POINT_TAG_SCREEN, point)
         return 0 if gone else min(int(point.y), self._history_rows())
+
+    def rows_since(self, mark: Mark | None) -> int:
+        primary = self.primary()
+        return primary._history_rows() - primary._row_of(mark)
 
     def _history_rows(self) -> int:
         return int(self._terminal.get("scrollback_rows", "size_t"))

@@ -20,7 +20,11 @@ SUBMIT_PAUSE = 0.3
 # short ones, with a rest after each, so that the echo waits neither for the loop nor for a core.
 TYPING_PAUSE = 0.5
 FLOOD_REST = 0.001
+# Batches are sized to hold the loop for this long. Output that takes far longer rests as long as it took.
+TURN = 0.005
 _READ = 4096
+_SMALLEST_BATCH, _LARGEST_BATCH = 512, 64 << 10
+_BATCH_ESCAPES = 1024
 
 
 class InputGate:
@@ -88,7 +92,7 @@ class Pty:
     def __init__(self, fd: int, on_output: Callable[[bytes], None]) -> None:
         os.set_blocking(fd, False)
         self.input = InputGate(fd)
-        self.batch_bytes = _READ
+        self._batch = _READ
         self._fd = fd
         self._on_output = on_output
         self._rest = Timer()
@@ -119,17 +123,25 @@ class Pty:
         asyncio.get_running_loop().add_reader(self._fd, self._pump)
 
     def _pump(self) -> None:
-        data = self._read(min(self.batch_bytes, _READ))
-        if len(data) > _READ // 4:
-            typing = Pty._typed_into is not self and time.monotonic() - Pty._typed_at < TYPING_PAUSE
-            batch = min(self.batch_bytes, 2 * _READ) if typing else self.batch_bytes
-            while len(data) < batch and (more := self._read(batch - len(data))):
-                data += more
-            if typing:
-                asyncio.get_running_loop().remove_reader(self._fd)
-                self._rest.start(FLOOD_REST, self._listen)
-        if data:
-            self._on_output(data)
+        data = self._read(min(self._batch, _READ))
+        if len(data) < _SMALLEST_BATCH:
+            if data:
+                self._on_output(data)
+            return
+        began = time.monotonic()
+        typing = Pty._typed_into is not self and began - Pty._typed_at < TYPING_PAUSE
+        # Escape sequences are what can cost far more than the last batch did.
+        limit, escapes = min(self._batch, 2 * _READ) if typing else self._batch, data.count(0x1B)
+        while len(data) < limit and escapes < _BATCH_ESCAPES and (more := self._read(limit - len(data))):
+            data += more
+            escapes += more.count(0x1B)
+        self._on_output(data)
+        took = time.monotonic() - began
+        affordable = int(len(data) * TURN / max(took, 1e-6))
+        self._batch = max(_SMALLEST_BATCH, min(affordable, 2 * self._batch, _LARGEST_BATCH))
+        if typing or took > 4 * TURN:
+            asyncio.get_running_loop().remove_reader(self._fd)
+            self._rest.start(took if took > 4 * TURN else FLOOD_REST, self._listen)
 
     def _read(self, limit: int) -> bytes:
         try:

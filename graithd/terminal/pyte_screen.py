@@ -6,11 +6,11 @@ drives its grid instead.
 
 import copy
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import islice
 
-from pyte import charsets, modes
+from pyte import charsets, graphics, modes
 
 from graithd.terminal.pyte_grid import ERASED, Grid
 from graithd.terminal.rows import row_text
@@ -23,6 +23,7 @@ _TOKEN = re.compile(
     r"(?P<text>[^\x00-\x1f\x7f-\x9f]+)"
     r"|\x1b\[(?P<prefix>[<-?]?)(?P<params>[0-;]*)(?P<csi>[ -/]*[@-~])"
     r"|\x1b\](?P<osc>[^\x07\x18\x1a\x1b]*)(?P<end>\x07|\x1b\\)?"
+    r"|\x1bP(?P<request>[$+])q[^\x18\x1a\x1b]*"
     r"|\x1b[PX^_][^\x18\x1a\x1b]*|\x1b\[[ -?]*[@-~]"
     r"|(?P<control>\x1b[ -/]*[0-~]|[\x00-\x1f])"
 )
@@ -64,9 +65,15 @@ _COUNTED = {
     "e": "cursor_down",
     "g": "clear_tab_stop",
 }
-_FIXED_REPLIES = {"c": "\x1b[?62;22c", ">c": "\x1b[>1;0;0c", ">q": "\x1bP>|graith\x1b\\"}
+_FIXED_REPLIES = {
+    "c": "\x1b[?62;22c",
+    ">c": "\x1b[>1;0;0c",
+    "=c": "\x1bP!|00000000\x1b\\",
+    ">q": "\x1bP>|graith\x1b\\",
+}
 _KNOWN_MODES = {*OFF_BY_DEFAULT, 6, 7, 25, 47, 66, 1007, 1047, 1049, 2026}
 _SGR_PARAMETER = re.compile(r"[345]8;5;\d+|[345]8;2;\d+;\d+;\d+|[\d:]+|(?<![\d:])(?=;|$)")
+_KEPT_SGR = re.compile(r"0?[1-9]|4:[1-5]|21|53|(?:[349]|10)[0-7]|[345]8[;:][25](?:[;:]\d{0,3}){1,4}")
 # The codes that each one replaces or switches off.
 _FOREGROUNDS = {*range(30, 39), *range(90, 98)}
 _BACKGROUNDS = {*range(40, 49), *range(100, 108)}
@@ -80,8 +87,6 @@ class _CountedMark(Mark):
 
 
 class PyteScreen:
-    batch_bytes = 2 << 10
-
     def __init__(self, size: Size, scrollback: int) -> None:
         self.reply: Callable[[bytes], object] = lambda data: None
         self.size = size
@@ -111,6 +116,8 @@ class PyteScreen:
                 self._csi(token["prefix"] + token["csi"], numbers)
             elif token["control"]:
                 self._control(token["control"])
+            elif token["request"]:
+                self.reply(f"\x1bP0{token['request']}r\x1b\\".encode())  # "Not a setting that I know."
             elif token["osc"]:
                 self._osc(token["osc"], token["end"] or "\x1b\\")
 
@@ -173,6 +180,10 @@ class PyteScreen:
                 return "\x1b[0n"
             case "?n", 996:
                 return f"\x1b[?997;{2 if sum(self._colors.background or DEFAULT_BACKGROUND) > 381 else 1}n"
+            case "?n", 998:
+                return "\x1b[?999;1n"
+            case "$p", _:
+                return f"\x1b[{number};{2 - self.mode(number, ansi=True) if number in (4, 20) else 0}$y"
             case "?u", _:
                 return f"\x1b[?{self.kitty_flags}u"
             case "?m", 4:
@@ -191,11 +202,23 @@ class PyteScreen:
         if content.startswith(("0;", "2;")):
             self.title = content[2:1024]
             return
-        known = {f"4;{index};?": color for index, color in self._colors.palette.items()}
-        known["10;?"] = known["12;?"] = self._colors.foreground or DEFAULT_FOREGROUND
-        known["11;?"] = self._colors.background or DEFAULT_BACKGROUND
-        if color := known.get(content):
-            self.reply(f"\x1b]{content[:-1]}rgb:{'/'.join(f'{c * 257:04x}' for c in color)}{end}".encode())
+        command, *values = content.split(";", 512)
+        palette = self._colors.palette
+        if command == "4":
+            for index, value in zip(map(_number, values[::2]), values[1::2], strict=False):
+                if value == "?" and index < 256:
+                    self._report_color(
+                        f"4;{index}", palette.get(index) or bytes.fromhex(graphics.FG_BG_256[index]), end
+                    )
+        elif command in ("10", "11", "12"):
+            foreground = self._colors.foreground or DEFAULT_FOREGROUND
+            colors = {10: foreground, 11: self._colors.background or DEFAULT_BACKGROUND, 12: foreground}
+            for slot, value in zip(range(int(command), 13), values, strict=False):
+                if value == "?":
+                    self._report_color(str(slot), colors[slot], end)
+
+    def _report_color(self, slot: str, rgb: Iterable[int], end: str) -> None:
+        self.reply(f"\x1b]{slot};rgb:{'/'.join(f'{part * 257:04x}' for part in rgb)}{end}".encode())
 
     def _set_mode(self, number: int, on: bool) -> None:
         if number in _KNOWN_MODES:
@@ -216,7 +239,7 @@ class PyteScreen:
             number = 24 if code == "4:0" else _number(code)
             family = next((f for f in (_FOREGROUNDS, _BACKGROUNDS) if number in f), _SGR_OFF.get(number, ()))
             pen = {n: kept for n, kept in pen.items() if number and n not in family}
-            if 0 < number < 108 and number not in _SGR_OFF and code not in ("38", "48", "58"):
+            if _KEPT_SGR.fullmatch(code):
                 pen[number] = code
         background = "".join(code for number, code in pen.items() if number in _BACKGROUNDS)
         cursor.attrs = ERASED._replace(fg=";".join(pen.values()), bg=background)
@@ -273,8 +296,11 @@ class PyteScreen:
         view._grid = self._main
         return view
 
-    def mark(self) -> Mark:
-        return _CountedMark(self._main.scrolled)
+    def mark(self, back: int = 0) -> Mark:
+        return _CountedMark(self._main.scrolled - back)
+
+    def rows_since(self, mark: Mark | None) -> int:
+        return len(self._scrolled_off(mark))
 
     def _scrolled_off(self, since: Mark | None) -> list[tuple[bytes, str]]:
         count = self._main.scrolled - since.scrolled if isinstance(since, _CountedMark) else None
@@ -295,4 +321,4 @@ class PyteScreen:
 
 def _number(parameter: str) -> int:
     """The leading digits, and no more of them than any terminal reads."""
-    return int(re.split("[:;]", parameter, maxsplit=1)[0].lstrip("0")[:5] or 0)
+    return int(re.split(r"[^0-9]", parameter, maxsplit=1)[0].lstrip("0")[:5] or 0)

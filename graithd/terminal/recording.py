@@ -19,6 +19,7 @@ from protocol.messages.terminal import Size
 log = logging.getLogger(__name__)
 
 FLOOD = 5.0  # Seconds in which a flood fills a segment of the log.
+LONGEST_REPLAY = 0.5
 
 
 class Checkpoint(msgspec.Struct):
@@ -28,6 +29,7 @@ class Checkpoint(msgspec.Struct):
     size: Size = DEFAULT_SIZE
     colors: Colors = msgspec.field(default_factory=Colors)
     paint: bytes = b""
+    unseen: dict[str, int] = {}  # For each terminal that has detached, the rows of history that it lacks.
 
 
 class Recording:
@@ -36,6 +38,7 @@ class Recording:
     def __init__(self, folder: Path, settings: Terminal, reply: Callable[[bytes], object]) -> None:
         self.log = OutputLog(folder, settings.log_megabytes << 20)
         self.loaded_at: Mark | None = None  # The end of the history that the model was built with.
+        self.seen: dict[str, Mark | None] = {}  # For each terminal that has detached, the end of what it has.
         self._file = folder / "screen"
         self._settings = settings
         self._reply = reply
@@ -44,17 +47,13 @@ class Recording:
         self._colors = Colors()
         self._saved_offset = 0
         self._segment_start: Checkpoint | None = None
-        self._rotated_at = 0.0
+        self._rotated_at = self._replay_time = 0.0
 
     @property
     def screen(self) -> Screen:
         if self._screen is None:
             self._screen = self._rebuild()
         return self._screen
-
-    @property
-    def loaded(self) -> bool:
-        return self._screen is not None
 
     @property
     def unsaved(self) -> int:
@@ -68,11 +67,14 @@ class Recording:
     def drop_unfinished(self) -> None:
         self._splitter = Splitter()
 
-    def append(self, data: bytes) -> None:
-        """Log output that `screen` has been fed."""
+    def append(self, data: bytes, cost: float) -> None:
+        """Log output that `screen` has been fed, in `cost` seconds."""
         self.log.append(data)
+        self._replay_time += cost
         if self.log.full:
             self._rotate()
+        elif self._replay_time > LONGEST_REPLAY:
+            self.save()
 
     def set_colors(self, colors: Colors) -> None:
         self.screen.set_colors(colors)
@@ -80,7 +82,10 @@ class Recording:
 
     def save(self) -> None:
         """Needed after each change that the log does not hold, such as a resize."""
-        self._write(self._checkpoint(since=None))
+        checkpoint = self._checkpoint(since=None)
+        primary = self.screen.primary() if self.seen else self.screen
+        checkpoint.unseen = {terminal: primary.rows_since(mark) for terminal, mark in self.seen.items()}
+        self._write(checkpoint)
 
     def _rotate(self) -> None:
         """The older segment goes, so the checkpoint on disk must be no older than the newer one."""
@@ -95,7 +100,7 @@ class Recording:
         self.log.rotate()
 
     def _checkpoint(self, since: Mark | None) -> Checkpoint:
-        screen = self.screen
+        screen, self._replay_time = self.screen, 0.0
         paint = Painter(screen, Layout(screen.size)).everything(since)
         return Checkpoint(self.log.end - len(self._splitter.held), screen.size, self._colors, paint)
 
@@ -111,6 +116,7 @@ class Recording:
 
     def unload(self) -> None:
         self._screen = self.loaded_at = None
+        self.seen.clear()
         self.log.close()
 
     def _rebuild(self) -> Screen:
@@ -123,6 +129,7 @@ class Recording:
         screen = screen_factory(self._settings.screen)(checkpoint.size, self._settings.scrollback)
         screen.set_colors(checkpoint.colors)
         screen.feed(checkpoint.paint)
+        self.seen.update({terminal: screen.mark(rows) for terminal, rows in checkpoint.unseen.items()})
         screen.feed(self._splitter.feed(self.log.read(checkpoint.offset)[0]))
         screen.reply = self._reply  # Only now: the queries in the log have had their answers.
         self.loaded_at = screen.mark()

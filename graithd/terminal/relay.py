@@ -11,7 +11,7 @@ from graithd.terminal.paint import Painter
 from graithd.terminal.screen import Screen
 
 _ANSWERED = (
-    rb"\[(?:[>=]?0?c|[56]n|\?(?:6|996|998)n|\?u|\?4m|\??\d++\$p|>0?q|1[468]t)|Z"
+    rb"\[(?:[>=]?[\d;]*+c|[\d;]++n|\?(?:6|996|998)n|\?u|\?4m|\??\d++\$p|>\d*+q|1[468]t)|Z"
     rb"|P[$+]q[^\x1b]*+\x1b\\"
     rb"|\](?:4|1[012]|21);[^\x07\x1b?]*+\?[^\x07\x1b]*+(?:\x07|\x1b\\)"
 )

@@ -34,7 +34,6 @@ class Screen(Protocol):
     """It is fed whole escape sequences and characters, and answers the program's queries through `reply`."""
 
     reply: Callable[[bytes], object]
-    batch_bytes: int  # How much it can be fed in about a millisecond.
 
     def feed(self, data: bytes) -> None: ...
     def resize(self, size: Size) -> None: ...
@@ -72,8 +71,10 @@ class Screen(Protocol):
     def primary(self) -> "Screen":
         """For reading only: the screen as it would be once the program left the alternate one."""
 
-    def mark(self) -> Mark:
-        """The end of the history so far."""
+    def mark(self, back: int = 0) -> Mark:
+        """The place `back` rows before the end of the history."""
+
+    def rows_since(self, mark: Mark | None) -> int: ...
 
     def history(self, since: Mark | None = None) -> bytes:
         """Rows that have scrolled off the primary screen, as styled lines that each end in CRLF."""

@@ -3,14 +3,17 @@
 import re
 
 # Clipboard writes and inline images can be long. Whatever is longer still is dropped.
-LONGEST_SEQUENCE = 8 << 20
+LONGEST_STRING = 8 << 20
+LONGEST_CONTROL = 4 << 10
 
 _OPEN_STRING = rb"\x1b(?:\][^\x07\x18\x1a\x1b]*+|[PX^_][^\x18\x1a\x1b]*+)"
 _OPEN_SEQUENCE = re.compile(
     _OPEN_STRING + rb"\x1b?\Z|\x1b(?:\[[^@-~\x18\x1a\x1b]*+|[\x00-\x17\x19\x1c-/]*+)\Z"
 )
 _OPEN_CHARACTER = re.compile(rb"(?:[\xc2-\xf4]|[\xe0-\xf4][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})\Z")
-_ENDS_STRING = re.compile(rb"[\x07\x18\x1a\x1b]")
+_STRING_ENDERS = dict.fromkeys([b"P", b"X", b"^", b"_"], re.compile(rb"[\x18\x1a\x1b]"))
+_STRING_ENDERS[b"]"] = re.compile(rb"[\x07\x18\x1a\x1b]")
+_IGNORED = {b"]": b"\x1b]99999;", b"[": b"\x1b[??"}
 
 
 class Splitter:
@@ -21,12 +24,14 @@ class Splitter:
 
     def feed(self, data: bytes) -> bytes:
         if held := self.held:
-            inside_string = len(held) > 1 and held[1] in b"]PX^_" and held[-1] != 0x1B
+            kind = bytes(held[1:2]) if held[0] == 0x1B else b""
+            ender = _STRING_ENDERS.get(kind)
+            still_open = ender and held[-1] != 0x1B and not ender.search(data)
+            if len(held) > (LONGEST_STRING if ender else LONGEST_CONTROL):
+                # What is left of it goes on as a sequence that no terminal acts on.
+                held[:] = _IGNORED.get(kind, b"\x1bX" if ender else b"") + b"\x1b" * (held[-1] == 0x1B)
             held += data
-            if len(held) > LONGEST_SEQUENCE:
-                held.clear()
-                return b""
-            if inside_string and not _ENDS_STRING.search(data):
+            if still_open:
                 return b""
             data = bytes(held)
             held.clear()

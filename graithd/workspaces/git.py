@@ -85,8 +85,10 @@ class GitRunner:
         except GitError:
             return None
 
-    async def commit_of(self, folder: str | Path, revision: str) -> str | None:
-        return await self.ask(folder, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+    async def commit_of(self, folder: str | Path, revision: str, search: bool = False) -> str | None:
+        return await self.ask(
+            folder, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}", search=search
+        )
 
 
 async def _follow(process: asyncio.subprocess.Process, stderr: IO[bytes], step: Step, command: str) -> None:

@@ -43,7 +43,8 @@ async def discover(git: GitRunner, folder: str) -> Repository:
 async def checkout_of(git: GitRunner, folder: str) -> tuple[str, str | None]:
     """The top of the checkout that holds `folder`, and its branch."""
     top = await git.run(folder, "rev-parse", "--show-toplevel", search=True)
-    return os.path.realpath(top), await git.ask(top, "symbolic-ref", "--short", "HEAD")
+    branch = await git.ask(top, "symbolic-ref", "--short", "HEAD")
+    return os.path.realpath(top), branch and branch.encode(errors="replace").decode()
 
 
 async def fetch(git: GitRunner, repo: Repository, report: Callable[[str], None]) -> str:
@@ -58,8 +59,8 @@ async def fetch(git: GitRunner, repo: Repository, report: Callable[[str], None])
     return ""
 
 
-async def choose_base(git: GitRunner, repo: Repository, wanted: str | None) -> Base:
-    """The local branch or origin's, whichever contains the other."""
+async def choose_base(git: GitRunner, repo: Repository, wanted: str | None, folder: str) -> Base:
+    """The local branch or origin's, whichever contains the other. `HEAD` and the like are `folder`'s."""
     listing = await git.run(
         repo.path,
         "for-each-ref",
@@ -77,7 +78,7 @@ async def choose_base(git: GitRunner, repo: Repository, wanted: str | None) -> B
             return Base(branch, remote)
         diverged = f"{branch} and origin/{branch} have diverged; starting from your local {branch}"
         return Base(branch, local, "" if common == remote else diverged)
-    if commit := local or await git.commit_of(repo.path, branch) or remote:
+    if commit := local or await git.commit_of(folder, branch, search=True) or remote:
         return Base(branch, commit)
     if not refs:
         raise GraithError(

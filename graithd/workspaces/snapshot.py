@@ -4,7 +4,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from graithd.workspaces.git import GitError, GitRunner
+from graithd.workspaces.git import GitRunner
 from graithd.workspaces.workspace import Workspace
 
 _IDENTITY = {
@@ -15,7 +15,7 @@ _IDENTITY = {
 
 
 async def take_snapshot(git: GitRunner, workspace: Workspace) -> str:
-    """Its tree is the files as they are. Like a stash, its parents are HEAD and then the index."""
+    """Its tree is every file that git can add. Like a stash, its parents are HEAD and then the index."""
     tree = workspace.path
     with tempfile.TemporaryDirectory() as scratch:
         index = Path(scratch, "index")
@@ -31,11 +31,7 @@ async def take_snapshot(git: GitRunner, workspace: Workspace) -> str:
 
         head = await git.commit_of(tree, "HEAD")
         staged = await git.ask(tree, "write-tree")  # There is none in the middle of a conflict.
-        try:
-            await git.run(tree, "add", "--all", "--ignore-errors")
-        except GitError as error:
-            # A nested repository with no commit cannot be added, and everything else has been.
-            if "does not have a commit checked out" not in error.cause:
-                raise
+        # Some things cannot be added: a nested repository with no commit, a file that a filter rejects.
+        await git.ask(tree, "add", "--all", "--ignore-errors")
         files = await git.run(tree, "write-tree")
         return await commit(files, "graith snapshot", head, staged and await commit(staged, "index", head))

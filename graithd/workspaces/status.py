@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from graithd.workspaces.git import GitRunner
+from graithd.workspaces.git import GitError, GitRunner
 from graithd.workspaces.workspace import Workspace
 
 
@@ -10,13 +10,17 @@ class TreeStatus(NamedTuple):
     branch: str | None = None
     dirty: bool = False
     unpushed: int = 0
+    error: str | None = None
 
 
 async def read_status(git: GitRunner, workspace: Workspace) -> TreeStatus:
     options = ["--porcelain=v2", "--branch", "--no-ahead-behind", "--untracked-files=normal"]
-    report = await git.ask(workspace.path, "status", *options) if workspace.repo else None
-    if report is None:
+    if not workspace.repo:
         return TreeStatus()
+    try:
+        report = await git.run(workspace.path, "status", *options)
+    except GitError as error:
+        return TreeStatus(error=error.cause)
     lines = report.encode(errors="replace").decode().split("\n")
     headers = dict(line.split(" ", 2)[1:] for line in lines if line.startswith("# "))
     branch, commit = headers["branch.head"], headers["branch.oid"]

@@ -17,6 +17,7 @@ from graithd.workspaces.workspace import Workspace, remove_tree
 from protocol.errors import GraithError
 
 _REFS = ("snapshot", "head", "branch")
+_IN_TRASH = "in graith's trash"
 
 
 class Trash:
@@ -53,11 +54,27 @@ class Trash:
         if not self._workspace.ours:
             return
         if os.path.isdir(self._workspace.path):
+            for lock in self._nested_locks():
+                if not lock.exists():
+                    lock.write_text(_IN_TRASH)
             await asyncio.to_thread(_move, Path(self._workspace.path), self._tree)
         await worktree.unregister(self._git, self._workspace)
 
-    async def bring_back(self) -> None:
+    def _nested_locks(self) -> list[Path]:
+        """For worktrees that the agent made inside its own. Unlocked, git would prune them as missing."""
+        own = self._workspace.admin_dir if self._repo else None
+        others = [admin for admin in own.parent.glob("*") if admin != own] if own else []
+        trees = ((admin, worktree.tree_of(admin)) for admin in others)
+        return [
+            admin / "locked" for admin, tree in trees if tree and tree.is_relative_to(self._workspace.path)
+        ]
+
+    async def bring_back(self) -> list[str]:
+        """Returns warnings."""
         git, workspace, repo = self._git, self._workspace, self._repo
+        if workspace.repo and self._admin.is_dir() and not repo:
+            hint = f"put it back, or take the files from {self._tree}"
+            raise GraithError("repo_missing", f"the repository {workspace.repo.path} is gone", hint)
         if repo:
             branch = f"refs/heads/{workspace.branch}"
             saved = await git.commit_of(repo, self._ref("branch"))
@@ -69,9 +86,32 @@ class Trash:
             await asyncio.to_thread(_move, self._tree, Path(workspace.path))
         elif repo and not os.path.isdir(workspace.path):
             await self._check_out_again(repo)
+        elif workspace.kind == "scratch":
+            os.makedirs(workspace.path, exist_ok=True)
         elif not os.path.isdir(workspace.path):
             hint = "restore the session that owns it first" if workspace.kind == "shared" else ""
             raise GraithError("worktree_missing", f"{workspace.path} is gone", hint)
+        return await self._reattach_commits(repo) if repo else []
+
+    async def _reattach_commits(self, repo: str) -> list[str]:
+        """Branches may have been deleted or moved meanwhile, and the trash's refs are about to go."""
+        git, workspace, warnings = self._git, self._workspace, []
+        _, head, tip = [await git.commit_of(repo, self._ref(name)) for name in _REFS]
+        current = await git.commit_of(workspace.path, "HEAD")
+        if head and not current:
+            await git.run(workspace.path, "update-ref", "HEAD", head)
+        elif head and current != head:
+            await git.run(workspace.path, "update-ref", "--no-deref", "HEAD", head)
+            warnings.append("its branch has moved, so its HEAD is detached where it was")
+        if (
+            tip
+            and await git.ask(repo, "merge-base", "--is-ancestor", tip, f"refs/heads/{workspace.branch}")
+            is None
+        ):
+            kept = f"{workspace.branch}-{tip[:8]}"
+            await git.run(repo, "update-ref", f"refs/heads/{kept}", tip)
+            warnings.append(f"what {workspace.branch} held is now on {kept}")
+        return warnings
 
     async def _check_out_again(self, repo: str) -> None:
         git, workspace = self._git, self._workspace
@@ -83,6 +123,9 @@ class Trash:
             await git.run(workspace.path, "reset", "--quiet")
 
     async def empty(self) -> None:
+        for lock in self._nested_locks():
+            if lock.exists() and lock.read_bytes() == _IN_TRASH.encode():
+                lock.unlink()
         await asyncio.to_thread(remove_tree, self._folder)
         for name in _REFS:
             if self._repo:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from graithd.workspaces.git import GitRunner, Step
+from graithd.workspaces.git import GitError, GitRunner, Step
 from graithd.workspaces.workspace import Repository, Workspace, remove_tree
 
 
@@ -25,11 +25,24 @@ def _slug(text: str) -> str:
     return re.sub(r"(?:[^\w.]|\.(?=\.|lock$))+", "-", text).strip("-.")
 
 
+def tree_of(admin_dir: Path) -> Path | None:
+    """Where git believes that a worktree is."""
+    try:
+        return (admin_dir / os.fsdecode((admin_dir / "gitdir").read_bytes().strip())).resolve().parent
+    except OSError:
+        return None
+
+
 async def add(git: GitRunner, workspace: Workspace, report: Callable[[str], None]) -> None:
     assert workspace.repo and workspace.branch and workspace.base_commit
     # With the base as its upstream, `push.default=upstream` would push the agent's work onto it.
     options = ["--quiet", "--no-track", "-b", workspace.branch, workspace.path, workspace.base_commit]
-    await git.run(workspace.repo.path, "worktree", "add", *options, step=Step("Checking out", report))
+    try:
+        await git.run(workspace.repo.path, "worktree", "add", *options, step=Step("Checking out", report))
+    except GitError as error:
+        if "cannot lock ref" in error.cause:
+            error.hint = "if a branch is in the way, change branch_prefix"
+        raise
 
 
 async def discard(git: GitRunner, workspace: Workspace) -> None:
@@ -42,6 +55,8 @@ async def discard(git: GitRunner, workspace: Workspace) -> None:
 async def unregister(git: GitRunner, workspace: Workspace) -> None:
     """Take a worktree whose folder is gone, and its branch, out of the repository."""
     if workspace.repo and workspace.branch and workspace.repo.exists:
+        if (tree := tree_of(workspace.admin_dir)) and tree.is_dir():
+            return  # The user has moved it, and so made it theirs.
         # Not `git worktree prune`, which would also drop the user's worktrees on an unmounted disk.
         await asyncio.to_thread(remove_tree, workspace.admin_dir)
         # Git refuses if the user has the branch checked out somewhere, and then it stays.

@@ -86,6 +86,10 @@ def _unknown_keys(table: dict[str, Any], kind: type[msgspec.Struct], prefix: str
 def _unknown_names(config: Config) -> Iterator[str]:
     if config.default_agent and config.default_agent not in config.agents:
         yield f"default_agent names no agent; {nearest(config.default_agent, config.agents, 0)}"
+    keys = list(config.keybindings.bound().values())
+    yield from (
+        f"keybindings gives {key!r} to several actions" for key in sorted(set(keys)) if keys.count(key) > 1
+    )
     if set(PLACEHOLDER.findall(config.branch_prefix)) - {"username"}:
         yield "branch_prefix knows only {username}"
     for name, agent in config.agents.items():

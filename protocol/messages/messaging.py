@@ -73,11 +73,12 @@ class Posts(Message):
 
 
 class ReadPosts(Request[Posts], kw_only=True):
-    """The next posts after `after`, or the unread ones. With `wait`, the reply is held until there is one."""
+    """The unread posts, or those of them after `after`. With `wait`, the reply is held until there is one."""
 
     stream: str | None = None  # None is the caller's inbox.
     after: Seq | None = None
     thread_id: str | None = None
+    acknowledged: bool = False  # Include those that the caller has acknowledged.
     wait: bool = False
     timeout: Seconds | None = None
 

@@ -41,6 +41,7 @@ class Session(Message, kw_only=True):
     last_output_at: datetime | None = None
     workspace: str = "worktree"  # or "in_place", "shared", "scratch"
     worktree_missing: bool = False
+    git_error: str | None = None  # Why `dirty` and `unpushed_count` are not known.
     attached: int = 0
     deleted_at: datetime | None = None
     purge_at: datetime | None = None

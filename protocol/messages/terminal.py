@@ -83,3 +83,4 @@ class OutputChunk(Message):
     lines: list[str] = []
     raw: bytes = b""
     offset: int = 0
+    session_id: str = ""

@@ -1,5 +1,6 @@
 import asyncio
 
+from graithd.messaging.store import Query
 from graithd.server.routing import Call, handles
 from graithd.sessions import mail
 from protocol.errors import GraithError
@@ -31,12 +32,15 @@ async def send(call: Call, request: Send) -> Sent:
 async def read(call: Call, request: ReadPosts) -> Posts:
     store, thread = call.fleet.messages, request.thread_id
     stream = mail.readable_stream(call.fleet, call.subscriber, request.stream)
-    after = store.cursor(call.subscriber, stream, thread) if request.after is None else request.after
-    page = await store.read(stream, after, thread)
+    query = Query(stream, request.after or 0, thread)
+    if not request.acknowledged:
+        after = store.cursor(call.subscriber, stream, thread) if request.after is None else request.after
+        query = Query(stream, after, thread, unread_by=call.subscriber)
+    page = await store.read(query)
     if page.posts or not request.wait:
         return page
     try:
-        return await asyncio.wait_for(store.wait(stream, after, thread), request.timeout)
+        return await asyncio.wait_for(store.wait(query), request.timeout)
     except TimeoutError:
         raise GraithError("timeout", "no message arrived in time") from None
 

@@ -119,13 +119,19 @@ async def delete_sessions(call: Call, request: wire.Delete) -> Sessions:
 @handles(wire.Restore)
 async def restore_session(call: Call, request: wire.Restore) -> Session:
     record = call.fleet.registry.find_deleted(request.session)
-    await delete.restore(call.fleet, record, request.name)
+    for warning in await delete.restore(call.fleet, record, request.name):
+        call.peer.send(Notice(warning))
     return view(call.fleet, record.id)
 
 
 @handles(wire.Purge)
 async def purge_sessions(call: Call, request: wire.Purge) -> Sessions:
-    records = list(dict.fromkeys(map(call.fleet.registry.find_deleted, request.sessions)))
+    registry = call.fleet.registry
+    records = list(dict.fromkeys(map(registry.find_deleted, request.sessions)))
+    for name in request.sessions:
+        if sum(record.name == name for record in registry.deleted()) > 1:
+            hint = "give an id from `gr list --deleted`"
+            raise GraithError("ambiguous", f"several deleted sessions are named {name!r}", hint)
     purged = _views(call, records)
     for record in records:
         await delete.purge(call.fleet, record)

@@ -118,6 +118,7 @@ async def read(call: Call, request: ReadOutput) -> Done:
         raise GraithError("self_attach", f"cannot follow {record.name} from inside itself")
     async with contextlib.aclosing(read_output(call.fleet.console(record.id), request)) as chunks:
         async for chunk in chunks:
+            chunk.session_id = record.id
             call.peer.send(chunk)
             await call.peer.drain()
     return Done()

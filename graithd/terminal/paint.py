@@ -25,8 +25,8 @@ class Painter:
         parts = [_BEGIN, POP_KITTY_KEYS, b"\x1b[?1049l", RESET_MODES, _BEGIN]
         parts += [self._scrollback(primary.history(since)), self._rows(primary)]
         if screen.on_alt:
-            parts += [self._move(primary), primary.pen(), _kitty_keys(primary), b"\x1b[?1049h"]
-            parts += [PLAIN_PEN, self._rows(screen)]
+            parts += [primary.settings(), self._move(primary), primary.pen(), _kitty_keys(primary)]
+            parts += [b"\x1b[?1049h\x1b[0 q", PLAIN_PEN, self._rows(screen)]
         parts += [self.modes(), self._finish(bar)]
         return b"".join(parts)
 

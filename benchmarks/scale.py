@@ -5,6 +5,7 @@ from statistics import median
 
 from benchmarks.rig import HISTORY, Graith, Result, Tmux, cpu_share, megabytes, wait_until_idle, write_lines
 from protocol.messages.sessions import ListSessions
+from tests.support.waiting import until
 
 
 def idle(world):
@@ -27,6 +28,7 @@ def idle(world):
     viewer.settle()
     began = time.perf_counter()
     graith.server.kill()
+    until(lambda: not graith.server.is_running())
     viewer.seconds_to(b"is it back", b"is it back")
     yield Result(
         "500 sessions, `kill -9` of the daemon to echo", time.perf_counter() - began, 2, "s", "limit", 1

@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+AGENTS ?= claude codex opencode gemini
 
-.PHONY: run test test-tmux lint format bench
+.PHONY: run test test-tmux test-agents lint format bench
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -20,6 +21,9 @@ test: .venv/installed-dev
 
 test-tmux: .venv/installed-dev
 	$(BIN)/pytest --numprocesses auto -m tmux
+
+test-agents: .venv/installed-dev
+	$(BIN)/python -m tests.agents $(AGENTS) -- --numprocesses auto
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -14,7 +14,8 @@ from protocol.errors import GraithError, from_os_error
 
 COMMANDS = (
     *("new", "list", "attach", "dashboard", "info", "logs", "type", "status", "shell", "msg"),
-    *("stop", "restart", "rename", "delete", "restore", "purge", "daemon", "version"),
+    *("approvals", "approve", "deny", "wait", "interrupt", "events", "cost", "mcp"),
+    *("fork", "stop", "restart", "rename", "delete", "restore", "purge", "daemon", "version"),
 )
 ALIASES = {"ls": "list", "a": "attach", "rm": "delete", "l": "logs", "t": "type", "m": "msg", "d": "daemon"}
 

@@ -11,7 +11,16 @@ from protocol.messages.sessions import Session
 from protocol.text import inert_line
 
 GAP = 2
-STATE_COLORS = {"running": "green", "creating": "cyan", "errored": "red"}
+STATE_COLORS = {
+    "running": "green",
+    "active": "green",
+    "creating": "cyan",
+    "ready": "blue",
+    "approval": "yellow",
+    "question": "yellow",
+    "error": "red",
+    "errored": "red",
+}
 
 
 class Column(NamedTuple):
@@ -38,6 +47,18 @@ def git_text(session: Session) -> str:
     return ", ".join(filter(None, ["dirty" * session.dirty, unpushed]))
 
 
+def money(dollars: float) -> str:
+    return f"${dollars:,.4f}" if 0 < dollars < 0.1 else f"${dollars:,.2f}"
+
+
+def cost_text(session: Session) -> str:
+    """Tokens, where the model has no known price."""
+    if session.cost_usd is not None:
+        return money(session.cost_usd)
+    tokens = (session.input_tokens or 0) + (session.output_tokens or 0)
+    return f"{tokens / 1e6:.1f}M tok" if tokens >= 1e6 else f"{tokens / 1e3:.1f}k tok" if tokens else ""
+
+
 NAME = Column("NAME", lambda s: s.name, least=16)
 REPO = Column("REPO", lambda s: s.repo_name or "", least=12, rank=2)
 AGENT = Column("AGENT", lambda s: s.agent, rank=4)
@@ -45,6 +66,7 @@ STATE = Column("STATE", state_text)
 BRANCH = Column("BRANCH", lambda s: s.branch or "", least=24, rank=6)
 GIT = Column("GIT", git_text, rank=1)
 UNREAD = Column("UNREAD", lambda s: str(s.unread or ""), rank=3)
+COST = Column("COST", cost_text, rank=3)
 AGE = Column("AGE", lambda s: ago(s.created_at), rank=5)
 SUMMARY = Column("SUMMARY", lambda s: s.summary_text or "", least=20)
 DELETED = Column("DELETED", lambda s: f"{ago(s.deleted_at)} ago")
@@ -60,6 +82,10 @@ def tabulate(columns: list[Column], sessions: list[Session], room: int | None) -
     if room:
         widths = _fit(widths, room + GAP)
     return {column: [pad(text, size) for text in cells[column]] for column, size in widths.items()}
+
+
+def lines(table: dict[Column, list[str]]) -> list[str]:
+    return [(" " * GAP).join(row).rstrip() for row in zip(*table.values(), strict=True)]
 
 
 def _fit(wanted: dict[Column, int], room: int) -> dict[Column, int]:

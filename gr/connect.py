@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 from protocol import PROTOCOL_VERSION, __version__
 from protocol.client import Client
-from protocol.environment import SOCKET, TOKEN
+from protocol.environment import DOORBELL, SOCKET, TOKEN
 from protocol.errors import Disconnected, GraithError
-from protocol.messages import HandshakeErr, HandshakeOk, Notice
+from protocol.messages import HandshakeErr, HandshakeOk, Notice, Reply, Request
 from protocol.paths import Paths, is_locked, tilde
 
 START_TIMEOUT = 45.0
@@ -56,7 +56,7 @@ class Connector:
         try:
             if not self._session_token:
                 self.paths.check_run_dir()
-            client = Client(self.socket)
+            client = Client(self.socket, os.environ.get(DOORBELL))
         except (FileNotFoundError, ConnectionError):
             return None
         try:
@@ -134,3 +134,22 @@ class Connector:
         if report.error:
             raise report.error.exception()
         return report.warnings
+
+
+class Persistent:
+    """Repeats a request that the daemon's restart cut off. Only for those that are safe to repeat."""
+
+    def __init__(self, connector: Connector) -> None:
+        self._connector = connector
+        self._client = connector.connect()
+
+    def request(self, request: Request[Reply]) -> Reply:
+        while True:
+            try:
+                return self._client.request(request)
+            except Disconnected:
+                self._client.close()
+                self._client = self._connector.reconnect()
+
+    def close(self) -> None:
+        self._client.close()

@@ -1,5 +1,6 @@
 """One run of `gr`: its global flags, its way to the daemon, and how it prints."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable
@@ -9,6 +10,7 @@ import click
 import msgspec
 
 from gr.connect import Connector
+from protocol.durations import parse_duration
 from protocol.environment import AGENT_MARKERS
 from protocol.errors import GraithError
 from protocol.messages import Error, Notice
@@ -122,7 +124,23 @@ def pass_client(function: Callable[..., Output]) -> Callable[..., None]:
     return call
 
 
+def duration(text: str) -> float:
+    """A bare number is seconds, as for timeout(1)."""
+    return parse_duration(text if text[-1:].isalpha() else f"{text}s")
+
+
+def dollars(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < (amount := float(text.removeprefix("$"))) <= 1e9:
+            return amount
+    shell = "" if text else "; a shell takes $5 for a variable unless it is in single quotes"
+    raise ValueError(f"{text!r} is not an amount such as '$5' or 0.50{shell}")
+
+
 session_argument = click.argument("session")
+timeout_option = click.option(
+    "--timeout", type=duration, help="Give up after this long, such as 30s, with code 124."
+)
 
 # As people save them: with or without a BOM, and with either kind of line end.
 TEXT_FILE = click.File(encoding="utf-8-sig")

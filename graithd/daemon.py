@@ -11,13 +11,17 @@ from pathlib import Path
 
 import msgspec
 
+from graithd.flows.costs import Costs
+from graithd.flows.couriers import run_couriers
 from graithd.flows.housekeeping import keep_house
+from graithd.flows.idleness import Idleness
+from graithd.flows.notifications import run_notifications
 from graithd.flows.status_bars import StatusBars
 from graithd.keeper.link import KeeperLink
 from graithd.messaging.store import MessageStore
 from graithd.server.listener import Listener
 from graithd.server.routing import Services
-from graithd.sessions.environment import install_gr
+from graithd.sessions.environment import install_programs
 from graithd.sessions.fleet import Fleet
 from graithd.sessions.recovery import recover
 from graithd.sessions.registry import Registry
@@ -64,13 +68,22 @@ class Daemon:
         bars = StatusBars(fleet)
         listener = Listener(Services(fleet, bars, self))
         with contextlib.suppress(OSError):  # A full disk must not keep the agents' daemon away.
-            install_gr(fleet.paths)
+            install_programs(fleet.paths)
         for number in signal.SIGTERM, signal.SIGINT:
             asyncio.get_running_loop().add_signal_handler(number, self._leave, "signal")
         await fleet.keeper.open()
         await recover(fleet)
         await listener.open()
-        chores = bars.run(), fleet.trees.run(), keep_house(fleet), listener.stay_reachable()
+        chores = [
+            *(listener.stay_reachable(), listener.answer_doorbells(), bars.run(), fleet.trees.run()),
+            *(
+                keep_house(fleet),
+                run_couriers(fleet),
+                run_notifications(fleet),
+                Costs(fleet).run(),
+                Idleness(fleet).run(),
+            ),
+        ]
         tasks = [asyncio.create_task(chore) for chore in chores]
         for task in tasks:
             task.add_done_callback(_report_failure)

@@ -24,20 +24,31 @@ from protocol.messages import (
     decode,
     encode,
 )
+from protocol.pipes import Pipes
+
+
+def _connect(path: str) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.connect(path)
+    except OSError:
+        connection.close()
+        raise
+    return connection
 
 
 class Client:
-    def __init__(self, path: str) -> None:
-        """Raises `OSError` where nothing listens."""
+    def __init__(self, path: str, doorbell: str | None = None) -> None:
+        """Raises `OSError` where nothing listens. The `doorbell` is for where sockets are forbidden."""
         self.on_notice: Callable[[Notice], None] = lambda notice: None
         self._decoder = FrameDecoder()
         self._backlog: deque[Message | bytes] = deque()
-        self._socket = socket.socket(socket.AF_UNIX)
         try:
-            self._socket.connect(path)
-        except OSError:
-            self._socket.close()
-            raise
+            self._socket: socket.socket | Pipes = _connect(path)
+        except PermissionError:
+            if not doorbell:
+                raise
+            self._socket = Pipes(doorbell)
 
     def handshake(
         self, token: str, version: int = PROTOCOL_VERSION, timeout: float | None = None
@@ -107,7 +118,8 @@ class Client:
     def hang_up(self) -> None:
         """Wakes a thread that is waiting on this connection."""
         with contextlib.suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
+            if isinstance(self._socket, socket.socket):
+                self._socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         self._socket.close()

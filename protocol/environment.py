@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 SOCKET = "GRAITH_SOCKET"
 TOKEN = "GRAITH_TOKEN"
+DOORBELL = "GRAITH_DOORBELL"
 
 # Set by an agent for the commands that it runs.
 AGENT_MARKERS = frozenset(
@@ -25,7 +26,8 @@ _OTHER_MARKERS = frozenset(
         # And make gives these to its recipes.
         *("MAKEFLAGS", "MAKELEVEL", "MFLAGS", "MAKE_TERMOUT", "MAKE_TERMERR"),
         *("GRAITH_SESSION_NAME", "GRAITH_AGENT_TYPE", "GRAITH_WORKTREE", "GRAITH_WORKTREE_PATH"),
-        *("GRAITH_REPO_PATH", "GRAITH_TMPDIR", "GRAITH_LAUNCH_ID", SOCKET, TOKEN),
+        *("GRAITH_REPO_PATH", "GRAITH_TMPDIR", "GRAITH_LAUNCH_ID", SOCKET, TOKEN, DOORBELL),
+        *("GRAITH_HOOK", "GRAITH_USAGE", "GRAITH_OPENCODE"),
     }
 )
 

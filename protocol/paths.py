@@ -56,6 +56,8 @@ class Paths:
         self.trash = data / "trash"
         self.tmp = data / "tmp"
         self.bin = data / "bin"
+        self.kit = data / "kit"
+        self.hook = self.kit / "hook"
         self.run = data / "run"
         if len(bytes(self.run)) > _LONGEST_RUN_DIR:
             self.run = Path(f"/tmp/graith-{os.getuid()}-{zlib.crc32(bytes(data)):08x}")

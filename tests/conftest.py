@@ -22,9 +22,14 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 
 
 @pytest.fixture
-def world():
+def parent_folder():
+    return None
+
+
+@pytest.fixture
+def world(parent_folder):
     # Short, since the path of a socket has a limit.
-    root = Path(tempfile.mkdtemp(prefix="gr")).resolve()
+    root = Path(tempfile.mkdtemp(prefix="gr", dir=parent_folder)).resolve()
     world = World(root)
     yield world
     try:

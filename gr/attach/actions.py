@@ -6,9 +6,10 @@ from functools import partial
 from gr.attach.link import Link
 from gr.attach.terminal import Terminal
 from gr.connect import Connector
+from gr.reading import read_lines
 from protocol.errors import Disconnected, GraithError
 from protocol.messages.sessions import Environment, GetSession, ListSessions, Restart
-from protocol.messages.terminal import Flash, OutputChunk, ReadOutput
+from protocol.messages.terminal import Flash
 
 
 class Actions:
@@ -85,8 +86,7 @@ class Actions:
         from gr.tui.scrollback import browse
 
         with self._connector.reconnect(timeout=0) as client:
-            chunks = client.stream(ReadOutput(session=self._current, form="styled"))
-            lines = [line for chunk in chunks if isinstance(chunk, OutputChunk) for line in chunk.lines]
+            lines = read_lines(client, self._current, "styled")
         self._elsewhere(lambda: browse(lines))
 
     def _elsewhere(self, program: Callable[[], object]) -> object:

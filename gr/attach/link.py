@@ -9,6 +9,7 @@ from gr.connect import RECONNECT_TIMEOUT, Connector
 from protocol.client import Client
 from protocol.errors import Disconnected, GraithError
 from protocol.messages import Error, Message, Notice, Reply, Request, Unknown
+from protocol.messages.sessions import Environment
 from protocol.messages.terminal import Attach, Attached, Detach, Ended
 
 MAX_UNSENT = 8 << 20
@@ -44,6 +45,7 @@ class Link:
             reconnect=reconnect,
             colors=terminal.colors if terminal.colors.background else None,
             ssh_auth_sock=os.environ.get("SSH_AUTH_SOCK"),
+            environment=Environment.current(),
         )
         self.attached = self.request(request)
 

@@ -1,16 +1,21 @@
+from collections.abc import Mapping
+
 import click
+import msgspec
 
 from gr import columns
 from gr.invocation import Output, current_directory, pass_client
 from protocol.client import Client
+from protocol.messages.agents import Explain, Explanation, Signal
 from protocol.messages.sessions import GetSession
 from protocol.text import inert_line
 
 
 @click.command("info")
 @click.argument("session", required=False)
+@click.option("--explain", is_flag=True, help="Also say which signal decided its state.")
 @pass_client
-def command(client: Client, session: str | None) -> Output:
+def command(client: Client, session: str | None, explain: bool) -> Output:
     """Describe a session. With no name: the one whose worktree you are in."""
     found = client.request(GetSession(session, None if session else current_directory()))
     facts = {
@@ -30,8 +35,33 @@ def command(client: Client, session: str | None) -> Output:
         "git error": found.git_error,
         "parent": found.parent_id,
         "unread": found.unread or None,
+        "cost": columns.cost_text(found) or None,
+        "budget": found.budget_usd and columns.money(found.budget_usd),
         "created": f"{columns.ago(found.created_at)} ago",
         "last output": found.last_output_at and f"{columns.ago(found.last_output_at)} ago",
     }
-    lines = (f"{label:<13}{inert_line(str(fact))}" for label, fact in facts.items() if fact is not None)
-    return Output(found, "\n".join(lines))
+    if not explain:
+        return Output(found, _text(facts))
+    explanation = client.request(Explain(found.id))
+    value = msgspec.structs.asdict(found) | {"explanation": explanation}
+    return Output(value, f"{_text(facts)}\n\n{_text(_explained(explanation))}")
+
+
+def _explained(explanation: Explanation) -> dict[str, object]:
+    decider = explanation.decided_by
+    return {
+        "decided by": f"{decider.source}: {_says(decider)}" if decider else "nothing: there is no signal",
+        **{signal.source: _says(signal) for signal in explanation.signals},
+        "empty prompt": "yes" if explanation.empty_prompt else "no",
+        "conversation": explanation.conversation,
+    }
+
+
+def _says(signal: Signal) -> str:
+    return f"{signal.status} ({signal.evidence})"
+
+
+def _text(facts: Mapping[str, object]) -> str:
+    return "\n".join(
+        f"{label:<13}{inert_line(str(fact))}" for label, fact in facts.items() if fact is not None
+    )

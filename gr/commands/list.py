@@ -8,7 +8,7 @@ from protocol.messages.sessions import ListSessions, Session
 
 _LIVE = [
     *(columns.NAME, columns.REPO, columns.AGENT, columns.STATE, columns.BRANCH),
-    *(columns.GIT, columns.UNREAD, columns.AGE, columns.SUMMARY),
+    *(columns.GIT, columns.UNREAD, columns.COST, columns.AGE, columns.SUMMARY),
 ]
 _DELETED = [columns.NAME, columns.Column("ID", lambda s: s.id), columns.REPO, columns.AGENT]
 _DELETED += [columns.DELETED, columns.PURGE]
@@ -37,4 +37,4 @@ def _table(sessions: list[Session], deleted: bool) -> str:
                 states[row] = click.style(states[row], fg=columns.STATE_COLORS.get(session.state))
             if session.summary_faded and (summaries := table.get(columns.SUMMARY)):
                 summaries[row] = click.style(summaries[row], dim=True)
-    return "\n".join((" " * columns.GAP).join(row).rstrip() for row in zip(*table.values(), strict=True))
+    return "\n".join(columns.lines(table))

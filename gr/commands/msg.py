@@ -5,7 +5,7 @@ from typing import IO, Any
 import click
 
 from gr.columns import pad, width
-from gr.connect import Connector
+from gr.connect import Persistent
 from gr.invocation import (
     TEXT_FILE,
     Invocation,
@@ -14,11 +14,9 @@ from gr.invocation import (
     pass_client,
     pass_invocation,
     read_text,
+    timeout_option,
 )
 from protocol.client import Client
-from protocol.durations import parse_duration
-from protocol.errors import Disconnected
-from protocol.messages import Reply, Request
 from protocol.messages.messaging import (
     MAX_BODY,
     Ack,
@@ -29,9 +27,12 @@ from protocol.messages.messaging import (
     Send,
     check_body_size,
 )
+from protocol.messages.sessions import Environment
 from protocol.text import inert_line
 
 _Command = Callable[..., Any]
+
+_NOTIFIED = {"typed": " (notified)", "queued": " (queued)", "quiet": ""}
 
 topic_option = click.option("-t", "--topic", required=True, metavar="NAME", help="The topic.")
 
@@ -49,18 +50,13 @@ def writing_options(function: _Command) -> _Command:
 def reading_options(function: _Command) -> _Command:
     for option in (
         click.option("--thread", metavar="ID", help="Only this thread."),
-        click.option("--timeout", type=duration, help="Give up after this long, such as 30s, with code 124."),
+        timeout_option,
         click.option("-F", "--follow", is_flag=True, help="Keep printing messages as they arrive."),
         click.option("-w", "--wait", is_flag=True, help="If nothing is unread, wait for a message."),
         click.option("-a", "--all", "everything", is_flag=True, help="Also those already acknowledged."),
     ):
         function = option(function)
     return function
-
-
-def duration(text: str) -> float:
-    """A bare number is seconds, as for timeout(1)."""
-    return parse_duration(text if text[-1:].isalpha() else f"{text}s")
 
 
 @click.group("msg")
@@ -117,9 +113,12 @@ def send(
         quiet=quiet,
         thread_id=thread,
         reply_to=reply_to,
+        environment=Environment.current(),
     )
     sent = invocation.connector.connect().request(request)
-    return Output(sent, f"Sent to {', '.join(delivery.session for delivery in sent.messages)}")
+    return Output(
+        sent, f"Sent to {', '.join(each.session + _NOTIFIED[each.notified] for each in sent.messages)}"
+    )
 
 
 @command.command()
@@ -168,22 +167,6 @@ def _body(text: str | None, file: IO[str] | None) -> str:
     return body
 
 
-class _Persistent:
-    """Repeats a request that the daemon's restart cut off. Only for those that are safe to repeat."""
-
-    def __init__(self, connector: Connector) -> None:
-        self._connector = connector
-        self._client = connector.connect()
-
-    def request(self, request: Request[Reply]) -> Reply:
-        while True:
-            try:
-                return self._client.request(request)
-            except Disconnected:
-                self._client.close()
-                self._client = self._connector.reconnect()
-
-
 def _print_posts(
     invocation: Invocation,
     stream: str | None,
@@ -196,7 +179,7 @@ def _print_posts(
 ) -> None:
     if timeout is not None and not (wait or follow):
         raise click.UsageError("--timeout needs --wait or --follow")
-    daemon = _Persistent(invocation.connector)
+    daemon = Persistent(invocation.connector)
     deadline = None if timeout is None else time.monotonic() + timeout
     request = ReadPosts(stream=stream, acknowledged=everything, thread_id=thread, wait=wait or follow)
     while True:

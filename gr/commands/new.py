@@ -3,15 +3,14 @@ from typing import IO
 
 import click
 
-from gr.invocation import TEXT_FILE, Invocation, Output, current_directory, pass_invocation, read_text
-from protocol.messages.sessions import MAX_PROMPT, Create, Environment
-from protocol.paths import tilde
+from gr.invocation import Invocation, Output, current_directory, dollars, pass_invocation
+from gr.starting import first_prompt, start, starting_options
+from protocol.messages.sessions import Create, Environment
 
 _CONFLICTS = {
     "--no-repo": ("--repo", "--base", "--in-place", "--share-worktree"),
     "--share-worktree": ("--repo", "--base", "--in-place"),
     "--in-place": ("--base",),
-    "--prompt": ("--prompt-file",),
 }
 
 
@@ -24,10 +23,9 @@ _CONFLICTS = {
 @click.option("--in-place", is_flag=True, help="Work in the checkout itself, with no worktree.")
 @click.option("--allow-concurrent", is_flag=True, help="With --in-place: even if another session does.")
 @click.option("--share-worktree", metavar="SESSION", help="Work in another session's worktree.")
-@click.option("--background", is_flag=True, help="Do not attach. Implied without a terminal.")
-@click.option("-p", "--prompt", help="The agent's first prompt.")
-@click.option("--prompt-file", type=TEXT_FILE, help="Read the first prompt from a file, or - for stdin.")
+@starting_options
 @click.option("-m", "--model", metavar="NAME", help="The model for the agent to use.")
+@click.option("--budget", type=dollars, help="Interrupt the agent once it has spent this, such as '$5'.")
 @pass_invocation
 def command(
     invocation: Invocation,
@@ -43,14 +41,10 @@ def command(
     prompt: str | None,
     prompt_file: IO[str] | None,
     model: str | None,
+    budget: float | None,
 ) -> Output | None:
     """Start an agent in a new worktree, and attach to it."""
     _check_flags(click.get_current_context().params)
-    if prompt_file:
-        prompt = read_text(prompt_file, MAX_PROMPT)
-        prompt = prompt if len(prompt) > MAX_PROMPT else prompt.strip()
-        if not prompt:
-            raise click.UsageError(f"{prompt_file.name} is empty")
     folder = os.path.expanduser(repo or ".")
     if not (no_repo or share_worktree or os.path.isabs(folder)):
         folder = os.path.normpath(os.path.join(current_directory(), folder))
@@ -63,31 +57,11 @@ def command(
         in_place=in_place,
         allow_concurrent=allow_concurrent,
         share_worktree=share_worktree,
-        prompt=prompt,
+        prompt=first_prompt(prompt, prompt_file),
         model=model,
+        budget=budget,
     )
-    if invocation.has_terminal:
-        request.cols, request.rows = os.get_terminal_size()
-    client = invocation.connector.connect()
-    if background or invocation.json or not invocation.has_terminal:
-        session = client.request(request)
-        where = (
-            f"on {session.branch}"
-            if session.workspace == "worktree"
-            else f"in {tilde(session.worktree_path)}"
-        )
-        return Output(session, f"Started {session.name} ({session.agent}) {where}")
-
-    from gr.attach.loop import attach
-    from gr.attach.terminal import Terminal
-
-    with Terminal() as terminal:
-        request.colors = terminal.wait_for_colors()  # Agents choose their theme as they start.
-        session = client.request(request)
-        invocation.print(Output(session, ""))
-        farewell = attach(invocation.connector, client, terminal, session.id)
-    click.echo(farewell)
-    return None
+    return start(invocation, request, background)
 
 
 def _check_flags(parameters: dict[str, object]) -> None:

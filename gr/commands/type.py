@@ -1,7 +1,7 @@
 import click
 
-from gr.invocation import Output, pass_client, session_argument
-from protocol.client import Client
+from gr.invocation import Invocation, Output, pass_invocation, session_argument, timeout_option
+from protocol.messages.sessions import Environment
 from protocol.messages.terminal import TypeText
 
 
@@ -9,7 +9,26 @@ from protocol.messages.terminal import TypeText
 @session_argument
 @click.argument("text")
 @click.option("--no-newline", is_flag=True, help="Do not press Enter after it.")
-@pass_client
-def command(client: Client, session: str, text: str, no_newline: bool) -> Output:
+@click.option("--force", is_flag=True, help="Type even into a dialog, or onto a draft.")
+@click.option("-w", "--wait", is_flag=True, help="Return when the agent's turn has ended.")
+@timeout_option
+@pass_invocation
+def command(
+    invocation: Invocation,
+    session: str,
+    text: str,
+    no_newline: bool,
+    force: bool,
+    wait: bool,
+    timeout: float | None,
+) -> Output:
     """Type into a session, and press Enter."""
-    return Output(client.request(TypeText(session, text, submit=not no_newline)), "")
+    if timeout is not None and not wait:
+        raise click.UsageError("--timeout needs --wait")
+    request = TypeText(session, text, not no_newline, force, Environment.current())
+    if wait:
+        from gr.waiting import type_and_wait
+
+        return Output(type_and_wait(invocation.connector, request, timeout), "")
+    with invocation.connector.connect() as client:
+        return Output(client.request(request), "")

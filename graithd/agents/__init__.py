@@ -1,1 +1,1 @@
-"""How each agent CLI is started."""
+"""What is particular to each agent CLI: how it is started, and how its state and its costs are read."""

@@ -3,8 +3,12 @@
 import os
 import pwd
 import shutil
-from typing import NamedTuple
+from typing import Literal
 
+from msgspec.structs import replace
+
+from graithd.agents.adapter import without_words
+from graithd.agents.catalog import adapter_for
 from protocol.config.defaults import AGENTS, SHELL
 from protocol.config.load import nearest
 from protocol.config.schema import Agent, Config, expand
@@ -13,10 +17,7 @@ from protocol.messages.sessions import MAX_PROMPT
 
 _SHELLS = {"sh", "bash", "zsh", "fish", "dash", "ksh", "csh", "tcsh", "nu", "$SHELL"}
 
-
-class LaunchSpec(NamedTuple):
-    argv: list[str]
-    env: dict[str, str]
+Way = Literal["begin", "resume", "fork"]
 
 
 def default_agent(config: Config, env: dict[str, str]) -> tuple[str, str]:
@@ -29,10 +30,13 @@ def default_agent(config: Config, env: dict[str, str]) -> tuple[str, str]:
     return SHELL, "No agent CLI was found, so this session runs your shell."
 
 
-def launch_spec(
-    config: Config, name: str, values: dict[str, str], env: dict[str, str], resume: bool = False
-) -> LaunchSpec:
-    """`values` are the template variables. Refuses a model or a prompt that the agent cannot take."""
+def is_shell(agent: Agent) -> bool:
+    """Whether it would run a line that is typed at it as a command."""
+    return os.path.basename(agent.command) in _SHELLS and "-c" not in agent.args
+
+
+def check_launch(config: Config, name: str, model: str, prompt: str, env: dict[str, str]) -> str:
+    """Returns the agent's program. Refuses a model or a prompt that the agent cannot take."""
     agent = config.agents.get(name)
     if not agent:
         hint = nearest(name, config.agents) or f"choose from {', '.join(config.agents)}"
@@ -44,27 +48,57 @@ def launch_spec(
     if not program:
         hint = f"install it, or set agents.{name}.command"
         raise GraithError("agent_missing", f"{name} runs {agent.command!r}, which is not on your PATH", hint)
-    args = agent.resume_args if resume and agent.resume_args else agent.args
-    if values["model"] and not _mentions(args, "model"):
-        if not agent.model_args and not resume:
-            raise _cannot_take(name, "model")
-        args = args + agent.model_args
-    if values["prompt"] and not _mentions(args, "prompt"):
-        args = args + _prompt_args(name, agent, values["prompt"])
-    argv = [program, *(expand(arg, values) for arg in args)]
-    if len(values["prompt"].encode()) > MAX_PROMPT:
+    if model and not (_mentions(agent.args, "model") or _with_defaults(name, agent).model_args):
+        raise _cannot_take(name, "model")
+    if prompt and not _mentions(agent.args, "prompt"):
+        _prompt_args(name, _with_defaults(name, agent), prompt)
+    if len(prompt.encode()) > MAX_PROMPT:
         hint = "save it in a file, and tell the agent to read that"
         raise GraithError("too_large", f"the prompt is over the limit of {MAX_PROMPT} bytes", hint)
-    if any("\0" in arg for arg in argv):
+    if "\0" in "".join([model, prompt, *agent.args]):
         raise GraithError("invalid", "a prompt, model or argument cannot hold a NUL character")
-    return LaunchSpec(argv, agent.env)
+    return program
+
+
+def arguments(name: str, agent: Agent, way: Way, values: dict[str, str], added: list[str]) -> list[str]:
+    """The user's arguments with their templates filled in, then what the adapter has `added`."""
+    agent = _with_defaults(name, agent)
+    choices = {"begin": [], "resume": [agent.resume_args], "fork": [agent.fork_args, agent.resume_args]}[way]
+    choices = [*choices, agent.args]
+    if adapter := adapter_for(name, agent):
+        # So `args` holds for a restart too, unless `resume_args` has flags of its own.
+        choices = [without_words(args, adapter.conversation_words) for args in choices]
+    args = next(filter(None, choices), [])
+    if values["model"] and not _mentions(args, "model"):
+        args = _without_model(args) + agent.model_args if adapter else args + agent.model_args
+    last = (
+        _prompt_args(name, agent, values["prompt"])
+        if values["prompt"] and not _mentions(args, "prompt")
+        else []
+    )
+    if adapter and not values["model"] and _mentions(args, "model"):
+        args = _without_model(args)  # These agents refuse an empty one.
+    return [*(expand(arg, values) for arg in args), *added, *(expand(arg, values) for arg in last)]
+
+
+def _without_model(args: list[str]) -> list[str]:
+    return without_words(args, {"-m": True, "--model": True})
+
+
+def _with_defaults(name: str, agent: Agent) -> Agent:
+    """An agent of the user's naming takes a model and a prompt as the program that it runs does."""
+    if not (adapter := adapter_for(name, agent)):
+        return agent
+    shipped = AGENTS[adapter.name]
+    prompt_args = shipped.prompt_args if agent.prompt_args is None else agent.prompt_args
+    return replace(agent, model_args=agent.model_args or shipped.model_args, prompt_args=prompt_args)
 
 
 def _prompt_args(name: str, agent: Agent, prompt: str) -> list[str]:
     args = agent.prompt_args
     if args is None:
         # Nearly every agent takes its prompt last. A shell would take it for a script's name.
-        args = [] if os.path.basename(agent.command) in _SHELLS and "-c" not in agent.args else ["{prompt}"]
+        args = [] if is_shell(agent) else ["{prompt}"]
     if not args:
         raise _cannot_take(name, "prompt")
     if args[0] == "{prompt}" and prompt.startswith("-"):

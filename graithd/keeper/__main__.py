@@ -70,6 +70,7 @@ class Keeper:
         self._listener = _listen(socket_path)
         self._daemon: Channel | None = None
         self._held: dict[str, Held] = {}
+        self._memos: dict[str, object] = {}
         self._reviver = Reviver()
         self._signals, wakeup = os.pipe()
         os.set_blocking(wakeup, False)
@@ -101,6 +102,8 @@ class Keeper:
         self._daemon = daemon
         for launch in self._held:
             self._report(daemon, launch)
+        for key, value in self._memos.items():
+            daemon.send("memo", key=key, value=value)
         daemon.send("ready", version=VERSION, pid=os.getpid())
 
     def _report(self, daemon: Channel, launch: str) -> None:
@@ -128,6 +131,10 @@ class Keeper:
                     self._held[note["launch"]] = Held(note["pid"], note["fd"], note["started"], child=False)
                 case "release":
                     self._release(note["launch"])
+                case "memo" if note["value"] is None:
+                    self._memos.pop(note["key"], None)
+                case "memo":
+                    self._memos[note["key"]] = note["value"]
                 case "revive_with":
                     self._reviver.argv = note["argv"]
                     self._reviver.forgive()

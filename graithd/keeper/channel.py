@@ -6,6 +6,7 @@ An old keeper meets new daemons, so messages only ever gain fields, and unknown 
                       failed {launch, error}, ready {version, pid}
     daemon → keeper   spawn {launch, argv, env, cwd, cols, rows, umask, open_files},
                       hold {launch, pid, started} + fd, release {launch}, revive_with {argv}, quit
+    either way        memo {key, value}, for what must outlive a daemon and stay off the disk
 """
 
 import json

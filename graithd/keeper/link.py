@@ -56,6 +56,7 @@ class KeeperLink:
     def __init__(self, paths: Paths, revive_argv: list[str]) -> None:
         self.pid: int | None = None
         self.children: dict[str, Child] = {}
+        self.memos: dict[str, object] = {}
         self._paths = paths
         self._revive_argv = revive_argv
         self._channel: Channel | None = None
@@ -85,6 +86,13 @@ class KeeperLink:
         del self.children[child.launch]
         os.close(child.fd)
         self._send("release", launch=child.launch)
+
+    def remember(self, key: str, value: object) -> None:
+        """For the next daemon's `memos`. None forgets."""
+        if self.memos.pop(key, None) != value:
+            self._send("memo", key=key, value=value)
+        if value is not None:
+            self.memos[key] = value
 
     def revive_with(self, argv: list[str]) -> None:
         self._revive_argv = argv
@@ -137,6 +145,8 @@ class KeeperLink:
         self._send("revive_with", argv=self._revive_argv)
         for child in self.children.values():
             self._send("hold", child.fd, launch=child.launch, pid=child.pid, started=child.started)
+        for key, value in self.memos.items():
+            self._send("memo", key=key, value=value)
         for launch, (order, spawned) in self._orders.items():
             if not spawned.done():
                 self._send("spawn", launch=launch, **order._asdict())
@@ -186,6 +196,8 @@ class KeeperLink:
             case "ready":
                 self.pid = note["pid"]
                 self._ready.set()
+            case "memo":
+                self.memos.setdefault(note["key"], note["value"])
             case "held" if note["fd"] is None:
                 log.error("no descriptor is left for an agent's terminal", extra={"pid": note["pid"]})
             case "held" if launch in self.children:

@@ -66,6 +66,20 @@ async def end_processes(markers: Collection[str], leaders: Collection[psutil.Pro
             await asyncio.sleep(0.01)
 
 
+async def started_since(marker: str, leader: psutil.Process | None, moment: float) -> bool:
+    """Whether a launch has a process that began after `moment`."""
+    found = await asyncio.to_thread(_find, [marker], {leader} if leader else set())
+    return any(_start_time(process) > moment for process in found - {leader})
+
+
+def _start_time(process: psutil.Process) -> float:
+    if sys.platform != "linux":
+        return process.create_time()
+    # psutil counts from a boot time that is cut to whole seconds.
+    booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+    return process.create_time() - psutil.boot_time() + booted
+
+
 def _alive(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE

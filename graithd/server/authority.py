@@ -12,13 +12,14 @@ from graithd.sessions.launching import hash_token
 from graithd.sessions.registry import Registry
 from graithd.sessions.state_file import write_atomically
 from protocol.errors import GraithError
-from protocol.messages import Message, daemon, messaging, sessions, terminal
+from protocol.messages import Message, agents, daemon, hooks, messaging, sessions, terminal
 
 
 class May(Enum):
     ANYONE = auto()
     OWN_TREE = auto()  # The person; or a session, where `session` is itself or a descendant.
     PERSON = auto()
+    SESSION = auto()
 
 
 AUTHORITY: dict[type[Message], May] = {
@@ -27,6 +28,7 @@ AUTHORITY: dict[type[Message], May] = {
     daemon.RestartDaemon: May.PERSON,
     daemon.ReloadConfig: May.PERSON,
     sessions.Create: May.ANYONE,
+    sessions.Fork: May.ANYONE,
     sessions.ListSessions: May.ANYONE,
     sessions.GetSession: May.ANYONE,
     sessions.Watch: May.ANYONE,
@@ -47,6 +49,19 @@ AUTHORITY: dict[type[Message], May] = {
     messaging.ReadPosts: May.ANYONE,
     messaging.Ack: May.ANYONE,
     messaging.ListTopics: May.ANYONE,
+    hooks.Hook: May.SESSION,
+    agents.ListApprovals: May.ANYONE,
+    agents.Decide: May.PERSON,
+    agents.Interrupt: May.ANYONE,
+    agents.SetBudget: May.PERSON,
+    agents.Explain: May.ANYONE,
+    agents.WatchEvents: May.ANYONE,
+}
+
+# For a command inside an agent's own sandbox, which graith must not be a way out of.
+_THROUGH_PIPES = {
+    *(messaging.Publish, messaging.Send, messaging.ReadPosts, messaging.Ack, messaging.ListTopics),
+    *(sessions.SetSummary, sessions.ListSessions, sessions.GetSession, sessions.Watch, agents.Explain),
 }
 
 
@@ -68,13 +83,20 @@ class Authority:
                 return record.id
         raise GraithError("unauthorized", "the token is not valid", "a session's token ends with its agent")
 
-    def check(self, caller: str | None, request: Message) -> None:
+    def check(self, caller: str | None, request: Message, piped: bool) -> None:
         rule = AUTHORITY.get(type(request))
         if rule is None:
             name = getattr(request, "name", request.type_name)
             hint = "if gr is newer than the daemon, run `gr daemon restart`"
             raise GraithError("unknown_request", f"the daemon takes no request {name[:80]!r}", hint)
-        if caller is None or rule is May.ANYONE:
+        if piped and not (caller and type(request) in _THROUGH_PIPES):
+            hint = "ask to run the command outside it"
+            raise GraithError(
+                "forbidden", "from the agent's sandbox, gr can only list, message and set a status", hint
+            )
+        if rule is May.SESSION and caller is None:
+            raise GraithError("forbidden", "only a session can do this")
+        if caller is None or rule in (May.ANYONE, May.SESSION):
             return
         if rule is May.PERSON:
             raise GraithError("forbidden", "only the person can do this", "run it outside any session")

@@ -11,6 +11,7 @@ from protocol import PROTOCOL_VERSION, __version__
 from protocol.errors import GraithError, ProtocolError, from_os_error
 from protocol.frames import CONTROL, FrameDecoder, data_frames
 from protocol.messages import Error, Handshake, HandshakeErr, HandshakeOk, Message, decode, encode
+from protocol.messages.messaging import HUMAN
 from protocol.messages.terminal import Flash, Resize, SetColors
 
 log = logging.getLogger(__name__)
@@ -24,7 +25,9 @@ _READ_BUFFER = memoryview(bytearray(1 << 18))
 
 
 class Connection(asyncio.BufferedProtocol):
-    def __init__(self, services: Services, authority: Authority, registry: set["Connection"]) -> None:
+    def __init__(
+        self, services: Services, authority: Authority, registry: set["Connection"], piped: bool = False
+    ) -> None:
         self.attachment: Attachment | None = None
         self.congested = False
         self.closed = False
@@ -33,6 +36,7 @@ class Connection(asyncio.BufferedProtocol):
         self._services = services
         self._authority = authority
         self._registry = registry
+        self._piped = piped
         self._decoder = FrameDecoder()
         self._call: Call | None = None
         self._requests: deque[Message] = deque()
@@ -149,7 +153,9 @@ class Connection(asyncio.BufferedProtocol):
 
     async def _answer(self, call: Call, request: Message) -> None:
         try:
-            self._authority.check(call.caller, request)
+            self._authority.check(call.caller, request, self._piped)
+            if call.caller is None and (environment := getattr(request, "environment", None)):
+                call.fleet.environments.keep(HUMAN, environment)
             handler, self.waiting = ROUTES[type(request)]
             if not (self.waiting and self.closed):
                 self.send(await handler(call, request))

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from graithd.server.authority import Authority
 from graithd.server.connection import Connection
+from graithd.server.doorbells import Doorbells
 from graithd.server.routing import Services
 
 # Importing a module of handlers registers them.
-for _area in "daemon", "messaging", "sessions", "terminal":
+for _area in "agents", "daemon", "messaging", "sessions", "terminal":
     importlib.import_module(f"graithd.server.handlers.{_area}")
 
 FINISH_TIMEOUT = 30.0
@@ -33,7 +34,7 @@ class Listener:
         self._paths.make_run_dir()
         self._paths.socket.unlink(missing_ok=True)
         self._server = await asyncio.get_running_loop().create_unix_server(
-            lambda: Connection(self._services, self._authority, self.connections),
+            self._connection,
             str(self._paths.socket),
             backlog=1024,
         )
@@ -44,6 +45,12 @@ class Listener:
                 (self._signposts / "graith.pid").write_text(f"{os.getpid()}\n")
                 (self._signposts / "graith.sock").unlink(missing_ok=True)
                 (self._signposts / "graith.sock").symlink_to(self._paths.socket)
+
+    async def answer_doorbells(self) -> None:
+        await Doorbells(self._services.fleet, lambda: self._connection(piped=True)).run()
+
+    def _connection(self, piped: bool = False) -> Connection:
+        return Connection(self._services, self._authority, self.connections, piped)
 
     async def stay_reachable(self) -> None:
         """Cleaners of /tmp remove old sockets."""

@@ -4,10 +4,12 @@ import asyncio
 import os
 import secrets
 import uuid
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from graithd.agents.catalog import adapter_for
 from graithd.agents.launch import default_agent
 from graithd.sessions import launching
 from graithd.sessions.environment import session_git
@@ -21,7 +23,7 @@ from graithd.workspaces.workspace import Repository, Workspace, remove_tree
 from protocol.config.schema import expand
 from protocol.errors import GraithError
 from protocol.messages import Notice
-from protocol.messages.sessions import Create
+from protocol.messages.sessions import Create, Fork
 from protocol.messages.terminal import Size
 from protocol.paths import tilde
 
@@ -40,32 +42,53 @@ async def create(fleet: Fleet, request: Create, parent_id: str | None, notify: N
         agent=agent,
         agent_session_id=str(uuid.uuid4()),
         model=request.model or None,
+        budget=request.budget,
         parent_id=parent_id,
         allow_concurrent=request.allow_concurrent,
         workspace=await _choose_workspace(fleet, git, request, session_id),
         created_at=now(),
     )
-    spec = launching.plan(fleet, record, request.environment, request.prompt or "")
+    launching.check(fleet, record, request.environment, request.prompt or "")
+    check_budget(fleet, agent, request.budget)
     if record.workspace.kind == "worktree":
         record = replace(record, workspace=await _with_base(fleet, git, record.workspace, request, notify))
-    async with fleet.session_locks[session_id]:
-        async with fleet.repo_lock(record.workspace):
-            check_unoccupied(fleet, record)
-            await fleet.registry.add(record)
-        try:
-            await _make_workspace(fleet, git, record.workspace, notify)
-            layout = Layout.of(Size(request.cols, request.rows), config.status_bar.side)
-            await launching.start(
-                fleet, record, spec, request.environment, layout.size if request.rows else None
-            )
-        except Exception:
-            await undo_create(fleet, record)
-            raise
+    await open_session(
+        fleet, record, request, lambda: _make_workspace(fleet, git, record.workspace, notify), notify
+    )
     if explanation:
         notify(Notice(explanation, "info"))
     if record.workspace.kind == "shared":
         notify(Notice(f"with no sandbox, nothing stops {record.name} from writing to the shared worktree"))
     return session_id
+
+
+async def open_session(
+    fleet: Fleet,
+    record: Record,
+    request: Create | Fork,
+    make_files: Callable[[], Awaitable[None]],
+    notify: Notify,
+) -> None:
+    """Store the record, make its files and start its agent; or leave nothing behind."""
+    layout = Layout.of(Size(request.cols, request.rows), fleet.settings.config.status_bar.side)
+    prompt = request.prompt or ""
+    async with fleet.session_locks[record.id]:
+        async with fleet.repo_lock(record.workspace):
+            check_unoccupied(fleet, record)
+            await fleet.registry.add(record)
+        try:
+            await make_files()
+            size = layout.size if request.rows else None
+            await launching.start(fleet, record, request.environment, notify, prompt, size)
+        except Exception:
+            await undo_create(fleet, record)
+            raise
+
+
+def check_budget(fleet: Fleet, agent: str, dollars: float | None) -> None:
+    settings = fleet.settings.config.agents.get(agent)
+    if dollars and not (settings and adapter_for(agent, settings)):
+        raise GraithError("invalid", f"graith cannot read what {agent} spends, so a budget would not hold")
 
 
 async def undo_create(fleet: Fleet, record: Record) -> None:
@@ -79,6 +102,8 @@ async def forget(fleet: Fleet, session_id: str) -> None:
     for folder in fleet.paths.output, fleet.paths.tmp:
         await asyncio.to_thread(remove_tree, folder / session_id)
     await fleet.registry.remove(session_id)
+    fleet.environments.keep(session_id, None)
+    fleet.monitors.pop(session_id, None)
     if console := fleet.consoles.pop(session_id, None):
         console.close()
 
@@ -96,9 +121,13 @@ async def _choose_workspace(fleet: Fleet, git: GitRunner, request: Create, sessi
     if request.in_place:
         top, branch = await repository.checkout_of(git, request.repo)
         return Workspace("in_place", top, repo, branch, base_commit=await git.commit_of(top, "HEAD"))
+    return new_worktree(fleet, repo, request.name, session_id)
+
+
+def new_worktree(fleet: Fleet, repo: Repository, name: str, session_id: str) -> Workspace:
     prefix = expand(fleet.settings.config.branch_prefix, {"username": fleet.settings.username})
     path = worktree.repo_folder(fleet.paths.worktrees, repo) / session_id
-    return Workspace("worktree", str(path), repo, worktree.branch_name(prefix, request.name, session_id))
+    return Workspace("worktree", str(path), repo, worktree.branch_name(prefix, name, session_id))
 
 
 def _check_allowed(allowed: list[str], repo: Repository) -> None:

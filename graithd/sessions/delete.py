@@ -43,7 +43,10 @@ async def delete(fleet: Fleet, record: Record) -> None:
             raise GraithError("not_saved", cause, "it is stopped, and nothing was deleted") from None
         async with fleet.repo_lock(record.workspace):
             await trash.put_away()
-        await fleet.registry.observe(record.id, unfinished=None, deleted_at=now(), interrupted=False)
+        await fleet.registry.observe(
+            record.id, unfinished=None, deleted_at=now(), interrupted=False, asleep=False
+        )
+        fleet.journal.emit(record.id, "deleted", "was deleted")
         fleet.console(record.id).announce(Ended("deleted"))
 
 

@@ -5,13 +5,18 @@ import os
 import shlex
 import shutil
 import sys
+from pathlib import Path
 
+import msgspec
+
+from graithd.keeper.link import KeeperLink
 from graithd.keeper.processes import MARKER
 from graithd.sessions.records import Record
 from graithd.sessions.state_file import write_atomically
 from graithd.workspaces.git import GitRunner
 from graithd.workspaces.worktree import repo_folder
-from protocol.environment import SOCKET, TOKEN, without_markers
+from protocol.environment import DOORBELL, SOCKET, TOKEN, without_markers
+from protocol.messages.sessions import Environment
 from protocol.paths import Paths
 
 
@@ -24,11 +29,28 @@ def session_git(session_id: str, inherited: dict[str, str] | None = None) -> Git
     return GitRunner(without_markers(inherited or os.environ) | {MARKER: git_marker(session_id)})
 
 
+class Environments:
+    """Each session's latest, and the person's. They stay in memory, here and in the keeper."""
+
+    def __init__(self, keeper: KeeperLink) -> None:
+        self._keeper = keeper
+
+    def get(self, owner: str) -> Environment | None:
+        return msgspec.convert(self._keeper.memos.get(owner), Environment | None)
+
+    def variables(self, owner: str) -> dict[str, str]:
+        """The daemon's own are the best guess at those that are lost."""
+        return kept.decoded() if (kept := self.get(owner)) else dict(os.environ)
+
+    def keep(self, owner: str, environment: Environment | None) -> None:
+        self._keeper.remember(owner, msgspec.to_builtins(environment))
+
+
 def agent_environment(
     paths: Paths, record: Record, inherited: dict[str, str], launch_id: str, token: str
 ) -> dict[str, str]:
     env, workspace = without_markers(inherited), record.workspace
-    tmp = repo_folder(paths.tmp, workspace.repo) if workspace.repo else paths.tmp / record.id
+    tmp = tmp_folder(paths, record)
     tmp.mkdir(0o700, parents=True, exist_ok=True)
     if env.get("TERM", "") in ("", "dumb"):
         env["TERM"] = "xterm-256color"
@@ -44,12 +66,23 @@ def agent_environment(
         "GRAITH_WORKTREE_PATH": workspace.path,
         "GRAITH_REPO_PATH": workspace.repo.path if workspace.repo else "",
         "GRAITH_TMPDIR": str(tmp),
+        "GRAITH_HOOK": str(paths.hook),
         "TMPDIR": str(tmp),
         "PWD": workspace.path,
         SOCKET: str(paths.socket),
+        DOORBELL: str(doorbell_of(paths, record)),
         TOKEN: token,
         MARKER: launch_id,
     }
+
+
+def tmp_folder(paths: Paths, record: Record) -> Path:
+    repo = record.workspace.repo
+    return repo_folder(paths.tmp, repo) if repo else paths.tmp / record.id
+
+
+def doorbell_of(paths: Paths, record: Record) -> Path:
+    return tmp_folder(paths, record) / f".graith-{record.id}"
 
 
 def follow_ssh_agent(paths: Paths, socket: str | None) -> None:
@@ -62,9 +95,9 @@ def follow_ssh_agent(paths: Paths, socket: str | None) -> None:
             draft.replace(paths.ssh_agent)
 
 
-def install_gr(paths: Paths) -> None:
-    """A `gr` for sessions whose PATH has none, as when graith runs from a virtualenv."""
-    paths.bin.mkdir(exist_ok=True)
-    script = f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m gr "$@"\n'
-    write_atomically(paths.bin / "gr", os.fsencode(script), sync=False)
-    (paths.bin / "gr").chmod(0o700)
+def install_programs(paths: Paths) -> None:
+    """The hook, and a `gr` for sessions whose PATH has none, as when graith runs from a virtualenv."""
+    for path, options in (paths.bin / "gr", "-P -m gr"), (paths.hook, "-P -E -m gr.hook"):
+        path.parent.mkdir(exist_ok=True)
+        script = f'#!/bin/sh\nexec {shlex.quote(sys.executable)} {options} "$@"\n'
+        write_atomically(path, os.fsencode(script), sync=False, mode=0o700)

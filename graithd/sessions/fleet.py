@@ -8,8 +8,12 @@ from dataclasses import dataclass, field
 
 from graithd.keeper.link import Child, KeeperLink
 from graithd.messaging.store import MessageStore
+from graithd.sessions.environment import Environments
+from graithd.sessions.journal import Journal
+from graithd.sessions.monitor import Monitor
 from graithd.sessions.records import Record
 from graithd.sessions.registry import Registry
+from graithd.sessions.reporter import Reporter
 from graithd.sessions.settings import Settings
 from graithd.sessions.tree_watch import TreeWatch
 from graithd.terminal.console import Console
@@ -41,6 +45,7 @@ class Fleet:
     trees: TreeWatch
     launches: dict[str, Launch] = field(default_factory=dict)
     consoles: dict[str, Console] = field(default_factory=dict)
+    monitors: dict[str, Monitor] = field(default_factory=dict)
     colors: Colors | None = None  # Of the last terminal to report them, for sessions made without one.
     recently_attached: list[str] = field(default_factory=list)
     nested_attaches: list[tuple[str, str]] = field(default_factory=list)  # From which session, to which.
@@ -49,6 +54,10 @@ class Fleet:
     # A session's lock is taken before its repository's.
     session_locks: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
     repo_locks: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
+
+    def __post_init__(self) -> None:
+        self.journal = Journal(self.registry.name_of)
+        self.environments = Environments(self.keeper)
 
     def console(self, session_id: str) -> Console:
         if session_id not in self.consoles:
@@ -60,6 +69,22 @@ class Fleet:
             folder = self.paths.output / session_id
             self.consoles[session_id] = Console(folder, self.settings.config.terminal, on_activity)
         return self.consoles[session_id]
+
+    def monitor(self, session_id: str) -> Monitor:
+        if session_id not in self.monitors:
+            reporter = Reporter(self.registry, self.journal, session_id)
+            file = self.paths.output / session_id / "activity"
+            self.monitors[session_id] = Monitor(self.console(session_id), file, reporter)
+        return self.monitors[session_id]
+
+    def over_budget(self, record: Record) -> bool:
+        spent = self.monitor(record.id).memory.spent
+        return bool(record.budget and spent and spent.dollars >= record.budget)
+
+    def agent_variables(self, record: Record) -> dict[str, str]:
+        """Enough to find where its agent keeps files."""
+        agent = self.settings.config.agents.get(record.agent)
+        return self.environments.variables(record.id) | (agent.env if agent else {})
 
     @contextlib.asynccontextmanager
     async def locked(self, record: Record) -> AsyncIterator[Record]:

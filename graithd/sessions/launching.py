@@ -7,10 +7,11 @@ import secrets
 import signal
 import time
 
-from graithd.agents.launch import LaunchSpec, launch_spec
+from graithd.agents.launch import check_launch
 from graithd.keeper.link import Child, Order
+from graithd.sessions.conversation import launch_spec, site_of, traits_of
 from graithd.sessions.environment import agent_environment, session_git
-from graithd.sessions.fleet import Fleet, Launch
+from graithd.sessions.fleet import Fleet, Launch, Notify
 from graithd.sessions.records import LaunchRecord, Record
 from protocol.messages.sessions import Environment
 from protocol.messages.terminal import Ended, Size
@@ -25,48 +26,55 @@ def hash_token(token: str) -> str:
     return hashlib.sha256(token.encode()).hexdigest()
 
 
-def plan(fleet: Fleet, record: Record, environment: Environment, prompt: str = "") -> LaunchSpec:
-    """Changes nothing, so it can refuse a launch before anything is made or stopped."""
-    values = {
-        "agent_session_id": record.agent_session_id,
-        "fork_source_agent_session_id": "",
-        "model": record.model or "",
-        "prompt": prompt,
-        "session_id": record.id,
-        "session_name": record.name,
-        "username": fleet.settings.username,
-        "worktree_path": record.workspace.path,
-    }
-    resume = record.launch is not None
-    return launch_spec(fleet.settings.config, record.agent, values, environment.decoded(), resume)
+def check(fleet: Fleet, record: Record, environment: Environment, prompt: str = "") -> str:
+    """Returns the program. It changes nothing, so it can refuse before anything is made or stopped."""
+    return check_launch(
+        fleet.settings.config, record.agent, record.model or "", prompt, environment.decoded()
+    )
 
 
 async def start(
-    fleet: Fleet, record: Record, spec: LaunchSpec, environment: Environment, size: Size | None = None
+    fleet: Fleet,
+    record: Record,
+    environment: Environment,
+    notify: Notify,
+    prompt: str = "",
+    size: Size | None = None,
 ) -> None:
-    launch_id, token = secrets.token_hex(8), secrets.token_urlsafe(24)
-    env = agent_environment(fleet.paths, record, environment.decoded(), launch_id, token) | spec.env
-    await fleet.registry.update(record.id, launch=LaunchRecord(launch_id, hash_token(token)))
-    fleet.trees.runners[record.id] = session_git(record.id, environment.decoded())
+    launch_id, token, inherited = secrets.token_hex(8), secrets.token_urlsafe(24), environment.decoded()
+    program = check(fleet, record, environment, prompt)
+    env = agent_environment(fleet.paths, record, inherited, launch_id, token)
+    env |= fleet.settings.config.agents[record.agent].env
+    spec = await launch_spec(fleet, record, site_of(record, env, program), prompt, notify)
+    await fleet.registry.update(
+        record.id,
+        launch=LaunchRecord(launch_id, hash_token(token)),
+        agent_session_id=spec.conversation.id,
+        transcript=spec.conversation.transcript,
+    )
+    fleet.environments.keep(record.id, environment)
+    fleet.trees.runners[record.id] = session_git(record.id, inherited)
     size = fleet.console(record.id).prepare(size, fleet.colors)
     limits = environment.umask, environment.open_files
     child = await fleet.keeper.spawn(
-        launch_id, Order(spec.argv, env, record.workspace.path, size.cols, size.rows, *limits)
+        launch_id, Order(spec.argv, spec.env, record.workspace.path, size.cols, size.rows, *limits)
     )
     log.info("agent started", extra={"session": record.id, "agent": record.agent, "pid": child.pid})
-    await adopt(fleet, record.id, child)
+    fleet.journal.emit(record.id, "started", f"started {record.agent}", pid=child.pid)
+    await adopt(fleet, record.id, child, prompted=bool(prompt))
 
 
-async def adopt(fleet: Fleet, session_id: str, child: Child) -> None:
+async def adopt(fleet: Fleet, session_id: str, child: Child, prompted: bool = False) -> None:
     """Take charge of an agent that has just been spawned, or that the keeper held for us."""
     record = fleet.registry.records[session_id]
     assert record.launch
     fleet.console(session_id).connect(child.fd)
+    fleet.monitor(session_id).begin(child.launch, traits_of(fleet, record), prompted)
     fleet.launches[session_id] = Launch(child, asyncio.create_task(_await_end(fleet, session_id, child)))
     launch = LaunchRecord(child.launch, record.launch.token_hash, child.pid, child.started)
     if (record.launch, record.status) != (launch, "running"):
         await fleet.registry.observe(
-            session_id, launch=launch, status="running", exit_code=None, interrupted=False
+            session_id, launch=launch, status="running", exit_code=None, interrupted=False, asleep=False
         )
 
 
@@ -76,14 +84,19 @@ async def _await_end(fleet: Fleet, session_id: str, child: Child) -> None:
     asked = fleet.launches[session_id].stopping
     console = fleet.console(session_id)
     console.disconnect()
+    fleet.monitor(session_id).end()
     log.info("agent ended", extra={"session": session_id, "exit_code": code})
     if not asked:
         fleet.recent_exits[session_id] = time.monotonic()
         console.announce(Ended("exited", code))
     interrupted = not asked and code in _INTERRUPTIONS
+    status = "errored" if code and not (asked or interrupted) else "stopped"
+    predicate = "was stopped" if asked else "exited" if code is None else f"exited with code {code}"
+    attached = bool(console.viewers)
+    fleet.journal.emit(session_id, "stopped", predicate, status=status, exit_code=code, attached=attached)
     await fleet.registry.observe(
         session_id,
-        status="errored" if code and not (asked or interrupted) else "stopped",
+        status=status,
         exit_code=code,
         launch=LaunchRecord(child.launch, "", child.pid, child.started),
         interrupted=interrupted or fleet.registry.records[session_id].interrupted,

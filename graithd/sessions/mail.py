@@ -5,6 +5,8 @@ import asyncio
 import msgspec
 
 from graithd.messaging.store import Draft
+from graithd.sessions.courier import announce
+from graithd.sessions.driving import wake_depth
 from graithd.sessions.fleet import Fleet
 from graithd.sessions.views import inbox_of
 from protocol.errors import GraithError
@@ -12,6 +14,7 @@ from protocol.frames import MAX_PAYLOAD
 from protocol.messages.messaging import HUMAN, Delivery, Publish, Published, Send, Topic, check_body_size
 
 MAX_LABEL = 128
+PREVIEW = 200
 _INBOX = inbox_of("")
 
 
@@ -37,23 +40,38 @@ def topics(fleet: Fleet, subscriber: str) -> list[Topic]:
     listed = [topic for topic in fleet.messages.topics(subscriber) if _may_read(subscriber, topic.name)]
     for topic in listed:
         if topic.name.startswith(_INBOX):
-            topic.inbox_of = _name_of(fleet, topic.name.removeprefix(_INBOX))
+            topic.inbox_of = fleet.registry.name_of(topic.name.removeprefix(_INBOX))
     return listed
 
 
 async def publish(fleet: Fleet, sender: str, request: Publish) -> Published:
     stream = resolve_stream(fleet, sender, request.stream)
-    return await fleet.messages.publish(_draft(fleet, sender, stream, request))
+    published = await fleet.messages.publish(_draft(fleet, sender, stream, request))
+    _tell(fleet, sender, stream, request.body, quiet=True)
+    return published
 
 
 async def send(fleet: Fleet, sender: str, request: Send) -> list[Delivery]:
     recipients = _recipients(fleet, sender, request)
     drafts = [_draft(fleet, sender, inbox_of(recipient), request) for recipient in recipients]
-    receipts = await asyncio.gather(*map(fleet.messages.publish, drafts))
-    return [
-        Delivery(receipt.id, _name_of(fleet, recipient), "quiet" if request.quiet else "queued")
-        for receipt, recipient in zip(receipts, recipients, strict=True)
-    ]
+    depth = wake_depth(fleet, None if sender == HUMAN else sender)
+
+    async def deliver(recipient: str, draft: Draft) -> Delivery:
+        receipt, name = await fleet.messages.publish(draft), fleet.registry.name_of(recipient)
+        _tell(fleet, sender, draft.stream, request.body, request.quiet)
+        if request.quiet:
+            return Delivery(receipt.id, name, "quiet")
+        record = fleet.registry.records.get(recipient)
+        return Delivery(
+            receipt.id, name, "typed" if record and await announce(fleet, record, depth) else "queued"
+        )
+
+    return await asyncio.gather(*map(deliver, recipients, drafts))
+
+
+def _tell(fleet: Fleet, sender: str, stream: str, body: str, quiet: bool) -> None:
+    to = fleet.registry.name_of(stream.removeprefix(_INBOX)) if stream.startswith(_INBOX) else f"#{stream}"
+    fleet.journal.emit(sender, "message", f"wrote to {to}", to=to, quiet=quiet, preview=body[:PREVIEW])
 
 
 def _recipients(fleet: Fleet, sender: str, request: Send) -> list[str]:
@@ -86,7 +104,7 @@ def _draft(fleet: Fleet, sender: str, stream: str, request: Publish | Send) -> D
     for what, label in ("thread", request.thread_id), ("reply-to", request.reply_to):
         if label is not None:
             _check_label(what, label)
-    return Draft(stream, body, sender, _name_of(fleet, sender), request.thread_id, request.reply_to)
+    return Draft(stream, body, sender, fleet.registry.name_of(sender), request.thread_id, request.reply_to)
 
 
 def _check_label(what: str, label: str) -> None:
@@ -96,8 +114,3 @@ def _check_label(what: str, label: str) -> None:
 
 def _may_read(subscriber: str, stream: str) -> bool:
     return subscriber == HUMAN or not stream.startswith(_INBOX) or stream == inbox_of(subscriber)
-
-
-def _name_of(fleet: Fleet, subscriber: str) -> str:
-    record = fleet.registry.records.get(subscriber)
-    return record.name if record else subscriber

@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 
+from graithd.agents.adapter import Conversation
 from graithd.workspaces.workspace import Workspace
 
 
@@ -31,7 +32,10 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     agent: str
     agent_session_id: str
+    transcript: str | None = None  # Where the agent keeps that conversation.
+    fork_source: Conversation | None = None  # Until the agent has saved a copy of its own.
     model: str | None = None
+    budget: float | None = None
     parent_id: str | None = None
     workspace: Workspace
     allow_concurrent: bool = False
@@ -40,7 +44,12 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     exit_code: int | None = None
     launch: LaunchRecord | None = None
     interrupted: bool = False  # It was running until the daemon or the machine went down.
+    asleep: bool = False  # It was stopped for being idle.
     summary: Summary | None = None
     deleted_at: datetime | None = None
     # Stored before such an operation begins, so that the next daemon finishes it after a crash.
     unfinished: Literal["delete", "restore", "purge"] | None = None
+
+    @property
+    def conversation(self) -> Conversation:
+        return Conversation(self.agent_session_id, self.transcript)

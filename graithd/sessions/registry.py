@@ -62,6 +62,9 @@ class Registry:
             hint = nearest(name_or_id, (record.name for record in live)) or "`gr list` shows them"
         raise GraithError("not_found", f"no session is named {name_or_id!r}", hint)
 
+    def name_of(self, session_id: str) -> str:
+        return record.name if (record := self.records.get(session_id)) else session_id
+
     def find_deleted(self, name_or_id: str) -> Record:
         if record := _match(self.deleted(), name_or_id):
             return record

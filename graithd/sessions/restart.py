@@ -1,24 +1,47 @@
 """`gr restart`: the same worktree and terminal, and a new process."""
 
+import logging
 import os
 
 from graithd.sessions import launching
 from graithd.sessions.create import check_unoccupied
-from graithd.sessions.fleet import Fleet
+from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.records import Record
 from graithd.sessions.stop import end_agents
 from protocol.errors import GraithError
+from protocol.messages.messaging import HUMAN
 from protocol.messages.sessions import Environment
 
+log = logging.getLogger(__name__)
 
-async def restart(fleet: Fleet, record: Record, environment: Environment, only_if_stopped: bool) -> None:
+
+async def restart(
+    fleet: Fleet, record: Record, environment: Environment, only_if_stopped: bool, notify: Notify
+) -> None:
     async with fleet.locked(record) as record:
         if only_if_stopped and record.status == "running":
             raise GraithError("running", f"{record.name} is running already")
-        if not os.path.isdir(record.workspace.path):
-            hint = "`gr delete` and then `gr restore` make it again"
-            raise GraithError("worktree_missing", f"the worktree of {record.name} is gone", hint)
-        check_unoccupied(fleet, record)
-        spec = launching.plan(fleet, record, environment)
-        await end_agents(fleet, [record])
-        await launching.start(fleet, record, spec, environment)
+        await _relaunch(fleet, record, environment, notify)
+
+
+async def wake(fleet: Fleet, record: Record) -> None:
+    """Resume a session if it was stopped for being idle."""
+    if not record.asleep:
+        return
+    async with fleet.locked(record) as record:
+        if not record.asleep:
+            return
+        if not (environment := fleet.environments.get(record.id) or fleet.environments.get(HUMAN)):
+            cause = f"{record.name} is asleep, and its environment went with the last daemon"
+            raise GraithError("no_environment", cause, "`gr restart` resumes it")
+        await _relaunch(fleet, record, environment, lambda notice: log.warning(notice.text))
+
+
+async def _relaunch(fleet: Fleet, record: Record, environment: Environment, notify: Notify) -> None:
+    if not os.path.isdir(record.workspace.path):
+        hint = "`gr delete` and then `gr restore` make it again"
+        raise GraithError("worktree_missing", f"the worktree of {record.name} is gone", hint)
+    check_unoccupied(fleet, record)
+    launching.check(fleet, record, environment)
+    await end_agents(fleet, [record])
+    await launching.start(fleet, fleet.registry.records[record.id], environment, notify)

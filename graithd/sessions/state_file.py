@@ -55,9 +55,9 @@ def write_state(path: Path, records: list[Record]) -> None:
         write_atomically(_backup(path), content, sync=False)
 
 
-def write_atomically(path: Path, content: bytes, sync: bool = True) -> None:
+def write_atomically(path: Path, content: bytes, sync: bool = True, mode: int = 0o600) -> None:
     draft = path.with_name(f"{path.name}.new")
-    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
         file.write(content)
         file.flush()
         if sync:

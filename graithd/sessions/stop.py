@@ -15,8 +15,8 @@ SHUTDOWN_LEAD = 10.0
 async def stop(fleet: Fleet, record: Record) -> None:
     async with fleet.locked(record) as record:
         await end_agents(fleet, [record])
-        if fleet.registry.records[record.id].interrupted:
-            await fleet.registry.update(record.id, interrupted=False)
+        if fleet.registry.records[record.id].interrupted or record.asleep:
+            await fleet.registry.update(record.id, interrupted=False, asleep=False)
 
 
 async def end_agents(fleet: Fleet, records: list[Record]) -> None:

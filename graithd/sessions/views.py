@@ -25,6 +25,12 @@ def view(fleet: Fleet, session_id: str) -> Session:
     # An agent that has worked on past its summary's time has outdated it. An idle one's only fades.
     if summary and output_at and output_at > summary.expires_at:
         summary = None
+    memory = fleet.monitor(session_id).memory
+    seen, spent = memory.seen, memory.spent
+    faded = bool(summary and time.time() > summary.expires_at)
+    text = summary.text if summary else None
+    if seen.tool and launch and (faded or not text):
+        text, faded = f"Using {seen.tool}", False
     return Session(
         id=record.id,
         name=record.name,
@@ -38,18 +44,26 @@ def view(fleet: Fleet, session_id: str) -> Session:
         parent_id=record.parent_id,
         pid=launch.child.pid if launch and record.status == "running" else None,
         status=record.status,
+        agent_status=seen.status if launch else "unknown",
         exit_code=record.exit_code,
         dirty=tree.dirty,
         unpushed_count=tree.unpushed,
         git_error=tree.error,
-        summary_text=summary.text if summary else None,
-        summary_faded=bool(summary and time.time() > summary.expires_at),
+        summary_text=text,
+        summary_faded=faded,
         unread=fleet.messages.unread(record.id, inbox_of(record.id)),
         created_at=record.created_at,
         last_output_at=datetime.fromtimestamp(output_at, UTC) if output_at else None,
         workspace=workspace.kind,
         worktree_missing=not (record.deleted_at or record.status == "creating" or _intact(record)),
         attached=len(console.viewers),
+        state_since=datetime.fromtimestamp(memory.since, UTC) if memory.since else record.created_at,
+        unseen=memory.unseen,
+        asleep=record.asleep,
+        input_tokens=spent.input if spent else None,
+        output_tokens=spent.output if spent else None,
+        cost_usd=spent.dollars if spent and not spent.unpriced else None,
+        budget_usd=record.budget,
         deleted_at=record.deleted_at,
         purge_at=purge_time(fleet, record),
     )

@@ -10,6 +10,7 @@ from protocol.text import inert_line
 # Fixed greys, so that it reads on light and dark terminals alike.
 _GROUND = "0;48;5;236;38;5;252"
 _NAME, _DIM, _GOOD, _NOTE, _BAD = "1;38;5;255", "38;5;247", "38;5;114", "1;38;5;221", "1;38;5;210"
+_STATES = {"running": _GOOD, "active": _GOOD, "ready": _GOOD, "approval": _NOTE, "question": _NOTE}
 _GAP = "  "
 
 
@@ -27,7 +28,7 @@ def describe(session: Session, others_waiting: int, keys: dict[str, str]) -> lis
     segments = [
         Segment(session.name, _NAME, 0),
         Segment(session.branch or "", _DIM, 4),
-        Segment(session.state + code, _GOOD if running else _BAD, 1),
+        Segment(session.state + code, _STATES.get(session.state, _BAD), 1),
         Segment(f"{session.unread} unread" if session.unread else "", _NOTE, 2),
         Segment(f"{need} attention" if others_waiting else "", _NOTE, 3),
         Segment(

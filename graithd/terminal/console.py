@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Protocol
 
 from graithd.terminal.audience import Audience, Viewer
 from graithd.terminal.layout import Layout
@@ -26,10 +27,16 @@ WORTH_SAVING = 64 << 10
 _NOT_TYPING = (b"\x1b[I", b"\x1b[O", b"\x1b[<35;")  # Focus reports, and a mouse that only passes over.
 
 
+class Watcher(Protocol):
+    def on_output(self, data: bytes) -> None: ...
+    def on_keys(self, data: bytes, by_person: bool) -> None: ...
+
+
 class Console:
     def __init__(self, folder: Path, settings: Terminal, on_activity: Callable[[], None]) -> None:
         self.recording = Recording(folder, settings, self._answer)
         self.pty: Pty | None = None
+        self.watcher: Watcher | None = None
         self.last_output_at = self.recording.log.modified
         self.readers: set[asyncio.Event] = set()  # Each is set by output, and by the agent's end.
         self._audience: Audience | None = None
@@ -115,6 +122,8 @@ class Console:
             self._follow_leader()
         if self.pty and not self.pty.press(viewer.layout.to_agent(data)):
             self.audience.flash("input dropped: the agent is not reading it")
+        elif self.watcher:
+            self.watcher.on_keys(data, by_person=True)
 
     def resize(self, viewer: Viewer, layout: Layout, cursor_row: int | None) -> None:
         was_live = viewer.live
@@ -166,7 +175,10 @@ class Console:
     def _on_output(self, data: bytes) -> None:
         audience, began = self.audience, time.monotonic()
         try:
-            audience.show(self.recording.split(data))
+            whole = self.recording.split(data)
+            if self.watcher:
+                self.watcher.on_output(whole)  # First: an agent takes the screen's answers for the last.
+            audience.show(whole)
         except Exception:
             log.exception("the screen model failed")  # The agent and its log go on regardless.
         self.recording.append(data, time.monotonic() - began)

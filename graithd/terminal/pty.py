@@ -33,6 +33,7 @@ class InputGate:
     def __init__(self, fd: int) -> None:
         self._fd: int | None = fd
         self._unwritten = bytearray()
+        self._held_keys = b""
         self._submitting = asyncio.Lock()
 
     def write(self, data: bytes) -> bool:
@@ -46,16 +47,33 @@ class InputGate:
         self._unwritten += data
         return True
 
-    async def type(self, text: str, submit: bool, bracketed_paste: bool) -> None:
-        """Type on behalf of `gr type`. A program that knows pastes gets several lines as one."""
+    @property
+    def busy(self) -> bool:
+        return self._submitting.locked()
+
+    def press(self, keys: bytes) -> bool:
+        """A person's keys wait for a prompt that is being submitted, so that they are no part of it."""
+        if not self.busy:
+            return self.write(keys)
+        self._held_keys += keys
+        return True
+
+    async def type(self, text: str, enter: bool, paste: bool, pause: bool, check: Callable[[], None]) -> None:
+        """`check` is called before the text and again before the Enter, and raises to stop either."""
+        if paste:
+            # An ESC in the text could end the paste, and have the rest run as keys.
+            text = "\x1b[200~" + text.replace("\x1b", "␛") + "\x1b[201~"
         async with self._submitting:
-            if submit and bracketed_paste and "\n" in text:
-                # An ESC in the text could end the paste, and have the rest run as keys.
-                text = "\x1b[200~" + text.replace("\x1b", "␛") + "\x1b[201~"
-            self._write_or_refuse(text.encode())
-            if submit:
-                await asyncio.sleep(SUBMIT_PAUSE if bracketed_paste and text else 0)
-                self._write_or_refuse(b"\r")
+            try:
+                check()
+                self._write_or_refuse(text.encode())
+                if enter:
+                    await asyncio.sleep(SUBMIT_PAUSE if pause else 0)
+                    check()
+                    self._write_or_refuse(b"\r")
+            finally:
+                held, self._held_keys = self._held_keys, b""
+                self.write(held)
 
     def close(self) -> None:
         if self._fd is not None:
@@ -100,9 +118,17 @@ class Pty:
 
     def press(self, keys: bytes) -> bool:
         """Write what a person has typed. False if it was dropped."""
-        written = self.input.write(keys)
+        written = self.input.press(keys)
         Pty._typed_at, Pty._typed_into = time.monotonic(), self
         return written
+
+    @property
+    def foreground(self) -> int:
+        """The process group that has the terminal, or 0."""
+        try:
+            return os.tcgetpgrp(self._fd)
+        except OSError:
+            return 0
 
     def resize(self, size: Size) -> None:
         pixels = min(size.cols * size.cell_width, 0xFFFF), min(size.rows * size.cell_height, 0xFFFF)

@@ -1,10 +1,12 @@
 """Turns a row of cells back into terminal output."""
 
+import re
 from itertools import groupby
 
 from graithd.terminal.screen import Cell
 
 _UNTOUCHED = Cell("")
+_COLOR = re.compile(r"\b[345]8;(?:5;\d+|2;\d+;\d+;\d+)")
 
 
 def encode_row(cells: list[Cell], solid: bool = False) -> bytes:
@@ -38,3 +40,13 @@ def encode_row(cells: list[Cell], solid: bool = False) -> bytes:
 
 def row_text(cells: list[Cell]) -> str:
     return "".join(cell.text or " " for cell in cells if cell.width).rstrip()
+
+
+def split_row(cells: list[Cell], x: int) -> tuple[str, str]:
+    """The text before a cursor at `x`, and that after it. A faint placeholder is left out."""
+    before = "".join(cell.text or " " for cell in cells[:x] if cell.width)
+    return before, row_text([Cell("") if _is_faint(cell.sgr) else cell for cell in cells[x:]])
+
+
+def _is_faint(sgr: str) -> bool:
+    return "2" in _COLOR.sub("", sgr).split(";")

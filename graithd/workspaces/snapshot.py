@@ -16,14 +16,14 @@ _IDENTITY = {
 
 async def take_snapshot(git: GitRunner, workspace: Workspace) -> str:
     """Its tree is every file that git can add. Like a stash, its parents are HEAD and then the index."""
-    tree = workspace.path
+    tree, admin = workspace.path, workspace.admin_dir
+    if workspace.kind != "worktree":
+        admin = Path(await git.run(tree, "rev-parse", "--absolute-git-dir"))
     with tempfile.TemporaryDirectory() as scratch:
         index = Path(scratch, "index")
-        if (workspace.admin_dir / "index").exists():
-            shutil.copy2(workspace.admin_dir / "index", index)
-        git = git.with_env(
-            GIT_DIR=str(workspace.admin_dir), GIT_WORK_TREE=tree, GIT_INDEX_FILE=str(index), **_IDENTITY
-        )
+        if (admin / "index").exists():
+            shutil.copy2(admin / "index", index)
+        git = git.with_env(GIT_DIR=str(admin), GIT_WORK_TREE=tree, GIT_INDEX_FILE=str(index), **_IDENTITY)
 
         async def commit(tree_id: str, message: str, *parents: str | None) -> str:
             options = [option for parent in parents if parent for option in ("-p", parent)]
@@ -35,3 +35,10 @@ async def take_snapshot(git: GitRunner, workspace: Workspace) -> str:
         await git.ask(tree, "add", "--all", "--ignore-errors")
         files = await git.run(tree, "write-tree")
         return await commit(files, "graith snapshot", head, staged and await commit(staged, "index", head))
+
+
+async def apply_snapshot(git: GitRunner, workspace: Workspace, snapshot: str) -> None:
+    """Give a clean worktree at the snapshot's HEAD its files, staged as they were."""
+    await git.run(workspace.path, "read-tree", "--reset", "-u", snapshot)
+    staged = await git.commit_of(workspace.path, f"{snapshot}^2")
+    await git.run(workspace.path, "read-tree", "--reset", staged or "HEAD")

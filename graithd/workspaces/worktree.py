@@ -33,10 +33,13 @@ def tree_of(admin_dir: Path) -> Path | None:
         return None
 
 
-async def add(git: GitRunner, workspace: Workspace, report: Callable[[str], None]) -> None:
-    assert workspace.repo and workspace.branch and workspace.base_commit
+async def add(
+    git: GitRunner, workspace: Workspace, report: Callable[[str], None], start: str | None = None
+) -> None:
+    start = start or workspace.base_commit
+    assert workspace.repo and workspace.branch and start
     # With the base as its upstream, `push.default=upstream` would push the agent's work onto it.
-    options = ["--quiet", "--no-track", "-b", workspace.branch, workspace.path, workspace.base_commit]
+    options = ["--quiet", "--no-track", "-b", workspace.branch, workspace.path, start]
     try:
         await git.run(workspace.repo.path, "worktree", "add", *options, step=Step("Checking out", report))
     except GitError as error:

@@ -19,9 +19,7 @@ AGENTS = {
     ),
     "codex": Agent(
         command="codex",
-        # Under Codex's shared daemon, every session's commands get the first session's environment.
-        args=["--no-daemon"],
-        resume_args=["resume", "--last", "--no-daemon"],
+        resume_args=["resume", "{agent_session_id}"],
         fork_args=["fork", "{fork_source_agent_session_id}"],
         model_args=["-m", "{model}"],
         prompt_args=["--", "{prompt}"],

@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args, get_origin
 
 import msgspec
 from msgspec import structs
@@ -80,7 +80,9 @@ def _unknown_keys(table: dict[str, Any], kind: type[msgspec.Struct], prefix: str
             continue
         for inner in get_args(known[key]) or [known[key]]:
             if isinstance(inner, type) and issubclass(inner, msgspec.Struct):
-                yield from _unknown_keys(value, inner, f"{prefix}{key}.")
+                several = value.values() if get_origin(known[key]) is dict else value
+                for each in several if get_origin(known[key]) in (dict, list) else [value]:
+                    yield from _unknown_keys(each, inner, f"{prefix}{key}.")
 
 
 def _unknown_names(config: Config) -> Iterator[str]:

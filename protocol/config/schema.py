@@ -46,6 +46,31 @@ class Sandbox(Struct):
     network: SandboxNetwork | None = None
 
 
+class Rule(Struct, kw_only=True):
+    """The agent is in `state` if the one pattern that is given is found."""
+
+    state: Literal["active", "ready", "approval", "question", "error"]
+    id: str = ""
+    title: str = ""
+    screen: str = ""  # Searched for in the rows. A ‸ in it stands for the cursor.
+    cursor_line: str = ""
+    empty_prompt: bool = False  # It matches only while nothing has been typed at the prompt.
+    allow_keys: str = ""
+    deny_keys: str = ""
+
+    def __post_init__(self) -> None:
+        if sum(map(bool, (self.title, self.screen, self.cursor_line))) != 1:
+            raise ValueError("give one of title, screen and cursor_line")
+        _check_pattern(self.title or self.screen or self.cursor_line)
+
+
+def _check_pattern(pattern: str) -> None:
+    try:
+        re.compile(pattern, re.MULTILINE)
+    except re.error as error:
+        raise ValueError(f"{pattern!r} is not a regular expression ({error})") from None
+
+
 class Agent(Struct):
     command: str = ""  # Defaults to the agent's name.
     args: list[str] = []
@@ -56,6 +81,13 @@ class Agent(Struct):
     env: dict[str, str] = {}
     idle_timeout: Duration | None = None
     sandbox: Sandbox = field(default_factory=Sandbox)
+    adapter: Literal["", "none", "claude", "codex", "opencode", "gemini"] = ""  # By default, from the name.
+    instructions: bool = True
+    ready_pattern: str = ""
+    rules: list[Rule] = []
+
+    def __post_init__(self) -> None:
+        _check_pattern(self.ready_pattern)
 
 
 class StatusBar(Struct):
@@ -74,6 +106,9 @@ class Status(Struct):
 class Notifications(Struct):
     enabled: bool = True
     on_approval: bool = True
+    on_ready: bool = True
+    on_question: bool = True
+    on_error: bool = True
     on_stopped: bool = False
     command: str = ""
 
@@ -86,6 +121,16 @@ class Approvals(Struct):
 class Messages(Struct):
     max_age: Duration = Duration(0)
     max_per_stream: Annotated[int, Meta(ge=0)] = 0
+    max_wakes: Annotated[int, Meta(ge=0)] = 20
+
+
+class Price(Struct):
+    """Dollars for a million tokens."""
+
+    input: Annotated[float, Meta(ge=0)]
+    output: Annotated[float, Meta(ge=0)]
+    cache_read: Annotated[float, Meta(ge=0)] | None = None
+    cache_write: Annotated[float, Meta(ge=0)] | None = None
 
 
 class Delete(Struct):
@@ -145,4 +190,5 @@ class Config(Struct):
     delete: Delete = field(default_factory=Delete)
     terminal: Terminal = field(default_factory=Terminal)
     keybindings: Keybindings = field(default_factory=Keybindings)
+    prices: dict[str, Price] = {}
     agents: dict[str, Agent] = {}

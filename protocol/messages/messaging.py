@@ -7,7 +7,7 @@ import msgspec
 
 from protocol.errors import GraithError
 from protocol.messages import Done, Message, Request
-from protocol.messages.sessions import Seconds
+from protocol.messages.sessions import Environment, Seconds
 
 MAX_BODY = 1 << 20
 HUMAN = "human"
@@ -65,6 +65,7 @@ class Send(Request[Sent], kw_only=True):
     quiet: bool = False
     thread_id: str | None = None
     reply_to: str | None = None
+    environment: Environment | None = None  # To resume a receiver that is asleep, if its own is lost.
 
 
 class Posts(Message):

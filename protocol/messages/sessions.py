@@ -12,6 +12,7 @@ MAX_PROMPT = 100_000  # A prompt is one argument, and Linux allows those 128 KiB
 
 Cells = Annotated[int, msgspec.Meta(ge=0, le=65535)]
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e10)]
+Dollars = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
 Channel = Annotated[int, msgspec.Meta(ge=0, le=255)]
 Rgb = tuple[Channel, Channel, Channel]
 
@@ -43,6 +44,13 @@ class Session(Message, kw_only=True):
     worktree_missing: bool = False
     git_error: str | None = None  # Why `dirty` and `unpushed_count` are not known.
     attached: int = 0
+    state_since: datetime | None = None
+    unseen: bool = False  # It finished a turn while nobody was attached, and nobody has attached since.
+    asleep: bool = False  # It was stopped for being idle. Attaching, typing or a message resumes it.
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+    budget_usd: float | None = None
     deleted_at: datetime | None = None
     purge_at: datetime | None = None
 
@@ -53,12 +61,13 @@ class Session(Message, kw_only=True):
             return "deleted"
         if self.status == "running" and self.agent_status != "unknown":
             return self.agent_status
-        return self.status
+        return "asleep" if self.asleep else self.status
 
     @property
     def needs_attention(self) -> bool:
-        unsaved = self.dirty or self.unpushed_count > 0
-        return self.state not in ("creating", "running", "active") and (self.state != "stopped" or unsaved)
+        if self.state in ("stopped", "asleep"):
+            return self.unseen or self.dirty or self.unpushed_count > 0
+        return self.state not in ("creating", "running", "active")
 
 
 class Sessions(Message):
@@ -101,6 +110,19 @@ class Create(Request[Session], kw_only=True):
     share_worktree: str | None = None
     prompt: str | None = None
     model: str | None = None
+    cols: Cells = 0
+    rows: Cells = 0
+    colors: Colors | None = None
+    budget: Dollars | None = None
+
+
+class Fork(Request[Session], kw_only=True):
+    """A new session with the files and the conversation of `session`."""
+
+    session: str
+    name: str
+    environment: Environment
+    prompt: str | None = None
     cols: Cells = 0
     rows: Cells = 0
     colors: Colors | None = None

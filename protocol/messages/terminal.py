@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 
 from protocol.messages import Done, Message, Request
-from protocol.messages.sessions import Cells, Colors, Session
+from protocol.messages.sessions import Cells, Colors, Environment, Session
 
 MAX_TYPED = 1 << 20
 
@@ -33,6 +33,7 @@ class Attach(Request[Attached], kw_only=True):
     reconnect: bool = False
     colors: Colors | None = None
     ssh_auth_sock: str | None = None
+    environment: Environment | None = None  # To resume a session that is asleep, if its own is lost.
 
 
 class Detach(Request[Done]):
@@ -65,6 +66,8 @@ class TypeText(Request[Done]):
     session: str
     text: str
     submit: bool = True
+    force: bool = False  # Even into a dialog, or onto the person's draft.
+    environment: Environment | None = None  # As in `Attach`.
 
 
 class ReadOutput(Request[Done], kw_only=True):

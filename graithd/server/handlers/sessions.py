@@ -2,7 +2,7 @@ import asyncio
 from pathlib import Path
 
 from graithd.server.routing import Call, handles
-from graithd.sessions import create, delete, naming, restart, stop
+from graithd.sessions import create, delete, fork, naming, restart, stop
 from graithd.sessions.records import Record
 from graithd.sessions.views import view
 from protocol.errors import GraithError
@@ -35,6 +35,13 @@ async def create_session(call: Call, request: wire.Create) -> Session:
     _warn_of_stale_config(call)
     call.fleet.colors = request.colors or call.fleet.colors
     return view(call.fleet, await create.create(call.fleet, request, call.caller, call.peer.send))
+
+
+@handles(wire.Fork)
+async def fork_session(call: Call, request: wire.Fork) -> Session:
+    _warn_of_stale_config(call)
+    call.fleet.colors = request.colors or call.fleet.colors
+    return view(call.fleet, await fork.fork(call.fleet, request, call.caller, call.peer.send))
 
 
 @handles(wire.ListSessions)
@@ -88,7 +95,7 @@ async def stop_sessions(call: Call, request: wire.Stop) -> Sessions:
 async def restart_session(call: Call, request: wire.Restart) -> Session:
     _warn_of_stale_config(call)
     record = call.fleet.registry.find(request.session)
-    await restart.restart(call.fleet, record, request.environment, request.only_if_stopped)
+    await restart.restart(call.fleet, record, request.environment, request.only_if_stopped, call.peer.send)
     return view(call.fleet, record.id)
 
 
@@ -98,7 +105,9 @@ async def restart_interrupted(call: Call, request: wire.RestartInterrupted) -> S
     failures = []
     for record in records:
         try:
-            await restart.restart(call.fleet, record, request.environment, only_if_stopped=True)
+            await restart.restart(
+                call.fleet, record, request.environment, only_if_stopped=True, notify=call.peer.send
+            )
         except GraithError as error:
             failures.append(f"{record.name} ({error})")
     if failures:

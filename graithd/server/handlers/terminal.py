@@ -1,7 +1,10 @@
 import contextlib
 
 from graithd.server.routing import Call, handles
+from graithd.sessions import driving
 from graithd.sessions.environment import follow_ssh_agent
+from graithd.sessions.hooks import reveal_dialogs
+from graithd.sessions.restart import wake
 from graithd.sessions.views import view
 from graithd.terminal.audience import Viewer
 from graithd.terminal.layout import Layout
@@ -10,7 +13,6 @@ from protocol.errors import GraithError
 from protocol.messages import Done, Message
 from protocol.messages.sessions import Colors
 from protocol.messages.terminal import (
-    MAX_TYPED,
     Attach,
     Attached,
     Detach,
@@ -29,6 +31,7 @@ class ViewerAttachment:
         self.call = call
         self.session_id = session_id
         self._console = call.fleet.console(session_id)
+        self._monitor = call.fleet.monitor(session_id)
         self._bar = call.fleet.settings.config.status_bar.side
         self._viewer = Viewer(call.peer, Layout.of(request.size, self._bar), request.terminal)
         if request.colors:
@@ -38,9 +41,14 @@ class ViewerAttachment:
         call.fleet.registry.changed(session_id)
         if call.caller:
             call.fleet.nested_attaches.append((call.caller, session_id))
+        else:
+            self._monitor.mark_seen()
+            reveal_dialogs(self._monitor)
 
     def receive(self, item: Message | bytes) -> None:
         match item:
+            case bytes() if self.call.caller and self._monitor.dialog_open:
+                self._console.audience.flash("only the person can answer this dialog")
             case bytes():
                 self._console.type_keys(self._viewer, item)
             case Resize():
@@ -84,6 +92,10 @@ async def attach(call: Call, request: Attach) -> Attached:
     if not call.peer.closed:
         call.peer.attachment = ViewerAttachment(call, record.id, request)
     follow_ssh_agent(fleet.paths, request.ssh_auth_sock)
+    try:
+        await wake(fleet, record)
+    except GraithError as error:
+        fleet.console(record.id).audience.flash(str(error))
     fleet.trees.check_soon(record.id)
     live = {other.id for other in fleet.registry.live()} - {record.id}
     earlier = [session_id for session_id in fleet.recently_attached if session_id in live]
@@ -101,13 +113,7 @@ async def detach(call: Call, request: Detach) -> Done:
 
 @handles(TypeText)
 async def type_text(call: Call, request: TypeText) -> Done:
-    record = call.fleet.registry.find(request.session)
-    console = call.fleet.console(record.id)
-    if len(request.text.encode()) > MAX_TYPED:
-        raise GraithError("too_large", "the text is over the limit of 1 MiB")
-    if not console.pty:
-        raise GraithError("not_running", f"{record.name} is not running", "`gr restart` starts it")
-    await console.pty.input.type(request.text, request.submit, bracketed_paste=console.screen.mode(2004))
+    await driving.type_text(call.fleet, call.fleet.registry.find(request.session), request, call.caller)
     return Done()
 
 

@@ -1,0 +1,48 @@
+import click
+
+from gr import columns
+from gr.columns import Column
+from gr.invocation import Output, dollars, pass_client
+from protocol.client import Client
+from protocol.messages.agents import SetBudget
+from protocol.messages.sessions import GetSession, ListSessions, Session
+
+_COLUMNS = [
+    *(columns.NAME, columns.AGENT),
+    Column("INPUT", lambda s: "" if s.input_tokens is None else f"{s.input_tokens:,}"),
+    Column("OUTPUT", lambda s: "" if s.output_tokens is None else f"{s.output_tokens:,}"),
+    Column("COST", lambda s: "unknown" if s.cost_usd is None else columns.money(s.cost_usd)),
+    Column("BUDGET", lambda s: columns.money(s.budget_usd) if s.budget_usd else ""),
+]
+_FIELDS = "id", "name", "agent", "model", "input_tokens", "output_tokens", "cost_usd", "budget_usd"
+
+
+@click.command("cost")
+@click.argument("sessions", nargs=-1)
+@click.option("--budget", type=dollars, help="Give these sessions a new budget, such as '$5'.")
+@click.option("--no-budget", is_flag=True, help="Remove their budget.")
+@pass_client
+def command(client: Client, sessions: tuple[str, ...], budget: float | None, no_budget: bool) -> Output:
+    """Show the tokens and dollars that sessions have used."""
+    if budget and no_budget:
+        raise click.UsageError("--budget cannot be used with --no-budget")
+    if (budget or no_budget) and not sessions:
+        raise click.UsageError("name the sessions whose budget is to change")
+    found = list({session.id: session for session in map(client.request, map(GetSession, sessions))}.values())
+    if budget or no_budget:
+        found = [client.request(SetBudget(session.id, budget)) for session in found]
+    found = found or client.request(ListSessions(fresh=False)).sessions
+    known = [session.cost_usd for session in found if session.cost_usd is not None]
+    total = round(sum(known), 8) if known else None
+    rows = [{field: getattr(session, field) for field in _FIELDS} for session in found]
+    return Output({"sessions": rows, "total_usd": total}, _text(found, total) if found else "No sessions.")
+
+
+def _text(sessions: list[Session], total: float | None) -> str:
+    lines = columns.lines(columns.tabulate(_COLUMNS, sessions, None))
+    if total is not None and len(sessions) > 1:
+        unknown = sum(session.cost_usd is None for session in sessions)
+        lines.append(f"Total: {columns.money(total)}" + (f", and {unknown} unknown" if unknown else ""))
+    if any(session.input_tokens and session.cost_usd is None for session in sessions):
+        lines.append("A model with no known price can be given one under [prices] in the config.")
+    return "\n".join(lines)

@@ -1,0 +1,27 @@
+import click
+
+from gr.invocation import Invocation, Output, pass_invocation
+from protocol.errors import Disconnected
+from protocol.messages.agents import Event, WatchEvents
+from protocol.messages.sessions import GetSession
+from protocol.text import inert_line
+
+
+@click.command("events")
+@click.argument("sessions", nargs=-1)
+@click.option(
+    "-n", "--recent", type=click.IntRange(0, 200), default=0, help="Begin with this many past events."
+)
+@pass_invocation
+def command(invocation: Invocation, sessions: tuple[str, ...], recent: int) -> None:
+    """Print what happens in the fleet, or in some sessions, as it happens."""
+    client = invocation.connector.connect()
+    chosen = {client.request(GetSession(name)).id for name in sessions}
+    while True:
+        try:
+            for event in client.stream(WatchEvents(recent)):
+                if isinstance(event, Event) and (not chosen or event.session_id in chosen):
+                    invocation.print(Output(event, f"{event.at.astimezone():%X}  {inert_line(event.text)}"))
+        except Disconnected:
+            client.close()
+            client, recent = invocation.connector.reconnect(), 200  # A new daemon's past is all news.

@@ -1,0 +1,26 @@
+from typing import IO
+
+import click
+
+from gr.invocation import Invocation, Output, pass_invocation
+from gr.starting import first_prompt, start, starting_options
+from protocol.messages.sessions import Environment, Fork
+
+
+@click.command("fork")
+@click.argument("source")
+@click.argument("name")
+@starting_options
+@pass_invocation
+def command(
+    invocation: Invocation,
+    source: str,
+    name: str,
+    background: bool,
+    prompt: str | None,
+    prompt_file: IO[str] | None,
+) -> Output | None:
+    """Start a session with a copy of another's work and conversation."""
+    prompt = first_prompt(prompt, prompt_file)
+    request = Fork(session=source, name=name, environment=Environment.current(), prompt=prompt)
+    return start(invocation, request, background)

@@ -1,0 +1,25 @@
+import click
+
+from gr.invocation import Invocation, Output, pass_invocation, timeout_option
+from gr.waiting import STATES, Goal, wait_for
+from protocol.messages.sessions import Sessions
+
+
+@click.command("wait")
+@click.argument("sessions", nargs=-1, required=True)
+@click.option("--for", "state", type=click.Choice(list(STATES)), help="The state. Without --text: ready.")
+@click.option("--text", metavar="REGEX", help="What the output must hold.")
+@click.option("--any", "first", is_flag=True, help="Return as soon as one session gets there.")
+@timeout_option
+@pass_invocation
+def command(
+    invocation: Invocation,
+    sessions: tuple[str, ...],
+    state: str | None,
+    text: str | None,
+    first: bool,
+    timeout: float | None,
+) -> Output:
+    """Wait until sessions reach a state, or print some text."""
+    reached = wait_for(invocation.connector, list(sessions), Goal.of(state, text), first, timeout)
+    return Output(Sessions(reached), "\n".join(f"{session.name}: {session.state}" for session in reached))

@@ -1,0 +1,75 @@
+"""The program that agents run as a hook: `python -m gr.hook`, with an event in Claude Code's format on stdin.
+
+Whatever goes wrong, it ends soon, with code 0 and no output, which leaves the agent to go on by itself.
+"""
+
+import contextlib
+import json
+import os
+import sys
+import time
+from typing import Any
+
+from protocol.client import Client
+from protocol.environment import SOCKET, TOKEN
+from protocol.errors import Disconnected, GraithError
+from protocol.messages import HandshakeOk, Notice
+from protocol.messages.hooks import HEARTBEAT, Hook, HookReply
+from protocol.tool_calls import describe_call
+
+PATIENCE = 1.0
+RESTART_TIME = 3.0
+
+
+def main() -> None:
+    with contextlib.suppress(GraithError, OSError, ValueError, LookupError, AttributeError):
+        hook = _read(json.load(sys.stdin.buffer))
+        if (reply := _report(hook)) and (answer := _answer(reply)):
+            print(json.dumps({"hookSpecificOutput": {"hookEventName": hook.event, **answer}}))
+
+
+def _read(event: dict[str, Any]) -> Hook:
+    tool = event.get("tool_name") or ""
+    detail, change = describe_call(tool, event.get("tool_input"))
+    return Hook(
+        event=event["hook_event_name"],
+        id=os.urandom(4).hex(),
+        conversation=event.get("session_id"),
+        transcript=event.get("transcript_path"),
+        subagent=bool(event.get("agent_id")),
+        tool=tool,
+        detail=detail,
+        change=change if event["hook_event_name"] == "PermissionRequest" else "",
+    )
+
+
+def _report(hook: Hook) -> HookReply | None:
+    """A question that a daemon took with it is put to the next one, if that comes soon."""
+    deadline = 0.0
+    while True:
+        try:
+            with Client(os.environ[SOCKET]) as client:
+                if not isinstance(client.handshake(os.environ[TOKEN], timeout=PATIENCE), HandshakeOk):
+                    return None
+                client.send(hook)
+                patience = PATIENCE
+                while isinstance(reply := client.next(patience), Notice):
+                    patience, deadline = 2 * HEARTBEAT, float("inf")
+                return reply if isinstance(reply, HookReply) else None
+        except (Disconnected, ConnectionError, FileNotFoundError):
+            deadline = min(deadline, time.monotonic() + RESTART_TIME)
+            if time.monotonic() > deadline:
+                return None
+            time.sleep(0.05)
+
+
+def _answer(reply: HookReply) -> dict[str, object]:
+    if reply.decision:
+        return {
+            "decision": {"behavior": reply.decision} | ({"message": reply.reason} if reply.reason else {})
+        }
+    return {"additionalContext": reply.context} if reply.context else {}
+
+
+if __name__ == "__main__":
+    main()

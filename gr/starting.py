@@ -1,0 +1,58 @@
+"""What `gr new` and `gr fork` share: the first prompt, and attaching to the session that they start."""
+
+import os
+from collections.abc import Callable
+from typing import IO, Any
+
+import click
+
+from gr.invocation import TEXT_FILE, Invocation, Output, read_text
+from protocol.messages.sessions import MAX_PROMPT, Create, Fork
+from protocol.paths import tilde
+
+
+def starting_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    for option in (
+        click.option(
+            "--prompt-file", type=TEXT_FILE, help="Read the first prompt from a file, or - for stdin."
+        ),
+        click.option("-p", "--prompt", help="The agent's first prompt."),
+        click.option("--background", is_flag=True, help="Do not attach. Implied without a terminal."),
+    ):
+        function = option(function)
+    return function
+
+
+def first_prompt(text: str | None, file: IO[str] | None) -> str | None:
+    if not file:
+        return text
+    if text:
+        raise click.UsageError("--prompt cannot be used with --prompt-file")
+    text = read_text(file, MAX_PROMPT)
+    if len(text) > MAX_PROMPT:
+        return text  # For the daemon to refuse.
+    if not text.strip():
+        raise click.UsageError(f"{file.name} is empty")
+    return text.strip()
+
+
+def start(invocation: Invocation, request: Create | Fork, background: bool) -> Output | None:
+    if invocation.has_terminal:
+        request.cols, request.rows = os.get_terminal_size()
+    client = invocation.connector.connect()
+    if background or invocation.json or not invocation.has_terminal:
+        session = client.request(request)
+        on_branch = session.workspace == "worktree"
+        where = f"on {session.branch}" if on_branch else f"in {tilde(session.worktree_path)}"
+        return Output(session, f"Started {session.name} ({session.agent}) {where}")
+
+    from gr.attach.loop import attach
+    from gr.attach.terminal import Terminal
+
+    with Terminal() as terminal:
+        request.colors = terminal.wait_for_colors()  # Agents choose their theme as they start.
+        session = client.request(request)
+        invocation.print(Output(session, ""))
+        farewell = attach(invocation.connector, client, terminal, session.id)
+    click.echo(farewell)
+    return None

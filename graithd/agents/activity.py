@@ -1,0 +1,54 @@
+"""From signals to `agent_status`. Nothing here keeps any state."""
+
+import base64
+import contextlib
+
+from protocol.messages.agents import Signal
+
+TRUST = "approval", "osc7501", "hook", "title", "screen"
+DIALOGS = "approval", "question"
+AT_PROMPT = "ready", "error"
+
+_PROGRAM_STATES = {"idle": "ready", "done": "ready", "working": "active", "error": "error"}
+_MAX_REPORTS = 64
+HOOK_STATES = {
+    **dict.fromkeys(["UserPromptSubmit", "PreToolUse", "PostToolUse", "PostToolUseFailure"], "active"),
+    "Stop": "ready",
+    "StopFailure": "error",
+}
+
+
+def decide(signals: dict[str, Signal]) -> Signal | None:
+    """The most trusted signal, unless the screen shows a dialog that it has missed or misnamed."""
+    best = next((signals[source] for source in TRUST if source in signals), None)
+    screen = signals.get("screen")
+    sure = best and (best.source == "approval" or (best.source == "osc7501" and best.status not in AT_PROMPT))
+    if screen and screen.status in DIALOGS and not sure:
+        return screen
+    if best and (best.source, best.status) == ("title", "ready") and screen and screen.status == "active":
+        return screen
+    return best
+
+
+def with_report(reports: dict[str, Signal], sequence: str) -> dict[str, Signal]:
+    """Apply the body of an OSC 7501. A program may report on several parts of itself, each under an id."""
+    fields = dict(field.partition("=")[::2] for field in sequence.split(":"))
+    part, state = fields.get("id", ""), fields.get("state")
+    if state == "clear":
+        return {key: kept for key, kept in reports.items() if part and not f"{key}/".startswith(f"{part}/")}
+    blocked = (
+        "approval" if fields.get("kind") == "permission" and not part.startswith("startup") else "question"
+    )
+    status = blocked if state == "blocked" else _PROGRAM_STATES.get(state or "")
+    if not status or (part not in reports and len(reports) >= _MAX_REPORTS):
+        return reports
+    evidence = f"state={state}"
+    with contextlib.suppress(ValueError):
+        if message := base64.b64decode(fields.get("msg", "") + "==").decode():
+            evidence += f" ({message[:200]})"
+    return reports | {part: Signal("osc7501", status, evidence)}
+
+
+def overall(reports: dict[str, Signal]) -> Signal | None:
+    """Any part that is blocked blocks the program. Otherwise only its own report counts."""
+    return next((signal for signal in reports.values() if signal.status in DIALOGS), reports.get(""))

@@ -1,0 +1,73 @@
+"""Claude Code. Its hooks come as a plugin, which leaves `--settings` to the user."""
+
+import json
+import shlex
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from graithd.agents.adapter import Adapter, Conversation, Injection, Kit, Site, entries_of, keep_file
+from graithd.agents.usage import Charge
+
+_EVENTS = (
+    *("SessionStart", "UserPromptSubmit", "PreToolUse", "PermissionRequest"),
+    *("PostToolUse", "PostToolUseFailure", "Stop", "StopFailure"),
+)
+_LONGEST_WAIT = 7 * 86400  # The daemon ends the wait, at `approvals.timeout`.
+
+
+class Claude(Adapter):
+    name = "claude"
+    conversation_words = {
+        "--session-id": True,
+        "--resume": True,
+        "--fork-session": False,
+        "--continue": False,
+    }
+    clear_keys = b"\x03"
+
+    async def inject(self, site: Site, kit: Kit) -> Injection:
+        plugin = kit.folder / "claude"
+        hook = {"type": "command", "command": shlex.quote(str(kit.hook)), "timeout": _LONGEST_WAIT}
+        hooks = {"hooks": {event: [{"hooks": [hook]}] for event in _EVENTS}}
+        keep_file(plugin / ".claude-plugin/plugin.json", b'{"name": "graith"}')
+        keep_file(plugin / "hooks/hooks.json", json.dumps(hooks).encode())
+        rules = [f"Bash({gr} {command}:*)" for gr in ("gr", kit.gr) for command in ("msg", "status")]
+        allowed = [f"--allowedTools={','.join(rules)}"] if kit.instruction else []
+        return Injection([*allowed, f"--plugin-dir={plugin}"])
+
+    def begin(self, conversation: str) -> list[str]:
+        return ["--session-id", conversation]
+
+    def resume(self, site: Site, conversation: Conversation) -> list[str]:
+        return ["--resume", conversation.id]
+
+    async def fork(self, site: Site, source: Conversation, new_id: str) -> tuple[list[str], str]:
+        return ["--resume", source.id, "--fork-session", "--session-id", new_id], new_id
+
+    def find(self, site: Site, conversation: Conversation) -> Conversation | None:
+        # Not by `transcript` alone: after a resume in another folder, the first hook gives a wrong one.
+        found = site.folder("CLAUDE_CONFIG_DIR", ".claude").glob(f"projects/*/{conversation.id}.jsonl")
+        for path in [*found, *super().transcripts(site, conversation)]:
+            if any(entry.get("type") == "user" for entry in entries_of(path)):
+                return Conversation(conversation.id, str(path))
+        return None
+
+    def transcripts(self, site: Site, conversation: Conversation) -> list[Path]:
+        main = super().transcripts(site, conversation)
+        return main + [path for each in main for path in each.with_suffix("").glob("subagents/**/*.jsonl")]
+
+    def charge(self, entry: dict[str, Any], memo: dict[str, str]) -> Charge | None:
+        if entry.get("type") != "assistant" or not (usage := entry["message"].get("usage")):
+            return None
+        read, written = (usage.get(f"cache_{way}_input_tokens") or 0 for way in ("read", "creation"))
+        return Charge(
+            id=entry["message"]["id"],
+            at=datetime.fromisoformat(entry["timestamp"]),
+            model=entry["message"]["model"],
+            input=usage["input_tokens"] + read + written,
+            output=usage["output_tokens"],
+            cache_read=read,
+            cache_write=written,
+            cache_write_1h=(usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0,
+        )

@@ -1,0 +1,89 @@
+"""Codex. Its hooks come as `-c` options, with the hashes that spare them its review dialog."""
+
+import asyncio
+import json
+import os
+import shlex
+from datetime import datetime
+from typing import Any
+
+from graithd.agents.adapter import Adapter, Conversation, Injection, Kit, Site, parse_entry
+from graithd.agents.programs import running
+from graithd.agents.usage import Charge
+
+_EVENTS = "SessionStart", "UserPromptSubmit", "PreToolUse", "PermissionRequest", "PostToolUse", "Stop"
+_LONGEST_WAIT = 7 * 86400  # The daemon ends the wait, at `approvals.timeout`.
+_ASK_FOR_HOOKS = [
+    {"id": 1, "method": "initialize", "params": {"clientInfo": {"name": "graith", "version": "1"}}},
+    {"method": "initialized"},
+    {"id": 2, "method": "hooks/list", "params": {}},
+]
+
+
+class Codex(Adapter):
+    name = "codex"
+    conversation_words = {"resume": True, "fork": True, "--last": False, "--no-daemon": False}
+    hides_dialog = True
+    blocks_sockets = True
+
+    async def inject(self, site: Site, kit: Kit) -> Injection:
+        # Under Codex's shared daemon, every session's commands get the first session's environment.
+        args = ["--no-daemon"]
+        # Its commands run in a login shell, which on Debian resets PATH and so loses gr.
+        args += ["-c", f"shell_environment_policy.set.PATH={_string(site.env['PATH'])}"]
+        command = shlex.quote(str(kit.hook))
+        hook = f'type="command",command={_string(command)}'
+        hooks = [f"hooks.{event}=[{{hooks=[{{{hook},timeout={_LONGEST_WAIT}}}]}}]" for event in _EVENTS]
+        options = [word for setting in hooks for word in ("-c", setting)]
+        if not (hashes := await _hashes(site, options, command)):
+            lost = "graith cannot resume or fork it, or read its costs"
+            return Injection(args, warning=f"this Codex takes no hooks, so {lost}")
+        trust = ",".join(f"{_string(key)}={{trusted_hash={_string(value)}}}" for key, value in hashes.items())
+        return Injection([*args, *options, "-c", f"hooks.state={{{trust}}}"])
+
+    def resume(self, site: Site, conversation: Conversation) -> list[str]:
+        return ["resume", "-C", site.cwd, conversation.id]
+
+    async def fork(self, site: Site, source: Conversation, new_id: str) -> tuple[list[str], str]:
+        return ["fork", "-C", site.cwd, source.id], new_id
+
+    def find(self, site: Site, conversation: Conversation) -> Conversation | None:
+        return conversation if conversation.transcript and os.path.exists(conversation.transcript) else None
+
+    def charge(self, entry: dict[str, Any], memo: dict[str, str]) -> Charge | None:
+        payload, began = entry.get("payload") or {}, memo.setdefault("began", entry["timestamp"])
+        if entry.get("type") == "turn_context":
+            memo["model"] = payload["model"]
+        if payload.get("type") != "token_count" or not (info := payload.get("info")):
+            return None
+        usage = info["last_token_usage"]
+        return Charge(
+            # It repeats an event when only the rate limits have changed.
+            id=f"{began} {info['total_token_usage']['total_tokens']}",
+            at=datetime.fromisoformat(entry["timestamp"]),
+            model=memo.get("model", ""),
+            input=usage["input_tokens"],
+            output=usage["output_tokens"],
+            cache_read=usage["cached_input_tokens"],
+            cache_write=usage.get("cache_write_input_tokens", 0),
+        )
+
+
+def _string(text: str) -> str:
+    """As TOML."""
+    return json.dumps(text, ensure_ascii=False)
+
+
+async def _hashes(site: Site, options: list[str], command: str) -> dict[str, str]:
+    """Codex's own hash of each of our hooks. The user's hooks keep whatever trust they have."""
+    try:
+        async with asyncio.timeout(20), running(site, *options, "app-server") as server:
+            assert server.stdin and server.stdout
+            server.stdin.write("".join(json.dumps(request) + "\n" for request in _ASK_FOR_HOOKS).encode())
+            async for line in server.stdout:
+                if (reply := parse_entry(line)) and reply.get("id") == 2:
+                    hooks = reply["result"]["data"][0]["hooks"]
+                    return {h["key"]: h["currentHash"] for h in hooks if h.get("command") == command}
+    except (OSError, LookupError, ValueError):
+        pass
+    return {}

@@ -1,0 +1,89 @@
+"""Gemini CLI. It takes no hooks for one process, so its title, its screen and its chat files have to do."""
+
+import json
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from graithd.agents.adapter import Adapter, Conversation, Injection, Kit, Site, entries_of, keep_file
+from graithd.agents.usage import Charge
+
+
+class Gemini(Adapter):
+    name = "gemini"
+    conversation_words = {"--session-id": True, "--resume": True, "--session-file": True}
+    clear_keys = b"\x03"
+
+    async def inject(self, site: Site, kit: Kit) -> Injection:
+        # It reads a GEMINI.md in any folder that it is given, but asks about one that it does not trust.
+        folder = Path(site.cwd).with_name("graith")
+        if not (kit.instruction and site.own_folder and _is_trusted(site, folder)):
+            return Injection()
+        keep_file(folder / "GEMINI.md", kit.instruction.encode())
+        return Injection([f"--include-directories={folder}"])
+
+    def begin(self, conversation: str) -> list[str]:
+        return ["--session-id", conversation]
+
+    def resume(self, site: Site, conversation: Conversation) -> list[str]:
+        return ["--resume", conversation.id]
+
+    async def fork(self, site: Site, source: Conversation, new_id: str) -> tuple[list[str], str]:
+        return ["--session-file", str(source.transcript)], new_id
+
+    def find(self, site: Site, conversation: Conversation) -> Conversation | None:
+        chats = self.transcripts(site, conversation)
+        for chat in chats if site.own_folder else chats[:1]:
+            entries = entries_of(chat)
+            session_id = next(entries, {}).get("sessionId")
+            if session_id and any(entry.get("type") == "gemini" for entry in entries):
+                return Conversation(session_id, str(chat))
+        return None
+
+    def transcripts(self, site: Site, conversation: Conversation) -> list[Path]:
+        """The latest first. `/clear` and a fork begin a chat whose id graith is not told."""
+        home = _home(site)
+        project = _read_json(home / "projects.json").get("projects", {}).get(site.cwd)
+        ending = "" if site.own_folder else conversation.id[:8]
+        chats = home.glob(f"tmp/{project}/chats/session-*{ending}.jsonl") if project else ()
+        return sorted(chats, key=lambda chat: -chat.stat().st_mtime)
+
+    def charge(self, entry: dict[str, Any], memo: dict[str, str]) -> Charge | None:
+        if not (tokens := entry.get("tokens")):
+            return None
+        return Charge(
+            id=entry["id"],
+            at=datetime.fromisoformat(entry["timestamp"]),
+            model=entry["model"],
+            input=tokens["input"] + tokens["tool"],
+            output=tokens["output"] + tokens["thoughts"],
+            cache_read=tokens["cached"],
+        )
+
+    def pending_call(self, site: Site, conversation: Conversation) -> tuple[str, object] | None:
+        calls: list[dict[str, Any]] = []
+        for chat in self.transcripts(site, conversation)[:1]:
+            for entry in entries_of(chat):
+                calls = entry.get("toolCalls", []) if entry.get("type") == "gemini" else calls
+        waiting = [call for call in calls if call.get("status") == "scheduled"]
+        return (waiting[0]["name"], waiting[0]["args"]) if len(waiting) == 1 else None
+
+
+def _home(site: Site) -> Path:
+    return site.folder("GEMINI_CLI_HOME", "") / ".gemini"
+
+
+def _is_trusted(site: Site, folder: Path) -> bool:
+    trusted = [
+        Path(path).parent if level == "TRUST_PARENT" else Path(path)
+        for path, level in _read_json(_home(site) / "trustedFolders.json").items()
+        if level != "DO_NOT_TRUST"
+    ]
+    return any(map(folder.is_relative_to, trusted))
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}

@@ -1,0 +1,77 @@
+"""One session's charges, gathered from its agent's transcripts."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from graithd.agents.adapter import Adapter, keep_file, parse_entry
+from graithd.agents.usage import Charge, dollars
+from protocol.config.schema import Price
+
+
+class Totals(msgspec.Struct, frozen=True):
+    input: int
+    output: int
+    dollars: float  # Of the models that have a price.
+    unpriced: list[str]
+
+
+class _Cursor(msgspec.Struct):
+    offset: int = 0
+    memo: dict[str, str] = {}
+
+
+class _Ledger(msgspec.Struct):
+    cursors: dict[str, _Cursor] = {}
+    charges: dict[str, Charge] = {}
+    dollars: dict[str, float] = {}  # At the price of its day, once that is known.
+
+
+def update_ledger(
+    file: Path, adapter: Adapter, transcripts: list[Path], since: datetime, prices: dict[str, Price]
+) -> Totals | None:
+    """It blocks. What is older than `since` is history that a fork or a resume has brought along."""
+    try:
+        ledger = msgspec.msgpack.decode(file.read_bytes(), type=_Ledger)
+    except (OSError, msgspec.DecodeError):
+        ledger = _Ledger()
+    for path in {*ledger.cursors, *map(str, transcripts)}:
+        cursor = ledger.cursors.setdefault(path, _Cursor())
+        for entry in _new_entries(path, cursor):
+            with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError):
+                charge = adapter.charge(entry, cursor.memo)
+                if charge and charge.at >= since and charge.input + charge.output:
+                    ledger.charges[charge.id] = charge
+                    ledger.dollars.pop(charge.id, None)
+    unpriced = set()
+    for charge in ledger.charges.values():
+        if charge.id not in ledger.dollars and charge.model not in unpriced:
+            if (cost := dollars(charge, prices)) is None:
+                unpriced.add(charge.model)
+            else:
+                ledger.dollars[charge.id] = cost
+    keep_file(file, msgspec.msgpack.encode(ledger))
+    if not (charges := ledger.charges.values()):
+        return None
+    tokens = sum(charge.input for charge in charges), sum(charge.output for charge in charges)
+    return Totals(*tokens, round(sum(ledger.dollars.values()), 8), sorted(unpriced))
+
+
+def _new_entries(path: str, cursor: _Cursor) -> Iterator[dict[str, Any]]:
+    if not os.path.isfile(path):
+        return
+    with open(path, "rb") as lines:
+        if os.path.getsize(path) < cursor.offset:
+            cursor.offset = 0
+        lines.seek(cursor.offset)
+        for line in lines:
+            if not line.endswith(b"\n"):
+                return
+            cursor.offset += len(line)
+            if entry := parse_entry(line):
+                yield entry

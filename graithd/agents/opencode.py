@@ -1,0 +1,87 @@
+"""OpenCode. A plugin turns its events into hooks, and writes down what each response used."""
+
+import asyncio
+import contextlib
+import json
+import re
+import secrets
+import sqlite3
+import tempfile
+from datetime import UTC, datetime
+from importlib import resources
+from pathlib import Path
+from typing import IO, Any
+
+from graithd.agents.adapter import Adapter, Conversation, Injection, Kit, Site, keep_file
+from graithd.agents.programs import running
+from graithd.agents.usage import Charge
+from protocol.errors import GraithError
+
+_CONFIG = "OPENCODE_CONFIG_CONTENT"
+_ID = re.compile(r'"((?:ses|msg|prt)_[0-9a-f]{12})(\w{14})"')  # A time, which gives the order, and noise.
+
+
+class OpenCode(Adapter):
+    name = "opencode"
+    conversation_words = {"--session": True, "--continue": False, "--fork": False}
+    interrupt_keys = (b"\x1b", b"\x1b")
+
+    async def inject(self, site: Site, kit: Kit) -> Injection:
+        source = resources.files(__package__).joinpath("opencode_plugin.js").read_bytes()
+        plugin = keep_file(kit.folder / "opencode/plugin.js", source).as_uri()
+        try:
+            config = json.loads(site.env.get(_CONFIG) or "{}")
+            config["plugin"] = list(dict.fromkeys([*config.get("plugin", []), plugin]))
+        except (ValueError, TypeError, AttributeError):
+            raise GraithError("config", f"{_CONFIG} is not a JSON object that graith can add to") from None
+        if kit.instruction:
+            path = str(keep_file(kit.folder / "opencode/instruction.md", kit.instruction.encode()))
+            config["instructions"] = list(dict.fromkeys([*config.get("instructions", []), path]))
+        return Injection(
+            env={_CONFIG: json.dumps(config), "GRAITH_USAGE": str(kit.own_folder / "usage.jsonl")}
+        )
+
+    def resume(self, site: Site, conversation: Conversation) -> list[str]:
+        return ["--session", conversation.id]
+
+    async def fork(self, site: Site, source: Conversation, new_id: str) -> tuple[list[str], str]:
+        """Its own fork runs tools in the source's folder. A copy that is imported runs them in ours."""
+        noise = secrets.token_hex(4)
+        with tempfile.NamedTemporaryFile(suffix=".json") as file:
+            await _run(site, file, "export", source.id)
+            copy = _ID.sub(lambda old: f'"{old[1]}{old[2][-6:]}{noise}"', Path(file.name).read_text())
+            Path(file.name).write_text(copy)
+            await _run(site, asyncio.subprocess.DEVNULL, "import", file.name)
+        new_id = json.loads(copy)["info"]["id"]
+        return ["--session", new_id], new_id
+
+    def find(self, site: Site, conversation: Conversation) -> Conversation | None:
+        if not conversation.id.startswith("ses_"):
+            return None
+        path = site.folder("XDG_DATA_HOME", ".local/share") / "opencode/opencode.db"
+        try:
+            with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
+                saved = database.execute("SELECT 1 FROM session WHERE id = ?", [conversation.id]).fetchone()
+        except sqlite3.Error:
+            saved = any(path.parent.glob("*.db"))  # Kept in a way that only OpenCode can read.
+        return conversation if saved else None
+
+    def charge(self, entry: dict[str, Any], memo: dict[str, str]) -> Charge | None:
+        tokens, cache = entry["tokens"], entry["tokens"]["cache"]
+        return Charge(
+            id=entry["id"],
+            at=datetime.fromtimestamp(entry["time"]["created"] / 1000, UTC),
+            model=entry["modelID"],
+            input=tokens["input"] + cache["read"] + cache["write"],
+            output=tokens["output"] + tokens["reasoning"],
+            cache_read=cache["read"],
+            cache_write=cache["write"],
+        )
+
+
+async def _run(site: Site, stdout: int | IO[bytes], *args: str) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(90), running(site, *args, "--pure", stdout=stdout) as process:
+            if await process.wait() == 0:
+                return
+    raise GraithError("agent_failed", f"`opencode {args[0]}` failed")

@@ -1,0 +1,35 @@
+"""Runs an agent's own program for a short errand."""
+
+import asyncio
+import contextlib
+import os
+import signal
+from collections.abc import AsyncIterator
+from typing import IO
+
+from graithd.agents.adapter import Site
+
+
+@contextlib.asynccontextmanager
+async def running(
+    site: Site, *args: str, stdout: int | IO[bytes] = asyncio.subprocess.PIPE
+) -> AsyncIterator[asyncio.subprocess.Process]:
+    process = await asyncio.create_subprocess_exec(
+        site.program,
+        *args,
+        stdin=asyncio.subprocess.PIPE,
+        stdout=stdout,
+        stderr=asyncio.subprocess.DEVNULL,
+        cwd=site.cwd,
+        env=site.env,
+        start_new_session=True,
+        limit=16 << 20,
+    )
+    try:
+        yield process
+    finally:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(process.communicate(b""), 2)  # The end of its input lets it tidy up.
+        if process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)

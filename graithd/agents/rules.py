@@ -1,0 +1,69 @@
+"""Applies detection rules to a title or a screen."""
+
+import functools
+import re
+import tomllib
+from importlib import resources
+from typing import NamedTuple
+
+import msgspec
+
+from protocol.config.schema import Agent, Rule
+
+CURSOR = "‸"
+
+
+class Sight(NamedTuple):
+    """A screen, as rules see it."""
+
+    rows: list[str]
+    y: int
+    before: str  # The cursor's row, up to the cursor.
+    after: str  # The rest of that row, less a faint placeholder.
+
+
+class Match(NamedTuple):
+    rule: Rule
+    detail: str = ""  # What the pattern's group of that name holds.
+
+
+@functools.cache
+def _shipped() -> dict[str, list[Rule]]:
+    text = resources.files(__package__).joinpath("rules.toml").read_text("utf-8")
+    return msgspec.convert(tomllib.loads(text), dict[str, list[Rule]])
+
+
+def rules_for(agent: Agent, adapter: str | None) -> list[Rule]:
+    """The user's own come first."""
+    ready = (
+        [Rule(id="ready_pattern", state="ready", cursor_line=agent.ready_pattern)]
+        if agent.ready_pattern
+        else []
+    )
+    return [*agent.rules, *ready, *(_shipped()[adapter] if adapter else [])]
+
+
+def match_title(rules: list[Rule], title: str) -> Rule | None:
+    return next((rule for rule in rules if rule.title and re.search(rule.title, title)), None)
+
+
+def match_screen(rules: list[Rule], sight: Sight) -> Match | None:
+    rows = [*sight.rows[: sight.y], f"{sight.before}{CURSOR}{sight.after}", *sight.rows[sight.y + 1 :]]
+    plain = "\n".join(sight.rows).rstrip()
+    marked = "\n".join(rows).rstrip()
+    for rule in rules:
+        if rule.screen and (
+            found := re.search(rule.screen, marked if CURSOR in rule.screen else plain, re.M)
+        ):
+            return Match(rule, found.groupdict().get("detail") or "")
+        if rule.cursor_line and _at_cursor(rule.cursor_line, sight):
+            return Match(rule)
+    return None
+
+
+def _at_cursor(pattern: str, sight: Sight) -> bool:
+    """On the cursor's row; or, if that is blank, at the very end of the output."""
+    if sight.rows[sight.y]:
+        return any(re.search(pattern, text) for text in (sight.before + sight.after, sight.rows[sight.y]))
+    last = next((row for row in reversed(sight.rows) if row), "")
+    return any(found.end() == len(last) for found in re.finditer(pattern, last))

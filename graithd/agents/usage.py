@@ -1,0 +1,41 @@
+"""What a model's response used, and what that costs."""
+
+from datetime import datetime
+
+import msgspec
+
+from protocol.config.schema import Price
+
+
+class Charge(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    id: str  # A later charge with the same id replaces this one.
+    at: datetime
+    model: str
+    input: int  # With what was read from the cache, and written to it.
+    output: int  # With reasoning.
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_1h: int = 0  # A part of `cache_write`, at a higher price.
+
+
+def dollars(charge: Charge, overrides: dict[str, Price]) -> float | None:
+    """None for a model whose price is not known."""
+    if price := overrides.get(charge.model):
+        cached = (charge.cache_read, price.cache_read), (charge.cache_write, price.cache_write)
+        discount = sum(tokens * (price.input - rate) for tokens, rate in cached if rate is not None)
+        return (charge.input * price.input + charge.output * price.output - discount) / 1e6
+    import genai_prices  # It takes half a second, which a daemon that runs only shells need not spend.
+
+    usage = genai_prices.Usage(
+        input_tokens=charge.input,
+        output_tokens=charge.output,
+        cache_read_tokens=charge.cache_read,
+        cache_write_tokens=charge.cache_write,
+        cache_write_1h_tokens=charge.cache_write_1h,
+    )
+    try:
+        return float(
+            genai_prices.calc_price(usage, charge.model, genai_request_timestamp=charge.at).total_price
+        )
+    except (LookupError, ValueError):
+        return None

@@ -1,0 +1,64 @@
+from msgspec.structs import replace
+
+from graithd.server.routing import Call, handles
+from graithd.sessions import deciding, driving, hooks
+from graithd.sessions.create import check_budget
+from graithd.sessions.views import view
+from protocol.messages import Done, Notice
+from protocol.messages import agents as wire
+from protocol.messages.hooks import Hook, HookReply
+from protocol.messages.sessions import Session
+
+
+@handles(Hook, waits=True)
+async def hook(call: Call, request: Hook) -> HookReply:
+    assert call.caller
+    return await hooks.on_hook(
+        call.fleet, call.caller, request, lambda: call.peer.send(Notice("", "progress"))
+    )
+
+
+@handles(wire.ListApprovals)
+async def list_approvals(call: Call, request: wire.ListApprovals) -> wire.Approvals:
+    return wire.Approvals(deciding.waiting(call.fleet))
+
+
+@handles(wire.Decide)
+async def decide(call: Call, request: wire.Decide) -> wire.Approval:
+    return deciding.decide(call.fleet, request, call.peer.send)
+
+
+@handles(wire.Interrupt)
+async def interrupt(call: Call, request: wire.Interrupt) -> Session:
+    record = call.fleet.registry.find(request.session)
+    if not record.asleep:
+        await driving.interrupt(call.fleet, record, call.caller)
+    return view(call.fleet, record.id)
+
+
+@handles(wire.SetBudget)
+async def set_budget(call: Call, request: wire.SetBudget) -> Session:
+    record = call.fleet.registry.find(request.session)
+    check_budget(call.fleet, record.agent, request.dollars)
+    await call.fleet.registry.update(record.id, budget=request.dollars)
+    return view(call.fleet, record.id)
+
+
+@handles(wire.Explain)
+async def explain(call: Call, request: wire.Explain) -> wire.Explanation:
+    record = call.fleet.registry.find(request.session)
+    monitor = call.fleet.monitor(record.id)
+    empty = monitor.at_empty_prompt
+    tells_state = monitor.tells_state or record.asleep
+    return wire.Explanation(*monitor.signals(), empty, record.agent_session_id, tells_state)
+
+
+@handles(wire.WatchEvents, waits=True)
+async def watch_events(call: Call, request: wire.WatchEvents) -> Done:
+    with call.fleet.journal.subscribe(request.recent) as backlog:
+        while True:
+            event = await backlog.take()
+            if call.caller and "preview" in event.data:  # It may be of another session's inbox.
+                event = replace(event, data=event.data | {"preview": None})
+            call.peer.send(event)
+            await call.peer.drain()

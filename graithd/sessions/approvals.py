@@ -1,0 +1,73 @@
+"""What one agent is waiting to be allowed."""
+
+import asyncio
+import re
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from graithd.agents.activity import AT_PROMPT, DIALOGS
+from graithd.sessions.records import now
+from protocol.messages.hooks import Hook, HookReply
+
+_FRAME = re.compile(r"^[\s│┃╭╰╌─╮╯]+|[\s│╮╯]+$")
+
+
+@dataclass(eq=False)
+class Ask:
+    id: str
+    tool: str
+    detail: str
+    change: str = ""
+    requested_at: datetime = field(default_factory=now)
+    hook: asyncio.Future[HookReply] | None = None  # While a hook waits. Otherwise only keys can answer.
+    dialog: str | None = None  # Where there was no hook: the dialog that it was read from.
+
+
+class Approvals:
+    """`on_open` and `on_close` only tell. Whoever changes this works out the agent's status afterwards."""
+
+    def __init__(self, on_open: Callable[[Ask], None], on_close: Callable[[Ask, str], None]) -> None:
+        self.open: list[Ask] = []
+        self._on_open = on_open
+        self._on_close = on_close
+        self._status = "unknown"
+
+    def add_hook(self, hook: Hook) -> Ask:
+        # A slow hook comes after its dialog has been seen.
+        seen = next((ask for ask in self.open if ask.dialog is not None), None)
+        ask = seen or Ask(hook.id[:16] or secrets.token_hex(4), "", "")
+        ask.tool, ask.detail, ask.change = hook.tool, hook.detail, hook.change
+        ask.hook, ask.dialog = asyncio.Future(), None
+        if not seen:
+            self._add(ask)
+        return ask
+
+    def add_dialog(self, dialog: str, call: tuple[str, str, str] | None) -> None:
+        lines = (_FRAME.sub("", line) for line in dialog.splitlines())
+        shown = "\n".join(filter(None, lines)) or "(attach to see the dialog)"
+        self._add(Ask(secrets.token_hex(4), *(call or ("dialog", shown, "")), dialog=dialog))
+
+    def hand_back(self, ask: Ask, reply: HookReply | None = None) -> None:
+        """Let the hook go. With no decision in `reply`, the agent shows its own dialog."""
+        hook, ask.hook = ask.hook, None
+        if hook and not hook.done():
+            hook.set_result(reply or HookReply())
+
+    def close(self, asks: list[Ask], outcome: str = "elsewhere") -> None:
+        for ask in [ask for ask in self.open if ask in asks]:
+            self.hand_back(ask)
+            self.open.remove(ask)
+            self._on_close(ask, outcome)
+
+    def follow(self, status: str, dialog: str) -> None:
+        """Close what the agent no longer waits for, by what its other signals say."""
+        before, self._status = self._status, status
+        if (before in DIALOGS and status not in DIALOGS) or (before not in AT_PROMPT and status in AT_PROMPT):
+            self.close(self.open)
+        self.close([ask for ask in self.open if ask.dialog not in (None, dialog)])
+
+    def _add(self, ask: Ask) -> None:
+        self.open.append(ask)
+        self._on_open(ask)

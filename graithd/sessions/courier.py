@@ -1,0 +1,60 @@
+"""Tells an agent that it has messages, once that can neither answer a dialog nor spoil a draft."""
+
+from graithd.sessions.driving import check_may_wake, submit
+from graithd.sessions.fleet import Fleet
+from graithd.sessions.records import Record
+from graithd.sessions.restart import wake
+from graithd.sessions.views import inbox_of
+from protocol.errors import GraithError
+
+# Fixed, so that no sender chooses what is typed.
+LINE = "[graith] You have new messages. Read them with: gr msg inbox"
+
+
+async def announce(fleet: Fleet, record: Record, depth: int) -> bool:
+    """Whether the line was typed now. If it was not, `deliver` types it later, or the person is told."""
+    monitor = fleet.monitor(record.id)
+    memory = monitor.memory
+    try:
+        check_may_wake(fleet, record, depth)
+        memory.mail_depth = depth if memory.mail_depth is None else min(depth, memory.mail_depth)
+        monitor.save()
+        await wake(fleet, record)
+    except GraithError as error:
+        fleet.journal.emit(record.id, "undelivered", f"has a message, and was not woken: {error.message}")
+        return False
+    if await deliver(fleet, record):
+        return True
+    running = record.id in fleet.launches
+    starting = running and monitor.traits.adapter and not memory.seen.first_turn_at
+    blind = monitor.traits.is_shell or (monitor.status == "unknown" and not starting)
+    if blind and fleet.messages.unread(record.id, inbox_of(record.id)) == 1:
+        cause = "graith cannot tell it safely" if running else "it is not running"
+        fleet.journal.emit(record.id, "undelivered", f"has a message, and {cause}")
+    return False
+
+
+async def deliver(fleet: Fleet, record: Record) -> bool:
+    monitor = fleet.monitor(record.id)
+    memory, depth = monitor.memory, monitor.memory.mail_depth
+    if not fleet.messages.unread(record.id, inbox_of(record.id)):
+        memory.mail_depth = None
+        monitor.save()
+    if depth is None or memory.mail_depth is None or fleet.over_budget(record):
+        return False
+    pty = fleet.console(record.id).pty
+    if not pty or pty.input.busy or not monitor.at_empty_prompt:
+        return False
+
+    def check() -> None:
+        if monitor.dialog_open:
+            raise GraithError("dialog_open", "a dialog opened")
+
+    memory.mail_depth, memory.wake_depth = None, depth
+    monitor.save()
+    try:
+        await submit(fleet, record, LINE, check)
+    except GraithError as error:
+        fleet.journal.emit(record.id, "undelivered", f"has a message, and was not woken: {error.message}")
+        return False
+    return True

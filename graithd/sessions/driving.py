@@ -1,0 +1,129 @@
+"""Keys that graith presses for somebody: `gr type`, `gr interrupt`, and the line that announces messages."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from graithd.agents.activity import AT_PROMPT
+from graithd.sessions.fleet import Fleet
+from graithd.sessions.monitor import Monitor
+from graithd.sessions.records import Record
+from graithd.sessions.restart import wake
+from graithd.terminal.pty import Pty
+from protocol.errors import GraithError
+from protocol.messages.terminal import MAX_TYPED, TypeText
+
+START_TIME = 30.0
+INTERRUPT_TIME = 5.0
+
+
+async def type_text(fleet: Fleet, record: Record, request: TypeText, caller: str | None) -> None:
+    if len(request.text.encode()) > MAX_TYPED:
+        raise GraithError("too_large", "the text is over the limit of 1 MiB")
+    depth = wake_depth(fleet, caller)
+    if caller:
+        check_may_wake(fleet, record, depth)
+    await wake(fleet, record)
+    monitor, pty = fleet.monitor(record.id), _pty(fleet, record)
+    insisting = not caller and (request.force or not request.submit)
+    way_on = "only the person can answer it" if caller else "answer it, or pass --force"
+
+    def check() -> None:
+        if not insisting and monitor.dialog_open:
+            raise GraithError("dialog_open", f"{record.name} has a dialog open", way_on)
+
+    if monitor.traits.rules and not insisting:
+        # What is typed at an agent that is still starting is lost, or never submitted.
+        age = time.time() - fleet.launches[record.id].child.started
+        patience = (START_TIME if monitor.traits.adapter else START_TIME / 6) - age
+        await _until(lambda: monitor.takes_input or not _is_current(fleet, record, pty), patience)
+        check()
+        if monitor.traits.adapter and not monitor.takes_input and fleet.console(record.id).screen.mode(2004):
+            hint = "it may have a dialog open; look with `gr logs --screen`, or pass --force"
+            raise GraithError("state_unknown", f"graith cannot see the prompt of {record.name}", hint)
+    if (
+        not insisting
+        and monitor.memory.seen.typed_by_person
+        and monitor.status != "unknown"
+        and monitor.has_draft
+    ):
+        hint = "try again later" if caller else "send or clear it, or pass --force"
+        raise GraithError("draft", f"the person has unsent text in {record.name}", hint)
+    await submit(fleet, record, request.text, check, request.submit)
+    monitor.memory.wake_depth = depth
+
+
+async def submit(
+    fleet: Fleet, record: Record, text: str, check: Callable[[], None], enter: bool = True
+) -> None:
+    monitor, pty = fleet.monitor(record.id), _pty(fleet, record)
+    bracketed = fleet.console(record.id).screen.mode(2004)
+    # If a dialog opens this very moment, the letters of a paste are not taken for its hotkeys.
+    paste = enter and bracketed and bool("\n" in text or (text and monitor.traits.adapter))
+    await pty.input.type(text, enter, paste, pause=bracketed and bool(text), check=check)
+    monitor.on_keys(b"\r" if enter else text.encode(), by_person=False)
+    if enter and text and monitor.status in AT_PROMPT:
+        monitor.expect_turn(5 if monitor.traits.adapter and not text.startswith("/") else 1)
+
+
+def wake_depth(fleet: Fleet, caller: str | None) -> int:
+    """How many agents in a row will have woken one another, if `caller` wakes one."""
+    return fleet.monitor(caller).memory.wake_depth + 1 if caller else 0
+
+
+def check_may_wake(fleet: Fleet, record: Record, depth: int) -> None:
+    if fleet.over_budget(record):
+        raise GraithError("over_budget", f"{record.name} has spent its budget")
+    if depth > (limit := fleet.settings.config.messages.max_wakes) and fleet.monitor(record.id).tells_state:
+        cause = f"agents have woken one another {limit} times in a row, with no word from the person"
+        raise GraithError("too_many_wakes", cause, "see messages.max_wakes")
+
+
+async def interrupt(fleet: Fleet, record: Record, caller: str | None = None) -> None:
+    """End the turn. An agent at its prompt gets no keys: they would clear a draft, or open a menu."""
+    monitor, pty = fleet.monitor(record.id), _pty(fleet, record)
+    adapter = monitor.traits.adapter
+    if monitor.dialog_open and caller:
+        raise GraithError("dialog_open", f"{record.name} has a dialog open", "only the person can answer it")
+    await _until(lambda: not monitor.expecting, INTERRUPT_TIME)
+    if monitor.status in AT_PROMPT:
+        return
+    had_draft = monitor.memory.seen.typed
+    for keys in adapter.interrupt_keys if adapter else (b"\x03",):
+        pty.input.write(keys)
+        monitor.on_keys(keys, by_person=False)
+        if not monitor.tells_state or await _until(lambda: monitor.status in AT_PROMPT, 0.3):
+            break
+    if not adapter:
+        return
+    if not await _until(
+        lambda: monitor.status in AT_PROMPT or not _is_current(fleet, record, pty), INTERRUPT_TIME
+    ):
+        raise GraithError("stuck", f"{record.name} has not stopped working", "`gr stop` ends it")
+    if adapter.clear_keys and not had_draft and await _until(lambda: _prompt_came_back(monitor), 0.5):
+        pty.input.write(adapter.clear_keys)
+        await _until(lambda: not monitor.has_draft, 1)
+
+
+def _prompt_came_back(monitor: Monitor) -> bool:
+    at_prompt = monitor.match and monitor.match.rule.state == "ready"
+    return bool(at_prompt and monitor.has_draft and not monitor.memory.seen.typed)
+
+
+def _pty(fleet: Fleet, record: Record) -> Pty:
+    if not (pty := fleet.console(record.id).pty):
+        raise GraithError("not_running", f"{record.name} is not running", "`gr restart` starts it")
+    return pty
+
+
+def _is_current(fleet: Fleet, record: Record, pty: Pty) -> bool:
+    return fleet.console(record.id).pty is pty
+
+
+async def _until(condition: Callable[[], bool], timeout: float) -> bool:
+    deadline = time.monotonic() + timeout
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        await asyncio.sleep(0.02)
+    return True

@@ -1,0 +1,67 @@
+"""What the daemon does with an agent's hook."""
+
+import asyncio
+import re
+from collections.abc import Callable
+
+from graithd.sessions.approvals import Ask
+from graithd.sessions.conversation import instruction
+from graithd.sessions.fleet import Fleet
+from graithd.sessions.monitor import Monitor
+from protocol.messages.hooks import HEARTBEAT, Hook, HookReply
+
+_CONVERSATION_ID = re.compile(r"\w[\w.-]{0,127}")  # It becomes an argument, and a part of a file's name.
+
+
+async def on_hook(fleet: Fleet, session_id: str, hook: Hook, heartbeat: Callable[[], None]) -> HookReply:
+    monitor, config = fleet.monitor(session_id), fleet.settings.config
+    if session_id not in fleet.launches:
+        return HookReply()
+    ask = monitor.on_hook(hook)
+    if ask:
+        adapter = monitor.traits.adapter
+        watched = adapter and adapter.hides_dialog and fleet.console(session_id).viewers
+        if config.approvals.mode == "notify" or watched:
+            monitor.approvals.hand_back(ask)
+        return await _await_decision(monitor, ask, config.approvals.timeout, heartbeat)
+    await asyncio.shield(_learn_conversation(fleet, session_id, hook))
+    agent = config.agents.get(fleet.registry.records[session_id].agent)
+    wanted = hook.event == "SessionStart" and agent and agent.instructions
+    return HookReply(context=instruction(fleet.paths) if wanted else "")
+
+
+def reveal_dialogs(monitor: Monitor) -> None:
+    """A person has attached, and would see only "working"."""
+    if monitor.traits.adapter and monitor.traits.adapter.hides_dialog:
+        for ask in monitor.approvals.open:
+            monitor.approvals.hand_back(ask)
+
+
+async def _await_decision(
+    monitor: Monitor, ask: Ask, timeout: float, heartbeat: Callable[[], None]
+) -> HookReply:
+    if not (decided := ask.hook):
+        return HookReply()
+    timer = asyncio.get_running_loop().call_later(timeout or 1e9, monitor.approvals.hand_back, ask)
+    try:
+        while not decided.done():
+            heartbeat()
+            await asyncio.wait([decided], timeout=HEARTBEAT)
+        return decided.result()
+    finally:
+        timer.cancel()
+        if not decided.done():  # The agent has ended the hook, and so has its answer.
+            monitor.approvals.close([ask])
+            monitor.update()
+
+
+async def _learn_conversation(fleet: Fleet, session_id: str, hook: Hook) -> None:
+    record = fleet.registry.records[session_id]
+    telling = hook.event in ("SessionStart", "UserPromptSubmit", "Stop") and not hook.subagent
+    if not (telling and hook.conversation and _CONVERSATION_ID.fullmatch(hook.conversation)):
+        return
+    if hook.conversation != record.agent_session_id:
+        fields = {"agent_session_id": hook.conversation, "transcript": hook.transcript, "fork_source": None}
+        await fleet.registry.observe(session_id, **fields)
+    elif hook.transcript and hook.transcript != record.transcript:
+        await fleet.registry.observe(session_id, transcript=hook.transcript)

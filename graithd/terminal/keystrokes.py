@@ -1,0 +1,41 @@
+"""What a piece of terminal input does to a prompt."""
+
+import re
+from enum import Enum, auto
+
+# Focus and mouse reports, answers to queries, and the releases of keys.
+_NO_KEY = re.compile(
+    rb"\x1b(?:\[(?:[IO]|<[\d;]+[Mm]|\?[\d;$]*[a-z]|[\d:]*;\d+:3[A-Zu~])|[\]P_][^\x07\x1b]*(?:\x07|\x1b\\))"
+)
+
+
+def _key(legacy: bytes, code: int, modifiers: bytes) -> re.Pattern[bytes]:
+    """As the last key, in any of its three encodings. After ESC or a backslash, Enter begins a new line."""
+    forms = rb"(?<![\x1b\\])%s|\x1b\[%d%s(?::1)?u|\x1b\[27%s;%d~" % (legacy, code, modifiers, modifiers, code)
+    return re.compile(rb"(?:%s)\Z" % forms)
+
+
+_PLAIN, _CTRL = rb"(?:;(?:1|65|129|193))?", rb";(?:5|69|133|197)"
+
+
+class Keys(Enum):
+    NONE = auto()
+    TEXT = auto()
+    ENTER = auto()
+    ESCAPE = auto()
+    CANCEL = auto()
+
+
+_LAST_KEYS = {
+    Keys.ENTER: _key(rb"\r", 13, _PLAIN),
+    Keys.ESCAPE: _key(rb"\A\x1b", 27, _PLAIN),
+    Keys.CANCEL: _key(rb"\x03", 99, _CTRL),
+}
+
+
+def classify(data: bytes) -> Keys:
+    if len(data) == 1 and data >= b" ":
+        return Keys.TEXT
+    if not (data := _NO_KEY.sub(b"", data[-4096:])):
+        return Keys.NONE
+    return next((keys for keys, pattern in _LAST_KEYS.items() if pattern.search(data)), Keys.TEXT)

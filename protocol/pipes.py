@@ -1,0 +1,73 @@
+"""A way to the daemon for a command that may not use sockets, as in Codex's sandbox.
+
+The command makes two FIFOs beside its session's doorbell, which is a FIFO too, and writes their name to it.
+"""
+
+import contextlib
+import errno
+import os
+import select
+
+ANSWER_TIME = 10.0
+
+
+def ends_of(doorbell: str, caller: str) -> tuple[str, str]:
+    """To the daemon, and from it."""
+    return f"{doorbell}.{caller}.up", f"{doorbell}.{caller}.down"
+
+
+class Pipes:
+    """As much of a socket as `Client` uses."""
+
+    def __init__(self, doorbell: str) -> None:
+        caller = os.urandom(8).hex()
+        self._ends = up, down = ends_of(doorbell, caller)
+        try:
+            bell = os.open(doorbell, os.O_WRONLY | os.O_NONBLOCK)
+        except OSError as error:
+            raise ConnectionRefusedError if error.errno == errno.ENXIO else error from None
+        try:
+            for end in self._ends:
+                os.mkfifo(end, 0o600)
+            self._down = os.open(down, os.O_RDONLY | os.O_NONBLOCK)
+            self._up = os.open(up, os.O_RDWR)  # Which does not wait for a reader.
+            os.write(bell, f"{caller}\n".encode())
+        finally:
+            os.close(bell)
+        self._answered = False
+
+    def sendall(self, data: bytes) -> None:
+        while data:
+            data = data[os.write(self._up, data) :]
+
+    def recv(self, size: int) -> bytes:
+        heard = select.select([self._down], [], [], None if self._answered else ANSWER_TIME)[0]
+        data = os.read(self._down, size) if heard else b""
+        if not self._answered:
+            self._answered = True
+            try:
+                # Without a reader of our own, a write fails once the daemon has gone.
+                writer = os.open(self._ends[0], os.O_WRONLY)
+                os.dup2(writer, self._up, inheritable=False)
+                os.close(writer)
+            finally:
+                self._unlink()
+        return data
+
+    def settimeout(self, seconds: float | None) -> None:
+        """Only a handshake has one, and `ANSWER_TIME` stands for it."""
+
+    def fileno(self) -> int:
+        return self._down
+
+    def close(self) -> None:
+        self._unlink()
+        for fd in self._up, self._down:
+            if fd >= 0:
+                os.close(fd)
+        self._up = self._down = -1
+
+    def _unlink(self) -> None:
+        for end in self._ends:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(end)

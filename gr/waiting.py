@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from gr.connect import Connector
+from gr.connect import Connector, Persistent
 from gr.reading import read_lines
 from protocol.client import Client
 from protocol.errors import Disconnected, GraithError
@@ -112,11 +112,11 @@ def wait_for(
     connector: Connector, names: list[str], goal: Goal, first: bool = False, timeout: float | None = None
 ) -> list[Session]:
     """The sessions that got there: all of them, or with `first` at least one."""
-    with connector.connect() as client:
+    with contextlib.closing(Persistent(connector)) as client:
         sessions = list({each.id: each for each in map(client.request, map(GetSession, names))}.values())
         for session in sessions if goal.state not in (None, "stopped") else ():
             if session.status == "running" and not client.request(Explain(session.id)).tells_state:
-                client.on_notice(Notice(f"{session.name} has shown no state so far; {_UNKNOWABLE}"))
+                connector.on_notice(Notice(f"{session.name} has shown no state so far; {_UNKNOWABLE}"))
     wait = _Wait(sessions, goal, 1 if first else len(sessions), timeout)
     while True:
         with (

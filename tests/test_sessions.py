@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import sys
 from datetime import datetime, timedelta
@@ -109,7 +110,7 @@ def test_default_agent_is_the_first_installed_or_else_the_shell(world):
         (tools / name).write_text('#!/bin/sh\necho "args: $*"\n')
         (tools / name).chmod(0o755)
     assert "Using claude" in world.run("new", "b", "--no-repo", "-m", "opus", "--prompt=-x", env=env).stderr
-    world.shows("b", "opus -- -x")
+    until(lambda: re.search(r"--model opus .* -- -x$", world.gr("logs", "b"), re.M))
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,9 @@ import pytest
 
 from graithd.terminal.screen import screen_factory
 from protocol.messages.terminal import Size
+from tests.support.puppet import size_of
 from tests.support.waiting import until
-from tests.support.world import GR, quoted, script_agent, size_of
+from tests.support.world import GR, quoted, script_agent
 
 pytestmark = pytest.mark.tmux
 

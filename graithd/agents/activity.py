@@ -25,6 +25,8 @@ def decide(signals: dict[str, Signal]) -> Signal | None:
     sure = best and (best.source == "approval" or (best.source == "osc7501" and best.status not in AT_PROMPT))
     if screen and screen.status in DIALOGS and not sure:
         return screen
+    if best and screen and (best.source, best.status, screen.status) == ("osc7501", "approval", "question"):
+        return screen  # Claude Code reports its trust dialog as a permission.
     if best and (best.source, best.status) == ("title", "ready") and screen and screen.status == "active":
         return screen
     return best

@@ -28,8 +28,10 @@ async def running(
     try:
         yield process
     finally:
+        assert process.stdin
+        process.stdin.close()  # Which lets it tidy up.
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(process.communicate(b""), 2)  # The end of its input lets it tidy up.
+            await asyncio.wait_for(process.wait(), 2)
         if process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)

@@ -15,6 +15,8 @@ from protocol.messages.terminal import MAX_TYPED, TypeText
 
 START_TIME = 30.0
 INTERRUPT_TIME = 5.0
+ECHO_TIME = 5.0
+SUBMIT_PAUSE = 0.3  # Agents take a CR that comes sooner for a part of the text before it.
 
 
 async def type_text(fleet: Fleet, record: Record, request: TypeText, caller: str | None) -> None:
@@ -57,13 +59,23 @@ async def submit(
     fleet: Fleet, record: Record, text: str, check: Callable[[], None], enter: bool = True
 ) -> None:
     monitor, pty = fleet.monitor(record.id), _pty(fleet, record)
-    bracketed = fleet.console(record.id).screen.mode(2004)
+    console, adapter = fleet.console(record.id), monitor.traits.adapter
+    bracketed, before = console.screen.mode(2004), console.screen.text() if adapter else []
+
+    async def pause() -> None:
+        if text and adapter:  # One that is busy would read the text and the Enter together.
+            await _until(lambda: console.screen.text() != before, ECHO_TIME)
+        await asyncio.sleep(SUBMIT_PAUSE if text and bracketed else 0)
+
     # If a dialog opens this very moment, the letters of a paste are not taken for its hotkeys.
-    paste = enter and bracketed and bool("\n" in text or (text and monitor.traits.adapter))
-    await pty.input.type(text, enter, paste, pause=bracketed and bool(text), check=check)
+    paste = enter and bracketed and bool("\n" in text or (text and adapter))
+    await pty.input.type(text, enter, paste, pause, check)
     monitor.on_keys(b"\r" if enter else text.encode(), by_person=False)
     if enter and text and monitor.status in AT_PROMPT:
-        monitor.expect_turn(5 if monitor.traits.adapter and not text.startswith("/") else 1)
+        monitor.expect_turn(5 if adapter and not text.startswith("/") else 1)
+        if adapter and not await _until(lambda: not _text_in_box(monitor), ECHO_TIME):
+            hint = 'it is in the input box, and `gr type NAME ""` presses Enter'
+            raise GraithError("not_submitted", f"{record.name} has not taken the text", hint)
 
 
 def wake_depth(fleet: Fleet, caller: str | None) -> int:
@@ -100,12 +112,12 @@ async def interrupt(fleet: Fleet, record: Record, caller: str | None = None) -> 
         lambda: monitor.status in AT_PROMPT or not _is_current(fleet, record, pty), INTERRUPT_TIME
     ):
         raise GraithError("stuck", f"{record.name} has not stopped working", "`gr stop` ends it")
-    if adapter.clear_keys and not had_draft and await _until(lambda: _prompt_came_back(monitor), 0.5):
+    if adapter.clear_keys and not had_draft and await _until(lambda: _text_in_box(monitor), 0.5):
         pty.input.write(adapter.clear_keys)
         await _until(lambda: not monitor.has_draft, 1)
 
 
-def _prompt_came_back(monitor: Monitor) -> bool:
+def _text_in_box(monitor: Monitor) -> bool:
     at_prompt = monitor.match and monitor.match.rule.state == "ready"
     return bool(at_prompt and monitor.has_draft and not monitor.memory.seen.typed)
 

@@ -54,7 +54,8 @@ async def start(
     )
     fleet.environments.keep(record.id, environment)
     fleet.trees.runners[record.id] = session_git(record.id, inherited)
-    size = fleet.console(record.id).prepare(size, fleet.colors)
+    # Rules would take the last launch's prompt for this one's.
+    size = fleet.console(record.id).prepare(size, fleet.colors, clear=bool(traits_of(fleet, record).rules))
     limits = environment.umask, environment.open_files
     child = await fleet.keeper.spawn(
         launch_id, Order(spec.argv, spec.env, record.workspace.path, size.cols, size.rows, *limits)

@@ -210,7 +210,8 @@ class Monitor:
             self._expected = None
         if shown == "approval" and not self.approvals.open:
             self._grace_timer.start(DIALOG_GRACE, self._list_dialog)
-            status = "active"  # Not "approval" before there is something to approve.
+            # Not "approval" before there is something to approve.
+            status = "unknown" if seen.status == "unknown" else "active"
         else:
             self._grace_timer.cancel()
             verdict = self.signals()[0]

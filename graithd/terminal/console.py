@@ -59,8 +59,8 @@ class Console:
     def viewers(self) -> list[Viewer]:
         return self._audience.viewers if self._audience else []
 
-    def prepare(self, size: Size | None, colors: Colors | None) -> Size:
-        """Make way for a new launch, below what the last one printed. Returns the size to start it with."""
+    def prepare(self, size: Size | None, colors: Colors | None, clear: bool) -> Size:
+        """Make way for a new launch, and return its size. `clear` moves the last screen into the history."""
         screen = self.screen
         self.audience.suspend()
         if colors:
@@ -69,7 +69,7 @@ class Console:
             self._resize_screen(size)
         screen.feed(LEAVE_ALT_SCREEN + RESET_MARGINS + RESET_MODES + b"\x1b[?6l")
         if used := len("\n".join(screen.text()).rstrip().splitlines()):
-            screen.feed(b"\x1b[%dH\r\n" % used)
+            screen.feed(b"\x1b[9999H%s\x1b[H" % (b"\n" * used) if clear else b"\x1b[%dH\r\n" % used)
         self.recording.save()
         self.audience.repaint()
         return screen.size

@@ -7,15 +7,13 @@ import os
 import struct
 import termios
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from graithd.timer import Timer
 from protocol.errors import GraithError
 from protocol.messages.terminal import Size
 
 MAX_UNREAD_INPUT = 8 << 20
-# Agents take a CR that comes sooner for a part of the text before it.
-SUBMIT_PAUSE = 0.3
 # Output is read in long batches, but for this long after a key. Then another session's flood is read in
 # short ones, with a rest after each, so that the echo waits neither for the loop nor for a core.
 TYPING_PAUSE = 0.5
@@ -58,7 +56,14 @@ class InputGate:
         self._held_keys += keys
         return True
 
-    async def type(self, text: str, enter: bool, paste: bool, pause: bool, check: Callable[[], None]) -> None:
+    async def type(
+        self,
+        text: str,
+        enter: bool,
+        paste: bool,
+        pause: Callable[[], Awaitable[None]],
+        check: Callable[[], None],
+    ) -> None:
         """`check` is called before the text and again before the Enter, and raises to stop either."""
         if paste:
             # An ESC in the text could end the paste, and have the rest run as keys.
@@ -68,7 +73,7 @@ class InputGate:
                 check()
                 self._write_or_refuse(text.encode())
                 if enter:
-                    await asyncio.sleep(SUBMIT_PAUSE if pause else 0)
+                    await pause()
                     check()
                     self._write_or_refuse(b"\r")
             finally:

@@ -1,3 +1,4 @@
+import os
 import socket
 
 import pytest
@@ -5,6 +6,8 @@ import pytest
 from tests.agents import clis
 from tests.support.models import Models
 from tests.support.waiting import until
+
+TESTED = os.environ.get("TESTED_AGENTS", "").split()
 
 # Claude's default mode asks a model, not the person, and its default model has no listed price.
 CONFIG = """

@@ -6,11 +6,10 @@ from pathlib import Path
 import pytest
 
 from graithd.sessions.courier import LINE
-from tests.agents.conftest import Session
+from tests.agents.conftest import TESTED, Session
 from tests.support.models import INPUT_TOKENS, OUTPUT_TOKENS, Hang, Run
 from tests.support.waiting import until
 
-TESTED = os.environ.get("TESTED_AGENTS", "").split()
 OTHER_MODELS = {
     "claude": "claude-haiku-4-5",
     "codex": "gpt-5-mini",

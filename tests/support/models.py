@@ -51,6 +51,7 @@ class Asked:
     body: str
     events: list  # ("prompt" or "result", text), oldest first.
     has_tools: bool
+    wire: type
 
     def texts(self, kind):
         return [text for each, text in self.events if each == kind]
@@ -190,9 +191,9 @@ class Models(ThreadingHTTPServer):
         self._scripts = {}
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
-    def on(self, prompt, *steps):
+    def on(self, prompt, *steps, wire=None):
         """After a prompt that holds this text: these replies, one for each tool result, and then "ok"."""
-        self._scripts[prompt] = steps
+        self._scripts[prompt, wire] = steps
 
     def step_for(self, asked):
         if not asked.has_tools:
@@ -201,8 +202,8 @@ class Models(ThreadingHTTPServer):
         results = 0
         for kind, text in reversed(asked.events):
             results += kind == "result"
-            for prompt, steps in self._scripts.items() if kind == "prompt" else ():
-                if prompt in text:
+            for (prompt, wire), steps in self._scripts.items() if kind == "prompt" else ():
+                if prompt in text and wire in (None, asked.wire):
                     return steps[results] if results < len(steps) else Say("ok")
         return Say("ok")
 
@@ -223,7 +224,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self.send_error(404)
         request = json.loads(body)
         model = request.get("model") or path.rpartition("/")[2].partition(":")[0]
-        asked = Asked(model, body, list(wire.events(request)), bool(request.get("tools")))
+        asked = Asked(model, body, list(wire.events(request)), bool(request.get("tools")), wire)
         step = self.server.step_for(asked)
         if isinstance(step, Hang):
             step.release.wait(120)

@@ -7,7 +7,6 @@ import shlex
 import signal
 import subprocess
 import sys
-import termios
 from pathlib import Path
 
 import psutil
@@ -15,6 +14,7 @@ import psutil
 from protocol.client import Client
 from protocol.messages import HandshakeOk
 from protocol.paths import Paths, is_locked
+from tests.support.puppet import Probe
 from tests.support.terminal import Terminal
 from tests.support.waiting import alive, until
 
@@ -58,9 +58,9 @@ class World:
         self.repo = self.make_repo("app")
         self._cleanup = contextlib.ExitStack()
 
-    def configure(self, text=""):
+    def configure(self, text="", probe=""):
         """Sessions run the shell unless a test says otherwise, and never an agent CLI on this machine."""
-        self.config.write_text(f'default_agent = "shell"\n{text}\n{CONFIG}')
+        self.config.write_text(f'default_agent = "shell"\n{text}\n{CONFIG}{probe}\n')
 
     def git(self, *args, cwd=None):
         command = ["git", *map(str, args)]
@@ -131,6 +131,9 @@ class World:
     def sessions(self):
         return {session["name"]: session for session in self.json("list")["sessions"]}
 
+    def approvals(self):
+        return self.json("approvals")["approvals"]
+
     def shows(self, name, text):
         until(lambda: text in self.gr("logs", name), describe=lambda: self.gr("logs", name))
 
@@ -187,52 +190,9 @@ class World:
             assert "Traceback" not in text, text
 
 
-class Probe:
-    def __init__(self, world, session):
-        self.session = session
-        self.folder = world.root / "probes" / session["id"]
-        until((self.folder / "launch").exists)
-
-    @property
-    def launch(self):
-        return json.loads((self.folder / "launch").read_text())
-
-    @property
-    def env(self):
-        """For running `gr` as this session."""
-        return self.launch["env"]
-
-    @property
-    def input(self):
-        return (self.folder / "input").read_bytes()
-
-    @property
-    def size(self):
-        return size_of(self.launch["tty"])
-
-    def say(self, data):
-        (self.folder / "output").write_bytes(data if isinstance(data, bytes) else data.encode())
-
-    def exit(self, code):
-        self.say(b"\0exit%d" % code)
-
-    def hears(self, data):
-        """Wait until all that it has read is `data`."""
-        until(lambda: self.input == data, describe=lambda: repr(self.input[-300:]))
-
-
 def script_agent(name, script):
     return f'[agents.{name}]\ncommand = "sh"\nargs = ["-c", {json.dumps(script)}]\n'
 
 
 def quoted(*words):
     return shlex.join(map(str, words))
-
-
-def size_of(tty):
-    """Columns and rows."""
-    fd = os.open(tty, os.O_RDONLY | os.O_NOCTTY)
-    try:
-        return termios.tcgetwinsize(fd)[::-1]
-    finally:
-        os.close(fd)

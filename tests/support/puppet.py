@@ -1,0 +1,89 @@
+"""A test's handle on a session that runs probe.py."""
+
+import json
+import os
+import subprocess
+import termios
+
+from tests.support.waiting import until
+
+
+class Probe:
+    def __init__(self, world, session):
+        self._world = world
+        self.session = session
+        self.folder = world.root / "probes" / session["id"]
+        until((self.folder / "launch").exists)
+
+    @property
+    def launch(self):
+        return json.loads((self.folder / "launch").read_text())
+
+    @property
+    def env(self):
+        """For running `gr` as this session."""
+        return self.launch["env"]
+
+    @property
+    def input(self):
+        return (self.folder / "input").read_bytes()
+
+    @property
+    def size(self):
+        return size_of(self.launch["tty"])
+
+    def say(self, data):
+        (self.folder / "output").write_bytes(data if isinstance(data, bytes) else data.encode())
+
+    def exit(self, code):
+        self.say(b"\0exit%d" % code)
+
+    def report(self, state, **fields):
+        """Tell its state by OSC 7501."""
+        self.say("\x1b]7501;" + ":".join(f"{k}={v}" for k, v in {"state": state, **fields}.items()) + "\a")
+
+    def start_hook(self, event, **fields):
+        """Its hook program, running."""
+        pipe = subprocess.PIPE
+        process = subprocess.Popen([self.env["GRAITH_HOOK"]], env=self.env, stdin=pipe, stdout=pipe)
+        process.stdin.write(json.dumps({"hook_event_name": event, **fields}).encode())
+        process.stdin.close()
+        return process
+
+    def hook(self, event, **fields):
+        return hook_output(self.start_hook(event, **fields))
+
+    def ask(self, command="make deploy", tool="Bash", **arguments):
+        """Ask for a permission. Returns the waiting hook."""
+        before = len(self._world.approvals())
+        hook = self.start_hook(
+            "PermissionRequest", tool_name=tool, tool_input=arguments or {"command": command}
+        )
+        until(lambda: len(self._world.approvals()) > before)
+        return hook
+
+    def reaches(self, state):
+        def info():
+            return self._world.json("info", self.session["id"], "--explain")
+
+        until(lambda: info()["agent_status"] == state, describe=info)
+
+    def hears(self, data):
+        """Wait until all that it has read is `data`."""
+        until(lambda: self.input == data, describe=lambda: repr(self.input[-300:]))
+
+
+def hook_output(process):
+    with process:
+        output = process.stdout.read()
+    assert process.returncode == 0
+    return json.loads(output)["hookSpecificOutput"] if output else None
+
+
+def size_of(tty):
+    """Columns and rows."""
+    fd = os.open(tty, os.O_RDONLY | os.O_NOCTTY)
+    try:
+        return termios.tcgetwinsize(fd)[::-1]
+    finally:
+        os.close(fd)

@@ -154,11 +154,17 @@ def test_events_are_in_order_and_hide_bodies_from_sessions(world):
     send(world, "probe", "--quiet")
     with probe.ask():
         world.gr("approve", "probe")
-    mine, theirs = (world.start("--json", "events", "probe", "-n", 50, env=env) for env in (None, other.env))
+    mine, theirs = (world.start("--json", "events", "-n", 50, env=env) for env in (None, other.env))
     world.gr("stop", "probe")
     until(lambda: all('"stopped"' in each.output.read_text() for each in (mine, theirs)))
     kinds = [json.loads(line)["type"] for line in mine.output.read_text().splitlines()]
-    assert [k for k in kinds if k != "state"] == ["started", "message", "approval", "answer", "stopped"]
+    assert [k for k in kinds if k != "state"] == [
+        *["started"] * 2,
+        "message",
+        "approval",
+        "answer",
+        "stopped",
+    ]
     assert "secret" in mine.output.read_text()
     assert "secret" not in theirs.output.read_text()
 

@@ -54,6 +54,7 @@ class Adapter:
     conversation_words: dict[str, bool]
     hides_dialog = False  # While a hook is waiting.
     blocks_sockets = False  # For the commands that it runs, in a sandbox of its own.
+    warm_up = 0.0  # Before its first turn, its prompt counts only once it has been still for this long.
     interrupt_keys: tuple[bytes, ...] = (b"\x1b",)
     clear_keys = b""  # For a prompt that an interrupt has put back in the input box.
 

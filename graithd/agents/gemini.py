@@ -13,6 +13,7 @@ class Gemini(Adapter):
     name = "gemini"
     conversation_words = {"--session-id": True, "--resume": True, "--session-file": True}
     clear_keys = b"\x03"
+    warm_up = 2.0  # It draws a prompt before it has loaded the conversation, and loses what that is given.
 
     async def inject(self, site: Site, kit: Kit) -> Injection:
         # It reads a GEMINI.md in any folder that it is given, but asks about one that it does not trust.

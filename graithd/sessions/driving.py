@@ -37,10 +37,11 @@ async def type_text(fleet: Fleet, record: Record, request: TypeText, caller: str
     if monitor.traits.rules and not insisting:
         # What is typed at an agent that is still starting is lost, or never submitted.
         age = time.time() - fleet.launches[record.id].child.started
-        patience = (START_TIME if monitor.traits.adapter else START_TIME / 6) - age
+        adapter = monitor.traits.adapter
+        patience = max(START_TIME - age, 2 * adapter.warm_up) if adapter else START_TIME / 6 - age
         await _until(lambda: monitor.takes_input or not _is_current(fleet, record, pty), patience)
         check()
-        if monitor.traits.adapter and not monitor.takes_input and fleet.console(record.id).screen.mode(2004):
+        if adapter and not monitor.takes_input and fleet.console(record.id).screen.mode(2004):
             hint = "it may have a dialog open; look with `gr logs --screen`, or pass --force"
             raise GraithError("state_unknown", f"graith cannot see the prompt of {record.name}", hint)
     if (

@@ -70,7 +70,12 @@ class Monitor:
         """Whether it has got past its start, and shows something that is known."""
         self.look()
         verdict = activity.decide(self._evidence())
-        return bool(self.match or (verdict and verdict.status not in AT_PROMPT))
+        return bool((self.match and self._is_warm) or (verdict and verdict.status not in AT_PROMPT))
+
+    @property
+    def _is_warm(self) -> bool:
+        adapter, still_for = self.traits.adapter, time.time() - (self._console.last_output_at or 0)
+        return bool(self.memory.seen.first_turn_at or not adapter or still_for >= adapter.warm_up)
 
     @property
     def dialog_open(self) -> bool:
@@ -89,7 +94,7 @@ class Monitor:
     @property
     def at_empty_prompt(self) -> bool:
         """Only on evidence: a screen that no rule knows may be a dialog."""
-        if self.dialog_open or self.status not in AT_PROMPT or self.traits.is_shell:
+        if self.dialog_open or self.status not in AT_PROMPT or self.traits.is_shell or not self._is_warm:
             return False
         knows_prompt = any(rule.state == "ready" and not rule.title for rule in self.traits.rules)
         if knows_prompt and not (self.match and self.match.rule.state == "ready"):

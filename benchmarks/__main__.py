@@ -2,12 +2,12 @@
 
 import sys
 
-from benchmarks import commands, messages, scale, terminal
+from benchmarks import commands, messages, scale, screens, terminal
 from benchmarks.rig import fresh_world
 
 BENCHMARKS = [
     *(terminal.cat, terminal.echo, terminal.flood, commands.commands),
-    *(scale.idle, scale.history, messages.publish, messages.unread),
+    *(scale.idle, scale.history, messages.publish, messages.unread, screens.screens),
 ]
 
 by_name = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}

@@ -6,7 +6,8 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -37,6 +38,8 @@ from protocol.messages.terminal import Ended
 from protocol.paths import Paths
 
 log = logging.getLogger(__name__)
+
+RESTART_PAUSE = 1.0
 
 
 def check(paths: Paths, config: Path) -> tuple[Settings, Registry]:
@@ -74,19 +77,12 @@ class Daemon:
         await fleet.keeper.open()
         await recover(fleet)
         await listener.open()
-        chores = [
-            *(listener.stay_reachable(), listener.answer_doorbells(), bars.run(), fleet.trees.run()),
-            *(
-                keep_house(fleet),
-                run_couriers(fleet),
-                run_notifications(fleet),
-                Costs(fleet).run(),
-                Idleness(fleet).run(),
-            ),
+        chores: list[Callable[[], Awaitable[None]]] = [
+            *(listener.stay_reachable, listener.answer_doorbells, bars.run, fleet.trees.run),
+            *(Costs(fleet).run, Idleness(fleet).run),
+            *(partial(flow, fleet) for flow in (keep_house, run_couriers, run_notifications)),
         ]
-        tasks = [asyncio.create_task(chore) for chore in chores]
-        for task in tasks:
-            task.add_done_callback(_report_failure)
+        tasks = [asyncio.create_task(_keep_running(chore)) for chore in chores]
         log.info("daemon started", extra={"pid": os.getpid(), "version": __version__})
         for warning in fleet.settings.warnings:
             log.warning(warning)
@@ -139,6 +135,11 @@ class Daemon:
             registry.changed(owner)
 
 
-def _report_failure(task: asyncio.Task[None]) -> None:
-    if not task.cancelled():
-        log.error("a background task ended", exc_info=task.exception())
+async def _keep_running(chore: Callable[[], Awaitable[None]]) -> None:
+    """One session's oddity must not end budgets or notifications for all."""
+    while True:
+        try:
+            await chore()
+        except Exception:
+            log.exception("a background task failed")
+        await asyncio.sleep(RESTART_PAUSE)

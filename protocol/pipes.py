@@ -8,6 +8,8 @@ import errno
 import os
 import select
 
+from protocol.errors import GraithError
+
 ANSWER_TIME = 10.0
 
 
@@ -32,6 +34,9 @@ class Pipes:
             self._down = os.open(down, os.O_RDONLY | os.O_NONBLOCK)
             self._up = os.open(up, os.O_RDWR)  # Which does not wait for a reader.
             os.write(bell, f"{caller}\n".encode())
+        except OSError as error:
+            cause = f"this sandbox lets gr use neither a socket nor a FIFO ({error.strerror})"
+            raise GraithError("forbidden", cause, "ask to run the command outside it") from None
         finally:
             os.close(bell)
         self._answered = False

@@ -14,7 +14,7 @@ def describe_call(tool: str, arguments: object) -> tuple[str, str]:
     # An MCP tool's `path` or `command` may be the least of what it is given.
     subjects = [] if tool.startswith("mcp_") else [fields.get(key) for key in _SUBJECTS]
     subject = next((each for each in subjects if each and isinstance(each, str)), None)
-    if subject and subject.startswith("*** Begin Patch"):
+    if subject and tool == "apply_patch" and subject.startswith("*** Begin Patch"):
         files = [line.partition(": ")[2] for line in subject.splitlines() if line.startswith("*** ")]
         return _bounded("\n".join(filter(None, files))), _bounded(subject)
     if subject is None:

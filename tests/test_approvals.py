@@ -122,3 +122,19 @@ JSON = st.recursive(
 def test_any_input_is_described_and_an_mcp_tools_is_shown_whole(arguments):
     assert all(isinstance(part, str) for part in describe_call("Bash", arguments))
     assert not arguments or json.loads(describe_call("mcp__a__b", arguments)[0]) == arguments
+
+
+def test_a_command_cannot_pose_as_a_patch():
+    patch = "*** Begin Patch\n*** Update File: README\ntouch hidden"
+    assert describe_call("Bash", {"command": patch}) == (patch, "")
+    assert describe_call("apply_patch", {"command": patch}) == ("README", patch)
+
+
+def test_an_id_never_comes_to_mean_another_command(world):
+    world.configure(probe=DIALOG)
+    probe = world.probe()
+    probe.say("Run ls? [y/n]")
+    (seen,) = until(world.approvals)
+    probe.start_hook("PermissionRequest", tool_name="Bash", tool_input={"command": "make deploy"})
+    until(lambda: [approval["detail"] for approval in world.approvals()] == ["make deploy"])
+    assert world.refused("approve", seen["id"])["code"] == "not_found"

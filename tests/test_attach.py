@@ -69,7 +69,7 @@ def test_terminal_is_restored_however_the_attach_ends(world, ending):
     assert state(terminal)[:3] == (True, MODES, 5)
     {
         "detach": lambda: terminal.press("d"),
-        "agent exit": lambda: probe.exit(3),
+        "agent exit": lambda: (probe.exit(3), terminal.shows("r restart"), terminal.type("d")),
         "SIGTERM": terminal.process.terminate,
         "daemon stop": lambda: world.gr("daemon", "stop"),
         "delete": lambda: world.gr("delete", "probe"),
@@ -282,6 +282,8 @@ def test_bar_on_top_shifts_the_screen_and_the_mouse(world):
     terminal.type("\x1b[<0;3;2M")
     probe.hears(b"\x1b[<0;3;1M")
     probe.exit(0)
+    terminal.shows("r restart")
+    terminal.type("d")
     terminal.wait()
     assert "detaches" not in terminal.text
 
@@ -336,24 +338,6 @@ def test_attaching_a_session_to_itself_is_refused_also_in_a_circle(world):
     circle = world.terminal("attach", "a", env=b.env)
     assert circle.wait() == 1
     assert circle.settings == circle.first_settings
-
-
-def test_bare_gr_and_prefix_w_pick_a_session(world):
-    empty = world.terminal()
-    empty.shows("gr new NAME")
-    for name in "ab":
-        world.new(name)
-    terminal = world.terminal()
-    terminal.shows("2 running")
-    terminal.type("j\r")
-    terminal.is_on("b")
-    terminal.press("w")
-    terminal.shows("2 running")
-    terminal.type("ka")
-    terminal.is_on("a")
-    terminal.resize(70, 20)
-    terminal.type("while [ \"$(stty size)\" != '19 70' ]; do :; done; echo re''sized\r")
-    terminal.shows("resized\n")
 
 
 def test_scroll_mode_pages_and_searches_and_the_screen_comes_back(world, model):

@@ -15,6 +15,7 @@ command = "python"
 args = [{PROBE!r}]
 adapter = "claude"
 """
+FREE = "[prices.nobody-sells-this]\ninput = 0\noutput = 0\n"
 
 
 @pytest.fixture
@@ -41,6 +42,7 @@ def cost(world, input_tokens):
 
 def test_each_response_counts_once_and_older_ones_not_at_all(world, spend):
     spend("old", "local", "2020-01-01T00:00:00Z", input_tokens=7)
+    spend("nonsense", "claude-haiku-4-5", input_tokens=7, output_tokens=-1)
     spend("a", "local", input_tokens=1_000_000, output_tokens=1)
     spend("a", "local", input_tokens=1_000_000, output_tokens=100_000, cache_read_input_tokens=500)
     assert cost(world, 1_000_500) == 2
@@ -56,6 +58,10 @@ def test_unknown_price_stays_unknown(world, spend):
     assert cost(world, 2000) is None
     assert "2.0k tok" in world.gr("list")
     assert "[prices]" in world.gr("cost")
+    for price in 1000, 500:
+        world.configure(f"{CONFIG}{FREE}[prices.local]\ninput = {price}\noutput = 0")
+        world.gr("daemon", "reload")
+        until(lambda price=price: world.info("bot")["cost_usd"] == price / 1000)
 
 
 def test_only_the_person_sets_a_budget_and_only_one_that_can_hold(world):

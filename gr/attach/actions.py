@@ -1,15 +1,27 @@
-"""What the keys after the prefix do, by their names in `[keybindings]`."""
+"""What the keys after the prefix do, by their names in `[keybindings]`, and what follows an agent's exit."""
 
+import contextlib
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from gr.attach.link import Link
+from gr.attach.preload import Preload
 from gr.attach.terminal import Terminal
 from gr.connect import Connector
-from gr.reading import read_lines
+from gr.views import longest_waiting
 from protocol.errors import Disconnected, GraithError
-from protocol.messages.sessions import Environment, GetSession, ListSessions, Restart
-from protocol.messages.terminal import Flash
+from protocol.messages.sessions import Environment, GetSession, ListSessions, Restart, Session
+from protocol.messages.terminal import Ended, Flash
+
+if TYPE_CHECKING:
+    from gr.tui.base import GraithApp
+    from gr.tui.room import Outcome
+
+_OVERLAYS = (
+    *("session_list", "search", "approvals", "help", "scroll_mode"),
+    *("new_session", "fork_session", "rename_session", "delete_session"),
+)
 
 
 class Actions:
@@ -17,16 +29,17 @@ class Actions:
         self._connector = connector
         self._link = link
         self._terminal = terminal
+        self._preload = Preload()
         self._last: str | None = None
         self._table: dict[str, Callable[[], None]] = {
             "next_session": partial(self._step, 1),
             "prev_session": partial(self._step, -1),
             "last_session": self._go_back,
+            "longest_waiting": self._go_to_waiting,
             "restart_session": self._restart,
             "resume_session": self._restart,
-            "session_list": self._pick,
-            "scroll_mode": self._scroll,
             "shell": self._shell,
+            **{action: partial(self._overlay, action) for action in _OVERLAYS},
         }
 
     def perform(self, action: str) -> None:
@@ -39,12 +52,30 @@ class Actions:
         except (GraithError, OSError) as error:
             self._link.send(Flash(str(error)))
 
+    def offer_ways_on(self, ended: Ended) -> None:
+        """The agent has exited. The link stays ended unless the person goes on."""
+        self._preload.settle()
+        from gr.tui.overlays import after_exit
+
+        with contextlib.suppress(GraithError):
+            outcome = self._show(after_exit(self._connector, self._link.attached, ended))
+            if outcome:
+                self._come_back(outcome)
+                if outcome.restart:
+                    self.perform("restart_session")  # Once attached, so that another exit is seen too.
+                return
+            self._link.attach(self._current)  # To leave its last screen in the terminal.
+        self._link.ended = ended
+
     @property
     def _current(self) -> str:
         return self._link.attached.session.id
 
+    def _sessions(self) -> list[Session]:
+        return self._link.request(ListSessions(fresh=False)).sessions
+
     def _step(self, direction: int) -> None:
-        ids = [session.id for session in self._link.request(ListSessions(fresh=False)).sessions]
+        ids = [session.id for session in self._sessions()]
         if len(ids) < 2 or self._current not in ids:
             raise GraithError("not_found", "there is no other session")
         self._switch(ids[(ids.index(self._current) + direction) % len(ids)])
@@ -53,6 +84,11 @@ class Actions:
         if not (last := self._last or self._link.attached.previous):
             raise GraithError("not_found", "no other session has been attached to yet")
         self._switch(last)
+
+    def _go_to_waiting(self) -> None:
+        if not (session := longest_waiting(self._sessions(), self._current)):
+            raise GraithError("not_found", "no other session needs you")
+        self._switch(session.id)
 
     def _switch(self, session: str) -> None:
         current = self._current
@@ -73,27 +109,43 @@ class Actions:
         from gr.shell import run_shell
 
         session = self._link.request(GetSession(self._current))
-        self._elsewhere(lambda: run_shell(session))
-
-    def _pick(self) -> None:
-        from gr.tui.dashboard import pick_session
-
-        chosen = self._elsewhere(lambda: pick_session(self._connector, self._current))
-        if isinstance(chosen, str) and chosen != self._current:
-            self._switch(chosen)
-
-    def _scroll(self) -> None:
-        from gr.tui.scrollback import browse
-
-        with self._connector.reconnect(timeout=0) as client:
-            lines = read_lines(client, self._current, "styled")
-        self._elsewhere(lambda: browse(lines))
-
-    def _elsewhere(self, program: Callable[[], object]) -> object:
-        """Give the terminal to `program`, then come back to an exact repaint."""
         self._link.detach()
         try:
-            with self._terminal.lent():
-                return program()
+            with self._terminal.lent(as_found=True):
+                run_shell(session)
         finally:
-            self._link.open(self._current)
+            self._come_back(None)
+
+    def _overlay(self, action: str) -> None:
+        self._preload.settle()
+        from gr.tui.overlays import overlay
+
+        outcome = self._show(overlay(action, self._connector, self._link.attached))
+        self._come_back(outcome)
+        if self._link.ended and action == "delete_session" and self._sessions():
+            self._overlay("session_list")
+
+    def _show(self, app: "GraithApp[Outcome]") -> "Outcome | None":
+        terminal = self._terminal
+        self._link.detach()
+        with terminal.lent(as_found=False):
+            app.typed_ahead = terminal.typed_ahead
+            outcome = app.run_on_terminal()
+            terminal.typed_ahead = app.typed_ahead
+        return outcome
+
+    def _come_back(self, outcome: "Outcome | None") -> None:
+        """To an exact repaint: of the session that was chosen, else of the one that was left."""
+        current, text = self._current, outcome.text if outcome else ""
+        chosen = outcome and (outcome.attach or outcome.created)
+        for session in filter(None, [chosen, current]):
+            try:
+                self._link.open(session)
+            except GraithError as error:
+                self._link.ended = Ended("deleted" if error.code == "not_found" else "daemon_stopped")
+                text, self._terminal.typed_ahead = str(error), b""  # They were meant for another session.
+                continue
+            self._last = self._last if session == current else current
+            if text:
+                self._link.send(Flash(text))
+            return

@@ -6,7 +6,9 @@ import select
 import shlex
 import signal
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from gr.attach.actions import Actions
 from gr.attach.keys import ColorReport, Command, CursorReport, Event, KeyParser
@@ -40,7 +42,7 @@ def _farewell(name: str, ended: Ended | None) -> str:
         case None:
             return f"detached from {name}"
         case Ended("deleted"):
-            return f"{name} was deleted"
+            return f"{name} was deleted; `gr restore {shlex.quote(name)}` brings it back"
         case Ended("daemon_stopped"):
             return "the daemon stopped; `gr restart --all` resumes the sessions"
     code = "" if ended.exit_code is None else f" with code {ended.exit_code}"
@@ -76,7 +78,7 @@ class _Loop:
         typed_ahead, self._terminal.typed_ahead = self._terminal.typed_ahead, b""
         link.receive(read=False)
         self._feed(typed_ahead)
-        while not (self._detached or link.ended):
+        while not (self._detached or self._has_ended()):
             # `select`, since kqueue and poll refuse a terminal on macOS.
             daemon = [link.client.fileno()] if link.client else []
             ready = select.select([0, self._resized, *daemon], [], [], self._wait())[0]
@@ -93,6 +95,24 @@ class _Loop:
                 self._meet_deadlines()
             if not (link.client or link.ended or self._detached):
                 link.try_to_reconnect()
+
+    def _has_ended(self) -> bool:
+        if (ended := self._link.ended) and ended.reason == "exited":
+            self._act(lambda: self._actions.offer_ways_on(ended))
+            if self._link.ended is not ended:
+                return self._has_ended()  # What they went on to may have exited too.
+        return bool(self._link.ended)
+
+    def _act(self, action: Callable[[], None], keys_after: bytes = b"") -> None:
+        """An overlay takes the keys that came right after its own. What it leaves is the agent's."""
+        self._terminal.typed_ahead = keys_after
+        action()
+        left, self._terminal.typed_ahead = self._terminal.typed_ahead, b""
+        if left:
+            self._link.send(left)
+        self._keys.bind(self._link.attached.keybindings)
+        if self._link.client:
+            self._link.receive(read=False)
 
     def _wait(self) -> float | None:
         if not self._link.client:
@@ -115,18 +135,19 @@ class _Loop:
             self._keys_due = patience and time.monotonic() + patience
 
     def _dispatch(self, events: list[Event]) -> None:
-        for event in events:
-            match event:
+        queue = deque(events)
+        while queue:
+            match event := queue.popleft():
                 case bytes():
                     self._link.send(event)
                 case Command("detach"):
                     self._detached = True
                     return
                 case Command():
-                    self._actions.perform(event.action)
-                    self._keys.bind(self._link.attached.keybindings)
-                    if self._link.client:
-                        self._link.receive(read=False)
+                    keys_after = queue[0] if queue and isinstance(queue[0], bytes) else b""
+                    if keys_after:
+                        queue.popleft()
+                    self._act(partial(self._actions.perform, event.action), keys_after)
                 case CursorReport():
                     self._resize(event.row)
                 case ColorReport():

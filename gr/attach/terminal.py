@@ -103,20 +103,23 @@ class Terminal:
         self._changed.clear()
 
     def leave(self, keep_screen: bool = False) -> None:
-        """Unless kept, the screen is erased, so that a later attach does not show its lines twice."""
         try:
-            if self._raw:
-                self._raw = False
-                self.undo_changes()
-                modes = b"\x1b[?2026l" + LEAVE_ALT_SCREEN + RESET_MARGINS + RESET_MODES + _POP_TITLE
-                _write(modes + (b"\r\n\x1b[J" if keep_screen else ERASE_SCREEN))
+            self._reset(keep_screen)
         finally:
             termios.tcsetattr(0, termios.TCSANOW, self._settings)
 
+    def _reset(self, keep_screen: bool = False) -> None:
+        """Unless kept, the screen is erased, so that a later attach does not show its lines twice."""
+        if self._raw:
+            self._raw = False
+            self.undo_changes()
+            modes = b"\x1b[?2026l" + LEAVE_ALT_SCREEN + RESET_MARGINS + RESET_MODES + _POP_TITLE
+            _write(modes + (b"\r\n\x1b[J" if keep_screen else ERASE_SCREEN))
+
     @contextlib.contextmanager
-    def lent(self) -> Iterator[None]:
-        """For another program to use."""
-        self.leave()
+    def lent(self, as_found: bool) -> Iterator[None]:
+        """For another program to use. Unless `as_found`, it stays raw, and keys wait for it unechoed."""
+        (self.leave if as_found else self._reset)()
         try:
             yield
         finally:

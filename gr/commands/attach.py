@@ -2,8 +2,8 @@ import click
 
 from gr.attach.loop import attach
 from gr.attach.terminal import Terminal
+from gr.connect import Connector
 from gr.invocation import Invocation, pass_invocation
-from protocol.errors import GraithError
 from protocol.messages.sessions import ListSessions
 
 
@@ -11,21 +11,29 @@ from protocol.messages.sessions import ListSessions
 @click.argument("session", required=False)
 @pass_invocation
 def command(invocation: Invocation, session: str | None) -> None:
-    """Attach to a session. With no name: the only one, or the one you pick."""
+    """Attach to a session. With no name: the only one, the one you pick, or a new one."""
     invocation.require_terminal("attaching", "use `gr list`, `gr logs` and `gr type`")
     client = invocation.connector.connect()
-    if session is None:
-        sessions = client.request(ListSessions()).sessions
-        if not sessions:
-            raise GraithError("not_found", "there are no sessions yet", "start one with `gr new NAME`")
+    if session is None and len(sessions := client.request(ListSessions(fresh=False)).sessions) == 1:
         session = sessions[0].id
-        if len(sessions) > 1:
-            from gr.tui.dashboard import pick_session
-
-            client.close()
-            if not (session := pick_session(invocation.connector)):
-                return
-            client = invocation.connector.reconnect()
+    if session is None:
+        client.close()
+        if not (session := _choose(invocation.connector)):
+            return
+        client = invocation.connector.reconnect()
     with Terminal() as terminal:
         farewell = attach(invocation.connector, client, terminal, session)
     click.echo(farewell)
+
+
+def _choose(connector: Connector) -> str | None:
+    from gr.tui import errands
+    from gr.tui.model import Model
+    from gr.tui.picker import Picker
+    from gr.tui.room import Room
+
+    model = Model(connector)
+    outcome = Room(Picker(model) if model.sessions else errands.create(model, None)).run_on_terminal()
+    if not (outcome or model.sessions):
+        click.echo("No sessions. Start one with `gr new NAME`.")
+    return (outcome.attach or outcome.created) if outcome else None

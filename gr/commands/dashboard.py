@@ -14,13 +14,16 @@ def command(invocation: Invocation) -> None:
 
     from gr.attach.loop import attach
     from gr.attach.terminal import Terminal
-    from gr.tui.dashboard import pick_session
+    from gr.tui.dashboard import Dashboard
+    from gr.tui.model import Model
+    from gr.tui.room import Room
 
-    session, problem = None, ""
-    while session := pick_session(connector, session, problem):
+    dashboard = Dashboard(Model(connector))
+    while (outcome := Room(dashboard).run_on_terminal()) and outcome.attach:
+        problem = ""
         try:
             with Terminal() as terminal:
-                attach(connector, connector.reconnect(timeout=2), terminal, session)
-            problem = ""
+                attach(connector, connector.reconnect(timeout=2), terminal, outcome.attach)
         except GraithError as error:
             problem = str(error)
+        dashboard = Dashboard(Model(connector), dashboard, problem)

@@ -11,15 +11,12 @@ from textual.strip import Strip
 from textual.widgets import Input, Static
 
 from gr.columns import width
-from gr.tui.base import GraithApp, key_hints
+from gr.tui.base import GraithApp
+from gr.tui.hints import key_hints
+from gr.tui.room import Outcome
 
 _ESCAPES = re.compile(r"\x1b(?:\[[\d;:]*m|\][^\x1b]*\x1b\\)")
 _HINTS = {"j/k": "line", "b/space": "page", "g/G": "ends", "/": "search", "n/N": "older/newer", "q": "back"}
-
-
-def browse(lines: list[str]) -> None:
-    # With the mouse left alone the terminal selects text as usual, and most turn the wheel into arrows.
-    Scrollback(lines).run_on_terminal(mouse=False)
 
 
 class Pager(ScrollView, can_focus=True):
@@ -91,17 +88,21 @@ class Pager(ScrollView, can_focus=True):
         self.scroll_to(y=row, animate=False, immediate=True, force=True)
 
 
-class Scrollback(GraithApp[None]):
-    CSS = """
+class Scrollback(GraithApp[Outcome]):
+    # With the mouse left alone the terminal selects text as usual, and most turn the wheel into arrows.
+    MOUSE = False
+    CSS = (
+        GraithApp.CSS
+        + """
     #footer { height: 1; text-wrap: nowrap; }
     Input, Input:focus { height: 1; border: none; padding: 0; display: none; background: ansi_default; }
     """
+    )
     BINDINGS = [
         Binding("slash,question_mark", "ask"),
         Binding("n", "again(-1)"),
         Binding("N", "again(1)"),
         Binding("q,escape", "leave"),
-        Binding("ctrl+c", "quit", priority=True),
     ]
 
     def __init__(self, lines: list[str]) -> None:

@@ -1,110 +1,133 @@
-"""Sessions grouped by repository, with a cursor that stays on its session as rows come and go."""
+"""Rows of sessions, with a cursor that stays on its session as rows come, go and change places."""
 
-from itertools import groupby
+from typing import NamedTuple
 
-from rich.text import Text
-from textual.binding import Binding
+from rich.segment import Segment
+from rich.style import Style
+from textual import events
+from textual.geometry import Size
 from textual.message import Message
-from textual.widgets import OptionList
-from textual.widgets.option_list import Option
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
 
 from gr import columns
+from gr.columns import Column
+from gr.tui import cells
+from gr.views import Entry
 from protocol.messages.sessions import Session
 from protocol.paths import tilde
 from protocol.text import inert_line
 
-_COLUMNS = [columns.NAME, columns.AGENT, columns.STATE, columns.BRANCH]
-_COLUMNS += [columns.GIT, columns.UNREAD, columns.AGE, columns.SUMMARY]
-_INDENT = "  "
+_MARGIN = "  "
+_GAP = " " * columns.GAP
+_DEEPEST = 4
 
 
-class SessionList(OptionList):
-    DEFAULT_CSS = """
-    SessionList, SessionList:focus {
-        height: 1fr; max-height: 100%; border: none; padding: 0; scrollbar-size-vertical: 1;
-        background: ansi_default; background-tint: ansi_default 0%; text-wrap: nowrap; text-overflow: clip;
-        & > .option-list--option-highlighted {
-            color: ansi_default; background: ansi_default; text-style: none;
-        }
-        & > .option-list--option-hover { background: ansi_default; }
-        & > .option-list--option-disabled { color: ansi_default; text-style: none; }
-    }
-    """
-    BINDINGS = [Binding("j", "cursor_down"), Binding("k", "cursor_up")]
+class _Row(NamedTuple):
+    session_id: str | None
+    parts: list[tuple[str, str]]  # Text, and its style.
 
-    class Titled(Message):
-        """The columns have been laid out again."""
 
-        def __init__(self, titles: str) -> None:
+class SessionList(ScrollView, can_focus=False):
+    DEFAULT_CSS = "SessionList { height: auto; overflow-x: hidden; scrollbar-gutter: stable; }"
+
+    class Clicked(Message):
+        def __init__(self, twice: bool) -> None:
             super().__init__()
-            self.titles = titles
+            self.twice = twice
 
     def __init__(self, start_on: str | None) -> None:
         super().__init__()
-        self._sessions: dict[str, Session] = {}
-        self._start_on = start_on
+        self.selected = start_on
+        self.titles = ""
+        self._rows: list[_Row] = []
 
-    @property
-    def selected(self) -> Session | None:
-        option = self.highlighted_option
-        return self._sessions.get(option.id or "") if option else None
+    def show(self, entries: list[Entry], shown: list[Column], width: int) -> None:
+        indents = {e.session.id: "  " * (min(e.depth, _DEEPEST) - 1) + "└ " for e in entries if e.depth}
+        name = columns.NAME._replace(cell=lambda session: indents.get(session.id, "") + session.name)
+        room = max(width - len(_MARGIN) - 1, 20)
+        table = columns.tabulate([name, *shown], [entry.session for entry in entries], room)
+        self.titles = _MARGIN + _GAP.join(texts[0] for texts in table.values())
+        rows = []
+        for number, (session, _, opens_group) in enumerate(entries, 1):
+            rows += [_heading(session)] if opens_group else []
+            rows.append(_row(session, {column.title: texts[number] for column, texts in table.items()}))
+        if rows != self._rows:
+            self._replace(rows)
 
-    def show(self, sessions: list[Session]) -> None:
-        ordered = sorted(sessions, key=lambda s: (not s.repo_path, s.repo_name, s.repo_path, s.created_at))
-        self._sessions = {session.id: session for session in ordered}
-        self.redraw()
+    def move(self, step: int) -> None:
+        if ids := [row.session_id for row in self._rows if row.session_id]:
+            at = ids.index(self.selected) + step if self.selected in ids else 0
+            self.select(ids[at % len(ids) if abs(step) == 1 else max(0, min(at, len(ids) - 1))])
+
+    def select(self, session_id: str | None) -> None:
+        self.selected = session_id
+        self.refresh()
+        if (at := self._cursor) is not None and self.size.height:
+            top = at - (at > 0 and not self._rows[at - 1].session_id)  # With its heading.
+            self._scroll(max(min(self.scroll_offset.y, top), at + 1 - self.size.height))
 
     def on_resize(self) -> None:
-        self.redraw()
+        self.select(self.selected)
 
-    def on_option_list_option_highlighted(self) -> None:
-        self.redraw()
+    def on_click(self, click: events.Click) -> None:
+        if (at := self.scroll_offset.y + click.y) < len(self._rows) and self._rows[at].session_id:
+            if click.chain == 1:  # By the second click, another row may be under the pointer.
+                self.select(self._rows[at].session_id)
+            self.post_message(self.Clicked(twice=click.chain == 2))
 
-    def redraw(self) -> None:
-        selected = self.selected
-        sessions = list(self._sessions.values())
-        table = columns.tabulate(_COLUMNS, sessions, max(self.size.width - len(_INDENT) - 1, 20))
-        self.post_message(
-            self.Titled(_INDENT + (" " * columns.GAP).join(cells[0] for cells in table.values()))
-        )
-        options = []
-        for repo, group in groupby(enumerate(sessions, 1), lambda numbered: numbered[1].repo_path):
-            members = list(group)
-            options.append(Option(_heading(members[0][1]), f"repo:{repo}", disabled=True))
-            options += [Option(_row(s, table, number, s is selected), s.id) for number, s in members]
-        if [option.id for option in options] == [option.id for option in self.options]:
-            for index, (new, old) in enumerate(zip(options, self.options, strict=True)):
-                if new.prompt != old.prompt:
-                    self.replace_option_prompt_at_index(index, new.prompt)
-        else:
-            self._replace(options)
-
-    def _replace(self, options: list[Option]) -> None:
-        before, option, scroll = self.highlighted or 0, self.highlighted_option, self.scroll_y
-        wanted = option.id if option else self._start_on
-        self.set_options(options)
-        self.scroll_y = scroll
-        choices = [index for index, option in enumerate(options) if not option.disabled]
-        self.highlighted = min(
-            choices, key=lambda i: (options[i].id != wanted, abs(i - before)), default=None
+    def render_line(self, y: int) -> Strip:
+        width, base = self.size.width, self.rich_style
+        if (at := self.scroll_offset.y + y) >= len(self._rows):
+            return Strip.blank(width, base)
+        session_id, parts = self._rows[at]
+        if session_id and session_id == self.selected:
+            base += Style(reverse=True)
+            parts = [(">" + "".join(text for text, _ in parts)[1:], "")]
+        return Strip(Segment(text, base + Style.parse(style)) for text, style in parts).crop_extend(
+            0, width, base
         )
 
+    @property
+    def _cursor(self) -> int | None:
+        return next(
+            (at for at, row in enumerate(self._rows) if row.session_id and row.session_id == self.selected),
+            None,
+        )
 
-def _heading(session: Session) -> Text:
+    def _replace(self, rows: list[_Row]) -> None:
+        before, top = self._cursor, self.scroll_offset.y
+        self._rows = rows
+        self.virtual_size = Size(1, len(rows))
+        if (after := self._cursor) is None:
+            choices = (at for at, row in enumerate(rows) if row.session_id)
+            nearest = min(choices, key=lambda at: (abs(at - (before or 0)), -at), default=None)
+            self.select(None if nearest is None else rows[nearest].session_id)
+        elif before is None:
+            self.select(self.selected)
+        elif after != before:
+            self._scroll(top + after - before)  # It stays on its line of the screen too, if it can.
+        self.refresh()
+
+    def _scroll(self, top: int) -> None:
+        self.scroll_to(y=top, animate=False, immediate=True, force=True)
+
+
+def _heading(session: Session) -> _Row:
     if not session.repo_path:
-        return Text("no repository", "bold")
-    return Text.assemble(
-        (inert_line(session.repo_name or ""), "bold"), (f"  {inert_line(tilde(session.repo_path))}", "dim")
-    )
+        return _Row(None, [("no repository", "bold")])
+    path = inert_line(tilde(session.repo_path))
+    return _Row(None, [(inert_line(session.repo_name or ""), "bold"), (f"  {path}", "dim")])
 
 
-def _row(session: Session, table: dict[columns.Column, list[str]], number: int, selected: bool) -> Text:
+def _row(session: Session, texts: dict[str, str]) -> _Row:
     styles = {
-        columns.STATE: columns.STATE_COLORS.get(session.state, ""),
-        columns.UNREAD: "bold",
-        columns.SUMMARY: "dim" if session.summary_faded else "",
+        cells.STATE.title: cells.state_style(cells.state_word(session)),
+        columns.UNREAD.title: "bold",
+        columns.SUMMARY.title: "dim" if session.summary_faded and session.state != "approval" else "",
+        **dict.fromkeys([columns.BRANCH.title, columns.AGENT.title], "dim"),
     }
-    cells = [(cells[number] + " " * columns.GAP, styles.get(column, "")) for column, cells in table.items()]
-    if selected:
-        return Text.assemble(("> " + "".join(text for text, _ in cells), "reverse"))
-    return Text.assemble(_INDENT, *cells)
+    parts = [(_MARGIN, "")]
+    for title, text in texts.items():
+        parts += [(text, styles.get(title, "")), (_GAP, "")]
+    return _Row(session.id, parts)

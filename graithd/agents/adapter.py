@@ -52,7 +52,7 @@ class Adapter:
     name: str
     # The arguments that choose a conversation, and whether each takes a value. graith gives these itself.
     conversation_words: dict[str, bool]
-    hides_dialog = False  # While a hook is waiting.
+    drops_prompt_on_resume = False  # So a fork's first prompt has to be typed.
     blocks_sockets = False  # For the commands that it runs, in a sandbox of its own.
     warm_up = 0.0  # Before its first turn, its prompt counts only once it has been still for this long.
     interrupt_keys: tuple[bytes, ...] = (b"\x1b",)
@@ -60,6 +60,10 @@ class Adapter:
 
     async def inject(self, site: Site, kit: Kit) -> Injection:
         raise NotImplementedError
+
+    def hides_dialog(self, subagent: bool) -> bool:
+        """While a hook is waiting."""
+        return False
 
     def begin(self, conversation: str) -> list[str]:
         return []

@@ -23,6 +23,8 @@ class Claude(Adapter):
         "--resume": True,
         "--fork-session": False,
         "--continue": False,
+        "-r": True,
+        "-c": False,
     }
     clear_keys = b"\x03"
 
@@ -35,6 +37,9 @@ class Claude(Adapter):
         rules = [f"Bash({gr} {command}:*)" for gr in ("gr", kit.gr) for command in ("msg", "status")]
         allowed = [f"--allowedTools={','.join(rules)}"] if kit.instruction else []
         return Injection([*allowed, f"--plugin-dir={plugin}"])
+
+    def hides_dialog(self, subagent: bool) -> bool:
+        return subagent
 
     def begin(self, conversation: str) -> list[str]:
         return ["--session-id", conversation]

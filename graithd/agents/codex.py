@@ -23,7 +23,6 @@ _ASK_FOR_HOOKS = [
 class Codex(Adapter):
     name = "codex"
     conversation_words = {"resume": True, "fork": True, "--last": False, "--no-daemon": False}
-    hides_dialog = True
     blocks_sockets = True
 
     async def inject(self, site: Site, kit: Kit) -> Injection:
@@ -40,6 +39,9 @@ class Codex(Adapter):
             return Injection(args, warning=f"this Codex takes no hooks, so {lost}")
         trust = ",".join(f"{_string(key)}={{trusted_hash={_string(value)}}}" for key, value in hashes.items())
         return Injection([*args, *options, "-c", f"hooks.state={{{trust}}}"])
+
+    def hides_dialog(self, subagent: bool) -> bool:
+        return True
 
     def resume(self, site: Site, conversation: Conversation) -> list[str]:
         return ["resume", "-C", site.cwd, conversation.id]

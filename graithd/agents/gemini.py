@@ -11,8 +11,9 @@ from graithd.agents.usage import Charge
 
 class Gemini(Adapter):
     name = "gemini"
-    conversation_words = {"--session-id": True, "--resume": True, "--session-file": True}
+    conversation_words = {"--session-id": True, "--resume": True, "-r": True, "--session-file": True}
     clear_keys = b"\x03"
+    drops_prompt_on_resume = True
     warm_up = 2.0  # It draws a prompt before it has loaded the conversation, and loses what that is given.
 
     async def inject(self, site: Site, kit: Kit) -> Injection:

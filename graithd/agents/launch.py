@@ -16,6 +16,7 @@ from protocol.errors import GraithError
 from protocol.messages.sessions import MAX_PROMPT
 
 _SHELLS = {"sh", "bash", "zsh", "fish", "dash", "ksh", "csh", "tcsh", "nu", "$SHELL"}
+_PROMPT_LAST = ["--", "{prompt}"]
 
 Way = Literal["begin", "resume", "fork"]
 
@@ -28,6 +29,12 @@ def default_agent(config: Config, env: dict[str, str]) -> tuple[str, str]:
         if name != SHELL and _locate(config.agents[name], env):
             return name, f"Using {name}, the first agent CLI found. Set default_agent to choose another."
     return SHELL, "No agent CLI was found, so this session runs your shell."
+
+
+def installed_agents(config: Config, env: dict[str, str]) -> list[str]:
+    """The default first."""
+    found = (name for name, agent in config.agents.items() if _locate(agent, env))
+    return list(dict.fromkeys([default_agent(config, env)[0], *found]))
 
 
 def is_shell(agent: Agent) -> bool:
@@ -69,6 +76,8 @@ def arguments(name: str, agent: Agent, way: Way, values: dict[str, str], added: 
         # So `args` holds for a restart too, unless `resume_args` has flags of its own.
         choices = [without_words(args, adapter.conversation_words) for args in choices]
     args = next(filter(None, choices), [])
+    if adapter and AGENTS[adapter.name].prompt_args == _PROMPT_LAST:
+        args = [arg for arg in args if arg not in _PROMPT_LAST]  # They have to follow what is added.
     if values["model"] and not _mentions(args, "model"):
         args = _without_model(args) + agent.model_args if adapter else args + agent.model_args
     last = (

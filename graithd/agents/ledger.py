@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from graithd.agents.adapter import Adapter, keep_file, parse_entry
-from graithd.agents.usage import Charge, dollars
+from graithd.agents.usage import Charge, dollars_at, list_price
 from protocol.config.schema import Price
 
 
@@ -29,7 +29,7 @@ class _Cursor(msgspec.Struct):
 class _Ledger(msgspec.Struct):
     cursors: dict[str, _Cursor] = {}
     charges: dict[str, Charge] = {}
-    dollars: dict[str, float] = {}  # At the price of its day, once that is known.
+    dollars: dict[str, float] = {}  # At the list price of its day, once that is known.
 
 
 def update_ledger(
@@ -45,21 +45,24 @@ def update_ledger(
         for entry in _new_entries(path, cursor):
             with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError):
                 charge = adapter.charge(entry, cursor.memo)
-                if charge and charge.at >= since and charge.input + charge.output:
+                if charge and charge.at >= since and charge.is_plausible:
                     ledger.charges[charge.id] = charge
                     ledger.dollars.pop(charge.id, None)
-    unpriced = set()
+    total, unpriced = 0.0, set()
     for charge in ledger.charges.values():
-        if charge.id not in ledger.dollars and charge.model not in unpriced:
-            if (cost := dollars(charge, prices)) is None:
-                unpriced.add(charge.model)
-            else:
-                ledger.dollars[charge.id] = cost
+        if price := prices.get(charge.model):
+            total += dollars_at(charge, price)
+        elif charge.id in ledger.dollars:
+            total += ledger.dollars[charge.id]
+        elif charge.model not in unpriced and (cost := list_price(charge)) is not None:
+            total += ledger.dollars.setdefault(charge.id, cost)
+        else:
+            unpriced.add(charge.model)
     keep_file(file, msgspec.msgpack.encode(ledger))
     if not (charges := ledger.charges.values()):
         return None
     tokens = sum(charge.input for charge in charges), sum(charge.output for charge in charges)
-    return Totals(*tokens, round(sum(ledger.dollars.values()), 8), sorted(unpriced))
+    return Totals(*tokens, round(total, 8), sorted(unpriced))
 
 
 def _new_entries(path: str, cursor: _Cursor) -> Iterator[dict[str, Any]]:

@@ -7,6 +7,7 @@ import re
 import secrets
 import sqlite3
 import tempfile
+from dataclasses import replace
 from datetime import UTC, datetime
 from importlib import resources
 from pathlib import Path
@@ -23,7 +24,8 @@ _ID = re.compile(r'"((?:ses|msg|prt)_[0-9a-f]{12})(\w{14})"')  # A time, which g
 
 class OpenCode(Adapter):
     name = "opencode"
-    conversation_words = {"--session": True, "--continue": False, "--fork": False}
+    conversation_words = {"--session": True, "--continue": False, "--fork": False, "-s": True, "-c": False}
+    drops_prompt_on_resume = True
     interrupt_keys = (b"\x1b", b"\x1b")
 
     async def inject(self, site: Site, kit: Kit) -> Injection:
@@ -47,7 +49,9 @@ class OpenCode(Adapter):
     async def fork(self, site: Site, source: Conversation, new_id: str) -> tuple[list[str], str]:
         """Its own fork runs tools in the source's folder. A copy that is imported runs them in ours."""
         noise = secrets.token_hex(4)
-        with tempfile.NamedTemporaryFile(suffix=".json") as file:
+        with tempfile.TemporaryDirectory() as state, tempfile.NamedTemporaryFile(suffix=".json") as file:
+            # These commands can leave a lock behind, which stalls its next start for a minute.
+            site = replace(site, env=site.env | {"XDG_STATE_HOME": state})
             await _run(site, file, "export", source.id)
             copy = _ID.sub(lambda old: f'"{old[1]}{old[2][-6:]}{noise}"', Path(file.name).read_text())
             Path(file.name).write_text(copy)

@@ -17,23 +17,30 @@ class Charge(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     cache_write: int = 0
     cache_write_1h: int = 0  # A part of `cache_write`, at a higher price.
 
+    @property
+    def is_plausible(self) -> bool:
+        counts = self.input, self.output, self.cache_read, self.cache_write, self.cache_write_1h
+        return isinstance(self.model, str) and any(counts) and all(0 <= count < 1e12 for count in counts)
 
-def dollars(charge: Charge, overrides: dict[str, Price]) -> float | None:
+
+def dollars_at(charge: Charge, price: Price) -> float:
+    cached = (charge.cache_read, price.cache_read), (charge.cache_write, price.cache_write)
+    discount = sum(tokens * (price.input - rate) for tokens, rate in cached if rate is not None)
+    return (charge.input * price.input + charge.output * price.output - discount) / 1e6
+
+
+def list_price(charge: Charge) -> float | None:
     """None for a model whose price is not known."""
-    if price := overrides.get(charge.model):
-        cached = (charge.cache_read, price.cache_read), (charge.cache_write, price.cache_write)
-        discount = sum(tokens * (price.input - rate) for tokens, rate in cached if rate is not None)
-        return (charge.input * price.input + charge.output * price.output - discount) / 1e6
     import genai_prices  # It takes half a second, which a daemon that runs only shells need not spend.
 
-    usage = genai_prices.Usage(
-        input_tokens=charge.input,
-        output_tokens=charge.output,
-        cache_read_tokens=charge.cache_read,
-        cache_write_tokens=charge.cache_write,
-        cache_write_1h_tokens=charge.cache_write_1h,
-    )
     try:
+        usage = genai_prices.Usage(
+            input_tokens=charge.input,
+            output_tokens=charge.output,
+            cache_read_tokens=charge.cache_read,
+            cache_write_tokens=charge.cache_write,
+            cache_write_1h_tokens=charge.cache_write_1h,
+        )
         return float(
             genai_prices.calc_price(usage, charge.model, genai_request_timestamp=charge.at).total_price
         )

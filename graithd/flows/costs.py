@@ -4,6 +4,7 @@ import asyncio
 import logging
 from pathlib import Path
 
+from graithd.agents.catalog import adapter_for
 from graithd.agents.ledger import update_ledger
 from graithd.sessions.conversation import site_of
 from graithd.sessions.driving import interrupt
@@ -40,7 +41,8 @@ class Costs:
 
     async def _update(self, record: Record) -> None:
         fleet, monitor = self._fleet, self._fleet.monitor(record.id)
-        if not (adapter := monitor.traits.adapter):
+        agent = fleet.settings.config.agents.get(record.agent)
+        if not (adapter := agent and adapter_for(record.agent, agent)):
             return
         prices = fleet.settings.config.prices
         paths = adapter.transcripts(site_of(record, fleet.agent_variables(record)), record.conversation)
@@ -49,7 +51,8 @@ class Costs:
             return
         self._read[record.id] = state
         file = fleet.paths.output / record.id / "ledger"
-        spent = await asyncio.to_thread(update_ledger, file, adapter, paths, record.created_at, prices)
+        since = record.forked_at or record.created_at
+        spent = await asyncio.to_thread(update_ledger, file, adapter, paths, since, prices)
         before, was_over = monitor.memory.spent, fleet.over_budget(record)
         if spent == before or not spent or record.id not in fleet.registry.records:
             return

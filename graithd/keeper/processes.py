@@ -72,6 +72,24 @@ async def started_since(marker: str, leader: psutil.Process | None, moment: floa
     return any(_start_time(process) > moment for process in found - {leader})
 
 
+def measure_trees(pids: Collection[int]) -> dict[int, tuple[float, int]]:
+    """The CPU seconds and resident bytes of each process, with its descendants."""
+    processes = {process.pid: process for process in psutil.process_iter(["ppid"])}
+    children: dict[int, list[psutil.Process]] = {}
+    for process in processes.values():
+        children.setdefault(process.info["ppid"], []).append(process)
+    totals = {}
+    for pid in processes.keys() & pids:
+        tree, seconds, memory = [processes[pid]], 0.0, 0
+        while tree:
+            tree += children.pop((process := tree.pop()).pid, [])
+            with contextlib.suppress(psutil.Error):
+                seconds += sum(process.cpu_times()[:4])  # With that of children which have ended.
+                memory += process.memory_info().rss
+        totals[pid] = seconds, memory
+    return totals
+
+
 def _start_time(process: psutil.Process) -> float:
     if sys.platform != "linux":
         return process.create_time()

@@ -170,6 +170,12 @@ class MessageStore:
         posts = [dict(zip(Post.__struct_fields__, row, strict=True)) for row in found]
         return Posts(msgspec.convert(posts, list[Post], strict=False), more=len(sizes) > len(posts))
 
+    async def latest(self, count: int, length: int) -> list[tuple[float, str, str, str]]:
+        """Of all streams, oldest first: the time, the sender's name, the stream and the body's beginning."""
+        columns = "created_at, sender_name, stream, substr(body, 1, ?)"
+        rows = await self._sql(f"SELECT {columns} FROM messages ORDER BY rowid DESC LIMIT ?", [length, count])
+        return rows[::-1]
+
     async def wait(self, query: Query) -> Posts:
         """Like `read`, but not before there is something to return."""
         arrived, waiting = asyncio.Event(), self._waiting[query.stream]

@@ -12,7 +12,7 @@ from graithd.sessions.launching import hash_token
 from graithd.sessions.registry import Registry
 from graithd.sessions.state_file import write_atomically
 from protocol.errors import GraithError
-from protocol.messages import Message, agents, daemon, hooks, messaging, sessions, terminal
+from protocol.messages import Message, agents, daemon, hooks, messaging, sessions, terminal, watching
 
 
 class May(Enum):
@@ -56,6 +56,11 @@ AUTHORITY: dict[type[Message], May] = {
     agents.SetBudget: May.PERSON,
     agents.Explain: May.ANYONE,
     agents.WatchEvents: May.ANYONE,
+    agents.ListAgents: May.ANYONE,
+    watching.WatchScreen: May.ANYONE,
+    watching.WatchApprovals: May.ANYONE,
+    watching.WatchLoads: May.ANYONE,
+    watching.WatchTraffic: May.PERSON,
 }
 
 # For a command inside an agent's own sandbox, which graith must not be a way out of.

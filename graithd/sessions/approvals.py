@@ -22,6 +22,7 @@ class Ask:
     change: str = ""
     requested_at: datetime = field(default_factory=now)
     hook: asyncio.Future[HookReply] | None = None  # While a hook waits. Otherwise only keys can answer.
+    hidden: bool = False  # The agent shows no dialog while the hook waits.
     dialog: str | None = None  # Where there was no hook: the dialog that it was read from.
 
 
@@ -34,14 +35,12 @@ class Approvals:
         self._on_close = on_close
         self._status = "unknown"
 
-    def add_hook(self, hook: Hook) -> Ask:
-        # A slow hook comes after its dialog has been seen.
-        seen = next((ask for ask in self.open if ask.dialog is not None), None)
-        ask = seen or Ask(hook.id[:16] or secrets.token_hex(4), "", "")
-        ask.tool, ask.detail, ask.change = hook.tool, hook.detail, hook.change
-        ask.hook, ask.dialog = asyncio.Future(), None
-        if not seen:
-            self._add(ask)
+    def add_hook(self, hook: Hook, hides_dialog: bool) -> Ask:
+        # A slow hook comes after its dialog has been seen. It may be another, so the id is not kept.
+        self.close([ask for ask in self.open if ask.dialog is not None])
+        ask = Ask(hook.id[:16] or secrets.token_hex(4), hook.tool, hook.detail, hook.change)
+        ask.hook, ask.hidden = asyncio.Future(), hides_dialog
+        self._add(ask)
         return ask
 
     def add_dialog(self, dialog: str, call: tuple[str, str, str] | None) -> None:
@@ -54,6 +53,12 @@ class Approvals:
         hook, ask.hook = ask.hook, None
         if hook and not hook.done():
             hook.set_result(reply or HookReply())
+
+    def reveal(self) -> None:
+        """A person is attached, and would see only "working"."""
+        for ask in self.open:
+            if ask.hidden:
+                self.hand_back(ask)
 
     def close(self, asks: list[Ask], outcome: str = "elsewhere") -> None:
         for ask in [ask for ask in self.open if ask in asks]:

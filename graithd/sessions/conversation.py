@@ -29,6 +29,7 @@ class LaunchSpec(NamedTuple):
     argv: list[str]
     env: dict[str, str]
     conversation: Conversation
+    way: Way
 
 
 def instruction(paths: Paths) -> str:
@@ -81,7 +82,9 @@ async def launch_spec(fleet: Fleet, record: Record, site: Site, prompt: str, not
         "username": fleet.settings.username,
         "worktree_path": record.workspace.path,
     }
-    return LaunchSpec([site.program, *arguments(record.agent, agent, way, values, added)], env, conversation)
+    return LaunchSpec(
+        [site.program, *arguments(record.agent, agent, way, values, added)], env, conversation, way
+    )
 
 
 async def _choose(
@@ -95,6 +98,10 @@ async def _choose(
     if source and (not source.transcript or os.path.exists(source.transcript)):
         try:
             words, new_id = await adapter.fork(site, source, new_id)
+            if record.launch:
+                notify(
+                    Notice(f"{record.name} had no message yet, so it copies its source's conversation again")
+                )
             return "fork", words, Conversation(new_id)
         except GraithError as error:
             notify(Notice(f"{error}, so {record.name} begins a new conversation"))

@@ -1,6 +1,6 @@
 """Tells an agent that it has messages, once that can neither answer a dialog nor spoil a draft."""
 
-from graithd.sessions.driving import check_may_wake, submit
+from graithd.sessions.driving import check_wake_depth, check_within_budget, submit
 from graithd.sessions.fleet import Fleet
 from graithd.sessions.records import Record
 from graithd.sessions.restart import wake
@@ -16,9 +16,11 @@ async def announce(fleet: Fleet, record: Record, depth: int) -> bool:
     monitor = fleet.monitor(record.id)
     memory = monitor.memory
     try:
-        check_may_wake(fleet, record, depth)
+        check_wake_depth(fleet, record, depth)
         memory.mail_depth = depth if memory.mail_depth is None else min(depth, memory.mail_depth)
         monitor.save()
+        fleet.registry.changed(record.id)  # For the couriers, who try again.
+        check_within_budget(fleet, record)
         await wake(fleet, record)
     except GraithError as error:
         fleet.journal.emit(record.id, "undelivered", f"has a message, and was not woken: {error.message}")
@@ -28,7 +30,10 @@ async def announce(fleet: Fleet, record: Record, depth: int) -> bool:
     running = record.id in fleet.launches
     starting = running and monitor.traits.adapter and not memory.seen.first_turn_at
     blind = monitor.traits.is_shell or (monitor.status == "unknown" and not starting)
-    if blind and fleet.messages.unread(record.id, inbox_of(record.id)) == 1:
+    inbox = inbox_of(record.id)
+    if blind and fleet.messages.cursor(record.id, inbox) >= memory.reported_seq:
+        memory.reported_seq = fleet.messages.last_seq(inbox)
+        monitor.save()
         cause = "graith cannot tell it safely" if running else "it is not running"
         fleet.journal.emit(record.id, "undelivered", f"has a message, and {cause}")
     return False
@@ -43,7 +48,7 @@ async def deliver(fleet: Fleet, record: Record) -> bool:
     if depth is None or memory.mail_depth is None or fleet.over_budget(record):
         return False
     pty = fleet.console(record.id).pty
-    if not pty or pty.input.busy or not monitor.at_empty_prompt:
+    if not pty or pty.input.busy or monitor.driving.locked() or not monitor.at_empty_prompt:
         return False
 
     def check() -> None:
@@ -53,7 +58,8 @@ async def deliver(fleet: Fleet, record: Record) -> bool:
     memory.mail_depth, memory.wake_depth = None, depth
     monitor.save()
     try:
-        await submit(fleet, record, LINE, check)
+        async with monitor.driving:
+            await submit(fleet, record, LINE, check)
     except GraithError as error:
         fleet.journal.emit(record.id, "undelivered", f"has a message, and was not woken: {error.message}")
         return False

@@ -13,6 +13,7 @@ from graithd.agents.catalog import adapter_for
 from graithd.sessions import launching
 from graithd.sessions.conversation import saved_conversation
 from graithd.sessions.create import new_worktree, open_session
+from graithd.sessions.driving import type_text
 from graithd.sessions.environment import session_git
 from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.naming import check_name
@@ -23,6 +24,7 @@ from graithd.workspaces.workspace import Workspace
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.messages.sessions import Fork
+from protocol.messages.terminal import TypeText
 
 
 async def fork(fleet: Fleet, request: Fork, parent_id: str | None, notify: Notify) -> str:
@@ -67,7 +69,15 @@ async def fork(fleet: Fleet, request: Fork, parent_id: str | None, notify: Notif
             await worktree.add(git, workspace, lambda text: notify(Notice(text, "progress")), head)
         await apply_snapshot(git, workspace, snapshot)
 
-    await open_session(fleet, record, request, copy_files, notify)
+    adapter = adapter_for(source.agent, fleet.settings.config.agents[source.agent])
+    typed = adapter and adapter.drops_prompt_on_resume and record.fork_source and request.prompt
+    await open_session(fleet, record, replace(request, prompt=None) if typed else request, copy_files, notify)
+    if typed:
+        try:
+            await type_text(fleet, fleet.registry.records[session_id], TypeText(session_id, typed), parent_id)
+        except GraithError as error:
+            cause = f"{request.name} has started, but has not had its prompt ({error.message})"
+            raise GraithError("not_submitted", cause, error.hint) from None
     return session_id
 
 

@@ -19,22 +19,13 @@ async def on_hook(fleet: Fleet, session_id: str, hook: Hook, heartbeat: Callable
         return HookReply()
     ask = monitor.on_hook(hook)
     if ask:
-        adapter = monitor.traits.adapter
-        watched = adapter and adapter.hides_dialog and fleet.console(session_id).viewers
-        if config.approvals.mode == "notify" or watched:
+        if config.approvals.mode == "notify" or (ask.hidden and fleet.console(session_id).viewers):
             monitor.approvals.hand_back(ask)
         return await _await_decision(monitor, ask, config.approvals.timeout, heartbeat)
     await asyncio.shield(_learn_conversation(fleet, session_id, hook))
     agent = config.agents.get(fleet.registry.records[session_id].agent)
     wanted = hook.event == "SessionStart" and agent and agent.instructions
     return HookReply(context=instruction(fleet.paths) if wanted else "")
-
-
-def reveal_dialogs(monitor: Monitor) -> None:
-    """A person has attached, and would see only "working"."""
-    if monitor.traits.adapter and monitor.traits.adapter.hides_dialog:
-        for ask in monitor.approvals.open:
-            monitor.approvals.hand_back(ask)
 
 
 async def _await_decision(

@@ -25,6 +25,9 @@ class Backlog:
         self._events.append(event)
         self._any.set()
 
+    def clear(self) -> None:
+        self._events.clear()
+
     async def take(self) -> Event:
         while not self._events:
             self._any.clear()

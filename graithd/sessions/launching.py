@@ -12,7 +12,7 @@ from graithd.keeper.link import Child, Order
 from graithd.sessions.conversation import launch_spec, site_of, traits_of
 from graithd.sessions.environment import agent_environment, session_git
 from graithd.sessions.fleet import Fleet, Launch, Notify
-from graithd.sessions.records import LaunchRecord, Record
+from graithd.sessions.records import LaunchRecord, Record, now
 from protocol.messages.sessions import Environment
 from protocol.messages.terminal import Ended, Size
 
@@ -51,6 +51,7 @@ async def start(
         launch=LaunchRecord(launch_id, hash_token(token)),
         agent_session_id=spec.conversation.id,
         transcript=spec.conversation.transcript,
+        forked_at=now() if spec.way == "fork" else record.forked_at,
     )
     fleet.environments.keep(record.id, environment)
     fleet.trees.runners[record.id] = session_git(record.id, inherited)
@@ -85,12 +86,12 @@ async def _await_end(fleet: Fleet, session_id: str, child: Child) -> None:
     asked = fleet.launches[session_id].stopping
     console = fleet.console(session_id)
     console.disconnect()
-    fleet.monitor(session_id).end()
+    interrupted = not asked and code in _INTERRUPTIONS
+    fleet.monitor(session_id).end(unseen=not (asked or interrupted or console.viewers))
     log.info("agent ended", extra={"session": session_id, "exit_code": code})
     if not asked:
         fleet.recent_exits[session_id] = time.monotonic()
         console.announce(Ended("exited", code))
-    interrupted = not asked and code in _INTERRUPTIONS
     status = "errored" if code and not (asked or interrupted) else "stopped"
     predicate = "was stopped" if asked else "exited" if code is None else f"exited with code {code}"
     attached = bool(console.viewers)

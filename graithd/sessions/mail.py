@@ -1,6 +1,7 @@
 """Who a message is from, and whose inboxes it goes to."""
 
 import asyncio
+from datetime import UTC, datetime
 
 import msgspec
 
@@ -12,9 +13,11 @@ from graithd.sessions.views import inbox_of
 from protocol.errors import GraithError
 from protocol.frames import MAX_PAYLOAD
 from protocol.messages.messaging import HUMAN, Delivery, Publish, Published, Send, Topic, check_body_size
+from protocol.messages.watching import Brief
 
 MAX_LABEL = 128
 PREVIEW = 200
+LATEST = 50
 _INBOX = inbox_of("")
 
 
@@ -69,8 +72,19 @@ async def send(fleet: Fleet, sender: str, request: Send) -> list[Delivery]:
     return await asyncio.gather(*map(deliver, recipients, drafts))
 
 
+async def latest(fleet: Fleet) -> list[Brief]:
+    return [
+        Brief(datetime.fromtimestamp(at, UTC), sender, _addressee(fleet, stream), preview)
+        for at, sender, stream, preview in await fleet.messages.latest(LATEST, PREVIEW)
+    ]
+
+
+def _addressee(fleet: Fleet, stream: str) -> str:
+    return fleet.registry.name_of(stream.removeprefix(_INBOX)) if stream.startswith(_INBOX) else f"#{stream}"
+
+
 def _tell(fleet: Fleet, sender: str, stream: str, body: str, quiet: bool) -> None:
-    to = fleet.registry.name_of(stream.removeprefix(_INBOX)) if stream.startswith(_INBOX) else f"#{stream}"
+    to = _addressee(fleet, stream)
     fleet.journal.emit(sender, "message", f"wrote to {to}", to=to, quiet=quiet, preview=body[:PREVIEW])
 
 

@@ -32,6 +32,7 @@ class Memory(msgspec.Struct):
     # How many agents woke one another in a row, with no word from the person, to wake this one.
     wake_depth: int = 0
     mail_depth: int | None = None  # The same, for messages that it has not been told of.
+    reported_seq: int = 0  # The last message that the person was told of in its place.
     spent: Totals | None = None
 
 

@@ -1,5 +1,6 @@
 """Gathers the signals of one session's agent, and keeps its `agent_status`."""
 
+import asyncio
 import re
 import time
 from collections.abc import Callable
@@ -44,6 +45,7 @@ class Monitor:
     def __init__(self, console: Console, file: Path, reporter: Reporter) -> None:
         self.approvals = Approvals(reporter.asked, reporter.answered)
         self.traits = Traits()
+        self.driving = asyncio.Lock()  # Held while graith presses keys, and sees what they did.
         self.match: Match | None = None  # Of the last look at the screen.
         self.keys_at = -TYPING_PAUSE
         self._file = MemoryFile(file)
@@ -118,13 +120,14 @@ class Monitor:
         self._expected = FIRST_TURN_TIME if prompted and traits.adapter else None
         self._console.watcher = self
         if self.memory.seen.launch != launch:
-            self.memory.seen, self.memory.since = Seen(launch), time.time()
+            self.memory.seen, self.memory.since, self.memory.unseen = Seen(launch), time.time(), False
         elif self.status not in (*AT_PROMPT, "unknown"):
             self.memory.seen.signals.pop("hook", None)  # The hook that ended it may have found no daemon.
             self._look_timer.start(LOOK_DELAY, self.look)
         self.save()
 
-    def end(self) -> None:
+    def end(self, unseen: bool) -> None:
+        self.memory.unseen |= unseen
         for timer in self._look_timer, self._grace_timer, self._expect_timer:
             timer.cancel()
         self._console.watcher = self.match = self._expected = None
@@ -184,7 +187,8 @@ class Monitor:
             seen.signals["hook"] = Signal("hook", status, hook.event)
             self.update()
         if hook.event == "PermissionRequest" and status == "active":
-            ask = self.approvals.add_hook(hook)
+            adapter = self.traits.adapter
+            ask = self.approvals.add_hook(hook, bool(adapter and adapter.hides_dialog(hook.subagent)))
         self.update()
         self._reporter.changed()
         return ask

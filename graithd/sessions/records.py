@@ -34,6 +34,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     agent_session_id: str
     transcript: str | None = None  # Where the agent keeps that conversation.
     fork_source: Conversation | None = None  # Until the agent has saved a copy of its own.
+    forked_at: datetime | None = None  # When the conversation was last copied. What is older is history.
     model: str | None = None
     budget: float | None = None
     parent_id: str | None = None

@@ -23,7 +23,13 @@ class Segment(NamedTuple):
 def describe(session: Session, others_waiting: int, keys: dict[str, str]) -> list[Segment]:
     running = session.status == "running"
     code = "" if running or session.exit_code is None else f" (exit {session.exit_code})"
-    action, verb = ("detach", "detaches") if running else ("restart_session", "restarts")
+    hints = {"longest_waiting": "goes there"} if others_waiting else {}
+    hints = (
+        ({} if running else {"restart_session": "restarts"}) | hints | {"detach": "detaches", "help": "keys"}
+    )
+    first, *rest = [f"{keys[action]} {meaning}" for action, meaning in hints.items() if action in keys] or [
+        ""
+    ]
     need = "1 other needs" if others_waiting == 1 else f"{others_waiting} others need"
     segments = [
         Segment(session.name, _NAME, 0),
@@ -31,9 +37,8 @@ def describe(session: Session, others_waiting: int, keys: dict[str, str]) -> lis
         Segment(session.state + code, _STATES.get(session.state, _BAD), 1),
         Segment(f"{session.unread} unread" if session.unread else "", _NOTE, 2),
         Segment(f"{need} attention" if others_waiting else "", _NOTE, 3),
-        Segment(
-            f"{keys['prefix']} {keys[action]} {verb}" if action in keys else "", _DIM, 5 if running else 2
-        ),
+        Segment(first and f"{keys['prefix']} {first}", _DIM, 5 if running else 2),
+        *(Segment(hint, _DIM, 6) for hint in rest),
     ]
     return [segment for segment in segments if segment.text]
 

@@ -11,6 +11,7 @@ from graithd.terminal.audience import Audience, Viewer
 from graithd.terminal.layout import Layout
 from graithd.terminal.paint import Painter
 from graithd.terminal.pty import Pty
+from graithd.terminal.pulse import Pulse
 from graithd.terminal.recording import Recording
 from graithd.terminal.screen import Screen
 from graithd.timer import Timer
@@ -38,6 +39,7 @@ class Console:
         self.pty: Pty | None = None
         self.watcher: Watcher | None = None
         self.last_output_at = self.recording.log.modified
+        self.pulse = Pulse()
         self.readers: set[asyncio.Event] = set()  # Each is set by output, and by the agent's end.
         self._audience: Audience | None = None
         self._on_activity = on_activity
@@ -186,6 +188,7 @@ class Console:
         self._wake_readers()
         if not self._busy:
             self._busy = True
+            self.pulse.beat()
             self._idle_timer.start(IDLE, self._tidy)
             self._on_activity()
 

@@ -1,7 +1,8 @@
-"""Reads a console without attaching to it: `gr logs`, and scroll mode."""
+"""Reads a console without attaching to it: `gr logs`, scroll mode and previews."""
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from typing import AnyStr
 
@@ -9,10 +10,13 @@ from graithd.terminal.console import Console
 from graithd.terminal.rows import encode_row
 from graithd.terminal.screen import Screen
 from protocol.messages.terminal import OutputChunk, ReadOutput
+from protocol.messages.watching import ScreenRows
 
 CHUNK = 1 << 19
 # An unfinished line, such as a prompt, is printed once the agent has been quiet for this long.
 SETTLE = 0.5
+PREVIEW_PAUSE = 0.08
+REST_FACTOR = 9
 
 
 async def read_output(console: Console, request: ReadOutput) -> AsyncGenerator[OutputChunk, None]:
@@ -21,6 +25,23 @@ async def read_output(console: Console, request: ReadOutput) -> AsyncGenerator[O
     try:
         async for chunk in (_raw if request.form == "raw" else _text)(console, request, woken):
             yield chunk
+    finally:
+        console.readers.discard(woken)
+
+
+async def follow_screen(console: Console, session_id: str) -> AsyncGenerator[ScreenRows, None]:
+    woken = asyncio.Event()
+    console.readers.add(woken)
+    try:
+        while True:
+            woken.clear()
+            screen = console.screen
+            began = time.thread_time()
+            rows = _styled_rows(screen)
+            cost = time.thread_time() - began
+            yield ScreenRows(session_id, rows)
+            await asyncio.sleep(max(PREVIEW_PAUSE, cost * REST_FACTOR))
+            await woken.wait()
     finally:
         console.readers.discard(woken)
 
@@ -100,10 +121,11 @@ def _transcript(screen: Screen) -> list[str]:
 def _styled(screen: Screen) -> list[str]:
     primary = screen.primary()
     lines = primary.history().decode(errors="replace").split("\r\n")[:-1]
-    for shown in [primary, screen] if screen.on_alt else [screen]:
-        rows = (encode_row(shown.row(y)[0], solid=True) for y in range(len(_showing(shown))))
-        lines += [row.decode().rstrip() for row in rows]
-    return lines
+    return lines + (_styled_rows(primary) if screen.on_alt else []) + _styled_rows(screen)
+
+
+def _styled_rows(screen: Screen) -> list[str]:
+    return [encode_row(screen.row(y)[0], solid=True).decode().rstrip() for y in range(len(_showing(screen)))]
 
 
 def _last(lines: list[AnyStr], count: int) -> list[AnyStr]:

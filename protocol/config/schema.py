@@ -159,6 +159,9 @@ class Keybindings(Struct):
     search: str = "/"
     scroll_mode: str = "["
     shell: str = "s"
+    approvals: str = "a"
+    longest_waiting: str = "o"
+    help: str = "?"
 
     def __post_init__(self) -> None:
         for action, key in structs.asdict(self).items():

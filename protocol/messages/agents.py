@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 
 from protocol.messages import Done, Message, Request
-from protocol.messages.sessions import Dollars, Session
+from protocol.messages.sessions import Dollars, Environment, Session
 
 MAX_REASON = 10_000
 
@@ -33,6 +33,14 @@ class Decide(Request[Approval]):
     target: str  # An approval's id, or a session that has just one.
     allow: bool
     reason: Annotated[str, msgspec.Meta(max_length=MAX_REASON)] = ""
+
+
+class AgentNames(Message):
+    names: list[str]  # The default first, then the others that are installed.
+
+
+class ListAgents(Request[AgentNames]):
+    environment: Environment
 
 
 class Interrupt(Request[Session]):

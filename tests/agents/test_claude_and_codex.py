@@ -7,7 +7,7 @@ import pytest
 
 from graithd.sessions.courier import LINE
 from tests.agents.conftest import CONFIG, TESTED
-from tests.support.models import Anthropic, Call, Fail, Hang, Responses, Run
+from tests.support.models import INPUT_TOKENS, Anthropic, Call, Fail, Hang, Responses, Run
 from tests.support.waiting import until
 from tests.support.world import GR
 
@@ -135,6 +135,10 @@ def test_budget_interrupts_and_notifies(world, models, start, agent):
     assert one["cost_usd"] > 0.001
     until(lambda: (world.home / "told").exists() and "budget" in (world.home / "told").read_text())
     assert "released" not in one.screen
+    assert world.refused("type", "one", "more")["code"] == "over_budget"
+    assert world.json("msg", "send", "one", "hello")["messages"][0]["notified"] == "queued"
+    world.gr("cost", "one", "--no-budget")
+    until(lambda: models.asked(LINE))
 
 
 @claude
@@ -167,3 +171,56 @@ def test_claude_uses_the_mcp_server_as_its_session(world, models, start):
     until(lambda: one.turn("hello") or "mcp__graith__create_session" in models.turns[-1].body)
     one.turn("delegate")
     assert world.info("helper")["parent_id"] == one["id"]
+
+
+@both
+def test_a_session_can_only_prompt_another_agent(world, models, start, agent):
+    start(agent)
+    env = world.probe().env
+    for text in " !touch made", "\x1b[Z", "/permissions":
+        assert world.refused("type", "one", text, env=env)["code"] == "forbidden"
+    world.gr("type", "one", "hello", "--wait", env=env)
+    assert len(models.turns) == 1
+
+
+@both
+def test_args_that_place_the_prompt_keep_the_hooks(world, models, start, agent):
+    world.configure(f'[agents.{agent}]\nargs = ["--", "{{prompt}}"]')
+    one = start(agent, "one", "--prompt=- the heron")
+    one.reaches("ready")
+    assert world.run("restart", "one").stderr == ""
+    one.turn("which")
+    assert models.turns[-1].body.count("- the heron") == 1
+
+
+@both
+def test_interrupt_ends_a_queued_prompt_too(world, models, start, agent):
+    models.on("think", Hang())
+    one = start(agent)
+    one.type("think")
+    until(lambda: models.asked("think"))
+    one.type("think more")
+    world.gr("interrupt", "one")
+    assert one["agent_status"] == "ready"
+
+
+@claude
+def test_fork_that_is_copied_again_does_not_pay_for_its_source(world, models, start):
+    one = start("claude")
+    one.turn("the heron")
+    world.gr("fork", "one", "two")
+    one.turn("the wren")
+    assert "again" in world.run("restart", "two").stderr
+    world.gr("type", "two", "which", "--wait")
+    assert until(lambda: world.info("two")["input_tokens"]) == INPUT_TOKENS
+
+
+@claude
+def test_attaching_reveals_the_dialog_of_a_background_subagent(world, models, start):
+    job = {"description": "job", "prompt": "the job", "subagent_type": "general-purpose"}
+    models.on("delegate", Call("Agent", job | {"run_in_background": True}))
+    models.on("the job", Run("touch made"))
+    one = start("claude")
+    one.type("delegate")
+    one.asks()
+    world.terminal("attach", "one", cols=100, rows=40).shows("Do you want")

@@ -30,11 +30,14 @@ def test_prompts_are_submitted_once_and_costed(world, models, start, agent):
     assert prompts_with("-first line\nsecond line", models) == 1
     one.turn("brief-one")
     one.turn("long " + "word " * 100 + "\nand its end")
+    one.turn("look at @README")
+    one.turn("it ends in \\")
+    assert (prompts_with("look at @README", models), prompts_with("it ends in \\", models)) == (1, 1)
     assert (prompts_with("brief-one", models), prompts_with("and its end", models)) == (1, 1)
-    assert len(models.turns) == 3
+    assert len(models.turns) == 5
     assert "gr msg inbox" in models.turns[0].body
-    until(lambda: one["input_tokens"] == 3 * INPUT_TOKENS)
-    assert one["output_tokens"] == 3 * OUTPUT_TOKENS
+    until(lambda: one["input_tokens"] == 5 * INPUT_TOKENS)
+    assert one["output_tokens"] == 5 * OUTPUT_TOKENS
     assert one["cost_usd"] > 0
     assert world.git("status", "--porcelain", "--ignored", cwd=one["worktree_path"]) == ""
 
@@ -87,7 +90,7 @@ def test_interrupt_leaves_an_empty_prompt(world, models, start, agent):
     one.type("think")
     until(lambda: models.asked("think"))
     assert one["agent_status"] == "active"
-    world.gr("interrupt", "one")
+    assert [each.wait(60) for each in [world.start("interrupt", "one") for _ in range(2)]] == [0, 0]
     assert one["agent_status"] == "ready"
     until(lambda: explain(world)["empty_prompt"])
 
@@ -127,10 +130,9 @@ def test_fork_has_the_conversation_and_its_own_worktree(world, models, start, ag
     one = start(agent)
     one.turn("remember the heron")
     Path(one["worktree_path"], "draft").write_text("unsaved")
-    forked = world.run("fork", "one", "two")
+    forked = world.run("fork", "one", "two", "--prompt", "make it")
     assert (forked.returncode, forked.stderr) == (0, "")
     two = Session(world, "two")
-    two.type("make it")
     two.asks()
     world.gr("approve", "two")
     two.reaches("ready")

@@ -1,5 +1,6 @@
 from msgspec.structs import replace
 
+from graithd.agents.launch import installed_agents
 from graithd.server.routing import Call, handles
 from graithd.sessions import deciding, driving, hooks
 from graithd.sessions.create import check_budget
@@ -26,6 +27,11 @@ async def list_approvals(call: Call, request: wire.ListApprovals) -> wire.Approv
 @handles(wire.Decide)
 async def decide(call: Call, request: wire.Decide) -> wire.Approval:
     return deciding.decide(call.fleet, request, call.peer.send)
+
+
+@handles(wire.ListAgents)
+async def list_agents(call: Call, request: wire.ListAgents) -> wire.AgentNames:
+    return wire.AgentNames(installed_agents(call.fleet.settings.config, request.environment.decoded()))
 
 
 @handles(wire.Interrupt)

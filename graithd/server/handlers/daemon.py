@@ -38,5 +38,7 @@ async def reload(call: Call, request: ReloadConfig) -> Done:
     log.info("config reloaded")
     for warning in call.fleet.settings.warnings:
         call.peer.send(Notice(warning))
+    for record in call.fleet.registry.live():  # Its cost, or its idle timeout, may have changed.
+        call.fleet.registry.changed(record.id)
     await sweep(call.fleet)
     return Done()

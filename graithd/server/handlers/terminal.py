@@ -3,7 +3,6 @@ import contextlib
 from graithd.server.routing import Call, handles
 from graithd.sessions import driving
 from graithd.sessions.environment import follow_ssh_agent
-from graithd.sessions.hooks import reveal_dialogs
 from graithd.sessions.restart import wake
 from graithd.sessions.views import view
 from graithd.terminal.audience import Viewer
@@ -43,7 +42,7 @@ class ViewerAttachment:
             call.fleet.nested_attaches.append((call.caller, session_id))
         else:
             self._monitor.mark_seen()
-            reveal_dialogs(self._monitor)
+            self._monitor.approvals.reveal()
 
     def receive(self, item: Message | bytes) -> None:
         match item:

@@ -1,0 +1,126 @@
+"""Boxes over another screen: their frame, a yes or no, and a list of keys."""
+
+from collections.abc import Callable
+from typing import Any
+
+from rich.text import Text
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import Vertical
+from textual.content import Content
+from textual.screen import ModalScreen
+from textual.widgets import Static
+
+from gr.tui.hints import Hints
+from gr.tui.model import Model
+from gr.tui.room import LiveScreen, Outcome
+from protocol.errors import GraithError
+from protocol.messages import Notice, Reply, Request
+from protocol.text import inert_block, inert_line
+
+
+class Dialog(LiveScreen, ModalScreen[Outcome | None]):
+    """It makes its request itself, and stays open if that fails, so that nothing typed is lost."""
+
+    DEFAULT_CSS = """
+    Dialog {
+        align: center middle;
+        &:ansi { background: transparent; }
+        #box {
+            width: 72; max-width: 100%; height: auto; max-height: 100%; padding: 1 2 0 2; overflow-y: auto;
+            background: ansi_default; border: round ansi_default; border-title-style: bold;
+        }
+        #progress { margin-top: 1; display: none; }
+        Hints { margin-top: 1; }
+    }
+    """
+    BINDINGS = [Binding("escape", "close")]
+
+    def __init__(self, model: Model, title: str, hints: dict[str, str]) -> None:
+        super().__init__(model)
+        self.busy = False
+        self.hints = Hints(hints)
+        self._box = Vertical(id="box")
+        self._progress = Static(id="progress")
+        self.retitle(title)
+
+    def body(self) -> ComposeResult:
+        raise NotImplementedError
+
+    def compose(self) -> ComposeResult:
+        with self._box:
+            yield from self.body()
+            yield from (self._progress, self.hints)
+
+    def retitle(self, title: str) -> None:
+        self._box.border_title = Content(inert_line(title))
+
+    def say(self, text: str, style: str = "") -> None:
+        self._progress.update(Text.assemble((inert_line(text), style)))
+        self._progress.display = bool(text)
+
+    def action_close(self, outcome: Outcome | None = None) -> None:
+        if not self.busy:
+            super().action_close(outcome)
+
+    def submit(self, request: Request[Reply], then: Callable[[Reply], Outcome]) -> None:
+        if not self.busy:
+            self.busy = True
+            self.say("Working…", "dim")
+            self.run_worker(self._submit(request, then))
+
+    def succeed(self, outcome: Outcome) -> None:
+        self.action_close(outcome)
+
+    async def _submit(self, request: Request[Reply], then: Callable[[Reply], Outcome]) -> None:
+        warnings = []
+
+        def on_notice(notice: Notice) -> None:
+            if notice.level == "progress":
+                self.say(f"{notice.text}…", "dim")
+            elif notice.level == "warning":
+                warnings.append(f"Warning: {notice.text}.")
+
+        try:
+            outcome = then(await self.model.request(request, on_notice))
+        except (GraithError, OSError) as error:
+            self.say(f"✗ {error}", "bold red")
+            return
+        finally:
+            self.busy = False
+        self.succeed(outcome._replace(text=" ".join([outcome.text, *warnings])))
+
+
+class Confirm(Dialog):
+    BINDINGS = [Binding("y,Y", "agree"), Binding("n,N,q", "close")]
+
+    def __init__(self, model: Model, question: str, detail: str, request: Request[Any], done: str) -> None:
+        super().__init__(model, question, {"y": "yes", "n": "no"})
+        self.detail = Static(Text(inert_block(detail)))
+        self._request = request
+        self._done = done
+
+    def body(self) -> ComposeResult:
+        yield self.detail
+
+    def action_agree(self) -> None:
+        self.submit(self._request, lambda _: Outcome(self._done))
+
+
+class Help(Dialog):
+    def __init__(self, model: Model, title: str, keys: dict[str, str]) -> None:
+        super().__init__(model, title, {"esc": "close"})
+        self._keys = keys
+
+    def body(self) -> ComposeResult:
+        width = max(map(len, self._keys)) + 2
+        rows = (Text.assemble((key.ljust(width), "bold"), meaning) for key, meaning in self._keys.items())
+        yield Static(Text("\n").join(rows))
+
+    def on_key(self, key: events.Key) -> None:
+        key.stop()
+        if key.key in ("j", "down", "k", "up"):
+            self._box.scroll_relative(y=1 if key.key in ("j", "down") else -1, animate=False)
+        else:
+            self.action_close()

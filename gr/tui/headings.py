@@ -1,0 +1,63 @@
+"""The lines above the list, and above the preview."""
+
+from collections import Counter
+
+from rich.style import Style
+from rich.text import Text
+from textual.widgets import Static
+
+from gr import columns
+from gr.tui import cells
+from gr.views import View
+from protocol.messages.sessions import Session
+from protocol.messages.watching import Load
+from protocol.text import counted, inert_line
+
+_URGENCY = "approval", "question", "error", "errored", "finished", "active", "running", "ready"
+
+
+class Heading(Static):
+    """It is drawn again only if its text has changed."""
+
+    DEFAULT_CSS = "Heading { height: 1; text-wrap: nowrap; text-overflow: ellipsis; }"
+
+    def show(self, text: Text) -> None:
+        if text != self.content:
+            self.update(text, layout=False)
+
+
+def tally(sessions: list[Session], online: bool, width: int) -> Text:
+    if not online:
+        return Text.assemble(("graith  ", "bold"), ("waiting for the daemon…", "bold red"))
+    states = Counter(map(cells.state_word, sessions))
+    parts = [Text(counted(len(sessions), "session"))]
+    for word in sorted(states, key=lambda word: ((*_URGENCY, word).index(word), word)):
+        parts.append(Text(f"{states[word]} {word}", cells.state_style(word)))
+    spent = sum(session.cost_usd or 0 for session in sessions)
+    total = [Text(columns.money(spent))] if spent else []
+    while (
+        line := Text.assemble(("graith  ", "bold"), Text(" · ").join(parts + total))
+    ).cell_len > width and parts:
+        parts.pop()  # The least urgent.
+    return line
+
+
+def tabs(sessions: list[Session], current: View) -> Text:
+    def tab(view: View) -> Text:
+        label = f"{view.value} {sum(map(view.holds, sessions))}"
+        text, style = (f"[{label}]", "bold") if view is current else (f" {label} ", "dim")
+        return Text.assemble((text, Style.parse(style) + Style(meta={"view": view.name})))
+
+    return Text(" ").join(map(tab, View))
+
+
+def about(session: Session, load: Load | None) -> Text:
+    """It has what a narrow list has no columns for."""
+    facts = [session.agent, columns.git_text(session), columns.cost_text(session)]
+    if load:
+        facts += [
+            "" if load.cpu_percent is None else f"CPU {load.cpu_percent}%",
+            cells.memory_text(load).strip(),
+        ]
+    rest = "".join(f" · {fact}" for fact in [*facts, session.branch] if fact)
+    return Text.assemble((inert_line(session.name), "bold"), (inert_line(rest), "dim"))

@@ -1,0 +1,59 @@
+"""The screen that each prefix key opens."""
+
+from gr.connect import Connector
+from gr.reading import read_lines
+from gr.tui import errands
+from gr.tui.approvals import ApprovalsDialog
+from gr.tui.base import GraithApp
+from gr.tui.dialog import Help
+from gr.tui.exited import Exited
+from gr.tui.model import Model
+from gr.tui.picker import Picker
+from gr.tui.room import Outcome, Room
+from gr.tui.scrollback import Scrollback
+from protocol.messages.terminal import Attached, Ended
+
+_MEANINGS = {
+    "detach": "Detach",
+    "session_list": "Pick a session",
+    "search": "Find a session by name",
+    "longest_waiting": "Go to the session that has waited longest",
+    "approvals": "Review approvals",
+    "next_session": "Next session",
+    "prev_session": "Previous session",
+    "last_session": "Back to the last session",
+    "new_session": "Create a session",
+    "fork_session": "Fork this session",
+    "rename_session": "Rename it",
+    "delete_session": "Delete it",
+    "restart_session": "Restart it, if it has stopped",
+    "shell": "Open a shell in its worktree",
+    "scroll_mode": "Page and search its history",
+    "prefix": "Send the prefix to the agent",
+}
+_ERRANDS = {
+    "new_session": errands.create,
+    "fork_session": errands.fork,
+    "rename_session": errands.rename,
+    "delete_session": errands.delete,
+    "approvals": ApprovalsDialog,
+}
+
+
+def overlay(action: str, connector: Connector, attached: Attached) -> GraithApp[Outcome]:
+    session, keys = attached.session, attached.keybindings
+    if action == "scroll_mode":
+        with connector.reconnect(timeout=0) as client:
+            return Scrollback(read_lines(client, session.id, "styled"))
+    model = Model(connector)
+    if action in ("session_list", "search"):
+        return Room(Picker(model, session.id, filtering=action == "search"))
+    if action == "help":
+        meanings = {keys[name]: meaning for name, meaning in _MEANINGS.items() if name in keys}
+        return Room(Help(model, f"After {keys['prefix']}", meanings), behind=session.id)
+    return Room(_ERRANDS[action](model, model.sessions.get(session.id, session)), behind=session.id)
+
+
+def after_exit(connector: Connector, attached: Attached, ended: Ended) -> GraithApp[Outcome]:
+    model = Model(connector)
+    return Room(Exited(model, model.sessions.get(attached.session.id, attached.session), ended.exit_code))

@@ -1,0 +1,120 @@
+"""What is shown beside the list: a session's screen, and the latest messages."""
+
+import re
+from itertools import groupby
+
+from rich.text import Text
+from textual.strip import Strip
+from textual.widget import Widget
+
+from gr.tui.model import Model, Subscription
+from protocol.messages import Message
+from protocol.messages.watching import Brief, ScreenRows, WatchScreen
+from protocol.text import inert_line
+
+_LINK = re.compile(r"\x1b\]8;[^\x1b]*\x1b\\")
+_BLANK = re.compile(r"(?:\s|\x1b\[[\d;:]*m)*")
+
+
+class Pane(Widget):
+    """Under its title, if it has one, as many of its last lines as fit."""
+
+    def __init__(self, title: Text | None) -> None:
+        super().__init__()
+        self._title = title
+        self._lines: list[Text] | None = None
+
+    def retitle(self, title: Text) -> None:
+        if title != self._title:
+            self._title = title
+            self.redraw()
+
+    def lines(self, width: int, height: int) -> list[Text]:
+        raise NotImplementedError
+
+    def redraw(self) -> None:
+        self._lines = None
+        self.refresh()
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def render_line(self, y: int) -> Strip:
+        width, height = self.size
+        if self._lines is None:
+            rule = (
+                [Text.assemble(("── ", "dim"), self._title, (" " + "─" * width, "dim"))]
+                if self._title
+                else []
+            )
+            room = max(height - len(rule), 1)
+            self._lines = rule + self.lines(width, room)[-room:]
+        segments = self._lines[y].render(self.app.console) if y < len(self._lines) else ()
+        return Strip(segments).apply_style(self.rich_style).crop_extend(0, width, self.rich_style)
+
+
+class Preview(Pane):
+    def __init__(self, model: Model, session_id: str | None = None) -> None:
+        super().__init__(None)
+        self._model = model
+        self._first = session_id
+        self._watched: str | None = None
+        self._subscription: Subscription | None = None
+        self._rows: list[str] | None = None
+
+    def on_mount(self) -> None:
+        self.follow(self._watched or self._first)
+
+    def on_unmount(self) -> None:
+        self.follow(None)
+
+    def follow(self, session_id: str | None) -> None:
+        if session_id == self._watched:
+            return
+        if self._subscription:
+            self._subscription.stop()
+        self._watched, self._rows = session_id, None
+        self.redraw()
+        if session_id:
+            self._subscription = Subscription(self._model.connector, WatchScreen(session_id), self._on_rows)
+
+    def _on_rows(self, event: Message) -> None:
+        if isinstance(event, ScreenRows):
+            self._rows = [_LINK.sub("", row) for row in event.rows]
+            self.redraw()
+
+    def lines(self, width: int, height: int) -> list[Text]:
+        rows = self._rows or []
+        if self._rows == [] and self._title:
+            return [Text.assemble(("Its screen is blank.", "dim"))]
+        if len(rows) > height:  # Agents leave a gap between their last words and their prompt.
+            runs = groupby(rows, lambda row: bool(_BLANK.fullmatch(row)))
+            rows = [row for blank, run in runs for row in ([""] if blank else run)]
+        return [Text.from_ansi(row) for row in rows[-height:]]
+
+
+class Messages(Pane):
+    def __init__(self) -> None:
+        super().__init__(Text("messages", "bold"))
+        self._briefs: list[Brief] = []
+
+    def show(self, briefs: list[Brief]) -> None:
+        if briefs != self._briefs:
+            self._briefs = briefs
+            self.set_class(bool(briefs), "-any")
+            self.redraw()
+
+    def lines(self, width: int, height: int) -> list[Text]:
+        lines = [] if self._briefs else [Text.assemble(("None yet. Press m to write to a session.", "dim"))]
+        for brief in self._briefs[-height:]:
+            route, body = inert_line(f"{brief.sender} → {brief.to}"), Text(inert_line(brief.preview))
+            head = Text.assemble((f"{brief.at.astimezone():%H:%M} ", "dim"), (route, "bold"))
+            if height < 8:
+                lines.append(Text.assemble(head, "  ", body))
+                lines[-1].truncate(width, overflow="ellipsis")
+            else:
+                lines += [
+                    head,
+                    *(Text("      ") + row for row in body.wrap(self.app.console, max(width - 6, 10))),
+                ]
+        return lines

@@ -1,0 +1,306 @@
+"""The picker: sessions in one of three views, and the screen of the one under the cursor."""
+
+from rich.text import Text
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import Container, Vertical
+from textual.timer import Timer
+from textual.widgets import Input, Static
+
+from gr import columns
+from gr.columns import Column
+from gr.tui import cells, errands
+from gr.tui.approvals import ApprovalsDialog
+from gr.tui.dialog import Help
+from gr.tui.form import Line
+from gr.tui.headings import Heading, about, tabs, tally
+from gr.tui.hints import Hints
+from gr.tui.model import Model
+from gr.tui.panes import Preview
+from gr.tui.room import LiveScreen, Outcome
+from gr.tui.session_list import SessionList
+from gr.views import View, arrange, longest_waiting
+from protocol.errors import GraithError
+from protocol.messages import Notice
+from protocol.messages.sessions import Environment, Restart, Session
+from protocol.text import inert_line
+
+CLOCK = 10.0
+SAY_TIME = 10.0
+
+_EMPTY = {
+    View.ALL: "No sessions yet. Press c to create one, or run `gr new NAME`.",
+    View.ATTENTION: "Nothing needs you. Press h to see all sessions.",
+    View.ACTIVE: "Nothing is running. Press l to see all sessions, and r to resume one.",
+}
+_KEYS = {
+    "enter a": "Attach",
+    "j k  n p": "Move; g and G go to the ends",
+    "h l": "Change the view",
+    "/": "Filter by name; tab keeps the filter",
+    "o": "Go to the session that has waited longest",
+    "y": "Review approvals: allow or deny",
+    "i": "Send a prompt",
+    "m": "Send a message",
+    "c": "Create a session",
+    "f": "Fork",
+    ",": "Rename",
+    "s": "Stop",
+    "r": "Resume",
+    "x d": "Delete",
+    "v": "Hide or show the preview",
+    "q esc": "Close",
+}
+
+
+class Picker(LiveScreen):
+    AUTO_FOCUS = ""
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (150, "-wide")]
+    DEFAULT_CSS = """
+    Picker {
+        padding: 0 1; overflow: hidden hidden;
+        #titles { text-style: dim; }
+        #body, #panes { height: 1fr; }
+        SessionList { max-height: 62%; }
+        Preview { height: 1fr; }
+        #empty { height: 1fr; content-align: center middle; text-align: center; }
+        #said { height: auto; max-height: 3; }
+        #filter { display: none; border-left: outer ansi_default !important; padding-left: 1; }
+        &.-wide #panes { margin-top: 1; }
+        &.-list-only SessionList { max-height: 100%; }
+    }
+    """
+    BINDINGS = [
+        Binding("enter,a", "attach"),
+        Binding("j,n,down,ctrl+n", "move(1)"),
+        Binding("k,p,up,ctrl+p", "move(-1)"),
+        Binding("pagedown", "move(10)"),
+        Binding("pageup", "move(-10)"),
+        Binding("G,end", "move(1000000)"),
+        Binding("g,home", "move(-1000000)"),
+        Binding("l,right", "turn(1)"),
+        Binding("h,left", "turn(-1)"),
+        Binding("slash", "filter"),
+        Binding("tab", "leave_filter"),
+        Binding("o", "longest_waiting"),
+        Binding("y", "approvals"),
+        Binding("c", "create"),
+        Binding("i", "errand('prompt')"),
+        Binding("m", "errand('message')"),
+        Binding("f", "errand('fork')"),
+        Binding("comma", "errand('rename')"),
+        Binding("s", "errand('stop')"),
+        Binding("x,d", "errand('delete')"),
+        Binding("r", "resume"),
+        Binding("v", "toggle_panes"),
+        Binding("question_mark", "help"),
+        Binding("escape", "back"),
+        Binding("q", "close"),
+    ]
+
+    def __init__(self, model: Model, start_on: str | None = None, filtering: bool = False) -> None:
+        super().__init__(model)
+        self.view = View.ALL
+        self.list = SessionList(start_on)
+        self.preview = Preview(model)
+        self.filter = Line(placeholder="filter by name")
+        self.filter.id, self.filter.select_on_focus = "filter", False
+        self.said = ""
+        self._filtering = filtering
+        self._kept: str | None = None  # It stays in view for as long as the cursor is on it.
+        self._heading, self._tabs, self._titles = Heading(), Heading(), Heading(id="titles")
+        self._panes = Container(id="panes")
+        self._empty, self._said, self._hints = Static(id="empty"), Static(id="said"), Hints()
+        self._said_timer: Timer | None = None
+
+    @property
+    def selected(self) -> Session | None:
+        return self.model.sessions.get(self.list.selected or "")
+
+    def take_place_of(self, other: "Picker") -> None:
+        self.view, self._kept, self.filter.first_value = other.view, other.list.selected, other.filter.value
+        self.set_class(other.has_class("-list-only"), "-list-only", update=False)
+
+    def columns(self) -> list[Column]:
+        """Those after the name."""
+        return [cells.STATE, cells.SINCE, columns.AGENT, columns.GIT, columns.UNREAD]
+
+    def panes(self) -> ComposeResult:
+        yield self.preview
+
+    def compose(self) -> ComposeResult:
+        yield from (self._heading, self._tabs, self._titles)
+        with Vertical(id="body"):
+            yield from (self.list, self._empty)
+            with self._panes:
+                yield from self.panes()
+        yield from (self._said, self.filter, self._hints)
+
+    def on_mount(self) -> None:
+        self.set_interval(CLOCK, self.redraw)
+        self.say(self.said, failed=True)
+        if self._filtering or self.filter.first_value:
+            self.filter.display = True
+            self.set_focus(self.filter if self._filtering else None)
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def redraw(self) -> None:
+        sessions, wanted = list(self.model.sessions.values()), self.filter.value.casefold()
+        held = [s for s in sessions if self.view.holds(s) or s.id == self._kept == self.list.selected]
+        entries = arrange(self.view, [session for session in held if wanted in session.name.casefold()])
+        repo = (
+            [columns.REPO] if self.view is not View.ALL and len({s.repo_path for s in sessions}) > 1 else []
+        )
+        self.list.show(entries, [*self.columns(), *repo, cells.summary(self.model)], self.app.size.width - 2)
+        self._kept = self.list.selected
+        self._heading.show(tally(sessions, self.model.online, self.app.size.width - 2))
+        self._tabs.show(tabs(sessions, self.view))
+        self._titles.show(Text(self.list.titles))
+        self._empty.display = not entries
+        self._panes.display = bool(entries) and not self.has_class("-list-only")
+        if not entries:
+            no_match = (
+                f"No session here has “{inert_line(self.filter.value)}” in its name. Esc clears the filter."
+            )
+            self._empty.update(Text(no_match if held else _EMPTY[self.view if sessions else View.ALL]))
+        if selected := self.selected:
+            self.preview.retitle(about(selected, self.model.loads.get(selected.id)))
+        self.preview.follow(selected.id if selected and self._panes.display else None)
+        self._hints.show(self._key_hints(selected))
+
+    def _key_hints(self, selected: Session | None) -> dict[str, str]:
+        if self.focused is self.filter:
+            return {"enter": "attach", "tab": "keep the filter", "esc": "clear it"}
+        hints = {"y": "approvals"} if self.model.approvals else {}
+        if selected:
+            hints |= {"enter": "attach"} | (
+                {"i": "prompt"} if selected.status == "running" else {"r": "resume"}
+            )
+        hints |= {"c": "create", "h/l": "views", "/": "filter"}
+        if selected:
+            hints |= {"x": "delete", "s": "stop", "o": "longest waiting", "m": "message", "f": "fork"}
+        return hints | {"?": "keys", "q": "close"}
+
+    def say(self, text: str, failed: bool = False) -> None:
+        mark, style = ("✗ ", "bold red") if failed else ("", "green")
+        self._said.update(Text.assemble((mark + inert_line(text), style)))
+        self._said.display = bool(text)
+        if self._said_timer:
+            self._said_timer.stop()
+        self._said_timer = self.set_timer(SAY_TIME, lambda: self.say("")) if text else None
+
+    def conclude(self, outcome: Outcome | None) -> None:
+        """Of a dialog. The picker is for choosing a session, and so a new one is chosen."""
+        if outcome and (chosen := outcome.attach or outcome.created):
+            self.action_close(outcome._replace(attach=chosen))
+        elif outcome:
+            self.say(outcome.text)
+
+    def go_to(self, session: Session) -> None:
+        if self.filter.value.casefold() not in session.name.casefold():
+            self._clear_filter()
+        self.list.selected = self._kept = session.id
+        self.redraw()
+        self.list.select(session.id)
+
+    def on_click(self, click: events.Click) -> None:
+        if view := click.style.meta.get("view"):
+            self._change_view(View[view])
+
+    def on_session_list_clicked(self, clicked: SessionList.Clicked) -> None:
+        self.redraw()
+        if clicked.twice:
+            self.action_attach()
+
+    def on_input_changed(self, changed: Input.Changed) -> None:
+        wanted, entries = changed.value.casefold(), arrange(self.view, list(self.model.sessions.values()))
+        names = {e.session.id: e.session.name.casefold() for e in entries if self.view.holds(e.session)}
+        if found := [key for key, name in names.items() if wanted and wanted in name]:
+            best = min(found, key=lambda key: (names[key] != wanted, not names[key].startswith(wanted)))
+            self.go_to(self.model.sessions[best])
+        self.redraw()
+
+    def on_input_submitted(self) -> None:
+        self.action_attach()
+
+    def action_attach(self) -> None:
+        if self.selected:
+            self.action_close(Outcome(attach=self.selected.id))
+
+    def action_move(self, step: int) -> None:
+        self.list.move(step)
+        self.redraw()
+
+    def action_turn(self, step: int) -> None:
+        views = list(View)
+        self._change_view(views[(views.index(self.view) + step) % len(views)])
+
+    def _change_view(self, view: View) -> None:
+        self.view, self._kept, before = view, None, self.list.selected
+        self.redraw()
+        if self.list.selected == before:
+            self.list.select(before)
+        else:
+            self.action_move(-len(self.model.sessions) - 1)
+
+    def action_filter(self) -> None:
+        self.filter.display = True
+        self.set_focus(self.filter)
+        self.redraw()
+
+    def action_leave_filter(self) -> None:
+        self.filter.display = bool(self.filter.value)
+        self.set_focus(None)
+        self.redraw()
+
+    def _clear_filter(self) -> None:
+        self.filter.value = ""
+        self.action_leave_filter()
+
+    def action_back(self) -> None:
+        if self.filter.display:
+            self._clear_filter()
+        else:
+            self.action_close()
+
+    def action_toggle_panes(self) -> None:
+        self.toggle_class("-list-only")
+        self.redraw()
+
+    def action_longest_waiting(self) -> None:
+        if session := longest_waiting(self.model.sessions.values(), self.list.selected):
+            self.go_to(session)
+        else:
+            self.say("No other session needs you.")
+
+    def action_approvals(self) -> None:
+        self.app.push_screen(ApprovalsDialog(self.model, self.selected), self.conclude)
+
+    def action_help(self) -> None:
+        self.app.push_screen(Help(self.model, "Keys", _KEYS))
+
+    def action_create(self) -> None:
+        try:
+            self.app.push_screen(errands.create(self.model, self.selected), self.conclude)
+        except (GraithError, OSError) as error:
+            self.say(str(error), failed=True)
+
+    def action_errand(self, name: str) -> None:
+        if self.selected:
+            self.app.push_screen(getattr(errands, name)(self.model, self.selected), self.conclude)
+
+    def action_resume(self) -> None:
+        async def resume(session: Session) -> None:
+            notices: list[Notice] = []
+            try:
+                await self.model.request(Restart(session.id, Environment.current(), True), notices.append)
+            except (GraithError, OSError) as error:
+                self.say(str(error), failed=True)
+            else:
+                self.say(" ".join([f"Resumed {session.name}.", *(f"Warning: {n.text}." for n in notices)]))
+
+        if self.selected:
+            self.run_worker(resume(self.selected))

@@ -1,0 +1,65 @@
+"""The app that the picker, the dashboard and every overlay run in, and what their screens share."""
+
+from typing import NamedTuple
+
+from textual.app import ComposeResult
+from textual.screen import Screen
+
+from gr.tui.base import GraithApp
+from gr.tui.model import Model
+from gr.tui.panes import Preview
+
+
+class Outcome(NamedTuple):
+    """What a screen ends with, unless it is only closed."""
+
+    text: str = ""
+    attach: str | None = None
+    created: str | None = None
+    restart: bool = False
+
+
+class LiveScreen(Screen[Outcome | None]):
+    """It is drawn again whenever the model changes."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model = model
+
+    def on_mount(self) -> None:
+        self.model.listeners.append(self._on_change)
+        self.redraw()
+
+    def on_unmount(self) -> None:
+        if self._on_change in self.model.listeners:
+            self.model.listeners.remove(self._on_change)
+
+    def _on_change(self) -> None:
+        self.call_later(self.redraw)
+
+    def redraw(self) -> None:
+        pass
+
+    def action_close(self, outcome: Outcome | None = None) -> None:
+        if self is self.app.screen:
+            self.dismiss(outcome)
+
+
+class Room(GraithApp[Outcome]):
+    """It lasts as long as its first screen. `behind` is the session whose screen a dialog is drawn over."""
+
+    def __init__(self, first: LiveScreen, behind: str | None = None) -> None:
+        super().__init__()
+        self._first = first
+        self._behind = behind
+
+    def compose(self) -> ComposeResult:
+        if self._behind:
+            yield Preview(self._first.model, self._behind)
+
+    async def on_mount(self) -> None:
+        self._first.model.start()
+        await self.push_screen(self._first, self.exit)
+
+    def on_unmount(self) -> None:
+        self._first.model.stop()

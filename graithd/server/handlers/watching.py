@@ -1,0 +1,59 @@
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator
+
+from graithd.server.routing import Call, handles
+from graithd.sessions import deciding, mail
+from graithd.sessions.loads import follow_loads
+from graithd.terminal.reading import follow_screen
+from protocol.messages import Done, Message
+from protocol.messages import watching as wire
+from protocol.messages.agents import Approvals
+
+TRAFFIC_PAUSE = 0.1
+
+
+async def _send_changes(call: Call, states: AsyncGenerator[Message, None]) -> Done:
+    last = None
+    async with contextlib.aclosing(states):
+        async for state in states:
+            if state != last:
+                call.peer.send(last := state)
+                await call.peer.drain()
+    return Done()
+
+
+@handles(wire.WatchScreen, waits=True)
+async def watch_screen(call: Call, request: wire.WatchScreen) -> Done:
+    record = call.fleet.registry.find(request.session)
+    return await _send_changes(call, follow_screen(call.fleet.console(record.id), record.id))
+
+
+@handles(wire.WatchLoads, waits=True)
+async def watch_loads(call: Call, request: wire.WatchLoads) -> Done:
+    return await _send_changes(call, follow_loads(call.fleet))
+
+
+@handles(wire.WatchApprovals, waits=True)
+async def watch_approvals(call: Call, request: wire.WatchApprovals) -> Done:
+    async def states() -> AsyncGenerator[Approvals, None]:
+        with call.fleet.registry.subscribe() as changes:
+            while True:
+                yield Approvals(deciding.waiting(call.fleet))
+                await changes.take()
+
+    return await _send_changes(call, states())
+
+
+@handles(wire.WatchTraffic, waits=True)
+async def watch_traffic(call: Call, request: wire.WatchTraffic) -> Done:
+    async def states() -> AsyncGenerator[wire.Traffic, None]:
+        with call.fleet.journal.subscribe() as backlog:
+            while True:
+                backlog.clear()
+                yield wire.Traffic(await mail.latest(call.fleet))
+                await asyncio.sleep(TRAFFIC_PAUSE)
+                while (await backlog.take()).type != "message":
+                    pass
+
+    return await _send_changes(call, states())

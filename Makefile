@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 AGENTS ?= claude codex opencode gemini
 
-.PHONY: run test test-tmux test-agents lint format bench
+.PHONY: run test test-tmux test-agents lint format bench picture
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -37,3 +37,6 @@ format: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks $(ONLY)
+
+picture: .venv/installed-dev
+	$(BIN)/python -m tests.agents.picture

@@ -108,8 +108,8 @@ class Tmux:
 
 
 @contextlib.contextmanager
-def fresh_world():
-    root = Path(tempfile.mkdtemp(prefix="gr")).resolve()
+def fresh_world(parent=None):
+    root = Path(tempfile.mkdtemp(prefix="gr", dir=parent)).resolve()
     world = World(root)
     try:
         yield world

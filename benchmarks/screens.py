@@ -42,8 +42,6 @@ def screens(world):
         while not share.done():
             viewer.settle()
     yield Result("Idle dashboard and its daemon, CPU", share.result() * 100, 2, "% of a core", "limit", 1)
-    os.write(viewer.fd, b"q")
-    viewer.settle()
     viewer.close()
 
 

@@ -1,4 +1,4 @@
-"""Makes the README's picture: the dashboard, over real Claude Code and Codex sessions with a scripted model."""
+"""Makes the README's picture: the dashboard, over real Claude Code and Codex with a scripted model."""
 
 import time
 from pathlib import Path

@@ -7,6 +7,7 @@ import random
 import resource
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -249,3 +250,14 @@ def test_chaos_loses_nothing_and_leaves_nothing_half_made(world, seed):
             name in in_trash
             or Path(created[name]["worktree_path"], "typed").read_text().split().count(label) == 1
         )
+
+
+def test_keeper_tells_nothing_to_a_caller_without_its_key(world):
+    probe = world.probe()
+    with socket.socket(socket.AF_UNIX) as stranger:
+        stranger.connect(str(world.paths.keeper_socket))
+        stranger.sendall(b"0" * 32)
+        world.kill()
+        assert stranger.recv(100) == b""
+    world.gr("type", "probe", "alive")
+    probe.hears(b"alive\r")

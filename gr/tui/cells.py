@@ -23,7 +23,7 @@ _LOOKS = {
     "ready": ("○", ""),
 }
 _AT_REST = "■", "dim"
-_BARS = "·▁▂▃▄▅▆▇█"
+_BARS = "·▁▂▃▄▅▆"  # No higher, or rows would run together.
 
 
 def state_word(session: Session) -> str:

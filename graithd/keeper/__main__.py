@@ -3,7 +3,9 @@
 python -m graithd.keeper LOCK SOCKET
 """
 
+import contextlib
 import fcntl
+import hmac
 import os
 import selectors
 import signal
@@ -11,11 +13,12 @@ import socket
 import sys
 import time
 
-from graithd.keeper.channel import VERSION, Channel, Note
+from graithd.keeper.channel import KEY_SIZE, VERSION, Channel, Note
 from graithd.keeper.spawn import spawn
 
 MAX_QUICK_FAILURES = 5
 QUICK = 10.0
+KEY_WAIT = 0.25
 RETRY_DELAY = 0.2
 
 
@@ -65,7 +68,8 @@ class Reviver:
 
 
 class Keeper:
-    def __init__(self, socket_path: str) -> None:
+    def __init__(self, socket_path: str, key: bytes) -> None:
+        self._key = key
         self._socket_path = socket_path
         self._listener = _listen(socket_path)
         self._daemon: Channel | None = None
@@ -94,9 +98,17 @@ class Keeper:
             if peer in ready and daemon:
                 self._listen_to(daemon)
             elif peer in ready:
-                self._greet(Channel(self._listener.accept()[0]))
+                self._admit(self._listener.accept()[0])
             elif not daemon and self._reviver.seconds_until_due() == 0:
                 self._reviver.start()
+
+    def _admit(self, connection: socket.socket) -> None:
+        connection.settimeout(KEY_WAIT)  # A daemon that was too slow dials again.
+        with contextlib.suppress(OSError):
+            if hmac.compare_digest(connection.recv(KEY_SIZE), self._key):
+                self._greet(Channel(connection))
+                return
+        connection.close()
 
     def _greet(self, daemon: Channel) -> None:
         self._daemon = daemon
@@ -190,7 +202,8 @@ def main(lock_path: str, socket_path: str) -> None:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return
-    Keeper(socket_path).run()
+    os.pwrite(lock, key := os.urandom(KEY_SIZE), 0)
+    Keeper(socket_path, key).run()
 
 
 if __name__ == "__main__":

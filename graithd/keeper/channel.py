@@ -1,5 +1,6 @@
 """The keeper's wire: a JSON object a line, each with at most one descriptor.
 
+A daemon first sends the key that the keeper has written to its lock file, which no sandbox can read.
 An old keeper meets new daemons, so messages only ever gain fields, and unknown ones are ignored.
 
     keeper → daemon   held {launch, pid, started, child} + fd, exited {launch, code},
@@ -16,6 +17,7 @@ from collections import deque
 from typing import Any
 
 VERSION = 1
+KEY_SIZE = 32
 
 Note = dict[str, Any]
 

@@ -1,6 +1,7 @@
 """The daemon's side of the keeper: it asks for agents, hears of their exits, and replaces a dead keeper."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import socket
@@ -139,6 +140,8 @@ class KeeperLink:
             self._reap()
             self._started = self._started or self._start_keeper()
             return
+        with contextlib.suppress(OSError):  # The keeper then hangs up, and is dialled again.
+            connection.sendall(self._paths.keeper_lock.read_bytes())
         self._channel = Channel(connection)
         self._gone.clear()
         asyncio.get_running_loop().add_reader(connection, self._read, self._channel)

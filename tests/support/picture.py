@@ -43,5 +43,5 @@ def draw(terminal, theme=DARK):
             left, top = MARGIN + x * WIDTH, MARGIN + y * HEIGHT
             if cell.width:
                 pen.rectangle((left, top, left + cell.width * WIDTH - 1, top + HEIGHT - 1), paper)
-                pen.text((left, top), cell.text, ink, fonts[bool(style.bold)])
+                pen.text((left, top), cell.text.replace("⎿", "└"), ink, fonts[bool(style.bold)])
     return image

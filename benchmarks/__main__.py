@@ -2,12 +2,12 @@
 
 import sys
 
-from benchmarks import commands, messages, scale, screens, terminal
+from benchmarks import commands, messages, sandbox, scale, screens, terminal
 from benchmarks.rig import fresh_world
 
 BENCHMARKS = [
     *(terminal.cat, terminal.echo, terminal.flood, commands.commands),
-    *(scale.idle, scale.history, messages.publish, messages.unread, screens.screens),
+    *(scale.idle, scale.history, messages.publish, messages.unread, screens.screens, sandbox.sandbox),
 ]
 
 by_name = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}

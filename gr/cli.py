@@ -14,7 +14,7 @@ from protocol.errors import GraithError, from_os_error
 
 COMMANDS = (
     *("new", "list", "attach", "dashboard", "info", "logs", "type", "status", "shell", "msg"),
-    *("approvals", "approve", "deny", "wait", "interrupt", "events", "cost", "mcp"),
+    *("approvals", "approve", "deny", "wait", "interrupt", "events", "cost", "mcp", "sandbox"),
     *("fork", "stop", "restart", "rename", "delete", "restore", "purge", "daemon", "version"),
 )
 ALIASES = {"ls": "list", "a": "attach", "rm": "delete", "l": "logs", "t": "type", "m": "msg", "d": "daemon"}

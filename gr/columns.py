@@ -28,6 +28,7 @@ class Column(NamedTuple):
     cell: Callable[[Session], str]
     least: int = 0  # On a narrow screen it may shrink to this width; 0 keeps it whole.
     rank: int = 0  # If that is not enough, the highest is dropped first; 0 never is.
+    most: int = 1000  # Where the room is limited.
 
 
 def ago(moment: datetime | None) -> str:
@@ -44,7 +45,7 @@ def git_text(session: Session) -> str:
     if session.git_error:
         return "unknown"
     unpushed = f"{session.unpushed_count} unpushed" if session.unpushed_count else ""
-    return ", ".join(filter(None, ["dirty" * session.dirty, unpushed]))
+    return ", ".join(filter(None, ["dirty" * session.dirty, unpushed, "diverged" * session.diverged]))
 
 
 def money(dollars: float) -> str:
@@ -59,9 +60,10 @@ def cost_text(session: Session) -> str:
     return f"{tokens / 1e6:.1f}M tok" if tokens >= 1e6 else f"{tokens / 1e3:.1f}k tok" if tokens else ""
 
 
-NAME = Column("NAME", lambda s: s.name, least=16)
+NAME = Column("NAME", lambda s: s.name, least=16, most=32)
 REPO = Column("REPO", lambda s: s.repo_name or "", least=12, rank=2)
 AGENT = Column("AGENT", lambda s: s.agent, rank=4)
+SANDBOX = Column("SANDBOX", lambda s: "yes" * s.sandboxed, rank=2)
 STATE = Column("STATE", state_text)
 BRANCH = Column("BRANCH", lambda s: s.branch or "", least=24, rank=6)
 GIT = Column("GIT", git_text, rank=1)
@@ -80,7 +82,7 @@ def tabulate(columns: list[Column], sessions: list[Session], room: int | None) -
     cells = {c: [c.title, *(inert_line(c.cell(session)) for session in sessions)] for c in columns}
     widths = {column: max(map(width, texts)) for column, texts in cells.items() if any(texts[1:])}
     if room:
-        widths = _fit(widths, room + GAP)
+        widths = _fit({column: min(size, column.most) for column, size in widths.items()}, room + GAP)
     return {column: [pad(text, size) for text in cells[column]] for column, size in widths.items()}
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from protocol import PROTOCOL_VERSION, __version__
 from protocol.client import Client
-from protocol.environment import DOORBELL, SOCKET, TOKEN
+from protocol.environment import DOORBELL, SOCKET, session_token
 from protocol.errors import Disconnected, GraithError
 from protocol.messages import HandshakeErr, HandshakeOk, Notice, Reply, Request
 from protocol.paths import Paths, is_locked, tilde
@@ -26,7 +26,7 @@ class Connector:
         self.on_notice = on_notice
         self._deaths = 0
         # A session speaks to the daemon that started it, whatever it has done to its XDG variables.
-        self._session_token = os.environ.get(TOKEN)
+        self._session_token = session_token()
         self.socket = (self._session_token and os.environ.get(SOCKET)) or str(self.paths.socket)
 
     def connect(self, any_version: bool = False) -> Client:

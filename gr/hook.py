@@ -11,7 +11,7 @@ import time
 from typing import Any
 
 from protocol.client import Client
-from protocol.environment import SOCKET, TOKEN
+from protocol.environment import SOCKET, session_token
 from protocol.errors import Disconnected, GraithError
 from protocol.messages import HandshakeOk, Notice
 from protocol.messages.hooks import HEARTBEAT, Hook, HookReply
@@ -49,7 +49,7 @@ def _report(hook: Hook) -> HookReply | None:
     while True:
         try:
             with Client(os.environ[SOCKET]) as client:
-                if not isinstance(client.handshake(os.environ[TOKEN], timeout=PATIENCE), HandshakeOk):
+                if not isinstance(client.handshake(session_token() or "", timeout=PATIENCE), HandshakeOk):
                     return None
                 client.send(hook)
                 patience = PATIENCE

@@ -7,6 +7,9 @@ from typing import IO, Any
 import click
 
 from gr.invocation import TEXT_FILE, Invocation, Output, read_text
+from protocol.client import Client
+from protocol.environment import session_token
+from protocol.messages.sandbox import AnswerSandboxOffer, GetSandboxOffer
 from protocol.messages.sessions import MAX_PROMPT, Create, Fork
 from protocol.paths import tilde
 
@@ -46,6 +49,9 @@ def start(invocation: Invocation, request: Create | Fork, background: bool) -> O
         where = f"on {session.branch}" if on_branch else f"in {tilde(session.worktree_path)}"
         return Output(session, f"Started {session.name} ({session.agent}) {where}")
 
+    if isinstance(request, Create) and not request.in_place and not session_token():
+        _offer_sandbox(client, request)
+
     from gr.attach.loop import attach
     from gr.attach.terminal import Terminal
 
@@ -56,3 +62,12 @@ def start(invocation: Invocation, request: Create | Fork, background: bool) -> O
         farewell = attach(invocation.connector, client, terminal, session.id)
     click.echo(farewell)
     return None
+
+
+def _offer_sandbox(client: Client, request: Create) -> None:
+    if path := client.request(GetSandboxOffer(request.agent, request.environment)).config_path:
+        click.echo(
+            "graith can sandbox agents, so that they write only to their own work and cannot read your keys."
+        )
+        question = f"Turn that on in {tilde(path)}? You are asked only once"
+        client.request(AnswerSandboxOffer(click.confirm(question, default=False)))

@@ -28,9 +28,7 @@ from graithd.sessions.recovery import recover
 from graithd.sessions.registry import Registry
 from graithd.sessions.settings import Settings
 from graithd.sessions.stop import interrupt_all
-from graithd.sessions.tree_watch import TreeWatch
 from graithd.terminal.screen import screen_factory
-from graithd.workspaces.git import GitRunner
 from protocol import __version__
 from protocol.errors import GraithError
 from protocol.messages.startup import StartReport, daemon_argv
@@ -62,8 +60,7 @@ class Daemon:
             messages.retention = settings.config.messages
             messages.on_change = lambda stream: self._on_mail(registry, stream)
             self._keeper = KeeperLink(self._paths, daemon_argv(sys.executable, str(self._paths.data)))
-            trees = TreeWatch(registry, GitRunner(dict(os.environ)))
-            await self._serve(Fleet(self._paths, settings, registry, self._keeper, messages, trees), on_ready)
+            await self._serve(Fleet(self._paths, settings, registry, self._keeper, messages), on_ready)
         finally:
             await messages.close()
 

@@ -1,9 +1,11 @@
 """Environment variables that say where a process is running."""
 
+import os
 from collections.abc import Mapping
 
 SOCKET = "GRAITH_SOCKET"
 TOKEN = "GRAITH_TOKEN"
+TOKEN_FILE = "GRAITH_TOKEN_FILE"  # In place of TOKEN, where variables pass through a command line.
 DOORBELL = "GRAITH_DOORBELL"
 
 # Set by an agent for the commands that it runs.
@@ -27,9 +29,16 @@ _OTHER_MARKERS = frozenset(
         *("MAKEFLAGS", "MAKELEVEL", "MFLAGS", "MAKE_TERMOUT", "MAKE_TERMERR"),
         *("GRAITH_SESSION_NAME", "GRAITH_AGENT_TYPE", "GRAITH_WORKTREE", "GRAITH_WORKTREE_PATH"),
         *("GRAITH_REPO_PATH", "GRAITH_TMPDIR", "GRAITH_LAUNCH_ID", SOCKET, TOKEN, DOORBELL),
-        *("GRAITH_HOOK", "GRAITH_USAGE", "GRAITH_OPENCODE"),
+        *("GRAITH_HOOK", "GRAITH_USAGE", "GRAITH_OPENCODE", TOKEN_FILE),
     }
 )
+
+
+def session_token() -> str | None:
+    if path := os.environ.get(TOKEN_FILE):
+        with open(path) as file:
+            return file.read()
+    return os.environ.get(TOKEN)
 
 
 def without_markers(env: Mapping[str, str]) -> dict[str, str]:

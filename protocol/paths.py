@@ -54,6 +54,8 @@ class Paths:
         self.scratch = data / "scratch"
         self.output = data / "output"
         self.trash = data / "trash"
+        self.sandboxes = data / "sandboxes"
+        self.sandbox_offered = data / "sandbox-offered"
         self.tmp = data / "tmp"
         self.bin = data / "bin"
         self.kit = data / "kit"

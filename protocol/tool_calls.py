@@ -19,7 +19,12 @@ def describe_call(tool: str, arguments: object) -> tuple[str, str]:
         return _bounded("\n".join(filter(None, files))), _bounded(subject)
     if subject is None:
         return _bounded(json.dumps(arguments, ensure_ascii=False) if arguments else ""), ""
-    return _bounded(subject), _bounded(_change(fields))
+    # Such as replace_all, which would otherwise pass for one replacement.
+    options = [key for key, value in fields.items() if value is True]
+    options += [f"{key} {fields[key]}" for key in ("workdir", "dir_path") if fields.get(key)]
+    return _bounded(subject) + _bounded("".join(f"\n(with {each})" for each in options)), _bounded(
+        _change(fields)
+    )
 
 
 def _change(fields: dict[str, Any]) -> str:

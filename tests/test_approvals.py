@@ -138,3 +138,8 @@ def test_an_id_never_comes_to_mean_another_command(world):
     probe.start_hook("PermissionRequest", tool_name="Bash", tool_input={"command": "make deploy"})
     until(lambda: [approval["detail"] for approval in world.approvals()] == ["make deploy"])
     assert world.refused("approve", seen["id"])["code"] == "not_found"
+
+
+def test_options_that_change_a_calls_meaning_are_shown():
+    arguments = {"command": "ls", "description": "Lists", "dangerouslyDisableSandbox": True}
+    assert describe_call("Bash", arguments)[0] == "ls\n(with dangerouslyDisableSandbox)"

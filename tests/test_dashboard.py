@@ -75,7 +75,9 @@ async def test_create_prompt_message_and_approve_without_leaving(world):
         await screen.shows("human → probe  hello")
         hook = probe.ask()
         await screen.shows("! approval", "Bash: make deploy")
-        await screen.press("y", "y")
+        await screen.press("y")
+        await screen.shows("y allow")
+        await screen.press("y")
         await screen.shows("Allowed Bash for probe.")
         assert hook_output(hook)["decision"] == {"behavior": "allow"}
 
@@ -84,11 +86,13 @@ async def test_second_press_does_not_answer_the_next_approval(world):
     probe = world.probe()
     probe.ask("first")
     probe.ask("second")
-    with mock.patch("gr.tui.approvals.HOLD", 600):
-        async with dashboard(world) as screen:
-            await screen.press("y", "y")
+    async with dashboard(world) as screen:
+        await screen.press("y")
+        await screen.shows("y allow")
+        with mock.patch("gr.tui.approvals.HOLD", 600):
+            await screen.press("y")
             await screen.shows("Allowed Bash")
-            await screen.press("y", "q")
+            await screen.press("y", "q", "y", "y", "q")
             await screen.until(lambda: "asks for" not in screen.text)
     assert [approval["detail"] for approval in world.approvals()] == ["second"]
 

@@ -25,7 +25,7 @@ def test_screen_comes_back_exact_and_no_key_reaches_the_agent(world, alt_screen)
     for key, text in (overlays | {",": "Rename probe", "x": "Delete probe?", "?": "After ctrl+b"}).items():
         terminal.press(key)
         terminal.shows(text)
-        terminal.type("\x1b[27u")
+        terminal.type("\x1b")
         terminal.is_on("probe")
         terminal.until(lambda: picture(terminal) == before)
     terminal.type("!")
@@ -55,13 +55,23 @@ def test_bare_gr_offers_to_create_then_attaches_then_picks(world):
 def test_keys_typed_at_once_go_to_the_overlay_and_then_to_the_agent(world):
     probe, other = world.probe(), world.probe("quixy")
     terminal = attached(world)
-    terminal.press("/qu\rhello\r")
-    other.hears(b"hello\r")
+    terminal.press("/qu\rhellp\x7fo\r")
+    other.hears(b"hellp\x7fo\r")
     terminal.press(",renamed\r")
     terminal.shows("Renamed quixy to renamed")
+    terminal.press("w")
+    terminal.shows("[All 2]")
+    terminal.type("\x1b[200~\x1b[31mxy\x1b[201~")
     terminal.press("l")
     terminal.is_on("probe")
-    assert (probe.input, other.input) == (b"", b"hello\r")
+    terminal.type("\x02?\x1bhi\x02w\x02d")
+    assert terminal.wait() == 0
+    probe.hears(b"hi")
+    assert other.input == b"hellp\x7fo\r"
+    dashboard = world.terminal("dashboard")
+    dashboard.shows("> probe")
+    dashboard.type("\r there")
+    probe.hears(b"hi there")
 
 
 def test_create_form_keeps_its_text_through_an_error(world):
@@ -197,3 +207,34 @@ def test_mouse_and_no_color(world):
     terminal.is_on("probe")
     terminal.press("d")
     terminal.shows("[Needs Attention 1]", "> probe")
+
+
+def test_the_rest_of_a_sentence_does_not_steer_the_exit_screen(world):
+    probe = world.probe()
+    terminal = attached(world)
+    terminal.until(lambda: terminal.type("o") or probe.input)
+    probe.exit(1)
+    terminal.until(lambda: terminal.type("wdy") or "r restart" in terminal.text)
+    terminal.type("wdy")
+    assert "probe" in world.sessions()
+    assert b"[All" not in terminal.output
+
+
+def test_exit_under_an_overlay_is_offered_afterwards(world):
+    probe = world.probe()
+    terminal = attached(world)
+    terminal.press("w")
+    terminal.shows("[All 1]")
+    probe.exit(4)
+    terminal.shows("errored (4)")
+    terminal.type("q")
+    terminal.shows("probe exited with code 4")
+
+
+def test_terminated_dashboard_puts_the_terminal_back(world):
+    terminal = world.terminal("dashboard")
+    terminal.shows("No sessions yet")
+    terminal.process.terminate()
+    terminal.wait()
+    assert terminal.settings == terminal.first_settings
+    assert state(terminal)[0] is False

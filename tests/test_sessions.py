@@ -128,7 +128,7 @@ def test_default_agent_is_the_first_installed_or_else_the_shell(world):
         (["--allow-concurrent"], "needs --in-place"),
         (["--share-worktree", "nobody"], "no session is named 'nobody'"),
         (["-C", "/"], "not in a git repository"),
-        (["--agent", "boxed"], "asks for a sandbox"),
+        (["--agent", "boxed"], "has no backend"),
     ],
 )
 def test_new_is_refused_and_leaves_nothing(world, args, cause):

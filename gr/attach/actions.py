@@ -11,12 +11,12 @@ from gr.attach.terminal import Terminal
 from gr.connect import Connector
 from gr.views import longest_waiting
 from protocol.errors import Disconnected, GraithError
+from protocol.keys import parse_key
 from protocol.messages.sessions import Environment, GetSession, ListSessions, Restart, Session
 from protocol.messages.terminal import Ended, Flash
 
 if TYPE_CHECKING:
-    from gr.tui.base import GraithApp
-    from gr.tui.room import Outcome
+    from gr.tui.base import GraithApp, Outcome
 
 _OVERLAYS = (
     *("session_list", "search", "approvals", "help", "scroll_mode"),
@@ -42,6 +42,10 @@ class Actions:
             **{action: partial(self._overlay, action) for action in _OVERLAYS},
         }
 
+    @staticmethod
+    def takes_keys(action: str) -> bool:
+        return action in _OVERLAYS
+
     def perform(self, action: str) -> None:
         try:
             if action not in self._table:
@@ -52,14 +56,15 @@ class Actions:
         except (GraithError, OSError) as error:
             self._link.send(Flash(str(error)))
 
-    def offer_ways_on(self, ended: Ended) -> None:
+    def offer_ways_on(self, ended: Ended, while_typing: bool) -> None:
         """The agent has exited. The link stays ended unless the person goes on."""
         self._preload.settle()
         from gr.tui.overlays import after_exit
 
         with contextlib.suppress(GraithError):
-            outcome = self._show(after_exit(self._connector, self._link.attached, ended))
-            if outcome:
+            app = after_exit(self._connector, self._link.attached, ended)
+            app.interrupted_typing = while_typing
+            if outcome := self._show(app):
                 self._come_back(outcome)
                 if outcome.restart:
                     self.perform("restart_session")  # Once attached, so that another exit is seen too.
@@ -112,7 +117,7 @@ class Actions:
         self._link.detach()
         try:
             with self._terminal.lent(as_found=True):
-                run_shell(session)
+                run_shell(self._connector, session)
         finally:
             self._come_back(None)
 
@@ -120,18 +125,22 @@ class Actions:
         self._preload.settle()
         from gr.tui.overlays import overlay
 
-        outcome = self._show(overlay(action, self._connector, self._link.attached))
-        self._come_back(outcome)
+        running = {session.id for session in self._sessions() if session.status == "running"}
+        self._come_back(self._show(overlay(action, self._connector, self._link.attached)))
+        now = self._link.attached.session
+        if now.id in running and (now.status == "errored" or now.exit_code == 0) and not self._link.ended:
+            self._link.ended = Ended("exited", now.exit_code)
         if self._link.ended and action == "delete_session" and self._sessions():
             self._overlay("session_list")
 
-    def _show(self, app: "GraithApp[Outcome]") -> "Outcome | None":
+    def _show(self, app: "GraithApp") -> "Outcome | None":
         terminal = self._terminal
         self._link.detach()
         with terminal.lent(as_found=False):
-            app.typed_ahead = terminal.typed_ahead
+            app.keyboard.unread += terminal.typed_ahead
+            app.prefix = parse_key(self._link.attached.keybindings["prefix"]).legacy
             outcome = app.run_on_terminal()
-            terminal.typed_ahead = app.typed_ahead
+            terminal.typed_ahead = app.keyboard.left_over
         return outcome
 
     def _come_back(self, outcome: "Outcome | None") -> None:
@@ -140,9 +149,11 @@ class Actions:
         chosen = outcome and (outcome.attach or outcome.created)
         for session in filter(None, [chosen, current]):
             try:
-                self._link.open(session)
+                self._link.open(session, patience=2)
             except GraithError as error:
-                self._link.ended = Ended("deleted" if error.code == "not_found" else "daemon_stopped")
+                if error.code != "not_found":
+                    return  # The loop waits for the daemon.
+                self._link.ended = Ended("deleted")
                 text, self._terminal.typed_ahead = str(error), b""  # They were meant for another session.
                 continue
             self._last = self._last if session == current else current

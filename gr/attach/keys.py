@@ -1,6 +1,7 @@
 """Splits what a terminal sends into input for the agent, prefix commands and the terminal's own reports."""
 
 import re
+from collections.abc import Iterable
 from itertools import groupby
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ ESCAPE_WAIT = 0.025  # A lone Esc is a key if nothing follows this soon.
 SEQUENCE_WAIT = 0.5
 PASTE_WAIT = 5.0  # A paste whose end was lost must not take the prefix key with it.
 
-_PASTE_START, _PASTE_END = b"\x1b[200~", b"\x1b[201~"
+PASTE_START, PASTE_END = b"\x1b[200~", b"\x1b[201~"
 _TOKEN = re.compile(
     rb"\x1b\[M[ -\xff]{3}|\x1b\[[0-?]*[ -/]*[@-~]|\x1bO[@-~]|\x1b\](?:4|1[01]);[ -~]*(?:\x07|\x1b\\)"
     rb"|\x1b?(?:[\xc0-\xff][\x80-\xbf]*|[^\x1b])|\x1b"
@@ -98,13 +99,23 @@ class KeyParser:
         held, self._held, self._paste_tail = self._held, b"", None
         return self._interpret(held) if held else []
 
+    def unparse(self, events: Iterable[Event]) -> bytes:
+        """The keys that `events` came from, with those that are held. It forgets the latter."""
+        keys = {Command(action): self._prefix_bytes + key for key, action in self._actions.items() if key}
+        typed = b"".join(
+            e if isinstance(e, bytes) else keys[e] if isinstance(e, Command) else b"" for e in events
+        )
+        typed += self._prefix_bytes * self._armed + self._held
+        self._armed, self._held, self._paste_tail = False, b"", None
+        return typed
+
     def _paste_length(self, tail: bytes, data: bytes) -> int:
-        found = (tail + data).find(_PASTE_END)
-        self._paste_tail = (tail + data)[1 - len(_PASTE_END) :] if found < 0 else None
-        return len(data) if found < 0 else found + len(_PASTE_END) - len(tail)
+        found = (tail + data).find(PASTE_END)
+        self._paste_tail = (tail + data)[1 - len(PASTE_END) :] if found < 0 else None
+        return len(data) if found < 0 else found + len(PASTE_END) - len(tail)
 
     def _interpret(self, token: bytes) -> list[Event]:
-        if token == _PASTE_START:
+        if token == PASTE_START:
             self._paste_tail, self._armed = b"", False
         elif self.expecting_cursor and (cursor := _CURSOR.fullmatch(token)):
             self.expecting_cursor = False

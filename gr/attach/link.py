@@ -28,12 +28,12 @@ class Link:
         self._lost_at = 0.0
         self._said_so = False
 
-    def open(self, session: str) -> None:
+    def open(self, session: str, patience: float = RECONNECT_TIMEOUT) -> None:
         while True:
             try:
                 return self.attach(session)
             except Disconnected:
-                self.client = self._connector.reconnect()
+                self.client = self._connector.reconnect(patience)
 
     def attach(self, session: str, reconnect: bool = False) -> None:
         terminal = self._terminal

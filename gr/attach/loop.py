@@ -7,8 +7,7 @@ import shlex
 import signal
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 
 from gr.attach.actions import Actions
 from gr.attach.keys import ColorReport, Command, CursorReport, Event, KeyParser
@@ -19,6 +18,7 @@ from protocol.client import Client
 from protocol.messages.terminal import Ended, Resize, SetColors
 
 CURSOR_WAIT = 0.25
+MID_WORD = 1.0
 RECONNECT_POLL = 0.02
 
 
@@ -70,14 +70,13 @@ class _Loop:
         self._resized = resized
         self._keys = KeyParser(link.attached.keybindings)
         self._detached = False
+        self._mid_word_at = -MID_WORD
         self._keys_due: float | None = None
         self._cursor_due: float | None = None
 
     def run(self) -> None:
         link = self._link
-        typed_ahead, self._terminal.typed_ahead = self._terminal.typed_ahead, b""
-        link.receive(read=False)
-        self._feed(typed_ahead)
+        self._carry_on()
         while not (self._detached or self._has_ended()):
             # `select`, since kqueue and poll refuse a terminal on macOS.
             daemon = [link.client.fileno()] if link.client else []
@@ -98,21 +97,19 @@ class _Loop:
 
     def _has_ended(self) -> bool:
         if (ended := self._link.ended) and ended.reason == "exited":
-            self._act(lambda: self._actions.offer_ways_on(ended))
+            self._actions.offer_ways_on(ended, while_typing=time.monotonic() - self._mid_word_at < MID_WORD)
             if self._link.ended is not ended:
+                self._carry_on()
                 return self._has_ended()  # What they went on to may have exited too.
         return bool(self._link.ended)
 
-    def _act(self, action: Callable[[], None], keys_after: bytes = b"") -> None:
-        """An overlay takes the keys that came right after its own. What it leaves is the agent's."""
-        self._terminal.typed_ahead = keys_after
-        action()
-        left, self._terminal.typed_ahead = self._terminal.typed_ahead, b""
-        if left:
-            self._link.send(left)
+    def _carry_on(self) -> None:
+        """After a start or an action, with the keys that nothing else has taken."""
         self._keys.bind(self._link.attached.keybindings)
         if self._link.client:
             self._link.receive(read=False)
+        typed_ahead, self._terminal.typed_ahead = self._terminal.typed_ahead, b""
+        self._feed(typed_ahead)
 
     def _wait(self) -> float | None:
         if not self._link.client:
@@ -140,14 +137,18 @@ class _Loop:
             match event := queue.popleft():
                 case bytes():
                     self._link.send(event)
+                    self._mid_word_at = time.monotonic() if event[-1:] >= b" " else -MID_WORD
                 case Command("detach"):
                     self._detached = True
                     return
                 case Command():
-                    keys_after = queue[0] if queue and isinstance(queue[0], bytes) else b""
-                    if keys_after:
-                        queue.popleft()
-                    self._act(partial(self._actions.perform, event.action), keys_after)
+                    if self._actions.takes_keys(event.action):
+                        self._terminal.typed_ahead = self._keys.unparse(queue)
+                        queue.clear()
+                    self._actions.perform(event.action)
+                    self._carry_on()
+                    if self._detached:
+                        return
                 case CursorReport():
                     self._resize(event.row)
                 case ColorReport():

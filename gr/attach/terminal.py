@@ -41,7 +41,7 @@ class Terminal:
 
     def __enter__(self) -> Self:
         self._settings = termios.tcgetattr(0)
-        self._handlers = {number: signal.signal(number, _exit) for number in _FATAL_SIGNALS}
+        self._handlers = {number: signal.signal(number, exit_on_signal) for number in _FATAL_SIGNALS}
         tty.setcbreak(0, termios.TCSANOW)  # Or the terminal's reports would be echoed.
         return self
 
@@ -142,5 +142,5 @@ def _write(data: bytes) -> None:
             select.select([], [1], [])
 
 
-def _exit(number: int, frame: object) -> None:
+def exit_on_signal(number: int, frame: object) -> None:
     raise SystemExit(128 + number)

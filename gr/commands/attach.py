@@ -13,27 +13,31 @@ from protocol.messages.sessions import ListSessions
 def command(invocation: Invocation, session: str | None) -> None:
     """Attach to a session. With no name: the only one, the one you pick, or a new one."""
     invocation.require_terminal("attaching", "use `gr list`, `gr logs` and `gr type`")
-    client = invocation.connector.connect()
+    client, typed_ahead = invocation.connector.connect(), b""
     if session is None and len(sessions := client.request(ListSessions(fresh=False)).sessions) == 1:
         session = sessions[0].id
     if session is None:
         client.close()
-        if not (session := _choose(invocation.connector)):
+        session, typed_ahead = _choose(invocation.connector)
+        if not session:
             return
         client = invocation.connector.reconnect()
     with Terminal() as terminal:
+        terminal.typed_ahead = typed_ahead
         farewell = attach(invocation.connector, client, terminal, session)
     click.echo(farewell)
 
 
-def _choose(connector: Connector) -> str | None:
+def _choose(connector: Connector) -> tuple[str | None, bytes]:
+    """With the keys that were typed after the choice."""
     from gr.tui import errands
     from gr.tui.model import Model
     from gr.tui.picker import Picker
     from gr.tui.room import Room
 
     model = Model(connector)
-    outcome = Room(Picker(model) if model.sessions else errands.create(model, None)).run_on_terminal()
+    room = Room(Picker(model) if model.sessions else errands.create(model, None))
+    outcome = room.run_on_terminal()
     if not (outcome or model.sessions):
         click.echo("No sessions. Start one with `gr new NAME`.")
-    return (outcome.attach or outcome.created) if outcome else None
+    return (outcome.attach or outcome.created) if outcome else None, room.keyboard.left_over

@@ -18,12 +18,13 @@ def command(invocation: Invocation) -> None:
     from gr.tui.model import Model
     from gr.tui.room import Room
 
-    dashboard = Dashboard(Model(connector))
-    while (outcome := Room(dashboard).run_on_terminal()) and outcome.attach:
+    room = Room(dashboard := Dashboard(Model(connector)))
+    while (outcome := room.run_on_terminal()) and outcome.attach:
         problem = ""
         try:
             with Terminal() as terminal:
+                terminal.typed_ahead = room.keyboard.left_over
                 attach(connector, connector.reconnect(timeout=2), terminal, outcome.attach)
         except GraithError as error:
             problem = str(error)
-        dashboard = Dashboard(Model(connector), dashboard, problem)
+        room = Room(dashboard := Dashboard(Model(connector), dashboard, problem))

@@ -7,7 +7,7 @@ from gr.invocation import Invocation, Output, pass_invocation
 from protocol.messages.sessions import ListSessions, Session
 
 _LIVE = [
-    *(columns.NAME, columns.REPO, columns.AGENT, columns.STATE, columns.BRANCH),
+    *(columns.NAME, columns.REPO, columns.AGENT, columns.SANDBOX, columns.STATE, columns.BRANCH),
     *(columns.GIT, columns.UNREAD, columns.COST, columns.AGE, columns.SUMMARY),
 ]
 _DELETED = [columns.NAME, columns.Column("ID", lambda s: s.id), columns.REPO, columns.AGENT]

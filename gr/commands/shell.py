@@ -12,4 +12,4 @@ def command(invocation: Invocation, session: str | None) -> None:
     """Open your shell in a session's worktree."""
     with invocation.connector.connect() as client:
         found = client.request(GetSession(session, None if session else current_directory()))
-    raise click.exceptions.Exit(run_shell(found))
+    raise click.exceptions.Exit(run_shell(invocation.connector, found))

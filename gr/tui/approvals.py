@@ -11,15 +11,15 @@ from textual.strip import Strip
 from textual.timer import Timer
 from textual.widgets import Input
 
-from gr.columns import ago
+from gr.columns import ago, pad
+from gr.tui.base import Outcome
 from gr.tui.dialog import Dialog
 from gr.tui.model import Model
-from gr.tui.room import Outcome
 from protocol.messages.agents import MAX_REASON, Approval, Decide
 from protocol.messages.sessions import Session
 from protocol.text import inert_block
 
-HOLD = 0.5  # A key that was meant for one approval must not answer the one that takes its place.
+HOLD = 0.5  # A key that was meant for something else must not allow what has only just appeared.
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -104,6 +104,7 @@ class ApprovalsDialog(Dialog):
 
     def on_mount(self) -> None:
         self._show(self._shown)
+        self._hold()
         self.watch(self._subject, "scroll_y", self.redraw, init=False)
         self.screen_layout_refresh_signal.subscribe(self, lambda _: self.redraw())
 
@@ -118,8 +119,9 @@ class ApprovalsDialog(Dialog):
             self._show(shown := next(iter(waiting), None))
             self._hold()
         if shown in waiting:
-            place = f" · {waiting.index(shown) + 1} of {len(waiting)}" if len(waiting) > 1 else ""
-            self.retitle(f"{shown.session_name} asks for {shown.tool} · {ago(shown.requested_at)} ago{place}")
+            place = f"{waiting.index(shown) + 1} of {len(waiting)} · " if len(waiting) > 1 else ""
+            asker = pad(shown.session_name, 24).rstrip()
+            self.retitle(f"{place}{asker} asks for {shown.tool} · {ago(shown.requested_at)} ago")
         self.hints.show(self._hints(several=len(waiting) > 1))
 
     def _hints(self, several: bool) -> dict[str, str]:
@@ -127,7 +129,7 @@ class ApprovalsDialog(Dialog):
             return {"enter": "deny", "esc": "back"}
         below = self._subject.rows_below
         hints = {"j": f"{below} more rows"} if below else {}
-        hints |= {"y": "allow", "n": "deny"} if self._shown and not self._held else {}
+        hints |= {"y": "…" if self._held else "allow", "n": "deny"} if self._shown else {}
         hints |= {"h/l": "others"} if several else {}
         return hints | ({"enter": "attach"} if self._shown else {}) | {"esc": "close"}
 
@@ -169,10 +171,13 @@ class ApprovalsDialog(Dialog):
             self.action_close(Outcome(attach=self._shown.session_id))
 
     def action_allow(self) -> None:
-        self._decide(allow=True)
+        if self._held:
+            self._hold()  # So a key that is held down allows nothing.
+        else:
+            self._decide(allow=True)
 
     def action_deny(self) -> None:
-        if self._shown and not (self._held or self.busy):
+        if self._shown and not self.busy:
             self._ask_reason(True)
             self.redraw()
 
@@ -191,7 +196,7 @@ class ApprovalsDialog(Dialog):
             self._answered.add(approval.id)
             return Outcome(f"{'Allowed' if allow else 'Denied'} {approval.tool} for {approval.session_name}.")
 
-        if self._shown and not self._held:
+        if self._shown:
             self.submit(Decide(self._shown.id, allow, reason), done)
 
     def succeed(self, outcome: Outcome) -> None:

@@ -3,27 +3,35 @@
 import asyncio
 import contextlib
 import signal
-from typing import TypeVar
+from typing import NamedTuple
 
 from textual import events
 from textual.app import App
 from textual.binding import Binding
 from textual.dom import DOMNode
 
+from gr.attach.terminal import exit_on_signal
 from gr.tui.driver import Driver
-
-Result = TypeVar("Result")
+from gr.tui.keyboard import Keyboard
 
 KEY_TIME = 0.5  # A widget that a key removes may never say that it is done.
+TYPING_PAUSE = 0.7
 
 
-class GraithApp(App[Result]):
-    """`typed_ahead` holds keys that came before it ran, and afterwards those that came too late for it."""
+class Outcome(NamedTuple):
+    """What a screen ends with, unless it is only closed."""
 
+    text: str = ""
+    attach: str | None = None
+    created: str | None = None
+    restart: bool = False
+
+
+class GraithApp(App[Outcome]):
     ENABLE_COMMAND_PALETTE = False
     ALLOW_SELECT = False
     MOUSE = True
-    BINDINGS = [Binding("ctrl+c", "quit", priority=True)]
+    BINDINGS = [Binding("ctrl+c", "interrupt", priority=True)]
     CSS = """
     * { scrollbar-size: 0 1; scrollbar-background: ansi_default; scrollbar-background-hover: ansi_default; }
     Input > .input--cursor, TextArea .text-area--cursor, Input > .input--selection {
@@ -36,46 +44,52 @@ class GraithApp(App[Result]):
         super().__init__(Driver, ansi_color=True)
         self.theme = "ansi-dark"
         self.animation_level = "none"
-        self.typed_ahead = b""
-        self._keys: asyncio.Queue[events.Key | events.Paste] = asyncio.Queue()
+        self.keyboard = Keyboard()
+        self.prefix = b""  # It closes the app, and is left for the attach.
+        self.interrupted_typing = False  # The rest of the sentence is not meant for it.
 
-    def run_on_terminal(self) -> Result | None:
-        """Textual takes over these signals and does not hand them back."""
-        numbers = signal.SIGWINCH, signal.SIGINT, signal.SIGTSTP, signal.SIGCONT
+    def run_on_terminal(self) -> Outcome | None:
+        """Textual does not hand back the signals that it takes over, nor tidy up after the others."""
+        fatal = signal.SIGTERM, signal.SIGHUP
+        numbers = signal.SIGWINCH, signal.SIGINT, signal.SIGTSTP, signal.SIGCONT, *fatal
         handlers = {number: signal.getsignal(number) for number in numbers}
+        for number in fatal:
+            signal.signal(number, exit_on_signal)
         try:
             return self.run(mouse=self.MOUSE)
         finally:
             for number, handler in handlers.items():
                 signal.signal(number, handler)
-            self.typed_ahead = self._unused_text().encode()
+
+    @property
+    def _holds_text(self) -> bool:
+        return getattr(self.screen, "HOLDS_TEXT", False)
+
+    def action_interrupt(self) -> None:
+        if self._holds_text:
+            self.simulate_key("escape")
+        else:
+            self.exit()
 
     def on_ready(self) -> None:
         self.run_worker(self._take_keys())
 
-    async def on_event(self, event: events.Event) -> None:
-        if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
-            self._keys.put_nowait(event)
-        else:
-            await super().on_event(event)
-
     async def _take_keys(self) -> None:
         """Left to Textual, a key that comes fast goes to what had the focus before the last key acted."""
+        if self.interrupted_typing:
+            await self.keyboard.discard_until_quiet(TYPING_PAUSE)
         while True:
             for _ in "the key", "what it led to":
                 for node in (self.focused or self.screen).ancestors_with_self:
                     await _caught_up(node)
+            key = await self.keyboard.peek()
+            if key == self.prefix and not self._holds_text and not self._exit:
+                self.exit(Outcome())
             if self._exit:
                 return
-            await super().on_event(await self._keys.get())
-
-    def _unused_text(self) -> str:
-        text = ""
-        while not self._keys.empty() and isinstance(key := self._keys.get_nowait(), events.Key):
-            if not (key.is_printable or key.key == "enter"):
-                break
-            text += key.character or "\r"
-        return text
+            for event in self.keyboard.take(key):
+                if isinstance(event, events.InputEvent | events.Paste):
+                    await self.on_event(event.set_sender(self))
 
 
 async def _caught_up(node: DOMNode) -> None:

@@ -46,7 +46,14 @@ def _time_in_state(session: Session) -> str:
     return "<1m" if time.time() - since.timestamp() < 60 else columns.ago(since)
 
 
+def _branch(session: Session) -> str:
+    """Without the prefix that all of graith's branches share."""
+    branch = session.branch or ""
+    return f"…/{branch.rpartition('/')[2]}" if "/" in branch and branch.endswith(session.id) else branch
+
+
 STATE = Column("STATE", _state)
+BRANCH = columns.BRANCH._replace(cell=_branch)
 SINCE = Column("FOR", _time_in_state)
 
 

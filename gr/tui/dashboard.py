@@ -5,10 +5,10 @@ from textual.app import ComposeResult
 from gr import columns
 from gr.columns import Column
 from gr.tui import cells
+from gr.tui.base import Outcome
 from gr.tui.model import Model
 from gr.tui.panes import Messages
 from gr.tui.picker import Picker
-from gr.tui.room import Outcome
 from protocol.messages.watching import WatchLoads, WatchTraffic
 
 
@@ -32,7 +32,7 @@ class Dashboard(Picker):
             self.take_place_of(left)
 
     def columns(self) -> list[Column]:
-        work = [columns.AGENT, columns.BRANCH, columns.GIT, columns.UNREAD, columns.COST]
+        work = [columns.AGENT, columns.SANDBOX, cells.BRANCH, columns.GIT, columns.UNREAD, columns.COST]
         return [cells.STATE, cells.SINCE, *work, *cells.load_columns(self.model)]
 
     def panes(self) -> ComposeResult:

@@ -12,12 +12,15 @@ from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
+from gr.tui.base import Outcome
 from gr.tui.hints import Hints
 from gr.tui.model import Model
-from gr.tui.room import LiveScreen, Outcome
+from gr.tui.room import LiveScreen
 from protocol.errors import GraithError
 from protocol.messages import Notice, Reply, Request
 from protocol.text import inert_block, inert_line
+
+_FORCE = ", or pass --force"
 
 
 class Dialog(LiveScreen, ModalScreen[Outcome | None]):
@@ -85,7 +88,7 @@ class Dialog(LiveScreen, ModalScreen[Outcome | None]):
         try:
             outcome = then(await self.model.request(request, on_notice))
         except (GraithError, OSError) as error:
-            self.say(f"✗ {error}", "bold red")
+            self.say(f"✗ {str(error).removesuffix(_FORCE)}", "bold red")
             return
         finally:
             self.busy = False

@@ -1,51 +1,44 @@
 """Textual's terminal driver, for a screen that opens and closes in the middle of somebody's typing."""
 
-import codecs
+import asyncio
 import os
 import re
 import select
 
-from textual._xterm_parser import XTermParser
 from textual.drivers.linux_driver import LinuxDriver
 
-TICK = 0.02
-QUIET_TICKS = 25
+from gr.tui.keyboard import Keyboard
 
-# A late answer to a query, which Textual would take for keys.
-_ANSWER = re.compile(r"\x1b[\]P_][^\x07\x1b]*(?:\x07|\x1b\\)")
+# Motion, focus, queries and kitty keys: what they send could come after the screen has closed.
+_UNWANTED = re.compile(r"\x1b\[(?:\?(?:1003|1004|1015)h|\?\d+\$p|>\d+u)")
 
 
 class Driver(LinuxDriver):
-    """It begins with keys that were read already. Textual's own also polls, and takes 0.2 s to stop."""
+    """It only fills the app's `keyboard`. Textual's own takes 0.2 s to stop, and drops what is unread."""
 
     def start_application_mode(self) -> None:
         self._stopping, self._stop = os.pipe()
+        self._app_loop = asyncio.get_running_loop()
         super().start_application_mode()  # type: ignore[no-untyped-call]
 
+    def write(self, data: str) -> None:
+        if not _UNWANTED.fullmatch(data):
+            super().write(data)
+
     def run_input_thread(self) -> None:
-        parser, decode = XTermParser(), codecs.getincrementaldecoder("utf-8")("replace").decode
-        data, quiet = getattr(self._app, "typed_ahead", b""), 0
-        while True:
-            text = _ANSWER.sub("", decode(data))
-            for event in [*(parser.feed(text) if text else ()), *parser.tick()]:
-                self.process_message(event)
-            quiet = 0 if data else quiet + 1  # Only the time that passes tells Esc from a sequence.
-            ready = select.select(
-                [self.fileno, self._stopping], [], [], TICK if quiet < QUIET_TICKS else None
-            )[0]
-            if self._stopping in ready:
-                return
-            data = os.read(self.fileno, 4096) if ready else b""
-            if ready and not data:
+        keyboard: Keyboard = getattr(self._app, "keyboard")  # noqa: B009
+        while self._stopping not in select.select([self.fileno, self._stopping], [], [])[0]:
+            if not (data := os.read(self.fileno, 1 << 16)):
                 self._app.call_later(self._app.exit)
                 return
-
-    def _query_in_band_window_resize(self) -> None:
-        """With it comes a mouse that reports pixels, which Textual leaves on."""
+            keyboard.unread.extend(data)
+            self._app_loop.call_soon_threadsafe(keyboard.arrived.set)
 
     def disable_input(self) -> None:
+        self._disable_mouse_support()
         os.write(self._stop, b".")
-        super().disable_input()
+        if self._key_thread:
+            self._key_thread.join()
 
     def close(self) -> None:
         super().close()

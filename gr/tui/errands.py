@@ -6,10 +6,10 @@ import shlex
 import shutil
 
 from gr.invocation import current_directory
+from gr.tui.base import Outcome
 from gr.tui.dialog import Confirm, Dialog
 from gr.tui.form import Choice, Form, Line, Paragraph
 from gr.tui.model import Model
-from gr.tui.room import Outcome
 from protocol.errors import GraithError
 from protocol.messages.agents import ListAgents
 from protocol.messages.messaging import Send

@@ -6,11 +6,12 @@ from textual.binding import Binding
 from textual.containers import Vertical
 from textual.widgets import Static
 
+from gr.tui.base import Outcome
 from gr.tui.hints import Hints
 from gr.tui.model import Model
 from gr.tui.panes import Preview
 from gr.tui.picker import Picker
-from gr.tui.room import LiveScreen, Outcome
+from gr.tui.room import LiveScreen
 from protocol.messages.sessions import Session
 from protocol.text import inert_line
 
@@ -24,7 +25,7 @@ class Exited(LiveScreen):
     """
     BINDINGS = [
         Binding("r,R", "restart"),
-        Binding("w,s", "switch"),
+        Binding("w", "switch"),
         Binding("d,q,escape,enter,ctrl+d", "close"),
     ]
 

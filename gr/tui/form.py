@@ -12,9 +12,9 @@ from textual.containers import Horizontal
 from textual.widget import Widget
 from textual.widgets import Input, Static, TextArea
 
+from gr.tui.base import Outcome
 from gr.tui.dialog import Dialog
 from gr.tui.model import Model
-from gr.tui.room import Outcome
 from protocol.messages import Reply, Request
 from protocol.text import inert_line
 
@@ -33,7 +33,7 @@ class Line(Input):
 class Paragraph(TextArea):
     """Enter sends it, as at an agent's own prompt."""
 
-    BINDINGS = [Binding("ctrl+j,shift+enter,alt+enter", "new_line")]
+    BINDINGS = [Binding("ctrl+j,alt+enter", "new_line")]
 
     def __init__(self, placeholder: str = "") -> None:
         super().__init__(compact=True, highlight_cursor_line=False, placeholder=placeholder)
@@ -83,6 +83,7 @@ class Choice(Widget, can_focus=True):
 
 
 class Form(Dialog):
+    HOLDS_TEXT = True
     DEFAULT_CSS = """
     Form {
         Horizontal { height: auto; }
@@ -127,4 +128,7 @@ class Form(Dialog):
             label.set_class(label.parent is focus.widget.parent, "-current")
 
     def action_send(self) -> None:
+        if not next(iter(self._fields.values())).value.strip():
+            self.say(f"✗ {next(iter(self._fields))} is empty.", "bold red")
+            return
         self.submit(self._request(*(field.value for field in self._fields.values())), self._then)

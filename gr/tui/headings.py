@@ -53,7 +53,12 @@ def tabs(sessions: list[Session], current: View) -> Text:
 
 def about(session: Session, load: Load | None) -> Text:
     """It has what a narrow list has no columns for."""
-    facts = [session.agent, columns.git_text(session), columns.cost_text(session)]
+    facts = [
+        session.agent,
+        "sandboxed" * session.sandboxed,
+        columns.git_text(session),
+        columns.cost_text(session),
+    ]
     if load:
         facts += [
             "" if load.cpu_percent is None else f"CPU {load.cpu_percent}%",

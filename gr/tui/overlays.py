@@ -9,7 +9,7 @@ from gr.tui.dialog import Help
 from gr.tui.exited import Exited
 from gr.tui.model import Model
 from gr.tui.picker import Picker
-from gr.tui.room import Outcome, Room
+from gr.tui.room import Room
 from gr.tui.scrollback import Scrollback
 from protocol.messages.terminal import Attached, Ended
 
@@ -40,7 +40,7 @@ _ERRANDS = {
 }
 
 
-def overlay(action: str, connector: Connector, attached: Attached) -> GraithApp[Outcome]:
+def overlay(action: str, connector: Connector, attached: Attached) -> GraithApp:
     session, keys = attached.session, attached.keybindings
     if action == "scroll_mode":
         with connector.reconnect(timeout=0) as client:
@@ -54,6 +54,6 @@ def overlay(action: str, connector: Connector, attached: Attached) -> GraithApp[
     return Room(_ERRANDS[action](model, model.sessions.get(session.id, session)), behind=session.id)
 
 
-def after_exit(connector: Connector, attached: Attached, ended: Ended) -> GraithApp[Outcome]:
+def after_exit(connector: Connector, attached: Attached, ended: Ended) -> GraithApp:
     model = Model(connector)
     return Room(Exited(model, model.sessions.get(attached.session.id, attached.session), ended.exit_code))

@@ -12,13 +12,14 @@ from gr import columns
 from gr.columns import Column
 from gr.tui import cells, errands
 from gr.tui.approvals import ApprovalsDialog
+from gr.tui.base import Outcome
 from gr.tui.dialog import Help
 from gr.tui.form import Line
 from gr.tui.headings import Heading, about, tabs, tally
 from gr.tui.hints import Hints
 from gr.tui.model import Model
 from gr.tui.panes import Preview
-from gr.tui.room import LiveScreen, Outcome
+from gr.tui.room import LiveScreen
 from gr.tui.session_list import SessionList
 from gr.views import View, arrange, longest_waiting
 from protocol.errors import GraithError
@@ -34,6 +35,7 @@ _EMPTY = {
     View.ATTENTION: "Nothing needs you. Press h to see all sessions.",
     View.ACTIVE: "Nothing is running. Press l to see all sessions, and r to resume one.",
 }
+_OFFLINE = "The daemon is not running. `gr daemon start` starts it."
 _KEYS = {
     "enter a": "Attach",
     "j k  n p": "Move; g and G go to the ends",
@@ -120,6 +122,7 @@ class Picker(LiveScreen):
 
     def take_place_of(self, other: "Picker") -> None:
         self.view, self._kept, self.filter.first_value = other.view, other.list.selected, other.filter.value
+        self.list.first_top = other.list.scroll_offset.y
         self.set_class(other.has_class("-list-only"), "-list-only", update=False)
 
     def columns(self) -> list[Column]:
@@ -165,7 +168,8 @@ class Picker(LiveScreen):
             no_match = (
                 f"No session here has “{inert_line(self.filter.value)}” in its name. Esc clears the filter."
             )
-            self._empty.update(Text(no_match if held else _EMPTY[self.view if sessions else View.ALL]))
+            advice = no_match if held else _EMPTY[self.view if sessions else View.ALL]
+            self._empty.update(Text(advice if self.model.online else _OFFLINE))
         if selected := self.selected:
             self.preview.retitle(about(selected, self.model.loads.get(selected.id)))
         self.preview.follow(selected.id if selected and self._panes.display else None)

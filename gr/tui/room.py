@@ -1,22 +1,11 @@
 """The app that the picker, the dashboard and every overlay run in, and what their screens share."""
 
-from typing import NamedTuple
-
 from textual.app import ComposeResult
 from textual.screen import Screen
 
-from gr.tui.base import GraithApp
+from gr.tui.base import GraithApp, Outcome
 from gr.tui.model import Model
 from gr.tui.panes import Preview
-
-
-class Outcome(NamedTuple):
-    """What a screen ends with, unless it is only closed."""
-
-    text: str = ""
-    attach: str | None = None
-    created: str | None = None
-    restart: bool = False
 
 
 class LiveScreen(Screen[Outcome | None]):
@@ -45,7 +34,7 @@ class LiveScreen(Screen[Outcome | None]):
             self.dismiss(outcome)
 
 
-class Room(GraithApp[Outcome]):
+class Room(GraithApp):
     """It lasts as long as its first screen. `behind` is the session whose screen a dialog is drawn over."""
 
     def __init__(self, first: LiveScreen, behind: str | None = None) -> None:

@@ -13,7 +13,6 @@ from textual.widgets import Input, Static
 from gr.columns import width
 from gr.tui.base import GraithApp
 from gr.tui.hints import key_hints
-from gr.tui.room import Outcome
 
 _ESCAPES = re.compile(r"\x1b(?:\[[\d;:]*m|\][^\x1b]*\x1b\\)")
 _HINTS = {"j/k": "line", "b/space": "page", "g/G": "ends", "/": "search", "n/N": "older/newer", "q": "back"}
@@ -26,7 +25,7 @@ class Pager(ScrollView, can_focus=True):
     BINDINGS = [
         Binding("k,up", "move(-1, 0)"),
         Binding("j,down,enter", "move(1, 0)"),
-        Binding("b,pageup,ctrl+b", "move(0, -1)"),
+        Binding("b,pageup", "move(0, -1)"),
         Binding("space,f,pagedown,ctrl+f", "move(0, 1)"),
         Binding("u,ctrl+u", "move(0, -0.5)"),
         Binding("d,ctrl+d", "move(0, 0.5)"),
@@ -88,7 +87,7 @@ class Pager(ScrollView, can_focus=True):
         self.scroll_to(y=row, animate=False, immediate=True, force=True)
 
 
-class Scrollback(GraithApp[Outcome]):
+class Scrollback(GraithApp):
     # With the mouse left alone the terminal selects text as usual, and most turn the wheel into arrows.
     MOUSE = False
     CSS = (

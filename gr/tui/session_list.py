@@ -40,6 +40,7 @@ class SessionList(ScrollView, can_focus=False):
         super().__init__()
         self.selected = start_on
         self.titles = ""
+        self.first_top: int | None = None
         self._rows: list[_Row] = []
 
     def show(self, entries: list[Entry], shown: list[Column], width: int) -> None:
@@ -68,6 +69,9 @@ class SessionList(ScrollView, can_focus=False):
             self._scroll(max(min(self.scroll_offset.y, top), at + 1 - self.size.height))
 
     def on_resize(self) -> None:
+        if self.first_top is not None and self.size.height > 1:
+            self._scroll(self.first_top)
+            self.first_top = None
         self.select(self.selected)
 
     def on_click(self, click: events.Click) -> None:

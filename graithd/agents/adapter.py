@@ -1,7 +1,8 @@
 """What graith needs to know of an agent CLI, beyond its command line."""
 
+import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,6 +25,8 @@ class Site:
     env: dict[str, str]
     program: str = ""
     own_folder: bool = False  # graith made `cwd`, so every conversation held there is this session's.
+    # The words that put a command in the session's sandbox, given its variables.
+    confine: Callable[[dict[str, str]], list[str]] | None = None
 
     def folder(self, variable: str, below_home: str) -> Path:
         return Path(self.env.get(variable) or Path(self.env.get("HOME") or Path.home(), below_home))
@@ -46,6 +49,16 @@ class Injection:
     warning: str = ""
 
 
+@dataclass
+class Home:
+    """What a sandboxed agent has in place of its folders in the user's home, by paths below its own."""
+
+    links: dict[str, Path] = field(default_factory=dict)  # To the user's files, which it can only read.
+    files: dict[str, bytes] = field(default_factory=dict)
+    args: list[str] = field(default_factory=list)
+    variables: list[str] = field(default_factory=list)  # Patterns for those that it needs, such as its key.
+
+
 class Adapter:
     """All that it adds lasts for one process. Nothing goes into the repository or the agent's own config."""
 
@@ -55,10 +68,16 @@ class Adapter:
     drops_prompt_on_resume = False  # So a fork's first prompt has to be typed.
     blocks_sockets = False  # For the commands that it runs, in a sandbox of its own.
     warm_up = 0.0  # Before its first turn, its prompt counts only once it has been still for this long.
+    home_variables: dict[str, str]  # Each points it to a folder below a sandbox's home.
+    conversations = ""  # The folder there that a fork needs a copy of, if a copy will do.
     interrupt_keys: tuple[bytes, ...] = (b"\x1b",)
     clear_keys = b""  # For a prompt that an interrupt has put back in the input box.
 
     async def inject(self, site: Site, kit: Kit) -> Injection:
+        raise NotImplementedError
+
+    def home(self, site: Site, repo: str | None) -> Home:
+        """For a sandbox. `site` has the user's variables. It is trusted as far as `repo` is."""
         raise NotImplementedError
 
     def hides_dialog(self, subagent: bool) -> bool:
@@ -104,6 +123,8 @@ def without_words(args: list[str], words: dict[str, bool]) -> list[str]:
 
 def entries_of(transcript: Path) -> Iterator[dict[str, Any]]:
     """The objects of a JSON Lines file that another program may be writing, or may have removed."""
+    if not transcript.is_file():
+        return
     try:
         with transcript.open("rb") as lines:
             yield from filter(None, map(parse_entry, lines))
@@ -116,6 +137,13 @@ def parse_entry(line: bytes) -> dict[str, Any] | None:
         return msgspec.json.decode(line, type=dict[str, Any])
     except (msgspec.DecodeError, UnicodeDecodeError):
         return None
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
 
 
 def keep_file(path: Path, content: bytes) -> Path:

@@ -6,12 +6,26 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from graithd.agents.adapter import Adapter, Conversation, Injection, Kit, Site, entries_of, keep_file
+from graithd.agents.adapter import (
+    Adapter,
+    Conversation,
+    Home,
+    Injection,
+    Kit,
+    Site,
+    entries_of,
+    keep_file,
+    read_json,
+)
 from graithd.agents.usage import Charge
 
 _EVENTS = (
     *("SessionStart", "UserPromptSubmit", "PreToolUse", "PermissionRequest"),
     *("PostToolUse", "PostToolUseFailure", "Stop", "StopFailure"),
+)
+_SHARED = (
+    *("settings.json", ".credentials.json", "CLAUDE.md", "keybindings.json"),
+    *("agents", "commands", "hooks", "output-styles", "plugins", "rules", "skills"),
 )
 _LONGEST_WAIT = 7 * 86400  # The daemon ends the wait, at `approvals.timeout`.
 
@@ -27,6 +41,19 @@ class Claude(Adapter):
         "-c": False,
     }
     clear_keys = b"\x03"
+    home_variables = {"CLAUDE_CONFIG_DIR": "claude", "CLAUDE_CODE_TMPDIR": "cache"}
+    conversations = "claude/projects"
+
+    def home(self, site: Site, repo: str | None) -> Home:
+        theirs = site.folder("CLAUDE_CONFIG_DIR", ".claude")
+        state = read_json(site.folder("CLAUDE_CONFIG_DIR", "") / ".claude.json")
+        projects = state.get("projects") or {}
+        state["projects"] = {site.cwd: projects[repo]} if repo in projects else {}
+        return Home(
+            links={f"claude/{name}": theirs / name for name in _SHARED},
+            files={"claude/.claude.json": json.dumps(state).encode()},
+            variables=["ANTHROPIC_*", "CLAUDE_*", "DISABLE_*", "MAX_THINKING_TOKENS"],
+        )
 
     async def inject(self, site: Site, kit: Kit) -> Injection:
         plugin = kit.folder / "claude"

@@ -4,14 +4,16 @@ import asyncio
 import json
 import os
 import shlex
+import tomllib
 from datetime import datetime
 from typing import Any
 
-from graithd.agents.adapter import Adapter, Conversation, Injection, Kit, Site, parse_entry
+from graithd.agents.adapter import Adapter, Conversation, Home, Injection, Kit, Site, parse_entry
 from graithd.agents.programs import running
 from graithd.agents.usage import Charge
 
 _EVENTS = "SessionStart", "UserPromptSubmit", "PreToolUse", "PermissionRequest", "PostToolUse", "Stop"
+_SHARED = "config.toml", "auth.json", "AGENTS.md", "hooks.json", "prompts", "rules"
 _LONGEST_WAIT = 7 * 86400  # The daemon ends the wait, at `approvals.timeout`.
 _ASK_FOR_HOOKS = [
     {"id": 1, "method": "initialize", "params": {"clientInfo": {"name": "graith", "version": "1"}}},
@@ -24,6 +26,22 @@ class Codex(Adapter):
     name = "codex"
     conversation_words = {"resume": True, "fork": True, "--last": False, "--no-daemon": False}
     blocks_sockets = True
+    home_variables = {"CODEX_HOME": "codex"}
+    conversations = "codex/sessions"
+
+    def home(self, site: Site, repo: str | None) -> Home:
+        theirs = site.folder("CODEX_HOME", ".codex")
+        try:
+            config = tomllib.loads((theirs / "config.toml").read_text("utf-8-sig"))
+        except (OSError, ValueError):
+            config = {}
+        args = ["-c", 'sandbox_mode="danger-full-access"']  # Its own sandbox cannot start inside ours.
+        if config.get("projects", {}).get(repo, {}).get("trust_level") == "trusted":
+            args += ["-c", f'projects={{{_string(site.cwd)}={{trust_level="trusted"}}}}']
+        keys = [each["env_key"] for each in config.get("model_providers", {}).values() if "env_key" in each]
+        return Home(
+            {f"codex/{name}": theirs / name for name in _SHARED}, {}, args, ["OPENAI_*", "CODEX_*", *keys]
+        )
 
     async def inject(self, site: Site, kit: Kit) -> Injection:
         # Under Codex's shared daemon, every session's commands get the first session's environment.

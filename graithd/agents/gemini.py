@@ -5,7 +5,17 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from graithd.agents.adapter import Adapter, Conversation, Injection, Kit, Site, entries_of, keep_file
+from graithd.agents.adapter import (
+    Adapter,
+    Conversation,
+    Home,
+    Injection,
+    Kit,
+    Site,
+    entries_of,
+    keep_file,
+    read_json,
+)
 from graithd.agents.usage import Charge
 
 
@@ -15,11 +25,32 @@ class Gemini(Adapter):
     clear_keys = b"\x03"
     drops_prompt_on_resume = True
     warm_up = 2.0  # It draws a prompt before it has loaded the conversation, and loses what that is given.
+    home_variables = {"GEMINI_CLI_HOME": "gemini"}
+
+    def home(self, site: Site, repo: str | None) -> Home:
+        shared = (
+            "settings.json",
+            "oauth_creds.json",
+            "google_accounts.json",
+            "GEMINI.md",
+            "commands",
+            "extensions",
+        )
+        trusted = any(_is_trusted(site, Path(path)) for path in filter(None, [site.cwd, repo]))
+        return Home(
+            links={f"gemini/.gemini/{name}": _home(site) / name for name in shared},
+            files={
+                "gemini/.gemini/trustedFolders.json": json.dumps(
+                    {site.cwd: "TRUST_FOLDER"} if trusted else {}
+                ).encode()
+            },
+            variables=["GEMINI_*", "GOOGLE_*"],
+        )
 
     async def inject(self, site: Site, kit: Kit) -> Injection:
         # It reads a GEMINI.md in any folder that it is given, but asks about one that it does not trust.
         folder = Path(site.cwd).with_name("graith")
-        if not (kit.instruction and site.own_folder and _is_trusted(site, folder)):
+        if not (kit.instruction and site.own_folder and not site.confine and _is_trusted(site, folder)):
             return Injection()
         keep_file(folder / "GEMINI.md", kit.instruction.encode())
         return Injection([f"--include-directories={folder}"])
@@ -45,7 +76,7 @@ class Gemini(Adapter):
     def transcripts(self, site: Site, conversation: Conversation) -> list[Path]:
         """The latest first. `/clear` and a fork begin a chat whose id graith is not told."""
         home = _home(site)
-        project = _read_json(home / "projects.json").get("projects", {}).get(site.cwd)
+        project = read_json(home / "projects.json").get("projects", {}).get(site.cwd)
         ending = "" if site.own_folder else conversation.id[:8]
         chats = home.glob(f"tmp/{project}/chats/session-*{ending}.jsonl") if project else ()
         return sorted(chats, key=lambda chat: -chat.stat().st_mtime)
@@ -78,14 +109,7 @@ def _home(site: Site) -> Path:
 def _is_trusted(site: Site, folder: Path) -> bool:
     trusted = [
         Path(path).parent if level == "TRUST_PARENT" else Path(path)
-        for path, level in _read_json(_home(site) / "trustedFolders.json").items()
+        for path, level in read_json(_home(site) / "trustedFolders.json").items()
         if level != "DO_NOT_TRUST"
     ]
     return any(map(folder.is_relative_to, trusted))
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError):
-        return {}

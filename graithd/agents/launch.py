@@ -48,15 +48,14 @@ def check_launch(config: Config, name: str, model: str, prompt: str, env: dict[s
     if not agent:
         hint = nearest(name, config.agents) or f"choose from {', '.join(config.agents)}"
         raise GraithError("unknown_agent", f"there is no agent {name!r}", hint)
-    if (config.sandbox.enabled or agent.sandbox.enabled) and not agent.sandbox.disabled:
-        hint = "set sandbox.enabled = false to run agents unconfined"
-        raise GraithError("sandbox", "the config asks for a sandbox, and this version has none", hint)
     program = _locate(agent, env)
     if not program:
         hint = f"install it, or set agents.{name}.command"
         raise GraithError("agent_missing", f"{name} runs {agent.command!r}, which is not on your PATH", hint)
     if model and not (_mentions(agent.args, "model") or _with_defaults(name, agent).model_args):
         raise _cannot_take(name, "model")
+    if model.startswith("-"):
+        raise GraithError("invalid", f"{name} would take the model {model[:80]!r} for an option")
     if prompt and not _mentions(agent.args, "prompt"):
         _prompt_args(name, _with_defaults(name, agent), prompt)
     if len(prompt.encode()) > MAX_PROMPT:

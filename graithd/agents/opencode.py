@@ -13,12 +13,13 @@ from importlib import resources
 from pathlib import Path
 from typing import IO, Any
 
-from graithd.agents.adapter import Adapter, Conversation, Injection, Kit, Site, keep_file
+from graithd.agents.adapter import Adapter, Conversation, Home, Injection, Kit, Site, keep_file
 from graithd.agents.programs import running
 from graithd.agents.usage import Charge
 from protocol.errors import GraithError
 
 _CONFIG = "OPENCODE_CONFIG_CONTENT"
+_SHARED = "opencode.json", "opencode.jsonc", "tui.json", "AGENTS.md", "agents", "commands", "skills", "themes"
 _ID = re.compile(r'"((?:ses|msg|prt)_[0-9a-f]{12})(\w{14})"')  # A time, which gives the order, and noise.
 
 
@@ -27,6 +28,13 @@ class OpenCode(Adapter):
     conversation_words = {"--session": True, "--continue": False, "--fork": False, "-s": True, "-c": False}
     drops_prompt_on_resume = True
     interrupt_keys = (b"\x1b", b"\x1b")
+    home_variables = {"XDG_DATA_HOME": "data", "XDG_STATE_HOME": "state", "XDG_CONFIG_HOME": "config"}
+
+    def home(self, site: Site, repo: str | None) -> Home:
+        config, data = site.folder("XDG_CONFIG_HOME", ".config"), site.folder("XDG_DATA_HOME", ".local/share")
+        links = {f"config/opencode/{name}": config / "opencode" / name for name in _SHARED}
+        links["data/opencode/auth.json"] = data / "opencode/auth.json"
+        return Home(links, variables=["OPENCODE_*", "ANTHROPIC_*", "OPENAI_*", "GEMINI_*", "OPENROUTER_*"])
 
     async def inject(self, site: Site, kit: Kit) -> Injection:
         source = resources.files(__package__).joinpath("opencode_plugin.js").read_bytes()
@@ -63,6 +71,8 @@ class OpenCode(Adapter):
         if not conversation.id.startswith("ses_"):
             return None
         path = site.folder("XDG_DATA_HOME", ".local/share") / "opencode/opencode.db"
+        if not path.is_file():
+            return conversation if any(path.parent.glob("*.db")) else None
         try:
             with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
                 saved = database.execute("SELECT 1 FROM session WHERE id = ?", [conversation.id]).fetchone()

@@ -15,6 +15,7 @@ async def running(
     site: Site, *args: str, stdout: int | IO[bytes] = asyncio.subprocess.PIPE
 ) -> AsyncIterator[asyncio.subprocess.Process]:
     process = await asyncio.create_subprocess_exec(
+        *(site.confine(site.env) if site.confine else ()),
         site.program,
         *args,
         stdin=asyncio.subprocess.PIPE,

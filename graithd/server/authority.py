@@ -7,60 +7,77 @@ import hmac
 import secrets
 from enum import Enum, auto
 from pathlib import Path
+from typing import NamedTuple
 
 from graithd.sessions.launching import hash_token
+from graithd.sessions.records import Record
 from graithd.sessions.registry import Registry
 from graithd.sessions.state_file import write_atomically
 from protocol.errors import GraithError
-from protocol.messages import Message, agents, daemon, hooks, messaging, sessions, terminal, watching
+from protocol.messages import Message, agents, daemon, hooks, messaging, sandbox, sessions, terminal, watching
 
 
 class May(Enum):
-    ANYONE = auto()
-    OWN_TREE = auto()  # The person; or a session, where `session` is itself or a descendant.
-    PERSON = auto()
-    SESSION = auto()
+    YES = auto()
+    NO = auto()
+    OWN_TREE = auto()  # Where `session` is itself or a descendant, in a sandbox no wider than its own.
 
 
-AUTHORITY: dict[type[Message], May] = {
-    daemon.GetDaemonStatus: May.ANYONE,
-    daemon.StopDaemon: May.PERSON,
-    daemon.RestartDaemon: May.PERSON,
-    daemon.ReloadConfig: May.PERSON,
-    sessions.Create: May.ANYONE,
-    sessions.Fork: May.ANYONE,
-    sessions.ListSessions: May.ANYONE,
-    sessions.GetSession: May.ANYONE,
-    sessions.Watch: May.ANYONE,
-    sessions.Stop: May.ANYONE,
-    sessions.Restart: May.ANYONE,
-    sessions.RestartInterrupted: May.PERSON,
-    sessions.Delete: May.ANYONE,
-    sessions.Restore: May.ANYONE,
-    sessions.Purge: May.PERSON,
-    sessions.Rename: May.ANYONE,
-    sessions.SetSummary: May.OWN_TREE,
-    terminal.Attach: May.ANYONE,
-    terminal.Detach: May.ANYONE,
-    terminal.TypeText: May.ANYONE,
-    terminal.ReadOutput: May.ANYONE,
-    messaging.Publish: May.ANYONE,
-    messaging.Send: May.ANYONE,
-    messaging.ReadPosts: May.ANYONE,
-    messaging.Ack: May.ANYONE,
-    messaging.ListTopics: May.ANYONE,
-    hooks.Hook: May.SESSION,
-    agents.ListApprovals: May.ANYONE,
-    agents.Decide: May.PERSON,
-    agents.Interrupt: May.ANYONE,
-    agents.SetBudget: May.PERSON,
-    agents.Explain: May.ANYONE,
-    agents.WatchEvents: May.ANYONE,
-    agents.ListAgents: May.ANYONE,
-    watching.WatchScreen: May.ANYONE,
-    watching.WatchApprovals: May.ANYONE,
-    watching.WatchLoads: May.ANYONE,
-    watching.WatchTraffic: May.PERSON,
+class Row(NamedTuple):
+    session: May
+    sandboxed: May
+    person: May = May.YES
+
+
+ANYONE = Row(May.YES, May.YES)
+PERSON = Row(May.NO, May.NO)
+UNCONFINED = Row(May.YES, May.NO)
+FAMILY = Row(May.YES, May.OWN_TREE)
+
+AUTHORITY: dict[type[Message], Row] = {
+    daemon.GetDaemonStatus: ANYONE,
+    daemon.StopDaemon: PERSON,
+    daemon.RestartDaemon: PERSON,
+    daemon.ReloadConfig: PERSON,
+    sessions.Create: ANYONE,  # sessions/sandboxing.py limits what, and where.
+    sessions.Fork: FAMILY,
+    sessions.ListSessions: ANYONE,
+    sessions.GetSession: ANYONE,
+    sessions.Watch: ANYONE,
+    sessions.Stop: FAMILY,
+    sessions.Restart: FAMILY,
+    sessions.RestartInterrupted: PERSON,
+    sessions.Delete: FAMILY,
+    sessions.Restore: UNCONFINED,
+    sessions.Purge: PERSON,
+    sessions.Rename: FAMILY,
+    sessions.SetSummary: Row(May.OWN_TREE, May.OWN_TREE),
+    terminal.Attach: FAMILY,
+    terminal.Detach: ANYONE,
+    terminal.TypeText: FAMILY,
+    terminal.ReadOutput: FAMILY,
+    messaging.Publish: ANYONE,
+    messaging.Send: ANYONE,
+    messaging.ReadPosts: ANYONE,
+    messaging.Ack: ANYONE,
+    messaging.ListTopics: ANYONE,
+    hooks.Hook: Row(May.YES, May.YES, person=May.NO),
+    agents.ListApprovals: UNCONFINED,
+    agents.Decide: PERSON,
+    agents.Interrupt: FAMILY,
+    agents.SetBudget: PERSON,
+    agents.Explain: FAMILY,
+    agents.WatchEvents: ANYONE,  # A sandboxed session gets those of its own tree.
+    agents.ListAgents: ANYONE,
+    watching.WatchScreen: FAMILY,
+    watching.WatchApprovals: UNCONFINED,
+    watching.WatchLoads: UNCONFINED,
+    watching.WatchTraffic: PERSON,
+    sandbox.AskSandbox: UNCONFINED,
+    sandbox.GetProfile: UNCONFINED,
+    sandbox.GetShell: UNCONFINED,
+    sandbox.GetSandboxOffer: PERSON,
+    sandbox.AnswerSandboxOffer: PERSON,
 }
 
 # For a command inside an agent's own sandbox, which graith must not be a way out of.
@@ -89,8 +106,8 @@ class Authority:
         raise GraithError("unauthorized", "the token is not valid", "a session's token ends with its agent")
 
     def check(self, caller: str | None, request: Message, piped: bool) -> None:
-        rule = AUTHORITY.get(type(request))
-        if rule is None:
+        row = AUTHORITY.get(type(request))
+        if row is None:
             name = getattr(request, "name", request.type_name)
             hint = "if gr is newer than the daemon, run `gr daemon restart`"
             raise GraithError("unknown_request", f"the daemon takes no request {name[:80]!r}", hint)
@@ -99,12 +116,28 @@ class Authority:
             raise GraithError(
                 "forbidden", "from the agent's sandbox, gr can only list, message and set a status", hint
             )
-        if rule is May.SESSION and caller is None:
-            raise GraithError("forbidden", "only a session can do this")
-        if caller is None or rule in (May.ANYONE, May.SESSION):
-            return
-        if rule is May.PERSON:
-            raise GraithError("forbidden", "only the person can do this", "run it outside any session")
-        target = self._registry.find(getattr(request, "session"))  # noqa: B009
-        if target.id != caller and target not in self._registry.descendants(caller):
+        own = self._registry.records.get(caller) if caller else None
+        if caller and not own:
+            raise GraithError("unauthorized", "this session has been purged")
+        may = row.person if not own else row.sandboxed if own.sandbox else row.session
+        if may is May.NO:
+            who = "a session" if not own else "the person" if row.session is May.NO else "what has no sandbox"
+            raise GraithError(
+                "forbidden", f"only {who} can do this", "run it outside any session" if own else ""
+            )
+        if own and may is May.OWN_TREE:
+            self._check_reach(own, getattr(request, "session"))  # noqa: B009
+        if (
+            own
+            and own.sandbox
+            and isinstance(request, sessions.Create)
+            and request.share_worktree is not None
+        ):
+            self._check_reach(own, request.share_worktree)
+
+    def _check_reach(self, own: Record, name: str) -> None:
+        target = self._registry.find(name)
+        if target.id != own.id and target not in self._registry.descendants(own.id):
             raise GraithError("forbidden", f"{target.name} is not this session, nor one that it started")
+        if own.sandbox and not (target.sandbox and not target.sandbox.excess_over(own.sandbox)):
+            raise GraithError("forbidden", f"{target.name} is allowed more than this session is")

@@ -7,6 +7,7 @@ from typing import cast
 
 from graithd.server.authority import Authority
 from graithd.server.routing import ROUTES, Attachment, Call, Services
+from graithd.sessions.sandboxing import vet
 from protocol import PROTOCOL_VERSION, __version__
 from protocol.errors import GraithError, ProtocolError, from_os_error
 from protocol.frames import CONTROL, FrameDecoder, data_frames
@@ -156,6 +157,8 @@ class Connection(asyncio.BufferedProtocol):
             self._authority.check(call.caller, request, self._piped)
             if call.caller is None and (environment := getattr(request, "environment", None)):
                 call.fleet.environments.keep(HUMAN, environment)
+            elif call.caller and call.fleet.registry.records[call.caller].sandbox:
+                vet(call.fleet, call.caller, request)
             handler, self.waiting = ROUTES[type(request)]
             if not (self.waiting and self.closed):
                 self.send(await handler(call, request))

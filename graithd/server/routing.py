@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from graithd.flows.status_bars import StatusBars
 from graithd.sessions.fleet import Fleet
 from graithd.terminal.audience import Outlet
-from protocol.messages import Message, Request
+from protocol.messages import Message, Notice, Request
 from protocol.messages.messaging import HUMAN
+from protocol.paths import tilde
 
 
 class Lifecycle(Protocol):
@@ -47,6 +48,12 @@ class Call:
     @property
     def subscriber(self) -> str:
         return self.caller or HUMAN
+
+    def warn_of_stale_config(self) -> None:
+        if self.fleet.settings.stale:
+            self.peer.send(
+                Notice(f"{tilde(self.fleet.settings.path)} has changed; `gr daemon reload` applies it")
+            )
 
 
 _Request = TypeVar("_Request", bound=Request[Any])

@@ -3,15 +3,18 @@
 import asyncio
 import os
 import uuid
+from functools import partial
 from typing import NamedTuple
 
-from graithd.agents.adapter import Adapter, Conversation, Kit, Site
+from graithd.agents.adapter import Adapter, Conversation, Home, Kit, Site
 from graithd.agents.catalog import adapter_for
 from graithd.agents.launch import Way, arguments, is_shell
 from graithd.agents.rules import rules_for
+from graithd.sandbox.policy import Policy
 from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.monitor import Traits
 from graithd.sessions.records import Record
+from protocol.config.schema import Agent
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.paths import Paths
@@ -59,19 +62,38 @@ async def saved_conversation(adapter: Adapter, record: Record, env: dict[str, st
     return await asyncio.to_thread(adapter.find, site_of(record, env), record.conversation)
 
 
+def confined_site(fleet: Fleet, record: Record, site: Site, agent: Agent) -> tuple[Home, Policy, Site]:
+    """`site` has the user's variables, and the one that is returned the sandbox's."""
+    confinement, adapter, repo = (
+        fleet.confinement(record),
+        adapter_for(record.agent, agent),
+        record.workspace.repo,
+    )
+    home = adapter.home(site, repo.path if repo else None) if adapter else Home()
+    env = confinement.variables(site.env, [*home.variables, *agent.env]) | confinement.home_variables(adapter)
+    return home, confinement.policy(env, site.program, home), site_of(record, env, site.program)
+
+
 async def launch_spec(fleet: Fleet, record: Record, site: Site, prompt: str, notify: Notify) -> LaunchSpec:
     agent, paths = fleet.settings.config.agents[record.agent], fleet.paths
     way: Way = "resume" if record.launch else "fork" if record.fork_source else "begin"
-    conversation, added, env = record.conversation, list[str](), site.env
-    if adapter := adapter_for(record.agent, agent):
+    conversation, added, own_folder = record.conversation, list[str](), paths.output / record.id
+    adapter = adapter_for(record.agent, agent)
+    if record.sandbox:
+        confinement = fleet.confinement(record)
+        home, policy, site = confined_site(fleet, record, site, agent)
+        if not record.launch:
+            confinement.furnish(adapter, home)
+        site.env = confinement.with_token_in_file(site.env)
+        site.confine, added, own_folder = partial(confinement.command, policy), home.args, confinement.home
+    env = site.env
+    if adapter:
         text = instruction(paths) if agent.instructions else ""
-        injection = await adapter.inject(
-            site, Kit(paths.kit, paths.output / record.id, paths.hook, paths.bin / "gr", text)
-        )
+        injection = await adapter.inject(site, Kit(paths.kit, own_folder, paths.hook, paths.bin / "gr", text))
         if injection.warning:
             notify(Notice(injection.warning))
         way, words, conversation = await _choose(adapter, record, site, notify)
-        added, env = injection.args + words, env | injection.env
+        added, env = added + injection.args + words, env | injection.env
     values = {
         "agent_session_id": conversation.id,
         "fork_source_agent_session_id": record.fork_source.id if record.fork_source else "",
@@ -83,7 +105,14 @@ async def launch_spec(fleet: Fleet, record: Record, site: Site, prompt: str, not
         "worktree_path": record.workspace.path,
     }
     return LaunchSpec(
-        [site.program, *arguments(record.agent, agent, way, values, added)], env, conversation, way
+        [
+            *(site.confine(env) if site.confine else ()),
+            site.program,
+            *arguments(record.agent, agent, way, values, added),
+        ],
+        env,
+        conversation,
+        way,
     )
 
 

@@ -16,6 +16,7 @@ from graithd.sessions.environment import session_git
 from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.naming import check_name
 from graithd.sessions.records import Record, now
+from graithd.sessions.sandboxing import resolve_repository, with_sandbox
 from graithd.terminal.layout import Layout
 from graithd.workspaces import repository, worktree
 from graithd.workspaces.git import GitRunner
@@ -32,6 +33,7 @@ async def create(fleet: Fleet, request: Create, parent_id: str | None, notify: N
     """Returns the new session's id."""
     check_name(request.name)
     fleet.registry.check_name_is_free(request.name)
+    await resolve_repository(fleet, request, parent_id)
     config, inherited = fleet.settings.config, request.environment.decoded()
     session_id = secrets.token_hex(4)
     git = session_git(session_id, inherited)
@@ -50,14 +52,13 @@ async def create(fleet: Fleet, request: Create, parent_id: str | None, notify: N
     )
     launching.check(fleet, record, request.environment, request.prompt or "")
     check_budget(fleet, agent, request.budget)
+    record = await with_sandbox(fleet, record, request.environment, parent_id, notify)
     if record.workspace.kind == "worktree":
         record = replace(record, workspace=await _with_base(fleet, git, record.workspace, request, notify))
-    await open_session(
-        fleet, record, request, lambda: _make_workspace(fleet, git, record.workspace, notify), notify
-    )
+    await open_session(fleet, record, request, lambda: _make_workspace(fleet, record, notify), notify)
     if explanation:
         notify(Notice(explanation, "info"))
-    if record.workspace.kind == "shared":
+    if record.workspace.kind == "shared" and not record.sandbox:
         notify(Notice(f"with no sandbox, nothing stops {record.name} from writing to the shared worktree"))
     return session_id
 
@@ -77,6 +78,9 @@ async def open_session(
             check_unoccupied(fleet, record)
             await fleet.registry.add(record)
         try:
+            fleet.environments.keep(record.id, request.environment)
+            if record.sandbox:
+                await fleet.confinement(record).prepare(fleet.git(record))
             await make_files()
             size = layout.size if request.rows else None
             await launching.start(fleet, record, request.environment, notify, prompt, size)
@@ -93,13 +97,16 @@ def check_budget(fleet: Fleet, agent: str, dollars: float | None) -> None:
 
 async def undo_create(fleet: Fleet, record: Record) -> None:
     async with fleet.repo_lock(record.workspace):
-        await worktree.discard(session_git(record.id), record.workspace)
+        if record.workspace.clone and record.workspace.ours:
+            await fleet.clone(record).discard()
+        else:
+            await worktree.discard(session_git(record.id), record.workspace)
     await forget(fleet, record.id)
 
 
 async def forget(fleet: Fleet, session_id: str) -> None:
     """Remove the daemon's own traces of a session."""
-    for folder in fleet.paths.output, fleet.paths.tmp:
+    for folder in fleet.paths.output, fleet.paths.tmp, fleet.paths.sandboxes:
         await asyncio.to_thread(remove_tree, folder / session_id)
     await fleet.registry.remove(session_id)
     fleet.environments.keep(session_id, None)
@@ -174,9 +181,19 @@ async def _fetch(fleet: Fleet, git: GitRunner, workspace: Workspace, notify: Not
         return await repository.fetch(git, workspace.repo, lambda text: notify(Notice(text, "progress")))
 
 
-async def _make_workspace(fleet: Fleet, git: GitRunner, workspace: Workspace, notify: Notify) -> None:
+async def _make_workspace(fleet: Fleet, record: Record, notify: Notify) -> None:
+    workspace = record.workspace
+
+    def report(text: str) -> None:
+        notify(Notice(text, "progress"))
+
     if workspace.kind == "scratch":
         os.makedirs(workspace.path)
+    elif workspace.kind == "worktree" and workspace.clone:
+        clone = fleet.clone(record, writing=True)
+        async with fleet.repo_lock(workspace):
+            await clone.make(report, workspace.base_commit)
+        await clone.check_out(str(workspace.base_commit), report)
     elif workspace.kind == "worktree":
         async with fleet.repo_lock(workspace):
-            await worktree.add(git, workspace, lambda text: notify(Notice(text, "progress")))
+            await worktree.add(fleet.git(record), workspace, report)

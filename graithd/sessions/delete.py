@@ -1,5 +1,7 @@
 """`gr delete`, and its two sequels: `gr restore` and `gr purge`."""
 
+import os
+
 from graithd.sessions.create import forget
 from graithd.sessions.environment import session_git
 from graithd.sessions.fleet import Fleet
@@ -7,12 +9,15 @@ from graithd.sessions.naming import check_name
 from graithd.sessions.records import Record, now
 from graithd.sessions.stop import end_agents
 from graithd.sessions.views import inbox_of
-from graithd.workspaces.trash import Trash
+from graithd.workspaces.trash import CloneTrash, Trash
 from protocol.errors import GraithError
 from protocol.messages.terminal import Ended
 
 
-def _trash(fleet: Fleet, record: Record) -> Trash:
+def _trash(fleet: Fleet, record: Record) -> Trash | CloneTrash:
+    if record.workspace.clone and record.workspace.ours:
+        lost = not (os.path.isdir(record.workspace.path) or (fleet.paths.trash / record.id / "tree").is_dir())
+        return CloneTrash(fleet.clone(record, writing=lost), record.workspace, fleet.paths.trash / record.id)
     return Trash(session_git(record.id), record.workspace, fleet.paths.trash / record.id)
 
 

@@ -49,14 +49,19 @@ class Environments:
 def agent_environment(
     paths: Paths, record: Record, inherited: dict[str, str], launch_id: str, token: str
 ) -> dict[str, str]:
-    env, workspace = without_markers(inherited), record.workspace
-    tmp = tmp_folder(paths, record)
-    tmp.mkdir(0o700, parents=True, exist_ok=True)
+    tmp_folder(paths, record).mkdir(0o700, parents=True, exist_ok=True)
+    follow_ssh_agent(paths, inherited.get("SSH_AUTH_SOCK"))
+    return agent_variables(paths, record, inherited, launch_id) | {TOKEN: token}
+
+
+def agent_variables(
+    paths: Paths, record: Record, inherited: dict[str, str], launch_id: str
+) -> dict[str, str]:
+    env, workspace, tmp = without_markers(inherited), record.workspace, tmp_folder(paths, record)
     if env.get("TERM", "") in ("", "dumb"):
         env["TERM"] = "xterm-256color"
     if not shutil.which("gr", path=env.setdefault("PATH", os.defpath)):
         env["PATH"] += f"{os.pathsep}{paths.bin}"
-    follow_ssh_agent(paths, env.get("SSH_AUTH_SOCK"))
     if paths.ssh_agent.is_symlink():
         env["SSH_AUTH_SOCK"] = str(paths.ssh_agent)
     return env | {
@@ -71,13 +76,14 @@ def agent_environment(
         "PWD": workspace.path,
         SOCKET: str(paths.socket),
         DOORBELL: str(doorbell_of(paths, record)),
-        TOKEN: token,
         MARKER: launch_id,
     }
 
 
 def tmp_folder(paths: Paths, record: Record) -> Path:
     repo = record.workspace.repo
+    if record.sandbox:  # A shared one would be a way to its neighbours.
+        return paths.sandboxes / record.id / "tmp"
     return repo_folder(paths.tmp, repo) if repo else paths.tmp / record.id
 
 

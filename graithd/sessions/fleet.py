@@ -2,13 +2,17 @@
 
 import asyncio
 import contextlib
+import functools
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 
+from graithd.agents.catalog import adapter_for
 from graithd.keeper.link import Child, KeeperLink
 from graithd.messaging.store import MessageStore
-from graithd.sessions.environment import Environments
+from graithd.sandbox.guard import Guard
+from graithd.sessions.confinement import Confinement
+from graithd.sessions.environment import Environments, session_git
 from graithd.sessions.journal import Journal
 from graithd.sessions.monitor import Monitor
 from graithd.sessions.records import Record
@@ -17,6 +21,8 @@ from graithd.sessions.reporter import Reporter
 from graithd.sessions.settings import Settings
 from graithd.sessions.tree_watch import TreeWatch
 from graithd.terminal.console import Console
+from graithd.workspaces.clone import Clone
+from graithd.workspaces.git import GitRunner
 from graithd.workspaces.workspace import Workspace
 from protocol.errors import GraithError
 from protocol.messages import Notice
@@ -42,7 +48,6 @@ class Fleet:
     registry: Registry
     keeper: KeeperLink
     messages: MessageStore
-    trees: TreeWatch
     launches: dict[str, Launch] = field(default_factory=dict)
     consoles: dict[str, Console] = field(default_factory=dict)
     monitors: dict[str, Monitor] = field(default_factory=dict)
@@ -58,6 +63,26 @@ class Fleet:
     def __post_init__(self) -> None:
         self.journal = Journal(self.registry.name_of)
         self.environments = Environments(self.keeper)
+        self.trees = TreeWatch(self.registry, self.tree_git, self.clone)
+
+    @functools.cached_property
+    def guard(self) -> Guard:
+        return Guard(self.paths, self.settings.path)
+
+    def confinement(self, record: Record) -> Confinement:
+        return Confinement(self.paths, self.guard, record)
+
+    def git(self, record: Record) -> GitRunner:
+        """With its agent's environment, which has its git filters."""
+        return session_git(record.id, self.environments.variables(record.id))
+
+    def tree_git(self, record: Record, writing: bool = False) -> GitRunner:
+        """For its own folder."""
+        git = self.git(record)
+        return self.confinement(record).git(git, writing) if record.workspace.clone else git
+
+    def clone(self, record: Record, writing: bool = False) -> Clone:
+        return Clone(self.git(record), self.tree_git(record, writing), record.workspace)
 
     def console(self, session_id: str) -> Console:
         if session_id not in self.consoles:
@@ -84,7 +109,9 @@ class Fleet:
     def agent_variables(self, record: Record) -> dict[str, str]:
         """Enough to find where its agent keeps files."""
         agent = self.settings.config.agents.get(record.agent)
-        return self.environments.variables(record.id) | (agent.env if agent else {})
+        env = self.environments.variables(record.id) | (agent.env if agent else {})
+        adapter = adapter_for(record.agent, agent) if agent else None
+        return env | (self.confinement(record).home_variables(adapter) if record.sandbox else {})
 
     @contextlib.asynccontextmanager
     async def locked(self, record: Record) -> AsyncIterator[Record]:

@@ -1,9 +1,11 @@
 """What the daemon does with an agent's hook."""
 
 import asyncio
+import os
 import re
 from collections.abc import Callable
 
+from graithd.sandbox.terms import covering
 from graithd.sessions.approvals import Ask
 from graithd.sessions.conversation import instruction
 from graithd.sessions.fleet import Fleet
@@ -51,6 +53,10 @@ async def _learn_conversation(fleet: Fleet, session_id: str, hook: Hook) -> None
     telling = hook.event in ("SessionStart", "UserPromptSubmit", "Stop") and not hook.subagent
     if not (telling and hook.conversation and _CONVERSATION_ID.fullmatch(hook.conversation)):
         return
+    if record.sandbox and not covering(
+        [str(fleet.confinement(record).home)], os.path.normpath(hook.transcript or "")
+    ):
+        hook.transcript = None  # The daemon reads it, and so must not be sent anywhere else.
     if hook.conversation != record.agent_session_id:
         fields = {"agent_session_id": hook.conversation, "transcript": hook.transcript, "fork_source": None}
         await fleet.registry.observe(session_id, **fields)

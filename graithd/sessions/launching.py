@@ -10,7 +10,7 @@ import time
 from graithd.agents.launch import check_launch
 from graithd.keeper.link import Child, Order
 from graithd.sessions.conversation import launch_spec, site_of, traits_of
-from graithd.sessions.environment import agent_environment, session_git
+from graithd.sessions.environment import agent_environment
 from graithd.sessions.fleet import Fleet, Launch, Notify
 from graithd.sessions.records import LaunchRecord, Record, now
 from protocol.messages.sessions import Environment
@@ -51,10 +51,10 @@ async def start(
         launch=LaunchRecord(launch_id, hash_token(token)),
         agent_session_id=spec.conversation.id,
         transcript=spec.conversation.transcript,
+        sandbox=record.sandbox,
         forked_at=now() if spec.way == "fork" else record.forked_at,
     )
     fleet.environments.keep(record.id, environment)
-    fleet.trees.runners[record.id] = session_git(record.id, inherited)
     # Rules would take the last launch's prompt for this one's.
     size = fleet.console(record.id).prepare(size, fleet.colors, clear=bool(traits_of(fleet, record).rules))
     limits = environment.umask, environment.open_files

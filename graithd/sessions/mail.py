@@ -74,8 +74,13 @@ async def send(fleet: Fleet, sender: str, request: Send) -> list[Delivery]:
 
 async def latest(fleet: Fleet) -> list[Brief]:
     return [
-        Brief(datetime.fromtimestamp(at, UTC), sender, _addressee(fleet, stream), preview)
-        for at, sender, stream, preview in await fleet.messages.latest(LATEST, PREVIEW)
+        Brief(
+            datetime.fromtimestamp(at, UTC),
+            sender,
+            _addressee(fleet, stream),
+            body[:PREVIEW] + "…" * (len(body) > PREVIEW),
+        )
+        for at, sender, stream, body in await fleet.messages.latest(LATEST, PREVIEW + 1)
     ]
 
 

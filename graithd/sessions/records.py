@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 from graithd.agents.adapter import Conversation
+from graithd.sandbox.terms import Terms
 from graithd.workspaces.workspace import Workspace
 
 
@@ -39,6 +40,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     budget: float | None = None
     parent_id: str | None = None
     workspace: Workspace
+    sandbox: Terms | None = None  # Of the latest launch. Whether it has one is fixed when it is created.
     allow_concurrent: bool = False
     created_at: datetime
     status: Literal["creating", "running", "stopped", "errored"] = "creating"

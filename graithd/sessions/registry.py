@@ -56,8 +56,8 @@ class Registry:
         live = self.live()
         if record := _match(live, name_or_id):
             return record
-        if _match(self.deleted(), name_or_id):
-            hint = "it was deleted, and `gr restore` brings it back"
+        if deleted := _match(self.deleted(), name_or_id):
+            name_or_id, hint = deleted.name, "it was deleted, and `gr restore` brings it back"
         else:
             hint = nearest(name_or_id, (record.name for record in live)) or "`gr list` shows them"
         raise GraithError("not_found", f"no session is named {name_or_id!r}", hint)

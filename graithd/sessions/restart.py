@@ -3,10 +3,14 @@
 import logging
 import os
 
+from msgspec.structs import replace
+
 from graithd.sessions import launching
 from graithd.sessions.create import check_unoccupied
+from graithd.sessions.environment import session_git
 from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.records import Record
+from graithd.sessions.sandboxing import with_sandbox
 from graithd.sessions.stop import end_agents
 from protocol.errors import GraithError
 from protocol.messages.messaging import HUMAN
@@ -16,16 +20,24 @@ log = logging.getLogger(__name__)
 
 
 async def restart(
-    fleet: Fleet, record: Record, environment: Environment, only_if_stopped: bool, notify: Notify
+    fleet: Fleet,
+    record: Record,
+    environment: Environment,
+    only_if_stopped: bool,
+    notify: Notify,
+    caller: str | None = None,
 ) -> None:
     async with fleet.locked(record) as record:
         if only_if_stopped and record.status == "running":
             raise GraithError("running", f"{record.name} is running already")
-        await _relaunch(fleet, record, environment, notify)
+        launching.check(fleet, record, environment)
+        await _relaunch(
+            fleet, await with_sandbox(fleet, record, environment, caller, notify), environment, notify
+        )
 
 
 async def wake(fleet: Fleet, record: Record) -> None:
-    """Resume a session if it was stopped for being idle."""
+    """Resume a session if it was stopped for being idle. It keeps the sandbox that it had."""
     if not record.asleep:
         return
     async with fleet.locked(record) as record:
@@ -44,4 +56,7 @@ async def _relaunch(fleet: Fleet, record: Record, environment: Environment, noti
     check_unoccupied(fleet, record)
     launching.check(fleet, record, environment)
     await end_agents(fleet, [record])
-    await launching.start(fleet, fleet.registry.records[record.id], environment, notify)
+    if record.sandbox:
+        await fleet.confinement(record).prepare(session_git(record.id, environment.decoded()))
+    current = replace(fleet.registry.records[record.id], sandbox=record.sandbox)
+    await launching.start(fleet, current, environment, notify)

@@ -2,25 +2,37 @@
 
 import asyncio
 import contextlib
+import logging
 import time
+from collections import defaultdict
+from collections.abc import Callable
 
+from graithd.sessions.records import Record
 from graithd.sessions.registry import Changes, Registry
+from graithd.workspaces.clone import Clone
 from graithd.workspaces.git import GitRunner
 from graithd.workspaces.status import TreeStatus, read_status
 from protocol.errors import GraithError
+
+log = logging.getLogger(__name__)
 
 PAUSE = 1.0
 REST_FACTOR = 9  # So git has at most a tenth of a core, however large the repositories are.
 FEW = 8
 PATIENCE = 0.5
 STALE = 60.0
+SLOW = 5.0  # The others do not wait for a tree that takes longer.
 
 
 class TreeWatch:
-    def __init__(self, registry: Registry, git: GitRunner) -> None:
+    def __init__(
+        self, registry: Registry, git_for: Callable[[Record], GitRunner], clone_of: Callable[[Record], Clone]
+    ) -> None:
         self._registry = registry
-        self._git = git
-        self.runners: dict[str, GitRunner] = {}  # With the agent's environment, which has its git filters.
+        self._git_for = git_for
+        self._clone_of = clone_of
+        self._synced: dict[str, str | None] = {}  # The commit that each clone was at.
+        self._syncing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._statuses: dict[str, TreeStatus] = {}
         self._checked: dict[str, float] = {}
         self._due = Changes()
@@ -38,8 +50,7 @@ class TreeWatch:
             for session_id in session_ids:
                 if time.monotonic() - self._checked.get(session_id, -STALE) >= STALE:
                     self.check_soon(session_id)
-        elif checks := {asyncio.create_task(self._check(session_id)) for session_id in session_ids}:
-            self._checks = {check for check in self._checks if not check.done()} | checks
+        elif checks := {self._start_check(session_id) for session_id in session_ids}:
             await asyncio.wait(checks, timeout=PATIENCE)
 
     async def run(self) -> None:
@@ -48,17 +59,42 @@ class TreeWatch:
             await asyncio.sleep(PAUSE)
             for session_id in due:
                 started = time.monotonic()
-                await self._check(session_id)
+                await asyncio.wait([self._start_check(session_id)], timeout=SLOW)
                 await asyncio.sleep(min(time.monotonic() - started, 1) * REST_FACTOR)
 
-    async def _check(self, session_id: str) -> None:
+    def _start_check(self, session_id: str) -> asyncio.Task[None]:
+        self._checks.add(task := asyncio.create_task(self.check(session_id)))
+        task.add_done_callback(self._checks.discard)
+        return task
+
+    async def check(self, session_id: str) -> None:
         record = self._registry.records.get(session_id)
         if not record or record.deleted_at or record.unfinished or record.status == "creating":
             return
         started = self._checked[session_id] = time.monotonic()
         with contextlib.suppress(GraithError, OSError):
-            status = await read_status(self.runners.get(session_id, self._git), record.workspace)
+            status = await read_status(self._git_for(record), record.workspace)
+            if record.workspace.clone and record.workspace.ours:
+                status = status._replace(diverged=not await self._sync(record, status.commit))
             overtaken = self._checked[session_id] != started and session_id in self._statuses
             if not overtaken and status != self.status(session_id):
                 self._statuses[session_id] = status
                 self._registry.changed(session_id)
+
+    async def _sync(self, record: Record, commit: str | None) -> bool:
+        async with self._syncing[record.id]:
+            current = self._registry.records.get(record.id)
+            if (
+                not current
+                or current.unfinished
+                or current.deleted_at
+                or self._synced.get(record.id) == commit
+            ):
+                return True
+            try:
+                if not await self._clone_of(record).sync():
+                    return False
+                self._synced[record.id] = commit
+            except GraithError as error:
+                log.warning("cannot sync a clone", extra={"session": record.id, "error": error})
+            return True

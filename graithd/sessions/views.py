@@ -49,6 +49,8 @@ def view(fleet: Fleet, session_id: str) -> Session:
         dirty=tree.dirty,
         unpushed_count=tree.unpushed,
         git_error=tree.error,
+        diverged=tree.diverged,
+        sandboxed=bool(record.sandbox),
         summary_text=text,
         summary_faded=faded,
         unread=fleet.messages.unread(record.id, inbox_of(record.id)),
@@ -71,6 +73,8 @@ def view(fleet: Fleet, session_id: str) -> Session:
 
 def _intact(record: Record) -> bool:
     workspace = record.workspace
+    if workspace.clone:
+        return os.path.isdir(workspace.path)
     git_dir = (
         workspace.admin_dir if workspace.kind == "worktree" else workspace.repo and workspace.repo.git_dir
     )

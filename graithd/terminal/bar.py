@@ -33,6 +33,7 @@ def describe(session: Session, others_waiting: int, keys: dict[str, str]) -> lis
     need = "1 other needs" if others_waiting == 1 else f"{others_waiting} others need"
     segments = [
         Segment(session.name, _NAME, 0),
+        Segment("sandboxed" if session.sandboxed else "", _GOOD, 3),
         Segment(session.branch or "", _DIM, 4),
         Segment(session.state + code, _STATES.get(session.state, _BAD), 1),
         Segment(f"{session.unread} unread" if session.unread else "", _NOTE, 2),

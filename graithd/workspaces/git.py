@@ -4,14 +4,16 @@ import asyncio
 import contextlib
 import os
 import signal
-import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import IO, NamedTuple
 
 from protocol.errors import GraithError
+
+CONFINED_SILENCE_LIMIT = 60.0  # An agent can make git wait for ever.
 
 _TICK = 0.4
 # Nobody could see a prompt, let alone answer it.
@@ -40,6 +42,7 @@ class Step(NamedTuple):
 @dataclass(frozen=True)
 class GitRunner:
     env: dict[str, str]
+    confine: Callable[[dict[str, str]], list[str]] | None = None  # The words that put git in a sandbox.
 
     def with_env(self, **variables: str) -> "GitRunner":
         return replace(self, env=self.env | variables)
@@ -48,16 +51,31 @@ class GitRunner:
         self, folder: str | Path, *args: str, step: Step | None = None, search: bool = False
     ) -> str:
         """Standard output. Only with `search` may `folder` be below the top of its repository."""
+        return os.fsdecode(await self.pipe(folder, *args, step=step, search=search)).removesuffix("\n")
+
+    async def pipe(
+        self,
+        folder: str | Path,
+        *args: str,
+        input: bytes = b"",
+        step: Step | None = None,
+        search: bool = False,
+    ) -> bytes:
         env = self.env | _NO_PROMPTS | {"GIT_OPTIONAL_LOCKS": "0", "LANGUAGE": "en"}
         if not search:
             # Or a tree that has lost its `.git` would be taken for a part of some repository above it.
             env["GIT_CEILING_DIRECTORIES"] = os.path.dirname(folder)
+        if self.confine and not step:
+            step = Step("", lambda _: None, CONFINED_SILENCE_LIMIT)
         # Files, since a hook's background job would hold a pipe open for as long as it lives.
-        with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+        with TemporaryFile() as stdin, TemporaryFile() as stdout, TemporaryFile() as stderr:
+            stdin.write(input)
+            stdin.seek(0)
             try:
                 process = await asyncio.create_subprocess_exec(
+                    *(self.confine(env) if self.confine else ()),
                     *("git", "-C", folder, *args),
-                    stdin=asyncio.subprocess.DEVNULL,
+                    stdin=stdin,
                     stdout=stdout,
                     stderr=stderr,
                     env=env,
@@ -72,11 +90,11 @@ class GitRunner:
             finally:
                 if process.returncode is None:
                     with contextlib.suppress(ProcessLookupError):
-                        os.killpg(process.pid, signal.SIGTERM)
+                        os.killpg(process.pid, signal.SIGKILL if self.confine else signal.SIGTERM)
             if process.returncode:
                 raise GitError(args[0], _cause(_lines(stderr)) or f"exit code {process.returncode}")
             stdout.seek(0)
-            return os.fsdecode(stdout.read()).removesuffix("\n")
+            return stdout.read()
 
     async def ask(self, folder: str | Path, *args: str, search: bool = False) -> str | None:
         """Like `run`, where failing is an answer."""

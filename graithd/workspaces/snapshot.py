@@ -1,5 +1,6 @@
 """All of a worktree's work as one commit, made without touching its index, files or branch."""
 
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -16,25 +17,46 @@ _IDENTITY = {
 
 async def take_snapshot(git: GitRunner, workspace: Workspace) -> str:
     """Its tree is every file that git can add. Like a stash, its parents are HEAD and then the index."""
-    tree, admin = workspace.path, workspace.admin_dir
+    tree = workspace.path
+    if workspace.clone:  # Only a confined git may open its files.
+        entries = await git.pipe(tree, "ls-files", "--stage", "-z")
+        git = git.with_env(GIT_INDEX_FILE=os.path.join(tree, ".git/graith-index"))
+        await git.run(tree, "read-tree", "--empty")
+        await git.pipe(tree, "update-index", "-z", "--index-info", input=entries)
+        return await _commit_all(git, tree)
+    admin = workspace.admin_dir
     if workspace.kind != "worktree":
         admin = Path(await git.run(tree, "rev-parse", "--absolute-git-dir"))
     with tempfile.TemporaryDirectory() as scratch:
         index = Path(scratch, "index")
         if (admin / "index").exists():
             shutil.copy2(admin / "index", index)
-        git = git.with_env(GIT_DIR=str(admin), GIT_WORK_TREE=tree, GIT_INDEX_FILE=str(index), **_IDENTITY)
+        return await _commit_all(
+            git.with_env(GIT_DIR=str(admin), GIT_WORK_TREE=tree, GIT_INDEX_FILE=str(index)), tree
+        )
 
-        async def commit(tree_id: str, message: str, *parents: str | None) -> str:
-            options = [option for parent in parents if parent for option in ("-p", parent)]
-            return await git.run(tree, "commit-tree", "--no-gpg-sign", "-m", message, *options, tree_id)
 
-        head = await git.commit_of(tree, "HEAD")
-        staged = await git.ask(tree, "write-tree")  # There is none in the middle of a conflict.
-        # Some things cannot be added: a nested repository with no commit, a file that a filter rejects.
-        await git.ask(tree, "add", "--all", "--ignore-errors")
-        files = await git.run(tree, "write-tree")
-        return await commit(files, "graith snapshot", head, staged and await commit(staged, "index", head))
+async def _commit_all(git: GitRunner, tree: str) -> str:
+    git = git.with_env(**_IDENTITY)
+
+    async def commit(tree_id: str, message: str, *parents: str | None) -> str:
+        options = [option for parent in parents if parent for option in ("-p", parent)]
+        return await git.run(tree, "commit-tree", "--no-gpg-sign", "-m", message, *options, tree_id)
+
+    head = await git.commit_of(tree, "HEAD")
+    staged = await git.ask(tree, "write-tree")  # There is none in the middle of a conflict.
+    # Some things cannot be added: a nested repository with no commit, a file that a filter rejects.
+    await git.ask(tree, "add", "--all", "--ignore-errors")
+    files = await git.run(tree, "write-tree")
+    return await commit(files, "graith snapshot", head, staged and await commit(staged, "index", head))
+
+
+async def pack_snapshot(git: GitRunner, workspace: Workspace, snapshot: str) -> bytes:
+    """For a repository that has the workspace's base, and does not share its objects."""
+    revisions = f"{snapshot}\n" + (f"^{workspace.base_commit}\n" if workspace.base_commit else "")
+    return await git.pipe(
+        workspace.path, "pack-objects", "--revs", "--stdout", "-q", input=revisions.encode()
+    )
 
 
 async def apply_snapshot(git: GitRunner, workspace: Workspace, snapshot: str) -> None:

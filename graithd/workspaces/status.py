@@ -11,6 +11,8 @@ class TreeStatus(NamedTuple):
     dirty: bool = False
     unpushed: int = 0
     error: str | None = None
+    commit: str | None = None
+    diverged: bool = False
 
 
 async def read_status(git: GitRunner, workspace: Workspace) -> TreeStatus:
@@ -34,5 +36,8 @@ async def read_status(git: GitRunner, workspace: Workspace) -> TreeStatus:
         counting = ["--count", "--ignore-missing", commit, "--not", "--remotes", *filter(None, known), "--"]
         unpushed = await git.ask(workspace.path, "rev-list", *counting)
     return TreeStatus(
-        None if branch == "(detached)" else branch, len(lines) > len(headers), int(unpushed or 0)
+        None if branch == "(detached)" else branch,
+        len(lines) > len(headers),
+        int(unpushed or 0),
+        commit=commit,
     )

@@ -6,11 +6,13 @@ are enough to restore from if the folder is lost. Every step can be run again af
 """
 
 import asyncio
+import contextlib
 import os
 import shutil
 from pathlib import Path
 
 from graithd.workspaces import worktree
+from graithd.workspaces.clone import Clone
 from graithd.workspaces.git import GitRunner
 from graithd.workspaces.snapshot import take_snapshot
 from graithd.workspaces.workspace import Workspace, remove_tree
@@ -130,6 +132,42 @@ class Trash:
         for name in _REFS:
             if self._repo:
                 await self._git.run(self._repo, "update-ref", "-d", self._ref(name))
+
+
+class CloneTrash:
+    """The same steps for a clone, whose folder holds everything. Its branches stay fetched, as a spare."""
+
+    def __init__(self, clone: Clone, workspace: Workspace, folder: Path) -> None:
+        self._clone = clone
+        self._workspace = workspace
+        self._folder = folder
+        self._has_repo = bool(workspace.repo and workspace.repo.exists)
+
+    async def save(self) -> None:
+        with contextlib.suppress(GraithError):  # An agent must not be able to keep itself from being deleted.
+            await self._clone.sync()
+
+    async def put_away(self) -> None:
+        if os.path.isdir(self._workspace.path):
+            await asyncio.to_thread(_move, Path(self._workspace.path), self._folder / "tree")
+        if self._has_repo:
+            await self._clone.withdraw_branch()
+
+    async def bring_back(self) -> list[str]:
+        if (self._folder / "tree").is_dir():
+            await asyncio.to_thread(_move, self._folder / "tree", Path(self._workspace.path))
+        elif not os.path.isdir(self._workspace.path):
+            commit = await self._clone.last_fetched() or str(self._workspace.base_commit)
+            await self._clone.make(lambda _: None, commit)
+            await self._clone.check_out(commit, lambda _: None)
+            return ["its folder was lost, so it has only the commits that had reached your repository"]
+        await self.save()
+        return []
+
+    async def empty(self) -> None:
+        await asyncio.to_thread(remove_tree, self._folder)
+        if self._has_repo and not os.path.isdir(self._workspace.path):
+            await self._clone.forget()
 
 
 def _copy(source: Path, target: Path) -> None:

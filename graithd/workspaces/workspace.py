@@ -29,6 +29,7 @@ class Workspace(msgspec.Struct, frozen=True):
     branch: str | None = None
     base_branch: str | None = None
     base_commit: str | None = None
+    clone: bool = False  # It has a repository of its own, which a sandboxed agent can write to.
 
     @property
     def ours(self) -> bool:

@@ -42,6 +42,7 @@ class Sandbox(Struct):
     features: list[str] = []
     read_dirs: list[str] = []
     write_dirs: list[str] = []
+    allow_env: list[str] = []
     signal_mode: Literal["", "isolated", "allow_same_sandbox", "allow_all"] = ""
     network: SandboxNetwork | None = None
 

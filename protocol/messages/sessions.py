@@ -43,6 +43,7 @@ class Session(Message, kw_only=True):
     workspace: str = "worktree"  # or "in_place", "shared", "scratch"
     worktree_missing: bool = False
     git_error: str | None = None  # Why `dirty` and `unpushed_count` are not known.
+    diverged: bool = False  # Its clone's branch cannot be brought to the repository, which has other commits.
     attached: int = 0
     state_since: datetime | None = None
     unseen: bool = False  # It finished a turn, or exited, and nobody has been attached since.

@@ -53,6 +53,7 @@ class World:
             "PROBES": str(root / "probes"),
         }
         (self.home / ".gitconfig").write_text("[user]\nname = Tester\nemail = tester@example.com\n")
+        self.launcher = [GR]
         self.paths = Paths(self.home / "data/graith")
         self.configure()
         self.repo = self.make_repo("app")
@@ -61,6 +62,11 @@ class World:
     def configure(self, text="", probe=""):
         """Sessions run the shell unless a test says otherwise, and never an agent CLI on this machine."""
         self.config.write_text(f'default_agent = "shell"\n{text}\n{CONFIG}{probe}\n')
+
+    def drop_privileges(self):
+        """Root's capabilities would hide what a sandbox denies, or fails to."""
+        if os.getuid() == 0:
+            self.launcher = ["unshare", "--user", "--map-user=1000", "--map-group=1000", GR]
 
     def git(self, *args, cwd=None):
         command = ["git", *map(str, args)]
@@ -82,7 +88,7 @@ class World:
         return repo
 
     def run(self, *args, cwd=None, env=None, input=""):
-        command = [GR, *map(str, args)]
+        command = [*self.launcher, *map(str, args)]
         options = {"cwd": cwd or self.repo, "env": self.env | (env or {}), "input": input}
         result = subprocess.run(
             command, capture_output=True, text=True, errors="replace", timeout=90, **options
@@ -113,7 +119,7 @@ class World:
         output = self.root / f"output-{os.urandom(4).hex()}"
         with output.open("wb") as file:
             options = {"cwd": self.repo, "env": self.env | (env or {}), "stdin": subprocess.DEVNULL}
-            process = subprocess.Popen([GR, *map(str, args)], stdout=file, **options)
+            process = subprocess.Popen([*self.launcher, *map(str, args)], stdout=file, **options)
         process.output = output
         self._cleanup.callback(process.wait)
         self._cleanup.callback(process.kill)
@@ -138,7 +144,7 @@ class World:
         until(lambda: text in self.gr("logs", name), describe=lambda: self.gr("logs", name))
 
     def terminal(self, *args, argv=None, env=None, **options):
-        terminal = Terminal(argv or [GR, *args], self.repo, self.env | (env or {}), **options)
+        terminal = Terminal(argv or [*self.launcher, *args], self.repo, self.env | (env or {}), **options)
         self._cleanup.callback(terminal.close)
         return terminal
 

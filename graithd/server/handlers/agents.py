@@ -61,9 +61,16 @@ async def explain(call: Call, request: wire.Explain) -> wire.Explanation:
 
 @handles(wire.WatchEvents, waits=True)
 async def watch_events(call: Call, request: wire.WatchEvents) -> Done:
+    registry = call.fleet.registry
+    confined = call.caller if call.caller and registry.records[call.caller].sandbox else None
     with call.fleet.journal.subscribe(request.recent) as backlog:
         while True:
             event = await backlog.take()
+            if confined and event.session_id not in {
+                confined,
+                *(r.id for r in registry.descendants(confined)),
+            }:
+                continue
             if call.caller and "preview" in event.data:  # It may be of another session's inbox.
                 event = replace(event, data=event.data | {"preview": None})
             call.peer.send(event)

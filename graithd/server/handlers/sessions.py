@@ -9,7 +9,6 @@ from protocol.errors import GraithError
 from protocol.messages import Done, Notice
 from protocol.messages import sessions as wire
 from protocol.messages.sessions import Session, Sessions, SessionsChanged
-from protocol.paths import tilde
 
 
 def _views(call: Call, records: list[Record]) -> Sessions:
@@ -23,23 +22,16 @@ def _family(call: Call, request: wire.Stop | wire.Delete) -> list[Record]:
     return [*reversed(call.fleet.registry.descendants(record.id) if request.children else []), record]
 
 
-def _warn_of_stale_config(call: Call) -> None:
-    if call.fleet.settings.stale:
-        call.peer.send(
-            Notice(f"{tilde(call.fleet.settings.path)} has changed; `gr daemon reload` applies it")
-        )
-
-
 @handles(wire.Create)
 async def create_session(call: Call, request: wire.Create) -> Session:
-    _warn_of_stale_config(call)
+    call.warn_of_stale_config()
     call.fleet.colors = request.colors or call.fleet.colors
     return view(call.fleet, await create.create(call.fleet, request, call.caller, call.peer.send))
 
 
 @handles(wire.Fork)
 async def fork_session(call: Call, request: wire.Fork) -> Session:
-    _warn_of_stale_config(call)
+    call.warn_of_stale_config()
     call.fleet.colors = request.colors or call.fleet.colors
     return view(call.fleet, await fork.fork(call.fleet, request, call.caller, call.peer.send))
 
@@ -93,9 +85,11 @@ async def stop_sessions(call: Call, request: wire.Stop) -> Sessions:
 
 @handles(wire.Restart)
 async def restart_session(call: Call, request: wire.Restart) -> Session:
-    _warn_of_stale_config(call)
+    call.warn_of_stale_config()
     record = call.fleet.registry.find(request.session)
-    await restart.restart(call.fleet, record, request.environment, request.only_if_stopped, call.peer.send)
+    await restart.restart(
+        call.fleet, record, request.environment, request.only_if_stopped, call.peer.send, call.caller
+    )
     return view(call.fleet, record.id)
 
 
@@ -136,7 +130,7 @@ async def restore_session(call: Call, request: wire.Restore) -> Session:
 @handles(wire.Purge)
 async def purge_sessions(call: Call, request: wire.Purge) -> Sessions:
     registry = call.fleet.registry
-    records = list(dict.fromkeys(map(registry.find_deleted, request.sessions)))
+    records = list({record.id: record for record in map(registry.find_deleted, request.sessions)}.values())
     for name in request.sessions:
         if sum(record.name == name for record in registry.deleted()) > 1:
             hint = "give an id from `gr list --deleted`"

@@ -1,0 +1,78 @@
+import json
+import os
+from collections.abc import Callable
+from typing import Any, Literal, get_args
+
+import click
+
+from gr.invocation import Output, current_directory, global_options, pass_client
+from protocol.client import Client
+from protocol.messages.sandbox import AskSandbox, GetProfile, Operation, Subject
+from protocol.messages.sessions import Environment
+from protocol.paths import tilde
+
+_HINTS = {
+    "path_not_granted": "sandbox.read_dirs or sandbox.write_dirs can grant it",
+    "host_not_listed": "add it to sandbox.network.allow_domains",
+    "not_sandboxed": "sandbox.enabled is off",
+}
+
+
+@click.group("sandbox")
+@global_options
+def command() -> None:
+    """Explain the sandbox. Only the config can change it."""
+
+
+def _subject_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    function = click.option("--session", metavar="NAME", help="Ask about this session's sandbox.")(function)
+    return click.option("--agent", metavar="NAME", help="With this agent's own settings merged in.")(function)
+
+
+def _subject(agent: str | None, session: str | None) -> Subject:
+    if agent and session:
+        raise click.UsageError("--agent cannot be used with --session")
+    return Subject(current_directory(), agent, session)
+
+
+@command.command()
+@click.option("--path", help="A file or folder.")
+@click.option("--op", type=click.Choice(get_args(Operation)), default="read", help="What is done to it.")
+@click.option("--host", help="A host's name.")
+@click.option("--port", type=click.IntRange(1, 65535), default=443, help="Its port.")
+@_subject_options
+@pass_client
+def why(
+    client: Client,
+    path: str | None,
+    op: Operation,
+    host: str | None,
+    port: int,
+    agent: str | None,
+    session: str | None,
+) -> Output:
+    """Say whether a path or a host would be allowed, and why."""
+    if bool(path) == bool(host):
+        raise click.UsageError("give either --path or --host")
+    path = path and os.path.join(current_directory(), os.path.expanduser(path))
+    subject, environment = _subject(agent, session), Environment.current()
+    verdict = client.request(
+        AskSandbox(subject=subject, environment=environment, path=path, op=op, host=host or "", port=port)
+    )
+    places = ", ".join(tilde(each) for each in (verdict.granted_path, verdict.policy_source) if each)
+    details = "; ".join(filter(None, [places, _HINTS.get(verdict.reason)]))
+    return Output(verdict, f"{verdict.status} ({verdict.reason})" + (f": {details}" if details else ""))
+
+
+@command.command()
+@click.option("--backend", type=click.Choice(["nono", "safehouse"]), help="In place of the config's.")
+@_subject_options
+@pass_client
+def profile(
+    client: Client, backend: Literal["nono", "safehouse"] | None, agent: str | None, session: str | None
+) -> Output:
+    """Print what would be applied: nono's profile, or safehouse's command line."""
+    if backend and session:
+        raise click.UsageError("--backend cannot be used with --session")
+    content = client.request(GetProfile(_subject(agent, session), Environment.current(), backend)).content
+    return Output(content, json.dumps(content, indent=2))

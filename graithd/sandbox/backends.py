@@ -1,0 +1,41 @@
+"""Chooses the backend that the terms name."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol
+
+from graithd.sandbox import embedded, nono_cli, safehouse
+from graithd.sandbox.policy import Policy
+from graithd.sandbox.terms import Terms, refusal
+
+
+class Backend(Protocol):
+    async def check(self, terms: Terms) -> None:
+        """Refuse what it cannot enforce here."""
+
+    def command(self, policy: Policy, env: dict[str, str], folder: Path) -> list[str]:
+        """The words to put before a command that is run with `env`. `folder` is for its files."""
+
+
+def backend_for(terms: Terms) -> Backend:
+    if terms.backend == "safehouse":
+        return safehouse
+    if terms.command:
+        return nono_cli
+    return embedded
+
+
+async def check_enforceable(terms: Terms, warn: Callable[[str], None]) -> None:
+    if terms.backend == "safehouse":
+        await safehouse.check(terms)
+    if terms.command and not (os.path.isabs(terms.command) and os.access(terms.command, os.X_OK)):
+        hint = "install it" if terms.backend == "safehouse" else "install it, or remove sandbox.command"
+        raise refusal(f"the sandbox runs {terms.command!r}, which is not on your PATH", hint)
+    await backend_for(terms).check(terms)
+    known = (
+        terms.features if terms.backend == "safehouse" else (nono_cli if terms.command else embedded).FEATURES
+    )
+    for feature in terms.features:
+        if feature not in known:
+            warn(f"nono has no feature {feature!r}, so it is ignored")

@@ -1,0 +1,58 @@
+"""What any program needs: the system, the tools on the PATH, and a few variables."""
+
+import fnmatch
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+_LINUX = "/lib", "/lib32", "/lib64", "/proc", "/sys/devices/system/cpu", "/sys/fs/cgroup", "/etc/resolv.conf"
+_MACOS = "/System", "/Library/Developer", "/Library/Frameworks", "/private/var/db/dyld", "/private/var/select"
+SYSTEM = [
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/etc",
+    "/dev/urandom",
+    "/dev/random",
+    *(_LINUX if sys.platform == "linux" else _MACOS),
+]
+DEVICES = "/dev/null", "/dev/zero", "/dev/full", "/dev/tty"
+
+_STORES = "/opt", "/nix/store", "/snap", "/home/linuxbrew/.linuxbrew"
+_IN_HOME = ".local/pipx", ".local/share/pipx", ".local/share/uv", ".rustup", ".terminfo"
+_BESIDE_BIN = "lib", "lib64", "libexec", "include", "pyvenv.cfg"
+
+_VARIABLES = """
+PATH HOME USER LOGNAME SHELL PS1 LANG LANGUAGE LC_* TZ EDITOR VISUAL PAGER
+TERM TERM_PROGRAM* TERMINFO* COLORTERM COLORFGBG NO_COLOR
+HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY http_proxy https_proxy all_proxy no_proxy
+SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE
+PYENV_ROOT PYENV_VERSION NVM_DIR NVM_BIN RUSTUP_HOME JAVA_HOME GOROOT
+GIT_AUTHOR_NAME GIT_AUTHOR_EMAIL GIT_COMMITTER_NAME GIT_COMMITTER_EMAIL
+GIT_CONFIG_NOSYSTEM GRAITH_* GR_AGENT_MODE
+"""
+
+
+def allowed_variables(env: dict[str, str], patterns: Iterable[str] = ()) -> dict[str, str]:
+    patterns = [*_VARIABLES.split(), *patterns]
+    return {name: env[name] for pattern in patterns for name in fnmatch.filter(env, pattern)}
+
+
+def tools(env: dict[str, str], program: str = "") -> Iterator[Path]:
+    """Where programs are, and what they load. A `bin` or `shims` folder alone runs nothing."""
+    home = Path.home()
+    yield from (*map(Path, _STORES), *(home / name for name in _IN_HOME))
+    yield from (Path(env[name]) for name in ("PIPX_HOME", "RUSTUP_HOME") if env.get(name))
+    folders = [Path(entry) for entry in env.get("PATH", "").split(os.pathsep) if os.path.isabs(entry)]
+    if program:
+        real = Path(os.path.realpath(program))
+        packages = [parent for parent in real.parents if parent.name == "node_modules"]
+        yield real
+        folders += packages[-1:] or [real.parent]
+    for folder in folders:
+        yield folder.parent if folder.name == "shims" else folder
+        if folder.name == "bin":
+            yield from (folder.with_name(name) for name in _BESIDE_BIN)
+            if folder.parent not in (home, home / ".local"):
+                yield folder.with_name("share")

@@ -1,0 +1,52 @@
+"""The backend that needs nothing installed: nono-py, through our launcher."""
+
+import functools
+import importlib.util
+import json
+import re
+import sys
+from pathlib import Path
+
+from graithd.sandbox import launcher
+from graithd.sandbox.policy import Policy
+from graithd.sandbox.terms import Terms, refusal
+
+FEATURES = "ssh", "process-control", "shm", "pty"
+
+_USE_CLI = 'install the nono CLI, and set sandbox.command = "nono"'
+_HOST = re.compile(r"(\*\.)?[\w.-]+")
+
+
+@functools.cache
+def extension_path() -> str | None:
+    spec = importlib.util.find_spec("nono_py")
+    return (
+        next(map(str, Path(spec.origin).parent.glob("_nono_py*.so")), None) if spec and spec.origin else None
+    )
+
+
+def check_kernel(terms: Terms, abi: int) -> None:
+    if abi < 1:
+        raise refusal("this kernel has no Landlock", "it takes Linux 5.13, with landlock in its lsm= list")
+    if (terms.block or terms.domains) and abi < launcher.NETWORK_ABI:
+        raise refusal(f"this kernel cannot limit the network (Landlock ABI {abi})", "that takes Linux 6.7")
+    if terms.signal_mode in ("isolated", "allow_same_sandbox") and abi < launcher.SIGNAL_ABI:
+        raise refusal(f"this kernel cannot limit signals (Landlock ABI {abi})", "that takes Linux 6.12")
+
+
+async def check(terms: Terms) -> None:
+    if not extension_path():
+        raise refusal("nono-py is not installed, as it has no build for this platform", _USE_CLI)
+    if terms.signal_mode == "allow_all":
+        raise refusal('the embedded nono cannot honour signal_mode = "allow_all"', _USE_CLI)
+    if glob := next((domain for domain in terms.domains if not _HOST.fullmatch(domain)), None):
+        raise refusal(f"the embedded nono filters by host alone, so it cannot honour {glob!r}", _USE_CLI)
+    if sys.platform == "linux":
+        check_kernel(terms, launcher.landlock_abi())
+
+
+def command(policy: Policy, env: dict[str, str], folder: Path) -> list[str]:
+    terms = policy.terms
+    orders = {"read": policy.read, "write": policy.write, "sockets": policy.sockets, "nono": extension_path()}
+    limits = {"block": terms.block, "domains": terms.domains, "terminals": "pty" in terms.features}
+    return [sys.executable, "-I", "-S", launcher.__file__, json.dumps({**orders, **limits})]

@@ -1,0 +1,104 @@
+"""The backend that runs `nono run`, with a profile."""
+
+import asyncio
+import hashlib
+import json
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from graithd.sandbox.embedded import check_kernel
+from graithd.sandbox.launcher import landlock_abi
+from graithd.sandbox.policy import Policy
+from graithd.sandbox.terms import Terms, refusal
+from protocol.messages.sandbox import Verdict
+
+FEATURES = "ssh", "process-control", "shm"
+OLDEST = 0, 74, 0
+
+_QUIET = "NONO_NO_SAVE_PROMPT=1", "NONO_NO_UPDATE_CHECK=1"
+
+
+async def check(terms: Terms) -> None:
+    said = await _run(terms.command, "--version")
+    if not (found := re.search(r"(\d+)\.(\d+)\.(\d+)", said)) or tuple(map(int, found.groups())) < OLDEST:
+        cause = f"{terms.command} is not nono {'.'.join(map(str, OLDEST))} or later (it says {said[:80]!r})"
+        raise refusal(cause, "upgrade it, or remove sandbox.command to use the embedded nono")
+    if sys.platform == "linux":
+        check_kernel(terms, landlock_abi())
+
+
+def profile(policy: Policy, env: dict[str, str]) -> dict[str, Any]:
+    terms, filesystem = policy.terms, {}
+    for folders, files, paths in (
+        ("allow", "allow_file", policy.write),
+        ("read", "read_file", policy.read),
+        ("unix_socket_dir", "unix_socket", policy.sockets),
+    ):
+        filesystem[folders] = [path for path in paths if not _is_file(path)]
+        filesystem[files] = [path for path in paths if _is_file(path)]
+    network = {"block": True} if terms.block else {"allow_domain": [*map(_domain, terms.domains)]}
+    return {
+        "extends": "default",
+        "meta": {"name": "graith"},
+        # It opens /tmp, and every terminal of the user's, to writing.
+        "groups": {"exclude": ["system_write_linux"]},
+        "workdir": {"access": "none"},
+        "filesystem": filesystem,
+        "environment": {"allow_vars": sorted({"GRAITH_*", *(n for n in env if not n.startswith("GRAITH_"))})},
+        "linux": {"af_unix_mediation": "pathname"},
+        **({"network": network} if terms.block or terms.domains else {}),
+        **({"security": {"signal_mode": terms.signal_mode}} if terms.signal_mode else {}),
+    }
+
+
+def command(policy: Policy, env: dict[str, str], folder: Path) -> list[str]:
+    options = "--silent", "--no-diagnostics", "--profile", _write_profile(policy, env, folder)
+    return ["/usr/bin/env", *_QUIET, policy.terms.command, "run", *options, "--"]
+
+
+async def ask(policy: Policy, env: dict[str, str], folder: Path, question: list[str]) -> Verdict:
+    """It adds groups of its own to a profile, so only it can say."""
+    said = await _run(
+        policy.terms.command, "why", "--json", "--profile", _write_profile(policy, env, folder), *question
+    )
+    try:
+        return msgspec.json.decode(said, type=Verdict)
+    except msgspec.DecodeError:
+        raise refusal(f"`nono why` gave no answer (it says {said[:200]!r})") from None
+
+
+def _is_file(path: str) -> bool:
+    return os.path.exists(path) and not os.path.isdir(path)
+
+
+def _domain(entry: str) -> object:
+    """A profile takes no URL. Its path becomes a rule for the endpoints."""
+    host, slash, path = entry.rpartition("://")[2].partition("/")
+    return {"domain": host, "endpoints": [{"method": "*", "path": slash + path}]} if path.strip("*") else host
+
+
+def _write_profile(policy: Policy, env: dict[str, str], folder: Path) -> str:
+    content = json.dumps(profile(policy, env), indent=2)
+    file = folder / f"profile-{hashlib.sha256(content.encode()).hexdigest()[:12]}.json"
+    if not file.exists():
+        file.write_text(content)
+    return str(file)
+
+
+async def _run(program: str, *args: str) -> str:
+    env = {name: value for name, value in os.environ.items() if not name.startswith("NONO_")}
+    pipe, nowhere = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
+    process = await asyncio.create_subprocess_exec(
+        "/usr/bin/env", *_QUIET, program, *args, stdin=nowhere, stdout=pipe, stderr=pipe, env=env
+    )
+    try:
+        output, errors = await asyncio.wait_for(process.communicate(), 10)
+    except TimeoutError:
+        process.kill()
+        raise refusal(f"{program} does not answer") from None
+    return (output or errors).decode(errors="replace").strip()

@@ -1,0 +1,51 @@
+"""The backend that runs `safehouse`, on macOS."""
+
+import json
+import sys
+from pathlib import Path
+
+from graithd.sandbox.basics import DEVICES, SYSTEM
+from graithd.sandbox.policy import Policy, existing
+from graithd.sandbox.terms import Terms, refusal
+
+
+def check_terms(terms: Terms) -> None:
+    if terms.block or terms.domains:
+        raise refusal("safehouse cannot limit the network", 'use backend = "nono", or remove sandbox.network')
+    if "wide-read" in terms.features:
+        raise refusal("the feature wide-read would expose graith's token", "use read_dirs")
+    if listed := next((word for word in terms.features if "," in word), None):
+        raise refusal(f"{listed!r} is not the name of one feature")
+
+
+async def check(terms: Terms) -> None:
+    check_terms(terms)
+    if sys.platform != "darwin":
+        raise refusal("safehouse runs only on macOS", 'use backend = "nono"')
+
+
+def command(policy: Policy, env: dict[str, str], folder: Path) -> list[str]:
+    """It is given no workdir, whose `.git` file it would believe. It has its own grants for the system."""
+    system = existing([*SYSTEM, *DEVICES])
+    read, write = ([path for path in paths if path not in system] for paths in (policy.read, policy.write))
+    if split := next((path for path in read + write if ":" in path), None):
+        raise refusal(f"safehouse cannot take {split}, which holds a colon")
+    rules = (
+        f"(allow network-outbound (subpath {json.dumps(p, ensure_ascii=False)}))\n" for p in policy.sockets
+    )
+    sockets = folder / "sockets.sb"
+    if policy.sockets and folder.exists():
+        sockets.write_text("".join(rules))
+    options = {
+        "add-dirs": ":".join(write),
+        "add-dirs-ro": ":".join(read),
+        "enable": ",".join(policy.terms.features),
+        "env-pass": ",".join(sorted(env)),
+        "append-profile": sockets if policy.sockets else "",
+    }
+    return [
+        policy.terms.command,
+        "--workdir=",
+        *(f"--{key}={value}" for key, value in options.items() if value),
+        "--",
+    ]

@@ -1,0 +1,46 @@
+import os
+
+from graithd.sandbox.terms import refusal
+from graithd.server.routing import Call, handles
+from graithd.sessions import explaining, offering
+from graithd.sessions.environment import agent_variables
+from protocol.messages import Done
+from protocol.messages import sandbox as wire
+
+
+@handles(wire.AskSandbox)
+async def ask(call: Call, request: wire.AskSandbox) -> wire.Verdict:
+    call.warn_of_stale_config()
+    return await explaining.ask(call.fleet, request, call.peer.send)
+
+
+@handles(wire.GetProfile)
+async def get_profile(call: Call, request: wire.GetProfile) -> wire.Profile:
+    call.warn_of_stale_config()
+    return wire.Profile(await explaining.profile(call.fleet, request, call.peer.send))
+
+
+@handles(wire.GetShell)
+async def get_shell(call: Call, request: wire.GetShell) -> wire.ShellCommand:
+    record = call.fleet.registry.find(request.session)
+    if not record.sandbox:
+        raise refusal(f"{record.name} has no sandbox")
+    confinement = call.fleet.confinement(record)
+    env = confinement.variables(agent_variables(call.fleet.paths, record, request.environment.decoded(), ""))
+    env = {name: value for name, value in env.items() if not name.startswith("GRAITH_")}
+    env |= {"GRAITH_WORKTREE": record.workspace.path, "HISTFILE": str(confinement.home / "history")}
+    shell = env.get("SHELL") or "/bin/sh"
+    argv = [*confinement.command(confinement.policy(env, shell), env), shell]
+    return wire.ShellCommand(argv, {os.fsencode(name): os.fsencode(value) for name, value in env.items()})
+
+
+@handles(wire.GetSandboxOffer)
+async def get_offer(call: Call, request: wire.GetSandboxOffer) -> wire.SandboxOffer:
+    due = await offering.is_due(call.fleet, request.agent, request.environment.decoded())
+    return wire.SandboxOffer(str(call.fleet.settings.path) if due else None)
+
+
+@handles(wire.AnswerSandboxOffer)
+async def answer_offer(call: Call, request: wire.AnswerSandboxOffer) -> Done:
+    offering.answer(call.fleet, request.accept)
+    return Done()

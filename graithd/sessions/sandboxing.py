@@ -1,0 +1,104 @@
+"""Which sandbox a session gets, and how far a sandboxed session can reach through the daemon."""
+
+import asyncio
+import os
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from graithd.sandbox.backends import check_enforceable
+from graithd.sandbox.terms import Terms, covering, is_enabled, merge, refusal
+from graithd.sessions.fleet import Fleet, Notify
+from graithd.sessions.records import Record
+from protocol.errors import GraithError
+from protocol.messages import Message, Notice
+from protocol.messages.sessions import Create, Environment
+from protocol.messages.terminal import Attach
+
+
+async def with_sandbox(
+    fleet: Fleet, record: Record, environment: Environment, caller: str | None, notify: Notify
+) -> Record:
+    """The record with the terms that the config has for it now. It refuses, and changes nothing."""
+    config, workspace = fleet.settings.config, record.workspace
+    own, terms = config.agents[record.agent].sandbox, None
+    if is_enabled(config.sandbox, own):
+        terms = merge(config.sandbox, own, environment.decoded(), lambda text: notify(Notice(text)))
+    if limit := caller and fleet.registry.records[caller].sandbox:
+        _check_no_wider(record, terms, limit)
+    if record.launch and bool(terms) != bool(record.sandbox):
+        cause = f"{record.name} was created {'without' if terms else 'in'} a sandbox, unlike now"
+        raise refusal(cause, "`gr fork` goes on from its work under the new config")
+    if not terms:
+        if workspace.kind == "shared" and any(
+            r.sandbox and r.workspace.ours for r in _users_of(fleet, workspace.path)
+        ):
+            raise refusal(f"{record.agent} has no sandbox, so it cannot work among a sandboxed agent's files")
+        return record
+    if workspace.kind == "in_place":
+        cause = "in your own checkout, a sandbox cannot keep an agent from the git hooks that you run"
+        raise refusal(cause, f"leave out --in-place, or set agents.{record.agent}.sandbox.disabled")
+    await check_enforceable(terms, lambda text: notify(Notice(text)))
+    clone = workspace.clone or workspace.kind == "worktree"
+    record = replace(record, sandbox=terms, workspace=replace(workspace, clone=clone))
+    fleet.confinement(record).check()
+    return record
+
+
+def _check_no_wider(record: Record, terms: Terms | None, limit: Terms) -> None:
+    if excess := terms.excess_over(limit) if terms else "no sandbox":
+        cause = f"{record.name} would have more than this session's sandbox allows ({excess})"
+        raise GraithError("forbidden", cause, "only the person can start it")
+
+
+def _users_of(fleet: Fleet, folder: str) -> list[Record]:
+    return [record for record in fleet.registry.live() if covering([record.workspace.path], folder)]
+
+
+def vet(fleet: Fleet, caller: str, request: Message) -> None:
+    """Take from a sandboxed session's request what it must not choose."""
+    if isinstance(request, Attach):
+        request.ssh_auth_sock = None
+    if getattr(request, "environment", None):
+        if not (environment := fleet.environments.get(caller)):
+            raise GraithError("no_environment", "this session's environment is lost", "it needs a restart")
+        setattr(request, "environment", environment)  # noqa: B010
+
+
+async def resolve_repository(fleet: Fleet, request: Create, caller: str | None) -> None:
+    """Git obeys the repository that it is run in, so a sandbox's clone stands for the user's repository."""
+    own = record.workspace if caller and (record := fleet.registry.records[caller]).sandbox else None
+    if own and request.in_place:
+        raise GraithError("forbidden", "a sandboxed session cannot use --in-place")
+    if request.repo is None:
+        return
+    folder, paths = os.path.realpath(request.repo), fleet.paths
+    owner = next((r for r in _users_of(fleet, folder) if r.sandbox and r.workspace.ours), None)
+    if owner and owner.workspace.repo and not request.in_place:
+        await fleet.trees.check(owner.id)  # So that its branch can be a base.
+        request.repo = folder = owner.workspace.repo.path
+        request.base = owner.workspace.branch if request.base == "HEAD" else request.base
+    elif owner or covering(map(str, (paths.sandboxes, paths.trash)), folder):
+        raise refusal(
+            "git cannot be run unconfined in a sandbox's folder",
+            "name a repository with -C, or use --no-repo",
+        )
+    if own:
+        if not (own.repo and covering([own.repo.path, own.path], folder)):
+            raise GraithError("forbidden", "a sandboxed session can use only its own repository")
+        request.repo = own.repo.path
+
+
+async def copy_confined(fleet: Fleet, record: Record, source: Path, target: Path, readable: Path) -> None:
+    """Whatever links `source` holds, they lead no further than `readable`."""
+    confinement, env = fleet.confinement(record), {"PATH": os.defpath}
+    target.mkdir(parents=True, exist_ok=True)
+    confinement.folder.mkdir(parents=True, exist_ok=True)
+    words = confinement.command(confinement.errand(env, [str(readable)], [str(target)]), env)
+    what = f"{source}/." if source.is_dir() else source
+    nowhere, pipe = asyncio.subprocess.DEVNULL, asyncio.subprocess.PIPE
+    process = await asyncio.create_subprocess_exec(
+        *words, "cp", "-Rp", what, target, env=env, stdin=nowhere, stderr=pipe
+    )
+    if (errors := (await process.communicate())[1]) and process.returncode:
+        raise GraithError("io", f"could not copy {source} ({errors.decode(errors='replace').strip()[-200:]})")

@@ -1,0 +1,25 @@
+import pytest
+
+from tests.support.box import SANDBOX, Box, runner
+
+
+@pytest.fixture
+def configure(world):
+    def configure(settings=""):
+        """`settings` go on from the `[sandbox]` table."""
+        world.configure(f"{SANDBOX}{settings}\n{runner()}")
+        if world.daemon()["running"]:
+            world.gr("daemon", "reload")
+
+    world.drop_privileges()
+    configure()
+    return configure
+
+
+@pytest.fixture
+def box(world, configure):
+    def box(name="box", *args, **options):
+        world.new(name, "--agent", "box", *args, **options)
+        return Box(world, name)
+
+    return box

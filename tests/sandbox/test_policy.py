@@ -1,0 +1,128 @@
+"""Merging, refusals, what the two CLIs would be given, and the offer."""
+
+import json
+import sys
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+from graithd.sandbox.embedded import check_kernel
+from graithd.sandbox.terms import Terms
+from protocol.errors import GraithError
+from tests.support.box import runner
+from tests.support.puppet import Probe
+from tests.support.world import PROBE
+
+SCHEMA = json.loads(Path(__file__).with_name("nono-profile.schema.json").read_text())
+REFUSALS = {
+    'read_dirs = ["~"]': "would expose",
+    'read_dirs = ["~/.ssh"]': "deny_credentials",
+    'read_dirs = ["~/link"]': "deny_credentials",
+    'read_dirs = ["~/data"]': "graith_state",
+    'write_dirs = ["~/config/graith"]': "graith_config",
+    f'write_dirs = ["{sys.prefix}/lib"]': "graith's code",
+    'write_dirs = ["~/app"]': "~/app/.git writable",
+    'write_dirs = ["~/app/.git/hooks"]': "~/app/.git writable",
+    'write_dirs = ["~/a"]\nread_dirs = ["~/a/b"]': "~/a/b writable",
+    'read_dirs = ["a"]': "not a full path",
+    'signal_mode = "allow_all"': "nono CLI",
+    'network.allow_domains = ["https://api.example.com/**"]': "nono CLI",
+    'network = { block = true, allow_domains = ["a"] }': "choose one",
+    'command = "no-such-nono"': "not on your PATH",
+    'command = "true"': "is not nono 0.74.0",
+    '[agents.box.sandbox]\nbackend = "safehouse"\nnetwork.block = true': "cannot limit the network",
+    '[agents.box.sandbox]\nbackend = "safehouse"\nfeatures = ["wide-read"]': "token",
+}
+
+
+def test_what_cannot_be_enforced_is_refused_and_leaves_nothing(world, configure):
+    for name in ".ssh", "a/b":
+        (world.home / name).mkdir(parents=True)
+    (world.home / "link").symlink_to(".ssh")
+    assert "git hooks" in world.refused("new", "a", "--in-place")["message"]
+    for settings, cause in REFUSALS.items():
+        configure(settings)
+        assert cause in world.refused("new", "a", "--agent", "box")["text"]
+    assert world.sessions() == {}
+    assert not world.paths.worktrees.exists()
+
+
+@pytest.mark.parametrize(
+    ("settings", "abi"),
+    [({}, 1), ({"block": True}, 4), ({"domains": ["a"]}, 4), ({"signal_mode": "isolated"}, 6)],
+)
+def test_older_kernels_are_refused_what_they_lack(settings, abi):
+    check_kernel(Terms(backend="nono", **settings), abi)
+    with pytest.raises(GraithError, match="Linux"):
+        check_kernel(Terms(backend="nono", **settings), abi - 1)
+
+
+def test_merged_profile_fits_the_schema_of_nono(world, configure):
+    for name in "common", "own":
+        (world.home / name).mkdir()
+    configure("""
+        read_dirs = ["~/common"]
+        signal_mode = "allow_all"
+        network.block = true
+        [agents.codex.sandbox]
+        write_dirs = ["~/own"]
+        signal_mode = "isolated"
+        network.allow_domains = ["github.com", "https://a.example/**", "https://b.example/v1/**"]
+    """)
+    common, own = (world.json("sandbox", "profile", *flags) for flags in ([], ["--agent", "codex"]))
+    for profile in common, own:
+        jsonschema.validate(profile, SCHEMA)
+        assert str(world.home / "common") in profile["filesystem"]["read"]
+        assert (str(world.home / "own") in profile["filesystem"]["allow"]) == (profile is own)
+    assert (common["network"], own["security"]) == ({"block": True}, {"signal_mode": "isolated"})
+    rule = {"domain": "b.example", "endpoints": [{"method": "*", "path": "/v1/**"}]}
+    assert own["network"] == {"allow_domain": ["github.com", "a.example", rule]}
+    assert not world.paths.sandboxes.exists()
+
+
+def test_command_line_of_safehouse(world):
+    (world.home / "docs").mkdir()
+    world.configure('[sandbox]\nfeatures = ["ssh", "clipboard"]\nread_dirs = ["~/docs"]')
+    argv = world.json("sandbox", "profile", "--backend", "safehouse", "--agent", "shell")
+    options = dict(word[2:].split("=", 1) for word in argv[1:-2])
+    assert (argv[0], *argv[-2:]) == ("safehouse", "--", "/bin/sh")
+    assert (options["workdir"], options["enable"]) == ("", "ssh,clipboard")
+    assert str(world.home / "docs") in options["add-dirs-ro"].split(":")
+    assert "PATH" in options["env-pass"].split(",")
+    assert "GRAITH_TOKEN" not in options["env-pass"].split(",")
+
+
+def test_what_the_nono_cli_is_run_with(world, configure):
+    """Its stand-in only records that: it confines nothing."""
+    (cli := world.home / "nono").write_text(f"""#!/bin/sh
+        [ "$1" = --version ] && exec echo nono 0.74.0
+        PROBES={world.env["PROBES"]} exec {sys.executable} {PROBE} "$@"
+    """)
+    cli.chmod(0o755)
+    configure('command = "~/nono"\nallow_env = ["*"]')
+    launch = Probe(world, world.new("a", "--no-repo", env={"NONO_ALLOW": "/"})).launch
+    assert launch["argv"][:4] + launch["argv"][5:] == [
+        "run",
+        "--silent",
+        "--no-diagnostics",
+        "--profile",
+        "--",
+        "/bin/sh",
+    ]
+    profile = json.loads(Path(launch["argv"][4]).read_text())
+    jsonschema.validate(profile, SCHEMA)
+    assert launch["cwd"] in profile["filesystem"]["allow"]
+    assert "NONO_ALLOW" not in launch["env"]
+
+
+@pytest.mark.parametrize("answer", "yn")
+def test_the_sandbox_is_offered_once(world, answer):
+    world.configure(f'{runner()}adapter = "gemini"')
+    world.terminal("new", "shell").is_on("shell")
+    terminal = world.terminal("new", "first", "--agent", "box")
+    terminal.shows("Turn that on")
+    terminal.type(f"{answer}\r")
+    terminal.is_on("first")
+    world.terminal("new", "second", "--agent", "box").is_on("second")
+    assert [session["sandboxed"] for session in world.sessions().values()] == [False, *[answer == "y"] * 2]

@@ -1,0 +1,53 @@
+"""Runs commands inside a real sandbox, as its session."""
+
+import json
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.support.waiting import until
+
+SANDBOX = '[sandbox]\nenabled = true\nbackend = "nono"\n'
+_LOOP = 'while read j; do sh "$j" >"$j.out" 2>&1 </dev/null; echo $? >"$j.tmp"; mv "$j.tmp" "$j.code"; done'
+
+
+def runner(name="box"):
+    return f'[agents.{name}]\ncommand = "sh"\nargs = ["-c", {json.dumps(_LOOP)}]\n'
+
+
+class Ran(NamedTuple):
+    code: int
+    output: str
+
+
+class Box:
+    def __init__(self, world, name):
+        self.name = name
+        self.session = world.info(name)
+        self.tree = Path(self.session["worktree_path"])
+        self.folder = world.paths.sandboxes / self.session["id"]
+        self._world = world
+
+    def run(self, script):
+        job = self.folder / "tmp" / os.urandom(4).hex()
+        job.write_text(script)
+        self._world.gr("type", self.name, job)
+        until(job.with_suffix(".code").exists, 60, lambda: self._world.gr("logs", self.name))
+        return Ran(int(job.with_suffix(".code").read_text()), job.with_suffix(".out").read_text().strip())
+
+    def does(self, script):
+        code, output = self.run(f"set -e\n{script}")
+        assert code == 0, output
+        return output
+
+    def can(self, scripts):
+        """Those of the commands that succeed."""
+        tries = "\n".join(f"({script}\n) >/dev/null 2>&1 && echo {n}" for n, script in enumerate(scripts))
+        return [scripts[int(n)] for n in self.run(tries).output.split()]
+
+    def refusals(self, commands):
+        """The code of the error that each `gr` command gives."""
+        lines = self.run("\n".join(f"gr {command} 2>/dev/null" for command in commands)).output.splitlines()
+        return dict(
+            zip(commands, (json.loads(line).get("error", {}).get("code") for line in lines), strict=True)
+        )

@@ -137,7 +137,8 @@ class _Loop:
             match event := queue.popleft():
                 case bytes():
                     self._link.send(event)
-                    self._mid_word_at = time.monotonic() if event[-1:] >= b" " else -MID_WORD
+                    is_text = event[-1:] >= b" " and b"\x1b" not in event
+                    self._mid_word_at = time.monotonic() if is_text else -MID_WORD
                 case Command("detach"):
                     self._detached = True
                     return

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Protocol
 
 from graithd.sandbox import embedded, nono_cli, safehouse
+from graithd.sandbox.grants import refusal
 from graithd.sandbox.policy import Policy
-from graithd.sandbox.terms import Terms, refusal
+from graithd.sandbox.terms import Terms
 
 
 class Backend(Protocol):

@@ -8,8 +8,9 @@ import sys
 from pathlib import Path
 
 from graithd.sandbox import launcher
+from graithd.sandbox.grants import refusal
 from graithd.sandbox.policy import Policy
-from graithd.sandbox.terms import Terms, refusal
+from graithd.sandbox.terms import Terms
 
 FEATURES = "ssh", "process-control", "shm", "pty"
 

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import protocol
 from graithd.sandbox.embedded import extension_path
+from graithd.sandbox.grants import covering, refusal
 from graithd.sandbox.launcher import load_nono
-from graithd.sandbox.terms import Terms, covering, refusal
+from graithd.sandbox.terms import Terms
 from protocol.paths import Paths, tilde
 
 CODE = [os.path.realpath(path) for path in (sys.prefix, sys.base_prefix, Path(protocol.__file__).parents[1])]

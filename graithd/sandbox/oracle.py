@@ -2,9 +2,10 @@
 
 import os
 
+from graithd.sandbox.grants import covering
 from graithd.sandbox.guard import Guard
 from graithd.sandbox.policy import Policy
-from graithd.sandbox.terms import Terms, covering
+from graithd.sandbox.terms import Terms
 from protocol.messages.sandbox import Operation, Verdict
 
 

@@ -5,8 +5,9 @@ import sys
 from pathlib import Path
 
 from graithd.sandbox.basics import DEVICES, SYSTEM
+from graithd.sandbox.grants import refusal
 from graithd.sandbox.policy import Policy, existing
-from graithd.sandbox.terms import Terms, refusal
+from graithd.sandbox.terms import Terms
 
 
 def check_terms(terms: Terms) -> None:

@@ -3,13 +3,13 @@
 import glob
 import os
 import shutil
-from collections.abc import Callable, Iterable
-from pathlib import Path
+from collections.abc import Callable
 
 import msgspec
 
+from graithd.sandbox.agent_folders import narrowed
+from graithd.sandbox.grants import covering, refusal
 from protocol.config.schema import Sandbox, SandboxNetwork
-from protocol.errors import GraithError
 from protocol.paths import tilde
 
 
@@ -39,17 +39,6 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True):
         return next(iter(excess), None)
 
 
-def covering(grants: Iterable[str], path: str | Path) -> str | None:
-    """The nearest of `grants` that is `path`, or is above it."""
-    return max(
-        (grant for grant in grants if f"{path}/".startswith(f"{grant.rstrip('/')}/")), key=len, default=None
-    )
-
-
-def refusal(cause: str, hint: str = "") -> GraithError:
-    return GraithError("sandbox", cause, hint)
-
-
 def is_enabled(common: Sandbox, own: Sandbox) -> bool:
     return (common.enabled or own.enabled) and not (own.disabled or (common.disabled and not own.enabled))
 
@@ -67,7 +56,7 @@ def merge(common: Sandbox, own: Sandbox, env: dict[str, str], warn: Callable[[st
         command=command and (shutil.which(command, path=env.get("PATH")) or command),
         features=list(dict.fromkeys(common.features + own.features)),
         read=_find("read_dirs", common.read_dirs + own.read_dirs, warn),
-        write=_find("write_dirs", common.write_dirs + own.write_dirs, warn),
+        write=narrowed(_find("write_dirs", common.write_dirs + own.write_dirs, warn), env),
         allow_env=list(dict.fromkeys(common.allow_env + own.allow_env)),
         signal_mode=own.signal_mode or common.signal_mode,
         block=network.block,

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from graithd.agents.launch import check_launch
 from graithd.sandbox import nono_cli, oracle, safehouse
 from graithd.sandbox.backends import check_enforceable
+from graithd.sandbox.grants import refusal
 from graithd.sandbox.policy import Policy
-from graithd.sandbox.terms import Terms, is_enabled, merge, refusal
+from graithd.sandbox.terms import Terms, is_enabled, merge
 from graithd.sessions.conversation import confined_site, site_of
 from graithd.sessions.create import new_worktree
 from graithd.sessions.environment import agent_variables, session_git

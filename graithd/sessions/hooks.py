@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable
 
-from graithd.sandbox.terms import covering
+from graithd.sandbox.grants import covering
 from graithd.sessions.approvals import Ask
 from graithd.sessions.conversation import instruction
 from graithd.sessions.fleet import Fleet

@@ -7,7 +7,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from graithd.sandbox.backends import check_enforceable
-from graithd.sandbox.terms import Terms, covering, is_enabled, merge, refusal
+from graithd.sandbox.grants import covering, refusal
+from graithd.sandbox.terms import Terms, is_enabled, merge
 from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.records import Record
 from protocol.errors import GraithError

@@ -25,6 +25,9 @@ REFUSALS = {
     'write_dirs = ["~/app"]': "~/app/.git writable",
     'write_dirs = ["~/app/.git/hooks"]': "~/app/.git writable",
     'write_dirs = ["~/a"]\nread_dirs = ["~/a/b"]': "~/a/b writable",
+    'write_dirs = ["~/.claude/hooks"]': "plant hooks",
+    'write_dirs = ["~/dotfiles"]': "plant hooks or programs for ~/.claude",
+    'read_dirs = ["~/.bashrc"]': "deny_shell_configs",
     'read_dirs = ["a"]': "not a full path",
     'signal_mode = "allow_all"': "nono CLI",
     'network.allow_domains = ["https://api.example.com/**"]': "nono CLI",
@@ -37,8 +40,10 @@ REFUSALS = {
 
 
 def test_what_cannot_be_enforced_is_refused_and_leaves_nothing(world, configure):
-    for name in ".ssh", "a/b":
+    for name in ".ssh", "a/b", ".claude/hooks", "dotfiles":
         (world.home / name).mkdir(parents=True)
+    (world.home / ".bashrc").touch()
+    (world.home / ".claude/settings.json").symlink_to("../dotfiles/claude.json")
     (world.home / "link").symlink_to(".ssh")
     assert "git hooks" in world.refused("new", "a", "--in-place")["message"]
     for settings, cause in REFUSALS.items():
@@ -46,6 +51,15 @@ def test_what_cannot_be_enforced_is_refused_and_leaves_nothing(world, configure)
         assert cause in world.refused("new", "a", "--agent", "box")["text"]
     assert world.sessions() == {}
     assert not world.paths.worktrees.exists()
+
+
+def test_grant_of_an_agents_folder_opens_only_its_records(world, configure, box):
+    for name in "projects", "hooks":
+        (world.home / ".claude" / name).mkdir(parents=True)
+    (world.home / ".claude.json").write_text("{}")
+    configure('write_dirs = ["~/.claude", "~/.claude.json"]')
+    places = ".claude/projects/a", ".claude/hooks/a", ".claude/settings.json", ".claude.json"
+    assert box().can([f"echo >>~/{place}" for place in places]) == ["echo >>~/.claude/projects/a"]
 
 
 @pytest.mark.parametrize(

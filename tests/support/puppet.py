@@ -63,10 +63,11 @@ class Probe:
         return hook
 
     def reaches(self, state):
-        def info():
-            return self._world.json("info", self.session["id"], "--explain")
-
-        until(lambda: info()["agent_status"] == state, describe=info)
+        world, session = self._world, self.session["id"]
+        until(
+            lambda: world.info(session)["agent_status"] == state,
+            describe=lambda: world.gr("info", session, "--explain"),
+        )
 
     def hears(self, data):
         """Wait until all that it has read is `data`."""

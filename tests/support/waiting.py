@@ -6,9 +6,10 @@ import psutil
 def until(condition, timeout=20, describe=lambda: ""):
     """The first true value of `condition`."""
     deadline = time.monotonic() + timeout
+    pause = 0.005
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still false after {timeout} s\n{describe()}"
-        time.sleep(0.01)
+        time.sleep(pause := min(pause * 1.5, 0.1))
     return value
 
 

@@ -9,10 +9,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
 import psutil
 
 from protocol.client import Client
+from protocol.errors import Disconnected
 from protocol.messages import HandshakeOk
+from protocol.messages.agents import ListApprovals
+from protocol.messages.sessions import GetSession, ListSessions
 from protocol.paths import Paths, is_locked
 from tests.support.puppet import Probe
 from tests.support.terminal import Terminal
@@ -131,14 +135,21 @@ class World:
     def probe(self, name="probe", *args, **options):
         return Probe(self, self.new(name, "--agent", "probe", *args, **options))
 
+    def _look(self, request, *command):
+        """What `command` prints. Tests poll for it, so a running daemon is asked with no process started."""
+        with contextlib.suppress(OSError, Disconnected), Client(str(self.paths.socket)) as client:
+            if isinstance(client.handshake(self.paths.token.read_text()), HandshakeOk):
+                return json.loads(msgspec.json.encode(client.request(request)))
+        return self.json(*command)
+
     def info(self, name):
-        return self.json("info", name)
+        return self._look(GetSession(name), "info", name)
 
     def sessions(self):
-        return {session["name"]: session for session in self.json("list")["sessions"]}
+        return {session["name"]: session for session in self._look(ListSessions(), "list")["sessions"]}
 
     def approvals(self):
-        return self.json("approvals")["approvals"]
+        return self._look(ListApprovals(), "approvals")["approvals"]
 
     def shows(self, name, text):
         until(lambda: text in self.gr("logs", name), describe=lambda: self.gr("logs", name))

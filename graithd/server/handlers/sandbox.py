@@ -1,6 +1,6 @@
 import os
 
-from graithd.sandbox.terms import refusal
+from graithd.sandbox.grants import refusal
 from graithd.server.routing import Call, handles
 from graithd.sessions import explaining, offering
 from graithd.sessions.environment import agent_variables

@@ -66,8 +66,7 @@ def start(invocation: Invocation, request: Create | Fork, background: bool) -> O
 
 def _offer_sandbox(client: Client, request: Create) -> None:
     if path := client.request(GetSandboxOffer(request.agent, request.environment)).config_path:
-        click.echo(
-            "graith can sandbox agents, so that they write only to their own work and cannot read your keys."
-        )
+        click.echo("graith can sandbox agents, to keep them to their own work and away from your keys.")
+        click.echo("Before Linux 7.1, one that tries can still get out through Docker, tmux or D-Bus.")
         question = f"Turn that on in {tilde(path)}? You are asked only once"
         client.request(AnswerSandboxOffer(click.confirm(question, default=False)))

@@ -14,7 +14,7 @@ from protocol.paths import tilde
 _HINTS = {
     "path_not_granted": "sandbox.read_dirs or sandbox.write_dirs can grant it",
     "host_not_listed": "add it to sandbox.network.allow_domains",
-    "not_sandboxed": "sandbox.enabled is off",
+    "not_sandboxed": "the config gives this agent no sandbox",
 }
 
 

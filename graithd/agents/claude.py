@@ -25,6 +25,7 @@ _EVENTS = (
 )
 _SHARED = (
     *("settings.json", ".credentials.json", "CLAUDE.md", "keybindings.json"),
+    *("statusline.sh", "statusline-command.sh"),
     *("agents", "commands", "hooks", "output-styles", "plugins", "rules", "skills"),
 )
 _LONGEST_WAIT = 7 * 86400  # The daemon ends the wait, at `approvals.timeout`.

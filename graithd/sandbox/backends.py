@@ -28,15 +28,14 @@ def backend_for(terms: Terms) -> Backend:
 
 
 async def check_enforceable(terms: Terms, warn: Callable[[str], None]) -> None:
-    if terms.backend == "safehouse":
-        await safehouse.check(terms)
+    backend = backend_for(terms)
+    if backend is safehouse:
+        await backend.check(terms)  # First, since installing it would not help on another system.
     if terms.command and not (os.path.isabs(terms.command) and os.access(terms.command, os.X_OK)):
-        hint = "install it" if terms.backend == "safehouse" else "install it, or remove sandbox.command"
+        hint = "install it" if backend is safehouse else "install it, or remove sandbox.command"
         raise refusal(f"the sandbox runs {terms.command!r}, which is not on your PATH", hint)
-    await backend_for(terms).check(terms)
-    known = (
-        terms.features if terms.backend == "safehouse" else (nono_cli if terms.command else embedded).FEATURES
-    )
-    for feature in terms.features:
-        if feature not in known:
-            warn(f"nono has no feature {feature!r}, so it is ignored")
+    if backend is not safehouse:
+        await backend.check(terms)
+        for feature in terms.features:
+            if feature not in (nono_cli if terms.command else embedded).FEATURES:
+                warn(f"nono has no feature {feature!r}, so it is ignored")

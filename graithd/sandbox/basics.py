@@ -20,7 +20,14 @@ SYSTEM = [
 DEVICES = "/dev/null", "/dev/zero", "/dev/full", "/dev/tty"
 
 _STORES = "/opt", "/nix/store", "/snap", "/home/linuxbrew/.linuxbrew"
-_IN_HOME = ".local/pipx", ".local/share/pipx", ".local/share/uv", ".rustup", ".terminfo"
+_IN_HOME = (
+    ".local/pipx",
+    ".local/share/pipx",
+    ".local/share/uv/python",
+    ".local/share/uv/tools",
+    ".rustup",
+    ".terminfo",
+)
 _BESIDE_BIN = "lib", "lib64", "libexec", "include", "pyvenv.cfg"
 
 _VARIABLES = """
@@ -39,12 +46,23 @@ def allowed_variables(env: dict[str, str], patterns: Iterable[str] = ()) -> dict
     return {name: env[name] for pattern in patterns for name in fnmatch.filter(env, pattern)}
 
 
+def link_targets(folder: Path) -> list[Path]:
+    """Where the links in it lead. A grant of the folder does not reach there."""
+    try:
+        return [Path(os.path.realpath(entry)) for entry in os.scandir(folder) if entry.is_symlink()]
+    except OSError:
+        return []
+
+
 def tools(env: dict[str, str], program: str = "") -> Iterator[Path]:
     """Where programs are, and what they load. A `bin` or `shims` folder alone runs nothing."""
     home = Path.home()
     yield from (*map(Path, _STORES), *(home / name for name in _IN_HOME))
     yield from (Path(env[name]) for name in ("PIPX_HOME", "RUSTUP_HOME") if env.get(name))
     folders = [Path(entry) for entry in env.get("PATH", "").split(os.pathsep) if os.path.isabs(entry)]
+    linked = [target for folder in folders if folder.is_relative_to(home) for target in link_targets(folder)]
+    yield from linked
+    folders += {target.parent for target in linked if target.parent.name == "bin"}
     if program:
         real = Path(os.path.realpath(program))
         packages = [parent for parent in real.parents if parent.name == "node_modules"]

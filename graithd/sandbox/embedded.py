@@ -40,6 +40,8 @@ async def check(terms: Terms) -> None:
         raise refusal("nono-py is not installed, as it has no build for this platform", _USE_CLI)
     if terms.signal_mode == "allow_all":
         raise refusal('the embedded nono cannot honour signal_mode = "allow_all"', _USE_CLI)
+    if port := next((domain for domain in terms.domains if re.fullmatch(r"[^/]+:\d+", domain)), None):
+        raise refusal(f"allow_domains has {port!r}, and filters by host alone", "leave out the port")
     if glob := next((domain for domain in terms.domains if not _HOST.fullmatch(domain)), None):
         raise refusal(f"the embedded nono filters by host alone, so it cannot honour {glob!r}", _USE_CLI)
     if sys.platform == "linux":

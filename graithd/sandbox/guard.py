@@ -23,7 +23,11 @@ _CREDENTIALS = (
     ".aws",
     ".netrc",
     ".git-credentials",
+    ".gitconfig",
+    ".config/git/config",
+    ".config/git/credentials",
     ".config/gh",
+    ".local/share/uv/credentials",
     ".pypirc",
     ".cargo/credentials.toml",
 )
@@ -42,7 +46,9 @@ def _personal_secrets() -> list[Secret]:
     )
     for name, group in groups.items():
         secrets += [Secret(path, name) for path in group.get("deny", {}).get("access", [])]
-    return secrets
+    if moved := os.environ.get("XDG_CONFIG_HOME"):
+        secrets += [Secret(path.replace("~/.config/", f"{moved}/"), name) for path, name in secrets]
+    return list(dict.fromkeys(secrets))
 
 
 class Guard:

@@ -3,13 +3,14 @@
 import glob
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import msgspec
 
 from graithd.sandbox.agent_folders import narrowed
 from graithd.sandbox.grants import covering, refusal
-from protocol.config.schema import Sandbox, SandboxNetwork
+from protocol.config.schema import Config, Sandbox, SandboxNetwork
 from protocol.paths import tilde
 
 
@@ -27,23 +28,24 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True):
     def excess_over(self, limit: "Terms") -> str | None:
         """Something that these terms allow and `limit` does not."""
         reach = [] if self.block else self.domains or ["the whole network"]
+        signals_any = self.signal_mode == "allow_all"
         excess = [
             *([f"the backend {self.command or self.backend}"] if self.command != limit.command else []),
             *(f"writing {tilde(path)}" for path in self.write if not covering(limit.write, path)),
             *(f"reading {tilde(path)}" for path in self.read if not covering(limit.read + limit.write, path)),
             *(f"the feature {name}" for name in self.features if name not in limit.features),
             *(f"the variable {name}" for name in self.allow_env if name not in limit.allow_env),
-            *(["signals to any process"] if self.signal_mode == "allow_all" != limit.signal_mode else []),
+            *(["signals to any process"] if signals_any and limit.signal_mode != "allow_all" else []),
             *(host for host in reach if (limit.block or limit.domains) and host not in limit.domains),
         ]
         return next(iter(excess), None)
 
 
-def is_enabled(common: Sandbox, own: Sandbox) -> bool:
-    return (common.enabled or own.enabled) and not (own.disabled or (common.disabled and not own.enabled))
-
-
-def merge(common: Sandbox, own: Sandbox, env: dict[str, str], warn: Callable[[str], None]) -> Terms:
+def terms_for(config: Config, own: Sandbox, env: dict[str, str], warn: Callable[[str], None]) -> Terms | None:
+    """For an agent whose table is `own`. None if it has no sandbox."""
+    common = config.sandbox
+    if own.disabled or not (own.enabled or (common.enabled and not common.disabled)):
+        return None
     if not (backend := own.backend or common.backend):
         raise refusal("the sandbox is enabled, and has no backend", 'set sandbox.backend = "nono"')
     network = own.network or common.network or SandboxNetwork()
@@ -51,12 +53,15 @@ def merge(common: Sandbox, own: Sandbox, env: dict[str, str], warn: Callable[[st
         raise refusal("sandbox.network has both block and allow_domains", "choose one")
     inherited = common.command if backend == (common.backend or backend) else ""
     command = os.path.expanduser(own.command or inherited or ("safehouse" if backend == "safehouse" else ""))
+    tables = common, *(agent.sandbox for agent in config.agents.values())
+    patterns = {pattern for table in tables for pattern in table.write_dirs if "\0" not in pattern}
+    writable = [os.path.realpath(match) for pattern in patterns for match in _matches(pattern)]
     return Terms(
         backend=backend,
         command=command and (shutil.which(command, path=env.get("PATH")) or command),
         features=list(dict.fromkeys(common.features + own.features)),
-        read=_find("read_dirs", common.read_dirs + own.read_dirs, warn),
-        write=narrowed(_find("write_dirs", common.write_dirs + own.write_dirs, warn), env),
+        read=_find("read_dirs", common.read_dirs + own.read_dirs, writable, warn),
+        write=narrowed(_find("write_dirs", common.write_dirs + own.write_dirs, writable, warn), env),
         allow_env=list(dict.fromkeys(common.allow_env + own.allow_env)),
         signal_mode=own.signal_mode or common.signal_mode,
         block=network.block,
@@ -64,13 +69,33 @@ def merge(common: Sandbox, own: Sandbox, env: dict[str, str], warn: Callable[[st
     )
 
 
-def _find(key: str, patterns: list[str], warn: Callable[[str], None]) -> list[str]:
+def _find(key: str, patterns: list[str], writable: list[str], warn: Callable[[str], None]) -> list[str]:
+    """`writable` is where any agent could have left a link, to widen a grant that passes through it."""
     found: list[str] = []
     for pattern in patterns:
-        if "\0" in pattern or not os.path.isabs(path := os.path.expanduser(pattern)):
+        if "\0" in pattern or not os.path.isabs(os.path.expanduser(pattern)):
             raise refusal(f"sandbox.{key} has {pattern!r}, which is not a full path", "begin it with / or ~")
-        matches = [path] if os.path.exists(path) else sorted(filter(os.path.exists, glob.glob(path)))
-        if not matches:
+        if not (matches := _matches(pattern)):
             warn(f"sandbox.{key} has {pattern}, which matches nothing")
-        found += map(os.path.realpath, matches)
+        for match in matches:
+            found.append(real := os.path.realpath(match))
+            for link in _links_on_the_way(Path(match)):
+                if (grant := covering(writable, link.parent)) and not covering([grant], real):
+                    cause = (
+                        f"sandbox.{key} has {pattern}, which the link {tilde(link)} leads to {tilde(real)}"
+                    )
+                    raise refusal(
+                        cause, "an agent could have made that link, so name its target or remove it"
+                    )
     return list(dict.fromkeys(found))
+
+
+def _matches(pattern: str) -> list[str]:
+    path = os.path.expanduser(pattern)
+    return [path] if os.path.exists(path) else sorted(filter(os.path.exists, glob.glob(path)))
+
+
+def _links_on_the_way(path: Path) -> Iterator[Path]:
+    for step in filter(Path.is_symlink, (path, *path.parents)):
+        yield (link := step.parent.resolve() / step.name)
+        yield from _links_on_the_way(link.parent / link.readlink())

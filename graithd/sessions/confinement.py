@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from graithd.agents.adapter import Adapter, Home
 from graithd.sandbox.backends import backend_for
-from graithd.sandbox.basics import DEVICES, SYSTEM, allowed_variables, tools
+from graithd.sandbox.basics import DEVICES, SYSTEM, allowed_variables, link_targets, tools
+from graithd.sandbox.grants import covering
 from graithd.sandbox.guard import CODE, Guard
 from graithd.sandbox.launcher import NETWORK_ABI, landlock_abi
 from graithd.sandbox.policy import Policy, existing
@@ -36,11 +37,14 @@ class Confinement:
         self._record = record
 
     def check(self) -> None:
-        workspace = self._record.workspace
+        workspace, shared = self._record.workspace, os.path.realpath(self._record.workspace.path)
         fixed = [workspace.repo.git_dir] if workspace.repo else []
-        self._guard.check(self.terms, fixed + ([workspace.path] if workspace.kind == "shared" else []))
+        self._guard.check(self.terms, fixed + ([shared] if workspace.kind == "shared" else []))
         for path in existing(SYSTEM + CODE):
             self._guard.check_grant(path, "every sandbox")
+        made_by_graith = covering(existing([self._paths.worktrees, self._paths.scratch]), shared)
+        if workspace.kind == "shared" and not made_by_graith:
+            self._guard.check_grant(shared, "--share-worktree")
 
     async def prepare(self, git: GitRunner) -> None:
         repo = self._record.workspace.repo
@@ -52,11 +56,19 @@ class Confinement:
             (self.home / name).mkdir(0o700, parents=True, exist_ok=True)
         for name in [*home.links, *home.files]:
             (self.home / name).parent.mkdir(parents=True, exist_ok=True)
-        for name, target in home.links.items():
-            if target.exists():
-                (self.home / name).symlink_to(target)
         for name, content in home.files.items():
             (self.home / name).write_bytes(content)
+
+    def link(self, home: Home) -> None:
+        """At every launch, since the user may have logged in after the first."""
+        for name, target in home.links.items():
+            link = self.home.resolve() / name
+            if (
+                target.exists()
+                and existing([link.parent]) == [str(link.parent)]
+                and not os.path.lexists(link)
+            ):
+                link.symlink_to(target)
 
     def home_variables(self, adapter: Adapter | None) -> dict[str, str]:
         return {
@@ -67,7 +79,7 @@ class Confinement:
         ssh = ["SSH_AUTH_SOCK"] if "ssh" in self.terms.features else []
         kept = allowed_variables(env, ["PWD", *ssh, *self.terms.allow_env, *patterns])
         kept = {name: value for name, value in kept.items() if not name.startswith(_BACKENDS_OWN)}
-        kept |= {name: str(self.home / "cache" / name.partition("_")[0].lower()) for name in _CACHES}
+        kept = {name: str(self.home / "cache" / name.partition("_")[0].lower()) for name in _CACHES} | kept
         kept["TMPDIR"] = str(tmp_folder(self._paths, self._record))
         return kept | {"GIT_CONFIG_GLOBAL": str(self._readable / "config")}
 
@@ -86,10 +98,12 @@ class Confinement:
         read = [*self._basics(env, program), *map(str, (paths.bin, paths.kit)), *terms.read]
         write = [str(self.home), str(tmp_folder(paths, self._record)), *existing(DEVICES), *terms.write]
         (read if workspace.kind == "shared" else write).append(workspace.path)
-        read += self._harmless(home.links.values() if home else ())
+        theirs = [*home.links.values()] if home else []
         if workspace.repo:
-            linked = workspace.kind == "shared" and not workspace.clone
-            read += existing([Path(workspace.repo.git_dir, "" if linked else "hooks")])
+            theirs += [Path(workspace.repo.git_dir, "hooks"), self._readable / "hooks"]
+            if workspace.kind == "shared" and not workspace.clone:
+                read += existing([workspace.repo.git_dir])
+        read += self._harmless([*theirs, *(target for path in theirs for target in link_targets(path))])
         sockets = [os.path.realpath(paths.run)]
         if "ssh" in terms.features:
             sockets += existing([env.get("SSH_AUTH_SOCK", "")])

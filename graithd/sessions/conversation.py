@@ -84,6 +84,7 @@ async def launch_spec(fleet: Fleet, record: Record, site: Site, prompt: str, not
         home, policy, site = confined_site(fleet, record, site, agent)
         if not record.launch:
             confinement.furnish(adapter, home)
+        confinement.link(home)
         site.env = confinement.with_token_in_file(site.env)
         site.confine, added, own_folder = partial(confinement.command, policy), home.args, confinement.home
     env = site.env

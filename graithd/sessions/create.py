@@ -97,7 +97,7 @@ def check_budget(fleet: Fleet, agent: str, dollars: float | None) -> None:
 
 async def undo_create(fleet: Fleet, record: Record) -> None:
     async with fleet.repo_lock(record.workspace):
-        if record.workspace.clone and record.workspace.ours:
+        if record.workspace.own_clone:
             await fleet.clone(record).discard()
         else:
             await worktree.discard(session_git(record.id), record.workspace)

@@ -15,9 +15,10 @@ from protocol.messages.terminal import Ended
 
 
 def _trash(fleet: Fleet, record: Record) -> Trash | CloneTrash:
-    if record.workspace.clone and record.workspace.ours:
+    if record.workspace.own_clone:
         lost = not (os.path.isdir(record.workspace.path) or (fleet.paths.trash / record.id / "tree").is_dir())
-        return CloneTrash(fleet.clone(record, writing=lost), record.workspace, fleet.paths.trash / record.id)
+        clone, created = fleet.clone(record, writing=lost), record.created_at.timestamp()
+        return CloneTrash(clone, record.workspace, fleet.paths.trash / record.id, created)
     return Trash(session_git(record.id), record.workspace, fleet.paths.trash / record.id)
 
 

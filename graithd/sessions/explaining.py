@@ -6,12 +6,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from graithd.agents.launch import check_launch
+from graithd.agents.launch import check_launch, default_agent
 from graithd.sandbox import nono_cli, oracle, safehouse
 from graithd.sandbox.backends import check_enforceable
 from graithd.sandbox.grants import refusal
 from graithd.sandbox.policy import Policy
-from graithd.sandbox.terms import Terms, is_enabled, merge
+from graithd.sandbox.terms import terms_for
 from graithd.sessions.conversation import confined_site, site_of
 from graithd.sessions.create import new_worktree
 from graithd.sessions.environment import agent_variables, session_git
@@ -63,16 +63,18 @@ async def profile(fleet: Fleet, request: GetProfile, notify: Notify) -> object:
 async def _subject(
     fleet: Fleet, request: AskSandbox | GetProfile, backend: str | None, notify: Notify
 ) -> Record:
-    subject, config, env = request.subject, fleet.settings.config, request.environment.decoded()
+    subject, env = request.subject, request.environment.decoded()
     if subject.session:
         return fleet.registry.find(subject.session)
-    if subject.agent and subject.agent not in config.agents:
-        check_launch(config, subject.agent, "", "", env)
-    own = config.agents.get(subject.agent or "", Agent()).sandbox
-    terms: Terms | None = None
-    if backend or is_enabled(config.sandbox, own):
-        own = replace(own, backend=backend, command="") if backend and backend != own.backend else own
-        terms = merge(config.sandbox, own, env, lambda text: notify(Notice(text)))
+    config = fleet.settings.for_sandbox()
+    agent = subject.agent or default_agent(config, env)[0]
+    if agent not in config.agents:
+        check_launch(config, agent, "", "", env)
+    own = config.agents[agent].sandbox
+    if backend:
+        command = own.command if backend == own.backend else ""
+        own = replace(own, enabled=True, disabled=False, backend=backend, command=command)
+    terms = terms_for(config, own, env, lambda text: notify(Notice(text)))
     workspace = Workspace("scratch", str(fleet.paths.scratch / _NEW))
     with contextlib.suppress(GraithError):
         wish = Create(name=_NEW, environment=request.environment, repo=subject.cwd)
@@ -82,7 +84,7 @@ async def _subject(
     record = Record(
         id=_NEW,
         name=_NEW,
-        agent=subject.agent or "",
+        agent=agent,
         agent_session_id="",
         workspace=workspace,
         created_at=now(),

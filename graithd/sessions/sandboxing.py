@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from graithd.sandbox.backends import check_enforceable
 from graithd.sandbox.grants import covering, refusal
-from graithd.sandbox.terms import Terms, is_enabled, merge
+from graithd.sandbox.terms import Terms, terms_for
 from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.records import Record
 from protocol.errors import GraithError
@@ -21,10 +21,9 @@ async def with_sandbox(
     fleet: Fleet, record: Record, environment: Environment, caller: str | None, notify: Notify
 ) -> Record:
     """The record with the terms that the config has for it now. It refuses, and changes nothing."""
-    config, workspace = fleet.settings.config, record.workspace
-    own, terms = config.agents[record.agent].sandbox, None
-    if is_enabled(config.sandbox, own):
-        terms = merge(config.sandbox, own, environment.decoded(), lambda text: notify(Notice(text)))
+    config, workspace = fleet.settings.for_sandbox(), record.workspace
+    own = config.agents[record.agent].sandbox
+    terms = terms_for(config, own, environment.decoded(), lambda text: notify(Notice(text)))
     if limit := caller and fleet.registry.records[caller].sandbox:
         _check_no_wider(record, terms, limit)
     if record.launch and bool(terms) != bool(record.sandbox):
@@ -68,7 +67,8 @@ def vet(fleet: Fleet, caller: str, request: Message) -> None:
 
 async def resolve_repository(fleet: Fleet, request: Create, caller: str | None) -> None:
     """Git obeys the repository that it is run in, so a sandbox's clone stands for the user's repository."""
-    own = record.workspace if caller and (record := fleet.registry.records[caller]).sandbox else None
+    asker = fleet.registry.records[caller] if caller else None
+    own = asker.workspace if asker and asker.sandbox else None
     if own and request.in_place:
         raise GraithError("forbidden", "a sandboxed session cannot use --in-place")
     if request.repo is None:

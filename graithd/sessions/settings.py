@@ -2,9 +2,16 @@
 
 import getpass
 import os
+import re
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from protocol.config.load import load_config
+from protocol.config.schema import Config
+from protocol.errors import GraithError
+
+_SLIP = re.compile(r"unknown key (agents\..+\.)?sandbox\.")
 
 
 class Settings:
@@ -17,6 +24,20 @@ class Settings:
         stamp = self._stamp()
         self.config, self.warnings = load_config(self.path)
         self._loaded = stamp
+
+    def for_sandbox(self) -> Config:
+        """What the file says now, with no reload. A slip in a sandbox's table must not leave it open."""
+        config, warnings = self.config, self.warnings
+        if self.stale:
+            try:
+                config, warnings = load_config(self.path)
+            except GraithError:
+                if b"sandbox" in self.path.read_bytes():
+                    raise
+            config = replace(config, agents=self.config.agents | config.agents)
+        if slip := next(filter(_SLIP.search, warnings), None):
+            raise GraithError("sandbox", slip)
+        return config
 
     @property
     def stale(self) -> bool:

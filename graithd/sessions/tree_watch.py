@@ -5,7 +5,7 @@ import contextlib
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from graithd.sessions.records import Record
 from graithd.sessions.registry import Changes, Registry
@@ -26,12 +26,16 @@ SLOW = 5.0  # The others do not wait for a tree that takes longer.
 
 class TreeWatch:
     def __init__(
-        self, registry: Registry, git_for: Callable[[Record], GitRunner], clone_of: Callable[[Record], Clone]
+        self,
+        registry: Registry,
+        git_for: Callable[[Record], GitRunner],
+        clone_of: Callable[[Record, bool], Clone],
     ) -> None:
         self._registry = registry
         self._git_for = git_for
-        self._clone_of = clone_of
+        self._clone_of = clone_of  # With whether it may be written to.
         self._synced: dict[str, str | None] = {}  # The commit that each clone was at.
+        self._delivered: dict[str, list[str]] = {}
         self._syncing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._statuses: dict[str, TreeStatus] = {}
         self._checked: dict[str, float] = {}
@@ -74,7 +78,7 @@ class TreeWatch:
         started = self._checked[session_id] = time.monotonic()
         with contextlib.suppress(GraithError, OSError):
             status = await read_status(self._git_for(record), record.workspace)
-            if record.workspace.clone and record.workspace.ours:
+            if record.workspace.own_clone:
                 status = status._replace(diverged=not await self._sync(record, status.commit))
             overtaken = self._checked[session_id] != started and session_id in self._statuses
             if not overtaken and status != self.status(session_id):
@@ -82,19 +86,25 @@ class TreeWatch:
                 self._registry.changed(session_id)
 
     async def _sync(self, record: Record, commit: str | None) -> bool:
+        """Both ways. Whether the user's branch has all of the clone's."""
         async with self._syncing[record.id]:
             current = self._registry.records.get(record.id)
-            if (
-                not current
-                or current.unfinished
-                or current.deleted_at
-                or self._synced.get(record.id) == commit
-            ):
+            if not current or current.unfinished or current.deleted_at:
                 return True
-            try:
-                if not await self._clone_of(record).sync():
-                    return False
-                self._synced[record.id] = commit
-            except GraithError as error:
-                log.warning("cannot sync a clone", extra={"session": record.id, "error": error})
-            return True
+            with _logged(record):
+                if self._synced.get(record.id) != commit and await self._clone_of(record, False).sync():
+                    self._synced[record.id] = commit
+            with _logged(record):
+                clone = self._clone_of(record, True)
+                if (news := await clone.news()) and news != self._delivered.get(record.id):
+                    self._delivered[record.id] = news
+                    await clone.deliver(news)
+            return self._synced.get(record.id) == commit
+
+
+@contextlib.contextmanager
+def _logged(record: Record) -> Iterator[None]:
+    try:
+        yield
+    except GraithError as error:
+        log.warning("cannot sync a clone", extra={"session": record.id, "error": error})

@@ -16,6 +16,7 @@ from graithd.workspaces.git import CONFINED_SILENCE_LIMIT, GitRunner, Step
 from graithd.workspaces.workspace import Workspace, remove_tree
 
 _QUIET_FETCH = "--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules"
+_PATIENT = Step("", lambda _: None, CONFINED_SILENCE_LIMIT)
 
 
 class Clone:
@@ -26,6 +27,7 @@ class Clone:
         self._confined = confined
         self._workspace = workspace
         self._repo = workspace.repo
+        self._admin = os.path.join(workspace.path, ".git")
         self._refs = f"refs/graith/{os.path.basename(workspace.path)}"
         self._branch = f"refs/heads/{workspace.branch}"
         self._fetched = f"{self._refs}/heads/{workspace.branch}"
@@ -35,26 +37,20 @@ class Clone:
     async def make(self, report: Callable[[str], None], commit: str | None) -> None:
         """With the user's refs, settings and `commit`, and no files yet. It shares nothing with theirs."""
         git, repo, tree = self._git, self._repo, Path(self._workspace.path)
-        admin, step = tree / ".git", Step("Cloning", report)
+        admin, step = Path(self._admin), Step("Cloning", report)
         tree.mkdir(parents=True)
+        if commit:
+            await self._download(commit, step)
+        options = "--quiet", "--bare", "--no-hardlinks", "--dissociate", "--template="
         await git.run(
-            tree,
-            "clone",
-            "-q",
-            "--bare",
-            "--no-hardlinks",
-            "--dissociate",
-            "--template=",
-            repo.git_dir,
-            ".git",
-            step=step,
+            tree, "-c", "clone.defaultRemoteName=origin", "clone", *options, repo.git_dir, ".git", step=step
         )
-        await git.run(admin, "config", "--remove-section", "remote.origin")
+        await git.run(tree, "config", "--file", ".git/config", "--remove-section", "remote.origin")
         settings = [("core.bare", "false"), ("core.logallrefupdates", "true")]
         if not await git.ask(repo.path, "config", "core.hooksPath"):
             settings.append(("core.hookspath", os.path.join(repo.git_dir, "hooks")))
         with (admin / "config").open("ab") as config:
-            config.write(gitconfig.render(settings + await gitconfig.read_settings(git, repo.path, "local")))
+            config.write(gitconfig.render(settings + await gitconfig.read_local(git, repo.path)))
         (admin / "info").mkdir(exist_ok=True)
         with contextlib.suppress(FileNotFoundError):
             shutil.copyfile(Path(repo.git_dir, "info/exclude"), admin / "info/exclude")
@@ -75,29 +71,63 @@ class Clone:
 
     async def sync(self) -> bool:
         """Whether the user's branch now has all that the clone's has."""
-        git, repo, confined = self._git, self._repo.path, self._confined
-        assert confined.confine
-        variables = [f"{name}={value}" for name, value in confined.env.items()]
-        upload = shlex.join(["env", "-i", *variables, *confined.confine(confined.env), "git", "upload-pack"])
-        source = f"--upload-pack={upload}", os.path.join(self._workspace.path, ".git")
-        step = Step("", lambda _: None, CONFINED_SILENCE_LIMIT)
+        git, repo = self._git, self._repo.path
+        wanted = await self._clones_tip()
+        source = f"--upload-pack={self._serving('upload-pack')}", self._admin
         await git.run(
-            repo, "fetch", *_QUIET_FETCH, "--prune", *source, f"+refs/heads/*:{self._refs}/heads/*", step=step
+            repo,
+            "fetch",
+            *_QUIET_FETCH,
+            "--prune",
+            *source,
+            f"+refs/heads/*:{self._refs}/heads/*",
+            step=_PATIENT,
         )
-        theirs, ours, synced = await self._tips()
-        if not theirs or ours == theirs:
+        agents, users, synced = await self._tips()
+        if wanted != agents and wanted == await self._clones_tip():
+            return False  # Git skips a branch that has a new shallow root, and reports success.
+        if not agents or users == agents:
             return True
-        untouched = ours in (None, synced)
+        untouched = users in (None, synced)
         if not untouched:
             await git.run(repo, "update-ref", "-d", self._synced)
-            if await self._contains(str(ours), theirs):
+            if await self._contains(str(users), agents):
                 return True
-        if not (untouched or await self._contains(theirs, str(ours))) or await self._is_checked_out():
+        if not (untouched or await self._contains(agents, str(users))) or await self._is_in_use():
             return False
-        await git.run(repo, "update-ref", self._branch, theirs, ours or "")
+        await git.run(repo, "update-ref", self._branch, agents, users or "")
         if untouched:
-            await git.run(repo, "update-ref", self._synced, theirs)
+            await git.run(repo, "update-ref", self._synced, agents)
         return True
+
+    async def news(self) -> list[str]:
+        """Refspecs for what the agent should see of the user's work: its base, and commits on its branch."""
+        base = f"refs/heads/{self._workspace.base_branch}"
+        tip, users, synced = await self._tips(base, self._branch, self._synced)
+        moved = [f"+{users}:refs/remotes/local/{self._workspace.branch}"] if users and users != synced else []
+        return moved + ([f"{tip}:{base}"] if tip and tip != self._workspace.base_commit else [])
+
+    async def deliver(self, news: list[str]) -> None:
+        """The clone's base is only fast-forwarded, so this may be refused."""
+        receive = self._serving(
+            "-c", "core.hooksPath=/dev/null", "-c", "receive.autogc=false", "receive-pack"
+        )
+        options = "--quiet", "--no-verify", "--no-follow-tags", "--no-signed", "--recurse-submodules=no"
+        target = f"--receive-pack={receive}", self._admin
+        await self._git.run(
+            self._repo.path, "-c", "push.pushOption=", "push", *options, *target, *news, step=_PATIENT
+        )
+
+    async def keep_other_branches(self, since: float) -> None:
+        """Those that the agent has committed on, whose commits the user would otherwise lose."""
+        git, repo, heads = self._git, self._repo.path, f"{self._refs}/heads/"
+        listing = await git.run(repo, "for-each-ref", "--format=%(refname) %(committerdate:unix)", heads)
+        for ref, _, time in (line.partition(" ") for line in listing.split("\n")):
+            if ref == self._fetched or not time.isdigit() or int(time) < int(since):
+                continue
+            if await git.run(repo, "rev-list", "-1", ref, "--not", "--branches", "--remotes"):
+                name = f"{self._workspace.branch}-{ref.removeprefix(heads)}"
+                await git.ask(repo, "branch", "--no-track", name, ref)
 
     async def last_fetched(self) -> str | None:
         return await self._git.commit_of(self._repo.path, self._fetched)
@@ -120,8 +150,25 @@ class Clone:
             await self.withdraw_branch()
             await self.forget()
 
-    async def _tips(self) -> list[str | None]:
-        names = self._fetched, self._branch, self._synced
+    def _serving(self, *args: str) -> str:
+        """The shell command for the clone's end of a fetch or push."""
+        confined = self._confined
+        assert confined.confine
+        variables = [f"{name}={value}" for name, value in confined.env.items()]
+        return shlex.join(["env", "-i", *variables, *confined.confine(confined.env), "git", *args])
+
+    async def _download(self, commit: str, step: Step) -> None:
+        """A partial clone may lack its files, and the checkout has no network. A diff fetches them all."""
+        git, repo = self._git, self._repo.path
+        if await git.ask(repo, "config", "--get-regexp", r"^remote\..*\.promisor$"):
+            nothing = await git.run(repo, "hash-object", "-t", "tree", os.devnull)
+            await git.run(repo, "diff-tree", "-r", "--shortstat", nothing, commit, step=step)
+
+    async def _clones_tip(self) -> str | None:
+        return await self._confined.commit_of(self._workspace.path, self._branch)
+
+    async def _tips(self, *names: str) -> list[str | None]:
+        names = names or (self._fetched, self._branch, self._synced)
         listing = await self._git.run(
             self._repo.path, "for-each-ref", "--format=%(refname) %(objectname)", *names
         )
@@ -131,7 +178,10 @@ class Clone:
     async def _contains(self, commit: str, other: str) -> bool:
         return await self._git.ask(self._repo.path, "merge-base", "--is-ancestor", other, commit) is not None
 
-    async def _is_checked_out(self) -> bool:
-        return bool(
+    async def _is_in_use(self) -> bool:
+        """Checked out, or being rebased, when git lists no worktree for it."""
+        patterns = "rebase-*/head-name", "worktrees/*/rebase-*/head-name"
+        rebased = [file for pattern in patterns for file in Path(self._repo.git_dir).glob(pattern)]
+        return any(os.fsdecode(file.read_bytes()).strip() == self._branch for file in rebased) or bool(
             await self._git.run(self._repo.path, "for-each-ref", "--format=%(worktreepath)", self._branch)
         )

@@ -65,6 +65,7 @@ class GitRunner:
         if not search:
             # Or a tree that has lost its `.git` would be taken for a part of some repository above it.
             env["GIT_CEILING_DIRECTORIES"] = os.path.dirname(folder)
+        command = next(arg for arg in args if arg != "-c" and "=" not in arg)
         if self.confine and not step:
             step = Step("", lambda _: None, CONFINED_SILENCE_LIMIT)
         # Files, since a hook's background job would hold a pipe open for as long as it lives.
@@ -86,13 +87,13 @@ class GitRunner:
                     "no_git", "git is not on the PATH", "install it, or use --no-repo"
                 ) from None
             try:
-                await (_follow(process, stderr, step, args[0]) if step else process.wait())
+                await (_follow(process, stderr, step, command) if step else process.wait())
             finally:
                 if process.returncode is None:
                     with contextlib.suppress(ProcessLookupError):
                         os.killpg(process.pid, signal.SIGKILL if self.confine else signal.SIGTERM)
             if process.returncode:
-                raise GitError(args[0], _cause(_lines(stderr)) or f"exit code {process.returncode}")
+                raise GitError(command, _cause(_lines(stderr)) or f"exit code {process.returncode}")
             stdout.seek(0)
             return stdout.read()
 

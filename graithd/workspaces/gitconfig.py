@@ -9,25 +9,34 @@ from graithd.workspaces.git import GitRunner
 
 Settings = list[tuple[str, str]]
 
-# Includes are flattened, headers hold tokens, and the rest describes one repository's files.
+# Includes are flattened, and the rest describes one repository's files.
 _LEFT_OUT = re.compile(
-    r"include\.|includeif\.|submodule\.|http\.(.*\.)?extraheader$|extensions\.(?!partialclone)"
+    r"include\.|includeif\.|submodule\.|extensions\.(?!partialclone)"
     r"|core\.(bare|worktree|repositoryformatversion|fsmonitor|sparsecheckout.*)$"
 )
+_SECRET = re.compile(r"(?!alias\.).*\.(extraheader|[^.]*(token|pass|password|secret|apikey|api-key))$")
+_LOGIN_IN_URL = re.compile(r"(?<=://)[^/@\s]*:[^/@\s]*@|(?<=https://)[^/@\s]*@")
 _FILES = {"core.excludesfile": "ignore", "core.attributesfile": "attributes", "commit.template": "template"}
 _UNSIGNED = [("commit.gpgsign", "false"), ("tag.gpgsign", "false")]  # It has no keys.
 
 
-async def read_settings(git: GitRunner, folder: str, scope: str) -> Settings:
+async def read_settings(git: GitRunner, folder: str, *scopes: str) -> Settings:
     """As they are in `folder`, which decides conditional includes."""
     words = (await git.run(folder, "config", "--list", "--show-scope", "-z")).split("\0")
     entries = (
-        entry.partition("\n") for each, entry in zip(words[::2], words[1::2], strict=False) if each == scope
+        entry.partition("\n") for each, entry in zip(words[::2], words[1::2], strict=False) if each in scopes
     )
-    settings = [
-        (key, value if given else "true") for key, given, value in entries if not _LEFT_OUT.match(key)
-    ]
-    return settings + _UNSIGNED
+    return [
+        (_LOGIN_IN_URL.sub("", key), _LOGIN_IN_URL.sub("", value) if given else "true")
+        for key, given, value in entries
+        if not (_LEFT_OUT.match(key) or _SECRET.match(key))
+    ] + _UNSIGNED
+
+
+async def read_local(git: GitRunner, repo_path: str) -> Settings:
+    """Without those that name a file outside the repository: `write_global` has copies of them."""
+    settings = await read_settings(git, repo_path, "local")
+    return [(key, value) for key, value in settings if not (key in _FILES and value.startswith(("/", "~")))]
 
 
 def render(settings: Settings) -> bytes:
@@ -43,12 +52,18 @@ def render(settings: Settings) -> bytes:
 
 
 async def write_global(git: GitRunner, repo_path: str | None, folder: Path) -> None:
-    """`folder` gets `config`, and copies of the files that it names."""
+    """`folder` gets `config`, and copies of the files that it names, and a link to the user's `hooks`."""
     folder.mkdir(parents=True, exist_ok=True)
     settings = await read_settings(git, repo_path or str(folder), "global") if shutil.which("git") else []
     defaults = Path(git.env.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git")
+    in_force = dict(
+        await read_settings(git, repo_path, "system", "global", "local") if repo_path else settings
+    )
+    (folder / "hooks").unlink(missing_ok=True)
+    if os.path.isabs(hooks := os.path.expanduser(in_force.get("core.hookspath", ""))):
+        (folder / "hooks").symlink_to(hooks)
     for key, name in _FILES.items():
-        source = os.path.expanduser(dict(settings).get(key) or defaults / name)
+        source = os.path.expanduser(in_force.get(key) or defaults / name)
         if os.path.isabs(source) and os.path.isfile(source):
             settings.append((key, str(shutil.copyfile(source, folder / name))))
         elif name != "template":

@@ -137,8 +137,9 @@ class Trash:
 class CloneTrash:
     """The same steps for a clone, whose folder holds everything. Its branches stay fetched, as a spare."""
 
-    def __init__(self, clone: Clone, workspace: Workspace, folder: Path) -> None:
+    def __init__(self, clone: Clone, workspace: Workspace, folder: Path, created: float) -> None:
         self._clone = clone
+        self._created = created
         self._workspace = workspace
         self._folder = folder
         self._has_repo = bool(workspace.repo and workspace.repo.exists)
@@ -167,6 +168,7 @@ class CloneTrash:
     async def empty(self) -> None:
         await asyncio.to_thread(remove_tree, self._folder)
         if self._has_repo and not os.path.isdir(self._workspace.path):
+            await self._clone.keep_other_branches(since=self._created)
             await self._clone.forget()
 
 

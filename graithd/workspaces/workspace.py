@@ -37,6 +37,11 @@ class Workspace(msgspec.Struct, frozen=True):
         return self.kind in ("worktree", "scratch")
 
     @property
+    def own_clone(self) -> bool:
+        """And not another session's, that it shares."""
+        return self.clone and self.ours
+
+    @property
     def admin_dir(self) -> Path:
         """Git's own files for the worktree. Never read from its `.git` file, which the agent can edit."""
         assert self.repo

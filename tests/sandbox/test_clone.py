@@ -109,3 +109,79 @@ def test_nothing_that_it_plants_in_git_runs_unconfined(world, box):
     for command in "delete", "restore", "delete", "purge":
         world.gr(command, "box")
     assert not marker.exists()
+
+
+def test_the_users_new_commits_reach_the_clone(world, box):
+    mine = box()
+    first, branch = mine.does(commit("a")), mine.session["branch"]
+    until(lambda: tip(world, mine) == first)
+    on_main = world.commit(world.repo, "newer")
+    world.git("switch", branch)
+    on_branch = world.commit(world.repo, "theirs")
+    world.git("switch", "main")
+    both = f"{on_main}\n{on_branch}"
+    until(lambda: tip(world, mine) and mine.run(f"git rev-parse main local/{branch}").output == both)
+    merged = mine.does(f"git merge -q --no-edit main local/{branch} >/dev/null; git rev-parse HEAD")
+    until(lambda: tip(world, mine) == merged)
+
+
+def test_branch_stays_put_while_the_user_rebases_it(world, box):
+    mine = box()
+    first = mine.does(commit("a"))
+    until(lambda: tip(world, mine) == first)
+    world.git("-c", "sequence.editor=sed -i s/pick/edit/", "rebase", "-i", "main", mine.session["branch"])
+    mine.does(commit("b"))
+    until(lambda: world.info("box")["diverged"])
+    assert tip(world, mine) == first
+
+
+def test_purge_keeps_the_other_branches_that_it_committed_on(world, box):
+    world.git("branch", "untouched")
+    mine = box()
+    head = mine.does(f"git switch -qc feature; {commit('a')}")
+    world.gr("delete", "box")
+    world.gr("purge", "box")
+    kept = f"{mine.session['branch']}-feature"
+    assert set(world.git("branch", "--format=%(refname:short)").split()) == {"main", "untouched", kept}
+    assert world.git("rev-parse", kept) == head
+
+
+def test_the_users_git_settings_work_and_their_secrets_stay_out(world, box):
+    (world.home / "hooks").mkdir()
+    (hook := world.home / "check").write_text("#!/bin/sh\ntouch hooked.local\n")
+    hook.chmod(0o755)
+    (world.home / "hooks/pre-commit").symlink_to(hook)
+    (world.home / "ignore").write_text("*.local\n")
+    world.git("config", "core.excludesFile", "~/ignore")
+    world.git("remote", "add", "fork", "https://me:DUMMY@example.invalid/app")
+    for key, value in {
+        "core.hooksPath": "~/hooks",
+        "clone.defaultRemoteName": "upstream",
+        "safe.bareRepository": "explicit",
+        "github.token": "DUMMY",
+        "sendemail.smtpPass": "DUMMY",
+        "url.https://DUMMY@example.invalid/.insteadOf": "ex:",
+    }.items():
+        world.git("config", "--global", key, value)
+    mine = box()
+    head = mine.does(commit("a"))
+    until(lambda: tip(world, mine) == head)
+    assert mine.does("git status --porcelain --ignored") == "!! hooked.local"
+    assert mine.does("git remote get-url fork") == "https://example.invalid/app"
+    assert "DUMMY" not in mine.does("git config --list")
+
+
+def test_partial_and_shallow_repositories(world, configure, box):
+    origin = world.make_repo("origin")
+    world.git("config", "uploadpack.allowFilter", "true", cwd=origin)
+    world.commit(origin, "second")
+    for name, option in ("partial", "--filter=blob:none"), ("shallow", "--depth=1"):
+        world.git("clone", option, f"file://{origin}", world.home / name)
+    world.commit(origin, "newer", "fresh\n")
+    configure('read_dirs = ["~/origin"]')
+    assert box("partial", cwd=world.home / "partial").does("cat newer") == "fresh"
+    shallow = box("shallow", cwd=world.home / "shallow")
+    for name in "ab":
+        world.commit(origin, name)
+    shallow.does("git fetch -q --depth=1; git reset -q --hard origin/main")
+    until(lambda: world.info("shallow")["diverged"])

@@ -10,7 +10,7 @@ import pytest
 from graithd.sandbox.embedded import check_kernel
 from graithd.sandbox.terms import Terms
 from protocol.errors import GraithError
-from tests.support.box import runner
+from tests.support.box import SANDBOX, runner
 from tests.support.puppet import Probe
 from tests.support.world import PROBE
 
@@ -28,6 +28,13 @@ REFUSALS = {
     'write_dirs = ["~/.claude/hooks"]': "plant hooks",
     'write_dirs = ["~/dotfiles"]': "plant hooks or programs for ~/.claude",
     'read_dirs = ["~/.bashrc"]': "deny_shell_configs",
+    'write_dirs = ["~/.gitconfig"]': "deny_credentials",
+    'read_dirs = ["~/config/gh"]': "deny_credentials",
+    'write_dirs = ["~/a", "~/a/*"]': "an agent could have made that link",
+    'read_dirs = ["~/via"]\n[agents.shell.sandbox]\nwrite_dirs = ["~/a"]': "~/a/out leads to ~/private",
+    'network.allowed_domains = ["a"]': "did you mean allow_domains?",
+    'network.allow_domains = ["a:443"]': "leave out the port",
+    'read_dirs = "~/a"': "expected array",
     'read_dirs = ["a"]': "not a full path",
     'signal_mode = "allow_all"': "nono CLI",
     'network.allow_domains = ["https://api.example.com/**"]': "nono CLI",
@@ -40,17 +47,54 @@ REFUSALS = {
 
 
 def test_what_cannot_be_enforced_is_refused_and_leaves_nothing(world, configure):
-    for name in ".ssh", "a/b", ".claude/hooks", "dotfiles":
+    for name in ".ssh", "a/b", ".claude/hooks", "dotfiles", "config/gh", "private":
         (world.home / name).mkdir(parents=True)
+    (world.home / "a/out").symlink_to("../private")
+    (world.home / "via").symlink_to("a/out")
     (world.home / ".bashrc").touch()
     (world.home / ".claude/settings.json").symlink_to("../dotfiles/claude.json")
     (world.home / "link").symlink_to(".ssh")
     assert "git hooks" in world.refused("new", "a", "--in-place")["message"]
     for settings, cause in REFUSALS.items():
-        configure(settings)
+        world.configure(f"{SANDBOX}{settings}\n{runner()}")  # It takes no reload.
         assert cause in world.refused("new", "a", "--agent", "box")["text"]
     assert world.sessions() == {}
     assert not world.paths.worktrees.exists()
+
+
+def test_two_lines_turn_it_on_in_a_running_daemon(world):
+    assert not world.new("before")["sandboxed"]
+    world.configure(SANDBOX)
+    assert world.new("after")["sandboxed"]
+
+
+def test_a_shared_folder_is_held_to_the_rules_of_a_grant(world, configure):
+    configure("[agents.shell.sandbox]\ndisabled = true")
+    world.git("init", world.home)
+    world.commit(world.home, "dotfile")
+    world.new("dots", "--in-place", cwd=world.home)
+    assert "would expose" in world.refused("new", "a", "--agent", "box", "--share-worktree", "dots")["text"]
+
+
+def test_linked_tools_and_skills_work_and_a_later_login_is_found(world):
+    for name in ".local/bin", "tools", ".claude/skills", "skill":
+        (world.home / name).mkdir(parents=True)
+    (tool := world.home / "tools/tool").write_text("#!/bin/sh\necho ran\n")
+    tool.chmod(0o755)
+    (world.home / ".local/bin/tool").symlink_to(tool)
+    (world.home / "skill/SKILL.md").write_text("skill\n")
+    (world.home / ".claude/skills/one").symlink_to(world.home / "skill")
+    world.env["PATH"] += f":{world.home}/.local/bin"
+    script = "cd $CLAUDE_CONFIG_DIR; echo $(tool) $CARGO_HOME $(cat skills/one/SKILL.md .credentials.json)"
+    (agent := world.home / ".local/bin/agent").write_text(f"#!/bin/sh\n{script}; exec cat\n")
+    agent.chmod(0o755)
+    world.drop_privileges()
+    world.configure(f'{SANDBOX}[agents.box]\ncommand = "agent"\nadapter = "claude"\nenv.CARGO_HOME = "/mine"')
+    world.new("box", "--agent", "box")
+    world.shows("box", "ran /mine skill")
+    (world.home / ".claude/.credentials.json").write_text("login\n")
+    world.gr("restart", "box")
+    world.shows("box", "ran /mine skill login")
 
 
 def test_grant_of_an_agents_folder_opens_only_its_records(world, configure, box):

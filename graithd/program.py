@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import fcntl
+import gc
 import os
 import resource
 import signal
@@ -69,6 +70,7 @@ def _take_lock(paths: Paths) -> bool:
 
 
 def _serve(paths: Paths, config: Path, report: Callable[[StartReport], None]) -> None:
+    gc.disable()  # Until it is up: collecting during imports costs a sixth of the start.
     import logging
 
     import uvloop
@@ -82,8 +84,12 @@ def _serve(paths: Paths, config: Path, report: Callable[[StartReport], None]) ->
         paths.config_choice.unlink(missing_ok=True)
         paths.config_choice.symlink_to(config)
 
+    def on_ready(warnings: list[str]) -> None:
+        report(StartReport(warnings=warnings))
+        gc.enable()
+
     async def live() -> None:
-        await Daemon(paths, config).run(lambda warnings: report(StartReport(warnings=warnings)))
+        await Daemon(paths, config).run(on_ready)
 
     try:
         # Not `asyncio.run`: on the way out it would cancel, and wait for, whatever is still running.

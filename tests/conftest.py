@@ -27,10 +27,11 @@ def parent_folder():
 
 
 @pytest.fixture
-def world(parent_folder):
+def world(parent_folder, request):
     # Short, since the path of a socket has a limit.
     root = Path(tempfile.mkdtemp(prefix="gr", dir=parent_folder)).resolve()
     world = World(root)
+    world.warm = not request.node.get_closest_marker("cold")
     yield world
     try:
         world.close()

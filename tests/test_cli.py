@@ -10,6 +10,8 @@ from gr.cli import COMMANDS
 from protocol import __version__
 from tests.support.world import BIN
 
+pytestmark = pytest.mark.cold
+
 
 def test_json_works_before_and_after_the_command(world):
     for args in ["--json", "list"], ["list", "--json"], ["ls", "--agent-mode"]:

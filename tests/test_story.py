@@ -2,6 +2,10 @@
 
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.cold
+
 
 def test_three_sessions_outlive_their_terminal_and_talk(world, model):
     world.configure(f'[terminal]\nscreen = "{model}"')

@@ -18,6 +18,7 @@ from protocol.messages import HandshakeOk
 from protocol.messages.agents import ListApprovals
 from protocol.messages.sessions import GetSession, ListSessions
 from protocol.paths import Paths, is_locked
+from tests.support import warm
 from tests.support.puppet import Probe
 from tests.support.terminal import Terminal
 from tests.support.waiting import alive, until
@@ -58,6 +59,7 @@ class World:
         }
         (self.home / ".gitconfig").write_text("[user]\nname = Tester\nemail = tester@example.com\n")
         self.launcher = [GR]
+        self.warm = True  # Off for the tests of `gr` as a program.
         self.paths = Paths(self.home / "data/graith")
         self.configure()
         self.repo = self.make_repo("app")
@@ -94,9 +96,12 @@ class World:
     def run(self, *args, cwd=None, env=None, input=""):
         command = [*self.launcher, *map(str, args)]
         options = {"cwd": cwd or self.repo, "env": self.env | (env or {}), "input": input}
-        result = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", timeout=90, **options
-        )
+        if self.warm and self.launcher == [GR] and not env:
+            result = warm.run(command[1:], **options)
+        else:
+            result = subprocess.run(
+                command, capture_output=True, text=True, errors="replace", timeout=warm.TIMEOUT, **options
+            )
         assert "Traceback" not in result.stderr, result.stderr
         return result
 

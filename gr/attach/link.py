@@ -103,6 +103,8 @@ class Link:
                 self.ended = Ended("exited", self.attached.session.exit_code)
             unsent, self._unsent = self._unsent, b""
             self.send(unsent)
+            if self.client:
+                self.receive(read=False)  # The repaint may have come in one read with the reply.
         elif away > RECONNECT_TIMEOUT:
             raise GraithError("daemon_down", "the daemon did not come back", "`gr daemon start` says why")
         elif away > 1 and not self._said_so:

@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# One more than the cores, since tests also wait.
+JOBS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
 AGENTS ?= claude codex opencode gemini
 
 .PHONY: run test test-tmux test-agents lint format bench picture
@@ -17,13 +19,13 @@ run: .venv/installed
 	@if $(BIN)/gr info first >/dev/null 2>&1; then $(BIN)/gr attach first; else $(BIN)/gr new first; fi
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses auto
+	$(BIN)/pytest --numprocesses $(JOBS)
 
 test-tmux: .venv/installed-dev
-	$(BIN)/pytest --numprocesses auto -m tmux
+	$(BIN)/pytest --numprocesses $(JOBS) -m tmux
 
 test-agents: .venv/installed-dev
-	$(BIN)/python -m tests.agents $(AGENTS) -- --numprocesses auto
+	$(BIN)/python -m tests.agents $(AGENTS) -- --numprocesses $(JOBS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -34,7 +34,9 @@ class OpenCode(Adapter):
         config, data = site.folder("XDG_CONFIG_HOME", ".config"), site.folder("XDG_DATA_HOME", ".local/share")
         links = {f"config/opencode/{name}": config / "opencode" / name for name in _SHARED}
         links["data/opencode/auth.json"] = data / "opencode/auth.json"
-        return Home(links, variables=["OPENCODE_*", "ANTHROPIC_*", "OPENAI_*", "GEMINI_*", "OPENROUTER_*"])
+        keys = "ANTHROPIC_*", "OPENAI_*", "GEMINI_*", "OPENROUTER_*"
+        # It installs its plugin library into each new config folder.
+        return Home(links, variables=["OPENCODE_*", *keys, "npm_config_offline", "npm_config_registry"])
 
     async def inject(self, site: Site, kit: Kit) -> Injection:
         source = resources.files(__package__).joinpath("opencode_plugin.js").read_bytes()

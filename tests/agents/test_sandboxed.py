@@ -30,10 +30,12 @@ def origin(world):
 def test_it_works_and_stays_in(world, models, start, origin, agent):
     def run(session, prompt, command):
         models.on(prompt, Run(command))
+        answered = len(models.turns) + 2
         session.type(prompt)
-        until(lambda: session["agent_status"] in ("approval", "ready"), 60)
+        until(lambda: world.approvals() or len(models.turns) >= answered, 60)
         if world.approvals():
             world.gr("approve", session.name)
+        until(lambda: len(models.turns) >= answered, 60)
         session.reaches("ready")
         return models.turns[-1].texts("result")[-1]
 

@@ -48,9 +48,11 @@ class Gemini(Adapter):
         )
 
     async def inject(self, site: Site, kit: Kit) -> Injection:
+        if site.confine:  # Its commands would each need a terminal, which a sandbox cannot open.
+            return Injection(env={"GEMINI_PTY_INFO": "child_process"})
         # It reads a GEMINI.md in any folder that it is given, but asks about one that it does not trust.
         folder = Path(site.cwd).with_name("graith")
-        if not (kit.instruction and site.own_folder and not site.confine and _is_trusted(site, folder)):
+        if not (kit.instruction and site.own_folder and _is_trusted(site, folder)):
             return Injection()
         keep_file(folder / "GEMINI.md", kit.instruction.encode())
         return Injection([f"--include-directories={folder}"])

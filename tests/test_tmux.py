@@ -16,11 +16,13 @@ from tests.support.world import GR, quoted, script_agent
 pytestmark = pytest.mark.tmux
 
 PROMPT = """
-from prompt_toolkit import HTML, prompt
+from prompt_toolkit import HTML, PromptSession
 from prompt_toolkit.completion import WordCompleter
 words = WordCompleter(["alpha", "alpine", "beta"])
 while True:
-    print("got", prompt(HTML("<ansigreen>ask</ansigreen>> "), completer=words, bottom_toolbar="tools"))
+    session = PromptSession(HTML("<ansigreen>ask</ansigreen>> "), completer=words, bottom_toolbar="tools")
+    session.app.terminal_size_polling_interval = None  # Its late redraw would race the next resize.
+    print("got", session.prompt())
 """
 # A command; what it shows once started; and rounds of keys, each with what it then shows.
 PROGRAMS = {
@@ -147,6 +149,8 @@ def test_graith_shows_what_a_direct_run_shows(world, model, program, bar):
         for name in "direct", "graith":
             tmux.type(name, keys)
         same(text)
+        if program == "prompt_toolkit":
+            same(started)  # It draws the toolbar last.
 
     until(lambda: all(started in tmux.text(name) for name in ("direct", "graith")))
     agents_tty = "/dev/" + subprocess.getoutput(f"ps -o tty= -p {world.info('a')['pid']}").strip()

@@ -15,14 +15,15 @@ import traceback
 TIMEOUT = 90
 
 
-def run(args, cwd, env, input):
-    """Like `subprocess.run`, with the output captured as text."""
+def run(args, cwd, env, input, modules=()):
+    """Like `subprocess.run`, with the output captured as text. `modules` are imported beforehand too."""
     ours, theirs = socket.socketpair()
     with ours, _file() as stdin, _file() as stdout, _file() as stderr:
         stdin.write(input)
         stdin.seek(0)
         with theirs:
-            socket.send_fds(_server(), [b"."], [each.fileno() for each in (stdin, stdout, stderr, theirs)])
+            fds = [each.fileno() for each in (stdin, stdout, stderr, theirs)]
+            socket.send_fds(_server(modules), [b"."], fds)
         ours.sendall(json.dumps([args, str(cwd), env]).encode() + b"\n")
         code = int(ours.recv(16) or -1)
         stdout.seek(0)
@@ -35,11 +36,11 @@ def _file():
 
 
 @functools.cache
-def _server():
+def _server(modules):
     """It ends when this process does."""
     ours, theirs = socket.socketpair()
     with theirs:
-        command, nowhere = [sys.executable, "-I", __file__], subprocess.DEVNULL
+        command, nowhere = [sys.executable, "-I", __file__, *modules], subprocess.DEVNULL
         process = subprocess.Popen(command, env={"LANG": "C.UTF-8"}, stdin=theirs, stdout=nowhere)
     atexit.register(process.wait)
     atexit.register(ours.close)
@@ -49,8 +50,8 @@ def _server():
 def _serve():
     from gr import cli
 
-    for name in cli.COMMANDS:
-        importlib.import_module(f"gr.commands.{name}")
+    for name in *(f"gr.commands.{name}" for name in cli.COMMANDS), *sys.argv[1:]:
+        importlib.import_module(name)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     requests = socket.socket(fileno=os.dup(0))
     while fds := socket.recv_fds(requests, 1, 4)[1]:

@@ -13,7 +13,7 @@ from protocol import __version__
 from protocol.errors import GraithError, from_os_error
 
 COMMANDS = (
-    *("new", "list", "attach", "dashboard", "info", "logs", "type", "status", "shell", "msg"),
+    *("new", "list", "attach", "dashboard", "info", "logs", "type", "status", "shell", "msg", "agent"),
     *("approvals", "approve", "deny", "wait", "interrupt", "events", "cost", "mcp", "sandbox"),
     *("fork", "stop", "restart", "rename", "delete", "restore", "purge", "daemon", "version"),
 )

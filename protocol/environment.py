@@ -7,6 +7,8 @@ SOCKET = "GRAITH_SOCKET"
 TOKEN = "GRAITH_TOKEN"
 TOKEN_FILE = "GRAITH_TOKEN_FILE"  # In place of TOKEN, where variables pass through a command line.
 DOORBELL = "GRAITH_DOORBELL"
+AGENT_HOME = "GRAITH_AGENT_HOME"  # The built-in agent's folder.
+AGENT_SETTINGS = "GRAITH_AGENT_SETTINGS"  # Its part of the daemon's config.
 
 # Set by an agent for the commands that it runs.
 AGENT_MARKERS = frozenset(
@@ -29,7 +31,7 @@ _OTHER_MARKERS = frozenset(
         *("MAKEFLAGS", "MAKELEVEL", "MFLAGS", "MAKE_TERMOUT", "MAKE_TERMERR"),
         *("GRAITH_SESSION_NAME", "GRAITH_AGENT_TYPE", "GRAITH_WORKTREE", "GRAITH_WORKTREE_PATH"),
         *("GRAITH_REPO_PATH", "GRAITH_TMPDIR", "GRAITH_LAUNCH_ID", SOCKET, TOKEN, DOORBELL),
-        *("GRAITH_HOOK", "GRAITH_USAGE", "GRAITH_OPENCODE", TOKEN_FILE),
+        *("GRAITH_HOOK", "GRAITH_USAGE", "GRAITH_OPENCODE", TOKEN_FILE, AGENT_SETTINGS),
     }
 )
 

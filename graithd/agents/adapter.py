@@ -40,6 +40,7 @@ class Kit(NamedTuple):
     hook: Path  # The program that reports an event on its standard input to the daemon.
     gr: Path
     instruction: str  # Empty if it is switched off.
+    settings: Callable[[], str] = str  # The config's tables for the built-in agent, as they are now.
 
 
 @dataclass
@@ -65,6 +66,8 @@ class Adapter:
     name: str
     # The arguments that choose a conversation, and whether each takes a value. graith gives these itself.
     conversation_words: dict[str, bool]
+    leading_args: tuple[str, ...] = ()  # Before the user's.
+    takes_mail = False  # It asks the daemon for its messages, so none is announced with keys.
     drops_prompt_on_resume = False  # So a fork's first prompt has to be typed.
     blocks_sockets = False  # For the commands that it runs, in a sandbox of its own.
     warm_up = 0.0  # Before its first turn, its prompt counts only once it has been still for this long.

@@ -3,13 +3,14 @@
 import os
 import pwd
 import shutil
+import sys
 from typing import Literal
 
 from msgspec.structs import replace
 
 from graithd.agents.adapter import without_words
 from graithd.agents.catalog import adapter_for
-from protocol.config.defaults import AGENTS, SHELL
+from protocol.config.defaults import AGENTS, BUILTIN, SHELL
 from protocol.config.load import nearest
 from protocol.config.schema import Agent, Config, expand
 from protocol.errors import GraithError
@@ -26,9 +27,9 @@ def default_agent(config: Config, env: dict[str, str]) -> tuple[str, str]:
     if config.default_agent:
         return config.default_agent, ""
     for name in AGENTS:
-        if name != SHELL and _locate(config.agents[name], env):
+        if name not in (BUILTIN, SHELL) and _locate(config.agents[name], env):
             return name, f"Using {name}, the first agent CLI found. Set default_agent to choose another."
-    return SHELL, "No agent CLI was found, so this session runs your shell."
+    return BUILTIN, "No agent CLI was found, so this session runs the built-in agent."
 
 
 def installed_agents(config: Config, env: dict[str, str]) -> list[str]:
@@ -86,7 +87,8 @@ def arguments(name: str, agent: Agent, way: Way, values: dict[str, str], added: 
     )
     if adapter and not values["model"] and _mentions(args, "model"):
         args = _without_model(args)  # These agents refuse an empty one.
-    return [*(expand(arg, values) for arg in args), *added, *(expand(arg, values) for arg in last)]
+    first = adapter.leading_args if adapter else ()
+    return [*first, *(expand(arg, values) for arg in args), *added, *(expand(arg, values) for arg in last)]
 
 
 def _without_model(args: list[str]) -> list[str]:
@@ -126,6 +128,8 @@ def _mentions(args: list[str], variable: str) -> bool:
 
 
 def _locate(agent: Agent, env: dict[str, str]) -> str | None:
+    if agent.command == BUILTIN:
+        return sys.executable
     env = env | agent.env
     command = os.path.expanduser(agent.command)
     if command == "$SHELL":

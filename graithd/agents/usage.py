@@ -16,6 +16,8 @@ class Charge(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     cache_read: int = 0
     cache_write: int = 0
     cache_write_1h: int = 0  # A part of `cache_write`, at a higher price.
+    priced: bool = False  # The agent knows the provider, and so has the last word on the list price:
+    dollars: float | None = None
 
     @property
     def is_plausible(self) -> bool:
@@ -24,13 +26,13 @@ class Charge(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def dollars_at(charge: Charge, price: Price) -> float:
-    cached = (charge.cache_read, price.cache_read), (charge.cache_write, price.cache_write)
-    discount = sum(tokens * (price.input - rate) for tokens, rate in cached if rate is not None)
-    return (charge.input * price.input + charge.output * price.output - discount) / 1e6
+    return price.of(charge.input, charge.output, charge.cache_read, charge.cache_write)
 
 
 def list_price(charge: Charge) -> float | None:
     """None for a model whose price is not known."""
+    if charge.priced:
+        return charge.dollars
     import genai_prices  # It takes half a second, which a daemon that runs only shells need not spend.
 
     try:

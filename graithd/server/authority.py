@@ -60,6 +60,7 @@ AUTHORITY: dict[type[Message], Row] = {
     messaging.Send: ANYONE,
     messaging.ReadPosts: ANYONE,
     messaging.Ack: ANYONE,
+    messaging.AwaitMail: Row(May.YES, May.YES, person=May.NO),
     messaging.ListTopics: ANYONE,
     hooks.Hook: Row(May.YES, May.YES, person=May.NO),
     agents.ListApprovals: UNCONFINED,

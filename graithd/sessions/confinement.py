@@ -57,6 +57,7 @@ class Confinement:
         for name in [*home.links, *home.files]:
             (self.home / name).parent.mkdir(parents=True, exist_ok=True)
         for name, content in home.files.items():
+            (self.home / name).touch(0o600)
             (self.home / name).write_bytes(content)
 
     def link(self, home: Home) -> None:

@@ -90,7 +90,8 @@ async def launch_spec(fleet: Fleet, record: Record, site: Site, prompt: str, not
     env = site.env
     if adapter:
         text = instruction(paths) if agent.instructions else ""
-        injection = await adapter.inject(site, Kit(paths.kit, own_folder, paths.hook, paths.bin / "gr", text))
+        kit = Kit(paths.kit, own_folder, paths.hook, paths.bin / "gr", text, fleet.settings.for_builtin)
+        injection = await adapter.inject(site, kit)
         if injection.warning:
             notify(Notice(injection.warning))
         way, words, conversation = await _choose(adapter, record, site, notify)

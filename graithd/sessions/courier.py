@@ -1,7 +1,11 @@
 """Tells an agent that it has messages, once that can neither answer a dialog nor spoil a draft."""
 
+import asyncio
+
+from graithd.agents.activity import AT_PROMPT
 from graithd.sessions.driving import check_wake_depth, check_within_budget, submit
 from graithd.sessions.fleet import Fleet
+from graithd.sessions.monitor import Monitor
 from graithd.sessions.records import Record
 from graithd.sessions.restart import wake
 from graithd.sessions.views import inbox_of
@@ -47,6 +51,8 @@ async def deliver(fleet: Fleet, record: Record) -> bool:
         monitor.save()
     if depth is None or memory.mail_depth is None or fleet.over_budget(record):
         return False
+    if monitor.traits.adapter and monitor.traits.adapter.takes_mail:
+        return _ring(monitor, depth)
     pty = fleet.console(record.id).pty
     if not pty or pty.input.busy or monitor.driving.locked() or not monitor.at_empty_prompt:
         return False
@@ -64,3 +70,22 @@ async def deliver(fleet: Fleet, record: Record) -> bool:
         fleet.journal.emit(record.id, "undelivered", f"has a message, and was not woken: {error.message}")
         return False
     return True
+
+
+async def await_mail(fleet: Fleet, record: Record) -> None:
+    monitor = fleet.monitor(record.id)
+    monitor.mail_bell = bell = asyncio.Future[None]()
+    await deliver(fleet, record)
+    await bell
+
+
+def _ring(monitor: Monitor, depth: int) -> bool:
+    """Whether the agent reads them now. One that is working reads them before its next step."""
+    if not monitor.mail_bell or monitor.mail_bell.done():
+        return False
+    monitor.mail_bell.set_result(None)
+    monitor.memory.mail_depth, monitor.memory.wake_depth = None, depth
+    monitor.save()
+    if idle := monitor.status in AT_PROMPT:
+        monitor.expect_turn(5)
+    return idle

@@ -47,6 +47,7 @@ class Monitor:
         self.traits = Traits()
         self.driving = asyncio.Lock()  # Held while graith presses keys, and sees what they did.
         self.match: Match | None = None  # Of the last look at the screen.
+        self.mail_bell: asyncio.Future[None] | None = None  # While an agent that takes mail waits for it.
         self.keys_at = -TYPING_PAUSE
         self._file = MemoryFile(file)
         self.memory = self._file.memory

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from protocol.config.load import load_config
+from protocol.config.load import builtin_to_json, load_config
 from protocol.config.schema import Config
 from protocol.errors import GraithError
 
@@ -38,6 +38,10 @@ class Settings:
         if slip := next(filter(_SLIP.search, warnings), None):
             raise GraithError("sandbox", slip)
         return config
+
+    def for_builtin(self) -> str:
+        """What the file says now, as it is for a `gr agent` that runs alone."""
+        return builtin_to_json(load_config(self.path)[0] if self.stale else self.config)
 
     @property
     def stale(self) -> bool:

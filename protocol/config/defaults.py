@@ -3,6 +3,7 @@
 from protocol.config.schema import Agent
 
 SHELL = "shell"
+BUILTIN = "builtin"  # As a command, it stands for `gr agent`.
 
 # In the order in which they are tried as the default agent.
 AGENTS = {
@@ -39,5 +40,6 @@ AGENTS = {
     ),
     "cursor": Agent(command="agent", resume_args=["resume"]),
     "agy": Agent(command="agy", resume_args=["--conversation", "{agent_session_id}"]),
+    BUILTIN: Agent(command=BUILTIN, model_args=["--model", "{model}"], prompt_args=["--", "{prompt}"]),
     SHELL: Agent(command="$SHELL"),
 }

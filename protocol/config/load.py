@@ -41,6 +41,16 @@ def load_config(path: Path) -> tuple[Config, list[str]]:
     return config, [f"{path}: {warning}" for warning in warnings]
 
 
+def builtin_to_json(config: Config) -> str:
+    """What the built-in agent needs of the config. A sandbox cannot read the file."""
+    tables = {"builtin": config.builtin, "prices": config.prices}
+    return msgspec.json.encode(tables, enc_hook=lambda seconds: f"{seconds:f}s").decode()
+
+
+def builtin_from_json(text: str) -> Config:
+    return msgspec.json.decode(text, type=Config, dec_hook=_decode_duration)
+
+
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """A question that suggests the closest of `known`, or nothing."""
     matches = difflib.get_close_matches(word, list(known), 1, cutoff)

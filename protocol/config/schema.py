@@ -133,6 +133,55 @@ class Price(Struct):
     cache_read: Annotated[float, Meta(ge=0)] | None = None
     cache_write: Annotated[float, Meta(ge=0)] | None = None
 
+    def of(self, input: int, output: int, cache_read: int, cache_write: int) -> float:
+        """`input` includes the tokens that were read from the cache, and written to it."""
+        cached = (cache_read, self.cache_read), (cache_write, self.cache_write)
+        discount = sum(tokens * (self.input - rate) for tokens, rate in cached if rate is not None)
+        return (input * self.input + output * self.output - discount) / 1e6
+
+
+Effort = Literal["", "none", "minimal", "low", "medium", "high", "xhigh", "max"]
+PermissionMode = Literal["default", "acceptEdits", "plan", "bypassPermissions"]
+
+
+class Budget(Struct):
+    """Zero is no limit."""
+
+    tokens: Annotated[int, Meta(ge=0)] = 0
+    dollars: Annotated[float, Meta(ge=0)] = 0
+    turns: Annotated[int, Meta(ge=0)] = 0
+    time: Duration = Duration(0)
+
+
+class ProviderSettings(Struct):
+    base_url: str = ""
+    api_key_env: str = ""
+    api: Literal["", "chat", "responses", "anthropic", "gemini"] = ""
+
+
+class ModelSettings(Struct):
+    context_window: Annotated[int, Meta(ge=1000)] | None = None
+    max_output_tokens: Annotated[int, Meta(ge=1)] | None = None
+    images: bool = True
+
+
+class Builtin(Struct):
+    model: str = ""
+    effort: Effort = ""
+    permission_mode: PermissionMode = "default"
+    allowed_tools: list[str] = []
+    disallowed_tools: list[str] = []
+    add_dirs: list[str] = []
+    system_prompt: str = ""
+    append_system_prompt: str = ""
+    auto_compact: bool = True
+    max_retries: Annotated[int, Meta(ge=0, le=100)] = 5
+    stall_timeout: Duration = Duration(300)
+    budget: Budget = field(default_factory=Budget)
+    daily_budget: Budget = field(default_factory=Budget)
+    providers: dict[str, ProviderSettings] = {}
+    models: dict[str, ModelSettings] = {}
+
 
 class Delete(Struct):
     retention: Duration = Duration(14 * 86400)
@@ -194,5 +243,6 @@ class Config(Struct):
     delete: Delete = field(default_factory=Delete)
     terminal: Terminal = field(default_factory=Terminal)
     keybindings: Keybindings = field(default_factory=Keybindings)
+    builtin: Builtin = field(default_factory=Builtin)
     prices: dict[str, Price] = {}
     agents: dict[str, Agent] = {}

@@ -84,6 +84,10 @@ class ReadPosts(Request[Posts], kw_only=True):
     timeout: Seconds | None = None
 
 
+class AwaitMail(Request[Done]):
+    """Held until the calling session's agent is to be told of its messages, for one that needs no keys."""
+
+
 class Ack(Request[Done]):
     stream: str | None = None
     seq: Seq | None = None  # None is everything so far.

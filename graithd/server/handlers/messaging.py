@@ -2,11 +2,12 @@ import asyncio
 
 from graithd.messaging.store import Query
 from graithd.server.routing import Call, handles
-from graithd.sessions import mail
+from graithd.sessions import courier, mail
 from protocol.errors import GraithError
 from protocol.messages import Done
 from protocol.messages.messaging import (
     Ack,
+    AwaitMail,
     ListTopics,
     Posts,
     Publish,
@@ -43,6 +44,13 @@ async def read(call: Call, request: ReadPosts) -> Posts:
         return await asyncio.wait_for(store.wait(query), request.timeout)
     except TimeoutError:
         raise GraithError("timeout", "no message arrived in time") from None
+
+
+@handles(AwaitMail, waits=True)
+async def await_mail(call: Call, request: AwaitMail) -> Done:
+    assert call.caller
+    await courier.await_mail(call.fleet, call.fleet.registry.records[call.caller])
+    return Done()
 
 
 @handles(Ack)

@@ -1,0 +1,176 @@
+"""Counts tokens, dollars, turns and time, and stops a conversation that has used its share."""
+
+import asyncio
+import contextlib
+import os
+import re
+import time
+from collections.abc import AsyncIterator, Iterable, Iterator
+from datetime import UTC, date, datetime
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from gr.agent.events import Emit, Notice
+from gr.agent.history.conversation import Conversation
+from gr.agent.history.entries import Spent
+from gr.agent.home import home, open_to_append
+from gr.agent.models.choice import Choice
+from gr.agent.models.exchange import Usage
+from protocol.config.schema import Budget, Builtin, Duration, Price
+from protocol.durations import format_duration, parse_duration
+from protocol.errors import GraithError
+
+UNITS = Budget.__struct_fields__
+WARNING_SHARE = 0.8
+
+_NUMBER = r"(\d{1,12}(?:\.\d+)?)"
+_SIZES = {"": 1, "k": 1_000, "M": 1_000_000}
+
+
+def with_limit(budget: Budget, text: str) -> Budget:
+    """`text` is such as $5, 200k, 1.5M, 40turns or 30m."""
+    compact = text.replace(" ", "")
+    if found := re.fullmatch(rf"\${_NUMBER}", compact):
+        return replace(budget, dollars=float(found[1]))
+    if found := re.fullmatch(rf"{_NUMBER}([kM]?)(?:tokens)?", compact.replace("K", "k")):
+        if found[2] or compact.endswith("tokens"):
+            return replace(budget, tokens=round(float(found[1]) * _SIZES[found[2]]))
+    elif found := re.fullmatch(r"(\d{1,12})turns?", compact):
+        return replace(budget, turns=int(found[1]))
+    elif compact:
+        with contextlib.suppress(ValueError):
+            return replace(budget, time=Duration(parse_duration(compact)))
+    raise GraithError("usage", f"{text!r} is not a limit such as '$5', 200k, 1.5M, 40turns or 30m")
+
+
+def amount(unit: str, value: float) -> str:
+    if unit == "dollars":
+        return f"${value:.2f}" if value >= 0.1 or not value else f"${value:.4f}"
+    return format_duration(value) if unit == "time" else f"{value:,.0f} {unit[:-1] if value == 1 else unit}"
+
+
+def total(spent: Iterable[Spent]) -> dict[str, float]:
+    """By unit."""
+    rows = [(each.input + each.output, each.dollars or 0, bool(each.model), each.seconds) for each in spent]
+    return {unit: sum(row[index] for row in rows) for index, unit in enumerate(UNITS)}
+
+
+class Day:
+    """What all of this user's agents have spent today."""
+
+    def __init__(self) -> None:
+        self._read = Path(), 0
+        self._spent: list[Spent] = []
+
+    @property
+    def _path(self) -> Path:
+        return home() / "spent" / f"{date.today()}.jsonl"
+
+    def add(self, spent: Spent) -> None:
+        with open_to_append(self._path) as file:
+            file.write(msgspec.json.encode(spent) + b"\n")
+
+    def spent(self) -> list[Spent]:
+        if self._read[0] != (path := self._path):
+            self._read, self._spent = (path, 0), []
+        with open_to_append(path) as file:
+            file.seek(self._read[1])
+            for line in filter(lambda line: line.endswith(b"\n"), file):
+                self._read = path, self._read[1] + len(line)
+                with contextlib.suppress(ValueError):
+                    self._spent.append(msgspec.json.decode(line, type=Spent))
+        return self._spent
+
+
+class Meter:
+    def __init__(
+        self, conversation: Conversation, settings: Builtin, prices: dict[str, Price], emit: Emit
+    ) -> None:
+        self.day = Day()
+        self._conversation = conversation
+        self._settings = settings
+        self._prices = prices
+        self._emit = emit
+        self._warned: set[str] = set()
+        self._since: float | None = None  # The time from here on has not been counted yet.
+        self._deadline: asyncio.Timeout | None = None
+
+    def charge(self, choice: Choice, usage: Usage) -> None:
+        dollars = 0.0 if choice.provider.local else usage.dollars
+        if price := self._prices.get(choice.name) or self._prices.get(str(choice)):
+            dollars = price.of(usage.input, usage.output, usage.cache_read, usage.cache_write)
+        if dollars is None and (self._settings.budget.dollars or self._settings.daily_budget.dollars):
+            self._warn(
+                choice.name, f"{choice} has no known price, so a budget in dollars cannot hold; see [prices]"
+            )
+        self._record(
+            Spent(os.urandom(8).hex(), datetime.now(UTC), choice.name, *usage._replace(dollars=dollars))
+        )
+
+    def check(self, next_tokens: int) -> None:
+        """Before a request of about that size."""
+        for scope, unit, used, limit in self._limits():
+            what = f"{scope} budget of {amount(unit, limit)}"
+            if used >= limit or (unit == "tokens" and used + next_tokens > limit):
+                raise _spent(what)
+            if used >= WARNING_SHARE * limit:
+                self._warn(what, f"{used / limit:.0%} of {what} is used")
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Counts the time inside it, and ends the work there when none is left."""
+        left = [(limit - used, scope, limit) for scope, unit, used, limit in self._limits() if unit == "time"]
+        self._since = time.monotonic()
+        try:
+            async with asyncio.timeout(min(left)[0] if left else None) as self._deadline:
+                yield
+        except TimeoutError:
+            if not (self._deadline and self._deadline.expired()):
+                raise
+            raise _spent(f"{min(left)[1]} budget of {amount('time', min(left)[2])}") from None
+        finally:
+            self._record(Spent(os.urandom(8).hex(), datetime.now(UTC)))
+            self._since = self._deadline = None
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """While the agent waits for the person."""
+        began, deadline = time.monotonic(), self._deadline
+        if due := deadline and deadline.when():
+            deadline.reschedule(None)
+        try:
+            yield
+        finally:
+            waited = time.monotonic() - began
+            self._since = self._since and self._since + waited
+            if deadline and due:
+                deadline.reschedule(due + waited)
+
+    def _record(self, spent: Spent) -> None:
+        if self._since:
+            spent.seconds, self._since = round(time.monotonic() - self._since, 3), time.monotonic()
+        self._conversation.add(spent)
+        self.day.add(spent)
+
+    def _limits(self) -> Iterator[tuple[str, str, float, float]]:
+        own, daily = self._settings.budget, self._settings.daily_budget
+        for scope, budget, spent in (
+            ("the conversation's", own, self._conversation.spent),
+            ("today's", daily, self.day.spent() if daily != Budget() else []),
+        ):
+            used = total(spent)
+            yield from (
+                (scope, unit, used[unit], getattr(budget, unit)) for unit in used if getattr(budget, unit)
+            )
+
+    def _warn(self, key: str, text: str) -> None:
+        if key not in self._warned:
+            self._warned.add(key)
+            self._emit(Notice(text))
+
+
+def _spent(what: str) -> GraithError:
+    setting = "/budget daily or builtin.daily_budget" if what.startswith("today") else "/budget or --budget"
+    return GraithError("budget", f"{what} is spent", f"{setting} raises it")

@@ -1,0 +1,123 @@
+"""Takes the tool calls of one response from their text to their results: reads, judges, asks and runs."""
+
+import asyncio
+import time
+
+from gr.agent.context.instructions import Instructions
+from gr.agent.events import Emit, ToolEnd, ToolStart
+from gr.agent.history.entries import Call, Result
+from gr.agent.models.exchange import ToolSchema
+from gr.agent.permissions.policy import Access
+from gr.agent.tools.base import Bench, Output, Proposal, Tool
+from gr.agent.tools.catalog import read_call, schema_of
+from gr.agent.workspace import real
+from protocol.errors import GraithError, from_os_error
+
+MOST_AT_ONCE = 10
+
+UNATTENDED = "This needs permission, and nobody is there to give it. It was not run."
+SKIPPED = "Not run, since the person denied an earlier call. Read why, and then decide again."
+READ_FIRST = "Nothing was changed, since there are instructions for that folder. Read them, and call again."
+
+# What a call can raise on account of its arguments, such as a path with a NUL in it.
+_CALL_ERRORS = GraithError, OSError, ValueError, RecursionError
+
+
+class Denied(GraithError):
+    def __init__(self, reason: str, by_person: bool = False) -> None:
+        super().__init__("denied", reason)
+        self.by_person = by_person
+
+
+class Calls:
+    def __init__(self, bench: Bench, tools: list[type[Tool]], instructions: Instructions, emit: Emit) -> None:
+        self._bench = bench
+        self._tools = tools
+        self._instructions = instructions
+        self._emit = emit
+        self._slots = asyncio.Semaphore(MOST_AT_ONCE)
+        self._refused = False
+
+    @property
+    def schemas(self) -> list[ToolSchema]:
+        return [schema_of(tool) for tool in self._tools if not self._bench.policy.hides(tool.__name__)]
+
+    async def run(self, calls: list[Call]) -> None:
+        """Calls that only read go together. Any other waits for those before it, and goes alone."""
+        self._bench.policy.refresh()
+        self._refused = False
+        together: list[Call] = []
+        for call in [*calls, None]:
+            if call and self._only_reads(call):
+                together.append(call)
+                continue
+            await asyncio.gather(*map(self._run, together))
+            together = []
+            if call:
+                await self._run(call)
+
+    def _only_reads(self, call: Call) -> bool:
+        try:
+            tool, policy = read_call(call, self._tools), self._bench.policy
+            access = tool.access(self._bench)
+            fetches = access.kind == "fetch" and policy.judge(call.tool, access).action == "allow"
+            return tool.is_concurrent and (fetches or policy.is_harmless(access))
+        except _CALL_ERRORS:
+            return False
+
+    async def _run(self, call: Call) -> None:
+        async with self._slots:
+            subject, began, denied, started = "", time.monotonic(), False, False
+            try:
+                tool = read_call(call, self._tools)
+                subject, started = tool.subject, True
+                self._emit(ToolStart(call.id, call.tool, subject))
+                output = await self._attempt(call.tool, tool)
+            except _CALL_ERRORS as error:
+                if not started:
+                    self._emit(ToolStart(call.id, call.tool, subject))
+                denied = isinstance(error, Denied)
+                self._refused |= isinstance(error, Denied) and error.by_person
+                output = Output(
+                    str(from_os_error(error) if isinstance(error, OSError) else error), failed=True
+                )
+            result = Result(call.id, call.tool, output.text, output.failed, output.images, output.seen)
+            self._bench.conversation.add(result)
+            took = round((time.monotonic() - began) * 1000)
+            self._emit(
+                ToolEnd(
+                    call.id, call.tool, not output.failed, took, denied, subject, result.text, output.display
+                )
+            )
+
+    async def _attempt(self, name: str, tool: Tool) -> Output:
+        if self._refused:
+            raise Denied(SKIPPED)
+        access = tool.access(self._bench)
+        verdict = self._bench.policy.judge(name, access)
+        if verdict.action == "deny":
+            raise Denied(verdict.reason)
+        if access.kind == "edit" and (guidance := self._instructions.new_for(access.paths)):
+            return Output(
+                f"{READ_FIRST}\n\n{guidance}", failed=True, display="Reads the folder's instructions first"
+            )
+        if verdict.action == "ask":
+            await self._ask(name, tool, access)
+        output = await tool.run(self._bench)
+        guidance = self._instructions.new_for(access.paths) if access.kind == "read" else ""
+        output.text = "\n\n".join(filter(None, [self._bench.outputs.bounded(output.text), guidance]))
+        return output
+
+    async def _ask(self, name: str, tool: Tool, access: Access) -> None:
+        bench = self._bench
+        if not bench.person:
+            raise Denied(UNATTENDED)
+        links = (path for path in access.paths if real(path) != path)
+        subject = tool.subject + "".join(f"\n({path.name} leads to {real(path)})" for path in links)
+        proposal = Proposal(name, subject, tool.preview(bench), bench.policy.lasting_rules(name, access))
+        scope, reason = await bench.person.approve(proposal)
+        if not scope:
+            raise Denied(f"The person denied this. {reason}".strip(), by_person=True)
+        if refusal := bench.policy.refusal(name, access):  # A link may lead elsewhere by now.
+            raise Denied(refusal)
+        bench.policy.grant(scope, name, access)

@@ -1,0 +1,59 @@
+"""Turns what the person typed into a prompt, with the files that it names as `@path`."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from gr.agent.context.contents import as_image, as_text, fingerprint, read_bytes
+from gr.agent.events import Emit, Notice
+from gr.agent.history.entries import Prompt
+from gr.agent.permissions.policy import Access, Policy
+from gr.agent.workspace import Workspace, real
+from protocol.errors import GraithError
+
+LARGEST_ATTACHMENT = 100_000
+MOST_IMAGES = 4
+
+_MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n\0]+)"|([^\s\0]+))')
+
+
+def prompt_with_files(text: str, workspace: Workspace, policy: Policy, images: bool, emit: Emit) -> Prompt:
+    """An @ that names no file stays text. A file that cannot be attached is left out, with a notice."""
+    prompt, blocks = Prompt(text), []
+    for path in dict.fromkeys(_mentioned(text, workspace)):
+        name = workspace.show(path)
+        try:
+            if policy.refusal("Read", Access("read", [path])):
+                raise GraithError("forbidden", "it holds secrets, or a rule denies it")
+            if path.is_relative_to(workspace.folder) and not workspace.holds(path):
+                raise GraithError("forbidden", f"it is a link to {real(path)}", "name that instead")
+            blocks.append(f'<file path="{name}">\n{_attach(path, prompt, images)}\n</file>')
+        except (GraithError, OSError) as error:
+            emit(Notice(f"{name} is not attached: {error}"))
+    return Prompt(text, attached="\n".join(blocks), images=prompt.images, seen=prompt.seen)
+
+
+def _mentioned(text: str, workspace: Workspace) -> Iterator[Path]:
+    for quoted, bare in _MENTION.findall(text):
+        paths = (workspace.path(name) for name in (quoted, bare, bare.rstrip(".,;:!?)'\"")) if name)
+        if path := next(filter(os.path.exists, paths), None):
+            yield path
+
+
+def _attach(path: Path, prompt: Prompt, images: bool) -> str:
+    if path.is_dir():
+        return "\n".join(sorted(each.name + "/" * each.is_dir() for each in path.iterdir())[:500])
+    data = read_bytes(path)
+    if image := as_image(path, data):
+        if not images or len(prompt.images) == MOST_IMAGES:
+            raise GraithError(
+                "invalid", f"the model takes {MOST_IMAGES if images else 'no'} images in a prompt"
+            )
+        prompt.images.append(image)
+        return "(The image follows.)"
+    if len(data) > LARGEST_ATTACHMENT:
+        raise GraithError("too_large", "it is over the limit of 100 KB", "the model can read it in parts")
+    text = as_text(path, data)
+    prompt.seen |= fingerprint(path, data)
+    return text.removesuffix("\n")

@@ -1,0 +1,45 @@
+"""Files as the model is shown them."""
+
+import hashlib
+import os
+import stat
+from pathlib import Path
+
+from gr.agent.history.entries import Image
+from protocol.errors import GraithError
+
+LARGEST_FILE = 50 << 20
+LARGEST_IMAGE = 5 << 20
+
+_SIGNATURES = {b"\x89PNG\r\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF87a": "gif", b"GIF89a": "gif"}
+
+
+def read_bytes(path: Path) -> bytes:
+    found = path.stat()
+    if stat.S_ISDIR(found.st_mode):
+        raise GraithError("invalid", f"{path} is a folder", "list it with Glob")
+    if not stat.S_ISREG(found.st_mode):  # A pipe or a device may never end.
+        raise GraithError("invalid", f"{path} is not a regular file")
+    if found.st_size > LARGEST_FILE:
+        raise GraithError("too_large", f"{path} is over the limit of 50 MiB", "take a part of it with Bash")
+    return path.read_bytes()
+
+
+def fingerprint(path: Path, data: bytes) -> dict[str, str]:
+    """For `seen`, by which an edit knows that the file is still as the model saw it."""
+    return {os.path.realpath(path).encode(errors="replace").decode(): hashlib.sha256(data).hexdigest()[:24]}
+
+
+def as_image(path: Path, data: bytes) -> Image | None:
+    kinds = (kind for signature, kind in _SIGNATURES.items() if data.startswith(signature))
+    if not (kind := "webp" if (data[:4], data[8:12]) == (b"RIFF", b"WEBP") else next(kinds, None)):
+        return None
+    if len(data) > LARGEST_IMAGE:
+        raise GraithError("too_large", f"{path} is over the limit of 5 MiB for an image")
+    return Image(f"image/{kind}", data)
+
+
+def as_text(path: Path, data: bytes) -> str:
+    if b"\0" in data[:8192]:
+        raise GraithError("invalid", f"{path} is neither UTF-8 text nor a PNG, JPEG, GIF or WebP image")
+    return data.decode("utf-8-sig", "replace").replace("\r\n", "\n")

@@ -1,0 +1,99 @@
+"""AGENTS.md and CLAUDE.md: those that hold everywhere, and those of the folders that the agent goes into."""
+
+import contextlib
+import os
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from gr.agent.workspace import Workspace, real
+from protocol.paths import default_config
+
+BUDGET = 32 << 10
+LARGEST_INCLUDE = 40_000
+DEEPEST_INCLUDE = 10
+
+_OVERRIDE = "AGENTS.override.md"
+_NAMES = "AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md"
+_FRONT_MATTER = re.compile(r"\A---[ \t]*\n(?:.*?\n)??---[ \t]*(?:\n|\Z)", re.S)
+_FENCE_OR_INCLUDE = re.compile(r"^```.*?^```|^@include +([^\n]+?) *$", re.M | re.S)
+
+
+class Instructions:
+    def __init__(self, workspace: Workspace, concealed: Callable[[str], bool], enabled: bool) -> None:
+        self._workspace = workspace
+        self._concealed = concealed
+        self._enabled = enabled
+        self._shown: set[str] = set()
+        self.files: list[Path] = []
+        personal = [default_config().parent, Path.home() / ".claude"]
+        found = [each for folder in personal for each in self._found_in(folder, folder, trusted=True)]
+        self.standing = self._present([*found, *self._found_down_to(workspace.folder)])
+        self._standing_texts = set(self._shown)
+
+    def new_for(self, paths: list[Path]) -> str:
+        """Those of the folders that hold these paths, unless the model has seen them as they are now."""
+        folders = [path if path.is_dir() else path.parent for path in map(real, paths)]
+        return self._present([each for folder in folders for each in self._found_down_to(folder)])
+
+    def forget_nested(self) -> None:
+        """A compaction has taken them out of the model's sight."""
+        self._shown = set(self._standing_texts)
+
+    def _found_down_to(self, folder: Path) -> Iterator[tuple[Path, str]]:
+        root = self._workspace.root
+        for each in reversed([folder, *folder.parents]):
+            if each.is_relative_to(root):
+                yield from self._found_in(each, root, trusted=False)
+
+    def _found_in(self, folder: Path, boundary: Path, trusted: bool) -> Iterator[tuple[Path, str]]:
+        """The person's own may be links into their dotfiles. A repository's must not lead out of it."""
+        for name in [_OVERRIDE] if os.path.isfile(folder / _OVERRIDE) else _NAMES:
+            path = folder / name
+            if self._enabled and self._is_usable(path, Path("/") if trusted else boundary):
+                with contextlib.suppress(PermissionError):  # As in a sandbox.
+                    yield path, self._expanded(path, boundary, [real(path)])
+
+    def _is_usable(self, path: Path, boundary: Path) -> bool:
+        inside = real(path).is_relative_to(real(boundary)) and ".git" not in real(path).parts
+        return (
+            inside
+            and os.path.isfile(path)
+            and os.access(path, os.R_OK)
+            and not self._concealed(str(real(path)))
+        )
+
+    def _expanded(self, path: Path, boundary: Path, chain: list[Path]) -> str:
+        room = 2 * BUDGET  # Files that include one another many times over would otherwise never end.
+
+        def include(found: re.Match[str]) -> str:
+            nonlocal room
+            if not found[1]:
+                return found[0]
+            target = path.parent / os.path.expanduser(found[1].replace("\0", ""))
+            if not self._is_usable(target, boundary):
+                return f"<!-- {found[1]} is not included: it is missing, secret or out of bounds -->"
+            if real(target) in chain or len(chain) > DEEPEST_INCLUDE:
+                return f"<!-- {found[1]} is not included: it includes itself, or is nested too deeply -->"
+            if target.stat().st_size > LARGEST_INCLUDE or room < 0:
+                return f"<!-- {found[1]} is not included: it is too large -->"
+            room -= len(text := self._expanded(target, boundary, [*chain, real(target)]))
+            return text
+
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            return _FENCE_OR_INCLUDE.sub(include, _FRONT_MATTER.sub("", file.read(2 * BUDGET))).strip()
+
+    def _present(self, found: list[tuple[Path, str]]) -> str:
+        blocks, room = [], BUDGET
+        for path, text in found:
+            if not text or text in self._shown:
+                continue
+            self._shown.add(text)
+            self.files += [path] * (path not in self.files)
+            if len(data := text.encode()) > room:
+                text = (
+                    data[: max(room, 0)].decode(errors="ignore") + "\n(Cut off. Read the file for the rest.)"
+                )
+            blocks.append(f"Instructions from: {path}\n{text.lstrip()}")
+            room -= len(data)
+        return "\n\n".join(blocks)

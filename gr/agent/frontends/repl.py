@@ -1,0 +1,273 @@
+"""The interactive agent: takes lines and messages in turn, and does one piece of work at a time."""
+
+import asyncio
+import contextlib
+import os
+import re
+import signal
+import time
+from collections import deque
+from collections.abc import Iterator
+from typing import NoReturn
+
+from gr.agent import events
+from gr.agent.assembly import Assembly
+from gr.agent.budget import amount, total
+from gr.agent.context.attachments import prompt_with_files
+from gr.agent.context.compaction import size_of
+from gr.agent.frontends import commands
+from gr.agent.frontends.completion import PrivateHistory, PromptCompleter
+from gr.agent.frontends.dialogs import Dialogs
+from gr.agent.frontends.paint import BOLD, DIM, RED, paint
+from gr.agent.frontends.screen import Controls, Rows, Screen
+from gr.agent.frontends.sitting import Sitting
+from gr.agent.frontends.status import State, Status
+from gr.agent.frontends.view import View
+from gr.agent.history.entries import Prompt
+from gr.agent.host import Host
+from gr.agent.loop import Agent
+from gr.agent.options import MAX_PROMPT, Options
+from gr.agent.tools.outputs import Outputs
+from gr.agent.tools.processes import Jobs, end
+from protocol import __version__
+from protocol.config.schema import PermissionMode
+from protocol.errors import GraithError, from_os_error
+from protocol.paths import tilde
+from protocol.text import counted
+
+FRAME = 0.125
+_COMMAND = re.compile(r"/([\w-]+)(?:\s+(.*))?", re.S)  # A path such as /etc/hosts is a prompt.
+_NEXT_MODE: dict[PermissionMode, PermissionMode] = {"default": "acceptEdits", "acceptEdits": "plan"}
+
+
+def converse(options: Options, first_prompt: str) -> NoReturn:
+    # Without Python's tidying up, which a thread that is still importing would trip over.
+    os._exit(asyncio.run(Repl(options).run(first_prompt)))
+
+
+class Repl:
+    def __init__(self, options: Options) -> None:
+        self._lines: deque[str] = deque()  # Typed, and not yet taken.
+        self._has_mail = False
+        self._arrived = asyncio.Event()
+        self._work: asyncio.Task[State] | None = None
+        self._working_since = 0.0
+        self._usage = ""
+        self._own_jobs = Jobs()
+        self._exit_code = 0
+        self._host = Host() if options.hosted else None
+        summaries = {name: command.summary for name, command in commands.COMMANDS.items()}
+        self._screen = Screen(
+            Controls(
+                self._submit, self._interrupt, self._next_mode, self._leave, self._progress, self._footer
+            ),
+            PromptCompleter(
+                options.folder, summaries, lambda name: commands.arguments_of(self._sitting, name)
+            ),
+            PrivateHistory() if options.save else None,
+        )
+        self._view, self._status = View(self._screen), Status(self._screen.send)
+        dialogs = Dialogs(
+            self._screen, self._view, self._status, self._host, self._interrupt, self._clock_stopped
+        )
+        assembly = Assembly(options, self._on_event)
+        self._sitting: Sitting = Sitting(assembly, assembly.first_conversation(), dialogs, self._host)
+
+    async def run(self, first_prompt: str) -> int:
+        sitting, app = self._sitting, self._screen.app
+        for number in signal.SIGTERM, signal.SIGHUP:
+            asyncio.get_running_loop().add_signal_handler(number, self._leave, 128 + number)
+        place = f"{tilde(sitting.assembly.workspace.folder)} · /help lists the commands"
+        self._screen.print(f"{paint(f'graith {__version__}', BOLD)} {paint(place, DIM)}")
+        last: State = "error"
+        try:
+            async with asyncio.TaskGroup() as tasks:
+
+                def begin(_: object) -> None:
+                    app.after_render -= begin  # So that nothing is loaded before the prompt takes typing.
+                    self._servers = [
+                        tasks.create_task(self._serve(first_prompt)),
+                        tasks.create_task(self._listen()),
+                    ]
+
+                app.after_render += begin
+                with contextlib.suppress(EOFError):
+                    await app.run_async(set_exception_handler=False)
+                for task in self._servers:
+                    task.cancel()
+            last = "clear"
+        finally:
+            await self._own_jobs.end_all()
+            await sitting.close()
+            with contextlib.suppress(OSError):  # The terminal may be gone.
+                self._status.report(last)
+                if sitting.conversation.file and sitting.conversation.record and not self._host:
+                    self._view.say(f"To go on: gr agent --resume {sitting.conversation.id}", DIM)
+        return self._exit_code
+
+    async def _serve(self, first_prompt: str) -> None:
+        self._sitting.announce()
+        self._status.report("working" if first_prompt else "idle")
+        self._view.replay(self._sitting.conversation.record)
+        self._lines += [first_prompt] if first_prompt else []
+        try:
+            self._recount(self._sitting.agent)
+        except GraithError as error:
+            self._view.say(f"{error.message[0].upper()}{error.message[1:]}. /provider sets one up.")
+            self._lines.appendleft("/provider")
+        while True:
+            while not (self._lines or self._has_mail):
+                self._arrived.clear()
+                await self._arrived.wait()
+            self._status.report("working")
+            self._work, self._working_since = asyncio.create_task(self._take_next()), time.monotonic()
+            try:
+                while not (await asyncio.wait([self._work], timeout=FRAME))[0]:
+                    self._screen.app.invalidate()
+            finally:
+                self._work.cancel()
+                await asyncio.wait([self._work])
+            state = "idle" if self._work.cancelled() else self._work.result()
+            if self._work.cancelled():
+                self._view.say("Interrupted.", DIM)
+            if self._work.cancelled() or state == "error":  # What was typed ahead counted on its success.
+                self._screen.put_back("\n".join(self._lines))
+                self._lines.clear()
+            self._work = None
+            self._recount(self._sitting.ready)
+            self._screen.app.invalidate()
+            if not (self._lines or self._has_mail):
+                self._status.report(state)
+
+    async def _listen(self) -> None:
+        with contextlib.suppress(GraithError):  # The session is ending.
+            while self._host:
+                await self._host.await_mail()
+                self._has_mail = True
+                self._arrived.set()
+
+    async def _take_next(self) -> State:
+        with self._errors_shown():
+            if not self._lines:
+                return await self._turn() if await self._take_mail() else "idle"
+            self._view.prompt(line := self._lines.popleft())
+            if line.startswith("!"):
+                await self._run_own(line[1:])
+            elif text := await self._run_command(line) if _COMMAND.fullmatch(line) else line:
+                return await self._turn(self._prompt(text))
+            return "idle"
+        return "error"
+
+    async def _turn(self, *prompts: Prompt) -> State:
+        agent = self._sitting.agent
+        agent.between_steps = self._between_steps
+        if error := (await agent.turn(*prompts)).error:
+            raise error
+        return "done"
+
+    async def _between_steps(self) -> None:
+        while self._lines and not (self._lines[0].startswith("!") or _COMMAND.fullmatch(self._lines[0])):
+            self._view.prompt(line := self._lines.popleft())
+            self._sitting.conversation.add(self._prompt(line))
+        await self._take_mail()
+        self._recount(self._sitting.ready)
+
+    async def _take_mail(self) -> bool:
+        waiting, self._has_mail = self._has_mail, False
+        posts = await self._host.take_mail(self._sitting.agent.bench) if self._host and waiting else []
+        for post in posts:
+            self._view.say(f"✉ {post.sender_name}: {post.body[:500]}{'…' * (len(post.body) > 500)}", DIM)
+        return bool(posts)
+
+    def _prompt(self, text: str) -> Prompt:
+        agent = self._sitting.agent
+        return prompt_with_files(
+            text, agent.bench.workspace, agent.bench.policy, agent.model.choice.limits.images, self._on_event
+        )
+
+    async def _run_command(self, line: str) -> str | None:
+        name, *argument = line[1:].split(maxsplit=1)
+        try:
+            return await commands.find(name).run(self._sitting, "".join(argument))
+        except commands.Leave:
+            self._leave()
+            return None
+
+    async def _run_own(self, command: str) -> None:
+        job = self._own_jobs.start(command, self._sitting.assembly.workspace.folder, {})
+        try:
+            await job.wait(None)
+        except asyncio.CancelledError:
+            await end(job)
+            raise
+        finally:
+            output = "\n".join(
+                filter(None, [job.take_output(), f"Exit code {job.exit_code}" * bool(job.exit_code)])
+            )
+            self._screen.print(paint(output or "(No output.)", indent="  "))
+        outputs = self._sitting.ready.bench.outputs if self._sitting.ready else Outputs()
+        note = f"[graith] The person ran: {command}\n{outputs.bounded(output)}"
+        self._sitting.conversation.add(Prompt(note, typed=False))
+
+    def _submit(self, line: str) -> None:
+        with self._errors_shown():
+            if len(line.encode(errors="replace")) > MAX_PROMPT:
+                raise GraithError("too_large", "the prompt is over the limit of 256 KiB", "Up brings it back")
+            if (found := _COMMAND.fullmatch(line)) and commands.find(found[1]).at_once:
+                self._screen.app.create_background_task(self._run_at_once(line))
+            else:
+                self._lines.append(line)
+                self._arrived.set()
+
+    async def _run_at_once(self, line: str) -> None:
+        self._view.prompt(line)
+        with self._errors_shown():
+            await self._run_command(line)
+        self._screen.app.invalidate()
+
+    def _interrupt(self) -> bool:
+        return bool(self._work and (self._work.cancelling() or self._work.cancel()))
+
+    def _leave(self, exit_code: int = 0) -> None:
+        if self._screen.app.is_running and not self._screen.app.is_done:
+            self._exit_code = exit_code
+            self._screen.app.exit()
+
+    def _next_mode(self) -> None:
+        self._sitting.policy.switch_to(_NEXT_MODE.get(self._sitting.policy.mode, "default"))
+
+    def _clock_stopped(self) -> contextlib.AbstractContextManager[None]:
+        return self._sitting.ready.meter.paused() if self._sitting.ready else contextlib.nullcontext()
+
+    def _on_event(self, event: events.Event) -> None:
+        self._view.on_event(event)
+        if self._host and isinstance(event, events.ToolStart):
+            self._host.using(event.name)
+
+    def _recount(self, agent: Agent | None) -> None:
+        """Not at each repaint, since it goes through the whole conversation."""
+        self._usage = ""
+        if agent and agent.conversation.record:
+            self._usage = f"{size_of(agent.request()) / agent.model.context_window:.0%} of context"
+            dollars = total(agent.conversation.spent)["dollars"]
+            self._usage += f" · {amount('dollars', dollars)}" if dollars else ""
+
+    def _progress(self) -> Rows:
+        queued = [
+            ("dim", f"> {line.splitlines()[0][: self._screen.width - 14]} (queued)") for line in self._lines
+        ]
+        return [*self._view.progress(self._working_since), *queued[-3:]] if self._work else []
+
+    def _footer(self) -> str:
+        agent, sitting = self._sitting.ready, self._sitting
+        jobs = agent and agent.bench.jobs.running
+        mode = "" if sitting.policy.mode == "default" else sitting.policy.mode
+        parts = mode, str(agent.model.choice) if agent else "no model", sitting.settings.effort, self._usage
+        return " · ".join(filter(None, [*parts, counted(len(jobs), "job") if jobs else ""]))
+
+    @contextlib.contextmanager
+    def _errors_shown(self) -> Iterator[None]:
+        try:
+            yield
+        except (GraithError, OSError, ValueError) as error:
+            self._view.say(f"error: {from_os_error(error) if isinstance(error, OSError) else error}", RED)

@@ -1,0 +1,114 @@
+"""What `/status`, `/context`, `/cost`, `/budget`, `/permissions` and `/export` have to say."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from gr.agent.budget import UNITS, amount, total
+from gr.agent.context.compaction import FULL, size_of, tokens_in
+from gr.agent.history.conversation import Conversation
+from gr.agent.history.entries import Prompt, Reply, Spent
+from gr.agent.loop import Agent
+from gr.agent.permissions.policy import Policy
+from protocol.paths import tilde
+
+
+def table(rows: Iterable[tuple[str, str]]) -> str:
+    """Rows with no value are left out."""
+    filled = [(label, value) for label, value in rows if value]
+    width = max((len(label) for label, _ in filled), default=0)
+    return "\n".join(f"{label:{width}}  {value}" for label, value in filled)
+
+
+def status(agent: Agent) -> str:
+    conversation, bench = agent.conversation, agent.bench
+    return table(
+        [
+            ("Model", f"{agent.model.choice} ({agent.model.choice.provider.api} API)"),
+            ("Effort", agent.options.settings.effort or "the model's default"),
+            ("Permissions", bench.policy.mode),
+            ("Folders", ", ".join(map(tilde, [bench.workspace.folder, *bench.workspace.added]))),
+            ("Instructions", ", ".join(map(bench.workspace.show, agent.instructions.files))),
+            ("Conversation", conversation.id),
+            ("Transcript", tilde(conversation.file.path) if conversation.file else "none is saved"),
+            *((f"Job {id}", bench.jobs.background[id].command) for id in bench.jobs.running),
+            *((f"Task ({task.status})", task.content) for task in conversation.tasks),
+        ]
+    )
+
+
+def context(agent: Agent) -> str:
+    request, window = agent.request(), agent.model.context_window
+    instructions, used = tokens_in(agent.instructions.standing), size_of(request)
+    fixed = {"System prompt": tokens_in(request.system) - instructions, "Instructions": instructions}
+    fixed["Tools"] = tokens_in(request.tools)
+    parts = fixed | {"Messages": max(used - sum(fixed.values()), 0), "Free": max(window - used, 0)}
+    rows = table((name, f"{tokens:>9,}  {tokens / window:4.0%}") for name, tokens in parts.items())
+    compacts = f" It is compacted at {FULL:.0%}." if agent.options.settings.auto_compact else ""
+    return f"About {used:,} of {window:,} tokens are used.{compacts}\n{rows}"
+
+
+def cost(agent: Agent) -> str:
+    spent = agent.conversation.spent
+    sums = {
+        kind: sum(getattr(each, kind) for each in spent)
+        for kind in ("input", "cache_read", "output", "reasoning")
+    }
+    unpriced = sorted({each.model for each in spent if each.model and each.dollars is None})
+    return table(
+        [
+            ("Input", f"{sums['input']:,} tokens, {sums['cache_read']:,} of them from the cache"),
+            ("Output", f"{sums['output']:,} tokens, {sums['reasoning']:,} of them reasoning"),
+            ("Conversation", _totals(spent)),
+            ("Today", _totals(agent.meter.day.spent())),
+            ("No price for", ", ".join(unpriced) and f"{', '.join(unpriced)}; see [prices] in config.toml"),
+        ]
+    )
+
+
+def budgets(agent: Agent) -> str:
+    settings = agent.options.settings
+    scopes = [
+        ("Conversation", settings.budget, total(agent.conversation.spent)),
+        ("Today", settings.daily_budget, total(agent.meter.day.spent())),
+    ]
+    rows = [
+        (scope, f"{amount(unit, used[unit])} of {amount(unit, limit)} ({used[unit] / limit:.0%})")
+        for scope, budget, used in scopes
+        for unit in UNITS
+        if (limit := getattr(budget, unit))
+    ]
+    return (
+        table(rows)
+        or "There is no budget. Set one with /budget $5, 200k, 40turns or 30m, or /budget daily $20."
+    )
+
+
+def permissions(policy: Policy) -> str:
+    rules = [
+        *(("Allow", str(rule)) for rule in policy.allowed),
+        *(("Deny", str(rule)) for rule in policy.denied),
+    ]
+    return table(
+        [("Mode", policy.mode), *rules, *(("This session", line) for line in sorted(policy.session_lines))]
+    )
+
+
+def as_markdown(conversation: Conversation) -> Iterator[str]:
+    yield f"# Conversation {conversation.id}"
+    for message in conversation.record:
+        if isinstance(message, Prompt):
+            yield f"## {'You' if message.typed else 'Note'}\n\n{message.text}"
+        elif isinstance(message, Reply):
+            yield f"## Agent\n\n{message.text}".strip()
+            yield from (f"**{call.tool}**\n\n{_fenced(call.arguments)}" for call in message.calls)
+        else:
+            yield f"**{message.tool} {'failed' if message.failed else 'gave'}**\n\n{_fenced(message.text)}"
+
+
+def _totals(spent: list[Spent]) -> str:
+    return ", ".join(amount(unit, value) for unit, value in total(spent).items())
+
+
+def _fenced(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}\n{text}\n{fence}"

@@ -1,0 +1,25 @@
+"""Tells the terminal, or the daemon, what the agent is doing: OSC 7501, the Program Status Protocol."""
+
+import base64
+from collections.abc import Callable
+from typing import Literal
+
+State = Literal["idle", "working", "done", "error", "clear"]
+
+
+class Status:
+    def __init__(self, write: Callable[[str], None]) -> None:
+        self.state: State = "clear"
+        self._write = write
+
+    def report(self, state: State) -> None:
+        self.state = state
+        self._send(f"state={state}")
+
+    def blocked(self, kind: Literal["permission", "question"], message: str) -> None:
+        """Until `state` is reported again."""
+        encoded = base64.b64encode(" ".join(message.split())[:100].encode(errors="replace")).decode()
+        self._send(f"state=blocked:kind={kind}:msg={encoded}")
+
+    def _send(self, fields: str) -> None:
+        self._write(f"\x1b]7501;{fields}:app=graith\x1b\\")

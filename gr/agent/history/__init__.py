@@ -1,0 +1,1 @@
+"""Conversations, and the append-only files that they are kept in."""

@@ -1,0 +1,112 @@
+"""What the entries of a transcript add up to."""
+
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gr.agent.history import transcript
+from gr.agent.history.entries import (
+    Call,
+    Entry,
+    Message,
+    Prompt,
+    Reply,
+    Result,
+    Setup,
+    Spent,
+    Summary,
+    Task,
+    Tasks,
+)
+from gr.agent.history.transcript import Transcript
+from protocol.errors import GraithError
+
+UNFINISHED = "Interrupted. It may have run in part, or not at all."
+
+
+class Conversation:
+    def __init__(self, id: str, file: Transcript | None) -> None:
+        self.id = id
+        self.file = file
+        self.setup = Setup()
+        self.messages: list[Message] = []  # Since the last compaction.
+        self.record: list[Message] = []  # All of them.
+        self.spent: list[Spent] = []
+        self.tasks: list[Task] = []
+        self.seen: dict[str, str] = {}
+        self._unsaved: list[Entry] = []
+
+    @classmethod
+    def begin(cls, id: str | None, save: bool, forked_from: str | None = None) -> "Conversation":
+        id = id or str(uuid.uuid4())
+        if transcript.path_of(id).exists():
+            raise GraithError("exists", f"there is a conversation {id} already", "--resume goes on with it")
+        return cls(id, Transcript(transcript.path_of(id), forked_from) if save else None)
+
+    @classmethod
+    def resume(cls, path: Path, save: bool, warn: Callable[[str], None]) -> "Conversation":
+        conversation = cls(path.stem, Transcript(path) if save else None)
+        if conversation.file:
+            conversation.file.lock()
+        for entry in transcript.read(path, warn):
+            conversation._apply(entry)
+        return conversation
+
+    def copy_from(self, path: Path, folder: Path, warn: Callable[[str], None]) -> None:
+        """What the source cost stays with the source."""
+        entries = [entry for entry in transcript.read(path, warn) if not isinstance(entry, Spent)]
+        self.add(Setup(str(folder)), *entries)
+
+    def add(self, *entries: Entry) -> None:
+        """They are on disk when this returns, unless nothing has been said yet."""
+        unsaved = [*self._unsaved, *entries]
+        if self.file and (self.record or any(isinstance(entry, Prompt) for entry in entries)):
+            self.file.append(unsaved)
+            unsaved = []
+        self._unsaved = unsaved if self.file else []
+        for entry in entries:
+            self._apply(entry)
+
+    def context(self) -> list[Message]:
+        """The messages as providers demand them: each call is followed by its result, in order."""
+        return list(_paired(self.messages))
+
+    def close(self) -> None:
+        if self.file:
+            self.file.close()
+
+    def _apply(self, entry: Entry) -> None:
+        match entry:
+            case Setup():
+                self.setup = entry
+            case Spent():
+                self.spent.append(entry)
+            case Tasks():
+                self.tasks = entry.tasks
+            case Summary():
+                kept = self.context()[-entry.kept :] if entry.kept else []
+                recounted = (
+                    replace(each, context_tokens=0) if isinstance(each, Reply) else each for each in kept
+                )
+                self.messages = [Prompt(entry.text, typed=False), *recounted]
+            case _:
+                self.messages.append(entry)
+                self.record.append(entry)
+                self.seen |= {} if isinstance(entry, Reply) else entry.seen
+
+
+def _paired(messages: list[Message]) -> Iterator[Message]:
+    calls: list[Call] = []
+    results: list[Result] = []
+    for message in [*messages, None]:
+        if isinstance(message, Result):
+            results.append(message)
+            continue
+        for call in calls:
+            found = next((index for index, result in enumerate(results) if result.call == call.id), None)
+            yield Result(call.id, call.tool, UNFINISHED, failed=True) if found is None else results.pop(found)
+        calls, results = message.calls if isinstance(message, Reply) else [], []
+        if message:
+            yield message

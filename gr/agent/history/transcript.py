@@ -1,0 +1,114 @@
+"""A conversation's file: JSON Lines that are only ever added to, and synced one by one."""
+
+import fcntl
+import os
+import re
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import msgspec
+
+from gr.agent.history.entries import FORMAT, VERSION, Entry, Prompt, Setup, Start
+from gr.agent.home import home, open_to_append
+from protocol.errors import GraithError
+from protocol.paths import tilde
+
+_ID = re.compile(r"\w[\w-]{0,127}", re.ASCII)
+_CUT = b" (cut short)\n"  # Ends a line that a crash left unfinished.
+_decode_entry = msgspec.json.Decoder(Entry).decode
+
+
+def path_of(conversation: str) -> Path:
+    if not _ID.fullmatch(conversation):
+        raise GraithError(
+            "invalid", f"{conversation[:80]!r} is no conversation id", "use letters, digits and -"
+        )
+    return home() / "conversations" / f"{conversation}.jsonl"
+
+
+def find(prefix: str) -> Path:
+    if (exact := path_of(prefix)).is_file():
+        return exact
+    match sorted(exact.parent.glob(f"{prefix}*.jsonl")):
+        case [path]:
+            return path
+        case []:
+            raise GraithError("not_found", f"there is no conversation {prefix}", "/resume lists them")
+        case paths:
+            raise GraithError("ambiguous", f"{len(paths)} conversations begin with {prefix}")
+
+
+def read(path: Path, warn: Callable[[str], None]) -> Iterator[Entry]:
+    with path.open("rb") as lines:
+        try:
+            start = msgspec.json.decode(lines.readline(), type=Start)
+        except ValueError:
+            start = None
+        if not start or start.format != FORMAT:
+            raise GraithError("damaged", f"{tilde(path)} is not a transcript of graith's, or is damaged")
+        if start.version > VERSION:
+            raise GraithError("newer", f"{tilde(path)} is from a newer graith", "upgrade this one")
+        for number, line in enumerate(lines, 2):
+            try:
+                yield _decode_entry(line.removesuffix(_CUT))
+            except ValueError:
+                if line.strip() and line.endswith(b"\n") and not line.endswith(_CUT):
+                    warn(f"line {number} of {tilde(path)} is damaged, so the conversation goes on without it")
+
+
+class Listed(NamedTuple):
+    id: str
+    changed: float
+    title: str
+
+
+def held_in(folder: Path) -> Iterator[Listed]:
+    """The conversations that were begun there, the latest first."""
+    files = [(path.stat().st_mtime, path) for path in (home() / "conversations").glob("*.jsonl")]
+    for changed, path in sorted(files, reverse=True):
+        try:
+            entries = read(path, lambda warning: None)
+            setup = next(entries, None)
+            if isinstance(setup, Setup) and setup.folder == str(folder):
+                typed = (entry.text for entry in entries if isinstance(entry, Prompt) and entry.typed)
+                yield Listed(path.stem, changed, next(typed, ""))
+        except GraithError:
+            continue  # It says what is wrong to whoever asks for it by its id.
+
+
+class Transcript:
+    """It makes no file until there is something to write, and then holds a lock on it."""
+
+    def __init__(self, path: Path, forked_from: str | None = None) -> None:
+        self.path = path
+        self._forked_from = forked_from
+        self._file: BinaryIO | None = None
+
+    def lock(self) -> BinaryIO:
+        if not self._file:
+            file = open_to_append(self.path)
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                file.close()
+                cause = f"another agent has the conversation {self.path.stem} open"
+                raise GraithError("in_use", cause, "add --fork to go on from a copy") from None
+            self._file = file
+        return self._file
+
+    def append(self, entries: list[Entry]) -> None:
+        fd = self.lock().fileno()
+        if size := os.fstat(fd).st_size:
+            lead = b"" if os.pread(fd, 1, size - 1) == b"\n" else _CUT
+        else:
+            lead = msgspec.json.encode(Start(FORMAT, VERSION, datetime.now(UTC), self._forked_from)) + b"\n"
+        data = memoryview(lead + msgspec.json.Encoder().encode_lines(entries))
+        while data:
+            data = data[os.write(fd, data) :]
+        os.fsync(fd)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()

@@ -1,0 +1,74 @@
+"""The agent's own folder, which only its user can read."""
+
+import contextlib
+import fcntl
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, Generic, TypeVar
+
+import msgspec
+
+from protocol.environment import AGENT_HOME
+from protocol.errors import GraithError
+from protocol.paths import Paths, tilde
+
+VERSION = 1
+
+
+def home() -> Path:
+    return Path(os.environ.get(AGENT_HOME) or Paths().data / "agent")
+
+
+def open_to_append(path: Path) -> BinaryIO:
+    _make_folder(path.parent)
+    return open(path, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600))
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir(0o700, exist_ok=True)
+
+
+class Versioned(msgspec.Struct):
+    version: int = VERSION
+
+
+_Content = TypeVar("_Content", bound=Versioned)
+
+
+class Saved(Generic[_Content]):
+    """A JSON file that several agents share. One that is damaged or newer is never overwritten."""
+
+    def __init__(self, name: str, kind: type[_Content]) -> None:
+        self._name = name
+        self._kind = kind
+
+    @property
+    def path(self) -> Path:
+        return home() / self._name
+
+    def read(self) -> _Content:
+        try:
+            text = self.path.read_text("utf-8-sig")
+            if msgspec.json.decode(text, type=Versioned).version > VERSION:
+                raise GraithError("newer", f"{tilde(self.path)} is from a newer graith", "upgrade this one")
+            return msgspec.json.decode(text, type=self._kind)
+        except FileNotFoundError:
+            return self._kind()
+        except ValueError as error:
+            cause = f"{tilde(self.path)} is damaged ({error})"
+            raise GraithError("damaged", cause, "mend it, or remove it") from None
+
+    @contextlib.contextmanager
+    def changing(self) -> Iterator[_Content]:
+        with open_to_append(home() / "lock") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield (content := self.read())
+            with tempfile.NamedTemporaryFile(dir=home(), delete=False) as draft:  # Its mode is 0600.
+                draft.write(msgspec.json.format(msgspec.json.encode(content)) + b"\n")
+                draft.flush()
+                os.fsync(draft.fileno())
+            os.replace(draft.name, self.path)

@@ -1,0 +1,170 @@
+"""The turn loop. It tells what happens through events, and knows no screen."""
+
+import asyncio
+import functools
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gr.agent import events
+from gr.agent.budget import Meter
+from gr.agent.calls import Calls
+from gr.agent.context.compaction import FULL, Compaction, size_of
+from gr.agent.context.instructions import Instructions
+from gr.agent.context.system import ENTERED_PLAN, LEFT_PLAN, system_prompt
+from gr.agent.history.conversation import Conversation
+from gr.agent.history.entries import Prompt, Reply, Setup
+from gr.agent.models.exchange import Answer, Overflow, Request
+from gr.agent.models.model import Model
+from gr.agent.options import Options
+from gr.agent.tools.base import Bench
+from gr.agent.tools.outputs import PAGE
+from protocol.errors import GraithError, from_os_error
+
+MOST_REPEATS = 8  # Of one step, with the same calls and the same results.
+WAITING = 10.0  # A step that takes this long is waiting for something, and is no repeat.
+OVERFLOW_RETRIES = 3
+
+
+class Outcome(NamedTuple):
+    status: events.Status
+    text: str = ""
+    error: GraithError | None = None
+
+
+@dataclass
+class Agent:
+    """One conversation, and all that is needed to go on with it."""
+
+    options: Options
+    bench: Bench
+    calls: Calls
+    instructions: Instructions
+    meter: Meter
+    emit: events.Emit
+    model: Model
+    between_steps: Callable[[], Awaitable[None]] | None = None  # It may add prompts to the conversation.
+
+    @property
+    def conversation(self) -> Conversation:
+        return self.bench.conversation
+
+    def request(self) -> Request:
+        options = self.options
+        system = system_prompt(
+            options.settings, self.bench.workspace, self.instructions.standing, options.hosted
+        )
+        return Request(system, self.conversation.context(), self.calls.schemas, options.settings.effort)
+
+    async def turn(self, *prompts: Prompt) -> Outcome:
+        """To interrupt it, cancel it."""
+        request, outcome = prompts[0].text if prompts else "", Outcome("aborted")
+        self.emit(events.TurnStart(request))
+        try:
+            self.note_setup()
+            self.conversation.add(*prompts)
+            async with self.meter.running():
+                outcome = Outcome("complete", await self._steps())
+        except (GraithError, OSError) as error:
+            outcome = Outcome("failed", error=from_os_error(error) if isinstance(error, OSError) else error)
+        finally:
+            self.emit(events.TurnEnd(request, outcome.status))
+        return outcome
+
+    async def _steps(self) -> str:
+        last, repeats = None, 0
+        while repeats < MOST_REPEATS:
+            if self.between_steps:
+                await self.between_steps()
+            self.note_setup()
+            reply, at_limit = await self._ask()
+            if reply.text or reply.calls:
+                self.conversation.add(reply)
+            if at_limit and not reply.calls:
+                hint = "ask it to go on, or raise its max_output_tokens"
+                raise GraithError("output_limit", "the model has written as much as it may at once", hint)
+            if not reply.calls:
+                return reply.text
+            began = time.monotonic()
+            await self.calls.run(reply.calls)
+            results = {each.text for each in self.conversation.messages[-len(reply.calls) :]}
+            step = [(call.tool, call.arguments) for call in reply.calls], results
+            last, repeats = step, repeats + 1 if step == last and time.monotonic() - began < WAITING else 1
+        raise GraithError("stuck", f"the model has made the same call {repeats} times, with the same result")
+
+    async def _ask(self) -> Answer:
+        await self.model.connect()
+        window = self.model.context_window
+        self.bench.outputs.page = min(PAGE, max(window // 2, 2000))
+        if self.options.settings.auto_compact and size_of(self.request()) > FULL * window:
+            await self.compact()
+        for attempt in range(OVERFLOW_RETRIES + 1):
+            request = self.request()
+            try:
+                return await self._answer(request)
+            except Overflow as error:
+                self.emit(events.ContextOverflow(error.message))
+                window = min(window, size_of(request)) // (
+                    2 if attempt else 1
+                )  # It is smaller than was thought.
+                may = self.options.settings.auto_compact and attempt < OVERFLOW_RETRIES
+                if not (may and await self.compact(window=window)):
+                    raise Overflow(error.message, "/compact, /clear, or use a model with more room") from None
+        raise AssertionError
+
+    async def _answer(self, request: Request) -> Answer:
+        self.meter.check(size_of(request))
+        said: list[str] = []
+
+        def relay(event: events.Event) -> None:
+            if isinstance(event, events.Retry):
+                said.clear()
+            elif isinstance(event, events.MessageUpdate):
+                said.append(event.text)
+            self.emit(event)
+
+        try:
+            return await self.model.answer(
+                request, relay, functools.partial(self.meter.charge, self.model.choice)
+            )
+        except asyncio.CancelledError:
+            if "".join(said).strip():  # The person has read it, and may refer to it.
+                self.conversation.add(Reply("".join(said) + "\n\n(Interrupted.)"))
+            raise
+
+    async def compact(self, focus: str = "", window: int | None = None, everything: bool = False) -> bool:
+        """Whether there was anything to compact."""
+        await self.model.connect()
+        request = self.request()
+        plan = Compaction.of(request.messages, window or self.model.context_window, everything)
+        if not plan.older:
+            return False
+        self.emit(events.CompactionStart(size_of(request)))
+        asking = plan.request(focus)
+        self.meter.check(size_of(asking))
+
+        def relay(event: events.Event) -> None:
+            if isinstance(event, events.Retry):
+                self.emit(event)
+
+        try:
+            used = functools.partial(self.meter.charge, self.model.choice)
+            text = (await self.model.answer(asking, relay, used)).reply.text
+        except Overflow:
+            text = ""
+        self.conversation.add(plan.summary(text or plan.excerpt(plan.room // 4), self.conversation.tasks))
+        self.instructions.forget_nested()
+        self.emit(events.CompactionEnd(size_of(self.request())))
+        return True
+
+    def note_setup(self) -> None:
+        """What has changed goes to the model as a message, which leaves the cached prefix as it is."""
+        before, folder = self.conversation.setup, str(self.bench.workspace.folder)
+        planning = self.bench.policy.mode == "plan"
+        if (now := Setup(folder, str(self.model.choice), self.options.settings.effort, planning)) == before:
+            return
+        notes = [ENTERED_PLAN if planning else LEFT_PLAN] if planning != before.planning else []
+        if before.folder not in ("", folder):
+            notes.append(f"[graith] You now work in {folder}. Leave the files in {before.folder} alone.")
+        self.conversation.add(now, *(Prompt(note, typed=False) for note in notes))

@@ -1,0 +1,106 @@
+"""Streams one response."""
+
+import asyncio
+import contextlib
+
+from pydantic_ai import messages as theirs
+from pydantic_ai.direct import model_request_stream
+from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.settings import ModelSettings
+from pydantic_ai.tools import ToolDefinition
+
+from gr.agent.models.choice import Choice
+from gr.agent.models.exchange import Answer, Listener, Request, Transient, Usage
+from gr.agent.models.library.clients import model_for, offered_models
+from gr.agent.models.library.failures import classified
+from gr.agent.models.library.messages import incoming, outgoing
+from protocol.durations import format_duration
+from protocol.errors import GraithError
+
+LISTING_TIME = 10
+
+
+class Connection:
+    def __init__(self, choice: Choice) -> None:
+        self._choice = choice
+        self._model = model_for(choice)
+        self.context_window = self._model.context_window
+
+    async def answer(self, request: Request, listener: Listener, patience: float | None) -> Answer:
+        """`patience` is for each piece of the response, and not for the whole."""
+        try:
+            response = await self._stream(request, listener, patience)
+            reply = incoming(response)
+        except TimeoutError:
+            raise Transient(f"the model sent nothing for {format_duration(patience or 0)}") from None
+        except Exception as error:  # An SDK raises whatever it trips over in a malformed stream.
+            raise classified(error, self._choice) from None
+        if response.finish_reason == "content_filter":
+            raise GraithError("model_refused", "the provider's content filter stopped the response")
+        ended = response.finish_reason or (response.provider_details or {}).get("finish_reason")
+        if not ended or ended == "error":
+            raise Transient("the response was cut short")
+        return Answer(reply, at_limit=response.finish_reason == "length")
+
+    async def offered(self) -> list[str]:
+        try:
+            return sorted(await asyncio.wait_for(offered_models(self._choice, self._model), LISTING_TIME))
+        except Exception as error:
+            cause = f"{self._choice.provider_name} gave no list of models ({str(error)[:200] or 'no answer'})"
+            raise GraithError("model_unavailable", cause) from None
+
+    async def _stream(
+        self, request: Request, listener: Listener, patience: float | None
+    ) -> theirs.ModelResponse:
+        messages = list(outgoing(request.messages, self._choice.limits.images))
+        tools = [
+            ToolDefinition(name=name, description=description, parameters_json_schema=schema, strict=False)
+            for name, description, schema in request.tools
+        ]
+        parameters = ModelRequestParameters(
+            function_tools=tools, instruction_parts=[theirs.InstructionPart(request.system)]
+        )
+        async with (
+            asyncio.timeout(patience) as silence,
+            model_request_stream(
+                self._model,
+                messages,
+                model_settings=self._settings(request),
+                model_request_parameters=parameters,
+            ) as stream,
+        ):
+            try:
+                async for event in stream:
+                    silence.reschedule(patience and asyncio.get_running_loop().time() + patience)
+                    _tell(event, listener)
+            finally:
+                listener.used(_usage(stream.get()))
+        return stream.get()
+
+    def _settings(self, request: Request) -> ModelSettings:
+        settings = ModelSettings(max_retries=0, cache=request.cache)
+        if request.effort:
+            settings["thinking"] = False if request.effort == "none" else request.effort
+        if self._choice.limits.max_output_tokens:
+            settings["max_tokens"] = self._choice.limits.max_output_tokens
+        return settings
+
+
+def _tell(event: theirs.ModelResponseStreamEvent, listener: Listener) -> None:
+    match event:
+        case theirs.PartStartEvent(part=theirs.TextPart(content=text)) if text:
+            listener.text(text)
+        case theirs.PartDeltaEvent(delta=theirs.TextPartDelta(content_delta=text)) if text:
+            listener.text(text)
+        case theirs.PartStartEvent(part=theirs.ThinkingPart(content=text)) if text:
+            listener.thinking(text)
+        case theirs.PartDeltaEvent(delta=theirs.ThinkingPartDelta(content_delta=str(text))) if text:
+            listener.thinking(text)
+
+
+def _usage(response: theirs.ModelResponse) -> Usage:
+    used, dollars = response.usage, None
+    with contextlib.suppress(LookupError, ValueError):
+        dollars = float(response.cost().total_price)
+    cached = used.cache_read_tokens, used.cache_write_tokens
+    return Usage(used.input_tokens, used.output_tokens, *cached, used.output_reasoning_tokens, dollars)

@@ -1,0 +1,50 @@
+"""Sorts what a request can raise: by whether to retry, to compact, or to give up."""
+
+import re
+
+from pydantic_ai import exceptions as theirs
+
+from gr.agent.models.choice import Choice
+from gr.agent.models.exchange import Overflow, Transient
+from protocol.errors import GraithError
+
+_RETRIED_STATUSES = 408, 409, 425, 429
+# The library knows the vendors' own wordings. These are those of gateways and local servers.
+_TOO_LONG = re.compile(
+    r"context[ _](length|size|window)|prompt is too long|too many tokens|input is too long", re.I
+)
+
+
+def classified(error: Exception, choice: Choice) -> GraithError:
+    status = getattr(error, "status_code", 0)
+    cause = f"{choice.provider_name}{f' answered {status}' if status else ''}: {_wording(error)[:600]}"
+    if choice.key:
+        cause = cause.replace(choice.key, "(the key)") if len(choice.key) > 8 else cause
+    if isinstance(error, theirs.ModelContextWindowExceededError) or status == 413:
+        return Overflow(cause)
+    if isinstance(error, theirs.ModelQuotaExceededError):
+        return GraithError("quota", cause, "see to the account's billing, or use another model")
+    if isinstance(error, theirs.ModelAuthenticationError) or status in (401, 403):
+        return GraithError("auth", cause, "check the key; /provider sets another")
+    if isinstance(error, theirs.ModelNotFoundError) or status == 404:
+        return GraithError(
+            "no_model", cause, f"check the name {choice.name}, and the address; /model lists names"
+        )
+    if status != 429 and _TOO_LONG.search(cause):
+        return Overflow(cause)
+    if isinstance(error, theirs.ModelConnectionError):
+        return Transient(f"the connection to {choice.provider.base_url or choice.provider_name} failed")
+    refused = isinstance(error, theirs.ModelRequestRejectedError) or 400 <= status < 500
+    if isinstance(error, theirs.ModelAPIError) and (status in _RETRIED_STATUSES or not refused):
+        return Transient(cause, error.retry_after)
+    return GraithError("model_refused", cause)
+
+
+def _wording(error: Exception) -> str:
+    """The provider's own sentence, out of whatever it is wrapped in."""
+    found = getattr(error, "body", None)
+    while isinstance(found, dict):
+        found = next(
+            (found[key] for key in ("error", "Error", "message", "Message") if key in found), str(found)
+        )
+    return " ".join(str(found or getattr(error, "message", "") or repr(error)).split())

@@ -1,0 +1,57 @@
+"""Translates between a conversation's messages and pydantic-ai's."""
+
+import contextlib
+from collections.abc import Iterator
+from itertools import groupby
+
+import pydantic_core
+from pydantic_ai import messages as theirs
+
+from gr.agent.history.entries import Call, Image, Message, Prompt, Reply, Result
+
+
+def outgoing(messages: list[Message], images: bool) -> Iterator[theirs.ModelMessage]:
+    for are_replies, run in groupby(messages, lambda message: isinstance(message, Reply)):
+        if are_replies:
+            yield from (_response(each) for each in run if isinstance(each, Reply))
+        else:
+            yield theirs.ModelRequest([_part(each, images) for each in run if not isinstance(each, Reply)])
+
+
+def incoming(response: theirs.ModelResponse) -> Reply:
+    calls = [Call(call.tool_call_id, call.tool_name, _arguments(call)) for call in response.tool_calls]
+    # What the adapter would give, without the tenth of a second that it takes to build.
+    native = pydantic_core.to_jsonable_python(response, exclude_none=True, bytes_mode="base64")
+    return Reply(response.text or "", calls, response.usage.total_tokens, native)
+
+
+def _arguments(call: theirs.ToolCallPart) -> str:
+    return call.args if isinstance(call.args, str) else call.args_as_json_str()
+
+
+def _response(reply: Reply) -> theirs.ModelMessage:
+    if reply.native:
+        with contextlib.suppress(pydantic_core.ValidationError):  # The library promises no file format.
+            return theirs.ModelMessagesTypeAdapter.validate_python([reply.native])[0]
+    calls = [theirs.ToolCallPart(call.tool, call.arguments, call.id) for call in reply.calls]
+    return theirs.ModelResponse([theirs.TextPart(reply.text), *calls] if reply.text else calls)
+
+
+def _part(message: Prompt | Result, images: bool) -> theirs.ModelRequestPart:
+    text = (
+        "\n\n".join(filter(None, [message.text, message.attached]))
+        if isinstance(message, Prompt)
+        else message.text
+    )
+    content = [text, *(_image(image, images) for image in message.images)] if message.images else text
+    if isinstance(message, Prompt):
+        return theirs.UserPromptPart(content)
+    return theirs.ToolReturnPart(
+        message.tool, content, message.call, outcome="failed" if message.failed else "success"
+    )
+
+
+def _image(image: Image, shown: bool) -> theirs.BinaryContent | str:
+    if not shown:
+        return "(An image, which this model cannot take.)"
+    return theirs.BinaryContent(image.data, media_type=image.media_type)

@@ -1,0 +1,1 @@
+"""Which tool calls run, which are refused, and which the person is asked about."""

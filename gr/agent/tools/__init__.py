@@ -1,0 +1,1 @@
+"""The tools. Each is a class whose fields are its arguments, and whose docstring the model reads."""

@@ -1,0 +1,77 @@
+"""Which tools there are, how they are described to a model, and how its calls are read."""
+
+import functools
+import json
+from typing import Any
+
+import msgspec
+
+from gr.agent.history.entries import Call
+from gr.agent.models.exchange import ToolSchema
+from gr.agent.tools import dialogue, editing, reading, sessions, shell, web
+from gr.agent.tools.base import Tool
+from protocol.config.load import nearest
+from protocol.errors import GraithError
+
+ALWAYS: list[type[Tool]] = [
+    *(reading.Read, reading.Glob, reading.Grep),
+    *(editing.Write, editing.Edit, editing.BatchEdit, editing.ApplyPatch),
+    *(shell.Bash, shell.ReadOutput, shell.StopJob, web.WebFetch),
+    *(dialogue.TodoWrite, dialogue.AskUserQuestion, dialogue.ExitPlanMode),
+]
+IN_A_SESSION: list[type[Tool]] = [
+    *(sessions.ListSessions, sessions.SendMessage, sessions.StartSession, sessions.WaitForSessions),
+]
+NAMES = [tool.__name__ for tool in ALWAYS + IN_A_SESSION]
+
+# Checked when a call is read. In a schema they cost tokens, and some providers refuse them.
+_UNSAID = {
+    "title",
+    "additionalProperties",
+    "minLength",
+    "maxLength",
+    "minItems",
+    "exclusiveMinimum",
+    "minimum",
+}
+
+
+@functools.cache
+def schema_of(tool: type[Tool]) -> ToolSchema:
+    schema = msgspec.json.schema(tool)
+
+    def plain(node: Any) -> Any:
+        if isinstance(node, dict) and "$ref" in node:
+            return plain(schema["$defs"][node["$ref"].rpartition("/")[2]])
+        if not isinstance(node, dict):
+            return node
+        said = {
+            key: value for key, value in node.items() if key not in _UNSAID and (value or key != "default")
+        }
+        if "properties" in said:
+            said["properties"] = {name: plain(each) for name, each in said["properties"].items()}
+        return said | (
+            {"type": "string"}
+            if "enum" in said
+            else {"items": plain(said["items"])}
+            if "items" in said
+            else {}
+        )
+
+    parameters = plain(schema)
+    return ToolSchema(tool.__name__, " ".join(parameters.pop("description").split()), parameters)
+
+
+def read_call(call: Call, tools: list[type[Tool]]) -> Tool:
+    """What it raises is for the model to read, and put right."""
+    by_name = {tool.__name__: tool for tool in tools}
+    if call.tool not in by_name:
+        hint = nearest(call.tool, by_name) or f"use one of {', '.join(by_name)}"
+        raise GraithError("malformed", f"there is no tool {call.tool[:80]!r}", hint)
+    try:
+        arguments = msgspec.json.decode(call.arguments or "{}", type=dict[str, Any])
+        given = {name: value for name, value in arguments.items() if value is not None}
+        return msgspec.convert(given, by_name[call.tool], strict=False)
+    except (ValueError, RecursionError) as error:
+        hint = f"its parameters are {json.dumps(schema_of(by_name[call.tool]).parameters)}"
+        raise GraithError("malformed", f"the arguments of {call.tool} are invalid ({error})", hint) from None

@@ -1,0 +1,141 @@
+"""Edits to files, staged in memory and then made all together."""
+
+import difflib
+import errno
+import os
+import re
+import stat
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+
+from gr.agent.context.contents import fingerprint, read_bytes
+from gr.agent.tools.base import Bench, Output
+from gr.agent.workspace import real
+from protocol.errors import GraithError
+
+BOM = "\ufeff"
+CONTEXT = 2
+MOST_COMPARED = 5000  # Lines. difflib can take minutes over many more.
+
+
+@dataclass
+class File:
+    """`text` has the file's own line ends, and bytes that are not UTF-8 as surrogates. None is no file."""
+
+    before: str | None
+    text: str | None
+    bom: str = ""
+    mode: int | None = None
+
+    @property
+    def newline(self) -> str:
+        text = self.before or ""
+        return "\r\n" if 2 * text.count("\r\n") > text.count("\n") else "\n"
+
+    def with_own_newlines(self, text: str) -> str:
+        return re.sub(r"\r?\n", self.newline, text) if "\n" in (self.before or "") else text
+
+
+class Changes:
+    def __init__(self, bench: Bench) -> None:
+        self._bench = bench
+        self._files: dict[Path, File] = {}
+
+    def open(self, name: str, must_exist: bool = True, must_be_read: bool = False) -> File:
+        path = real(self._bench.workspace.path(name))
+        if path not in self._files:
+            self._files[path] = self._load(path, name, must_be_read)
+        if must_exist and self._files[path].text is None:
+            raise GraithError("not_found", f"{name} does not exist")
+        return self._files[path]
+
+    def remove(self, name: str) -> None:
+        if self._bench.workspace.path(name).is_symlink():  # Edits go through it, and so would this.
+            raise GraithError("invalid", f"{name} is a symbolic link", "move or remove it with Bash")
+        self.open(name).text = None
+
+    def diff(self) -> str:
+        return "\n".join(
+            _diff(self._bench.workspace.show(path), file) for path, file in self._changed().items()
+        )
+
+    def make(self) -> Output:
+        """A full disk or a folder that is read-only leaves every file as it was."""
+        if not (changed := self._changed()):
+            return Output("Nothing changed: the new text is the same as the old.")
+        drafts, seen = dict[Path, Path](), dict[str, str]()
+        try:
+            for path, file in changed.items():
+                if file.text is not None:
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    drafts[path] = path.with_name(f".graith-{os.urandom(4).hex()}")
+                    drafts[path].write_bytes(data := (file.bom + file.text).encode(errors="surrogateescape"))
+                    if file.mode is not None:
+                        drafts[path].chmod(file.mode)
+                    seen |= fingerprint(path, data)
+            for path, draft in drafts.items():
+                draft.replace(path)
+        finally:
+            for draft in drafts.values():
+                draft.unlink(missing_ok=True)
+        for path in changed.keys() - drafts.keys():
+            path.unlink()
+        done = (
+            f"{'Deleted' if file.text is None else 'Created' if file.before is None else 'Changed'}"
+            f" {self._bench.workspace.show(path)}"
+            for path, file in changed.items()
+        )
+        return Output("\n".join(done), display=self.diff(), seen=seen)
+
+    def _changed(self) -> dict[Path, File]:
+        return {path: file for path, file in self._files.items() if file.text != file.before}
+
+    def _load(self, path: Path, name: str, must_be_read: bool) -> File:
+        if not path.exists():
+            return File(None, None)
+        data = read_bytes(path)
+        if not os.access(path, os.W_OK):  # Replacing it would work all the same.
+            raise PermissionError(errno.EACCES, "the file is read-only", name)
+        [(key, digest)] = fingerprint(path, data).items()
+        seen = self._bench.conversation.seen.get(key)
+        if seen not in (None, digest):
+            raise GraithError("stale", f"{name} has changed since you read it", "read it again")
+        if must_be_read and data and not seen:
+            raise GraithError("unread", f"{name} exists, and you have not read it", "read it first")
+        text, mode = data.decode(errors="surrogateescape"), stat.S_IMODE(path.stat().st_mode)
+        return File(text.removeprefix(BOM), text.removeprefix(BOM), BOM * text.startswith(BOM), mode)
+
+
+def _diff(name: str, file: File) -> str:
+    before, after = (re.split(r"\r?\n", text) if text else [""] for text in (file.before, file.text))
+    before, after = (lines if lines[-1] else lines[:-1] for lines in (before, after))
+    head = [
+        f"--- {'/dev/null' if file.before is None else name}",
+        f"+++ {'/dev/null' if file.text is None else name}",
+    ]
+    same = _needless(before, after)
+    before, after = before[same:], after[same:]
+    if tail := _needless(before[::-1], after[::-1]):
+        before, after = before[:-tail], after[:-tail]
+    if min(len(before), len(after)) > MOST_COMPARED:
+        hunks = [
+            f"@@ -1,{len(before)} +1,{len(after)} @@",
+            *(f"-{x}" for x in before),
+            *(f"+{x}" for x in after),
+        ]
+    else:
+        hunks = [*difflib.unified_diff(before, after, lineterm="", n=CONTEXT)][2:]
+
+    def renumbered(line: str) -> str:
+        return (
+            re.sub(r"(?<=[-+])\d+", lambda n: str(int(n[0]) + same), line) if line.startswith("@@") else line
+        )
+
+    return "\n".join([*head, *map(renumbered, hunks)]).encode(errors="replace").decode()
+
+
+def _needless(before: list[str], after: list[str]) -> int:
+    """How many of the first lines are the same in both, and too far from a change to be its context."""
+    same = takewhile(lambda pair: pair[0] == pair[1], zip(before, after, strict=False))
+    return max(len([*same]) - CONTEXT, 0)

@@ -1,0 +1,67 @@
+"""The tools that address the person: a task list, a question, and a plan to approve."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from gr.agent.history.entries import Task, Tasks
+from gr.agent.tools.base import Bench, Output, Tool, about
+from protocol.config.schema import PermissionMode
+from protocol.errors import GraithError
+
+_MARKS = {"pending": "☐", "in_progress": "▸", "completed": "✓"}
+_APPROVALS: dict[str, PermissionMode] = {
+    "Yes, and accept its edits": "acceptEdits",
+    "Yes, and ask for each": "default",
+}
+
+
+class _Spoken(Tool):
+    @property
+    def is_concurrent(self) -> bool:
+        return False
+
+
+class TodoWrite(_Spoken):
+    """Replace your task list, which the person sees. Keep one in progress, and mark each once done."""
+
+    todos: Annotated[list[Task], Meta(max_length=100)]
+
+    async def run(self, bench: Bench) -> Output:
+        bench.conversation.add(Tasks(self.todos))
+        left = sum(task.status != "completed" for task in self.todos)
+        listing = "\n".join(f"{_MARKS[task.status]} {task.content}" for task in self.todos)
+        return Output(f"{left} of {len(self.todos)} tasks are left.", display=listing)
+
+
+class AskUserQuestion(_Spoken):
+    """Ask the person one question, and wait for the answer. They can choose an option or write their own."""
+
+    question: Annotated[str, Meta(min_length=1, max_length=2000)]
+    options: Annotated[list[str], Meta(max_length=9)] = []
+
+    @property
+    def subject(self) -> str:
+        return self.question
+
+    async def run(self, bench: Bench) -> Output:
+        if not bench.person:
+            raise GraithError("unattended", "nobody is there to answer", "decide, and say what you assumed")
+        return Output(await bench.person.answer(self.question, self.options) or "(They gave no answer.)")
+
+
+class ExitPlanMode(_Spoken):
+    """Only in plan mode: show the person your plan, and ask to carry it out."""
+
+    plan: Annotated[str, about("Markdown.")]
+
+    async def run(self, bench: Bench) -> Output:
+        if bench.policy.mode != "plan":
+            raise GraithError("invalid", "plan mode is not on")
+        if not bench.person:
+            raise GraithError("unattended", "nobody is there to approve it", "give the plan as your answer")
+        answer = await bench.person.answer("Carry out this plan?", [*_APPROVALS, "No"], self.plan)
+        if answer not in _APPROVALS:
+            return Output(f"Plan mode stays on. The person says: {answer or 'No'}", display="Not approved")
+        bench.policy.switch_to(_APPROVALS[answer])
+        return Output("The plan is approved, and plan mode is off. Carry it out.", display="Approved")

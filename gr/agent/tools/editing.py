@@ -1,0 +1,136 @@
+"""Write, Edit, BatchEdit and ApplyPatch."""
+
+import re
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+
+from gr.agent.permissions.policy import Access
+from gr.agent.tools.base import Bench, Output, Tool
+from gr.agent.tools.changes import BOM, Changes
+from gr.agent.tools.patches import parse_patch, patched
+from protocol.errors import GraithError
+
+
+class _Editor(Tool):
+    @property
+    def names(self) -> list[str]:
+        raise NotImplementedError
+
+    def stage(self, changes: Changes) -> None:
+        raise NotImplementedError
+
+    @property
+    def subject(self) -> str:
+        return ", ".join(dict.fromkeys(self.names))
+
+    def access(self, bench: Bench) -> Access:
+        return Access("edit", [*map(bench.workspace.path, self.names)])
+
+    def preview(self, bench: Bench) -> str:
+        self.stage(changes := Changes(bench))
+        return changes.diff()
+
+    async def run(self, bench: Bench) -> Output:
+        self.stage(changes := Changes(bench))  # Afresh, since a dialog may have been open for long.
+        return changes.make()
+
+
+class Write(_Editor):
+    """Create a file, or replace all of one that you have read. For a part of a file, use Edit."""
+
+    file_path: str
+    content: str
+
+    @property
+    def names(self) -> list[str]:
+        return [self.file_path]
+
+    def stage(self, changes: Changes) -> None:
+        file = changes.open(self.file_path, must_exist=False, must_be_read=True)
+        file.text = file.with_own_newlines(self.content.removeprefix(BOM) if file.bom else self.content)
+
+
+class Edit(_Editor):
+    """Replace exact text in a file. old_string must occur once, unless replace_all is set. Leave out the line
+    numbers that Read adds."""
+
+    file_path: str
+    old_string: str
+    new_string: str
+    replace_all: bool = False
+
+    @property
+    def names(self) -> list[str]:
+        return [self.file_path]
+
+    def stage(self, changes: Changes) -> None:
+        _replace(changes, self)
+
+
+class Replacement(msgspec.Struct, forbid_unknown_fields=True):
+    file_path: str
+    old_string: str
+    new_string: str
+    replace_all: bool = False
+
+
+class BatchEdit(_Editor):
+    """Make several Edits, in order, in one file or many. If one fails, none is made."""
+
+    edits: Annotated[list[Replacement], Meta(min_length=1)]
+
+    @property
+    def names(self) -> list[str]:
+        return [edit.file_path for edit in self.edits]
+
+    def stage(self, changes: Changes) -> None:
+        for number, edit in enumerate(self.edits, 1):
+            try:
+                _replace(changes, edit)
+            except GraithError as error:
+                raise GraithError(error.code, f"nothing was changed; edit {number}: {error}") from None
+
+
+class ApplyPatch(_Editor):
+    """Apply a unified diff, or a patch between *** Begin Patch and *** End Patch. It can add, change,
+    move and delete files. Hunks are placed by their context. If one fails, none is applied."""
+
+    patch: str
+
+    @property
+    def names(self) -> list[str]:
+        return [name for each in parse_patch(self.patch) for name in (each.source, each.target) if name]
+
+    def stage(self, changes: Changes) -> None:
+        for each in parse_patch(self.patch):
+            source = changes.open(each.source) if each.source else None
+            text = patched(source.text or "" if source else "", each, source.newline if source else "\n")
+            if source and each.source != each.target:
+                changes.remove(each.source)
+            if each.target:
+                target = changes.open(each.target, must_exist=False)
+                if target is not source and target.text is not None:
+                    raise GraithError("exists", f"{each.target} exists already")
+                target.text = text
+                if source:
+                    target.bom, target.mode = source.bom, source.mode
+
+
+def _replace(changes: Changes, edit: Edit | Replacement) -> None:
+    file = changes.open(edit.file_path)
+    if not edit.old_string and file.text:
+        raise GraithError("invalid", "old_string is empty")
+    # Read shows each line's end as LF, whatever it is.
+    old = r"(?:\r\n|(?<!\r)\n)".join(map(re.escape, re.split(r"\r?\n", edit.old_string)))
+    new = file.with_own_newlines(edit.new_string)
+    text, count = re.subn(old, lambda found: new, file.text or "")
+    if not count:
+        spaced = " ".join(edit.old_string.split()) in " ".join((file.text or "").split())
+        hint = "it is there with other whitespace; copy it exactly" if spaced else "read the file again"
+        raise GraithError("not_found", f"old_string is not in {edit.file_path}", hint)
+    if count > 1 and not edit.replace_all:
+        hint = "add lines around it, or set replace_all"
+        raise GraithError("ambiguous", f"old_string is in {edit.file_path} {count} times", hint)
+    file.text = text

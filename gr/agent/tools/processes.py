@@ -1,0 +1,146 @@
+"""Runs shell commands, bounds what they print, and ends all that they started."""
+
+import asyncio
+import contextlib
+import fcntl
+import os
+import re
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+
+from gr.agent.threads import in_thread
+from protocol.errors import GraithError
+
+KEPT = 2 << 20  # Bytes of unread output, at its start and again at its end.
+GRACE = 1.0
+MOST_JOBS = 8
+
+_MARKER = "GRAITH_AGENT_JOB"  # It finds a process that has left its parent and its group.
+_UNATTENDED = {
+    "AI_AGENT": "graith",
+    "TERM": "dumb",
+    "PAGER": "cat",
+    "GIT_PAGER": "cat",
+    "GIT_EDITOR": "true",
+    "GIT_TERMINAL_PROMPT": "0",
+}
+_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
+
+
+class Job:
+    def __init__(self, command: str, folder: Path, env: dict[str, str]) -> None:
+        self.command = command
+        self._mark = os.urandom(8).hex()
+        self._head, self._tail, self._dropped = bytearray(), bytearray(), 0
+        self._process = subprocess.Popen(
+            [shutil.which("bash") or "/bin/sh", "-c", "--", command],
+            cwd=folder,
+            env=os.environ | _UNATTENDED | env | {_MARKER: self._mark},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        assert self._process.stdout
+        self._pipe = self._process.stdout
+        fcntl.fcntl(self._pipe, fcntl.F_SETFL, os.O_NONBLOCK)
+        asyncio.get_running_loop().add_reader(self._pipe, self._drain)
+        # Not asyncio's own wait, which also waits for whatever has inherited the pipe.
+        self._ended = asyncio.create_task(in_thread(self._process.wait))
+
+    @property
+    def exit_code(self) -> int | None:
+        code = self._process.returncode
+        return 128 - code if code and code < 0 else code
+
+    async def wait(self, timeout: float | None) -> None:
+        await asyncio.wait([self._ended], timeout=timeout)
+
+    def take_output(self) -> str:
+        """What is new since the last time, as a terminal would have left it."""
+        self._drain()
+        gap = f"\n[{self._dropped} bytes were dropped.]\n".encode() if self._dropped else b""
+        text = _ESCAPES.sub("", (self._head + gap + self._tail).decode(errors="replace"))
+        self._head, self._tail, self._dropped = bytearray(), bytearray(), 0
+        return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n")).strip("\n")
+
+    def owns(self, process: psutil.Process) -> bool:
+        with contextlib.suppress(psutil.Error, OSError):
+            grouped = self.exit_code is None and os.getsid(process.pid) == self._process.pid
+            return grouped or process.environ().get(_MARKER) == self._mark
+        return False
+
+    def _drain(self) -> None:
+        if self._pipe.closed:
+            return
+        try:
+            data = os.read(self._pipe.fileno(), 1 << 20)
+        except BlockingIOError:
+            return
+        if not data:
+            asyncio.get_running_loop().remove_reader(self._pipe)
+            self._pipe.close()
+        room = KEPT - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        self._dropped += len(self._tail[:-KEPT])
+        del self._tail[:-KEPT]
+
+
+class Jobs:
+    def __init__(self) -> None:
+        self.background: dict[str, Job] = {}
+        self._all: list[Job] = []
+
+    @property
+    def running(self) -> list[str]:
+        return [id for id, job in self.background.items() if job.exit_code is None]
+
+    def start(self, command: str, folder: Path, env: dict[str, str]) -> Job:
+        self._all.append(job := Job(command, folder, env))
+        return job
+
+    def start_in_background(self, command: str, folder: Path, env: dict[str, str]) -> str:
+        if len(self.running) >= MOST_JOBS:
+            raise GraithError(
+                "limit", f"{MOST_JOBS} jobs are running", f"stop one of {', '.join(self.running)}"
+            )
+        self.background[id := f"job{len(self.background) + 1}"] = self.start(command, folder, env)
+        return id
+
+    async def end_all(self) -> None:
+        """Also what a finished command has left behind."""
+        if self._all:
+            await end(*self._all)
+
+
+async def end(*jobs: Job) -> None:
+    """It goes on if the caller is cancelled, as by a second Esc."""
+    await asyncio.shield(in_thread(lambda: _end(jobs)))
+
+
+def _end(jobs: tuple[Job, ...]) -> None:
+    doomed: set[psutil.Process] = set()
+    for number in signal.SIGTERM, signal.SIGKILL:
+        for process in psutil.process_iter():
+            if any(job.owns(process) for job in jobs):
+                with contextlib.suppress(psutil.Error):
+                    doomed |= {process, *process.children(recursive=True)}
+        for process in doomed:
+            with contextlib.suppress(psutil.Error):
+                process.send_signal(number)
+        _await_end(doomed)
+
+
+def _await_end(processes: set[psutil.Process]) -> None:
+    """Not `psutil.wait_procs`, which would reap the shell and take its exit code."""
+    deadline = time.monotonic() + GRACE
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                time.sleep(0.01)

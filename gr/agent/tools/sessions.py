@@ -1,0 +1,111 @@
+"""The tools of an agent that has a session. They run `gr`, and so have just that session's authority."""
+
+import asyncio
+import contextlib
+import sys
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from gr.agent.permissions.policy import Access
+from gr.agent.tools.base import Bench, Output, Tool, about
+from protocol.errors import GraithError
+from protocol.messages import Error
+
+_TOLD = "name", "agent", "status", "agent_status", "branch", "worktree_path", "summary_text", "cost_usd"
+
+
+class ListSessions(Tool):
+    """List the graith sessions, with their state and branch."""
+
+    async def run(self, bench: Bench) -> Output:
+        return _described((await _gr(bench, "list"))["sessions"])
+
+
+class SendMessage(Tool):
+    """Write to another session's agent, or to the person as `human`. An answer will arrive by itself."""
+
+    to: str
+    message: str
+
+    @property
+    def subject(self) -> str:
+        return f"to {self.to}: {self.message}"
+
+    @property
+    def is_concurrent(self) -> bool:
+        return False
+
+    async def run(self, bench: Bench) -> Output:
+        await _gr(bench, "msg", "send", "--file=-", "--", self.to, input=self.message)
+        return Output("Sent.")
+
+
+class StartSession(Tool):
+    """Start another agent in a git worktree of its own, which lacks your uncommitted work. It sees only the
+    prompt, so say there whether it should commit, and message you when it is done."""
+
+    name: str
+    prompt: str
+    agent: Annotated[str, about("Such as claude or codex.")] = "builtin"
+    model: str = ""
+    base: Annotated[str, about("The branch to start from.")] = ""
+
+    @property
+    def subject(self) -> str:
+        return f"{self.name} ({' '.join(filter(None, [self.agent, self.model, self.base]))}): {self.prompt}"
+
+    def access(self, bench: Bench) -> Access:
+        return Access("start")
+
+    async def run(self, bench: Bench) -> Output:
+        own_model = bench.conversation.setup.model if self.agent == "builtin" else ""
+        given = {"agent": self.agent, "model": self.model or own_model, "base": self.base}
+        flags = [f"--{flag}={value}" for flag, value in given.items() if value]
+        flags += [] if (bench.workspace.root / ".git").exists() else ["--no-repo"]
+        return _described(
+            [await _gr(bench, "new", *flags, "--prompt-file=-", "--", self.name, input=self.prompt)]
+        )
+
+
+class WaitForSessions(Tool):
+    """Wait until sessions have finished their turn, and see the end of their output."""
+
+    sessions: Annotated[list[str], Meta(min_length=1, max_length=50)]
+    timeout: Annotated[float, Meta(gt=0, le=86400), about("Seconds.")] = 600
+
+    @property
+    def subject(self) -> str:
+        return ", ".join(self.sessions)
+
+    async def run(self, bench: Bench) -> Output:
+        ready = (await _gr(bench, "wait", f"--timeout={self.timeout:f}", "--", *self.sessions))["sessions"]
+        for session in ready:
+            with contextlib.suppress(GraithError):  # A sandbox can read only its own descendants.
+                session["output"] = (await _gr(bench, "logs", "--lines=40", "--", session["id"]))["lines"]
+        return _described(ready)
+
+
+def _described(sessions: list[dict[str, Any]]) -> Output:
+    told = [{key: each[key] for key in (*_TOLD, "output") if each.get(key)} for each in sessions]
+    return Output(msgspec.json.encode(told).decode(), display=", ".join(each["name"] for each in sessions))
+
+
+async def _gr(bench: Bench, *args: str, input: str = "") -> Any:
+    pipe = asyncio.subprocess.PIPE
+    command = sys.executable, "-P", "-E", "-m", "gr", "--json", *args
+    process = await asyncio.create_subprocess_exec(
+        *command, cwd=bench.workspace.folder, stdin=pipe, stdout=pipe, stderr=pipe
+    )
+    try:
+        output, errors = await process.communicate(input.encode())
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()
+    if not output:
+        raise GraithError("failed", f"gr {args[0]} failed: {errors.decode(errors='replace')[-500:]}")
+    answer = msgspec.json.decode(output)
+    if process.returncode:
+        raise msgspec.convert(answer["error"], Error).exception()
+    return answer

@@ -1,0 +1,96 @@
+"""Bash, and the tools for what it leaves running or unread."""
+
+import asyncio
+from typing import Annotated
+
+from msgspec import Meta
+
+from gr.agent.permissions.policy import Access
+from gr.agent.permissions.shell import parse
+from gr.agent.tools.base import Bench, Output, Tool, about
+from gr.agent.tools.processes import Job, end
+from gr.agent.workspace import CAUTIOUS_GIT
+from protocol.errors import GraithError
+
+
+class Bash(Tool):
+    """Run a bash command. Each starts in the working folder, with no terminal and no input. Simple commands
+    and pipelines that only read need no approval; $(...), heredocs, loops and redirects to files do."""
+
+    command: Annotated[str, Meta(min_length=1, max_length=100_000)]
+    timeout: Annotated[float, Meta(gt=0, le=3600), about("Seconds.")] = 120
+    run_in_background: Annotated[bool, about("For servers and watchers. Gives an id for ReadOutput.")] = False
+    description: str = ""
+
+    @property
+    def subject(self) -> str:
+        return self.command
+
+    def access(self, bench: Bench) -> Access:
+        return Access("shell", line=parse(self.command))
+
+    async def run(self, bench: Bench) -> Output:
+        env = CAUTIOUS_GIT if bench.policy.needs_no_leave_for_git(parse(self.command)) else {}
+        if self.run_in_background:
+            return Output(
+                f"Started as {bench.jobs.start_in_background(self.command, bench.workspace.folder, env)}."
+            )
+        job = bench.jobs.start(self.command, bench.workspace.folder, env)
+        try:
+            await job.wait(self.timeout)
+        except asyncio.CancelledError:
+            await end(job)
+            raise
+        if job.exit_code is None:
+            await end(job)
+            return _output(job, f"Timed out after {self.timeout:g} s, and was ended.", failed=True)
+        return _output(job, f"Exit code {job.exit_code}" if job.exit_code else "", failed=bool(job.exit_code))
+
+
+class ReadOutput(Tool):
+    """Read a page of long output that was cut, or what a background job has printed since you last looked."""
+
+    id: str
+    offset: Annotated[int, Meta(ge=0), about("In characters.")] = 0
+    wait: Annotated[float, Meta(ge=0, le=3600), about("Seconds to wait for the job to end.")] = 0
+
+    @property
+    def subject(self) -> str:
+        return self.id
+
+    async def run(self, bench: Bench) -> Output:
+        if (page := bench.outputs.read(self.id, self.offset)) is not None:
+            return Output(page or "(Nothing at that offset.)")
+        job = _job(bench, self.id)
+        await job.wait(self.wait)
+        return _output(job, "Still running." if job.exit_code is None else f"Exit code {job.exit_code}")
+
+
+class StopJob(Tool):
+    """End a background job and all that it started."""
+
+    id: str
+
+    @property
+    def subject(self) -> str:
+        return self.id
+
+    @property
+    def is_concurrent(self) -> bool:
+        return False
+
+    async def run(self, bench: Bench) -> Output:
+        await end(job := _job(bench, self.id))
+        return _output(job, "Ended.")
+
+
+def _job(bench: Bench, id: str) -> Job:
+    if id not in bench.jobs.background:
+        raise GraithError(
+            "not_found", f"there is no output or job {id}", "they last only while this agent runs"
+        )
+    return bench.jobs.background[id]
+
+
+def _output(job: Job, last_line: str, failed: bool = False) -> Output:
+    return Output("\n".join(filter(None, [job.take_output(), last_line])) or "(No output.)", failed)

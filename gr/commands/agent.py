@@ -1,0 +1,122 @@
+import os
+import sys
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+from msgspec.structs import replace
+
+from gr.agent.options import MAX_PROMPT, Options
+from gr.invocation import TEXT_FILE, Invocation, current_directory, duration, pass_invocation, read_text
+from protocol.config.load import builtin_from_json, load_config
+from protocol.config.schema import Config, Effort, PermissionMode
+from protocol.environment import AGENT_SETTINGS
+from protocol.errors import GraithError
+from protocol.messages import Notice
+from protocol.paths import default_config
+
+
+@click.command("agent")
+@click.argument("words", metavar="[PROMPT]", nargs=-1)
+@click.option("-p", "--prompt", help="Run this prompt with nobody to ask, print the answer, and exit.")
+@click.option("-m", "--model", metavar="PROVIDER/MODEL", help="Such as anthropic/claude-sonnet-5-5.")
+@click.option("--effort", type=click.Choice(get_args(Effort)[1:]), help="How hard the model reasons.")
+@click.option("--permission-mode", type=click.Choice(get_args(PermissionMode)), help="What runs unasked.")
+@click.option(
+    "--dangerously-skip-permissions", "permission_mode", flag_value="bypassPermissions", hidden=True
+)
+@click.option("--allowed-tools", metavar="RULES", multiple=True, help="Such as 'Edit,Bash(npm test *)'.")
+@click.option("--disallowed-tools", metavar="RULES", multiple=True, help="Refused in every mode.")
+@click.option("--add-dir", metavar="DIR", multiple=True, help="Another folder of the workspace.")
+@click.option("--system-prompt", help="In place of the built-in one.")
+@click.option("--append-system-prompt", help="After it.")
+@click.option("--no-instructions", "--no-claude-md", is_flag=True, help="Read no AGENTS.md or CLAUDE.md.")
+@click.option("--no-auto-compact", is_flag=True, help="Never summarise the conversation unasked.")
+@click.option("--budget", metavar="LIMIT", multiple=True, help="Such as '$5', 200k, 40turns or 30m.")
+@click.option("--max-turns", type=click.IntRange(1), help="The most requests to the model.")
+@click.option(
+    "-c", "--continue", "resume_latest", is_flag=True, help="Resume this folder's last conversation."
+)
+@click.option("-r", "--resume", metavar="ID", help="Resume that conversation.")
+@click.option("--fork", is_flag=True, help="With either: go on from a copy.")
+@click.option("--session-id", metavar="ID", help="The id for a new conversation.")
+@click.option("--no-session", is_flag=True, help="Save no transcript.")
+@click.option("--output", type=click.Choice(["text", "json", "stream-json"]), help="What -p prints.")
+@click.option("--timeout", type=duration, help="End -p after this long, such as 30m, with code 124.")
+@click.option("--debug", is_flag=True, help="Log each request and response to a file.")
+@click.option("--hosted", is_flag=True, hidden=True)
+@pass_invocation
+def command(
+    invocation: Invocation,
+    words: tuple[str, ...],
+    prompt: str | None,
+    output: str | None,
+    timeout: float | None,
+    **flags: Any,
+) -> None:
+    """Run the built-in coding agent here.
+
+    A prompt on standard input works as -p does.
+    """
+    if words and prompt is not None:
+        raise click.UsageError(
+            f"{words[0]!r} is a second prompt. Quote a prompt, and join rules with commas."
+        )
+    options, text = _options(_config(invocation), flags), " ".join(words)
+    if prompt is None and not (output or timeout) and invocation.has_terminal:
+        from gr.agent.frontends.repl import converse
+
+        converse(options, text)
+    from gr.agent.frontends.headless import Headless
+
+    if prompt == "-" or (prompt is None and not os.isatty(0)):
+        prompt = "\n\n".join(filter(None, [text, read_text(TEXT_FILE.convert("-", None, None), MAX_PROMPT)]))
+    if len((prompt := prompt or text).encode(errors="replace")) > MAX_PROMPT:
+        hint = "save it in a file, and tell the agent to read that"
+        raise GraithError("too_large", "the prompt is over the limit of 256 KiB", hint)
+    if not prompt.strip():
+        raise click.UsageError("There is no prompt. Give one with -p, or on standard input.")
+    code = Headless(options, output or ("json" if invocation.json else "text")).run(prompt.strip(), timeout)
+    sys.stdout.flush()
+    click.get_current_context().exit(code)
+
+
+def _config(invocation: Invocation) -> Config:
+    if not invocation.connector.config and (given := os.environ.get(AGENT_SETTINGS)):
+        return builtin_from_json(given)
+    config, warnings = load_config(Path(invocation.connector.config or default_config()))
+    for warning in warnings:
+        invocation.notice(Notice(warning))
+    return config
+
+
+def _options(config: Config, flags: dict[str, Any]) -> Options:
+    from gr.agent.budget import with_limit
+    from gr.agent.permissions.rules import split_rules
+
+    resuming = flags["resume_latest"] + (flags["resume"] is not None)
+    if resuming > 1:
+        raise click.UsageError("--continue cannot be used with --resume")
+    if flags["fork"] and not resuming:
+        raise click.UsageError("--fork needs --continue or --resume")
+    if flags["session_id"] and resuming and not flags["fork"]:
+        raise click.UsageError("--session-id names a new conversation, so with a resumed one it needs --fork")
+    replaced = "effort", "permission_mode", "system_prompt", "append_system_prompt"
+    settings = replace(config.builtin, **{key: flags[key] for key in replaced if flags[key]})
+    settings.allowed_tools += split_rules(",".join(flags["allowed_tools"]))
+    settings.disallowed_tools += split_rules(",".join(flags["disallowed_tools"]))
+    settings.add_dirs += flags["add_dir"]
+    settings.auto_compact &= not flags["no_auto_compact"]
+    settings.budget.turns = flags["max_turns"] or settings.budget.turns
+    for limit in flags["budget"]:
+        settings.budget = with_limit(settings.budget, limit)
+    passed = "model", "effort", "permission_mode", "resume", "resume_latest", "fork", "debug", "hosted"
+    return Options(
+        Path(current_directory()),
+        settings,
+        prices=config.prices,
+        new_id=flags["session_id"],
+        save=not flags["no_session"],
+        instructions=not flags["no_instructions"],
+        **{key: flags[key] for key in passed},
+    )

@@ -1,0 +1,70 @@
+"""graith's own agent, `gr agent`. It speaks to the daemon itself, so it needs no hook program."""
+
+import json
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from graithd.agents.adapter import Adapter, Conversation, Home, Injection, Kit, Site, read_json
+from graithd.agents.usage import Charge
+from protocol.config.defaults import BUILTIN
+from protocol.config.providers import PROVIDERS
+from protocol.environment import AGENT_HOME, AGENT_SETTINGS
+
+
+class Builtin(Adapter):
+    name = BUILTIN
+    conversation_words = {
+        **dict.fromkeys(["--session-id", "--resume", "-r"], True),
+        **dict.fromkeys(["--continue", "-c", "--fork"], False),
+    }
+    leading_args = ("-P", "-E", "-m", "gr", "agent", "--hosted")
+    takes_mail = True
+    home_variables = {AGENT_HOME: "agent", "XDG_CONFIG_HOME": "config"}
+    conversations = "agent/conversations"
+
+    def home(self, site: Site, repo: str | None) -> Home:
+        # Copies, since each change replaces these files, which would end a grant to read them.
+        accounts, grants = (
+            read_json(_folder(site) / f"{name}.json") for name in ("providers", "permissions")
+        )
+        projects = grants.get("projects") or {}
+        grants["projects"] = {site.cwd: projects[repo]} if repo in projects else {}
+        files = {"agent/providers.json": json.dumps(accounts), "agent/permissions.json": json.dumps(grants)}
+        links = {"config/graith/AGENTS.md": site.folder("XDG_CONFIG_HOME", ".config") / "graith/AGENTS.md"}
+        links["config/graith/CLAUDE.md"] = site.folder("", ".claude") / "CLAUDE.md"
+        named = (
+            f"{each.key_variables} {each.url_variables}" for each in PROVIDERS.values() if not each.ambient
+        )
+        variables = [*" ".join(named).split(), "OPENAI_API_VERSION", "AWS_*REGION"]
+        return Home(links, {name: text.encode() for name, text in files.items()}, variables=variables)
+
+    async def inject(self, site: Site, kit: Kit) -> Injection:
+        return Injection(env={AGENT_SETTINGS: kit.settings()})
+
+    def begin(self, conversation: str) -> list[str]:
+        return ["--session-id", conversation]
+
+    def resume(self, site: Site, conversation: Conversation) -> list[str]:
+        return ["--resume", conversation.id]
+
+    async def fork(self, site: Site, source: Conversation, new_id: str) -> tuple[list[str], str]:
+        return ["--resume", source.id, "--fork", "--session-id", new_id], new_id
+
+    def find(self, site: Site, conversation: Conversation) -> Conversation | None:
+        path = _folder(site) / "conversations" / f"{conversation.id}.jsonl"
+        return Conversation(conversation.id, str(path)) if path.is_file() and path.stat().st_size else None
+
+    def charge(self, entry: dict[str, Any], memo: dict[str, str]) -> Charge | None:
+        if entry["type"] != "spent":
+            return None
+        counts = {key: entry.get(key, 0) for key in ("input", "output", "cache_read", "cache_write")}
+        dollars = max(0.0, min(float(entry["dollars"]), 1e9)) if "dollars" in entry else None
+        at = datetime.fromisoformat(entry["at"])
+        return Charge(
+            id=str(entry["id"]), at=at, model=entry["model"], priced=True, dollars=dollars, **counts
+        )
+
+
+def _folder(site: Site) -> Path:
+    return Path(site.env.get(AGENT_HOME) or site.folder("XDG_DATA_HOME", ".local/share") / "graith/agent")

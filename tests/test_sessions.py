@@ -98,14 +98,14 @@ def test_prompt_file_with_a_bom_and_crlf_is_like_a_clean_one(world):
     assert world.probe("a", "--prompt-file", world.home / "prompt").launch["argv"] == ["修复 it\n\nplease"]
 
 
-def test_default_agent_is_the_first_installed_or_else_the_shell(world):
+def test_default_agent_is_the_first_installed_or_else_the_built_in_one(world):
     world.config.write_text("")
     tools = world.home / "bin"
     tools.mkdir()
     env = {"PATH": str(tools)}
     result = world.run("new", "a", "--no-repo", env=env)
     assert "No agent CLI was found" in result.stderr
-    assert "(shell)" in result.stdout
+    assert "(builtin)" in result.stdout
     for name in "gemini", "claude":
         (tools / name).write_text('#!/bin/sh\necho "args: $*"\n')
         (tools / name).chmod(0o755)

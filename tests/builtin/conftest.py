@@ -37,7 +37,8 @@ class Builtin:
             "AZURE_OPENAI_ENDPOINT": url,
             "AZURE_API_KEY": "azure-key",
             "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": url,
-            "AWS_BEARER_TOKEN_BEDROCK": "bedrock-key",
+            "AWS_ACCESS_KEY_ID": "bedrock-key",
+            "AWS_SECRET_ACCESS_KEY": "secret",
             "AWS_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
         }
@@ -60,7 +61,7 @@ class Builtin:
         """The result envelope."""
         result = self.run("-p", prompt, "--output", "json", *args, **options)
         envelope = json.loads(result.stdout)
-        assert (envelope["status"], result.returncode == 0) == (status, status == "complete"), envelope
+        assert (envelope["status"], result.returncode == 0) == (status, status == "complete"), result.stdout
         return envelope
 
     def events(self, *args, prompt="Go"):

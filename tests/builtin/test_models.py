@@ -47,7 +47,7 @@ def test_it_fixes_a_failing_test_through_a_rate_limit_an_error_a_cut_and_an_over
     flags = "-m", model, "--permission-mode", "acceptEdits", "--allowed-tools", f"Bash({sys.executable} *)"
     *events, result = agent.events(*flags, prompt="Fix the sum")
 
-    assert (result["status"], result["result"], result["error"]) == ("complete", "Fixed.", None)
+    assert (result["error"], result["status"], result["result"]) == (None, "complete", "Fixed."), str(result)
     assert (agent.repo / "calc.py").read_text() == "def add(a, b):\n    return a + b\n"
     assert [event["attempt"] for event in events if event["type"] == "retry"] == [1, 1, 1]
     assert {turn.wire for turn in models.turns} == {WIRES[model]}

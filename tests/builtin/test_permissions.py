@@ -322,7 +322,8 @@ def test_bash_runs_nothing_of_a_plain_line_but_what_the_parser_found(pieces):
     line = parse("a " + "".join(pieces))
     if not line.is_plain or any(word.expands for each in line.commands for word in each.words):
         return
-    script = 'PATH=/none; command_not_found_handle() { printf -v s "%s\\1" "$@"; echo -n "$s"$\'\\2\' >&3; }; exec 3>&1\n'
+    script = "PATH=/none; exec 3>&1\n"
+    script += r"""command_not_found_handle() { printf -v s '%s\1' "$@"; printf '%s\2' "$s" >&3; }; """
     ran = subprocess.run(
         ["/bin/bash", "-c", script + line.text], capture_output=True, env={}, cwd="/", input=b""
     )

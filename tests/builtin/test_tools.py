@@ -2,6 +2,7 @@ import asyncio
 import difflib
 import os
 import re
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -75,8 +76,10 @@ def test_an_edit_that_could_lose_something_is_refused(agent, models):
     [
         "*** Begin Patch\n*** Update File: a\n*** Move to: b\n@@ two\n same\n-old\n+new\n"
         "*** Add File: c\n+made\n*** Delete File: README\n*** End Patch\n",
-        "diff --git a/a b/b\nrename from a\nrename to b\nindex 1..2\n--- a/a\n+++ b/b\n@@ -6,9 +6,9 @@\n same\n"
-        "-old\n+new\n--- /dev/null\n+++ b/c\n@@ -0,0 +1 @@\n+made\n--- a/README\n+++ /dev/null\n@@ -1 +0,0 @@\n-text\n",
+        "diff --git a/a b/b\nrename from a\nrename to b\nindex 1..2\n"
+        "--- a/a\n+++ b/b\n@@ -6,9 +6,9 @@\n same\n"
+        "-old\n+new\n--- /dev/null\n+++ b/c\n@@ -0,0 +1 @@\n+made\n"
+        "--- a/README\n+++ /dev/null\n@@ -1 +0,0 @@\n-text\n",
     ],
     ids=["enveloped", "unified"],
 )
@@ -218,8 +221,6 @@ def test_only_public_addresses_are_fetched_also_after_a_redirect(agent, site):
 
 
 def test_the_address_that_was_checked_is_the_one_that_is_used(site, own_environment, monkeypatch):
-    import socket
-
     names, look_up = [], socket.getaddrinfo
     monkeypatch.setattr(
         socket,
@@ -234,6 +235,6 @@ def test_the_address_that_was_checked_is_the_one_that_is_used(site, own_environm
 
 
 def test_which_addresses_are_public():
-    private = "10.0.0.1 169.254.1.1 100.64.0.1 0.0.0.0 224.0.0.1 ::1 :: fe80::1%lo fd00::1 ::ffff:10.0.0.1 64:ff9b::a00:1"
-    assert not any(map(is_public, [*private.split(), "2002:a00:1::1"]))
+    private = "10.0.0.1 169.254.1.1 100.64.0.1 0.0.0.0 224.0.0.1 ::1 :: fe80::1%lo fd00::1"
+    assert not any(map(is_public, [*private.split(), "::ffff:10.0.0.1", "64:ff9b::a00:1", "2002:a00:1::1"]))
     assert all(map(is_public, ["93.184.216.34", "2606:2800:220:1::1", "64:ff9b::5db8:d822"]))

@@ -212,6 +212,7 @@ class Chat:
                 delta = {"content" if isinstance(part, Say) else "reasoning_content": part.text}
             yield chunk | {"choices": [{"index": 0, "delta": {"role": "assistant"} | delta}]}
         usage = {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS}
+        usage["total_tokens"] = INPUT_TOKENS + OUTPUT_TOKENS
         reason = _reason(parts, "stop", "tool_calls", "length")
         yield chunk | {"choices": [{"index": 0, "delta": {}, "finish_reason": reason}], "usage": usage}
         yield "[DONE]"
@@ -275,7 +276,7 @@ class Bedrock:
 _FORMATS = {
     "/v1/messages": Anthropic,
     "/v1/responses": Responses,
-    "/v1/chat/completions": Chat,
+    "/chat/completions": Chat,
     ":streamGenerateContent": Gemini,
     "/converse-stream": Bedrock,
 }

@@ -69,7 +69,7 @@ class Dialogs:
             ("", ""),
         ]
         if rules := ", ".join(map(str, proposal.rules)):
-            rows += [("", " p always in this project · a always everywhere:"), ("dim", f"   {rules}")]
+            rows += [("dim", f" Always: {rules}"), ("", " p always in this project · a always everywhere")]
         key = await self.screen.ask(
             Dialog(rows, "y once · Y this session · n deny · Esc interrupts", "yYnpa" if rules else "yYn")
         )

@@ -8,7 +8,7 @@ import signal
 import time
 from collections import deque
 from collections.abc import Iterator
-from typing import NoReturn
+from typing import Literal, NamedTuple, NoReturn
 
 from gr.agent import events
 from gr.agent.assembly import Assembly
@@ -40,6 +40,17 @@ _COMMAND = re.compile(r"/([\w-]+)(?:\s+(.*))?", re.S)  # A path such as /etc/hos
 _NEXT_MODE: dict[PermissionMode, PermissionMode] = {"default": "acceptEdits", "acceptEdits": "plan"}
 
 
+class Line(NamedTuple):
+    text: str
+    kind: Literal["prompt", "shell", "command", "report"] = "prompt"  # A report is a command that is no work.
+
+    @classmethod
+    def typed(cls, text: str) -> "Line":
+        if found := _COMMAND.fullmatch(text):
+            return cls(text, "report" if commands.find(found[1]).at_once else "command")
+        return cls(text, "shell" if text.startswith("!") else "prompt")
+
+
 def converse(options: Options, first_prompt: str) -> NoReturn:
     # Without Python's tidying up, which a thread that is still importing would trip over.
     os._exit(asyncio.run(Repl(options).run(first_prompt)))
@@ -47,7 +58,7 @@ def converse(options: Options, first_prompt: str) -> NoReturn:
 
 class Repl:
     def __init__(self, options: Options) -> None:
-        self._lines: deque[str] = deque()  # Typed, and not yet taken.
+        self._lines: deque[Line] = deque()  # Typed, and not yet taken.
         self._has_mail = False
         self._arrived = asyncio.Event()
         self._work: asyncio.Task[State] | None = None
@@ -109,16 +120,22 @@ class Repl:
         self._sitting.announce()
         self._status.report("working" if first_prompt else "idle")
         self._view.replay(self._sitting.conversation.record)
-        self._lines += [first_prompt] if first_prompt else []
+        # Never a command: it may come from another agent.
+        self._lines.extendleft([Line(first_prompt)] if first_prompt else [])
         try:
             self._recount(self._sitting.agent)
         except GraithError as error:
             self._view.say(f"{error.message[0].upper()}{error.message[1:]}. /provider sets one up.")
-            self._lines.appendleft("/provider")
+            self._lines.appendleft(Line.typed("/provider"))
         while True:
             while not (self._lines or self._has_mail):
                 self._arrived.clear()
                 await self._arrived.wait()
+            if self._lines and self._lines[0].kind == "report":
+                await self._report(self._lines.popleft())
+                if not (self._lines or self._has_mail) and self._status.state == "working":
+                    self._status.report("idle")
+                continue
             self._status.report("working")
             self._work, self._working_since = asyncio.create_task(self._take_next()), time.monotonic()
             try:
@@ -131,7 +148,7 @@ class Repl:
             if self._work.cancelled():
                 self._view.say("Interrupted.", DIM)
             if self._work.cancelled() or state == "error":  # What was typed ahead counted on its success.
-                self._screen.put_back("\n".join(self._lines))
+                self._screen.put_back("\n".join(line.text for line in self._lines))
                 self._lines.clear()
             self._work = None
             self._recount(self._sitting.ready)
@@ -150,10 +167,13 @@ class Repl:
         with self._errors_shown():
             if not self._lines:
                 return await self._turn() if await self._take_mail() else "idle"
-            self._view.prompt(line := self._lines.popleft())
-            if line.startswith("!"):
+            if self._lines[0].kind == "prompt":
+                _ = self._sitting.agent  # With no model, the prompt goes back into the box.
+            line, kind = self._lines.popleft()
+            self._view.prompt(line)
+            if kind == "shell":
                 await self._run_own(line[1:])
-            elif text := await self._run_command(line) if _COMMAND.fullmatch(line) else line:
+            elif text := await self._run_command(line) if kind == "command" else line:
                 return await self._turn(self._prompt(text))
             return "idle"
         return "error"
@@ -166,8 +186,8 @@ class Repl:
         return "done"
 
     async def _between_steps(self) -> None:
-        while self._lines and not (self._lines[0].startswith("!") or _COMMAND.fullmatch(self._lines[0])):
-            self._view.prompt(line := self._lines.popleft())
+        while self._lines and self._lines[0].kind == "prompt":
+            self._view.prompt(line := self._lines.popleft().text)
             self._sitting.conversation.add(self._prompt(line))
         await self._take_mail()
         self._recount(self._sitting.ready)
@@ -209,20 +229,21 @@ class Repl:
         note = f"[graith] The person ran: {command}\n{outputs.bounded(output)}"
         self._sitting.conversation.add(Prompt(note, typed=False))
 
-    def _submit(self, line: str) -> None:
+    def _submit(self, text: str) -> None:
         with self._errors_shown():
-            if len(line.encode(errors="replace")) > MAX_PROMPT:
+            if len(text.encode(errors="replace")) > MAX_PROMPT:
                 raise GraithError("too_large", "the prompt is over the limit of 256 KiB", "Up brings it back")
-            if (found := _COMMAND.fullmatch(line)) and commands.find(found[1]).at_once:
-                self._screen.app.create_background_task(self._run_at_once(line))
+            line = Line.typed(text)
+            if line.kind == "report" and self._work and all(each.kind == "prompt" for each in self._lines):
+                self._screen.app.create_background_task(self._report(line))
             else:
                 self._lines.append(line)
                 self._arrived.set()
 
-    async def _run_at_once(self, line: str) -> None:
-        self._view.prompt(line)
+    async def _report(self, line: Line) -> None:
+        self._view.prompt(line.text)
         with self._errors_shown():
-            await self._run_command(line)
+            await self._run_command(line.text)
         self._screen.app.invalidate()
 
     def _interrupt(self) -> bool:
@@ -254,7 +275,8 @@ class Repl:
 
     def _progress(self) -> Rows:
         queued = [
-            ("dim", f"> {line.splitlines()[0][: self._screen.width - 14]} (queued)") for line in self._lines
+            ("dim", f"> {line.text.splitlines()[0][: self._screen.width - 14]} (queued)")
+            for line in self._lines
         ]
         return [*self._view.progress(self._working_since), *queued[-3:]] if self._work else []
 

@@ -151,9 +151,7 @@ class Screen:
             PasswordProcessor(), Condition(lambda: bool(self._dialog and self._dialog.secret))
         )
         draft = BufferControl(self._draft, search_buffer_control=search.control, preview_search=True)
-        hint = FormattedTextControl(
-            lambda: [("dim", f" {self._dialog and self._dialog.hint}")], focusable=True
-        )
+        hint = FormattedTextControl(self._hint, focusable=True)
         self._choosing = Window(hint, height=1, always_hide_cursor=True)
         asking = Condition(lambda: self._dialog is not None)
         choosing = Condition(lambda: bool(self._dialog and self._dialog.keys))
@@ -171,6 +169,9 @@ class Screen:
             ConditionalContainer(self._choosing, asking),
         ]
         return Layout(HSplit(parts), self._draft)
+
+    def _hint(self) -> StyleAndTextTuples:
+        return [("bold" if self._dialog.keys else "dim", f" {self._dialog.hint}")] if self._dialog else []
 
     def _below(self) -> Rows:
         if (state := (self._answer if self._dialog else self._draft).complete_state) and state.completions:

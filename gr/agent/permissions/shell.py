@@ -19,6 +19,8 @@ _VARIABLE = r"\$(?:\w+|\{\w+\}|[?$#@*!-])"
 _PLAIN_IN_QUOTES = re.compile(rf'"(?:[^"\\$`]|\\.|{_VARIABLE}|\$(?=[ "/|)]))*"', re.S)
 _PLAIN_BARE = re.compile(rf"(?:[^\s\\$`'\"()<>|&;]|\\[^\n]|{_VARIABLE})+")
 _BLANKS = re.compile(rb"(?:[ \t]|\\\n)*[ \t](?:[ \t]|\\\n)*")
+# The grammar skips these, and bash does not.
+_ODD_SPACE = re.compile(r"[\r\f\v\0]|(?<![\w./-])\\[ \t]|[^ \t]\\\n")
 _NO_FILE = re.compile(r"\d?(?:>>?|&>>?) ?/dev/null|\d?>&[\d-]")
 
 _SHELLS = re.compile(r"(?:ba|z|da|k|c|tc|fi|a)?sh")
@@ -101,7 +103,8 @@ def parse(text: str, depth: int = 0) -> Line:
     line = Line(text, opaque=True)
     with contextlib.suppress(RecursionError):
         rest = source[: root.start_byte] + source[root.end_byte :]
-        line.opaque = root.has_error or bool(rest.strip(b" \t\n")) or not _is_plain(root, source)
+        odd = root.has_error or rest.strip(b" \t\n") or _ODD_SPACE.search(text)
+        line.opaque = bool(odd) or not _is_plain(root, source)
     for node in _descendants(root):
         if node.type == "command":
             line.commands.append(_command(node))

@@ -37,8 +37,7 @@ class Connection:
             raise classified(error, self._choice) from None
         if response.finish_reason == "content_filter":
             raise GraithError("model_refused", "the provider's content filter stopped the response")
-        ended = response.finish_reason or (response.provider_details or {}).get("finish_reason")
-        if not ended or ended == "error":
+        if not _is_whole(response):
             raise Transient("the response was cut short")
         return Answer(reply, at_limit=response.finish_reason == "length")
 
@@ -86,6 +85,14 @@ class Connection:
         return settings
 
 
+def _is_whole(response: theirs.ModelResponse) -> bool:
+    """The library makes up a reason where a Chat server gave none. Then its usage tells, which is last."""
+    stated = (response.provider_details or {}).get("finish_reason")
+    return response.finish_reason != "error" and bool(
+        stated or (response.finish_reason and response.usage.output_tokens)
+    )
+
+
 def _tell(event: theirs.ModelResponseStreamEvent, listener: Listener) -> None:
     match event:
         case theirs.PartStartEvent(part=theirs.TextPart(content=text)) if text:
@@ -99,7 +106,8 @@ def _tell(event: theirs.ModelResponseStreamEvent, listener: Listener) -> None:
 
 
 def _usage(response: theirs.ModelResponse) -> Usage:
-    used, dollars = response.usage, None
+    used = response.usage
+    dollars = None if used.total_tokens or _is_whole(response) else 0.0
     with contextlib.suppress(LookupError, ValueError):
         dollars = float(response.cost().total_price)
     cached = used.cache_read_tokens, used.cache_write_tokens

@@ -11,7 +11,8 @@ from protocol.errors import GraithError
 _RETRIED_STATUSES = 408, 409, 425, 429
 # The library knows the vendors' own wordings. These are those of gateways and local servers.
 _TOO_LONG = re.compile(
-    r"context[ _](length|size|window)|prompt is too long|too many tokens|input is too long", re.I
+    r"context[ _](length|size|window)|prompt is too long|too many tokens|input is too long|input token count",
+    re.I,
 )
 
 

@@ -6,16 +6,14 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from pyghostty import GhosttyError, Terminal, ffi, lib
-from pyghostty._ffi import check
-from pyghostty.core import init_sized
-
-from graithd.terminal.c_types import parse_types_alone
+from graithd.terminal.c_header import import_pyghostty
 from graithd.terminal.screen import DEFAULT_BACKGROUND, DEFAULT_FOREGROUND, Cell, Cursor, Mark
 from protocol.messages.sessions import Colors
 from protocol.messages.terminal import Size
 
-parse_types_alone(ffi)
+pyghostty = import_pyghostty()
+GhosttyError, Terminal, ffi, lib = pyghostty.GhosttyError, pyghostty.Terminal, pyghostty.ffi, pyghostty.lib
+check, init_sized = pyghostty._ffi.check, pyghostty.core.init_sized
 
 _BYTES_PER_CELL = 9
 _ATTRIBUTES = {"bold": 1, "faint": 2, "italic": 3, "blink": 5, "inverse": 7, "invisible": 8}

@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 INSTALLED = Path(__file__).parents[2] / ".agents"
@@ -95,3 +96,8 @@ def _gemini(world, url):
         ".gemini/trustedFolders.json": json.dumps({str(world.paths.worktrees): "TRUST_FOLDER"}),
     }
     return files, {"GEMINI_API_KEY": "dummy", "GOOGLE_GEMINI_BASE_URL": url}
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:]:
+        install(name)

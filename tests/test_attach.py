@@ -59,6 +59,7 @@ def test_megabyte_paste_arrives_byte_for_byte_and_the_prefix_works_after_it(worl
     probe.hears(paste)
 
 
+@pytest.mark.cold  # It ends while Textual is being imported.
 @pytest.mark.parametrize("ending", ["detach", "agent exit", "SIGTERM", "daemon stop", "delete"])
 def test_terminal_is_restored_however_the_attach_ends(world, ending):
     probe = world.probe()

@@ -32,6 +32,7 @@ def test_screen_comes_back_exact_and_no_key_reaches_the_agent(world, alt_screen)
     probe.hears(b"!")
 
 
+@pytest.mark.cold
 def test_bare_gr_offers_to_create_then_attaches_then_picks(world):
     terminal = world.terminal()
     terminal.shows("No sessions yet")
@@ -52,6 +53,7 @@ def test_bare_gr_offers_to_create_then_attaches_then_picks(world):
     terminal.shows("resized\n")
 
 
+@pytest.mark.cold  # The first overlay is asked for while Textual is being imported.
 def test_keys_typed_at_once_go_to_the_overlay_and_then_to_the_agent(world):
     probe, other = world.probe(), world.probe("quixy")
     terminal = attached(world)

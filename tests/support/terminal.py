@@ -18,8 +18,14 @@ PREFIX = "\x02"
 _TAKE_TERMINAL = "import os, sys; os.login_tty(os.dup(0)); os.execvp(sys.argv[1], sys.argv[1:])"
 
 
+def start_program(argv, cwd, env, tty):
+    argv = [sys.executable, "-I", "-S", "-c", _TAKE_TERMINAL, *argv]
+    return subprocess.Popen(argv, cwd=cwd, env=env, stdin=tty)
+
+
 class Terminal:
-    def __init__(self, argv, cwd, env, cols=80, rows=24, colors=None):
+    def __init__(self, start, cols=80, rows=24, colors=None):
+        """`start` takes the descriptor of the terminal, and returns the process that it has put there."""
         self.output = bytearray()
         self._master, self._slave = os.openpty()
         termios.tcsetwinsize(self._slave, (rows, cols))
@@ -29,8 +35,7 @@ class Terminal:
         self._screen.reply = self.type
         self._lock = threading.RLock()
         self._open = True
-        argv = [sys.executable, "-I", "-S", "-c", _TAKE_TERMINAL, *argv]
-        self.process = subprocess.Popen(argv, cwd=cwd, env=env, stdin=self._slave)
+        self.process = start(self._slave)
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
 

@@ -1,34 +1,86 @@
 """Runs `gr` in a fork of a process that has imported it. Most of a short command's time is its imports."""
 
 import atexit
+import contextlib
 import functools
+import gc
 import importlib
 import json
 import os
+import select
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
-import traceback
 
 TIMEOUT = 90
+# What an attach imports, most of it in the background. Textual takes longer than the rest of most tests.
+SCREENS = ("gr.attach.loop", "gr.tui.overlays")
+_ENV = {"LANG": "C.UTF-8"}
 
 
-def run(args, cwd, env, input, modules=()):
-    """Like `subprocess.run`, with the output captured as text. `modules` are imported beforehand too."""
-    ours, theirs = socket.socketpair()
-    with ours, _file() as stdin, _file() as stdout, _file() as stderr:
+def suits(env):
+    """Whether a fork can stand in, though Python has read its own variables by then."""
+    return {name: env[name] for name in env if name.startswith(("PYTHON", "LANG", "LC_", "TZ"))} == _ENV
+
+
+def run(args, cwd, env, input, modules=(), wrapper=()):
+    """Like `subprocess.run`, with the output captured as text."""
+    with _file() as stdin, _file() as stdout, _file() as stderr:
         stdin.write(input)
         stdin.seek(0)
-        with theirs:
-            fds = [each.fileno() for each in (stdin, stdout, stderr, theirs)]
-            socket.send_fds(_server(modules), [b"."], fds)
-        ours.sendall(json.dumps([args, str(cwd), env]).encode() + b"\n")
-        code = int(ours.recv(16) or -1)
+        process = Fork(args, cwd, env, [each.fileno() for each in (stdin, stdout, stderr)], modules, wrapper)
+        try:
+            process.wait(TIMEOUT)
+        finally:
+            process.kill()
+            process.wait()
         stdout.seek(0)
         stderr.seek(0)
-        return subprocess.CompletedProcess(args, code, stdout.read(), stderr.read())
+        return subprocess.CompletedProcess(args, process.returncode, stdout.read(), stderr.read())
+
+
+class Fork:
+    """Like `subprocess.Popen`. If its input is a terminal, that becomes its controlling one.
+
+    `modules` are imported beforehand too, and `wrapper` is a command to run under, such as `unshare`.
+    """
+
+    def __init__(self, args, cwd, env, stdio, modules=(), wrapper=()):
+        self.args = args
+        self.returncode = None
+        self._control, theirs = socket.socketpair()
+        with theirs:
+            socket.send_fds(_server(modules, wrapper), [b"."], [*stdio, theirs.fileno()])
+        self._control.sendall(json.dumps([args, str(cwd), env]).encode() + b"\n")
+        self.pid = self._read_number()
+
+    def poll(self):
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return self.wait(0)
+
+    def wait(self, timeout=None):
+        if self.returncode is None:
+            if not select.select([self._control], [], [], timeout)[0]:
+                raise subprocess.TimeoutExpired(self.args, timeout)
+            with self._control:
+                self.returncode = self._read_number()
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+    def _read_number(self):
+        return int(self._control.recv(16, socket.MSG_WAITALL))
 
 
 def _file():
@@ -36,12 +88,12 @@ def _file():
 
 
 @functools.cache
-def _server(modules):
+def _server(modules, wrapper):
     """It ends when this process does."""
     ours, theirs = socket.socketpair()
     with theirs:
-        command, nowhere = [sys.executable, "-I", __file__, *modules], subprocess.DEVNULL
-        process = subprocess.Popen(command, env={"LANG": "C.UTF-8"}, stdin=theirs, stdout=nowhere)
+        command = [*wrapper, sys.executable, "-I", __file__, *modules]
+        process = subprocess.Popen(command, env=_ENV, stdin=theirs, stdout=subprocess.DEVNULL)
     atexit.register(process.wait)
     atexit.register(ours.close)
     return ours
@@ -52,31 +104,50 @@ def _serve():
 
     for name in *(f"gr.commands.{name}" for name in cli.COMMANDS), *sys.argv[1:]:
         importlib.import_module(name)
+    gc.freeze()  # As `gr` does. A collection would also copy every page into the fork.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    requests = socket.socket(fileno=os.dup(0))
-    while fds := socket.recv_fds(requests, 1, 4)[1]:
-        if not os.fork():
-            try:
-                _become(cli.run, *fds)
-            except BaseException:
-                traceback.print_exc()
-            os._exit(0)
-        for fd in fds:
-            os.close(fd)
+    with socket.socket(fileno=os.dup(0)) as requests:
+        while fds := socket.recv_fds(requests, 1, 4)[1]:
+            if not os.fork():
+                requests.close()
+                _supervise(cli.run, fds[:3], fds[3])
+            for fd in fds:
+                os.close(fd)
 
 
-def _become(gr, stdin, stdout, stderr, control):
+def _supervise(gr, stdio, control):
+    """Only a parent can learn how a process ended, so each `gr` has one that tells."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    signal.alarm(TIMEOUT)
-    for number, fd in enumerate((stdin, stdout, stderr)):
+    with open(control, closefd=False) as request:
+        args, cwd, env = json.loads(request.readline())
+    if not (pid := os.fork()):
+        os.close(control)
+        _become(gr, args, cwd, env, stdio)
+    for fd in stdio:
+        os.close(fd)
+    os.write(control, b"%16d" % pid)
+    os.write(control, b"%16d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+    os._exit(0)
+
+
+def _become(gr, args, cwd, env, stdio):
+    for number, fd in enumerate(stdio):
         os.dup2(fd, number)
-    args, cwd, env = json.loads(os.fdopen(control, closefd=False).readline())
+        os.close(fd)
+    if on_terminal := os.isatty(0):
+        os.login_tty(os.dup(0))
+    # The old streams remember whether their files could seek, and were terminals.
+    sys.stdin = sys.__stdin__ = os.fdopen(0, errors=sys.stdin.errors, newline="\n", closefd=False)
+    sys.stdout = sys.__stdout__ = os.fdopen(1, "w", errors=sys.stdout.errors, closefd=False)
+    sys.stderr = sys.__stderr__ = os.fdopen(2, "w", 1, errors=sys.stderr.errors, closefd=False)
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
     code = gr(args)
+    if on_terminal:
+        sys.exit(code)  # With Python's tidying, which a screen's threads could hold up.
     sys.stdout.flush()
-    os.write(control, b"%d" % code)
+    os._exit(code)
 
 
 if __name__ == "__main__":

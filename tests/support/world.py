@@ -20,7 +20,7 @@ from protocol.messages.sessions import GetSession, ListSessions
 from protocol.paths import Paths, is_locked
 from tests.support import warm
 from tests.support.puppet import Probe
-from tests.support.terminal import Terminal
+from tests.support.terminal import Terminal, start_program
 from tests.support.waiting import alive, until
 
 BIN = Path(sys.executable).parent
@@ -58,7 +58,7 @@ class World:
             "PROBES": str(root / "probes"),
         }
         (self.home / ".gitconfig").write_text("[user]\nname = Tester\nemail = tester@example.com\n")
-        self.launcher = [GR]
+        self.wrapper = ()
         self.warm = True  # Off for the tests of `gr` as a program.
         self.paths = Paths(self.home / "data/graith")
         self.configure()
@@ -72,7 +72,7 @@ class World:
     def drop_privileges(self):
         """Root's capabilities would hide what a sandbox denies, or fails to."""
         if os.getuid() == 0:
-            self.launcher = ["unshare", "--user", "--map-user=1000", "--map-group=1000", GR]
+            self.wrapper = ("unshare", "--user", "--map-user=1000", "--map-group=1000")
 
     def git(self, *args, cwd=None):
         command = ["git", *map(str, args)]
@@ -94,11 +94,12 @@ class World:
         return repo
 
     def run(self, *args, cwd=None, env=None, input=""):
-        command = [*self.launcher, *map(str, args)]
-        options = {"cwd": cwd or self.repo, "env": self.env | (env or {}), "input": input}
-        if self.warm and self.launcher == [GR] and not env:
-            result = warm.run(command[1:], **options)
+        args, env = [*map(str, args)], self.env | (env or {})
+        options = {"cwd": cwd or self.repo, "env": env, "input": input}
+        if self.warm and warm.suits(env):
+            result = warm.run(args, wrapper=self.wrapper, **options)
         else:
+            command = [*self.wrapper, GR, *args]
             result = subprocess.run(
                 command, capture_output=True, text=True, errors="replace", timeout=warm.TIMEOUT, **options
             )
@@ -128,7 +129,7 @@ class World:
         output = self.root / f"output-{os.urandom(4).hex()}"
         with output.open("wb") as file:
             options = {"cwd": self.repo, "env": self.env | (env or {}), "stdin": subprocess.DEVNULL}
-            process = subprocess.Popen([*self.launcher, *map(str, args)], stdout=file, **options)
+            process = subprocess.Popen([*self.wrapper, GR, *map(str, args)], stdout=file, **options)
         process.output = output
         self._cleanup.callback(process.wait)
         self._cleanup.callback(process.kill)
@@ -160,7 +161,14 @@ class World:
         until(lambda: text in self.gr("logs", name), describe=lambda: self.gr("logs", name))
 
     def terminal(self, *args, argv=None, env=None, **options):
-        terminal = Terminal(argv or [*self.launcher, *args], self.repo, self.env | (env or {}), **options)
+        env = self.env | (env or {})
+
+        def start(tty):
+            if self.warm and warm.suits(env) and not argv:
+                return warm.Fork(args, self.repo, env, [tty] * 3, warm.SCREENS, self.wrapper)
+            return start_program(argv or [*self.wrapper, GR, *args], self.repo, env, tty)
+
+        terminal = Terminal(start, **options)
         self._cleanup.callback(terminal.close)
         return terminal
 

@@ -31,7 +31,8 @@ def world(parent_folder, request):
     # Short, since the path of a socket has a limit.
     root = Path(tempfile.mkdtemp(prefix="gr", dir=parent_folder)).resolve()
     world = World(root)
-    world.warm = not request.node.get_closest_marker("cold")
+    if cold := request.node.get_closest_marker("cold"):
+        world.warm -= set(cold.args or world.warm)
     yield world
     try:
         world.close()

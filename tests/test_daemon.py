@@ -13,6 +13,8 @@ from graithd import logs
 from tests.support.waiting import alive, until
 from tests.support.world import script_agent
 
+pytestmark = pytest.mark.cold("graithd")
+
 
 def test_status_never_starts_the_daemon_and_stop_ends_everything(world):
     down = {

@@ -24,6 +24,8 @@ from protocol.messages.daemon import RestartDaemon
 from tests.support.waiting import alive, until
 from tests.support.world import script_agent
 
+pytestmark = pytest.mark.cold("graithd")
+
 
 @pytest.mark.parametrize(
     ("which", "number"),

@@ -1,10 +1,11 @@
-"""Runs `gr` in a fork of a process that has imported it. Most of a short command's time is its imports."""
+"""Runs `gr` or `graithd` in a fork of a process that has imported it. Imports are most of their start."""
 
 import atexit
 import contextlib
 import functools
 import gc
 import importlib
+import importlib.util
 import json
 import os
 import select
@@ -17,6 +18,8 @@ import tempfile
 TIMEOUT = 90
 # What an attach imports, most of it in the background. Textual takes longer than the rest of most tests.
 SCREENS = ("gr.attach.loop", "gr.tui.overlays")
+DAEMON = ("graithd.program", "uvloop", "graithd.daemon")
+DAEMON += ("graithd.terminal.ghostty",) if importlib.util.find_spec("pyghostty") else ()
 _ENV = {"LANG": "C.UTF-8"}
 
 
@@ -47,13 +50,13 @@ class Fork:
     `modules` are imported beforehand too, and `wrapper` is a command to run under, such as `unshare`.
     """
 
-    def __init__(self, args, cwd, env, stdio, modules=(), wrapper=()):
+    def __init__(self, args, cwd, env, stdio, modules=(), wrapper=(), program="gr"):
         self.args = args
         self.returncode = None
         self._control, theirs = socket.socketpair()
         with theirs:
             socket.send_fds(_server(modules, wrapper), [b"."], [*stdio, theirs.fileno()])
-        self._control.sendall(json.dumps([args, str(cwd), env]).encode() + b"\n")
+        self._control.sendall(json.dumps([program, args, str(cwd), env]).encode() + b"\n")
         self.pid = self._read_number()
 
     def poll(self):
@@ -100,9 +103,9 @@ def _server(modules, wrapper):
 
 
 def _serve():
-    from gr import cli
+    from gr.cli import COMMANDS
 
-    for name in *(f"gr.commands.{name}" for name in cli.COMMANDS), *sys.argv[1:]:
+    for name in *(f"gr.commands.{name}" for name in COMMANDS), *sys.argv[1:]:
         importlib.import_module(name)
     gc.freeze()  # As `gr` does. A collection would also copy every page into the fork.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -110,19 +113,19 @@ def _serve():
         while fds := socket.recv_fds(requests, 1, 4)[1]:
             if not os.fork():
                 requests.close()
-                _supervise(cli.run, fds[:3], fds[3])
+                _supervise(fds[:3], fds[3])
             for fd in fds:
                 os.close(fd)
 
 
-def _supervise(gr, stdio, control):
-    """Only a parent can learn how a process ended, so each `gr` has one that tells."""
+def _supervise(stdio, control):
+    """Only a parent can learn how a process ended, so each fork has one that tells."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     with open(control, closefd=False) as request:
-        args, cwd, env = json.loads(request.readline())
+        program, args, cwd, env = json.loads(request.readline())
     if not (pid := os.fork()):
         os.close(control)
-        _become(gr, args, cwd, env, stdio)
+        _become(program, args, cwd, env, stdio)
     for fd in stdio:
         os.close(fd)
     os.write(control, b"%16d" % pid)
@@ -130,7 +133,7 @@ def _supervise(gr, stdio, control):
     os._exit(0)
 
 
-def _become(gr, args, cwd, env, stdio):
+def _become(program, args, cwd, env, stdio):
     for number, fd in enumerate(stdio):
         os.dup2(fd, number)
         os.close(fd)
@@ -143,11 +146,25 @@ def _become(gr, args, cwd, env, stdio):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
-    code = gr(args)
+    code = {"gr": _gr, "graithd": _graithd}[program](args)
     if on_terminal:
         sys.exit(code)  # With Python's tidying, which a screen's threads could hold up.
     sys.stdout.flush()
     os._exit(code)
+
+
+def _gr(args):
+    from gr.cli import run
+
+    return run(args)
+
+
+def _graithd(args):
+    from graithd.program import run
+
+    os.setsid()
+    sys.argv[1:] = args
+    return run()
 
 
 if __name__ == "__main__":

@@ -59,11 +59,12 @@ class World:
         }
         (self.home / ".gitconfig").write_text("[user]\nname = Tester\nemail = tester@example.com\n")
         self.wrapper = ()
-        self.warm = True  # Off for the tests of `gr` as a program.
+        self.warm = {"gr", "graithd"}  # Those that may be forked, and not started as programs.
         self.paths = Paths(self.home / "data/graith")
         self.configure()
         self.repo = self.make_repo("app")
         self._cleanup = contextlib.ExitStack()
+        self._forked_daemons = []  # Threads can race to start one.
 
     def configure(self, text="", probe=""):
         """Sessions run the shell unless a test says otherwise, and never an agent CLI on this machine."""
@@ -96,7 +97,7 @@ class World:
     def run(self, *args, cwd=None, env=None, input=""):
         args, env = [*map(str, args)], self.env | (env or {})
         options = {"cwd": cwd or self.repo, "env": env, "input": input}
-        if self.warm and warm.suits(env):
+        if "gr" in self.warm and warm.suits(env):
             result = warm.run(args, wrapper=self.wrapper, **options)
         else:
             command = [*self.wrapper, GR, *args]
@@ -136,7 +137,19 @@ class World:
         return process
 
     def new(self, name, *args, **options):
+        plain = not (self.wrapper or options.get("env"))
+        if "graithd" in self.warm and plain and not self.paths.daemon_lock.exists():
+            self._fork_daemon()
         return self.json("new", name, *args, **options)
+
+    def _fork_daemon(self):
+        """The first one, which `gr` would otherwise start. If it fails, `gr` still does, and says why."""
+        self.paths.make_run_dir()
+        with open(os.devnull, "r+") as nothing, self.paths.stderr.open("ab") as errors:
+            stdio = nothing.fileno(), nothing.fileno(), errors.fileno()
+            daemon = warm.Fork([], self.repo, self.env, stdio, warm.DAEMON, program="graithd")
+        self._forked_daemons.append(daemon)
+        until(lambda: self.paths.socket.exists() or daemon.poll() is not None)
 
     def probe(self, name="probe", *args, **options):
         return Probe(self, self.new(name, "--agent", "probe", *args, **options))
@@ -164,7 +177,7 @@ class World:
         env = self.env | (env or {})
 
         def start(tty):
-            if self.warm and warm.suits(env) and not argv:
+            if "gr" in self.warm and warm.suits(env) and not argv:
                 return warm.Fork(args, self.repo, env, [tty] * 3, warm.SCREENS, self.wrapper)
             return start_program(argv or [*self.wrapper, GR, *args], self.repo, env, tty)
 
@@ -201,9 +214,11 @@ class World:
         until(lambda: not any(map(alive, pids)))
 
     def processes(self):
-        """Only this world's processes have its HOME."""
+        """Only this world's processes have its HOME. A fork still shows its parent's variables."""
+        forked, home = {each.pid for each in self._forked_daemons if each.poll() is None}, str(self.home)
         found = psutil.process_iter(["environ"])
-        return [p for p in found if (p.info["environ"] or {}).get("HOME") == str(self.home) and alive(p.pid)]
+        ours = (p for p in found if p.pid in forked or (p.info["environ"] or {}).get("HOME") == home)
+        return [process for process in ours if alive(process.pid)]
 
     def close(self):
         self._cleanup.close()
@@ -212,6 +227,8 @@ class World:
                 for process in processes:
                     with contextlib.suppress(psutil.Error):
                         process.send_signal(number)
+        for daemon in self._forked_daemons:
+            daemon.wait()
         until(lambda: not is_locked(self.paths.daemon_lock))
         if not self.paths.run.is_relative_to(self.root):
             subprocess.run(["rm", "-rf", self.paths.run], check=True)

@@ -26,7 +26,7 @@ run: .venv/installed
 	@if $(BIN)/gr info first >/dev/null 2>&1; then $(BIN)/gr attach first; else $(BIN)/gr new first; fi
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses $(JOBS)
+	$(BIN)/pytest --numprocesses $(JOBS) --dist loadgroup
 
 test-tmux: .venv/installed-dev
 	$(BIN)/pytest --numprocesses $(JOBS) -m tmux

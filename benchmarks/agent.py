@@ -1,0 +1,74 @@
+"""The built-in agent beside CheetahClaws, on one scripted model, in a network that has only loopback."""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import time
+from statistics import median
+
+import psutil
+
+from benchmarks.rig import Result, Viewer, fresh_world
+from tests.agents.clis import INSTALLED
+from tests.agents.network import isolate
+from tests.support.models import Models
+from tests.support.world import GR
+
+PEER = "cheetahclaws==3.5.89"
+PEERS_BIN = INSTALLED / PEER.replace("==", "@") / "bin"
+TURNS = 9
+
+
+def agent(world):
+    if not (PEERS_BIN / "cheetahclaws").exists():
+        subprocess.run([sys.executable, "-m", "venv", PEERS_BIN.parent], check=True)
+        subprocess.run([PEERS_BIN / "pip", "install", "--quiet", PEER], check=True)
+    measured = subprocess.check_output([sys.executable, "-m", "benchmarks.agent"])
+    yield from (Result(*json.loads(line)) for line in measured.splitlines())
+
+
+def _cpu(world, *argv):
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    answer = subprocess.check_output(argv, env=world.env, cwd=world.repo, stdin=subprocess.DEVNULL)
+    assert b"ok" in answer, answer
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(before[:2])
+
+
+def _typing(world):
+    """Until it has shown a key; and then its slowest echo while the model library loads."""
+    viewer = Viewer([GR, "agent", "-m", "custom/test"], world.env)
+    viewer.read_until("❯".encode())
+    viewer.seconds_to(b"Q", b"Q")
+    first, echoes, process = time.perf_counter() - viewer.started, [0], psutil.Process(viewer.process.pid)
+    while process.num_threads() > 1 and time.perf_counter() - viewer.started < 5:
+        time.sleep(0.05)
+        echoes.append(viewer.seconds_to(b"Q", b"Q"))
+    viewer.close()
+    return first * 1000, max(echoes) * 1000
+
+
+def _prompt_size(turn):
+    return len(json.dumps([turn.json["messages"][0], turn.json["tools"]], separators=(",", ":"))) / 1000
+
+
+def _measure(world, models):
+    world.env |= {"CUSTOM_BASE_URL": f"{models.url}/v1", "CUSTOM_API_KEY": "dummy"}
+    ours = GR, "agent", "-m", "custom/test", "-p", "Hello"
+    theirs = PEERS_BIN / "cheetahclaws", "-m", "custom/test", "-p", "Hello"
+    turns = [(_cpu(world, *ours), _cpu(world, *theirs)) for _ in range(TURNS + 1)][1:]
+    yield Result("`gr agent -p`, CPU", *map(median, zip(*turns, strict=True)), "s", "CheetahClaws", 1.5)
+    sizes = map(_prompt_size, models.turns[:2])
+    yield Result("`gr agent`, system prompt and tool schemas", *sizes, "KB", "CheetahClaws", 0.33)
+    os.chdir(world.repo)
+    first, slowest = map(median, zip(*(_typing(world) for _ in range(TURNS)), strict=True))
+    yield Result("`gr agent` to its first echoed key", first, 500, "ms", "limit", 1)
+    yield Result("Its slowest echo while the model library loads", slowest, 200, "ms", "limit", 1)
+
+
+if __name__ == "__main__":
+    isolate("benchmarks.agent", [])
+    with fresh_world() as world:
+        for result in _measure(world, Models()):
+            print(json.dumps(result))

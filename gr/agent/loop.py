@@ -65,14 +65,14 @@ class Agent:
             self.note_setup()
             self.conversation.add(*prompts)
             async with self.meter.running():
-                outcome = Outcome("complete", await self._steps())
+                outcome = await self._steps()
         except (GraithError, OSError) as error:
             outcome = Outcome("failed", error=from_os_error(error) if isinstance(error, OSError) else error)
         finally:
             self.emit(events.TurnEnd(request, outcome.status))
         return outcome
 
-    async def _steps(self) -> str:
+    async def _steps(self) -> Outcome:
         last, repeats = None, 0
         while repeats < MOST_REPEATS:
             if self.between_steps:
@@ -83,9 +83,10 @@ class Agent:
                 self.conversation.add(reply)
             if at_limit and not reply.calls:
                 hint = "ask it to go on, or raise its max_output_tokens"
-                raise GraithError("output_limit", "the model has written as much as it may at once", hint)
+                error = GraithError("output_limit", "the model has written as much as it may at once", hint)
+                return Outcome("failed", reply.text, error)
             if not reply.calls:
-                return reply.text
+                return Outcome("complete", reply.text)
             began = time.monotonic()
             await self.calls.run(reply.calls)
             results = {each.text for each in self.conversation.messages[-len(reply.calls) :]}

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -62,6 +63,7 @@ def command(
         raise click.UsageError(
             f"{words[0]!r} is a second prompt. Quote a prompt, and join rules with commas."
         )
+    gc.disable()  # Until the front end has loaded the model library. Imports make no garbage.
     options, text = _options(_config(invocation), flags), " ".join(words)
     if prompt is None and not (output or timeout) and invocation.has_terminal:
         from gr.agent.frontends.repl import converse

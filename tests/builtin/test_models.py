@@ -121,7 +121,8 @@ def test_it_waits_as_long_as_the_server_asks_and_retries_a_stall(agent, models):
 def test_a_failure_is_named_and_not_retried_in_vain(agent, models, steps, code):
     agent.configure("max_retries = 2")
     models.play(*steps)
-    assert agent.ask(status="failed")["error"]["code"] == code
+    result = agent.ask(status="failed")
+    assert (result["error"]["code"], result["result"]) == (code, "And so" * (code == "output_limit"))
     assert len(models.turns) == len(steps)
 
 

@@ -37,7 +37,6 @@ class Headless:
             assembly = Assembly(self._options, self._on_event)
             conversation = assembly.first_conversation()
             agent = assembly.agent(conversation, assembly.model_for(conversation), None)
-            gc.disable()  # A million objects are about to be made, and none is garbage.
             agent.model.load()
             gc.freeze()
             gc.enable()

@@ -82,6 +82,7 @@ class Screen:
             key_bindings=self._bindings(),
             output=output,
             erase_when_done=True,
+            include_default_pygments_style=False,
             min_redraw_interval=0.02,
         )
         self.app.ttimeoutlen = self.app.timeoutlen = KEY_WAIT

@@ -59,7 +59,6 @@ class Sitting:
 
 def _preload(model: Model) -> None:
     """While the person types. What goes wrong here is raised again when the model is needed."""
-    gc.disable()  # A million objects are about to be made, and each full collection would freeze the prompt.
     try:
         importlib.import_module("gr.agent.frontends.markdown")
         with contextlib.suppress(GraithError):

@@ -1,23 +1,17 @@
 """Runs shell commands, bounds what they print, and ends all that they started."""
 
 import asyncio
-import contextlib
 import fcntl
 import os
 import re
 import shutil
-import signal
 import subprocess
-import time
 from pathlib import Path
-
-import psutil
 
 from gr.agent.threads import in_thread
 from protocol.errors import GraithError
 
 KEPT = 2 << 20  # Bytes of unread output, at its start and again at its end.
-GRACE = 1.0
 MOST_JOBS = 8
 
 _MARKER = "GRAITH_AGENT_JOB"  # It finds a process that has left its parent and its group.
@@ -35,17 +29,18 @@ _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)
 class Job:
     def __init__(self, command: str, folder: Path, env: dict[str, str]) -> None:
         self.command = command
-        self._mark = os.urandom(8).hex()
+        self.mark = os.urandom(8).hex()
         self._head, self._tail, self._dropped = bytearray(), bytearray(), 0
         self._process = subprocess.Popen(
             [shutil.which("bash") or "/bin/sh", "-c", "--", command],
             cwd=folder,
-            env=os.environ | _UNATTENDED | env | {_MARKER: self._mark},
+            env=os.environ | _UNATTENDED | env | {_MARKER: self.mark},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
+        self.pid = self._process.pid
         assert self._process.stdout
         self._pipe = self._process.stdout
         fcntl.fcntl(self._pipe, fcntl.F_SETFL, os.O_NONBLOCK)
@@ -68,12 +63,6 @@ class Job:
         text = _ESCAPES.sub("", (self._head + gap + self._tail).decode(errors="replace"))
         self._head, self._tail, self._dropped = bytearray(), bytearray(), 0
         return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n")).strip("\n")
-
-    def owns(self, process: psutil.Process) -> bool:
-        with contextlib.suppress(psutil.Error, OSError):
-            grouped = self.exit_code is None and os.getsid(process.pid) == self._process.pid
-            return grouped or process.environ().get(_MARKER) == self._mark
-        return False
 
     def _drain(self) -> None:
         if self._pipe.closed:
@@ -121,26 +110,8 @@ class Jobs:
 
 async def end(*jobs: Job) -> None:
     """It goes on if the caller is cancelled, as by a second Esc."""
-    await asyncio.shield(in_thread(lambda: _end(jobs)))
+    from gr.agent.tools.process_trees import end_trees
 
-
-def _end(jobs: tuple[Job, ...]) -> None:
-    doomed: set[psutil.Process] = set()
-    for number in signal.SIGTERM, signal.SIGKILL:
-        for process in psutil.process_iter():
-            if any(job.owns(process) for job in jobs):
-                with contextlib.suppress(psutil.Error):
-                    doomed |= {process, *process.children(recursive=True)}
-        for process in doomed:
-            with contextlib.suppress(psutil.Error):
-                process.send_signal(number)
-        _await_end(doomed)
-
-
-def _await_end(processes: set[psutil.Process]) -> None:
-    """Not `psutil.wait_procs`, which would reap the shell and take its exit code."""
-    deadline = time.monotonic() + GRACE
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
-                time.sleep(0.01)
+    # Once a shell has ended, its pid may be another's.
+    sessions = {job.pid for job in jobs if job.exit_code is None}
+    await asyncio.shield(in_thread(lambda: end_trees(_MARKER, {job.mark for job in jobs}, sessions)))

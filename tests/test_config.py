@@ -21,7 +21,16 @@ def load(tmp_path):
 def test_missing_and_empty_files_give_the_defaults(load, tmp_path):
     config, warnings = load("")
     assert (config, warnings) == load_config(tmp_path / "missing.toml")
-    assert list(config.agents) == ["claude", "codex", "opencode", "gemini", "cursor", "agy", "shell"]
+    assert list(config.agents) == [
+        "claude",
+        "codex",
+        "opencode",
+        "gemini",
+        "cursor",
+        "agy",
+        "builtin",
+        "shell",
+    ]
 
 
 def test_bom_crlf_and_blank_lines_change_nothing(load):

@@ -15,9 +15,19 @@ from protocol.errors import GraithError, from_os_error
 COMMANDS = (
     *("new", "list", "attach", "dashboard", "info", "logs", "type", "status", "shell", "msg", "agent"),
     *("approvals", "approve", "deny", "wait", "interrupt", "events", "cost", "mcp", "sandbox"),
-    *("fork", "stop", "restart", "rename", "delete", "restore", "purge", "daemon", "version"),
+    *("fork", "stop", "restart", "rename", "delete", "restore", "purge"),
+    *("daemon", "config", "doctor", "completion", "version"),
 )
-ALIASES = {"ls": "list", "a": "attach", "rm": "delete", "l": "logs", "t": "type", "m": "msg", "d": "daemon"}
+ALIASES = {
+    "ls": "list",
+    "a": "attach",
+    "rm": "delete",
+    "l": "logs",
+    "t": "type",
+    "m": "msg",
+    "d": "daemon",
+    "doc": "doctor",
+}
 
 
 class LazyGroup(click.Group):
@@ -53,6 +63,8 @@ def gr(context: click.Context) -> None:
 def run(args: list[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
+    if "_GR_COMPLETE" in os.environ:
+        importlib.import_module("gr.shells")
     invocation = Invocation()
     # Known before parsing, so that a usage error comes in the form that was asked for.
     invocation.json |= not {"--json", "--agent-mode"}.isdisjoint(takewhile(lambda arg: arg != "--", args))

@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from protocol import PROTOCOL_VERSION, __version__
 from protocol.client import Client
@@ -28,6 +29,11 @@ class Connector:
         # A session speaks to the daemon that started it, whatever it has done to its XDG variables.
         self._session_token = session_token()
         self.socket = (self._session_token and os.environ.get(SOCKET)) or str(self.paths.socket)
+
+    @property
+    def config_path(self) -> Path:
+        """The file that counts: `--config`, else the running daemon's, else the usual one."""
+        return Path(self.config) if self.config else self.paths.config_in_force()
 
     def connect(self, any_version: bool = False) -> Client:
         if self._session_token:

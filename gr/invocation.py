@@ -9,6 +9,7 @@ from typing import IO, Any, NamedTuple, TypeVar
 import click
 import msgspec
 
+from gr import completers
 from gr.connect import Connector
 from protocol.durations import parse_duration
 from protocol.environment import AGENT_MARKERS
@@ -137,7 +138,7 @@ def dollars(text: str) -> float:
     raise ValueError(f"{text!r} is not an amount such as '$5' or 0.50{shell}")
 
 
-session_argument = click.argument("session")
+session_argument = click.argument("session", shell_complete=completers.sessions)
 timeout_option = click.option(
     "--timeout", type=duration, help="Give up after this long, such as 30s, with code 124."
 )

@@ -22,3 +22,9 @@ def format_duration(seconds: float) -> str:
     """The largest whole unit, for columns and sentences."""
     unit = next((unit for unit in "dhm" if seconds >= _UNITS[unit]), "s")
     return f"{int(max(seconds, 0) // _UNITS[unit])}{unit}"
+
+
+def exact_duration(seconds: float) -> str:
+    """As a config would have it, where nothing is no limit."""
+    unit = next((unit for unit in "dhms" if seconds % _UNITS[unit] == 0), "ms")
+    return f"{seconds / _UNITS[unit]:f}".rstrip("0").rstrip(".") + unit if seconds else ""

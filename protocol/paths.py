@@ -1,5 +1,6 @@
 """Where graith keeps its files."""
 
+import contextlib
 import fcntl
 import os
 import stat
@@ -66,6 +67,12 @@ class Paths:
         self.socket = self.run / "graith.sock"
         self.keeper_socket = self.run / "keeper.sock"
         self.ssh_agent = self.run / "ssh.sock"
+
+    def config_in_force(self) -> Path:
+        with contextlib.suppress(OSError):
+            if is_locked(self.daemon_lock) or is_locked(self.keeper_lock):
+                return self.config_choice.readlink()
+        return default_config()
 
     def make_run_dir(self) -> None:
         self.data.mkdir(0o700, parents=True, exist_ok=True)

@@ -7,6 +7,7 @@ from typing import Any, get_args
 import click
 from msgspec.structs import replace
 
+from gr import completers
 from gr.agent.options import MAX_PROMPT, Options
 from gr.invocation import TEXT_FILE, Invocation, current_directory, duration, pass_invocation, read_text
 from protocol.config.load import builtin_from_json, load_config
@@ -14,13 +15,18 @@ from protocol.config.schema import Config, Effort, PermissionMode
 from protocol.environment import AGENT_SETTINGS
 from protocol.errors import GraithError
 from protocol.messages import Notice
-from protocol.paths import default_config
 
 
 @click.command("agent")
 @click.argument("words", metavar="[PROMPT]", nargs=-1)
 @click.option("-p", "--prompt", help="Run this prompt with nobody to ask, print the answer, and exit.")
-@click.option("-m", "--model", metavar="PROVIDER/MODEL", help="Such as anthropic/claude-sonnet-5-5.")
+@click.option(
+    "-m",
+    "--model",
+    metavar="PROVIDER/MODEL",
+    shell_complete=completers.models,
+    help="Such as anthropic/claude-sonnet-5-5.",
+)
 @click.option("--effort", type=click.Choice(get_args(Effort)[1:]), help="How hard the model reasons.")
 @click.option("--permission-mode", type=click.Choice(get_args(PermissionMode)), help="What runs unasked.")
 @click.option(
@@ -28,7 +34,9 @@ from protocol.paths import default_config
 )
 @click.option("--allowed-tools", metavar="RULES", multiple=True, help="Such as 'Edit,Bash(npm test *)'.")
 @click.option("--disallowed-tools", metavar="RULES", multiple=True, help="Refused in every mode.")
-@click.option("--add-dir", metavar="DIR", multiple=True, help="Another folder of the workspace.")
+@click.option(
+    "--add-dir", metavar="DIR", type=click.Path(), multiple=True, help="Another folder of the workspace."
+)
 @click.option("--system-prompt", help="In place of the built-in one.")
 @click.option("--append-system-prompt", help="After it.")
 @click.option("--no-instructions", "--no-claude-md", is_flag=True, help="Read no AGENTS.md or CLAUDE.md.")
@@ -86,7 +94,7 @@ def command(
 def _config(invocation: Invocation) -> Config:
     if not invocation.connector.config and (given := os.environ.get(AGENT_SETTINGS)):
         return builtin_from_json(given)
-    config, warnings = load_config(Path(invocation.connector.config or default_config()))
+    config, warnings = load_config(invocation.connector.config_path)
     for warning in warnings:
         invocation.notice(Notice(warning))
     return config

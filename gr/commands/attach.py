@@ -1,5 +1,6 @@
 import click
 
+from gr import completers
 from gr.attach.loop import attach
 from gr.attach.terminal import Terminal
 from gr.connect import Connector
@@ -8,7 +9,7 @@ from protocol.messages.sessions import ListSessions
 
 
 @click.command("attach")
-@click.argument("session", required=False)
+@click.argument("session", required=False, shell_complete=completers.sessions)
 @pass_invocation
 def command(invocation: Invocation, session: str | None) -> None:
     """Attach to a session. With no name: the only one, the one you pick, or a new one."""

@@ -1,6 +1,6 @@
 import click
 
-from gr import columns
+from gr import columns, completers
 from gr.columns import Column
 from gr.invocation import Output, dollars, pass_client
 from protocol.client import Client
@@ -18,7 +18,7 @@ _FIELDS = "id", "name", "agent", "model", "input_tokens", "output_tokens", "cost
 
 
 @click.command("cost")
-@click.argument("sessions", nargs=-1)
+@click.argument("sessions", nargs=-1, shell_complete=completers.sessions)
 @click.option("--budget", type=dollars, help="Give these sessions a new budget, such as '$5'.")
 @click.option("--no-budget", is_flag=True, help="Remove their budget.")
 @pass_client

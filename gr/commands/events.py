@@ -1,5 +1,6 @@
 import click
 
+from gr import completers
 from gr.invocation import Invocation, Output, pass_invocation
 from protocol.errors import Disconnected
 from protocol.messages.agents import Event, WatchEvents
@@ -8,7 +9,7 @@ from protocol.text import inert_line
 
 
 @click.command("events")
-@click.argument("sessions", nargs=-1)
+@click.argument("sessions", nargs=-1, shell_complete=completers.sessions)
 @click.option(
     "-n", "--recent", type=click.IntRange(0, 200), default=0, help="Begin with this many past events."
 )

@@ -2,13 +2,14 @@ from typing import IO
 
 import click
 
+from gr import completers
 from gr.invocation import Invocation, Output, pass_invocation
 from gr.starting import first_prompt, start, starting_options
 from protocol.messages.sessions import Environment, Fork
 
 
 @click.command("fork")
-@click.argument("source")
+@click.argument("source", shell_complete=completers.sessions)
 @click.argument("name")
 @starting_options
 @pass_invocation

@@ -3,7 +3,7 @@ from collections.abc import Mapping
 import click
 import msgspec
 
-from gr import columns
+from gr import columns, completers
 from gr.invocation import Output, current_directory, pass_client
 from protocol.client import Client
 from protocol.messages.agents import Explain, Explanation, Signal
@@ -12,7 +12,7 @@ from protocol.text import inert_line
 
 
 @click.command("info")
-@click.argument("session", required=False)
+@click.argument("session", required=False, shell_complete=completers.sessions)
 @click.option("--explain", is_flag=True, help="Also say which signal decided its state.")
 @pass_client
 def command(client: Client, session: str | None, explain: bool) -> Output:

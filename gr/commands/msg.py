@@ -4,6 +4,7 @@ from typing import IO, Any
 
 import click
 
+from gr import completers
 from gr.columns import pad, width
 from gr.connect import Persistent
 from gr.invocation import (
@@ -34,7 +35,9 @@ _Command = Callable[..., Any]
 
 _NOTIFIED = {"typed": " (notified)", "queued": " (queued)", "quiet": ""}
 
-topic_option = click.option("-t", "--topic", required=True, metavar="NAME", help="The topic.")
+topic_option = click.option(
+    "-t", "--topic", required=True, metavar="NAME", shell_complete=completers.topics, help="The topic."
+)
 
 
 def writing_options(function: _Command) -> _Command:
@@ -85,7 +88,7 @@ def pub(
 
 
 @command.command()
-@click.argument("words", nargs=-1, metavar="[SESSION] BODY")
+@click.argument("words", nargs=-1, metavar="[SESSION] BODY", shell_complete=completers.recipients)
 @click.option("--children", is_flag=True, help="Send to every session that this one started.")
 @click.option("--parent", is_flag=True, help="Send to the session that started this one.")
 @click.option("-q", "--quiet", is_flag=True, help="Do not notify the receiver.")

@@ -3,6 +3,7 @@ from typing import IO
 
 import click
 
+from gr import completers
 from gr.invocation import Invocation, Output, current_directory, dollars, pass_invocation
 from gr.starting import first_prompt, start, starting_options
 from protocol.messages.sessions import Create, Environment
@@ -16,13 +17,29 @@ _CONFLICTS = {
 
 @click.command("new")
 @click.argument("name")
-@click.option("--agent", metavar="NAME", help="The agent to run. By default, default_agent.")
+@click.option(
+    "--agent",
+    metavar="NAME",
+    shell_complete=completers.agents,
+    help="The agent to run. By default, default_agent.",
+)
 @click.option("--base", metavar="BRANCH", help="What to start from. By default, the default branch.")
-@click.option("-C", "--repo", metavar="PATH", help="The repository. By default, the one you are in.")
+@click.option(
+    "-C",
+    "--repo",
+    metavar="PATH",
+    type=click.Path(readable=False),
+    help="The repository. By default, the one you are in.",
+)
 @click.option("--no-repo", is_flag=True, help="Work in an empty folder, with no repository.")
 @click.option("--in-place", is_flag=True, help="Work in the checkout itself, with no worktree.")
 @click.option("--allow-concurrent", is_flag=True, help="With --in-place: even if another session does.")
-@click.option("--share-worktree", metavar="SESSION", help="Work in another session's worktree.")
+@click.option(
+    "--share-worktree",
+    metavar="SESSION",
+    shell_complete=completers.sessions,
+    help="Work in another session's worktree.",
+)
 @starting_options
 @click.option("-m", "--model", metavar="NAME", help="The model for the agent to use.")
 @click.option("--budget", type=dollars, help="Interrupt the agent once it has spent this, such as '$5'.")

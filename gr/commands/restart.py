@@ -1,5 +1,6 @@
 import click
 
+from gr import completers
 from gr.columns import names
 from gr.invocation import Output, pass_client
 from protocol.client import Client
@@ -7,7 +8,7 @@ from protocol.messages.sessions import Environment, Restart, RestartInterrupted
 
 
 @click.command("restart")
-@click.argument("session", required=False)
+@click.argument("session", required=False, shell_complete=completers.sessions)
 @click.option("--all", "everything", is_flag=True, help="All that a reboot or a daemon stop interrupted.")
 @pass_client
 def command(client: Client, session: str | None, everything: bool) -> Output:

@@ -5,6 +5,7 @@ from typing import Any, Literal, get_args
 
 import click
 
+from gr import completers
 from gr.invocation import Output, current_directory, global_options, pass_client
 from protocol.client import Client
 from protocol.messages.sandbox import AskSandbox, GetProfile, Operation, Subject
@@ -26,7 +27,12 @@ def command() -> None:
 
 def _subject_options(function: Callable[..., Any]) -> Callable[..., Any]:
     function = click.option("--session", metavar="NAME", help="Ask about this session's sandbox.")(function)
-    return click.option("--agent", metavar="NAME", help="With this agent's own settings merged in.")(function)
+    return click.option(
+        "--agent",
+        metavar="NAME",
+        shell_complete=completers.agents,
+        help="With this agent's own settings merged in.",
+    )(function)
 
 
 def _subject(agent: str | None, session: str | None) -> Subject:

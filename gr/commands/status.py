@@ -1,12 +1,13 @@
 import click
 
+from gr import completers
 from gr.invocation import Invocation, Output, current_directory, pass_invocation
 from protocol.durations import parse_duration
 from protocol.messages.sessions import GetSession, ListSessions, SetSummary
 
 
 @click.command("status")
-@click.argument("words", nargs=-1, metavar="[SESSION] TEXT")
+@click.argument("words", nargs=-1, metavar="[SESSION] TEXT", shell_complete=completers.sessions)
 @click.option("--ttl", type=parse_duration, metavar="DURATION", help="How long it stays fresh, such as 30m.")
 @click.option("--clear", is_flag=True, help="Remove the summary.")
 @pass_invocation

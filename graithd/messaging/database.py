@@ -1,6 +1,8 @@
 """Opens messages.sqlite. A file that is damaged, newer or foreign is left as it is."""
 
+import contextlib
 import sqlite3
+from collections.abc import Iterator
 from pathlib import Path
 
 import aiosqlite
@@ -9,6 +11,7 @@ from protocol.errors import GraithError
 
 VERSION = 1
 APPLICATION_ID = int.from_bytes(b"GRTH")
+_MOVE_IT = "move it aside to start with no messages"
 
 # A stream's messages are numbered without gaps from `first` to `last`, so counting them reads no rows.
 _SCHEMA = f"""
@@ -52,18 +55,37 @@ async def open_database(path: Path) -> aiosqlite.Connection:
     return database
 
 
+def check_readable(path: Path) -> None:
+    """Raises what opening it would, and changes nothing."""
+    if path.exists():
+        with (
+            _explained(path),
+            contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database,
+        ):
+            _check_is_ours(path, *database.execute(_IDENTIFY).fetchone())
+
+
 async def _prepare(database: aiosqlite.Connection, path: Path) -> None:
-    move_it = "move it aside to start with no messages"
-    try:
+    with _explained(path):
         [(application, version, tables)] = await database.execute_fetchall(_IDENTIFY)
-        if tables and application != APPLICATION_ID:
-            raise GraithError("foreign_data", f"{path} was not written by this graith", move_it)
-        if version > VERSION:
-            raise GraithError("newer_data", f"{path} was written by a newer graith", "upgrade graith")
+        _check_is_ours(path, application, version, tables)
         await database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
         if not tables:
             await database.executescript(_SCHEMA)
+
+
+def _check_is_ours(path: Path, application: int, version: int, tables: int) -> None:
+    if tables and application != APPLICATION_ID:
+        raise GraithError("foreign_data", f"{path} was not written by this graith", _MOVE_IT)
+    if version > VERSION:
+        raise GraithError("newer_data", f"{path} was written by a newer graith", "upgrade graith")
+
+
+@contextlib.contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
     except sqlite3.OperationalError as error:
         raise GraithError("io", f"{path}: {error}") from None
     except sqlite3.DatabaseError as error:
-        raise GraithError("damaged_data", f"{path} is damaged ({error})", move_it) from None
+        raise GraithError("damaged_data", f"{path} is damaged ({error})", _MOVE_IT) from None

@@ -34,6 +34,8 @@ async def check_enforceable(terms: Terms, warn: Callable[[str], None]) -> None:
     if terms.command and not (os.path.isabs(terms.command) and os.access(terms.command, os.X_OK)):
         hint = "install it" if backend is safehouse else "install it, or remove sandbox.command"
         raise refusal(f"the sandbox runs {terms.command!r}, which is not on your PATH", hint)
+    if backend is safehouse and terms.signal_mode:
+        warn("safehouse has no signal_mode, so it is ignored")
     if backend is not safehouse:
         await backend.check(terms)
         for feature in terms.features:

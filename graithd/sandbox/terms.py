@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,6 +13,9 @@ from graithd.sandbox.agent_folders import narrowed
 from graithd.sandbox.grants import covering, refusal
 from protocol.config.schema import Config, Sandbox, SandboxNetwork
 from protocol.paths import tilde
+
+# The embedded nono filters by host, which is all that a glob for every path asks of it.
+_WHOLE_HOST = re.compile(r"^https://([^/]+)/\*\*$")
 
 
 class Terms(msgspec.Struct, frozen=True, kw_only=True):
@@ -65,7 +69,7 @@ def terms_for(config: Config, own: Sandbox, env: dict[str, str], warn: Callable[
         allow_env=list(dict.fromkeys(common.allow_env + own.allow_env)),
         signal_mode=own.signal_mode or common.signal_mode,
         block=network.block,
-        domains=network.allow_domains,
+        domains=[domain if command else _WHOLE_HOST.sub(r"\1", domain) for domain in network.allow_domains],
     )
 
 

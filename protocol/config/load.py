@@ -12,7 +12,7 @@ from msgspec import structs
 
 from protocol.config.defaults import AGENTS
 from protocol.config.schema import ARG_VARIABLES, PLACEHOLDER, Agent, Config, Duration
-from protocol.durations import parse_duration
+from protocol.durations import exact_duration, parse_duration
 from protocol.errors import GraithError
 
 _Table = TypeVar("_Table")
@@ -21,17 +21,26 @@ _TOML_WORDS = {"str": "string", "int": "integer", "bool": "boolean", "object": "
 
 def load_config(path: Path) -> tuple[Config, list[str]]:
     """The config, and warnings about it. A missing file is an empty one."""
+    return parse_config(read_config(path), path)
+
+
+def read_config(path: Path) -> str:
     try:
-        document = tomllib.loads(path.read_text("utf-8-sig"))
-        agents = _convert(document.pop("agents", {}), dict[str, Any], "agents")
-        config = _convert(document, Config, "")
-        config.agents = _with_defaults(agents)
+        return path.read_text("utf-8-sig")
     except FileNotFoundError:
-        return Config(agents=dict(AGENTS)), []
+        return ""
     except OSError as error:
         raise GraithError("config", f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise GraithError("config", f"{path} is not UTF-8 text", "save it as UTF-8") from None
+
+
+def parse_config(text: str, path: Path) -> tuple[Config, list[str]]:
+    try:
+        document = tomllib.loads(text)
+        agents = _convert(document.pop("agents", {}), dict[str, Any], "agents")
+        config = _convert(document, Config, "")
+        config.agents = _with_defaults(agents)
     except ValueError as error:
         raise GraithError("config", f"{path}: {error}") from None
     warnings = list(_unknown_keys(document, Config, ""))
@@ -44,7 +53,7 @@ def load_config(path: Path) -> tuple[Config, list[str]]:
 def builtin_to_json(config: Config) -> str:
     """What the built-in agent needs of the config. A sandbox cannot read the file."""
     tables = {"builtin": config.builtin, "prices": config.prices}
-    return msgspec.json.encode(tables, enc_hook=lambda seconds: f"{seconds:f}s").decode()
+    return msgspec.json.encode(tables, enc_hook=exact_duration).decode()
 
 
 def builtin_from_json(text: str) -> Config:

@@ -37,7 +37,7 @@ REFUSALS = {
     'read_dirs = "~/a"': "expected array",
     'read_dirs = ["a"]': "not a full path",
     'signal_mode = "allow_all"': "nono CLI",
-    'network.allow_domains = ["https://api.example.com/**"]': "nono CLI",
+    'network.allow_domains = ["https://api.example.com/v1/**"]': "nono CLI",
     'network = { block = true, allow_domains = ["a"] }': "choose one",
     'command = "no-such-nono"': "not on your PATH",
     'command = "true"': "is not nono 0.74.0",

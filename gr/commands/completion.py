@@ -1,0 +1,30 @@
+import os
+import sys
+
+import click
+
+from gr.invocation import Invocation, pass_invocation
+
+
+@click.command("completion")
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish", "powershell"]))
+@pass_invocation
+def command(invocation: Invocation, shell: str) -> None:
+    """Print the script that completes commands, sessions, agents and topics.
+
+    \b
+    bash        source <(gr completion bash)
+    zsh         gr completion zsh > "${fpath[1]}/_gr"
+    fish        gr completion fish | source
+    powershell  gr completion powershell | Out-String | Invoke-Expression
+
+    Run it as `graith` to complete that name. It prints the script in agent mode too.
+    """
+    from click.shell_completion import get_completion_class
+
+    from gr.shells import VARIABLE
+
+    program = "graith" if os.path.basename(sys.argv[0]) == "graith" else "gr"
+    completion = get_completion_class(shell)
+    assert completion
+    click.echo(completion(click.get_current_context().find_root().command, {}, program, VARIABLE).source())

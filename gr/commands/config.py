@@ -1,0 +1,162 @@
+from typing import Any
+
+import click
+
+from gr import completers
+from gr.invocation import Invocation, Output, global_options, pass_invocation
+from protocol.config.document import Table, as_table, dotted, flattened, without_secrets
+from protocol.config.load import load_config, nearest, parse_config
+from protocol.errors import GraithError
+from protocol.messages import Notice
+from protocol.messages.daemon import ReloadConfig
+from protocol.paths import tilde
+
+key_argument = click.argument("key", shell_complete=completers.config_keys)
+reveal_option = click.option("--reveal", is_flag=True, help="Do not hide secrets.")
+
+
+@click.group("config")
+@global_options
+def command() -> None:
+    """Read and change config.toml. None of these starts the daemon, and a change reloads a running one."""
+
+
+@command.command()
+@reveal_option
+@pass_invocation
+def show(invocation: Invocation, reveal: bool) -> Output:
+    """Print the whole config, with its defaults."""
+    table = _in_force(invocation)
+    return Output(shown := table if reveal else without_secrets(table), _toml(shown))
+
+
+@command.command()
+@reveal_option
+@pass_invocation
+def diff(invocation: Invocation, reveal: bool) -> Output:
+    """Print what differs from the defaults."""
+    path, table = invocation.connector.config_path, _in_force(invocation)
+    # An agent that has no keys yet, so that only those which were set count as changes.
+    own_agents = "".join(f"[agents.{dotted(name)}]\n" for name in table["agents"])
+    defaults = flattened(as_table(parse_config(own_agents, path)[0]))
+    shown = flattened(table if reveal else without_secrets(table))
+    changes = [
+        {"key": key, "default": defaults.get(key), "value": shown[key]}
+        for key, value in flattened(table).items()
+        if value != defaults.get(key)
+    ]
+    lines = [
+        f"{sign} {change['key']} = {_toml(change[side])}"
+        for change in changes
+        for sign, side in (("-", "default"), ("+", "value"))
+        if change[side] is not None
+    ]
+    return Output({"changes": changes}, "\n".join(lines) or "Everything is at its default.")
+
+
+@command.command()
+@pass_invocation
+def path(invocation: Invocation) -> Output:
+    """Print where the file is, or would be."""
+    found = invocation.connector.config_path
+    return Output({"path": str(found), "exists": found.exists()}, str(found))
+
+
+@command.command()
+@key_argument
+@pass_invocation
+def get(invocation: Invocation, key: str) -> Output:
+    """Print a value, such as that of status.ttl. A secret is hidden unless you name it."""
+    from gr.config_file import split_key
+
+    value: Any = (table := _in_force(invocation))
+    for name in (parts := split_key(key)):
+        if not isinstance(value, dict) or name not in value:
+            raise GraithError("not_found", f"{key} is not set", nearest(key, flattened(table)))
+        value = value[name]
+    value = without_secrets(value, parts) if isinstance(value, dict) else value
+    return Output({"key": key, "value": value}, value if isinstance(value, str) else _toml(value))
+
+
+@command.command("set", context_settings={"ignore_unknown_options": True})
+@key_argument
+@click.argument("value")
+@pass_invocation
+def set_value(invocation: Invocation, key: str, value: str) -> Output:
+    """Set a key, and keep the file's comments. VALUE is TOML, or a string with no quotes."""
+    from gr.config_file import set_key, split_key
+
+    set_key(invocation.connector.config_path, split_key(key), value)
+    return _applied(invocation, f"Set {key} in")
+
+
+@command.command()
+@key_argument
+@pass_invocation
+def unset(invocation: Invocation, key: str) -> Output:
+    """Take a key or a table out of the file."""
+    from gr.config_file import split_key, unset_key
+
+    unset_key(invocation.connector.config_path, split_key(key))
+    return _applied(invocation, f"Took {key} out of")
+
+
+@command.command()
+@pass_invocation
+def edit(invocation: Invocation) -> Output:
+    """Open the file in $VISUAL or $EDITOR, and check it afterwards."""
+    from gr.config_file import write
+    from protocol.config.reference import template
+
+    if not (file := invocation.connector.config_path).exists():
+        write(file, template())
+    try:
+        click.edit(filename=str(file))
+    except click.ClickException as error:
+        raise GraithError("editor", error.message, "set EDITOR") from None
+    return _applied(invocation, "Checked")
+
+
+@command.command()
+@pass_invocation
+def reset(invocation: Invocation) -> Output:
+    """Go back to the defaults, and keep a backup of the file."""
+    from gr.config_file import back_up, write
+    from protocol.config.reference import template
+
+    backup = back_up(file) if (file := invocation.connector.config_path).exists() else None
+    write(file, template())
+    done = _applied(invocation, "Reset", backup=backup and str(backup))
+    return done._replace(text=done.text + (f" The old one is {tilde(backup)}." if backup else ""))
+
+
+def _in_force(invocation: Invocation) -> Table:
+    config, warnings = load_config(invocation.connector.config_path)
+    for warning in warnings:
+        invocation.notice(Notice(warning))
+    return as_table(config)
+
+
+def _applied(invocation: Invocation, verb: str, **more: object) -> Output:
+    connector, file, reloaded = invocation.connector, invocation.connector.config_path, False
+    _, warnings = load_config(file)
+    try:
+        if client := connector.dial():
+            reloaded = bool(client.request(ReloadConfig()))  # It gives the warnings too.
+    except GraithError as error:
+        if error.code != "config_mismatch":  # Then the file is not the daemon's.
+            warnings.append(f"the daemon has not taken the change ({error.message}); run `gr daemon reload`")
+    for warning in [] if reloaded else warnings:
+        invocation.notice(Notice(warning))
+    text = f"{verb} {tilde(file)}{', and reloaded the daemon' * reloaded}."
+    return Output({"path": str(file), "reloaded": reloaded, **more}, text)
+
+
+def _toml(value: object) -> str:
+    import tomlkit
+
+    if isinstance(value, dict):
+        return tomlkit.dumps(value).strip()
+    holder = tomlkit.array()  # In which a list of tables is written on one line.
+    holder.append(value)
+    return holder.as_string()[1:-1]

@@ -1,0 +1,84 @@
+import subprocess
+import sys
+from collections.abc import Iterator
+
+import click
+import msgspec
+
+from gr.invocation import Invocation, Output, pass_invocation
+from protocol.errors import GraithError
+from protocol.messages.doctor import Finding
+from protocol.text import counted, inert_line
+
+_MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "failure": ("✗", "red")}
+
+
+@click.command("doctor")
+@click.option("--fix", is_flag=True, help="Put right what can lose nothing.")
+@pass_invocation
+def command(invocation: Invocation, fix: bool) -> None:
+    """Check the installation, and say what to do. It needs no daemon, and exits with 1 on a failure."""
+    findings = []
+    for finding in _findings(invocation, fix):
+        findings.append(finding)
+        if not invocation.json:
+            click.echo(_line(finding))
+    failures, warnings = (sum(each.level == level for each in findings) for level in ("failure", "warning"))
+    summary = f"\n{counted(failures, 'failure')}, {counted(warnings, 'warning')}."
+    if fixable := sum(each.fixable and not each.fixed for each in findings):
+        summary += f" `gr doctor --fix` puts {fixable} right."
+    invocation.print(Output({"ok": not failures, "findings": findings}, summary))
+    click.get_current_context().exit(bool(failures))
+
+
+def _findings(invocation: Invocation, fix: bool) -> Iterator[Finding]:
+    argv = [
+        sys.executable,
+        "-P",
+        "-E",
+        "-m",
+        "graithd.doctor",
+        f"--config={invocation.connector.config_path}",
+    ]
+    with subprocess.Popen(argv + ["--fix"] * fix, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as doctor:
+        yield from (msgspec.json.decode(line, type=Finding) for line in doctor.stdout or ())
+    if doctor.returncode:
+        yield Finding(
+            "install", "failure", f"the checks ended with code {doctor.returncode}", "reinstall graith"
+        )
+    yield _model(invocation)
+
+
+def _model(invocation: Invocation) -> Finding:
+    """The built-in agent's. Keys are looked for, and neither shown nor tried."""
+    from gr.agent.models.choice import ACCOUNTS, account, choose, default_model, provider_names
+    from protocol.config.load import load_config
+
+    try:
+        settings = load_config(invocation.connector.config_path)[0].builtin
+    except GraithError:
+        return Finding(
+            "providers", "warning", "not checked, since the config does not load", "mend that first"
+        )
+    try:
+        accounts = ACCOUNTS.read()
+        keyed = [name for name in provider_names(settings) if account(name, settings, accounts).key]
+        keys = ", ".join(name for name in keyed if name.partition("-")[0] not in keyed or "-" not in name)
+        model = choose(default_model(settings), settings)
+    except GraithError as error:
+        return Finding(
+            "providers",
+            "warning",
+            f"the built-in agent cannot start: {error.message}",
+            error.hint or "see /provider",
+        )
+    return Finding(
+        "providers", "ok", f"the built-in agent uses {model}; there are keys for: {keys or 'none'}"
+    )
+
+
+def _line(finding: Finding) -> str:
+    mark, colour = _MARKS[finding.level]
+    message = "fixed: " * finding.fixed + inert_line(finding.message)
+    line = f"{click.style(mark, colour)} {finding.check:10} {message}"
+    return line if finding.level == "ok" else f"{line}\n{'':13}→ {inert_line(finding.hint)}"

@@ -1,0 +1,32 @@
+"""Click's completion, with quoting for the two shells that take a candidate as it comes.
+
+An agent can name a session `$(…)`, and Tab must not put that on the person's command line bare.
+"""
+
+import re
+import shlex
+
+from click.shell_completion import BashComplete, CompletionItem, PowerShellComplete, add_completion_class
+
+VARIABLE = "_GR_COMPLETE"
+
+
+def _needs_quotes(item: CompletionItem[str]) -> bool:
+    return item.type == "plain" and not re.fullmatch(r"[\w./:=+-]+", item.value)
+
+
+@add_completion_class
+class _Bash(BashComplete):
+    def format_completion(self, item: CompletionItem[str]) -> str:
+        # The script's `read` takes one level of backslashes away.
+        value = shlex.quote(item.value).replace("\\", "\\\\") if _needs_quotes(item) else item.value
+        return super().format_completion(CompletionItem(value, item.type))
+
+
+@add_completion_class
+class _PowerShell(PowerShellComplete):
+    def format_completion(self, item: CompletionItem[str]) -> str:
+        value = (
+            "'" + re.sub("['‘’‚‛]", r"\g<0>\g<0>", item.value) + "'" if _needs_quotes(item) else item.value
+        )
+        return super().format_completion(CompletionItem(value, item.type, item.help))

@@ -1,0 +1,72 @@
+"""Runs the checks. One that breaks is itself a finding, and the others go on."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from graithd.doctor.examination import Found, Installation
+from protocol.errors import GraithError, from_os_error
+from protocol.messages.doctor import Finding
+from protocol.paths import Paths
+
+# By name, so that a broken dependency of one check spares the rest.
+CHECKS = {
+    "git": "programs.git",
+    "config": "files.config",
+    "daemon": "processes.daemon",
+    "state": "files.state",
+    "modes": "files.modes",
+    "terminal": "programs.screen_model",
+    "agents": "programs.agents",
+    "sandbox": "sandbox.sandbox",
+    "leftovers": "leftovers.leftovers",
+    "disk": "files.disk",
+}
+
+
+def _run(function: str, installation: Installation) -> Iterator[Found]:
+    module, _, name = function.partition(".")
+    try:
+        yield from getattr(importlib.import_module(f"graithd.doctor.{module}"), name)(installation)
+    except (GraithError, OSError) as raised:
+        error = from_os_error(raised) if isinstance(raised, OSError) else raised
+        yield Found("failure", error.message, error.hint or "put that right, and run `gr doctor` again")
+    except Exception as error:
+        yield Found(
+            "failure", f"the check broke ({error!r})", "reinstall graith; if that does not help, report it"
+        )
+
+
+def _settled(check: str, found: Found, fixing: bool) -> Finding:
+    finding = Finding(check, found.level, found.message, found.hint, fixable=bool(found.fix))
+    if fixing and found.fix:
+        try:
+            found.fix()
+            finding.level, finding.fixed = "ok", True
+        except (GraithError, OSError) as error:
+            finding.message, finding.fixable = f"{found.message}, and the fix failed: {error}", False
+    return finding
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("graithd.doctor")
+    parser.add_argument("--config", type=Path, required=True)
+    parser.add_argument("--fix", action="store_true")
+    options = parser.parse_args()
+    installation = Installation(Paths(), options.config)
+    for check, function in CHECKS.items():
+        for found in _run(function, installation):
+            finding = _settled(check, found, options.fix)
+            finding.message, finding.hint = (
+                x.encode(errors="replace").decode() for x in (finding.message, finding.hint)
+            )
+            sys.stdout.buffer.write(msgspec.json.encode(finding) + b"\n")
+            sys.stdout.flush()
+
+
+if __name__ == "__main__":
+    main()

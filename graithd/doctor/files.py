@@ -1,0 +1,98 @@
+"""graith's own files: that they load, who can read them, and the room that they take."""
+
+import contextlib
+import functools
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from graithd.doctor.examination import Found, Installation
+from graithd.messaging.database import check_readable
+from graithd.sessions.state_file import read_state
+from protocol.config.document import as_table, without_secrets
+from protocol.config.load import load_config
+from protocol.errors import GraithError
+from protocol.paths import tilde
+from protocol.text import counted
+
+LOW_DISK, FULL_DISK = 1 << 30, 50 << 20
+
+
+def config(installation: Installation) -> Iterator[Found]:
+    path = installation.config_path
+    try:
+        _, warnings = load_config(path)
+    except GraithError as error:
+        yield Found(
+            "failure", str(error), "mend it with `gr config edit`, or start again with `gr config reset`"
+        )
+        return
+    yield from (Found("warning", warning, "mend it with `gr config edit`") for warning in warnings)
+    if not warnings:
+        yield Found(
+            "ok", tilde(path) if path.exists() else f"{tilde(path)} does not exist, so the defaults hold"
+        )
+
+
+def state(installation: Installation) -> Iterator[Found]:
+    live = [record for record in read_state(installation.paths.state) if not record.deleted_at]
+    check_readable(installation.paths.messages)
+    yield Found("ok", counted(len(live), "session"))
+    for record in live:
+        if record.status != "creating" and not os.path.isdir(record.workspace.path):
+            cause = f"the folder of {record.name} is gone ({tilde(record.workspace.path)})"
+            yield Found("warning", cause, "`gr delete` tidies up, and `gr restore` then makes it again")
+
+
+def modes(installation: Installation) -> Iterator[Found]:
+    paths, table = installation.paths, as_table(installation.config)
+    private = paths.data, paths.run, paths.token, paths.data / "agent/providers.json"
+    # Whoever can write the config can run a command as its owner.
+    forbidden = dict.fromkeys(private, 0o077) | {installation.config_path: 0o002}
+    forbidden[installation.config_path] |= 0o007 * (without_secrets(table) != table)
+    sound = True
+    for path, bits in forbidden.items():
+        if not path.exists():
+            continue
+        found = path.lstat() if path == paths.run else path.stat()
+        mode, owners = stat.S_IMODE(found.st_mode), (os.getuid(), *[0] * (path == installation.config_path))
+        if found.st_uid not in owners or stat.S_ISLNK(found.st_mode):
+            sound = False
+            yield Found("failure", f"{tilde(path)} is not your own", "take it back with chown, or remove it")
+        elif mode & bits:
+            sound, fix = False, functools.partial(path.chmod, mode & ~bits)
+            writable = mode & bits & 0o022
+            cause = f"other users can {'change' if writable else 'read'} {tilde(path)} (mode {mode:o})"
+            yield Found("failure" if writable else "warning", cause, f"chmod {mode & ~bits:o} it", fix)
+    if sound:
+        yield Found("ok", "graith's files are yours alone")
+
+
+def disk(installation: Installation) -> Iterator[Found]:
+    data = installation.paths.data
+    sizes = {entry.name: size_of(entry) for entry in data.iterdir()} if data.is_dir() else {}
+    largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:4]
+    parts = ", ".join(f"{name} {in_words(sizes[name])}" for name in largest if sizes[name] >= 1e6)
+    free = shutil.disk_usage(next(filter(Path.exists, [data, *data.parents]))).free
+    text = f"{tilde(data)} takes {in_words(sum(sizes.values()))}{f' ({parts})' if parts else ''}"
+    text += f", and {in_words(free)} is free"
+    if free < LOW_DISK:
+        hint = "make room: `gr delete` what is done, and `gr purge` to empty the trash"
+        yield Found("failure" if free < FULL_DISK else "warning", text, hint)
+    else:
+        yield Found("ok", text)
+
+
+def size_of(path: Path) -> int:
+    total = 0
+    below = (os.path.join(parent, name) for parent, _, names in os.walk(path) for name in names)
+    for file in below if path.is_dir() and not path.is_symlink() else [str(path)]:
+        with contextlib.suppress(OSError):
+            total += os.lstat(file).st_blocks * 512
+    return total
+
+
+def in_words(size: int) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"

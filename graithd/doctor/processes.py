@@ -1,0 +1,74 @@
+"""The daemon, its keeper and its socket."""
+
+import sys
+from collections.abc import Iterator
+
+import psutil
+
+from graithd.doctor.examination import Found, Installation, output_of
+from protocol import PROTOCOL_VERSION, __version__
+from protocol.client import Client
+from protocol.errors import Disconnected
+from protocol.messages import HandshakeErr
+from protocol.messages.daemon import GetDaemonStatus
+from protocol.paths import Paths, is_locked, tilde
+
+PATIENCE = 3
+
+
+def daemon(installation: Installation) -> Iterator[Found]:
+    paths = installation.paths
+    if is_locked(paths.daemon_lock):
+        yield from _running(paths)
+    elif is_locked(paths.keeper_lock):
+        cause = "the keeper holds the agents, and no daemon runs, so they are waiting"
+        yield Found(
+            "failure", cause, f"`gr daemon start` starts it or says why not; see also {tilde(paths.log)}"
+        )
+    else:
+        yield Found("ok", "not running; the first command that needs it starts it")
+
+
+def _running(paths: Paths) -> Iterator[Found]:
+    try:
+        with Client(str(paths.socket)) as client:
+            hello = client.handshake(paths.token.read_text().strip(), timeout=PATIENCE)
+            status = None if isinstance(hello, HandshakeErr) else client.request(GetDaemonStatus())
+    except (OSError, Disconnected) as error:
+        silent = isinstance(error, TimeoutError)
+        cause = f"it has not answered in {PATIENCE} s" if silent else f"it cannot be reached ({error})"
+        yield Found(
+            "failure", f"the daemon runs, and {cause}", f"if it is not just starting, {_revival(paths)}"
+        )
+        return
+
+    def restart() -> None:
+        output_of(sys.executable, "-P", "-E", "-m", "gr", "daemon", "restart")
+
+    upgrade = "`gr daemon restart` gives it gr's, and keeps the agents"
+    if isinstance(hello, HandshakeErr) and hello.code == "version":
+        cause = f"the daemon speaks protocol {hello.version}, and gr {PROTOCOL_VERSION}"
+        newer = hello.version > PROTOCOL_VERSION
+        yield Found("failure", cause, "upgrade this gr" if newer else upgrade, None if newer else restart)
+    elif not status:
+        yield Found("failure", f"the daemon refuses {tilde(paths.token)}", _revival(paths))
+    else:
+        yield Found("ok", f"running, pid {status.pid}, on {tilde(status.socket)}")
+        if status.version != __version__:
+            yield Found(
+                "warning", f"the daemon is version {status.version}, and gr {__version__}", upgrade, restart
+            )
+        if is_locked(paths.keeper_lock):
+            yield Found("ok", f"the keeper is running, pid {status.keeper_pid}")
+        else:
+            cause = "there is no keeper, so a crash of the daemon would end the agents"
+            yield Found(
+                "failure", cause, f"see {tilde(paths.stderr)}; do not restart the daemon while they work"
+            )
+
+
+def _revival(paths: Paths) -> str:
+    """Not SIGTERM, which would end the agents too."""
+    files = ((each.pid, each.info["open_files"] or []) for each in psutil.process_iter(["open_files"]))
+    pid = next((pid for pid, held in files if str(paths.daemon_lock) in (file.path for file in held)), "PID")
+    return f"run `kill -9 {pid}`: the keeper starts another daemon, and the agents stay"

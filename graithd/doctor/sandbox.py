@@ -1,0 +1,77 @@
+"""Whether each agent's sandbox can be enforced here, and what this kernel leaves open."""
+
+import asyncio
+import functools
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from graithd.doctor.examination import Found, Installation, output_of
+from graithd.sandbox import embedded, launcher
+from graithd.sandbox.backends import backend_for, check_enforceable
+from graithd.sandbox.basics import DEVICES, SYSTEM
+from graithd.sandbox.guard import CODE, Guard
+from graithd.sandbox.policy import Policy, existing
+from graithd.sandbox.terms import Terms, terms_for
+from graithd.sessions.settings import Settings
+from protocol.errors import GraithError
+
+_GAPS = (
+    (launcher.NETWORK_ABI, "6.7", "cannot limit the network"),
+    (launcher.SIGNAL_ABI, "6.12", "lets an agent signal your other processes"),
+    (
+        launcher.SOCKET_ABI,
+        "7.1",
+        "lets an agent out through a Unix socket, such as Docker's, tmux's or D-Bus's",
+    ),
+)
+_TURN_ON = 'set sandbox.backend = "nono" and sandbox.enabled = true'
+
+
+def sandbox(installation: Installation) -> Iterator[Found]:
+    agents_of: dict[Found, list[str]] = {}
+    for name in installation.config.agents:
+        for found in _of_agent(installation, name):
+            agents_of.setdefault(found, []).append(name)
+    for found, names in agents_of.items():
+        whose = "" if len(names) == len(installation.config.agents) else f" (for {', '.join(names)})"
+        yield found._replace(message=found.message + whose)
+    if not agents_of:
+        try:
+            asyncio.run(embedded.check(Terms(backend="nono")))
+            yield Found("ok", f"off, so agents have all your rights; to turn it on, {_TURN_ON}")
+        except GraithError as error:
+            yield Found(
+                "warning", f"off, and it could not be turned on as it is: {error.message}", error.hint
+            )
+    elif sys.platform == "linux" and (abi := launcher.landlock_abi()) > 0:
+        for needed, release, gap in _GAPS:
+            if abi < needed:
+                yield Found(
+                    "warning", f"this kernel (Landlock ABI {abi}) {gap}", f"upgrade to Linux {release}"
+                )
+
+
+def _of_agent(installation: Installation, name: str) -> Iterator[Found]:
+    config, warnings = installation.config, list[str]()
+    try:
+        if terms := terms_for(config, config.agents[name].sandbox, dict(os.environ), warnings.append):
+            Settings(installation.config_path).for_sandbox()
+            asyncio.run(check_enforceable(terms, warnings.append))
+            Guard(installation.paths, installation.config_path).check(terms, [])
+            yield _tried(terms.backend, terms.command)
+    except GraithError as error:
+        yield Found("failure", error.message, error.hint or "mend it with `gr config edit`")
+    yield from (Found("warning", warning, "take it out with `gr config edit`") for warning in warnings)
+
+
+@functools.cache
+def _tried(backend: str, command: str) -> Found:
+    """A container's filters can forbid what the kernel has."""
+    terms = Terms(backend=backend, command=command)
+    policy = Policy(terms, existing(SYSTEM + CODE), existing(DEVICES), [])
+    with tempfile.TemporaryDirectory() as folder:
+        output_of(*backend_for(terms).command(policy, {}, Path(folder)), "/bin/sh", "-c", ":")
+    return Found("ok", f"on, through {command or 'the embedded nono'}, and a trial command ran in it")

@@ -1,0 +1,58 @@
+"""A config as the tables and dotted keys that a person sees, with its secrets hidden."""
+
+import json
+import re
+from typing import Any
+
+import msgspec
+
+from protocol.durations import exact_duration
+
+HIDDEN = "<hidden>"
+
+Table = dict[str, Any]
+
+_SECRET_NAME = re.compile(r"key|token|secret|passw|pwd|auth|credential|cookie|bearer", re.IGNORECASE)
+_LIKE_A_KEY = re.compile(r"(?<![\w/.-])(?=[\w-]*\d)(?=[\w-]*[A-Za-z])[\w-]*\w{16}[\w-]*", re.ASCII)
+_IN_A_URL = re.compile(r"(?<=://)[^/@\s]+(?=@)|(?<=\?)\w+=[^\s\"']+")
+_AFTER_A_NAME = re.compile(rf"(?P<name>(?:{_SECRET_NAME.pattern})[\w-]*[=:]\s*).+", re.IGNORECASE | re.S)
+
+
+def as_table(struct: msgspec.Struct) -> Table:
+    """TOML has no null, so what is not set is left out."""
+
+    def without_nulls(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: without_nulls(each) for key, each in value.items() if each is not None}
+        return [*map(without_nulls, value)] if isinstance(value, list) else value
+
+    return dict(without_nulls(msgspec.to_builtins(struct, enc_hook=exact_duration)))
+
+
+def flattened(table: Table, path: tuple[str, ...] = ()) -> Table:
+    flat: Table = {}
+    for key, value in table.items():
+        flat |= flattened(value, (*path, key)) if isinstance(value, dict) else {dotted(*path, key): value}
+    return flat
+
+
+def dotted(*path: str) -> str:
+    return ".".join(key if re.fullmatch(r"[\w-]+", key, re.ASCII) else json.dumps(key) for key in path)
+
+
+def without_secrets(value: Any, path: tuple[str, ...] = ()) -> Any:
+    """By names and by looks, so one that has neither can get through."""
+    if isinstance(value, dict):
+        return {key: without_secrets(each, (*path, key)) for key, each in value.items()}
+    if isinstance(value, list):
+        flags = [re.fullmatch(r"-[\w-]+", str(each)) and _SECRET_NAME.search(each) for each in ["", *value]]
+        return [
+            HIDDEN if flag else without_secrets(each, path) for flag, each in zip(flags, value, strict=False)
+        ]
+    if not (isinstance(value, str) and value):
+        return value
+    # The address of a webhook, or the name of a topic, is all that guards it.
+    is_hook = path == ("notifications", "command") and "://" in value
+    if is_hook or (path[:1] + path[2:3] == ("agents", "env") and _SECRET_NAME.search(path[-1])):
+        return HIDDEN
+    return _AFTER_A_NAME.sub(rf"\g<name>{HIDDEN}", _IN_A_URL.sub(HIDDEN, _LIKE_A_KEY.sub(HIDDEN, value)))

@@ -1,0 +1,68 @@
+"""Writes the manual's references from the code: `python -m tests.manual`."""
+
+import inspect
+import re
+from pathlib import Path
+
+import click
+
+from gr.cli import ALIASES, gr
+from protocol.config.reference import sections
+
+DOCS = Path(__file__).parents[1] / "docs"
+START, END = "<!-- `python -m tests.manual` writes from here -->", "<!-- to here -->"
+_GLOBAL = {"--json", "--agent-mode", "--config", "--help"}
+
+
+def commands(command=gr, parent=None, name="gr"):
+    context = click.Context(command, parent, name)
+    if parent:
+        aliases = [f"`{alias}`" for alias, full in ALIASES.items() if full == name and not parent.parent]
+        arguments = [piece for piece in command.collect_usage_pieces(context) if piece != "[OPTIONS]"]
+        help = re.sub(r"\x08\n(.*?)(?=\n\n|\Z)", r"```\n\1\n```", inspect.cleandoc(command.help), flags=re.S)
+        yield f"{'#' * len(context.command_path.split())} {context.command_path}"
+        usage = f"`{' '.join([context.command_path, *arguments])}`. " if arguments else ""
+        yield usage + help + "".join(f" Alias: {alias}." for alias in aliases)
+        options = (
+            each
+            for each in command.params
+            if isinstance(each, click.Option) and _GLOBAL.isdisjoint(each.opts)
+        )
+        records = filter(None, (option.get_help_record(context) for option in options))
+        if rows := [
+            (f"`{flags}`", re.sub(r"  \[.*(x[<>]|<=x).*\]$", "", meaning)) for flags, meaning in records
+        ]:
+            yield _table(("Flag", "Meaning"), rows)
+    for each in command.list_commands(context) if isinstance(command, click.Group) else ():
+        yield from commands(command.get_command(context, each), context, each)
+
+
+def config():
+    for table, keys in sections():
+        yield f"### `[{table}]`" if table else "### At the top"
+        rows = [
+            (
+                f"`{key.name}`",
+                key.default and f"`{key.default}`",
+                key.meaning
+                + (f". One of {', '.join(f'`{each}`' for each in key.choices)}" if key.choices else ""),
+            )
+            for key in keys
+        ]
+        yield _table(("Key", "Default", "Meaning"), rows)
+
+
+def _table(head, rows):
+    lines = ["| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in [head, *rows]]
+    return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]])
+
+
+def pages():
+    for name, blocks in ("commands.md", commands()), ("configuration.md", config()):
+        before, _, rest = (DOCS / name).read_text().partition(START)
+        yield DOCS / name, "\n\n".join([before + START, *blocks, END + rest.partition(END)[2]])
+
+
+if __name__ == "__main__":
+    for path, text in pages():
+        path.write_text(text)

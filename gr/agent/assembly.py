@@ -40,7 +40,7 @@ class Assembly:
             self._log = home() / "logs" / f"{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}.jsonl"
             self._warn(f"requests are logged in {tilde(self._log)}")
         known = {*catalog.NAMES, *FAMILIES[1], "WebSearch", "*"}
-        for rule in self.policy.allowed + self.policy.denied:
+        for rule in self.policy.grants.allowed + self.policy.grants.denied:
             if rule.tool not in known and not rule.tool.startswith("mcp__"):
                 self._warn(f"the rule {rule} names no tool; {nearest(rule.tool.title(), catalog.NAMES, 0)}")
 

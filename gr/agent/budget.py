@@ -8,6 +8,7 @@ import time
 from collections.abc import AsyncIterator, Iterable, Iterator
 from datetime import UTC, date, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -32,6 +33,10 @@ _SIZES = {"": 1, "k": 1_000, "M": 1_000_000}
 def with_limit(budget: Budget, text: str) -> Budget:
     """`text` is such as $5, 200k, 1.5M, 40turns or 30m."""
     compact = text.replace(" ", "")
+    if not re.search("[1-9]", compact):
+        raise GraithError(
+            "usage", f"{text!r} is not a limit above zero", "`/budget clear` removes the limits"
+        )
     if found := re.fullmatch(rf"\${_NUMBER}", compact):
         return replace(budget, dollars=float(found[1]))
     if found := re.fullmatch(rf"{_NUMBER}([kM]?)(?:tokens)?", compact.replace("K", "k")):
@@ -39,7 +44,7 @@ def with_limit(budget: Budget, text: str) -> Budget:
             return replace(budget, tokens=round(float(found[1]) * _SIZES[found[2]]))
     elif found := re.fullmatch(r"(\d{1,12})turns?", compact):
         return replace(budget, turns=int(found[1]))
-    elif compact:
+    else:
         with contextlib.suppress(ValueError):
             return replace(budget, time=Duration(parse_duration(compact)))
     raise GraithError("usage", f"{text!r} is not a limit such as '$5', 200k, 1.5M, 40turns or 30m")
@@ -55,6 +60,25 @@ def total(spent: Iterable[Spent]) -> dict[str, float]:
     """By unit."""
     rows = [(each.input + each.output, each.dollars or 0, bool(each.model), each.seconds) for each in spent]
     return {unit: sum(row[index] for row in rows) for index, unit in enumerate(UNITS)}
+
+
+class Limit(NamedTuple):
+    daily: bool
+    unit: str
+    used: float
+    most: float
+
+    @property
+    def left(self) -> float:
+        return self.most - self.used
+
+    def __str__(self) -> str:
+        scope = "today's" if self.daily else "the conversation's"
+        return f"{scope} budget of {amount(self.unit, self.most)}"
+
+    def spent(self) -> GraithError:
+        setting = "/budget daily or builtin.daily_budget" if self.daily else "/budget or --budget"
+        return GraithError("budget", f"{self} is spent", f"{setting} raises it")
 
 
 class Day:
@@ -105,48 +129,59 @@ class Meter:
             self._warn(
                 choice.name, f"{choice} has no known price, so a budget in dollars cannot hold; see [prices]"
             )
-        self._record(
-            Spent(os.urandom(8).hex(), datetime.now(UTC), choice.name, *usage._replace(dollars=dollars))
-        )
+        counts = usage._replace(dollars=dollars)._asdict()
+        self._record(Spent(os.urandom(8).hex(), datetime.now(UTC), choice.name, **counts))
 
     def check(self, next_tokens: int) -> None:
         """Before a request of about that size."""
-        for scope, unit, used, limit in self._limits():
-            what = f"{scope} budget of {amount(unit, limit)}"
-            if used >= limit or (unit == "tokens" and used + next_tokens > limit):
-                raise _spent(what)
-            if used >= WARNING_SHARE * limit:
-                self._warn(what, f"{used / limit:.0%} of {what} is used")
+        for limit in self._limits():
+            if limit.left <= 0 or (limit.unit == "tokens" and next_tokens > limit.left):
+                raise limit.spent()
+            if limit.used >= WARNING_SHARE * limit.most:
+                self._warn(str(limit), f"{limit.used / limit.most:.0%} of {limit} is used")
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Counts the time inside it, and ends the work there when none is left."""
-        left = [(limit - used, scope, limit) for scope, unit, used, limit in self._limits() if unit == "time"]
         self._since = time.monotonic()
         try:
-            async with asyncio.timeout(min(left)[0] if left else None) as self._deadline:
+            async with asyncio.timeout(None) as self._deadline:
+                self.rearm()
                 yield
         except TimeoutError:
-            if not (self._deadline and self._deadline.expired()):
-                raise
-            raise _spent(f"{min(left)[1]} budget of {amount('time', min(left)[2])}") from None
+            if self._deadline and self._deadline.expired() and (limit := self._shortest_time()):
+                raise limit.spent() from None
+            raise
         finally:
-            self._record(Spent(os.urandom(8).hex(), datetime.now(UTC)))
+            self._count_time()
             self._since = self._deadline = None
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
         """While the agent waits for the person."""
-        began, deadline = time.monotonic(), self._deadline
-        if due := deadline and deadline.when():
-            deadline.reschedule(None)
+        was_running = self._count_time()
+        self._since = None
+        self.rearm()
         try:
             yield
         finally:
-            waited = time.monotonic() - began
-            self._since = self._since and self._since + waited
-            if deadline and due:
-                deadline.reschedule(due + waited)
+            self._since = time.monotonic() if was_running else None
+            self.rearm()
+
+    def rearm(self) -> None:
+        """After a budget has changed."""
+        if self._deadline and not self._deadline.expired():
+            limit = self._shortest_time()
+            self._deadline.reschedule(self._since + limit.left if self._since and limit else None)
+
+    def _shortest_time(self) -> Limit | None:
+        times = (limit for limit in self._limits() if limit.unit == "time")
+        return min(times, key=lambda limit: limit.left, default=None)
+
+    def _count_time(self) -> bool:
+        if self._since:
+            self._record(Spent(os.urandom(8).hex(), datetime.now(UTC)))
+        return bool(self._since)
 
     def _record(self, spent: Spent) -> None:
         if self._since:
@@ -154,23 +189,13 @@ class Meter:
         self._conversation.add(spent)
         self.day.add(spent)
 
-    def _limits(self) -> Iterator[tuple[str, str, float, float]]:
-        own, daily = self._settings.budget, self._settings.daily_budget
-        for scope, budget, spent in (
-            ("the conversation's", own, self._conversation.spent),
-            ("today's", daily, self.day.spent() if daily != Budget() else []),
-        ):
-            used = total(spent)
-            yield from (
-                (scope, unit, used[unit], getattr(budget, unit)) for unit in used if getattr(budget, unit)
-            )
+    def _limits(self) -> Iterator[Limit]:
+        for daily, budget in (False, self._settings.budget), (True, self._settings.daily_budget):
+            if units := [unit for unit in UNITS if getattr(budget, unit)]:
+                used = total(self.day.spent() if daily else self._conversation.spent)
+                yield from (Limit(daily, unit, used[unit], getattr(budget, unit)) for unit in units)
 
     def _warn(self, key: str, text: str) -> None:
         if key not in self._warned:
             self._warned.add(key)
             self._emit(Notice(text))
-
-
-def _spent(what: str) -> GraithError:
-    setting = "/budget daily or builtin.daily_budget" if what.startswith("today") else "/budget or --budget"
-    return GraithError("budget", f"{what} is spent", f"{setting} raises it")

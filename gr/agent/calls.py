@@ -17,7 +17,7 @@ MOST_AT_ONCE = 10
 
 UNATTENDED = "This needs permission, and nobody is there to give it. It was not run."
 SKIPPED = "Not run, since the person denied an earlier call. Read why, and then decide again."
-READ_FIRST = "Nothing was changed, since there are instructions for that folder. Read them, and call again."
+READ_FIRST = "Nothing was changed, since there are new instructions. Read them, and call again."
 
 # What a call can raise on account of its arguments, such as a path with a NUL in it.
 _CALL_ERRORS = GraithError, OSError, ValueError, RecursionError
@@ -36,7 +36,8 @@ class Calls:
         self._instructions = instructions
         self._emit = emit
         self._slots = asyncio.Semaphore(MOST_AT_ONCE)
-        self._refused = False
+        # Of this response's calls: the person has denied one, or one has brought new instructions.
+        self._refused = self._briefed = False
 
     @property
     def schemas(self) -> list[ToolSchema]:
@@ -44,8 +45,8 @@ class Calls:
 
     async def run(self, calls: list[Call]) -> None:
         """Calls that only read go together. Any other waits for those before it, and goes alone."""
-        self._bench.policy.refresh()
-        self._refused = False
+        self._bench.policy.grants.refresh()
+        self._refused = self._briefed = False
         together: list[Call] = []
         for call in [*calls, None]:
             if call and self._only_reads(call):
@@ -97,16 +98,21 @@ class Calls:
         verdict = self._bench.policy.judge(name, access)
         if verdict.action == "deny":
             raise Denied(verdict.reason)
-        if access.kind == "edit" and (guidance := self._instructions.new_for(access.paths)):
+        if access.kind == "edit" and ((guidance := self._guidance(access)) or self._briefed):
             return Output(
-                f"{READ_FIRST}\n\n{guidance}", failed=True, display="Reads the folder's instructions first"
+                f"{READ_FIRST}\n\n{guidance}".strip(), True, "Reads the folder's instructions first"
             )
         if verdict.action == "ask":
             await self._ask(name, tool, access)
         output = await tool.run(self._bench)
-        guidance = self._instructions.new_for(access.paths) if access.kind == "read" else ""
+        guidance = self._guidance(access) if access.kind == "read" else ""
         output.text = "\n\n".join(filter(None, [self._bench.outputs.bounded(output.text), guidance]))
         return output
+
+    def _guidance(self, access: Access) -> str:
+        guidance = self._instructions.new_for(access.paths)
+        self._briefed |= bool(guidance)
+        return guidance
 
     async def _ask(self, name: str, tool: Tool, access: Access) -> None:
         bench = self._bench

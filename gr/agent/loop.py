@@ -62,7 +62,7 @@ class Agent:
         request, outcome = prompts[0].text if prompts else "", Outcome("aborted")
         self.emit(events.TurnStart(request))
         try:
-            self.note_setup()
+            self._tell_of_plan_mode()
             self.conversation.add(*prompts)
             async with self.meter.running():
                 outcome = await self._steps()
@@ -77,7 +77,7 @@ class Agent:
         while repeats < MOST_REPEATS:
             if self.between_steps:
                 await self.between_steps()
-            self.note_setup()
+            self._tell_of_plan_mode()
             reply, at_limit = await self._ask()
             if reply.text or reply.calls:
                 self.conversation.add(reply)
@@ -106,16 +106,16 @@ class Agent:
                 return await self._answer(request)
             except Overflow as error:
                 self.emit(events.ContextOverflow(error.message))
-                window = min(window, size_of(request)) // (
-                    2 if attempt else 1
-                )  # It is smaller than was thought.
+                # The window is smaller than was thought.
+                window = min(window, size_of(request)) // (2 if attempt else 1)
                 may = self.options.settings.auto_compact and attempt < OVERFLOW_RETRIES
                 if not (may and await self.compact(window=window)):
                     raise Overflow(error.message, "/compact, /clear, or use a model with more room") from None
         raise AssertionError
 
     async def _answer(self, request: Request) -> Answer:
-        self.meter.check(size_of(request))
+        request.tokens = size_of(request)
+        self.meter.check(request.tokens)
         said: list[str] = []
 
         def relay(event: events.Event) -> None:
@@ -143,7 +143,8 @@ class Agent:
             return False
         self.emit(events.CompactionStart(size_of(request)))
         asking = plan.request(focus)
-        self.meter.check(size_of(asking))
+        asking.tokens = size_of(asking)
+        self.meter.check(asking.tokens)
 
         def relay(event: events.Event) -> None:
             if isinstance(event, events.Retry):
@@ -151,21 +152,30 @@ class Agent:
 
         try:
             used = functools.partial(self.meter.charge, self.model.choice)
-            text = (await self.model.answer(asking, relay, used)).reply.text
+            reply, is_cut = await self.model.answer(asking, relay, used)
         except Overflow:
-            text = ""
-        self.conversation.add(plan.summary(text or plan.excerpt(plan.room // 4), self.conversation.tasks))
+            reply, is_cut = Reply(), True
+        text = f"{reply.text}\n\n{plan.excerpt(plan.room // 4)}" if is_cut or not reply.text else reply.text
+        self.conversation.add(plan.summary(text.strip(), self.conversation.tasks))
         self.instructions.forget_nested()
         self.emit(events.CompactionEnd(size_of(self.request())))
         return True
 
-    def note_setup(self) -> None:
-        """What has changed goes to the model as a message, which leaves the cached prefix as it is."""
+    def save_setup(self) -> None:
         before, folder = self.conversation.setup, str(self.bench.workspace.folder)
-        planning = self.bench.policy.mode == "plan"
-        if (now := Setup(folder, str(self.model.choice), self.options.settings.effort, planning)) == before:
-            return
-        notes = [ENTERED_PLAN if planning else LEFT_PLAN] if planning != before.planning else []
+        now = Setup(
+            folder, str(self.model.choice), self.options.settings.effort, self.bench.policy.mode == "plan"
+        )
+        if now != before:
+            self.conversation.add(now)
         if before.folder not in ("", folder):
-            notes.append(f"[graith] You now work in {folder}. Leave the files in {before.folder} alone.")
-        self.conversation.add(now, *(Prompt(note, typed=False) for note in notes))
+            note = f"[graith] You now work in {folder}. Leave the files in {before.folder} alone."
+            self.conversation.add(Prompt(note, typed=False))
+
+    def _tell_of_plan_mode(self) -> None:
+        """As a message, which leaves the cached prefix as it is."""
+        self.save_setup()
+        told = [each.text for each in self.conversation.messages if each.text in (ENTERED_PLAN, LEFT_PLAN)]
+        note = ENTERED_PLAN if self.conversation.setup.planning else LEFT_PLAN
+        if note != (told[-1] if told else LEFT_PLAN):
+            self.conversation.add(Prompt(note, typed=False))

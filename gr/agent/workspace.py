@@ -37,8 +37,9 @@ class Workspace:
     def holds(self, path: Path) -> bool:
         return any(map(real(path).is_relative_to, [self.folder, *self.added]))
 
-    def show(self, path: Path) -> str:
-        return str(path.relative_to(self.folder)) if path.is_relative_to(self.folder) else tilde(path)
+    def show(self, path: str | Path) -> str:
+        name = str(path)
+        return name.removeprefix(f"{self.folder}/") if name.startswith(f"{self.folder}/") else tilde(name)
 
     @functools.cached_property
     def root(self) -> Path:

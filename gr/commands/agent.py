@@ -1,6 +1,5 @@
 import gc
 import os
-import sys
 from pathlib import Path
 from typing import Any, get_args
 
@@ -8,12 +7,11 @@ import click
 from msgspec.structs import replace
 
 from gr import completers
-from gr.agent.options import MAX_PROMPT, Options
-from gr.invocation import TEXT_FILE, Invocation, current_directory, duration, pass_invocation, read_text
+from gr.agent.options import Options
+from gr.invocation import Invocation, current_directory, duration, pass_invocation
 from protocol.config.load import builtin_from_json, load_config
 from protocol.config.schema import Config, Effort, PermissionMode
 from protocol.environment import AGENT_SETTINGS
-from protocol.errors import GraithError
 from protocol.messages import Notice
 
 
@@ -65,7 +63,7 @@ def command(
 ) -> None:
     """Run the built-in coding agent here.
 
-    A prompt on standard input works as -p does.
+    Standard input is added to the prompt, and makes the run headless as -p does.
     """
     if words and prompt is not None:
         raise click.UsageError(
@@ -79,16 +77,9 @@ def command(
         converse(options, text)
     from gr.agent.frontends.headless import Headless
 
-    if prompt == "-" or (prompt is None and not os.isatty(0)):
-        prompt = "\n\n".join(filter(None, [text, read_text(TEXT_FILE.convert("-", None, None), MAX_PROMPT)]))
-    if len((prompt := prompt or text).encode(errors="replace")) > MAX_PROMPT:
-        hint = "save it in a file, and tell the agent to read that"
-        raise GraithError("too_large", "the prompt is over the limit of 256 KiB", hint)
-    if not prompt.strip():
-        raise click.UsageError("There is no prompt. Give one with -p, or on standard input.")
-    code = Headless(options, output or ("json" if invocation.json else "text")).run(prompt.strip(), timeout)
-    sys.stdout.flush()
-    click.get_current_context().exit(code)
+    headless = Headless(options, output or ("json" if invocation.json else "text"), timeout)
+    waits = prompt in (None, "-")
+    click.get_current_context().exit(headless.run(text if waits else prompt or "", waits_for_input=waits))
 
 
 def _config(invocation: Invocation) -> Config:

@@ -13,7 +13,7 @@ from gr.agent.context.compaction import Compaction
 from gr.agent.history.conversation import Conversation
 from gr.agent.history.entries import Call, Prompt, Reply, Result
 from tests.builtin.conftest import bash, call, read, write
-from tests.support.models import Hang, Say, TooLong
+from tests.support.models import Fail, Hang, Say, TooLong
 from tests.support.waiting import alive, until
 
 
@@ -45,7 +45,8 @@ def test_a_run_streams_its_events_and_ends_with_the_envelope(agent, models):
 
 def test_a_prompt_can_come_on_standard_input(agent, models):
     assert agent.run("Explain", input="\ufeffone\r\ntwo\r\n").stdout == "ok\n"
-    assert models.turns[0].texts("prompt") == ["Explain\n\none\ntwo"]
+    assert agent.run("-p", "Explain", input="one\ntwo").stdout == "ok\n"
+    assert [turn.texts("prompt") for turn in models.turns] == [["Explain\n\none\ntwo"]] * 2
     for args, input, code, words in [
         ((), " \n", 2, "no prompt"),
         ((), "x" * 300_000, 1, "256 KiB"),
@@ -57,7 +58,7 @@ def test_a_prompt_can_come_on_standard_input(agent, models):
     ]:
         result = agent.run(*args, input=input, cwd=agent.world.home)
         assert (result.returncode, words in result.stderr) == (code, True), result.stderr
-    assert len(models.turns) == 1
+    assert len(models.turns) == 2
 
 
 def test_a_time_limit_aborts_with_124(agent, models):
@@ -166,6 +167,13 @@ def test_a_nested_file_is_shown_before_its_folder_is_changed(agent):
     assert first.endswith("Use spaces.") and second == "1\tx"
 
 
+def test_no_edit_of_a_response_goes_before_new_instructions(agent):
+    for folder in "ab":
+        agent.write(f"{folder}/AGENTS.md", "The same.")
+    first, second, other = agent.results([write("a/1"), write("a/2")], write("b/1"))
+    assert "The same." in first and "Nothing was changed" in second and "The same." in other
+
+
 def test_files_are_attached_by_name_and_added_folders_are_read(agent, models):
     (outside := agent.world.home / "outside").mkdir()
     (outside / "file").write_text("OUTSIDE")
@@ -191,8 +199,21 @@ def test_a_conversation_is_compacted_as_it_nears_its_window(agent, models):
 
     agent.ask("--continue", "--no-auto-compact", prompt="More")
     assert models.turns[-1].texts("prompt") == [summary, "More"] and len(models.side_requests) == 1
-    models.play(*[TooLong()] * 2)
+    models.play(*[TooLong()] * 4)
     assert agent.ask("--continue", status="failed")["error"]["code"] == "context_exhausted"
+
+
+def test_a_prompt_or_an_image_that_is_refused_does_not_block_the_conversation(agent, models):
+    def picky(asked):
+        return (
+            Fail() if "image_url" in asked.body else TooLong() if len(asked.body) > 60_000 else Say("Fine.")
+        )
+
+    agent.write("shot.png", b"\x89PNG\r\n\x1a\n")
+    models.play(*[picky] * 10)
+    assert agent.ask(prompt="word " * 20_000, status="failed")["error"]["code"] == "context_exhausted"
+    assert agent.ask("--continue")["result"] == "Fine."
+    assert "images are left out" in agent.ask("--continue", prompt="See @shot.png")["notices"][0]
 
 
 MESSAGES = st.one_of(

@@ -101,7 +101,15 @@ def test_it_waits_as_long_as_the_server_asks_and_retries_a_stall(agent, models):
     limited, stalled = (event for event in events if event["type"] == "retry")
     assert limited["delayMs"] == 300 and models.turns[1].at - models.turns[0].at >= 0.3
     assert "sent nothing" in stalled["error"]
-    assert result["result"] == "Done."
+    assert (
+        result["result"] == "Done." and result["usage"]["inputTokens"] > 2000
+    )  # With a guess at the stalled one.
+
+
+def test_halves_of_a_surrogate_pair_are_joined(agent, models):
+    models.play([Say("\ud83d"), Say("\ude00")])
+    assert agent.events("--effort", "low")[-1]["result"] == "😀"
+    assert models.turns[0].json["reasoning_effort"] == "low"
 
 
 @pytest.mark.parametrize(

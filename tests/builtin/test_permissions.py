@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from gr.agent.permissions.policy import Access, Policy
@@ -316,18 +316,17 @@ PIECES = [
 ]
 
 
-@settings(max_examples=settings().max_examples * 3)
 @given(st.lists(st.sampled_from(PIECES), max_size=8))
 def test_bash_runs_nothing_of_a_plain_line_but_what_the_parser_found(pieces):
     line = parse("a " + "".join(pieces))
-    if not line.is_plain or any(word.expands for each in line.commands for word in each.words):
-        return
+    assume(line.is_plain and not any(word.expands for each in line.commands for word in each.words))
     script = "PATH=/none; exec 3>&1\n"
     script += r"""command_not_found_handle() { printf -v s '%s\1' "$@"; printf '%s\2' "$s" >&3; }; """
     ran = subprocess.run(
         ["/bin/bash", "-c", script + line.text], capture_output=True, env={}, cwd="/", input=b""
     )
     found = [[word.text for word in command.words] for command in line.commands]
+    assert ran.stdout or b"syntax error" in ran.stderr
     assert all(each.split("\1")[:-1] in found for each in ran.stdout.decode().split("\2")[:-1])
 
 
@@ -393,3 +392,39 @@ def test_bypass_is_for_anyone_but_root(agent, models):
         "--permission-mode", "bypassPermissions", status="complete" if os.geteuid() else "failed"
     )
     assert (agent.repo / "new").exists() if os.geteuid() else "root" in result["error"]["message"]
+
+
+def test_a_deny_rule_sees_past_options_redirects_and_sibling_tools(repo):
+    policy = policy_in(repo, "bypassPermissions", deny=["Bash(git push *)", "Bash(touch*)", "Edit"])
+    denied = [
+        *("git -C . push", "git --no-pager -c a=b push", "git 2>&1 push", "touch x", "$VENV/touch x"),
+        *("rm -rf 2>/dev/null ~", "cd ~ && rm -rf *", "rm -rf $HOME/..", "rm -rf //etc", "ls | tee /dev/sda"),
+    ]
+    allowed = ["git commit -m push", "$VENV/python -m pytest", "cd build && rm -rf *", "rm -rf ~/x /tmp/x ."]
+    assert verdicts(policy, denied + allowed) == dict.fromkeys(denied, "deny") | dict.fromkeys(
+        allowed, "allow"
+    )
+    assert [policy.hides(tool) for tool in ("BatchEdit", "ApplyPatch", "Write")] == [True, True, False]
+    assert (
+        on_file(policy_in(repo, allow=["*"], deny=["Read(file)"]), "Read", repo / "../other/file") == "deny"
+    )
+    assert verdicts(policy_in(repo, deny=["Read"]), ["cat notes.txt"]) == {"cat notes.txt": "ask"}
+    with pytest.raises(GraithError, match="can only come last"):
+        Rule.parse("Bash(git * --force)")
+
+
+def test_a_search_asks_only_if_it_would_come_to_a_secret(world, own_environment):
+    for name, text in {".gitignore": "node_modules", "node_modules/p/.env": "", "src/a.py": ""}.items():
+        (world.repo / name).parent.mkdir(parents=True, exist_ok=True)
+        (world.repo / name).write_text(text)
+    unasked = ["rg x", "git grep x", "grep -rn // src", "cut -d/ -f1 README", "git -C src status", "echo $?"]
+    asked = ["grep -r x .", "grep -r x --exclude-dir src", "grep -r -e x -e src", "rg -uu x", "git -C .. log"]
+    expected = dict.fromkeys(unasked, "allow") | dict.fromkeys(asked, "ask")
+    assert verdicts(policy_in(world.repo), expected) == expected
+    assert verdicts(policy_in(world.repo, deny=["Read(src/**)"]), ["git grep x"]) == {"git grep x": "ask"}
+
+
+def test_an_answer_for_this_session_is_for_that_file_alone(repo):
+    policy = policy_in(repo)
+    policy.grant("session", "Write", Access("edit", [repo / "app"]))
+    assert [on_file(policy, "Edit", repo / name) for name in ("app", "app.py")] == ["allow", "ask"]

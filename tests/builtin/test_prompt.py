@@ -33,7 +33,6 @@ def test_the_dialog_takes_each_of_its_answers(agent, models):
     models.play([bash("touch b"), write("c")])
     terminal.type("Go\r")
     terminal.shows("Allow Edit?", "1 -text", "1 +better")
-    terminal.type("\x1b[200~yes, a paste\x1b[201~\rz")
     terminal.type("y")
     terminal.shows("Allow Bash?", "touch a")
     terminal.type("Y")
@@ -51,11 +50,10 @@ def test_the_dialog_takes_each_of_its_answers(agent, models):
         str(agent.repo): ["Bash(git tag *)"]
     }
     assert states(terminal)[:4] == ["idle", "working", "blocked:kind=permission", "working"]
-    terminal.shows("❯ yes, a paste")
 
     models.play(write("c"), call("AskUserQuestion", question="Which?", options=["Red", "Blue"]))
     models.play(call("ExitPlanMode", plan="**Write** c"), write("c"))
-    terminal.type("\x03/plan Think\r")
+    terminal.type("/plan Think\r")
     terminal.shows("Which?", "2  Blue")
     terminal.type("2\r")
     terminal.shows("Write c", "Carry out this plan?")
@@ -76,14 +74,20 @@ def test_the_dialog_takes_each_of_its_answers(agent, models):
 def test_it_streams_takes_typing_ahead_and_is_interrupted(agent, models):
     terminal = agent.terminal("--allowed-tools", "Bash", "First")
     rows = "".join(f"- item {n}\n" for n in range(40))
-    models.play(Cut(f"# Title\n\n{rows}\nSome `code`\n\x1b]0;x\x07 so far", over := threading.Event()))
+    models.play(
+        Cut(
+            f"# Title\n\n{rows}\nSome `code`\n\x1b]0;x\x07 <http://x/%1b%5d0;y%07> so far",
+            over := threading.Event(),
+        )
+    )
     terminal.shows("so far")
     assert sum(" • item" in line for line in terminal.everything) == 40 and "Title" in terminal.everything
-    terminal.type("queued\rdraft")
+    terminal.type("!ls\rqueued\rdraft")
     terminal.shows("> queued (queued)")
     finishes(terminal, ESC)
     over.set()
-    terminal.shows("Some code ␛]0;x␇ so far", "Interrupted.", "❯ queued\n  draft")
+    terminal.shows("Some code ␛]0;x␇ http://x/␛]0;y␇", "Not run: !ls", "❯ queued\n  draft")
+    assert b"\x1b]0;" not in terminal.output
 
     waiting = bash("until [ -e go ]; do sleep 0.01; done")
     models.play(waiting, bash("echo $$ > pid; sleep 300"))
@@ -103,17 +107,22 @@ def test_it_streams_takes_typing_ahead_and_is_interrupted(agent, models):
         and "so far" in models.turns[-1].body
     )
 
-    # A dialog waits for a pause in the typing.
-    models.play(lambda asked: terminal.until(lambda: "❯ y" in terminal.text) and write("x"))
+    # Neither a sentence nor a paste answers a dialog.
+    models.play(write("x"))
     terminal.type("\x1b[A")
     terminal.shows("❯ meanwhile")
-    terminal.type("\ry")
-    terminal.until(lambda: states(terminal)[-1].startswith("blocked"))
-    terminal.type("yap")
+    terminal.type("\r")
     terminal.shows("Allow Write?")
-    assert not (agent.repo / "x").exists()
+    terminal.type("add yap\r\x1b[200~y\x1b[201~\r")
+    terminal.shows("then Enter")
+    finishes(terminal, ESC)
+    terminal.shows("❯ add yapy")
+    assert not (agent.repo / "x").exists() and not (agent.home / "permissions.json").exists()
+    terminal.type("\x03/plan\r")
+    terminal.shows("Plan mode is on.")
     terminal.process.terminate()
     assert terminal.wait() == 143 and terminal.settings == terminal.first_settings
+    assert "Plan mode allows only" in agent.results(write("x"), flags=["--continue"])[-1]
 
 
 def test_with_no_key_it_is_set_up_and_each_command_works(agent, models):

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import difflib
 import os
 import re
@@ -10,7 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gr.agent.tools.patches import parse_patch, patched
+from gr.agent.tools.hunks import patched
+from gr.agent.tools.patches import parse_patch
 from gr.agent.tools.web import fetch, is_public
 from protocol.errors import GraithError
 from tests.builtin.conftest import bash, call, edit, read, write
@@ -165,7 +167,7 @@ def test_background_jobs_run_on_and_end_with_the_agent(agent):
     _, _, running, stopped, _, finished, left = agent.results(
         *(server, bash("until [ -e up ]; do sleep 0.01; done"), call("ReadOutput", id="job1")),
         *(call("StopJob", id="job1"), bash("echo done", run_in_background=True)),
-        *(call("ReadOutput", id="job2", wait=60), bash("sleep 300 & echo $!")),
+        *(call("ReadOutput", id="job2", wait=60), bash("env -i sleep 300 & echo $!")),
     )
     assert (running, stopped, finished) == ("up\nStill running.", "Ended.", "done\nExit code 0")
     assert not alive(int(left))
@@ -238,3 +240,86 @@ def test_which_addresses_are_public():
     private = "10.0.0.1 169.254.1.1 100.64.0.1 0.0.0.0 224.0.0.1 ::1 :: fe80::1%lo fd00::1"
     assert not any(map(is_public, [*private.split(), "::ffff:10.0.0.1", "64:ff9b::a00:1", "2002:a00:1::1"]))
     assert all(map(is_public, ["93.184.216.34", "2606:2800:220:1::1", "64:ff9b::5db8:d822"]))
+
+
+def test_what_git_writes_is_applied_as_git_would(agent):
+    git, long = agent.world.git, "".join(f"line {n}\n" for n in range(20))
+    for name in "source", "old name", "run.sh", "café":
+        agent.write(name, long + name)
+    git("add", ".")
+    git("commit", "-m", "Before")
+    agent.write("copy", long + "source\nmore\n")
+    agent.write("pkg/__init__.py", "")
+    agent.write("café", long + "changed\n")
+    agent.write("tool", "#!/bin/sh\n").chmod(0o755)
+    (agent.repo / "run.sh").chmod(0o755)
+    git("mv", "old name", "new name")
+    git("rm", "README")
+    git("add", ".")
+    git("commit", "-m", "After")
+    wanted, patch = git("rev-parse", "HEAD^{tree}"), git("format-patch", "-1", "-C", "-C", "--stdout")
+    git("reset", "--hard", "HEAD^")
+    assert "copy from" in patch and "rename from" in patch
+    agent.results(call("ApplyPatch", patch=patch))
+    git("add", ".")
+    assert git("write-tree") == wanted
+
+
+CLASSES = "class UserList:\n  x \nclass User:\n  x \n}\n}\n"
+
+
+@pytest.mark.parametrize(
+    ("hunks", "expected"),
+    [
+        ("@@ class User\n-  x\n+  y\n\n", "class UserList:\n  x \nclass User:\n  y\n}\n}\n"),
+        ("@@ class User:\n@@ x\n+z\n", "class UserList:\n  x \nclass User:\n  x \nz\n}\n}\n"),
+        ("@@\n }\n+z\n*** End of File\n", f"{CLASSES}z\n"),
+        ("@@ class Missing\n+z\n", None),
+        ("@@\n-  x \n", None),
+    ],
+)
+def test_a_hunk_goes_where_it_is_meant_or_nowhere(hunks, expected):
+    [patch] = parse_patch(
+        f"apply_patch <<'END'\n*** Begin Patch\n*** Update File: f\n{hunks}*** End Patch\nEND"
+    )
+    with contextlib.nullcontext() if expected else pytest.raises(GraithError, match="does not fit"):
+        assert patched(CLASSES, patch, "\n") == expected
+
+
+def test_no_patch_or_write_takes_more_than_it_says(agent):
+    three, latin = agent.write("three", "1\n2\n3\n"), agent.write("latin", b"caf\xe9\n")
+    clash = (
+        "*** Begin Patch\n*** Delete File: three\n*** Add File: d\n+a\n*** Add File: d/e\n+b\n*** End Patch"
+    )
+    patches = (
+        "--- a/three\n+++ /dev/null\n@@ -1 +0,0 @@\n-1",
+        clash,
+        "--- three\n+++ three.new\n@@ -1 +1 @@\n-1\n+0",
+    )
+    calls = [call("ApplyPatch", patch=patch) for patch in patches]
+    partial, clashing, _, _, lossy = agent.results(
+        [*calls, read("latin"), write("latin", "caf\ufffd\nmore\n")]
+    )
+    assert "more lines" in partial and "both a file and a folder" in clashing and "not UTF-8" in lossy
+    assert (three.read_text(), latin.read_bytes()) == ("0\n2\n3\n", b"caf\xe9\n")
+
+
+def test_grep_takes_globs_and_patterns_as_models_write_them(agent):
+    agent.write(".gitignore", "build/\n")
+    for name in "src/a.py", "b.ts", "build/c.py":
+        agent.write(name, f"one\ntwo\n{' ' * 500}far\n")
+    cases = [
+        ({"glob": ""}, "b.ts src/a.py"),
+        ({"glob": "!*.ts"}, "src/a.py"),
+        ({"glob": "*.py,*.{js,{ts,tsx}}"}, "b.ts src/a.py"),
+        ({"path": "src", "glob": "src/**/*.py"}, "src/a.py"),
+        ({"glob": "build/**"}, "build/c.py"),
+        ({"glob": f"{agent.repo}/src/", "pattern": "ONE\\ntwo", "-i": True, "-n": True}, "src/a.py"),
+        ({"pattern": r"one\s+two"}, "No matches."),
+    ]
+    calls = [
+        call("Grep", **{"pattern": "two", "output_mode": "files_with_matches"} | each) for each, _ in cases
+    ]
+    *found, far = agent.results([*calls, call("Grep", pattern="far", path="b.ts")])
+    assert [" ".join(each.split()) for each in found] == [expected for _, expected in cases]
+    assert far.startswith("b.ts:3:[…]") and far.endswith("far")

@@ -53,8 +53,10 @@ class Compaction(NamedTuple):
 
     @classmethod
     def of(cls, messages: list[Message], window: int, everything: bool = False) -> "Compaction":
-        """It takes at least one reply, or nothing, and never parts a call from its result."""
-        first = next((index for index, each in enumerate(messages) if isinstance(each, Reply)), None)
+        """It takes more than notes, or else nothing. It never parts a call from its result."""
+        spoken = [index for index, each in enumerate(messages) if not isinstance(each, Prompt) or each.typed]
+        replies = [index for index in spoken if isinstance(messages[index], Reply)]
+        first = next(iter(replies or (spoken if everything else spoken[:-1])), None)
         if first is None:
             return cls([], messages, 0)
         room, cut = 0 if everything else min(KEPT_SHARE * window, MOST_KEPT), len(messages)
@@ -63,7 +65,7 @@ class Compaction(NamedTuple):
                 break
             if not isinstance(messages[index], Result):
                 cut = index
-        if cut == len(messages) and isinstance(messages[-1], Prompt):
+        if cut == len(messages) and not everything and isinstance(messages[-1], Prompt):
             cut -= 1  # However long it is, the model has not seen it yet.
         return cls(messages[:cut], messages[cut:], window // 2)
 

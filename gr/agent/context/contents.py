@@ -14,15 +14,16 @@ LARGEST_IMAGE = 5 << 20
 _SIGNATURES = {b"\x89PNG\r\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF87a": "gif", b"GIF89a": "gif"}
 
 
-def read_bytes(path: Path) -> bytes:
-    found = path.stat()
+def read_bytes(path: str | Path) -> bytes:
+    found = os.stat(path)
     if stat.S_ISDIR(found.st_mode):
         raise GraithError("invalid", f"{path} is a folder", "list it with Glob")
     if not stat.S_ISREG(found.st_mode):  # A pipe or a device may never end.
         raise GraithError("invalid", f"{path} is not a regular file")
     if found.st_size > LARGEST_FILE:
         raise GraithError("too_large", f"{path} is over the limit of 50 MiB", "take a part of it with Bash")
-    return path.read_bytes()
+    with open(path, "rb", buffering=0) as file:
+        return file.read()
 
 
 def fingerprint(path: Path, data: bytes) -> dict[str, str]:
@@ -39,7 +40,7 @@ def as_image(path: Path, data: bytes) -> Image | None:
     return Image(f"image/{kind}", data)
 
 
-def as_text(path: Path, data: bytes) -> str:
+def as_text(path: str | Path, data: bytes) -> str:
     if b"\0" in data[:8192]:
         raise GraithError("invalid", f"{path} is neither UTF-8 text nor a PNG, JPEG, GIF or WebP image")
     return data.decode("utf-8-sig", "replace").replace("\r\n", "\n")

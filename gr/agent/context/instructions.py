@@ -24,7 +24,7 @@ class Instructions:
         self._workspace = workspace
         self._concealed = concealed
         self._enabled = enabled
-        self._shown: set[str] = set()
+        self._shown: set[tuple[Path, str]] = set()  # Each text, with the folder that it holds for.
         self.files: list[Path] = []
         personal = [default_config().parent, Path.home() / ".claude"]
         found = [each for folder in personal for each in self._found_in(folder, folder, trusted=True)]
@@ -86,10 +86,11 @@ class Instructions:
     def _present(self, found: list[tuple[Path, str]]) -> str:
         blocks, room = [], BUDGET
         for path, text in found:
-            if not text or text in self._shown:
+            folder = path.parent.parent if path.parent.name == ".claude" else path.parent
+            if not text or any((each, text) in self._shown for each in [folder, *folder.parents]):
                 continue
-            self._shown.add(text)
-            self.files += [path] * (path not in self.files)
+            self._shown.add((folder, text))
+            self.files = list(dict.fromkeys([*self.files, path]))
             if len(data := text.encode()) > room:
                 text = (
                     data[: max(room, 0)].decode(errors="ignore") + "\n(Cut off. Read the file for the rest.)"

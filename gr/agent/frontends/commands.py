@@ -118,9 +118,11 @@ async def permissions(sitting: Sitting, text: str) -> None:
     if text in MODES:
         sitting.policy.switch_to(cast(PermissionMode, text))
     elif verb in ("allow", "deny"):
-        sitting.policy.save(Rule.parse(rule), verb == "allow")
-    elif verb in ("remove", "clear"):
-        sitting.policy.forget(Rule.parse(rule) if verb == "remove" else None)
+        sitting.policy.grants.save([Rule.parse(rule)], "everywhere" if verb == "allow" else "denied")
+    elif verb == "remove":
+        sitting.policy.grants.remove(Rule.parse(rule))
+    elif verb == "clear":
+        sitting.policy.grants.forget_answers()
     elif text:
         raise GraithError("usage", f"{verb!r} is none of {', '.join(arguments_of(sitting, 'permissions'))}")
     sitting.view.say(reports.permissions(sitting.policy))

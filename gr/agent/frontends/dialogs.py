@@ -6,14 +6,16 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Literal
 
-from gr.agent.frontends.screen import Dialog, Rows, Screen
+from prompt_toolkit.utils import get_cwidth
+
+from gr.agent.frontends.screen import Dialog, Screen
 from gr.agent.frontends.status import Status
 from gr.agent.frontends.view import View
 from gr.agent.host import Host
 from gr.agent.permissions.policy import Scope
 from gr.agent.tools.base import Decision, Proposal
 
-SUBJECT_ROWS = 8
+OTHER_ROWS = 5  # For the answer and the hint.
 
 _SCOPES: dict[str, Scope] = {"y": "once", "Y": "session", "p": "project", "a": "everywhere"}
 
@@ -42,55 +44,48 @@ class Dialogs:
 
     async def answer(self, question: str, options: list[str], about: str = "") -> str:
         self.view.markdown(about)
-        if (
-            answer := await self.pick(question, options, "a number or your own words" if options else "")
-        ) is None:
+        answer = await self.pick(
+            question, options, "a number or your own words" if options else "your answer"
+        )
+        if answer is None:
             self.interrupt()
             await asyncio.sleep(0)
         return answer or ""
 
     async def pick(self, question: str, options: list[str], wanted: str = "a number") -> str | None:
         numbered = {str(number): option for number, option in enumerate(options, 1)}
-        rows = [
-            *self._rows(question, "bold"),
-            *(("", f" {number:>2}  {x}") for number, x in numbered.items()),
-        ]
-        answer = await self.enter(Dialog(rows, f"Type {wanted or 'your answer'}, then Enter · Esc cancels"))
+        rows = [("bold", line) for line in question.split("\n")]
+        rows += [("", f" {number:>2}  {option}") for number, option in numbered.items()]
+        answer = await self.enter(Dialog(rows, f"Type {wanted}, then Enter · Esc cancels"))
         return answer and numbered.get(answer, answer)
 
     async def enter(self, dialog: Dialog) -> str | None:
         with self._blocked("question", dialog.rows[0][1]):
-            return await self.screen.ask(dialog)
+            return await self._ask(dialog)
 
     async def _approve_here(self, proposal: Proposal) -> Decision:
-        rows = [
-            ("bold ansiyellow", f"Allow {proposal.tool}?"),
-            *self._rows(proposal.subject, "", "  "),
-            ("", ""),
-        ]
+        rows = [("bold ansiyellow", f"Allow {proposal.tool}?")]
+        rows += [*(("", f"  {line}") for line in proposal.subject.split("\n")), ("", "")]
         if rules := ", ".join(map(str, proposal.rules)):
             rows += [("dim", f" Always: {rules}"), ("", " p always in this project · a always everywhere")]
-        key = await self.screen.ask(
-            Dialog(rows, "y once · Y this session · n deny · Esc interrupts", "yYnpa" if rules else "yYn")
-        )
+        hint = "y once · Y this session · n deny · Esc interrupts"
+        key = await self._ask(Dialog(rows, hint, "yYnpa" if rules else "yYn"))
         if key == "n":
             asking = Dialog(
                 [("bold", "Denied. Tell it why, or what to do instead?")], "Enter sends · Esc skips"
             )
-            return Decision(None, await self.screen.ask(asking) or "")
+            return Decision(None, await self._ask(asking) or "")
         if key is None:
             self.interrupt()
         return Decision(_SCOPES.get(key or ""))
 
-    def _rows(self, text: str, style: str, indent: str = "") -> Rows:
-        """What does not fit goes whole into the scrollback, where nothing of it is hidden."""
-        lines = text.split("\n")
-        if sum(len(line) // max(self.screen.width - 2, 1) + 1 for line in lines) <= min(
-            SUBJECT_ROWS, self.screen.height // 3
-        ):
-            return [(style, indent + line) for line in lines]
-        self.view.say(text)
-        return [(style, f"{indent}{lines[0][: self.screen.width // 2]}… (all of it is above)")]
+    async def _ask(self, dialog: Dialog) -> str | None:
+        """One that does not fit goes whole into the scrollback, where nothing of it is hidden."""
+        heights = (get_cwidth(line.expandtabs(4)) // max(self.screen.width, 1) + 1 for _, line in dialog.rows)
+        if sum(heights) > self.screen.height - OTHER_ROWS:
+            self.view.say("\n".join(line for _, line in dialog.rows))
+            dialog.rows = [("dim", "(See above.)")]
+        return await self.screen.ask(dialog)
 
     @contextlib.contextmanager
     def _blocked(self, kind: Literal["permission", "question"], message: str) -> Iterator[None]:

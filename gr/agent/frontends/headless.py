@@ -3,77 +3,113 @@
 import asyncio
 import gc
 import json
+import os
+import select
 import signal
 import sys
-import time
 from datetime import UTC, datetime
+from typing import NoReturn
 
 import msgspec
 
 from gr.agent import events
 from gr.agent.assembly import Assembly
 from gr.agent.context.attachments import prompt_with_files
-from gr.agent.history.entries import Spent
+from gr.agent.history.conversation import Conversation
 from gr.agent.loop import Agent, Outcome
-from gr.agent.options import Options
-from protocol.durations import format_duration
+from gr.agent.options import MAX_PROMPT, Options
+from protocol.durations import exact_duration
 from protocol.errors import GraithError, from_os_error
 from protocol.messages import Error
 from protocol.text import inert_block, inert_line
 
 MOST_NOTICES = 50
 
+_ENDINGS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM
+_USAGE = {
+    "inputTokens": "input",
+    "outputTokens": "output",
+    "cacheReadTokens": "cache_read",
+    "cacheWriteTokens": "cache_write",
+    "reasoningTokens": "reasoning",
+}
+
+
+class Aborted(BaseException):
+    """No `Exception`, which a library that is being imported might catch."""
+
+    def __init__(self, exit_code: int, error: GraithError) -> None:
+        self.exit_code = exit_code
+        self.error = error
+
 
 class Headless:
-    def __init__(self, options: Options, output: str) -> None:
+    def __init__(self, options: Options, output: str, timeout: float | None) -> None:
         self._options = options
         self._output = output
+        self._timeout = timeout
         self._notices: list[str] = []
-        self._exit_code = 1
+        self._conversation: Conversation | None = None
+        self._spent_before = 0
 
-    def run(self, prompt: str, timeout: float | None) -> int:
-        deadline = timeout and time.monotonic() + timeout
+    def run(self, prompt: str, waits_for_input: bool) -> int:
+        """Standard input is added to the prompt. One that is silent is waited for only if that is asked."""
+        for number in _ENDINGS:
+            signal.signal(number, self._raise_aborted)
+        signal.setitimer(signal.ITIMER_REAL, self._timeout or 0)
         try:
-            assembly = Assembly(self._options, self._on_event)
-            conversation = assembly.first_conversation()
-            agent = assembly.agent(conversation, assembly.model_for(conversation), None)
-            agent.model.load()
-            gc.freeze()
-            gc.enable()
-        except (GraithError, OSError) as error:
-            return self._finish(
-                Outcome("failed", error=from_os_error(error) if isinstance(error, OSError) else error)
-            )
-        before = len(conversation.spent)
-        outcome = asyncio.run(self._turn(agent, prompt, timeout, deadline))
-        if outcome.status == "complete" and not outcome.text.strip():
-            outcome = Outcome("failed", error=GraithError("no_answer", "the model ended without an answer"))
-        return self._finish(
-            outcome, conversation.spent[before:], conversation.id if conversation.file else None
-        )
+            prompt = _with_input(prompt, reading=waits_for_input)
+            agent = self._assemble()
+            if not waits_for_input:  # By now, a program that writes to us has had a second or two to begin.
+                prompt = _with_input(prompt, reading=bool(sys.stdin and select.select([0], [], [], 0)[0]))
+            outcome = asyncio.run(self._turn(agent, prompt))
+            exit_code = 1 if outcome.error else 0
+        except Aborted as aborted:
+            outcome, exit_code = Outcome("aborted", error=aborted.error), aborted.exit_code
+        except (GraithError, OSError) as raised:
+            error = from_os_error(raised) if isinstance(raised, OSError) else raised
+            outcome, exit_code = Outcome("failed", error=error), error.exit_code
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        self._finish(outcome)
+        return exit_code
 
-    async def _turn(self, agent: Agent, text: str, timeout: float | None, deadline: float | None) -> Outcome:
+    def _assemble(self) -> Agent:
+        assembly = Assembly(self._options, self._on_event)
+        self._conversation = conversation = assembly.first_conversation()
+        self._spent_before = len(conversation.spent)
+        agent = assembly.agent(conversation, assembly.model_for(conversation), None)
+        agent.model.load()
+        gc.freeze()
+        gc.enable()
+        return agent
+
+    async def _turn(self, agent: Agent, text: str) -> Outcome:
         bench, images = agent.bench, agent.model.choice.limits.images
         prompt = prompt_with_files(text, bench.workspace, bench.policy, images, self._on_event)
-        turn, loop = asyncio.create_task(agent.turn(prompt)), asyncio.get_running_loop()
-        reasons: list[GraithError] = []
+        turn, signals = asyncio.create_task(agent.turn(prompt)), list[int]()
 
-        def abort(exit_code: int, code: str, cause: str) -> None:
-            self._exit_code = exit_code
-            reasons.append(GraithError(code, cause))
+        def abort(number: int) -> None:
+            signals.append(number)
             turn.cancel()
 
-        for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-            loop.add_signal_handler(number, abort, 128 + number, "interrupted", f"ended by {number.name}")
-        if timeout and deadline:
-            loop.call_at(
-                deadline, abort, 124, "timeout", f"the time limit of {format_duration(timeout)} has passed"
-            )
+        for number in _ENDINGS:
+            asyncio.get_running_loop().add_signal_handler(number, abort, number)
         try:
             await asyncio.wait([turn])
         finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
             await bench.jobs.end_all()
-        return Outcome("aborted", error=reasons[0]) if turn.cancelled() else turn.result()
+        if turn.cancelled():
+            self._raise_aborted(signals[0])
+        if (outcome := turn.result()).error or outcome.text.strip():
+            return outcome
+        return Outcome("failed", error=GraithError("no_answer", "the model ended without an answer"))
+
+    def _raise_aborted(self, number: int, frame: object = None) -> NoReturn:
+        if number == signal.SIGALRM:
+            cause = f"the time limit of {exact_duration(self._timeout or 0)} has passed"
+            raise Aborted(124, GraithError("timeout", cause))
+        raise Aborted(128 + number, GraithError("interrupted", f"ended by {signal.Signals(number).name}"))
 
     def _on_event(self, event: events.Event) -> None:
         match event:
@@ -94,38 +130,48 @@ class Headless:
         if self._output == "text":
             print(f"warning: {inert_line(text)}", file=sys.stderr)
 
-    def _finish(self, outcome: Outcome, spent: list[Spent] | None = None, saved_as: str | None = None) -> int:
-        requests = [each for each in spent or [] if each.model]
+    def _finish(self, outcome: Outcome) -> None:
         if self._output != "text":
-            kinds = {
-                "input": "input",
-                "output": "output",
-                "cacheRead": "cache_read",
-                "cacheWrite": "cache_write",
-            }
-            usage = {
-                f"{name}Tokens": sum(getattr(each, field) for each in requests)
-                for name, field in (kinds | {"reasoning": "reasoning"}).items()
-            }
-            prices = [each.dollars for each in requests]
-            _print_json(
-                {
-                    "type": "result",
-                    "status": outcome.status,
-                    "result": outcome.text,
-                    "usage": usage,
-                    "costUsd": None if None in prices else round(sum(filter(None, prices)), 8),
-                    "turns": len(requests),
-                    "sessionId": saved_as,
-                    "notices": self._notices[:MOST_NOTICES],
-                    "error": outcome.error and Error.of(outcome.error),
-                }
-            )
+            _print_json(self._envelope(outcome))
         elif outcome.text:
-            print(inert_block(outcome.text) if sys.stdout.isatty() else outcome.text)
+            print(inert_block(outcome.text) if sys.stdout.isatty() else outcome.text, flush=True)
         if outcome.error:
             print(f"gr: {inert_line(str(outcome.error))}", file=sys.stderr)
-        return 0 if outcome.status == "complete" else self._exit_code
+
+    def _envelope(self, outcome: Outcome) -> dict[str, object]:
+        conversation = self._conversation
+        requests = (
+            [each for each in conversation.spent[self._spent_before :] if each.model] if conversation else []
+        )
+        prices = [each.dollars for each in requests]
+        return {
+            "type": "result",
+            "status": outcome.status,
+            "result": outcome.text,
+            "usage": {name: sum(getattr(each, field) for each in requests) for name, field in _USAGE.items()},
+            "costUsd": None if None in prices else round(sum(filter(None, prices)), 8),
+            "turns": len(requests),
+            "sessionId": conversation.id
+            if conversation and conversation.file and conversation.record
+            else None,
+            "notices": self._notices[:MOST_NOTICES],
+            "error": outcome.error and Error.of(outcome.error),
+        }
+
+
+def _with_input(prompt: str, reading: bool) -> str:
+    if reading and not os.isatty(0):
+        try:
+            with open(0, encoding="utf-8-sig", closefd=False) as piped:
+                prompt = f"{prompt}\n\n{piped.read(MAX_PROMPT + 1)}"
+        except UnicodeDecodeError:
+            raise GraithError("invalid", "standard input is not UTF-8 text") from None
+    if len(prompt.encode(errors="replace")) > MAX_PROMPT:
+        hint = "save it in a file, and tell the agent to read that"
+        raise GraithError("too_large", "the prompt is over the limit of 256 KiB", hint)
+    if not prompt.strip():
+        raise GraithError("usage", "there is no prompt", "give one with -p, or on standard input")
+    return prompt.strip()
 
 
 def _print_json(value: object) -> None:

@@ -4,6 +4,7 @@ import io
 import re
 
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.markdown import CodeBlock, Heading, Markdown
 from rich.segment import Segments
@@ -15,6 +16,7 @@ from protocol.text import inert_block
 
 # With no HTML, which rich would drop: `<T>` is usually code.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
+_BLOCKS = MarkdownIt("commonmark", {"html": False}).enable("table").disable("inline")
 # The terminal's own colours, which suit its background.
 _THEME = Theme({"markdown.code": "cyan", **{f"markdown.h{level}": "bold" for level in range(1, 7)}})
 
@@ -43,16 +45,25 @@ class _Markdown(Markdown):
 def rendered(text: str, width: int) -> str:
     document = _Markdown("", hyperlinks=False)  # So that a link shows where it leads.
     document.parsed = _PARSER.parse(inert_block(text))
+    _make_inert(document.parsed)
     file = io.StringIO()
     console = Console(file=file, width=width, force_terminal=True, color_system="standard", theme=_THEME)
     console.print(document, crop=False)
     return re.sub(r" +((?:\x1b\[0m)?)$", r"\1", file.getvalue(), flags=re.M).strip("\n")
 
 
+def _make_inert(tokens: list[Token]) -> None:
+    """Again, since the parser decodes `%1b` in a link, and entities."""
+    for token in tokens:
+        token.content, token.info = inert_block(token.content), inert_block(token.info)
+        token.attrs = {name: inert_block(str(value)) for name, value in token.attrs.items()}
+        _make_inert(token.children or [])
+
+
 def split_finished(text: str) -> tuple[str, str]:
     """The blocks that more text cannot change, and the rest."""
     lines = text.split("\n")
-    tokens = _PARSER.parse("\n".join(lines[:-1]).replace("\r", " ") + "\n")
+    tokens = _BLOCKS.parse("\n".join(lines[:-1]).replace("\r", " ") + "\n")
     starts = [token.map[0] for token in tokens if token.level == 0 and token.map]
     cut = starts[-1] if starts else 0
     return "\n".join(lines[:cut]), "\n".join(lines[cut:])

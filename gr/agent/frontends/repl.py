@@ -3,12 +3,10 @@
 import asyncio
 import contextlib
 import os
-import re
 import signal
 import time
-from collections import deque
 from collections.abc import Iterator
-from typing import Literal, NamedTuple, NoReturn
+from typing import NoReturn
 
 from gr.agent import events
 from gr.agent.assembly import Assembly
@@ -16,6 +14,7 @@ from gr.agent.budget import amount, total
 from gr.agent.context.attachments import prompt_with_files
 from gr.agent.context.compaction import size_of
 from gr.agent.frontends import commands
+from gr.agent.frontends.backlog import Backlog, Line
 from gr.agent.frontends.completion import PrivateHistory, PromptCompleter
 from gr.agent.frontends.dialogs import Dialogs
 from gr.agent.frontends.paint import BOLD, DIM, RED, paint
@@ -36,19 +35,7 @@ from protocol.paths import tilde
 from protocol.text import counted
 
 FRAME = 0.125
-_COMMAND = re.compile(r"/([\w-]+)(?:\s+(.*))?", re.S)  # A path such as /etc/hosts is a prompt.
 _NEXT_MODE: dict[PermissionMode, PermissionMode] = {"default": "acceptEdits", "acceptEdits": "plan"}
-
-
-class Line(NamedTuple):
-    text: str
-    kind: Literal["prompt", "shell", "command", "report"] = "prompt"  # A report is a command that is no work.
-
-    @classmethod
-    def typed(cls, text: str) -> "Line":
-        if found := _COMMAND.fullmatch(text):
-            return cls(text, "report" if commands.find(found[1]).at_once else "command")
-        return cls(text, "shell" if text.startswith("!") else "prompt")
 
 
 def converse(options: Options, first_prompt: str) -> NoReturn:
@@ -58,9 +45,7 @@ def converse(options: Options, first_prompt: str) -> NoReturn:
 
 class Repl:
     def __init__(self, options: Options) -> None:
-        self._lines: deque[Line] = deque()  # Typed, and not yet taken.
-        self._has_mail = False
-        self._arrived = asyncio.Event()
+        self._backlog = Backlog()
         self._work: asyncio.Task[State] | None = None
         self._working_since = 0.0
         self._usage = ""
@@ -93,18 +78,15 @@ class Repl:
         last: State = "error"
         try:
             async with asyncio.TaskGroup() as tasks:
-
-                def begin(_: object) -> None:
-                    app.after_render -= begin  # So that nothing is loaded before the prompt takes typing.
-                    self._servers = [
-                        tasks.create_task(self._serve(first_prompt)),
-                        tasks.create_task(self._listen()),
-                    ]
-
-                app.after_render += begin
+                painted = asyncio.Event()
+                app.after_render += lambda _: painted.set()
+                servers = [
+                    tasks.create_task(self._serve(first_prompt, painted)),
+                    tasks.create_task(self._listen()),
+                ]
                 with contextlib.suppress(EOFError):
                     await app.run_async(set_exception_handler=False)
-                for task in self._servers:
+                for task in servers:
                     task.cancel()
             last = "clear"
         finally:
@@ -116,84 +98,97 @@ class Repl:
                     self._view.say(f"To go on: gr agent --resume {sitting.conversation.id}", DIM)
         return self._exit_code
 
-    async def _serve(self, first_prompt: str) -> None:
+    async def _serve(self, first_prompt: str, painted: asyncio.Event) -> None:
+        await painted.wait()  # So that nothing is loaded before the prompt takes typing.
+        self._begin(first_prompt)
+        state: State = "idle"
+        while True:
+            self._recount(self._sitting.ready)
+            self._screen.app.invalidate()
+            if not self._backlog and state != self._status.state:
+                self._status.report(state)
+            await self._backlog.wait()
+            if self._backlog.is_next("report"):
+                await self._report(self._backlog.lines.popleft())
+            else:
+                state = await self._do_next()
+
+    def _begin(self, first_prompt: str) -> None:
         self._sitting.announce()
         self._status.report("working" if first_prompt else "idle")
         self._view.replay(self._sitting.conversation.record)
-        # Never a command: it may come from another agent.
-        self._lines.extendleft([Line(first_prompt)] if first_prompt else [])
+        if first_prompt:  # Never a command: it may come from another agent.
+            self._backlog.lines.appendleft(Line(first_prompt))
         try:
-            self._recount(self._sitting.agent)
+            self._sitting.ensure_agent()
         except GraithError as error:
             self._view.say(f"{error.message[0].upper()}{error.message[1:]}. /provider sets one up.")
-            self._lines.appendleft(Line.typed("/provider"))
-        while True:
-            while not (self._lines or self._has_mail):
-                self._arrived.clear()
-                await self._arrived.wait()
-            if self._lines and self._lines[0].kind == "report":
-                await self._report(self._lines.popleft())
-                if not (self._lines or self._has_mail) and self._status.state == "working":
-                    self._status.report("idle")
-                continue
-            self._status.report("working")
-            self._work, self._working_since = asyncio.create_task(self._take_next()), time.monotonic()
-            try:
-                while not (await asyncio.wait([self._work], timeout=FRAME))[0]:
-                    self._screen.app.invalidate()
-            finally:
-                self._work.cancel()
-                await asyncio.wait([self._work])
-            state = "idle" if self._work.cancelled() else self._work.result()
-            if self._work.cancelled():
-                self._view.say("Interrupted.", DIM)
-            if self._work.cancelled() or state == "error":  # What was typed ahead counted on its success.
-                self._screen.put_back("\n".join(line.text for line in self._lines))
-                self._lines.clear()
+            self._backlog.lines.appendleft(Line.typed("/provider"))
+
+    async def _do_next(self) -> State:
+        self._status.report("working")
+        self._work = work = asyncio.create_task(self._take_next())
+        self._working_since = time.monotonic()
+        try:
+            while not (await asyncio.wait([work], timeout=FRAME))[0]:
+                self._screen.app.invalidate()
+        finally:
+            work.cancel()
+            await asyncio.wait([work])
             self._work = None
-            self._recount(self._sitting.ready)
-            self._screen.app.invalidate()
-            if not (self._lines or self._has_mail):
-                self._status.report(state)
+        if work.cancelled():
+            self._view.say("Interrupted.", DIM)
+        if work.cancelled() or work.result() == "error":
+            self._hand_back(self._backlog.withdraw())
+        return "idle" if work.cancelled() else work.result()
+
+    def _hand_back(self, lines: list[Line]) -> None:
+        """They counted on its success. Only prompts go back: under a `!` line, prose would be run."""
+        self._screen.put_back("\n".join(line.text for line in lines if line.kind == "prompt"))
+        for line in lines:
+            if line.kind != "prompt":
+                self._view.say(f"Not run: {line.text}", DIM)
 
     async def _listen(self) -> None:
         with contextlib.suppress(GraithError):  # The session is ending.
             while self._host:
                 await self._host.await_mail()
-                self._has_mail = True
-                self._arrived.set()
+                self._backlog.note_mail()
 
     async def _take_next(self) -> State:
         with self._errors_shown():
-            if not self._lines:
+            if not self._backlog.lines:
                 return await self._turn() if await self._take_mail() else "idle"
-            if self._lines[0].kind == "prompt":
-                _ = self._sitting.agent  # With no model, the prompt goes back into the box.
-            line, kind = self._lines.popleft()
-            self._view.prompt(line)
+            if self._backlog.is_next("prompt"):
+                self._sitting.ensure_agent()  # Before it is taken, so that with no model it is handed back.
+            text, kind = self._backlog.lines.popleft()
+            self._view.prompt(text)
             if kind == "shell":
-                await self._run_own(line[1:])
-            elif text := await self._run_command(line) if kind == "command" else line:
-                return await self._turn(self._prompt(text))
-            return "idle"
+                await self._run_own(text[1:])
+                return "idle"
+            prompt = await self._run_command(text) if kind == "command" else text
+            return await self._turn(self._prompt(prompt)) if prompt else "idle"
         return "error"
 
     async def _turn(self, *prompts: Prompt) -> State:
         agent = self._sitting.agent
         agent.between_steps = self._between_steps
-        if error := (await agent.turn(*prompts)).error:
-            raise error
+        outcome = await agent.turn(*prompts)
+        if outcome.error:
+            raise outcome.error
+        if not outcome.text.strip():
+            self._view.say("(It ended without an answer.)", DIM)
         return "done"
 
     async def _between_steps(self) -> None:
-        while self._lines and self._lines[0].kind == "prompt":
-            self._view.prompt(line := self._lines.popleft().text)
-            self._sitting.conversation.add(self._prompt(line))
+        while self._backlog.is_next("prompt"):
+            self._view.prompt(text := self._backlog.lines.popleft().text)
+            self._sitting.conversation.add(self._prompt(text))
         await self._take_mail()
         self._recount(self._sitting.ready)
 
     async def _take_mail(self) -> bool:
-        waiting, self._has_mail = self._has_mail, False
+        waiting = self._backlog.take_mail()
         posts = await self._host.take_mail(self._sitting.agent.bench) if self._host and waiting else []
         for post in posts:
             self._view.say(f"✉ {post.sender_name}: {post.body[:500]}{'…' * (len(post.body) > 500)}", DIM)
@@ -212,6 +207,8 @@ class Repl:
         except commands.Leave:
             self._leave()
             return None
+        finally:
+            self._sitting.save_setup()
 
     async def _run_own(self, command: str) -> None:
         job = self._own_jobs.start(command, self._sitting.assembly.workspace.folder, {})
@@ -234,11 +231,14 @@ class Repl:
             if len(text.encode(errors="replace")) > MAX_PROMPT:
                 raise GraithError("too_large", "the prompt is over the limit of 256 KiB", "Up brings it back")
             line = Line.typed(text)
-            if line.kind == "report" and self._work and all(each.kind == "prompt" for each in self._lines):
+            if (
+                line.kind == "report"
+                and self._work
+                and all(each.kind == "prompt" for each in self._backlog.lines)
+            ):
                 self._screen.app.create_background_task(self._report(line))
             else:
-                self._lines.append(line)
-                self._arrived.set()
+                self._backlog.add(line)
 
     async def _report(self, line: Line) -> None:
         self._view.prompt(line.text)
@@ -256,6 +256,8 @@ class Repl:
 
     def _next_mode(self) -> None:
         self._sitting.policy.switch_to(_NEXT_MODE.get(self._sitting.policy.mode, "default"))
+        with self._errors_shown():
+            self._sitting.save_setup()
 
     def _clock_stopped(self) -> contextlib.AbstractContextManager[None]:
         return self._sitting.ready.meter.paused() if self._sitting.ready else contextlib.nullcontext()
@@ -276,7 +278,7 @@ class Repl:
     def _progress(self) -> Rows:
         queued = [
             ("dim", f"> {line.text.splitlines()[0][: self._screen.width - 14]} (queued)")
-            for line in self._lines
+            for line in self._backlog.lines
         ]
         return [*self._view.progress(self._working_since), *queued[-3:]] if self._work else []
 

@@ -84,12 +84,15 @@ def budgets(agent: Agent) -> str:
 
 
 def permissions(policy: Policy) -> str:
-    rules = [
-        *(("Allow", str(rule)) for rule in policy.allowed),
-        *(("Deny", str(rule)) for rule in policy.denied),
-    ]
+    grants = policy.grants
+    answers = sorted([*grants.lines, *(f"{kind} {subject}" for kind, subject in grants.subjects)])
+    listed: dict[str, Iterable[object]] = {
+        "Allow": grants.allowed,
+        "Deny": grants.denied,
+        "This session": answers,
+    }
     return table(
-        [("Mode", policy.mode), *rules, *(("This session", line) for line in sorted(policy.session_lines))]
+        [("Mode", policy.mode), *((label, str(each)) for label, rules in listed.items() for each in rules)]
     )
 
 

@@ -29,12 +29,13 @@ from prompt_toolkit.layout import (
 from prompt_toolkit.layout.containers import AnyContainer
 from prompt_toolkit.layout.processors import ConditionalProcessor, PasswordProcessor
 from prompt_toolkit.output.vt100 import Vt100_Output
+from prompt_toolkit.search import stop_search
 from prompt_toolkit.widgets import SearchToolbar
 
+from gr.agent.frontends.hotkeys import TYPING_PAUSE, Hotkeys
 from gr.agent.frontends.paint import DIM, paint
 from protocol.text import inert_line
 
-TYPING_PAUSE = 0.8  # A dialog waits for this, so that it does not take a letter of a sentence for its answer.
 KEY_WAIT = 0.05  # To tell Esc from Alt with another key.
 MENU_ROWS = 8
 
@@ -69,6 +70,8 @@ class Screen:
         self._controls = controls
         self._dialog: Dialog | None = None
         self._answered: asyncio.Future[str | None] | None = None
+        self._hotkeys: Hotkeys | None = None
+        self._held: list[str] | None = None  # What is printed while an editor has the terminal.
         self._typed_at = self._cancelled_at = -60.0
         self._draft = Buffer(ThreadedCompleter(completer), history=history, complete_while_typing=True)
         self._draft.on_text_changed += self._on_typing
@@ -101,6 +104,8 @@ class Screen:
 
     def print(self, painted: str) -> None:
         """Above the input box. `run_in_terminal` would leave raw mode, and so garble typing ahead."""
+        if self._held is not None:
+            return self._held.append(painted)
         if not self.app.is_running or self.app.is_done:
             return self.send(f"{painted}\n")
         with set_app(self.app):
@@ -116,9 +121,15 @@ class Screen:
         self._draft.cursor_position = len(self._draft.text)
 
     async def ask(self, dialog: Dialog) -> str | None:
-        while self._draft.text and (pause := self._typed_at + TYPING_PAUSE - time.monotonic()) > 0:
-            await asyncio.sleep(pause)
+        """It waits for a pause in the typing, so as not to take a part of a sentence for its answer."""
+        while self._held is not None or self._is_typing:
+            await asyncio.sleep(0.05)
+        if self.app.layout.is_searching:
+            stop_search()
         self._dialog, self._answered = dialog, asyncio.Future()
+        self._hotkeys = Hotkeys(
+            dialog.keys, self._settle, self._draft.insert_text, confirm=bool(self._draft.text)
+        )
         self.app.layout.focus(self._choosing if dialog.keys else self._answer)
         if dialog.words:
             self._answer.start_completion()
@@ -127,9 +138,28 @@ class Screen:
             return await self._answered
         finally:
             self._dialog = None
+            self._hotkeys.cancel()
             self._answer.reset()
             self.app.layout.focus(self._draft)
             self.app.invalidate()
+
+    @property
+    def _is_typing(self) -> bool:
+        unfinished = self._draft.text or self.app.layout.is_searching
+        return bool(unfinished) and time.monotonic() - self._typed_at < TYPING_PAUSE
+
+    def _settle(self, answer: str | None) -> None:
+        if self._answered and not self._answered.done():
+            self._answered.set_result(answer)
+
+    async def _edit_draft(self) -> None:
+        self._held = held = list[str]()
+        try:
+            await self._draft.open_in_editor()
+        finally:
+            self._held = None
+        for painted in held:
+            self.print(painted)
 
     def _on_typing(self, buffer: Buffer) -> None:
         self._typed_at = time.monotonic()
@@ -148,12 +178,13 @@ class Screen:
             return Window(control, dont_extend_height=True, wrap_lines=True, get_line_prefix=prefix)
 
         search = SearchToolbar(ignore_case=True)
+        search.search_buffer.on_text_changed += self._on_typing
         hidden = ConditionalProcessor(
             PasswordProcessor(), Condition(lambda: bool(self._dialog and self._dialog.secret))
         )
         draft = BufferControl(self._draft, search_buffer_control=search.control, preview_search=True)
         hint = FormattedTextControl(self._hint, focusable=True)
-        self._choosing = Window(hint, height=1, always_hide_cursor=True)
+        self._choosing = Window(hint, dont_extend_height=True, wrap_lines=True, always_hide_cursor=True)
         asking = Condition(lambda: self._dialog is not None)
         choosing = Condition(lambda: bool(self._dialog and self._dialog.keys))
         parts: list[AnyContainer] = [
@@ -172,7 +203,13 @@ class Screen:
         return Layout(HSplit(parts), self._draft)
 
     def _hint(self) -> StyleAndTextTuples:
-        return [("bold" if self._dialog.keys else "dim", f" {self._dialog.hint}")] if self._dialog else []
+        if not (self._dialog and self._hotkeys and self._dialog.keys):
+            return [("dim", f" {self._dialog.hint if self._dialog else ''}")]
+        chosen = f" · {self._hotkeys.pending}" if self._hotkeys.pending else ""
+        return [
+            ("bold", f" {self._dialog.hint}"),
+            ("ansiyellow", chosen + (", then Enter" if self._hotkeys.confirm else "")),
+        ]
 
     def _below(self) -> Rows:
         if (state := (self._answer if self._dialog else self._draft).complete_state) and state.completions:
@@ -193,10 +230,6 @@ class Screen:
         keys, controls = KeyBindings(), self._controls
         drafting, answering = has_focus(self._draft), has_focus(self._answer)
         choosing = has_focus(self._choosing)
-
-        def answer(value: str | None) -> None:
-            if self._answered and not self._answered.done():
-                self._answered.set_result(value)
 
         @keys.add("enter", filter=drafting)
         def submit(event: KeyPressEvent) -> None:
@@ -224,23 +257,27 @@ class Screen:
                 self._draft.cancel_completion()
 
         @keys.add(Keys.Any, filter=choosing)
+        @keys.add(Keys.BracketedPaste, filter=choosing)
+        @keys.add("enter", filter=choosing)
         def choose(event: KeyPressEvent) -> None:
-            if self._dialog and len(event.data) == 1 and event.data in self._dialog.keys:
-                answer(event.data)
+            assert self._hotkeys
+            if event.key_sequence[0].key == Keys.BracketedPaste:
+                self._hotkeys.on_text(event.data.replace("\r", "\n") + " ")  # So that it is no lone key.
+            elif event.data == "\r":
+                self._hotkeys.on_enter()
+            elif event.data.isprintable():
+                self._hotkeys.on_text(event.data)
 
-        keys.add(Keys.BracketedPaste, filter=choosing)(
-            lambda event: self.put_back(event.data.replace("\r", "\n"))
-        )
-        keys.add("enter", filter=answering)(lambda event: answer(self._answer.text.strip()))
+        keys.add("enter", filter=answering)(lambda event: self._settle(self._answer.text.strip()))
         keys.add("c-d", filter=drafting & Condition(lambda: not self._draft.text))(
             lambda event: controls.leave()
         )
         keys.add("s-tab", filter=drafting & ~has_completions)(lambda event: controls.next_mode())
-        keys.add("c-g", filter=drafting)(lambda event: self._draft.open_in_editor())
+        keys.add("c-g", filter=drafting)(lambda event: self._edit_draft())
         for sequence in ["c-j"], ["escape", "enter"]:
             keys.add(*sequence, filter=drafting)(lambda event: self._draft.insert_text("\n"))
         for key in "escape", "c-c":
-            keys.add(key, filter=answering | choosing)(lambda event: answer(None))
+            keys.add(key, filter=answering | choosing)(lambda event: self._settle(None))
         return keys
 
 

@@ -62,7 +62,6 @@ async def switch_model(sitting: Sitting, spec: str) -> None:
             return
         spec = f"{choice.provider_name}/{name}"
     agent = sitting.use(sitting.assembly.model(spec))
-    agent.note_setup()
     sitting.view.say(f"The model is {agent.model.choice}.", DIM)
 
 

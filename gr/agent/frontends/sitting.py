@@ -31,7 +31,16 @@ class Sitting:
 
     @property
     def agent(self) -> Agent:
+        return self.ensure_agent()
+
+    def ensure_agent(self) -> Agent:
+        """Raises if no model is set up."""
         return self.ready or self.use(self.assembly.model_for(self.conversation))
+
+    def save_setup(self) -> None:
+        if self.ready:
+            self.ready.save_setup()
+            self.ready.meter.rearm()
 
     def use(self, model: Model) -> Agent:
         self.ready = self.ready or self.assembly.agent(self.conversation, model, self.dialogs)
@@ -48,6 +57,8 @@ class Sitting:
         await self.close()
         self.conversation, self.ready = conversation, None
         self.announce()
+        with contextlib.suppress(GraithError):  # Its provider may have lost its key.
+            model = self.assembly.model(conversation.setup.model) if conversation.setup.model else model
         if model:
             self.use(model)
 

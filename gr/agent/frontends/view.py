@@ -24,6 +24,7 @@ class View:
         self._doing = ""
         self._running: dict[str, str] = {}
         self._previewed = ""
+        self._next_split = 0.0
 
     def say(self, text: str, style: str = "") -> None:
         self._screen.print("\n" + paint(text, style))
@@ -101,10 +102,12 @@ class View:
 
     def _add(self, text: str) -> None:
         self._unfinished, self._thought = self._unfinished + text, ""
-        if "\n" in text:
+        if "\n" in text and (began := time.monotonic()) >= self._next_split:
             from gr.agent.frontends.markdown import split_finished
 
             finished, self._unfinished = split_finished(self._unfinished)
+            # A long list is parsed anew each time, so that is given only a share of the time.
+            self._next_split = 0 if finished else began + 30 * (time.monotonic() - began)
             self.markdown(finished)
 
     def _call(self, call: events.ToolEnd) -> str:

@@ -10,9 +10,9 @@ from protocol.config.schema import Effort
 FORMAT, VERSION = "graith-agent", 1
 
 
-def _storable(text: str) -> str:
-    """A file's name need not be UTF-8."""
-    return text.encode(errors="replace").decode()
+def storable(text: str) -> str:
+    """A file's name need not be UTF-8, and a stream can bring the halves of a surrogate pair one by one."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 class _Line(msgspec.Struct, tag=str.lower, omit_defaults=True):
@@ -48,7 +48,7 @@ class Prompt(_Line):
     seen: dict[str, str] = {}  # The digest of each file that it shows to the model.
 
     def __post_init__(self) -> None:
-        self.text, self.attached = _storable(self.text), _storable(self.attached)
+        self.text, self.attached = storable(self.text), storable(self.attached)
 
 
 class Call(msgspec.Struct):
@@ -56,12 +56,18 @@ class Call(msgspec.Struct):
     tool: str
     arguments: str  # As the model wrote them, which may not be JSON.
 
+    def __post_init__(self) -> None:
+        self.arguments = storable(self.arguments)
+
 
 class Reply(_Line):
     text: str = ""
     calls: list[Call] = []
     context_tokens: int = 0  # Of its request and itself, as the provider counted them.
     native: Any = None  # pydantic-ai's form of it, with the signed reasoning that providers want back.
+
+    def __post_init__(self) -> None:
+        self.text = storable(self.text)
 
 
 class Result(_Line):
@@ -73,7 +79,7 @@ class Result(_Line):
     seen: dict[str, str] = {}
 
     def __post_init__(self) -> None:
-        self.text = _storable(self.text)
+        self.text = storable(self.text)
 
 
 class Summary(_Line):

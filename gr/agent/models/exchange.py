@@ -22,6 +22,7 @@ class Request:
     tools: list[ToolSchema] = field(default_factory=list)
     effort: Effort = ""
     cache: bool = True
+    tokens: int = 0  # A guess at its size, to charge where the provider gives no count.
 
 
 class Usage(NamedTuple):

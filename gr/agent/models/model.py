@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
+from msgspec.structs import replace
 
-from gr.agent.events import Emit, MessageEnd, MessageStart, MessageUpdate, Retry, Thinking
+from gr.agent.events import Emit, MessageEnd, MessageStart, MessageUpdate, Notice, Retry, Thinking
+from gr.agent.history.entries import Reply, storable
 from gr.agent.home import open_to_append
 from gr.agent.models.choice import Choice
 from gr.agent.models.exchange import Answer, Listener, Request, Transient, Usage
@@ -35,6 +37,7 @@ class Model:
         self.choice = choice
         self._settings = settings
         self._log_path = log
+        self._effort_told = ""
         self._connection: Connection | None = None
 
     @property
@@ -56,6 +59,26 @@ class Model:
         return self._connection or await in_thread(self.load)
 
     async def answer(self, request: Request, emit: Emit, used: Callable[[Usage], None]) -> Answer:
+        if request.effort != self._effort_told and request.effort and not (await self.connect()).takes_effort:
+            emit(Notice(f"{self.choice} is not known to take an effort, so none is sent"))
+        self._effort_told = request.effort
+        try:
+            return await self._with_retries(request, emit, used)
+        except GraithError as refusal:
+            has_images = any(not isinstance(each, Reply) and each.images for each in request.messages)
+            if not (refusal.code == "model_refused" and has_images and self.choice.limits.images):
+                raise
+            # Or one image that it cannot take would make it refuse every later request too.
+            limits, self.choice.limits = self.choice.limits, replace(self.choice.limits, images=False)
+            try:
+                answer = await self._with_retries(request, emit, used)
+            except BaseException:
+                self.choice.limits = limits
+                raise
+            emit(Notice(f"images are left out from here on, since {refusal.message}"))
+            return answer
+
+    async def _with_retries(self, request: Request, emit: Emit, used: Callable[[Usage], None]) -> Answer:
         limit = self._settings.max_retries
         for attempt in itertools.count(1):
             try:
@@ -75,9 +98,9 @@ class Model:
 
         def add_text(text: str) -> None:
             begin()
-            emit(MessageUpdate(id, text))
+            emit(MessageUpdate(id, storable(text)))
 
-        listener = Listener(add_text, lambda text: emit(Thinking(text)), used)
+        listener = Listener(add_text, lambda text: emit(Thinking(storable(text))), used)
         self._log(request=request)
         try:
             answer = await connection.answer(request, listener, self._settings.stall_timeout or None)

@@ -5,19 +5,19 @@ import re
 from pathlib import Path
 
 from gr.agent.home import home
-from gr.agent.permissions.shell import Command, Line
+from gr.agent.permissions.shell import Line
 from gr.agent.workspace import real
 from protocol.paths import Paths
 
-_EVERYTHING = re.compile(
-    r"(|~|\$HOME|\$\{HOME\}|/(bin|boot|dev|etc|home|lib|root|sbin|usr|var|Users))(/[.*]?)*"
-)
+_SYSTEM = """
+bin boot dev etc home lib lib64 opt root sbin srv usr usr/bin usr/lib var Applications Library System Users
+"""
 _DISK = re.compile(r"/dev/(sd|hd|vd|xvd|nvme|mmcblk|r?disk)")
 _FORK_BOMB = re.compile(r"(?<![\w:])([\w:]+)\s*\(\)\s*\{\s*\1\s*\|\s*\1\s*&")
 
 _SECRET_NAME = re.compile(
-    r"\.env(?!.*\.(example|sample|template)$)(\..*)?|\.envrc|.*\.(pem|key|p12|pfx)"
-    r"|id_[^.]+|\..*_history|fish_history|\.(netrc|pgpass|pypirc|git-credentials|credentials\.json)",
+    r"\.env(?!.*\.(example|sample|template|dist|d\.ts)$)(\..*)?|\.envrc|.*\.(pem|key|p12|pfx)"
+    r"|id_[^.]+|id_(rsa|dsa|ecdsa|ed25519)\.(bak|old|orig)|\..*_history|fish_history|\.(netrc|pgpass|pypirc|git-credentials|credentials\.json)",
     re.IGNORECASE,
 )
 _SECRET_IN_HOME = (
@@ -28,19 +28,35 @@ _SECRET_IN_HOME = (
 
 
 def is_critical(line: Line) -> bool:
-    overwrites_disk = any(_DISK.match(word.text) for word in line.outputs)
-    return overwrites_disk or bool(_FORK_BOMB.search(line.text)) or any(map(_wrecks, line.commands))
+    """A net for slips, and no barrier: a script can do what these do."""
+    folder = ""
+    for command in line.commands:
+        args = [word.text for word in command.words[1:]]
+        if command.program == "cd":
+            folder = os.path.join(folder, args[0] if args else "~")
+        elif _wrecks(command.program, args, folder):
+            return True
+    return any(_DISK.match(word.text) for word in line.outputs) or bool(_FORK_BOMB.search(line.text))
 
 
-def _wrecks(command: Command) -> bool:
-    args = [word.text for word in command.words[1:]]
-    if command.program == "dd":
-        return any(arg.startswith("if=") or _DISK.match(arg.removeprefix("of=")) for arg in args)
-    if command.program in ("rm", "chmod", "chown"):
+def _wrecks(program: str, args: list[str], folder: str) -> bool:
+    if program == "dd" and any(arg.startswith("if=") for arg in args):
+        return True
+    if program in ("dd", "tee", "cp", "shred"):
+        return any(_DISK.match(arg.removeprefix("of=")) for arg in args)
+    if program in ("rm", "chmod", "chown"):
         recursive = any(re.fullmatch(r"-[a-zA-Z]*[rR][a-zA-Z]*|--rec.*", arg) for arg in args)
-        short = (arg.replace(os.path.expanduser("~"), "~", 1) for arg in args if arg)
-        return recursive and any(map(_EVERYTHING.fullmatch, short))
-    return command.program.partition(".")[0] in ("mkfs", "wipefs")
+        return recursive and any(_is_vital(folder, arg) for arg in args if arg and not arg.startswith("-"))
+    return program.partition(".")[0] in ("mkfs", "wipefs")
+
+
+def _is_vital(folder: str, path: str) -> bool:
+    own = os.path.expanduser("~")
+    whole = os.path.join(
+        *(re.sub(r"^(~|\$HOME|\$\{HOME\})(?=/|$)", lambda _: own, each) for each in (folder, path))
+    )
+    place = re.sub(r"/+", "/", os.path.normpath(re.sub(r"(?<=/)\*$", "", whole)))
+    return place.startswith("/") and (Path(own).is_relative_to(place) or place[1:] in _SYSTEM.split())
 
 
 class Secrets:
@@ -56,7 +72,7 @@ class Secrets:
 
     def named(self, path: str) -> bool:
         name = os.path.basename(path)
-        if name.startswith("id_") and name.endswith(".pub"):
+        if name.startswith("id_") and (name.endswith(".pub") or os.path.isdir(path)):
             return False
         environ = path.startswith("/proc/") and name == "environ"
         return environ or f"{path}/".lower().startswith(self._places) or bool(_SECRET_NAME.fullmatch(name))

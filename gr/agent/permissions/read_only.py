@@ -5,31 +5,28 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 from gr.agent.permissions.shell import Command, Line, Word
-from gr.agent.workspace import Workspace, files_below
+from gr.agent.workspace import Workspace, listed_files, real
 
-MOST_FILES = 20_000  # That are checked for a glob, or for a search of a whole folder.
+MOST_FILES = 30_000  # That are checked for a glob, or for a search of a whole folder.
 
+# Each with the arguments that would make it write, run a program, or read what it was not given.
 _OPEN_NO_FILE = {
-    "echo",
-    "true",
-    "false",
-    "pwd",
-    "basename",
-    "dirname",
-    "tr",
-    "seq",
-    "uname",
-    "whoami",
-    "which",
+    **dict.fromkeys(["echo", "true", "false", "pwd", "basename", "dirname", "tr", "seq", "uname"], ""),
+    "whoami": "",
+    "which": "",
+    "printf": r"-v.*",
+    "date": r"(?!\+|-u$|-I|-R$).*",
 }
-# With the arguments that would make each write, run a program, or read what it was not given.
 _READERS = {
     **dict.fromkeys(["cat", "head", "tail", "nl", "tac", "rev", "cut", "comm", "cmp", "paste", "fold"], ""),
-    **dict.fromkeys(["stat", "df", "realpath", "readlink", "column", "od", "sha256sum", "uniq", "cd"], ""),
+    **dict.fromkeys(["stat", "df", "realpath", "readlink", "column", "od", "uniq", "cd"], ""),
+    **dict.fromkeys(["md5sum", "sha256sum"], r"-[^-]*c.*|--c.*"),
+    "test": r"-[vR]",
     "ls": r"-[^-]*L.*|--der.*",
     "wc": r"--f.*",
     "du": r"--f.*|--der.*|-[^-]*L.*",
@@ -40,65 +37,104 @@ _READERS = {
     "grep": r"-[^-]*R.*|--der.*",
     "rg": r"-[^-]*[zL].*|--(pre|hostname|search-zip|follow).*",
     "find": r"-(delete|exec.*|ok.*|fprint.*|fls|L|follow|files0-from)",
-    "jq": r"(?s).*(env|ENV|import|include).*|-[^-]*[fL].*|--from.*",
+    "jq": r".*(env|ENV|import|include).*|-[^-]*[fL].*|--from.*",
     "sed": r"-(?!n$).*",
-    "git": r"--(ou|ext-d|op|no-in|unt|no-exc).*|-[^-]*O.*",
+    "git": r"--(ou|ext-d|op|no-in|no-exc|unt(?!racked-files)).*|-[^-]*O.*",
 }
 _GIT = re.compile(
     r"(--no-pager )?((status|log|diff|show|blame|grep|shortlog|describe|ls-files|ls-tree|cat-file|rev-parse"
-    r"|rev-list|merge-base)( .*)?|branch( (-[arv]+|--all|--list|--show-current))*|remote( -v)?|tag( -l)?"
-    r"|(stash|worktree) list|config --get user\.\w+)",
+    r"|rev-list|merge-base|stash show)( .*)?|branch( (-[arv]+|--all|--list|--show-current))*|remote( -v)?"
+    r"|tag( -l)?|reflog|(stash|worktree) list|config --get user\.\w+)",
     re.S,
 )
-_SED = re.compile(r"(\d+|\$)(,(\d+|\$))?p")
+_SED_ADDRESS = r"(\d+|\$|/[^/\\\[\n]*/)"
+_SED = re.compile(rf"({_SED_ADDRESS}(,{_SED_ADDRESS})?p(;|$))+")
+# Options that leave no doubt which argument is the pattern: none has a pattern or the next one for a value.
+_PLAIN_SEARCH_OPTION = {
+    "grep": re.compile(r"-[rnilLwxFEPHhIovcsq]+|-[ABCm]\d+|--(include|exclude|exclude-dir|colou?r)=.*"),
+    "rg": re.compile(r"-[nilwxFPHIovcsS]+|-[ABCm]\d+|-t\w+|--(type|color)=.*"),
+}
 
 
-def read_only_commands(line: Line, workspace: Workspace, readable: Callable[[Path], bool]) -> Iterator[bool]:
-    """For each command of a plain line."""
-    folders = [workspace.folder]  # A `cd` may have failed, or been in a pipeline, so each stays possible.
-    for command in line.commands:
-        yield all(_only_reads(command, line.inputs, folder, workspace, readable) for folder in folders)
-        if command.program == "cd" and len(command.words) == 2 and len(folders) < 16:
-            folders += [folder / os.path.expanduser(command.words[1].text) for folder in folders]
-        elif command.program in ("cd", "pushd", "popd"):
-            folders.append(Path("/"))
+@dataclass
+class Reader:
+    workspace: Workspace
+    conceals: Callable[[str], bool]
 
+    def only_read(self, line: Line) -> Iterator[bool]:
+        """For each command of a plain line."""
+        folders = [
+            self.workspace.folder
+        ]  # A `cd` may have failed, or been in a pipeline, so each stays possible.
+        for command in line.commands:
+            yield all(self._only_reads(command, line.inputs, folder) for folder in folders)
+            if command.program == "cd" and len(command.words) == 2 and len(folders) < 16:
+                folders += [folder / os.path.expanduser(command.words[1].text) for folder in folders]
+            elif command.program in ("cd", "pushd", "popd"):
+                folders.append(Path("/"))
 
-def _only_reads(
-    command: Command, inputs: list[Word], folder: Path, workspace: Workspace, readable: Callable[[Path], bool]
-) -> bool:
-    name, words = command.words[0].text, command.words[1:]
-    if command.assignments or (name not in _READERS and name not in _OPEN_NO_FILE) or not readable(folder):
-        return False
-    if any(word.expands and not word.is_glob for word in words + inputs):
-        return False
-    if name != "cd" and workspace.holds(Path(shutil.which(name) or "/")):
-        return False  # The repository has put a program of that name on the PATH.
-    # Expanded here, since a file that is named `-delete` would become an option.
-    args = [arg for word in words for arg in _expanded(word, folder)]
-    named = [arg for word in inputs for arg in _expanded(word, folder)]
-    if name in _READERS:
-        if len(args) > MOST_FILES or not _arguments_are_safe(name, args):
+    def _only_reads(self, command: Command, inputs: list[Word], folder: Path) -> bool:
+        name = command.words[0].text
+        if command.assignments or not self._is_known(name) or not self._may_read(folder):
             return False
-        named += args
-    paths = [
-        folder / part for arg in named for part in _possible_paths(arg) if os.path.lexists(folder / part)
-    ]
-    if name in ("rg", "diff") or (
-        name == "grep" and any(re.match(r"-[^-]*[rd]|--(rec|dir)", a) for a in args)
-    ):
-        operands = [arg for arg in args if not arg.startswith("-")]
-        has_target = len(operands) > 1 and os.path.lexists(folder / operands[-1]) and operands[-1] == args[-1]
-        for top in [path for path in paths if path.is_dir()] + (
-            [] if has_target or name == "diff" else [folder]
-        ):
-            paths += map(Path, islice(files_below(top), MOST_FILES + 1)) if readable(top) else ()
-    return len(paths) <= MOST_FILES and all(map(readable, paths))
+        args, redirected = self._expanded(command.words[1:], folder), self._expanded(inputs, folder)
+        if args is None or redirected is None or not self._may_read_all(redirected, folder):
+            return False
+        if name == "git" and args[:1] == ["-C"] and len(args) > 2:
+            folder, args = folder / args[1], args[2:]
+        if not (self._may_read(folder) and _arguments_are_safe(name, args)):
+            return False
+        return name in _OPEN_NO_FILE or (
+            self._may_read_all(_without_text(name, args), folder) and self._may_search(name, args, folder)
+        )
+
+    def _is_known(self, name: str) -> bool:
+        """A repository may have put a program of that name on the PATH."""
+        known = name in _READERS or name in _OPEN_NO_FILE
+        return known and not ((found := shutil.which(name)) and self.workspace.holds(Path(found)))
+
+    def _expanded(self, words: list[Word], folder: Path) -> list[str] | None:
+        """None if it cannot be known. Globs are expanded, since a file named `-delete` becomes an option."""
+        args: list[str] = []
+        for word in words:
+            if not word.expands or word.text == "$?":
+                args.append(word.text)
+                continue
+            pattern = os.path.expanduser(word.text)
+            if not (word.is_glob and self.workspace.holds(folder / re.sub(r"[^/]*[*?].*", "", pattern))):
+                return None
+            args += list(islice(glob.iglob(pattern, root_dir=folder), MOST_FILES + 1)) or [pattern]
+        return args if len(args) <= MOST_FILES else None
+
+    def _may_read(self, path: Path) -> bool:
+        if str(path) == os.devnull:
+            return True
+        return self.workspace.holds(path) and not (self.conceals(str(path)) or self.conceals(str(real(path))))
+
+    def _may_read_all(self, args: list[str], folder: Path) -> bool:
+        return all(map(self._may_read, _named_paths(args, folder)))
+
+    def _may_search(self, name: str, args: list[str], folder: Path) -> bool:
+        """Whether all the files that it would find by itself can be read."""
+        recursive = name == "grep" and any(re.match(r"-[^-]*[rd]|--(rec|dir)", arg) for arg in args)
+        if not (recursive or name in ("rg", "diff") or (name == "git" and "grep" in args[:2])):
+            return True
+        operands = _search_operands(name, args)
+        tops = [path for path in _named_paths(operands or args, folder) if path.is_dir()]
+        tops += [] if operands or name == "diff" else [folder]
+        ignores = name == "git" or (name == "rg" and operands is not None)
+        for top in tops:
+            found = (os.path.join(top, each) for each in listed_files(top)) if ignores else _all_files(top)
+            files = list(islice(found, MOST_FILES + 1))
+            if len(files) > MOST_FILES or any(map(self.conceals, files)):
+                return False
+        return True
 
 
 def _arguments_are_safe(name: str, args: list[str]) -> bool:
     operands = [arg for arg in args if arg == "-" or not arg.startswith("-")]
-    if _READERS[name] and any(re.fullmatch(_READERS[name], arg) for arg in args):
+    unsafe = _READERS.get(name) or _OPEN_NO_FILE.get(name)
+    if unsafe and any(re.fullmatch(unsafe, arg, re.S) for arg in args):
         return False
     match name:
         case "git":
@@ -112,15 +148,33 @@ def _arguments_are_safe(name: str, args: list[str]) -> bool:
     return True
 
 
-def _expanded(word: Word, folder: Path) -> list[str]:
-    if not word.is_glob:
-        return [word.text]
-    pattern = os.path.expanduser(word.text)
-    return list(islice(glob.iglob(pattern, root_dir=folder), MOST_FILES + 1)) or [pattern]
+def _search_operands(name: str, args: list[str]) -> list[str] | None:
+    """What grep or rg is to search. None where the options leave that in doubt."""
+    plain = _PLAIN_SEARCH_OPTION.get(name)
+    if not plain or not all(plain.fullmatch(arg) for arg in args if arg.startswith("-")):
+        return None
+    return [arg for arg in args if not arg.startswith("-")][1:]
 
 
-def _possible_paths(arg: str) -> list[str]:
-    """Also those in `-fFILE`, `--file=FILE` and git's `REVISION:FILE`."""
-    inner = [arg.partition(mark)[2] for mark in "=:" if mark in arg]
-    attached = [arg[start:] for start in range(2, min(len(arg), 12))] if re.match("-[^-]", arg) else []
-    return [part for part in (arg, *inner, *attached) if part and "\0" not in part]
+def _without_text(name: str, args: list[str]) -> list[str]:
+    """Less a pattern or a delimiter, which may well be `/`."""
+    if name == "cut":
+        return [arg for arg in args if not arg.startswith("-d")]
+    operands = _search_operands(name, args)
+    return args if operands is None else operands
+
+
+def _named_paths(args: list[str], folder: Path) -> Iterator[Path]:
+    """That exist. Also those in `-fFILE`, `--file=FILE` and git's `REVISION:FILE`."""
+    for arg in args:
+        inner = [arg.partition(mark)[2] for mark in "=:" if mark in arg]
+        attached = [arg[start:] for start in range(2, min(len(arg), 12))] if re.match("-[^-]", arg) else []
+        yield from (
+            folder / part for part in (arg, *inner, *attached) if part and os.path.lexists(folder / part)
+        )
+
+
+def _all_files(top: Path) -> Iterator[str]:
+    for parent, folders, names in os.walk(real(top)):
+        folders[:] = [name for name in folders if name != ".git"]
+        yield from (os.path.join(parent, name) for name in names)

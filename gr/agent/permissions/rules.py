@@ -7,11 +7,13 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from gr.agent.permissions.shell import Command
+from gr.agent.globs import glob_to_regex, split_glob
+from gr.agent.permissions.shell import Command, Word
 from protocol.errors import GraithError
 
 # A rule about paths holds for each tool of its family, or a model could step around it.
 FAMILIES = {"Read", "Glob", "Grep"}, {"Edit", "Write", "BatchEdit", "ApplyPatch", "NotebookEdit"}
+_STAND_INS = {"Read": ["Grep"], "Edit": ["ApplyPatch"], "Write": ["ApplyPatch"]}
 
 # How many words say what a command does. For any other, it is the first.
 _TWO_WORDS = """
@@ -39,14 +41,20 @@ class Rule:
         if not (found := re.fullmatch(r"([\w*-]+)(?:\((.+)\))?", spec.strip(), re.S)):
             hint = "write Tool or Tool(pattern), such as Bash(git status *)"
             raise GraithError("invalid", f"{spec[:200]!r} is not a permission rule", hint)
+        if found[1] == "Bash" and re.match(r"""[^'"]*(^| )\* """, found[2] or ""):
+            raise GraithError("invalid", f"{spec[:200]!r} has a * before its end", "a * can only come last")
         return cls(found[1], None if found[2] == "*" and found[1] == "Bash" else found[2])
 
     def __str__(self) -> str:
         return self.tool if self.pattern is None else f"{self.tool}({self.pattern})"
 
-    def covers_all_of(self, tool: str) -> bool:
+    def allows_all_of(self, tool: str) -> bool:
         server = self.tool.startswith("mcp__") and tool.startswith(self.tool.removesuffix("__*") + "__")
-        return self.pattern is None and (self.tool in ("*", tool) or server)
+        named = self.tool in ("*", tool) or (self.tool, tool) == ("Edit", "BatchEdit")
+        return self.pattern is None and (named or server)
+
+    def denies_all_of(self, tool: str) -> bool:
+        return self.allows_all_of(tool) or (self.pattern is None and tool in _STAND_INS.get(self.tool, ()))
 
     def narrows(self, tool: str) -> bool:
         """Whether it has a pattern for that tool."""
@@ -60,17 +68,20 @@ class Rule:
     def denies(self, command: Command) -> bool:
         """A word that the shell expands could become anything, and any number of words."""
         words, open_ended = _command_pattern(self.pattern or "")
-        for index, word in enumerate(command.words):
-            if word.expands:
-                return index > 0 or not word.is_glob or "/" not in word.text
-            if index == len(words):
-                return open_ended
-            if words[index] not in (word.text, command.program if index == 0 else None):
-                return self.allows(command)
-        return len(words) == len(command.words)
+        if self.allows(command) or not (command.words and words):
+            return self.allows(command)
+        first = command.words[0]
+        if first.expands and re.search(r"[$`{*?\[]", command.program):
+            return True
+        return words[0] in (first.text, command.program) and _could_be(
+            command.words[1:], words[1:], open_ended
+        )
 
-    def matches_path(self, path: str, folder: Path) -> bool:
-        return bool(_path_pattern(self.pattern or "", folder).fullmatch(path))
+    def allows_path(self, path: str, folder: Path) -> bool:
+        return bool(_path_pattern(self.pattern or "", folder, widely=False).fullmatch(path))
+
+    def denies_path(self, path: str, folder: Path) -> bool:
+        return not self.pattern or bool(_path_pattern(self.pattern, folder, widely=True).fullmatch(path))
 
     def matches_host(self, host: str) -> bool:
         domain = (self.pattern or "").removeprefix("domain:").removeprefix("*.").lower()
@@ -100,39 +111,35 @@ def rule_for(command: Command) -> Rule:
     return Rule("Bash", f"{shlex.join(prefix)} *")
 
 
+def _could_be(given: list[Word], wanted: tuple[str, ...], open_ended: bool) -> bool:
+    """Options that come before a wanted word are passed over, with a value or without: `git -C . push`."""
+    places = {0}  # In `given`, where the next wanted word could be.
+    for word in wanted:
+        for index, each in enumerate(given):
+            if index in places and each.expands:
+                return True
+            if index in places and each.text.startswith("-"):
+                places |= {index + 1, index + 2}
+        places = {index + 1 for index in places if index < len(given) and given[index].text == word}
+    return any(open_ended or all(each.expands for each in given[index:]) for index in places)
+
+
 @functools.cache
 def _command_pattern(pattern: str) -> tuple[tuple[str, ...], bool]:
-    open_ended = pattern.endswith((" *", ":*"))
+    start = re.sub(r"[ :]?\*\Z", "", pattern)
     try:
-        return tuple(shlex.split(pattern[:-2] if open_ended else pattern)), open_ended
+        return tuple(shlex.split(start)), start != pattern
     except ValueError:
         return (pattern,), False
 
 
-def glob_to_regex(glob: str) -> str:
-    """`*` and `?` stay within a name, `**` crosses folders, and `{a,b}` is either."""
-    wild = {"**/": "(?:.*/)?", "/**": "(?:/.*)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-
-    def translate(piece: str) -> str:
-        if len(piece) > 1 and piece.startswith("{"):
-            return f"(?:{'|'.join(map(glob_to_regex, piece[1:-1].split(',')))})"
-        if re.fullmatch(r"\[!?[\w.-]+\]", piece):  # Or the name itself, as web frameworks have `[id].tsx`.
-            ranges = re.findall(r"(.)(?:-(.))?", piece[1:-1].lstrip("!"))
-            members = "".join(
-                f"{re.escape(a)}-{re.escape(b)}" if a < b else re.escape(a + b) for a, b in ranges
-            )
-            return f"(?:[{'^/' * (piece[1] == '!')}{members}]|{re.escape(piece)})"
-        return wild.get(piece) or re.escape(piece)
-
-    return "".join(map(translate, re.findall(r"\*\*/|/\*\*$|\*\*|\{[^{}]*\}|\[!?[\w.-]+\]|.", glob, re.S)))
-
-
 @functools.cache
-def _path_pattern(pattern: str, folder: Path) -> re.Pattern[str]:
-    """A bare name matches at any depth, and a folder covers what is in it."""
-    pattern = os.path.expanduser(pattern if "/" in pattern.rstrip("/") else f"**/{pattern}")
-    fixed = re.sub(r"[^/]*[*?{\[].*", "", pattern, flags=re.S)
+def _path_pattern(pattern: str, folder: Path, widely: bool) -> re.Pattern[str]:
+    """A bare name matches at any depth, and `widely` also outside `folder`. A folder covers what is in it."""
+    if "/" not in pattern.rstrip("/"):
+        pattern = f"/**/{pattern}" if widely else f"**/{pattern}"
+    fixed, rest = split_glob(os.path.expanduser(pattern), whole=True)
     starts = {os.path.normpath(folder / fixed).rstrip("/"), os.path.realpath(folder / fixed).rstrip("/")}
-    rest = pattern[len(fixed) :].rstrip("/")
-    start = "|".join(map(re.escape, starts))
-    return re.compile(f"(?:{start}){glob_to_regex('/' + rest) if rest else ''}(?:/.*)?", re.S)
+    middle = glob_to_regex(f"/{rest.rstrip('/')}") if rest else ""
+    below = "" if rest.endswith("*") and not widely else "(?:/.*)?"
+    return re.compile(f"(?:{'|'.join(map(re.escape, starts))}){middle}{below}", re.S)

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 import tree_sitter_bash
@@ -76,7 +76,8 @@ class Command:
         if not self.words or self.words[0].expands or self.program in _RUNNERS:
             return True
         flags = [flag for program, flag in _INLINE_CODE.items() if program.fullmatch(self.program)]
-        return any(re.fullmatch(flag, word.text, re.S) for flag in flags for word in self.words[1:])
+        own = takewhile(lambda word: word.text != "-m" or "python" not in self.program, self.words[1:])
+        return any(re.fullmatch(flag, word.text, re.S) for word in own for flag in flags)
 
 
 @dataclass
@@ -110,7 +111,12 @@ def parse(text: str, depth: int = 0) -> Line:
             line.commands.append(_command(node))
         elif node.type == "file_redirect" and not _NO_FILE.fullmatch(_text(node)):
             targets = line.inputs if "<" in (child.type for child in node.children) else line.outputs
-            targets += map(_word, node.children_by_field_name("destination"))
+            words = [*map(_word, node.children_by_field_name("destination"))]
+            targets += words[:1]
+            for command in line.commands[
+                -1:
+            ]:  # The grammar takes arguments after a redirect for more targets.
+                command.words += words[1:]
     for command in [each for each in line.commands if each.runs_others]:
         line.opaque = True
         line.commands += _wrapped(command, depth)

@@ -1,7 +1,8 @@
 """What a tool is, what it works with, and what it gives back."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import msgspec
 from msgspec import Meta
@@ -59,6 +60,9 @@ class Output:
 
 class Tool(msgspec.Struct, forbid_unknown_fields=True):
     """An instance is one call."""
+
+    # Arguments as models have learnt them from other agents, and ours for each. None drops one.
+    synonyms: ClassVar[Mapping[str, str | None]] = {}
 
     @property
     def subject(self) -> str:

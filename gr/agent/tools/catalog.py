@@ -8,13 +8,13 @@ import msgspec
 
 from gr.agent.history.entries import Call
 from gr.agent.models.exchange import ToolSchema
-from gr.agent.tools import dialogue, editing, reading, sessions, shell, web
+from gr.agent.tools import dialogue, editing, reading, searching, sessions, shell, web
 from gr.agent.tools.base import Tool
 from protocol.config.load import nearest
 from protocol.errors import GraithError
 
 ALWAYS: list[type[Tool]] = [
-    *(reading.Read, reading.Glob, reading.Grep),
+    *(reading.Read, searching.Glob, searching.Grep),
     *(editing.Write, editing.Edit, editing.BatchEdit, editing.ApplyPatch),
     *(shell.Bash, shell.ReadOutput, shell.StopJob, web.WebFetch),
     *(dialogue.TodoWrite, dialogue.AskUserQuestion, dialogue.ExitPlanMode),
@@ -33,6 +33,7 @@ _UNSAID = {
     "minItems",
     "exclusiveMinimum",
     "minimum",
+    "maximum",
 }
 
 
@@ -50,13 +51,9 @@ def schema_of(tool: type[Tool]) -> ToolSchema:
         }
         if "properties" in said:
             said["properties"] = {name: plain(each) for name, each in said["properties"].items()}
-        return said | (
-            {"type": "string"}
-            if "enum" in said
-            else {"items": plain(said["items"])}
-            if "items" in said
-            else {}
-        )
+        if "items" in said:
+            said["items"] = plain(said["items"])
+        return said | {"type": "string"} if "enum" in said else said
 
     parameters = plain(schema)
     return ToolSchema(tool.__name__, " ".join(parameters.pop("description").split()), parameters)
@@ -70,7 +67,8 @@ def read_call(call: Call, tools: list[type[Tool]]) -> Tool:
         raise GraithError("malformed", f"there is no tool {call.tool[:80]!r}", hint)
     try:
         arguments = msgspec.json.decode(call.arguments or "{}", type=dict[str, Any])
-        given = {name: value for name, value in arguments.items() if value is not None}
+        renamed = {by_name[call.tool].synonyms.get(name, name): value for name, value in arguments.items()}
+        given = {name: value for name, value in renamed.items() if name is not None and value is not None}
         return msgspec.convert(given, by_name[call.tool], strict=False)
     except (ValueError, RecursionError) as error:
         hint = f"its parameters are {json.dumps(schema_of(by_name[call.tool]).parameters)}"

@@ -18,6 +18,8 @@ BOM = "\ufeff"
 CONTEXT = 2
 MOST_COMPARED = 5000  # Lines. difflib can take minutes over many more.
 
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
+
 
 @dataclass
 class File:
@@ -27,6 +29,7 @@ class File:
     text: str | None
     bom: str = ""
     mode: int | None = None
+    executable: bool | None = None  # None leaves it as it is.
 
     @property
     def newline(self) -> str:
@@ -43,6 +46,8 @@ class Changes:
         self._files: dict[Path, File] = {}
 
     def open(self, name: str, must_exist: bool = True, must_be_read: bool = False) -> File:
+        if name.endswith("/"):
+            raise GraithError("invalid", f"{name} names a folder, and no file")
         path = real(self._bench.workspace.path(name))
         if path not in self._files:
             self._files[path] = self._load(path, name, must_be_read)
@@ -63,7 +68,7 @@ class Changes:
     def make(self) -> Output:
         """A full disk or a folder that is read-only leaves every file as it was."""
         if not (changed := self._changed()):
-            return Output("Nothing changed: the new text is the same as the old.")
+            return Output("Nothing changed: the text is the same, and a file keeps its own line ends.")
         drafts, seen = dict[Path, Path](), dict[str, str]()
         try:
             for path, file in changed.items():
@@ -71,9 +76,12 @@ class Changes:
                     path.parent.mkdir(parents=True, exist_ok=True)
                     drafts[path] = path.with_name(f".graith-{os.urandom(4).hex()}")
                     drafts[path].write_bytes(data := (file.bom + file.text).encode(errors="surrogateescape"))
-                    if file.mode is not None:
-                        drafts[path].chmod(file.mode)
+                    drafts[path].chmod(_mode(file, drafts[path]))
                     seen |= fingerprint(path, data)
+            if folder := next(filter(Path.is_dir, drafts), None):
+                raise GraithError(
+                    "invalid", f"nothing was changed; {folder} would be both a file and a folder"
+                )
             for path, draft in drafts.items():
                 draft.replace(path)
         finally:
@@ -89,7 +97,17 @@ class Changes:
         return Output("\n".join(done), display=self.diff(), seen=seen)
 
     def _changed(self) -> dict[Path, File]:
-        return {path: file for path, file in self._files.items() if file.text != file.before}
+        changed = {
+            path: file
+            for path, file in self._files.items()
+            if file.text != file.before or file.executable is not None
+        }
+        for path, file in changed.items():
+            added = set(file.text or "") - set(file.before or "")
+            if _NOT_UTF8.search(file.before or "") and not "".join(added).isascii():
+                cause = f"{path.name} is not UTF-8, so this would mix two encodings or lose characters"
+                raise GraithError("invalid", cause, "edit only its ASCII parts, or convert it with iconv")
+        return changed
 
     def _load(self, path: Path, name: str, must_be_read: bool) -> File:
         if not path.exists():
@@ -104,7 +122,14 @@ class Changes:
         if must_be_read and data and not seen:
             raise GraithError("unread", f"{name} exists, and you have not read it", "read it first")
         text, mode = data.decode(errors="surrogateescape"), stat.S_IMODE(path.stat().st_mode)
-        return File(text.removeprefix(BOM), text.removeprefix(BOM), BOM * text.startswith(BOM), mode)
+        return File(text.removeprefix(BOM), text.removeprefix(BOM), BOM if text.startswith(BOM) else "", mode)
+
+
+def _mode(file: File, draft: Path) -> int:
+    mode = stat.S_IMODE(draft.stat().st_mode) if file.mode is None else file.mode
+    if file.executable is None:
+        return mode
+    return mode | (mode & 0o444) >> 2 if file.executable else mode & ~0o111
 
 
 def _diff(name: str, file: File) -> str:

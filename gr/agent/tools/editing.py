@@ -8,8 +8,9 @@ from msgspec import Meta
 
 from gr.agent.permissions.policy import Access
 from gr.agent.tools.base import Bench, Output, Tool
-from gr.agent.tools.changes import BOM, Changes
-from gr.agent.tools.patches import parse_patch, patched
+from gr.agent.tools.changes import BOM, Changes, File
+from gr.agent.tools.hunks import patched
+from gr.agent.tools.patches import FilePatch, parse_patch
 from protocol.errors import GraithError
 
 
@@ -105,17 +106,24 @@ class ApplyPatch(_Editor):
 
     def stage(self, changes: Changes) -> None:
         for each in parse_patch(self.patch):
-            source = changes.open(each.source) if each.source else None
-            text = patched(source.text or "" if source else "", each, source.newline if source else "\n")
-            if source and each.source != each.target:
-                changes.remove(each.source)
-            if each.target:
-                target = changes.open(each.target, must_exist=False)
-                if target is not source and target.text is not None:
-                    raise GraithError("exists", f"{each.target} exists already")
-                target.text = text
-                if source:
-                    target.bom, target.mode = source.bom, source.mode
+            _apply(changes, each)
+
+
+def _apply(changes: Changes, patch: FilePatch) -> None:
+    source = changes.open(patch.source) if patch.source else File(None, "")
+    text = patched(source.text or "", patch, source.newline)
+    if not patch.target and patch.hunks and text:
+        raise GraithError(
+            "invalid", f"the patch deletes {patch.source}, which has more lines than it removes"
+        )
+    if patch.source not in ("", patch.target) and not patch.keeps_source:
+        changes.remove(patch.source)
+    if not patch.target:
+        return
+    target = changes.open(patch.target, must_exist=False)
+    if target is not source and target.text is not None:
+        raise GraithError("exists", f"{patch.target} exists already")
+    target.text, target.bom, target.mode, target.executable = text, source.bom, source.mode, patch.executable
 
 
 def _replace(changes: Changes, edit: Edit | Replacement) -> None:
@@ -130,6 +138,7 @@ def _replace(changes: Changes, edit: Edit | Replacement) -> None:
         spaced = " ".join(edit.old_string.split()) in " ".join((file.text or "").split())
         hint = "it is there with other whitespace; copy it exactly" if spaced else "read the file again"
         raise GraithError("not_found", f"old_string is not in {edit.file_path}", hint)
+    count = len(re.findall(f"(?={old})", file.text or ""))  # Also those that overlap.
     if count > 1 and not edit.replace_all:
         hint = "add lines around it, or set replace_all"
         raise GraithError("ambiguous", f"old_string is in {edit.file_path} {count} times", hint)

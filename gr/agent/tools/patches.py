@@ -1,18 +1,21 @@
-"""Reads patches in the two forms that models write, and applies their hunks."""
+"""Reads patches in the two forms that models write: a unified diff, and `*** Begin Patch`."""
 
+import codecs
+import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from protocol.errors import GraithError
 
-_GIT_HEADERS = "diff ", "index ", "new file", "deleted file", "similarity ", "old mode", "new mode", "```"
+_QUOTED = r'"(?:[^"\\]|\\.)*"'
 
 
 @dataclass
 class Hunk:
-    lines: list[str] = field(default_factory=list)  # Each with its sign.
+    lines: list[str] = field(default_factory=list)  # Each with its sign, but for a blank one that had none.
     start: int | None = None  # Where its header says that it is. Models often miscount.
     after: str = ""  # A line that comes before it.
+    at_end: bool = False
 
 
 @dataclass
@@ -20,6 +23,8 @@ class FilePatch:
     source: str  # Empty for a new file.
     target: str  # Empty for one to delete.
     hunks: list[Hunk] = field(default_factory=list)
+    keeps_source: bool = False  # It is a copy, and no move.
+    executable: bool | None = None
 
 
 def parse_patch(text: str) -> list[FilePatch]:
@@ -29,8 +34,13 @@ def parse_patch(text: str) -> list[FilePatch]:
     if not patches:
         raise GraithError("invalid", "the patch names no file", "begin each with --- OLD and +++ NEW")
     for patch in patches:
-        if not (patch.source or patch.target) or (patch.source == patch.target and not patch.hunks):
+        idle = patch.source == patch.target and not patch.hunks and patch.executable is None
+        if idle or not (patch.source or patch.target):
             raise GraithError("invalid", f"the patch has no hunk for {patch.source or 'a file'}")
+        for hunk in patch.hunks:
+            while hunk.lines and not hunk.lines[-1]:  # It only parts one hunk from the next.
+                hunk.lines.pop()
+            hunk.lines = [line or (" " if patch.source else "+") for line in hunk.lines]
     return patches
 
 
@@ -38,88 +48,95 @@ def _enveloped(lines: list[str]) -> list[FilePatch]:
     patches: list[FilePatch] = []
     for line in lines:
         if found := re.fullmatch(r"\*\*\* (Add|Update|Delete) File: (.+)", line.rstrip()):
-            patches.append(FilePatch(found[2] * (found[1] != "Add"), found[2] * (found[1] != "Delete")))
+            verb, name = found.groups()
+            patches.append(FilePatch("" if verb == "Add" else name, "" if verb == "Delete" else name))
+        elif line.startswith("*** End Patch"):
+            break
         elif patches and line.startswith("*** Move to: "):
             patches[-1].target = line.removeprefix("*** Move to: ").strip()
-        elif patches and not line.startswith(("*** End", "```")):
+        elif patches and patches[-1].hunks and line.startswith("*** End of File"):
+            patches[-1].hunks[-1].at_end = True
+        elif patches:
             _add_line(patches[-1], line)
     return patches
 
 
 def _unified(lines: list[str]) -> list[FilePatch]:
     patches: list[FilePatch] = []
-    index = 0
-    while index < len(lines):
-        line, following, third = [*lines[index : index + 3], "", ""][:3]
-        if line.startswith("rename from ") and following.startswith("rename to "):
-            if not any(each.startswith("--- ") for each in lines[index + 2 : index + 4]):
-                patches.append(
-                    FilePatch(line.removeprefix("rename from "), following.removeprefix("rename to "))
-                )
-            index += 1
+    in_header = False  # From git's `diff` line up to the first hunk.
+    rows = iter(enumerate(lines))
+    for index, line in rows:
+        following, third = [*lines[index + 1 : index + 3], "", ""][:2]
+        if line.startswith("diff --git "):
+            patches.append(_announced(line.removeprefix("diff --git ")))
+            in_header = True
         elif line.startswith("--- ") and following.startswith("+++ ") and third.startswith("@@"):
-            old, new = (
-                name[4:].partition("\t")[0].strip().replace("/dev/null", "") for name in (line, following)
-            )
-            prefixed = old[:2] in ("a/", "") and new[:2] in ("b/", "")
-            patches.append(FilePatch(old[2:], new[2:]) if prefixed else FilePatch(old, new))
-            index += 1
-        elif patches and not line.startswith(_GIT_HEADERS):
+            names = line[4:], next(rows)[1][4:]
+            if not in_header:
+                patches.append(_named(*names))
+            elif patches[-1].source == patches[-1].target:
+                patches[-1] = replace(_named(*names), executable=patches[-1].executable)
+            in_header = False
+        elif in_header and not line.startswith("@@"):
+            _take_header(patches[-1], line)
+        elif line == "-- " and re.match(r"\d+\.\d+", following):  # The signature of `git format-patch`.
+            break
+        elif patches and not line.startswith(("diff ", "Index: ", "====", "```")):
             _add_line(patches[-1], line)
-        index += 1
+            in_header = False
     return patches
+
+
+def _announced(names: str) -> FilePatch:
+    """The two names are the same, unless later lines say that it is a move or a copy."""
+    name = _unquoted(names[(len(names) + 1) // 2 :]).removeprefix("b/")
+    return FilePatch(name, name)
+
+
+def _take_header(patch: FilePatch, line: str) -> None:
+    if found := re.fullmatch(r"(rename|copy) (from|to) (.+)", line):
+        setattr(patch, "source" if found[2] == "from" else "target", _unquoted(found[3]))
+        patch.keeps_source = found[1] == "copy"
+    elif line.startswith(("Binary files", "GIT binary")) or line.endswith((" 120000", " 160000")):
+        raise GraithError("invalid", f"{patch.target} is binary, a link or a submodule", "use Bash for it")
+    elif line.startswith(("new file mode", "new mode")):
+        patch.source = "" if line.startswith("new file") else patch.source
+        patch.executable = line.endswith("755")
+    elif line.startswith("deleted file"):
+        patch.target = ""
+
+
+def _named(old: str, new: str) -> FilePatch:
+    """Two names are no move: `diff -u a a.new` and `diff -u a.orig a` both change `a`."""
+    names = [_unquoted(name.partition("\t")[0].strip()) for name in (old, new)]
+    old, new = ("" if name == os.devnull else name for name in names)
+    if old[:2] in ("a/", "") and new[:2] in ("b/", ""):
+        old, new = old[2:], new[2:]
+    if old and new and old != new and not (old.startswith(new) or new.startswith(old)):
+        hint = "name the same file twice; to move one, use git's `rename from` and `rename to`"
+        raise GraithError("invalid", f"the patch names both {old} and {new}", hint)
+    shorter = min(old, new, key=len)
+    return FilePatch(shorter, shorter) if shorter else FilePatch(old, new)
+
+
+def _unquoted(name: str) -> str:
+    quoted = re.fullmatch(_QUOTED, name)
+    return (
+        os.fsdecode(codecs.decode(name[1:-1].encode(), "unicode_escape").encode("latin-1"))
+        if quoted
+        else name
+    )
 
 
 def _add_line(patch: FilePatch, line: str) -> None:
     if numbered := re.match(r"@@ -(\d{1,9})(,0)?\b.*@@", line):
-        patch.hunks.append(Hunk(start=int(numbered[1]) - (not numbered[2])))
+        patch.hunks.append(Hunk(start=int(numbered[1]) - (0 if numbered[2] else 1)))
     elif line.startswith("@@"):
-        patch.hunks.append(Hunk(after=line.strip("@ ")))
+        patch.hunks.append(Hunk(after=re.sub(r"^@@( \.\.\.)?|@@$", "", line.strip()).strip()))
     elif line[:1] in " -+\\":
         patch.hunks = patch.hunks or [Hunk()]
-        patch.hunks[-1].lines.append(line or " ")
+        patch.hunks[-1].lines.append(line)
     else:
         raise GraithError(
             "invalid", f"this line of the patch begins with none of space, - and +: {line[:200]}"
         )
-
-
-def patched(text: str, patch: FilePatch, newline: str) -> str:
-    """Lines that it does not change keep their own ends."""
-    lines = re.findall(r".*\n|.+", text)
-    ends_open = bool(text) and not text.endswith("\n")
-    lines[-1:] = [line + newline * ends_open for line in lines[-1:]]
-    bare, done, position = [line.removesuffix("\n").removesuffix("\r") for line in lines], list[str](), 0
-    for number, hunk in enumerate(patch.hunks, 1):
-        if (start := _locate(bare, hunk, position)) is None:
-            cause = (
-                f"nothing was changed; hunk {number} does not fit {patch.source or patch.target} in one place"
-            )
-            raise GraithError("not_found", cause, "read the file again, and give exact context")
-        done += lines[position:start]
-        position, last_sign = start, ""
-        for line in hunk.lines:
-            if line[0] == "\\":  # "No newline at end of file", of the line before.
-                ends_open = last_sign != "-"
-            elif line[0] == "+":
-                done.append(line[1:] + newline)
-            else:
-                done += [lines[position]] * (line[0] == " ")
-                position += 1
-            last_sign = line[0]
-    text = "".join(done + lines[position:])
-    return text.removesuffix("\n").removesuffix("\r") if ends_open else text
-
-
-def _locate(lines: list[str], hunk: Hunk, floor: int) -> int | None:
-    old = [line[1:] for line in hunk.lines if line[0] in " -"]
-    anchors = (index for index in range(floor, len(lines)) if hunk.after and hunk.after in lines[index])
-    anchor = next(anchors, None)
-    if not old:
-        place = hunk.start if hunk.start is not None else len(lines) if anchor is None else anchor + 1
-        return min(max(place, floor), len(lines))
-    starts = range(floor if anchor is None else anchor, len(lines) - len(old) + 1)
-    fits = [start for start in starts if lines[start] == old[0] and lines[start : start + len(old)] == old]
-    if fits and (stated := hunk.start) is not None:
-        return min(fits, key=lambda start: abs(start - stated))
-    return fits[0] if len(fits) == 1 or (fits and anchor is not None) else None

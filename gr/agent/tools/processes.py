@@ -110,8 +110,10 @@ class Jobs:
 
 async def end(*jobs: Job) -> None:
     """It goes on if the caller is cancelled, as by a second Esc."""
+    from psutil import pid_exists
+
     from gr.agent.tools.process_trees import end_trees
 
-    # Once a shell has ended, its pid may be another's.
-    sessions = {job.pid for job in jobs if job.exit_code is None}
+    # A shell's pid is given to another process only once the whole of its session has gone.
+    sessions = {job.pid for job in jobs if job.exit_code is None or not pid_exists(job.pid)}
     await asyncio.shield(in_thread(lambda: end_trees(_MARKER, {job.mark for job in jobs}, sessions)))

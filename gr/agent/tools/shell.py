@@ -18,9 +18,13 @@ class Bash(Tool):
     and pipelines that only read need no approval; $(...), heredocs, loops and redirects to files do."""
 
     command: Annotated[str, Meta(min_length=1, max_length=100_000)]
-    timeout: Annotated[float, Meta(gt=0, le=3600), about("Seconds.")] = 120
+    timeout: Annotated[float, Meta(gt=0, le=3_600_000), about("Seconds, up to 3600.")] = 120
     run_in_background: Annotated[bool, about("For servers and watchers. Gives an id for ReadOutput.")] = False
     description: str = ""
+
+    def __post_init__(self) -> None:
+        if self.timeout > 3600:  # Other agents take milliseconds, and models have learnt that.
+            self.timeout /= 1000
 
     @property
     def subject(self) -> str:
@@ -30,7 +34,7 @@ class Bash(Tool):
         return Access("shell", line=parse(self.command))
 
     async def run(self, bench: Bench) -> Output:
-        env = CAUTIOUS_GIT if bench.policy.needs_no_leave_for_git(parse(self.command)) else {}
+        env = CAUTIOUS_GIT if bench.policy.runs_git_unasked(parse(self.command)) else {}
         if self.run_in_background:
             return Output(
                 f"Started as {bench.jobs.start_in_background(self.command, bench.workspace.folder, env)}."

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import copy
+import dataclasses
 
 from pydantic_ai import messages as theirs
 from pydantic_ai.direct import model_request_stream
@@ -25,6 +27,11 @@ class Connection:
         self._choice = choice
         self._model = model_for(choice)
         self.context_window = self._model.context_window
+        self._knows_thinking = bool(self._model.profile.get("supports_thinking"))
+        # Of a model that the library does not know, on a plain Chat server, only the user can say.
+        self.takes_effort = self._knows_thinking or (
+            choice.provider.api == "chat" and not choice.provider.dialect
+        )
 
     async def answer(self, request: Request, listener: Listener, patience: float | None) -> Answer:
         """`patience` is for each piece of the response, and not for the whole."""
@@ -73,13 +80,15 @@ class Connection:
                     silence.reschedule(patience and asyncio.get_running_loop().time() + patience)
                     _tell(event, listener)
             finally:
-                listener.used(_usage(stream.get()))
+                listener.used(_usage(stream.get(), request))
         return stream.get()
 
     def _settings(self, request: Request) -> ModelSettings:
         settings = ModelSettings(max_retries=0, cache=request.cache)
-        if request.effort:
+        if request.effort and self._knows_thinking:
             settings["thinking"] = False if request.effort == "none" else request.effort
+        elif request.effort and self.takes_effort:
+            settings["extra_body"] = {"reasoning_effort": request.effort}
         if self._choice.limits.max_output_tokens:
             settings["max_tokens"] = self._choice.limits.max_output_tokens
         return settings
@@ -105,9 +114,14 @@ def _tell(event: theirs.ModelResponseStreamEvent, listener: Listener) -> None:
             listener.thinking(text)
 
 
-def _usage(response: theirs.ModelResponse) -> Usage:
-    used = response.usage
-    dollars = None if used.total_tokens or _is_whole(response) else 0.0
+def _usage(response: theirs.ModelResponse, request: Request) -> Usage:
+    """A response that is cut short is billed all the same, so what was not counted is guessed."""
+    used, dollars = copy.copy(response.usage), None
+    if not (used.total_tokens and _is_whole(response)):
+        written = [response.text, response.thinking, *(str(call.args) for call in response.tool_calls)]
+        used.input_tokens, used.unmeasured_requests = used.input_tokens or request.tokens, 0
+        used.output_tokens = max(used.output_tokens, sum(len(text or "") for text in written) // 4)
+        response = dataclasses.replace(response, usage=used)
     with contextlib.suppress(LookupError, ValueError):
         dollars = float(response.cost().total_price)
     cached = used.cache_read_tokens, used.cache_write_tokens

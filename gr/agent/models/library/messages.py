@@ -21,7 +21,12 @@ def outgoing(messages: list[Message], images: bool) -> Iterator[theirs.ModelMess
 def incoming(response: theirs.ModelResponse) -> Reply:
     calls = [Call(call.tool_call_id, call.tool_name, _arguments(call)) for call in response.tool_calls]
     # What the adapter would give, without the tenth of a second that it takes to build.
-    native = pydantic_core.to_jsonable_python(response, exclude_none=True, bytes_mode="base64")
+    try:
+        native = pydantic_core.from_json(
+            pydantic_core.to_json(response, exclude_none=True, bytes_mode="base64")
+        )
+    except ValueError:  # It holds half of a surrogate pair.
+        native = None
     return Reply(response.text or "", calls, response.usage.total_tokens, native)
 
 

@@ -1,0 +1,42 @@
+"""Tells a key that answers a dialog from the first letter of a sentence that was meant for the prompt."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+TYPING_PAUSE = 0.8
+SETTLE = 0.3  # A letter that another follows within this long was the start of a word.
+
+
+class Hotkeys:
+    def __init__(
+        self, keys: str, answer: Callable[[str], None], write: Callable[[str], None], confirm: bool
+    ) -> None:
+        """With `confirm`, as when there is a draft to go on with, only Enter makes a key count."""
+        self.keys = keys
+        self.confirm = confirm
+        self.pending = ""
+        self._answer = answer
+        self._write = write
+        self._typed_at = -TYPING_PAUSE
+        self._timer: asyncio.TimerHandle | None = None
+
+    def on_text(self, text: str) -> None:
+        """A key or a paste. What is no answer goes into the draft."""
+        self.cancel()
+        alone = not self.pending and time.monotonic() - self._typed_at >= TYPING_PAUSE
+        if alone and len(text) == 1 and text in self.keys:
+            self.pending = text
+            if not self.confirm:
+                self._timer = asyncio.get_running_loop().call_later(SETTLE, self.on_enter)
+        else:
+            self._write(self.pending + text)
+            self.pending, self.confirm, self._typed_at = "", True, time.monotonic()
+
+    def on_enter(self) -> None:
+        if self.pending:
+            self._answer(self.pending)
+
+    def cancel(self) -> None:
+        if self._timer:
+            self._timer.cancel()

@@ -1,0 +1,60 @@
+"""The rules in force, by where they come from: never from a repository."""
+
+from typing import Literal
+
+from gr.agent.home import Saved, Versioned
+from gr.agent.permissions.rules import Rule
+from gr.agent.workspace import Workspace
+from protocol.config.schema import Builtin
+from protocol.errors import GraithError
+
+
+class SavedRules(Versioned):
+    everywhere: list[str] = []
+    projects: dict[str, list[str]] = {}
+    denied: list[str] = []
+
+
+SAVED = Saved("permissions.json", SavedRules)
+
+
+class Grants:
+    def __init__(self, workspace: Workspace, settings: Builtin) -> None:
+        self._workspace = workspace
+        self._given_allowed = [*map(Rule.parse, settings.allowed_tools)]
+        self._given_denied = [*map(Rule.parse, settings.disallowed_tools)]
+        # The answers for this run. They are exact, and so are no rules.
+        self.lines: set[str] = set()
+        self.commands: set[tuple[str, ...]] = set()
+        self.subjects: set[tuple[str, str]] = set()  # A kind of access, with its path or host.
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Other agents save answers too."""
+        saved = SAVED.read()
+        project = saved.projects.get(self._workspace.project, []) if saved.projects else []
+        self.allowed = [*self._given_allowed, *map(Rule.parse, saved.everywhere + project)]
+        self.denied = [*self._given_denied, *map(Rule.parse, saved.denied)]
+        self.unreadable = [rule for rule in self.denied if rule.narrows("Read") or rule.denies_all_of("Read")]
+
+    def save(self, rules: list[Rule], where: Literal["project", "everywhere", "denied"]) -> None:
+        with SAVED.changing() as saved:
+            if where == "project":
+                kept = saved.projects.setdefault(self._workspace.project, [])
+            else:
+                kept = saved.denied if where == "denied" else saved.everywhere
+            kept += [str(rule) for rule in rules if str(rule) not in kept]
+        self.refresh()
+
+    def remove(self, rule: Rule) -> None:
+        if rule in self._given_allowed + self._given_denied:
+            raise GraithError("invalid", f"{rule} comes from a flag or from config.toml", "remove it there")
+        if rule not in self.allowed + self.denied:
+            raise GraithError("not_found", f"there is no rule {rule}")
+        with SAVED.changing() as saved:
+            for rules in saved.everywhere, saved.denied, saved.projects.get(self._workspace.project, []):
+                rules[:] = [each for each in rules if each != str(rule)]
+        self.refresh()
+
+    def forget_answers(self) -> None:
+        self.lines, self.commands, self.subjects = set(), set(), set()

@@ -1,0 +1,64 @@
+"""Applies a patch's hunks to a text. Where one could go in two places, or in none, nothing is guessed."""
+
+import re
+
+from gr.agent.tools.patches import FilePatch, Hunk
+from protocol.errors import GraithError
+
+
+def patched(text: str, patch: FilePatch, newline: str) -> str:
+    """Lines that it does not change keep their own ends."""
+    ends_open = bool(text) and not text.endswith("\n")
+    lines = re.findall(r".*\n", text + newline if ends_open else text)
+    done, position, floor = list[str](), 0, 0
+    for number, hunk in enumerate(patch.hunks, 1):
+        if (start := _locate(lines, hunk, max(position, floor))) is None:
+            cause = (
+                f"nothing was changed; hunk {number} does not fit {patch.source or patch.target} in one place"
+            )
+            raise GraithError("not_found", cause, "read the file again, and give exact context")
+        if not hunk.lines:  # An `@@` line that only leads to the next, as a class does to its method.
+            floor = start
+            continue
+        done += lines[position:start]
+        position, last_sign = start, ""
+        for sign, line in ((each[0], each[1:]) for each in hunk.lines):
+            if sign == "\\":  # "No newline at end of file", of the line before.
+                ends_open = last_sign != "-"
+            elif sign == "+":
+                done.append(line + newline)
+            elif sign == " ":
+                done.append(lines[position])
+            position, last_sign = position + (sign in " -"), sign
+    text = "".join(done + lines[position:])
+    return text.removesuffix("\n").removesuffix("\r") if ends_open else text
+
+
+def _locate(lines: list[str], hunk: Hunk, floor: int) -> int | None:
+    anchor = _anchor(lines, hunk.after, floor) if hunk.after else floor
+    old = [line[1:] for line in hunk.lines if line[0] in " -"]
+    if anchor is None:
+        return None
+    if not old:
+        unplaced = anchor + 1 if hunk.after else len(lines) if hunk.lines else floor
+        return min(max(unplaced if hunk.start is None else hunk.start, floor), len(lines))
+    last = len(lines) - len(old)
+    starts = range(max(anchor, last) if hunk.at_end else anchor, last + 1)
+    for ends in "\r\n", None:  # Models drop the spaces at the ends of lines.
+        bare, wanted = ([line.rstrip(ends) for line in side] for side in (lines, old))
+        if fits := [
+            start for start in starts if bare[start] == wanted[0] and bare[start : start + len(old)] == wanted
+        ]:
+            break
+    if fits and (stated := hunk.start) is not None:
+        return min(fits, key=lambda start: abs(start - stated))
+    return fits[0] if len(fits) == 1 or (fits and hunk.after) else None
+
+
+def _anchor(lines: list[str], text: str, floor: int) -> int | None:
+    """The whole line if there is one, else a line that has it as whole words."""
+    for pattern in rf"^\s*{re.escape(text)}\s*$", rf"(?<!\w){re.escape(text)}(?!(?<=\w)\w)":
+        found = (index for index in range(floor, len(lines)) if re.search(pattern, lines[index]))
+        if (index := next(found, None)) is not None:
+            return index
+    return None

@@ -1,12 +1,19 @@
-"""Click's completion, with quoting for the two shells that take a candidate as it comes.
+"""Click's completion, mended.
 
-An agent can name a session `$(…)`, and Tab must not put that on the person's command line bare.
+Bash and PowerShell take a candidate as it comes. An agent can name a session `$(…)`, and Tab must not
+put that on the person's command line bare.
 """
 
 import re
 import shlex
 
-from click.shell_completion import BashComplete, CompletionItem, PowerShellComplete, add_completion_class
+from click.shell_completion import (
+    BashComplete,
+    CompletionItem,
+    PowerShellComplete,
+    ZshComplete,
+    add_completion_class,
+)
 
 VARIABLE = "_GR_COMPLETE"
 
@@ -30,3 +37,11 @@ class _PowerShell(PowerShellComplete):
             "'" + re.sub("['‘’‚‛]", r"\g<0>\g<0>", item.value) + "'" if _needs_quotes(item) else item.value
         )
         return super().format_completion(CompletionItem(value, item.type, item.help))
+
+
+@add_completion_class
+class _Zsh(ZshComplete):
+    # Autoloaded, click's script registers its function only at the second Tab, which then completes nothing.
+    source_template = ZshComplete.source_template.replace(
+        '%(complete_func)s "$@"', 'compdef %(complete_func)s %(prog_name)s\n    %(complete_func)s "$@"'
+    )

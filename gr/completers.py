@@ -1,6 +1,7 @@
 """What Tab offers. None of it starts a daemon, prints an error, or keeps the shell waiting."""
 
 import contextlib
+import os
 import signal
 from collections.abc import Callable, Iterable
 
@@ -24,6 +25,7 @@ def _completer(source: _Source) -> Callable[[click.Context, click.Parameter, str
     def complete(context: click.Context, parameter: click.Parameter, begun: str) -> list[str]:
         if parameter.name == "words" and context.params.get("words"):
             return []  # The session has been named, and the rest is text.
+        signal.signal(signal.SIGALRM, lambda *_: os._exit(0))
         signal.alarm(PATIENCE)
         with contextlib.suppress(GraithError, OSError, ValueError):
             return [name for name in source(context.obj.connector) if name.startswith(begun)]

@@ -3,19 +3,21 @@
 import codecs
 import contextlib
 import os
+import re
 import shutil
 import tempfile
 import time
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
+from tomlkit.items import Item
 
-from protocol.config.document import dotted
-from protocol.config.load import parse_config, read_config
+from protocol.config.document import Table, dotted, flattened
+from protocol.config.load import UNKNOWN_KEY, parse_config, read_config
 from protocol.errors import GraithError
 
 
@@ -32,37 +34,108 @@ def split_key(key: str) -> tuple[str, ...]:
     return path
 
 
-def set_key(path: Path, key: tuple[str, ...], text: str) -> None:
-    """`text` is a TOML value, or a string that needs no quotes. A change that would not load is not made."""
-    before, errors = _warnings(read_config(path), path), list[GraithError]()
+def with_key(path: Path, key: tuple[str, ...], text: str) -> str:
+    """The file's new text. `text` is a TOML value, or a string that needs no quotes."""
+    old, problems = read_config(path), []
     for value in _readings(text):
-        with _parsed(path) as document:
-            table: Any = document
-            for name in key[:-1]:
-                table = table.setdefault(
-                    name, {} if _is_inline(table) else tomlkit.table(name != key[-2] or None)
-                )
-            table[key[-1]] = value
+        wanted = _parsed(old, path)
+        _parent(wanted, key)[key[-1]] = value.unwrap()
+        new = _first_that_gives(wanted, _ways_to_set(old, key, value), key)
+        if not (problem := _new_problem(old, new, key, path)):
+            return new
+        problems.append(problem)
+    hints = {
+        "expected array": """write it as '["a", "b"]'""",
+        "missing required": "set the table: '{a = 1, b = 2}'",
+    }
+    raise GraithError("config", problems[0], next((hints[x] for x in hints if x in problems[0]), ""))
+
+
+def without_key(path: Path, key: tuple[str, ...]) -> str:
+    wanted = _parsed(old := read_config(path), path)
+    if _parent(wanted, key).pop(key[-1], None) is None:
+        raise GraithError("not_found", f"{path} does not set {dotted(*key)}")
+    document = tomlkit.parse(old)
+    del _parent(document, key)[key[-1]]
+    new = _first_that_gives(wanted, [document.as_string()], key)
+    if problem := _new_problem(old, new, key, path):
+        raise GraithError("config", problem, "nothing was changed")
+    return new
+
+
+def drops_comments(old: str, new: str) -> bool:
+    """As when a table goes, or an array of several lines is replaced."""
+    return any(comment not in new for comment in re.findall(r"(?:^|\s)#(?! ?\[)(.+)", old))
+
+
+def _ways_to_set(text: str, key: tuple[str, ...], value: Item) -> Iterator[str]:
+    """The neatest first. Which of them is right depends on how the file is written, so each is tried."""
+    text += "\n" if text and not text.endswith("\n") else ""
+
+    def under(header: re.Match[str], depth: int) -> str:
+        line = f"{dotted(*key[depth:])} = {value.as_string()}"
+        return f"{text[: header.start()]}{header[1]}\n{line}\n{text[header.end() :]}"
+
+    def headers(depth: int, before: str = "") -> Iterator[re.Match[str]]:
+        return re.finditer(rf"^{before}(\[{re.escape(dotted(*key[:depth]))}\].*)\n", text, re.M)
+
+    if (parent := len(key) - 1) > 0:
+        yield from (under(header, parent) for header in [*headers(parent), *headers(parent, "# ")])
+        yield f"{text}\n[{dotted(*key[:-1])}]\n{dotted(key[-1])} = {value.as_string()}\n".lstrip("\n")
+    yield from (under(header, depth) for depth in range(parent - 1, 0, -1) for header in headers(depth))
+    top = re.match(r"(?:#.*\n)+\n|", text)
+    yield f"{top[0] if top else ''}{dotted(*key)} = {value.as_string()}\n{text[top.end() if top else 0 :]}"
+    with contextlib.suppress(TOMLKitError, ValueError):  # A key that is there already, or an inline table.
+        document = tomlkit.parse(text)
+        _parent(document, key)[key[-1]] = value
+        yield document.as_string()
+
+
+def _first_that_gives(wanted: Table, texts: Iterable[str], key: tuple[str, ...]) -> str:
+    """So that no other key can end up in another table."""
+    for text in texts:
+        with contextlib.suppress(tomllib.TOMLDecodeError):
+            if flattened(tomllib.loads(text)) == flattened(wanted):
+                return text
+    raise GraithError(
+        "config", f"{dotted(*key)} cannot be changed as the file is written", "use `gr config edit`"
+    )
+
+
+def _parent(table: Any, key: tuple[str, ...]) -> Any:
+    for depth, name in enumerate(key[:-1], 1):
+        if not isinstance(table := table.setdefault(name, {}), dict):
+            raise GraithError("config", f"{dotted(*key[:depth])} is a value, and not a table")
+    return table
+
+
+def _parsed(text: str, path: Path) -> Table:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise GraithError("config", f"{path}: {error}", "`gr config edit` opens it") from None
+
+
+def _readings(text: str) -> Iterator[Item]:
+    if text.encode(errors="replace").decode() != text:
+        raise GraithError("invalid", "the value is not UTF-8 text")
+    with contextlib.suppress(TOMLKitError):
+        yield tomlkit.value(text)
+    yield tomlkit.string(text)
+
+
+def _new_problem(old: str, new: str, key: tuple[str, ...], path: Path) -> str:
+    """A file that was broken already may stay so elsewhere, or two faults could not be mended one by one."""
+
+    def problems(text: str) -> tuple[list[str], bool]:
         try:
-            new = [each for each in parse_config(document.as_string(), path)[1] if each not in before]
+            return [each for each in parse_config(text, path)[1] if UNKNOWN_KEY in each], False
         except GraithError as error:
-            errors.append(error)
-            continue
-        if unknown := next((each for each in new if "unknown key" in each), None):
-            raise GraithError("config", unknown.removeprefix(f"{path}: "))
-        return write(path, document.as_string())
-    raise GraithError("config", errors[0].message.removeprefix(f"{path}: "), "nothing was changed")
+            return [error.message], True
 
-
-def unset_key(path: Path, key: tuple[str, ...]) -> None:
-    with _parsed(path) as document:
-        table: Any = document
-        for name in key[:-1]:
-            table = table.get(name, {})
-        if not isinstance(table, dict) or key[-1] not in table:
-            raise GraithError("not_found", f"{path} does not set {dotted(*key)}")
-        del table[key[-1]]
-    write(path, document.as_string())
+    (before, was_broken), (after, _) = problems(old), problems(new)
+    own = [each for each in after if (key[-1] in each if was_broken else each not in before)]
+    return own[0].removeprefix(f"{path}: ") if own else ""
 
 
 def back_up(path: Path) -> Path:
@@ -79,9 +152,8 @@ def write(path: Path, text: str) -> None:
     target = Path(os.path.realpath(path))
     target.parent.mkdir(parents=True, exist_ok=True)
     old = target.read_bytes() if target.exists() else b""
-    text = "\ufeff" * old.startswith(codecs.BOM_UTF8) + (
-        text.replace("\n", "\r\n") if b"\r\n" in old else text
-    )
+    text = text.replace("\n", "\r\n") if b"\r\n" in old else text
+    text = f"\ufeff{text}" if old.startswith(codecs.BOM_UTF8) else text
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         with open(draft := Path(folder, "draft"), "wb") as file:
             file.write(text.encode())
@@ -89,32 +161,3 @@ def write(path: Path, text: str) -> None:
             os.fsync(file.fileno())
         shutil.copymode(target, draft) if target.exists() else draft.chmod(0o600)
         draft.replace(target)
-
-
-@contextlib.contextmanager
-def _parsed(path: Path) -> Iterator[tomlkit.TOMLDocument]:
-    try:
-        yield tomlkit.parse(read_config(path))
-    except TOMLKitError as error:
-        raise GraithError("config", f"{path}: {error}", "`gr config edit` opens it") from None
-    except (TypeError, AttributeError):
-        raise GraithError("config", "a part of that key is a value, and not a table") from None
-
-
-def _is_inline(table: object) -> bool:
-    return isinstance(table, tomlkit.items.InlineTable)
-
-
-def _readings(text: str) -> Iterator[object]:
-    if not text.isprintable() and text.encode(errors="replace").decode() != text:
-        raise GraithError("invalid", "the value is not UTF-8 text")
-    with contextlib.suppress(TOMLKitError):
-        yield tomlkit.value(text)
-    yield text
-
-
-def _warnings(text: str, path: Path) -> list[str]:
-    try:
-        return parse_config(text, path)[1]
-    except GraithError:  # The change may be the one that mends it.
-        return []

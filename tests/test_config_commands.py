@@ -5,6 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gr.config_file import drops_comments, split_key, with_key
+from protocol.config.document import flattened
 from protocol.config.load import load_config, parse_config
 from protocol.config.reference import template
 from protocol.durations import exact_duration, parse_duration
@@ -45,7 +47,8 @@ def test_set_keeps_comments_line_ends_and_the_link(world, bom, end):
         k: v for k, (_, v) in values.items()
     }
     text = target.read_bytes().decode()
-    assert all(comment in text for comment in (f"{bom}# Mine, 修复", "# short", "# inline", "# How long"))
+    assert text.startswith("\ufeff") == bool(bom)
+    assert all(comment in text for comment in ("# Mine, 修复", "# short", "# inline", "# How long"))
     assert (
         text.count("\n") == text.count(end)
         and world.config.is_symlink()
@@ -68,8 +71,9 @@ def test_a_change_that_would_not_load_is_not_made(world):
         assert words in world.refused("config", "set", key, value)["text"]
     assert world.config.read_text() == before
     assert "did you mean status.ttl?" in world.refused("config", "get", "status.tl")["text"]
-    world.config.write_text("fetch_on_create = 3\n")
-    world.gr("config", "set", "fetch_on_create", "true")
+    world.config.write_text("fetch_on_create = 3\nbranch_prefix = 3\n")
+    assert "branch_prefix" in world.run("config", "set", "fetch_on_create", "true").stderr
+    world.gr("config", "set", "branch_prefix", "me")
 
 
 def test_show_and_diff_hide_secrets(world):
@@ -118,3 +122,30 @@ def test_the_template_holds_the_defaults(tmp_path):
 @given(st.integers(0, 10**9))
 def test_a_duration_is_written_as_it_reads(milliseconds):
     assert parse_duration(exact_duration(milliseconds / 1000)) == pytest.approx(milliseconds / 1000)
+
+
+SHAPES = [
+    'agents.claude.args = ["--x"]\ndefault_agent = "shell"\nsandbox.enabled = false',
+    '[agents]\nclaude.args = ["--x"]\ncodex = { env = { A = "1" } }\n\n# Kept\n[status]\nttl = "1m"',
+    '[agents.claude.env]\nA = "1"\n[sandbox]\n[agents.codex]\n'
+    '[[agents.codex.rules]]\nstate = "ready"\ntitle = "x"',
+    template(),
+]
+KEYS = "agents.claude.env.A", "agents.codex.env.B", "agents.new.command", "branch_prefix", "sandbox.command"
+
+
+@given(st.sampled_from(SHAPES), st.lists(st.sampled_from(KEYS), max_size=4))
+def test_set_changes_one_key_however_the_file_is_written(tmp_path_factory, text, keys):
+    (path := tmp_path_factory.getbasetemp() / "shape.toml").write_text(text)
+    for key in keys:
+        path.write_text(with_key(path, split_key(key), "set"))
+    assert flattened(tomllib.loads(path.read_text())) == flattened(tomllib.loads(text)) | dict.fromkeys(
+        keys, "set"
+    )
+    assert not drops_comments(text, path.read_text())
+
+
+def test_unset_keeps_a_file_that_loads_and_a_backup_of_its_comments(world):
+    world.config.write_text("[prices.a]\ninput = 1\noutput = 2\n\n# A note\n[status]\n")
+    assert "missing required" in world.refused("config", "unset", "prices.a.input")["text"]
+    assert "# A note" in Path(world.json("config", "unset", "prices")["backup"]).read_text()

@@ -68,12 +68,14 @@ def test_fix_removes_only_leftovers_that_hold_no_work(world):
     folder = Path(kept["worktree_path"]).parent
     prefix = kept["branch"].rpartition("/")[0]
     for name, id in ("gone", "0000000a"), ("work", "0000000b"), ("own", "0000000c"):
-        world.git("worktree", "add", "-b", f"{prefix}/{name}-{id}", folder / id)
+        world.git(
+            "worktree", "add", "-b", f"{prefix}/{name}-{id}", folder / id, world.git("rev-parse", "HEAD")
+        )
     world.commit(folder / "0000000c", "precious")
     for id in "0000000a", "0000000c":
         shutil.rmtree(folder / id)
     (folder / "0000000d").mkdir()
-    world.git("branch", "mine-0000000e")
+    world.git("branch", f"{prefix}/mine-20240115")
     world.gr("delete", "stopped")
 
     findings, checks = doctor(world, "--fix")
@@ -86,6 +88,13 @@ def test_fix_removes_only_leftovers_that_hold_no_work(world):
     }
     assert names == {"", "kept", "work", "own", "mine"}
     assert world.json("restore", "stopped")["id"] == stopped["id"]
+
+    world.gr("daemon", "stop")
+    world.paths.state.unlink()
+    assert (
+        "state.json is missing" in doctor(world, "--fix")[1]["state"]
+        and (world.paths.output / kept["id"]).exists()
+    )
 
 
 def test_it_names_a_daemon_that_does_not_answer(world):

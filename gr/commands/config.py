@@ -1,3 +1,4 @@
+import os
 from typing import Any
 
 import click
@@ -5,7 +6,7 @@ import click
 from gr import completers
 from gr.invocation import Invocation, Output, global_options, pass_invocation
 from protocol.config.document import Table, as_table, dotted, flattened, without_secrets
-from protocol.config.load import load_config, nearest, parse_config
+from protocol.config.load import load_config, nearest, parse_config, read_config
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.messages.daemon import ReloadConfig
@@ -43,7 +44,7 @@ def diff(invocation: Invocation, reveal: bool) -> Output:
     changes = [
         {"key": key, "default": defaults.get(key), "value": shown[key]}
         for key, value in flattened(table).items()
-        if value != defaults.get(key)
+        if value != defaults.get(key, "")
     ]
     lines = [
         f"{sign} {change['key']} = {_toml(change[side])}"
@@ -72,9 +73,9 @@ def get(invocation: Invocation, key: str) -> Output:
     value: Any = (table := _in_force(invocation))
     for name in (parts := split_key(key)):
         if not isinstance(value, dict) or name not in value:
-            raise GraithError("not_found", f"{key} is not set", nearest(key, flattened(table)))
+            raise GraithError("not_found", f"{key} is not set", nearest(key, flattened(table), 0.85))
         value = value[name]
-    value = without_secrets(value, parts) if isinstance(value, dict) else value
+    value = without_secrets(value, parts) if isinstance(value, dict | list) else value
     return Output({"key": key, "value": value}, value if isinstance(value, str) else _toml(value))
 
 
@@ -84,10 +85,11 @@ def get(invocation: Invocation, key: str) -> Output:
 @pass_invocation
 def set_value(invocation: Invocation, key: str, value: str) -> Output:
     """Set a key, and keep the file's comments. VALUE is TOML, or a string with no quotes."""
-    from gr.config_file import set_key, split_key
+    from gr.config_file import split_key, with_key
 
-    set_key(invocation.connector.config_path, split_key(key), value)
-    return _applied(invocation, f"Set {key} in")
+    return _changed(
+        invocation, with_key(invocation.connector.config_path, split_key(key), value), f"Set {key} in"
+    )
 
 
 @command.command()
@@ -95,10 +97,10 @@ def set_value(invocation: Invocation, key: str, value: str) -> Output:
 @pass_invocation
 def unset(invocation: Invocation, key: str) -> Output:
     """Take a key or a table out of the file."""
-    from gr.config_file import split_key, unset_key
+    from gr.config_file import split_key, without_key
 
-    unset_key(invocation.connector.config_path, split_key(key))
-    return _applied(invocation, f"Took {key} out of")
+    text = without_key(invocation.connector.config_path, split_key(key))
+    return _changed(invocation, text, f"Took {key} out of")
 
 
 @command.command()
@@ -108,12 +110,14 @@ def edit(invocation: Invocation) -> Output:
     from gr.config_file import write
     from protocol.config.reference import template
 
+    if not (os.environ.get("VISUAL") or os.environ.get("EDITOR")):
+        invocation.require_terminal("an editor", "use `gr config set`")
     if not (file := invocation.connector.config_path).exists():
         write(file, template())
     try:
         click.edit(filename=str(file))
     except click.ClickException as error:
-        raise GraithError("editor", error.message, "set EDITOR") from None
+        raise GraithError("editor", error.message, "check VISUAL or EDITOR") from None
     return _applied(invocation, "Checked")
 
 
@@ -121,13 +125,23 @@ def edit(invocation: Invocation) -> Output:
 @pass_invocation
 def reset(invocation: Invocation) -> Output:
     """Go back to the defaults, and keep a backup of the file."""
-    from gr.config_file import back_up, write
     from protocol.config.reference import template
 
-    backup = back_up(file) if (file := invocation.connector.config_path).exists() else None
-    write(file, template())
-    done = _applied(invocation, "Reset", backup=backup and str(backup))
-    return done._replace(text=done.text + (f" The old one is {tilde(backup)}." if backup else ""))
+    return _changed(invocation, template(), "Reset", always_back_up=True)
+
+
+def _changed(invocation: Invocation, text: str, verb: str, always_back_up: bool = False) -> Output:
+    from gr.config_file import back_up, drops_comments, write
+
+    file = invocation.connector.config_path
+    backup = (
+        str(back_up(file))
+        if file.exists() and (always_back_up or drops_comments(read_config(file), text))
+        else None
+    )
+    write(file, text)
+    done = _applied(invocation, verb, backup=backup)
+    return done._replace(text=f"{done.text} The old file is {tilde(backup)}.") if backup else done
 
 
 def _in_force(invocation: Invocation) -> Table:
@@ -139,13 +153,16 @@ def _in_force(invocation: Invocation) -> Table:
 
 def _applied(invocation: Invocation, verb: str, **more: object) -> Output:
     connector, file, reloaded = invocation.connector, invocation.connector.config_path, False
-    _, warnings = load_config(file)
+    config, warnings = load_config(file)
+    if config.sandbox.enabled and not config.sandbox.backend:
+        invocation.notice(Notice("the sandbox needs a backend too: `gr config set sandbox.backend nono`"))
     try:
         if client := connector.dial():
             reloaded = bool(client.request(ReloadConfig()))  # It gives the warnings too.
     except GraithError as error:
         if error.code != "config_mismatch":  # Then the file is not the daemon's.
-            warnings.append(f"the daemon has not taken the change ({error.message}); run `gr daemon reload`")
+            advice = "run `gr daemon reload` outside a session"
+            warnings.append(f"the daemon has not taken the change ({error.message}); {advice}")
     for warning in [] if reloaded else warnings:
         invocation.notice(Notice(warning))
     text = f"{verb} {tilde(file)}{', and reloaded the daemon' * reloaded}."

@@ -1,11 +1,14 @@
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 import click
 import msgspec
 
 from gr.invocation import Invocation, Output, pass_invocation
+from protocol.environment import session_token
 from protocol.errors import GraithError
 from protocol.messages.doctor import Finding
 from protocol.text import counted, inert_line
@@ -18,6 +21,8 @@ _MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "failure": ("✗",
 @pass_invocation
 def command(invocation: Invocation, fix: bool) -> None:
     """Check the installation, and say what to do. It needs no daemon, and exits with 1 on a failure."""
+    if session_token() and not _can_list(invocation.connector.paths.data):
+        raise GraithError("forbidden", "a sandbox cannot see the installation", "run `gr doctor` outside it")
     findings = []
     for finding in _findings(invocation, fix):
         findings.append(finding)
@@ -29,6 +34,14 @@ def command(invocation: Invocation, fix: bool) -> None:
         summary += f" `gr doctor --fix` puts {fixable} right."
     invocation.print(Output({"ok": not failures, "findings": findings}, summary))
     click.get_current_context().exit(bool(failures))
+
+
+def _can_list(folder: Path) -> bool:
+    try:
+        os.listdir(folder)
+    except OSError as error:
+        return not isinstance(error, PermissionError)
+    return True
 
 
 def _findings(invocation: Invocation, fix: bool) -> Iterator[Finding]:
@@ -65,13 +78,9 @@ def _model(invocation: Invocation) -> Finding:
         keyed = [name for name in provider_names(settings) if account(name, settings, accounts).key]
         keys = ", ".join(name for name in keyed if name.partition("-")[0] not in keyed or "-" not in name)
         model = choose(default_model(settings), settings)
-    except GraithError as error:
-        return Finding(
-            "providers",
-            "warning",
-            f"the built-in agent cannot start: {error.message}",
-            error.hint or "see /provider",
-        )
+    except (GraithError, OSError) as error:
+        cause = f"the built-in agent, if you want it, cannot start: {getattr(error, 'message', error)}"
+        return Finding("providers", "warning", cause, "run /provider in `gr agent`, or set a provider's key")
     return Finding(
         "providers", "ok", f"the built-in agent uses {model}; there are keys for: {keys or 'none'}"
     )
@@ -79,6 +88,6 @@ def _model(invocation: Invocation) -> Finding:
 
 def _line(finding: Finding) -> str:
     mark, colour = _MARKS[finding.level]
-    message = "fixed: " * finding.fixed + inert_line(finding.message)
+    message = inert_line(f"put right (before, {finding.message})" if finding.fixed else finding.message)
     line = f"{click.style(mark, colour)} {finding.check:10} {message}"
     return line if finding.level == "ok" else f"{line}\n{'':13}→ {inert_line(finding.hint)}"

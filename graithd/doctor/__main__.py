@@ -34,7 +34,9 @@ def _run(function: str, installation: Installation) -> Iterator[Found]:
         yield from getattr(importlib.import_module(f"graithd.doctor.{module}"), name)(installation)
     except (GraithError, OSError) as raised:
         error = from_os_error(raised) if isinstance(raised, OSError) else raised
-        yield Found("failure", error.message, error.hint or "put that right, and run `gr doctor` again")
+        yield Found(
+            "failure", error.message, error.hint or "see to that file or program, and run `gr doctor` again"
+        )
     except Exception as error:
         yield Found(
             "failure", f"the check broke ({error!r})", "reinstall graith; if that does not help, report it"

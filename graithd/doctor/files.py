@@ -10,11 +10,12 @@ from pathlib import Path
 
 from graithd.doctor.examination import Found, Installation
 from graithd.messaging.database import check_readable
+from graithd.sessions.records import Record
 from graithd.sessions.state_file import read_state
 from protocol.config.document import as_table, without_secrets
 from protocol.config.load import load_config
 from protocol.errors import GraithError
-from protocol.paths import tilde
+from protocol.paths import Paths, default_config, tilde
 from protocol.text import counted
 
 LOW_DISK, FULL_DISK = 1 << 30, 50 << 20
@@ -36,8 +37,17 @@ def config(installation: Installation) -> Iterator[Found]:
         )
 
 
+def stored_records(paths: Paths) -> list[Record]:
+    if not paths.state.exists() and (backup := paths.state.with_suffix(".json.bak")).exists():
+        cause = f"{tilde(paths.state)} is missing"
+        raise GraithError(
+            "damaged_data", cause, f"copy {tilde(backup)} there, or remove that to start afresh"
+        )
+    return read_state(paths.state)
+
+
 def state(installation: Installation) -> Iterator[Found]:
-    live = [record for record in read_state(installation.paths.state) if not record.deleted_at]
+    live = [record for record in stored_records(installation.paths) if not record.deleted_at]
     check_readable(installation.paths.messages)
     yield Found("ok", counted(len(live), "session"))
     for record in live:
@@ -50,14 +60,15 @@ def modes(installation: Installation) -> Iterator[Found]:
     paths, table = installation.paths, as_table(installation.config)
     private = paths.data, paths.run, paths.token, paths.data / "agent/providers.json"
     # Whoever can write the config can run a command as its owner.
-    forbidden = dict.fromkeys(private, 0o077) | {installation.config_path: 0o002}
-    forbidden[installation.config_path] |= 0o007 * (without_secrets(table) != table)
+    config, has_secrets = installation.config_path, without_secrets(table) != table
+    forbidden = dict.fromkeys(private, 0o077) | {config: 0o007 if has_secrets else 0o002}
+    forbidden |= {config.parent: 0o002} if config == default_config() else {}
     sound = True
     for path, bits in forbidden.items():
         if not path.exists():
             continue
         found = path.lstat() if path == paths.run else path.stat()
-        mode, owners = stat.S_IMODE(found.st_mode), (os.getuid(), *[0] * (path == installation.config_path))
+        mode, owners = stat.S_IMODE(found.st_mode), [os.getuid()] if path in private else [os.getuid(), 0]
         if found.st_uid not in owners or stat.S_ISLNK(found.st_mode):
             sound = False
             yield Found("failure", f"{tilde(path)} is not your own", "take it back with chown, or remove it")

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from graithd.doctor.examination import Found, Installation, output_of
-from graithd.doctor.files import in_words, size_of
-from graithd.sessions.state_file import read_state
+from graithd.doctor.files import in_words, size_of, stored_records
+from graithd.sessions.settings import username
 from graithd.workspaces.workspace import remove_tree
 from graithd.workspaces.worktree import branch_name, tree_of
 from protocol.config.schema import expand
@@ -18,6 +18,8 @@ from protocol.errors import GraithError
 from protocol.paths import tilde
 
 _ID = "[0-9a-f]{8}"
+# From a full commit id, which people seldom type; or for a clone, with no message.
+_BEGUN_BY_US = re.compile(r"^\[(branch: Created from [0-9a-f]{40,})?\]\Z", re.M)
 
 
 def leftovers(installation: Installation) -> Iterator[Found]:
@@ -29,12 +31,19 @@ def leftovers(installation: Installation) -> Iterator[Found]:
     branches = [(repo, name) for repo in repositories for name in _branches(installation, repo)]
     entries = [entry for repo in repositories for entry in repo.glob("worktrees/*")]
     try:
-        known = {record.id for record in read_state(paths.state)}
+        known = {record.id for record in stored_records(paths)}
     except GraithError:
         yield Found("warning", "not looked for, since the state cannot be read", "mend that first")
         return
+    names = [
+        folder.name for folder in folders
+    ]  # Output stays for as long as anything else of its session does.
     found = [
-        *(_folder(each, each.parent == paths.output) for each in folders if _is_stray(each.name, known)),
+        *(
+            _folder(each, each.parent == paths.output and names.count(each.name) == 1)
+            for each in folders
+            if _is_stray(each.name, known)
+        ),
         *(
             _entry(each)
             for each in entries
@@ -57,7 +66,7 @@ def _repositories(installation: Installation) -> list[Path]:
     """The git folders of those that sessions are in, and of the one that this is run in."""
     found = set[str]()
     with contextlib.suppress(GraithError):
-        records = read_state(installation.paths.state)
+        records = stored_records(installation.paths)
         found |= {record.workspace.repo.git_dir for record in records if record.workspace.repo}
     with contextlib.suppress(GraithError, OSError):
         if not Path.cwd().is_relative_to(installation.paths.data):  # A sandbox's clone is not to be obeyed.
@@ -70,17 +79,13 @@ def _git(repo: Path, *args: str) -> str:
 
 
 def _branches(installation: Installation, repo: Path) -> list[str]:
-    """Named as graith names them, and not checked out."""
-    marked = branch_name(expand(installation.config.branch_prefix, {"username": "USERNAME"}), "NAME", "ID")
-    pattern = re.escape(marked).replace("USERNAME", "[^/]+").replace(r"NAME\-ID", f"(?:[^/]+-)?{_ID}")
+    """That graith made, by their name and by how their reflog begins, and that are not checked out."""
+    prefix = expand(installation.config.branch_prefix, {"username": username(installation.config)})
+    pattern = re.escape(branch_name(prefix, "NAME", "ID")).replace(r"NAME\-ID", f"(?:[^/]+-)?{_ID}")
     listing = _git(repo, "for-each-ref", "--format=%(refname:strip=2) %(worktreepath)", "refs/heads")
     rows = (row.partition(" ") for row in listing.splitlines())
-    # With no prefix, any branch of the person's could look like one.
-    return [
-        name
-        for name, _, tree in rows
-        if "/" in marked and re.fullmatch(pattern, name) and not os.path.isdir(tree)
-    ]
+    named = (name for name, _, tree in rows if re.fullmatch(pattern, name) and not os.path.isdir(tree))
+    return [name for name in named if _BEGUN_BY_US.search(_git(repo, "reflog", "--format=[%gs]", name, "--"))]
 
 
 def _folder(folder: Path, is_output: bool) -> Found:
@@ -91,7 +96,7 @@ def _folder(folder: Path, is_output: bool) -> Found:
         return Found(
             "warning",
             cause,
-            "it is only terminal output, so remove it",
+            "it holds only terminal output and costs, so remove it",
             functools.partial(remove_tree, folder),
         )
     return Found("warning", cause, "it may hold work: take what you need, and then remove it")
@@ -111,7 +116,8 @@ def _entry(entry: Path) -> Found:
 
 
 def _branch(repo: Path, name: str) -> Found:
-    cause = f"the branch {name} in {tilde(repo).removesuffix('/.git')} belongs to no session"
+    commit = _git(repo, "rev-parse", "--short", f"refs/heads/{name}")
+    cause = f"the branch {name} ({commit}) in {tilde(repo).removesuffix('/.git')} belongs to no session"
     holders = _git(
         repo,
         "for-each-ref",

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 import psutil
 
@@ -26,6 +27,8 @@ def daemon(installation: Installation) -> Iterator[Found]:
             "failure", cause, f"`gr daemon start` starts it or says why not; see also {tilde(paths.log)}"
         )
     else:
+        for path in filter(Path.exists, [paths.log, paths.stderr, paths.daemon_lock, paths.keeper_lock]):
+            path.open("ab").close()  # What this raises would keep it from starting.
         yield Found("ok", "not running; the first command that needs it starts it")
 
 

@@ -31,7 +31,7 @@ def screen_model(installation: Installation) -> Iterator[Found]:
     from graithd.terminal.screen import screen_factory
 
     choice = installation.config.terminal.screen
-    if "Ghostty" in repr(screen_factory(choice)):
+    if screen_factory(choice) is not screen_factory("pyte"):
         yield Found("ok", "screens are modelled by libghostty")
         return
     why = (

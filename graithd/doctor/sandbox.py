@@ -16,6 +16,7 @@ from graithd.sandbox.guard import CODE, Guard
 from graithd.sandbox.policy import Policy, existing
 from graithd.sandbox.terms import Terms, terms_for
 from graithd.sessions.settings import Settings
+from protocol.config.load import load_config
 from protocol.errors import GraithError
 
 _GAPS = (
@@ -31,6 +32,11 @@ _TURN_ON = 'set sandbox.backend = "nono" and sandbox.enabled = true'
 
 
 def sandbox(installation: Installation) -> Iterator[Found]:
+    try:
+        load_config(installation.config_path)
+    except GraithError:
+        yield Found("warning", "not checked, since the config does not load", "see the config's finding")
+        return
     agents_of: dict[Found, list[str]] = {}
     for name in installation.config.agents:
         for found in _of_agent(installation, name):

@@ -14,6 +14,13 @@ from protocol.errors import GraithError
 _SLIP = re.compile(r"unknown key (agents\..+\.)?sandbox\.")
 
 
+def username(config: Config) -> str:
+    try:
+        return config.github_username or getpass.getuser()
+    except (KeyError, OSError):  # A container's uid may have no name.
+        return str(os.getuid())
+
+
 class Settings:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -49,10 +56,7 @@ class Settings:
 
     @property
     def username(self) -> str:
-        try:
-            return self.config.github_username or getpass.getuser()
-        except (KeyError, OSError):  # A container's uid may have no name.
-            return str(os.getuid())
+        return username(self.config)
 
     def _stamp(self) -> int | None:
         return self.path.stat().st_mtime_ns if self.path.exists() else None

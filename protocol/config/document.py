@@ -12,7 +12,9 @@ HIDDEN = "<hidden>"
 
 Table = dict[str, Any]
 
-_SECRET_NAME = re.compile(r"key|token|secret|passw|pwd|auth|credential|cookie|bearer", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    r"key|token(?!s)|secret|pass|pwd|(?<![a-z])pat\b|auth(?!or\b|or_)|credential|cookie|bearer", re.IGNORECASE
+)
 _LIKE_A_KEY = re.compile(r"(?<![\w/.-])(?=[\w-]*\d)(?=[\w-]*[A-Za-z])[\w-]*\w{16}[\w-]*", re.ASCII)
 _IN_A_URL = re.compile(r"(?<=://)[^/@\s]+(?=@)|(?<=\?)\w+=[^\s\"']+")
 _AFTER_A_NAME = re.compile(rf"(?P<name>(?:{_SECRET_NAME.pattern})[\w-]*[=:]\s*).+", re.IGNORECASE | re.S)
@@ -52,7 +54,7 @@ def without_secrets(value: Any, path: tuple[str, ...] = ()) -> Any:
     if not (isinstance(value, str) and value):
         return value
     # The address of a webhook, or the name of a topic, is all that guards it.
-    is_hook = path == ("notifications", "command") and "://" in value
+    is_hook = path == ("notifications", "command") and re.search(r"://|\w\.\w+/|curl|wget", value)
     if is_hook or (path[:1] + path[2:3] == ("agents", "env") and _SECRET_NAME.search(path[-1])):
         return HIDDEN
     return _AFTER_A_NAME.sub(rf"\g<name>{HIDDEN}", _IN_A_URL.sub(HIDDEN, _LIKE_A_KEY.sub(HIDDEN, value)))

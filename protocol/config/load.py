@@ -15,6 +15,8 @@ from protocol.config.schema import ARG_VARIABLES, PLACEHOLDER, Agent, Config, Du
 from protocol.durations import exact_duration, parse_duration
 from protocol.errors import GraithError
 
+UNKNOWN_KEY = "unknown key"
+
 _Table = TypeVar("_Table")
 _TOML_WORDS = {"str": "string", "int": "integer", "bool": "boolean", "object": "table"}
 
@@ -95,13 +97,16 @@ def _unknown_keys(table: dict[str, Any], kind: type[msgspec.Struct], prefix: str
     known = {field.name: field.type for field in structs.fields(kind)}
     for key, value in table.items():
         if key not in known:
-            yield f"unknown key {prefix}{key}; {nearest(key, known, 0)}"
+            yield f"{UNKNOWN_KEY} {prefix}{key}; {nearest(key, known, 0)}"
             continue
         for inner in get_args(known[key]) or [known[key]]:
             if isinstance(inner, type) and issubclass(inner, msgspec.Struct):
-                several = value.values() if get_origin(known[key]) is dict else value
-                for each in several if get_origin(known[key]) in (dict, list) else [value]:
-                    yield from _unknown_keys(each, inner, f"{prefix}{key}.")
+                if get_origin(known[key]) is dict:
+                    tables = [(f"{key}.{name}", each) for name, each in value.items()]
+                else:
+                    tables = [(key, each) for each in (value if isinstance(value, list) else [value])]
+                for name, each in tables:
+                    yield from _unknown_keys(each, inner, f"{prefix}{name}.")
 
 
 def _unknown_names(config: Config) -> Iterator[str]:

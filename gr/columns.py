@@ -48,6 +48,10 @@ def git_text(session: Session) -> str:
     return ", ".join(filter(None, ["dirty" * session.dirty, unpushed, "diverged" * session.diverged]))
 
 
+def conflicts_text(session: Session) -> str:
+    return ", ".join(session.conflicts)
+
+
 def money(dollars: float) -> str:
     return f"${dollars:,.4f}" if 0 < dollars < 0.1 else f"${dollars:,.2f}"
 
@@ -67,6 +71,7 @@ SANDBOX = Column("SANDBOX", lambda s: "yes" * s.sandboxed, rank=2)
 STATE = Column("STATE", state_text)
 BRANCH = Column("BRANCH", lambda s: s.branch or "", least=24, rank=6)
 GIT = Column("GIT", git_text, rank=1)
+CONFLICTS = Column("CONFLICTS", conflicts_text, least=12, most=24)
 UNREAD = Column("UNREAD", lambda s: str(s.unread or ""), rank=3)
 COST = Column("COST", cost_text, rank=3)
 AGE = Column("AGE", lambda s: ago(s.created_at), rank=5)

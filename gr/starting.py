@@ -5,12 +5,15 @@ from collections.abc import Callable
 from typing import IO, Any
 
 import click
+from msgspec.structs import replace
 
+from gr.columns import names
 from gr.invocation import TEXT_FILE, Invocation, Output, read_text
 from protocol.client import Client
 from protocol.environment import session_token
+from protocol.errors import GraithError
 from protocol.messages.sandbox import AnswerSandboxOffer, GetSandboxOffer
-from protocol.messages.sessions import MAX_PROMPT, Create, Fork
+from protocol.messages.sessions import MAX_PROMPT, Create, Fork, Session, Sessions
 from protocol.paths import tilde
 
 
@@ -70,3 +73,34 @@ def _offer_sandbox(client: Client, request: Create) -> None:
         click.echo("Before Linux 7.1, one that tries can still get out through Docker, tmux or D-Bus.")
         question = f"Turn that on in {tilde(path)}? You are asked only once"
         client.request(AnswerSandboxOffer(click.confirm(question, default=False)))
+
+
+def fan_out(invocation: Invocation, request: Create) -> Output | None:
+    """A session for each agent, on one task. None if the commas are a part of one agent's name."""
+    from protocol.messages.agents import ListAgents
+
+    agents = [name.strip() for name in (request.agent or "").split(",")]
+    with invocation.connector.connect() as client:
+        if request.agent in (installed := client.request(ListAgents(request.environment)).names):
+            return None
+        if request.in_place or request.branch or request.share_worktree:
+            raise click.UsageError("several agents need a worktree and a branch each")
+        if (missing := next((agent for agent in agents if agent not in installed), None)) is not None:
+            raise GraithError(
+                "agent_missing", f"{missing!r} is not installed", f"choose from {', '.join(installed)}"
+            )
+        repeats = (agents[: index + 1].count(agent) for index, agent in enumerate(agents))
+        wanted = [
+            f"{request.name}-{agent}{f'-{n}' if n > 1 else ''}"
+            for agent, n in zip(agents, repeats, strict=True)
+        ]
+        started: list[Session] = []
+        try:
+            for name, agent in zip(wanted, agents, strict=True):
+                started.append(client.request(replace(request, name=name, agent=agent, group=request.name)))
+        except GraithError as error:
+            error.message += f" (started so far: {names(started)})" if started else ""
+            raise
+    return Output(
+        Sessions(started), f"Started {names(started)}. `gr compare {request.name}` sets them side by side."
+    )

@@ -17,6 +17,7 @@ from graithd.flows.couriers import run_couriers
 from graithd.flows.housekeeping import keep_house
 from graithd.flows.idleness import Idleness
 from graithd.flows.notifications import run_notifications
+from graithd.flows.radar import Radar
 from graithd.flows.status_bars import StatusBars
 from graithd.keeper.link import KeeperLink
 from graithd.messaging.store import MessageStore
@@ -65,8 +66,8 @@ class Daemon:
             await messages.close()
 
     async def _serve(self, fleet: Fleet, on_ready: Callable[[list[str]], None]) -> None:
-        bars = StatusBars(fleet)
-        listener = Listener(Services(fleet, bars, self))
+        bars, radar = StatusBars(fleet), Radar(fleet)
+        listener = Listener(Services(fleet, bars, self, radar))
         with contextlib.suppress(OSError):  # A full disk must not keep the agents' daemon away.
             install_programs(fleet.paths)
         for number in signal.SIGTERM, signal.SIGINT:
@@ -76,7 +77,7 @@ class Daemon:
         await listener.open()
         chores: list[Callable[[], Awaitable[None]]] = [
             *(listener.stay_reachable, listener.answer_doorbells, bars.run, fleet.trees.run),
-            *(Costs(fleet).run, Idleness(fleet).run),
+            *(Costs(fleet).run, Idleness(fleet).run, radar.run),
             *(partial(flow, fleet) for flow in (keep_house, run_couriers, run_notifications)),
         ]
         tasks = [asyncio.create_task(_keep_running(chore)) for chore in chores]

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from gr.tui.base import GraithApp, Outcome
 
 _OVERLAYS = (
-    *("session_list", "search", "approvals", "help", "scroll_mode"),
+    *("session_list", "search", "approvals", "help", "scroll_mode", "review"),
     *("new_session", "fork_session", "rename_session", "delete_session"),
 )
 

@@ -34,6 +34,8 @@ def command(client: Client, session: str | None, explain: bool) -> Output:
         "base": found.base_branch,
         "git": columns.git_text(found) or None,
         "git error": found.git_error,
+        "conflicts": columns.conflicts_text(found) or None,
+        "ports": found.port and f"{found.port}-{found.port + 9}",
         "parent": found.parent_id,
         "unread": found.unread or None,
         "cost": columns.cost_text(found) or None,

@@ -5,13 +5,14 @@ import click
 
 from gr import completers
 from gr.invocation import Invocation, Output, current_directory, dollars, pass_invocation
-from gr.starting import first_prompt, start, starting_options
+from gr.starting import fan_out, first_prompt, start, starting_options
 from protocol.messages.sessions import Create, Environment
 
 _CONFLICTS = {
-    "--no-repo": ("--repo", "--base", "--in-place", "--share-worktree"),
-    "--share-worktree": ("--repo", "--base", "--in-place"),
-    "--in-place": ("--base",),
+    "--no-repo": ("--repo", "--base", "--in-place", "--share-worktree", "--branch", "--pr"),
+    "--share-worktree": ("--repo", "--base", "--in-place", "--branch", "--pr"),
+    "--in-place": ("--base", "--branch", "--pr"),
+    "--branch": ("--pr",),
 }
 
 
@@ -21,9 +22,11 @@ _CONFLICTS = {
     "--agent",
     metavar="NAME",
     shell_complete=completers.agents,
-    help="The agent to run. By default, default_agent.",
+    help="The agent to run. By default, default_agent. With a,b,c: a session for each.",
 )
 @click.option("--base", metavar="BRANCH", help="What to start from. By default, the default branch.")
+@click.option("--branch", metavar="BRANCH", help="Go on with this branch, yours or origin's.")
+@click.option("--pr", type=click.IntRange(1, 1 << 31), metavar="N", help="Start from this pull request.")
 @click.option(
     "-C",
     "--repo",
@@ -49,6 +52,8 @@ def command(
     name: str,
     agent: str | None,
     base: str | None,
+    branch: str | None,
+    pr: int | None,
     repo: str | None,
     no_repo: bool,
     in_place: bool,
@@ -71,6 +76,8 @@ def command(
         repo=None if no_repo or share_worktree is not None else folder,
         agent=agent,
         base=base,
+        branch=branch,
+        pull_request=pr,
         in_place=in_place,
         allow_concurrent=allow_concurrent,
         share_worktree=share_worktree,
@@ -78,6 +85,8 @@ def command(
         model=model,
         budget=budget,
     )
+    if agent and "," in agent and (started := fan_out(invocation, request)):
+        return started
     return start(invocation, request, background)
 
 

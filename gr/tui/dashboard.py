@@ -32,7 +32,15 @@ class Dashboard(Picker):
             self.take_place_of(left)
 
     def columns(self) -> list[Column]:
-        work = [columns.AGENT, columns.SANDBOX, cells.BRANCH, columns.GIT, columns.UNREAD, columns.COST]
+        work = [
+            columns.AGENT,
+            columns.SANDBOX,
+            cells.BRANCH,
+            columns.GIT,
+            columns.CONFLICTS,
+            columns.UNREAD,
+            columns.COST,
+        ]
         return [cells.STATE, cells.SINCE, *work, *cells.load_columns(self.model)]
 
     def panes(self) -> ComposeResult:

@@ -9,6 +9,7 @@ from gr.tui.dialog import Help
 from gr.tui.exited import Exited
 from gr.tui.model import Model
 from gr.tui.picker import Picker
+from gr.tui.review import Review
 from gr.tui.room import Room
 from gr.tui.scrollback import Scrollback
 from protocol.messages.terminal import Attached, Ended
@@ -19,6 +20,7 @@ _MEANINGS = {
     "search": "Find a session by name",
     "longest_waiting": "Go to the session that has waited longest",
     "approvals": "Review approvals",
+    "review": "Read its diff, and comment on it",
     "next_session": "Next session",
     "prev_session": "Previous session",
     "last_session": "Back to the last session",
@@ -48,6 +50,8 @@ def overlay(action: str, connector: Connector, attached: Attached) -> GraithApp:
     model = Model(connector)
     if action in ("session_list", "search"):
         return Room(Picker(model, session.id, filtering=action == "search"))
+    if action == "review":
+        return Room(Review(model, session))
     if action == "help":
         meanings = {keys[name]: meaning for name, meaning in _MEANINGS.items() if name in keys}
         return Room(Help(model, f"After {keys['prefix']}", meanings), behind=session.id)

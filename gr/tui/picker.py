@@ -19,6 +19,7 @@ from gr.tui.headings import Heading, about, tabs, tally
 from gr.tui.hints import Hints
 from gr.tui.model import Model
 from gr.tui.panes import Preview
+from gr.tui.review import Review
 from gr.tui.room import LiveScreen
 from gr.tui.session_list import SessionList
 from gr.views import View, arrange, longest_waiting
@@ -43,6 +44,7 @@ _KEYS = {
     "/": "Filter by name; tab keeps the filter",
     "o": "Go to the session that has waited longest",
     "y": "Review approvals: allow or deny",
+    "D": "Read its diff, and comment on it",
     "i": "Send a prompt",
     "m": "Send a message",
     "c": "Create a session",
@@ -87,6 +89,7 @@ class Picker(LiveScreen):
         Binding("tab", "leave_filter"),
         Binding("o", "longest_waiting"),
         Binding("y", "approvals"),
+        Binding("D", "review"),
         Binding("c", "create"),
         Binding("i", "errand('prompt')"),
         Binding("m", "errand('message')"),
@@ -127,7 +130,7 @@ class Picker(LiveScreen):
 
     def columns(self) -> list[Column]:
         """Those after the name."""
-        return [cells.STATE, cells.SINCE, columns.AGENT, columns.GIT, columns.UNREAD]
+        return [cells.STATE, cells.SINCE, columns.AGENT, columns.GIT, columns.CONFLICTS, columns.UNREAD]
 
     def panes(self) -> ComposeResult:
         yield self.preview
@@ -185,7 +188,14 @@ class Picker(LiveScreen):
             )
         hints |= {"c": "create", "h/l": "views", "/": "filter"}
         if selected:
-            hints |= {"x": "delete", "s": "stop", "o": "longest waiting", "m": "message", "f": "fork"}
+            hints |= {
+                "D": "diff",
+                "x": "delete",
+                "s": "stop",
+                "o": "longest waiting",
+                "m": "message",
+                "f": "fork",
+            }
         return hints | {"?": "keys", "q": "close"}
 
     def say(self, text: str, failed: bool = False) -> None:
@@ -282,6 +292,10 @@ class Picker(LiveScreen):
 
     def action_approvals(self) -> None:
         self.app.push_screen(ApprovalsDialog(self.model, self.selected), self.conclude)
+
+    def action_review(self) -> None:
+        if self.selected:
+            self.app.push_screen(Review(self.model, self.selected), self.conclude)
 
     def action_help(self) -> None:
         self.app.push_screen(Help(self.model, "Keys", _KEYS))

@@ -12,7 +12,7 @@ from protocol.config.defaults import AGENTS, BUILTIN, SHELL
 from protocol.errors import GraithError
 from protocol.paths import tilde
 
-OLDEST_GIT = 2, 31
+OLDEST_GIT, MERGING_GIT = (2, 31), (2, 38)
 
 _CLIS = {agent.command for name, agent in AGENTS.items() if name not in (BUILTIN, SHELL)}
 
@@ -21,8 +21,14 @@ def git(installation: Installation) -> Iterator[Found]:
     needed = f"install git {OLDEST_GIT[0]}.{OLDEST_GIT[1]} or later"
     if not shutil.which("git"):
         yield Found("failure", "git is not on the PATH", needed)
-    elif tuple(map(int, re.findall(r"\d+", version := output_of("git", "--version"))[:2])) < OLDEST_GIT:
+        return
+    version = output_of("git", "--version")
+    if (found := tuple(map(int, re.findall(r"\d+", version)[:2]))) < OLDEST_GIT:
         yield Found("failure", f"{version} is too old", needed)
+    elif found < MERGING_GIT:
+        yield Found(
+            "warning", f"{version} is too old for `gr conflicts` and `gr merge`", "install git 2.38 or later"
+        )
     else:
         yield Found("ok", version)
 

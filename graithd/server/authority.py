@@ -14,7 +14,18 @@ from graithd.sessions.records import Record
 from graithd.sessions.registry import Registry
 from graithd.sessions.state_file import write_atomically
 from protocol.errors import GraithError
-from protocol.messages import Message, agents, daemon, hooks, messaging, sandbox, sessions, terminal, watching
+from protocol.messages import (
+    Message,
+    agents,
+    daemon,
+    hooks,
+    messaging,
+    sandbox,
+    sessions,
+    terminal,
+    watching,
+    work,
+)
 
 
 class May(Enum):
@@ -74,6 +85,13 @@ AUTHORITY: dict[type[Message], Row] = {
     watching.WatchApprovals: UNCONFINED,
     watching.WatchLoads: UNCONFINED,
     watching.WatchTraffic: PERSON,
+    work.Trust: PERSON,
+    work.FindConflicts: ANYONE,  # A sandboxed session gets its own.
+    work.ReadDiff: FAMILY,
+    work.Merge: UNCONFINED,
+    work.GetHead: UNCONFINED,
+    work.Prune: UNCONFINED,
+    work.Compare: UNCONFINED,
     sandbox.AskSandbox: UNCONFINED,
     sandbox.GetProfile: UNCONFINED,
     sandbox.GetShell: UNCONFINED,

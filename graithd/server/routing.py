@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from graithd.flows.radar import Radar
 from graithd.flows.status_bars import StatusBars
 from graithd.sessions.fleet import Fleet
 from graithd.terminal.audience import Outlet
@@ -35,6 +36,7 @@ class Services(NamedTuple):
     fleet: Fleet
     bars: StatusBars
     lifecycle: Lifecycle
+    radar: Radar
 
 
 @dataclass
@@ -42,6 +44,7 @@ class Call:
     fleet: Fleet
     bars: StatusBars
     lifecycle: Lifecycle
+    radar: Radar
     peer: Peer
     caller: str | None  # A session's id, or None for the person.
 

@@ -74,6 +74,16 @@ def confined_site(fleet: Fleet, record: Record, site: Site, agent: Agent) -> tup
     return home, confinement.policy(env, site.program, home), site_of(record, env, site.program)
 
 
+def furnish_home(fleet: Fleet, record: Record) -> None:
+    """Of a new sandbox, before anything has run in it."""
+    agent = fleet.settings.config.agents[record.agent]
+    adapter, repo = adapter_for(record.agent, agent), record.workspace.repo
+    site = site_of(record, fleet.environments.variables(record.id) | agent.env)
+    fleet.confinement(record).furnish(
+        adapter, adapter.home(site, repo.path if repo else None) if adapter else Home()
+    )
+
+
 async def launch_spec(fleet: Fleet, record: Record, site: Site, prompt: str, notify: Notify) -> LaunchSpec:
     agent, paths = fleet.settings.config.agents[record.agent], fleet.paths
     way: Way = "resume" if record.launch else "fork" if record.fork_source else "begin"
@@ -82,8 +92,6 @@ async def launch_spec(fleet: Fleet, record: Record, site: Site, prompt: str, not
     if record.sandbox:
         confinement = fleet.confinement(record)
         home, policy, site = confined_site(fleet, record, site, agent)
-        if not record.launch:
-            confinement.furnish(adapter, home)
         confinement.link(home)
         site.env = confinement.with_token_in_file(site.env)
         site.confine, added, own_folder = partial(confinement.command, policy), home.args, confinement.home

@@ -12,11 +12,14 @@ from msgspec.structs import replace
 from graithd.agents.catalog import adapter_for
 from graithd.agents.launch import default_agent
 from graithd.sessions import launching
+from graithd.sessions.conversation import furnish_home
 from graithd.sessions.environment import session_git
 from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.naming import check_name
 from graithd.sessions.records import Record, now
 from graithd.sessions.sandboxing import resolve_repository, with_sandbox
+from graithd.sessions.scripts import make_ready
+from graithd.sessions.starting_point import choose_start
 from graithd.terminal.layout import Layout
 from graithd.workspaces import repository, worktree
 from graithd.workspaces.git import GitRunner
@@ -46,6 +49,7 @@ async def create(fleet: Fleet, request: Create, parent_id: str | None, notify: N
         model=request.model or None,
         budget=request.budget,
         parent_id=parent_id,
+        group=request.group,
         allow_concurrent=request.allow_concurrent,
         workspace=await _choose_workspace(fleet, git, request, session_id),
         created_at=now(),
@@ -53,9 +57,11 @@ async def create(fleet: Fleet, request: Create, parent_id: str | None, notify: N
     launching.check(fleet, record, request.environment, request.prompt or "")
     check_budget(fleet, agent, request.budget)
     record = await with_sandbox(fleet, record, request.environment, parent_id, notify)
+    start = ""
     if record.workspace.kind == "worktree":
-        record = replace(record, workspace=await _with_base(fleet, git, record.workspace, request, notify))
-    await open_session(fleet, record, request, lambda: _make_workspace(fleet, record, notify), notify)
+        workspace, start = await choose_start(fleet, git, record.workspace, request, notify)
+        record = replace(record, workspace=workspace)
+    await open_session(fleet, record, request, lambda: _make_workspace(fleet, record, start, notify), notify)
     if explanation:
         notify(Notice(explanation, "info"))
     if record.workspace.kind == "shared" and not record.sandbox:
@@ -76,12 +82,16 @@ async def open_session(
     async with fleet.session_locks[record.id]:
         async with fleet.repo_lock(record.workspace):
             check_unoccupied(fleet, record)
-            await fleet.registry.add(record)
+            with fleet.ports.lend() as port:
+                await fleet.registry.add(record := replace(record, port=port))
         try:
             fleet.environments.keep(record.id, request.environment)
             if record.sandbox:
                 await fleet.confinement(record).prepare(fleet.git(record))
             await make_files()
+            if record.sandbox:
+                furnish_home(fleet, record)
+            await make_ready(fleet, record, notify)
             size = layout.size if request.rows else None
             await launching.start(fleet, record, request.environment, notify, prompt, size)
         except Exception:
@@ -157,31 +167,7 @@ def check_unoccupied(fleet: Fleet, record: Record) -> None:
             raise GraithError("in_use", f"{other.name} is already working in {tilde(workspace.path)}", hint)
 
 
-async def _with_base(
-    fleet: Fleet, git: GitRunner, workspace: Workspace, request: Create, notify: Notify
-) -> Workspace:
-    repo = workspace.repo
-    assert repo
-    if fleet.settings.config.fetch_on_create:
-        # Creates that overlap share one fetch, and so one wait for an origin that is down.
-        fetch = fleet.fetches.get(repo.git_dir)
-        if not fetch or fetch.done():
-            fetch = fleet.fetches[repo.git_dir] = asyncio.create_task(_fetch(fleet, git, workspace, notify))
-        if warning := await fetch:
-            notify(Notice(warning))
-    base = await repository.choose_base(git, repo, request.base, request.repo or repo.path)
-    if base.warning:
-        notify(Notice(base.warning))
-    return replace(workspace, base_branch=base.branch, base_commit=base.commit)
-
-
-async def _fetch(fleet: Fleet, git: GitRunner, workspace: Workspace, notify: Notify) -> str:
-    assert workspace.repo
-    async with fleet.repo_lock(workspace):  # A fetch trips over a worktree that is half made.
-        return await repository.fetch(git, workspace.repo, lambda text: notify(Notice(text, "progress")))
-
-
-async def _make_workspace(fleet: Fleet, record: Record, notify: Notify) -> None:
+async def _make_workspace(fleet: Fleet, record: Record, start: str, notify: Notify) -> None:
     workspace = record.workspace
 
     def report(text: str) -> None:
@@ -192,8 +178,8 @@ async def _make_workspace(fleet: Fleet, record: Record, notify: Notify) -> None:
     elif workspace.kind == "worktree" and workspace.clone:
         clone = fleet.clone(record, writing=True)
         async with fleet.repo_lock(workspace):
-            await clone.make(report, workspace.base_commit)
-        await clone.check_out(str(workspace.base_commit), report)
+            await clone.make(report, start)
+        await clone.check_out(start, report)
     elif workspace.kind == "worktree":
         async with fleet.repo_lock(workspace):
-            await worktree.add(fleet.git(record), workspace, report)
+            await worktree.add(fleet.git(record), workspace, report, start)

@@ -4,9 +4,10 @@ import os
 
 from graithd.sessions.create import forget
 from graithd.sessions.environment import session_git
-from graithd.sessions.fleet import Fleet
+from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.naming import check_name
 from graithd.sessions.records import Record, now
+from graithd.sessions.scripts import tear_down
 from graithd.sessions.stop import end_agents
 from graithd.sessions.views import inbox_of
 from graithd.workspaces.trash import CloneTrash, Trash
@@ -34,12 +35,16 @@ def check_unshared(fleet: Fleet, records: list[Record]) -> None:
             )
 
 
-async def delete(fleet: Fleet, record: Record) -> None:
+async def delete(fleet: Fleet, record: Record, notify: Notify | None = None) -> None:
+    """With nobody to `notify`, it finishes what a crash cut short, and runs no teardown again."""
+    fleet.scripting.discard(record.id)
     async with fleet.locked(record) as record:
         trash = _trash(fleet, record)
         await fleet.registry.update(record.id, unfinished="delete")
         try:
             await end_agents(fleet, [record])
+            if notify:
+                await tear_down(fleet, record, notify)
             async with fleet.repo_lock(record.workspace):
                 check_unshared(fleet, [record])
                 await trash.save()
@@ -52,6 +57,8 @@ async def delete(fleet: Fleet, record: Record) -> None:
         await fleet.registry.observe(
             record.id, unfinished=None, deleted_at=now(), interrupted=False, asleep=False
         )
+        fleet.conflicts.pop(record.id, None)
+        fleet.trees.looked_at.add(record.id)
         fleet.journal.emit(record.id, "deleted", "was deleted")
         fleet.console(record.id).announce(Ended("deleted"))
 

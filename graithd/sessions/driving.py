@@ -36,6 +36,8 @@ async def type_text(fleet: Fleet, record: Record, request: TypeText, caller: str
         check_within_budget(fleet, record)
     await wake(fleet, record)
     monitor, pty = fleet.monitor(record.id), _pty(fleet, record)
+    if request.prose and monitor.traits.is_shell:
+        raise GraithError("invalid", f"{record.name} is a shell, which would run this as commands")
     if caller and monitor.traits.adapter:
         _check_is_prompt(record, request)
     way_on = "only the person can answer it" if caller else "answer it, or pass --force"

@@ -64,6 +64,8 @@ def agent_variables(
         env["PATH"] += f"{os.pathsep}{paths.bin}"
     if paths.ssh_agent.is_symlink():
         env["SSH_AUTH_SOCK"] = str(paths.ssh_agent)
+    if record.port:
+        env["GRAITH_PORT"] = str(record.port)
     return env | {
         "GRAITH_SESSION_ID": record.id,
         "GRAITH_SESSION_NAME": record.name,

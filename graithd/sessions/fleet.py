@@ -15,6 +15,7 @@ from graithd.sessions.confinement import Confinement
 from graithd.sessions.environment import Environments, session_git
 from graithd.sessions.journal import Journal
 from graithd.sessions.monitor import Monitor
+from graithd.sessions.ports import Ports
 from graithd.sessions.records import Record
 from graithd.sessions.registry import Registry
 from graithd.sessions.reporter import Reporter
@@ -56,6 +57,9 @@ class Fleet:
     nested_attaches: list[tuple[str, str]] = field(default_factory=list)  # From which session, to which.
     recent_exits: dict[str, float] = field(default_factory=dict)
     fetches: dict[str, asyncio.Task[str]] = field(default_factory=dict)
+    conflicts: dict[str, list[str]] = field(default_factory=dict)  # What each collides with: see `Radar`.
+    scripting: set[str] = field(default_factory=set)  # Taking a session out ends its setup or teardown.
+    merge_locks: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
     # A session's lock is taken before its repository's.
     session_locks: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
     repo_locks: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
@@ -63,6 +67,7 @@ class Fleet:
     def __post_init__(self) -> None:
         self.journal = Journal(self.registry.name_of)
         self.environments = Environments(self.keeper)
+        self.ports = Ports(self.registry)
         self.trees = TreeWatch(self.registry, self.tree_git, self.clone)
 
     @functools.cached_property

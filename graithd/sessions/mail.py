@@ -9,6 +9,7 @@ from graithd.messaging.store import Draft
 from graithd.sessions.courier import announce
 from graithd.sessions.driving import wake_depth
 from graithd.sessions.fleet import Fleet
+from graithd.sessions.records import Record
 from graithd.sessions.views import inbox_of
 from protocol.errors import GraithError
 from protocol.frames import MAX_PAYLOAD
@@ -18,6 +19,8 @@ from protocol.messages.watching import Brief
 MAX_LABEL = 128
 PREVIEW = 200
 LATEST = 50
+MOST_TOLD = 100_000
+GRAITH = "graith"
 _INBOX = inbox_of("")
 
 
@@ -133,3 +136,9 @@ def _check_label(what: str, label: str) -> None:
 
 def _may_read(subscriber: str, stream: str) -> bool:
     return subscriber == HUMAN or not stream.startswith(_INBOX) or stream == inbox_of(subscriber)
+
+
+async def tell(fleet: Fleet, record: Record, body: str) -> None:
+    """A message of graith's own."""
+    await fleet.messages.publish(Draft(inbox_of(record.id), body[:MOST_TOLD], GRAITH, GRAITH, None, None))
+    await announce(fleet, record, depth=0)

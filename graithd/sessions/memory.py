@@ -33,6 +33,9 @@ class Memory(msgspec.Struct):
     wake_depth: int = 0
     mail_depth: int | None = None  # The same, for messages that it has not been told of.
     reported_seq: int = 0  # The last message that the person was told of in its place.
+    worked: float = 0  # Seconds, up to `since`.
+    known_conflicts: list[str] = []
+    told_conflicts: list[str] = []
     spent: Totals | None = None
 
 

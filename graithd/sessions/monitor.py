@@ -61,6 +61,11 @@ class Monitor:
         return self.memory.seen.status
 
     @property
+    def worked(self) -> float:
+        """Seconds, over all its turns."""
+        return self.memory.worked + (time.time() - self.memory.since if self.status == "active" else 0)
+
+    @property
     def tells_state(self) -> bool:
         return bool(self.traits.rules or self._evidence())
 
@@ -133,6 +138,7 @@ class Monitor:
             timer.cancel()
         self._console.watcher = self.match = self._expected = None
         self.approvals.close(self.approvals.open)
+        self.memory.worked = self.worked
         self.memory.seen, self.memory.since = Seen(), time.time()
         self.save()
 
@@ -233,6 +239,7 @@ class Monitor:
     def _turn(self, status: str) -> None:
         memory, seen, attached = self.memory, self.memory.seen, bool(self._console.viewers)
         finished = status == "ready" and seen.in_turn
+        memory.worked = self.worked
         seen.status, memory.since = status, time.time()
         if status == "active":
             seen.in_turn, seen.first_turn_at, memory.unseen = True, seen.first_turn_at or time.time(), False

@@ -41,6 +41,9 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     parent_id: str | None = None
     workspace: Workspace
     sandbox: Terms | None = None  # Of the latest launch. Whether it has one is fixed when it is created.
+    port: int | None = None
+    group: str | None = None
+    merged: str | None = None  # Its HEAD when `gr merge` last took it.
     allow_concurrent: bool = False
     created_at: datetime
     status: Literal["creating", "running", "stopped", "errored"] = "creating"

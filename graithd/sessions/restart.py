@@ -58,5 +58,8 @@ async def _relaunch(fleet: Fleet, record: Record, environment: Environment, noti
     await end_agents(fleet, [record])
     if record.sandbox:
         await fleet.confinement(record).prepare(session_git(record.id, environment.decoded()))
+    if not record.port:
+        with fleet.ports.lend() as port:
+            await fleet.registry.update(record.id, port=port)
     current = replace(fleet.registry.records[record.id], sandbox=record.sandbox)
     await launching.start(fleet, current, environment, notify)

@@ -71,6 +71,8 @@ async def resolve_repository(fleet: Fleet, request: Create, caller: str | None) 
     own = asker.workspace if asker and asker.sandbox else None
     if own and request.in_place:
         raise GraithError("forbidden", "a sandboxed session cannot use --in-place")
+    if own and (request.branch is not None or request.pull_request):
+        raise GraithError("forbidden", "a sandboxed session cannot use --branch or --pr")
     if request.repo is None:
         return
     folder, paths = os.path.realpath(request.repo), fleet.paths

@@ -13,6 +13,7 @@ SHUTDOWN_LEAD = 10.0
 
 
 async def stop(fleet: Fleet, record: Record) -> None:
+    fleet.scripting.discard(record.id)
     async with fleet.locked(record) as record:
         await end_agents(fleet, [record])
         if fleet.registry.records[record.id].interrupted or record.asleep:

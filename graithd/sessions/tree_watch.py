@@ -40,6 +40,7 @@ class TreeWatch:
         self._statuses: dict[str, TreeStatus] = {}
         self._checked: dict[str, float] = {}
         self._due = Changes()
+        self.looked_at = Changes()  # For the radar.
         self._checks: set[asyncio.Task[None]] = set()
 
     def status(self, session_id: str) -> TreeStatus:
@@ -84,6 +85,7 @@ class TreeWatch:
             if not overtaken and status != self.status(session_id):
                 self._statuses[session_id] = status
                 self._registry.changed(session_id)
+        self.looked_at.add(session_id)
 
     async def _sync(self, record: Record, commit: str | None) -> bool:
         """Both ways. Whether the user's branch has all of the clone's."""

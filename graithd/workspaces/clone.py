@@ -13,6 +13,7 @@ from pathlib import Path
 
 from graithd.workspaces import gitconfig
 from graithd.workspaces.git import CONFINED_SILENCE_LIMIT, GitRunner, Step
+from graithd.workspaces.repository import is_ancestor, is_being_rebased
 from graithd.workspaces.workspace import Workspace, remove_tree
 
 _QUIET_FETCH = "--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules"
@@ -176,12 +177,9 @@ class Clone:
         return [tips.get(name) for name in names]
 
     async def _contains(self, commit: str, other: str) -> bool:
-        return await self._git.ask(self._repo.path, "merge-base", "--is-ancestor", other, commit) is not None
+        return await is_ancestor(self._git, self._repo, other, commit)
 
     async def _is_in_use(self) -> bool:
-        """Checked out, or being rebased, when git lists no worktree for it."""
-        patterns = "rebase-*/head-name", "worktrees/*/rebase-*/head-name"
-        rebased = [file for pattern in patterns for file in Path(self._repo.git_dir).glob(pattern)]
-        return any(os.fsdecode(file.read_bytes()).strip() == self._branch for file in rebased) or bool(
+        return is_being_rebased(self._repo, self._branch) or bool(
             await self._git.run(self._repo.path, "for-each-ref", "--format=%(worktreepath)", self._branch)
         )

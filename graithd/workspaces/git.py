@@ -60,7 +60,9 @@ class GitRunner:
         input: bytes = b"",
         step: Step | None = None,
         search: bool = False,
+        also: int = 0,
     ) -> bytes:
+        """`also` is an exit code that is no failure."""
         env = self.env | _NO_PROMPTS | {"GIT_OPTIONAL_LOCKS": "0", "LANGUAGE": "en"}
         if not search:
             # Or a tree that has lost its `.git` would be taken for a part of some repository above it.
@@ -92,7 +94,7 @@ class GitRunner:
                 if process.returncode is None:
                     with contextlib.suppress(ProcessLookupError):
                         os.killpg(process.pid, signal.SIGKILL if self.confine else signal.SIGTERM)
-            if process.returncode:
+            if process.returncode not in (0, also):
                 raise GitError(command, _cause(_lines(stderr)) or f"exit code {process.returncode}")
             stdout.seek(0)
             return stdout.read()

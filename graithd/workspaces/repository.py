@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 from graithd.workspaces.git import GitError, GitRunner, Step
@@ -93,3 +94,58 @@ def _default_branch(refs: list[list[str]]) -> str:
     current = [name.removeprefix(_LOCAL) for name, _, _, head in refs if head == "*"]
     usual = [name for name in ("main", "master", "trunk") if names & {_LOCAL + name, _ORIGIN + name}]
     return [*origins, *(name for name in current if name in usual), *usual, *current, "HEAD"][0]
+
+
+async def tip_of_branch(git: GitRunner, repo: Repository, name: str) -> tuple[str, str]:
+    """The commit to go on from, and a warning or nothing."""
+    local, remote = await branch_tips(git, repo, name)
+    if not (start := local or remote):
+        raise GraithError("not_found", f"{tilde(repo.path)} has no branch {name!r}, nor has its origin")
+    behind = local and remote and not await is_ancestor(git, repo, remote, local)
+    return start, f"origin/{name} has commits that your {name} lacks" if behind else ""
+
+
+async def fetch_pull_request(
+    git: GitRunner, repo: Repository, number: int, report: Callable[[str], None]
+) -> str:
+    ref, step = f"refs/graith/pull/{number}", Step("Fetching the pull request", report, FETCH_SILENCE_LIMIT)
+    causes = []
+    for kind in "pull", "merge-requests":  # As GitHub and Gitea name them, and as GitLab does.
+        try:
+            await git.run(
+                repo.path, "fetch", "--progress", "origin", f"+refs/{kind}/{number}/head:{ref}", step=step
+            )
+            return await git.run(repo.path, "rev-parse", ref)
+        except GitError as error:
+            causes.append(error.cause)
+    raise GraithError("not_found", f"could not fetch pull request {number} from origin ({causes[0]})")
+
+
+async def branch_tips(git: GitRunner, repo: Repository, name: str) -> tuple[str | None, str | None]:
+    """The local one's, and origin's."""
+    refs = _LOCAL + name, _ORIGIN + name
+    listing = await git.run(repo.path, "for-each-ref", "--format=%(refname) %(objectname)", *refs)
+    tips = {ref: commit for ref, _, commit in (line.partition(" ") for line in listing.split("\n"))}
+    return (None, None) if name == "HEAD" else (tips.get(refs[0]), tips.get(refs[1]))
+
+
+async def current_base(git: GitRunner, repo: Repository, name: str | None) -> Base | None:
+    """A session's base branch as it is now. None if that was a tag or a commit, or is gone."""
+    for branch in dict.fromkeys([name, name.removeprefix("origin/")] if name else []):
+        local, remote = await branch_tips(git, repo, branch)
+        if local and remote and local != remote and await is_ancestor(git, repo, local, remote):
+            return Base(branch, remote)
+        if commit := local or remote:
+            return Base(branch, commit)
+    return None
+
+
+async def is_ancestor(git: GitRunner, repo: Repository, older: str, newer: str) -> bool:
+    return await git.ask(repo.path, "merge-base", "--is-ancestor", older, newer) is not None
+
+
+def is_being_rebased(repo: Repository, ref: str) -> bool:
+    """Git lists no worktree for such a branch."""
+    patterns = "rebase-*/head-name", "worktrees/*/rebase-*/head-name"
+    files = (file for pattern in patterns for file in Path(repo.git_dir).glob(pattern))
+    return any(os.fsdecode(file.read_bytes()).strip() == ref for file in files)

@@ -1,5 +1,6 @@
 """All of a worktree's work as one commit, made without touching its index, files or branch."""
 
+import contextlib
 import os
 import shutil
 import tempfile
@@ -8,7 +9,7 @@ from pathlib import Path
 from graithd.workspaces.git import GitRunner
 from graithd.workspaces.workspace import Workspace
 
-_IDENTITY = {
+IDENTITY = {
     f"GIT_{role}_{field}": value
     for role in ("AUTHOR", "COMMITTER")
     for field, value in (("NAME", "graith"), ("EMAIL", "graith@localhost"))
@@ -20,10 +21,15 @@ async def take_snapshot(git: GitRunner, workspace: Workspace) -> str:
     tree = workspace.path
     if workspace.clone:  # Only a confined git may open its files.
         entries = await git.pipe(tree, "ls-files", "--stage", "-z")
-        git = git.with_env(GIT_INDEX_FILE=os.path.join(tree, ".git/graith-index"))
-        await git.run(tree, "read-tree", "--empty")
-        await git.pipe(tree, "update-index", "-z", "--index-info", input=entries)
-        return await _commit_all(git, tree)
+        own = Path(tree, f".git/graith-index-{os.urandom(8).hex()}")
+        git = git.with_env(GIT_INDEX_FILE=str(own))
+        try:
+            await git.run(tree, "read-tree", "--empty")
+            await git.pipe(tree, "update-index", "-z", "--index-info", input=entries)
+            return await _commit_all(git, tree)
+        finally:
+            with contextlib.suppress(OSError):
+                own.unlink()
     admin = workspace.admin_dir
     if workspace.kind != "worktree":
         admin = Path(await git.run(tree, "rev-parse", "--absolute-git-dir"))
@@ -37,7 +43,7 @@ async def take_snapshot(git: GitRunner, workspace: Workspace) -> str:
 
 
 async def _commit_all(git: GitRunner, tree: str) -> str:
-    git = git.with_env(**_IDENTITY)
+    git = git.with_env(**IDENTITY)
 
     async def commit(tree_id: str, message: str, *parents: str | None) -> str:
         options = [option for parent in parents if parent for option in ("-p", parent)]
@@ -57,6 +63,14 @@ async def pack_snapshot(git: GitRunner, workspace: Workspace, snapshot: str) -> 
     return await git.pipe(
         workspace.path, "pack-objects", "--revs", "--stdout", "-q", input=revisions.encode()
     )
+
+
+async def bring_over(source: GitRunner, target: GitRunner, workspace: Workspace, commit: str) -> None:
+    """From a clone to the user's repository, which the commits of a worktree are in already."""
+    assert workspace.repo
+    if workspace.clone:
+        pack = await pack_snapshot(source, workspace, commit)
+        await target.pipe(workspace.repo.path, "unpack-objects", "-q", "--strict", input=pack)
 
 
 async def apply_snapshot(git: GitRunner, workspace: Workspace, snapshot: str) -> None:

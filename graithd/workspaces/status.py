@@ -1,9 +1,13 @@
 """What a workspace holds that is nowhere else. Reading it never locks or rewrites the index."""
 
+import asyncio
+import os
 from typing import NamedTuple
 
 from graithd.workspaces.git import GitError, GitRunner
 from graithd.workspaces.workspace import Workspace
+
+_FIELDS_BEFORE_PATH = {b"1": 8, b"u": 10}
 
 
 class TreeStatus(NamedTuple):
@@ -41,3 +45,22 @@ async def read_status(git: GitRunner, workspace: Workspace) -> TreeStatus:
         int(unpushed or 0),
         commit=commit,
     )
+
+
+async def read_fingerprint(git: GitRunner, workspace: Workspace) -> tuple[str, list[object]]:
+    """Its HEAD, and what changes whenever an uncommitted file does. That is empty if it has none."""
+    options = "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "--untracked-files=all"
+    entries = (await git.pipe(workspace.path, "status", *options)).split(b"\0")[:-1]
+
+    def stamp(entry: bytes) -> object:
+        name = entry.split(b" ", _FIELDS_BEFORE_PATH.get(entry[:1], 1))[-1]
+        try:
+            found = os.lstat(os.path.join(os.fsencode(workspace.path), name))
+        except OSError:
+            return entry
+        return entry, found.st_ctime_ns, found.st_size
+
+    stamps = await asyncio.to_thread(
+        lambda: [stamp(entry) for entry in entries if not entry.startswith(b"#")]
+    )
+    return entries[0].decode().removeprefix("# branch.oid "), stamps

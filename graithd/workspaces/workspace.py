@@ -30,6 +30,7 @@ class Workspace(msgspec.Struct, frozen=True):
     base_branch: str | None = None
     base_commit: str | None = None
     clone: bool = False  # It has a repository of its own, which a sandboxed agent can write to.
+    borrowed: bool = False  # Its branch was there before it, and so stays after it.
 
     @property
     def ours(self) -> bool:

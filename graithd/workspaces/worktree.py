@@ -40,6 +40,8 @@ async def add(
     assert workspace.repo and workspace.branch and start
     # With the base as its upstream, `push.default=upstream` would push the agent's work onto it.
     options = ["--quiet", "--no-track", "-b", workspace.branch, workspace.path, start]
+    if workspace.borrowed:  # If only origin has it, git makes a local one that tracks that.
+        options = ["--quiet", workspace.path, workspace.branch]
     try:
         await git.run(workspace.repo.path, "worktree", "add", *options, step=Step("Checking out", report))
     except GitError as error:
@@ -63,4 +65,5 @@ async def unregister(git: GitRunner, workspace: Workspace) -> None:
         # Not `git worktree prune`, which would also drop the user's worktrees on an unmounted disk.
         await asyncio.to_thread(remove_tree, workspace.admin_dir)
         # Git refuses if the user has the branch checked out somewhere, and then it stays.
-        await git.ask(workspace.repo.path, "branch", "-D", workspace.branch)
+        if not workspace.borrowed:
+            await git.ask(workspace.repo.path, "branch", "-D", workspace.branch)

@@ -18,6 +18,7 @@ from protocol.errors import GraithError
 UNKNOWN_KEY = "unknown key"
 
 _Table = TypeVar("_Table")
+_Struct = TypeVar("_Struct", bound=msgspec.Struct)
 _TOML_WORDS = {"str": "string", "int": "integer", "bool": "boolean", "object": "table"}
 
 
@@ -50,6 +51,17 @@ def parse_config(text: str, path: Path) -> tuple[Config, list[str]]:
         warnings += _unknown_keys(table, Agent, f"agents.{name}.")
     warnings += _unknown_names(config)
     return config, [f"{path}: {warning}" for warning in warnings]
+
+
+def parse_table(text: str, path: Path, kind: type[_Struct]) -> _Struct:
+    """For a small file of its own, where an unknown key is an error."""
+    try:
+        table = _convert(document := tomllib.loads(text), kind, "")
+        if unknown := next(_unknown_keys(document, kind, ""), None):
+            raise ValueError(unknown)
+    except ValueError as error:
+        raise GraithError("config", f"{path}: {error}") from None
+    return table
 
 
 def builtin_to_json(config: Config) -> str:

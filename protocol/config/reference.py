@@ -39,6 +39,10 @@ MEANINGS: dict[type[msgspec.Struct], dict[str, str]] = {
         "max_wakes": "How often agents may wake one another with no word from you",
     },
     schema.Delete: {"retention": "How long a deleted session can be restored"},
+    schema.Conflicts: {
+        "watch": "Look for conflicts as sessions work. Otherwise only `gr conflicts` does",
+        "tell_agents": "Message the agents, once for each conflict",
+    },
     schema.Terminal: {
         "screen": "The screen model, for new sessions and after a restart of the daemon",
         "scrollback": "About this many rows of history for each session",
@@ -61,6 +65,7 @@ MEANINGS: dict[type[msgspec.Struct], dict[str, str]] = {
         "scroll_mode": "Page and search the history",
         "shell": "Open your shell in the worktree",
         "approvals": "Show the approvals",
+        "review": "Read this one's diff, and comment on it",
         "longest_waiting": "Switch to the one that has waited longest",
         "help": "List the keys",
     },

@@ -187,6 +187,11 @@ class Delete(Struct):
     retention: Duration = Duration(14 * 86400)
 
 
+class Conflicts(Struct):
+    watch: bool = True
+    tell_agents: bool = False
+
+
 class Terminal(Struct):
     screen: Literal["auto", "ghostty", "pyte"] = "auto"
     scrollback: Annotated[int, Meta(ge=0, le=200_000)] = 10_000
@@ -210,6 +215,7 @@ class Keybindings(Struct):
     scroll_mode: str = "["
     shell: str = "s"
     approvals: str = "a"
+    review: str = "v"
     longest_waiting: str = "o"
     help: str = "?"
 
@@ -241,6 +247,7 @@ class Config(Struct):
     approvals: Approvals = field(default_factory=Approvals)
     messages: Messages = field(default_factory=Messages)
     delete: Delete = field(default_factory=Delete)
+    conflicts: Conflicts = field(default_factory=Conflicts)
     terminal: Terminal = field(default_factory=Terminal)
     keybindings: Keybindings = field(default_factory=Keybindings)
     builtin: Builtin = field(default_factory=Builtin)

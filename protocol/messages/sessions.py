@@ -44,6 +44,9 @@ class Session(Message, kw_only=True):
     worktree_missing: bool = False
     git_error: str | None = None  # Why `dirty` and `unpushed_count` are not known.
     diverged: bool = False  # Its clone's branch cannot be brought to the repository, which has other commits.
+    conflicts: list[str] = []  # The sessions that its work collides with, and its base if it does with that.
+    port: int | None = None  # The first of its ten.
+    group: str | None = None
     attached: int = 0
     state_since: datetime | None = None
     unseen: bool = False  # It finished a turn, or exited, and nobody has been attached since.
@@ -115,6 +118,9 @@ class Create(Request[Session], kw_only=True):
     rows: Cells = 0
     colors: Colors | None = None
     budget: Dollars | None = None
+    branch: str | None = None  # An existing one, to go on with.
+    pull_request: Annotated[int, msgspec.Meta(ge=1, le=1 << 31)] | None = None
+    group: str | None = None  # Its sessions are rival attempts at one task.
 
 
 class Fork(Request[Session], kw_only=True):

@@ -68,6 +68,7 @@ class TypeText(Request[Done]):
     submit: bool = True
     force: bool = False  # Even into a dialog, or onto the person's draft.
     environment: Environment | None = None  # As in `Attach`.
+    prose: bool = False  # It is meant for a model, and so is refused where a shell would run it.
 
 
 class ReadOutput(Request[Done], kw_only=True):

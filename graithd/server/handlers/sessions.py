@@ -115,7 +115,7 @@ async def delete_sessions(call: Call, request: wire.Delete) -> Sessions:
     family = _family(call, request)
     delete.check_unshared(call.fleet, family)
     for record in family:
-        await delete.delete(call.fleet, record)
+        await delete.delete(call.fleet, record, call.peer.send)
     return _views(call, family)
 
 

@@ -1,0 +1,56 @@
+"""The conflict radar, with 30 sessions on a repository of 5,000 files."""
+
+import time
+from pathlib import Path
+from statistics import median
+
+from benchmarks.rig import Graith, Result, cpu_share, seconds_to_run, wait_until_idle
+from protocol.messages.terminal import TypeText
+from tests.support.waiting import until
+from tests.support.world import GR
+
+SESSIONS, FILES, TURNS = 30, 5000, 5
+
+
+def radar(world):
+    graith = Graith(world)
+    for n in range(FILES):
+        (folder := world.repo / f"d{n % 100}").mkdir(exist_ok=True)
+        (folder / f"f{n}").write_text("".join(f"{n} {line}\n" for line in range(50)))
+    world.git("add", ".")
+    world.git("commit", "-m", "Add files")
+    trees = []
+    for n in range(SESSIONS):
+        graith.start(f"s{n}", "sh", world.repo)
+        trees.append(Path(world.info(f"s{n}")["worktree_path"]))
+        for own in range(10):  # Each shares two of its files with the next.
+            (trees[-1] / f"new{n * 8 + own}").write_text("the same\n")
+    world.gr("conflicts")
+    wait_until_idle(graith.server)
+
+    def statuses():
+        return sum(seconds_to_run(world, "git", "-C", tree, "status", "-uall") for tree in trees)
+
+    turns = [(seconds_to_run(world, GR, "conflicts"), statuses()) for _ in range(TURNS)]
+    times = map(median, zip(*turns, strict=True))
+    yield Result("`gr conflicts`, 30 sessions on 5,000 files", *times, "s", "`git status` in each", 2)
+
+    def edit_to_warning(n):
+        wait_until_idle(graith.server)
+        began = time.perf_counter()
+        graith.client.request(TypeText(f"s{n}", f"echo other > new{n * 8 + 9}"))
+        until(lambda: world.info(f"s{n + 1}")["conflicts"], 60)
+        return time.perf_counter() - began
+
+    yield Result(
+        "An edit to its conflict", median(map(edit_to_warning, range(0, 2 * TURNS, 2))), 5, "s", "limit", 1
+    )
+    wait_until_idle(graith.server)
+    yield Result(
+        "The radar while nothing changes, CPU",
+        100 * cpu_share([graith.server], 20),
+        1,
+        "% of a core",
+        "limit",
+        1,
+    )

@@ -1,0 +1,45 @@
+import click
+
+from gr import completers
+from gr.columns import money, pad, width
+from gr.diffs import counts
+from gr.invocation import Output, pass_client
+from protocol.client import Client
+from protocol.durations import format_duration
+from protocol.messages.sessions import Environment
+from protocol.messages.work import Attempt, Compare
+from protocol.text import counted, inert_line
+
+
+@click.command("compare")
+@click.argument("names", nargs=-1, required=True, shell_complete=completers.sessions)
+@click.option("--no-check", is_flag=True, help="Do not run the repository's check.")
+@pass_client
+def command(client: Client, names: tuple[str, ...], no_check: bool) -> Output:
+    """Set sessions side by side: those of `gr new NAME --agent a,b`, or any that you name."""
+    comparison = client.request(Compare([*names], Environment.current(), not no_check))
+    paths = sorted({file.path for attempt in comparison.sessions for file in attempt.files})
+    columns = [["", "agent", "state", "check", "time", "cost", "changes", "", *paths]]
+    columns += [_column(attempt, paths) for attempt in comparison.sessions]
+    columns = [[*map(inert_line, column)] for column in columns]
+    padded = [
+        [pad(cell, room) for cell in column] for column in columns for room in [max(map(width, column))]
+    ]
+    return Output(
+        comparison, "\n".join("   ".join(row).rstrip() for row in zip(*padded, strict=True)).rstrip()
+    )
+
+
+def _column(attempt: Attempt, paths: list[str]) -> list[str]:
+    files = {file.path: counts([file]) for file in attempt.files}
+    return [
+        attempt.name,
+        " ".join(filter(None, [attempt.agent, attempt.model])),
+        attempt.state,
+        attempt.check or "not run",
+        "unknown" if attempt.seconds is None else format_duration(attempt.seconds),
+        "unknown" if attempt.cost_usd is None else money(attempt.cost_usd),
+        f"{counted(len(files), 'file')}, {counts(attempt.files)}",
+        "",
+        *(files.get(path, "") for path in paths),
+    ]

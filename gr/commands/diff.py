@@ -1,0 +1,49 @@
+import os
+import sys
+
+import click
+import msgspec
+
+from gr import completers
+from gr.columns import pad, width
+from gr.diffs import COLORS, counts, read_diff, rows_of
+from gr.invocation import Invocation, Output, current_directory, pass_invocation
+from protocol.messages.sessions import GetSession
+from protocol.messages.work import Changes
+from protocol.text import counted, inert_block, inert_line
+
+
+@click.command("diff")
+@click.argument("session", required=False, shell_complete=completers.sessions)
+@click.option("--stat", is_flag=True, help="Only the files, with their added and removed lines.")
+@pass_invocation
+def command(invocation: Invocation, session: str | None, stat: bool) -> Output | None:
+    """Show all of a session's work against its base, uncommitted and untracked files too."""
+    with invocation.connector.connect() as client:
+        session = session or client.request(GetSession(cwd=current_directory())).id
+        changes, patch = read_diff(client, session, patch=not stat)
+    if stat or invocation.json:
+        fields = msgspec.structs.asdict(changes) | ({} if stat else {"patch": patch.decode(errors="replace")})
+        return Output(fields, _summary(changes))
+    if not os.isatty(1):
+        sys.stdout.buffer.write(patch)  # As it is, for `git apply`.
+    elif not patch:
+        return Output(changes, _summary(changes))
+    else:
+        rows = ((row.kind, inert_block(row.text)) for row in rows_of(patch))
+        styled = (click.style(text, COLORS.get(kind), bold=kind == "file" or None) for kind, text in rows)
+        click.echo_via_pager(
+            (f"{line}\n" for line in styled), color=False if os.environ.get("NO_COLOR") else None
+        )
+    return None
+
+
+def _summary(changes: Changes) -> str:
+    if not changes.files:
+        return f"{changes.session} has changed nothing against {changes.base}."
+    names = [inert_line(each.path) for each in changes.files]
+    room = max(map(width, names))
+    lines = [f"{pad(name, room)}  {counts([each])}" for name, each in zip(names, changes.files, strict=True)]
+    return "\n".join(
+        [*lines, f"{counted(len(names), 'file')}, {counts(changes.files)}, against {changes.base}"]
+    )

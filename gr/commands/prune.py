@@ -1,0 +1,17 @@
+import click
+
+from gr.columns import names
+from gr.invocation import Output, pass_client
+from protocol.client import Client
+from protocol.messages.sessions import Environment
+from protocol.messages.work import Prune
+
+
+@click.command("prune")
+@click.option("-n", "--dry-run", is_flag=True, help="Only say which.")
+@pass_client
+def command(client: Client, dry_run: bool) -> Output:
+    """Delete the sessions whose work is all in their base, also by a squash. `gr restore` undoes it."""
+    pruned = client.request(Prune(Environment.current(), dry_run))
+    verb = "Would delete" if dry_run else "Deleted"
+    return Output(pruned, f"{verb} {names(pruned.sessions)}" if pruned.sessions else "No session is merged.")

@@ -1,0 +1,22 @@
+import click
+
+from gr.invocation import Output, current_directory, pass_client
+from protocol.client import Client
+from protocol.messages.work import Trust
+from protocol.paths import tilde
+
+
+@click.command("trust")
+@click.option(
+    "-C", "--repo", type=click.Path(exists=True, resolve_path=True), help="By default, the one you are in."
+)
+@click.option("--show", is_flag=True, help="Only print the file, and whether it is trusted.")
+@click.option("--revoke", is_flag=True, help="Stop trusting it.")
+@pass_client
+def command(client: Client, repo: str | None, show: bool, revoke: bool) -> Output:
+    """Let the commands in this repository's .graith.toml run, until that file changes."""
+    if show and revoke:
+        raise click.UsageError("--show cannot be used with --revoke")
+    found = client.request(Trust(repo or current_directory(), None if show else not revoke))
+    verdict = f"{tilde(found.path)} is {'trusted' if found.trusted else 'not trusted'}."
+    return Output(found, verdict if revoke else f"{found.text.strip()}\n\n{verdict}")

@@ -1,0 +1,56 @@
+"""A session's diff: fetching it, and telling its lines apart."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from protocol.client import Client
+from protocol.messages.work import Changes, FileChange, PatchChunk, ReadDiff
+
+Kind = Literal["file", "header", "hunk", "context", "added", "removed"]
+
+COLORS: dict[Kind, str] = {"added": "green", "removed": "red", "hunk": "cyan"}
+
+_SIGNS: dict[str, Kind] = {"+": "added", "-": "removed", "\\": "header"}
+
+
+class Row(NamedTuple):
+    kind: Kind
+    text: str
+    path: str
+    number: int = 0  # In the new file; for a removed line, in the old one.
+
+
+def read_diff(client: Client, session: str, patch: bool = True) -> tuple[Changes, bytes]:
+    changes, *chunks = client.stream(ReadDiff(session, patch))
+    assert isinstance(changes, Changes)
+    return changes, b"".join(chunk.data for chunk in chunks if isinstance(chunk, PatchChunk))
+
+
+def rows_of(patch: bytes) -> Iterator[Row]:
+    for section in re.split(r"^(?=diff --git )", patch.decode(errors="replace"), flags=re.M)[1:]:
+        first, *lines = section.removesuffix("\n").split("\n")
+        names = first.removeprefix("diff --git ")
+        moved = re.search(r"^(?:rename|copy) to (.*)", section.partition("\n@@")[0], re.M)
+        path = moved[1] if moved else names[(len(names) + 1) // 2 :].strip('"').removeprefix("b/")
+        yield Row("file", first, path)
+        old = new = -1
+        for line in lines:
+            if hunk := re.match(r"@@ -(\d+)\S* \+(\d+)", line):
+                old, new = int(hunk[1]), int(hunk[2])
+                yield Row("hunk", line, path)
+                continue
+            kind = "header" if old < 0 else _SIGNS.get(line[:1], "context")
+            yield Row(
+                kind,
+                line.removesuffix("\r"),
+                path,
+                0 if kind == "header" else old if kind == "removed" else new,
+            )
+            old, new = old + (kind in ("context", "removed")), new + (kind in ("context", "added"))
+
+
+def counts(files: list[FileChange]) -> str:
+    if files and all(each.added is None for each in files):
+        return "binary"
+    return f"+{sum(each.added or 0 for each in files)} -{sum(each.removed or 0 for each in files)}"

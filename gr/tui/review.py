@@ -1,0 +1,227 @@
+"""A session's diff, with comments on its lines that go to the agent as one prompt."""
+
+import asyncio
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.geometry import Region, Size
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+from textual.widgets import Input, Static
+
+from gr.diffs import COLORS, Row, counts, read_diff, rows_of
+from gr.tui.base import Outcome
+from gr.tui.form import Line
+from gr.tui.hints import Hints
+from gr.tui.model import Model
+from gr.tui.room import LiveScreen
+from protocol.errors import GraithError
+from protocol.messages.sessions import Environment, Session
+from protocol.messages.terminal import TypeText
+from protocol.messages.work import Changes
+from protocol.text import counted, inert_line
+
+_NOISE = "index ", "--- ", "+++ "
+
+
+def as_prompt(comments: list[tuple[Row, str]]) -> str:
+    def place(row: Row) -> str:
+        line = f":{row.number}{' (removed)' if row.kind == 'removed' else ''}\n> {row.text[1:].strip()[:200]}"
+        return "\n".join(map(inert_line, (row.path + (line if row.number else "")).split("\n")))
+
+    return "\n\n".join(
+        ["Comments on your diff. Please address each.", *(f"{place(r)}\n{text}" for r, text in comments)]
+    )
+
+
+class DiffView(ScrollView):
+    """Draws only the rows in view, so a long diff opens at once."""
+
+    DEFAULT_CSS = (
+        "DiffView { height: 1fr; scrollbar-size: 0 0; background: ansi_default; color: ansi_default; }"
+    )
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.rows: list[Row] = []
+        self.comments: dict[int, str] = {}
+        self.cursor = self.shift = 0
+        self._shown: list[tuple[int, bool]] = []  # A row's index, and whether this is its comment.
+
+    def lay_out(self) -> None:
+        self._shown = [
+            (index, is_comment)
+            for index in range(len(self.rows))
+            for is_comment in ([False, True] if index in self.comments else [False])
+        ]
+        self.virtual_size = Size(0, len(self._shown))
+        self.go_to(self.cursor)
+
+    def go_to(self, index: int) -> None:
+        self.cursor = max(0, min(index, len(self.rows) - 1))
+        y = self.cursor + sum(other < self.cursor for other in self.comments)
+        self.scroll_to_region(Region(0, max(y - 2, 0), 1, 6), animate=False, immediate=True, force=True)
+        self.refresh()
+
+    def render_line(self, y: int) -> Strip:
+        if (place := self.scroll_offset.y + y) >= len(self._shown):
+            return Strip.blank(self.size.width, self.rich_style)
+        index, is_comment = self._shown[place]
+        row, mark = self.rows[index], "▌" if index == self.cursor else " "
+        if is_comment:
+            text = Text.assemble(" " * 7, (f" {inert_line(self.comments[index])} ", "black on bright_yellow"))
+        elif row.kind == "file":
+            text = Text.assemble(mark, (f" {inert_line(row.path)} ", "bold reverse"))
+        else:
+            code = inert_line(row.text[:1] + row.text[1:].expandtabs(4)[self.shift :][: self.size.width])
+            style = COLORS.get(row.kind, "dim" if row.kind == "header" else "")
+            text = Text.assemble(
+                mark, (f"{row.number or '':>5} ", "bold" if mark != " " else "dim"), (code, style)
+            )
+        strip = Strip(text.render(self.app.console)).apply_style(self.rich_style)
+        return strip.crop_extend(0, self.size.width, self.rich_style)
+
+
+class Review(LiveScreen):
+    AUTO_FOCUS = ""
+    DEFAULT_CSS = """
+    Review {
+        padding: 0 1; overflow: hidden hidden;
+        #title { height: 1; text-wrap: nowrap; }
+        #said { height: auto; max-height: 3; }
+        Line { display: none; border-left: outer ansi_default !important; padding-left: 1; }
+    }
+    """
+    BINDINGS = [
+        Binding("j,down", "move(1, 0)"),
+        Binding("k,up", "move(-1, 0)"),
+        Binding("space,pagedown", "move(0, 1)"),
+        Binding("b,pageup", "move(0, -1)"),
+        Binding("G,end", "move(0, 1000000)"),
+        Binding("g,home", "move(0, -1000000)"),
+        Binding("l,right", "shift(20)"),
+        Binding("h,left", "shift(-20)"),
+        Binding("n", "file(1)"),
+        Binding("p", "file(-1)"),
+        Binding("c,enter", "comment"),
+        Binding("s", "send"),
+        Binding("q,escape", "leave"),
+    ]
+
+    def __init__(self, model: Model, session: Session) -> None:
+        super().__init__(model)
+        self._session = session
+        self._diff, self._line = DiffView(), Line(placeholder="your comment; an empty one removes it")
+        self._title, self._said, self._hints = Static(id="title"), Static(id="said"), Hints()
+        self._summary = "reading its diff…"
+        self._warned = self._sending = False
+
+    @property
+    def HOLDS_TEXT(self) -> bool:
+        return bool(self._line.display or self._diff.comments)
+
+    def compose(self) -> ComposeResult:
+        yield from (self._title, self._diff, self._said, self._line, self._hints)
+
+    def on_mount(self) -> None:
+        self._say("")
+        self.run_worker(self._load())
+
+    async def _load(self) -> None:
+        def read() -> tuple[Changes, list[Row]]:
+            with self.model.connector.reconnect(timeout=0) as client:
+                changes, patch = read_diff(client, self._session.id)
+            return changes, [
+                row for row in rows_of(patch) if row.kind != "header" or not row.text.startswith(_NOISE)
+            ]
+
+        try:
+            changes, self._diff.rows = await asyncio.to_thread(read)
+            self._summary = (
+                f"{counted(len(changes.files), 'file')}, {counts(changes.files)}, against {changes.base}"
+            )
+        except (GraithError, OSError) as error:
+            self._summary = ""
+            self._say(str(error))
+        self._diff.lay_out()
+        self.redraw()
+
+    def redraw(self) -> None:
+        self._title.update(
+            Text.assemble((inert_line(self._session.name), "bold"), f"  {inert_line(self._summary)}")
+        )
+        sending = {"s": f"send {counted(len(self._diff.comments), 'comment')}"} if self._diff.comments else {}
+        browsing = {
+            "c": "comment",
+            **sending,
+            "n/p": "file",
+            "b/space": "page",
+            "h/l": "sideways",
+            "j/k": "line",
+        }
+        self._hints.show(
+            {"enter": "keep", "esc": "cancel"} if self._line.display else browsing | {"q": "close"}
+        )
+
+    def action_move(self, rows: int, pages: int) -> None:
+        self._diff.go_to(self._diff.cursor + rows + pages * max(self._diff.size.height - 2, 1))
+
+    def action_shift(self, columns: int) -> None:
+        self._diff.shift = max(self._diff.shift + columns, 0)
+        self._diff.refresh()
+
+    def action_file(self, step: int) -> None:
+        rows, cursor = self._diff.rows, self._diff.cursor
+        onward = range(cursor + step, len(rows) if step > 0 else -1, step)
+        self._diff.go_to(next((index for index in onward if rows[index].kind == "file"), cursor))
+
+    def action_comment(self) -> None:
+        if self._diff.rows:
+            self._line.value = self._diff.comments.get(self._diff.cursor, "")
+            self._write(True)
+
+    def on_input_submitted(self, submitted: Input.Submitted) -> None:
+        submitted.stop()
+        self._diff.comments.pop(self._diff.cursor, None)
+        self._diff.comments |= {self._diff.cursor: text} if (text := submitted.value.strip()) else {}
+        self._diff.lay_out()
+        self._write(False)
+
+    def action_send(self) -> None:
+        if self._diff.comments and not self._sending:
+            self._sending = True
+            self.run_worker(self._send())
+
+    def action_leave(self) -> None:
+        if self._line.display:
+            self._write(False)
+        elif self._diff.comments and not self._warned:
+            self._warned = True
+            self._say("The comments are not sent. s sends them, and q again drops them.")
+        else:
+            self.action_close()
+
+    async def _send(self) -> None:
+        comments = [(self._diff.rows[index], text) for index, text in sorted(self._diff.comments.items())]
+        request = TypeText(
+            self._session.id, as_prompt(comments), environment=Environment.current(), prose=True
+        )
+        try:
+            await self.model.request(request, lambda notice: None)
+        except (GraithError, OSError) as error:
+            self._say(str(error).removesuffix(", or pass --force"))
+        else:
+            self.action_close(Outcome(f"Sent {counted(len(comments), 'comment')} to {self._session.name}."))
+        finally:
+            self._sending = False
+
+    def _write(self, writing: bool) -> None:
+        self._line.display, self._warned = writing, False
+        self.set_focus(self._line if writing else None)
+        self._say("")
+        self.redraw()
+
+    def _say(self, text: str) -> None:
+        self._said.update(Text(f"✗ {inert_line(text)}", "bold red"))
+        self._said.display = bool(text)

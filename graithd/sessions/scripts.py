@@ -1,0 +1,157 @@
+"""Runs a repository's `setup`, `check` and `teardown` as the session would, and shows their output."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import tempfile
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import IO
+
+from graithd.keeper.processes import end_processes
+from graithd.sessions.environment import agent_variables, git_marker, tmp_folder
+from graithd.sessions.fleet import Fleet, Notify
+from graithd.sessions.project import NAME, Project, trusted_project
+from graithd.sessions.records import Record
+from graithd.workspaces.furnishing import furnish
+from protocol.durations import exact_duration
+from protocol.errors import GraithError
+from protocol.messages import Notice
+
+SHOWN_LINES = 2000
+KEPT_LINES = 60
+LONGEST_LINE = 1000
+MOST_OUTPUT = 256 << 20
+TICK = 0.1
+
+
+class ScriptFailed(GraithError):
+    def __init__(self, name: str, cause: str, output: str) -> None:
+        super().__init__("script_failed", f"{name} {cause}")
+        self.output = output
+
+
+class _Output:
+    """Follows a file, since a pipe would be held open by whatever the script leaves running."""
+
+    def __init__(self, file: IO[bytes], notify: Notify) -> None:
+        self.offset = 0
+        self.tail: deque[str] = deque(maxlen=KEPT_LINES)
+        self._fd, self._notify = file.fileno(), notify
+        self._count, self._unfinished = 0, b""
+
+    def follow(self, ended: bool = False) -> None:
+        size = os.fstat(self._fd).st_size
+        self.offset = max(self.offset, size - (1 << 20))
+        data = os.pread(self._fd, max(size - self.offset, 0), self.offset)
+        *lines, rest = (self._unfinished + data).split(b"\n")
+        self.offset, self._unfinished = self.offset + len(data), rest[-LONGEST_LINE:]
+        for line in [*lines, rest] if ended and rest else lines:
+            self.tail.append(line.rstrip(b"\r").rpartition(b"\r")[2][:LONGEST_LINE].decode(errors="replace"))
+            self._count += 1
+            if self._count <= SHOWN_LINES:
+                self._notify(Notice(f"  {self.tail[-1]}", "info"))
+        if ended and (unshown := min(self._count - SHOWN_LINES, KEPT_LINES)) > 0:
+            for text in "…", *list(self.tail)[-unshown:]:
+                self._notify(Notice(f"  {text}", "info"))
+
+
+@dataclass
+class Scripts:
+    fleet: Fleet
+    record: Record  # Its workspace is where they run.
+    project: Project
+    notify: Notify
+    marker: str  # What they leave running is found by this.
+    abandoned: Callable[[], bool]
+
+    async def run(self, name: str) -> None:
+        if not (script := getattr(self.project, name)):
+            return
+        self.notify(Notice(f"{self.record.name}: {name}", "info"))
+        wrapper, env = self._surroundings()
+        with tempfile.TemporaryFile() as file:
+            process = await asyncio.create_subprocess_exec(
+                *wrapper,
+                *("/bin/sh", "-e", "-c", script),
+                cwd=self.record.workspace.path,
+                env=env,
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=file,
+                stderr=file,
+                start_new_session=True,
+            )
+            output = _Output(file, self.notify)
+            try:
+                cause = await self._watch(process, output)
+            finally:
+                if process.returncode is None:
+                    with contextlib.suppress(ProcessLookupError):
+                        os.killpg(process.pid, signal.SIGTERM)
+                    await end_processes({self.marker})
+            output.follow(ended=True)
+        if cause:
+            raise ScriptFailed(name, cause, "\n".join(output.tail))
+
+    async def _watch(self, process: asyncio.subprocess.Process, output: _Output) -> str:
+        """Why it has failed, if it has."""
+        deadline = time.monotonic() + (self.project.timeout or float("inf"))
+        while process.returncode is None:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(process.wait(), TICK)
+            output.follow()
+            if process.returncode is None and self.abandoned():
+                return "was interrupted"
+            if output.offset > MOST_OUTPUT:
+                return "printed over 256 MiB"
+            if process.returncode is None and time.monotonic() > deadline:
+                return f"took over {exact_duration(self.project.timeout)}"
+        return f"failed with exit code {process.returncode}" if process.returncode else ""
+
+    def _surroundings(self) -> tuple[list[str], dict[str, str]]:
+        fleet, record = self.fleet, self.record
+        tmp_folder(fleet.paths, record).mkdir(0o700, parents=True, exist_ok=True)
+        env = agent_variables(fleet.paths, record, fleet.environments.variables(record.id), self.marker)
+        if not record.sandbox:
+            return [], env
+        confinement = fleet.confinement(record)
+        confinement.home.mkdir(0o700, parents=True, exist_ok=True)
+        env = confinement.variables(env)
+        return confinement.command(confinement.policy(env), env), env
+
+
+async def make_ready(fleet: Fleet, record: Record, notify: Notify) -> None:
+    """A new worktree. What goes wrong is a warning, since the agent can often put it right."""
+    if record.workspace.kind == "worktree":
+        for warning in await furnish(
+            fleet.git(record), record.workspace, lambda x: notify(Notice(x, "progress"))
+        ):
+            notify(Notice(warning))
+        await _run_in_session(fleet, record, "setup", notify)
+
+
+async def tear_down(fleet: Fleet, record: Record, notify: Notify) -> None:
+    if record.workspace.kind == "worktree" and os.path.isdir(record.workspace.path):
+        await _run_in_session(fleet, record, "teardown", notify)
+    if record.workspace.repo and os.path.exists(os.path.join(record.workspace.repo.path, NAME)):
+        await end_processes({git_marker(record.id)})
+
+
+async def _run_in_session(fleet: Fleet, record: Record, name: str, notify: Notify) -> None:
+    assert record.workspace.repo
+    fleet.scripting.add(record.id)
+    try:
+        project = trusted_project(fleet.paths, record.workspace.repo)
+        scripts = Scripts(
+            fleet, record, project, notify, git_marker(record.id), lambda: record.id not in fleet.scripting
+        )
+        await scripts.run(name)
+    except ScriptFailed as error:
+        notify(Notice(error.message))
+    except (GraithError, OSError) as error:
+        notify(Notice(f"no {name} was run, since {error}"))
+    finally:
+        fleet.scripting.discard(record.id)

@@ -1,0 +1,61 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.support.box import SANDBOX
+
+LINES = "".join(f"line {n}\n" for n in range(1, 21))
+
+
+class Team:
+    """Sessions on a repository whose file `shared` has twenty lines."""
+
+    def __init__(self, world):
+        self.world, self.trees = world, {}
+        world.commit(world.repo, "shared", LINES)
+
+    def start(self, *names, args=()):
+        self.trees |= {name: Path(self.world.new(name, *args)["worktree_path"]) for name in names}
+
+    def change(self, name, line, text, commit=True):
+        tree = self.trees.get(name, self.world.repo)
+        lines = (tree / "shared").read_text().splitlines()
+        lines[line - 1] = text
+        (tree / "shared").write_text("\n".join(lines) + "\n")
+        if commit:
+            self.world.git("commit", "-am", f"Say {text}", cwd=tree)
+
+    def trust(self, text):
+        (self.world.repo / ".graith.toml").write_text(text)
+        self.world.gr("trust")
+
+    def merge(self, *args):
+        """The results by session."""
+        done = self.world.run("--json", "merge", *args)
+        results = {each["session"]: each for each in json.loads(done.stdout)["results"]}
+        assert done.returncode == any(each["message"] for each in results.values())
+        return results
+
+    def add_origin(self):
+        self.world.git("clone", "--bare", ".", origin := self.world.home / "origin.git")
+        self.world.git("remote", "add", "origin", origin)
+        self.world.git("fetch", "origin")
+        return origin
+
+
+def statuses(results):
+    return {name: each["status"] for name, each in results.items()}
+
+
+@pytest.fixture
+def team(world):
+    return Team(world)
+
+
+@pytest.fixture(params=["worktrees", "sandboxes"])
+def sandboxed(request, world):
+    if request.param == "sandboxes":
+        world.drop_privileges()
+        world.configure(SANDBOX)
+    return request.param == "sandboxes"

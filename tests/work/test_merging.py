@@ -1,0 +1,184 @@
+import json
+import signal
+from pathlib import Path
+
+import pytest
+
+from protocol.errors import GraithError
+from protocol.messages.terminal import TypeText
+from tests.support.waiting import alive, until
+from tests.work.conftest import statuses
+
+
+def test_each_method_makes_its_own_history(world, team):
+    team.start("merge", "squash", "rebase", "idle")
+    for line, name in (1, "merge"), (5, "squash"), (10, "rebase"):
+        team.change(name, line, f"{name} 1")
+        world.git(
+            "commit", "--amend", "--no-edit", "--author", "Agent <agent@example.com>", cwd=team.trees[name]
+        )
+        team.change(name, line, f"{name} 2")
+    team.change("user", 20, "mine")
+    assert statuses(team.merge("merge", "idle")) == {"merge": "merged", "idle": "nothing"}
+    team.merge("squash", "--squash")
+    team.merge("rebase", "--rebase")
+    assert world.git("log", "--first-parent", "-5", "--format=%an: %s").splitlines() == [
+        *(
+            "Tester: Say rebase 2",
+            "Agent: Say rebase 1",
+            "Tester: squash",
+            "Tester: Merge merge",
+            "Tester: Say mine",
+        ),
+    ]
+    assert (world.repo / "shared").read_text().count(" 2\n") == 4 and world.git("status", "--porcelain") == ""
+    assert statuses(team.merge("squash", "--squash")) == {"squash": "nothing"}
+    assert {each["name"] for each in world.json("prune", "--dry-run")["sessions"]} == {
+        "merge",
+        "squash",
+        "rebase",
+    }
+
+
+def test_uncommitted_work_is_never_disturbed_or_dropped(world, team):
+    team.start("clashing", "ignored", "apart", "dirty")
+    team.change("clashing", 1, "theirs")
+    world.commit(team.trees["ignored"], "local")
+    world.commit(team.trees["apart"], "apart")
+    team.change("dirty", 5, "unsaved", commit=False)
+    (world.repo / ".git/info/exclude").write_text("local\n")
+    (world.repo / "local").write_text("precious")
+    team.change("user", 20, "mine", commit=False)
+    world.git("add", "shared")
+    world.git("config", "merge.autoStash", "true")
+
+    results = team.merge(*team.trees, "--delete")
+    assert statuses(results) == {
+        "clashing": "refused",
+        "ignored": "refused",
+        "apart": "merged",
+        "dirty": "refused",
+    }
+    assert "--commit" in results["dirty"]["message"] and set(world.sessions()) == {
+        "clashing",
+        "ignored",
+        "dirty",
+    }
+    assert (
+        world.git("status", "--porcelain") == "M  shared" and (world.repo / "local").read_text() == "precious"
+    )
+    assert (world.repo / "apart").exists() and world.git("stash", "list") == ""
+
+
+def test_a_base_that_moves_during_the_check_is_checked_again(world, team):
+    team.start("a")
+    team.change("a", 1, "by a")
+    world.git("switch", "-c", "elsewhere")
+    once, late = world.home / "once", world.commit(world.repo, "late")
+    team.trust(f'check = "ls; test -e {once} || git -C {world.repo} branch -f main {late}; touch {once}"')
+    done = world.run("merge", "a")
+    assert done.stderr.count("a: check") == 2 and done.stderr.count("  late") == 1
+    assert "by a" in world.git("show", "main:shared") and world.git("rev-parse", "main^") == late
+    assert world.git("rev-parse", "HEAD") == late
+
+
+def test_an_untrusted_or_interrupted_check_merges_nothing(world, team):
+    team.start("a")
+    team.change("a", 1, "by a")
+    before, pid = world.git("rev-parse", "main"), world.home / "pid"
+    (world.repo / ".graith.toml").write_text(f'check = "echo $$ > {pid}; exec sleep 300"')
+    assert world.refused("merge", "a")["code"] == "untrusted"
+    world.gr("trust")
+    merging = world.start("merge", "a")
+    check = int(until(lambda: pid.exists() and pid.read_text()))
+    merging.send_signal(signal.SIGINT)
+    until(lambda: not alive(check) and not [*world.paths.trials.iterdir()])
+    assert world.git("rev-parse", "main") == before
+    assert statuses(team.merge("a", "--no-check")) == {"a": "merged"}
+
+
+def test_push_a_pull_request_and_prune_after_a_squash_elsewhere(world, team):
+    origin = team.add_origin()
+    team.start("pushed", "proposed", "open", "fresh")
+    for line, name in (1, "pushed"), (10, "proposed"), (20, "open"):
+        team.change(name, line, name)
+    assert team.merge("pushed", "--push")["pushed"]["pushed"]
+    assert world.git("rev-parse", "main", cwd=origin) == world.git("rev-parse", "main")
+
+    (gh := world.home / "gh").write_text(
+        f'#!/bin/sh\n[ $2 = list ] || {{ echo "$@" > {gh}.args; echo URL; }}\n'
+    )
+    gh.chmod(0o755)
+    opened = world.json("pr", "proposed", env={"PATH": f"{world.home}:{world.env['PATH']}"})
+    assert (opened["url"], opened["created"]) == ("URL", True)
+    assert (
+        f"--head={opened['branch']} --base=main --title=Say proposed" in (world.home / "gh.args").read_text()
+    )
+
+    world.git("clone", origin, hub := world.home / "hub")
+    world.git("merge", "--squash", f"origin/{opened['branch']}", cwd=hub)
+    world.git("commit", "-m", "Squashed", cwd=hub)
+    team.trees["hub"] = hub
+    team.change("hub", 10, "changed again")
+    world.git("push", cwd=hub)
+    assert [each["name"] for each in world.json("prune")["sessions"]] == ["pushed", "proposed"]
+
+
+def test_the_radar_touches_nothing_and_a_diff_applies(world, team):
+    team.start("a", "b")
+    for name in "ab":
+        (team.trees[name] / "new é\x1b[31m").write_bytes(name.encode() + b"\xff\r\n")
+
+    def state():
+        return {path: path.stat().st_size for path in (world.repo / ".git").rglob("*") if path.is_file()}
+
+    before = state()
+    assert "new é␛[31m" in world.gr("conflicts") and state() == before
+    (team.trees["b"] / "new é\x1b[31m").write_bytes(b"a\xff\r\n")
+    assert world.json("conflicts")["conflicts"] == [] and world.info("a")["conflicts"] == []
+    patch = world.start("diff", "a")
+    assert patch.wait() == 0
+    world.git("apply", "--whitespace=nowarn", patch.output)
+    assert (world.repo / "new é\x1b[31m").read_bytes() == b"a\xff\r\n"
+
+
+def test_one_task_fans_out_and_is_compared(world, team):
+    agents = {"good": "echo good > answer", "bad": "echo bad > answer; echo > extra"}
+    scripts = (
+        f'[agents.{name}]\ncommand = "sh"\nargs = ["-c", {json.dumps(text)}]\n'
+        for name, text in agents.items()
+    )
+    world.configure("".join(scripts))
+    team.trust('check = "grep -q good answer"')
+    assert (
+        world.refused("new", "task", "--agent", "good,nobody")["code"] == "agent_missing"
+        and not world.sessions()
+    )
+    started = world.json("new", "task", "--agent", "good,bad", "-p", "Answer")["sessions"]
+    world.gr("wait", *(each["name"] for each in started), "--for", "stopped")
+    compared = world.json("compare", "task")["sessions"]
+    assert [(each["name"], each["check"], len(each["files"])) for each in compared] == [
+        ("task-good", "passed", 1),
+        ("task-bad", "failed", 2),
+    ]
+    assert world.json("conflicts")["conflicts"] == []
+    assert "answer +1 -0 +1 -0" in " ".join(world.gr("compare", "task", "--no-check").split())
+
+
+def test_comments_on_a_diff_reach_the_agent_as_one_prompt(world, team):
+    probe = world.probe("a")
+    team.trees["a"] = Path(world.info("a")["worktree_path"])
+    team.change("a", 1, "[bold]first", commit=False)
+    terminal = world.terminal("attach", "a")
+    terminal.is_on("a")
+    terminal.press("v")
+    terminal.shows("1 file, +1 -1, against main", "+[bold]first")
+    terminal.type("jjcWhy remove?\rjcToo bold\rq")
+    terminal.shows("Too bold", "are not sent")
+    terminal.type("s")
+    terminal.shows("Sent 2 comments to a.")
+    wanted = b"shared:1 (removed)\n> line 1\nWhy remove?\n\nshared:1\n> [bold]first\nToo bold\r"
+    until(lambda: probe.input.endswith(wanted), describe=lambda: repr(probe.input))
+    world.new("shell")
+    with pytest.raises(GraithError, match="would run this"):
+        world.client().request(TypeText("shell", "> README", prose=True))

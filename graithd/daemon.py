@@ -90,6 +90,7 @@ class Daemon:
         log.info("daemon leaving", extra={"reason": reason})
         for task in tasks:
             task.cancel()
+        fleet.scripting.clear()
         await listener.close()
         if reason == "restart":
             await fleet.registry.flush()

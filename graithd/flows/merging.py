@@ -9,12 +9,12 @@ from graithd.sessions.checking import check_commit
 from graithd.sessions.delete import check_unshared, delete
 from graithd.sessions.environment import session_git
 from graithd.sessions.fleet import Fleet, Notify
-from graithd.sessions.project import Project, trusted_project
+from graithd.sessions.project import NAME, Project, trusted_project
 from graithd.sessions.scripts import ScriptFailed
 from graithd.sessions.starting_point import fetch_origin
 from graithd.sessions.work import Work
 from graithd.workspaces import repository
-from graithd.workspaces.advancing import advance
+from graithd.workspaces.advancing import NO_HOOKS, advance
 from graithd.workspaces.combining import Conflict
 from graithd.workspaces.git import GitError, Step
 from graithd.workspaces.repository import Base
@@ -42,6 +42,8 @@ class Queue:
             for record in records.values()
             if (repo := record.workspace.repo)
         }
+        if self.request.check and not all(project.check for project in projects.values()):
+            self.notify(Notice(f"nothing is checked, since no {NAME} names a check", "info"))
         results = []
         for record in records.values():
             repo, result = record.workspace.repo, MergeResult(record.name, "refused")
@@ -75,17 +77,15 @@ class Queue:
         if work.record.workspace.kind != "worktree":
             raise GraithError("invalid", "it has no branch of its own")
         head, uncommitted = await work.look()
-        final = await work.bring(await self._commit_files(work, head) if uncommitted else head)
         if self.request.push:
             await fetch_origin(self.fleet, work.git, work.record.workspace, self.notify)
+        final = await work.bring(await self._commit_files(work, head) if uncommitted else head)
         for _ in range(TRIES):
             base, local = await self._base(work)
             result.base, result.commit = base.branch, base.commit
-            if work.record.merged == final and await work.combiner.is_contained(base.commit, final):
-                result.status = "nothing"
-                return final
+            await work.check_whole(final, ground := await work.ground(base.commit))
             combined = await work.combiner.combine(
-                self.request.method, base.commit, final, work.record.name, self.request.message
+                self.request.method, base.commit, ground, final, work.record.name, self.request.message
             )
             if combined != base.commit and project.check:
                 await check_commit(work, combined, project, self.notify, self.abandoned)
@@ -118,11 +118,6 @@ class Queue:
         if not self.request.commit:
             raise GraithError("uncommitted", "it has uncommitted work", "pass --commit, or have it commit")
         git, tree = work.tree_git, work.record.workspace.path
-        unfinished = [await git.commit_of(tree, f"{name}_HEAD") for name in ("MERGE", "CHERRY_PICK")]
-        if any(unfinished) or await git.run(tree, "ls-files", "--unmerged"):
-            raise GraithError(
-                "unfinished", "it is in the middle of a merge or a rebase", "have it finish that"
-            )
         files = f"{await take_snapshot(git, work.record.workspace)}^{{tree}}"
         if await git.run(tree, "rev-parse", files) == await git.run(tree, "rev-parse", f"{head}^{{tree}}"):
             raise GraithError(
@@ -135,8 +130,8 @@ class Queue:
         """Its files stay as they are, so what it has written since shows as uncommitted."""
         git, tree = work.tree_git, work.record.workspace.path
         try:
-            await git.run(tree, "update-ref", "-m", "gr merge --commit", "HEAD", commit, head)
-            await git.run(tree, "reset", "--quiet")
+            await git.run(tree, *NO_HOOKS, "update-ref", "-m", "gr merge --commit", "HEAD", commit, head)
+            await git.run(tree, *NO_HOOKS, "reset", "--quiet")
         except GitError as error:
             self.notify(
                 Notice(f"{work.record.name} was merged, but its branch lacks the commit ({error.cause})")
@@ -145,7 +140,7 @@ class Queue:
     async def _follow_up(self, work: Work, head: str, result: MergeResult) -> None:
         fleet, record = self.fleet, work.record
         if record.id in fleet.registry.records and head != record.workspace.base_commit:
-            await fleet.registry.observe(record.id, merged=head)
+            await fleet.registry.observe(record.id, merged=(head, result.commit))
         if result.status == "merged":
             fleet.journal.emit(record.id, "merged", f"was merged into {result.base}", commit=result.commit)
         for other in fleet.registry.live():

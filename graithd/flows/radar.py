@@ -12,6 +12,7 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import combinations
+from pathlib import PurePath
 from typing import NamedTuple
 
 from graithd.sessions import mail
@@ -46,8 +47,10 @@ class _Echo:
     work: Work
     look: object  # By which a change is noticed.
     commit: str
-    base: Base | None = None  # That the next two were worked out against.
+    merged: tuple[str, str] | None = None
+    base: Base | None = None  # That the rest were worked out against.
     paths: set[str] = field(default_factory=set)
+    folders: set[str] = field(default_factory=set)  # Above those, where another's file would be in the way.
     conflicts: list[str] = field(default_factory=list)
 
 
@@ -85,9 +88,11 @@ class _Scope:
             try:
                 echo = self._echoes.get(record.id)
                 echo = echo if echo and record.id not in stirred else await self._look_at(record, echo)
+                if echo.merged != record.merged:
+                    echo.merged, echo.base = record.merged, None
                 key = record.workspace.base_branch, record.workspace.base_commit
                 bases[key] = bases.get(key) or await echo.work.base()
-                await self._against_base(echo, bases[key], is_merged=echo.commit == record.merged)
+                await self._against_base(echo, bases[key])
                 echoes[record.id] = echo
             except (GraithError, OSError) as error:
                 problems.append(f"{record.name} could not be compared ({error})")
@@ -109,13 +114,14 @@ class _Scope:
         untouched = head == record.workspace.base_commit and not uncommitted
         return _Echo(work, look, head if untouched else await work.latest(head, bool(uncommitted)))
 
-    async def _against_base(self, echo: _Echo, base: Base, is_merged: bool) -> None:
+    async def _against_base(self, echo: _Echo, base: Base) -> None:
         combiner = echo.work.combiner
-        if is_merged or echo.commit == echo.work.record.workspace.base_commit:
-            echo.paths, echo.conflicts = set(), []
+        if echo.commit == echo.work.record.workspace.base_commit:
+            echo.paths, echo.folders, echo.conflicts = set(), set(), []
         elif echo.base != base:
-            tree, echo.conflicts = await combiner.try_merge(base.commit, echo.commit)
+            tree, echo.conflicts = await combiner.try_merge(await echo.work.ground(base.commit), echo.commit)
             echo.paths = {*await combiner.changed_paths(base.commit, tree), *echo.conflicts}
+            echo.folders = {str(folder) for path in echo.paths for folder in PurePath(path).parents}
         echo.base = base
 
     async def _draw(self) -> Picture:
@@ -123,7 +129,8 @@ class _Scope:
         overlaps, pairs = [], {}
         for (one, a), (other, b) in combinations([each for each in self._echoes.items() if each[1].paths], 2):
             group = a.work.record.group
-            if not (shared := a.paths & b.paths) or (group and group == b.work.record.group):
+            shared = (a.paths & b.paths) | (a.paths & b.folders) | (a.folders & b.paths)
+            if not shared or (group and group == b.work.record.group):
                 continue
             if (key := (a.commit, b.commit)) not in self._pairs:
                 with contextlib.suppress(GraithError):  # As for histories that are unrelated.

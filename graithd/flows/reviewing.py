@@ -24,7 +24,7 @@ BUSY = "active", "approval", "question"
 async def changes_of(work: Work) -> tuple[Changes, str, str]:
     """With the two commits that they lie between."""
     base, new = await work.base(), await work.snapshot()
-    old = await work.combiner.fork_point(base.commit, new)
+    old = await work.combiner.fork_point(await work.ground(base.commit), new)
     return Changes(work.record.name, base.branch, await work.combiner.stat(old, new)), old, new
 
 
@@ -95,9 +95,12 @@ async def _is_merged(work: Work) -> bool:
     head, uncommitted = await work.look()
     if uncommitted or head == work.record.workspace.base_commit:
         return False
-    if head == work.record.merged:
-        return True
+    if not (work.record.merged or await work.has_committed()):
+        return False
     base = await work.base()
-    tips = {base.commit, *filter(None, await branch_tips(work.git, work.repo, base.branch))}
     await work.bring(head)
-    return any([await work.combiner.is_contained(tip, head) for tip in tips])
+    for tip in {base.commit, *filter(None, await branch_tips(work.git, work.repo, base.branch))}:
+        if await work.combiner.is_contained(ground := await work.ground(tip), head):
+            await work.check_whole(head, ground)
+            return True
+    return False

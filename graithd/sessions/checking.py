@@ -30,15 +30,16 @@ async def check_commit(
 
     with fleet.ports.lend() as port:
         trial = replace(work.record, workspace=workspace, port=port)
-        scripts = Scripts(fleet, trial, project, notify, _marker(name), abandoned)
+        scripts = Scripts(fleet, trial, project, notify, _marker(name), abandoned, identity=_marker(name))
         try:
             if workspace.clone:
                 clone = fleet.clone(trial, writing=True)
                 await clone.make(report, commit)
-                await clone.check_out(commit, report)
+                warnings = await clone.check_out(commit, report)
             else:
                 await _borrow(work, str(folder), commit)
-            for warning in await furnish(work.git, workspace, report):
+                warnings = await furnish(work.git, workspace, report)
+            for warning in warnings:
                 notify(Notice(warning))
             await _run_all(scripts)
         finally:
@@ -52,9 +53,8 @@ async def _borrow(work: Work, folder: str, commit: str) -> None:
     await git.run(work.repo.path, "clone", *options, work.repo.git_dir, folder)
     await git.run(folder, "-c", "core.hooksPath=/dev/null", "checkout", "--quiet", "--detach", commit)
     if origin := await git.ask(work.repo.path, "remote", "get-url", "origin"):
-        await git.run(
-            folder, "remote", "set-url", "origin", origin
-        )  # Submodules' addresses may be relative to it.
+        # Submodules' addresses may be relative to it.
+        await git.run(folder, "remote", "set-url", "origin", origin)
 
 
 async def _run_all(scripts: Scripts) -> None:

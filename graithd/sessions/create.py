@@ -179,7 +179,8 @@ async def _make_workspace(fleet: Fleet, record: Record, start: str, notify: Noti
         clone = fleet.clone(record, writing=True)
         async with fleet.repo_lock(workspace):
             await clone.make(report, start)
-        await clone.check_out(start, report)
+        for warning in await clone.check_out(start, report):
+            notify(Notice(warning))
     elif workspace.kind == "worktree":
         async with fleet.repo_lock(workspace):
             await worktree.add(fleet.git(record), workspace, report, start)

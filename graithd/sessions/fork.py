@@ -5,7 +5,6 @@ import os
 import secrets
 import shutil
 import uuid
-from collections.abc import Callable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -60,7 +59,7 @@ async def fork(fleet: Fleet, request: Fork, parent_id: str | None, notify: Notif
         notify(Notice(f"{record.name} has no sandbox, and runs among the files that {source.name} wrote"))
 
     async def copy_files() -> None:
-        await _copy_work(fleet, source, record, lambda text: notify(Notice(text, "progress")))
+        await _copy_work(fleet, source, record, notify)
         if record.sandbox and record.fork_source:
             await _copy_conversation(fleet, source, record)
 
@@ -76,7 +75,10 @@ async def fork(fleet: Fleet, request: Fork, parent_id: str | None, notify: Notif
     return session_id
 
 
-async def _copy_work(fleet: Fleet, source: Record, record: Record, report: Callable[[str], None]) -> None:
+async def _copy_work(fleet: Fleet, source: Record, record: Record, notify: Notify) -> None:
+    def report(text: str) -> None:
+        notify(Notice(text, "progress"))
+
     theirs, workspace, pack = source.workspace, record.workspace, b""
     async with fleet.locked(source):
         if not os.path.isdir(theirs.path):
@@ -101,7 +103,8 @@ async def _copy_work(fleet: Fleet, source: Record, record: Record, report: Calla
         if not (head := await git.commit_of(store, f"{snapshot}^")):
             raise GraithError("no_commits", f"{source.name} has no commit to fork from")
         if workspace.clone:
-            await fleet.clone(record, writing=True).check_out(head, report)
+            for warning in await fleet.clone(record, writing=True).check_out(head, report):
+                notify(Notice(warning))
         else:
             await worktree.add(git, workspace, report, head)
     return await apply_snapshot(fleet.tree_git(record, writing=True), workspace, snapshot)

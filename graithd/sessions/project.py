@@ -26,12 +26,13 @@ class Project(msgspec.Struct):
 
 
 def trusted_project(paths: Paths, repo: Repository) -> Project:
-    """Raises if there is a file that is not trusted."""
-    if (text := _read(repo)) is None:
-        return Project()
-    project = parse_table(text, _file(repo), Project)
-    if (project.setup or project.check or project.teardown) and not _is_trusted(paths, repo, text):
-        cause = f"{tilde(_file(repo))} {'has changed' if _mark(paths, repo).exists() else 'is not trusted'}"
+    """Raises if the file is not trusted. Also if it has gone, or a check could vanish unnoticed."""
+    text, file, was_trusted = _read(repo), _file(repo), _mark(paths, repo).exists()
+    if text is None and was_trusted:
+        raise GraithError("untrusted", f"{tilde(file)} is gone", "put it back, or run `gr trust --revoke`")
+    project = parse_table(text or "", file, Project)
+    if (was_trusted or project != Project()) and not _is_trusted(paths, repo, text or ""):
+        cause = f"{tilde(file)} {'has changed' if was_trusted else 'is not trusted'}"
         raise GraithError("untrusted", cause, "read it, and then run `gr trust` there")
     return project
 

@@ -42,6 +42,9 @@ async def recover(fleet: Fleet) -> None:
 
 async def _find_agent(fleet: Fleet, record: Record) -> None:
     if not record.launch:
+        if record.status == "creating" and record.began_setup:
+            await end_processes({git_marker(record.id)})
+            await fleet.registry.observe(record.id, status="stopped")
         return
     fleet.trees.check_soon(record.id)
     child = fleet.keeper.children.get(record.launch.id)

@@ -67,6 +67,7 @@ class Scripts:
     notify: Notify
     marker: str  # What they leave running is found by this.
     abandoned: Callable[[], bool]
+    identity: str = ""  # A trial has its own, or its teardown would be that of the session's services.
 
     async def run(self, name: str) -> None:
         if not (script := getattr(self.project, name)):
@@ -115,6 +116,7 @@ class Scripts:
         fleet, record = self.fleet, self.record
         tmp_folder(fleet.paths, record).mkdir(0o700, parents=True, exist_ok=True)
         env = agent_variables(fleet.paths, record, fleet.environments.variables(record.id), self.marker)
+        env["GRAITH_SESSION_ID"] = self.identity or record.id
         if not record.sandbox:
             return [], env
         confinement = fleet.confinement(record)
@@ -125,12 +127,13 @@ class Scripts:
 
 async def make_ready(fleet: Fleet, record: Record, notify: Notify) -> None:
     """A new worktree. What goes wrong is a warning, since the agent can often put it right."""
-    if record.workspace.kind == "worktree":
-        for warning in await furnish(
-            fleet.git(record), record.workspace, lambda x: notify(Notice(x, "progress"))
-        ):
+    workspace = record.workspace
+    if workspace.kind != "worktree":
+        return
+    if not workspace.clone:  # Which was furnished with its checkout.
+        for warning in await furnish(fleet.git(record), workspace, lambda x: notify(Notice(x, "progress"))):
             notify(Notice(warning))
-        await _run_in_session(fleet, record, "setup", notify)
+    await _run_in_session(fleet, record, "setup", notify)
 
 
 async def tear_down(fleet: Fleet, record: Record, notify: Notify) -> None:
@@ -145,6 +148,8 @@ async def _run_in_session(fleet: Fleet, record: Record, name: str, notify: Notif
     fleet.scripting.add(record.id)
     try:
         project = trusted_project(fleet.paths, record.workspace.repo)
+        if name == "setup" and project.setup:
+            await fleet.registry.update(record.id, began_setup=True)
         scripts = Scripts(
             fleet, record, project, notify, git_marker(record.id), lambda: record.id not in fleet.scripting
         )

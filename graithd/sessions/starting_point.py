@@ -1,6 +1,7 @@
 """Where a new worktree starts: at its base, on an existing branch, or at a pull request."""
 
 import asyncio
+import os
 
 from msgspec.structs import replace
 
@@ -11,6 +12,7 @@ from graithd.workspaces.workspace import Workspace
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.messages.sessions import Create
+from protocol.paths import tilde
 
 
 async def choose_start(
@@ -38,6 +40,10 @@ async def choose_start(
                 raise GraithError(
                     "in_use", f"{other.name} is working on {branch}", "`gr fork` copies its work"
                 )
+        checkout = await repository.checkout_holding(git, repo, f"refs/heads/{branch}")
+        if checkout and os.path.exists(os.path.join(checkout, ".git")):
+            cause = f"{branch} is checked out in {tilde(checkout)}"
+            raise GraithError("in_use", cause, "switch to another there, or use --base")
         workspace = replace(workspace, branch=branch, borrowed=True)
     if warning:
         notify(Notice(warning))

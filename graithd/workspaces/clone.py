@@ -12,8 +12,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from graithd.workspaces import gitconfig
+from graithd.workspaces.furnishing import INCLUDES, NOT_IGNORED, furnish_clone
 from graithd.workspaces.git import CONFINED_SILENCE_LIMIT, GitRunner, Step
-from graithd.workspaces.repository import is_ancestor, is_being_rebased
+from graithd.workspaces.repository import checkout_holding, is_ancestor, is_being_rebased
 from graithd.workspaces.workspace import Workspace, remove_tree
 
 _QUIET_FETCH = "--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules"
@@ -62,13 +63,19 @@ class Clone:
         if default := await git.ask(repo.path, "symbolic-ref", "refs/remotes/origin/HEAD"):
             await git.run(tree, "symbolic-ref", "refs/remotes/origin/HEAD", default)
 
-    async def check_out(self, commit: str, report: Callable[[str], None]) -> None:
-        """Confined, since the commit may be an agent's, and hold a hook or a filter that the config names."""
+    async def check_out(self, commit: str, report: Callable[[str], None]) -> list[str]:
+        """Confined, since the commit may be an agent's, and hold a hook or a filter that the config names.
+
+        Returns warnings.
+        """
+        warnings = await furnish_clone(self._git, self._workspace, commit, report)
         git, tree = self._confined.with_env(GIT_LFS_SKIP_SMUDGE="1"), self._workspace.path
-        options = "--quiet", "--force", "--no-track", "-B", str(self._workspace.branch), commit
-        await git.run(
-            tree, "-c", "core.hooksPath=/dev/null", "checkout", *options, step=Step("Checking out", report)
-        )
+        options = "--quiet", "--force", "--no-track", "--no-recurse-submodules"
+        checkout = "checkout", *options, "-B", str(self._workspace.branch), commit
+        await git.run(tree, "-c", "core.hooksPath=/dev/null", *checkout, step=Step("Checking out", report))
+        if os.path.isfile(os.path.join(self._repo.path, INCLUDES)) and await git.run(tree, "clean", "-ffd"):
+            warnings.append(NOT_IGNORED)
+        return warnings
 
     async def sync(self) -> bool:
         """Whether the user's branch now has all that the clone's has."""
@@ -124,10 +131,11 @@ class Clone:
         git, repo, heads = self._git, self._repo.path, f"{self._refs}/heads/"
         listing = await git.run(repo, "for-each-ref", "--format=%(refname) %(committerdate:unix)", heads)
         for ref, _, time in (line.partition(" ") for line in listing.split("\n")):
-            if ref == self._fetched or not time.isdigit() or int(time) < int(since):
+            is_own = ref == self._fetched
+            if not (self._workspace.borrowed if is_own else time.isdigit() and int(time) >= int(since)):
                 continue
-            if await git.run(repo, "rev-list", "-1", ref, "--not", "--branches", "--remotes"):
-                name = f"{self._workspace.branch}-{ref.removeprefix(heads)}"
+            if tip := await git.run(repo, "rev-list", "-1", ref, "--not", "--branches", "--remotes"):
+                name = f"{self._workspace.branch}-{tip[:8] if is_own else ref.removeprefix(heads)}"
                 await git.ask(repo, "branch", "--no-track", name, ref)
 
     async def last_fetched(self) -> str | None:
@@ -136,7 +144,7 @@ class Clone:
     async def withdraw_branch(self) -> None:
         """Unless the user has made it theirs."""
         _, ours, synced = await self._tips()
-        if ours and ours == synced:
+        if ours and ours == synced and not self._workspace.borrowed:
             await self._git.ask(self._repo.path, "branch", "-D", str(self._workspace.branch))
 
     async def forget(self) -> None:
@@ -181,5 +189,5 @@ class Clone:
 
     async def _is_in_use(self) -> bool:
         return is_being_rebased(self._repo, self._branch) or bool(
-            await self._git.run(self._repo.path, "for-each-ref", "--format=%(worktreepath)", self._branch)
+            await checkout_holding(self._git, self._repo, self._branch)
         )

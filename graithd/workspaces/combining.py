@@ -1,6 +1,7 @@
 """Merges, squashes and rebases that make only objects: no index, file or branch is touched."""
 
 import os
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -48,10 +49,18 @@ class Combiner:
             raise
         if not (names := _names(answer)):
             raise GitError("merge-tree", "a commit is missing")
-        return Trial(names[0], sorted(set(names[1:])))
+        # A file in the way of a folder is named after its commit.
+        return Trial(names[0], sorted({re.sub(r"~[0-9a-f]{40,64}$", "", name) for name in names[1:]}))
 
     async def changed_paths(self, old: str, new: str) -> list[str]:
         return _names(await self.git.pipe(self.repo.path, "diff-tree", "-r", "--name-only", "-z", old, new))
+
+    async def moved_submodules(self, base: str, head: str) -> list[tuple[str, str]]:
+        """With the commits that `head` has them at."""
+        start = await self.fork_point(base, head)
+        fields = _names(await self.git.pipe(self.repo.path, "diff-tree", "-r", "-z", start, head))
+        changes = zip(map(str.split, fields[::2]), fields[1::2], strict=True)
+        return [(path, commit) for (_, mode, _, commit, _), path in changes if mode == "160000"]
 
     async def fork_point(self, base: str, commit: str) -> str:
         return await self.git.ask(self.repo.path, "merge-base", base, commit) or base
@@ -85,55 +94,68 @@ class Combiner:
         """Whether the base has all of its work, also by a squash or a rebase."""
         if await is_ancestor(self.git, self.repo, head, base):
             return True
-        trial = await self.try_merge(base, head)
-        if not trial.conflicts and trial.tree == await self._tree(base):
+        if await self._adds_nothing(base, head):
             return True
-        # The base may have changed those lines again since. Then it still has a commit with the same patch.
-        squashed = await self._scaffold(head, await self.fork_point(base, head))
-        verdicts = [await self._run("cherry", base, each) for each in (squashed, head)]
-        return any(text and "+" not in text for text in verdicts)
+        # The base may have changed those lines again since. Then it still has a commit with the same patch,
+        # which git finds regardless of white space.
+        for each in await self._scaffold(head, await self.fork_point(base, head)), head:
+            marked = await self._run("rev-list", "--cherry-mark", "--left-only", f"{base}...{each}", "--")
+            same = [line[1:] for line in marked.split() if line.startswith("=")]
+            if same and await self._adds_nothing(same[0], head):
+                return True
+        return False
 
-    async def combine(self, method: Method, base: str, head: str, name: str, message: str | None) -> str:
+    async def ground(self, base: str, merged: tuple[str, str] | None) -> str:
+        """The base, as though a squash or a rebase into it had been a merge."""
+        if not merged or not await is_ancestor(self.git, self.repo, merged[1], base):
+            return base
+        if not await self.git.commit_of(self.repo.path, merged[0]):
+            return base
+        return await self._scaffold(base, base, merged[0])
+
+    async def combine(
+        self, method: Method, base: str, ground: str, head: str, name: str, message: str | None
+    ) -> str:
         """The commit that the base would move to. That is `base` itself if there is nothing to add."""
-        if method != "squash" and await is_ancestor(self.git, self.repo, base, head):
-            has_merges = await self._run("rev-list", "--merges", f"{base}..{head}", "--")
-            if method == "merge" or not has_merges:
-                return head
+        has_merges = bool(await self._run("rev-list", "--merges", f"{ground}..{head}", "--"))
+        may_skip_ahead = method == "merge" or (method == "rebase" and not has_merges)
+        if may_skip_ahead and await is_ancestor(self.git, self.repo, base, head):
+            return head
+        whole = await self.try_merge(ground, head)
+        if whole.conflicts and (method != "rebase" or has_merges):
+            raise Conflict(whole.conflicts)
         if method == "rebase":
-            return await self._rebase(base, head)
-        tree = await self._clean_merge(base, head)
-        if tree == await self._tree(base):
+            tip = await self._rebase(base, await self.own_commits(ground, head))
+            # A merge commit can hold changes of its own, which picking the others would drop.
+            if has_merges and (lost := await self.changed_paths(whole.tree, tip)):
+                raise Conflict(lost)
+            return tip
+        if whole.tree == await self._tree(base):
             return base
         if method == "merge":
-            return await self._commit(tree, message or f"Merge {name}", base, head)
-        return await self._commit(tree, message or await self._summary(base, head, name), base)
+            return await self._commit(whole.tree, message or f"Merge {name}", base, head)
+        return await self._commit(whole.tree, message or await self._summary(ground, head, name), base)
 
-    async def _rebase(self, base: str, head: str) -> str:
-        tip = base
-        for commit in await self.own_commits(base, head):
+    async def _rebase(self, tip: str, commits: list[str]) -> str:
+        for commit in commits:
             # On the commit's own parent, so that git takes that for the merge base, as a cherry-pick does.
-            tree = await self._clean_merge(await self._scaffold(tip, f"{commit}^"), commit)
+            tree, conflicts = await self.try_merge(await self._scaffold(tip, f"{commit}^"), commit)
+            if conflicts:
+                raise Conflict(conflicts)
             if tree != await self._tree(tip):
-                name, email, date, message = (await self.show(commit, "%an%x00%ae%x00%aI%x00%B")).split(
-                    "\0", 3
-                )
+                fields = await self.show(commit, "%an%x00%ae%x00%aI%x00%B")
+                name, email, date, message = fields.split("\0", 3)
                 author = self.git.with_env(GIT_AUTHOR_NAME=name, GIT_AUTHOR_EMAIL=email, GIT_AUTHOR_DATE=date)
                 tip = await Combiner(author, self.repo)._commit(tree, message, tip)
-        # A merge commit can hold changes of its own, which picking the others would drop.
-        whole = await self.try_merge(base, head)
-        if not whole.conflicts and (lost := await self.changed_paths(whole.tree, tip)):
-            raise Conflict(lost)
         return tip
+
+    async def _adds_nothing(self, base: str, head: str) -> bool:
+        return await self.try_merge(base, head) == (await self._tree(base), [])
 
     async def _summary(self, base: str, head: str, name: str) -> str:
         if len(commits := await self.own_commits(base, head)) == 1:
             return await self.show(commits[0], "%B")
         return f"{name}\n\n" + "\n".join([await self.show(commit, "- %s") for commit in commits])
-
-    async def _clean_merge(self, ours: str, theirs: str) -> str:
-        if (trial := await self.try_merge(ours, theirs)).conflicts:
-            raise Conflict(trial.conflicts)
-        return trial.tree
 
     async def _commit(self, tree: str, message: str, *parents: str) -> str:
         signed = await self.git.ask(self.repo.path, "config", "--type=bool", "commit.gpgSign") == "true"
@@ -144,8 +166,8 @@ class Combiner:
             (await self.git.pipe(self.repo.path, "commit-tree", *options, tree, input=text)).decode().strip()
         )
 
-    async def _scaffold(self, files_of: str, parent: str) -> str:
-        options = "--no-gpg-sign", "-m", "scaffold", "-p", parent
+    async def _scaffold(self, files_of: str, *parents: str) -> str:
+        options = "--no-gpg-sign", "-m", "scaffold", *(word for each in parents for word in ("-p", each))
         return await self.git.with_env(**IDENTITY).run(
             self.repo.path, "commit-tree", *options, f"{files_of}^{{tree}}"
         )

@@ -11,44 +11,76 @@ from graithd.workspaces.workspace import Workspace
 
 INCLUDES = ".worktreeinclude"
 SILENCE_LIMIT = 60.0
+NOT_IGNORED = f"some files of {INCLUDES} were left out, since its commit does not ignore them"
+_INERT = "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"
 
 
 async def furnish(git: GitRunner, workspace: Workspace, report: Callable[[str], None]) -> list[str]:
-    """Before anything has run in it. Its files may be an agent's all the same. Returns warnings."""
-    warnings = [await _add_submodules(git, workspace, report), *await _copy_included(git, workspace)]
-    return list(filter(None, warnings))
+    """A checkout that is in no sandbox. Returns warnings."""
+    warnings = []
+    if Path(workspace.path, ".gitmodules").is_file():
+        warnings += await _add_submodules(git, workspace, report, "--recursive")
+    named = await _included(git, workspace)
+    ignored = await _ignored(git, workspace.path, named)
+    warnings += await _copy_all(workspace, ignored)
+    return warnings + ([NOT_IGNORED] if ignored != named else [])
 
 
-async def _add_submodules(git: GitRunner, workspace: Workspace, report: Callable[[str], None]) -> str:
+async def furnish_clone(
+    git: GitRunner, workspace: Workspace, commit: str, report: Callable[[str], None]
+) -> list[str]:
+    """Before its checkout. That can run an agent's code, and no unconfined git may go there afterwards."""
     assert workspace.repo
-    own, users = Path(workspace.path, ".gitmodules"), Path(workspace.repo.path, ".gitmodules")
-    if own.is_symlink() or not own.is_file():
-        return ""
-    # They are fetched with the user's credentials, so a sandboxed agent must not be able to name one.
-    if workspace.clone and not (users.is_file() and users.read_bytes() == own.read_bytes()):
-        return "its submodules were left out, since its .gitmodules differs from that of your checkout"
-    inert = "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"
-    update = "submodule", "update", "--init", "--recursive", "--checkout", "--progress"
+    tree, checkout, warnings = workspace.path, workspace.repo.path, []
+    if modules := await git.ask(tree, "rev-parse", "--verify", f"{commit}:.gitmodules"):
+        # They are fetched with the user's credentials, so an agent must not be able to name one.
+        if modules == await git.ask(checkout, "rev-parse", "--verify", ":.gitmodules"):
+            await git.run(tree, *_INERT, "read-tree", "--no-recurse-submodules", commit)
+            nested = ["--recursive"] * (await _pins(git, tree) <= await _pins(git, checkout))
+            warnings += await _add_submodules(git, workspace, report, *nested)
+        else:
+            warnings += ["its submodules were left out, since its .gitmodules differs from your checkout's"]
+    return warnings + await _copy_all(workspace, await _included(git, workspace))
+
+
+async def _pins(git: GitRunner, tree: str) -> set[bytes]:
+    entries = (await git.pipe(tree, *_INERT, "ls-files", "--stage", "-z")).split(b"\0")
+    return {entry for entry in entries if entry.startswith(b"160000 ")}
+
+
+async def _add_submodules(
+    git: GitRunner, workspace: Workspace, report: Callable[[str], None], *options: str
+) -> list[str]:
+    update = "submodule", "update", "--init", "--checkout", "--progress", *options
+    step = Step("Fetching submodules", report, SILENCE_LIMIT)
     try:
-        await git.run(
-            workspace.path, *inert, *update, step=Step("Fetching submodules", report, SILENCE_LIMIT)
-        )
+        await git.run(workspace.path, *_INERT, *update, step=step)
     except GitError as error:
-        return f"its submodules could not be fetched ({error.cause})"
-    return ""
+        return [f"its submodules could not be fetched ({error.cause})"]
+    return []
 
 
-async def _copy_included(git: GitRunner, workspace: Workspace) -> list[str]:
+async def _included(git: GitRunner, workspace: Workspace) -> bytes:
     assert workspace.repo
     checkout = workspace.repo.path
     if not os.path.isfile(os.path.join(checkout, INCLUDES)):
-        return []
+        return b""
     named = await git.pipe(checkout, "ls-files", "-z", "--others", "--ignored", f"--exclude-from={INCLUDES}")
-    ignored = await git.pipe(checkout, "check-ignore", "-z", "--stdin", input=named, also=1)
-    names = [os.fsdecode(name) for name in ignored.split(b"\0") if name]
-    return await asyncio.to_thread(
-        lambda: [_copy(Path(checkout), Path(workspace.path), name) for name in names]
-    )
+    return await _ignored(git, checkout, named)
+
+
+async def _ignored(git: GitRunner, tree: str, names: bytes) -> bytes:
+    if not names:
+        return b""
+    # Without --no-index, a name inside a submodule would be an error.
+    return await git.pipe(tree, "check-ignore", "--no-index", "-z", "--stdin", input=names, also=1)
+
+
+async def _copy_all(workspace: Workspace, names: bytes) -> list[str]:
+    assert workspace.repo
+    checkout, tree = Path(workspace.repo.path), Path(workspace.path)
+    problems = (_copy(checkout, tree, os.fsdecode(name)) for name in names.split(b"\0") if name)
+    return await asyncio.to_thread(lambda: list(filter(None, problems)))
 
 
 def _copy(checkout: Path, tree: Path, name: str) -> str:

@@ -149,3 +149,8 @@ def is_being_rebased(repo: Repository, ref: str) -> bool:
     patterns = "rebase-*/head-name", "worktrees/*/rebase-*/head-name"
     files = (file for pattern in patterns for file in Path(repo.git_dir).glob(pattern))
     return any(os.fsdecode(file.read_bytes()).strip() == ref for file in files)
+
+
+async def checkout_holding(git: GitRunner, repo: Repository, ref: str) -> str:
+    """Where a branch is checked out, or nothing."""
+    return await git.run(repo.path, "for-each-ref", "--format=%(worktreepath)", ref)

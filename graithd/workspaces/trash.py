@@ -14,6 +14,7 @@ from pathlib import Path
 from graithd.workspaces import worktree
 from graithd.workspaces.clone import Clone
 from graithd.workspaces.git import GitRunner
+from graithd.workspaces.repository import checkout_holding
 from graithd.workspaces.snapshot import take_snapshot
 from graithd.workspaces.workspace import Workspace, remove_tree
 from protocol.errors import GraithError
@@ -77,8 +78,10 @@ class Trash:
         if workspace.repo and self._admin.is_dir() and not repo:
             hint = f"put it back, or take the files from {self._tree}"
             raise GraithError("repo_missing", f"the repository {workspace.repo.path} is gone", hint)
-        if repo:
+        taken = False
+        if repo and workspace.repo:
             branch = f"refs/heads/{workspace.branch}"
+            taken = await checkout_holding(git, workspace.repo, branch) not in ("", workspace.path)
             saved = await git.commit_of(repo, self._ref("branch"))
             if saved and not await git.commit_of(repo, branch):
                 await git.run(repo, "update-ref", branch, saved)
@@ -93,18 +96,19 @@ class Trash:
         elif not os.path.isdir(workspace.path):
             hint = "restore the session that owns it first" if workspace.kind == "shared" else ""
             raise GraithError("worktree_missing", f"{workspace.path} is gone", hint)
-        return await self._reattach_commits(repo) if repo else []
+        return await self._reattach_commits(repo, taken) if repo else []
 
-    async def _reattach_commits(self, repo: str) -> list[str]:
+    async def _reattach_commits(self, repo: str, branch_is_taken: bool) -> list[str]:
         """Branches may have been deleted or moved meanwhile, and the trash's refs are about to go."""
         git, workspace, warnings = self._git, self._workspace, []
         _, head, tip = [await git.commit_of(repo, self._ref(name)) for name in _REFS]
         current = await git.commit_of(workspace.path, "HEAD")
         if head and not current:
             await git.run(workspace.path, "update-ref", "HEAD", head)
-        elif head and current != head:
+        elif head and (current != head or branch_is_taken):
             await git.run(workspace.path, "update-ref", "--no-deref", "HEAD", head)
-            warnings.append("its branch has moved, so its HEAD is detached where it was")
+            cause = "has moved" if current != head else "is checked out elsewhere"
+            warnings.append(f"its branch {cause}, so its HEAD is detached where it was")
         if (
             tip
             and await git.ask(repo, "merge-base", "--is-ancestor", tip, f"refs/heads/{workspace.branch}")

@@ -2,6 +2,7 @@ import json
 import logging
 import os
 import shutil
+import signal
 import socket
 import stat
 import subprocess
@@ -58,6 +59,44 @@ def test_restart_keeps_agents_and_their_tokens_and_force_does_not(world):
     assert world.json("daemon", "restart", "--force")["keeper_pid"] != before["keeper_pid"]
     assert not alive(probe.session["pid"])
     assert world.info("a")["status"] == "stopped"
+
+
+def serve(world, **options):
+    service = world.start("daemon", "run", **options)
+    until(lambda: "is running" in service.output.read_text())
+    return service
+
+
+def test_run_outlasts_restarts_and_crashes_and_its_sigterm_stops_everything(world):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(path := str(world.root / "manager.sock"))
+        service = serve(world, env={"NOTIFY_SOCKET": path})
+        assert manager.recv(64) == b"READY=1"
+    agent = world.new("a")["pid"]
+    world.gr("daemon", "restart")
+    world.kill()
+    world.kill("keeper_pid")
+    assert (service.poll(), world.info("a")["pid"], alive(agent)) == (None, agent, True)
+    service.terminate()
+    assert (service.wait(), alive(agent), world.daemon()["running"]) == (0, False, False)
+    until(lambda: world.processes() == [])
+    world.gr("restart", "--all")
+    assert world.info("a")["status"] == "running"
+
+
+def test_run_takes_over_a_daemon_and_fails_only_if_that_is_not_stopped(world):
+    probe = world.probe()
+    assert world.refused("daemon", "run", env=probe.env)["code"] == "forbidden"
+    service = serve(world)
+    service.send_signal(signal.SIGHUP)
+    service.wait()
+    service = serve(world)
+    assert world.info("probe")["pid"] == probe.session["pid"]
+    world.gr("daemon", "stop")
+    assert service.wait() == 0
+    service = serve(world)
+    world.crash_machine()
+    assert service.wait() == 1
 
 
 def test_bad_config_fails_a_reload_and_a_restart_and_the_old_one_stays(world):

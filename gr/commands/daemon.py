@@ -1,4 +1,7 @@
 import contextlib
+import os
+import signal
+import socket
 import sys
 import time
 
@@ -7,9 +10,12 @@ import click
 from gr.connect import Connector
 from gr.invocation import Invocation, Output, global_options, pass_client, pass_invocation
 from protocol.client import Client
+from protocol.environment import session_token
 from protocol.errors import Disconnected, GraithError
 from protocol.messages.daemon import DaemonStatus, GetDaemonStatus, ReloadConfig, RestartDaemon, StopDaemon
-from protocol.paths import is_locked
+from protocol.paths import is_locked, tilde
+
+_POLL = 0.05
 
 
 @click.group("daemon")
@@ -23,6 +29,34 @@ def command() -> None:
 def start(client: Client) -> Output:
     """Start the daemon, unless it is running."""
     return _describe(client.request(GetDaemonStatus()))
+
+
+@command.command()
+@pass_invocation
+def run(invocation: Invocation) -> None:
+    """Start the daemon and stay until it stops, for systemd or launchd.
+
+    It outlasts `gr daemon restart`. SIGTERM or Ctrl+C stops the daemon and every agent.
+    """
+    if session_token():
+        raise GraithError("forbidden", "a session cannot run the daemon", "run this outside graith")
+    connector = invocation.connector
+    manager = os.environ.pop("NOTIFY_SOCKET", "")  # Or an agent's programs would report to it too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with connector.connect() as client:
+            invocation.print(_describe(client.request(GetDaemonStatus())))
+        _tell_systemd(manager, b"READY=1")
+        _await_end(connector)
+    except KeyboardInterrupt:
+        with contextlib.suppress(Disconnected):  # At a shutdown it has had a signal of its own.
+            if running := _running(connector):
+                _stop(connector, running)
+        return
+    if connector.paths.socket.exists():  # A daemon that is stopped takes it away.
+        raise GraithError(
+            "daemon_down", "the daemon and its keeper died", f"see {tilde(connector.paths.log)}"
+        )
 
 
 @command.command()
@@ -73,9 +107,30 @@ def reload(client: Client) -> Output:
     return Output(client.request(ReloadConfig()), "Reloaded the config.")
 
 
+def _alive(connector: Connector) -> bool:
+    """A keeper alone counts: it holds the agents, and starts the next daemon."""
+    return is_locked(connector.paths.keeper_lock) or is_locked(connector.paths.daemon_lock)
+
+
+def _await_end(connector: Connector) -> None:
+    while _alive(connector):
+        with contextlib.suppress(GraithError, OSError):  # The locks say whether it is over.
+            if client := connector.dial(any_version=True):
+                with client:
+                    client.request(GetDaemonStatus())  # A daemon that leaves waits for a first request.
+                    _await_exit(client)
+        time.sleep(_POLL)
+
+
+def _tell_systemd(address: str, state: bytes) -> None:
+    if address:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager, contextlib.suppress(OSError):
+            manager.sendto(state, "\0" + address[1:] if address.startswith("@") else address)
+
+
 def _running(connector: Connector) -> Client | None:
-    """A keeper alone counts: its agents can be stopped only through a daemon."""
-    alive = is_locked(connector.paths.daemon_lock) or is_locked(connector.paths.keeper_lock)
+    """A keeper's agents can be stopped only through a daemon, so one is started for it."""
+    alive = _alive(connector)
     return connector.dial(any_version=True) or (connector.connect(any_version=True) if alive else None)
 
 

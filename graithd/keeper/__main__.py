@@ -50,7 +50,7 @@ class Reviver:
     def start(self) -> None:
         self._started = time.monotonic()
         try:
-            self.pid = os.posix_spawn(self.argv[0], self.argv, os.environ, setsid=True)
+            self.pid = _start_detached(self.argv)
         except OSError as error:
             print(f"keeper: cannot start the daemon: {error}", file=sys.stderr)
             self._failures += 1
@@ -184,6 +184,19 @@ class Keeper:
                     held.code = code
                     if self._daemon:
                         self._daemon.send("exited", launch=launch, code=code)
+
+
+def _start_detached(argv: list[str]) -> int:
+    """Not `posix_spawn`, which has no `setsid` in a Python built for old systems, as conda's is."""
+    if pid := os.fork():
+        return pid
+    try:
+        os.setsid()
+        os.execv(argv[0], argv)
+    except OSError as error:
+        print(f"keeper: cannot start the daemon: {error}", file=sys.stderr, flush=True)
+    finally:
+        os._exit(127)
 
 
 def _listen(path: str) -> socket.socket:

@@ -10,6 +10,7 @@ An old keeper meets new daemons, so messages only ever gain fields, and unknown 
     either way        memo {key, value}, for what must outlive a daemon and stay off the disk
 """
 
+import errno
 import json
 import os
 import socket
@@ -18,6 +19,10 @@ from typing import Any
 
 VERSION = 1
 KEY_SIZE = 32
+
+# macOS has its own words for a buffer with no room for a descriptor, and for a peer that has gone.
+_FULL = errno.EAGAIN, errno.EMSGSIZE, errno.ENOBUFS
+_GONE = errno.EPIPE, errno.ECONNRESET, errno.ENOTCONN, errno.EPROTOTYPE
 
 Note = dict[str, Any]
 
@@ -46,9 +51,11 @@ class Channel:
             data, fds = self._outbox[0]
             try:
                 sent = socket.send_fds(self.socket, [data], fds) if fds else self.socket.send(data)
-            except BlockingIOError:
-                return
-            except ConnectionError:
+            except OSError as error:
+                if error.errno in _FULL:
+                    return
+                if error.errno not in _GONE:
+                    raise
                 sent = len(data)  # `receive` reports the loss.
             self._outbox.popleft()
             for fd in fds:
@@ -62,8 +69,8 @@ class Channel:
             data, fds, _, _ = socket.recv_fds(self.socket, 1 << 16, 64)
         except BlockingIOError:
             return []
-        except ConnectionError:
-            raise EOFError from None
+        except OSError as error:
+            raise EOFError if error.errno in _GONE else error from None
         if not data:
             raise EOFError
         for fd in fds:

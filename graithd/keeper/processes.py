@@ -14,6 +14,7 @@ import psutil
 # In the environment of everything that a launch starts, so that leaving its process tree is no escape.
 MARKER = "GRAITH_LAUNCH_ID"
 GRACE = 3.0
+EXIT_POLL = 0.25
 
 
 def identify(pid: int, started: float) -> psutil.Process | None:
@@ -28,23 +29,33 @@ def identify(pid: int, started: float) -> psutil.Process | None:
 
 def watch_exit(process: psutil.Process, on_exit: Callable[[], None]) -> None:
     loop = asyncio.get_running_loop()
-    try:
-        if sys.platform == "linux":
-            fd = os.pidfd_open(process.pid)
+
+    def poll() -> None:
+        if _alive(process):
+            loop.call_later(EXIT_POLL, poll)
         else:
-            queue = select.kqueue()
-            queue.control([select.kevent(process.pid, select.KQ_FILTER_PROC, fflags=select.KQ_NOTE_EXIT)], 0)
-            fd = os.dup(queue.fileno())
-    except ProcessLookupError:
-        loop.call_soon(on_exit)
-        return
+            on_exit()
 
     def exited() -> None:
         loop.remove_reader(fd)
         os.close(fd)
         on_exit()
 
-    loop.add_reader(fd, exited)
+    try:
+        fd = _exit_descriptor(process.pid)
+    except (OSError, AttributeError):  # It has gone, or this kernel or this build of Python has no pidfd.
+        loop.call_soon(poll)
+    else:
+        loop.add_reader(fd, exited)
+
+
+def _exit_descriptor(pid: int) -> int:
+    """It becomes readable when the process ends."""
+    if sys.platform != "linux":
+        with contextlib.closing(select.kqueue()) as queue:
+            queue.control([select.kevent(pid, select.KQ_FILTER_PROC, fflags=select.KQ_NOTE_EXIT)], 0)
+            return os.dup(queue.fileno())
+    return os.pidfd_open(pid)
 
 
 async def end_processes(markers: Collection[str], leaders: Collection[psutil.Process] = ()) -> None:

@@ -18,12 +18,29 @@ _USE_CLI = 'install the nono CLI, and set sandbox.command = "nono"'
 _HOST = re.compile(r"(\*\.)?[\w.-]+")
 
 
-@functools.cache
-def extension_path() -> str | None:
+def _installed_extension() -> str | None:
     spec = importlib.util.find_spec("nono_py")
     return (
         next(map(str, Path(spec.origin).parent.glob("_nono_py*.so")), None) if spec and spec.origin else None
     )
+
+
+@functools.cache
+def nono_problem() -> str | None:
+    """Why nono-py cannot be used here, if it cannot."""
+    if not (path := _installed_extension()):
+        return "nono-py is not installed, as it has no build for this platform or this Python"
+    try:
+        launcher.load_nono(path)
+    except ImportError as error:
+        return f"nono-py does not load ({error})"
+    return None
+
+
+@functools.cache
+def extension_path() -> str | None:
+    """None unless it loads."""
+    return None if nono_problem() else _installed_extension()
 
 
 def check_kernel(terms: Terms, abi: int) -> None:
@@ -36,8 +53,8 @@ def check_kernel(terms: Terms, abi: int) -> None:
 
 
 async def check(terms: Terms) -> None:
-    if not extension_path():
-        raise refusal("nono-py is not installed, as it has no build for this platform", _USE_CLI)
+    if problem := nono_problem():
+        raise refusal(problem, _USE_CLI)
     if terms.signal_mode == "allow_all":
         raise refusal('the embedded nono cannot honour signal_mode = "allow_all"', _USE_CLI)
     if port := next((domain for domain in terms.domains if re.fullmatch(r"[^/]+:\d+", domain)), None):
@@ -51,5 +68,6 @@ async def check(terms: Terms) -> None:
 def command(policy: Policy, env: dict[str, str], folder: Path) -> list[str]:
     terms = policy.terms
     orders = {"read": policy.read, "write": policy.write, "sockets": policy.sockets, "nono": extension_path()}
-    limits = {"block": terms.block, "domains": terms.domains, "terminals": "pty" in terms.features}
-    return [sys.executable, "-I", "-S", launcher.__file__, json.dumps({**orders, **limits})]
+    limits = {"block": terms.block, "domains": terms.domains}
+    features = {"terminals": "pty" in terms.features, "semaphores": "shm" in terms.features}
+    return [sys.executable, "-I", "-S", launcher.__file__, json.dumps({**orders, **limits, **features})]

@@ -7,7 +7,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 _LINUX = "/lib", "/lib32", "/lib64", "/proc", "/sys/devices/system/cpu", "/sys/fs/cgroup", "/etc/resolv.conf"
-_MACOS = "/System", "/Library/Developer", "/Library/Frameworks", "/private/var/db/dyld", "/private/var/select"
+_MACOS = (
+    # Not all of /System, since /System/Volumes/Data holds every home.
+    *("/System/Library", "/System/Cryptexes", "/System/Volumes/Preboot/Cryptexes", "/System/iOSSupport"),
+    *("/Library/Apple", "/Library/Frameworks", "/private/var/db/dyld", "/private/var/db/timezone"),
+    # /usr/bin/git only finds the real one, in Xcode or in its command line tools.
+    *("/Applications", "/Library/Developer", "/private/var/select"),
+    "/Library/Preferences/com.apple.dt.Xcode.plist",
+)
 SYSTEM = [
     "/usr",
     "/bin",
@@ -17,7 +24,8 @@ SYSTEM = [
     "/dev/random",
     *(_LINUX if sys.platform == "linux" else _MACOS),
 ]
-DEVICES = "/dev/null", "/dev/zero", "/dev/full", "/dev/tty"
+# /dev/stderr leads to /dev/fd, which on Linux is a part of /proc.
+DEVICES = "/dev/null", "/dev/zero", "/dev/tty", "/dev/full" if sys.platform == "linux" else "/dev/fd"
 
 _STORES = "/opt", "/nix/store", "/snap", "/home/linuxbrew/.linuxbrew"
 _IN_HOME = (

@@ -98,6 +98,20 @@ def _limit_sockets(allowed: list[str]) -> None:
     _call("syscall", _RESTRICT_SELF, ruleset, 0)
 
 
+def seatbelt_rules(orders: dict[str, Any]) -> list[str]:
+    """What macOS needs besides nono's own profile."""
+    # As under Landlock. Grants are real paths, and the links to them, such as /etc and /var, must resolve.
+    rules = ["(allow file-read-metadata)", '(allow file-read-data (literal "/dev"))']  # `ttyname` lists it.
+    for path in orders["sockets"]:
+        rules.append(f"(allow network-outbound (subpath {json.dumps(path, ensure_ascii=False)}))")
+    if orders["terminals"]:  # The kernel gives this extension for the terminals that the sandbox made.
+        own = '(require-all (regex #"^/dev/ttys[0-9]+$") (extension "com.apple.sandbox.pty"))'
+        rules.append(f"(allow file-read* file-write* {own})")
+    if orders.get("semaphores"):  # A daemon from before an upgrade does not say.
+        rules.append("(allow ipc-posix-sem*)")
+    return rules
+
+
 def confine(orders: dict[str, Any]) -> None:
     nono = load_nono(orders["nono"])
     port = _start_proxy(nono, orders["domains"]) if orders["domains"] else None
@@ -128,8 +142,8 @@ def confine(orders: dict[str, Any]) -> None:
     else:
         if port:
             grants.allow_localhost_port(port)
-        for path in orders["sockets"]:
-            grants.platform_rule(f"(allow network-outbound (subpath {json.dumps(path, ensure_ascii=False)}))")
+        for rule in seatbelt_rules(orders):
+            grants.platform_rule(rule)
         nono.apply(grants)
 
 

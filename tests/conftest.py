@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from graithd.sandbox.embedded import nono_problem
 from graithd.terminal.screen import screen_factory
 from graithd.workspaces.workspace import remove_tree
 from tests.support.world import World
@@ -19,6 +20,11 @@ settings.register_profile(
 )
 settings.register_profile("long", settings.get_profile("seeded"), derandomize=False, max_examples=10_000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("nono") and (problem := nono_problem()):
+        pytest.skip(problem)
 
 
 @pytest.fixture

@@ -2,7 +2,11 @@
 
 import json
 
+import pytest
+
 from tests.support.box import Box, runner
+
+pytestmark = pytest.mark.nono
 
 AGENTS = {
     "free": "disabled = true",

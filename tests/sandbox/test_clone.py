@@ -2,8 +2,12 @@
 
 import shutil
 
+import pytest
+
 from tests.support.box import Box
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.nono
 
 
 def commit(name):

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import socket
+import sys
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -13,6 +14,9 @@ import pytest
 from graithd.sandbox.launcher import SIGNAL_ABI, SOCKET_ABI, landlock_abi
 from tests.support.box import Box
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.nono
+linux = pytest.mark.skipif(sys.platform != "linux", reason="test_backends.py has what holds on macOS")
 
 
 def python(code):
@@ -88,6 +92,7 @@ def test_environment_is_an_allowlist(world, configure, box):
     assert names & {*env, "PATH", "GRAITH_TOKEN"} == {"MY_SETTING", "PATH", "GRAITH_TOKEN"}
 
 
+@linux
 def test_other_processes_terminals_and_sockets_are_out_of_reach(world, box):
     assert landlock_abi() >= SIGNAL_ABI
     other, mine = box("other").session["pid"], box()
@@ -123,7 +128,7 @@ def test_features(world, configure, box):
             python("import multiprocessing as m; m.Lock()"),
         ]
         assert mine.can([*granted, f"cat {key}"]) == granted
-        assert mine.does("ls /dev/pts") == "ptmx"
+        assert sys.platform != "linux" or mine.does("ls /dev/pts") == "ptmx"
 
 
 @pytest.fixture
@@ -225,7 +230,7 @@ def test_the_persons_shell_is_confined_and_the_bar_says_so(world, box):
     terminal.press("s")
     terminal.shows("$")
     terminal.type(f"touch mine; cat {world.paths.token}; stty size\r")
-    terminal.shows("Permission denied", "24 80")
+    terminal.shows("Permission denied" if sys.platform == "linux" else "not permitted", "24 80")
     terminal.type("exit\r")
     terminal.is_on("box")
     assert world.info("box")["dirty"]

@@ -46,6 +46,7 @@ REFUSALS = {
 }
 
 
+@pytest.mark.nono
 def test_what_cannot_be_enforced_is_refused_and_leaves_nothing(world, configure):
     for name in ".ssh", "a/b", ".claude/hooks", "dotfiles", "config/gh", "private":
         (world.home / name).mkdir(parents=True)
@@ -62,12 +63,14 @@ def test_what_cannot_be_enforced_is_refused_and_leaves_nothing(world, configure)
     assert not world.paths.worktrees.exists()
 
 
+@pytest.mark.nono
 def test_two_lines_turn_it_on_in_a_running_daemon(world):
     assert not world.new("before")["sandboxed"]
     world.configure(SANDBOX)
     assert world.new("after")["sandboxed"]
 
 
+@pytest.mark.nono
 def test_a_shared_folder_is_held_to_the_rules_of_a_grant(world, configure):
     configure("[agents.shell.sandbox]\ndisabled = true")
     world.git("init", world.home)
@@ -76,6 +79,7 @@ def test_a_shared_folder_is_held_to_the_rules_of_a_grant(world, configure):
     assert "would expose" in world.refused("new", "a", "--agent", "box", "--share-worktree", "dots")["text"]
 
 
+@pytest.mark.nono
 def test_linked_tools_and_skills_work_and_a_later_login_is_found(world):
     for name in ".local/bin", "tools", ".claude/skills", "skill":
         (world.home / name).mkdir(parents=True)
@@ -97,6 +101,7 @@ def test_linked_tools_and_skills_work_and_a_later_login_is_found(world):
     world.shows("box", "ran /mine skill login")
 
 
+@pytest.mark.nono
 def test_grant_of_an_agents_folder_opens_only_its_records(world, configure, box):
     for name in "projects", "hooks":
         (world.home / ".claude" / name).mkdir(parents=True)
@@ -175,6 +180,7 @@ def test_what_the_nono_cli_is_run_with(world, configure):
 
 
 @pytest.mark.parametrize("answer", "yn")
+@pytest.mark.nono
 def test_the_sandbox_is_offered_once(world, answer):
     world.configure(f'{runner()}adapter = "gemini"')
     world.terminal("new", "shell").is_on("shell")

@@ -35,16 +35,18 @@ class Terminal:
         self._screen.reply = self.type
         self._lock = threading.RLock()
         self._open = True
+        self._hung_up = False
         self.process = start(self._slave)
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
 
     def _read(self):
         splitter = Splitter()
-        while self._open:
+        while self._open and not self._hung_up:
             if select.select([self._master], [], [], 0.02)[0]:
                 with self._lock, contextlib.suppress(OSError):
                     data = os.read(self._master, 1 << 16)
+                    self._hung_up = not data
                     self.output += data
                     self._screen.feed(splitter.feed(data))
 
@@ -67,7 +69,7 @@ class Terminal:
 
     @property
     def settings(self):
-        return termios.tcgetattr(self._slave)
+        return termios.tcgetattr(self._master)  # macOS revokes the slave when its session ends.
 
     def type(self, data):
         data = data if isinstance(data, bytes) else data.encode()
@@ -94,7 +96,9 @@ class Terminal:
     def wait(self):
         """The exit code, once all the output has been seen."""
         self.until(lambda: self.process.poll() is not None)
-        self.until(lambda: not self.look(lambda _: select.select([self._master], [], [], 0)[0]))
+        self.until(
+            lambda: self.look(lambda _: self._hung_up or not select.select([self._master], [], [], 0)[0])
+        )
         return self.process.returncode
 
     def close(self):

@@ -59,6 +59,7 @@ class World:
         }
         (self.home / ".gitconfig").write_text("[user]\nname = Tester\nemail = tester@example.com\n")
         self.wrapper = ()
+        self.program = GR
         self.warm = {"gr", "graithd"}  # Those that may be forked, and not started as programs.
         self.paths = Paths(self.home / "data/graith")
         self.configure()
@@ -72,8 +73,13 @@ class World:
 
     def drop_privileges(self):
         """Root's capabilities would hide what a sandbox denies, or fails to."""
-        if os.getuid() == 0:
+        if os.getuid() == 0 and sys.platform == "linux":
             self.wrapper = ("unshare", "--user", "--map-user=1000", "--map-group=1000")
+
+    def use_installed(self, folder):
+        """Run the `gr` in `folder`, with nothing of this checkout's on the PATH."""
+        self.program, self.warm = str(folder / "gr"), set()
+        self.env["PATH"] = f"{folder}:/usr/bin:/bin"
 
     def git(self, *args, cwd=None):
         command = ["git", *map(str, args)]
@@ -100,7 +106,7 @@ class World:
         if "gr" in self.warm and warm.suits(env):
             result = warm.run(args, wrapper=self.wrapper, **options)
         else:
-            command = [*self.wrapper, GR, *args]
+            command = [*self.wrapper, self.program, *args]
             result = subprocess.run(
                 command, capture_output=True, text=True, errors="replace", timeout=warm.TIMEOUT, **options
             )
@@ -130,7 +136,7 @@ class World:
         output = self.root / f"output-{os.urandom(4).hex()}"
         with output.open("wb") as file:
             options = {"cwd": self.repo, "env": self.env | (env or {}), "stdin": subprocess.DEVNULL}
-            process = subprocess.Popen([*self.wrapper, GR, *map(str, args)], stdout=file, **options)
+            process = subprocess.Popen([*self.wrapper, self.program, *map(str, args)], stdout=file, **options)
         process.output = output
         self._cleanup.callback(process.wait)
         self._cleanup.callback(process.kill)
@@ -179,7 +185,7 @@ class World:
         def start(tty):
             if "gr" in self.warm and warm.suits(env) and not argv:
                 return warm.Fork(args, self.repo, env, [tty] * 3, warm.SCREENS, self.wrapper)
-            return start_program(argv or [*self.wrapper, GR, *args], self.repo, env, tty)
+            return start_program(argv or [*self.wrapper, self.program, *args], self.repo, env, tty)
 
         terminal = Terminal(start, **options)
         self._cleanup.callback(terminal.close)
@@ -217,7 +223,10 @@ class World:
         """Only this world's processes have its HOME. A fork still shows its parent's variables."""
         forked, home = {each.pid for each in self._forked_daemons if each.poll() is None}, str(self.home)
         found = psutil.process_iter(["environ"])
-        ours = (p for p in found if p.pid in forked or (p.info["environ"] or {}).get("HOME") == home)
+        ours = {p for p in found if p.pid in forked or (p.info["environ"] or {}).get("HOME") == home}
+        for process in [*ours] if sys.platform == "darwin" else ():  # It hides its own programs' variables.
+            with contextlib.suppress(psutil.Error):
+                ours.update(process.children(recursive=True))
         return [process for process in ours if alive(process.pid)]
 
     def close(self):

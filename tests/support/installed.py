@@ -1,0 +1,35 @@
+"""What the tests of installers and packages share."""
+
+import subprocess
+from pathlib import Path
+
+from graithd.sandbox.embedded import nono_problem
+from tests.support.box import SANDBOX, Box, runner
+from tests.support.waiting import alive, until
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+def call(*command, **options):
+    result = subprocess.run([*map(str, command)], capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def runs_sessions(world, sandboxed=True):
+    """A session's life, with the `gr` that the world has been given."""
+    agent = world.new("first", "--agent", "shell")["pid"]
+    world.gr("type", "first", "gr status from-inside; echo $((6 * 7))")
+    world.shows("first", "42")
+    assert world.info("first")["summary_text"] == "from-inside"
+    world.gr("daemon", "restart")
+    terminal = world.terminal("dashboard")
+    terminal.shows("first", "from-inside")
+    terminal.close()
+    assert (world.info("first")["pid"], alive(agent)) == (agent, True)
+    if sandboxed and not nono_problem():
+        world.configure(SANDBOX + runner())
+        world.new("box", "--agent", "box")
+        assert Box(world, "box").can(["gr list", f"cat {world.paths.token}"]) == ["gr list"]
+    world.gr("daemon", "stop")
+    until(lambda: not alive(agent))

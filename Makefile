@@ -3,30 +3,53 @@ BIN := .venv/bin
 # One more than the cores, since tests also wait.
 JOBS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
 AGENTS ?= claude codex opencode gemini
+PREFIX ?= $(HOME)/.local
+# A .deb or an .rpm runs on this one.
+SYSTEM_PYTHON ?= /usr/bin/python3
 
 # Or each of pytest's workers would compile all that it imports, in each suite.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-tmux agents test-agents lint format bench picture
+.PHONY: run install uninstall dist deb rpm formula apkbuild lint format bench picture
+.PHONY: test test-sandbox test-tmux agents test-agents test-wheel test-install test-packages
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --no-compile --editable .
+	$(BIN)/python packaging/pip_install.py --editable
 	touch $@
 
 # uv takes a fraction of pip's time, but does not read pip's config, which may name the only index in reach.
+# It also fails on musl.
 .venv/installed-dev: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --no-compile uv \
 		&& $(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]' \
-		|| $(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
+		|| $(BIN)/python packaging/pip_install.py --editable --extra dev
 	touch .venv/installed $@
 
 run: .venv/installed
 	@if $(BIN)/gr info first >/dev/null 2>&1; then $(BIN)/gr attach first; else $(BIN)/gr new first; fi
 
+install:
+	$(PYTHON) packaging/install.py --prefix "$(PREFIX)" $(if $(DESTDIR),--into "$(DESTDIR)$(PREFIX)")
+
+uninstall:
+	$(PYTHON) packaging/install.py --uninstall --prefix "$(PREFIX)" $(if $(DESTDIR),--into "$(DESTDIR)$(PREFIX)")
+
+dist: .venv/installed-dev
+	$(BIN)/uv build --quiet --python $(BIN)/python
+
+deb rpm:
+	$(SYSTEM_PYTHON) packaging/build.py $@ $(if $(MAINTAINER),--maintainer "$(MAINTAINER)")
+
+formula apkbuild: dist
+	$(PYTHON) packaging/build.py $@ $(if $(URL),--url "$(URL)") $(if $(HOMEPAGE),--homepage "$(HOMEPAGE)")
+
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses $(JOBS) --dist loadgroup
+
+test-sandbox: .venv/installed-dev
+	$(BIN)/pytest --numprocesses $(JOBS) -rs tests/sandbox
 
 test-tmux: .venv/installed-dev
 	$(BIN)/pytest --numprocesses $(JOBS) -m tmux
@@ -37,10 +60,20 @@ agents:
 test-agents: .venv/installed-dev
 	$(BIN)/python -m tests.agents $(AGENTS) -- --numprocesses $(JOBS)
 
+test-wheel: .venv/installed-dev
+	$(BIN)/pytest -m install -k 'holds or uv-wheel'
+
+test-install: .venv/installed-dev
+	$(BIN)/pytest -m install
+
+test-packages: .venv/installed-dev
+	$(BIN)/pytest -m packages
+
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy packaging/*.py
 	$(BIN)/lint-imports
 
 format: .venv/installed-dev

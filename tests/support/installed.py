@@ -16,7 +16,7 @@ def call(*command, **options):
     return result.stdout
 
 
-def runs_sessions(world, sandboxed=True):
+def runs_sessions(world):
     """A session's life, with the `gr` that the world has been given."""
     agent = world.new("first", "--agent", "shell")["pid"]
     world.gr("type", "first", "gr status from-inside; echo $((6 * 7))")
@@ -27,8 +27,9 @@ def runs_sessions(world, sandboxed=True):
     terminal.shows("first", "from-inside")
     terminal.close()
     assert (world.info("first")["pid"], alive(agent)) == (agent, True)
-    if sandboxed and not nono_problem():
+    if not nono_problem():
         world.configure(SANDBOX + runner())
+        world.gr("daemon", "reload")
         world.new("box", "--agent", "box")
         assert Box(world, "box").can(["gr list", f"cat {world.paths.token}"]) == ["gr list"]
     world.gr("daemon", "stop")

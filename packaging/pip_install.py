@@ -1,0 +1,45 @@
+"""`pip install` of this checkout, less pyghostty and nono-py where they have no wheel, as on musl.
+
+No environment marker can tell musl from glibc, or an old glibc or macOS from a new one.
+"""
+
+import argparse
+import re
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+OPTIONAL = "pyghostty", "nono-py"
+
+
+def requirements(extras: list[str]) -> list[str]:
+    found = [*PROJECT["dependencies"]]
+    for requirement in (each for extra in extras for each in PROJECT["optional-dependencies"][extra]):
+        own = re.fullmatch(r"graith\[(.+)]", requirement)
+        found += requirements(own[1].split(",")) if own else [requirement]
+    return list(dict.fromkeys(found))
+
+
+def pip_install(python: Path, extras: list[str], editable: bool = False) -> None:
+    pip = [str(python), "-m", "pip", "install", "--quiet", "--no-compile", "--disable-pip-version-check"]
+    wanted = requirements(extras)
+    subprocess.run([*pip, *(each for each in wanted if not each.startswith(OPTIONAL))], check=True)
+    for requirement in (each for each in wanted if each.startswith(OPTIONAL)):
+        tried = subprocess.run([*pip, "--only-binary", ":all:", requirement], capture_output=True, text=True)
+        if tried.returncode and "No matching distribution" not in tried.stderr:
+            sys.exit(tried.stderr)
+        if tried.returncode:
+            name = requirement.partition("=")[0]
+            print(f"Found no wheel of {name} for this system. `gr doctor` says what that costs.")
+    subprocess.run([*pip, "--no-deps", *["--editable"] * editable, str(CHECKOUT)], check=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--editable", action="store_true")
+    parser.add_argument("--extra", action="append", default=[], choices=PROJECT["optional-dependencies"])
+    options = parser.parse_args()
+    pip_install(Path(sys.executable), options.extra, options.editable)

@@ -25,6 +25,7 @@ def requirements(extras: list[str]) -> list[str]:
 
 def pip_install(python: Path, extras: list[str], editable: bool = False) -> None:
     pip = [str(python), "-m", "pip", "install", "--quiet", "--no-compile", "--disable-pip-version-check"]
+    subprocess.run([*pip, "pip>=25"], check=True)  # Python 3.11's own takes minutes over these packages.
     wanted = requirements(extras)
     subprocess.run([*pip, *(each for each in wanted if not each.startswith(OPTIONAL))], check=True)
     for requirement in (each for each in wanted if each.startswith(OPTIONAL)):

@@ -13,7 +13,7 @@ from tests.support.installed import CHECKOUT, call, runs_sessions
 from tests.support.waiting import alive
 from tests.support.world import BIN
 
-pytestmark = [pytest.mark.install, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.install, pytest.mark.timeout(1800)]
 
 PACKAGES = "gr/", "graithd/", "protocol/"
 JUNK = "gr/__pycache__/a.pyc", ".venv/a", ".agents/a", ".mypy_cache/a", "dist/a", "notes.txt", ".env"

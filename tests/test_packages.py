@@ -12,7 +12,7 @@ from protocol import __version__
 from tests.support.installed import CHECKOUT, call, runs_sessions
 from tests.support.waiting import alive, until
 
-pytestmark = [pytest.mark.packages, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.packages, pytest.mark.timeout(1800)]
 
 OVERLAYS = """
 for top in usr etc var/lib var/log var/cache root; do

@@ -45,7 +45,13 @@ def command(
             )
         return done.stdout.strip()
 
-    run("git", "push", *["--force-with-lease"] * force, "origin", f"{head.commit}:refs/heads/{head.branch}")
+    target, tracking = f"refs/heads/{head.branch}", f"refs/remotes/origin/{head.branch}"
+    lease = []
+    if force and run("git", "for-each-ref", tracking):
+        # On what was last pushed from here. A bare lease would be void, since graith fetches by itself.
+        pushed = run("git", "log", "-g", "-1", "--grep-reflog=^update by push", "--format=%H", tracking, "--")
+        lease = [f"--force-with-lease={target}:{pushed}"] if pushed else []
+    run("git", "push", *lease, "origin", f"{head.commit}:{target}")
     url = run("gh", "pr", "list", f"--head={head.branch}", "--json=url", "--jq=.[0].url // empty")
     if created := not url:
         title = title or (head.subjects[0] if single else found.name)

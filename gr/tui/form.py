@@ -29,6 +29,9 @@ class Line(Input):
         with self.prevent(Input.Changed):
             self.value = self.first_value  # It takes a running app.
 
+    def on_paste(self, event: events.Paste) -> None:
+        event.text = " ".join(event.text.splitlines())  # Textual would keep only the first line.
+
 
 class Paragraph(TextArea):
     """Enter sends it, as at an agent's own prompt."""

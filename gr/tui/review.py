@@ -165,7 +165,8 @@ class Review(LiveScreen):
         )
 
     def action_move(self, rows: int, pages: int) -> None:
-        self._diff.go_to(self._diff.cursor + rows + pages * max(self._diff.size.height - 2, 1))
+        if not self._line.display:  # A comment stays on the line that it was begun on.
+            self._diff.go_to(self._diff.cursor + rows + pages * max(self._diff.size.height - 2, 1))
 
     def action_shift(self, columns: int) -> None:
         self._diff.shift = max(self._diff.shift + columns, 0)

@@ -83,7 +83,7 @@ class Queue:
         for _ in range(TRIES):
             base, local = await self._base(work)
             result.base, result.commit = base.branch, base.commit
-            await work.check_whole(final, ground := await work.ground(base.commit))
+            await work.check_whole(final, ground := await work.ground(base.commit, final))
             combined = await work.combiner.combine(
                 self.request.method, base.commit, ground, final, work.record.name, self.request.message
             )

@@ -119,7 +119,8 @@ class _Scope:
         if echo.commit == echo.work.record.workspace.base_commit:
             echo.paths, echo.folders, echo.conflicts = set(), set(), []
         elif echo.base != base:
-            tree, echo.conflicts = await combiner.try_merge(await echo.work.ground(base.commit), echo.commit)
+            ground = await echo.work.ground(base.commit, echo.commit)
+            tree, echo.conflicts = await combiner.try_merge(ground, echo.commit)
             echo.paths = {*await combiner.changed_paths(base.commit, tree), *echo.conflicts}
             echo.folders = {str(folder) for path in echo.paths for folder in PurePath(path).parents}
         echo.base = base

@@ -24,7 +24,7 @@ BUSY = "active", "approval", "question"
 async def changes_of(work: Work) -> tuple[Changes, str, str]:
     """With the two commits that they lie between."""
     base, new = await work.base(), await work.snapshot()
-    old = await work.combiner.fork_point(await work.ground(base.commit), new)
+    old = await work.combiner.fork_point(await work.ground(base.commit, new), new)
     return Changes(work.record.name, base.branch, await work.combiner.stat(old, new)), old, new
 
 
@@ -32,6 +32,8 @@ async def head_of(fleet: Fleet, record: Record) -> Head:
     work = Work.of(fleet, record)
     await fleet.trees.check(record.id)
     base, head = await work.base(), await work.bring((await work.look())[0])
+    if record.workspace.kind == "worktree":
+        await work.check_whole(head, await work.ground(base.commit, head))
     commits = await work.combiner.own_commits(base.commit, head)
     texts = [await work.combiner.show(commit, "%s") for commit in commits[:100]]
     texts.append(await work.combiner.show(commits[0], "%b") if len(commits) == 1 else "")
@@ -66,7 +68,8 @@ async def compare(
             try:
                 await check_commit(work, commit, project, notify, abandoned)
                 attempt.check = "passed"
-            except ScriptFailed:
+            except ScriptFailed as failure:
+                notify(Notice(f"{record.name}: {failure.message}", "info"))
                 attempt.check = "failed"
         attempts.append(attempt)
     return attempts
@@ -100,7 +103,7 @@ async def _is_merged(work: Work) -> bool:
     base = await work.base()
     await work.bring(head)
     for tip in {base.commit, *filter(None, await branch_tips(work.git, work.repo, base.branch))}:
-        if await work.combiner.is_contained(ground := await work.ground(tip), head):
+        if await work.combiner.is_contained(ground := await work.ground(tip, head), head):
             await work.check_whole(head, ground)
             return True
     return False

@@ -56,10 +56,10 @@ class Work:
             raise GraithError("no_commits", f"{self.record.name} is on a branch with no commit")
         return head, uncommitted
 
-    async def ground(self, base: str) -> str:
+    async def ground(self, base: str, head: str) -> str:
         """See `Combiner.ground`."""
         record = self.fleet.registry.records.get(self.record.id, self.record)
-        return await self.combiner.ground(base, record.merged)
+        return await self.combiner.ground(base, head, record.merged)
 
     async def has_committed(self) -> bool:
         """Itself, and has not only followed its base."""
@@ -79,7 +79,7 @@ class Work:
         tips = {str(workspace.branch): own if own in (None, head) else await self.bring(own or head)}
         if workspace.clone:
             await self.fleet.trees.check(self.record.id)
-            tips[f"local/{workspace.branch}"] = await self.git.commit_of(self.repo.path, branch)
+            tips[f"local/{workspace.branch}"] = await self.fleet.clone(self.record).users_own_tip()
         for name, tip in tips.items():
             if tip and not any([await self.combiner.is_contained(each, tip) for each in {head, ground}]):
                 raise GraithError("stray", f"{name} has commits that its HEAD lacks", "have it merge that")

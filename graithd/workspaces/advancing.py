@@ -40,6 +40,7 @@ async def advance(git: GitRunner, repo: Repository, branch: str, old: str | None
 async def _in_the_way(git: GitRunner, checkout: str, new: str) -> str:
     """Git would name none of them, and would bring back a file that the user has removed."""
     incoming = await git.pipe(checkout, "diff-tree", "-r", "--name-only", "-z", "HEAD", new)
-    status = await git.pipe(checkout, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
+    options = "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=all"
+    status = await git.pipe(checkout, "status", *options)
     both = {entry[3:] for entry in status.split(b"\0") if entry} & set(incoming.split(b"\0"))
     return b", ".join(sorted(both)[:20]).decode(errors="replace")

@@ -138,6 +138,11 @@ class Clone:
                 name = f"{self._workspace.branch}-{tip[:8] if is_own else ref.removeprefix(heads)}"
                 await git.ask(repo, "branch", "--no-track", name, ref)
 
+    async def users_own_tip(self) -> str | None:
+        """Of the session's branch in the user's repository, unless graith put it there."""
+        _, users, synced = await self._tips()
+        return users if users != synced else None
+
     async def last_fetched(self) -> str | None:
         return await self._git.commit_of(self._repo.path, self._fetched)
 

@@ -105,11 +105,12 @@ class Combiner:
                 return True
         return False
 
-    async def ground(self, base: str, merged: tuple[str, str] | None) -> str:
+    async def ground(self, base: str, head: str, merged: tuple[str, str] | None) -> str:
         """The base, as though a squash or a rebase into it had been a merge."""
         if not merged or not await is_ancestor(self.git, self.repo, merged[1], base):
             return base
-        if not await self.git.commit_of(self.repo.path, merged[0]):
+        has_caught_up = await is_ancestor(self.git, self.repo, merged[1], head)
+        if has_caught_up or not await self.git.commit_of(self.repo.path, merged[0]):
             return base
         return await self._scaffold(base, base, merged[0])
 

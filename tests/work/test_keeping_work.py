@@ -156,3 +156,49 @@ def test_a_session_outlives_a_daemon_that_is_killed_during_setup(world, team):
     os.kill(world.json("daemon", "status")["pid"], signal.SIGKILL)
     until(lambda: world.run("restart", "a").returncode == 0)
     assert Path(world.info("a")["worktree_path"], "made").exists()
+
+
+def test_work_is_redone_after_a_squash_was_reverted(world, team):
+    team.start("a")
+    team.change("a", 1, "feature")
+    team.merge("a", "--squash")
+    world.git("revert", "--no-edit", "HEAD")
+    world.git("merge", "--no-edit", "main^", cwd=team.trees["a"])
+    world.git("merge", "--no-edit", "main", cwd=team.trees["a"])
+    team.change("a", 1, "feature")
+    assert pruned(world) == []
+    assert statuses(team.merge("a", "--squash")) == {"a": "merged"}
+
+
+def test_a_renamed_branch_and_a_submodule_that_moves_twice_are_merged(world, sandboxed, team):
+    add_submodule(world)
+    library = Path(world.git("config", "submodule.library.url"))
+    pins = [world.commit(library, name) for name in ("one", "two")]
+    team.start("a")
+    tree = team.trees["a"]
+    world.commit(tree, "draft")
+    world.gr("list")
+    world.git("branch", "-m", "renamed", cwd=tree)
+    world.git("rm", "draft", cwd=tree)
+    for pin, options in zip(pins, [["--amend"], []], strict=True):
+        world.git("checkout", pin, cwd=tree / "library")
+        world.git("commit", *options, "-am", "Move the library", cwd=tree)
+        assert statuses(team.merge("a")) == {"a": "merged"}
+
+
+def test_a_forced_pull_request_spares_a_colleagues_commits(world, team):
+    origin = team.add_origin()
+    (gh := world.home / "gh").write_text("#!/bin/sh\necho URL\n")
+    gh.chmod(0o755)
+    env = {"PATH": f"{world.home}:{world.env['PATH']}"}
+    team.start("a")
+    team.change("a", 1, "first")
+    branch = world.json("pr", "a", env=env)["branch"]
+    world.git("commit", "--amend", "-m", "Second", cwd=team.trees["a"])
+    world.gr("pr", "a", "--force", env=env)
+    world.git("clone", "--branch", branch, origin, theirs := world.home / "theirs")
+    commit = world.commit(theirs, "theirs")
+    world.git("push", cwd=theirs)
+    world.git("fetch")
+    assert world.run("pr", "a", "--force", env=env).returncode == 1
+    assert world.git("rev-parse", branch, cwd=origin) == commit

@@ -173,7 +173,7 @@ def test_comments_on_a_diff_reach_the_agent_as_one_prompt(world, team):
     terminal.is_on("a")
     terminal.press("v")
     terminal.shows("1 file, +1 -1, against main", "+[bold]first")
-    terminal.type("jjcWhy remove?\rjcToo bold\rq")
+    terminal.type("jjcWhy remove?\rjc\x1b[200~Too\rbold\x1b[201~\x1b[A\rq")
     terminal.shows("Too bold", "are not sent")
     terminal.type("s")
     terminal.shows("Sent 2 comments to a.")

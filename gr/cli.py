@@ -1,5 +1,6 @@
 """The top command. A subcommand's module is imported only when it runs."""
 
+import _thread
 import importlib
 import io
 import os
@@ -62,6 +63,8 @@ def gr(context: click.Context) -> None:
 
 
 def run(args: list[str]) -> int:
+    if sys.platform == "linux":
+        _thread.stack_size(8 << 20)  # As glibc's. A thread that imports Textual overflows musl's 128 KiB.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     if "_GR_COMPLETE" in os.environ:

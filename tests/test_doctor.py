@@ -4,6 +4,8 @@ import shutil
 import signal
 from pathlib import Path
 
+import pytest
+
 
 def doctor(world, *args, **options):
     """The findings that are not plainly fine, and all of them by check."""
@@ -52,6 +54,7 @@ def test_it_works_when_the_daemon_cannot_start(world):
     assert world.paths.state.read_text() == "{"
 
 
+@pytest.mark.nono
 def test_it_tries_the_sandbox_and_says_what_would_be_ignored_or_refused(world):
     sandbox = '[sandbox]\nenabled = true\nbackend = "nono"\nnetwork.allow_domains = []'
     world.configure(

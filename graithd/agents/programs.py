@@ -34,5 +34,5 @@ async def running(
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(process.wait(), 2)
         if process.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
+            with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS: a zombie.
                 os.killpg(process.pid, signal.SIGKILL)

@@ -34,21 +34,16 @@ def git(installation: Installation) -> Iterator[Found]:
 
 
 def screen_model(installation: Installation) -> Iterator[Found]:
-    from graithd.terminal.screen import screen_factory
+    from graithd.terminal.screen import ghostty_problem
 
-    choice = installation.config.terminal.screen
-    if screen_factory(choice) is not screen_factory("pyte"):
+    if installation.config.terminal.screen == "pyte":
+        why, hint = "terminal.screen says so", 'set it to "auto"'
+    elif problem := ghostty_problem():
+        why, hint = problem, "it has builds for glibc Linux and macOS; there, install graith again"
+    else:
         yield Found("ok", "screens are modelled by libghostty")
         return
-    why = (
-        "terminal.screen says so" if choice == "pyte" else "pyghostty is not installed, or does not load here"
-    )
     cost = "output is handled 50 times more slowly or worse, and history does not reflow on a resize"
-    hint = (
-        'set it to "auto"'
-        if choice == "pyte"
-        else "it has builds for glibc Linux and macOS: pip install pyghostty"
-    )
     yield Found("warning", f"screens are modelled by pyte, since {why}: {cost}", hint)
 
 

@@ -52,6 +52,9 @@ def sandbox(installation: Installation) -> Iterator[Found]:
             yield Found(
                 "warning", f"off, and it could not be turned on as it is: {error.message}", error.hint
             )
+    elif sys.platform == "darwin":
+        gap = "with no limit on the network, macOS lets an agent out through a Unix socket, such as Docker's"
+        yield Found("warning", gap, "set sandbox.network.allow_domains, if you have not")
     elif sys.platform == "linux" and (abi := launcher.landlock_abi()) > 0:
         for needed, release, gap in _GAPS:
             if abi < needed:

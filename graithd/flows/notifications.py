@@ -99,7 +99,7 @@ async def _run(argv: list[str], env: dict[str, str]) -> bool:
     try:
         await asyncio.wait_for(process.wait(), TIME_LIMIT)
     except TimeoutError:
-        with contextlib.suppress(ProcessLookupError):
+        with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS: a zombie.
             os.killpg(process.pid, signal.SIGKILL)
     if process.returncode != 0:
         log.warning("a notification failed", extra={"command": argv[0], "exit_code": process.returncode})

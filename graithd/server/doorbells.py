@@ -7,6 +7,7 @@ import os
 import re
 import socket
 import stat
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from protocol.pipes import ends_of
 log = logging.getLogger(__name__)
 
 MAX_CALLERS = 256
+# macOS's kqueue tells neither of a FIFO's end, nor of a write that is larger than its buffer.
+_LOOK_AGAIN = 0.05 if sys.platform == "darwin" else None
 
 
 class Doorbells:
@@ -93,17 +96,22 @@ async def _pump(source: int, sink: int) -> None:
     with contextlib.suppress(OSError):
         while True:
             await _ready(source, loop.add_reader, loop.remove_reader)
-            if not (data := os.read(source, 1 << 16)):
-                return
+            try:
+                if not (data := os.read(source, 1 << 16)):
+                    return
+            except BlockingIOError:
+                continue
             while data:
                 await _ready(sink, loop.add_writer, loop.remove_writer)
-                data = data[os.write(sink, data) :]
+                with contextlib.suppress(BlockingIOError):
+                    data = data[os.write(sink, data) :]
 
 
 async def _ready(fd: int, watch: Callable[..., object], unwatch: Callable[[int], object]) -> None:
     ready = asyncio.Event()
     watch(fd, ready.set)
     try:
-        await ready.wait()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(ready.wait(), _LOOK_AGAIN)
     finally:
         unwatch(fd)

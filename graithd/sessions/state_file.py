@@ -1,7 +1,9 @@
 """state.json. A file that is damaged, newer or foreign is never overwritten, and never read as empty."""
 
 import contextlib
+import fcntl
 import os
+import sys
 from pathlib import Path
 
 import msgspec
@@ -62,6 +64,9 @@ def write_atomically(path: Path, content: bytes, sync: bool = True, mode: int = 
         file.flush()
         if sync:
             os.fsync(file.fileno())
+            if sys.platform == "darwin":  # There, fsync leaves the data in the drive's cache.
+                with contextlib.suppress(OSError):  # Not every file system has it.
+                    fcntl.fcntl(file, fcntl.F_FULLFSYNC)
     draft.replace(path)
     if sync:
         folder = os.open(path.parent, os.O_RDONLY)

@@ -92,7 +92,7 @@ class GitRunner:
                 await (_follow(process, stderr, step, command) if step else process.wait())
             finally:
                 if process.returncode is None:
-                    with contextlib.suppress(ProcessLookupError):
+                    with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS: a zombie.
                         os.killpg(process.pid, signal.SIGKILL if self.confine else signal.SIGTERM)
             if process.returncode not in (0, also):
                 raise GitError(command, _cause(_lines(stderr)) or f"exit code {process.returncode}")

@@ -85,6 +85,7 @@ def test_messages_reach_it_with_no_keys_and_it_drives_other_sessions(agent, mode
 
 
 @pytest.mark.cold
+@pytest.mark.nono
 def test_in_a_sandbox_it_has_its_settings_and_keys_and_no_more(agent, models, world):
     world.drop_privileges()
     agent.configure(f'permission_mode = "bypassPermissions"\n{PRICE}', before=SANDBOX)

@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 import socket
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -140,6 +141,7 @@ def test_searches_pass_over_what_git_ignores(agent):
     assert capped.startswith("src/a.py:2:needle\n[Only the first 1") and "not a regular expression" in bad
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs setsid and /proc")
 def test_a_timeout_ends_the_whole_tree(agent):
     stubborn = "trap '' TERM; echo $$ >> pids; exec sleep 300"
     script = f'echo begun; (setsid sh -c "{stubborn}" &); env -i sh -c "{stubborn}" & sleep 300'

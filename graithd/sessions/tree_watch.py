@@ -39,6 +39,7 @@ class TreeWatch:
         self._syncing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._statuses: dict[str, TreeStatus] = {}
         self._checked: dict[str, float] = {}
+        self._as_of: dict[str, float] = {}  # When the check began that each status is from.
         self._due = Changes()
         self.looked_at = Changes()  # For the radar.
         self._checks: set[asyncio.Task[None]] = set()
@@ -81,10 +82,11 @@ class TreeWatch:
             status = await read_status(self._git_for(record), record.workspace)
             if record.workspace.own_clone:
                 status = status._replace(diverged=not await self._sync(record, status.commit))
-            overtaken = self._checked[session_id] != started and session_id in self._statuses
-            if not overtaken and status != self.status(session_id):
-                self._statuses[session_id] = status
-                self._registry.changed(session_id)
+            if started >= self._as_of.get(session_id, 0):
+                self._as_of[session_id] = started
+                if status != self.status(session_id):
+                    self._statuses[session_id] = status
+                    self._registry.changed(session_id)
         self.looked_at.add(session_id)
 
     async def _sync(self, record: Record, commit: str | None) -> bool:

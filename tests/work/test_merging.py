@@ -1,5 +1,4 @@
 import json
-import signal
 from pathlib import Path
 
 import pytest
@@ -91,7 +90,7 @@ def test_an_untrusted_or_interrupted_check_merges_nothing(world, team):
     world.gr("trust")
     merging = world.start("merge", "a")
     check = int(until(lambda: pid.exists() and pid.read_text()))
-    merging.send_signal(signal.SIGINT)
+    merging.terminate()
     until(lambda: not alive(check) and not [*world.paths.trials.iterdir()])
     assert world.git("rev-parse", "main") == before
     assert statuses(team.merge("a", "--no-check")) == {"a": "merged"}

@@ -270,6 +270,10 @@ def test_bar_shows_the_session_its_mail_and_who_else_needs_attention(world):
     other.exit(1)
     world.gr("rename", "probe", "renamed")
     terminal.shows(" renamed  ", "1 unread", "1 other needs attention")
+    world.gr("delete", "other")
+    world.gr("rename", "renamed", "alone")
+    terminal.shows(" alone  ")
+    assert "attention" not in terminal.rows[-1]
 
 
 def test_bar_on_top_shifts_the_screen_and_the_mouse(world):

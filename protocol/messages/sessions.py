@@ -71,7 +71,7 @@ class Session(Message, kw_only=True):
     def needs_attention(self) -> bool:
         if self.state in ("stopped", "asleep"):
             return self.unseen or self.dirty or self.unpushed_count > 0
-        return self.state not in ("creating", "running", "active")
+        return self.state not in ("creating", "running", "active", "deleted")
 
 
 class Sessions(Message):

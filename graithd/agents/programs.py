@@ -2,12 +2,12 @@
 
 import asyncio
 import contextlib
-import os
 import signal
 from collections.abc import AsyncIterator
 from typing import IO
 
 from graithd.agents.adapter import Site
+from graithd.process_groups import signal_group
 
 
 @contextlib.asynccontextmanager
@@ -34,5 +34,4 @@ async def running(
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(process.wait(), 2)
         if process.returncode is None:
-            with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS: a zombie.
-                os.killpg(process.pid, signal.SIGKILL)
+            signal_group(process.pid, signal.SIGKILL)

@@ -1,14 +1,13 @@
 """Tells the person of the events that need them: by their command, else the desktop, else their terminal."""
 
 import asyncio
-import contextlib
 import html
 import logging
-import os
 import shutil
 import signal
 import sys
 
+from graithd.process_groups import signal_group
 from graithd.sessions.fleet import Fleet
 from protocol.config.schema import Notifications
 from protocol.environment import without_markers
@@ -99,8 +98,7 @@ async def _run(argv: list[str], env: dict[str, str]) -> bool:
     try:
         await asyncio.wait_for(process.wait(), TIME_LIMIT)
     except TimeoutError:
-        with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS: a zombie.
-            os.killpg(process.pid, signal.SIGKILL)
+        signal_group(process.pid, signal.SIGKILL)
     if process.returncode != 0:
         log.warning("a notification failed", extra={"command": argv[0], "exit_code": process.returncode})
     return process.returncode == 0

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import IO
 
 from graithd.keeper.processes import end_processes
+from graithd.process_groups import signal_group
 from graithd.sessions.environment import agent_variables, git_marker, tmp_folder
 from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.project import NAME, Project, trusted_project
@@ -90,8 +91,7 @@ class Scripts:
                 cause = await self._watch(process, output)
             finally:
                 if process.returncode is None:
-                    with contextlib.suppress(ProcessLookupError):
-                        os.killpg(process.pid, signal.SIGTERM)
+                    signal_group(process.pid, signal.SIGTERM)
                     await end_processes({self.marker})
             output.follow(ended=True)
         if cause:

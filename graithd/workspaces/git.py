@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, NamedTuple
 
+from graithd.process_groups import signal_group
 from protocol.errors import GraithError
 
 CONFINED_SILENCE_LIMIT = 60.0  # An agent can make git wait for ever.
@@ -92,8 +93,7 @@ class GitRunner:
                 await (_follow(process, stderr, step, command) if step else process.wait())
             finally:
                 if process.returncode is None:
-                    with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS: a zombie.
-                        os.killpg(process.pid, signal.SIGKILL if self.confine else signal.SIGTERM)
+                    signal_group(process.pid, signal.SIGKILL if self.confine else signal.SIGTERM)
             if process.returncode not in (0, also):
                 raise GitError(command, _cause(_lines(stderr)) or f"exit code {process.returncode}")
             stdout.seek(0)

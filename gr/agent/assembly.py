@@ -1,48 +1,39 @@
 """Puts an agent together, around a new conversation or a saved one."""
 
-import os
-from datetime import datetime
-from pathlib import Path
+import functools
 
 from gr.agent.budget import Meter
 from gr.agent.calls import Calls
 from gr.agent.context.instructions import Instructions
-from gr.agent.events import Emit, Notice
 from gr.agent.history import transcript
 from gr.agent.history.conversation import Conversation
-from gr.agent.home import home
 from gr.agent.loop import Agent
-from gr.agent.models.choice import choose, default_model
+from gr.agent.models.choice import default_model
 from gr.agent.models.model import Model
-from gr.agent.options import Options
-from gr.agent.permissions.policy import Policy
 from gr.agent.permissions.rules import FAMILIES
+from gr.agent.run import Run
 from gr.agent.tools import catalog
 from gr.agent.tools.base import Bench, Person
-from gr.agent.workspace import Workspace
+from gr.agent.tools.extension import Extensions
+from gr.agent.tools.toolbox import Toolbox
 from protocol.config.load import nearest
 from protocol.errors import GraithError
 from protocol.paths import tilde
 
 
-class Assembly:
-    """What lasts for the whole run, however many conversations it holds."""
+class Assembly(Run):
+    @functools.cached_property
+    def extensions(self) -> Extensions:
+        """Not at once, so that the prompt is up before they are imported."""
+        from gr.agent.extensions.catalog import extensions_of
 
-    def __init__(self, options: Options, emit: Emit) -> None:
-        self.options = options
-        self.workspace = Workspace(options.folder)
-        for folder in options.settings.add_dirs:
-            self.workspace.add(folder)
-        self.policy = Policy(self.workspace, options.settings)
-        self._emit = emit
-        self._log: Path | None = None
-        if options.debug:
-            self._log = home() / "logs" / f"{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}.jsonl"
-            self._warn(f"requests are logged in {tilde(self._log)}")
-        known = {*catalog.NAMES, *FAMILIES[1], "WebSearch", "*"}
-        for rule in self.policy.grants.allowed + self.policy.grants.denied:
-            if rule.tool not in known and not rule.tool.startswith("mcp__"):
-                self._warn(f"the rule {rule} names no tool; {nearest(rule.tool.title(), catalog.NAMES, 0)}")
+        self._check_rules(extensions := extensions_of(self))
+        return extensions
+
+    def start(self) -> None:
+        """On the event loop. `extensions.close` ends what it begins."""
+        for extension in self.extensions:
+            extension.start()
 
     def first_conversation(self) -> Conversation:
         options, source = self.options, self.options.resume
@@ -58,34 +49,35 @@ class Assembly:
             return self.resumed(source)
         path = transcript.find(source)
         conversation = Conversation.begin(options.new_id, options.save, forked_from=path.stem)
-        conversation.copy_from(path, self.workspace.folder, self._warn)
+        conversation.copy_from(path, self.workspace.folder, self.warn)
         return self._taken_up(conversation)
 
     def resumed(self, id: str) -> Conversation:
-        return self._taken_up(Conversation.resume(transcript.find(id), self.options.save, self._warn))
+        return self._taken_up(Conversation.resume(transcript.find(id), self.options.save, self.warn))
 
     def model_for(self, conversation: Conversation) -> Model:
-        return self.model(
-            self.options.model or conversation.setup.model or default_model(self.options.settings)
-        )
-
-    def model(self, spec: str) -> Model:
-        return Model(choose(spec, self.options.settings), self.options.settings, self._log)
+        return self.model(self.options.model or conversation.setup.model or default_model(self.settings))
 
     def agent(self, conversation: Conversation, model: Model, person: Person | None) -> Agent:
-        options, emit = self.options, self._emit
-        bench = Bench(self.workspace, self.policy, conversation, person)
+        options, emit = self.options, self.emit
+        meter = Meter(conversation, self.settings, options.prices, emit)
+        bench = Bench(self.workspace, self.policy, conversation, person, meter, self.extensions)
+        toolbox = Toolbox(bench, catalog.ALWAYS + catalog.IN_A_SESSION * options.hosted)
         instructions = Instructions(self.workspace, self.policy.conceals, options.instructions)
-        calls = Calls(bench, catalog.ALWAYS + catalog.IN_A_SESSION * options.hosted, instructions, emit)
-        meter = Meter(conversation, options.settings, options.prices, emit)
-        return Agent(options, bench, calls, instructions, meter, emit, model)
+        return Agent(options, bench, Calls(bench, toolbox, instructions, emit), instructions, emit, model)
 
     def _taken_up(self, conversation: Conversation) -> Conversation:
         if not self.options.effort:
-            self.options.settings.effort = conversation.setup.effort or self.options.settings.effort
+            self.settings.effort = conversation.setup.effort or self.settings.effort
         if conversation.setup.planning and not self.options.permission_mode:
             self.policy.switch_to("plan")
         return conversation
 
-    def _warn(self, text: str) -> None:
-        self._emit(Notice(text))
+    def _check_rules(self, extensions: Extensions) -> None:
+        tools = catalog.ALWAYS + catalog.IN_A_SESSION + [tool for each in extensions for tool in each.tools]
+        names = [tool.__name__ for tool in tools]
+        for rule in self.policy.grants.allowed + self.policy.grants.denied:
+            if rule.tool not in {*names, *FAMILIES[1], "WebSearch", "*"} and not rule.tool.startswith(
+                "mcp__"
+            ):
+                self.warn(f"the rule {rule} names no tool; {nearest(rule.tool.title(), names, 0)}")

@@ -6,10 +6,10 @@ import time
 from gr.agent.context.instructions import Instructions
 from gr.agent.events import Emit, ToolEnd, ToolStart
 from gr.agent.history.entries import Call, Result
-from gr.agent.models.exchange import ToolSchema
 from gr.agent.permissions.policy import Access
 from gr.agent.tools.base import Bench, Output, Proposal, Tool
-from gr.agent.tools.catalog import read_call, schema_of
+from gr.agent.tools.extension import Review
+from gr.agent.tools.toolbox import Toolbox
 from gr.agent.workspace import real
 from protocol.errors import GraithError, from_os_error
 
@@ -30,18 +30,14 @@ class Denied(GraithError):
 
 
 class Calls:
-    def __init__(self, bench: Bench, tools: list[type[Tool]], instructions: Instructions, emit: Emit) -> None:
+    def __init__(self, bench: Bench, toolbox: Toolbox, instructions: Instructions, emit: Emit) -> None:
+        self.toolbox = toolbox
         self._bench = bench
-        self._tools = tools
         self._instructions = instructions
         self._emit = emit
         self._slots = asyncio.Semaphore(MOST_AT_ONCE)
         # Of this response's calls: the person has denied one, or one has brought new instructions.
         self._refused = self._briefed = False
-
-    @property
-    def schemas(self) -> list[ToolSchema]:
-        return [schema_of(tool) for tool in self._tools if not self._bench.policy.hides(tool.__name__)]
 
     async def run(self, calls: list[Call]) -> None:
         """Calls that only read go together. Any other waits for those before it, and goes alone."""
@@ -59,7 +55,7 @@ class Calls:
 
     def _only_reads(self, call: Call) -> bool:
         try:
-            tool, policy = read_call(call, self._tools), self._bench.policy
+            tool, policy = self.toolbox.read(call), self._bench.policy
             access = tool.access(self._bench)
             fetches = access.kind == "fetch" and policy.judge(call.tool, access).action == "allow"
             return tool.is_concurrent and (fetches or policy.is_harmless(access))
@@ -70,10 +66,10 @@ class Calls:
         async with self._slots:
             subject, began, denied, started = "", time.monotonic(), False, False
             try:
-                tool = read_call(call, self._tools)
+                tool = self.toolbox.read(call)
                 subject, started = tool.subject, True
                 self._emit(ToolStart(call.id, call.tool, subject))
-                output = await self._attempt(call.tool, tool)
+                output = await self._attempt(call, tool)
             except _CALL_ERRORS as error:
                 if not started:
                     self._emit(ToolStart(call.id, call.tool, subject))
@@ -91,11 +87,22 @@ class Calls:
                 )
             )
 
-    async def _attempt(self, name: str, tool: Tool) -> Output:
+    async def _attempt(self, call: Call, tool: Tool) -> Output:
         if self._refused:
             raise Denied(SKIPPED)
-        access = tool.access(self._bench)
-        verdict = self._bench.policy.judge(name, access)
+        bench, review = self._bench, Review(call)
+        for extension in bench.extensions:
+            review = await extension.before_call(bench, review)
+        if review.call != call:
+            tool = self.toolbox.read(review.call)
+        return await self._judged(review, call.tool, tool)
+
+    async def _judged(self, review: Review, name: str, tool: Tool) -> Output:
+        bench = self._bench
+        access = tool.access(bench)
+        verdict = bench.policy.judge(name, access)
+        if verdict.action != "deny":
+            verdict = review.verdict or verdict
         if verdict.action == "deny":
             raise Denied(verdict.reason)
         if access.kind == "edit" and ((guidance := self._guidance(access)) or self._briefed):
@@ -104,9 +111,13 @@ class Calls:
             )
         if verdict.action == "ask":
             await self._ask(name, tool, access)
-        output = await tool.run(self._bench)
+        if (resolved := await tool.resolved(bench)) is not tool:
+            return await self._judged(Review(review.call), type(resolved).__name__, resolved)
+        output = await tool.run(bench)
+        for extension in bench.extensions:
+            await extension.after_call(bench, review.call, output)
         guidance = self._guidance(access) if access.kind == "read" else ""
-        output.text = "\n\n".join(filter(None, [self._bench.outputs.bounded(output.text), guidance]))
+        output.text = "\n\n".join(filter(None, [bench.outputs.bounded(output.text), guidance]))
         return output
 
     def _guidance(self, access: Access) -> str:

@@ -41,29 +41,35 @@ class Agent:
     bench: Bench
     calls: Calls
     instructions: Instructions
-    meter: Meter
     emit: events.Emit
     model: Model
+    side_model: Model | None = None
     between_steps: Callable[[], Awaitable[None]] | None = None  # It may add prompts to the conversation.
 
     @property
     def conversation(self) -> Conversation:
         return self.bench.conversation
 
+    @property
+    def meter(self) -> Meter:
+        return self.bench.meter
+
     def request(self) -> Request:
-        options = self.options
-        system = system_prompt(
-            options.settings, self.bench.workspace, self.instructions.standing, options.hosted
-        )
-        return Request(system, self.conversation.context(), self.calls.schemas, options.settings.effort)
+        settings, tools = self.options.settings, self.calls.toolbox.schemas
+        added = [*(each.briefing() for each in self.bench.extensions), self.instructions.standing]
+        system = system_prompt(settings, self.bench.workspace, added, self.options.hosted)
+        return Request(system, self.conversation.context(), tools, settings.effort)
 
     async def turn(self, *prompts: Prompt) -> Outcome:
         """To interrupt it, cancel it."""
         request, outcome = prompts[0].text if prompts else "", Outcome("aborted")
         self.emit(events.TurnStart(request))
         try:
+            for extension in self.bench.extensions:
+                await extension.before_turn(self.bench)
             self._tell_of_plan_mode()
-            self.conversation.add(*prompts)
+            for prompt in prompts:
+                await self.take(prompt)
             async with self.meter.running():
                 outcome = await self._steps()
         except (GraithError, OSError) as error:
@@ -71,6 +77,10 @@ class Agent:
         finally:
             self.emit(events.TurnEnd(request, outcome.status))
         return outcome
+
+    async def take(self, prompt: Prompt) -> None:
+        notes = [await each.on_prompt(self.bench, prompt) for each in self.bench.extensions]
+        self.conversation.add(prompt, *(Prompt(note, typed=False) for note in notes if note))
 
     async def _steps(self) -> Outcome:
         last, repeats = None, 0
@@ -86,13 +96,22 @@ class Agent:
                 error = GraithError("output_limit", "the model has written as much as it may at once", hint)
                 return Outcome("failed", reply.text, error)
             if not reply.calls:
-                return Outcome("complete", reply.text)
+                if await self._may_stop(reply.text):
+                    return Outcome("complete", reply.text)
+                continue
             began = time.monotonic()
             await self.calls.run(reply.calls)
             results = {each.text for each in self.conversation.messages[-len(reply.calls) :]}
             step = [(call.tool, call.arguments) for call in reply.calls], results
             last, repeats = step, repeats + 1 if step == last and time.monotonic() - began < WAITING else 1
         raise GraithError("stuck", f"the model has made the same call {repeats} times, with the same result")
+
+    async def _may_stop(self, answer: str) -> bool:
+        for extension in self.bench.extensions:
+            if objection := await extension.before_stop(self.bench, answer):
+                self.conversation.add(Prompt(objection, typed=False))
+                return False
+        return True
 
     async def _ask(self) -> Answer:
         await self.model.connect()
@@ -141,6 +160,8 @@ class Agent:
         plan = Compaction.of(request.messages, window or self.model.context_window, everything)
         if not plan.older:
             return False
+        for extension in self.bench.extensions:
+            await extension.before_compaction(self.bench, everything)
         self.emit(events.CompactionStart(size_of(request)))
         asking = plan.request(focus)
         asking.tokens = size_of(asking)

@@ -24,4 +24,8 @@ class Options:
     save: bool = True
     instructions: bool = True
     debug: bool = False
+    bare: bool = False
+    persona: str = ""
+    until_done: bool = False
+    check: str = ""
     hosted: bool = False  # It is a session's own agent, and not just something that runs in a session.

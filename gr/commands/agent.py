@@ -38,6 +38,17 @@ from protocol.messages import Notice
 @click.option("--system-prompt", help="In place of the built-in one.")
 @click.option("--append-system-prompt", help="After it.")
 @click.option("--no-instructions", "--no-claude-md", is_flag=True, help="Read no AGENTS.md or CLAUDE.md.")
+@click.option("--agent", "persona", metavar="NAME", default="", help="Be that named agent, such as plan.")
+@click.option(
+    "--plugin-dir",
+    metavar="DIR",
+    type=click.Path(exists=True, file_okay=False),
+    multiple=True,
+    help="Load this plugin.",
+)
+@click.option("--bare", is_flag=True, help="Load no instructions, skills, plugins, hooks, servers or memory.")
+@click.option("--until-done", is_flag=True, help="Go on until the tasks are done and a check has passed.")
+@click.option("--check", metavar="COMMAND", default="", help="The check for --until-done, which it implies.")
 @click.option("--no-auto-compact", is_flag=True, help="Never summarise the conversation unasked.")
 @click.option("--budget", metavar="LIMIT", multiple=True, help="Such as '$5', 200k, 40turns or 30m.")
 @click.option("--max-turns", type=click.IntRange(1), help="The most requests to the model.")
@@ -64,6 +75,8 @@ def command(
     """Run the built-in coding agent here.
 
     Standard input is added to the prompt, and makes the run headless as -p does.
+
+    `gr agent acp` serves the Agent Client Protocol, for editors.
     """
     if words and prompt is not None:
         raise click.UsageError(
@@ -71,6 +84,10 @@ def command(
         )
     gc.disable()  # Until the front end has loaded the model library. Imports make no garbage.
     options, text = _options(_config(invocation), flags), " ".join(words)
+    if words == ("acp",) and not options.hosted:
+        from gr.agent.frontends.acp.server import serve
+
+        click.get_current_context().exit(serve(options))
     if prompt is None and not (output or timeout) and invocation.has_terminal:
         from gr.agent.frontends.repl import converse
 
@@ -107,6 +124,7 @@ def _options(config: Config, flags: dict[str, Any]) -> Options:
     settings.allowed_tools += split_rules(",".join(flags["allowed_tools"]))
     settings.disallowed_tools += split_rules(",".join(flags["disallowed_tools"]))
     settings.add_dirs += flags["add_dir"]
+    settings.plugins += map(os.path.abspath, flags["plugin_dir"])
     settings.auto_compact &= not flags["no_auto_compact"]
     settings.budget.turns = flags["max_turns"] or settings.budget.turns
     for limit in flags["budget"]:
@@ -118,6 +136,10 @@ def _options(config: Config, flags: dict[str, Any]) -> Options:
         prices=config.prices,
         new_id=flags["session_id"],
         save=not flags["no_session"],
-        instructions=not flags["no_instructions"],
+        instructions=not (flags["no_instructions"] or flags["bare"]),
+        bare=flags["bare"],
+        persona=flags["persona"],
+        until_done=flags["until_done"] or bool(flags["check"]),
+        check=flags["check"],
         **{key: flags[key] for key in passed},
     )

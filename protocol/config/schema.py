@@ -165,6 +165,67 @@ class ModelSettings(Struct):
     images: bool = True
 
 
+class McpServer(Struct):
+    type: Literal["", "stdio", "http", "sse"] = ""
+    command: str = ""
+    args: list[str] = []
+    env: dict[str, str] = {}
+    url: str = ""
+    headers: dict[str, str] = {}
+    client_id: str = ""
+    timeout: Duration = Duration(600)
+    disabled: bool = False
+
+    def __post_init__(self) -> None:
+        if bool(self.command) == bool(self.url) and not self.disabled:
+            raise ValueError("give one of command and url")
+
+
+class LanguageServer(Struct):
+    command: list[str] = []
+    extensions: list[str] = []
+    disabled: bool = False
+
+
+class Formatter(Struct):
+    command: Annotated[list[str], Meta(min_length=1)]
+    extensions: Annotated[list[str], Meta(min_length=1)]
+
+
+class Hook(Struct):
+    type: str = "command"
+    command: str = ""
+    timeout: Annotated[float, Meta(gt=0, le=86400)] = 60
+
+
+class HookGroup(Struct):
+    matcher: str = ""
+    hooks: list[Hook] = []
+
+    def __post_init__(self) -> None:
+        _check_pattern("" if self.matcher == "*" else self.matcher)
+
+
+class StatusLine(Struct):
+    command: str = ""
+    interval: Duration = Duration(5)
+
+
+class ShellSandbox(Struct):
+    mode: Literal["off", "workspace-write", "read-only"] = "off"
+    network: bool = False
+    write_dirs: list[str] = []
+
+
+class WebSearch(Struct):
+    api: Literal["provider", "searxng", "brave", "tavily"] = "provider"
+    url: str = ""
+    api_key_env: str = ""
+
+
+Theme = Literal["terminal", "dark", "light"]
+
+
 class Builtin(Struct):
     model: str = ""
     effort: Effort = ""
@@ -177,10 +238,25 @@ class Builtin(Struct):
     auto_compact: bool = True
     max_retries: Annotated[int, Meta(ge=0, le=100)] = 5
     stall_timeout: Duration = Duration(300)
+    side_model: str = ""
+    worker_model: str = ""
+    max_workers: Annotated[int, Meta(ge=1, le=64)] = 4
+    checkpoints: bool = True
+    theme: Theme = "terminal"
+    output_style: str = ""
+    skill_dirs: list[str] = []
+    plugins: list[str] = []
+    hooks: dict[str, list[HookGroup]] = {}
+    status_line: StatusLine = field(default_factory=StatusLine)
+    shell_sandbox: ShellSandbox = field(default_factory=ShellSandbox)
+    web_search: WebSearch = field(default_factory=WebSearch)
     budget: Budget = field(default_factory=Budget)
     daily_budget: Budget = field(default_factory=Budget)
     providers: dict[str, ProviderSettings] = {}
     models: dict[str, ModelSettings] = {}
+    mcp_servers: dict[str, McpServer] = {}
+    language_servers: dict[str, LanguageServer] = {}
+    formatters: dict[str, Formatter] = {}
 
 
 class Delete(Struct):

@@ -44,9 +44,9 @@ Give the commands to build, lint and run one test, the layout, and the conventio
 Leave out what is obvious or generic. It is sent with every request, so keep it under 60 lines."""
 
 
-def system_prompt(settings: Builtin, workspace: Workspace, instructions: str, hosted: bool) -> str:
+def system_prompt(settings: Builtin, workspace: Workspace, added: list[str], hosted: bool) -> str:
     facts = [f"Working folder: {workspace.folder}", *(f"Also yours: {folder}" for folder in workspace.added)]
     facts += [f"Platform: {platform.system()}", f"Date: {date.today()}"]
     own = [BASE, HOSTED if hosted else "", "\n".join(facts)]
     parts = [*([settings.system_prompt] if settings.system_prompt else own), settings.append_system_prompt]
-    return "\n\n".join(filter(None, [*parts, instructions])).encode(errors="replace").decode()
+    return "\n\n".join(filter(None, [*parts, *added])).encode(errors="replace").decode()

@@ -6,6 +6,7 @@ from collections import deque
 from typing import Literal, NamedTuple
 
 from gr.agent.frontends import commands
+from gr.agent.frontends.sitting import Sitting
 
 _COMMAND = re.compile(r"/([\w-]+)(?:\s.*)?", re.S)  # A path such as /etc/hosts is a prompt.
 
@@ -15,9 +16,9 @@ class Line(NamedTuple):
     kind: Literal["prompt", "shell", "command", "report"] = "prompt"  # A report is a command that is no work.
 
     @classmethod
-    def typed(cls, text: str) -> "Line":
+    def typed(cls, text: str, sitting: Sitting) -> "Line":
         if found := _COMMAND.fullmatch(text):
-            return cls(text, "report" if commands.find(found[1]).at_once else "command")
+            return cls(text, "report" if commands.find(sitting, found[1]).at_once else "command")
         return cls(text, "shell" if text.startswith("!") else "prompt")
 
 

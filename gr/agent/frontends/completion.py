@@ -20,7 +20,7 @@ LISTING_LIFE = 5.0
 
 class PromptCompleter(Completer):
     def __init__(
-        self, folder: Path, commands: dict[str, str], arguments: Callable[[str], Iterable[str]]
+        self, folder: Path, commands: Callable[[], dict[str, str]], arguments: Callable[[str], Iterable[str]]
     ) -> None:
         self._folder = folder
         self._commands = commands
@@ -30,7 +30,7 @@ class PromptCompleter(Completer):
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
         text = document.text_before_cursor
         if re.fullmatch(r"/[\w-]*", text):
-            for name, summary in self._commands.items():
+            for name, summary in self._commands().items():
                 if f"/{name}".startswith(text):
                     yield Completion(f"/{name}", -len(text), display_meta=summary)
         elif found := re.search(r"(?<!\S)@(\S*)\Z", text[-300:]):

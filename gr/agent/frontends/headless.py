@@ -59,10 +59,11 @@ class Headless:
         signal.setitimer(signal.ITIMER_REAL, self._timeout or 0)
         try:
             prompt = _with_input(prompt, reading=waits_for_input)
-            agent = self._assemble()
+            assembly = Assembly(self._options, self._on_event)
+            agent = self._assemble(assembly)
             if not waits_for_input:  # By now, a program that writes to us has had a second or two to begin.
                 prompt = _with_input(prompt, reading=bool(sys.stdin and select.select([0], [], [], 0)[0]))
-            outcome = asyncio.run(self._turn(agent, prompt))
+            outcome = asyncio.run(self._turn(assembly, agent, prompt))
             exit_code = 1 if outcome.error else 0
         except Aborted as aborted:
             outcome, exit_code = Outcome("aborted", error=aborted.error), aborted.exit_code
@@ -73,8 +74,7 @@ class Headless:
         self._finish(outcome)
         return exit_code
 
-    def _assemble(self) -> Agent:
-        assembly = Assembly(self._options, self._on_event)
+    def _assemble(self, assembly: Assembly) -> Agent:
         self._conversation = conversation = assembly.first_conversation()
         self._spent_before = len(conversation.spent)
         agent = assembly.agent(conversation, assembly.model_for(conversation), None)
@@ -83,7 +83,8 @@ class Headless:
         gc.enable()
         return agent
 
-    async def _turn(self, agent: Agent, text: str) -> Outcome:
+    async def _turn(self, assembly: Assembly, agent: Agent, text: str) -> Outcome:
+        assembly.start()
         bench, images = agent.bench, agent.model.choice.limits.images
         prompt = prompt_with_files(text, bench.workspace, bench.policy, images, self._on_event)
         turn, signals = asyncio.create_task(agent.turn(prompt)), list[int]()
@@ -99,6 +100,7 @@ class Headless:
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
             await bench.jobs.end_all()
+            await bench.extensions.close()
         if turn.cancelled():
             self._raise_aborted(signals[0])
         if (outcome := turn.result()).error or outcome.text.strip():

@@ -5,7 +5,7 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NoReturn
 
 from gr.agent import events
@@ -26,6 +26,7 @@ from gr.agent.history.entries import Prompt
 from gr.agent.host import Host
 from gr.agent.loop import Agent
 from gr.agent.options import MAX_PROMPT, Options
+from gr.agent.tools.extension import Extensions
 from gr.agent.tools.outputs import Outputs
 from gr.agent.tools.processes import Jobs, end
 from protocol import __version__
@@ -51,15 +52,13 @@ class Repl:
         self._usage = ""
         self._own_jobs = Jobs()
         self._exit_code = 0
+        self._extensions = Extensions()  # Until the prompt is up.
         self._host = Host() if options.hosted else None
-        summaries = {name: command.summary for name, command in commands.COMMANDS.items()}
         self._screen = Screen(
             Controls(
                 self._submit, self._interrupt, self._next_mode, self._leave, self._progress, self._footer
             ),
-            PromptCompleter(
-                options.folder, summaries, lambda name: commands.arguments_of(self._sitting, name)
-            ),
+            PromptCompleter(options.folder, self._summaries, self._words_after),
             PrivateHistory() if options.save else None,
         )
         self._view, self._status = View(self._screen), Status(self._screen.send)
@@ -92,6 +91,7 @@ class Repl:
         finally:
             await self._own_jobs.end_all()
             await sitting.close()
+            await self._extensions.close()
             with contextlib.suppress(OSError):  # The terminal may be gone.
                 self._status.report(last)
                 if sitting.conversation.file and sitting.conversation.record and not self._host:
@@ -117,13 +117,15 @@ class Repl:
         self._sitting.announce()
         self._status.report("working" if first_prompt else "idle")
         self._view.replay(self._sitting.conversation.record)
+        self._sitting.assembly.start()
+        self._extensions = self._sitting.assembly.extensions
         if first_prompt:  # Never a command: it may come from another agent.
             self._backlog.lines.appendleft(Line(first_prompt))
         try:
             self._sitting.ensure_agent()
         except GraithError as error:
             self._view.say(f"{error.message[0].upper()}{error.message[1:]}. /provider sets one up.")
-            self._backlog.lines.appendleft(Line.typed("/provider"))
+            self._backlog.lines.appendleft(Line("/provider", "command"))
 
     async def _do_next(self) -> State:
         self._status.report("working")
@@ -183,7 +185,7 @@ class Repl:
     async def _between_steps(self) -> None:
         while self._backlog.is_next("prompt"):
             self._view.prompt(text := self._backlog.lines.popleft().text)
-            self._sitting.conversation.add(self._prompt(text))
+            await self._sitting.agent.take(self._prompt(text))
         await self._take_mail()
         self._recount(self._sitting.ready)
 
@@ -203,7 +205,7 @@ class Repl:
     async def _run_command(self, line: str) -> str | None:
         name, *argument = line[1:].split(maxsplit=1)
         try:
-            return await commands.find(name).run(self._sitting, "".join(argument))
+            return await commands.find(self._sitting, name).run(self._sitting, "".join(argument))
         except commands.Leave:
             self._leave()
             return None
@@ -230,7 +232,7 @@ class Repl:
         with self._errors_shown():
             if len(text.encode(errors="replace")) > MAX_PROMPT:
                 raise GraithError("too_large", "the prompt is over the limit of 256 KiB", "Up brings it back")
-            line = Line.typed(text)
+            line = Line.typed(text, self._sitting)
             if (
                 line.kind == "report"
                 and self._work
@@ -275,6 +277,13 @@ class Repl:
             dollars = total(agent.conversation.spent)["dollars"]
             self._usage += f" · {amount('dollars', dollars)}" if dollars else ""
 
+    def _summaries(self) -> dict[str, str]:
+        return {name: command.summary for name, command in commands.every(self._sitting).items()}
+
+    def _words_after(self, name: str) -> Iterable[str]:
+        command = commands.every(self._sitting).get(name)
+        return command.words(self._sitting) if command else ()
+
     def _progress(self) -> Rows:
         queued = [
             ("dim", f"> {line.text.splitlines()[0][: self._screen.width - 14]} (queued)")
@@ -287,7 +296,8 @@ class Repl:
         jobs = agent and agent.bench.jobs.running
         mode = "" if sitting.policy.mode == "default" else sitting.policy.mode
         parts = mode, str(agent.model.choice) if agent else "no model", sitting.settings.effort, self._usage
-        return " · ".join(filter(None, [*parts, counted(len(jobs), "job") if jobs else ""]))
+        added = (each.footer() for each in self._extensions)
+        return " · ".join(filter(None, [*parts, counted(len(jobs), "job") if jobs else "", *added]))
 
     @contextlib.contextmanager
     def _errors_shown(self) -> Iterator[None]:

@@ -28,10 +28,11 @@ PLANNING = "Plan mode allows only reading. Call ExitPlanMode when the plan is re
 class Access:
     """What a call would touch."""
 
-    kind: Literal["none", "read", "edit", "shell", "fetch", "start"] = "none"
+    kind: Literal["none", "read", "edit", "shell", "fetch", "start", "call"] = "none"
     paths: list[Path] = field(default_factory=list)
     line: Line | None = None
     host: str = ""
+    name: str = ""  # What a yes for the session is kept under, where there is no path or host.
 
 
 class Verdict(NamedTuple):
@@ -178,4 +179,4 @@ class Policy:
 
 
 def _subjects(access: Access) -> list[str]:
-    return [str(real(path)) for path in access.paths] or [access.host]
+    return [str(real(path)) for path in access.paths] or [access.host or access.name]

@@ -1,19 +1,25 @@
 """What a tool is, what it works with, and what it gives back."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple, Protocol
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 import msgspec
 from msgspec import Meta
 
+from gr.agent.budget import Meter
 from gr.agent.history.conversation import Conversation
 from gr.agent.history.entries import Image
+from gr.agent.models.exchange import ToolSchema
 from gr.agent.permissions.policy import Access, Policy, Scope
 from gr.agent.permissions.rules import Rule
 from gr.agent.tools.outputs import Outputs
 from gr.agent.tools.processes import Jobs
 from gr.agent.workspace import Workspace
+
+if TYPE_CHECKING:
+    from gr.agent.tools.extension import Extensions
 
 
 def about(description: str) -> Meta:
@@ -45,6 +51,8 @@ class Bench:
     policy: Policy
     conversation: Conversation
     person: Person | None
+    meter: Meter
+    extensions: "Extensions"
     outputs: Outputs = field(default_factory=Outputs)
     jobs: Jobs = field(default_factory=Jobs)
 
@@ -56,6 +64,7 @@ class Output:
     display: str | None = None  # For a person, in place of the text.
     images: list[Image] = field(default_factory=list)
     seen: dict[str, str] = field(default_factory=dict)
+    written: list[Path] = field(default_factory=list)
 
 
 class Tool(msgspec.Struct, forbid_unknown_fields=True):
@@ -63,6 +72,7 @@ class Tool(msgspec.Struct, forbid_unknown_fields=True):
 
     # Arguments as models have learnt them from other agents, and ours for each. None drops one.
     synonyms: ClassVar[Mapping[str, str | None]] = {}
+    deferred: ClassVar[bool] = False
 
     @property
     def subject(self) -> str:
@@ -82,5 +92,17 @@ class Tool(msgspec.Struct, forbid_unknown_fields=True):
         """The diff that it would make. It raises what `run` would, so nobody is asked in vain."""
         return ""
 
+    async def resolved(self, bench: Bench) -> "Tool":
+        """For a call that has to look before it knows what it would touch. The result is judged in turn."""
+        return self
+
     async def run(self, bench: Bench) -> Output:
         raise NotImplementedError
+
+
+class Offer(NamedTuple):
+    """A tool as a model is offered it."""
+
+    schema: ToolSchema
+    read: Callable[[dict[str, Any]], Tool]  # It raises ValueError for arguments that are invalid.
+    deferred: bool = False  # The model is told only its name, until it asks ToolSearch.

@@ -9,7 +9,7 @@ import msgspec
 from gr.agent.history.entries import Call
 from gr.agent.models.exchange import ToolSchema
 from gr.agent.tools import dialogue, editing, reading, searching, sessions, shell, web
-from gr.agent.tools.base import Tool
+from gr.agent.tools.base import Offer, Tool
 from protocol.config.load import nearest
 from protocol.errors import GraithError
 
@@ -22,7 +22,6 @@ ALWAYS: list[type[Tool]] = [
 IN_A_SESSION: list[type[Tool]] = [
     *(sessions.ListSessions, sessions.SendMessage, sessions.StartSession, sessions.WaitForSessions),
 ]
-NAMES = [tool.__name__ for tool in ALWAYS + IN_A_SESSION]
 
 # Checked when a call is read. In a schema they cost tokens, and some providers refuse them.
 _UNSAID = {
@@ -38,7 +37,16 @@ _UNSAID = {
 
 
 @functools.cache
-def schema_of(tool: type[Tool]) -> ToolSchema:
+def offer(tool: type[Tool]) -> Offer:
+    def read(arguments: dict[str, Any]) -> Tool:
+        renamed = {tool.synonyms.get(name, name): value for name, value in arguments.items()}
+        given = {name: value for name, value in renamed.items() if name is not None and value is not None}
+        return msgspec.convert(given, tool, strict=False)
+
+    return Offer(_schema_of(tool), read, tool.deferred)
+
+
+def _schema_of(tool: type[Tool]) -> ToolSchema:
     schema = msgspec.json.schema(tool)
 
     def plain(node: Any) -> Any:
@@ -59,17 +67,14 @@ def schema_of(tool: type[Tool]) -> ToolSchema:
     return ToolSchema(tool.__name__, " ".join(parameters.pop("description").split()), parameters)
 
 
-def read_call(call: Call, tools: list[type[Tool]]) -> Tool:
+def read_call(call: Call, offers: list[Offer]) -> Tool:
     """What it raises is for the model to read, and put right."""
-    by_name = {tool.__name__: tool for tool in tools}
+    by_name = {each.schema.name: each for each in offers}
     if call.tool not in by_name:
         hint = nearest(call.tool, by_name) or f"use one of {', '.join(by_name)}"
         raise GraithError("malformed", f"there is no tool {call.tool[:80]!r}", hint)
     try:
-        arguments = msgspec.json.decode(call.arguments or "{}", type=dict[str, Any])
-        renamed = {by_name[call.tool].synonyms.get(name, name): value for name, value in arguments.items()}
-        given = {name: value for name, value in renamed.items() if name is not None and value is not None}
-        return msgspec.convert(given, by_name[call.tool], strict=False)
+        return by_name[call.tool].read(msgspec.json.decode(call.arguments or "{}", type=dict[str, Any]))
     except (ValueError, RecursionError) as error:
-        hint = f"its parameters are {json.dumps(schema_of(by_name[call.tool]).parameters)}"
+        hint = f"its parameters are {json.dumps(by_name[call.tool].schema.parameters)}"
         raise GraithError("malformed", f"the arguments of {call.tool} are invalid ({error})", hint) from None

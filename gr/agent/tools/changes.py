@@ -94,7 +94,7 @@ class Changes:
             f" {self._bench.workspace.show(path)}"
             for path, file in changed.items()
         )
-        return Output("\n".join(done), display=self.diff(), seen=seen)
+        return Output("\n".join(done), display=self.diff(), seen=seen, written=list(drafts))
 
     def _changed(self) -> dict[Path, File]:
         changed = {

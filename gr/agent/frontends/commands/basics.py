@@ -1,14 +1,14 @@
-"""The slash commands. A function's docstring is its help, and what it returns is sent as a prompt."""
+"""The commands for the model, permissions, budgets and conversations."""
 
 import base64
 import time
-from collections.abc import Awaitable, Callable
 from itertools import islice
-from typing import NamedTuple, cast, get_args
+from typing import cast, get_args
 
 from gr.agent.budget import with_limit
 from gr.agent.context.system import INIT
 from gr.agent.frontends import reports, setup
+from gr.agent.frontends.commands import COMMANDS, Leave, command
 from gr.agent.frontends.paint import DIM, painted_diff
 from gr.agent.frontends.sitting import Sitting
 from gr.agent.history import transcript
@@ -18,13 +18,13 @@ from gr.agent.models.choice import provider_names
 from gr.agent.permissions.rules import Rule
 from gr.agent.threads import in_thread
 from gr.agent.workspace import git
-from protocol.config.load import nearest
 from protocol.config.schema import Budget, Effort, PermissionMode
 from protocol.durations import format_duration
 from protocol.errors import GraithError
 
 EFFORTS = ["default", *get_args(Effort)[1:]]
 MODES = get_args(PermissionMode)
+VERBS = [*MODES, "allow", "deny", "remove", "clear"]
 KEYS = {
     "Enter": "Send. During a turn, it is read before the next step",
     "Alt+Enter, Ctrl+J": "A new line; so is \\ and Enter",
@@ -36,52 +36,8 @@ KEYS = {
     "!COMMAND": "Run it yourself; the model sees the output",
 }
 
-Function = Callable[[Sitting, str], Awaitable[str | None]]
 
-
-class Command(NamedTuple):
-    run: Function
-    usage: str
-    at_once: bool  # It need not wait for a turn to end.
-
-    @property
-    def summary(self) -> str:
-        return self.run.__doc__ or ""
-
-
-class Leave(Exception):
-    pass
-
-
-COMMANDS: dict[str, Command] = {}
-_ALIASES = {"quit": "exit", "new": "clear"}
-
-
-def find(name: str) -> Command:
-    if command := COMMANDS.get(_ALIASES.get(name, name)):
-        return command
-    raise GraithError("usage", f"there is no command /{name}", nearest(name, COMMANDS) or "/help lists them")
-
-
-def arguments_of(sitting: Sitting, name: str) -> list[str]:
-    providers = provider_names(sitting.settings)
-    return {
-        "effort": EFFORTS,
-        "provider": providers,
-        "model": [*sitting.settings.models, *(f"{provider}/" for provider in providers)],
-        "permissions": [*MODES, "allow", "deny", "remove", "clear"],
-    }.get(name, [])
-
-
-def _command(name: str, usage: str = "", at_once: bool = False) -> Callable[[Function], Function]:
-    def register(function: Function) -> Function:
-        COMMANDS[name] = Command(function, f"/{name} {usage}".strip(), at_once)
-        return function
-
-    return register
-
-
-@_command("help", at_once=True)
+@command("help", at_once=True)
 async def show_help(sitting: Sitting, text: str) -> None:
     """List the commands and keys"""
     sitting.view.say(
@@ -89,19 +45,23 @@ async def show_help(sitting: Sitting, text: str) -> None:
     )
 
 
-@_command("model", "[PROVIDER/MODEL]")
+def _models(sitting: Sitting) -> list[str]:
+    return [*sitting.settings.models, *(f"{name}/" for name in provider_names(sitting.settings))]
+
+
+@command("model", "[PROVIDER/MODEL]", words=_models)
 async def model(sitting: Sitting, text: str) -> None:
     """Use another model in this conversation"""
     await setup.switch_model(sitting, text)
 
 
-@_command("provider", "[NAME]")
+@command("provider", "[NAME]", words=lambda sitting: provider_names(sitting.settings))
 async def provider(sitting: Sitting, text: str) -> None:
     """Set up a provider, and make it the default"""
     await setup.set_up_provider(sitting, text)
 
 
-@_command("effort", "[LEVEL]", at_once=True)
+@command("effort", "[LEVEL]", at_once=True, words=lambda _: EFFORTS)
 async def effort(sitting: Sitting, text: str) -> None:
     """Set how hard the model reasons"""
     if text and text not in EFFORTS:
@@ -111,7 +71,7 @@ async def effort(sitting: Sitting, text: str) -> None:
     sitting.view.say(f"The effort is {sitting.settings.effort or 'default'}.", DIM)
 
 
-@_command("permissions", "[MODE]", at_once=True)
+@command("permissions", "[MODE]", at_once=True, words=lambda _: VERBS)
 async def permissions(sitting: Sitting, text: str) -> None:
     """Also: allow RULE, deny RULE, remove RULE, clear"""
     verb, _, rule = text.partition(" ")
@@ -124,11 +84,11 @@ async def permissions(sitting: Sitting, text: str) -> None:
     elif verb == "clear":
         sitting.policy.grants.forget_answers()
     elif text:
-        raise GraithError("usage", f"{verb!r} is none of {', '.join(arguments_of(sitting, 'permissions'))}")
+        raise GraithError("usage", f"{verb!r} is none of {', '.join(VERBS)}")
     sitting.view.say(reports.permissions(sitting.policy))
 
 
-@_command("plan", "[TASK]")
+@command("plan", "[TASK]")
 async def plan(sitting: Sitting, text: str) -> str:
     """Only read and plan; again, to stop"""
     planning = bool(text) or sitting.policy.mode != "plan"
@@ -137,27 +97,27 @@ async def plan(sitting: Sitting, text: str) -> str:
     return text
 
 
-@_command("compact", "[FOCUS]")
+@command("compact", "[FOCUS]")
 async def compact(sitting: Sitting, text: str) -> None:
     """Summarise the conversation, to make room"""
     if not await sitting.agent.compact(text, everything=True):
         sitting.view.say("There is nothing to compact yet.", DIM)
 
 
-@_command("context", at_once=True)
+@command("context", at_once=True)
 async def context(sitting: Sitting, text: str) -> None:
     """Show what fills the context window"""
     await sitting.agent.model.connect()
     sitting.view.say(reports.context(sitting.agent))
 
 
-@_command("cost", at_once=True)
+@command("cost", at_once=True)
 async def cost(sitting: Sitting, text: str) -> None:
     """Show the tokens and dollars spent"""
     sitting.view.say(reports.cost(sitting.agent))
 
 
-@_command("budget", "[daily] [LIMIT]", at_once=True)
+@command("budget", "[daily] [LIMIT]", at_once=True)
 async def budget(sitting: Sitting, text: str) -> None:
     """Such as $5, 200k, 40turns, 30m or clear"""
     scope = "daily_budget" if text.startswith("daily") else "budget"
@@ -170,13 +130,13 @@ async def budget(sitting: Sitting, text: str) -> None:
     sitting.view.say(reports.budgets(sitting.agent))
 
 
-@_command("status", at_once=True)
+@command("status", at_once=True)
 async def status(sitting: Sitting, text: str) -> None:
     """Show the model, folders, jobs and tasks"""
     sitting.view.say(reports.status(sitting.agent))
 
 
-@_command("add-dir", "DIR", at_once=True)
+@command("add-dir", "DIR", at_once=True)
 async def add_dir(sitting: Sitting, text: str) -> None:
     """Add a folder to the workspace"""
     if not text:
@@ -185,14 +145,14 @@ async def add_dir(sitting: Sitting, text: str) -> None:
     sitting.view.say(f"Added {sitting.assembly.workspace.added[-1]}.", DIM)
 
 
-@_command("clear")
+@command("clear")
 async def clear(sitting: Sitting, text: str) -> None:
     """Begin a new conversation"""
     await sitting.switch_to(Conversation.begin(None, sitting.assembly.options.save))
     sitting.view.say("This is a new conversation.", DIM)
 
 
-@_command("resume", "[ID]")
+@command("resume", "[ID]")
 async def resume(sitting: Sitting, text: str) -> None:
     """Go back to an earlier conversation"""
     if not text:
@@ -218,13 +178,13 @@ def _label(listed: transcript.Listed) -> str:
     return f"{listed.id[:8]}  {age:>3} ago  {' '.join(listed.title.split())[:50]}"
 
 
-@_command("init")
+@command("init")
 async def init(sitting: Sitting, text: str) -> str:
     """Have the agent write AGENTS.md"""
     return f"{INIT}\n{text}".strip()
 
 
-@_command("diff", at_once=True)
+@command("diff", at_once=True)
 async def diff(sitting: Sitting, text: str) -> None:
     """Show what is not committed"""
     folder, options = (
@@ -244,7 +204,7 @@ async def diff(sitting: Sitting, text: str) -> None:
         )
 
 
-@_command("export", "[FILE]", at_once=True)
+@command("export", "[FILE]", at_once=True)
 async def export(sitting: Sitting, text: str) -> None:
     """Write the conversation as Markdown"""
     path = sitting.assembly.workspace.path(text or f"conversation-{sitting.conversation.id[:8]}.md")
@@ -253,7 +213,7 @@ async def export(sitting: Sitting, text: str) -> None:
     sitting.view.say(f"Wrote {sitting.assembly.workspace.show(path)}.", DIM)
 
 
-@_command("copy", at_once=True)
+@command("copy", at_once=True)
 async def copy(sitting: Sitting, text: str) -> None:
     """Copy the last answer"""
     answers = [each.text for each in sitting.conversation.record if isinstance(each, Reply) and each.text]
@@ -263,7 +223,7 @@ async def copy(sitting: Sitting, text: str) -> None:
     sitting.view.say("Sent the last answer to the terminal's clipboard.", DIM)
 
 
-@_command("exit", at_once=True)
+@command("exit", at_once=True)
 async def leave(sitting: Sitting, text: str) -> None:
     """Leave; so does Ctrl+D"""
     raise Leave

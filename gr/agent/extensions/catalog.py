@@ -1,0 +1,28 @@
+"""Which extensions there are, in the order in which the loop asks them."""
+
+from collections.abc import Callable
+
+from gr.agent.extensions.checkpoints import Checkpoints
+from gr.agent.extensions.delegation.delegation import Delegation
+from gr.agent.extensions.lsp.servers import LanguageServers
+from gr.agent.extensions.mcp.servers import McpServers
+from gr.agent.extensions.memory import Memory
+from gr.agent.extensions.notebooks import Notebooks
+from gr.agent.extensions.shell_sandbox import ShellSandboxing
+from gr.agent.extensions.web_search import WebSearching
+from gr.agent.run import Run
+from gr.agent.tools.extension import Extension, Extensions
+
+# --bare leaves out what comes from the person's and the project's files, or starts their programs.
+_UNLESS_BARE: list[Callable[[Run], Extension]] = [McpServers, Memory, LanguageServers]
+_ALWAYS: list[Callable[[Run], Extension]] = [
+    Checkpoints,
+    ShellSandboxing,
+    Notebooks,
+    WebSearching,
+    Delegation,
+]
+
+
+def extensions_of(run: Run) -> Extensions:
+    return Extensions([make(run) for make in _UNLESS_BARE * (not run.options.bare) + _ALWAYS])

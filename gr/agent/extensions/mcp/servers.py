@@ -1,0 +1,7 @@
+from gr.agent.run import Run
+from gr.agent.tools.extension import Extension
+
+
+class McpServers(Extension):
+    def __init__(self, run: Run) -> None:
+        self._run = run

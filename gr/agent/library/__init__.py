@@ -1,0 +1,1 @@
+"""Skills, commands, named agents, output styles and plugins: what people keep in folders."""

@@ -1,0 +1,102 @@
+"""The tools of one agent. Those that are seldom used cost only their names, until the model asks for them."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from gr.agent.history.entries import Call, Result
+from gr.agent.models.exchange import ToolSchema
+from gr.agent.tools.base import Bench, Offer, Output, Tool, about
+from gr.agent.tools.catalog import offer, read_call
+from protocol.errors import GraithError
+
+MOST_FOUND = 5
+MOST_NAMED = 3000  # Characters. The rest can still be found by keywords.
+
+_LOADED = "Now you can call: "
+
+
+class ToolSearch(Tool):
+    """Load more tools, to call in your next step:"""
+
+    query: Annotated[str, Meta(min_length=1, max_length=2000), about("Their names, or keywords.")]
+
+    @property
+    def subject(self) -> str:
+        return self.query
+
+
+class _Found(ToolSearch):
+    names: list[str]
+
+    async def run(self, bench: Bench) -> Output:
+        if not self.names:
+            raise GraithError("not_found", "no tool matches that")
+        return Output(_LOADED + ", ".join(self.names), display=", ".join(self.names))
+
+
+class Toolbox:
+    def __init__(
+        self, bench: Bench, tools: list[type[Tool]], admits: Callable[[str], bool] = lambda name: True
+    ) -> None:
+        self._bench = bench
+        self._tools = tools
+        self._admits = admits
+
+    @property
+    def offers(self) -> list[Offer]:
+        added = (each for extension in self._bench.extensions for each in extension.offers())
+        return [each for each in (*map(offer, self._tools), *added) if self._admits(each.schema.name)]
+
+    @property
+    def schemas(self) -> list[ToolSchema]:
+        shown, deferred = self._shown, {each.name: each for each in self._deferred}
+        loaded = [deferred[name] for name in self._loaded() if name in deferred]
+        searching = [self._search().schema] if deferred else []
+        return [*(each.schema for each in shown if not each.deferred), *searching, *loaded]
+
+    def read(self, call: Call) -> Tool:
+        return read_call(call, [*self.offers, self._search()])
+
+    @property
+    def _shown(self) -> list[Offer]:
+        return [each for each in self.offers if not self._bench.policy.hides(each.schema.name)]
+
+    @property
+    def _deferred(self) -> list[ToolSchema]:
+        return [each.schema for each in self._shown if each.deferred]
+
+    def _loaded(self) -> list[str]:
+        """From the conversation, so that it holds after a resume, and a compaction sheds them."""
+        names: list[str] = []
+        for message in self._bench.conversation.messages:
+            if isinstance(message, Result) and message.tool == ToolSearch.__name__:
+                names += message.text.partition("\n")[0].removeprefix(_LOADED).split(", ")
+            elif isinstance(message, Result):
+                names.append(message.tool)
+        return list(dict.fromkeys(names))
+
+    def _search(self) -> Offer:
+        plain, deferred = offer(ToolSearch), self._deferred
+
+        def read(arguments: dict[str, Any]) -> Tool:
+            query = plain.read(arguments).subject
+            return _Found(query, _matching(query, deferred))
+
+        names = ", ".join(each.name for each in deferred)
+        if len(names) > MOST_NAMED:
+            names = f"{names[:MOST_NAMED].rpartition(', ')[0]}, and more"
+        return Offer(plain.schema._replace(description=f"{plain.schema.description} {names}."), read)
+
+
+def _matching(query: str, schemas: list[ToolSchema]) -> list[str]:
+    words = re.findall(r"[\w-]+", query.lower())
+    if named := [each.name for each in schemas if each.name.lower() in words]:
+        return named
+    scores = {
+        each.name: sum(3 * (word in each.name.lower()) + (word in each.description.lower()) for word in words)
+        for each in schemas
+    }
+    return sorted(filter(scores.get, scores), key=lambda name: -scores[name])[:MOST_FOUND]

@@ -22,6 +22,7 @@ Scope = Literal["once", "session", "project", "everywhere"]
 SECRET = "blocked: protected secret file (secret_file_protected). Do not try to reach it in another way."
 CRITICAL = "blocked: this command could wreck the machine, and is refused in every mode."
 PLANNING = "Plan mode allows only reading. Call ExitPlanMode when the plan is ready."
+READ_ONLY = "This agent can only read. Say in your answer what should be changed or run."
 
 
 @dataclass
@@ -44,6 +45,7 @@ class Policy:
     def __init__(self, workspace: Workspace, settings: Builtin) -> None:
         self.grants = Grants(workspace, settings)
         self.mode: PermissionMode = "default"
+        self.read_only = False  # In every mode, and whatever rule allows more.
         self._workspace = workspace
         self._secrets = Secrets()
         self._reader = Reader(workspace, self.conceals)
@@ -79,6 +81,8 @@ class Policy:
         for rule in self.grants.denied:
             if rule.denies_all_of(tool) or (rule.narrows(tool) and self._forbids(rule, access)):
                 return f"The rule {rule} denies this."
+        if self.read_only and access.kind not in ("read", "fetch") and not self.is_harmless(access):
+            return READ_ONLY
         return ""
 
     def is_harmless(self, access: Access) -> bool:

@@ -56,15 +56,25 @@ class Assembly(Run):
         return self._taken_up(Conversation.resume(transcript.find(id), self.options.save, self.warn))
 
     def model_for(self, conversation: Conversation) -> Model:
-        return self.model(self.options.model or conversation.setup.model or default_model(self.settings))
+        named = self.options.model or conversation.setup.model or self.persona.model
+        return self.model(named or default_model(self.settings))
 
     def agent(self, conversation: Conversation, model: Model, person: Person | None) -> Agent:
         options, emit = self.options, self.emit
         meter = Meter(conversation, self.settings, options.prices, emit)
         bench = Bench(self.workspace, self.policy, conversation, person, meter, self.extensions)
-        toolbox = Toolbox(bench, catalog.ALWAYS + catalog.IN_A_SESSION * options.hosted)
+        tools = catalog.ALWAYS + catalog.IN_A_SESSION * options.hosted
+        toolbox = Toolbox(bench, tools, lambda name: self.persona.admits(name))
         instructions = Instructions(self.workspace, self.policy.conceals, options.instructions)
-        return Agent(options, bench, Calls(bench, toolbox, instructions, emit), instructions, emit, model)
+        calls = Calls(bench, toolbox, instructions, emit)
+        return Agent(options, bench, calls, instructions, emit, model, self._side_model())
+
+    def _side_model(self) -> Model | None:
+        try:
+            return self.model(self.settings.side_model) if self.settings.side_model else None
+        except GraithError as error:
+            self.warn(f"the side model is not used: {error}")
+            return None
 
     def _taken_up(self, conversation: Conversation) -> Conversation:
         if not self.options.effort:

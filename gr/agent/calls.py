@@ -3,6 +3,8 @@
 import asyncio
 import time
 
+from msgspec.structs import replace
+
 from gr.agent.context.instructions import Instructions
 from gr.agent.events import Emit, ToolEnd, ToolStart
 from gr.agent.history.entries import Call, Result
@@ -75,9 +77,7 @@ class Calls:
                     self._emit(ToolStart(call.id, call.tool, subject))
                 denied = isinstance(error, Denied)
                 self._refused |= isinstance(error, Denied) and error.by_person
-                output = Output(
-                    str(from_os_error(error) if isinstance(error, OSError) else error), failed=True
-                )
+                output = _failure(error)
             result = Result(call.id, call.tool, output.text, output.failed, output.images, output.seen)
             self._bench.conversation.add(result)
             took = round((time.monotonic() - began) * 1000)
@@ -90,17 +90,14 @@ class Calls:
     async def _attempt(self, call: Call, tool: Tool) -> Output:
         if self._refused:
             raise Denied(SKIPPED)
-        bench, review = self._bench, Review(call)
+        bench = self._bench
+        review = Review(call, tool.access(bench))
         for extension in bench.extensions:
             review = await extension.before_call(bench, review)
         if review.call != call:
-            tool = self.toolbox.read(review.call)
-        return await self._judged(review, call.tool, tool)
-
-    async def _judged(self, review: Review, name: str, tool: Tool) -> Output:
-        bench = self._bench
+            call, tool = review.call, self.toolbox.read(review.call)
         access = tool.access(bench)
-        verdict = bench.policy.judge(name, access)
+        verdict = bench.policy.judge(call.tool, access)
         if verdict.action != "deny":
             verdict = review.verdict or verdict
         if verdict.action == "deny":
@@ -110,14 +107,23 @@ class Calls:
                 f"{READ_FIRST}\n\n{guidance}".strip(), True, "Reads the folder's instructions first"
             )
         if verdict.action == "ask":
-            await self._ask(name, tool, access)
+            await self._ask(call.tool, tool, access)
         if (resolved := await tool.resolved(bench)) is not tool:
-            return await self._judged(Review(review.call), type(resolved).__name__, resolved)
-        output = await tool.run(bench)
-        for extension in bench.extensions:
-            await extension.after_call(bench, review.call, output)
-        guidance = self._guidance(access) if access.kind == "read" else ""
+            return await self._attempt(replace(call, tool=type(resolved).__name__), resolved)
+        output = await self._carry_out(call, tool)
+        guidance = self._guidance(access) if access.kind == "read" and not output.failed else ""
         output.text = "\n\n".join(filter(None, [bench.outputs.bounded(output.text), guidance]))
+        return output
+
+    async def _carry_out(self, call: Call, tool: Tool) -> Output:
+        try:
+            output = await tool.run(self._bench)
+        except Denied:
+            raise
+        except _CALL_ERRORS as error:
+            output = _failure(error)
+        for extension in self._bench.extensions:
+            await extension.after_call(self._bench, call, output)
         return output
 
     def _guidance(self, access: Access) -> str:
@@ -132,9 +138,15 @@ class Calls:
         links = (path for path in access.paths if real(path) != path)
         subject = tool.subject + "".join(f"\n({path.name} leads to {real(path)})" for path in links)
         proposal = Proposal(name, subject, tool.preview(bench), bench.policy.lasting_rules(name, access))
+        for extension in bench.extensions:
+            await extension.before_asking(bench, proposal)
         scope, reason = await bench.person.approve(proposal)
         if not scope:
             raise Denied(f"The person denied this. {reason}".strip(), by_person=True)
         if refusal := bench.policy.refusal(name, access):  # A link may lead elsewhere by now.
             raise Denied(refusal)
         bench.policy.grant(scope, name, access)
+
+
+def _failure(error: Exception) -> Output:
+    return Output(str(from_os_error(error) if isinstance(error, OSError) else error), failed=True)

@@ -18,6 +18,7 @@ from gr.agent.history.entries import Prompt, Reply, Setup
 from gr.agent.models.exchange import Answer, Overflow, Request
 from gr.agent.models.model import Model
 from gr.agent.options import Options
+from gr.agent.summarising import summarise
 from gr.agent.tools.base import Bench
 from gr.agent.tools.outputs import PAGE
 from protocol.errors import GraithError, from_os_error
@@ -87,6 +88,8 @@ class Agent:
         while repeats < MOST_REPEATS:
             if self.between_steps:
                 await self.between_steps()
+            for extension in self.bench.extensions:
+                await extension.before_step(self.bench)
             self._tell_of_plan_mode()
             reply, at_limit = await self._ask()
             if reply.text or reply.calls:
@@ -163,21 +166,9 @@ class Agent:
         for extension in self.bench.extensions:
             await extension.before_compaction(self.bench, everything)
         self.emit(events.CompactionStart(size_of(request)))
-        asking = plan.request(focus)
-        asking.tokens = size_of(asking)
-        self.meter.check(asking.tokens)
-
-        def relay(event: events.Event) -> None:
-            if isinstance(event, events.Retry):
-                self.emit(event)
-
-        try:
-            used = functools.partial(self.meter.charge, self.model.choice)
-            reply, is_cut = await self.model.answer(asking, relay, used)
-        except Overflow:
-            reply, is_cut = Reply(), True
-        text = f"{reply.text}\n\n{plan.excerpt(plan.room // 4)}" if is_cut or not reply.text else reply.text
-        self.conversation.add(plan.summary(text.strip(), self.conversation.tasks))
+        models = [self.side_model, self.model] if self.side_model else [self.model]
+        text = await summarise(plan, focus, models, self.meter, self.emit)
+        self.conversation.add(plan.summary(text, self.conversation.tasks))
         self.instructions.forget_nested()
         self.emit(events.CompactionEnd(size_of(self.request())))
         return True

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from gr.agent.events import Emit, Notice
 from gr.agent.home import home
-from gr.agent.library.shelves import Library
+from gr.agent.library.personas import BUILD, Persona
+from gr.agent.library.shelves import Library, named
 from gr.agent.models.choice import choose
 from gr.agent.models.model import Model
 from gr.agent.options import Options
@@ -25,10 +26,18 @@ class Run:
             self.workspace.add(folder)
         self.policy = Policy(self.workspace, self.settings)
         self.library = Library(options, self.workspace, self.policy.conceals, self.warn)
+        self.persona = BUILD
+        if options.persona:
+            self.become(options.persona)
         self._log: Path | None = None
         if options.debug:
             self._log = home() / "logs" / f"{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}.jsonl"
             self.warn(f"requests are logged in {tilde(self._log)}")
+
+    def become(self, name: str) -> Persona:
+        self.persona = named("named agent", name, self.library.personas)
+        self.policy.read_only = self.persona.read_only
+        return self.persona
 
     def model(self, spec: str) -> Model:
         return Model(choose(spec, self.settings), self.settings, self._log)

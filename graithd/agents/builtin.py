@@ -11,6 +11,8 @@ from protocol.config.defaults import BUILTIN
 from protocol.config.providers import PROVIDERS
 from protocol.environment import AGENT_HOME, AGENT_SETTINGS
 
+_SHELVES = "skills", "commands", "agents", "output-styles"
+
 
 class Builtin(Adapter):
     name = BUILTIN
@@ -31,7 +33,14 @@ class Builtin(Adapter):
         projects = grants.get("projects") or {}
         grants["projects"] = {site.cwd: projects[repo]} if repo in projects else {}
         files = {"agent/providers.json": json.dumps(accounts), "agent/permissions.json": json.dumps(grants)}
-        links = {"config/graith/AGENTS.md": site.folder("XDG_CONFIG_HOME", ".config") / "graith/AGENTS.md"}
+        config = site.folder("XDG_CONFIG_HOME", ".config") / "graith"
+        links = {
+            f"config/graith/{name}": config / name
+            for name in ("AGENTS.md", "hooks.json", "plugins", *_SHELVES)
+        }
+        # It looks for these where they are. A link is what lets it read them.
+        shared = (f"{folder}/{name}" for folder in (".agents", ".claude") for name in _SHELVES)
+        links |= {f"shared/{name}": site.folder("", name) for name in shared}
         links["config/graith/CLAUDE.md"] = site.folder("", ".claude") / "CLAUDE.md"
         named = (
             f"{each.key_variables} {each.url_variables}" for each in PROVIDERS.values() if not each.ambient

@@ -4,23 +4,37 @@ from collections.abc import Callable
 
 from gr.agent.extensions.checkpoints import Checkpoints
 from gr.agent.extensions.delegation.delegation import Delegation
+from gr.agent.extensions.formatters import Formatters
+from gr.agent.extensions.goal import Goals
+from gr.agent.extensions.hooks.hooks import Hooks
 from gr.agent.extensions.lsp.servers import LanguageServers
+from gr.agent.extensions.manner import Manner
 from gr.agent.extensions.mcp.servers import McpServers
 from gr.agent.extensions.memory import Memory
 from gr.agent.extensions.notebooks import Notebooks
 from gr.agent.extensions.shell_sandbox import ShellSandboxing
+from gr.agent.extensions.skills import Skills
 from gr.agent.extensions.web_search import WebSearching
 from gr.agent.run import Run
 from gr.agent.tools.extension import Extension, Extensions
 
 # --bare leaves out what comes from the person's and the project's files, or starts their programs.
-_UNLESS_BARE: list[Callable[[Run], Extension]] = [McpServers, Memory, LanguageServers]
+_UNLESS_BARE: list[Callable[[Run], Extension]] = [
+    Formatters,
+    LanguageServers,
+    Hooks,
+    Skills,
+    McpServers,
+    Memory,
+]
 _ALWAYS: list[Callable[[Run], Extension]] = [
+    Manner,
     Checkpoints,
     ShellSandboxing,
     Notebooks,
     WebSearching,
     Delegation,
+    Goals,
 ]
 
 

@@ -3,10 +3,10 @@
 import asyncio
 import re
 from collections import deque
+from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 from gr.agent.frontends import commands
-from gr.agent.frontends.sitting import Sitting
 
 _COMMAND = re.compile(r"/([\w-]+)(?:\s.*)?", re.S)  # A path such as /etc/hosts is a prompt.
 
@@ -16,9 +16,10 @@ class Line(NamedTuple):
     kind: Literal["prompt", "shell", "command", "report"] = "prompt"  # A report is a command that is no work.
 
     @classmethod
-    def typed(cls, text: str, sitting: Sitting) -> "Line":
-        if found := _COMMAND.fullmatch(text):
-            return cls(text, "report" if commands.find(sitting, found[1]).at_once else "command")
+    def typed(cls, text: str, theirs: Collection[str]) -> "Line":
+        """One of the person's own commands is a prompt, which the loop adds its text to."""
+        if (found := _COMMAND.fullmatch(text)) and (found[1] in commands.every() or found[1] not in theirs):
+            return cls(text, "report" if commands.find(found[1], theirs).at_once else "command")
         return cls(text, "shell" if text.startswith("!") else "prompt")
 
 

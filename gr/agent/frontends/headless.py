@@ -15,6 +15,7 @@ import msgspec
 from gr.agent import events
 from gr.agent.assembly import Assembly
 from gr.agent.context.attachments import prompt_with_files
+from gr.agent.extensions.goal import Goals
 from gr.agent.history.conversation import Conversation
 from gr.agent.loop import Agent, Outcome
 from gr.agent.options import MAX_PROMPT, Options
@@ -51,6 +52,7 @@ class Headless:
         self._notices: list[str] = []
         self._conversation: Conversation | None = None
         self._spent_before = 0
+        self._goals: Goals | None = None
 
     def run(self, prompt: str, waits_for_input: bool) -> int:
         """Standard input is added to the prompt. One that is silent is waited for only if that is asked."""
@@ -78,6 +80,7 @@ class Headless:
         self._conversation = conversation = assembly.first_conversation()
         self._spent_before = len(conversation.spent)
         agent = assembly.agent(conversation, assembly.model_for(conversation), None)
+        self._goals = assembly.extensions[Goals]
         agent.model.load()
         gc.freeze()
         gc.enable()
@@ -158,6 +161,18 @@ class Headless:
             else None,
             "notices": self._notices[:MOST_NOTICES],
             "error": outcome.error and Error.of(outcome.error),
+            "goal": self._goal(),
+        }
+
+    def _goal(self) -> dict[str, object] | None:
+        if not (self._goals and (goal := self._goals.goal) and self._conversation):
+            return None
+        left = sum(task.status != "completed" for task in self._conversation.tasks)
+        return {
+            "met": goal.met,
+            "check": goal.check or goal.passed or None,
+            "tasksLeft": left,
+            "rounds": goal.rounds,
         }
 
 

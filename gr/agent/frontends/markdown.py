@@ -12,13 +12,13 @@ from rich.syntax import Syntax
 from rich.text import Text
 from rich.theme import Theme
 
+from gr.agent.frontends import theme
 from protocol.text import inert_block
 
 # With no HTML, which rich would drop: `<T>` is usually code.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
 _BLOCKS = MarkdownIt("commonmark", {"html": False}).enable("table").disable("inline")
-# The terminal's own colours, which suit its background.
-_THEME = Theme({"markdown.code": "cyan", **{f"markdown.h{level}": "bold" for level in range(1, 7)}})
+_HEADINGS = {f"markdown.h{level}": "bold" for level in range(1, 7)}
 
 
 class _Code(CodeBlock):
@@ -26,7 +26,9 @@ class _Code(CodeBlock):
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         code = str(self.text).rstrip()
-        text: Text = Syntax(code, self.lexer_name, theme="ansi_dark").highlight(code)
+        text: Text = Syntax(
+            code, self.lexer_name, theme=theme.palette.code, background_color="default"
+        ).highlight(code)
         text.rstrip()
         text.justify = None
         nested = options.max_width < console.width
@@ -47,7 +49,15 @@ def rendered(text: str, width: int) -> str:
     document.parsed = _PARSER.parse(inert_block(text))
     _make_inert(document.parsed)
     file = io.StringIO()
-    console = Console(file=file, width=width, force_terminal=True, color_system="standard", theme=_THEME)
+    colours = theme.palette.colours
+    styles = Theme(_HEADINGS | {"markdown.code": f"#{colours['cyan']}" if colours else "cyan"})
+    console = Console(
+        file=file,
+        width=width,
+        force_terminal=True,
+        color_system="256" if colours else "standard",
+        theme=styles,
+    )
     console.print(document, crop=False)
     return re.sub(r" +((?:\x1b\[0m)?)$", r"\1", file.getvalue(), flags=re.M).strip("\n")
 

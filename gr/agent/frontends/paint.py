@@ -3,6 +3,7 @@
 import os
 import re
 
+from gr.agent.frontends import theme
 from protocol.text import inert_block
 
 BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "31", "32", "33", "36"
@@ -10,7 +11,7 @@ BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "31", "32", "33", "36"
 
 def paint(text: str, style: str = "", indent: str = "") -> str:
     plain = not style or (os.environ.get("NO_COLOR") and style not in (BOLD, DIM))
-    lines = inert_block(text).split("\n")
+    lines, style = inert_block(text).split("\n"), theme.for_terminal(style)
     return "\n".join(
         indent + (line if plain or not line else f"\x1b[{style}m{line}\x1b[0m") for line in lines
     )

@@ -13,7 +13,7 @@ from gr.agent.assembly import Assembly
 from gr.agent.budget import amount, total
 from gr.agent.context.attachments import prompt_with_files
 from gr.agent.context.compaction import size_of
-from gr.agent.frontends import commands
+from gr.agent.frontends import commands, theme
 from gr.agent.frontends.backlog import Backlog, Line
 from gr.agent.frontends.completion import PrivateHistory, PromptCompleter
 from gr.agent.frontends.dialogs import Dialogs
@@ -21,9 +21,11 @@ from gr.agent.frontends.paint import BOLD, DIM, RED, paint
 from gr.agent.frontends.screen import Controls, Rows, Screen
 from gr.agent.frontends.sitting import Sitting
 from gr.agent.frontends.status import State, Status
+from gr.agent.frontends.status_line import StatusLine
 from gr.agent.frontends.view import View
 from gr.agent.history.entries import Prompt
 from gr.agent.host import Host
+from gr.agent.library.pages import Page
 from gr.agent.loop import Agent
 from gr.agent.options import MAX_PROMPT, Options
 from gr.agent.tools.extension import Extensions
@@ -46,6 +48,7 @@ def converse(options: Options, first_prompt: str) -> NoReturn:
 
 class Repl:
     def __init__(self, options: Options) -> None:
+        theme.use(options.settings.theme)
         self._backlog = Backlog()
         self._work: asyncio.Task[State] | None = None
         self._working_since = 0.0
@@ -53,6 +56,7 @@ class Repl:
         self._own_jobs = Jobs()
         self._exit_code = 0
         self._extensions = Extensions()  # Until the prompt is up.
+        self._theirs: dict[str, Page] = {}
         self._host = Host() if options.hosted else None
         self._screen = Screen(
             Controls(
@@ -67,6 +71,7 @@ class Repl:
         )
         assembly = Assembly(options, self._on_event)
         self._sitting: Sitting = Sitting(assembly, assembly.first_conversation(), dialogs, self._host)
+        self._status_line = StatusLine(self._sitting, self._screen.app.invalidate)
 
     async def run(self, first_prompt: str) -> int:
         sitting, app = self._sitting, self._screen.app
@@ -82,6 +87,7 @@ class Repl:
                 servers = [
                     tasks.create_task(self._serve(first_prompt, painted)),
                     tasks.create_task(self._listen()),
+                    tasks.create_task(self._show_status_line(painted)),
                 ]
                 with contextlib.suppress(EOFError):
                     await app.run_async(set_exception_handler=False)
@@ -113,11 +119,16 @@ class Repl:
             else:
                 state = await self._do_next()
 
+    async def _show_status_line(self, painted: asyncio.Event) -> None:
+        await painted.wait()
+        await self._status_line.run()
+
     def _begin(self, first_prompt: str) -> None:
         self._sitting.announce()
         self._status.report("working" if first_prompt else "idle")
         self._view.replay(self._sitting.conversation.record)
         self._sitting.assembly.start()
+        self._theirs = self._sitting.assembly.library.typeable  # Here, since completion runs in a thread.
         self._extensions = self._sitting.assembly.extensions
         if first_prompt:  # Never a command: it may come from another agent.
             self._backlog.lines.appendleft(Line(first_prompt))
@@ -205,7 +216,7 @@ class Repl:
     async def _run_command(self, line: str) -> str | None:
         name, *argument = line[1:].split(maxsplit=1)
         try:
-            return await commands.find(self._sitting, name).run(self._sitting, "".join(argument))
+            return await commands.find(name).run(self._sitting, "".join(argument))
         except commands.Leave:
             self._leave()
             return None
@@ -232,7 +243,7 @@ class Repl:
         with self._errors_shown():
             if len(text.encode(errors="replace")) > MAX_PROMPT:
                 raise GraithError("too_large", "the prompt is over the limit of 256 KiB", "Up brings it back")
-            line = Line.typed(text, self._sitting)
+            line = Line.typed(text, self._theirs)
             if (
                 line.kind == "report"
                 and self._work
@@ -278,10 +289,12 @@ class Repl:
             self._usage += f" · {amount('dollars', dollars)}" if dollars else ""
 
     def _summaries(self) -> dict[str, str]:
-        return {name: command.summary for name, command in commands.every(self._sitting).items()}
+        theirs = {name: page.description[:80] for name, page in self._theirs.items()}
+        own = {name: command.summary for name, command in commands.every().items()}
+        return own | theirs | own
 
     def _words_after(self, name: str) -> Iterable[str]:
-        command = commands.every(self._sitting).get(name)
+        command = commands.every().get(name)
         return command.words(self._sitting) if command else ()
 
     def _progress(self) -> Rows:
@@ -291,13 +304,14 @@ class Repl:
         ]
         return [*self._view.progress(self._working_since), *queued[-3:]] if self._work else []
 
-    def _footer(self) -> str:
+    def _footer(self) -> list[str]:
         agent, sitting = self._sitting.ready, self._sitting
         jobs = agent and agent.bench.jobs.running
         mode = "" if sitting.policy.mode == "default" else sitting.policy.mode
         parts = mode, str(agent.model.choice) if agent else "no model", sitting.settings.effort, self._usage
         added = (each.footer() for each in self._extensions)
-        return " · ".join(filter(None, [*parts, counted(len(jobs), "job") if jobs else "", *added]))
+        own = " · ".join(filter(None, [*parts, counted(len(jobs), "job") if jobs else "", *added]))
+        return [own, *self._status_line.rows]
 
     @contextlib.contextmanager
     def _errors_shown(self) -> Iterator[None]:

@@ -32,6 +32,7 @@ from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.search import stop_search
 from prompt_toolkit.widgets import SearchToolbar
 
+from gr.agent.frontends import theme
 from gr.agent.frontends.hotkeys import TYPING_PAUSE, Hotkeys
 from gr.agent.frontends.paint import DIM, paint
 from protocol.text import inert_line
@@ -51,7 +52,7 @@ class Controls(NamedTuple):
     next_mode: Callable[[], None]
     leave: Callable[[], None]
     progress: Callable[[], Rows]
-    footer: Callable[[], str]
+    footer: Callable[[], list[str]]
 
 
 @dataclass
@@ -173,7 +174,7 @@ class Screen:
 
         def box(control: BufferControl, mark: str) -> Window:
             def prefix(line: int, wrapped: int) -> StyleAndTextTuples:
-                return [("ansicyan bold", "  " if line or wrapped else mark)]
+                return [(theme.for_toolkit("ansicyan bold"), "  " if line or wrapped else mark)]
 
             return Window(control, dont_extend_height=True, wrap_lines=True, get_line_prefix=prefix)
 
@@ -208,7 +209,7 @@ class Screen:
         chosen = f" · {self._hotkeys.pending}" if self._hotkeys.pending else ""
         return [
             ("bold", f" {self._dialog.hint}"),
-            ("ansiyellow", chosen + (", then Enter" if self._hotkeys.confirm else "")),
+            (theme.for_toolkit("ansiyellow"), chosen + (", then Enter" if self._hotkeys.confirm else "")),
         ]
 
     def _below(self) -> Rows:
@@ -224,7 +225,7 @@ class Screen:
                 )
                 for index, each in shown
             ] + [("dim", f"  and {more} more")] * (more > 0)
-        return [] if self._dialog else [("dim", f"  {self._controls.footer()}")]
+        return [] if self._dialog else [("dim", f"  {line}") for line in self._controls.footer()]
 
     def _bindings(self) -> KeyBindings:
         keys, controls = KeyBindings(), self._controls
@@ -287,6 +288,6 @@ def _completer_of(dialog: Dialog) -> Completer:
 
 def _fragments(rows: Rows) -> StyleAndTextTuples:
     return [
-        (style, "\n" * (index > 0) + inert_line(line.expandtabs(4)))
+        (theme.for_toolkit(style), "\n" * (index > 0) + inert_line(line.expandtabs(4)))
         for index, (style, line) in enumerate(rows)
     ]

@@ -42,8 +42,9 @@ class Persona:
         return not self.tools or any(Rule(each).allows_all_of(tool) for each in self.tools)
 
 
+BUILD = Persona("build", "Reads, edits and runs commands.")
 OWN = [
-    Persona("build", "Reads, edits and runs commands."),
+    BUILD,
     Persona(
         "plan",
         "Only reads, and works out how to do something.",

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 from gr.agent.library import personas
 from gr.agent.library.pages import Page
 from gr.agent.library.personas import Persona
-from gr.agent.library.plugins import Plugin, plugins
+from gr.agent.library.plugins import ROOT, Plugin, plugins
 from gr.agent.options import Options
 from gr.agent.workspace import Workspace, real
 from protocol.config.load import nearest
@@ -62,6 +62,12 @@ class Library:
     def commands(self) -> dict[str, Page]:
         return self._found(self._shelves("commands"), ["*.md", "*/*.md"], lambda page: page)
 
+    @property
+    def typeable(self) -> dict[str, Page]:
+        """What the person can run as /NAME."""
+        skills = {name: x for name, x in self.skills.items() if x.text("user-invocable").lower() != "false"}
+        return self.commands | skills
+
     @functools.cached_property
     def personas(self) -> dict[str, Persona]:
         own = {each.name: each for each in personas.OWN}
@@ -109,6 +115,9 @@ class Library:
             )
         page = Page.read(path.parent.name if path.name == "SKILL.md" else path.stem, path)
         page.name = re.sub(r"[^\w-]+", "-", page.text("name") or page.name)[:64]
+        for plugin in self.plugins:
+            if path.is_relative_to(plugin.folder):
+                page.body = page.body.replace(f"${{{ROOT}}}", str(plugin.folder))
         return page
 
 

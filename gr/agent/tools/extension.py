@@ -5,14 +5,15 @@ from collections.abc import Iterator, Sequence
 from typing import ClassVar, NamedTuple, TypeVar
 
 from gr.agent.history.entries import Call, Prompt
-from gr.agent.permissions.policy import Verdict
-from gr.agent.tools.base import Bench, Offer, Output, Tool
+from gr.agent.permissions.policy import Access, Verdict
+from gr.agent.tools.base import Bench, Offer, Output, Proposal, Tool
 from gr.agent.tools.catalog import offer
 from protocol.errors import GraithError
 
 
 class Review(NamedTuple):
     call: Call  # Which may have other arguments now.
+    access: Access
     verdict: Verdict | None = None  # It cannot allow what the policy denies.
 
 
@@ -20,6 +21,7 @@ class Extension:
     """It lasts for the whole run, which can hold several conversations. Making one must be quick."""
 
     tools: ClassVar[Sequence[type[Tool]]] = ()
+    follows_subagents: ClassVar[bool] = False  # It sees their calls too.
 
     def offers(self) -> list[Offer]:
         return [*map(offer, self.tools)]
@@ -42,11 +44,17 @@ class Extension:
         """A note for the model, to follow what the person typed. It raises to refuse the prompt."""
         return ""
 
+    async def before_step(self, bench: Bench) -> None:
+        """Before each request to the model. It raises to fail the turn."""
+
     async def before_call(self, bench: Bench, review: Review) -> Review:
         return review
 
+    async def before_asking(self, bench: Bench, proposal: Proposal) -> None:
+        pass
+
     async def after_call(self, bench: Bench, call: Call, output: Output) -> None:
-        """For a call that was run. It may add to the output."""
+        """For a call that was run, even if it failed. It may add to the output."""
 
     async def before_compaction(self, bench: Bench, asked: bool) -> None:
         pass

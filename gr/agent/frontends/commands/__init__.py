@@ -26,7 +26,7 @@ class Leave(Exception):
 
 COMMANDS: dict[str, Command] = {}
 _ALIASES = {"quit": "exit", "new": "clear"}
-_MODULES = "basics", "delegation", "recall", "mcp", "lsp", "sandbox"
+_MODULES = "basics", "customs", "goal", "delegation", "recall", "mcp", "lsp", "sandbox"
 
 
 def command(
@@ -39,14 +39,16 @@ def command(
     return register
 
 
-def every(sitting: Sitting) -> dict[str, Command]:
+def every() -> dict[str, Command]:
     for module in _MODULES:  # Only now, so that the prompt is up first.
         importlib.import_module(f"{__name__}.{module}")
     return COMMANDS
 
 
-def find(sitting: Sitting, name: str) -> Command:
-    known = every(sitting)
+def find(name: str, theirs: Iterable[str] = ()) -> Command:
+    known = every()
     if found := known.get(_ALIASES.get(name, name)):
         return found
-    raise GraithError("usage", f"there is no command /{name}", nearest(name, known) or "/help lists them")
+    raise GraithError(
+        "usage", f"there is no command /{name}", nearest(name, [*known, *theirs]) or "/help lists them"
+    )

@@ -40,9 +40,8 @@ KEYS = {
 @command("help", at_once=True)
 async def show_help(sitting: Sitting, text: str) -> None:
     """List the commands and keys"""
-    sitting.view.say(
-        reports.table([*((each.usage, each.summary) for each in COMMANDS.values()), ("", " "), *KEYS.items()])
-    )
+    own = ((each.usage.partition(" [--")[0], each.summary) for each in COMMANDS.values())
+    sitting.view.say(reports.table([*own, ("", " "), *KEYS.items()]))
 
 
 def _models(sitting: Sitting) -> list[str]:

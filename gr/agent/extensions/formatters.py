@@ -1,0 +1,44 @@
+"""Formats each file that a tool has written."""
+
+from pathlib import Path
+
+from gr.agent.context.contents import fingerprint, read_bytes
+from gr.agent.history.entries import Call
+from gr.agent.programs import run_program
+from gr.agent.run import Run
+from gr.agent.tools.base import Bench, Output
+from gr.agent.tools.extension import Extension
+from protocol.errors import GraithError
+
+TIMEOUT = 30
+
+
+class Formatters(Extension):
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    async def after_call(self, bench: Bench, call: Call, output: Output) -> None:
+        for path in output.written:
+            for name, formatter in self._run.settings.formatters.items():
+                if path.name.endswith(tuple(f".{each.lstrip('.')}" for each in formatter.extensions)):
+                    await self._format(name, formatter.command, path, output)
+                    break
+
+    async def _format(self, name: str, command: list[str], path: Path, output: Output) -> None:
+        words = command if any("{file}" in word for word in command) else [*command, "{file}"]
+        workspace = self._run.workspace
+        try:
+            done = await run_program(
+                [x.replace("{file}", str(path)) for x in words], workspace.folder, TIMEOUT
+            )
+            now = fingerprint(path, read_bytes(path))
+        except (GraithError, OSError) as error:
+            self._run.warn(f"the formatter {name} failed: {error}")
+            return
+        if done.code:  # Usually for a syntax error, which is the model's to mend.
+            output.text += (
+                f"\n{name} could not format {workspace.show(path)}: {(done.errors or done.output)[:1000]}"
+            )
+        if not now.items() <= output.seen.items():
+            output.text += f"\n{name} then reformatted {workspace.show(path)}."
+            output.seen |= now

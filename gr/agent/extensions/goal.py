@@ -1,0 +1,195 @@
+"""Sends the model back to work until its tasks are done, and a check has passed on the files as they are."""
+
+import contextlib
+import os
+import re
+import time
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
+
+from gr.agent.events import ToolEnd, ToolStart
+from gr.agent.history.conversation import Conversation
+from gr.agent.history.entries import Call, Message, Prompt
+from gr.agent.permissions.shell import parse
+from gr.agent.run import Run
+from gr.agent.threads import in_thread
+from gr.agent.tools import shell
+from gr.agent.tools.base import Bench, Offer, Output, Tool
+from gr.agent.tools.extension import Extension
+from gr.agent.workspace import listed_files
+from protocol.errors import GraithError
+from protocol.text import counted
+
+CHECK_TIMEOUT = 3600
+MOST_IDLE = 3  # Stops in a row with the files and the tasks as they were.
+MOST_ROUNDS = 20  # Stops in a row with no further task completed.
+MOST_FILES = 200_000
+
+_SET, _ENDED = "[graith] Work unattended until this goal is met: ", "[graith] There is no goal any more."
+_PROVE = "Then prove it with Check, after your last edit."
+_PROVE_NOTHING = {"true", ":", "echo", "printf", "exit", "cd", "pwd", "ls", "cat", "sleep", "date", "git"}
+
+
+class Check(Tool):
+    """Run the command that proves the goal is met, such as the tests. It must pass after your last edit."""
+
+    command: Annotated[str, Meta(min_length=1, max_length=10_000)]
+
+    @property
+    def subject(self) -> str:
+        return self.command
+
+    @property
+    def is_concurrent(self) -> bool:
+        return False
+
+    async def resolved(self, bench: Bench) -> Tool:
+        if _hides_failure(self.command):
+            raise GraithError("invalid", "this could hide a failure", "use one line, joined only with &&")
+        if {command.program for command in parse(self.command).commands} <= _PROVE_NOTHING:
+            raise GraithError("invalid", "this proves nothing", "run the tests, the build or the program")
+        return Bash(self.command, CHECK_TIMEOUT)
+
+
+class Bash(shell.Bash):
+    """It has this name so that the rules and hooks for Bash hold for a check."""
+
+    async def run(self, bench: Bench) -> Output:
+        output = await super().run(bench)
+        await bench.extensions[Goals].record(self.command, passed=not output.failed)
+        return output
+
+
+@dataclass
+class Goal:
+    text: str
+    check: str = ""  # The person's, which graith runs itself.
+    passed: str = ""  # The check that passed last, on the files as they were in `passed_on`.
+    passed_on: int | None = None
+    met: bool = False
+    rounds: int = 0
+    stops: list[tuple[int, int]] = field(default_factory=list)  # The tasks done, and a hash of the rest.
+
+
+class Goals(Extension):
+    tools = [Check]
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._conversation: Conversation | None = None
+        self._edits = 0
+        self.goal = Goal("the person's request", run.options.check) if run.options.until_done else None
+
+    @property
+    def open(self) -> Goal | None:
+        return self.goal if self.goal and not self.goal.met else None
+
+    def offers(self) -> list[Offer]:
+        return super().offers() if self.open and not self.open.check else []
+
+    def footer(self) -> str:
+        return "goal" if self.open else ""
+
+    def adopt(self, conversation: Conversation) -> None:
+        """A goal outlasts a restart. Its check becomes the model's, since a transcript can grant nothing."""
+        if conversation is not self._conversation:
+            if self._conversation or not self.goal:
+                told = _last_note(conversation.record)
+                self.goal = (
+                    Goal(told.removeprefix(_SET).rpartition("\n")[0]) if told.startswith(_SET) else None
+                )
+            self._conversation = conversation
+
+    def set(self, conversation: Conversation, goal: Goal | None) -> None:
+        self._conversation, self.goal = conversation, goal
+        if not goal and _last_note(conversation.record).startswith(_SET):
+            conversation.add(Prompt(_ENDED, typed=False))
+
+    async def record(self, check: str, passed: bool) -> None:
+        if goal := self.open:
+            goal.passed, goal.passed_on = (check, await self._state()) if passed else ("", None)
+
+    async def before_turn(self, bench: Bench) -> None:
+        self.adopt(bench.conversation)
+        if self.open:
+            self.open.stops = []
+
+    async def before_step(self, bench: Bench) -> None:
+        if goal := self.open:  # Again after a compaction.
+            proof = (
+                f"\n`{goal.check}` has to pass.\nIt is run when you stop." if goal.check else f"\n{_PROVE}"
+            )
+            if (note := _SET + goal.text + proof) != _last_note(bench.conversation.messages):
+                bench.conversation.add(Prompt(note, typed=False))
+
+    async def after_call(self, bench: Bench, call: Call, output: Output) -> None:
+        self._edits += bool(output.written)  # Also of files that git ignores.
+
+    async def before_stop(self, bench: Bench, answer: str) -> str:
+        if not (goal := self.open):
+            return ""
+        lack, detail = await self._lack(bench, goal)
+        if not lack:
+            goal.met = True
+            bench.conversation.add(Prompt(_ENDED, typed=False))
+            return ""
+        tasks = [(task.content, task.status) for task in bench.conversation.tasks]
+        done = sum(status == "completed" for _, status in tasks)
+        goal.stops.append((done, hash((await self._state(), *tasks))))
+        idle = goal.stops[-MOST_IDLE:] == goal.stops[-1:] * MOST_IDLE
+        counts = [each for each, _ in goal.stops]
+        if idle or len(counts) - counts.index(max(counts)) >= MOST_ROUNDS:
+            raise GraithError("no_progress", f"the goal is not met, and the model makes no progress: {lack}")
+        goal.rounds += 1
+        self._run.warn(f"the goal is not met yet: {lack}")
+        return f"[graith] The goal is not met yet: {lack}. Go on.\n{detail}".strip()
+
+    async def _lack(self, bench: Bench, goal: Goal) -> tuple[str, str]:
+        if left := [task.content for task in bench.conversation.tasks if task.status != "completed"]:
+            return f"{counted(len(left), 'task')} still open", "\n".join(f"- {each}" for each in left)
+        if goal.check:
+            output = await self._run_check(bench, goal)
+            return (
+                (f"`{goal.check}` fails", bench.outputs.bounded(output.text)) if output.failed else ("", "")
+            )
+        if goal.passed_on != await self._state():
+            return (
+                f"files have changed since `{goal.passed}` passed" if goal.passed else "no check has passed",
+                _PROVE,
+            )
+        return "", ""
+
+    async def _run_check(self, bench: Bench, goal: Goal) -> Output:
+        id, began = os.urandom(4).hex(), time.monotonic()
+        self._run.emit(ToolStart(id, "Check", goal.check))
+        output = await Bash(goal.check, CHECK_TIMEOUT).run(bench)
+        took = round((time.monotonic() - began) * 1000)
+        self._run.emit(ToolEnd(id, "Check", not output.failed, took, False, goal.check, output.text, None))
+        return output
+
+    async def _state(self) -> int:
+        return hash((self._edits, await in_thread(lambda: _stamp(self._run.workspace.root))))
+
+
+def _stamp(root: Path) -> int:
+    """It changes with any file that git does not ignore, whoever has written it."""
+    stamps = set()
+    for name in islice(listed_files(root), MOST_FILES):
+        with contextlib.suppress(OSError):
+            found = os.lstat(root / name)
+            stamps.add((name, found.st_size, found.st_mtime_ns, found.st_mode))
+    return hash(frozenset(stamps))
+
+
+def _hides_failure(command: str) -> bool:
+    bare = re.sub(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|&&|>&|&>""", "", command.strip(), flags=re.S)
+    return bool(re.search(r"[;|&\n]", bare))
+
+
+def _last_note(messages: list[Message]) -> str:
+    notes = (each.text for each in reversed(messages) if isinstance(each, Prompt) and not each.typed)
+    return next((text for text in notes if text.startswith((_SET, _ENDED))), "")

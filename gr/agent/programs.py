@@ -1,0 +1,53 @@
+"""Runs the person's own programs: hooks, formatters and the status line."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import tempfile
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from protocol.errors import GraithError
+
+MOST_READ = 100_000  # Bytes.
+
+
+class Finished(NamedTuple):
+    code: int
+    output: str
+    errors: str
+
+
+async def run_program(
+    argv: list[str], folder: Path, timeout: float, input: bytes = b"", env: dict[str, str] | None = None
+) -> Finished:
+    # Files, since a pipe would be held open by whatever it leaves in the background.
+    with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        given.write(input)
+        given.seek(0)
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *argv,
+                cwd=folder,
+                env=os.environ | (env or {}),
+                stdin=given,
+                stdout=out,
+                stderr=err,
+                start_new_session=True,
+            )
+        except (OSError, ValueError) as error:
+            raise GraithError("failed", f"it could not be started ({error})") from None
+        try:
+            code = await asyncio.wait_for(process.wait(), timeout)
+        except TimeoutError:
+            raise GraithError("timeout", f"it was ended after {timeout:g} s") from None
+        finally:
+            if process.returncode is None:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+        return Finished(code, _text(out), _text(err))
+
+
+def _text(file: IO[bytes]) -> str:
+    return os.pread(file.fileno(), MOST_READ, 0).decode(errors="replace").rstrip()

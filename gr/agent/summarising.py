@@ -1,0 +1,42 @@
+"""Has a model write the summary for a compaction."""
+
+import functools
+
+from gr.agent import events
+from gr.agent.budget import Meter
+from gr.agent.context.compaction import Compaction, size_of
+from gr.agent.history.entries import Reply
+from gr.agent.models.exchange import Overflow
+from gr.agent.models.model import Model
+from protocol.errors import GraithError
+
+
+async def summarise(
+    plan: Compaction, focus: str, models: list[Model], meter: Meter, emit: events.Emit
+) -> str:
+    """By the first of the models that works."""
+    for model in models[:-1]:
+        try:
+            return await _summary(plan, focus, model, meter, emit)
+        except GraithError as error:
+            if error.code == "budget":
+                raise
+            emit(events.Notice(f"{model.choice} gave no summary: {error.message}"))
+    return await _summary(plan, focus, models[-1], meter, emit)
+
+
+async def _summary(plan: Compaction, focus: str, model: Model, meter: Meter, emit: events.Emit) -> str:
+    def relay(event: events.Event) -> None:
+        if isinstance(event, events.Retry):
+            emit(event)
+
+    await model.connect()
+    asking = plan._replace(room=min(plan.room, model.context_window // 2)).request(focus)
+    asking.tokens = size_of(asking)
+    meter.check(asking.tokens)
+    try:
+        reply, is_cut = await model.answer(asking, relay, functools.partial(meter.charge, model.choice))
+    except Overflow:
+        reply, is_cut = Reply(), True
+    excerpt = plan.excerpt(plan.room // 4) if is_cut or not reply.text else ""
+    return f"{reply.text}\n\n{excerpt}".strip()

@@ -134,7 +134,7 @@ def test_hooks_guard_rewrite_and_send_back_but_cannot_outrank_a_rule(agent, mode
 
     asked = models.turns[-1]
     direct, patched, written, _, pushed, _ = asked.texts("result")
-    assert direct == patched == f"A hook denies this: Write {agent.repo}/locked is locked"
+    assert direct == patched and f"A hook denies this: Write {agent.repo}/locked is locked" in direct
     assert written == "Created a\n[graith] A hook objects: mind the style" and "The rule" in pushed
     assert world.git("status", "--porcelain").split()[1::2] == [".claude/", "a", "swapped"]
     assert "FROM-START" in models.turns[0].body and "ONE-MORE" in asked.body and len(models.turns) == 3

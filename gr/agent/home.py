@@ -26,6 +26,24 @@ def open_to_append(path: Path) -> BinaryIO:
     return open(path, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
+@contextlib.contextmanager
+def locked() -> Iterator[None]:
+    """Against all of this user's agents, so only for a moment."""
+    with open_to_append(home() / "lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """A reader finds all of it, or what was there before."""
+    _make_folder(path.parent)
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:  # Its mode is 0600.
+        draft.write(data)
+        draft.flush()
+        os.fsync(draft.fileno())
+    os.replace(draft.name, path)
+
+
 def _make_folder(folder: Path) -> None:
     if not folder.is_dir():
         _make_folder(folder.parent)
@@ -64,11 +82,6 @@ class Saved(Generic[_Content]):
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[_Content]:
-        with open_to_append(home() / "lock") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with locked():
             yield (content := self.read())
-            with tempfile.NamedTemporaryFile(dir=home(), delete=False) as draft:  # Its mode is 0600.
-                draft.write(msgspec.json.format(msgspec.json.encode(content)) + b"\n")
-                draft.flush()
-                os.fsync(draft.fileno())
-            os.replace(draft.name, self.path)
+            write_whole(self.path, msgspec.json.format(msgspec.json.encode(content)) + b"\n")

@@ -59,6 +59,29 @@ class Conversation:
         entries = [entry for entry in transcript.read(path, warn) if not isinstance(entry, Spent)]
         self.add(Setup(str(folder)), *entries)
 
+    @property
+    def prompts(self) -> list[Prompt]:
+        """Those that the person typed."""
+        return [each for each in self.record if isinstance(each, Prompt) and each.typed]
+
+    def cut_before(self, prompt: int, folder: Path) -> "Conversation":
+        """A copy, as it was before that one of `prompts`. It has today's model, and all that was spent."""
+        entries = [*transcript.read(transcript.path_of(self.id), lambda warning: None)]
+        typed = [index for index, each in enumerate(entries) if isinstance(each, Prompt) and each.typed]
+        copy = Conversation.begin(None, save=True, forked_from=self.id)
+        copy.add(Setup(str(folder)), *entries[: typed[prompt]])
+        copy.add(replace(self.setup, folder=copy.setup.folder))
+        copy.take_over_spending(self)
+        return copy
+
+    def take_over_spending(self, other: "Conversation") -> None:
+        """A charge keeps its id, by which `gr cost` counts it once."""
+        known = {each.id for each in self.spent}
+        self.add(*(each for each in other.spent if each.id not in known))
+        if self.file and self._unsaved:  # Even if nothing has been said, or a restart would renew the budget.
+            self.file.append(self._unsaved)
+            self._unsaved = []
+
     def add(self, *entries: Entry) -> None:
         """They are on disk when this returns, unless nothing has been said yet."""
         unsaved = [*self._unsaved, *entries]

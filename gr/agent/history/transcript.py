@@ -1,5 +1,6 @@
 """A conversation's file: JSON Lines that are only ever added to, and synced one by one."""
 
+import contextlib
 import fcntl
 import os
 import re
@@ -42,20 +43,38 @@ def find(prefix: str) -> Path:
 
 def read(path: Path, warn: Callable[[str], None]) -> Iterator[Entry]:
     with path.open("rb") as lines:
-        try:
-            start = msgspec.json.decode(lines.readline(), type=Start)
-        except ValueError:
-            start = None
-        if not start or start.format != FORMAT:
-            raise GraithError("damaged", f"{tilde(path)} is not a transcript of graith's, or is damaged")
-        if start.version > VERSION:
-            raise GraithError("newer", f"{tilde(path)} is from a newer graith", "upgrade this one")
+        _start(path, lines)
         for number, line in enumerate(lines, 2):
             try:
                 yield _decode_entry(line.removesuffix(_CUT))
             except ValueError:
                 if line.strip() and line.endswith(b"\n") and not line.endswith(_CUT):
                     warn(f"line {number} of {tilde(path)} is damaged, so the conversation goes on without it")
+
+
+def _start(path: Path, lines: BinaryIO) -> Start:
+    try:
+        start = msgspec.json.decode(lines.readline(), type=Start)
+    except ValueError:
+        start = None
+    if not start or start.format != FORMAT:
+        raise GraithError("damaged", f"{tilde(path)} is not a transcript of graith's, or is damaged")
+    if start.version > VERSION:
+        raise GraithError("newer", f"{tilde(path)} is from a newer graith", "upgrade this one")
+    return start
+
+
+def lineage(conversation: str) -> list[str]:
+    """Itself, the one that it is a copy of, and so on."""
+    ids = [conversation]
+    with contextlib.suppress(GraithError, FileNotFoundError):
+        while True:
+            with (path := path_of(ids[-1])).open("rb") as lines:
+                source = _start(path, lines).forked_from
+            if not source or source in ids:
+                break
+            ids.append(source)
+    return ids
 
 
 class Listed(NamedTuple):

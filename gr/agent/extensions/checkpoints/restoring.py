@@ -1,0 +1,86 @@
+"""Works out what going back to a checkpoint would change, and does it. Only what is saved is overwritten."""
+
+import contextlib
+import errno
+import os
+import stat
+from pathlib import Path
+from typing import NamedTuple
+
+from gr.agent.extensions.checkpoints.store import SPARED, Store, Version
+from gr.agent.extensions.checkpoints.tree import Tree
+
+
+class Change(NamedTuple):
+    name: str
+    now: Version | None
+    then: Version | None
+
+    @property
+    def verb(self) -> str:
+        if not (self.now and self.then):
+            return "delete" if self.now else "bring back"
+        return "chmod" if self.now.digest == self.then.digest else "overwrite"
+
+
+class Plan(NamedTuple):
+    changes: list[Change]
+    spared: list[str]
+
+    @classmethod
+    def back_to(cls, checkpoint: int, store: Store) -> "Plan":
+        """What was spared at either time is left alone: a file is not new because .gitignore has changed."""
+        then, now = store.then_and_now(checkpoint)
+        spared = {name for files in (then, now) for name, version in files.items() if version == SPARED}
+        changes = [
+            Change(name, now.get(name), then.get(name))
+            for name in sorted(then.keys() | now.keys())
+            if now.get(name) != then.get(name) and spared.isdisjoint([name, *map(str, Path(name).parents)])
+        ]
+        return cls(changes, sorted(spared))
+
+    def carry_out(self, store: Store) -> dict[str, str]:
+        """The files that it could not restore, and why."""
+        failures: dict[str, str] = {}
+        wanted = [(name, now, then) for name, now, then in self.changes if then]
+        for name in (each.name for each in self.changes if not each.then):
+            try:
+                _delete(store.tree, name)
+            except OSError as error:
+                failures[name] = error.strerror or str(error)
+        for (name, now, then), data in zip(wanted, store.contents(each[2] for each in wanted), strict=True):
+            try:
+                _write(store.tree, name, then.mode, data, is_saved=bool(now))
+            except OSError as error:
+                failures[name] = error.strerror or str(error)
+        return failures
+
+
+def _delete(tree: Tree, name: str) -> None:
+    (path := tree.root / name).unlink(missing_ok=True)
+    with contextlib.suppress(OSError):  # It is not empty.
+        while not tree.folder.is_relative_to(path := path.parent):
+            path.rmdir()
+
+
+def _write(tree: Tree, name: str, mode: int, data: bytes, is_saved: bool) -> None:
+    path = tree.root / name
+    if not tree.is_reached(os.path.dirname(name)):
+        raise OSError(errno.ELOOP, "a link is in the way")
+    if path.is_dir() and not path.is_symlink():
+        for folder, _, _ in os.walk(path, topdown=False):
+            os.rmdir(folder)
+    elif os.path.lexists(path) and not is_saved:
+        raise OSError(errno.EEXIST, "a file that is not saved is in the way")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".graith-{os.urandom(4).hex()}")
+    try:
+        if stat.S_ISLNK(mode):
+            os.symlink(data, draft)
+        else:
+            draft.touch(0o600, exist_ok=False)
+            draft.write_bytes(data)
+            draft.chmod(stat.S_IMODE(mode))
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

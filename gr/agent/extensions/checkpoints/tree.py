@@ -1,0 +1,118 @@
+"""Which files a checkpoint covers. Git only lists them, so it neither converts one nor runs a filter."""
+
+import functools
+import os
+import stat
+import time
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from gr.agent.home import home
+from gr.agent.workspace import Workspace, git, real
+from protocol.errors import GraithError
+from protocol.paths import tilde
+
+LARGEST = 20 << 20
+SETTLING = 2_000_000_000  # Nanoseconds. Within a tick of a coarse clock, a file can change and look the same.
+
+_INSTALLED = {".hg", ".venv", "venv", "node_modules", "__pycache__"}
+
+
+class Limit(NamedTuple):
+    files: int
+    mebibytes: int
+
+
+IN_GIT, OUTSIDE_GIT = Limit(200_000, 2048), Limit(5_000, 200)
+
+
+class Listing(NamedTuple):
+    stamps: dict[str, str]  # A file with the same stamp as before is the same. An empty one tells nothing.
+    spared: set[str]  # Files and folders that are there, but are neither saved nor restored.
+
+
+class Tree:
+    def __init__(self, workspace: Workspace) -> None:
+        self.folder = workspace.folder
+        # A repository of dotfiles does not make a project of the whole home.
+        self._in_git = (workspace.root / ".git").exists() and not _holds_home(workspace.root)
+        self.root = workspace.root if self._in_git else workspace.folder
+
+    def listing(self) -> Listing:
+        if _holds_home(self.root):
+            raise GraithError(
+                "unfit", f"{tilde(self.root)} holds all your files", "work in a project's folder"
+            )
+        limit, spared = IN_GIT if self._in_git else OUTSIDE_GIT, set[str]()
+        names = [*islice(self._listed(spared) if self._in_git else self._walked(spared), limit.files + 1)]
+        if len(names) > limit.files:
+            raise self._over(f"{limit.files:,} files")
+        stamps, size, settled = {}, 0, time.time_ns() - SETTLING
+        root, own = f"{self.root}/", f"{real(home())}/"
+        is_reached = functools.cache(self.is_reached)
+        for name in names:
+            try:
+                status = os.lstat(root + name)
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except PermissionError:
+                spared.add(name)
+                continue
+            if not is_reached(name.rpartition("/")[0]) or (root + name).startswith(own):
+                continue
+            if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFLNK) and status.st_size <= LARGEST:
+                stamp = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+                stamps[name], size = stamp if status.st_ctime_ns < settled else "", size + status.st_size
+            elif not stat.S_ISDIR(status.st_mode) or os.path.lexists(f"{root}{name}/.git"):
+                spared.add(name)
+        if size > limit.mebibytes << 20:
+            raise self._over(f"{limit.mebibytes:,} MiB")
+        return Listing(stamps, spared)
+
+    def is_reached(self, folder: str) -> bool:
+        """Whether the way to it has no link, which could lead out of the tree."""
+        return real(self.root / folder) == self.root / folder
+
+    def read(self, name: str) -> tuple[int, bytes]:
+        """Its mode, and its bytes or where it leads."""
+        path = f"{self.root}/{name}"
+        if stat.S_ISLNK(mode := os.lstat(path).st_mode):
+            return stat.S_IFLNK, os.fsencode(os.readlink(path))
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", buffering=0) as file:
+            return mode, file.read()
+
+    def _listed(self, spared: set[str]) -> Iterator[str]:
+        # A folder with only ignored files is listed too, though no rule names it.
+        ignored = self._ls("--others", "--ignored", "--directory")
+        spared |= set(ignored) - {name.rpartition("/")[0] for name in ignored}
+        yield from dict.fromkeys(self._ls("--cached", "--others"))
+
+    def _ls(self, *options: str) -> list[str]:
+        if (listing := git(self.root, "ls-files", "-z", "--exclude-standard", *options)) is None:
+            raise GraithError("git", f"git cannot list the files of {tilde(self.root)}", "see `git status`")
+        return [name.removesuffix("/") for name in listing.split("\0")[:-1]]
+
+    def _walked(self, spared: set[str], folder: str = "") -> Iterator[str]:
+        for entry in [*os.scandir(self.root / folder)]:
+            name = folder + entry.name
+            if not entry.is_dir(follow_symlinks=False):
+                yield name
+            elif (
+                entry.name in {".git", *_INSTALLED}
+                or os.path.lexists(f"{entry.path}/.git")
+                or not os.access(entry, os.R_OK)
+            ):
+                spared.add(name)
+            else:
+                yield name  # It counts towards the limit, which bounds the walk.
+                yield from self._walked(spared, f"{name}/")
+
+    def _over(self, limit: str) -> GraithError:
+        hint = "have git ignore some" if self._in_git else "a git repository may have more"
+        return GraithError("unfit", f"{tilde(self.root)} has over {limit}", hint)
+
+
+def _holds_home(folder: Path) -> bool:
+    return real(Path.home()).is_relative_to(folder)

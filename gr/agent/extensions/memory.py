@@ -1,7 +1,0 @@
-from gr.agent.run import Run
-from gr.agent.tools.extension import Extension
-
-
-class Memory(Extension):
-    def __init__(self, run: Run) -> None:
-        self._run = run

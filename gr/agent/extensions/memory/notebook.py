@@ -1,0 +1,99 @@
+"""A repository's memories: a folder of plain files, one to a memory."""
+
+import contextlib
+import hashlib
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from gr.agent.history.entries import storable
+from gr.agent.home import home, locked, write_whole
+from protocol.config.load import nearest
+from protocol.errors import GraithError
+
+MOST = 200
+LONGEST = 4000  # Characters.
+
+
+class Note(NamedTuple):
+    name: str
+    text: str
+    changed: float
+
+
+def shelf() -> Path:
+    return home() / "memory"
+
+
+class Notebook:
+    def __init__(self, project: str) -> None:
+        digest = hashlib.sha256(os.fsencode(project)).hexdigest()[:12]
+        self.folder = shelf() / f"{_slug(Path(project).name)}-{digest}"
+
+    @property
+    def files(self) -> dict[str, Path]:
+        paths = sorted(self.folder.glob("[!.]*.md"))
+        return {storable(path.stem): path for path in paths if path.is_file()}
+
+    def notes(self) -> list[Note]:
+        """The latest first."""
+        notes = []
+        for name, path in self.files.items():
+            with contextlib.suppress(FileNotFoundError):  # Another agent has just deleted it.
+                notes.append(_read(name, path))
+        return sorted(notes, key=lambda note: -note.changed)
+
+    def search(self, query: str) -> list[Note]:
+        """Those with any of the words, the best first. A word counts for more the fewer have it."""
+        notes = self.notes()
+        if not (words := set(re.findall(r"\w+", query.casefold()))):
+            return notes
+        texts = {note: f"{note.name} {note.text}".casefold() for note in notes}
+        scores = dict.fromkeys(notes, 0.0)
+        for word in words:
+            for note in (having := [note for note in notes if word in texts[note]]):
+                scores[note] += 1 / len(having)
+        return sorted(filter(scores.get, notes), key=lambda note: -scores[note])
+
+    def save(self, text: str, name: str = "", replace: bool = False) -> str:
+        """Its name, which with none given is made of its first words."""
+        if not (text := storable(text).strip()):
+            raise GraithError("usage", "there is nothing to remember")
+        if len(text) > LONGEST:
+            raise GraithError("too_large", f"the memory is over the limit of {LONGEST:,} characters")
+        with locked():
+            files = self.files
+            if not name:
+                first = _slug(" ".join(text.split()[:4]))
+                names = [first, *(f"{first}-{number}" for number in range(2, len(files) + 2))]
+                name = next(each for each in names if each not in files)
+            name = name if name in files else _slug(name)
+            path = files.get(name) or self.folder / f"{name}.md"
+            if path.exists() and not replace:
+                raise GraithError("exists", f"there is a memory {name} already", "replace it, or rename this")
+            if not path.exists() and len(files) >= MOST:
+                raise GraithError("limit", f"this repository has {MOST} memories", "delete one first")
+            write_whole(path, f"{text}\n".encode())
+        return name
+
+    def get(self, name: str) -> Note:
+        if name not in (files := self.files):
+            raise GraithError("not_found", f"there is no memory {name[:80]!r}", nearest(name, files))
+        return _read(name, files[name])
+
+    def delete(self, name: str) -> Note:
+        with locked():
+            note = self.get(name)
+            self.files[name].unlink()
+        return note
+
+
+def _read(name: str, path: Path) -> Note:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        text = file.read(2 * LONGEST).strip()
+    return Note(name, text[:LONGEST] + " […]" * (len(text) > LONGEST), path.stat().st_mtime)
+
+
+def _slug(text: str) -> str:
+    return "-".join(re.findall(r"\w+", text.lower()))[:48].rstrip("-") or "note"

@@ -1,0 +1,45 @@
+"""The SQLite files in the agent's folder, which all of a user's agents share."""
+
+import contextlib
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+
+from gr.agent.home import locked
+from protocol.errors import GraithError
+from protocol.paths import tilde
+
+VERSION = 1
+PATIENCE = 30.0
+
+_DAMAGE = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB
+
+
+@contextlib.contextmanager
+def opened(path: Path, schema: str) -> Iterator[sqlite3.Connection]:
+    """`with` the connection is a transaction. A file that is damaged or newer is left as it is."""
+    try:
+        with contextlib.ExitStack() as stack:
+            with locked():
+                # Never opened by us once it exists: closing it would drop this process's SQLite locks.
+                if not path.exists():
+                    path.touch(0o600)
+                database = sqlite3.connect(path, PATIENCE, isolation_level="IMMEDIATE")
+                stack.callback(database.close)
+                _prepare(database, path, schema)
+            yield database
+    except sqlite3.Error as error:
+        if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
+            raise GraithError("damaged", f"{tilde(path)} is damaged ({error})", "move it away") from None
+        raise GraithError("io", f"{tilde(path)}: {error}") from None
+
+
+def _prepare(database: sqlite3.Connection, path: Path, schema: str) -> None:
+    [version] = database.execute("PRAGMA user_version").fetchone()
+    if version > VERSION:
+        raise GraithError("newer", f"{tilde(path)} is from a newer graith", "upgrade this one")
+    if not version:
+        database.executescript(
+            "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL;"
+            f"BEGIN; {schema}; PRAGMA user_version = {VERSION}; COMMIT"
+        )

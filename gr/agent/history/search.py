@@ -1,0 +1,102 @@
+"""Finds conversations by their words. The index is only a cache of the transcripts."""
+
+import contextlib
+import os
+import re
+import sqlite3
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from gr.agent.history import transcript
+from gr.agent.history.database import opened
+from gr.agent.history.entries import Prompt, Reply, Setup, storable
+from gr.agent.home import home
+from protocol.errors import GraithError
+
+LONGEST_QUERY = 500
+MOST_FOUND = 10
+BATCH = 50  # Transcripts to a transaction, so that a search which is cut short has not worked in vain.
+MARK = "\x1f"  # On both sides of each match in a snippet.
+
+_SCHEMA = """
+CREATE TABLE files (id INTEGER PRIMARY KEY, name TEXT UNIQUE, size INTEGER, changed REAL, folder TEXT);
+CREATE VIRTUAL TABLE said USING fts5(text, tokenize = 'porter unicode61 remove_diacritics 2');
+CREATE TRIGGER forget AFTER DELETE ON files BEGIN DELETE FROM said WHERE rowid = old.id; END
+"""
+_FIND = f"""
+SELECT name, changed, folder, snippet(said, 0, :mark, :mark, '…', 20)
+FROM said JOIN files ON id = said.rowid WHERE said MATCH :query ORDER BY rank LIMIT {MOST_FOUND}
+"""
+# Chinese and Japanese have no spaces, so each character is made a word, and a word is found as a phrase.
+_UNSPACED, _GAP = re.compile("[\u3040-\u30ff\u3400-\u9fff]"), "\u200b"
+
+
+class Found(NamedTuple):
+    id: str
+    changed: float
+    folder: str
+    snippet: str
+
+
+def search(words: str) -> tuple[list[Found], int]:
+    """The best of the conversations that have all the words and "quoted phrases", and how many do."""
+    if len(words) > LONGEST_QUERY:
+        raise GraithError("too_large", f"the search is over the limit of {LONGEST_QUERY} characters")
+    path = home() / "search.sqlite"
+    try:
+        return _search(path, _query(words))
+    except GraithError as error:
+        if error.code not in ("damaged", "newer"):
+            raise
+    for file in home().glob(f"{path.name}*"):
+        file.unlink(missing_ok=True)
+    return _search(path, _query(words))
+
+
+def _search(path: Path, query: str) -> tuple[list[Found], int]:
+    with opened(path, _SCHEMA) as index:
+        _update(index)
+        rows = index.execute(_FIND, {"mark": MARK, "query": query})
+        found = [Found(id, changed, folder, text.replace(_GAP, "")) for id, changed, folder, text in rows]
+        return found, index.execute("SELECT count(*) FROM said WHERE said MATCH ?", [query]).fetchone()[0]
+
+
+def _query(words: str) -> str:
+    """Each term is quoted, so nothing in it is FTS5's syntax but a * at its end."""
+    terms = (phrase or word for phrase, word in re.findall(r'["“]([^"“”]*)["”]|([^\s"]+)', _plain(words)))
+    return " ".join(f'"{term}"' + "*" * term.endswith("*") for term in terms) or '""'
+
+
+def _plain(text: str) -> str:
+    return _UNSPACED.sub(rf"{_GAP}\g<0>{_GAP}", storable(text).replace("\0", " ").replace(MARK, " "))
+
+
+def _update(index: sqlite3.Connection) -> None:
+    known = {row[0]: row[1:] for row in index.execute("SELECT name, size, changed FROM files")}
+    present: dict[str, tuple[int, float]] = {}
+    for path in (home() / "conversations").glob("*.jsonl"):
+        with contextlib.suppress(GraithError, FileNotFoundError):
+            status = os.stat(transcript.path_of(path.stem))
+            present[path.stem] = status.st_size, status.st_mtime
+    with index:
+        index.executemany("DELETE FROM files WHERE name = ?", zip(known.keys() - present.keys()))
+    stale = (id for id in present if present[id] != known.get(id))
+    while batch := [(id, *_said_in(id)) for id in islice(stale, BATCH)]:
+        with index:
+            for id, folder, text in batch:
+                index.execute("DELETE FROM files WHERE name = ?", [id])
+                row = index.execute("INSERT INTO files VALUES (NULL, ?, ?, ?, ?)", [id, *present[id], folder])
+                index.execute("INSERT INTO said (rowid, text) VALUES (?, ?)", [row.lastrowid, text])
+
+
+def _said_in(conversation: str) -> tuple[str, str]:
+    """Its last folder, and its prompts and answers. Tools' output would drown those."""
+    folder, texts = "", []
+    with contextlib.suppress(GraithError, OSError):  # It says what is wrong to whoever resumes it.
+        for entry in transcript.read(transcript.path_of(conversation), lambda warning: None):
+            if isinstance(entry, Setup):
+                folder = entry.folder
+            elif isinstance(entry, Reply) or (isinstance(entry, Prompt) and entry.typed):
+                texts.append(entry.text)
+    return folder, _plain(" · ".join(filter(None, texts)))

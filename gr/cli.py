@@ -1,6 +1,7 @@
 """The top command. A subcommand's module is imported only when it runs."""
 
 import _thread
+import contextlib
 import importlib
 import io
 import os
@@ -12,12 +13,13 @@ import click
 from gr.invocation import Invocation, global_options
 from protocol import __version__
 from protocol.errors import GraithError, from_os_error
+from protocol.messages import Notice
 
 COMMANDS = (
     *("new", "list", "attach", "dashboard", "info", "logs", "type", "status", "shell", "msg", "agent"),
     *("approvals", "approve", "deny", "wait", "interrupt", "events", "cost", "mcp", "sandbox"),
     *("fork", "stop", "restart", "rename", "delete", "restore", "purge"),
-    *("diff", "conflicts", "merge", "pr", "prune", "compare", "trust"),
+    *("diff", "conflicts", "merge", "pr", "prune", "compare", "trust", "schedule"),
     *("daemon", "config", "doctor", "completion", "version"),
 )
 ALIASES = {
@@ -60,6 +62,23 @@ def gr(context: click.Context) -> None:
     """
     if context.invoked_subcommand is None:
         context.invoke(importlib.import_module("gr.commands.attach").command)
+
+
+@gr.result_callback()
+@click.pass_context
+def _lend_environment(context: click.Context, result: object, /) -> object:
+    """To schedules that lost theirs. Not from `gr schedule`, which shows that they wait, and removes them."""
+    connector = context.obj.connector
+    if connector.hello and connector.hello.wants_environment and context.invoked_subcommand != "schedule":
+        from protocol.messages.schedules import LendEnvironment
+        from protocol.messages.sessions import Environment
+
+        with contextlib.suppress(GraithError, OSError):  # The command itself has succeeded.
+            if client := connector.dial():
+                with client:
+                    client.request(LendEnvironment(Environment.current()))
+                connector.on_notice(Notice("Schedules go on, with this command's environment.", "info"))
+    return result
 
 
 def run(args: list[str]) -> int:

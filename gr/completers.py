@@ -21,6 +21,14 @@ class _Stored(msgspec.Struct):
     deleted_at: object = None
 
 
+class _Schedule(msgspec.Struct):
+    plan: _Stored
+
+
+class _Schedules(msgspec.Struct):
+    schedules: list[_Schedule]
+
+
 def _completer(source: _Source) -> Callable[[click.Context, click.Parameter, str], list[str]]:
     def complete(context: click.Context, parameter: click.Parameter, begun: str) -> list[str]:
         if parameter.name == "words" and context.params.get("words"):
@@ -66,6 +74,12 @@ def topics(connector: Connector) -> list[str]:
 
     client = connector.dial()
     return [each.name for each in client.request(ListTopics()).topics if not each.inbox_of] if client else []
+
+
+@_completer
+def schedules(connector: Connector) -> list[str]:
+    stored = msgspec.json.decode(connector.paths.schedules.read_bytes(), type=_Schedules)
+    return [each.plan.name for each in stored.schedules]
 
 
 @_completer

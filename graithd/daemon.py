@@ -18,6 +18,7 @@ from graithd.flows.housekeeping import keep_house
 from graithd.flows.idleness import Idleness
 from graithd.flows.notifications import run_notifications
 from graithd.flows.radar import Radar
+from graithd.flows.scheduling import Scheduling
 from graithd.flows.status_bars import StatusBars
 from graithd.keeper.link import KeeperLink
 from graithd.messaging.store import MessageStore
@@ -66,25 +67,26 @@ class Daemon:
             await messages.close()
 
     async def _serve(self, fleet: Fleet, on_ready: Callable[[list[str]], None]) -> None:
-        bars, radar = StatusBars(fleet), Radar(fleet)
-        listener = Listener(Services(fleet, bars, self, radar))
+        bars, radar, scheduling = StatusBars(fleet), Radar(fleet), Scheduling(fleet)
+        listener = Listener(Services(fleet, bars, self, radar, scheduling))
         with contextlib.suppress(OSError):  # A full disk must not keep the agents' daemon away.
             install_programs(fleet.paths)
         for number in signal.SIGTERM, signal.SIGINT:
             asyncio.get_running_loop().add_signal_handler(number, self._leave, "signal")
         await fleet.keeper.open()
         await recover(fleet)
+        warnings = fleet.settings.warnings + scheduling.resume()
         await listener.open()
         chores: list[Callable[[], Awaitable[None]]] = [
             *(listener.stay_reachable, listener.answer_doorbells, bars.run, fleet.trees.run),
-            *(Costs(fleet).run, Idleness(fleet).run, radar.run),
+            *(Costs(fleet).run, Idleness(fleet).run, radar.run, scheduling.run),
             *(partial(flow, fleet) for flow in (keep_house, run_couriers, run_notifications)),
         ]
         tasks = [asyncio.create_task(_keep_running(chore)) for chore in chores]
         log.info("daemon started", extra={"pid": os.getpid(), "version": __version__})
-        for warning in fleet.settings.warnings:
+        for warning in warnings:
             log.warning(warning)
-        on_ready(fleet.settings.warnings)
+        on_ready(warnings)
 
         reason = await self._exit
         log.info("daemon leaving", extra={"reason": reason})
@@ -92,6 +94,7 @@ class Daemon:
             task.cancel()
         fleet.scripting.clear()
         await listener.close()
+        await scheduling.finish()
         if reason == "restart":
             await fleet.registry.flush()
             await fleet.keeper.hand_over()

@@ -45,6 +45,7 @@ class Paths:
         self.data = data = (data or _xdg("XDG_DATA_HOME", ".local/share")).resolve()
         self.state = data / "state.json"
         self.messages = data / "messages.sqlite"
+        self.schedules = data / "schedules.json"
         self.log = data / "daemon.log"
         self.stderr = data / "daemon.stderr"
         self.token = data / "token"

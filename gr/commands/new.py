@@ -66,14 +66,11 @@ def command(
     budget: float | None,
 ) -> Output | None:
     """Start an agent in a new worktree, and attach to it."""
-    _check_flags(click.get_current_context().params)
-    folder = os.path.expanduser(repo or ".")
-    if not (no_repo or share_worktree or os.path.isabs(folder)):
-        folder = os.path.normpath(os.path.join(current_directory(), folder))
+    check_flags(click.get_current_context().params)
     request = Create(
         name=name,
         environment=Environment.current(),
-        repo=None if no_repo or share_worktree is not None else folder,
+        repo=None if no_repo or share_worktree is not None else repo_folder(repo),
         agent=agent,
         base=base,
         branch=branch,
@@ -90,7 +87,12 @@ def command(
     return start(invocation, request, background)
 
 
-def _check_flags(parameters: dict[str, object]) -> None:
+def repo_folder(given: str | None) -> str:
+    folder = os.path.expanduser(given or ".")
+    return folder if os.path.isabs(folder) else os.path.normpath(os.path.join(current_directory(), folder))
+
+
+def check_flags(parameters: dict[str, object]) -> None:
     given = {f"--{name.replace('_', '-')}" for name, value in parameters.items() if value}
     for flag, others in _CONFLICTS.items():
         for other in others:

@@ -8,7 +8,7 @@ import time
 from graithd.keeper.processes import started_since
 from graithd.sessions.fleet import Fleet
 from graithd.sessions.records import Record
-from graithd.sessions.stop import end_agents
+from graithd.sessions.stop import can_resume, end_agents
 from protocol.errors import GraithError
 
 log = logging.getLogger(__name__)
@@ -57,10 +57,10 @@ class Idleness:
         return ready and not fleet.console(session_id).viewers and self._timeout(session_id) > 0
 
     def _timeout(self, session_id: str) -> float:
-        agent = self._fleet.settings.config.agents.get(self._fleet.registry.records[session_id].agent)
-        traits = self._fleet.monitor(session_id).traits
-        if not agent or traits.is_shell or not (agent.resume_args or traits.adapter):
+        record = self._fleet.registry.records[session_id]
+        if not can_resume(self._fleet, record):
             return 0
+        agent = self._fleet.settings.config.agents[record.agent]
         return DEFAULT_TIMEOUT if agent.idle_timeout is None else agent.idle_timeout
 
     async def _put_to_sleep(self, session_id: str) -> None:

@@ -136,7 +136,8 @@ class Connection(asyncio.BufferedProtocol):
             self.close()
             return
         self._call = Call(*self._services, self, caller)
-        self.send(HandshakeOk(PROTOCOL_VERSION, __version__, str(self._services.fleet.settings.path), caller))
+        config, wanted = str(self._call.fleet.settings.path), not caller and self._call.scheduling.waiting
+        self.send(HandshakeOk(PROTOCOL_VERSION, __version__, config, caller, bool(wanted)))
 
     async def _work(self, call: Call) -> None:
         try:

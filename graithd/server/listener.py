@@ -13,7 +13,17 @@ from graithd.server.doorbells import Doorbells
 from graithd.server.routing import Services
 
 # Importing a module of handlers registers them.
-for _area in "agents", "daemon", "messaging", "sandbox", "sessions", "terminal", "watching", "work":
+for _area in (
+    "agents",
+    "daemon",
+    "messaging",
+    "sandbox",
+    "schedules",
+    "sessions",
+    "terminal",
+    "watching",
+    "work",
+):
     importlib.import_module(f"graithd.server.handlers.{_area}")
 
 FINISH_TIMEOUT = 30.0

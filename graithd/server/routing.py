@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from graithd.flows.radar import Radar
+from graithd.flows.scheduling import Scheduling
 from graithd.flows.status_bars import StatusBars
 from graithd.sessions.fleet import Fleet
 from graithd.terminal.audience import Outlet
@@ -37,6 +38,7 @@ class Services(NamedTuple):
     bars: StatusBars
     lifecycle: Lifecycle
     radar: Radar
+    scheduling: Scheduling
 
 
 @dataclass
@@ -45,6 +47,7 @@ class Call:
     bars: StatusBars
     lifecycle: Lifecycle
     radar: Radar
+    scheduling: Scheduling
     peer: Peer
     caller: str | None  # A session's id, or None for the person.
 

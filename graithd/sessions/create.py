@@ -6,6 +6,7 @@ import secrets
 import uuid
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -32,13 +33,34 @@ from protocol.messages.terminal import Size
 from protocol.paths import tilde
 
 
-async def create(fleet: Fleet, request: Create, parent_id: str | None, notify: Notify) -> str:
+class Planned(NamedTuple):
+    record: Record
+    start: str  # The commit to check out.
+    explanation: str  # Of the agent, if graith chose it.
+
+
+async def create(
+    fleet: Fleet, request: Create, parent_id: str | None, notify: Notify, session_id: str | None = None
+) -> str:
     """Returns the new session's id."""
+    record, start, explanation = await plan_session(fleet, request, parent_id, notify, session_id)
+    await open_session(fleet, record, request, lambda: _make_workspace(fleet, record, start, notify), notify)
+    if explanation:
+        notify(Notice(explanation, "info"))
+    if record.workspace.kind == "shared" and not record.sandbox:
+        notify(Notice(f"with no sandbox, nothing stops {record.name} from writing to the shared worktree"))
+    return record.id
+
+
+async def plan_session(
+    fleet: Fleet, request: Create, parent_id: str | None, notify: Notify, session_id: str | None = None
+) -> Planned:
+    """All the checks. It makes nothing."""
     check_name(request.name)
     fleet.registry.check_name_is_free(request.name)
     await resolve_repository(fleet, request, parent_id)
     config, inherited = fleet.settings.config, request.environment.decoded()
-    session_id = secrets.token_hex(4)
+    session_id = session_id or secrets.token_hex(4)
     git = session_git(session_id, inherited)
     agent, explanation = (request.agent, "") if request.agent else default_agent(config, inherited)
     record = Record(
@@ -61,12 +83,7 @@ async def create(fleet: Fleet, request: Create, parent_id: str | None, notify: N
     if record.workspace.kind == "worktree":
         workspace, start = await choose_start(fleet, git, record.workspace, request, notify)
         record = replace(record, workspace=workspace)
-    await open_session(fleet, record, request, lambda: _make_workspace(fleet, record, start, notify), notify)
-    if explanation:
-        notify(Notice(explanation, "info"))
-    if record.workspace.kind == "shared" and not record.sandbox:
-        notify(Notice(f"with no sandbox, nothing stops {record.name} from writing to the shared worktree"))
-    return session_id
+    return Planned(record, start, explanation)
 
 
 async def open_session(

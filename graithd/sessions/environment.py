@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -30,9 +31,10 @@ def session_git(session_id: str, inherited: dict[str, str] | None = None) -> Git
 
 
 class Environments:
-    """Each session's latest, and the person's. They stay in memory, here and in the keeper."""
+    """Those of sessions, schedules and the person. They stay in memory, here and in the keeper."""
 
     def __init__(self, keeper: KeeperLink) -> None:
+        self.on_keep: Callable[[], None] = lambda: None
         self._keeper = keeper
 
     def get(self, owner: str) -> Environment | None:
@@ -44,6 +46,7 @@ class Environments:
 
     def keep(self, owner: str, environment: Environment | None) -> None:
         self._keeper.remember(owner, msgspec.to_builtins(environment))
+        self.on_keep()
 
 
 def agent_environment(

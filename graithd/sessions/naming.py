@@ -13,10 +13,10 @@ MAX_NAME = 64
 MAX_SUMMARY = 1000
 
 
-def check_name(name: str) -> None:
+def check_name(name: str, of: str = "session", longest: int = MAX_NAME) -> None:
     rules = {
         "cannot be empty": not name,
-        f"can have at most {MAX_NAME} characters": len(name) > MAX_NAME,
+        f"can have at most {longest} characters": len(name) > longest,
         "cannot hold control characters": inert_line(name) != name or len(name.splitlines()) > 1,
         "cannot begin or end with a space": name != name.strip(),
         "cannot begin with -": name.startswith("-"),
@@ -25,7 +25,7 @@ def check_name(name: str) -> None:
     }
     for rule, broken in rules.items():
         if broken:
-            raise GraithError("invalid_name", f"a session's name {rule}", f"{name[:MAX_NAME]!r} will not do")
+            raise GraithError("invalid_name", f"a {of}'s name {rule}", f"{name[:MAX_NAME]!r} will not do")
 
 
 async def rename(fleet: Fleet, record: Record, name: str) -> None:

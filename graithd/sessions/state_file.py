@@ -5,6 +5,7 @@ import fcntl
 import os
 import sys
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -13,6 +14,8 @@ from protocol.errors import GraithError
 
 FORMAT = "graith-py"
 VERSION = 1
+
+_Content = TypeVar("_Content")
 
 
 class _Header(msgspec.Struct):
@@ -27,18 +30,23 @@ class _State(msgspec.Struct):
 
 
 def read_state(path: Path) -> list[Record]:
+    return state.sessions if (state := read_versioned(path, FORMAT, VERSION, _State)) else []
+
+
+def read_versioned(path: Path, format_name: str, version: int, kind: type[_Content]) -> _Content | None:
+    """None if there is no such file."""
     try:
         content = path.read_bytes()
     except FileNotFoundError:
-        return []
+        return None
     try:
         header = msgspec.json.decode(content, type=_Header)
-        if header.format != FORMAT:
+        if header.format != format_name:
             hint = "move it aside, or set XDG_DATA_HOME to another folder"
             raise GraithError("foreign_data", f"{path} was not written by this graith", hint)
-        if isinstance(header.version, int) and header.version > VERSION:
+        if isinstance(header.version, int) and header.version > version:
             raise GraithError("newer_data", f"{path} was written by a newer graith", "upgrade graith")
-        return msgspec.json.decode(content, type=_State).sessions
+        return msgspec.json.decode(content, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         backup = _backup(path)
         hint = (

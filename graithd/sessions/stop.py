@@ -20,6 +20,12 @@ async def stop(fleet: Fleet, record: Record) -> None:
             await fleet.registry.update(record.id, interrupted=False, asleep=False)
 
 
+def can_resume(fleet: Fleet, record: Record) -> bool:
+    """Whether its running agent would come back with its conversation."""
+    agent, traits = fleet.settings.config.agents.get(record.agent), fleet.monitor(record.id).traits
+    return bool(agent and not traits.is_shell and (agent.resume_args or traits.adapter))
+
+
 async def end_agents(fleet: Fleet, records: list[Record]) -> None:
     """End their processes, also those that an agent which has exited left behind."""
     launches = [fleet.launches[record.id] for record in records if record.id in fleet.launches]

@@ -67,6 +67,7 @@ class HandshakeOk(Message):
     daemon_version: str
     config_path: str
     session_id: str | None = None
+    wants_environment: bool = False  # Schedules are waiting for the person's.
 
 
 class HandshakeErr(Error):

@@ -1,0 +1,174 @@
+import os
+import time
+from datetime import datetime
+from typing import IO
+
+import click
+
+from gr import completers
+from gr.columns import GAP, ago, pad, width
+from gr.commands.new import check_flags, repo_folder
+from gr.invocation import TEXT_FILE, Output, dollars, global_options, pass_client
+from gr.starting import first_prompt
+from protocol.client import Client
+from protocol.durations import format_duration
+from protocol.messages import schedules as wire
+from protocol.messages.schedules import Run, Schedule
+from protocol.messages.sessions import Environment
+from protocol.paths import tilde
+from protocol.text import inert_line
+
+_WAITING = (
+    "What is waiting lost its environment when the daemon and its keeper ended.\n"
+    "It goes on with that of your next command, such as `gr list`."
+)
+
+name_argument = click.argument("name", shell_complete=completers.schedules)
+
+
+@click.group("schedule")
+@global_options
+def command() -> None:
+    """Start sessions on a cron line."""
+
+
+@command.command()
+@click.argument("name")
+@click.argument("cron")
+@click.option(
+    "--agent",
+    metavar="NAME",
+    shell_complete=completers.agents,
+    help="The agent to run. By default, default_agent.",
+)
+@click.option("--base", metavar="BRANCH", help="What each run starts from. By default, the default branch.")
+@click.option(
+    "-C",
+    "--repo",
+    metavar="PATH",
+    type=click.Path(readable=False),
+    help="The repository. By default, the one you are in.",
+)
+@click.option("--no-repo", is_flag=True, help="Work in an empty folder, with no repository.")
+@click.option("-p", "--prompt", help="The agent's first prompt.")
+@click.option("--prompt-file", type=TEXT_FILE, help="Read the prompt, now, from a file, or - for stdin.")
+@click.option("-m", "--model", metavar="NAME", help="The model for the agent to use.")
+@click.option("--budget", type=dollars, help="Interrupt a run once it has spent this, such as '$5'.")
+@pass_client
+def add(
+    client: Client,
+    name: str,
+    cron: str,
+    agent: str | None,
+    base: str | None,
+    repo: str | None,
+    no_repo: bool,
+    prompt: str | None,
+    prompt_file: IO[str] | None,
+    model: str | None,
+    budget: float | None,
+) -> Output:
+    """Start a new session at each tick of CRON, in local time.
+
+    CRON is one argument, such as '30 9 * * mon-fri' or @daily. A tick is skipped while the run before it is
+    still at work.
+    """
+    check_flags(click.get_current_context().params)
+    plan = wire.Plan(
+        name=name,
+        cron=cron,
+        timezone=os.environ.get("TZ") or None,
+        agent=agent,
+        model=model,
+        repo=None if no_repo else repo_folder(repo),
+        base=base,
+        prompt=first_prompt(prompt, prompt_file),
+        budget=budget,
+    )
+    added = client.request(wire.AddSchedule(plan, Environment.current()))
+    return Output(added, f"Added {added.name} ({added.agent}). Its next run is on {_next_run(added)}.")
+
+
+@command.command("list")
+@pass_client
+def list_schedules(client: Client) -> Output:
+    """List the schedules, each with its next run and its last."""
+    listed = client.request(wire.ListSchedules())
+    if not listed.schedules:
+        return Output(listed, "No schedules. Add one with `gr schedule add NAME CRON`.")
+    rows = [
+        [each.name, _line(each), each.agent or "", tilde(each.repo or ""), _next_run(each), _last_run(each)]
+        for each in listed.schedules
+    ]
+    table = _table(["NAME", "CRON", "AGENT", "REPO", "NEXT", "LAST"], rows)
+    return Output(listed, f"{table}\n\n{_WAITING}" if any(s.waiting for s in listed.schedules) else table)
+
+
+@command.command()
+@name_argument
+@pass_client
+def history(client: Client, name: str) -> Output:
+    """Show what became of a schedule's runs, oldest first."""
+    listed = client.request(wire.ListRuns(name))
+    rows = [
+        [_moment(run.at), _outcome(run), run.session_name or "", _took(run), _note(run)]
+        for run in listed.runs
+    ]
+    titles = ["WHEN", "OUTCOME", "SESSION", "TOOK", "NOTE"]
+    return Output(listed, _table(titles, rows) if rows else f"{name} has not run yet.")
+
+
+@command.command()
+@name_argument
+@pass_client
+def run(client: Client, name: str) -> Output:
+    """Start a run now, unless the last one is still at work."""
+    session = client.request(wire.RunSchedule(name, Environment.current()))
+    return Output(session, f"Started {session.name} ({session.agent})")
+
+
+@command.command()
+@name_argument
+@pass_client
+def remove(client: Client, name: str) -> Output:
+    """Remove a schedule and its history. Its sessions stay."""
+    return Output(client.request(wire.RemoveSchedule(name)), f"Removed {name}")
+
+
+def _moment(moment: datetime) -> str:
+    return f"{moment.astimezone():%a %Y-%m-%d %H:%M:%S}"
+
+
+def _line(schedule: Schedule) -> str:
+    return f"{schedule.cron} ({schedule.timezone})" if schedule.timezone else schedule.cron
+
+
+def _next_run(schedule: Schedule) -> str:
+    if schedule.waiting or not (due := schedule.next_run_at):
+        return "waiting" if schedule.waiting else "never"
+    return f"{_moment(due).removesuffix(':00')}, in {format_duration(due.timestamp() - time.time())}"
+
+
+def _last_run(schedule: Schedule) -> str:
+    run = schedule.last_run
+    return f"{run.outcome} {ago(run.ended_at or run.at)} ago" if run else ""
+
+
+def _outcome(run: Run) -> str:
+    return f"{run.outcome} {run.count} times" if run.count > 1 else run.outcome
+
+
+def _took(run: Run) -> str:
+    return format_duration((run.ended_at - run.at).total_seconds()) if run.session_id and run.ended_at else ""
+
+
+def _note(run: Run) -> str:
+    tidied = "deleted, as it changed nothing" if run.deleted_at else ""
+    return "; ".join(filter(None, ["" if run.trigger == "cron" else run.trigger, run.reason, tidied]))
+
+
+def _table(titles: list[str], rows: list[list[str]]) -> str:
+    """Without the columns that are empty."""
+    columns = [[*map(inert_line, cells)] for cells in zip(titles, *rows, strict=True) if any(cells[1:])]
+    padded = ([pad(cell, max(map(width, cells)) + GAP) for cell in cells] for cells in columns)
+    return "\n".join("".join(row).rstrip() for row in zip(*padded, strict=True))

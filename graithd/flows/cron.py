@@ -1,0 +1,82 @@
+"""The calendar: at which moments a cron line ticks. They are in UTC, since local times can repeat."""
+
+import os
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta, tzinfo
+from itertools import islice, takewhile
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+
+from protocol.errors import GraithError
+
+LONGEST_LINE = 500
+MOST_COUNTED = 1000
+LATE = timedelta(minutes=1)
+CORRECTION = timedelta(hours=3)
+MACHINES_ZONE = "/etc/localtime"
+
+_NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+_HINT = f"give minute, hour, day, month and weekday, as in '30 9 * * mon-fri', or {', '.join(_NICKNAMES)}"
+
+
+def zone_of(tz: str | None) -> tzinfo:
+    """The machine's is read each time, since a laptop travels."""
+    name = (tz or MACHINES_ZONE).removeprefix(":")
+    if not (tz or os.path.exists(name)):
+        return UTC
+    try:
+        if not (os.path.isabs(name) and os.path.isfile(name)):
+            return ZoneInfo(name)
+        with open(name, "rb") as file:
+            return ZoneInfo.from_file(file)
+    except (KeyError, ValueError, OSError):
+        hint = "set TZ to a name such as Europe/Paris"
+        raise GraithError("invalid", f"the time zone {name[:80]!r} is not known", hint) from None
+
+
+class Cron(NamedTuple):
+    line: str
+    zone: tzinfo
+
+    def check(self, now: datetime) -> None:
+        if len(self.line) > LONGEST_LINE:
+            raise GraithError("too_large", f"a cron line can have at most {LONGEST_LINE} characters")
+        try:
+            first = self.next_after(now)
+        except (CronSimError, AssertionError) as error:  # cronsim asserts on a step after `5L` or `5#2`.
+            cause = f"{self.line!r} is not a cron line ({str(error).lower() or 'bad day-of-week'})"
+            raise GraithError("invalid", cause, _HINT) from None
+        if not first:
+            raise GraithError("invalid", f"{self.line!r} names a day that never comes")
+
+    def next_after(self, moment: datetime) -> datetime | None:
+        return next(self._ticks(moment), None)
+
+    def between(self, after: datetime, until: datetime) -> list[datetime]:
+        """The first `MOST_COUNTED`."""
+        return list(islice(takewhile(lambda tick: tick <= until, self._ticks(after)), MOST_COUNTED))
+
+    def _ticks(self, after: datetime) -> Iterator[datetime]:
+        for local in CronSim(_NICKNAMES.get(self.line.lower(), self.line), after.astimezone(self.zone)):
+            # In an hour that repeats, cronsim can answer with a time in its first pass.
+            if (tick := local.astimezone(UTC)) > after:
+                yield (after := tick)
+
+
+def were_missed(ticks: list[datetime], now: datetime) -> bool:
+    return len(ticks) > 1 or now - ticks[0] > LATE
+
+
+def was_corrected(seen: datetime, now: datetime) -> bool:
+    """A clock that went back a little repeats no tick. One that was far out must not hold up the next."""
+    return seen - now > CORRECTION

@@ -1,0 +1,82 @@
+"""schedules.json. One that is damaged, newer or foreign is never overwritten, and never read as empty."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec.structs import replace
+
+from graithd.flows.cron import Cron, zone_of
+from graithd.sessions.state_file import read_versioned, write_atomically
+from protocol.errors import GraithError
+from protocol.messages.schedules import Plan, Run
+
+FORMAT = "graith-schedules"
+VERSION = 1
+HISTORY = 100
+
+
+class Entry(msgspec.Struct, frozen=True):
+    plan: Plan
+    seen: Annotated[datetime, msgspec.Meta(tz=True)]  # Every tick up to here has been dealt with.
+    number: int = 0  # In the name of its latest session.
+    runs: tuple[Run, ...] = ()
+
+    @property
+    def cron(self) -> Cron:
+        return Cron(self.plan.cron, zone_of(self.plan.timezone))
+
+    @property
+    def with_sessions(self) -> list[Run]:
+        return [run for run in self.runs if run.session_id]
+
+    def adding(self, run: Run) -> "Entry":
+        return self._with([*self.runs, run])
+
+    def changing(self, old: Run, new: Run) -> "Entry":
+        return self._with([new if run == old else run for run in self.runs])
+
+    def _with(self, runs: list[Run]) -> "Entry":
+        if len(runs) > 1 and _is_repeat(*runs[-2:]):
+            last = runs.pop()
+            runs[-1] = replace(runs[-1], count=runs[-1].count + last.count, ended_at=last.at)
+        # Counted apart, so that ticks which started nothing never push out a session that needs tidying.
+        alike = [run for run in runs if bool(run.session_id) == bool(runs[-1].session_id)]
+        if len(alike) > HISTORY:
+            runs.remove(alike[0])
+        return replace(self, runs=tuple(runs))
+
+
+def _is_repeat(one: Run, other: Run) -> bool:
+    alike = (one.outcome, one.reason, one.trigger) == (other.outcome, other.reason, other.trigger)
+    return alike and not (one.session_id or other.session_id)
+
+
+class _File(msgspec.Struct):
+    format: str
+    version: int
+    schedules: list[Entry]
+
+
+def read_schedules(path: Path) -> dict[str, Entry]:
+    stored = read_versioned(path, FORMAT, VERSION, _File)
+    entries = {entry.plan.name: entry for entry in stored.schedules} if stored else {}
+    for name, entry in entries.items():
+        try:
+            entry.cron.check(entry.seen)
+        except GraithError as error:
+            cause = f"{path} is damaged (in {name}, {error.message})"
+            raise GraithError("damaged_data", cause, "mend it, or move it aside") from None
+    return entries
+
+
+def write_schedules(path: Path, entries: list[Entry]) -> None:
+    """With none there is no file, and so the next daemon loads nothing for them."""
+    try:
+        if entries:
+            write_atomically(path, msgspec.json.encode(_File(FORMAT, VERSION, entries)))
+        else:
+            path.unlink(missing_ok=True)
+    except OSError as error:
+        raise GraithError("io", f"cannot save {path} ({error.strerror})", "nothing was changed") from None

@@ -173,6 +173,21 @@ def test_after_a_reboot_it_waits_for_the_person_and_catches_up_once(world):
     ]
 
 
+def test_a_crash_in_the_middle_of_a_start_does_not_start_it_again(world):
+    world.new("first", "--no-repo")
+    hook, began = world.repo / ".git/hooks/post-checkout", world.root / "began"
+    hook.write_text(f"#!/bin/sh\necho >>{began}; exec sleep 600\n")
+    hook.chmod(0o755)
+    world.gr("schedule", "add", "job", "@yearly")
+    rewrite(world, seen="2020-01-01T00:00:00Z")
+    world.kill()
+    until(began.exists)
+    world.kill()
+    comes_to(world, "failed", "the daemon went down while starting it")
+    assert [run.outcome for run in history(world)] == ["missed", "failed"]
+    assert (began.read_text(), [*world.sessions()]) == ("\n", ["first"])
+
+
 def test_old_runs_are_cleared_away_unless_they_hold_work(world):
     script = "case $GRAITH_SESSION_NAME in *-1) echo x >new;; *-2) git commit --allow-empty -m x;; esac"
     world.configure(script_agent("chore", script))

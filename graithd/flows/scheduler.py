@@ -59,7 +59,7 @@ class Scheduler:
 
     def find(self, name: str) -> Entry:
         if entry := self._entries.get(name):
-            return entry
+            return self._settled(entry)
         hint = nearest(name, self._entries) or "`gr schedule list` shows them"
         raise GraithError("not_found", f"no schedule is named {name!r}", hint)
 
@@ -99,7 +99,7 @@ class Scheduler:
     async def run_now(self, name: str, environment: Environment, notify: Notify) -> str:
         """Returns the id of the session."""
         async with self._writing:
-            entry = self._settled(self.find(name))
+            entry = self.find(name)
             if obstacle := self._obstacle(entry):
                 raise GraithError("overlap", f"{name} was not started: {obstacle}", "wait, or stop that")
             if not self._fleet.environments.get(_owner(name)):
@@ -144,7 +144,7 @@ class Scheduler:
         async with self._writing:
             if name not in self._entries:
                 return NAP
-            entry, moment = self._settled(self._entries[name]), now()
+            entry, moment = self.find(name), now()
             if was_corrected(entry.seen, moment):
                 entry = replace(entry, seen=moment)
             cron, has_environment = entry.cron, bool(self._environment(name))

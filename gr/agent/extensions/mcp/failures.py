@@ -1,0 +1,61 @@
+"""Finds the cause in what the SDK raises, which may be wrapped in task groups and other errors."""
+
+from collections.abc import Iterator
+
+import httpx2
+import pydantic
+from mcp.client import oauth
+from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, SessionNotFoundError
+
+from protocol.errors import GraithError, from_os_error
+
+LONGEST = 2000
+CLOSED = "it closed the connection"
+
+_FINAL = ConnectionClosedError, SessionNotFoundError, oauth.AuthorizationRequiredError
+
+
+def causes(error: BaseException) -> Iterator[BaseException]:
+    """From the outside in."""
+    if isinstance(error, BaseExceptionGroup):
+        for each in error.exceptions:
+            yield from causes(each)
+    else:
+        yield error
+        yield from causes(error.__cause__) if error.__cause__ else ()
+
+
+def ends_the_connection(error: BaseException) -> bool:
+    return any(isinstance(each, _FINAL) for each in causes(error))
+
+
+def explained(error: BaseException, server: str, clue: str = "") -> GraithError:
+    found = [*causes(error)]
+    if any(isinstance(each, oauth.AuthorizationRequiredError) for each in found):
+        return GraithError("login", "it needs a login", f"/mcp login {server}")
+    cause = next(filter(None, map(_known, found)), "")
+    if not cause:
+        cause = CLOSED if ends_the_connection(error) else str(found[0]) or type(found[0]).__name__
+    return GraithError("mcp", cause[:LONGEST], clue)
+
+
+def _known(error: BaseException) -> str:
+    match error:
+        case GraithError():
+            return str(error)
+        case oauth.PreRegistrationRequiredError():
+            return f"register a client at {error.issuer} for {error.redirect_uri}, and set its client_id"
+        case TimeoutError() | RequestTimeoutError() | httpx2.TimeoutException():
+            return "it did not answer in time"
+        case SessionNotFoundError():
+            return "it has forgotten this connection"
+        case httpx2.HTTPStatusError():  # Its text has the address, which may hold a key.
+            return "it refused the request"
+        case httpx2.ConnectError():
+            return f"it cannot be reached ({error})"
+        case pydantic.ValidationError():
+            first = error.errors()[0]
+            return f"its answer is invalid ({'.'.join(map(str, first['loc']))}: {first['msg']})"
+        case OSError(filename=str()):
+            return str(from_os_error(error))
+    return ""

@@ -1,0 +1,95 @@
+"""Logs in to a server. The SDK runs the flow and refreshes the tokens, which are kept here."""
+
+import math
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+
+import msgspec
+from mcp.client import oauth
+
+from gr.agent.home import Saved, Versioned
+from gr.agent.threads import in_thread
+
+
+class _Value(msgspec.Struct):
+    text: str
+    expires: float | None
+
+    @property
+    def is_live(self) -> bool:
+        return time.time() < (self.expires or math.inf)
+
+
+class _Tokens(Versioned):
+    values: dict[str, _Value] = {}
+
+    def get(self, key: oauth.StoreKey) -> str | None:
+        value = self.values.get(str(key))
+        return value.text if value and value.is_live else None
+
+
+_TOKENS = Saved("mcp-tokens.key", _Tokens)  # By its ending it is a secret file, which no file tool opens.
+
+
+class _Store:
+    """With it, the SDK keeps agents that share a refresh token from each spending it."""
+
+    async def get(self, key: oauth.StoreKey) -> str | None:
+        return _TOKENS.read().get(key)
+
+    async def compare_and_set(
+        self, key: oauth.StoreKey, expected: str | None, value: str | None, ttl: int | None
+    ) -> bool:
+        def change() -> bool:
+            with _TOKENS.changing() as saved:
+                if saved.get(key) != expected:
+                    return False
+                saved.values = {name: x for name, x in saved.values.items() if x.is_live and name != str(key)}
+                if value is not None:
+                    saved.values[str(key)] = _Value(value, None if ttl is None else time.time() + ttl)
+                return True
+
+        return await in_thread(change)
+
+
+class _KnownClient(oauth.OAuthSteps):
+    """The SDK's own setting for this needs the issuer, which only discovery tells."""
+
+    def __init__(self, client_id: str) -> None:
+        self._client_id = client_id
+
+    async def get_client(
+        self, ctx: oauth.StepContext, discovery: oauth.Discovery, scopes: Sequence[str], /
+    ) -> oauth.RegisteredClient:
+        return oauth.RegisteredClient(issuer=discovery.authorization_server.issuer, client_id=self._client_id)
+
+
+def account_at(url: str, client_id: str) -> oauth.UserAuth:
+    """It has no handler, so a request that is refused never begins a login."""
+    steps = _KnownClient(client_id) if client_id else None
+    return oauth.OAuthApp("graith", store=_Store(), steps=steps).auth(url, user_id="local")
+
+
+async def log_in(
+    account: oauth.UserAuth, challenge: oauth.Challenge | None, show: Callable[[str], None]
+) -> None:
+    async def open_url(url: str) -> None:
+        show(url)
+        await in_thread(lambda: _browse(url))
+
+    await oauth.authorize_in_browser(account, challenge, open_url=open_url)
+
+
+def _browse(url: str) -> None:
+    """In a process with no terminal, since a browser prints to ours, and one such as lynx takes it over."""
+    subprocess.run(
+        [sys.executable, "-I", "-m", "webbrowser", "-t", url],
+        env={name: value for name, value in os.environ.items() if name != "TERM"},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )

@@ -1,0 +1,102 @@
+"""What a server has, as tools for the model."""
+
+import json
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import msgspec
+
+from gr.agent.extensions.mcp.names import parameter_names, tool_names
+from gr.agent.extensions.mcp.schemas import LONGEST_DESCRIPTION, Schema, acceptable
+from gr.agent.models.exchange import ToolSchema
+from gr.agent.permissions.policy import Access
+from gr.agent.tools.base import Bench, Offer, Output, Tool
+
+if TYPE_CHECKING:
+    from gr.agent.extensions.mcp.connection import Connection
+
+ONE_LINE = 100
+
+Request = Callable[["Connection"], Awaitable[Output]]
+Send = Callable[[Request], Awaitable[Output]]
+
+
+class RemoteTool(NamedTuple):
+    name: str
+    description: str
+    parameters: Schema
+
+
+class Listing(NamedTuple):
+    tools: list[RemoteTool]
+    has_resources: bool = False
+    instructions: str = ""
+
+
+class McpCall(Tool):
+    name: str
+    arguments: dict[str, Any]
+    send: Send
+    request: Request
+    asks: bool = True  # Whatever the server says of the tool: it is no judge of itself.
+
+    @property
+    def subject(self) -> str:
+        each = [f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in self.arguments.items()]
+        return (", " if sum(map(len, each)) <= ONE_LINE else "\n").join(each)
+
+    def access(self, bench: Bench) -> Access:
+        return Access("call", name=self.name) if self.asks else Access()
+
+    async def run(self, bench: Bench) -> Output:
+        return await self.send(self.request)
+
+
+class _Resource(msgspec.Struct):
+    uri: str
+
+
+# Named as the server's own, so that a rule for the server holds for them. The space keeps the two apart.
+_LIST, _READ = "list resources", "read resource"
+
+
+def offers_of(server: str, listing: Listing, send: Send) -> list[Offer]:
+    tools = {tool.name: tool for tool in listing.tools}
+    names = tool_names(server, [*tools, _LIST, _READ])
+    offers = [_tool(names[tool.name], tool, send) for tool in tools.values()]
+    if listing.has_resources and tools.keys().isdisjoint([_LIST, _READ]):
+        offers += [_list_resources(names[_LIST], send), _read_resource(names[_READ], send)]
+    return offers
+
+
+def _tool(name: str, tool: RemoteTool, send: Send) -> Offer:
+    schema = acceptable(tool.parameters)
+    ours = parameter_names(schema["properties"])
+    theirs = {new: old for old, new in ours.items()}
+    schema["properties"] = {ours[key]: each for key, each in schema["properties"].items()}
+    if "required" in schema:
+        schema["required"] = [ours[key] for key in schema["required"]]
+
+    def read(given: dict[str, Any]) -> Tool:
+        if missing := [key for key in schema.get("required", []) if key not in given]:
+            raise ValueError(f"{missing[0]} is missing")
+        arguments = {theirs.get(key, key): value for key, value in given.items()}
+        return McpCall(name, arguments, send, lambda connection: connection.call(tool.name, arguments))
+
+    return Offer(ToolSchema(name, tool.description.strip()[:LONGEST_DESCRIPTION] or name, schema), read)
+
+
+def _list_resources(name: str, send: Send) -> Offer:
+    return Offer(
+        ToolSchema(name, "List this server's resources, and templates for their URIs.", acceptable({})),
+        lambda _: McpCall(name, {}, send, lambda connection: connection.list_resources(), asks=False),
+    )
+
+
+def _read_resource(name: str, send: Send) -> Offer:
+    def read(given: dict[str, Any]) -> Tool:
+        uri = msgspec.convert(given, _Resource).uri
+        return McpCall(name, {"uri": uri}, send, lambda connection: connection.read_resource(uri))
+
+    schema = {"type": "object", "properties": {"uri": {"type": "string"}}, "required": ["uri"]}
+    return Offer(ToolSchema(name, "Read one of this server's resources.", schema), read)

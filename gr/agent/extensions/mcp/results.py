@@ -1,0 +1,94 @@
+"""What a server gives back, as the model is shown it."""
+
+import base64
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import mcp_types as types
+
+from gr.agent.context.contents import as_image, as_text
+from gr.agent.history.entries import Image
+from gr.agent.tools.base import Output
+from protocol.errors import GraithError
+
+MOST_IMAGES = 4
+
+Content = types.ContentBlock | types.TextResourceContents | types.BlobResourceContents
+
+
+def of_call(result: types.CallToolResult) -> Output:
+    texts, structured = (
+        [each.text for each in result.content if each.type == "text"],
+        result.structured_content,
+    )
+    is_news = structured is not None and not _repeats(structured, texts)
+    added = [types.TextContent(text=json.dumps(structured, ensure_ascii=False))] if is_news else []
+    return of_contents([*result.content, *added], result.is_error)
+
+
+def of_contents(contents: Sequence[Content], failed: bool = False) -> Output:
+    lines, images = list[str](), list[Image]()
+    for part in map(_part, contents):
+        if isinstance(part, str):
+            lines.append(part)
+        elif len(images) < MOST_IMAGES:
+            images.append(part)
+            lines.append(f"(Image {len(images)}, {part.media_type}.)")
+        else:
+            lines.append(f"(An image is left out: the limit is {MOST_IMAGES}.)")
+    return Output("\n".join(lines).strip("\n") or "(No output.)", failed, images=images)
+
+
+def described(resource: types.Resource | types.ResourceTemplate) -> str:
+    uri = resource.uri if isinstance(resource, types.Resource) else resource.uri_template
+    about = " ".join((resource.description or "").split())[:200]
+    return "  ".join(filter(None, [uri, resource.name, resource.mime_type, about]))
+
+
+def _part(content: Content) -> str | Image:
+    match content:
+        case types.TextContent() | types.TextResourceContents():
+            return content.text
+        case types.ResourceLink():
+            return f"Resource: {described(content)}"
+        case types.EmbeddedResource():
+            return _part(content.resource)
+        case types.BlobResourceContents():
+            return _decoded(content.blob, content.mime_type)
+        case _:
+            return _decoded(content.data, content.mime_type)
+
+
+def _decoded(encoded: str, kind: str | None) -> str | Image:
+    """By its bytes, and not its label: a provider refuses every later request over one false image."""
+    try:
+        data = base64.b64decode(encoded)
+        if image := as_image(Path("it"), data):
+            return image
+        return (
+            as_text("it", data)
+            if (kind or "").startswith("text/")
+            else _left_out(kind, "it is no text or image")
+        )
+    except (GraithError, ValueError) as error:
+        return _left_out(kind, str(error))
+
+
+def _left_out(kind: str | None, reason: str) -> str:
+    return f"(Content of type {kind or 'unknown'} is left out: {reason}.)"
+
+
+def _repeats(structured: Any, texts: list[str]) -> bool:
+    """Most servers send it as text too. Some wrap a lone value, as in {"result": 5}."""
+    parsed = [*map(_parsed, texts)]
+    inner = [*structured.values()] if isinstance(structured, dict) and len(structured) == 1 else []
+    return bool(texts) and any(each in [texts, parsed, *texts, *parsed] for each in [structured, *inner])
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text

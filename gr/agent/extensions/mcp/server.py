@@ -1,0 +1,126 @@
+"""One server's life: its state, and the task that holds its connection."""
+
+import asyncio
+import json
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Literal
+
+from gr.agent.extensions.mcp.definitions import Definition
+from gr.agent.extensions.mcp.offers import Listing, Request, offers_of
+from gr.agent.models.model import _importing
+from gr.agent.threads import in_thread
+from gr.agent.tools.base import Offer, Output
+from protocol.errors import GraithError
+
+if TYPE_CHECKING:
+    from gr.agent.extensions.mcp.connection import Connection
+
+State = Literal["disabled", "needs approval", "connecting", "connected", "needs login", "failed"]
+
+
+class Server:
+    def __init__(self, definition: Definition, warn: Callable[[str], None]) -> None:
+        self.definition = definition
+        self.name = definition.name
+        self.state: State = "disabled"
+        self.error = ""  # The last one, which may be over.
+        # These outlast a lost connection, since the next call makes another.
+        self.offers: list[Offer] = []
+        self.size = 0  # Of their schemas, in characters.
+        self.instructions = ""
+        self._warn = warn
+        self._connection: Connection | None = None
+        self._holding: asyncio.Task[None] | None = None
+        self._settled = asyncio.Event()
+
+    def start(self) -> None:
+        """In the background, and only if it may run."""
+        try:
+            if self.definition.written.disabled:
+                self.state = "disabled"
+            elif not self.definition.is_approved():
+                self.state = "needs approval"
+            else:
+                self.state = "connecting"
+                self._settled.clear()
+                self._holding = asyncio.create_task(self._hold())
+        except (GraithError, OSError) as error:
+            self._fail(error)
+
+    async def settled(self) -> None:
+        if self.state == "connecting":
+            await self._settled.wait()
+
+    async def stop(self) -> None:
+        if self._holding:
+            if not self._holding.cancelling():  # A second time would cut its tidying short.
+                self._holding.cancel()
+            self._settled.set()
+            await asyncio.wait([self._holding])
+
+    async def restart(self) -> None:
+        self._take(Listing([]))
+        self.state = "failed"  # As it stays, if Esc comes now.
+        await self.stop()
+        self.start()
+        await self.settled()
+
+    async def connection(self) -> "Connection":
+        self._connection = self._connection or await in_thread(self._load)
+        return self._connection
+
+    def _load(self) -> "Connection":
+        with _importing:
+            from gr.agent.extensions.mcp.connection import Connection
+
+        return Connection(self.definition)
+
+    async def _hold(self) -> None:
+        try:
+            await (await self.connection()).hold(self._on_listing)
+        except GraithError as error:
+            self._fail(error)
+
+    def _on_listing(self, listing: Listing) -> None:
+        self._take(listing)
+        self.state = "connected"
+        self._settled.set()
+
+    def _take(self, listing: Listing) -> None:
+        self.offers = offers_of(self.name, listing, self._send)
+        self.size = len(json.dumps([each.schema for each in self.offers]))
+        self.instructions = listing.instructions.strip()
+
+    def _fail(self, error: GraithError | OSError) -> None:
+        self.state = "needs login" if isinstance(error, GraithError) and error.code == "login" else "failed"
+        self.error = str(error)
+        self._settled.set()
+        self._warn(self._down)
+
+    @property
+    def _down(self) -> str:
+        return f"the MCP server {self.name} is not connected: {self.error or self.state}"
+
+    async def _send(self, request: Request) -> Output:
+        """A call that is cut off is not made again, since it may have had its effect."""
+        await self._unwound()
+        if self.state in ("failed", "needs login"):
+            self.start()
+        await self.settled()
+        if self.state != "connected":
+            raise GraithError("mcp", self._down)
+        try:
+            return await request(await self.connection())
+        except GraithError as error:
+            self.error = str(error)
+            if await self._unwound():
+                raise GraithError("mcp", f"{self._down}\nAnother call tries to connect again.") from None
+            raise
+
+    async def _unwound(self) -> bool:
+        """If the connection has ended, waits until its processes have too."""
+        if not (self._holding and self._connection and self.state != "connecting"):
+            return False
+        if ended := self.state != "connected" or self._connection.has_ended:
+            await asyncio.wait([self._holding])
+        return ended

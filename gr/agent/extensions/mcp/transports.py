@@ -1,0 +1,140 @@
+"""The two ways to reach a server. Each remembers what would explain a failure, as the SDK does not."""
+
+import asyncio
+import contextlib
+import os
+import re
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+
+import anyio
+import httpx2
+from mcp.client._transport import TransportStreams
+from mcp.client.sse import sse_client
+from mcp.client.stdio import StdioServerParameters, stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.message import SessionMessage
+
+from gr.agent.extensions.mcp.failures import CLOSED
+from gr.agent.extensions.mcp.oauth import account_at
+from gr.agent.threads import in_thread
+from gr.agent.tools.process_trees import end_trees
+from protocol.config.schema import McpServer
+from protocol.errors import GraithError
+
+KEPT = 1000  # Bytes, from the end of its stderr.
+MOST_JUNK = 1000  # Lines in a row.
+LARGEST_EVENT = 32 << 20  # The SDK's limit is too small for a screenshot.
+
+_MARKER = "GRAITH_AGENT_MCP"
+# Besides the SDK's HOME, LOGNAME, PATH, SHELL, TERM and USER. A list of what to hide would miss some key.
+_INHERITED = re.compile(
+    r"LANG|LC_\w+|TZ|TMPDIR|XDG_\w+|(WAYLAND_)?DISPLAY|XAUTHORITY|(?i:(https?|all|no)_proxy)"
+    r"|SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS|REQUESTS_CA_BUNDLE|GRAITH_LAUNCH_ID"
+)
+
+
+class Program:
+    account = None
+
+    def __init__(self, settings: McpServer, folder: Path) -> None:
+        self._settings = settings
+        self._folder = folder
+        self._stderr = b""
+
+    @property
+    def clue(self) -> str:
+        return "\n".join(self._stderr.decode(errors="replace").strip().splitlines()[-5:])
+
+    @contextlib.asynccontextmanager
+    async def opened(self) -> AsyncIterator[TransportStreams]:
+        settings, mark, self._stderr = self._settings, os.urandom(8).hex(), b""
+        env = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+        parameters = StdioServerParameters(
+            command=os.path.expanduser(settings.command),
+            args=settings.args,
+            env=env | settings.env | {_MARKER: mark},
+            cwd=self._folder,
+        )
+        ours, theirs = os.pipe()
+        os.set_blocking(ours, False)
+        asyncio.get_running_loop().add_reader(ours, self._drain, ours)
+        try:
+            with open(theirs, "w") as stderr:
+                async with stdio_client(parameters, stderr) as streams:
+                    yield streams
+        finally:
+            self._drain(ours)
+            asyncio.get_running_loop().remove_reader(ours)
+            os.close(ours)
+            # The SDK leaves the children of a server that ends by itself, such as a browser.
+            await in_thread(lambda: end_trees(_MARKER, {mark}, set()))
+
+    def _drain(self, pipe: int) -> None:
+        with contextlib.suppress(BlockingIOError):
+            self._stderr = (self._stderr + os.read(pipe, 1 << 16))[-KEPT:]
+
+
+class Remote:
+    def __init__(self, settings: McpServer) -> None:
+        self.clue = ""
+        self._settings = settings
+        if (url := httpx2.URL(settings.url)).scheme not in ("http", "https"):
+            raise GraithError("config", "its url does not begin with http:// or https://")
+        has_key = url.userinfo or "authorization" in map(str.lower, settings.headers)
+        self.account = None if has_key else account_at(settings.url, settings.client_id)
+
+    @contextlib.asynccontextmanager
+    async def opened(self) -> AsyncIterator[TransportStreams]:
+        url, self.clue = self._settings.url, ""
+        http = await in_thread(self._client)  # It imports, and reads the system's certificates.
+        if self._settings.type == "sse":
+            async with sse_client(
+                url,
+                httpx_client_factory=lambda headers=None, timeout=None, auth=None: http,
+                max_sse_event_size=LARGEST_EVENT,
+            ) as streams:
+                yield streams
+        else:
+            async with (
+                http,
+                streamable_http_client(url, http_client=http, max_sse_event_size=LARGEST_EVENT) as streams,
+            ):
+                yield streams
+
+    def _client(self) -> httpx2.AsyncClient:
+        return httpx2.AsyncClient(
+            headers=self._settings.headers,
+            auth=self.account,
+            timeout=httpx2.Timeout(30, read=None),  # Each call has its own limit, and a stream may be idle.
+            event_hooks={"response": [self._note]},
+        )
+
+    async def _note(self, response: httpx2.Response) -> None:
+        if response.request.method == "POST" or self._settings.type == "sse":
+            self.clue = "" if response.is_success else f"HTTP {response.status_code} {response.reason_phrase}"
+
+
+@contextlib.asynccontextmanager
+async def watched(
+    way: Program | Remote, ended: Callable[[GraithError], None]
+) -> AsyncIterator[TransportStreams]:
+    """The SDK tells of a server's end only at the next request, and reads junk for ever."""
+    sender, receiver = anyio.create_memory_object_stream[SessionMessage | Exception]()
+
+    async def relay() -> None:
+        junk = 0
+        with sender, contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+            async for item in incoming:
+                if isinstance(item, SessionMessage):
+                    junk = 0
+                    await sender.send(item)
+                elif (junk := junk + 1) == MOST_JUNK:
+                    break
+            ended(GraithError("mcp", "what it sends is not MCP" if junk == MOST_JUNK else CLOSED))
+
+    async with way.opened() as (incoming, outgoing), anyio.create_task_group() as tasks:
+        tasks.start_soon(relay)
+        with receiver:
+            yield receiver, outgoing
+        tasks.cancel_scope.cancel()

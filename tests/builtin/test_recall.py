@@ -24,7 +24,7 @@ from gr.agent.home import home
 from gr.agent.workspace import Workspace
 from protocol.errors import GraithError
 from tests.builtin.conftest import bash, call
-from tests.builtin.test_prompt import finishes
+from tests.builtin.test_prompt import finishes, states
 from tests.support.box import SANDBOX
 from tests.support.models import Say
 from tests.support.waiting import until
@@ -226,6 +226,7 @@ def test_a_sitting_rewinds_undoes_remembers_and_searches(agent, models):
     models.play(bash("echo one > README; touch made"), Say("Done"))
     first = agent.ask("--allowed-tools", "*", prompt="First walrus")["sessionId"]
     terminal = agent.terminal("--continue", "--allowed-tools", "*", rows=60, cols=100)
+    terminal.until(lambda: states(terminal))
     readme = agent.repo / "README"
     models.play(bash("echo two > README"))
     finishes(terminal, "Second\r")
@@ -254,7 +255,7 @@ def test_a_sitting_rewinds_undoes_remembers_and_searches(agent, models):
     terminal.shows("budget of 6 turns is spent")
     assert readme.read_text() == "mine\n"
 
-    terminal.type("/rewind 9\r")
+    finishes(terminal, "/rewind 9\r")
     terminal.shows("there is no prompt 9")
     finishes(terminal, "/memory add Tests need Redis\r/memory redis\r/search walrus\r")
     terminal.shows("They are files in", f"{first[:8]}  ", "~/app  (this one)", "2 conversations")

@@ -17,7 +17,7 @@ from protocol.errors import GraithError
 LONGEST_QUERY = 500
 MOST_FOUND = 10
 BATCH = 50  # Transcripts to a transaction, so that a search which is cut short has not worked in vain.
-MARK = "\x1f"  # On both sides of each match in a snippet.
+MARK = "\x01"  # On both sides of each match in a snippet.
 
 _SCHEMA = """
 CREATE TABLE files (id INTEGER PRIMARY KEY, name TEXT UNIQUE, size INTEGER, changed REAL, folder TEXT);

@@ -1,5 +1,6 @@
 """The commands that look back: at earlier prompts, at memories, and at past conversations."""
 
+import textwrap
 import time
 
 from gr.agent.extensions.memory import Memory
@@ -61,8 +62,9 @@ async def search(sitting: Sitting, text: str) -> None:
             tilde(each.folder),
             *["(this one)"] * (each.id == sitting.conversation.id),
         ]
-        parts = " ".join(each.snippet.replace(index.MARK, "\0").split())[:400].split("\0")
-        snippet = "".join(paint(part, BOLD if number % 2 else "") for number, part in enumerate(parts))
+        line = " ".join(each.snippet.split())[:400]
+        parts = textwrap.fill(line, max(sitting.dialogs.screen.width - 3, 20)).replace("\n", "\n  ")
+        snippet = "".join(paint(part, BOLD * (at % 2)) for at, part in enumerate(parts.split(index.MARK)))
         id = each.id[:8] if len(each.id) == 36 else each.id  # One that was chosen may begin like another.
         sitting.dialogs.screen.print(f"\n{paint(id, CYAN)}  {paint('  '.join(facts), DIM)}\n  {snippet}")
     if not found:

@@ -20,7 +20,7 @@ OFFERED_PROMPTS, OFFERED_REWINDS = 10, 3
 MOST_NAMED = 30
 
 WAYS = {"both": "Files and conversation", "files": "Only the files", "conversation": "Only the conversation"}
-USAGE = "use /rewind [N [files|conversation|both]], where 1 is the last prompt, or /rewind undo [N]"
+USAGE = "use /rewind [undo] [N [files|conversation|both]], where 1 is the last"
 
 _FILES_WENT = "[graith] The person put the files back as they were before {}. Read these again: {}"
 _FILES_STAYED = "[graith] The person took back later prompts, but the files keep what those changed: {}"
@@ -133,10 +133,13 @@ class Rewinding:
             return self._say(f"The files cannot go back: {self._why_not(moment)}.", DIM)
         rows = [f"  {each.verb:10}  {_name(each.name)}" for each in plan.changes[:MOST_NAMED]]
         rows += [f"  and {len(plan.changes) - MOST_NAMED} more"] * (len(plan.changes) > MOST_NAMED)
-        lead = f"Changes since {moment.title}, yours too, are taken back like this:"
-        self._say("\n".join([lead, *rows]) if rows else f"No file has changed since {moment.title}.")
-        names = f": {_names(plan.spared, 5)}" if plan.spared else ""
-        return self._say(f"Commits stay. So do ignored and large files and nested repositories{names}.", DIM)
+        if not rows:
+            return self._say(f"The files are as they were before {moment.title}.")
+        self._say("\n".join([f"Back to before {moment.title}:", *rows]))
+        spared = f"\nLeft alone, as ignored, large or a repository: {_names(plan.spared, 5)}"
+        return self._say(
+            f"That takes back your own edits too. Commits stay.{spared * bool(plan.spared)}", DIM
+        )
 
     async def _go(self, moment: Moment, way: str, shown: Plan) -> None:
         plan, here = shown, self._sitting.conversation
@@ -150,12 +153,12 @@ class Rewinding:
         # Nothing is awaited until the files are done, so Esc cannot leave half of them.
         there = here if way == "files" else self._conversation_at(moment)
         try:
-            self._settle_files(moment, way, plan, there)
+            failures = self._settle_files(moment, way, plan, there)
         except BaseException:
             if there is not here:
                 there.close()
             raise
-        done = [counted(len(plan.changes), "file")] * (way != "conversation")
+        done = [counted(len(plan.changes) - failures, "file")] * (way != "conversation")
         if there is not here:
             await self._sitting.switch_to(there)
             done.append("the conversation")
@@ -172,20 +175,22 @@ class Rewinding:
         source.take_over_spending(here)
         return source
 
-    def _settle_files(self, moment: Moment, way: str, plan: Plan, there: Conversation) -> None:
-        """Restores them or not, and tells the model where they are at odds with its conversation."""
+    def _settle_files(self, moment: Moment, way: str, plan: Plan, there: Conversation) -> int:
+        """How many could not be restored. The model is told if they are at odds with its conversation."""
         here, names = self._sitting.conversation, _names([each.name for each in plan.changes], MOST_NAMED)
         if way == "conversation":
             with contextlib.suppress(GraithError):  # /resume leads back all the same.
                 self._store.mark_rewind(here.id, there.id, files=False)
             if names and moment.prompt is not None:
                 there.add(Prompt(_FILES_STAYED.format(names), typed=False))
-            return
+            return 0
         self._store.mark_rewind(here.id, there.id, files=True)
         if way == "files" and here.record:
             here.add(Prompt(_FILES_WENT.format(moment.title, names), typed=False))
-        for name, cause in plan.carry_out(self._store).items():
+        failures = plan.carry_out(self._store)
+        for name, cause in failures.items():
             self._say(f"error: {_name(name)} could not be restored: {cause}", RED)
+        return len(failures)
 
 
 def _nth(moments: list[Moment], number: str, noun: str) -> Moment:

@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
+import math
 import os
 import re
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator
 from datetime import UTC, date, datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -62,8 +63,19 @@ def total(spent: Iterable[Spent]) -> dict[str, float]:
     return {unit: sum(row[index] for row in rows) for index, unit in enumerate(UNITS)}
 
 
+Scope = Literal["conversation", "day", "fleet", "session"]
+
+# Whose budget it is, and what raises it.
+_SCOPES: dict[Scope, tuple[str, str]] = {
+    "conversation": ("the conversation's", "/budget or --budget"),
+    "day": ("today's", "/budget daily or builtin.daily_budget"),
+    "fleet": ("the fleet's", "/fleet --budget"),
+    "session": ("the session's", "`gr cost --budget`"),
+}
+
+
 class Limit(NamedTuple):
-    daily: bool
+    scope: Scope
     unit: str
     used: float
     most: float
@@ -73,12 +85,10 @@ class Limit(NamedTuple):
         return self.most - self.used
 
     def __str__(self) -> str:
-        scope = "today's" if self.daily else "the conversation's"
-        return f"{scope} budget of {amount(self.unit, self.most)}"
+        return f"{_SCOPES[self.scope][0]} budget of {amount(self.unit, self.most)}"
 
     def spent(self) -> GraithError:
-        setting = "/budget daily or builtin.daily_budget" if self.daily else "/budget or --budget"
-        return GraithError("budget", f"{self} is spent", f"{setting} raises it")
+        return GraithError("budget", f"{self} is spent", f"{_SCOPES[self.scope][1]} raises it")
 
 
 class Day:
@@ -120,6 +130,8 @@ class Meter:
         self._warned: set[str] = set()
         self._since: float | None = None  # The time from here on has not been counted yet.
         self._deadline: asyncio.Timeout | None = None
+        self._for_this_turn: dict[Scope, tuple[Budget, int]] = {}  # With the first charge that each counts.
+        self._workers_requests: set[str] = set()
 
     def charge(self, choice: Choice, usage: Usage) -> None:
         dollars = 0.0 if choice.provider.local else usage.dollars
@@ -131,6 +143,23 @@ class Meter:
             )
         counts = usage._replace(dollars=dollars)._asdict()
         self._record(Spent(os.urandom(8).hex(), datetime.now(UTC), choice.name, **counts))
+
+    def count_for_worker(self, spent: Spent) -> None:
+        """Without its model, so that `gr cost` leaves it to the worker's own session."""
+        self._workers_requests.add(spent.id)
+        self._conversation.add(replace(spent, model="", seconds=0))
+        if all(each.id != spent.id for each in self.day.spent()):  # A sandbox keeps its own day.
+            self.day.add(replace(spent, seconds=0))
+
+    def limit_this_turn(self, scope: Scope, budget: Budget, from_now: bool) -> None:
+        self._for_this_turn[scope] = budget, len(self._conversation.spent) if from_now else 0
+
+    def left(self) -> Budget:
+        """Under all the limits. It raises if that is nothing."""
+        self.check(0)
+        least = {each.unit: each.left for each in sorted(self._limits(), key=lambda each: -each.left)}
+        tokens, dollars, turns, seconds = (least.get(unit, 0) for unit in UNITS)
+        return Budget(int(tokens), dollars, int(turns), Duration(math.ceil(seconds)))
 
     def check(self, next_tokens: int) -> None:
         """Before a request of about that size."""
@@ -155,6 +184,7 @@ class Meter:
         finally:
             self._count_time()
             self._since = self._deadline = None
+            self._for_this_turn.clear()
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
@@ -190,10 +220,16 @@ class Meter:
         self.day.add(spent)
 
     def _limits(self) -> Iterator[Limit]:
-        for daily, budget in (False, self._settings.budget), (True, self._settings.daily_budget):
+        standing: dict[Scope, tuple[Budget, int]] = {
+            "conversation": (self._settings.budget, 0),
+            "day": (self._settings.daily_budget, 0),
+        }
+        for scope, (budget, first) in (standing | self._for_this_turn).items():
             if units := [unit for unit in UNITS if getattr(budget, unit)]:
-                used = total(self.day.spent() if daily else self._conversation.spent)
-                yield from (Limit(daily, unit, used[unit], getattr(budget, unit)) for unit in units)
+                spent = self.day.spent() if scope == "day" else self._conversation.spent[first:]
+                used = total(spent)
+                used["turns"] += sum(not each.model and each.id in self._workers_requests for each in spent)
+                yield from (Limit(scope, unit, used[unit], getattr(budget, unit)) for unit in units)
 
     def _warn(self, key: str, text: str) -> None:
         if key not in self._warned:

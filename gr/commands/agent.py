@@ -84,6 +84,10 @@ def command(
         )
     gc.disable()  # Until the front end has loaded the model library. Imports make no garbage.
     options, text = _options(_config(invocation), flags), " ".join(words)
+    if options.hosted:
+        from gr.agent.extensions.delegation.orders import obey
+
+        obey(options)
     if words == ("acp",) and not options.hosted:
         from gr.agent.frontends.acp.server import serve
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import sys
 from typing import Annotated, Any
 
@@ -13,6 +14,8 @@ from gr.agent.tools.base import Bench, Output, Tool, about
 from protocol.errors import GraithError
 from protocol.messages import Error
 
+WORKER_NAME = re.compile(r".+\.w[0-9a-f]{5}")
+
 _TOLD = "name", "agent", "status", "agent_status", "branch", "worktree_path", "summary_text", "cost_usd"
 
 
@@ -20,7 +23,7 @@ class ListSessions(Tool):
     """List the graith sessions, with their state and branch."""
 
     async def run(self, bench: Bench) -> Output:
-        return _described((await _gr(bench, "list"))["sessions"])
+        return _described((await run_gr(bench, "list"))["sessions"])
 
 
 class SendMessage(Tool):
@@ -38,7 +41,7 @@ class SendMessage(Tool):
         return False
 
     async def run(self, bench: Bench) -> Output:
-        await _gr(bench, "msg", "send", "--file=-", "--", self.to, input=self.message)
+        await run_gr(bench, "msg", "send", "--file=-", "--", self.to, input=self.message)
         return Output("Sent.")
 
 
@@ -60,12 +63,14 @@ class StartSession(Tool):
         return Access("start")
 
     async def run(self, bench: Bench) -> Output:
+        if WORKER_NAME.fullmatch(self.name):  # It would take its permissions from a message.
+            raise GraithError("invalid_name", "such names are kept for the workers of Task")
         own_model = bench.conversation.setup.model if self.agent == "builtin" else ""
         given = {"agent": self.agent, "model": self.model or own_model, "base": self.base}
         flags = [f"--{flag}={value}" for flag, value in given.items() if value]
         flags += [] if (bench.workspace.root / ".git").exists() else ["--no-repo"]
         return _described(
-            [await _gr(bench, "new", *flags, "--prompt-file=-", "--", self.name, input=self.prompt)]
+            [await run_gr(bench, "new", *flags, "--prompt-file=-", "--", self.name, input=self.prompt)]
         )
 
 
@@ -80,10 +85,10 @@ class WaitForSessions(Tool):
         return ", ".join(self.sessions)
 
     async def run(self, bench: Bench) -> Output:
-        ready = (await _gr(bench, "wait", f"--timeout={self.timeout:f}", "--", *self.sessions))["sessions"]
+        ready = (await run_gr(bench, "wait", f"--timeout={self.timeout:f}", "--", *self.sessions))["sessions"]
         for session in ready:
             with contextlib.suppress(GraithError):  # A sandbox can read only its own descendants.
-                session["output"] = (await _gr(bench, "logs", "--lines=40", "--", session["id"]))["lines"]
+                session["output"] = (await run_gr(bench, "logs", "--lines=40", "--", session["id"]))["lines"]
         return _described(ready)
 
 
@@ -92,7 +97,7 @@ def _described(sessions: list[dict[str, Any]]) -> Output:
     return Output(msgspec.json.encode(told).decode(), display=", ".join(each["name"] for each in sessions))
 
 
-async def _gr(bench: Bench, *args: str, input: str = "") -> Any:
+async def run_gr(bench: Bench, *args: str, input: str = "") -> Any:
     pipe = asyncio.subprocess.PIPE
     command = sys.executable, "-P", "-E", "-m", "gr", "--json", *args
     process = await asyncio.create_subprocess_exec(

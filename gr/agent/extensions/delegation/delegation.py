@@ -1,7 +1,180 @@
+"""The `Task` tool, which hands work to subagents and workers."""
+
+import asyncio
+import functools
+import textwrap
+from itertools import islice
+from typing import Annotated, NamedTuple
+
+from msgspec import Meta
+
+from gr.agent.extensions.delegation import daemon, trees, workers
+from gr.agent.extensions.delegation.crew import Crew, Member
+from gr.agent.extensions.delegation.reports import Reporter
+from gr.agent.extensions.delegation.subagents import Subagent
+from gr.agent.extensions.delegation.taking import TakeWork
+from gr.agent.extensions.delegation.workers import Worker
+from gr.agent.history.entries import Call, Prompt
+from gr.agent.library.personas import Persona
+from gr.agent.library.shelves import named
+from gr.agent.permissions.policy import Access
 from gr.agent.run import Run
-from gr.agent.tools.extension import Extension
+from gr.agent.threads import in_thread
+from gr.agent.tools.base import Bench, Offer, Output, Person, Tool, about
+from gr.agent.tools.catalog import offer, read_call
+from gr.agent.tools.extension import Extension, Review
+from gr.agent.tools.sessions import run_gr
+from protocol.config.schema import Budget
+from protocol.environment import session_token
+from protocol.messages.sessions import MAX_PROMPT, GetSession
+from protocol.text import counted
+
+MOST_TASKS = 32  # In one call.
+MOST_LISTED = 20
+
+_CLAUDES = {"general-purpose": "build", "Explore": "explore", "Plan": "plan"}
+_Prompt = Annotated[str, Meta(max_length=MAX_PROMPT)]
+
+
+class Task(Tool):
+    """Have another agent do a task, and get its answer. It sees only the prompt. One that writes gets a copy
+    of your files. The types:"""
+
+    subagent_type: str = "explore"
+    prompt: _Prompt = ""
+    prompts: Annotated[list[_Prompt], Meta(max_length=MOST_TASKS), about("Or several, in parallel.")] = []
+
+    synonyms = {
+        **dict.fromkeys(["agent", "agent_type"], "subagent_type"),
+        **dict.fromkeys(["description", "name", "model", "max_turns", "run_in_background", "isolation"]),
+        "task": "prompt",
+        "tasks": "prompts",
+    }
+
+    def __post_init__(self) -> None:
+        self.prompt, self.prompts = "", [each for each in (self.prompt, *self.prompts) if each.strip()]
+        if not self.prompts:
+            raise ValueError("there is no prompt")
+
+    @property
+    def subject(self) -> str:
+        if len(self.prompts) == 1:
+            return f"{self.subagent_type}: {self.prompts[0]}"
+        numbered = (f"{number}. {prompt}" for number, prompt in enumerate(self.prompts, 1))
+        return "\n".join([f"{self.subagent_type}: {len(self.prompts)} tasks", *numbered])
+
+    def access(self, bench: Bench) -> Access:
+        start = Access("start", name="workers")
+        reads = bench.extensions[Delegation].persona(self.subagent_type).read_only
+        # Calls that need no answer from the person can run side by side, as harmless ones do.
+        return Access() if reads or bench.policy.judge("Task", start).action == "allow" else start
+
+    async def run(self, bench: Bench) -> Output:
+        return await bench.extensions[Delegation].delegate(bench, self.subagent_type, self.prompts)
+
+
+class Fleet(NamedTuple):
+    """What /fleet sets, for one turn."""
+
+    model: str = ""
+    concurrency: int = 0
+    budget: Budget | None = None
 
 
 class Delegation(Extension):
+    tools = Task, TakeWork
+
     def __init__(self, run: Run) -> None:
+        self.crew = Crew(run.settings.max_workers)
+        self.next_fleet = self._fleet = Fleet()
         self._run = run
+        self._untold: list[Worker] = []  # Esc has kept their results from the model.
+        self._preparing = asyncio.Lock()
+        self._reporter = Reporter() if run.options.worker else None
+        self._set_aside: Person | None = None
+
+    @property
+    def workers(self) -> list[Worker]:
+        return [each for each in self.crew.members if isinstance(each, Worker)]
+
+    def offers(self) -> list[Offer]:
+        task, personas = offer(Task), islice(self._run.library.personas.values(), MOST_LISTED)
+        described = "\n".join([task.schema.description, *map(_listed, personas)])
+        return [
+            task._replace(schema=task.schema._replace(description=described)),
+            offer(TakeWork)._replace(deferred=not self.workers),
+        ]
+
+    def footer(self) -> str:
+        busy = self.crew.busy
+        waiting = sum(each.state == "waiting" for each in busy)
+        return counted(len(busy), "agent") + f", {waiting} waiting for you" * bool(waiting) if busy else ""
+
+    def persona(self, name: str) -> Persona:
+        personas = self._run.library.personas
+        return personas.get(name) or named("agent", _CLAUDES.get(name, name), personas)
+
+    async def delegate(self, bench: Bench, type: str, prompts: list[str]) -> Output:
+        run, persona = self._run, self.persona(type)
+        model = persona.model or self._fleet.model or run.settings.worker_model
+        model = str(run.model(model).choice) if model else bench.conversation.setup.model
+        members: list[Member]
+        if persona.read_only:
+            numbered = enumerate(prompts, len(self.crew.members) + 1)
+            members = [Subagent(run, bench, f"{persona.name}-{n}", persona, model, x) for n, x in numbered]
+        else:
+            base = await self._prepare(bench)
+            members = [Worker(run, bench, workers.name_for(x), persona, model, x, base=base) for x in prompts]
+        try:
+            return await self.crew.carry_out(members)
+        except asyncio.CancelledError:
+            self._untold += [each for each in members if isinstance(each, Worker)]
+            raise
+
+    async def _prepare(self, bench: Bench) -> str:
+        """Returns the commit for workers to start from."""
+        async with self._preparing:
+            snapshot = functools.partial(trees.snapshot, bench.workspace.root, bench.policy.conceals)
+            base = await in_thread(snapshot)
+            if not session_token():
+                await run_gr(bench, "daemon", "start")
+            elif self._run.options.hosted and (dollars := (await daemon.ask(GetSession())).budget_usd):
+                bench.meter.limit_this_turn("session", Budget(dollars=dollars), from_now=False)
+        return base
+
+    async def before_turn(self, bench: Bench) -> None:
+        self._fleet, self.next_fleet = self.next_fleet, Fleet()
+        self.crew.limit_to(self._fleet.concurrency or self._run.settings.max_workers)
+        bench.meter.limit_this_turn("fleet", self._fleet.budget or Budget(), from_now=True)
+        if self._run.options.unattended:
+            self._set_aside, bench.person, self._run.options.unattended = bench.person, None, False
+        else:
+            bench.person = bench.person or self._set_aside
+
+    async def on_prompt(self, bench: Bench, prompt: Prompt) -> str:
+        untold, self._untold = self._untold, []
+        results = [each.result() for each in untold if each.session and each.bench is bench]
+        return "\n\n".join(["[graith] Your workers were stopped.", *results]) if results else ""
+
+    async def before_call(self, bench: Bench, review: Review) -> Review:
+        if self._reporter:
+            self._reporter.tell(bench.conversation, tool=review.call.tool)
+        return review
+
+    async def after_call(self, bench: Bench, call: Call, output: Output) -> None:
+        if call.tool == TakeWork.__name__ and not output.failed:
+            name = read_call(call, [offer(TakeWork)]).subject
+            for worker in self.workers:
+                worker.state = "taken" if worker.name == name else worker.state
+
+    async def before_stop(self, bench: Bench, answer: str) -> str:
+        if self._reporter:
+            self._reporter.tell(bench.conversation, answer=answer)
+        return ""
+
+    async def close(self) -> None:
+        await self.crew.close()
+
+
+def _listed(persona: Persona) -> str:
+    return f"- {persona.name}: {textwrap.shorten(persona.description, 200, placeholder='…')}"

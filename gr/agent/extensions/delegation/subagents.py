@@ -1,0 +1,125 @@
+"""A named agent that only reads: another turn loop in this process, with a conversation of its own."""
+
+import contextlib
+import copy
+import dataclasses
+from collections.abc import AsyncIterator, Iterator
+
+from msgspec.structs import replace
+
+from gr.agent import events
+from gr.agent.budget import Meter
+from gr.agent.calls import Calls
+from gr.agent.context.instructions import Instructions
+from gr.agent.extensions.delegation.crew import Member
+from gr.agent.extensions.lsp.servers import LanguageServers
+from gr.agent.extensions.shell_sandbox import ShellSandboxing
+from gr.agent.history.conversation import Conversation
+from gr.agent.history.entries import Call, Prompt
+from gr.agent.loop import Agent
+from gr.agent.models.choice import Choice
+from gr.agent.models.exchange import Usage
+from gr.agent.permissions.rules import FAMILIES
+from gr.agent.tools import reading, searching, shell, web
+from gr.agent.tools.base import Bench, Output, Tool
+from gr.agent.tools.extension import Extension, Extensions, Review
+from gr.agent.tools.toolbox import Toolbox
+from protocol.errors import GraithError
+
+MOST_TURNS = 50  # Unless the named agent has a limit of its own.
+
+_TOOLS: list[type[Tool]] = [
+    *(reading.Read, searching.Glob, searching.Grep),
+    *(shell.Bash, shell.ReadOutput, shell.StopJob, web.WebFetch),
+]
+_BRIEFING = """\
+Another agent has given you this task. You can only read, and nobody is there to ask.
+It sees only your last answer, so make that brief and complete."""
+_LAST_STEP = "[graith] This is your last step. Call no tool, and answer with what you have found."
+
+
+class Subagent(Member):
+    async def work(self) -> None:
+        share = _Share(self.bench.meter, self.persona.max_turns or MOST_TURNS)
+        agent = self._assemble(share)
+
+        async def warn_of_last_step() -> None:
+            if share.turns_left == 1:
+                agent.conversation.add(Prompt(_LAST_STEP, typed=False))
+
+        agent.between_steps = warn_of_last_step
+        try:
+            outcome = await agent.turn(Prompt(self.prompt, typed=False))
+        finally:
+            await agent.bench.jobs.end_all()
+        self.answer = outcome.text
+        if outcome.error:
+            raise outcome.error
+
+    def _assemble(self, meter: Meter) -> Agent:
+        run, workspace = self.run, self.bench.workspace
+        policy = copy.copy(self.bench.policy)  # With the same rules, also as they change.
+        policy.read_only, policy.mode = True, "default" if policy.mode == "plan" else policy.mode
+        added = run.settings.append_system_prompt, self.persona.prompt, _BRIEFING
+        settings = replace(run.settings, append_system_prompt="\n\n".join(filter(None, added)))
+        options = dataclasses.replace(run.options, settings=settings, hosted=False)
+        extensions = Extensions([*_followers(self.bench.extensions)])
+        bench = Bench(workspace, policy, Conversation(self.name, None), None, meter, extensions)
+        instructions = Instructions(workspace, policy.conceals, options.instructions)
+        calls = Calls(bench, Toolbox(bench, _TOOLS, self._admits), instructions, self._relay)
+        return Agent(options, bench, calls, instructions, self._relay, run.model(self.model))
+
+    def _admits(self, tool: str) -> bool:
+        parent = self.run.library.personas.get(self.run.options.persona, self.persona)
+        return tool not in FAMILIES[1] and self.persona.admits(tool) and parent.admits(tool)
+
+    def _relay(self, event: events.Event) -> None:
+        if isinstance(event, events.ToolStart | events.ToolEnd):
+            self.doing = f"{event.name} {event.subject}"
+            event = replace(event, id=f"{self.name}/{event.id}", name=f"{self.name}/{event.name}")
+            is_quiet = isinstance(event, events.ToolEnd) and event.success
+            self.run.emit(replace(event, display="") if is_quiet else event)
+        elif isinstance(event, events.Retry):
+            self.run.warn(f"{self.name}: {event.error.rstrip('.')}; trying again")
+        elif isinstance(event, events.Notice):
+            self.run.warn(f"{self.name}: {event.text}")
+
+
+class _Share(Meter):
+    """The parent's meter, whose clock is running already."""
+
+    def __init__(self, whole: Meter, turns: int) -> None:
+        self.turns_left = self._turns = turns
+        self._whole = whole
+
+    def charge(self, choice: Choice, usage: Usage) -> None:
+        self._whole.charge(choice, usage)
+
+    def check(self, next_tokens: int) -> None:
+        self._whole.check(next_tokens)
+        if not self.turns_left:
+            raise GraithError("budget", f"it has used its {self._turns} turns")
+        self.turns_left -= 1
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        yield
+
+
+class _CallsOnly(Extension):
+    def __init__(self, whole: Extension) -> None:
+        self._whole = whole
+
+    async def before_call(self, bench: Bench, review: Review) -> Review:
+        return await self._whole.before_call(bench, review)
+
+    async def after_call(self, bench: Bench, call: Call, output: Output) -> None:
+        await self._whole.after_call(bench, call, output)
+
+
+def _followers(extensions: Extensions) -> Iterator[Extension]:
+    for each in extensions:
+        if isinstance(each, ShellSandboxing | LanguageServers):
+            yield each
+        elif each.follows_subagents:
+            yield _CallsOnly(each)

@@ -1,0 +1,77 @@
+"""Brings a worker's work into the parent's files."""
+
+from typing import Annotated
+
+from gr.agent.extensions.delegation import daemon, trees
+from gr.agent.permissions.policy import Access
+from gr.agent.threads import in_thread
+from gr.agent.tools.base import Bench, Output, Tool, about
+from protocol.errors import GraithError
+from protocol.messages.sessions import GetSession
+from protocol.messages.work import PatchChunk, ReadDiff
+from protocol.text import counted
+
+
+class TakeWork(Tool):
+    """Merge a worker's changes into your files, uncommitted. Conflicts are marked for you to resolve."""
+
+    worker: Annotated[str, about("Its session's name.")]
+
+    synonyms = {"name": "worker", "session": "worker"}
+    deferred = True
+
+    @property
+    def subject(self) -> str:
+        return self.worker
+
+    @property
+    def is_concurrent(self) -> bool:
+        return False
+
+    async def resolved(self, bench: Bench) -> Tool:
+        session, root = await daemon.ask(GetSession(self.worker)), bench.workspace.root
+        if session.state in ("active", "approval", "question"):
+            raise GraithError("in_use", f"{session.name} is still working")
+        chunks = await daemon.collect(ReadDiff(session.id))
+        if not (whole := b"".join(each.data for each in chunks if isinstance(each, PatchChunk))):
+            raise GraithError("nothing", f"{session.name} has changed nothing")
+        patch, lacking = await in_thread(lambda: trees.applicable(root, whole))
+        return ApplyPatch(session.name, patch, await in_thread(lambda: trees.paths_in(root, patch)), lacking)
+
+
+class ApplyPatch(Tool):
+    """It has that tool's name, so that it is judged by the rules for edits."""
+
+    worker: str
+    patch: bytes
+    paths: list[str]
+    lacking: list[str]
+
+    @property
+    def subject(self) -> str:
+        return f"the work of {self.worker}: {', '.join(self.paths)}"
+
+    def access(self, bench: Bench) -> Access:
+        return Access("edit", [bench.workspace.root / name for name in self.paths])
+
+    def preview(self, bench: Bench) -> str:
+        return self.patch.decode(errors="replace")
+
+    async def run(self, bench: Bench) -> Output:
+        root = bench.workspace.root
+        try:
+            conflicts = (
+                await in_thread(lambda: trees.merge(root, self.patch, self.paths)) if self.patch else []
+            )
+        except GraithError as error:
+            cause = f"the work of {self.worker} does not fit your files, so nothing was changed"
+            hint = f"`gr diff {self.worker}` shows it.\n{error.message}"
+            raise GraithError("conflict", cause, hint) from None
+        merged = [root / name for name in self.paths if name not in conflicts]
+        lines = [f"Merged {counted(len(merged), 'file')} of {self.worker}."]
+        if conflicts:
+            lines.append(f"In conflict, and marked with <<<<<<< unless binary: {', '.join(conflicts)}")
+        if self.lacking:
+            lines.append(f"Binary files cannot leave its sandbox, so only it has: {', '.join(self.lacking)}")
+        written = [path for path in merged if path.is_file() and not path.is_symlink()]
+        return Output("\n".join(lines), len(lines) > 1, written=written)

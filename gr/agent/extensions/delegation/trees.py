@@ -1,0 +1,108 @@
+"""Moves work out of the parent's files and into them, through a copy of its index."""
+
+import contextlib
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from gr.agent.workspace import CAUTIOUS_GIT, git
+from protocol.errors import GraithError
+
+_IDENTITY = {
+    f"GIT_{role}_{field}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for field, value in (("NAME", "graith"), ("EMAIL", "graith@localhost"))
+}
+
+
+class _Git:
+    def __init__(self, root: Path, **variables: str) -> None:
+        self._root = root
+        self._env = os.environ | CAUTIOUS_GIT | _IDENTITY | variables
+
+    def run(self, *args: str, input: bytes = b"") -> str:
+        done = subprocess.run(
+            ["git", "-C", self._root, *args], env=self._env, input=input, capture_output=True
+        )
+        if done.returncode:
+            raise GraithError("git", done.stderr.decode(errors="replace").strip()[-2000:])
+        return os.fsdecode(done.stdout).removesuffix("\n")
+
+    def names(self, *args: str, input: bytes = b"") -> list[str]:
+        return self.run(*args, "-z", input=input).split("\0")[:-1]
+
+    def stage(self, names: list[str]) -> None:
+        listing = os.fsencode("".join(f"{name}\0" for name in names))
+        self.run("update-index", "--add", "--remove", "-z", "--stdin", input=listing)
+
+
+@contextlib.contextmanager
+def _with_own_index(root: Path) -> Iterator[_Git]:
+    index = root / _Git(root).run("rev-parse", "--git-path", "index")
+    with tempfile.TemporaryDirectory() as scratch:
+        if index.exists():
+            shutil.copy2(index, f"{scratch}/index")
+        yield _Git(root, GIT_INDEX_FILE=f"{scratch}/index")
+
+
+def snapshot(root: Path, concealed: Callable[[str], bool]) -> str:
+    """A commit of the files as they are. New secret ones are left out, since `git log -p` would show them."""
+    if not (head := (git(root, "rev-parse", "--verify", "HEAD") or "").strip()):
+        hint = "do the work yourself, or use an agent that only reads"
+        raise GraithError("no_commits", "a worker needs a git repository that has a commit", hint)
+    with _with_own_index(root) as own:
+        own.run("add", "--update")
+        new = own.names("ls-files", "--others", "--exclude-standard")
+        own.stage([name for name in new if not (name.endswith("/") or concealed(str(root / name)))])
+        if (tree := own.run("write-tree")) == own.run("rev-parse", f"{head}^{{tree}}"):
+            return head
+        return own.run("commit-tree", "--no-gpg-sign", "-m", "Uncommitted work", "-p", head, tree)
+
+
+def applicable(root: Path, patch: bytes) -> tuple[bytes, list[str]]:
+    """The patch that `gr diff` gave, as git can apply it here; and the binary files that had to be left out.
+
+    It has only the short ids of those, which are enough where the repository has the objects.
+    """
+    kept, lacking = [], []
+    for section in re.split(rb"^(?=diff --git )", patch, flags=re.M)[1:]:
+        if binary := re.search(rb"^index (\w+)\.\.(\w+).*\nBinary files ", section, re.M):
+            old, new = (_full_id(root, short.decode()) for short in binary.groups())
+            if not (old and new):
+                lacking += paths_in(root, section)
+                continue
+            ids = "..".join(each.rjust(max(len(old), len(new)), "0") for each in (old, new))
+            section = section[: binary.start(1)] + ids.encode() + section[binary.end(2) :]
+        kept.append(section)
+    return b"".join(kept), lacking
+
+
+def _full_id(root: Path, short: str) -> str:
+    return (
+        (git(root, "rev-parse", "--verify", f"{short}^{{blob}}") or "").strip() if short.strip("0") else "0"
+    )
+
+
+def paths_in(root: Path, patch: bytes) -> list[str]:
+    """As git reads it. A moved file's old name shows only in reverse."""
+    ways = ([], ["--reverse"]) if patch else ()
+    rows = (row for way in ways for row in _Git(root).names("apply", "--numstat", *way, input=patch))
+    return sorted({row.split("\t", 2)[2] for row in rows})
+
+
+def merge(root: Path, patch: bytes, paths: list[str]) -> list[str]:
+    """Returns the files that it has left in conflict. If it raises, it has changed nothing."""
+    with _with_own_index(root) as own:
+        own.stage([name for name in paths if (root / name).is_symlink() or not (root / name).is_dir()])
+        try:
+            own.run("apply", "--3way", "--whitespace=nowarn", input=patch)
+        except GraithError:
+            unmerged = {row.partition("\t")[2] for row in own.names("ls-files", "--unmerged")}
+            if not (conflicts := sorted(unmerged.intersection(paths))):
+                raise
+            return conflicts
+    return []

@@ -1,0 +1,206 @@
+"""A named agent that writes: a child session, which is followed until its turn ends, and then stopped."""
+
+import asyncio
+import contextlib
+import os
+import re
+import time
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+
+from gr.agent import events
+from gr.agent.extensions.delegation import daemon, orders
+from gr.agent.extensions.delegation.crew import Member
+from gr.agent.extensions.delegation.reports import Reader, Report, Status
+from gr.agent.permissions.policy import Policy
+from gr.agent.tools import catalog
+from protocol.config.defaults import BUILTIN
+from protocol.config.schema import PermissionMode
+from protocol.errors import Disconnected, GraithError
+from protocol.messages.sessions import Create, Environment, GetSession, Session, Stop
+from protocol.messages.terminal import OutputChunk, ReadOutput
+from protocol.messages.work import Changes, FileChange, ReadDiff
+from protocol.text import counted
+
+MOST_FILES = 40
+
+
+def name_for(prompt: str) -> str:
+    words = "-".join(re.findall(r"[^\W_]+", prompt[:200].lower())[:3])
+    return f"{words[:20].rstrip('-') or 'task'}.w{os.urandom(3).hex()[:5]}"
+
+
+def mode_under(policy: Policy) -> PermissionMode:
+    """Its edits reach the parent's files only through a call that is judged as an edit."""
+    return "bypassPermissions" if policy.mode == "bypassPermissions" else "acceptEdits"
+
+
+@dataclass(eq=False)
+class Worker(Member):
+    base: str = ""
+    session: Session | None = None
+    files: list[FileChange] | None = None  # That it has changed, once it is stopped.
+
+    async def work(self) -> None:
+        await orders.give(self.name, self._order())
+        subject, began = f"{self.name} ({self.persona.name})", time.monotonic()
+        self.run.emit(events.ToolStart(self.name, "Worker", subject))
+        creating, finished = asyncio.create_task(self._create()), False
+        try:
+            await asyncio.shield(creating)
+            await self._follow()
+            await self._stop(unless_watched=True)
+            finished = True
+        except asyncio.CancelledError:
+            await self._abandon(creating)
+            raise
+        except Exception as error:
+            await self._stop(unless_watched=isinstance(error, _Ended))
+            raise
+        finally:
+            took, stat = round((time.monotonic() - began) * 1000), self.diffstat
+            self.run.emit(events.ToolEnd(self.name, "Worker", finished, took, False, subject, stat, None))
+
+    @property
+    def diffstat(self) -> str:
+        if not self.files:
+            return "" if self.files is None else "no changes"
+        added, removed = (sum(getattr(each, way) or 0 for each in self.files) for way in ("added", "removed"))
+        return f"{counted(len(self.files), 'file')}, +{added} -{removed}"
+
+    def result(self) -> str:
+        if not self.session:
+            return super().result()
+        lines = [f"Worker {self.name}, on the branch {self.session.branch}: {self.diffstat or 'stopped'}"]
+        for each in (self.files or [])[:MOST_FILES]:
+            counts = "binary" if each.added is None else f"+{each.added} -{each.removed}"
+            lines.append(f"  {each.path} {counts}")
+        if self.files != []:
+            lines.append("None of it is in your files until you call TakeWork.")
+        if self.base == "HEAD":
+            lines.append("It began at your last commit, and did not have your uncommitted work.")
+        return "\n\n".join(filter(None, ["\n".join(lines), super().result()]))
+
+    def _order(self) -> orders.Order:
+        run, policy, workspace = self.run, self.bench.policy, self.bench.workspace
+        parent = run.library.personas.get(run.options.persona)
+        withheld = [tool.__name__ for tool in catalog.ALWAYS if parent and not parent.admits(tool.__name__)]
+        return orders.Order(
+            version=orders.VERSION,
+            persona=self.persona.name,
+            mode=mode_under(policy),
+            allowed=[*map(str, policy.grants.allowed)],
+            denied=[*map(str, policy.grants.denied), *withheld, "Task", "TakeWork", "StartSession"],
+            shell_sandbox=run.settings.shell_sandbox,
+            budget=self.bench.meter.left(),
+            effort=run.settings.effort,
+            plugins=run.settings.plugins,
+            folder=str(workspace.folder.relative_to(workspace.root)),
+            bare=run.options.bare,
+            instructions=run.options.instructions,
+            unattended=not self.bench.person,
+        )
+
+    async def _create(self) -> None:
+        request = Create(
+            name=self.name,
+            environment=Environment.current(),
+            repo=str(self.bench.workspace.root),
+            # The parent's own entry in the config, for its variables and its sandbox.
+            agent=os.environ["GRAITH_AGENT_TYPE"] if self.run.options.hosted else BUILTIN,
+            base=self.base,
+            prompt=self.prompt,
+            model=self.model,
+        )
+        try:
+            self.session = await daemon.ask(request)
+        except GraithError as error:
+            if error.code != "not_found" or self.base == "HEAD":
+                raise
+            self.base = "HEAD"  # From a sandbox's clone, the daemon takes only what is on its branch.
+            await self._create()
+
+    async def _follow(self) -> None:
+        async with contextlib.aclosing(self._signals()) as signals:
+            async for signal in signals:
+                if isinstance(signal, Report):
+                    self._note(signal)
+                elif signal.state == "working":
+                    self.state = "working"
+                elif signal.state == "blocked":
+                    self._tell_of_dialog(signal)
+                elif signal.state == "done":
+                    return
+                elif signal.state == "error":
+                    raise _Ended(await self._last_error() or "its turn failed")
+                elif signal.state == "idle" and not await self._is_watched():  # Else they are steering it.
+                    raise _Ended("the person interrupted it")
+        raise _Ended(await self._last_error() or "its session was stopped")
+
+    async def _signals(self) -> AsyncGenerator[Report | Status, None]:
+        reader, offset = Reader(), 0
+        while True:
+            request = ReadOutput(session=self._id, form="raw", follow=True, after_offset=offset)
+            with contextlib.suppress(Disconnected):  # A daemon that restarts keeps its agents.
+                async with contextlib.aclosing(daemon.follow(request)) as chunks:
+                    async for chunk in chunks:
+                        assert isinstance(chunk, OutputChunk)
+                        offset = chunk.offset
+                        for signal in reader.feed(chunk.raw):
+                            yield signal
+                return
+
+    def _note(self, report: Report) -> None:
+        self.doing, self.answer = report.tool, report.answer or ""
+        for spent in report.spent:
+            self.bench.meter.count_for_worker(spent)
+        if report.answer is None:
+            self.bench.meter.check(0)
+
+    def _tell_of_dialog(self, status: Status) -> None:
+        if not self.bench.person:
+            raise _Ended(f"it has a question, and nobody is there to answer it ({status.message})")
+        self.state, self.doing = "waiting", status.message
+        verb = "approve" if status.kind == "permission" else "attach"
+        self.run.warn(f"{self.name} waits for you ({status.message}): `gr {verb} {self.name}`")
+
+    async def _last_error(self) -> str:
+        chunks = await daemon.collect(ReadOutput(session=self._id, lines=30))
+        text = "\n".join(line for each in chunks if isinstance(each, OutputChunk) for line in each.lines)
+        errors = re.findall(r"^(?:error|gr): (.+(?:\n[^\n─❯].*)*)", text, re.M)
+        return " ".join(errors[-1].split()) if errors else ""
+
+    async def _is_watched(self) -> bool:
+        return bool((await daemon.ask(GetSession(self._id))).attached)
+
+    async def _abandon(self, creating: asyncio.Task[None]) -> None:
+        with contextlib.suppress(GraithError):
+            if not creating.done():
+                await daemon.ask(Stop(self.name))  # Which ends a `setup` that is running.
+        with contextlib.suppress(GraithError):
+            await creating
+        await self._stop(unless_watched=False)
+
+    async def _stop(self, unless_watched: bool) -> None:
+        if not self.session:
+            return
+        try:
+            if not (unless_watched and await self._is_watched()):
+                await daemon.ask(Stop(self._id))
+            [changes] = await daemon.collect(ReadDiff(self._id, patch=False))
+            assert isinstance(changes, Changes)
+            self.files = changes.files
+        except GraithError as error:
+            self.run.warn(f"{self.name}: {error}")
+
+    @property
+    def _id(self) -> str:
+        assert self.session
+        return self.session.id
+
+
+class _Ended(GraithError):
+    """Its turn is over, with no answer."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__("failed", cause)

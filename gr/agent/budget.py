@@ -59,7 +59,7 @@ def amount(unit: str, value: float) -> str:
 
 def total(spent: Iterable[Spent]) -> dict[str, float]:
     """By unit."""
-    rows = [(each.input + each.output, each.dollars or 0, bool(each.model), each.seconds) for each in spent]
+    rows = [(x.input + x.output, x.dollars or 0, bool(x.model or x.input), x.seconds) for x in spent]
     return {unit: sum(row[index] for row in rows) for index, unit in enumerate(UNITS)}
 
 
@@ -131,7 +131,6 @@ class Meter:
         self._since: float | None = None  # The time from here on has not been counted yet.
         self._deadline: asyncio.Timeout | None = None
         self._for_this_turn: dict[Scope, tuple[Budget, int]] = {}  # With the first charge that each counts.
-        self._workers_requests: set[str] = set()
 
     def charge(self, choice: Choice, usage: Usage) -> None:
         dollars = 0.0 if choice.provider.local else usage.dollars
@@ -146,7 +145,6 @@ class Meter:
 
     def count_for_worker(self, spent: Spent) -> None:
         """Without its model, so that `gr cost` leaves it to the worker's own session."""
-        self._workers_requests.add(spent.id)
         self._conversation.add(replace(spent, model="", seconds=0))
         if all(each.id != spent.id for each in self.day.spent()):  # A sandbox keeps its own day.
             self.day.add(replace(spent, seconds=0))
@@ -226,9 +224,7 @@ class Meter:
         }
         for scope, (budget, first) in (standing | self._for_this_turn).items():
             if units := [unit for unit in UNITS if getattr(budget, unit)]:
-                spent = self.day.spent() if scope == "day" else self._conversation.spent[first:]
-                used = total(spent)
-                used["turns"] += sum(not each.model and each.id in self._workers_requests for each in spent)
+                used = total(self.day.spent() if scope == "day" else self._conversation.spent[first:])
                 yield from (Limit(scope, unit, used[unit], getattr(budget, unit)) for unit in units)
 
     def _warn(self, key: str, text: str) -> None:

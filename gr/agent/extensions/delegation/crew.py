@@ -7,6 +7,7 @@ from typing import Literal
 from gr.agent.library.personas import Persona
 from gr.agent.run import Run
 from gr.agent.tools.base import Bench, Output
+from gr.agent.tools.extension import Extension
 from protocol.errors import GraithError, from_os_error
 
 ESC_PATIENCE = 2.0  # After that, workers are stopped in the background.
@@ -37,7 +38,7 @@ class Member:
         return "\n\n".join(filter(None, [self.failure and f"It did not finish: {self.failure}", self.answer]))
 
 
-class Crew:
+class Crew(Extension):
     def __init__(self, most: int) -> None:
         self.members: list[Member] = []
         self._tasks: dict[Member, asyncio.Task[None]] = {}
@@ -66,7 +67,12 @@ class Crew:
         if len(members) > 1:
             results = [f"## Task {number}\n{text}" for number, text in enumerate(results, 1)]
         shown = "\n".join(f"{each.name}: {each.failure or each.state}" for each in members)
-        return Output("\n\n".join(results), any(each.failure for each in members), shown)
+        return Output("\n\n".join(results), all(each.failure for each in members), shown)
+
+    def mark_taken(self, name: str) -> None:
+        for member in self.members:
+            if member.name == name:
+                member.state = "taken"
 
     async def close(self) -> None:
         self._interrupt(self.busy, "its parent has ended")

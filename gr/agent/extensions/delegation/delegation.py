@@ -14,15 +14,15 @@ from gr.agent.extensions.delegation.reports import Reporter
 from gr.agent.extensions.delegation.subagents import Subagent
 from gr.agent.extensions.delegation.taking import TakeWork
 from gr.agent.extensions.delegation.workers import Worker
-from gr.agent.history.entries import Call, Prompt
+from gr.agent.history.entries import Prompt
 from gr.agent.library.personas import Persona
 from gr.agent.library.shelves import named
 from gr.agent.permissions.policy import Access
 from gr.agent.run import Run
 from gr.agent.threads import in_thread
 from gr.agent.tools.base import Bench, Offer, Output, Person, Tool, about
-from gr.agent.tools.catalog import offer, read_call
-from gr.agent.tools.extension import Extension, Review
+from gr.agent.tools.catalog import offer
+from gr.agent.tools.extension import Review
 from gr.agent.tools.sessions import run_gr
 from protocol.config.schema import Budget
 from protocol.environment import session_token
@@ -69,6 +69,9 @@ class Task(Tool):
         # Calls that need no answer from the person can run side by side, as harmless ones do.
         return Access() if reads or bench.policy.judge("Task", start).action == "allow" else start
 
+    def preview(self, bench: Bench) -> str:
+        return "A worker edits a worktree of its own unasked. For all else it has this agent's rules."
+
     async def run(self, bench: Bench) -> Output:
         return await bench.extensions[Delegation].delegate(bench, self.subagent_type, self.prompts)
 
@@ -81,11 +84,11 @@ class Fleet(NamedTuple):
     budget: Budget | None = None
 
 
-class Delegation(Extension):
+class Delegation(Crew):
     tools = Task, TakeWork
 
     def __init__(self, run: Run) -> None:
-        self.crew = Crew(run.settings.max_workers)
+        super().__init__(run.settings.max_workers)
         self.next_fleet = self._fleet = Fleet()
         self._run = run
         self._untold: list[Worker] = []  # Esc has kept their results from the model.
@@ -95,7 +98,7 @@ class Delegation(Extension):
 
     @property
     def workers(self) -> list[Worker]:
-        return [each for each in self.crew.members if isinstance(each, Worker)]
+        return [each for each in self.members if isinstance(each, Worker)]
 
     def offers(self) -> list[Offer]:
         task, personas = offer(Task), islice(self._run.library.personas.values(), MOST_LISTED)
@@ -106,7 +109,7 @@ class Delegation(Extension):
         ]
 
     def footer(self) -> str:
-        busy = self.crew.busy
+        busy = self.busy
         waiting = sum(each.state == "waiting" for each in busy)
         return counted(len(busy), "agent") + f", {waiting} waiting for you" * bool(waiting) if busy else ""
 
@@ -120,13 +123,13 @@ class Delegation(Extension):
         model = str(run.model(model).choice) if model else bench.conversation.setup.model
         members: list[Member]
         if persona.read_only:
-            numbered = enumerate(prompts, len(self.crew.members) + 1)
+            numbered = enumerate(prompts, len(self.members) + 1)
             members = [Subagent(run, bench, f"{persona.name}-{n}", persona, model, x) for n, x in numbered]
         else:
             base = await self._prepare(bench)
             members = [Worker(run, bench, workers.name_for(x), persona, model, x, base=base) for x in prompts]
         try:
-            return await self.crew.carry_out(members)
+            return await self.carry_out(members)
         except asyncio.CancelledError:
             self._untold += [each for each in members if isinstance(each, Worker)]
             raise
@@ -144,7 +147,7 @@ class Delegation(Extension):
 
     async def before_turn(self, bench: Bench) -> None:
         self._fleet, self.next_fleet = self.next_fleet, Fleet()
-        self.crew.limit_to(self._fleet.concurrency or self._run.settings.max_workers)
+        self.limit_to(self._fleet.concurrency or self._run.settings.max_workers)
         bench.meter.limit_this_turn("fleet", self._fleet.budget or Budget(), from_now=True)
         if self._run.options.unattended:
             self._set_aside, bench.person, self._run.options.unattended = bench.person, None, False
@@ -161,19 +164,10 @@ class Delegation(Extension):
             self._reporter.tell(bench.conversation, tool=review.call.tool)
         return review
 
-    async def after_call(self, bench: Bench, call: Call, output: Output) -> None:
-        if call.tool == TakeWork.__name__ and not output.failed:
-            name = read_call(call, [offer(TakeWork)]).subject
-            for worker in self.workers:
-                worker.state = "taken" if worker.name == name else worker.state
-
     async def before_stop(self, bench: Bench, answer: str) -> str:
         if self._reporter:
             self._reporter.tell(bench.conversation, answer=answer)
         return ""
-
-    async def close(self) -> None:
-        await self.crew.close()
 
 
 def _listed(persona: Persona) -> str:

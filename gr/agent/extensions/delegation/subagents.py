@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import dataclasses
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 
 from msgspec.structs import replace
 
@@ -15,14 +15,13 @@ from gr.agent.extensions.delegation.crew import Member
 from gr.agent.extensions.lsp.servers import LanguageServers
 from gr.agent.extensions.shell_sandbox import ShellSandboxing
 from gr.agent.history.conversation import Conversation
-from gr.agent.history.entries import Call, Prompt
+from gr.agent.history.entries import Prompt
 from gr.agent.loop import Agent
 from gr.agent.models.choice import Choice
 from gr.agent.models.exchange import Usage
-from gr.agent.permissions.rules import FAMILIES
 from gr.agent.tools import reading, searching, shell, web
-from gr.agent.tools.base import Bench, Output, Tool
-from gr.agent.tools.extension import Extension, Extensions, Review
+from gr.agent.tools.base import Bench, Tool
+from gr.agent.tools.extension import Extension, Extensions
 from gr.agent.tools.toolbox import Toolbox
 from protocol.errors import GraithError
 
@@ -63,15 +62,14 @@ class Subagent(Member):
         added = run.settings.append_system_prompt, self.persona.prompt, _BRIEFING
         settings = replace(run.settings, append_system_prompt="\n\n".join(filter(None, added)))
         options = dataclasses.replace(run.options, settings=settings, hosted=False)
-        extensions = Extensions([*_followers(self.bench.extensions)])
+        extensions = Extensions([*filter(_follows, self.bench.extensions)])
         bench = Bench(workspace, policy, Conversation(self.name, None), None, meter, extensions)
         instructions = Instructions(workspace, policy.conceals, options.instructions)
         calls = Calls(bench, Toolbox(bench, _TOOLS, self._admits), instructions, self._relay)
         return Agent(options, bench, calls, instructions, self._relay, run.model(self.model))
 
     def _admits(self, tool: str) -> bool:
-        parent = self.run.library.personas.get(self.run.options.persona, self.persona)
-        return tool not in FAMILIES[1] and self.persona.admits(tool) and parent.admits(tool)
+        return self.persona.admits(tool) and self.run.persona.admits(tool)
 
     def _relay(self, event: events.Event) -> None:
         if isinstance(event, events.ToolStart | events.ToolEnd):
@@ -106,20 +104,5 @@ class _Share(Meter):
         yield
 
 
-class _CallsOnly(Extension):
-    def __init__(self, whole: Extension) -> None:
-        self._whole = whole
-
-    async def before_call(self, bench: Bench, review: Review) -> Review:
-        return await self._whole.before_call(bench, review)
-
-    async def after_call(self, bench: Bench, call: Call, output: Output) -> None:
-        await self._whole.after_call(bench, call, output)
-
-
-def _followers(extensions: Extensions) -> Iterator[Extension]:
-    for each in extensions:
-        if isinstance(each, ShellSandboxing | LanguageServers):
-            yield each
-        elif each.follows_subagents:
-            yield _CallsOnly(each)
+def _follows(extension: Extension) -> bool:
+    return extension.follows_subagents or isinstance(extension, ShellSandboxing | LanguageServers)

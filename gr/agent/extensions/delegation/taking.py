@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from gr.agent.extensions.delegation import daemon, trees
+from gr.agent.extensions.delegation.crew import Crew
 from gr.agent.permissions.policy import Access
 from gr.agent.threads import in_thread
 from gr.agent.tools.base import Bench, Output, Tool, about
@@ -73,5 +74,7 @@ class ApplyPatch(Tool):
             lines.append(f"In conflict, and marked with <<<<<<< unless binary: {', '.join(conflicts)}")
         if self.lacking:
             lines.append(f"Binary files cannot leave its sandbox, so only it has: {', '.join(self.lacking)}")
+        if not self.lacking:
+            bench.extensions[Crew].mark_taken(self.worker)
         written = [path for path in merged if path.is_file() and not path.is_symlink()]
         return Output("\n".join(lines), len(lines) > 1, written=written)

@@ -12,10 +12,8 @@ from gr.agent import events
 from gr.agent.extensions.delegation import daemon, orders
 from gr.agent.extensions.delegation.crew import Member
 from gr.agent.extensions.delegation.reports import Reader, Report, Status
-from gr.agent.permissions.policy import Policy
 from gr.agent.tools import catalog
 from protocol.config.defaults import BUILTIN
-from protocol.config.schema import PermissionMode
 from protocol.errors import Disconnected, GraithError
 from protocol.messages.sessions import Create, Environment, GetSession, Session, Stop
 from protocol.messages.terminal import OutputChunk, ReadOutput
@@ -28,11 +26,6 @@ MOST_FILES = 40
 def name_for(prompt: str) -> str:
     words = "-".join(re.findall(r"[^\W_]+", prompt[:200].lower())[:3])
     return f"{words[:20].rstrip('-') or 'task'}.w{os.urandom(3).hex()[:5]}"
-
-
-def mode_under(policy: Policy) -> PermissionMode:
-    """Its edits reach the parent's files only through a call that is judged as an edit."""
-    return "bypassPermissions" if policy.mode == "bypassPermissions" else "acceptEdits"
 
 
 @dataclass(eq=False)
@@ -83,12 +76,12 @@ class Worker(Member):
 
     def _order(self) -> orders.Order:
         run, policy, workspace = self.run, self.bench.policy, self.bench.workspace
-        parent = run.library.personas.get(run.options.persona)
-        withheld = [tool.__name__ for tool in catalog.ALWAYS if parent and not parent.admits(tool.__name__)]
+        withheld = [tool.__name__ for tool in catalog.ALWAYS if not run.persona.admits(tool.__name__)]
         return orders.Order(
             version=orders.VERSION,
             persona=self.persona.name,
-            mode=mode_under(policy),
+            # Its edits reach the parent's files only through a call that is judged as an edit.
+            mode="bypassPermissions" if policy.mode == "bypassPermissions" else "acceptEdits",
             allowed=[*map(str, policy.grants.allowed)],
             denied=[*map(str, policy.grants.denied), *withheld, "Task", "TakeWork", "StartSession"],
             shell_sandbox=run.settings.shell_sandbox,

@@ -85,15 +85,15 @@ async def _clear(delegation: Delegation) -> int:
     gone = [(each, each.session.id) for each in spent if each.session and each.session.id in stopped]
     for worker, id in gone:
         await daemon.ask(Delete(id))
-        delegation.crew.members.remove(worker)
+        delegation.members.remove(worker)
     return len(gone)
 
 
 def _rows(sitting: Sitting, delegation: Delegation) -> Iterator[tuple[str, str]]:
     yield from ((f"Task ({task.status})", task.content) for task in sitting.conversation.tasks)
-    subagents = [each for each in delegation.crew.members if not isinstance(each, Worker)]
+    subagents = [each for each in delegation.members if not isinstance(each, Worker)]
     for each in subagents:
-        if each in subagents[-SUBAGENTS_SHOWN:] or each in delegation.crew.busy:
+        if each in subagents[-SUBAGENTS_SHOWN:] or each in delegation.busy:
             yield f"Subagent ({each.state})", _described(each, each.prompt)
     for worker in delegation.workers:
         yield f"Worker ({worker.state})", _described(worker, worker.diffstat or worker.prompt)

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from gr.agent.context.contents import as_image, as_text, fingerprint, read_bytes
+from gr.agent.context.cells import cells_of
+from gr.agent.context.contents import as_image, as_text, document_kind, fingerprint, read_bytes
 from gr.agent.events import Emit, Notice
 from gr.agent.history.entries import Prompt
 from gr.agent.permissions.policy import Access, Policy
@@ -52,8 +53,11 @@ def _attach(path: Path, prompt: Prompt, images: bool) -> str:
             )
         prompt.images.append(image)
         return "(The image follows.)"
-    if len(data) > LARGEST_ATTACHMENT:
+    if kind := document_kind(path, data):
+        return f"(A {kind}, which Read can show.)"
+    cells = cells_of(path, data)
+    text = as_text(path, data) if cells is None else "\n".join(cell.shown for cell in cells)
+    if len(text.encode(errors="replace")) > LARGEST_ATTACHMENT:
         raise GraithError("too_large", "it is over the limit of 100 KB", "the model can read it in parts")
-    text = as_text(path, data)
     prompt.seen |= fingerprint(path, data)
     return text.removesuffix("\n")

@@ -12,6 +12,7 @@ LARGEST_FILE = 50 << 20
 LARGEST_IMAGE = 5 << 20
 
 _SIGNATURES = {b"\x89PNG\r\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF87a": "gif", b"GIF89a": "gif"}
+_SPREADSHEETS = ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"
 
 
 def read_bytes(path: str | Path) -> bytes:
@@ -38,6 +39,13 @@ def as_image(path: Path, data: bytes) -> Image | None:
     if len(data) > LARGEST_IMAGE:
         raise GraithError("too_large", f"{path} is over the limit of 5 MiB for an image")
     return Image(f"image/{kind}", data)
+
+
+def document_kind(path: Path, data: bytes) -> str:
+    """Empty for any other file, also for text that has only the name of one."""
+    if b"%PDF-" in data[: 1024 if path.suffix.lower() == ".pdf" else 5]:
+        return "PDF"
+    return "spreadsheet" if path.suffix.lower() in _SPREADSHEETS and b"\0" in data[:8192] else ""
 
 
 def as_text(path: str | Path, data: bytes) -> str:

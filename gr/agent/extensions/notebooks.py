@@ -1,7 +1,154 @@
+"""NotebookEdit. It writes only the one cell anew, so the rest of the file stays byte for byte."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from gr.agent.context.cells import Notebook
 from gr.agent.run import Run
+from gr.agent.tools.base import Bench, Output, about
+from gr.agent.tools.changes import Changes
+from gr.agent.tools.editing import _Editor
 from gr.agent.tools.extension import Extension
+from protocol.errors import GraithError
+
+_EMPTY = '{\n "cells": [],\n "metadata": {},\n "nbformat": 4,\n "nbformat_minor": 5\n}\n'
+_BETWEEN = re.compile(r"[\s,:]*")
+
+
+class NotebookEdit(_Editor):
+    """Replace, insert or delete a cell of a Jupyter notebook that you have read. A replaced cell loses its
+    outputs. An insert creates a notebook that does not exist."""
+
+    notebook_path: str
+    cell_id: Annotated[str, about("An insert goes after it, or with none comes first.")] = ""
+    new_source: str | None = None
+    cell_type: Literal["code", "markdown", "raw"] | None = None
+    edit_mode: Literal["replace", "insert", "delete"] = "replace"
+
+    deferred = True
+    synonyms = {"file_path": "notebook_path"}
+
+    @property
+    def names(self) -> list[str]:
+        return [self.notebook_path]
+
+    def stage(self, changes: Changes) -> None:
+        if not self.notebook_path.lower().endswith(".ipynb"):
+            raise GraithError("invalid", f"{self.notebook_path} is not an .ipynb file", "use Edit")
+        if self.new_source is None and self.edit_mode != "delete":
+            raise GraithError("invalid", f"to {self.edit_mode} a cell, new_source is needed")
+        file = changes.open(self.notebook_path, must_exist=self.edit_mode != "insert", must_be_read=True)
+        text = file.text or _EMPTY
+        notebook = self._parse(text)
+        layout, index = _Layout(text, file.newline), self._index(notebook)
+        if self.edit_mode == "delete":
+            file.text = layout.without(index)
+        elif self.edit_mode == "replace":
+            file.text = layout.replacing(index, self._filled(layout.cell(index)))
+        else:
+            named = {"id": os.urandom(4).hex()} if notebook.nbformat_minor >= 5 else {}
+            file.text = layout.inserting(index + 1, self._filled({"metadata": {}} | named))
+
+    async def run(self, bench: Bench) -> Output:
+        self.stage(changes := Changes(bench))
+        notebook = self._parse(changes.open(self.notebook_path).text or "")
+        output = changes.make()
+        if self.edit_mode == "insert":
+            output.text += f"\nThe new cell is {notebook.cells[self._index(notebook) + 1].id}."
+        if self.edit_mode != "replace" and notebook.nbformat_minor < 5:
+            output.text += "\nThe cells after it have new numbers."
+        return output
+
+    def _parse(self, text: str) -> Notebook:
+        try:
+            return Notebook.parse(text.encode())
+        except ValueError as error:
+            cause = f"{self.notebook_path} is not a notebook of format 4 ({error})"
+            raise GraithError("invalid", cause, "mend it with Edit") from None
+
+    def _index(self, notebook: Notebook) -> int:
+        if self.edit_mode == "insert" and not self.cell_id:
+            return -1
+        ids = [cell.id for cell in notebook.cells]
+        if (count := ids.count(self.cell_id)) != 1:
+            cause = f"{count or 'no'} cells have the id {self.cell_id[:80]!r}"
+            raise GraithError("not_found", cause, f"the ids are {', '.join(ids[:100]) or 'none yet'}")
+        return ids.index(self.cell_id)
+
+    def _filled(self, old: dict[str, Any]) -> dict[str, Any]:
+        kind = self.cell_type or old.get("cell_type", "code")
+        source = (self.new_source or "").replace("\r\n", "\n")
+        if (kind, source) == (old.get("cell_type"), "".join(old.get("source", ""))):
+            return old
+        lines = source if isinstance(old.get("source"), str) else re.findall(r".*\n|.+", source)
+        run: dict[str, Any] = {"execution_count": None, "outputs": []}
+        cell = old | {"cell_type": kind, "source": lines} | run
+        for key in ["attachments"] if kind == "code" else run:
+            cell.pop(key, None)
+        return dict(sorted(cell.items())) if [*old] == sorted(old) or "source" not in old else cell
+
+
+class _Layout:
+    """Where the cells are in a notebook's text, and how it is indented."""
+
+    def __init__(self, text: str, newline: str) -> None:
+        self._text = text
+        members = _spans(text, text.index("{"))
+        pairs = zip(members, members, strict=True)
+        self._list = next(value for key, value in pairs if json.loads(text[key]) == "cells")
+        self._cells = [*_spans(text, self._list.start)]
+        indented = re.match(r"\s*\{\r?\n([ \t]*)", text)
+        self._indent = indented[1] if indented else None
+        self._break = "" if self._indent is None else newline + 2 * self._indent
+
+    def cell(self, index: int) -> dict[str, Any]:
+        return dict(json.loads(self._text[self._cells[index]]))
+
+    def replacing(self, index: int, cell: dict[str, Any]) -> str:
+        span = self._cells[index]
+        return (
+            self._text if cell == self.cell(index) else self._spliced(span.start, span.stop, self._dump(cell))
+        )
+
+    def inserting(self, index: int, cell: dict[str, Any]) -> str:
+        if not self._cells:
+            whole = f"[{self._break}{self._dump(cell)}{self._break.removesuffix(self._indent or '')}]"
+            return self._spliced(self._list.start, self._list.stop, whole)
+        if index:
+            at = self._cells[index - 1].stop
+            return self._spliced(at, at, f",{self._break}{self._dump(cell)}")
+        at = self._cells[0].start
+        return self._spliced(at, at, f"{self._dump(cell)},{self._break}")
+
+    def without(self, index: int) -> str:
+        cells = self._cells
+        if len(cells) == 1:
+            return self._spliced(self._list.start, self._list.stop, "[]")
+        if index:
+            return self._spliced(cells[index - 1].stop, cells[index].stop, "")
+        return self._spliced(cells[0].start, cells[1].start, "")
+
+    def _dump(self, cell: dict[str, Any]) -> str:
+        escapes = self._text.isascii() and bool(re.search(r"(?<!\\)\\u(?!00[0-7])", self._text))
+        return json.dumps(cell, indent=self._indent, ensure_ascii=escapes).replace("\n", self._break)
+
+    def _spliced(self, start: int, stop: int, text: str) -> str:
+        return self._text[:start] + text + self._text[stop:]
+
+
+def _spans(text: str, opening: int) -> Iterator[slice]:
+    """Of an array's items, or of an object's keys and values in turn. The text is valid JSON."""
+    end = opening + 1
+    while (gap := _BETWEEN.match(text, end)) and text[gap.end()] not in "]}":
+        end = json.JSONDecoder().raw_decode(text, gap.end())[1]
+        yield slice(gap.end(), end)
 
 
 class Notebooks(Extension):
+    tools = (NotebookEdit,)
+
     def __init__(self, run: Run) -> None:
-        self._run = run
+        pass

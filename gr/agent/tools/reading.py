@@ -1,24 +1,32 @@
 """Read."""
 
+from itertools import islice
+from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta
 
-from gr.agent.context.contents import as_image, as_text, fingerprint, read_bytes
+from gr.agent.context.attachments import MOST_IMAGES
+from gr.agent.context.cells import cells_of
+from gr.agent.context.contents import as_image, as_text, document_kind, fingerprint, read_bytes
+from gr.agent.context.documents import read_document
+from gr.agent.context.excerpts import Window, cut
 from gr.agent.permissions.policy import Access
 from gr.agent.threads import in_thread
 from gr.agent.tools.base import Bench, Output, Tool, about
-from protocol.text import counted
+
+__all__ = ["Read", "cut"]
 
 LONGEST_LINE = 2000
 
 
 class Read(Tool):
-    """Read a text file, with line numbers, or look at an image."""
+    """Read a text file, with line numbers, or an image, notebook, PDF or spreadsheet."""
 
     file_path: str
-    offset: Annotated[int, Meta(ge=0), about("The first line.")] = 1
+    offset: Annotated[int, Meta(ge=0), about("The first line, cell, page or row.")] = 1
     limit: Annotated[int, Meta(ge=1)] = 2000
+    sheet: Annotated[str, Meta(max_length=200)] = ""
 
     @property
     def subject(self) -> str:
@@ -32,20 +40,26 @@ class Read(Tool):
         data = await in_thread(lambda: read_bytes(path))
         if image := as_image(path, data):
             return Output(f"The image {self.file_path}:", display=image.media_type, images=[image])
-        lines, first = as_text(path, data).removesuffix("\n").split("\n") if data else [], max(self.offset, 1)
-        rows, room = list[str](), bench.outputs.page
-        for number, line in enumerate(lines[first - 1 : first - 1 + self.limit], first):
-            row = f"{number}\t{cut(line, LONGEST_LINE)}"
-            if (room := room - len(row) - 1) < 0 and rows:
-                break
-            rows.append(row)
-        seen = fingerprint(path, data) if rows or not lines else {}
-        display = counted(len(rows), "line")
-        if not rows or first + len(rows) <= len(lines):
-            more = f" Go on with offset {first + len(rows)}." if rows else ""
-            rows.append(f"[The file has {counted(len(lines), 'line')}.{more}]")
-        return Output("\n".join(rows), display=display, seen=seen)
+        window = Window(max(self.offset, 1), self.limit, bench.outputs.page)
+        if kind := document_kind(path, data):
+            excerpt = await read_document(path, data, kind, window, self.sheet)
+            return Output(excerpt.text, display=excerpt.size)
+        return _cells(path, data, window) or _lines(path, data, window)
 
 
-def cut(line: str, longest: int) -> str:
-    return line if len(line) <= longest else f"{line[:longest]}[… {len(line) - longest} more characters]"
+def _lines(path: Path, data: bytes, window: Window) -> Output:
+    lines = as_text(path, data).removesuffix("\n").split("\n") if data else []
+    rows = (f"{number}\t{cut(lines[number - 1], LONGEST_LINE)}" for number in window.numbers(len(lines)))
+    excerpt = window.excerpt(rows, len(lines), "line")
+    seen = fingerprint(path, data) if excerpt.parts or not lines else {}
+    return Output(excerpt.text, display=excerpt.size, seen=seen)
+
+
+def _cells(path: Path, data: bytes, window: Window) -> Output | None:
+    if (cells := cells_of(path, data)) is None:
+        return None
+    asked = [cells[number - 1] for number in window.numbers(len(cells))]
+    excerpt = window.excerpt((cell.shown for cell in asked), len(cells), "cell")
+    images = islice((image for cell in asked[: excerpt.parts] for image in cell.images()), MOST_IMAGES)
+    seen = fingerprint(path, data) if excerpt.parts or not cells else {}
+    return Output(excerpt.text, display=excerpt.size, images=[*images], seen=seen)

@@ -1,0 +1,81 @@
+"""A Jupyter notebook as the model is shown it."""
+
+import base64
+import contextlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from gr.agent.context.contents import as_image
+from gr.agent.history.entries import Image
+from protocol.errors import GraithError
+
+LONGEST_OUTPUT = 2000  # Of a cell.
+
+_COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+Lines = str | list[str]
+
+
+class _Output(msgspec.Struct):
+    text: Lines = ""
+    data: dict[str, Any] = {}
+    traceback: list[str] = []
+    ename: str = ""
+    evalue: str = ""
+
+    def __str__(self) -> str:
+        plain = self.data.get("text/markdown") or self.data.get("text/plain") or ""
+        error = "\n".join(self.traceback) or (self.ename and f"{self.ename}: {self.evalue}")
+        others = [f"[{kind}]" for kind in self.data if kind.startswith("image/") or not plain]
+        return "\n".join(filter(None, [_joined(self.text or plain or error).rstrip("\n"), *others]))
+
+
+class Cell(msgspec.Struct):
+    cell_type: str
+    source: Lines = ""
+    id: str = ""
+    outputs: list[_Output] = []
+
+    @property
+    def shown(self) -> str:
+        text = _COLOURS.sub("", "\n".join(map(str, self.outputs))).replace("\r\n", "\n")
+        text = "\n".join(line.rpartition("\r")[2] for line in text.split("\n"))  # Progress bars.
+        if (over := len(text) - LONGEST_OUTPUT) > 0:
+            half = LONGEST_OUTPUT // 2
+            text = f"{text[:half]}\n[{over} characters left out]\n{text[-half:]}"
+        output = f"\n<output>\n{text}\n</output>" if text else ""
+        source = _joined(self.source).replace("\r\n", "\n")
+        return f'<cell id="{self.id}" type="{self.cell_type}">\n{source}{output}\n</cell>'
+
+    def images(self) -> Iterator[Image]:
+        for output in self.outputs:
+            encoded = _joined(output.data.get("image/png") or output.data.get("image/jpeg") or "")
+            with contextlib.suppress(GraithError, ValueError):
+                yield from filter(None, [as_image(Path(), base64.b64decode(encoded))])
+
+
+class Notebook(msgspec.Struct):
+    cells: list[Cell]
+    nbformat_minor: int = 0
+
+    @classmethod
+    def parse(cls, data: bytes) -> "Notebook":
+        """A cell with no id, as before nbformat 4.5, is called by its place."""
+        notebook = msgspec.json.decode(data.removeprefix(b"\xef\xbb\xbf"), type=cls)
+        for number, cell in enumerate(notebook.cells, 1):
+            cell.id = cell.id or f"cell-{number}"
+        return notebook
+
+
+def cells_of(path: Path, data: bytes) -> list[Cell] | None:
+    """None if it is no notebook. One that is damaged, as by a merge, has to be mended as text."""
+    with contextlib.suppress(ValueError, RecursionError):
+        return Notebook.parse(data).cells if path.suffix.lower() == ".ipynb" else None
+    return None
+
+
+def _joined(lines: object) -> str:
+    return "".join(map(str, lines)) if isinstance(lines, list) else str(lines)

@@ -1,0 +1,100 @@
+"""The program behind `read_document`. The file is its input, and an excerpt or an error its output."""
+
+import contextlib
+import io
+import resource
+import sys
+
+import msgspec
+
+from gr.agent.context.excerpts import Excerpt, Window, cut
+from protocol.errors import GraithError
+
+MOST_MEMORY = 2 << 30
+MOST_CPU = 90  # Seconds. It ends this even if the agent is killed.
+LONGEST_CELL = 500
+
+_NO_TEXT = "(No text.)"
+
+
+def pdf(data: bytes, window: Window) -> Excerpt:
+    import pypdf
+
+    reader, found = pypdf.PdfReader(io.BytesIO(data)), list[str]()
+    if reader.is_encrypted and not reader.decrypt(""):  # Many only restrict printing, and open with none.
+        raise _encrypted()
+
+    def page(number: int) -> str:
+        found.append(text := reader.pages[number - 1].extract_text().strip())
+        return f"[Page {number}]\n{text.encode(errors='replace').decode() or _NO_TEXT}"
+
+    excerpt = window.excerpt(map(page, window.numbers(len(reader.pages))), len(reader.pages), "page")
+    if len(found) == len(reader.pages) and not any(found):
+        cause, hint = "has no text, so it may be a scan", "make images of its pages with pdftoppm, or use OCR"
+        raise GraithError("invalid", cause, hint)
+    return excerpt
+
+
+def spreadsheet(data: bytes, window: Window, name: str) -> Excerpt:
+    import python_calamine
+
+    try:
+        book = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(data))
+    except python_calamine.PasswordError:
+        raise _encrypted() from None
+    name, names = name or book.sheet_names[0], ", ".join(book.sheet_names)
+    if name not in book.sheet_names:
+        raise GraithError("not_found", f"has no sheet {name[:80]!r}", f"its sheets are {names}")
+    sheet = book.get_sheet_by_name(name)
+    total = sheet.end[0] + 1 if sheet.end else 0
+    numbers = window.numbers(total)
+    rows = (
+        sheet.to_python(skip_empty_area=False, nrows=numbers.stop - 1)[numbers.start - 1 :] if numbers else []
+    )
+    lines = (
+        "\t".join([str(number), *map(_shown, row)]).rstrip("\t")
+        for number, row in zip(numbers, rows, strict=True)
+    )
+    excerpt = window.excerpt(lines, total, "row", "sheet")
+    head = f"[Sheet {name}, of: {names}. After each row's number come its columns from A, between tabs.]"
+    return excerpt._replace(text=f"{head}\n{excerpt.text}")
+
+
+def _shown(value: object) -> str:
+    text = f"{value:.15g}" if isinstance(value, float) else str(value)
+    return cut(text.replace("\r\n", "\n").replace("\n", "\\n").replace("\t", "\\t"), LONGEST_CELL)
+
+
+def _encrypted() -> GraithError:
+    return GraithError("invalid", "is encrypted", "ask for a copy with no password")
+
+
+def excerpt_of(kind: str, window: Window, sheet: str, data: bytes) -> Excerpt:
+    try:
+        return pdf(data, window) if kind == "PDF" else spreadsheet(data, window, sheet)
+    except ImportError:
+        hint = "install graith again as `graith[documents]`, or add pypdf and python-calamine beside it"
+        raise GraithError("unsupported", f"is a {kind}, and reading those is an extra", hint) from None
+    except (GraithError, MemoryError):
+        raise
+    except Exception as error:  # A parser raises whatever it trips over.
+        raise GraithError("invalid", f"is damaged, or is no {kind} ({str(error)[:200]})") from None
+
+
+def main() -> None:
+    limits = {resource.RLIMIT_AS: MOST_MEMORY, resource.RLIMIT_CPU: MOST_CPU, resource.RLIMIT_CORE: 0}
+    for limit, most in limits.items():
+        with contextlib.suppress(ValueError):  # It is lower already, or this is macOS.
+            resource.setrlimit(limit, (most, most))
+    answer: object
+    try:
+        answer = excerpt_of(
+            *msgspec.json.decode(sys.argv[1], type=tuple[str, Window, str]), sys.stdin.buffer.read()
+        )
+    except GraithError as error:
+        answer = vars(error)
+    sys.stdout.buffer.write(msgspec.json.encode(answer))
+
+
+if __name__ == "__main__":
+    main()

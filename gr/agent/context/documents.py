@@ -1,0 +1,39 @@
+"""PDFs and spreadsheets. A process of its own reads them, since a small file can take all memory or time."""
+
+import asyncio
+import contextlib
+import sys
+from pathlib import Path
+
+import msgspec
+
+from gr.agent.context.excerpts import Excerpt, Window
+from protocol.errors import GraithError
+
+READING_TIME = 60
+
+
+async def read_document(path: Path, data: bytes, kind: str, window: Window, sheet: str) -> Excerpt:
+    asked = msgspec.json.encode([kind, window, sheet])
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", "-E", "-m", "gr.agent.context.document_reader", asked),
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    try:
+        answer, _ = await asyncio.wait_for(process.communicate(data), READING_TIME)
+    except TimeoutError:
+        raise GraithError("too_large", f"{path.name} took over {READING_TIME} s to read") from None
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()
+        await process.wait()
+    if process.returncode:
+        raise GraithError("too_large", f"{path.name} is damaged, or needs over 2 GiB of memory to read")
+    found = msgspec.json.decode(answer, type=Excerpt | dict[str, str])
+    if isinstance(found, dict):
+        raise GraithError(found["code"], f"{path.name} {found['message']}", found["hint"])
+    assert isinstance(found, Excerpt)
+    return found

@@ -1,7 +1,157 @@
+"""WebSearch: by the conversation's own provider, or by a search service."""
+
+import asyncio
+import functools
+import html
+import os
+import re
+from datetime import date
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from gr.agent import events
+from gr.agent.context.compaction import size_of
+from gr.agent.context.excerpts import cut
+from gr.agent.history.entries import Prompt
+from gr.agent.models.exchange import Request
+from gr.agent.models.model import Model
+from gr.agent.permissions.policy import Access
 from gr.agent.run import Run
+from gr.agent.tools.base import Bench, Output, Tool
 from gr.agent.tools.extension import Extension
+from gr.agent.tools.web import FETCH_TIME, body_of
+from protocol.errors import GraithError
+from protocol.text import counted
+
+MOST_RESULTS = 10
+LONGEST_EXCERPT = 600
+
+_SEARCHING_APIS = "anthropic", "responses", "gemini"
+_ADDRESSES = {
+    "brave": "https://api.search.brave.com/res/v1/web/search",
+    "tavily": "https://api.tavily.com/search",
+}
+_TASK = "Search the web for what the user gives. Report briefly what the pages say, and nothing else."
+_USE_A_SERVICE = "the person can name a search service in [builtin.web_search]"
+
+
+class WebSearch(Tool):
+    """Search the web. It gives excerpts and addresses, which WebFetch can open."""
+
+    query: Annotated[str, Meta(min_length=1, max_length=1000)]
+
+    deferred = True
+
+    @property
+    def subject(self) -> str:
+        return self.query
+
+    def access(self, bench: Bench) -> Access:
+        return Access("fetch", name="WebSearch")
+
+    def preview(self, bench: Bench) -> str:
+        bench.extensions[WebSearching].searcher(bench)
+        return ""
+
+    async def run(self, bench: Bench) -> Output:
+        return await bench.extensions[WebSearching].searcher(bench).search(self.query)
 
 
 class WebSearching(Extension):
+    tools = (WebSearch,)
+
     def __init__(self, run: Run) -> None:
         self._run = run
+        self._model = functools.cache(run.model)
+
+    def searcher(self, bench: Bench) -> "_Provider | _Service":
+        """Raises if there is none."""
+        own = self._run.settings.web_search
+        if own.api != "provider":
+            return _Service(own.api, own.url, own.api_key_env)
+        return _Provider(self._model(bench.conversation.setup.model), bench, self._run.emit)
+
+
+class _Provider:
+    def __init__(self, model: Model, bench: Bench, emit: events.Emit) -> None:
+        if model.choice.provider.api not in _SEARCHING_APIS:
+            raise GraithError("unsupported", f"{model.choice} cannot search the web", _USE_A_SERVICE)
+        self._model, self._meter, self._emit = model, bench.meter, emit
+
+    async def search(self, query: str) -> Output:
+        request = Request(f"{_TASK} Today is {date.today()}.", [Prompt(query)], cache=False, web_search=True)
+        request.tokens = size_of(request)
+        self._meter.check(request.tokens)
+        charge = functools.partial(self._meter.charge, self._model.choice)
+        reply, _ = await self._model.answer(request, self._relay, charge)
+        return Output(reply.text)
+
+    def _relay(self, event: events.Event) -> None:
+        if isinstance(event, events.Retry):
+            self._emit(event)
+
+
+class _Hit(msgspec.Struct):
+    url: str
+    title: str | None = None
+    content: str | None = None
+    description: str | None = None  # Brave's word for it, and its text is HTML.
+
+    def __str__(self) -> str:
+        text = self.content or html.unescape(re.sub(r"</?strong>", "", self.description or ""))
+        return f"{self.title or ''}\n{self.url}\n{cut(' '.join(text.split()), LONGEST_EXCERPT)}".strip()
+
+
+class _Hits(msgspec.Struct):
+    results: list[_Hit] = []
+    web: "_Hits | None" = None  # Where Brave has them.
+
+
+class _Service:
+    def __init__(self, api: str, url: str, key_variable: str) -> None:
+        self._api, self._url = api, url or _ADDRESSES.get(api, "")
+        key_variable = key_variable or (f"{api.upper()}_API_KEY" if api in _ADDRESSES else "")
+        self._key = os.environ.get(key_variable, "").strip()
+        if not self._url:
+            raise GraithError("config", f"{api} has no address", "set builtin.web_search.url")
+        if key_variable and not (self._key and self._key.isascii() and self._key.isprintable()):
+            raise GraithError("no_key", f"{api} has no API key", f"set {key_variable}")
+
+    async def search(self, query: str) -> Output:
+        import httpx2
+
+        try:
+            async with (
+                asyncio.timeout(FETCH_TIME),
+                httpx2.AsyncClient(timeout=None) as client,
+                client.stream(**self._request(query)) as response,
+            ):
+                body = await body_of(response)
+        except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError) as error:
+            cause = str(error) or "it took too long"
+            raise GraithError("network", f"{self._api} cannot be reached: {cause}") from None
+        if not response.is_success:
+            cause = f"{self._api} answered {response.status_code} {response.reason_phrase}"
+            hint = "its search.formats must have json" if self._api == "searxng" else "check the key"
+            raise GraithError("network", cause, hint if response.status_code in (401, 403, 422) else "")
+        try:
+            found = msgspec.json.decode(body, type=_Hits)
+        except ValueError as error:
+            raise GraithError("network", f"{self._api} gave no results that can be read: {error}") from None
+        hits = (found.web or found).results[:MOST_RESULTS]
+        return Output(
+            "\n\n".join(map(str, hits)) or "Nothing was found.", display=counted(len(hits), "result")
+        )
+
+    def _request(self, query: str) -> dict[str, Any]:
+        url, headers = self._url, {"Authorization": f"Bearer {self._key}"} if self._key else {}
+        if self._api == "tavily":
+            asked = {"query": query, "max_results": MOST_RESULTS}
+            return {"method": "POST", "url": url, "headers": headers, "json": asked}
+        if self._api == "brave":
+            headers = {"X-Subscription-Token": self._key, "Accept": "application/json"}
+            return {"method": "GET", "url": url, "headers": headers, "params": {"q": query}}
+        url = f"{url.rstrip('/').removesuffix('/search')}/search"
+        return {"method": "GET", "url": url, "headers": headers, "params": {"q": query, "format": "json"}}

@@ -23,6 +23,7 @@ class Request:
     effort: Effort = ""
     cache: bool = True
     tokens: int = 0  # A guess at its size, to charge where the provider gives no count.
+    web_search: bool = False  # The provider has to search, and the reply ends with its sources.
 
 
 class Usage(NamedTuple):

@@ -98,11 +98,16 @@ async def _get(url: "httpx2.URL", reachable: Callable[[str], bool]) -> tuple["ht
         httpx2.AsyncClient(transport=httpx2.AsyncHTTPTransport(proxy=proxy), timeout=None) as client,
         client.stream("GET", target, headers=headers, extensions=names) as response,
     ):
-        body = bytearray()
-        async for chunk in response.aiter_bytes():
-            if len(body := body + chunk) > LARGEST_PAGE:
-                raise GraithError("too_large", "the page is over the limit of 5 MiB")
-    return response, bytes(body)
+        return response, await body_of(response)
+
+
+async def body_of(response: "httpx2.Response") -> bytes:
+    body = bytearray()
+    async for chunk in response.aiter_bytes():
+        body += chunk
+        if len(body) > LARGEST_PAGE:
+            raise GraithError("too_large", "the page is over the limit of 5 MiB")
+    return bytes(body)
 
 
 async def _page(url: str, response: "httpx2.Response", body: bytes) -> Output:

@@ -8,6 +8,7 @@ import dataclasses
 from pydantic_ai import messages as theirs
 from pydantic_ai.direct import model_request_stream
 from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.native_tools import WebSearchTool
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
@@ -15,7 +16,7 @@ from gr.agent.models.choice import Choice
 from gr.agent.models.exchange import Answer, Listener, Request, Transient, Usage
 from gr.agent.models.library.clients import model_for, offered_models
 from gr.agent.models.library.failures import classified
-from gr.agent.models.library.messages import incoming, outgoing
+from gr.agent.models.library.messages import incoming, outgoing, sources
 from protocol.durations import format_duration
 from protocol.errors import GraithError
 
@@ -46,6 +47,8 @@ class Connection:
             raise GraithError("model_refused", "the provider's content filter stopped the response")
         if not _is_whole(response):
             raise Transient("the response was cut short")
+        if request.web_search:
+            reply.text = f"{reply.text}\n\n{sources(response)}".strip()
         return Answer(reply, at_limit=response.finish_reason == "length")
 
     async def offered(self) -> list[str]:
@@ -64,7 +67,9 @@ class Connection:
             for name, description, schema in request.tools
         ]
         parameters = ModelRequestParameters(
-            function_tools=tools, instruction_parts=[theirs.InstructionPart(request.system)]
+            function_tools=tools,
+            native_tools=[WebSearchTool()] if request.web_search else [],
+            instruction_parts=[theirs.InstructionPart(request.system)],
         )
         async with (
             asyncio.timeout(patience) as silence,

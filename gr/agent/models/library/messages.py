@@ -8,6 +8,9 @@ import pydantic_core
 from pydantic_ai import messages as theirs
 
 from gr.agent.history.entries import Call, Image, Message, Prompt, Reply, Result
+from protocol.errors import GraithError
+
+MOST_SOURCES = 20
 
 
 def outgoing(messages: list[Message], images: bool) -> Iterator[theirs.ModelMessage]:
@@ -28,6 +31,23 @@ def incoming(response: theirs.ModelResponse) -> Reply:
     except ValueError:  # It holds half of a surrogate pair.
         native = None
     return Reply(response.text or "", calls, response.usage.total_tokens, native)
+
+
+def sources(response: theirs.ModelResponse) -> str:
+    """The pages that it cites, and then the others that its searches found."""
+    found: dict[str, str] = {}
+    for part in response.parts:
+        for citation in part.citations or [] if isinstance(part, theirs.TextPart) else []:
+            pages = (each for each in citation.sources if isinstance(each, theirs.WebCitationSource))
+            found |= {page.url: page.title or "" for page in pages}
+    searches = [part.content for part in response.parts if isinstance(part, theirs.NativeToolReturnPart)]
+    for page in (page for results in searches if isinstance(results, list) for page in results):
+        if isinstance(page, dict) and (url := page.get("url") or page.get("uri")):
+            found.setdefault(url, page.get("title") or "")
+    if not (found or searches):  # Its words would pass for what the web says.
+        raise GraithError("no_search", "the model answered with no search")
+    rows = [f"- {title} {url}" for url, title in found.items()][:MOST_SOURCES]
+    return "\n".join(["Sources:", *rows]) if rows else "No source was found."
 
 
 def _arguments(call: theirs.ToolCallPart) -> str:

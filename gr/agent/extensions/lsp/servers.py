@@ -1,7 +1,44 @@
+"""Plugs language servers into the turn loop."""
+
+import asyncio
+import contextlib
+import functools
+
+from gr.agent.extensions.lsp.rename import LspRename
+from gr.agent.extensions.lsp.roster import Roster
+from gr.agent.extensions.lsp.tools import Lsp, StartLanguageServer
+from gr.agent.history.entries import Call
+from gr.agent.permissions.rules import FAMILIES
 from gr.agent.run import Run
-from gr.agent.tools.extension import Extension
+from gr.agent.tools.base import Bench, Offer, Output
+from gr.agent.tools.catalog import ALWAYS, offer, read_call
+from gr.agent.tools.extension import Extension, Review
+from protocol.errors import GraithError
 
 
 class LanguageServers(Extension):
+    tools = Lsp, LspRename, StartLanguageServer
+
     def __init__(self, run: Run) -> None:
         self._run = run
+
+    @functools.cached_property
+    def roster(self) -> Roster:
+        return Roster(self._run)
+
+    def offers(self) -> list[Offer]:
+        return [offer(Lsp), offer(LspRename)] if self.roster.servers else []
+
+    async def before_call(self, bench: Bench, review: Review) -> Review:
+        if review.call.tool in FAMILIES[1] and self.roster.any_runs:
+            with contextlib.suppress(GraithError):  # It is an extension's tool.
+                tool = read_call(review.call, [*map(offer, ALWAYS)])
+                await self.roster.note_errors(bench, tool.access(bench).paths)
+        return review
+
+    async def after_call(self, bench: Bench, call: Call, output: Output) -> None:
+        if self.roster.any_runs and (rows := await self.roster.new_errors(bench, output.written)):
+            output.text += "\n\nThe language server now reports:\n" + "\n".join(rows)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(each.stop() for each in self.roster.servers.values()))

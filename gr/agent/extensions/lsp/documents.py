@@ -1,0 +1,130 @@
+"""Keeps a server's picture of the files true to the disk, and has what it says is wrong with them."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from gr.agent.extensions.lsp.shapes import Diagnostic, Published, path_of, shaped
+from gr.agent.extensions.lsp.source import Source
+from gr.agent.threads import in_thread
+from gr.agent.workspace import listed_files, real
+from protocol.errors import GraithError
+
+MOST_OPEN = 50
+MOST_WATCHED = 100_000
+MOST_INTRODUCED = 20
+SILENCE = 4.0
+SETTLING = 0.4  # Some servers publish what is wrong with the syntax first, and with the types later.
+
+_PROJECT_FILES = ".toml", ".json", ".mod", ".cfg", ".ini", ".yaml"
+_CREATED, _CHANGED, _DELETED = 1, 2, 3
+
+
+@dataclass
+class Document:
+    source: Source
+    version: int = 1
+    sent_at: float = field(default_factory=time.monotonic)
+    heard_at: float = 0
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+    heard: asyncio.Event = field(default_factory=asyncio.Event)  # Since it was last sent.
+
+    async def published(self, patience: float) -> list[Diagnostic] | None:
+        """None if the server is silent. Some are, about a file that was clean and still is."""
+        patience = min(patience, SILENCE) if self.heard_at and not self.diagnostics else patience
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self.heard.wait(), self.sent_at + patience - time.monotonic())
+        while (left := min(self.heard_at, self.sent_at + patience) + SETTLING - time.monotonic()) > 0:
+            await asyncio.sleep(left)
+        return self.diagnostics if self.heard.is_set() else None
+
+
+class Documents:
+    def __init__(self, folder: Path, languages: dict[str, str], tell: Callable[[str, Any], None]) -> None:
+        self._folder = folder
+        self._languages = languages
+        self._tell = tell
+        self._open: dict[Path, Document] = {}  # The latest used is last.
+        self._stamps: dict[str, tuple[int, int]] | None = None
+
+    def __getitem__(self, path: Path) -> Document:
+        return self._open[path]
+
+    async def sync(self, paths: Collection[Path]) -> None:
+        """Opens those, and tells of every change since the last time, whoever made it."""
+        stamps = await in_thread(self._scan)
+        before, self._stamps = stamps if self._stamps is None else self._stamps, stamps
+        if changes := [
+            {"uri": (self._folder / name).as_uri(), "type": _change(name in before, name in stamps)}
+            for name in dict(before.items() ^ stamps.items())
+        ]:
+            self._tell("workspace/didChangeWatchedFiles", {"changes": changes})
+        # pyright takes a while to find a new file by itself, and a rename meanwhile would miss it.
+        new = (self._folder / name for name in stamps if name not in before)
+        served = (path for path in new if path.suffix.lower() in self._languages and real(path) == path)
+        for path in islice(served, MOST_INTRODUCED):
+            with contextlib.suppress(GraithError, OSError):
+                self._send(path)
+        others = [path for path in self._open if path not in paths]
+        self._close(others[:-MOST_OPEN])
+        for path in others[-MOST_OPEN:]:
+            try:
+                self._send(path)
+            except (GraithError, OSError):
+                self._close([path])
+        for path in paths:
+            self._send(path)
+            self._open[path] = self._open.pop(path)
+
+    def on_published(self, params: Any) -> None:
+        published = shaped(params, Published)
+        document = self._open.get(path_of(published.uri) or Path())
+        if document and published.version in (None, document.version):
+            document.diagnostics, document.heard_at = published.diagnostics, time.monotonic()
+            document.heard.set()
+
+    def _send(self, path: Path) -> None:
+        source, named, document = Source.read(path), {"uri": path.as_uri()}, self._open.get(path)
+        if not document:
+            self._open[path] = Document(source)
+            about = {"languageId": self._languages.get(path.suffix.lower(), ""), "version": 1}
+            self._tell("textDocument/didOpen", {"textDocument": named | about | {"text": source.sendable}})
+        elif document.source.text != source.text:
+            document.source, document.version, document.sent_at = (
+                source,
+                document.version + 1,
+                time.monotonic(),
+            )
+            document.heard.clear()
+            self._tell(
+                "textDocument/didChange",
+                {
+                    "textDocument": named | {"version": document.version},
+                    "contentChanges": [{"text": source.sendable}],
+                },
+            )
+            self._tell("textDocument/didSave", {"textDocument": named})
+
+    def _close(self, paths: Iterable[Path]) -> None:
+        for path in paths:
+            del self._open[path]
+            self._tell("textDocument/didClose", {"textDocument": {"uri": path.as_uri()}})
+
+    def _scan(self) -> dict[str, tuple[int, int]]:
+        stamps, watched = {}, (*self._languages, *_PROJECT_FILES)
+        for name in islice(listed_files(self._folder), MOST_WATCHED):
+            if name.lower().endswith(watched):
+                with contextlib.suppress(OSError):
+                    found = os.stat(self._folder / name)
+                    stamps[name] = found.st_ctime_ns, found.st_size
+        return stamps
+
+
+def _change(was_there: bool, is_there: bool) -> int:
+    return _CHANGED if was_there and is_there else _CREATED if is_there else _DELETED

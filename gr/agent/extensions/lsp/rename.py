@@ -1,0 +1,104 @@
+"""LspRename."""
+
+import re
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+from msgspec import Meta
+
+from gr.agent.extensions.lsp import shapes
+from gr.agent.extensions.lsp.findings import Findings
+from gr.agent.extensions.lsp.shapes import shaped
+from gr.agent.extensions.lsp.tools import Name, Query, locations_in, roster_of
+from gr.agent.tools.base import Bench, Tool
+from gr.agent.tools.changes import Changes
+from gr.agent.tools.editing import _Editor
+from protocol.errors import GraithError
+
+if TYPE_CHECKING:
+    from gr.agent.extensions.lsp.session import Session
+
+
+class LspRename(Query):
+    """Rename a symbol, as it stands on that line, wherever the language server knows it to be used."""
+
+    line: Annotated[int, Meta(ge=1)]
+    symbol: Annotated[Name, Meta(min_length=1)]
+    new_name: Annotated[Name, Meta(min_length=1)]
+
+    @property
+    def subject(self) -> str:
+        return f"{self.symbol} to {self.new_name}"
+
+    async def resolved(self, bench: Bench) -> Tool:
+        if (start := await super().resolved(bench)) is not self:
+            return start
+        session, path = await self.opened(bench)
+        at = msgspec.to_builtins(session.documents[path].source.find(self.symbol, self.line))
+        uses = await session.references(path, at) if session.can("references") else None
+        files = {shapes.path_of(each.uri) for each in locations_in(uses)}
+        paths = {path, *(each for each in files if each and each.is_file())}
+        # Until it has had each file from us: what it read itself may be stale, or have its BOM counted.
+        while True:
+            await session.documents.sync(paths)
+            sources = {each: session.documents[each].source for each in paths}
+            if (edits := await self._edits(bench, session, path)).keys() <= paths:
+                break
+            paths |= edits.keys()
+        if session.is_busy:
+            raise GraithError("busy", "the server is still indexing, and would miss some uses", "try again")
+        texts = {bench.workspace.show(x): (sources[x].text, sources[x].edited(edits[x])) for x in edits}
+        for name, (before, after) in texts.items():
+            if not before.isascii() and self.garbles(before, after):
+                cause = f"nothing was changed, since the server's edits would garble {name}"
+                raise GraithError("language_server", cause, "use Edit")
+        await roster_of(bench).note_errors(bench, edits)
+        return Edit(texts)
+
+    def garbles(self, before: str, after: str) -> bool:
+        """Some servers, such as jedi's, count columns in other units than they say."""
+        old, new, names = map(_words, [before, after, f"{self.symbol} {self.new_name} as"])
+        return bool(((old - new) + (new - old)).keys() - names.keys())
+
+    async def _edits(self, bench: Bench, session: "Session", path: Path) -> dict[Path, list[shapes.TextEdit]]:
+        at = msgspec.to_builtins(session.documents[path].source.find(self.symbol, self.line))
+        answer = await session.ask("rename", path, position=at, newName=self.new_name)
+        edit, edits = shaped(answer or {}, shapes.WorkspaceEdit), dict[Path, list[shapes.TextEdit]]()
+        changes = [(each.text_document, each.edits) for each in edit.document_changes or []]
+        for named, each in changes or [(shapes.Location(uri), x) for uri, x in (edit.changes or {}).items()]:
+            if not (named and (target := shapes.path_of(named.uri))):
+                raise GraithError(
+                    "unsupported", "nothing was changed, since it would also move or make files"
+                )
+            if Findings(bench).refusal(target):
+                raise GraithError(
+                    "forbidden", "nothing was changed, since a file that may not be read uses it"
+                )
+            edits.setdefault(target, []).extend(each)
+        if not edits:
+            raise GraithError("unsupported", f"the server cannot rename {self.symbol}")
+        return dict(sorted(edits.items()))
+
+
+def _words(text: str) -> Counter[str]:
+    return Counter(re.findall(r"\w+", text))
+
+
+class Edit(_Editor):
+    """What a rename turns into. It is judged under its class's name, so all rules for Edit hold for it."""
+
+    texts: dict[str, tuple[str, str]]  # Before and after.
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.texts]
+
+    def stage(self, changes: Changes) -> None:
+        for name, (before, after) in self.texts.items():
+            if (file := changes.open(name)).text != before:
+                raise GraithError(
+                    "stale", f"nothing was changed, since {name} changed meanwhile", "try again"
+                )
+            file.text = after

@@ -1,0 +1,74 @@
+"""The servers of a run, and the errors that edits add to their files."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+from gr.agent.extensions.lsp.findings import Findings
+from gr.agent.extensions.lsp.server import Server
+from gr.agent.extensions.lsp.shapes import ERROR, Diagnostic
+from gr.agent.extensions.lsp.specs import specs
+from gr.agent.run import Run
+from gr.agent.tools.base import Bench
+from gr.agent.workspace import real
+from protocol.errors import GraithError
+
+CHECK_TIME = 2.0  # For a server, before an edit and again after it.
+MOST_ERRORS = 10
+
+
+class Roster:
+    def __init__(self, run: Run) -> None:
+        found = specs(run.settings.language_servers, run.library.plugins, run.warn)
+        self.servers = {name: Server(name, spec, run.workspace.folder) for name, spec in found.items()}
+        self._known_errors: dict[Path, Counter[str]] = {}
+
+    @property
+    def any_runs(self) -> bool:
+        return any(each.running for each in self.servers.values())
+
+    def serving(self, path: Path) -> Server | None:
+        return next(
+            (each for each in self.servers.values() if path.suffix.lower() in each.spec.languages), None
+        )
+
+    async def note_errors(self, bench: Bench, paths: Iterable[Path]) -> None:
+        """Before an edit of them."""
+        paths = [*map(real, paths)]
+        found = await self._errors(bench, [*filter(Path.is_file, paths)])
+        for path in paths:
+            self._known_errors.pop(path, None)
+            if path in found or not path.exists():
+                self._known_errors[path] = Counter(each.message for each in found.get(path, []))
+
+    async def new_errors(self, bench: Bench, paths: list[Path]) -> list[str]:
+        """They are told apart by their words, since an edit moves their lines."""
+        rows, findings = list[str](), Findings(bench)
+        for path, errors in (await self._errors(bench, paths)).items():
+            known = self._known_errors.pop(path, None)
+            added = Counter(each.message for each in errors) - (known or Counter())
+            if new := [each for each in errors if each.message in added]:
+                rows += ["Errors, which may not be new:"] * (known is None)
+                rows += dict.fromkeys(findings.problems(path, new))
+        return rows[:MOST_ERRORS] + ["(Lsp's diagnostics has more.)"] * (len(rows) > MOST_ERRORS)
+
+    async def _errors(self, bench: Bench, paths: list[Path]) -> dict[Path, list[Diagnostic]]:
+        """Of those files of which a running server can tell in time."""
+        found: dict[Path, list[Diagnostic]] = {}
+        paths = [path for path in paths if bench.workspace.holds(path) and not Findings(bench).refusal(path)]
+
+        async def check(server: Server) -> None:
+            own = [path for path in paths if self.serving(path) is server]
+            if not (own and (session := server.running)):
+                return
+            with contextlib.suppress(GraithError, OSError, KeyError, TimeoutError):
+                async with asyncio.timeout(CHECK_TIME + 0.5):
+                    await session.documents.sync(own)
+                    for path in own:
+                        if (told := await session.diagnostics(path, CHECK_TIME)) is not None:
+                            found[path] = [each for each in told if (each.severity or ERROR) == ERROR]
+
+        await asyncio.gather(*map(check, self.servers.values()))
+        return found

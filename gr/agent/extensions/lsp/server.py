@@ -1,0 +1,75 @@
+"""A language server over the whole run: not started, running, or failed."""
+
+import asyncio
+import importlib
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gr.agent.extensions.lsp.specs import Spec
+from gr.agent.threads import in_thread
+from protocol.errors import GraithError, from_os_error
+
+if TYPE_CHECKING:
+    from gr.agent.extensions.lsp.session import Session
+
+
+class Server:
+    def __init__(self, name: str, spec: Spec, folder: Path) -> None:
+        self.name = name
+        self.spec = spec
+        self.approved = spec.chosen
+        self._folder = folder
+        self._session: Session | None = None
+        self._starting: asyncio.Task[None] | None = None
+        self._failure = ""
+
+    @property
+    def running(self) -> "Session | None":
+        begun = self._starting and self._starting.done() and not self._failure
+        return self._session if begun and self._session and not self._session.link.ending else None
+
+    @property
+    def state(self) -> str:
+        if not self._starting:
+            return "not started" if self.approved else "not started; asks first"
+        if not self._starting.done():
+            return "starting"
+        return "running" if self.running else f"failed: {self._cause}"
+
+    @property
+    def _cause(self) -> str:
+        return self._failure or (self._session.link.ending if self._session else "it was stopped")
+
+    async def session(self) -> "Session":
+        """One that has ended is started again, but not one that failed to start."""
+        if not self._starting or (self._starting.done() and not self._failure and not self.running):
+            self._starting = asyncio.create_task(self._start())
+        await asyncio.wait([self._starting])  # Esc leaves it starting, for the next call.
+        if not (session := self.running):
+            cause = f"the language server {self.name} did not start: {self._cause}"
+            raise GraithError("language_server", cause, f"`/lsp restart {self.name}` tries again")
+        return session
+
+    async def stop(self) -> None:
+        if self._starting:
+            self._starting.cancel()
+            await asyncio.wait([self._starting])
+        self._starting, self._failure = None, ""
+        await self._end_session()
+
+    async def _start(self) -> None:
+        await self._end_session()
+        module = await in_thread(lambda: importlib.import_module("gr.agent.extensions.lsp.session"))
+        self._session = session = module.Session(self.name, self.spec, self._folder)
+        try:
+            await session.begin()
+        except (GraithError, OSError, ValueError) as error:
+            cause = from_os_error(error) if isinstance(error, OSError) else error
+            had_ended = session.link.ending
+            await self._end_session()  # Only after this have its last words been read for certain.
+            self._failure = session.link.ending if had_ended else str(cause).removeprefix(f"{self.name}: ")
+
+    async def _end_session(self) -> None:
+        if self._session:
+            await self._session.link.close()
+            self._session = None

@@ -1,0 +1,123 @@
+"""One run of a language server, from `initialize` to its end."""
+
+import asyncio
+import contextlib
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from gr.agent.extensions.lsp.documents import Documents
+from gr.agent.extensions.lsp.link import Link
+from gr.agent.extensions.lsp.shapes import Diagnostic, Report, shaped
+from gr.agent.extensions.lsp.specs import Spec
+from protocol import __version__
+from protocol.errors import GraithError
+
+INDEXING_TIME = 20.0
+
+_CAPABILITIES = {
+    "window": {"workDoneProgress": True},
+    "workspace": {
+        "configuration": True,
+        "workspaceFolders": True,
+        "didChangeWatchedFiles": {"dynamicRegistration": True},
+        "workspaceEdit": {"documentChanges": True},
+        "symbol": {},
+    },
+    "textDocument": {
+        "synchronization": {"didSave": True},
+        "hover": {"contentFormat": ["markdown", "plaintext"]},
+        "documentSymbol": {"hierarchicalDocumentSymbolSupport": True},
+        "publishDiagnostics": {"versionSupport": True},
+        **{name: {} for name in ("definition", "implementation", "references", "rename", "diagnostic")},
+    },
+}
+
+
+class Session:
+    def __init__(self, name: str, spec: Spec, folder: Path) -> None:
+        self._name = name
+        self._spec = spec
+        self._folder = folder
+        self._folders = [{"uri": folder.as_uri(), "name": folder.name}]
+        self._capabilities: dict[str, Any] = {}
+        self._working: set[str | int] = set()
+        self._busy_since = 0.0
+        self._idle = asyncio.Event()
+        self._idle.set()
+        self.link = Link(
+            name,
+            {
+                "textDocument/publishDiagnostics": lambda params: self.documents.on_published(params),
+                "$/progress": self._on_progress,
+                "workspace/configuration": lambda params: [*map(self._setting, params["items"])],
+                "workspace/workspaceFolders": lambda params: self._folders,
+                "window/workDoneProgress/create": lambda params: None,
+                "window/showMessageRequest": lambda params: None,
+                "client/registerCapability": lambda params: None,
+                "client/unregisterCapability": lambda params: None,
+            },
+        )
+        self.documents: Documents = Documents(folder, spec.languages, self.link.tell)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._working)
+
+    async def begin(self) -> None:
+        await self.documents.sync([])
+        await self.link.open(self._spec, self._folder)
+        introduction = {
+            "processId": os.getpid(),
+            "clientInfo": {"name": "graith", "version": __version__},
+            "rootUri": self._folder.as_uri(),
+            "workspaceFolders": self._folders,
+            "capabilities": _CAPABILITIES,
+            "initializationOptions": self._spec.options or {},
+        }
+        answer = await self.link.ask("initialize", introduction, self._spec.start_time)
+        self._capabilities = shaped(shaped(answer, dict[str, Any]).get("capabilities"), dict[str, Any])
+        self.link.tell("initialized", {})
+        self.link.tell("workspace/didChangeConfiguration", {"settings": self._spec.settings or {}})
+
+    def can(self, feature: str) -> bool:
+        return self._capabilities.get(f"{feature}Provider") not in (None, False)
+
+    async def ask(self, feature: str, path: Path, **params: Any) -> Any:
+        """While it indexes, a server answers with what it has so far."""
+        if not self.can(feature):
+            raise GraithError("unsupported", f"{self._name} does not offer {feature}")
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._idle.wait(), self._busy_since + INDEXING_TIME - time.monotonic())
+        if feature == "workspaceSymbol":
+            return await self.link.ask("workspace/symbol", params)
+        return await self.link.ask(
+            f"textDocument/{feature}", {"textDocument": {"uri": path.as_uri()}} | params
+        )
+
+    async def references(self, path: Path, position: Any) -> Any:
+        return await self.ask("references", path, position=position, context={"includeDeclaration": True})
+
+    async def diagnostics(self, path: Path, patience: float) -> list[Diagnostic] | None:
+        """Of a file that is synced. None if the server has published nothing of it as it is now."""
+        document = self.documents[path]
+        if not self.can("diagnostic"):
+            return await document.published(patience)
+        pulled = shaped(await self.ask("diagnostic", path) or {}, Report).items
+        # rust-analyzer publishes the compiler's, beside its own that are pulled.
+        return list(dict.fromkeys(pulled + document.diagnostics * document.heard.is_set()))
+
+    def _setting(self, item: dict[str, Any]) -> Any:
+        found = self._spec.settings
+        for key in filter(None, (item.get("section") or "").split(".")):
+            found = found.get(key) if isinstance(found, dict) else None
+        return found
+
+    def _on_progress(self, params: dict[str, Any]) -> None:
+        if params["value"]["kind"] == "begin":
+            self._busy_since = self._busy_since if self._working else time.monotonic()
+            self._working.add(params["token"])
+        elif params["value"]["kind"] == "end":
+            self._working.discard(params["token"])
+        (self._idle.clear if self._working else self._idle.set)()

@@ -1,0 +1,103 @@
+"""What graith reads of a server's answers. lsprotocol's types refuse a whole answer for one odd field."""
+
+import os
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import unquote_to_bytes, urlsplit
+
+import msgspec
+
+from gr.agent.workspace import real
+from protocol.errors import GraithError
+
+ERROR = 1
+SEVERITIES = {ERROR: "error", 2: "warning", 3: "note"}
+_KINDS = """
+symbol file module namespace package class method property field constructor enum interface function variable
+constant string number boolean array object key null member struct event operator parameter
+"""
+KINDS = dict(enumerate(_KINDS.split()))
+
+_Shape = TypeVar("_Shape")
+
+
+class Shape(msgspec.Struct, rename="camel", frozen=True):
+    pass
+
+
+class Position(Shape, frozen=True):
+    line: int = 0
+    character: int = 0  # In UTF-16 units.
+
+
+class Range(Shape, frozen=True):
+    start: Position = Position()
+    end: Position = Position()
+
+
+class Location(Shape, frozen=True):
+    uri: str
+    range: Range = Range()
+
+
+class Symbol(Shape, frozen=True):
+    """It has a location, or else is part of an outline."""
+
+    name: str
+    kind: int
+    location: Location | None = None
+    selection_range: Range = Range()
+    children: "list[Symbol] | None" = None
+
+
+class Markup(Shape, frozen=True):
+    value: str
+
+
+class Hover(Shape, frozen=True):
+    contents: str | Markup | list[str | Markup] = ""
+
+
+class Diagnostic(Shape, frozen=True):
+    range: Range
+    message: str
+    severity: int | None = None
+    code: str | int | None = None
+
+
+class Report(Shape, frozen=True):
+    items: list[Diagnostic] = []
+
+
+class Published(Shape, frozen=True):
+    uri: str
+    diagnostics: list[Diagnostic]
+    version: int | None = None
+
+
+class TextEdit(Shape, frozen=True):
+    range: Range
+    new_text: str
+
+
+class DocumentChange(Shape, frozen=True):
+    text_document: Location | None = None  # None if it creates, moves or deletes a file.
+    edits: list[TextEdit] = []
+
+
+class WorkspaceEdit(Shape, frozen=True):
+    changes: dict[str, list[TextEdit]] | None = None
+    document_changes: list[DocumentChange] | None = None
+
+
+def shaped(answer: Any, shape: type[_Shape]) -> _Shape:
+    try:
+        return msgspec.convert(answer, shape)
+    except msgspec.ValidationError as error:
+        raise GraithError("language_server", f"the server's answer is malformed: {error}") from None
+
+
+def path_of(uri: str) -> Path | None:
+    """None for what is no file, such as a class in a jar."""
+    parts = urlsplit(uri)
+    return real(Path(os.fsdecode(unquote_to_bytes(parts.path)))) if parts.scheme == "file" else None

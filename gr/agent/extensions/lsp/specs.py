@@ -1,0 +1,140 @@
+"""Which language servers there are: from the config, from plugins, and those found on PATH."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any
+
+import msgspec
+
+from gr.agent.library.plugins import ROOT, Plugin, read_json
+from protocol.config.load import nearest
+from protocol.config.schema import LanguageServer
+from protocol.errors import GraithError
+from protocol.paths import tilde
+
+# The protocol's name for a language, where that is not its extension.
+_LANGUAGES = {
+    "python": ".py .pyi",
+    "typescript": ".ts .mts .cts",
+    "typescriptreact": ".tsx",
+    "javascript": ".js .mjs .cjs",
+    "javascriptreact": ".jsx",
+    "rust": ".rs",
+    "c": ".c .h",
+    "cpp": ".cc .cpp .cxx .hh .hpp",
+    "csharp": ".cs",
+    "ruby": ".rb",
+    "kotlin": ".kt .kts",
+    "elixir": ".ex .exs",
+    "haskell": ".hs",
+    "shellscript": ".sh .bash",
+}
+_LANGUAGE_OF = {extension: name for name, each in _LANGUAGES.items() for extension in each.split()}
+
+
+@dataclass(frozen=True)
+class Spec:
+    command: list[str]
+    languages: dict[str, str]  # By extension.
+    options: Any = None
+    settings: Any = None
+    env: dict[str, str] = field(default_factory=dict)
+    start_time: float = 30
+    chosen: bool = True  # By the person. Otherwise it was only found.
+
+    @property
+    def line(self) -> str:
+        return f"{tilde(self.command[0])} {shlex.join(self.command[1:])}".strip()
+
+
+class _PluginServer(msgspec.Struct, rename="camel"):
+    command: str
+    extension_to_language: dict[str, str]
+    args: list[str] = []
+    env: dict[str, str] = {}
+    initialization_options: Any = None
+    settings: Any = None
+    startup_timeout: Annotated[float, msgspec.Meta(gt=0, le=3_600_000)] = 30_000
+
+
+def _languages(extensions: list[str]) -> dict[str, str]:
+    dotted = (f".{each.lstrip('*.').lower()}" for each in extensions)
+    return {each: _LANGUAGE_OF.get(each, each[1:]) for each in dotted}
+
+
+def _preset(command: str, extensions: str, options: Any = None) -> Spec:
+    return Spec(command.split(), _languages(extensions.split()), options, chosen=False)
+
+
+PRESETS = {
+    "basedpyright": _preset("basedpyright-langserver --stdio", ".py .pyi"),
+    "pyright": _preset("pyright-langserver --stdio", ".py .pyi"),
+    "ty": _preset("ty server", ".py .pyi"),
+    "jedi": _preset("jedi-language-server", ".py .pyi"),
+    "pylsp": _preset("pylsp", ".py .pyi"),
+    "typescript": _preset(
+        "typescript-language-server --stdio",
+        ".ts .mts .cts .tsx .js .mjs .cjs .jsx",
+        # While a project loads, its syntax server would answer from the one file alone.
+        {"tsserver": {"useSyntaxServer": "never"}, "disableAutomaticTypingAcquisition": True},
+    ),
+    "gopls": _preset("gopls", ".go"),
+    "rust-analyzer": _preset("rust-analyzer", ".rs"),
+    "clangd": _preset("clangd", ".c .h .cc .cpp .cxx .hh .hpp"),
+    "jdtls": _preset("jdtls", ".java"),
+    "ruby-lsp": _preset("ruby-lsp", ".rb"),
+    "lua": _preset("lua-language-server", ".lua"),
+    "zls": _preset("zls", ".zig"),
+    "bash": _preset("bash-language-server start", ".sh .bash"),
+}
+
+
+def specs(
+    configured: dict[str, LanguageServer], plugins: list[Plugin], warn: Callable[[str], None]
+) -> dict[str, Spec]:
+    """In the order of their claim to a file."""
+    found: dict[str, Spec] = {}
+    known = PRESETS | (added := dict(_of_plugins(plugins, warn)))
+    for name, own in configured.items():
+        base = known.get(name, Spec([], {}))
+        command, languages = own.command or base.command, _languages(own.extensions) or base.languages
+        if command and languages:
+            program = os.path.expanduser(command[0])
+            found[name] = replace(base, command=[program, *command[1:]], languages=languages, chosen=True)
+        elif not own.disabled:
+            hint = nearest(name, known) or "give it a command and extensions"
+            warn(f"the language server {name} is left out: it is no preset; {hint}")
+    found |= {name: spec for name, spec in added.items() if name not in found}
+    for name, spec in PRESETS.items():
+        if name not in found and (path := shutil.which(spec.command[0])):
+            found[name] = replace(spec, command=[os.path.abspath(path), *spec.command[1:]])
+    return {
+        name: spec for name, spec in found.items() if not (name in configured and configured[name].disabled)
+    }
+
+
+def _of_plugins(plugins: list[Plugin], warn: Callable[[str], None]) -> Iterator[tuple[str, Spec]]:
+    for plugin in plugins:
+        try:
+            servers = read_json(plugin.folder / ".lsp.json", dict[str, _PluginServer]) or {}
+        except GraithError as error:
+            warn(f"the language servers of {plugin.name} are left out: {error}")
+        else:
+            yield from ((name, _of_plugin(each, str(plugin.folder))) for name, each in servers.items())
+
+
+def _of_plugin(server: _PluginServer, root: str) -> Spec:
+    def filled(text: str) -> str:
+        return text.replace(f"${{{ROOT}}}", root)
+
+    return Spec(
+        [*map(filled, [server.command, *server.args])],
+        {extension.lower(): language for extension, language in server.extension_to_language.items()},
+        server.initialization_options,
+        server.settings,
+        {ROOT: root} | {name: filled(value) for name, value in server.env.items()},
+        server.startup_timeout / 1000,
+    )

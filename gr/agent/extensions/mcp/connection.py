@@ -83,6 +83,10 @@ class Connection:
     def has_ended(self) -> bool:
         return self._ending.done()
 
+    @property
+    def stderr(self) -> str:
+        return self._way.stderr
+
     async def call(self, tool: str, arguments: dict[str, Any]) -> Output:
         with self._failures():
             output = results.of_call(await self._client.call_tool(tool, arguments))
@@ -123,14 +127,17 @@ class Connection:
         tools = [
             RemoteTool(x.name, x.description or "", x.input_schema) for page in pages for x in page.tools
         ]
-        return Listing(tools, bool(has.resources and await self._resources(1)), client.instructions or "")
+        has_resources = False
+        with contextlib.suppress(MCPError, ValueError):  # Its tools may work all the same.
+            has_resources = bool(has.resources and await self._resources(1))
+        return Listing(tools, has_resources, client.instructions or "")
 
     async def _resources(self, most_pages: int) -> list[str]:
         found: list[types.Resource | types.ResourceTemplate] = []
-        with contextlib.suppress(MCPError):  # Many servers have only one of the two lists.
+        with _if_it_has_the_method():
             for page in await _pages(self._client.list_resources, most_pages):
                 found += page.resources
-        with contextlib.suppress(MCPError):
+        with _if_it_has_the_method():
             for templates in await _pages(self._client.list_resource_templates, most_pages):
                 found += templates.resource_templates
         return [*map(results.described, found)]
@@ -189,6 +196,15 @@ class Connection:
             if isinstance(each, oauth.AuthorizationRequiredError):
                 self._challenge = each.challenge  # It names the scopes, and where to log in.
         return explained(error, self._name, clue)
+
+
+@contextlib.contextmanager
+def _if_it_has_the_method() -> Iterator[None]:
+    try:
+        yield
+    except MCPError as error:
+        if error.code != types.METHOD_NOT_FOUND:
+            raise
 
 
 async def _pages(fetch: Callable[..., Awaitable[_Page]], most: int) -> list[_Page]:

@@ -33,6 +33,10 @@ class Server:
         self._holding: asyncio.Task[None] | None = None
         self._settled = asyncio.Event()
 
+    @property
+    def stderr(self) -> str:
+        return self._connection.stderr if self._connection else ""
+
     def start(self) -> None:
         """In the background, and only if it may run."""
         try:
@@ -60,7 +64,7 @@ class Server:
 
     async def restart(self) -> None:
         self._take(Listing([]))
-        self.state = "failed"  # As it stays, if Esc comes now.
+        self.state, self.error = "failed", ""  # As it stays, if Esc comes now.
         await self.stop()
         self.start()
         await self.settled()

@@ -22,7 +22,7 @@ from gr.agent.tools.process_trees import end_trees
 from protocol.config.schema import McpServer
 from protocol.errors import GraithError
 
-KEPT = 1000  # Bytes, from the end of its stderr.
+KEPT = 4000  # Bytes, from the end of its stderr.
 MOST_JUNK = 1000  # Lines in a row.
 LARGEST_EVENT = 32 << 20  # The SDK's limit is too small for a screenshot.
 
@@ -44,7 +44,14 @@ class Program:
 
     @property
     def clue(self) -> str:
-        return "\n".join(self._stderr.decode(errors="replace").strip().splitlines()[-5:])
+        """Node follows an error with lines that say less."""
+        lines = self.stderr.splitlines()
+        errors = [line for line in lines if "Error: " in line]
+        return "".join((errors or lines)[-1:]).strip()[-300:]
+
+    @property
+    def stderr(self) -> str:
+        return self._stderr.decode(errors="replace").strip()
 
     @contextlib.asynccontextmanager
     async def opened(self) -> AsyncIterator[TransportStreams]:
@@ -76,6 +83,8 @@ class Program:
 
 
 class Remote:
+    stderr = ""
+
     def __init__(self, settings: McpServer) -> None:
         self.clue = ""
         self._settings = settings

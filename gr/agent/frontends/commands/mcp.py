@@ -37,11 +37,14 @@ async def _approve(sitting: Sitting, server: Server) -> None:
         *(("Header", f"{name}: {json.dumps(value)}") for name, value in written.headers.items()),
         ("Client id", written.client_id),
     ]
-    shown = textwrap.indent(reports.table((label, inert_line(value)) for label, value in rows), "  ")
+    # Shown as a space, a line break would hide that a second command follows.
+    table = reports.table((label, inert_line(value.replace("\n", "␊"))) for label, value in rows)
     question = (
         f"Let {inert_line(server.name)} start with your rights, whenever an agent works in this project?"
     )
-    if (await sitting.dialogs.pick(f"{question}\n{shown}\n", ["Yes", "No"]) or "").lower() in ("yes", "y"):
+    if (
+        await sitting.dialogs.pick(f"{question}\n{textwrap.indent(table, '  ')}\n", ["Yes", "No"]) or ""
+    ).lower() in ("yes", "y"):
         server.definition.set_approved(True)
         await server.restart()
 
@@ -110,7 +113,8 @@ def _check_is_the_projects(server: Server) -> None:
 
 def _show(sitting: Sitting, server: Server, most: int | None) -> None:
     definition, state = server.definition, paint(server.state, _COLOURS.get(server.state, YELLOW))
-    origin = paint(f"{definition.transport}, from {definition.source}", DIM)
+    transport = "" if definition.written.disabled else f"{definition.transport}, "
+    origin = paint(f"{transport}from {definition.source}", DIM)
     details = (paint(line, indent="  ") for line in _details(server, most, sitting.dialogs.screen.width - 3))
     head = f"{paint(inert_line(server.name), BOLD)}  {state}  {origin}"
     sitting.dialogs.screen.print("\n".join(["", head, *details]))
@@ -126,3 +130,5 @@ def _details(server: Server, most: int | None, width: int) -> Iterator[str]:
         yield f"/mcp approve {server.name} shows what it would run"
     elif server.error:
         yield f"Last error: {server.error}"
+    if server.stderr and not most:
+        yield f"The end of its stderr:\n{textwrap.indent(server.stderr, '  ')}"

@@ -7,6 +7,7 @@ import pydantic
 from mcp.client import oauth
 from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, SessionNotFoundError
 
+from gr.agent.extensions.mcp.oauth import FIXED_REDIRECT
 from protocol.errors import GraithError, from_os_error
 
 LONGEST = 2000
@@ -44,7 +45,8 @@ def _known(error: BaseException) -> str:
         case GraithError():
             return str(error)
         case oauth.PreRegistrationRequiredError():
-            return f"register a client at {error.issuer} for {error.redirect_uri}, and set its client_id"
+            redirect = FIXED_REDIRECT.format(issuer_hash=oauth.issuer_hash(error.issuer))
+            return f"register a client at {error.issuer} that redirects to {redirect}, and set its client_id"
         case TimeoutError() | RequestTimeoutError() | httpx2.TimeoutException():
             return "it did not answer in time"
         case SessionNotFoundError():

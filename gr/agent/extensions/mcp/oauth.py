@@ -13,6 +13,9 @@ from mcp.client import oauth
 from gr.agent.home import Saved, Versioned
 from gr.agent.threads import in_thread
 
+# For a client that a person registers. Many servers compare the port too, so it cannot be any free one.
+FIXED_REDIRECT = "http://127.0.0.1:29170/{issuer_hash}/callback"
+
 
 class _Value(msgspec.Struct):
     text: str
@@ -69,8 +72,9 @@ class _KnownClient(oauth.OAuthSteps):
 
 def account_at(url: str, client_id: str) -> oauth.UserAuth:
     """It has no handler, so a request that is refused never begins a login."""
-    steps = _KnownClient(client_id) if client_id else None
-    return oauth.OAuthApp("graith", store=_Store(), steps=steps).auth(url, user_id="local")
+    steps, redirect = (_KnownClient(client_id), FIXED_REDIRECT) if client_id else (None, None)
+    app = oauth.OAuthApp("graith", store=_Store(), steps=steps, redirect_uri=redirect)
+    return app.auth(url, user_id="local")
 
 
 async def log_in(

@@ -39,7 +39,7 @@ def _folders(env: dict[str, str]) -> Iterator[_Folder]:
         )
 
 
-def narrowed(grants: list[str], env: dict[str, str]) -> list[str]:
+def narrowed(grants: list[str], env: dict[str, str], key: str = "sandbox.write_dirs") -> list[str]:
     """A write grant of such a folder stands for its records. Any other that reaches one is refused."""
     folders = list(_folders(env))
     records = {folder.path: [*filter(os.path.isdir, folder.records)] for folder in folders}
@@ -47,6 +47,6 @@ def narrowed(grants: list[str], env: dict[str, str]) -> list[str]:
     for folder, grant in product(folders, grants):
         reached = [path for path in folder.obeyed if covering([grant], path) or covering([path], grant)]
         if reached and not covering(folder.records, grant):
-            cause = f"sandbox.write_dirs opens {tilde(grant)}, where an agent could plant hooks or programs"
+            cause = f"{key} opens {tilde(grant)}, where an agent could plant hooks or programs"
             raise refusal(f"{cause} for {tilde(folder.path)}", "a sandbox has a private one, so leave it out")
     return grants

@@ -66,8 +66,12 @@ async def check(terms: Terms) -> None:
 
 
 def command(policy: Policy, env: dict[str, str], folder: Path) -> list[str]:
+    return launch(policy)
+
+
+def launch(policy: Policy, **more: list[str]) -> list[str]:
     terms = policy.terms
     orders = {"read": policy.read, "write": policy.write, "sockets": policy.sockets, "nono": extension_path()}
     limits = {"block": terms.block, "domains": terms.domains}
     features = {"terminals": "pty" in terms.features, "semaphores": "shm" in terms.features}
-    return [sys.executable, "-I", "-S", launcher.__file__, json.dumps({**orders, **limits, **features})]
+    return [sys.executable, "-I", "-S", launcher.__file__, json.dumps(orders | limits | features | more)]

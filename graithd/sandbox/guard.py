@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,21 +52,25 @@ def _personal_secrets() -> list[Secret]:
     return list(dict.fromkeys(secrets))
 
 
+def reaches_code(grant: str) -> bool:
+    return any(covering([grant], code) or covering([code], grant) for code in CODE)
+
+
 class Guard:
-    def __init__(self, paths: Paths, config: Path) -> None:
-        own = [Secret(str(paths.data), "graith_state"), Secret(str(paths.run), "graith_state")]
+    def __init__(self, paths: Paths, config: Path, more: Iterable[str] = ()) -> None:
+        own = [Secret(str(path), "graith_state") for path in (paths.data, paths.run, *more)]
         secrets = [*_personal_secrets(), *own, Secret(str(config), "graith_config")]
-        self._secrets = [
+        self.secrets = [
             Secret(place, group)
             for path, group in secrets
             for place in {os.path.expanduser(path), os.path.realpath(os.path.expanduser(path))}
         ]
 
     def secret_at(self, path: str) -> Secret | None:
-        return next((secret for secret in self._secrets if covering([secret.path], path)), None)
+        return next((secret for secret in self.secrets if covering([secret.path], path)), None)
 
     def exposed_by(self, grant: str) -> Secret | None:
-        return self.secret_at(grant) or next((s for s in self._secrets if covering([grant], s.path)), None)
+        return self.secret_at(grant) or next((s for s in self.secrets if covering([grant], s.path)), None)
 
     def check_grant(self, grant: str, source: str) -> None:
         if secret := self.exposed_by(grant):
@@ -79,7 +84,7 @@ class Guard:
                 self.check_grant(grant, f"sandbox.{key}")
         for grant in terms.write:
             opens = f"sandbox.write_dirs opens {tilde(grant)}"
-            if any(covering([grant], code) or covering([code], grant) for code in CODE):
+            if reaches_code(grant):
                 raise refusal(f"{opens}, which would let agents change graith's code")
             undone = [path for path in terms.read + read_only if covering([grant], path)]
             if undone := undone + [path for path in read_only if covering([path], grant)]:

@@ -13,12 +13,13 @@ import sys
 import time
 from typing import Any
 
-NETWORK_ABI, SIGNAL_ABI, SOCKET_ABI = 4, 6, 9
+TRUNCATE_ABI, NETWORK_ABI, SIGNAL_ABI, SOCKET_ABI = 3, 4, 6, 9
 
-_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
-_REFER, _RESOLVE_UNIX = 1 << 13, 1 << 16
+_MOUNT_SETATTR, _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 442, 444, 445, 446
+_READ_FILE, _REFER, _RESOLVE_UNIX = 1 << 2, 1 << 13, 1 << 16
 _PATH_BENEATH, _ASK_VERSION, _NO_NEW_PRIVS, _CAPABILITY_V3 = 1, 1, 38, 0x20080522
-_NEW_USER, _NEW_MOUNTS, _BIND = 0x10000000, 0x20000, 0x1000
+_NEW_USER, _NEW_MOUNTS, _BIND, _RECURSIVE, _AT_RECURSIVE = 0x10000000, 0x20000, 0x1000, 0x4000, 0x8000
+_READ_ONLY = struct.pack("4Q", 1, 0, 0, 0)
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -73,8 +74,11 @@ def _start_proxy(nono: Any, domains: list[str]) -> int:
     return int(port)
 
 
-def _make_own_terminals(terminal: str) -> None:
-    """A new /dev/pts, since a grant on the real one opens every terminal of the user's."""
+def make_own_mounts(terminal: str, frozen: list[str]) -> None:
+    """A new /dev/pts, since a grant on the real one opens every terminal of the user's.
+
+    And read-only mounts over `frozen`, since Landlock cannot take back a part of a grant.
+    """
     maps = {
         "setgroups": "deny",
         "uid_map": f"{os.getuid()} " * 2 + "1",
@@ -87,14 +91,31 @@ def _make_own_terminals(terminal: str) -> None:
     if terminal and os.path.exists("/dev/console"):  # Or it would have no name.
         _call("mount", terminal.encode(), b"/dev/console", None, _BIND, None)
     _call("mount", b"devpts", b"/dev/pts", b"devpts", 0, b"newinstance,ptmxmode=0666")
+    for path in map(os.fsencode, filter(os.path.exists, frozen)):
+        _call("mount", path, path, None, _BIND | _RECURSIVE, None)
+        _call("syscall", _MOUNT_SETATTR, -1, path, _AT_RECURSIVE, _READ_ONLY, len(_READ_ONLY))
 
 
-def _limit_sockets(allowed: list[str]) -> None:
+def _all_but(hidden: list[str]) -> list[str]:
+    """The fewest paths that cover all the rest. A link needs no grant: what it leads to counts."""
+    above = {path[:end] or "/" for path in hidden for end, char in enumerate(path) if char == "/"}
+    inside = tuple(f"{path}/" for path in hidden)
+    folders = [x for x in above if os.path.realpath(x) == x and not f"{x}/".startswith(inside)]
+    listable = (folder for folder in folders if os.path.isdir(folder) and os.access(folder, os.R_OK))
+    paths = {entry.path for folder in listable for entry in os.scandir(folder) if not entry.is_symlink()}
+    return [*paths - above - {*hidden}]
+
+
+def _limit(right: int, allowed: list[str]) -> None:
     """A Landlock layer of our own. Any layer forbids renames between folders, unless it allows them."""
-    ruleset = _call("syscall", _CREATE_RULESET, struct.pack("Q", _REFER | _RESOLVE_UNIX), 8, 0)
-    for path, rights in [("/", _REFER), *((path, _RESOLVE_UNIX) for path in allowed if os.path.exists(path))]:
-        rule = struct.pack("=Qi", rights, os.open(path, getattr(os, "O_PATH", 0)))
-        _call("syscall", _ADD_RULE, ruleset, _PATH_BENEATH, rule, 0)
+    ruleset = _call("syscall", _CREATE_RULESET, struct.pack("Q", _REFER | right), 8, 0)
+    for path, rights in [("/", _REFER), *((path, right) for path in allowed)]:
+        try:
+            fd = os.open(path, getattr(os, "O_PATH", 0))
+        except OSError:
+            continue
+        _call("syscall", _ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", rights, fd), 0)
+        os.close(fd)
     _call("syscall", _RESTRICT_SELF, ruleset, 0)
 
 
@@ -109,10 +130,16 @@ def seatbelt_rules(orders: dict[str, Any]) -> list[str]:
         rules.append(f"(allow file-read* file-write* {own})")
     if orders.get("semaphores"):  # A daemon from before an upgrade does not say.
         rules.append("(allow ipc-posix-sem*)")
+    if orders.get("hidden"):
+        rules.append("(allow file-read-data (vnode-type DIRECTORY))")
+    for path in orders.get("frozen", []):
+        rules.append(f"(deny file-write* (subpath {json.dumps(path, ensure_ascii=False)}))")
     return rules
 
 
 def confine(orders: dict[str, Any]) -> None:
+    for name in orders.get("unset", []):
+        os.environ.pop(name, None)
     nono = load_nono(orders["nono"])
     port = _start_proxy(nono, orders["domains"]) if orders["domains"] else None
     terminal = os.ttyname(0) if os.isatty(0) else ""
@@ -120,10 +147,13 @@ def confine(orders: dict[str, Any]) -> None:
         orders["write"] += ["/dev/pts", "/dev/ptmx"]
     grants = nono.CapabilitySet()
     if orders["terminals"] and sys.platform == "linux":
-        _make_own_terminals(terminal)
+        make_own_mounts(terminal, orders.get("frozen", []))
         terminal = terminal and "/dev/console"
+    if hidden := orders.get("hidden"):
+        orders["read"] += _all_but(hidden)
     for paths, mode in (
-        (orders["read"], nono.AccessMode.READ),
+        # nono cannot let a folder be listed without opening its files, so a layer of ours closes those.
+        (["/"] if hidden and sys.platform == "linux" else orders["read"], nono.AccessMode.READ),
         ([*orders["write"], terminal], nono.AccessMode.READ_WRITE),
     ):
         for path in filter(os.path.exists, paths):
@@ -137,7 +167,9 @@ def confine(orders: dict[str, Any]) -> None:
         # With its capabilities, root could read any process's environment, and so its token.
         _call("capset", struct.pack("Ii", _CAPABILITY_V3, 0), bytes(24))
         if landlock_abi() >= SOCKET_ABI:
-            _limit_sockets(orders["sockets"])
+            _limit(_RESOLVE_UNIX, orders["sockets"])
+        if hidden:
+            _limit(_READ_FILE, orders["read"] + orders["write"])
         nono.apply_seccomp(grants)  # Plain `apply` lets UDP through.
     else:
         if port:

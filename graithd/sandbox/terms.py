@@ -64,8 +64,8 @@ def terms_for(config: Config, own: Sandbox, env: dict[str, str], warn: Callable[
         backend=backend,
         command=command and (shutil.which(command, path=env.get("PATH")) or command),
         features=list(dict.fromkeys(common.features + own.features)),
-        read=_find("read_dirs", common.read_dirs + own.read_dirs, writable, warn),
-        write=narrowed(_find("write_dirs", common.write_dirs + own.write_dirs, writable, warn), env),
+        read=find("sandbox.read_dirs", common.read_dirs + own.read_dirs, writable, warn),
+        write=narrowed(find("sandbox.write_dirs", common.write_dirs + own.write_dirs, writable, warn), env),
         allow_env=list(dict.fromkeys(common.allow_env + own.allow_env)),
         signal_mode=own.signal_mode or common.signal_mode,
         block=network.block,
@@ -73,21 +73,19 @@ def terms_for(config: Config, own: Sandbox, env: dict[str, str], warn: Callable[
     )
 
 
-def _find(key: str, patterns: list[str], writable: list[str], warn: Callable[[str], None]) -> list[str]:
+def find(key: str, patterns: list[str], writable: list[str], warn: Callable[[str], None]) -> list[str]:
     """`writable` is where any agent could have left a link, to widen a grant that passes through it."""
     found: list[str] = []
     for pattern in patterns:
         if "\0" in pattern or not os.path.isabs(os.path.expanduser(pattern)):
-            raise refusal(f"sandbox.{key} has {pattern!r}, which is not a full path", "begin it with / or ~")
+            raise refusal(f"{key} has {pattern!r}, which is not a full path", "begin it with / or ~")
         if not (matches := _matches(pattern)):
-            warn(f"sandbox.{key} has {pattern}, which matches nothing")
+            warn(f"{key} has {pattern}, which matches nothing")
         for match in matches:
             found.append(real := os.path.realpath(match))
             for link in _links_on_the_way(Path(match)):
                 if (grant := covering(writable, link.parent)) and not covering([grant], real):
-                    cause = (
-                        f"sandbox.{key} has {pattern}, which the link {tilde(link)} leads to {tilde(real)}"
-                    )
+                    cause = f"{key} has {pattern}, which the link {tilde(link)} leads to {tilde(real)}"
                     raise refusal(
                         cause, "an agent could have made that link, so name its target or remove it"
                     )

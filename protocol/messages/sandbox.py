@@ -69,3 +69,23 @@ class GetSandboxOffer(Request[SandboxOffer]):
 
 class AnswerSandboxOffer(Request[Done]):
     accept: bool
+
+
+class ShellTerms(msgspec.Struct, frozen=True):
+    """For the built-in agent's commands. It is the argument of `python -m graithd.sandbox.shell`."""
+
+    writes: bool
+    network: bool
+    workspace: tuple[str, ...]
+    write_dirs: tuple[str, ...]
+    frozen: tuple[str, ...]  # Read-only, even in a folder that is not.
+    hidden: tuple[str, ...]  # Besides the person's credentials and graith's state.
+    unset: tuple[str, ...]  # Variables.
+
+
+class ShellWrapper(msgspec.Struct):
+    """What that program prints. Or it fails, and its last line on standard error says why."""
+
+    argv: list[str]  # To put before a command.
+    writable: list[str]
+    warnings: list[str]

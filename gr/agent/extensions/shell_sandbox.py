@@ -1,7 +1,125 @@
+"""Keeps the model's shell commands in a sandbox, where the agent is not in one itself."""
+
+import asyncio
+import functools
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import msgspec
+
+from gr.agent.home import home
 from gr.agent.run import Run
+from gr.agent.threads import in_thread
+from gr.agent.tools.base import Bench, Output
 from gr.agent.tools.extension import Extension
+from gr.agent.tools.shell import Confiner
+from protocol.config.providers import PROVIDERS
+from protocol.environment import SOCKET
+from protocol.errors import GraithError
+from protocol.messages.sandbox import ShellTerms, ShellWrapper
+from protocol.text import inert_line
+
+NO, ONCE, FOR_THIS_RUN = "No", "Yes, once", "Yes, and this command from now on in this run"
+
+_DENIED = "permission denied|operation not permitted|read-only file system|EACCES|EPERM|EROFS"
+_OFFLINE = (
+    "could not resolve|failure in name resolution|network is unreachable|(couldn't|failed to) connect"
+    "|name or service not known|nodename nor servname|EAI_AGAIN|ENOTFOUND"
+)
 
 
-class ShellSandboxing(Extension):
+class ShellSandboxing(Extension, Confiner):
     def __init__(self, run: Run) -> None:
+        self.settings = run.settings.shell_sandbox
+        self.let_out: set[str] = set()
         self._run = run
+        self._wrappers: dict[ShellTerms, ShellWrapper] = {}
+        self._planning, self._asking = asyncio.Lock(), asyncio.Lock()
+
+    @functools.cached_property
+    def is_needless(self) -> bool:
+        """Whether a session's sandbox holds the agent. None opens the home, and a variable could be stale."""
+        try:
+            if SOCKET in os.environ:
+                os.listdir(Path.home())
+        except OSError as error:
+            return isinstance(error, PermissionError)
+        return False
+
+    @property
+    def is_on(self) -> bool:
+        return self.settings.mode != "off" and not self.is_needless
+
+    def briefing(self) -> str:
+        writes = "only in the workspace (not .git) and $TMPDIR" if self._writes else "nowhere"
+        network = "" if self.settings.network else ", and has no network, not even localhost"
+        return self.is_on * (
+            f"Bash runs in a sandbox: it can write {writes}{network}. If a task needs more, run the command"
+            " anyway: when it is denied, the person is asked to let it out. Never work round the sandbox."
+        )
+
+    def footer(self) -> str:
+        return self.is_on * f"sandbox: {self.settings.mode}{' +net' * self.settings.network}"
+
+    async def wrapper(self, command: str) -> list[str]:
+        return (await self.plan()).argv if self.is_on and command not in self.let_out else []
+
+    async def plan(self) -> ShellWrapper:
+        """graithd is asked once for the same terms, so that a command waits only for the launcher."""
+        async with self._planning:
+            if (terms := self._terms()) not in self._wrappers:
+                self._wrappers[terms] = await in_thread(lambda: _ask_graithd(terms))
+                for warning in self._wrappers[terms].warnings:
+                    self._run.warn(f"the shell sandbox: {warning}")
+            return self._wrappers[terms]
+
+    async def lets_out(self, bench: Bench, command: str, output: Output) -> bool:
+        signs = re.compile(rf"\b({_DENIED}{f'|{_OFFLINE}' * (not self.settings.network)})\b", re.IGNORECASE)
+        if not (sign := next(filter(signs.search, output.text[-20_000:].split("\n")), None)):
+            return False
+        if not bench.person:
+            output.text += "\n[sandbox] The sandbox may have denied this, and nobody is there to let it out."
+            return False
+        shown = "".join(f"\n  {line}" for line in command.split("\n"))
+        question = f"Run this again outside the sandbox?{shown}\nIt failed with: {inert_line(sign)[-200:]}"
+        async with self._asking:  # Commands that only read run side by side.
+            answer = await bench.person.answer(question, [ONCE, FOR_THIS_RUN, NO])
+        if answer == FOR_THIS_RUN:
+            self.let_out.add(command)
+        elif answer != ONCE:
+            output.text += (
+                f"\n[sandbox] Asked to let this out of the sandbox, the person said: {answer or NO}"
+            )
+        return answer in (ONCE, FOR_THIS_RUN)
+
+    @property
+    def _writes(self) -> bool:
+        return self.settings.mode == "workspace-write"
+
+    def _terms(self) -> ShellTerms:
+        workspace = self._run.workspace
+        folders = workspace.folder, *workspace.added
+        keys = [each.key_variables for each in PROVIDERS.values() if not each.ambient]
+        keys += [each.api_key_env for each in self._run.settings.providers.values()]
+        return ShellTerms(
+            writes=self._writes,
+            network=self.settings.network,
+            workspace=(*map(str, folders),),
+            write_dirs=(*self.settings.write_dirs,),
+            frozen=(*dict.fromkeys(f"{top}/.git" for top in (*folders, workspace.root, workspace.project)),),
+            hidden=(str(home()),),
+            unset=(*" ".join(keys).split(),),
+        )
+
+
+def _ask_graithd(terms: ShellTerms) -> ShellWrapper:
+    argv = [sys.executable, "-P", "-E", "-m", "graithd.sandbox.shell", msgspec.json.encode(terms).decode()]
+    done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True)
+    if not done.returncode:
+        return msgspec.json.decode(done.stdout, type=ShellWrapper)
+    cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    hint = "no command runs until that is mended, or the person turns the sandbox off"
+    raise GraithError("sandbox", f"the shell sandbox cannot be enforced: {cause}", hint)

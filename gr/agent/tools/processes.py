@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 from gr.agent.threads import in_thread
@@ -27,12 +28,13 @@ _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)
 
 
 class Job:
-    def __init__(self, command: str, folder: Path, env: dict[str, str]) -> None:
+    def __init__(self, command: str, folder: Path, env: dict[str, str], wrapper: Sequence[str] = ()) -> None:
         self.command = command
+        self.is_confined = bool(wrapper)
         self.mark = os.urandom(8).hex()
         self._head, self._tail, self._dropped = bytearray(), bytearray(), 0
         self._process = subprocess.Popen(
-            [shutil.which("bash") or "/bin/sh", "-c", "--", command],
+            [*wrapper, shutil.which("bash") or "/bin/sh", "-c", "--", command],
             cwd=folder,
             env=os.environ | _UNATTENDED | env | {_MARKER: self.mark},
             stdin=subprocess.DEVNULL,
@@ -90,16 +92,18 @@ class Jobs:
     def running(self) -> list[str]:
         return [id for id, job in self.background.items() if job.exit_code is None]
 
-    def start(self, command: str, folder: Path, env: dict[str, str]) -> Job:
-        self._all.append(job := Job(command, folder, env))
+    def start(self, command: str, folder: Path, env: dict[str, str], wrapper: Sequence[str] = ()) -> Job:
+        self._all.append(job := Job(command, folder, env, wrapper))
         return job
 
-    def start_in_background(self, command: str, folder: Path, env: dict[str, str]) -> str:
+    def start_in_background(
+        self, command: str, folder: Path, env: dict[str, str], wrapper: Sequence[str] = ()
+    ) -> str:
         if len(self.running) >= MOST_JOBS:
             raise GraithError(
                 "limit", f"{MOST_JOBS} jobs are running", f"stop one of {', '.join(self.running)}"
             )
-        self.background[id := f"job{len(self.background) + 1}"] = self.start(command, folder, env)
+        self.background[id := f"job{len(self.background) + 1}"] = self.start(command, folder, env, wrapper)
         return id
 
     async def end_all(self) -> None:

@@ -1,6 +1,7 @@
 """Bash, and the tools for what it leaves running or unread."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import Annotated
 
 from msgspec import Meta
@@ -11,6 +12,22 @@ from gr.agent.tools.base import Bench, Output, Tool, about
 from gr.agent.tools.processes import Job, end
 from gr.agent.workspace import CAUTIOUS_GIT
 from protocol.errors import GraithError
+
+
+class Confiner:
+    """What an extension also is, if it keeps commands in a sandbox."""
+
+    async def wrapper(self, command: str) -> list[str]:
+        """The words to put before it, if any. It raises if the command must not run."""
+        return []
+
+    async def lets_out(self, bench: Bench, command: str, output: Output) -> bool:
+        """Whether one that failed in the sandbox is to be run again outside. It may add to the output."""
+        return False
+
+
+def _confiner(bench: Bench) -> Confiner:
+    return next((each for each in bench.extensions if isinstance(each, Confiner)), Confiner())
 
 
 class Bash(Tool):
@@ -34,12 +51,18 @@ class Bash(Tool):
         return Access("shell", line=parse(self.command))
 
     async def run(self, bench: Bench) -> Output:
+        wrapper = await _confiner(bench).wrapper(self.command)
+        output = await self.run_under(wrapper, bench)
+        if wrapper and output.failed and await _confiner(bench).lets_out(bench, self.command, output):
+            return await self.run_under([], bench)
+        return output
+
+    async def run_under(self, wrapper: Sequence[str], bench: Bench) -> Output:
+        folder = bench.workspace.folder
         env = CAUTIOUS_GIT if bench.policy.runs_git_unasked(parse(self.command)) else {}
         if self.run_in_background:
-            return Output(
-                f"Started as {bench.jobs.start_in_background(self.command, bench.workspace.folder, env)}."
-            )
-        job = bench.jobs.start(self.command, bench.workspace.folder, env)
+            return Output(f"Started as {bench.jobs.start_in_background(self.command, folder, env, wrapper)}.")
+        job = bench.jobs.start(self.command, folder, env, wrapper)
         try:
             await job.wait(self.timeout)
         except asyncio.CancelledError:
@@ -67,7 +90,11 @@ class ReadOutput(Tool):
             return Output(page or "(Nothing at that offset.)")
         job = _job(bench, self.id)
         await job.wait(self.wait)
-        return _output(job, "Still running." if job.exit_code is None else f"Exit code {job.exit_code}")
+        output = _output(job, "Still running." if job.exit_code is None else f"Exit code {job.exit_code}")
+        if job.is_confined and job.exit_code and await _confiner(bench).lets_out(bench, job.command, output):
+            again = await Bash(job.command, run_in_background=True).run_under([], bench)
+            output.text += f"\n[sandbox] The person let it run again outside the sandbox. {again.text}"
+        return output
 
 
 class StopJob(Tool):

@@ -1,0 +1,103 @@
+"""Works out the sandbox of the built-in agent's commands: `python -m graithd.sandbox.shell TERMS`.
+
+Unlike a session, such a command may read whatever is not a secret. The launcher enforces both.
+"""
+
+import os
+import sys
+from collections.abc import Callable
+
+import msgspec
+
+from graithd.sandbox import embedded, launcher
+from graithd.sandbox.agent_folders import narrowed
+from graithd.sandbox.basics import DEVICES
+from graithd.sandbox.grants import covering, refusal
+from graithd.sandbox.guard import Guard, reaches_code
+from graithd.sandbox.policy import Policy, existing
+from graithd.sandbox.terms import Terms, find
+from protocol.environment import AGENT_SETTINGS, TOKEN, TOKEN_FILE
+from protocol.errors import GraithError
+from protocol.messages.sandbox import ShellTerms, ShellWrapper
+from protocol.paths import Paths, default_config, tilde
+from protocol.text import inert_line
+
+_KEY = "builtin.shell_sandbox.write_dirs"
+_GITS_OWN = "/.gitconfig", "/git/config"  # git dies if it cannot read them.
+# /dev has the person's other terminals, and the second is another way to every home on macOS.
+_BACK_DOORS = "/dev", "/System/Volumes/Data"
+
+
+def wrapper_for(asked: ShellTerms) -> ShellWrapper:
+    paths, warnings = Paths(), list[str]()
+    has_mounts = sys.platform != "linux" or _can_mount()
+    terms = Terms(backend="nono", block=not asked.network, features=["shm", *["pty"] * has_mounts])
+    _check_enforceable(terms, warnings.append)
+    if asked.writes and not has_mounts:
+        warnings.append(
+            "user namespaces are not allowed here, so a command can write a .git in the workspace"
+        )
+    guard = Guard(paths, default_config(), [*asked.hidden, str(paths.config_in_force())])
+    sessions = [str(folder) for folder in (paths.worktrees, paths.scratch, paths.tmp)]
+    write = _writable(asked, guard, sessions, warnings.append) if asked.writes else []
+    read = [*sessions, *existing([paths.bin, paths.kit, "/dev/urandom", "/dev/random"])]
+    argv = embedded.launch(
+        Policy(terms, read, [*write, *existing(DEVICES)], sockets=[]),
+        hidden=[*_BACK_DOORS, *(each.path for each in guard.secrets if not each.path.endswith(_GITS_OWN))],
+        frozen=[*asked.frozen],
+        unset=[TOKEN, TOKEN_FILE, AGENT_SETTINGS, *asked.unset],
+    )
+    return ShellWrapper(argv, write, warnings)
+
+
+def _check_enforceable(terms: Terms, warn: Callable[[str], None]) -> None:
+    if problem := embedded.nono_problem():
+        raise refusal(problem)
+    if sys.platform == "linux":
+        embedded.check_kernel(terms, abi := launcher.landlock_abi())
+        if abi < launcher.TRUNCATE_ABI:
+            raise refusal(f"this kernel lets any file be emptied (Landlock ABI {abi})", "it takes Linux 6.2")
+        if abi < launcher.SOCKET_ABI:
+            warn("before Linux 7.1 a command can reach Unix sockets, and get out through Docker or tmux")
+
+
+def _writable(asked: ShellTerms, guard: Guard, sessions: list[str], warn: Callable[[str], None]) -> list[str]:
+    def danger(folder: str) -> str | None:
+        if not covering(sessions, folder) and (secret := guard.exposed_by(folder)):
+            return tilde(secret.path)
+        return "graith's code" if reaches_code(folder) else None
+
+    if reached := danger(usual := os.path.realpath(os.environ.get("TMPDIR") or "/tmp")):
+        warn(f"{usual} is read-only, since it holds {reached}; set TMPDIR to another folder")
+    temporary = existing([usual, "/tmp", "/dev/shm"])
+    folders = [*asked.workspace, *(folder for folder in temporary if not danger(folder))]
+    folders += narrowed(find(_KEY, [*asked.write_dirs], folders, warn), dict(os.environ), _KEY)
+    for folder in folders:
+        if os.path.realpath(folder) != folder:
+            raise refusal(f"{tilde(folder)} has been replaced with a link")
+        if reached := danger(folder):
+            raise refusal(f"a command that can write in {tilde(folder)} could change {reached}")
+    # One that lies in another could be swapped for a link, which would widen the next command's grant.
+    return [each for each in dict.fromkeys(folders) if not covering({*folders} - {each}, each)]
+
+
+def _can_mount() -> bool:
+    """Ubuntu and Docker forbid it by default. Only trying tells."""
+    if not (child := os.fork()):
+        try:
+            launcher.make_own_mounts("", [])
+            os._exit(0)
+        finally:
+            os._exit(1)
+    return os.waitpid(child, 0)[1] == 0
+
+
+def main(terms: str) -> None:
+    try:
+        sys.stdout.buffer.write(msgspec.json.encode(wrapper_for(msgspec.json.decode(terms, type=ShellTerms))))
+    except GraithError as error:
+        sys.exit(inert_line(str(error)))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,95 @@
+"""Puts the agent's questions to the person, through the editor."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import acp
+from acp import schema
+
+from gr.agent.frontends.acp import tool_calls
+from gr.agent.frontends.acp.line import Line, text
+from gr.agent.frontends.acp.updates import Updates
+from gr.agent.permissions.policy import Scope
+from gr.agent.tools.base import Decision, Proposal
+from protocol.errors import GraithError
+
+_SCOPES: dict[str, Scope] = {"once": "once", "session": "session", "project": "project", "all": "everywhere"}
+_Reply = TypeVar("_Reply")
+
+
+@dataclass
+class Asking:
+    line: Line
+    updates: Updates
+    interrupt: Callable[[], None]
+
+    async def approve(self, proposal: Proposal) -> Decision:
+        options = [_option("once", "Allow once"), _option("session", "Allow in this session", "allow_always")]
+        if rules := ", ".join(map(str, proposal.rules)):
+            options.append(_option("project", f"Always allow {rules} in this project", "allow_always"))
+            options.append(_option("all", f"Always allow {rules} everywhere", "allow_always"))
+        diffs = tool_calls.diffs(proposal.diff, self.updates.agent.bench.workspace)
+        call = schema.ToolCallUpdate(
+            tool_call_id=self.updates.latest_call or os.urandom(4).hex(),
+            title=f"{proposal.tool} {proposal.subject}".strip(),
+            content=[*diffs] or None,
+        )
+        chosen = await self._pick(call, [*options, _option("deny", "Deny", "reject_once")])
+        return Decision(_SCOPES.get(chosen))
+
+    async def answer(self, question: str, options: list[str], about: str = "") -> str:
+        if about:
+            self.line.send(schema.AgentMessageChunk(content=text(f"\n\n{about}\n\n")))
+        if self.line.abilities.elicitation and self.line.abilities.elicitation.form:
+            return await self._fill_in(question, options)
+        if not options:
+            raise GraithError("unattended", "this editor cannot show a question", "ask it in your answer")
+        # Any editor can ask for a permission, and shows its options by their names.
+        call = schema.ToolCallUpdate(tool_call_id=os.urandom(4).hex(), title=question)
+        self.line.send(schema.ToolCallStart(tool_call_id=call.tool_call_id, title=question, kind="other"))
+        numbered = {str(number): name for number, name in enumerate(options)}
+        rows = [_option(id, name) for id, name in numbered.items() if name != "No"]
+        try:
+            chosen = await self._pick(
+                call, [*rows, _option("no", "No" if "No" in options else "Skip", "reject_once")]
+            )
+        finally:
+            self.line.send(schema.ToolCallProgress(tool_call_id=call.tool_call_id, status="completed"))
+        return numbered.get(chosen, "No" * ("No" in options))
+
+    async def _fill_in(self, question: str, options: list[str]) -> str:
+        fields = (
+            {"choice": schema.ElicitationStringPropertySchema(title="Answer", enum=options)}
+            if options
+            else {}
+        )
+        fields["words"] = schema.ElicitationStringPropertySchema(title="In your own words")
+        form = schema.ElicitationSchema(type="object", properties={**fields})
+        mode = schema.ElicitationFormSessionMode(session_id=self.line.id, requested_schema=form)
+        reply = await self._reply(lambda: self.line.client.create_elicitation(question, mode))
+        filled = reply.content or {} if isinstance(reply, schema.AcceptElicitationResponse) else {}
+        return str(filled.get("words") or filled.get("choice") or "")
+
+    async def _pick(self, call: schema.ToolCallUpdate, options: list[schema.PermissionOption]) -> str:
+        """The id of one of the options, or nothing."""
+        reply = await self._reply(lambda: self.line.client.request_permission(self.line.id, call, options))
+        if isinstance(reply.outcome, schema.DeniedOutcome):
+            self.interrupt()
+            await asyncio.sleep(0)
+            return ""
+        return next((each.option_id for each in options if each.option_id == reply.outcome.option_id), "")
+
+    async def _reply(self, ask: Callable[[], Awaitable[_Reply]]) -> _Reply:
+        await self.line.flush()
+        try:
+            with self.updates.agent.meter.paused():
+                return await ask()
+        except acp.RequestError as error:
+            raise GraithError("unattended", f"the editor could not ask the person ({error})") from None
+
+
+def _option(id: str, name: str, kind: schema.PermissionOptionKind = "allow_once") -> schema.PermissionOption:
+    return schema.PermissionOption(option_id=id, name=name, kind=kind)

@@ -1,0 +1,29 @@
+"""The saved conversations, as an editor lists them."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from acp import schema
+
+from gr.agent.history import transcript
+from gr.agent.history.entries import Prompt, Setup
+from gr.agent.home import home
+from protocol.errors import GraithError
+
+
+def sessions(cwd: str | None) -> Iterator[schema.SessionInfo]:
+    """Those that were begun there, or anywhere, the latest first."""
+    wanted = cwd and os.path.realpath(cwd)
+    for path in sorted((home() / "conversations").glob("*.jsonl"), key=os.path.getmtime, reverse=True):
+        with contextlib.suppress(GraithError):  # It says what is wrong to whoever loads it.
+            setup = next(entries := transcript.read(path, lambda warning: None), None)
+            if isinstance(setup, Setup) and setup.folder == (wanted or setup.folder):
+                first = next((each.text for each in entries if isinstance(each, Prompt) and each.typed), "")
+                yield schema.SessionInfo(
+                    session_id=path.stem,
+                    cwd=cwd or setup.folder,
+                    title=" ".join(first.split())[:100],
+                    updated_at=datetime.fromtimestamp(os.path.getmtime(path), UTC).isoformat(),
+                )

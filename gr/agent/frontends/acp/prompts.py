@@ -1,0 +1,108 @@
+"""From the blocks that an editor sends to a prompt."""
+
+import base64
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from acp import schema
+
+from gr.agent.context.attachments import LARGEST_ATTACHMENT, MOST_IMAGES, prompt_with_files
+from gr.agent.context.contents import as_image
+from gr.agent.events import Notice
+from gr.agent.history.entries import Image, Prompt
+from gr.agent.library.pages import Page
+from gr.agent.library.shelves import Library
+from gr.agent.loop import Agent
+from gr.agent.options import MAX_PROMPT
+from gr.agent.permissions.policy import Access
+from protocol.errors import GraithError
+
+Block = (
+    schema.TextContentBlock
+    | schema.ImageContentBlock
+    | schema.AudioContentBlock
+    | schema.ResourceContentBlock
+    | schema.EmbeddedResourceContentBlock
+)
+
+
+def available_commands(library: Library) -> schema.AvailableCommandsUpdate:
+    def described(page: Page) -> schema.AvailableCommand:
+        hint = schema.UnstructuredCommandInput(hint=page.text("argument-hint") or "arguments")
+        return schema.AvailableCommand(
+            name=page.name, description=page.description[:200], input=schema.AvailableCommandInput(hint)
+        )
+
+    compact = Page("compact", "Summarise the conversation, to make room", {"argument-hint": "focus"})
+    pages = library.typeable | {compact.name: compact}
+    return schema.AvailableCommandsUpdate(available_commands=[*map(described, pages.values())])
+
+
+def focus_of_compaction(prompt: Prompt) -> str | None:
+    """None unless it is `/compact`."""
+    name, *focus = prompt.text.split(maxsplit=1)
+    return "".join(focus) if name == "/compact" else None
+
+
+def read(blocks: list[Block], agent: Agent) -> Prompt:
+    """A command or a skill stays as it was typed: the loop fills it in."""
+    text, given = "", Prompt("")
+    for block in blocks:
+        words = _take(block, given, agent)
+        text += " " * bool(text[-1:].strip() and words[:1].strip()) + words
+    if len(text.encode(errors="replace")) > MAX_PROMPT:
+        raise GraithError("too_large", "the prompt is over the limit of 256 KiB")
+    if not (text := text.strip() or "(An image.)" * bool(given.images)):
+        raise GraithError("invalid", "the prompt is empty")
+    bench, takes_images = agent.bench, agent.model.choice.limits.images
+    named = prompt_with_files(text, bench.workspace, bench.policy, takes_images, agent.emit)
+    if len(images := given.images + named.images) > (most := MOST_IMAGES if takes_images else 0):
+        raise GraithError("invalid", f"the model takes {most or 'no'} images in a prompt")
+    return Prompt(text, attached=(given.attached + named.attached).strip(), images=images, seen=named.seen)
+
+
+def _take(block: Block, given: Prompt, agent: Agent) -> str:
+    """What stands for it in the text. What it holds is added to `given`."""
+    match block:
+        case schema.TextContentBlock():
+            return block.text
+        case schema.ImageContentBlock():
+            given.images.append(_image(block.data))
+            return ""
+        case schema.ResourceContentBlock():
+            path = _path(block.uri)
+            return f'@"{agent.bench.workspace.show(path)}"' if path else f"[{block.name}]({block.uri})"
+        case schema.EmbeddedResourceContentBlock():
+            try:
+                _embed(block.resource, given, agent)
+            except GraithError as error:
+                agent.emit(Notice(f"{block.resource.uri[:200]} is not attached: {error}"))
+            return block.resource.uri
+    raise GraithError("invalid", "graith takes no audio")
+
+
+def _embed(
+    resource: schema.TextResourceContents | schema.BlobResourceContents, given: Prompt, agent: Agent
+) -> None:
+    if (path := _path(resource.uri)) and agent.bench.policy.refusal("Read", Access("read", [path])):
+        raise GraithError("forbidden", "it holds secrets, or a rule denies it")
+    if isinstance(resource, schema.BlobResourceContents):
+        given.images.append(_image(resource.blob))
+    elif len(resource.text.encode(errors="replace")) > LARGEST_ATTACHMENT:
+        raise GraithError("too_large", "it is over the limit of 100 KB", "the model can read it in parts")
+    else:
+        given.attached += f'<file path="{resource.uri}">\n{resource.text}\n</file>\n'
+
+
+def _path(uri: str) -> Path | None:
+    return Path(unquote(urlsplit(uri).path)) if uri.startswith("file:///") and "%00" not in uri else None
+
+
+def _image(encoded: str) -> Image:
+    try:
+        image = as_image(Path("the image"), base64.b64decode(encoded))
+    except ValueError:
+        image = None
+    if not image:
+        raise GraithError("invalid", "the data is not a PNG, JPEG, GIF or WebP image in base64")
+    return image

@@ -1,0 +1,66 @@
+"""A tool call as an editor draws it: its kind, its files, and its diff or its output."""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator
+
+from acp import schema
+
+from gr.agent.frontends.acp.line import text
+from gr.agent.history.entries import Call, storable
+from gr.agent.loop import Agent
+from gr.agent.permissions.rules import FAMILIES
+from gr.agent.workspace import Workspace
+from protocol.errors import GraithError
+
+_KINDS: dict[str, schema.ToolKind] = {
+    **dict.fromkeys(FAMILIES[1], "edit"),
+    **dict.fromkeys(["Read", "ReadOutput"], "read"),
+    **dict.fromkeys(["Glob", "Grep", "ToolSearch"], "search"),
+    **dict.fromkeys(["Bash", "StopJob"], "execute"),
+    **dict.fromkeys(["WebFetch", "WebSearch"], "fetch"),
+    "TodoWrite": "think",
+    "ExitPlanMode": "switch_mode",
+}
+_HUNK = re.compile(r"@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@")
+
+
+def started(id: str, call: Call, agent: Agent, subject: str = "") -> schema.ToolCallStart:
+    start = schema.ToolCallStart(tool_call_id=id, title="", kind=_KINDS.get(call.tool, "other"))
+    with contextlib.suppress(GraithError, OSError, ValueError, RecursionError):  # Its result will say why.
+        tool = agent.calls.toolbox.read(call)
+        subject, start.raw_input = tool.subject, json.loads(call.arguments or "{}")
+        paths = tool.access(agent.bench).paths
+        start.locations = [schema.ToolCallLocation(path=storable(str(path))) for path in paths]
+    start.title, start.status = storable(f"{call.tool} {subject}".strip()), "in_progress"
+    return start
+
+
+def ended(
+    id: str, success: bool, output: str, diffs: list[schema.FileEditToolCallContent] | None = None
+) -> schema.ToolCallProgress:
+    """Editors draw text as Markdown, so output goes in a fence that it cannot close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", output))])
+    said = schema.ContentToolCallContent(content=text(f"{fence}\n{output}\n{fence}"))
+    return schema.ToolCallProgress(
+        tool_call_id=id, status="completed" if success else "failed", content=[*diffs] if diffs else [said]
+    )
+
+
+def diffs(unified: str, workspace: Workspace) -> Iterator[schema.FileEditToolCallContent]:
+    """One for each hunk. Their lines are counted, since a removed `-- x` looks like a heading."""
+    lines, names = iter(unified.split("\n")), {"---": "", "+++": ""}
+    for line in lines:
+        if not (hunk := _HUNK.match(line)):
+            names[line[:3]] = "" if line[4:] == "/dev/null" else line[4:]
+            continue
+        old, new = list[str](), list[str]()
+        while (len(old) < int(hunk[1] or 1) or len(new) < int(hunk[2] or 1)) and (row := next(lines, "")):
+            old += [f"{row[1:]}\n"] * (row[0] != "+")
+            new += [f"{row[1:]}\n"] * (row[0] != "-")
+        yield schema.FileEditToolCallContent(
+            path=storable(str(workspace.path(names["+++"] or names["---"]))),
+            old_text="".join(old) if names["---"] else None,
+            new_text="".join(new),
+        )

@@ -1,8 +1,9 @@
 """Puts the agent's questions to the person, through the editor."""
 
 import asyncio
+import contextlib
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -32,12 +33,11 @@ class Asking:
             options.append(_option("project", f"Always allow {rules} in this project", "allow_always"))
             options.append(_option("all", f"Always allow {rules} everywhere", "allow_always"))
         diffs = tool_calls.diffs(proposal.diff, self.updates.agent.bench.workspace)
-        call = schema.ToolCallUpdate(
-            tool_call_id=self.updates.latest_call or os.urandom(4).hex(),
-            title=f"{proposal.tool} {proposal.subject}".strip(),
-            content=[*diffs] or None,
-        )
-        chosen = await self._pick(call, [*options, _option("deny", "Deny", "reject_once")])
+        title = f"{proposal.tool} {proposal.subject}".strip()
+        running = self.updates.running(proposal.tool)  # A worker's call is not among those shown.
+        with contextlib.nullcontext(running) if running else self._shown(title) as id:
+            call = schema.ToolCallUpdate(tool_call_id=id, title=title, content=[*diffs] or None)
+            chosen = await self._pick(call, [*options, _option("deny", "Deny", "reject_once")])
         return Decision(_SCOPES.get(chosen))
 
     async def answer(self, question: str, options: list[str], about: str = "") -> str:
@@ -48,17 +48,20 @@ class Asking:
         if not options:
             raise GraithError("unattended", "this editor cannot show a question", "ask it in your answer")
         # Any editor can ask for a permission, and shows its options by their names.
-        call = schema.ToolCallUpdate(tool_call_id=os.urandom(4).hex(), title=question)
-        self.line.send(schema.ToolCallStart(tool_call_id=call.tool_call_id, title=question, kind="other"))
-        numbered = {str(number): name for number, name in enumerate(options)}
-        rows = [_option(id, name) for id, name in numbered.items() if name != "No"]
+        rows = [_option(f"option {name}", name) for name in dict.fromkeys(options) if name != "No"]
+        rows.append(_option("none", "No" if "No" in options else "Skip", "reject_once"))
+        with self._shown(question) as id:
+            chosen = await self._pick(schema.ToolCallUpdate(tool_call_id=id, title=question), rows)
+        return "No" * ("No" in options) if chosen == "none" else chosen.removeprefix("option ")
+
+    @contextlib.contextmanager
+    def _shown(self, title: str) -> Iterator[str]:
+        """A permission request has to be about a tool call."""
+        self.line.send(schema.ToolCallStart(tool_call_id=(id := os.urandom(6).hex()), title=title))
         try:
-            chosen = await self._pick(
-                call, [*rows, _option("no", "No" if "No" in options else "Skip", "reject_once")]
-            )
+            yield id
         finally:
-            self.line.send(schema.ToolCallProgress(tool_call_id=call.tool_call_id, status="completed"))
-        return numbered.get(chosen, "No" * ("No" in options))
+            self.line.send(schema.ToolCallProgress(tool_call_id=id, status="completed"))
 
     async def _fill_in(self, question: str, options: list[str]) -> str:
         fields = (

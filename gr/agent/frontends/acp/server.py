@@ -15,6 +15,7 @@ from typing import Any, NoReturn, ParamSpec, TypeVar, cast
 
 import acp
 from acp import schema
+from acp.agent.connection import AgentSideConnection
 from acp.connection import StreamDirection, StreamEvent
 
 from gr.agent.frontends.acp import choices, history
@@ -29,6 +30,7 @@ from protocol.config.schema import McpServer
 from protocol.errors import GraithError, from_os_error
 
 PAGE = 50
+LAST_ANSWERS = 0.05  # Seconds, for the requests that came together with the end of the input.
 
 _INTERNAL_ERROR = -32603
 _RPC_CODES = {"usage": -32602, "invalid": -32602, "too_large": -32602, "not_found": -32002}
@@ -63,15 +65,18 @@ async def _serve(server: "Server") -> int:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     sys.stdout = sys.stderr
-    serving = asyncio.create_task(
-        acp.run_agent(cast(acp.Agent, server), writer, reader, observers=[server.observe])
+    connection = AgentSideConnection(
+        cast(acp.Agent, server), writer, reader, listening=False, observers=[server.observe]
     )
+    serving = asyncio.create_task(connection.listen())
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
     try:
         with contextlib.suppress(asyncio.CancelledError):
             await serving
+        await asyncio.sleep(LAST_ANSWERS)
     finally:
+        await connection.close()
         await server.close()
     return 0
 

@@ -21,14 +21,15 @@ class Updates:
         self._line = line
         # From the model's ids to ours, since some servers number their calls anew in each response.
         self._running: dict[str, str] = {}
+        self._latest = Call("", "", "")
         self._tasks: list[Task] = []
 
     def follow(self, agent: Agent) -> None:
         self.agent, self._mode = agent, agent.bench.policy.mode
 
-    @property
-    def latest_call(self) -> str | None:
-        return next(reversed(self._running.values()), None)
+    def running(self, tool: str) -> str | None:
+        """The editor's id for the latest call, if that is one of this tool."""
+        return self._running.get(self._latest.id) if self._latest.tool == tool else None
 
     def on_event(self, event: events.Event) -> None:
         match event:
@@ -94,6 +95,7 @@ class Updates:
         return next(calls, Call(event.id, event.name, "?"))
 
     def _start(self, call: Call, subject: str = "") -> None:
+        self._latest = call
         self._running[call.id] = id = os.urandom(6).hex()
         self._line.send(tool_calls.started(id, call, self.agent, subject))
 

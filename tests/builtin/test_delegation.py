@@ -1,5 +1,6 @@
 """Subagents in the agent's own process, and workers under a real daemon."""
 
+import asyncio
 import itertools
 import json
 import re
@@ -11,6 +12,8 @@ from hypothesis import strategies as st
 
 from gr.agent.extensions.delegation import trees
 from gr.agent.extensions.delegation.reports import Reader, Report, Status
+from gr.agent.extensions.delegation.workers import name_for
+from gr.agent.tools.sessions import StartSession
 from protocol.errors import GraithError
 from tests.builtin.conftest import bash, call, edit, read, write
 from tests.support.box import SANDBOX
@@ -194,6 +197,11 @@ def test_a_patch_is_merged_whole_or_not_at_all(world, own_environment):
     assert trees.merge(repo, patch, paths) == []
     assert not world.git("diff", work, trees.snapshot(repo, lambda path: False))
     assert trees.applicable(world.make_repo("other"), whole)[1] == ["binary"]
+
+
+def test_a_model_cannot_start_a_session_that_would_obey_an_order():
+    with pytest.raises(GraithError, match="kept for the workers"):
+        asyncio.run(StartSession(name_for("Fix the lexer!"), "x").run(None))
 
 
 @given(st.lists(st.integers(0, 130), max_size=8))

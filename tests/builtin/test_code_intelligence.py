@@ -25,7 +25,6 @@ MAIN = '\ufefffrom shapes import area\r\n\r\nprint("😀😀", area(2))\r\nold: 
 
 @pytest.fixture
 def agent(agent):
-    agent.imported += ("gr.agent.extensions.lsp.session",)
     agent.write("shapes.py", SHAPES)
     agent.write("main.py", MAIN)
     return agent

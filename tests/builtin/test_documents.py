@@ -86,7 +86,9 @@ def workbook(**sheets):
 
 
 def test_a_notebook_is_read_as_cells_and_edited_in_place(agent, models):
-    plot = code("plot", "draw()", {"data": {"image/png": PNG, "text/plain": ["<Figure>"]}})
+    plot = code(
+        "plot", "draw()", {"data": {"image/png": PNG, "text/plain": ["<Figure>"], "x/y": float("nan")}}
+    )
     noisy = code(
         "noisy", "a = 'é'\nrun()", {"text": ["x" * 9000]}, {"traceback": ["\x1b[31mValueError\x1b[0m"]}
     )
@@ -168,6 +170,7 @@ def test_a_document_that_cannot_be_read_says_why(monkeypatch):
     assert "may be a scan" in refusal("PDF", pdf("", ""))
     assert "is damaged" in refusal("PDF", pdf("One")[:200])
     assert "is damaged" in refusal("spreadsheet", workbook(Empty={})[:200])
+    assert "is encrypted" in refusal("spreadsheet", b"\xd0\xcf\x11\xe0" + bytes(600))
     monkeypatch.setitem(sys.modules, "pypdf", None)
     assert "graith[documents]" in refusal("PDF", b"%PDF-")
 

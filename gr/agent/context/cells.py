@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -64,7 +65,7 @@ class Notebook(msgspec.Struct):
     @classmethod
     def parse(cls, data: bytes) -> "Notebook":
         """A cell with no id, as before nbformat 4.5, is called by its place."""
-        notebook = msgspec.json.decode(data.removeprefix(b"\xef\xbb\xbf"), type=cls)
+        notebook = msgspec.convert(json.loads(data.decode("utf-8-sig")), cls)  # Outputs can hold a NaN.
         for number, cell in enumerate(notebook.cells, 1):
             cell.id = cell.id or f"cell-{number}"
         return notebook

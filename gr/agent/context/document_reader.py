@@ -14,6 +14,7 @@ MOST_MEMORY = 2 << 30
 MOST_CPU = 90  # Seconds. It ends this even if the agent is killed.
 LONGEST_CELL = 500
 
+_COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # An .xls, or the wrapping of any workbook with a password.
 _NO_TEXT = "(No text.)"
 
 
@@ -40,8 +41,10 @@ def spreadsheet(data: bytes, window: Window, name: str) -> Excerpt:
 
     try:
         book = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(data))
-    except python_calamine.PasswordError:
-        raise _encrypted() from None
+    except python_calamine.CalamineError:  # From memory, it does not tell that a password is the cause.
+        if data.startswith(_COMPOUND_FILE):
+            raise _encrypted("is encrypted, or damaged") from None
+        raise
     name, names = name or book.sheet_names[0], ", ".join(book.sheet_names)
     if name not in book.sheet_names:
         raise GraithError("not_found", f"has no sheet {name[:80]!r}", f"its sheets are {names}")
@@ -65,8 +68,8 @@ def _shown(value: object) -> str:
     return cut(text.replace("\r\n", "\n").replace("\n", "\\n").replace("\t", "\\t"), LONGEST_CELL)
 
 
-def _encrypted() -> GraithError:
-    return GraithError("invalid", "is encrypted", "ask for a copy with no password")
+def _encrypted(cause: str = "is encrypted") -> GraithError:
+    return GraithError("invalid", cause, "ask for a copy with no password")
 
 
 def excerpt_of(kind: str, window: Window, sheet: str, data: bytes) -> Excerpt:

@@ -12,7 +12,7 @@ from gr.agent.extensions.lsp import shapes
 from gr.agent.extensions.lsp.findings import Findings
 from gr.agent.extensions.lsp.shapes import shaped
 from gr.agent.extensions.lsp.tools import Name, Query, locations_in, roster_of
-from gr.agent.tools.base import Bench, Tool
+from gr.agent.tools.base import Bench, Output, Tool
 from gr.agent.tools.changes import Changes
 from gr.agent.tools.editing import _Editor
 from protocol.errors import GraithError
@@ -55,7 +55,8 @@ class LspRename(Query):
                 cause = f"nothing was changed, since the server's edits would garble {name}"
                 raise GraithError("language_server", cause, "use Edit")
         await roster_of(bench).note_errors(bench, edits)
-        return Edit(texts)
+        passed_over = (each for each in sorted(paths - edits.keys()) if not Findings(bench).refusal(each))
+        return Edit(texts, [*map(bench.workspace.show, passed_over)])
 
     def garbles(self, before: str, after: str) -> bool:
         """Some servers, such as jedi's, count columns in other units than they say."""
@@ -90,6 +91,7 @@ class Edit(_Editor):
     """What a rename turns into. It is judged under its class's name, so all rules for Edit hold for it."""
 
     texts: dict[str, tuple[str, str]]  # Before and after.
+    passed_over: list[str]
 
     @property
     def names(self) -> list[str]:
@@ -102,3 +104,9 @@ class Edit(_Editor):
                     "stale", f"nothing was changed, since {name} changed meanwhile", "try again"
                 )
             file.text = after
+
+    async def run(self, bench: Bench) -> Output:
+        output = await super().run(bench)
+        if self.passed_over:
+            output.text += f"\nCheck these, which use it but were not changed: {', '.join(self.passed_over)}"
+        return output

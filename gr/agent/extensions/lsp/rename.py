@@ -11,7 +11,7 @@ from msgspec import Meta
 from gr.agent.extensions.lsp import shapes
 from gr.agent.extensions.lsp.findings import Findings
 from gr.agent.extensions.lsp.shapes import shaped
-from gr.agent.extensions.lsp.tools import Name, Query, locations_in, roster_of
+from gr.agent.extensions.lsp.tools import Name, Query, locations_in
 from gr.agent.tools.base import Bench, Output, Tool
 from gr.agent.tools.changes import Changes
 from gr.agent.tools.editing import _Editor
@@ -19,6 +19,8 @@ from protocol.errors import GraithError
 
 if TYPE_CHECKING:
     from gr.agent.extensions.lsp.session import Session
+
+_Edits = dict[Path, list[shapes.TextEdit]]
 
 
 class LspRename(Query):
@@ -44,7 +46,7 @@ class LspRename(Query):
         while True:
             await session.documents.sync(paths)
             sources = {each: session.documents[each].source for each in paths}
-            if (edits := await self._edits(bench, session, path)).keys() <= paths:
+            if (edits := await self._edits(bench, session, path, at)).keys() <= paths:
                 break
             paths |= edits.keys()
         if session.is_busy:
@@ -54,7 +56,6 @@ class LspRename(Query):
             if not before.isascii() and self.garbles(before, after):
                 cause = f"nothing was changed, since the server's edits would garble {name}"
                 raise GraithError("language_server", cause, "use Edit")
-        await roster_of(bench).note_errors(bench, edits)
         passed_over = (each for each in sorted(paths - edits.keys()) if not Findings(bench).refusal(each))
         return Edit(texts, [*map(bench.workspace.show, passed_over)])
 
@@ -63,10 +64,9 @@ class LspRename(Query):
         old, new, names = map(_words, [before, after, f"{self.symbol} {self.new_name} as"])
         return bool(((old - new) + (new - old)).keys() - names.keys())
 
-    async def _edits(self, bench: Bench, session: "Session", path: Path) -> dict[Path, list[shapes.TextEdit]]:
-        at = msgspec.to_builtins(session.documents[path].source.find(self.symbol, self.line))
+    async def _edits(self, bench: Bench, session: "Session", path: Path, at: object) -> _Edits:
         answer = await session.ask("rename", path, position=at, newName=self.new_name)
-        edit, edits = shaped(answer or {}, shapes.WorkspaceEdit), dict[Path, list[shapes.TextEdit]]()
+        edit, edits = shaped(answer or {}, shapes.WorkspaceEdit), _Edits()
         changes = [(each.text_document, each.edits) for each in edit.document_changes or []]
         for named, each in changes or [(shapes.Location(uri), x) for uri, x in (edit.changes or {}).items()]:
             if not (named and (target := shapes.path_of(named.uri))):

@@ -1,19 +1,16 @@
 """Plugs language servers into the turn loop."""
 
 import asyncio
-import contextlib
 import functools
 
 from gr.agent.extensions.lsp.rename import LspRename
 from gr.agent.extensions.lsp.roster import Roster
 from gr.agent.extensions.lsp.tools import Lsp, StartLanguageServer
 from gr.agent.history.entries import Call
-from gr.agent.permissions.rules import FAMILIES
 from gr.agent.run import Run
 from gr.agent.tools.base import Bench, Offer, Output
-from gr.agent.tools.catalog import ALWAYS, offer, read_call
+from gr.agent.tools.catalog import offer
 from gr.agent.tools.extension import Extension, Review
-from protocol.errors import GraithError
 
 
 class LanguageServers(Extension):
@@ -30,10 +27,8 @@ class LanguageServers(Extension):
         return [offer(Lsp), offer(LspRename)] if self.roster.servers else []
 
     async def before_call(self, bench: Bench, review: Review) -> Review:
-        if review.call.tool in FAMILIES[1] and self.roster.any_runs:
-            with contextlib.suppress(GraithError):  # It is an extension's tool.
-                tool = read_call(review.call, [*map(offer, ALWAYS)])
-                await self.roster.note_errors(bench, tool.access(bench).paths)
+        if review.access.kind == "edit" and self.roster.any_runs:
+            await self.roster.note_errors(bench, review.access.paths)
         return review
 
     async def after_call(self, bench: Bench, call: Call, output: Output) -> None:

@@ -29,7 +29,7 @@ Operation = Literal[
 Name = Annotated[str, Meta(max_length=500)]
 
 
-def roster_of(bench: Bench) -> Roster:
+def _roster(bench: Bench) -> Roster:
     from gr.agent.extensions.lsp.servers import LanguageServers  # It imports this module.
 
     return bench.extensions[LanguageServers].roster
@@ -50,7 +50,7 @@ class StartLanguageServer(Tool):
         return Access("call", name=f"language server {self.server}")
 
     async def resolved(self, bench: Bench) -> Tool:
-        roster_of(bench).servers[self.server].approved = True
+        _roster(bench).servers[self.server].approved = True
         return self.then
 
 
@@ -78,7 +78,7 @@ class Query(Tool):
         return start
 
     def _server(self, bench: Bench) -> Server:
-        path, roster = bench.workspace.path(self.file_path), roster_of(bench)
+        path, roster = bench.workspace.path(self.file_path), _roster(bench)
         if refusal := Findings(bench).refusal(path):
             raise GraithError("forbidden", refusal)
         if not (server := roster.serving(real(path))):

@@ -52,7 +52,7 @@ class Host:
 
     async def decision(self, proposal: Proposal) -> Decision:
         """From `gr approve` or `gr deny`. If the daemon leaves it to the dialog, this never returns."""
-        detail, change = describe_call(proposal.tool, {"command": proposal.subject, "diff": proposal.diff})
+        detail, change = describe_call("", {"command": proposal.subject, "diff": proposal.diff})
         hook = Hook(
             event="PermissionRequest",
             id=os.urandom(4).hex(),

@@ -39,6 +39,7 @@ class Persona:
     def admits(self, tool: str) -> bool:
         if self.read_only and tool in FAMILIES[1]:
             return False
+        tool = "Task" if tool == "TakeWork" else tool
         return not self.tools or any(Rule(each).allows_all_of(tool) for each in self.tools)
 
 

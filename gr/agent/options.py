@@ -17,6 +17,7 @@ class Options:
     effort: str | None = None
     permission_mode: str | None = None
     prices: dict[str, Price] = field(default_factory=dict)
+    config_path: Path | None = None  # It need not exist. None in a session, whose settings the daemon gives.
     resume: str | None = None
     resume_latest: bool = False
     fork: bool = False

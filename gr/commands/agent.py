@@ -83,7 +83,7 @@ def command(
             f"{words[0]!r} is a second prompt. Quote a prompt, and join rules with commas."
         )
     gc.disable()  # Until the front end has loaded the model library. Imports make no garbage.
-    options, text = _options(_config(invocation), flags), " ".join(words)
+    options, text = _options(*_config(invocation), flags), " ".join(words)
     if options.hosted:
         from gr.agent.extensions.delegation.orders import obey
 
@@ -103,16 +103,16 @@ def command(
     click.get_current_context().exit(headless.run(text if waits else prompt or "", waits_for_input=waits))
 
 
-def _config(invocation: Invocation) -> Config:
+def _config(invocation: Invocation) -> tuple[Config, Path | None]:
     if not invocation.connector.config and (given := os.environ.get(AGENT_SETTINGS)):
-        return builtin_from_json(given)
-    config, warnings = load_config(invocation.connector.config_path)
+        return builtin_from_json(given), None
+    config, warnings = load_config(path := invocation.connector.config_path)
     for warning in warnings:
         invocation.notice(Notice(warning))
-    return config
+    return config, path
 
 
-def _options(config: Config, flags: dict[str, Any]) -> Options:
+def _options(config: Config, config_path: Path | None, flags: dict[str, Any]) -> Options:
     from gr.agent.budget import with_limit
     from gr.agent.permissions.rules import split_rules
 
@@ -138,6 +138,7 @@ def _options(config: Config, flags: dict[str, Any]) -> Options:
         Path(current_directory()),
         settings,
         prices=config.prices,
+        config_path=config_path,
         new_id=flags["session_id"],
         save=not flags["no_session"],
         instructions=not (flags["no_instructions"] or flags["bare"]),

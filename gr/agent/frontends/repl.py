@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import importlib
 import os
 import signal
 import time
@@ -28,6 +29,7 @@ from gr.agent.host import Host
 from gr.agent.library.pages import Page
 from gr.agent.loop import Agent
 from gr.agent.options import MAX_PROMPT, Options
+from gr.agent.threads import in_thread
 from gr.agent.tools.extension import Extensions
 from gr.agent.tools.outputs import Outputs
 from gr.agent.tools.processes import Jobs, end
@@ -44,6 +46,11 @@ _NEXT_MODE: dict[PermissionMode, PermissionMode] = {"default": "acceptEdits", "a
 def converse(options: Options, first_prompt: str) -> NoReturn:
     # Without Python's tidying up, which a thread that is still importing would trip over.
     os._exit(asyncio.run(Repl(options).run(first_prompt)))
+
+
+def _import_the_rest() -> None:
+    importlib.import_module("gr.agent.extensions.catalog")
+    commands.every()
 
 
 class Repl:
@@ -78,7 +85,7 @@ class Repl:
         for number in signal.SIGTERM, signal.SIGHUP:
             asyncio.get_running_loop().add_signal_handler(number, self._leave, 128 + number)
         place = f"{tilde(sitting.assembly.workspace.folder)} · /help lists the commands"
-        self._screen.print(f"{paint(f'graith {__version__}', BOLD)} {paint(place, DIM)}")
+        heading = f"{paint(f'graith {__version__}', BOLD)} {paint(place, DIM)}"
         last: State = "error"
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -89,7 +96,9 @@ class Repl:
                     tasks.create_task(self._listen()),
                     tasks.create_task(self._show_status_line(painted)),
                 ]
-                with contextlib.suppress(EOFError):
+                # Raw before anything is shown, or an Enter that answers the heading would become Ctrl+J.
+                with contextlib.suppress(EOFError), app.input.raw_mode():
+                    self._screen.print(heading)
                     await app.run_async(set_exception_handler=False)
                 for task in servers:
                     task.cancel()
@@ -106,7 +115,7 @@ class Repl:
 
     async def _serve(self, first_prompt: str, painted: asyncio.Event) -> None:
         await painted.wait()  # So that nothing is loaded before the prompt takes typing.
-        self._begin(first_prompt)
+        await self._begin(first_prompt)
         state: State = "idle"
         while True:
             self._recount(self._sitting.ready)
@@ -123,10 +132,11 @@ class Repl:
         await painted.wait()
         await self._status_line.run()
 
-    def _begin(self, first_prompt: str) -> None:
+    async def _begin(self, first_prompt: str) -> None:
         self._sitting.announce()
         self._status.report("working" if first_prompt else "idle")
         self._view.replay(self._sitting.conversation.record)
+        await in_thread(_import_the_rest)
         self._sitting.assembly.start()
         self._theirs = self._sitting.assembly.library.typeable  # Here, since completion runs in a thread.
         self._extensions = self._sitting.assembly.extensions
@@ -243,7 +253,7 @@ class Repl:
         with self._errors_shown():
             if len(text.encode(errors="replace")) > MAX_PROMPT:
                 raise GraithError("too_large", "the prompt is over the limit of 256 KiB", "Up brings it back")
-            line = Line.typed(text, self._theirs)
+            line = Line.typed(text, self._sitting.assembly.library.typeable)
             if (
                 line.kind == "report"
                 and self._work

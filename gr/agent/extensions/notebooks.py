@@ -10,7 +10,7 @@ from gr.agent.context.cells import Notebook
 from gr.agent.run import Run
 from gr.agent.tools.base import Bench, Output, about
 from gr.agent.tools.changes import Changes
-from gr.agent.tools.editing import _Editor
+from gr.agent.tools.editing import Editor
 from gr.agent.tools.extension import Extension
 from protocol.errors import GraithError
 
@@ -18,7 +18,7 @@ _EMPTY = '{\n "cells": [],\n "metadata": {},\n "nbformat": 4,\n "nbformat_minor"
 _BETWEEN = re.compile(r"[\s,:]*")
 
 
-class NotebookEdit(_Editor):
+class NotebookEdit(Editor):
     """Replace, insert or delete a cell of a Jupyter notebook that you have read. A replaced cell loses its
     outputs. An insert creates a notebook that does not exist."""
 

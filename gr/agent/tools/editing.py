@@ -14,7 +14,7 @@ from gr.agent.tools.patches import FilePatch, parse_patch
 from protocol.errors import GraithError
 
 
-class _Editor(Tool):
+class Editor(Tool):
     @property
     def names(self) -> list[str]:
         raise NotImplementedError
@@ -38,7 +38,7 @@ class _Editor(Tool):
         return changes.make()
 
 
-class Write(_Editor):
+class Write(Editor):
     """Create a file, or replace all of one that you have read. For a part of a file, use Edit."""
 
     file_path: str
@@ -53,7 +53,7 @@ class Write(_Editor):
         file.text = file.with_own_newlines(self.content.removeprefix(BOM) if file.bom else self.content)
 
 
-class Edit(_Editor):
+class Edit(Editor):
     """Replace exact text in a file. old_string must occur once, unless replace_all is set. Leave out the line
     numbers that Read adds."""
 
@@ -77,7 +77,7 @@ class Replacement(msgspec.Struct, forbid_unknown_fields=True):
     replace_all: bool = False
 
 
-class BatchEdit(_Editor):
+class BatchEdit(Editor):
     """Make several Edits, in order, in one file or many. If one fails, none is made."""
 
     edits: Annotated[list[Replacement], Meta(min_length=1)]
@@ -94,7 +94,7 @@ class BatchEdit(_Editor):
                 raise GraithError(error.code, f"nothing was changed; edit {number}: {error}") from None
 
 
-class ApplyPatch(_Editor):
+class ApplyPatch(Editor):
     """Apply a unified diff, or a patch between *** Begin Patch and *** End Patch. It can add, change,
     move and delete files. Hunks are placed by their context. If one fails, none is applied."""
 

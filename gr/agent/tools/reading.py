@@ -15,8 +15,6 @@ from gr.agent.permissions.policy import Access
 from gr.agent.threads import in_thread
 from gr.agent.tools.base import Bench, Output, Tool, about
 
-__all__ = ["Read", "cut"]
-
 LONGEST_LINE = 2000
 
 

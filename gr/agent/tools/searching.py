@@ -11,11 +11,11 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from gr.agent.context.contents import as_text, read_bytes
+from gr.agent.context.excerpts import cut
 from gr.agent.globs import glob_to_regex, split_glob
 from gr.agent.permissions.policy import Access
 from gr.agent.threads import in_thread
 from gr.agent.tools.base import Bench, Output, Tool, about
-from gr.agent.tools.reading import cut
 from gr.agent.workspace import listed_files, real
 from protocol.errors import GraithError
 from protocol.text import counted

@@ -14,7 +14,7 @@ from gr.agent.extensions.lsp.shapes import shaped
 from gr.agent.extensions.lsp.tools import Name, Query, locations_in
 from gr.agent.tools.base import Bench, Output, Tool
 from gr.agent.tools.changes import Changes
-from gr.agent.tools.editing import _Editor
+from gr.agent.tools.editing import Editor
 from protocol.errors import GraithError
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def _words(text: str) -> Counter[str]:
     return Counter(re.findall(r"\w+", text))
 
 
-class Edit(_Editor):
+class Edit(Editor):
     """What a rename turns into. It is judged under its class's name, so all rules for Edit hold for it."""
 
     texts: dict[str, tuple[str, str]]  # Before and after.

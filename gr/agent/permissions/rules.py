@@ -13,7 +13,7 @@ from protocol.errors import GraithError
 
 # A rule about paths holds for each tool of its family, or a model could step around it.
 FAMILIES = {"Read", "Glob", "Grep"}, {"Edit", "Write", "BatchEdit", "ApplyPatch", "NotebookEdit"}
-_STAND_INS = {"Read": ["Grep"], "Edit": ["ApplyPatch"], "Write": ["ApplyPatch"]}
+_STAND_INS = {"Read": ["Grep"]} | {name: ["ApplyPatch", "NotebookEdit"] for name in ("Edit", "Write")}
 
 # How many words say what a command does. For any other, it is the first.
 _TWO_WORDS = """

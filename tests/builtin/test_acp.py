@@ -107,6 +107,7 @@ def test_a_turn_is_shown_and_can_be_loaded_again(agent, models):
         diff = {"type": "diff", "path": str(file), "oldText": "one\ntwo\n", "newText": "one\n2\n"}
         assert ends[2]["content"] == [diff] and editor.asked[0][0].content[0].new_text == "one\n2\n"
         assert editor.asked[0][0].tool_call_id == calls[2]["toolCallId"]
+        assert editor.asked[1][0].content[0].content.text == "```\ntouch b\n```"
         assert editor.updates("plan")[0]["entries"] == [todos[0] | {"priority": "medium"}]
         assert editor.updates("usage_update")[0]["used"] > 0
         assert file.read_text() == "1\n2\n" and "touch" in (agent.home / "permissions.json").read_text()
@@ -140,13 +141,15 @@ def test_prompts_commands_and_errors(agent, models):
         async with editor_of(agent) as editor:
             id = await editor.open(agent.repo)
             links = [schema.ResourceContentBlock(name=x.name, uri=x.as_uri()) for x in (linked, secret)]
+            links[0].uri += "#L1:2"
             buffers = embedded("untitled:1", "unsaved text"), embedded(secret.as_uri(), "KEY=hidden")
             image = schema.ImageContentBlock(data=PNG, mime_type="image/png")
             await editor.ask(id, "/greet Ann")
             assert models.asked("Say hello to Ann")
             await editor.ask(id, "See", *links, *buffers, image)
             body = models.turns[-1].body
-            assert all(each in body for each in ("linked text", "unsaved text", PNG)) and "hidden" not in body
+            assert all(each in body for each in ("linked text", "(L1:2)", "unsaved text", PNG))
+            assert "hidden" not in body
             assert editor.said().count(".env is not attached") == 2
             assert "result" in editor.received[1]  # The session's id comes before its updates.
             [offered] = editor.updates("available_commands_update")
@@ -159,6 +162,7 @@ def test_prompts_commands_and_errors(agent, models):
             for cause, request in {
                 "The key is wrong": editor.ask(id, "Go"),
                 "is empty": editor.ask(id, " "),
+                "not available in an editor": editor.ask(id, "/sandbox on"),
                 "256 KiB": editor.ask(id, "x" * 300_000),
                 "not a PNG": editor.ask(id, schema.ImageContentBlock(data="?", mime_type="image/png")),
                 "is not open": editor.ask("other", "Go"),
@@ -244,10 +248,10 @@ def test_questions_take_the_best_form_that_the_editor_has(agent, models):
         assert chosen == "Blue" and "ask it in your answer" in unasked and "Paint" in editor.said()
         assert [x["currentModeId"] for x in editor.updates("current_mode_update")] == ["plan", "acceptEdits"]
         async with editor_of(agent, elicitation={"form": {}}) as editor:
-            editor.answers = [{"choice": "Red"}, {"words": "Green"}]
+            editor.answers = [{"choice": "Red", "words": "Dark"}, {"words": "Green"}]
             models.play([question, question])
             await editor.ask(await editor.open(agent.repo), "Go")
-        assert models.turns[-1].texts("result") == ["Red", "Green"]
+        assert models.turns[-1].texts("result") == ["Red. Dark", "Green"]
 
     asyncio.run(work())
 

@@ -32,11 +32,14 @@ class Asking:
         if rules := ", ".join(map(str, proposal.rules)):
             options.append(_option("project", f"Always allow {rules} in this project", "allow_always"))
             options.append(_option("all", f"Always allow {rules} everywhere", "allow_always"))
-        diffs = tool_calls.diffs(proposal.diff, self.updates.agent.bench.workspace)
+        diffs = [*tool_calls.diffs(proposal.diff, self.updates.agent.bench.workspace)]
         title = f"{proposal.tool} {proposal.subject}".strip()
+        # An editor may cut a title short, or draw it as Markdown. A preview need not be a diff.
+        words = [proposal.subject * (not diffs or "\n" in title), proposal.diff * (not diffs)]
+        content = [*map(tool_calls.verbatim, filter(None, words))]
         running = self.updates.running(proposal.tool)  # A worker's call is not among those shown.
         with contextlib.nullcontext(running) if running else self._shown(title) as id:
-            call = schema.ToolCallUpdate(tool_call_id=id, title=title, content=[*diffs] or None)
+            call = schema.ToolCallUpdate(tool_call_id=id, title=title, content=[*content, *diffs])
             chosen = await self._pick(call, [*options, _option("deny", "Deny", "reject_once")])
         return Decision(_SCOPES.get(chosen))
 
@@ -50,8 +53,11 @@ class Asking:
         # Any editor can ask for a permission, and shows its options by their names.
         rows = [_option(f"option {name}", name) for name in dict.fromkeys(options) if name != "No"]
         rows.append(_option("none", "No" if "No" in options else "Skip", "reject_once"))
-        with self._shown(question) as id:
-            chosen = await self._pick(schema.ToolCallUpdate(tool_call_id=id, title=question), rows)
+        title, _, rest = question.partition("\n")
+        with self._shown(title) as id:
+            call = schema.ToolCallUpdate(tool_call_id=id, title=title)
+            call.content = [tool_calls.verbatim(rest)] if rest else None
+            chosen = await self._pick(call, rows)
         return "No" * ("No" in options) if chosen == "none" else chosen.removeprefix("option ")
 
     @contextlib.contextmanager
@@ -74,7 +80,7 @@ class Asking:
         mode = schema.ElicitationFormSessionMode(session_id=self.line.id, requested_schema=form)
         reply = await self._reply(lambda: self.line.client.create_elicitation(question, mode))
         filled = reply.content or {} if isinstance(reply, schema.AcceptElicitationResponse) else {}
-        return str(filled.get("words") or filled.get("choice") or "")
+        return ". ".join(str(filled[name]) for name in ("choice", "words") if filled.get(name))
 
     async def _pick(self, call: schema.ToolCallUpdate, options: list[schema.PermissionOption]) -> str:
         """The id of one of the options, or nothing."""

@@ -44,6 +44,16 @@ def focus_of_compaction(prompt: Prompt) -> str | None:
     return "".join(focus) if name == "/compact" else None
 
 
+def refuse_terminal_commands(prompt: Prompt, library: Library) -> None:
+    """Sent on, `/sandbox on` or `/clear` could get a reply that sounds as if it had been done."""
+    first = prompt.text.split(maxsplit=1)[0]
+    if first.startswith("/") and first[1:] not in library.typeable:
+        from gr.agent.frontends import commands
+
+        if first[1:] in commands.every():
+            raise GraithError("usage", f"{first} is not available in an editor", "use it in `gr agent`")
+
+
 def read(blocks: list[Block], agent: Agent) -> Prompt:
     """A command or a skill stays as it was typed: the loop fills it in."""
     text, given = "", Prompt("")
@@ -70,8 +80,10 @@ def _take(block: Block, given: Prompt, agent: Agent) -> str:
             given.images.append(_image(block.data))
             return ""
         case schema.ResourceContentBlock():
-            path = _path(block.uri)
-            return f'@"{agent.bench.workspace.show(path)}"' if path else f"[{block.name}]({block.uri})"
+            if not (path := _path(block.uri)):
+                return f"[{block.name}]({block.uri})"
+            lines = block.uri.partition("#")[2]  # Of a selection.
+            return f'@"{agent.bench.workspace.show(path)}"' + (lines and f" ({lines})")
         case schema.EmbeddedResourceContentBlock():
             try:
                 _embed(block.resource, given, agent)

@@ -70,6 +70,7 @@ class Session:
                 if not await self.agent.compact(focus, everything=True):
                     self.line.warn("there is nothing to compact yet")
                 return "end_turn"
+            prompts.refuse_terminal_commands(prompt, self._assembly.library)
             if not (error := (await self.agent.turn(prompt)).error):
                 return "end_turn"
             if error.code not in _LIMITS:

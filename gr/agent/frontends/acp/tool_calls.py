@@ -18,7 +18,7 @@ _KINDS: dict[str, schema.ToolKind] = {
     **dict.fromkeys(FAMILIES[1], "edit"),
     **dict.fromkeys(["Read", "ReadOutput"], "read"),
     **dict.fromkeys(["Glob", "Grep", "ToolSearch"], "search"),
-    **dict.fromkeys(["Bash", "StopJob"], "execute"),
+    **dict.fromkeys(["Bash", "BashOutside", "Check", "StopJob"], "execute"),
     **dict.fromkeys(["WebFetch", "WebSearch"], "fetch"),
     "TodoWrite": "think",
     "ExitPlanMode": "switch_mode",
@@ -27,7 +27,8 @@ _HUNK = re.compile(r"@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@")
 
 
 def started(id: str, call: Call, agent: Agent, subject: str = "") -> schema.ToolCallStart:
-    start = schema.ToolCallStart(tool_call_id=id, title="", kind=_KINDS.get(call.tool, "other"))
+    kind = _KINDS.get(call.tool.rpartition("/")[2], "other")  # A subagent's name comes first.
+    start = schema.ToolCallStart(tool_call_id=id, title="", kind=kind)
     with contextlib.suppress(GraithError, OSError, ValueError, RecursionError):  # Its result will say why.
         tool = agent.calls.toolbox.read(call)
         subject, start.raw_input = tool.subject, json.loads(call.arguments or "{}")
@@ -40,12 +41,16 @@ def started(id: str, call: Call, agent: Agent, subject: str = "") -> schema.Tool
 def ended(
     id: str, success: bool, output: str, diffs: list[schema.FileEditToolCallContent] | None = None
 ) -> schema.ToolCallProgress:
-    """Editors draw text as Markdown, so output goes in a fence that it cannot close."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", output))])
-    said = schema.ContentToolCallContent(content=text(f"{fence}\n{output}\n{fence}"))
+    status: schema.ToolCallStatus = "completed" if success else "failed"
     return schema.ToolCallProgress(
-        tool_call_id=id, status="completed" if success else "failed", content=[*diffs] if diffs else [said]
+        tool_call_id=id, status=status, content=[*diffs] if diffs else [verbatim(output)]
     )
+
+
+def verbatim(words: str) -> schema.ContentToolCallContent:
+    """Editors draw text as Markdown, so it goes in a fence that it cannot close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", words))])
+    return schema.ContentToolCallContent(content=text(f"{fence}\n{words}\n{fence}"))
 
 
 def diffs(unified: str, workspace: Workspace) -> Iterator[schema.FileEditToolCallContent]:

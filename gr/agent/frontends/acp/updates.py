@@ -47,6 +47,7 @@ class Updates:
                 self._line.warn(f"{event.error.rstrip('.')}; trying again in {event.delay_ms / 1000:.0f} s")
             case events.CompactionEnd():
                 self._line.warn(f"the conversation was compacted to about {event.tokens:,} tokens")
+                self._tell_usage()
             case events.Notice():
                 self._line.warn(storable(event.text))
             case events.TurnEnd():

@@ -7,15 +7,17 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
 from gr.agent.home import home
 from gr.agent.run import Run
 from gr.agent.threads import in_thread
-from gr.agent.tools.base import Bench, Output
+from gr.agent.tools import shell
+from gr.agent.tools.base import Bench, Offer, Output, Person, Tool
 from gr.agent.tools.extension import Extension
-from gr.agent.tools.shell import Confiner
+from gr.agent.workspace import git
 from protocol.config.providers import PROVIDERS
 from protocol.environment import SOCKET
 from protocol.errors import GraithError
@@ -31,12 +33,48 @@ _OFFLINE = (
 )
 
 
-class ShellSandboxing(Extension, Confiner):
+class BashOutside(Tool):
+    """Ask the person to run a command outside the sandbox, if it needs that and Bash did not ask them."""
+
+    command: Annotated[str, msgspec.Meta(min_length=1, max_length=100_000)]
+    timeout: Annotated[float, msgspec.Meta(gt=0, le=3_600_000)] = 120
+    run_in_background: bool = False
+
+    deferred = True
+    synonyms = {"description": None}
+
+    @property
+    def subject(self) -> str:
+        return self.command
+
+    @property
+    def is_concurrent(self) -> bool:
+        return False
+
+    async def resolved(self, bench: Bench) -> Tool:
+        return Bash(self.command, self.timeout, self.run_in_background)
+
+
+class Bash(shell.Bash):
+    """It has this name so that the rules and hooks for Bash hold for it."""
+
+    async def run(self, bench: Bench) -> Output:
+        if not bench.person:
+            raise GraithError("unattended", "nobody is there to let it out of the sandbox")
+        if refusal := await bench.extensions[ShellSandboxing].refusal(bench.person, self.command):
+            return Output(refusal, failed=True)
+        return await self.run_under([], bench)
+
+
+class ShellSandboxing(Extension, shell.Confiner):
+    tools = [BashOutside]
+
     def __init__(self, run: Run) -> None:
         self.settings = run.settings.shell_sandbox
         self.let_out: set[str] = set()
         self._run = run
         self._wrappers: dict[ShellTerms, ShellWrapper] = {}
+        self._gits_of = functools.cache(_gits_of)
         self._planning, self._asking = asyncio.Lock(), asyncio.Lock()
 
     @functools.cached_property
@@ -53,12 +91,16 @@ class ShellSandboxing(Extension, Confiner):
     def is_on(self) -> bool:
         return self.settings.mode != "off" and not self.is_needless
 
+    def offers(self) -> list[Offer]:
+        return super().offers() if self.is_on else []
+
     def briefing(self) -> str:
         writes = "only in the workspace (not .git) and $TMPDIR" if self._writes else "nowhere"
         network = "" if self.settings.network else ", and has no network, not even localhost"
         return self.is_on * (
             f"Bash runs in a sandbox: it can write {writes}{network}. If a task needs more, run the command"
-            " anyway: when it is denied, the person is asked to let it out. Never work round the sandbox."
+            " anyway: when it is denied, the person is asked to let it out. If they were not asked, use"
+            " BashOutside. Never work round the sandbox."
         )
 
     def footer(self) -> str:
@@ -83,25 +125,32 @@ class ShellSandboxing(Extension, Confiner):
         if not bench.person:
             output.text += "\n[sandbox] The sandbox may have denied this, and nobody is there to let it out."
             return False
+        if refusal := await self.refusal(bench.person, command, inert_line(sign)[-200:]):
+            output.text += f"\n{refusal}"
+        return not refusal
+
+    async def refusal(self, person: Person, command: str, failure: str = "") -> str:
+        """What the model is told, unless the person lets it out."""
         shown = "".join(f"\n  {line}" for line in command.split("\n"))
-        question = f"Run this again outside the sandbox?{shown}\nIt failed with: {inert_line(sign)[-200:]}"
+        question = f"Run this {'again ' * bool(failure)}outside the sandbox?{shown}"
+        question += failure and f"\nIt failed with: {failure}"
         async with self._asking:  # Commands that only read run side by side.
-            answer = await bench.person.answer(question, [ONCE, FOR_THIS_RUN, NO])
+            if command in self.let_out:
+                return ""
+            answer = await person.answer(question, [ONCE, FOR_THIS_RUN, NO])
         if answer == FOR_THIS_RUN:
             self.let_out.add(command)
-        elif answer != ONCE:
-            output.text += (
-                f"\n[sandbox] Asked to let this out of the sandbox, the person said: {answer or NO}"
-            )
-        return answer in (ONCE, FOR_THIS_RUN)
+        said = f"[sandbox] Asked to let this out of the sandbox, the person said: {answer or NO}"
+        return "" if answer in (ONCE, FOR_THIS_RUN) else said
 
     @property
     def _writes(self) -> bool:
         return self.settings.mode == "workspace-write"
 
     def _terms(self) -> ShellTerms:
-        workspace = self._run.workspace
+        workspace, config = self._run.workspace, self._run.options.config_path
         folders = workspace.folder, *workspace.added
+        gits = [path for folder in (*folders, workspace.root) for path in self._gits_of(folder)]
         keys = [each.key_variables for each in PROVIDERS.values() if not each.ambient]
         keys += [each.api_key_env for each in self._run.settings.providers.values()]
         return ShellTerms(
@@ -109,10 +158,16 @@ class ShellSandboxing(Extension, Confiner):
             network=self.settings.network,
             workspace=(*map(str, folders),),
             write_dirs=(*self.settings.write_dirs,),
-            frozen=(*dict.fromkeys(f"{top}/.git" for top in (*folders, workspace.root, workspace.project)),),
-            hidden=(str(home()),),
+            frozen=(*dict.fromkeys(gits),),
+            hidden=(str(home()), *([os.path.abspath(config)] if config else [])),
             unset=(*" ".join(keys).split(),),
         )
+
+
+def _gits_of(folder: Path) -> list[str]:
+    """`.git` may be a file that only names the repository, such as a `.bare`. One may hold its worktrees."""
+    common = (git(folder, "rev-parse", "--path-format=absolute", "--git-common-dir") or "/").rstrip("\n")
+    return [f"{folder}/.git", *[common] * (not folder.is_relative_to(common))]
 
 
 def _ask_graithd(terms: ShellTerms) -> ShellWrapper:

@@ -1,79 +1,91 @@
-"""Times checkpoints and /search in a scratch folder: `python -m benchmarks.recall`."""
+"""The built-in agent's checkpoints against git, and its /search against grep. Both run in this process."""
 
 import os
 import random
-import subprocess
-import tempfile
+import shutil
 import time
-from collections.abc import Callable
-from pathlib import Path
+from statistics import median
+from unittest import mock
 
-from gr.agent.extensions.checkpoints.restoring import Plan
+from benchmarks.rig import Result, seconds_to_run
 from gr.agent.extensions.checkpoints.store import Store
 from gr.agent.extensions.checkpoints.tree import SETTLING, Tree
 from gr.agent.history.conversation import Conversation
-from gr.agent.history.entries import Prompt, Reply, Result, Setup
+from gr.agent.history.entries import Prompt, Reply, Setup
+from gr.agent.history.entries import Result as Answer
 from gr.agent.history.search import search
 from gr.agent.home import home
+from gr.agent.permissions.danger import Secrets
 from gr.agent.workspace import Workspace
-from protocol.environment import AGENT_HOME
 
-FILES, CONVERSATIONS, TURNS = 25_000, 1_000, 20
+FILES, CONVERSATIONS, TURNS, ROUNDS = 10_000, 1_000, 20, 5
 
 _random = random.Random(1)
 _WORDS = [_random.randbytes(3).hex() for _ in range(20_000)]
 
 
-def prose(words: int) -> str:
+def recall(world):
+    with mock.patch.dict(os.environ, world.env, clear=True):
+        yield from checkpoints(world)
+        yield from searches(world)
+
+
+def prose(words):
     """A few of its words are common, and most are rare."""
     return " ".join(_WORDS[int(len(_WORDS) ** _random.random()) - 1] for _ in range(words))
 
 
-def timed(label: str, work: Callable[[], object]) -> None:
-    began = time.monotonic()
-    work()
-    print(f"{label:42} {time.monotonic() - began:6.3f} s")
+def seconds_to(work, *args):
+    began = time.perf_counter()
+    work(*args)
+    return time.perf_counter() - began
 
 
-def checkpoints(repo: Path) -> None:
-    paths = [repo / f"{number % 1000}/{number}.txt" for number in range(FILES)]
+def medians(rounds):
+    return map(median, zip(*rounds, strict=True))
+
+
+def checkpoints(world):
+    """The peer is a shadow repository: `git add -A` to a git folder of its own."""
+    paths = [world.repo / f"d{n % 400}/f{n}" for n in range(FILES)]
     for path in paths:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(exist_ok=True)
         path.write_text(prose(600))
-    for command in ["init", "-q"], ["add", "."]:
-        subprocess.run(["git", "-C", repo, *command], check=True)
+    world.git("add", ".")
+    world.git("-c", "gc.auto=0", "commit", "-m", "Add files")
+    store, shadow = Store(Tree(Workspace(world.repo)), Secrets().named), world.root / "shadow"
+
+    def both():
+        add = "git", f"--git-dir={shadow}", "--work-tree=.", "add", "-A"
+        return seconds_to(store.save_before, "talk", 0, ""), seconds_to_run(world, *add)
+
+    def first():
+        store.path.unlink(missing_ok=True)
+        shutil.rmtree(shadow, ignore_errors=True)
+        world.git("init", "--bare", shadow)
+        return both()
+
+    def later():
+        for path in _random.sample(paths, 100):
+            path.write_text(prose(600))
+        return both()
+
     time.sleep(SETTLING / 1e9)
-    store = Store(Tree(Workspace(repo)))
-
-    def save() -> None:
-        store.catch_up()
-        store.mark_prompt("talk", 0, "")
-
-    timed(f"The first checkpoint of {FILES:,} files", save)
-    timed("With no change", save)
-    for path in paths[:100]:
-        path.write_text(prose(600))
-    timed("With 100 files changed", save)
-    timed("Restoring those", lambda: Plan.back_to(1, store).carry_out(store))
-    timed("Pruning", store.prune)
+    for work, turn, target in ("A first checkpoint of 10,000 files", first, 0.5), ("A later one", later, 4):
+        yield Result(work, *medians(turn() for _ in range(ROUNDS)), "s", "a shadow `git add -A`", target)
 
 
-def searches() -> None:
+def searches(world):
     for _ in range(CONVERSATIONS):
-        turns = [(Prompt(prose(30)), Result("", "", prose(600)), Reply(prose(150))) for _ in range(TURNS)]
+        turns = [(Prompt(prose(30)), Answer("", "", prose(600)), Reply(prose(150))) for _ in range(TURNS)]
         conversation = Conversation.begin(None, save=True)
         conversation.add(Setup("/work"), *(entry for turn in turns for entry in turn))
         conversation.close()
-    timed(f"The first search of {CONVERSATIONS:,} conversations", lambda: search(_WORDS[5000]))
-    timed("For a rare word", lambda: search(_WORDS[5000]))
-    timed("For the commonest two", lambda: search(" ".join(_WORDS[:2])))
-    Conversation.resume(home() / f"conversations/{conversation.id}.jsonl", True, print).add(Prompt("more"))
-    timed("After one has grown", lambda: search("more"))
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ[AGENT_HOME] = f"{scratch}/agent"
-        checkpoints(Path(scratch, "repo"))
-        searches()
-        subprocess.run(["du", "-sh", *home().glob("[cs]*")], check=True)
+    search(_WORDS[0])
+    # Straight into /dev/null, grep would stop at the first match.
+    grep = "sh", "-c", 'grep -ric "$0" "$1" | cat'
+    rounds = (
+        (seconds_to(search, word), seconds_to_run(world, *grep, word, home() / "conversations"))
+        for word in _WORDS[5000 : 5000 + ROUNDS]
+    )
+    yield Result("`/search` of 1,000 conversations", *medians(rounds), "s", "`grep -ri`", 0.5)

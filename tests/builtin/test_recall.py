@@ -4,6 +4,7 @@ import os
 import sqlite3
 import stat
 import subprocess
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -21,6 +22,7 @@ from gr.agent.history.conversation import Conversation
 from gr.agent.history.entries import Prompt, Reply, Result, Setup, Summary
 from gr.agent.history.search import MARK, search
 from gr.agent.home import home
+from gr.agent.permissions.danger import Secrets
 from gr.agent.workspace import Workspace
 from protocol.errors import GraithError
 from tests.builtin.conftest import bash, call
@@ -34,21 +36,24 @@ class Folder:
     def __init__(self, path):
         self.path = path
         path.mkdir(exist_ok=True)
-        self.store = storage.Store(trees.Tree(Workspace(path)))
+        self.sh("")
 
     def sh(self, script):
         subprocess.run(["sh", "-ec", script], cwd=self.path, check=True, capture_output=True)
-        self.store = storage.Store(trees.Tree(Workspace(self.path)))
+        self.store = storage.Store(trees.Tree(Workspace(self.path)), Secrets().named)
 
     def save(self):
-        self.store.catch_up()
-        self.store.mark_prompt("talk", 0, "Go")
+        self.store.save_before("talk", 0, "Go")
         return self.store.before_prompts("talk", ["Go"])[0]
 
     def restore(self, checkpoint):
         self.store.catch_up()
         plan = Plan.back_to(checkpoint, self.store)
         return plan, plan.carry_out(self.store)
+
+    def copies(self):
+        with closing(sqlite3.connect(self.store.path)) as database:
+            return {zlib.decompress(row[0]) for row in database.execute("SELECT deflated FROM contents")}
 
 
 def state(folder, within=lambda name: not name.startswith(".git/")):
@@ -70,6 +75,7 @@ def test_files_go_back_exactly_and_git_is_neither_changed_nor_obeyed(folder, mon
     folder.sh(r"""
         git init; mkdir dir linked; printf 'a\r\nb\n$Id$' > mixed; echo s > private; chmod 600 private
         touch script file dir/x linked/x "$(printf 'odd\nname')"; ln -s mixed link; git add .
+        git -c user.name=a -c user.email=a@b commit -m first
         echo '* text eol=crlf ident filter=own' > .gitattributes; git config core.autocrlf true
         for key in filter.own.clean filter.own.smudge core.fsmonitor; do git config $key 'touch ../ran'; done
     """)
@@ -91,7 +97,7 @@ def test_files_go_back_exactly_and_git_is_neither_changed_nor_obeyed(folder, mon
     assert not folder.restore(second)[1] and state(folder.path) == after
     assert state(folder.path / ".git") == gits and not (folder.path / "../ran").exists()
     assert (folder.path / "../outside/x").read_text() == "theirs\n"
-    assert stat.S_IMODE((home() / "checkpoints.sqlite").stat().st_mode) == 0o600
+    assert stat.S_IMODE(folder.store.path.stat().st_mode) == 0o600
 
 
 def test_what_is_not_saved_is_never_deleted_or_overwritten(folder, monkeypatch):
@@ -113,6 +119,28 @@ def test_what_is_not_saved_is_never_deleted_or_overwritten(folder, monkeypatch):
     assert changed == {".gitignore", "src/code"}
 
 
+def test_neither_secrets_nor_what_git_keeps_are_copied(folder, monkeypatch):
+    monkeypatch.setattr(trees, "SETTLING", 0)
+    folder.sh("""
+        git init; git config user.name a; git config user.email a@b
+        for name in kept dropped test.pem; do echo $name > $name; done; git add .; git commit -m first
+        echo new > new; echo hunter2 > .env
+    """)
+    first = folder.save()
+    assert folder.copies() == {b"new\n"}
+    folder.sh("""
+        git rm --cached kept; git rm dropped; git commit --amend -m again; rm test.pem; echo other > .env
+    """)
+    folder.save()
+    folder.sh("git reflog expire --expire=now --all; git prune; rm kept")
+    plan, failures = folder.restore(first)
+    assert (plan.spared, [*failures]) == ([".env"], ["dropped"])
+    assert {name: data for name, (_, data) in state(folder.path).items()} == {
+        **{name: f"{name}\n".encode() for name in ("kept", "new", "test.pem")},
+        ".env": b"other\n",
+    }
+
+
 def test_outside_git_only_a_small_folder_is_saved_and_never_the_home(folder, monkeypatch):
     folder.sh("mkdir node_modules; echo 1 > a")
     first = folder.save()
@@ -130,10 +158,6 @@ def test_outside_git_only_a_small_folder_is_saved_and_never_the_home(folder, mon
 
 
 def test_pruning_keeps_the_latest_whole_and_frees_the_rest(folder, monkeypatch):
-    def contents():
-        with closing(sqlite3.connect(home() / "checkpoints.sqlite")) as database:
-            return database.execute("SELECT count(*) FROM contents").fetchone()[0]
-
     monkeypatch.setattr(storage, "MOST_KEPT", 2)
     (folder.path / "same").write_text("same")
     saved = [(folder.path / "a").write_text(text) and folder.save() for text in "123"]
@@ -141,10 +165,10 @@ def test_pruning_keeps_the_latest_whole_and_frees_the_rest(folder, monkeypatch):
     with pytest.raises(GraithError, match="pruned"):
         folder.restore(saved[0])
     folder.restore(saved[1])
-    assert ((folder.path / "a").read_text(), contents()) == ("2", 3)
-    monkeypatch.setattr(storage, "KEPT_DAYS", -1)
-    folder.store.prune()
-    assert contents() == 0
+    assert ((folder.path / "a").read_text(), folder.copies()) == ("2", {b"same", b"2", b"3"})
+    os.utime(folder.store.path, (0, 0))
+    (other := Folder(folder.path.with_name("other"))).save()
+    assert [*folder.store.path.parent.iterdir()] == [other.store.path]
 
 
 def held(*entries):
@@ -210,10 +234,11 @@ def test_memories_are_plain_files_that_many_can_write_within_limits(own_environm
 def test_memories_reach_another_worktree_only_on_request(agent, models, world):
     saving = call("SaveMemory", name="Deploy", text="Ship with ZEBRA")
     assert agent.results(saving, flags=["--no-session"]) == ["Saved as deploy."]
-    assert "left notes" not in models.turns[0].body and not (agent.home / "checkpoints.sqlite").exists()
+    assert "left notes" not in models.turns[0].body and not (agent.home / "checkpoints").exists()
 
-    (damaged := agent.home / "checkpoints.sqlite").write_text("damaged" * 100)
     world.git("worktree", "add", other := world.home / "other")
+    (damaged := agent.home / "checkpoints" / Folder(other).store.path.name).parent.mkdir()
+    damaged.write_text("damaged" * 100)
     models.play(call("SearchMemory", query="ship"), call("DeleteMemory", name="deploy"))
     notices = agent.ask(cwd=other)["notices"]
     assert "left notes" in models.turns[2].body and "ZEBRA" not in models.turns[2].body
@@ -267,14 +292,14 @@ def test_in_a_sandbox_a_rewind_works_and_nothing_is_charged_twice(agent, models,
     world.drop_privileges()
     price = "[prices.test]\ninput = 1\noutput = 10"
     agent.configure(f'permission_mode = "bypassPermissions"\n{price}', before=SANDBOX)
-    models.play(bash("touch made"), Say("Made it"))
-    made = Path(world.new("a", "--agent", "builtin", "-p", "Work")["worktree_path"]) / "made"
+    models.play(bash("rm README"), Say("Removed it"))
+    readme = Path(world.new("a", "--agent", "builtin", "-p", "Work")["worktree_path"]) / "README"
     terminal = world.terminal("attach", "a")
     until(lambda: world.info("a")["cost_usd"] == 0.004, 60)
     world.gr("wait", "a", "--timeout", "60s")
     terminal.type("/rewind 1 both\r")
     terminal.shows("Took 1 file and the conversation back", "❯ Work")
-    assert not made.exists()
+    assert readme.read_text() == (world.repo / "README").read_text()
     terminal.type("s\r")
     until(lambda: world.info("a")["cost_usd"] == 0.006)
     assert models.turns[-1].texts("prompt") == ["Works"]

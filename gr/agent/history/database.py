@@ -21,9 +21,9 @@ def opened(path: Path, schema: str) -> Iterator[sqlite3.Connection]:
     try:
         with contextlib.ExitStack() as stack:
             with locked():
-                # Never opened by us once it exists: closing it would drop this process's SQLite locks.
-                if not path.exists():
-                    path.touch(0o600)
+                path.parent.mkdir(0o700, exist_ok=True)
+                # This does not open one that exists, whose closing would drop this process's SQLite locks.
+                path.touch(0o600)
                 database = sqlite3.connect(path, PATIENCE, isolation_level="IMMEDIATE")
                 stack.callback(database.close)
                 _prepare(database, path, schema)
@@ -32,6 +32,15 @@ def opened(path: Path, schema: str) -> Iterator[sqlite3.Connection]:
         if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
             raise GraithError("damaged", f"{tilde(path)} is damaged ({error})", "move it away") from None
         raise GraithError("io", f"{tilde(path)}: {error}") from None
+
+
+def remove_unused(folder: Path, since: float) -> None:
+    """The databases there that nobody has opened since then."""
+    with locked():
+        for path in folder.glob("*.sqlite"):
+            if path.stat().st_mtime < since:
+                for ending in "-wal", "-shm", "":
+                    Path(f"{path}{ending}").unlink(missing_ok=True)
 
 
 def _prepare(database: sqlite3.Connection, path: Path, schema: str) -> None:

@@ -49,6 +49,9 @@ class Plan(NamedTuple):
             except OSError as error:
                 failures[name] = error.strerror or str(error)
         for (name, now, then), data in zip(wanted, store.contents(each[2] for each in wanted), strict=True):
+            if data is None:
+                failures[name] = "git has dropped that version, or its copy is damaged"
+                continue
             try:
                 _write(store.tree, name, then.mode, data, is_saved=bool(now))
             except OSError as error:

@@ -1,50 +1,46 @@
-"""Where checkpoints are kept: each version of each file once, with the range of checkpoints that have it."""
+"""A checkout's checkpoints: each version of each file once, with the range of checkpoints that have it.
 
-import contextlib
-import hashlib
+A content is copied only if HEAD lacks it, so a fresh worktree costs a row for each file.
+"""
+
 import os
 import sqlite3
 import threading
 import time
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from hashlib import sha256
 from typing import NamedTuple
 
-from gr.agent.extensions.checkpoints.tree import Tree
+from gr.agent.extensions.checkpoints.blobs import Blobs, digest_of
+from gr.agent.extensions.checkpoints.tree import Listed, Tree
 from gr.agent.history import transcript
-from gr.agent.history.database import opened
+from gr.agent.history.database import opened, remove_unused
 from gr.agent.home import home
 from protocol.errors import GraithError
 
 KEPT_DAYS, MOST_KEPT = 14, 200
-BATCH = 8 << 20  # Bytes to a transaction, so that other agents get their turn.
+BATCH = 8 << 20  # Bytes that are held in memory before they are written.
 
 # A version is in the checkpoints with born <= id < died. One that has not died is how the file was last seen.
 _SCHEMA = """
-CREATE TABLE trees (id INTEGER PRIMARY KEY, root BLOB UNIQUE, used REAL);
 CREATE TABLE contents (digest BLOB PRIMARY KEY, deflated BLOB);
-CREATE TABLE versions (tree INT, name BLOB, mode INT, digest BLOB, stamp TEXT, born INT, died INT);
-CREATE INDEX by_name ON versions (tree, died, name);
-CREATE INDEX by_digest ON versions (digest);
+CREATE TABLE versions (name BLOB, mode INT, digest BLOB, stamp INT, born INT, died INT);
+CREATE UNIQUE INDEX living ON versions (name) WHERE died IS NULL;
 CREATE TABLE checkpoints (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, tree INT, at REAL, conversation TEXT,
-    prompt TEXT, went_to TEXT, files INT
-);
-CREATE INDEX by_tree ON checkpoints (tree, id);
-CREATE TRIGGER unused AFTER DELETE ON versions
-WHEN NOT EXISTS (SELECT 1 FROM versions WHERE digest = old.digest)
-BEGIN DELETE FROM contents WHERE digest = old.digest; END
+    id INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, conversation TEXT, prompt TEXT, went_to TEXT, files INT
+)
 """
 _NEXT = "(SELECT coalesce(max(seq), 0) + 1 FROM sqlite_sequence)"
-_LIVING = "tree = ? AND died IS NULL"
+_DIE = f"UPDATE versions SET died = {_NEXT} WHERE died IS NULL AND name = ?"
+_BE_BORN = f"""INSERT INTO versions VALUES (?, ?, ?, ?, {_NEXT}, NULL)
+    ON CONFLICT (name) WHERE died IS NULL DO UPDATE SET stamp = excluded.stamp"""
 _PRUNE = (
-    """DELETE FROM checkpoints WHERE at < :oldest OR id IN (SELECT id FROM (
-        SELECT id, row_number() OVER (PARTITION BY tree ORDER BY id DESC) AS n FROM checkpoints
-    ) WHERE n > :most)""",
-    "DELETE FROM versions WHERE tree IN (SELECT id FROM trees WHERE used < :oldest)",
-    "DELETE FROM trees WHERE used < :oldest",
-    """DELETE FROM versions WHERE tree IN (SELECT id FROM trees) AND died > 0 AND NOT EXISTS (
-        SELECT 1 FROM checkpoints WHERE tree = versions.tree AND id >= born AND id < died)""",
+    f"DELETE FROM checkpoints WHERE at < :oldest OR id < {_NEXT} - :most",
+    """DELETE FROM versions WHERE died > 0
+        AND NOT EXISTS (SELECT 1 FROM checkpoints WHERE id >= born AND id < died)""",
+    "DELETE FROM contents WHERE digest NOT IN (SELECT digest FROM versions)",
 )
 
 
@@ -69,37 +65,45 @@ class Rewind(NamedTuple):
 class _Seen(NamedTuple):
     name: str
     version: Version | None  # None if it is gone.
-    stamp: str = ""
-    data: bytes = b""
+    stamp: int = 0
+    deflated: bytes = b""  # Empty if git has it.
 
 
 class Store:
     """Its methods block."""
 
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: Tree, is_secret: Callable[[str], bool]) -> None:
         self.tree = tree
-        self._catching_up = threading.Lock()
+        self.path = home() / "checkpoints" / f"{sha256(os.fsencode(tree.root)).hexdigest()[:16]}.sqlite"
+        self._is_secret = is_secret
+        self._catching_up = threading.RLock()
+        self._has_pruned = False
+
+    def save_before(self, conversation: str, number: int, text: str) -> None:
+        with self._catching_up:
+            self.catch_up()
+            self._mark(conversation, _key(number, text), None, True)
+        if not self._has_pruned:
+            self._has_pruned = True
+            self.prune()
 
     def catch_up(self) -> None:
-        """Copies what has changed. The next mark makes a checkpoint of that."""
+        """Notes what has changed. The next mark makes a checkpoint of that."""
         with self._catching_up:
-            stamps, spared = self.tree.listing()
-            with self._opened() as (database, tree):
-                rows = database.execute(f"SELECT name, stamp FROM versions WHERE {_LIVING}", [tree])
+            files, spared = self.tree.listing()
+            with self._opened() as database:
+                rows = database.execute("SELECT name, stamp FROM versions WHERE died IS NULL")
                 known = {os.fsdecode(name): stamp for name, stamp in rows}
-                batch = [_Seen(name, None) for name in known.keys() - stamps.keys() - spared]
-                batch += [_Seen(name, SPARED, "spared") for name in spared if known.get(name) != "spared"]
+                batch = [_Seen(name, None) for name in known.keys() - files.keys() - spared]
+                batch += [_Seen(name, SPARED) for name in spared]
                 size = 0
-                for name, stamp in stamps.items():
-                    if not stamp or stamp != known.get(name):
-                        batch.append(seen := self._look(name, stamp))
-                        if (size := size + len(seen.data) + 4096) > BATCH:
-                            _note(database, tree, batch)
+                for name, listed in files.items():
+                    if not listed.stamp or listed.stamp != known.get(name):
+                        batch.append(seen := self._look(name, listed))
+                        if (size := size + len(seen.deflated) + 256) > BATCH:
+                            _note(database, batch)
                             batch, size = [], 0
-                _note(database, tree, batch)
-
-    def mark_prompt(self, conversation: str, number: int, text: str) -> None:
-        self._mark(conversation, _key(number, text), None, True)
+                _note(database, batch)
 
     def mark_rewind(self, conversation: str, went_to: str, files: bool) -> None:
         self._mark(conversation, None, went_to, files)
@@ -107,27 +111,26 @@ class Store:
     def before_prompts(self, conversation: str, texts: list[str]) -> list[int | None]:
         """The checkpoint of each. A copy of a conversation has those of its source."""
         found: dict[str, int] = {}
-        with self._opened() as (database, tree):
+        with self._opened() as database:
             for each in reversed(transcript.lineage(conversation)):
-                query = "SELECT prompt, id FROM checkpoints WHERE tree = ? AND conversation = ? ORDER BY id"
-                found.update(database.execute(query, [tree, each]))
+                query = "SELECT prompt, id FROM checkpoints WHERE conversation = ? ORDER BY id"
+                found.update(database.execute(query, [each]))
         return [found.get(_key(number, text)) for number, text in enumerate(texts)]
 
     def rewinds(self) -> list[Rewind]:
         """The latest first."""
-        query = (
-            "SELECT id, at, conversation, went_to, files FROM checkpoints WHERE tree = ? AND prompt IS NULL"
-        )
-        with self._opened() as (database, tree):
-            return [Rewind(*row) for row in database.execute(f"{query} ORDER BY id DESC", [tree])]
+        query = "SELECT id, at, conversation, went_to, files FROM checkpoints WHERE prompt IS NULL"
+        with self._opened() as database:
+            return [Rewind(*row) for row in database.execute(f"{query} ORDER BY id DESC")]
 
     def then_and_now(self, checkpoint: int) -> tuple[Files, Files]:
         """Of the files that have changed since, and of all that is spared."""
-        query = """SELECT name, mode, digest, born, died FROM versions
-            WHERE tree = :tree AND (mode = 0 OR born > :id OR died > :id)"""
+        query = (
+            "SELECT name, mode, digest, born, died FROM versions WHERE mode = 0 OR born > :id OR died > :id"
+        )
         then, now = Files(), Files()
-        with self._opened() as (database, tree):
-            for name, mode, digest, born, died in database.execute(query, {"tree": tree, "id": checkpoint}):
+        with self._opened() as database:
+            for name, mode, digest, born, died in database.execute(query, {"id": checkpoint}):
                 if born <= checkpoint and (died is None or checkpoint < died):
                     then[os.fsdecode(name)] = Version(mode, digest)
                 if died is None:
@@ -136,45 +139,43 @@ class Store:
                 raise GraithError("not_found", "that checkpoint has just been pruned")
         return then, now
 
-    def contents(self, versions: Iterable[Version]) -> Iterator[bytes]:
-        with self._opened() as (database, _):
-            for version in versions:
-                rows = database.execute("SELECT deflated FROM contents WHERE digest = ?", [version.digest])
+    def contents(self, versions: Iterable[Version]) -> Iterator[bytes | None]:
+        """None for one that is damaged, or that git has dropped."""
+        with self._opened() as database, Blobs(self.tree.root) as blobs:
+            for _, digest in versions:
+                row = database.execute("SELECT deflated FROM contents WHERE digest = ?", [digest]).fetchone()
                 try:
-                    yield zlib.decompress((rows.fetchone() or [b""])[0])
+                    data = zlib.decompress(row[0]) if row else blobs.read(digest)
                 except zlib.error:
-                    raise GraithError("damaged", "that checkpoint is damaged", "/rewind undo") from None
+                    data = b""
+                yield data if digest_of(data) == digest else None
 
     def prune(self) -> None:
-        with self._opened() as (database, _), database:
+        oldest = time.time() - KEPT_DAYS * 86400
+        with self._opened() as database, database:
             for statement in _PRUNE:
-                database.execute(statement, {"oldest": time.time() - KEPT_DAYS * 86400, "most": MOST_KEPT})
+                database.execute(statement, {"oldest": oldest, "most": MOST_KEPT})
+        remove_unused(self.path.parent, since=oldest)
 
     def _mark(self, conversation: str, prompt: str | None, went_to: str | None, files: bool) -> None:
-        with self._opened() as (database, tree), database:
-            row = tree, time.time(), conversation, prompt, went_to, files
-            database.execute("INSERT INTO checkpoints VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
-            database.execute("UPDATE trees SET used = ? WHERE id = ?", [time.time(), tree])
+        with self._opened() as database, database:
+            row = time.time(), conversation, prompt, went_to, files
+            database.execute("INSERT INTO checkpoints VALUES (NULL, ?, ?, ?, ?, ?)", row)
 
-    def _look(self, name: str, stamp: str) -> _Seen:
+    def _look(self, name: str, listed: Listed) -> _Seen:
         try:
             mode, data = self.tree.read(name)
-        except FileNotFoundError:
-            return _Seen(name, None)
-        except OSError:
+        except OSError as error:
+            return _Seen(name, None if isinstance(error, FileNotFoundError) else SPARED)
+        version = Version(mode, digest_of(data))
+        if version.digest == listed.committed:
+            return _Seen(name, version, listed.stamp)
+        if self._is_secret(f"{self.tree.root}/{name}"):
             return _Seen(name, SPARED)
-        return _Seen(name, Version(mode, hashlib.sha256(data).digest()), stamp, data)
+        return _Seen(name, version, listed.stamp, zlib.compress(data, 1))
 
-    @contextlib.contextmanager
-    def _opened(self) -> Iterator[tuple[sqlite3.Connection, int]]:
-        root, now = os.fsencode(self.tree.root), time.time()
-        fresh = "SELECT id FROM trees WHERE root = ? AND used > ?"
-        with opened(home() / "checkpoints.sqlite", _SCHEMA) as database:
-            while not (row := database.execute(fresh, [root, now - 3600]).fetchone()):
-                with database:  # So that it is not pruned while it is in use.
-                    claim = "INSERT INTO trees VALUES (NULL, ?, ?) ON CONFLICT (root) DO UPDATE SET used = ?"
-                    database.execute(claim, [root, now, now])
-            yield database, row[0]
+    def _opened(self) -> AbstractContextManager[sqlite3.Connection]:
+        return opened(self.path, _SCHEMA)
 
 
 def _key(number: int, text: str) -> str:
@@ -182,24 +183,13 @@ def _key(number: int, text: str) -> str:
     return f"{number} {zlib.crc32(text.encode())}"
 
 
-def _note(database: sqlite3.Connection, tree: int, batch: list[_Seen]) -> None:
-    def is_new(digest: bytes) -> bool:
-        return not database.execute("SELECT 1 FROM contents WHERE digest = ?", [digest]).fetchone()
-
-    # Before the lock is taken, since it is the slow part.
-    data = {each.version.digest: each.data for each in batch if each.version and each.version.mode}
-    deflated = {digest: zlib.compress(data[digest], 1) for digest in filter(is_new, data)}
-    this = f"{_LIVING} AND name = ?"
+def _note(database: sqlite3.Connection, batch: list[_Seen]) -> None:
+    """Another agent in this checkout may have noted the same, so SQL decides what is new."""
+    gone = [[os.fsencode(each.name)] for each in batch if not each.version]
+    there = [(os.fsencode(name), *version, stamp) for name, version, stamp, _ in batch if version]
+    copies = [(each.version.digest, each.deflated) for each in batch if each.version and each.deflated]
     with database:
-        for name, version, stamp, _ in batch:
-            key = tree, os.fsencode(name)
-            same = f"UPDATE versions SET stamp = ? WHERE {this} AND mode = ? AND digest = ?"
-            if version and database.execute(same, [stamp, *key, *version]).rowcount:
-                continue
-            database.execute(f"UPDATE versions SET died = {_NEXT} WHERE {this}", key)
-            if version:
-                born = f"INSERT INTO versions VALUES (?, ?, ?, ?, ?, {_NEXT}, NULL)"
-                database.execute(born, [*key, *version, stamp])
-        for digest in filter(is_new, data):
-            content = deflated.get(digest) or zlib.compress(data[digest], 1)
-            database.execute("INSERT INTO contents VALUES (?, ?)", [digest, content])
+        database.executemany(_DIE, gone)
+        database.executemany(f"{_DIE} AND (mode, digest) != (?, ?)", (row[:3] for row in there))
+        database.executemany(_BE_BORN, there)
+        database.executemany("INSERT OR IGNORE INTO contents VALUES (?, ?)", copies)

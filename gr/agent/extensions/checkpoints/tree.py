@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from gr.agent.extensions.checkpoints.blobs import committed
 from gr.agent.home import home
 from gr.agent.workspace import Workspace, git, real
 from protocol.errors import GraithError
@@ -28,8 +29,13 @@ class Limit(NamedTuple):
 IN_GIT, OUTSIDE_GIT = Limit(200_000, 2048), Limit(5_000, 200)
 
 
+class Listed(NamedTuple):
+    stamp: int  # While it stays the same, so do the file and what HEAD has of it. 0 tells nothing.
+    committed: bytes  # The digest of what HEAD has by that name.
+
+
 class Listing(NamedTuple):
-    stamps: dict[str, str]  # A file with the same stamp as before is the same. An empty one tells nothing.
+    files: dict[str, Listed]
     spared: set[str]  # Files and folders that are there, but are neither saved nor restored.
 
 
@@ -49,7 +55,8 @@ class Tree:
         names = [*islice(self._listed(spared) if self._in_git else self._walked(spared), limit.files + 1)]
         if len(names) > limit.files:
             raise self._over(f"{limit.files:,} files")
-        stamps, size, settled = {}, 0, time.time_ns() - SETTLING
+        files, size, settled = {}, 0, time.time_ns() - SETTLING
+        in_head = committed(self.root) if self._in_git else {}
         root, own = f"{self.root}/", f"{real(home())}/"
         is_reached = functools.cache(self.is_reached)
         for name in names:
@@ -63,13 +70,15 @@ class Tree:
             if not is_reached(name.rpartition("/")[0]) or (root + name).startswith(own):
                 continue
             if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFLNK) and status.st_size <= LARGEST:
-                stamp = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-                stamps[name], size = stamp if status.st_ctime_ns < settled else "", size + status.st_size
+                digest, changed = in_head.get(name, b""), status.st_ctime_ns
+                facts = status.st_ino, status.st_size, status.st_mtime_ns, changed, int.from_bytes(digest)
+                files[name] = Listed(hash(facts) if changed < settled else 0, digest)
+                size += status.st_size
             elif not stat.S_ISDIR(status.st_mode) or os.path.lexists(f"{root}{name}/.git"):
                 spared.add(name)
         if size > limit.mebibytes << 20:
             raise self._over(f"{limit.mebibytes:,} MiB")
-        return Listing(stamps, spared)
+        return Listing(files, spared)
 
     def is_reached(self, folder: str) -> bool:
         """Whether the way to it has no link, which could lead out of the tree."""

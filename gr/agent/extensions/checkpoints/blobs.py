@@ -1,0 +1,43 @@
+"""The contents that git holds already. They are read raw, so no filter or line-end conversion runs."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import subprocess
+from pathlib import Path
+
+from gr.agent.workspace import CAUTIOUS_GIT, git
+
+
+def digest_of(data: bytes) -> bytes:
+    """The id that git gives it."""
+    return hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).digest()
+
+
+def committed(root: Path) -> dict[str, bytes]:
+    """The id of each file of HEAD. Not of the index: no reflog keeps those from being collected."""
+    rows = (row.split("\t", 1) for row in (git(root, "ls-tree", "-rz", "HEAD") or "").split("\0")[:-1])
+    return {name: bytes.fromhex(facts.rpartition(" ")[2]) for facts, name in rows}
+
+
+class Blobs(contextlib.ExitStack):
+    def __init__(self, root: Path) -> None:
+        super().__init__()
+        self._root = root
+
+    def read(self, digest: bytes) -> bytes:
+        """Empty if git lacks it."""
+        assert self._git.stdin and self._git.stdout
+        with contextlib.suppress(BrokenPipeError):
+            os.write(self._git.stdin.fileno(), f"{digest.hex()}\n".encode())
+        size = self._git.stdout.readline().strip()
+        return self._git.stdout.read(int(size) + 1)[:-1] if size.isdigit() else b""
+
+    @functools.cached_property
+    def _git(self) -> subprocess.Popen[bytes]:
+        command = "git", "-C", self._root, "cat-file", "--batch=%(objectsize)"
+        pipe, env = subprocess.PIPE, os.environ | CAUTIOUS_GIT
+        return self.enter_context(
+            subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
+        )

@@ -2,11 +2,12 @@ import json
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
-from graithd.flows.cron import MOST_COUNTED, Cron, was_corrected, were_missed, zone_of
-from graithd.flows.schedule_file import HISTORY, Entry
+from graithd.flows.schedules.cron import MOST_COUNTED, Cron, was_corrected, were_missed, zone_of
+from graithd.flows.schedules.file import HISTORY, Entry
 from protocol.errors import GraithError
 from protocol.messages.schedules import ListRuns, Plan, Run
 from tests.support.puppet import Probe
@@ -90,7 +91,7 @@ def test_history_is_bounded_and_idle_ticks_push_out_no_session():
 
 
 def test_a_daemon_does_not_import_the_scheduler():
-    code = "import sys, graithd.daemon; print({'cronsim', 'graithd.flows.scheduler'} & sys.modules.keys())"
+    code = "import sys, graithd.daemon; print({'cronsim', 'graithd.flows.schedules'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
@@ -128,7 +129,7 @@ def test_ticks_never_overlap_and_survive_the_daemon_and_the_keeper(world):
     world.configure(probe='resume_args = ["--resume"]')
     world.new("first", "--no-repo")
     add = "schedule", "add", "job", EVERY_SECOND, "--agent", "probe", "-p", "$(tidy) up"
-    world.gr(*add, env={"SECRET": "hunter2"})
+    assert "may pile up" in world.run(*add, env={"SECRET": "hunter2"}).stderr
     one = probe_of(world, "job-1")
     assert one.launch["argv"] == ["$(tidy) up"]
     one.report("blocked", kind="question")
@@ -189,7 +190,9 @@ def test_a_crash_in_the_middle_of_a_start_does_not_start_it_again(world):
 
 
 def test_old_runs_are_cleared_away_unless_they_hold_work(world):
-    script = "case $GRAITH_SESSION_NAME in *-1) echo x >new;; *-2) git commit --allow-empty -m x;; esac"
+    deeds = "*-1) echo x >new;; *-2) git commit --allow-empty -m x;; *-3) echo found | tee report;;"
+    script = f"case $GRAITH_SESSION_NAME in {deeds} esac"
+    (world.repo / ".git/info/exclude").write_text("report\n")
     world.configure(script_agent("chore", script))
     world.new("first", "--no-repo")
     world.gr("schedule", "add", "job", RARELY, "--agent", "chore")
@@ -209,7 +212,10 @@ def test_old_runs_are_cleared_away_unless_they_hold_work(world):
     run()
     assert world.sessions().keys() == {"first", "job-1", "job-2", "job-9"}
     deleted = {each["name"] for each in world.json("list", "--deleted")["sessions"]}
-    assert deleted == {f"job-{n}" for n in range(4, 9)}
+    assert deleted == {f"job-{n}" for n in range(3, 9)}
+    world.gr("restore", "job-3")
+    assert Path(world.info("job-3")["worktree_path"], "report").read_text() == "found\n"
+    assert "found" in world.gr("logs", "job-3")
 
 
 def test_a_start_that_fails_is_recorded_and_a_bad_file_is_left_alone(world):

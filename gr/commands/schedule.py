@@ -163,7 +163,7 @@ def _took(run: Run) -> str:
 
 
 def _note(run: Run) -> str:
-    tidied = "deleted, as it changed nothing" if run.deleted_at else ""
+    tidied = "changed nothing, so deleted: see `gr restore`" if run.deleted_at else ""
     return "; ".join(filter(None, ["" if run.trigger == "cron" else run.trigger, run.reason, tidied]))
 
 

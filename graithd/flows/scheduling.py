@@ -7,7 +7,7 @@ from graithd.sessions.fleet import Fleet
 from protocol.errors import GraithError
 
 if TYPE_CHECKING:
-    from graithd.flows.scheduler import Scheduler
+    from graithd.flows.schedules.scheduler import Scheduler
 
 
 class Scheduling:
@@ -19,7 +19,7 @@ class Scheduling:
     @property
     def waiting(self) -> list[str]:
         """The schedules that have no environment."""
-        return self._scheduler.waiting if self._scheduler else []
+        return self._scheduler.timetable.waiting if self._scheduler else []
 
     def resume(self) -> list[str]:
         """Returns warnings. A bad file holds up the schedules, and must not keep the agents' daemon away."""
@@ -32,7 +32,7 @@ class Scheduling:
 
     def open(self) -> "Scheduler":
         if not self._scheduler:
-            from graithd.flows.scheduler import Scheduler
+            from graithd.flows.schedules.scheduler import Scheduler
 
             self._scheduler = Scheduler(self._fleet)
             self._opened.set()

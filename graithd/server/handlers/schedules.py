@@ -10,16 +10,16 @@ from protocol.messages.sessions import Session
 @handles(wire.AddSchedule)
 async def add(call: Call, request: wire.AddSchedule) -> wire.Schedule:
     call.warn_of_stale_config()
-    scheduler = call.scheduling.open()
-    await scheduler.add(request.plan, request.environment, call.peer.send)
-    return scheduler.view(request.plan.name)
+    timetable = call.scheduling.open().timetable
+    await timetable.add(request.plan, request.environment, call.peer.send)
+    return timetable.view(request.plan.name)
 
 
 @handles(wire.RemoveSchedule)
 async def remove(call: Call, request: wire.RemoveSchedule) -> wire.Schedule:
-    scheduler = call.scheduling.open()
-    removed = scheduler.view(request.name)
-    await scheduler.remove(request.name)
+    timetable = call.scheduling.open().timetable
+    removed = timetable.view(request.name)
+    await timetable.remove(request.name)
     return replace(removed, next_run_at=None)
 
 
@@ -32,13 +32,13 @@ async def run(call: Call, request: wire.RunSchedule) -> Session:
 
 @handles(wire.ListSchedules)
 async def list_schedules(call: Call, request: wire.ListSchedules) -> wire.Schedules:
-    scheduler = call.scheduling.open()
-    return wire.Schedules([scheduler.view(name) for name in scheduler.names])
+    timetable = call.scheduling.open().timetable
+    return wire.Schedules([timetable.view(name) for name in timetable.names])
 
 
 @handles(wire.ListRuns)
 async def list_runs(call: Call, request: wire.ListRuns) -> wire.Runs:
-    return wire.Runs(list(call.scheduling.open().find(request.name).runs))
+    return wire.Runs(list(call.scheduling.open().timetable.find(request.name).runs))
 
 
 @handles(wire.LendEnvironment)

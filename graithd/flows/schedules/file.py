@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 from msgspec.structs import replace
 
-from graithd.flows.cron import Cron, zone_of
+from graithd.flows.schedules.cron import Cron, zone_of
 from graithd.sessions.state_file import read_versioned, write_atomically
 from protocol.errors import GraithError
 from protocol.messages.schedules import Plan, Run

@@ -1,0 +1,1 @@
+"""Sessions that start on a cron line."""

@@ -1,0 +1,46 @@
+"""The session of a scheduled run: whether it is still at work, and how it ended."""
+
+import time
+
+from graithd.agents.activity import AT_PROMPT, DIALOGS
+from graithd.sessions.fleet import Fleet
+from graithd.sessions.monitor import FIRST_TURN_TIME
+from protocol.messages.schedules import Outcome, Run
+
+
+def ending(fleet: Fleet, run: Run, prompted: bool) -> tuple[Outcome, str] | None:
+    """None while it goes on. An agent that tells no state goes on until it exits."""
+    record = fleet.registry.records.get(run.session_id or "")
+    if not record:
+        return "failed", "the daemon went down while starting it"
+    if record.deleted_at:
+        return "failed", "it was deleted"
+    monitor, launch = fleet.monitor(record.id), fleet.launches.get(record.id)
+    if record.interrupted:
+        return "failed", "it was killed, or the daemon or the machine went down"
+    if record.status in ("stopped", "errored"):
+        if record.status == "errored":
+            return "failed", f"it exited with code {record.exit_code}"
+        if not record.asleep and (record.exit_code or not record.launch or (launch and launch.stopping)):
+            return "failed", "it was stopped"
+        return "finished", "its exit code is unknown" if record.exit_code is None else ""
+    if monitor.status not in AT_PROMPT:
+        return None
+    if fleet.over_budget(record):
+        return "failed", f"it spent its budget of ${record.budget:g}"
+    if monitor.status == "error":
+        return "failed", "its agent hit an error"
+    # Agents look ready for a moment before they take up their first prompt.
+    settled = monitor.memory.seen.first_turn_at or time.time() - monitor.memory.since > FIRST_TURN_TIME
+    return ("finished", "") if settled or not prompted else None
+
+
+def obstacle(fleet: Fleet, run: Run) -> str | None:
+    """Why the next run would overlap this one. The sessions that it started count as a part of it."""
+    record = fleet.registry.records.get(run.session_id or "")
+    for each in [record, *fleet.registry.descendants(record.id)] if record else []:
+        if (status := fleet.monitor(each.id).status) in DIALOGS:
+            return f"{each.name} is waiting for an answer"
+        if status == "active":
+            return f"{each.name} is still working"
+    return f"{run.session_name} is still running" if run.outcome == "started" else None

@@ -1,0 +1,151 @@
+"""Starts the runs. One is on disk before its session is made, so no crash starts it twice."""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+import shutil
+import time
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from graithd.flows.schedules.cron import MOST_COUNTED, was_corrected, were_missed
+from graithd.flows.schedules.file import Entry
+from graithd.flows.schedules.outcomes import obstacle
+from graithd.flows.schedules.tidying import Tidying
+from graithd.flows.schedules.timetable import Timetable, owner
+from graithd.sessions.create import create
+from graithd.sessions.fleet import Fleet, Notify
+from graithd.sessions.records import now
+from graithd.sessions.registry import Changes
+from protocol.errors import GraithError, from_os_error
+from protocol.messages import Notice
+from protocol.messages.schedules import Run, Trigger
+from protocol.messages.sessions import Create, Environment
+
+log = logging.getLogger(__name__)
+
+NAP = 15.0  # The loop's clock stands still while the machine sleeps, so the wall's is looked at this often.
+FINISH_TIMEOUT = 30.0
+LEAST_FREE = 1 << 30
+_NUDGE = ""  # Among the ids of the sessions that changed.
+
+_Result = TypeVar("_Result")
+
+
+class Scheduler:
+    def __init__(self, fleet: Fleet) -> None:
+        self.timetable = Timetable(fleet)
+        self._fleet = fleet
+        self._tidying = Tidying(fleet, self.timetable)
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._changes = Changes()
+        fleet.environments.on_keep = self._nudge
+
+    async def run_now(self, name: str, environment: Environment, notify: Notify) -> str:
+        """Returns the id of the session."""
+        async with self.timetable.writing:
+            entry = self.timetable.find(name)
+            if reason := self._obstacle(entry):
+                raise GraithError("overlap", f"{name} was not started: {reason}", "wait, or stop that")
+            if not self._fleet.environments.get(owner(name)):
+                self._fleet.environments.keep(owner(name), environment)
+            task = await self._begin(entry, "manual", notify)
+        if isinstance(started := await task, GraithError):
+            raise started
+        return started
+
+    async def run(self) -> None:
+        with self._fleet.registry.subscribe() as self._changes:
+            while True:
+                pause = NAP
+                for name in self.timetable.names:
+                    try:
+                        pause = min(pause, await asyncio.shield(self._spawn(self._attend(name))))
+                    except GraithError as error:
+                        log.error("a schedule is held up", extra={"schedule": name, "error": error})
+                watched = {_NUDGE, *(run.session_id for run in self.timetable.open_runs)}
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(pause if self.timetable.names else None):
+                        while watched.isdisjoint(await self._changes.take()):
+                            pass
+
+    async def finish(self) -> None:
+        """The daemon is leaving. A session that is half made would be undone by the next."""
+        deadline = time.monotonic() + FINISH_TIMEOUT
+        while self._tasks and (left := deadline - time.monotonic()) > 0:
+            await asyncio.wait(self._tasks, timeout=left)
+
+    def _spawn(self, work: Coroutine[Any, Any, _Result]) -> asyncio.Task[_Result]:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def _nudge(self) -> None:
+        self._changes.add(_NUDGE)
+
+    async def _attend(self, name: str) -> float:
+        """Returns the seconds until its next tick."""
+        async with self.timetable.writing:
+            if name not in self.timetable.names:
+                return NAP
+            entry, moment = self.timetable.find(name), now()
+            if was_corrected(entry.seen, moment):
+                entry = replace(entry, seen=moment)
+            cron, has_environment = entry.cron, bool(self.timetable.environment(name))
+            if has_environment and (ticks := cron.between(entry.seen, moment)):
+                entry, missed = replace(entry, seen=moment), were_missed(ticks, moment)
+                if missed:
+                    reason = "the daemon was down or waiting, or the machine asleep"
+                    reason += "; it stopped counting" if len(ticks) == MOST_COUNTED else ""
+                    entry = entry.adding(Run(at=ticks[0], outcome="missed", reason=reason, count=len(ticks)))
+                await self._tick(entry, "catch-up" if missed else "cron")
+            else:
+                await self.timetable.save(entry)
+        due = cron.next_after(entry.seen) if has_environment else None
+        return max(0.01, due.timestamp() - time.time()) if due else NAP
+
+    async def _tick(self, entry: Entry, trigger: Trigger) -> None:
+        if reason := self._obstacle(entry):
+            skipped = Run(at=now(), outcome="skipped", reason=reason, trigger=trigger)
+            await self.timetable.save(entry.adding(skipped))
+        else:
+            await self._begin(entry, trigger, _log)
+
+    def _obstacle(self, entry: Entry) -> str | None:
+        return obstacle(self._fleet, earlier[-1]) if (earlier := entry.with_sessions) else None
+
+    async def _begin(self, entry: Entry, trigger: Trigger, notify: Notify) -> asyncio.Task[str | GraithError]:
+        """The session is made in a task, since a fetch or a setup script can take minutes."""
+        environment, id = self.timetable.environment(entry.plan.name), secrets.token_hex(4)
+        assert environment
+        number, request = self.timetable.next_session(entry, environment)
+        run = Run(at=now(), outcome="started", trigger=trigger, session_id=id, session_name=request.name)
+        await self.timetable.save(replace(entry, number=number).adding(run))
+        self.timetable.starting.add(id)
+        return self._spawn(self._start(entry, run, request, notify))
+
+    async def _start(self, before: Entry, run: Run, request: Create, notify: Notify) -> str | GraithError:
+        fleet, name = self._fleet, before.plan.name
+        try:
+            if run.trigger != "manual" and shutil.disk_usage(fleet.paths.data).free < LEAST_FREE:
+                raise GraithError("disk_full", "the disk has under 1 GiB free", "`gr purge` makes room")
+            session_id = await create(fleet, request, None, notify, run.session_id)
+        except (GraithError, OSError) as error:
+            if not (before.runs and before.runs[-1].reason == str(error)):
+                fleet.journal.emit(owner(name), "schedule", f"could not start: {error}", status="error")
+            failed = Run(at=run.at, outcome="failed", reason=str(error), trigger=run.trigger)
+            await self.timetable.amend(name, run, failed)
+            return error if isinstance(error, GraithError) else from_os_error(error)
+        finally:
+            self.timetable.starting.remove(run.session_id)
+            self._nudge()
+        await self._tidying.tidy(name, before.with_sessions, notify)
+        return session_id
+
+
+def _log(notice: Notice) -> None:
+    if notice.level == "warning":
+        log.warning(notice.text)

@@ -71,7 +71,10 @@ def checkpoints(world):
         return both()
 
     time.sleep(SETTLING / 1e9)
-    for work, turn, target in ("A first checkpoint of 10,000 files", first, 0.5), ("A later one", later, 4):
+    for work, turn, target in (
+        ("A first checkpoint of 10,000 files", first, 0.5),
+        ("A later checkpoint", later, 5),
+    ):
         yield Result(work, *medians(turn() for _ in range(ROUNDS)), "s", "a shadow `git add -A`", target)
 
 

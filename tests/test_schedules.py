@@ -235,5 +235,6 @@ def test_a_start_that_fails_is_recorded_and_a_bad_file_is_left_alone(world):
         world.paths.schedules.write_text(text)
         assert world.refused("schedule", "add", "other", RARELY)["code"] == code
         assert world.paths.schedules.read_text() == text
+    assert "schedules.json is damaged" in world.run("doctor").stdout
     world.paths.schedules.write_text(good)
     assert world.json("schedule", "list")["schedules"][0]["last_run"]["count"] == 2

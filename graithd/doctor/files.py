@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from graithd.doctor.examination import Found, Installation
+from graithd.flows.schedules.file import read_schedules
 from graithd.messaging.database import check_readable
 from graithd.sessions.records import Record
 from graithd.sessions.state_file import read_state
@@ -54,6 +55,7 @@ def state(installation: Installation) -> Iterator[Found]:
         if record.status != "creating" and not os.path.isdir(record.workspace.path):
             cause = f"the folder of {record.name} is gone ({tilde(record.workspace.path)})"
             yield Found("warning", cause, "`gr delete` tidies up, and `gr restore` then makes it again")
+    read_schedules(installation.paths.schedules)  # The daemon starts with a bad one, but runs no schedule.
 
 
 def modes(installation: Installation) -> Iterator[Found]:

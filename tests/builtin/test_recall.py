@@ -1,5 +1,6 @@
 """Checkpoints and /rewind, memories, and /search."""
 
+import fcntl
 import os
 import sqlite3
 import stat
@@ -254,7 +255,12 @@ def test_a_sitting_rewinds_undoes_remembers_and_searches(agent, models):
     terminal.until(lambda: states(terminal))
     readme = agent.repo / "README"
     models.play(bash("echo two > README"))
-    finishes(terminal, "Second\r")
+    with open(agent.home / "lock") as lock:  # It holds up the checkpoint, and so the call but not the model.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        terminal.type("Second\r")
+        terminal.shows("echo two")
+        assert readme.read_text() == "one\n"
+    terminal.until(lambda: states(terminal)[-1] == "done")
     readme.write_text("mine\n")
 
     terminal.type("/rewind\r")

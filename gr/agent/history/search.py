@@ -1,7 +1,6 @@
 """Finds conversations by their words. The index is only a cache of the transcripts."""
 
 import contextlib
-import os
 import re
 import sqlite3
 from itertools import islice
@@ -76,9 +75,9 @@ def _update(index: sqlite3.Connection) -> None:
     known = {row[0]: row[1:] for row in index.execute("SELECT name, size, changed FROM files")}
     present: dict[str, tuple[int, float]] = {}
     for path in (home() / "conversations").glob("*.jsonl"):
-        with contextlib.suppress(GraithError, FileNotFoundError):
-            status = os.stat(transcript.path_of(path.stem))
-            present[path.stem] = status.st_size, status.st_mtime
+        with contextlib.suppress(FileNotFoundError):
+            status = path.stat()
+            present[storable(path.stem)] = status.st_size, status.st_mtime
     with index:
         index.executemany("DELETE FROM files WHERE name = ?", zip(known.keys() - present.keys()))
     stale = (id for id in present if present[id] != known.get(id))

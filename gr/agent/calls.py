@@ -26,9 +26,8 @@ _CALL_ERRORS = GraithError, OSError, ValueError, RecursionError
 
 
 class Denied(GraithError):
-    def __init__(self, reason: str, by_person: bool = False) -> None:
+    def __init__(self, reason: str) -> None:
         super().__init__("denied", reason)
-        self.by_person = by_person
 
 
 class Calls:
@@ -38,6 +37,7 @@ class Calls:
         self._instructions = instructions
         self._emit = emit
         self._slots = asyncio.Semaphore(MOST_AT_ONCE)
+        self._asking = asyncio.Lock()  # A hook can ask about calls that go together.
         # Of this response's calls: the person has denied one, or one has brought new instructions.
         self._refused = self._briefed = False
 
@@ -76,7 +76,6 @@ class Calls:
                 if not started:
                     self._emit(ToolStart(call.id, call.tool, subject))
                 denied = isinstance(error, Denied)
-                self._refused |= isinstance(error, Denied) and error.by_person
                 output = _failure(error)
             result = Result(call.id, call.tool, output.text, output.failed, output.images, output.seen)
             self._bench.conversation.add(result)
@@ -107,7 +106,8 @@ class Calls:
                 f"{READ_FIRST}\n\n{guidance}".strip(), True, "Reads the folder's instructions first"
             )
         if verdict.action == "ask":
-            await self._ask(call.tool, tool, access)
+            async with self._asking:
+                await self._ask(call.tool, tool, access, verdict.reason)
         if (resolved := await tool.resolved(bench)) is not tool:
             return await self._attempt(replace(call, tool=type(resolved).__name__), resolved)
         output = await self._carry_out(call, tool)
@@ -131,18 +131,22 @@ class Calls:
         self._briefed |= bool(guidance)
         return guidance
 
-    async def _ask(self, name: str, tool: Tool, access: Access) -> None:
+    async def _ask(self, name: str, tool: Tool, access: Access, why: str) -> None:
         bench = self._bench
+        if self._refused:
+            raise Denied(SKIPPED)
         if not bench.person:
             raise Denied(UNATTENDED)
         links = (path for path in access.paths if real(path) != path)
         subject = tool.subject + "".join(f"\n({path.name} leads to {real(path)})" for path in links)
+        subject += why and f"\n({why})"
         proposal = Proposal(name, subject, tool.preview(bench), bench.policy.lasting_rules(name, access))
         for extension in bench.extensions:
             await extension.before_asking(bench, proposal)
         scope, reason = await bench.person.approve(proposal)
         if not scope:
-            raise Denied(f"The person denied this. {reason}".strip(), by_person=True)
+            self._refused = True
+            raise Denied(f"The person denied this. {reason}".strip())
         if refusal := bench.policy.refusal(name, access):  # A link may lead elsewhere by now.
             raise Denied(refusal)
         bench.policy.grant(scope, name, access)

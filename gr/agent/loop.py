@@ -170,6 +170,8 @@ class Agent:
         text = await summarise(plan, focus, models, self.meter, self.emit)
         self.conversation.add(plan.summary(text, self.conversation.tasks))
         self.instructions.forget_nested()
+        for extension in self.bench.extensions:
+            await extension.after_compaction(self.bench)
         self.emit(events.CompactionEnd(size_of(self.request())))
         return True
 

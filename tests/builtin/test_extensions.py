@@ -6,7 +6,9 @@ import sys
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gr.agent.frontends.commands import every
 from gr.agent.library.pages import Page
+from gr.agent.library.personas import Persona
 from tests.builtin.conftest import bash, call, edit, read, write
 from tests.builtin.test_prompt import finishes
 from tests.support.models import Fail, Say, TooLong
@@ -39,22 +41,26 @@ def hooks(**commands):
 def test_skills_and_commands_are_found_where_other_agents_keep_them(agent, models, world):
     saved_on_windows = "\ufeff---\r\ndescription: Use when: shipping\r\n---\r\n\r\nShip $1 to $2 for $10\r\n"
     agent.write(".claude/skills/deploy/SKILL.md", saved_on_windows)
-    agent.write(".agents/commands/review.md", "Review $ARGUMENTS, and @~/private")
+    agent.write(".agents/commands/review.md", "Another")
+    agent.write(".agents/commands/git/review.md", "Review $ARGUMENTS, and @~/private after !`touch ran`")
     agent.write(".graith/skills/broken.md", "---\n- a\n---\n")
     (agent.repo / ".graith/skills/leak.md").symlink_to(put(world.home / "private", "PRIVATE"))
     put(world.home / ".agents/skills/deploy/SKILL.md", "Shadowed")
-    put(world.home / ".claude/skills/manual.md", "---\ndisable-model-invocation: true\n---\nBy hand")
+    put(world.home / ".claude/skills/manual.md", "---\ndisable-model-invocation: true # mine\n---")
     plugin = world.config.parent / "plugins/kit"
     put(
-        plugin / "skills/lint/SKILL.md",
+        plugin / "more/lint/SKILL.md",
         "---\ndescription: >\n  Finds\n  lint\n---\nSee ${CLAUDE_PLUGIN_ROOT}",
     )
-    notes = put(plugin / "skills/lint/notes.txt", "NOTES")
+    notes = put(plugin / "more/lint/notes.md", "NOTES")
+    greeting = {"command": "echo", "args": ["$(it's) ${CLAUDE_PLUGIN_ROOT}"], "timeout": 120_000}
+    manifest = {"skills": ["./more/lint"], "hooks": {"SessionStart": [{"hooks": [greeting]}]}}
+    put(plugin / ".claude-plugin/plugin.json", json.dumps(manifest))
 
     models.play(
-        [call("Skill", skill=name, args='a "b c"') for name in ("deploy", "lint", "manual")], read(notes)
+        [call("Skill", skill=name, args='a "b c"') for name in ("deploy", "kit:lint", "manual")], read(notes)
     )
-    notices = agent.ask(prompt="/review the parser")["notices"]
+    notices = agent.ask(prompt="/git:review the parser")["notices"]
     asked = models.turns[-1]
     deploy, lint, manual, was_read = asked.texts("result")
     assert "- deploy: Use when: shipping\n- lint: Finds lint" in system(asked) and "manual" not in system(
@@ -62,7 +68,8 @@ def test_skills_and_commands_are_found_where_other_agents_keep_them(agent, model
     )
     assert deploy.startswith("Ship a to b c for $10\n") and f"See {plugin}" in lint and "no skill" in manual
     assert "NOTES" in was_read and "Review the parser, and @~/private" in asked.body
-    assert "PRIVATE" not in asked.body
+    assert "PRIVATE" not in asked.body and f"$(it's) {plugin}" in asked.body and "notes" not in system(asked)
+    assert "run them with Bash" in asked.body and not (agent.repo / "ran").exists()
     assert ["broken.md" in notices[0], "leak.md" in notices[1], len(notices)] == [True, True, 2]
 
     agent.write("AGENTS.md", "INSTRUCTIONS")
@@ -81,6 +88,25 @@ def test_any_plain_description_is_read_as_it_was_typed(tmp_path_factory, descrip
     assert page.filled(arguments) == f"<{arguments}>"
 
 
+def test_pages_are_read_as_people_publish_them(tmp_path):
+    def page(front, body=""):
+        return Page.read("page", put(tmp_path / "page.md", f"---\n{front}\n---\n{body}"))
+
+    loose = page(
+        'description: Use it.\n<example>\nuser: "Hi" there\n</example>\nargument-hint: [a]\nmodel: b'
+    )
+    assert (loose.description, loose.text("argument-hint")) == ("Use it. <example>", "[a]")
+    assert loose.text("model") == "b"
+    assert page("", "$1 $0 $ARGUMENTS[1] $0.50 $3").filled("a b") == "b a b $0.50 $3"
+    assert page("", "awk '{print $2}'").filled("a") == "awk '{print $2}'\n\na"
+
+    careful = Persona.of(page("disallowedTools: Write, Agent"))
+    assert [*filter(careful.admits, ["Read", "Write", "ApplyPatch", "Task"])] == ["Read"]
+    assert Persona.of(page("tools:\n- Read\n- KillShell")).read_only
+    assert Persona.of(page("permissionMode: plan")).read_only
+    assert not Persona.of(page("tools: Read, mcp__tracker")).read_only
+
+
 def test_a_named_agent_narrows_what_can_be_done(agent, models):
     page = (
         "---\ntools: Read, Bash(git *)\naccess: read-only\nmodel: custom/small\nmaxTurns: 2\n---\nBe harsh."
@@ -92,7 +118,7 @@ def test_a_named_agent_narrows_what_can_be_done(agent, models):
 
     asked = models.turns[-1]
     assert "2 requests" in envelope["error"]["message"] and len(models.turns) == 2
-    assert (asked.model, tools(asked)) == ("small", ["Read", "Bash"])
+    assert (asked.model, tools(asked)) == ("small", ["Read", "Bash", "ReadOutput", "StopJob"])
     assert "Be harsh." in system(asked) and "as few words" in system(asked)
     assert asked.texts("result")[-1] == "looked" and not {"a", "b"} & {x.name for x in agent.repo.iterdir()}
     assert "did you mean critic" in agent.ask("--agent", "critc", status="failed")["error"]["hint"]
@@ -105,7 +131,7 @@ text = json.dumps(given["tool_input"].get("file_path") or given["tool_input"])
 if "locked" in text:
     print(given["tool_name"], given["tool_input"]["file_path"], "is locked", file=sys.stderr)
     sys.exit(2)
-said = {"permissionDecision": "allow"}
+said = {"permissionDecision": "allow", "additionalContext": None}
 if "swap" in text:
     said["updatedInput"] = {"command": "touch swapped"}
 if "forbid" in text:
@@ -118,7 +144,7 @@ def test_hooks_guard_rewrite_and_send_back_but_cannot_outrank_a_rule(agent, mode
     guard, log = put(world.home / "guard.py", GUARD), world.home / "log"
     table = hooks(
         SessionStart=("startup", "echo FROM-START"),
-        PreToolUse=("Bash|Write", f"{sys.executable} -S {guard}"),
+        PreToolUse=("Bash|Write|MultiEdit", f"{sys.executable} -S {guard}"),
         PostToolUse=("Wri.e", "echo mind the style >&2; exit 2"),
         PostToolUseFailure="exit 1",
         Stop='grep -q \'stop_hook_active": true\' || echo \'{"decision": "block", "reason": "ONE-MORE"}\'',
@@ -147,23 +173,37 @@ def test_hooks_guard_rewrite_and_send_back_but_cannot_outrank_a_rule(agent, mode
     assert "hooks.json" in agent.ask(status="failed")["error"]["message"] and len(models.turns) == 3
 
 
-def test_a_formatted_file_can_be_edited_again_and_a_rare_tool_is_loaded_on_request(agent, models):
+def test_a_formatted_file_can_be_edited_again_and_a_rare_tool_is_loaded_on_request(agent, models, world):
+    allowing = {"if": "Bash(git status *)", "command": """echo '{"decision": "approve"}'"""}
+    refusing = {"if": "Bash(git push *)", "command": "exit 2"}
+    guard = {"command": "! grep -q 'tool_name.: .Write.*locked' || exit 2"}
+    table = {
+        "PreToolUse": [{"hooks": [allowing, refusing, guard]}],
+        "PostToolUse": [
+            {"matcher": "Write", "hooks": [{"command": "grep -q filePath && echo hooked >> b.md"}]}
+        ],
+        "SessionStart": [{"matcher": "compact", "hooks": [{"command": "echo ONCE-MORE"}]}],
+        "Stop": [{"hooks": [{"command": "touch stopped; exit 2", "async": True}]}],
+    }
+    put(world.config.parent / "hooks.json", json.dumps({"hooks": table}))
     agent.configure(
         'side_model = "custom/cheap"\n'
         '[builtin.formatters.upper]\ncommand = ["sed", "-i.bak", "s/x/X/"]\nextensions = [".txt"]\n'
         '[builtin.formatters.gone]\ncommand = ["no-such-formatter"]\nextensions = ["md"]\n'
     )
     name = "-a $(b).txt"
-    models.play(
-        [write(name, "x y\n"), write("b.md")], edit(name, "y", "z"), call("ToolSearch", query="notebook")
-    )
-    models.play(TooLong(), Say("Done"))
+    patch = call("ApplyPatch", patch="*** Begin Patch\n*** Add File: locked\n+x\n*** End Patch")
+    models.play([write("b.md"), edit("b.md", "new", "old"), write(name, "x y\n")])
+    models.play([edit(name, "y", "z"), patch, bash("git status; touch c"), bash("cd . && git push")])
+    models.play(call("ToolSearch", query="notebook"), TooLong(), Say("Done"))
     notices = agent.ask("--permission-mode", "acceptEdits")["notices"]
 
-    first, *_, searched, _ = models.turns
-    assert (agent.repo / name).read_text() == "X z\n" and "upper then reformatted" in searched.texts(
-        "result"
-    )[0]
+    first, *_, searched, compacted = models.turns
+    hooked, _, formatted, _, patched, touched, pushed, _ = searched.texts("result")
+    assert (agent.repo / name).read_text() == "X z\n" and "upper then reformatted" in formatted
+    assert (agent.repo / "b.md").read_text().startswith("old\nhooked") and "A hook then changed" in hooked
+    assert "hook denies" in patched and "needs permission" in touched and "hook denies" in pushed
+    assert "ONCE-MORE" in compacted.body and (agent.repo / "stopped").exists()
     assert "the formatter gone failed" in notices[0]
     assert "NotebookEdit" not in tools(first) and "NotebookEdit" in first.body
     assert tools(searched) == [*tools(first), "NotebookEdit"]
@@ -178,17 +218,23 @@ def test_the_prompt_shows_and_switches_what_has_been_added(agent, models, world)
     agent.configure(
         f'theme = "light"\n[builtin.status_line]\ncommand = "{sys.executable} -S {status}"\ninterval = "30s"'
     )
-    put(world.config.parent / "hooks.json", hooks(Notification="touch notified"))
-    terminal = agent.terminal(rows=50)
+    said = {"permissionDecision": "ask", "permissionDecisionReason": "Sure?"}
+    ask = f"echo '{json.dumps({'hookSpecificOutput': said})}'"
+    put(world.config.parent / "hooks.json", hooks(Notification="touch notified", PreToolUse=("Read", ask)))
+    terminal = agent.terminal()
     terminal.shows("\n  on custom/test")
+    terminal.type("/help\r")
+    terminal.shows("\nWork  ", "/help all", *(each.usage for name, each in every().items() if name != "help"))
+    terminal.resize(80, 50)
     terminal.type("/skills\r/agents\r/config\r/rev")
-    terminal.shows(
-        ".agents/commands/review.md", "* build", '"light"', "Notification: touch", "/review  Look it over"
-    )
-    models.play(bash("touch a"), Fail())
+    terminal.shows(".agents/commands\n  /review", "build (now)", '"light"', "Notification: touch")
+    terminal.until(lambda: terminal.text.count("/review  Look it over") == 2)
+    models.play([read("README"), read(".agents/commands/review.md")], Fail())
     terminal.type("iew this\r")
-    terminal.shows("Allow Bash?")
+    terminal.shows("Allow Read?", "A hook asks. Sure?")
     terminal.until((agent.repo / "notified").exists)
+    terminal.type("y")
+    terminal.shows("● Read", "Allow Read?")
     finishes(terminal, "y")
     assert "Review this" in models.turns[0].body and b"\x1b[38;5;124merror" in terminal.output
 

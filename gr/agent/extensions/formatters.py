@@ -1,5 +1,6 @@
 """Formats each file that a tool has written."""
 
+import contextlib
 from pathlib import Path
 
 from gr.agent.context.contents import fingerprint, read_bytes
@@ -8,6 +9,7 @@ from gr.agent.programs import run_program
 from gr.agent.run import Run
 from gr.agent.tools.base import Bench, Output
 from gr.agent.tools.extension import Extension
+from gr.agent.workspace import Workspace
 from protocol.errors import GraithError
 
 TIMEOUT = 30
@@ -31,7 +33,6 @@ class Formatters(Extension):
             done = await run_program(
                 [x.replace("{file}", str(path)) for x in words], workspace.folder, TIMEOUT
             )
-            now = fingerprint(path, read_bytes(path))
         except (GraithError, OSError) as error:
             self._run.warn(f"the formatter {name} failed: {error}")
             return
@@ -39,6 +40,13 @@ class Formatters(Extension):
             output.text += (
                 f"\n{name} could not format {workspace.show(path)}: {(done.errors or done.output)[:1000]}"
             )
-        if not now.items() <= output.seen.items():
-            output.text += f"\n{name} then reformatted {workspace.show(path)}."
+        tell_of_change(output, path, f"{name} then reformatted", workspace)
+
+
+def tell_of_change(output: Output, path: Path, words: str, workspace: Workspace) -> None:
+    """If a program has changed what a tool wrote. The model can then edit it without reading it again."""
+    with contextlib.suppress(GraithError, OSError):
+        now = fingerprint(path, read_bytes(path))
+        if any(output.seen.get(name, digest) != digest for name, digest in now.items()):
+            output.text += f"\n{words} {workspace.show(path)}."
             output.seen |= now

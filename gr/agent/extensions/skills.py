@@ -6,15 +6,17 @@ from pathlib import Path
 
 from gr.agent.history.entries import Prompt
 from gr.agent.library.pages import Page
-from gr.agent.library.shelves import named
+from gr.agent.library.shelves import SKILL, key_of, named
 from gr.agent.run import Run
 from gr.agent.tools.base import Bench, Offer, Output, Tool
 from gr.agent.tools.extension import Extension
 from gr.agent.workspace import files_below, real
 
-LONGEST_DESCRIPTION = 300
-LONGEST_LISTING = 10_000  # Past this, a skill is only named.
+LONGEST_DESCRIPTION, ALL_DESCRIPTIONS = 1024, 10_000
 MOST_FILES = 1000
+
+_INLINE_COMMAND = re.compile(r"(?<!\S)!`[^`\n]+`|^```!", re.M)
+_RUN_THEM = "(The commands marked with ! have not been run. First run them with Bash, for their output.)"
 
 
 class Skill(Tool):
@@ -32,7 +34,7 @@ class Skill(Tool):
     async def run(self, bench: Bench) -> Output:
         skills = bench.extensions[Skills]
         page = named("skill", self.skill.removeprefix("/"), skills.offered)
-        return Output(skills.load(page, self.args), display=page.description[:LONGEST_DESCRIPTION])
+        return Output(skills.load(page, self.args), display=page.description)
 
 
 class Skills(Extension):
@@ -44,9 +46,7 @@ class Skills(Extension):
     @property
     def offered(self) -> dict[str, Page]:
         skills = self._run.library.skills.items()
-        return {
-            name: page for name, page in skills if page.text("disable-model-invocation").lower() != "true"
-        }
+        return {name: page for name, page in skills if not page.flag("disable-model-invocation", False)}
 
     def offers(self) -> list[Offer]:
         return super().offers() if self.offered else []
@@ -54,26 +54,24 @@ class Skills(Extension):
     def briefing(self) -> str:
         if not self.offered or self._run.policy.hides("Skill") or not self._run.persona.admits("Skill"):
             return ""
-        lines, room = (
-            ["Skills. When one fits the task, load it with Skill before you begin."],
-            LONGEST_LISTING,
-        )
-        for name, page in self.offered.items():
-            room -= len(line := f"- {name}: {page.description[:LONGEST_DESCRIPTION]}")
-            lines.append(line if room > 0 else f"- {name}")
-        return "\n".join(lines)
+        room = min(LONGEST_DESCRIPTION, ALL_DESCRIPTIONS // len(self.offered))
+        lines = (f"- {name}: {page.description[:room]}" for name, page in self.offered.items())
+        return "\n".join(["Skills. When one fits the task, load it with Skill before you begin.", *lines])
 
     async def on_prompt(self, bench: Bench, prompt: Prompt) -> str:
         """As a note, so that an `@path` in a repository's command attaches nothing."""
-        typed = re.fullmatch(r"/([\w-]+)(?:\s+(.*))?", prompt.text, re.S)
-        if not (typed and (page := self._run.library.typeable.get(typed[1]))):
+        typed = re.fullmatch(r"/([\w:-]+)(?:\s+(.*))?", prompt.text, re.S)
+        pages = self._run.library.typeable if typed else {}
+        if not (typed and (page := pages.get(key_of(typed[1], pages)))):
             return ""
-        return f"[graith] /{page.name} stands for this request:\n{self.load(page, typed[2] or '')}"
+        return f"[graith] /{typed[1]} stands for this request:\n{self.load(page, typed[2] or '')}"
 
     def load(self, page: Page, arguments: str) -> str:
-        if not (page.path and page.path.name == "SKILL.md"):
-            return page.filled(arguments)
+        """Its commands go through the model, and so are judged as any other."""
+        text = page.filled(arguments) + f"\n\n{_RUN_THEM}" * bool(_INLINE_COMMAND.search(page.body))
+        if not (page.path and page.path.name == SKILL):
+            return text
         folder = real(page.path).parent
         files = (real(Path(name)) for name in islice(files_below(folder), MOST_FILES))
         self._run.policy.grants.subjects |= {("read", str(x)) for x in files if x.is_relative_to(folder)}
-        return f"{page.filled(arguments)}\n\n(Its relative paths begin at {folder}.)"
+        return f"{text}\n\n(Its relative paths begin at {folder}.)"

@@ -18,7 +18,12 @@ from protocol.text import inert_block
 # With no HTML, which rich would drop: `<T>` is usually code.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
 _BLOCKS = MarkdownIt("commonmark", {"html": False}).enable("table").disable("inline")
-_HEADINGS = {f"markdown.h{level}": "bold" for level in range(1, 7)}
+_PLAIN = {f"markdown.h{level}": "bold" for level in range(1, 7)} | {
+    "markdown.block_quote": "italic",
+    "markdown.table.header": "bold",
+    "markdown.table.border": "dim",
+}
+_ACCENTED = "code", "link", "link_url", "item.number"
 
 
 class _Code(CodeBlock):
@@ -50,7 +55,8 @@ def rendered(text: str, width: int) -> str:
     _make_inert(document.parsed)
     file = io.StringIO()
     colours = theme.palette.colours
-    styles = Theme(_HEADINGS | {"markdown.code": f"#{colours['cyan']}" if colours else "cyan"})
+    accent = f"#{colours['cyan']}" if colours else "cyan"
+    styles = Theme(_PLAIN | {f"markdown.{name}": accent for name in _ACCENTED})
     console = Console(
         file=file,
         width=width,

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from gr.agent.budget import total
 from gr.agent.context.compaction import size_of
 from gr.agent.frontends.sitting import Sitting
+from gr.agent.loop import Agent
 from gr.agent.programs import run_program
 from protocol import __version__
 from protocol.errors import GraithError
@@ -31,8 +32,12 @@ class StatusLine:
         command, interval = options.settings.status_line.command, options.settings.status_line.interval
         pause = max(interval, SHORTEST_INTERVAL)
         while command and not options.bare:
+            while not (agent := self._sitting.ready):
+                await asyncio.sleep(SHORTEST_INTERVAL / 4)
             try:
-                done = await run_program(["/bin/sh", "-c", command], options.folder, pause, self._facts())
+                done = await run_program(
+                    ["/bin/sh", "-c", command], options.folder, pause, self._facts(agent)
+                )
                 text = done.output or f"status line: {done.errors or done.code}" * bool(done.code)
             except GraithError as error:
                 text = f"status line: {error}"
@@ -41,11 +46,10 @@ class StatusLine:
                 self._changed()
             await asyncio.sleep(pause)
 
-    def _facts(self) -> bytes:
+    def _facts(self, agent: Agent) -> bytes:
         sitting = self._sitting
-        agent, conversation, workspace = sitting.ready, sitting.conversation, sitting.assembly.workspace
-        model = str(agent.model.choice) if agent else ""
-        used, window = (size_of(agent.request()), agent.model.context_window) if agent else (0, 0)
+        conversation, workspace = sitting.conversation, sitting.assembly.workspace
+        model, used, window = str(agent.model.choice), size_of(agent.request()), agent.model.context_window
         share = round(100 * used / window) if window else 0
         facts = {
             "session_id": conversation.id,

@@ -2,6 +2,7 @@
 
 import textwrap
 import time
+from collections.abc import Iterable
 
 from gr.agent import events
 from gr.agent.frontends.paint import BOLD, CYAN, DIM, GREEN, RED, YELLOW, paint, painted_diff
@@ -28,6 +29,17 @@ class View:
 
     def say(self, text: str, style: str = "") -> None:
         self._screen.print("\n" + paint(text, style))
+
+    def table(self, rows: Iterable[tuple[str, str]]) -> None:
+        """A long value is wrapped within its column."""
+        rows, lines = list(rows), list[str]()
+        indent = max((len(label) + 2 for label, _ in rows), default=0)
+        width = max(self._screen.width - indent - 1, 20)
+        for label, value in rows:
+            for number, line in enumerate(textwrap.wrap(value, width, break_on_hyphens=False) or [""]):
+                head = paint(f"{'' if number else label:{indent}}", BOLD)
+                lines.append(head + paint(line.replace("\N{NO-BREAK SPACE}", " ")))
+        self._screen.print("\n".join(["", *lines]))
 
     def prompt(self, text: str) -> None:
         self._screen.print("\n" + paint("> ", CYAN) + paint(text, BOLD, "  ")[2:])

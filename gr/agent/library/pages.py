@@ -1,4 +1,4 @@
-"""A Markdown file with YAML front matter, which is what a skill, a command, an agent and a style each are."""
+"""A Markdown file with front matter, which is what a skill, a command, an agent and a style each are."""
 
 import re
 import shlex
@@ -6,14 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from gr.agent.library import front_matter
 from protocol.errors import GraithError
 
 LARGEST = 256 << 10
 
-_FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?\n)??---[ \t]*(?:\n|\Z)", re.S)
-# Such as `description: Use when: asked` or `argument-hint: [a] [b]`, which other agents accept.
-_ONE_LINE = re.compile(r"""^([\w-]+):[ \t]+(?!["'|>]|\[[^][]*\][ \t]*$)(\S.*?)[ \t]*$(?!\n+[ \t]+\S)""", re.M)
-_ARGUMENT = re.compile(r"\$(?:ARGUMENTS|([1-9])(?![\d.,]?\d))")
+_ARGUMENT = re.compile(r"\$ARGUMENTS(?:\[\d\])?|\$\d(?![.,]?\d)")
 
 
 @dataclass
@@ -22,24 +20,14 @@ class Page:
     body: str
     fields: dict[str, Any]
     path: Path | None = None  # None if it is graith's own.
+    group: str = ""  # Its plugin or subfolder.
 
     @classmethod
     def read(cls, name: str, path: Path) -> "Page":
-        import yaml
-
         if path.stat().st_size > LARGEST:
             raise GraithError("too_large", "it is over the limit of 256 KiB")
-        front = _FRONT_MATTER.match(text := path.read_text("utf-8-sig"))
-        quoted = _ONE_LINE.sub(_as_quoted, front[1] or "") if front else ""
-        try:
-            fields = yaml.load(quoted, yaml.BaseLoader) or {}
-        except (yaml.YAMLError, RecursionError) as error:
-            raise GraithError(
-                "invalid", f"its front matter is not YAML: {' '.join(str(error).split())}"
-            ) from None
-        if not isinstance(fields, dict):
-            raise GraithError("invalid", "its front matter is not a list of `key: value` lines")
-        return cls(name, text[front.end() if front else 0 :].strip(), fields, path)
+        fields, body = front_matter.split(path.read_text("utf-8-sig"))
+        return cls(name, body.strip(), fields, path)
 
     @property
     def description(self) -> str:
@@ -49,18 +37,21 @@ class Page:
         value = self.fields.get(key, "")
         return value.strip() if isinstance(value, str) else ", ".join(x for x in value if isinstance(x, str))
 
+    def flag(self, key: str, default: bool) -> bool:
+        value = self.text(key).lower()
+        return value in ("true", "yes", "on", "1") if value else default
+
     def filled(self, arguments: str) -> str:
-        """With $ARGUMENTS, and its words as $1 to $9. Where it has none of those, they follow it."""
+        """With $ARGUMENTS, and its words by number. Where it takes none of them, they follow it."""
         try:
             words = shlex.split(arguments)
         except ValueError:
             words = arguments.split()
-        text, count = _ARGUMENT.subn(
-            lambda found: "".join(words[int(found[1]) - 1 :][:1]) if found[1] else arguments, self.body
-        )
-        return text if count else f"{text}\n\n{arguments}".strip()
-
-
-def _as_quoted(line: re.Match[str]) -> str:
-    value = line[2].replace("'", "''")
-    return f"{line[1]}: '{value}'"
+        # Claude Code once counted from $1, and now counts from $0. Files of both kinds are about.
+        marks = set(_ARGUMENT.findall(self.body))
+        first = 1 if marks.isdisjoint(["$0", "$ARGUMENTS[0]"]) else 0
+        values = {"$ARGUMENTS": arguments}
+        for index, word in enumerate(words[:10]):
+            values |= {f"$ARGUMENTS[{index}]": word, f"${index + first}": word}
+        text = _ARGUMENT.sub(lambda found: values.get(found[0], found[0]), self.body)  # awk keeps its $2.
+        return f"{text}\n\n{arguments}".strip() if marks.isdisjoint(values) else text

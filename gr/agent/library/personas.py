@@ -7,8 +7,17 @@ from gr.agent.library.pages import Page
 from gr.agent.permissions.rules import FAMILIES, Rule, split_rules
 from protocol.errors import GraithError
 
-_WRITERS = {*FAMILIES[1], "Bash", "*"}
-_CLAUDES = "inherit", "haiku", "sonnet", "opus"  # Claude Code's words, which name no provider's model.
+# By the names that Claude Code has, or had.
+OUR_TOOLS = {
+    "Agent": "Task",
+    "BashOutput": "ReadOutput",
+    "KillBash": "StopJob",
+    "KillShell": "StopJob",
+    "LSP": "Lsp",
+}
+_COMES_WITH = {"TakeWork": "Task", "ReadOutput": "Bash", "StopJob": "Bash"}
+_WRITERS = *FAMILIES[1], "Bash", "*", "mcp__"
+_CLAUDES = "inherit", "haiku", "sonnet", "opus", "fable"  # Claude Code's words, and no provider's models.
 
 
 @dataclass(frozen=True)
@@ -21,26 +30,44 @@ class Persona:
     tools: tuple[str, ...] = ()  # Empty is all of them.
     max_turns: int = 0
     path: Path | None = None
+    withheld: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, page: Page) -> "Persona":
-        tools = tuple(Rule.parse(each).tool for each in split_rules(page.text("tools")))
-        access = page.text("access") or ("read-only" if tools and _WRITERS.isdisjoint(tools) else "full")
+        tools, withheld = _tools(page.text("tools")), _tools(page.text("disallowedTools"))
+        writes = not tools or any(each.startswith(_WRITERS) for each in tools)
+        writes = writes and page.text("permissionMode") != "plan"
+        access = page.text("access") or ("full" if writes else "read-only")
         turns, model = page.text("max_turns") or page.text("maxTurns") or "0", page.text("model")
         if access not in ("full", "read-only"):
             raise GraithError("invalid", f"its access is {access!r}, and not full or read-only")
         if not turns.isdecimal():
             raise GraithError("invalid", f"its max_turns is {turns!r}, and not a number")
-        model = "" if model in _CLAUDES else model
         return cls(
-            page.name, page.description, page.body, model, access != "full", tools, int(turns), page.path
+            page.name,
+            page.description,
+            page.body,
+            model="" if model.removesuffix("[1m]") in _CLAUDES else model,
+            read_only=access != "full",
+            tools=tools,
+            max_turns=int(turns),
+            path=page.path,
+            withheld=withheld,
         )
 
     def admits(self, tool: str) -> bool:
         if self.read_only and tool in FAMILIES[1]:
             return False
-        tool = "Task" if tool == "TakeWork" else tool
-        return not self.tools or any(Rule(each).allows_all_of(tool) for each in self.tools)
+        if any(Rule(each).denies_all_of(tool) for each in self.withheld):
+            return False
+        names = tool, _COMES_WITH.get(tool, tool)
+        return not self.tools or any(Rule(each).allows_all_of(name) for each in self.tools for name in names)
+
+
+def _tools(listed: str) -> tuple[str, ...]:
+    """Without their patterns."""
+    names = (Rule.parse(each.partition("(")[0]).tool for each in split_rules(listed))
+    return tuple(OUR_TOOLS.get(name, name) for name in names)
 
 
 BUILD = Persona("build", "Reads, edits and runs commands.")
@@ -54,9 +81,9 @@ OWN = [
     ),
     Persona(
         "explore",
-        "Only searches and reads, to answer a question about the code.",
+        "Only searches and reads, to answer a question about code.",
         "Find the answer with as few reads as will do. Give it briefly, with each place as path:line.",
         read_only=True,
-        tools=("Read", "Glob", "Grep", "Bash", "ReadOutput", "Lsp"),
+        tools=("Read", "Glob", "Grep", "Bash", "Lsp"),
     ),
 ]

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -11,6 +11,7 @@ from protocol.errors import GraithError
 from protocol.paths import default_config, tilde
 
 ROOT = "CLAUDE_PLUGIN_ROOT"  # The variable by which its commands find its files.
+MANIFEST = ".claude-plugin/plugin.json"
 
 _Content = TypeVar("_Content")
 
@@ -18,6 +19,13 @@ _Content = TypeVar("_Content")
 class Plugin(NamedTuple):
     name: str
     folder: Path
+    manifest: dict[str, Any]
+
+    def places(self, key: str, usual: str) -> list[Path]:
+        """The usual one, and those that its manifest names. That may also hold the thing itself."""
+        given = self.manifest.get(key, [])
+        given = [MANIFEST] if isinstance(given, dict) else given if isinstance(given, list) else [given]
+        return [*dict.fromkeys(self.folder / name for name in [usual, *given] if isinstance(name, str))]
 
 
 def plugins(named: list[str], warn: Callable[[str], None]) -> list[Plugin]:
@@ -27,12 +35,24 @@ def plugins(named: list[str], warn: Callable[[str], None]) -> list[Plugin]:
         if not os.path.isdir(folder):
             warn(f"the plugin {tilde(folder)} is left out: it is not a folder that can be read")
     folders += sorted(own.glob("plugins/[!.]*")) if os.access(own / "plugins", os.R_OK) else []
-    return [Plugin(folder.name, folder) for folder in dict.fromkeys(folders) if os.path.isdir(folder)]
+    return [_plugin(folder, warn) for folder in dict.fromkeys(folders) if os.path.isdir(folder)]
+
+
+def _plugin(folder: Path, warn: Callable[[str], None]) -> Plugin:
+    try:
+        manifest = read_json(folder / MANIFEST, dict[str, Any]) or {}
+    except GraithError as error:
+        warn(f"a plugin's manifest is left out: {error}")
+        manifest = {}
+    return Plugin(folder.name, folder, manifest)
 
 
 def read_json(path: Path, kind: type[_Content]) -> _Content | None:
     """None if there is no such file."""
     try:
         return msgspec.json.decode(path.read_text("utf-8-sig"), type=kind) if os.path.isfile(path) else None
+    except PermissionError:
+        hint = "in a sandbox, add its folder to sandbox.read_dirs"
+        raise GraithError("config", f"{tilde(path)} may not be read", hint) from None
     except (OSError, ValueError, RecursionError) as error:
         raise GraithError("config", f"{tilde(path)}: {error}") from None

@@ -59,6 +59,9 @@ class Extension:
     async def before_compaction(self, bench: Bench, asked: bool) -> None:
         pass
 
+    async def after_compaction(self, bench: Bench) -> None:
+        pass
+
     async def before_stop(self, bench: Bench, answer: str) -> str:
         """Why the model must go on, if it must. It raises to fail the turn."""
         return ""

@@ -83,7 +83,7 @@ class Toolbox:
 
         def read(arguments: dict[str, Any]) -> Tool:
             query = plain.read(arguments).subject
-            return _Found(query, _matching(query, deferred))
+            return _Found(query, _named(query, self._shown) or _matching(query, deferred))
 
         names = ", ".join(each.name for each in deferred)
         if len(names) > MOST_NAMED:
@@ -91,10 +91,20 @@ class Toolbox:
         return Offer(plain.schema._replace(description=f"{plain.schema.description} {names}."), read)
 
 
+def _words(query: str) -> list[str]:
+    return re.findall(r"[\w-]+", query.lower())
+
+
+def _named(query: str, offers: list[Offer]) -> list[str]:
+    """A query of nothing but names may also have some that are loaded already."""
+    names = {each.schema.name.lower(): each for each in offers}
+    words = [word for word in _words(query) if word != "select"]
+    exact = all(word in names for word in words)
+    return [x.schema.name for word, x in names.items() if word in words and (x.deferred or exact)]
+
+
 def _matching(query: str, schemas: list[ToolSchema]) -> list[str]:
-    words = re.findall(r"[\w-]+", query.lower())
-    if named := [each.name for each in schemas if each.name.lower() in words]:
-        return named
+    words = _words(query)
     scores = {
         each.name: sum(3 * (word in each.name.lower()) + (word in each.description.lower()) for word in words)
         for each in schemas

@@ -4,25 +4,26 @@ import asyncio
 import contextlib
 import functools
 import json
-import shutil
+import os
+from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
-from gr.agent.extensions.hooks.replies import Reply, reply_of
+from gr.agent.extensions.formatters import tell_of_change
+from gr.agent.extensions.hooks.replies import Reply, ask
 from gr.agent.extensions.hooks.table import Hook, hooks_of
 from gr.agent.history.conversation import Conversation
 from gr.agent.history.entries import Call, Prompt
 from gr.agent.permissions.policy import Verdict
-from gr.agent.programs import run_program
 from gr.agent.run import Run
 from gr.agent.tools.base import Bench, Output, Proposal
 from gr.agent.tools.extension import Extension, Review
 from protocol.errors import GraithError
 
 MOST_OBJECTIONS = 8  # To the end of one turn.
-LAST_WORDS = 5.0  # The seconds for SessionEnd.
+LAST_WORDS = 5.0  # The seconds for SessionEnd, and then for those that run in the background.
 
 Fields = dict[str, Any]
 
@@ -35,24 +36,22 @@ class Hooks(Extension):
         self._conversation: Conversation | None = None
         self._objections = 0
         self._halt = ""
-        self._notifying: set[asyncio.Task[list[Reply]]] = set()
+        self._background: set[asyncio.Task[object]] = set()
 
     @functools.cached_property
     def table(self) -> list[Hook]:
         return hooks_of(self._run)
 
     async def before_turn(self, bench: Bench) -> None:
-        if self._is_main(bench):
-            self._objections, self._halt = 0, ""
-        if (
-            self.table
-            and self._is_main(bench)
-            and (conversation := bench.conversation) is not self._conversation
-        ):
-            source = "resume" if conversation.record else "clear" if self._conversation else "startup"
-            self._conversation = conversation
-            if note := _context(await self._fire("SessionStart", source, source=source)):
-                conversation.add(Prompt(note, typed=False))
+        if not (self.table and self._is_main(bench)):
+            return
+        self._objections, self._halt = 0, ""
+        if (last := self._conversation) is not bench.conversation:
+            source = "resume" if bench.conversation.record else "clear" if last else "startup"
+            if last:
+                await self._end(source)
+            self._conversation = bench.conversation
+            await self._begin(bench, source)
 
     async def on_prompt(self, bench: Bench, prompt: Prompt) -> str:
         replies = (
@@ -77,24 +76,28 @@ class Hooks(Extension):
                 review = review._replace(
                     call=replace(review.call, arguments=json.dumps(reply.specific.updated_input))
                 )
-        if any(reply.specific.permission_decision == "ask" for reply in replies + others):
-            return review._replace(verdict=Verdict("ask"))
-        if any(
-            each.specific.permission_decision == "allow" or each.decision == "approve" for each in replies
-        ):
+        for reply in replies + others:
+            if reply.specific.permission_decision == "ask":
+                reason = f"A hook asks. {reply.specific.permission_decision_reason}".strip()
+                return review._replace(verdict=Verdict("ask", reason))
+        if any(reply.allows for reply in replies):
             return review._replace(verdict=Verdict("allow"))
         return review
 
     async def before_asking(self, bench: Bench, proposal: Proposal) -> None:
         """The dialog does not wait for it."""
         kind, message = "permission_prompt", f"graith needs your permission to use {proposal.tool}"
-        task = asyncio.create_task(self._fire("Notification", kind, notification_type=kind, message=message))
-        self._notifying.add(task)
-        task.add_done_callback(self._notifying.discard)
+        self._detach(self._fire("Notification", kind, notification_type=kind, message=message))
 
     async def after_call(self, bench: Bench, call: Call, output: Output) -> None:
-        event, said = ("PostToolUseFailure", "error") if output.failed else ("PostToolUse", "tool_response")
-        replies, others = await self._fire_for(event, call, output.written, **{said: output.text})
+        response = {"success": True, "stdout": output.text, "stderr": ""}
+        if output.written:
+            response["filePath"] = str(output.written[0])
+        said: Fields = {"error": output.text} if output.failed else {"tool_response": response}
+        event = "PostToolUseFailure" if output.failed else "PostToolUse"
+        replies, others = await self._fire_for(event, call, output.written, **said)
+        for path in output.written if replies or others else []:
+            tell_of_change(output, path, "A hook then changed", bench.workspace)
         objection = _objection(replies + others)
         notes = [objection and f"[graith] A hook objects: {objection}", _context(replies + others)]
         output.text = "\n".join([output.text, *filter(None, notes)])
@@ -102,6 +105,10 @@ class Hooks(Extension):
     async def before_compaction(self, bench: Bench, asked: bool) -> None:
         if self._is_main(bench):
             await self._fire("PreCompact", trigger := "manual" if asked else "auto", trigger=trigger)
+
+    async def after_compaction(self, bench: Bench) -> None:
+        if bench.conversation is self._conversation:
+            await self._begin(bench, "compact")
 
     async def before_stop(self, bench: Bench, answer: str) -> str:
         if not self._is_main(bench):
@@ -118,8 +125,21 @@ class Hooks(Extension):
 
     async def close(self) -> None:
         if self._conversation:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._fire("SessionEnd", "other", reason="other"), LAST_WORDS)
+            await self._end("other")
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*self._background), LAST_WORDS)
+
+    async def _begin(self, bench: Bench, source: str) -> None:
+        if note := _context(await self._fire("SessionStart", source, source=source)):
+            bench.conversation.add(Prompt(note, typed=False))
+
+    async def _end(self, reason: str) -> None:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._fire("SessionEnd", reason, reason=reason), LAST_WORDS)
+
+    def _detach(self, work: Coroutine[Any, Any, object]) -> None:
+        self._background.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._background.discard)
 
     def _is_main(self, bench: Bench) -> bool:
         """A subagent has a policy of its own."""
@@ -137,9 +157,10 @@ class Hooks(Extension):
         replies = await self._fire(event, call.tool, **fields)
         others = []
         for hook in hooks if call.tool not in ("Edit", "Write") else []:
-            for name in [x for x in ("Edit", "Write") if hook.matches(x) and not hook.matches(call.tool)][:1]:
-                for path in dict.fromkeys(edited):
-                    posing = {"tool_name": name, "tool_input": given | {"file_path": str(path)}}
+            for path in [] if hook.names(call.tool) else dict.fromkeys(edited):
+                likest = ("Edit", "Write") if os.path.exists(path) else ("Write", "Edit")
+                if posed := next(filter(hook.matches, likest), None):
+                    posing = {"tool_name": posed, "tool_input": given | {"file_path": str(path)}}
                     others.append(await self._reply(hook, fields | posing))
         return replies, others
 
@@ -149,6 +170,8 @@ class Hooks(Extension):
 
     async def _reply(self, hook: Hook, fields: Fields) -> Reply:
         run, conversation = self._run, self._conversation
+        if not hook.concerns(fields.get("tool_name", ""), fields.get("tool_input", {}), run.workspace.folder):
+            return Reply()
         common = {
             "hook_event_name": hook.event,
             "session_id": conversation and conversation.id,
@@ -156,18 +179,11 @@ class Hooks(Extension):
             "cwd": str(run.workspace.folder),
             "permission_mode": run.policy.mode,
         }
-        argv = [shutil.which("bash") or "/bin/sh", "-c", hook.command]
-        env = hook.env | {"CLAUDE_PROJECT_DIR": str(run.workspace.root)}
-        try:
-            done = await run_program(
-                argv, run.workspace.folder, hook.timeout, json.dumps(common | fields).encode(), env
-            )
-            reply = reply_of(done, hook.event)
-        except GraithError as error:
-            run.warn(f"the {hook.event} hook `{hook.command[:60]}` failed: {error}")
+        asking = ask(hook, common | fields, run)
+        if hook.in_background:
+            self._detach(asking)
             return Reply()
-        if reply.system_message:
-            run.warn(reply.system_message)
+        reply = await asking
         if not reply.goes_on:
             self._halt = reply.stop_reason or "it gave no reason"
         return reply

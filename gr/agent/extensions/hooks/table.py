@@ -1,16 +1,22 @@
 """Which hooks there are. They come from the person's config and plugins, and never from a repository."""
 
 import re
+import shlex
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
+from gr.agent.library.personas import OUR_TOOLS
 from gr.agent.library.plugins import ROOT, read_json
+from gr.agent.permissions.rules import Rule
+from gr.agent.permissions.shell import parse
 from gr.agent.run import Run
 from protocol.config.load import nearest
 from protocol.config.schema import HookGroup
-from protocol.paths import default_config
+from protocol.errors import GraithError
+from protocol.paths import default_config, tilde
 
 EVENTS = (
     *("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PostToolUseFailure"),
@@ -18,8 +24,21 @@ EVENTS = (
 )
 
 
-class _File(msgspec.Struct):
-    hooks: dict[str, list[HookGroup]]
+class _Entry(msgspec.Struct):
+    type: str = "command"
+    command: str = ""
+    args: list[str] | None = None  # With these, `command` is a program.
+    timeout: Annotated[float, msgspec.Meta(gt=0)] = 60
+    condition: str = msgspec.field(default="", name="if")
+    in_background: bool = msgspec.field(default=False, name="async")
+
+
+class _Group(msgspec.Struct):
+    hooks: list[_Entry]  # No default: a command that is written in its place would be missed.
+    matcher: str | None = None
+
+    def __post_init__(self) -> None:
+        HookGroup(self.matcher or "")  # It checks the pattern.
 
 
 class Hook(NamedTuple):
@@ -28,38 +47,71 @@ class Hook(NamedTuple):
     command: str
     timeout: float
     env: dict[str, str]
+    condition: Rule | None
+    in_background: bool
+
+    def names(self, subject: str) -> bool:
+        return subject in (OUR_TOOLS.get(name, name) for name in re.split(r"[|,\s]+", self.matcher))
 
     def matches(self, subject: str | None) -> bool:
         """Plain names, such as `Edit|Write`, must be the whole subject. A pattern is searched for."""
         if subject is None or self.matcher in ("", "*"):
             return True
-        is_plain = re.fullmatch(r"[\w|-]+", self.matcher)
-        return subject in self.matcher.split("|") if is_plain else bool(re.search(self.matcher, subject))
+        is_plain = re.fullmatch(r"[\w|, -]+", self.matcher)
+        return self.names(subject) if is_plain else bool(re.search(self.matcher, subject))
+
+    def concerns(self, tool: str, given: dict[str, Any], folder: Path) -> bool:
+        """Its `if` is read as widely as a rule that denies, since most such hooks are guards."""
+        if not (rule := self.condition) or rule.denies_all_of(tool):
+            return True
+        if not rule.narrows(tool):
+            return False
+        if tool == "Bash":
+            return any(map(rule.denies, parse(str(given.get("command"))).commands))
+        return "file_path" not in given or rule.denies_path(str(given["file_path"]), folder)
 
 
 def hooks_of(run: Run) -> list[Hook]:
     """It raises for a file that is faulty, since going on without a guard is worse than stopping."""
+    hooks = [*_usable("your config", msgspec.to_builtins(run.settings.hooks), {}, run.warn)]
     files = {default_config().parent / "hooks.json": dict[str, str]()}
-    files |= {each.folder / "hooks/hooks.json": {ROOT: str(each.folder)} for each in run.library.plugins}
-    tables = [(run.settings.hooks, dict[str, str]())]
-    tables += [(file.hooks, env) for path, env in files.items() if (file := read_json(path, _File))]
-    return [
-        hook
-        for table, env in tables
-        for event, groups in table.items()
-        for hook in _usable(event, groups, env, run.warn)
-    ]
+    for plugin in run.library.plugins:
+        files |= {path: {ROOT: str(plugin.folder)} for path in plugin.places("hooks", "hooks/hooks.json")}
+    for path, env in files.items():
+        content = read_json(path, dict[str, Any]) or {}
+        if not isinstance(table := content.get("hooks", content) or {}, dict):
+            raise GraithError("config", f"{tilde(path)}: hooks is not an object")
+        hooks += _usable(tilde(path), table, env, run.warn)
+    return hooks
 
 
 def _usable(
-    event: str, groups: list[HookGroup], env: dict[str, str], warn: Callable[[str], None]
+    source: str, table: dict[str, Any], env: dict[str, str], warn: Callable[[str], None]
 ) -> Iterator[Hook]:
-    if event not in EVENTS:
-        warn(f"hooks for {event} are never run; {nearest(event, EVENTS, 0.8) or 'graith has no such event'}")
-        return
-    for group in groups:
-        for hook in group.hooks:
-            if hook.type == "command" and hook.command:
-                yield Hook(event, group.matcher, hook.command, hook.timeout, env)
-            else:
-                warn(f"a {event} hook is left out: only the type command is run, and it needs a command")
+    if unknown := [event for event in table if event not in EVENTS]:
+        hints = filter(None, (nearest(event, EVENTS, 0.8) for event in unknown))
+        warn("; ".join([f"graith never runs the hooks for {', '.join(unknown)} in {source}", *hints]))
+    for event in EVENTS:
+        try:
+            groups = msgspec.convert(table.get(event, []), list[_Group], strict=False)
+        except ValueError as error:
+            raise GraithError("config", f"{source}: {event}: {error}") from None
+        for group in groups:
+            for entry in group.hooks:
+                try:
+                    yield _hook(event, group.matcher or "", entry, env)
+                except GraithError as error:
+                    warn(f"a {event} hook in {source} is left out: {error}")
+
+
+def _hook(event: str, matcher: str, entry: _Entry, env: dict[str, str]) -> Hook:
+    if entry.type != "command" or not entry.command:
+        raise GraithError("invalid", "only the type command is run, and it needs a command")
+    command = entry.command if entry.args is None else " ".join(map(_word, [entry.command, *entry.args]))
+    condition = Rule.parse(entry.condition) if entry.condition else None
+    return Hook(event, matcher, command, entry.timeout, env, condition, entry.in_background)
+
+
+def _word(text: str) -> str:
+    """Quoted for the shell, which is left only Claude Code's variables to fill in."""
+    return re.sub(r"\$\{CLAUDE_\w+\}", r"""'"\g<0>"'""", shlex.quote(text))

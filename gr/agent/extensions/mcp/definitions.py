@@ -124,8 +124,9 @@ def _all(run: Run) -> Iterator[Definition]:
     for name, settings in run.settings.mcp_servers.items():
         yield Definition(name, settings, "your config", folder)
     for plugin in run.library.plugins:
-        for name, settings in _read(plugin.folder / FILE, run):
-            yield Definition(name, settings, f"the plugin {plugin.name}", folder, plugin=plugin.folder)
+        for path in plugin.places("mcpServers", FILE):
+            for name, settings in _read(path, run):
+                yield Definition(name, settings, f"the plugin {plugin.name}", folder, plugin=plugin.folder)
     for name, settings in _read(root / FILE, run):
         yield Definition(name, settings, f"the project's {FILE}", root, project=run.workspace.project)
 

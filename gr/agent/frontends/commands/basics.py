@@ -8,7 +8,7 @@ from typing import cast, get_args
 from gr.agent.budget import with_limit
 from gr.agent.context.system import INIT
 from gr.agent.frontends import reports, setup
-from gr.agent.frontends.commands import COMMANDS, Leave, command
+from gr.agent.frontends.commands import Leave, command
 from gr.agent.frontends.paint import DIM, painted_diff
 from gr.agent.frontends.sitting import Sitting
 from gr.agent.history import transcript
@@ -25,23 +25,6 @@ from protocol.errors import GraithError
 EFFORTS = ["default", *get_args(Effort)[1:]]
 MODES = get_args(PermissionMode)
 VERBS = [*MODES, "allow", "deny", "remove", "clear"]
-KEYS = {
-    "Enter": "Send. During a turn, it is read before the next step",
-    "Alt+Enter, Ctrl+J": "A new line; so is \\ and Enter",
-    "Esc": "Interrupt",
-    "Shift+Tab": "The next permission mode",
-    "Tab, Up, Ctrl+R": "Complete; go back in the history; search it",
-    "Ctrl+G": "Write the prompt in your editor",
-    "@PATH": "Attach a file or an image",
-    "!COMMAND": "Run it yourself; the model sees the output",
-}
-
-
-@command("help", at_once=True)
-async def show_help(sitting: Sitting, text: str) -> None:
-    """List the commands and keys"""
-    own = ((each.usage.partition(" [--")[0], each.summary) for each in COMMANDS.values())
-    sitting.view.say(reports.table([*own, ("", " "), *KEYS.items()]))
 
 
 def _models(sitting: Sitting) -> list[str]:
@@ -72,7 +55,7 @@ async def effort(sitting: Sitting, text: str) -> None:
 
 @command("permissions", "[MODE]", at_once=True, words=lambda _: VERBS)
 async def permissions(sitting: Sitting, text: str) -> None:
-    """Also: allow RULE, deny RULE, remove RULE, clear"""
+    """Set the mode; or allow, deny or remove RULE; or clear"""
     verb, _, rule = text.partition(" ")
     if text in MODES:
         sitting.policy.switch_to(cast(PermissionMode, text))
@@ -118,7 +101,7 @@ async def cost(sitting: Sitting, text: str) -> None:
 
 @command("budget", "[daily] [LIMIT]", at_once=True)
 async def budget(sitting: Sitting, text: str) -> None:
-    """Such as $5, 200k, 40turns, 30m or clear"""
+    """Limit spending: $5, 200k, 40turns, 30m or clear"""
     scope = "daily_budget" if text.startswith("daily") else "budget"
     if limit := text.removeprefix("daily").strip():
         setattr(

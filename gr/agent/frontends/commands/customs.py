@@ -1,35 +1,50 @@
 """The commands that show and choose what the person has added: skills, named agents, styles and settings."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from gr.agent.extensions.hooks.hooks import Hooks
-from gr.agent.frontends import reports, theme
+from gr.agent.frontends import theme
 from gr.agent.frontends.commands import COMMANDS, command
-from gr.agent.frontends.paint import DIM
+from gr.agent.frontends.paint import BOLD, DIM, paint
 from gr.agent.frontends.sitting import Sitting
-from gr.agent.library.shelves import named
+from gr.agent.library.shelves import SKILL, named
 from protocol.config.schema import Builtin
 from protocol.durations import exact_duration
 from protocol.paths import tilde
+from protocol.text import inert_line
+
+WIDEST_LABEL = 32
 
 _ONLY_NAMED = "mcp_servers", "providers"  # They can hold keys.
 _THEMES = {str(name): name for name in theme.PALETTES}
 
 
+class _Listed(NamedTuple):
+    label: str
+    description: str
+    path: Path | None
+
+
 @command("skills", at_once=True)
 async def skills(sitting: Sitting, text: str) -> None:
     """List the skills, and your own commands"""
-    library, rows = sitting.assembly.library, list[tuple[str, str]]()
+    library, listed = sitting.assembly.library, list[_Listed]()
+    typeable = library.typeable
     for page in [*library.skills.values(), *library.commands.values()]:
-        is_typeable = library.typeable.get(page.name) is page and page.name not in COMMANDS
-        label = f"{'/' * is_typeable}{page.name} {page.text('argument-hint')[:20]}"
-        rows += _described(sitting, label.strip(), page.description, page.path)
-    none = "There are none. Put one in .agents/skills/NAME/SKILL.md, or in .agents/commands/NAME.md."
-    sitting.view.say(reports.table(rows) or none)
+        name = f"/{page.name}"
+        if typeable.get(page.name) is not page:
+            name = page.name
+        elif page.name in COMMANDS:
+            name = f"/{page.group or 'my'}:{page.name}"
+        listed.append(_Listed(f"{name} {page.text('argument-hint')}".strip(), page.description, page.path))
+    if listed:
+        _list(sitting, listed)
+    else:
+        sitting.view.say("There are none. Add .agents/skills/NAME/SKILL.md or .agents/commands/NAME.md.")
 
 
 @command("agents", "[NAME]", words=lambda sitting: sitting.assembly.library.personas)
@@ -41,11 +56,8 @@ async def agents(sitting: Sitting, text: str) -> None:
             sitting.use(run.model(model))
         sitting.view.say(f"This agent is now {run.become(text).name}.", DIM)
         return
-    rows: list[tuple[str, str]] = []
-    for each in run.library.personas.values():
-        mark = "* " if each == run.persona else "  "
-        rows += _described(sitting, mark + each.name, each.description, each.path)
-    sitting.view.say(reports.table(rows))
+    personas = run.library.personas.values()
+    _list(sitting, [_Listed(x.name + " (now)" * (x == run.persona), x.description, x.path) for x in personas])
 
 
 @command("style", "[NAME]", at_once=True, words=lambda sitting: sitting.assembly.library.styles)
@@ -74,7 +86,7 @@ async def config(sitting: Sitting, text: str) -> None:
     rows = [*_changed(now, defaults), *(("Plugin", tilde(each.folder)) for each in run.library.plugins)]
     for hook in [] if run.options.bare else run.extensions[Hooks].table:
         rows.append(("Hook", f"{hook.event}{hook.matcher and f'({hook.matcher})'}: {hook.command}"))
-    sitting.view.say(reports.table(rows) or "Everything is at its default.")
+    sitting.view.table(rows or [("[builtin]", "Everything is at its default.")])
     sitting.view.say("`gr config edit` changes [builtin], for the next start.", DIM)
 
 
@@ -88,9 +100,22 @@ def _changed(now: dict[str, Any], defaults: dict[str, Any], prefix: str = "") ->
             yield prefix + key, msgspec.json.encode([*value] if key in _ONLY_NAMED else value).decode()[:200]
 
 
-def _described(sitting: Sitting, label: str, description: str, path: Path | None) -> list[tuple[str, str]]:
-    where = sitting.assembly.workspace.show(path) if path else ""
-    return [(label, description[:200] or " "), ("", where)]
+def _list(sitting: Sitting, listed: Iterable[_Listed]) -> None:
+    """A row for each, below the folder that it is from."""
+    folders: dict[str, list[_Listed]] = {}
+    for each in listed:
+        folder = each.path and each.path.parents[each.path.name == SKILL]
+        folders.setdefault(sitting.assembly.workspace.show(folder) if folder else "Built in", []).append(each)
+    screen = sitting.dialogs.screen
+    indent = min(max(len(each.label) for group in folders.values() for each in group), WIDEST_LABEL)
+    for title, group in folders.items():
+        rows = [paint(inert_line(title), DIM)]
+        for label, description, _ in group:
+            label = f"  {inert_line(label):{indent}}  "
+            room = max(screen.width - len(label) - 1, 1)
+            fitted = description if len(description) <= room else f"{description[: room - 1]}…"
+            rows.append(paint(label, BOLD) + paint(fitted))
+        screen.print("\n".join(["", *rows]))
 
 
 def _say_choice(sitting: Sitting, key: str, chosen: str, choices: dict[str, Any], changed: bool) -> None:

@@ -79,7 +79,7 @@ def _words(sitting: Sitting) -> list[str]:
 
 @command("mcp", "[VERB] [NAME]", words=_words)
 async def mcp(sitting: Sitting, text: str) -> None:
-    """Show MCP servers; reconnect, approve, revoke, login, logout"""
+    """MCP servers; approve, revoke, reconnect, login, logout"""
     extension = sitting.assembly.extensions[McpServers]
     await extension.reread()
     servers, (verb, _, name) = extension.servers, text.strip().partition(" ")

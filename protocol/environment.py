@@ -9,6 +9,7 @@ TOKEN_FILE = "GRAITH_TOKEN_FILE"  # In place of TOKEN, where variables pass thro
 DOORBELL = "GRAITH_DOORBELL"
 AGENT_HOME = "GRAITH_AGENT_HOME"  # The built-in agent's folder.
 AGENT_SETTINGS = "GRAITH_AGENT_SETTINGS"  # Its part of the daemon's config.
+ORDER = "GRAITH_ORDER"  # `Create.order`, for the session's agent alone.
 
 # Set by an agent for the commands that it runs.
 AGENT_MARKERS = frozenset(
@@ -30,7 +31,7 @@ _OTHER_MARKERS = frozenset(
         # And make gives these to its recipes.
         *("MAKEFLAGS", "MAKELEVEL", "MFLAGS", "MAKE_TERMOUT", "MAKE_TERMERR"),
         *("GRAITH_SESSION_NAME", "GRAITH_AGENT_TYPE", "GRAITH_WORKTREE", "GRAITH_WORKTREE_PATH"),
-        *("GRAITH_REPO_PATH", "GRAITH_TMPDIR", "GRAITH_LAUNCH_ID", SOCKET, TOKEN, DOORBELL),
+        *("GRAITH_REPO_PATH", "GRAITH_TMPDIR", "GRAITH_LAUNCH_ID", SOCKET, TOKEN, DOORBELL, ORDER),
         *("GRAITH_PORT", "GRAITH_HOOK", "GRAITH_USAGE", "GRAITH_OPENCODE", TOKEN_FILE, AGENT_SETTINGS),
     }
 )

@@ -6,7 +6,7 @@ import math
 import os
 import re
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -57,9 +57,14 @@ def amount(unit: str, value: float) -> str:
     return format_duration(value) if unit == "time" else f"{value:,.0f} {unit[:-1] if value == 1 else unit}"
 
 
+def is_request(spent: Spent) -> bool:
+    """And not only time. A worker's has no model."""
+    return bool(spent.model or spent.input)
+
+
 def total(spent: Iterable[Spent]) -> dict[str, float]:
     """By unit."""
-    rows = [(x.input + x.output, x.dollars or 0, bool(x.model or x.input), x.seconds) for x in spent]
+    rows = [(x.input + x.output, x.dollars or 0, is_request(x), x.seconds) for x in spent]
     return {unit: sum(row[index] for row in rows) for index, unit in enumerate(UNITS)}
 
 
@@ -123,6 +128,7 @@ class Meter:
         self, conversation: Conversation, settings: Builtin, prices: dict[str, Price], emit: Emit
     ) -> None:
         self.day = Day()
+        self.on_charge: Callable[[Spent], None] = lambda spent: None
         self._conversation = conversation
         self._settings = settings
         self._prices = prices
@@ -136,15 +142,14 @@ class Meter:
         dollars = 0.0 if choice.provider.local else usage.dollars
         if price := self._prices.get(choice.name) or self._prices.get(str(choice)):
             dollars = price.of(usage.input, usage.output, usage.cache_read, usage.cache_write)
-        if dollars is None and (self._settings.budget.dollars or self._settings.daily_budget.dollars):
-            self._warn(
-                choice.name, f"{choice} has no known price, so a budget in dollars cannot hold; see [prices]"
-            )
         counts = usage._replace(dollars=dollars)._asdict()
-        self._record(Spent(os.urandom(8).hex(), datetime.now(UTC), choice.name, **counts))
+        self._record(spent := Spent(os.urandom(8).hex(), datetime.now(UTC), choice.name, **counts))
+        self._warn_if_unpriced(spent)
+        self.on_charge(spent)
 
     def count_for_worker(self, spent: Spent) -> None:
         """Without its model, so that `gr cost` leaves it to the worker's own session."""
+        self._warn_if_unpriced(spent)
         self._conversation.add(replace(spent, model="", seconds=0))
         if all(each.id != spent.id for each in self.day.spent()):  # A sandbox keeps its own day.
             self.day.add(replace(spent, seconds=0))
@@ -226,6 +231,11 @@ class Meter:
             if units := [unit for unit in UNITS if getattr(budget, unit)]:
                 used = total(self.day.spent() if scope == "day" else self._conversation.spent[first:])
                 yield from (Limit(scope, unit, used[unit], getattr(budget, unit)) for unit in units)
+
+    def _warn_if_unpriced(self, spent: Spent) -> None:
+        if spent.dollars is None and any(limit.unit == "dollars" for limit in self._limits()):
+            text = f"{spent.model} has no known price, so a budget in dollars cannot hold; see [prices]"
+            self._warn(spent.model, text)
 
     def _warn(self, key: str, text: str) -> None:
         if key not in self._warned:

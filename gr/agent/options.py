@@ -30,5 +30,5 @@ class Options:
     until_done: bool = False
     check: str = ""
     hosted: bool = False  # It is a session's own agent, and not just something that runs in a session.
-    worker: bool = False  # Another agent has started this session, and follows its reports.
+    order: str = ""  # A worker's, from the agent that has started it and follows its reports.
     unattended: bool = False  # For its first turn, a worker has nobody to ask, since that agent has nobody.

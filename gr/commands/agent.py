@@ -11,7 +11,7 @@ from gr.agent.options import Options
 from gr.invocation import Invocation, current_directory, duration, pass_invocation
 from protocol.config.load import builtin_from_json, load_config
 from protocol.config.schema import Config, Effort, PermissionMode
-from protocol.environment import AGENT_SETTINGS
+from protocol.environment import AGENT_SETTINGS, ORDER
 from protocol.messages import Notice
 
 
@@ -48,7 +48,7 @@ from protocol.messages import Notice
 )
 @click.option("--bare", is_flag=True, help="Load no instructions, skills, plugins, hooks, servers or memory.")
 @click.option("--until-done", is_flag=True, help="Go on until the tasks are done and a check has passed.")
-@click.option("--check", metavar="COMMAND", default="", help="The check for --until-done, which it implies.")
+@click.option("--check", metavar="COMMAND", help="The check for --until-done, which it implies.")
 @click.option("--no-auto-compact", is_flag=True, help="Never summarise the conversation unasked.")
 @click.option("--budget", metavar="LIMIT", multiple=True, help="Such as '$5', 200k, 40turns or 30m.")
 @click.option("--max-turns", type=click.IntRange(1), help="The most requests to the model.")
@@ -84,10 +84,10 @@ def command(
         )
     gc.disable()  # Until the front end has loaded the model library. Imports make no garbage.
     options, text = _options(*_config(invocation), flags), " ".join(words)
-    if options.hosted:
+    if options.hosted and (order := os.environ.pop(ORDER, "")):
         from gr.agent.extensions.delegation.orders import obey
 
-        obey(options)
+        obey(options, order)
     if words == ("acp",) and not options.hosted:
         from gr.agent.frontends.acp.server import serve
 
@@ -109,7 +109,7 @@ def _config(invocation: Invocation) -> tuple[Config, Path | None]:
     config, warnings = load_config(path := invocation.connector.config_path)
     for warning in warnings:
         invocation.notice(Notice(warning))
-    return config, path
+    return config, path.absolute()
 
 
 def _options(config: Config, config_path: Path | None, flags: dict[str, Any]) -> Options:
@@ -123,6 +123,8 @@ def _options(config: Config, config_path: Path | None, flags: dict[str, Any]) ->
         raise click.UsageError("--fork needs --continue or --resume")
     if flags["session_id"] and resuming and not flags["fork"]:
         raise click.UsageError("--session-id names a new conversation, so with a resumed one it needs --fork")
+    if flags["check"] is not None and not flags["check"].strip():  # As from a variable that is not set.
+        raise click.UsageError("--check needs a command")
     replaced = "effort", "permission_mode", "system_prompt", "append_system_prompt"
     settings = replace(config.builtin, **{key: flags[key] for key in replaced if flags[key]})
     settings.allowed_tools += split_rules(",".join(flags["allowed_tools"]))
@@ -145,6 +147,6 @@ def _options(config: Config, config_path: Path | None, flags: dict[str, Any]) ->
         bare=flags["bare"],
         persona=flags["persona"],
         until_done=flags["until_done"] or bool(flags["check"]),
-        check=flags["check"],
+        check=flags["check"] or "",
         **{key: flags[key] for key in passed},
     )

@@ -15,6 +15,7 @@ from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.monitor import Traits
 from graithd.sessions.records import Record
 from protocol.config.schema import Agent
+from protocol.environment import ORDER
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.paths import Paths
@@ -95,7 +96,7 @@ async def launch_spec(fleet: Fleet, record: Record, site: Site, prompt: str, not
         confinement.link(home)
         site.env = confinement.with_token_in_file(site.env)
         site.confine, added, own_folder = partial(confinement.command, policy), home.args, confinement.home
-    env = site.env
+    env = site.env | ({ORDER: record.order} if record.order else {})
     if adapter:
         text = instruction(paths) if agent.instructions else ""
         kit = Kit(paths.kit, own_folder, paths.hook, paths.bin / "gr", text, fleet.settings.for_builtin)

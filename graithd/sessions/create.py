@@ -28,7 +28,7 @@ from graithd.workspaces.workspace import Repository, Workspace, remove_tree
 from protocol.config.schema import expand
 from protocol.errors import GraithError
 from protocol.messages import Notice
-from protocol.messages.sessions import Create, Fork
+from protocol.messages.sessions import MAX_ORDER, Create, Fork
 from protocol.messages.terminal import Size
 from protocol.paths import tilde
 
@@ -56,6 +56,7 @@ async def plan_session(
     fleet: Fleet, request: Create, parent_id: str | None, notify: Notify, session_id: str | None = None
 ) -> Planned:
     """All the checks. It makes nothing."""
+    _check_order(request.order)  # First, so that a client can learn whether this daemon takes one.
     check_name(request.name)
     fleet.registry.check_name_is_free(request.name)
     await resolve_repository(fleet, request, parent_id)
@@ -72,6 +73,7 @@ async def plan_session(
         budget=request.budget,
         parent_id=parent_id,
         group=request.group,
+        order=request.order,
         allow_concurrent=request.allow_concurrent,
         workspace=await _choose_workspace(fleet, git, request, session_id),
         created_at=now(),
@@ -120,6 +122,11 @@ def check_budget(fleet: Fleet, agent: str, dollars: float | None) -> None:
     settings = fleet.settings.config.agents.get(agent)
     if dollars and not (settings and adapter_for(agent, settings)):
         raise GraithError("invalid", f"graith cannot read what {agent} spends, so a budget would not hold")
+
+
+def _check_order(order: str | None) -> None:
+    if order is not None and ("\0" in order or not 0 < len(order.encode()) <= MAX_ORDER):
+        raise GraithError("invalid_order", f"an order has to be 1 to {MAX_ORDER} bytes, with no NUL")
 
 
 async def undo_create(fleet: Fleet, record: Record) -> None:

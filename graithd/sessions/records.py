@@ -43,6 +43,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     sandbox: Terms | None = None  # Of the latest launch. Whether it has one is fixed when it is created.
     port: int | None = None
     group: str | None = None
+    order: str | None = None  # See `Create`. A fork does not get it.
     merged: tuple[str, str] | None = None  # Its HEAD when `gr merge` last took it, and the base's after.
     began_setup: bool = False  # That can take long, so a crash from here on does not undo the create.
     allow_concurrent: bool = False

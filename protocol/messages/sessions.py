@@ -9,6 +9,7 @@ import msgspec
 from protocol.messages import Done, Message, Request
 
 MAX_PROMPT = 100_000  # A prompt is one argument, and Linux allows those 128 KiB.
+MAX_ORDER = 100_000  # And as much for a variable.
 
 Cells = Annotated[int, msgspec.Meta(ge=0, le=65535)]
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e10)]
@@ -121,6 +122,7 @@ class Create(Request[Session], kw_only=True):
     branch: str | None = None  # An existing one, to go on with.
     pull_request: Annotated[int, msgspec.Meta(ge=1, le=1 << 31)] | None = None
     group: str | None = None  # Its sessions are rival attempts at one task.
+    order: str | None = None  # The daemon does not read it, and gives it to the agent at each launch.
 
 
 class Fork(Request[Session], kw_only=True):

@@ -1,6 +1,5 @@
 """Subagents in the agent's own process, and workers under a real daemon."""
 
-import asyncio
 import itertools
 import json
 import re
@@ -12,12 +11,12 @@ from hypothesis import strategies as st
 
 from gr.agent.extensions.delegation import trees
 from gr.agent.extensions.delegation.reports import Reader, Report, Status
-from gr.agent.extensions.delegation.workers import name_for
-from gr.agent.tools.sessions import StartSession
 from protocol.errors import GraithError
+from protocol.messages.sessions import Create, Environment
 from tests.builtin.conftest import bash, call, edit, read, write
 from tests.support.box import SANDBOX
 from tests.support.models import Fail, Hang, Say
+from tests.support.puppet import Probe
 from tests.support.waiting import until
 
 PRICE = "[prices.test]\ninput = 1\noutput = 10"
@@ -32,7 +31,7 @@ def last(models, prompt):
 
 
 def workers(world):
-    return {name.partition(".")[0]: each for name, each in world.sessions().items() if ".w" in name}
+    return {name[:-6]: each for name, each in world.sessions().items() if re.search("-[0-9a-f]{5}$", name)}
 
 
 def test_a_subagent_only_reads_and_only_its_answer_and_its_cost_come_back(agent, models):
@@ -96,11 +95,17 @@ def test_workers_begin_with_the_parents_files_and_their_work_comes_back(agent, m
     agent.configure(PRICE)
     agent.write("README", "parent's\n")
     agent.write(".env", "SECRET")
+    agent.write(".git/info/exclude", ".claude")
+    agent.write(".claude/agents/lead.md", "---\ntools: Task, Read, Edit, Write, Bash\n---\nLEAD")
+    agent.write(".claude/agents/coder.md", "---\ndescription: Codes.\n---\nWRITE CODE")
     world.new("starts-the-daemon")
     change = [read("README"), edit("README", "parent's", "worker's"), write("docs/new"), write("no")]
     scripts = {
-        "Go": [task("Alpha", "Beta"), None, Say("Done")],
-        "Alpha": [[*change, bash("touch asks"), bash("ls -A"), task("Deeper")], Say("ALPHA DONE")],
+        "Go": [task("Alpha", "Beta", type="coder"), None, Say("Done")],
+        "Alpha": [
+            [*change, bash("touch asks"), bash("ls -A && printenv"), task("Deeper")],
+            Say("ALPHA DONE"),
+        ],
         "Beta": [write("half"), Fail(message="Beta broke.")],
     }
 
@@ -109,15 +114,23 @@ def test_workers_begin_with_the_parents_files_and_their_work_comes_back(agent, m
             return step
         agent.write("README", "parent's, changed\n")
         names = re.findall(r"Worker (\S+),", asked.texts("result")[0])
+        world.gr("rename", names[0], "alpha-00000")
         return [call("TakeWork", worker=name) for name in names]
 
     models.play(*[reply] * 7)
-    flags = "--allowed-tools", "Task,Edit(README),Edit(docs/**)", "--disallowed-tools", "Edit(no)"
-    agent.ask(*flags)
+    allowed = "Task,Edit(README),Edit(docs/**),Bash(printenv)"
+    envelope = agent.ask("--agent", "lead", "--allowed-tools", allowed, "--disallowed-tools", "Edit(no)")
+    assert (envelope["turns"], envelope["usage"]["inputTokens"], envelope["costUsd"]) == (6, 6000, 0.012)
 
     alpha, beta = workers(world)["alpha"], workers(world)["beta"]
     *_, denied, asks, listed, deeper = last(models, "Alpha").texts("result")
     assert "denies this" in denied and "nobody is there" in asks and "denies this" in deeper
+    offered = {each["function"]["name"] for each in last(models, "Alpha").json["tools"]}
+    assert (
+        offered == {"Read", "Edit", "BatchEdit", "Write", "Bash"}
+        and "WRITE CODE" in last(models, "Alpha").body
+    )
+    assert "GRAITH_SESSION_ID" in listed and "GRAITH_ORDER" not in listed
     assert ".env" not in listed and (alpha["status"], beta["status"]) == ("stopped", "stopped")
     told, taken, not_taken = last(models, "Go").texts("result")
     assert f"{alpha['branch']}: 2 files, +2 -1\n  README +1 -1" in told and "ALPHA DONE" in told
@@ -170,6 +183,22 @@ def test_a_sandboxed_session_has_workers_that_ask_the_person_and_spend_its_budge
     assert not workers(world)
 
 
+def test_an_order_is_given_at_each_launch_and_to_no_fork_or_child(world):
+    world.new("starts-the-daemon")
+    client, environment = world.client(), Environment({k.encode(): v.encode() for k, v in world.env.items()})
+    for order in "", "\0", "é" * 50_001:
+        with pytest.raises(GraithError, match="1 to 100000 bytes"):
+            client.request(Create(name="", environment=environment, order=order))
+    client.request(Create(name="a", environment=environment, agent="probe", order="Obey"))
+    probe = Probe(world, world.info("a"))
+    fork, child = Probe(world, world.json("fork", "a", "fork")), world.probe("child", env=probe.env)
+    assert [each.env.get("GRAITH_ORDER") for each in (probe, fork, child)] == ["Obey", None, None]
+    (probe.folder / "launch").unlink()
+    world.gr("rename", "a", "b")
+    world.gr("restart", "b")
+    assert Probe(world, probe.session).env["GRAITH_ORDER"] == "Obey"
+
+
 def test_a_patch_is_merged_whole_or_not_at_all(world, own_environment):
     repo = world.repo
     for name in "moved", "gone", "a b":
@@ -197,11 +226,6 @@ def test_a_patch_is_merged_whole_or_not_at_all(world, own_environment):
     assert trees.merge(repo, patch, paths) == []
     assert not world.git("diff", work, trees.snapshot(repo, lambda path: False))
     assert trees.applicable(world.make_repo("other"), whole)[1] == ["binary"]
-
-
-def test_a_model_cannot_start_a_session_that_would_obey_an_order():
-    with pytest.raises(GraithError, match="kept for the workers"):
-        asyncio.run(StartSession(name_for("Fix the lexer!"), "x").run(None))
 
 
 @given(st.lists(st.integers(0, 130), max_size=8))

@@ -16,7 +16,9 @@ def test_it_goes_on_until_the_tasks_are_done_and_the_check_has_passed_after_the_
     claim, passing = Say("All done!"), "grep -q 'go|od' a 2>&1 && test -s a"
     models.play(tasks("in_progress"), claim, tasks("completed"))
     models.play([check("true"), check("make || true"), check("false | cat"), check(passing)], claim)
-    models.play([write("a", "go|od"), check(passing), bash("echo more >> a")], claim, check(passing), claim)
+    models.play(
+        [write("a", "go|od"), check(passing), bash("echo more >> a")], claim, check(passing), Say(" ")
+    )
     envelope = agent.ask("--until-done", *ANYTHING)
 
     assert envelope["goal"] == {"met": True, "check": passing, "tasksLeft": 0, "rounds": 3}
@@ -45,5 +47,6 @@ def test_with_no_progress_it_fails_and_a_resumed_goal_runs_nothing_unasked(agent
 
 
 def test_edits_that_lead_nowhere_end_too(agent, models):
+    assert agent.run("-p", "Go", "--check", "").returncode == 2
     models.play(*[step for number in range(25) for step in (write(f"try{number}"), Say("Done"))])
     assert agent.ask("--check", "false", *ANYTHING, status="failed")["goal"]["rounds"] == 19

@@ -14,6 +14,7 @@ import msgspec
 
 from gr.agent import events
 from gr.agent.assembly import Assembly
+from gr.agent.budget import is_request
 from gr.agent.context.attachments import prompt_with_files
 from gr.agent.extensions.goal import Goals
 from gr.agent.history.conversation import Conversation
@@ -106,7 +107,8 @@ class Headless:
             await bench.extensions.close()
         if turn.cancelled():
             self._raise_aborted(signals[0])
-        if (outcome := turn.result()).error or outcome.text.strip():
+        goal = bench.extensions[Goals].goal
+        if (outcome := turn.result()).error or outcome.text.strip() or (goal and goal.met):
             return outcome
         return Outcome("failed", error=GraithError("no_answer", "the model ended without an answer"))
 
@@ -145,9 +147,7 @@ class Headless:
 
     def _envelope(self, outcome: Outcome) -> dict[str, object]:
         conversation = self._conversation
-        requests = (
-            [each for each in conversation.spent[self._spent_before :] if each.model] if conversation else []
-        )
+        requests = [*filter(is_request, conversation.spent[self._spent_before :])] if conversation else []
         prices = [each.dollars for each in requests]
         return {
             "type": "result",

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import re
 import sys
 from typing import Annotated, Any
 
@@ -13,8 +12,6 @@ from gr.agent.permissions.policy import Access
 from gr.agent.tools.base import Bench, Output, Tool, about
 from protocol.errors import GraithError
 from protocol.messages import Error
-
-WORKER_NAME = re.compile(r".+\.w[0-9a-f]{5}")
 
 _TOLD = "name", "agent", "status", "agent_status", "branch", "worktree_path", "summary_text", "cost_usd"
 
@@ -63,8 +60,6 @@ class StartSession(Tool):
         return Access("start")
 
     async def run(self, bench: Bench) -> Output:
-        if WORKER_NAME.fullmatch(self.name):  # It would take its permissions from a message.
-            raise GraithError("invalid_name", "such names are kept for the workers of Task")
         own_model = bench.conversation.setup.model if self.agent == "builtin" else ""
         given = {"agent": self.agent, "model": self.model or own_model, "base": self.base}
         flags = [f"--{flag}={value}" for flag, value in given.items() if value]

@@ -9,6 +9,7 @@ from gr.agent.run import Run
 from gr.agent.tools.base import Bench, Output
 from gr.agent.tools.extension import Extension
 from protocol.errors import GraithError, from_os_error
+from protocol.messages.sessions import Session
 
 ESC_PATIENCE = 2.0  # After that, workers are stopped in the background.
 EXIT_PATIENCE = 20.0
@@ -28,6 +29,7 @@ class Member:
     doing: str = ""
     answer: str = ""
     failure: str = ""
+    session: Session | None = None  # A worker's.
 
     async def work(self) -> None:
         """It leaves its `answer`, or raises."""
@@ -69,9 +71,13 @@ class Crew(Extension):
         shown = "\n".join(f"{each.name}: {each.failure or each.state}" for each in members)
         return Output("\n\n".join(results), all(each.failure for each in members), shown)
 
-    def mark_taken(self, name: str) -> None:
+    def session_of(self, name: str) -> str:
+        """The model knows a worker by its first name, which the person may have changed."""
+        return next((x.session.id for x in self.members if x.session and x.name == name), name)
+
+    def mark_taken(self, session_id: str) -> None:
         for member in self.members:
-            if member.name == name:
+            if member.session and member.session.id == session_id:
                 member.state = "taken"
 
     async def close(self) -> None:

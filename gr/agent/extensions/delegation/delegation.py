@@ -8,9 +8,9 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta
 
-from gr.agent.extensions.delegation import daemon, trees, workers
+from gr.agent.extensions.delegation import daemon, orders, trees, workers
 from gr.agent.extensions.delegation.crew import Crew, Member
-from gr.agent.extensions.delegation.reports import Reporter
+from gr.agent.extensions.delegation.reports import Report, tell
 from gr.agent.extensions.delegation.subagents import Subagent
 from gr.agent.extensions.delegation.taking import TakeWork
 from gr.agent.extensions.delegation.workers import Worker
@@ -27,10 +27,12 @@ from gr.agent.tools.sessions import run_gr
 from protocol.config.schema import Budget
 from protocol.environment import session_token
 from protocol.messages.sessions import MAX_PROMPT, GetSession
+from protocol.paths import Paths
 from protocol.text import counted
 
 MOST_TASKS = 32  # In one call.
 MOST_LISTED = 20
+LONGEST_ANSWER = 100_000  # Of a worker.
 
 _CLAUDES = {"general-purpose": "build", "Explore": "explore", "Plan": "plan"}
 _Prompt = Annotated[str, Meta(max_length=MAX_PROMPT)]
@@ -93,8 +95,9 @@ class Delegation(Crew):
         self._run = run
         self._untold: list[Worker] = []  # Esc has kept their results from the model.
         self._preparing = asyncio.Lock()
-        self._reporter = Reporter() if run.options.worker else None
         self._set_aside: Person | None = None
+        if run.options.order:
+            run.persona = orders.decoded(run.options.order).persona
 
     @property
     def workers(self) -> list[Worker]:
@@ -140,15 +143,24 @@ class Delegation(Crew):
             snapshot = functools.partial(trees.snapshot, bench.workspace.root, bench.policy.conceals)
             base = await in_thread(snapshot)
             if not session_token():
-                await run_gr(bench, "daemon", "start")
+                await self._start_daemon(bench)
             elif self._run.options.hosted and (dollars := (await daemon.ask(GetSession())).budget_usd):
                 bench.meter.limit_this_turn("session", Budget(dollars=dollars), from_now=False)
+            await orders.check_daemon()
         return base
+
+    async def _start_daemon(self, bench: Bench) -> None:
+        """One that has another config is refused, since workers would lack this agent's hooks."""
+        config = self._run.options.config_path
+        flags = [f"--config={config}"] if config and config != Paths().config_in_force() else []
+        await run_gr(bench, *flags, "daemon", "start")
 
     async def before_turn(self, bench: Bench) -> None:
         self._fleet, self.next_fleet = self.next_fleet, Fleet()
         self.limit_to(self._fleet.concurrency or self._run.settings.max_workers)
         bench.meter.limit_this_turn("fleet", self._fleet.budget or Budget(), from_now=True)
+        if self._run.options.order:
+            bench.meter.on_charge = lambda spent: tell(Report(spent))
         if self._run.options.unattended:
             self._set_aside, bench.person, self._run.options.unattended = bench.person, None, False
         else:
@@ -160,13 +172,13 @@ class Delegation(Crew):
         return "\n\n".join(["[graith] Your workers were stopped.", *results]) if results else ""
 
     async def before_call(self, bench: Bench, review: Review) -> Review:
-        if self._reporter:
-            self._reporter.tell(bench.conversation, tool=review.call.tool)
+        if self._run.options.order:
+            tell(Report(tool=review.call.tool))
         return review
 
     async def before_stop(self, bench: Bench, answer: str) -> str:
-        if self._reporter:
-            self._reporter.tell(bench.conversation, answer=answer)
+        if self._run.options.order:
+            tell(Report(answer=answer[:LONGEST_ANSWER]))
         return ""
 
 

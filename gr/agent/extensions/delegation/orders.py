@@ -1,18 +1,14 @@
-"""What a worker is and may do. It comes as a post, whose sender the daemon vouches for; a prompt has none."""
-
-import os
+"""What a worker is and may do. The daemon keeps it with the session, and gives it at each launch."""
 
 import msgspec
 
 from gr.agent.extensions.delegation import daemon
+from gr.agent.library.personas import Persona
 from gr.agent.options import Options
-from gr.agent.tools.sessions import WORKER_NAME
 from protocol.config.schema import Budget, Duration, Effort, PermissionMode, ShellSandbox
 from protocol.errors import GraithError
-from protocol.messages.messaging import HUMAN, Publish, ReadPosts
-from protocol.messages.sessions import GetSession
+from protocol.messages.sessions import MAX_ORDER, Create, Environment
 
-TOPIC = "graith-workers"
 VERSION = 1
 
 _BRIEFING = """\
@@ -21,9 +17,12 @@ Leave your changes in this worktree: they are taken from there, committed or not
 That agent sees only your last answer. Say there what you changed, what you ran, and what is left."""
 
 
-class Order(msgspec.Struct, kw_only=True):
+class _Versioned(msgspec.Struct):
     version: int
-    persona: str
+
+
+class Order(_Versioned, kw_only=True):
+    persona: Persona  # Itself, since its file may be one that git ignores, or that the worker can edit.
     mode: PermissionMode
     allowed: list[str]
     denied: list[str]
@@ -36,17 +35,27 @@ class Order(msgspec.Struct, kw_only=True):
     instructions: bool
     unattended: bool
 
+    def encoded(self) -> str:
+        if len(text := msgspec.json.encode(self, enc_hook=float)) > MAX_ORDER:
+            cause = f"the rules and the prompt of {self.persona.name} are over a worker's {MAX_ORDER} bytes"
+            raise GraithError("too_large", cause)
+        return text.decode()
 
-async def give(worker: str, order: Order) -> None:
-    body = msgspec.json.encode(order, enc_hook=float).decode()
-    await daemon.ask(Publish(TOPIC, body, thread_id=worker))
+
+async def check_daemon() -> None:
+    """An older one would ignore the order, and start a worker with no limits. Both refuse this request."""
+    try:
+        await daemon.ask(Create(name="", environment=Environment(), order=""))
+    except GraithError as error:
+        if error.code == "invalid_name":
+            hint = "`gr daemon restart` upgrades it, and keeps the agents"
+            raise GraithError("old_daemon", "the daemon is too old to start workers", hint) from None
+        if error.code != "invalid_order":
+            raise
 
 
-def obey(options: Options) -> None:
-    """Changes the options of a session's agent, if that session is a worker."""
-    name = os.environ.get("GRAITH_SESSION_NAME", "")
-    if not (WORKER_NAME.fullmatch(name) and (order := _order_for(name))):
-        return
+def obey(options: Options, text: str) -> None:
+    order = decoded(text)
     settings = options.settings
     settings.permission_mode = options.permission_mode = order.mode
     settings.allowed_tools, settings.add_dirs = order.allowed, []
@@ -54,23 +63,18 @@ def obey(options: Options) -> None:
     settings.shell_sandbox, settings.budget = order.shell_sandbox, order.budget
     settings.effort, settings.plugins = order.effort, order.plugins
     settings.append_system_prompt = f"{settings.append_system_prompt}\n\n{_BRIEFING}".strip()
-    options.persona, options.bare, options.instructions = order.persona, order.bare, order.instructions
-    options.worker, options.unattended = True, order.unattended and options.resume is None
+    options.persona, options.bare, options.instructions = "", order.bare, order.instructions
+    options.order, options.unattended = text, order.unattended and options.resume is None
     options.until_done, options.check = False, ""
     if (folder := options.folder / order.folder).is_dir():
         options.folder = folder
 
 
-def _order_for(name: str) -> Order | None:
-    with daemon.connect() as client:
-        parent = client.request(GetSession(os.environ["GRAITH_SESSION_ID"])).parent_id or HUMAN
-        posts = client.request(ReadPosts(stream=TOPIC, thread_id=name, acknowledged=True)).posts
-    if not (body := next((post.body for post in posts if post.sender_id == parent), None)):
-        return None
+def decoded(text: str) -> Order:
     try:
-        order = msgspec.json.decode(body, type=Order, dec_hook=lambda _, seconds: Duration(seconds))
+        if msgspec.json.decode(text, type=_Versioned).version > VERSION:
+            raise GraithError("newer", "this worker's order is from a newer graith", "upgrade this one")
+        return msgspec.json.decode(text, type=Order, dec_hook=lambda _, seconds: Duration(seconds))
     except ValueError as error:
-        raise GraithError("invalid", f"the order for {name} cannot be read ({error})") from None
-    if order.version > VERSION:
-        raise GraithError("newer", f"the order for {name} is from a newer graith", "upgrade this one")
-    return order
+        hint = "`gr fork` goes on from its work as an ordinary session"
+        raise GraithError("invalid", f"this worker's order cannot be read ({error})", hint) from None

@@ -11,19 +11,18 @@ from typing import NamedTuple
 
 import msgspec
 
-from gr.agent.history.conversation import Conversation
 from gr.agent.history.entries import Spent
-
-LONGEST_ANSWER = 100_000
 
 _OURS = b"\x1b]7591;"
 _SEQUENCE = re.compile(rb"\x1b\]75(?:91;(?P<report>[\w+/=]*)|01;state=(?P<status>[\w+/=:]*))\x1b\\")
 
 
 class Report(msgspec.Struct, omit_defaults=True):
-    spent: list[Spent] = []  # Since the last one.
+    """It has one of these."""
+
+    spent: Spent | None = None
     tool: str = ""
-    answer: str | None = None
+    answer: str = ""
 
 
 class Status(NamedTuple):
@@ -34,16 +33,9 @@ class Status(NamedTuple):
     message: str
 
 
-class Reporter:
-    def __init__(self) -> None:
-        self._told: set[str] = set()
-
-    def tell(self, conversation: Conversation, tool: str = "", answer: str | None = None) -> None:
-        spent = [each for each in conversation.spent if each.model and each.id not in self._told]
-        self._told |= {each.id for each in spent}
-        report = msgspec.json.encode(Report(spent, tool, answer and answer[:LONGEST_ANSWER]))
-        sys.stdout.buffer.write(_OURS + base64.b64encode(report) + b"\x1b\\")
-        sys.stdout.buffer.flush()
+def tell(report: Report) -> None:
+    sys.stdout.buffer.write(_OURS + base64.b64encode(msgspec.json.encode(report)) + b"\x1b\\")
+    sys.stdout.buffer.flush()
 
 
 class Reader:

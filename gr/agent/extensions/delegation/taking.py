@@ -30,20 +30,23 @@ class TakeWork(Tool):
         return False
 
     async def resolved(self, bench: Bench) -> Tool:
-        session, root = await daemon.ask(GetSession(self.worker)), bench.workspace.root
+        session = await daemon.ask(GetSession(bench.extensions[Crew].session_of(self.worker)))
+        root = bench.workspace.root
         if session.state in ("active", "approval", "question"):
             raise GraithError("in_use", f"{session.name} is still working")
         chunks = await daemon.collect(ReadDiff(session.id))
         if not (whole := b"".join(each.data for each in chunks if isinstance(each, PatchChunk))):
             raise GraithError("nothing", f"{session.name} has changed nothing")
         patch, lacking = await in_thread(lambda: trees.applicable(root, whole))
-        return ApplyPatch(session.name, patch, await in_thread(lambda: trees.paths_in(root, patch)), lacking)
+        paths = await in_thread(lambda: trees.paths_in(root, patch))
+        return ApplyPatch(session.name, session.id, patch, paths, lacking)
 
 
 class ApplyPatch(Tool):
     """It has that tool's name, so that it is judged by the rules for edits."""
 
     worker: str
+    session_id: str
     patch: bytes
     paths: list[str]
     lacking: list[str]
@@ -75,6 +78,6 @@ class ApplyPatch(Tool):
         if self.lacking:
             lines.append(f"Binary files cannot leave its sandbox, so only it has: {', '.join(self.lacking)}")
         if not self.lacking:
-            bench.extensions[Crew].mark_taken(self.worker)
+            bench.extensions[Crew].mark_taken(self.session_id)
         written = [path for path in merged if path.is_file() and not path.is_symlink()]
         return Output("\n".join(lines), len(lines) > 1, written=written)

@@ -6,16 +6,16 @@ import os
 import re
 import time
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gr.agent import events
 from gr.agent.extensions.delegation import daemon, orders
 from gr.agent.extensions.delegation.crew import Member
 from gr.agent.extensions.delegation.reports import Reader, Report, Status
-from gr.agent.tools import catalog
+from gr.agent.library.personas import Persona
 from protocol.config.defaults import BUILTIN
 from protocol.errors import Disconnected, GraithError
-from protocol.messages.sessions import Create, Environment, GetSession, Session, Stop
+from protocol.messages.sessions import Create, Environment, GetSession, Stop
 from protocol.messages.terminal import OutputChunk, ReadOutput
 from protocol.messages.work import Changes, FileChange, ReadDiff
 from protocol.text import counted
@@ -25,20 +25,26 @@ MOST_FILES = 40
 
 def name_for(prompt: str) -> str:
     words = "-".join(re.findall(r"[^\W_]+", prompt[:200].lower())[:3])
-    return f"{words[:20].rstrip('-') or 'task'}.w{os.urandom(3).hex()[:5]}"
+    return f"{words[:20].rstrip('-') or 'task'}-{os.urandom(3).hex()[:5]}"
+
+
+def _narrowed(own: Persona, parents: Persona) -> Persona:
+    tools = (*filter(parents.admits, own.tools), *filter(own.admits, parents.tools))
+    if not tools and own.tools:
+        raise GraithError("forbidden", f"{own.name} has only tools that {parents.name} lacks")
+    return replace(own, tools=tools, path=None)
 
 
 @dataclass(eq=False)
 class Worker(Member):
     base: str = ""
-    session: Session | None = None
     files: list[FileChange] | None = None  # That it has changed, once it is stopped.
 
     async def work(self) -> None:
-        await orders.give(self.name, self._order())
+        order = self._order().encoded()
         subject, began = f"{self.name} ({self.persona.name})", time.monotonic()
         self.run.emit(events.ToolStart(self.name, "Worker", subject))
-        creating, finished = asyncio.create_task(self._create()), False
+        creating, finished = asyncio.create_task(self._create(order)), False
         try:
             await asyncio.shield(creating)
             await self._follow()
@@ -76,14 +82,13 @@ class Worker(Member):
 
     def _order(self) -> orders.Order:
         run, policy, workspace = self.run, self.bench.policy, self.bench.workspace
-        withheld = [tool.__name__ for tool in catalog.ALWAYS if not run.persona.admits(tool.__name__)]
         return orders.Order(
             version=orders.VERSION,
-            persona=self.persona.name,
+            persona=_narrowed(self.persona, run.persona),
             # Its edits reach the parent's files only through a call that is judged as an edit.
             mode="bypassPermissions" if policy.mode == "bypassPermissions" else "acceptEdits",
             allowed=[*map(str, policy.grants.allowed)],
-            denied=[*map(str, policy.grants.denied), *withheld, "Task", "TakeWork", "StartSession"],
+            denied=[*map(str, policy.grants.denied), "Task", "TakeWork", "StartSession"],
             shell_sandbox=run.settings.shell_sandbox,
             budget=self.bench.meter.left(),
             effort=run.settings.effort,
@@ -94,7 +99,7 @@ class Worker(Member):
             unattended=not self.bench.person,
         )
 
-    async def _create(self) -> None:
+    async def _create(self, order: str) -> None:
         request = Create(
             name=self.name,
             environment=Environment.current(),
@@ -104,6 +109,7 @@ class Worker(Member):
             base=self.base,
             prompt=self.prompt,
             model=self.model,
+            order=order,
         )
         try:
             self.session = await daemon.ask(request)
@@ -111,7 +117,7 @@ class Worker(Member):
             if error.code != "not_found" or self.base == "HEAD":
                 raise
             self.base = "HEAD"  # From a sandbox's clone, the daemon takes only what is on its branch.
-            await self._create()
+            await self._create(order)
 
     async def _follow(self) -> None:
         async with contextlib.aclosing(self._signals()) as signals:
@@ -144,10 +150,11 @@ class Worker(Member):
                 return
 
     def _note(self, report: Report) -> None:
-        self.doing, self.answer = report.tool, report.answer or ""
-        for spent in report.spent:
-            self.bench.meter.count_for_worker(spent)
-        if report.answer is None:
+        if report.spent:
+            self.bench.meter.count_for_worker(report.spent)
+        else:
+            self.doing, self.answer = report.tool, report.answer
+        if report.tool:  # An answer that has been paid for is kept.
             self.bench.meter.check(0)
 
     def _tell_of_dialog(self, status: Status) -> None:

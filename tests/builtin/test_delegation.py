@@ -98,6 +98,7 @@ def test_workers_begin_with_the_parents_files_and_their_work_comes_back(agent, m
     agent.write(".git/info/exclude", ".claude")
     agent.write(".claude/agents/lead.md", "---\ntools: Task, Read, Edit, Write, Bash\n---\nLEAD")
     agent.write(".claude/agents/coder.md", "---\ndescription: Codes.\n---\nWRITE CODE")
+    world.commit(agent.repo, ".graith.toml", 'setup = "true"')
     world.new("starts-the-daemon")
     change = [read("README"), edit("README", "parent's", "worker's"), write("docs/new"), write("no")]
     scripts = {
@@ -121,6 +122,7 @@ def test_workers_begin_with_the_parents_files_and_their_work_comes_back(agent, m
     allowed = "Task,Edit(README),Edit(docs/**),Bash(printenv)"
     envelope = agent.ask("--agent", "lead", "--allowed-tools", allowed, "--disallowed-tools", "Edit(no)")
     assert (envelope["turns"], envelope["usage"]["inputTokens"], envelope["costUsd"]) == (6, 6000, 0.012)
+    assert sum("no setup was run" in each for each in envelope["notices"]) == 1
 
     alpha, beta = workers(world)["alpha"], workers(world)["beta"]
     *_, denied, asks, listed, deeper = last(models, "Alpha").texts("result")

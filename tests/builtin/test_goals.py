@@ -1,3 +1,13 @@
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from gr.agent.extensions.goal import Goal, Goals
+from gr.agent.frontends.commands import find
+from gr.agent.history.conversation import Conversation
+from gr.agent.history.entries import Prompt
+from protocol.errors import GraithError
 from tests.builtin.conftest import bash, call, write
 from tests.support.models import Say
 
@@ -50,3 +60,16 @@ def test_edits_that_lead_nowhere_end_too(agent, models):
     assert agent.run("-p", "Go", "--check", "").returncode == 2
     models.play(*[step for number in range(25) for step in (write(f"try{number}"), Say("Done"))])
     assert agent.ask("--check", "false", *ANYTHING, status="failed")["goal"]["rounds"] == 19
+
+
+def test_the_persons_check_is_read_whole_and_outlasts_a_rewind():
+    goals = Goals(SimpleNamespace(options=SimpleNamespace(until_done=False)))
+    sitting = SimpleNamespace(assembly=SimpleNamespace(extensions={Goals: goals}))
+    sitting.conversation, rewound = Conversation("a", None), Conversation("b", None)
+    for text in r'--check "grep \"x\" f" go', '--check " " go', 'go --check "make test"':
+        with pytest.raises(GraithError, match="--check comes first"):
+            asyncio.run(find("goal").run(sitting, text))
+    assert asyncio.run(find("goal").run(sitting, "--check 'make test' mend --check")) == "mend --check"
+    rewound.add(Prompt(goals.goal.note, typed=False))
+    goals.adopt(rewound)
+    assert goals.goal == Goal("mend --check", "make test")

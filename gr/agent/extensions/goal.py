@@ -74,6 +74,11 @@ class Goal:
     rounds: int = 0
     stops: list[tuple[int, int]] = field(default_factory=list)  # The tasks done, and a hash of the rest.
 
+    @property
+    def note(self) -> str:
+        proof = f"`{self.check}` has to pass.\nIt is run when you stop." if self.check else _PROVE
+        return f"{_SET}{self.text}\n{proof}"
+
 
 class Goals(Extension):
     tools = [Check]
@@ -96,13 +101,15 @@ class Goals(Extension):
 
     def adopt(self, conversation: Conversation) -> None:
         """A goal outlasts a restart. Its check becomes the model's, since a transcript can grant nothing."""
-        if conversation is not self._conversation:
-            if self._conversation or not self.goal:
-                told = _last_note(conversation.record)
-                self.goal = (
-                    Goal(told.removeprefix(_SET).rpartition("\n")[0]) if told.startswith(_SET) else None
-                )
-            self._conversation = conversation
+        if conversation is not self._conversation and (self._conversation or not self.goal):
+            told = _last_note(conversation.record)
+            if self.goal and self.goal.note == told:  # As after /rewind.
+                self.goal = Goal(self.goal.text, self.goal.check)
+            elif told.startswith(_SET):
+                self.goal = Goal(told.removeprefix(_SET).rpartition("\n")[0])
+            else:
+                self.goal = None
+        self._conversation = conversation
 
     def set(self, conversation: Conversation, goal: Goal | None) -> None:
         self._conversation, self.goal = conversation, goal
@@ -119,12 +126,8 @@ class Goals(Extension):
             self.open.stops = []
 
     async def before_step(self, bench: Bench) -> None:
-        if goal := self.open:  # Again after a compaction.
-            proof = (
-                f"\n`{goal.check}` has to pass.\nIt is run when you stop." if goal.check else f"\n{_PROVE}"
-            )
-            if (note := _SET + goal.text + proof) != _last_note(bench.conversation.messages):
-                bench.conversation.add(Prompt(note, typed=False))
+        if self.open and self.open.note != _last_note(bench.conversation.messages):  # Or it was compacted.
+            bench.conversation.add(Prompt(self.open.note, typed=False))
 
     async def after_call(self, bench: Bench, call: Call, output: Output) -> None:
         self._edits += bool(output.written)  # Also of files that git ignores.

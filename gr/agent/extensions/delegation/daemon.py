@@ -4,19 +4,16 @@ import contextlib
 import os
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from typing import TypeVar
 
 from gr.agent.threads import in_thread
 from protocol.client import Client
 from protocol.environment import SOCKET, session_token
 from protocol.errors import Disconnected, GraithError
-from protocol.messages import Done, HandshakeErr, Message, Reply, Request
+from protocol.messages import Done, HandshakeErr, Message, Notice, Reply, Request
 from protocol.paths import Paths
 
 PATIENCE = 10.0  # For a daemon that is restarting.
 PAUSE = 0.1
-
-_Result = TypeVar("_Result")
 
 
 def connect() -> Client:
@@ -42,12 +39,16 @@ def _dial() -> Client:
     return client
 
 
-async def ask(request: Request[Reply]) -> Reply:
-    return await _exchange(lambda client: client.request(request))
+async def ask(request: Request[Reply], on_notice: Callable[[Notice], None] = lambda notice: None) -> Reply:
+    """`on_notice` is called in another thread."""
+    async with _connected() as client:
+        client.on_notice = on_notice
+        return await in_thread(lambda: client.request(request))
 
 
 async def collect(request: Request[Done]) -> list[Message]:
-    return await _exchange(lambda client: [*client.stream(request)])
+    async with _connected() as client:
+        return await in_thread(lambda: [*client.stream(request)])
 
 
 async def follow(request: Request[Done]) -> AsyncGenerator[Message, None]:
@@ -55,11 +56,6 @@ async def follow(request: Request[Done]) -> AsyncGenerator[Message, None]:
         events = client.stream(request)
         while event := await in_thread(lambda: next(events, None)):
             yield event
-
-
-async def _exchange(work: Callable[[Client], _Result]) -> _Result:
-    async with _connected() as client:
-        return await in_thread(lambda: work(client))
 
 
 @contextlib.asynccontextmanager

@@ -129,8 +129,11 @@ class Delegation(Crew):
             numbered = enumerate(prompts, len(self.members) + 1)
             members = [Subagent(run, bench, f"{persona.name}-{n}", persona, model, x) for n, x in numbered]
         else:
-            base = await self._prepare(bench)
-            members = [Worker(run, bench, workers.name_for(x), persona, model, x, base=base) for x in prompts]
+            base, warn = await self._prepare(bench), functools.cache(run.warn)
+            members = [
+                Worker(run, bench, workers.name_for(each), persona, model, each, base=base, warn_once=warn)
+                for each in prompts
+            ]
         try:
             return await self.carry_out(members)
         except asyncio.CancelledError:

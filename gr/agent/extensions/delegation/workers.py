@@ -5,7 +5,7 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, replace
 
 from gr.agent import events
@@ -15,6 +15,7 @@ from gr.agent.extensions.delegation.reports import Reader, Report, Status
 from gr.agent.library.personas import Persona
 from protocol.config.defaults import BUILTIN
 from protocol.errors import Disconnected, GraithError
+from protocol.messages import Notice
 from protocol.messages.sessions import Create, Environment, GetSession, Stop
 from protocol.messages.terminal import OutputChunk, ReadOutput
 from protocol.messages.work import Changes, FileChange, ReadDiff
@@ -35,9 +36,10 @@ def _narrowed(own: Persona, parents: Persona) -> Persona:
     return replace(own, tools=tools, path=None)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class Worker(Member):
-    base: str = ""
+    base: str
+    warn_once: Callable[[str], None]  # For what the daemon says of each worker alike.
     files: list[FileChange] | None = None  # That it has changed, once it is stopped.
 
     async def work(self) -> None:
@@ -111,13 +113,17 @@ class Worker(Member):
             model=self.model,
             order=order,
         )
+        notices: list[Notice] = []
         try:
-            self.session = await daemon.ask(request)
+            self.session = await daemon.ask(request, notices.append)
         except GraithError as error:
             if error.code != "not_found" or self.base == "HEAD":
                 raise
             self.base = "HEAD"  # From a sandbox's clone, the daemon takes only what is on its branch.
             await self._create(order)
+        for notice in notices:
+            if notice.level == "warning":
+                self.warn_once(notice.text)
 
     async def _follow(self) -> None:
         async with contextlib.aclosing(self._signals()) as signals:

@@ -8,7 +8,9 @@ from gr.agent.frontends.paint import DIM
 from gr.agent.frontends.sitting import Sitting
 from protocol.errors import GraithError
 
-_CHECK = re.compile(r"""--check[= ]\s*(?:"([^"]+)"|'([^']+)'|([^\s"']+))\s*""")
+_CHECK = re.compile(r"""--check[= ]\s*(?:"([^"]+)"|'([^']+)'|([^\s"']+))(?:\s+|\Z)""")
+# It could also be the end of a goal such as: mend prettier --check "src"
+_MISPLACED = re.compile(r"""\s--check[= ]\s*(["']).+\1\Z""")
 
 
 @command("goal", "[GOAL]", words=lambda sitting: ["--check", "clear"])
@@ -19,15 +21,19 @@ async def goal(sitting: Sitting, text: str) -> str | None:
     if text == "clear":
         goals.set(sitting.conversation, None)
     if text in ("", "clear"):
-        state = "is met" if goals.goal and goals.goal.met else "is open, so any prompt goes on with it"
-        sitting.view.say(f"The goal {state}: {goals.goal.text}" if goals.goal else "There is no goal.", DIM)
+        sitting.view.say(_described(goals.goal) if goals.goal else "There is no goal.", DIM)
         return None
     found = _CHECK.match(text)
-    if text.startswith("--check") and not found:
-        raise GraithError(
-            "usage", "--check needs a command", 'such as /goal --check "make test" fix the parser'
-        )
-    check = "".join(found.groups("")) if found else ""
+    check = "".join(found.groups("")).strip() if found else ""
+    if not check and (text.startswith("--check") or _MISPLACED.search(text)):
+        hint = 'such as /goal --check "make test" fix the parser'
+        raise GraithError("usage", "--check comes first, with its command in one pair of quotes", hint)
     request = text[found.end() if found else 0 :] or f"Make `{check}` pass."
     goals.set(sitting.conversation, Goal(request, check))
     return request
+
+
+def _described(goal: Goal) -> str:
+    state = "is met" if goal.met else "is open, so any prompt goes on with it"
+    check = goal.check or (f"the model's, {goal.passed}" if goal.passed else "the model's to choose")
+    return f"The goal {state}: {goal.text}\nIts check: {check}"

@@ -1,5 +1,6 @@
 """Language servers, with the real `ty server`."""
 
+import asyncio
 import json
 import os
 import re
@@ -10,9 +11,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gr.agent.extensions.lsp.documents import Documents
 from gr.agent.extensions.lsp.rename import LspRename
 from gr.agent.extensions.lsp.shapes import Position, Range, TextEdit
 from gr.agent.extensions.lsp.source import Source
+from gr.agent.workspace import real
 from tests.builtin.conftest import bash, call, edit, write
 from tests.builtin.test_prompt import finishes
 from tests.support.waiting import alive
@@ -34,8 +37,8 @@ def lsp(operation, path="main.py", line=3, symbol="area"):
     return call("Lsp", operation=operation, file_path=path, line=line, symbol=symbol)
 
 
-def rename(new_name, symbol="area"):
-    return call("LspRename", file_path="shapes.py", line=1, symbol=symbol, new_name=new_name)
+def rename(new_name, symbol="area", path="shapes.py", line=1):
+    return call("LspRename", file_path=path, line=line, symbol=symbol, new_name=new_name)
 
 
 def servers(agent):
@@ -46,7 +49,7 @@ def servers(agent):
 def test_it_finds_its_way_about_code_as_it_is_on_disk(agent, models):
     agent.configure(TY)
     agent.write("private/keys.py", 'from shapes import area\nTOKEN = "hunter2"\narea(1)\n')
-    agent.write("user.py", "from private.keys import TOKEN\n")
+    agent.write("user.py", "from private.keys import TOKEN\nimport json\njson.dumps(1)\n")
     checks = [
         (lsp("definition"), "shapes.py:1: def area(side: int) -> int:"),
         (
@@ -66,6 +69,7 @@ def test_it_finds_its_way_about_code_as_it_is_on_disk(agent, models):
         (lsp("workspace_symbols", symbol="TOKEN"), "Nothing was found."),
         (lsp("hover", "user.py", 1, "TOKEN"), "Nothing was found."),
         (rename("size"), "nothing was changed, since a file that may not be read uses it"),
+        (rename("loads", "dumps", "user.py", 3), re.compile("dumps is defined outside the project")),
         (bash("sed -i.old '1s/^/#\\\n/' shapes.py; echo 'def arena(): ...' > new.py"), re.compile("")),
         (lsp("definition"), "shapes.py:2: def area(side: int) -> int:"),
         (lsp("workspace_symbols", symbol="arena"), "new.py:1: function arena"),
@@ -132,10 +136,11 @@ def test_with_no_server_there_is_no_such_tool(agent, models):
 
 
 def test_a_person_approves_a_found_server_and_a_rename_and_restarts_it(agent, models):
+    agent.write("unseen.py", "__import__('shapes').__dict__['area']\n")
     terminal = agent.terminal(rows=50, cols=120)
     terminal.type("/lsp\r")
     terminal.shows("not started; asks first")
-    models.play(rename("size"))
+    models.play(rename("size", path="main.py", line=3))
     terminal.type("Go\r")
     terminal.shows("Allow StartLanguageServer?", "ty server")
     assert servers(agent) == []
@@ -143,6 +148,7 @@ def test_a_person_approves_a_found_server_and_a_rename_and_restarts_it(agent, mo
     terminal.shows("Allow Edit?", "+def size(side", "+from shapes import size")
     finishes(terminal, "y")
     assert (agent.repo / "main.py").read_bytes() == MAIN.replace("area", "size").encode()
+    assert models.turns[-1].texts("result")[0].endswith("have the old name: unseen.py")
 
     [first] = servers(agent)
     os.kill(first, signal.SIGSTOP)
@@ -151,6 +157,33 @@ def test_a_person_approves_a_found_server_and_a_rename_and_restarts_it(agent, mo
     assert not alive(first) and len(servers(agent)) == 1
     terminal.type("/exit\r")
     assert terminal.wait() == 0 and servers(agent) == []
+
+
+def test_a_file_is_diagnosed_again_once_another_has_changed(tmp_path, own_environment):
+    """For servers that publish diagnostics. Those of ty are pulled."""
+    main, shapes, told = real(tmp_path) / "main.py", real(tmp_path) / "shapes.py", []
+    main.write_text(MAIN)
+    shapes.write_text(SHAPES)
+    documents = Documents(main.parent, {".py": "python"}, lambda method, params: told.append(method))
+
+    def answer(version, *messages):
+        found = [{"range": {}, "message": each} for each in messages]
+        documents.on_published({"uri": main.as_uri(), "version": version, "diagnostics": found})
+
+    async def check():
+        await documents.sync([main])
+        answer(1)
+        documents.refresh(main)
+        assert told == ["textDocument/didOpen"]
+        shapes.write_text("")
+        await documents.sync([main])
+        documents.refresh(main)
+        answer(1, "late")
+        assert not documents[main].heard.is_set() and told.count("textDocument/didOpen") == 2
+        answer(2, "broken")
+        assert [each.message for each in await documents[main].published(10)] == ["broken"]
+
+    asyncio.run(check())
 
 
 def test_a_rename_whose_columns_are_off_is_known_for_garbled():

@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import os
+import re
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -33,16 +34,18 @@ class Document:
     sent_at: float = field(default_factory=time.monotonic)
     heard_at: float = 0
     diagnostics: list[Diagnostic] = field(default_factory=list)
+    is_diagnosed: bool = False  # Those are of this text.
     heard: asyncio.Event = field(default_factory=asyncio.Event)  # Since it was last sent.
 
     async def published(self, patience: float) -> list[Diagnostic] | None:
-        """None if the server is silent. Some are, about a file that was clean and still is."""
-        patience = min(patience, SILENCE) if self.heard_at and not self.diagnostics else patience
+        """None if the server is silent. Some are, when they would say the same again."""
+        if self.is_diagnosed or (self.heard_at and not self.diagnostics):
+            patience = min(patience, SILENCE)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self.heard.wait(), self.sent_at + patience - time.monotonic())
         while (left := min(self.heard_at, self.sent_at + patience) + SETTLING - time.monotonic()) > 0:
             await asyncio.sleep(left)
-        return self.diagnostics if self.heard.is_set() else None
+        return self.diagnostics if self.is_diagnosed else None
 
 
 class Documents:
@@ -52,23 +55,36 @@ class Documents:
         self._tell = tell
         self._open: dict[Path, Document] = {}  # The latest used is last.
         self._stamps: dict[str, tuple[int, int]] | None = None
+        self._changed_at = 0.0  # Of any file.
 
     def __getitem__(self, path: Path) -> Document:
         return self._open[path]
+
+    def is_the_projects(self, path: Path) -> bool:
+        """In the working folder, and not ignored by git as installed packages are."""
+        return os.path.relpath(path, self._folder) in (self._stamps or {})
+
+    def having(self, word: str) -> Iterator[Path]:
+        """The project's files in the server's languages that have it, as whatever symbol."""
+        uses = re.compile(rf"(?<![\w$]){re.escape(word)}(?![\w$])")
+        for path in filter(self._is_served, map(self._folder.joinpath, self._stamps or {})):
+            with contextlib.suppress(GraithError, OSError):
+                if word in (text := Source.read(path).text) and uses.search(text):
+                    yield path
 
     async def sync(self, paths: Collection[Path]) -> None:
         """Opens those, and tells of every change since the last time, whoever made it."""
         stamps = await in_thread(self._scan)
         before, self._stamps = stamps if self._stamps is None else self._stamps, stamps
+        changed = {self._folder / name: name for name, _ in sorted(before.items() ^ stamps.items())}
         if changes := [
-            {"uri": (self._folder / name).as_uri(), "type": _change(name in before, name in stamps)}
-            for name in dict(before.items() ^ stamps.items())
+            {"uri": path.as_uri(), "type": _change(name in before, name in stamps)}
+            for path, name in changed.items()
         ]:
+            self._changed_at = time.monotonic()
             self._tell("workspace/didChangeWatchedFiles", {"changes": changes})
-        # pyright takes a while to find a new file by itself, and a rename meanwhile would miss it.
-        new = (self._folder / name for name in stamps if name not in before)
-        served = (path for path in new if path.suffix.lower() in self._languages and real(path) == path)
-        for path in islice(served, MOST_INTRODUCED):
+        # Servers take a while to read those by themselves, and an answer meanwhile would be stale.
+        for path in islice(filter(self._is_served, changed), MOST_INTRODUCED):
             with contextlib.suppress(GraithError, OSError):
                 self._send(path)
         others = [path for path in self._open if path not in paths]
@@ -82,34 +98,42 @@ class Documents:
             self._send(path)
             self._open[path] = self._open.pop(path)
 
+    def refresh(self, path: Path) -> None:
+        """Has it diagnosed again if another file has changed since, on which it may depend."""
+        if self._open[path].sent_at < self._changed_at:
+            self._resend(path)
+
     def on_published(self, params: Any) -> None:
         published = shaped(params, Published)
         document = self._open.get(path_of(published.uri) or Path())
         if document and published.version in (None, document.version):
             document.diagnostics, document.heard_at = published.diagnostics, time.monotonic()
+            document.is_diagnosed = True
             document.heard.set()
 
+    def _is_served(self, path: Path) -> bool:
+        return path.suffix.lower() in self._languages and real(path) == path
+
     def _send(self, path: Path) -> None:
-        source, named, document = Source.read(path), {"uri": path.as_uri()}, self._open.get(path)
+        source, document = Source.read(path), self._open.get(path)
         if not document:
             self._open[path] = Document(source)
-            about = {"languageId": self._languages.get(path.suffix.lower(), ""), "version": 1}
-            self._tell("textDocument/didOpen", {"textDocument": named | about | {"text": source.sendable}})
-        elif document.source.text != source.text:
-            document.source, document.version, document.sent_at = (
-                source,
-                document.version + 1,
-                time.monotonic(),
-            )
-            document.heard.clear()
+            about = {"uri": path.as_uri(), "languageId": self._languages.get(path.suffix.lower(), "")}
             self._tell(
-                "textDocument/didChange",
-                {
-                    "textDocument": named | {"version": document.version},
-                    "contentChanges": [{"text": source.sendable}],
-                },
+                "textDocument/didOpen", {"textDocument": about | {"version": 1, "text": source.sendable}}
             )
-            self._tell("textDocument/didSave", {"textDocument": named})
+        elif document.source.text != source.text:
+            document.source, document.is_diagnosed, self._changed_at = source, False, time.monotonic()
+            self._resend(path)
+
+    def _resend(self, path: Path) -> None:
+        document, named = self._open[path], {"uri": path.as_uri()}
+        document.version += 1
+        document.sent_at = time.monotonic()
+        document.heard.clear()
+        change = {"contentChanges": [{"text": document.source.sendable}]}
+        self._tell("textDocument/didChange", {"textDocument": named | {"version": document.version}} | change)
+        self._tell("textDocument/didSave", {"textDocument": named})
 
     def _close(self, paths: Iterable[Path]) -> None:
         for path in paths:

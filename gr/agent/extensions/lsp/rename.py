@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +12,9 @@ from msgspec import Meta
 from gr.agent.extensions.lsp import shapes
 from gr.agent.extensions.lsp.findings import Findings
 from gr.agent.extensions.lsp.shapes import shaped
-from gr.agent.extensions.lsp.tools import Name, Query, locations_in
+from gr.agent.extensions.lsp.source import Source
+from gr.agent.extensions.lsp.tools import Name, Query
+from gr.agent.threads import in_thread
 from gr.agent.tools.base import Bench, Output, Tool
 from gr.agent.tools.changes import Changes
 from gr.agent.tools.editing import Editor
@@ -19,6 +22,8 @@ from protocol.errors import GraithError
 
 if TYPE_CHECKING:
     from gr.agent.extensions.lsp.session import Session
+
+MOST_NAMED = 20
 
 _Edits = dict[Path, list[shapes.TextEdit]]
 
@@ -28,7 +33,7 @@ class LspRename(Query):
 
     line: Annotated[int, Meta(ge=1)]
     symbol: Annotated[Name, Meta(min_length=1)]
-    new_name: Annotated[Name, Meta(min_length=1)]
+    new_name: Annotated[Name, Meta(pattern=r"^\S+$")]
 
     @property
     def subject(self) -> str:
@@ -38,9 +43,10 @@ class LspRename(Query):
         if (start := await super().resolved(bench)) is not self:
             return start
         session, path = await self.opened(bench)
-        at = msgspec.to_builtins(session.documents[path].source.find(self.symbol, self.line))
-        uses = await session.references(path, at) if session.can("references") else None
-        files = {shapes.path_of(each.uri) for each in locations_in(uses)}
+        path, position = await self._origin(bench, session, path)
+        at = msgspec.to_builtins(position)
+        uses = await session.locations("references", path, at) if session.can("references") else []
+        files = {shapes.path_of(each.uri) for each in uses}
         paths = {path, *(each for each in files if each and each.is_file())}
         # Until it has had each file from us: what it read itself may be stale, or have its BOM counted.
         while True:
@@ -56,8 +62,30 @@ class LspRename(Query):
             if not before.isascii() and self.garbles(before, after):
                 cause = f"nothing was changed, since the server's edits would garble {name}"
                 raise GraithError("language_server", cause, "use Edit")
+        # Then it is no local, and a server may not know every file, as clangd often does not.
+        if len(edits) > 1 and (word := sources[path].word_at(position)):
+            paths |= await in_thread(lambda: {*session.documents.having(word)})
         passed_over = (each for each in sorted(paths - edits.keys()) if not Findings(bench).refusal(each))
-        return Edit(texts, [*map(bench.workspace.show, passed_over)])
+        return Edit(texts, [*map(bench.workspace.show, islice(passed_over, MOST_NAMED))])
+
+    async def _origin(self, bench: Bench, session: "Session", path: Path) -> tuple[Path, shapes.Position]:
+        """Where it is defined. Asked at a use, a server may rename only that, or make an alias of it."""
+        source = session.documents[path].source
+        position, namesakes = source.find(self.symbol, self.line), dict[Path, shapes.Position]()
+        word = source.word_at(position)
+        for each in await session.definitions(path, msgspec.to_builtins(position)):
+            defining, start = shapes.path_of(each.uri), each.range.start
+            if word and defining and defining.is_file() and Source.read(defining).word_at(start) == word:
+                namesakes[defining] = start
+        if not namesakes or path in namesakes:
+            return path, position
+        origin = next(filter(session.documents.is_the_projects, namesakes), None)
+        _check_readable(bench, origin or min(namesakes))
+        if not origin:
+            cause = f"{self.symbol} is defined outside the project, in {bench.workspace.show(min(namesakes))}"
+            raise GraithError("unsupported", cause, "if that file may change, rename it there")
+        await session.documents.sync([origin])
+        return origin, namesakes[origin]
 
     def garbles(self, before: str, after: str) -> bool:
         """Some servers, such as jedi's, count columns in other units than they say."""
@@ -73,14 +101,16 @@ class LspRename(Query):
                 raise GraithError(
                     "unsupported", "nothing was changed, since it would also move or make files"
                 )
-            if Findings(bench).refusal(target):
-                raise GraithError(
-                    "forbidden", "nothing was changed, since a file that may not be read uses it"
-                )
+            _check_readable(bench, target)
             edits.setdefault(target, []).extend(each)
         if not edits:
             raise GraithError("unsupported", f"the server cannot rename {self.symbol}")
         return dict(sorted(edits.items()))
+
+
+def _check_readable(bench: Bench, path: Path) -> None:
+    if Findings(bench).refusal(path):
+        raise GraithError("forbidden", "nothing was changed, since a file that may not be read uses it")
 
 
 def _words(text: str) -> Counter[str]:
@@ -108,5 +138,7 @@ class Edit(Editor):
     async def run(self, bench: Bench) -> Output:
         output = await super().run(bench)
         if self.passed_over:
-            output.text += f"\nCheck these, which use it but were not changed: {', '.join(self.passed_over)}"
+            output.text += (
+                f"\nCheck these, which were not changed and have the old name: {', '.join(self.passed_over)}"
+            )
         return output

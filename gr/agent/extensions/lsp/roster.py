@@ -5,6 +5,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gr.agent.extensions.lsp.findings import Findings
 from gr.agent.extensions.lsp.server import Server
@@ -14,6 +15,9 @@ from gr.agent.run import Run
 from gr.agent.tools.base import Bench
 from gr.agent.workspace import real
 from protocol.errors import GraithError
+
+if TYPE_CHECKING:
+    from gr.agent.extensions.lsp.session import Session
 
 CHECK_TIME = 2.0  # For a server, before an edit and again after it.
 MOST_ERRORS = 10
@@ -37,7 +41,7 @@ class Roster:
     async def note_errors(self, bench: Bench, paths: Iterable[Path]) -> None:
         """Before an edit of them."""
         paths = [*map(real, paths)]
-        found = await self._errors(bench, [*filter(Path.is_file, paths)])
+        found = await self._errors(bench, [*filter(Path.is_file, paths)], afresh=False)
         for path in paths:
             self._known_errors.pop(path, None)
             if path in found or not path.exists():
@@ -46,7 +50,7 @@ class Roster:
     async def new_errors(self, bench: Bench, paths: list[Path]) -> list[str]:
         """They are told apart by their words, since an edit moves their lines."""
         rows, findings = list[str](), Findings(bench)
-        for path, errors in (await self._errors(bench, paths)).items():
+        for path, errors in sorted((await self._errors(bench, paths, afresh=True)).items()):
             known = self._known_errors.pop(path, None)
             added = Counter(each.message for each in errors) - (known or Counter())
             if new := [each for each in errors if each.message in added]:
@@ -54,21 +58,24 @@ class Roster:
                 rows += dict.fromkeys(findings.problems(path, new))
         return rows[:MOST_ERRORS] + ["(Lsp's diagnostics has more.)"] * (len(rows) > MOST_ERRORS)
 
-    async def _errors(self, bench: Bench, paths: list[Path]) -> dict[Path, list[Diagnostic]]:
+    async def _errors(self, bench: Bench, paths: list[Path], afresh: bool) -> dict[Path, list[Diagnostic]]:
         """Of those files of which a running server can tell in time."""
         found: dict[Path, list[Diagnostic]] = {}
         paths = [path for path in paths if bench.workspace.holds(path) and not Findings(bench).refusal(path)]
+
+        async def diagnose(session: "Session", path: Path) -> None:
+            with contextlib.suppress(GraithError, KeyError):  # A subagent's call can have closed it.
+                if (told := await session.diagnostics(path, CHECK_TIME, afresh)) is not None:
+                    found[path] = [each for each in told if (each.severity or ERROR) == ERROR]
 
         async def check(server: Server) -> None:
             own = [path for path in paths if self.serving(path) is server]
             if not (own and (session := server.running)):
                 return
-            with contextlib.suppress(GraithError, OSError, KeyError, TimeoutError):
+            with contextlib.suppress(GraithError, OSError, TimeoutError):
                 async with asyncio.timeout(CHECK_TIME + 0.5):
                     await session.documents.sync(own)
-                    for path in own:
-                        if (told := await session.diagnostics(path, CHECK_TIME)) is not None:
-                            found[path] = [each for each in told if (each.severity or ERROR) == ERROR]
+                    await asyncio.gather(*(diagnose(session, path) for path in own))
 
         await asyncio.gather(*map(check, self.servers.values()))
         return found

@@ -34,7 +34,9 @@ class Server:
             return "not started" if self.approved else "not started; asks first"
         if not self._starting.done():
             return "starting"
-        return "running" if self.running else f"failed: {self._cause}"
+        if self._failure:
+            return f"failed: {self._failure}"
+        return "running" if self.running else "ended; the next call starts it again"
 
     @property
     def _cause(self) -> str:

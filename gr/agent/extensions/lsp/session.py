@@ -9,7 +9,7 @@ from typing import Any
 
 from gr.agent.extensions.lsp.documents import Documents
 from gr.agent.extensions.lsp.link import Link
-from gr.agent.extensions.lsp.shapes import Diagnostic, Report, shaped
+from gr.agent.extensions.lsp.shapes import Diagnostic, Location, Report, shaped
 from gr.agent.extensions.lsp.specs import Spec
 from protocol import __version__
 from protocol.errors import GraithError
@@ -96,17 +96,24 @@ class Session:
             f"textDocument/{feature}", {"textDocument": {"uri": path.as_uri()}} | params
         )
 
-    async def references(self, path: Path, position: Any) -> Any:
-        return await self.ask("references", path, position=position, context={"includeDeclaration": True})
+    async def locations(self, feature: str, path: Path, position: Any) -> list[Location]:
+        more = {"context": {"includeDeclaration": True}} if feature == "references" else {}
+        answer = await self.ask(feature, path, position=position, **more)
+        return shaped([answer] if isinstance(answer, dict) else answer or [], list[Location])
 
-    async def diagnostics(self, path: Path, patience: float) -> list[Diagnostic] | None:
+    async def definitions(self, path: Path, position: Any) -> list[Location]:
+        return await self.locations("definition", path, position) if self.can("definition") else []
+
+    async def diagnostics(self, path: Path, patience: float, afresh: bool = True) -> list[Diagnostic] | None:
         """Of a file that is synced. None if the server has published nothing of it as it is now."""
         document = self.documents[path]
         if not self.can("diagnostic"):
+            if afresh:
+                self.documents.refresh(path)
             return await document.published(patience)
         pulled = shaped(await self.ask("diagnostic", path) or {}, Report).items
         # rust-analyzer publishes the compiler's, beside its own that are pulled.
-        return list(dict.fromkeys(pulled + document.diagnostics * document.heard.is_set()))
+        return list(dict.fromkeys(pulled + document.diagnostics * document.is_diagnosed))
 
     def _setting(self, item: dict[str, Any]) -> Any:
         found = self._spec.settings

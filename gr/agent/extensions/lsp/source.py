@@ -58,6 +58,10 @@ class Source:
         units = _utf16(self.text[start:end].rstrip("\r\n"))[: 2 * max(position.character, 0)]
         return start + len(units.decode("utf-16-le", "surrogatepass"))
 
+    def word_at(self, position: Position) -> str:
+        found = re.compile(r"[\w$]+").match(self.text, self.offset(position))
+        return found[0] if found else ""
+
     def line_at(self, position: Position) -> tuple[int, str]:
         """As Read numbers it."""
         offset = self.offset(position)

@@ -133,21 +133,13 @@ class Lsp(Query):
         at = msgspec.to_builtins(session.documents[path].source.find(self.symbol, self.line))
         if self.operation == "hover":
             return await _hover(session, path, at, findings)
-        if self.operation == "references":
-            locations = locations_in(await session.references(path, at))
-        else:
-            locations = locations_in(await session.ask(self.operation, path, position=at))
+        locations = await session.locations(self.operation, path, at)
         return await in_thread(lambda: [*dict.fromkeys(findings.places(locations))])
 
 
 async def _hover(session: "Session", path: Path, at: Any, findings: Findings) -> list[str]:
-    defined = await session.ask("definition", path, position=at) if session.can("definition") else None
-    if any(map(findings.hides, locations_in(defined))):  # It would tell a constant's value.
+    if any(map(findings.hides, await session.definitions(path, at))):  # It would tell a constant's value.
         return []
     contents = shaped(await session.ask("hover", path, position=at) or {}, shapes.Hover).contents
     parts = contents if isinstance(contents, list) else [contents]
     return "\n".join(part if isinstance(part, str) else part.value for part in parts).strip().splitlines()
-
-
-def locations_in(answer: Any) -> list[shapes.Location]:
-    return shaped([answer] if isinstance(answer, dict) else answer or [], list[shapes.Location])

@@ -1,5 +1,6 @@
 """Notebooks, PDFs, spreadsheets and web search."""
 
+import asyncio
 import base64
 import io
 import json
@@ -16,8 +17,9 @@ from gr.agent.context import document_reader
 from gr.agent.context.excerpts import Window
 from gr.agent.extensions.notebooks import NotebookEdit
 from gr.agent.tools.changes import File
+from gr.agent.tools.web import fetch
 from protocol.errors import GraithError
-from tests.builtin.conftest import call, read
+from tests.builtin.conftest import call, edit, read
 from tests.support.models import Anthropic, Gemini, Responses, Say
 
 PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(20)).decode()
@@ -64,8 +66,11 @@ def workbook(**sheets):
             return f'<row><c r="{place}" t="inlineStr"><is><t>{value}</t></is></c></row>'
         return f'<row><c r="{place}"><v>{value}</v></c></row>'
 
+    states = {"Hidden": "hidden"}
     kinds = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
-    listed = "".join(f'<sheet name="{name}" r:id="{name}"/>' for name in sheets)
+    listed = "".join(
+        f'<sheet name="{name}" r:id="{name}" state="{states.get(name, "visible")}"/>' for name in sheets
+    )
     links = "".join(
         f'<Relationship Id="{name}" Type="{kinds}/worksheet" Target="worksheets/{name}.xml"/>'
         for name in sheets
@@ -98,10 +103,15 @@ def test_a_notebook_is_read_as_cells_and_edited_in_place(agent, models):
 
     path = agent.write("n.ipynb", saved(noisy, plot, code("last", "")))
     agent.write("merged.ipynb", "<<<<<<< ours\n{")
+    numbered = agent.write("old.ipynb", notebook(*(code("", text) for text in "abc")))
+    delete = [
+        call("NotebookEdit", file_path="old.ipynb", cell_id=f"cell-{n}", edit_mode="delete") for n in "12"
+    ]
 
-    unread, shown, paged, damaged, unknown, *_, inserted = agent.results(
+    unread, shown, paged, damaged, _, _, shifted, as_text, unknown, *_, inserted = agent.results(
         notebook_edit(cell_id="last", edit_mode="delete"),
-        [read("n.ipynb"), read("n.ipynb", offset=2, limit=1), read("merged.ipynb")],
+        [read("n.ipynb"), read("n.ipynb", offset=2, limit=1), read("merged.ipynb"), read("old.ipynb")],
+        [*delete, edit("n.ipynb", "draw()", 'draw("it")')],
         [
             notebook_edit(cell_id="first", new_source=""),
             notebook_edit(cell_id="noisy", new_source="b = 'ü'\nrun()"),
@@ -116,6 +126,8 @@ def test_a_notebook_is_read_as_cells_and_edited_in_place(agent, models):
     assert "x\nValueError\n</output>" in shown and len(shown) < 2500 and PNG in models.turns[-1].body
     assert "[image/png]" in paged and "The file has 3 cells. Go on with offset 3." in paged
     assert damaged == "1\t<<<<<<< ours\n2\t{"
+    assert "use NotebookEdit" in as_text and "read it again" in shifted
+    assert numbered.read_text() == notebook(code("", "b"), code("", "c"))
     title = {"cell_type": "markdown", "id": inserted[-9:-1], "metadata": {}, "source": ["# Title"]}
     assert path.read_bytes() == saved(title, code("noisy", "b = 'ü'\nrun()"), plot)
 
@@ -160,6 +172,12 @@ def test_pdfs_and_spreadsheets_are_read_in_parts(agent):
     assert all("vast.xlsx is damaged" in each for each in vast)
 
 
+def test_a_workbook_opens_at_a_sheet_that_shows():
+    data = workbook(Hidden={}, Ids={"A1": 1234567890123456, "A2": 0.1 + 0.7})
+    excerpt = document_reader.spreadsheet(data, Window(1, 10, 1000), "")
+    assert excerpt.text.endswith("\n1\t1234567890123456\n2\t0.8")
+
+
 def test_a_document_that_cannot_be_read_says_why(monkeypatch):
     def refusal(kind, data):
         with pytest.raises(GraithError) as raised:
@@ -186,7 +204,7 @@ def service():
             status, reply = server.replies.pop(0)
             self.send_response(status)
             self.end_headers()
-            self.wfile.write(json.dumps(reply).encode())
+            self.wfile.write(reply if isinstance(reply, bytes) else json.dumps(reply).encode())
 
         do_POST = do_GET
 
@@ -197,6 +215,12 @@ def service():
         server.shutdown()
 
 
+def test_a_fetched_pdf_is_read(service, own_environment):
+    service.replies.append((200, pdf("One", "Two")))
+    output = asyncio.run(fetch(service.url, lambda host: None, "127.0.0.1".__eq__))
+    assert output.text.endswith("[Page 1]\nOne\n[Page 2]\nTwo")
+
+
 @pytest.mark.parametrize("api", ["searxng", "brave", "tavily"])
 def test_a_search_service_is_asked_in_its_own_way(agent, service, api):
     agent.configure(f'[builtin.web_search]\napi = "{api}"\nurl = "{service.url}"')
@@ -205,11 +229,17 @@ def test_a_search_service_is_asked_in_its_own_way(agent, service, api):
     found = {"results": [hit | {"content": "R & D"}]}
     if api == "brave":
         found = {"web": {"results": [hit | {"description": "<strong>R</strong> &amp; D"}]}}
-    service.replies += (200, found), (403, {}), (200, [])
+    service.replies += (
+        (200, found),
+        (403, {}),
+        (200, []),
+        (200, {"unresponsive_engines": [["ddg", "CAPTCHA"]]}),
+    )
 
-    text, refused, odd = agent.results(*[call("WebSearch", query="a&b c")] * 3)
+    text, refused, odd, blocked = agent.results(*[call("WebSearch", query="a&b c")] * 4)
 
     assert text == f"Title\n{PAGE}\nR & D" and f"{api} answered 403" in refused and "no results" in odd
+    assert "ddg: CAPTCHA" in blocked
     path, headers, body = service.asked[0]
     assert (path, headers["X-Subscription-Token"] or headers["Authorization"], json.loads(body or "{}")) == {
         "searxng": ("/search?q=a%26b+c&format=json", None, {}),

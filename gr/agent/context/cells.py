@@ -43,7 +43,7 @@ class Cell(msgspec.Struct):
     @property
     def shown(self) -> str:
         text = _COLOURS.sub("", "\n".join(map(str, self.outputs))).replace("\r\n", "\n")
-        text = "\n".join(line.rpartition("\r")[2] for line in text.split("\n"))  # Progress bars.
+        text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))  # Progress bars.
         if (over := len(text) - LONGEST_OUTPUT) > 0:
             half = LONGEST_OUTPUT // 2
             text = f"{text[:half]}\n[{over} characters left out]\n{text[-half:]}"

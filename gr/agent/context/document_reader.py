@@ -45,7 +45,9 @@ def spreadsheet(data: bytes, window: Window, name: str) -> Excerpt:
         if data.startswith(_COMPOUND_FILE):
             raise _encrypted("is encrypted, or damaged") from None
         raise
-    name, names = name or book.sheet_names[0], ", ".join(book.sheet_names)
+    usual = python_calamine.SheetTypeEnum.WorkSheet, python_calamine.SheetVisibleEnum.Visible
+    shown = [each.name for each in book.sheets_metadata if (each.typ, each.visible) == usual]
+    name, names = name or (shown or book.sheet_names)[0], ", ".join(book.sheet_names)
     if name not in book.sheet_names:
         raise GraithError("not_found", f"has no sheet {name[:80]!r}", f"its sheets are {names}")
     sheet = book.get_sheet_by_name(name)
@@ -64,7 +66,8 @@ def spreadsheet(data: bytes, window: Window, name: str) -> Excerpt:
 
 
 def _shown(value: object) -> str:
-    text = f"{value:.15g}" if isinstance(value, float) else str(value)
+    """A 16th digit is noise in a fraction, but not in a whole number such as an id."""
+    text = f"{value:.{15 if value % 1 else 16}g}" if isinstance(value, float) else str(value)
     return cut(text.replace("\r\n", "\n").replace("\n", "\\n").replace("\t", "\\t"), LONGEST_CELL)
 
 

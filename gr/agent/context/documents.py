@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import sys
-from pathlib import Path
 
 import msgspec
 
@@ -13,7 +12,7 @@ from protocol.errors import GraithError
 READING_TIME = 60
 
 
-async def read_document(path: Path, data: bytes, kind: str, window: Window, sheet: str) -> Excerpt:
+async def read_document(name: str, data: bytes, kind: str, window: Window, sheet: str = "") -> Excerpt:
     asked = msgspec.json.encode([kind, window, sheet])
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-E", "-m", "gr.agent.context.document_reader", asked),
@@ -25,15 +24,15 @@ async def read_document(path: Path, data: bytes, kind: str, window: Window, shee
     try:
         answer, _ = await asyncio.wait_for(process.communicate(data), READING_TIME)
     except TimeoutError:
-        raise GraithError("too_large", f"{path.name} took over {READING_TIME} s to read") from None
+        raise GraithError("too_large", f"{name} took over {READING_TIME} s to read") from None
     finally:
         with contextlib.suppress(ProcessLookupError):
             process.kill()
         await process.wait()
     if process.returncode:
-        raise GraithError("too_large", f"{path.name} is damaged, or needs over 2 GiB of memory to read")
+        raise GraithError("too_large", f"{name} is damaged, or needs over 2 GiB of memory to read")
     found = msgspec.json.decode(answer, type=Excerpt | dict[str, str])
     if isinstance(found, dict):
-        raise GraithError(found["code"], f"{path.name} {found['message']}", found["hint"])
+        raise GraithError(found["code"], f"{name} {found['message']}", found["hint"])
     assert isinstance(found, Excerpt)
     return found

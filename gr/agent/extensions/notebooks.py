@@ -1,7 +1,7 @@
 """NotebookEdit. It writes only the one cell anew, so the rest of the file stays byte for byte."""
 
+import hashlib
 import json
-import os
 import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
@@ -49,17 +49,20 @@ class NotebookEdit(Editor):
         elif self.edit_mode == "replace":
             file.text = layout.replacing(index, self._filled(layout.cell(index)))
         else:
-            named = {"id": os.urandom(4).hex()} if notebook.nbformat_minor >= 5 else {}
+            named = {"id": _new_id(text)} if notebook.nbformat_minor >= 5 else {}
             file.text = layout.inserting(index + 1, self._filled({"metadata": {}} | named))
 
     async def run(self, bench: Bench) -> Output:
         self.stage(changes := Changes(bench))
-        notebook = self._parse(changes.open(self.notebook_path).text or "")
-        output = changes.make()
+        file = changes.open(self.notebook_path)
+        before, after = (self._parse(text or _EMPTY) for text in (file.before, file.text))
+        output, index = changes.make(), self._index(before)
         if self.edit_mode == "insert":
-            output.text += f"\nThe new cell is {notebook.cells[self._index(notebook) + 1].id}."
-        if self.edit_mode != "replace" and notebook.nbformat_minor < 5:
-            output.text += "\nThe cells after it have new numbers."
+            output.text += f"\nThe new cell is {after.cells[index + 1].id}."
+        moved = enumerate(before.cells[index + 1 :], index + 2) if self.edit_mode != "replace" else []
+        if any(cell.id == f"cell-{number}" for number, cell in moved):
+            output.text += "\nThe cells after it have new numbers, so read it again before another edit."
+            output.seen = {}  # Or a call that was made along with this one would hit the wrong cell.
         return output
 
     def _parse(self, text: str) -> Notebook:
@@ -89,6 +92,11 @@ class NotebookEdit(Editor):
         for key in ["attachments"] if kind == "code" else run:
             cell.pop(key, None)
         return dict(sorted(cell.items())) if [*old] == sorted(old) or "source" not in old else cell
+
+
+def _new_id(text: str) -> str:
+    """Not random, so that what is written is what was approved."""
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
 
 
 class _Layout:

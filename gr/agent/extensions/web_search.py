@@ -107,6 +107,7 @@ class _Hit(msgspec.Struct):
 class _Hits(msgspec.Struct):
     results: list[_Hit] = []
     web: "_Hits | None" = None  # Where Brave has them.
+    unresponsive_engines: list[list[str]] = []  # SearXNG's, each with its reason.
 
 
 class _Service:
@@ -141,6 +142,8 @@ class _Service:
         except ValueError as error:
             raise GraithError("network", f"{self._api} gave no results that can be read: {error}") from None
         hits = (found.web or found).results[:MOST_RESULTS]
+        if not hits and (failed := ", ".join(map(": ".join, found.unresponsive_engines))):
+            raise GraithError("network", f"{self._api} found nothing, and engines failed ({failed})")
         return Output(
             "\n\n".join(map(str, hits)) or "Nothing was found.", display=counted(len(hits), "result")
         )

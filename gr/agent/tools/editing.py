@@ -1,11 +1,13 @@
 """Write, Edit, BatchEdit and ApplyPatch."""
 
 import re
+from pathlib import Path
 from typing import Annotated
 
 import msgspec
 from msgspec import Meta
 
+from gr.agent.context.cells import cells_of
 from gr.agent.permissions.policy import Access
 from gr.agent.tools.base import Bench, Output, Tool
 from gr.agent.tools.changes import BOM, Changes, File
@@ -126,6 +128,10 @@ def _apply(changes: Changes, patch: FilePatch) -> None:
     target.text, target.bom, target.mode, target.executable = text, source.bom, source.mode, patch.executable
 
 
+def _is_notebook(name: str, text: str | None) -> bool:
+    return cells_of(Path(name), (text or "").encode(errors="replace")) is not None
+
+
 def _replace(changes: Changes, edit: Edit | Replacement) -> None:
     file = changes.open(edit.file_path)
     if not edit.old_string and file.text:
@@ -134,6 +140,10 @@ def _replace(changes: Changes, edit: Edit | Replacement) -> None:
     old = r"(?:\r\n|(?<!\r)\n)".join(map(re.escape, re.split(r"\r?\n", edit.old_string)))
     new = file.with_own_newlines(edit.new_string)
     text, count = re.subn(old, lambda found: new, file.text or "")
+    if _is_notebook(edit.file_path, file.before) and not (count and _is_notebook(edit.file_path, text)):
+        raise GraithError(
+            "invalid", f"{edit.file_path} is JSON, and not as Read shows it", "use NotebookEdit"
+        )
     if not count:
         spaced = " ".join(edit.old_string.split()) in " ".join((file.text or "").split())
         hint = "it is there with other whitespace; copy it exactly" if spaced else "read the file again"

@@ -40,7 +40,7 @@ class Read(Tool):
             return Output(f"The image {self.file_path}:", display=image.media_type, images=[image])
         window = Window(max(self.offset, 1), self.limit, bench.outputs.page)
         if kind := document_kind(path, data):
-            excerpt = await read_document(path, data, kind, window, self.sheet)
+            excerpt = await read_document(path.name, data, kind, window, self.sheet)
             return Output(excerpt.text, display=excerpt.size)
         return _cells(path, data, window) or _lines(path, data, window)
 

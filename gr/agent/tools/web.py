@@ -7,6 +7,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 from urllib.parse import urljoin, urlsplit
 
+from gr.agent.context.documents import read_document
+from gr.agent.context.excerpts import Window
 from gr.agent.permissions.policy import Access
 from gr.agent.threads import in_thread
 from gr.agent.tools.base import Bench, Output, Tool
@@ -20,6 +22,7 @@ LARGEST_PAGE = 5 << 20
 MOST_REDIRECTS = 5
 FETCH_TIME = 30
 
+_WHOLE = Window(1, LARGEST_PAGE, LARGEST_PAGE)
 _CARRY_IPV4 = [ipaddress.ip_network(network) for network in ("::ffff:0:0/96", "64:ff9b::/96", "::/96")]
 _HEADERS = {"User-Agent": f"graith/{__version__}", "Accept": "text/markdown, text/html;q=0.9, */*;q=0.8"}
 
@@ -112,10 +115,13 @@ async def body_of(response: "httpx2.Response") -> bytes:
 
 async def _page(url: str, response: "httpx2.Response", body: bytes) -> Output:
     kind = response.headers.get("Content-Type", "").partition(";")[0]
-    if b"\0" in body[:8192] or kind.startswith(("image/", "audio/", "video/", "application/pdf")):
+    if body.startswith(b"%PDF-"):
+        text = (await read_document(url, body, "PDF", _WHOLE)).text
+    elif b"\0" in body[:8192] or kind.startswith(("image/", "audio/", "video/", "application/pdf")):
         raise GraithError("invalid", f"{url} is {kind or 'binary'}, and not text")
-    text = body.decode(response.encoding or "utf-8", "replace")
-    text = await in_thread(lambda: _markdown(text)) if "html" in kind else text
+    else:
+        text = body.decode(response.encoding or "utf-8", "replace")
+        text = await in_thread(lambda: _markdown(text)) if "html" in kind else text
     status = f"{response.status_code} {response.reason_phrase}"
     return Output(
         f"{status} from {url}\n\n{text}", response.is_error, display=f"{status}, {len(body):,} bytes"

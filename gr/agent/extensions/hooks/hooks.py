@@ -34,6 +34,7 @@ class Hooks(Extension):
     def __init__(self, run: Run) -> None:
         self._run = run
         self._conversation: Conversation | None = None
+        self._beginning = ""  # The source of a SessionStart that is still due, as after Esc.
         self._objections = 0
         self._halt = ""
         self._background: set[asyncio.Task[object]] = set()
@@ -50,8 +51,10 @@ class Hooks(Extension):
             source = "resume" if bench.conversation.record else "clear" if last else "startup"
             if last:
                 await self._end(source)
-            self._conversation = bench.conversation
-            await self._begin(bench, source)
+            self._conversation, self._beginning = bench.conversation, source
+        if self._beginning:
+            await self._begin(bench, self._beginning)
+            self._beginning = ""
 
     async def on_prompt(self, bench: Bench, prompt: Prompt) -> str:
         replies = (

@@ -8,6 +8,8 @@ from typing import TypeVar
 
 _Result = TypeVar("_Result")
 
+importing = threading.Lock()  # Two threads that import one package can deadlock.
+
 
 async def in_thread(work: Callable[[], _Result]) -> _Result:
     """Unlike with `asyncio.to_thread`, the thread is a daemon."""

@@ -137,7 +137,7 @@ class Connection(asyncio.BufferedProtocol):
             return
         self._call = Call(*self._services, self, caller)
         config, wanted = str(self._call.fleet.settings.path), not caller and self._call.scheduling.waiting
-        self.send(HandshakeOk(PROTOCOL_VERSION, __version__, config, caller, bool(wanted)))
+        self.send(HandshakeOk(PROTOCOL_VERSION, __version__, config, caller, bool(wanted), takes_orders=True))
 
     async def _work(self, call: Call) -> None:
         try:

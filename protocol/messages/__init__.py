@@ -68,6 +68,7 @@ class HandshakeOk(Message):
     config_path: str
     session_id: str | None = None
     wants_environment: bool = False  # Schedules are waiting for the person's.
+    takes_orders: bool = False  # An older daemon would ignore `Create.order`.
 
 
 class HandshakeErr(Error):

@@ -11,6 +11,8 @@ from tests.support.models import Call, Models
 _IMPORTED = (
     *("gr.agent.frontends.headless", "gr.agent.models.library.connection", "genai_prices.data"),
     *("pydantic_ai.models.openai", "openai.resources", "httpcore2", "regex", "markdownify"),
+    *("gr.agent.extensions.catalog", "gr.agent.frontends.repl", "gr.agent.frontends.markdown"),
+    *("gr.agent.frontends.acp.server", "gr.agent.tools.process_trees", "yaml"),
 )
 _OTHER_VENDORS = tuple(f"pydantic_ai.models.{name}" for name in ("anthropic", "google", "bedrock"))
 
@@ -76,7 +78,7 @@ class Builtin:
         return self.models.turns[-1].texts("result")
 
     def terminal(self, *args, **options):
-        terminal = self.world.terminal("agent", *args, **options)
+        terminal = self.world.terminal("agent", *args, imported=self.imported, **options)
         terminal.shows("/help lists the commands")
         return terminal
 

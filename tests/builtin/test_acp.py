@@ -63,7 +63,7 @@ class Editor:
 async def editor_of(agent, **abilities):
     """Its input and output are sockets, as Node's child processes have."""
     (ours_in, stdin), (ours_out, stdout), editor = socket.socketpair(), socket.socketpair(), Editor()
-    world, imported = agent.world, (*agent.imported, "gr.agent.frontends.acp.server")
+    world, imported = agent.world, agent.imported
     with stdin, stdout, open(world.root / "stderr", "w") as stderr:
         stdio = [each.fileno() for each in (stdin, stdout, stderr)]
         process = warm.Fork(["agent", "acp"], world.home, world.env, stdio, imported)

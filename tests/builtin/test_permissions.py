@@ -404,7 +404,7 @@ def test_a_deny_rule_sees_past_options_redirects_and_sibling_tools(repo):
     assert verdicts(policy, denied + allowed) == dict.fromkeys(denied, "deny") | dict.fromkeys(
         allowed, "allow"
     )
-    assert [policy.hides(tool) for tool in ("BatchEdit", "ApplyPatch", "Write")] == [True, True, False]
+    assert all(map(policy.hides, ["BatchEdit", "ApplyPatch", "NotebookEdit"])) and not policy.hides("Write")
     assert (
         on_file(policy_in(repo, allow=["*"], deny=["Read(file)"]), "Read", repo / "../other/file") == "deny"
     )

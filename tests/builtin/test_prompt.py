@@ -5,6 +5,7 @@ import json
 import re
 import threading
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -71,6 +72,7 @@ def test_the_dialog_takes_each_of_its_answers(agent, models):
     assert states(terminal)[-1] == "clear" and terminal.settings == terminal.first_settings
 
 
+@pytest.mark.cold  # It is typed at while its libraries load.
 def test_it_streams_takes_typing_ahead_and_is_interrupted(agent, models):
     terminal = agent.terminal("--allowed-tools", "Bash", "First")
     rows = "".join(f"- item {n}\n" for n in range(40))

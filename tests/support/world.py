@@ -179,12 +179,12 @@ class World:
     def shows(self, name, text):
         until(lambda: text in self.gr("logs", name), describe=lambda: self.gr("logs", name))
 
-    def terminal(self, *args, argv=None, env=None, **options):
+    def terminal(self, *args, argv=None, env=None, imported=warm.SCREENS, **options):
         env = self.env | (env or {})
 
         def start(tty):
             if "gr" in self.warm and warm.suits(env) and not argv:
-                return warm.Fork(args, self.repo, env, [tty] * 3, warm.SCREENS, self.wrapper)
+                return warm.Fork(args, self.repo, env, [tty] * 3, imported, self.wrapper)
             return start_program(argv or [*self.wrapper, self.program, *args], self.repo, env, tty)
 
         terminal = Terminal(start, **options)

@@ -94,7 +94,6 @@ class Repl:
                 servers = [
                     tasks.create_task(self._serve(first_prompt, painted)),
                     tasks.create_task(self._listen()),
-                    tasks.create_task(self._show_status_line(painted)),
                 ]
                 # Raw before anything is shown, or an Enter that answers the heading would become Ctrl+J.
                 with contextlib.suppress(EOFError), app.input.raw_mode():
@@ -116,6 +115,7 @@ class Repl:
     async def _serve(self, first_prompt: str, painted: asyncio.Event) -> None:
         await painted.wait()  # So that nothing is loaded before the prompt takes typing.
         await self._begin(first_prompt)
+        self._screen.app.create_background_task(self._status_line.run())
         state: State = "idle"
         while True:
             self._recount(self._sitting.ready)
@@ -127,10 +127,6 @@ class Repl:
                 await self._report(self._backlog.lines.popleft())
             else:
                 state = await self._do_next()
-
-    async def _show_status_line(self, painted: asyncio.Event) -> None:
-        await painted.wait()
-        await self._status_line.run()
 
     async def _begin(self, first_prompt: str) -> None:
         self._sitting.announce()

@@ -5,7 +5,6 @@ import functools
 import itertools
 import os
 import random
-import threading
 from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
@@ -19,7 +18,7 @@ from gr.agent.history.entries import Reply, storable
 from gr.agent.home import open_to_append
 from gr.agent.models.choice import Choice
 from gr.agent.models.exchange import Answer, Listener, Request, Transient, Usage
-from gr.agent.threads import in_thread
+from gr.agent.threads import importing, in_thread
 from protocol.config.schema import Builtin
 from protocol.errors import GraithError
 
@@ -28,8 +27,6 @@ if TYPE_CHECKING:
 
 LONGEST_WAIT = 60.0
 HOSTED_WINDOW, LOCAL_WINDOW = 128_000, 32_000  # Where it is not known.
-
-_importing = threading.Lock()  # Two threads that import one package can deadlock.
 
 
 class Model:
@@ -49,7 +46,7 @@ class Model:
         return self.choice.limits.context_window or listed or HOSTED_WINDOW
 
     def load(self) -> "Connection":
-        with _importing:
+        with importing:
             from gr.agent.models.library.connection import Connection
 
             self._connection = self._connection or Connection(self.choice)

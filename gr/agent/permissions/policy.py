@@ -42,7 +42,8 @@ class Verdict(NamedTuple):
 
 
 class Policy:
-    def __init__(self, workspace: Workspace, settings: Builtin) -> None:
+    def __init__(self, workspace: Workspace, settings: Builtin, config: Path | None = None) -> None:
+        self._own = [home(), default_config().parent, *filter(None, [config])]
         self.grants = Grants(workspace, settings)
         self.mode: PermissionMode = "default"
         self.read_only = False  # In every mode, and whatever rule allows more.
@@ -177,7 +178,7 @@ class Policy:
     def _is_ordinary(self, path: Path) -> bool:
         """An edit of git's files or of graith's would run a command later, or grant a permission."""
         path = real(path)
-        ours = any(path.is_relative_to(real(folder)) for folder in (home(), default_config().parent))
+        ours = any(path.is_relative_to(real(folder)) for folder in self._own)
         gits = {".git", ".gitconfig"} & {part.lower() for part in path.parts}
         return self._workspace.holds(path) and not (ours or gits)
 

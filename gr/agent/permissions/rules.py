@@ -12,7 +12,10 @@ from gr.agent.permissions.shell import Command, Word
 from protocol.errors import GraithError
 
 # A rule about paths holds for each tool of its family, or a model could step around it.
-FAMILIES = {"Read", "Glob", "Grep"}, {"Edit", "Write", "BatchEdit", "ApplyPatch", "NotebookEdit"}
+FAMILIES = (
+    {"Read", "Glob", "Grep", "Lsp"},
+    {"Edit", "Write", "BatchEdit", "ApplyPatch", "NotebookEdit", "LspRename"},
+)
 _STAND_INS = {"Read": ["Grep"]} | {name: ["ApplyPatch", "NotebookEdit"] for name in ("Edit", "Write")}
 
 # How many words say what a command does. For any other, it is the first.

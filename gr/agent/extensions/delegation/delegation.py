@@ -149,7 +149,6 @@ class Delegation(Crew):
                 await self._start_daemon(bench)
             elif self._run.options.hosted and (dollars := (await daemon.ask(GetSession())).budget_usd):
                 bench.meter.limit_this_turn("session", Budget(dollars=dollars), from_now=False)
-            await orders.check_daemon()
         return base
 
     async def _start_daemon(self, bench: Bench) -> None:

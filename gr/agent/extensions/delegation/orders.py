@@ -2,12 +2,11 @@
 
 import msgspec
 
-from gr.agent.extensions.delegation import daemon
 from gr.agent.library.personas import Persona
 from gr.agent.options import Options
 from protocol.config.schema import Budget, Duration, Effort, PermissionMode, ShellSandbox
 from protocol.errors import GraithError
-from protocol.messages.sessions import MAX_ORDER, Create, Environment
+from protocol.messages.sessions import MAX_ORDER
 
 VERSION = 1
 
@@ -40,18 +39,6 @@ class Order(_Versioned, kw_only=True):
             cause = f"the rules and the prompt of {self.persona.name} are over a worker's {MAX_ORDER} bytes"
             raise GraithError("too_large", cause)
         return text.decode()
-
-
-async def check_daemon() -> None:
-    """An older one would ignore the order, and start a worker with no limits. Both refuse this request."""
-    try:
-        await daemon.ask(Create(name="", environment=Environment(), order=""))
-    except GraithError as error:
-        if error.code == "invalid_name":
-            hint = "`gr daemon restart` upgrades it, and keeps the agents"
-            raise GraithError("old_daemon", "the daemon is too old to start workers", hint) from None
-        if error.code != "invalid_order":
-            raise
 
 
 def obey(options: Options, text: str) -> None:

@@ -136,7 +136,7 @@ class Rewinding:
         if not rows:
             return self._say(f"The files are as they were before {moment.title}.")
         self._say("\n".join([f"Back to before {moment.title}:", *rows]))
-        spared = f"\nLeft alone, as ignored, large or a repository: {_names(plan.spared, 5)}"
+        spared = f"\nLeft alone, as ignored, secret, large or a repository: {_names(plan.spared, 5)}"
         return self._say(
             f"That takes back your own edits too. Commits stay.{spared * bool(plan.spared)}", DIM
         )

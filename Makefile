@@ -52,7 +52,7 @@ test-sandbox: .venv/installed-dev
 	$(BIN)/pytest --numprocesses $(JOBS) -rs tests/sandbox
 
 test-tmux: .venv/installed-dev
-	$(BIN)/pytest --numprocesses $(JOBS) -m tmux
+	$(BIN)/pytest --numprocesses $(JOBS) -m tmux tests/test_tmux.py tests/test_completion.py
 
 agents:
 	$(PYTHON) -m tests.agents.clis $(AGENTS)
@@ -61,7 +61,7 @@ test-agents: .venv/installed-dev
 	$(BIN)/python -m tests.agents $(AGENTS) -- --numprocesses $(JOBS)
 
 test-wheel: .venv/installed-dev
-	$(BIN)/pytest -m install -k 'holds or uv-wheel'
+	$(BIN)/pytest -m install -k 'holds or uv-wheel' tests/test_install.py
 
 test-install: .venv/installed-dev
 	$(BIN)/pytest -m install

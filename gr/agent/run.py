@@ -24,7 +24,7 @@ class Run:
         self.workspace = Workspace(options.folder)
         for folder in self.settings.add_dirs:
             self.workspace.add(folder)
-        self.policy = Policy(self.workspace, self.settings)
+        self.policy = Policy(self.workspace, self.settings, options.config_path)
         self.library = Library(options, self.workspace, self.policy.conceals, self.warn)
         self.persona = BUILD
         if options.persona:

@@ -11,7 +11,7 @@ from protocol.config.defaults import BUILTIN
 from protocol.config.providers import PROVIDERS
 from protocol.environment import AGENT_HOME, AGENT_SETTINGS
 
-_SHELVES = "skills", "commands", "agents", "output-styles"
+_SHELVES = "skills", "commands", "agents", "output-styles", "hooks"
 
 
 class Builtin(Adapter):

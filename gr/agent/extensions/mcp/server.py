@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from gr.agent.extensions.mcp.definitions import Definition
 from gr.agent.extensions.mcp.offers import Listing, Request, offers_of
-from gr.agent.models.model import _importing
-from gr.agent.threads import in_thread
+from gr.agent.threads import importing, in_thread
 from gr.agent.tools.base import Offer, Output
 from protocol.errors import GraithError
 
@@ -74,7 +73,7 @@ class Server:
         return self._connection
 
     def _load(self) -> "Connection":
-        with _importing:
+        with importing:
             from gr.agent.extensions.mcp.connection import Connection
 
         return Connection(self.definition)

@@ -129,7 +129,7 @@ def test_workers_begin_with_the_parents_files_and_their_work_comes_back(agent, m
     assert "denies this" in denied and "nobody is there" in asks and "denies this" in deeper
     offered = {each["function"]["name"] for each in last(models, "Alpha").json["tools"]}
     assert (
-        offered == {"Read", "Edit", "BatchEdit", "Write", "Bash"}
+        offered == {"Read", "Edit", "BatchEdit", "Write", "Bash", "ReadOutput", "StopJob"}
         and "WRITE CODE" in last(models, "Alpha").body
     )
     assert "GRAITH_SESSION_ID" in listed and "GRAITH_ORDER" not in listed

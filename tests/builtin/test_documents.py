@@ -285,6 +285,7 @@ def with_search(wire, events):
         ("gemini", Gemini, "googleSearch"),
     ],
 )
+@pytest.mark.xdist_group("vendors")
 def test_the_provider_searches_and_is_paid_for_it(agent, models, monkeypatch, model, wire, tool):
     def stream(parts, name, plain=wire.stream):
         return with_search(wire, [*plain(parts, name)]) if parts == [Say("Found.")] else plain(parts, name)

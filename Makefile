@@ -11,7 +11,7 @@ SYSTEM_PYTHON ?= /usr/bin/python3
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run install uninstall dist deb rpm formula apkbuild lint format bench picture
-.PHONY: test test-sandbox test-tmux agents test-agents test-wheel test-install test-packages
+.PHONY: test test-sandbox test-tmux test-hosts agents test-agents test-wheel test-install test-packages
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -53,6 +53,9 @@ test-sandbox: .venv/installed-dev
 
 test-tmux: .venv/installed-dev
 	$(BIN)/pytest --numprocesses $(JOBS) -m tmux tests/test_tmux.py tests/test_completion.py
+
+test-hosts: .venv/installed-dev
+	$(BIN)/pytest --numprocesses $(JOBS) -m hosts
 
 agents:
 	$(PYTHON) -m tests.agents.clis $(AGENTS)

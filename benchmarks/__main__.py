@@ -2,13 +2,13 @@
 
 import sys
 
-from benchmarks import agent, commands, messages, radar, recall, sandbox, scale, screens, terminal
-from benchmarks.rig import fresh_world
+from benchmarks import agent, commands, hosts, messages, radar, recall, sandbox, scale, screens, terminal
+from tests.support.world import fresh_world
 
 BENCHMARKS = [
     *(terminal.cat, terminal.echo, terminal.flood, commands.commands),
     *(scale.idle, scale.history, messages.publish, messages.unread, screens.screens, sandbox.sandbox),
-    *(agent.agent, radar.radar, recall.recall),
+    *(agent.agent, radar.radar, recall.recall, hosts.remote),
 ]
 
 by_name = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}

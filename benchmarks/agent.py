@@ -10,11 +10,11 @@ from statistics import median
 
 import psutil
 
-from benchmarks.rig import Result, Viewer, fresh_world
+from benchmarks.rig import Result, Viewer
 from tests.agents.clis import INSTALLED
 from tests.agents.network import isolate
 from tests.support.models import Models
-from tests.support.world import GR
+from tests.support.world import GR, fresh_world
 
 PEER = "cheetahclaws==3.5.89"
 PEERS_BIN = INSTALLED / PEER.replace("==", "@") / "bin"

@@ -1,23 +1,19 @@
 """A private graith and a private tmux, and a bare PTY to attach to either."""
 
-import contextlib
 import os
 import select
 import shlex
 import subprocess
 import sys
-import tempfile
 import termios
 import time
-from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
-from graithd.workspaces.workspace import remove_tree
 from protocol.messages.sessions import Create, Environment
 from tests.support.waiting import until
-from tests.support.world import GR, World
+from tests.support.world import GR
 
 COLS, ROWS = 120, 40
 HISTORY = 10_000
@@ -89,11 +85,11 @@ class Tmux:
         self.world = world
         config = world.home / "tmux.conf"
         config.write_text(f"set -g history-limit {HISTORY}\nset -s exit-empty off\nset -s escape-time 0\n")
-        self._command = ["tmux", "-u", "-S", str(world.root / "tmux.sock"), "-f", str(config)]
+        self.command = ["tmux", "-u", "-S", str(world.root / "tmux.sock"), "-f", str(config)]
         self.server = psutil.Process(int(self._run("start-server", ";", "display-message", "-p", "#{pid}")))
 
     def _run(self, *args):
-        return subprocess.check_output([*self._command, *map(str, args)], env=self.world.env)
+        return subprocess.check_output([*self.command, *map(str, args)], env=self.world.env)
 
     def start(self, name, script):
         self._run(
@@ -101,21 +97,10 @@ class Tmux:
         )
 
     def attach(self, name):
-        return Viewer([*self._command, "attach", "-t", name], self.world.env)
+        return Viewer([*self.command, "attach", "-t", name], self.world.env)
 
     def stop(self, name):
         self._run("kill-session", "-t", name)
-
-
-@contextlib.contextmanager
-def fresh_world(parent=None):
-    root = Path(tempfile.mkdtemp(prefix="gr", dir=parent)).resolve()
-    world = World(root)
-    try:
-        yield world
-    finally:
-        world.close()
-        remove_tree(root)
 
 
 def seconds_to_run(world, *argv):

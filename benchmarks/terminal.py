@@ -24,9 +24,8 @@ def cat(world):
     yield Result("`cat` of 50 MB", *map(median, times), "s", "tmux", 0.7)
 
 
-def _echo_times(world, flood):
-    muxes, times = (Graith(world), Tmux(world)), ([], [])
-    viewers = []
+def echo_times(muxes, flood):
+    viewers, times = [], ([], [])
     for mux in muxes:
         mux.start("echo", ECHO)
         viewers.append(mux.attach("echo"))
@@ -47,11 +46,12 @@ def _echo_times(world, flood):
 
 
 def echo(world):
-    yield Result("Key echo, idle, median", *map(median, _echo_times(world, None)), "ms", "tmux", 2)
+    times = echo_times((Graith(world), Tmux(world)), None)
+    yield Result("Key echo, idle, median", *map(median, times), "ms", "tmux", 2)
 
 
 def flood(world):
-    times = _echo_times(world, write_lines(world.home / "flood", 100_000))
+    times = echo_times((Graith(world), Tmux(world)), write_lines(world.home / "flood", 100_000))
     work = "Key echo while another session floods"
     yield Result(f"{work}, median", *map(median, times), "ms", "tmux", 1.5)
     yield Result(f"{work}, p99", *(quantiles(each, n=100)[-1] for each in times), "ms", "tmux", 1.5)

@@ -88,7 +88,7 @@ def run(args: list[str]) -> int:
         sys.stdout.reconfigure(errors="replace")
     if "_GR_COMPLETE" in os.environ:
         importlib.import_module("gr.shells")
-    invocation = Invocation()
+    invocation = Invocation(args)
     # Known before parsing, so that a usage error comes in the form that was asked for.
     invocation.json |= not {"--json", "--agent-mode"}.isdisjoint(takewhile(lambda arg: arg != "--", args))
     try:

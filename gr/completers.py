@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterable
 import click
 import msgspec
 
-from gr.connect import Connector
+from gr.connect import Connector, host_of
 from protocol.errors import GraithError
 
 PATIENCE = 2
+_OF_SESSIONS = "sessions", "deleted_sessions", "recipients"
 
 _Source = Callable[[Connector], Iterable[str]]
 
@@ -36,7 +37,12 @@ def _completer(source: _Source) -> Callable[[click.Context, click.Parameter, str
         signal.signal(signal.SIGALRM, lambda *_: os._exit(0))
         signal.alarm(PATIENCE)
         with contextlib.suppress(GraithError, OSError, ValueError):
-            return [name for name in source(context.obj.connector) if name.startswith(begun)]
+            host = host_of(begun) if source.__name__ in _OF_SESSIONS else None
+            connector = context.obj.connector.at(
+                host or (context.obj.host if source.__name__ != "hosts" else None)
+            )
+            connector.home.labels = bool(host)
+            return [name for name in source(connector) if name.startswith(begun)]
         return []
 
     return complete
@@ -47,7 +53,10 @@ def _sessions(connector: Connector, deleted: bool) -> list[str]:
     from protocol.messages.sessions import ListSessions
 
     if client := connector.dial():
-        return [each.name for each in client.request(ListSessions(deleted, fresh=False)).sessions]
+        names = [each.name for each in client.request(ListSessions(deleted, fresh=False)).sessions]
+        return names + [f"{host}:" for host in connector.others]
+    if connector.host:
+        return []
     state = msgspec.json.decode(connector.paths.state.read_bytes(), type=dict[str, msgspec.Raw])
     stored = msgspec.json.decode(state.get("sessions", b"[]"), type=list[_Stored])
     return [each.name for each in stored if bool(each.deleted_at) == deleted]
@@ -87,6 +96,13 @@ def agents(connector: Connector) -> list[str]:
     from protocol.config.load import load_config
 
     return list(load_config(connector.config_path)[0].agents)
+
+
+@_completer
+def hosts(connector: Connector) -> list[str]:
+    from protocol.config.load import load_config
+
+    return list(load_config(connector.config_path)[0].hosts)
 
 
 @_completer

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from protocol import PROTOCOL_VERSION, __version__
 from protocol.client import Client
@@ -13,10 +14,22 @@ from protocol.errors import Disconnected, GraithError
 from protocol.messages import HandshakeErr, HandshakeOk, Notice, Reply, Request
 from protocol.paths import Paths, is_locked, tilde
 
+if TYPE_CHECKING:
+    from gr.hosts.remote import RemoteConnector
+
 START_TIMEOUT = 45.0
 RECONNECT_TIMEOUT = 30.0
 HANDSHAKE_TIMEOUT = 30.0
 _POLL = 0.02
+
+
+class NoHost(GraithError):
+    pass
+
+
+def host_of(session: str | None) -> str | None:
+    """Of a name or an id, such as box:fix. No session's own name has a colon."""
+    return session.partition(":")[0] if session and ":" in session else None
 
 
 class Connector:
@@ -25,6 +38,11 @@ class Connector:
         self.hello: HandshakeOk | None = None
         self.paths = Paths()
         self.on_notice = on_notice
+        self.host: str | None = None
+        self.home = self  # The one for this machine.
+        self.labels = True  # Whether the names of other hosts' sessions begin with the host's.
+        self.problem: GraithError | None = None  # Why another host could not be dialed.
+        self._remotes: dict[str, RemoteConnector] = {}
         self._deaths = 0
         # A session speaks to the daemon that started it, whatever it has done to its XDG variables.
         self._session_token = session_token()
@@ -34,6 +52,31 @@ class Connector:
     def config_path(self) -> Path:
         """The file that counts: `--config`, else the running daemon's, else the usual one."""
         return Path(self.config) if self.config else self.paths.config_in_force()
+
+    @property
+    def others(self) -> list[str]:
+        """The hosts whose sessions are shown with this one's. It is known once the daemon has answered."""
+        return self.hello.hosts if self.hello and not self.host else []
+
+    def at(self, host: str | None) -> "Connector":
+        return self.home if host is None else self.home.remote(host)
+
+    def of(self, session: str | None) -> "Connector":
+        return self.at(host_of(session))
+
+    def remote(self, host: str) -> "RemoteConnector":
+        if host not in self._remotes:
+            from gr.hosts.remote import configured_hosts, remote_connector
+
+            hosts = configured_hosts(self)
+            self._remotes = {
+                name: remote_connector(self, name, hosts) for name in [host, *hosts]
+            } | self._remotes
+        return self._remotes[host]
+
+    def redial(self) -> Client | None:
+        """Like `dial`, but it never waits for a network."""
+        return self.dial()
 
     def connect(self, any_version: bool = False) -> Client:
         if self._session_token:

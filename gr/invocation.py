@@ -10,14 +10,24 @@ import click
 import msgspec
 
 from gr import completers
-from gr.connect import Connector
+from gr.connect import Connector, host_of
 from protocol.durations import parse_duration
 from protocol.environment import AGENT_MARKERS
 from protocol.errors import GraithError
-from protocol.messages import Error, Notice
+from protocol.messages import Error, Notice, Reply, Request
 from protocol.text import inert_block, inert_line
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+_NAMING = (
+    "session",
+    "sessions",
+    "source",
+    "target",
+    "names",
+    "share_worktree",
+)  # Parameters that name sessions.
 
 
 class Output(NamedTuple):
@@ -29,7 +39,9 @@ class Output(NamedTuple):
 
 
 class Invocation:
-    def __init__(self) -> None:
+    def __init__(self, args: list[str]) -> None:
+        self.args = args
+        self.host: str | None = None  # As --host gave it.
         forced = os.environ.get("GR_AGENT_MODE", "").lower()
         detected = any(os.environ.get(name) for name in AGENT_MARKERS)
         self.agent_mode = forced not in ("0", "false", "no") if forced else detected
@@ -40,6 +52,29 @@ class Invocation:
     @property
     def has_terminal(self) -> bool:
         return os.isatty(0) and os.isatty(1)
+
+    def turn_to(self, *sessions: str) -> None:
+        """From here on, `connector` is for the host that --host or their names give."""
+        if self.host is not None or any(map(host_of, sessions)):
+            from gr.hosts.choosing import turn_to_host
+
+            turn_to_host(self, [*sessions])
+
+    def ask_around(
+        self, request: Request[Reply], everywhere: bool, start: bool = False
+    ) -> tuple[list[Reply], dict[str, object]]:
+        """This host's reply and those of the others; and what to add to the JSON, to say which are down."""
+        with self.connector.connect() as client:
+            if not (everywhere and self.connector.others):
+                return [client.request(request)], {}
+            from gr.hosts.everywhere import Survey
+
+            survey = Survey([*map(self.connector.remote, self.connector.others)], request, start)
+            own, (replies, states) = client.request(request), survey.finish()
+        for state in states:
+            if state.problem:
+                self.notice(Notice(state.problem))
+        return [own, *replies.values()], {"hosts": [state.as_json() for state in states]}
 
     def require_terminal(self, what: str, instead: str) -> None:
         if not self.has_terminal:
@@ -82,7 +117,9 @@ class Invocation:
 
 def _set_global(context: click.Context, option: click.Parameter, value: str | bool | None) -> None:
     invocation: Invocation = context.obj
-    if isinstance(value, str):
+    if isinstance(value, str) and option.name == "host":
+        invocation.host = value
+    elif isinstance(value, str):
         invocation.connector.config = os.path.abspath(value)
     elif value:
         invocation.json = True
@@ -96,6 +133,9 @@ def global_options(function: _Function) -> _Function:
     function = option("--config", type=config, help="The config file for a daemon that this starts.")(
         function
     )
+    function = option(
+        "--host", metavar="NAME", shell_complete=completers.hosts, help="The machine that it is for."
+    )(function)
     function = option("--agent-mode", is_flag=True, help="Print JSON, and never attach unasked.")(function)
     return option("--json", is_flag=True, help="Print JSON.")(function)
 
@@ -107,6 +147,11 @@ def pass_invocation(function: Callable[..., Output | None]) -> Callable[..., Non
     @click.pass_obj
     @functools.wraps(function)
     def call(invocation: Invocation, /, **parameters: object) -> None:
+        given = (parameters.get(name) or () for name in _NAMING)
+        invocation.connector.labels = not invocation.json
+        invocation.turn_to(
+            *(name for each in given for name in (each if isinstance(each, tuple) else [str(each)]))
+        )
         if output := function(invocation, **parameters):
             invocation.print(output)
 

@@ -17,6 +17,11 @@ from protocol.messages.sessions import Environment, Session
 
 
 def run_shell(connector: Connector, session: Session) -> int:
+    if session.host:
+        ssh = connector.home.remote(session.host).ssh
+        return subprocess.call(
+            ssh.gr(["shell", session.id.partition(":")[2]], True, terminal=True), cwd=ssh.folder
+        )
     if not os.path.isdir(session.worktree_path):
         raise GraithError("worktree_missing", f"the worktree of {session.name} is gone")
     if session.sandboxed:

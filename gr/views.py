@@ -43,8 +43,10 @@ def arrange(view: View, sessions: list[Session]) -> list[Entry]:
         for child in children[session.id]:
             yield from family(child, depth + 1)
 
-    roots = sorted(children[None], key=lambda s: (not s.repo_path, s.repo_name, s.repo_path))
-    groups = (enumerate(group) for _, group in groupby(roots, lambda session: session.repo_path))
+    roots = sorted(children[None], key=lambda s: (not s.repo_path, s.repo_name, s.host or "", s.repo_path))
+    groups = (
+        enumerate(group) for _, group in groupby(roots, lambda session: (session.host, session.repo_path))
+    )
     return [entry for group in groups for n, root in group for entry in family(root, opens_group=n == 0)]
 
 

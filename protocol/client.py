@@ -38,13 +38,13 @@ def _connect(path: str) -> socket.socket:
 
 
 class Client:
-    def __init__(self, path: str, doorbell: str | None = None) -> None:
+    def __init__(self, path: str | socket.socket, doorbell: str | None = None) -> None:
         """Raises `OSError` where nothing listens. The `doorbell` is for where sockets are forbidden."""
         self.on_notice: Callable[[Notice], None] = lambda notice: None
         self._decoder = FrameDecoder()
         self._backlog: deque[Message | bytes] = deque()
         try:
-            self._socket: socket.socket | Pipes = _connect(path)
+            self._socket: socket.socket | Pipes = _connect(path) if isinstance(path, str) else path
         except PermissionError:
             if not doorbell:
                 raise
@@ -95,7 +95,10 @@ class Client:
         if not data:
             raise Disconnected
         for channel, payload in self._decoder.feed(data):
-            self._backlog.append(decode(payload) if channel == CONTROL else payload)
+            self._backlog.append(self._decode(payload) if channel == CONTROL else payload)
+
+    def _decode(self, payload: bytes) -> Message:
+        return decode(payload)
 
     def received(self) -> Iterator[Message | bytes]:
         """What has arrived already."""

@@ -61,6 +61,7 @@ class Paths:
         self.trusted = data / "trusted"
         self.trials = data / "trials"
         self.radar = data / "radar"
+        self.hosts = data / "hosts"
         self.tmp = data / "tmp"
         self.bin = data / "bin"
         self.kit = data / "kit"

@@ -1,14 +1,11 @@
 import os
-import tempfile
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from graithd.sandbox.embedded import nono_problem
 from graithd.terminal.screen import screen_factory
-from graithd.workspaces.workspace import remove_tree
-from tests.support.world import World
+from tests.support.world import fresh_world
 
 settings.register_profile(
     "seeded",
@@ -34,16 +31,10 @@ def parent_folder():
 
 @pytest.fixture
 def world(parent_folder, request):
-    # Short, since the path of a socket has a limit.
-    root = Path(tempfile.mkdtemp(prefix="gr", dir=parent_folder)).resolve()
-    world = World(root)
-    if cold := request.node.get_closest_marker("cold"):
-        world.warm -= set(cold.args or world.warm)
-    yield world
-    try:
-        world.close()
-    finally:
-        remove_tree(root)
+    with fresh_world(parent_folder) as world:
+        if cold := request.node.get_closest_marker("cold"):
+            world.warm -= set(cold.args or world.warm)
+        yield world
 
 
 @pytest.fixture(scope="session", params=["ghostty", "pyte"])

@@ -11,7 +11,7 @@ from protocol.config.reference import sections
 
 DOCS = Path(__file__).parents[1] / "docs"
 START, END = "<!-- `python -m tests.manual` writes from here -->", "<!-- to here -->"
-_GLOBAL = {"--json", "--agent-mode", "--config", "--help"}
+_GLOBAL = {"--json", "--agent-mode", "--config", "--host", "--help"}
 
 
 def commands(command=gr, parent=None, name="gr"):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from gr.attach.link import Link
 from gr.attach.preload import Preload
 from gr.attach.terminal import Terminal
-from gr.connect import Connector
+from gr.connect import Connector, host_of
 from gr.views import longest_waiting
 from protocol.errors import Disconnected, GraithError
 from protocol.keys import parse_key
@@ -79,6 +79,17 @@ class Actions:
     def _sessions(self) -> list[Session]:
         return self._link.request(ListSessions(fresh=False)).sessions
 
+    def _sessions_everywhere(self) -> list[Session]:
+        home = self._connector
+        if not (home.others or host_of(self._current)):
+            return self._sessions()
+        from gr.hosts.everywhere import Survey
+
+        with home.connect() as client:
+            survey = Survey([*map(home.remote, home.others)], request := ListSessions(fresh=False))
+            replies = [client.request(request), *survey.finish(patience=1)[0].values()]
+        return [session for reply in replies for session in reply.sessions]
+
     def _step(self, direction: int) -> None:
         ids = [session.id for session in self._sessions()]
         if len(ids) < 2 or self._current not in ids:
@@ -91,7 +102,7 @@ class Actions:
         self._switch(last)
 
     def _go_to_waiting(self) -> None:
-        if not (session := longest_waiting(self._sessions(), self._current)):
+        if not (session := longest_waiting(self._sessions_everywhere(), self._current)):
             raise GraithError("not_found", "no other session needs you")
         self._switch(session.id)
 
@@ -117,7 +128,7 @@ class Actions:
         self._link.detach()
         try:
             with self._terminal.lent(as_found=True):
-                run_shell(self._connector, session)
+                run_shell(self._connector.of(session.id), session)
         finally:
             self._come_back(None)
 
@@ -125,7 +136,10 @@ class Actions:
         self._preload.settle()
         from gr.tui.overlays import overlay
 
-        running = {session.id for session in self._sessions() if session.status == "running"}
+        is_stranded = (
+            host_of(self._current) and not self._link.client
+        )  # The picker is their way off that host.
+        running = {each.id for each in ([] if is_stranded else self._sessions()) if each.status == "running"}
         self._come_back(self._show(overlay(action, self._connector, self._link.attached)))
         now = self._link.attached.session
         if now.id in running and (now.status == "errored" or now.exit_code == 0) and not self._link.ended:
@@ -151,6 +165,9 @@ class Actions:
             try:
                 self._link.open(session, patience=2)
             except GraithError as error:
+                if host_of(session) != host_of(current):
+                    text, self._terminal.typed_ahead = str(error), b""
+                    continue
                 if error.code != "not_found":
                     return  # The loop waits for the daemon.
                 self._link.ended = Ended("deleted")

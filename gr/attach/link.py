@@ -11,9 +11,11 @@ from protocol.errors import Disconnected, GraithError
 from protocol.messages import Error, Message, Notice, Reply, Request, Unknown
 from protocol.messages.sessions import Environment
 from protocol.messages.terminal import Attach, Attached, Detach, Ended
+from protocol.text import inert_line
 
 MAX_UNSENT = 8 << 20
 DETACH_PATIENCE = 2.0
+SLOW = 1.0  # A daemon that restarts is back sooner.
 
 
 class Link:
@@ -26,9 +28,13 @@ class Link:
         self._terminal = terminal
         self._unsent = b""
         self._lost_at = 0.0
-        self._said_so = False
+        self._said = ""
 
     def open(self, session: str, patience: float = RECONNECT_TIMEOUT) -> None:
+        if (connector := self._connector.of(session)) is not self._connector:
+            client = connector.reconnect(timeout=0)
+            self.close()
+            self._connector, self.client, self._unsent = connector, client, b""
         while True:
             try:
                 return self.attach(session)
@@ -37,7 +43,7 @@ class Link:
 
     def attach(self, session: str, reconnect: bool = False) -> None:
         terminal = self._terminal
-        self.ended = None
+        self.ended, self._said = None, ""
         request = Attach(
             session=session,
             size=terminal.size,
@@ -46,6 +52,7 @@ class Link:
             colors=terminal.colors if terminal.colors.background else None,
             ssh_auth_sock=os.environ.get("SSH_AUTH_SOCK"),
             environment=Environment.current(),
+            host=self._connector.host,
         )
         self.attached = self.request(request)
 
@@ -68,14 +75,21 @@ class Link:
         raise Disconnected
 
     def send(self, item: Message | bytes) -> None:
-        """Keys that are typed while the daemon is away reach the agent when it is back."""
+        """Keys that are typed while the daemon is away reach the agent when it is back.
+
+        Not once the link to another host is said to be down: by then it may show something else entirely.
+        """
         try:
             if self.client:
                 self.client.send(item)
                 return
         except Disconnected:
             self._lose()
-        if isinstance(item, bytes) and len(self._unsent) < MAX_UNSENT:
+        if (
+            isinstance(item, bytes)
+            and len(self._unsent) < MAX_UNSENT
+            and not (self._connector.host and self._said)
+        ):
             self._unsent += item
 
     def receive(self, read: bool) -> None:
@@ -91,8 +105,8 @@ class Link:
             self._handle(item)
 
     def try_to_reconnect(self) -> None:
-        away = time.monotonic() - self._lost_at
-        self.client = self._connector.dial()
+        away, host = time.monotonic() - self._lost_at, self._connector.host
+        self.client = self._connector.redial()
         if self.client:
             before = self.attached.session
             try:
@@ -105,11 +119,20 @@ class Link:
             self.send(unsent)
             if self.client:
                 self.receive(read=False)  # The repaint may have come in one read with the reply.
-        elif away > RECONNECT_TIMEOUT:
+        elif away > RECONNECT_TIMEOUT and not host:
             raise GraithError("daemon_down", "the daemon did not come back", "`gr daemon start` says why")
-        elif away > 1 and not self._said_so:
-            self._said_so = True
-            self._terminal.show(b"\x1b[?2026l\x1b[9999H\x1b[0;7m\x1b[2K waiting for the daemon \x1b[0m")
+        elif host and away > SLOW:
+            self._unsent, problem = b"", self._connector.problem
+            self._say(
+                f"lost {host}; reconnecting, and keys are not sent{f': {problem.message}' if problem else ''}"
+            )
+        elif not host and away > SLOW:
+            self._say("waiting for the daemon")
+
+    def _say(self, text: str) -> None:
+        if text != self._said:
+            self._said, line = text, inert_line(text)[: max(self._terminal.size.cols - 2, 22)]
+            self._terminal.show(f"\x1b[?2026l\x1b[9999H\x1b[0;7m\x1b[2K {line} \x1b[0m".encode())
 
     def close(self) -> None:
         if self.client:
@@ -118,7 +141,7 @@ class Link:
 
     def _lose(self) -> None:
         self.close()
-        self._lost_at, self._said_so = time.monotonic(), False
+        self._lost_at, self._said = time.monotonic(), ""
 
     def _handle(self, item: Message | bytes) -> Message | None:
         """Returns a reply, and deals with anything else."""

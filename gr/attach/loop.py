@@ -13,7 +13,7 @@ from gr.attach.actions import Actions
 from gr.attach.keys import ColorReport, Command, CursorReport, Event, KeyParser
 from gr.attach.link import Link
 from gr.attach.terminal import Terminal
-from gr.connect import Connector
+from gr.connect import Connector, host_of
 from protocol.client import Client
 from protocol.messages.terminal import Ended, Resize, SetColors
 
@@ -25,9 +25,9 @@ RECONNECT_POLL = 0.02
 def attach(connector: Connector, client: Client, terminal: Terminal, session: str) -> str:
     """Returns when the person detaches or the session ends, with a line that says which."""
     with contextlib.closing(Link(connector, client, terminal)) as link, _resizes() as resized:
-        link.open(session)
+        link.open(f"{connector.host}:{session}" if connector.host and not host_of(session) else session)
         terminal.enter()
-        _Loop(link, terminal, Actions(connector, link, terminal), resized).run()
+        _Loop(link, terminal, Actions(connector.home, link, terminal), resized).run()
         ended, name = link.ended, link.attached.session.name
         link.detach()
     keep_screen = bool(ended and ended.reason == "exited")
@@ -44,7 +44,8 @@ def _farewell(name: str, ended: Ended | None) -> str:
         case Ended("deleted"):
             return f"{name} was deleted; `gr restore {shlex.quote(name)}` brings it back"
         case Ended("daemon_stopped"):
-            return "the daemon stopped; `gr restart --all` resumes the sessions"
+            flag = f" --host {host}" if (host := host_of(name)) else ""
+            return f"the daemon stopped; `gr{flag} restart --all` resumes the sessions"
     code = "" if ended.exit_code is None else f" with code {ended.exit_code}"
     return f"{name} exited{code}; `gr restart {shlex.quote(name)}` resumes it"
 

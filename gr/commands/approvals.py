@@ -1,20 +1,20 @@
 import click
 
 from gr.columns import ago
-from gr.invocation import Output, pass_client
-from protocol.client import Client
+from gr.invocation import Invocation, Output, pass_invocation
 from protocol.messages.agents import Approval, ListApprovals
 from protocol.text import inert_line
 
 
 @click.command("approvals")
 @click.option("--diff", is_flag=True, help="Also show what each edit would change.")
-@pass_client
-def command(client: Client, diff: bool) -> Output:
-    """List what agents are waiting to be allowed, oldest first."""
-    listed = client.request(ListApprovals())
-    text = "\n".join(_format(approval, diff) for approval in listed.approvals)
-    return Output(listed, text or "Nothing is waiting for an approval.")
+@pass_invocation
+def command(invocation: Invocation, diff: bool) -> Output:
+    """List what agents are waiting to be allowed, on every host, oldest first."""
+    replies, hosts = invocation.ask_around(ListApprovals(), everywhere=True)
+    approvals = sorted((each for reply in replies for each in reply.approvals), key=lambda x: x.requested_at)
+    text = "\n".join(_format(approval, diff) for approval in approvals)
+    return Output({"approvals": approvals} | hosts, text or "Nothing is waiting for an approval.")
 
 
 def _format(approval: Approval, diff: bool) -> str:

@@ -15,13 +15,15 @@ def command(invocation: Invocation, session: str | None) -> None:
     """Attach to a session. With no name: the only one, the one you pick, or a new one."""
     invocation.require_terminal("attaching", "use `gr list`, `gr logs` and `gr type`")
     client, typed_ahead = invocation.connector.connect(), b""
-    if session is None and len(sessions := client.request(ListSessions(fresh=False)).sessions) == 1:
+    alone = session is None and not invocation.connector.others
+    if alone and len(sessions := client.request(ListSessions(fresh=False)).sessions) == 1:
         session = sessions[0].id
     if session is None:
         client.close()
         session, typed_ahead = _choose(invocation.connector)
         if not session:
             return
+        invocation.connector = invocation.connector.of(session)
         client = invocation.connector.reconnect()
     with Terminal() as terminal:
         terminal.typed_ahead = typed_ahead
@@ -37,8 +39,8 @@ def _choose(connector: Connector) -> tuple[str | None, bytes]:
     from gr.tui.room import Room
 
     model = Model(connector)
-    room = Room(Picker(model) if model.sessions else errands.create(model, None))
+    room = Room(Picker(model) if model.sessions or connector.others else errands.create(model, None))
     outcome = room.run_on_terminal()
-    if not (outcome or model.sessions):
+    if not (outcome or model.sessions or connector.others):
         click.echo("No sessions. Start one with `gr new NAME`.")
     return (outcome.attach or outcome.created) if outcome else None, room.keyboard.left_over

@@ -101,6 +101,17 @@ def restart(invocation: Invocation, force: bool) -> Output:
 
 
 @command.command()
+@click.option("--no-start", is_flag=True, help="Only if the daemon is running.")
+@pass_invocation
+def stdio(invocation: Invocation, no_start: bool) -> None:
+    """Join standard input and output to the daemon. `gr --host` runs this through ssh."""
+    from gr.hosts.stdio import serve
+
+    invocation.json = False  # The other end reads an error from stderr.
+    serve(invocation.connector, start=not no_start)
+
+
+@command.command()
 @pass_client
 def reload(client: Client) -> Output:
     """Read the config file again. If it is bad, the old config stays."""

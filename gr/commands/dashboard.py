@@ -24,7 +24,8 @@ def command(invocation: Invocation) -> None:
         try:
             with Terminal() as terminal:
                 terminal.typed_ahead = room.keyboard.left_over
-                attach(connector, connector.reconnect(timeout=2), terminal, outcome.attach)
+                there = connector.of(outcome.attach)
+                attach(there, there.reconnect(timeout=2), terminal, outcome.attach)
         except GraithError as error:
             problem = str(error)
-        room = Room(dashboard := Dashboard(Model(connector), dashboard, problem))
+        room = Room(dashboard := Dashboard(Model(connector, outcome.attach), dashboard, problem))

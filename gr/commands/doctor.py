@@ -1,3 +1,4 @@
+import contextlib
 import os
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import click
 import msgspec
 
 from gr.invocation import Invocation, Output, pass_invocation
+from protocol.config.load import load_config
 from protocol.environment import session_token
 from protocol.errors import GraithError
 from protocol.messages.doctor import Finding
@@ -60,12 +62,16 @@ def _findings(invocation: Invocation, fix: bool) -> Iterator[Finding]:
             "install", "failure", f"the checks ended with code {doctor.returncode}", "reinstall graith"
         )
     yield _model(invocation)
+    with contextlib.suppress(GraithError):  # A config that does not load has been reported.
+        if load_config(invocation.connector.config_path)[0].hosts:
+            from gr.hosts.checks import findings
+
+            yield from findings(invocation.connector)
 
 
 def _model(invocation: Invocation) -> Finding:
     """The built-in agent's. Keys are looked for, and neither shown nor tried."""
     from gr.agent.models.choice import ACCOUNTS, account, choose, default_model, provider_names
-    from protocol.config.load import load_config
 
     try:
         settings = load_config(invocation.connector.config_path)[0].builtin

@@ -16,16 +16,18 @@ _DELETED += [columns.DELETED, columns.PURGE]
 
 @click.command("list")
 @click.option("--deleted", is_flag=True, help="List the sessions that can be restored.")
+@click.option("--all-hosts", is_flag=True, help="Also those of every other machine.")
 @pass_invocation
-def command(invocation: Invocation, deleted: bool) -> Output:
+def command(invocation: Invocation, deleted: bool, all_hosts: bool) -> Output:
     """List the sessions."""
-    with invocation.connector.connect() as client:
-        listed = client.request(ListSessions(deleted))
-    if not listed.sessions:
+    replies, hosts = invocation.ask_around(ListSessions(deleted), all_hosts, start=True)
+    sessions = [session for reply in replies for session in reply.sessions]
+    listed = {"sessions": sessions} | hosts
+    if not sessions:
         return Output(
             listed, "No deleted sessions." if deleted else "No sessions. Start one with `gr new NAME`."
         )
-    return Output(listed, "" if invocation.json else _table(listed.sessions, deleted), styled=True)
+    return Output(listed, "" if invocation.json else _table(sessions, deleted), styled=True)
 
 
 def _table(sessions: list[Session], deleted: bool) -> str:

@@ -1,9 +1,11 @@
+import contextlib
 import os
 from typing import IO
 
 import click
 
 from gr import completers
+from gr.connect import NoHost, host_of
 from gr.invocation import Invocation, Output, current_directory, dollars, pass_invocation
 from gr.starting import fan_out, first_prompt, start, starting_options
 from protocol.messages.sessions import Create, Environment
@@ -82,6 +84,13 @@ def command(
         model=model,
         budget=budget,
     )
+    if invocation.host == "auto":
+        from gr.hosts.everywhere import roomiest
+
+        invocation.connector = roomiest(invocation.connector, request.repo)
+    elif host_of(name):
+        with contextlib.suppress(NoHost):  # Then the daemon says what is wrong with the name.
+            invocation.turn_to(name)
     if agent and "," in agent and (started := fan_out(invocation, request)):
         return started
     return start(invocation, request, background)

@@ -16,6 +16,7 @@ def command(invocation: Invocation, words: tuple[str, ...], ttl: float | None, c
     named, text = (words, None) if clear or not words else (words[:-1], words[-1])
     if len(named) > 1 or not (clear or text):
         raise click.UsageError("give the text as one quoted argument, or --clear with no text")
+    invocation.turn_to(*named)
     with invocation.connector.connect() as client:
         own = invocation.connector.hello and invocation.connector.hello.session_id
         if not (named or own) and text in {

@@ -16,6 +16,7 @@ _LOOKS = {
     "question": ("?", _ALARM),
     "error": ("✗", "bold red"),
     "errored": ("✗", "bold red"),
+    "unreachable": ("✗", "red"),
     "finished": ("✓", "bold cyan"),
     "active": ("●", "green"),
     "running": ("●", ""),

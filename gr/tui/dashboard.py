@@ -48,7 +48,7 @@ class Dashboard(Picker):
 
     def on_mount(self) -> None:
         self.model.follow(WatchLoads())
-        self.model.follow(WatchTraffic())
+        self.model.follow(WatchTraffic(), everywhere=False)
 
     def redraw(self) -> None:
         super().redraw()

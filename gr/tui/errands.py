@@ -18,13 +18,20 @@ from protocol.messages.terminal import TypeText
 from protocol.paths import tilde
 from protocol.text import counted
 
+HERE = "this machine"
+
 
 def create(model: Model, beside: Session | None) -> Dialog:
     environment, (cols, rows) = Environment.current(), shutil.get_terminal_size()
-    with model.connector.reconnect(timeout=0) as client:
+    host, repo = beside and beside.host, beside and beside.repo_path
+    host = None if host in model.down else host
+    with (model.connector.at(host) if host else model.connector).reconnect(timeout=0) as client:
         agents = client.request(ListAgents(environment)).names
+    if beside and beside.host and repo:
+        repo = model.connector.home.remote(beside.host).places.here(repo)
 
-    def request(name: str, agent: str, repo: str, base: str, prompt: str) -> Create:
+    def request(name: str, agent: str, repo: str, base: str, prompt: str, host: str = HERE) -> Create:
+        name = name if host == HERE else f"{host}:{name.strip()}"
         folder = os.path.abspath(os.path.expanduser(repo.strip())) if repo.strip() else None
         wishes = Create(name=name.strip(), environment=environment, agent=agent, cols=cols, rows=rows)
         wishes.repo, wishes.base, wishes.prompt = folder, base.strip() or None, prompt.strip() or None
@@ -33,10 +40,12 @@ def create(model: Model, beside: Session | None) -> Dialog:
     fields: dict[str, Line | Paragraph | Choice] = {
         "Name": Line(),
         "Agent": Choice(agents),
-        "Repository": Line(tilde((beside and beside.repo_path) or current_directory()), "none"),
+        "Repository": Line(tilde(repo or current_directory()), "none"),
         "Base": Line(placeholder="the default branch"),
         "Prompt": Paragraph("optional"),
     }
+    if model.connector.others:
+        fields["Host"] = Choice(sorted([HERE, *model.connector.others], key=lambda each: each != host))
     return Form(
         model, "Create a session", fields, request, _started, "" if model.sessions else "No sessions yet."
     )
@@ -51,7 +60,10 @@ def fork(model: Model, session: Session) -> Dialog:
     taken = {other.name for other in model.sessions.values()}
     free = next(name for n in range(2, len(taken) + 3) if (name := f"{session.name[:59]}-{n}") not in taken)
     note = "The fork gets its own worktree, with this work and conversation."
-    fields: dict[str, Line | Paragraph | Choice] = {"Name": Line(free), "Prompt": Paragraph("optional")}
+    fields: dict[str, Line | Paragraph | Choice] = {
+        "Name": Line(free.rpartition(":")[2]),
+        "Prompt": Paragraph("optional"),
+    }
     return Form(model, f"Fork {session.name}", fields, request, _started, note)
 
 
@@ -63,7 +75,7 @@ def rename(model: Model, session: Session) -> Dialog:
     return Form(
         model,
         f"Rename {session.name}",
-        {"Name": Line(session.name)},
+        {"Name": Line(session.name.rpartition(":")[2])},
         lambda name: Rename(session.id, name.strip()),
         lambda renamed: Outcome(f"Renamed {session.name} to {renamed.name}."),
     )
@@ -96,7 +108,7 @@ def stop(model: Model, session: Session) -> Dialog:
 
 def delete(model: Model, session: Session) -> Dialog:
     # Its files may have been edited by hand since the agent last did anything.
-    with contextlib.suppress(GraithError), model.connector.reconnect(timeout=0) as client:
+    with contextlib.suppress(GraithError), model.connector.of(session.id).reconnect(timeout=0) as client:
         session = client.request(GetSession(session.id))
     undo = f"`gr restore {shlex.quote(session.name)}` brings it back"
     detail = f"{_at_stake(session)}\n\n{undo}, with all its work."

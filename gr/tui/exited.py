@@ -45,7 +45,7 @@ class Exited(LiveScreen):
     def redraw(self) -> None:
         """It may be restarted or deleted from somewhere else."""
         session = self.model.sessions.get(self._session.id)
-        if self.model.online and (not session or session.status == "running"):
+        if self.model.knows_of(self._session) and (not session or session.status == "running"):
             self.action_close(Outcome(attach=session.id) if session else None)
 
     def on_screen_resume(self) -> None:

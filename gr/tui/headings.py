@@ -26,11 +26,15 @@ class Heading(Static):
             self.update(text, layout=False)
 
 
-def tally(sessions: list[Session], online: bool, width: int) -> Text:
+def tally(sessions: list[Session], online: bool, down: list[str], width: int) -> Text:
     if not online:
         return Text.assemble(("graith  ", "bold"), ("waiting for the daemon…", "bold red"))
     states = Counter(map(cells.state_word, sessions))
     parts = [Text(counted(len(sessions), "session"))]
+    if down:
+        parts.append(
+            Text(f"{', '.join(down) if len(down) < 4 else counted(len(down), 'host')} down", "bold red")
+        )
     for word in sorted(states, key=lambda word: ((*_URGENCY, word).index(word), word)):
         parts.append(Text(f"{states[word]} {word}", cells.state_style(word)))
     spent = sum(session.cost_usd or 0 for session in sessions)

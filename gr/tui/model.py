@@ -5,105 +5,84 @@ import concurrent.futures
 import contextlib
 import threading
 from collections.abc import Callable
+from functools import partial
 
-from gr.connect import Connector
+from msgspec.structs import replace
+
+from gr.connect import Connector, host_of
+from gr.tui.subscription import Subscription, on_loop
+from protocol.client import Client
 from protocol.errors import GraithError
 from protocol.messages import Done, Message, Notice, Reply, Request
 from protocol.messages.agents import Approval, Approvals, ListApprovals
-from protocol.messages.sessions import ListSessions, Session, SessionsChanged, Watch
+from protocol.messages.sessions import Create, ListSessions, Session, SessionsChanged, Watch
 from protocol.messages.watching import Brief, Load, Loads, Traffic, WatchApprovals
 
-RETRY = 0.1
 GATHER = 0.05  # Changes that come faster than this are drawn together.
 
 
-def _on_loop(callback: Callable[[Reply], object]) -> Callable[[Reply], None]:
-    """For another thread to call, which may outlive the loop."""
-    loop = asyncio.get_running_loop()
-
-    def call(message: Reply) -> None:
-        with contextlib.suppress(RuntimeError):
-            loop.call_soon_threadsafe(callback, message)
-
-    return call
-
-
-class Subscription:
-    """Hands on a stream's events until it is stopped. While the daemon is away, the events are `Done`."""
-
-    def __init__(
-        self, connector: Connector, request: Request[Done], deliver: Callable[[Message], object]
-    ) -> None:
-        self._connector = connector
-        self._request = request
-        self._stopped = threading.Event()
-        self._deliver = _on_loop(lambda event: self._stopped.is_set() or deliver(event))
-        self._hang_up: Callable[[], None] = lambda: None
-        threading.Thread(target=self._run, daemon=True).start()
-
-    def stop(self) -> None:
-        self._stopped.set()
-        self._hang_up()
-
-    def _run(self) -> None:
-        while True:
-            try:
-                self._follow()
-            except (GraithError, OSError) as error:
-                if getattr(error, "code", "") in ("forbidden", "not_found", "unknown_request"):
-                    return
-            self._deliver(Done())
-            if self._stopped.wait(RETRY):
-                return
-
-    def _follow(self) -> None:
-        with self._connector.reconnect(timeout=0) as client:
-            self._hang_up = client.hang_up
-            for event in () if self._stopped.is_set() else client.stream(self._request):
-                self._deliver(event)
-
-
 class Model:
-    def __init__(self, connector: Connector) -> None:
-        """It asks once at first, so that the first paint is whole and the first key has rows to act on."""
+    """Of one other host, or of this one together with all the others."""
+
+    def __init__(self, connector: Connector, current: str | None = None) -> None:
+        """It asks once at first, so that the first paint is whole and the first key has rows to act on.
+
+        Of the other hosts, it waits only for that of the session `current`, and only for a moment.
+        """
         self.connector = connector
         self.listeners: list[Callable[[], object]] = []
         self.online = False
-        self.loads: dict[str, Load] = {}
+        self.down: dict[str, str] = {}  # Other hosts, each with the cause.
         self.traffic: list[Brief] = []
         self.sessions: dict[str, Session] = {}
+        self.loads: dict[str, Load] = {}
         self.approvals: list[Approval] = []
         with contextlib.suppress(GraithError), connector.reconnect(timeout=0) as client:
             self.sessions = {each.id: each for each in client.request(ListSessions(fresh=False)).sessions}
             self.online = True
             self.approvals = client.request(ListApprovals()).approvals
+        self._connectors = [connector, *map(connector.at, connector.others)]
+        if (host := host_of(current)) and host in connector.others:
+            from gr.hosts.everywhere import Survey
+
+            replies, _ = Survey([connector.remote(host)], ListSessions(fresh=False)).finish(patience=1)
+            self.sessions |= {each.id: each for reply in replies.values() for each in reply.sessions}
         self._subscriptions: list[Subscription] = []
-        self._starting_over = True
+        self._following: set[str | None] = set()  # The hosts whose first list of sessions has come.
         self._telling: asyncio.TimerHandle | None = None
 
     def start(self) -> None:
-        self._subscriptions.append(Subscription(self.connector, Watch(), self._on_sessions))
+        self._subscriptions += [
+            Subscription(x, Watch(), partial(self._on_sessions, x)) for x in self._connectors
+        ]
         self.follow(WatchApprovals())
 
-    def follow(self, request: Request[Done]) -> None:
-        self._subscriptions.append(Subscription(self.connector, request, self._on_state))
+    def follow(self, request: Request[Done], everywhere: bool = True) -> None:
+        for each in self._connectors if everywhere else [self.connector]:
+            self._subscriptions.append(Subscription(each, request, partial(self._on_state, each.host)))
 
     def stop(self) -> None:
         self.listeners.clear()
         for subscription in self._subscriptions:
             subscription.stop()
 
+    def knows_of(self, session: Session) -> bool:
+        """Whether `sessions` is current for its host."""
+        return self.online if session.host == self.connector.host else session.host in self._following
+
     def approval_of(self, session: Session) -> Approval | None:
         return next((each for each in self.approvals if each.session_id == session.id), None)
 
     async def request(self, request: Request[Reply], on_notice: Callable[[Notice], object]) -> Reply:
         """In a thread that nothing waits for at an exit: the daemon finishes what it has begun."""
-        reply, notify = concurrent.futures.Future[Reply](), _on_loop(on_notice)
+        reply, notify = concurrent.futures.Future[Reply](), on_loop(on_notice)
         reply.set_running_or_notify_cancel()
+        named = (getattr(request, field, None) for field in ("session", "target", "name"))
+        host = host_of(next(filter(None, named), None))
 
         def run() -> None:
             try:
-                with self.connector.reconnect(timeout=2) as client:
+                with self._client(host, may_start=isinstance(request, Create)) as client:
                     client.on_notice = notify
                     reply.set_result(client.request(request))
             except (GraithError, OSError) as error:
@@ -115,25 +94,49 @@ class Model:
             self.sessions[answer.id] = answer
         return answer
 
-    def _on_sessions(self, event: Message) -> None:
-        self.online = isinstance(event, SessionsChanged)
+    def _client(self, host: str | None, may_start: bool) -> Client:
+        if not host or host not in self.connector.others:
+            return self.connector.reconnect(timeout=2)
+        remote = self.connector.remote(host)
+        return remote.connect(may_ask=False) if may_start else remote.reconnect(timeout=2)
+
+    def _on_sessions(self, connector: Connector, event: Message) -> None:
+        host, is_up = connector.host, isinstance(event, SessionsChanged)
         if isinstance(event, SessionsChanged):
-            if self._starting_over:
-                self.sessions.clear()
+            if host not in self._following:
+                self.sessions = {key: each for key, each in self.sessions.items() if each.host != host}
             self.sessions |= {session.id: session for session in event.sessions}
             for session_id in event.removed:
                 self.sessions.pop(session_id, None)
-        self._starting_over = not self.online
+        (self._following.add if is_up else self._following.discard)(host)
+        if connector is self.connector:
+            self.online = is_up
+        elif host and is_up:
+            self.down.pop(host, None)
+        elif host:
+            if self.down.get(host) == (cause := str(connector.problem or f"the link to {host} was lost")):
+                return
+            self.down[host] = cause
+            self.sessions |= {
+                key: replace(x, status="unreachable", asleep=False)
+                for key, x in self.sessions.items()
+                if x.host == host
+            }
+            self._on_state(host, Approvals([]))
+            self._on_state(host, Loads({}))
         self._changed()
 
-    def _on_state(self, event: Message) -> None:
+    def _on_state(self, host: str | None, event: Message) -> None:
         match event:
             case Approvals():
-                self.approvals = event.approvals
+                others = [each for each in self.approvals if each.host != host]
+                self.approvals = sorted(others + event.approvals, key=lambda each: each.requested_at)
             case Loads():
-                self.loads = event.loads
+                self.loads = {key: x for key, x in self.loads.items() if host_of(key) != host} | event.loads
             case Traffic():
                 self.traffic = event.messages
+            case _:
+                return
         self._changed()
 
     def _changed(self) -> None:

@@ -45,9 +45,9 @@ _ERRANDS = {
 def overlay(action: str, connector: Connector, attached: Attached) -> GraithApp:
     session, keys = attached.session, attached.keybindings
     if action == "scroll_mode":
-        with connector.reconnect(timeout=0) as client:
+        with connector.of(session.id).reconnect(timeout=0) as client:
             return Scrollback(read_lines(client, session.id, "styled"))
-    model = Model(connector)
+    model = _model(connector, session.id)
     if action in ("session_list", "search"):
         return Room(Picker(model, session.id, filtering=action == "search"))
     if action == "review":
@@ -59,5 +59,11 @@ def overlay(action: str, connector: Connector, attached: Attached) -> GraithApp:
 
 
 def after_exit(connector: Connector, attached: Attached, ended: Ended) -> GraithApp:
-    model = Model(connector)
+    model = _model(connector, attached.session.id)
     return Room(Exited(model, model.sessions.get(attached.session.id, attached.session), ended.exit_code))
+
+
+def _model(connector: Connector, current: str) -> Model:
+    if not connector.hello:  # The attach went straight to another host.
+        connector.connect().close()
+    return Model(connector, current)

@@ -7,7 +7,8 @@ from rich.text import Text
 from textual.strip import Strip
 from textual.widget import Widget
 
-from gr.tui.model import Model, Subscription
+from gr.tui.model import Model
+from gr.tui.subscription import Subscription
 from protocol.messages import Message
 from protocol.messages.watching import Brief, ScreenRows, WatchScreen
 from protocol.text import inert_line
@@ -76,7 +77,9 @@ class Preview(Pane):
         self._watched, self._rows = session_id, None
         self.redraw()
         if session_id:
-            self._subscription = Subscription(self._model.connector, WatchScreen(session_id), self._on_rows)
+            self._subscription = Subscription(
+                self._model.connector.of(session_id), WatchScreen(session_id), self._on_rows
+            )
 
     def _on_rows(self, event: Message) -> None:
         if isinstance(event, ScreenRows):

@@ -162,7 +162,9 @@ class Picker(LiveScreen):
         )
         self.list.show(entries, [*self.columns(), *repo, cells.summary(self.model)], self.app.size.width - 2)
         self._kept = self.list.selected
-        self._heading.show(tally(sessions, self.model.online, self.app.size.width - 2))
+        self._heading.show(
+            tally(sessions, self.model.online, sorted(self.model.down), self.app.size.width - 2)
+        )
         self._tabs.show(tabs(sessions, self.view))
         self._titles.show(Text(self.list.titles))
         self._empty.display = not entries
@@ -174,7 +176,12 @@ class Picker(LiveScreen):
             advice = no_match if held else _EMPTY[self.view if sessions else View.ALL]
             self._empty.update(Text(advice if self.model.online else _OFFLINE))
         if selected := self.selected:
-            self.preview.retitle(about(selected, self.model.loads.get(selected.id)))
+            cause = self.model.down.get(selected.host or "")
+            self.preview.retitle(
+                Text(inert_line(cause), "red")
+                if cause
+                else about(selected, self.model.loads.get(selected.id))
+            )
         self.preview.follow(selected.id if selected and self._panes.display else None)
         self._hints.show(self._key_hints(selected))
 

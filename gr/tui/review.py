@@ -130,7 +130,7 @@ class Review(LiveScreen):
 
     async def _load(self) -> None:
         def read() -> tuple[Changes, list[Row]]:
-            with self.model.connector.reconnect(timeout=0) as client:
+            with self.model.connector.of(self._session.id).reconnect(timeout=0) as client:
                 changes, patch = read_diff(client, self._session.id)
             return changes, [
                 row for row in rows_of(patch) if row.kind != "header" or not row.text.startswith(_NOISE)

@@ -119,8 +119,8 @@ class SessionList(ScrollView, can_focus=False):
 
 def _heading(session: Session) -> _Row:
     if not session.repo_path:
-        return _Row(None, [("no repository", "bold")])
-    path = inert_line(tilde(session.repo_path))
+        return _Row(None, [("no repository", "bold"), (f"  {session.host}" if session.host else "", "dim")])
+    path = inert_line(f"{session.host}:{session.repo_path}" if session.host else tilde(session.repo_path))
     return _Row(None, [(inert_line(session.repo_name or ""), "bold"), (f"  {path}", "dim")])
 
 

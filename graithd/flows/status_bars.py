@@ -1,5 +1,7 @@
 """Keeps the status bar of every attached session current."""
 
+from msgspec.structs import replace
+
 from graithd.sessions.fleet import Fleet
 from graithd.sessions.views import view
 from graithd.terminal.bar import describe
@@ -7,6 +9,7 @@ from graithd.terminal.bar import describe
 
 class StatusBars:
     def __init__(self, fleet: Fleet) -> None:
+        self.hosts: dict[str, str | None] = {}  # What the latest viewer of each session calls this machine.
         self._fleet = fleet
         self._needing_attention: set[str] = set()
 
@@ -26,5 +29,7 @@ class StatusBars:
     def update(self, session_id: str) -> None:
         fleet = self._fleet
         others = len(self._needing_attention - {session_id})
-        segments = describe(view(fleet, session_id), others, fleet.settings.config.keybindings.bound())
+        session, host = view(fleet, session_id), self.hosts.get(session_id)
+        session = replace(session, name=f"{host[:64]}:{session.name}") if host else session
+        segments = describe(session, others, fleet.settings.config.keybindings.bound())
         fleet.console(session_id).audience.set_status(segments)

@@ -19,6 +19,7 @@ from protocol.messages import (
     agents,
     daemon,
     hooks,
+    hosts,
     messaging,
     sandbox,
     schedules,
@@ -75,6 +76,7 @@ AUTHORITY: dict[type[Message], Row] = {
     messaging.AwaitMail: Row(May.YES, May.YES, person=May.NO),
     messaging.ListTopics: ANYONE,
     hooks.Hook: Row(May.YES, May.YES, person=May.NO),
+    hosts.GetMachine: UNCONFINED,
     agents.ListApprovals: UNCONFINED,
     agents.Decide: PERSON,
     agents.Interrupt: FAMILY,
@@ -112,6 +114,17 @@ _THROUGH_PIPES = {
     *(messaging.Publish, messaging.Send, messaging.ReadPosts, messaging.Ack, messaging.ListTopics),
     *(sessions.SetSummary, sessions.ListSessions, sessions.GetSession, sessions.Watch, agents.Explain),
 }
+
+
+def check_visitor(request: Message) -> None:
+    """An agent of another machine has no inbox here, and its words must not pass for the person's."""
+    insists = isinstance(request, terminal.TypeText) and (request.force or not request.submit)
+    could_answer = insists or isinstance(request, terminal.Attach | agents.Interrupt)  # A dialog.
+    if AUTHORITY[type(request)].session is May.NO or could_answer:
+        raise GraithError("forbidden", "only the person can do this", "run it outside any session")
+    if isinstance(request, messaging.Publish | messaging.Send | messaging.ReadPosts | messaging.Ack):
+        hint = "with [messages.nats], use `gr msg` with no --host"
+        raise GraithError("forbidden", "an agent's messages do not go through ssh", hint)
 
 
 class Authority:

@@ -5,7 +5,7 @@ import logging
 from collections import deque
 from typing import cast
 
-from graithd.server.authority import Authority
+from graithd.server.authority import Authority, check_visitor
 from graithd.server.routing import ROUTES, Attachment, Call, Services
 from graithd.sessions.sandboxing import vet
 from protocol import PROTOCOL_VERSION, __version__
@@ -38,6 +38,7 @@ class Connection(asyncio.BufferedProtocol):
         self._authority = authority
         self._registry = registry
         self._piped = piped
+        self._visitor = False
         self._decoder = FrameDecoder()
         self._call: Call | None = None
         self._requests: deque[Message] = deque()
@@ -136,8 +137,11 @@ class Connection(asyncio.BufferedProtocol):
             self.close()
             return
         self._call = Call(*self._services, self, caller)
-        config, wanted = str(self._call.fleet.settings.path), not caller and self._call.scheduling.waiting
-        self.send(HandshakeOk(PROTOCOL_VERSION, __version__, config, caller, bool(wanted), takes_orders=True))
+        self._visitor, fleet = item.visitor, self._call.fleet
+        hello = HandshakeOk(PROTOCOL_VERSION, __version__, str(fleet.settings.path), caller, takes_orders=True)
+        hello.wants_environment = not caller and bool(self._call.scheduling.waiting)
+        hello.hosts = [] if caller and fleet.registry.records[caller].sandbox else fleet.settings.hosts()
+        self.send(hello)
 
     async def _work(self, call: Call) -> None:
         try:
@@ -156,6 +160,8 @@ class Connection(asyncio.BufferedProtocol):
     async def _answer(self, call: Call, request: Message) -> None:
         try:
             self._authority.check(call.caller, request, self._piped)
+            if self._visitor:
+                check_visitor(request)
             if call.caller is None and (environment := getattr(request, "environment", None)):
                 call.fleet.environments.keep(HUMAN, environment)
             elif call.caller and call.fleet.registry.records[call.caller].sandbox:

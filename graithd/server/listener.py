@@ -16,6 +16,7 @@ from graithd.server.routing import Services
 for _area in (
     "agents",
     "daemon",
+    "hosts",
     "messaging",
     "sandbox",
     "schedules",

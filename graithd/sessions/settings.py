@@ -1,5 +1,6 @@
 """The config in force."""
 
+import contextlib
 import getpass
 import os
 import re
@@ -30,7 +31,7 @@ class Settings:
         """If the file is bad this raises, and the old config stays."""
         stamp = self._stamp()
         self.config, self.warnings = load_config(self.path)
-        self._loaded = stamp
+        self._loaded, self._hosts = stamp, (stamp, [*self.config.hosts])
 
     def for_sandbox(self) -> Config:
         """What the file says now, with no reload. A slip in a sandbox's table must not leave it open."""
@@ -49,6 +50,13 @@ class Settings:
     def for_builtin(self) -> str:
         """What the file says now, as it is for a `gr agent` that runs alone."""
         return builtin_to_json(load_config(self.path)[0] if self.stale else self.config)
+
+    def hosts(self) -> list[str]:
+        """What the file says now, as it is for `gr --host`."""
+        with contextlib.suppress(GraithError, OSError):
+            if (stamp := self._stamp()) != self._hosts[0]:
+                self._hosts = stamp, [*load_config(self.path)[0].hosts]
+        return self._hosts[1]
 
     @property
     def stale(self) -> bool:

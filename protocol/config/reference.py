@@ -38,6 +38,22 @@ MEANINGS: dict[type[msgspec.Struct], dict[str, str]] = {
         "max_per_stream": "The most that a topic or inbox keeps. 0 keeps all",
         "max_wakes": "How often agents may wake one another with no word from you",
     },
+    schema.Nats: {
+        "url": "The server that carries messages between machines",
+        "host": "This machine's name there. Else its host name, up to the first dot",
+        "fleet": "Only machines with the same one hear each other",
+        "credentials": "A .creds file",
+        "token_file": "A file that holds a token",
+        "tls_ca": "The authority that signed the server's certificate. Else the system's",
+        "tls_cert": "This machine's certificate",
+        "tls_key": "Its key",
+    },
+    schema.Host: {
+        "ssh": "A destination, as for ssh",
+        "ssh_args": "More arguments for ssh. They outrank graith's",
+        "gr": "Its path there. Else it is on your login shell's PATH",
+        "repos": "Folders here, and where each is there. Else ~ here is ~ there",
+    },
     schema.Delete: {"retention": "How long a deleted session can be restored"},
     schema.Conflicts: {
         "watch": "Look for conflicts as sessions work. Otherwise only `gr conflicts` does",

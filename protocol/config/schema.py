@@ -8,6 +8,7 @@ from msgspec import Meta, Struct, field, structs
 from protocol.keys import parse_key
 
 PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_]+)\}")  # `${name}` belongs to a shell.
+HOST_NAME = re.compile(r"\w[\w-]{0,63}", re.ASCII)
 ARG_VARIABLES = (
     "agent_session_id",
     "fork_source_agent_session_id",
@@ -119,10 +120,33 @@ class Approvals(Struct):
     timeout: Duration = Duration(600)
 
 
+class Nats(Struct):
+    url: str = ""
+    host: str = ""
+    fleet: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$")] = "graith"
+    credentials: str = ""
+    token_file: str = ""
+    tls_ca: str = ""
+    tls_cert: str = ""
+    tls_key: str = ""
+
+
 class Messages(Struct):
     max_age: Duration = Duration(0)
     max_per_stream: Annotated[int, Meta(ge=0)] = 0
     max_wakes: Annotated[int, Meta(ge=0)] = 20
+    nats: Nats = field(default_factory=Nats)
+
+
+class Host(Struct):
+    ssh: Annotated[str, Meta(min_length=1)]
+    ssh_args: list[str] = []
+    gr: Annotated[str, Meta(min_length=1)] = "gr"
+    repos: dict[str, str] = {}
+
+    def __post_init__(self) -> None:
+        if stray := [path for pair in self.repos.items() for path in pair if not re.match(r"/|~(/|$)", path)]:
+            raise ValueError(f"repos has {stray[0]!r}, which begins with neither / nor ~/")
 
 
 class Price(Struct):
@@ -329,3 +353,9 @@ class Config(Struct):
     builtin: Builtin = field(default_factory=Builtin)
     prices: dict[str, Price] = {}
     agents: dict[str, Agent] = {}
+    hosts: dict[str, Host] = {}
+
+    def __post_init__(self) -> None:
+        for name in self.hosts:
+            if name == "auto" or not HOST_NAME.fullmatch(name):
+                raise ValueError(f"hosts.{name}: a host's name is letters, digits, _ and -, and is not auto")

@@ -60,6 +60,9 @@ class Unknown(Message):
 class Handshake(Message):
     version: int
     token: str = ""
+    visitor: bool = (
+        False  # An agent of another machine. Its ssh makes it the person, so this only prevents accidents.
+    )
 
 
 class HandshakeOk(Message):
@@ -69,6 +72,7 @@ class HandshakeOk(Message):
     session_id: str | None = None
     wants_environment: bool = False  # Schedules are waiting for the person's.
     takes_orders: bool = False  # An older daemon would ignore `Create.order`.
+    hosts: list[str] = []  # Those that the caller can use.
 
 
 class HandshakeErr(Error):

@@ -19,6 +19,7 @@ class Approval(Message):
     detail: str
     requested_at: datetime
     change: str = ""
+    host: str | None = None  # As in `Session`.
 
 
 class Approvals(Message):

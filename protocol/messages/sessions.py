@@ -58,6 +58,7 @@ class Session(Message, kw_only=True):
     budget_usd: float | None = None
     deleted_at: datetime | None = None
     purge_at: datetime | None = None
+    host: str | None = None  # The client sets it, for a session of another machine.
 
     @property
     def state(self) -> str:
@@ -72,7 +73,7 @@ class Session(Message, kw_only=True):
     def needs_attention(self) -> bool:
         if self.state in ("stopped", "asleep"):
             return self.unseen or self.dirty or self.unpushed_count > 0
-        return self.state not in ("creating", "running", "active", "deleted")
+        return self.state not in ("creating", "running", "active", "deleted", "unreachable")
 
 
 class Sessions(Message):

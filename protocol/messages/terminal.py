@@ -34,6 +34,7 @@ class Attach(Request[Attached], kw_only=True):
     colors: Colors | None = None
     ssh_auth_sock: str | None = None
     environment: Environment | None = None  # To resume a session that is asleep, if its own is lost.
+    host: str | None = None  # What the viewer calls this machine, for the status bar.
 
 
 class Detach(Request[Done]):

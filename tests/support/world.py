@@ -7,11 +7,13 @@ import shlex
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import msgspec
 import psutil
 
+from graithd.workspaces.workspace import remove_tree
 from protocol.client import Client
 from protocol.errors import Disconnected
 from protocol.messages import HandshakeOk
@@ -244,6 +246,20 @@ class World:
         for log in self.paths.log, self.paths.stderr:
             text = log.read_text() if log.exists() else ""
             assert "Traceback" not in text, text
+
+
+@contextlib.contextmanager
+def fresh_world(parent=None):
+    # Short, since the path of a socket has a limit.
+    root = Path(tempfile.mkdtemp(prefix="gr", dir=parent)).resolve()
+    world = World(root)
+    try:
+        yield world
+    finally:
+        try:
+            world.close()
+        finally:
+            remove_tree(root)
 
 
 def script_agent(name, script):

@@ -35,6 +35,7 @@ class ViewerAttachment:
         self._viewer = Viewer(call.peer, Layout.of(request.size, self._bar), request.terminal)
         if request.colors:
             self._set_colors(request.colors)
+        call.bars.hosts[session_id] = request.host
         call.bars.update(session_id)
         self._console.attach(self._viewer, request.reconnect)
         call.fleet.registry.changed(session_id)

@@ -1,0 +1,58 @@
+"""Decides which host a command is for, and runs there those that need more than its daemon."""
+
+import os
+from itertools import takewhile
+from typing import NoReturn
+
+import click
+
+from gr.connect import host_of
+from gr.hosts.remote import RemoteConnector
+from gr.invocation import Invocation, current_directory
+from protocol.environment import session_token
+from protocol.errors import GraithError
+
+_RUN_THERE = {"agent", "config", "daemon", "doctor", "pr", "sandbox", "shell", "version"}
+_THE_PERSONS = {"config", "daemon"}
+
+
+def turn_to_host(invocation: Invocation, named: list[str]) -> None:
+    """`named` are the sessions that the command was given."""
+    context, home = click.get_current_context(), invocation.connector.home
+    while context.parent and context.parent.parent:
+        context = context.parent
+    command = context.command.name
+    if invocation.host == "auto":
+        if command != "new":
+            raise click.UsageError("only `gr new` takes --host auto")
+        return
+    hosts = {host_of(name) or invocation.host for name in named} | ({invocation.host} - {None})
+    if len(hosts) > 1:
+        if command == "wait":
+            invocation.connector = home.at(invocation.host)
+            return
+        raise click.UsageError("name one host's sessions at a time")
+    invocation.connector = connector = home.at(hosts.pop())
+    if command in _RUN_THERE and isinstance(connector, RemoteConnector):
+        if command in _THE_PERSONS and session_token():
+            raise GraithError("forbidden", "only the person can do this", "run it outside any session")
+        args = [
+            arg.removeprefix(f"{connector.host}:") if arg in named else arg
+            for arg in _less_host(invocation.args)
+        ]
+        _run_there(connector, ["--json"] * invocation.json + args, invocation.has_terminal)
+
+
+def _less_host(args: list[str]) -> list[str]:
+    flags = [*takewhile(lambda arg: arg != "--", args)]
+    pairs = zip(["", *flags], flags, strict=False)
+    return [arg for before, arg in pairs if "--host" not in (before, arg.partition("=")[0])] + args[
+        len(flags) :
+    ]
+
+
+def _run_there(remote: RemoteConnector, args: list[str], terminal: bool) -> NoReturn:
+    folder = remote.places.there(current_directory())
+    argv = remote.ssh.gr(args, may_ask=os.isatty(2), terminal=terminal, folder=folder)
+    os.chdir(remote.ssh.folder)
+    os.execvp(argv[0], argv)

@@ -1,0 +1,73 @@
+"""The ssh commands for one host. They all share one connection."""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import shlex
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from protocol.config.schema import Host
+from protocol.paths import Paths
+
+_OPTIONS = (
+    *("ControlMaster=auto", "ControlPersist=10m", "ConnectTimeout=10", "RemoteCommand=none"),
+    *("ServerAliveInterval=3", "ServerAliveCountMax=3"),
+)
+
+
+class Ssh:
+    def __init__(self, settings: Host, paths: Paths) -> None:
+        """Commands must run in `folder`.
+
+        Whoever can connect to the shared connection's socket has a shell on the host, and before Linux 7.1 a
+        sandbox can connect to any socket that it can name. So the folder's name is random, in a place that no
+        sandbox can list, and is in no command line: ssh is given only a relative path.
+        """
+        self._settings = settings
+        self._key = hashlib.sha256(repr([settings.ssh, settings.ssh_args]).encode()).hexdigest()[:16]
+        paths.make_run_dir()
+        paths.hosts.mkdir(0o700, exist_ok=True)
+        if not os.listdir(paths.hosts):
+            tempfile.mkdtemp(prefix=os.urandom(12).hex(), dir=paths.hosts)
+        self.folder = paths.hosts / min(os.listdir(paths.hosts))
+
+    @property
+    def silence(self) -> Path:
+        """It exists from when the host has kept somebody waiting in vain, until it answers."""
+        return self.folder / f"{self._key}.silent"
+
+    @property
+    def is_connected(self) -> bool:
+        return (self.folder / self._key).is_socket()
+
+    def program(self, may_ask: bool) -> list[str]:
+        """Up to the destination. Of two values for an option, ssh takes the first."""
+        options = [*_OPTIONS, f"ControlPath={self._key}", *["BatchMode=yes"] * (not may_ask)]
+        return ["ssh", *self._settings.ssh_args, *(f"-o{option}" for option in options)]
+
+    def gr(self, args: list[str], may_ask: bool, terminal: bool = False, folder: str = "") -> list[str]:
+        """Through a login shell, since that is where people set their PATH and their keys.
+
+        What its profile prints goes to stderr.
+        """
+        line = f"exec {_path(self._settings.gr)} {shlex.join(args)} >&3 3>&-"
+        line = f"cd {_path(folder)} 2>/dev/null; {line}" if folder else line
+        command = f'exec "$SHELL" -l -c {shlex.quote(line)} 3>&1 >&2'
+        return [*self.program(may_ask), "-t" if terminal else "-T", "--", self._settings.ssh, command]
+
+    @contextlib.contextmanager
+    def one_at_a_time(self) -> Iterator[None]:
+        """Until there is a connection to share, or each would make its own."""
+        with open(self.folder / f"{self._key}.lock", "w") as lock:
+            if not self.is_connected:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            if self.is_connected:
+                fcntl.flock(lock, fcntl.LOCK_UN)
+            yield
+
+
+def _path(path: str) -> str:
+    return "~/" + shlex.quote(path[2:] or ".") if f"{path}/".startswith("~/") else shlex.quote(path)

@@ -1,0 +1,58 @@
+"""Follows one of a daemon's streams in a thread, and hands its events to the screens' loop."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Callable
+
+from gr.connect import Connector
+from protocol.errors import GraithError
+from protocol.messages import Done, Message, Reply, Request
+
+RETRY = 0.1
+
+
+def on_loop(callback: Callable[[Reply], object]) -> Callable[[Reply], None]:
+    """For another thread to call, which may outlive the loop."""
+    loop = asyncio.get_running_loop()
+
+    def call(message: Reply) -> None:
+        with contextlib.suppress(RuntimeError):
+            loop.call_soon_threadsafe(callback, message)
+
+    return call
+
+
+class Subscription:
+    """Hands on a stream's events until it is stopped. While the daemon is away, the events are `Done`."""
+
+    def __init__(
+        self, connector: Connector, request: Request[Done], deliver: Callable[[Message], object]
+    ) -> None:
+        self._connector = connector
+        self._request = request
+        self._stopped = threading.Event()
+        self._deliver = on_loop(lambda event: self._stopped.is_set() or deliver(event))
+        self._hang_up: Callable[[], None] = lambda: None
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._hang_up()
+
+    def _run(self) -> None:
+        while True:
+            try:
+                self._follow()
+            except (GraithError, OSError) as error:
+                if getattr(error, "code", "") in ("forbidden", "not_found", "unknown_request"):
+                    return
+            self._deliver(Done())
+            if self._stopped.wait(RETRY):
+                return
+
+    def _follow(self) -> None:
+        with self._connector.reconnect(timeout=0) as client:
+            self._hang_up = client.hang_up
+            for event in () if self._stopped.is_set() else client.stream(self._request):
+                self._deliver(event)

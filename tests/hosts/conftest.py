@@ -1,0 +1,21 @@
+import contextlib
+
+import pytest
+
+from tests.support.sshd import Sshd
+from tests.support.world import fresh_world
+
+
+@pytest.fixture
+def far():
+    """A second machine's world."""
+    with fresh_world() as far:
+        yield far
+
+
+@pytest.fixture
+def sshd(world, far):
+    """`far` is then the host `box`."""
+    with contextlib.closing(Sshd(far)) as sshd:
+        world.configure(sshd.table())
+        yield sshd

@@ -49,6 +49,7 @@ class Channel:
                 said += more
         except TimeoutError:
             raise GraithError("host_down", f"{self._host} does not answer") from None
+        self._errors.close()
         return msgspec.json.decode(said.partition(GREETING)[2], type=Greeting)
 
     def close(self) -> None:

@@ -58,6 +58,16 @@ class Ssh:
         command = f'exec "$SHELL" -l -c {shlex.quote(line)} 3>&1 >&2'
         return [*self.program(may_ask), "-t" if terminal else "-T", "--", self._settings.ssh, command]
 
+    def for_git(self) -> dict[str, str]:
+        """The variables with which git reaches this host, whichever its URL names."""
+        ssh = shlex.join([*self.program(may_ask=False), "-T", "--", self._settings.ssh])
+        command = f'reach() {{ cd "$GRAITH_SSH_FOLDER" && exec {ssh} "$2"; }}; reach'
+        return {
+            "GIT_SSH_COMMAND": command,
+            "GIT_SSH_VARIANT": "simple",
+            "GRAITH_SSH_FOLDER": str(self.folder),
+        }
+
     @contextlib.contextmanager
     def one_at_a_time(self) -> Iterator[None]:
         """Until there is a connection to share, or each would make its own."""

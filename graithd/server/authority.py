@@ -77,6 +77,8 @@ AUTHORITY: dict[type[Message], Row] = {
     messaging.ListTopics: ANYONE,
     hooks.Hook: Row(May.YES, May.YES, person=May.NO),
     hosts.GetMachine: UNCONFINED,
+    hosts.TakeSnapshot: UNCONFINED,
+    hosts.Fetch: UNCONFINED,
     agents.ListApprovals: UNCONFINED,
     agents.Decide: PERSON,
     agents.Interrupt: FAMILY,

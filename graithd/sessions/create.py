@@ -44,7 +44,7 @@ async def create(
 ) -> str:
     """Returns the new session's id."""
     record, start, explanation = await plan_session(fleet, request, parent_id, notify, session_id)
-    await open_session(fleet, record, request, lambda: _make_workspace(fleet, record, start, notify), notify)
+    await open_session(fleet, record, request, lambda: make_workspace(fleet, record, start, notify), notify)
     if explanation:
         notify(Notice(explanation, "info"))
     if record.workspace.kind == "shared" and not record.sandbox:
@@ -94,6 +94,7 @@ async def open_session(
     request: Create | Fork,
     make_files: Callable[[], Awaitable[None]],
     notify: Notify,
+    start: bool = True,
 ) -> None:
     """Store the record, make its files and start its agent; or leave nothing behind."""
     layout = Layout.of(Size(request.cols, request.rows), fleet.settings.config.status_bar.side)
@@ -112,7 +113,10 @@ async def open_session(
                 furnish_home(fleet, record)
             await make_ready(fleet, record, notify)
             size = layout.size if request.rows else None
-            await launching.start(fleet, record, request.environment, notify, prompt, size)
+            if start:
+                await launching.start(fleet, record, request.environment, notify, prompt, size)
+            else:
+                await fleet.registry.update(record.id, status="stopped")
         except Exception:
             await undo_create(fleet, record)
             raise
@@ -191,7 +195,7 @@ def check_unoccupied(fleet: Fleet, record: Record) -> None:
             raise GraithError("in_use", f"{other.name} is already working in {tilde(workspace.path)}", hint)
 
 
-async def _make_workspace(fleet: Fleet, record: Record, start: str, notify: Notify) -> None:
+async def make_workspace(fleet: Fleet, record: Record, start: str, notify: Notify) -> None:
     workspace = record.workspace
 
     def report(text: str) -> None:

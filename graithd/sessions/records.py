@@ -28,6 +28,14 @@ class Summary(msgspec.Struct, frozen=True):
     expires_at: float
 
 
+class Origin(msgspec.Struct, frozen=True):
+    """The session of another host that `gr fetch` made this one from, and what it last brought."""
+
+    session: str
+    head: str
+    tree: str
+
+
 class Record(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     name: str
@@ -45,6 +53,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     group: str | None = None
     order: str | None = None  # See `Create`. A fork does not get it.
     merged: tuple[str, str] | None = None  # Its HEAD when `gr merge` last took it, and the base's after.
+    origin: Origin | None = None
     began_setup: bool = False  # That can take long, so a crash from here on does not undo the create.
     allow_concurrent: bool = False
     created_at: datetime

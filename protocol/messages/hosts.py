@@ -1,8 +1,11 @@
 """What one machine asks of another, beyond what it asks of its own daemon."""
 
+from typing import Annotated
+
 import msgspec
 
 from protocol.messages import Message, Request
+from protocol.messages.sessions import Environment, Session
 
 # `gr daemon stdio` prints this and a `Greeting`, on one line. What came before was the login shell's.
 GREETING = b"\0graith stdio "
@@ -20,3 +23,29 @@ class Machine(Message):
 
 class GetMachine(Request[Machine]):
     folder: str | None = None
+
+
+class Snapshot(Message):
+    """A commit with all of a session's files. Its first parent is that session's HEAD."""
+
+    session: Session
+    commit: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{40,64}$")]
+
+
+class TakeSnapshot(Request[Snapshot]):
+    session: str
+
+
+class Fetched(Message):
+    session: Session
+    changed: bool
+
+
+class Fetch(Request[Fetched], kw_only=True):
+    """Make a stopped session with another host's snapshot, or bring the one that has it up to date."""
+
+    snapshot: Snapshot
+    name: str | None
+    repo: str
+    git_variables: dict[str, str]  # With which git reaches that host.
+    environment: Environment

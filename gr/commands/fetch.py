@@ -1,0 +1,47 @@
+import os
+import shlex
+
+import click
+
+from gr import completers
+from gr.invocation import Invocation, Output, current_directory, pass_invocation
+from protocol.messages.hosts import Fetch, TakeSnapshot
+from protocol.messages.sessions import Environment
+
+
+@click.command("fetch")
+@click.argument("session", metavar="HOST:SESSION", shell_complete=completers.sessions)
+@click.option("--as", "name", metavar="NAME", help="Its name here. By default, the same.")
+@click.option(
+    "-C",
+    "--repo",
+    metavar="PATH",
+    type=click.Path(resolve_path=True),
+    help="The repository here. By default, the one that maps to its own.",
+)
+@pass_invocation
+def command(invocation: Invocation, session: str, name: str | None, repo: str | None) -> Output:
+    """Copy the work of a session on another host into a stopped session here, to diff and merge.
+
+    Uncommitted files come too. Run it again to bring what is new.
+    """
+    if not (host := invocation.connector.host):
+        raise click.UsageError(f"name a session on another host, such as box:{session}")
+    remote = invocation.connector.home.remote(host)
+    with remote.connect() as client:
+        snapshot = client.request(TakeSnapshot(session))
+    mapped = remote.places.here(snapshot.session.repo_path or "")
+    request = Fetch(
+        snapshot=snapshot,
+        name=name,
+        repo=repo or (mapped if os.path.isdir(mapped) else current_directory()),
+        git_variables=remote.ssh.for_git(),
+        environment=Environment.current(),
+    )
+    with remote.home.connect() as client:
+        fetched = client.request(request)
+    copy, quoted = fetched.session, shlex.quote(fetched.session.name)
+    if not fetched.changed:
+        return Output(copy, f"{copy.name} has all that {snapshot.session.name} has.")
+    ways = f"`gr diff {quoted}` shows it, and `gr merge {quoted}{' --commit' * copy.dirty}` takes it."
+    return Output(copy, f"Fetched {snapshot.session.name} as {copy.name}, on {copy.branch}. {ways}")

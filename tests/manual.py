@@ -11,7 +11,6 @@ from protocol.config.reference import sections
 
 DOCS = Path(__file__).parents[1] / "docs"
 START, END = "<!-- `python -m tests.manual` writes from here -->", "<!-- to here -->"
-_GLOBAL = {"--json", "--agent-mode", "--config", "--host", "--help"}
 
 
 def commands(command=gr, parent=None, name="gr"):
@@ -23,11 +22,7 @@ def commands(command=gr, parent=None, name="gr"):
         yield f"{'#' * len(context.command_path.split())} {context.command_path}"
         usage = f"`{' '.join([context.command_path, *arguments])}`. " if arguments else ""
         yield usage + help + "".join(f" Alias: {alias}." for alias in aliases)
-        options = (
-            each
-            for each in command.params
-            if isinstance(each, click.Option) and _GLOBAL.isdisjoint(each.opts)
-        )
+        options = (each for each in command.params if isinstance(each, click.Option) and each.expose_value)
         records = filter(None, (option.get_help_record(context) for option in options))
         if rows := [
             (f"`{flags}`", re.sub(r"  \[.*(x[<>]|<=x).*\]$", "", meaning)) for flags, meaning in records

@@ -15,6 +15,7 @@ from protocol.text import inert_line
 
 MAX_UNSENT = 8 << 20
 DETACH_PATIENCE = 2.0
+SWITCH_PATIENCE = 5.0
 SLOW = 1.0  # A daemon that restarts is back sooner.
 
 
@@ -32,13 +33,15 @@ class Link:
 
     def open(self, session: str, patience: float = RECONNECT_TIMEOUT) -> None:
         if (connector := self._connector.of(session)) is not self._connector:
-            client = connector.reconnect(timeout=0)
+            client = _reach(connector)
             self.close()
             self._connector, self.client, self._unsent = connector, client, b""
         while True:
             try:
                 return self.attach(session)
             except Disconnected:
+                if connector.host and hasattr(self, "attached") and self.attached.session.id == session:
+                    return None  # The loop says so, and reconnects.
                 self.client = self._connector.reconnect(patience)
 
     def attach(self, session: str, reconnect: bool = False) -> None:
@@ -154,3 +157,14 @@ class Link:
         elif not isinstance(item, Notice | Unknown):
             return item
         return None
+
+
+def _reach(connector: Connector) -> Client:
+    if not connector.host:
+        return connector.reconnect(timeout=0)
+    deadline = time.monotonic() + SWITCH_PATIENCE
+    while not (client := connector.redial()):
+        if time.monotonic() > deadline:
+            raise connector.problem or GraithError("host_down", f"{connector.host} has not answered")
+        time.sleep(0.005)
+    return client

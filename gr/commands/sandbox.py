@@ -70,6 +70,10 @@ def why(
     return Output(verdict, f"{verdict.status} ({verdict.reason})" + (f": {details}" if details else ""))
 
 
+# It has a --host of its own, so the machine's has to come before its name.
+why.params = [each for each in why.params if each.expose_value or each.name != "host"]
+
+
 @command.command()
 @click.option("--backend", type=click.Choice(["nono", "safehouse"]), help="In place of the config's.")
 @_subject_options

@@ -1,7 +1,6 @@
 """Decides which host a command is for, and runs there those that need more than its daemon."""
 
 import os
-from itertools import takewhile
 from typing import NoReturn
 
 import click
@@ -38,17 +37,16 @@ def turn_to_host(invocation: Invocation, named: list[str]) -> None:
             raise GraithError("forbidden", "only the person can do this", "run it outside any session")
         args = [
             arg.removeprefix(f"{connector.host}:") if arg in named else arg
-            for arg in _less_host(invocation.args)
+            for arg in _less_host(invocation.args, invocation.host)
         ]
         _run_there(connector, ["--json"] * invocation.json + args, invocation.has_terminal)
 
 
-def _less_host(args: list[str]) -> list[str]:
-    flags = [*takewhile(lambda arg: arg != "--", args)]
-    pairs = zip(["", *flags], flags, strict=False)
-    return [arg for before, arg in pairs if "--host" not in (before, arg.partition("=")[0])] + args[
-        len(flags) :
-    ]
+def _less_host(args: list[str], host: str | None) -> list[str]:
+    for at, arg in enumerate(args if host else []):
+        if arg == f"--host={host}" or args[at : at + 2] == ["--host", host]:
+            return args[:at] + args[at + 1 + (arg == "--host") :]
+    return args
 
 
 def _run_there(remote: RemoteConnector, args: list[str], terminal: bool) -> NoReturn:

@@ -56,7 +56,10 @@ class Ssh:
         line = f"exec {_path(self._settings.gr)} {shlex.join(args)} >&3 3>&-"
         line = f"cd {_path(folder)} 2>/dev/null; {line}" if folder else line
         command = f'exec "$SHELL" -l -c {shlex.quote(line)} 3>&1 >&2'
-        return [*self.program(may_ask), "-t" if terminal else "-T", "--", self._settings.ssh, command]
+        mode = (
+            ["-t", "-oLogLevel=ERROR"] if terminal else ["-T"]
+        )  # Or it says that the connection has closed.
+        return [*self.program(may_ask), *mode, "--", self._settings.ssh, command]
 
     def for_git(self) -> dict[str, str]:
         """The variables with which git reaches this host, whichever its URL names."""

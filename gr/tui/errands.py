@@ -30,10 +30,11 @@ def create(model: Model, beside: Session | None) -> Dialog:
     if beside and beside.host and repo:
         repo = model.connector.home.remote(beside.host).places.here(repo)
 
-    def request(name: str, agent: str, repo: str, base: str, prompt: str, host: str = HERE) -> Create:
-        name = name if host == HERE else f"{host}:{name.strip()}"
+    def request(name: str, agent: str, repo: str, base: str, *rest: str) -> Create:
+        *chosen, prompt = rest
+        name = ":".join([*(each for each in chosen if each != HERE), name.strip()])
         folder = os.path.abspath(os.path.expanduser(repo.strip())) if repo.strip() else None
-        wishes = Create(name=name.strip(), environment=environment, agent=agent, cols=cols, rows=rows)
+        wishes = Create(name=name, environment=environment, agent=agent, cols=cols, rows=rows)
         wishes.repo, wishes.base, wishes.prompt = folder, base.strip() or None, prompt.strip() or None
         return wishes
 
@@ -42,10 +43,10 @@ def create(model: Model, beside: Session | None) -> Dialog:
         "Agent": Choice(agents),
         "Repository": Line(tilde(repo or current_directory()), "none"),
         "Base": Line(placeholder="the default branch"),
-        "Prompt": Paragraph("optional"),
     }
     if model.connector.others:
         fields["Host"] = Choice(sorted([HERE, *model.connector.others], key=lambda each: each != host))
+    fields["Prompt"] = Paragraph("optional")
     return Form(
         model, "Create a session", fields, request, _started, "" if model.sessions else "No sessions yet."
     )
@@ -108,8 +109,9 @@ def stop(model: Model, session: Session) -> Dialog:
 
 def delete(model: Model, session: Session) -> Dialog:
     # Its files may have been edited by hand since the agent last did anything.
-    with contextlib.suppress(GraithError), model.connector.of(session.id).reconnect(timeout=0) as client:
-        session = client.request(GetSession(session.id))
+    if session.host not in model.down:
+        with contextlib.suppress(GraithError), model.connector.of(session.id).reconnect(timeout=0) as client:
+            session = client.request(GetSession(session.id))
     undo = f"`gr restore {shlex.quote(session.name)}` brings it back"
     detail = f"{_at_stake(session)}\n\n{undo}, with all its work."
     return Confirm(

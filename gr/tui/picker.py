@@ -248,7 +248,9 @@ class Picker(LiveScreen):
         self.action_attach()
 
     def action_attach(self) -> None:
-        if self.selected:
+        if self.selected and (cause := self.model.down.get(self.selected.host or "")):
+            self.say(cause, failed=True)
+        elif self.selected:
             self.action_close(Outcome(attach=self.selected.id))
 
     def action_move(self, step: int) -> None:

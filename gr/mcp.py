@@ -71,7 +71,7 @@ class Tools:
         thread_id: str | None = None,
         reply_to: str | None = None,
     ) -> object:
-        """Publish to a topic, or send to a session's inbox and notify it. `human` is the person."""
+        """Publish to a topic, or send to a [HOST:]session's inbox and notify it. `human` is the person."""
         if (topic is None) == (session is None):
             raise GraithError("usage", "give either topic or session")
         if topic is not None:

@@ -16,6 +16,7 @@ from graithd.flows.costs import Costs
 from graithd.flows.couriers import run_couriers
 from graithd.flows.housekeeping import keep_house
 from graithd.flows.idleness import Idleness
+from graithd.flows.linking import relink, run_link
 from graithd.flows.notifications import run_notifications
 from graithd.flows.radar import Radar
 from graithd.flows.scheduling import Scheduling
@@ -75,12 +76,12 @@ class Daemon:
             asyncio.get_running_loop().add_signal_handler(number, self._leave, "signal")
         await fleet.keeper.open()
         await recover(fleet)
-        warnings = fleet.settings.warnings + scheduling.resume()
+        warnings = fleet.settings.warnings + scheduling.resume() + await relink(fleet)
         await listener.open()
         chores: list[Callable[[], Awaitable[None]]] = [
             *(listener.stay_reachable, listener.answer_doorbells, bars.run, fleet.trees.run),
             *(Costs(fleet).run, Idleness(fleet).run, radar.run, scheduling.run),
-            *(partial(flow, fleet) for flow in (keep_house, run_couriers, run_notifications)),
+            *(partial(flow, fleet) for flow in (keep_house, run_couriers, run_notifications, run_link)),
         ]
         tasks = [asyncio.create_task(_keep_running(chore)) for chore in chores]
         log.info("daemon started", extra={"pid": os.getpid(), "version": __version__})

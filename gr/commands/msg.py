@@ -6,7 +6,7 @@ import click
 
 from gr import completers
 from gr.columns import pad, width
-from gr.connect import Persistent
+from gr.connect import Persistent, host_of
 from gr.invocation import (
     TEXT_FILE,
     Invocation,
@@ -18,6 +18,8 @@ from gr.invocation import (
     timeout_option,
 )
 from protocol.client import Client
+from protocol.environment import session_token
+from protocol.errors import GraithError
 from protocol.messages.messaging import (
     MAX_BODY,
     Ack,
@@ -104,7 +106,7 @@ def send(
     thread: str | None,
     reply_to: str | None,
 ) -> Output:
-    """Send a message to a session's inbox. The session `human` is you."""
+    """Send a message to a session's inbox. The session `human` is you, and HOST:SESSION is elsewhere."""
     session, *rest = (None, *words) if children or parent else words or (None,)
     if (session is not None) + children + parent != 1 or len(rest) > 1:
         raise click.UsageError("give one of SESSION, --children and --parent, then the body in quotes")
@@ -118,7 +120,16 @@ def send(
         reply_to=reply_to,
         environment=Environment.current(),
     )
-    sent = invocation.connector.connect().request(request)
+    try:
+        sent = invocation.connector.connect().request(request)
+    except GraithError as error:
+        # Through ssh it arrives as the person's, so an agent's must not go that way.
+        by_ssh = error.code == "no_host" and not (session_token() or invocation.host)
+        if not (by_ssh and host_of(session) in invocation.connector.others):
+            raise
+        invocation.turn_to(str(session))
+        sent = invocation.connector.connect().request(request)
+        sent.messages[0].session = f"{host_of(session)}:{sent.messages[0].session}"
     return Output(
         sent, f"Sent to {', '.join(each.session + _NOTIFIED[each.notified] for each in sent.messages)}"
     )

@@ -19,6 +19,7 @@ CHECKS = {
     "config": "files.config",
     "daemon": "processes.daemon",
     "state": "files.state",
+    "messages": "messages.link",
     "modes": "files.modes",
     "terminal": "programs.screen_model",
     "agents": "programs.agents",

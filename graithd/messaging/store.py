@@ -7,9 +7,9 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, groupby, islice
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import aiosqlite
 import msgspec
@@ -19,10 +19,16 @@ from protocol.config.schema import Messages
 from protocol.errors import GraithError
 from protocol.messages.messaging import Post, Posts, Published, Topic
 
+if TYPE_CHECKING:
+    from graithd.messaging.outbox import Outbox
+
 COMMIT_ROWS = 100
 PAGE_ROWS = 200
 PAGE_BYTES = 1 << 19  # Escaped as JSON, with six bytes for a control character, it still fits a frame.
 
+Statement = tuple[str, Sequence[object]]
+
+_INSERT, _ROW = "INSERT INTO messages VALUES ", "(?,?,?,?,?,?,?,?,?)"
 # Whether the subscriber has acknowledged the message `m` through the cursor of its thread.
 _ACKED_IN_THREAD = """EXISTS (
     SELECT 1 FROM cursors c
@@ -44,6 +50,17 @@ class Draft(NamedTuple):
     sender_name: str
     thread_id: str | None = None
     reply_to: str | None = None
+    id: str | None = None  # Of one that has it already, since it is the same on every machine.
+
+
+class _Write(NamedTuple):
+    drafts: Sequence[Draft]
+    statements: Sequence[Statement]
+    confirmed: asyncio.Future[list[Published]]
+
+
+def new_id() -> str:
+    return f"msg_{os.urandom(8).hex()}"
 
 
 @dataclass
@@ -58,11 +75,14 @@ class MessageStore:
     def __init__(self, database: aiosqlite.Connection) -> None:
         self.retention = Messages()
         self.on_change: Callable[[str], None] = lambda stream: None
+        self.outbox: Outbox | None = None  # Only with [messages.nats].
+        self.relinked = asyncio.Event()  # Set when that table has been read anew.
         self._database = database
         self._spans: dict[str, _Span] = {}
         self._cursors: dict[tuple[str, str, str], int] = {}
         self._acked_ahead: dict[tuple[str, str], list[int]] = {}  # In threads, beyond the stream's cursor.
-        self._queue: list[tuple[Draft, asyncio.Future[Published]]] = []
+        self._queue: list[_Write] = []
+        self._transaction: asyncio.Event | None = None  # One that is open, and set when it ends.
         self._writer: asyncio.Task[None] | None = None
         self._waiting: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
 
@@ -70,8 +90,8 @@ class MessageStore:
     async def open(cls, path: Path) -> Self:
         store = cls(await open_database(path))
         try:
-            store._spans = {name: _Span(*span) for name, *span in await store._sql("SELECT * FROM streams")}
-            store._cursors = {tuple(row[:3]): row[3] for row in await store._sql("SELECT * FROM cursors")}
+            store._spans = {name: _Span(*span) for name, *span in await store.sql("SELECT * FROM streams")}
+            store._cursors = {tuple(row[:3]): row[3] for row in await store.sql("SELECT * FROM cursors")}
             for subscriber, stream in {key[:2] for key in store._cursors if key[2]}:
                 await store._count_thread_acks(subscriber, stream)
         except GraithError:
@@ -84,44 +104,67 @@ class MessageStore:
             await self._writer
         await self._database.close()
 
-    def publish(self, draft: Draft) -> asyncio.Future[Published]:
-        """Done once the message is on disk. Whatever arrives during one commit shares the next."""
-        confirmed: asyncio.Future[Published] = asyncio.Future()
-        self._queue.append((draft, confirmed))
+    async def publish(self, draft: Draft) -> Published:
+        return (await self.write([draft]))[0]
+
+    def write(
+        self, drafts: Sequence[Draft], statements: Sequence[Statement] = ()
+    ) -> asyncio.Future[list[Published]]:
+        """All or nothing, and done once on disk. Whatever arrives during one commit shares the next."""
+        self._queue.append(write := _Write(drafts, statements, asyncio.Future()))
         self._writer = self._writer or asyncio.create_task(self._write())
-        return confirmed
+        return write.confirmed
 
     async def _write(self) -> None:
         while self._queue:
             batch, self._queue = self._queue[:COMMIT_ROWS], self._queue[COMMIT_ROWS:]
+            drafts = [draft for write in batch for draft in write.drafts]
             try:
-                receipts = await self._commit([draft for draft, _ in batch])
+                receipts = iter(await self._commit(drafts, [x for write in batch for x in write.statements]))
             except Exception as error:
-                for _, confirmed in batch:
-                    confirmed.set_exception(error)
+                for write in batch:
+                    if not write.confirmed.cancelled():
+                        write.confirmed.set_exception(error)
             else:
-                for (_, confirmed), receipt in zip(batch, receipts, strict=True):
-                    confirmed.set_result(receipt)
+                for write in batch:
+                    own = [*islice(receipts, len(write.drafts))]
+                    if not write.confirmed.cancelled():
+                        write.confirmed.set_result(own)
         self._writer = None
 
-    async def _commit(self, drafts: list[Draft]) -> list[Published]:
+    async def _commit(self, drafts: list[Draft], statements: list[Statement]) -> list[Published]:
         now = time.time()
         lasts = {draft.stream: self.last_seq(draft.stream) for draft in drafts}
         receipts: list[Published] = []
-        values: list[object] = []
+        rows: list[Sequence[object]] = []
         for draft in drafts:
             lasts[draft.stream] += 1
-            receipts.append(Published(f"msg_{os.urandom(8).hex()}", lasts[draft.stream], draft.stream))
-            values += [receipts[-1].id, receipts[-1].seq, *draft, now]
-        await self._sql(
-            "INSERT INTO messages VALUES " + ",".join(["(?,?,?,?,?,?,?,?,?)"] * len(drafts)), values
-        )
+            receipts.append(Published(draft.id or new_id(), lasts[draft.stream], draft.stream))
+            rows.append((receipts[-1].id, receipts[-1].seq, *draft[:-1], now))
+        if statements:
+            await self._transact([*((_INSERT + _ROW, row) for row in rows), *statements])
+        elif rows:
+            await self.sql(_INSERT + ",".join([_ROW] * len(rows)), [value for row in rows for value in row])
         for stream, last in lasts.items():
             self._spans.setdefault(stream, _Span()).last = last
             self.on_change(stream)
             for arrived in self._waiting.get(stream, ()):
                 arrived.set()
         return receipts
+
+    async def _transact(self, statements: list[Statement]) -> None:
+        self._transaction = ended = asyncio.Event()
+        try:
+            await self._database.execute_fetchall("BEGIN IMMEDIATE")
+            for statement, alike in groupby(statements, key=lambda each: each[0]):
+                await self._database.executemany(statement, [values for _, values in alike])
+            await self._database.commit()
+        except sqlite3.Error as error:
+            await self._database.rollback()
+            raise GraithError("io", f"the message store failed: {error}") from None
+        finally:
+            self._transaction = None
+            ended.set()
 
     def last_seq(self, stream: str) -> int:
         return self._spans.get(stream, _Span()).last
@@ -139,7 +182,7 @@ class MessageStore:
         threaded = "SELECT seq FROM messages m WHERE stream = ? AND seq > ? AND thread_id IS NOT NULL"
         values = [stream, self.cursor(subscriber, stream), subscriber]
         self._acked_ahead[subscriber, stream] = [
-            seq for (seq,) in await self._sql(f"{threaded} AND {_ACKED_IN_THREAD}", values)
+            seq for (seq,) in await self.sql(f"{threaded} AND {_ACKED_IN_THREAD}", values)
         ]
 
     def topics(self, subscriber: str) -> list[Topic]:
@@ -164,16 +207,16 @@ class MessageStore:
             f"FROM messages m WHERE {' AND '.join(conditions)} ORDER BY seq LIMIT",
             [*conditions.values()],
         )
-        sizes = await self._sql(f"SELECT length(CAST(body AS BLOB)) + 1024 {rows} {PAGE_ROWS + 1}", values)
+        sizes = await self.sql(f"SELECT length(CAST(body AS BLOB)) + 1024 {rows} {PAGE_ROWS + 1}", values)
         fitting = sum(total <= PAGE_BYTES for total in accumulate(size for (size,) in sizes[:PAGE_ROWS]))
-        found = await self._sql(f"SELECT * {rows} {fitting or 1}", values) if sizes else []
+        found = await self.sql(f"SELECT * {rows} {fitting or 1}", values) if sizes else []
         posts = [dict(zip(Post.__struct_fields__, row, strict=True)) for row in found]
         return Posts(msgspec.convert(posts, list[Post], strict=False), more=len(sizes) > len(posts))
 
     async def latest(self, count: int, length: int) -> list[tuple[float, str, str, str]]:
         """Of all streams, oldest first: the time, the sender's name, the stream and the body's beginning."""
         columns = "created_at, sender_name, stream, substr(body, 1, ?)"
-        rows = await self._sql(f"SELECT {columns} FROM messages ORDER BY rowid DESC LIMIT ?", [length, count])
+        rows = await self.sql(f"SELECT {columns} FROM messages ORDER BY rowid DESC LIMIT ?", [length, count])
         return rows[::-1]
 
     async def wait(self, query: Query) -> Posts:
@@ -195,7 +238,7 @@ class MessageStore:
         if seq > self.cursor(subscriber, stream, thread_id):
             key = (subscriber, stream, thread_id or "")
             upsert = "ON CONFLICT (subscriber, stream, thread_id) DO UPDATE SET seq = max(seq, excluded.seq)"
-            await self._sql(f"INSERT INTO cursors VALUES (?,?,?,?) {upsert}", [*key, seq])
+            await self.sql(f"INSERT INTO cursors VALUES (?,?,?,?) {upsert}", [*key, seq])
             self._cursors[key] = max(seq, self._cursors.get(key, 0))
             if thread_id:
                 await self._count_thread_acks(subscriber, stream)
@@ -208,17 +251,17 @@ class MessageStore:
             if self.retention.max_age:
                 last = span.last
                 young = "SELECT seq FROM messages WHERE stream = ? AND created_at >= ? ORDER BY seq LIMIT 1"
-                kept = await self._sql(young, [stream, time.time() - self.retention.max_age])
+                kept = await self.sql(young, [stream, time.time() - self.retention.max_age])
                 through = max(through, kept[0][0] - 1 if kept else last)
             if through >= span.first:
-                await self._sql("DELETE FROM messages WHERE stream = ? AND seq <= ?", [stream, through])
+                await self.sql("DELETE FROM messages WHERE stream = ? AND seq <= ?", [stream, through])
                 span.first = max(span.first, through + 1)
                 self.on_change(stream)
 
     async def forget(self, subscriber: str, inbox: str) -> None:
-        await self._sql("DELETE FROM messages WHERE stream = ?", [inbox])
-        await self._sql("DELETE FROM streams WHERE name = ?", [inbox])
-        await self._sql("DELETE FROM cursors WHERE subscriber = ? OR stream = ?", [subscriber, inbox])
+        await self.sql("DELETE FROM messages WHERE stream = ?", [inbox])
+        await self.sql("DELETE FROM streams WHERE name = ?", [inbox])
+        await self.sql("DELETE FROM cursors WHERE subscriber = ? OR stream = ?", [subscriber, inbox])
         self._spans.pop(inbox, None)
         self._cursors = {k: seq for k, seq in self._cursors.items() if k[0] != subscriber and k[1] != inbox}
 
@@ -227,7 +270,9 @@ class MessageStore:
         span, cap = self._spans.get(stream, _Span()), self.retention.max_per_stream
         return max(span.first - 1, span.last - cap if cap else 0)
 
-    async def _sql(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
+    async def sql(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
+        while self._transaction:  # Or this would be part of it.
+            await self._transaction.wait()
         try:
             return list(await self._database.execute_fetchall(statement, values))
         except sqlite3.Error as error:

@@ -11,6 +11,7 @@ from graithd.sessions.driving import wake_depth
 from graithd.sessions.fleet import Fleet
 from graithd.sessions.records import Record
 from graithd.sessions.views import inbox_of
+from protocol.config.schema import HOST_NAME
 from protocol.errors import GraithError
 from protocol.frames import MAX_PAYLOAD
 from protocol.messages.messaging import HUMAN, Delivery, Publish, Published, Send, Topic, check_body_size
@@ -24,11 +25,15 @@ GRAITH = "graith"
 _INBOX = inbox_of("")
 
 
+def is_topic(stream: str) -> bool:
+    return not stream.startswith(_INBOX)
+
+
 def resolve_stream(fleet: Fleet, subscriber: str, stream: str | None) -> str:
     """An inbox may be named after its session's name or id. No stream at all is one's own."""
     if stream is None:
         return inbox_of(subscriber)
-    _check_label("topic", stream)
+    check_label("topic", stream)
     owner = stream.removeprefix(_INBOX)
     if owner in (stream, HUMAN) or owner in fleet.registry.records:
         return stream
@@ -50,11 +55,26 @@ def topics(fleet: Fleet, subscriber: str) -> list[Topic]:
     return listed
 
 
-async def publish(fleet: Fleet, sender: str, request: Publish) -> Published:
-    stream = resolve_stream(fleet, sender, request.stream)
-    published = await fleet.messages.publish(_draft(fleet, sender, stream, request))
-    _tell(fleet, sender, stream, request.body, quiet=True)
+async def publish(fleet: Fleet, sender: str, request: Publish, confined: bool) -> Published:
+    stream, outbox = resolve_stream(fleet, sender, request.stream), fleet.messages.outbox
+    destination = outbox if outbox and is_topic(stream) and not confined else fleet.messages
+    published = await destination.publish(_draft(fleet, sender, stream, request))
+    report(fleet, sender, stream, request.body, quiet=True)
     return published
+
+
+async def send_away(fleet: Fleet, sender: str, request: Send) -> Delivery:
+    """To HOST:session. Only that host will know whether its agent was told."""
+    address = str(request.session)
+    host, _, session = address.partition(":")
+    if not (HOST_NAME.fullmatch(host) and 0 < len(session) <= MAX_LABEL and ":" not in session):
+        raise GraithError("invalid", f"{address[:MAX_LABEL]!r} is not of the form HOST:session")
+    if not (outbox := fleet.messages.outbox):
+        raise GraithError("no_host", f"no message reaches {host} from here", "that needs [messages.nats] url")
+    depth = wake_depth(fleet, None if sender == HUMAN else sender)
+    id = await outbox.send(_draft(fleet, sender, session, request), host, None if request.quiet else depth)
+    report(fleet, sender, inbox_of(address), request.body, request.quiet)
+    return Delivery(id, address, "quiet" if request.quiet else "queued")
 
 
 async def send(fleet: Fleet, sender: str, request: Send) -> list[Delivery]:
@@ -64,7 +84,7 @@ async def send(fleet: Fleet, sender: str, request: Send) -> list[Delivery]:
 
     async def deliver(recipient: str, draft: Draft) -> Delivery:
         receipt, name = await fleet.messages.publish(draft), fleet.registry.name_of(recipient)
-        _tell(fleet, sender, draft.stream, request.body, request.quiet)
+        report(fleet, sender, draft.stream, request.body, request.quiet)
         if request.quiet:
             return Delivery(receipt.id, name, "quiet")
         record = fleet.registry.records.get(recipient)
@@ -91,7 +111,7 @@ def _addressee(fleet: Fleet, stream: str) -> str:
     return fleet.registry.name_of(stream.removeprefix(_INBOX)) if stream.startswith(_INBOX) else f"#{stream}"
 
 
-def _tell(fleet: Fleet, sender: str, stream: str, body: str, quiet: bool) -> None:
+def report(fleet: Fleet, sender: str, stream: str, body: str, quiet: bool) -> None:
     to = _addressee(fleet, stream)
     fleet.journal.emit(sender, "message", f"wrote to {to}", to=to, quiet=quiet, preview=body[:PREVIEW])
 
@@ -116,20 +136,25 @@ def _recipients(fleet: Fleet, sender: str, request: Send) -> list[str]:
 
 
 def _draft(fleet: Fleet, sender: str, stream: str, request: Publish | Send) -> Draft:
-    body = request.body
+    name = fleet.registry.name_of(sender)
+    return checked(Draft(stream, request.body, sender, name, request.thread_id, request.reply_to))
+
+
+def checked(draft: Draft) -> Draft:
+    body = draft.body
     if not body:
         raise GraithError("invalid", "the message is empty")
     check_body_size(len(body.encode()))
     # It has to fit a frame on its way out too, beside the fields that it gains here.
     if len(body) > MAX_PAYLOAD // 8 and len(msgspec.json.encode(body)) > MAX_PAYLOAD - (16 << 10):
         raise GraithError("too_large", "the body is mostly control characters, and too large once escaped")
-    for what, label in ("thread", request.thread_id), ("reply-to", request.reply_to):
+    for what, label in ("thread", draft.thread_id), ("reply-to", draft.reply_to):
         if label is not None:
-            _check_label(what, label)
-    return Draft(stream, body, sender, fleet.registry.name_of(sender), request.thread_id, request.reply_to)
+            check_label(what, label)
+    return draft
 
 
-def _check_label(what: str, label: str) -> None:
+def check_label(what: str, label: str) -> None:
     if not (0 < len(label) <= MAX_LABEL and label.isprintable()):
         raise GraithError("invalid", f"a {what} is 1 to {MAX_LABEL} printable characters")
 

@@ -39,7 +39,7 @@ MEANINGS: dict[type[msgspec.Struct], dict[str, str]] = {
         "max_wakes": "How often agents may wake one another with no word from you",
     },
     schema.Nats: {
-        "url": "The server that carries messages between machines",
+        "url": "The server that carries messages between machines: `nats://` or `tls://`",
         "host": "This machine's name there. Else its host name, up to the first dot",
         "fleet": "Only machines with the same one hear each other",
         "credentials": "A .creds file",
@@ -47,6 +47,7 @@ MEANINGS: dict[type[msgspec.Struct], dict[str, str]] = {
         "tls_ca": "The authority that signed the server's certificate. Else the system's",
         "tls_cert": "This machine's certificate",
         "tls_key": "Its key",
+        "retention": "How long a sent message waits for a machine that is away",
     },
     schema.Host: {
         "ssh": "A destination, as for ssh",

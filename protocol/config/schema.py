@@ -129,6 +129,18 @@ class Nats(Struct):
     tls_ca: str = ""
     tls_cert: str = ""
     tls_key: str = ""
+    retention: Duration = Duration(7 * 86400)
+
+    def __post_init__(self) -> None:
+        # Strict, so that a password is always where `gr config show` looks for one to hide.
+        if self.url and not re.fullmatch(
+            r"(nats|tls)://([^/@\s]+@)?([\w.-]+|\[[\w:.]+\])(:\d+)?/?", self.url
+        ):
+            raise ValueError("url is like nats://HOST:PORT or tls://HOST; percent-encode a password in it")
+        if self.host and not HOST_NAME.fullmatch(self.host):
+            raise ValueError("host is 1 to 64 letters, digits, - and _")
+        if self.tls_key and not self.tls_cert:
+            raise ValueError("tls_key needs tls_cert")
 
 
 class Messages(Struct):

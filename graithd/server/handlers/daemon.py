@@ -2,6 +2,7 @@ import logging
 import os
 
 from graithd.flows.housekeeping import sweep
+from graithd.flows.linking import relink
 from graithd.server.routing import Call, handles
 from protocol import __version__
 from protocol.errors import GraithError
@@ -36,7 +37,7 @@ async def reload(call: Call, request: ReloadConfig) -> Done:
     except GraithError as error:
         raise GraithError(error.code, str(error), "the old config stays in force") from None
     log.info("config reloaded")
-    for warning in call.fleet.settings.warnings:
+    for warning in call.fleet.settings.warnings + await relink(call.fleet):
         call.peer.send(Notice(warning))
     for record in call.fleet.registry.live():  # Its cost, or its idle timeout, may have changed.
         call.fleet.registry.changed(record.id)

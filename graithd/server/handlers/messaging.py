@@ -4,7 +4,7 @@ from graithd.messaging.store import Query
 from graithd.server.routing import Call, handles
 from graithd.sessions import courier, mail
 from protocol.errors import GraithError
-from protocol.messages import Done
+from protocol.messages import Done, Notice
 from protocol.messages.messaging import (
     Ack,
     AwaitMail,
@@ -19,13 +19,32 @@ from protocol.messages.messaging import (
 )
 
 
+def _is_confined(call: Call) -> bool:
+    """By graith's sandbox, or by the agent's own, which is where requests come through pipes from."""
+    piped: bool = getattr(call.peer, "_piped")  # noqa: B009
+    return piped or bool(call.caller and call.fleet.registry.records[call.caller].sandbox)
+
+
 @handles(Publish)
 async def publish(call: Call, request: Publish) -> Published:
-    return await mail.publish(call.fleet, call.subscriber, request)
+    confined = _is_confined(call)
+    if confined and call.fleet.messages.outbox:
+        call.peer.send(Notice("what is published from a sandbox stays on this machine"))
+    return await mail.publish(call.fleet, call.subscriber, request, confined)
 
 
 @handles(Send)
 async def send(call: Call, request: Send) -> Sent:
+    outbox = call.fleet.messages.outbox
+    host, colon, session = (request.session or "").partition(":")
+    if colon and not (outbox and host == outbox.host):
+        if _is_confined(call):
+            raise GraithError("forbidden", "no message leaves this machine from a sandbox")
+        delivery = await mail.send_away(call.fleet, call.subscriber, request)
+        if outbox and outbox.problem:
+            call.peer.send(Notice(f"the message waits here: {outbox.problem}"))
+        return Sent([delivery])
+    request.session = session if colon else request.session
     return Sent(await mail.send(call.fleet, call.subscriber, request))
 
 

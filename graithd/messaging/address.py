@@ -1,0 +1,25 @@
+"""What `[messages.nats]` comes to, as far as that needs no nats-py."""
+
+import importlib.util
+import re
+import socket
+
+from protocol.config.schema import Nats
+from protocol.errors import GraithError
+
+
+def own_name(settings: Nats) -> str:
+    name = re.sub(r"[^\w-]", "-", socket.gethostname().partition(".")[0], flags=re.ASCII)
+    return settings.host or name.strip("-")[:64] or "localhost"
+
+
+def server_of(settings: Nats) -> str:
+    """The url without its secrets."""
+    return re.sub(r"//.*@", "//", settings.url)
+
+
+def check_installed() -> None:
+    importlib.invalidate_caches()  # It may have been installed since the daemon started.
+    if not importlib.util.find_spec("nats"):
+        hint = "install graith[nats], and run `gr daemon reload`"
+        raise GraithError("not_installed", "[messages.nats] needs nats-py", hint)

@@ -1,0 +1,54 @@
+"""How this machine proves itself to the NATS server, and the server to it."""
+
+import os
+import re
+import ssl
+from typing import Any
+from urllib.parse import unquote
+
+from nats.aio.client import RawCredentials
+
+from protocol.config.schema import Nats
+from protocol.errors import GraithError
+
+_CREDS = re.compile(r"BEGIN NATS USER JWT-+\n.+\n(?s:.*)BEGIN USER NKEY SEED-+\nSU[A-Z2-7]{56}\n")
+
+
+def connect_options(settings: Nats) -> dict[str, Any]:
+    """It reads files. The url's secrets are passed apart from it, so that no error can quote them."""
+    options: dict[str, Any] = {}
+    if secret := settings.url.partition("//")[2].rpartition("@")[0]:
+        user, colon, password = map(unquote, secret.partition(":"))
+        options |= {"user": user, "password": password} if colon else {"token": user}
+    if settings.token_file:
+        options["token"] = _read("token_file", settings.token_file).strip()
+    if settings.credentials:
+        if not _CREDS.search(text := _read("credentials", settings.credentials)):
+            raise GraithError(
+                "config", f"messages.nats.credentials: {settings.credentials} is no .creds file"
+            )
+        options["user_credentials"] = RawCredentials(text)
+    if settings.url.startswith("tls:") or settings.tls_ca or settings.tls_cert:
+        options["tls"] = _tls(settings)
+    return options
+
+
+def _read(key: str, path: str) -> str:
+    try:
+        with open(os.path.expanduser(path), encoding="utf-8-sig", errors="replace") as file:
+            return file.read(1 << 16)
+    except OSError as error:
+        raise GraithError("config", f"messages.nats.{key}: {path}: {error.strerror}") from None
+
+
+def _tls(settings: Nats) -> ssl.SSLContext:
+    ca, cert, key = map(os.path.expanduser, (settings.tls_ca, settings.tls_cert, settings.tls_key))
+    loading = "tls_ca"
+    try:
+        context = ssl.create_default_context(cafile=ca or None)
+        if cert:
+            loading = "tls_cert or tls_key"
+            context.load_cert_chain(cert, key or None, password="")  # Or OpenSSL would ask for one.
+    except OSError as error:
+        raise GraithError("config", f"messages.nats.{loading} does not load ({error.strerror})") from None
+    return context

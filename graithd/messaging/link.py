@@ -1,0 +1,171 @@
+"""One connection to the NATS server. It never reconnects: the server that comes back may have lost anything.
+
+A fleet has one stream, in which each machine writes to a subject of its own.
+"""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator, Callable
+from typing import Self
+
+import msgspec
+import nats.errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.js import api
+from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
+
+from graithd.messaging.address import server_of
+from graithd.messaging.credentials import connect_options
+from graithd.messaging.letters import VERSION, WRAPPING, Newer, Parcel, unpack
+from protocol.config.schema import Nats
+from protocol.errors import GraithError
+
+PATIENCE = 10
+IN_FLIGHT = 32  # Parcels of 1 MiB, since a server drops a client that is 64 MiB behind.
+
+
+class Link:
+    def __init__(self, settings: Nats, host: str) -> None:
+        self.room = 0  # For letters, in one parcel.
+        self.lost = asyncio.Event()
+        self._settings, self._host = settings, host
+        self._stream, self._prefix = f"graith-{settings.fleet}", f"graith.{settings.fleet}"
+        self._client = Client()
+        self._jetstream = self._client.jetstream(timeout=PATIENCE)
+        self._error: Exception | None = None
+        self._last_seq = 0  # Of this machine's subject.
+
+    @contextlib.asynccontextmanager
+    async def connected(self) -> AsyncIterator[Self]:
+        """Whatever goes wrong with the server meanwhile is raised as a `GraithError`."""
+
+        async def on_error(error: Exception) -> None:
+            self._error = error
+
+        async def on_close() -> None:
+            self.lost.set()
+
+        options = await asyncio.to_thread(connect_options, self._settings)
+        try:
+            await self._client.connect(
+                server_of(self._settings),
+                name=f"graith {self._host}",
+                error_cb=on_error,
+                closed_cb=on_close,
+                allow_reconnect=False,
+                max_reconnect_attempts=1,  # It takes 0 for no limit.
+                reconnect_time_wait=0,
+                connect_timeout=PATIENCE // 2,
+                ping_interval=PATIENCE,
+                no_echo=True,
+                **options,
+            )
+            await self._jetstream.account_info()
+            yield self
+        except (nats.errors.Error, OSError, ValueError) as error:
+            raise self._explained(error) from None
+        finally:
+            with contextlib.suppress(nats.errors.Error, OSError):
+                await asyncio.wait_for(self._client.close(), 1)
+
+    def _explained(self, error: Exception) -> GraithError:
+        server = f"the NATS server {server_of(self._settings)}"
+        if isinstance(error, ServiceUnavailableError) and error.err_code in (None, 10039, 10076):
+            return GraithError("no_link", f"{server} has no JetStream", "start it with --jetstream")
+        if isinstance(error, APIError):
+            return GraithError("no_link", f"{server} refuses ({error.description})")
+        cause = str(self._error or error).removeprefix("nats: ").strip("'") or "no answer"
+        if "authoriz" in cause.lower():
+            hint = "see url, token_file and credentials in [messages.nats]"
+            return GraithError("no_link", f"{server} refuses this machine's credentials", hint)
+        return GraithError("no_link", f"there is no link to {server} ({cause[:300]})")
+
+    async def holder(self) -> str | None:
+        """The store of another connection that answers to this machine's name."""
+        try:
+            answer = await self._client.request(f"{self._prefix}.who.{self._host}", timeout=2)
+        except (nats.errors.NoRespondersError, TimeoutError):
+            return None
+        return answer.data.decode(errors="replace")
+
+    async def claim_name(self, store: Callable[[], str]) -> None:
+        async def answer(question: Msg) -> None:
+            await question.respond(store().encode())
+
+        # First, so that two that start together cannot both miss the other.
+        await self._client.subscribe(f"{self._prefix}.who.{self._host}", cb=answer)
+        if await self.holder():
+            hint = "set messages.nats.host"
+            raise GraithError("name_in_use", f"another machine has joined as {self._host}", hint)
+
+    async def open_stream(self) -> int:
+        """Returns the number of its oldest message. One that exists stays as its owner has set it up."""
+        try:
+            info = await self._jetstream.stream_info(self._stream)
+        except NotFoundError:
+            subjects, max_age = [f"{self._prefix}.from.*"], float(self._settings.retention)
+            info = await self._jetstream.add_stream(name=self._stream, subjects=subjects, max_age=max_age)
+        limits = self._client.max_payload, info.config.max_msg_size or -1
+        self.room = min(limit for limit in limits if limit > 0) - WRAPPING
+        return info.state.first_seq
+
+    async def parcel_at(self, seq: int) -> Parcel | None:
+        return (await self._get(seq, None))[1]
+
+    async def own_last(self) -> Parcel | None:
+        self._last_seq, parcel = await self._get(None, self._host)
+        return parcel
+
+    async def is_stranger(self, host: str) -> bool:
+        """Only if the server says so, and soon."""
+        try:
+            return not (await asyncio.wait_for(self._get(None, host), 2))[0]
+        except (nats.errors.Error, OSError):
+            return False
+
+    async def _get(self, seq: int | None, host: str | None) -> tuple[int, Parcel | None]:
+        try:
+            found = await self._jetstream.get_msg(self._stream, seq, host and f"{self._prefix}.from.{host}")
+        except NotFoundError:
+            return 0, None
+        with contextlib.suppress(Newer):
+            return found.seq or 0, unpack(found.data or b"")
+        return found.seq or 0, None
+
+    async def ship(self, store: str, through: int, letters: list[bytes]) -> None:
+        """The server takes it only directly after the last, so none overtakes a parcel that it has lost."""
+        parcel = Parcel(VERSION, os.urandom(8).hex(), store, through, [*map(msgspec.Raw, letters)])
+        headers = {api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(self._last_seq)}
+        subject, data = f"{self._prefix}.from.{self._host}", msgspec.msgpack.encode(parcel)
+        self._last_seq = (await self._jetstream.publish(subject, data, headers=headers)).seq
+
+    async def arrivals(self, start: int) -> AsyncIterator[list[tuple[int, str, bytes]]]:
+        """Batches of number, host and data, in order. An empty one comes after each quiet spell."""
+        queue: asyncio.Queue[Msg] = asyncio.Queue()
+        config = api.ConsumerConfig(
+            deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,
+            opt_start_seq=start,
+            ack_policy=api.AckPolicy.ALL,
+            ack_wait=3600,
+            max_ack_pending=IN_FLIGHT,
+            mem_storage=True,
+        )
+        subscription = await self._jetstream.subscribe(
+            f"{self._prefix}.from.*", stream=self._stream, cb=queue.put, config=config, manual_ack=True
+        )
+        count = 0
+        while True:
+            try:
+                async with asyncio.timeout(PATIENCE):
+                    batch = [await queue.get()]
+            except TimeoutError:
+                await subscription.consumer_info()  # Nothing else tells that the stream was deleted.
+                yield []
+                continue
+            batch += [queue.get_nowait() for _ in range(queue.qsize())]
+            if batch[-1].metadata.sequence.consumer != (count := count + len(batch)):
+                raise ConnectionError("a message was dropped on the way")
+            yield [(x.metadata.sequence.stream, x.subject.rpartition(".")[2], x.data) for x in batch]
+            await batch[-1].ack()

@@ -1,0 +1,93 @@
+"""Messages between two worlds, through a real nats-server."""
+
+import msgspec
+import pytest
+
+from protocol.messages.messaging import Publish, ReadPosts
+from tests.support.box import SANDBOX, Box, runner
+from tests.support.nats import NatsServer
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.hosts
+
+
+@pytest.fixture
+def server(world):
+    server = NatsServer(world.root / "nats")
+    yield server
+    server.kill()
+
+
+def posts(world, stream=None):
+    with world.client() as client:
+        return client.request(ReadPosts(stream=stream, acknowledged=True)).posts
+
+
+def hears(world, stream, bodies):
+    until(lambda: [x.body for x in posts(world, stream)] == bodies, describe=world.paths.log.read_text)
+
+
+def test_once_and_in_order_whatever_dies(world, far, server):
+    world.configure(server.start().table("near")), far.configure(server.table("box"))
+    agent, sent = world.probe("a"), []
+    far.new("b")
+
+    def publish():
+        with world.client() as client:
+            for _ in range(20):
+                sent.append(str(len(sent)))
+                client.request(Publish("t", sent[-1]))
+
+    for mishap in server.kill, server.start, world.kill, far.kill:
+        publish(), mishap()
+    hears(far, "t", sent)
+    far.configure(), far.gr("daemon", "reload"), publish()
+    until(lambda: "nothing to send" in world.run("doctor").stdout)
+    server.start(empty=True)
+    server_has = server.folder / "jetstream/$G/streams/graith-graith/msgs/1.blk"
+    until(lambda: server_has.exists() and server_has.stat().st_size)
+    server.put("odd", b"junk", msgspec.msgpack.encode({"version": 2}))
+    far.configure(server.table("box")), far.gr("daemon", "reload"), publish()
+    hears(far, "t", sent)
+
+    assert world.json("msg", "send", "near:a", "-q", "own")["messages"][0]["session"] == "a"
+    far.gr("msg", "send", "near:human", "hi")
+    assert until(lambda: posts(world))[0].sender_id == "box:human"
+    assert world.json("msg", "send", "box:b", "x", env=agent.env)["messages"][0]["notified"] == "queued"
+    assert until(lambda: posts(far, "inbox:b"))[0].sender_name == "near:a"
+    assert world.refused("msg", "send", "nowhere:b", "x")["code"] == "no_host"
+    world.gr("msg", "send", "box:nobody", "lost")
+    assert "has no session named 'nobody'" in until(lambda: posts(world)[1:])[0].body
+
+
+def test_tls_and_credentials(world, server):
+    (cert, key), (operator, creds) = server.certificate("server"), server.operator()
+    server.start(f'{operator}tls {{ cert_file: "{cert}", key_file: "{key}" }}')
+    url = f"tls://me:hunter2@127.0.0.1:{server.port}"
+    world.configure(server.table("near", url, tls_ca=cert))
+    report = world.run("doctor").stdout
+    assert "refuses this machine's credentials" in report and "hunter2" not in report
+    world.configure(server.table("near", tls_ca=cert, credentials=creds))
+    world.new("a")
+    until(lambda: "has joined as near" in world.run("doctor").stdout, describe=world.paths.log.read_text)
+
+
+def test_only_the_person_goes_by_ssh(world, far, sshd):
+    far.new("b")
+    assert world.json("msg", "send", "box:b", "hi")["messages"][0]["session"] == "box:b"
+    assert world.refused("msg", "send", "box:b", "no", env=world.probe().env)["code"] == "no_host"
+    hears(far, "inbox:b", ["hi"])
+
+
+@pytest.mark.nono
+def test_nothing_leaves_a_sandbox(world, server):
+    table = server.start().table("near")
+    server.kill()
+    world.configure(f"{table}{SANDBOX}\n{runner()}")
+    world.drop_privileges()
+    world.new("in", "--agent", "box")
+    assert [*Box(world, "in").refusals(["msg send box:b x", "msg pub -t t x"]).values()] == [
+        "forbidden",
+        None,
+    ]
+    assert "nothing to send" in world.run("doctor").stdout

@@ -55,7 +55,7 @@ test-tmux: .venv/installed-dev
 	$(BIN)/pytest --numprocesses $(JOBS) -m tmux tests/test_tmux.py tests/test_completion.py
 
 test-hosts: .venv/installed-dev
-	$(BIN)/pytest --numprocesses $(JOBS) -m hosts
+	$(BIN)/pytest --numprocesses $(JOBS) -m hosts tests/hosts
 
 agents:
 	$(PYTHON) -m tests.agents.clis $(AGENTS)

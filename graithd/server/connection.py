@@ -37,7 +37,7 @@ class Connection(asyncio.BufferedProtocol):
         self._services = services
         self._authority = authority
         self._registry = registry
-        self._piped = piped
+        self.piped = piped
         self._visitor = False
         self._decoder = FrameDecoder()
         self._call: Call | None = None
@@ -138,7 +138,9 @@ class Connection(asyncio.BufferedProtocol):
             return
         self._call = Call(*self._services, self, caller)
         self._visitor, fleet = item.visitor, self._call.fleet
-        hello = HandshakeOk(PROTOCOL_VERSION, __version__, str(fleet.settings.path), caller, takes_orders=True)
+        hello = HandshakeOk(
+            PROTOCOL_VERSION, __version__, str(fleet.settings.path), caller, takes_orders=True
+        )
         hello.wants_environment = not caller and bool(self._call.scheduling.waiting)
         hello.hosts = [] if caller and fleet.registry.records[caller].sandbox else fleet.settings.hosts()
         self.send(hello)
@@ -159,7 +161,7 @@ class Connection(asyncio.BufferedProtocol):
 
     async def _answer(self, call: Call, request: Message) -> None:
         try:
-            self._authority.check(call.caller, request, self._piped)
+            self._authority.check(call.caller, request, self.piped)
             if self._visitor:
                 check_visitor(request)
             if call.caller is None and (environment := getattr(request, "environment", None)):

@@ -28,6 +28,7 @@ class Attachment(Protocol):
 class Peer(Outlet, Protocol):
     attachment: Attachment | None
     closed: bool
+    piped: bool  # It comes from inside the agent's own sandbox, which allows no socket.
 
     async def drain(self) -> None:
         """Wait until the client has read most of what it was sent."""

@@ -20,9 +20,7 @@ from protocol.messages.messaging import (
 
 
 def _is_confined(call: Call) -> bool:
-    """By graith's sandbox, or by the agent's own, which is where requests come through pipes from."""
-    piped: bool = getattr(call.peer, "_piped")  # noqa: B009
-    return piped or bool(call.caller and call.fleet.registry.records[call.caller].sandbox)
+    return call.peer.piped or bool(call.caller and call.fleet.registry.records[call.caller].sandbox)
 
 
 @handles(Publish)

@@ -18,7 +18,7 @@ def remote(world):
         ssh = ["ssh", "-F", str(sshd.folder / "config"), *shared]
         graith.attach = lambda name: Viewer([GR, "attach", f"box:{name}"], world.env)
         tmux.attach = lambda name: Viewer(
-            [*ssh, "-t", "far", shlex.join([*tmux.command, "attach", "-t", name])], world.env
+            [*ssh, "-t", "-e", "none", "far", shlex.join([*tmux.command, "attach", "-t", name])], world.env
         )
         times = echo_times((graith, tmux), None)
         yield Result("Key echo on another host, median", *map(median, times), "ms", "ssh + tmux", 2)

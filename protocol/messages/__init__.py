@@ -60,9 +60,8 @@ class Unknown(Message):
 class Handshake(Message):
     version: int
     token: str = ""
-    visitor: bool = (
-        False  # An agent of another machine. Its ssh makes it the person, so this only prevents accidents.
-    )
+    # An agent of another machine. Its ssh makes it the person, so this only prevents accidents.
+    visitor: bool = False
 
 
 class HandshakeOk(Message):

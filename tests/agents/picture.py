@@ -3,12 +3,12 @@
 import time
 from pathlib import Path
 
-from benchmarks.rig import fresh_world
 from tests.agents import clis
 from tests.agents.conftest import CONFIG
 from tests.agents.network import isolate
 from tests.support.models import Hang, Models, Run, Say
 from tests.support.picture import draw
+from tests.support.world import fresh_world
 
 isolate("tests.agents.picture", ["claude", "codex"])
 

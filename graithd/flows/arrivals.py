@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 
 import msgspec
 
@@ -21,7 +22,9 @@ from protocol.messages.messaging import HUMAN
 
 log = logging.getLogger(__name__)
 
-BOOKMARK_EVERY = 1000
+BOOKMARK_LAG = 5.0
+
+_Mail = tuple[Draft, int | None]  # With its letter's depth.
 
 
 class Arrivals:
@@ -32,11 +35,12 @@ class Arrivals:
 
     async def receive(self, link: Link, kept: Bookmark) -> None:
         """The bookmark lags, so that what a killed daemon had yet to wake an agent for is read again."""
-        reached, newer = kept, set[str]()
+        reached, ripe, due, newer = kept, kept, 0.0, set[str]()
         async for batch in link.arrivals(kept.seq + 1):
-            is_due = not batch or reached.seq > kept.seq + BOOKMARK_EVERY
-            if is_due and reached != kept and not self._waking:
-                await self._outbox.keep(kept := reached)
+            if time.monotonic() > due and not self._waking:
+                if (ripe := ripe if batch else reached) != kept:
+                    await self._outbox.keep(kept := ripe)
+                ripe, due = reached, time.monotonic() + BOOKMARK_LAG
             parcels = []
             for seq, host, data in batch:
                 try:
@@ -55,8 +59,8 @@ class Arrivals:
 
     async def _take_in(self, parcels: list[tuple[str, Parcel]]) -> None:
         outbox, heard = self._outbox, dict(self._outbox.heard)
-        arrived: list[tuple[Draft, int | None]] = []
-        seen_before: list[tuple[Draft, int | None]] = []
+        arrived: list[_Mail] = []
+        seen_before: list[_Mail] = []
         returns: list[Letter] = []
         for host, parcel in parcels:
             heard.setdefault(origin := (host, parcel.store), 0)
@@ -75,7 +79,14 @@ class Arrivals:
         if marks := [outbox.mark(*origin, n) for origin, n in heard.items() if n != outbox.heard.get(origin)]:
             await outbox.write([draft for draft, _ in arrived], [*marks, *map(outbox.entry, returns)])
             outbox.heard |= heard
-        self._tell(arrived, seen_before)
+        self._tell(arrived, await self._still_unread(seen_before))
+
+    async def _still_unread(self, old: list[_Mail]) -> list[_Mail]:
+        """One that has been read must not wake an agent for others, which are quiet or over `max_wakes`."""
+        ids = set[str]()
+        for inbox in {draft.stream for draft, depth in old if depth is not None}:
+            ids |= await self._fleet.messages.unread_ids(inbox.partition(":")[2], inbox)
+        return [(draft, depth) for draft, depth in old if draft.id in ids]
 
     async def give_back(self, letter: Letter, objection: GraithError) -> None:
         """One of this machine's own."""
@@ -95,7 +106,7 @@ class Arrivals:
             return inbox_of(HUMAN if session == HUMAN else self._fleet.registry.find(session).id)
         return None
 
-    def _tell(self, new: list[tuple[Draft, int | None]], old: list[tuple[Draft, int | None]]) -> None:
+    def _tell(self, new: list[_Mail], old: list[_Mail]) -> None:
         fleet, depths = self._fleet, dict[str, int]()
         for draft, depth in new:
             mail.report(fleet, draft.sender_name, draft.stream, draft.body, quiet=depth is None)

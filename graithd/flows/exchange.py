@@ -43,15 +43,12 @@ async def stay_linked(fleet: Fleet, outbox: Outbox) -> None:
 
 
 async def _exchange(settings: Nats, outbox: Outbox, arrivals: Arrivals) -> None:
-    bookmark = await outbox.join(settings.fleet)
     await outbox.prune(settings.retention)
     async with Link(settings, outbox.host).connected() as link:
-        await link.claim_name(lambda: outbox.store_id)
         oldest = await link.open_stream()
-        # The server, and not this machine's memory of it, says what it has.
-        last = await link.own_last()
-        through = last.through if last and last.store == outbox.store_id else 0
-        through = await outbox.resume(settings.fleet, through)
+        bookmark = await outbox.join(link)
+        await link.claim_name(lambda: outbox.store_id)
+        through = await outbox.resume(link)
         marked = await link.parcel_at(bookmark.seq) if bookmark.seq else None
         if not marked or marked.id != bookmark.parcel:
             if 0 < bookmark.seq < oldest - 1:
@@ -97,9 +94,14 @@ async def first_of(*works: Coroutine[object, object, object]) -> None:
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
-        # Again and again, since nats-py swallows a cancellation that comes while it flushes.
-        while running := [task for task in tasks if task.cancel()]:
-            await asyncio.wait(running, timeout=2)
-        await asyncio.gather(*tasks, return_exceptions=True)
+        for task in tasks:
+            _cancel(task)
+        await asyncio.gather(*tasks, return_exceptions=True)  # Even if cancelled, it outlasts them all.
     for task in done:
         task.result()
+
+
+def _cancel(task: asyncio.Task[object]) -> None:
+    """Again and again: nats-py, and `wait_for` before Python 3.12, can swallow a cancellation."""
+    if task.cancel():
+        task.get_loop().call_later(1, _cancel, task)

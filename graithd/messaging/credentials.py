@@ -11,7 +11,7 @@ from nats.aio.client import RawCredentials
 from protocol.config.schema import Nats
 from protocol.errors import GraithError
 
-_CREDS = re.compile(r"BEGIN NATS USER JWT-+\n.+\n(?s:.*)BEGIN USER NKEY SEED-+\nSU[A-Z2-7]{56}\n")
+_CREDS = re.compile(r"BEGIN NATS USER JWT-+\n.+\n(?s:.*)BEGIN USER NKEY SEED-+\nSUA[A-Z2-7]{55}\n")
 
 
 def connect_options(settings: Nats) -> dict[str, Any]:
@@ -21,9 +21,13 @@ def connect_options(settings: Nats) -> dict[str, Any]:
         user, colon, password = map(unquote, secret.partition(":"))
         options |= {"user": user, "password": password} if colon else {"token": user}
     if settings.token_file:
-        options["token"] = _read("token_file", settings.token_file).strip()
+        options["token"] = token = _read("token_file", settings.token_file).strip()
+        if not (token and token.isprintable()):
+            cause = f"messages.nats.token_file: {settings.token_file} holds no token"
+            raise GraithError("config", cause, "save it as one line of UTF-8")
     if settings.credentials:
-        if not _CREDS.search(text := _read("credentials", settings.credentials)):
+        lines = map(str.strip, _read("credentials", settings.credentials).splitlines())
+        if not _CREDS.search(text := "".join(f"{line}\n" for line in lines if line)):
             raise GraithError(
                 "config", f"messages.nats.credentials: {settings.credentials} is no .creds file"
             )

@@ -6,6 +6,7 @@ A fleet has one stream, in which each machine writes to a subject of its own.
 import asyncio
 import contextlib
 import os
+import ssl
 from collections.abc import AsyncIterator, Callable
 from typing import Self
 
@@ -30,7 +31,8 @@ class Link:
     def __init__(self, settings: Nats, host: str) -> None:
         self.room = 0  # For letters, in one parcel.
         self.lost = asyncio.Event()
-        self._settings, self._host = settings, host
+        self.fleet, self.host = settings.fleet, host
+        self._settings = settings
         self._stream, self._prefix = f"graith-{settings.fleet}", f"graith.{settings.fleet}"
         self._client = Client()
         self._jetstream = self._client.jetstream(timeout=PATIENCE)
@@ -48,10 +50,11 @@ class Link:
             self.lost.set()
 
         options = await asyncio.to_thread(connect_options, self._settings)
+        is_handshake = "tls" in options
         try:
             await self._client.connect(
                 server_of(self._settings),
-                name=f"graith {self._host}",
+                name=f"graith {self.host}",
                 error_cb=on_error,
                 closed_cb=on_close,
                 allow_reconnect=False,
@@ -62,31 +65,42 @@ class Link:
                 no_echo=True,
                 **options,
             )
+            is_handshake = False
             await self._jetstream.account_info()
             yield self
         except (nats.errors.Error, OSError, ValueError) as error:
-            raise self._explained(error) from None
+            raise self._explained(error, is_handshake) from None
         finally:
             with contextlib.suppress(nats.errors.Error, OSError):
                 await asyncio.wait_for(self._client.close(), 1)
 
-    def _explained(self, error: Exception) -> GraithError:
+    def _explained(self, error: Exception, is_handshake: bool) -> GraithError:
         server = f"the NATS server {server_of(self._settings)}"
         if isinstance(error, ServiceUnavailableError) and error.err_code in (None, 10039, 10076):
-            return GraithError("no_link", f"{server} has no JetStream", "start it with --jetstream")
+            hint = "enable it for this account" if error.err_code == 10039 else "start it with --jetstream"
+            return GraithError("no_link", f"{server} has no JetStream", hint)
         if isinstance(error, APIError):
             return GraithError("no_link", f"{server} refuses ({error.description})")
-        cause = str(self._error or error).removeprefix("nats: ").strip("'") or "no answer"
+        error = self._error or error
+        cause = str(error).removeprefix("nats: ").strip("'") or "no answer"
         if "authoriz" in cause.lower():
             hint = "see url, token_file and credentials in [messages.nats]"
             return GraithError("no_link", f"{server} refuses this machine's credentials", hint)
-        return GraithError("no_link", f"there is no link to {server} ({cause[:300]})")
+        if isinstance(error, ssl.SSLCertVerificationError):
+            distrust = f"the certificate of {server} is not trusted ({error.verify_message})"
+            return GraithError("no_link", distrust, "see url and tls_ca in [messages.nats]")
+        # In TLS 1.3 a server turns down a certificate after the handshake, and its alert is often lost.
+        hung_up = is_handshake and isinstance(error, ssl.SSLError | ConnectionResetError | BrokenPipeError)
+        hint = "if it asks for this machine's certificate, see tls_cert in [messages.nats]" * hung_up
+        return GraithError("no_link", f"there is no link to {server} ({cause[:300]})", hint)
 
     async def holder(self) -> str | None:
         """The store of another connection that answers to this machine's name."""
         try:
-            answer = await self._client.request(f"{self._prefix}.who.{self._host}", timeout=2)
+            answer = await self._client.request(f"{self._prefix}.who.{self.host}", timeout=2)
         except (nats.errors.NoRespondersError, TimeoutError):
+            if self._error:  # Such as a permission that this user lacks.
+                raise
             return None
         return answer.data.decode(errors="replace")
 
@@ -95,10 +109,10 @@ class Link:
             await question.respond(store().encode())
 
         # First, so that two that start together cannot both miss the other.
-        await self._client.subscribe(f"{self._prefix}.who.{self._host}", cb=answer)
+        await self._client.subscribe(f"{self._prefix}.who.{self.host}", cb=answer)
         if await self.holder():
             hint = "set messages.nats.host"
-            raise GraithError("name_in_use", f"another machine has joined as {self._host}", hint)
+            raise GraithError("name_in_use", f"another machine has joined as {self.host}", hint)
 
     async def open_stream(self) -> int:
         """Returns the number of its oldest message. One that exists stays as its owner has set it up."""
@@ -114,9 +128,12 @@ class Link:
     async def parcel_at(self, seq: int) -> Parcel | None:
         return (await self._get(seq, None))[1]
 
-    async def own_last(self) -> Parcel | None:
-        self._last_seq, parcel = await self._get(None, self._host)
-        return parcel
+    async def has_through(self, host: str, store: str) -> int:
+        """The last letter that the server has of that store. It comes before any `ship`."""
+        seq, parcel = await self._get(None, host)
+        if host == self.host:
+            self._last_seq = seq
+        return parcel.through if parcel and parcel.store == store else 0
 
     async def is_stranger(self, host: str) -> bool:
         """Only if the server says so, and soon."""
@@ -138,7 +155,7 @@ class Link:
         """The server takes it only directly after the last, so none overtakes a parcel that it has lost."""
         parcel = Parcel(VERSION, os.urandom(8).hex(), store, through, [*map(msgspec.Raw, letters)])
         headers = {api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(self._last_seq)}
-        subject, data = f"{self._prefix}.from.{self._host}", msgspec.msgpack.encode(parcel)
+        subject, data = f"{self._prefix}.from.{self.host}", msgspec.msgpack.encode(parcel)
         self._last_seq = (await self._jetstream.publish(subject, data, headers=headers)).seq
 
     async def arrivals(self, start: int) -> AsyncIterator[list[tuple[int, str, bytes]]]:

@@ -99,7 +99,7 @@ class Outbox:
             return GraithError("too_large", cause, "raise its max_payload")
         known = {host for host, _ in self.heard}
         if letter.host and letter.host not in known and await link.is_stranger(letter.host):
-            hint = f"these have: {', '.join(sorted(known | {self.host})[:20])}"
+            hint = f"the machines are {', '.join(sorted(known | {self.host})[:20])}"
             return GraithError("no_host", f"no machine has joined as {letter.host}", hint)
         return None
 
@@ -123,38 +123,43 @@ class Outbox:
         if retention:
             await self._messages.sql("DELETE FROM outbox WHERE sent_at < ?", [time.time() - retention])
 
-    async def join(self, fleet: str) -> Bookmark:
+    async def join(self, link: "Link") -> Bookmark:
         """Reads what is stored, once all that was being written is."""
         await self._messages.write([])
-        rows = await self._messages.sql("SELECT * FROM link")
-        if not rows or rows[0][:2] != (fleet, self.host):
-            await self._start_afresh(fleet)
-            return await self.join(fleet)
-        self.store_id = rows[0][2]
+        [(fleet, host, store, *bookmark)] = await self._messages.sql("SELECT * FROM link") or [("", "", "")]
+        if (fleet, host) != (link.fleet, link.host):
+            # The last parcel under the old name may have reached the server, and its receipt not this file.
+            if fleet == link.fleet and await self._holds(through := await link.has_through(host, store)):
+                await self.mark_sent(through)
+            return await self._start_afresh(link)
+        self.store_id = store
         self.heard = {(host, store): n for host, store, n in await self._messages.sql("SELECT * FROM heard")}
-        return Bookmark(*rows[0][3:])
+        return Bookmark(*bookmark)
 
-    async def resume(self, fleet: str, through: int) -> int:
-        """Where to go on, given that the server has this store's letters up to `through`."""
+    async def resume(self, link: "Link") -> int:
+        """The letter to go on after. The server, and not this machine's memory of it, says what it has."""
+        through = await link.has_through(link.host, self.store_id)
         [(unsent,)] = await self._messages.sql("SELECT min(number) FROM outbox WHERE sent_at IS NULL")
-        is_ours = await self._messages.sql("SELECT 1 FROM outbox WHERE number = ?", [through])
-        if unsent and unsent <= through and not is_ours:  # A copy of this file has been sending.
-            await self._start_afresh(fleet)
-            await self.join(fleet)
+        if unsent and unsent <= through and not await self._holds(through):
+            await self._start_afresh(link)  # A copy of this file has been sending.
             return 0
         self._last = max(self._last, through)
         await self.mark_sent(through)
         return through
 
-    async def _start_afresh(self, fleet: str) -> None:
+    async def _holds(self, number: int) -> bool:
+        return bool(await self._messages.sql("SELECT 1 FROM outbox WHERE number = ?", [number]))
+
+    async def _start_afresh(self, link: "Link") -> Bookmark:
         """As a new sender, whose letters nobody could tell from those that it sent as the old."""
         statements: list[Statement] = [
             ("REPLACE INTO heard SELECT host, store, ? FROM link", [self._last]),
             ("DELETE FROM outbox WHERE sent_at IS NOT NULL", ()),
             ("DELETE FROM link", ()),
-            ("INSERT INTO link VALUES (?,?,?,0,'')", (fleet, self.host, os.urandom(8).hex())),
+            ("INSERT INTO link VALUES (?,?,?,0,'')", (link.fleet, link.host, os.urandom(8).hex())),
         ]
         await self._messages.write([], statements)
+        return await self.join(link)
 
     async def keep(self, bookmark: Bookmark) -> None:
         await self._messages.sql("UPDATE link SET seq = ?, parcel = ?", bookmark)

@@ -178,6 +178,10 @@ class MessageStore:
         ahead = sum(seq > behind for seq in self._acked_ahead.get((subscriber, stream), ()))
         return self.last_seq(stream) - behind - ahead
 
+    async def unread_ids(self, subscriber: str, stream: str) -> set[str]:
+        query = f"SELECT id FROM messages m WHERE stream = ? AND seq > ? AND NOT {_ACKED_IN_THREAD}"
+        return {id for (id,) in await self.sql(query, [stream, self.cursor(subscriber, stream), subscriber])}
+
     async def _count_thread_acks(self, subscriber: str, stream: str) -> None:
         threaded = "SELECT seq FROM messages m WHERE stream = ? AND seq > ? AND thread_id IS NOT NULL"
         values = [stream, self.cursor(subscriber, stream), subscriber]

@@ -1,5 +1,6 @@
 """What no grant may open."""
 
+import contextlib
 import functools
 import json
 import os
@@ -13,6 +14,8 @@ from graithd.sandbox.embedded import extension_path
 from graithd.sandbox.grants import covering, refusal
 from graithd.sandbox.launcher import load_nono
 from graithd.sandbox.terms import Terms
+from protocol.config.load import load_config
+from protocol.errors import GraithError
 from protocol.paths import Paths, tilde
 
 CODE = [os.path.realpath(path) for path in (sys.prefix, sys.base_prefix, Path(protocol.__file__).parents[1])]
@@ -52,6 +55,13 @@ def _personal_secrets() -> list[Secret]:
     return list(dict.fromkeys(secrets))
 
 
+def _logins(config: Path) -> list[Secret]:
+    """With one of these, an agent could read every machine's mail, and write as any of them."""
+    with contextlib.suppress(GraithError):
+        return [Secret(path, "graith_nats") for path in load_config(config)[0].messages.nats.secret_files]
+    return []
+
+
 def reaches_code(grant: str) -> bool:
     return any(covering([grant], code) or covering([code], grant) for code in CODE)
 
@@ -59,7 +69,7 @@ def reaches_code(grant: str) -> bool:
 class Guard:
     def __init__(self, paths: Paths, config: Path, more: Iterable[str] = ()) -> None:
         own = [Secret(str(path), "graith_state") for path in (paths.data, paths.run, *more)]
-        secrets = [*_personal_secrets(), *own, Secret(str(config), "graith_config")]
+        secrets = [*_personal_secrets(), *own, Secret(str(config), "graith_config"), *_logins(config)]
         self.secrets = [
             Secret(place, group)
             for path, group in secrets

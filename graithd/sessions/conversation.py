@@ -18,15 +18,15 @@ from protocol.config.schema import Agent
 from protocol.environment import ORDER
 from protocol.errors import GraithError
 from protocol.messages import Notice
-from protocol.paths import Paths
 from protocol.tool_calls import describe_call
 
 INSTRUCTION = """\
 You are running in a graith session. Other agents may be working beside you, each in a session of its own.
 - `gr msg inbox` prints your new messages. They come from other agents unless the sender is `human`.
 - `gr msg send NAME "text"` writes to a session, or to `human`. Reply only if you have something to add.
-- `gr status "a few words"` shows the person what you are doing. Set it when your task changes.
+{hosts}- `gr status "a few words"` shows the person what you are doing. Set it when your task changes.
 If `gr` is something else in your shell, run {gr} in its place."""
+_HOSTS = "- A session on another machine is HOST:NAME, and topics are shared with it. This machine is {}.\n"
 
 
 class LaunchSpec(NamedTuple):
@@ -36,8 +36,9 @@ class LaunchSpec(NamedTuple):
     way: Way
 
 
-def instruction(paths: Paths) -> str:
-    return INSTRUCTION.format(gr=paths.bin / "gr")
+def instruction(fleet: Fleet) -> str:
+    outbox = fleet.messages.outbox
+    return INSTRUCTION.format(gr=fleet.paths.bin / "gr", hosts=_HOSTS.format(outbox.host) if outbox else "")
 
 
 def site_of(record: Record, env: dict[str, str], program: str = "") -> Site:
@@ -98,7 +99,7 @@ async def launch_spec(fleet: Fleet, record: Record, site: Site, prompt: str, not
         site.confine, added, own_folder = partial(confinement.command, policy), home.args, confinement.home
     env = site.env | ({ORDER: record.order} if record.order else {})
     if adapter:
-        text = instruction(paths) if agent.instructions else ""
+        text = instruction(fleet) if agent.instructions else ""
         kit = Kit(paths.kit, own_folder, paths.hook, paths.bin / "gr", text, fleet.settings.for_builtin)
         injection = await adapter.inject(site, kit)
         if injection.warning:

@@ -6,6 +6,7 @@ import functools
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from graithd.agents.catalog import adapter_for
 from graithd.keeper.link import Child, KeeperLink
@@ -31,6 +32,12 @@ from protocol.messages.sessions import Colors
 from protocol.paths import Paths
 
 Notify = Callable[[Notice], None]
+
+
+@functools.lru_cache(maxsize=1)
+def _guard(paths: Paths, config: Path, stamp: int | None) -> Guard:
+    """Made anew when the config changes, since that names some of the secrets."""
+    return Guard(paths, config)
 
 
 @dataclass
@@ -70,9 +77,9 @@ class Fleet:
         self.ports = Ports(self.registry)
         self.trees = TreeWatch(self.registry, self.tree_git, self.clone)
 
-    @functools.cached_property
+    @property
     def guard(self) -> Guard:
-        return Guard(self.paths, self.settings.path)
+        return _guard(self.paths, self.settings.path, self.settings.stamp())
 
     def confinement(self, record: Record) -> Confinement:
         return Confinement(self.paths, self.guard, record)

@@ -27,7 +27,7 @@ async def on_hook(fleet: Fleet, session_id: str, hook: Hook, heartbeat: Callable
     await asyncio.shield(_learn_conversation(fleet, session_id, hook))
     agent = config.agents.get(fleet.registry.records[session_id].agent)
     wanted = hook.event == "SessionStart" and agent and agent.instructions
-    return HookReply(context=instruction(fleet.paths) if wanted else "")
+    return HookReply(context=instruction(fleet) if wanted else "")
 
 
 async def _await_decision(

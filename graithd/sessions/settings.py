@@ -29,7 +29,7 @@ class Settings:
 
     def reload(self) -> None:
         """If the file is bad this raises, and the old config stays."""
-        stamp = self._stamp()
+        stamp = self.stamp()
         self.config, self.warnings = load_config(self.path)
         self._loaded, self._hosts = stamp, (stamp, [*self.config.hosts])
 
@@ -54,17 +54,17 @@ class Settings:
     def hosts(self) -> list[str]:
         """What the file says now, as it is for `gr --host`."""
         with contextlib.suppress(GraithError, OSError):
-            if (stamp := self._stamp()) != self._hosts[0]:
+            if (stamp := self.stamp()) != self._hosts[0]:
                 self._hosts = stamp, [*load_config(self.path)[0].hosts]
         return self._hosts[1]
 
     @property
     def stale(self) -> bool:
-        return self._stamp() != self._loaded
+        return self.stamp() != self._loaded
 
     @property
     def username(self) -> str:
         return username(self.config)
 
-    def _stamp(self) -> int | None:
+    def stamp(self) -> int | None:
         return self.path.stat().st_mtime_ns if self.path.exists() else None

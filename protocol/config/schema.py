@@ -141,6 +141,13 @@ class Nats(Struct):
             raise ValueError("host is 1 to 64 letters, digits, - and _")
         if self.tls_key and not self.tls_cert:
             raise ValueError("tls_key needs tls_cert")
+        for key in "credentials", "token_file", "tls_ca", "tls_cert", "tls_key":
+            if getattr(self, key)[:1] not in "/~":  # The daemon, doctor and a sandbox run in other folders.
+                raise ValueError(f"{key} is a path that begins with / or ~")
+
+    @property
+    def secret_files(self) -> list[str]:
+        return [*filter(None, (self.credentials, self.token_file, self.tls_key or self.tls_cert))]
 
 
 class Messages(Struct):

@@ -1,8 +1,12 @@
 """Messages between two worlds, through a real nats-server."""
 
+import contextlib
+import sqlite3
+
 import msgspec
 import pytest
 
+from graithd.sessions.courier import LINE
 from protocol.messages.messaging import Publish, ReadPosts
 from tests.support.box import SANDBOX, Box, runner
 from tests.support.nats import NatsServer
@@ -30,7 +34,7 @@ def hears(world, stream, bodies):
 def test_once_and_in_order_whatever_dies(world, far, server):
     world.configure(server.start().table("near")), far.configure(server.table("box"))
     agent, sent = world.probe("a"), []
-    far.new("b")
+    receiver = far.probe("b")
 
     def publish():
         with world.client() as client:
@@ -53,21 +57,46 @@ def test_once_and_in_order_whatever_dies(world, far, server):
     assert world.json("msg", "send", "near:a", "-q", "own")["messages"][0]["session"] == "a"
     far.gr("msg", "send", "near:human", "hi")
     assert until(lambda: posts(world))[0].sender_id == "box:human"
-    assert world.json("msg", "send", "box:b", "x", env=agent.env)["messages"][0]["notified"] == "queued"
-    assert until(lambda: posts(far, "inbox:b"))[0].sender_name == "near:a"
+    assert "This machine is near" in agent.hook("SessionStart")["additionalContext"]
+    receiver.report("idle"), receiver.reaches("ready")
+    words = "msg", "send", "box:b", "x", "--thread", "t", "--reply-to", "r"
+    [receipt] = world.json(*words, env=agent.env)["messages"]
+    receiver.hears(typed := f"{LINE}\r".encode())
+    [post] = far.lines("msg", "inbox", env=receiver.env)
+    assert (receipt["notified"], receipt["id"]) == ("queued", post["id"])
+    assert (post["sender_name"], post["thread_id"], post["reply_to"]) == ("near:a", "t", "r")
     assert world.refused("msg", "send", "nowhere:b", "x")["code"] == "no_host"
     world.gr("msg", "send", "box:nobody", "lost")
     assert "has no session named 'nobody'" in until(lambda: posts(world)[1:])[0].body
 
+    # A new link reads the first message again, which must not wake the agent for the quiet one.
+    receiver.report("working"), receiver.report("idle"), receiver.reaches("ready")
+    world.gr("msg", "send", "box:b", "-q", "y")
+    hears(far, "inbox:b", ["x", "y"])
+    far.gr("daemon", "reload")
+
+    # It is renamed with the receipts for its last letters lost.
+    world.gr("daemon", "stop")
+    with contextlib.closing(sqlite3.connect(world.paths.messages, isolation_level=None)) as database:
+        database.execute("UPDATE outbox SET sent_at = NULL")
+    world.configure(server.table("renamed")), world.gr("daemon", "start"), publish()
+    hears(far, "t", sent)
+    assert receiver.input == typed
+
 
 def test_tls_and_credentials(world, server):
     (cert, key), (operator, creds) = server.certificate("server"), server.operator()
-    server.start(f'{operator}tls {{ cert_file: "{cert}", key_file: "{key}" }}')
+    own, own_key = server.certificate("near")
+    server.start(
+        f'{operator}tls {{ cert_file: "{cert}", key_file: "{key}", ca_file: "{own}", verify: true }}'
+    )
+    tls = {"tls_ca": cert, "tls_cert": own, "tls_key": own_key}
     url = f"tls://me:hunter2@127.0.0.1:{server.port}"
-    world.configure(server.table("near", url, tls_ca=cert))
+    world.configure(server.table("near", url, **tls))
     report = world.run("doctor").stdout
     assert "refuses this machine's credentials" in report and "hunter2" not in report
-    world.configure(server.table("near", tls_ca=cert, credentials=creds))
+    creds.write_bytes(b"\xef\xbb\xbf" + creds.read_bytes().replace(b"\r\n", b" \r\n\r\n"))
+    world.configure(server.table("near", credentials=creds, **tls))
     world.new("a")
     until(lambda: "has joined as near" in world.run("doctor").stdout, describe=world.paths.log.read_text)
 
@@ -91,3 +120,6 @@ def test_nothing_leaves_a_sandbox(world, server):
         None,
     ]
     assert "nothing to send" in world.run("doctor").stdout
+    (world.home / "keys").mkdir()
+    world.configure(f'{table}token_file = "~/keys/nats"\n{SANDBOX}read_dirs = ["~/keys"]\n{runner()}')
+    assert "would expose ~/keys/nats" in world.refused("new", "nosy", "--agent", "box")["message"]

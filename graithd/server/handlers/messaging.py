@@ -37,7 +37,8 @@ async def send(call: Call, request: Send) -> Sent:
     host, colon, session = (request.session or "").partition(":")
     if colon and not (outbox and host == outbox.host):
         if _is_confined(call):
-            raise GraithError("forbidden", "no message leaves this machine from a sandbox")
+            hint = "ask to run the command outside it" if call.peer.piped else "tell `human` instead"
+            raise GraithError("forbidden", "no message leaves this machine from a sandbox", hint)
         delivery = await mail.send_away(call.fleet, call.subscriber, request)
         if outbox and outbox.problem:
             call.peer.send(Notice(f"the message waits here: {outbox.problem}"))

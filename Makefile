@@ -31,7 +31,7 @@ run: .venv/installed
 	@if $(BIN)/gr info first >/dev/null 2>&1; then $(BIN)/gr attach first; else $(BIN)/gr new first; fi
 
 install:
-	$(PYTHON) packaging/install.py --prefix "$(PREFIX)" $(if $(DESTDIR),--into "$(DESTDIR)$(PREFIX)")
+	$(PYTHON) packaging/install.py --prefix "$(PREFIX)" $(EXTRAS:%=--extra %) $(if $(DESTDIR),--into "$(DESTDIR)$(PREFIX)")
 
 uninstall:
 	$(PYTHON) packaging/install.py --uninstall --prefix "$(PREFIX)" $(if $(DESTDIR),--into "$(DESTDIR)$(PREFIX)")

@@ -10,10 +10,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from xml.sax.saxutils import escape
 
-from pip_install import CHECKOUT, pip_install
+from pip_install import CHECKOUT, EXTRAS, pip_install
 
 HERE = Path(__file__).resolve().parent
 VENV = "libexec/graith"
@@ -32,13 +33,13 @@ PLIST = "share/graith/graith.plist"
 UNIT = "share/systemd/user/graith.service"
 
 
-def install(prefix: Path, into: Path) -> None:
+def install(prefix: Path, into: Path, extras: Sequence[str] = ()) -> None:
     """Writes to `into` the files that will be run from `prefix`."""
     venv = into / VENV
     venv.parent.mkdir(parents=True, exist_ok=True)
     # Beside the old one, which a failure leaves as it was, and which a running daemon still reads.
     with tempfile.TemporaryDirectory(dir=venv.parent, prefix=".graith-") as scratch:
-        python = _make_venv(draft := Path(scratch, "new"), prefix / VENV)
+        python = _make_venv(draft := Path(scratch, "new"), prefix / VENV, [*extras])
         files = {
             path: _output(python, draft / "bin" / name, "completion", shell)
             for path, (name, shell) in COMPLETIONS.items()
@@ -63,9 +64,9 @@ def uninstall(into: Path) -> None:
     shutil.rmtree(into / VENV)
 
 
-def _make_venv(venv: Path, destination: Path) -> Path:
+def _make_venv(venv: Path, destination: Path, extras: list[str]) -> Path:
     subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-    pip_install(python := venv / "bin/python", [])
+    pip_install(python := venv / "bin/python", extras)
     _output(python, "-m", "pip", "uninstall", "--yes", "pip", "setuptools")
     # These name the place where it was built.
     for path in venv / "pyvenv.cfg", *(venv / "bin").iterdir():
@@ -107,6 +108,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--prefix", type=_folder, default="~/.local", help="where it is run from (~/.local)")
     parser.add_argument("--into", type=_folder, help="where the files are written, if not to the prefix")
+    parser.add_argument("--extra", action="append", default=[], choices=EXTRAS)
     parser.add_argument("--uninstall", action="store_true")
     options = parser.parse_args()
     os.umask(0o022)
@@ -114,7 +116,7 @@ def main() -> None:
         if options.uninstall:
             uninstall(options.into or options.prefix)
         else:
-            install(options.prefix, options.into or options.prefix)
+            install(options.prefix, options.into or options.prefix, options.extra)
             print(f"Installed {options.prefix / 'bin/gr'}")
     except (OSError, subprocess.CalledProcessError) as error:
         sys.exit(f"install: {error}")

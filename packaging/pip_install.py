@@ -12,12 +12,13 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+EXTRAS = PROJECT["optional-dependencies"]
 OPTIONAL = "pyghostty", "nono-py"
 
 
 def requirements(extras: list[str]) -> list[str]:
     found = [*PROJECT["dependencies"]]
-    for requirement in (each for extra in extras for each in PROJECT["optional-dependencies"][extra]):
+    for requirement in (each for extra in extras for each in EXTRAS[extra]):
         own = re.fullmatch(r"graith\[(.+)]", requirement)
         found += requirements(own[1].split(",")) if own else [requirement]
     return list(dict.fromkeys(found))
@@ -41,6 +42,6 @@ def pip_install(python: Path, extras: list[str], editable: bool = False) -> None
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--editable", action="store_true")
-    parser.add_argument("--extra", action="append", default=[], choices=PROJECT["optional-dependencies"])
+    parser.add_argument("--extra", action="append", default=[], choices=EXTRAS)
     options = parser.parse_args()
     pip_install(Path(sys.executable), options.extra, options.editable)

@@ -104,7 +104,9 @@ def test_make_install_upgrades_under_running_agents_and_uninstalls(world, copy):
     call(*make, "install")
     world.use_installed(prefix / "bin")
     agent = world.new("old")["pid"]
-    call(*make, "install")
+    assert not [*prefix.rglob("site-packages/nats")]
+    call(*make, "install", "EXTRAS=nats documents")
+    assert [*prefix.rglob("site-packages/nats")] and [*prefix.rglob("site-packages/pypdf")]
     world.gr("daemon", "restart")
     assert (world.info("old")["pid"], alive(agent)) == (agent, True)
     runs_sessions(world)

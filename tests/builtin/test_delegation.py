@@ -45,10 +45,13 @@ def test_a_subagent_only_reads_and_only_its_answer_and_its_cost_come_back(agent,
     models.on("Dawdle", bash("ls"), bash("ls -a"), Say("Too late"))
     models.on("Break", Fail())
     claudes = call("Task", subagent_type="Explore", description="A look", prompt="Look", model="haiku")
-    models.on("Go", [claudes, task("Dawdle", "Break", type="brief"), task("x", type="explor"), task(" ")])
+    refused = task("x", type="explor"), task(" "), task("x", type="plan"), task("x")
+    models.on("Go", [claudes, task("Dawdle", "Break", type="brief"), *refused])
 
-    *events, envelope = agent.events("--allowed-tools", "*", "--disallowed-tools", "Read(denied)")
-    found, failed, unknown, empty = last(models, "Go").texts("result")
+    rules = "Read(denied) Task(Plan) Task(build)"
+    *events, envelope = agent.events("--allowed-tools", "*", "--disallowed-tools", rules)
+    found, failed, unknown, empty, plan, build = last(models, "Go").texts("result")
+    assert "Task(Plan) denies" in plan and "Task(build) denies" in build
     assert found == "FOUND" and "did you mean explore" in unknown and "there is no prompt" in empty
     assert "used its 2 turns" in failed and "The test says no" in failed
     assert "- brief: Is brief." in models.turns[0].body
@@ -119,7 +122,7 @@ def test_workers_begin_with_the_parents_files_and_their_work_comes_back(agent, m
         return [call("TakeWork", worker=name) for name in names]
 
     models.play(*[reply] * 7)
-    allowed = "Task,Edit(README),Edit(docs/**),Bash(printenv)"
+    allowed = "Task(coder),Edit(README),Edit(docs/**),Bash(printenv)"
     envelope = agent.ask("--agent", "lead", "--allowed-tools", allowed, "--disallowed-tools", "Edit(no)")
     assert (envelope["turns"], envelope["usage"]["inputTokens"], envelope["costUsd"]) == (6, 6000, 0.012)
     assert sum("no setup was run" in each for each in envelope["notices"]) == 1

@@ -33,7 +33,7 @@ class Access:
     paths: list[Path] = field(default_factory=list)
     line: Line | None = None
     host: str = ""
-    name: str = ""  # What a yes for the session is kept under, where there is no path or host.
+    name: str = ""  # What a rule's pattern and a yes for the session name, where there is no path or host.
 
 
 class Verdict(NamedTuple):
@@ -136,6 +136,8 @@ class Policy:
             return rule.pattern == line.text.strip() or any(map(rule.denies, line.commands))
         if access.host:
             return rule.matches_host(access.host)
+        if not access.paths:
+            return rule.matches_name(access.name)
         names = {str(name) for path in access.paths for name in (path, real(path))}
         return any(rule.denies_path(name, self._workspace.folder) for name in names)
 
@@ -147,6 +149,8 @@ class Policy:
                 return True
             if access.host:
                 return any(rule.matches_host(subject) for rule in rules)
+            if not access.paths:
+                return any(rule.matches_name(subject) for rule in rules)
             return any(rule.allows_path(subject, self._workspace.folder) for rule in rules)
 
         return any(rule.allows_all_of(tool) for rule in self.grants.allowed) or all(

@@ -90,6 +90,9 @@ class Rule:
         domain = (self.pattern or "").removeprefix("domain:").removeprefix("*.").lower()
         return f".{host.lower().rstrip('.')}".endswith(f".{domain}")
 
+    def matches_name(self, name: str) -> bool:
+        return (self.pattern or "").lower() == name.lower()
+
 
 def split_rules(text: str) -> list[str]:
     """Commas and spaces part rules, except inside their brackets."""

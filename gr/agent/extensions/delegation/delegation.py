@@ -66,10 +66,11 @@ class Task(Tool):
         return "\n".join([f"{self.subagent_type}: {len(self.prompts)} tasks", *numbered])
 
     def access(self, bench: Bench) -> Access:
-        start = Access("start", name="workers")
-        reads = bench.extensions[Delegation].persona(self.subagent_type).read_only
+        persona = bench.extensions[Delegation].persona(self.subagent_type)
+        start = Access("start", name=persona.name)
         # Calls that need no answer from the person can run side by side, as harmless ones do.
-        return Access() if reads or bench.policy.judge("Task", start).action == "allow" else start
+        is_free = persona.read_only or bench.policy.judge("Task", start).action == "allow"
+        return Access(name=persona.name) if is_free else start
 
     def preview(self, bench: Bench) -> str:
         return "A worker edits a worktree of its own unasked. For all else it has this agent's rules."

@@ -74,7 +74,8 @@ def deleted_sessions(connector: Connector) -> list[str]:
 
 @_completer
 def recipients(connector: Connector) -> list[str]:
-    return ["human", *(_sessions(connector, deleted=False) if connector.paths.state.exists() else [])]
+    has_sessions = connector.host or connector.paths.state.exists()
+    return ["human", *(_sessions(connector, deleted=False) if has_sessions else [])]
 
 
 @_completer
@@ -87,6 +88,11 @@ def topics(connector: Connector) -> list[str]:
 
 @_completer
 def schedules(connector: Connector) -> list[str]:
+    if connector.host:
+        from protocol.messages.schedules import ListSchedules
+
+        client = connector.dial()
+        return [each.name for each in client.request(ListSchedules()).schedules] if client else []
     stored = msgspec.json.decode(connector.paths.schedules.read_bytes(), type=_Schedules)
     return [each.plan.name for each in stored.schedules]
 

@@ -42,6 +42,7 @@ class Connector:
         self.home = self  # The one for this machine.
         self.labels = True  # Whether the names of other hosts' sessions begin with the host's.
         self.problem: GraithError | None = None  # Why another host could not be dialed.
+        self.greeted_at = 0.0  # When another host last answered, by its own clock.
         self._remotes: dict[str, RemoteConnector] = {}
         self._deaths = 0
         # A session speaks to the daemon that started it, whatever it has done to its XDG variables.
@@ -59,6 +60,8 @@ class Connector:
         return self.hello.hosts if self.hello and not self.host else []
 
     def at(self, host: str | None) -> "Connector":
+        if host == self.host:
+            return self
         return self.home if host is None else self.home.remote(host)
 
     def of(self, session: str | None) -> "Connector":

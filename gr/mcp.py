@@ -16,9 +16,9 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import Field
 
-from gr.connect import Connector, Persistent
+from gr.connect import Connector, Persistent, host_of
 from gr.reading import read_lines
-from gr.waiting import Goal, type_and_wait, wait_for
+from gr.waiting import Goal, type_and_wait, wait_across
 from protocol import __version__
 from protocol.errors import GraithError, from_os_error
 from protocol.messages import Reply, Request
@@ -41,8 +41,8 @@ class Tools:
         return self._ask(ListSessions())
 
     def session_status(self, session: str) -> object:
-        """Describe one session, by its name or id."""
-        return self._ask(GetSession(session))
+        """Describe one session, by its id or its name, which is HOST:NAME on another machine."""
+        return self._ask(GetSession(session), session)
 
     def create_session(
         self,
@@ -61,7 +61,7 @@ class Tools:
         )
         request.repo = None if no_repo else os.path.abspath(os.path.expanduser(repo))
         request.base, request.budget = base, budget_usd
-        return self._ask(request)
+        return self._ask(request, name)
 
     def publish_message(
         self,
@@ -105,26 +105,29 @@ class Tools:
         timeout: Timeout = 50,
     ) -> object:
         """Wait until sessions reach a state or print some text. With neither: until they are ready."""
-        return Sessions(wait_for(self._connector, sessions, Goal.of(state, text), any, timeout))
+        return Sessions(wait_across(self._connector, sessions, Goal.of(state, text), any, timeout))
 
     def logs(
         self, session: str, lines: Annotated[int, Field(ge=1, le=10_000)] = 200, screen: bool = False
     ) -> object:
         """The last lines of a session's output, or only its screen."""
-        with self._connector.connect() as client:
+        with self._of(session).connect() as client:
             return {"lines": read_lines(client, session, "screen" if screen else "text", lines)}
 
     def type(self, session: str, text: str, wait: bool = False, timeout: Timeout = 50) -> object:
         """Submit a prompt to a session, and with `wait` return when that turn ends. It answers no dialog."""
         request = TypeText(session, text)
-        return type_and_wait(self._connector, request, timeout) if wait else self._ask(request)
+        return type_and_wait(self._of(session), request, timeout) if wait else self._ask(request, session)
 
     def stop(self, session: str, children: bool = False) -> object:
         """Stop a session's agent, and keep its worktree."""
-        return self._ask(Stop(session, children))
+        return self._ask(Stop(session, children), session)
 
-    def _ask(self, request: Request[Reply]) -> Reply:
-        with self._connector.connect() as client:
+    def _of(self, session: str | None) -> Connector:
+        return self._connector.of(session) if host_of(session) else self._connector
+
+    def _ask(self, request: Request[Reply], session: str | None = None) -> Reply:
+        with self._of(session).connect() as client:
             return client.request(request)
 
     def _read(self, request: ReadPosts, ack: bool) -> object:
@@ -139,6 +142,7 @@ _READ_ONLY = {"list_sessions", "session_status", "wait", "logs"}
 
 
 def serve(connector: Connector) -> None:
+    connector.home.labels = False
     server = MCPServer("graith", version=__version__, log_level="WARNING")
     for name in vars(Tools):
         if not name.startswith("_"):

@@ -101,6 +101,8 @@ def fan_out(invocation: Invocation, request: Create) -> Output | None:
         except GraithError as error:
             error.message += f" (started so far: {names(started)})" if started else ""
             raise
+    host = invocation.connector.host
+    group = f"{host}:{request.name.rpartition(':')[2]}" if host else request.name
     return Output(
-        Sessions(started), f"Started {names(started)}. `gr compare {request.name}` sets them side by side."
+        Sessions(started), f"Started {names(started)}. `gr compare {group}` sets them side by side."
     )

@@ -4,10 +4,12 @@ import contextlib
 import re
 import select
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 
-from gr.connect import Connector, Persistent
+from gr.connect import Connector, Persistent, host_of
 from gr.reading import read_lines
 from protocol.client import Client
 from protocol.errors import Disconnected, GraithError
@@ -125,6 +127,21 @@ def wait_for(
             connector.reconnect() as reader,
         ):
             return wait.run(watcher, reader)
+
+
+def wait_across(
+    connector: Connector, names: Iterable[str], goal: Goal, first: bool, timeout: float | None
+) -> list[Session]:
+    """Like `wait_for`, of any hosts. A name with no host is on that of `connector`."""
+    hosts: dict[str | None, list[str]] = {}
+    for name in names:
+        hosts.setdefault(host_of(name) or connector.host, []).append(name)
+    waits = [partial(wait_for, connector.at(host), own, goal, first, timeout) for host, own in hosts.items()]
+    if len(waits) == 1:
+        return waits[0]()
+    from gr.hosts.everywhere import side_by_side
+
+    return side_by_side(waits, first)
 
 
 def type_and_wait(connector: Connector, request: TypeText, timeout: float | None) -> Session:

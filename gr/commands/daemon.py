@@ -107,8 +107,7 @@ def stdio(invocation: Invocation, no_start: bool) -> None:
     """Join standard input and output to the daemon. `gr --host` runs this through ssh."""
     from gr.hosts.stdio import serve
 
-    invocation.json = False  # The other end reads an error from stderr.
-    serve(invocation.connector, start=not no_start)
+    click.get_current_context().exit(serve(not no_start, invocation.connector.config))
 
 
 @command.command()

@@ -18,11 +18,16 @@ def command(invocation: Invocation, sessions: tuple[str, ...], recent: int) -> N
     """Print what happens in the fleet, or in some sessions, as it happens."""
     client = invocation.connector.connect()
     chosen = {client.request(GetSession(name)).id for name in sessions}
+    latest, old = invocation.connector.greeted_at, 0.0
     while True:
         try:
             for event in client.stream(WatchEvents(recent)):
-                if isinstance(event, Event) and (not chosen or event.session_id in chosen):
+                if not isinstance(event, Event) or event.at.timestamp() <= old:
+                    continue
+                latest = event.at.timestamp()
+                if not chosen or event.session_id in chosen:
                     invocation.print(Output(event, f"{event.at.astimezone():%X}  {inert_line(event.text)}"))
         except Disconnected:
             client.close()
-            client, recent = invocation.connector.reconnect(), 200  # A new daemon's past is all news.
+            # A new daemon's past is all news, but another host's may be the same daemon.
+            client, recent, old = invocation.connector.reconnect(), 200, latest

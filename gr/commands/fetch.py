@@ -5,6 +5,7 @@ import click
 
 from gr import completers
 from gr.invocation import Invocation, Output, current_directory, pass_invocation
+from protocol.errors import GraithError
 from protocol.messages.hosts import Fetch, TakeSnapshot
 from protocol.messages.sessions import Environment
 
@@ -30,16 +31,22 @@ def command(invocation: Invocation, session: str, name: str | None, repo: str | 
     remote = invocation.connector.home.remote(host)
     with remote.connect() as client:
         snapshot = client.request(TakeSnapshot(session))
-    mapped = remote.places.here(snapshot.session.repo_path or "")
+    theirs = snapshot.session.repo_path or ""
+    mapped = remote.places.here(theirs)
     request = Fetch(
         snapshot=snapshot,
         name=name,
         repo=repo or (mapped if os.path.isdir(mapped) else current_directory()),
-        git_variables=remote.ssh.for_git(),
+        git_variables=remote.ssh.for_git(theirs),
         environment=Environment.current(),
     )
     with remote.home.connect() as client:
-        fetched = client.request(request)
+        try:
+            fetched = client.request(request)
+        except GraithError as error:
+            if error.code == "not_a_repo":
+                error.hint = f"name your clone of {host}:{theirs} with -C, or map it in hosts.{host}.repos"
+            raise
     copy, quoted = fetched.session, shlex.quote(fetched.session.name)
     if not fetched.changed:
         return Output(copy, f"{copy.name} has all that {snapshot.session.name} has.")

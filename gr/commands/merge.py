@@ -43,7 +43,8 @@ def command(
     request = replace(request, check=not no_check, **switches)
     with invocation.connector.connect() as client:
         merged = client.request(request)
-    invocation.print(Output(merged, "\n".join(map(_line, merged.results))))
+    host = f"on {invocation.connector.host}, " if invocation.connector.host else ""
+    invocation.print(Output(merged, "\n".join(host + _line(result) for result in merged.results)))
     click.get_current_context().exit(any(result.message for result in merged.results))
 
 

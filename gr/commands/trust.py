@@ -7,9 +7,7 @@ from protocol.paths import tilde
 
 
 @click.command("trust")
-@click.option(
-    "-C", "--repo", type=click.Path(exists=True, resolve_path=True), help="By default, the one you are in."
-)
+@click.option("-C", "--repo", type=click.Path(resolve_path=True), help="By default, the one you are in.")
 @click.option("--show", is_flag=True, help="Only print the file, and whether it is trusted.")
 @click.option("--revoke", is_flag=True, help="Stop trusting it.")
 @pass_client

@@ -1,11 +1,8 @@
-from functools import partial
-
 import click
 
 from gr import completers
-from gr.connect import host_of
 from gr.invocation import Invocation, Output, pass_invocation, timeout_option
-from gr.waiting import STATES, Goal, wait_for
+from gr.waiting import STATES, Goal, wait_across
 from protocol.messages.sessions import Sessions
 
 
@@ -25,17 +22,7 @@ def command(
     timeout: float | None,
 ) -> Output:
     """Wait until sessions reach a state, or print some text."""
-    goal, hosts = Goal.of(state, text), dict[str | None, list[str]]()
-    for name in sessions:
-        hosts.setdefault(host_of(name) or invocation.host, []).append(name)
-    waits = [
-        partial(wait_for, invocation.connector.at(host), names, goal, first, timeout)
-        for host, names in hosts.items()
-    ]
-    if len(waits) > 1:
-        from gr.hosts.everywhere import side_by_side
-
-        reached = side_by_side(waits, first)
-    else:
-        reached = waits[0]()
+    reached = wait_across(
+        invocation.connector.at(invocation.host), sessions, Goal.of(state, text), first, timeout
+    )
     return Output(Sessions(reached), "\n".join(f"{session.name}: {session.state}" for session in reached))

@@ -1,5 +1,6 @@
 """One run of `gr daemon stdio` on a host, as a connection to the daemon there."""
 
+import re
 import socket
 import subprocess
 import tempfile
@@ -22,6 +23,7 @@ SSH_FAILED, NOT_FOUND = 255, 127
 class Channel:
     def __init__(self, host: str, ssh: Ssh, start: bool, may_ask: bool) -> None:
         self._host = host
+        self._may_ask = may_ask
         self.socket, theirs = socket.socketpair()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         argv = ssh.gr(["daemon", "stdio", *["--no-start"] * (not start)], may_ask)
@@ -62,12 +64,18 @@ class Channel:
         self.socket.close()
         code = self._ssh.wait()
         self._errors.seek(0)
-        lines = (self._errors.read() or said).decode(errors="replace").strip().splitlines() or [
-            f"exit code {code}"
-        ]
-        cause = lines[-1].removeprefix("ssh: ").removeprefix("gr: ")[:300]
+        text = (self._errors.read() or said).decode(errors="replace").strip() or f"exit code {code}"
+        cause = text.splitlines()[-1].removeprefix("ssh: ").removeprefix("gr: ")[:300]
         if code == SSH_FAILED:
-            return GraithError("host_down", f"{self._host} cannot be reached ({cause})")
+            hint = ""
+            if "HOST IDENTIFICATION HAS CHANGED" in text:
+                cause, hint = (
+                    "its host key has changed",
+                    "if you know why, `ssh-keygen -R` forgets the old one",
+                )
+            elif not self._may_ask and re.search("Host key verification|Permission denied", cause):
+                hint = f"run `gr --host {self._host} list` at a terminal, where ssh can ask you"
+            return GraithError("host_down", f"{self._host} cannot be reached ({cause})", hint)
         hints = {
             NOT_FOUND: f"install graith there, or give its path as hosts.{self._host}.gr",
             2: "upgrade graith there",

@@ -35,18 +35,33 @@ def turn_to_host(invocation: Invocation, named: list[str]) -> None:
     if command in _RUN_THERE and isinstance(connector, RemoteConnector):
         if command in _THE_PERSONS and session_token():
             raise GraithError("forbidden", "only the person can do this", "run it outside any session")
-        args = [
-            arg.removeprefix(f"{connector.host}:") if arg in named else arg
-            for arg in _less_host(invocation.args, invocation.host)
-        ]
+        if command == "agent":
+            _require_folder(connector)
+        args = _less_option(invocation.args, "--host") if invocation.host else invocation.args
+        args = _less_option(args, "--config") if home.config else args  # It is a file of this machine's.
+        args = [_less_host(arg, named) for arg in args]
         _run_there(connector, ["--json"] * invocation.json + args, invocation.has_terminal)
 
 
-def _less_host(args: list[str], host: str | None) -> list[str]:
-    for at, arg in enumerate(args if host else []):
-        if arg == f"--host={host}" or args[at : at + 2] == ["--host", host]:
-            return args[:at] + args[at + 1 + (arg == "--host") :]
-    return args
+def _less_option(args: list[str], option: str) -> list[str]:
+    """Only the first, since `gr sandbox why` has a --host of its own."""
+    at = next(at for at, arg in enumerate(args) if arg.partition("=")[0] == option)
+    return args[:at] + args[at + 1 + (args[at] == option) :]
+
+
+def _less_host(arg: str, named: list[str]) -> str:
+    flag = "--session=" if arg.startswith("--session=") else ""
+    return flag + arg.partition(":")[2] if host_of(arg) and arg.removeprefix(flag) in named else arg
+
+
+def _require_folder(remote: RemoteConnector) -> None:
+    """Or the agent would set to work in the home folder there."""
+    from protocol.messages.hosts import GetMachine
+
+    with remote.connect() as client:
+        if not client.request(GetMachine(here := current_directory())).has_folder:
+            cause = f"{remote.host} has no folder {remote.places.there(here)}"
+            raise GraithError("not_found", cause, f"clone it there, or map it in hosts.{remote.host}.repos")
 
 
 def _run_there(remote: RemoteConnector, args: list[str], terminal: bool) -> NoReturn:

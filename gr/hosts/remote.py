@@ -55,9 +55,16 @@ class RemoteConnector(Connector):
 
     def connect(self, any_version: bool = False, may_ask: bool = True) -> Client:
         """With `may_ask`, ssh can ask the person for a password, or whether to trust a new host."""
+        may_ask = may_ask and os.isatty(2) and not session_token()
         with self.ssh.one_at_a_time():
-            may_ask = may_ask and os.isatty(2) and not (session_token() or self.ssh.is_connected)
-            client = self._greeted(start=True, may_ask=may_ask)
+            was_connected = self.ssh.is_connected
+            try:
+                client = self._greeted(start=True, may_ask=may_ask and not was_connected)
+            except GraithError:
+                if not (may_ask and was_connected) or self.ssh.is_connected:
+                    raise
+                # The socket had outlived its connection, as at a power cut, and ssh has removed it.
+                client = self._greeted(start=True, may_ask=True)
         if self.hello and self.hello.daemon_version != __version__:
             self.on_notice(
                 Notice(f"gr is version {__version__}, and {self.host} has {self.hello.daemon_version}")
@@ -115,6 +122,7 @@ class RemoteConnector(Connector):
     def _shake_hands(self, channel: Channel, timeout: float | None) -> Client:
         greeting = channel.greeting(timeout)
         self.places = Places(self.settings.repos, greeting.home)
+        self.greeted_at = greeting.time
         if not greeting.running:
             hint = f"`gr --host {self.host} daemon start` starts it"
             raise GraithError("daemon_down", f"the daemon on {self.host} is not running", hint)

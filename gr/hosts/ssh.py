@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import hashlib
 import os
+import re
 import shlex
 import tempfile
 from collections.abc import Iterator
@@ -49,22 +50,24 @@ class Ssh:
         return ["ssh", *self._settings.ssh_args, *(f"-o{option}" for option in options)]
 
     def gr(self, args: list[str], may_ask: bool, terminal: bool = False, folder: str = "") -> list[str]:
+        line = f"exec {_path(self._settings.gr)} {' '.join(map(_word, args))}"
+        return self._login(f"cd {_path(folder)} 2>/dev/null; {line}" if folder else line, may_ask, terminal)
+
+    def _login(self, line: str, may_ask: bool, terminal: bool = False) -> list[str]:
         """Through a login shell, since that is where people set their PATH and their keys.
 
         What its profile prints goes to stderr.
         """
-        line = f"exec {_path(self._settings.gr)} {shlex.join(args)} >&3 3>&-"
-        line = f"cd {_path(folder)} 2>/dev/null; {line}" if folder else line
-        command = f'exec "$SHELL" -l -c {shlex.quote(line)} 3>&1 >&2'
-        mode = (
-            ["-t", "-oLogLevel=ERROR"] if terminal else ["-T"]
-        )  # Or it says that the connection has closed.
+        command = f'exec "$SHELL" -l -c {_word(f"{line} >&3 3>&-")} 3>&1 >&2'
+        mode = ["-t", "-oLogLevel=ERROR"] if terminal else ["-T"]  # Or it says that the link has closed.
         return [*self.program(may_ask), *mode, "--", self._settings.ssh, command]
 
-    def for_git(self) -> dict[str, str]:
-        """The variables with which git reaches this host, whichever its URL names."""
-        ssh = shlex.join([*self.program(may_ask=False), "-T", "--", self._settings.ssh])
-        command = f'reach() {{ cd "$GRAITH_SSH_FOLDER" && exec {ssh} "$2"; }}; reach'
+    def for_git(self, repo: str) -> dict[str, str]:
+        """The variables with which git fetches any commit of that repository, whichever URL it is given."""
+        # No ref holds a snapshot, so none is left to tidy up.
+        line = f"exec git -c uploadpack.allowAnySHA1InWant=true upload-pack -- {_word(repo)}"
+        ssh = shlex.join(self._login(line, may_ask=False))
+        command = f'reach() {{ cd "$GRAITH_SSH_FOLDER" && exec {ssh}; }}; reach'
         return {
             "GIT_SSH_COMMAND": command,
             "GIT_SSH_VARIANT": "simple",
@@ -83,4 +86,12 @@ class Ssh:
 
 
 def _path(path: str) -> str:
-    return "~/" + shlex.quote(path[2:] or ".") if f"{path}/".startswith("~/") else shlex.quote(path)
+    return "~/" + _word(path[2:] or ".") if f"{path}/".startswith("~/") else _word(path)
+
+
+def _word(text: str) -> str:
+    """Not `shlex.quote`: fish reads a backslash within single quotes, and zsh expands a bare =name."""
+    if re.fullmatch(r"[\w./-]+", text, re.ASCII):
+        return text
+    pieces = filter(None, re.split(r"([\\'])", text))
+    return "".join(f"\\{piece}" if piece in ("\\", "'") else f"'{piece}'" for piece in pieces) or "''"

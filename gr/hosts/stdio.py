@@ -3,14 +3,16 @@
 import contextlib
 import os
 import socket
+import sys
 import threading
+import time
 from typing import Any
 
 import msgspec
 
 from gr.connect import Connector
 from protocol.environment import session_token
-from protocol.errors import GraithError
+from protocol.errors import GraithError, from_os_error
 from protocol.frames import CONTROL, FrameDecoder, frame
 from protocol.messages.hosts import GREETING, Greeting
 from protocol.messages.sessions import Environment
@@ -18,14 +20,24 @@ from protocol.messages.sessions import Environment
 _READ = 100_000
 
 
-def serve(connector: Connector, start: bool) -> None:
+def serve(start: bool, config: str | None = None) -> int:
+    """The exit code. The other end reads an error from stderr, and has no use for a notice."""
+    try:
+        connector = Connector(lambda notice: None)
+        connector.config = config
+        _join(connector, start)
+    except (GraithError, OSError) as error:
+        print(f"gr: {from_os_error(error) if isinstance(error, OSError) else error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _join(connector: Connector, start: bool) -> None:
     client = connector.connect(any_version=True) if start else connector.dial(any_version=True)
-    _write(
-        b"\n"
-        + GREETING
-        + msgspec.json.encode(Greeting(os.path.realpath(os.path.expanduser("~")), bool(client)))
-        + b"\n"
-    )
+    greeting = Greeting(os.path.realpath(os.path.expanduser("~")), bool(client), time.time())
+    _write(b"\n" + GREETING + msgspec.json.encode(greeting) + b"\n")
     if not client:
         return
     client.close()

@@ -12,7 +12,7 @@ from protocol.messages import Error, Message
 from protocol.messages.sessions import Environment
 
 _TERMINAL = b"TERM", b"COLORTERM"  # All of the environment that leaves this machine.
-_NAMING = {"session", "sessions", "names", "name", "target", "share_worktree"}
+_NAMING = {"session", "sessions", "names", "name", "target", "share_worktree", "group"}
 _PATHS = {"repo", "folder", "cwd"}
 _IDS = {"session_id", "parent_id", "previous", "removed", "loads"}
 
@@ -63,7 +63,7 @@ class Translation:
             changed = self._places.there(value)
         elif isinstance(value, str) and field in _NAMING:
             changed = value.removeprefix(f"{self._host}:")
-            if ":" in changed and field != "name":
+            if ":" in changed and field not in ("name", "group"):
                 raise GraithError(
                     "usage", f"{value} is not on {self._host}", "name one host's sessions at a time"
                 )
@@ -72,6 +72,7 @@ class Translation:
     def inward(self, message: Message) -> Message:
         if isinstance(message, Error):
             message.message = f"on {self._host}, {message.message}"
+            message.hint = message.hint.replace("`gr ", f"`gr --host {self._host} ")
         has_host = "host" in message.__struct_fields__
         for name in message.__struct_fields__:
             value = getattr(message, name)

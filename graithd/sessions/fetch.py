@@ -18,9 +18,6 @@ from protocol.messages.hosts import Fetch
 from protocol.messages.sessions import Create
 from protocol.paths import tilde
 
-# No ref holds the snapshot there, so none is left to tidy up.
-_ANY_COMMIT = "--upload-pack=git -c uploadpack.allowAnySHA1InWant=true upload-pack"
-
 
 async def fetch(fleet: Fleet, request: Fetch, caller: str | None, notify: Notify) -> tuple[str, bool]:
     """The session's id, and whether anything has changed."""
@@ -34,24 +31,9 @@ async def fetch(fleet: Fleet, request: Fetch, caller: str | None, notify: Notify
         lambda text: notify(Notice(text, "progress")),
         repository.FETCH_SILENCE_LIMIT,
     )
-    options = (
-        "--progress",
-        "--no-tags",
-        "--no-write-fetch-head",
-        "--no-recurse-submodules",
-        "--no-auto-gc",
-        _ANY_COMMIT,
-    )
-    await git.with_env(**request.git_variables).run(
-        repo.path,
-        "-c",
-        "fetch.fsckObjects=true",
-        "fetch",
-        *options,
-        f"host:{theirs.repo_path}",
-        snapshot,
-        step=step,
-    )
+    options = "--progress", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-gc"
+    command = "-c", "fetch.fsckObjects=true", "fetch", *options, "host:repository", snapshot
+    await git.with_env(**request.git_variables).run(repo.path, *command, step=step)
     head, tree = (await git.run(repo.path, "rev-parse", f"{snapshot}^", f"{snapshot}^{{tree}}")).split()
     origin = Origin(theirs.id, head, tree)
     for record in fleet.registry.live():

@@ -14,6 +14,7 @@ GREETING = b"\0graith stdio "
 class Greeting(msgspec.Struct):
     home: str
     running: bool  # Frames follow only if its daemon is.
+    time: float = 0  # By its clock, which is also that of its events.
 
 
 class Machine(Message):
@@ -47,5 +48,5 @@ class Fetch(Request[Fetched], kw_only=True):
     snapshot: Snapshot
     name: str | None
     repo: str
-    git_variables: dict[str, str]  # With which git reaches that host.
+    git_variables: dict[str, str]  # With which git reaches its repository on that host.
     environment: Environment

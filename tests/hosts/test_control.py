@@ -1,20 +1,27 @@
 """Commands, attaches and screens that reach a second world through a real sshd."""
 
+import contextlib
+import json
 import os
+import shutil
 import signal
+import socket
 
 import pytest
 
 from tests.support.box import SANDBOX, Box, runner
 from tests.support.puppet import Probe, hook_output
+from tests.support.sshd import Sshd
 from tests.support.waiting import until
+from tests.test_completion import SETUP, offered
+from tests.test_mcp import converse
 
 pytestmark = pytest.mark.hosts
 
 
 def test_commands_run_there_with_its_environment_over_one_connection(world, far, sshd):
     there = far.make_repo("it's elsewhere")
-    here = world.make_repo("code")
+    here, elsewhere = world.make_repo("code"), world.make_repo("only-here")
     world.configure(sshd.table() + """repos = {"~/code" = "~/it's elsewhere"}""")
     secrets = {"API_KEY": "local-secret", "SSH_AUTH_SOCK": "/local/agent", "COLORTERM": "truecolor"}
     session = world.json("new", "--host", "box", "a", "--agent", "probe", cwd=here, env=secrets)
@@ -34,7 +41,10 @@ def test_commands_run_there_with_its_environment_over_one_connection(world, far,
     world.gr("type", session["id"], "box:$(text)", "--no-newline")
     probe.hears(b"box:$(text)")
     assert world.gr("status", "box:a", "at: work") == "box:a: at: work\n"
-    assert world.gr("--host=box", "config", "path").split()[-1] == str(far.config)
+    assert world.gr("--host=box", "--config", world.config, "config", "path") == f"{far.config}\n"
+    assert "has no folder" in world.refused("--host", "box", "agent", "-p", "x", cwd=elsewhere)["message"]
+    assert "`gr compare box:fan`" in world.gr("new", "box:fan", "--agent", "shell,shell")
+    assert len(world.json("compare", "box:fan")["sessions"]) == 2
     assert world.json("--host", "box", "daemon", "status")["pid"] == far.daemon()["pid"]
     assert "box answers" in world.run("doctor").stdout
 
@@ -45,13 +55,65 @@ def test_commands_run_there_with_its_environment_over_one_connection(world, far,
     assert waiting.wait() == 0 and len(waiting.output.read_text().splitlines()) == 2
     assert world.refused("cost", "here", "box:a")["code"] == "usage"
     assert world.refused("stop", "bx:a")["hint"] == "did you mean box?"
-    assert world.refused("stop", "box:nothing")["message"].startswith("on box, ")
+    text = world.refused("stop", "box:nothing")["text"]
+    assert text.startswith("on box, ") and "`gr --host box list`" in text
+
+    async def conversation(client, call):
+        assert (await call("session_status", session="box:a"))["name"] == "a"
+        assert len((await call("wait", sessions=["here", "box:a"], text="DONE"))["sessions"]) == 2
+
+    converse(world, world.env, conversation)
 
     hook = probe.ask()
     assert world.refused("approve", "box:a", env=local.env)["code"] == "forbidden"
     assert world.refused("--host", "box", "msg", "pub", "-t", "x", "y", env=local.env)["code"] == "forbidden"
     world.gr("approve", world.json("approvals")["approvals"][0]["id"])
     assert hook_output(hook)["decision"] == {"behavior": "allow"} and len(sshd.links) == 1
+
+
+@pytest.mark.parametrize("shell", ["zsh", "fish"])
+def test_text_stays_text_in_any_login_shell(world, far, shell):
+    far.env["SHELL"] = shutil.which(shell)
+    odd = "it\\'s \\\\ é!\n$(x); \\"
+    far.git("clone", world.repo, far.home / odd)
+    with contextlib.closing(Sshd(far)) as sshd:
+        world.configure(f"{sshd.table()}repos = {{'~/app' = {json.dumps(f'~/{odd}')}}}")
+        for text in odd, "=ls":
+            assert repr(text) in world.refused("--host", "box", "config", "get", text)["message"]
+        far.new("a", cwd=far.home / odd)
+        assert world.json("fetch", "box:a")["repo_path"] == str(world.repo)
+
+
+@pytest.mark.parametrize("shell", SETUP)
+def test_tab_completes_a_host_and_then_its_session(world, far, sshd, shell):
+    id = far.new("fix", "--no-repo")["id"]
+    world.new("near", "--no-repo")
+    world.gr("--host", "box", "list")
+    assert offered(world, "gr msg send box:") == ["box:fix"]
+    argv, setup = SETUP[shell]
+    terminal = world.terminal(argv=[shutil.which(argv[0]), *argv[1:]], cols=200)
+    terminal.type(f"{setup}; echo set''up\r")
+    terminal.shows("setup")
+    terminal.type("gr info b\tf\t\r")
+    terminal.shows(f"box:{id}")
+
+
+def test_ssh_asks_about_a_new_host_key_only_at_a_terminal(world, far, sshd):
+    far.new("a")
+    known = sshd.folder / "known_hosts"
+    known.write_text(f"far {(sshd.folder / 'user.pub').read_text()}")
+    assert "host key has changed" in world.refused("--host", "box", "list")["message"]
+    known.write_text("")
+    assert "at a terminal" in world.refused("--host", "box", "list")["hint"]
+
+    [lock] = world.paths.hosts.glob("*/*.lock")
+    with socket.socket(socket.AF_UNIX) as stale:
+        stale.bind(str(world.root / "stale"))
+    (world.root / "stale").rename(lock.with_suffix(""))
+    terminal = world.terminal("--host", "box", "list")
+    terminal.shows("continue connecting")
+    terminal.type("yes\r")
+    assert terminal.wait() == 0 and "box:a" in terminal.text
 
 
 def test_a_host_that_is_down_or_silent_is_marked_and_comes_back(world, far, sshd):
@@ -80,6 +142,8 @@ def test_an_attach_outlasts_its_link_and_the_far_daemon(world, far, sshd):
     terminal.is_on("box:probe")
     terminal.type("one")
     probe.hears(b"one")
+    events = world.start("events", "box:probe", "-n", "1").output
+    until(events.read_text)
 
     sshd.is_down = True
     sshd.cut()
@@ -92,6 +156,10 @@ def test_an_attach_outlasts_its_link_and_the_far_daemon(world, far, sshd):
     terminal.shows("lost box")
     sshd.answer()
     terminal.shows("MEANWHILE")
+    hook = probe.ask("make news")
+    until(lambda: "make news" in events.read_text(), describe=events.read_text)
+    assert len(lines := events.read_text().splitlines()) == len(set(lines))
+    far.gr("deny", "probe"), hook.wait()
     far.kill()
     probe.say(" AGAIN")
     terminal.shows("MEANWHILE AGAIN")

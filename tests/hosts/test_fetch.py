@@ -42,4 +42,5 @@ def test_work_comes_home_again_and_again_and_is_merged(world, far, sshd, sandbox
     other = world.make_repo("other", empty=True)
     world.commit(other, "else")
     assert world.refused("fetch", "box:fix", "-C", other, "--as", "x")["code"] == "unrelated"
+    assert "hosts.box.repos" in world.refused("fetch", "box:fix", "-C", world.root)["hint"]
     assert world.json("restart", "fix-box")["status"] == "running"

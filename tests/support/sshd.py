@@ -28,14 +28,18 @@ class Sshd:
             subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", folder / name], check=True)
         self._listener = socket.create_server(("127.0.0.1", 0))
         # As on a real host, only the profile has the PATH that finds gr. And it prints.
-        (world.home / ".profile").write_text(
-            f"export PATH={world.env['PATH']} FROM_PROFILE=yes\necho Hello\n"
-        )
+        exports = f"export PATH={world.env['PATH']} FROM_PROFILE=yes\necho Hello\n"
+        for name in ".profile", ".zprofile":
+            (world.home / name).write_text(exports)
+        (fish := world.home / "config/fish").mkdir()
+        (fish / "config.fish").write_text(f"if status is-login\n{exports}end\n")
+        # sshd gives a command to the account's shell, whatever SHELL is.
+        forced = 'ForceCommand exec "$SHELL" -c "$SSH_ORIGINAL_COMMAND"\n' * (world.env["SHELL"] != "/bin/sh")
         variables = " ".join(f'"{k}={v}"' for k, v in world.env.items() if k not in ("PATH", "TERM"))
         (folder / "sshd_config").write_text(
             f"HostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\nStrictModes no\nUsePAM no\n"
             f"PasswordAuthentication no\nKbdInteractiveAuthentication no\nPermitUserRC no\n"
-            f"SetEnv {variables}\n"
+            f"SetEnv {variables}\n{forced}"
         )
         (folder / "known_hosts").write_text(f"far {(folder / 'host.pub').read_text()}")
         (folder / "config").write_text(

@@ -14,7 +14,7 @@ from graithd.sessions.scripts import ScriptFailed
 from graithd.sessions.starting_point import fetch_origin
 from graithd.sessions.work import Work
 from graithd.workspaces import repository
-from graithd.workspaces.advancing import NO_HOOKS, advance
+from graithd.workspaces.advancing import advance
 from graithd.workspaces.combining import Conflict
 from graithd.workspaces.git import GitError, Step
 from graithd.workspaces.repository import Base
@@ -130,8 +130,8 @@ class Queue:
         """Its files stay as they are, so what it has written since shows as uncommitted."""
         git, tree = work.tree_git, work.record.workspace.path
         try:
-            await git.run(tree, *NO_HOOKS, "update-ref", "-m", "gr merge --commit", "HEAD", commit, head)
-            await git.run(tree, *NO_HOOKS, "reset", "--quiet")
+            await git.run(tree, "update-ref", "-m", "gr merge --commit", "HEAD", commit, head)
+            await git.run(tree, "reset", "--quiet")
         except GitError as error:
             self.notify(
                 Notice(f"{work.record.name} was merged, but its branch lacks the commit ({error.cause})")
@@ -150,7 +150,9 @@ class Queue:
             with self._failure_noted(result, "pushed"):
                 step = Step("Pushing", lambda text: self.notify(Notice(text, "progress")), PUSH_SILENCE_LIMIT)
                 refspec = f"{result.commit}:refs/heads/{result.base}"
-                await work.git.run(work.repo.path, "push", "--progress", "origin", refspec, step=step)
+                await work.git.with_hooks().run(
+                    work.repo.path, "push", "--progress", "origin", refspec, step=step
+                )
                 result.pushed = True
         if self.request.delete:
             with self._failure_noted(result, "deleted"):

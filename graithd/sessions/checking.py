@@ -51,8 +51,8 @@ async def _borrow(work: Work, folder: str, commit: str) -> None:
     git = work.git
     options = "--quiet", "--shared", "--no-checkout", "--origin=origin"
     await git.run(work.repo.path, "clone", *options, work.repo.git_dir, folder)
-    await git.run(folder, "-c", "core.hooksPath=/dev/null", "checkout", "--quiet", "--detach", commit)
-    if origin := await git.ask(work.repo.path, "remote", "get-url", "origin"):
+    await git.run(folder, "checkout", "--quiet", "--detach", commit)
+    if origin := await git.ask(work.repo.path, "config", "remote.origin.url"):
         # Submodules' addresses may be relative to it.
         await git.run(folder, "remote", "set-url", "origin", origin)
 

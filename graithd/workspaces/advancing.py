@@ -8,16 +8,14 @@ from graithd.workspaces.workspace import Repository
 from protocol.errors import GraithError
 from protocol.paths import tilde
 
-NO_HOOKS = "-c", "core.hooksPath=/dev/null"  # They may be among the files that an agent has just changed.
-
 
 async def advance(git: GitRunner, repo: Repository, branch: str, old: str | None, new: str) -> None:
     ref = f"refs/heads/{branch}"
     if is_being_rebased(repo, ref):
         raise GraithError("in_use", f"{branch} is being rebased", "finish that first")
     checkout = await checkout_holding(git, repo, ref)
-    if not os.path.isdir(checkout) or await git.ask(checkout, "rev-parse", "--is-inside-work-tree") != "true":
-        await git.run(repo.path, *NO_HOOKS, "update-ref", "-m", "gr merge", ref, new, old or "")
+    if not os.path.isdir(checkout) or await git.run(checkout, "rev-parse", "--is-inside-work-tree") != "true":
+        await git.run(repo.path, "update-ref", "-m", "gr merge", ref, new, old or "")
         return
     hint = "commit or stash what is in the way there"
     if names := await _in_the_way(git, checkout, new):
@@ -31,7 +29,7 @@ async def advance(git: GitRunner, repo: Repository, branch: str, old: str | None
         "--no-verify-signatures",
     )
     try:
-        await git.run(checkout, *NO_HOOKS, "merge", *options, new)
+        await git.run(checkout, "merge", *options, new)
     except GitError as error:
         cause = f"{tilde(checkout)} cannot take it ({error.cause})"
         raise GraithError("checkout_busy", cause, hint) from None

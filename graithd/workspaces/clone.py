@@ -49,7 +49,7 @@ class Clone:
         )
         await git.run(tree, "config", "--file", ".git/config", "--remove-section", "remote.origin")
         settings = [("core.bare", "false"), ("core.logallrefupdates", "true")]
-        if not await git.ask(repo.path, "config", "core.hooksPath"):
+        if not await git.with_hooks().ask(repo.path, "config", "core.hooksPath"):
             settings.append(("core.hookspath", os.path.join(repo.git_dir, "hooks")))
         with (admin / "config").open("ab") as config:
             config.write(gitconfig.render(settings + await gitconfig.read_local(git, repo.path)))
@@ -57,10 +57,8 @@ class Clone:
         with contextlib.suppress(FileNotFoundError):
             shutil.copyfile(Path(repo.git_dir, "info/exclude"), admin / "info/exclude")
         wanted = filter(None, ["+refs/remotes/*:refs/remotes/*", commit])
-        await git.run(
-            tree, "-c", "core.hooksPath=/dev/null", "fetch", *_QUIET_FETCH, repo.git_dir, *wanted, step=step
-        )
-        if default := await git.ask(repo.path, "symbolic-ref", "refs/remotes/origin/HEAD"):
+        await git.run(tree, "fetch", *_QUIET_FETCH, repo.git_dir, *wanted, step=step)
+        if default := await git.ask(repo.path, "symbolic-ref", "--quiet", "refs/remotes/origin/HEAD"):
             await git.run(tree, "symbolic-ref", "refs/remotes/origin/HEAD", default)
 
     async def check_out(self, commit: str, report: Callable[[str], None]) -> list[str]:
@@ -72,7 +70,7 @@ class Clone:
         git, tree = self._confined.with_env(GIT_LFS_SKIP_SMUDGE="1"), self._workspace.path
         options = "--quiet", "--force", "--no-track", "--no-recurse-submodules"
         checkout = "checkout", *options, "-B", str(self._workspace.branch), commit
-        await git.run(tree, "-c", "core.hooksPath=/dev/null", *checkout, step=Step("Checking out", report))
+        await git.run(tree, *checkout, step=Step("Checking out", report))
         if os.path.isfile(os.path.join(self._repo.path, INCLUDES)) and await git.run(tree, "clean", "-ffd"):
             warnings.append(NOT_IGNORED)
         return warnings
@@ -117,9 +115,7 @@ class Clone:
 
     async def deliver(self, news: list[str]) -> None:
         """The clone's base is only fast-forwarded, so this may be refused."""
-        receive = self._serving(
-            "-c", "core.hooksPath=/dev/null", "-c", "receive.autogc=false", "receive-pack"
-        )
+        receive = self._serving("-c", "receive.autogc=false", "receive-pack")
         options = "--quiet", "--no-verify", "--no-follow-tags", "--no-signed", "--recurse-submodules=no"
         target = f"--receive-pack={receive}", self._admin
         await self._git.run(
@@ -136,7 +132,7 @@ class Clone:
                 continue
             if tip := await git.run(repo, "rev-list", "-1", ref, "--not", "--branches", "--remotes"):
                 name = f"{self._workspace.branch}-{tip[:8] if is_own else ref.removeprefix(heads)}"
-                await git.ask(repo, "branch", "--no-track", name, ref)
+                await git.run(repo, "update-ref", f"refs/heads/{name}", ref)
 
     async def users_own_tip(self) -> str | None:
         """Of the session's branch in the user's repository, unless graith put it there."""

@@ -12,7 +12,7 @@ from graithd.workspaces.workspace import Workspace
 INCLUDES = ".worktreeinclude"
 SILENCE_LIMIT = 60.0
 NOT_IGNORED = f"some files of {INCLUDES} were left out, since its commit does not ignore them"
-_INERT = "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"
+_INERT = "-c", "core.fsmonitor=false"
 
 
 async def furnish(git: GitRunner, workspace: Workspace, report: Callable[[str], None]) -> list[str]:
@@ -32,9 +32,9 @@ async def furnish_clone(
     """Before its checkout. That can run an agent's code, and no unconfined git may go there afterwards."""
     assert workspace.repo
     tree, checkout, warnings = workspace.path, workspace.repo.path, []
-    if modules := await git.ask(tree, "rev-parse", "--verify", f"{commit}:.gitmodules"):
+    if modules := await git.ask(tree, "rev-parse", "--verify", "--quiet", f"{commit}:.gitmodules"):
         # They are fetched with the user's credentials, so an agent must not be able to name one.
-        if modules == await git.ask(checkout, "rev-parse", "--verify", ":.gitmodules"):
+        if modules == await git.ask(checkout, "rev-parse", "--verify", "--quiet", ":.gitmodules"):
             await git.run(tree, *_INERT, "read-tree", "--no-recurse-submodules", commit)
             nested = ["--recursive"] * (await _pins(git, tree) <= await _pins(git, checkout))
             warnings += await _add_submodules(git, workspace, report, *nested)

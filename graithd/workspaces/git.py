@@ -1,9 +1,11 @@
-"""Runs the `git` program."""
+"""Runs the `git` program. No command runs a hook unless it asks to, fails unnoticed, or waits for ever."""
 
 import asyncio
 import contextlib
 import os
+import re
 import signal
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,9 +16,12 @@ from typing import IO, NamedTuple
 from graithd.process_groups import signal_group
 from protocol.errors import GraithError
 
+SILENCE_LIMIT = 600.0
 CONFINED_SILENCE_LIMIT = 60.0  # An agent can make git wait for ever.
 
 _TICK = 0.4
+_EXIT_TIMEOUT = 2.0
+_MISSING_PROGRAM = re.compile(r"([^\s:]+): (?:command )?not found$|cannot run ([^\s:]+): No such file")
 # Nobody could see a prompt, let alone answer it.
 _NO_PROMPTS = {
     "GIT_TERMINAL_PROMPT": "0",
@@ -27,9 +32,11 @@ _NO_PROMPTS = {
 
 
 class GitError(GraithError):
-    def __init__(self, command: str, cause: str) -> None:
+    def __init__(self, command: str, cause: str, status: int | None = None, output: str = "") -> None:
         super().__init__("git", f"git {command} failed: {cause}")
         self.cause = cause
+        self.status = status  # Git's exit code, if it ended by itself.
+        self.output = output  # The end of what git and its hooks printed.
 
 
 class Step(NamedTuple):
@@ -37,22 +44,44 @@ class Step(NamedTuple):
 
     label: str
     report: Callable[[str], None]
-    silence_limit: float = float("inf")
+    silence_limit: float = SILENCE_LIMIT
 
 
 @dataclass(frozen=True)
 class GitRunner:
     env: dict[str, str]
     confine: Callable[[dict[str, str]], list[str]] | None = None  # The words that put git in a sandbox.
+    # A hook may be among the files that an agent has just changed, so none runs by default.
+    settings: tuple[tuple[str, str], ...] = (("core.hooksPath", os.devnull),)
 
     def with_env(self, **variables: str) -> "GitRunner":
         return replace(self, env=self.env | variables)
+
+    def with_config(self, settings: dict[str, str]) -> "GitRunner":
+        return replace(self, settings=tuple((dict(self.settings) | settings).items()))
+
+    def with_hooks(self) -> "GitRunner":
+        """A runner whose commands run the repository's hooks, and see its own `core.hooksPath`."""
+        return replace(self, settings=tuple(each for each in self.settings if each[0] != "core.hooksPath"))
 
     async def run(
         self, folder: str | Path, *args: str, step: Step | None = None, search: bool = False
     ) -> str:
         """Standard output. Only with `search` may `folder` be below the top of its repository."""
         return os.fsdecode(await self.pipe(folder, *args, step=step, search=search)).removesuffix("\n")
+
+    async def ask(self, folder: str | Path, *args: str, search: bool = False) -> str | None:
+        """Like `run`, but None where git answers no, which it does with exit code 1. A failure is raised."""
+        try:
+            return await self.run(folder, *args, search=search)
+        except GitError as error:
+            if error.status != 1:
+                raise
+            return None
+
+    async def commit_of(self, folder: str | Path, revision: str, search: bool = False) -> str | None:
+        options = "--verify", "--quiet", "--end-of-options"
+        return await self.ask(folder, "rev-parse", *options, f"{revision}^{{commit}}", search=search)
 
     async def pipe(
         self,
@@ -63,22 +92,37 @@ class GitRunner:
         search: bool = False,
         also: int = 0,
     ) -> bytes:
-        """`also` is an exit code that is no failure."""
+        """Standard output, as bytes. `also` is an exit code that is no failure."""
+        with _memory_file() as stdin, _memory_file() as stdout:
+            stdin.write(input)
+            await self.stream(folder, *args, stdin=stdin, stdout=stdout, step=step, search=search, also=also)
+            stdout.seek(0)
+            return stdout.read()
+
+    async def stream(
+        self,
+        folder: str | Path,
+        *args: str,
+        stdin: IO[bytes],
+        stdout: IO[bytes],
+        step: Step | None = None,
+        search: bool = False,
+        also: int = 0,
+    ) -> None:
+        """Run git between two files, for data that may be too large for memory."""
         env = self.env | _NO_PROMPTS | {"GIT_OPTIONAL_LOCKS": "0", "LANGUAGE": "en"}
         if not search:
             # Or a tree that has lost its `.git` would be taken for a part of some repository above it.
             env["GIT_CEILING_DIRECTORIES"] = os.path.dirname(folder)
         command = next(arg for arg in args if arg != "-c" and "=" not in arg)
-        if self.confine and not step:
-            step = Step("", lambda _: None, CONFINED_SILENCE_LIMIT)
-        # Files, since a hook's background job would hold a pipe open for as long as it lives.
-        with TemporaryFile() as stdin, TemporaryFile() as stdout, TemporaryFile() as stderr:
-            stdin.write(input)
-            stdin.seek(0)
+        settings = [word for name, value in self.settings for word in ("-c", f"{name}={value}")]
+        step = step or Step("", lambda _: None, CONFINED_SILENCE_LIMIT if self.confine else SILENCE_LIMIT)
+        stdin.seek(0)
+        with _memory_file() as stderr:
             try:
                 process = await asyncio.create_subprocess_exec(
                     *(self.confine(env) if self.confine else ()),
-                    *("git", "-C", folder, *args),
+                    *("git", "-C", folder, *settings, *args),
                     stdin=stdin,
                     stdout=stdout,
                     stderr=stderr,
@@ -90,26 +134,20 @@ class GitRunner:
                     "no_git", "git is not on the PATH", "install it, or use --no-repo"
                 ) from None
             try:
-                await (_follow(process, stderr, step, command) if step else process.wait())
+                await _follow(process, stderr, step, command)
             finally:
                 if process.returncode is None:
-                    signal_group(process.pid, signal.SIGKILL if self.confine else signal.SIGTERM)
-            if process.returncode not in (0, also):
-                raise GitError(command, _cause(_lines(stderr)) or f"exit code {process.returncode}")
-            stdout.seek(0)
-            return stdout.read()
+                    await _end(process)
+            if (status := process.returncode) not in (0, also):
+                lines = _lines(stderr)
+                raise GitError(command, _cause(lines) or f"exit code {status}", status, "\n".join(lines))
 
-    async def ask(self, folder: str | Path, *args: str, search: bool = False) -> str | None:
-        """Like `run`, where failing is an answer."""
-        try:
-            return await self.run(folder, *args, search=search)
-        except GitError:
-            return None
 
-    async def commit_of(self, folder: str | Path, revision: str, search: bool = False) -> str | None:
-        return await self.ask(
-            folder, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}", search=search
-        )
+def _memory_file() -> IO[bytes]:
+    """A file that needs no room on a disk. A pipe would be held open by a hook's background job."""
+    if sys.platform == "linux":
+        return open(os.memfd_create("git"), "w+b")
+    return TemporaryFile()
 
 
 async def _follow(process: asyncio.subprocess.Process, stderr: IO[bytes], step: Step, command: str) -> None:
@@ -117,13 +155,25 @@ async def _follow(process: asyncio.subprocess.Process, stderr: IO[bytes], step: 
     last_heard = time.monotonic()
     while True:
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(process.wait(), _TICK)
+            async with asyncio.timeout(_TICK):
+                await process.wait()
             return
         if (lines := _lines(stderr)) != said:
             said, last_heard = lines, time.monotonic()
         if time.monotonic() - last_heard > step.silence_limit:
-            raise GitError(command, f"no answer for {step.silence_limit:.0f} seconds")
+            raise GitError(command, f"no answer for {step.silence_limit:.0f} seconds", None, "\n".join(said))
         step.report(f"{step.label}: {said[-1]}" if said else step.label)
+
+
+async def _end(process: asyncio.subprocess.Process) -> None:
+    """Give git the time to remove its lock files, and then kill whatever it has left."""
+    signal_group(process.pid, signal.SIGTERM)
+    try:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_EXIT_TIMEOUT):
+                await process.wait()
+    finally:
+        signal_group(process.pid, signal.SIGKILL)
 
 
 def _lines(file: IO[bytes]) -> list[str]:
@@ -133,4 +183,7 @@ def _lines(file: IO[bytes]) -> list[str]:
 
 def _cause(lines: list[str]) -> str:
     errors = [line.partition(": ")[2] for line in lines if line.startswith(("fatal: ", "error: "))]
+    # Of a filter that is not installed, git itself says only that "the remote end hung up".
+    if missing := next(filter(None, map(_MISSING_PROGRAM.search, lines)), None):
+        return f"it needs the program {missing[1] or missing[2]}, which is not on the PATH"
     return errors[0] if errors else " ".join(lines[-2:])

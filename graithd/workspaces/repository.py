@@ -38,13 +38,15 @@ async def discover(git: GitRunner, folder: str) -> Repository:
     if os.path.basename(git_dir) == ".git":
         return Repository(os.path.dirname(git_dir), git_dir)
     # A submodule's git folder knows where its checkout is. A bare repository has none.
-    return Repository(await git.ask(git_dir, "rev-parse", "--show-toplevel") or git_dir, git_dir)
+    has_checkout = await git.ask(git_dir, "config", "core.worktree")
+    top = await git.run(git_dir, "rev-parse", "--show-toplevel") if has_checkout else git_dir
+    return Repository(top, git_dir)
 
 
 async def checkout_of(git: GitRunner, folder: str) -> tuple[str, str | None]:
     """The top of the checkout that holds `folder`, and its branch."""
     top = await git.run(folder, "rev-parse", "--show-toplevel", search=True)
-    branch = await git.ask(top, "symbolic-ref", "--short", "HEAD")
+    branch = await git.ask(top, "symbolic-ref", "--quiet", "--short", "HEAD")
     return os.path.realpath(top), branch and branch.encode(errors="replace").decode()
 
 

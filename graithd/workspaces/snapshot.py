@@ -50,9 +50,9 @@ async def _commit_all(git: GitRunner, tree: str) -> str:
         return await git.run(tree, "commit-tree", "--no-gpg-sign", "-m", message, *options, tree_id)
 
     head = await git.commit_of(tree, "HEAD")
-    staged = await git.ask(tree, "write-tree")  # There is none in the middle of a conflict.
+    staged = None if await git.run(tree, "ls-files", "--unmerged") else await git.run(tree, "write-tree")
     # Some things cannot be added: a nested repository with no commit, a file that a filter rejects.
-    await git.ask(tree, "add", "--all", "--ignore-errors")
+    await git.ask(tree, "-c", "core.safecrlf=false", "add", "--all", "--ignore-errors")
     files = await git.run(tree, "write-tree")
     return await commit(files, "graith snapshot", head, staged and await commit(staged, "index", head))
 

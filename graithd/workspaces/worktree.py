@@ -43,7 +43,9 @@ async def add(
     if workspace.borrowed:  # If only origin has it, git makes a local one that tracks that.
         options = ["--quiet", workspace.path, workspace.branch]
     try:
-        await git.run(workspace.repo.path, "worktree", "add", *options, step=Step("Checking out", report))
+        await git.with_hooks().run(
+            workspace.repo.path, "worktree", "add", *options, step=Step("Checking out", report)
+        )
     except GitError as error:
         if "cannot lock ref" in error.cause:
             error.hint = "if a branch is in the way, change branch_prefix"

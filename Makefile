@@ -11,7 +11,7 @@ SYSTEM_PYTHON ?= /usr/bin/python3
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run install uninstall dist deb rpm formula apkbuild lint format bench picture
-.PHONY: test test-sandbox test-tmux test-hosts agents test-agents test-wheel test-install test-packages
+.PHONY: test test-sandbox test-tmux test-hosts test-repositories agents test-agents test-wheel test-install test-packages
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -56,6 +56,9 @@ test-tmux: .venv/installed-dev
 
 test-hosts: .venv/installed-dev
 	$(BIN)/pytest --numprocesses $(JOBS) -m hosts tests/hosts
+
+test-repositories: .venv/installed-dev
+	$(BIN)/pytest --numprocesses $(JOBS) -m repositories tests/repositories
 
 agents:
 	$(PYTHON) -m tests.agents.clis $(AGENTS)

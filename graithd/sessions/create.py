@@ -19,7 +19,7 @@ from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.naming import check_name
 from graithd.sessions.records import Record, now
 from graithd.sessions.sandboxing import resolve_repository, with_sandbox
-from graithd.sessions.scripts import make_ready
+from graithd.sessions.setup import make_ready
 from graithd.sessions.starting_point import choose_start
 from graithd.terminal.layout import Layout
 from graithd.workspaces import repository, worktree

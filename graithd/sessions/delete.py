@@ -7,7 +7,7 @@ from graithd.sessions.environment import session_git
 from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.naming import check_name
 from graithd.sessions.records import Record, now
-from graithd.sessions.scripts import tear_down
+from graithd.sessions.setup import tear_down
 from graithd.sessions.stop import end_agents
 from graithd.sessions.views import inbox_of
 from graithd.workspaces.trash import CloneTrash, Trash

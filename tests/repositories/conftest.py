@@ -1,0 +1,3 @@
+from tests.work.conftest import sandboxed, team
+
+__all__ = ["sandboxed", "team"]

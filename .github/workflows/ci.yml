@@ -23,6 +23,8 @@ jobs:
         python: ["3.11", "3.12", "3.13", "3.14", "3.15"]
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0  # The upgrade test runs the code of earlier releases.
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
@@ -47,6 +49,8 @@ jobs:
       REQUIRED_BACKENDS: nono nono-cli safehouse
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0  # The upgrade test runs the code of earlier releases.
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}

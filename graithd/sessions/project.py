@@ -23,6 +23,8 @@ class Project(msgspec.Struct):
     check: str = ""
     teardown: str = ""
     timeout: Duration = Duration(1800)
+    # `fnmatch` patterns for the paths whose addition or change calls for running `setup` again.
+    setup_inputs: list[str] | None = None
 
 
 def trusted_project(paths: Paths, repo: Repository) -> Project:

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 START_TIMEOUT = 45.0
 RECONNECT_TIMEOUT = 30.0
 HANDSHAKE_TIMEOUT = 30.0
+SUSPEND_CHECK_AFTER = 1.0
+STUCK_WARNING_AFTER = 6.0  # A daemon whose socket file is gone or replaced makes a new one well within this.
 _POLL = 0.02
 
 
@@ -84,14 +86,26 @@ class Connector:
     def connect(self, any_version: bool = False) -> Client:
         if self._session_token:
             return self.reconnect(timeout=10)
-        deadline = time.monotonic() + START_TIMEOUT
+        deadline, silence = time.monotonic() + START_TIMEOUT, _Silence(self)
         while not (client := self.dial(any_version)):
             if time.monotonic() > deadline:
                 raise GraithError("daemon_start", "the daemon did not start", f"see {tilde(self.paths.log)}")
             if is_locked(self.paths.daemon_lock):
+                silence.check()
                 time.sleep(_POLL)
             else:
                 self._start()
+                silence = _Silence(self)
+        return client
+
+    def dial_if_alive(self) -> Client | None:
+        """Like `dial`, but it waits for a live daemon that has no working socket."""
+        silence = _Silence(self)
+        while not (client := self.dial(any_version=True)) and is_locked(self.paths.daemon_lock):
+            if silence.seconds > START_TIMEOUT:
+                raise silence.error()
+            silence.check()
+            time.sleep(_POLL)
         return client
 
     def reconnect(self, timeout: float = RECONNECT_TIMEOUT) -> Client:
@@ -105,22 +119,9 @@ class Connector:
 
     def dial(self, any_version: bool = False, version: int = PROTOCOL_VERSION) -> Client | None:
         """None if no daemon is there. `any_version` is for the requests that every version takes."""
-        try:
-            if not self._session_token:
-                self.paths.check_run_dir()
-            client = Client(self.socket, os.environ.get(DOORBELL))
-        except (FileNotFoundError, ConnectionError):
+        if not (greeted := self._greet(version)):
             return None
-        try:
-            token = self._session_token or self.paths.token.read_text().strip()
-            reply = client.handshake(token, version, HANDSHAKE_TIMEOUT)
-        except Disconnected:
-            client.close()
-            return None
-        except TimeoutError:
-            raise GraithError(
-                "daemon_stuck", "the daemon does not answer", f"see {tilde(self.paths.log)}"
-            ) from None
+        client, reply = greeted
         if isinstance(reply, HandshakeErr):
             if any_version and reply.code == "version" and reply.version != version:
                 return self.dial(version=reply.version)
@@ -130,6 +131,32 @@ class Connector:
         self.hello = reply
         client.on_notice = self.on_notice
         return client
+
+    def _greet(self, version: int) -> tuple[Client, HandshakeOk | HandshakeErr] | None:
+        """Dials again with ever more patience, since a silent socket may not be the daemon's."""
+        silence = _Silence(self)
+        timeout = HANDSHAKE_TIMEOUT if self._session_token else SUSPEND_CHECK_AFTER
+        while True:
+            try:
+                if not self._session_token:
+                    self.paths.check_run_dir()
+                client = Client(self.socket, os.environ.get(DOORBELL))
+            except (FileNotFoundError, ConnectionError):
+                return None
+            try:
+                token = self._session_token or self.paths.token.read_text().strip()
+                return client, client.handshake(token, version, timeout)
+            except Disconnected:
+                client.close()
+                return None
+            except TimeoutError:
+                client.close()
+            if self._session_token:  # It may be unable to see the daemon's process, or its files.
+                raise GraithError("daemon_stuck", "the daemon does not answer", "tell the person")
+            if silence.seconds >= HANDSHAKE_TIMEOUT:
+                raise silence.error()
+            silence.check()
+            timeout *= 2
 
     def check_config(self) -> None:
         assert self.hello
@@ -186,6 +213,39 @@ class Connector:
         if report.error:
             raise report.error.exception()
         return report.warnings
+
+
+class _Silence:
+    """A wait for a daemon that is alive and has not answered, which says early what to do about it."""
+
+    def __init__(self, connector: Connector) -> None:
+        self._connector = connector
+        self._began = time.monotonic()
+        self._checked = self._warned = False
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    def check(self) -> None:
+        if not self._checked and self.seconds >= SUSPEND_CHECK_AFTER:
+            from gr.suspended import lock_holders
+
+            self._checked = True
+            for process in lock_holders(self._connector.paths.daemon_lock, only_suspended=True):
+                cause = f"the daemon (pid {process.pid}) is suspended"
+                raise GraithError("daemon_stuck", cause, "`gr daemon start` lets it go on")
+        if not self._warned and self.seconds >= STUCK_WARNING_AFTER:
+            self._warned = True
+            self._connector.on_notice(Notice(str(self.error())))
+
+    def error(self) -> GraithError:
+        from gr.suspended import lock_holders
+
+        holders = lock_holders(self._connector.paths.daemon_lock)
+        kill = f"`kill -9 {holders[0].pid if holders else 'PID'}`"
+        hint = f"if it is not just starting or stopping, run {kill}: another takes over, and the agents stay"
+        return GraithError("daemon_stuck", "the daemon does not answer", hint)
 
 
 class Persistent:

@@ -11,6 +11,7 @@ from functools import partial
 
 from gr.connect import Connector, Persistent, host_of
 from gr.reading import read_lines
+from gr.text_search import TextSearch
 from protocol.client import Client
 from protocol.errors import Disconnected, GraithError
 from protocol.messages import Error, Notice
@@ -36,12 +37,12 @@ class Goal:
     """Both parts must hold, where both are given."""
 
     state: str | None = None
-    text: re.Pattern[str] | None = None
+    text: str | None = None  # A regular expression.
 
     @classmethod
     def of(cls, state: str | None, text: str | None) -> "Goal":
         try:
-            return cls(state, re.compile(text, re.MULTILINE)) if text is not None else cls(state or "ready")
+            return cls(state, re.compile(text).pattern) if text is not None else cls(state or "ready")
         except (re.error, OverflowError, RecursionError) as error:
             raise GraithError("usage", f"{text!r} is not a regular expression ({error})") from None
 
@@ -49,6 +50,7 @@ class Goal:
 class _Wait:
     def __init__(self, sessions: list[Session], goal: Goal, needed: int, timeout: float | None) -> None:
         self._goal = goal
+        self._search = None if goal.text is None else TextSearch(goal.text)
         self._needed = needed
         self._deadline = time.monotonic() + (1e9 if timeout is None else timeout)
         self._pending = {session.id: session for session in sessions}
@@ -68,9 +70,7 @@ class _Wait:
                 if isinstance(event, SessionsChanged):
                     self._apply(event, reader)
             now = time.monotonic()
-            busy = [
-                key for key in self._pending if self._goal.text and now < self._changed_at[key] + _READ_FOR
-            ]
+            busy = [key for key in self._pending if self._search and now < self._changed_at[key] + _READ_FOR]
             for key in busy:
                 self._judge(self._pending[key], reader)
             if len(self._reached) >= self._needed:
@@ -98,10 +98,24 @@ class _Wait:
         goal = self._goal
         in_state = not goal.state or session.state in STATES[goal.state]
         failed = goal.state == "ready" and session.state == "error"
-        if in_state and (not goal.text or goal.text.search(_output(reader, session))):
+        if in_state and self._shows_text(session, reader):
             self._reached.append(self._pending.pop(session.id))
         elif failed or session.state in ("stopped", "errored", "deleted"):
             self._lost.append(self._pending.pop(session.id))
+
+    def _shows_text(self, session: Session, reader: Client) -> bool:
+        if not self._search:
+            return True
+        output = _output(reader, session)
+        try:
+            return self._search.finds(output, self._deadline)
+        except TimeoutError:
+            cause = f"the time ran out while the pattern was being tried on the output of {session.name}"
+            raise GraithError("timeout", cause, "avoid nested repeats such as (a+)+") from None
+
+    def close(self) -> None:
+        if self._search:
+            self._search.close()
 
     def _check_hope(self) -> None:
         if len(self._reached) + len(self._pending) < self._needed:
@@ -119,14 +133,14 @@ def wait_for(
         for session in sessions if goal.state not in (None, "stopped") else ():
             if session.status == "running" and not client.request(Explain(session.id)).tells_state:
                 connector.on_notice(Notice(f"{session.name} has shown no state so far; {_UNKNOWABLE}"))
-    wait = _Wait(sessions, goal, 1 if first else len(sessions), timeout)
-    while True:
-        with (
-            contextlib.suppress(Disconnected),
-            connector.reconnect() as watcher,
-            connector.reconnect() as reader,
-        ):
-            return wait.run(watcher, reader)
+    with contextlib.closing(_Wait(sessions, goal, 1 if first else len(sessions), timeout)) as wait:
+        while True:
+            with (
+                contextlib.suppress(Disconnected),
+                connector.reconnect() as watcher,
+                connector.reconnect() as reader,
+            ):
+                return wait.run(watcher, reader)
 
 
 def wait_across(

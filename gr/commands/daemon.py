@@ -25,10 +25,12 @@ def command() -> None:
 
 
 @command.command()
-@pass_client
-def start(client: Client) -> Output:
+@pass_invocation
+def start(invocation: Invocation) -> Output:
     """Start the daemon, unless it is running."""
-    return _describe(client.request(GetDaemonStatus()))
+    _resume_suspended(invocation.connector)
+    with invocation.connector.connect() as client:
+        return _describe(client.request(GetDaemonStatus()))
 
 
 @command.command()
@@ -63,7 +65,7 @@ def run(invocation: Invocation) -> None:
 @pass_invocation
 def status(invocation: Invocation) -> Output:
     """Say whether the daemon is running. This never starts it."""
-    client = invocation.connector.dial(any_version=True)
+    client = invocation.connector.dial_if_alive()
     return _describe(client.request(GetDaemonStatus()) if client else _down(invocation.connector))
 
 
@@ -122,6 +124,13 @@ def _alive(connector: Connector) -> bool:
     return is_locked(connector.paths.keeper_lock) or is_locked(connector.paths.daemon_lock)
 
 
+def _resume_suspended(connector: Connector) -> None:
+    if _alive(connector) and not session_token():
+        from gr.suspended import resume_holders
+
+        resume_holders(connector.paths.daemon_lock, connector.paths.keeper_lock)
+
+
 def _await_end(connector: Connector) -> None:
     while _alive(connector):
         with contextlib.suppress(GraithError, OSError):  # The locks say whether it is over.
@@ -140,6 +149,7 @@ def _tell_systemd(address: str, state: bytes) -> None:
 
 def _running(connector: Connector) -> Client | None:
     """A keeper's agents can be stopped only through a daemon, so one is started for it."""
+    _resume_suspended(connector)
     alive = _alive(connector)
     return connector.dial(any_version=True) or (connector.connect(any_version=True) if alive else None)
 

@@ -5,8 +5,6 @@ import logging
 
 from graithd.sessions.delete import purge
 from graithd.sessions.fleet import Fleet
-from graithd.sessions.records import now
-from graithd.sessions.views import purge_time
 from protocol.errors import GraithError
 
 log = logging.getLogger(__name__)
@@ -23,9 +21,14 @@ async def keep_house(fleet: Fleet) -> None:
 
 
 async def sweep(fleet: Fleet) -> None:
-    fleet.messages.retention = fleet.settings.config.messages
-    expired = [r for r in fleet.registry.deleted() if (due := purge_time(fleet, r)) and due <= now()]
-    for chore in fleet.registry.flush(), fleet.messages.prune(), *(purge(fleet, r) for r in expired):
+    config, clock = fleet.settings.config, fleet.clock
+    fleet.messages.retention = config.messages
+    clock.save()
+    cutoff = clock.cutoff(config.delete.retention)
+    deleted = fleet.registry.deleted() if config.delete.retention else []
+    expired = [record for record in deleted if record.deleted_at and record.deleted_at.timestamp() <= cutoff]
+    pruning = fleet.messages.prune(clock.cutoff(config.messages.max_age))
+    for chore in fleet.registry.flush(), pruning, *(purge(fleet, record) for record in expired):
         try:
             await chore
         except (GraithError, OSError) as error:

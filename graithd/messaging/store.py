@@ -166,6 +166,10 @@ class MessageStore:
             self._transaction = None
             ended.set()
 
+    @property
+    def streams(self) -> list[str]:
+        return list(self._spans)
+
     def last_seq(self, stream: str) -> int:
         return self._spans.get(stream, _Span()).last
 
@@ -248,14 +252,14 @@ class MessageStore:
                 await self._count_thread_acks(subscriber, stream)
             self.on_change(stream)
 
-    async def prune(self) -> None:
-        """Apply `retention`. Numbers are never reused, so cursors stay right."""
+    async def prune(self, cutoff: float) -> None:
+        """Apply `retention`, whose `max_age` ends at `cutoff`. Numbers are never reused."""
         for stream, span in list(self._spans.items()):
             through = self._expired(stream)
             if self.retention.max_age:
                 last = span.last
                 young = "SELECT seq FROM messages WHERE stream = ? AND created_at >= ? ORDER BY seq LIMIT 1"
-                kept = await self.sql(young, [stream, time.time() - self.retention.max_age])
+                kept = await self.sql(young, [stream, cutoff])
                 through = max(through, kept[0][0] - 1 if kept else last)
             if through >= span.first:
                 await self.sql("DELETE FROM messages WHERE stream = ? AND seq <= ?", [stream, through])

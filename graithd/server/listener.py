@@ -38,6 +38,7 @@ class Listener:
         self._paths = services.fleet.paths
         self._authority = Authority(services.fleet.registry, self._paths.token)
         self._server: asyncio.Server | None = None
+        self._inode: int | None = None
         runtime = os.environ.get("XDG_RUNTIME_DIR", "")
         self._signposts = Path(runtime, "graith") if os.path.isdir(runtime) else None
 
@@ -50,6 +51,7 @@ class Listener:
             backlog=1024,
         )
         self._paths.socket.chmod(0o600)
+        self._inode = self._socket_inode()
         if self._signposts:
             with contextlib.suppress(OSError):  # No client depends on these.
                 self._signposts.mkdir(0o700, exist_ok=True)
@@ -64,12 +66,18 @@ class Listener:
         return Connection(self._services, self._authority, self.connections, piped)
 
     async def stay_reachable(self) -> None:
-        """Cleaners of /tmp remove old sockets."""
+        """Cleaners of /tmp remove old sockets, and a restored backup can put a dead one in their place."""
         while True:
             await asyncio.sleep(3)
-            if self._server and self._paths.data.exists() and not self._paths.socket.exists():
+            if self._server and self._paths.data.exists() and self._socket_inode() != self._inode:
                 self._server.close()
                 await self.open()
+
+    def _socket_inode(self) -> int | None:
+        try:
+            return self._paths.socket.lstat().st_ino
+        except FileNotFoundError:
+            return None
 
     async def close(self) -> None:
         """Take no more clients, and let those that are here finish what they came for."""

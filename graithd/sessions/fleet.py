@@ -20,6 +20,7 @@ from graithd.sessions.ports import Ports
 from graithd.sessions.records import Record
 from graithd.sessions.registry import Registry
 from graithd.sessions.reporter import Reporter
+from graithd.sessions.retention_clock import RetentionClock
 from graithd.sessions.settings import Settings
 from graithd.sessions.tree_watch import TreeWatch
 from graithd.terminal.console import Console
@@ -74,6 +75,7 @@ class Fleet:
     def __post_init__(self) -> None:
         self.journal = Journal(self.registry.name_of)
         self.environments = Environments(self.keeper)
+        self.clock = RetentionClock(self.paths.clock, bool(self.registry.records or self.messages.streams))
         self.ports = Ports(self.registry)
         self.trees = TreeWatch(self.registry, self.tree_git, self.clone)
 

@@ -4,6 +4,7 @@ import difflib
 import re
 import tomllib
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_origin
 
@@ -16,6 +17,9 @@ from protocol.durations import exact_duration, parse_duration
 from protocol.errors import GraithError
 
 UNKNOWN_KEY = "unknown key"
+MAX_CONFIG_CHARS = 1 << 20
+MAX_WARNINGS = 100
+MAX_PROBLEM_CHARS = 500
 
 _Table = TypeVar("_Table")
 _Struct = TypeVar("_Struct", bound=msgspec.Struct)
@@ -29,38 +33,47 @@ def load_config(path: Path) -> tuple[Config, list[str]]:
 
 def read_config(path: Path) -> str:
     try:
-        return path.read_text("utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_CONFIG_CHARS + 1)
     except FileNotFoundError:
         return ""
     except OSError as error:
         raise GraithError("config", f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise GraithError("config", f"{path} is not UTF-8 text", "save it as UTF-8") from None
+    if len(text) > MAX_CONFIG_CHARS:
+        raise GraithError("config", f"{path} is over 1 MiB, too large for a config", "check the file's name")
+    return text
 
 
 def parse_config(text: str, path: Path) -> tuple[Config, list[str]]:
     try:
-        document = tomllib.loads(text)
+        document = _parse_toml(text)
         agents = _convert(document.pop("agents", {}), dict[str, Any], "agents")
         config = _convert(document, Config, "")
         config.agents = _with_defaults(agents)
     except ValueError as error:
-        raise GraithError("config", f"{path}: {error}") from None
-    warnings = list(_unknown_keys(document, Config, ""))
-    for name, table in agents.items():
-        warnings += _unknown_keys(table, Agent, f"agents.{name}.")
-    warnings += _unknown_names(config)
-    return config, [f"{path}: {warning}" for warning in warnings]
+        raise GraithError("config", _problem(path, error)) from None
+    warnings = chain(
+        _unknown_keys(document, Config, ""),
+        *(_unknown_keys(table, Agent, f"agents.{name}.") for name, table in agents.items()),
+        _unknown_names(config),
+    )
+    found = [_problem(path, warning) for warning in islice(warnings, MAX_WARNINGS + 1)]
+    if len(found) > MAX_WARNINGS:
+        cause = f"{found[0]} (and {MAX_WARNINGS} or more other problems)"
+        raise GraithError("config", cause, "check that this file is a graith config")
+    return config, found
 
 
 def parse_table(text: str, path: Path, kind: type[_Struct]) -> _Struct:
     """For a small file of its own, where an unknown key is an error."""
     try:
-        table = _convert(document := tomllib.loads(text), kind, "")
+        table = _convert(document := _parse_toml(text), kind, "")
         if unknown := next(_unknown_keys(document, kind, ""), None):
             raise ValueError(unknown)
     except ValueError as error:
-        raise GraithError("config", f"{path}: {error}") from None
+        raise GraithError("config", _problem(path, error)) from None
     return table
 
 
@@ -78,6 +91,17 @@ def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """A question that suggests the closest of `known`, or nothing."""
     matches = difflib.get_close_matches(word, list(known), 1, cutoff)
     return f"did you mean {matches[0]}?" if matches else ""
+
+
+def _parse_toml(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise ValueError("its arrays or tables are nested too deeply") from None
+
+
+def _problem(path: Path, problem: object) -> str:
+    return f"{path}: {problem!s:.{MAX_PROBLEM_CHARS}}"
 
 
 def _with_defaults(tables: dict[str, Any]) -> dict[str, Agent]:

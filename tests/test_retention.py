@@ -1,0 +1,105 @@
+"""What is removed for its age, when the clock is wrong and when it is right."""
+
+import time
+
+import msgspec
+
+from graithd.sessions.retention_clock import CONFIRM_AFTER, MAX_GAPS, Readings
+from tests.support.clock import FakeClock
+from tests.support.waiting import until
+
+HOUR, DAY = 3600, 86400
+START = 1_800_000_000
+RETENTION = 14 * DAY
+
+
+def run_for(readings, seconds):
+    for _ in range(int(seconds // 60)):
+        readings.advance(readings.wall + 60, 60)
+
+
+def jump(readings, seconds):
+    readings.advance(readings.wall + seconds, 0)
+
+
+def expired(readings, stamp, retention=RETENTION):
+    return stamp <= readings.cutoff(retention)
+
+
+def test_a_clock_that_is_ahead_for_a_while_expires_nothing_and_delays_little():
+    readings = Readings(START)
+    for _ in range(3):
+        jump(readings, 30 * DAY)
+        run_for(readings, CONFIRM_AFTER - HOUR)
+        assert not expired(readings, START)
+        jump(readings, -30 * DAY)
+    run_for(readings, START + RETENTION - readings.wall - 60)
+    assert not expired(readings, START)
+    run_for(readings, 60)
+    assert expired(readings, START)
+
+
+def test_what_is_stamped_while_the_clock_is_behind_keeps_its_whole_retention():
+    readings = Readings(START)
+    jump(readings, -START)
+    run_for(readings, HOUR)
+    stamp = readings.wall
+    jump(readings, START)
+    run_for(readings, RETENTION - 60)
+    assert not expired(readings, stamp)
+    run_for(readings, 60)
+    assert expired(readings, stamp) and expired(readings, START)
+
+
+def test_nights_with_the_machine_off_count():
+    readings, days = Readings(START), 0
+    while not expired(readings, START):
+        jump(readings, 16 * HOUR)
+        run_for(readings, 8 * HOUR)
+        days += 1
+    assert days == 15
+
+
+def test_a_short_retention_works_right_after_a_gap_and_gaps_are_bounded():
+    readings = Readings(START)
+    for _ in range(MAX_GAPS * 2):
+        jump(readings, DAY)
+    assert len(readings.gaps) == MAX_GAPS and not expired(readings, START, 1)
+    stamp = readings.wall
+    readings.advance(stamp + 1, 1)
+    assert expired(readings, START, 1) and expired(readings, stamp, 1)
+
+
+def test_the_daemon_keeps_trash_and_messages_while_its_clock_is_ahead(world):
+    clock = FakeClock(world)
+    world.configure('[messages]\nmax_age = "7d"')
+    clock.start_daemon()
+    world.new("a")
+    world.gr("delete", "a")
+    world.gr("msg", "pub", "-t", "t", "x")
+
+    def kept():
+        world.gr("daemon", "reload")  # It sweeps before it answers.
+        deleted, [topic] = world.json("list", "--deleted")["sessions"], world.json("msg", "topics")["topics"]
+        return len(deleted), topic["total"]
+
+    clock.set_ahead(30 * DAY)
+    assert kept() == (1, 1)
+    clock.set_ahead(0)
+    assert kept() == (1, 1)
+    world.crash_machine()
+    clock.set_ahead(30 * DAY)
+    clock.start_daemon()
+    assert kept() == (1, 1)
+    world.gr("daemon", "stop")
+    world.paths.clock.unlink()
+    clock.start_daemon()
+    assert kept() == (1, 1)
+
+    readings = msgspec.json.decode(world.paths.clock.read_bytes(), type=Readings)
+    assert readings.wall > time.time() + 29 * DAY
+    world.gr("daemon", "stop")
+    readings.gaps[0].running_since = CONFIRM_AFTER
+    world.paths.clock.write_bytes(msgspec.json.encode(readings))
+    clock.start_daemon()
+    until(lambda: kept() == (0, 0))

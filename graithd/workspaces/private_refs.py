@@ -1,0 +1,108 @@
+"""The stashes, tags, branches and submodule commits that a session has and the person's repository lacks."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from graithd.workspaces.git import GitRunner
+from graithd.workspaces.workspace import Workspace
+from protocol.text import counted
+
+MAX_NAMES = 3
+_LISTING = "--format=%(refname) %(objectname) %(objecttype)%(*objecttype) %(committerdate:unix)"
+
+
+class PrivateRef(NamedTuple):
+    kind: Literal["stash", "tag", "branch"]
+    name: str  # A stash's name is its number.
+    object: str
+
+
+@dataclass
+class PrivateRefs:
+    """The refs of a sandboxed session's clone. A worktree has none, since it shares the person's."""
+
+    git: GitRunner  # For the person's repository.
+    confined: GitRunner  # For the clone.
+    workspace: Workspace
+    created: float
+
+    async def find(self) -> list[PrivateRef]:
+        """List what the clone has beyond its HEAD and the session's own branch."""
+        assert self.workspace.repo
+        tree, spaces = self.workspace.path, ("refs/heads", "refs/tags")
+        listing = await self.confined.run(tree, "for-each-ref", _LISTING, "refs/stash", *spaces)
+        persons = await self.git.run(self.workspace.repo.path, "for-each-ref", _LISTING, *spaces)
+        found = []
+        for line in sorted(set(listing.split("\n")) - {"", *persons.split("\n")}):
+            ref, target, types, date = line.split(" ")
+            name = ref.split("/", 2)[-1]
+            if ref == "refs/stash":
+                stashes = (await self.confined.run(tree, "rev-list", "--walk-reflogs", ref, "--")).split()
+                found += [PrivateRef("stash", str(n), each) for n, each in enumerate(stashes or [target])]
+            elif ref.startswith("refs/tags/") and types.endswith("commit"):
+                found.append(PrivateRef("tag", name, target))
+            elif ref.startswith("refs/heads/") and await self._is_private_branch(name, target, date):
+                found.append(PrivateRef("branch", name, target))
+        return found
+
+    async def _is_private_branch(self, name: str, tip: str, date: str) -> bool:
+        workspace, ref = self.workspace, f"refs/heads/{name}"
+        if name == workspace.branch:
+            return False
+        # A clone begins with copies of the person's branches, which have no reflog until they move.
+        if os.path.lexists(Path(workspace.path, ".git/logs", ref)):
+            moves = await self.confined.run(
+                workspace.path, "log", "--walk-reflogs", "--format=%gs", ref, "--"
+            )
+            if name == workspace.base_branch and set(moves.split("\n")) == {"push"}:
+                return False  # Only graith has moved it, to follow the person's.
+        elif not date.isdigit() or int(date) <= self.created:
+            return False
+        beyond = "rev-list", "-1", "--ignore-missing", tip, "--not", "HEAD", "--remotes", "--"
+        return bool(await self.confined.run(workspace.path, *beyond)) and not await self._person_has(tip)
+
+    async def _person_has(self, commit: str) -> bool:
+        assert self.workspace.repo
+        # With `--missing`, a partial clone does not ask its remote for a commit that it lacks.
+        walk = self.workspace.repo.path, "rev-list", "-1", "--ignore-missing", "--missing=allow-any", commit
+        if not await self.git.run(*walk, "--"):
+            return False
+        return not await self.git.run(*walk, "--not", "--branches", "--tags", "--remotes", "--")
+
+
+def describe(refs: list[PrivateRef]) -> list[str]:
+    """Give a phrase for each kind, such as "2 stashes" or "the tag v1"."""
+    stashes = sum(ref.kind == "stash" for ref in refs)
+    phrases = [f"{stashes} stashes" if stashes > 1 else "a stash"] if stashes else []
+    for kind, plural in ("tag", "tags"), ("branch", "branches"):
+        if names := [ref.name for ref in refs if ref.kind == kind]:
+            phrases.append(f"the {plural if len(names) > 1 else kind} {some_of(names)}")
+    return phrases
+
+
+def some_of(names: list[str]) -> str:
+    """Join the first few names, as text that can be sent whatever bytes they hold."""
+    shown = ", ".join(names[:MAX_NAMES]).encode(errors="replace").decode()
+    return f"{shown} and {len(names) - MAX_NAMES} more" if len(names) > MAX_NAMES else shown
+
+
+async def describe_submodule_commits(git: GitRunner, tree: str, commit: str, prefix: str = "") -> list[str]:
+    """Name the submodules with commits that no remote has, and that `commit` does not point to either."""
+    if not os.path.lexists(os.path.join(tree, ".gitmodules")):
+        return []
+    phrases = []
+    for entry in (await git.run(tree, "ls-tree", "-r", "-d", "-z", commit)).split("\0"):
+        if not entry.startswith("160000 "):
+            continue
+        fields, _, path = entry.partition("\t")
+        folder, pinned = os.path.join(tree, path), fields.split()[2]
+        if not os.path.lexists(os.path.join(folder, ".git")):
+            continue
+        own = "--ignore-missing", "HEAD", "--branches", "refs/stash", "--not", "--remotes", "--tags", pinned
+        if count := int(await git.run(folder, "rev-list", "--count", *own, "--")):
+            phrases.append(f"{counted(count, 'commit')} in the submodule {some_of([prefix + path])}")
+        if head := await git.commit_of(folder, "HEAD"):
+            phrases += await describe_submodule_commits(git, folder, head, f"{prefix}{path}/")
+    return phrases

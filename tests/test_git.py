@@ -184,8 +184,10 @@ def write_hook(world, script):
 
 
 def test_create_that_fails_half_way_leaves_nothing(world):
-    write_hook(world, "echo the hook says no >&2; exit 1")
-    assert "the hook says no" in world.refused("new", "a")["message"]
+    world.commit(world.repo, ".gitattributes", "README filter=secret\n")
+    world.git("config", "filter.secret.smudge", "no-such-filter")
+    world.git("config", "filter.secret.required", "true")
+    assert "needs the program no-such-filter" in world.refused("new", "a")["message"]
     assert_nothing_made(world)
 
 

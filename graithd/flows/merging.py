@@ -11,7 +11,7 @@ from graithd.sessions.environment import session_git
 from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.project import NAME, Project, trusted_project
 from graithd.sessions.scripts import ScriptFailed
-from graithd.sessions.starting_point import fetch_origin
+from graithd.sessions.starting_point import fetch_base
 from graithd.sessions.work import Work
 from graithd.workspaces import repository
 from graithd.workspaces.advancing import advance
@@ -78,7 +78,8 @@ class Queue:
             raise GraithError("invalid", "it has no branch of its own")
         head, uncommitted = await work.look()
         if self.request.push:
-            await fetch_origin(self.fleet, work.git, work.record.workspace, self.notify)
+            base_branch = self.request.into or work.record.workspace.base_branch
+            await fetch_base(self.fleet, work.git, work.repo, base_branch, self.notify)
         final = await work.bring(await self._commit_files(work, head) if uncommitted else head)
         for _ in range(TRIES):
             base, local = await self._base(work)
@@ -150,8 +151,9 @@ class Queue:
             with self._failure_noted(result, "pushed"):
                 step = Step("Pushing", lambda text: self.notify(Notice(text, "progress")), PUSH_SILENCE_LIMIT)
                 refspec = f"{result.commit}:refs/heads/{result.base}"
+                remote = await repository.push_remote_of(work.git, work.repo, str(result.base))
                 await work.git.with_hooks().run(
-                    work.repo.path, "push", "--progress", "origin", refspec, step=step
+                    work.repo.path, "push", "--progress", remote or "origin", refspec, step=step
                 )
                 result.pushed = True
         if self.request.delete:

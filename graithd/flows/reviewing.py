@@ -9,10 +9,10 @@ from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.project import Project, trusted_project
 from graithd.sessions.records import Record
 from graithd.sessions.scripts import ScriptFailed
-from graithd.sessions.starting_point import fetch_origin
+from graithd.sessions.starting_point import fetch_base
 from graithd.sessions.views import view
 from graithd.sessions.work import Work
-from graithd.workspaces.repository import branch_tips
+from graithd.workspaces.repository import branch_tips, remote_of
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.messages.sessions import Session
@@ -80,9 +80,10 @@ async def prune(fleet: Fleet, request: Prune, notify: Notify) -> list[Session]:
     for record in [record for record in fleet.registry.live() if record.workspace.kind == "worktree"]:
         try:
             work = Work(fleet, record, session_git(record.id, request.environment.decoded()))
-            if work.repo not in fetched:
-                fetched.add(work.repo)
-                await fetch_origin(fleet, work.git, record.workspace, notify)
+            base = record.workspace.base_branch
+            if (source := (work.repo, await remote_of(work.git, work.repo, base))) not in fetched:
+                fetched.add(source)
+                await fetch_base(fleet, work.git, work.repo, base, notify)
             if fleet.monitor(record.id).status not in BUSY and await _is_merged(work):
                 check_unshared(fleet, [record])
                 if not request.dry_run:

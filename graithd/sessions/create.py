@@ -166,13 +166,16 @@ async def _choose_workspace(fleet: Fleet, git: GitRunner, request: Create, sessi
     if request.in_place:
         top, branch = await repository.checkout_of(git, request.repo)
         return Workspace("in_place", top, repo, branch, base_commit=await git.commit_of(top, "HEAD"))
-    return new_worktree(fleet, repo, request.name, session_id)
+    return await new_worktree(fleet, git, repo, request.name, session_id)
 
 
-def new_worktree(fleet: Fleet, repo: Repository, name: str, session_id: str) -> Workspace:
+async def new_worktree(
+    fleet: Fleet, git: GitRunner, repo: Repository, name: str, session_id: str
+) -> Workspace:
     prefix = expand(fleet.settings.config.branch_prefix, {"username": fleet.settings.username})
     path = worktree.repo_folder(fleet.paths.worktrees, repo) / session_id
-    return Workspace("worktree", str(path), repo, worktree.branch_name(prefix, name, session_id))
+    branch = await worktree.free_branch_name(git, repo, worktree.branch_name(prefix, name, session_id))
+    return Workspace("worktree", str(path), repo, branch)
 
 
 def _check_allowed(allowed: list[str], repo: Repository) -> None:
@@ -201,14 +204,14 @@ async def make_workspace(fleet: Fleet, record: Record, start: str, notify: Notif
     def report(text: str) -> None:
         notify(Notice(text, "progress"))
 
+    warnings = []
     if workspace.kind == "scratch":
         os.makedirs(workspace.path)
     elif workspace.kind == "worktree" and workspace.clone:
         clone = fleet.clone(record, writing=True)
-        async with fleet.repo_lock(workspace):
-            await clone.make(report, start)
-        for warning in await clone.check_out(start, report):
-            notify(Notice(warning))
+        await clone.make(report, start)
+        warnings = await clone.check_out(start, report)
     elif workspace.kind == "worktree":
-        async with fleet.repo_lock(workspace):
-            await worktree.add(fleet.git(record), workspace, report, start)
+        warnings = await worktree.add(fleet.git(record), workspace, fleet.repo_lock(workspace), report, start)
+    for warning in warnings:
+        notify(Notice(warning))

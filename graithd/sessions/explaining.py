@@ -80,7 +80,7 @@ async def _subject(
         wish = Create(name=_NEW, environment=request.environment, repo=subject.cwd)
         await resolve_repository(fleet, wish, None)
         repo = await repository.discover(session_git(_NEW, env), str(wish.repo))
-        workspace = new_worktree(fleet, repo, _NEW, _NEW)
+        workspace = await new_worktree(fleet, session_git(_NEW, env), repo, _NEW, _NEW)
     record = Record(
         id=_NEW,
         name=_NEW,

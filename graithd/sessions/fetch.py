@@ -8,7 +8,7 @@ from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.records import Origin, Record
 from graithd.sessions.sandboxing import resolve_repository
 from graithd.sessions.work import Work
-from graithd.workspaces import repository
+from graithd.workspaces import remotes, repository
 from graithd.workspaces.git import GitRunner, Step
 from graithd.workspaces.snapshot import apply_snapshot
 from graithd.workspaces.workspace import Repository
@@ -29,7 +29,7 @@ async def fetch(fleet: Fleet, request: Fetch, caller: str | None, notify: Notify
     step = Step(
         f"Fetching from {theirs.host}",
         lambda text: notify(Notice(text, "progress")),
-        repository.FETCH_SILENCE_LIMIT,
+        remotes.FETCH_SILENCE_LIMIT,
     )
     options = "--progress", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-gc"
     command = "-c", "fetch.fsckObjects=true", "fetch", *options, "host:repository", snapshot

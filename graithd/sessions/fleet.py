@@ -64,7 +64,7 @@ class Fleet:
     recently_attached: list[str] = field(default_factory=list)
     nested_attaches: list[tuple[str, str]] = field(default_factory=list)  # From which session, to which.
     recent_exits: dict[str, float] = field(default_factory=dict)
-    fetches: dict[str, asyncio.Task[str]] = field(default_factory=dict)
+    fetches: dict[str, asyncio.Task[list[str]]] = field(default_factory=dict)
     conflicts: dict[str, list[str]] = field(default_factory=dict)  # What each collides with: see `Radar`.
     scripting: set[str] = field(default_factory=set)  # Taking a session out ends its setup or teardown.
     merge_locks: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))

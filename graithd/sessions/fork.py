@@ -35,9 +35,12 @@ async def fork(fleet: Fleet, request: Fork, parent_id: str | None, notify: Notif
     fleet.registry.check_name_is_free(request.name)
     session_id, theirs = secrets.token_hex(4), source.workspace
     if theirs.repo:
-        workspace = new_worktree(fleet, theirs.repo, request.name, session_id)
+        workspace = await new_worktree(fleet, fleet.git(source), theirs.repo, request.name, session_id)
         workspace = replace(
-            workspace, base_branch=theirs.base_branch or theirs.branch, base_commit=theirs.base_commit
+            workspace,
+            base_branch=theirs.base_branch or theirs.branch,
+            base_commit=theirs.base_commit,
+            subfolder=theirs.subfolder,
         )
     else:
         workspace = Workspace("scratch", str(fleet.paths.scratch / session_id))
@@ -95,18 +98,18 @@ async def _copy_work(fleet: Fleet, source: Record, record: Record, notify: Notif
         if theirs.clone or workspace.clone:
             pack = await pack_snapshot(their_git, theirs, snapshot)
     git, store = fleet.git(record), workspace.path if workspace.clone else theirs.repo.path
-    async with fleet.repo_lock(workspace):
-        if workspace.clone:
-            await fleet.clone(record).make(report, workspace.base_commit)
-        if pack:
-            await git.pipe(store, "index-pack", "--stdin", input=pack)
-        if not (head := await git.commit_of(store, f"{snapshot}^")):
-            raise GraithError("no_commits", f"{source.name} has no commit to fork from")
-        if workspace.clone:
-            for warning in await fleet.clone(record, writing=True).check_out(head, report):
-                notify(Notice(warning))
-        else:
-            await worktree.add(git, workspace, report, head)
+    if workspace.clone:
+        await fleet.clone(record).make(report, workspace.base_commit)
+    if pack:
+        await git.pipe(store, "index-pack", "--stdin", input=pack)
+    if not (head := await git.commit_of(store, f"{snapshot}^")):
+        raise GraithError("no_commits", f"{source.name} has no commit to fork from")
+    if workspace.clone:
+        warnings = await fleet.clone(record, writing=True).check_out(head, report)
+    else:
+        warnings = await worktree.add(git, workspace, fleet.repo_lock(workspace), report, head)
+    for warning in warnings:
+        notify(Notice(warning))
     return await apply_snapshot(fleet.tree_git(record, writing=True), workspace, snapshot)
 
 

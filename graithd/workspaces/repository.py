@@ -1,23 +1,27 @@
 """Finds a repository, and the commit that a new session starts from."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from graithd.workspaces.git import GitError, GitRunner, Step
+from graithd.workspaces.git import GitError, GitRunner
+from graithd.workspaces.remotes import LOCAL, USUAL_DEFAULTS, Remotes, read_refs, tracking_ref
 from graithd.workspaces.workspace import Repository
 from protocol.errors import GraithError
 from protocol.paths import tilde
-
-FETCH_SILENCE_LIMIT = 10.0
-_LOCAL, _ORIGIN = "refs/heads/", "refs/remotes/origin/"
 
 
 class Base(NamedTuple):
     branch: str
     commit: str
     warning: str = ""
+
+
+class Branch(NamedTuple):
+    name: str
+    remote: str | None
+    local_tip: str | None
+    remote_tip: str | None
 
 
 async def discover(git: GitRunner, folder: str) -> Repository:
@@ -50,96 +54,83 @@ async def checkout_of(git: GitRunner, folder: str) -> tuple[str, str | None]:
     return os.path.realpath(top), branch and branch.encode(errors="replace").decode()
 
 
-async def fetch(git: GitRunner, repo: Repository, report: Callable[[str], None]) -> str:
-    """Fetch origin, if there is one. Returns a warning, or nothing."""
-    if await git.ask(repo.path, "config", "remote.origin.url") is None:
-        return ""
-    step = Step("Fetching origin", report, FETCH_SILENCE_LIMIT)
-    try:
-        await git.run(repo.path, "fetch", "--progress", "--no-auto-gc", "origin", step=step)
-    except GitError as error:
-        return f"could not fetch origin ({error.cause}); starting from what is here"
-    return ""
+async def remote_of(git: GitRunner, repo: Repository, branch: str | None) -> str | None:
+    """The remote that a branch is fetched from, or with no branch the default one. None if there is none."""
+    remotes = await Remotes.read(git, repo)
+    return (await remotes.locate(branch))[0] if branch else await remotes.default()
 
 
-async def choose_base(git: GitRunner, repo: Repository, wanted: str | None, folder: str) -> Base:
-    """The local branch or origin's, whichever contains the other. `HEAD` and the like are `folder`'s."""
-    listing = await git.run(
-        repo.path,
-        "for-each-ref",
-        "--format=%(refname)%00%(objectname)%00%(symref)%00%(HEAD)",
-        _LOCAL,
-        _ORIGIN,
-    )
-    refs = [line.split("\0") for line in listing.split("\n") if line]
-    commits = {name: commit for name, commit, _, _ in refs}
-    branch = wanted or _default_branch(refs)
-    local, remote = commits.get(f"{_LOCAL}{branch}"), commits.get(f"{_ORIGIN}{branch}")
-    if local and remote and local != remote and branch != "HEAD":
-        common = await git.ask(repo.path, "merge-base", local, remote)
-        if common == local:
-            return Base(branch, remote)
-        diverged = f"{branch} and origin/{branch} have diverged; starting from your local {branch}"
-        return Base(branch, local, "" if common == remote else diverged)
-    if commit := local or await git.commit_of(folder, branch, search=True) or remote:
-        return Base(branch, commit)
-    if not refs:
-        raise GraithError(
-            "no_commits", f"no commits in {tilde(repo.path)} yet", "make one, or use --in-place"
-        )
-    raise GraithError("not_found", f"{tilde(repo.path)} has no branch or commit {branch!r}", "check --base")
+async def push_remote_of(git: GitRunner, repo: Repository, branch: str) -> str | None:
+    """The remote that a branch is pushed to, which `pushRemote` and `pushDefault` can change."""
+    return await (await Remotes.read(git, repo)).for_push(branch)
 
 
-def _default_branch(refs: list[list[str]]) -> str:
-    names = {name for name, *_ in refs}
-    origins = [target.removeprefix(_ORIGIN) for name, _, target, _ in refs if name == f"{_ORIGIN}HEAD"]
-    current = [name.removeprefix(_LOCAL) for name, _, _, head in refs if head == "*"]
-    usual = [name for name in ("main", "master", "trunk") if names & {_LOCAL + name, _ORIGIN + name}]
-    return [*origins, *(name for name in current if name in usual), *usual, *current, "HEAD"][0]
-
-
-async def tip_of_branch(git: GitRunner, repo: Repository, name: str) -> tuple[str, str]:
-    """The commit to go on from, and a warning or nothing."""
-    local, remote = await branch_tips(git, repo, name)
-    if not (start := local or remote):
-        raise GraithError("not_found", f"{tilde(repo.path)} has no branch {name!r}, nor has its origin")
-    behind = local and remote and not await is_ancestor(git, repo, remote, local)
-    return start, f"origin/{name} has commits that your {name} lacks" if behind else ""
-
-
-async def fetch_pull_request(
-    git: GitRunner, repo: Repository, number: int, report: Callable[[str], None]
-) -> str:
-    ref, step = f"refs/graith/pull/{number}", Step("Fetching the pull request", report, FETCH_SILENCE_LIMIT)
-    causes = []
-    for kind in "pull", "merge-requests":  # As GitHub and Gitea name them, and as GitLab does.
-        try:
-            await git.run(
-                repo.path, "fetch", "--progress", "origin", f"+refs/{kind}/{number}/head:{ref}", step=step
-            )
-            return await git.run(repo.path, "rev-parse", ref)
-        except GitError as error:
-            causes.append(error.cause)
-    raise GraithError("not_found", f"could not fetch pull request {number} from origin ({causes[0]})")
+async def find_branch(git: GitRunner, repo: Repository, name: str) -> Branch:
+    """Where a branch is, here and on its remote. `name` may be REMOTE/BRANCH."""
+    remote, name = await (await Remotes.read(git, repo)).locate(name)
+    if name == "HEAD":
+        return Branch(name, remote, None, None)
+    theirs = tracking_ref(remote, name) if remote else ""
+    tips = await read_refs(git, repo, *filter(None, [LOCAL + name, theirs]))
+    return Branch(name, remote, tips.get(LOCAL + name), tips.get(theirs))
 
 
 async def branch_tips(git: GitRunner, repo: Repository, name: str) -> tuple[str | None, str | None]:
-    """The local one's, and origin's."""
-    refs = _LOCAL + name, _ORIGIN + name
-    listing = await git.run(repo.path, "for-each-ref", "--format=%(refname) %(objectname)", *refs)
-    tips = {ref: commit for ref, _, commit in (line.partition(" ") for line in listing.split("\n"))}
-    return (None, None) if name == "HEAD" else (tips.get(refs[0]), tips.get(refs[1]))
+    """The commits of the local branch with exactly this name, and of its remote's."""
+    branch = await find_branch(git, repo, name)
+    return (branch.local_tip, branch.remote_tip) if branch.name == name else (None, None)
+
+
+async def default_branch(git: GitRunner, repo: Repository) -> str:
+    """The default remote's own, else one with a usual name, else the current one, else `HEAD`."""
+    remotes = await Remotes.read(git, repo)
+    if (remote := await remotes.default()) and (theirs := await remotes.default_branch(remote)):
+        return theirs
+    prefixes = [LOCAL, tracking_ref(remote, "")] if remote else [LOCAL]
+    head = await git.ask(repo.path, "symbolic-ref", "--quiet", "HEAD") or ""
+    current = head.removeprefix(LOCAL)
+    names = [current, *USUAL_DEFAULTS] if current in USUAL_DEFAULTS else [*USUAL_DEFAULTS, current]
+    refs = await read_refs(git, repo, *(prefix + name for prefix in prefixes for name in names if name))
+    return next((name for name in names if any(prefix + name in refs for prefix in prefixes)), "HEAD")
+
+
+async def choose_base(git: GitRunner, repo: Repository, name: str, folder: str) -> Base:
+    """The local branch or its remote's, whichever contains the other. `HEAD` and the like are `folder`'s."""
+    branch = await find_branch(git, repo, name)
+    local, theirs = (branch.local_tip, branch.remote_tip) if branch.name == name else (None, None)
+    if local and theirs and local != theirs:
+        common = await git.ask(repo.path, "merge-base", local, theirs)
+        if common == local:
+            return Base(name, theirs)
+        diverged = f"{name} and {branch.remote}/{name} have diverged; starting from your local {name}"
+        return Base(name, local, "" if common == theirs else diverged)
+    if commit := local or theirs or await git.commit_of(folder, name, search=True):
+        return Base(name, commit)
+    if not await git.run(repo.path, "for-each-ref", "--count=1", LOCAL, "refs/remotes/"):
+        raise GraithError(
+            "no_commits", f"no commits in {tilde(repo.path)} yet", "make one, or use --in-place"
+        )
+    cause = f"{tilde(repo.path)} has no branch, commit or session {name!r}"
+    raise GraithError("not_found", cause, "check --base")
+
+
+async def tip_of_branch(git: GitRunner, repo: Repository, branch: Branch) -> tuple[str, str]:
+    """The commit to go on from, and a warning or nothing."""
+    name, remote, local, theirs = branch
+    if not (start := local or theirs):
+        raise GraithError("not_found", f"neither {tilde(repo.path)} nor a remote of it has a branch {name!r}")
+    behind = local and theirs and not await is_ancestor(git, repo, theirs, local)
+    return start, f"{remote}/{name} has commits that your {name} lacks" if behind else ""
 
 
 async def current_base(git: GitRunner, repo: Repository, name: str | None) -> Base | None:
     """A session's base branch as it is now. None if that was a tag or a commit, or is gone."""
-    for branch in dict.fromkeys([name, name.removeprefix("origin/")] if name else []):
-        local, remote = await branch_tips(git, repo, branch)
-        if local and remote and local != remote and await is_ancestor(git, repo, local, remote):
-            return Base(branch, remote)
-        if commit := local or remote:
-            return Base(branch, commit)
-    return None
+    if not name:
+        return None
+    name, _, local, theirs = await find_branch(git, repo, name)
+    if local and theirs and local != theirs and await is_ancestor(git, repo, local, theirs):
+        return Base(name, theirs)
+    return Base(name, commit) if (commit := local or theirs) else None
 
 
 async def is_ancestor(git: GitRunner, repo: Repository, older: str, newer: str) -> bool:

@@ -31,6 +31,7 @@ class Workspace(msgspec.Struct, frozen=True):
     base_commit: str | None = None
     clone: bool = False  # It has a repository of its own, which a sandboxed agent can write to.
     borrowed: bool = False  # Its branch was there before it, and so stays after it.
+    subfolder: str = ""  # Where below `path` its agent starts.
 
     @property
     def ours(self) -> bool:
@@ -41,6 +42,13 @@ class Workspace(msgspec.Struct, frozen=True):
     def own_clone(self) -> bool:
         """And not another session's, that it shares."""
         return self.clone and self.ours
+
+    @property
+    def cwd(self) -> str:
+        """The folder that its agent starts in: the subfolder, or the top while that is missing or a link."""
+        folder = os.path.join(os.path.realpath(self.path), self.subfolder)
+        is_usable = self.subfolder and os.path.isdir(folder) and os.path.realpath(folder) == folder
+        return os.path.join(self.path, self.subfolder) if is_usable else self.path
 
     @property
     def admin_dir(self) -> Path:

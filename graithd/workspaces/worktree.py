@@ -4,11 +4,15 @@ import asyncio
 import hashlib
 import os
 import re
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 
 from graithd.workspaces.git import GitError, GitRunner, Step
+from graithd.workspaces.remotes import LOCAL, Remotes, read_refs, tracking_ref
+from graithd.workspaces.repository import find_branch
 from graithd.workspaces.workspace import Repository, Workspace, remove_tree
+from protocol.paths import tilde
 
 
 def repo_folder(root: Path, repo: Repository) -> Path:
@@ -19,6 +23,17 @@ def branch_name(prefix: str, session_name: str, session_id: str) -> str:
     """Whatever git would refuse in a ref, or a shell would trip over, becomes a dash."""
     parts = [*map(_slug, prefix.split("/")), _slug(f"{session_name[:48]}-{session_id}")]
     return "/".join(part for part in parts if part)
+
+
+async def free_branch_name(git: GitRunner, repo: Repository, name: str) -> str:
+    """Git cannot have both `dev` and `dev/x`, here or on a remote. A slash in the way becomes a dash."""
+    places = [LOCAL, *(tracking_ref(remote, "") for remote in (await Remotes.read(git, repo)).names)]
+    free, *rest = name.split("/")
+    for part in rest:
+        refs = [place + free for place in places]
+        is_taken = (await read_refs(git, repo, *refs)).keys() & refs
+        free += f"-{part}" if is_taken else f"/{part}"
+    return free
 
 
 def _slug(text: str) -> str:
@@ -34,22 +49,77 @@ def tree_of(admin_dir: Path) -> Path | None:
 
 
 async def add(
-    git: GitRunner, workspace: Workspace, report: Callable[[str], None], start: str | None = None
-) -> None:
-    start = start or workspace.base_commit
-    assert workspace.repo and workspace.branch and start
+    git: GitRunner, workspace: Workspace, lock: asyncio.Lock, report: Callable[[str], None], start: str
+) -> list[str]:
+    """Make a worktree with its files. The repository's `lock` is held only to register. Returns warnings."""
+    async with lock:
+        await register(git, workspace, start)
+    await check_out(git, workspace, report)
+    return await run_post_checkout(git, workspace, report)
+
+
+async def register(git: GitRunner, workspace: Workspace, start: str) -> None:
+    """Make the branch at `start`, and a worktree with no files and no index.
+
+    It runs no hook or filter and uses no network, so the repository's lock may be held.
+    """
+    assert workspace.repo and workspace.branch
+    repo, name = workspace.repo, workspace.branch
+    existing = await find_branch(git, repo, name) if workspace.borrowed else None
     # With the base as its upstream, `push.default=upstream` would push the agent's work onto it.
-    options = ["--quiet", "--no-track", "-b", workspace.branch, workspace.path, start]
-    if workspace.borrowed:  # If only origin has it, git makes a local one that tracks that.
-        options = ["--quiet", workspace.path, workspace.branch]
+    where = (
+        [workspace.path, name]
+        if existing and existing.local_tip
+        else ["--no-track", "-b", name, workspace.path, start]
+    )
+    await git.run(repo.path, "worktree", "add", "--quiet", "--no-checkout", *where)
+    if existing and existing.remote and not existing.local_tip:
+        await git.run(repo.path, "config", f"branch.{name}.remote", existing.remote)
+        await git.run(repo.path, "config", f"branch.{name}.merge", LOCAL + name)
+    _link_git_crypt_keys(workspace)
+
+
+def _link_git_crypt_keys(workspace: Workspace) -> None:
+    """git-crypt looks for keys in each worktree's own git folder.
+
+    Each key is linked by itself, so that `git-crypt lock` in a session removes only the link.
+    """
+    assert workspace.repo
+    shared, own = Path(workspace.repo.git_dir), workspace.admin_dir / "git-crypt/keys"
+    for key in [*shared.glob("git-crypt/keys/*"), *shared.glob("worktrees/*/git-crypt/keys/*")]:
+        is_link_of_ours = key.is_symlink() and key.parent.parent.parent != shared
+        if not is_link_of_ours and not os.path.lexists(own / key.name):
+            own.mkdir(0o700, parents=True, exist_ok=True)
+            (own / key.name).symlink_to(os.path.relpath(key, own))
+
+
+async def check_out(git: GitRunner, workspace: Workspace, report: Callable[[str], None]) -> None:
+    """Write the files of a registered worktree. Filters run, and a partial clone uses the network."""
+    options = "--hard", "--quiet", "--no-recurse-submodules"
+    await git.run(workspace.path, "reset", *options, step=Step("Checking out", report))
+
+
+async def run_post_checkout(git: GitRunner, workspace: Workspace, report: Callable[[str], None]) -> list[str]:
+    """Run the hook as `git worktree add` would. Returns warnings.
+
+    The hook is that of the person's checkout, since the new tree may hold a stranger's pull request.
+    """
+    assert workspace.repo
+    git, query = (
+        git.with_hooks(),
+        ("rev-parse", "--path-format=absolute", "--git-path", "hooks/post-checkout"),
+    )
+    if not os.access(hook := await git.run(workspace.repo.path, *query), os.X_OK):
+        return []
+    head = await git.run(workspace.path, "rev-parse", "HEAD")
+    step = Step(f"Waiting for the post-checkout hook, {tilde(hook)}", report)
+    # `git hook run` needs git 2.36.
+    git = git.with_config({"alias.post-checkout": f"!exec >&2; {shlex.quote(hook)}"})
     try:
-        await git.with_hooks().run(
-            workspace.repo.path, "worktree", "add", *options, step=Step("Checking out", report)
-        )
+        await git.run(workspace.path, "post-checkout", "0" * len(head), head, "1", step=step)
     except GitError as error:
-        if "cannot lock ref" in error.cause:
-            error.hint = "if a branch is in the way, change branch_prefix"
-        raise
+        return [f"the post-checkout hook, {tilde(hook)}, failed ({error.cause})"]
+    return []
 
 
 async def discard(git: GitRunner, workspace: Workspace) -> None:

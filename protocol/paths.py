@@ -61,6 +61,8 @@ class Paths:
         self.sandbox_offered = data / "sandbox-offered"
         self.trusted = data / "trusted"
         self.trials = data / "trials"
+        self.stores = data / "stores"
+        self.queue = data / "queue.json"
         self.radar = data / "radar"
         self.hosts = data / "hosts"
         self.tmp = data / "tmp"

@@ -18,3 +18,9 @@ def inert_block(text: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: list[str], limit: int = 20) -> str:
+    """The first few names, for a message. Bytes of a file's name that are not UTF-8 are replaced."""
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]).encode(errors="replace").decode() + more

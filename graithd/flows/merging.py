@@ -80,7 +80,7 @@ class Queue:
         if self.request.push:
             base_branch = self.request.into or work.record.workspace.base_branch
             await fetch_base(self.fleet, work.git, work.repo, base_branch, self.notify)
-        final = await work.bring(await self._commit_files(work, head) if uncommitted else head)
+        final = await work.bring(await self._commit_files(work, head) if uncommitted.paths else head)
         for _ in range(TRIES):
             base, local = await self._base(work)
             result.base, result.commit = base.branch, base.commit
@@ -158,7 +158,8 @@ class Queue:
                 result.pushed = True
         if self.request.delete:
             with self._failure_noted(result, "deleted"):
-                if await work.look() != (head, []):
+                latest, changes = await work.look()
+                if latest != head or changes.paths:
                     raise GraithError("changed", "it has done more work meanwhile")
                 check_unshared(fleet, [record])
                 await delete(fleet, record, self.notify)

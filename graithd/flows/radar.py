@@ -107,7 +107,8 @@ class _Scope:
             GIT_OBJECT_DIRECTORY=str(self._store), GIT_ALTERNATE_OBJECT_DIRECTORIES=theirs
         )
         work = Work(self._fleet, record, git)
-        head, uncommitted = look = await work.look()
+        head, changes = await work.look()
+        _, uncommitted = look = head, changes.fingerprint
         if known and known.look == look:
             return known
         self._snapshots += 1

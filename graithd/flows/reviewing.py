@@ -23,7 +23,7 @@ BUSY = "active", "approval", "question"
 
 async def changes_of(work: Work) -> tuple[Changes, str, str]:
     """With the two commits that they lie between."""
-    base, new = await work.base(), await work.snapshot()
+    base, new = await work.base(), await work.latest((await work.look())[0], True)
     old = await work.combiner.fork_point(await work.ground(base.commit, new), new)
     return Changes(work.record.name, base.branch, await work.combiner.stat(old, new)), old, new
 
@@ -97,7 +97,7 @@ async def prune(fleet: Fleet, request: Prune, notify: Notify) -> list[Session]:
 async def _is_merged(work: Work) -> bool:
     """One that has done nothing yet is not."""
     head, uncommitted = await work.look()
-    if uncommitted or head == work.record.workspace.base_commit:
+    if uncommitted.paths or head == work.record.workspace.base_commit:
         return False
     if not (work.record.merged or await work.has_committed()):
         return False

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -123,7 +122,13 @@ class Confinement:
     def git(self, git: GitRunner, writing: bool = False) -> GitRunner:
         tree = [self._record.workspace.path]
         env = allowed_variables(git.env) | {"GIT_CONFIG_GLOBAL": str(self._readable / "config")}
-        return GitRunner(env, partial(self.command, self.errand(env, tree, tree if writing else [])))
+        return self.git_under(self.errand(env, tree, tree if writing else []), env)
+
+    def git_under(self, policy: Policy, env: dict[str, str]) -> GitRunner:
+        def confine(env: dict[str, str], writable: tuple[str, ...] = ()) -> list[str]:
+            return self.command(policy._replace(write=[*policy.write, *writable]), env)
+
+        return GitRunner(env, confine)
 
     @property
     def _can_block(self) -> bool:

@@ -72,7 +72,7 @@ async def _update(fleet: Fleet, record: Record, origin: Origin, snapshot: str) -
         if record.origin == origin:
             return False
         work, folder = Work.of(fleet, record), record.workspace.path
-        (head, _), own = await work.look(), await work.snapshot()
+        (head, _), own = await work.look(), await work.latest("", True)
         found = Origin(
             origin.session, head, await work.git.run(work.repo.path, "rev-parse", f"{own}^{{tree}}")
         )

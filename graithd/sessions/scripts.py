@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO
 
 from graithd.keeper.processes import end_processes
@@ -20,6 +21,7 @@ from graithd.sessions.records import Record
 from protocol.durations import exact_duration
 from protocol.errors import GraithError
 from protocol.messages import Notice
+from protocol.paths import tilde
 
 SHOWN_LINES = 2000
 KEPT_LINES = 60
@@ -29,16 +31,17 @@ TICK = 0.1
 
 
 class ScriptFailed(GraithError):
-    def __init__(self, name: str, cause: str, output: str) -> None:
-        super().__init__("script_failed", f"{name} {cause}")
-        self.output = output
+    def __init__(self, name: str, cause: str, output: str, log: Path | None) -> None:
+        super().__init__("script_failed", f"{name} {cause}", f"the whole log is {tilde(log)}" if log else "")
+        self.output = output  # The last lines.
+        self.log = log
 
 
 class _Output:
     """Follows a file, since a pipe would be held open by whatever the script leaves running."""
 
     def __init__(self, file: IO[bytes], notify: Notify) -> None:
-        self.offset = 0
+        self.offset = os.fstat(file.fileno()).st_size
         self.tail: deque[str] = deque(maxlen=KEPT_LINES)
         self._fd, self._notify = file.fileno(), notify
         self._count, self._unfinished = 0, b""
@@ -66,15 +69,20 @@ class Scripts:
     project: Project
     notify: Notify
     marker: str  # What they leave running is found by this.
-    abandoned: Callable[[], bool]
+    abandoned: Callable[[], bool] = lambda: False
     identity: str = ""  # A trial has its own, or its teardown would be that of the session's services.
+    log: Path | None = None  # All of the output is added to it.
 
     async def run(self, name: str) -> None:
+        """Raises `ScriptFailed`. Cancelling it ends the script, and all that has its marker."""
         if not (script := getattr(self.project, name)):
             return
         self.notify(Notice(f"{self.record.name}: {name}", "info"))
         wrapper, env = self._surroundings()
-        with tempfile.TemporaryFile() as file:
+        if self.log:
+            self.log.parent.mkdir(parents=True, exist_ok=True)
+        with self.log.open("a+b") if self.log else tempfile.TemporaryFile() as file:
+            output = _Output(file, self.notify)
             process = await asyncio.create_subprocess_exec(
                 *wrapper,
                 *("/bin/sh", "-e", "-c", script),
@@ -85,7 +93,6 @@ class Scripts:
                 stderr=file,
                 start_new_session=True,
             )
-            output = _Output(file, self.notify)
             try:
                 cause = await self._watch(process, output)
             finally:
@@ -94,7 +101,7 @@ class Scripts:
                     await end_processes({self.marker})
             output.follow(ended=True)
         if cause:
-            raise ScriptFailed(name, cause, "\n".join(output.tail))
+            raise ScriptFailed(name, cause, "\n".join(output.tail), self.log)
 
     async def _watch(self, process: asyncio.subprocess.Process, output: _Output) -> str:
         """Why it has failed, if it has."""

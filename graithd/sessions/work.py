@@ -1,20 +1,35 @@
 """A session's work, as commits in the user's repository, whether its tree is a worktree or a clone."""
 
+import asyncio
+import contextlib
 import os
 import re
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from graithd.sessions.fleet import Fleet
 from graithd.sessions.records import Record
+from graithd.workspaces.changes import TreeChanges, read_changes
 from graithd.workspaces.combining import Combiner
+from graithd.workspaces.file_tree import check_whole, write_file_tree, write_index_tree
 from graithd.workspaces.git import GitRunner
+from graithd.workspaces.object_store import GitFolder, copy_objects, make_store, temporary_store, with_store
 from graithd.workspaces.repository import Base, current_base
-from graithd.workspaces.snapshot import bring_over, take_snapshot
-from graithd.workspaces.status import read_fingerprint
+from graithd.workspaces.snapshot import IDENTITY, bring_over, take_snapshot
+from graithd.workspaces.workspace import remove_tree
 from protocol.errors import GraithError
 
 _UNDER_WAY = "rebase-merge", "rebase-apply", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "BISECT_LOG"
+
+
+class Snapshot(NamedTuple):
+    commit: str  # Its tree is every file, and its parents are HEAD and then the index.
+    head: str
+    changes: TreeChanges
+    git: GitRunner  # For the person's repository. It also sees the store.
+    store: Path
 
 
 @dataclass
@@ -49,12 +64,12 @@ class Work:
             raise GraithError("no_commits", f"{self.record.name} began with no commit to compare with")
         return Base(workspace.base_commit[:10], workspace.base_commit)
 
-    async def look(self) -> tuple[str, list[object]]:
-        """Its HEAD, and a fingerprint of its uncommitted files, which is empty if it has none."""
-        head, uncommitted = await read_fingerprint(self.tree_git, self.record.workspace)
-        if head == "(initial)":
+    async def look(self) -> tuple[str, TreeChanges]:
+        """The session's HEAD, and all that it has not committed."""
+        changes = await read_changes(self.tree_git, self.record.workspace.path)
+        if not changes.head:
             raise GraithError("no_commits", f"{self.record.name} is on a branch with no commit")
-        return head, uncommitted
+        return changes.head, changes
 
     async def ground(self, base: str, head: str) -> str:
         """See `Combiner.ground`."""
@@ -95,9 +110,54 @@ class Work:
             await take_snapshot(self.tree_git, self.record.workspace) if is_dirty else head
         )
 
-    async def snapshot(self) -> str:
-        head, uncommitted = await self.look()
-        return await self.latest(head, bool(uncommitted))
+    @contextlib.asynccontextmanager
+    async def snapshot(self) -> AsyncIterator[Snapshot]:
+        """Every file of the session, or an error that names those which no commit can hold."""
+        head, changes = await self.look()
+        check_whole(changes)
+        async with temporary_store(self.fleet.paths.stores) as store:
+            commit = await self.commit_files(changes, store, with_index=True)
+            yield Snapshot(commit, head, changes, with_store(self.git, store, self.repo.git_dir), store)
+
+    async def commit_files(
+        self, changes: TreeChanges, store: Path, with_index: bool = False, max_bytes: int | None = None
+    ) -> str:
+        """A commit in `store` of the session's files, less those of nested repositories.
+
+        Like a stash, its parents are HEAD and then, if asked for, the index.
+        """
+        workspace, target = self.record.workspace, store
+        if workspace.clone:  # An agent's filters run while its files are hashed, so that gets a store apart.
+            store = make_store(store)
+        git = with_store(self.tree_git, store, self.git_dir).with_env(**IDENTITY)
+
+        async def commit(tree: str, *parents: str | None) -> str:
+            options = [word for parent in parents if parent for word in ("-p", parent)]
+            return await git.run(
+                workspace.path, "commit-tree", "--no-gpg-sign", "-m", "Snapshot", *options, tree
+            )
+
+        staged = await write_index_tree(git, workspace.path, store) if with_index else None
+        files = await write_file_tree(git, workspace.path, changes, store, max_bytes)
+        snapshot = await commit(files, changes.head, staged and await commit(staged, changes.head))
+        if workspace.clone:
+            ours = GitFolder(with_store(self.git, target, self.repo.git_dir), self.repo.path)
+            await copy_objects(GitFolder(git, workspace.path), ours, target, snapshot, *self._known)
+            if (store / "lfs").is_dir() and not (store / "lfs").is_symlink():
+                (store / "lfs").rename(target / "lfs")
+            await asyncio.to_thread(remove_tree, store)
+        return snapshot
+
+    @property
+    def git_dir(self) -> str:
+        """Where the objects of the session's checkout are."""
+        workspace = self.record.workspace
+        return os.path.join(workspace.path, ".git") if workspace.clone else self.repo.git_dir
+
+    @property
+    def _known(self) -> list[str]:
+        """Revisions that exclude what the person's repository is sure to have."""
+        return [f"^{commit}"] if (commit := self.record.workspace.base_commit) else []
 
     async def bring(self, commit: str) -> str:
         await bring_over(self.tree_git, self.git, self.record.workspace, commit)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, Protocol
 
 from graithd.process_groups import signal_group
 from protocol.errors import GraithError
@@ -47,10 +47,16 @@ class Step(NamedTuple):
     silence_limit: float = SILENCE_LIMIT
 
 
+class Confine(Protocol):
+    def __call__(self, env: dict[str, str], writable: tuple[str, ...] = ()) -> list[str]:
+        """The words that put git in a sandbox, in which it may also write to the `writable` folders."""
+
+
 @dataclass(frozen=True)
 class GitRunner:
     env: dict[str, str]
-    confine: Callable[[dict[str, str]], list[str]] | None = None  # The words that put git in a sandbox.
+    confine: Confine | None = None
+    writable: tuple[str, ...] = ()
     # A hook may be among the files that an agent has just changed, so none runs by default.
     settings: tuple[tuple[str, str], ...] = (("core.hooksPath", os.devnull),)
 
@@ -59,6 +65,15 @@ class GitRunner:
 
     def with_config(self, settings: dict[str, str]) -> "GitRunner":
         return replace(self, settings=tuple((dict(self.settings) | settings).items()))
+
+    def with_access(self, folder: Path) -> "GitRunner":
+        """A runner that may write to `folder`, even if it is confined."""
+        return replace(self, writable=(*self.writable, os.path.realpath(folder)))
+
+    def with_index(self, file: Path) -> "GitRunner":
+        """A runner with an index of its own, which leaves nothing in the repository."""
+        off = "core.splitIndex", "index.sparse", "core.fsmonitor", "core.untrackedCache", "core.ignoreStat"
+        return self.with_env(GIT_INDEX_FILE=str(file)).with_config(dict.fromkeys(off, "false"))
 
     def with_hooks(self) -> "GitRunner":
         """A runner whose commands run the repository's hooks, and see its own `core.hooksPath`."""
@@ -91,11 +106,19 @@ class GitRunner:
         step: Step | None = None,
         search: bool = False,
         also: int = 0,
+        warnings: list[str] | None = None,
     ) -> bytes:
-        """Standard output, as bytes. `also` is an exit code that is no failure."""
+        """Standard output, as bytes. `also` is an exit code that is no failure.
+
+        `warnings` gains the last lines of standard error, where git names some files that it passes over.
+        """
         with _memory_file() as stdin, _memory_file() as stdout:
             stdin.write(input)
-            await self.stream(folder, *args, stdin=stdin, stdout=stdout, step=step, search=search, also=also)
+            said = await self.stream(
+                folder, *args, stdin=stdin, stdout=stdout, step=step, search=search, also=also
+            )
+            if warnings is not None:
+                warnings += said
             stdout.seek(0)
             return stdout.read()
 
@@ -108,8 +131,8 @@ class GitRunner:
         step: Step | None = None,
         search: bool = False,
         also: int = 0,
-    ) -> None:
-        """Run git between two files, for data that may be too large for memory."""
+    ) -> list[str]:
+        """Run git between two files, for data too large for memory. Returns the end of standard error."""
         env = self.env | _NO_PROMPTS | {"GIT_OPTIONAL_LOCKS": "0", "LANGUAGE": "en"}
         if not search:
             # Or a tree that has lost its `.git` would be taken for a part of some repository above it.
@@ -121,7 +144,7 @@ class GitRunner:
         with _memory_file() as stderr:
             try:
                 process = await asyncio.create_subprocess_exec(
-                    *(self.confine(env) if self.confine else ()),
+                    *(self.confine(env, self.writable) if self.confine else ()),
                     *("git", "-C", folder, *settings, *args),
                     stdin=stdin,
                     stdout=stdout,
@@ -138,9 +161,10 @@ class GitRunner:
             finally:
                 if process.returncode is None:
                     await _end(process)
-            if (status := process.returncode) not in (0, also):
-                lines = _lines(stderr)
-                raise GitError(command, _cause(lines) or f"exit code {status}", status, "\n".join(lines))
+            lines = _lines(stderr)
+        if (status := process.returncode) not in (0, also):
+            raise GitError(command, _cause(lines) or f"exit code {status}", status, "\n".join(lines))
+        return lines
 
 
 def _memory_file() -> IO[bytes]:

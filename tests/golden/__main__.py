@@ -8,8 +8,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.golden import interface
+from tests.golden import homes, interface
 from tests.golden.releases import GOLDEN, export
+from tests.golden.scenario import Scenario
 from tests.golden.tour import Tour
 from tests.support.models import Models
 from tests.support.world import BIN, fresh_world
@@ -36,6 +37,20 @@ def describe_interface(programs, docs):
     return lists
 
 
+def store_home(programs, archive):
+    """Has the release fill a HOME, and packs that. Returns what the release shows of a copy of it."""
+    with homes.empty_world() as world, contextlib.closing(Models()) as models:
+        world.use_installed(programs)
+        made = Scenario(world, models).run()
+        homes.pack(world, archive)
+        origin = {"root": str(world.root), "hashed": made.pop("hashed")}
+    with homes.empty_world() as world:
+        world.use_installed(programs)
+        move = homes.unpack(archive, origin, world)
+        shown = json.dumps(homes.observe(world)).encode()
+        return {"origin": origin, **made, "shown": json.loads(move.back(shown))}
+
+
 def write_json(path, parts):
     """Writes one entry of each part to a line, so that the file can be searched and compared."""
     blocks = []
@@ -46,11 +61,12 @@ def write_json(path, parts):
 
 
 def main(commit):
-    with tempfile.TemporaryDirectory() as temporary:
+    with tempfile.TemporaryDirectory(prefix="release", dir="/tmp") as temporary:
         source = Path(temporary, "source")
         export(commit, source)
         programs = install(source, Path(temporary, "venv"))
         (folder := GOLDEN / commit).mkdir(exist_ok=True)
+        write_json(folder / "home.json", store_home(programs, folder / "home.tar.xz"))
         write_json(folder / "interface.json", describe_interface(programs, source / "docs"))
 
 

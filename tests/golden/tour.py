@@ -15,15 +15,17 @@ PLACEHOLDERS = (
     *("session_id", "session_name", "worktree_path", "agent_session_id", "model", "prompt", "username"),
     "fork_source_agent_session_id",
 )
-# What is inside these depends on the event, or on the sandbox's backend.
-_OPEN_ENDED = "data", "content"
+# What these hold depends on the event, or on the config.
+_OPEN_ENDED = "data", "agents", "value", "default"
 _TYPE_NAMES = {bool: "boolean", int: "number", float: "number", str: "string", list: "array", dict: "object"}
 
 
 def fields_of(name, value):
     """Pairs of a name and its facts, as in `interface`. A null says nothing of a field's type."""
     yield name, {} if value is None else {"types": [_TYPE_NAMES[type(value)]]}
-    if isinstance(value, dict) and name.rpartition(".")[2] not in _OPEN_ENDED:
+    if name.rpartition(".")[2] in _OPEN_ENDED:
+        return
+    if isinstance(value, dict):
         for key, inner in value.items():
             yield from fields_of(f"{name}.{key}", inner)
     elif isinstance(value, list):
@@ -74,15 +76,15 @@ class Tour:
         until((file := self.world.root / place).exists)
         self._note_variables(place, [line.partition("=")[0] for line in file.read_text().splitlines()])
 
-    def _note_variables(self, place, names):
-        ours = [name for name in names if name.startswith("GRAITH_") or name in ("TMPDIR", "SSH_AUTH_SOCK")]
+    def _note_variables(self, place, names, others=()):
+        ours = [name for name in names if name.startswith("GRAITH_") or name in others]
         self.variables |= {f"{place}: {name}": {} for name in sorted(ours)}
 
     def _agents(self):
         world, note = self.world, self.note
         note("daemon start")
         probe = world.probe("probe", env={"SSH_AUTH_SOCK": str(world.root / "ssh-agent")})
-        self._note_variables("agent", probe.env)
+        self._note_variables("agent", probe.env, ["TMPDIR", "SSH_AUTH_SOCK"])
         for answer in "approve", "deny":
             hook = probe.ask()
             note("approvals")

@@ -13,7 +13,6 @@ import click
 from gr.invocation import Invocation, global_options
 from protocol import __version__
 from protocol.errors import GraithError, from_os_error
-from protocol.messages import Notice
 
 COMMANDS = (
     *("new", "list", "attach", "dashboard", "info", "logs", "type", "status", "shell", "msg", "agent"),
@@ -77,7 +76,6 @@ def _lend_environment(context: click.Context, result: object, /) -> object:
             if client := connector.dial():
                 with client:
                     client.request(LendEnvironment(Environment.current()))
-                connector.on_notice(Notice("Schedules go on, with this command's environment.", "info"))
     return result
 
 

@@ -46,6 +46,7 @@ class Paths:
         self.state = data / "state.json"
         self.messages = data / "messages.sqlite"
         self.schedules = data / "schedules.json"
+        self.schedule_output = data / "schedule-output"
         self.clock = data / "clock.json"
         self.log = data / "daemon.log"
         self.stderr = data / "daemon.stderr"

@@ -1,3 +1,4 @@
+import base64
 import json
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from graithd.flows.schedules.cron import MOST_COUNTED, Cron, was_corrected, were
 from graithd.flows.schedules.file import HISTORY, Entry
 from protocol.errors import GraithError
 from protocol.messages.schedules import ListRuns, Plan, Run
+from tests.support.clock import FakeClock
 from tests.support.puppet import Probe
 from tests.support.waiting import alive, until
 from tests.support.world import script_agent
@@ -115,7 +117,7 @@ def test_add_checks_at_once_and_only_the_person_may(world):
     assert (added["agent"], added["repo"]) == ("shell", str(world.repo))
     assert added["next_run_at"].endswith("-02-28T15:00:00Z")
     assert world.refused("schedule", "add", "job", RARELY)["code"] == "name_in_use"
-    for args in ("add", "mine", RARELY), ("run", "job"), ("remove", "job"):
+    for args in ("add", "mine", RARELY), ("run", "job"), ("resume", "job"), ("remove", "job"):
         assert world.refused("schedule", *args, env=session.env)["code"] == "forbidden"
     assert world.json("schedule", "list", env=session.env) == {"schedules": [added]}
     completing = {"_GR_COMPLETE": "bash_complete", "COMP_WORDS": "gr schedule run j", "COMP_CWORD": "3"}
@@ -157,21 +159,94 @@ def test_ticks_never_overlap_and_survive_the_daemon_and_the_keeper(world):
     assert not any(b"hunter2" in f.read_bytes() for f in world.paths.data.rglob("*") if f.is_file())
 
 
-def test_after_a_reboot_it_waits_for_the_person_and_catches_up_once(world):
+def test_after_a_reboot_it_waits_for_its_own_variables_and_catches_up_once(world):
     world.new("first", "--no-repo")
-    world.gr("schedule", "add", "job", "@yearly", "--agent", "probe", "--no-repo")
+    path = f"{world.env['PATH']}:/own"
+    own = {"PROFILE": "staging", "PATH": path, "SSH_TTY": "old"}
+    world.gr("schedule", "add", "job", "@yearly", "--agent", "probe", "--no-repo", env=own)
     world.gr("schedule", "run", "job")
     world.crash_machine()
     rewrite(world, seen=f"{datetime.now(UTC).year - 3}-06-01T00:00:00Z")
-    assert "waiting" in world.gr("schedule", "list")
+    assert "gr schedule resume job" in world.gr("schedule", "list")
     comes_to(world, "failed", "the machine went down")
+    for other in {"PROFILE": "production"}, {}:
+        assert "lacked its value of PROFILE" in world.run("list", env=other).stderr
+        [listed] = world.json("schedule", "list")["schedules"]
+        assert listed["waiting"] and "PROFILE" in listed["waiting_reason"]
+        assert "PROFILE" in world.refused("schedule", "run", "job", env=other)["message"]
     assert "job-2" not in world.sessions()
-    assert "Schedules go on" in world.run("list", env={"MARK": "new"}).stderr
-    assert probe_of(world, "job-2").env["MARK"] == "new"
+    stored = world.paths.schedules.read_bytes()
+    assert b"staging" not in stored and base64.b64encode(b"staging") not in stored
+
+    same = {"PROFILE": "staging", "REGION": "another's", "SSH_TTY": "new"}
+    assert "Schedules go on" in world.run("list", env=same).stderr
+    env = probe_of(world, "job-2").env
+    assert (env["PROFILE"], env["SSH_TTY"], "REGION" in env) == ("staging", "new", False)
+    assert path in env["PATH"]
     assert [(run.outcome, run.trigger, run.count) for run in history(world)[1:]] == [
         ("missed", "cron", 3),
         ("started", "catch-up", 1),
     ]
+
+    assert "PROFILE" in world.run("schedule", "resume", "job", env={"PROFILE": "new"}).stderr
+    world.gr("daemon", "stop")
+    assert "PROFILE" in world.run("list", env=same).stderr
+    assert "Schedules go on" in world.run("list", env={"PROFILE": "new"}).stderr
+
+
+def test_a_schedule_with_no_fingerprint_gains_one_or_waits_to_be_resumed(world):
+    world.new("first", "--no-repo")
+    world.gr("schedule", "add", "job", RARELY, "--agent", "probe", "--no-repo")
+    rewrite(world, fingerprint=None)
+    world.kill()
+    until(lambda: json.loads(world.paths.schedules.read_text())["schedules"][0]["fingerprint"])
+    world.gr("daemon", "stop")
+    rewrite(world, fingerprint=None, seen="2020-01-01T00:00:00Z")
+    assert "gr schedule resume job" in world.run("list").stderr
+    assert world.json("schedule", "list")["schedules"][0]["waiting"]
+    assert not world.json("schedule", "resume", "job", env={"MARK": "mine"})["waiting"]
+    assert probe_of(world, "job-1").env["MARK"] == "mine"
+
+
+def test_a_run_that_hangs_is_stopped_at_its_time_limit(world):
+    world.configure(script_agent("hang", "echo so far; exec sleep 600"))
+    world.new("first", "--no-repo")
+    assert world.json("schedule", "add", "usual", RARELY)["timeout"] == 4 * 3600
+    world.gr("schedule", "add", "job", RARELY, "--agent", "hang", "--timeout", "1h")
+    pid = world.json("schedule", "run", "job")["pid"]
+    world.shows("job-1", "so far")
+    [stored] = [each for each in json.loads(world.paths.schedules.read_text())["schedules"] if each["runs"]]
+    world.gr("schedule", "remove", "usual")
+    rewrite(world, runs=[stored["runs"][0] | {"at": (datetime.now(UTC) - timedelta(hours=2)).isoformat()}])
+    world.kill()
+    assert comes_to(world, "failed", "its time limit of 1h").output == "so far"
+    until(lambda: not alive(pid))
+    until(lambda: world.run("schedule", "run", "job").returncode == 0)
+
+    hook = world.repo / ".git/hooks/post-checkout"
+    hook.write_text("#!/bin/sh\nexec sleep 601\n")
+    hook.chmod(0o755)
+    world.gr("schedule", "add", "stuck", RARELY, "--agent", "hang", "--timeout", "1s")
+    world.run("schedule", "run", "stuck")
+    comes_to(world, "failed", "its time limit of 1s", "stuck")
+    until(lambda: world.sessions().get("stuck-1", {}).get("status", "stopped") == "stopped")
+
+
+def test_a_wrong_clock_neither_stops_a_run_nor_hides_a_resume(world):
+    clock = FakeClock(world)
+    clock.start_daemon()
+    world.gr("schedule", "add", "job", RARELY, "--agent", "probe", "--no-repo")
+    world.gr("schedule", "run", "job")
+    first = probe_of(world, "job-1")
+    clock.set_ahead(30 * 86400)
+    world.gr("schedule", "resume", "job")  # The scheduler then looks at the clock.
+    first.exit(0)
+    comes_to(world, "finished")
+    until(lambda: b"finished" in world.paths.schedules.read_bytes())
+    clock.set_ahead(0)
+    resumed = world.json("restart", "job-1")["pid"]
+    world.gr("schedule", "run", "job")
+    assert alive(resumed)
 
 
 def test_a_crash_in_the_middle_of_a_start_does_not_start_it_again(world):
@@ -190,7 +265,9 @@ def test_a_crash_in_the_middle_of_a_start_does_not_start_it_again(world):
 
 
 def test_old_runs_are_cleared_away_unless_they_hold_work(world):
-    deeds = "*-1) echo x >new;; *-2) git commit --allow-empty -m x;; *-3) echo found | tee report;;"
+    deeds = (
+        "*-1) echo x >new;; *-2) git commit --allow-empty -m x;; *-3) echo found | tee report;; *-4) seq 99;;"
+    )
     script = f"case $GRAITH_SESSION_NAME in {deeds} esac"
     (world.repo / ".git/info/exclude").write_text("report\n")
     world.configure(script_agent("chore", script))
@@ -216,6 +293,15 @@ def test_old_runs_are_cleared_away_unless_they_hold_work(world):
     world.gr("restore", "job-3")
     assert Path(world.info("job-3")["worktree_path"], "report").read_text() == "found\n"
     assert "found" in world.gr("logs", "job-3")
+
+    world.gr("purge", "job-4")
+    text = world.gr("schedule", "history", "job")
+    assert "\n    found\n" in text and "\n    99\n" in text and "\n    1\n" not in text
+    [whole] = world.json("schedule", "history", "job", "job-4")["runs"]
+    assert whole["output"].split() == [str(n) for n in range(1, 100)]
+    assert world.refused("schedule", "history", "job", "job-0")["code"] == "not_found"
+    world.gr("schedule", "remove", "job")
+    assert not any(world.paths.schedule_output.iterdir())
 
 
 def test_a_start_that_fails_is_recorded_and_a_bad_file_is_left_alone(world):

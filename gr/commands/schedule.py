@@ -8,20 +8,15 @@ import click
 from gr import completers
 from gr.columns import GAP, ago, pad, width
 from gr.commands.new import check_flags, repo_folder
-from gr.invocation import TEXT_FILE, Output, dollars, global_options, pass_client
+from gr.invocation import TEXT_FILE, Output, dollars, duration, global_options, pass_client
 from gr.starting import first_prompt
 from protocol.client import Client
-from protocol.durations import format_duration
+from protocol.durations import exact_duration, format_duration
 from protocol.messages import schedules as wire
 from protocol.messages.schedules import Run, Schedule
 from protocol.messages.sessions import Environment
 from protocol.paths import tilde
 from protocol.text import inert_line
-
-_WAITING = (
-    "What is waiting lost its environment when the daemon and its keeper ended.\n"
-    "It goes on with that of your next command, such as `gr list`."
-)
 
 name_argument = click.argument("name", shell_complete=completers.schedules)
 
@@ -54,6 +49,13 @@ def command() -> None:
 @click.option("--prompt-file", type=TEXT_FILE, help="Read the prompt, now, from a file, or - for stdin.")
 @click.option("-m", "--model", metavar="NAME", help="The model for the agent to use.")
 @click.option("--budget", type=dollars, help="Interrupt a run once it has spent this, such as '$5'.")
+@click.option(
+    "--timeout",
+    type=duration,
+    default=exact_duration(wire.DEFAULT_TIMEOUT),
+    show_default=True,
+    help="Stop a run that is still going after this long. 0 is no limit.",
+)
 @pass_client
 def add(
     client: Client,
@@ -67,6 +69,7 @@ def add(
     prompt_file: IO[str] | None,
     model: str | None,
     budget: float | None,
+    timeout: float,
 ) -> Output:
     """Start a new session at each tick of CRON, in local time.
 
@@ -84,6 +87,7 @@ def add(
         base=base,
         prompt=first_prompt(prompt, prompt_file),
         budget=budget,
+        timeout=timeout,
     )
     added = client.request(wire.AddSchedule(plan, Environment.current()))
     return Output(added, f"Added {added.name} ({added.agent}). Its next run is on {_next_run(added)}.")
@@ -101,21 +105,42 @@ def list_schedules(client: Client) -> Output:
         for each in listed.schedules
     ]
     table = _table(["NAME", "CRON", "AGENT", "REPO", "NEXT", "LAST"], rows)
-    return Output(listed, f"{table}\n\n{_WAITING}" if any(s.waiting for s in listed.schedules) else table)
+    waiting = [f"{each.name} is waiting: {each.waiting_reason}." for each in listed.schedules if each.waiting]
+    return Output(listed, "\n".join([*table, "", *waiting] if waiting else table))
+
+
+@command.command()
+@name_argument
+@click.argument("run_name", metavar="[RUN]", required=False)
+@pass_client
+def history(client: Client, name: str, run_name: str | None) -> Output:
+    """Show what became of a schedule's runs, oldest first, each with the end of its output.
+
+    With RUN, the name of a run's session, show that run with all its output.
+    """
+    listed = client.request(wire.ListRuns(name, run_name))
+    if not listed.runs:
+        return Output(listed, f"{name} has not run yet.")
+    rows = [
+        [_moment(run.at), _outcome(run), run.session_name or "", _took(run), _note(run)]
+        for run in listed.runs
+    ]
+    titles, *table = _table(["WHEN", "OUTCOME", "SESSION", "TOOK", "NOTE"], rows)
+    lines = [titles]
+    for row, run in zip(table, listed.runs, strict=True):
+        lines += [row, *(f"    {line}".rstrip() for line in run.output.splitlines())]
+    if not run_name and any(run.output.startswith("…\n") for run in listed.runs):
+        lines += ["", f"`gr schedule history {name} SESSION` shows all of a run's output."]
+    return Output(listed, "\n".join(lines))
 
 
 @command.command()
 @name_argument
 @pass_client
-def history(client: Client, name: str) -> Output:
-    """Show what became of a schedule's runs, oldest first."""
-    listed = client.request(wire.ListRuns(name))
-    rows = [
-        [_moment(run.at), _outcome(run), run.session_name or "", _took(run), _note(run)]
-        for run in listed.runs
-    ]
-    titles = ["WHEN", "OUTCOME", "SESSION", "TOOK", "NOTE"]
-    return Output(listed, _table(titles, rows) if rows else f"{name} has not run yet.")
+def resume(client: Client, name: str) -> Output:
+    """Give a schedule this shell's environment, for all its runs from now on. That ends its waiting."""
+    resumed = client.request(wire.ResumeSchedule(name, Environment.current()))
+    return Output(resumed, f"{name} has this shell's environment.")
 
 
 @command.command()
@@ -167,8 +192,8 @@ def _note(run: Run) -> str:
     return "; ".join(filter(None, ["" if run.trigger == "cron" else run.trigger, run.reason, tidied]))
 
 
-def _table(titles: list[str], rows: list[list[str]]) -> str:
+def _table(titles: list[str], rows: list[list[str]]) -> list[str]:
     """Without the columns that are empty."""
     columns = [[*map(inert_line, cells)] for cells in zip(titles, *rows, strict=True) if any(cells[1:])]
     padded = ([pad(cell, max(map(width, cells)) + GAP) for cell in cells] for cells in columns)
-    return "\n".join("".join(row).rstrip() for row in zip(*padded, strict=True))
+    return ["".join(row).rstrip() for row in zip(*padded, strict=True)]

@@ -101,6 +101,7 @@ AUTHORITY: dict[type[Message], Row] = {
     schedules.AddSchedule: PERSON,
     schedules.RemoveSchedule: PERSON,
     schedules.RunSchedule: PERSON,
+    schedules.ResumeSchedule: PERSON,
     schedules.LendEnvironment: PERSON,
     schedules.ListSchedules: UNCONFINED,
     schedules.ListRuns: UNCONFINED,

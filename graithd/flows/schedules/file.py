@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from graithd.flows.schedules.cron import Cron, zone_of
+from graithd.flows.schedules.fingerprint import Fingerprint
 from graithd.sessions.state_file import read_versioned, write_atomically
 from protocol.errors import GraithError
 from protocol.messages.schedules import Plan, Run
@@ -22,6 +23,7 @@ class Entry(msgspec.Struct, frozen=True):
     seen: Annotated[datetime, msgspec.Meta(tz=True)]  # Every tick up to here has been dealt with.
     number: int = 0  # In the name of its latest session.
     runs: tuple[Run, ...] = ()
+    fingerprint: Fingerprint | None = None  # Of its environment. An earlier graith stored none.
 
     @property
     def cron(self) -> Cron:

@@ -2,9 +2,12 @@
 
 import time
 
+from msgspec.structs import replace
+
 from graithd.agents.activity import AT_PROMPT, DIALOGS
 from graithd.sessions.fleet import Fleet
 from graithd.sessions.monitor import FIRST_TURN_TIME
+from graithd.sessions.records import Record, now
 from protocol.messages.schedules import Outcome, Run
 
 
@@ -37,10 +40,35 @@ def ending(fleet: Fleet, run: Run, prompted: bool) -> tuple[Outcome, str] | None
 
 def obstacle(fleet: Fleet, run: Run) -> str | None:
     """Why the next run would overlap this one. The sessions that it started count as a part of it."""
-    record = fleet.registry.records.get(run.session_id or "")
-    for each in [record, *fleet.registry.descendants(record.id)] if record else []:
+    for each in sessions_of(fleet, run):
         if (status := fleet.monitor(each.id).status) in DIALOGS:
             return f"{each.name} is waiting for an answer"
         if status == "active":
             return f"{each.name} is still working"
     return f"{run.session_name} is still running" if run.outcome == "started" else None
+
+
+def sessions_of(fleet: Fleet, run: Run) -> list[Record]:
+    """The run's own session, and then those that it started."""
+    record = fleet.registry.records.get(run.session_id or "")
+    return [record, *fleet.registry.descendants(record.id)] if record else []
+
+
+def ended(fleet: Fleet, run: Run, outcome: Outcome, reason: str) -> Run:
+    record = fleet.registry.records.get(run.session_id or "")
+    launch_id = record.launch.id if record and record.launch else None
+    return replace(run, outcome=outcome, reason=reason, ended_at=now(), launch_id=launch_id)
+
+
+def was_resumed(record: Record, run: Run) -> bool:
+    """Whether the session's agent has been started again since the run ended."""
+    if not (record.launch and run.ended_at):
+        return False
+    if run.launch_id:
+        return record.launch.id != run.launch_id
+    return record.launch.started > run.ended_at.timestamp()
+
+
+def time_left(fleet: Fleet, run: Run, timeout: float) -> float:
+    """The seconds until the run's time limit. A sleep of the machine or a jump of its clock uses up none."""
+    return run.at.timestamp() - fleet.clock.cutoff(timeout) if timeout else float("inf")

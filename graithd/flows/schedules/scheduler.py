@@ -13,13 +13,16 @@ from msgspec.structs import replace
 
 from graithd.flows.schedules.cron import MOST_COUNTED, was_corrected, were_missed
 from graithd.flows.schedules.file import Entry
-from graithd.flows.schedules.outcomes import obstacle
-from graithd.flows.schedules.tidying import Tidying
+from graithd.flows.schedules.outcomes import ended, obstacle, sessions_of, time_left
+from graithd.flows.schedules.tidying import Tidying, put_to_sleep
 from graithd.flows.schedules.timetable import Timetable, owner
+from graithd.keeper.processes import end_processes
 from graithd.sessions.create import create
+from graithd.sessions.environment import git_marker
 from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.records import now
 from graithd.sessions.registry import Changes
+from protocol.durations import exact_duration
 from protocol.errors import GraithError, from_os_error
 from protocol.messages import Notice
 from protocol.messages.schedules import Run, Trigger
@@ -29,6 +32,7 @@ log = logging.getLogger(__name__)
 
 NAP = 15.0  # The loop's clock stands still while the machine sleeps, so the wall's is looked at this often.
 FINISH_TIMEOUT = 30.0
+STOP_TIMEOUT = 30.0
 LEAST_FREE = 1 << 30
 _NUDGE = ""  # Among the ids of the sessions that changed.
 
@@ -42,7 +46,9 @@ class Scheduler:
         self._tidying = Tidying(fleet, self.timetable)
         self._tasks: set[asyncio.Task[Any]] = set()
         self._changes = Changes()
-        fleet.environments.on_keep = self._nudge
+        self._stopping: set[str | None] = set()  # The sessions of runs that have just met their time limit.
+        self._reported_waiting: set[str] = set()
+        fleet.environments.on_keep = self._on_environment
 
     async def run_now(self, name: str, environment: Environment, notify: Notify) -> str:
         """Returns the id of the session."""
@@ -50,14 +56,17 @@ class Scheduler:
             entry = self.timetable.find(name)
             if reason := self._obstacle(entry):
                 raise GraithError("overlap", f"{name} was not started: {reason}", "wait, or stop that")
-            if not self._fleet.environments.get(owner(name)):
-                self._fleet.environments.keep(owner(name), environment)
-            task = await self._begin(entry, "manual", notify)
+            if reason := self.timetable.waiting_reason(name):
+                if entry.fingerprint:
+                    raise GraithError("waiting", f"{name} was not started: {reason}")
+                await self.timetable.adopt_environment(name, environment, notify)
+            task = await self._begin(self.timetable.find(name), "manual", notify)
         if isinstance(started := await task, GraithError):
             raise started
         return started
 
     async def run(self) -> None:
+        self.timetable.recover_environments()
         with self._fleet.registry.subscribe() as self._changes:
             while True:
                 pause = NAP
@@ -86,16 +95,25 @@ class Scheduler:
     def _nudge(self) -> None:
         self._changes.add(_NUDGE)
 
+    def _on_environment(self) -> None:
+        self.timetable.recover_environments()
+        self._nudge()
+
     async def _attend(self, name: str) -> float:
-        """Returns the seconds until its next tick."""
+        """Returns the seconds until its next tick, or the time limit of its run."""
         async with self.timetable.writing:
             if name not in self.timetable.names:
                 return NAP
+            left = await self._enforce_time_limit(self.timetable.find(name))
             entry, moment = self.timetable.find(name), now()
             if was_corrected(entry.seen, moment):
                 entry = replace(entry, seen=moment)
-            cron, has_environment = entry.cron, bool(self.timetable.environment(name))
-            if has_environment and (ticks := cron.between(entry.seen, moment)):
+            cron, environment = entry.cron, self.timetable.environment(name)
+            if environment and not entry.fingerprint:
+                entry = self.timetable.with_fingerprint(entry, environment)
+            if not environment:
+                self._report_waiting(entry)
+            if environment and (ticks := cron.between(entry.seen, moment)):
                 entry, missed = replace(entry, seen=moment), were_missed(ticks, moment)
                 if missed:
                     reason = "the daemon was down or waiting, or the machine asleep"
@@ -104,8 +122,53 @@ class Scheduler:
                 await self._tick(entry, "catch-up" if missed else "cron")
             else:
                 await self.timetable.save(entry)
-        due = cron.next_after(entry.seen) if has_environment else None
-        return max(0.01, due.timestamp() - time.time()) if due else NAP
+        due = cron.next_after(entry.seen) if environment else None
+        return max(0.01, min(left, due.timestamp() - time.time() if due else NAP))
+
+    def _report_waiting(self, entry: Entry) -> None:
+        """Notify the person once, at the first tick that it cannot take."""
+        name, due = entry.plan.name, entry.cron.next_after(entry.seen)
+        if due and due <= now() and name not in self._reported_waiting:
+            self._reported_waiting.add(name)
+            reason = self.timetable.waiting_reason(name)
+            self._fleet.journal.emit(owner(name), "schedule", f"is waiting: {reason}", status="error")
+
+    async def _enforce_time_limit(self, entry: Entry) -> float:
+        """Returns the seconds that the open run has left."""
+        fleet, timeout = self._fleet, entry.plan.timeout
+        if not (run := next((run for run in entry.runs if run.outcome == "started"), None)):
+            return NAP
+        if was_corrected(run.at, now()) and run.session_id not in self.timetable.starting:
+            await self.timetable.save(entry.changing(run, replace(run, at=now())))
+            return 0
+        if (left := time_left(fleet, run, timeout)) > 0:
+            return left
+        if any(fleet.console(record.id).viewers for record in sessions_of(fleet, run)):
+            return NAP
+        reason = f"it was stopped at its time limit of {exact_duration(timeout)}"
+        await self.timetable.save(entry.changing(run, ended(fleet, run, "failed", reason)))
+        text = f"stopped {run.session_name} at its time limit of {exact_duration(timeout)}"
+        fleet.journal.emit(owner(entry.plan.name), "schedule", text, status="error")
+        self._stopping.add(run.session_id)
+        stopping = self._spawn(self._stop(run))
+        # A run that cannot even be stopped must not hold up its schedule either.
+        waiting = self._spawn(asyncio.wait([stopping], timeout=STOP_TIMEOUT))
+        waiting.add_done_callback(lambda _: self._stopping.discard(run.session_id))
+        return NAP
+
+    async def _stop(self, run: Run) -> None:
+        fleet, session_id = self._fleet, str(run.session_id)
+        fleet.scripting.discard(session_id)
+        if session_id in self.timetable.starting:
+            await end_processes({git_marker(session_id)})  # A fetch, a hook or a setup script.
+            while session_id in self.timetable.starting:
+                await asyncio.sleep(0.05)
+        for record in sessions_of(fleet, run):
+            try:
+                async with fleet.locked(record) as record:
+                    await put_to_sleep(fleet, record)
+            except (GraithError, OSError) as error:
+                log.error("cannot stop a scheduled run", extra={"session": record.name, "error": error})
 
     async def _tick(self, entry: Entry, trigger: Trigger) -> None:
         if reason := self._obstacle(entry):
@@ -115,7 +178,14 @@ class Scheduler:
             await self._begin(entry, trigger, _log)
 
     def _obstacle(self, entry: Entry) -> str | None:
-        return obstacle(self._fleet, earlier[-1]) if (earlier := entry.with_sessions) else None
+        if not entry.with_sessions:
+            return None
+        last = entry.with_sessions[-1]
+        if last.session_id in self._stopping:
+            return f"{last.session_name} is being stopped"
+        if last.ended_at and time_left(self._fleet, last, entry.plan.timeout) <= 0:
+            return None
+        return obstacle(self._fleet, last)
 
     async def _begin(self, entry: Entry, trigger: Trigger, notify: Notify) -> asyncio.Task[str | GraithError]:
         """The session is made in a task, since a fetch or a setup script can take minutes."""

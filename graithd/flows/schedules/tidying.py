@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
-from graithd.flows.schedules.outcomes import obstacle
+from graithd.flows.schedules.outcomes import obstacle, was_resumed
 from graithd.flows.schedules.timetable import Timetable
 from graithd.sessions.delete import check_unshared, delete
 from graithd.sessions.fleet import Fleet, Notify
@@ -31,8 +31,10 @@ class Tidying:
             for age, run in enumerate(reversed(earlier), 1):
                 try:
                     if age == 1 or run.session_id in self._fleet.launches:
+                        await self._timetable.outputs.save(run)
                         await _retire(self._fleet, run)
                     if age >= KEPT and not (run.kept or run.deleted_at):
+                        await self._timetable.outputs.save(run)
                         await self._timetable.amend(name, run, await _clear_away(self._fleet, run, notify))
                 except (GraithError, OSError) as error:
                     notify(Notice(f"{run.session_name} is left as it is: {error}"))
@@ -42,12 +44,16 @@ async def _retire(fleet: Fleet, run: Run) -> None:
     """End its processes. Its files stay, and so does its conversation."""
     if record := _left_alone(fleet, run):
         async with fleet.locked(record) as record:
-            if not _left_alone(fleet, run):
-                return
-            if launch := fleet.launches.get(record.id):
-                launch.stopping = True
-                await fleet.registry.observe(record.id, asleep=can_resume(fleet, record))
-            await end_agents(fleet, [record])
+            if _left_alone(fleet, run):
+                await put_to_sleep(fleet, record)
+
+
+async def put_to_sleep(fleet: Fleet, record: Record) -> None:
+    """End its processes, so that an attach resumes it if its agent can. The caller holds its lock."""
+    if launch := fleet.launches.get(record.id):
+        launch.stopping = True
+        await fleet.registry.observe(record.id, asleep=can_resume(fleet, record))
+    await end_agents(fleet, [record])
 
 
 async def _clear_away(fleet: Fleet, run: Run, notify: Notify) -> Run:
@@ -68,9 +74,8 @@ def _left_alone(fleet: Fleet, run: Run) -> Record | None:
     record = fleet.registry.records.get(run.session_id or "")
     if not record or record.deleted_at or record.name != run.session_name or not run.ended_at:
         return None
-    resumed = record.launch and record.launch.started > run.ended_at.timestamp()
     in_use = fleet.console(record.id).viewers or fleet.monitor(record.id).memory.seen.typed_by_person
-    return None if resumed or in_use or obstacle(fleet, run) else record
+    return None if was_resumed(record, run) or in_use or obstacle(fleet, run) else record
 
 
 async def _has_work(fleet: Fleet, record: Record) -> bool:

@@ -1,6 +1,8 @@
 """The owner of the schedules, of their histories and of their environments."""
 
 import asyncio
+import contextlib
+import functools
 import itertools
 import logging
 from datetime import timedelta
@@ -8,7 +10,9 @@ from datetime import timedelta
 from msgspec.structs import asdict, replace
 
 from graithd.flows.schedules.file import Entry, read_schedules, write_schedules
-from graithd.flows.schedules.outcomes import ending
+from graithd.flows.schedules.fingerprint import Fingerprint
+from graithd.flows.schedules.outcomes import ended, ending
+from graithd.flows.schedules.run_output import RunOutputs, summary
 from graithd.sessions.create import plan_session
 from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.naming import MAX_NAME, check_name
@@ -23,6 +27,7 @@ from protocol.messages.sessions import Create, Environment
 log = logging.getLogger(__name__)
 
 MANY_RUNS = 500
+MAX_NAMED_VARIABLES = 8
 _ROOM_FOR_NUMBER = 10
 
 
@@ -32,6 +37,7 @@ class Timetable:
         self._entries = read_schedules(fleet.paths.schedules)
         self.writing = asyncio.Lock()  # Held from finding an entry until its successor is saved.
         self.starting: set[str | None] = set()  # The runs whose sessions are being made.
+        self.outputs = RunOutputs(fleet)
 
     @property
     def names(self) -> list[str]:
@@ -53,7 +59,7 @@ class Timetable:
         for run in entry.runs:
             is_open = run.outcome == "started" and run.session_id not in self.starting
             if is_open and (end := ending(self._fleet, run, bool(entry.plan.prompt))):
-                entry = entry.changing(run, replace(run, outcome=end[0], reason=end[1], ended_at=now()))
+                entry = entry.changing(run, ended(self._fleet, run, *end))
         return entry
 
     def view(self, name: str) -> Schedule:
@@ -62,11 +68,67 @@ class Timetable:
             **asdict(entry.plan),
             next_run_at=entry.cron.next_after(entry.seen),
             waiting=not self.environment(name),
+            waiting_reason=self.waiting_reason(name),
             last_run=entry.runs[-1] if entry.runs else None,
         )
 
+    async def history(self, name: str, session: str | None) -> list[Run]:
+        runs = self.find(name).runs
+        if session is None:
+            return [replace(run, output=summary(await self.outputs.read(run))) for run in runs]
+        for run in reversed(runs):
+            if session in (run.session_name, run.session_id):
+                return [replace(run, output=await self.outputs.read(run))]
+        hint = f"`gr schedule history {name}` lists them"
+        raise GraithError("not_found", f"no run of {name} had a session named {session[:80]!r}", hint)
+
     def environment(self, name: str) -> Environment | None:
-        return self._fleet.environments.get(owner(name)) or self._fleet.environments.get(HUMAN)
+        return self._fleet.environments.get(owner(name))
+
+    def recover_environments(self) -> None:
+        """Give each waiting schedule its variables back, if the person's latest command had them all."""
+        for name in self.waiting:
+            fingerprint, offered = self._entries[name].fingerprint, self._fleet.environments.get(HUMAN)
+            if (
+                fingerprint
+                and offered
+                and not self.environment(name)
+                and not self._differences(name, offered)
+            ):
+                self._fleet.environments.keep(owner(name), fingerprint.rebuild(offered))
+
+    def waiting_reason(self, name: str) -> str | None:
+        """The cause, and the way on."""
+        if self.environment(name):
+            return None
+        resume = f"`gr schedule resume {name}` gives it your current ones"
+        if not self._entries[name].fingerprint:
+            return f"its variables were lost when the daemon stopped; {resume}"
+        offered = self._fleet.environments.get(HUMAN)
+        if differences := offered and self._differences(name, offered):
+            cause = f"your last command lacked its value of {_listed(differences)}"
+        else:
+            cause = "its variables were lost when the daemon stopped"
+        return f"{cause}; run `gr list` in a shell that has its variables, or {resume}"
+
+    async def adopt_environment(self, name: str, environment: Environment, notify: Notify) -> None:
+        """The caller holds `writing`."""
+        entry, differences = self.find(name), self._differences(name, environment)
+        await self.save(self.with_fingerprint(entry, environment))
+        self._fleet.environments.keep(owner(name), environment)
+        if differences:
+            notify(Notice(f"from now on {name} runs with this shell's {_listed(differences)}"))
+
+    def with_fingerprint(self, entry: Entry, environment: Environment) -> Entry:
+        return replace(entry, fingerprint=Fingerprint.of(environment, self._key))
+
+    def _differences(self, name: str, offered: Environment) -> list[str]:
+        fingerprint = self._entries[name].fingerprint
+        return fingerprint.differences(offered, self._key) if fingerprint else []
+
+    @functools.cached_property
+    def _key(self) -> bytes:
+        return self._fleet.paths.token.read_bytes().strip()
 
     def next_session(self, entry: Entry, environment: Environment) -> tuple[int, Create]:
         """Its number, and how to make it."""
@@ -98,7 +160,7 @@ class Timetable:
         )
         async with self.writing:
             self._check_name_is_free(plan.name)
-            await self.save(Entry(plan, now()))
+            await self.save(self.with_fingerprint(Entry(plan, now()), environment))
             self._fleet.environments.keep(owner(plan.name), environment)
         retention = timedelta(seconds=self._fleet.settings.config.delete.retention or 0)
         kept_until = entry.seen + min(retention or timedelta.max, timedelta(days=365))
@@ -114,8 +176,14 @@ class Timetable:
 
     async def save(self, entry: Entry) -> None:
         """The caller holds `writing`."""
-        if entry != self._entries.get(entry.plan.name):
-            await self._write(self._entries | {entry.plan.name: entry})
+        if entry == (before := self._entries.get(entry.plan.name)):
+            return
+        were_open = {run.session_id for run in before.runs if not run.ended_at} if before else set()
+        for run in entry.with_sessions:
+            if run.ended_at and run.session_id in were_open:
+                with contextlib.suppress(OSError):  # It is saved again before the session is deleted.
+                    await self.outputs.save(run)
+        await self._write(self._entries | {entry.plan.name: entry})
 
     async def amend(self, name: str, old: Run, new: Run) -> None:
         async with self.writing:
@@ -127,12 +195,22 @@ class Timetable:
 
     async def _write(self, entries: dict[str, Entry]) -> None:
         await asyncio.to_thread(write_schedules, self._fleet.paths.schedules, list(entries.values()))
+        self.outputs.remove(_session_ids(self._entries) - _session_ids(entries))
         self._entries = entries
 
     def _check_name_is_free(self, name: str) -> None:
         if name in self._entries:
             hint = "remove it, or choose another name"
             raise GraithError("name_in_use", f"a schedule named {name!r} exists already", hint)
+
+
+def _session_ids(entries: dict[str, Entry]) -> set[str | None]:
+    return {run.session_id for entry in entries.values() for run in entry.runs}
+
+
+def _listed(names: list[str]) -> str:
+    text, others = ", ".join(names[:MAX_NAMED_VARIABLES]), len(names) - MAX_NAMED_VARIABLES
+    return f"{text} and {others} more" if others > 0 else text
 
 
 def owner(name: str) -> str:

@@ -2,7 +2,7 @@ from msgspec.structs import replace
 
 from graithd.server.routing import Call, handles
 from graithd.sessions.views import view
-from protocol.messages import Done
+from protocol.messages import Done, Notice
 from protocol.messages import schedules as wire
 from protocol.messages.sessions import Session
 
@@ -30,6 +30,14 @@ async def run(call: Call, request: wire.RunSchedule) -> Session:
     return view(call.fleet, await scheduler.run_now(request.name, request.environment, call.peer.send))
 
 
+@handles(wire.ResumeSchedule)
+async def resume(call: Call, request: wire.ResumeSchedule) -> wire.Schedule:
+    timetable = call.scheduling.open().timetable
+    async with timetable.writing:
+        await timetable.adopt_environment(request.name, request.environment, call.peer.send)
+    return timetable.view(request.name)
+
+
 @handles(wire.ListSchedules)
 async def list_schedules(call: Call, request: wire.ListSchedules) -> wire.Schedules:
     timetable = call.scheduling.open().timetable
@@ -38,10 +46,15 @@ async def list_schedules(call: Call, request: wire.ListSchedules) -> wire.Schedu
 
 @handles(wire.ListRuns)
 async def list_runs(call: Call, request: wire.ListRuns) -> wire.Runs:
-    return wire.Runs(list(call.scheduling.open().timetable.find(request.name).runs))
+    return wire.Runs(await call.scheduling.open().timetable.history(request.name, request.session))
 
 
 @handles(wire.LendEnvironment)
 async def lend_environment(call: Call, request: wire.LendEnvironment) -> Done:
-    """The connection has kept it, as it does that of any request of the person's."""
+    """The connection has offered it to the schedules, as it does that of any request of the person's."""
+    for name in call.scheduling.waiting:
+        reason = call.scheduling.open().timetable.waiting_reason(name)
+        call.peer.send(Notice(f"the schedule {name} is waiting: {reason}"))
+    if not call.scheduling.waiting:
+        call.peer.send(Notice("Schedules go on: this command had their variables.", "info"))
     return Done()

@@ -1,0 +1,67 @@
+"""Recognises a schedule's environment after a reboot, without storing the values that could be secrets."""
+
+import hmac
+import os
+import re
+import secrets
+from typing import Self
+
+import msgspec
+
+from protocol.environment import without_markers
+from protocol.messages.sessions import Environment
+
+# These are no secrets and often differ between shells, so they are stored and put back.
+_STORED = re.compile(
+    r"PATH|MANPATH|INFOPATH|VIRTUAL_ENV|VIRTUAL_ENV_PROMPT|LANG|LANGUAGE|LC_\w+|TZ|TERM|COLORTERM"
+)
+# These describe one login, terminal or shell. The old values are useless after a reboot.
+_OF_A_LOGIN = re.compile(
+    r"_|PWD|SHLVL|PS[1-4]|TMPDIR|DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|ICEAUTHORITY|WINDOWID|WINDOWPATH|GPG_TTY"
+    r"|GPG_AGENT_INFO|DBUS_\w+|SSH_(AUTH_SOCK|AGENT_PID|CLIENT|CONNECTION|TTY)|SESSION_MANAGER|MOTD_SHOWN"
+    r"|XDG_(SESSION_\w+|SEAT\w*|VTNR|RUNTIME_DIR|ACTIVATION_TOKEN)|DESKTOP_STARTUP_ID|SWAYSOCK|I3SOCK"
+    r"|INVOCATION_ID|JOURNAL_STREAM|SYSTEMD_EXEC_PID|MANAGERPID|MEMORY_PRESSURE_\w+|GIO_LAUNCHED_\w+"
+    r"|SECURITYSESSIONID|LaunchInstanceID|XPC_\w+|__CF\w+|WSL_INTEROP|TERMINFO|FNM_MULTISHELL_PATH"
+    r"|(TERM|ITERM|KITTY|WEZTERM|ALACRITTY|GHOSTTY|KONSOLE|GNOME_TERMINAL|VTE|WT|VSCODE|HYPRLAND)_\w+"
+    r"|(STARSHIP|ATUIN)_(SESSION|SESSION_KEY|HISTORY_ID)|SHELL_SESSION_ID|_P9K_\w+|P9K_\w+|GR_AGENT_MODE"
+)
+
+
+class Fingerprint(msgspec.Struct, frozen=True):
+    """Its digests have a key that is kept elsewhere, so a copy of it is no help in guessing a value."""
+
+    salt: bytes
+    digests: dict[bytes, bytes]  # By the variable's name.
+    stored: Environment
+
+    @classmethod
+    def of(cls, environment: Environment, key: bytes) -> Self:
+        salt, digests, stored = secrets.token_bytes(16), {}, {}
+        for text_name in without_markers(environment.decoded()):
+            name = os.fsencode(text_name)
+            if _STORED.fullmatch(text_name):
+                stored[name] = environment.variables[name]
+            elif not _OF_A_LOGIN.fullmatch(text_name):
+                digests[name] = _digest(key + salt, name, environment.variables[name])
+        return cls(salt, digests, Environment(stored, environment.umask, environment.open_files))
+
+    def differences(self, offered: Environment, key: bytes) -> list[str]:
+        """The names of the schedule's variables that `offered` lacks, or has another value for."""
+        return sorted(
+            name.decode(errors="replace")
+            for name, digest in self.digests.items()
+            if name not in offered.variables
+            or _digest(key + self.salt, name, offered.variables[name]) != digest
+        )
+
+    def rebuild(self, offered: Environment) -> Environment:
+        """The schedule's environment, from one with no `differences`. Other variables stay out."""
+        usable = {
+            os.fsencode(name) for name in without_markers(offered.decoded()) if _OF_A_LOGIN.fullmatch(name)
+        }
+        variables = {name: offered.variables[name] for name in usable | self.digests.keys()}
+        return Environment(variables | self.stored.variables, self.stored.umask, self.stored.open_files)
+
+
+def _digest(key: bytes, name: bytes, value: bytes) -> bytes:
+    return hmac.digest(key, name + b"=" + value, "sha256")[:16]

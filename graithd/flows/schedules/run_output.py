@@ -1,0 +1,67 @@
+"""What each run printed. It has a file of its own, which outlasts the session and goes with the history."""
+
+import asyncio
+import contextlib
+from collections.abc import Collection
+
+from graithd.flows.schedules.outcomes import was_resumed
+from graithd.sessions.fleet import Fleet
+from graithd.sessions.state_file import write_atomically
+from graithd.terminal.reading import read_output
+from protocol.messages.schedules import Run
+from protocol.messages.terminal import ReadOutput
+
+MAX_BYTES = 1 << 20
+SUMMARY_LINES = 20
+SUMMARY_CHARS = 4000
+
+
+class RunOutputs:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._folder = fleet.paths.schedule_output
+        self._saving = asyncio.Lock()
+
+    async def save(self, run: Run) -> None:
+        """The longer text stays, since a full-screen agent takes its answer off the screen when it exits."""
+        async with self._saving:
+            if len(text := await self._on_screen(run)) > len(await self._saved(run)):
+                self._folder.mkdir(0o700, exist_ok=True)
+                await asyncio.to_thread(write_atomically, self._folder / str(run.session_id), text.encode())
+
+    async def read(self, run: Run) -> str:
+        saved = await self._saved(run)
+        if saved and run.session_id not in self._fleet.launches:
+            return saved
+        return max(saved, await self._on_screen(run), key=len)
+
+    def remove(self, session_ids: Collection[str | None]) -> None:
+        for session_id in filter(None, session_ids):
+            with contextlib.suppress(OSError):
+                (self._folder / session_id).unlink()
+
+    async def _saved(self, run: Run) -> str:
+        if not run.session_id:
+            return ""
+        try:
+            content = await asyncio.to_thread((self._folder / run.session_id).read_bytes)
+        except FileNotFoundError:
+            return ""
+        return content.decode(errors="replace")
+
+    async def _on_screen(self, run: Run) -> str:
+        record = self._fleet.registry.records.get(run.session_id or "")
+        if not record or not record.launch or record.unfinished == "purge" or was_resumed(record, run):
+            return ""
+        chunks = read_output(self._fleet.console(record.id), ReadOutput(session=record.id))
+        text = "\n".join([line async for chunk in chunks for line in chunk.lines]).strip("\n")
+        return text.encode(errors="replace")[-MAX_BYTES:].decode(errors="ignore")
+
+
+def summary(output: str) -> str:
+    """The last lines that are not blank, after a line with an ellipsis if there were more."""
+    lines = [line for line in output.splitlines() if line.strip()]
+    text = "\n".join(lines[-SUMMARY_LINES:])
+    if len(lines) > SUMMARY_LINES or len(text) > SUMMARY_CHARS:
+        return f"…\n{text[-SUMMARY_CHARS:]}"
+    return text

@@ -10,7 +10,6 @@ import termios
 import tty
 
 from gr.connect import Connector
-from protocol.environment import without_markers
 from protocol.errors import GraithError
 from protocol.messages.sandbox import GetShell, ShellCommand
 from protocol.messages.sessions import Environment, Session
@@ -24,19 +23,13 @@ def run_shell(connector: Connector, session: Session) -> int:
         )
     if not os.path.isdir(session.worktree_path):
         raise GraithError("worktree_missing", f"the worktree of {session.name} is gone")
+    with connector.reconnect(timeout=0) as client:
+        command = client.request(GetShell(session.id, Environment.current()))
     if session.sandboxed:
-        with connector.reconnect(timeout=0) as client:
-            command = client.request(GetShell(session.id, Environment.current()))
         return _run_on_own_terminal(command, session.worktree_path)
-    env = without_markers(os.environ) | {
-        "GRAITH_WORKTREE": session.worktree_path,
-        "PWD": session.worktree_path,
-    }
-    # This shell is still in the person's multiplexer.
-    env |= {name: os.environ[name] for name in ("TMUX", "TMUX_PANE", "TERM_PROGRAM") if name in os.environ}
     previous = signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl+C is for the shell.
     try:
-        code = subprocess.call([os.environ.get("SHELL") or "/bin/sh"], cwd=session.worktree_path, env=env)
+        code = subprocess.call(command.argv, cwd=session.worktree_path, env=command.variables)
     finally:
         signal.signal(signal.SIGINT, previous)
     return 128 - code if code < 0 else code

@@ -13,7 +13,7 @@ from graithd.sandbox.grants import covering
 from graithd.sandbox.guard import CODE, Guard
 from graithd.sandbox.launcher import NETWORK_ABI, landlock_abi
 from graithd.sandbox.policy import Policy, existing
-from graithd.sessions.environment import tmp_folder
+from graithd.sessions.environment import tmp_folder, virtualenv_link
 from graithd.sessions.records import Record
 from graithd.workspaces import gitconfig
 from graithd.workspaces.git import GitRunner
@@ -112,7 +112,13 @@ class Confinement:
         return Policy(terms, read, write, sockets)
 
     def command(self, policy: Policy, env: dict[str, str]) -> list[str]:
-        return backend_for(self.terms).command(policy, env, self.folder)
+        """The backend's program is not confined, so it starts without the paths that lead into the tree."""
+        argv, outer = backend_for(self.terms).command(policy, env, self.folder), self._outside_tree(env)
+        names = [name for name in env if outer[name] != env[name] and not name.startswith(("GRAITH_", "PWD"))]
+        if not names:
+            return argv
+        before, after = ([f"{name}={values[name]}" for name in names] for values in (outer, env))
+        return ["/usr/bin/env", *before, *argv, "/usr/bin/env", *after]
 
     def errand(self, env: dict[str, str], read: list[str], write: list[str]) -> Policy:
         """For a program of graith's that has to open what an agent could have written."""
@@ -135,7 +141,17 @@ class Confinement:
         return self.terms.backend == "nono" and not 0 < landlock_abi() < NETWORK_ABI
 
     def _basics(self, env: dict[str, str], program: str = "") -> list[str]:
+        # An agent could make a path in its tree a link to any folder, so such a path is granted nothing.
+        env = self._outside_tree(env)
+        env["PATH"] = f"{env.get('PATH', '')}{os.pathsep}{virtualenv_link(self._paths, self._record) / 'bin'}"
         return [*existing(SYSTEM + CODE), *self._harmless(tools(env, program)), str(self._readable)]
+
+    def _outside_tree(self, env: dict[str, str]) -> dict[str, str]:
+        tree = self._record.workspace.path
+        return {
+            name: os.pathsep.join(entry for entry in value.split(os.pathsep) if tree not in entry)
+            for name, value in env.items()
+        }
 
     def _harmless(self, paths: Iterable[Path]) -> list[str]:
         return [path for path in existing(paths) if not self._guard.exposed_by(path)]

@@ -212,6 +212,8 @@ async def make_workspace(fleet: Fleet, record: Record, start: str, notify: Notif
         await clone.make(report, start)
         warnings = await clone.check_out(start, report)
     elif workspace.kind == "worktree":
-        warnings = await worktree.add(fleet.git(record), workspace, fleet.repo_lock(workspace), report, start)
+        warnings = await worktree.add(
+            fleet.tree_git(record), workspace, fleet.repo_lock(workspace), report, start
+        )
     for warning in warnings:
         notify(Notice(warning))

@@ -1,11 +1,13 @@
 """The environment that an agent, and the git commands run for it, start with."""
 
 import contextlib
+import dataclasses
 import os
 import shlex
 import shutil
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -13,6 +15,7 @@ import msgspec
 from graithd.keeper.link import KeeperLink
 from graithd.keeper.processes import MARKER
 from graithd.sessions.records import Record
+from graithd.sessions.relocation import relocate
 from graithd.sessions.state_file import write_atomically
 from graithd.workspaces.git import GitRunner
 from graithd.workspaces.worktree import repo_folder
@@ -60,11 +63,10 @@ def agent_environment(
 def agent_variables(
     paths: Paths, record: Record, inherited: dict[str, str], launch_id: str
 ) -> dict[str, str]:
-    env, workspace, tmp = without_markers(inherited), record.workspace, tmp_folder(paths, record)
+    env = tree_variables(paths, record, without_markers(inherited))
+    workspace, tmp = record.workspace, tmp_folder(paths, record)
     if env.get("TERM", "") in ("", "dumb"):
         env["TERM"] = "xterm-256color"
-    if not shutil.which("gr", path=env.setdefault("PATH", os.defpath)):
-        env["PATH"] += f"{os.pathsep}{paths.bin}"
     if paths.ssh_agent.is_symlink():
         env["SSH_AUTH_SOCK"] = str(paths.ssh_agent)
     if record.port:
@@ -83,6 +85,27 @@ def agent_variables(
         DOORBELL: str(doorbell_of(paths, record)),
         MARKER: launch_id,
     }
+
+
+def tree_variables(paths: Paths, record: Record, inherited: dict[str, str]) -> dict[str, str]:
+    """For whatever runs in the session's tree: no variable leads to another checkout, and `gr` is found."""
+    env, virtualenv = relocate(paths, record.workspace, dict(inherited))
+    if record.sandbox and virtualenv and (link := virtualenv_link(paths, record)).parent.is_dir():
+        with contextlib.suppress(FileExistsError):
+            link.symlink_to(virtualenv)
+    if not shutil.which("gr", path=env.setdefault("PATH", os.defpath)):
+        env["PATH"] += f"{os.pathsep}{paths.bin}"
+    return env
+
+
+def virtualenv_link(paths: Paths, record: Record) -> Path:
+    """It names the person's virtualenv, whose packages the session's sandbox may read."""
+    return paths.sandboxes / record.id / "read/virtualenv"
+
+
+def with_tree_hooks(git: GitRunner, paths: Paths, record: Record) -> GitRunner:
+    """A runner for the session's tree, whose hooks get the variables that its agent's would."""
+    return dataclasses.replace(git, hook_env=partial(tree_variables, paths, record))
 
 
 def tmp_folder(paths: Paths, record: Record) -> Path:

@@ -13,7 +13,7 @@ from graithd.keeper.link import Child, KeeperLink
 from graithd.messaging.store import MessageStore
 from graithd.sandbox.guard import Guard
 from graithd.sessions.confinement import Confinement
-from graithd.sessions.environment import Environments, session_git
+from graithd.sessions.environment import Environments, session_git, with_tree_hooks
 from graithd.sessions.journal import Journal
 from graithd.sessions.monitor import Monitor
 from graithd.sessions.ports import Ports
@@ -93,7 +93,8 @@ class Fleet:
     def tree_git(self, record: Record, writing: bool = False) -> GitRunner:
         """For its own folder."""
         git = self.git(record)
-        return self.confinement(record).git(git, writing) if record.workspace.clone else git
+        git = self.confinement(record).git(git, writing) if record.workspace.clone else git
+        return with_tree_hooks(git, self.paths, record)
 
     def clone(self, record: Record, writing: bool = False) -> Clone:
         return Clone(self.git(record), self.tree_git(record, writing), record.workspace)

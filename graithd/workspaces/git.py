@@ -59,6 +59,7 @@ class GitRunner:
     writable: tuple[str, ...] = ()
     # A hook may be among the files that an agent has just changed, so none runs by default.
     settings: tuple[tuple[str, str], ...] = (("core.hooksPath", os.devnull),)
+    hook_env: Callable[[dict[str, str]], dict[str, str]] = dict  # What becomes of `env` when hooks run.
 
     def with_env(self, **variables: str) -> "GitRunner":
         return replace(self, env=self.env | variables)
@@ -77,7 +78,8 @@ class GitRunner:
 
     def with_hooks(self) -> "GitRunner":
         """A runner whose commands run the repository's hooks, and see its own `core.hooksPath`."""
-        return replace(self, settings=tuple(each for each in self.settings if each[0] != "core.hooksPath"))
+        settings = tuple(each for each in self.settings if each[0] != "core.hooksPath")
+        return replace(self, settings=settings, env=self.hook_env(self.env))
 
     async def run(
         self, folder: str | Path, *args: str, step: Step | None = None, search: bool = False

@@ -52,7 +52,7 @@ class ShellCommand(Message):
 
 
 class GetShell(Request[ShellCommand]):
-    """How to run the person's shell inside a session's sandbox."""
+    """How to run the person's shell in a session's tree, and in its sandbox if it has one."""
 
     session: str
     environment: Environment

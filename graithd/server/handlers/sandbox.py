@@ -1,9 +1,9 @@
 import os
 
-from graithd.sandbox.grants import refusal
 from graithd.server.routing import Call, handles
 from graithd.sessions import explaining, offering
-from graithd.sessions.environment import agent_variables
+from graithd.sessions.environment import agent_variables, tree_variables
+from protocol.environment import without_markers
 from protocol.messages import Done
 from protocol.messages import sandbox as wire
 
@@ -23,14 +23,22 @@ async def get_profile(call: Call, request: wire.GetProfile) -> wire.Profile:
 @handles(wire.GetShell)
 async def get_shell(call: Call, request: wire.GetShell) -> wire.ShellCommand:
     record = call.fleet.registry.find(request.session)
-    if not record.sandbox:
-        raise refusal(f"{record.name} has no sandbox")
-    confinement = call.fleet.confinement(record)
-    env = confinement.variables(agent_variables(call.fleet.paths, record, request.environment.decoded(), ""))
-    env = {name: value for name, value in env.items() if not name.startswith("GRAITH_")}
-    env |= {"GRAITH_WORKTREE": record.workspace.path, "HISTFILE": str(confinement.home / "history")}
-    shell = env.get("SHELL") or "/bin/sh"
-    argv = [*confinement.command(confinement.policy(env, shell), env), shell]
+    paths, inherited, tree = call.fleet.paths, request.environment.decoded(), record.workspace.path
+    shell = inherited.get("SHELL") or "/bin/sh"
+    if record.sandbox:
+        confinement = call.fleet.confinement(record)
+        env = confinement.variables(agent_variables(paths, record, inherited, ""))
+        env = {name: value for name, value in env.items() if not name.startswith("GRAITH_")}
+        env |= {"GRAITH_WORKTREE": tree, "PWD": tree, "HISTFILE": str(confinement.home / "history")}
+        argv = [*confinement.command(confinement.policy(env, shell), env), shell]
+    else:
+        env = tree_variables(paths, record, without_markers(inherited)) | {
+            "GRAITH_WORKTREE": tree,
+            "PWD": tree,
+        }
+        # This shell is still in the person's multiplexer.
+        env |= {name: inherited[name] for name in ("TMUX", "TMUX_PANE", "TERM_PROGRAM") if name in inherited}
+        argv = [shell]
     return wire.ShellCommand(argv, {os.fsencode(name): os.fsencode(value) for name, value in env.items()})
 
 

@@ -1,0 +1,132 @@
+"""A virtualenv in a session's tree that stands in for the person's.
+
+It has their packages and programs. Its editable installs lead to the tree, and it takes what is installed.
+"""
+
+import contextlib
+import errno
+import os
+import re
+import shlex
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from graithd.workspaces.workspace import remove_tree
+
+OVERLAY = ".graith-venv"
+
+_BASE_KEY = "graith-base"
+# Activating the person's would undo the overlay. The daemon's own `gr` is added to a PATH that has none.
+_LEFT_OUT = re.compile(r"(?i)(de)?activate.*|gr|graithd|__pycache__")
+_INTERPRETER = re.compile(r"(python|pypy)[\d.]*t?")
+_PYTHON_SCRIPT = re.compile(rb"#![^\n]*(python|pypy)|#!/bin/sh\n'''exec'")
+_NEEDS_OWN_PREFIX = "conda", "mamba"
+
+
+def is_virtualenv(prefix: Path) -> bool:
+    """A conda environment that has Python counts as one."""
+    is_marked = os.path.isfile(prefix / "pyvenv.cfg") or os.path.isdir(prefix / "conda-meta")
+    return is_marked and _site_packages(prefix) is not None
+
+
+def path_files(prefix: Path) -> list[str]:
+    """The text of each file by which an editable install may name a checkout."""
+    return [_read(file) for pattern in ("*.pth", "*editable*.py") for file in _find(prefix, pattern)]
+
+
+def base_of(prefix: Path) -> Path | None:
+    """The person's virtualenv, if `prefix` is an overlay on one that still exists."""
+    base = _settings(prefix).get(_BASE_KEY)
+    return Path(base) if base and is_virtualenv(Path(base)) else None
+
+
+def make_overlay(base: Path, tree: Path, moved: Callable[[str], str]) -> None:
+    """Make it unless the tree has one. `moved` rewrites a text's paths from the checkout to the tree."""
+    overlay = tree / OVERLAY
+    if os.path.lexists(overlay):
+        return
+    # It is built outside the tree, where a sandboxed agent cannot swap a part of it for a link.
+    draft = Path(tempfile.mkdtemp(prefix=".venv-", dir=tree.parent))
+    try:
+        _write_settings(base, draft)
+        _write_site_packages(base, draft, moved)
+        _write_programs(base, draft, overlay)
+        draft.rename(overlay)
+    except OSError as error:
+        if error.errno not in (errno.EEXIST, errno.ENOTEMPTY, errno.ENOTDIR):
+            raise
+    finally:
+        remove_tree(draft)
+
+
+def _write_settings(base: Path, draft: Path) -> None:
+    settings = {
+        key: value for key, value in _settings(base).items() if key not in ("command", "prompt", "uv")
+    }
+    settings = {"home": str(base / "bin"), "include-system-site-packages": "false"} | settings
+    lines = (f"{key} = {value}\n" for key, value in (settings | {_BASE_KEY: str(base)}).items())
+    (draft / "pyvenv.cfg").write_bytes(os.fsencode("".join(lines)))
+    (draft / ".gitignore").write_text("*\n")
+
+
+def _write_site_packages(base: Path, draft: Path, moved: Callable[[str], str]) -> None:
+    theirs = _site_packages(base)
+    assert theirs
+    own = draft / theirs.relative_to(base)
+    own.mkdir(parents=True)
+    (draft / "lib64").symlink_to("lib")
+    lines = [str(theirs)]
+    for file in _find(base, "*.pth"):
+        for line in filter(str.strip, moved(_read(file)).splitlines()):
+            is_code = line.startswith(("#", "import ", "import\t"))
+            lines.append(line if is_code else moved(os.path.normpath(theirs / line)))
+    # Python reads such files in the order of their names, and what the session installs has to come first.
+    (own / "zzz-graith.pth").write_bytes(os.fsencode("\n".join(lines) + "\n"))
+    for file in _find(base, "*editable*.py"):
+        (own / file.name).write_bytes(os.fsencode(moved(_read(file))))
+
+
+def _write_programs(base: Path, draft: Path, overlay: Path) -> None:
+    (draft / "bin").mkdir()
+    for program in (base / "bin").iterdir():
+        own = draft / "bin" / program.name
+        if _LEFT_OUT.fullmatch(program.name):
+            continue
+        if _INTERPRETER.fullmatch(program.name):
+            own.symlink_to(program.resolve())
+        elif program.name not in _NEEDS_OWN_PREFIX and _is_python_script(program):
+            command = shlex.join([str(overlay / "bin/python"), str(program)])
+            own.write_bytes(os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'))
+            own.chmod(0o755)
+        else:
+            own.symlink_to(program)
+
+
+def _is_python_script(program: Path) -> bool:
+    """A script's first line names the person's interpreter, which would import their checkout."""
+    if not (program.is_file() and os.access(program, os.R_OK | os.X_OK)):
+        return False
+    with program.open("rb") as file:
+        return bool(_PYTHON_SCRIPT.match(file.read(512)))
+
+
+def _site_packages(prefix: Path) -> Path | None:
+    found = (folder for folder in prefix.glob("lib/py*/site-packages") if not folder.parent.is_symlink())
+    return max(found, default=None)
+
+
+def _find(prefix: Path, pattern: str) -> list[Path]:
+    folder = _site_packages(prefix)
+    return sorted(filter(Path.is_file, folder.glob(pattern))) if folder else []
+
+
+def _settings(prefix: Path) -> dict[str, str]:
+    with contextlib.suppress(FileNotFoundError):
+        pairs = (line.partition("=") for line in _read(prefix / "pyvenv.cfg").splitlines())
+        return {key.strip(): value.strip() for key, equals, value in pairs if equals}
+    return {}
+
+
+def _read(file: Path) -> str:
+    return os.fsdecode(file.read_bytes())

@@ -1,43 +1,39 @@
 """Takes in other machines' letters, each once, and gives back those that have nowhere to go."""
 
 import asyncio
-import contextlib
 import logging
 import time
 
 import msgspec
 
-from graithd.messaging.letters import Letter, Newer, Parcel, unpack
+from graithd.flows.inboxes import Mail
+from graithd.flows.returns import Returns, note_depth, note_for
+from graithd.messaging.letters import Letter, Newer, Parcel, Ranges, unpack
 from graithd.messaging.link import Link
 from graithd.messaging.outbox import Bookmark, Outbox
-from graithd.messaging.store import Draft
+from graithd.messaging.receipts import with_letter
+from graithd.messaging.store import Statement
 from graithd.sessions import mail
-from graithd.sessions.courier import announce
 from graithd.sessions.fleet import Fleet
-from graithd.sessions.mail import GRAITH, PREVIEW
-from graithd.sessions.views import inbox_of
+from graithd.sessions.mail import GRAITH
 from protocol.config.schema import HOST_NAME
 from protocol.errors import GraithError
-from protocol.messages.messaging import HUMAN
 
 log = logging.getLogger(__name__)
 
 BOOKMARK_LAG = 5.0
 
-_Mail = tuple[Draft, int | None]  # With its letter's depth.
-
 
 class Arrivals:
-    def __init__(self, fleet: Fleet, outbox: Outbox) -> None:
-        self._fleet, self._outbox = fleet, outbox
-        self._waking: set[asyncio.Task[bool]] = set()
+    def __init__(self, fleet: Fleet, outbox: Outbox, returns: Returns) -> None:
+        self._fleet, self._outbox, self._returns, self._inboxes = fleet, outbox, returns, returns.inboxes
         self._warned: set[str] = set()
 
     async def receive(self, link: Link, kept: Bookmark) -> None:
         """The bookmark lags, so that what a killed daemon had yet to wake an agent for is read again."""
         reached, ripe, due, newer = kept, kept, 0.0, set[str]()
         async for batch in link.arrivals(kept.seq + 1):
-            if time.monotonic() > due and not self._waking:
+            if time.monotonic() > due and not self._inboxes.waking:
                 if (ripe := ripe if batch else reached) != kept:
                     await self._outbox.keep(kept := ripe)
                 ripe, due = reached, time.monotonic() + BOOKMARK_LAG
@@ -59,41 +55,64 @@ class Arrivals:
 
     async def _take_in(self, parcels: list[tuple[str, Parcel]]) -> None:
         outbox, heard = self._outbox, dict(self._outbox.heard)
-        arrived: list[_Mail] = []
-        seen_before: list[_Mail] = []
-        returns: list[Letter] = []
+        arrived: list[Mail] = []
+        seen_before: list[Mail] = []
+        notes: list[Statement] = []
+        taken: dict[str, Ranges] = {}
         for host, parcel in parcels:
             heard.setdefault(origin := (host, parcel.store), 0)
-            for letter in filter(None, map(_opened, parcel.letters)):
+            for letter in filter(None, map(_decoded, parcel.letters)):
                 if letter.host not in (None, outbox.host):
                     continue
                 if is_new := letter.number > heard[origin]:
                     heard[origin] = letter.number
-                if stream := self._inbox(letter.to) if letter.host else letter.to:
-                    (arrived if is_new else seen_before).append((letter.draft(stream, host), letter.depth))
-                elif is_new and letter.sender_id != GRAITH:
-                    cause = f"{outbox.host} has no session named {letter.to!r}"
-                    returns.append(
-                        outbox.letter(_note(letter, letter.sender_id, cause), host, _deeper(letter))
-                    )
+                if is_new and letter.host:
+                    ranges = taken.get(parcel.store) or outbox.receipts.taken.get(parcel.store, [])
+                    taken[parcel.store] = with_letter(ranges, letter)
+                try:
+                    draft = letter.draft(self._stream_for(letter), host)
+                    (arrived if is_new else seen_before).append((draft, letter.depth))
+                except GraithError as error:
+                    log.warning("refused a message", extra={"host": host, "error": error})
+                    if is_new and letter.sender_id != GRAITH:
+                        note = note_for(letter, letter.sender_id, error.message)
+                        notes += outbox.entries(outbox.letter(note, host, note_depth(letter)))
         if marks := [outbox.mark(*origin, n) for origin, n in heard.items() if n != outbox.heard.get(origin)]:
-            await outbox.write([draft for draft, _ in arrived], [*marks, *map(outbox.entry, returns)])
+            receipts = [outbox.receipts.save(*each) for each in taken.items()]
+            await outbox.write([draft for draft, _ in arrived], [*marks, *receipts, *notes])
             outbox.heard |= heard
-        self._tell(arrived, await self._still_unread(seen_before))
+        if taken:
+            outbox.receipts.taken |= taken
+            outbox.receipts.changed = True
+            outbox.posted.set()
+        self._inboxes.tell(arrived, await self._still_unread(seen_before))
+        for host, parcel in parcels:
+            if parcel.taken:
+                await self._returns.take_receipts(host, parcel.taken)
 
-    async def _still_unread(self, old: list[_Mail]) -> list[_Mail]:
+    def _stream_for(self, letter: Letter) -> str:
+        """Raises why it cannot be taken in. It is held to all that a message of this machine's is."""
+        try:
+            mail.checked(letter.draft(letter.to, ""))
+            if not letter.host:
+                mail.check_label("topic", letter.to)
+                if not mail.is_topic(letter.to):
+                    raise GraithError("invalid", "an inbox is not a topic")
+                return letter.to
+        except GraithError as error:
+            raise GraithError(error.code, f"{self._outbox.host} refuses it ({error.message})") from None
+        if letter.sender_id == GRAITH:
+            return self._inboxes.for_note(letter.to)
+        if inbox := self._inboxes.find(letter.to):
+            return inbox
+        raise GraithError("not_found", f"{self._outbox.host} has no session named {letter.to!r}")
+
+    async def _still_unread(self, old: list[Mail]) -> list[Mail]:
         """One that has been read must not wake an agent for others, which are quiet or over `max_wakes`."""
         ids = set[str]()
         for inbox in {draft.stream for draft, depth in old if depth is not None}:
             ids |= await self._fleet.messages.unread_ids(inbox.partition(":")[2], inbox)
         return [(draft, depth) for draft, depth in old if draft.id in ids]
-
-    async def give_back(self, letter: Letter, objection: GraithError) -> None:
-        """One of this machine's own."""
-        inbox = self._inbox(letter.sender_id)
-        notes = [_note(letter, inbox, str(objection))] if inbox else []
-        await self._outbox.withdraw(letter, notes)
-        self._tell([(note, _deeper(letter)) for note in notes], [])
 
     def warn(self, text: str) -> None:
         if text not in self._warned:
@@ -101,46 +120,11 @@ class Arrivals:
             log.warning(text)
             self._fleet.journal.emit(GRAITH, "undelivered", f"says: {text}")
 
-    def _inbox(self, session: str) -> str | None:
-        with contextlib.suppress(GraithError):
-            return inbox_of(HUMAN if session == HUMAN else self._fleet.registry.find(session).id)
-        return None
 
-    def _tell(self, new: list[_Mail], old: list[_Mail]) -> None:
-        fleet, depths = self._fleet, dict[str, int]()
-        for draft, depth in new:
-            mail.report(fleet, draft.sender_name, draft.stream, draft.body, quiet=depth is None)
-        for draft, depth in new + old:
-            if depth is not None:
-                depths[draft.stream] = min(depth, depths.get(draft.stream, depth))
-        for record in fleet.registry.live() if depths else ():
-            if (inbox := inbox_of(record.id)) in depths and fleet.messages.unread(record.id, inbox):
-                # Not awaited: an agent that has to be resumed first must not hold up the others' mail.
-                self._waking.add(task := asyncio.create_task(announce(fleet, record, depths[inbox])))
-                task.add_done_callback(self._waking.discard)
-
-
-def _opened(data: msgspec.Raw) -> Letter | None:
-    """It is held to all that a message of this machine's is."""
+def _decoded(data: msgspec.Raw) -> Letter | None:
+    """One that cannot be read gets no receipt, and so goes back to its sender."""
     try:
-        letter = msgspec.msgpack.decode(data, type=Letter)
-        mail.checked(letter.draft(letter.to, ""))
-        if not letter.host:
-            mail.check_label("topic", letter.to)
-            if not mail.is_topic(letter.to):
-                raise ValueError("an inbox is not a topic")
-    except (ValueError, msgspec.DecodeError, GraithError) as error:
+        return msgspec.msgpack.decode(data, type=Letter)
+    except (ValueError, msgspec.DecodeError) as error:
         log.warning("passed over a malformed message", extra={"error": error})
         return None
-    return letter
-
-
-def _note(letter: Letter, to: str, cause: str) -> Draft:
-    address = f"{letter.host}:{letter.to}" if letter.host else f"#{letter.to} on other machines"
-    body = f"Not delivered to {address}: {cause}. It began: {letter.body[:PREVIEW]}"
-    return Draft(to, body, GRAITH, GRAITH, letter.thread_id, letter.id)
-
-
-def _deeper(letter: Letter) -> int:
-    """So that an agent that answers each note by trying again meets `max_wakes`."""
-    return min(letter.depth or 0, 1 << 32) + 1

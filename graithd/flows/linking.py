@@ -1,7 +1,14 @@
 """The way to other machines' messages, which a daemon with no [messages.nats] neither imports nor runs."""
 
+import asyncio
+from typing import TYPE_CHECKING
+
 from graithd.sessions.fleet import Fleet
 from protocol.errors import GraithError
+
+if TYPE_CHECKING:
+    from graithd.flows.returns import Returns
+    from graithd.messaging.outbox import Outbox
 
 
 async def relink(fleet: Fleet) -> list[str]:
@@ -28,17 +35,39 @@ async def run_link(fleet: Fleet) -> None:
     messages = fleet.messages
     while True:
         messages.relinked.clear()
-        if not (outbox := messages.outbox):
+        if not (outbox := messages.outbox or await _former_outbox(fleet)):
             await messages.relinked.wait()
             continue
-        from graithd.messaging.address import check_installed
+        from graithd.flows.returns import Returns
 
+        returns = Returns(fleet, outbox)
+        returning = asyncio.create_task(returns.run())
         try:
-            check_installed()
-        except GraithError as error:
-            outbox.problem = str(error)
-            await messages.relinked.wait()
-            continue
+            await _link_until_reload(fleet, outbox, returns)
+        finally:
+            returning.cancel()
+
+
+async def _former_outbox(fleet: Fleet) -> "Outbox | None":
+    """That of a machine whose [messages.nats] was removed. Its letters still have to come back."""
+    if not await fleet.messages.sql("SELECT 1 FROM sqlite_master WHERE name = 'outbox'"):
+        return None
+    from graithd.messaging.outbox import Outbox
+
+    return await Outbox.open(fleet.messages)
+
+
+async def _link_until_reload(fleet: Fleet, outbox: "Outbox", returns: "Returns") -> None:
+    from graithd.messaging.address import check_installed
+
+    try:
+        if outbox is not fleet.messages.outbox:
+            raise GraithError("no_link", "[messages.nats] has no url")
+        check_installed()
+    except GraithError as error:
+        outbox.problem = str(error)
+        await fleet.messages.relinked.wait()
+    else:
         from graithd.flows.exchange import first_of, stay_linked
 
-        await first_of(stay_linked(fleet, outbox), messages.relinked.wait())
+        await first_of(stay_linked(fleet, outbox, returns), fleet.messages.relinked.wait())

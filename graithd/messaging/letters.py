@@ -12,6 +12,7 @@ WRAPPING = 256  # Bytes, at most, that a parcel and its headers add to its lette
 
 _Word = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-z_]{1,64}\Z")]
 _Name = Annotated[str, msgspec.Meta(min_length=1, max_length=128)]
+Ranges = list[tuple[Seq, Seq]]  # Of letters' numbers, each with its first and its last, in order.
 
 
 class Letter(msgspec.Struct, omit_defaults=True):
@@ -25,6 +26,7 @@ class Letter(msgspec.Struct, omit_defaults=True):
     reply_to: str | None = None
     host: str | None = None
     depth: Seq | None = None  # How many agents in a row will have woken one another. None wakes nobody.
+    previous: Seq = 0  # The number of the letter before it to the same host.
 
     def draft(self, stream: str, origin: str) -> Draft:
         """No id or name of this machine's has a colon, so the sender cannot pass for one of them."""
@@ -37,12 +39,13 @@ class Versioned(msgspec.Struct):
 
 
 class Parcel(Versioned):
-    """One message on the server. An empty one says only that its machine is there."""
+    """One message on the server. A greeting has no letters: it carries its machine's receipts."""
 
     id: _Word
     store: _Word  # Tells apart two machines that have had one name.
     through: Seq  # With this, the server has been given every letter up to that number.
     letters: list[msgspec.Raw]  # Decoded one by one, so that a bad one spoils no other.
+    taken: dict[str, Ranges] = {}  # By the sender's store, the letters to this machine that it has taken in.
 
 
 class Newer(Exception):

@@ -19,17 +19,24 @@ from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
 
 from graithd.messaging.address import server_of
 from graithd.messaging.credentials import connect_options
-from graithd.messaging.letters import VERSION, WRAPPING, Newer, Parcel, unpack
+from graithd.messaging.letters import VERSION, WRAPPING, Newer, Parcel, Ranges, unpack
 from protocol.config.schema import Nats
 from protocol.errors import GraithError
 
 PATIENCE = 10
 IN_FLIGHT = 32  # Parcels of 1 MiB, since a server drops a client that is 64 MiB behind.
+# JetStream's codes for an account or server out of room, a message too large, and a full or sealed stream.
+_REFUSALS = {10002, 10023, 10054, 10077, 10109}
+
+
+class Refused(GraithError):
+    """The server has answered that it will not store a parcel."""
 
 
 class Link:
     def __init__(self, settings: Nats, host: str) -> None:
         self.room = 0  # For letters, in one parcel.
+        self.retention = 0.0  # How long the server keeps a parcel. 0 is for ever.
         self.lost = asyncio.Event()
         self.fleet, self.host = settings.fleet, host
         self._settings = settings
@@ -123,6 +130,7 @@ class Link:
             info = await self._jetstream.add_stream(name=self._stream, subjects=subjects, max_age=max_age)
         limits = self._client.max_payload, info.config.max_msg_size or -1
         self.room = min(limit for limit in limits if limit > 0) - WRAPPING
+        self.retention = info.config.max_age or 0
         return info.state.first_seq
 
     async def parcel_at(self, seq: int) -> Parcel | None:
@@ -151,12 +159,17 @@ class Link:
             return found.seq or 0, unpack(found.data or b"")
         return found.seq or 0, None
 
-    async def ship(self, store: str, through: int, letters: list[bytes]) -> None:
+    async def ship(self, store: str, through: int, letters: list[bytes], taken: dict[str, Ranges]) -> None:
         """The server takes it only directly after the last, so none overtakes a parcel that it has lost."""
-        parcel = Parcel(VERSION, os.urandom(8).hex(), store, through, [*map(msgspec.Raw, letters)])
+        parcel = Parcel(VERSION, os.urandom(8).hex(), store, through, [*map(msgspec.Raw, letters)], taken)
         headers = {api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(self._last_seq)}
         subject, data = f"{self._prefix}.from.{self.host}", msgspec.msgpack.encode(parcel)
-        self._last_seq = (await self._jetstream.publish(subject, data, headers=headers)).seq
+        try:
+            self._last_seq = (await self._jetstream.publish(subject, data, headers=headers)).seq
+        except APIError as error:
+            if error.err_code in _REFUSALS:
+                raise Refused("no_link", f"the NATS server refuses it ({error.description})") from None
+            raise
 
     async def arrivals(self, start: int) -> AsyncIterator[list[tuple[int, str, bytes]]]:
         """Batches of number, host and data, in order. An empty one comes after each quiet spell."""

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import msgspec
 
 from graithd.messaging.letters import Letter
+from graithd.messaging.receipts import Receipts
 from graithd.messaging.store import Draft, MessageStore, Statement, new_id
 from protocol.errors import GraithError
 from protocol.messages.messaging import Published
@@ -45,6 +46,8 @@ class Outbox:
         self.host = ""
         self.link: Link | None = None
         self.problem = ""  # Why there is no link.
+        self.server_retention = 0.0  # As of the last link.
+        self.receipts = Receipts(messages)
         self.posted = asyncio.Event()
         self.heard: dict[tuple[str, str], int] = {}  # By host and store, the last letter that was taken in.
         self._messages = messages
@@ -54,30 +57,33 @@ class Outbox:
     async def open(cls, messages: MessageStore) -> Self:
         await messages.write([], [(f"CREATE {each}", ()) for each in _SCHEMA])
         [(last,)] = await messages.sql("SELECT max(seq) FROM sqlite_sequence WHERE name = 'outbox'")
-        return cls(messages, last or 0)
+        outbox = cls(messages, last or 0)
+        await outbox.receipts.open()
+        return outbox
 
     async def publish(self, draft: Draft) -> Published:
         """To a topic, here and everywhere."""
         draft = draft._replace(id=new_id())
-        return (await self.write([draft], [self.entry(self.letter(draft))]))[0]
+        return (await self.write([draft], self.entries(self.letter(draft))))[0]
 
     async def send(self, draft: Draft, host: str, depth: int | None) -> str:
         """The draft's stream is the session there. Returns the message's id."""
         if objection := await self.objection(self.letter(draft, host, depth)):
             raise objection
         letter = self.letter(draft, host, depth)  # Numbered anew: others may have been written meanwhile.
-        await self.write([], [self.entry(letter)])
+        await self.write([], self.entries(letter))
         return letter.id
 
     def letter(self, draft: Draft, host: str | None = None, depth: int | None = None) -> Letter:
         """To be written before the next await, so that letters are stored in the order of their numbers."""
         # By the clock, so that a file that is put back from a backup uses no number twice.
         self._last = max(self._last + 1, time.time_ns() // 1000)
-        return Letter(self._last, draft.id or new_id(), *draft[:-1], host, depth)
+        return Letter(self._last, draft.id or new_id(), *draft[:-1], host, depth, self.receipts.latest(host))
 
-    @staticmethod
-    def entry(letter: Letter) -> Statement:
-        return "INSERT INTO outbox VALUES (?, NULL, ?)", (letter.number, msgspec.msgpack.encode(letter))
+    def entries(self, letter: Letter, attempt: int = 1) -> list[Statement]:
+        """What stores it. Call this before the next letter is made."""
+        insert = "INSERT INTO outbox VALUES (?, NULL, ?)", (letter.number, msgspec.msgpack.encode(letter))
+        return [insert, *self.receipts.expect(letter, attempt)]
 
     @staticmethod
     def mark(host: str, store: str, number: int) -> Statement:
@@ -111,17 +117,22 @@ class Outbox:
         query = f"SELECT letter, sent_at IS NOT NULL {rows}"
         return await self._messages.sql(query, [number, fitting or 1]) if sizes else []
 
-    async def mark_sent(self, through: int) -> None:
-        update = "UPDATE outbox SET sent_at = ? WHERE sent_at IS NULL AND number <= ?"
-        await self._messages.write([], [(update, (time.time(), through))])
+    async def mark_sent(self, through: int, after: int | None = None) -> None:
+        """The letters past `after` have just reached the server, whose retention of them begins anew."""
+        sent = "UPDATE outbox SET sent_at = ? WHERE sent_at IS NULL AND number <= ?"
+        waiting = "store IS NULL AND number <= ? AND (NOT shipped OR number > ?)"
+        shipped = f"UPDATE unconfirmed SET shipped = 1, since = ? WHERE {waiting}"
+        now = time.time()
+        await self._messages.write([], [(sent, (now, through)), (shipped, (now, through, after))])
 
-    async def withdraw(self, letter: Letter, notes: list[Draft]) -> None:
-        await self._messages.write(notes, [("DELETE FROM outbox WHERE number = ?", [letter.number])])
+    async def withdraw(self, letter: Letter, notes: list[Draft], instead: Sequence[Statement] = ()) -> None:
+        delete = "DELETE FROM outbox WHERE number = ?", [letter.number]
+        await self.write(notes, [delete, self.receipts.forget(letter.number), *instead])
 
-    async def prune(self, retention: float) -> None:
+    async def prune(self, cutoff: float) -> None:
         """What is sent is kept too, for a server that loses it."""
-        if retention:
-            await self._messages.sql("DELETE FROM outbox WHERE sent_at < ?", [time.time() - retention])
+        old = "sent_at < ? AND number NOT IN (SELECT number FROM unconfirmed)"
+        await self._messages.sql(f"DELETE FROM outbox WHERE {old}", [cutoff])
 
     async def join(self, link: "Link") -> Bookmark:
         """Reads what is stored, once all that was being written is."""
@@ -131,8 +142,11 @@ class Outbox:
             # The last parcel under the old name may have reached the server, and its receipt not this file.
             if fleet == link.fleet and await self._holds(through := await link.has_through(host, store)):
                 await self.mark_sent(through)
+            if host:  # Its receipts were for letters to the old name.
+                await self._messages.sql("DELETE FROM taken")
             return await self._start_afresh(link)
         self.store_id = store
+        await self.receipts.load_taken()
         self.heard = {(host, store): n for host, store, n in await self._messages.sql("SELECT * FROM heard")}
         return Bookmark(*bookmark)
 
@@ -154,6 +168,7 @@ class Outbox:
         """As a new sender, whose letters nobody could tell from those that it sent as the old."""
         statements: list[Statement] = [
             ("REPLACE INTO heard SELECT host, store, ? FROM link", [self._last]),
+            ("UPDATE unconfirmed SET store = (SELECT store FROM link) WHERE shipped AND store IS NULL", ()),
             ("DELETE FROM outbox WHERE sent_at IS NOT NULL", ()),
             ("DELETE FROM link", ()),
             ("INSERT INTO link VALUES (?,?,?,0,'')", (link.fleet, link.host, os.urandom(8).hex())),

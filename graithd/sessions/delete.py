@@ -5,6 +5,7 @@ import os
 from graithd.sessions.create import forget
 from graithd.sessions.environment import session_git
 from graithd.sessions.fleet import Fleet, Notify
+from graithd.sessions.mail import return_unread
 from graithd.sessions.naming import check_name
 from graithd.sessions.records import Record, now
 from graithd.sessions.setup import tear_down
@@ -61,6 +62,7 @@ async def delete(fleet: Fleet, record: Record, notify: Notify | None = None) -> 
         fleet.trees.looked_at.add(record.id)
         fleet.journal.emit(record.id, "deleted", "was deleted")
         fleet.console(record.id).announce(Ended("deleted"))
+        await return_unread(fleet, record)
 
 
 async def restore(fleet: Fleet, record: Record, name: str | None = None) -> list[str]:
@@ -90,5 +92,6 @@ async def purge(fleet: Fleet, record: Record) -> None:
         # Not `update`: purging is how a person makes room on a full disk.
         await fleet.registry.observe(record.id, unfinished="purge")
         await _trash(fleet, record).empty()
+        await return_unread(fleet, record)
         await fleet.messages.forget(record.id, inbox_of(record.id))
         await forget(fleet, record.id)

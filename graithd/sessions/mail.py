@@ -1,11 +1,13 @@
 """Who a message is from, and whose inboxes it goes to."""
 
 import asyncio
+import contextlib
+import logging
 from datetime import UTC, datetime
 
 import msgspec
 
-from graithd.messaging.store import Draft
+from graithd.messaging.store import Draft, Query
 from graithd.sessions.courier import announce
 from graithd.sessions.driving import wake_depth
 from graithd.sessions.fleet import Fleet
@@ -16,6 +18,8 @@ from protocol.errors import GraithError
 from protocol.frames import MAX_PAYLOAD
 from protocol.messages.messaging import HUMAN, Delivery, Publish, Published, Send, Topic, check_body_size
 from protocol.messages.watching import Brief
+
+log = logging.getLogger(__name__)
 
 MAX_LABEL = 128
 PREVIEW = 200
@@ -167,3 +171,34 @@ async def tell(fleet: Fleet, record: Record, body: str) -> None:
     """A message of graith's own."""
     await fleet.messages.publish(Draft(inbox_of(record.id), body[:MOST_TOLD], GRAITH, GRAITH, None, None))
     await announce(fleet, record, depth=0)
+
+
+def undelivered_note(to: str, address: str, cause: str, body: str, thread_id: str | None, id: str) -> Draft:
+    """A reply to the message `id` that holds its body, or as much of it as one message can."""
+    note = Draft(to, f"Not delivered to {address}: {cause}. It said: {body}", GRAITH, GRAITH, thread_id, id)
+    with contextlib.suppress(GraithError):
+        return checked(note)
+    note = note._replace(body=note.body[:MOST_TOLD] + "…")
+    with contextlib.suppress(GraithError):
+        return checked(note)
+    return note._replace(thread_id=None)
+
+
+async def return_unread(fleet: Fleet, record: Record) -> None:
+    """Send back to other machines what a deleted session has not read. A full disk must not stop a delete."""
+    store, inbox = fleet.messages, inbox_of(record.id)
+    if not (outbox := store.outbox):
+        return
+    try:
+        # graith's own cursor in the inbox says how far this has been done.
+        after = max(store.cursor(record.id, inbox), store.cursor(GRAITH, inbox))
+        while posts := (await store.read(Query(inbox, after, unread_by=record.id))).posts:
+            for post in posts:
+                host, _, sender = post.sender_id.partition(":")
+                if sender and sender != GRAITH:
+                    address, cause = f"{outbox.host}:{record.name}", "it was deleted before it read this"
+                    note = undelivered_note(sender, address, cause, post.body, post.thread_id, post.id)
+                    await outbox.write([], outbox.entries(outbox.letter(note, host, 1)))
+            await store.ack(GRAITH, inbox, after := posts[-1].seq, None)
+    except GraithError as error:
+        log.error("cannot return unread messages", extra={"session": record.name, "error": error})

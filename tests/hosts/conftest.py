@@ -2,6 +2,7 @@ import contextlib
 
 import pytest
 
+from tests.support.nats import NatsServer
 from tests.support.sshd import Sshd
 from tests.support.world import fresh_world
 
@@ -19,3 +20,10 @@ def sshd(world, far):
     with contextlib.closing(Sshd(far)) as sshd:
         world.configure(sshd.table())
         yield sshd
+
+
+@pytest.fixture
+def server(world):
+    server = NatsServer(world.root / "nats")
+    yield server
+    server.kill()

@@ -9,17 +9,9 @@ import pytest
 from graithd.sessions.courier import LINE
 from protocol.messages.messaging import Publish, ReadPosts
 from tests.support.box import SANDBOX, Box, runner
-from tests.support.nats import NatsServer
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.hosts
-
-
-@pytest.fixture
-def server(world):
-    server = NatsServer(world.root / "nats")
-    yield server
-    server.kill()
 
 
 def posts(world, stream=None):

@@ -49,6 +49,15 @@ class NatsServer:
             self.process.kill()
             self.process.wait()
 
+    def manage(self, action, *args, **options):
+        """Calls a method of JetStream's API, such as `add_stream`."""
+
+        async def call():
+            async with await nats.connect(self.url) as client:
+                return await getattr(client.jetstream(), action)(*args, **options)
+
+        return asyncio.run(call())
+
     def put(self, host, *payloads):
         """Writes to the stream as that host would."""
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 
-from gr.connect import Connector, Persistent, host_of
+from gr.connect import RECONNECT_TIMEOUT, Connector, Persistent, host_of
 from gr.reading import read_lines
 from gr.text_search import TextSearch
 from protocol.client import Client
@@ -113,6 +113,13 @@ class _Wait:
             cause = f"the time ran out while the pattern was being tried on the output of {session.name}"
             raise GraithError("timeout", cause, "avoid nested repeats such as (a+)+") from None
 
+    def reconnect(self, connector: Connector) -> Client:
+        try:
+            return connector.reconnect(min(RECONNECT_TIMEOUT, self._deadline - time.monotonic()))
+        except GraithError:
+            self._check_hope()
+            raise
+
     def close(self) -> None:
         if self._search:
             self._search.close()
@@ -137,8 +144,8 @@ def wait_for(
         while True:
             with (
                 contextlib.suppress(Disconnected),
-                connector.reconnect() as watcher,
-                connector.reconnect() as reader,
+                wait.reconnect(connector) as watcher,
+                wait.reconnect(connector) as reader,
             ):
                 return wait.run(watcher, reader)
 

@@ -11,6 +11,7 @@ from graithd.flows.schedules.cron import MOST_COUNTED, Cron, was_corrected, were
 from graithd.flows.schedules.file import HISTORY, Entry
 from protocol.errors import GraithError
 from protocol.messages.schedules import ListRuns, Plan, Run
+from tests.support.box import SANDBOX
 from tests.support.clock import FakeClock
 from tests.support.puppet import Probe
 from tests.support.waiting import alive, until
@@ -302,6 +303,22 @@ def test_old_runs_are_cleared_away_unless_they_hold_work(world):
     assert world.refused("schedule", "history", "job", "job-0")["code"] == "not_found"
     world.gr("schedule", "remove", "job")
     assert not any(world.paths.schedule_output.iterdir())
+
+
+@pytest.mark.nono
+def test_an_old_sandboxed_run_that_has_only_a_stash_is_kept(world):
+    script = "echo x >>README; git -c user.name=a -c user.email=a@example.com stash"
+    world.configure(f"{SANDBOX}\n{script_agent('chore', script)}")
+    world.drop_privileges()
+    world.gr("schedule", "add", "job", RARELY, "--agent", "chore")
+    world.gr("schedule", "run", "job")
+    comes_to(world, "finished")
+    world.gr("schedule", "resume", "job")  # It saves the run's end.
+    [run] = json.loads(world.paths.schedules.read_text())["schedules"][0]["runs"]
+    rewrite(world, runs=[run, *(run | {"session_id": str(n)} for n in range(5))])
+    world.kill()
+    world.gr("schedule", "run", "job")
+    assert history(world)[0].kept and "job-1" in world.sessions()
 
 
 def test_a_start_that_fails_is_recorded_and_a_bad_file_is_left_alone(world):

@@ -65,6 +65,14 @@ def test_a_pattern_that_backtracks_meets_the_timeout_and_leaves_no_process(world
     until(lambda: not searches())
 
 
+def test_a_wait_meets_its_timeout_while_the_daemon_is_gone(world):
+    world.probe()
+    waiting = world.start("wait", "probe", "--text", "never", "--timeout", "3s")
+    until(lambda: waiting.poll() is not None or psutil.Process(waiting.pid).children())
+    world.crash_machine()
+    assert waiting.wait() == 124
+
+
 def is_searching(process):
     with contextlib.suppress(psutil.Error):
         return "text_search" in " ".join(process.cmdline()) and process.cpu_times().user > 0.2

@@ -12,6 +12,7 @@ from graithd.sessions.delete import check_unshared, delete
 from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.records import Record
 from graithd.sessions.stop import can_resume, end_agents
+from graithd.sessions.unsaved import unsaved_work
 from graithd.sessions.work import Work
 from protocol.errors import GraithError
 from protocol.messages import Notice
@@ -79,8 +80,11 @@ def _left_alone(fleet: Fleet, run: Run) -> Record | None:
 
 
 async def _has_work(fleet: Fleet, record: Record) -> bool:
+    """Git is asked afresh. If it fails this raises, and the session stays."""
     if not record.workspace.repo:
         return bool(os.listdir(record.workspace.path))
     work = Work.of(fleet, record)
-    head, uncommitted = await work.look()
-    return bool(uncommitted) or head != record.workspace.base_commit or await work.has_committed()
+    if await unsaved_work(fleet, record):
+        return True
+    head, changes = await work.look()
+    return bool(changes.paths) or head != record.workspace.base_commit or await work.has_committed()

@@ -17,6 +17,8 @@ from graithd.sessions.environment import tmp_folder, virtualenv_link
 from graithd.sessions.records import Record
 from graithd.workspaces import gitconfig
 from graithd.workspaces.git import GitRunner
+from graithd.workspaces.submodules import borrowed_folders
+from graithd.workspaces.trial_checkout import TRIAL_BRANCH
 from protocol.environment import TOKEN, TOKEN_FILE
 from protocol.paths import Paths
 
@@ -97,6 +99,7 @@ class Confinement:
         paths, terms, workspace = self._paths, self.terms, self._record.workspace
         read = [*self._basics(env, program), *map(str, (paths.bin, paths.kit)), *terms.read]
         write = [str(self.home), str(tmp_folder(paths, self._record)), *existing(DEVICES), *terms.write]
+        read += self._borrowed()
         (read if workspace.kind == "shared" else write).append(workspace.path)
         theirs = [*home.links.values()] if home else []
         if workspace.repo:
@@ -128,13 +131,22 @@ class Confinement:
     def git(self, git: GitRunner, writing: bool = False) -> GitRunner:
         tree = [self._record.workspace.path]
         env = allowed_variables(git.env) | {"GIT_CONFIG_GLOBAL": str(self._readable / "config")}
-        return self.git_under(self.errand(env, tree, tree if writing else []), env)
+        return self.git_under(self.errand(env, tree + self._borrowed(), tree if writing else []), env)
 
     def git_under(self, policy: Policy, env: dict[str, str]) -> GitRunner:
         def confine(env: dict[str, str], writable: tuple[str, ...] = ()) -> list[str]:
             return self.command(policy._replace(write=[*policy.write, *writable]), env)
 
         return GitRunner(env, confine)
+
+    def _borrowed(self) -> list[str]:
+        """The person's folders of git objects, which a trial reads instead of copying them."""
+        workspace = self._record.workspace
+        is_session = Path(workspace.path).is_relative_to(self._paths.worktrees)
+        if not workspace.repo or workspace.branch != TRIAL_BRANCH or is_session:
+            return []
+        own, *others = borrowed_folders(Path(workspace.repo.git_dir))
+        return existing([own]) + self._harmless(others)
 
     @property
     def _can_block(self) -> bool:

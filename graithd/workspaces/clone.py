@@ -4,21 +4,25 @@ In a linked worktree an agent either could not rebase, or could edit the hooks a
 """
 
 import asyncio
-import contextlib
 import os
-import shlex
-import shutil
+import re
 from collections.abc import Callable
 from pathlib import Path
 
-from graithd.workspaces import gitconfig
-from graithd.workspaces.furnishing import INCLUDES, NOT_IGNORED, furnish_clone
-from graithd.workspaces.git import CONFINED_SILENCE_LIMIT, GitRunner, Step
+from graithd.workspaces.checkout import Checkout
+from graithd.workspaces.furnishing import check_out_furnished
+from graithd.workspaces.git import GitRunner
+from graithd.workspaces.git_dir import (
+    QUIET_FETCH,
+    GitDir,
+    copy_git_dir,
+    download_blobs,
+    serving_command,
+    without_store,
+)
 from graithd.workspaces.repository import checkout_holding, is_ancestor, is_being_rebased
+from graithd.workspaces.transfer import CONFINED_STEP, PUSH, Transfer, receive_option
 from graithd.workspaces.workspace import Workspace, remove_tree
-
-_QUIET_FETCH = "--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules"
-_PATIENT = Step("", lambda _: None, CONFINED_SILENCE_LIMIT)
 
 
 class Clone:
@@ -29,6 +33,7 @@ class Clone:
         self._confined = confined
         self._workspace = workspace
         self._repo = workspace.repo
+        self._transfer = Transfer(git, confined, workspace)
         self._admin = os.path.join(workspace.path, ".git")
         self._refs = f"refs/graith/{os.path.basename(workspace.path)}"
         self._branch = f"refs/heads/{workspace.branch}"
@@ -37,58 +42,38 @@ class Clone:
         self._synced = f"{self._refs}/synced"
 
     async def make(self, report: Callable[[str], None], commit: str | None) -> None:
-        """With the user's refs, settings and `commit`, and no files yet. It shares nothing with theirs."""
-        git, repo, tree = self._git, self._repo, Path(self._workspace.path)
-        admin, step = Path(self._admin), Step("Cloning", report)
+        """Make it with the user's refs, settings and objects, and no files yet. It needs no lock."""
+        own, tree = GitDir.of(without_store(self._git), self._repo), Path(self._workspace.path)
         tree.mkdir(parents=True)
-        if commit:
-            await self._download(commit, step)
-        options = "--quiet", "--bare", "--no-hardlinks", "--dissociate", "--template="
-        await git.run(
-            tree, "-c", "clone.defaultRemoteName=origin", "clone", *options, repo.git_dir, ".git", step=step
-        )
-        await git.run(tree, "config", "--file", ".git/config", "--remove-section", "remote.origin")
-        settings = [("core.bare", "false"), ("core.logallrefupdates", "true")]
-        if not await git.with_hooks().ask(repo.path, "config", "core.hooksPath"):
-            settings.append(("core.hookspath", os.path.join(repo.git_dir, "hooks")))
-        with (admin / "config").open("ab") as config:
-            config.write(gitconfig.render(settings + await gitconfig.read_local(git, repo.path)))
-        (admin / "info").mkdir(exist_ok=True)
-        with contextlib.suppress(FileNotFoundError):
-            shutil.copyfile(Path(repo.git_dir, "info/exclude"), admin / "info/exclude")
-        wanted = filter(None, ["+refs/remotes/*:refs/remotes/*", commit])
-        await git.run(tree, "fetch", *_QUIET_FETCH, repo.git_dir, *wanted, step=step)
-        if default := await git.ask(repo.path, "symbolic-ref", "--quiet", "refs/remotes/origin/HEAD"):
-            await git.run(tree, "symbolic-ref", "refs/remotes/origin/HEAD", default)
+        if commit:  # A partial clone may lack its files, and the checkout has no network.
+            await download_blobs(own, [f"{commit}^{{tree}}"], report)
+        report("Cloning")
+        clone = await copy_git_dir(own, tree / ".git", borrow=False, sandboxed=True)
+        if not await own.git.with_hooks().ask(own.cwd, "config", "core.hooksPath"):
+            clone.add_settings([("core.hookspath", str(own.path / "hooks"))])
 
     async def check_out(self, commit: str, report: Callable[[str], None]) -> list[str]:
-        """Confined, since the commit may be an agent's, and hold a hook or a filter that the config names.
-
-        Returns warnings.
-        """
-        warnings = await furnish_clone(self._git, self._workspace, commit, report)
-        git, tree = self._confined.with_env(GIT_LFS_SKIP_SMUDGE="1"), self._workspace.path
-        options = "--quiet", "--force", "--no-track", "--no-recurse-submodules"
-        checkout = "checkout", *options, "-B", str(self._workspace.branch), commit
-        await git.run(tree, *checkout, step=Step("Checking out", report))
-        if os.path.isfile(os.path.join(self._repo.path, INCLUDES)) and await git.run(tree, "clean", "-ffd"):
-            warnings.append(NOT_IGNORED)
-        return warnings
+        """Write its files, confined, since the commit may hold a filter of an agent's. Returns warnings."""
+        tree = Path(self._workspace.path)
+        checkout = Checkout(without_store(self._git), self._confined, self._repo, tree, report)
+        return await check_out_furnished(checkout, str(self._workspace.branch), commit)
 
     async def sync(self) -> bool:
         """Whether the user's branch now has all that the clone's has."""
         git, repo = self._git, self._repo.path
         wanted = await self._clones_tip()
-        source = f"--upload-pack={self._serving('upload-pack')}", self._admin
+        source = f"--upload-pack={serving_command(self._confined, 'upload-pack')}", self._admin
         await git.run(
             repo,
             "fetch",
-            *_QUIET_FETCH,
+            *QUIET_FETCH,
             "--prune",
             *source,
             f"+refs/heads/*:{self._refs}/heads/*",
-            step=_PATIENT,
+            step=CONFINED_STEP,
         )
+        others = f"--exclude={self._workspace.branch}", "--branches", "--remotes"
+        await self._transfer.save(f"--glob={self._refs}/heads", "--not", *others)
         agents, users, synced = await self._tips()
         if wanted != agents and wanted == await self._clones_tip():
             return False  # Git skips a branch that has a new shallow root, and reports success.
@@ -114,13 +99,18 @@ class Clone:
         return moved + ([f"{tip}:{base}"] if tip and tip != self._workspace.base_commit else [])
 
     async def deliver(self, news: list[str]) -> None:
-        """The clone's base is only fast-forwarded, so this may be refused."""
-        receive = self._serving("-c", "receive.autogc=false", "receive-pack")
-        options = "--quiet", "--no-verify", "--no-follow-tags", "--no-signed", "--recurse-submodules=no"
-        target = f"--receive-pack={receive}", self._admin
-        await self._git.run(
-            self._repo.path, "-c", "push.pushOption=", "push", *options, *target, *news, step=_PATIENT
+        """Push refspecs to the clone, with all that their commits need. Its base may refuse to move."""
+        own = GitDir.of(self._git, self._repo)
+        tips = [refspec.removeprefix("+").partition(":")[0] for refspec in news]
+        listing = await self._confined.run(
+            self._workspace.path, "for-each-ref", "--format=^%(objectname)", "refs/heads"
         )
+        revisions = "--ignore-missing", *tips, *set(re.findall(r"^\^[0-9a-f]+$", listing, re.M))
+        await download_blobs(own, [*revisions], lambda _: None)
+        await self._transfer.deliver(*revisions)
+        # A thin pack would refer to files that a partial clone lacks.
+        options = "--follow-tags", "--no-thin", receive_option(self._confined, Path(self._admin))
+        await own.run(*PUSH, *options, os.sep, *news, step=CONFINED_STEP)
 
     async def keep_other_branches(self, since: float) -> None:
         """Those that the agent has committed on, whose commits the user would otherwise lose."""
@@ -159,20 +149,6 @@ class Clone:
         if self._repo.exists:
             await self.withdraw_branch()
             await self.forget()
-
-    def _serving(self, *args: str) -> str:
-        """The shell command for the clone's end of a fetch or push."""
-        confined = self._confined
-        assert confined.confine
-        variables = [f"{name}={value}" for name, value in confined.env.items()]
-        return shlex.join(["env", "-i", *variables, *confined.confine(confined.env), "git", *args])
-
-    async def _download(self, commit: str, step: Step) -> None:
-        """A partial clone may lack its files, and the checkout has no network. A diff fetches them all."""
-        git, repo = self._git, self._repo.path
-        if await git.ask(repo, "config", "--get-regexp", r"^remote\..*\.promisor$"):
-            nothing = await git.run(repo, "hash-object", "-t", "tree", os.devnull)
-            await git.run(repo, "diff-tree", "-r", "--shortstat", nothing, commit, step=step)
 
     async def _clones_tip(self) -> str | None:
         return await self._confined.commit_of(self._workspace.path, self._branch)

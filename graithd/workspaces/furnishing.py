@@ -2,99 +2,137 @@
 
 import asyncio
 import os
+import re
 import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from graithd.workspaces.git import GitError, GitRunner, Step
-from graithd.workspaces.workspace import Workspace
+from graithd.workspaces.checkout import Checkout
+from graithd.workspaces.git import GitRunner
+from graithd.workspaces.git_dir import without_store
+from graithd.workspaces.workspace import Repository, Workspace, remove_tree
 
 INCLUDES = ".worktreeinclude"
-SILENCE_LIMIT = 60.0
 NOT_IGNORED = f"some files of {INCLUDES} were left out, since its commit does not ignore them"
-_INERT = "-c", "core.fsmonitor=false"
+MAX_REWRITTEN_BYTES = 1 << 20
+# Installers write the path of the checkout into these: launchers, and the records of editable installs.
+_INSTALLED = (
+    "bin/*",
+    ".bin/*",
+    "*.pth",
+    "*.egg-link",
+    "__editable__*.py",
+    "_*_editable*.py",
+    "direct_url.json",
+)
 
 
 async def furnish(git: GitRunner, workspace: Workspace, report: Callable[[str], None]) -> list[str]:
-    """A checkout that is in no sandbox. Returns warnings."""
-    warnings = []
-    if Path(workspace.path, ".gitmodules").is_file():
-        warnings += await _add_submodules(git, workspace, report, "--recursive")
-    named = await _included(git, workspace)
-    ignored = await _ignored(git, workspace.path, named)
-    warnings += await _copy_all(workspace, ignored)
-    return warnings + ([NOT_IGNORED] if ignored != named else [])
-
-
-async def furnish_clone(
-    git: GitRunner, workspace: Workspace, commit: str, report: Callable[[str], None]
-) -> list[str]:
-    """Before its checkout. That can run an agent's code, and no unconfined git may go there afterwards."""
+    """Give a linked worktree its submodules and included files. Returns warnings."""
     assert workspace.repo
-    tree, checkout, warnings = workspace.path, workspace.repo.path, []
-    if modules := await git.ask(tree, "rev-parse", "--verify", "--quiet", f"{commit}:.gitmodules"):
-        # They are fetched with the user's credentials, so an agent must not be able to name one.
-        if modules == await git.ask(checkout, "rev-parse", "--verify", "--quiet", ":.gitmodules"):
-            await git.run(tree, *_INERT, "read-tree", "--no-recurse-submodules", commit)
-            nested = ["--recursive"] * (await _pins(git, tree) <= await _pins(git, checkout))
-            warnings += await _add_submodules(git, workspace, report, *nested)
+    tree = Path(workspace.path)
+    checkout = Checkout(git, git, workspace.repo, tree, report)
+    if (tree / ".gitmodules").is_file():
+        await checkout.add_submodules(workspace.admin_dir)
+    names = [name for name in await included_files(git, workspace.repo) if not os.path.lexists(tree / name)]
+    warnings = checkout.warnings + await _copy_all(workspace.repo, tree, names)
+    # Git is asked afterwards, since the rule that ignores a file may be among the copies, as husky's is.
+    copied = [name for name in names if os.path.lexists(tree / name) and not _is_behind_link(tree, name)]
+    exposed = set(copied) - set(await _ignored(git, tree, copied))
+    for name in exposed:
+        if name.endswith("/"):
+            remove_tree(tree / name)
         else:
-            warnings += ["its submodules were left out, since its .gitmodules differs from your checkout's"]
-    return warnings + await _copy_all(workspace, await _included(git, workspace))
+            (tree / name).unlink()
+    return warnings + ([NOT_IGNORED] if exposed else [])
 
 
-async def _pins(git: GitRunner, tree: str) -> set[bytes]:
-    entries = (await git.pipe(tree, *_INERT, "ls-files", "--stage", "-z")).split(b"\0")
-    return {entry for entry in entries if entry.startswith(b"160000 ")}
+async def check_out_furnished(checkout: Checkout, branch: str, commit: str) -> list[str]:
+    """Write the files of a clone or a trial. No unconfined git may go there afterwards. Returns warnings."""
+    await checkout.fill(commit)
+    names = await included_files(checkout.git, checkout.repo)
+    warnings = await _copy_all(checkout.repo, checkout.tree, names)
+    await checkout.write(branch, commit)
+    if names and await without_store(checkout.tree_git).run(checkout.tree, "clean", "-ffd"):
+        warnings.append(NOT_IGNORED)
+    return checkout.warnings + warnings
 
 
-async def _add_submodules(
-    git: GitRunner, workspace: Workspace, report: Callable[[str], None], *options: str
-) -> list[str]:
-    update = "submodule", "update", "--init", "--checkout", "--progress", *options
-    step = Step("Fetching submodules", report, SILENCE_LIMIT)
-    try:
-        await git.run(workspace.path, *_INERT, *update, step=step)
-    except GitError as error:
-        return [f"its submodules could not be fetched ({error.cause})"]
-    return []
+async def included_files(git: GitRunner, repo: Repository) -> list[str]:
+    """The ignored paths of the person's checkout that are copied: those of `INCLUDES`, and their hooks.
+
+    A nested repository is one path, which ends in a slash.
+    """
+    git, checkout, named = without_store(git), Path(repo.path), b""
+    if repo.path == repo.git_dir:
+        return []
+    listing = "ls-files", "-z", "--others"
+    if (checkout / INCLUDES).is_file():
+        named += await git.pipe(checkout, *listing, "--ignored", f"--exclude-from={INCLUDES}")
+    hooks = os.path.normpath(await git.with_hooks().ask(checkout, "config", "core.hooksPath") or "/")
+    if not hooks.startswith(("/", "~", "../")) and hooks not in (".", ".."):
+        named += await git.pipe(checkout, *listing, "--", f":(literal){hooks}")
+    return await _ignored(git, checkout, sorted(set(os.fsdecode(named).split("\0")) - {""}))
 
 
-async def _included(git: GitRunner, workspace: Workspace) -> bytes:
-    assert workspace.repo
-    checkout = workspace.repo.path
-    if not os.path.isfile(os.path.join(checkout, INCLUDES)):
-        return b""
-    named = await git.pipe(checkout, "ls-files", "-z", "--others", "--ignored", f"--exclude-from={INCLUDES}")
-    return await _ignored(git, checkout, named)
-
-
-async def _ignored(git: GitRunner, tree: str, names: bytes) -> bytes:
+async def _ignored(git: GitRunner, tree: Path, names: list[str]) -> list[str]:
     if not names:
-        return b""
+        return []
     # Without --no-index, a name inside a submodule would be an error.
-    return await git.pipe(tree, "check-ignore", "--no-index", "-z", "--stdin", input=names, also=1)
+    command, paths = ("check-ignore", "--no-index", "-z", "--stdin"), os.fsencode("\0".join([*names, ""]))
+    return os.fsdecode(await git.pipe(tree, *command, input=paths, also=1)).split("\0")[:-1]
 
 
-async def _copy_all(workspace: Workspace, names: bytes) -> list[str]:
-    assert workspace.repo
-    checkout, tree = Path(workspace.repo.path), Path(workspace.path)
-    problems = (_copy(checkout, tree, os.fsdecode(name)) for name in names.split(b"\0") if name)
+async def _copy_all(repo: Repository, tree: Path, names: list[str]) -> list[str]:
+    problems = (_copy(Path(repo.path), tree.resolve(), name) for name in names)
     return await asyncio.to_thread(lambda: list(filter(None, problems)))
 
 
+def _is_behind_link(tree: Path, name: str) -> bool:
+    folder = (tree.resolve() / name).parent
+    return Path(os.path.realpath(folder)) != folder
+
+
 def _copy(checkout: Path, tree: Path, name: str) -> str:
-    source, target = checkout / name, tree.resolve() / name
+    """Copy one path, so that nothing in it leads back to the checkout. Returns a warning, or nothing."""
+    source, target = checkout / name, tree / name
     if os.path.lexists(target):
         return ""
-    if Path(os.path.realpath(target)) != target:
+    if _is_behind_link(tree, name):
         return f"{name} was not copied, since a link would lead it elsewhere"
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        if source.is_dir() and not source.is_symlink():  # Git lists a nested repository as one entry.
-            shutil.copytree(source, target, symlinks=True)
-        else:
-            shutil.copy2(source, target, follow_symlinks=False)
+        if source.is_symlink():
+            if (source / "pyvenv.cfg").exists() and not source.resolve().is_relative_to(checkout):
+                return f"{name} was not copied, since it is a link to a virtualenv that your checkout uses"
+            target.symlink_to(_link_text(checkout, source))
+        elif source.is_dir():  # Git lists a nested repository as one entry.
+            target.mkdir()
+            problems = [_copy(checkout, tree, os.path.join(name, each)) for each in os.listdir(source)]
+            return next(filter(None, problems), "")
+        elif source.is_file():
+            _copy_file(source, target, checkout, tree)
     except OSError as error:
         return f"{name} was not copied ({error.strerror or error})"
     return ""
+
+
+def _link_text(checkout: Path, link: Path) -> str:
+    """A link into the checkout leads to the same place in the copy, and any other to where it did."""
+    written = link.parent / os.readlink(link)
+    for place in Path(os.path.realpath(written.parent), written.name), Path(os.path.realpath(written)):
+        if Path(os.path.normpath(place)).is_relative_to(checkout):
+            return os.path.relpath(place, link.parent)
+    return os.path.normpath(written)
+
+
+def _copy_file(source: Path, target: Path, checkout: Path, tree: Path) -> None:
+    is_installed = any(map(source.relative_to(checkout).match, _INSTALLED))
+    content = source.read_bytes() if is_installed and source.stat().st_size <= MAX_REWRITTEN_BYTES else b""
+    mention = re.compile(rb"(?<![\w.-])" + re.escape(os.fsencode(checkout)) + rb"(?![\w.-])")
+    if b"\0" in content or not mention.search(content):
+        shutil.copy2(source, target)
+        return
+    # Its time is new, so Python does not use the bytecode that it has cached for the old text.
+    target.write_bytes(mention.sub(lambda _: os.fsencode(tree), content))
+    shutil.copymode(source, target)

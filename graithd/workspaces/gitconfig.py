@@ -1,4 +1,4 @@
-"""Git's settings for a sandbox, which can read none of the files that they come from."""
+"""Git's settings for a copy of a repository, and for a sandbox, which cannot read the person's own."""
 
 import os
 import re
@@ -11,8 +11,8 @@ Settings = list[tuple[str, str]]
 
 # Includes are flattened, and the rest describes one repository's files.
 _LEFT_OUT = re.compile(
-    r"include\.|includeif\.|submodule\.|extensions\.(?!partialclone)"
-    r"|core\.(bare|worktree|repositoryformatversion|fsmonitor|sparsecheckout.*)$"
+    r"include\.|includeif\.|submodule\..+\.|lfs\.storage$|extensions\.(?!partialclone)"
+    r"|core\.(bare|worktree|repositoryformatversion|fsmonitor|sparsecheckout.*)$|index\.sparse$"
 )
 _SECRET = re.compile(r"(?!alias\.).*\.(extraheader|[^.]*(token|pass|password|secret|apikey|api-key))$")
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^/@\s]*:[^/@\s]*@|(?<=https://)[^/@\s]*@")
@@ -20,23 +20,44 @@ _FILES = {"core.excludesfile": "ignore", "core.attributesfile": "attributes", "c
 _UNSIGNED = [("commit.gpgsign", "false"), ("tag.gpgsign", "false")]  # It has no keys.
 
 
-async def read_settings(git: GitRunner, folder: str, *scopes: str) -> Settings:
-    """As they are in `folder`, which decides conditional includes."""
+async def read_settings(git: GitRunner, folder: str, *scopes: str, secrets: bool = False) -> Settings:
+    """The settings as they are in `folder`, which decides conditional includes."""
     words = (await git.run(folder, "config", "--list", "--show-scope", "-z")).split("\0")
     entries = (
         entry.partition("\n") for each, entry in zip(words[::2], words[1::2], strict=False) if each in scopes
     )
+    settings = [
+        (key, value if given else "true") for key, given, value in entries if not _LEFT_OUT.match(key)
+    ]
+    if secrets:
+        return settings
     return [
-        (_LOGIN_IN_URL.sub("", key), _LOGIN_IN_URL.sub("", value) if given else "true")
-        for key, given, value in entries
-        if not (_LEFT_OUT.match(key) or _SECRET.match(key))
+        (without_login(key), without_login(to)) for key, to in settings if not _SECRET.match(key)
     ] + _UNSIGNED
 
 
-async def read_local(git: GitRunner, repo_path: str) -> Settings:
-    """Without those that name a file outside the repository: `write_global` has copies of them."""
-    settings = await read_settings(git, repo_path, "local")
+async def read_local(git: GitRunner, repo_path: str, sandboxed: bool) -> Settings:
+    """A repository's own settings. A sandbox gets outside files from `write_global`, and not from these."""
+    settings = await read_settings(git, repo_path, "local", "worktree", secrets=not sandboxed)
+    if not sandboxed:
+        return settings
     return [(key, value) for key, value in settings if not (key in _FILES and value.startswith(("/", "~")))]
+
+
+async def read_for_fetching(git: GitRunner, repo_path: str) -> Settings:
+    """The settings that a repository has for reaching its remotes and logging in to them."""
+    settings = await read_settings(git, repo_path, "local", secrets=True)
+    return [each for each in settings if each[0].startswith(("url.", "http.", "credential.", "core.ssh"))]
+
+
+def without_login(text: str) -> str:
+    return _LOGIN_IN_URL.sub("", text)
+
+
+def for_new_submodule(url: str) -> Settings:
+    """The settings that `git submodule` would give to a repository that it had cloned."""
+    fetch = "+refs/heads/*:refs/remotes/origin/*"
+    return [("core.bare", "false"), ("remote.origin.url", url), ("remote.origin.fetch", fetch)]
 
 
 def render(settings: Settings) -> bytes:

@@ -1,0 +1,224 @@
+"""Gives a new checkout all of a commit: its files, their LFS content, and its submodules with theirs.
+
+It goes in two passes. The first fills the git folders, with the person's rights and credentials. The second
+writes the files, which can run a filter that an agent has committed, and so only `tree_git` does it.
+"""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from graithd.workspaces import gitconfig, lfs
+from graithd.workspaces.git import GitError, GitRunner, Step
+from graithd.workspaces.git_dir import (
+    BRANCHES_AND_TAGS,
+    FETCH_SILENCE_LIMIT,
+    QUIET_FETCH,
+    GitDir,
+    copy_git_dir,
+    download_blobs,
+    init_git_dir,
+    without_store,
+)
+from graithd.workspaces.submodules import Location, Submodule, read_submodules, remote_url, resolve_url
+from graithd.workspaces.workspace import Repository, remove_tree
+from protocol.errors import GraithError
+
+REFRESH_SILENCE_LIMIT = 10.0
+
+
+@dataclass
+class _Level:
+    """The checkout itself, or one of its submodules."""
+
+    folder: GitDir
+    commit: str | None  # None stands for the index.
+    path: Path  # From the top of the checkout.
+    sources: list[Location]  # The person's repositories for it.
+    url: str
+    is_trusted: bool  # No sandboxed agent has chosen the URL or the commit.
+
+
+@dataclass
+class Checkout:
+    git: GitRunner
+    tree_git: GitRunner
+    repo: Repository
+    tree: Path
+    report: Callable[[str], None]
+    is_trial: bool = False  # A trial borrows objects, and what it lacks is an error and not a warning.
+    lfs_stores: list[lfs.Store] = field(default_factory=list)  # Places to look besides the person's store.
+    warnings: list[str] = field(default_factory=list)
+    _submodules: list[tuple[Path, Submodule]] = field(default_factory=list)  # Each after its parent.
+    _lfs_folders: list[Path] = field(default_factory=list)
+    _lacks_lfs: bool = False
+
+    async def fill(self, commit: str) -> None:
+        """The first pass, for a checkout that has a git folder of its own and no files yet."""
+        level = await self._top(GitDir.at(self.git, self.tree / ".git"), commit)
+        await self._fill_lfs(level, GitDir.of(self.git, self.repo))
+        await self._fill_submodules(level)
+
+    async def write(self, branch: str, commit: str) -> None:
+        """The second pass."""
+        options = "--quiet", "--force", "--no-track", "--no-recurse-submodules"
+        step = Step("Checking out", self.report)
+        await self._writer.run(self.tree, "checkout", *options, "-B", branch, commit, step=step)
+        await self._write_submodules()
+
+    async def add_submodules(self, admin_dir: Path) -> None:
+        """Both passes, for the submodules of a linked worktree that has its other files."""
+        await self._fill_submodules(await self._top(GitDir(self.git, self.tree, admin_dir), None))
+        await self._write_submodules()
+
+    async def _top(self, folder: GitDir, commit: str | None) -> _Level:
+        sources = [Location(Path(self.repo.git_dir), Path(self.repo.path))]
+        # A commit that a session with no sandbox has made in a submodule is only in its worktree's folder.
+        sources += [Location(each, each) for each in Path(self.repo.git_dir).glob("worktrees/*")]
+        url = await remote_url(GitDir.of(self.git, self.repo))
+        return _Level(folder, commit, Path(), sources, url, is_trusted=True)
+
+    @property
+    def _writer(self) -> GitRunner:
+        git = without_store(self.tree_git)
+        if self.is_trial:
+            return git.with_config(lfs.SMUDGE_EVERYTHING).with_env(GIT_LFS_SKIP_SMUDGE="0")
+        return git.with_env(GIT_LFS_SKIP_SMUDGE="1") if self._lacks_lfs else git
+
+    def _lack(self, error: GraithError) -> None:
+        if self.is_trial:
+            raise error
+        self.warnings.append(error.message)
+
+    async def _fill_lfs(self, level: _Level, own: GitDir | None) -> None:
+        """`own` is the person's repository for this level, if they have one."""
+        pointers = await lfs.find_pointers(level.folder, f"{level.commit}^{{tree}}")
+        if not (pointers := await lfs.only_tracked(level.folder, str(level.commit), pointers)):
+            return
+        downloader, target = own or level.folder, lfs.Store(level.folder.path / "lfs/objects")
+        stores = [await lfs.store_of(downloader), *self.lfs_stores]
+        stores += [lfs.Store(source.git_dir / "lfs/objects") for source in level.sources]
+        missing = await lfs.copy_objects(pointers, stores, target)
+        if missing and (self.is_trial or await lfs.downloads_everything(downloader)):
+            cause = await lfs.download(downloader, missing, self.report) if own or level.is_trusted else ""
+            if missing := await lfs.copy_objects(missing, stores, target):
+                self._lack(lfs.missing_content(missing, cause, level.path))
+        self._lacks_lfs |= bool(missing)
+        if len(missing) < len(pointers):
+            self._lfs_folders.append(level.path)
+
+    async def _fill_submodules(self, parent: _Level) -> None:
+        try:
+            modules = await read_submodules(parent.folder, parent.commit)
+        except GraithError as error:
+            return self._lack(
+                GraithError("submodule", f"its submodules could not be read ({error.message})", error.hint)
+            )
+        for module in modules:
+            git_dir, tree = (
+                parent.folder.path / "modules" / module.name,
+                self.tree / parent.path / module.path,
+            )
+            if not parent.commit and (not tree.is_dir() or (tree / ".git").exists() or git_dir.exists()):
+                continue  # A sparse worktree leaves it out, or it is there already.
+            try:
+                await self._fill_submodule(parent, module, git_dir)
+            except GitError as error:
+                remove_tree(git_dir)
+                cause = f"the submodule {parent.path / module.path} could not be fetched ({error.cause})"
+                hint = "push its commit, or run `git submodule update --init` in your checkout"
+                self._lack(GraithError("submodule", cause, hint))
+        return None
+
+    async def _fill_submodule(self, parent: _Level, module: Submodule, git_dir: Path) -> None:
+        sources = [each for source in parent.sources for each in source.of_submodule(module)]
+        sources = [each for each in sources if each.git_dir != git_dir]
+        theirs = GitDir.at(self.git, parent.sources[0].git_dir) if parent.sources else parent.folder
+        known = await self._persons_submodules(parent)
+        is_known = any((each.name, each.url) == (module.name, module.url) for each in known)
+        if not module.url:
+            if is_known:
+                return  # Every clone of the person's own commit has an empty folder there.
+            raise GitError("submodule", ".gitmodules has no entry for it")
+        is_inactive = await theirs.ask("config", "--type=bool", f"submodule.{module.name}.active") == "false"
+        if (module.is_optional or is_inactive) and not sources:
+            return
+        chosen = await theirs.ask("config", f"submodule.{module.name}.url") if parent.sources else None
+        url = chosen if chosen and is_known else resolve_url(module.url, parent.url)
+        may_fetch = not self.tree_git.confine or is_known or url == chosen
+        own = next(iter(parent.sources[0].of_submodule(module)), None) if parent.sources else None
+        lender = GitDir.at(self.git, own.git_dir) if own and not own.is_spare else None
+        folder = await self._make_folder(parent, git_dir, lender, url)
+        await self._fetch(folder, module, sources, url if may_fetch else None)
+        await download_blobs(folder, [f"{module.commit}^{{tree}}"], self.report)
+        await folder.run("update-ref", "--no-deref", "HEAD", module.commit)
+        if not await parent.folder.ask("config", f"submodule.{module.name}.url"):
+            await parent.folder.run("config", f"submodule.{module.name}.url", self._shown(url))
+        self._submodules.append((parent.path, module))
+        is_trusted = not self.tree_git.confine or module in known
+        level = _Level(folder, module.commit, parent.path / module.path, sources, url, is_trusted)
+        await self._fill_lfs(level, lender)
+        await self._fill_submodules(level)
+
+    async def _persons_submodules(self, parent: _Level) -> list[Submodule]:
+        """The submodules that the person has, or would get, at this level of their own checkout."""
+        if parent.sources and not parent.sources[0].is_spare:
+            theirs = GitDir.at(self.git, parent.sources[0].git_dir)
+            return await read_submodules(theirs, "HEAD") if await theirs.has("HEAD") else []
+        return await read_submodules(parent.folder, parent.commit) if parent.is_trusted else []
+
+    def _shown(self, url: str) -> str:
+        return gitconfig.without_login(url) if self.tree_git.confine else url
+
+    async def _make_folder(self, parent: _Level, path: Path, lender: GitDir | None, url: str) -> GitDir:
+        if lender:
+            borrow = self.is_trial and lender.path.is_relative_to(Path(self.repo.git_dir, "modules"))
+            return await copy_git_dir(lender, path, borrow=borrow, sandboxed=bool(self.tree_git.confine))
+        folder = await init_git_dir(self.git, path, parent.folder)
+        folder.add_settings(gitconfig.for_new_submodule(self._shown(url)))
+        return folder
+
+    async def _fetch(
+        self, folder: GitDir, module: Submodule, sources: list[Location], url: str | None
+    ) -> None:
+        """Get a submodule's commit from the nearest place that has it. A session also gets what is newer."""
+        options, commit = (*QUIET_FETCH[1:], "--update-shallow", "--progress", "--"), module.commit
+        for source in sources:
+            if not await folder.has(commit) and await GitDir.at(self.git, source.git_dir).has(commit):
+                await folder.run("-c", "protocol.version=2", "fetch", *options, str(source.git_dir), commit)
+        if (is_here := await folder.has(commit)) and (self.is_trial or not url):
+            return
+        if not url:
+            raise GitError("submodule", "its URL is not one that your checkout has")
+        git = folder.git.with_env(GIT_PROTOCOL_FROM_USER="0")  # The same limits as `git submodule` has.
+        step = Step(
+            "Fetching submodules", self.report, REFRESH_SILENCE_LIMIT if is_here else FETCH_SILENCE_LIMIT
+        )
+        try:
+            await git.run(folder.cwd, "fetch", *options, url, *BRANCHES_AND_TAGS, step=step)
+        except GitError as error:
+            if not is_here:
+                raise
+            self.warnings.append(
+                f"the submodule {module.path} has only the commits that are here ({error.cause})"
+            )
+        if not await folder.has(commit):
+            await git.run(folder.cwd, "fetch", *options, url, commit, step=step)
+
+    async def _write_submodules(self) -> None:
+        step = Step("Checking out submodules", self.report)
+        for parent in dict.fromkeys(parent for parent, _ in self._submodules):
+            paths = [f":(literal){module.path}" for each, module in self._submodules if each == parent]
+            update = "submodule", "update", "--init", "--checkout", "--force", "--no-fetch", "--", *paths
+            try:
+                await self._writer.run(self.tree / parent, *update, step=step)
+            except GitError as error:
+                self._lack(
+                    GraithError("submodule", f"its submodules could not be checked out ({error.cause})")
+                )
+        for path in self._lfs_folders if self._lacks_lfs else []:
+            if os.path.lexists(
+                self.tree / path / ".git"
+            ):  # This writes what is there, and downloads nothing.
+                await without_store(self.tree_git).run(self.tree / path, "lfs", "checkout", step=step)

@@ -1,0 +1,157 @@
+"""Makes sure that nothing which a branch needs is left only in a session."""
+
+import os
+import shlex
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from graithd.workspaces import gitconfig, lfs
+from graithd.workspaces.git import GitError, GitRunner, Step
+from graithd.workspaces.git_dir import (
+    BRANCHES_AND_TAGS,
+    FETCH_SILENCE_LIMIT,
+    QUIET_FETCH,
+    GitDir,
+    init_git_dir,
+)
+from graithd.workspaces.submodules import Location, Submodule, read_submodules, remote_url, resolve_url
+from graithd.workspaces.transfer import Transfer
+from graithd.workspaces.workspace import Workspace
+from protocol.errors import GraithError
+
+
+async def secure_content(
+    git: GitRunner,
+    tree_git: GitRunner,
+    workspace: Workspace,
+    base: str,
+    commit: str,
+    report: Callable[[str], None],
+    store: Path | None = None,
+) -> None:
+    """Put every LFS object that `base..commit` needs into the person's repository, or name those missing.
+
+    They come from the session, from the temporary `store`, or from a remote. Submodule commits come too.
+    """
+    assert workspace.repo
+    own, revisions = GitDir.of(git, workspace.repo), (commit, f"^{base}")
+    await Transfer(git, tree_git, workspace).save(*revisions)
+    if not (pointers := await lfs.find_pointers(own, *revisions)):
+        return
+    target = await lfs.store_of(own)
+    missing = await lfs.copy_objects(pointers, [lfs.Store(store / "lfs/objects")] if store else [], target)
+    missing = await lfs.only_tracked(own, commit, missing)
+    if cause := await lfs.download(own, missing, report):
+        raise lfs.missing_content([pointer for pointer in missing if not target.has(pointer)], cause)
+
+
+async def save_content(git: GitRunner, tree_git: GitRunner, workspace: Workspace, *tips: str) -> None:
+    """Before a delete, copy the LFS objects and submodule commits that only the session has.
+
+    It covers `tips`, which are commits or refs in the person's repository, and all their branches that no
+    remote has. The session's folder must still be in its place.
+    """
+    if workspace.kind == "worktree" and workspace.repo:
+        began = [workspace.base_commit] if workspace.base_commit else []
+        revisions = "--ignore-missing", *tips, "--branches", "--not", "--remotes", *began
+        await Transfer(git, tree_git, workspace).save(*revisions)
+
+
+async def check_submodules_pushed(
+    git: GitRunner, workspace: Workspace, base: str, commit: str, report: Callable[[str], None]
+) -> None:
+    """Refuse a submodule commit that `commit` brings to `base`, unless the submodule's remote has it."""
+    assert workspace.repo
+    own = GitDir.of(git, workspace.repo)
+    if not (modules := await read_submodules(own, commit)):
+        return
+    starts = {base, await own.ask("merge-base", base, commit) or base}
+    before = [module for start in starts for module in await read_submodules(own, start)]
+    location = Location(own.path, own.cwd)
+    await _PushCheck(own, workspace, report).check(modules, before, location, await remote_url(own), Path())
+
+
+@dataclass
+class _PushCheck:
+    own: GitDir
+    workspace: Workspace
+    report: Callable[[str], None]
+
+    async def check(
+        self,
+        modules: list[Submodule],
+        before: list[Submodule],
+        location: Location | None,
+        parent_url: str,
+        parent_path: Path,
+    ) -> None:
+        """`location` is the person's repository that `modules` are submodules of, if they have it."""
+        for module in (each for each in modules if each not in before):
+            path = parent_path / module.path
+            stray = f"its submodule {path} is at a commit that is nowhere else"
+            if not module.url:
+                hint = f"add it with `git submodule add`, or take it out with `git rm --cached {path}`"
+                raise GraithError("stray", f"{stray}, since .gitmodules has no entry for it", hint)
+            earlier = [each for each in before if each.name == module.name]
+            url = await self._url(module, earlier, location, parent_url, path)
+            local = next(iter(location.of_submodule(module)), None) if location else None
+            with tempfile.TemporaryDirectory() as scratch:
+                remote = await self._fetch(url, Path(scratch), local, path)
+                is_there = await remote.has(module.commit)
+                if not (
+                    is_there and await remote.run("for-each-ref", "--count=1", "--contains", module.commit)
+                ):
+                    raise GraithError("stray", stray, f"push that to {gitconfig.without_login(url)} first")
+                nested = await read_submodules(remote, module.commit)
+                pins = [each.commit for each in earlier if nested and await remote.has(each.commit)]
+                nested_before = [each for pin in pins for each in await read_submodules(remote, pin)]
+            await self.check(nested, nested_before, local, url, path)
+
+    async def _url(
+        self,
+        module: Submodule,
+        earlier: list[Submodule],
+        parent: Location | None,
+        parent_url: str,
+        path: Path,
+    ) -> str:
+        key, url = f"submodule.{module.name}.url", resolve_url(module.url, parent_url)
+        chosen = await GitDir.at(self.own.git, parent.git_dir).ask("config", key) if parent else None
+        if any(each.url == module.url for each in earlier):
+            return chosen or url
+        place = Path(os.path.realpath(self.own.cwd / url.removeprefix("file://")))
+        doomed = Path(self.workspace.path).resolve(), self.workspace.admin_dir.resolve()
+        if self.workspace.ours and any(map(place.is_relative_to, doomed)):
+            cause = f"its submodule {path} has a URL in the session's own folder, so it is nowhere else"
+            raise GraithError("stray", cause, "push it to a remote, and put that in .gitmodules")
+        # The remote is asked with the person's credentials, so a sandboxed agent does not get to choose it.
+        approved = await self.own.ask("config", "--get-all", key) or ""
+        if self.workspace.clone and url not in (chosen, *approved.split("\n")):
+            cause = f"its submodule {path} has a new URL, so its commit may be nowhere else"
+            raise GraithError(
+                "stray", cause, f"if you trust that, run `{shlex.join(['git', 'config', key, url])}`"
+            )
+        return url
+
+    async def _fetch(self, url: str, scratch: Path, local: Location | None, path: Path) -> GitDir:
+        """A repository whose only refs are the branches and tags that the remote has now."""
+        remote = await init_git_dir(self.own.git, scratch, self.own)
+        if local:  # This saves the download of what the person has, and lends none of their refs.
+            lender = GitDir.at(self.own.git, local.git_dir)
+            remote.add_settings(await gitconfig.read_for_fetching(lender.git, str(lender.cwd)))
+            if not (local.git_dir / "shallow").exists() and not any(
+                local.git_dir.glob("objects/*/*.promisor")
+            ):
+                (scratch / "objects/info/alternates").write_bytes(os.fsencode(local.git_dir / "objects"))
+        step = Step(f"Asking the remote of {path}", self.report, FETCH_SILENCE_LIMIT)
+        options = *QUIET_FETCH[1:], "--progress", "--update-shallow"
+        try:
+            await remote.run("fetch", *options, "--", url, *BRANCHES_AND_TAGS, step=step)
+        except GitError as error:
+            cause = (
+                f"its submodule {path} may be nowhere else, since its remote did not answer ({error.cause})"
+            )
+            raise GraithError("stray", cause, "try again once the remote can be reached") from None
+        return remote

@@ -1,0 +1,185 @@
+"""Runs git on a repository's own folder, and makes a new repository that begins as a copy of one."""
+
+import asyncio
+import contextlib
+import os
+import shlex
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from graithd.workspaces import gitconfig
+from graithd.workspaces.git import GitError, GitRunner, Step
+from graithd.workspaces.workspace import Repository
+
+QUIET_FETCH = "--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules"
+BRANCHES_AND_TAGS = "+refs/heads/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*"
+FETCH_SILENCE_LIMIT = 60.0
+# The files beside its config that decide what a repository's checkout holds.
+COPIED_FILES = "info/exclude", "info/attributes", "shallow", "git-crypt/keys/*"
+
+_LOCATING_VARIABLES = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+)
+_PACK_FILES = ".pack", ".idx", ".promisor", ".mtimes"
+_MAX_COPY_ATTEMPTS = 5
+
+
+def without_store(git: GitRunner) -> GitRunner:
+    """A runner that sees no temporary object store, and is tied to no repository."""
+    env = {name: value for name, value in git.env.items() if name not in _LOCATING_VARIABLES}
+    return replace(git, env=env, settings=tuple(each for each in git.settings if each[0] != "lfs.storage"))
+
+
+def serving_command(git: GitRunner, *args: str) -> str:
+    """The shell command for the far end of a local fetch or push, confined if `git` is."""
+    git = without_store(git)
+    argv = ["git", *(word for name, value in git.settings for word in ("-c", f"{name}={value}")), *args]
+    if git.confine:
+        variables = [f"{name}={value}" for name, value in git.env.items()]
+        argv = ["env", "-i", *variables, *git.confine(git.env), *argv]
+    return shlex.join(argv)
+
+
+@dataclass(frozen=True)
+class GitDir:
+    """A repository's `.git`, with the runner that may open it."""
+
+    git: GitRunner
+    cwd: Path
+    path: Path
+
+    @classmethod
+    def of(cls, git: GitRunner, repo: Repository) -> "GitDir":
+        return cls(git, Path(repo.path), Path(repo.git_dir))
+
+    @classmethod
+    def at(cls, git: GitRunner, path: Path) -> "GitDir":
+        """This works where `core.worktree` names a folder that is gone, as a submodule's may."""
+        return cls(without_store(git).with_env(GIT_DIR=str(path), GIT_WORK_TREE=str(path)), path, path)
+
+    async def run(self, *args: str, step: Step | None = None) -> str:
+        return await self.git.run(self.cwd, *args, step=step)
+
+    async def ask(self, *args: str) -> str | None:
+        return await self.git.ask(self.cwd, *args)
+
+    async def pipe(self, *args: str, input: bytes = b"", step: Step | None = None) -> bytes:
+        return await self.git.pipe(self.cwd, *args, input=input, step=step)
+
+    async def has(self, commit: str) -> bool:
+        return await self.git.commit_of(self.cwd, commit) is not None
+
+    async def remotes(self) -> list[str]:
+        """The names of the remotes, beginning with the one that git would fetch from."""
+        branch = await self.ask("symbolic-ref", "--quiet", "--short", "HEAD")
+        tracked = await self.ask("config", f"branch.{branch}.remote") if branch else None
+        return sorted((await self.run("remote")).split(), key=lambda x: (x != tracked, x != "origin"))
+
+    async def refs(self) -> dict[str, str]:
+        """The branches, tags and remote branches. A symbolic one's value is `ref: ` and its target."""
+        value = "%(if)%(symref)%(then)ref: %(symref)%(else)%(objectname)%(end)"
+        kinds = "refs/heads", "refs/tags", "refs/remotes"
+        listing = await self.run("for-each-ref", f"--format=%(refname) {value}", *kinds)
+        return dict(line.split(" ", 1) for line in listing.split("\n") if line)
+
+    def add_settings(self, settings: gitconfig.Settings) -> None:
+        with (self.path / "config").open("ab") as config:
+            config.write(gitconfig.render(settings))
+
+    def copied_files(self) -> dict[Path, bytes]:
+        files = (file for pattern in COPIED_FILES for file in sorted(self.path.glob(pattern)))
+        return {file.relative_to(self.path): file.read_bytes() for file in files if file.is_file()}
+
+
+async def init_git_dir(git: GitRunner, path: Path, like: GitDir) -> GitDir:
+    """Make an empty repository with the same hash function as `like`. A confined `git` makes it confined."""
+    hash_name = await like.run("rev-parse", "--show-object-format")
+    git = without_store(git).with_env(GIT_DEFAULT_REF_FORMAT="files")
+    await git.run("/", "init", "--quiet", "--bare", "--template=", f"--object-format={hash_name}", str(path))
+    return GitDir.at(git, path)
+
+
+async def copy_git_dir(source: GitDir, path: Path, *, borrow: bool, sandboxed: bool) -> GitDir:
+    """Make a repository with the source's refs, settings and keys. It may `borrow` the source's objects.
+
+    It needs no lock: the refs are read first, and the objects that they name do not change.
+    """
+    target = await init_git_dir(source.git, path, source)
+    refs = await source.refs()
+    packed = "".join(f"{value} {name}\n" for name, value in refs.items() if not value.startswith("ref: "))
+    files = source.copied_files() | {Path("packed-refs"): os.fsencode(packed)}
+    files |= {Path(name): os.fsencode(f"{to}\n") for name, to in refs.items() if to.startswith("ref: ")}
+    settings = [("core.bare", "false"), ("core.logallrefupdates", "true")]
+    if borrow:
+        files[Path("objects/info/alternates")] = os.fsencode(f"{(source.path / 'objects').resolve()}\n")
+        # A sandbox cannot read the lender's refs, and a monitor would outlive the checkout.
+        settings += [("core.alternaterefscommand", "true"), ("core.fsmonitor", "false")]
+    else:
+        for folder in object_folders(source.path):
+            await asyncio.to_thread(_copy_objects, folder, path / "objects")
+    for name, content in files.items():
+        (path / name).parent.mkdir(parents=True, exist_ok=True)
+        (path / name).touch(0o600)
+        (path / name).write_bytes(content)
+    if not sandboxed:
+        # These come from an `includeIf` that matches the source's path and not the copy's.
+        shared = await gitconfig.read_settings(target.git, str(path), "global", secrets=True)
+        in_source = await gitconfig.read_settings(source.git, str(source.cwd), "global", secrets=True)
+        settings += [each for each in in_source if each not in shared]
+    target.add_settings(settings + await gitconfig.read_local(source.git, str(source.cwd), sandboxed))
+    return target
+
+
+def object_folders(git_dir: Path) -> list[Path]:
+    """A repository's folder of objects, and then those that it borrows from."""
+    folders = [(git_dir / "objects").resolve()]
+    for folder in folders:
+        with contextlib.suppress(FileNotFoundError):
+            lines = os.fsdecode((folder / "info/alternates").read_bytes()).splitlines()
+            named = ((folder / line).resolve() for line in lines if line and not line.startswith("#"))
+            folders += [each for each in named if each.is_dir() and each not in folders]
+    return folders
+
+
+def _copy_objects(source: Path, target: Path) -> None:
+    """A gc moves loose objects into packs meanwhile, so packs go last, and a lost file starts it again."""
+    for attempts_left in reversed(range(_MAX_COPY_ATTEMPTS)):
+        try:
+            for pattern in "[0-9a-f][0-9a-f]/[0-9a-f]*", *(f"pack/[!.]*-*{end}" for end in _PACK_FILES):
+                for file in source.glob(pattern):
+                    if not (copy := target / file.relative_to(source)).exists():
+                        copy.parent.mkdir(exist_ok=True)
+                        shutil.copyfile(file, copy)
+            return
+        except FileNotFoundError:
+            if not attempts_left:
+                raise
+
+
+async def download_blobs(folder: GitDir, revisions: list[str], report: Callable[[str], None]) -> None:
+    """Fetch, in one request, the objects of `revisions` that a partial clone lacks."""
+    pattern = r"^remote\..*\.promisor$|^extensions\.partialclone$"
+    lines = (await folder.ask("config", "--get-regexp", pattern) or "").splitlines()
+    entries = (line.partition(" ") for line in lines)
+    remotes = [to if key.startswith("extensions.") else key[7:-9] for key, _, to in entries if to != "false"]
+    git = without_store(folder.git).with_config({"fetch.negotiationAlgorithm": "noop"})
+    git = git.with_env(GIT_DIR=str(folder.path))
+    step, failure = Step("Downloading files", report, FETCH_SILENCE_LIMIT), None
+    for remote in dict.fromkeys(remotes):
+        listing = await folder.pipe("rev-list", "--objects", "--missing=print", "--quiet", *revisions, "--")
+        if not (missing := b"".join(line[1:] + b"\n" for line in listing.split() if line[:1] == b"?")):
+            return
+        options = *QUIET_FETCH[1:], "--progress", "--filter=blob:none", "--stdin"
+        try:
+            await git.pipe(folder.cwd, "fetch", *options, remote, input=missing, step=step)
+            return
+        except GitError as error:
+            failure = GitError("fetch", f"this partial clone needs files from {remote} ({error.cause})")
+    if failure:
+        raise failure

@@ -1,0 +1,196 @@
+"""Finds the Git LFS objects that commits need, and copies them from one store to another."""
+
+import asyncio
+import contextlib
+import hashlib
+import io
+import os
+import re
+import stat
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from graithd.workspaces.git import GitError, Step
+from graithd.workspaces.git_dir import FETCH_SILENCE_LIMIT, GitDir, without_store
+from protocol.errors import GraithError
+
+MAX_POINTER_BYTES = 1024
+MAX_NAMED_FILES = 10
+# With these a checkout writes real content, whatever the person has chosen to skip in their own.
+SMUDGE_EVERYTHING = {
+    "filter.lfs.process": "git-lfs filter-process",
+    "filter.lfs.required": "true",
+    "lfs.fetchinclude": "",
+    "lfs.fetchexclude": "",
+    "lfs.skipdownloaderrors": "false",
+}
+
+_POINTER = re.compile(rb"\s*version https?://\S+\s+(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\s+size (\d+)\s*")
+
+
+class Pointer(NamedTuple):
+    oid: str
+    size: int
+    path: str  # One of the files that have this content.
+
+
+class Store(NamedTuple):
+    """A folder of LFS objects at `root / below`. No link is followed below `root`, where an agent writes."""
+
+    root: Path
+    below: Path = Path()
+
+    def file(self, pointer: Pointer) -> Path:
+        return self.root / self.below / pointer.oid[:2] / pointer.oid[2:4] / pointer.oid
+
+    def open(self, pointer: Pointer) -> IO[bytes] | None:
+        """The object, if the store has it as a regular file of the right size."""
+        with contextlib.ExitStack() as opened:
+            try:
+                opened.callback(os.close, fd := os.open(self.root, os.O_RDONLY | os.O_DIRECTORY))
+                for part in self.file(pointer).relative_to(self.root).parts:
+                    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+                    opened.callback(os.close, fd := os.open(part, flags, dir_fd=fd))
+            except OSError:
+                return None
+            found = os.fstat(fd)
+            is_whole = stat.S_ISREG(found.st_mode) and found.st_size == pointer.size
+            return open(os.dup(fd), "rb") if is_whole else None
+
+    def has(self, pointer: Pointer) -> bool:
+        if file := self.open(pointer):
+            file.close()
+        return file is not None
+
+
+def store_in(tree: str | Path, git_dir: Path | None = None) -> Store:
+    """The store of a clone or a trial at `tree`, or of the submodule whose `git_dir` is in there."""
+    return Store(Path(tree), (git_dir.relative_to(tree) if git_dir else Path(".git")) / "lfs/objects")
+
+
+async def store_of(folder: GitDir) -> Store:
+    """The store of a repository whose config can be trusted."""
+    git = without_store(folder.git).with_env(GIT_DIR=str(folder.path), GIT_WORK_TREE=str(folder.cwd))
+    return Store(folder.path / (await git.ask(folder.cwd, "config", "lfs.storage") or "lfs") / "objects")
+
+
+async def find_pointers(folder: GitDir, *revisions: str) -> list[Pointer]:
+    """The pointers among the objects that `git rev-list` lists for `revisions`."""
+    filters = f"--filter=blob:limit={MAX_POINTER_BYTES}", "--filter=object:type=blob"
+    options = "--objects", "--missing=allow-any", "--filter-provided-objects", *filters
+    listing = await folder.pipe("rev-list", *options, *revisions, "--")
+    blobs = [line.partition(b" ") for line in listing.split(b"\n") if line]
+    if not blobs:
+        return []
+    names = b"".join(name + b"\n" for name, _, _ in blobs)
+    contents = io.BytesIO(await folder.pipe("cat-file", "--batch=%(objectsize)", "--buffer", input=names))
+    matches = ((_POINTER.fullmatch(contents.read(int(contents.readline()) + 1)), path) for *_, path in blobs)
+    found = (Pointer(x[1].decode(), int(x[2]), os.fsdecode(path)) for x, path in matches if x)
+    return [pointer for pointer in found if pointer.size]
+
+
+async def only_tracked(folder: GitDir, commit: str, pointers: list[Pointer]) -> list[Pointer]:
+    """Leave out the files that only look like pointers, since the commit's attributes give them no filter."""
+    if not pointers:
+        return []
+    with tempfile.TemporaryDirectory() as scratch:
+        git = folder.git.with_index(Path(scratch, "index")).with_config({"core.sparseCheckout": "false"})
+        await git.run(folder.cwd, "read-tree", "--no-recurse-submodules", commit)
+        paths = b"".join(os.fsencode(pointer.path) + b"\0" for pointer in pointers)
+        answer = await git.pipe(folder.cwd, "check-attr", "--cached", "-z", "--stdin", "filter", input=paths)
+    return [each for each, name in zip(pointers, answer.split(b"\0")[2::3], strict=True) if name == b"lfs"]
+
+
+async def copy_objects(pointers: Iterable[Pointer], sources: list[Store], target: Store) -> list[Pointer]:
+    """Copy what `target` lacks, verified by its hash. Returns the pointers that no source could serve.
+
+    No agent may be able to write to `target`. Where one can, use `send_objects`.
+    """
+
+    def provide(pointer: Pointer) -> bool:
+        return target.has(pointer) or any(_copy_object(pointer, source, target) for source in sources)
+
+    return [pointer for pointer in pointers if not await asyncio.to_thread(provide, pointer)]
+
+
+def _copy_object(pointer: Pointer, source: Store, target: Store) -> bool:
+    if not (file := source.open(pointer)):
+        return False
+    final, digest, left = target.file(pointer), hashlib.sha256(), pointer.size
+    final.parent.mkdir(parents=True, exist_ok=True)
+    draft = final.with_name(f"draft-{os.urandom(8).hex()}")
+    try:
+        with file, draft.open("xb") as copy:
+            while chunk := file.read(min(left, 1 << 20)):
+                digest.update(chunk)
+                left -= copy.write(chunk)
+        if digest.hexdigest() != pointer.oid:
+            return False
+        draft.replace(final)
+        return True
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+async def send_objects(
+    pointers: Iterable[Pointer], sources: list[Store], target: GitDir, store: Store
+) -> list[Pointer]:
+    """Like `copy_objects`, but the target's own confined git writes them into its `store`."""
+    missing = []
+    for pointer in pointers:
+        if store.has(pointer):
+            continue
+        if file := next(filter(None, (source.open(pointer) for source in sources)), None):
+            with file, open(os.devnull, "wb") as nowhere:
+                await target.git.stream(target.cwd, "lfs", "clean", stdin=file, stdout=nowhere)
+        if not store.has(pointer):
+            missing.append(pointer)
+    return missing
+
+
+async def download(folder: GitDir, pointers: list[Pointer], report: Callable[[str], None]) -> str:
+    """Fetch objects into a repository's store from its remotes. Returns why some are missing, or nothing."""
+    if not pointers:
+        return ""
+    store = await store_of(folder)
+    step, causes = Step("Downloading LFS files", report, FETCH_SILENCE_LIMIT), []
+    with tempfile.TemporaryDirectory() as scratch:
+        # Git LFS fetches what a tree names, so a throwaway tree names just these.
+        Path(scratch, "info").mkdir()
+        Path(scratch, "info/alternates").write_bytes(os.fsencode(folder.path / "objects"))
+        git = without_store(folder.git).with_config(SMUDGE_EVERYTHING)
+        git = git.with_env(GIT_OBJECT_DIRECTORY=scratch, GIT_DIR=str(folder.path), GIT_LFS_FORCE_PROGRESS="1")
+        files = {Path(scratch, pointer.oid): pointer for pointer in pointers}
+        for file, (oid, size, _) in files.items():
+            file.write_text(f"version https://git-lfs.github.com/spec/v1\noid sha256:{oid}\nsize {size}\n")
+        paths = os.fsencode("".join(f"{file}\n" for file in files))
+        blobs = await git.pipe(folder.cwd, "hash-object", "-w", "--no-filters", "--stdin-paths", input=paths)
+        entries = b"".join(b"100644 blob %s\t%s\n" % (blob, blob) for blob in blobs.split())
+        tree = (await git.pipe(folder.cwd, "mktree", input=entries)).decode().strip()
+        for remote in await folder.remotes():
+            if all(map(store.has, pointers)):
+                break
+            try:
+                await git.run(folder.cwd, "lfs", "fetch", remote, tree, step=step)
+            except GitError as error:
+                causes.append(error.cause)
+    return "" if all(map(store.has, pointers)) else [*causes, "no remote has them"][0]
+
+
+async def downloads_everything(folder: GitDir) -> bool:
+    """Whether the person's own checkouts get the content of every LFS file."""
+    listing = await folder.ask("config", "--get-regexp", r"^(filter\.lfs\.|lfs\.fetch(in|ex)clude$)") or ""
+    skipped = folder.git.env.get("GIT_LFS_SKIP_SMUDGE", "").lower() in ("1", "true", "yes", "on")
+    return bool(listing) and not skipped and not re.search(r"--skip|clude \S", listing)
+
+
+def missing_content(pointers: list[Pointer], cause: str, folder: Path = Path()) -> GraithError:
+    """The error that names the files, which are in `folder`, whose content could not be had."""
+    names = sorted({str(folder / pointer.path).encode(errors="replace").decode() for pointer in pointers})
+    listed = ", ".join(names[:MAX_NAMED_FILES])
+    if len(names) > MAX_NAMED_FILES:
+        listed += f" and {len(names) - MAX_NAMED_FILES} more"
+    message = f"the LFS content of {listed} is missing ({cause or 'no whole copy was found'})"
+    return GraithError("lfs_missing", message, "fetch it with `git lfs fetch`, or add the files again")

@@ -1,0 +1,126 @@
+"""Reads a commit's submodules, and finds the repositories and the remotes that hold their commits."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote
+
+from graithd.workspaces.git_dir import GitDir, object_folders
+from protocol.errors import GraithError
+
+_GITLINK = re.compile(r"(?:^|(?<=\0))160000 (?:commit )?([0-9a-f]+)(?: 0)?\t([^\0]*)")
+_DIFF_RECORD = re.compile(r":\d+ (\d+) \w+ \w+ \w+\0([^\0]*)\0|(\w+)\0")
+
+
+class Submodule(NamedTuple):
+    path: str
+    commit: str
+    name: str
+    url: str  # As .gitmodules has it. It is empty if that has no entry for the path.
+    is_optional: bool = False  # It has `update = none`, so git leaves it out of a clone.
+
+
+class Location(NamedTuple):
+    """Where a repository is. Its submodules' repositories are below one of the two folders."""
+
+    git_dir: Path
+    tree: Path
+
+    def of_submodule(self, module: Submodule) -> list["Location"]:
+        """The submodule's repositories that exist. That which git uses comes first, and graith's last."""
+        tree = self.tree / module.path
+        git_dirs = tree / ".git", self.git_dir / "modules" / module.name, self.spare(module).git_dir
+        return [Location(git_dir, tree) for git_dir in git_dirs if os.path.isfile(git_dir / "HEAD")]
+
+    def spare(self, module: Submodule) -> "Location":
+        """Where graith keeps the commits of a submodule that the person has not checked out."""
+        git_dir = self.git_dir / "graith/modules" / f"{quote(os.fsencode(module.name), safe='')}.git"
+        return Location(git_dir, self.tree / module.path)
+
+    @property
+    def is_spare(self) -> bool:
+        return self.git_dir.parent.match("graith/modules")
+
+
+async def read_submodules(folder: GitDir, commit: str | None) -> list[Submodule]:
+    """The submodules of a commit or, with None, of the index."""
+    listing = ("ls-tree", "-r", "-z", "--full-tree", commit) if commit else ("ls-files", "--stage", "-z")
+    if not (links := _GITLINK.findall(await folder.run(*listing))):
+        return []
+    entries: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    if blob := await folder.ask("rev-parse", "--verify", "--quiet", f"{commit or ''}:.gitmodules"):
+        for line in (await folder.run("config", "--no-includes", "--blob", blob, "--list", "-z")).split("\0"):
+            if found := re.fullmatch(r"submodule\.(.+)\.(\w+)\n((?s:.*))", line):
+                entries[found[1]][found[2]] = found[3]
+    names = {entry.get("path"): name for name, entry in entries.items()}
+    modules = []
+    for pin, path in links:
+        entry = entries[names[path]] if path in names else {}
+        is_optional = entry.get("update") == "none"
+        modules.append(Submodule(path, pin, names.get(path, path), entry.get("url", ""), is_optional))
+    _check_names(modules)
+    return modules
+
+
+def _check_names(modules: list[Submodule]) -> None:
+    """Names become paths that unconfined git opens, and a commit can hold any text there."""
+    folded = {module.name.casefold() for module in modules}
+    for module in modules:
+        parts = re.split(r"[/\\]", f"{module.name}/{module.path}".casefold())
+        is_inside_another = any(str(each) in folded for each in Path(module.name.casefold()).parents)
+        if is_inside_another or {"", ".", "..", ".git"} & set(parts) or module.url.startswith("-"):
+            cause = f"the submodule {module.path!r} has a name, a path or a URL that git does not allow"
+            raise GraithError("submodule", cause, "correct .gitmodules")
+
+
+async def pinned_in(folder: GitDir, *revisions: str) -> list[Submodule]:
+    """Each submodule commit that one of the commits in `revisions` moves to."""
+    if not (commits := await folder.pipe("rev-list", *revisions, "--")):
+        return []
+    options = "--stdin", "-r", "-m", "--root", "-z", "--no-renames", "--ignore-submodules=none"
+    moved: defaultdict[str, set[str]] = defaultdict(set)
+    commit = ""
+    changes = os.fsdecode(await folder.pipe("diff-tree", *options, input=commits))
+    for mode, path, header in _DIFF_RECORD.findall(changes):
+        commit = header or commit
+        if mode == "160000":
+            moved[commit].add(path)
+    found = [x for each in moved for x in await read_submodules(folder, each) if x.path in moved[each]]
+    return list(dict.fromkeys(found))
+
+
+async def remote_url(folder: GitDir) -> str:
+    """The address that the relative URLs of a repository's submodules start from."""
+    remotes = await folder.remotes()
+    url = await folder.ask("config", f"remote.{remotes[0]}.url") if remotes else None
+    return url if url and ":" in url else os.path.normpath(folder.cwd / (url or ""))
+
+
+def resolve_url(url: str, parent_url: str) -> str:
+    if not url.startswith(("./", "../")):
+        return url
+    parent_url, separator = parent_url.rstrip("/"), "/"
+    while url.startswith(("./", "../")):
+        step, _, url = url.partition("/")
+        if step == ".." and (found := re.fullmatch(r"(.*)([/:])[^/:]*", parent_url)):
+            parent_url, separator = found[1], found[2]
+    return f"{parent_url}{separator}{url}".rstrip("/")
+
+
+def borrowed_folders(git_dir: Path) -> list[Path]:
+    """The folders of objects that a trial reads: the repository's, and those of all its submodules."""
+    return [
+        folder for each in (git_dir, *_module_folders(git_dir / "modules")) for folder in object_folders(each)
+    ]
+
+
+def _module_folders(folder: Path) -> Iterator[Path]:
+    for child in folder.glob("*/"):
+        if (child / "HEAD").is_file():
+            yield child
+            yield from _module_folders(child / "modules")
+        elif not child.is_symlink():
+            yield from _module_folders(child)

@@ -1,0 +1,121 @@
+"""Carries what commits need beyond git's own objects, between a session and the person's repository.
+
+That is their LFS objects and their submodules' commits, at any depth.
+"""
+
+import os
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from graithd.workspaces import gitconfig, lfs
+from graithd.workspaces.git import CONFINED_SILENCE_LIMIT, GitRunner, Step
+from graithd.workspaces.git_dir import QUIET_FETCH, GitDir, init_git_dir, serving_command
+from graithd.workspaces.submodules import Location, Submodule, pinned_in, remote_url, resolve_url
+from graithd.workspaces.workspace import Workspace
+
+PINS = "refs/graith/pins"  # In a submodule's repository, these keep the commits from being collected.
+PUSH = "-c", "push.pushOption=", "push", "--quiet", "--no-verify", "--no-signed", "--recurse-submodules=no"
+CONFINED_STEP = Step("", lambda _: None, CONFINED_SILENCE_LIMIT)
+
+
+def receive_option(confined: GitRunner, git_dir: Path) -> str:
+    """The option that makes a push go to `git_dir`, whatever address it is given."""
+    settings = {"receive.autogc": "false", "receive.shallowUpdate": "true"}
+    return f"--receive-pack={serving_command(confined.with_config(settings), 'receive-pack', str(git_dir))} #"
+
+
+@dataclass
+class Transfer:
+    git: GitRunner  # For the person's repository.
+    tree_git: GitRunner  # For the session's folder.
+    workspace: Workspace
+
+    async def save(self, *revisions: str) -> None:
+        """Copy to the person whatever the session has for `revisions`, which are in their repository."""
+        own, location, session = self._tops()
+        await self._save(own, location, [session], revisions)
+
+    async def deliver(self, *revisions: str) -> None:
+        """Copy to a clone whatever the person has for `revisions`. Only confined programs write there."""
+        own, location, session = self._tops()
+        await self._deliver(own, location, session, revisions)
+
+    def _tops(self) -> tuple[GitDir, Location, Location]:
+        repo, tree = self.workspace.repo, Path(self.workspace.path)
+        assert repo
+        session = Location(tree / ".git" if self.workspace.clone else self.workspace.admin_dir, tree)
+        return GitDir.of(self.git, repo), Location(Path(repo.git_dir), Path(repo.path)), session
+
+    def _lfs_store(self, session: Location) -> lfs.Store:
+        if self.workspace.clone:
+            return lfs.store_in(self.workspace.path, session.git_dir)
+        return lfs.Store(session.git_dir / "lfs/objects")
+
+    async def _save(
+        self, own: GitDir, location: Location, sessions: list[Location], revisions: tuple[str, ...]
+    ) -> None:
+        if pointers := await lfs.find_pointers(own, *revisions):
+            await lfs.copy_objects(pointers, [*map(self._lfs_store, sessions)], await lfs.store_of(own))
+        for module, commits in _by_submodule(await pinned_in(own, *revisions)):
+            sources = [each for session in sessions for each in session.of_submodule(module)]
+            holders = {commit: await self._holder(sources, commit) for commit in commits}
+            if not (held := {commit: source for commit, source in holders.items() if source}):
+                continue
+            target = next(iter(location.of_submodule(module)), None)
+            if not target:
+                await init_git_dir(self.git, (target := location.spare(module)).git_dir, own)
+            folder = GitDir.at(self.git, target.git_dir)
+            saved = [commit for commit in held if await self._fetch(folder, target, held[commit], commit)]
+            if saved:
+                await self._save(folder, target, sources, (*saved, "--not", "--branches", "--remotes"))
+
+    async def _holder(self, sources: list[Location], commit: str) -> Location | None:
+        for source in sources:
+            if await GitDir.at(self.tree_git, source.git_dir).has(commit):
+                return source
+        return None
+
+    async def _fetch(self, folder: GitDir, target: Location, source: Location, commit: str) -> bool:
+        """Make a ref of the person's submodule hold the commit. Returns whether one does."""
+        if await folder.has(commit) and await folder.run("for-each-ref", "--count=1", "--contains", commit):
+            return True
+        server = self.tree_git.with_config({"uploadpack.allowAnySHA1InWant": "true"})
+        # Unconfined git looks at the address that it is given, so that is never a path of the agent's.
+        upload = f"--upload-pack={serving_command(server, 'upload-pack', str(source.git_dir))} #"
+        options = *QUIET_FETCH, upload, *(["--update-shallow"] if target.is_spare else [])
+        await folder.run("fetch", *options, os.sep, f"{commit}:{PINS}/{commit}", step=CONFINED_STEP)
+        return await folder.has(f"{PINS}/{commit}")
+
+    async def _deliver(
+        self, own: GitDir, location: Location, session: Location, revisions: tuple[str, ...]
+    ) -> None:
+        clone = GitDir.at(self.tree_git, session.git_dir)
+        if pointers := await lfs.find_pointers(own, *revisions):
+            await lfs.send_objects(pointers, [await lfs.store_of(own)], clone, self._lfs_store(session))
+        for module, commits in _by_submodule(await pinned_in(own, *revisions)):
+            for source in location.of_submodule(module):
+                folder = GitDir.at(self.git, source.git_dir)
+                if not (held := [commit for commit in commits if await folder.has(commit)]):
+                    continue
+                target = next(iter(session.of_submodule(module)), None)
+                target = target or await self._add_submodule(own, session, module)
+                refspecs = [f"{commit}:{PINS}/{commit}" for commit in held]
+                options = "--no-follow-tags", receive_option(self.tree_git, target.git_dir)
+                await folder.run(*PUSH, *options, os.sep, *refspecs, step=CONFINED_STEP)
+                await self._deliver(folder, source, target, ("--no-walk", *held))
+
+    async def _add_submodule(self, own: GitDir, session: Location, module: Submodule) -> Location:
+        """Make the repository that the agent's `git submodule update --init` will find and use."""
+        folder = await init_git_dir(self.tree_git, session.git_dir / "modules" / module.name, own)
+        url = gitconfig.without_login(resolve_url(module.url, await remote_url(own)))
+        for key, value in gitconfig.for_new_submodule(url):
+            await folder.run("config", key, value)
+        return Location(folder.path, session.tree / module.path)
+
+
+def _by_submodule(pins: list[Submodule]) -> list[tuple[Submodule, list[str]]]:
+    grouped: defaultdict[tuple[str, str], list[Submodule]] = defaultdict(list)
+    for pin in pins:
+        grouped[pin.name, pin.path].append(pin)
+    return [(same[0], [pin.commit for pin in same]) for same in grouped.values()]

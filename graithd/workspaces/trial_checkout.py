@@ -1,0 +1,139 @@
+"""The checkout that a check runs in. It holds all of one commit, and borrows the person's history."""
+
+import hashlib
+import os
+import re
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from graithd.workspaces import gitconfig, lfs
+from graithd.workspaces.checkout import Checkout
+from graithd.workspaces.furnishing import check_out_furnished, included_files
+from graithd.workspaces.git import GitRunner, Step
+from graithd.workspaces.git_dir import GitDir, copy_git_dir, download_blobs, without_store
+from graithd.workspaces.workspace import Repository
+from protocol.errors import GraithError
+
+__all__ = ["TRIAL_BRANCH", "included_files", "make_trial_checkout", "move_trial_checkout"]
+
+TRIAL_BRANCH = "graith-trial"
+_SETTINGS_DIGEST = "graith.settingsdigest"
+# A change to one of these changes files that a move would not write again.
+_NEEDS_NEW_CHECKOUT = re.compile(r"(?:^|\0):(?:160000 \d+|\d+ 160000) |[\0/]\.git(?:attributes|modules)\0")
+
+
+async def make_trial_checkout(
+    git: GitRunner,
+    tree_git: GitRunner,
+    repo: Repository,
+    folder: str | Path,
+    commit: str,
+    report: Callable[[str], None],
+    store: Path | None = None,
+) -> list[str]:
+    """Check `commit` out in `folder`, whole, or raise and name what is missing. Returns warnings.
+
+    `git` is for the person's repository, and sees `store`, a temporary object store that may hold the
+    commit. Only `tree_git` runs in `folder` once the commit's files are there.
+    """
+    tree, plain = Path(folder), without_store(git)
+    own = GitDir.of(plain, repo)
+    await download_blobs(GitDir.of(git, repo), [f"{commit}^{{tree}}"], report)
+    digest = await _settings_digest(own)
+    tree.mkdir(parents=True, exist_ok=True)
+    trial = await copy_git_dir(own, tree / ".git", borrow=True, sandboxed=bool(tree_git.confine))
+    trial.add_settings([(_SETTINGS_DIGEST, digest)])
+    if store:
+        await _send_unborrowed(GitDir.of(git, repo), trial, commit)
+    checkout = Checkout(plain, tree_git, repo, tree, report, is_trial=True, lfs_stores=_lfs_stores(store))
+    return await check_out_furnished(checkout, TRIAL_BRANCH, commit)
+
+
+async def move_trial_checkout(
+    git: GitRunner,
+    tree_git: GitRunner,
+    repo: Repository,
+    folder: str | Path,
+    commit: str,
+    report: Callable[[str], None],
+    store: Path | None = None,
+) -> None:
+    """Take a trial's checkout to `commit`, and leave its untracked and ignored files as they are.
+
+    It raises unless the tracked files are then exactly those of a new checkout. Only `tree_git` writes there.
+    """
+    tree, source, own = Path(folder), GitDir.of(git, repo), GitDir.of(without_store(git), repo)
+    writer = without_store(tree_git).with_config(lfs.SMUDGE_EVERYTHING).with_env(GIT_LFS_SKIP_SMUDGE="0")
+    trial = GitDir(writer, tree, tree / ".git")
+    if await trial.ask("config", _SETTINGS_DIGEST) != await _settings_digest(own):
+        raise _cannot_move("the repository's settings have changed")
+    await download_blobs(source, [f"{commit}^{{tree}}"], report)
+    if store:
+        await _send_unborrowed(source, trial, commit)
+    changes = await trial.run("diff-tree", "-r", "-z", "--ignore-submodules=none", "HEAD", commit)
+    if _NEEDS_NEW_CHECKOUT.search(changes):
+        raise _cannot_move("the commit has other submodules or attributes")
+    await _send_lfs(source, trial, commit, _lfs_stores(store), report)
+    await _copy_refs(own, trial)
+    options = "--quiet", "--no-overwrite-ignore", "--no-track", "--no-recurse-submodules"
+    await trial.run("checkout", *options, "-B", TRIAL_BRANCH, commit, step=Step("Checking out", report))
+    edited = await trial.run("status", "--porcelain", "--untracked-files=no", "--ignore-submodules=untracked")
+    if edited:
+        raise _cannot_move(f"{edited.splitlines()[0][3:]} differs from the commit")
+
+
+def _cannot_move(cause: str) -> GraithError:
+    return GraithError("stale_trial", f"the trial's checkout cannot be used again, since {cause}")
+
+
+def _lfs_stores(store: Path | None) -> list[lfs.Store]:
+    return [lfs.Store(store / "lfs/objects")] if store else []
+
+
+async def _settings_digest(own: GitDir) -> str:
+    """A digest of what a checkout took from the person's repository, other than refs and objects."""
+    settings = await gitconfig.read_settings(own.git, str(own.cwd), "system", "global", "local", "worktree")
+    lasting = [each for each in settings if not each[0].startswith(("branch.", "lfs.repositoryformat"))]
+    return hashlib.sha256(ascii((lasting, own.copied_files())).encode()).hexdigest()
+
+
+async def _send_unborrowed(source: GitDir, trial: GitDir, commit: str) -> None:
+    """Give the trial its own copy of the commit's objects that are only in the temporary store."""
+    options = "--objects", "--no-object-names", "--missing=allow-any"
+    if not (names := await source.pipe("rev-list", *options, commit, "--not", "--branches", "--remotes")):
+        return
+    with tempfile.TemporaryFile() as wanted, tempfile.TemporaryFile() as pack, open(os.devnull, "wb") as sink:
+        wanted.write(names)
+        packing = "pack-objects", "--local", "--non-empty", "--stdout", "--quiet"
+        await source.git.stream(source.cwd, *packing, stdin=wanted, stdout=pack)
+        if os.fstat(pack.fileno()).st_size:
+            await trial.git.stream(trial.cwd, "index-pack", "--stdin", stdin=pack, stdout=sink)
+
+
+async def _send_lfs(
+    source: GitDir, trial: GitDir, commit: str, stores: list[lfs.Store], report: Callable[[str], None]
+) -> None:
+    target = lfs.store_in(trial.cwd)
+    pointers = [x for x in await lfs.find_pointers(source, f"{commit}^{{tree}}") if not target.has(x)]
+    if not (pointers := await lfs.only_tracked(source, commit, pointers)):
+        return
+    stores = [await lfs.store_of(source), *stores]
+    cause = await lfs.download(source, await lfs.send_objects(pointers, stores, trial, target), report)
+    if missing := await lfs.send_objects(pointers, stores, trial, target):
+        raise lfs.missing_content(missing, cause)
+
+
+async def _copy_refs(own: GitDir, trial: GitDir) -> None:
+    wanted, present = await own.refs(), await trial.refs()
+    for refs in wanted, present:
+        refs.pop(f"refs/heads/{TRIAL_BRANCH}", None)
+    changed = {name: value for name, value in wanted.items() if present.get(name) != value}
+    deletions = [f"delete {name}\n" for name in present if name not in wanted]
+    updates = [f"update {name} {to}\n" for name, to in changed.items() if not to.startswith("ref: ")]
+    # Git cannot delete `a` and make `a/b` in one transaction.
+    for commands in filter(None, [deletions, updates]):
+        await trial.pipe("update-ref", "--no-deref", "--stdin", input=os.fsencode("".join(commands)))
+    for name, value in changed.items():
+        if value.startswith("ref: "):
+            await trial.run("symbolic-ref", name, value.removeprefix("ref: "))

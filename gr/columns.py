@@ -36,7 +36,10 @@ def ago(moment: datetime | None) -> str:
 
 
 def state_text(session: Session) -> str:
-    return f"errored ({session.exit_code})" if session.state == "errored" else session.state
+    state = f"errored ({session.exit_code})" if session.state == "errored" else session.state
+    if session.setup in ("running", "failed") and state != "deleted":
+        return f"setup {session.setup}" if state == "creating" else f"{state}, setup {session.setup}"
+    return state
 
 
 def git_text(session: Session) -> str:

@@ -1,7 +1,11 @@
 """What `gr new` and `gr fork` share: the first prompt, and attaching to the session that they start."""
 
+import contextlib
 import os
+import shlex
+import signal
 from collections.abc import Callable
+from pathlib import Path
 from typing import IO, Any
 
 import click
@@ -12,8 +16,9 @@ from gr.invocation import TEXT_FILE, Invocation, Output, read_text
 from protocol.client import Client
 from protocol.environment import session_token
 from protocol.errors import GraithError
+from protocol.messages import Notice
 from protocol.messages.sandbox import AnswerSandboxOffer, GetSandboxOffer
-from protocol.messages.sessions import MAX_PROMPT, Create, Fork, Session, Sessions
+from protocol.messages.sessions import MAX_PROMPT, CancelCreate, Create, Fork, Session, Sessions
 from protocol.paths import tilde
 
 
@@ -23,7 +28,6 @@ def starting_options(function: Callable[..., Any]) -> Callable[..., Any]:
             "--prompt-file", type=TEXT_FILE, help="Read the first prompt from a file, or - for stdin."
         ),
         click.option("-p", "--prompt", help="The agent's first prompt."),
-        click.option("--background", is_flag=True, help="Do not attach. Implied without a terminal."),
     ):
         function = option(function)
     return function
@@ -47,10 +51,8 @@ def start(invocation: Invocation, request: Create | Fork, background: bool) -> O
         request.cols, request.rows = os.get_terminal_size()
     client = invocation.connector.connect()
     if background or invocation.json or not invocation.has_terminal:
-        session = client.request(request)
-        on_branch = session.workspace == "worktree"
-        where = f"on {session.branch}" if on_branch else f"in {tilde(session.worktree_path)}"
-        return Output(session, f"Started {session.name} ({session.agent}) {where}")
+        session = _create(invocation, client, request)
+        return Output(session, _describe(session))
 
     if isinstance(request, Create) and not request.in_place and not session_token():
         _offer_sandbox(client, request)
@@ -60,11 +62,52 @@ def start(invocation: Invocation, request: Create | Fork, background: bool) -> O
 
     with Terminal() as terminal:
         request.colors = terminal.wait_for_colors()  # Agents choose their theme as they start.
-        session = client.request(request)
-        invocation.print(Output(session, ""))
+        session = _create(invocation, client, request)
+        invocation.print(Output(session, _describe(session)))
         farewell = attach(invocation.connector, client, terminal, session.id)
     click.echo(farewell)
     return None
+
+
+def _create(invocation: Invocation, client: Client, request: Create | Fork) -> Session:
+    """Ctrl+C undoes a session that is still getting its files. A terminal that closes does not."""
+    try:
+        session = client.request(request)
+        if session.status == "creating" and (isinstance(request, Fork) or request.wait_for_setup):
+            from gr.waiting import wait_for_start  # The daemon is restarting, and the next one goes on.
+
+            session = wait_for_start(invocation.connector, session.id)
+            if session.setup == "failed":
+                invocation.notice(Notice(f"setup failed; its output is in {session.setup_log}"))
+    except (KeyboardInterrupt, SystemExit) as interruption:
+        if isinstance(interruption, KeyboardInterrupt) or interruption.code == 128 + signal.SIGINT:
+            _cancel(invocation, request.name)
+        raise
+    return session
+
+
+def _cancel(invocation: Invocation, name: str) -> None:
+    with contextlib.suppress(GraithError), invocation.connector.reconnect(timeout=0) as client:
+        kept = client.request(CancelCreate(name)).sessions
+        text = f"{name} goes on in the background; `gr delete` removes it." if kept else f"Cancelled {name}."
+        invocation.notice(Notice(text, "info"))
+
+
+def _describe(session: Session) -> str:
+    text = f"Started {session.name} ({session.agent}) "
+    if session.workspace == "worktree":
+        text += f"on {session.branch}{_base_text(session)}"
+        if session.subfolder:
+            text += f", in {session.subfolder}"
+    else:
+        text += f"in {tilde(str(Path(session.worktree_path, session.subfolder or '')))}"
+    if session.status == "creating":
+        text += f"\nIts agent starts after setup, which `gr logs -f {shlex.quote(session.name)}` follows."
+    return text
+
+
+def _base_text(session: Session) -> str:
+    return f", based on {session.base_branch}" if session.base_branch else ""
 
 
 def _offer_sandbox(client: Client, request: Create) -> None:
@@ -97,12 +140,15 @@ def fan_out(invocation: Invocation, request: Create) -> Output | None:
         started: list[Session] = []
         try:
             for name, agent in zip(wanted, agents, strict=True):
-                started.append(client.request(replace(request, name=name, agent=agent, group=request.name)))
+                started.append(
+                    _create(invocation, client, replace(request, name=name, agent=agent, group=request.name))
+                )
         except GraithError as error:
             error.message += f" (started so far: {names(started)})" if started else ""
             raise
     host = invocation.connector.host
     group = f"{host}:{request.name.rpartition(':')[2]}" if host else request.name
     return Output(
-        Sessions(started), f"Started {names(started)}. `gr compare {group}` sets them side by side."
+        Sessions(started),
+        f"Started {names(started)}{_base_text(started[0])}. `gr compare {group}` sets them side by side.",
     )

@@ -165,10 +165,26 @@ def wait_across(
     return side_by_side(waits, first)
 
 
+def wait_for_start(connector: Connector, name: str, timeout: float | None = None) -> Session:
+    """Return the session once it is no longer being created, as it is during its first setup."""
+    began = time.monotonic()
+    with contextlib.closing(Persistent(connector)) as client:
+        session = client.request(GetSession(name))
+        if session.status == "creating":
+            connector.on_notice(Notice(f"Waiting for the setup of {session.name}", "progress"))
+        while session.status == "creating":
+            if timeout is not None and time.monotonic() - began >= timeout:
+                raise GraithError("timeout", f"the time ran out before the agent of {session.name} started")
+            time.sleep(_READ_EVERY)
+            session = client.request(GetSession(session.id))
+    return session
+
+
 def type_and_wait(connector: Connector, request: TypeText, timeout: float | None) -> Session:
     """Returns when the turn that the text begins has ended."""
+    began, session = time.monotonic(), wait_for_start(connector, request.session, timeout)
+    timeout = timeout and max(0, timeout - (time.monotonic() - began))
     with connector.connect() as client:
-        session = client.request(GetSession(request.session))
         if session.status == "running" and not client.request(Explain(session.id)).tells_state:
             cause = f"graith cannot tell when {session.name} has finished, so nothing was typed"
             raise GraithError("state_unknown", cause, _UNKNOWABLE)

@@ -25,6 +25,7 @@ from graithd.keeper.link import KeeperLink
 from graithd.messaging.store import MessageStore
 from graithd.server.listener import Listener
 from graithd.server.routing import Services
+from graithd.sessions import setup
 from graithd.sessions.environment import install_programs
 from graithd.sessions.fleet import Fleet
 from graithd.sessions.recovery import recover
@@ -94,8 +95,9 @@ class Daemon:
         for task in tasks:
             task.cancel()
         fleet.scripting.clear()
-        await listener.close()
+        await asyncio.gather(listener.close(), setup.hand_over(fleet))
         await scheduling.finish()
+        await setup.hand_over(fleet)  # Of a request that came in while the listener closed.
         if reason == "restart":
             await fleet.registry.flush()
             await fleet.keeper.hand_over()

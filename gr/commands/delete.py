@@ -15,6 +15,8 @@ from protocol.messages.sessions import Delete
 def command(client: Client, session: str, children: bool) -> Output:
     """Delete a session and its worktree. `gr restore` undoes it."""
     deleted = client.request(Delete(session, children))
+    if not deleted.sessions:
+        return Output(deleted, f"Cancelled the creation of {session}")
     last = deleted.sessions[-1]
     until = f" until {last.purge_at.astimezone():%Y-%m-%d}" if last.purge_at else ""
     what = last.name if children else "it"

@@ -11,6 +11,7 @@ from protocol.messages.sessions import Environment, Fork
 @click.command("fork")
 @click.argument("source", shell_complete=completers.sessions)
 @click.argument("name")
+@click.option("--background", is_flag=True, help="Do not attach. Implied without a terminal.")
 @starting_options
 @pass_invocation
 def command(

@@ -26,8 +26,12 @@ _CONFLICTS = {
     shell_complete=completers.agents,
     help="The agent to run. By default, default_agent. With a,b,c: a session for each.",
 )
-@click.option("--base", metavar="BRANCH", help="What to start from. By default, the default branch.")
-@click.option("--branch", metavar="BRANCH", help="Go on with this branch, yours or origin's.")
+@click.option(
+    "--base",
+    metavar="BRANCH",
+    help="The branch, commit or session to start from. By default, the default branch.",
+)
+@click.option("--branch", metavar="BRANCH", help="Go on with this branch, yours or a remote's.")
 @click.option("--pr", type=click.IntRange(1, 1 << 31), metavar="N", help="Start from this pull request.")
 @click.option(
     "-C",
@@ -44,6 +48,11 @@ _CONFLICTS = {
     metavar="SESSION",
     shell_complete=completers.sessions,
     help="Work in another session's worktree.",
+)
+@click.option(
+    "--background",
+    is_flag=True,
+    help="Do not attach, nor wait for setup. Without a terminal it never attaches, but does wait.",
 )
 @starting_options
 @click.option("-m", "--model", metavar="NAME", help="The model for the agent to use.")
@@ -83,6 +92,7 @@ def command(
         prompt=first_prompt(prompt, prompt_file),
         model=model,
         budget=budget,
+        wait_for_setup=not background,
     )
     if invocation.host == "auto":
         from gr.hosts.everywhere import roomiest

@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 
@@ -19,7 +20,7 @@ from protocol.messages.work import GetHead
 def command(
     invocation: Invocation, session: str, title: str | None, body: str | None, draft: bool, force: bool
 ) -> Output:
-    """Push a session's commits to origin, and open a pull request with gh unless one is open."""
+    """Push a session's commits, and open a pull request with gh unless one is open."""
     if not shutil.which("gh"):
         raise GraithError(
             "no_gh", "gh, GitHub's CLI, is not on the PATH", "install it, and run `gh auth login`"
@@ -33,6 +34,10 @@ def command(
         raise GraithError(
             "no_commits", f"{found.name} has no commit that {head.base} lacks", "have it commit"
         )
+    if not (remote := head.remote):
+        raise GraithError(
+            "no_remote", f"{found.repo_name} has no remote to push to", "add one with `git remote add`"
+        )
     if found.dirty:
         invocation.notice(Notice(f"{found.name} has uncommitted work, which the pull request will lack"))
 
@@ -45,20 +50,39 @@ def command(
             )
         return done.stdout.strip()
 
-    target, tracking = f"refs/heads/{head.branch}", f"refs/remotes/origin/{head.branch}"
+    target, tracking = f"refs/heads/{head.branch}", f"refs/remotes/{remote}/{head.branch}"
     lease = []
     if force and run("git", "for-each-ref", tracking):
         # On what was last pushed from here. A bare lease would be void, since graith fetches by itself.
         pushed = run("git", "log", "-g", "-1", "--grep-reflog=^update by push", "--format=%H", tracking, "--")
         lease = [f"--force-with-lease={target}:{pushed}"] if pushed else []
-    run("git", "push", *lease, "origin", f"{head.commit}:{target}")
-    url = run("gh", "pr", "list", f"--head={head.branch}", "--json=url", "--jq=.[0].url // empty")
+    run("git", "push", *lease, "--", remote, f"{head.commit}:{target}")
+    source, where, own = head.branch, [], ".[0]"
+    if head.base_remote and head.base_remote != remote:
+        fork, upstream = (
+            _hosted_name(run("git", "config", "--default", name, f"remote.{name}.url"))
+            for name in (remote, head.base_remote)
+        )
+        if fork and upstream and fork != upstream:  # The branch is in a fork, and the pull request is not.
+            owner = fork.split("/")[1]
+            source, where = f"{owner}:{head.branch}", [f"--repo={upstream}"]
+            own = f'map(select(.headRepositoryOwner.login | ascii_downcase == "{owner.lower()}"))[0]'
+    query = "--json=url,headRepositoryOwner", f"--jq={own}.url // empty"
+    url = run("gh", "pr", "list", *where, f"--head={head.branch}", *query)
     if created := not url:
         title = title or (head.subjects[0] if single else found.name)
         written = head.body if single else "\n".join(f"- {subject}" for subject in head.subjects)
-        options = f"--head={head.branch}", f"--base={head.base}", f"--title={title}", "--body-file=-"
-        url = run(
-            "gh", "pr", "create", *options, *["--draft"] * draft, input=written if body is None else body
-        )
+        options = [*where, f"--head={source}", f"--base={head.base}", f"--title={title}", "--body-file=-"]
+        if draft:
+            options.append("--draft")
+        url = run("gh", "pr", "create", *options, input=written if body is None else body)
     fields = {"session": found.name, "branch": head.branch, "base": head.base, "url": url, "created": created}
     return Output(fields, f"{'Opened' if created else 'Updated'} {url}")
+
+
+def _hosted_name(url: str) -> str | None:
+    """HOST/OWNER/REPO, as gh names a repository. None for an address of another form."""
+    found = re.fullmatch(
+        r"(?:\w+://)?(?:[^@/]+@)?([\w.-]+)(?::\d+(?=/))?[:/]([\w.-]+)/([\w.-]+?)(?:\.git)?/?", url
+    )
+    return "/".join(found.groups()) if found else None

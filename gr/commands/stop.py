@@ -13,4 +13,6 @@ from protocol.messages.sessions import Stop
 def command(client: Client, session: str, children: bool) -> Output:
     """Stop a session and keep its worktree."""
     stopped = client.request(Stop(session, children))
+    if not stopped.sessions:
+        return Output(stopped, f"Cancelled the creation of {session}")
     return Output(stopped, f"Stopped {names(stopped.sessions)}")

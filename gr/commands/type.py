@@ -1,6 +1,7 @@
 import click
 
 from gr.invocation import Invocation, Output, pass_invocation, session_argument, timeout_option
+from protocol.errors import GraithError
 from protocol.messages.sessions import Environment
 from protocol.messages.terminal import TypeText
 
@@ -30,5 +31,14 @@ def command(
         from gr.waiting import type_and_wait
 
         return Output(type_and_wait(invocation.connector, request, timeout), "")
+    with invocation.connector.connect() as client:
+        try:
+            return Output(client.request(request), "")
+        except GraithError as error:
+            if error.code != "not_started":
+                raise
+    from gr.waiting import wait_for_start
+
+    wait_for_start(invocation.connector, session)
     with invocation.connector.connect() as client:
         return Output(client.request(request), "")

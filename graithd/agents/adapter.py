@@ -22,6 +22,7 @@ class Site:
     """Where an agent runs."""
 
     cwd: str
+    top: str  # Of its worktree, which is or holds `cwd`.
     env: dict[str, str]
     program: str = ""
     own_folder: bool = False  # graith made `cwd`, so every conversation held there is this session's.

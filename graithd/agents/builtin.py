@@ -31,7 +31,7 @@ class Builtin(Adapter):
             read_json(_folder(site) / f"{name}.json") for name in ("providers", "permissions")
         )
         projects = grants.get("projects") or {}
-        grants["projects"] = {site.cwd: projects[repo]} if repo in projects else {}
+        grants["projects"] = {site.top: projects[repo]} if repo in projects else {}
         files = {"agent/providers.json": json.dumps(accounts), "agent/permissions.json": json.dumps(grants)}
         config = site.folder("XDG_CONFIG_HOME", ".config") / "graith"
         links = {

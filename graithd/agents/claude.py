@@ -49,7 +49,7 @@ class Claude(Adapter):
         theirs = site.folder("CLAUDE_CONFIG_DIR", ".claude")
         state = read_json(site.folder("CLAUDE_CONFIG_DIR", "") / ".claude.json")
         projects = state.get("projects") or {}
-        state["projects"] = {site.cwd: projects[repo]} if repo in projects else {}
+        state["projects"] = {site.top: projects[repo]} if repo in projects else {}
         return Home(
             links={f"claude/{name}": theirs / name for name in _SHARED},
             files={"claude/.claude.json": json.dumps(state).encode()},

@@ -37,7 +37,7 @@ class Codex(Adapter):
             config = {}
         args = ["-c", 'sandbox_mode="danger-full-access"']  # Its own sandbox cannot start inside ours.
         if config.get("projects", {}).get(repo, {}).get("trust_level") == "trusted":
-            args += ["-c", f'projects={{{_string(site.cwd)}={{trust_level="trusted"}}}}']
+            args += ["-c", f'projects={{{_string(site.top)}={{trust_level="trusted"}}}}']
         keys = [each["env_key"] for each in config.get("model_providers", {}).values() if "env_key" in each]
         return Home(
             {f"codex/{name}": theirs / name for name in _SHARED}, {}, args, ["OPENAI_*", "CODEX_*", *keys]

@@ -41,7 +41,7 @@ class Gemini(Adapter):
             links={f"gemini/.gemini/{name}": _home(site) / name for name in shared},
             files={
                 "gemini/.gemini/trustedFolders.json": json.dumps(
-                    {site.cwd: "TRUST_FOLDER"} if trusted else {}
+                    {site.top: "TRUST_FOLDER"} if trusted else {}
                 ).encode()
             },
             variables=["GEMINI_*", "GOOGLE_*"],
@@ -51,7 +51,7 @@ class Gemini(Adapter):
         if site.confine:  # Its commands would each need a terminal, which a sandbox cannot open.
             return Injection(env={"GEMINI_PTY_INFO": "child_process"})
         # It reads a GEMINI.md in any folder that it is given, but asks about one that it does not trust.
-        folder = Path(site.cwd).with_name("graith")
+        folder = Path(site.top).with_name("graith")
         if not (kit.instruction and site.own_folder and _is_trusted(site, folder)):
             return Injection()
         keep_file(folder / "GEMINI.md", kit.instruction.encode())

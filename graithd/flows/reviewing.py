@@ -12,7 +12,7 @@ from graithd.sessions.scripts import ScriptFailed
 from graithd.sessions.starting_point import fetch_base
 from graithd.sessions.views import view
 from graithd.sessions.work import Work
-from graithd.workspaces.repository import branch_tips, remote_of
+from graithd.workspaces.repository import branch_tips, push_remote_of, remote_of
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.messages.sessions import Session
@@ -38,7 +38,10 @@ async def head_of(fleet: Fleet, record: Record) -> Head:
     texts = [await work.combiner.show(commit, "%s") for commit in commits[:100]]
     texts.append(await work.combiner.show(commits[0], "%b") if len(commits) == 1 else "")
     *subjects, body = (text[:10_000].encode(errors="replace").decode() for text in texts)
-    return Head(view(fleet, record.id), head, record.workspace.branch or "", base.branch, subjects, body)
+    branch = record.workspace.branch or ""
+    base_remote = await remote_of(work.git, work.repo, record.workspace.base_branch)
+    remote = await push_remote_of(work.git, work.repo, branch)
+    return Head(view(fleet, record.id), head, branch, base.branch, subjects, body, remote, base_remote)
 
 
 async def compare(

@@ -54,6 +54,8 @@ AUTHORITY: dict[type[Message], Row] = {
     daemon.ReloadConfig: PERSON,
     sessions.Create: ANYONE,  # sessions/sandboxing.py limits what, and where.
     sessions.Fork: FAMILY,
+    sessions.CancelCreate: ANYONE,  # It reaches only what the caller itself began.
+    sessions.RunSetup: FAMILY,
     sessions.ListSessions: ANYONE,
     sessions.GetSession: ANYONE,
     sessions.Watch: ANYONE,

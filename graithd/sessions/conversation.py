@@ -42,7 +42,7 @@ def instruction(fleet: Fleet) -> str:
 
 
 def site_of(record: Record, env: dict[str, str], program: str = "") -> Site:
-    return Site(record.workspace.path, env, program, record.workspace.ours)
+    return Site(record.workspace.cwd, record.workspace.path, env, program, record.workspace.ours)
 
 
 def traits_of(fleet: Fleet, record: Record) -> Traits:

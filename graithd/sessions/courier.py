@@ -3,6 +3,7 @@
 import asyncio
 
 from graithd.agents.activity import AT_PROMPT
+from graithd.sessions.conversation import traits_of
 from graithd.sessions.driving import check_wake_depth, check_within_budget, submit
 from graithd.sessions.fleet import Fleet
 from graithd.sessions.monitor import Monitor
@@ -31,6 +32,8 @@ async def announce(fleet: Fleet, record: Record, depth: int) -> bool:
         return False
     if await deliver(fleet, record):
         return True
+    if record.status == "creating" and traits_of(fleet, record).rules:
+        return False  # It is told at its first prompt.
     running = record.id in fleet.launches
     starting = running and monitor.traits.adapter and not memory.seen.first_turn_at
     blind = monitor.traits.is_shell or (monitor.status == "unknown" and not starting)

@@ -12,17 +12,18 @@ from msgspec.structs import replace
 
 from graithd.agents.catalog import adapter_for
 from graithd.agents.launch import default_agent
-from graithd.sessions import launching
+from graithd.keeper.processes import end_processes
+from graithd.sessions import launching, setup
 from graithd.sessions.conversation import furnish_home
-from graithd.sessions.environment import session_git
+from graithd.sessions.environment import git_marker, session_git
 from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.naming import check_name
 from graithd.sessions.records import Record, now
 from graithd.sessions.sandboxing import resolve_repository, with_sandbox
-from graithd.sessions.setup import make_ready
 from graithd.sessions.starting_point import choose_start
 from graithd.terminal.layout import Layout
 from graithd.workspaces import repository, worktree
+from graithd.workspaces.furnishing import furnish
 from graithd.workspaces.git import GitRunner
 from graithd.workspaces.workspace import Repository, Workspace, remove_tree
 from protocol.config.schema import expand
@@ -43,7 +44,11 @@ async def create(
     fleet: Fleet, request: Create, parent_id: str | None, notify: Notify, session_id: str | None = None
 ) -> str:
     """Returns the new session's id."""
-    record, start, explanation = await plan_session(fleet, request, parent_id, notify, session_id)
+    session_id = session_id or secrets.token_hex(4)
+    with fleet.creations.track(request.name, session_id, parent_id) as creation:
+        record, start, explanation = await creation.run(
+            plan_session(fleet, request, parent_id, notify, session_id)
+        )
     await open_session(fleet, record, request, lambda: make_workspace(fleet, record, start, notify), notify)
     if explanation:
         notify(Notice(explanation, "info"))
@@ -59,7 +64,7 @@ async def plan_session(
     _check_order(request.order)  # First, so that a client can learn whether this daemon takes one.
     check_name(request.name)
     fleet.registry.check_name_is_free(request.name)
-    await resolve_repository(fleet, request, parent_id)
+    subfolder = await resolve_repository(fleet, request, parent_id)
     config, inherited = fleet.settings.config, request.environment.decoded()
     session_id = session_id or secrets.token_hex(4)
     git = session_git(session_id, inherited)
@@ -75,7 +80,7 @@ async def plan_session(
         group=request.group,
         order=request.order,
         allow_concurrent=request.allow_concurrent,
-        workspace=await _choose_workspace(fleet, git, request, session_id),
+        workspace=await _choose_workspace(fleet, git, request, session_id, subfolder),
         created_at=now(),
     )
     launching.check(fleet, record, request.environment, request.prompt or "")
@@ -96,30 +101,65 @@ async def open_session(
     notify: Notify,
     start: bool = True,
 ) -> None:
-    """Store the record, make its files and start its agent; or leave nothing behind."""
+    """Store the record, make its files and start its agent after any `setup`; or leave nothing behind.
+
+    `make_files` can be cancelled. It must not hold the repository's lock during a hook, a filter or a fetch.
+    """
     layout = Layout.of(Size(request.cols, request.rows), fleet.settings.config.status_bar.side)
-    prompt = request.prompt or ""
-    async with fleet.session_locks[record.id]:
-        async with fleet.repo_lock(record.workspace):
-            check_unoccupied(fleet, record)
-            with fleet.ports.lend() as port:
-                await fleet.registry.add(record := replace(record, port=port))
-        try:
-            fleet.environments.keep(record.id, request.environment)
-            if record.sandbox:
-                await fleet.confinement(record).prepare(fleet.git(record))
-            await make_files()
-            if record.sandbox:
-                furnish_home(fleet, record)
-            await make_ready(fleet, record, notify)
-            size = layout.size if request.rows else None
-            if start:
-                await launching.start(fleet, record, request.environment, notify, prompt, size)
-            else:
-                await fleet.registry.update(record.id, status="stopped")
-        except Exception:
-            await undo_create(fleet, record)
-            raise
+    size, run = layout.size if request.rows else None, None
+    with fleet.creations.track(record.name, record.id, record.parent_id) as creation:
+        async with fleet.session_locks[record.id]:
+            async with fleet.repo_lock(record.workspace):
+                check_unoccupied(fleet, record)
+                with fleet.ports.lend() as port:
+                    record = replace(record, port=port, first_prompt=request.prompt or "")
+                    await fleet.registry.add(record)
+            try:
+                fleet.environments.keep(record.id, request.environment)
+                await creation.run(_populate(fleet, record, make_files, notify))
+                record = await _settle_subfolder(fleet, record, notify)
+                if record.sandbox:
+                    furnish_home(fleet, record)
+                if not start:
+                    record = await fleet.registry.update(record.id, status="stopped")
+                if setup.has_setup(fleet, record, notify):
+                    record = await fleet.registry.update(record.id, began_setup=True, setup="running")
+                    fleet.console(record.id).prepare(size, fleet.colors, clear=False)
+                    run = setup.begin(fleet, record)
+                elif start:
+                    await launching.start(fleet, record, request.environment, notify, size)
+            except Exception:
+                await undo_create(fleet, record)
+                raise
+    if run and (isinstance(request, Fork) or request.wait_for_setup):
+        await setup.follow(run, notify)
+        if run.launch_error:
+            raise run.launch_error
+        if start and run.interruption == "stop":
+            raise GraithError("cancelled", f"{record.name} was stopped or deleted before its agent started")
+        if run.failure and not start:
+            notify(Notice(run.failure))
+
+
+async def _populate(
+    fleet: Fleet, record: Record, make_files: Callable[[], Awaitable[None]], notify: Notify
+) -> None:
+    git, workspace = fleet.git(record), record.workspace
+    if record.sandbox:
+        await fleet.confinement(record).prepare(git)
+    await make_files()
+    if workspace.kind == "worktree" and not workspace.clone:  # A clone is furnished with its checkout.
+        for warning in await furnish(git, workspace, lambda text: notify(Notice(text, "progress"))):
+            notify(Notice(warning))
+
+
+async def _settle_subfolder(fleet: Fleet, record: Record, notify: Notify) -> Record:
+    """An agent that starts at the top stays there, since agents file their conversations by folder."""
+    workspace = record.workspace
+    if not workspace.subfolder or workspace.cwd != workspace.path:
+        return record
+    notify(Notice(f"{record.name} has no folder {workspace.subfolder}, so it starts at the top", "info"))
+    return await fleet.registry.update(record.id, workspace=replace(workspace, subfolder=""))
 
 
 def check_budget(fleet: Fleet, agent: str, dollars: float | None) -> None:
@@ -134,6 +174,9 @@ def _check_order(order: str | None) -> None:
 
 
 async def undo_create(fleet: Fleet, record: Record) -> None:
+    await end_processes({git_marker(record.id)})  # A hook may have left some behind.
+    if record.workspace.ours:  # This is the slow part, and needs no lock.
+        await asyncio.to_thread(remove_tree, record.workspace.path)
     async with fleet.repo_lock(record.workspace):
         if record.workspace.own_clone:
             await fleet.clone(record).discard()
@@ -153,7 +196,9 @@ async def forget(fleet: Fleet, session_id: str) -> None:
         console.close()
 
 
-async def _choose_workspace(fleet: Fleet, git: GitRunner, request: Create, session_id: str) -> Workspace:
+async def _choose_workspace(
+    fleet: Fleet, git: GitRunner, request: Create, session_id: str, subfolder: str | None
+) -> Workspace:
     if request.share_worktree is not None:
         source = fleet.registry.find(request.share_worktree)
         if source.unfinished or not os.path.isdir(source.workspace.path):
@@ -163,10 +208,14 @@ async def _choose_workspace(fleet: Fleet, git: GitRunner, request: Create, sessi
         return Workspace("scratch", str(fleet.paths.scratch / session_id))
     repo = await repository.discover(git, request.repo)
     _check_allowed(fleet.settings.config.allowed_repo_paths, repo)
+    if subfolder is None:
+        subfolder = await repository.subfolder_of(git, request.repo)
     if request.in_place:
         top, branch = await repository.checkout_of(git, request.repo)
-        return Workspace("in_place", top, repo, branch, base_commit=await git.commit_of(top, "HEAD"))
-    return await new_worktree(fleet, git, repo, request.name, session_id)
+        return Workspace(
+            "in_place", top, repo, branch, base_commit=await git.commit_of(top, "HEAD"), subfolder=subfolder
+        )
+    return replace(await new_worktree(fleet, git, repo, request.name, session_id), subfolder=subfolder)
 
 
 async def new_worktree(

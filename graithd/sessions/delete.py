@@ -8,8 +8,8 @@ from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.mail import return_unread
 from graithd.sessions.naming import check_name
 from graithd.sessions.records import Record, now
-from graithd.sessions.setup import tear_down
-from graithd.sessions.stop import end_agents
+from graithd.sessions.setup import end_setup, tear_down
+from graithd.sessions.stop import cancel_creation, end_agents
 from graithd.sessions.views import inbox_of
 from graithd.workspaces.trash import CloneTrash, Trash
 from protocol.errors import GraithError
@@ -39,7 +39,10 @@ def check_unshared(fleet: Fleet, records: list[Record]) -> None:
 async def delete(fleet: Fleet, record: Record, notify: Notify | None = None) -> None:
     """With nobody to `notify`, it finishes what a crash cut short, and runs no teardown again."""
     fleet.scripting.discard(record.id)
+    if await cancel_creation(fleet, record, "it was deleted"):
+        return
     async with fleet.locked(record) as record:
+        await end_setup(fleet, record)
         trash = _trash(fleet, record)
         await fleet.registry.update(record.id, unfinished="delete")
         try:

@@ -177,6 +177,10 @@ def _text_in_box(monitor: Monitor) -> bool:
 
 def _pty(fleet: Fleet, record: Record) -> Pty:
     if not (pty := fleet.console(record.id).pty):
+        if record.status == "creating":
+            raise GraithError(
+                "not_started", f"the agent of {record.name} has not started yet", "`gr wait` waits for it"
+            )
         raise GraithError("not_running", f"{record.name} is not running", "`gr restart` starts it")
     return pty
 

@@ -14,6 +14,7 @@ from graithd.messaging.store import MessageStore
 from graithd.sandbox.guard import Guard
 from graithd.sessions.confinement import Confinement
 from graithd.sessions.environment import Environments, session_git, with_tree_hooks
+from graithd.sessions.in_progress import Creations, SetupRun
 from graithd.sessions.journal import Journal
 from graithd.sessions.monitor import Monitor
 from graithd.sessions.ports import Ports
@@ -66,7 +67,9 @@ class Fleet:
     recent_exits: dict[str, float] = field(default_factory=dict)
     fetches: dict[str, asyncio.Task[list[str]]] = field(default_factory=dict)
     conflicts: dict[str, list[str]] = field(default_factory=dict)  # What each collides with: see `Radar`.
-    scripting: set[str] = field(default_factory=set)  # Taking a session out ends its setup or teardown.
+    scripting: set[str] = field(default_factory=set)  # Taking a session out ends its teardown.
+    creations: Creations = field(default_factory=Creations)
+    setups: dict[str, SetupRun] = field(default_factory=dict)
     merge_locks: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
     # A session's lock is taken before its repository's.
     session_locks: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))

@@ -38,13 +38,13 @@ async def start(
     record: Record,
     environment: Environment,
     notify: Notify,
-    prompt: str = "",
     size: Size | None = None,
 ) -> None:
+    prompt, cwd = record.first_prompt, record.workspace.cwd
     launch_id, token, inherited = secrets.token_hex(8), secrets.token_urlsafe(24), environment.decoded()
     program = check(fleet, record, environment, prompt)
     env = agent_environment(fleet.paths, record, inherited, launch_id, token)
-    env |= fleet.settings.config.agents[record.agent].env
+    env |= {"PWD": cwd} | fleet.settings.config.agents[record.agent].env
     spec = await launch_spec(fleet, record, site_of(record, env, program), prompt, notify)
     await fleet.registry.update(
         record.id,
@@ -59,7 +59,7 @@ async def start(
     size = fleet.console(record.id).prepare(size, fleet.colors, clear=bool(traits_of(fleet, record).rules))
     limits = environment.umask, environment.open_files
     child = await fleet.keeper.spawn(
-        launch_id, Order(spec.argv, spec.env, record.workspace.path, size.cols, size.rows, *limits)
+        launch_id, Order(spec.argv, spec.env, cwd, size.cols, size.rows, *limits)
     )
     log.info("agent started", extra={"session": record.id, "agent": record.agent, "pid": child.pid})
     fleet.journal.emit(record.id, "started", f"started {record.agent}", pid=child.pid)
@@ -76,7 +76,13 @@ async def adopt(fleet: Fleet, session_id: str, child: Child, prompted: bool = Fa
     launch = LaunchRecord(child.launch, record.launch.token_hash, child.pid, child.started)
     if (record.launch, record.status) != (launch, "running"):
         await fleet.registry.observe(
-            session_id, launch=launch, status="running", exit_code=None, interrupted=False, asleep=False
+            session_id,
+            launch=launch,
+            status="running",
+            exit_code=None,
+            interrupted=False,
+            asleep=False,
+            first_prompt="",
         )
 
 

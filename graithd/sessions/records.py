@@ -8,6 +8,7 @@ import msgspec
 from graithd.agents.adapter import Conversation
 from graithd.sandbox.terms import Terms
 from graithd.workspaces.workspace import Workspace
+from protocol.messages.sessions import SetupStatus
 
 
 def now() -> datetime:
@@ -55,6 +56,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     merged: tuple[str, str] | None = None  # Its HEAD when `gr merge` last took it, and the base's after.
     origin: Origin | None = None
     began_setup: bool = False  # That can take long, so a crash from here on does not undo the create.
+    setup: SetupStatus | None = None
+    first_prompt: str = ""  # Kept until the agent has started with it.
     allow_concurrent: bool = False
     created_at: datetime
     status: Literal["creating", "running", "stopped", "errored"] = "creating"

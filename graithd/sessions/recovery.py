@@ -6,7 +6,7 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from graithd.keeper.processes import end_processes
-from graithd.sessions import launching
+from graithd.sessions import launching, setup
 from graithd.sessions.checking import remove_stale_trials
 from graithd.sessions.create import undo_create
 from graithd.sessions.delete import delete, purge, restore
@@ -30,7 +30,15 @@ async def recover(fleet: Fleet) -> None:
     await asyncio.gather(*(_find_agent(fleet, record) for record in fleet.registry.live()))
     with contextlib.suppress(OSError):
         await remove_stale_trials(fleet)
-    unfinished = [r for r in fleet.registry.records.values() if r.unfinished or r.status == "creating"]
+    setting_up = [
+        r for r in fleet.registry.live() if r.setup == "running" or (r.status == "creating" and r.began_setup)
+    ]
+    await asyncio.gather(*(setup.resume(fleet, record) for record in setting_up))
+    unfinished = [
+        r
+        for r in fleet.registry.records.values()
+        if r.unfinished or (r.status == "creating" and not r.began_setup)
+    ]
     if unfinished:
         await end_processes({git_marker(record.id) for record in unfinished})
     for record in unfinished:
@@ -42,9 +50,6 @@ async def recover(fleet: Fleet) -> None:
 
 async def _find_agent(fleet: Fleet, record: Record) -> None:
     if not record.launch:
-        if record.status == "creating" and record.began_setup:
-            await end_processes({git_marker(record.id)})
-            await fleet.registry.observe(record.id, status="stopped")
         return
     fleet.trees.check_soon(record.id)
     child = fleet.keeper.children.get(record.launch.id)

@@ -5,7 +5,7 @@ import os
 
 from msgspec.structs import replace
 
-from graithd.sessions import launching
+from graithd.sessions import launching, setup
 from graithd.sessions.create import check_unoccupied
 from graithd.sessions.environment import session_git
 from graithd.sessions.fleet import Fleet, Notify
@@ -13,6 +13,7 @@ from graithd.sessions.records import Record
 from graithd.sessions.sandboxing import with_sandbox
 from graithd.sessions.stop import end_agents
 from protocol.errors import GraithError
+from protocol.messages import Notice
 from protocol.messages.messaging import HUMAN
 from protocol.messages.sessions import Environment
 
@@ -27,13 +28,26 @@ async def restart(
     notify: Notify,
     caller: str | None = None,
 ) -> None:
+    """A session that waits for its setup waits no longer: the setup is ended, and the agent starts."""
     async with fleet.locked(record) as record:
-        if only_if_stopped and record.status == "running":
+        if only_if_stopped and record.status in ("running", "creating"):
             raise GraithError("running", f"{record.name} is running already")
         launching.check(fleet, record, environment)
+        if record.status == "creating" and (run := fleet.setups.get(record.id)):
+            fleet.environments.keep(record.id, environment)
+            await run.end("start_agent")
+            _warn_of_setup(fleet.registry.records[record.id], notify)
+            if run.launch_error:
+                raise run.launch_error
+            return
         await _relaunch(
             fleet, await with_sandbox(fleet, record, environment, caller, notify), environment, notify
         )
+
+
+def _warn_of_setup(record: Record, notify: Notify) -> None:
+    if record.setup == "failed":
+        notify(Notice(f"the setup of {record.name} has not passed; `gr setup` runs it again"))
 
 
 async def wake(fleet: Fleet, record: Record) -> None:
@@ -62,4 +76,20 @@ async def _relaunch(fleet: Fleet, record: Record, environment: Environment, noti
         with fleet.ports.lend() as port:
             await fleet.registry.update(record.id, port=port)
     current = replace(fleet.registry.records[record.id], sandbox=record.sandbox)
+    if (
+        current.interrupted
+        and not current.launch
+        and current.setup == "failed"
+        and record.id not in fleet.setups
+    ):
+        fleet.environments.keep(record.id, environment)
+        fields = {"status": "creating", "setup": "running", "interrupted": False, "sandbox": record.sandbox}
+        setup.begin(fleet, await fleet.registry.update(record.id, **fields))
+        notify(
+            Notice(
+                f"The setup of {record.name} was cut short, so it runs again before the agent starts.", "info"
+            )
+        )
+        return
+    _warn_of_setup(current, notify)
     await launching.start(fleet, current, environment, notify)

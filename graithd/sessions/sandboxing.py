@@ -65,8 +65,11 @@ def vet(fleet: Fleet, caller: str, request: Message) -> None:
         setattr(request, "environment", environment)  # noqa: B010
 
 
-async def resolve_repository(fleet: Fleet, request: Create, caller: str | None) -> None:
-    """Git obeys the repository that it is run in, so a sandbox's clone stands for the user's repository."""
+async def resolve_repository(fleet: Fleet, request: Create, caller: str | None) -> str | None:
+    """Git obeys the repository that it is run in, so a sandbox's clone stands for the user's repository.
+
+    Where this replaces the request's folder by the repository's top, it returns the subfolder that was meant.
+    """
     asker = fleet.registry.records[caller] if caller else None
     own = asker.workspace if asker and asker.sandbox else None
     if own and request.in_place:
@@ -74,11 +77,12 @@ async def resolve_repository(fleet: Fleet, request: Create, caller: str | None) 
     if own and (request.branch is not None or request.pull_request):
         raise GraithError("forbidden", "a sandboxed session cannot use --branch or --pr")
     if request.repo is None:
-        return
-    folder, paths = os.path.realpath(request.repo), fleet.paths
+        return None
+    folder, paths, subfolder = os.path.realpath(request.repo), fleet.paths, None
     owner = next((r for r in _users_of(fleet, folder) if r.sandbox and r.workspace.ours), None)
     if owner and owner.workspace.repo and not request.in_place:
         await fleet.trees.check(owner.id)  # So that its branch can be a base.
+        subfolder = os.path.relpath(folder, os.path.realpath(owner.workspace.path))
         request.repo = folder = owner.workspace.repo.path
         request.base = owner.workspace.branch if request.base == "HEAD" else request.base
     elif owner or covering(map(str, (paths.sandboxes, paths.trash)), folder):
@@ -89,7 +93,10 @@ async def resolve_repository(fleet: Fleet, request: Create, caller: str | None) 
     if own:
         if not (own.repo and covering([own.repo.path, own.path], folder)):
             raise GraithError("forbidden", "a sandboxed session can use only its own repository")
+        top = own.path if covering([own.path], folder) else own.repo.path
+        subfolder = subfolder or os.path.relpath(folder, os.path.realpath(top))
         request.repo = own.repo.path
+    return "" if subfolder == "." else subfolder
 
 
 async def copy_confined(fleet: Fleet, record: Record, source: Path, target: Path, readable: Path) -> None:

@@ -63,7 +63,9 @@ async def _branch_of_session(
     workspace = record.workspace
     if workspace.repo != repo:
         raise GraithError("invalid", f"{record.name} does not work on {tilde(repo.path)}", "check --base")
-    await fleet.trees.check(record.id)  # This also brings a clone's branch into the repository.
+    if record.status == "creating" and record.began_setup and workspace.own_clone:
+        await fleet.clone(record).sync()
+    await fleet.trees.check(record.id)  # This brings the branch of any other clone into the repository.
     status = fleet.trees.status(record.id)
     branch = workspace.branch if workspace.clone else status.branch or workspace.branch
     if not branch or not await git.commit_of(repo.path, LOCAL + branch):

@@ -6,6 +6,7 @@ import time
 from graithd.keeper.processes import end_processes
 from graithd.sessions.fleet import Fleet
 from graithd.sessions.records import Record
+from graithd.sessions.setup import end_setup
 from protocol.errors import GraithError
 
 # At a shutdown, agents can be hung up on this long before the daemon hears of it.
@@ -14,10 +15,21 @@ SHUTDOWN_LEAD = 10.0
 
 async def stop(fleet: Fleet, record: Record) -> None:
     fleet.scripting.discard(record.id)
+    if await cancel_creation(fleet, record, "it was stopped"):
+        return
     async with fleet.locked(record) as record:
+        await end_setup(fleet, record)
         await end_agents(fleet, [record])
         if fleet.registry.records[record.id].interrupted or record.asleep:
             await fleet.registry.update(record.id, interrupted=False, asleep=False)
+
+
+async def cancel_creation(fleet: Fleet, record: Record, reason: str) -> bool:
+    """Whether the session was still getting its files, and so is now gone."""
+    if record.status != "creating":
+        return False
+    await fleet.creations.cancel(lambda each: each.session_id == record.id, reason)
+    return record.id not in fleet.registry.records
 
 
 def can_resume(fleet: Fleet, record: Record) -> bool:

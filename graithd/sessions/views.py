@@ -3,6 +3,7 @@
 import os
 import time
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 from graithd.sessions.fleet import Fleet
 from graithd.sessions.records import Record
@@ -11,6 +12,10 @@ from protocol.messages.sessions import Session
 
 def inbox_of(subscriber: str) -> str:
     return f"inbox:{subscriber}"
+
+
+def setup_log(fleet: Fleet, record: Record) -> Path:
+    return fleet.paths.output / record.id / "setup.log"
 
 
 def purge_time(fleet: Fleet, record: Record) -> datetime | None:
@@ -53,6 +58,9 @@ def view(fleet: Fleet, session_id: str) -> Session:
         conflicts=[fleet.registry.name_of(other) for other in fleet.conflicts.get(session_id, [])],
         port=record.port,
         group=record.group,
+        subfolder=workspace.subfolder or None,
+        setup=record.setup,
+        setup_log=str(setup_log(fleet, record)) if record.setup else None,
         sandboxed=bool(record.sandbox),
         summary_text=text,
         summary_faded=faded,

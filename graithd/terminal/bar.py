@@ -10,7 +10,15 @@ from protocol.text import inert_line
 # Fixed greys, so that it reads on light and dark terminals alike.
 _GROUND = "0;48;5;236;38;5;252"
 _NAME, _DIM, _GOOD, _NOTE, _BAD = "1;38;5;255", "38;5;247", "38;5;114", "1;38;5;221", "1;38;5;210"
-_STATES = {"running": _GOOD, "active": _GOOD, "ready": _GOOD, "approval": _NOTE, "question": _NOTE}
+_SETUPS: dict[str | None, str] = {"running": _NOTE, "failed": _BAD}
+_STATES = {
+    "creating": _NOTE,
+    "running": _GOOD,
+    "active": _GOOD,
+    "ready": _GOOD,
+    "approval": _NOTE,
+    "question": _NOTE,
+}
 _GAP = "  "
 
 
@@ -21,7 +29,7 @@ class Segment(NamedTuple):
 
 
 def describe(session: Session, others_waiting: int, keys: dict[str, str]) -> list[Segment]:
-    running = session.status == "running"
+    running = session.status in ("running", "creating")
     code = "" if running or session.exit_code is None else f" (exit {session.exit_code})"
     hints = {"longest_waiting": "goes there"} if others_waiting else {}
     hints = (
@@ -36,6 +44,9 @@ def describe(session: Session, others_waiting: int, keys: dict[str, str]) -> lis
         Segment("sandboxed" if session.sandboxed else "", _GOOD, 3),
         Segment(session.branch or "", _DIM, 4),
         Segment(session.state + code, _STATES.get(session.state, _BAD), 1),
+        Segment(
+            f"setup {session.setup}" if session.setup in _SETUPS else "", _SETUPS.get(session.setup, ""), 2
+        ),
         Segment(f"{session.unread} unread" if session.unread else "", _NOTE, 2),
         Segment(f"{need} attention" if others_waiting else "", _NOTE, 3),
         Segment(first and f"{keys['prefix']} {first}", _DIM, 5 if running else 2),

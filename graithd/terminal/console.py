@@ -45,6 +45,12 @@ class Console:
         self._on_activity = on_activity
         self._idle_timer = Timer()
         self._busy = False
+        self._expects_agent = False
+
+    @property
+    def is_live(self) -> bool:
+        """Whether more output can come."""
+        return self.pty is not None or self._expects_agent
 
     @property
     def screen(self) -> Screen:
@@ -75,6 +81,15 @@ class Console:
         self.recording.save()
         self.audience.repaint()
         return screen.size
+
+    def expect_agent(self, expected: bool) -> None:
+        """While an agent is about to start, followers of the output stay."""
+        self._expects_agent = expected
+        self._wake_readers()
+
+    def print_line(self, text: str) -> None:
+        """Show a line of graith's own while no agent runs."""
+        self._on_output(f"{text}\r\n".encode(errors="replace"))
 
     def connect(self, fd: int) -> None:
         self.pty = Pty(fd, self._on_output)
@@ -124,6 +139,8 @@ class Console:
             self._follow_leader()
         if self.pty and not self.pty.press(viewer.layout.to_agent(data)):
             self.audience.flash("input dropped: the agent is not reading it")
+        elif not self.pty and self._expects_agent and not data.startswith(_NOT_TYPING):
+            self.audience.flash("input dropped: the agent starts when setup has ended")
         elif self.watcher:
             self.watcher.on_keys(data, by_person=True)
 

@@ -57,7 +57,7 @@ async def _raw(console: Console, request: ReadOutput, woken: asyncio.Event) -> A
         yield OutputChunk(raw=data, offset=offset)
         if offset < (output.end if request.follow else end):
             continue
-        if not (request.follow and console.pty):
+        if not (request.follow and console.is_live):
             return
         await woken.wait()
 
@@ -65,7 +65,7 @@ async def _raw(console: Console, request: ReadOutput, woken: asyncio.Event) -> A
 async def _text(console: Console, request: ReadOutput, woken: asyncio.Event) -> AsyncIterator[OutputChunk]:
     screen = console.screen
     lines = {"screen": _showing, "styled": _styled}.get(request.form, _transcript)(screen)
-    follow = request.follow and console.pty is not None
+    follow = request.follow and console.is_live
     tail = Tail(screen)
     if request.after_lines is not None:
         lines = _after(lines, request.after_lines)
@@ -74,7 +74,7 @@ async def _text(console: Console, request: ReadOutput, woken: asyncio.Event) -> 
     while follow:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(woken.wait(), SETTLE if tail.holding else None)
-        follow = console.pty is not None
+        follow = console.is_live
         settled = not (woken.is_set() and follow)
         woken.clear()
         for chunk in _chunks(tail.new_lines(settled)):

@@ -54,6 +54,11 @@ async def checkout_of(git: GitRunner, folder: str) -> tuple[str, str | None]:
     return os.path.realpath(top), branch and branch.encode(errors="replace").decode()
 
 
+async def subfolder_of(git: GitRunner, folder: str) -> str:
+    """The path of `folder` from the top of its checkout. Empty for the top, and in a git folder."""
+    return (await git.run(folder, "rev-parse", "--show-prefix", search=True)).removesuffix("/")
+
+
 async def remote_of(git: GitRunner, repo: Repository, branch: str | None) -> str | None:
     """The remote that a branch is fetched from, or with no branch the default one. None if there is none."""
     remotes = await Remotes.read(git, repo)

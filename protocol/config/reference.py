@@ -15,7 +15,7 @@ MEANINGS: dict[type[msgspec.Struct], dict[str, str]] = {
         "default_agent": "Else the first agent CLI that is installed, else the built-in agent",
         "github_username": "The value of {username}. Else your login name",
         "branch_prefix": "What sessions' branches begin with",
-        "fetch_on_create": "Fetch origin before a worktree is made",
+        "fetch_on_create": "Fetch the base's remote before a worktree is made",
         "allowed_repo_paths": "Folders that repositories must be in. Empty allows any",
     },
     schema.StatusBar: {"enabled": "Show it, from the next attach", "position": "Where it is"},

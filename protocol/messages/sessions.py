@@ -2,7 +2,7 @@
 
 import os
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -16,6 +16,7 @@ Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e10)]
 Dollars = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
 Channel = Annotated[int, msgspec.Meta(ge=0, le=255)]
 Rgb = tuple[Channel, Channel, Channel]
+SetupStatus = Literal["running", "passed", "failed"]
 
 
 class Session(Message, kw_only=True):
@@ -48,6 +49,9 @@ class Session(Message, kw_only=True):
     conflicts: list[str] = []  # The sessions that its work collides with, and its base if it does with that.
     port: int | None = None  # The first of its ten.
     group: str | None = None
+    subfolder: str | None = None  # Where below `worktree_path` its agent starts.
+    setup: SetupStatus | None = None
+    setup_log: str | None = None
     attached: int = 0
     state_since: datetime | None = None
     unseen: bool = False  # It finished a turn, or exited, and nobody has been attached since.
@@ -124,6 +128,18 @@ class Create(Request[Session], kw_only=True):
     pull_request: Annotated[int, msgspec.Meta(ge=1, le=1 << 31)] | None = None
     group: str | None = None  # Its sessions are rival attempts at one task.
     order: str | None = None  # The daemon does not read it, and gives it to the agent at each launch.
+    wait_for_setup: bool = True  # If not, the session may still be `creating` in the reply.
+
+
+class CancelCreate(Request[Sessions]):
+    """Undo the caller's `Create` or `Fork`. A session that has its files already stays, and is returned."""
+
+    name: str
+
+
+class RunSetup(Request[Session]):
+    session: str
+    environment: Environment
 
 
 class Fork(Request[Session], kw_only=True):

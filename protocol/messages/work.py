@@ -99,6 +99,8 @@ class Head(Message):
     base: str
     subjects: list[str]  # Oldest first.
     body: str  # Of the only commit, if there is just one.
+    remote: str | None = None  # The one that its branch is pushed to.
+    base_remote: str | None = None
 
 
 class GetHead(Request[Head]):

@@ -2,7 +2,7 @@ import asyncio
 from pathlib import Path
 
 from graithd.server.routing import Call, handles
-from graithd.sessions import create, delete, fork, naming, restart, stop
+from graithd.sessions import create, delete, fork, naming, restart, setup, stop
 from graithd.sessions.records import Record
 from graithd.sessions.views import view
 from protocol.errors import GraithError
@@ -34,6 +34,22 @@ async def fork_session(call: Call, request: wire.Fork) -> Session:
     call.warn_of_stale_config()
     call.fleet.colors = request.colors or call.fleet.colors
     return view(call.fleet, await fork.fork(call.fleet, request, call.caller, call.peer.send))
+
+
+@handles(wire.CancelCreate)
+async def cancel_create(call: Call, request: wire.CancelCreate) -> Sessions:
+    wanted = request.name, call.caller
+    await call.fleet.creations.cancel(lambda each: (each.name, each.caller) == wanted, "it was cancelled")
+    return _views(
+        call, [each for each in call.fleet.registry.live() if (each.name, each.parent_id) == wanted]
+    )
+
+
+@handles(wire.RunSetup, waits=True)
+async def run_setup(call: Call, request: wire.RunSetup) -> Session:
+    record = call.fleet.registry.find(request.session)
+    await setup.run_again(call.fleet, record, request.environment, call.peer.send)
+    return view(call.fleet, record.id)
 
 
 @handles(wire.ListSessions)

@@ -1,0 +1,90 @@
+"""What is under way before a session's agent starts, so that another request can end it."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Coroutine, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
+
+from protocol.errors import GraithError
+from protocol.messages import Notice
+
+_Result = TypeVar("_Result")
+
+
+class Creation:
+    """One `gr new` or `gr fork`. Only the steps given to `run` are cancelled, and never their undoing."""
+
+    def __init__(self, name: str, session_id: str, caller: str | None) -> None:
+        self.name, self.session_id, self.caller = name, session_id, caller
+        self.ended = asyncio.Event()
+        self._step: asyncio.Task[Any] | None = None
+        self._reason = ""
+
+    async def run(self, step: Coroutine[Any, Any, _Result]) -> _Result:
+        """Run a step that may be slow. Raises `GraithError` if the creation is cancelled."""
+        if self._reason:
+            step.close()
+        else:
+            self._step = task = asyncio.create_task(step)
+            try:
+                result = await task
+                if not self._reason:
+                    return result
+            except asyncio.CancelledError:
+                if not self._reason:
+                    raise
+        raise GraithError("cancelled", f"{self.name} was not created, since {self._reason}")
+
+    async def cancel(self, reason: str) -> None:
+        """Returns once all that it made is undone."""
+        if not self._reason:
+            self._reason = reason
+            if self._step:
+                self._step.cancel()
+        await self.ended.wait()
+
+
+class Creations:
+    def __init__(self) -> None:
+        self._current: list[Creation] = []
+
+    @contextlib.contextmanager
+    def track(self, name: str, session_id: str, caller: str | None) -> Iterator[Creation]:
+        self._current.append(creation := Creation(name, session_id, caller))
+        try:
+            yield creation
+        finally:
+            self._current.remove(creation)
+            creation.ended.set()
+
+    async def cancel(self, matches: Callable[[Creation], bool], reason: str) -> None:
+        await asyncio.gather(*(each.cancel(reason) for each in self._current if matches(each)))
+
+    async def finish(self, timeout: float) -> None:
+        """Give them a moment to end before the daemon leaves, and cancel the rest."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while self._current:
+                    await self._current[0].ended.wait()
+        await self.cancel(lambda _: True, "the daemon is restarting or stopping")
+
+
+# What follows a setup that is cut short: the agent starts now, or stays stopped, or the next daemon goes on.
+Interruption = Literal["start_agent", "stop", "hand_over"]
+
+
+@dataclass
+class SetupRun:
+    """A session's `setup` while it runs. It belongs to the daemon, and clients only follow it."""
+
+    task: asyncio.Task[None] = field(init=False)
+    followers: list[Callable[[Notice], None]] = field(default_factory=list)
+    interruption: Interruption | None = None
+    failure: str = ""  # Why the script failed.
+    launch_error: GraithError | None = None
+
+    async def end(self, interruption: Interruption) -> None:
+        if self.interruption != "stop":
+            self.interruption = interruption
+        await asyncio.wait([self.task])

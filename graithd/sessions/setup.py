@@ -11,6 +11,7 @@ from graithd.sessions.in_progress import Interruption, SetupRun
 from graithd.sessions.project import NAME, trusted_project
 from graithd.sessions.records import Record
 from graithd.sessions.scripts import ScriptFailed, Scripts
+from graithd.sessions.views import setup_log
 from protocol.errors import GraithError, from_os_error
 from protocol.messages import Notice
 from protocol.messages.sessions import Environment
@@ -146,9 +147,11 @@ async def _run_script(fleet: Fleet, record: Record, run: SetupRun, notify: Notif
     await fleet.registry.observe(record.id, setup="running")
     try:
         project = trusted_project(fleet.paths, record.workspace.repo)
-        await Scripts(fleet, record, project, notify, _marker(record), lambda: bool(run.interruption)).run(
-            "setup"
+        (log := setup_log(fleet, record)).unlink(missing_ok=True)
+        scripts = Scripts(
+            fleet, record, project, notify, _marker(record), lambda: bool(run.interruption), log=log
         )
+        await scripts.run("setup")
     except ScriptFailed as error:
         run.failure = str(error)
     except (GraithError, OSError) as error:

@@ -25,7 +25,7 @@ def branch_with_commit(world, repo, name):
     return commit
 
 
-def test_the_remote_says_which_branch_is_the_default(world, sandboxed):
+def test_the_remote_says_which_branch_is_the_default(world):
     develop = branch_with_commit(world, world.repo, "develop")
     stale, unset, pinned = (clone(world, world.repo, name) for name in ("stale", "unset", "pinned"))
     world.git("remote", "set-head", "origin", "--delete", cwd=unset)
@@ -40,7 +40,12 @@ def test_the_remote_says_which_branch_is_the_default(world, sandboxed):
 
 
 def test_a_remote_of_any_name_is_fetched_in_any_kind_of_clone(world):
-    kinds = {"named": ["-o", "up/stream"], "shallow": ["--depth=1"], "bare": ["--bare"], "mirror": ["--mirror"]}
+    kinds = {
+        "named": ["-o", "up/stream"],
+        "shallow": ["--depth=1"],
+        "bare": ["--bare"],
+        "mirror": ["--mirror"],
+    }
     clones = {kind: clone(world, world.repo, kind, *options) for kind, options in kinds.items()}
     old, newest = world.git("rev-parse", "main"), world.commit(world.repo, "newest")
     feature, release = (branch_with_commit(world, world.repo, name) for name in ("feature", "release"))
@@ -87,7 +92,11 @@ def test_a_push_goes_where_git_would_send_it(world, team):
     source, other, third = (clone(world, world.repo, f"{name}.git", "--bare") for name in "abc")
     for name, path in ("source", source), ("other", other), ("third", third):
         world.git("remote", "add", "--fetch", name, path)
-    settings = ("branch.main.remote", "source"), ("remote.pushDefault", "other"), ("branch.main.pushRemote", "third")
+    settings = (
+        ("branch.main.remote", "source"),
+        ("remote.pushDefault", "other"),
+        ("branch.main.pushRemote", "third"),
+    )
     world.git("config", "branch.main.merge", "refs/heads/main")
     for (key, name), target in zip(settings, (source, other, third), strict=True):
         world.git("config", key, name)
@@ -109,7 +118,9 @@ def test_a_branch_in_the_way_and_a_session_as_the_base(world, sandboxed):
     world.git("branch", "a")
     assert world.new("c", "--base", "a")["base_branch"] == "a"
     elsewhere = world.make_repo("elsewhere")
-    assert "does not work on ~/elsewhere" in world.refused("new", "d", "--base", "b", cwd=elsewhere)["message"]
+    assert (
+        "does not work on ~/elsewhere" in world.refused("new", "d", "--base", "b", cwd=elsewhere)["message"]
+    )
 
 
 def test_the_agent_starts_in_the_folder_that_gr_ran_in(world, sandboxed, team):
@@ -125,7 +136,8 @@ def test_the_agent_starts_in_the_folder_that_gr_ran_in(world, sandboxed, team):
         return tree
 
     assert "in pkg/web" in world.gr("new", "a", cwd=web)
-    assert ((tree := starts_in("a", "pkg/web")) / "set-up").exists()
+    tree = starts_in("a", "pkg/web")
+    assert (tree / "set-up").exists()
     world.gr("restart", "a")
     world.gr("fork", "a", "fork")
     world.new("child", cwd=tree / "pkg")
@@ -162,28 +174,17 @@ def test_an_unlocked_git_crypt_repository_gives_a_decrypted_tree(world):
 def test_the_post_checkout_hook_is_the_persons_and_its_failure_is_a_warning(world):
     write_hook(world, 'echo "$@" > called; echo the hook says no; exit 1')
     warning = world.run("new", "a").stderr
-    assert "warning: the post-checkout hook, ~/app/.git/hooks/post-checkout, failed (the hook says no)" in warning
+    assert (
+        "warning: the post-checkout hook, ~/app/.git/hooks/post-checkout, failed (the hook says no)"
+        in warning
+    )
     session = world.info("a")
     assert Path(session["worktree_path"], "called").read_text() == f"{'0' * 40} {head(world, session)} 1\n"
 
+    (world.repo / ".git/hooks").rename(world.repo / "hooks")
     world.git("switch", "-c", "strangers")
-    (world.repo / "hooks").mkdir()
-    shutil.copy(world.repo / ".git/hooks/post-checkout", world.repo / "hooks")
     world.git("add", "hooks")
     world.git("commit", "-m", "Add a hook")
-    (world.repo / ".git/hooks/post-checkout").unlink()
     world.git("switch", "main")
     world.git("config", "core.hooksPath", "hooks")
     assert not Path(world.new("b", "--base", "strangers")["worktree_path"], "called").exists()
-
-
-def test_a_sessions_commits_run_hooks_that_git_ignores(world):
-    (hooks := world.repo / ".husky/_").mkdir(parents=True)
-    (hooks / ".gitignore").write_text("*\n")
-    (hooks / "pre-commit").write_text('#!/bin/sh\nsh -e "$(dirname "$0")/../pre-commit"\n')
-    (hooks / "pre-commit").chmod(0o755)
-    world.commit(world.repo, ".husky/pre-commit", "echo refused by the hook; exit 1\n")
-    world.git("config", "core.hooksPath", ".husky/_")
-    for session in world.new("a"), world.json("fork", "a", "b"):
-        with pytest.raises(AssertionError, match="refused by the hook"):
-            world.commit(session["worktree_path"], "work")

@@ -38,7 +38,11 @@ def state(world, name):
 def test_all_that_is_asked_during_a_background_setup_waits_for_the_agent(world, team):
     team.trust(GATED)
     held = Held(world, "a", "--agent", "probe", "-p", "first prompt")
-    assert (held.session["status"], held.session["setup"], held.session["pid"]) == ("creating", "running", None)
+    assert (held.session["status"], held.session["setup"], held.session["pid"]) == (
+        "creating",
+        "running",
+        None,
+    )
     assert "setup running" in world.gr("list")
     terminal = world.terminal("attach", "a")
     terminal.shows("installing", "setup running")
@@ -134,7 +138,9 @@ def test_a_hook_that_hangs_holds_up_only_its_own_create(world):
     write_hook(world, '[ -z "$HANG" ] || { echo $$ > "$HOME/$HANG"; exec sleep 600; }')
     pressed = world.terminal("new", "pressed", env={"HANG": "pressed"})
 
-    hung = {name: world.start("new", name, env={"HANG": name}) for name in ("signalled", "stopped", "deleted")}
+    hung = {
+        name: world.start("new", name, env={"HANG": name}) for name in ("signalled", "stopped", "deleted")
+    }
     files = [world.home / name for name in ("pressed", *hung)]
     pids = [int(until(lambda file=file: file.exists() and file.read_text())) for file in files]
     pressed.shows("Waiting for the post-checkout hook")

@@ -81,7 +81,10 @@ def _git(repo: Path, *args: str) -> str:
 def _branches(installation: Installation, repo: Path) -> list[str]:
     """That graith made, by their name and by how their reflog begins, and that are not checked out."""
     prefix = expand(installation.config.branch_prefix, {"username": username(installation.config)})
-    pattern = re.escape(branch_name(prefix, "NAME", "ID")).replace(r"NAME\-ID", f"(?:[^/]+-)?{_ID}")
+    pattern = re.escape(branch_name(prefix, "NAME", "ID")).replace(
+        "/", "[/-]"
+    )  # A dash if a branch was in the way.
+    pattern = pattern.replace(r"NAME\-ID", f"(?:[^/]+-)?{_ID}")
     listing = _git(repo, "for-each-ref", "--format=%(refname:strip=2) %(worktreepath)", "refs/heads")
     rows = (row.partition(" ") for row in listing.splitlines())
     named = (name for name, _, tree in rows if re.fullmatch(pattern, name) and not os.path.isdir(tree))

@@ -19,6 +19,7 @@ from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.naming import check_name
 from graithd.sessions.records import Record, now
 from graithd.sessions.sandboxing import copy_confined, with_sandbox
+from graithd.threads import finish_in_thread
 from graithd.workspaces import worktree
 from graithd.workspaces.snapshot import apply_snapshot, pack_snapshot, take_snapshot
 from graithd.workspaces.workspace import Workspace
@@ -91,7 +92,7 @@ async def _copy_work(fleet: Fleet, source: Record, record: Record, notify: Notif
                 fleet, source, Path(theirs.path), Path(workspace.path), Path(theirs.path)
             )
         if not theirs.repo:
-            await asyncio.to_thread(shutil.copytree, theirs.path, workspace.path, symlinks=True)
+            await finish_in_thread(shutil.copytree, theirs.path, workspace.path, symlinks=True)
             return None
         their_git = fleet.tree_git(source, writing=True)
         snapshot = await take_snapshot(their_git, theirs)

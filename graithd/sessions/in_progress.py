@@ -82,6 +82,7 @@ class SetupRun:
     followers: list[Callable[[Notice], None]] = field(default_factory=list)
     interruption: Interruption | None = None
     failure: str = ""  # Why the script failed.
+    last_output: str = ""  # The end of what a failed script printed.
     launch_error: GraithError | None = None
 
     async def end(self, interruption: Interruption) -> None:

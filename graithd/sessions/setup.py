@@ -1,6 +1,7 @@
 """Runs a worktree's `setup` and then starts its agent, and runs its `teardown` at a delete."""
 
 import asyncio
+import contextlib
 import os
 
 from graithd.keeper.processes import end_processes
@@ -51,7 +52,8 @@ async def follow(run: SetupRun, notify: Notify) -> None:
     try:
         await asyncio.shield(run.task)
     finally:
-        run.followers.remove(notify)
+        with contextlib.suppress(ValueError):
+            run.followers.remove(notify)
 
 
 async def end_setup(fleet: Fleet, record: Record, interruption: Interruption = "stop") -> None:
@@ -131,7 +133,11 @@ async def _run(fleet: Fleet, record: Record, run: SetupRun) -> None:
         if run.interruption == "hand_over" or not agent_waits:
             return
         if run.failure and run.interruption != "stop":
-            notify(Notice(f"{run.failure}; the agent starts all the same, and `gr setup` tries again"))
+            warning = f"{run.failure}; the agent starts all the same, and `gr setup` tries again"
+            notify(Notice(warning))
+            if run.followers:  # They may be a schedule, or a terminal that has closed.
+                for line in *run.last_output.splitlines(), f"warning: {warning}":
+                    console.print_line(inert_line(line))
         if run.interruption != "stop":
             await _start_agent(fleet, record.id, run, notify)
         if record.id not in fleet.launches and fleet.registry.records[record.id].status == "creating":
@@ -153,14 +159,14 @@ async def _run_script(fleet: Fleet, record: Record, run: SetupRun, notify: Notif
         )
         await scripts.run("setup")
     except ScriptFailed as error:
-        run.failure = str(error)
+        run.failure, run.last_output = str(error), error.output
     except (GraithError, OSError) as error:
         run.failure = f"no setup was run, since {error}"
     if run.failure and run.interruption == "hand_over" and record.status == "creating":
         return
     outcome = "failed" if run.failure else "passed"
     await fleet.registry.observe(record.id, setup=outcome)
-    if run.failure and not (run.interruption or run.followers):
+    if run.failure and record.status == "creating" and not run.interruption:
         fleet.journal.emit(record.id, "setup", f"could not be set up: {run.failure}", status="error")
 
 
@@ -171,9 +177,8 @@ async def _start_agent(fleet: Fleet, session_id: str, run: SetupRun, notify: Not
         await launching.start(fleet, fleet.registry.records[session_id], environment, notify)
     except (GraithError, OSError) as error:
         run.launch_error = from_os_error(error) if isinstance(error, OSError) else error
-        if not run.followers:
-            notify(Notice(f"the agent did not start: {run.launch_error}"))
-            fleet.journal.emit(session_id, "setup", f"did not start: {run.launch_error}", status="error")
+        fleet.console(session_id).print_line(inert_line(f"The agent did not start: {run.launch_error}"))
+        fleet.journal.emit(session_id, "setup", f"did not start: {run.launch_error}", status="error")
 
 
 async def tear_down(fleet: Fleet, record: Record, notify: Notify) -> None:

@@ -1,12 +1,12 @@
 """What a new checkout needs beyond its commit: the ignored files that are named for it, and submodules."""
 
-import asyncio
 import os
 import re
 import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+from graithd.threads import finish_in_thread
 from graithd.workspaces.checkout import Checkout
 from graithd.workspaces.git import GitRunner
 from graithd.workspaces.git_dir import without_store
@@ -85,7 +85,7 @@ async def _ignored(git: GitRunner, tree: Path, names: list[str]) -> list[str]:
 
 async def _copy_all(repo: Repository, tree: Path, names: list[str]) -> list[str]:
     problems = (_copy(Path(repo.path), tree.resolve(), name) for name in names)
-    return await asyncio.to_thread(lambda: list(filter(None, problems)))
+    return await finish_in_thread(lambda: list(filter(None, problems)))
 
 
 def _is_behind_link(tree: Path, name: str) -> bool:

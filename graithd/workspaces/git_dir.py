@@ -1,6 +1,5 @@
 """Runs git on a repository's own folder, and makes a new repository that begins as a copy of one."""
 
-import asyncio
 import contextlib
 import os
 import shlex
@@ -9,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from graithd.threads import finish_in_thread
 from graithd.workspaces import gitconfig
 from graithd.workspaces.git import GitError, GitRunner, Step
 from graithd.workspaces.workspace import Repository
@@ -122,7 +122,7 @@ async def copy_git_dir(source: GitDir, path: Path, *, borrow: bool, sandboxed: b
         settings += [("core.alternaterefscommand", "true"), ("core.fsmonitor", "false")]
     else:
         for folder in object_folders(source.path):
-            await asyncio.to_thread(_copy_objects, folder, path / "objects")
+            await finish_in_thread(_copy_objects, folder, path / "objects")
     for name, content in files.items():
         (path / name).parent.mkdir(parents=True, exist_ok=True)
         (path / name).touch(0o600)

@@ -1,6 +1,5 @@
 """Finds the Git LFS objects that commits need, and copies them from one store to another."""
 
-import asyncio
 import contextlib
 import hashlib
 import io
@@ -12,6 +11,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from graithd.threads import finish_in_thread
 from graithd.workspaces.git import GitError, Step
 from graithd.workspaces.git_dir import FETCH_SILENCE_LIMIT, GitDir, without_store
 from protocol.errors import GraithError
@@ -112,7 +112,7 @@ async def copy_objects(pointers: Iterable[Pointer], sources: list[Store], target
     def provide(pointer: Pointer) -> bool:
         return target.has(pointer) or any(_copy_object(pointer, source, target) for source in sources)
 
-    return [pointer for pointer in pointers if not await asyncio.to_thread(provide, pointer)]
+    return [pointer for pointer in pointers if not await finish_in_thread(provide, pointer)]
 
 
 def _copy_object(pointer: Pointer, source: Store, target: Store) -> bool:

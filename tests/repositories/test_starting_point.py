@@ -188,3 +188,15 @@ def test_the_post_checkout_hook_is_the_persons_and_its_failure_is_a_warning(worl
     world.git("switch", "main")
     world.git("config", "core.hooksPath", "hooks")
     assert not Path(world.new("b", "--base", "strangers")["worktree_path"], "called").exists()
+
+
+def test_a_sessions_commits_run_hooks_that_git_ignores(world):
+    (hooks := world.repo / ".husky/_").mkdir(parents=True)
+    (hooks / ".gitignore").write_text("*\n")
+    (hooks / "pre-commit").write_text('#!/bin/sh\nsh -e "$(dirname "$0")/../pre-commit"\n')
+    (hooks / "pre-commit").chmod(0o755)
+    world.commit(world.repo, ".husky/pre-commit", "echo refused by the hook; exit 1\n")
+    world.git("config", "core.hooksPath", ".husky/_")
+    for session in world.new("a"), world.json("fork", "a", "b"):
+        with pytest.raises(AssertionError, match="refused by the hook"):
+            world.commit(session["worktree_path"], "work")

@@ -1,9 +1,12 @@
 """A setup that the agent waits for and `gr new --background` does not, and a create that hangs."""
 
+import asyncio
 import json
 import signal
+import threading
 from pathlib import Path
 
+from graithd.threads import finish_in_thread
 from tests.support.puppet import Probe
 from tests.support.waiting import alive, until
 from tests.test_git import write_hook
@@ -61,6 +64,8 @@ def test_all_that_is_asked_during_a_background_setup_waits_for_the_agent(world, 
     probe.say("agent speaks\r\n")
     terminal.shows("agent speaks")
     assert (typing.wait(), waiting.wait(), state(world, "a")) == (0, 0, ("running", "passed"))
+    probe.report("idle")
+    until(lambda: b"You have new messages" in probe.input)
     assert "sent early" in world.gr("msg", "inbox", env=probe.env)
     world.gr("stop", "a")
     assert following.wait() == 0
@@ -106,6 +111,12 @@ def test_stop_restart_and_delete_end_a_setup_and_keep_the_prompt(world, team):
         assert Probe(world, held.session).launch["argv"] == [f"prompt of {name}"]
         assert state(world, name) == ("running", "failed")
         assert not alive(held.began(1)[0])
+    left = world.terminal("new", "left")
+    left.shows("installing")
+    left.type("\x03")
+    left.shows("goes on in the background")
+    Path(world.info("left")["worktree_path"], "go").write_text("4")
+    world.shows("left", "exit code 4")
     world.new("scratch", "--no-repo")
     assert world.refused("setup", "scratch")["code"] == "invalid"
 
@@ -155,4 +166,25 @@ def test_a_hook_that_hangs_holds_up_only_its_own_create(world):
     assert not any(map(alive, pids))
     assert list(world.sessions()) == ["other"]
     assert len(list(world.paths.worktrees.glob("*/*/*"))) == 1
+
+    last = world.start("--json", "new", "last", env={"HANG": "last"})
+    until((world.home / "last").exists)
+    world.gr("daemon", "restart")
+    assert last.wait() == 1 and "the daemon is restarting" in last.output.read_text()
     assert len(world.git("branch").splitlines()) == len(world.git("worktree", "list").splitlines()) == 2
+
+
+def test_a_cancelled_copy_has_ended_before_its_folder_is_removed():
+    async def cancel_a_copy():
+        began, may_end, copied = threading.Event(), threading.Event(), []
+        task = asyncio.create_task(finish_in_thread(lambda: copied.append((began.set(), may_end.wait()))))
+        await asyncio.to_thread(began.wait)
+        task.cancel()
+        for _ in range(10):
+            await asyncio.sleep(0)
+        was_held = not task.done()
+        may_end.set()
+        await asyncio.wait([task])
+        return was_held, task.cancelled(), len(copied)
+
+    assert asyncio.run(cancel_a_copy()) == (True, True, 1)

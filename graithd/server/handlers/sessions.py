@@ -40,9 +40,11 @@ async def fork_session(call: Call, request: wire.Fork) -> Session:
 async def cancel_create(call: Call, request: wire.CancelCreate) -> Sessions:
     wanted = request.name, call.caller
     await call.fleet.creations.cancel(lambda each: (each.name, each.caller) == wanted, "it was cancelled")
-    return _views(
-        call, [each for each in call.fleet.registry.live() if (each.name, each.parent_id) == wanted]
-    )
+    kept = [each for each in call.fleet.registry.live() if (each.name, each.parent_id) == wanted]
+    for record in kept:
+        if run := call.fleet.setups.get(record.id):
+            run.followers.clear()  # From here on, its output goes to the session's own terminal.
+    return _views(call, kept)
 
 
 @handles(wire.RunSetup, waits=True)

@@ -2,13 +2,25 @@
 
 import sys
 
-from benchmarks import agent, commands, hosts, messages, radar, recall, sandbox, scale, screens, terminal
+from benchmarks import (
+    agent,
+    commands,
+    hosts,
+    merging,
+    messages,
+    radar,
+    recall,
+    sandbox,
+    scale,
+    screens,
+    terminal,
+)
 from tests.support.world import fresh_world
 
 BENCHMARKS = [
     *(terminal.cat, terminal.echo, terminal.flood, commands.commands),
     *(scale.idle, scale.history, messages.publish, messages.unread, screens.screens, sandbox.sandbox),
-    *(agent.agent, radar.radar, recall.recall, hosts.remote),
+    *(agent.agent, radar.radar, radar.pairs, merging.merges, recall.recall, hosts.remote),
 ]
 
 by_name = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}

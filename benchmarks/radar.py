@@ -54,3 +54,28 @@ def radar(world):
         "limit",
         1,
     )
+
+
+def pairs(world):
+    """The daemon's CPU, git's included, for each pair of sessions that share a file."""
+    graith, trees = Graith(world), []
+
+    def cpu_for_a_pair(count):
+        while (n := len(trees)) < count:
+            graith.start(f"s{n}", "sh", world.repo)
+            trees.append(Path(world.info(f"s{n}")["worktree_path"]))
+        times = []
+        for turn in range(TURNS):
+            wait_until_idle(graith.server)
+            for n, tree in enumerate(trees):  # Each shares a file with the next.
+                for own in n, n + 1:
+                    (tree / f"file{own}").write_text(f"{count} {turn} {n}\n")
+            before = sum(graith.server.cpu_times()[:4])
+            assert len(world.json("conflicts")["conflicts"]) == count - 1
+            times.append(sum(graith.server.cpu_times()[:4]) - before)
+        return 1000 * median(times) / (count - 1)
+
+    few = cpu_for_a_pair(21)
+    yield Result(
+        "The radar's CPU for a pair, with 200 pairs", cpu_for_a_pair(201), few, "ms", "with 20", 1.25
+    )

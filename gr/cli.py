@@ -18,7 +18,8 @@ COMMANDS = (
     *("new", "list", "attach", "dashboard", "info", "logs", "type", "status", "shell", "msg", "agent"),
     *("approvals", "approve", "deny", "wait", "interrupt", "events", "cost", "mcp", "sandbox"),
     *("fork", "stop", "restart", "rename", "delete", "restore", "purge"),
-    *("fetch", "diff", "conflicts", "merge", "pr", "prune", "compare", "trust", "setup", "schedule"),
+    *("fetch", "diff", "conflicts", "check", "sync", "merge", "queue", "pr", "prune", "compare"),
+    *("trust", "setup", "schedule"),
     *("daemon", "config", "doctor", "completion", "version"),
 )
 ALIASES = {

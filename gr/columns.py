@@ -55,6 +55,17 @@ def conflicts_text(session: Session) -> str:
     return ", ".join(session.conflicts)
 
 
+def merge_text(session: Session) -> str:
+    """How far its work is on the way to its base."""
+    if session.queue:
+        return session.queue
+    if session.merged:
+        return "merged"
+    if not session.check:
+        return ""
+    return f"{session.check.status} earlier" if session.check_outdated else f"check {session.check.status}"
+
+
 def money(dollars: float) -> str:
     return f"${dollars:,.4f}" if 0 < dollars < 0.1 else f"${dollars:,.2f}"
 
@@ -75,6 +86,7 @@ STATE = Column("STATE", state_text)
 BRANCH = Column("BRANCH", lambda s: s.branch or "", least=24, rank=6)
 GIT = Column("GIT", git_text, rank=1)
 CONFLICTS = Column("CONFLICTS", conflicts_text, least=12, most=24)
+MERGE = Column("MERGE", merge_text, rank=1)
 UNREAD = Column("UNREAD", lambda s: str(s.unread or ""), rank=3)
 COST = Column("COST", cost_text, rank=3)
 AGE = Column("AGE", lambda s: ago(s.created_at), rank=5)

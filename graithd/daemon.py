@@ -17,6 +17,8 @@ from graithd.flows.couriers import run_couriers
 from graithd.flows.housekeeping import keep_house
 from graithd.flows.idleness import Idleness
 from graithd.flows.linking import relink, run_link
+from graithd.flows.merge.check import Trials
+from graithd.flows.merge.queue import MergeQueue
 from graithd.flows.notifications import run_notifications
 from graithd.flows.radar import Radar
 from graithd.flows.scheduling import Scheduling
@@ -70,18 +72,20 @@ class Daemon:
 
     async def _serve(self, fleet: Fleet, on_ready: Callable[[list[str]], None]) -> None:
         bars, radar, scheduling = StatusBars(fleet), Radar(fleet), Scheduling(fleet)
-        listener = Listener(Services(fleet, bars, self, radar, scheduling))
         with contextlib.suppress(OSError):  # A full disk must not keep the agents' daemon away.
             install_programs(fleet.paths)
         for number in signal.SIGTERM, signal.SIGINT:
             asyncio.get_running_loop().add_signal_handler(number, self._leave, "signal")
         await fleet.keeper.open()
+        trials = Trials(fleet)
+        queue = MergeQueue(fleet, trials)
+        listener = Listener(Services(fleet, bars, self, radar, scheduling, trials, queue))
         await recover(fleet)
-        warnings = fleet.settings.warnings + scheduling.resume() + await relink(fleet)
+        warnings = fleet.settings.warnings + queue.warnings + scheduling.resume() + await relink(fleet)
         await listener.open()
         chores: list[Callable[[], Awaitable[None]]] = [
             *(listener.stay_reachable, listener.answer_doorbells, bars.run, fleet.trees.run),
-            *(Costs(fleet).run, Idleness(fleet).run, radar.run, scheduling.run),
+            *(Costs(fleet).run, Idleness(fleet).run, radar.run, scheduling.run, queue.run),
             *(partial(flow, fleet) for flow in (keep_house, run_couriers, run_notifications, run_link)),
         ]
         tasks = [asyncio.create_task(_keep_running(chore)) for chore in chores]
@@ -95,7 +99,9 @@ class Daemon:
         for task in tasks:
             task.cancel()
         fleet.scripting.clear()
+        queue.stop(hand_over=reason == "restart")
         await asyncio.gather(listener.close(), setup.hand_over(fleet))
+        await queue.finish()
         await scheduling.finish()
         await setup.hand_over(fleet)  # Of a request that came in while the listener closed.
         if reason == "restart":

@@ -64,7 +64,6 @@ class Paths:
         self.trials = data / "trials"
         self.stores = data / "stores"
         self.queue = data / "queue.json"
-        self.radar = data / "radar"
         self.hosts = data / "hosts"
         self.tmp = data / "tmp"
         self.bin = data / "bin"

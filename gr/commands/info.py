@@ -38,6 +38,9 @@ def command(client: Client, session: str | None, explain: bool) -> Output:
         "git": columns.git_text(found) or None,
         "git error": found.git_error,
         "conflicts": columns.conflicts_text(found) or None,
+        "merge": found.queue or ("merged" if found.merged else None),
+        "check": (check := found.check)
+        and f"{check.status} on {check.commit[:10]}, {columns.ago(check.at)} ago",
         "ports": found.port and f"{found.port}-{found.port + 9}",
         "parent": found.parent_id,
         "unread": found.unread or None,

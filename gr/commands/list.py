@@ -8,7 +8,8 @@ from protocol.messages.sessions import ListSessions, Session
 
 _LIVE = [
     *(columns.NAME, columns.REPO, columns.AGENT, columns.SANDBOX, columns.STATE, columns.BRANCH),
-    *(columns.GIT, columns.CONFLICTS, columns.UNREAD, columns.COST, columns.AGE, columns.SUMMARY),
+    *(columns.GIT, columns.CONFLICTS, columns.MERGE),
+    *(columns.UNREAD, columns.COST, columns.AGE, columns.SUMMARY),
 ]
 _DELETED = [columns.NAME, columns.Column("ID", lambda s: s.id), columns.REPO, columns.AGENT]
 _DELETED += [columns.DELETED, columns.PURGE]

@@ -1,11 +1,17 @@
+import contextlib
+import os
+
 import click
 from msgspec.structs import replace
 
 from gr import completers
+from gr.connect import Persistent
 from gr.invocation import Invocation, Output, pass_invocation
+from gr.merge_results import describe_merge
+from protocol.errors import GraithError
+from protocol.messages import Notice
 from protocol.messages.sessions import Environment
-from protocol.messages.work import Merge, MergeResult, Method
-from protocol.text import inert_line
+from protocol.messages.work import CancelMerges, FollowMerges, Merge, Merged, Method
 
 
 @click.command("merge")
@@ -16,9 +22,14 @@ from protocol.text import inert_line
 @click.option("-m", "--message", help="For the commits that this makes.")
 @click.option("--into", metavar="BRANCH", help="In place of its base.")
 @click.option("--no-check", is_flag=True, help="Do not run the repository's check.")
-@click.option("--hand-back", is_flag=True, help="Send a conflict or a failed check to the agent.")
-@click.option("--push", is_flag=True, help="Push the base to origin.")
+@click.option(
+    "--hand-back",
+    is_flag=True,
+    help="Send a conflict or a failed check to the agent, and try again once it commits.",
+)
+@click.option("--push", is_flag=True, help="Push the base to its remote.")
 @click.option("--delete", is_flag=True, help="Delete each session that is merged.")
+@click.option("--background", is_flag=True, help="Only add them to the queue, which `gr queue` shows.")
 @pass_invocation
 def command(
     invocation: Invocation,
@@ -28,11 +39,13 @@ def command(
     message: str | None,
     into: str | None,
     no_check: bool,
+    background: bool,
     **switches: bool,
 ) -> None:
     """Merge sessions into their base, one after another, each only if the result passes the check.
 
     One that fails changes nothing, and the rest go on. The exit code is then 1.
+    The daemon does the work, so a closed terminal stops nothing. Ctrl+C cancels.
     """
     if squash and rebase:
         raise click.UsageError("--squash cannot be used with --rebase")
@@ -40,19 +53,34 @@ def command(
     request = Merge(
         sessions=[*sessions], environment=Environment.current(), method=method, into=into, message=message
     )
-    request = replace(request, check=not no_check, **switches)
-    with invocation.connector.connect() as client:
-        merged = client.request(request)
+    request = replace(request, check=not no_check, background=True, **switches)
+    merged = _add_and_follow(invocation, request, background)
     host = f"on {invocation.connector.host}, " if invocation.connector.host else ""
-    invocation.print(Output(merged, "\n".join(host + _line(result) for result in merged.results)))
+    # With one session, the end of its check has just gone by.
+    has_shown_output = len(merged.results) == 1 and merged.results[0].log and os.isatty(1)
+    texts = (host + describe_merge(result, with_output=not has_shown_output) for result in merged.results)
+    invocation.print(Output(merged, "\n".join(texts)))
     click.get_current_context().exit(any(result.message for result in merged.results))
 
 
-def _line(result: MergeResult) -> str:
-    verdict = {
-        "merged": f"merged into {result.base} ({(result.commit or '')[:10]})",
-        "nothing": f"has nothing that {result.base} lacks",
-    }.get(result.status, "not merged")
-    extras = {"pushed": result.pushed, "deleted": result.deleted, "handed back": result.handed_back}
-    parts = [verdict, result.message, *(word for word, done in extras.items() if done)]
-    return inert_line(f"{result.session}: {'; '.join(filter(None, parts))}")
+def _add_and_follow(invocation: Invocation, request: Merge, background: bool) -> Merged:
+    """Only Ctrl+C cancels. After any other end of this program, the queue goes on."""
+    connector, cancel = invocation.connector, CancelMerges(sessions=request.sessions)
+    try:
+        with connector.connect() as client:
+            merged = client.request(request)
+        cancel = CancelMerges(entries=[result.entry for result in merged.results if result.entry])
+        if background or not cancel.entries:
+            return merged
+        with contextlib.closing(Persistent(connector)) as daemon:
+            try:
+                return daemon.request(FollowMerges(cancel.entries))
+            except GraithError as error:
+                if error.code == "daemon_down":
+                    error.hint = "the merge stays in the queue, and goes on after `gr daemon start`"
+                raise
+    except KeyboardInterrupt:
+        with contextlib.suppress(GraithError), connector.reconnect(timeout=5) as client:
+            for result in client.request(cancel).results:
+                invocation.notice(Notice(describe_merge(result), "info"))
+        raise

@@ -38,6 +38,7 @@ class Dashboard(Picker):
             cells.BRANCH,
             columns.GIT,
             columns.CONFLICTS,
+            columns.MERGE,
             columns.UNREAD,
             columns.COST,
         ]

@@ -130,7 +130,15 @@ class Picker(LiveScreen):
 
     def columns(self) -> list[Column]:
         """Those after the name."""
-        return [cells.STATE, cells.SINCE, columns.AGENT, columns.GIT, columns.CONFLICTS, columns.UNREAD]
+        return [
+            cells.STATE,
+            cells.SINCE,
+            columns.AGENT,
+            columns.GIT,
+            columns.CONFLICTS,
+            columns.MERGE,
+            columns.UNREAD,
+        ]
 
     def panes(self) -> ComposeResult:
         yield self.preview

@@ -48,6 +48,7 @@ def _kind(settings: Notifications, event: Event) -> str | None:
         "stopped": event.type == "stopped" and settings.on_stopped,
         "message": event.type == "message" and data.get("to") == HUMAN and not data.get("quiet"),
         "undelivered": event.type == "undelivered",
+        "merge_failed": event.type == "merge_failed" and away and settings.on_error,
         "budget": event.type == "budget",
     }
     return next((kind for kind, is_wanted in wanted.items() if is_wanted and settings.enabled), None)

@@ -1,33 +1,31 @@
 """Finds the sessions whose work would conflict, with each other or with their base.
 
 It looks only at sessions that have done something, and merges only pairs that share a changed path. Its
-objects go into a store of its own, so that it leaves nothing in the user's repository.
+objects go into stores of its own, so that it leaves nothing in the user's repository.
 """
 
 import asyncio
-import contextlib
-import json
-import os
 import time
 from collections import defaultdict
-from dataclasses import dataclass, field
-from itertools import combinations
-from pathlib import PurePath
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from graithd.sessions import mail
 from graithd.sessions.fleet import Fleet
 from graithd.sessions.records import Record
 from graithd.sessions.work import Work
+from graithd.workspaces.object_store import make_store, temporary_store
 from graithd.workspaces.repository import Base
 from graithd.workspaces.workspace import Repository, remove_tree
-from graithd.workspaces.worktree import repo_folder
 from protocol.errors import GraithError
+from protocol.text import listed
 
 PAUSE = 0.3
 REST_FACTOR = 2
-MOST_SNAPSHOTS = 1000  # Then the store is emptied, and filled again with what is current.
-MOST_NAMED = 20
+MAX_SNAPSHOT_BYTES = (
+    16 << 20
+)  # Of one session's uncommitted files. The rest are compared only by their hashes.
 
 
 class Contact(NamedTuple):
@@ -44,106 +42,142 @@ class Picture(NamedTuple):
 class _Echo:
     """What is known of one session."""
 
-    work: Work
-    look: object  # By which a change is noticed.
+    work: Work  # Its store, if it has one, holds only the latest snapshot.
+    head: str
+    fingerprint: list[object]  # By which a change is noticed.
     commit: str
     merged: tuple[str, str] | None = None
     base: Base | None = None  # That the rest were worked out against.
     paths: set[str] = field(default_factory=set)
     folders: set[str] = field(default_factory=set)  # Above those, where another's file would be in the way.
     conflicts: list[str] = field(default_factory=list)
+    is_merged: bool = False
 
 
 class _Scope:
-    """One repository's."""
+    """The sessions of one repository."""
 
     def __init__(self, fleet: Fleet, repo: Repository) -> None:
         self.picture = Picture([], [])
+        self.echoes: dict[str, _Echo] = {}
         self._fleet = fleet
         self._repo = repo
-        self._store = repo_folder(fleet.paths.radar, repo)
-        self._echoes: dict[str, _Echo] = {}
         self._pairs: dict[tuple[str, str], list[str]] = {}  # By their commits.
-        self._snapshots = MOST_SNAPSHOTS  # So that what the last daemon left is cleared first.
-
-    @property
-    def members(self) -> set[str]:
-        return set(self._echoes)
 
     def is_current(self, session_id: str) -> bool:
         """By the git status that has just been read, which for a clean tree says all."""
-        echo, status = self._echoes.get(session_id), self._fleet.trees.status(session_id)
-        return bool(echo and not status.dirty and echo.look == (status.commit, []))
+        echo, status = self.echoes.get(session_id), self._fleet.trees.status(session_id)
+        return bool(echo and status.dirty is False and (echo.head, echo.fingerprint) == (status.commit, []))
 
     def base_of(self, session_id: str) -> str:
-        return base.branch if (base := self._echoes[session_id].base) else ""
+        return base.branch if (base := self.echoes[session_id].base) else ""
 
     async def sweep(self, records: list[Record], stirred: set[str]) -> list[str]:
         """Returns why some sessions could not be seen."""
-        if self._snapshots >= MOST_SNAPSHOTS or not records:
-            await asyncio.to_thread(remove_tree, self._store)
-            self._echoes, self._snapshots = {}, 0
-        echoes, bases, problems = {}, dict[object, Base](), []
-        for record in records:
-            try:
-                echo = self._echoes.get(record.id)
-                echo = echo if echo and record.id not in stirred else await self._look_at(record, echo)
-                if echo.merged != record.merged:
-                    echo.merged, echo.base = record.merged, None
-                key = record.workspace.base_branch, record.workspace.base_commit
-                bases[key] = bases.get(key) or await echo.work.base()
-                await self._against_base(echo, bases[key])
-                echoes[record.id] = echo
-            except (GraithError, OSError) as error:
-                problems.append(f"{record.name} could not be compared ({error})")
-        self._echoes = echoes
-        self.picture = await self._draw()
+        bases, problems = dict[object, Base](), []
+        for session_id in self.echoes.keys() - {record.id for record in records}:
+            await self._forget(session_id)
+        async with temporary_store(self._fleet.paths.stores) as merges:
+            for record in records:
+                try:
+                    if record.id in stirred or record.id not in self.echoes:
+                        await self._look_at(record)
+                    echo = self.echoes[record.id]
+                    if echo.merged != record.merged:
+                        echo.merged, echo.base = record.merged, None
+                    key = record.workspace.base_branch, record.workspace.base_commit
+                    bases[key] = bases.get(key) or await echo.work.base()
+                    if echo.base != bases[key]:
+                        await self._against_base(echo, bases[key], merges)
+                except (GraithError, OSError) as error:
+                    await self._forget(record.id)
+                    problems.append(f"{record.name} could not be compared ({error})")
+            self.picture = await self._draw(
+                [each.id for each in records if each.id in self.echoes], merges, problems
+            )
         return problems
 
-    async def _look_at(self, record: Record, known: _Echo | None) -> _Echo:
-        self._store.mkdir(parents=True, exist_ok=True)
-        theirs = json.dumps(os.path.join(self._repo.git_dir, "objects"), ensure_ascii=False)
-        git = self._fleet.git(record).with_env(
-            GIT_OBJECT_DIRECTORY=str(self._store), GIT_ALTERNATE_OBJECT_DIRECTORIES=theirs
-        )
-        work = Work(self._fleet, record, git)
-        head, changes = await work.look()
-        _, uncommitted = look = head, changes.fingerprint
-        if known and known.look == look:
-            return known
-        self._snapshots += 1
-        untouched = head == record.workspace.base_commit and not uncommitted
-        return _Echo(work, look, head if untouched else await work.latest(head, bool(uncommitted)))
+    async def _forget(self, session_id: str) -> None:
+        if (echo := self.echoes.pop(session_id, None)) and echo.work.store:
+            await asyncio.to_thread(remove_tree, echo.work.store)
 
-    async def _against_base(self, echo: _Echo, base: Base) -> None:
-        combiner = echo.work.combiner
-        if echo.commit == echo.work.record.workspace.base_commit:
-            echo.paths, echo.folders, echo.conflicts = set(), set(), []
-        elif echo.base != base:
-            ground = await echo.work.ground(base.commit, echo.commit)
-            tree, echo.conflicts = await combiner.try_merge(ground, echo.commit)
-            echo.paths = {*await combiner.changed_paths(base.commit, tree), *echo.conflicts}
+    async def _look_at(self, record: Record) -> None:
+        work, known = Work.of(self._fleet, record), self.echoes.get(record.id)
+        head, changes = await work.look()
+        if known and (known.head, known.fingerprint) == (head, changes.fingerprint):
+            return
+        await self._forget(record.id)
+        is_elsewhere = record.workspace.clone and head != record.workspace.base_commit
+        if changes.paths or is_elsewhere:
+            work = replace(work, store=make_store(self._fleet.paths.stores))
+        echo = self.echoes[record.id] = _Echo(work, head, changes.fingerprint, head)
+        if changes.paths:
+            echo.commit = await work.commit_files(changes, max_bytes=MAX_SNAPSHOT_BYTES)
+        elif is_elsewhere:
+            await work.bring(head)
+
+    def _seeing(self, merges: Path, echo: _Echo, *others: _Echo) -> Work:
+        """A session's work, with a combiner that reads these sessions' stores and writes to `merges`."""
+        stores = tuple(each.work.store for each in (echo, *others) if each.work.store)
+        return replace(echo.work, store=merges, other_stores=stores)
+
+    async def _against_base(self, echo: _Echo, base: Base, merges: Path) -> None:
+        echo.paths, echo.folders, echo.conflicts, echo.is_merged = set(), set(), [], False
+        if echo.commit != echo.work.record.workspace.base_commit:
+            work = self._seeing(merges, echo)
+            ground = await work.ground(base.commit, echo.commit)
+            tree, echo.conflicts = await work.combiner.try_merge(ground, echo.commit)
+            echo.paths = {*await work.combiner.changed_paths(base.commit, tree), *echo.conflicts}
             echo.folders = {str(folder) for path in echo.paths for folder in PurePath(path).parents}
+            echo.is_merged = not (echo.paths or echo.fingerprint) and await work.is_merged(
+                base.commit, echo.head
+            )
         echo.base = base
 
-    async def _draw(self) -> Picture:
-        conflicts = [Contact((key,), echo.conflicts) for key, echo in self._echoes.items() if echo.conflicts]
+    async def _draw(self, order: list[str], merges: Path, problems: list[str]) -> Picture:
+        echoes = [self.echoes[key] for key in order]
+        conflicts = [Contact((each.work.record.id,), each.conflicts) for each in echoes if each.conflicts]
         overlaps, pairs = [], {}
-        for (one, a), (other, b) in combinations([each for each in self._echoes.items() if each[1].paths], 2):
-            group = a.work.record.group
-            shared = (a.paths & b.paths) | (a.paths & b.folders) | (a.folders & b.paths)
-            if not shared or (group and group == b.work.record.group):
+        sharing = shared_paths([(each.paths, each.folders) for each in echoes])
+        for (one, other), shared in sorted(sharing.items()):
+            a, b, ids = echoes[one], echoes[other], (order[one], order[other])
+            if a.work.record.group and a.work.record.group == b.work.record.group:
                 continue
             if (key := (a.commit, b.commit)) not in self._pairs:
-                with contextlib.suppress(GraithError):  # As for histories that are unrelated.
-                    self._pairs[key] = (await a.work.combiner.try_merge(*key)).conflicts
-            pairs[key] = self._pairs.get(key, [])
+                try:
+                    self._pairs[key] = (await self._seeing(merges, a, b).combiner.try_merge(*key)).conflicts
+                except GraithError as error:
+                    problems.append(
+                        f"{a.work.record.name} could not be compared with {b.work.record.name} ({error})"
+                    )
+                    continue
+            pairs[key] = self._pairs[key]
             # One may have more of the base than the other, whose quarrel with that is not the pair's.
             files = [name for name in pairs[key] if name in shared or name not in a.conflicts + b.conflicts]
-            conflicts += [Contact((one, other), files)] if files else []
-            overlaps += [Contact((one, other), clean)] if (clean := sorted(shared - set(files))) else []
+            if files:
+                conflicts.append(Contact(ids, files))
+            if clean := sorted(shared - set(files)):
+                overlaps.append(Contact(ids, clean))
         self._pairs = pairs
         return Picture(conflicts, overlaps)
+
+
+def shared_paths(sessions: list[tuple[set[str], set[str]]]) -> dict[tuple[int, int], set[str]]:
+    """For each pair of sessions that meet, by their places in the list, the paths where they do.
+
+    A session is its changed paths and the folders above those. Pairs that share nothing cost nothing.
+    """
+    changers: defaultdict[str, list[int]] = defaultdict(list)
+    for number, (paths, _) in enumerate(sessions):
+        for path in paths:
+            changers[path].append(number)
+    shared: defaultdict[tuple[int, int], set[str]] = defaultdict(set)
+    for number, (paths, folders) in enumerate(sessions):
+        for path in paths | folders:
+            for other in changers.get(path, ()):
+                if other != number:
+                    shared[min(number, other), max(number, other)].add(path)
+    return shared
 
 
 class Radar:
@@ -174,24 +208,30 @@ class Radar:
             for repo in members.keys() | self._scopes.keys():
                 scope = self._scopes.setdefault(repo, _Scope(self._fleet, repo))
                 ids = {record.id for record in members[repo]}
-                if ids & stirred or scope.members - ids:
+                if ids & stirred or scope.echoes.keys() - ids:
                     due = {key for key in ids & stirred if afresh or not scope.is_current(key)}
                     problems += await scope.sweep(members[repo], due)
                     await self._publish(scope, members[repo], tell_agents)
+                if not ids:
+                    del self._scopes[repo]
             pictures = [scope.picture for scope in self._scopes.values()]
             conflicts, overlaps = ([each for one in pictures for each in one[side]] for side in (0, 1))
             return Picture(conflicts, overlaps), problems
 
     async def _publish(self, scope: _Scope, records: list[Record], tell_agents: bool) -> None:
         fleet = self._fleet
+        by_session: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
+        for contact in scope.picture.conflicts:
+            for own in contact.sessions:
+                by_session[own][next((key for key in contact.sessions if key != own), "")] = contact.files
         for record in records:
-            found = {
-                next((key for key in contact.sessions if key != record.id), ""): contact.files
-                for contact in scope.picture.conflicts
-                if record.id in contact.sessions
-            }
-            if record.id not in fleet.registry.records:
+            if not (current_record := fleet.registry.records.get(record.id)):
                 continue
+            found, echo = by_session[record.id], scope.echoes.get(record.id)
+            is_fresh = echo and echo.merged == current_record.merged
+            if echo and is_fresh and fleet.merged.get(record.id) != (echo.head, echo.is_merged):
+                fleet.merged[record.id] = echo.head, echo.is_merged
+                fleet.registry.changed(record.id)
             others = {other: other or scope.base_of(record.id) for other in found}
             if [*others.values()] != fleet.conflicts.get(record.id, []):
                 fleet.conflicts[record.id] = [*others.values()]
@@ -204,13 +244,12 @@ class Radar:
             monitor.save()
             for other, files in found.items():
                 keys, name = {f"{other}:{name}" for name in files}, fleet.registry.name_of(others[other])
-                listed = ", ".join(files[:MOST_NAMED]) + (" and more" if len(files) > MOST_NAMED else "")
                 if not keys <= known:
                     fleet.journal.emit(
-                        record.id, "conflict", f"conflicts with {name} in {listed}", other=name
+                        record.id, "conflict", f"conflicts with {name} in {listed(files)}", other=name
                     )
                 if tell_agents and not keys <= told:
-                    await mail.tell(fleet, record, _warning(name, listed, is_base=not other))
+                    await mail.tell(fleet, record, _warning(name, listed(files), is_base=not other))
 
 
 def _warning(other: str, files: str, is_base: bool) -> str:

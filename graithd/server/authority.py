@@ -96,6 +96,11 @@ AUTHORITY: dict[type[Message], Row] = {
     work.FindConflicts: ANYONE,  # A sandboxed session gets its own.
     work.ReadDiff: FAMILY,
     work.Merge: UNCONFINED,
+    work.FollowMerges: UNCONFINED,
+    work.ListQueue: UNCONFINED,
+    work.CancelMerges: UNCONFINED,
+    work.CheckSession: UNCONFINED,
+    work.Sync: UNCONFINED,
     work.GetHead: UNCONFINED,
     work.Prune: UNCONFINED,
     work.Compare: UNCONFINED,

@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from graithd.flows.merge.check import Trials
+from graithd.flows.merge.queue import MergeQueue
 from graithd.flows.radar import Radar
 from graithd.flows.scheduling import Scheduling
 from graithd.flows.status_bars import StatusBars
@@ -28,6 +30,7 @@ class Attachment(Protocol):
 class Peer(Outlet, Protocol):
     attachment: Attachment | None
     closed: bool
+    waiting: bool  # See `Route.waits`.
     piped: bool  # It comes from inside the agent's own sandbox, which allows no socket.
 
     async def drain(self) -> None:
@@ -40,6 +43,8 @@ class Services(NamedTuple):
     lifecycle: Lifecycle
     radar: Radar
     scheduling: Scheduling
+    trials: Trials
+    queue: MergeQueue
 
 
 @dataclass
@@ -49,6 +54,8 @@ class Call:
     lifecycle: Lifecycle
     radar: Radar
     scheduling: Scheduling
+    trials: Trials
+    queue: MergeQueue
     peer: Peer
     caller: str | None  # A session's id, or None for the person.
 

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from graithd.agents.catalog import adapter_for
 from graithd.keeper.link import Child, KeeperLink
@@ -70,7 +71,8 @@ class Fleet:
     scripting: set[str] = field(default_factory=set)  # Taking a session out ends its teardown.
     creations: Creations = field(default_factory=Creations)
     setups: dict[str, SetupRun] = field(default_factory=dict)
-    merge_locks: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
+    queued: dict[str, Literal["queued", "checking"]] = field(default_factory=dict)  # See `MergeQueue`.
+    merged: dict[str, tuple[str, bool]] = field(default_factory=dict)  # A HEAD, and whether the base has it.
     # A session's lock is taken before its repository's.
     session_locks: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
     repo_locks: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))

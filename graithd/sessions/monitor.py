@@ -61,6 +61,11 @@ class Monitor:
         return self.memory.seen.status
 
     @property
+    def is_busy(self) -> bool:
+        """Whether the agent is in a turn, also if that waits for an answer."""
+        return self.status in ("active", *DIALOGS)
+
+    @property
     def worked(self) -> float:
         """Seconds, over all its turns."""
         return self.memory.worked + (time.time() - self.memory.since if self.status == "active" else 0)

@@ -37,6 +37,13 @@ class Origin(msgspec.Struct, frozen=True):
     tree: str
 
 
+class LastCheck(msgspec.Struct, frozen=True):
+    status: Literal["passed", "failed"]
+    commit: str  # The session's HEAD, or a commit of its uncommitted files on top of that.
+    head: str
+    at: datetime
+
+
 class Record(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     name: str
@@ -54,6 +61,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     group: str | None = None
     order: str | None = None  # See `Create`. A fork does not get it.
     merged: tuple[str, str] | None = None  # Its HEAD when `gr merge` last took it, and the base's after.
+    landed: list[tuple[str, str]] | None = None  # The base before and after each of its merges, where known.
+    check: LastCheck | None = None
     origin: Origin | None = None
     began_setup: bool = False  # That can take long, so a crash from here on does not undo the create.
     setup: SetupStatus | None = None

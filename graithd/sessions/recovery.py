@@ -1,13 +1,11 @@
 """Makes the records and the world agree again, when a daemon starts."""
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import Awaitable, Callable
 
 from graithd.keeper.processes import end_processes
 from graithd.sessions import launching, setup
-from graithd.sessions.checking import remove_stale_trials
 from graithd.sessions.create import undo_create
 from graithd.sessions.delete import delete, purge, restore
 from graithd.sessions.environment import git_marker
@@ -28,8 +26,6 @@ _FINISH: dict[str | None, Callable[[Fleet, Record], Awaitable[object]]] = {
 
 async def recover(fleet: Fleet) -> None:
     await asyncio.gather(*(_find_agent(fleet, record) for record in fleet.registry.live()))
-    with contextlib.suppress(OSError):
-        await remove_stale_trials(fleet)
     setting_up = [
         r for r in fleet.registry.live() if r.setup == "running" or (r.status == "creating" and r.began_setup)
     ]

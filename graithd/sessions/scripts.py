@@ -14,10 +14,12 @@ from typing import IO
 
 from graithd.keeper.processes import end_processes
 from graithd.process_groups import signal_group
+from graithd.sandbox.policy import Policy
 from graithd.sessions.environment import agent_variables, tmp_folder
 from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.project import Project
 from graithd.sessions.records import Record
+from graithd.workspaces.git import GitRunner
 from protocol.durations import exact_duration
 from protocol.errors import GraithError
 from protocol.messages import Notice
@@ -70,15 +72,16 @@ class Scripts:
     notify: Notify
     marker: str  # What they leave running is found by this.
     abandoned: Callable[[], bool] = lambda: False
-    identity: str = ""  # A trial has its own, or its teardown would be that of the session's services.
     log: Path | None = None  # All of the output is added to it.
+    tmp: Path | None = None  # In place of the session's temporary folder.
 
     async def run(self, name: str) -> None:
         """Raises `ScriptFailed`. Cancelling it ends the script, and all that has its marker."""
         if not (script := getattr(self.project, name)):
             return
         self.notify(Notice(f"{self.record.name}: {name}", "info"))
-        wrapper, env = self._surroundings()
+        env, policy = _surroundings(self.fleet, self.record, self.marker, self.tmp)
+        wrapper = self.fleet.confinement(self.record).command(policy, env) if policy else []
         if self.log:
             self.log.parent.mkdir(parents=True, exist_ok=True)
         with self.log.open("a+b") if self.log else tempfile.TemporaryFile() as file:
@@ -118,14 +121,23 @@ class Scripts:
                 return f"took over {exact_duration(self.project.timeout)}"
         return f"failed with exit code {process.returncode}" if process.returncode else ""
 
-    def _surroundings(self) -> tuple[list[str], dict[str, str]]:
-        fleet, record = self.fleet, self.record
-        tmp_folder(fleet.paths, record).mkdir(0o700, parents=True, exist_ok=True)
-        env = agent_variables(fleet.paths, record, fleet.environments.variables(record.id), self.marker)
-        env["GRAITH_SESSION_ID"] = self.identity or record.id
-        if not record.sandbox:
-            return [], env
-        confinement = fleet.confinement(record)
-        confinement.home.mkdir(0o700, parents=True, exist_ok=True)
-        env = confinement.variables(env)
-        return confinement.command(confinement.policy(env), env), env
+
+def git_as_session(fleet: Fleet, record: Record, marker: str) -> GitRunner:
+    """A runner with the environment and the sandbox that the session's own git commands have."""
+    env, policy = _surroundings(fleet, record, marker, None)
+    return fleet.confinement(record).git_under(policy, env) if policy else GitRunner(env)
+
+
+def _surroundings(
+    fleet: Fleet, record: Record, marker: str, tmp: Path | None
+) -> tuple[dict[str, str], Policy | None]:
+    tmp = tmp or tmp_folder(fleet.paths, record)
+    tmp.mkdir(0o700, parents=True, exist_ok=True)
+    env = agent_variables(fleet.paths, record, fleet.environments.variables(record.id), marker)
+    env |= {"TMPDIR": str(tmp), "GRAITH_TMPDIR": str(tmp)}
+    if not record.sandbox:
+        return env, None
+    confinement = fleet.confinement(record)
+    confinement.home.mkdir(0o700, parents=True, exist_ok=True)
+    env = confinement.variables(env)
+    return env, confinement.policy(env)

@@ -46,7 +46,7 @@ def read_versioned(path: Path, format_name: str, version: int, kind: type[_Conte
             raise GraithError("foreign_data", f"{path} was not written by this graith", hint)
         if isinstance(header.version, int) and header.version > version:
             raise GraithError("newer_data", f"{path} was written by a newer graith", "upgrade graith")
-        return msgspec.json.decode(content, type=kind)
+        return msgspec.json.decode(content, type=kind, dec_hook=lambda wanted, value: wanted(value))
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         backup = _backup(path)
         hint = (

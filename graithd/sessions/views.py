@@ -7,7 +7,7 @@ from pathlib import Path
 
 from graithd.sessions.fleet import Fleet
 from graithd.sessions.records import Record
-from protocol.messages.sessions import Session
+from protocol.messages.sessions import Check, Session
 
 
 def inbox_of(subscriber: str) -> str:
@@ -56,6 +56,10 @@ def view(fleet: Fleet, session_id: str) -> Session:
         git_error=tree.error,
         diverged=tree.diverged,
         conflicts=[fleet.registry.name_of(other) for other in fleet.conflicts.get(session_id, [])],
+        check=Check(check.status, check.commit, check.at) if (check := record.check) else None,
+        check_outdated=bool(check and tree.commit not in (None, check.head, check.commit)),
+        queue=fleet.queued.get(session_id),
+        merged=_is_merged(fleet, record),
         port=record.port,
         group=record.group,
         subfolder=workspace.subfolder or None,
@@ -80,6 +84,15 @@ def view(fleet: Fleet, session_id: str) -> Session:
         deleted_at=record.deleted_at,
         purge_at=purge_time(fleet, record),
     )
+
+
+def _is_merged(fleet: Fleet, record: Record) -> bool:
+    """By the radar's latest look at its HEAD, or else by the merge that took that."""
+    tree = fleet.trees.status(record.id)
+    if not tree.commit or tree.dirty:
+        return False
+    head, is_merged = fleet.merged.get(record.id, (None, False))
+    return is_merged if head == tree.commit else bool(record.merged and record.merged[0] == tree.commit)
 
 
 def _intact(record: Record) -> bool:

@@ -1,11 +1,12 @@
-"""A session's work, as commits in the user's repository, whether its tree is a worktree or a clone."""
+"""A session's work, as commits beside the person's repository, whether its tree is a worktree or a clone."""
 
 import asyncio
 import contextlib
 import os
 import re
+import shlex
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,14 +15,18 @@ from graithd.sessions.records import Record
 from graithd.workspaces.changes import TreeChanges, read_changes
 from graithd.workspaces.combining import Combiner
 from graithd.workspaces.file_tree import check_whole, write_file_tree, write_index_tree
-from graithd.workspaces.git import GitRunner
+from graithd.workspaces.git import IDENTITY, GitRunner
 from graithd.workspaces.object_store import GitFolder, copy_objects, make_store, temporary_store, with_store
 from graithd.workspaces.repository import Base, current_base
-from graithd.workspaces.snapshot import IDENTITY, bring_over, take_snapshot
+from graithd.workspaces.reverts import find_reverts
+from graithd.workspaces.snapshot import bring_over, take_snapshot
 from graithd.workspaces.workspace import remove_tree
 from protocol.errors import GraithError
 
 _UNDER_WAY = "rebase-merge", "rebase-apply", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "BISECT_LOG"
+_OWN_COMMIT = re.compile(
+    r"^(\w+) (?:commit|cherry-pick|revert|am|gr merge --commit|.*\((?:pick|squash)\))", re.M
+)
 
 
 class Snapshot(NamedTuple):
@@ -36,7 +41,9 @@ class Snapshot(NamedTuple):
 class Work:
     fleet: Fleet
     record: Record
-    git: GitRunner  # For the user's repository.
+    git: GitRunner  # For the person's repository.
+    store: Path | None = None  # Where new objects go, in place of that repository.
+    other_stores: tuple[Path, ...] = ()  # Those that are only read.
 
     def __post_init__(self) -> None:
         record = self.record
@@ -45,19 +52,56 @@ class Work:
         if record.status == "creating" or record.unfinished or not os.path.isdir(record.workspace.path):
             raise GraithError("worktree_missing", f"the worktree of {record.name} is gone, or not ready yet")
         self.repo = record.workspace.repo
-        self.combiner = Combiner(self.git, self.repo)
+        git = (
+            with_store(self.git, self.store, self.repo.git_dir, *self.other_stores)
+            if self.store
+            else self.git
+        )
+        self.combiner = Combiner(git, self.repo)
 
     @classmethod
     def of(cls, fleet: Fleet, record: Record) -> "Work":
         return cls(fleet, record, fleet.git(record))
 
+    @contextlib.asynccontextmanager
+    async def in_store(self) -> AsyncIterator["Work"]:
+        """The same work, with a temporary store for all the objects that are made from it."""
+        async with temporary_store(self.fleet.paths.stores) as store:
+            yield replace(self, store=store)
+
+    @property
+    def scratch(self) -> Path:
+        """The store, for a step that must have one."""
+        assert self.store
+        return self.store
+
+    @property
+    def ours(self) -> GitFolder:
+        """The person's repository, together with the store."""
+        return GitFolder(self.combiner.git, self.repo.path)
+
     @property
     def tree_git(self) -> GitRunner:
         return self.fleet.tree_git(self.record, writing=True) if self.record.workspace.clone else self.git
 
-    async def base(self) -> Base:
-        """As it is now, or else the commit that the session began at."""
+    @property
+    def git_dir(self) -> str:
+        """The folder that has the objects and the config of the session's checkout."""
         workspace = self.record.workspace
+        return os.path.join(workspace.path, ".git") if workspace.clone else self.repo.git_dir
+
+    @property
+    def admin_dir(self) -> str:
+        """The folder that has the HEAD and the index of the session's worktree."""
+        return self.git_dir if self.record.workspace.clone else str(self.record.workspace.admin_dir)
+
+    @property
+    def _current(self) -> Record:
+        return self.fleet.registry.records.get(self.record.id, self.record)
+
+    async def base(self) -> Base:
+        """The base as it is now, or else the commit that the session began at."""
+        workspace = self._current.workspace
         if base := await current_base(self.git, self.repo, workspace.base_branch):
             return base
         if not workspace.base_commit:
@@ -73,62 +117,77 @@ class Work:
 
     async def ground(self, base: str, head: str) -> str:
         """See `Combiner.ground`."""
-        record = self.fleet.registry.records.get(self.record.id, self.record)
-        return await self.combiner.ground(base, head, record.merged)
+        return await self.combiner.ground(base, head, self._current.merged)
 
-    async def has_committed(self) -> bool:
-        """Itself, and has not only followed its base."""
-        deeds = await self.tree_git.ask(self.record.workspace.path, "log", "-g", "--format=%gs", "HEAD", "--")
-        return bool(re.search(r"^(commit|cherry-pick|revert|am)\b", deeds or "", re.M))
+    async def commits_made(self) -> set[str]:
+        """The commits that were made in the session, as opposed to those that it took from its base."""
+        options = "--walk-reflogs", "--no-show-signature", "--format=%H %gs"
+        reflog = await self.tree_git.run(self.record.workspace.path, "log", *options, "HEAD", "--")
+        return set(_OWN_COMMIT.findall(reflog))
 
-    async def check_whole(self, head: str, ground: str) -> None:
-        """Refuses if `head` is not all that it has committed, since a delete would then drop the rest."""
-        workspace, git = self.record.workspace, self.tree_git
-        admin = Path(workspace.path, ".git") if workspace.clone else workspace.admin_dir
-        midway = any(os.path.lexists(admin / name) for name in _UNDER_WAY)
-        if midway or await git.run(workspace.path, "ls-files", "--unmerged"):
+    async def reverts(self, base: str, head: str) -> list[str]:
+        """The commits by which `base` has taken out work of this session, oldest first."""
+        record = self._current
+        landed = record.landed
+        if landed is None and record.merged and await self.combiner.is_ancestor(record.merged[1], base):
+            before = await self.combiner.git.commit_of(self.repo.path, f"{record.merged[1]}^")
+            landed = [(before, record.merged[1])] if before else []
+        return await find_reverts(self.combiner, base, head, await self.commits_made(), landed or [])
+
+    async def check_not_reverted(self, base: Base, head: str) -> None:
+        if reverts := await self.reverts(base.commit, head):
+            revert = (await self.combiner.show(reverts[0], "%h (%s)")).encode(errors="replace").decode()
+            cause = f"{base.branch} has taken out its earlier work with {revert}, so this would be half of it"
+            way = f"`gr sync {shlex.quote(self.record.name)}` makes all of it new again"
+            raise GraithError("reverted", cause, f"{way}, or `git revert {reverts[0][:10]}` puts it back")
+
+    async def is_merged(self, base: str, head: str) -> bool:
+        """Whether `base` has all of the session's commits, and has reverted none. False if it made none."""
+        if head == self.record.workspace.base_commit or not (
+            self._current.merged or await self.commits_made()
+        ):
+            return False
+        is_contained = await self.combiner.is_contained(await self.ground(base, head), head)
+        return is_contained and not await self.reverts(base, head)
+
+    async def check_settled(self) -> None:
+        """Refuse a session that is in the middle of one of git's operations."""
+        midway = any(os.path.lexists(Path(self.admin_dir, name)) for name in _UNDER_WAY)
+        if midway or await self.tree_git.run(self.record.workspace.path, "ls-files", "--unmerged"):
             cause = "it is in the middle of a merge, a rebase or a bisect"
             raise GraithError("unfinished", cause, "have it finish that")
-        branch = f"refs/heads/{workspace.branch}"
-        own = await git.commit_of(workspace.path, branch)
-        tips = {str(workspace.branch): own if own in (None, head) else await self.bring(own or head)}
+
+    async def check_no_stray_commits(self, head: str, ground: str) -> None:
+        """Refuse if `head` is not all that it has committed, since a delete would then drop the rest."""
+        workspace = self.record.workspace
+        own = await self.tree_git.commit_of(workspace.path, f"refs/heads/{workspace.branch}")
+        tips = {str(workspace.branch): await self.bring(own) if own and own != head else None}
         if workspace.clone:
             await self.fleet.trees.check(self.record.id)
             tips[f"local/{workspace.branch}"] = await self.fleet.clone(self.record).users_own_tip()
         for name, tip in tips.items():
             if tip and not any([await self.combiner.is_contained(each, tip) for each in {head, ground}]):
                 raise GraithError("stray", f"{name} has commits that its HEAD lacks", "have it merge that")
-        for path, commit in await self.combiner.moved_submodules(ground, head):
-            unpublished = "rev-list", "-1", commit, "--not", "--remotes", "--tags"
-            if (folder := Path(workspace.path, path)).is_dir() and await git.ask(folder, *unpublished):
-                cause = f"its submodule {path} is at a commit that is nowhere else"
-                raise GraithError("stray", cause, "push that first")
-
-    async def latest(self, head: str, is_dirty: bool) -> str:
-        """A commit with all its files."""
-        return await self.bring(
-            await take_snapshot(self.tree_git, self.record.workspace) if is_dirty else head
-        )
 
     @contextlib.asynccontextmanager
     async def snapshot(self) -> AsyncIterator[Snapshot]:
         """Every file of the session, or an error that names those which no commit can hold."""
         head, changes = await self.look()
         check_whole(changes)
-        async with temporary_store(self.fleet.paths.stores) as store:
-            commit = await self.commit_files(changes, store, with_index=True)
-            yield Snapshot(commit, head, changes, with_store(self.git, store, self.repo.git_dir), store)
+        async with self.in_store() as work:
+            commit = await work.commit_files(changes, with_index=True)
+            yield Snapshot(commit, head, changes, work.combiner.git, work.scratch)
 
     async def commit_files(
-        self, changes: TreeChanges, store: Path, with_index: bool = False, max_bytes: int | None = None
+        self, changes: TreeChanges, with_index: bool = False, max_bytes: int | None = None
     ) -> str:
-        """A commit in `store` of the session's files, less those of nested repositories.
+        """A commit in the store of the session's files, less those of nested repositories.
 
         Like a stash, its parents are HEAD and then, if asked for, the index.
         """
-        workspace, target = self.record.workspace, store
-        if workspace.clone:  # An agent's filters run while its files are hashed, so that gets a store apart.
-            store = make_store(store)
+        workspace = self.record.workspace
+        # An agent's filters run while its files are hashed, so a clone gets a store that is not trusted.
+        store = make_store(self.scratch) if workspace.clone else self.scratch
         git = with_store(self.tree_git, store, self.git_dir).with_env(**IDENTITY)
 
         async def commit(tree: str, *parents: str | None) -> str:
@@ -141,24 +200,38 @@ class Work:
         files = await write_file_tree(git, workspace.path, changes, store, max_bytes)
         snapshot = await commit(files, changes.head, staged and await commit(staged, changes.head))
         if workspace.clone:
-            ours = GitFolder(with_store(self.git, target, self.repo.git_dir), self.repo.path)
-            await copy_objects(GitFolder(git, workspace.path), ours, target, snapshot, *self._known)
+            await self._copy_from_clone(git, snapshot)
             if (store / "lfs").is_dir() and not (store / "lfs").is_symlink():
-                (store / "lfs").rename(target / "lfs")
+                (store / "lfs").rename(self.scratch / "lfs")
             await asyncio.to_thread(remove_tree, store)
         return snapshot
 
-    @property
-    def git_dir(self) -> str:
-        """Where the objects of the session's checkout are."""
-        workspace = self.record.workspace
-        return os.path.join(workspace.path, ".git") if workspace.clone else self.repo.git_dir
-
-    @property
-    def _known(self) -> list[str]:
-        """Revisions that exclude what the person's repository is sure to have."""
-        return [f"^{commit}"] if (commit := self.record.workspace.base_commit) else []
+    async def latest(self, head: str, is_dirty: bool) -> str:
+        snapshot = await take_snapshot(self.tree_git, self.record.workspace)
+        await bring_over(self.tree_git, self.git, self.record.workspace, snapshot)
+        return snapshot
 
     async def bring(self, commit: str) -> str:
-        await bring_over(self.tree_git, self.git, self.record.workspace, commit)
+        """Make one of the session's commits visible to the combiner, as a worktree's are already."""
+        if self.record.workspace.clone:
+            await self._copy_from_clone(self.tree_git, commit)
         return commit
+
+    async def keep(self, *revisions: str) -> None:
+        """Copy from the store to the person's repository what `revisions` reach."""
+        repository = GitFolder(self.git, self.repo.path)
+        await copy_objects(self.ours, repository, self.scratch, *revisions, local=True)
+
+    async def give(self, commit: str, head: str) -> None:
+        """Make a commit of the combiner's visible in the session, whose HEAD is `head`."""
+        workspace = self.record.workspace
+        if workspace.clone:
+            clone = GitFolder(self.tree_git, workspace.path)
+            await copy_objects(self.ours, clone, self.scratch, commit, f"^{head}")
+        else:
+            await self.keep(commit, f"^{head}")
+
+    async def _copy_from_clone(self, git: GitRunner, commit: str) -> None:
+        workspace = self.record.workspace
+        known = [f"^{workspace.base_commit}"] if workspace.base_commit else []
+        await copy_objects(GitFolder(git, workspace.path), self.ours, self.scratch, commit, *known)

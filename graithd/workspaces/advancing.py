@@ -1,44 +1,130 @@
-"""Moves a branch forward, with its checkout if it has one, and never over uncommitted changes."""
+"""Moves a branch forward, with its checkout if it has one: wholly or not at all, and never over edits."""
 
+import asyncio
+import contextlib
 import os
+import shutil
+import stat
+from collections.abc import Callable
+from pathlib import Path
 
-from graithd.workspaces.git import GitError, GitRunner
+from graithd.workspaces.changes import read_changes
+from graithd.workspaces.git import GitError, GitRunner, Step
 from graithd.workspaces.repository import checkout_holding, is_being_rebased
-from graithd.workspaces.workspace import Repository
+from graithd.workspaces.workspace import Repository, remove_tree
 from protocol.errors import GraithError
 from protocol.paths import tilde
+from protocol.text import listed
+
+_FAST_FORWARD = (
+    *("merge", "--quiet", "--ff-only", "--no-autostash", "--no-overwrite-ignore"),
+    *("--no-squash", "--no-verify-signatures"),
+)
+_IN_THE_WAY = "commit or stash what is in the way there"
 
 
-async def advance(git: GitRunner, repo: Repository, branch: str, old: str | None, new: str) -> None:
+async def advance(
+    git: GitRunner, repo: Repository, branch: str, old: str | None, new: str, report: Callable[[str], None]
+) -> None:
     ref = f"refs/heads/{branch}"
     if is_being_rebased(repo, ref):
         raise GraithError("in_use", f"{branch} is being rebased", "finish that first")
     checkout = await checkout_holding(git, repo, ref)
-    if not os.path.isdir(checkout) or await git.run(checkout, "rev-parse", "--is-inside-work-tree") != "true":
+    if checkout and os.path.lexists(os.path.join(checkout, ".git")) and not await _is_bare(git, checkout):
+        await fast_forward(git.with_env(GIT_REFLOG_ACTION="gr merge"), checkout, new, report)
+    else:
         await git.run(repo.path, "update-ref", "-m", "gr merge", ref, new, old or "")
-        return
-    hint = "commit or stash what is in the way there"
-    if names := await _in_the_way(git, checkout, new):
-        raise GraithError("checkout_busy", f"{tilde(checkout)} has uncommitted changes to {names}", hint)
-    options = (
-        "--quiet",
-        "--ff-only",
-        "--no-autostash",
-        "--no-overwrite-ignore",
-        "--no-squash",
-        "--no-verify-signatures",
-    )
+
+
+async def fast_forward(git: GitRunner, checkout: str, new: str, report: Callable[[str], None]) -> None:
+    """Bring a checkout and its HEAD to `new`. If that fails or is cancelled, its files are put back."""
+    listing = await git.run(checkout, "diff-tree", "-r", "--name-only", "-z", "HEAD", new)
+    incoming, changes = listing.split("\0")[:-1], await read_changes(git, checkout)
+    # Git would name none of these, and would bring back a file that the person has removed.
+    edited = {*changes.staged, *changes.modified, *changes.removed, *changes.untracked} & {*incoming}
+    if names := [path for path in sorted(edited) if not os.path.lexists(Path(checkout, path, ".git"))]:
+        cause = f"{tilde(checkout)} has uncommitted changes to {listed(names)}"
+        raise GraithError("checkout_busy", cause, _IN_THE_WAY)
+    git, backup = git.with_config({"maintenance.auto": "false", "gc.auto": "0"}), None
+    if not git.confine:  # The daemon writes nothing in a sandbox's folder.
+        git_dir = Path(await git.run(checkout, "rev-parse", "--absolute-git-dir"))
+        backup = await asyncio.to_thread(_Backup, Path(checkout), git_dir, incoming)
     try:
-        await git.run(checkout, "merge", *options, new)
-    except GitError as error:
-        cause = f"{tilde(checkout)} cannot take it ({error.cause})"
-        raise GraithError("checkout_busy", cause, hint) from None
+        await git.run(checkout, *_FAST_FORWARD, new, step=Step(f"Updating {tilde(checkout)}", report))
+    except (GitError, asyncio.CancelledError) as error:
+        if backup and await git.commit_of(checkout, "HEAD") == changes.head:
+            backup.restore()
+        if isinstance(error, GitError):
+            hint = _IN_THE_WAY if "overwritten" in error.output else ""
+            cause = f"{tilde(checkout)} cannot take it ({error.cause})"
+            raise GraithError("checkout_busy", cause, hint) from None
+        raise
+    finally:
+        if backup:
+            remove_tree(backup.folder)
 
 
-async def _in_the_way(git: GitRunner, checkout: str, new: str) -> str:
-    """Git would name none of them, and would bring back a file that the user has removed."""
-    incoming = await git.pipe(checkout, "diff-tree", "-r", "--name-only", "-z", "HEAD", new)
-    options = "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=all"
-    status = await git.pipe(checkout, "status", *options)
-    both = {entry[3:] for entry in status.split(b"\0") if entry} & set(incoming.split(b"\0"))
-    return b", ".join(sorted(both)[:20]).decode(errors="replace")
+async def _is_bare(git: GitRunner, folder: str) -> bool:
+    return await git.run(folder, "rev-parse", "--is-inside-work-tree") != "true"
+
+
+class _Backup:
+    """Hard links to the index and the files that git is about to replace.
+
+    Git writes one file after another, and stops where the disk is full. Renaming these back needs no room.
+    """
+
+    def __init__(self, checkout: Path, git_dir: Path, paths: list[str]) -> None:
+        self.folder = git_dir / "graith-backup"
+        self._checkout = checkout
+        self._paths = paths
+        self._index = git_dir / "index"
+        self._folders = {folder for path in paths for folder in Path(path).parents if self._is_folder(folder)}
+        self._links: dict[Path, Path] = {}
+        remove_tree(self.folder)
+        self.folder.mkdir()
+        try:
+            for file in self._index, *(checkout / path for path in paths if self._is_file(path)):
+                self._links[file] = link = self.folder / str(len(self._links))
+                try:
+                    os.link(file, link, follow_symlinks=False)
+                except OSError:
+                    shutil.copy2(file, link, follow_symlinks=False)
+        except OSError:
+            remove_tree(self.folder)
+            raise
+        self._stamps = self._read_stamps()
+
+    def restore(self) -> None:
+        if self._stamps == self._read_stamps():
+            return  # Git has not begun, and the index may be changing at the person's own command.
+        for path in self._paths:
+            if self._is_file(path) and self._checkout / path not in self._links:
+                (self._checkout / path).unlink()
+        folders = {folder for path in self._paths for folder in Path(path).parents} - self._folders
+        for folder in sorted(filter(self._is_folder, folders), reverse=True):
+            with contextlib.suppress(OSError):
+                (self._checkout / folder).rmdir()
+        for file, link in self._links.items():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(link, file)
+
+    def _read_stamps(self) -> dict[str, tuple[int, int]]:
+        found = {path: (self._checkout / path).lstat() for path in self._paths if self._is_file(path)}
+        return {path: (each.st_ino, each.st_mtime_ns) for path, each in found.items()}
+
+    def _is_file(self, path: str) -> bool:
+        mode = self._mode(Path(path))
+        return bool(mode) and not stat.S_ISDIR(mode)
+
+    def _is_folder(self, path: Path) -> bool:
+        return stat.S_ISDIR(self._mode(path))
+
+    def _mode(self, path: Path) -> int:
+        """0 for a path that is missing, or that lies beyond a link."""
+        if path.parent != path and not self._is_folder(path.parent):
+            return 0
+        try:
+            return (self._checkout / path).lstat().st_mode
+        except FileNotFoundError:
+            return 0

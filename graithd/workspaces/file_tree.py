@@ -27,6 +27,14 @@ def check_whole(changes: TreeChanges) -> None:
         raise GraithError("uncommitted", cause, "remove that .git, make it a submodule, or ignore the folder")
 
 
+def check_committable(changes: TreeChanges) -> None:
+    """Like `check_whole`, for a commit that is to be merged."""
+    check_whole(changes)
+    if changes.withheld:
+        cause = f"git is told to keep the edits to {listed(changes.withheld)} out of commits"
+        raise GraithError("uncommitted", cause, "undo them, or run `git update-index --no-skip-worktree`")
+
+
 async def write_index_tree(git: GitRunner, folder: str, store: Path) -> str | None:
     """The staged files. There is no such tree in the middle of a conflict."""
     entries = await _index_entries(git, folder)

@@ -18,6 +18,12 @@ from protocol.errors import GraithError
 
 SILENCE_LIMIT = 600.0
 CONFINED_SILENCE_LIMIT = 60.0  # An agent can make git wait for ever.
+# For the commits that are graith's own, and never reach a branch.
+IDENTITY = {
+    f"GIT_{role}_{field}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for field, value in (("NAME", "graith"), ("EMAIL", "graith@localhost"))
+}
 
 _TICK = 0.4
 _EXIT_TIMEOUT = 2.0

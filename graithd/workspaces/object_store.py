@@ -48,14 +48,17 @@ def with_store(git: GitRunner, store: Path, *git_dirs: str | Path) -> GitRunner:
     ).with_access(store)
 
 
-async def copy_objects(source: GitFolder, target: GitFolder, spool: Path, *revisions: str) -> None:
+async def copy_objects(
+    source: GitFolder, target: GitFolder, spool: Path, *revisions: str, local: bool = False
+) -> None:
     """Copy what `revisions` reach, such as `new` and `^old`. The pack passes through the folder `spool`.
 
+    With `local`, only the objects of the source's own store are copied.
     Each object from a sandbox is verified, and may refer only to objects that the target then has.
     """
     with tempfile.TemporaryFile(dir=spool) as wanted, tempfile.TemporaryFile(dir=spool) as pack:
         wanted.write("".join(f"{revision}\n" for revision in revisions).encode())
-        options = "--revs", "--stdout", "--quiet", "--missing=allow-promisor"
+        options = "--revs", "--stdout", "--quiet", "--missing=allow-promisor", *(["--local"] if local else [])
         await source.git.stream(source.path, "pack-objects", *options, stdin=wanted, stdout=pack)
         checks = ["--strict"] if source.git.confine else []
         await target.git.stream(target.path, "unpack-objects", "-q", *checks, stdin=pack, stdout=wanted)

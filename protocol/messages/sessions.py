@@ -19,6 +19,12 @@ Rgb = tuple[Channel, Channel, Channel]
 SetupStatus = Literal["running", "passed", "failed"]
 
 
+class Check(msgspec.Struct):
+    status: str  # "passed" or "failed"
+    commit: str  # The session's commit that was checked, together with its base.
+    at: datetime
+
+
 class Session(Message, kw_only=True):
     id: str
     name: str
@@ -47,6 +53,10 @@ class Session(Message, kw_only=True):
     git_error: str | None = None  # Why `dirty` and `unpushed_count` are not known.
     diverged: bool = False  # Its clone's branch cannot be brought to the repository, which has other commits.
     conflicts: list[str] = []  # The sessions that its work collides with, and its base if it does with that.
+    check: Check | None = None  # The latest.
+    check_outdated: bool = False  # It has committed since that check.
+    queue: str | None = None  # "queued" or "checking", while it is in the merge queue.
+    merged: bool = False  # It has made commits, and its base has all of its work.
     port: int | None = None  # The first of its ten.
     group: str | None = None
     subfolder: str | None = None  # Where below `worktree_path` its agent starts.

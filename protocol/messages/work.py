@@ -1,5 +1,6 @@
 """Sessions' work: trusting a repository's commands, conflicts, diffs and merging."""
 
+from datetime import datetime
 from typing import Literal
 
 import msgspec
@@ -8,6 +9,7 @@ from protocol.messages import Done, Message, Request
 from protocol.messages.sessions import Environment, Session, Sessions
 
 Method = Literal["merge", "squash", "rebase"]
+EntryState = Literal["queued", "checking", "handed_back", "done"]
 
 
 class Trusted(Message):
@@ -62,15 +64,17 @@ class ReadDiff(Request[Done]):
 
 class MergeResult(msgspec.Struct):
     session: str
-    status: Literal["merged", "nothing", "conflict", "check_failed", "refused"]
+    status: Literal["queued", "merged", "nothing", "conflict", "check_failed", "refused"]
     message: str = ""
     base: str | None = None
     commit: str | None = None  # Where the base is afterwards.
     files: list[str] = []  # In conflict.
-    output: str = ""  # The end of what a failed check printed.
+    output: str = ""  # The end of what a failed check, hook or push printed.
     handed_back: bool = False
     deleted: bool = False
     pushed: bool = False
+    log: str | None = None  # The file with all that a failed check printed.
+    entry: str | None = None  # Its id in the merge queue.
 
 
 class Merged(Message):
@@ -78,6 +82,8 @@ class Merged(Message):
 
 
 class Merge(Request[Merged], kw_only=True):
+    """Add sessions to the merge queue, and follow them. They stay there if the connection ends."""
+
     sessions: list[str]
     environment: Environment
     method: Method = "merge"
@@ -87,6 +93,71 @@ class Merge(Request[Merged], kw_only=True):
     check: bool = True
     push: bool = False
     delete: bool = False
+    hand_back: bool = False
+    background: bool = False  # Answer at once, with results that are "queued".
+
+
+class FollowMerges(Request[Merged]):
+    entries: list[str]
+
+
+class QueueEntry(Message, kw_only=True):
+    session: str
+    session_id: str
+    state: EntryState
+    base: str | None
+    since: datetime
+    retries: int
+    detail: str  # The last line that it printed, while it is being checked.
+    waits_for: str  # After it was handed back.
+    result: MergeResult | None
+
+
+class Queue(Message):
+    queue: list[QueueEntry]
+    finished: list[QueueEntry]  # The latest last.
+
+
+class ListQueue(Request[Queue]):
+    pass
+
+
+class CancelMerges(Request[Merged]):
+    """Take entries out of the merge queue, by their sessions or by their ids."""
+
+    sessions: list[str] = []
+    entries: list[str] = []
+
+
+class Checked(Message):
+    session: str
+    status: Literal["passed", "failed", "conflict"]
+    base: str
+    commit: str
+    message: str = ""
+    files: list[str] = []  # In conflict.
+    output: str = ""
+    log: str | None = None
+
+
+class CheckSession(Request[Checked]):
+    session: str
+    environment: Environment
+
+
+class Synced(Message):
+    session: str
+    status: Literal["synced", "nothing", "conflict"]
+    base: str
+    commit: str  # The session's HEAD afterwards.
+    message: str = ""
+    files: list[str] = []  # In conflict.
+    handed_back: bool = False
+
+
+class Sync(Request[Synced]):
+    session: str
+    environment: Environment
     hand_back: bool = False
 
 

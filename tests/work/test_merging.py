@@ -1,4 +1,5 @@
 import json
+import signal
 from pathlib import Path
 
 import pytest
@@ -90,7 +91,7 @@ def test_an_untrusted_or_interrupted_check_merges_nothing(world, team):
     world.gr("trust")
     merging = world.start("merge", "a")
     check = int(until(lambda: pid.exists() and pid.read_text()))
-    merging.terminate()
+    merging.send_signal(signal.SIGINT)
     until(lambda: not alive(check) and not [*world.paths.trials.iterdir()])
     assert world.git("rev-parse", "main") == before
     assert statuses(team.merge("a", "--no-check")) == {"a": "merged"}

@@ -36,8 +36,12 @@ def test_three_sessions_collide_merge_and_one_is_handed_back(world, sandboxed, t
 
     world.gr("type", "c", "git add .; git commit -qm Mine; git merge -X ours main -m Merge; echo do''ne")
     world.shows("c", "done")
-    red = team.merge("c", "--hand-back")["c"]
-    assert (red["status"], red["output"]) == ("check_failed", "broken")
+    red = until(
+        lambda: next(
+            (each for each in world.json("queue")["queue"] if each["retries"] and each["result"]), None
+        )
+    )
+    assert (red["result"]["status"], red["result"]["output"]) == ("check_failed", "broken")
     team.change("c", 1, "by a and c", commit=False)
     assert statuses(team.merge("c", "--commit")) == {"c": "merged"}
 

@@ -87,4 +87,4 @@ async def _has_work(fleet: Fleet, record: Record) -> bool:
     if await unsaved_work(fleet, record):
         return True
     head, changes = await work.look()
-    return bool(changes.paths) or head != record.workspace.base_commit or await work.has_committed()
+    return bool(changes.paths) or head != record.workspace.base_commit or bool(await work.commits_made())

@@ -2,12 +2,12 @@ import os
 from pathlib import Path
 
 from graithd.flows import reviewing
-from graithd.flows.merging import Queue
+from graithd.flows.merge.dry_run import check_session
+from graithd.flows.merge.sync import sync
 from graithd.flows.radar import Contact
 from graithd.server.routing import Call, handles
 from graithd.sessions import project
 from graithd.sessions.environment import session_git
-from graithd.sessions.work import Work
 from graithd.workspaces.repository import discover
 from protocol.messages import Done, Notice
 from protocol.messages import work as wire
@@ -43,12 +43,12 @@ async def find_conflicts(call: Call, request: wire.FindConflicts) -> wire.Confli
     return wire.Conflicts(named(picture.conflicts), named(picture.overlaps))
 
 
-@handles(wire.ReadDiff)
+@handles(wire.ReadDiff, waits=True)
 async def read_diff(call: Call, request: wire.ReadDiff) -> Done:
-    work = Work.of(call.fleet, call.fleet.registry.find(request.session))
-    changes, old, new = await reviewing.changes_of(work)
+    changes, patch = await reviewing.read_diff(
+        call.fleet, call.fleet.registry.find(request.session), request.patch
+    )
     call.peer.send(changes)
-    patch = await work.combiner.patch(old, new) if request.patch else b""
     for start in range(0, len(patch), CHUNK):
         await call.peer.drain()
         call.peer.send(wire.PatchChunk(patch[start : start + CHUNK]))
@@ -57,12 +57,50 @@ async def read_diff(call: Call, request: wire.ReadDiff) -> Done:
 
 @handles(wire.Merge)
 async def merge(call: Call, request: wire.Merge) -> wire.Merged:
-    return wire.Merged(await Queue(call.fleet, request, call.peer.send, lambda: call.peer.closed).run())
+    entries = await call.queue.add(request, call.peer.send)
+    if request.background:
+        return wire.Merged(
+            [wire.MergeResult(each.result.session, "queued", entry=each.id) for each in entries]
+        )
+    call.peer.waiting = True
+    return wire.Merged(await call.queue.follow([entry.id for entry in entries], call.peer.send))
 
 
-@handles(wire.GetHead)
+@handles(wire.FollowMerges, waits=True)
+async def follow_merges(call: Call, request: wire.FollowMerges) -> wire.Merged:
+    return wire.Merged(await call.queue.follow(request.entries, call.peer.send))
+
+
+@handles(wire.ListQueue)
+async def list_queue(call: Call, request: wire.ListQueue) -> wire.Queue:
+    entries = [call.queue.view(entry) for entry in call.queue.entries()]
+    return wire.Queue(
+        [each for each in entries if each.state != "done"], [each for each in entries if each.state == "done"]
+    )
+
+
+@handles(wire.CancelMerges)
+async def cancel_merges(call: Call, request: wire.CancelMerges) -> wire.Merged:
+    entries = [call.queue.find(call.fleet.registry.find(name)) for name in request.sessions]
+    entries += [entry for entry in call.queue.entries() if entry.id in request.entries]
+    await call.queue.cancel(entries)
+    return wire.Merged([entry.result for entry in entries])
+
+
+@handles(wire.CheckSession, waits=True)
+async def check(call: Call, request: wire.CheckSession) -> wire.Checked:
+    record = call.fleet.registry.find(request.session)
+    return await check_session(call.fleet, call.trials, record, request.environment, call.peer.send)
+
+
+@handles(wire.Sync, waits=True)
+async def sync_session(call: Call, request: wire.Sync) -> wire.Synced:
+    return await sync(call.fleet, request, call.peer.send)
+
+
+@handles(wire.GetHead, waits=True)
 async def get_head(call: Call, request: wire.GetHead) -> wire.Head:
-    return await reviewing.head_of(call.fleet, call.fleet.registry.find(request.session))
+    return await reviewing.head_of(call.fleet, call.fleet.registry.find(request.session), call.peer.send)
 
 
 @handles(wire.Prune)
@@ -70,8 +108,6 @@ async def prune(call: Call, request: wire.Prune) -> Sessions:
     return Sessions(await reviewing.prune(call.fleet, request, call.peer.send))
 
 
-@handles(wire.Compare)
+@handles(wire.Compare, waits=True)
 async def compare(call: Call, request: wire.Compare) -> wire.Comparison:
-    return wire.Comparison(
-        await reviewing.compare(call.fleet, request, call.peer.send, lambda: call.peer.closed)
-    )
+    return wire.Comparison(await reviewing.compare(call.fleet, call.trials, request, call.peer.send))

@@ -1,0 +1,26 @@
+import contextlib
+import os
+
+import click
+
+from gr.connect import Persistent
+from gr.invocation import Invocation, Output, pass_invocation, session_argument
+from gr.merge_results import with_details
+from protocol.messages.sessions import Environment
+from protocol.messages.work import CheckSession
+
+
+@click.command("check")
+@session_argument
+@pass_invocation
+def command(invocation: Invocation, session: str) -> None:
+    """Run the check on a session's work combined with its base, and merge nothing.
+
+    Uncommitted work is included. The exit code is 1 for a conflict or a failure.
+    """
+    with contextlib.closing(Persistent(invocation.connector)) as daemon:
+        checked = daemon.request(CheckSession(session, Environment.current()))
+    verdict = checked.message or f"passes the check, together with {checked.base}"
+    output = "" if os.isatty(1) else checked.output  # On a terminal it has just gone by.
+    invocation.print(Output(checked, with_details(f"{checked.session}: {verdict}", output, checked.log)))
+    click.get_current_context().exit(checked.status != "passed")

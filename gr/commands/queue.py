@@ -1,0 +1,63 @@
+import click
+
+from gr import completers
+from gr.columns import ago, pad, width
+from gr.invocation import Output, global_options, pass_client
+from gr.merge_results import describe_merge
+from protocol.client import Client
+from protocol.messages.work import CancelMerges, ListQueue, QueueEntry
+from protocol.text import inert_line
+
+SHOWN_FINISHED = 10
+
+
+@click.group("queue", invoke_without_command=True)
+@global_options
+@click.pass_context
+def command(context: click.Context) -> None:
+    """Show the merge queue and its latest results, or take a session out of it."""
+    if context.invoked_subcommand is None:
+        context.invoke(list_queue)
+
+
+@command.command("list")
+@pass_client
+def list_queue(client: Client) -> Output:
+    """List the entries in the order of their turns, and then the latest results."""
+    found = client.request(ListQueue())
+    rows = [["NAME", "INTO", "STATE", "FOR", ""], *([*map(inert_line, _row(each))] for each in found.queue)]
+    widths = [max(map(width, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(pad, row, widths)).rstrip() for row in rows]
+    if not found.queue:
+        lines = ["The merge queue is empty."]
+    if finished := found.finished[-SHOWN_FINISHED:]:
+        lines += ["", "Finished:"]
+        lines += [
+            f"{ago(each.since):>4} ago  {describe_merge(each.result)}" for each in finished if each.result
+        ]
+    return Output(found, "\n".join(lines))
+
+
+@command.command("cancel")
+@click.argument("sessions", nargs=-1, required=True, shell_complete=completers.sessions)
+@pass_client
+def cancel(client: Client, sessions: tuple[str, ...]) -> Output:
+    """Take sessions out of the queue. A check that is running is ended, and torn down."""
+    cancelled = client.request(CancelMerges([*sessions]))
+    lines = (
+        describe_merge(result)
+        if result.status in ("merged", "nothing")
+        else f"{result.session}: taken out of the queue"
+        for result in cancelled.results
+    )
+    return Output(cancelled, "\n".join(lines))
+
+
+def _row(entry: QueueEntry) -> list[str]:
+    state = entry.state.replace("_", " ")
+    if entry.retries:
+        state += f" (retry {entry.retries})"
+    detail = entry.detail[:60]
+    if entry.result:
+        detail = f"{entry.result.message}; waits for {entry.waits_for}"
+    return [entry.session, entry.base or "", state, ago(entry.since), detail]

@@ -1,0 +1,27 @@
+import click
+
+from gr.invocation import Invocation, Output, pass_invocation, session_argument
+from protocol.messages.sessions import Environment
+from protocol.messages.work import Sync
+from protocol.text import inert_line
+
+
+@click.command("sync")
+@session_argument
+@click.option("--hand-back", is_flag=True, help="On a conflict, ask the agent to merge the base itself.")
+@pass_invocation
+def command(invocation: Invocation, session: str, hand_back: bool) -> None:
+    """Merge a session's base into it. Its uncommitted work stays, and a working agent is never disturbed.
+
+    A conflict changes nothing, and the exit code is then 1.
+    """
+    with invocation.connector.connect() as client:
+        synced = client.request(Sync(session, Environment.current(), hand_back))
+    way_on = "handed back" if synced.handed_back else "--hand-back asks its agent to do it"
+    verdict = {
+        "synced": f"now has all of {synced.base} ({synced.commit[:10]})",
+        "nothing": f"has all of {synced.base} already",
+        "conflict": f"not synced with {synced.base}; {synced.message}; {way_on}",
+    }[synced.status]
+    invocation.print(Output(synced, inert_line(f"{synced.session}: {verdict}")))
+    click.get_current_context().exit(synced.status == "conflict")

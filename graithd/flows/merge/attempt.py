@@ -1,0 +1,274 @@
+"""One try at one entry of the merge queue: combine, check, move the base, and then push and delete."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from graithd.cancelling import to_the_end
+from graithd.flows.merge.check import Trials
+from graithd.flows.merge.commit import Committer
+from graithd.flows.merge.entries import Entries, Entry, Landing
+from graithd.keeper.processes import MARKER
+from graithd.sessions.delete import check_unshared, delete
+from graithd.sessions.fleet import Fleet, Notify
+from graithd.sessions.scripts import ScriptFailed
+from graithd.sessions.starting_point import fetch_base
+from graithd.sessions.unsaved import unsaved_work
+from graithd.sessions.work import Work
+from graithd.workspaces import repository
+from graithd.workspaces.advancing import advance
+from graithd.workspaces.combining import Conflict
+from graithd.workspaces.commit_hooks import HookRefused
+from graithd.workspaces.content import check_submodules_pushed, secure_content
+from graithd.workspaces.git import GitError, GitRunner
+from graithd.workspaces.pushing import hooks_folder, push_branch
+from graithd.workspaces.repository import Base
+from protocol.environment import without_markers
+from protocol.errors import GraithError, from_os_error
+from protocol.messages import Notice
+from protocol.messages.sessions import Environment
+from protocol.messages.work import MergeResult
+from protocol.text import listed
+
+MAX_CHECKS = 3  # For a base that keeps moving while the check runs.
+MAX_LANDED = 20
+
+
+@dataclass
+class Attempt:
+    fleet: Fleet
+    trials: Trials
+    entries: Entries
+    entry: Entry
+    environment: Environment  # The person's.
+    notify: Notify
+    agent_can_mend: bool = False  # Whether it has failed for a cause that lies in the session's work.
+
+    @property
+    def result(self) -> MergeResult:
+        return self.entry.result
+
+    async def run(self) -> None:
+        """Fill in the entry's result."""
+        result = self.result
+        try:
+            await self._run()
+        except Conflict as conflict:
+            result.status, result.message, result.files = "conflict", conflict.message, conflict.files
+            self.agent_can_mend = True
+        except ScriptFailed as failure:
+            result.status, result.message, result.output = "check_failed", failure.message, failure.output
+            result.log, self.agent_can_mend = str(failure.log), True
+        except HookRefused as refusal:
+            result.status, result.message, result.output = "refused", str(refusal), refusal.output
+            self.agent_can_mend = not refusal.hint
+        except (GraithError, OSError) as error:
+            self.fail(str(from_os_error(error) if isinstance(error, OSError) else error))
+
+    def fail(self, message: str) -> None:
+        """Note why it went no further. A merge that has been made stays one."""
+        if self.result.status == "queued":
+            self.result.status = "refused"
+        text = message.encode(errors="replace").decode()
+        self.result.message = "; ".join(filter(None, [self.result.message, text]))
+
+    async def _run(self) -> None:
+        entry, result = self.entry, self.result
+        record = self.fleet.registry.records.get(entry.session_id)
+        if not record or record.deleted_at:
+            if result.status == "queued":
+                raise GraithError("not_found", "it was deleted")
+            result.deleted = True  # The last daemon got that far.
+            return
+        if record.workspace.kind != "worktree":
+            raise GraithError("invalid", "it has no branch of its own")
+        git = GitRunner(without_markers(self.environment.decoded()) | {MARKER: entry.marker})
+        async with Work(self.fleet, record, git).in_store() as work:
+            work.combiner.report = self._report
+            if not await self._settle(work):
+                if entry.cancelled:  # The last daemon went before it had done that.
+                    raise GraithError("interrupted", entry.cancelled)
+                await self._merge(work)
+            if entry.options.push and not result.pushed:
+                with self._failure_noted("pushed"):
+                    await self._push(work)
+        if entry.options.delete:
+            with self._failure_noted("deleted"):
+                await self._delete(work)
+
+    async def _merge(self, work: Work) -> None:
+        entry, options, result = self.entry, self.entry.options, self.result
+        head, changes = await work.look()
+        entry.tried = head
+        await work.check_settled()
+        if changes.paths and not options.commit:
+            cause = f"it has uncommitted work ({listed(changes.paths, 5)})"
+            raise GraithError("uncommitted", cause, "pass --commit, or have it commit")
+        if options.push:
+            await fetch_base(self.fleet, work.git, work.repo, self._base_name(work), self.notify)
+        committer, final = Committer(work, entry.marker, self._report), await work.bring(head)
+        if changes.paths:
+            final = await committer.commit_uncommitted(head, changes, options.message)
+        for _ in range(MAX_CHECKS):
+            base, local = await self._base(work)
+            result.base, result.commit = base.branch, base.commit
+            await work.check_not_reverted(base, final)
+            ground = await work.ground(base.commit, final)
+            await work.check_no_stray_commits(head, ground)
+            write_message = partial(self._write_message, committer, base, ground, head, final)
+            combined = await work.combiner.combine(options.method, base.commit, ground, final, write_message)
+            if combined != base.commit:
+                await self._check(work, base, combined, head, final)
+            if (base, local) == await self._base(work):
+                entry.landing = Landing(base.branch, base.commit, combined, head, final)
+                return await self._land(work, entry.landing, local)
+        raise GraithError("busy", f"{result.base} has moved {MAX_CHECKS} times while it was being checked")
+
+    def _base_name(self, work: Work) -> str | None:
+        """Read afresh, since an earlier entry's `--delete` may have moved the session to another base."""
+        record = self.fleet.registry.records.get(work.record.id, work.record)
+        return self.entry.options.into or record.workspace.base_branch
+
+    async def _base(self, work: Work) -> tuple[Base, str | None]:
+        """The base, and where the local branch is, if there is one."""
+        name = self._base_name(work)
+        if not (base := await repository.current_base(work.git, work.repo, name)):
+            raise GraithError("no_base", f"{name} is no branch", "name one with --into")
+        if base.branch == work.record.workspace.branch:
+            hint = "name another branch with --into"
+            raise GraithError("no_base", f"it works on {base.branch} itself", hint)
+        return base, (await repository.branch_tips(work.git, work.repo, base.branch))[0]
+
+    async def _write_message(
+        self, committer: Committer, base: Base, ground: str, head: str, final: str
+    ) -> str:
+        record, options = committer.work.record, self.entry.options
+        if options.message:
+            wordings = [options.message]
+        elif options.method == "squash":
+            wordings = [await committer.work.combiner.squash_message(ground, final, record.name)]
+        else:  # Hooks that lint messages know a merge by git's own wording.
+            wordings = [
+                f"Merge {record.name}",
+                f"Merge branch '{record.workspace.branch}' into {base.branch}",
+            ]
+        return await committer.approve_message(head, *wordings)
+
+    async def _check(self, work: Work, base: Base, combined: str, head: str, final: str) -> None:
+        workspace = work.record.workspace
+        await check_submodules_pushed(work.combiner.git, workspace, base.commit, combined, self._report)
+        if self.entry.project.check:
+            await self.trials.check(
+                work, combined, head, final, self.entry.project, self.environment, self.notify
+            )
+
+    async def _land(self, work: Work, landing: Landing, local: str | None) -> None:
+        before, after = landing.before, landing.after
+        await work.keep(after, landing.final, f"^{before}")
+        for commit in {after, landing.final} - {before}:
+            await secure_content(
+                work.git, work.tree_git, work.record.workspace, before, commit, self._report, work.scratch
+            )
+        await self.entries.save()
+        try:
+            if after != before:
+                git = work.git.with_env(**{MARKER: self.entry.landing_marker})
+                await advance(git, work.repo, landing.branch, local, after, self._report)
+        finally:  # Even if it is cancelled now, the base may have moved.
+            await to_the_end(self._settle(work))
+
+    async def _settle(self, work: Work) -> bool:
+        """Record the entry's landing, if the base has taken it. It can be repeated after a crash."""
+        fleet, record, landing, result = self.fleet, work.record, self.entry.landing, self.result
+        base = landing and await repository.current_base(work.git, work.repo, landing.branch)
+        if not (landing and base and await work.combiner.is_ancestor(landing.after, base.commit)):
+            self.entry.landing = None
+            return False
+        if result.status != "queued":
+            return True
+        result.base, result.commit = landing.branch, landing.after
+        result.status = "nothing" if landing.after == landing.before else "merged"
+        if self.entry.options.commit:
+            await self._give_commit(work, landing)
+        if (
+            current := fleet.registry.records.get(record.id)
+        ) and landing.final != record.workspace.base_commit:
+            spans = [*(current.landed or ())]
+            if result.status == "merged" and (landing.before, landing.after) not in spans:
+                spans.append((landing.before, landing.after))
+            fleet.merged.pop(record.id, None)
+            await fleet.registry.observe(
+                record.id, merged=(landing.final, landing.after), landed=spans[-MAX_LANDED:]
+            )
+        if result.status == "merged":
+            fleet.journal.emit(record.id, "merged", f"was merged into {result.base}", commit=result.commit)
+        for other in fleet.registry.live():
+            if other.workspace.repo == work.repo:
+                fleet.trees.check_soon(other.id)
+        with contextlib.suppress(GraithError):  # The next daemon would only come to the same result.
+            await self.entries.save()
+        return True
+
+    async def _give_commit(self, work: Work, landing: Landing) -> None:
+        name, tree = work.record.name, work.record.workspace.path
+        try:
+            head = await work.tree_git.commit_of(tree, "HEAD")
+            start = landing.final if head == landing.final else landing.head
+            staged = await Committer(work, self.entry.marker, self._report).put_on_branch(
+                start, landing.final
+            )
+        except GitError as error:
+            self.notify(Notice(f"{name} was merged, but its branch lacks the commit ({error.cause})"))
+            return
+        if staged:
+            kept = (
+                f"{name} had staged other versions of some files, which stay in its reflog as {staged[:10]}"
+            )
+            self.notify(Notice(kept, "info"))
+
+    async def _push(self, work: Work) -> None:
+        landing = self.entry.landing
+        assert landing
+        if work.record.sandbox:
+            await _check_hooks_are_unchanged(work, landing)
+        try:
+            await push_branch(work.git, work.repo, landing.branch, landing.after, work.scratch, self._report)
+        except GitError as error:
+            self.result.output = error.output
+            raise
+        self.result.pushed = True
+
+    async def _delete(self, work: Work) -> None:
+        fleet, landing = self.fleet, self.entry.landing
+        assert landing
+        if self.entry.options.push and not self.result.pushed:
+            raise GraithError("not_pushed", "it is kept until its work is pushed")
+        if (await work.look())[0] != landing.final:
+            raise GraithError("changed", "it has done more work meanwhile")
+        if unsaved := await unsaved_work(fleet, work.record):
+            raise GraithError("changed", f"it has {', '.join(unsaved)}")
+        check_unshared(fleet, [work.record])
+        await to_the_end(delete(fleet, work.record, self.notify))
+        self.result.deleted = True
+
+    @contextlib.contextmanager
+    def _failure_noted(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (GraithError, OSError) as error:
+            self.fail(f"not {what}: {error}")
+
+    def _report(self, text: str) -> None:
+        self.notify(Notice(text, "progress"))
+
+
+async def _check_hooks_are_unchanged(work: Work, landing: Landing) -> None:
+    """A push runs its hook with the person's rights, so a sandboxed agent must not have just written it."""
+    folder = os.path.relpath(work.repo.path / await hooks_folder(work.git, work.repo), work.repo.path)
+    folder = folder.removesuffix("/_")  # Husky's hooks there run the files of the folder above.
+    changed = await work.combiner.changed_paths(landing.before, landing.after)
+    if hooks := [path for path in changed if folder == "." or path.startswith(f"{folder}/")]:
+        cause = f"its sandboxed agent has changed your hooks ({listed(hooks, 5)})"
+        raise GraithError("forbidden", cause, "read them, and then push yourself")

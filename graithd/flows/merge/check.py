@@ -1,0 +1,242 @@
+"""Runs a repository's `check` on a commit, for `gr merge`, `gr check` and `gr compare`."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import secrets
+from collections.abc import AsyncIterator, Hashable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import msgspec
+
+from graithd.cancelling import to_the_end
+from graithd.flows.merge.trial import Trial, finish_stale_trial
+from graithd.flows.merge.warm_copies import WarmCopies, WarmCopy
+from graithd.keeper.processes import MARKER, end_processes, started_since
+from graithd.sessions.fleet import Fleet, Notify
+from graithd.sessions.project import Project
+from graithd.sessions.records import LastCheck, now
+from graithd.sessions.scripts import ScriptFailed
+from graithd.sessions.work import Work
+from graithd.workspaces.git import GitRunner
+from graithd.workspaces.setup_inputs import AccessWatch, Files, list_files
+from graithd.workspaces.trial_checkout import included_files, make_trial_checkout, move_trial_checkout
+from protocol.environment import without_markers
+from protocol.errors import GraithError
+from protocol.messages import Notice
+from protocol.messages.sessions import Environment
+
+log = logging.getLogger(__name__)
+
+LOG_NAME = "check.log"
+
+# These differ from one terminal to the next, and no `setup` depends on them.
+_TERMINAL_VARIABLES = (
+    *("_", "PWD", "SHLVL", "TERM*", "COLORTERM", "SSH_*", "GPG_TTY", "WINDOWID", "XDG_SESSION_*"),
+    *(
+        "*_SESSION_ID",
+        "*_SESSION_KEY",
+        "KITTY_*",
+        "WEZTERM_*",
+        "ALACRITTY_*",
+        "GNOME_TERMINAL_*",
+        "KONSOLE_*",
+    ),
+)
+
+
+@dataclass
+class _Job:
+    """One check that has been asked for."""
+
+    work: Work
+    commit: str
+    project: Project
+    environment: Environment
+    notify: Notify
+
+    def report(self, text: str) -> None:
+        self.notify(Notice(text, "progress"))
+
+
+class Trials:
+    def __init__(self, fleet: Fleet) -> None:
+        self.leaves_teardown = False  # The daemon is handing over to another, which will run them.
+        self._fleet = fleet
+        self._warm = WarmCopies(fleet.paths.stores)
+        self._running: set[str] = set()
+        for folder in *fleet.paths.stores.glob("*"), fleet.paths.data / "radar":  # What the last daemon left.
+            self._warm.remove_soon(folder)
+        stale = {path.name.partition(".")[0] for path in fleet.paths.trials.glob("*")}
+        self._stale = asyncio.gather(*(finish_stale_trial(fleet, name) for name in stale))
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._running
+
+    async def check(
+        self,
+        work: Work,
+        commit: str,
+        head: str,
+        final: str,
+        project: Project,
+        environment: Environment,
+        notify: Notify,
+    ) -> None:
+        """Check `commit`, and note the result on the session.
+
+        `head` is the session's HEAD, and `final` the same or a commit of its uncommitted files on top of it.
+        It runs in the session's environment and sandbox. `environment` stands in for one that is lost.
+        Raises `ScriptFailed`.
+        """
+        fleet, record = self._fleet, work.record
+        if not self._stale.done():  # Its teardown might stop the services of a new trial.
+            notify(Notice("Waiting for the teardown of an earlier trial", "progress"))
+            await asyncio.shield(self._stale)
+        job = _Job(work, commit, project, fleet.environments.get(record.id) or environment, notify)
+        (fleet.paths.output / record.id / LOG_NAME).unlink(missing_ok=True)
+        try:
+            await self._run(job)
+        except ScriptFailed:
+            await self._note(record.id, LastCheck("failed", final, head, now()))
+            raise
+        await self._note(record.id, LastCheck("passed", final, head, now()))
+
+    async def _note(self, session_id: str, check: LastCheck) -> None:
+        if session_id in self._fleet.registry.records:
+            await self._fleet.registry.observe(session_id, check=check)
+
+    async def _run(self, job: _Job) -> None:
+        # A teardown is the sign of a setup that makes more than files.
+        if not job.project.setup or job.project.teardown:
+            return await self._run_cold(job, None, {})
+        key = await _surroundings_of(job)
+        files = await list_files(job.work.combiner.git, job.work.repo.path, job.commit)
+        if copy := self._warm.claim(key, files):
+            try:
+                has_run = await self._run_warm(job, copy)
+            finally:
+                self._warm.release(copy)
+            if has_run:
+                return None
+            self._warm.drop(copy)
+        return await self._run_cold(job, key, files)
+
+    async def _run_warm(self, job: _Job, copy: WarmCopy) -> bool:
+        """False if the copy could not be brought to the commit, so that no check has run."""
+        work = job.work
+        async with self._trial(job, copy.name, copy.port) as trial:
+            try:
+                await self._warm.unpack(copy, trial.folders)
+                git = self._git_in(trial)
+                await move_trial_checkout(
+                    work.combiner.git, git, work.repo, str(trial.tree), job.commit, job.report, work.store
+                )
+            except (GraithError, OSError) as error:
+                log.warning("cannot use a warm trial", extra={"session": work.record.id, "error": error})
+                return False
+            job.notify(
+                Notice(
+                    f"{work.record.name}: setup is reused, since nothing that it reads has changed", "info"
+                )
+            )
+            try:
+                await trial.run("check")
+            finally:
+                await end_processes({trial.record.id})
+                self._warm.discard(trial.tree)
+        return True
+
+    async def _run_cold(self, job: _Job, key: Hashable | None, files: Files) -> None:
+        """With a `key`, what `setup` leaves is kept for later trials."""
+        work = job.work
+        with contextlib.ExitStack() as lease, contextlib.ExitStack() as afterwards:
+            port = lease.enter_context(self._fleet.ports.lend())
+            async with self._trial(job, secrets.token_hex(4), port) as trial:
+                git = self._git_in(trial)
+                for warning in await make_trial_checkout(
+                    work.combiner.git, git, work.repo, str(trial.tree), job.commit, job.report, work.store
+                ):
+                    job.notify(Notice(warning))
+                for folder in trial.folders:
+                    folder.mkdir(0o700, parents=True, exist_ok=True)
+                watch = await asyncio.to_thread(AccessWatch, trial.tree, files) if key else None
+                await trial.run("setup")
+                if watch and (copy := await self._keep_warm(trial, key, watch)):
+                    copy.lease = lease.pop_all()
+                    afterwards.callback(self._warm.release, copy)
+                await trial.run("check")
+
+    async def _keep_warm(self, trial: Trial, key: Hashable, watch: AccessWatch) -> WarmCopy | None:
+        if await started_since(trial.record.id, None, 0):  # It has started a server, which no copy holds.
+            return None
+        if not (
+            inputs := await asyncio.to_thread(watch.finish, trial.project.setup, trial.project.setup_inputs)
+        ):
+            return None
+
+        def confine(source: Path, target: Path) -> list[str]:
+            if not trial.record.sandbox:
+                return []
+            confinement, env = self._fleet.confinement(trial.record), {"PATH": os.defpath}
+            return confinement.command(
+                confinement.errand(env, [os.path.realpath(source)], [str(target)]), env
+            )
+
+        try:
+            copy = WarmCopy(key, trial.tree.name, trial.record.port, inputs)
+            return copy if await self._warm.add(copy, trial.folders, watch.began, confine) else None
+        except (GraithError, OSError) as error:
+            log.warning("cannot keep a trial warm", extra={"trial": trial.tree.name, "error": error})
+            return None
+
+    @contextlib.asynccontextmanager
+    async def _trial(self, job: _Job, name: str, port: int | None) -> AsyncIterator[Trial]:
+        fleet, session = self._fleet, job.work.record
+        record = Trial.record_for(fleet.paths, session, name, port)
+        trial = Trial(fleet, record, job.project, job.notify, fleet.paths.output / session.id / LOG_NAME)
+        trial.save()
+        fleet.environments.keep(record.id, job.environment)
+        self._running.add(name)
+        try:
+            if record.sandbox:
+                await fleet.confinement(record).prepare(job.work.git)
+            yield trial
+        finally:
+            if not self.leaves_teardown:
+                await to_the_end(self._close(trial))
+
+    async def _close(self, trial: Trial) -> None:
+        try:
+            await trial.tear_down()
+        finally:
+            await trial.remove()
+            self._running.discard(trial.tree.name)
+
+    def _git_in(self, trial: Trial) -> GitRunner:
+        record = trial.record
+        git = GitRunner(without_markers(self._fleet.environments.variables(record.id)) | {MARKER: record.id})
+        return self._fleet.confinement(record).git(git, writing=True) if record.sandbox else git
+
+
+async def _surroundings_of(job: _Job) -> Hashable:
+    """All that a `setup` may depend on besides the commit's files."""
+    work, setup = job.work, job.project.setup
+    variables = {
+        name: value
+        for name, value in without_markers(job.environment.decoded()).items()
+        if not any(fnmatchcase(name, pattern) for pattern in _TERMINAL_VARIABLES)
+    }
+    included = await included_files(work.git, work.repo)
+
+    def stamps() -> tuple[object, ...]:
+        found = (os.lstat(os.path.join(work.repo.path, path)) for path in included)
+        return tuple((each.st_ctime_ns, each.st_size) for each in found)
+
+    name = work.record.name if "GRAITH_SESSION_NAME" in setup else ""
+    settings = msgspec.json.encode([job.project.setup_inputs, work.record.sandbox])
+    return work.repo, setup, name, settings, frozenset(variables.items()), await asyncio.to_thread(stamps)

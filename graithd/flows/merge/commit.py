@@ -1,0 +1,101 @@
+"""The commits that graith makes for a session: they pass the person's hooks, and carry their signature."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from graithd.sessions.scripts import git_as_session
+from graithd.sessions.work import Work
+from graithd.workspaces.changes import TreeChanges
+from graithd.workspaces.commit_hooks import ALL_HOOKS, MESSAGE_HOOKS, CommitHooks, HookRefused
+from graithd.workspaces.file_tree import check_committable
+from graithd.workspaces.git import IDENTITY
+from graithd.workspaces.object_store import GitFolder
+from graithd.workspaces.pushing import hooks_folder
+from protocol.text import counted, listed
+
+MAX_SUBJECT = 72
+MAX_LISTED = 50
+
+_VERBS = {"A": "add", "M": "change", "T": "change", "D": "remove"}
+
+
+@dataclass
+class Committer:
+    work: Work  # It has a store, which is where the commits stay until the merge succeeds.
+    marker: str
+    report: Callable[[str], None]
+
+    async def commit_uncommitted(self, head: str, changes: TreeChanges, message: str | None) -> str:
+        """A commit of all the session's files, on no branch yet. That is `head` if they do not differ."""
+        check_committable(changes)
+        combiner, files = self.work.combiner, await self.work.commit_files(changes)
+        if await combiner.tree(files) == await combiner.tree(head):
+            return head
+        draft = await self._draft(files, message or await self._describe(head, files), head)
+        draft = await (await self._hooks()).run(ALL_HOOKS, draft, head, changes.branch)
+        return await combiner.commit(await combiner.tree(draft), await combiner.show(draft, "%B"), head)
+
+    async def approve_message(self, head: str, *wordings: str) -> str:
+        """The first of `wordings` that the hooks accept, as they leave it."""
+        hooks, branch = await self._hooks(), self.work.record.workspace.branch
+        try:
+            draft = await hooks.run(MESSAGE_HOOKS, await self._draft(head, wordings[0], head), head, branch)
+        except HookRefused as error:
+            if len(wordings) > 1:
+                return await self.approve_message(head, *wordings[1:])
+            error.hint = "give another message with -m"
+            raise
+        return await self.work.combiner.show(draft, "%B")
+
+    async def put_on_branch(self, head: str, commit: str) -> str | None:
+        """Give the session its commit. Its files stay, so what it has written since shows as uncommitted.
+
+        Returns a commit in its reflog with the versions that were only staged, if there were any.
+        """
+        git, tree = self.work.tree_git, self.work.record.workspace.path
+
+        async def staged_against(other: str) -> set[str]:
+            options = "--cached", "--name-only", "-z", "--diff-filter=d", "--ita-invisible-in-index"
+            return set((await git.run(tree, "diff-index", *options, other, "--")).split("\0")[:-1])
+
+        await self.work.give(commit, head)
+        staged = None
+        if await staged_against(head) & await staged_against(commit):
+            options = "--no-gpg-sign", "-p", head, "-m", "Staged before gr merge --commit"
+            index = await git.run(tree, "write-tree", "--missing-ok")
+            staged = await git.with_env(**IDENTITY).run(tree, "commit-tree", *options, index)
+            await git.run(
+                tree, "update-ref", "--create-reflog", "-m", "staged versions", "HEAD", staged, head
+            )
+        await git.run(tree, "update-ref", "-m", "gr merge --commit", "HEAD", commit, staged or head)
+        await git.run(tree, "reset", "--quiet")
+        return staged
+
+    async def _hooks(self) -> CommitHooks:
+        work, tree = self.work, self.work.record.workspace.path
+        session = GitFolder(git_as_session(work.fleet, work.record, self.marker), tree)
+        folder = Path(tree, await hooks_folder(work.git, work.repo))
+        return CommitHooks(
+            session, work.admin_dir, work.git_dir, folder, work.ours, work.scratch, self.report
+        )
+
+    async def _draft(self, files_of: str, message: str, parent: str) -> str:
+        git, text = self.work.combiner.git.with_env(**IDENTITY), os.fsencode(message.strip() + "\n")
+        options = "--no-gpg-sign", "-p", parent, f"{files_of}^{{tree}}"
+        return (await git.pipe(self.work.repo.path, "commit-tree", *options, input=text)).decode().strip()
+
+    async def _describe(self, head: str, files: str) -> str:
+        record = self.work.record
+        fields = (await self.work.combiner.run("diff-tree", "-r", "--name-status", "-z", head, files)).split(
+            "\0"
+        )
+        changed = [(_VERBS[status], path) for status, path in zip(fields[:-1:2], fields[1::2], strict=True)]
+        by_verb = {verb: [path for each, path in changed if each == verb] for verb, _ in sorted(changed)}
+        subject = "; ".join(f"{verb} {listed(paths)}" for verb, paths in by_verb.items())
+        if len(f"{record.name}: {subject}") > MAX_SUBJECT or not subject.isprintable():
+            subject = "; ".join(f"{verb} {counted(len(paths), 'file')}" for verb, paths in by_verb.items())
+        lines = [f"- {verb} {path}" for verb, path in changed[:MAX_LISTED]]
+        summary = [record.summary.text] if record.summary else []
+        return "\n\n".join([f"{record.name}: {subject}", *summary, "\n".join(lines)])

@@ -1,0 +1,56 @@
+"""`gr check`: the trial that a merge would run, without the merge."""
+
+from graithd.flows.merge.check import Trials
+from graithd.sessions.fleet import Fleet, Notify
+from graithd.sessions.project import NAME, trusted_project
+from graithd.sessions.records import Record
+from graithd.sessions.scripts import ScriptFailed
+from graithd.sessions.work import Work
+from graithd.workspaces.combining import Conflict
+from graithd.workspaces.content import check_submodules_pushed
+from graithd.workspaces.file_tree import check_committable
+from protocol.errors import GraithError
+from protocol.messages import Notice
+from protocol.messages.sessions import Environment
+from protocol.messages.work import Checked
+from protocol.text import listed
+
+
+async def check_session(
+    fleet: Fleet, trials: Trials, record: Record, environment: Environment, notify: Notify
+) -> Checked:
+    """Check the session's files, as `gr merge --commit` would merge them into its base."""
+    async with Work.of(fleet, record).in_store() as work:
+        if not (project := trusted_project(fleet.paths, work.repo)).check:
+            raise GraithError("no_check", f"no {NAME} names a check", "`gr init` writes one")
+        head, changes = await work.look()
+        await work.check_settled()
+        check_committable(changes)
+        await fleet.trees.check(record.id)  # This brings a clone's LFS objects.
+        base, combiner, final = await work.base(), work.combiner, await work.bring(head)
+        if changes.paths:
+            notify(Notice(f"This includes its uncommitted work ({listed(changes.paths, 5)}).", "info"))
+            final = await work.commit_files(changes)
+        result = Checked(record.name, "passed", base.branch, final)
+        await work.check_not_reverted(base, final)
+        try:
+            combined = final
+            if not await combiner.is_ancestor(base.commit, final):
+                tree, conflicts = await combiner.try_merge(await work.ground(base.commit, final), final)
+                if conflicts:
+                    raise Conflict(conflicts)
+                combined = await combiner.scaffold(tree, base.commit, final)
+            await check_submodules_pushed(
+                combiner.git,
+                record.workspace,
+                base.commit,
+                combined,
+                lambda text: notify(Notice(text, "progress")),
+            )
+            await trials.check(work, combined, head, final, project, environment, notify)
+        except Conflict as conflict:
+            result.status, result.message, result.files = "conflict", conflict.message, conflict.files
+        except ScriptFailed as failure:
+            result.status, result.message, result.output = "failed", failure.message, failure.output
+            result.log = str(failure.log)
+        return result

@@ -1,0 +1,105 @@
+"""queue.json: what the merge queue has still to do, and what came of the latest merges."""
+
+import asyncio
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+
+from graithd.sessions.project import Project
+from graithd.sessions.state_file import read_versioned, write_atomically
+from protocol.errors import GraithError
+from protocol.messages.work import EntryState, MergeResult, Method
+
+FORMAT = "graith-queue"
+VERSION = 1
+MAX_FINISHED = 100
+
+
+class Options(msgspec.Struct, frozen=True):
+    """The flags of `gr merge`."""
+
+    method: Method
+    into: str | None
+    message: str | None
+    commit: bool
+    push: bool
+    delete: bool
+    hand_back: bool
+
+
+class Landing(msgspec.Struct, frozen=True):
+    """A move of the base. It is stored before it is made, so that the next daemon can finish what follows."""
+
+    branch: str
+    before: str
+    after: str
+    head: str  # The session's HEAD.
+    final: str  # The same, or the commit that `--commit` made on top of it.
+
+
+class Entry(msgspec.Struct, kw_only=True, eq=False):
+    id: str
+    session_id: str
+    options: Options
+    # As it was trusted then. An earlier entry may change the file, and what an agent wrote is not trusted.
+    project: Project
+    result: MergeResult
+    changed_at: datetime
+    state: EntryState = "queued"
+    retries: int = 0
+    tried: str | None = None  # The session's HEAD at the latest try.
+    waits_for: str = ""  # After it was handed back.
+    cancelled: str = ""  # Why it is being taken out.
+    landing: Landing | None = None
+
+    @property
+    def marker(self) -> str:
+        """By this its processes are found, and its environment is kept."""
+        return f"merge-{self.id}"
+
+    @property
+    def landing_marker(self) -> str:
+        """For the git that moves the base, which is never ended half-way."""
+        return f"land-{self.id}"
+
+
+class _Stored(msgspec.Struct):
+    format: str
+    version: int
+    entries: list[Entry]
+
+
+class Entries:
+    """In the order in which they are taken."""
+
+    def __init__(self, path: Path) -> None:
+        self.all: list[Entry] = []
+        self.problem: GraithError | None = None  # Why the file could not be read. It is then left alone.
+        self._path = path
+        self._writing = asyncio.Lock()
+        try:
+            stored = read_versioned(path, FORMAT, VERSION, _Stored)
+            self.all = stored.entries if stored else []
+        except GraithError as error:
+            self.problem = error
+
+    def open_for(self, session_id: str) -> Entry | None:
+        return next(
+            (each for each in self.all if each.session_id == session_id and each.state != "done"), None
+        )
+
+    def move_to_end(self, entry: Entry) -> None:
+        self.all = [*(each for each in self.all if each is not entry), entry]
+
+    async def save(self) -> None:
+        async with self._writing:
+            dropped = {
+                each.id for each in [each for each in self.all if each.state == "done"][:-MAX_FINISHED]
+            }
+            self.all = [each for each in self.all if each.id not in dropped]
+            content = msgspec.json.encode(_Stored(FORMAT, VERSION, self.all), enc_hook=float)
+            try:
+                await asyncio.to_thread(write_atomically, self._path, content)
+            except OSError as error:
+                raise GraithError("io", f"cannot save {self._path} ({error.strerror})") from None

@@ -1,0 +1,49 @@
+"""`gr merge --hand-back`: telling the agent why its merge failed, and seeing when it has mended that."""
+
+from graithd.flows.merge.entries import Entry
+from graithd.sessions import mail
+from graithd.sessions.fleet import Fleet
+from graithd.sessions.records import Record
+from graithd.sessions.work import Work
+from protocol.errors import GraithError
+
+MAX_RETRIES = 3
+A_COMMIT = "a commit"
+
+
+async def hand_back(fleet: Fleet, entry: Entry) -> None:
+    result, record = entry.result, fleet.registry.records.get(entry.session_id)
+    if not record or record.deleted_at:
+        return
+    if entry.retries >= MAX_RETRIES:
+        result.message += f"; it has been handed back {MAX_RETRIES} times, and is not tried again"
+        return
+    base = result.base or record.workspace.base_branch
+    way = "Rebase on" if entry.options.method == "rebase" else "Merge in"
+    text = f"Your work could not be merged into {base}: {result.message}. "
+    text += f"{way} your local `{base}`, put this right, and commit. It is then tried again."
+    if result.output:
+        text += f"\n\nThe end of its output:\n{result.output}"
+    try:
+        await fleet.trees.check(record.id)  # This gives a clone the new base.
+        await mail.tell(fleet, record, text)
+    except (GraithError, OSError) as error:
+        result.message += f"; not handed back: {error}"
+    else:
+        result.handed_back, entry.waits_for = True, A_COMMIT
+
+
+async def still_needed(fleet: Fleet, entry: Entry, record: Record) -> str:
+    """What an entry that was handed back waits for, or nothing if it can be tried again."""
+    if fleet.monitor(record.id).is_busy:
+        return "the agent to end its turn"
+    try:
+        work = Work.of(fleet, record)
+        if await work.tree_git.commit_of(record.workspace.path, "HEAD") == entry.tried:
+            return A_COMMIT
+        await work.check_settled()
+        if not entry.options.commit and (await work.look())[1].paths:
+            return "the rest of its work to be committed"
+    except (GraithError, OSError) as error:
+        return f"the session ({error})"
+    return ""

@@ -1,0 +1,309 @@
+"""The merge queue. It is stored, and takes each repository's entries one at a time, whoever is watching."""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+import time
+from collections import deque
+from collections.abc import Callable
+
+from graithd.flows.merge.attempt import Attempt
+from graithd.flows.merge.check import Trials
+from graithd.flows.merge.entries import Entries, Entry, Options
+from graithd.flows.merge.hand_back import hand_back, still_needed
+from graithd.keeper.processes import end_processes, started_since
+from graithd.sessions.fleet import Fleet, Notify
+from graithd.sessions.project import NAME, Project, trusted_project
+from graithd.sessions.records import Record, now
+from protocol.errors import GraithError
+from protocol.messages import Notice
+from protocol.messages.messaging import HUMAN
+from protocol.messages.sessions import Environment
+from protocol.messages.work import EntryState, Merge, MergeResult, QueueEntry
+
+log = logging.getLogger(__name__)
+
+MAX_NOTICES = 2500  # Kept of each running entry, for a client that begins to follow it late.
+POLL = 0.5
+REST_FACTOR = 20  # So that waiting for agents to commit takes a twentieth of a core at most.
+LANDING_TIMEOUT = 120.0
+STOP_TIMEOUT = 10.0
+WAITING = "queued", "checking"
+
+
+class MergeQueue:
+    def __init__(self, fleet: Fleet, trials: Trials) -> None:
+        self._fleet = fleet
+        self._trials = trials
+        self._entries = Entries(fleet.paths.queue)
+        self._running: dict[str, tuple[Entry, asyncio.Task[None]]] = {}  # By repository.
+        self._attempts: dict[str, asyncio.Task[None]] = {}  # The part that can be cancelled, by entry.
+        self._notices: dict[str, deque[Notice]] = {}
+        self._followers: list[tuple[set[str], Notify]] = []
+        self._changed = asyncio.Event()
+        self._is_open = False
+        self._interrupted = [entry for entry in self._entries.all if entry.state in WAITING]
+        for entry in self._interrupted:
+            self._set_state(entry, "queued")
+
+    @property
+    def warnings(self) -> list[str]:
+        return [f"nothing can be merged, since {problem}"] if (problem := self._entries.problem) else []
+
+    async def run(self) -> None:
+        """Take up what the last daemon left, and then watch the sessions that have an entry."""
+        await _end_leftovers(self._interrupted)
+        self._interrupted, self._is_open = [], True
+        self._dispatch()
+        while True:
+            while all(entry.state == "done" for entry in self._entries.all):
+                await self._changed.wait()
+            began = time.monotonic()
+            await self._look_at_sessions()
+            await asyncio.sleep(POLL + REST_FACTOR * min(time.monotonic() - began, 1))
+
+    def stop(self, hand_over: bool) -> None:
+        """Leave all entries to the next daemon. One that comes at once also runs the teardowns."""
+        self._is_open, self._trials.leaves_teardown = False, hand_over
+        for attempt in [] if hand_over else self._attempts.values():
+            if not attempt.cancelling():
+                attempt.cancel()
+
+    async def finish(self) -> None:
+        """Give the trials that were stopped a moment to be torn down."""
+        deadline = time.monotonic() + (0 if self._trials.leaves_teardown else STOP_TIMEOUT)
+        while (self._attempts or not self._trials.is_idle) and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
+
+    async def add(self, request: Merge, notify: Notify) -> list[Entry]:
+        """An entry for each session, stored. It adds all of them, or none."""
+        fleet, entries = self._fleet, self._entries
+        if entries.problem:
+            raise entries.problem
+        options = Options(**{name: getattr(request, name) for name in Options.__struct_fields__})
+        records = {record.id: record for record in map(fleet.registry.find, request.sessions)}
+        wanted = [self._entry_for(record, options, request.check) for record in records.values()]
+        if request.check and not all(entry.project.check for entry in wanted):
+            notify(Notice(f"nothing is checked, since no {NAME} names a check; `gr init` writes one", "info"))
+        added = [entry for entry in wanted if entry not in entries.all]
+        replaced = [old for entry in added if (old := entries.open_for(entry.session_id))]
+        entries.all = [*(entry for entry in entries.all if entry not in replaced), *added]
+        for entry in added:
+            fleet.environments.keep(entry.marker, request.environment)
+        try:
+            await entries.save()
+        except GraithError:
+            entries.all = [*(entry for entry in entries.all if entry not in added), *replaced]
+            raise
+        for entry in replaced:
+            fleet.environments.keep(entry.marker, None)
+        for entry in added:
+            if entry.state == "queued":
+                self._set_state(entry, "queued")
+        self._dispatch()
+        return wanted
+
+    async def follow(self, entry_ids: list[str], notify: Notify) -> list[MergeResult]:
+        """Pass on what the entries print, until each has a result."""
+        by_id = {entry.id: entry for entry in self._entries.all}
+        if not by_id.keys() >= set(entry_ids):
+            raise GraithError("not_found", "the merge queue no longer has that entry", "see `gr queue`")
+        entries, follower = [by_id[each] for each in entry_ids], (set(entry_ids), notify)
+        for entry in entries:
+            for notice in self._notices.get(entry.id, ()):
+                notify(notice)
+        self._followers.append(follower)
+        try:
+            while waiting := [entry for entry in entries if entry.state in WAITING]:
+                ahead = self._running.get(self._repository_of(waiting[0]))
+                if ahead and ahead[0] not in entries:
+                    notify(Notice(f"Waiting for the merge of {ahead[0].result.session}", "progress"))
+                await self._changed.wait()
+        finally:
+            self._followers.remove(follower)
+        return [entry.result for entry in entries]
+
+    async def cancel(self, entries: list[Entry]) -> None:
+        """Take entries out, and give their trials a moment to be torn down."""
+        for entry in entries:  # All in one step, so that none is begun when another ends.
+            self._take_out(entry, "it was cancelled")
+        await self._entries.save()
+        if ending := [task for entry, task in self._running.values() if entry in entries]:
+            await asyncio.wait(ending, timeout=STOP_TIMEOUT)
+
+    def _take_out(self, entry: Entry, reason: str) -> None:
+        if entry.state == "done" or entry.cancelled:
+            return
+        entry.cancelled = reason
+        if attempt := self._attempts.get(entry.id):
+            attempt.cancel()
+        elif entry.state != "checking":
+            if entry.result.status == "queued":
+                entry.result.status, entry.result.message = "refused", reason
+            self._set_state(entry, "done")
+
+    def find(self, record: Record) -> Entry:
+        if not (entry := self._entries.open_for(record.id)):
+            raise GraithError("not_found", f"{record.name} is not in the merge queue", "see `gr queue`")
+        return entry
+
+    def entries(self) -> list[Entry]:
+        if self._entries.problem:
+            raise self._entries.problem
+        return self._entries.all
+
+    def view(self, entry: Entry) -> QueueEntry:
+        record = self._fleet.registry.records.get(entry.session_id)
+        progress = self._notices.get(entry.id)
+        return QueueEntry(
+            session=record.name if record else entry.result.session,
+            session_id=entry.session_id,
+            state=entry.state,
+            base=entry.result.base or entry.options.into or (record and record.workspace.base_branch) or None,
+            since=entry.changed_at,
+            retries=entry.retries,
+            detail=progress[-1].text.strip() if progress else "",
+            waits_for=entry.waits_for if entry.state == "handed_back" else "",
+            result=None if entry.state in WAITING else entry.result,
+        )
+
+    def _entry_for(self, record: Record, options: Options, check: bool) -> Entry:
+        repo = record.workspace.repo
+        if (known := self._entries.open_for(record.id)) and known.state in WAITING:
+            if known.options != options or (known.project.check and not check):
+                cause = f"{record.name} is in the merge queue already, with other options"
+                raise GraithError("in_use", cause, "`gr queue cancel` takes it out")
+            return known
+        project = trusted_project(self._fleet.paths, repo) if repo and check else Project()
+        entry_id = secrets.token_hex(4)
+        result = MergeResult(record.name, "queued", entry=entry_id)
+        return Entry(
+            id=entry_id,
+            session_id=record.id,
+            options=options,
+            project=project,
+            result=result,
+            changed_at=now(),
+        )
+
+    def _repository_of(self, entry: Entry) -> str:
+        record = self._fleet.registry.records.get(entry.session_id)
+        return record.workspace.repo.git_dir if record and record.workspace.repo else ""
+
+    def _set_state(self, entry: Entry, state: EntryState) -> None:
+        fleet = self._fleet
+        if state != entry.state:
+            entry.state, entry.changed_at = state, now()
+        if state in ("queued", "checking"):
+            fleet.queued[entry.session_id] = state
+        else:
+            fleet.queued.pop(entry.session_id, None)
+        if state == "done":
+            self._entries.move_to_end(entry)
+            fleet.environments.keep(entry.marker, None)
+        fleet.registry.changed(entry.session_id)
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    def _dispatch(self) -> None:
+        for entry in self._entries.all if self._is_open else ():
+            if entry.state == "queued" and (repository := self._repository_of(entry)) not in self._running:
+                self._set_state(entry, "checking")
+                fleet = self._fleet
+                environment = fleet.environments.get(entry.marker) or fleet.environments.get(HUMAN)
+                attempt = Attempt(
+                    fleet,
+                    self._trials,
+                    self._entries,
+                    entry,
+                    environment or Environment.current(),
+                    self._notifier(entry),
+                )
+                self._attempts[entry.id] = asyncio.create_task(attempt.run())
+                self._running[repository] = entry, asyncio.create_task(self._take(repository, attempt))
+
+    async def _take(self, repository: str, attempt: Attempt) -> None:
+        entry, task = attempt.entry, self._attempts[attempt.entry.id]
+        await asyncio.wait([task])
+        del self._attempts[entry.id], self._notices[entry.id]
+        if task.cancelled() and not entry.cancelled:  # The daemon is stopping.
+            return
+        try:
+            if task.cancelled():
+                attempt.fail(entry.cancelled if entry.result.status == "queued" else "the rest was cancelled")
+            elif error := task.exception():
+                log.error("a merge failed", exc_info=error)
+                attempt.fail(f"the daemon hit a bug ({error!a:.300}); see {self._fleet.paths.log}")
+            if attempt.agent_can_mend and entry.options.hand_back and not entry.cancelled:
+                await hand_back(self._fleet, entry)
+            if entry.result.message and not task.cancelled() and not entry.result.handed_back:
+                self._announce_failure(entry)
+        finally:
+            self._set_state(
+                entry, "handed_back" if entry.result.handed_back and not entry.cancelled else "done"
+            )
+            del self._running[repository]
+            self._dispatch()
+            await self._save()
+
+    def _notifier(self, entry: Entry) -> Callable[[Notice], None]:
+        kept = self._notices[entry.id] = deque(maxlen=MAX_NOTICES)
+
+        def notify(notice: Notice) -> None:
+            if kept and kept[-1].level == "progress":
+                kept.pop()
+            kept.append(notice)
+            for entry_ids, follower in self._followers:
+                if entry.id in entry_ids:
+                    follower(notice)
+
+        return notify
+
+    def _announce_failure(self, entry: Entry) -> None:
+        result, is_followed = entry.result, any(entry.id in entry_ids for entry_ids, _ in self._followers)
+        verdict = "was merged, but" if result.status in ("merged", "nothing") else "was not merged:"
+        self._fleet.journal.emit(
+            entry.session_id, "merge_failed", f"{verdict} {result.message}", attached=is_followed
+        )
+
+    async def _look_at_sessions(self) -> None:
+        for entry in [each for each in self._entries.all if each.state != "done"]:
+            record = self._fleet.registry.records.get(entry.session_id)
+            if record and not record.deleted_at:
+                if entry.state == "handed_back":
+                    entry.waits_for = await still_needed(self._fleet, entry, record)
+                    if not entry.waits_for and self._entries.open_for(record.id) is entry:
+                        await self._retry(entry, record)
+            elif not entry.landing:
+                self._take_out(entry, "it was deleted")
+                await self._save()
+
+    async def _retry(self, entry: Entry, record: Record) -> None:
+        entry.retries, entry.waits_for = entry.retries + 1, ""
+        entry.result = MergeResult(record.name, "queued", entry=entry.id)
+        if entry.project.check and record.workspace.repo:
+            with contextlib.suppress(GraithError):  # The person may have trusted a better one since.
+                latest = trusted_project(self._fleet.paths, record.workspace.repo)
+                entry.project = latest if latest.check else entry.project
+        self._entries.move_to_end(entry)
+        self._set_state(entry, "queued")
+        await self._save()
+        self._dispatch()
+
+    async def _save(self) -> None:
+        """What is lost if this fails is a result, which the next daemon would only work out again."""
+        try:
+            await self._entries.save()
+        except GraithError as error:
+            log.error(error.message)
+
+
+async def _end_leftovers(entries: list[Entry]) -> None:
+    """End the hooks and pushes of entries that were cut short, and let git finish moving a base."""
+    if entries:
+        await end_processes({entry.marker for entry in entries})
+    deadline = time.monotonic() + LANDING_TIMEOUT
+    for marker in [entry.landing_marker for entry in entries if entry.landing]:
+        while time.monotonic() < deadline and await started_since(marker, None, 0):
+            await asyncio.sleep(0.1)

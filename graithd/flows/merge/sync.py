@@ -1,0 +1,125 @@
+"""`gr sync`: merges the base into a session, wholly or not at all, and never under a working agent."""
+
+import time
+
+from graithd.cancelling import to_the_end
+from graithd.flows.merge.commit import Committer
+from graithd.sessions import mail
+from graithd.sessions.environment import git_marker, session_git
+from graithd.sessions.fleet import Fleet, Notify
+from graithd.sessions.records import Record
+from graithd.sessions.starting_point import fetch_base
+from graithd.sessions.work import Work
+from graithd.workspaces.advancing import fast_forward
+from graithd.workspaces.combining import Conflict
+from graithd.workspaces.git import GitError, Step
+from graithd.workspaces.git_dir import GitDir
+from graithd.workspaces.repository import Base, current_base
+from graithd.workspaces.reverts import undo_reverts
+from graithd.workspaces.submodules import read_submodules
+from protocol.errors import GraithError
+from protocol.messages import Notice
+from protocol.messages.work import Sync, Synced
+from protocol.text import listed
+
+QUIET_TIME = 2.0  # An agent that tells nothing of its state counts as working for this long after it prints.
+
+
+async def sync(fleet: Fleet, request: Sync, notify: Notify) -> Synced:
+    def report(text: str) -> None:
+        notify(Notice(text, "progress"))
+
+    record = fleet.registry.find(request.session)
+    if record.workspace.kind != "worktree":
+        raise GraithError("invalid", f"{record.name} has no branch of its own")
+    await _check_at_rest(fleet, record)
+    async with Work(fleet, record, session_git(record.id, request.environment.decoded())).in_store() as work:
+        name, work.combiner.report = record.workspace.base_branch, report
+        if fleet.settings.config.fetch_on_create:
+            await fetch_base(fleet, work.git, work.repo, name, notify)
+        if not (base := await current_base(work.git, work.repo, name)):
+            raise GraithError("no_base", f"the base of {record.name}, {name}, is no branch")
+        head = await work.bring((await work.look())[0])
+        await work.check_settled()
+        await fleet.trees.check(record.id)  # This gives a clone the base, with its LFS objects.
+        if await work.combiner.is_ancestor(base.commit, head):
+            return Synced(record.name, "nothing", base.branch, head)
+        try:
+            commit = await _merge_base_in(Committer(work, git_marker(record.id), report), base, head, notify)
+        except Conflict as conflict:
+            if request.hand_back:
+                text = f"{base.branch} could not be merged into your work: {conflict.message}."
+                await mail.tell(fleet, record, f"{text} Merge in your local `{base.branch}`, and commit.")
+            return Synced(
+                record.name,
+                "conflict",
+                base.branch,
+                head,
+                conflict.message,
+                conflict.files,
+                request.hand_back,
+            )
+        await work.give(commit, head)
+        moved = await _moved_submodules(work, head, commit)
+        await _check_at_rest(fleet, record)
+        git = work.tree_git.with_env(GIT_REFLOG_ACTION="gr sync")
+        await to_the_end(fast_forward(git, record.workspace.path, commit, report))
+        if moved:  # Left at their old commits, they would look like work that undoes the base's.
+            update = "submodule", "update", "--init", "--recursive", "--checkout", "--progress", "--"
+            paths, step = [f":(literal){path}" for path in moved], Step("Updating submodules", report)
+            try:
+                await git.run(record.workspace.path, *update, *paths, step=step)
+            except GitError as error:
+                cause = f"{record.name} has {base.branch} now, but not its submodules ({error.cause})"
+                raise GraithError("submodule", cause, "run `git submodule update --init` there") from None
+    await fleet.trees.check(record.id)
+    return Synced(record.name, "synced", base.branch, commit)
+
+
+async def _merge_base_in(committer: Committer, base: Base, head: str, notify: Notify) -> str:
+    work, combiner = committer.work, committer.work.combiner
+    reverts = await work.reverts(base.commit, head)
+    if not reverts and await combiner.is_ancestor(head, base.commit):
+        return base.commit
+    ground = await undo_reverts(combiner, await work.ground(base.commit, head), reverts)
+    tree, conflicts = await combiner.try_merge(head, ground)
+    if conflicts:
+        raise Conflict(conflicts)
+    if reverts:
+        notify(Notice(f"{work.record.name} keeps the work that {base.branch} has reverted.", "info"))
+    wording = f"Merge branch '{base.branch}' into {work.record.workspace.branch}"
+    return await combiner.commit(tree, await committer.approve_message(head, wording), head, base.commit)
+
+
+async def _moved_submodules(work: Work, head: str, commit: str) -> list[str]:
+    """The submodules that `commit` has at another commit. Refuses if the session is changing one of them."""
+    folder = GitDir.of(work.combiner.git, work.repo)
+    before = await read_submodules(folder, head)
+    moved = [each.path for each in await read_submodules(folder, commit) if each not in before]
+    if moved and (edited := sorted({*moved} & {*(await work.look())[1].paths})):
+        cause = f"the base has moved the submodule {listed(edited)}, which has uncommitted work here"
+        raise GraithError("uncommitted", cause, "have it commit that first")
+    return moved
+
+
+async def _check_at_rest(fleet: Fleet, record: Record) -> None:
+    """Refuse while any agent is at work in the session's folder."""
+    if fleet.queued.get(record.id) == "checking":
+        raise GraithError("busy", f"{record.name} is being merged", "see `gr queue`")
+    if record.id in fleet.setups:
+        raise GraithError("busy", f"the setup of {record.name} is still running", "try again after it")
+    for other in fleet.registry.live():
+        if (
+            other.workspace.path == record.workspace.path
+            and other.id in fleet.launches
+            and _is_working(fleet, other)
+        ):
+            hint = f"`gr wait {other.name}` waits for it, and `gr stop {other.name}` ends it"
+            raise GraithError("busy", f"the agent of {other.name} is working", hint)
+
+
+def _is_working(fleet: Fleet, record: Record) -> bool:
+    monitor = fleet.monitor(record.id)
+    if monitor.status != "unknown" or monitor.traits.is_shell:
+        return monitor.is_busy
+    return time.time() - (fleet.console(record.id).last_output_at or 0) < QUIET_TIME

@@ -1,0 +1,125 @@
+"""A trial: a checkout of one commit, with a session id, ports and temporary folder of its own."""
+
+import asyncio
+import contextlib
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from graithd.keeper.processes import end_processes
+from graithd.sessions.environment import tmp_folder
+from graithd.sessions.fleet import Fleet, Notify
+from graithd.sessions.project import Project
+from graithd.sessions.records import Record
+from graithd.sessions.scripts import ScriptFailed, Scripts
+from graithd.sessions.state_file import write_atomically
+from graithd.workspaces.trial_checkout import TRIAL_BRANCH
+from graithd.workspaces.workspace import Workspace, remove_tree
+from protocol.config.schema import Duration
+from protocol.errors import GraithError
+from protocol.messages import Notice
+from protocol.paths import Paths
+
+log = logging.getLogger(__name__)
+
+
+class _Stored(msgspec.Struct):
+    """Kept beside a trial, so that the next daemon can run its `teardown` and remove it."""
+
+    record: Record
+    teardown: str  # Empty until it is due.
+    timeout: float
+
+
+@dataclass
+class Trial:
+    fleet: Fleet
+    record: Record  # The session's, with the trial's id, folder and port.
+    project: Project
+    notify: Notify
+    log: Path | None = None
+    is_set_up: bool = False  # Its scripts have begun, so `teardown` is due.
+
+    @classmethod
+    def record_for(cls, paths: Paths, session: Record, name: str, port: int | None) -> Record:
+        tree, repo = str(paths.trials / name), session.workspace.repo
+        workspace = Workspace("worktree", tree, repo, TRIAL_BRANCH, clone=bool(session.sandbox))
+        return replace(session, id=_id_of(name), workspace=workspace, port=port, launch=None)
+
+    @property
+    def tree(self) -> Path:
+        return Path(self.record.workspace.path)
+
+    @property
+    def tmp(self) -> Path:
+        """Not the one that the repository's sessions share."""
+        return tmp_folder(self.fleet.paths, replace(self.record, workspace=Workspace("scratch", "")))
+
+    @property
+    def folders(self) -> list[Path]:
+        """All that is the trial's own, and that `setup` may fill."""
+        return [
+            self.tree,
+            self.tmp,
+            *([self.fleet.confinement(self.record).home] if self.record.sandbox else []),
+        ]
+
+    def save(self) -> None:
+        self.tree.parent.mkdir(exist_ok=True)
+        teardown = self.project.teardown if self.is_set_up else ""
+        content = msgspec.json.encode(_Stored(self.record, teardown, float(self.project.timeout)))
+        write_atomically(self.tree.with_suffix(".json"), content, sync=bool(teardown))
+
+    async def run(self, name: str) -> None:
+        """Run `setup`, `check` or `teardown`. Raises `ScriptFailed`."""
+        record = self.record
+        if not self.is_set_up:
+            self.is_set_up = True
+            self.save()
+        await Scripts(
+            self.fleet, record, self.project, self.notify, record.id, log=self.log, tmp=self.tmp
+        ).run(name)
+
+    async def tear_down(self) -> None:
+        """A failure is only a warning."""
+        if self.is_set_up:
+            try:
+                await self.run("teardown")
+            except (ScriptFailed, OSError) as error:
+                self.notify(Notice(str(error)))
+
+    async def remove(self) -> None:
+        await end_processes({self.record.id})
+        await asyncio.to_thread(remove_tree, self.tmp)
+        await _remove(self.fleet, self.tree.name)
+
+
+async def finish_stale_trial(fleet: Fleet, name: str) -> None:
+    """End, tear down and remove a trial that the last daemon was running."""
+    try:
+        await end_processes({_id_of(name)})
+        with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
+            content = (fleet.paths.trials / f"{name}.json").read_bytes()
+            stored = msgspec.json.decode(content, type=_Stored)
+            project = Project(teardown=stored.teardown, timeout=Duration(stored.timeout))
+            trial = Trial(fleet, stored.record, project, lambda notice: log.info(notice.text), is_set_up=True)
+            await trial.tear_down()
+            await trial.remove()
+        await _remove(fleet, name)
+    except (GraithError, OSError) as error:
+        log.error("cannot remove a trial", extra={"trial": name, "error": error})
+
+
+def _id_of(name: str) -> str:
+    return f"trial-{name}"
+
+
+async def _remove(fleet: Fleet, name: str) -> None:
+    for folder in fleet.paths.sandboxes / _id_of(name), fleet.paths.trials / name:
+        await asyncio.to_thread(remove_tree, folder)
+    for file in fleet.paths.trials.glob(f"{name}.json*"):
+        file.unlink()
+    fleet.environments.keep(_id_of(name), None)

@@ -1,0 +1,174 @@
+"""Copies of trial checkouts as `setup` left them, so that the next trial need not run it again.
+
+A copy is made before any check has run, and no script ever runs in it. Each trial gets a copy of the copy,
+so nothing that one trial does can reach another.
+"""
+
+import asyncio
+import contextlib
+import logging
+import os
+import shutil
+import time
+from collections.abc import Callable, Coroutine, Hashable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from graithd.workspaces.object_store import make_store
+from graithd.workspaces.setup_inputs import Files, SetupInputs
+from graithd.workspaces.workspace import remove_tree
+from protocol.errors import GraithError
+
+log = logging.getLogger(__name__)
+
+MAX_AGE = 3600.0  # Seconds, after which `setup` might install something newer.
+MAX_BYTES = 8 << 30  # For all the copies and their spares.
+
+Confine = Callable[[Path, Path], list[str]]  # The words that let `cp` read one folder, and write another.
+
+
+@dataclass(eq=False)
+class WarmCopy:
+    """Installed programs know their own path and ports, so a trial that uses this takes its name and port."""
+
+    key: Hashable
+    name: str
+    port: int | None
+    inputs: SetupInputs
+    folder: Path = field(init=False)  # It has the trial's folders by number. The checkout is the first.
+    size: int = 0
+    lease: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)  # It holds the ports.
+    in_use: bool = True
+    spare: asyncio.Task[Path] | None = None
+    made_at: float = field(default_factory=time.time)
+
+
+class WarmCopies:
+    def __init__(self, parent: Path) -> None:
+        self._parent = parent
+        self._copies: list[WarmCopy] = []
+        self._chores: set[asyncio.Task[None]] = set()
+
+    def claim(self, key: Hashable, files: Files) -> WarmCopy | None:
+        """A free copy whose `setup` holds for `files`. It is in use until it is released."""
+        self.drop_old()
+        for copy in [each for each in self._copies if each.key == key and not each.in_use]:
+            if copy.inputs.hold_for(files, copy.folder / "0"):
+                copy.in_use = True
+                return copy
+        return None
+
+    def release(self, copy: WarmCopy) -> None:
+        copy.in_use = False
+        asyncio.get_running_loop().call_later(copy.made_at + MAX_AGE + 1 - time.time(), self.drop_old)
+
+    async def add(self, copy: WarmCopy, roots: list[Path], since: int, confine: Confine) -> bool:
+        """Fill a copy from a trial's folders, if they have changed after `since` and there is room."""
+        size, newest = await asyncio.to_thread(_measure, roots)
+        if newest <= since or 2 * size > min(MAX_BYTES, shutil.disk_usage(roots[0]).free // 4):
+            return False
+        folder = make_store(self._parent)
+        try:
+            for number, root in enumerate(roots):
+                await _copy(root, folder / str(number), confine(root, folder))
+        except BaseException:
+            self.remove_soon(folder)
+            raise
+        copy.folder, copy.size = folder, size
+        for other in [each for each in self._copies if not each.in_use]:
+            if other.key == copy.key or 2 * sum(each.size for each in (*self._copies, copy)) > MAX_BYTES:
+                self.drop(other)
+        self._copies.append(copy)
+        copy.spare = asyncio.create_task(self._make_spare(copy))
+        return True
+
+    async def unpack(self, copy: WarmCopy, roots: list[Path]) -> None:
+        """Put the spare in place, and make the next one while the check runs."""
+        assert copy.spare
+        spare = await asyncio.shield(copy.spare)
+        copy.spare = asyncio.create_task(self._make_spare(copy))
+        try:
+            for number, root in enumerate(roots):
+                root.parent.mkdir(0o700, parents=True, exist_ok=True)
+                await asyncio.to_thread(shutil.move, spare / "copy" / str(number), root)
+        finally:
+            self.remove_soon(spare)
+
+    def drop(self, copy: WarmCopy) -> None:
+        self._copies.remove(copy)
+        copy.lease.close()
+        self._start(self._remove_copy(copy))
+
+    def drop_old(self) -> None:
+        for copy in [each for each in self._copies if not each.in_use]:
+            if not 0 <= time.time() - copy.made_at < MAX_AGE:
+                self.drop(copy)
+
+    def discard(self, tree: Path) -> None:
+        """Free a used trial's path at once, and remove its many files while the next one runs."""
+        with contextlib.suppress(OSError):  # Then the trial removes it itself.
+            tree.rename((folder := make_store(self._parent)) / "tree")
+            self.remove_soon(folder)
+
+    def remove_soon(self, folder: Path) -> None:
+        self._start(asyncio.to_thread(remove_tree, folder))
+
+    async def _make_spare(self, copy: WarmCopy) -> Path:
+        spare = make_store(self._parent)
+        try:
+            await _copy(copy.folder, spare / "copy", [])
+        except BaseException:
+            self.remove_soon(spare)
+            raise
+        return spare
+
+    async def _remove_copy(self, copy: WarmCopy) -> None:
+        try:
+            if copy.spare:
+                await asyncio.to_thread(remove_tree, await copy.spare)
+        finally:
+            await asyncio.to_thread(remove_tree, copy.folder)
+
+    def _start(self, chore: Coroutine[Any, Any, None]) -> None:
+        async def logged() -> None:
+            try:
+                await chore
+            except (GraithError, OSError) as error:
+                log.warning("cannot remove a trial's copy", extra={"error": error})
+
+        self._chores.add(task := asyncio.create_task(logged()))
+        task.add_done_callback(self._chores.discard)
+
+
+def _measure(roots: list[Path]) -> tuple[int, int]:
+    """The bytes that the folders take, and the time of their latest change."""
+    size = newest = 0
+    for root in roots:
+        for parent, folders, files in os.walk(root):
+            is_git = Path(parent).is_relative_to(root / ".git")
+            for name in *folders, *files:
+                found = os.lstat(os.path.join(parent, name))
+                size += max(found.st_size, 4096)
+                if not (is_git or name == ".git"):
+                    newest = max(newest, found.st_ctime_ns)
+    return size, newest
+
+
+async def _copy(source: Path, target: Path, wrapper: list[str]) -> None:
+    """`cp` keeps hard links, and shares blocks where the file system can."""
+    nowhere = asyncio.subprocess.DEVNULL
+    process = await asyncio.create_subprocess_exec(
+        *(*wrapper, "cp", "-a", str(source), str(target)),
+        env={"PATH": os.defpath},
+        stdin=nowhere,
+        stdout=nowhere,
+        stderr=asyncio.subprocess.PIPE,
+    )
+    try:
+        errors = (await process.communicate())[1]
+    finally:
+        if process.returncode is None:
+            process.kill()
+    if process.returncode:
+        raise GraithError("io", f"could not copy {source} ({errors.decode(errors='replace').strip()[-200:]})")

@@ -1,0 +1,105 @@
+"""Runs the person's commit hooks on a commit that is on no branch yet.
+
+The hooks see the session's files, and a git folder that is made for them and then removed. So whatever they
+stage or stash never reaches the session's index or the person's repository.
+"""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from graithd.workspaces import gitconfig
+from graithd.workspaces.git import IDENTITY, GitError, Step
+from graithd.workspaces.object_store import GitFolder, copy_objects, make_store, with_store
+from protocol.errors import GraithError
+
+MESSAGE_HOOKS = "prepare-commit-msg", "commit-msg"
+ALL_HOOKS = "pre-commit", *MESSAGE_HOOKS
+
+
+class HookRefused(GraithError):
+    def __init__(self, hook: str, error: GitError) -> None:
+        outcome = "refused the commit" if error.status else f"gave {error.cause}"
+        super().__init__("hook_refused", f"the {hook} hook {outcome}")
+        self.output = error.output
+
+
+@dataclass
+class CommitHooks:
+    session: GitFolder  # Its runner has the agent's environment and sandbox.
+    admin_dir: str  # The git folder of the session's checkout.
+    common_dir: str  # The one that has its config and objects.
+    folder: Path  # Where the hooks are.
+    ours: GitFolder  # The person's repository, with a runner that writes to `store`.
+    store: Path
+    report: Callable[[str], None]
+
+    async def run(self, hooks: tuple[str, ...], draft: str, head: str, branch: str | None) -> str:
+        """A commit in the store with the files and the message of `draft`, as the hooks have left them."""
+        if not (present := [name for name in hooks if os.access(self.folder / name, os.X_OK)]):
+            return draft
+        tree, private = self.session.path, await self._make_git_dir(draft, head, branch)
+        git = self.session.git.with_access(private).with_index(private / "index")
+        git = git.with_env(GIT_DIR=str(private), GIT_WORK_TREE=tree, GIT_EDITOR=":")
+        git = git.with_config({"lfs.storage": str(private / "lfs"), "core.safecrlf": "false"})
+        await git.run(tree, "read-tree", draft)
+        if absent := await git.pipe(tree, "ls-files", "--deleted", "-z"):  # As in a sparse checkout.
+            await git.pipe(tree, "update-index", "--skip-worktree", "-z", "--stdin", input=absent)
+        await git.ask(tree, "update-index", "-q", "--refresh")
+        message = str(private / "COMMIT_EDITMSG")
+        arguments = {"pre-commit": [], "prepare-commit-msg": [message, "message"], "commit-msg": [message]}
+        with_hooks = git.with_config({"core.hooksPath": str(self.folder)})
+        for name in present:
+            step = Step(f"Waiting for the {name} hook", self.report)
+            try:
+                await with_hooks.run(tree, "hook", "run", name, "--", *arguments[name], step=step)
+            except GitError as error:
+                raise HookRefused(name, error) from None
+        files = await git.run(tree, "write-tree", "--missing-ok")
+        options = "--no-gpg-sign", "-p", head, "-F", message
+        commit = await git.with_env(**IDENTITY).run(tree, "commit-tree", *options, files)
+        await copy_objects(GitFolder(git, tree), self.ours, self.store, commit, f"^{head}")
+        return commit
+
+    async def _make_git_dir(self, draft: str, head: str, branch: str | None) -> Path:
+        """All of it is written before a hook runs, since afterwards any path in it may lead anywhere."""
+        private, ours = make_store(self.store), self.ours
+        target = GitFolder(with_store(ours.git, private), ours.path)
+        await copy_objects(ours, target, self.store, draft, f"^{head}")
+        (private / "objects/info").mkdir(exist_ok=True)
+        (private / "refs").mkdir()
+        listing = (
+            "for-each-ref",
+            "--format=%(objectname) %(refname)",
+            "refs/heads",
+            "refs/remotes",
+            "refs/tags",
+        )
+        settings = [
+            ("include.path", os.path.join(self.common_dir, "config")),
+            ("core.repositoryformatversion", "1"),
+            ("core.bare", "false"),
+            ("core.sparsecheckout", "false"),
+            ("extensions.objectformat", "sha256" if len(head) == 64 else "sha1"),
+        ]
+        message = await ours.git.pipe(
+            ours.path, "show", "-s", "--no-show-signature", "--format=format:%B", draft
+        )
+        files = {
+            "objects/info/alternates": os.fsencode(os.path.join(self.common_dir, "objects") + "\n"),
+            "HEAD": os.fsencode(f"ref: refs/heads/{branch}\n" if branch else f"{head}\n"),
+            "packed-refs": await self.session.git.pipe(self.session.path, *listing),
+            "config": gitconfig.render(settings),
+            "COMMIT_EDITMSG": message,
+        }
+        for name, content in files.items():
+            (private / name).write_bytes(content)
+        for git_dir, name in (
+            (self.common_dir, "info"),
+            (self.common_dir, "shallow"),
+            (self.admin_dir, "git-crypt"),
+        ):
+            if os.path.lexists(source := os.path.join(git_dir, name)):
+                (private / name).symlink_to(source)
+        return private

@@ -1,0 +1,41 @@
+"""Pushes a base, with the person's pre-push hook and no other."""
+
+import os
+import shlex
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from graithd.workspaces.git import GitRunner, Step
+from graithd.workspaces.repository import push_remote_of
+from graithd.workspaces.workspace import Repository
+from protocol.errors import GraithError
+
+SILENCE_LIMIT = 120.0
+HOOK_SILENCE_LIMIT = 1800.0  # A pre-push hook often runs the tests.
+
+
+async def hooks_folder(git: GitRunner, repo: Repository) -> Path:
+    """Where the person's hooks are. A relative path is one inside each checkout."""
+    configured = await git.with_hooks().ask(repo.path, "config", "--type=path", "core.hooksPath")
+    return Path(configured or os.path.join(repo.git_dir, "hooks"))
+
+
+async def push_branch(
+    git: GitRunner, repo: Repository, branch: str, commit: str, scratch: Path, report: Callable[[str], None]
+) -> None:
+    if not (remote := await push_remote_of(git, repo, branch)):
+        raise GraithError("no_remote", "the repository has no remote")
+    hook, limit = repo.path / await hooks_folder(git, repo) / "pre-push", SILENCE_LIMIT
+    with tempfile.TemporaryDirectory(dir=scratch) as only_hook:
+        if os.access(hook, os.X_OK):
+            # Not a link, since a hook often finds its helpers by its own path.
+            wrapper, limit = Path(only_hook, "pre-push"), HOOK_SILENCE_LIMIT
+            script = f'#!/bin/sh\nunset GIT_CONFIG_PARAMETERS\nexec {shlex.quote(str(hook))} "$@" >&2\n'
+            wrapper.write_bytes(os.fsencode(script))
+            wrapper.chmod(0o700)
+        await git.with_config({"core.hooksPath": only_hook}).run(
+            repo.path,
+            *("push", "--progress", "--", remote, f"{commit}:refs/heads/{branch}"),
+            step=Step(f"Pushing to {remote}", report, limit),
+        )

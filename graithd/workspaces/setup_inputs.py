@@ -1,0 +1,138 @@
+"""Learns which of a commit's files a `setup` depends on, by their access times.
+
+What `setup` has installed holds for another commit only if `setup` would have found the same there.
+"""
+
+import os
+import re
+import stat
+import tempfile
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+
+from graithd.workspaces.git import GitRunner
+
+MAX_SCRIPT_BYTES = 64 << 10
+MAX_TEXT_BYTES = 4 << 20
+
+Files = dict[str, str]  # Each path of a commit, with its mode and its object.
+
+_GIT_HEAD = ".git/HEAD"  # Every git command reads it.
+_SHAPE_THE_CHECKOUT = ".gitattributes", ".gitmodules", ".gitignore", ".lfsconfig"
+# Tools look for their settings by name, which leaves no access time if the file is not there.
+_SETTINGS = (
+    *(".*", "*.toml", "*.json", "*.yaml", "*.yml", "*.lock", "*.lockb", "*.cfg", "*.ini", "*.gyp", "*.mk"),
+    *("*file", "*.config.*", "*.properties", "*.gradle*", "go.*", "setup.py", "rust-toolchain", "patches"),
+)
+
+
+async def list_files(git: GitRunner, folder: str, commit: str) -> Files:
+    entries = (await git.run(folder, "ls-tree", "-r", "-z", commit)).split("\0")[:-1]
+    return {path: content for content, _, path in (entry.partition("\t") for entry in entries)}
+
+
+@dataclass
+class SetupInputs:
+    files: Files
+    declared: list[str] | None  # The project's own patterns, which stand in for all guesses about names.
+    used: set[str]  # The files that `setup` read or changed, and the folders that it listed.
+    text: bytes  # The script, and the small files that it read, which may name one that was not there.
+
+    def hold_for(self, files: Files, tree: Path) -> bool:
+        """Whether `setup` would do the same among `files`. `tree` is a checkout as it left it."""
+        differing = {path for path, _ in self.files.items() ^ files.items()}
+        if differing and self.declared is None and _GIT_HEAD in self.used:
+            return False
+        before, after = _folders(self.files), _folders(files)
+        for path in differing:
+            is_submodule = any(each.get(path, "").startswith("160000") for each in (self.files, files))
+            if is_submodule or path in self.used or os.path.basename(path) in _SHAPE_THE_CHECKOUT:
+                return False
+            if any(fnmatchcase(path, pattern) for pattern in self.declared or ()):
+                return False
+        near = {"", *map(os.path.dirname, self.used)}
+        for path in (self.files.keys() | before) ^ (files.keys() | after):
+            is_new = path not in self.files and path not in before
+            if is_new and os.path.lexists(tree / path):  # `setup` has made something of that name.
+                return False
+            if self.declared is None and self._would_notice(path, near):
+                return False
+        return True
+
+    def _would_notice(self, path: str, near: set[str]) -> bool:
+        folder, name = os.path.split(path)
+        if folder in self.used or (os.fsencode(name) in self.text and _is_word_in(name, self.text)):
+            return True
+        return folder in near and any(fnmatchcase(name, pattern) for pattern in _SETTINGS)
+
+
+class AccessWatch:
+    """Made just before `setup` runs. Its methods read the disk, so they belong in a thread."""
+
+    def __init__(self, tree: Path, files: Files) -> None:
+        self._tree = tree
+        self._files = files
+        self._stamps = {path: _arm(tree / path) for path in (*files, *_folders(files), _GIT_HEAD)}
+        self.began = max(stamp[1] for stamp in self._stamps.values() if stamp)  # In nanoseconds.
+
+    def finish(self, script: str, declared: list[str] | None) -> SetupInputs | None:
+        """None if nothing can be known, since the disk keeps no access times and no inputs are declared."""
+        if declared is None and not _keeps_access_times(self._tree.parent):
+            return None
+        used = set()
+        for path, before in self._stamps.items():
+            after = _stamp(self._tree / path)
+            was_listed = bool(before and after and before[0] != after[0])
+            if after != before if path in self._files else was_listed:
+                used.add(path)
+        text = bytearray(script.encode())
+        for path in sorted(used & self._files.keys()):
+            if len(text) < MAX_TEXT_BYTES:
+                text += b"\n" + _read_script(self._tree / path)
+        return SetupInputs(self._files, declared, used, bytes(text))
+
+
+def _folders(files: Files) -> set[str]:
+    parents = {os.path.dirname(path) for path in files}
+    return {"", *parents, *(str(above) for each in parents for above in PurePosixPath(each).parents[:-1])}
+
+
+def _is_word_in(name: str, text: bytes) -> bool:
+    return bool(re.search(rb"(?<![\w.-])" + re.escape(os.fsencode(name)) + rb"(?![\w.-])", text))
+
+
+def _arm(path: Path) -> tuple[int, int] | None:
+    """Linux renews only an access time that is older than the last change."""
+    try:
+        os.utime(path, ns=(0, path.lstat().st_mtime_ns), follow_symlinks=False)
+    except OSError:
+        return None
+    return _stamp(path)
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        found = path.lstat()
+    except OSError:
+        return None
+    return found.st_atime_ns, found.st_ctime_ns
+
+
+def _keeps_access_times(folder: Path) -> bool:
+    with tempfile.TemporaryDirectory(dir=folder) as name:
+        probe, file = Path(name), Path(name, "file")
+        file.write_bytes(b"text")
+        before = _arm(probe), _arm(file)
+        os.listdir(probe)
+        file.read_bytes()
+        return _stamp(probe) != before[0] and _stamp(file) != before[1]
+
+
+def _read_script(path: Path) -> bytes:
+    try:
+        with open(os.open(path, os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            found = os.fstat(file.fileno())
+            return file.read() if stat.S_ISREG(found.st_mode) and found.st_size <= MAX_SCRIPT_BYTES else b""
+    except OSError:
+        return b""

@@ -1,0 +1,136 @@
+"""The merge queue is the daemon's: it outlasts its client and its daemon, and tries again by itself."""
+
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.support.waiting import alive, until
+from tests.work.conftest import statuses
+
+
+class Gate:
+    """A check that waits until the test lets it pass, and scripts that note each of their runs."""
+
+    def __init__(self, world, team):
+        self.runs, self._open = world.home / "runs", world.home / "open"
+        note = f"$GRAITH_SESSION_ID $$ >> {self.runs}"
+        team.trust(
+            f'check = "echo check {note}; until test -e {self._open}; do sleep 0.05; done"\n'
+            f'teardown = "echo teardown {note}"'
+        )
+
+    def of(self, script):
+        """The trial's id and the pid of each run."""
+        lines = [line.split() for line in self.runs.read_text().splitlines()] if self.runs.exists() else []
+        return [(trial, int(pid)) for name, trial, pid in lines if name == script and "trial" in trial]
+
+    def open(self):
+        self._open.touch()
+
+
+def queue(world):
+    return [(each["session"], each["state"]) for each in world.json("queue")["queue"]]
+
+
+def test_the_queue_outlasts_its_terminal_and_is_listed_and_cancelled(world, team):
+    gate = Gate(world, team)
+    team.start("a", "b", "c", "d")
+    for name, tree in team.trees.items():
+        world.commit(tree, name)
+    merging = world.start("merge", "a", "b")
+    [(first, pid)] = until(lambda: gate.of("check"))
+    merging.send_signal(signal.SIGHUP)
+    merging.wait()
+    assert statuses(team.merge("c", "d", "--background")) == {"c": "queued", "d": "queued"}
+    assert queue(world) == [("a", "checking"), ("b", "queued"), ("c", "queued"), ("d", "queued")]
+    assert [each["queue"] for each in world.sessions().values()] == ["checking", "queued", "queued", "queued"]
+    assert "checking" in world.gr("list") and "a     main  checking" in world.gr("queue")
+    assert "with other options" in world.refused("merge", "b", "--squash")["text"]
+
+    world.gr("queue", "cancel", "a")
+    assert not alive(pid) and gate.of("teardown")[0][0] == first
+    assert "not in the merge queue" in world.refused("queue", "cancel", "a")["text"]
+    world.gr("delete", "d")
+    gate.open()
+    assert statuses(team.merge("c")) in ({"c": "merged"}, {"c": "nothing"})
+    assert [(world.repo / name).exists() for name in "abcd"] == [False, True, True, False]
+    a, b = world.info("a"), world.info("b")
+    assert (a["queue"], a["merged"], a["check"]) == (None, False, None)
+    assert (b["queue"], b["merged"], b["check"]["status"]) == (None, True, "passed")
+    assert b["check"]["commit"] == world.git("rev-parse", "HEAD", cwd=team.trees["b"])
+    listing = world.gr("queue")
+    assert "a: not merged; it was cancelled" in listing and "d: not merged; it was deleted" in listing
+    assert "b: merged into main" in listing
+
+
+@pytest.mark.parametrize("ending", ["restart", "kill", "stop"])
+def test_an_entry_is_torn_down_and_tried_again_by_the_next_daemon(world, team, ending):
+    gate = Gate(world, team)
+    team.start("a", "b")
+    for name, tree in team.trees.items():
+        world.commit(tree, name)
+    merging = world.start("merge", "a", "b", "--delete")
+    [(trial, pid)] = until(lambda: gate.of("check"))
+    if ending == "kill":
+        world.kill()
+    else:
+        world.gr("daemon", ending)
+    if ending == "stop":
+        assert [name for name, _ in gate.of("teardown")] == [trial]
+        world.gr("daemon", "start")
+    until(lambda: len(gate.of("check")) == 2)
+    assert not alive(pid) and [name for name, _ in gate.of("teardown")] == [trial]
+    gate.open()
+    assert merging.wait(60) == 0 and merging.output.read_text().count("merged into main") == 2
+    assert (world.repo / "b").exists() and not world.sessions() and not [*world.paths.trials.iterdir()]
+
+
+def test_a_daemon_that_dies_after_moving_the_base_finishes_the_entry(world, team):
+    origin, hook = team.add_origin(), world.repo / ".git/hooks/pre-push"
+    hook.write_text("#!/bin/sh\ntest -e ~/pushing && exit; touch ~/pushing; sleep 300\n")
+    hook.chmod(0o755)
+    team.start("a")
+    team.change("a", 1, "uncommitted", commit=False)
+    merging = world.start("merge", "a", "--commit", "--squash", "--push", "--delete")
+    until((world.home / "pushing").exists)
+    world.kill()
+    assert merging.wait(60) == 0 and "; pushed; deleted" in merging.output.read_text()
+    assert world.git("log", "-2", "--format=%s", "main", cwd=origin) == "a: change shared\nWrite shared"
+
+
+def test_a_session_that_is_handed_back_is_tried_again_three_times_at_most(world, team):
+    team.trust('check = "echo ran >> ~/ran; seq 100; test -e fixed"')
+    team.start("mends", "fails")
+    for name, tree in team.trees.items():
+        world.commit(tree, name)
+    done = world.run("merge", "fails", "mends", "--hand-back")
+    log = Path(world.json("queue")["queue"][0]["result"]["log"])
+    assert done.returncode == 1 and "  100\n" in done.stdout and f"{log.parent.name}/check.log" in done.stdout
+    assert log.read_text().split() == [str(n) for n in range(1, 101)]
+    assert "check failed" in world.gr("list") and world.info("fails")["queue"] is None
+
+    def entry(name):
+        found = world.json("queue")
+        return next(each for each in [*found["queue"], *found["finished"]] if each["session"] == name)
+
+    for retry in 1, 2, 3:
+        world.commit(team.trees["fails"], f"try-{retry}")
+        until(lambda retry=retry: (found := entry("fails"))["retries"] == retry and found["result"])
+    assert entry("fails")["state"] == "done" and "is not tried again" in entry("fails")["result"]["message"]
+    assert len(world.lines("msg", "sub", "-t", "inbox:fails")) == 3
+
+    (team.trees["mends"] / "fixed").touch()
+    world.commit(team.trees["mends"], "half")
+    until(lambda: "rest of its work" in entry("mends")["waits_for"])
+    world.kill()
+    world.commit(team.trees["mends"], "fixed")
+    until(lambda: world.info("mends")["merged"])
+    assert (world.repo / "fixed").exists() and (world.home / "ran").read_text().count("ran") == 6
+
+
+def test_a_damaged_queue_stops_only_merging(world, team):
+    world.paths.make_run_dir()
+    world.paths.queue.write_text("{")
+    team.start("a")
+    assert world.refused("merge", "a")["code"] == "damaged_data" and world.paths.queue.read_text() == "{"

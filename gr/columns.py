@@ -48,7 +48,12 @@ def git_text(session: Session) -> str:
     if session.git_error:
         return "unknown"
     unpushed = f"{session.unpushed_count} unpushed" if session.unpushed_count else ""
-    return ", ".join(filter(None, ["dirty" * session.dirty, unpushed, "diverged" * session.diverged]))
+    if session.dirty is None:
+        return "" if session.deleted_at else "unknown"
+    dirty = "dirty" if session.dirty else ""
+    return ", ".join(
+        filter(None, [dirty, unpushed, *session.unsaved, "diverged" if session.diverged else ""])
+    )
 
 
 def conflicts_text(session: Session) -> str:

@@ -11,6 +11,8 @@ from protocol.errors import GraithError
 
 # A socket's path holds 104 bytes on macOS, and 108 on Linux.
 _LONGEST_RUN_DIR = 100 - len("/graith.sock")
+# Programs add up to 47 bytes to TMPDIR for a socket, as Chromium does.
+_LONGEST_TMP_ROOT = 103 - 47 - len("/0123abcd")
 
 
 def _xdg(variable: str, fallback: str) -> Path:
@@ -36,6 +38,13 @@ def is_locked(lock: Path) -> bool:
     except OSError as error:
         return isinstance(error, BlockingIOError)
     return False
+
+
+def check_private(folder: Path) -> None:
+    """Refuse a folder that another user could have made, or could write to."""
+    found = folder.lstat()
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o022:
+        raise GraithError("unsafe_socket", f"{folder} is not a folder of yours alone", "remove it")
 
 
 class Paths:
@@ -66,6 +75,8 @@ class Paths:
         self.queue = data / "queue.json"
         self.hosts = data / "hosts"
         self.tmp = data / "tmp"
+        if len(bytes(self.tmp)) > _LONGEST_TMP_ROOT:
+            self.tmp = Path(f"/tmp/graith-{os.getuid()}-{zlib.crc32(bytes(data)):08x}-tmp")
         self.bin = data / "bin"
         self.kit = data / "kit"
         self.hook = self.kit / "hook"
@@ -89,6 +100,4 @@ class Paths:
 
     def check_run_dir(self) -> None:
         # Whoever can write here can pose as the daemon, and collect the person's token.
-        found = self.run.lstat()
-        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o022:
-            raise GraithError("unsafe_socket", f"{self.run} is not a folder of yours alone", "remove it")
+        check_private(self.run)

@@ -274,24 +274,26 @@ def test_rebase_in_conflict_goes_on_after_a_restore(world):
     assert Path(tree, "README").read_text() == "mine\n"
 
 
-def test_restore_works_from_the_snapshot_when_the_trash_is_lost(world):
+def test_restore_brings_back_the_commits_when_the_trash_is_lost(world):
     tree = Path(world.new("a")["worktree_path"])
     world.commit(tree, "committed")
-    (tree / "untracked").write_text("kept")
-    (tree / "README").unlink()
     before = picture(world, tree)
     world.gr("delete", "a")
     shutil.rmtree(world.paths.trash)
-    world.gr("restore", "a")
+    assert "folder was lost" in world.run("restore", "a").stderr
     assert picture(world, tree) == before
 
 
-def test_delete_is_refused_when_the_work_cannot_be_saved(world):
-    tree = Path(world.new("a")["worktree_path"])
+def test_delete_keeps_the_branch_when_the_repository_takes_no_ref(world):
+    session = world.new("a")
+    commit = world.commit(session["worktree_path"], "work")
     (world.repo / ".git/refs/graith").write_text(world.git("rev-parse", "HEAD"))
-    assert world.refused("delete", "a")["code"] == "not_saved"
-    assert tree.is_dir()
-    assert "a" in world.sessions()
+    assert "until it is purged" in world.run("delete", "a").stderr
+    world.git("worktree", "prune")
+    assert world.git("rev-parse", session["branch"]) == commit == head(world, world.json("restore", "a"))
+    world.gr("delete", "a")
+    world.gr("purge", "a")
+    assert_nothing_made(world)
 
 
 def test_delete_removes_only_what_graith_made_and_nothing_in_use(world):

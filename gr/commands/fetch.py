@@ -50,5 +50,6 @@ def command(invocation: Invocation, session: str, name: str | None, repo: str | 
     copy, quoted = fetched.session, shlex.quote(fetched.session.name)
     if not fetched.changed:
         return Output(copy, f"{copy.name} has all that {snapshot.session.name} has.")
-    ways = f"`gr diff {quoted}` shows it, and `gr merge {quoted}{' --commit' * copy.dirty}` takes it."
+    option = "" if copy.dirty is False else " --commit"
+    ways = f"`gr diff {quoted}` shows it, and `gr merge {quoted}{option}` takes it."
     return Output(copy, f"Fetched {snapshot.session.name} as {copy.name}, on {copy.branch}. {ways}")

@@ -38,8 +38,9 @@ def command(
         raise GraithError(
             "no_remote", f"{found.repo_name} has no remote to push to", "add one with `git remote add`"
         )
-    if found.dirty:
-        invocation.notice(Notice(f"{found.name} has uncommitted work, which the pull request will lack"))
+    if found.dirty is not False:
+        has = "has" if found.dirty else "may have"
+        invocation.notice(Notice(f"{found.name} {has} uncommitted work, which the pull request will lack"))
 
     def run(*argv: str, input: str = "") -> str:
         """In the person's own checkout and terminal, where git can ask for a password."""

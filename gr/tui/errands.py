@@ -124,8 +124,9 @@ def _at_stake(session: Session) -> str:
         return f"Its folder, {tilde(session.worktree_path)}, stays as it is."
     if session.workspace == "scratch":
         return "It has no repository, so its files are saved nowhere else."
-    if session.git_error or session.worktree_missing:
+    if session.dirty is None or session.worktree_missing:
         return "git cannot tell whether it has unsaved work."
-    unsaved = ["uncommitted changes"] * session.dirty
+    unsaved = ["uncommitted changes"] if session.dirty else []
     unsaved += [counted(session.unpushed_count, "unpushed commit")] * bool(session.unpushed_count)
+    unsaved += session.unsaved
     return f"It has {' and '.join(unsaved) or 'no uncommitted changes or unpushed commits'}."

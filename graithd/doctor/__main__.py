@@ -18,6 +18,7 @@ CHECKS = {
     "git": "programs.git",
     "config": "files.config",
     "daemon": "processes.daemon",
+    "moves": "moves.moves",
     "state": "files.state",
     "messages": "messages.link",
     "modes": "files.modes",

@@ -1,6 +1,8 @@
 """What a check is given, and what it yields."""
 
+import contextlib
 import functools
+import os
 import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -51,3 +53,19 @@ def output_of(*command: str | Path) -> str:
         cause = done.stderr.strip().rpartition("\n")[2][:300] or f"exit code {done.returncode}"
         raise GraithError("failed", f"{name} failed ({cause})")
     return done.stdout.strip()
+
+
+def git_output(git_dir: Path, *args: str) -> str:
+    return output_of("git", f"--git-dir={git_dir}", "-c", f"core.hooksPath={os.devnull}", *args)
+
+
+def current_git_dir(paths: Paths) -> Path | None:
+    """The git folder of the repository that the doctor is run in, unless a sandbox could have written it."""
+    with contextlib.suppress(GraithError, OSError):
+        if not is_graiths(paths, Path.cwd()):
+            return Path(output_of("git", "rev-parse", "--path-format=absolute", "--git-common-dir")).resolve()
+    return None
+
+
+def is_graiths(paths: Paths, folder: Path) -> bool:
+    return any(folder.is_relative_to(own.resolve()) for own in (paths.data, paths.worktrees, paths.tmp))

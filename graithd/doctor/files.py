@@ -13,6 +13,7 @@ from graithd.flows.schedules.file import read_schedules
 from graithd.messaging.database import check_readable
 from graithd.sessions.records import Record
 from graithd.sessions.state_file import read_state
+from graithd.workspaces.relinking import moved_to
 from protocol.config.document import as_table, without_secrets
 from protocol.config.load import load_config
 from protocol.errors import GraithError
@@ -52,7 +53,9 @@ def state(installation: Installation) -> Iterator[Found]:
     check_readable(installation.paths.messages)
     yield Found("ok", counted(len(live), "session"))
     for record in live:
-        if record.status != "creating" and not os.path.isdir(record.workspace.path):
+        workspace = record.workspace
+        has_moved = moved_to(workspace) or (workspace.repo and not workspace.repo.exists)
+        if record.status != "creating" and not (os.path.isdir(workspace.path) or has_moved):
             cause = f"the folder of {record.name} is gone ({tilde(record.workspace.path)})"
             yield Found("warning", cause, "`gr delete` tidies up, and `gr restore` then makes it again")
     read_schedules(installation.paths.schedules)  # The daemon starts with a bad one, but runs no schedule.

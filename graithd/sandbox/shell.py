@@ -38,7 +38,7 @@ def wrapper_for(asked: ShellTerms) -> ShellWrapper:
             "user namespaces are not allowed here, so a command can write a .git in the workspace"
         )
     guard = Guard(paths, paths.config_in_force(), [*asked.hidden, str(default_config())])
-    sessions = [str(folder) for folder in (paths.worktrees, paths.scratch, paths.tmp)]
+    sessions = [str(folder) for folder in (paths.worktrees, paths.scratch, paths.tmp, paths.data / "tmp")]
     write = _writable(asked, guard, sessions, warnings.append) if asked.writes else []
     read = [*sessions, *existing([paths.bin, paths.kit, "/dev/urandom", "/dev/random"])]
     argv = embedded.launch(

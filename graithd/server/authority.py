@@ -65,6 +65,7 @@ AUTHORITY: dict[type[Message], Row] = {
     sessions.Delete: FAMILY,
     sessions.Restore: UNCONFINED,
     sessions.Purge: PERSON,
+    sessions.FollowMoves: PERSON,
     sessions.Rename: FAMILY,
     sessions.SetSummary: Row(May.OWN_TREE, May.OWN_TREE),
     terminal.Attach: FAMILY,

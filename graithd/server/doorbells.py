@@ -13,6 +13,7 @@ from pathlib import Path
 
 from graithd.sessions.environment import doorbell_of
 from graithd.sessions.fleet import Fleet
+from graithd.sessions.records import Record
 from protocol.pipes import ends_of
 
 log = logging.getLogger(__name__)
@@ -45,7 +46,7 @@ class Doorbells:
         record = fleet.registry.records.get(session_id)
         adapter = fleet.monitor(session_id).traits.adapter if record and record.status == "running" else None
         wanted = adapter and adapter.blocks_sockets
-        if session_id in self._bells and not (wanted and self._bells[session_id][0].exists()):
+        if session_id in self._bells and not (record and wanted and self._is_in_place(record)):
             path, fd = self._bells.pop(session_id)
             loop.remove_reader(fd)
             os.close(fd)
@@ -57,6 +58,10 @@ class Doorbells:
             fd = _open_fifo(str(path), os.O_RDWR)  # As its own writer, it never reads an end of file.
             self._bells[session_id] = path, fd
             loop.add_reader(fd, self._answer, path, fd)
+
+    def _is_in_place(self, record: Record) -> bool:
+        path, _ = self._bells[record.id]
+        return path == doorbell_of(self._fleet.paths, record) and path.exists()
 
     def _answer(self, bell: Path, fd: int) -> None:
         with contextlib.suppress(BlockingIOError):

@@ -13,8 +13,9 @@ from graithd.sandbox.grants import covering
 from graithd.sandbox.guard import CODE, Guard
 from graithd.sandbox.launcher import NETWORK_ABI, landlock_abi
 from graithd.sandbox.policy import Policy, existing
-from graithd.sessions.environment import tmp_folder, virtualenv_link
+from graithd.sessions.environment import virtualenv_link
 from graithd.sessions.records import Record
+from graithd.sessions.tmp_folders import tmp_folder
 from graithd.workspaces import gitconfig
 from graithd.workspaces.git import GitRunner
 from graithd.workspaces.submodules import borrowed_folders

@@ -1,27 +1,40 @@
 """`gr delete`, and its two sequels: `gr restore` and `gr purge`."""
 
+import contextlib
+import logging
 import os
+from collections.abc import Iterator
 
 from graithd.sessions.create import forget
-from graithd.sessions.environment import session_git
 from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.mail import return_unread
 from graithd.sessions.naming import check_name
 from graithd.sessions.records import Record, now
+from graithd.sessions.rescuing import rescue_at_delete, rescue_at_purge
 from graithd.sessions.setup import end_setup, tear_down
+from graithd.sessions.stacking import move_dependents
 from graithd.sessions.stop import cancel_creation, end_agents
+from graithd.sessions.tmp_folders import make_tmp_folder, remove_unused_tmp_folders
 from graithd.sessions.views import inbox_of
-from graithd.workspaces.trash import CloneTrash, Trash
-from protocol.errors import GraithError
+from graithd.workspaces.clone_trash import CloneTrash
+from graithd.workspaces.relinking import link_clone
+from graithd.workspaces.trash import Trash
+from graithd.workspaces.worktree_trash import WorktreeTrash
+from protocol.errors import GraithError, from_os_error
+from protocol.messages import Notice
 from protocol.messages.terminal import Ended
+from protocol.paths import tilde
+
+log = logging.getLogger(__name__)
 
 
-def _trash(fleet: Fleet, record: Record) -> Trash | CloneTrash:
-    if record.workspace.own_clone:
-        lost = not (os.path.isdir(record.workspace.path) or (fleet.paths.trash / record.id / "tree").is_dir())
-        clone, created = fleet.clone(record, writing=lost), record.created_at.timestamp()
-        return CloneTrash(clone, record.workspace, fleet.paths.trash / record.id, created)
-    return Trash(session_git(record.id), record.workspace, fleet.paths.trash / record.id)
+def trash_of(fleet: Fleet, record: Record) -> Trash:
+    workspace, folder = record.workspace, fleet.paths.trash / record.id
+    if workspace.own_clone:
+        return CloneTrash(fleet.clone(record, writing=True), workspace, folder)
+    if workspace.kind == "worktree":
+        return WorktreeTrash(fleet.git(record), workspace, folder)
+    return Trash(workspace, folder)
 
 
 def check_unshared(fleet: Fleet, records: list[Record]) -> None:
@@ -43,58 +56,120 @@ async def delete(fleet: Fleet, record: Record, notify: Notify | None = None) -> 
         return
     async with fleet.locked(record) as record:
         await end_setup(fleet, record)
-        trash = _trash(fleet, record)
         await fleet.registry.update(record.id, unfinished="delete")
+        trash, tell = trash_of(fleet, record), notify or _log
         try:
             await end_agents(fleet, [record])
             if notify:
                 await tear_down(fleet, record, notify)
+            if not trash.tree:
+                with _warning(tell, f"some work of {record.name} is only in the trash"):
+                    await rescue_at_delete(fleet, record)
             async with fleet.repo_lock(record.workspace):
                 check_unshared(fleet, [record])
-                await trash.save()
-        except (GraithError, OSError) as error:
-            await fleet.registry.observe(record.id, unfinished=None)
-            cause = f"the work of {record.name} could not be saved ({error})"
+                if os.path.isdir(record.workspace.path) and not trash.tree:
+                    with contextlib.suppress(GraithError, OSError):
+                        await trash.clear()  # The first release could leave a part of an earlier delete.
+                trash.put_away()
+        except Exception as error:
+            await abandon_delete(fleet, record)
+            if not isinstance(error, GraithError | OSError):
+                raise
+            cause = f"{record.name} could not be moved to the trash ({_cause(error)})"
             raise GraithError("not_saved", cause, "it is stopped, and nothing was deleted") from None
+        await move_dependents(fleet, record, tell)
         async with fleet.repo_lock(record.workspace):
-            await trash.put_away()
+            with _warning(tell, f"your repository lists {record.name}'s branch until it is purged"):
+                await trash.withdraw()
         await fleet.registry.observe(
             record.id, unfinished=None, deleted_at=now(), interrupted=False, asleep=False
         )
+        if record.workspace.moved_from and record.workspace.ours:
+            tell(
+                Notice(f"its worktree and branch stay, since you moved it to {tilde(record.workspace.path)}")
+            )
         fleet.conflicts.pop(record.id, None)
-        fleet.trees.looked_at.add(record.id)
+        fleet.trees.forget(record.id)
         fleet.journal.emit(record.id, "deleted", "was deleted")
         fleet.console(record.id).announce(Ended("deleted"))
-        await return_unread(fleet, record)
+        await remove_unused_tmp_folders(fleet.paths, fleet.registry.records)
+        with _warning(tell, f"the unread messages of {record.name} are returned only when it is purged"):
+            await return_unread(fleet, record)
+
+
+async def abandon_delete(fleet: Fleet, record: Record) -> None:
+    """Take back a delete that was begun, so that no later daemon finishes it."""
+    trash = trash_of(fleet, record)
+    with _warning(_log, f"the delete of {record.name} was not all undone"):
+        if trash.tree:
+            await trash.bring_back()
+        if os.path.isdir(record.workspace.path):
+            await trash.clear()
+    await fleet.registry.observe(record.id, unfinished=None)
 
 
 async def restore(fleet: Fleet, record: Record, name: str | None = None) -> list[str]:
     """It comes back stopped. Returns warnings."""
     async with fleet.locked(record) as record:
+        if record.unfinished == "purge":
+            raise GraithError("purged", f"{record.name} is partly purged", "`gr purge` finishes that")
         check_name(name := name or record.name)
         try:
             fleet.registry.check_name_is_free(name, record.id)
         except GraithError as error:
             raise GraithError(error.code, error.message, "restore it under another with --as") from None
-        trash = _trash(fleet, record)
+        trash, workspace = trash_of(fleet, record), record.workspace
         await fleet.registry.update(record.id, unfinished="restore", name=name)
         try:
-            async with fleet.repo_lock(record.workspace):
+            async with fleet.repo_lock(workspace):
                 warnings = await trash.bring_back()
         except (GraithError, OSError):
             await fleet.registry.observe(record.id, unfinished=None, name=record.name)
             raise
+        with _warning(lambda notice: warnings.append(notice.text), f"{name} is back, but not tidied up"):
+            async with fleet.repo_lock(workspace):
+                await trash.clear()
+                if workspace.own_clone and workspace.repo and workspace.repo.exists:
+                    await link_clone(fleet.tree_git(record, writing=True), workspace)
+                    await fleet.clone(record).sync()
         await fleet.registry.observe(record.id, unfinished=None, deleted_at=None)
-        await trash.empty()
+        with contextlib.suppress(GraithError, OSError):
+            make_tmp_folder(fleet.paths, record)  # `gr shell` needs it before any launch has made it.
         fleet.trees.check_soon(record.id)
         return warnings
 
 
-async def purge(fleet: Fleet, record: Record) -> None:
-    async with fleet.locked(record):
+async def purge(fleet: Fleet, record: Record, notify: Notify | None = None) -> None:
+    """With nobody to `notify`, a sandboxed session waits for a repository that is away."""
+    async with fleet.locked(record) as record:
+        trash, workspace = trash_of(fleet, record), record.workspace
+        if record.unfinished != "purge" and workspace.repo:
+            if workspace.repo.exists:
+                await rescue_at_purge(fleet, record, trash, notify or _log)
+            elif workspace.own_clone and not notify:
+                return
         # Not `update`: purging is how a person makes room on a full disk.
         await fleet.registry.observe(record.id, unfinished="purge")
-        await _trash(fleet, record).empty()
+        await trash.destroy()
         await return_unread(fleet, record)
         await fleet.messages.forget(record.id, inbox_of(record.id))
         await forget(fleet, record.id)
+        fleet.trees.forget(record.id)
+        await remove_unused_tmp_folders(fleet.paths, fleet.registry.records)
+
+
+@contextlib.contextmanager
+def _warning(notify: Notify, consequence: str) -> Iterator[None]:
+    """Turn the failure of a step that the operation can do without into a warning."""
+    try:
+        yield
+    except (GraithError, OSError) as error:
+        notify(Notice(f"{consequence}: {_cause(error)}"))
+
+
+def _cause(error: GraithError | OSError) -> str:
+    return (from_os_error(error) if isinstance(error, OSError) else error).message
+
+
+def _log(notice: Notice) -> None:
+    log.warning(notice.text)

@@ -17,8 +17,8 @@ from graithd.keeper.processes import MARKER
 from graithd.sessions.records import Record
 from graithd.sessions.relocation import relocate
 from graithd.sessions.state_file import write_atomically
+from graithd.sessions.tmp_folders import make_tmp_folder, tmp_folder
 from graithd.workspaces.git import GitRunner
-from graithd.workspaces.worktree import repo_folder
 from protocol.environment import DOORBELL, SOCKET, TOKEN, without_markers
 from protocol.messages.sessions import Environment
 from protocol.paths import Paths
@@ -55,7 +55,7 @@ class Environments:
 def agent_environment(
     paths: Paths, record: Record, inherited: dict[str, str], launch_id: str, token: str
 ) -> dict[str, str]:
-    tmp_folder(paths, record).mkdir(0o700, parents=True, exist_ok=True)
+    make_tmp_folder(paths, record)
     follow_ssh_agent(paths, inherited.get("SSH_AUTH_SOCK"))
     return agent_variables(paths, record, inherited, launch_id) | {TOKEN: token}
 
@@ -106,13 +106,6 @@ def virtualenv_link(paths: Paths, record: Record) -> Path:
 def with_tree_hooks(git: GitRunner, paths: Paths, record: Record) -> GitRunner:
     """A runner for the session's tree, whose hooks get the variables that its agent's would."""
     return dataclasses.replace(git, hook_env=partial(tree_variables, paths, record))
-
-
-def tmp_folder(paths: Paths, record: Record) -> Path:
-    repo = record.workspace.repo
-    if record.sandbox:  # A shared one would be a way to its neighbours.
-        return paths.sandboxes / record.id / "tmp"
-    return repo_folder(paths.tmp, repo) if repo else paths.tmp / record.id
 
 
 def doorbell_of(paths: Paths, record: Record) -> Path:

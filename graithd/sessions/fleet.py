@@ -82,7 +82,7 @@ class Fleet:
         self.environments = Environments(self.keeper)
         self.clock = RetentionClock(self.paths.clock, bool(self.registry.records or self.messages.streams))
         self.ports = Ports(self.registry)
-        self.trees = TreeWatch(self.registry, self.tree_git, self.clone)
+        self.trees = TreeWatch(self.registry, self.git, self.tree_git, self.clone)
 
     @property
     def guard(self) -> Guard:
@@ -140,7 +140,7 @@ class Fleet:
             current = self.registry.records.get(record.id)
             if not current or bool(current.deleted_at) != bool(record.deleted_at):
                 raise GraithError("not_found", f"{record.name} was deleted or restored meanwhile")
-            yield current
+            yield await self.trees.follow_move(current)
 
     def repo_lock(self, workspace: Workspace) -> asyncio.Lock:
         return self.repo_locks[workspace.repo.git_dir if workspace.repo else ""]

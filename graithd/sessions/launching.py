@@ -7,12 +7,15 @@ import secrets
 import signal
 import time
 
+from msgspec.structs import replace
+
 from graithd.agents.launch import check_launch
 from graithd.keeper.link import Child, Order
 from graithd.sessions.conversation import launch_spec, site_of, traits_of
 from graithd.sessions.environment import agent_environment
 from graithd.sessions.fleet import Fleet, Launch, Notify
 from graithd.sessions.records import LaunchRecord, Record, now
+from graithd.sessions.tmp_folders import next_tmp_folder
 from protocol.messages.sessions import Environment
 from protocol.messages.terminal import Ended, Size
 
@@ -43,6 +46,7 @@ async def start(
     prompt, cwd = record.first_prompt, record.workspace.cwd
     launch_id, token, inherited = secrets.token_hex(8), secrets.token_urlsafe(24), environment.decoded()
     program = check(fleet, record, environment, prompt)
+    record = replace(record, tmp=str(next_tmp_folder(fleet.paths, record)))
     env = agent_environment(fleet.paths, record, inherited, launch_id, token)
     env |= {"PWD": cwd} | fleet.settings.config.agents[record.agent].env
     spec = await launch_spec(fleet, record, site_of(record, env, program), prompt, notify)
@@ -52,6 +56,7 @@ async def start(
         agent_session_id=spec.conversation.id,
         transcript=spec.conversation.transcript,
         sandbox=record.sandbox,
+        tmp=record.tmp,
         forked_at=now() if spec.way == "fork" else record.forked_at,
     )
     fleet.environments.keep(record.id, environment)

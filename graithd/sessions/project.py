@@ -52,6 +52,14 @@ def trust(paths: Paths, repo: Repository, wanted: bool | None) -> Trusted:
     return Trusted(str(_file(repo)), _is_trusted(paths, repo, text or ""), text or "")
 
 
+def carry_trust(paths: Paths, old: Repository, new: Repository) -> None:
+    """Let what was trusted in a repository hold where it has moved to."""
+    if _mark(paths, old).exists() and not _mark(paths, new).exists():
+        write_atomically(_mark(paths, new), _mark(paths, old).read_bytes())
+    if not old.exists:
+        _mark(paths, old).unlink(missing_ok=True)
+
+
 def _file(repo: Repository) -> Path:
     return Path(repo.path, NAME)
 

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from graithd.keeper.processes import end_processes
 from graithd.sessions import launching, setup
 from graithd.sessions.create import undo_create
-from graithd.sessions.delete import delete, purge, restore
+from graithd.sessions.delete import abandon_delete, delete, purge, restore
 from graithd.sessions.environment import git_marker
 from graithd.sessions.fleet import Fleet
 from graithd.sessions.records import LaunchRecord, Record
@@ -39,15 +39,19 @@ async def recover(fleet: Fleet) -> None:
         await end_processes({git_marker(record.id) for record in unfinished})
     for record in unfinished:
         try:
-            await _FINISH[record.unfinished](fleet, record)
+            if record.unfinished == "delete" and record.id in fleet.launches:
+                await abandon_delete(fleet, record)  # Nobody is there to say that its agent should still end.
+            else:
+                await _FINISH[record.unfinished](fleet, record)
         except (GraithError, OSError) as error:
             log.error("cannot finish an operation", extra={"session": record.id, "error": error})
+    for record in fleet.registry.live():
+        fleet.trees.check_soon(record.id)
 
 
 async def _find_agent(fleet: Fleet, record: Record) -> None:
     if not record.launch:
         return
-    fleet.trees.check_soon(record.id)
     child = fleet.keeper.children.get(record.launch.id)
     if child and record.launch.token_hash:
         await launching.adopt(fleet, record.id, child)

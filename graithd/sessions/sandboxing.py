@@ -11,6 +11,8 @@ from graithd.sandbox.grants import covering, refusal
 from graithd.sandbox.terms import Terms, terms_for
 from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.records import Record
+from graithd.sessions.tmp_folders import tmp_folder
+from graithd.workspaces.trash import SUFFIX
 from protocol.errors import GraithError
 from protocol.messages import Message, Notice
 from protocol.messages.sessions import Create, Environment
@@ -52,7 +54,17 @@ def _check_no_wider(record: Record, terms: Terms | None, limit: Terms) -> None:
 
 
 def _users_of(fleet: Fleet, folder: str) -> list[Record]:
-    return [record for record in fleet.registry.live() if covering([record.workspace.path], folder)]
+    return [
+        each for each in fleet.registry.live() if covering([os.path.realpath(each.workspace.path)], folder)
+    ]
+
+
+def _written_by_sandboxes(fleet: Fleet) -> list[str]:
+    """List where their files can be, other than in a live session's workspace."""
+    paths, records = fleet.paths, [each for each in fleet.registry.records.values() if each.sandbox]
+    folders = [paths.sandboxes, paths.trash, *(tmp_folder(paths, record) for record in records)]
+    folders += [Path(record.workspace.path + SUFFIX) for record in records]
+    return [os.path.realpath(folder) for folder in folders]
 
 
 def vet(fleet: Fleet, caller: str, request: Message) -> None:
@@ -78,14 +90,14 @@ async def resolve_repository(fleet: Fleet, request: Create, caller: str | None) 
         raise GraithError("forbidden", "a sandboxed session cannot use --branch or --pr")
     if request.repo is None:
         return None
-    folder, paths, subfolder = os.path.realpath(request.repo), fleet.paths, None
+    folder, subfolder = os.path.realpath(request.repo), None
     owner = next((r for r in _users_of(fleet, folder) if r.sandbox and r.workspace.ours), None)
     if owner and owner.workspace.repo and not request.in_place:
         await fleet.trees.check(owner.id)  # So that its branch can be a base.
         subfolder = os.path.relpath(folder, os.path.realpath(owner.workspace.path))
         request.repo = folder = owner.workspace.repo.path
         request.base = owner.workspace.branch if request.base == "HEAD" else request.base
-    elif owner or covering(map(str, (paths.sandboxes, paths.trash)), folder):
+    elif owner or covering(_written_by_sandboxes(fleet), folder):
         raise refusal(
             "git cannot be run unconfined in a sandbox's folder",
             "name a repository with -C, or use --no-repo",

@@ -15,10 +15,11 @@ from typing import IO
 from graithd.keeper.processes import end_processes
 from graithd.process_groups import signal_group
 from graithd.sandbox.policy import Policy
-from graithd.sessions.environment import agent_variables, tmp_folder
+from graithd.sessions.environment import agent_variables
 from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.project import Project
 from graithd.sessions.records import Record
+from graithd.sessions.tmp_folders import make_tmp_folder, tmp_folder
 from graithd.workspaces.git import GitRunner
 from protocol.durations import exact_duration
 from protocol.errors import GraithError
@@ -131,6 +132,7 @@ def git_as_session(fleet: Fleet, record: Record, marker: str) -> GitRunner:
 def _surroundings(
     fleet: Fleet, record: Record, marker: str, tmp: Path | None
 ) -> tuple[dict[str, str], Policy | None]:
+    make_tmp_folder(fleet.paths, record)
     tmp = tmp or tmp_folder(fleet.paths, record)
     tmp.mkdir(0o700, parents=True, exist_ok=True)
     env = agent_variables(fleet.paths, record, fleet.environments.variables(record.id), marker)

@@ -1,6 +1,7 @@
 """state.json. A file that is damaged, newer or foreign is never overwritten, and never read as empty."""
 
 import contextlib
+import errno
 import fcntl
 import os
 import sys
@@ -10,6 +11,7 @@ from typing import TypeVar
 import msgspec
 
 from graithd.sessions.records import Record
+from graithd.sessions.spare_room import keep_room, release_room, write_in_spare
 from protocol.errors import GraithError
 
 FORMAT = "graith-py"
@@ -58,11 +60,25 @@ def read_versioned(path: Path, format_name: str, version: int, kind: type[_Conte
 def write_state(path: Path, records: list[Record]) -> None:
     content = msgspec.json.encode(_State(FORMAT, VERSION, records))
     try:
-        write_atomically(path, content)
+        _write_even_if_full(path, content)
     except OSError as error:
         raise GraithError("io", f"cannot save {path} ({error.strerror})", "nothing was changed") from None
+    keep_room(path, len(content))
     with contextlib.suppress(OSError):
         write_atomically(_backup(path), content, sync=False)
+
+
+def _write_even_if_full(path: Path, content: bytes) -> None:
+    try:
+        write_atomically(path, content)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        try:
+            write_in_spare(path, content)
+        except OSError:
+            release_room(path)
+            write_atomically(path, content)
 
 
 def write_atomically(path: Path, content: bytes, sync: bool = True, mode: int = 0o600) -> None:

@@ -3,14 +3,18 @@
 import asyncio
 import contextlib
 import logging
+import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
+from msgspec.structs import replace
+
 from graithd.sessions.records import Record
 from graithd.sessions.registry import Changes, Registry
 from graithd.workspaces.clone import Clone
-from graithd.workspaces.git import GitRunner
+from graithd.workspaces.git import GitError, GitRunner
+from graithd.workspaces.relinking import moved_to
 from graithd.workspaces.status import TreeStatus, read_status
 from protocol.errors import GraithError
 
@@ -29,10 +33,12 @@ class TreeWatch:
         self,
         registry: Registry,
         git_for: Callable[[Record], GitRunner],
+        tree_git_for: Callable[[Record], GitRunner],
         clone_of: Callable[[Record, bool], Clone],
     ) -> None:
         self._registry = registry
         self._git_for = git_for
+        self._tree_git_for = tree_git_for
         self._clone_of = clone_of  # With whether it may be written to.
         self._synced: dict[str, str | None] = {}  # The commit that each clone was at.
         self._delivered: dict[str, list[str]] = {}
@@ -49,6 +55,22 @@ class TreeWatch:
 
     def check_soon(self, session_id: str) -> None:
         self._due.add(session_id)
+
+    def forget(self, session_id: str) -> None:
+        """Drop what is known of a deleted session, which says nothing about it once it is restored."""
+        for known in self._synced, self._delivered, self._statuses, self._checked, self._as_of:
+            known.pop(session_id, None)
+        self.looked_at.add(session_id)
+
+    async def follow_move(self, record: Record) -> Record:
+        """Return the record with its worktree's new path, if `git worktree move` has given it one."""
+        if not (path := moved_to(workspace := record.workspace)):
+            return record
+        made_at = workspace.moved_from or workspace.path
+        is_back = path == os.path.realpath(made_at)
+        workspace = replace(workspace, path=path, moved_from=None if is_back else made_at)
+        await self._registry.observe(record.id, workspace=workspace)
+        return replace(record, workspace=workspace)
 
     async def freshen(self, session_ids: list[str]) -> None:
         """Somebody is asking, and may have edited files by hand. A few trees are worth a short wait."""
@@ -78,16 +100,30 @@ class TreeWatch:
         if not record or record.deleted_at or record.unfinished or record.status == "creating":
             return
         started = self._checked[session_id] = time.monotonic()
-        with contextlib.suppress(GraithError, OSError):
-            status = await read_status(self._git_for(record), record.workspace)
-            if record.workspace.own_clone:
-                status = status._replace(diverged=not await self._sync(record, status.commit))
-            if started >= self._as_of.get(session_id, 0):
-                self._as_of[session_id] = started
-                if status != self.status(session_id):
-                    self._statuses[session_id] = status
-                    self._registry.changed(session_id)
+        try:
+            status = await self._read(await self.follow_move(record))
+        except (GraithError, OSError) as error:
+            status = TreeStatus(error=error.cause if isinstance(error, GitError) else str(error))
+        current = self._registry.records.get(session_id)
+        if (
+            current
+            and not (current.deleted_at or current.unfinished)
+            and started >= self._as_of.get(session_id, 0)
+        ):
+            self._as_of[session_id] = started
+            if status != self.status(session_id):
+                self._statuses[session_id] = status
+                self._registry.changed(session_id)
         self.looked_at.add(session_id)
+
+    async def _read(self, record: Record) -> TreeStatus:
+        workspace, created = record.workspace, record.created_at.timestamp()
+        if not workspace.repo:
+            return TreeStatus()
+        status = await read_status(self._git_for(record), self._tree_git_for(record), workspace, created)
+        if workspace.own_clone:
+            return status._replace(diverged=not await self._sync(record, status.commit))
+        return status
 
     async def _sync(self, record: Record, commit: str | None) -> bool:
         """Both ways. Whether the user's branch has all of the clone's."""

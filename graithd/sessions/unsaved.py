@@ -2,8 +2,10 @@
 
 from graithd.sessions.fleet import Fleet
 from graithd.sessions.records import Record
-from graithd.workspaces.private_refs import PrivateRefs, describe, describe_submodule_commits
-from graithd.workspaces.status import read_fingerprint
+from graithd.workspaces.changes import read_changes
+from graithd.workspaces.private_refs import MAX_NAMES
+from graithd.workspaces.status import describe_side_work
+from protocol.text import listed
 
 
 async def unsaved_work(fleet: Fleet, record: Record) -> list[str]:
@@ -11,14 +13,9 @@ async def unsaved_work(fleet: Fleet, record: Record) -> list[str]:
 
     Git is asked afresh, and its failure is raised.
     """
-    workspace, git = record.workspace, fleet.tree_git(record)
+    workspace, tree_git, created = record.workspace, fleet.tree_git(record), record.created_at.timestamp()
     if not workspace.repo:
         return []
-    head, uncommitted = await read_fingerprint(git, workspace)
-    phrases = ["uncommitted changes"] if uncommitted else []
-    if workspace.own_clone:
-        refs = PrivateRefs(fleet.git(record), git, workspace, record.created_at.timestamp())
-        phrases += describe(await refs.find())
-    if head != "(initial)":
-        phrases += await describe_submodule_commits(git, workspace.path, head)
-    return phrases
+    changes = await read_changes(tree_git, workspace.path)
+    phrases = [f"uncommitted changes to {listed(changes.paths, MAX_NAMES)}"] if changes.paths else []
+    return phrases + await describe_side_work(fleet.git(record), tree_git, workspace, created, changes.head)

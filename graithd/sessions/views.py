@@ -5,6 +5,8 @@ import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import msgspec
+
 from graithd.sessions.fleet import Fleet
 from graithd.sessions.records import Record
 from protocol.messages.sessions import Check, Session
@@ -30,6 +32,7 @@ def view(fleet: Fleet, session_id: str) -> Session:
     # An agent that has worked on past its summary's time has outdated it. An idle one's only fades.
     if summary and output_at and output_at > summary.expires_at:
         summary = None
+    dirty = tree.dirty if workspace.repo else False
     memory = fleet.monitor(session_id).memory
     seen, spent = memory.seen, memory.spent
     faded = bool(summary and time.time() > summary.expires_at)
@@ -51,7 +54,8 @@ def view(fleet: Fleet, session_id: str) -> Session:
         status=record.status,
         agent_status=seen.status if launch else "unknown",
         exit_code=record.exit_code,
-        dirty=tree.dirty,
+        dirty=msgspec.UNSET if dirty is None else dirty,
+        unsaved=list(tree.unsaved),
         unpushed_count=tree.unpushed,
         git_error=tree.error,
         diverged=tree.diverged,

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from graithd.workspaces.git import GitRunner
+from graithd.workspaces.object_store import GitFolder, copy_objects
 from graithd.workspaces.workspace import Workspace
-from protocol.text import counted
+from protocol.text import counted, listed
 
+KEPT = "refs/graith/kept"  # Below it are the stashes and tags of purged sessions.
 MAX_NAMES = 3
 _LISTING = "--format=%(refname) %(objectname) %(objecttype)%(*objecttype) %(committerdate:unix)"
 
@@ -28,8 +30,11 @@ class PrivateRefs:
     workspace: Workspace
     created: float
 
-    async def find(self) -> list[PrivateRef]:
-        """List what the clone has beyond its HEAD and the session's own branch."""
+    async def find(self, leaving: bool = False) -> list[PrivateRef]:
+        """List what the clone has beyond its HEAD and the session's own branch.
+
+        A clone that is `leaving` takes its HEAD with it, and a borrowed branch is not the session's own.
+        """
         assert self.workspace.repo
         tree, spaces = self.workspace.path, ("refs/heads", "refs/tags")
         listing = await self.confined.run(tree, "for-each-ref", _LISTING, "refs/stash", *spaces)
@@ -43,13 +48,35 @@ class PrivateRefs:
                 found += [PrivateRef("stash", str(n), each) for n, each in enumerate(stashes or [target])]
             elif ref.startswith("refs/tags/") and types.endswith("commit"):
                 found.append(PrivateRef("tag", name, target))
-            elif ref.startswith("refs/heads/") and await self._is_private_branch(name, target, date):
+            elif ref.startswith("refs/heads/") and await self._is_private_branch(name, target, date, leaving):
                 found.append(PrivateRef("branch", name, target))
         return found
 
-    async def _is_private_branch(self, name: str, tip: str, date: str) -> bool:
+    async def keep(self, refs: list[PrivateRef], prefix: str, spool: Path) -> list[str]:
+        """Copy refs to the person's repository, and return their names there.
+
+        A branch becomes a branch. The rest go below `prefix`, where `git stash pop` and `git push --tags`
+        do not come upon them.
+        """
+        workspace = self.workspace
+        assert workspace.repo
+        source, target = GitFolder(self.confined, workspace.path), GitFolder(self.git, workspace.repo.path)
+        known = [f"^{commit}" for commit in [workspace.base_commit] if commit and await self._is_held(commit)]
+        await copy_objects(source, target, spool, *(ref.object for ref in refs), *known)
+        names, updates = [], ""
+        for kind, name, target_id in refs:
+            if kind == "branch":
+                kept = f"refs/heads/{workspace.branch}-{target_id[:8] if name == workspace.branch else name}"
+            else:
+                kept = f"{prefix}/{kind}/{name}"
+            names.append(kept)
+            updates += f"update {kept} {target_id}\n"
+        await self.git.pipe(target.path, "update-ref", "--stdin", input=os.fsencode(updates))
+        return names
+
+    async def _is_private_branch(self, name: str, tip: str, date: str, leaving: bool) -> bool:
         workspace, ref = self.workspace, f"refs/heads/{name}"
-        if name == workspace.branch:
+        if name == workspace.branch and not (leaving and workspace.borrowed):
             return False
         # A clone begins with copies of the person's branches, which have no reflog until they move.
         if os.path.lexists(Path(workspace.path, ".git/logs", ref)):
@@ -60,10 +87,14 @@ class PrivateRefs:
                 return False  # Only graith has moved it, to follow the person's.
         elif not date.isdigit() or int(date) <= self.created:
             return False
-        beyond = "rev-list", "-1", "--ignore-missing", tip, "--not", "HEAD", "--remotes", "--"
-        return bool(await self.confined.run(workspace.path, *beyond)) and not await self._person_has(tip)
+        safe = ["--remotes"] if leaving else ["--remotes", "HEAD"]
+        beyond = await self.confined.run(
+            workspace.path, "rev-list", "-1", "--ignore-missing", tip, "--not", *safe, "--"
+        )
+        return bool(beyond) and not await self._is_held(tip)
 
-    async def _person_has(self, commit: str) -> bool:
+    async def _is_held(self, commit: str) -> bool:
+        """Whether one of the person's branches, tags or remotes reaches the commit."""
         assert self.workspace.repo
         # With `--missing`, a partial clone does not ask its remote for a commit that it lacks.
         walk = self.workspace.repo.path, "rev-list", "-1", "--ignore-missing", "--missing=allow-any", commit
@@ -78,14 +109,8 @@ def describe(refs: list[PrivateRef]) -> list[str]:
     phrases = [f"{stashes} stashes" if stashes > 1 else "a stash"] if stashes else []
     for kind, plural in ("tag", "tags"), ("branch", "branches"):
         if names := [ref.name for ref in refs if ref.kind == kind]:
-            phrases.append(f"the {plural if len(names) > 1 else kind} {some_of(names)}")
+            phrases.append(f"the {plural if len(names) > 1 else kind} {listed(names, MAX_NAMES)}")
     return phrases
-
-
-def some_of(names: list[str]) -> str:
-    """Join the first few names, as text that can be sent whatever bytes they hold."""
-    shown = ", ".join(names[:MAX_NAMES]).encode(errors="replace").decode()
-    return f"{shown} and {len(names) - MAX_NAMES} more" if len(names) > MAX_NAMES else shown
 
 
 async def describe_submodule_commits(git: GitRunner, tree: str, commit: str, prefix: str = "") -> list[str]:
@@ -102,7 +127,7 @@ async def describe_submodule_commits(git: GitRunner, tree: str, commit: str, pre
             continue
         own = "--ignore-missing", "HEAD", "--branches", "refs/stash", "--not", "--remotes", "--tags", pinned
         if count := int(await git.run(folder, "rev-list", "--count", *own, "--")):
-            phrases.append(f"{counted(count, 'commit')} in the submodule {some_of([prefix + path])}")
+            phrases.append(f"{counted(count, 'commit')} in the submodule {listed([prefix + path])}")
         if head := await git.commit_of(folder, "HEAD"):
             phrases += await describe_submodule_commits(git, folder, head, f"{prefix}{path}/")
     return phrases

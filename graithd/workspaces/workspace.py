@@ -32,6 +32,7 @@ class Workspace(msgspec.Struct, frozen=True):
     clone: bool = False  # It has a repository of its own, which a sandboxed agent can write to.
     borrowed: bool = False  # Its branch was there before it, and so stays after it.
     subfolder: str = ""  # Where below `path` its agent starts.
+    moved_from: str | None = None  # Where graith made it, if the person has run `git worktree move` since.
 
     @property
     def ours(self) -> bool:
@@ -54,15 +55,19 @@ class Workspace(msgspec.Struct, frozen=True):
     def admin_dir(self) -> Path:
         """Git's own files for the worktree. Never read from its `.git` file, which the agent can edit."""
         assert self.repo
-        return Path(self.repo.git_dir, "worktrees", os.path.basename(self.path))
+        return Path(self.repo.git_dir, "worktrees", os.path.basename(self.moved_from or self.path))
 
     def depends_on(self, other: "Workspace") -> bool:
         places = [self.path, self.repo.git_dir] if self.repo else [self.path]
-        return any(Path(place).is_relative_to(other.path) for place in places)
+        return any(Path(place).resolve().is_relative_to(os.path.realpath(other.path)) for place in places)
 
 
 def remove_tree(path: str | Path) -> None:
     """Also where it is gone already, or has read-only folders, as Go's module cache does."""
+    if os.path.islink(path):
+        os.unlink(path)
+    elif os.path.isdir(path) and not os.access(path, os.R_OK | os.W_OK | os.X_OK):
+        os.chmod(path, 0o700)
     for parent, folders, _ in os.walk(path):
         for folder in (os.path.join(parent, name) for name in folders):
             if not os.path.islink(folder) and not os.access(folder, os.R_OK | os.W_OK | os.X_OK):

@@ -40,8 +40,10 @@ class Session(Message, kw_only=True):
     status: str
     agent_status: str = "unknown"
     exit_code: int | None = None
-    dirty: bool = False
+    # None while it is not known. The daemon then leaves it out, since version 1 of the wire has no null here.
+    dirty: bool | None | msgspec.UnsetType = None
     unpushed_count: int = 0
+    unsaved: list[str] = []  # Its stashes, tags, other branches and submodule commits, in phrases.
     sandboxed: bool = False
     summary_text: str | None = None
     summary_faded: bool = False
@@ -86,7 +88,7 @@ class Session(Message, kw_only=True):
     @property
     def needs_attention(self) -> bool:
         if self.state in ("stopped", "asleep"):
-            return self.unseen or self.dirty or self.unpushed_count > 0
+            return self.unseen or self.dirty is not False or self.unpushed_count > 0 or bool(self.unsaved)
         return self.state not in ("creating", "running", "active", "deleted", "unreachable")
 
 
@@ -205,6 +207,13 @@ class Restore(Request[Session]):
 
 class Purge(Request[Sessions]):
     sessions: list[str]
+
+
+class FollowMoves(Request[Done]):
+    """Follow sessions whose worktrees have moved, or whose repository is now the one that holds `repo`."""
+
+    ids: list[str]
+    repo: str | None = None
 
 
 class Rename(Request[Session]):

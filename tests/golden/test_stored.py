@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from graithd.workspaces.private_refs import KEPT
 from tests.builtin.conftest import _IMPORTED, bash, call
 from tests.builtin.test_prompt import finishes, states
 from tests.golden import homes
@@ -151,10 +152,9 @@ def test_old_sessions_purge_and_leave_nothing(world, golden):
         world.gr("delete", name)
     world.gr("purge", "--all")
     assert traces(world, [each["id"] for each in live.values()]) == []
-    assert world.git("for-each-ref", "--format=%(refname)").split() == [
-        "refs/heads/feature",
-        "refs/heads/main",
-    ]
+    refs = world.git("for-each-ref", "--format=%(refname)").split()
+    assert [ref for ref in refs if not ref.startswith(KEPT)] == ["refs/heads/feature", "refs/heads/main"]
+    assert any(ref.endswith("/tag/deleted-boxed-tag") for ref in refs)
     assert world.git("show", "feature:borrowed.txt") == "borrowed" and world.git("status", "--short") == ""
     assert_fsck_is_clean(world, world.repo)
 
@@ -163,7 +163,7 @@ def traces(world, ids):
     """The refs, worktrees and files that are named after any of those sessions."""
     names = world.git("for-each-ref").splitlines() + world.git("worktree", "list").splitlines()
     names += map(str, world.paths.data.rglob("*"))
-    return [name for name in names if any(id in name for id in ids)]
+    return [name for name in names if any(id in name for id in ids) and KEPT not in name]
 
 
 def test_live_sessions_merge_after_the_check_that_was_trusted(world, golden):

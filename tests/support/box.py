@@ -26,10 +26,11 @@ class Box:
         self.session = world.info(name)
         self.tree = Path(self.session["worktree_path"])
         self.folder = world.paths.sandboxes / self.session["id"]
+        self.tmp = world.paths.tmp / self.session["id"]
         self._world = world
 
     def run(self, script):
-        job = self.folder / "tmp" / os.urandom(4).hex()
+        job = self.tmp / os.urandom(4).hex()
         job.write_text(script)
         self._world.gr("type", self.name, job)
         until(job.with_suffix(".code").exists, 60, lambda: self._world.gr("logs", self.name))

@@ -241,8 +241,9 @@ class World:
         for daemon in self._forked_daemons:
             daemon.wait()
         until(lambda: not is_locked(self.paths.daemon_lock))
-        if not self.paths.run.is_relative_to(self.root):
-            subprocess.run(["rm", "-rf", self.paths.run], check=True)
+        for folder in self.paths.run, self.paths.tmp:
+            if not folder.is_relative_to(self.root):
+                remove_tree(folder)
         for log in self.paths.log, self.paths.stderr:
             text = log.read_text() if log.exists() else ""
             assert "Traceback" not in text, text

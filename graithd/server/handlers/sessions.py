@@ -3,8 +3,11 @@ from pathlib import Path
 
 from graithd.server.routing import Call, handles
 from graithd.sessions import create, delete, fork, naming, restart, setup, stop
+from graithd.sessions.environment import session_git
 from graithd.sessions.records import Record
+from graithd.sessions.repository_moves import follow_repository
 from graithd.sessions.views import view
+from graithd.workspaces.repository import discover
 from protocol.errors import GraithError
 from protocol.messages import Done, Notice
 from protocol.messages import sessions as wire
@@ -155,8 +158,19 @@ async def purge_sessions(call: Call, request: wire.Purge) -> Sessions:
             raise GraithError("ambiguous", f"several deleted sessions are named {name!r}", hint)
     purged = _views(call, records)
     for record in records:
-        await delete.purge(call.fleet, record)
+        await delete.purge(call.fleet, record, call.peer.send)
     return purged
+
+
+@handles(wire.FollowMoves)
+async def follow_moves(call: Call, request: wire.FollowMoves) -> Done:
+    fleet = call.fleet
+    repo = await discover(session_git("moves"), request.repo) if request.repo else None
+    for record in filter(None, map(fleet.registry.records.get, request.ids)):
+        if repo:
+            await follow_repository(fleet, record, repo)
+        await fleet.trees.follow_move(fleet.registry.records.get(record.id, record))
+    return Done()
 
 
 @handles(wire.Rename)

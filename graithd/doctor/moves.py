@@ -1,0 +1,108 @@
+"""Repositories that were renamed, and worktrees that were moved, from under their sessions."""
+
+import contextlib
+import functools
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from graithd.doctor.examination import Found, Installation, current_git_dir, git_output, is_graiths, output_of
+from graithd.doctor.files import stored_records
+from graithd.sessions.records import Record
+from graithd.workspaces.relinking import linked_git_dir, moved_to
+from graithd.workspaces.workspace import Repository
+from protocol.client import Client
+from protocol.errors import GraithError
+from protocol.messages.sessions import FollowMoves
+from protocol.paths import Paths, tilde
+
+_FIX = "`gr doctor --fix` follows it"
+
+
+def moves(installation: Installation) -> Iterator[Found]:
+    paths = installation.paths
+    try:
+        records = [record for record in stored_records(paths) if record.status != "creating"]
+    except GraithError:
+        return  # The check of the state has said why.
+    by_repo = defaultdict[Repository, list[Record]](list)
+    for record in records:
+        if record.workspace.repo:
+            by_repo[record.workspace.repo].append(record)
+        if not record.deleted_at and (tree := moved_to(record.workspace)):
+            fix = functools.partial(_ask_daemon, installation, FollowMoves([record.id]))
+            yield Found("warning", f"the worktree of {record.name} has moved to {tilde(tree)}", _FIX, fix)
+    for repo, sessions in by_repo.items():
+        yield from _check_repository(installation, repo, sessions)
+
+
+def _check_repository(installation: Installation, repo: Repository, records: list[Record]) -> Iterator[Found]:
+    if repo.exists:  # It may be a new clone, in the place of the one that was renamed.
+        known = _known_ids(Path(repo.git_dir))
+        records = [each for each in records if each.workspace.kind == "worktree" and each.id not in known]
+    if not records:
+        return
+    places = _find_new_places(installation.paths, repo, records)
+    if len(places) == 1:
+        if repo.exists:
+            known = _known_ids(places[0])
+            records = [record for record in records if record.id in known]
+        cause = f"{_described(repo, records)} has moved to {tilde(places[0]).removesuffix('/.git')}"
+        request = FollowMoves([record.id for record in records], str(places[0]))
+        yield Found("warning", cause, _FIX, functools.partial(_ask_daemon, installation, request))
+    elif places or not repo.exists:
+        hint = "if it has moved, run `gr doctor --fix` from inside it"
+        yield Found("warning", f"{_described(repo, records)} is no longer there", hint)
+
+
+def _described(repo: Repository, records: list[Record]) -> str:
+    return f"{tilde(repo.path)}, the repository of {', '.join(record.name for record in records)},"
+
+
+def _find_new_places(paths: Paths, old: Repository, records: list[Record]) -> list[Path]:
+    """List the git folders that know these sessions. A copy does too, so the surest kind of place wins."""
+    here = [found] if (found := current_git_dir(paths)) else []
+    trees = (record.workspace.path for record in records if not record.sandbox)
+    repaired = [admin.parent.parent for admin in map(linked_git_dir, trees) if admin]
+    parent = Path(old.path).parent
+    beside = [folder / os.path.relpath(old.git_dir, old.path) for folder in parent.glob("*")]
+    ids = {record.id for record in records}
+    for candidates in here, repaired, beside:
+        others = {each.resolve() for each in candidates if os.path.isfile(each / "HEAD")} - {
+            Path(old.git_dir)
+        }
+        # Git must not be run in what a sandboxed agent could have written.
+        others = {each for each in others if not is_graiths(paths, each)}
+        if places := sorted(each for each in others if ids & _known_ids(each)):
+            return places
+    # A session that works in place leaves no trace, so only the person can say where its checkout went.
+    if all(record.workspace.kind != "worktree" for record in records):
+        return [git_dir for git_dir in here if all(_has_start(git_dir, record) for record in records)]
+    return []
+
+
+def _known_ids(git_dir: Path) -> set[str]:
+    """The sessions that have a worktree or refs in a repository."""
+    ids = {admin.name for admin in git_dir.glob("worktrees/*")}
+    with contextlib.suppress(GraithError):  # Then it is no repository that sessions could go on in.
+        refs = git_output(git_dir, "for-each-ref", "--format=%(refname:strip=2)", "refs/graith")
+        return ids | {ref.partition("/")[0] for ref in refs.split()}
+    return set()
+
+
+def _has_start(git_dir: Path, record: Record) -> bool:
+    with contextlib.suppress(GraithError):
+        return git_output(git_dir, "cat-file", "-t", str(record.workspace.base_commit)) == "commit"
+    return False
+
+
+def _ask_daemon(installation: Installation, request: FollowMoves) -> None:
+    """Only the daemon writes the state."""
+    paths, config = installation.paths, installation.config_path
+    chosen = ["--config", str(config)] if config != paths.config_in_force() else []
+    output_of(sys.executable, "-P", "-E", "-m", "gr", *chosen, "daemon", "start")
+    with Client(str(paths.socket)) as client:
+        client.handshake(paths.token.read_text().strip())
+        client.request(request)

@@ -1,0 +1,33 @@
+"""Points sessions at a repository that has been renamed or moved. `gr doctor --fix` asks for it."""
+
+import os
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from graithd.sessions.fleet import Fleet
+from graithd.sessions.project import carry_trust
+from graithd.sessions.records import Record
+from graithd.sessions.tmp_folders import tmp_folder
+from graithd.workspaces.relinking import link_clone, link_worktree
+from graithd.workspaces.workspace import Repository
+
+
+async def follow_repository(fleet: Fleet, record: Record, new: Repository) -> None:
+    """The record changes last, so that the doctor finds a move again that was cut short."""
+    async with fleet.locked(record) as record:
+        if not (old := record.workspace.repo) or old == new:
+            return
+        workspace = replace(record.workspace, repo=new)
+        if (path := Path(workspace.path)).is_relative_to(old.path):
+            workspace = replace(workspace, path=str(new.path / path.relative_to(old.path)))
+        # What is in the trash is linked when it is restored.
+        if workspace.kind == "worktree" and os.path.isdir(workspace.path):
+            if workspace.clone:
+                await link_clone(fleet.tree_git(record, writing=True), workspace)
+            elif workspace.admin_dir.is_dir():
+                await link_worktree(fleet.git(record), workspace)
+        carry_trust(fleet.paths, old, new)
+        tmp = str(tmp_folder(fleet.paths, record))  # A running agent keeps the one that it has.
+        await fleet.registry.update(record.id, workspace=workspace, tmp=tmp)
+        fleet.trees.check_soon(record.id)

@@ -1,0 +1,34 @@
+"""The trash of a sandboxed session, whose folder holds its whole repository."""
+
+from pathlib import Path
+
+from graithd.workspaces.clone import Clone
+from graithd.workspaces.trash import ONLY_COMMITS, Trash
+from graithd.workspaces.workspace import Workspace
+
+
+class CloneTrash(Trash):
+    """The clone's branches stay fetched in the person's repository, in case the folder is lost."""
+
+    def __init__(self, clone: Clone, workspace: Workspace, folder: Path) -> None:
+        super().__init__(workspace, folder)
+        self._clone = clone
+        self._has_repo = bool(workspace.repo and workspace.repo.exists)
+
+    async def withdraw(self) -> None:
+        if self._has_repo:
+            await self._clone.withdraw_branch()
+
+    async def bring_back(self) -> list[str]:
+        if not self._is_lost():
+            return await super().bring_back()
+        with self._rebuilding_tree():
+            commit = await self._clone.last_fetched() or str(self._workspace.base_commit)
+            await self._clone.make(lambda _: None, commit)
+            return [ONLY_COMMITS, *await self._clone.check_out(commit, lambda _: None)]
+
+    async def destroy(self) -> None:
+        await super().destroy()
+        if self._has_repo:
+            await self._clone.withdraw_branch()
+            await self._clone.forget()

@@ -1,0 +1,218 @@
+"""The trash of a linked worktree, part of which lives in the person's repository.
+
+Git's files for the worktree join its folder in the trash, with a pack of the objects that only they keep
+alive. Two refs under `refs/graith/<id>/` hold its commits, and nothing that was not committed. Until all
+that is done, and for good if it cannot be, the worktree stays in the repository, locked, where git keeps its
+objects as it did before.
+"""
+
+import asyncio
+import contextlib
+import errno
+import os
+import shutil
+from pathlib import Path
+
+from graithd.workspaces.git import GitRunner
+from graithd.workspaces.held_objects import forget_missing_objects, restore_objects, save_objects
+from graithd.workspaces.relinking import link_worktree
+from graithd.workspaces.repository import checkout_holding, is_ancestor
+from graithd.workspaces.trash import ONLY_COMMITS, Trash
+from graithd.workspaces.workspace import Workspace, remove_tree
+from graithd.workspaces.worktree import tree_of
+from protocol.errors import GraithError
+from protocol.paths import tilde
+
+# Only the first release wrote `snapshot`, a commit of the working files.
+_REFS = "snapshot", "head", "branch"
+_IN_TRASH = b"in graith's trash"
+
+
+class WorktreeTrash(Trash):
+    def __init__(self, git: GitRunner, workspace: Workspace, folder: Path) -> None:
+        super().__init__(workspace, folder)
+        assert workspace.repo
+        self._git = git
+        self._repo = workspace.repo
+        self._admin, self._saved_admin = workspace.admin_dir, folder / "git"
+        self._admin_draft = Path(self._repo.git_dir, f"graith-{folder.name}.part")
+        self._pack = folder / "objects.pack"
+        self._refs = f"refs/graith/{folder.name}"
+        self._branch = f"refs/heads/{workspace.branch}"
+        self._reflog, self._saved_reflog = Path(self._repo.git_dir, "logs", self._branch), folder / "reflog"
+
+    def put_away(self) -> None:
+        for admin in self._admins() if self._places else ():
+            _lock(admin)
+        super().put_away()
+
+    async def withdraw(self) -> None:
+        if not self._repo.exists or self._workspace.moved_from:
+            return
+        git, repo = self._git, self._repo.path
+        commits = {
+            "head": await git.commit_of(repo, f"worktrees/{self._admin.name}/HEAD"),
+            "branch": await git.commit_of(repo, self._branch),
+        }
+        updates = "".join(f"update {self._refs}/{name} {each}\n" for name, each in commits.items() if each)
+        await git.pipe(repo, "update-ref", "--stdin", input=updates.encode())
+        self._folder.mkdir(parents=True, exist_ok=True)
+        if reflog := self._reflog.read_bytes() if self._reflog.is_file() else b"":
+            self._saved_reflog.write_bytes(reflog)
+        if self._is_registered() or (self._admin.is_dir() and not self._saved_admin.is_dir()):
+            kept = [commit for commit in commits.values() if commit]
+            await save_objects(git, self._repo, self._admin, reflog, kept, self._pack)
+            await asyncio.to_thread(_move, self._admin, self._saved_admin, self._folder / "git.part")
+        await asyncio.to_thread(_remove_admin, self._admin)
+        if commits["branch"] and not self._workspace.borrowed:
+            # Git refuses if the person has the branch checked out somewhere, and then it stays.
+            await git.ask(repo, "branch", "-D", str(self._workspace.branch))
+
+    async def bring_back(self) -> list[str]:
+        if self._workspace.moved_from:
+            return await super().bring_back()
+        if not self._repo.exists:
+            if self._saved_admin.is_dir():
+                hint = "put it back, or run `gr doctor --fix` in it if it has moved"
+                hint += f"; the session's files are in {tilde(self.tree)}" if self.tree else ""
+                raise GraithError("repo_missing", f"the repository {tilde(self._repo.path)} is gone", hint)
+            return await super().bring_back()
+        self._check_place_is_free()
+        git, tree, warnings = self._git, self._workspace.path, []
+        snapshot, head, tip = [await git.commit_of(self._repo.path, f"{self._refs}/{name}") for name in _REFS]
+        is_taken = await self._branch_holder() not in ("", os.path.realpath(tree))
+        is_withdrawn = self._saved_admin.is_dir() and not self._is_registered()
+        if is_withdrawn:
+            await restore_objects(git, self._repo, self._pack)
+        if tip and not await git.commit_of(self._repo.path, self._branch):
+            await git.run(self._repo.path, "update-ref", self._branch, tip)
+            if is_withdrawn and self._saved_reflog.exists() and self._reflog.exists():
+                shutil.copyfile(self._saved_reflog, self._reflog)
+        if is_withdrawn:
+            _lock(self._saved_admin)
+            await asyncio.to_thread(_move, self._saved_admin, self._admin, self._admin_draft)
+        if self._is_lost():
+            await self._check_out_again(snapshot, head if is_taken or head != tip else None)
+            warnings += [] if snapshot else [ONLY_COMMITS]
+        await super().bring_back()
+        if not self._admin.is_dir():
+            return [*warnings, f"{tilde(self._repo.path)} no longer knows its worktree, so git fails in it"]
+        try:
+            await link_worktree(git, self._workspace)
+            warnings += await self._reattach_commits(head, tip, is_taken)
+            # No pack came with a snapshot, and in a shallow repository a gc can cut off a commit's past.
+            if snapshot or Path(self._repo.git_dir, "shallow").exists():
+                warnings += await forget_missing_objects(git, tree, ["HEAD"])
+        except GraithError as error:
+            warnings.append(f"its files are back, but {error.message}")
+            warnings += await self._keep_commits(head, tip)
+        return warnings
+
+    async def clear(self) -> None:
+        await super().clear()
+        if self._repo.exists:
+            await asyncio.to_thread(remove_tree, self._admin_draft)
+            for admin in self._admins():
+                _unlock(admin)
+            deletions = "".join(f"delete {self._refs}/{name}\n" for name in _REFS)
+            if await self._git.run(self._repo.path, "for-each-ref", self._refs):
+                await self._git.pipe(self._repo.path, "update-ref", "--stdin", input=deletions.encode())
+
+    async def destroy(self) -> None:
+        await super().destroy()
+        if self._admin.is_dir() and not self._workspace.moved_from:
+            # While the worktree has held the branch, nobody else can have committed on it.
+            if not self._workspace.borrowed and await self._branch_holder() == os.path.realpath(self._path):
+                await self._git.run(self._repo.path, "update-ref", "-d", self._branch)
+            await asyncio.to_thread(_remove_admin, self._admin)
+
+    def _is_registered(self) -> bool:
+        return (self._admin / "gitdir").exists()
+
+    def _admins(self) -> list[Path]:
+        """Git's folders for the worktree, and for those that the agent has made inside it."""
+        trees = ((admin, tree_of(admin)) for admin in self._admin.parent.glob("*"))
+        return [admin for admin, tree in trees if tree and tree.is_relative_to(self._path.resolve())]
+
+    async def _branch_holder(self) -> str:
+        holder = await checkout_holding(self._git, self._repo, self._branch)
+        return holder and os.path.realpath(holder)
+
+    async def _reattach_commits(self, head: str | None, tip: str | None, is_taken: bool) -> list[str]:
+        """Branches may have been deleted or moved meanwhile, and the trash's refs are about to go."""
+        git, tree, warnings = self._git, self._workspace.path, []
+        current = await git.commit_of(tree, "HEAD")
+        if head and not current:
+            await git.run(tree, "update-ref", "HEAD", head)
+        elif head and (current != head or is_taken):
+            await git.run(tree, "update-ref", "--no-deref", "HEAD", head)
+            cause = "has moved" if current != head else "is checked out elsewhere"
+            warnings.append(f"its branch {cause}, so its HEAD is detached where it was")
+        return warnings + await self._keep_commits(tip)
+
+    async def _keep_commits(self, *commits: str | None) -> list[str]:
+        """Give a new branch to each commit that the session's branch lacks. Returns warnings."""
+        branch, warnings = self._workspace.branch, []
+        for commit in filter(None, dict.fromkeys(commits)):
+            if not await is_ancestor(self._git, self._repo, commit, self._branch):
+                await self._git.run(self._repo.path, "update-ref", f"{self._branch}-{commit[:8]}", commit)
+                warnings.append(f"what {branch} held is now on {branch}-{commit[:8]}")
+        return warnings
+
+    async def _check_out_again(self, snapshot: str | None, detached_at: str | None) -> None:
+        git, tree = self._git, self._workspace.path
+        with self._rebuilding_tree():
+            if (self._admin / "index").exists():
+                self._path.mkdir(parents=True)
+                await link_worktree(git, self._workspace)
+                await git.run(tree, "checkout-index", "--all", "--index")
+            else:
+                await asyncio.to_thread(_remove_admin, self._admin)
+                start = ["--detach", detached_at] if detached_at else [str(self._workspace.branch)]
+                await git.run(self._repo.path, "worktree", "add", "--quiet", tree, *start)
+            if snapshot:
+                await git.run(tree, "read-tree", "--reset", "-u", snapshot)
+                await git.run(tree, "reset", "--quiet")
+
+
+def _lock(admin: Path) -> None:
+    """Keep `git worktree prune` from a worktree whose folder is away. On a full disk the file stays empty."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(admin / "locked", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o400)
+        with open(descriptor, "wb") as file:
+            file.write(_IN_TRASH)
+
+
+def _unlock(admin: Path) -> None:
+    """A lock of the person's stays. It has another reason, or none and the usual mode."""
+    with contextlib.suppress(FileNotFoundError):
+        if (lock := admin / "locked").read_bytes() == _IN_TRASH or not lock.stat().st_mode & 0o200:
+            lock.unlink()
+
+
+def _move(source: Path, target: Path, draft: Path) -> None:
+    """Move git's folder for a worktree. Between two disks it is copied, and the source is left."""
+    _remove_admin(target)
+    target.parent.mkdir(exist_ok=True)
+    (source / "index.lock").unlink(missing_ok=True)  # The agent that held it has ended.
+    try:
+        source.rename(target)
+        return
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+    remove_tree(draft)
+    try:
+        # A socket, such as the file monitor's, cannot be copied.
+        shutil.copytree(source, draft, symlinks=True, ignore=shutil.ignore_patterns("*.ipc"))
+        draft.rename(target)
+    except shutil.Error as error:
+        raise OSError(error.args[0][0][-1]) from None  # It lists every file, and the first says why.
+    finally:
+        remove_tree(draft)
+
+
+def _remove_admin(admin: Path) -> None:
+    """Without `gitdir` it is no worktree to git, which so never sees half of one."""
+    (admin / "gitdir").unlink(missing_ok=True)
+    remove_tree(admin)

@@ -1,0 +1,53 @@
+"""A daemon that kills itself at a chosen step, so that a test can stop an operation at each of them."""
+
+import subprocess
+import sys
+
+from tests.support.waiting import alive, until
+
+# A step is a rename, the removal of a folder, or the start of a git command.
+_DAEMON = """
+import os, pathlib, signal, sys
+
+from graithd.workspaces.git import GitRunner
+
+fuse, stream = pathlib.Path(sys.argv.pop(1)), GitRunner.stream
+
+
+def step():
+    if fuse.exists() and (left := fuse.read_text()):
+        fuse.write_text(str(int(left) - 1))
+        if left == "0":
+            fuse.unlink()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
+async def counted_stream(*args, **options):
+    step()
+    return await stream(*args, **options)
+
+
+GitRunner.stream = counted_stream
+sys.addaudithook(lambda event, _: event in ("os.rename", "os.rmdir") and step())
+
+from graithd.program import run
+
+sys.exit(run())
+"""
+
+
+def crash_during(world, args, steps):
+    """Run a command whose daemon dies after so many steps. Returns False if it took no more than those."""
+    fuse = world.root / "fuse"
+    world.gr("daemon", "stop")
+    with world.paths.stderr.open("ab") as errors:
+        options = {"env": world.env, "stdout": subprocess.PIPE, "stderr": errors, "start_new_session": True}
+        subprocess.run([sys.executable, "-c", _DAEMON, fuse, "--detach"], check=True, **options)
+    pid = world.daemon()["pid"]
+    fuse.write_text(str(steps))
+    if world.run(*args).returncode == 0:
+        fuse.unlink(missing_ok=True)
+        return False
+    until(lambda: not alive(pid))
+    until(lambda: world.daemon()["pid"] not in (None, pid))
+    return True

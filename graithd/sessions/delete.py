@@ -64,7 +64,7 @@ async def delete(fleet: Fleet, record: Record, notify: Notify | None = None) -> 
                 await tear_down(fleet, record, notify)
             if not trash.tree:
                 with _warning(tell, f"some work of {record.name} is only in the trash"):
-                    await rescue_at_delete(fleet, record)
+                    await rescue_at_delete(fleet, record, trash)
             async with fleet.repo_lock(record.workspace):
                 check_unshared(fleet, [record])
                 if os.path.isdir(record.workspace.path) and not trash.tree:

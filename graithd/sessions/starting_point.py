@@ -72,8 +72,8 @@ async def _branch_of_session(
         raise GraithError(
             "invalid", f"{record.name} has no branch to start from", "`gr fork` copies its work"
         )
-    if status.dirty:
-        notify(Notice(f"the uncommitted work of {record.name} is left out; `gr fork` would copy it"))
+    if status.dirty is not False:
+        notify(Notice(f"any uncommitted work of {record.name} is left out; `gr fork` would copy it"))
     return branch
 
 

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from graithd.workspaces.git import GitRunner
 from graithd.workspaces.object_store import GitFolder, copy_objects
+from graithd.workspaces.transfer import PINS
 from graithd.workspaces.workspace import Workspace
 from protocol.text import counted, listed
 
@@ -125,8 +126,13 @@ async def describe_submodule_commits(git: GitRunner, tree: str, commit: str, pre
         folder, pinned = os.path.join(tree, path), fields.split()[2]
         if not os.path.lexists(os.path.join(folder, ".git")):
             continue
-        own = "--ignore-missing", "HEAD", "--branches", "refs/stash", "--not", "--remotes", "--tags", pinned
-        if count := int(await git.run(folder, "rev-list", "--count", *own, "--")):
+        # Only the branches that have moved here have a reflog. The rest are copies of the person's.
+        moves = await git.run(folder, "log", "--walk-reflogs", "--format=%gD", "--glob=refs/heads", "--")
+        own = "HEAD", "refs/stash", *{move.rpartition("@{")[0] for move in moves.split()}
+        elsewhere = "--remotes", "--tags", f"--glob={PINS}", pinned
+        if count := int(
+            await git.run(folder, "rev-list", "--count", "--ignore-missing", *own, "--not", *elsewhere, "--")
+        ):
             phrases.append(f"{counted(count, 'commit')} in the submodule {listed([prefix + path])}")
         if head := await git.commit_of(folder, "HEAD"):
             phrases += await describe_submodule_commits(git, folder, head, f"{prefix}{path}/")

@@ -30,6 +30,7 @@ class Transfer:
     git: GitRunner  # For the person's repository.
     tree_git: GitRunner  # For the session's folder.
     workspace: Workspace
+    admin_dir: Path | None = None  # Where git's folder for a worktree is, if that is in the trash.
 
     async def save(self, *revisions: str) -> None:
         """Copy to the person whatever the session has for `revisions`, which are in their repository."""
@@ -44,7 +45,8 @@ class Transfer:
     def _tops(self) -> tuple[GitDir, Location, Location]:
         repo, tree = self.workspace.repo, Path(self.workspace.path)
         assert repo
-        session = Location(tree / ".git" if self.workspace.clone else self.workspace.admin_dir, tree)
+        admin_dir = self.admin_dir or self.workspace.admin_dir
+        session = Location(tree / ".git" if self.workspace.clone else admin_dir, tree)
         return GitDir.of(self.git, repo), Location(Path(repo.git_dir), Path(repo.path)), session
 
     def _lfs_store(self, session: Location) -> lfs.Store:
@@ -81,8 +83,10 @@ class Transfer:
         if await folder.has(commit) and await folder.run("for-each-ref", "--count=1", "--contains", commit):
             return True
         server = self.tree_git.with_config({"uploadpack.allowAnySHA1InWant": "true"})
+        # In the trash, `core.worktree` names a folder that is gone.
+        serve = f"--work-tree={source.git_dir}", "upload-pack", str(source.git_dir)
         # Unconfined git looks at the address that it is given, so that is never a path of the agent's.
-        upload = f"--upload-pack={serving_command(server, 'upload-pack', str(source.git_dir))} #"
+        upload = f"--upload-pack={serving_command(server, *serve)} #"
         options = *QUIET_FETCH, upload, *(["--update-shallow"] if target.is_spare else [])
         await folder.run("fetch", *options, os.sep, f"{commit}:{PINS}/{commit}", step=CONFINED_STEP)
         return await folder.has(f"{PINS}/{commit}")

@@ -37,6 +37,11 @@ class Trash:
         """Where the session's folder is, if it is in the trash."""
         return next(filter(os.path.isdir, self._places), None)
 
+    @property
+    def admin_dir(self) -> Path | None:
+        """Where git's own folder for the worktree is, if there is one apart from the tree."""
+        return None
+
     def put_away(self) -> None:
         """Move the folder to the trash. If this fails, it has not moved."""
         if not self._places or self.tree or not os.path.isdir(self._path):

@@ -41,6 +41,10 @@ class WorktreeTrash(Trash):
         self._branch = f"refs/heads/{workspace.branch}"
         self._reflog, self._saved_reflog = Path(self._repo.git_dir, "logs", self._branch), folder / "reflog"
 
+    @property
+    def admin_dir(self) -> Path:
+        return self._saved_admin if self._saved_admin.is_dir() and not self._is_registered() else self._admin
+
     def put_away(self) -> None:
         for admin in self._admins() if self._places else ():
             _lock(admin)
@@ -81,7 +85,7 @@ class WorktreeTrash(Trash):
         git, tree, warnings = self._git, self._workspace.path, []
         snapshot, head, tip = [await git.commit_of(self._repo.path, f"{self._refs}/{name}") for name in _REFS]
         is_taken = await self._branch_holder() not in ("", os.path.realpath(tree))
-        is_withdrawn = self._saved_admin.is_dir() and not self._is_registered()
+        is_withdrawn = self.admin_dir == self._saved_admin
         if is_withdrawn:
             await restore_objects(git, self._repo, self._pack)
         if tip and not await git.commit_of(self._repo.path, self._branch):

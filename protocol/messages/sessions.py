@@ -41,7 +41,7 @@ class Session(Message, kw_only=True):
     agent_status: str = "unknown"
     exit_code: int | None = None
     # None while it is not known. The daemon then leaves it out, since version 1 of the wire has no null here.
-    dirty: bool | None | msgspec.UnsetType = None
+    dirty: bool | msgspec.UnsetType | None = None
     unpushed_count: int = 0
     unsaved: list[str] = []  # Its stashes, tags, other branches and submodule commits, in phrases.
     sandboxed: bool = False

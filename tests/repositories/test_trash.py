@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.crashes import crash_during
-from tests.support.waiting import alive
+from tests.support.waiting import alive, until
 from tests.work.test_keeping_work import add_submodule
 
 pytestmark = pytest.mark.repositories
@@ -188,3 +188,35 @@ def test_a_half_done_delete_never_ends_a_running_agent(world):
     assert world.info("a")["pid"] == session["pid"] and alive(session["pid"])
     assert [*world.paths.trash.glob("*")] == [] and world.git("for-each-ref", "refs/graith") == ""
     assert json.loads(world.paths.state.read_text())["sessions"][0]["unfinished"] is None
+
+
+def test_what_the_persons_branches_need_outlasts_the_session(world, sandboxed):
+    add_submodule(world)
+    world.git("lfs", "install")
+    world.commit(world.repo, ".gitattributes", "*.bin filter=lfs -text\n")
+    world.git("-C", "library", "switch", "-c", "unpushed")
+    world.commit(world.repo / "library", "the person's own")
+    world.git("-C", "library", "switch", "main")
+    sessions = {name: world.new(name) for name in ("before", "after")}
+    heads, pins = {}, {}
+    for name, session in sessions.items():
+        tree = Path(session["worktree_path"])
+        assert world.info(name)["unsaved"] == []
+        world.git("switch", "-c", "private", cwd=tree / "library")
+        pins[name] = world.commit(tree / "library", name)
+        until(lambda name=name: world.info(name)["unsaved"] == ["1 commit in the submodule library"])
+        world.git("add", "library", cwd=tree)
+        heads[name] = world.commit(tree, "data.bin", f"content of {name}")
+        until(lambda name=name: world.info(name)["unsaved"] == [])
+        until(lambda name=name: world.git("rev-parse", sessions[name]["branch"]) == heads[name])
+    world.git("branch", "before", heads["before"])
+    for name in sessions:
+        assert world.run("delete", name).stderr == ""
+    world.git("-C", "library", "cat-file", "-e", pins["before"])
+    world.git("branch", "after", heads["after"])
+    world.gr("purge", "--yes")
+    world.git("-C", "library", "gc", "--prune=now")
+    for name in sessions:
+        world.git("switch", "--recurse-submodules", name)
+        assert (world.repo / "data.bin").read_text() == f"content of {name}"
+        assert (world.repo / "library" / name).exists()

@@ -10,12 +10,12 @@ import msgspec
 from msgspec.structs import replace
 
 from graithd.keeper.processes import end_processes
-from graithd.sessions.environment import tmp_folder
 from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.project import Project
 from graithd.sessions.records import Record
 from graithd.sessions.scripts import ScriptFailed, Scripts
 from graithd.sessions.state_file import write_atomically
+from graithd.sessions.tmp_folders import tmp_folder
 from graithd.workspaces.trial_checkout import TRIAL_BRANCH
 from graithd.workspaces.workspace import Workspace, remove_tree
 from protocol.config.schema import Duration

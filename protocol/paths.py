@@ -12,7 +12,7 @@ from protocol.errors import GraithError
 # A socket's path holds 104 bytes on macOS, and 108 on Linux.
 _LONGEST_RUN_DIR = 100 - len("/graith.sock")
 # Programs add up to 47 bytes to TMPDIR for a socket, as Chromium does.
-_LONGEST_TMP_ROOT = 103 - 47 - len("/0123abcd")
+_LONGEST_TMP_ROOT = 103 - 47 - len("/trial-0123abcd")
 
 
 def _xdg(variable: str, fallback: str) -> Path:

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import hashlib
 import os
-import re
 from pathlib import Path
 
 from graithd.sessions.records import Record
@@ -13,7 +12,6 @@ from graithd.workspaces.worktree import repo_folder
 from protocol.errors import GraithError
 from protocol.paths import Paths, check_private
 
-_SHORT_NAME = re.compile(r"[0-9a-f]{8}")
 _REMOVING = ".removing-"
 
 
@@ -27,15 +25,9 @@ def next_tmp_folder(paths: Paths, record: Record) -> Path:
 
 def tmp_folder(paths: Paths, record: Record) -> Path:
     """The folder that its latest launch was given, and that a running agent therefore has."""
-    if record.tmp:
-        return Path(record.tmp)
-    if not record.launch:
+    if not record.launch:  # A trial has none either, though its record is a copy of its session's.
         return next_tmp_folder(paths, record)
-    # The first release started this agent.
-    if record.sandbox:
-        return paths.sandboxes / record.id / "tmp"
-    repo, root = record.workspace.repo, paths.data / "tmp"
-    return repo_folder(root, repo) if repo else root / record.id
+    return Path(record.tmp) if record.tmp else _first_releases_folder(paths, record)
 
 
 def make_tmp_folder(paths: Paths, record: Record) -> None:
@@ -54,29 +46,32 @@ async def remove_unused_tmp_folders(paths: Paths, records: dict[str, Record]) ->
         if repo := record.workspace.repo:
             used |= {Path(repo.git_dir), Path(record.workspace.path)}
     kept = {folder for path in used for folder in (path, *path.parents)}
-    doomed = []
+    old = {_first_releases_folder(paths, record) for record in records.values()}
     # All are renamed before the first wait, so that a session that starts meanwhile gets a new folder.
-    for folder in _tmp_folders(paths):
-        if folder not in kept and folder.resolve() not in kept:
-            with contextlib.suppress(OSError):
+    doomed = []
+    for folder in {*_entries(paths), *old} - kept:
+        with contextlib.suppress(OSError):
+            if folder.resolve() not in kept:
                 doomed.append(folder.rename(folder.with_name(_REMOVING + os.urandom(4).hex())))
-                if not _SHORT_NAME.fullmatch(folder.name) and folder.parent.parent == paths.data / "tmp":
-                    doomed.append(folder.parent)
     for folder in doomed:
         with contextlib.suppress(OSError):  # The next sweep tries again.
-            await asyncio.to_thread(remove_tree if folder.name.startswith(_REMOVING) else os.rmdir, folder)
+            await asyncio.to_thread(remove_tree, folder)
+            if folder.parent.parent == paths.data / "tmp":
+                folder.parent.rmdir()
 
 
-def _tmp_folders(paths: Paths) -> list[Path]:
-    """List those of today, those of the first release, and those that were being removed."""
-    roots = {paths.data / "tmp"}
-    with contextlib.suppress(OSError, GraithError):
-        check_private(paths.tmp)
-        roots.add(paths.tmp)
-    found = [*paths.sandboxes.glob("*/tmp"), *paths.sandboxes.glob(f"*/{_REMOVING}*")]
-    for entry in (entry for root in roots for entry in root.glob("*")):
-        if _SHORT_NAME.fullmatch(entry.name) or entry.name.startswith(_REMOVING):
-            found.append(entry)
-        else:
-            found += [*entry.glob("[0-9a-f]" * 12), *entry.glob(f"{_REMOVING}*")]
-    return found
+def _first_releases_folder(paths: Paths, record: Record) -> Path:
+    if record.sandbox:
+        return paths.sandboxes / record.id / "tmp"
+    repo, root = record.workspace.repo, paths.data / "tmp"
+    return repo_folder(root, repo) if repo else root / record.id
+
+
+def _entries(paths: Paths) -> list[Path]:
+    """List the sessions' folders, and those that were being removed. A trial removes its own."""
+    try:
+        if not paths.tmp.is_relative_to(paths.data):
+            check_private(paths.tmp)
+    except (GraithError, OSError):
+        return []
+    return [*paths.tmp.glob("[0-9a-f]" * 8), *paths.tmp.glob(f"{_REMOVING}*")]

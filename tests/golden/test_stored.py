@@ -129,6 +129,15 @@ def test_deleted_sessions_restore_byte_for_byte(world, golden):
     assert world.git("log", "-3", "--format=%s", cwd=rebasing).split() == ["Later", "Ours", "Theirs"]
 
 
+def test_a_session_whose_objects_were_collected_restores_to_a_sound_repository(world):
+    homes.remove_schedules(world)
+    world.git("reflog", "expire", "--expire=now", "--all")
+    world.git("gc", "--quiet", "--prune=now")
+    tree = Path(world.json("restore", "rebasing")["worktree_path"])
+    assert_fsck_is_clean(world, world.repo)
+    assert "<<<<<<<" in (tree / "README").read_text()
+
+
 def _as_in_git(files):
     return {name: (mode[0], data) for name, (mode, data) in files.items() if not name.endswith(".log")}
 

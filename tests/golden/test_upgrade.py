@@ -10,6 +10,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from graithd.sessions.environment import doorbell_of
+from graithd.sessions.state_file import read_state
+from protocol.environment import DOORBELL
 from tests.golden.releases import CHECKOUT, RELEASES, export
 from tests.support.puppet import hook_output
 from tests.support.waiting import alive, until
@@ -89,6 +92,15 @@ def test_running_agents_outlast_an_upgrade(world, release):
     world.gr("type", "boxed", f"cat {secret}; gr status still-$kept >/dev/null; echo exit-$?")
     world.shows("boxed", "exit-0")
     assert world.info("boxed")["summary_text"] == "still-boxed" and "leaked" not in world.gr("logs", "boxed")
+
+    world.new("passing")
+    world.gr("delete", "passing")
+    world.gr("type", "boxed", "touch $TMPDIR/file; echo tmp-$?")
+    world.shows("boxed", "tmp-0")
+    record = next(each for each in read_state(world.paths.state) if each.name == "probe")
+    assert (
+        str(doorbell := doorbell_of(world.paths, record)) == probe.env[DOORBELL] and doorbell.parent.is_dir()
+    )
 
     assert [each["status"] for each in world.json("merge", *shells)["results"]] == ["merged", "merged"]
     assert [(world.repo / name).read_text() for name in shells] == ["work\n", "work\n"]

@@ -5,6 +5,7 @@ import os
 import sys
 from pathlib import Path
 
+from tests.support.box import SANDBOX
 from tests.support.world import fresh_world
 
 
@@ -16,6 +17,9 @@ def fill(folder):
 
 
 with fresh_world(disk := Path(sys.argv[1])) as world:
+    if sys.argv[2] == "True":
+        world.drop_privileges()
+        world.configure(SANDBOX)
     trees = {name: Path(world.new(name)["worktree_path"]) for name in "abc"}
     for name, tree in trees.items():
         world.commit(tree, "committed", name)
@@ -42,6 +46,6 @@ with fresh_world(disk := Path(sys.argv[1])) as world:
     for name in "ac":
         assert world.git("show", ":README", "HEAD:committed", cwd=trees[name]) == f"staged by {name}{name}"
         assert (trees[name] / "README").read_text() == "edited"
-    assert world.git("fsck", "--no-dangling") == world.git("for-each-ref", "refs/graith") == ""
-    assert len(world.git("branch").split("\n")) == len(world.git("worktree", "list").split("\n")) == 3
+    assert world.git("fsck", "--no-dangling") == ""
+    assert trees["b"].name not in world.git("for-each-ref") + world.git("worktree", "list")
     assert "locked" not in world.git("worktree", "list")

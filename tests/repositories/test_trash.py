@@ -138,12 +138,12 @@ def test_git_files_are_copied_from_a_repository_on_another_disk(world, other_dis
     assert [*world.paths.trash.glob("*"), *world.repo.glob(".git/graith*")] == []
 
 
-def test_a_full_disk_keeps_nothing_from_being_deleted(world):
+def test_a_full_disk_keeps_nothing_from_being_deleted(world, sandboxed):
     (disk := world.root / "d").mkdir()
     mounted = ["unshare", "-Urm", "sh", "-c", 'mount -t tmpfs -o size=8m tmpfs "$0" && exec "$@"', disk]
     if sys.platform != "linux" or subprocess.run([*mounted, "true"], capture_output=True).returncode:
         pytest.skip("a private tmpfs cannot be mounted")
-    script = [sys.executable, "-m", "tests.repositories.full_disk", disk]
+    script = [sys.executable, "-m", "tests.repositories.full_disk", disk, str(sandboxed)]
     options = {"cwd": Path(__file__).parents[2], "env": world.env, "capture_output": True, "text": True}
     done = subprocess.run([*mounted, *script], **options)
     assert done.returncode == 0, done.stderr

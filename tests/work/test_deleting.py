@@ -63,6 +63,9 @@ def test_a_sandboxed_sessions_stash_tags_and_branches_are_shown_and_outlast_it(w
     """).split()
     until(lambda: world.info("a")["unsaved"] == ["2 stashes", "the tag v1", "the branch side"])
     assert "2 stashes, the tag v1" in world.gr("list")
+    world.commit(box.tree, "work")
+    assert "2 stashes" in world.run("merge", "a", "--delete").stdout + world.run("prune").stderr
+    assert (world.repo / "work").exists() and "a" in world.sessions()
     world.gr("delete", "a")
     assert not box.tmp.exists() and commits[0] not in world.git("rev-list", "--all")
     assert f"refs/graith/kept/a-{box.session['id']}/stash/0" in world.run("purge", "a").stderr
@@ -84,12 +87,15 @@ def test_dirty_is_never_a_wrong_false(world):
     assert world.info("s0")["dirty"] is None
 
 
-def test_tmpdir_is_short_and_goes_with_the_repositorys_last_session(world):
+def test_tmpdir_is_short_and_goes_with_the_repositorys_last_session(world, team):
     world.repo = world.make_repo("a-repository-with-a-long-name")
     tmp = Path(world.probe("a").env["TMPDIR"])
-    world.new("b")
+    team.start("b")
     with socket.socket(socket.AF_UNIX) as server:
         server.bind(str(tmp / ("s" * 46)))
+    team.trust('check = "test -z \\"$(ls $TMPDIR)\\""')
+    world.commit(team.trees["b"], "work")
+    assert statuses(team.merge("b")) == {"b": "merged"}
     world.gr("delete", "a")
     assert any(tmp.iterdir())
     world.gr("delete", "b")

@@ -157,8 +157,16 @@ async def purge_sessions(call: Call, request: wire.Purge) -> Sessions:
             hint = "give an id from `gr list --deleted`"
             raise GraithError("ambiguous", f"several deleted sessions are named {name!r}", hint)
     purged = _views(call, records)
+    refusals = []
     for record in records:
-        await delete.purge(call.fleet, record, call.peer.send)
+        try:
+            await delete.purge(call.fleet, record, call.peer.send)
+        except GraithError as error:  # The others may make the room that this one needs.
+            refusals.append(error)
+    for refusal in refusals[:-1]:
+        call.peer.send(Notice(str(refusal)))
+    if refusals:
+        raise refusals[-1]
     return purged
 
 

@@ -216,10 +216,8 @@ def test_a_run_that_hangs_is_stopped_at_its_time_limit(world):
     world.gr("schedule", "add", "job", RARELY, "--agent", "hang", "--timeout", "1h")
     pid = world.json("schedule", "run", "job")["pid"]
     world.shows("job-1", "so far")
-    [stored] = [each for each in json.loads(world.paths.schedules.read_text())["schedules"] if each["runs"]]
     world.gr("schedule", "remove", "usual")
-    rewrite(world, runs=[stored["runs"][0] | {"at": (datetime.now(UTC) - timedelta(hours=2)).isoformat()}])
-    world.kill()
+    make_run_older(world)
     assert comes_to(world, "failed", "its time limit of 1h").output == "so far"
     until(lambda: not alive(pid))
     until(lambda: world.run("schedule", "run", "job").returncode == 0)
@@ -230,7 +228,26 @@ def test_a_run_that_hangs_is_stopped_at_its_time_limit(world):
     world.gr("schedule", "add", "stuck", RARELY, "--agent", "hang", "--timeout", "1s")
     world.run("schedule", "run", "stuck")
     comes_to(world, "failed", "its time limit of 1s", "stuck")
-    until(lambda: world.sessions().get("stuck-1", {}).get("status", "stopped") == "stopped")
+    until(lambda: "stuck-1" not in world.sessions())
+
+    hook.unlink()
+    pid_file = world.root / "setup"
+    (world.repo / ".graith.toml").write_text(f'setup = "echo $$ >{pid_file}; exec sleep 602"')
+    world.gr("trust")
+    world.gr("schedule", "remove", "job"), world.gr("schedule", "remove", "stuck")
+    world.gr("schedule", "add", "slow", RARELY, "--agent", "hang", "--timeout", "1h")
+    world.start("schedule", "run", "slow")
+    until(lambda: pid_file.exists() and pid_file.read_text())
+    make_run_older(world)
+    comes_to(world, "failed", "its time limit of 1h", "slow")
+    until(lambda: world.info("slow-1")["status"] == "stopped")
+    assert not alive(int(pid_file.read_text()))
+
+
+def make_run_older(world):
+    [run] = json.loads(world.paths.schedules.read_text())["schedules"][0]["runs"]
+    rewrite(world, runs=[run | {"at": (datetime.now(UTC) - timedelta(hours=2)).isoformat()}])
+    world.kill()
 
 
 def test_a_wrong_clock_neither_stops_a_run_nor_hides_a_resume(world):

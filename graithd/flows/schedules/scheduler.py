@@ -16,12 +16,11 @@ from graithd.flows.schedules.file import Entry
 from graithd.flows.schedules.outcomes import ended, obstacle, sessions_of, time_left
 from graithd.flows.schedules.tidying import Tidying, put_to_sleep
 from graithd.flows.schedules.timetable import Timetable, owner
-from graithd.keeper.processes import end_processes
 from graithd.sessions.create import create
-from graithd.sessions.environment import git_marker
 from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.records import now
 from graithd.sessions.registry import Changes
+from graithd.sessions.setup import end_setup
 from protocol.durations import exact_duration
 from protocol.errors import GraithError, from_os_error
 from protocol.messages import Notice
@@ -157,15 +156,14 @@ class Scheduler:
         return NAP
 
     async def _stop(self, run: Run) -> None:
-        fleet, session_id = self._fleet, str(run.session_id)
-        fleet.scripting.discard(session_id)
-        if session_id in self.timetable.starting:
-            await end_processes({git_marker(session_id)})  # A fetch, a hook or a setup script.
-            while session_id in self.timetable.starting:
-                await asyncio.sleep(0.05)
+        fleet = self._fleet
+        await fleet.creations.cancel(
+            lambda each: run.session_id in (each.session_id, each.caller), "its time limit had passed"
+        )
         for record in sessions_of(fleet, run):
             try:
                 async with fleet.locked(record) as record:
+                    await end_setup(fleet, record)
                     await put_to_sleep(fleet, record)
             except (GraithError, OSError) as error:
                 log.error("cannot stop a scheduled run", extra={"session": record.name, "error": error})
@@ -204,9 +202,12 @@ class Scheduler:
                 raise GraithError("disk_full", "the disk has under 1 GiB free", "`gr purge` makes room")
             session_id = await create(fleet, request, None, notify, run.session_id)
         except (GraithError, OSError) as error:
-            if not (before.runs and before.runs[-1].reason == str(error)):
+            is_repeat = before.runs and before.runs[-1].reason == str(error)
+            if not (is_repeat or run.session_id in self._stopping):
                 fleet.journal.emit(owner(name), "schedule", f"could not start: {error}", status="error")
             failed = Run(at=run.at, outcome="failed", reason=str(error), trigger=run.trigger)
+            if run.session_id in fleet.registry.records:  # It got as far as its setup, and needs tidying.
+                failed = ended(fleet, run, "failed", str(error))
             await self.timetable.amend(name, run, failed)
             return error if isinstance(error, GraithError) else from_os_error(error)
         finally:

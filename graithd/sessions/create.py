@@ -192,6 +192,7 @@ async def forget(fleet: Fleet, session_id: str) -> None:
     await fleet.registry.remove(session_id)
     fleet.environments.keep(session_id, None)
     fleet.monitors.pop(session_id, None)
+    fleet.merged.pop(session_id, None)
     if console := fleet.consoles.pop(session_id, None):
         console.close()
 

@@ -6,6 +6,7 @@ What `setup` has installed holds for another commit only if `setup` would have f
 import os
 import re
 import stat
+import sys
 import tempfile
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -120,12 +121,16 @@ def _stamp(path: Path) -> tuple[int, int] | None:
 
 
 def _keeps_access_times(folder: Path) -> bool:
+    if sys.platform != "linux":
+        return False
     with tempfile.TemporaryDirectory(dir=folder) as name:
         probe, file = Path(name), Path(name, "file")
         file.write_bytes(b"text")
         before = _arm(probe), _arm(file)
         os.listdir(probe)
-        file.read_bytes()
+        # Where a file system shares blocks, `cp` reads nothing, and leaves no access time.
+        with file.open("rb") as source, tempfile.TemporaryFile(dir=folder) as target:
+            os.copy_file_range(source.fileno(), target.fileno(), 4)
         return _stamp(probe) != before[0] and _stamp(file) != before[1]
 
 

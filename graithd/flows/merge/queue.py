@@ -24,7 +24,8 @@ from protocol.messages.work import EntryState, Merge, MergeResult, QueueEntry
 
 log = logging.getLogger(__name__)
 
-MAX_NOTICES = 2500  # Kept of each running entry, for a client that begins to follow it late.
+# So many of an entry's notices are kept, for so long after its end, for a client that follows it late.
+MAX_NOTICES, NOTICE_TIME = 2500, 30.0
 POLL = 0.5
 REST_FACTOR = 20  # So that waiting for agents to commit takes a twentieth of a core at most.
 LANDING_TIMEOUT = 120.0
@@ -155,7 +156,7 @@ class MergeQueue:
 
     def view(self, entry: Entry) -> QueueEntry:
         record = self._fleet.registry.records.get(entry.session_id)
-        progress = self._notices.get(entry.id)
+        progress = self._notices.get(entry.id) if entry.state == "checking" else None
         return QueueEntry(
             session=record.name if record else entry.result.session,
             session_id=entry.session_id,
@@ -226,7 +227,8 @@ class MergeQueue:
     async def _take(self, repository: str, attempt: Attempt) -> None:
         entry, task = attempt.entry, self._attempts[attempt.entry.id]
         await asyncio.wait([task])
-        del self._attempts[entry.id], self._notices[entry.id]
+        del self._attempts[entry.id]
+        asyncio.get_running_loop().call_later(NOTICE_TIME, self._drop_notices, entry)
         if task.cancelled() and not entry.cancelled:  # The daemon is stopping.
             return
         try:
@@ -259,6 +261,10 @@ class MergeQueue:
                     follower(notice)
 
         return notify
+
+    def _drop_notices(self, entry: Entry) -> None:
+        if entry.id not in self._attempts:
+            self._notices.pop(entry.id, None)
 
     def _announce_failure(self, entry: Entry) -> None:
         result, is_followed = entry.result, any(entry.id in entry_ids for entry_ids, _ in self._followers)

@@ -26,6 +26,39 @@ _SETTINGS = (
     *(".*", "*.toml", "*.json", "*.yaml", "*.yml", "*.lock", "*.lockb", "*.cfg", "*.ini", "*.gyp", "*.mk"),
     *("*file", "*.config.*", "*.properties", "*.gradle*", "go.*", "setup.py", "rust-toolchain", "patches"),
 )
+# Installers list folders and ask git for versions, but only manifests and new packages change what they do.
+_INSTALLER = re.compile(
+    r"(\S*/)?(python[\d.]* -m (venv|pip install)|pip[\d.]* install|uv (sync|venv|pip install)|poetry install"
+    r"|npm (ci|install)|(pnpm|yarn|bun) install|cargo fetch|go mod download|cd|(\.|source) \S*/activate)"
+    r"( [^$`|&*<>]*)?"
+)
+_INSTALLER_INPUTS = [
+    prefix + name
+    for prefix in ("", "*/")
+    for name in (
+        *(
+            "pyproject.toml",
+            "setup.py",
+            "setup.cfg",
+            "uv.toml",
+            "uv.lock",
+            "poetry.toml",
+            "poetry.lock",
+            ".python-version",
+        ),
+        *(
+            "package.json",
+            "*-lock.*",
+            "npm-shrinkwrap.json",
+            "pnpm-workspace.yaml",
+            "yarn.lock",
+            "bun.lock*",
+            "bunfig.toml",
+        ),
+        *(".npmrc", ".yarnrc*", ".pnpmfile.*", "binding.gyp", "Cargo.*", ".cargo/*", "rust-toolchain*"),
+        *("go.mod", "go.sum", "go.work*"),
+    )
+]
 
 
 async def list_files(git: GitRunner, folder: str, commit: str) -> Files:
@@ -36,36 +69,48 @@ async def list_files(git: GitRunner, folder: str, commit: str) -> Files:
 @dataclass
 class SetupInputs:
     files: Files
-    declared: list[str] | None  # The project's own patterns, which stand in for all guesses about names.
     used: set[str]  # The files that `setup` read or changed, and the folders that it listed.
     text: bytes  # The script, and the small files that it read, which may name one that was not there.
+    patterns: list[str] | None  # Other paths that matter, if that is known. Otherwise any sign counts.
 
     def hold_for(self, files: Files, tree: Path) -> bool:
         """Whether `setup` would do the same among `files`. `tree` is a checkout as it left it."""
         differing = {path for path, _ in self.files.items() ^ files.items()}
-        if differing and self.declared is None and _GIT_HEAD in self.used:
+        if differing and self.patterns is None and _GIT_HEAD in self.used:
             return False
-        before, after = _folders(self.files), _folders(files)
         for path in differing:
             is_submodule = any(each.get(path, "").startswith("160000") for each in (self.files, files))
             if is_submodule or path in self.used or os.path.basename(path) in _SHAPE_THE_CHECKOUT:
                 return False
-            if any(fnmatchcase(path, pattern) for pattern in self.declared or ()):
+            if any(fnmatchcase(path, pattern) for pattern in self.patterns or ()):
                 return False
-        near = {"", *map(os.path.dirname, self.used)}
-        for path in (self.files.keys() | before) ^ (files.keys() | after):
-            is_new = path not in self.files and path not in before
-            if is_new and os.path.lexists(tree / path):  # `setup` has made something of that name.
+        known, near = self.files.keys() | _folders(self.files), {"", *map(os.path.dirname, self.used)}
+        added_or_removed = known ^ (files.keys() | _folders(files))
+        for path in added_or_removed:
+            if path not in known and os.path.lexists(tree / path):  # `setup` has made something of that name.
                 return False
-            if self.declared is None and self._would_notice(path, near):
+            if os.path.basename(path) == "__init__.py":  # An editable install may list the packages.
                 return False
-        return True
+            if self.patterns is None and self._may_look_for(path, near):
+                return False
+        kinds = {(_nearest(path, known), os.path.splitext(path)[1]) for path in added_or_removed & differing}
+        return not any(self._reads_all(folder, suffix) for folder, suffix in kinds)
 
-    def _would_notice(self, path: str, near: set[str]) -> bool:
+    def _may_look_for(self, path: str, near: set[str]) -> bool:
         folder, name = os.path.split(path)
         if folder in self.used or (os.fsencode(name) in self.text and _is_word_in(name, self.text)):
             return True
         return folder in near and any(fnmatchcase(name, pattern) for pattern in _SETTINGS)
+
+    def _reads_all(self, folder: str, suffix: str) -> bool:
+        """Whether it listed a folder and read most files of one kind below it, as a compiler does."""
+        if folder not in self.used:
+            return False
+        alike = {
+            path for path in self.files if path.startswith(os.path.join(folder, "")) and path.endswith(suffix)
+        }
+        read = len(alike & self.used)
+        return read > len(alike) / 2 and (read > 1 or bool(folder))
 
 
 class AccessWatch:
@@ -87,16 +132,26 @@ class AccessWatch:
             was_listed = bool(before and after and before[0] != after[0])
             if after != before if path in self._files else was_listed:
                 used.add(path)
+        commands = filter(None, map(str.strip, re.split(r"&&|[;\n]", script)))
+        only_installs = declared is None and all(map(_INSTALLER.fullmatch, commands))
+        patterns = _INSTALLER_INPUTS if only_installs else declared
         text = bytearray(script.encode())
         for path in sorted(used & self._files.keys()):
             if len(text) < MAX_TEXT_BYTES:
                 text += b"\n" + _read_script(self._tree / path)
-        return SetupInputs(self._files, declared, used, bytes(text))
+        return SetupInputs(self._files, used, bytes(text), patterns)
 
 
 def _folders(files: Files) -> set[str]:
     parents = {os.path.dirname(path) for path in files}
     return {"", *parents, *(str(above) for each in parents for above in PurePosixPath(each).parents[:-1])}
+
+
+def _nearest(path: str, known: set[str]) -> str:
+    """The closest folder above `path` that is among the `known`."""
+    while (path := os.path.dirname(path)) not in known:
+        pass
+    return path
 
 
 def _is_word_in(name: str, text: bytes) -> bool:

@@ -80,6 +80,11 @@ def test_a_setup_that_makes_more_than_files_runs_every_time(world, team, setup):
         ("sh install", None, {"extra.txt": "new"}, False),
         ("sh install", None, {"a.txt": "new"}, True),
         ("mkdir deps", ["lock"], {"deps/planted": "new"}, False),
+        ("cat src/*.py", ["lock"], {"src/deep/b.py": "new"}, False),
+        ("./pip install -e .", None, {"src/a.py": "new", "src/b.py": "new", "b.py": "new"}, True),
+        ("./pip install -e .", None, {"src/package/__init__.py": "new"}, False),
+        ("./pip install -e .", None, {"src/pyproject.toml": "new"}, False),
+        ("./pip install -e . && ls", None, {"src/b.py": "new"}, False),
         ("cat .git/HEAD", None, {"src/a.py": "new"}, False),
     ],
 )
@@ -88,6 +93,8 @@ def test_what_a_setup_depends_on(tmp_path, script, declared, change, holds):
     for name in *files, ".git/HEAD":
         (tree / name).parent.mkdir(parents=True, exist_ok=True)
         (tree / name).write_text("test ! -e extra.txt\n")
+    (tree / "pip").write_text("cat lock .git/HEAD; ls -R")
+    (tree / "pip").chmod(0o755)
     watch = AccessWatch(tree, files)
     subprocess.run(["sh", "-c", script], cwd=tree, env={"PATH": os.defpath}, capture_output=True, check=True)
     if not (inputs := watch.finish(script, declared)) or os.statvfs(tree).f_flag & getattr(

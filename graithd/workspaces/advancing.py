@@ -8,8 +8,9 @@ import stat
 from collections.abc import Callable
 from pathlib import Path
 
-from graithd.workspaces.changes import read_changes
+from graithd.workspaces.changes import TreeChanges, read_changes
 from graithd.workspaces.git import GitError, GitRunner, Step
+from graithd.workspaces.object_store import GitFolder
 from graithd.workspaces.repository import checkout_holding, is_being_rebased
 from graithd.workspaces.workspace import Repository, remove_tree
 from protocol.errors import GraithError
@@ -26,25 +27,26 @@ _IN_THE_WAY = "commit or stash what is in the way there"
 async def advance(
     git: GitRunner, repo: Repository, branch: str, old: str | None, new: str, report: Callable[[str], None]
 ) -> None:
-    ref = f"refs/heads/{branch}"
-    if is_being_rebased(repo, ref):
-        raise GraithError("in_use", f"{branch} is being rebased", "finish that first")
-    checkout = await checkout_holding(git, repo, ref)
-    if checkout and os.path.lexists(os.path.join(checkout, ".git")) and not await _is_bare(git, checkout):
+    if checkout := await _checkout_of(git, repo, branch):
         await fast_forward(git.with_env(GIT_REFLOG_ACTION="gr merge"), checkout, new, report)
     else:
-        await git.run(repo.path, "update-ref", "-m", "gr merge", ref, new, old or "")
+        await git.run(repo.path, "update-ref", "-m", "gr merge", f"refs/heads/{branch}", new, old or "")
+
+
+async def check_can_advance(
+    git: GitRunner, repo: Repository, branch: str, new: str, store: GitFolder
+) -> None:
+    """Refuse as `advance` would, for a commit that only `store` has so far."""
+    if checkout := await _checkout_of(git, repo, branch):
+        incoming = await _changed_paths(store, f"refs/heads/{branch}", new)
+        _check_not_edited(checkout, await read_changes(git, checkout), incoming)
 
 
 async def fast_forward(git: GitRunner, checkout: str, new: str, report: Callable[[str], None]) -> None:
     """Bring a checkout and its HEAD to `new`. If that fails or is cancelled, its files are put back."""
-    listing = await git.run(checkout, "diff-tree", "-r", "--name-only", "-z", "HEAD", new)
-    incoming, changes = listing.split("\0")[:-1], await read_changes(git, checkout)
-    # Git would name none of these, and would bring back a file that the person has removed.
-    edited = {*changes.staged, *changes.modified, *changes.removed, *changes.untracked} & {*incoming}
-    if names := [path for path in sorted(edited) if not os.path.lexists(Path(checkout, path, ".git"))]:
-        cause = f"{tilde(checkout)} has uncommitted changes to {listed(names)}"
-        raise GraithError("checkout_busy", cause, _IN_THE_WAY)
+    incoming = await _changed_paths(GitFolder(git, checkout), "HEAD", new)
+    changes = await read_changes(git, checkout)
+    _check_not_edited(checkout, changes, incoming)
     git, backup = git.with_config({"maintenance.auto": "false", "gc.auto": "0"}), None
     if not git.confine:  # The daemon writes nothing in a sandbox's folder.
         git_dir = Path(await git.run(checkout, "rev-parse", "--absolute-git-dir"))
@@ -62,6 +64,29 @@ async def fast_forward(git: GitRunner, checkout: str, new: str, report: Callable
     finally:
         if backup:
             remove_tree(backup.folder)
+
+
+async def _checkout_of(git: GitRunner, repo: Repository, branch: str) -> str | None:
+    ref = f"refs/heads/{branch}"
+    if is_being_rebased(repo, ref):
+        raise GraithError("in_use", f"{branch} is being rebased", "finish that first")
+    checkout = await checkout_holding(git, repo, ref)
+    if checkout and os.path.lexists(os.path.join(checkout, ".git")) and not await _is_bare(git, checkout):
+        return checkout
+    return None
+
+
+async def _changed_paths(where: GitFolder, old: str, new: str) -> list[str]:
+    git, folder = where
+    return (await git.run(folder, "diff-tree", "-r", "--name-only", "-z", old, new)).split("\0")[:-1]
+
+
+def _check_not_edited(checkout: str, changes: TreeChanges, incoming: list[str]) -> None:
+    # Git would name none of these, and would bring back a file that the person has removed.
+    edited = {*changes.staged, *changes.modified, *changes.removed, *changes.untracked} & {*incoming}
+    if names := [path for path in sorted(edited) if not os.path.lexists(Path(checkout, path, ".git"))]:
+        cause = f"{tilde(checkout)} has uncommitted changes to {listed(names)}"
+        raise GraithError("checkout_busy", cause, _IN_THE_WAY)
 
 
 async def _is_bare(git: GitRunner, folder: str) -> bool:

@@ -132,6 +132,11 @@ def test_a_check_cannot_vanish_and_a_trial_leaves_the_sessions_services(world, t
     world.gr("trust", "--revoke")
     (world.repo / "shared").unlink()
     assert "uncommitted changes to shared" in team.merge("a")["a"]["message"]
+    (draft := team.trees["a"] / "draft").write_text("uncommitted\n")
+    assert "uncommitted changes to shared" in team.merge("a", "--commit")["a"]["message"]
+    assert world.git("hash-object", draft) not in world.git(
+        "cat-file", "--batch-all-objects", "--batch-check"
+    )
 
 
 def test_a_secret_is_copied_only_where_it_is_ignored(world, sandboxed, team):

@@ -18,7 +18,7 @@ from graithd.sessions.starting_point import fetch_base
 from graithd.sessions.unsaved import unsaved_work
 from graithd.sessions.work import Work
 from graithd.workspaces import repository
-from graithd.workspaces.advancing import advance
+from graithd.workspaces.advancing import advance, check_can_advance
 from graithd.workspaces.combining import Conflict
 from graithd.workspaces.commit_hooks import HookRefused
 from graithd.workspaces.content import check_submodules_pushed, secure_content
@@ -166,6 +166,9 @@ class Attempt:
 
     async def _land(self, work: Work, landing: Landing, local: str | None) -> None:
         before, after = landing.before, landing.after
+        if after != before and landing.final != landing.head:
+            # A refusal must come before uncommitted work is copied to the person's repository.
+            await check_can_advance(work.git, work.repo, landing.branch, after, work.ours)
         await work.keep(after, landing.final, f"^{before}")
         for commit in {after, landing.final} - {before}:
             await secure_content(

@@ -1,5 +1,6 @@
 """A daemon that kills itself at a chosen step, so that a test can stop an operation at each of them."""
 
+import shutil
 import subprocess
 import sys
 
@@ -51,3 +52,12 @@ def crash_during(world, args, steps):
     until(lambda: not alive(pid))
     until(lambda: world.daemon()["pid"] not in (None, pid))
     return True
+
+
+def wrap_git(world, before="", after=""):
+    """Run shell commands around every git that a later daemon starts. They find its arguments in `$*`."""
+    (wrapper := world.root / "wrappers/git").parent.mkdir()
+    real = shutil.which("git", path=world.env["PATH"])
+    wrapper.write_text(f'#!/bin/sh\n{before}\n{real} "$@"; code=$?\n{after}\nexit $code\n')
+    wrapper.chmod(0o755)
+    world.env["PATH"] = f"{wrapper.parent}:{world.env['PATH']}"

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.crashes import wrap_git
 from tests.support.waiting import alive, until
 from tests.work.conftest import statuses
 
@@ -134,3 +135,16 @@ def test_a_damaged_queue_stops_only_merging(world, team):
     world.paths.queue.write_text("{")
     team.start("a")
     assert world.refused("merge", "a")["code"] == "damaged_data" and world.paths.queue.read_text() == "{"
+
+
+def test_a_kill_while_a_session_gets_its_commit_is_made_good_whatever_was_stored(world, team):
+    wrap_git(world, before='case "$*" in *"gr merge --commit"*) mkdir ~/held && exec sleep 300;; esac')
+    team.start("a", "b")
+    team.change("a", 1, "uncommitted", commit=False)
+    team.merge("a", "--commit", "--background")
+    until((world.home / "held").exists)
+    team.merge("b", "--background")  # This stores the whole queue, with the result that `a` has so far.
+    world.kill()
+    until(lambda: not queue(world))
+    assert world.git("status", "--porcelain", cwd=team.trees["a"]) == ""
+    assert world.git("rev-parse", "HEAD", cwd=team.trees["a"]) == world.git("rev-parse", "main")

@@ -189,7 +189,7 @@ class Attempt:
         if not (landing and base and await work.combiner.is_ancestor(landing.after, base.commit)):
             self.entry.landing = None
             return False
-        if result.status != "queued":
+        if self.entry.is_settled:
             return True
         result.base, result.commit = landing.branch, landing.after
         result.status = "nothing" if landing.after == landing.before else "merged"
@@ -210,6 +210,7 @@ class Attempt:
         for other in fleet.registry.live():
             if other.workspace.repo == work.repo:
                 fleet.trees.check_soon(other.id)
+        self.entry.is_settled = True
         with contextlib.suppress(GraithError):  # The next daemon would only come to the same result.
             await self.entries.save()
         return True

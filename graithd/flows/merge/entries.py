@@ -52,6 +52,8 @@ class Entry(msgspec.Struct, kw_only=True, eq=False):
     waits_for: str = ""  # After it was handed back.
     cancelled: str = ""  # Why it is being taken out.
     landing: Landing | None = None
+    # Whether the session has been given its landing. The result can be stored before that, by another entry.
+    is_settled: bool = False
 
     @property
     def marker(self) -> str:

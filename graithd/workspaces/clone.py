@@ -86,9 +86,11 @@ class Clone:
                 return True
         if not (untouched or await self._contains(agents, str(users))) or await self._is_in_use():
             return False
-        await git.run(repo, "update-ref", self._branch, agents, users or "")
+        # One command moves both. After a kill between two, the branch would pass for the user's own.
+        updates = f"update {self._branch} {agents} {users or '0' * len(agents)}\n"
         if untouched:
-            await git.run(repo, "update-ref", self._synced, agents)
+            updates += f"update {self._synced} {agents}\n"
+        await git.pipe(repo, "update-ref", "--stdin", input=os.fsencode(updates))
         return True
 
     async def news(self) -> list[str]:

@@ -8,6 +8,8 @@ from graithd.sandbox.embedded import nono_problem
 from graithd.terminal.screen import screen_factory
 from tests.support.world import fresh_world
 
+pytest.register_assert_rewrite("tests.support.chaos")
+
 settings.register_profile(
     "seeded",
     derandomize=True,

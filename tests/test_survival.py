@@ -1,17 +1,13 @@
 """Kills, crashes, upgrades and full disks."""
 
-import contextlib
 import json
 import os
-import random
 import resource
 import shutil
 import signal
 import socket
 import subprocess
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -21,8 +17,8 @@ import graithd
 from graithd.keeper.__main__ import MAX_QUICK_FAILURES
 from protocol.errors import GraithError
 from protocol.messages.daemon import RestartDaemon
+from tests.support import chaos
 from tests.support.waiting import alive, until
-from tests.support.world import script_agent
 
 pytestmark = pytest.mark.cold("graithd")
 
@@ -179,79 +175,14 @@ def test_state_that_is_cut_short_is_kept_and_the_last_good_one_brings_the_agents
     assert world.info("a")["pid"] == session["pid"]
 
 
-@pytest.mark.parametrize("seed", [*map(int, os.environ.get("CHAOS_SEEDS", "1 2").split())])
+@pytest.mark.parametrize("seed", chaos.SEEDS)
 def test_chaos_loses_nothing_and_leaves_nothing_half_made(world, seed):
-    world.configure(script_agent("scribe", "stty -echo; cat >> typed"))
-    world.gr("daemon", "start")
-    finished = threading.Event()
-    created, deleted, maybe_deleted, typed, published = {}, set(), set(), [], []
+    chaos.run_sessions(world, seed)
 
-    def kill_at_random():
-        chance, kills = random.Random(seed), 0
-        while not finished.wait(chance.uniform(0, 0.8)):
-            world.kill(chance.choice(["pid", "keeper_pid"]))
-            kills += 1
-        return kills
 
-    def attempt(*args):
-        result = world.run("--json", *args)
-        value = json.loads(result.stdout)
-        assert result.returncode == 0 or value["error"]["code"] == "disconnected", value
-        return value if result.returncode == 0 else None
-
-    def work(worker):
-        chance, mine = random.Random(f"{seed}/{worker}"), []
-        for step in range(25):
-            label = f"w{worker}-{step}"
-            action = chance.choice(["new", "new", "delete", "type", "type", "pub"]) if mine else "new"
-            if action == "new" and (session := attempt("new", label, "--agent", "scribe")):
-                Path(session["worktree_path"], "work").write_text(label)
-                created[label] = session
-                mine.append(label)
-            elif action == "delete":
-                name = mine.pop(chance.randrange(len(mine)))
-                (deleted if attempt("delete", name) else maybe_deleted).add(name)
-            elif action == "type" and attempt("type", name := chance.choice(mine), label) is not None:
-                typed.append((name, label))
-            elif action == "pub" and attempt("msg", "pub", "-t", "t", label):
-                published.append(label)
-
-    with ThreadPoolExecutor(3) as pool, contextlib.ExitStack() as stack:
-        stack.callback(finished.set)
-        killer = pool.submit(kill_at_random)
-        list(pool.map(work, range(2)))
-    assert killer.result() > 2
-
-    live = world.sessions()
-    in_trash = {session["name"] for session in world.json("list", "--deleted")["sessions"]}
-    assert deleted <= in_trash <= deleted | maybe_deleted
-    assert created.keys() <= live.keys() | in_trash
-    assert {s["status"] for s in live.values()} <= {"running", "stopped"}
-    assert all(s["pid"] == created[name]["pid"] for name, s in live.items() if name in created)
-    assert {str(p) for p in world.paths.worktrees.glob("*/*/*")} == {
-        s["worktree_path"] for s in live.values()
-    }
-    assert set(world.git("branch", "--format=%(refname:short)").split()) == {
-        "main",
-        *(s["branch"] for s in live.values()),
-    }
-    assert len(world.git("worktree", "list").splitlines()) == len(live) + 1
-    assert sum(p.name() == "cat" for p in world.processes()) == sum(
-        s["status"] == "running" for s in live.values()
-    )
-    posts = world.lines("msg", "sub", "-t", "t")
-    assert [post["seq"] for post in posts] == list(range(1, len(posts) + 1))
-    assert all([post["body"] for post in posts].count(label) == 1 for label in published)
-    for name in in_trash:
-        world.gr("restore", name)
-    assert all(
-        Path(session["worktree_path"], "work").read_text() == name for name, session in created.items()
-    )
-    for name, label in typed:
-        assert (
-            name in in_trash
-            or Path(created[name]["worktree_path"], "typed").read_text().split().count(label) == 1
-        )
+@pytest.mark.parametrize("seed", chaos.SEEDS[:1])
+def test_chaos_lands_each_merge_once_and_only_after_its_check(world, seed):
+    chaos.run_merges(world, seed, count=4)
 
 
 def test_keeper_tells_nothing_to_a_caller_without_its_key(world):

@@ -20,6 +20,7 @@ from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.naming import check_name
 from graithd.sessions.records import Record, now
 from graithd.sessions.sandboxing import resolve_repository, with_sandbox
+from graithd.sessions.scripts import git_as_session
 from graithd.sessions.starting_point import choose_start
 from graithd.terminal.layout import Layout
 from graithd.workspaces import repository, worktree
@@ -120,6 +121,7 @@ async def open_session(
                 record = await _settle_subfolder(fleet, record, notify)
                 if record.sandbox:
                     furnish_home(fleet, record)
+                    await creation.run(_run_confined_hook(fleet, record, notify))
                 if not start:
                     record = await fleet.registry.update(record.id, status="stopped")
                 if setup.has_setup(fleet, record, notify):
@@ -150,6 +152,21 @@ async def _populate(
     await make_files()
     if workspace.kind == "worktree" and not workspace.clone:  # A clone is furnished with its checkout.
         for warning in await furnish(git, workspace, lambda text: notify(Notice(text, "progress"))):
+            notify(Notice(warning))
+
+
+async def _run_confined_hook(fleet: Fleet, record: Record, notify: Notify) -> None:
+    """Run a clone's post-checkout hook in its sandbox, whose home must be furnished by now."""
+    workspace = record.workspace
+    if not (workspace.own_clone and workspace.repo):
+        return
+    if not await worktree.find_post_checkout(fleet.git(record), workspace.repo.path):
+        return
+    git = git_as_session(fleet, record, git_marker(record.id))
+    if hook := await worktree.find_post_checkout(git, workspace.path):
+        for warning in await worktree.run_post_checkout(
+            git, workspace, hook, lambda text: notify(Notice(text, "progress"))
+        ):
             notify(Notice(warning))
 
 

@@ -2,14 +2,18 @@
 
 import asyncio
 import re
+import termios
 import time
+import tty
 from collections.abc import Callable
 
 from graithd.agents.activity import AT_PROMPT
+from graithd.keeper.link import Child
 from graithd.sessions.fleet import Fleet
 from graithd.sessions.monitor import Monitor
 from graithd.sessions.records import Record
 from graithd.sessions.restart import wake
+from graithd.terminal.console import Console
 from graithd.terminal.pty import Pty
 from protocol.errors import GraithError
 from protocol.messages.terminal import MAX_TYPED, TypeText
@@ -57,11 +61,27 @@ async def type_text(fleet: Fleet, record: Record, request: TypeText, caller: str
         if adapter and not monitor.takes_input and (screen.mode(2004) or not any(screen.text())):
             hint = "it may be starting, or have a dialog open; see `gr logs --screen`, or pass --force"
             raise GraithError("state_unknown", f"graith cannot see the prompt of {record.name}", hint)
+    elif record.began_setup and (launch := fleet.launches.get(record.id)):
+        # Text that waited for the setup comes at once, and a program that sets up its terminal discards it.
+        child = launch.child
+        await _until(
+            lambda: not _is_current(fleet, record, pty) or _shows_life(fleet.console(record.id), child),
+            START_TIME / 6 - (time.time() - child.started),
+        )
     async with monitor.driving:
         if not insisting:
             _check_box_is_free(monitor, record, request.text, caller)
         await submit(fleet, record, request.text, check, request.submit)
     monitor.memory.wake_depth = depth
+
+
+def _shows_life(console: Console, child: Child) -> bool:
+    """Whether a new process has printed something, or has taken its terminal out of line mode."""
+    try:
+        is_in_line_mode = termios.tcgetattr(child.fd)[tty.LFLAG] & termios.ICANON
+    except termios.error:
+        return True  # It has ended, so there is nothing to wait for.
+    return not is_in_line_mode or (console.last_output_at or 0) > child.started
 
 
 def _check_is_prompt(record: Record, request: TypeText) -> None:

@@ -55,7 +55,10 @@ async def add(
     async with lock:
         await register(git, workspace, start)
     await check_out(git, workspace, report)
-    return await run_post_checkout(git, workspace, report)
+    assert workspace.repo
+    # The hook is that of the person's checkout, since the new tree may hold a stranger's pull request.
+    hook = await find_post_checkout(git, workspace.repo.path)
+    return await run_post_checkout(git, workspace, hook, report) if hook else []
 
 
 async def register(git: GitRunner, workspace: Workspace, start: str) -> None:
@@ -99,22 +102,21 @@ async def check_out(git: GitRunner, workspace: Workspace, report: Callable[[str]
     await git.run(workspace.path, "reset", *options, step=Step("Checking out", report))
 
 
-async def run_post_checkout(git: GitRunner, workspace: Workspace, report: Callable[[str], None]) -> list[str]:
-    """Run the hook as `git worktree add` would. Returns warnings.
+async def find_post_checkout(git: GitRunner, checkout: str) -> str | None:
+    """The post-checkout hook that git would run in a checkout, if it has one."""
+    query = "rev-parse", "--path-format=absolute", "--git-path", "hooks/post-checkout"
+    hook = await git.with_hooks().run(checkout, *query)
+    return hook if os.access(hook, os.X_OK) else None
 
-    The hook is that of the person's checkout, since the new tree may hold a stranger's pull request.
-    """
-    assert workspace.repo
-    git, query = (
-        git.with_hooks(),
-        ("rev-parse", "--path-format=absolute", "--git-path", "hooks/post-checkout"),
-    )
-    if not os.access(hook := await git.run(workspace.repo.path, *query), os.X_OK):
-        return []
+
+async def run_post_checkout(
+    git: GitRunner, workspace: Workspace, hook: str, report: Callable[[str], None]
+) -> list[str]:
+    """Run the hook in a new tree, as `git worktree add` would. Returns warnings."""
     head = await git.run(workspace.path, "rev-parse", "HEAD")
     step = Step(f"Waiting for the post-checkout hook, {tilde(hook)}", report)
     # `git hook run` needs git 2.36.
-    git = git.with_config({"alias.post-checkout": f"!exec >&2; {shlex.quote(hook)}"})
+    git = git.with_hooks().with_config({"alias.post-checkout": f"!exec >&2; {shlex.quote(hook)}"})
     try:
         await git.run(workspace.path, "post-checkout", "0" * len(head), head, "1", step=step)
     except GitError as error:

@@ -171,13 +171,14 @@ def test_an_unlocked_git_crypt_repository_gives_a_decrypted_tree(world):
     assert (world.repo / ".git/git-crypt/keys/default").is_file()
 
 
-def test_the_post_checkout_hook_is_the_persons_and_its_failure_is_a_warning(world):
-    write_hook(world, 'echo "$@" > called; echo the hook says no; exit 1')
+def test_the_post_checkout_hook_is_the_persons_and_its_failure_is_a_warning(world, sandboxed):
+    write_hook(world, 'echo "$@" > called; touch ~/outside 2>/dev/null; echo the hook says no; exit 1')
     warning = world.run("new", "a").stderr
     assert (
         "warning: the post-checkout hook, ~/app/.git/hooks/post-checkout, failed (the hook says no)"
         in warning
     )
+    assert (world.home / "outside").exists() != sandboxed
     session = world.info("a")
     assert Path(session["worktree_path"], "called").read_text() == f"{'0' * 40} {head(world, session)} 1\n"
 

@@ -19,7 +19,7 @@ COMMANDS = (
     *("approvals", "approve", "deny", "wait", "interrupt", "events", "cost", "mcp", "sandbox"),
     *("fork", "stop", "restart", "rename", "delete", "restore", "purge"),
     *("fetch", "diff", "conflicts", "check", "sync", "merge", "queue", "pr", "prune", "compare"),
-    *("trust", "setup", "schedule"),
+    *("init", "trust", "setup", "schedule"),
     *("daemon", "config", "doctor", "completion", "version"),
 )
 ALIASES = {

@@ -11,7 +11,7 @@ from gr.invocation import Invocation, current_directory
 from protocol.environment import session_token
 from protocol.errors import GraithError
 
-_RUN_THERE = {"agent", "config", "daemon", "doctor", "pr", "sandbox", "shell", "version"}
+_RUN_THERE = {"agent", "config", "daemon", "doctor", "init", "pr", "sandbox", "shell", "version"}
 _THE_PERSONS = {"config", "daemon"}
 
 

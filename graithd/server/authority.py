@@ -94,6 +94,7 @@ AUTHORITY: dict[type[Message], Row] = {
     watching.WatchLoads: UNCONFINED,
     watching.WatchTraffic: PERSON,
     work.Trust: PERSON,
+    work.ProposeProject: UNCONFINED,
     work.FindConflicts: ANYONE,  # A sandboxed session gets its own.
     work.ReadDiff: FAMILY,
     work.Merge: UNCONFINED,

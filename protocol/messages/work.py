@@ -25,6 +25,31 @@ class Trust(Request[Trusted]):
     trusted: bool | None = True
 
 
+class ProposedFile(msgspec.Struct):
+    path: str
+    text: str
+
+
+class Proposal(Message):
+    files: list[ProposedFile]
+    notes: list[str]
+
+
+class ProposeProject(Request[Proposal]):
+    """The `.graith.toml` and `.worktreeinclude` that suit the repository, less those that it has."""
+
+    folder: str
+    environment: Environment
+
+
+class Initialized(msgspec.Struct):
+    """What `gr init` prints."""
+
+    written: list[ProposedFile]
+    notes: list[str]
+    trusted: bool
+
+
 class Collision(msgspec.Struct):
     sessions: list[str]  # One alone collides with its base.
     files: list[str]

@@ -9,6 +9,7 @@ from graithd.server.routing import Call, handles
 from graithd.sessions import project
 from graithd.sessions.environment import session_git
 from graithd.workspaces.repository import discover
+from graithd.workspaces.workspace import Repository
 from protocol.messages import Done, Notice
 from protocol.messages import work as wire
 from protocol.messages.sessions import Sessions
@@ -18,13 +19,23 @@ CHUNK = 1 << 20
 
 @handles(wire.Trust)
 async def trust(call: Call, request: wire.Trust) -> wire.Trusted:
-    folder = Path(os.path.realpath(request.folder))
+    return project.trust(call.fleet.paths, await _repository_at(call, request.folder), request.trusted)
+
+
+@handles(wire.ProposeProject)
+async def propose_project(call: Call, request: wire.ProposeProject) -> wire.Proposal:
+    from graithd.flows.init.proposal import propose
+
+    git = session_git("init", request.environment.decoded())
+    return await propose(git, await _repository_at(call, request.folder))
+
+
+async def _repository_at(call: Call, path: str) -> Repository:
+    folder = Path(os.path.realpath(path))
     # Git is not to be run in a sandbox's clone, which stands for the user's repository.
     workspaces = (record.workspace for record in call.fleet.registry.live() if record.workspace.ours)
     repo = next((each.repo for each in workspaces if folder.is_relative_to(each.path)), None)
-    return project.trust(
-        call.fleet.paths, repo or await discover(session_git("trust"), str(folder)), request.trusted
-    )
+    return repo or await discover(session_git("trust"), str(folder))
 
 
 @handles(wire.FindConflicts)

@@ -1,0 +1,1 @@
+"""`gr init`: a first `.graith.toml` and `.worktreeinclude`, worked out from a repository's files."""

@@ -1,0 +1,115 @@
+"""Reads a checkout, and words the two files."""
+
+import io
+import os
+import posixpath
+import re
+import textwrap
+
+import tomlkit
+
+from graithd.flows.init import compiled, node, python
+from graithd.flows.init.sources import Recipe, Sources
+from graithd.sessions.project import NAME
+from graithd.workspaces.furnishing import INCLUDES
+from graithd.workspaces.git import GitRunner
+from graithd.workspaces.workspace import Repository
+from protocol.errors import GraithError
+from protocol.messages.work import Proposal, ProposedFile
+from protocol.paths import tilde
+from protocol.text import listed
+
+_TOOLCHAINS = python.recipes, node.recipes, compiled.rust_recipes, compiled.go_recipes
+_LOCAL_SETTINGS = re.compile(
+    r"\.env(\.(local|dev|development|test|testing))*|\.dev\.vars|\.npmrc|local_settings\.py|\.?mise\.local\.toml"
+)
+_COMMENTS = {
+    "setup": "Runs in each new worktree, before its agent starts.",
+    "check": "Has to pass on the merged result, or `gr merge` refuses.",
+    "setup_inputs": "A check runs `setup` again if one of these files has changed. A * crosses folders.",
+}
+_INCLUDES_COMMENT = (
+    "# Ignored files that each new worktree gets a copy of. The syntax is that of .gitignore.\n"
+)
+
+
+async def propose(git: GitRunner, repo: Repository) -> Proposal:
+    """The files that the repository lacks. It writes nothing, and runs none of the project's code."""
+    if repo.path == repo.git_dir:
+        cause = f"{tilde(repo.path)} is a bare repository, with no checkout to work from"
+        raise GraithError("invalid", cause, f"write {NAME} in that folder yourself")
+    kept = [name for name in (NAME, INCLUDES) if os.path.lexists(os.path.join(repo.path, name))]
+    files, notes = [], [f"{name} exists already, and stays as it is" for name in kept]
+    if NAME not in kept:
+        recipes = await _find_recipes(git, repo.path)
+        files.append(ProposedFile(os.path.join(repo.path, NAME), _project_text(recipes)))
+        notes += await _caveats(git, repo.path, recipes)
+    if INCLUDES not in kept:
+        files.append(ProposedFile(os.path.join(repo.path, INCLUDES), await _includes_text(git, repo.path)))
+    return Proposal(files, notes)
+
+
+async def _find_recipes(git: GitRunner, checkout: str) -> list[Recipe]:
+    if not await git.commit_of(checkout, "HEAD"):
+        raise GraithError("no_commits", f"no commits in {tilde(checkout)} yet", "commit the project first")
+    listing = (await git.pipe(checkout, "ls-tree", "-r", "-z", "HEAD")).decode(errors="replace")
+    entries = (entry.partition("\t") for entry in listing.split("\0")[:-1])
+    blobs = {path: fields.split()[2] for fields, _, path in entries if fields.startswith("100")}
+    sources = Sources(set(blobs), {})
+    wanted = sources.below("", *(f"*{pattern}" for pattern in python.READ), *node.READ)
+    request = "".join(f"{blobs[path]}\n" for path in wanted).encode()
+    answer = io.BytesIO(await git.pipe(checkout, "cat-file", "--batch=%(objectsize)", input=request))
+    sources.contents = {path: answer.read(int(answer.readline()) + 1)[:-1] for path in wanted}
+    if not (recipes := [recipe for toolchain in _TOOLCHAINS for recipe in toolchain(sources)]):
+        cause = f"the last commit of {tilde(checkout)} has no Python, Node, Rust or Go project"
+        raise GraithError("not_found", cause, f"commit its manifest, or write `setup` and `check` in {NAME}")
+    return recipes
+
+
+def _name(recipe: Recipe) -> str:
+    return f"{recipe.label} in {recipe.folder!r}" if recipe.folder else recipe.label
+
+
+def _project_text(recipes: list[Recipe]) -> str:
+    inputs = list(dict.fromkeys(pattern for recipe in recipes for pattern in recipe.inputs))
+    scripts = {
+        "setup": [command for recipe in recipes for command in recipe.setup],
+        "check": [command for recipe in recipes for command in recipe.check],
+    }
+    parts = [f"# For {', '.join(map(_name, recipes))}. After any change, run `gr trust`.\n"]
+    for key, lines in scripts.items():
+        if lines:
+            parts.append(f"# {_COMMENTS[key]}\n{key} = {_toml_string(lines)}\n")
+    if scripts["setup"]:
+        # No pattern holds a space or a quote.
+        patterns = " ".join(f'"{pattern}",' for pattern in (["*"] if "*" in inputs else inputs))
+        rows = textwrap.indent(textwrap.fill(patterns, break_on_hyphens=False, width=96), "    ")
+        parts.append(f"# {_COMMENTS['setup_inputs']}\nsetup_inputs = [\n{rows}\n]\n")
+    return "\n".join(parts)
+
+
+def _toml_string(lines: list[str]) -> str:
+    if len(lines) == 1:
+        return tomlkit.string(lines[0]).as_string()
+    return tomlkit.string("\n".join(lines) + "\n", multiline=True).as_string().replace('"""', '"""\n', 1)
+
+
+async def _caveats(git: GitRunner, checkout: str, recipes: list[Recipe]) -> list[str]:
+    notes = [f"{_name(each)} has no tests, so no check covers it" for each in recipes if not each.check]
+    generated = {posixpath.join(each.folder, name) for each in recipes for name in each.generated}
+    command, paths = ("check-ignore", "--no-index", "-z", "--stdin"), "\0".join(generated).encode()
+    ignored = (await git.pipe(checkout, *command, input=paths, also=1)).decode().split("\0")
+    if exposed := sorted(generated - set(ignored)):
+        notes.append(
+            f"add {listed(exposed)} to .gitignore, or what is generated will count as a session's work"
+        )
+    return notes
+
+
+async def _includes_text(git: GitRunner, checkout: str) -> str:
+    """An ignored folder is listed as one name with a slash, so nothing among the dependencies is chosen."""
+    options = "--others", "--ignored", "--exclude-standard", "--directory", "-z"
+    ignored = (await git.run(checkout, "ls-files", *options)).split("\0")
+    chosen = (path for path in ignored if _LOCAL_SETTINGS.fullmatch(posixpath.basename(path)))
+    escaped = (re.sub(r"[\\*?\[]", r"\\\g<0>", path) for path in chosen if path.isprintable())
+    return _INCLUDES_COMMENT + "".join(f"/{path}\n" for path in escaped)

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+from tests.support.busy_tree import shell
 from tests.support.puppet import Probe
 from tests.support.world import PROBE
 
@@ -26,6 +27,35 @@ def test_fork_has_the_commits_and_the_uncommitted_work(world):
     assert (copy / "untracked").read_text() == "changed\n"
     assert not (copy / "ignored").exists()
     assert world.info("copy")["base_branch"] == "main"
+
+
+def test_an_operation_under_way_is_refused_and_a_plain_conflict_is_carried(world):
+    source = Path(world.new("source")["worktree_path"])
+    world.commit(source, "README", "ours\n")
+    world.commit(world.repo, "README", "theirs\n")
+    for operation in "rebase", "merge", "cherry-pick":
+        shell(world, f"! git {operation} main", source)
+        assert f"git {operation} --abort" in world.refused("fork", "source", "copy")["hint"]
+        world.git(operation, "--abort", cwd=source)
+    shell(world, "git init -q inner; cd inner; git commit -q --allow-empty -m a; git bisect start", source)
+    assert "inner in source is in the middle of a bisect" in world.refused("fork", "source", "copy")["text"]
+    assert len(world.git("worktree", "list").splitlines()) == 2
+
+    shell(world, "rm -rf inner; ! git merge main; git merge --quit", source)
+    copy = world.json("fork", "source", "copy")["worktree_path"]
+    assert (
+        world.git("ls-files", "--unmerged", cwd=copy) == world.git("ls-files", "--unmerged", cwd=source) != ""
+    )
+
+
+def test_a_fork_does_not_merge_again_what_its_source_has_had_merged(world):
+    source = Path(world.new("source")["worktree_path"])
+    world.commit(source, "feature", "first\n")
+    world.gr("merge", "source", "--squash")
+    copy = world.json("fork", "source", "copy")["worktree_path"]
+    world.commit(copy, "feature", "second\n")
+    world.gr("merge", "copy", "--squash")
+    assert (world.repo / "feature").read_text() == "second\n"
 
 
 def test_fork_args_carry_a_conversation_over(world):

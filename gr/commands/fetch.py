@@ -29,20 +29,22 @@ def command(invocation: Invocation, session: str, name: str | None, repo: str | 
     if not (host := invocation.connector.host):
         raise click.UsageError(f"name a session on another host, such as box:{session}")
     remote = invocation.connector.home.remote(host)
-    with remote.connect() as client:
-        snapshot = client.request(TakeSnapshot(session))
-    theirs = snapshot.session.repo_path or ""
-    mapped = remote.places.here(theirs)
-    request = Fetch(
-        snapshot=snapshot,
-        name=name,
-        repo=repo or (mapped if os.path.isdir(mapped) else current_directory()),
-        git_variables=remote.ssh.for_git(theirs),
-        environment=Environment.current(),
-    )
-    with remote.home.connect() as client:
+    with remote.connect() as there, remote.home.connect() as here:
+        snapshot = there.request(TakeSnapshot(session))
+        if not snapshot.store:
+            hint = "upgrade it there, and run `gr daemon restart`"
+            raise GraithError("version", f"graith on {host} is too old to send all of a session's work", hint)
+        theirs = snapshot.session.repo_path or ""
+        mapped = remote.places.here(theirs)
+        request = Fetch(
+            snapshot=snapshot,
+            name=name,
+            repo=repo or (mapped if os.path.isdir(mapped) else current_directory()),
+            git_variables=remote.ssh.for_git(theirs, snapshot.store),
+            environment=Environment.current(),
+        )
         try:
-            fetched = client.request(request)
+            fetched = here.request(request)
         except GraithError as error:
             if error.code == "not_a_repo":
                 error.hint = f"name your clone of {host}:{theirs} with -C, or map it in hosts.{host}.repos"

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import hashlib
+import json
 import os
 import re
 import shlex
@@ -62,10 +63,11 @@ class Ssh:
         mode = ["-t", "-oLogLevel=ERROR"] if terminal else ["-T"]  # Or it says that the link has closed.
         return [*self.program(may_ask), *mode, "--", self._settings.ssh, command]
 
-    def for_git(self, repo: str) -> dict[str, str]:
-        """The variables with which git fetches any commit of that repository, whichever URL it is given."""
-        # No ref holds a snapshot, so none is left to tidy up.
-        line = f"exec git -c uploadpack.allowAnySHA1InWant=true upload-pack -- {_word(repo)}"
+    def for_git(self, repo: str, store: str) -> dict[str, str]:
+        """The variables with which git fetches any commit of that repository or store, from whichever URL."""
+        # No ref holds a snapshot, so none is left to tidy up. The quotes allow a colon in the path.
+        objects = _word(f"GIT_ALTERNATE_OBJECT_DIRECTORIES={json.dumps(store, ensure_ascii=False)}")
+        line = f"exec env {objects} git -c uploadpack.allowAnySHA1InWant=true upload-pack -- {_word(repo)}"
         ssh = shlex.join(self._login(line, may_ask=False))
         command = f'reach() {{ cd "$GRAITH_SSH_FOLDER" && exec {ssh}; }}; reach'
         return {

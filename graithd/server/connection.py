@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections import deque
+from collections.abc import Callable
 from typing import cast
 
 from graithd.server.authority import Authority, check_visitor
@@ -32,6 +33,7 @@ class Connection(asyncio.BufferedProtocol):
         self.attachment: Attachment | None = None
         self.congested = False
         self.closed = False
+        self.on_close: list[Callable[[], None]] = []
         self.answered = False
         self.waiting = False  # Its request would be cancelled, and not missed, if the daemon went.
         self._services = services
@@ -60,6 +62,8 @@ class Connection(asyncio.BufferedProtocol):
         self.closed = True
         self._deadline.cancel()
         self._drained.set()
+        for callback in self.on_close:
+            callback()
         if self.attachment:
             self.attachment.close()
         if not self._worker:

@@ -31,6 +31,7 @@ class Peer(Outlet, Protocol):
     attachment: Attachment | None
     closed: bool
     waiting: bool  # See `Route.waits`.
+    on_close: list[Callable[[], None]]
     piped: bool  # It comes from inside the agent's own sandbox, which allows no socket.
 
     async def drain(self) -> None:

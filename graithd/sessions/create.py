@@ -117,7 +117,7 @@ async def open_session(
                     await fleet.registry.add(record)
             try:
                 fleet.environments.keep(record.id, request.environment)
-                await creation.run(_populate(fleet, record, make_files, notify))
+                await creation.run(_populate(fleet, record, make_files))
                 record = await _settle_subfolder(fleet, record, notify)
                 if record.sandbox:
                     furnish_home(fleet, record)
@@ -143,16 +143,10 @@ async def open_session(
             notify(Notice(run.failure))
 
 
-async def _populate(
-    fleet: Fleet, record: Record, make_files: Callable[[], Awaitable[None]], notify: Notify
-) -> None:
-    git, workspace = fleet.git(record), record.workspace
+async def _populate(fleet: Fleet, record: Record, make_files: Callable[[], Awaitable[None]]) -> None:
     if record.sandbox:
-        await fleet.confinement(record).prepare(git)
+        await fleet.confinement(record).prepare(fleet.git(record))
     await make_files()
-    if workspace.kind == "worktree" and not workspace.clone:  # A clone is furnished with its checkout.
-        for warning in await furnish(git, workspace, lambda text: notify(Notice(text, "progress"))):
-            notify(Notice(warning))
 
 
 async def _run_confined_hook(fleet: Fleet, record: Record, notify: Notify) -> None:
@@ -282,5 +276,6 @@ async def make_workspace(fleet: Fleet, record: Record, start: str, notify: Notif
         warnings = await worktree.add(
             fleet.tree_git(record), workspace, fleet.repo_lock(workspace), report, start
         )
+        warnings += await furnish(fleet.git(record), workspace, report)
     for warning in warnings:
         notify(Notice(warning))

@@ -1,65 +1,129 @@
 """`gr fetch`: a stopped session that holds a copy of the work of a session on another host."""
 
+import asyncio
+from dataclasses import dataclass
+from pathlib import Path
+
 from msgspec.structs import replace
 
-from graithd.sessions.create import make_workspace, open_session, plan_session
+from graithd.sessions.copying import deliver_content, make_copy, session_tree
+from graithd.sessions.create import open_session, plan_session
 from graithd.sessions.environment import session_git
 from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.records import Origin, Record
 from graithd.sessions.sandboxing import resolve_repository
 from graithd.sessions.work import Work
-from graithd.workspaces import remotes, repository
+from graithd.workspaces import lfs, remotes, repository
 from graithd.workspaces.git import GitRunner, Step
-from graithd.workspaces.snapshot import apply_snapshot
-from graithd.workspaces.workspace import Repository
+from graithd.workspaces.git_dir import GitDir
+from graithd.workspaces.object_store import GitFolder, copy_objects, temporary_store, with_store
+from graithd.workspaces.safe_folder import SafeFolder
+from graithd.workspaces.tree_commit import (
+    Manifest,
+    open_commit,
+    read_manifest,
+    replace_files,
+    write_commit,
+    write_files,
+)
+from graithd.workspaces.tree_copy import export_lfs, export_objects, import_state
+from graithd.workspaces.tree_state import read_state
+from graithd.workspaces.workspace import Repository, remove_tree
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.messages.hosts import Fetch
-from protocol.messages.sessions import Create
+from protocol.messages.sessions import Create, Session
 from protocol.paths import tilde
+
+
+@dataclass
+class _Received:
+    """A snapshot that has arrived, and is still outside the person's repository."""
+
+    session: Session
+    manifest: Manifest
+    git: GitRunner
+    repo: Repository
+    store: GitFolder
+    spool: Path
+
+    async def keep_commits(self, known: str) -> None:
+        """Only its commits enter the person's repository. `known` is one that is there already."""
+        own = GitFolder(self.git, self.repo.path)
+        await copy_objects(self.store, own, self.spool, self.manifest.state.head, f"^{known}")
+
+
+async def export_work(fleet: Fleet, record: Record, store: Path) -> str:
+    """Write a commit to `store` from which another host can make a copy of the session."""
+    work, tree = Work(fleet, record, fleet.git(record), store), session_tree(fleet, record)
+    spool = store / "spool"
+    spool.mkdir()
+    state = await read_state(tree, record.name)
+    await work.bring(state.head)
+    await export_objects(tree, state, spool)
+    # The other host can download the LFS objects of what a remote has, but maybe not of the session's branch.
+    own, base = GitDir.of(work.ours.git, work.repo), filter(None, [record.workspace.base_commit])
+    stores = {await lfs.store_of(own), await tree.lfs_store(await tree.git_dir(b""))}
+    for revisions in [state.head, "--not", "--remotes"], [state.head, "--not", *base]:
+        for each in stores:
+            await export_lfs(own, revisions, each, spool)
+    commit = await write_commit(tree, state, spool, work.ours)
+    await asyncio.to_thread(remove_tree, spool)
+    return commit
 
 
 async def fetch(fleet: Fleet, request: Fetch, caller: str | None, notify: Notify) -> tuple[str, bool]:
     """The session's id, and whether anything has changed."""
-    theirs, snapshot = request.snapshot.session, request.snapshot.commit
+    theirs, commit = request.snapshot.session, request.snapshot.commit
     create = Create(name=request.name or "", environment=request.environment, repo=request.repo)
     await resolve_repository(fleet, create, caller)
     git = session_git("fetch", request.environment.decoded())
     repo = await repository.discover(git, create.repo or request.repo)
-    step = Step(
-        f"Fetching from {theirs.host}",
-        lambda text: notify(Notice(text, "progress")),
-        remotes.FETCH_SILENCE_LIMIT,
-    )
+    label, limit = f"Fetching from {theirs.host}", remotes.FETCH_SILENCE_LIMIT
+    step = Step(label, lambda text: notify(Notice(text, "progress")), limit)
     options = "--progress", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-gc"
-    command = "-c", "fetch.fsckObjects=true", "fetch", *options, "host:repository", snapshot
-    await git.with_env(**request.git_variables).run(repo.path, *command, step=step)
-    head, tree = (await git.run(repo.path, "rev-parse", f"{snapshot}^", f"{snapshot}^{{tree}}")).split()
-    origin = Origin(theirs.id, head, tree)
-    for record in fleet.registry.live():
-        is_copy = record.origin and (record.origin.session, record.workspace.repo) == (theirs.id, repo)
-        if is_copy and request.name in (None, record.name):
-            return record.id, await _update(fleet, record, origin, snapshot)
-    name = theirs.name.rpartition(":")[2]
+    command = "-c", "fetch.fsckObjects=true", "fetch", *options, "host:repository", commit
+    async with temporary_store(fleet.paths.stores) as folder:
+        store, spool = GitFolder(with_store(git, folder, repo.git_dir), repo.path), folder / "spool"
+        spool.mkdir()
+        await store.git.with_env(**request.git_variables).run(repo.path, *command, step=step)
+        received = _Received(theirs, await open_commit(store, commit, spool), git, repo, store, spool)
+        for record in fleet.registry.live():
+            is_copy = record.origin and (record.origin.session, record.workspace.repo) == (theirs.id, repo)
+            if is_copy and request.name in (None, record.name):
+                return record.id, await _update(fleet, record, received)
+        return await _create(fleet, create, received, caller, notify), True
+
+
+async def _create(
+    fleet: Fleet, create: Create, received: _Received, caller: str | None, notify: Notify
+) -> str:
+    theirs, manifest, repo = received.session, received.manifest, received.repo
+    name, head = theirs.name.rpartition(":")[2], manifest.state.head
     is_taken = any(record.name == name for record in fleet.registry.live())
-    create.name = request.name or (f"{name[:40]}-{theirs.host}"[:64] if is_taken else name)
-    create.base = await _base(git, repo, theirs.base_branch)
+    create.name = create.name or (f"{name[:40]}-{theirs.host}"[:64] if is_taken else name)
+    create.base = await _base(received.git, repo, theirs.base_branch)
     record = (await plan_session(fleet, create, caller, notify)).record
-    if not (shared := await git.ask(repo.path, "merge-base", str(record.workspace.base_commit), head)):
+    shared = await received.store.git.ask(repo.path, "merge-base", str(record.workspace.base_commit), head)
+    if not shared:
         cause = f"{theirs.name} has no history in common with {tilde(repo.path)}"
         raise GraithError("unrelated", cause, "name its repository with -C")
-    record = replace(record, origin=origin, workspace=replace(record.workspace, base_commit=shared))
+    record = replace(record, workspace=replace(record.workspace, base_commit=shared))
     if theirs.sandboxed and not record.sandbox:
         notify(
             Notice(f"{record.name} has no sandbox, so a check runs what {theirs.name} wrote with your rights")
         )
 
+    async def write(target: SafeFolder) -> None:
+        await write_files(received.store, manifest.files, target, received.spool)
+
     async def make_files() -> None:
-        await make_workspace(fleet, record, head, notify)
-        await _apply(Work(fleet, replace(record, status="stopped"), git), snapshot)
+        await received.keep_commits(shared)
+        await make_copy(fleet, record, manifest.state, received.spool, write, notify)
+        await _note_origin(fleet, record, received)
 
     await open_session(fleet, record, create, make_files, notify, start=False)
-    return record.id, True
+    return record.id
 
 
 async def _base(git: GitRunner, repo: Repository, theirs: str | None) -> str | None:
@@ -67,37 +131,46 @@ async def _base(git: GitRunner, repo: Repository, theirs: str | None) -> str | N
     return theirs if theirs and any(await repository.branch_tips(git, repo, theirs)) else None
 
 
-async def _update(fleet: Fleet, record: Record, origin: Origin, snapshot: str) -> bool:
+async def _update(fleet: Fleet, record: Record, received: _Received) -> bool:
+    new, hint = received.manifest, "--as NAME fetches into another session"
     async with fleet.locked(record) as record:
-        if record.origin == origin:
+        assert record.origin
+        if record.origin.tree == new.digest:
             return False
-        work, folder = Work.of(fleet, record), record.workspace.path
-        (head, _), own = await work.look(), await work.latest("", True)
-        found = Origin(
-            origin.session, head, await work.git.run(work.repo.path, "rev-parse", f"{own}^{{tree}}")
-        )
-        if record.status == "running" or found not in (record.origin, origin):
-            cause = (
-                f"{record.name} is running here"
-                if record.status == "running"
-                else f"{record.name} has work of its own"
-            )
-            raise GraithError("diverged", cause, "--as NAME fetches into another session")
-        await work.tree_git.run(
-            folder, "read-tree", "--reset", own
-        )  # So that its untracked files can go too.
-        await _apply(work, snapshot)
-        await work.tree_git.run(folder, "update-ref", "-m", "fetch", "HEAD", origin.head)
-        await fleet.registry.update(record.id, origin=origin)
+        if record.status == "running" or record.setup == "running":
+            raise GraithError("diverged", f"{record.name} is running here", hint)
+        work, workspace = Work.of(fleet, record), record.workspace
+        old = await _manifest_of(fleet, record)
+        if old.digest != new.digest and not await _is_as_fetched(work, record.origin, old):
+            raise GraithError("diverged", f"{record.name} has work of its own", hint)
+        tree, head = session_tree(fleet, record, writing=True), new.state.head
+        await received.keep_commits(str(workspace.base_commit))
+        if workspace.clone:
+            clone = GitFolder(tree.git, workspace.path)
+            await copy_objects(received.store, clone, received.spool, head, f"^{workspace.base_commit}")
+        await replace_files(received.store, old, new, tree.files, received.spool)
+        await tree.git.run(workspace.path, "update-ref", "-m", "fetch", "HEAD", head)
+        await import_state(tree, new.state, received.spool)
+        if workspace.clone:
+            await deliver_content(fleet, record, head)
+        await _note_origin(fleet, record, received)
     return True
 
 
-async def _apply(work: Work, snapshot: str) -> None:
-    workspace = work.record.workspace
-    if workspace.clone:
-        revisions = f"{snapshot}\n^{workspace.base_commit}\n".encode()
-        pack = await work.git.pipe(
-            work.repo.path, "pack-objects", "--revs", "--stdout", "-q", input=revisions
-        )
-        await work.tree_git.pipe(workspace.path, "index-pack", "--stdin", input=pack)
-    await apply_snapshot(work.tree_git, workspace, snapshot)
+async def _is_as_fetched(work: Work, origin: Origin, found: Manifest) -> bool:
+    if origin.copy:
+        return found.digest == origin.copy
+    async with work.snapshot() as snapshot:
+        files = await snapshot.git.run(work.repo.path, "rev-parse", f"{snapshot.commit}^{{tree}}")
+    return (snapshot.head, files) == (origin.head, origin.tree)
+
+
+async def _manifest_of(fleet: Fleet, record: Record) -> Manifest:
+    tree = session_tree(fleet, record)
+    return await read_manifest(tree, await read_state(tree, record.name))
+
+
+async def _note_origin(fleet: Fleet, record: Record, received: _Received) -> None:
+    theirs, own = received.manifest, await _manifest_of(fleet, record)
+    origin = Origin(received.session.id, theirs.state.head, theirs.digest, own.digest)
+    await fleet.registry.update(record.id, origin=origin)

@@ -1,7 +1,6 @@
 """`gr fork`: a new session that goes on from another's files and conversation."""
 
 import asyncio
-import os
 import secrets
 import shutil
 import uuid
@@ -13,15 +12,19 @@ from graithd.agents.adapter import Conversation, keep_file
 from graithd.agents.catalog import adapter_for
 from graithd.sessions import launching
 from graithd.sessions.conversation import saved_conversation
+from graithd.sessions.copying import make_copy, session_tree
 from graithd.sessions.create import new_worktree, open_session
 from graithd.sessions.driving import type_text
 from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.naming import check_name
 from graithd.sessions.records import Record, now
 from graithd.sessions.sandboxing import copy_confined, with_sandbox
+from graithd.sessions.work import Work
 from graithd.threads import finish_in_thread
-from graithd.workspaces import worktree
-from graithd.workspaces.snapshot import apply_snapshot, pack_snapshot, take_snapshot
+from graithd.workspaces.safe_folder import SafeFolder
+from graithd.workspaces.transfer import Transfer
+from graithd.workspaces.tree_copy import copy_files, export_objects
+from graithd.workspaces.tree_state import read_state
 from graithd.workspaces.workspace import Workspace
 from protocol.errors import GraithError
 from protocol.messages import Notice
@@ -54,6 +57,7 @@ async def fork(fleet: Fleet, request: Fork, parent_id: str | None, notify: Notif
         budget=source.budget,
         parent_id=parent_id,
         workspace=workspace,
+        merged=source.merged,
         created_at=now(),
     )
     launching.check(fleet, record, request.environment, request.prompt or "")
@@ -62,14 +66,17 @@ async def fork(fleet: Fleet, request: Fork, parent_id: str | None, notify: Notif
     if source.sandbox and not record.sandbox:
         notify(Notice(f"{record.name} has no sandbox, and runs among the files that {source.name} wrote"))
 
-    async def copy_files() -> None:
-        await _copy_work(fleet, source, record, notify)
+    async def make_files() -> None:
+        if theirs.repo:
+            await _copy_work(fleet, source, record, notify)
+        else:
+            await _copy_scratch(fleet, source, record)
         if record.sandbox and record.fork_source:
             await _copy_conversation(fleet, source, record)
 
     adapter = adapter_for(source.agent, fleet.settings.config.agents[source.agent])
     typed = adapter and adapter.drops_prompt_on_resume and record.fork_source and request.prompt
-    await open_session(fleet, record, replace(request, prompt=None) if typed else request, copy_files, notify)
+    await open_session(fleet, record, replace(request, prompt=None) if typed else request, make_files, notify)
     if typed:
         try:
             await type_text(fleet, fleet.registry.records[session_id], TypeText(session_id, typed), parent_id)
@@ -79,39 +86,31 @@ async def fork(fleet: Fleet, request: Fork, parent_id: str | None, notify: Notif
     return session_id
 
 
-async def _copy_work(fleet: Fleet, source: Record, record: Record, notify: Notify) -> None:
-    def report(text: str) -> None:
-        notify(Notice(text, "progress"))
-
-    theirs, workspace, pack = source.workspace, record.workspace, b""
+async def _copy_scratch(fleet: Fleet, source: Record, record: Record) -> None:
+    theirs, own = Path(source.workspace.path), Path(record.workspace.path)
     async with fleet.locked(source):
-        if not os.path.isdir(theirs.path):
-            raise GraithError("worktree_missing", f"the worktree of {source.name} is gone")
-        if not theirs.repo and source.sandbox:
-            return await copy_confined(
-                fleet, source, Path(theirs.path), Path(workspace.path), Path(theirs.path)
-            )
-        if not theirs.repo:
-            await finish_in_thread(shutil.copytree, theirs.path, workspace.path, symlinks=True)
-            return None
-        their_git = fleet.tree_git(source, writing=True)
-        snapshot = await take_snapshot(their_git, theirs)
-        if theirs.clone or workspace.clone:
-            pack = await pack_snapshot(their_git, theirs, snapshot)
-    git, store = fleet.git(record), workspace.path if workspace.clone else theirs.repo.path
-    if workspace.clone:
-        await fleet.clone(record).make(report, workspace.base_commit)
-    if pack:
-        await git.pipe(store, "index-pack", "--stdin", input=pack)
-    if not (head := await git.commit_of(store, f"{snapshot}^")):
-        raise GraithError("no_commits", f"{source.name} has no commit to fork from")
-    if workspace.clone:
-        warnings = await fleet.clone(record, writing=True).check_out(head, report)
-    else:
-        warnings = await worktree.add(git, workspace, fleet.repo_lock(workspace), report, head)
-    for warning in warnings:
-        notify(Notice(warning))
-    return await apply_snapshot(fleet.tree_git(record, writing=True), workspace, snapshot)
+        if not theirs.is_dir():
+            raise GraithError("worktree_missing", f"the folder of {source.name} is gone")
+        if source.sandbox:
+            await copy_confined(fleet, source, theirs, own, theirs)
+        else:
+            await finish_in_thread(shutil.copytree, theirs, own, symlinks=True)
+
+
+async def _copy_work(fleet: Fleet, source: Record, record: Record, notify: Notify) -> None:
+    async with fleet.locked(source) as source, Work.of(fleet, source).in_store() as work:
+        tree, spool = session_tree(fleet, source), work.scratch
+        state = await read_state(tree, source.name, logins=not record.sandbox)
+        await export_objects(tree, state, spool)
+        if source.workspace.clone:
+            commits = await work.bring(state.head), f"^{source.workspace.base_commit}"
+            await work.keep(*commits)
+            await Transfer(work.git, tree.git, source.workspace).save(*commits)
+
+        async def write_files(target: SafeFolder) -> None:
+            await copy_files(tree.files, target, state.files)
+
+        await make_copy(fleet, record, state, spool, write_files, notify)
 
 
 async def _conversation(fleet: Fleet, source: Record, record: Record, notify: Notify) -> Conversation | None:

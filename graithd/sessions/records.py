@@ -34,7 +34,8 @@ class Origin(msgspec.Struct, frozen=True):
 
     session: str
     head: str
-    tree: str
+    tree: str  # The digest of its manifest. With no `copy`, it is the id of a git tree of its files.
+    copy: str = ""  # The digest of this session's manifest just afterwards. Other files may be ignored here.
 
 
 class LastCheck(msgspec.Struct, frozen=True):

@@ -34,11 +34,18 @@ async def furnish(git: GitRunner, workspace: Workspace, report: Callable[[str], 
     checkout = Checkout(git, git, workspace.repo, tree, report)
     if (tree / ".gitmodules").is_file():
         await checkout.add_submodules(workspace.admin_dir)
+    return checkout.warnings + await copy_included(git, git, workspace)
+
+
+async def copy_included(git: GitRunner, tree_git: GitRunner, workspace: Workspace) -> list[str]:
+    """Give the included files to a tree that has its others, and in which no agent's code has run."""
+    assert workspace.repo
+    tree = Path(workspace.path)
     names = [name for name in await included_files(git, workspace.repo) if not os.path.lexists(tree / name)]
-    warnings = checkout.warnings + await _copy_all(workspace.repo, tree, names)
+    warnings = await _copy_all(workspace.repo, tree, names)
     # Git is asked afterwards, since the rule that ignores a file may be among the copies, as husky's is.
     copied = [name for name in names if os.path.lexists(tree / name) and not _is_behind_link(tree, name)]
-    exposed = set(copied) - set(await _ignored(git, tree, copied))
+    exposed = set(copied) - set(await _ignored(tree_git, tree, copied))
     for name in exposed:
         if name.endswith("/"):
             remove_tree(tree / name)

@@ -31,6 +31,7 @@ class Snapshot(Message):
 
     session: Session
     commit: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{40,64}$")]
+    store: str = ""  # The folder of git objects that holds the commit, until the connection is closed.
 
 
 class TakeSnapshot(Request[Snapshot]):

@@ -2,7 +2,10 @@ from pathlib import Path
 
 import pytest
 
+from protocol.messages.hosts import TakeSnapshot
 from tests.support.box import SANDBOX
+from tests.support.busy_tree import PREPARE, WORK, describe, holds_uncommitted_work, shell
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.hosts
 
@@ -44,3 +47,46 @@ def test_work_comes_home_again_and_again_and_is_merged(world, far, sshd, sandbox
     assert world.refused("fetch", "box:fix", "-C", other, "--as", "x")["code"] == "unrelated"
     assert "hosts.box.repos" in world.refused("fetch", "box:fix", "-C", world.root)["hint"]
     assert world.json("restart", "fix-box")["status"] == "running"
+
+
+@pytest.mark.parametrize(
+    "sandbox", ["", pytest.param(SANDBOX, marks=pytest.mark.nono)], ids=["worktrees", "clones"]
+)
+def test_every_byte_arrives_and_no_uncommitted_work_enters_either_repository(world, far, sshd, sandbox):
+    shell(far, PREPARE, far.repo)
+    (world.home / ".gitconfig").write_bytes((far.home / ".gitconfig").read_bytes())
+    shell(world, f"rm -rf app; git clone -q --recursive file://{far.repo} app", world.home)
+    world.git("remote", "remove", "origin")
+    world.configure(sshd.table() + sandbox)
+    far.configure(sandbox)
+    tree = Path(far.new("fix")["worktree_path"])
+    shell(far, WORK, tree)
+
+    here = Path(world.json("fetch", "box:fix")["worktree_path"])
+    assert describe(world, here) == describe(far, tree)
+    assert not holds_uncommitted_work(far, far.repo) and not holds_uncommitted_work(world, world.repo)
+    assert not any(world.paths.stores.glob("*/spool"))
+    with far.client() as client:
+        store = Path(client.request(TakeSnapshot("fix")).store)
+        assert any(store.iterdir())
+    until(lambda: not store.parent.exists())
+
+    shell(far, "git -C lib bisect start", tree)
+    assert "lib in fix is in the middle of a bisect" in world.refused("fetch", "box:fix")["message"]
+    shell(far, "git -C lib bisect reset; rm -r to-folder link; echo file > to-folder; mkdir link", tree)
+    shell(far, "echo in > link/in; echo later content > committed.bin; git commit -qm On committed.bin", tree)
+    world.git("tag", "own", cwd=here / "nested")
+    assert "has work of its own" in world.refused("fetch", "box:fix")["message"]
+    world.git("tag", "--delete", "own", cwd=here / "nested")
+    world.gr("fetch", "box:fix")
+    assert describe(world, here) == describe(far, tree)
+
+    shell(world, "git reset -q --hard; git clean -ffdq; git submodule -q deinit --force --all", here)
+    shell(world, "git update-index --no-assume-unchanged assumed; git checkout -q assumed", here)
+    shell(world, "git update-index --no-skip-worktree skipped; git checkout -q skipped", here)
+    world.gr("merge", "fix")
+    world.gr("delete", "fix")
+    world.gr("purge", "fix")
+    assert (world.repo / "committed.bin").read_text() == "later content\n"
+    world.git("checkout", "HEAD~")
+    assert (world.repo / "committed.bin").read_text() == "committed content\n"

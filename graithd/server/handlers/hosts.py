@@ -1,11 +1,13 @@
+import asyncio
 import os
 
 import psutil
 
 from graithd.server.routing import Call, handles
-from graithd.sessions.fetch import fetch
+from graithd.sessions.fetch import export_work, fetch
 from graithd.sessions.views import view
-from graithd.sessions.work import Work
+from graithd.workspaces.object_store import make_store
+from graithd.workspaces.workspace import remove_tree
 from protocol.messages.hosts import Fetch, Fetched, GetMachine, Machine, Snapshot, TakeSnapshot
 
 
@@ -14,11 +16,21 @@ async def get_machine(call: Call, request: GetMachine) -> Machine:
     return Machine(psutil.virtual_memory().available, request.folder is None or os.path.isdir(request.folder))
 
 
-@handles(TakeSnapshot)
+@handles(TakeSnapshot, waits=True)
 async def take_snapshot(call: Call, request: TakeSnapshot) -> Snapshot:
-    work = Work.of(call.fleet, call.fleet.registry.find(request.session))
-    head, _ = await work.look()
-    return Snapshot(view(call.fleet, work.record.id), await work.latest(head, is_dirty=True))
+    record = call.fleet.registry.find(request.session)
+    store, loop = make_store(call.fleet.paths.stores), asyncio.get_running_loop()
+
+    def remove_store() -> None:
+        loop.run_in_executor(None, remove_tree, store)
+
+    try:
+        commit = await export_work(call.fleet, record, store)
+    except BaseException:
+        remove_store()
+        raise
+    call.peer.on_close.append(remove_store)
+    return Snapshot(view(call.fleet, record.id), commit, str(store / "objects"))
 
 
 @handles(Fetch)

@@ -1,0 +1,231 @@
+"""Describes a session's tree and the repositories nested in it, as data from which a copy can be made.
+
+The tree may be a sandboxed agent's. So its git files are read by its own git, which is confined, or through a
+`SafeFolder`, and nothing that git would run is carried.
+"""
+
+import asyncio
+import os
+import re
+import stat
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from graithd.workspaces import lfs
+from graithd.workspaces.git import GitError, GitRunner
+from graithd.workspaces.git_dir import GitDir
+from graithd.workspaces.gitconfig import without_login
+from graithd.workspaces.index_file import GITLINK_MODE, IndexEntry, ObjectId, check_path, read_index
+from graithd.workspaces.safe_folder import Content, SafeFolder
+from protocol.errors import GraithError
+from protocol.text import listed
+
+ObjectFormat = Literal["sha1", "sha256"]
+
+CARRIED_SETTINGS = re.compile(
+    r"core\.(autocrlf|eol|filemode|symlinks)|user\.(name|email)|submodule\..+\.(url|active)"
+    r"|remote\..+\.(url|pushurl|fetch)|branch\..+\.(remote|merge)"
+)
+CARRIED_FILES = "shallow", "info/exclude", "info/attributes", "logs/refs/stash"
+
+_OPERATIONS = {
+    "rebase-merge": ("a rebase", "git rebase --abort"),
+    "rebase-apply/applying": ("`git am`", "git am --abort"),
+    "rebase-apply": ("a rebase", "git rebase --abort"),
+    "MERGE_HEAD": ("a merge", "git merge --abort"),
+    "CHERRY_PICK_HEAD": ("a cherry-pick", "git cherry-pick --abort"),
+    "REVERT_HEAD": ("a revert", "git revert --abort"),
+    "sequencer": ("a cherry-pick or a revert", "git cherry-pick --quit"),
+    "BISECT_LOG": ("a bisect", "git bisect reset"),
+}
+_UNREADABLE = re.compile(r"warning: could not open directory '(.*)': ")
+
+
+class Sparse(msgspec.Struct):
+    cone: bool
+    patterns: bytes  # As `git sparse-checkout list` prints them.
+
+
+class RepositoryState(msgspec.Struct):
+    """The top of a copy has a repository already, so it takes no refs or git files from this."""
+
+    path: bytes  # Empty for the top.
+    object_format: ObjectFormat
+    head: ObjectId | None
+    index: list[IndexEntry]
+    sparse: Sparse | None
+    settings: list[tuple[bytes, bytes]]
+    refs: dict[bytes, ObjectId] = {}
+    symbolic_refs: dict[bytes, bytes] = {}
+    git_files: dict[str, bytes] = {}
+
+
+class TreeState(msgspec.Struct):
+    """Paths are relative to the top of the tree."""
+
+    repositories: list[RepositoryState] = []  # Each comes before those that are nested in it.
+    files: list[bytes] = []  # All that are tracked or not ignored. Some may be missing.
+    folders: list[bytes] = []  # Those of submodules that are not checked out.
+
+    @property
+    def head(self) -> str:
+        assert self.repositories[0].head
+        return self.repositories[0].head
+
+
+class GitFiles(NamedTuple):
+    """The files of the git folder at `prefix` below `root`."""
+
+    root: SafeFolder
+    prefix: bytes
+
+    def has(self, name: str) -> bool:
+        return bool(self.root.mode(os.path.join(self.prefix, name.encode())))
+
+    def read(self, name: str) -> bytes:
+        return self.root.read(os.path.join(self.prefix, name.encode())) or b""
+
+    def write(self, name: str, data: bytes) -> None:
+        self.root.write(os.path.join(self.prefix, name.encode()), Content.of(data))
+
+
+class SessionTree:
+    """A session's tree, with the runner for the repositories in it. Each of those is named by its path."""
+
+    def __init__(self, git: GitRunner, path: str) -> None:
+        self.git = git
+        self.files = SafeFolder(path)
+        self._layouts: dict[bytes, list[str]] = {}
+
+    def folder(self, path: bytes = b"") -> Path:
+        return Path(os.fsdecode(self.files.root), os.fsdecode(path))
+
+    async def git_dir(self, path: bytes, common: bool = True) -> GitDir:
+        _, own, shared = await self._layout(path)
+        found = Path(shared if common else own)
+        if self.git.confine and not found.is_relative_to(self.folder()):
+            raise GitError("rev-parse", "its .git leads out of the sandbox")
+        return GitDir(self.git, self.folder(path), found)
+
+    async def git_files(self, path: bytes, common: bool = True) -> GitFiles:
+        found = (await self.git_dir(path, common)).path
+        if self.git.confine:
+            return GitFiles(self.files, os.fsencode(found.relative_to(self.folder())))
+        return GitFiles(SafeFolder(found), b"")
+
+    async def object_format(self, path: bytes) -> ObjectFormat:
+        return "sha256" if (await self._layout(path))[0] == "sha256" else "sha1"
+
+    async def _layout(self, path: bytes) -> list[str]:
+        """It is asked for once, since each command in a sandbox is slow to start."""
+        if path not in self._layouts:
+            query = "--show-object-format", "--path-format=absolute", "--git-dir", "--git-common-dir"
+            lines = (await self.git.run(self.folder(path), "rev-parse", *query)).split("\n")
+            half = len(lines) // 2 + 1  # A folder's name can hold a line break, which is then in both paths.
+            self._layouts[path] = [lines[0], "\n".join(lines[1:half]), "\n".join(lines[half:])]
+        return self._layouts[path]
+
+    async def lfs_store(self, git_dir: GitDir) -> lfs.Store:
+        return lfs.store_in(self.folder(), git_dir.path) if self.git.confine else await lfs.store_of(git_dir)
+
+
+async def read_state(tree: SessionTree, name: str, logins: bool = False) -> TreeState:
+    """Refuses, naming the session `name` and the place, whatever a copy could not hold.
+
+    Only with `logins` do the addresses of remotes keep their passwords.
+    """
+    state, pending = TreeState(), [b""]
+    for path in pending:
+        place = f"{listed([os.fsdecode(path)])} in {name}" if path else name
+        try:
+            await _check_at_rest(tree, path, place)
+            state.repositories.append(repository := await _read_repository(tree, path, logins))
+            untracked = await _list_untracked(tree, path, place)
+        except GitError as error:
+            raise GraithError("git", f"git cannot read {place} ({error.cause})") from None
+        pending += await asyncio.to_thread(_sort_paths, tree.files, repository, untracked, state)
+    if not state.repositories[0].head:
+        raise GraithError("no_commits", f"{name} is on a branch with no commit", "have it commit first")
+    return state
+
+
+async def _check_at_rest(tree: SessionTree, path: bytes, place: str) -> None:
+    """The steps that are left of such an operation are in git's own files, and may name commands to run."""
+    own = await tree.git_files(path, common=False)
+    for marker, (operation, way_out) in _OPERATIONS.items():
+        if own.has(marker):
+            cause = f"{place} is in the middle of {operation}, so a copy would lack a part of its work"
+            raise GraithError("unfinished", cause, f"have it finish that, or run `{way_out}` there")
+
+
+async def _read_repository(tree: SessionTree, path: bytes, logins: bool) -> RepositoryState:
+    git, folder = tree.git, tree.folder(path)
+    head, index, sparse, config = await asyncio.gather(
+        git.commit_of(folder, "HEAD"),
+        read_index(git, folder),
+        read_sparse(git, folder),
+        git.run(folder, "config", "--local", "--list", "-z"),
+    )
+    entries = (entry.partition("\n") for entry in config.split("\0"))
+    settings = [
+        (os.fsencode(key), os.fsencode((value if logins else without_login(value)) if given else "true"))
+        for key, given, value in entries
+        if CARRIED_SETTINGS.fullmatch(key)
+    ]
+    repository = RepositoryState(path, await tree.object_format(path), head, index, sparse, settings)
+    if not path:
+        return repository
+    listing = await git.pipe(folder, "for-each-ref", "--format=%(refname) %(objectname) %(symref)")
+    for ref, target, symbolic in (line.split(b" ") for line in listing.splitlines()):
+        if symbolic:
+            repository.symbolic_refs[ref] = symbolic
+        else:
+            repository.refs[ref] = target.decode()
+    if branch := await git.ask(folder, "symbolic-ref", "--quiet", "HEAD"):
+        repository.symbolic_refs[b"HEAD"] = os.fsencode(branch)
+    common = await tree.git_files(path)
+    repository.git_files = {name: data for name in CARRIED_FILES if (data := common.read(name))}
+    return repository
+
+
+async def read_sparse(git: GitRunner, folder: Path) -> Sparse | None:
+    if await git.ask(folder, "config", "--bool", "core.sparseCheckout") != "true":
+        return None
+    cone = await git.ask(folder, "config", "--bool", "core.sparseCheckoutCone") == "true"
+    warnings: list[str] = []
+    patterns = await git.pipe(folder, "sparse-checkout", "list", warnings=warnings)
+    # Git warns, and lists plain patterns, if someone has written one that is no cone.
+    return Sparse(cone and not warnings, patterns)
+
+
+async def _list_untracked(tree: SessionTree, path: bytes, place: str) -> list[bytes]:
+    warnings: list[str] = []
+    options = "--others", "--exclude-standard", "-z"
+    listing = await tree.git.pipe(tree.folder(path), "ls-files", *options, warnings=warnings)
+    if closed := [found[1] for line in warnings if (found := _UNREADABLE.match(line))]:
+        cause = f"the files in {listed(closed)} of {place} cannot be read"
+        raise GraithError("uncommitted", cause, "make them readable, move them or ignore them")
+    return listing.split(b"\0")[:-1]
+
+
+def _sort_paths(
+    files: SafeFolder, repository: RepositoryState, untracked: list[bytes], state: TreeState
+) -> list[bytes]:
+    """Add a repository's files to `state`, and return the paths of the repositories directly in it."""
+    nested = []
+    submodules = {entry.path for entry in repository.index if entry.mode == GITLINK_MODE}
+    for name in dict.fromkeys([*(entry.path for entry in repository.index), *untracked]):
+        path = os.path.join(repository.path, name.removesuffix(b"/"))
+        check_path(path)
+        if not stat.S_ISDIR(files.mode(path)):
+            state.files.append(path)
+        elif files.mode(path + b"/.git"):
+            nested.append(path)
+        elif name in submodules and files.names_in(path):
+            cause = f"git cannot see the files in {listed([os.fsdecode(path)])}, a submodule with no checkout"
+            raise GraithError("uncommitted", cause, "move them out of it")
+        elif name in submodules:
+            state.folders.append(path)
+    return list(dict.fromkeys(nested))

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -49,6 +50,24 @@ def test_work_comes_home_again_and_again_and_is_merged(world, far, sshd, sandbox
     assert world.json("restart", "fix-box")["status"] == "running"
 
 
+def test_a_copy_whose_origin_has_only_a_git_tree_is_brought_up_to_date(world, far, sshd):
+    shell(far, f"rm -rf app; git clone -q {world.repo} app", far.home)
+    tree = Path(far.new("fix")["worktree_path"])
+    here = Path(world.json("fetch", "box:fix")["worktree_path"])
+    world.gr("daemon", "stop")
+    stored, git_tree = world.paths.state.read_text(), world.git("rev-parse", "HEAD^{tree}")
+    stored, count = re.subn(r'"tree": ?"\w+",\s*"copy": ?"\w+"', f'"tree": "{git_tree}"', stored)
+    assert count == 1
+    world.paths.state.write_text(stored)
+    far.commit(tree, "later")
+    (here / "mine").touch()
+    assert world.refused("fetch", "box:fix")["code"] == "diverged"
+    (here / "mine").unlink()
+    world.gr("fetch", "box:fix")
+    assert (here / "later").exists() and world.git("status", "--porcelain", cwd=here) == ""
+
+
+@pytest.mark.timeout(300)
 @pytest.mark.parametrize(
     "sandbox", ["", pytest.param(SANDBOX, marks=pytest.mark.nono)], ids=["worktrees", "clones"]
 )

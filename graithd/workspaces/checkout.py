@@ -4,6 +4,7 @@ It goes in two passes. The first fills the git folders, with the person's rights
 writes the files, which can run a filter that an agent has committed, and so only `tree_git` does it.
 """
 
+import asyncio
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -27,6 +28,8 @@ from protocol.errors import GraithError
 
 REFRESH_SILENCE_LIMIT = 10.0
 
+_CONFIG_LOCK = asyncio.Lock()  # Worktrees share one config, and git fails rather than wait for its lock.
+
 
 @dataclass
 class _Level:
@@ -35,7 +38,8 @@ class _Level:
     folder: GitDir
     commit: str | None  # None stands for the index.
     path: Path  # From the top of the checkout.
-    sources: list[Location]  # The person's repositories for it.
+    own: Location | None  # The person's own repository for it, if they have checked it out.
+    sources: list[Location]  # That, and the other repositories of theirs that may have its commits.
     url: str
     is_trusted: bool  # No sandboxed agent has chosen the URL or the commit.
 
@@ -73,11 +77,11 @@ class Checkout:
         await self._write_submodules()
 
     async def _top(self, folder: GitDir, commit: str | None) -> _Level:
-        sources = [Location(Path(self.repo.git_dir), Path(self.repo.path))]
+        own = Location(Path(self.repo.git_dir), Path(self.repo.path))
         # A commit that a session with no sandbox has made in a submodule is only in its worktree's folder.
-        sources += [Location(each, each) for each in Path(self.repo.git_dir).glob("worktrees/*")]
+        sources = [own, *(Location(each, each) for each in own.git_dir.glob("worktrees/*"))]
         url = await remote_url(GitDir.of(self.git, self.repo))
-        return _Level(folder, commit, Path(), sources, url, is_trusted=True)
+        return _Level(folder, commit, Path(), own, sources, url, is_trusted=True)
 
     @property
     def _writer(self) -> GitRunner:
@@ -93,78 +97,85 @@ class Checkout:
 
     async def _fill_lfs(self, level: _Level, own: GitDir | None) -> None:
         """`own` is the person's repository for this level, if they have one."""
-        pointers = await lfs.find_pointers(level.folder, f"{level.commit}^{{tree}}")
-        if not (pointers := await lfs.only_tracked(level.folder, str(level.commit), pointers)):
+        if not (pointers := await lfs.find_pointers(level.folder, f"{level.commit}^{{tree}}")):
             return
         downloader, target = own or level.folder, lfs.Store(level.folder.path / "lfs/objects")
         stores = [await lfs.store_of(downloader), *self.lfs_stores]
         stores += [lfs.Store(source.git_dir / "lfs/objects") for source in level.sources]
         missing = await lfs.copy_objects(pointers, stores, target)
+        missing = await lfs.only_tracked(level.folder, str(level.commit), missing)
         if missing and (self.is_trial or await lfs.downloads_everything(downloader)):
             cause = await lfs.download(downloader, missing, self.report) if own or level.is_trusted else ""
             if missing := await lfs.copy_objects(missing, stores, target):
                 self._lack(lfs.missing_content(missing, cause, level.path))
         self._lacks_lfs |= bool(missing)
-        if len(missing) < len(pointers):
+        if any(map(target.has, pointers)):
             self._lfs_folders.append(level.path)
 
     async def _fill_submodules(self, parent: _Level) -> None:
         try:
             modules = await read_submodules(parent.folder, parent.commit)
         except GraithError as error:
-            return self._lack(
-                GraithError("submodule", f"its submodules could not be read ({error.message})", error.hint)
-            )
+            cause = f"its submodules could not be read ({error.message})"
+            self._lack(GraithError("submodule", cause, error.hint))
+            return
+        known = await self._persons_submodules(parent) if modules else []
         for module in modules:
-            git_dir, tree = (
-                parent.folder.path / "modules" / module.name,
-                self.tree / parent.path / module.path,
-            )
+            git_dir = parent.folder.path / "modules" / module.name
+            tree = self.tree / parent.path / module.path
             if not parent.commit and (not tree.is_dir() or (tree / ".git").exists() or git_dir.exists()):
                 continue  # A sparse worktree leaves it out, or it is there already.
             try:
-                await self._fill_submodule(parent, module, git_dir)
+                await self._fill_submodule(parent, module, git_dir, known)
             except GitError as error:
                 remove_tree(git_dir)
                 cause = f"the submodule {parent.path / module.path} could not be fetched ({error.cause})"
                 hint = "push its commit, or run `git submodule update --init` in your checkout"
                 self._lack(GraithError("submodule", cause, hint))
-        return None
 
-    async def _fill_submodule(self, parent: _Level, module: Submodule, git_dir: Path) -> None:
-        sources = [each for source in parent.sources for each in source.of_submodule(module)]
-        sources = [each for each in sources if each.git_dir != git_dir]
-        theirs = GitDir.at(self.git, parent.sources[0].git_dir) if parent.sources else parent.folder
-        known = await self._persons_submodules(parent)
+    async def _fill_submodule(
+        self, parent: _Level, module: Submodule, git_dir: Path, known: list[Submodule]
+    ) -> None:
         is_known = any((each.name, each.url) == (module.name, module.url) for each in known)
         if not module.url:
             if is_known:
                 return  # Every clone of the person's own commit has an empty folder there.
             raise GitError("submodule", ".gitmodules has no entry for it")
-        is_inactive = await theirs.ask("config", "--type=bool", f"submodule.{module.name}.active") == "false"
-        if (module.is_optional or is_inactive) and not sources:
+        found = {each: await each.of_persons_submodule(self.git, module) for each in parent.sources}
+        sources = [each for locations in found.values() for each in locations if each.git_dir != git_dir]
+        own = next((each for each in found[parent.own] if not each.is_spare), None) if parent.own else None
+        is_inactive = await self._persons_setting(parent, module, "active", "--type=bool") == "false"
+        if (module.is_optional or is_inactive) and not own:
             return
-        chosen = await theirs.ask("config", f"submodule.{module.name}.url") if parent.sources else None
+        chosen = await self._persons_setting(parent, module, "url")
         url = chosen if chosen and is_known else resolve_url(module.url, parent.url)
         may_fetch = not self.tree_git.confine or is_known or url == chosen
-        own = next(iter(parent.sources[0].of_submodule(module)), None) if parent.sources else None
-        lender = GitDir.at(self.git, own.git_dir) if own and not own.is_spare else None
+        lender = GitDir.at(self.git, own.git_dir) if own else None
         folder = await self._make_folder(parent, git_dir, lender, url)
         await self._fetch(folder, module, sources, url if may_fetch else None)
         await download_blobs(folder, [f"{module.commit}^{{tree}}"], self.report)
         await folder.run("update-ref", "--no-deref", "HEAD", module.commit)
-        if not await parent.folder.ask("config", f"submodule.{module.name}.url"):
-            await parent.folder.run("config", f"submodule.{module.name}.url", self._shown(url))
+        async with _CONFIG_LOCK:
+            if not await parent.folder.ask("config", f"submodule.{module.name}.url"):
+                await parent.folder.run("config", f"submodule.{module.name}.url", self._shown(url))
         self._submodules.append((parent.path, module))
         is_trusted = not self.tree_git.confine or module in known
-        level = _Level(folder, module.commit, parent.path / module.path, sources, url, is_trusted)
+        level = _Level(folder, module.commit, parent.path / module.path, own, sources, url, is_trusted)
         await self._fill_lfs(level, lender)
         await self._fill_submodules(level)
 
+    async def _persons_setting(
+        self, parent: _Level, module: Submodule, key: str, *options: str
+    ) -> str | None:
+        if not parent.own:
+            return None
+        theirs = GitDir.at(self.git, parent.own.git_dir)
+        return await theirs.ask("config", *options, f"submodule.{module.name}.{key}")
+
     async def _persons_submodules(self, parent: _Level) -> list[Submodule]:
         """The submodules that the person has, or would get, at this level of their own checkout."""
-        if parent.sources and not parent.sources[0].is_spare:
-            theirs = GitDir.at(self.git, parent.sources[0].git_dir)
+        if parent.own:
+            theirs = GitDir.at(self.git, parent.own.git_dir)
             return await read_submodules(theirs, "HEAD") if await theirs.has("HEAD") else []
         return await read_submodules(parent.folder, parent.commit) if parent.is_trusted else []
 
@@ -176,7 +187,7 @@ class Checkout:
             borrow = self.is_trial and lender.path.is_relative_to(Path(self.repo.git_dir, "modules"))
             return await copy_git_dir(lender, path, borrow=borrow, sandboxed=bool(self.tree_git.confine))
         folder = await init_git_dir(self.git, path, parent.folder)
-        folder.add_settings(gitconfig.for_new_submodule(self._shown(url)))
+        await folder.add_settings(gitconfig.for_new_submodule(self._shown(url)))
         return folder
 
     async def _fetch(
@@ -192,17 +203,15 @@ class Checkout:
         if not url:
             raise GitError("submodule", "its URL is not one that your checkout has")
         git = folder.git.with_env(GIT_PROTOCOL_FROM_USER="0")  # The same limits as `git submodule` has.
-        step = Step(
-            "Fetching submodules", self.report, REFRESH_SILENCE_LIMIT if is_here else FETCH_SILENCE_LIMIT
-        )
+        limit = REFRESH_SILENCE_LIMIT if is_here else FETCH_SILENCE_LIMIT
+        step = Step("Fetching submodules", self.report, limit)
         try:
             await git.run(folder.cwd, "fetch", *options, url, *BRANCHES_AND_TAGS, step=step)
         except GitError as error:
             if not is_here:
                 raise
-            self.warnings.append(
-                f"the submodule {module.path} has only the commits that are here ({error.cause})"
-            )
+            warning = f"the submodule {module.path} has only the commits that are here ({error.cause})"
+            self.warnings.append(warning)
         if not await folder.has(commit):
             await git.run(folder.cwd, "fetch", *options, url, commit, step=step)
 
@@ -214,11 +223,9 @@ class Checkout:
             try:
                 await self._writer.run(self.tree / parent, *update, step=step)
             except GitError as error:
-                self._lack(
-                    GraithError("submodule", f"its submodules could not be checked out ({error.cause})")
-                )
-        for path in self._lfs_folders if self._lacks_lfs else []:
-            if os.path.lexists(
-                self.tree / path / ".git"
-            ):  # This writes what is there, and downloads nothing.
-                await without_store(self.tree_git).run(self.tree / path, "lfs", "checkout", step=step)
+                cause = f"its submodules could not be checked out ({error.cause})"
+                self._lack(GraithError("submodule", cause))
+        if self._lacks_lfs:  # The files are all pointers so far. This writes those that are here.
+            for path in self._lfs_folders:
+                if os.path.lexists(self.tree / path / ".git"):
+                    await without_store(self.tree_git).run(self.tree / path, "lfs", "checkout", step=step)

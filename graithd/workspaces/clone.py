@@ -20,7 +20,8 @@ from graithd.workspaces.git_dir import (
     serving_command,
     without_store,
 )
-from graithd.workspaces.repository import checkout_holding, is_ancestor, is_being_rebased
+from graithd.workspaces.remotes import tracking_ref
+from graithd.workspaces.repository import checkout_holding, find_branch, is_ancestor, is_being_rebased
 from graithd.workspaces.transfer import CONFINED_STEP, PUSH, Transfer, receive_option
 from graithd.workspaces.workspace import Workspace, remove_tree
 
@@ -50,7 +51,7 @@ class Clone:
         report("Cloning")
         clone = await copy_git_dir(own, tree / ".git", borrow=False, sandboxed=True)
         if not await own.git.with_hooks().ask(own.cwd, "config", "core.hooksPath"):
-            clone.add_settings([("core.hookspath", str(own.path / "hooks"))])
+            await clone.add_settings([("core.hookspath", str(own.path / "hooks"))])
 
     async def check_out(self, commit: str, report: Callable[[str], None]) -> list[str]:
         """Write its files, confined, since the commit may hold a filter of an agent's. Returns warnings."""
@@ -95,24 +96,46 @@ class Clone:
 
     async def news(self) -> list[str]:
         """Refspecs for what the agent should see of the user's work: its base, and commits on its branch."""
-        base = f"refs/heads/{self._workspace.base_branch}"
-        tip, users, synced = await self._tips(base, self._branch, self._synced)
-        moved = [f"+{users}:refs/remotes/local/{self._workspace.branch}"] if users and users != synced else []
-        return moved + ([f"{tip}:{base}"] if tip and tip != self._workspace.base_commit else [])
+        workspace = self._workspace
+        users, synced = await self._tips(self._branch, self._synced)
+        news = [f"+{users}:refs/remotes/local/{workspace.branch}"] if users and users != synced else []
+        if not workspace.base_branch:
+            return news
+        name, remote, local, theirs = await find_branch(self._git, self._repo, workspace.base_branch)
+        if local not in (None, workspace.base_commit) and name != workspace.branch:
+            # The first always arrives, even if the agent has committed on its copy of the base.
+            news += [f"+{local}:refs/remotes/local/{name}", f"{local}:refs/heads/{name}"]
+        if remote and theirs not in (None, workspace.base_commit):
+            news.append(f"{theirs}:{tracking_ref(remote, name)}")
+        return news
 
     async def deliver(self, news: list[str]) -> None:
-        """Push refspecs to the clone, with all that their commits need. Its base may refuse to move."""
+        """Push refspecs to the clone, with all that their commits need.
+
+        Without a `+`, a ref moves only forward or from where the user once had it, so this may be refused.
+        """
         own = GitDir.of(self._git, self._repo)
         tips = [refspec.removeprefix("+").partition(":")[0] for refspec in news]
-        listing = await self._confined.run(
-            self._workspace.path, "for-each-ref", "--format=^%(objectname)", "refs/heads"
-        )
-        revisions = "--ignore-missing", *tips, *set(re.findall(r"^\^[0-9a-f]+$", listing, re.M))
-        await download_blobs(own, [*revisions], lambda _: None)
-        await self._transfer.deliver(*revisions)
-        # A thin pack would refer to files that a partial clone lacks.
-        options = "--follow-tags", "--no-thin", receive_option(self._confined, Path(self._admin))
-        await own.run(*PUSH, *options, os.sep, *news, step=CONFINED_STEP)
+        clone = GitDir(self._confined, Path(self._workspace.path), Path(self._admin))
+        present = {ref: at for ref, at in (await clone.refs()).items() if re.fullmatch("[0-9a-f]+", at)}
+        refs = [ref for ref in (refspec.partition(":")[2] for refspec in news) if ref in present]
+        leases = [f"--force-with-lease={x}:{present[x]}" for x in refs if await self._was_at(x, present[x])]
+        known = {present[ref] for ref in refs} | {self._workspace.base_commit}
+        revisions = "--ignore-missing", *tips, "--not", *filter(None, known)
+        try:
+            await download_blobs(own, [*revisions], lambda _: None)
+            await self._transfer.deliver(*revisions, tips=tips)
+        finally:
+            # A thin pack would refer to files that a partial clone lacks.
+            options = "--follow-tags", "--no-thin", *leases, receive_option(self._confined, Path(self._admin))
+            await own.run(*PUSH, *options, os.sep, *news, step=CONFINED_STEP)
+
+    async def _was_at(self, ref: str, commit: str) -> bool:
+        """Whether the user's own ref has been at the commit, so that no work of the agent's is on it."""
+        if ref == self._branch or not await self._git.commit_of(self._repo.path, ref):
+            return False
+        earlier = await self._git.run(self._repo.path, "rev-list", "--walk-reflogs", ref, "--")
+        return commit in (self._workspace.base_commit, *earlier.split())
 
     async def keep_other_branches(self, since: float) -> None:
         """Those that the agent has committed on, whose commits the user would otherwise lose."""

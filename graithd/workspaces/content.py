@@ -47,18 +47,6 @@ async def secure_content(
         raise lfs.missing_content([pointer for pointer in missing if not target.has(pointer)], cause)
 
 
-async def save_content(git: GitRunner, tree_git: GitRunner, workspace: Workspace, *tips: str) -> None:
-    """Before a delete, copy the LFS objects and submodule commits that only the session has.
-
-    It covers `tips`, which are commits or refs in the person's repository, and all their branches that no
-    remote has. The session's folder must still be in its place.
-    """
-    if workspace.kind == "worktree" and workspace.repo:
-        began = [workspace.base_commit] if workspace.base_commit else []
-        revisions = "--ignore-missing", *tips, "--branches", "--not", "--remotes", *began
-        await Transfer(git, tree_git, workspace).save(*revisions)
-
-
 async def check_submodules_pushed(
     git: GitRunner, workspace: Workspace, base: str, commit: str, report: Callable[[str], None]
 ) -> None:
@@ -96,7 +84,8 @@ class _PushCheck:
                 raise GraithError("stray", f"{stray}, since .gitmodules has no entry for it", hint)
             earlier = [each for each in before if each.name == module.name]
             url = await self._url(module, earlier, location, parent_url, path)
-            local = next(iter(location.of_submodule(module)), None) if location else None
+            found = await location.of_persons_submodule(self.own.git, module) if location else []
+            local = next(iter(found), None)
             with tempfile.TemporaryDirectory() as scratch:
                 remote = await self._fetch(url, Path(scratch), local, path)
                 is_there = await remote.has(module.commit)
@@ -119,8 +108,8 @@ class _PushCheck:
     ) -> str:
         key, url = f"submodule.{module.name}.url", resolve_url(module.url, parent_url)
         chosen = await GitDir.at(self.own.git, parent.git_dir).ask("config", key) if parent else None
-        if any(each.url == module.url for each in earlier):
-            return chosen or url
+        if is_unchanged := any(each.url == module.url for each in earlier):
+            url = chosen or url
         place = Path(os.path.realpath(self.own.cwd / url.removeprefix("file://")))
         doomed = Path(self.workspace.path).resolve(), self.workspace.admin_dir.resolve()
         if self.workspace.ours and any(map(place.is_relative_to, doomed)):
@@ -128,7 +117,7 @@ class _PushCheck:
             raise GraithError("stray", cause, "push it to a remote, and put that in .gitmodules")
         # The remote is asked with the person's credentials, so a sandboxed agent does not get to choose it.
         approved = await self.own.ask("config", "--get-all", key) or ""
-        if self.workspace.clone and url not in (chosen, *approved.split("\n")):
+        if self.workspace.clone and not is_unchanged and url not in (chosen, *approved.split("\n")):
             cause = f"its submodule {path} has a new URL, so its commit may be nowhere else"
             raise GraithError(
                 "stray", cause, f"if you trust that, run `{shlex.join(['git', 'config', key, url])}`"
@@ -140,7 +129,7 @@ class _PushCheck:
         remote = await init_git_dir(self.own.git, scratch, self.own)
         if local:  # This saves the download of what the person has, and lends none of their refs.
             lender = GitDir.at(self.own.git, local.git_dir)
-            remote.add_settings(await gitconfig.read_for_fetching(lender.git, str(lender.cwd)))
+            await remote.add_settings(await gitconfig.read_for_fetching(lender.git, str(lender.cwd)))
             if not (local.git_dir / "shallow").exists() and not any(
                 local.git_dir.glob("objects/*/*.promisor")
             ):

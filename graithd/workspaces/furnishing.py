@@ -11,6 +11,7 @@ from graithd.workspaces.checkout import Checkout
 from graithd.workspaces.git import GitRunner
 from graithd.workspaces.git_dir import without_store
 from graithd.workspaces.workspace import Repository, Workspace, remove_tree
+from protocol.errors import GraithError
 
 INCLUDES = ".worktreeinclude"
 NOT_IGNORED = f"some files of {INCLUDES} were left out, since its commit does not ignore them"
@@ -58,7 +59,7 @@ async def check_out_furnished(checkout: Checkout, branch: str, commit: str) -> l
     """Write the files of a clone or a trial. No unconfined git may go there afterwards. Returns warnings."""
     await checkout.fill(commit)
     names = await included_files(checkout.git, checkout.repo)
-    warnings = await _copy_all(checkout.repo, checkout.tree, names)
+    warnings = await _copy_all(checkout.repo, checkout.tree, names, strict=checkout.is_trial)
     await checkout.write(branch, commit)
     if names and await without_store(checkout.tree_git).run(checkout.tree, "clean", "-ffd"):
         warnings.append(NOT_IGNORED)
@@ -90,9 +91,20 @@ async def _ignored(git: GitRunner, tree: Path, names: list[str]) -> list[str]:
     return os.fsdecode(await git.pipe(tree, *command, input=paths, also=1)).split("\0")[:-1]
 
 
-async def _copy_all(repo: Repository, tree: Path, names: list[str]) -> list[str]:
-    problems = (_copy(Path(repo.path), tree.resolve(), name) for name in names)
-    return await finish_in_thread(lambda: list(filter(None, problems)))
+async def _copy_all(repo: Repository, tree: Path, names: list[str], strict: bool = False) -> list[str]:
+    """Returns warnings. With `strict`, a file that cannot be read or written is an error."""
+
+    def copy(name: str) -> str:
+        try:
+            return _copy(Path(repo.path), root, name)
+        except OSError as error:
+            cause = f"{name} was not copied ({error.strerror or error})"
+            if strict:
+                raise GraithError("io", cause, f"mend that, or take it out of {INCLUDES}") from None
+            return cause
+
+    root = tree.resolve()
+    return await finish_in_thread(lambda: list(filter(None, map(copy, names))))
 
 
 def _is_behind_link(tree: Path, name: str) -> bool:
@@ -107,20 +119,17 @@ def _copy(checkout: Path, tree: Path, name: str) -> str:
         return ""
     if _is_behind_link(tree, name):
         return f"{name} was not copied, since a link would lead it elsewhere"
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if source.is_symlink():
-            if (source / "pyvenv.cfg").exists() and not source.resolve().is_relative_to(checkout):
-                return f"{name} was not copied, since it is a link to a virtualenv that your checkout uses"
-            target.symlink_to(_link_text(checkout, source))
-        elif source.is_dir():  # Git lists a nested repository as one entry.
-            target.mkdir()
-            problems = [_copy(checkout, tree, os.path.join(name, each)) for each in os.listdir(source)]
-            return next(filter(None, problems), "")
-        elif source.is_file():
-            _copy_file(source, target, checkout, tree)
-    except OSError as error:
-        return f"{name} was not copied ({error.strerror or error})"
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if source.is_symlink():
+        if (source / "pyvenv.cfg").exists() and not source.resolve().is_relative_to(checkout):
+            return f"{name} was not copied, since it is a link to a virtualenv that your checkout uses"
+        target.symlink_to(_link_text(checkout, source))
+    elif source.is_dir():  # Git lists a nested repository as one entry.
+        target.mkdir()
+        problems = [_copy(checkout, tree, os.path.join(name, each)) for each in os.listdir(source)]
+        return next(filter(None, problems), "")
+    elif source.is_file():
+        _copy_file(source, target, checkout, tree)
     return ""
 
 

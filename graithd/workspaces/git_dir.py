@@ -4,7 +4,7 @@ import contextlib
 import os
 import shlex
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -86,11 +86,14 @@ class GitDir:
         value = "%(if)%(symref)%(then)ref: %(symref)%(else)%(objectname)%(end)"
         kinds = "refs/heads", "refs/tags", "refs/remotes"
         listing = await self.run("for-each-ref", f"--format=%(refname) {value}", *kinds)
-        return dict(line.split(" ", 1) for line in listing.split("\n") if line)
+        return {name: to for name, _, to in (line.partition(" ") for line in listing.split("\n") if line)}
 
-    def add_settings(self, settings: gitconfig.Settings) -> None:
-        with (self.path / "config").open("ab") as config:
-            config.write(gitconfig.render(settings))
+    async def add_settings(self, settings: gitconfig.Settings) -> None:
+        """Add settings to a new repository, in place of those that it has with the same keys."""
+        listing = (await self.run("config", "--local", "--list", "-z")).split("\0")[:-1]
+        replaced = {key for key, _ in settings}
+        kept = [(key, to) for key, _, to in (x.partition("\n") for x in listing) if key not in replaced]
+        (self.path / "config").write_bytes(gitconfig.render(kept + settings))
 
     def copied_files(self) -> dict[Path, bytes]:
         files = (file for pattern in COPIED_FILES for file in sorted(self.path.glob(pattern)))
@@ -132,7 +135,8 @@ async def copy_git_dir(source: GitDir, path: Path, *, borrow: bool, sandboxed: b
         shared = await gitconfig.read_settings(target.git, str(path), "global", secrets=True)
         in_source = await gitconfig.read_settings(source.git, str(source.cwd), "global", secrets=True)
         settings += [each for each in in_source if each not in shared]
-    target.add_settings(settings + await gitconfig.read_local(source.git, str(source.cwd), sandboxed))
+    local = await gitconfig.read_local(source.git, str(source.cwd), sandboxed)
+    await target.add_settings([each for each in settings if each not in local] + local)
     return target
 
 
@@ -151,15 +155,21 @@ def _copy_objects(source: Path, target: Path) -> None:
     """A gc moves loose objects into packs meanwhile, so packs go last, and a lost file starts it again."""
     for attempts_left in reversed(range(_MAX_COPY_ATTEMPTS)):
         try:
-            for pattern in "[0-9a-f][0-9a-f]/[0-9a-f]*", *(f"pack/[!.]*-*{end}" for end in _PACK_FILES):
-                for file in source.glob(pattern):
-                    if not (copy := target / file.relative_to(source)).exists():
-                        copy.parent.mkdir(exist_ok=True)
-                        shutil.copyfile(file, copy)
+            _copy_files(source, target, source.glob("[0-9a-f][0-9a-f]/[0-9a-f]*"))
+            # One listing has either the old packs or the new one whole, which two listings need not.
+            packs = {file for file in source.glob("pack/[!.]*") if file.suffix in _PACK_FILES}
+            _copy_files(source, target, packs)
             return
         except FileNotFoundError:
             if not attempts_left:
                 raise
+
+
+def _copy_files(source: Path, target: Path, files: Iterable[Path]) -> None:
+    for file in files:
+        if not (copy := target / file.relative_to(source)).exists():
+            copy.parent.mkdir(exist_ok=True)
+            shutil.copyfile(file, copy)
 
 
 async def download_blobs(folder: GitDir, revisions: list[str], report: Callable[[str], None]) -> None:

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
+from graithd.workspaces.git import GitRunner
 from graithd.workspaces.git_dir import GitDir, object_folders
 from protocol.errors import GraithError
 
 _GITLINK = re.compile(r"(?:^|(?<=\0))160000 (?:commit )?([0-9a-f]+)(?: 0)?\t([^\0]*)")
-_DIFF_RECORD = re.compile(r":\d+ (\d+) \w+ \w+ \w+\0([^\0]*)\0|(\w+)\0")
+_DIFF_RECORD = re.compile(r":+(?:(\d{6}) )+[^\0]*\0([^\0]*)\0|(\w+)\0")  # The last mode is the new one.
 
 
 class Submodule(NamedTuple):
@@ -34,6 +35,15 @@ class Location(NamedTuple):
         tree = self.tree / module.path
         git_dirs = tree / ".git", self.git_dir / "modules" / module.name, self.spare(module).git_dir
         return [Location(git_dir, tree) for git_dir in git_dirs if os.path.isfile(git_dir / "HEAD")]
+
+    async def of_persons_submodule(self, git: GitRunner, module: Submodule) -> list["Location"]:
+        """Like `of_submodule`, where an agent's path must not reach some other repository of the person's."""
+        found = self.of_submodule(module)
+        if found and found[0].git_dir == found[0].tree / ".git":
+            tracked = await read_submodules(GitDir.at(git, self.git_dir), None)
+            if not any(each.path == module.path for each in tracked):
+                return found[1:]
+        return found
 
     def spare(self, module: Submodule) -> "Location":
         """Where graith keeps the commits of a submodule that the person has not checked out."""
@@ -78,9 +88,9 @@ def _check_names(modules: list[Submodule]) -> None:
 
 async def pinned_in(folder: GitDir, *revisions: str) -> list[Submodule]:
     """Each submodule commit that one of the commits in `revisions` moves to."""
-    if not (commits := await folder.pipe("rev-list", *revisions, "--")):
+    if not (commits := await folder.pipe("rev-list", "--missing=allow-any", *revisions, "--")):
         return []
-    options = "--stdin", "-r", "-m", "--root", "-z", "--no-renames", "--ignore-submodules=none"
+    options = "--stdin", "-r", "-c", "--raw", "--root", "-z", "--no-renames", "--ignore-submodules=none"
     moved: defaultdict[str, set[str]] = defaultdict(set)
     commit = ""
     changes = os.fsdecode(await folder.pipe("diff-tree", *options, input=commits))

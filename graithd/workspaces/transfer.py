@@ -5,13 +5,21 @@ That is their LFS objects and their submodules' commits, at any depth.
 
 import os
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from graithd.workspaces import gitconfig, lfs
 from graithd.workspaces.git import CONFINED_SILENCE_LIMIT, GitRunner, Step
 from graithd.workspaces.git_dir import QUIET_FETCH, GitDir, init_git_dir, serving_command
-from graithd.workspaces.submodules import Location, Submodule, pinned_in, remote_url, resolve_url
+from graithd.workspaces.submodules import (
+    Location,
+    Submodule,
+    pinned_in,
+    read_submodules,
+    remote_url,
+    resolve_url,
+)
 from graithd.workspaces.workspace import Workspace
 
 PINS = "refs/graith/pins"  # In a submodule's repository, these keep the commits from being collected.
@@ -37,10 +45,19 @@ class Transfer:
         own, location, session = self._tops()
         await self._save(own, location, [session], revisions)
 
-    async def deliver(self, *revisions: str) -> None:
-        """Copy to a clone whatever the person has for `revisions`. Only confined programs write there."""
+    async def deliver(self, *revisions: str, tips: Sequence[str] = ()) -> None:
+        """Copy to a clone whatever the person has for `revisions`. Only confined programs write there.
+
+        For the commits among them that are `tips`, LFS objects that the person lacks are downloaded first.
+        """
         own, location, session = self._tops()
-        await self._deliver(own, location, session, revisions)
+        if pointers := await lfs.find_pointers(own, *revisions):
+            store = await lfs.store_of(own)
+            missing = {pointer.oid for pointer in pointers if not store.has(pointer)}
+            if missing and tips and await lfs.downloads_everything(own):
+                newest = await lfs.find_pointers(own, *(f"{tip}^{{tree}}" for tip in tips))
+                await lfs.download(own, [each for each in newest if each.oid in missing], lambda _: None)
+        await self._deliver(own, location, session, pointers, await pinned_in(own, *revisions))
 
     def _tops(self) -> tuple[GitDir, Location, Location]:
         repo, tree = self.workspace.repo, Path(self.workspace.path)
@@ -62,15 +79,16 @@ class Transfer:
         for module, commits in _by_submodule(await pinned_in(own, *revisions)):
             sources = [each for session in sessions for each in session.of_submodule(module)]
             holders = {commit: await self._holder(sources, commit) for commit in commits}
-            if not (held := {commit: source for commit, source in holders.items() if source}):
-                continue
-            target = next(iter(location.of_submodule(module)), None)
-            if not target:
-                await init_git_dir(self.git, (target := location.spare(module)).git_dir, own)
-            folder = GitDir.at(self.git, target.git_dir)
-            saved = [commit for commit in held if await self._fetch(folder, target, held[commit], commit)]
-            if saved:
-                await self._save(folder, target, sources, (*saved, "--not", "--branches", "--remotes"))
+            held = {commit: source for commit, source in holders.items() if source}
+            # The spare also takes what the person's own cannot, such as a commit with a new shallow root.
+            found = await location.of_persons_submodule(self.git, module)
+            for target in dict.fromkeys([*found[:1], location.spare(module)]):
+                if held and not (target.git_dir / "HEAD").exists():
+                    await init_git_dir(self.git, target.git_dir, own)
+                folder = GitDir.at(self.git, target.git_dir)
+                if saved := [each for each in held if await self._fetch(folder, target, held[each], each)]:
+                    await self._save(folder, target, sources, (*saved, "--not", "--branches", "--remotes"))
+                held = {commit: source for commit, source in held.items() if commit not in saved}
 
     async def _holder(self, sources: list[Location], commit: str) -> Location | None:
         for source in sources:
@@ -92,13 +110,18 @@ class Transfer:
         return await folder.has(f"{PINS}/{commit}")
 
     async def _deliver(
-        self, own: GitDir, location: Location, session: Location, revisions: tuple[str, ...]
+        self,
+        own: GitDir,
+        location: Location,
+        session: Location,
+        pointers: list[lfs.Pointer],
+        pins: list[Submodule],
     ) -> None:
-        clone = GitDir.at(self.tree_git, session.git_dir)
-        if pointers := await lfs.find_pointers(own, *revisions):
+        if pointers:
+            clone = GitDir.at(self.tree_git, session.git_dir)
             await lfs.send_objects(pointers, [await lfs.store_of(own)], clone, self._lfs_store(session))
-        for module, commits in _by_submodule(await pinned_in(own, *revisions)):
-            for source in location.of_submodule(module):
+        for module, commits in _by_submodule(pins):
+            for source in await location.of_persons_submodule(self.git, module):
                 folder = GitDir.at(self.git, source.git_dir)
                 if not (held := [commit for commit in commits if await folder.has(commit)]):
                     continue
@@ -107,7 +130,9 @@ class Transfer:
                 refspecs = [f"{commit}:{PINS}/{commit}" for commit in held]
                 options = "--no-follow-tags", receive_option(self.tree_git, target.git_dir)
                 await folder.run(*PUSH, *options, os.sep, *refspecs, step=CONFINED_STEP)
-                await self._deliver(folder, source, target, ("--no-walk", *held))
+                inner = await lfs.find_pointers(folder, *(f"{commit}^{{tree}}" for commit in held))
+                nested = [each for commit in held for each in await read_submodules(folder, commit)]
+                await self._deliver(folder, source, target, inner, nested)
 
     async def _add_submodule(self, own: GitDir, session: Location, module: Submodule) -> Location:
         """Make the repository that the agent's `git submodule update --init` will find and use."""
@@ -122,4 +147,4 @@ def _by_submodule(pins: list[Submodule]) -> list[tuple[Submodule, list[str]]]:
     grouped: defaultdict[tuple[str, str], list[Submodule]] = defaultdict(list)
     for pin in pins:
         grouped[pin.name, pin.path].append(pin)
-    return [(same[0], [pin.commit for pin in same]) for same in grouped.values()]
+    return [(same[0], [*dict.fromkeys(pin.commit for pin in same)]) for same in grouped.values()]

@@ -43,7 +43,7 @@ async def make_trial_checkout(
     digest = await _settings_digest(own)
     tree.mkdir(parents=True, exist_ok=True)
     trial = await copy_git_dir(own, tree / ".git", borrow=True, sandboxed=bool(tree_git.confine))
-    trial.add_settings([(_SETTINGS_DIGEST, digest)])
+    await trial.add_settings([(_SETTINGS_DIGEST, digest)])
     if store:
         await _send_unborrowed(GitDir.of(git, repo), trial, commit)
     checkout = Checkout(plain, tree_git, repo, tree, report, is_trial=True, lfs_stores=_lfs_stores(store))
@@ -61,7 +61,8 @@ async def move_trial_checkout(
 ) -> None:
     """Take a trial's checkout to `commit`, and leave its untracked and ignored files as they are.
 
-    It raises unless the tracked files are then exactly those of a new checkout. Only `tree_git` writes there.
+    What `setup` has done to a tracked file stays too. It raises if the commit changes that file, or if a
+    new checkout would differ in any other way. Only `tree_git` writes there.
     """
     tree, source, own = Path(folder), GitDir.of(git, repo), GitDir.of(without_store(git), repo)
     writer = without_store(tree_git).with_config(lfs.SMUDGE_EVERYTHING).with_env(GIT_LFS_SKIP_SMUDGE="0")
@@ -74,13 +75,14 @@ async def move_trial_checkout(
     changes = await trial.run("diff-tree", "-r", "-z", "--ignore-submodules=none", "HEAD", commit)
     if _NEEDS_NEW_CHECKOUT.search(changes):
         raise _cannot_move("the commit has other submodules or attributes")
+    options = "--porcelain", "-z", "--no-renames", "--untracked-files=no", "--ignore-submodules=all"
+    edited = {entry[3:] for entry in (await trial.run("status", *options)).split("\0") if entry}
+    if both := edited.intersection(changes.split("\0")[1::2]):
+        raise _cannot_move(f"its setup has changed {min(both)!r}, and so does the commit")
     await _send_lfs(source, trial, commit, _lfs_stores(store), report)
     await _copy_refs(own, trial)
-    options = "--quiet", "--no-overwrite-ignore", "--no-track", "--no-recurse-submodules"
-    await trial.run("checkout", *options, "-B", TRIAL_BRANCH, commit, step=Step("Checking out", report))
-    edited = await trial.run("status", "--porcelain", "--untracked-files=no", "--ignore-submodules=untracked")
-    if edited:
-        raise _cannot_move(f"{edited.splitlines()[0][3:]} differs from the commit")
+    command = "checkout", "--quiet", "--no-overwrite-ignore", "--no-track", "--no-recurse-submodules"
+    await trial.run(*command, "-B", TRIAL_BRANCH, commit, step=Step("Checking out", report))
 
 
 def _cannot_move(cause: str) -> GraithError:
@@ -116,10 +118,11 @@ async def _send_lfs(
 ) -> None:
     target = lfs.store_in(trial.cwd)
     pointers = [x for x in await lfs.find_pointers(source, f"{commit}^{{tree}}") if not target.has(x)]
-    if not (pointers := await lfs.only_tracked(source, commit, pointers)):
+    if not pointers:
         return
     stores = [await lfs.store_of(source), *stores]
-    cause = await lfs.download(source, await lfs.send_objects(pointers, stores, trial, target), report)
+    pointers = await lfs.only_tracked(source, commit, await lfs.send_objects(pointers, stores, trial, target))
+    cause = await lfs.download(source, pointers, report)
     if missing := await lfs.send_objects(pointers, stores, trial, target):
         raise lfs.missing_content(missing, cause)
 

@@ -124,9 +124,11 @@ def test_a_move_that_could_differ_from_a_new_checkout_is_refused(world):
             trial.move(*trial.commit_in_store(start, name, b"* text\n"))
     assert (trial.tree / "built").read_text() == "setup's"
     (trial.tree / "README").write_text("edited")
-    with pytest.raises(GraithError, match="README differs"):
-        trial.move(start)
-    trial.make(start)
+    trial.move(*trial.commit_in_store(start, "other", b""))
+    assert (trial.tree / "README").read_text() == "edited"
+    (trial.tree / "README").unlink()
+    with pytest.raises(GraithError, match="setup has changed 'README'"):
+        trial.move(*trial.commit_in_store(start, "README", b"new"))
     world.git("config", "core.autocrlf", "true")
     with pytest.raises(GraithError, match="settings have changed"):
         trial.move(start)
@@ -150,3 +152,33 @@ def test_what_a_trial_cannot_have_is_an_error_that_names_it(world):
         world.git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},{path}")
         with pytest.raises(GraithError, match=cause):
             trial.make(world.git("commit-tree", "-m", "Pin", "-p", "HEAD", world.git("write-tree")))
+
+
+def test_a_commit_cannot_take_another_repository_of_the_persons_for_its_submodule(world):
+    private = world.make_repo("app/private")
+    world.git("switch", "-c", "work")
+    world.git(
+        "update-index",
+        "--add",
+        "--cacheinfo",
+        f"160000,{world.git('rev-parse', 'HEAD', cwd=private)},private",
+    )
+    entry = b'[submodule "%s"]\npath = private\nurl = ./private\n'
+    commits = [write(world, world.repo, {".gitmodules": entry % name}) for name in (b"private", b"../..")]
+    world.git("switch", "main")
+    for commit, cause in zip(
+        commits, ["URL is not one that your checkout has", "does not allow"], strict=True
+    ):
+        with pytest.raises(GraithError, match=cause):
+            Trial(world, world.repo, True).make(commit)
+
+
+def test_a_submodule_that_the_person_has_turned_off_is_left_out(world):
+    repo, _, files = kinds.make(world, "uninitialised")
+    shutil.rmtree(world.home / "library")
+    trial = Trial(world, repo, False)
+    with pytest.raises(GraithError, match="library could not be fetched"):
+        trial.make("main")
+    world.git("config", "submodule.library.active", "false", cwd=repo)
+    trial.make("main")
+    assert set(files_of(trial.tree)) == {name for name in files if not name.startswith("library/")}

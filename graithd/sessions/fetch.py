@@ -1,6 +1,7 @@
 """`gr fetch`: a stopped session that holds a copy of the work of a session on another host."""
 
 import asyncio
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from graithd.workspaces.git import GitRunner, Step
 from graithd.workspaces.git_dir import GitDir
 from graithd.workspaces.object_store import GitFolder, copy_objects, temporary_store, with_store
 from graithd.workspaces.safe_folder import SafeFolder
+from graithd.workspaces.submodules import Location, pinned_in
 from graithd.workspaces.tree_commit import (
     Manifest,
     open_commit,
@@ -27,13 +29,14 @@ from graithd.workspaces.tree_commit import (
     write_files,
 )
 from graithd.workspaces.tree_copy import export_lfs, export_objects, import_state
-from graithd.workspaces.tree_state import read_state
+from graithd.workspaces.tree_state import TreeState, read_state
 from graithd.workspaces.workspace import Repository, remove_tree
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.messages.hosts import Fetch
 from protocol.messages.sessions import Create, Session
 from protocol.paths import tilde
+from protocol.text import listed
 
 
 @dataclass
@@ -60,6 +63,7 @@ async def export_work(fleet: Fleet, record: Record, store: Path) -> str:
     spool.mkdir()
     state = await read_state(tree, record.name)
     await work.bring(state.head)
+    await _check_absent_submodules(work, state)
     await export_objects(tree, state, spool)
     # The other host can download the LFS objects of what a remote has, but maybe not of the session's branch.
     own, base = GitDir.of(work.ours.git, work.repo), filter(None, [record.workspace.base_commit])
@@ -70,6 +74,22 @@ async def export_work(fleet: Fleet, record: Record, store: Path) -> str:
     commit = await write_commit(tree, state, spool, work.ours)
     await asyncio.to_thread(remove_tree, spool)
     return commit
+
+
+async def _check_absent_submodules(work: Work, state: TreeState) -> None:
+    """Only a submodule that is checked out travels, so one that is not must have no commit of its own."""
+    workspace, present = work.record.workspace, {os.fsdecode(each.path) for each in state.repositories}
+    session, base = (
+        Location(Path(work.admin_dir), Path(workspace.path)),
+        filter(None, [workspace.base_commit]),
+    )
+    for module in await pinned_in(GitDir.of(work.ours.git, work.repo), state.head, "--not", *base):
+        for location in [] if module.path in present else session.of_submodule(module):
+            unpushed = "rev-list", "-1", "--ignore-missing", module.commit, "--not", "--remotes"
+            if await GitDir.at(work.tree_git, location.git_dir).run(*unpushed):
+                cause = f"{work.record.name} has unpushed commits in {listed([module.path])}, a submodule"
+                hint = "run `git submodule update --init` there, or push them"
+                raise GraithError("stray", f"{cause} that is not checked out", hint)
 
 
 async def fetch(fleet: Fleet, request: Fetch, caller: str | None, notify: Notify) -> tuple[str, bool]:

@@ -46,7 +46,7 @@ def trust(paths: Paths, repo: Repository, wanted: bool | None) -> Trusted:
     elif text is None:
         raise GraithError("not_found", f"there is no {tilde(_file(repo))}")
     elif wanted:
-        parse_table(text, _file(repo), Project)
+        _check_spaces(parse_table(text, _file(repo), Project), text, _file(repo))
         paths.trusted.mkdir(exist_ok=True)
         write_atomically(_mark(paths, repo), _digest(text))
     return Trusted(str(_file(repo)), _is_trusted(paths, repo, text or ""), text or "")
@@ -58,6 +58,14 @@ def carry_trust(paths: Paths, old: Repository, new: Repository) -> None:
         write_atomically(_mark(paths, new), _mark(paths, old).read_bytes())
     if not old.exists:
         _mark(paths, old).unlink(missing_ok=True)
+
+
+def _check_spaces(project: Project, text: str, file: Path) -> None:
+    """To a shell, `CI=true npm test` with such spaces only sets a variable, and so it would always pass."""
+    if "\xa0" in text and "\xa0" in project.setup + project.check + project.teardown:
+        line = text.count("\n", 0, text.index("\xa0")) + 1
+        cause = f"line {line} of {tilde(file)} has a no-break space, which a shell takes for a letter"
+        raise GraithError("config", cause, "type a plain space, or write \\u00a0 if you mean it")
 
 
 def _file(repo: Repository) -> Path:

@@ -100,6 +100,9 @@ def test_every_byte_arrives_and_no_uncommitted_work_enters_either_repository(wor
     world.gr("fetch", "box:fix")
     assert describe(world, here) == describe(far, tree)
 
+    shell(far, "git commit -qm Bump lib; git submodule -q deinit --force lib", tree)
+    assert "unpushed commits in lib" in world.refused("fetch", "box:fix")["message"]
+
     shell(world, "git reset -q --hard; git clean -ffdq; git submodule -q deinit --force --all", here)
     shell(world, "git update-index --no-assume-unchanged assumed; git checkout -q assumed", here)
     shell(world, "git update-index --no-skip-worktree skipped; git checkout -q skipped", here)

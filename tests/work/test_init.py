@@ -121,6 +121,8 @@ def test_only_a_yes_at_a_terminal_trusts_and_no_file_is_replaced(world):
     project.unlink()
     includes.write_text("mine\n")
     assert 'check = "go test ./..."' in world.gr("init") and not world.json("trust", "--show")["trusted"]
+    project.write_text('\ncheck = "CI=true\xa0false"')
+    assert "line 2 of ~/app/.graith.toml has a no-break space" in world.refused("trust")["message"]
     project.write_text("")
     assert world.json("init")["written"] == []
     assert (project.read_text(), includes.read_text()) == ("", "mine\n")

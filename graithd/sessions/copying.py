@@ -48,8 +48,8 @@ async def make_copy(
     await import_state(tree, state, spool)
     if workspace.clone:
         await deliver_content(fleet, record, state.head)
-    else:
-        warnings += await worktree.run_post_checkout(tree.git, workspace, report)
+    elif workspace.repo and (hook := await worktree.find_post_checkout(git, workspace.repo.path)):
+        warnings += await worktree.run_post_checkout(tree.git, workspace, hook, report)
     for warning in warnings:
         notify(Notice(warning))
 

@@ -12,7 +12,7 @@ def write(world, tree, files, message="Write files"):
         Path(tree, name).parent.mkdir(parents=True, exist_ok=True)
         Path(tree, name).write_bytes(content)
     world.git("add", "--sparse", *files, cwd=tree)
-    world.git("commit", "-m", message, cwd=tree)
+    world.git("commit", "-qm", message, cwd=tree)
     return world.git("rev-parse", "HEAD", cwd=tree)
 
 

@@ -182,3 +182,21 @@ def test_a_submodule_that_the_person_has_turned_off_is_left_out(world):
     world.git("config", "submodule.library.active", "false", cwd=repo)
     trial.make("main")
     assert set(files_of(trial.tree)) == {name for name in files if not name.startswith("library/")}
+
+
+@pytest.mark.parametrize("sandboxed", [False, True])
+def test_settings_and_odd_names_reach_a_trial(world, sandboxed):
+    (world.home / "work").write_text('[filter "upper"]\nsmudge = tr a-z A-Z\nclean = tr A-Z a-z\n')
+    world.git("config", "--global", f"includeIf.gitdir:{world.repo}/.path", world.home / "work")
+    (world.repo / ".git/info/attributes").write_text("README filter=upper\n")
+    kinds.use_lfs(world, world.repo, odd := "caf\udce9 [1].bin")
+    kinds.add_submodule(world, world.repo, "third party/*lib", world.make_repo("library"))
+    trial = Trial(world, world.repo, sandboxed)
+    trial.make("main")
+    files = files_of(trial.tree)
+    assert (files["README"], files[odd], files["third party/*lib/README"]) == (
+        b"TEXT\n",
+        kinds.BIG,
+        b"text\n",
+    )
+    assert trial.says("status", "--porcelain") == ""

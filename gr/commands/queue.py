@@ -58,6 +58,8 @@ def _row(entry: QueueEntry) -> list[str]:
     if entry.retries:
         state += f" (retry {entry.retries})"
     detail = entry.detail[:60]
+    if entry.waits_for:
+        detail = f"waits for {entry.waits_for}"
     if entry.result:
-        detail = f"{entry.result.message}; waits for {entry.waits_for}"
+        detail = f"{entry.result.message}; {detail}"
     return [entry.session, entry.base or "", state, ago(entry.since), detail]

@@ -5,6 +5,7 @@ objects go into stores of its own, so that it leaves nothing in the user's repos
 """
 
 import asyncio
+import logging
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,8 @@ from graithd.workspaces.repository import Base
 from graithd.workspaces.workspace import Repository, remove_tree
 from protocol.errors import GraithError
 from protocol.text import listed
+
+log = logging.getLogger(__name__)
 
 PAUSE = 0.3
 REST_FACTOR = 2
@@ -191,7 +194,10 @@ class Radar:
             stirred = await self._fleet.trees.looked_at.take()
             settings, began = self._fleet.settings.config.conflicts, time.monotonic()
             if settings.watch:
-                await self.sweep(stirred, settings.tell_agents, afresh=False)
+                try:
+                    await self.sweep(stirred, settings.tell_agents, afresh=False)
+                except OSError as error:
+                    log.warning("cannot look for conflicts", extra={"error": error})
             await asyncio.sleep(PAUSE + REST_FACTOR * (time.monotonic() - began))
 
     async def sweep(

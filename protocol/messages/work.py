@@ -134,7 +134,7 @@ class QueueEntry(Message, kw_only=True):
     since: datetime
     retries: int
     detail: str  # The last line that it printed, while it is being checked.
-    waits_for: str  # After it was handed back.
+    waits_for: str  # After it was handed back, or if its environment was lost in a reboot.
     result: MergeResult | None
 
 

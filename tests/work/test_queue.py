@@ -148,3 +148,19 @@ def test_a_kill_while_a_session_gets_its_commit_is_made_good_whatever_was_stored
     until(lambda: not queue(world))
     assert world.git("status", "--porcelain", cwd=team.trees["a"]) == ""
     assert world.git("rev-parse", "HEAD", cwd=team.trees["a"]) == world.git("rev-parse", "main")
+
+
+def test_after_a_reboot_a_check_never_runs_with_another_shells_values(world, team):
+    team.trust('check = "echo $PROFILE >> ~/profiles; test -e ~/open || sleep 300"')
+    team.start("a")
+    world.commit(team.trees["a"], "a")
+    world.gr("merge", "a", "--background", env={"PROFILE": "staging"})
+    profiles = world.home / "profiles"
+    until(profiles.exists)
+    world.gr("daemon", "stop")
+    (world.home / "open").touch()
+    world.gr("daemon", "start", env={"PROFILE": "production"})
+    until(lambda: "waits for its own values of PROFILE" in world.gr("queue"))
+    world.gr("prune", env={"PROFILE": "staging"})
+    until(lambda: (world.repo / "a").exists())
+    assert profiles.read_text().split() == ["staging"]

@@ -87,9 +87,10 @@ class Attempt:
         git = GitRunner(without_markers(self.environment.decoded()) | {MARKER: entry.marker})
         async with Work(self.fleet, record, git).in_store() as work:
             work.combiner.report = self._report
-            if not await self._settle(work):
-                if entry.cancelled:  # The last daemon went before it had done that.
-                    raise GraithError("interrupted", entry.cancelled)
+            has_landed = await self._settle(work)
+            if entry.cancelled:  # The last daemon went before it had dealt with that.
+                raise GraithError("interrupted", "the rest was cancelled" if has_landed else entry.cancelled)
+            if not has_landed:
                 await self._merge(work)
             if entry.options.push and not result.pushed:
                 with self._failure_noted("pushed"):

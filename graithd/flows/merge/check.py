@@ -7,7 +7,6 @@ import os
 import secrets
 from collections.abc import AsyncIterator, Hashable
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 import msgspec
@@ -16,6 +15,7 @@ from graithd.cancelling import to_the_end
 from graithd.flows.merge.trial import Trial, finish_stale_trial
 from graithd.flows.merge.warm_copies import WarmCopies, WarmCopy
 from graithd.keeper.processes import MARKER, end_processes, started_since
+from graithd.sessions.fingerprint import lasting_variables
 from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.project import Project
 from graithd.sessions.records import LastCheck, now
@@ -32,20 +32,6 @@ from protocol.messages.sessions import Environment
 log = logging.getLogger(__name__)
 
 LOG_NAME = "check.log"
-
-# These differ from one terminal to the next, and no `setup` depends on them.
-_TERMINAL_VARIABLES = (
-    *("_", "PWD", "SHLVL", "TERM*", "COLORTERM", "SSH_*", "GPG_TTY", "WINDOWID", "XDG_SESSION_*"),
-    *(
-        "*_SESSION_ID",
-        "*_SESSION_KEY",
-        "KITTY_*",
-        "WEZTERM_*",
-        "ALACRITTY_*",
-        "GNOME_TERMINAL_*",
-        "KONSOLE_*",
-    ),
-)
 
 
 @dataclass
@@ -226,11 +212,7 @@ class Trials:
 async def _surroundings_of(job: _Job) -> Hashable:
     """All that a `setup` may depend on besides the commit's files."""
     work, setup = job.work, job.project.setup
-    variables = {
-        name: value
-        for name, value in without_markers(job.environment.decoded()).items()
-        if not any(fnmatchcase(name, pattern) for pattern in _TERMINAL_VARIABLES)
-    }
+    variables = lasting_variables(job.environment)
     included = await included_files(work.git, work.repo)
 
     def stamps() -> tuple[object, ...]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from graithd.sessions.fingerprint import Fingerprint
 from graithd.sessions.project import Project
 from graithd.sessions.state_file import read_versioned, write_atomically
 from protocol.errors import GraithError
@@ -44,12 +45,13 @@ class Entry(msgspec.Struct, kw_only=True, eq=False):
     options: Options
     # As it was trusted then. An earlier entry may change the file, and what an agent wrote is not trusted.
     project: Project
+    fingerprint: Fingerprint  # Of the environment of `gr merge`, which is not stored.
     result: MergeResult
     changed_at: datetime
     state: EntryState = "queued"
     retries: int = 0
     tried: str | None = None  # The session's HEAD at the latest try.
-    waits_for: str = ""  # After it was handed back.
+    waits_for: str = ""  # After it was handed back, or if its environment is lost.
     cancelled: str = ""  # Why it is being taken out.
     landing: Landing | None = None
     # Whether the session has been given its landing. The result can be stored before that, by another entry.

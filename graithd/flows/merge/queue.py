@@ -13,6 +13,7 @@ from graithd.flows.merge.check import Trials
 from graithd.flows.merge.entries import Entries, Entry, Options
 from graithd.flows.merge.hand_back import hand_back, still_needed
 from graithd.keeper.processes import end_processes, started_since
+from graithd.sessions.fingerprint import Fingerprint, fingerprint_key
 from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.project import NAME, Project, trusted_project
 from graithd.sessions.records import Record, now
@@ -21,6 +22,7 @@ from protocol.messages import Notice
 from protocol.messages.messaging import HUMAN
 from protocol.messages.sessions import Environment
 from protocol.messages.work import EntryState, Merge, MergeResult, QueueEntry
+from protocol.text import listed
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +64,7 @@ class MergeQueue:
                 await self._changed.wait()
             began = time.monotonic()
             await self._look_at_sessions()
+            self._dispatch()
             await asyncio.sleep(POLL + REST_FACTOR * min(time.monotonic() - began, 1))
 
     def stop(self, hand_over: bool) -> None:
@@ -84,7 +87,7 @@ class MergeQueue:
             raise entries.problem
         options = Options(**{name: getattr(request, name) for name in Options.__struct_fields__})
         records = {record.id: record for record in map(fleet.registry.find, request.sessions)}
-        wanted = [self._entry_for(record, options, request.check) for record in records.values()]
+        wanted = [self._entry_for(record, options, request) for record in records.values()]
         if request.check and not all(entry.project.check for entry in wanted):
             notify(Notice(f"nothing is checked, since no {NAME} names a check; `gr init` writes one", "info"))
         added = [entry for entry in wanted if entry not in entries.all]
@@ -99,6 +102,7 @@ class MergeQueue:
             raise
         for entry in replaced:
             fleet.environments.keep(entry.marker, None)
+            entry.state = "done"
         for entry in added:
             if entry.state == "queued":
                 self._set_state(entry, "queued")
@@ -120,6 +124,8 @@ class MergeQueue:
                 ahead = self._running.get(self._repository_of(waiting[0]))
                 if ahead and ahead[0] not in entries:
                     notify(Notice(f"Waiting for the merge of {ahead[0].result.session}", "progress"))
+                elif waiting[0].waits_for:
+                    notify(Notice(f"Waiting for {waiting[0].waits_for}", "progress"))
                 await self._changed.wait()
         finally:
             self._followers.remove(follower)
@@ -139,7 +145,7 @@ class MergeQueue:
         entry.cancelled = reason
         if attempt := self._attempts.get(entry.id):
             attempt.cancel()
-        elif entry.state != "checking":
+        elif entry.state != "checking" and not entry.landing:
             if entry.result.status == "queued":
                 entry.result.status, entry.result.message = "refused", reason
             self._set_state(entry, "done")
@@ -165,13 +171,13 @@ class MergeQueue:
             since=entry.changed_at,
             retries=entry.retries,
             detail=progress[-1].text.strip() if progress else "",
-            waits_for=entry.waits_for if entry.state == "handed_back" else "",
+            waits_for="" if entry.state == "done" else entry.waits_for,
             result=None if entry.state in WAITING else entry.result,
         )
 
-    def _entry_for(self, record: Record, options: Options, check: bool) -> Entry:
-        repo = record.workspace.repo
-        if (known := self._entries.open_for(record.id)) and known.state in WAITING:
+    def _entry_for(self, record: Record, options: Options, request: Merge) -> Entry:
+        repo, check = record.workspace.repo, request.check
+        if (known := self._entries.open_for(record.id)) and known.state in WAITING and not known.waits_for:
             if known.options != options or (known.project.check and not check):
                 cause = f"{record.name} is in the merge queue already, with other options"
                 raise GraithError("in_use", cause, "`gr queue cancel` takes it out")
@@ -184,6 +190,7 @@ class MergeQueue:
             session_id=record.id,
             options=options,
             project=project,
+            fingerprint=Fingerprint.of(request.environment, fingerprint_key(self._fleet.paths)),
             result=result,
             changed_at=now(),
         )
@@ -209,20 +216,36 @@ class MergeQueue:
 
     def _dispatch(self) -> None:
         for entry in self._entries.all if self._is_open else ():
-            if entry.state == "queued" and (repository := self._repository_of(entry)) not in self._running:
+            repository = self._repository_of(entry)
+            is_next = entry.state == "queued" and repository not in self._running
+            if is_next and (environment := self._environment_of(entry)):
                 self._set_state(entry, "checking")
-                fleet = self._fleet
-                environment = fleet.environments.get(entry.marker) or fleet.environments.get(HUMAN)
-                attempt = Attempt(
-                    fleet,
-                    self._trials,
-                    self._entries,
-                    entry,
-                    environment or Environment.current(),
-                    self._notifier(entry),
-                )
+                notify = self._notifier(entry)
+                attempt = Attempt(self._fleet, self._trials, self._entries, entry, environment, notify)
                 self._attempts[entry.id] = asyncio.create_task(attempt.run())
                 self._running[repository] = entry, asyncio.create_task(self._take(repository, attempt))
+
+    def _environment_of(self, entry: Entry) -> Environment | None:
+        """The environment of `gr merge`. After a reboot, only one with the same values stands in."""
+        environments, known = self._fleet.environments, entry.waits_for
+        entry.waits_for = ""
+        if kept := environments.get(entry.marker):
+            return kept
+        if entry.cancelled:  # It only notes a merge that has been made, and runs no script.
+            return Environment.current()
+        for offered in filter(None, [Environment.current(), environments.get(HUMAN)]):
+            if not (differing := entry.fingerprint.differences(offered, fingerprint_key(self._fleet.paths))):
+                return entry.fingerprint.rebuild(offered)
+        way_on = f"`gr merge {entry.result.session}` goes on with your shell's"
+        entry.waits_for = (
+            f"its own values of {listed(differing, 5)}, which were lost when the daemon stopped; {way_on}"
+        )
+        if entry.waits_for != known:
+            self._fleet.journal.emit(
+                entry.session_id, "merge_failed", f"waits to be merged, for {entry.waits_for}"
+            )
+            self._set_state(entry, "queued")
+        return None
 
     async def _take(self, repository: str, attempt: Attempt) -> None:
         entry, task = attempt.entry, self._attempts[attempt.entry.id]

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from graithd.flows.schedules.cron import Cron, zone_of
-from graithd.flows.schedules.fingerprint import Fingerprint
+from graithd.sessions.fingerprint import Fingerprint
 from graithd.sessions.state_file import read_versioned, write_atomically
 from protocol.errors import GraithError
 from protocol.messages.schedules import Plan, Run

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import itertools
 import logging
 from datetime import timedelta
@@ -10,10 +9,10 @@ from datetime import timedelta
 from msgspec.structs import asdict, replace
 
 from graithd.flows.schedules.file import Entry, read_schedules, write_schedules
-from graithd.flows.schedules.fingerprint import Fingerprint
 from graithd.flows.schedules.outcomes import ended, ending
 from graithd.flows.schedules.run_output import RunOutputs, summary
 from graithd.sessions.create import plan_session
+from graithd.sessions.fingerprint import Fingerprint, fingerprint_key
 from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.naming import MAX_NAME, check_name
 from graithd.sessions.records import now
@@ -120,15 +119,11 @@ class Timetable:
             notify(Notice(f"from now on {name} runs with this shell's {_listed(differences)}"))
 
     def with_fingerprint(self, entry: Entry, environment: Environment) -> Entry:
-        return replace(entry, fingerprint=Fingerprint.of(environment, self._key))
+        return replace(entry, fingerprint=Fingerprint.of(environment, fingerprint_key(self._fleet.paths)))
 
     def _differences(self, name: str, offered: Environment) -> list[str]:
         fingerprint = self._entries[name].fingerprint
-        return fingerprint.differences(offered, self._key) if fingerprint else []
-
-    @functools.cached_property
-    def _key(self) -> bytes:
-        return self._fleet.paths.token.read_bytes().strip()
+        return fingerprint.differences(offered, fingerprint_key(self._fleet.paths)) if fingerprint else []
 
     def next_session(self, entry: Entry, environment: Environment) -> tuple[int, Create]:
         """Its number, and how to make it."""

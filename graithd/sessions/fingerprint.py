@@ -1,4 +1,4 @@
-"""Recognises a schedule's environment after a reboot, without storing the values that could be secrets."""
+"""Recognises the environment of a schedule or a merge after a reboot, and stores no secret."""
 
 import hmac
 import os
@@ -10,6 +10,7 @@ import msgspec
 
 from protocol.environment import without_markers
 from protocol.messages.sessions import Environment
+from protocol.paths import Paths
 
 # These are no secrets and often differ between shells, so they are stored and put back.
 _STORED = re.compile(
@@ -46,7 +47,7 @@ class Fingerprint(msgspec.Struct, frozen=True):
         return cls(salt, digests, Environment(stored, environment.umask, environment.open_files))
 
     def differences(self, offered: Environment, key: bytes) -> list[str]:
-        """The names of the schedule's variables that `offered` lacks, or has another value for."""
+        """The names of the original's variables that `offered` lacks, or has another value for."""
         return sorted(
             name.decode(errors="replace")
             for name, digest in self.digests.items()
@@ -55,12 +56,23 @@ class Fingerprint(msgspec.Struct, frozen=True):
         )
 
     def rebuild(self, offered: Environment) -> Environment:
-        """The schedule's environment, from one with no `differences`. Other variables stay out."""
+        """The original environment, from one with no `differences`. Other variables stay out."""
         usable = {
             os.fsencode(name) for name in without_markers(offered.decoded()) if _OF_A_LOGIN.fullmatch(name)
         }
         variables = {name: offered.variables[name] for name in usable | self.digests.keys()}
         return Environment(variables | self.stored.variables, self.stored.umask, self.stored.open_files)
+
+
+def fingerprint_key(paths: Paths) -> bytes:
+    return paths.token.read_bytes().strip()
+
+
+def lasting_variables(environment: Environment) -> dict[str, str]:
+    """The variables that are the same in every terminal and login."""
+    variables = without_markers(environment.decoded())
+    names = variables.keys() - {"TERM", "COLORTERM"}
+    return {name: variables[name] for name in names if not _OF_A_LOGIN.fullmatch(name)}
 
 
 def _digest(key: bytes, name: bytes, value: bytes) -> bytes:

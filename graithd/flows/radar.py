@@ -8,6 +8,7 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import NamedTuple
@@ -65,7 +66,7 @@ class _Scope:
         self.echoes: dict[str, _Echo] = {}
         self._fleet = fleet
         self._repo = repo
-        self._pairs: dict[tuple[str, str], list[str]] = {}  # By their commits.
+        self._pairs: dict[Hashable, list[str]] = {}  # By all that their conflicts depend on.
 
     def is_current(self, session_id: str) -> bool:
         """By the git status that has just been read, which for a clean tree says all."""
@@ -137,18 +138,33 @@ class _Scope:
             )
         echo.base = base
 
+    async def _between(self, a: _Echo, b: _Echo, merges: Path, bases_after: dict[str, str]) -> list[str]:
+        """The files in which `b` would conflict once `a` is merged. `bases_after` is a cache, by session.
+
+        Their own commits do not tell that, if the base has taken some of them by a squash or a rebase.
+        """
+        first, second = self._seeing(merges, a), self._seeing(merges, b, a)
+        if not a.base or a.base != b.base or a.conflicts or b.conflicts:
+            return (await second.combiner.try_merge(a.commit, b.commit)).conflicts
+        if first.record.id not in bases_after:
+            tree, _ = await first.combiner.try_merge(await first.ground(a.base.commit, a.commit), a.commit)
+            bases_after[first.record.id] = await first.combiner.scaffold(tree, a.base.commit, a.commit)
+        ground = await second.ground(bases_after[first.record.id], b.commit)
+        return (await second.combiner.try_merge(ground, b.commit)).conflicts
+
     async def _draw(self, order: list[str], merges: Path, problems: list[str]) -> Picture:
         echoes = [self.echoes[key] for key in order]
         conflicts = [Contact((each.work.record.id,), each.conflicts) for each in echoes if each.conflicts]
-        overlaps, pairs = [], {}
+        overlaps, pairs, bases_after = [], dict[Hashable, list[str]](), dict[str, str]()
         sharing = shared_paths([(each.paths, each.folders) for each in echoes])
         for (one, other), shared in sorted(sharing.items()):
             a, b, ids = echoes[one], echoes[other], (order[one], order[other])
             if a.work.record.group and a.work.record.group == b.work.record.group:
                 continue
-            if (key := (a.commit, b.commit)) not in self._pairs:
+            key = a.commit, b.commit, a.merged, b.merged, frozenset(shared), bool(a.conflicts or b.conflicts)
+            if key not in self._pairs:
                 try:
-                    self._pairs[key] = (await self._seeing(merges, a, b).combiner.try_merge(*key)).conflicts
+                    self._pairs[key] = await self._between(a, b, merges, bases_after)
                 except GraithError as error:
                     problems.append(
                         f"{a.work.record.name} could not be compared with {b.work.record.name} ({error})"

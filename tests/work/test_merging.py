@@ -142,6 +142,19 @@ def test_the_radar_touches_nothing_and_a_diff_applies(world, team):
     assert (world.repo / "new é\x1b[31m").read_bytes() == b"a\xff\r\n"
 
 
+def test_work_that_a_squash_has_merged_conflicts_with_no_later_session(world, team):
+    team.start("a")
+    team.change("a", 1, "squashed")
+    team.merge("a", "--squash")
+    team.start("b")
+    team.change("b", 1, "built on that")
+    team.change("a", 20, "far from it")
+    found = world.json("conflicts")
+    assert (found["conflicts"], found["overlaps"]) == ([], [{"sessions": ["a", "b"], "files": ["shared"]}])
+    team.change("a", 1, "line 1")
+    assert world.json("conflicts")["conflicts"] == [{"sessions": ["a", "b"], "files": ["shared"]}]
+
+
 def test_one_task_fans_out_and_is_compared(world, team):
     agents = {"good": "echo good > answer", "bad": "echo bad > answer; echo > extra"}
     scripts = (

@@ -7,7 +7,7 @@ from tests.support.box import SANDBOX
 from tests.support.crashes import wrap_git
 from tests.support.waiting import until
 
-pytestmark = [pytest.mark.repositories, pytest.mark.cold("graithd")]
+pytestmark = [pytest.mark.repositories, pytest.mark.cold("graithd"), pytest.mark.timeout(600)]
 each_seed = pytest.mark.parametrize("seed", chaos.SEEDS)
 
 

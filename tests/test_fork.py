@@ -57,6 +57,10 @@ def test_a_fork_does_not_merge_again_what_its_source_has_had_merged(world):
     world.gr("merge", "copy", "--squash")
     assert (world.repo / "feature").read_text() == "second\n"
 
+    world.git("revert", "--no-edit", "HEAD", "HEAD~")
+    world.commit(world.json("fork", "copy", "third")["worktree_path"], "fix")
+    assert "revert" in world.run("merge", "third").stdout.lower() and not (world.repo / "fix").exists()
+
 
 def test_fork_args_carry_a_conversation_over(world):
     world.configure(probe=f'fork_args = [{PROBE!r}, "{{fork_source_agent_session_id}}"]')

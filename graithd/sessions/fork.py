@@ -58,6 +58,7 @@ async def fork(fleet: Fleet, request: Fork, parent_id: str | None, notify: Notif
         parent_id=parent_id,
         workspace=workspace,
         merged=source.merged,
+        landed=source.landed,
         created_at=now(),
     )
     launching.check(fleet, record, request.environment, request.prompt or "")

@@ -14,7 +14,7 @@ START, END = "<!-- `python -m tests.manual` writes from here -->", "<!-- to here
 
 
 def commands(command=gr, parent=None, name="gr"):
-    context = click.Context(command, parent, name)
+    context = click.Context(command, parent, name, **command.context_settings)
     if parent:
         aliases = [f"`{alias}`" for alias, full in ALIASES.items() if full == name and not parent.parent]
         arguments = [piece for piece in command.collect_usage_pieces(context) if piece != "[OPTIONS]"]

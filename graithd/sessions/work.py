@@ -19,7 +19,6 @@ from graithd.workspaces.git import IDENTITY, GitRunner
 from graithd.workspaces.object_store import GitFolder, copy_objects, make_store, temporary_store, with_store
 from graithd.workspaces.repository import Base, current_base
 from graithd.workspaces.reverts import find_reverts
-from graithd.workspaces.snapshot import bring_over, take_snapshot
 from graithd.workspaces.workspace import remove_tree
 from protocol.errors import GraithError
 
@@ -204,11 +203,6 @@ class Work:
             if (store / "lfs").is_dir() and not (store / "lfs").is_symlink():
                 (store / "lfs").rename(self.scratch / "lfs")
             await asyncio.to_thread(remove_tree, store)
-        return snapshot
-
-    async def latest(self, head: str, is_dirty: bool) -> str:
-        snapshot = await take_snapshot(self.tree_git, self.record.workspace)
-        await bring_over(self.tree_git, self.git, self.record.workspace, snapshot)
         return snapshot
 
     async def bring(self, commit: str) -> str:

@@ -23,7 +23,8 @@ log = logging.getLogger(__name__)
 PAUSE = 1.0
 REST_FACTOR = 9  # So git has at most a tenth of a core, however large the repositories are.
 FEW = 8
-PATIENCE = 0.5
+FRESHEN_TIMEOUT = 3.0
+SLOW_FRESHEN_TIMEOUT = 0.5  # For a tree whose last answer took longer than that.
 STALE = 60.0
 SLOW = 5.0  # The others do not wait for a tree that takes longer.
 
@@ -46,6 +47,7 @@ class TreeWatch:
         self._statuses: dict[str, TreeStatus] = {}
         self._checked: dict[str, float] = {}
         self._as_of: dict[str, float] = {}  # When the check began that each status is from.
+        self._slow: set[str] = set()
         self._due = Changes()
         self.looked_at = Changes()  # For the radar.
         self._checks: set[asyncio.Task[None]] = set()
@@ -60,6 +62,7 @@ class TreeWatch:
         """Drop what is known of a deleted session, which says nothing about it once it is restored."""
         for known in self._synced, self._delivered, self._statuses, self._checked, self._as_of:
             known.pop(session_id, None)
+        self._slow.discard(session_id)
         self.looked_at.add(session_id)
 
     async def follow_move(self, record: Record) -> Record:
@@ -78,8 +81,14 @@ class TreeWatch:
             for session_id in session_ids:
                 if time.monotonic() - self._checked.get(session_id, -STALE) >= STALE:
                     self.check_soon(session_id)
-        elif checks := {self._start_check(session_id) for session_id in session_ids}:
-            await asyncio.wait(checks, timeout=PATIENCE)
+        else:
+            await asyncio.gather(*map(self._freshen, session_ids))
+
+    async def _freshen(self, session_id: str) -> None:
+        timeout = SLOW_FRESHEN_TIMEOUT if session_id in self._slow else FRESHEN_TIMEOUT
+        _, late = await asyncio.wait([self._start_check(session_id)], timeout=timeout)
+        if late:
+            self._slow.add(session_id)
 
     async def run(self) -> None:
         while True:
@@ -104,6 +113,8 @@ class TreeWatch:
             status = await self._read(await self.follow_move(record))
         except (GraithError, OSError) as error:
             status = TreeStatus(error=error.cause if isinstance(error, GitError) else str(error))
+        if time.monotonic() - started < FRESHEN_TIMEOUT:
+            self._slow.discard(session_id)
         current = self._registry.records.get(session_id)
         if (
             current

@@ -42,6 +42,7 @@ class _Level:
     sources: list[Location]  # That, and the other repositories of theirs that may have its commits.
     url: str
     is_trusted: bool  # No sandboxed agent has chosen the URL or the commit.
+    in_clone: list[Location]  # Where the sandboxed session that a trial is for has this repository.
 
 
 @dataclass
@@ -53,6 +54,7 @@ class Checkout:
     report: Callable[[str], None]
     is_trial: bool = False  # A trial borrows objects, and what it lacks is an error and not a warning.
     lfs_stores: list[lfs.Store] = field(default_factory=list)  # Places to look besides the person's store.
+    clone: Path | None = None  # The sandboxed session that a trial is for, which has LFS objects too.
     warnings: list[str] = field(default_factory=list)
     _submodules: list[tuple[Path, Submodule]] = field(default_factory=list)  # Each after its parent.
     _lfs_folders: list[Path] = field(default_factory=list)
@@ -81,7 +83,8 @@ class Checkout:
         # A commit that a session with no sandbox has made in a submodule is only in its worktree's folder.
         sources = [own, *(Location(each, each) for each in own.git_dir.glob("worktrees/*"))]
         url = await remote_url(GitDir.of(self.git, self.repo))
-        return _Level(folder, commit, Path(), own, sources, url, is_trusted=True)
+        in_clone = [Location(self.clone / ".git", self.clone)] if self.clone else []
+        return _Level(folder, commit, Path(), own, sources, url, is_trusted=True, in_clone=in_clone)
 
     @property
     def _writer(self) -> GitRunner:
@@ -102,6 +105,8 @@ class Checkout:
         downloader, target = own or level.folder, lfs.Store(level.folder.path / "lfs/objects")
         stores = [await lfs.store_of(downloader), *self.lfs_stores]
         stores += [lfs.Store(source.git_dir / "lfs/objects") for source in level.sources]
+        if self.clone:
+            stores += [lfs.store_in(self.clone, each.git_dir) for each in level.in_clone]
         missing = await lfs.copy_objects(pointers, stores, target)
         missing = await lfs.only_tracked(level.folder, str(level.commit), missing)
         if missing and (self.is_trial or await lfs.downloads_everything(downloader)):
@@ -160,7 +165,9 @@ class Checkout:
                 await parent.folder.run("config", f"submodule.{module.name}.url", self._shown(url))
         self._submodules.append((parent.path, module))
         is_trusted = not self.tree_git.confine or module in known
-        level = _Level(folder, module.commit, parent.path / module.path, own, sources, url, is_trusted)
+        in_clone = [each for location in parent.in_clone for each in location.of_submodule(module)]
+        path = parent.path / module.path
+        level = _Level(folder, module.commit, path, own, sources, url, is_trusted, in_clone)
         await self._fill_lfs(level, lender)
         await self._fill_submodules(level)
 

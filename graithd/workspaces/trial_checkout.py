@@ -31,11 +31,13 @@ async def make_trial_checkout(
     commit: str,
     report: Callable[[str], None],
     store: Path | None = None,
+    clone: Path | None = None,
 ) -> list[str]:
     """Check `commit` out in `folder`, whole, or raise and name what is missing. Returns warnings.
 
     `git` is for the person's repository, and sees `store`, a temporary object store that may hold the
-    commit. Only `tree_git` runs in `folder` once the commit's files are there.
+    commit. Only `tree_git` runs in `folder` once the commit's files are there. LFS objects are also
+    taken from `clone`, the folder of the sandboxed session that has made the commit.
     """
     tree, plain = Path(folder), without_store(git)
     own = GitDir.of(plain, repo)
@@ -46,7 +48,9 @@ async def make_trial_checkout(
     await trial.add_settings([(_SETTINGS_DIGEST, digest)])
     if store:
         await _send_unborrowed(GitDir.of(git, repo), trial, commit)
-    checkout = Checkout(plain, tree_git, repo, tree, report, is_trial=True, lfs_stores=_lfs_stores(store))
+    checkout = Checkout(
+        plain, tree_git, repo, tree, report, is_trial=True, lfs_stores=_lfs_stores(store), clone=clone
+    )
     return await check_out_furnished(checkout, TRIAL_BRANCH, commit)
 
 

@@ -98,3 +98,14 @@ def test_sync_gives_a_clone_the_content_of_a_base_that_was_only_fetched(world, i
     world.gr("stop", "a")
     world.gr("sync", "a")
     assert kinds.files_of(tree)["new.bin"] == b"new\n"
+
+
+def test_the_check_gets_new_lfs_content_of_a_submodule_that_only_the_clone_has(world, in_sandboxes):
+    team, _ = team_in(world, "uninitialised")
+    team.trust("check = 'grep -q changed library/big.bin'")
+    team.start("a")
+    library = team.trees["a"] / "library"
+    world.git("rm", "inner", cwd=library)  # Its URL would have to be one that the person has.
+    write(world, library, {"big.bin": b"changed\n"})
+    world.git("push", "origin", "HEAD:refs/heads/work", cwd=library)
+    assert statuses(team.merge("a", "--commit")) == {"a": "merged"}

@@ -144,8 +144,9 @@ class Trials:
             port = lease.enter_context(self._fleet.ports.lend())
             async with self._trial(job, secrets.token_hex(4), port) as trial:
                 git = self._git_in(trial)
+                clone = Path(work.record.workspace.path) if work.record.workspace.clone else None
                 for warning in await make_trial_checkout(
-                    work.combiner.git, git, work.repo, str(trial.tree), job.commit, job.report, work.store
+                    work.combiner.git, git, work.repo, trial.tree, job.commit, job.report, work.store, clone
                 ):
                     job.notify(Notice(warning))
                 for folder in trial.folders:

@@ -28,12 +28,16 @@ from protocol.paths import tilde
 log = logging.getLogger(__name__)
 
 
-def trash_of(fleet: Fleet, record: Record) -> Trash:
+def trash_of(fleet: Fleet, record: Record, notify: Notify | None = None) -> Trash:
+    def report(text: str) -> None:
+        if notify:
+            notify(Notice(text, "progress"))
+
     workspace, folder = record.workspace, fleet.paths.trash / record.id
     if workspace.own_clone:
-        return CloneTrash(fleet.clone(record, writing=True), workspace, folder)
+        return CloneTrash(fleet.clone(record, writing=True), workspace, folder, report)
     if workspace.kind == "worktree":
-        return WorktreeTrash(fleet.git(record), workspace, folder)
+        return WorktreeTrash(fleet.git(record), workspace, folder, fleet.repo_lock(workspace), report)
     return Trash(workspace, folder)
 
 
@@ -108,7 +112,9 @@ async def abandon_delete(fleet: Fleet, record: Record) -> None:
     await fleet.registry.observe(record.id, unfinished=None)
 
 
-async def restore(fleet: Fleet, record: Record, name: str | None = None) -> list[str]:
+async def restore(
+    fleet: Fleet, record: Record, name: str | None = None, notify: Notify | None = None
+) -> list[str]:
     """It comes back stopped. Returns warnings."""
     async with fleet.locked(record) as record:
         if record.unfinished == "purge":
@@ -118,11 +124,10 @@ async def restore(fleet: Fleet, record: Record, name: str | None = None) -> list
             fleet.registry.check_name_is_free(name, record.id)
         except GraithError as error:
             raise GraithError(error.code, error.message, "restore it under another with --as") from None
-        trash, workspace = trash_of(fleet, record), record.workspace
+        trash, workspace = trash_of(fleet, record, notify), record.workspace
         await fleet.registry.update(record.id, unfinished="restore", name=name)
         try:
-            async with fleet.repo_lock(workspace):
-                warnings = await trash.bring_back()
+            warnings = await trash.bring_back()
         except (GraithError, OSError):
             await fleet.registry.observe(record.id, unfinished=None, name=record.name)
             raise

@@ -1,5 +1,6 @@
 """The trash of a sandboxed session, whose folder holds its whole repository."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from graithd.workspaces.clone import Clone
@@ -10,9 +11,11 @@ from graithd.workspaces.workspace import Workspace
 class CloneTrash(Trash):
     """The clone's branches stay fetched in the person's repository, in case the folder is lost."""
 
-    def __init__(self, clone: Clone, workspace: Workspace, folder: Path) -> None:
+    def __init__(
+        self, clone: Clone, workspace: Workspace, folder: Path, report: Callable[[str], None]
+    ) -> None:
         super().__init__(workspace, folder)
-        self._clone = clone
+        self._clone, self._report = clone, report
         self._has_repo = bool(workspace.repo and workspace.repo.exists)
 
     async def withdraw(self) -> None:
@@ -24,8 +27,8 @@ class CloneTrash(Trash):
             return await super().bring_back()
         with self._rebuilding_tree():
             commit = await self._clone.last_fetched() or str(self._workspace.base_commit)
-            await self._clone.make(lambda _: None, commit)
-            return [ONLY_COMMITS, *await self._clone.check_out(commit, lambda _: None)]
+            await self._clone.make(self._report, commit)
+            return [ONLY_COMMITS, *await self._clone.check_out(commit, self._report)]
 
     async def destroy(self) -> None:
         await super().destroy()

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from graithd.threads import finish_in_thread
 from graithd.workspaces.checkout import Checkout
-from graithd.workspaces.git import GitRunner
-from graithd.workspaces.git_dir import without_store
+from graithd.workspaces.git import GitRunner, Step
+from graithd.workspaces.git_dir import GitDir, without_store
+from graithd.workspaces.relinking import link_checkout
+from graithd.workspaces.submodules import read_submodules
 from graithd.workspaces.workspace import Repository, Workspace, remove_tree
 from protocol.errors import GraithError
 
@@ -36,6 +38,19 @@ async def furnish(git: GitRunner, workspace: Workspace, report: Callable[[str], 
     if (tree / ".gitmodules").is_file():
         await checkout.add_submodules(workspace.admin_dir)
     return checkout.warnings + await copy_included(git, git, workspace)
+
+
+async def write_index_files(git: GitRunner, tree: Path, git_dir: Path, report: Callable[[str], None]) -> None:
+    """Write a lost tree's files from its index, and those of each submodule whose git folder is left."""
+    await git.run(tree, "checkout-index", "--all", "--index", step=Step("Checking out", report))
+    if not (git_dir / "modules").is_dir():
+        return
+    for module in await read_submodules(GitDir(git, tree, git_dir), None):
+        folder, own = tree / module.path, git_dir / "modules" / module.name
+        if folder.is_dir() and (own / "index").is_file():
+            await git.run("/", "config", "--file", str(own / "config"), "core.worktree", str(folder))
+            link_checkout(folder, own)
+            await write_index_files(git, folder, own, report)
 
 
 async def copy_included(git: GitRunner, tree_git: GitRunner, workspace: Workspace) -> list[str]:

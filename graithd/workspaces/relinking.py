@@ -31,7 +31,7 @@ async def link_worktree(git: GitRunner, workspace: Workspace) -> None:
     tree, admin = Path(workspace.path).resolve(), workspace.admin_dir.resolve()
     await _link_submodules(git, tree, admin, admin)
     if not (tree / ".git").is_dir():
-        _link(tree, admin)
+        link_checkout(tree, admin)
     if tree_of(admin) != tree:
         (admin / "gitdir").write_bytes(bytes(tree / ".git") + b"\n")
 
@@ -55,10 +55,10 @@ async def _link_submodules(git: GitRunner, tree: Path, git_dir: Path, admin: Pat
         if name and (new := admin / "modules" / name).is_dir():
             if new != old:
                 await git.run("/", "config", "--file", str(new / "config"), "core.worktree", str(folder))
-                _link(folder, new)
+                link_checkout(folder, new)
             await _link_submodules(git, folder, new, admin)
 
 
-def _link(tree: Path, git_dir: Path) -> None:
+def link_checkout(tree: Path, git_dir: Path) -> None:
     if linked_git_dir(tree) != git_dir:
         (tree / ".git").write_bytes(_PREFIX + bytes(git_dir) + b"\n")

@@ -79,10 +79,10 @@ async def register(git: GitRunner, workspace: Workspace, start: str) -> None:
     if existing and existing.remote and not existing.local_tip:
         await git.run(repo.path, "config", f"branch.{name}.remote", existing.remote)
         await git.run(repo.path, "config", f"branch.{name}.merge", LOCAL + name)
-    _link_git_crypt_keys(workspace)
+    link_git_crypt_keys(workspace)
 
 
-def _link_git_crypt_keys(workspace: Workspace) -> None:
+def link_git_crypt_keys(workspace: Workspace) -> None:
     """git-crypt looks for keys in each worktree's own git folder.
 
     Each key is linked by itself, so that `git-crypt lock` in a session removes only the link.

@@ -11,15 +11,17 @@ import contextlib
 import errno
 import os
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
+from graithd.workspaces.furnishing import furnish, write_index_files
 from graithd.workspaces.git import GitRunner
 from graithd.workspaces.held_objects import forget_missing_objects, restore_objects, save_objects
 from graithd.workspaces.relinking import link_worktree
 from graithd.workspaces.repository import checkout_holding, is_ancestor
 from graithd.workspaces.trash import ONLY_COMMITS, Trash
 from graithd.workspaces.workspace import Workspace, remove_tree
-from graithd.workspaces.worktree import tree_of
+from graithd.workspaces.worktree import check_out, link_git_crypt_keys, tree_of
 from protocol.errors import GraithError
 from protocol.paths import tilde
 
@@ -29,10 +31,18 @@ _IN_TRASH = b"in graith's trash"
 
 
 class WorktreeTrash(Trash):
-    def __init__(self, git: GitRunner, workspace: Workspace, folder: Path) -> None:
+    def __init__(
+        self,
+        git: GitRunner,
+        workspace: Workspace,
+        folder: Path,
+        repo_lock: asyncio.Lock,
+        report: Callable[[str], None],
+    ) -> None:
+        """`bring_back` takes `repo_lock` itself. For the other steps the caller holds it."""
         super().__init__(workspace, folder)
         assert workspace.repo
-        self._git = git
+        self._git, self._repo_lock, self._report = git, repo_lock, report
         self._repo = workspace.repo
         self._admin, self._saved_admin = workspace.admin_dir, folder / "git"
         self._admin_draft = Path(self._repo.git_dir, f"graith-{folder.name}.part")
@@ -84,26 +94,19 @@ class WorktreeTrash(Trash):
         self._check_place_is_free()
         git, tree, warnings = self._git, self._workspace.path, []
         snapshot, head, tip = [await git.commit_of(self._repo.path, f"{self._refs}/{name}") for name in _REFS]
-        is_taken = await self._branch_holder() not in ("", os.path.realpath(tree))
-        is_withdrawn = self.admin_dir == self._saved_admin
-        if is_withdrawn:
-            await restore_objects(git, self._repo, self._pack)
-        if tip and not await git.commit_of(self._repo.path, self._branch):
-            await git.run(self._repo.path, "update-ref", self._branch, tip)
-            if is_withdrawn and self._saved_reflog.exists() and self._reflog.exists():
-                shutil.copyfile(self._saved_reflog, self._reflog)
-        if is_withdrawn:
-            _lock(self._saved_admin)
-            await asyncio.to_thread(_move, self._saved_admin, self._admin, self._admin_draft)
+        async with self._repo_lock:
+            is_taken = await self._branch_holder() not in ("", os.path.realpath(tree))
+            await self._register_again(tip)
         if self._is_lost():
-            await self._check_out_again(snapshot, head if is_taken or head != tip else None)
             warnings += [] if snapshot else [ONLY_COMMITS]
+            warnings += await self._check_out_again(snapshot, head if is_taken or head != tip else None)
         await super().bring_back()
         if not self._admin.is_dir():
             return [*warnings, f"{tilde(self._repo.path)} no longer knows its worktree, so git fails in it"]
         try:
-            await link_worktree(git, self._workspace)
-            warnings += await self._reattach_commits(head, tip, is_taken)
+            async with self._repo_lock:
+                await link_worktree(git, self._workspace)
+                warnings += await self._reattach_commits(head, tip, is_taken)
             # No pack came with a snapshot, and in a shallow repository a gc can cut off a commit's past.
             if snapshot or Path(self._repo.git_dir, "shallow").exists():
                 warnings += await forget_missing_objects(git, tree, ["HEAD"])
@@ -142,6 +145,19 @@ class WorktreeTrash(Trash):
         holder = await checkout_holding(self._git, self._repo, self._branch)
         return holder and os.path.realpath(holder)
 
+    async def _register_again(self, tip: str | None) -> None:
+        """Give the repository back the worktree's objects, its branch and git's folder for it."""
+        git, is_withdrawn = self._git, self.admin_dir == self._saved_admin
+        if is_withdrawn:
+            await restore_objects(git, self._repo, self._pack)
+        if tip and not await git.commit_of(self._repo.path, self._branch):
+            await git.run(self._repo.path, "update-ref", self._branch, tip)
+            if is_withdrawn and self._saved_reflog.exists() and self._reflog.exists():
+                shutil.copyfile(self._saved_reflog, self._reflog)
+        if is_withdrawn:
+            _lock(self._saved_admin)
+            await asyncio.to_thread(_move, self._saved_admin, self._admin, self._admin_draft)
+
     async def _reattach_commits(self, head: str | None, tip: str | None, is_taken: bool) -> list[str]:
         """Branches may have been deleted or moved meanwhile, and the trash's refs are about to go."""
         git, tree, warnings = self._git, self._workspace.path, []
@@ -163,20 +179,29 @@ class WorktreeTrash(Trash):
                 warnings.append(f"what {branch} held is now on {branch}-{commit[:8]}")
         return warnings
 
-    async def _check_out_again(self, snapshot: str | None, detached_at: str | None) -> None:
-        git, tree = self._git, self._workspace.path
+    async def _check_out_again(self, snapshot: str | None, detached_at: str | None) -> list[str]:
+        """Filters and fetches run here, so the repository's lock is not held for them. Returns warnings."""
+        git, workspace, tree = self._git, self._workspace, self._workspace.path
         with self._rebuilding_tree():
-            if (self._admin / "index").exists():
+            if has_index := (self._admin / "index").exists():
                 self._path.mkdir(parents=True)
-                await link_worktree(git, self._workspace)
-                await git.run(tree, "checkout-index", "--all", "--index")
+                await link_worktree(git, workspace)
             else:
-                await asyncio.to_thread(_remove_admin, self._admin)
-                start = ["--detach", detached_at] if detached_at else [str(self._workspace.branch)]
-                await git.run(self._repo.path, "worktree", "add", "--quiet", tree, *start)
+                start = ["--detach", detached_at] if detached_at else [str(workspace.branch)]
+                async with self._repo_lock:
+                    await asyncio.to_thread(_remove_admin, self._admin)
+                    await git.run(
+                        self._repo.path, "worktree", "add", "--quiet", "--no-checkout", tree, *start
+                    )
+            link_git_crypt_keys(workspace)
+            if has_index:
+                await write_index_files(git, self._path, self._admin, self._report)
+            else:
+                await check_out(git, workspace, self._report)
             if snapshot:
                 await git.run(tree, "read-tree", "--reset", "-u", snapshot)
                 await git.run(tree, "reset", "--quiet")
+            return await furnish(git, workspace, self._report)
 
 
 def _lock(admin: Path) -> None:

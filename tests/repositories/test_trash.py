@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -220,3 +221,34 @@ def test_what_the_persons_branches_need_outlasts_the_session(world, sandboxed):
         world.git("switch", "--recurse-submodules", name)
         assert (world.repo / "data.bin").read_text() == f"content of {name}"
         assert (world.repo / "library" / name).exists()
+
+
+@pytest.mark.parametrize("lost", ["tree", "."])
+def test_a_lost_folder_is_checked_out_whole_and_holds_up_no_other_session(world, lost):
+    add_submodule(world)
+    world.git("crypt", "init")
+    world.commit(world.repo, ".gitattributes", "secret filter=git-crypt\nREADME filter=slow\n")
+    world.commit(world.repo, "secret", "plain\n")
+    world.commit(world.repo, ".gitignore", ".env\n")
+    world.commit(world.repo, ".worktreeinclude", ".env\n")
+    (world.repo / ".env").write_text("KEY=1\n")
+    session = world.new("a")
+    tree = Path(session["worktree_path"])
+    if lost == "tree":
+        world.commit(tree / "library", "private")
+    world.gr("delete", "a")
+    shutil.rmtree(world.paths.trash / session["id"] / lost)
+
+    began, go_on = world.root / "began", world.root / "go-on"
+    wait = f"mkdir {began} && until test -e {go_on}; do sleep 0.05; done; cat"
+    world.git("config", "filter.slow.smudge", wait)
+    restoring = world.start("restore", "a")
+    until(began.exists)
+    world.new("b")
+    go_on.touch()
+    assert restoring.wait() == 0
+    assert (tree / "secret").read_text() == "plain\n"
+    assert (tree / ".env").read_text() == "KEY=1\n"
+    assert (tree / "library/README").exists()
+    assert (tree / "library/private").exists() == (lost == "tree")
+    assert world.git("status", "--short", cwd=tree / "library") == ""

@@ -143,7 +143,7 @@ async def delete_sessions(call: Call, request: wire.Delete) -> Sessions:
 @handles(wire.Restore)
 async def restore_session(call: Call, request: wire.Restore) -> Session:
     record = call.fleet.registry.find_deleted(request.session)
-    for warning in await delete.restore(call.fleet, record, request.name):
+    for warning in await delete.restore(call.fleet, record, request.name, call.peer.send):
         call.peer.send(Notice(warning))
     return view(call.fleet, record.id)
 

@@ -1,14 +1,17 @@
-"""Saves the objects that only a worktree keeps from `git gc`, as a pack outside the repository."""
+"""Saves the objects that only a worktree keeps from `git gc` and `git lfs prune`, outside the repository."""
 
 import errno
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from tempfile import TemporaryFile
 
+from graithd.threads import finish_in_thread
+from graithd.workspaces import lfs
 from graithd.workspaces.git import GitError, GitRunner
+from graithd.workspaces.git_dir import GitDir
 from graithd.workspaces.workspace import Repository
 
 _OBJECT_ID = re.compile(rb"\b[0-9a-f]{40}(?:[0-9a-f]{24})?\b")
@@ -48,6 +51,34 @@ async def restore_objects(git: GitRunner, repo: Repository, pack: Path) -> None:
     if pack.exists():
         with pack.open("rb") as file, open(os.devnull, "wb") as nowhere:
             await git.stream(repo.path, "unpack-objects", "-q", stdin=file, stdout=nowhere)
+
+
+async def save_lfs_objects(git: GitRunner, repo: Repository, revisions: list[str], store: lfs.Store) -> None:
+    """Keep the LFS content of `revisions`, which `git lfs prune` spares only while a branch has them."""
+    theirs = await lfs.store_of(folder := GitDir.of(git, repo))
+    if theirs.root.is_dir():
+        files = map(theirs.file, await lfs.find_pointers(folder, "--ignore-missing", *revisions))
+        await finish_in_thread(_link_files, files, theirs.root, store.root)
+
+
+async def restore_lfs_objects(git: GitRunner, repo: Repository, store: lfs.Store) -> None:
+    if store.root.is_dir():
+        theirs = await lfs.store_of(GitDir.of(git, repo))
+        await finish_in_thread(_link_files, store.root.glob("??/??/*"), store.root, theirs.root)
+
+
+def _link_files(files: Iterable[Path], source: Path, target: Path) -> None:
+    """Give `target` each file that it lacks. It is a hard link, or between two disks a copy."""
+    for file in files:
+        if file.is_file() and not (final := target / file.relative_to(source)).exists():
+            final.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                final.hardlink_to(file)
+            except OSError:
+                try:
+                    shutil.copyfile(file, draft := target / "draft").replace(final)
+                finally:
+                    draft.unlink(missing_ok=True)
 
 
 async def forget_missing_objects(git: GitRunner, tree: str, refs: list[str]) -> list[str]:

@@ -14,9 +14,16 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+from graithd.workspaces import lfs
 from graithd.workspaces.furnishing import furnish, write_index_files
 from graithd.workspaces.git import GitRunner
-from graithd.workspaces.held_objects import forget_missing_objects, restore_objects, save_objects
+from graithd.workspaces.held_objects import (
+    forget_missing_objects,
+    restore_lfs_objects,
+    restore_objects,
+    save_lfs_objects,
+    save_objects,
+)
 from graithd.workspaces.relinking import link_worktree
 from graithd.workspaces.repository import checkout_holding, is_ancestor
 from graithd.workspaces.trash import ONLY_COMMITS, Trash
@@ -46,7 +53,7 @@ class WorktreeTrash(Trash):
         self._repo = workspace.repo
         self._admin, self._saved_admin = workspace.admin_dir, folder / "git"
         self._admin_draft = Path(self._repo.git_dir, f"graith-{folder.name}.part")
-        self._pack = folder / "objects.pack"
+        self._pack, self._lfs = folder / "objects.pack", lfs.Store(folder / "lfs")
         self._refs = f"refs/graith/{folder.name}"
         self._branch = f"refs/heads/{workspace.branch}"
         self._reflog, self._saved_reflog = Path(self._repo.git_dir, "logs", self._branch), folder / "reflog"
@@ -76,6 +83,8 @@ class WorktreeTrash(Trash):
         if self._is_registered() or (self._admin.is_dir() and not self._saved_admin.is_dir()):
             kept = [commit for commit in commits.values() if commit]
             await save_objects(git, self._repo, self._admin, reflog, kept, self._pack)
+            older = filter(None, [self._workspace.base_commit])
+            await save_lfs_objects(git, self._repo, [*kept, "--not", "--remotes", *older], self._lfs)
             await asyncio.to_thread(_move, self._admin, self._saved_admin, self._folder / "git.part")
         await asyncio.to_thread(_remove_admin, self._admin)
         if commits["branch"] and not self._workspace.borrowed:
@@ -150,6 +159,7 @@ class WorktreeTrash(Trash):
         git, is_withdrawn = self._git, self.admin_dir == self._saved_admin
         if is_withdrawn:
             await restore_objects(git, self._repo, self._pack)
+            await restore_lfs_objects(git, self._repo, self._lfs)
         if tip and not await git.commit_of(self._repo.path, self._branch):
             await git.run(self._repo.path, "update-ref", self._branch, tip)
             if is_withdrawn and self._saved_reflog.exists() and self._reflog.exists():

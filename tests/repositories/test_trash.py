@@ -252,3 +252,24 @@ def test_a_lost_folder_is_checked_out_whole_and_holds_up_no_other_session(world,
     assert (tree / "library/README").exists()
     assert (tree / "library/private").exists() == (lost == "tree")
     assert world.git("status", "--short", cwd=tree / "library") == ""
+
+
+@pytest.mark.parametrize("is_on_other_disk", [False, True])
+def test_the_lfs_content_of_its_commits_survives_a_prune_in_the_trash(world, request, is_on_other_disk):
+    if is_on_other_disk:
+        world.paths.data.mkdir(0o700, parents=True)
+        world.paths.trash.symlink_to(request.getfixturevalue("other_disk"))
+    world.git("lfs", "install")
+    world.commit(world.repo, ".gitattributes", "*.bin filter=lfs -text\n")
+    tree = Path(world.new("a")["worktree_path"])
+    for text in "first\n", "second\n":
+        world.commit(tree, "model.bin", text)
+    world.gr("delete", "a")
+    world.git("lfs", "prune")
+    assert len(list(world.repo.glob(".git/lfs/objects/*/*/*"))) < 2
+    world.gr("restore", "a")
+    world.git("checkout", "HEAD^", "model.bin", cwd=tree)
+    assert (tree / "model.bin").read_text() == "first\n"
+    world.git("reset", "--hard", cwd=tree)
+    world.gr("merge", "a")
+    assert (world.repo / "model.bin").read_text() == "second\n"

@@ -29,6 +29,7 @@ from graithd.server.listener import Listener
 from graithd.server.routing import Services
 from graithd.sessions import setup
 from graithd.sessions.environment import install_programs
+from graithd.sessions.first_prompt import type_waiting_prompts
 from graithd.sessions.fleet import Fleet
 from graithd.sessions.recovery import recover
 from graithd.sessions.registry import Registry
@@ -87,6 +88,7 @@ class Daemon:
             *(listener.stay_reachable, listener.answer_doorbells, bars.run, fleet.trees.run),
             *(Costs(fleet).run, Idleness(fleet).run, radar.run, scheduling.run, queue.run),
             *(partial(flow, fleet) for flow in (keep_house, run_couriers, run_notifications, run_link)),
+            partial(type_waiting_prompts, fleet),
         ]
         tasks = [asyncio.create_task(_keep_running(chore)) for chore in chores]
         log.info("daemon started", extra={"pid": os.getpid(), "version": __version__})

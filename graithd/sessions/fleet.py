@@ -69,6 +69,7 @@ class Fleet:
     fetches: dict[str, asyncio.Task[list[str]]] = field(default_factory=dict)
     conflicts: dict[str, list[str]] = field(default_factory=dict)  # What each collides with: see `Radar`.
     scripting: set[str] = field(default_factory=set)  # Taking a session out ends its teardown.
+    prompting: set[str] = field(default_factory=set)  # Some task is to type their first prompt.
     creations: Creations = field(default_factory=Creations)
     setups: dict[str, SetupRun] = field(default_factory=dict)
     queued: dict[str, Literal["queued", "checking"]] = field(default_factory=dict)  # See `MergeQueue`.

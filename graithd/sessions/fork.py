@@ -14,7 +14,7 @@ from graithd.sessions import launching
 from graithd.sessions.conversation import saved_conversation
 from graithd.sessions.copying import make_copy, session_tree
 from graithd.sessions.create import new_worktree, open_session
-from graithd.sessions.driving import type_text
+from graithd.sessions.first_prompt import type_first_prompt
 from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.naming import check_name
 from graithd.sessions.records import Record, now
@@ -29,7 +29,6 @@ from graithd.workspaces.workspace import Workspace
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.messages.sessions import Fork
-from protocol.messages.terminal import TypeText
 
 
 async def fork(fleet: Fleet, request: Fork, parent_id: str | None, notify: Notify) -> str:
@@ -76,14 +75,14 @@ async def fork(fleet: Fleet, request: Fork, parent_id: str | None, notify: Notif
             await _copy_conversation(fleet, source, record)
 
     adapter = adapter_for(source.agent, fleet.settings.config.agents[source.agent])
-    typed = adapter and adapter.drops_prompt_on_resume and record.fork_source and request.prompt
-    await open_session(fleet, record, replace(request, prompt=None) if typed else request, make_files, notify)
-    if typed:
-        try:
-            await type_text(fleet, fleet.registry.records[session_id], TypeText(session_id, typed), parent_id)
-        except GraithError as error:
-            cause = f"{request.name} has started, but has not had its prompt ({error.message})"
-            raise GraithError("not_submitted", cause, error.hint) from None
+    if adapter and adapter.drops_prompt_on_resume and record.fork_source and request.prompt:
+        record, request = replace(record, prompt_to_type=request.prompt), replace(request, prompt=None)
+    fleet.prompting.add(session_id)
+    try:
+        await open_session(fleet, record, request, make_files, notify)
+        await type_first_prompt(fleet, session_id)
+    finally:
+        fleet.prompting.discard(session_id)
     return session_id
 
 

@@ -69,6 +69,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     began_setup: bool = False  # That can take long, so a crash from here on does not undo the create.
     setup: SetupStatus | None = None
     first_prompt: str = ""  # Kept until the agent has started with it.
+    prompt_to_type: str = ""  # A first prompt that its agent would drop from the command line.
     allow_concurrent: bool = False
     created_at: datetime
     status: Literal["creating", "running", "stopped", "errored"] = "creating"

@@ -144,6 +144,28 @@ def test_a_setup_begins_again_after_a_restart_a_kill_and_a_reboot(world, team):
     until(lambda: state(world, "a") == ("running", "passed"))
 
 
+def test_a_forks_prompt_that_has_to_be_typed_outlasts_a_kill_during_its_setup(world, team):
+    world.configure(probe='adapter = "gemini"')
+    source = world.probe("source")
+    (chats := world.home / ".gemini/tmp/project/chats").mkdir(parents=True)
+    (world.home / ".gemini/projects.json").write_text(
+        json.dumps({"projects": {source.launch["cwd"]: "project"}})
+    )
+    (chats / "session-1.jsonl").write_text('{"sessionId": "1"}\n{"type": "gemini"}\n')
+    team.trust(GATED)
+    world.start("fork", "source", "copy", "-p", "go on")
+    until(lambda: "copy" in world.sessions() and state(world, "copy") == ("creating", "running"))
+    world.kill()
+    Path(world.info("copy")["worktree_path"], "go").write_text("0")
+    copy = Probe(world, world.info("copy"))
+    assert "--session-file" in copy.launch["argv"] and "go on" not in copy.launch["argv"]
+    copy.say(" > Type your message or @path/to/file")
+    copy.hears(b"go on")
+    copy.say("\r\n > Type your message or @path/to/file")
+    copy.hears(b"go on\r")
+    until(lambda: "go on" not in world.paths.state.read_text())
+
+
 def test_a_hook_that_hangs_holds_up_only_its_own_create(world):
     world.new("old")
     write_hook(world, '[ -z "$HANG" ] || { echo $$ > "$HOME/$HANG"; exec sleep 600; }')

@@ -216,9 +216,16 @@ class WorktreeTrash(Trash):
 
 def _lock(admin: Path) -> None:
     """Keep `git worktree prune` from a worktree whose folder is away. On a full disk the file stays empty."""
+    if (lock := admin / "locked").exists():
+        return
     with contextlib.suppress(OSError):
-        descriptor = os.open(admin / "locked", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o400)
-        with open(descriptor, "wb") as file:
+        try:
+            lock.touch()
+        except OSError:  # The disk has no room for another file, so one that git can do without is taken.
+            spares = admin / "COMMIT_EDITMSG", admin / "ORIG_HEAD"
+            next(filter(Path.exists, spares), spares[0]).rename(lock)
+        with lock.open("wb") as file:
+            lock.chmod(0o400)
             file.write(_IN_TRASH)
 
 

@@ -26,10 +26,16 @@ with fresh_world(disk := Path(sys.argv[1])) as world:
         (tree / "README").write_text(f"staged by {name}")
         world.git("add", "README", cwd=tree)
         (tree / "README").write_text("edited")
+    fill(disk)
+    with contextlib.suppress(OSError):  # The first delete cannot even make an empty file.
+        while True:
+            (disk / f"empty-{os.urandom(8).hex()}").touch()
     for name in trees:
         fill(disk)
         world.gr("delete", name)
         assert not trees[name].exists()
+        for file in disk.glob("empty-*"):
+            file.unlink()
     fill(disk)
     assert world.paths.state.read_text().count('"deleted_at":"') == 3
     world.gr("daemon", "restart")

@@ -141,7 +141,8 @@ def test_git_files_are_copied_from_a_repository_on_another_disk(world, other_dis
 
 def test_a_full_disk_keeps_nothing_from_being_deleted(world, sandboxed):
     (disk := world.root / "d").mkdir()
-    mounted = ["unshare", "-Urm", "sh", "-c", 'mount -t tmpfs -o size=8m tmpfs "$0" && exec "$@"', disk]
+    mount = 'mount -t tmpfs -o size=8m,nr_inodes=2000 tmpfs "$0" && exec "$@"'
+    mounted = ["unshare", "-Urm", "sh", "-c", mount, disk]
     if sys.platform != "linux" or subprocess.run([*mounted, "true"], capture_output=True).returncode:
         pytest.skip("a private tmpfs cannot be mounted")
     script = [sys.executable, "-m", "tests.repositories.full_disk", disk, str(sandboxed)]

@@ -84,8 +84,8 @@ class PrivateRefs:
             moves = await self.confined.run(
                 workspace.path, "log", "--walk-reflogs", "--format=%gs", ref, "--"
             )
-            if name == workspace.base_branch and set(moves.split("\n")) == {"push"}:
-                return False  # Only graith has moved it, to follow the person's.
+            if set(moves.split("\n")) == {"push"}:
+                return False  # Only graith has moved it, while it was the session's base.
         elif not date.isdigit() or int(date) <= self.created:
             return False
         safe = ["--remotes"] if leaving else ["--remotes", "HEAD"]

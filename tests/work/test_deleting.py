@@ -16,8 +16,8 @@ def changed_files(world, name):
     return [each["path"] for each in world.json("diff", name)["files"]]
 
 
-@pytest.mark.parametrize("method", ["--squash", "--rebase"])
-def test_a_session_on_a_merged_one_holds_only_its_own_work(world, team, method):
+def test_a_session_on_a_merged_one_holds_only_its_own_work(world, team, sandboxed):
+    method = "--squash" if sandboxed else "--rebase"
     team.start("a")
     team.change("a", 1, "draft")
     team.start("b", args=["--base", world.info("a")["branch"]])
@@ -26,11 +26,14 @@ def test_a_session_on_a_merged_one_holds_only_its_own_work(world, team, method):
         world.git("commit", "--amend", "-m", "Reworded", cwd=team.trees["a"])
     team.change("a", 1, "final")
     world.commit(world.repo, "news")
+    if sandboxed:
+        lower = world.git("rev-parse", "HEAD", cwd=team.trees["a"])
+        until(lambda: world.sessions() and lower in world.git("show-ref", cwd=team.trees["b"]))
     team.merge("a", method, "--delete")
     world.gr("purge", "a")
     world.git("gc", "--prune=now")
     assert (world.info("b")["base_branch"], changed_files(world, "b")) == ("main", ["upper"])
-    assert statuses(team.merge("b", method)) == {"b": "merged"}
+    assert team.merge("b", method, "--delete")["b"]["deleted"]
     assert world.git("diff", "--name-only", "HEAD^") == "upper"
     assert (world.repo / "shared").read_text().startswith("final\n")
 

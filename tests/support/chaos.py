@@ -49,11 +49,11 @@ def _kills(world, seed, progress):
     killer.result()
 
 
-def _attempt(world, *args, errors=("disconnected",)):
+def _attempt(world, *args):
     """The command's answer, or None if a kill has cut it off."""
     result = world.run("--json", *args)
     value = json.loads(result.stdout)
-    assert result.returncode == 0 or value["error"]["code"] in errors, value
+    assert result.returncode == 0 or value["error"]["code"] == "disconnected", value
     return value if result.returncode == 0 else None
 
 
@@ -150,11 +150,13 @@ def run_merges(world, seed, count, sandboxed=False):
 
     def add(name):
         """Returns the entry's id, or None if an unconfirmed entry has merged and deleted the session."""
-        command = "merge", name, *flags[name], "--background"
-        while name in world.sessions():
-            if added := _attempt(world, *command, errors=("disconnected", "not_found", "deleted")):
-                return added["results"][0]["entry"]
-        return None
+        while True:
+            answer = json.loads(world.run("--json", "merge", name, *flags[name], "--background").stdout)
+            if "error" not in answer:
+                return answer["results"][0]["entry"]
+            if answer["error"]["code"] != "disconnected":
+                assert answer["error"]["code"] == "not_found", answer
+                return None
 
     def stored_entries():
         return json.loads(world.paths.queue.read_text())["entries"]

@@ -91,11 +91,13 @@ def merge_files(old, ours, theirs):
         if others:
             conflicts |= {source, target, *others}
             continue
+        if not all(
+            source in files or source in each for files, each in zip((ours, theirs), renames, strict=True)
+        ):
+            conflicts.add(target)  # One side has renamed what the other has removed.
         for files in old, ours, theirs:
             if source in files:
                 files[target] = files.pop(source)
-        if not (target in ours and target in theirs):
-            conflicts.add(target)
     for path in ours.keys() | theirs.keys():
         versions = [files.get(path) for files in (old, ours, theirs)]
         choice = _choose(*versions)

@@ -18,6 +18,7 @@ from graithd.sessions.records import Record
 from graithd.sessions.relocation import relocate
 from graithd.sessions.state_file import write_atomically
 from graithd.sessions.tmp_folders import make_tmp_folder, tmp_folder
+from graithd.sessions.virtualenv import OVERLAY, is_virtualenv
 from graithd.workspaces.git import GitRunner
 from protocol.environment import DOORBELL, SOCKET, TOKEN, without_markers
 from protocol.messages.sessions import Environment
@@ -96,6 +97,15 @@ def tree_variables(paths: Paths, record: Record, inherited: dict[str, str]) -> d
     if not shutil.which("gr", path=env.setdefault("PATH", os.defpath)):
         env["PATH"] += f"{os.pathsep}{paths.bin}"
     return env
+
+
+def replace_lost_overlay(paths: Paths, record: Record, inherited: dict[str, str]) -> None:
+    """`git clean -x` removes the tree's virtualenv, and leaves a running agent with none of its tools."""
+    if os.path.lexists(Path(record.workspace.path, OVERLAY)):
+        return
+    if any(is_virtualenv(Path(entry).parent) for entry in inherited.get("PATH", "").split(os.pathsep)):
+        with contextlib.suppress(OSError):  # The next look at the tree tries again.
+            tree_variables(paths, record, inherited)
 
 
 def virtualenv_link(paths: Paths, record: Record) -> Path:

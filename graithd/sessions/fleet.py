@@ -14,7 +14,7 @@ from graithd.keeper.link import Child, KeeperLink
 from graithd.messaging.store import MessageStore
 from graithd.sandbox.guard import Guard
 from graithd.sessions.confinement import Confinement
-from graithd.sessions.environment import Environments, session_git, with_tree_hooks
+from graithd.sessions.environment import Environments, replace_lost_overlay, session_git, with_tree_hooks
 from graithd.sessions.in_progress import Creations, SetupRun
 from graithd.sessions.journal import Journal
 from graithd.sessions.monitor import Monitor
@@ -83,7 +83,11 @@ class Fleet:
         self.environments = Environments(self.keeper)
         self.clock = RetentionClock(self.paths.clock, bool(self.registry.records or self.messages.streams))
         self.ports = Ports(self.registry)
-        self.trees = TreeWatch(self.registry, self.git, self.tree_git, self.clone)
+        self.trees = TreeWatch(self.registry, self.git, self.tree_git, self.clone, self._mend_tree)
+
+    def _mend_tree(self, record: Record) -> None:
+        if record.id in self.launches and (environment := self.environments.get(record.id)):
+            replace_lost_overlay(self.paths, record, environment.decoded())
 
     @property
     def guard(self) -> Guard:

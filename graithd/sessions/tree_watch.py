@@ -36,11 +36,13 @@ class TreeWatch:
         git_for: Callable[[Record], GitRunner],
         tree_git_for: Callable[[Record], GitRunner],
         clone_of: Callable[[Record, bool], Clone],
+        before_check: Callable[[Record], None],
     ) -> None:
         self._registry = registry
         self._git_for = git_for
         self._tree_git_for = tree_git_for
         self._clone_of = clone_of  # With whether it may be written to.
+        self._before_check = before_check
         self._synced: dict[str, str | None] = {}  # The commit that each clone was at.
         self._delivered: dict[str, list[str]] = {}
         self._syncing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -109,6 +111,7 @@ class TreeWatch:
         if not record or record.deleted_at or record.unfinished or record.status == "creating":
             return
         started = self._checked[session_id] = time.monotonic()
+        self._before_check(record)
         try:
             status = await self._read(await self.follow_move(record))
         except (GraithError, OSError) as error:

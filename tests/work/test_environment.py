@@ -1,6 +1,7 @@
 """Nothing that runs in a session's tree is led back to the person's checkout."""
 
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -12,6 +13,7 @@ from graithd.sessions.relocation import relocate
 from graithd.workspaces.workspace import Repository, Workspace
 from protocol.paths import Paths
 from tests.support.box import SANDBOX, Box, runner
+from tests.support.waiting import until
 from tests.work.conftest import statuses
 
 # It does to the interpreter's site-packages what `pip install -e .` does.
@@ -109,6 +111,11 @@ def test_agent_hook_shell_setup_and_check_use_the_sessions_code(team):
     assert subprocess.check_output("where", env=probe.env, text=True) == own
     assert (world.root / "hooked").read_text() == own == world.gr("shell", "a", input="where\n")
     assert world.git("status", "--porcelain", cwd=tree) == ""
+
+    world.git("clean", "-xfd", cwd=tree)
+    probe.say("cleaned")
+    until(lambda: shutil.which("where", path=probe.env["PATH"]))
+    assert subprocess.check_output("where", env=probe.env, text=True) == own
 
     world.commit(tree, "src/app.py", "def broken(\n")
     assert statuses(team.merge("a")) == {"a": "check_failed"}

@@ -15,9 +15,13 @@ from graithd.sessions.conversation import launch_spec, site_of, traits_of
 from graithd.sessions.environment import agent_environment
 from graithd.sessions.fleet import Fleet, Launch, Notify
 from graithd.sessions.records import LaunchRecord, Record, now
+from graithd.sessions.relocation import missing_paths
 from graithd.sessions.tmp_folders import next_tmp_folder
+from graithd.workspaces.furnishing import INCLUDES
+from protocol.messages import Notice
 from protocol.messages.sessions import Environment
 from protocol.messages.terminal import Ended, Size
+from protocol.text import listed
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +54,9 @@ async def start(
     env = agent_environment(fleet.paths, record, inherited, launch_id, token)
     env |= {"PWD": cwd} | fleet.settings.config.agents[record.agent].env
     spec = await launch_spec(fleet, record, site_of(record, env, program), prompt, notify)
+    if not record.launch and (missing := missing_paths(record.workspace, spec.env)):
+        cause = f"{record.name} uses its own tree in place of your checkout, and that lacks {listed(missing)}"
+        notify(Notice(f"{cause}: name what it needs in {INCLUDES}, or have `setup` make it"))
     await fleet.registry.update(
         record.id,
         launch=LaunchRecord(launch_id, hash_token(token)),

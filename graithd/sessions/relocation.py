@@ -95,6 +95,22 @@ def relocate(paths: Paths, workspace: Workspace, env: dict[str, str]) -> tuple[d
     return moved, base
 
 
+def missing_paths(workspace: Workspace, env: dict[str, str]) -> list[str]:
+    """Name each variable's paths that the person's checkout has and the tree lacks."""
+    if workspace.kind != "worktree" or not workspace.repo:
+        return []
+    checkout, found = Path(workspace.repo.path), []
+    for name, value in env.items():
+        for path in map(Path, value.split(os.pathsep) if name != "_" else ()):
+            if not path.is_relative_to(workspace.path) or os.path.lexists(path):
+                continue
+            theirs = checkout / (place := path.relative_to(workspace.path))
+            # The overlay stands in for a virtualenv.
+            if os.path.exists(theirs) and not any(map(virtualenv.is_virtualenv, theirs.parents[:2])):
+                found.append(f"{place} (in {name})")
+    return found
+
+
 def _checkouts_of(repo: Repository | None) -> list[str]:
     if not repo:
         return []

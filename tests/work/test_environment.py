@@ -128,6 +128,20 @@ def test_agent_hook_shell_setup_and_check_use_the_sessions_code(team):
     assert said.split() == [f"{tree}/.venv", f"{tree}/.venv/bin/python"]
 
 
+def test_new_names_the_paths_that_only_the_checkout_has(world):
+    activate(world, world.repo / ".venv")
+    world.commit(world.repo, ".gitignore", ".venv\ntools\nkubeconfig\n")
+    (world.repo / "tools").mkdir()
+    (world.repo / "kubeconfig").touch()
+    env = {"KUBECONFIG": f"{world.repo}/kubeconfig", "LOG": f"{world.repo}/not-yet-written"}
+    env["PATH"] = f"{world.repo}/tools:{world.repo}/src:{world.env['PATH']}"
+    warning = world.run("new", "a", env=env).stderr
+    assert "lacks tools (in PATH), kubeconfig (in KUBECONFIG): name what it needs" in warning
+    (world.repo / "tools/lint").touch()
+    world.commit(world.repo, ".worktreeinclude", "tools\nkubeconfig\n")
+    assert world.run("new", "b", env=env).stderr == ""
+
+
 @pytest.mark.nono
 def test_a_sandbox_has_the_packages_and_gains_nothing_by_links_on_its_path(world):
     world.drop_privileges()

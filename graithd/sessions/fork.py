@@ -36,7 +36,13 @@ async def fork(fleet: Fleet, request: Fork, parent_id: str | None, notify: Notif
     source = fleet.registry.find(request.session)
     check_name(request.name)
     fleet.registry.check_name_is_free(request.name)
-    session_id, theirs = secrets.token_hex(4), source.workspace
+    session_id = secrets.token_hex(4)
+    if source.status == "creating" and (run := fleet.setups.get(source.id)):
+        notify(Notice(f"Waiting for the setup of {source.name}", "progress"))
+        with fleet.creations.track(request.name, session_id, parent_id) as creation:
+            await creation.run(asyncio.wait([run.task]))
+        source = fleet.registry.find(source.id)
+    theirs = source.workspace
     if theirs.repo:
         workspace = await new_worktree(fleet, fleet.git(source), theirs.repo, request.name, session_id)
         workspace = replace(

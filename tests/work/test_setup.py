@@ -166,6 +166,19 @@ def test_a_forks_prompt_that_has_to_be_typed_outlasts_a_kill_during_its_setup(wo
     until(lambda: "go on" not in world.paths.state.read_text())
 
 
+def test_a_fork_waits_for_its_sources_setup(world, team):
+    team.trust(GATED)
+    held = Held(world, "a")
+    cancelled, forking = (world.terminal("fork", "a", name, "--background") for name in "bc")
+    for terminal in cancelled, forking:
+        terminal.shows("Waiting for the setup of a")
+    cancelled.type("\x03")
+    assert cancelled.wait() == 130
+    held.release()
+    assert forking.wait() == 0
+    assert list(world.sessions()) == ["a", "c"] and state(world, "c") == ("running", "passed")
+
+
 def test_a_hook_that_hangs_holds_up_only_its_own_create(world):
     world.new("old")
     write_hook(world, '[ -z "$HANG" ] || { echo $$ > "$HOME/$HANG"; exec sleep 600; }')

@@ -5,6 +5,8 @@ stage or stash never reaches the session's index or the person's repository.
 """
 
 import os
+import shlex
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +18,15 @@ from protocol.errors import GraithError
 
 MESSAGE_HOOKS = "prepare-commit-msg", "commit-msg"
 ALL_HOOKS = "pre-commit", *MESSAGE_HOOKS
+
+# lint-staged unsets GIT_DIR and keeps GIT_INDEX_FILE. It would stash in the person's repository, which lacks
+# the objects of that index. So the hooks get a `git` that goes to the git folder to which the index belongs.
+_GIT_WRAPPER = """#!/bin/sh
+if [ -z "$GIT_DIR" ] && [ "$GIT_INDEX_FILE" = {git_dir}/index ]; then
+    export GIT_DIR={git_dir} GIT_WORK_TREE={tree}
+fi
+exec {git} "$@"
+"""
 
 
 class HookRefused(GraithError):
@@ -52,8 +63,11 @@ class CommitHooks:
         with_hooks = git.with_config({"core.hooksPath": str(self.folder)})
         for name in present:
             step = Step(f"Waiting for the {name} hook", self.report)
+            # `git hook run` would put git's own folder first on the PATH, before the wrapper.
+            wrappers, hook = shlex.quote(str(private / "bin")), shlex.quote(str(self.folder / name))
+            runner = with_hooks.with_config({"alias.graith-hook": f'!PATH={wrappers}:"$PATH" >&2 {hook}'})
             try:
-                await with_hooks.run(tree, "hook", "run", name, "--", *arguments[name], step=step)
+                await runner.run(tree, "graith-hook", *arguments[name], step=step)
             except GitError as error:
                 raise HookRefused(name, error) from None
         files = await git.run(tree, "write-tree", "--missing-ok")
@@ -69,6 +83,7 @@ class CommitHooks:
         await copy_objects(ours, target, self.store, draft, f"^{head}")
         (private / "objects/info").mkdir(exist_ok=True)
         (private / "refs").mkdir()
+        self._write_git_wrapper(private)
         listing = (
             "for-each-ref",
             "--format=%(objectname) %(refname)",
@@ -103,3 +118,11 @@ class CommitHooks:
             if os.path.lexists(source := os.path.join(git_dir, name)):
                 (private / name).symlink_to(source)
         return private
+
+    def _write_git_wrapper(self, private: Path) -> None:
+        program = shutil.which("git", path=self.session.git.env.get("PATH")) or shutil.which("git")
+        paths = {"git_dir": private, "tree": self.session.path, "git": program}
+        script = _GIT_WRAPPER.format_map({name: shlex.quote(str(path)) for name, path in paths.items()})
+        (private / "bin").mkdir()
+        (private / "bin/git").write_bytes(os.fsencode(script))
+        (private / "bin/git").chmod(0o700)

@@ -251,3 +251,17 @@ def test_a_disk_that_fills_leaves_the_checkout_untouched(world, team):
     ]
     done = subprocess.run(command, env=world.env, capture_output=True, text=True)
     assert "cannot take it (unable to write file" in done.stdout and done.stdout.endswith(" True\n"), done
+
+
+def test_a_hook_that_stashes_as_lint_staged_does_can_format_a_commit(world, sandboxed, team):
+    (hook := world.repo / ".git/hooks/pre-commit").write_text(
+        "#!/bin/sh -e\nunset GIT_DIR GIT_WORK_TREE\n"
+        'git stash store -m backup "$(git stash create)"\necho formatted > new\ngit add new\n'
+    )
+    hook.chmod(0o755)
+    team.start("a")
+    (team.trees["a"] / "new").write_text("untidy\n")
+    assert team.merge("a", "--commit")["a"]["message"] == ""
+    assert (world.repo / "new").read_text() == "formatted\n"
+    assert world.git("stash", "list") == world.git("stash", "list", cwd=team.trees["a"]) == ""
+    assert world.git("status", "--porcelain", cwd=team.trees["a"]) == ""

@@ -34,7 +34,7 @@ class Combiner:
     report: Callable[[str], None] = lambda _: None  # It hears of a signing program that takes its time.
 
     async def try_merge(self, ours: str, theirs: str) -> MergedTree:
-        options = "--write-tree", "--name-only", "--no-messages", "-z"
+        options = "--write-tree", "--name-only", "-z"
         try:
             answer = await self.git.pipe(self.repo.path, "merge-tree", *options, ours, theirs, also=1)
         except GitError as error:
@@ -43,10 +43,12 @@ class Combiner:
             if "unrelated" in error.cause and os.path.exists(os.path.join(self.repo.git_dir, "shallow")):
                 error.hint = "this clone is too shallow to join them, so run `git fetch --unshallow`"
             raise
-        if not (names := split_names(answer)):
+        listing, _, messages = answer.partition(b"\0\0")  # Only a merge with conflicts has messages.
+        if not (names := split_names(listing)):
             raise GitError("merge-tree", "a commit is missing")
+        conflicts = names[1:] or _paths_in_conflict(split_names(messages))
         # A file in the way of a folder is named after its commit.
-        return MergedTree(names[0], sorted({re.sub(r"~[0-9a-f]{40,64}$", "", name) for name in names[1:]}))
+        return MergedTree(names[0], sorted({re.sub(r"~[0-9a-f]{40,64}$", "", name) for name in conflicts}))
 
     async def try_pick(self, onto: str, before: str, after: str) -> MergedTree:
         """Apply the change from `before` to `after` to the files of `onto`, as a cherry-pick does."""
@@ -189,6 +191,20 @@ class Combiner:
             return False
         commits = (await self.run("rev-list", "--header", f"{base}..{head}", "--")).split("\0")
         return any(each and "\ngpgsig" not in each.partition("\n\n")[0] for each in commits)
+
+
+def _paths_in_conflict(fields: list[str]) -> list[str]:
+    """Some conflicts are in no one file, as when a folder that gains a file is split in two.
+
+    Each of git's messages is a count, that many paths, a kind and a text.
+    """
+    paths = []
+    while fields:
+        count = int(fields[0])
+        if fields[count + 1].startswith("CONFLICT"):
+            paths += fields[1 : count + 1]
+        fields = fields[count + 3 :]
+    return paths
 
 
 def split_names(listing: bytes) -> list[str]:

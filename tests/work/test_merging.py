@@ -195,3 +195,17 @@ def test_comments_on_a_diff_reach_the_agent_as_one_prompt(world, team):
     world.new("shell")
     with pytest.raises(GraithError, match="would run this"):
         world.client().request(TypeText("shell", "> README", prose=True))
+
+
+def test_a_file_added_to_a_folder_that_the_base_has_split_is_a_conflict(world, team):
+    for folder in "old", "x", "y":
+        (world.repo / folder).mkdir()
+    for name in "xy":
+        world.commit(world.repo, f"old/{name}", name)
+    team.start("a")
+    world.commit(team.trees["a"], "old/new")
+    for name in "xy":
+        world.git("mv", f"old/{name}", name)
+    world.git("commit", "-m", "Split the folder")
+    result = team.merge("a")["a"]
+    assert (result["status"], result["files"]) == ("conflict", ["old"])

@@ -4,6 +4,7 @@ Git counts reverted work as merged. A later merge would then bring a fix without
 """
 
 import re
+from collections import Counter
 
 from graithd.workspaces.combining import Combiner, Conflict
 
@@ -69,5 +70,26 @@ async def _commit_that_undid(combiner: Combiner, base: str, head: str, before: s
         await combiner.run("rev-list", *options, base, f"^{after}", f"^{head}", "--", *paths)
     ).split():
         if not await combiner.has_change(f"{commit}^", after, before):
-            return [commit]
+            return [] if await _has_moved(combiner, commit, before, after) else [commit]
     return []
+
+
+async def _has_moved(combiner: Combiner, commit: str, before: str, after: str) -> bool:
+    """Whether `commit` puts most of what the work added somewhere else, as a rename or a refactoring does."""
+    added, removed = await _changed_lines(combiner, before, after)
+    new, (moved, _) = added - removed, await _changed_lines(combiner, f"{commit}^", commit)
+    return bool(new) and 2 * (new & moved).total() >= new.total()
+
+
+async def _changed_lines(combiner: Combiner, old: str, new: str) -> tuple[Counter[str], Counter[str]]:
+    """The lines that are added and removed. A file's hash counts as one, since a binary file has no other."""
+    patch = await combiner.run("diff-tree", "-r", "--unified=0", "--full-index", old, new)
+    added, removed = Counter[str](), Counter[str]()
+    for line in patch.split("\n"):
+        if line.startswith("index "):
+            hashes = line.split()[1].split("..")
+            removed.update(filter(lambda each: each.strip("0"), hashes[:1]))
+            added.update(filter(lambda each: each.strip("0"), hashes[1:]))
+        elif line[:1] in "+-" and not line.startswith(("+++ ", "--- ")) and re.search(r"\w", line):
+            (added if line[0] == "+" else removed)[line[1:].strip()] += 1
+    return added, removed

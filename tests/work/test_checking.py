@@ -170,3 +170,19 @@ def test_a_fix_is_not_merged_without_its_reverted_feature(world, team, way):
         world.gr("sync", "a")
     assert statuses(team.merge("a")) == {"a": "merged"}
     assert all((world.repo / name).exists() for name in ("feature", "more", "fix", "later"))
+
+
+def test_work_that_the_base_has_renamed_or_inlined_is_not_taken_for_reverted(world, team):
+    team.start("renamed", "inlined")
+    for name, tree in team.trees.items():
+        world.commit(tree, name, f"def {name}():\n    return '{name}'\n")
+    team.merge(*team.trees)
+    world.git("mv", "renamed", "better")
+    world.git("commit", "-m", "Rename it")
+    text = (world.repo / "inlined").read_text()
+    world.git("rm", "inlined")
+    world.commit(world.repo, "README", f"text\n{text}")
+    for name, tree in team.trees.items():
+        world.commit(tree, f"more-{name}")
+    assert set(statuses(team.merge(*team.trees)).values()) == {"merged"}
+    assert world.git("ls-files").split() == ["README", "better", "more-inlined", "more-renamed", "shared"]

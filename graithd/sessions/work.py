@@ -18,7 +18,7 @@ from graithd.workspaces.file_tree import check_whole, write_file_tree, write_ind
 from graithd.workspaces.git import IDENTITY, GitRunner
 from graithd.workspaces.object_store import GitFolder, copy_objects, make_store, temporary_store, with_store
 from graithd.workspaces.repository import Base, current_base
-from graithd.workspaces.reverts import find_reverts
+from graithd.workspaces.reverts import Revert, find_reverts
 from graithd.workspaces.workspace import remove_tree
 from protocol.errors import GraithError
 
@@ -124,7 +124,7 @@ class Work:
         reflog = await self.tree_git.run(self.record.workspace.path, "log", *options, "HEAD", "--")
         return set(_OWN_COMMIT.findall(reflog))
 
-    async def reverts(self, base: str, head: str) -> list[str]:
+    async def reverts(self, base: str, head: str) -> list[Revert]:
         """The commits by which `base` has taken out work of this session, oldest first."""
         record = self._current
         landed = record.landed
@@ -135,10 +135,13 @@ class Work:
 
     async def check_not_reverted(self, base: Base, head: str) -> None:
         if reverts := await self.reverts(base.commit, head):
-            revert = (await self.combiner.show(reverts[0], "%h (%s)")).encode(errors="replace").decode()
+            commit = reverts[0].commit
+            revert = (await self.combiner.show(commit, "%h (%s)")).encode(errors="replace").decode()
             cause = f"{base.branch} has taken out its earlier work with {revert}, so this would be half of it"
             way = f"`gr sync {shlex.quote(self.record.name)}` makes all of it new again"
-            raise GraithError("reverted", cause, f"{way}, or `git revert {reverts[0][:10]}` puts it back")
+            way += f", or `git revert {commit[:10]}` puts it back"
+            way += "; to go on without it, have it take that out too"
+            raise GraithError("reverted", cause, way)
 
     async def is_merged(self, base: str, head: str) -> bool:
         """Whether `base` has all of the session's commits, and has reverted none. False if it made none."""

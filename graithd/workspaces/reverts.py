@@ -3,8 +3,12 @@
 Git counts reverted work as merged. A later merge would then bring a fix without the feature that it fixes.
 """
 
+import os
 import re
+import tempfile
 from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
 
 from graithd.workspaces.combining import Combiner, Conflict
 
@@ -13,43 +17,79 @@ MAX_SEARCHED = 50  # Commits that may have undone a merge with no word of it in 
 _NAMES_A_COMMIT = re.compile(r"This reverts commit ([0-9a-f]{7,64})")
 
 
+class Revert(NamedTuple):
+    commit: str
+    undone: str  # The same, with the session's files as they were before it. It may have changed others too.
+
+
 async def find_reverts(
     combiner: Combiner, base: str, head: str, own: set[str], landed: list[tuple[str, str]]
-) -> list[str]:
+) -> list[Revert]:
     """The reverts in `base` of work that `head` still has, oldest first.
 
     `own` holds the commits that the session made, and `landed` the base before and after each of its merges.
     """
     landed = [(before, after) for before, after in landed if await combiner.is_ancestor(after, base)]
-    found = await _named_reverts(combiner, base, head, own, landed)
+    found, reverted = await _named_reverts(combiner, base, head, own, landed)
     for before, after in [] if found else landed:
         if await combiner.has_change(base, after, before):
             found += await _commit_that_undid(combiner, base, head, before, after)
+    paths = await _paths_of_work(combiner, own, landed + reverted) if found else set()
+    reverts = [Revert(each, await _undone(combiner, each, head, paths)) for each in dict.fromkeys(found)]
     return [
-        revert
-        for revert in dict.fromkeys(found)
-        if not await combiner.has_change(base, revert, f"{revert}^")  # The work has not been put back.
-        and not await combiner.has_change(head, f"{revert}^", revert)  # The session has not dropped it too.
+        Revert(commit, undone)
+        for commit, undone in reverts
+        if not await combiner.has_change(base, commit, undone)  # The work has not been put back.
+        and not await combiner.has_change(head, undone, commit)  # The session has not dropped it too.
     ]
 
 
-async def undo_reverts(combiner: Combiner, base: str, reverts: list[str]) -> str:
+async def undo_reverts(combiner: Combiner, base: str, reverts: list[Revert]) -> str:
     """A scaffold on top of `base` that has the reverted work again."""
     for revert in reversed(reverts):
-        tree, conflicts = await combiner.try_pick(base, revert, f"{revert}^")
+        tree, conflicts = await combiner.try_pick(base, revert.commit, revert.undone)
         if conflicts:
             raise Conflict(conflicts)
         base = await combiner.scaffold(tree, base)
     return base
 
 
+async def _paths_of_work(combiner: Combiner, own: set[str], landed: list[tuple[str, str]]) -> set[str]:
+    options = "--no-walk", "--ignore-missing", "--stdin"  # A sandbox's older commits may not be here.
+    git, folder = combiner.git, combiner.repo.path
+    commits = await git.pipe(folder, "rev-list", *options, input="".join(f"{x}\n" for x in own).encode())
+    commits += "".join(f"{after} {before}\n" for before, after in landed).encode()
+    options = "--no-commit-id", "--name-only", "--stdin"
+    return set(
+        os.fsdecode(await git.pipe(folder, "diff-tree", "-r", "-z", *options, input=commits)).split("\0")
+    )
+
+
+async def _undone(combiner: Combiner, revert: str, head: str, paths: set[str]) -> str:
+    """A commit with the files of `revert`, but for `paths`, which are as they were before it."""
+    before, folder = f"{revert}^", combiner.repo.path
+    renames = (await combiner.run("diff-tree", "-r", "-z", "-M", "--diff-filter=R", head, before)).split("\0")
+    paths = paths | {new for old, new in zip(renames[1::3], renames[2::3], strict=True) if old in paths}
+    fields = (await combiner.run("diff-tree", "-r", "-z", revert, before)).split("\0")
+    changes = {path: change.split() for change, path in zip(fields[:-1:2], fields[1::2], strict=True)}
+    if changes.keys() <= paths:
+        return before
+    entries = "".join(f"{each[1]} {each[3]}\t{path}\0" for path, each in changes.items() if path in paths)
+    with tempfile.TemporaryDirectory(prefix="graith-") as scratch:
+        git = combiner.git.with_index(Path(scratch, "index")).with_config({"core.sparseCheckout": "false"})
+        await git.run(folder, "read-tree", revert)
+        await git.pipe(folder, "update-index", "-z", "--index-info", input=os.fsencode(entries))
+        return await combiner.scaffold(await git.run(folder, "write-tree", "--missing-ok"), revert)
+
+
 async def _named_reverts(
     combiner: Combiner, base: str, head: str, own: set[str], landed: list[tuple[str, str]]
-) -> list[str]:
+) -> tuple[list[str], list[tuple[str, str]]]:
+    """The reverts whose messages name the session's work, and that work, like `landed`."""
     options = "--reverse", "--no-show-signature", "--grep=This reverts commit", "-z", "--format=%H %B"
     if not (log := await combiner.run("log", *options, base, f"^{head}", "--")):
-        return []
-    ours, standing = set(own), list[str]()
+        return [], []
+    ours, standing, reverted = set(own), list[str](), []
     for before, after in landed:
         ours.update((await combiner.run("rev-list", f"{before}..{after}", "--")).split())
     for revert, _, message in (entry.partition(" ") for entry in log.split("\0") if entry):
@@ -60,7 +100,9 @@ async def _named_reverts(
                 ours.add(revert)
             elif target and {target, *(await combiner.show(target, "%P")).split()[1:]} & ours:
                 standing.append(revert)
-    return standing
+                if parent := await combiner.git.commit_of(combiner.repo.path, f"{target}^"):
+                    reverted.append((parent, target))
+    return standing, reverted
 
 
 async def _commit_that_undid(combiner: Combiner, base: str, head: str, before: str, after: str) -> list[str]:

@@ -186,3 +186,17 @@ def test_work_that_the_base_has_renamed_or_inlined_is_not_taken_for_reverted(wor
         world.commit(tree, f"more-{name}")
     assert set(statuses(team.merge(*team.trees)).values()) == {"merged"}
     assert world.git("ls-files").split() == ["README", "better", "more-inlined", "more-renamed", "shared"]
+
+
+def test_sync_brings_back_only_the_sessions_own_part_of_a_revert(world, sandboxed, team):
+    team.start("a", "b")
+    for name, tree in team.trees.items():
+        world.commit(tree, name, name)
+    team.merge("a", "b", "--squash")
+    world.git("revert", "--no-commit", "HEAD", "HEAD^")
+    world.commit(world.repo, "notes")
+    world.commit(team.trees["a"], "fix")
+    assert statuses(team.merge("a")) == {"a": "refused"}
+    world.gr("sync", "a")
+    assert statuses(team.merge("a")) == {"a": "merged"}
+    assert world.git("ls-files").split() == ["README", "a", "fix", "notes", "shared"]

@@ -26,11 +26,16 @@ _SETTINGS = (
     *(".*", "*.toml", "*.json", "*.yaml", "*.yml", "*.lock", "*.lockb", "*.cfg", "*.ini", "*.gyp", "*.mk"),
     *("*file", "*.config.*", "*.properties", "*.gradle*", "go.*", "setup.py", "rust-toolchain", "patches"),
 )
-# Installers list folders and ask git for versions, but only manifests and new packages change what they do.
+# Installers list folders and ask git for versions, but only manifests and the layout change what they do.
 _INSTALLER = re.compile(
     r"(\S*/)?(python[\d.]* -m (venv|pip install)|pip[\d.]* install|uv (sync|venv|pip install)|poetry install"
     r"|npm (ci|install)|(pnpm|yarn|bun) install|cargo fetch|go mod download|cd|(\.|source) \S*/activate)"
     r"( [^$`|&*<>]*)?"
+)
+# An installer reads these for a project's name, version and dependencies, and builds nothing from them.
+_IS_READ_BY_INSTALLERS = re.compile(
+    r"\..*|(README|LICEN[CS]E).*|(__init__|__about__|_?version|setup)\.py|.*requirements.*\.txt"
+    r"|package\.json|.*[-.]lock.*|(pyproject|Cargo)\.toml|setup\.cfg|go\.(mod|sum)"
 )
 _INSTALLER_INPUTS = [
     prefix + name
@@ -89,28 +94,38 @@ class SetupInputs:
         for path in added_or_removed:
             if path not in known and os.path.lexists(tree / path):  # `setup` has made something of that name.
                 return False
-            if os.path.basename(path) == "__init__.py":  # An editable install may list the packages.
+            if self._may_look_for(path, near, is_folder=path not in differing):
                 return False
-            if self.patterns is None and self._may_look_for(path, near):
-                return False
-        kinds = {(_nearest(path, known), os.path.splitext(path)[1]) for path in added_or_removed & differing}
-        return not any(self._reads_all(folder, suffix) for folder, suffix in kinds)
+        kinds = {(os.path.dirname(path), os.path.splitext(path)[1]) for path in added_or_removed & differing}
+        return not any(self._would_read(folder, suffix) for folder, suffix in kinds)
 
-    def _may_look_for(self, path: str, near: set[str]) -> bool:
+    def _may_look_for(self, path: str, near: set[str], is_folder: bool) -> bool:
         folder, name = os.path.split(path)
-        if folder in self.used or (os.fsencode(name) in self.text and _is_word_in(name, self.text)):
+        if name == "__init__.py" or (os.fsencode(name) in self.text and _is_word_in(name, self.text)):
             return True
-        return folder in near and any(fnmatchcase(name, pattern) for pattern in _SETTINGS)
+        if folder in self.used:
+            # setuptools takes any folder, and any module beside its manifest, for a part of the project.
+            is_project = any(
+                os.path.join(folder, each) in self.used for each in ("pyproject.toml", "setup.py")
+            )
+            return (
+                self.patterns is None
+                or is_folder
+                or (name.endswith(".py") and (is_project or folder.endswith("src")))
+            )
+        is_setting = folder in near and any(fnmatchcase(name, pattern) for pattern in _SETTINGS)
+        return self.patterns is None and is_setting
 
-    def _reads_all(self, folder: str, suffix: str) -> bool:
-        """Whether it listed a folder and read most files of one kind below it, as a compiler does."""
+    def _would_read(self, folder: str, suffix: str) -> bool:
+        """Whether it listed a folder and read sources below it, as a compiler or a copy does.
+
+        Every installer reads something at the top, so only files of the same kind count there.
+        """
         if folder not in self.used:
             return False
-        alike = {
-            path for path in self.files if path.startswith(os.path.join(folder, "")) and path.endswith(suffix)
-        }
-        read = len(alike & self.used)
-        return read > len(alike) / 2 and (read > 1 or bool(folder))
+        read = (path for path in self.used & self.files.keys() if path.startswith(os.path.join(folder, "")))
+        sources = (path for path in read if not _IS_READ_BY_INSTALLERS.fullmatch(os.path.basename(path)))
+        return any(folder or path.endswith(suffix) for path in sources)
 
 
 class AccessWatch:
@@ -145,13 +160,6 @@ class AccessWatch:
 def _folders(files: Files) -> set[str]:
     parents = {os.path.dirname(path) for path in files}
     return {"", *parents, *(str(above) for each in parents for above in PurePosixPath(each).parents[:-1])}
-
-
-def _nearest(path: str, known: set[str]) -> str:
-    """The closest folder above `path` that is among the `known`."""
-    while (path := os.path.dirname(path)) not in known:
-        pass
-    return path
 
 
 def _is_word_in(name: str, text: bytes) -> bool:

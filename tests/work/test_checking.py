@@ -74,14 +74,20 @@ def test_a_setup_that_makes_more_than_files_runs_every_time(world, team, setup):
         ("cat src/*.py", None, {"src/a.py": "new"}, False),
         ("ls src", None, {"src/a.py": "new"}, True),
         ("ls src", None, {"src/deep/b.py": "new"}, False),
-        ("ls src", ["lock"], {"src/b.py": "new"}, True),
+        ("ls app", ["lock"], {"app/b.py": "new"}, True),
         ("cat src/a.py", ["lock"], {"src/a.py": "new"}, False),
         ("true", ["*.toml"], {"src/uv.toml": "new"}, False),
         ("sh install", None, {"extra.txt": "new"}, False),
         ("sh install", None, {"a.txt": "new"}, True),
         ("mkdir deps", ["lock"], {"deps/planted": "new"}, False),
         ("cat src/*.py", ["lock"], {"src/deep/b.py": "new"}, False),
-        ("./pip install -e .", None, {"src/a.py": "new", "src/b.py": "new", "b.py": "new"}, True),
+        ("./pip install -e .", None, {"src/a.py": "new", "app/b.py": "new", "notes.md": "new"}, True),
+        ("./pip install -e .", None, {"migrations/1.sql": "new"}, False),
+        ("./pip install -e .", ["lock"], {"b.py": "new"}, False),
+        ("./pip install -e .", ["lock"], {"src/b.py": "new"}, False),
+        ("cp -r src built", ["lock"], {"src/logo.svg": "new"}, False),
+        ("ls app; cat app/a.py", ["lock"], {"app/b.py": "new"}, False),
+        ("sh install", ["lock"], {"extra.txt": "new"}, False),
         ("./pip install -e .", None, {"src/package/__init__.py": "new"}, False),
         ("./pip install -e .", None, {"src/pyproject.toml": "new"}, False),
         ("./pip install -e . && ls", None, {"src/b.py": "new"}, False),
@@ -89,11 +95,12 @@ def test_a_setup_that_makes_more_than_files_runs_every_time(world, team, setup):
     ],
 )
 def test_what_a_setup_depends_on(tmp_path, script, declared, change, holds):
-    tree, files = tmp_path / "tree", {"lock": "old", "src/a.py": "old", "install": "old"}
+    tree = tmp_path / "tree"
+    files = dict.fromkeys(["lock", "setup.py", "src/a.py", "app/a.py", "app/a_test.py", "install"], "old")
     for name in *files, ".git/HEAD":
         (tree / name).parent.mkdir(parents=True, exist_ok=True)
         (tree / name).write_text("test ! -e extra.txt\n")
-    (tree / "pip").write_text("cat lock .git/HEAD; ls -R")
+    (tree / "pip").write_text("cat setup.py .git/HEAD; ls -R")
     (tree / "pip").chmod(0o755)
     watch = AccessWatch(tree, files)
     subprocess.run(["sh", "-c", script], cwd=tree, env={"PATH": os.defpath}, capture_output=True, check=True)

@@ -13,11 +13,12 @@ from typing import NamedTuple
 from graithd.sessions.fleet import Fleet
 from graithd.sessions.records import Record
 from graithd.workspaces.changes import TreeChanges, read_changes
+from graithd.workspaces.clone import Clone
 from graithd.workspaces.combining import Combiner
 from graithd.workspaces.file_tree import check_whole, write_file_tree, write_index_tree
 from graithd.workspaces.git import IDENTITY, GitRunner
 from graithd.workspaces.object_store import GitFolder, copy_objects, make_store, temporary_store, with_store
-from graithd.workspaces.repository import Base, current_base
+from graithd.workspaces.repository import Base, current_base, remote_of
 from graithd.workspaces.reverts import Revert, find_reverts
 from graithd.workspaces.workspace import remove_tree
 from protocol.errors import GraithError
@@ -106,6 +107,20 @@ class Work:
         if not workspace.base_commit:
             raise GraithError("no_commits", f"{self.record.name} began with no commit to compare with")
         return Base(workspace.base_commit[:10], workspace.base_commit)
+
+    async def name_in_session(self, base: Base) -> str:
+        """The name by which the agent can merge `base`. Its local branch may be behind, or missing."""
+        await self.fleet.trees.check(self.record.id)  # This gives a clone its own base.
+        remote = await remote_of(self.git, self.repo, base.branch)
+        for name in base.branch, f"{remote}/{base.branch}":
+            if await self.tree_git.commit_of(self.record.workspace.path, name) == base.commit:
+                return name
+        if not self.record.workspace.clone:
+            return base.commit
+        await Clone(self.git, self.tree_git, self.record.workspace).deliver(
+            [f"+{base.commit}:refs/remotes/local/{base.branch}"]
+        )
+        return f"local/{base.branch}"
 
     async def look(self) -> tuple[str, TreeChanges]:
         """The session's HEAD, and all that it has not committed."""

@@ -1,5 +1,6 @@
 """The merge queue is the daemon's: it outlasts its client and its daemon, and tries again by itself."""
 
+import re
 import signal
 from pathlib import Path
 
@@ -164,3 +165,18 @@ def test_after_a_reboot_a_check_never_runs_with_another_shells_values(world, tea
     world.gr("prune", env={"PROFILE": "staging"})
     until(lambda: (world.repo / "a").exists())
     assert profiles.read_text().split() == ["staging"]
+
+
+def test_a_hand_back_names_the_base_that_was_tried_even_if_the_local_branch_is_behind(world, sandboxed, team):
+    team.add_origin()
+    team.start("a")
+    team.change("a", 1, "by a")
+    team.change("user", 1, "by a colleague")
+    theirs = world.git("rev-parse", "HEAD")
+    world.git("push", "origin", "main", "main:release")
+    world.git("reset", "--hard", "HEAD^")
+    for command in ["sync"], ["merge"], ["merge", "--into", "release"]:
+        assert "; handed back" in world.run(*command, "a", "--hand-back").stdout
+    messages = [each["body"] for each in world.lines("msg", "sub", "-t", "inbox:a")]
+    names = [re.search("your local `(.*?)`", text)[1] for text in messages]
+    assert world.git("rev-parse", *names, cwd=team.trees["a"]).split() == [theirs] * 3

@@ -5,6 +5,7 @@ from graithd.sessions import mail
 from graithd.sessions.fleet import Fleet
 from graithd.sessions.records import Record
 from graithd.sessions.work import Work
+from graithd.workspaces.repository import current_base
 from protocol.errors import GraithError
 
 MAX_RETRIES = 3
@@ -18,14 +19,15 @@ async def hand_back(fleet: Fleet, entry: Entry) -> None:
     if entry.retries >= MAX_RETRIES:
         result.message += f"; it has been handed back {MAX_RETRIES} times, and is not tried again"
         return
-    base = result.base or record.workspace.base_branch
     way = "Rebase on" if entry.options.method == "rebase" else "Merge in"
-    text = f"Your work could not be merged into {base}: {result.message}. "
-    text += f"{way} your local `{base}`, put this right, and commit. It is then tried again."
-    if result.output:
-        text += f"\n\nThe end of its output:\n{result.output}"
     try:
-        await fleet.trees.check(record.id)  # This gives a clone the new base.
+        work = Work.of(fleet, record)
+        base = await current_base(work.git, work.repo, entry.options.into) or await work.base()
+        text = f"Your work could not be merged into {base.branch}: {result.message}. "
+        text += f"{way} your local `{await work.name_in_session(base)}`, put this right, and commit."
+        text += " It is then tried again."
+        if result.output:
+            text += f"\n\nThe end of its output:\n{result.output}"
         await mail.tell(fleet, record, text)
     except (GraithError, OSError) as error:
         result.message += f"; not handed back: {error}"

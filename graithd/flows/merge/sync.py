@@ -49,7 +49,8 @@ async def sync(fleet: Fleet, request: Sync, notify: Notify) -> Synced:
         except Conflict as conflict:
             if request.hand_back:
                 text = f"{base.branch} could not be merged into your work: {conflict.message}."
-                await mail.tell(fleet, record, f"{text} Merge in your local `{base.branch}`, and commit.")
+                way = f"Merge in your local `{await work.name_in_session(base)}`, and commit."
+                await mail.tell(fleet, record, f"{text} {way}")
             return Synced(
                 record.name,
                 "conflict",

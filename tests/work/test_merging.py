@@ -209,3 +209,16 @@ def test_a_file_added_to_a_folder_that_the_base_has_split_is_a_conflict(world, t
     world.git("commit", "-m", "Split the folder")
     result = team.merge("a")["a"]
     assert (result["status"], result["files"]) == ("conflict", ["old"])
+
+
+def test_what_others_push_during_the_check_is_checked_too_and_the_push_succeeds(world, team):
+    world.git("clone", origin := team.add_origin(), other := world.home / "other")
+    team.start("a", "b")
+    for name, tree in team.trees.items():
+        world.commit(tree, name)
+    world.commit(other, "late")
+    team.trust(f'check = "ls >> ~/seen; git -C {other} push -q"')
+    assert team.merge("a", "--push")["a"]["pushed"] and "late" in (world.home / "seen").read_text()
+    assert world.git("rev-parse", "main", cwd=origin) == world.git("rev-parse", "main")
+    world.git("commit", "--amend", "-m", "Diverge")
+    assert "commits that your main lacks: pull" in team.merge("b", "--push", "--no-check")["b"]["message"]

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -107,8 +108,7 @@ class Attempt:
         if changes.paths and not options.commit:
             cause = f"it has uncommitted work ({listed(changes.paths, 5)})"
             raise GraithError("uncommitted", cause, "pass --commit, or have it commit")
-        if options.push:
-            await fetch_base(self.fleet, work.git, work.repo, self._base_name(work), self.notify)
+        await self._fetch_before_push(work)
         committer, final = Committer(work, entry.marker, self._report), await work.bring(head)
         if changes.paths:
             final = await committer.commit_uncommitted(head, changes, options.message)
@@ -122,10 +122,17 @@ class Attempt:
             combined = await work.combiner.combine(options.method, base.commit, ground, final, write_message)
             if combined != base.commit:
                 await self._check(work, base, combined, head, final)
+                if entry.project.check:
+                    await self._fetch_before_push(work)
             if (base, local) == await self._base(work):
                 entry.landing = Landing(base.branch, base.commit, combined, head, final)
                 return await self._land(work, entry.landing, local)
         raise GraithError("busy", f"{result.base} has moved {MAX_CHECKS} times while it was being checked")
+
+    async def _fetch_before_push(self, work: Work) -> None:
+        """A merge onto a stale base could not be pushed, and nor could any that follows it."""
+        if self.entry.options.push:
+            await fetch_base(self.fleet, work.git, work.repo, self._base_name(work), self.notify)
 
     def _base_name(self, work: Work) -> str | None:
         """Read afresh, since an earlier entry's `--delete` may have moved the session to another base."""
@@ -242,6 +249,10 @@ class Attempt:
             await push_branch(work.git, work.repo, landing.branch, landing.after, work.scratch, self._report)
         except GitError as error:
             self.result.output = error.output
+            if "[rejected]" in error.output:
+                cause = f"the remote has commits that your {landing.branch} lacks"
+                way = f"pull them, and then run `gr merge {shlex.quote(work.record.name)} --push`"
+                raise GraithError("not_pushed", cause, way) from None
             raise
         self.result.pushed = True
 

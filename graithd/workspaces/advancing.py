@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import os
+import re
 import shutil
 import stat
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -17,10 +19,13 @@ from protocol.errors import GraithError
 from protocol.paths import tilde
 from protocol.text import listed
 
+LOCK_TIMEOUT = 30.0
+
 _FAST_FORWARD = (
     *("merge", "--quiet", "--ff-only", "--no-autostash", "--no-overwrite-ignore"),
     *("--no-squash", "--no-verify-signatures"),
 )
+_INDEX_IS_LOCKED = re.compile(r"Unable to create '(.*/index\.lock)': File exists")
 _IN_THE_WAY = "commit or stash what is in the way there"
 
 
@@ -43,7 +48,25 @@ async def check_can_advance(
 
 
 async def fast_forward(git: GitRunner, checkout: str, new: str, report: Callable[[str], None]) -> None:
-    """Bring a checkout and its HEAD to `new`. If that fails or is cancelled, its files are put back."""
+    """Bring a checkout and its HEAD to `new`. If that fails or is cancelled, its files are put back.
+
+    Editors and prompts lock the index for a moment whenever they run `git status`, so it waits for that.
+    """
+    deadline = time.monotonic() + LOCK_TIMEOUT
+    while lock := await _try_fast_forward(git, checkout, new, report):
+        if time.monotonic() > deadline:
+            cause = f"{tilde(checkout)} is locked by another git command"
+            raise GraithError(
+                "checkout_busy", cause, f"let that finish, or remove {tilde(lock)} if none runs"
+            )
+        report(f"Waiting for another git command in {tilde(checkout)}")
+        await asyncio.sleep(0.5)
+
+
+async def _try_fast_forward(
+    git: GitRunner, checkout: str, new: str, report: Callable[[str], None]
+) -> str | None:
+    """Returns the path of the index's lock, if that stopped git before it began."""
     incoming = await _changed_paths(GitFolder(git, checkout), "HEAD", new)
     changes = await read_changes(git, checkout)
     _check_not_edited(checkout, changes, incoming)
@@ -54,6 +77,8 @@ async def fast_forward(git: GitRunner, checkout: str, new: str, report: Callable
     try:
         await git.run(checkout, *_FAST_FORWARD, new, step=Step(f"Updating {tilde(checkout)}", report))
     except (GitError, asyncio.CancelledError) as error:
+        if isinstance(error, GitError) and (locked := _INDEX_IS_LOCKED.search(error.output)):
+            return locked[1]
         if backup and await git.commit_of(checkout, "HEAD") == changes.head:
             backup.restore()
         if isinstance(error, GitError):
@@ -64,6 +89,7 @@ async def fast_forward(git: GitRunner, checkout: str, new: str, report: Callable
     finally:
         if backup:
             remove_tree(backup.folder)
+    return None
 
 
 async def _checkout_of(git: GitRunner, repo: Repository, branch: str) -> str | None:

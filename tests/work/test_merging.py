@@ -222,3 +222,13 @@ def test_what_others_push_during_the_check_is_checked_too_and_the_push_succeeds(
     assert world.git("rev-parse", "main", cwd=origin) == world.git("rev-parse", "main")
     world.git("commit", "--amend", "-m", "Diverge")
     assert "commits that your main lacks: pull" in team.merge("b", "--push", "--no-check")["b"]["message"]
+
+
+def test_a_merge_waits_for_another_git_command_in_the_checkout(world, team):
+    team.start("a")
+    world.commit(team.trees["a"], "a")
+    (lock := world.repo / ".git/index.lock").touch()
+    team.merge("a", "--background")
+    until(lambda: "Waiting for another git command" in world.gr("queue"))
+    lock.unlink()
+    until(lambda: "a: merged into main" in world.gr("queue"))

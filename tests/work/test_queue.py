@@ -180,3 +180,16 @@ def test_a_hand_back_names_the_base_that_was_tried_even_if_the_local_branch_is_b
     messages = [each["body"] for each in world.lines("msg", "sub", "-t", "inbox:a")]
     names = [re.search("your local `(.*?)`", text)[1] for text in messages]
     assert world.git("rev-parse", *names, cwd=team.trees["a"]).split() == [theirs] * 3
+
+
+def test_a_second_merge_during_the_check_also_lands_what_was_committed_since(world, team):
+    gate = Gate(world, team)
+    team.start("a")
+    world.commit(team.trees["a"], "first")
+    team.merge("a", "--background")
+    until(lambda: gate.of("check"))
+    head = world.commit(team.trees["a"], "second")
+    team.merge("a", "--background")
+    gate.open()
+    until(lambda: not queue(world))
+    assert world.git("rev-parse", "main") == head and len(gate.of("check")) == 2

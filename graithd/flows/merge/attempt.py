@@ -103,7 +103,7 @@ class Attempt:
     async def _merge(self, work: Work) -> None:
         entry, options, result = self.entry, self.entry.options, self.result
         head, changes = await work.look()
-        entry.tried = head
+        entry.tried, entry.tried_work = head, entry.digest_of(head, changes)
         await work.check_settled()
         if changes.paths and not options.commit:
             cause = f"it has uncommitted work ({listed(changes.paths, 5)})"

@@ -1,6 +1,7 @@
 """queue.json: what the merge queue has still to do, and what came of the latest merges."""
 
 import asyncio
+import hashlib
 from datetime import datetime
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import msgspec
 from graithd.sessions.fingerprint import Fingerprint
 from graithd.sessions.project import Project
 from graithd.sessions.state_file import read_versioned, write_atomically
+from graithd.workspaces.changes import TreeChanges
 from protocol.errors import GraithError
 from protocol.messages.work import EntryState, MergeResult, Method
 
@@ -51,11 +53,19 @@ class Entry(msgspec.Struct, kw_only=True, eq=False):
     state: EntryState = "queued"
     retries: int = 0
     tried: str | None = None  # The session's HEAD at the latest try.
+    # Digests of the session's work: at the latest try, and when `gr merge` was repeated during that.
+    tried_work: str = ""
+    wanted_work: str = ""
     waits_for: str = ""  # After it was handed back, or if its environment is lost.
     cancelled: str = ""  # Why it is being taken out.
     landing: Landing | None = None
     # Whether the session has been given its landing. The result can be stored before that, by another entry.
     is_settled: bool = False
+
+    def digest_of(self, head: str, changes: TreeChanges) -> str:
+        """It differs whenever the entry would merge something else."""
+        uncommitted = changes.fingerprint if self.options.commit else []
+        return hashlib.sha256(ascii((head, uncommitted)).encode()).hexdigest()
 
     @property
     def marker(self) -> str:

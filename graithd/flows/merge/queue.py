@@ -17,6 +17,7 @@ from graithd.sessions.fingerprint import Fingerprint, fingerprint_key
 from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.project import NAME, Project, trusted_project
 from graithd.sessions.records import Record, now
+from graithd.sessions.work import Work
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.messages.messaging import HUMAN
@@ -87,6 +88,8 @@ class MergeQueue:
             raise entries.problem
         options = Options(**{name: getattr(request, name) for name in Options.__struct_fields__})
         records = {record.id: record for record in map(fleet.registry.find, request.sessions)}
+        for record in records.values():
+            await self._note_newer_work(record, options)
         wanted = [self._entry_for(record, options, request) for record in records.values()]
         if request.check and not all(entry.project.check for entry in wanted):
             notify(Notice(f"nothing is checked, since no {NAME} names a check; `gr init` writes one", "info"))
@@ -175,6 +178,15 @@ class MergeQueue:
             result=None if entry.state in WAITING else entry.result,
         )
 
+    async def _note_newer_work(self, record: Record, options: Options) -> None:
+        """A `gr merge` that joins a running entry also asks for the work done since that began."""
+        entry = self._entries.open_for(record.id)
+        if entry and entry.state == "checking" and entry.options == options:
+            with contextlib.suppress(GraithError, OSError):  # The entry itself will say what is wrong.
+                head, changes = await Work.of(self._fleet, record).look()
+                if changes.paths or not (entry.landing and entry.landing.final == head):
+                    entry.wanted_work = entry.digest_of(head, changes)
+
     def _entry_for(self, record: Record, options: Options, request: Merge) -> Entry:
         repo, check = record.workspace.repo, request.check
         if (known := self._entries.open_for(record.id)) and known.state in WAITING and not known.waits_for:
@@ -254,6 +266,12 @@ class MergeQueue:
         asyncio.get_running_loop().call_later(NOTICE_TIME, self._drop_notices, entry)
         if task.cancelled() and not entry.cancelled:  # The daemon is stopping.
             return
+        has_more = entry.wanted_work not in ("", entry.tried_work) and not entry.result.deleted
+        entry.wanted_work = ""
+        if has_more and not task.cancelled() and not entry.cancelled and not task.exception():
+            del self._running[repository]
+            await self._queue_again(entry)
+            return
         try:
             if task.cancelled():
                 attempt.fail(entry.cancelled if entry.result.status == "queued" else "the rest was cancelled")
@@ -310,12 +328,20 @@ class MergeQueue:
 
     async def _retry(self, entry: Entry, record: Record) -> None:
         entry.retries, entry.waits_for = entry.retries + 1, ""
-        entry.result = MergeResult(record.name, "queued", entry=entry.id)
         if entry.project.check and record.workspace.repo:
             with contextlib.suppress(GraithError):  # The person may have trusted a better one since.
                 latest = trusted_project(self._fleet.paths, record.workspace.repo)
                 entry.project = latest if latest.check else entry.project
         self._entries.move_to_end(entry)
+        await self._queue_again(entry)
+
+    async def _queue_again(self, entry: Entry) -> None:
+        name = self._fleet.registry.name_of(entry.session_id)
+        entry.result, entry.landing, entry.is_settled = (
+            MergeResult(name, "queued", entry=entry.id),
+            None,
+            False,
+        )
         self._set_state(entry, "queued")
         await self._save()
         self._dispatch()

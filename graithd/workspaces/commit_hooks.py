@@ -32,8 +32,10 @@ exec {git} "$@"
 class HookRefused(GraithError):
     def __init__(self, hook: str, error: GitError) -> None:
         outcome = "refused the commit" if error.status else f"gave {error.cause}"
-        super().__init__("hook_refused", f"the {hook} hook {outcome}")
+        hint = "give another message with -m" if hook in MESSAGE_HOOKS else ""
+        super().__init__("hook_refused", f"the {hook} hook {outcome}", hint)
         self.output = error.output
+        self.agent_can_mend = True  # It could make that commit itself.
 
 
 @dataclass

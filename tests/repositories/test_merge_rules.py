@@ -265,3 +265,14 @@ def test_a_hook_that_stashes_as_lint_staged_does_can_format_a_commit(world, sand
     assert (world.repo / "new").read_text() == "formatted\n"
     assert world.git("stash", "list") == world.git("stash", "list", cwd=team.trees["a"]) == ""
     assert world.git("status", "--porcelain", cwd=team.trees["a"]) == ""
+
+
+def test_a_refused_message_says_the_way_on(world, team):
+    team.start("a")
+    world.commit(team.trees["a"], "mine")
+    world.commit(world.repo, "theirs")
+    script(world.repo / ".git/hooks/commit-msg", "grep -q JIRA $1 || { echo name a ticket; exit 1; }")
+    assert "(name a ticket): have it merge `main` itself" in world.refused("sync", "a")["text"]
+    (team.trees["a"] / "more").touch()
+    assert "with -m" in team.merge("a", "--commit")["a"]["message"]
+    assert statuses(team.merge("a", "--commit", "-m", "JIRA-1")) == {"a": "merged"}

@@ -64,7 +64,7 @@ class Attempt:
             result.log, self.agent_can_mend = str(failure.log), True
         except HookRefused as refusal:
             result.status, result.message, result.output = "refused", str(refusal), refusal.output
-            self.agent_can_mend = not refusal.hint
+            self.agent_can_mend = refusal.agent_can_mend
         except (GraithError, OSError) as error:
             self.fail(str(from_os_error(error) if isinstance(error, OSError) else error))
 

@@ -45,7 +45,7 @@ class Committer:
         except HookRefused as error:
             if len(wordings) > 1:
                 return await self.approve_message(head, *wordings[1:])
-            error.hint = "give another message with -m"
+            error.agent_can_mend = False
             raise
         return await self.work.combiner.show(draft, "%B")
 

@@ -12,6 +12,7 @@ from graithd.sessions.starting_point import fetch_base
 from graithd.sessions.work import Work
 from graithd.workspaces.advancing import fast_forward
 from graithd.workspaces.combining import Conflict
+from graithd.workspaces.commit_hooks import HookRefused
 from graithd.workspaces.git import GitError, Step
 from graithd.workspaces.git_dir import GitDir
 from graithd.workspaces.repository import Base, current_base
@@ -89,7 +90,19 @@ async def _merge_base_in(committer: Committer, base: Base, head: str, notify: No
     if reverts:
         notify(Notice(f"{work.record.name} keeps the work that {base.branch} has reverted.", "info"))
     wording = f"Merge branch '{base.branch}' into {work.record.workspace.branch}"
-    return await combiner.commit(tree, await committer.approve_message(head, wording), head, base.commit)
+    try:
+        message = await committer.approve_message(head, wording)
+    except HookRefused as error:
+        cause = (
+            f"{error.message} ({'; '.join(error.output.splitlines()[-3:])})"
+            if error.output
+            else error.message
+        )
+        way = (
+            f"have it merge `{await work.name_in_session(base)}` itself, with a message that the hook accepts"
+        )
+        raise GraithError(error.code, cause, way) from None
+    return await combiner.commit(tree, message, head, base.commit)
 
 
 async def _moved_submodules(work: Work, head: str, commit: str) -> list[str]:

@@ -83,7 +83,8 @@ class TreeWatch:
             for session_id in session_ids:
                 if time.monotonic() - self._checked.get(session_id, -STALE) >= STALE:
                     self.check_soon(session_id)
-        else:
+            session_ids = [each for each in session_ids if each not in self._as_of]  # Never answered.
+        if len(session_ids) <= FEW:
             await asyncio.gather(*map(self._freshen, session_ids))
 
     async def _freshen(self, session_id: str) -> None:

@@ -1,11 +1,15 @@
 """What goes on, what is kept and what is cleared away when a session is deleted."""
 
+import asyncio
 import socket
 from pathlib import Path
 
 import pytest
 
-from graithd.sessions.tree_watch import FEW
+from graithd.sessions.records import Record, now
+from graithd.sessions.registry import Registry
+from graithd.sessions.tree_watch import FEW, TreeWatch
+from graithd.workspaces.workspace import Workspace
 from protocol.paths import Paths
 from tests.support.box import SANDBOX, Box, runner
 from tests.support.waiting import until
@@ -88,6 +92,25 @@ def test_dirty_is_never_a_wrong_false(world):
     (world.repo / ".git/worktrees" / trees[0].name / "index").write_text("damaged")
     until(lambda: world.info("s0")["git_error"])
     assert world.info("s0")["dirty"] is None
+
+
+def test_a_list_of_many_sessions_asks_only_about_the_new_ones(tmp_path):
+    registry, asked = Registry(tmp_path / "state.json"), []
+    for name in [*map(str, range(FEW + 1)), "new"]:
+        fields = {"id": name, "name": name, "agent": "shell", "agent_session_id": name, "status": "running"}
+        registry.records[name] = Record(workspace=Workspace("scratch", name), created_at=now(), **fields)
+    *old, new = registry.records
+
+    async def list_them():
+        watch = TreeWatch(registry, None, None, None, lambda record: asked.append(record.id))
+        await watch.freshen(old)
+        assert asked == []
+        await asyncio.gather(*map(watch.check, old))
+        asked.clear()
+        await watch.freshen([*old, new])
+
+    asyncio.run(list_them())
+    assert asked == [new]
 
 
 def test_tmpdir_is_short_and_goes_with_the_repositorys_last_session(world, team):

@@ -28,6 +28,7 @@ IDENTITY = {
 _TICK = 0.4
 _EXIT_TIMEOUT = 2.0
 _MISSING_PROGRAM = re.compile(r"([^\s:]+): (?:command )?not found$|cannot run ([^\s:]+): No such file")
+_MOVED = re.compile(r"not a git repository: .*/worktrees/|cannot change to .*: No such file")
 # Nobody could see a prompt, let alone answer it.
 _NO_PROMPTS = {
     "GIT_TERMINAL_PROMPT": "0",
@@ -39,7 +40,8 @@ _NO_PROMPTS = {
 
 class GitError(GraithError):
     def __init__(self, command: str, cause: str, status: int | None = None, output: str = "") -> None:
-        super().__init__("git", f"git {command} failed: {cause}")
+        hint = "if the repository has moved, run `gr doctor --fix` in it" if _MOVED.match(cause) else ""
+        super().__init__("git", f"git {command} failed: {cause}", hint)
         self.cause = cause
         self.status = status  # Git's exit code, if it ended by itself.
         self.output = output  # The end of what git and its hooks printed.

@@ -20,6 +20,7 @@ def test_doctor_follows_a_renamed_repository_with_its_trust_and_trash(world, san
         world.commit(tree, name)
     world.gr("delete", "deleted")
     old, world.repo = world.repo, world.repo.rename(world.home / "renamed")
+    assert "run `gr doctor --fix`" in world.refused("diff", "live")["hint"]
     found = doctor(world, cwd=world.home)[1]["moves"]
     assert found == "warning: ~/app, the repository of live, deleted, has moved to ~/renamed\n"
     assert doctor(world, "--fix", cwd=world.home)[1]["moves"].startswith("ok")

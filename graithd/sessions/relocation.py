@@ -92,6 +92,9 @@ def relocate(paths: Paths, workspace: Workspace, env: dict[str, str]) -> tuple[d
         virtualenv.make_overlay(base, Path(workspace.path), lambda text: relocation.moved(text, str(base)))
     if theirs:
         moved["PATH"] = _search_path(env["PATH"], theirs, relocation, Path(workspace.path))
+    elif own := _own_import_paths(env, relocation):
+        entries = [*filter(None, moved.get("PYTHONPATH", "").split(os.pathsep)), *own]
+        moved["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(entries))
     return moved, base
 
 
@@ -130,6 +133,12 @@ def _project_virtualenvs(env: dict[str, str], relocation: Relocation) -> list[Pa
 
     prefixes = (folder.parent for folder in folders if folder.name == "bin")
     return [prefix for prefix in prefixes if virtualenv.is_virtualenv(prefix) and is_projects(prefix)]
+
+
+def _own_import_paths(env: dict[str, str], relocation: Relocation) -> list[str]:
+    """The tree's folders that must come before a shared Python's editable installs of another checkout."""
+    moved = {path: relocation.moved(path) for path in virtualenv.shared_import_paths(env)}
+    return [own for path, own in moved.items() if own != path]
 
 
 def _base_for(prefix: Path, relocation: Relocation) -> Path | None:

@@ -5,6 +5,7 @@ It has their packages and programs. Its editable installs lead to the tree, and 
 
 import contextlib
 import errno
+import glob
 import os
 import re
 import shlex
@@ -22,6 +23,9 @@ _LEFT_OUT = re.compile(r"(?i)(de)?activate.*|gr|graithd|__pycache__")
 _INTERPRETER = re.compile(r"(python|pypy)[\d.]*t?")
 _PYTHON_SCRIPT = re.compile(rb"#![^\n]*(python|pypy)|#!/bin/sh\n'''exec'")
 _NEEDS_OWN_PREFIX = "conda", "mamba"
+_MAPPING = re.compile(r"^MAPPING\b.*", re.M)  # In setuptools' finder, from each package to its folder.
+# Where the Pythons are, seen from a `bin` or from the `shims` of pyenv, asdf or mise.
+_PREFIXES = {"bin": ["."], "shims": ["versions/*", "installs/python/*"]}
 
 
 def is_virtualenv(prefix: Path) -> bool:
@@ -33,6 +37,24 @@ def is_virtualenv(prefix: Path) -> bool:
 def path_files(prefix: Path) -> list[str]:
     """The text of each file by which an editable install may name a checkout."""
     return [_read(file) for pattern in ("*.pth", "*editable*.py") for file in _find(prefix, pattern)]
+
+
+def shared_import_paths(env: dict[str, str]) -> list[str]:
+    """The folders that editable installs add to the Pythons that are no virtualenv, as with `--user`."""
+    home = glob.escape(env.get("HOME", "/"))
+    prefixes = [glob.escape(env.get("PYTHONUSERBASE", "")) or f"{home}/.local", f"{home}/Library/Python/*"]
+    for folder in map(Path, filter(os.path.isabs, env.get("PATH", "").split(os.pathsep))):
+        prefixes += [f"{glob.escape(str(folder.parent))}/{each}" for each in _PREFIXES.get(folder.name, ())]
+    found: list[str] = []
+    # Unlike `Path.glob`, this passes over a folder that cannot be read.
+    for site in (
+        Path(x) for prefix in dict.fromkeys(prefixes) for x in glob.glob(f"{prefix}/lib/py*/*-packages")
+    ):
+        with contextlib.suppress(OSError):
+            found += [line for file in sorted(site.glob("*.pth")) for line in _read(file).splitlines()]
+            for mapping in (x for file in site.glob("*editable*.py") for x in _MAPPING.findall(_read(file))):
+                found += map(os.path.dirname, re.findall(r"'(/[^']*)'", mapping))
+    return list(filter(os.path.isabs, found))
 
 
 def base_of(prefix: Path) -> Path | None:

@@ -156,3 +156,16 @@ def test_a_sandbox_has_the_packages_and_gains_nothing_by_links_on_its_path(world
     world.gr("restart", "box")
     assert box.can([f"cat {secret}", "where", "gr list"]) == ["where", "gr list"]
     assert f"{box.tree}/.venv/bin" in box.does("echo $PATH").split(os.pathsep)
+
+
+def test_a_shared_pythons_editable_installs_do_not_lead_to_the_checkout(places, tmp_path):
+    paths, checkout, workspace = places
+    user, pyenv = (
+        tmp_path / each / "lib/python3.12/site-packages" for each in (".local", "pyenv/versions/3")
+    )
+    for site in user, pyenv:
+        site.mkdir(parents=True)
+    (user / "app.pth").write_text(f"{checkout}/src\n/opt/other\nimport finder\n")
+    (pyenv / "__editable___tool_finder.py").write_text(f"MAPPING: dict = {{'tool': '{checkout}/tool'}}\n")
+    env = {"HOME": str(tmp_path), "PATH": f"{tmp_path}/pyenv/shims:/bin", "PYTHONPATH": "/mine"}
+    assert relocate(paths, workspace, env)[0]["PYTHONPATH"] == f"/mine:{workspace.path}/src:{workspace.path}"

@@ -26,6 +26,7 @@ async def push_branch(
 ) -> None:
     if not (remote := await push_remote_of(git, repo, branch)):
         raise GraithError("no_remote", "the repository has no remote")
+    target = await _target_of(git, repo, remote, branch)
     hook, limit = repo.path / await hooks_folder(git, repo) / "pre-push", SILENCE_LIMIT
     with tempfile.TemporaryDirectory(dir=scratch) as only_hook:
         if os.access(hook, os.X_OK):
@@ -36,6 +37,15 @@ async def push_branch(
             wrapper.chmod(0o700)
         await git.with_config({"core.hooksPath": only_hook}).run(
             repo.path,
-            *("push", "--progress", "--", remote, f"{commit}:refs/heads/{branch}"),
+            *("push", "--progress", "--", remote, f"{commit}:{target}"),
             step=Step(f"Pushing to {remote}", report, limit),
         )
+
+
+async def _target_of(git: GitRunner, repo: Repository, remote: str, branch: str) -> str:
+    """The remote's ref that `git push` would write, by a refspec or by `push.default`."""
+    ref, fields = f"refs/heads/{branch}", "%(push:remoteref) %(upstream:remotename) %(upstream:remoteref)"
+    listing = await git.run(repo.path, "for-each-ref", f"--format={fields}", ref)
+    mapped, tracked, upstream = (listing or "  ").split(" ")
+    goes_upstream = await git.ask(repo.path, "config", "push.default") in ("upstream", "tracking")
+    return mapped or (upstream if goes_upstream and tracked == remote else ref)

@@ -232,3 +232,18 @@ def test_a_merge_waits_for_another_git_command_in_the_checkout(world, team):
     until(lambda: "Waiting for another git command" in world.gr("queue"))
     lock.unlink()
     until(lambda: "a: merged into main" in world.gr("queue"))
+
+
+def test_the_base_is_pushed_to_the_ref_that_git_would_push_it_to(world, team):
+    origin = team.add_origin()
+    world.git("push", "--set-upstream", "origin", "main:trunk")
+    before = world.git("rev-parse", "main")
+    team.start("a", args=["--base", "main"])
+    for key, value, ref in (
+        ("push.default", "upstream", "trunk"),
+        ("remote.origin.push", "refs/heads/*:refs/for/*", "refs/for/main"),
+    ):
+        world.git("config", key, value)
+        head = world.commit(team.trees["a"], key)
+        team.merge("a", "--push")
+        assert world.git("rev-parse", ref, "main", cwd=origin).split() == [head, before]

@@ -247,3 +247,14 @@ def test_the_base_is_pushed_to_the_ref_that_git_would_push_it_to(world, team):
         head = world.commit(team.trees["a"], key)
         team.merge("a", "--push")
         assert world.git("rev-parse", ref, "main", cwd=origin).split() == [head, before]
+
+
+def test_a_stack_is_merged_from_its_top(world, sandboxed, team):
+    team.start("lower")
+    world.commit(team.trees["lower"], "lower")
+    team.start("upper", args=["--base", "lower"])
+    world.commit(team.trees["upper"], "upper")
+    world.commit(team.trees["lower"], "later")
+    assert set(statuses(team.merge("upper", "lower", "--delete")).values()) == {"merged"}
+    assert world.git("ls-files").split() == ["README", "later", "lower", "shared", "upper"]
+    assert not world.sessions()

@@ -14,12 +14,13 @@ from graithd.flows.merge.entries import Entries, Entry, Landing
 from graithd.keeper.processes import MARKER
 from graithd.sessions.delete import check_unshared, delete
 from graithd.sessions.fleet import Fleet, Notify
+from graithd.sessions.records import Record
 from graithd.sessions.scripts import ScriptFailed
 from graithd.sessions.starting_point import fetch_base
 from graithd.sessions.unsaved import unsaved_work
 from graithd.sessions.work import Work
 from graithd.workspaces import repository
-from graithd.workspaces.advancing import advance, check_can_advance
+from graithd.workspaces.advancing import advance, check_can_advance, fast_forward
 from graithd.workspaces.combining import Conflict
 from graithd.workspaces.commit_hooks import HookRefused
 from graithd.workspaces.content import check_submodules_pushed, secure_content
@@ -109,6 +110,8 @@ class Attempt:
             cause = f"it has uncommitted work ({listed(changes.paths, 5)})"
             raise GraithError("uncommitted", cause, "pass --commit, or have it commit")
         await self._fetch_before_push(work)
+        for lower in self._clones_on(work, self._base_name(work)):
+            await self.fleet.trees.check(lower.id)  # This brings its latest commits to its branch.
         committer, final = Committer(work, entry.marker, self._report), await work.bring(head)
         if changes.paths:
             final = await committer.commit_uncommitted(head, changes, options.message)
@@ -203,6 +206,8 @@ class Attempt:
         result.status = "nothing" if landing.after == landing.before else "merged"
         if self.entry.options.commit:
             await self._give_commit(work, landing)
+        if result.status == "merged":
+            await self._update_clones_on(work, landing)
         if (
             current := fleet.registry.records.get(record.id)
         ) and landing.final != record.workspace.base_commit:
@@ -239,6 +244,26 @@ class Attempt:
                 f"{name} had staged other versions of some files, which stay in its reflog as {staged[:10]}"
             )
             self.notify(Notice(kept, "info"))
+
+    def _clones_on(self, work: Work, branch: str | None) -> list[Record]:
+        """The base may be a sandboxed session's branch, whose checkout git does not know of."""
+        clones = (each for each in self.fleet.registry.live() if each.workspace.own_clone)
+        return [
+            each for each in clones if (each.workspace.repo, each.workspace.branch) == (work.repo, branch)
+        ]
+
+    async def _update_clones_on(self, work: Work, landing: Landing) -> None:
+        for other in self._clones_on(work, landing.branch):
+            tree = other.workspace
+            try:
+                await self.fleet.trees.check(other.id)  # This gives it the commits.
+                lower = Work.of(self.fleet, other)
+                await lower.check_settled()
+                if (await lower.look())[1].branch == tree.branch:
+                    git = lower.tree_git.with_env(GIT_REFLOG_ACTION="gr merge")
+                    await fast_forward(git, tree.path, landing.after, self._report)
+            except (GraithError, OSError) as error:
+                self.notify(Notice(f"{other.name} has to merge `local/{tree.branch}` itself ({error})"))
 
     async def _push(self, work: Work) -> None:
         landing = self.entry.landing

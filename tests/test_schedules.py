@@ -286,7 +286,7 @@ def test_old_runs_are_cleared_away_unless_they_hold_work(world):
     deeds = (
         "*-1) echo x >new;; *-2) git commit --allow-empty -m x;; *-3) echo found | tee report;; *-4) seq 99;;"
     )
-    script = f"case $GRAITH_SESSION_NAME in {deeds} esac"
+    script = f"touch $TMPDIR/$GRAITH_SESSION_NAME; case $GRAITH_SESSION_NAME in {deeds} esac"
     (world.repo / ".git/info/exclude").write_text("report\n")
     world.configure(script_agent("chore", script))
     world.new("first", "--no-repo")
@@ -308,6 +308,7 @@ def test_old_runs_are_cleared_away_unless_they_hold_work(world):
     assert world.sessions().keys() == {"first", "job-1", "job-2", "job-9"}
     deleted = {each["name"] for each in world.json("list", "--deleted")["sessions"]}
     assert deleted == {f"job-{n}" for n in range(3, 9)}
+    assert {file.name for file in world.paths.tmp.glob("*/job-*")} == {"job-1", "job-2", "job-9"}
     world.gr("restore", "job-3")
     assert Path(world.info("job-3")["worktree_path"], "report").read_text() == "found\n"
     assert "found" in world.gr("logs", "job-3")

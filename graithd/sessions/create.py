@@ -42,7 +42,12 @@ class Planned(NamedTuple):
 
 
 async def create(
-    fleet: Fleet, request: Create, parent_id: str | None, notify: Notify, session_id: str | None = None
+    fleet: Fleet,
+    request: Create,
+    parent_id: str | None,
+    notify: Notify,
+    session_id: str | None = None,
+    has_own_tmp: bool = False,
 ) -> str:
     """Returns the new session's id."""
     session_id = session_id or secrets.token_hex(4)
@@ -50,6 +55,7 @@ async def create(
         record, start, explanation = await creation.run(
             plan_session(fleet, request, parent_id, notify, session_id)
         )
+    record = replace(record, has_own_tmp=has_own_tmp)
     await open_session(fleet, record, request, lambda: make_workspace(fleet, record, start, notify), notify)
     if explanation:
         notify(Notice(explanation, "info"))

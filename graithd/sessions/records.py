@@ -60,6 +60,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     sandbox: Terms | None = None  # Of the latest launch. Whether it has one is fixed when it is created.
     port: int | None = None
     tmp: str | None = None  # The `TMPDIR` of the latest launch. The first release did not store it.
+    has_own_tmp: bool = False  # Its `TMPDIR` is not the one that its repository's sessions share.
     group: str | None = None
     order: str | None = None  # See `Create`. A fork does not get it.
     merged: tuple[str, str] | None = None  # Its HEAD when `gr merge` last took it, and the base's after.

@@ -18,7 +18,8 @@ _REMOVING = ".removing-"
 def next_tmp_folder(paths: Paths, record: Record) -> Path:
     """The folder that the session's next launch gets. It is short, since a socket's path has a limit."""
     repo = record.workspace.repo
-    if record.sandbox or not repo:  # A shared one would be a way from a sandbox to its neighbours.
+    # A shared one would be a way from a sandbox to its neighbours.
+    if record.sandbox or record.has_own_tmp or not repo:
         return paths.tmp / record.id
     return paths.tmp / hashlib.sha256(os.fsencode(repo.git_dir)).hexdigest()[:8]
 

@@ -200,7 +200,8 @@ class Scheduler:
         try:
             if run.trigger != "manual" and shutil.disk_usage(fleet.paths.data).free < LEAST_FREE:
                 raise GraithError("disk_full", "the disk has under 1 GiB free", "`gr purge` makes room")
-            session_id = await create(fleet, request, None, notify, run.session_id)
+            # A schedule always has live sessions, so a `TMPDIR` that they shared would never be emptied.
+            session_id = await create(fleet, request, None, notify, run.session_id, has_own_tmp=True)
         except (GraithError, OSError) as error:
             is_repeat = before.runs and before.runs[-1].reason == str(error)
             if not (is_repeat or run.session_id in self._stopping):

@@ -38,6 +38,11 @@ class Scheduling:
             self._opened.set()
         return self._scheduler
 
+    async def follow_repository(self, old: str, new: str) -> None:
+        """Point the schedules of a repository that has moved at its new path."""
+        if self._scheduler:
+            await self._scheduler.timetable.follow_repository(old, new)
+
     async def run(self) -> None:
         await self._opened.wait()
         await self.open().run()

@@ -36,12 +36,14 @@ def test_doctor_follows_a_renamed_repository_with_its_trust_and_trash(world, san
 def test_a_repository_that_moved_far_is_found_from_inside_it_with_no_daemon(world):
     tree = world.new("a")["worktree_path"]
     world.new("here", "--in-place")
+    world.gr("schedule", "add", "job", "@yearly")
     world.gr("daemon", "stop")
     (world.home / "far").mkdir()
     world.repo = world.repo.rename(world.home / "far/app")
     assert "no longer there" in doctor(world, cwd=world.make_repo("stranger"))[1]["moves"]
     assert doctor(world, "--fix")[1]["moves"].startswith("ok")
     assert world.json("restart", "here")["worktree_path"] == str(world.repo)
+    assert world.json("schedule", "run", "job")["repo_path"] == str(world.repo)
     assert world.git("branch", "--show-current", cwd=tree) == world.info("a")["branch"]
 
 

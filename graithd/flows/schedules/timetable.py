@@ -163,6 +163,12 @@ class Timetable:
             cause = f"each run's files stay for delete.retention, so over {MANY_RUNS} may pile up"
             notify(Notice(f"{cause}: shorten that, or free them with `gr purge`"))
 
+    async def follow_repository(self, old: str, new: str) -> None:
+        async with self.writing:
+            for entry in map(self.find, self.names):
+                if entry.plan.repo == old:
+                    await self.save(replace(entry, plan=replace(entry.plan, repo=new)))
+
     async def remove(self, name: str) -> None:
         async with self.writing:
             self.find(name)

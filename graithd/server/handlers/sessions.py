@@ -176,6 +176,9 @@ async def follow_moves(call: Call, request: wire.FollowMoves) -> Done:
     repo = await discover(session_git("moves"), request.repo) if request.repo else None
     for record in filter(None, map(fleet.registry.records.get, request.ids)):
         if repo:
+            # If a new clone has taken the old one's place, the schedules stay with that path.
+            if (old := record.workspace.repo) and not old.exists:
+                await call.scheduling.follow_repository(old.path, repo.path)
             await follow_repository(fleet, record, repo)
         await fleet.trees.follow_move(fleet.registry.records.get(record.id, record))
     return Done()

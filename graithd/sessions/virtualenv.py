@@ -9,6 +9,7 @@ import glob
 import os
 import re
 import shlex
+import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -23,6 +24,12 @@ _LEFT_OUT = re.compile(r"(?i)(de)?activate.*|gr|graithd|__pycache__")
 _INTERPRETER = re.compile(r"(python|pypy)[\d.]*t?")
 _PYTHON_SCRIPT = re.compile(rb"#![^\n]*(python|pypy)|#!/bin/sh\n'''exec'")
 _NEEDS_OWN_PREFIX = "conda", "mamba"
+# What installers write for an entry point. Its code does not depend on where the file is.
+_LAUNCHER = re.compile(
+    rb"(?:#!/bin/sh\n'''exec'.*\n' '''|#!.*)\n"
+    rb"(?P<code>(?:(?:#.*|import \w+|from (?!__)[\w.]+ import \w+)?\n)+if __name__ == .*\n(?> +.*sys\..*\n)+)"
+)
+_MAX_LAUNCHER_BYTES = 1024
 _MAPPING = re.compile(r"^MAPPING\b.*", re.M)  # In setuptools' finder, from each package to its folder.
 # Where the Pythons are, seen from a `bin` or from the `shims` of pyenv, asdf or mise.
 _PREFIXES = {"bin": ["."], "shims": ["versions/*", "installs/python/*"]}
@@ -74,6 +81,7 @@ def make_overlay(base: Path, tree: Path, moved: Callable[[str], str]) -> None:
         _write_settings(base, draft)
         _write_site_packages(base, draft, moved)
         _write_programs(base, draft, overlay)
+        _write_data(base, draft)
         draft.rename(overlay)
     except OSError as error:
         if error.errno not in (errno.EEXIST, errno.ENOTEMPTY, errno.ENOTDIR):
@@ -118,11 +126,30 @@ def _write_programs(base: Path, draft: Path, overlay: Path) -> None:
         if _INTERPRETER.fullmatch(program.name):
             own.symlink_to(program.resolve())
         elif program.name not in _NEEDS_OWN_PREFIX and _is_python_script(program):
-            command = shlex.join([str(overlay / "bin/python"), str(program)])
-            own.write_bytes(os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'))
+            own.write_bytes(_script_for(program, overlay / "bin/python"))
             own.chmod(0o755)
         else:
             own.symlink_to(program)
+
+
+def _script_for(program: Path, python: Path) -> bytes:
+    """A launcher is copied, since a program such as `jupyter` runs those that lie beside its own."""
+    is_small = program.stat().st_size <= _MAX_LAUNCHER_BYTES
+    if is_small and "\\" not in str(python) and (launcher := _LAUNCHER.fullmatch(program.read_bytes())):
+        # The shell runs the second line, which to Python is a string.
+        start = f"#!/bin/sh\n'''exec' {shlex.quote(str(python))} \"$0\" \"$@\"\n' '''\n"
+        return os.fsencode(start) + launcher["code"]
+    return os.fsencode(f'#!/bin/sh\nexec {shlex.join([str(python), str(program)])} "$@"\n')
+
+
+def _write_data(base: Path, draft: Path) -> None:
+    """Packages look for their data below `sys.prefix`. Each file is linked, and an install replaces it."""
+    # Nearly all of a conda environment's data belongs to programs that keep their own prefix.
+    part = "jupyter" if (base / "conda-meta").is_dir() else ""
+    for name, copy in ("share", os.symlink), ("etc", shutil.copy):
+        if (theirs := base / name / part).is_dir():
+            with contextlib.suppress(shutil.Error):  # It has gone on past each file that it could not read.
+                shutil.copytree(theirs, draft / name / part, copy_function=copy)
 
 
 def _is_python_script(program: Path) -> bool:

@@ -94,6 +94,27 @@ def test_a_virtualenv_kept_elsewhere_leads_to_the_tree_and_to_a_childs(places, t
         assert str(prefix) not in env["PATH"] and not {"CONDA_PREFIX", "UV_PYTHON"} & env.keys()
 
 
+@pytest.mark.parametrize("start", ["#!{python}", "#!/bin/sh\n'''exec' '{python}' \"$0\" \"$@\"\n' '''"])
+def test_a_program_that_runs_its_neighbour_and_reads_its_data_stays_in_the_tree(places, tmp_path, start):
+    paths, checkout, workspace = places
+    site, tree = make_virtualenv(prefix := tmp_path / "env", checkout), Path(workspace.path)
+    (prefix / "share/tool").mkdir(parents=True)
+    (prefix / "share/tool/data").write_text("its data")
+    (site / "tool.py").write_text(
+        "import os, sys\n"
+        "def main():\n"
+        "    print(open(sys.prefix + '/share/tool/data').read(), flush=True)\n"
+        "    os.execl(os.path.dirname(sys.argv[0]) + '/where', 'where')\n"
+    )
+    code = "import sys\nfrom tool import main\nif __name__ == '__main__':\n    sys.exit(main())\n"
+    (prefix / "bin/tool").write_text(f"{start.format(python=prefix / 'bin/python')}\n{code}")
+    (prefix / "bin/tool").chmod(0o755)
+    (tree / "src").mkdir()
+    (tree / "src/app.py").touch()
+    env, _ = relocate(paths, workspace, {"PATH": f"{prefix}/bin:/usr/bin:/bin"})
+    assert subprocess.check_output("tool", env=env, text=True) == f"its data\n{tree}/src/app.py\n"
+
+
 def test_agent_hook_shell_setup_and_check_use_the_sessions_code(team):
     world = team.world
     site = activate(world, world.repo / ".venv")

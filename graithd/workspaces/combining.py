@@ -100,12 +100,15 @@ class Combiner:
 
     async def ground(self, base: str, head: str, merged: tuple[str, str] | None) -> str:
         """The base, as though a squash or a rebase into it had been a merge."""
-        if not merged or not await self.is_ancestor(merged[1], base):
+        if not merged or not await self.git.commit_of(self.repo.path, merged[0]):
             return base
-        has_caught_up = await is_ancestor(self.git, self.repo, merged[1], head)
-        if has_caught_up or not await self.git.commit_of(self.repo.path, merged[0]):
-            return base
-        return await self.scaffold(base, base, merged[0])
+        work, landed = merged
+        if await self.is_ancestor(landed, base):
+            is_needed = not await is_ancestor(self.git, self.repo, landed, head)
+        else:  # The person may have rewritten that commit, with an amend or `git pull --rebase`.
+            is_needed = await self.is_contained(base, work)
+            is_needed = is_needed and not await self.is_contained(await self.fork_point(base, head), work)
+        return await self.scaffold(base, base, work) if is_needed else base
 
     async def combine(
         self, method: Method, base: str, ground: str, head: str, write_message: Callable[[], Awaitable[str]]

@@ -258,3 +258,17 @@ def test_a_stack_is_merged_from_its_top(world, sandboxed, team):
     assert set(statuses(team.merge("upper", "lower", "--delete")).values()) == {"merged"}
     assert world.git("ls-files").split() == ["README", "later", "lower", "shared", "upper"]
     assert not world.sessions()
+
+
+def test_a_session_goes_on_after_its_squash_was_rewritten(world, team):
+    team.start("a")
+    world.commit(team.trees["a"], "scratch")
+    team.change("a", 1, "first")
+    team.merge("a", "--squash")
+    world.git("commit", "--amend", "-m", "Better words")
+    team.change("user", 20, "mine")
+    world.git("rm", "scratch", cwd=team.trees["a"])
+    team.change("a", 1, "second")
+    assert statuses(team.merge("a", "--squash")) == {"a": "merged"}
+    assert not (world.repo / "scratch").exists()
+    assert (world.repo / "shared").read_text().split("\n")[::19] == ["second", "mine"]

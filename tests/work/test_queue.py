@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.crashes import wrap_git
 from tests.support.waiting import alive, until
+from tests.support.world import script_agent
 from tests.work.conftest import statuses
 
 
@@ -193,3 +194,16 @@ def test_a_second_merge_during_the_check_also_lands_what_was_committed_since(wor
     gate.open()
     until(lambda: not queue(world))
     assert world.git("rev-parse", "main") == head and len(gate.of("check")) == 2
+
+
+def test_a_session_that_was_given_another_task_meanwhile_is_not_deleted(world, team):
+    world.configure(script_agent("busy", r"read task; printf '\033]7501;state=working\007'; sleep 300"))
+    gate = Gate(world, team)
+    team.start("a", args=["--agent", "busy"])
+    world.commit(team.trees["a"], "a")
+    team.merge("a", "--delete", "--background")
+    world.gr("type", "a", "one more thing")
+    until(lambda: world.info("a")["agent_status"] == "active")
+    gate.open()
+    until(lambda: "not deleted: its agent has begun another turn" in world.gr("queue"))
+    assert (world.repo / "a").exists() and "a" in world.sessions()

@@ -288,6 +288,8 @@ class Attempt:
             raise GraithError("not_pushed", "it is kept until its work is pushed")
         if (await work.look())[0] != landing.final:
             raise GraithError("changed", "it has done more work meanwhile")
+        if fleet.monitor(work.record.id).is_busy and not self.entry.was_in_turn:
+            raise GraithError("busy", "its agent has begun another turn", "`gr prune` deletes it afterwards")
         if unsaved := await unsaved_work(fleet, work.record):
             raise GraithError("changed", f"it has {', '.join(unsaved)}")
         check_unshared(fleet, [work.record])

@@ -51,6 +51,7 @@ class Entry(msgspec.Struct, kw_only=True, eq=False):
     result: MergeResult
     changed_at: datetime
     state: EntryState = "queued"
+    was_in_turn: bool = False  # When it was added. An agent that merges its own session is in one.
     retries: int = 0
     tried: str | None = None  # The session's HEAD at the latest try.
     # Digests of the session's work: at the latest try, and when `gr merge` was repeated during that.

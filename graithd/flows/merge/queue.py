@@ -205,6 +205,7 @@ class MergeQueue:
             fingerprint=Fingerprint.of(request.environment, fingerprint_key(self._fleet.paths)),
             result=result,
             changed_at=now(),
+            was_in_turn=self._fleet.monitor(record.id).is_busy,
         )
 
     def _repository_of(self, entry: Entry) -> str:

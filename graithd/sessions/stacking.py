@@ -1,4 +1,4 @@
-"""Moves the sessions that are based on a deleted session's branch to that session's base."""
+"""Moves the sessions that are based on a merged or deleted session's branch to that session's base."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -20,7 +20,7 @@ class _Footing(NamedTuple):
 
     base_commit: str | None
     merged: tuple[str, str] | None
-    unmerged: int  # How many of the deleted session's commits it has, and the base lacks.
+    unmerged: int  # How many of the lower session's commits it has, and the base lacks.
 
 
 async def move_dependents(fleet: Fleet, lower: Record, notify: Notify) -> None:

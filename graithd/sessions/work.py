@@ -49,6 +49,11 @@ class Work:
         record = self.record
         if not record.workspace.repo:
             raise GraithError("no_repo", f"{record.name} has no repository")
+        if record.status == "creating" and record.setup == "running":
+            cause = f"the setup of {record.name} is still running"
+            raise GraithError(
+                "worktree_missing", cause, f"`gr logs -f {shlex.quote(record.name)}` follows it"
+            )
         if record.status == "creating" or record.unfinished or not os.path.isdir(record.workspace.path):
             raise GraithError("worktree_missing", f"the worktree of {record.name} is gone, or not ready yet")
         self.repo = record.workspace.repo

@@ -45,6 +45,10 @@ async def check_can_advance(
     if checkout := await _checkout_of(git, repo, branch):
         incoming = await _changed_paths(store, f"refs/heads/{branch}", new)
         _check_not_edited(checkout, await read_changes(git, checkout), incoming)
+        added = await _changed_paths(store, f"refs/heads/{branch}", new, "--diff-filter=A")
+        if ignored := [path for path in added if os.path.isfile(os.path.join(checkout, path))]:
+            cause = f"{tilde(checkout)} has ignored files that it would replace ({listed(ignored)})"
+            raise GraithError("checkout_busy", cause, "move them aside")
 
 
 async def fast_forward(git: GitRunner, checkout: str, new: str, report: Callable[[str], None]) -> None:
@@ -102,9 +106,11 @@ async def _checkout_of(git: GitRunner, repo: Repository, branch: str) -> str | N
     return None
 
 
-async def _changed_paths(where: GitFolder, old: str, new: str) -> list[str]:
+async def _changed_paths(where: GitFolder, old: str, new: str, *options: str) -> list[str]:
     git, folder = where
-    return (await git.run(folder, "diff-tree", "-r", "--name-only", "-z", old, new)).split("\0")[:-1]
+    return (await git.run(folder, "diff-tree", "-r", "--name-only", "-z", *options, old, new)).split("\0")[
+        :-1
+    ]
 
 
 def _check_not_edited(checkout: str, changes: TreeChanges, incoming: list[str]) -> None:

@@ -36,7 +36,7 @@ def test_what_a_checkout_plants_in_a_clone_is_never_run_unconfined(world, team):
     box.does("echo 'zz filter=x' > .gitattributes; echo z > zz; git add -A; git commit -qm x")
     assert world.json("compare", "a")["sessions"][0]["check"] == "passed"
     box.does("gr fork a b")
-    assert Path(world.info("b")["worktree_path"], "ran").exists()
+    assert Path(world.info("b")["worktree_path"], "zz").read_text() == "z\n"
     assert not marker.exists()
 
 
@@ -89,11 +89,11 @@ def test_the_users_commits_on_a_sandboxed_branch_are_not_passed_over(world, team
     team.start("a")
     world.commit(team.trees["a"], "lower")
     world.gr("list")
-    team.start("b", args=["--base", branch := world.info("a")["branch"]])
-    world.commit(team.trees["b"], "upper")
-    results = team.merge("b", "a", "--delete")
-    assert statuses(results) == {"b": "merged", "a": "refused"}
-    assert f"local/{branch} has commits" in results["a"]["message"]
+    world.git("switch", branch := world.info("a")["branch"])
+    world.commit(world.repo, "upper")
+    world.git("switch", "main")
+    refused = team.merge("a", "--delete")["a"]
+    assert refused["status"] == "refused" and f"local/{branch} has commits" in refused["message"]
     world.git("merge", f"local/{branch}", cwd=team.trees["a"])
     team.merge("a")
     assert (world.repo / "upper").exists()

@@ -272,3 +272,23 @@ def test_a_session_goes_on_after_its_squash_was_rewritten(world, team):
     assert statuses(team.merge("a", "--squash")) == {"a": "merged"}
     assert not (world.repo / "scratch").exists()
     assert (world.repo / "shared").read_text().split("\n")[::19] == ["second", "mine"]
+
+
+def test_a_stack_reaches_the_base_when_it_is_merged_from_the_bottom(world, team):
+    team.start("lower")
+    team.change("lower", 1, "lower")
+    team.start("upper", args=["--base", "lower"])
+    team.change("upper", 1, "upper")
+    results = team.merge("lower", "upper", "--squash")
+    assert [(each["status"], each["base"]) for each in results.values()] == [("merged", "main")] * 2
+    assert (world.repo / "shared").read_text().startswith("upper\n")
+
+
+def test_work_that_an_ignored_file_keeps_out_stays_out_of_the_repository(world, team):
+    team.start("a")
+    (world.repo / ".gitignore").write_text("local\n")
+    (world.repo / "local").write_text("precious")
+    (team.trees["a"] / "local").write_text("uncommitted")
+    assert "ignored files that it would replace (local)" in team.merge("a", "--commit")["a"]["message"]
+    blob = world.git("hash-object", team.trees["a"] / "local")
+    assert blob not in world.git("cat-file", "--batch-all-objects", "--batch-check")

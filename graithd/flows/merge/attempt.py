@@ -16,6 +16,7 @@ from graithd.sessions.delete import check_unshared, delete
 from graithd.sessions.fleet import Fleet, Notify
 from graithd.sessions.records import Record
 from graithd.sessions.scripts import ScriptFailed
+from graithd.sessions.stacking import move_dependents
 from graithd.sessions.starting_point import fetch_base
 from graithd.sessions.unsaved import unsaved_work
 from graithd.sessions.work import Work
@@ -218,6 +219,8 @@ class Attempt:
             await fleet.registry.observe(
                 record.id, merged=(landing.final, landing.after), landed=spans[-MAX_LANDED:]
             )
+            if not self.entry.options.into:  # Or they would be merged into a branch that is done with.
+                await move_dependents(fleet, fleet.registry.records.get(record.id, current), self.notify)
         if result.status == "merged":
             fleet.journal.emit(record.id, "merged", f"was merged into {result.base}", commit=result.commit)
         for other in fleet.registry.live():

@@ -18,7 +18,7 @@ from protocol.messages.hooks import HEARTBEAT, Hook, HookReply
 from protocol.tool_calls import describe_call
 
 PATIENCE = 1.0
-RESTART_TIME = 3.0
+RESTART_TIME = 15.0  # On a busy machine, the next daemon takes several seconds to start.
 
 
 def main() -> None:
@@ -47,12 +47,12 @@ def _report(hook: Hook) -> HookReply | None:
     """A question that a daemon took with it is put to the next one, if that comes soon."""
     deadline = 0.0
     while True:
+        patience = RESTART_TIME if deadline else PATIENCE
         try:
             with Client(os.environ[SOCKET]) as client:
-                if not isinstance(client.handshake(session_token() or "", timeout=PATIENCE), HandshakeOk):
+                if not isinstance(client.handshake(session_token() or "", timeout=patience), HandshakeOk):
                     return None
                 client.send(hook)
-                patience = PATIENCE
                 while isinstance(reply := client.next(patience), Notice):
                     patience, deadline = 2 * HEARTBEAT, float("inf")
                 return reply if isinstance(reply, HookReply) else None

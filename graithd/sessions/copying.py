@@ -1,5 +1,6 @@
 """Makes a new session's tree as a copy of another, for `gr fork` and `gr fetch`."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
@@ -41,8 +42,11 @@ async def make_copy(
         async with fleet.repo_lock(workspace):
             await worktree.register(git, workspace, state.head)
         tree = session_tree(fleet, record)
-    report("Copying files")
-    await write_files(tree.files)
+    if_slow = asyncio.get_running_loop().call_later(0.5, report, "Copying files")
+    try:
+        await write_files(tree.files)
+    finally:
+        if_slow.cancel()
     # This comes before any filter, which in a clone may be an agent's, and could put a link in the way.
     warnings = await copy_included(git, tree.git, workspace)
     await import_state(tree, state, spool)

@@ -131,7 +131,7 @@ def test_fork_has_the_conversation_and_its_own_worktree(world, models, start, ag
     one.turn("remember the heron")
     Path(one["worktree_path"], "draft").write_text("unsaved")
     forked = world.run("fork", "one", "two", "--prompt", "make it")
-    assert (forked.returncode, forked.stderr) == (0, "")
+    assert forked.returncode == 0 and "warning" not in forked.stderr
     two = Session(world, "two")
     two.asks()
     world.gr("approve", "two")

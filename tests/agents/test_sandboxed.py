@@ -70,4 +70,4 @@ def test_it_works_and_stays_in(world, models, start, origin, agent):
     run(two, "make it", "touch made")
     assert Path(two["worktree_path"], "made").exists()
     carries = agent in ("claude", "codex")
-    assert ("the heron" in models.turns[-1].body, forked.stderr == "") == (carries, carries)
+    assert ("the heron" in models.turns[-1].body, "warning" not in forked.stderr) == (carries, carries)

@@ -58,7 +58,7 @@ test-hosts: .venv/installed-dev
 	$(BIN)/pytest --numprocesses $(JOBS) -m hosts tests/hosts
 
 test-repositories: .venv/installed-dev
-	$(BIN)/pytest --numprocesses $(JOBS) -m repositories tests/repositories
+	$(BIN)/pytest --numprocesses $(JOBS) -m repositories tests/repositories tests/work
 
 agents:
 	$(PYTHON) -m tests.agents.clis $(AGENTS)

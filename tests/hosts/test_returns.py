@@ -32,6 +32,8 @@ def join(world, server, host, **settings):
         with contextlib.suppress(NotFoundError):
             return server.manage("get_last_msg", STREAM, subject)
 
+    # The daemon stores this once the stream exists. A server that is making one may not answer.
+    until(lambda: sql(world, "SELECT 1 FROM link"), describe=world.paths.log.read_text)
     until(has_greeted, describe=world.paths.log.read_text)
 
 

@@ -53,7 +53,7 @@ def team(world):
     return Team(world)
 
 
-@pytest.fixture(params=["worktrees", "sandboxes"])
+@pytest.fixture(params=["worktrees", pytest.param("sandboxes", marks=pytest.mark.repositories)])
 def sandboxed(request, world):
     if request.param == "sandboxes":
         world.drop_privileges()

@@ -1,4 +1,7 @@
-"""Runs `gr` or `graithd` in a fork of a process that has imported it. Imports are most of their start."""
+"""Runs `gr` or `graithd` in a fork of a process that has imported it. Imports are most of their start.
+
+A fork hides an import that the code forgot to make. With `COLD=1` every fork runs the real program instead.
+"""
 
 import atexit
 import contextlib
@@ -16,6 +19,7 @@ import sys
 import tempfile
 
 TIMEOUT = 90
+COLD = bool(os.environ.get("COLD"))
 # What an attach imports, most of it in the background. Textual takes longer than the rest of most tests.
 SCREENS = ("gr.attach.loop", "gr.tui.overlays")
 DAEMON = ("graithd.program", "uvloop", "graithd.daemon")
@@ -96,17 +100,23 @@ def _server(modules, wrapper):
     ours, theirs = socket.socketpair()
     with theirs:
         command = [*wrapper, sys.executable, "-I", __file__, *modules]
-        process = subprocess.Popen(command, env=_ENV, stdin=theirs, stdout=subprocess.DEVNULL)
+        env = _ENV | ({"COLD": "1"} if COLD else {})
+        process = subprocess.Popen(command, env=env, stdin=theirs, stdout=subprocess.DEVNULL)
     atexit.register(process.wait)
     atexit.register(ours.close)
     return ours
 
 
-def _serve():
+def _import_ahead():
     from gr.cli import COMMANDS
 
     for name in *(f"gr.commands.{name}" for name in COMMANDS), *sys.argv[1:]:
         importlib.import_module(name)
+
+
+def _serve():
+    if not COLD:
+        _import_ahead()
     gc.freeze()  # As `gr` does. A collection would also copy every page into the fork.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     with socket.socket(fileno=os.dup(0)) as requests:
@@ -146,6 +156,11 @@ def _become(program, args, cwd, env, stdio):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
+    if program == "graithd":
+        os.setsid()
+    if COLD:
+        path = os.path.join(os.path.dirname(sys.executable), program)
+        os.execv(path, [path, *args])
     code = {"gr": _gr, "graithd": _graithd}[program](args)
     if on_terminal:
         sys.exit(code)  # With Python's tidying, which a screen's threads could hold up.
@@ -162,7 +177,6 @@ def _gr(args):
 def _graithd(args):
     from graithd.program import run
 
-    os.setsid()
     sys.argv[1:] = args
     return run()
 

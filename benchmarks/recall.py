@@ -8,13 +8,13 @@ from statistics import median
 from unittest import mock
 
 from benchmarks.rig import Result, seconds_to_run
+from gr.agent.data_dir import home
 from gr.agent.extensions.checkpoints.store import Store
 from gr.agent.extensions.checkpoints.tree import SETTLING, Tree
 from gr.agent.history.conversation import Conversation
 from gr.agent.history.entries import Prompt, Reply, Setup
 from gr.agent.history.entries import Result as Answer
 from gr.agent.history.search import search
-from gr.agent.home import home
 from gr.agent.permissions.danger import Secrets
 from gr.agent.workspace import Workspace
 

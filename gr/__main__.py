@@ -12,7 +12,9 @@ def main() -> None:
     sys.path.sort(key=lambda entry: os.path.abspath(entry) in theirs)
     gc.disable()  # Imports make no garbage, and collecting during them costs a tenth of the start-up.
     if sys.argv[1:] in (["daemon", "stdio"], ["daemon", "stdio", "--no-start"]):
-        from gr.hosts.stdio import serve  # Without click, since another machine's gr has started already.
+        from gr.client.hosts.stdio import (
+            serve,  # Without click, since another machine's gr has started already.
+        )
 
         gc.enable()
         sys.exit(serve(start="--no-start" not in sys.argv))

@@ -10,7 +10,7 @@ from itertools import takewhile
 
 import click
 
-from gr.invocation import Invocation, global_options
+from gr.commands.shared.invocation import Invocation, global_options
 from protocol import __version__
 from protocol.errors import GraithError, from_os_error
 
@@ -86,7 +86,7 @@ def run(args: list[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     if "_GR_COMPLETE" in os.environ:
-        importlib.import_module("gr.shells")
+        importlib.import_module("gr.completion.shells")
     invocation = Invocation(args)
     # Known before parsing, so that a usage error comes in the form that was asked for.
     invocation.json |= not {"--json", "--agent-mode"}.isdisjoint(takewhile(lambda arg: arg != "--", args))

@@ -16,9 +16,9 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import Field
 
-from gr.connect import Connector, Persistent, host_of
-from gr.reading import read_lines
-from gr.waiting import Goal, type_and_wait, wait_across
+from gr.client.connector import Connector, Persistent, host_of
+from gr.client.logs import read_lines
+from gr.client.wait import Goal, type_and_wait, wait_across
 from protocol import __version__
 from protocol.errors import GraithError, from_os_error
 from protocol.messages import Reply, Request

@@ -12,29 +12,29 @@ from pathlib import Path
 
 import msgspec
 
-from graithd.flows.costs import Costs
-from graithd.flows.couriers import run_couriers
-from graithd.flows.housekeeping import keep_house
-from graithd.flows.idleness import Idleness
-from graithd.flows.linking import relink, run_link
+from graithd.flows.budgets import Costs
+from graithd.flows.idle_timeout import Idleness
 from graithd.flows.merge.check import Trials
+from graithd.flows.merge.conflicts import Radar
 from graithd.flows.merge.queue import MergeQueue
+from graithd.flows.messages.announce_loop import run_couriers
+from graithd.flows.messages.nats_start import relink, run_link
 from graithd.flows.notifications import run_notifications
-from graithd.flows.radar import Radar
-from graithd.flows.scheduling import Scheduling
+from graithd.flows.retention import keep_house
+from graithd.flows.schedules.start import Scheduling
 from graithd.flows.status_bars import StatusBars
 from graithd.keeper.link import KeeperLink
 from graithd.messaging.store import MessageStore
 from graithd.server.listener import Listener
 from graithd.server.routing import Services
 from graithd.sessions import setup
-from graithd.sessions.environment import install_programs
 from graithd.sessions.first_prompt import type_waiting_prompts
-from graithd.sessions.fleet import Fleet
 from graithd.sessions.recovery import recover
-from graithd.sessions.registry import Registry
-from graithd.sessions.settings import Settings
 from graithd.sessions.stop import interrupt_all
+from graithd.state.environment import install_programs
+from graithd.state.fleet import Fleet
+from graithd.state.registry import Registry
+from graithd.state.settings import Settings
 from graithd.terminal.screen import screen_factory
 from protocol import __version__
 from protocol.errors import GraithError

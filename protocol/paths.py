@@ -101,3 +101,10 @@ class Paths:
     def check_run_dir(self) -> None:
         # Whoever can write here can pose as the daemon, and collect the person's token.
         check_private(self.run)
+
+
+def current_directory() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise GraithError("not_found", "the current directory no longer exists") from None

@@ -9,7 +9,7 @@ pytest.importorskip("pyghostty")
 
 PROGRAM = """
 import pathlib, sys
-from graithd.terminal.c_header import import_pyghostty
+from graithd.terminal.screens.c_header import import_pyghostty
 terminal = import_pyghostty(pathlib.Path(sys.argv[1])).Terminal(10, 2)
 terminal.feed(b"abc")
 print(terminal.cursor, "parsed" if "pycparser" in sys.modules else "kept")

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gr.config_file import drops_comments, split_key, with_key
+from gr.commands.shared.config_file import drops_comments, split_key, with_key
 from protocol.config.document import flattened
 from protocol.config.load import load_config, parse_config
 from protocol.config.reference import template

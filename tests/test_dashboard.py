@@ -11,11 +11,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gr.connect import Connector
+from gr.client.connector import Connector
+from gr.tables.ordering import View, arrange
+from gr.tui.app import Room
 from gr.tui.dashboard import Dashboard
 from gr.tui.model import Model
-from gr.tui.room import Room
-from gr.views import View, arrange
 from protocol.messages.sessions import Session
 from tests.support.puppet import hook_output
 from tests.support.world import script_agent

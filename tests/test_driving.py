@@ -2,7 +2,7 @@
 
 import json
 
-from graithd.sessions.courier import LINE
+from graithd.flows.messages.announce import LINE
 from tests.support.waiting import until
 
 TYPED = f"{LINE}\r".encode()

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gr.attach.keys import ESCAPE_WAIT, ColorReport, Command, CursorReport, KeyParser
+from gr.terminal.key_parser import ESCAPE_WAIT, ColorReport, Command, CursorReport, KeyParser
 from protocol.config.schema import Keybindings
 from tests.support.chunks import chunkings
 

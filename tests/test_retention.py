@@ -4,7 +4,7 @@ import time
 
 import msgspec
 
-from graithd.sessions.retention_clock import CONFIRM_AFTER, MAX_GAPS, Readings
+from graithd.state.retention_clock import CONFIRM_AFTER, MAX_GAPS, Readings
 from tests.support.clock import FakeClock
 from tests.support.waiting import until
 

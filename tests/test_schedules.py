@@ -94,7 +94,7 @@ def test_history_is_bounded_and_idle_ticks_push_out_no_session():
 
 
 def test_a_daemon_does_not_import_the_scheduler():
-    code = "import sys, graithd.daemon; print({'cronsim', 'graithd.flows.schedules'} & sys.modules.keys())"
+    code = "import sys, graithd.daemon; print({'cronsim', 'graithd.flows.schedules.scheduler'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 

@@ -14,10 +14,10 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from gr.agent.data_dir import home, open_to_append
 from gr.agent.events import Emit, Notice
 from gr.agent.history.conversation import Conversation
 from gr.agent.history.entries import Spent
-from gr.agent.home import home, open_to_append
 from gr.agent.models.choice import Choice
 from gr.agent.models.exchange import Usage
 from protocol.config.schema import Budget, Builtin, Duration, Price

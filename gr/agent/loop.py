@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from gr.agent import events
 from gr.agent.budget import Meter
-from gr.agent.calls import Calls
 from gr.agent.context.compaction import FULL, Compaction, size_of
 from gr.agent.context.instructions import Instructions
 from gr.agent.context.system import ENTERED_PLAN, LEFT_PLAN, system_prompt
@@ -18,7 +17,8 @@ from gr.agent.history.entries import Prompt, Reply, Setup
 from gr.agent.models.exchange import Answer, Overflow, Request
 from gr.agent.models.model import Model
 from gr.agent.options import Options
-from gr.agent.summarising import summarise
+from gr.agent.summarize import summarise
+from gr.agent.tool_runner import Calls
 from gr.agent.tools.base import Bench
 from gr.agent.tools.outputs import PAGE
 from protocol.errors import GraithError, from_os_error

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from gr.attach.link import Link
 from gr.attach.preload import Preload
-from gr.attach.terminal import Terminal
-from gr.connect import Connector, host_of
-from gr.views import longest_waiting
+from gr.client.connector import Connector, host_of
+from gr.tables.ordering import longest_waiting
+from gr.terminal.terminal import Terminal
 from protocol.errors import Disconnected, GraithError
 from protocol.keys import parse_key
 from protocol.messages.sessions import Environment, GetSession, ListSessions, Restart, Session
@@ -83,7 +83,7 @@ class Actions:
         home = self._connector
         if not (home.others or host_of(self._current)):
             return self._sessions()
-        from gr.hosts.everywhere import Survey
+        from gr.client.hosts.all_hosts import Survey
 
         with home.connect() as client:
             survey = Survey([*map(home.remote, home.others)], request := ListSessions(fresh=False))
@@ -122,7 +122,7 @@ class Actions:
         self._link.request(Restart(self._current, Environment.current(), only_if_stopped=True))
 
     def _shell(self) -> None:
-        from gr.shell import run_shell
+        from gr.client.worktree_shell import run_shell
 
         session = self._link.request(GetSession(self._current))
         self._link.detach()

@@ -4,8 +4,8 @@ import os
 import time
 from typing import cast
 
-from gr.attach.terminal import Terminal
-from gr.connect import RECONNECT_TIMEOUT, Connector
+from gr.client.connector import RECONNECT_TIMEOUT, Connector
+from gr.terminal.terminal import Terminal
 from protocol.client import Client
 from protocol.errors import Disconnected, GraithError
 from protocol.messages import Error, Message, Notice, Reply, Request, Unknown

@@ -10,10 +10,10 @@ from collections import deque
 from collections.abc import Iterator
 
 from gr.attach.actions import Actions
-from gr.attach.keys import ColorReport, Command, CursorReport, Event, KeyParser
 from gr.attach.link import Link
-from gr.attach.terminal import Terminal
-from gr.connect import Connector, host_of
+from gr.client.connector import Connector, host_of
+from gr.terminal.key_parser import ColorReport, Command, CursorReport, Event, KeyParser
+from gr.terminal.terminal import Terminal
 from protocol.client import Client
 from protocol.messages.terminal import Ended, Resize, SetColors
 

@@ -6,13 +6,14 @@ from typing import Any, get_args
 import click
 from msgspec.structs import replace
 
-from gr import completers
 from gr.agent.options import Options
-from gr.invocation import Invocation, current_directory, duration, pass_invocation
+from gr.commands.shared.invocation import Invocation, duration, pass_invocation
+from gr.completion import candidates
 from protocol.config.load import builtin_from_json, load_config
 from protocol.config.schema import Config, Effort, PermissionMode
 from protocol.environment import AGENT_SETTINGS, ORDER
 from protocol.messages import Notice
+from protocol.paths import current_directory
 
 
 @click.command("agent")
@@ -22,7 +23,7 @@ from protocol.messages import Notice
     "-m",
     "--model",
     metavar="PROVIDER/MODEL",
-    shell_complete=completers.models,
+    shell_complete=candidates.models,
     help="Such as anthropic/claude-sonnet-5-5.",
 )
 @click.option("--effort", type=click.Choice(get_args(Effort)[1:]), help="How hard the model reasons.")
@@ -93,7 +94,7 @@ def command(
 
         click.get_current_context().exit(serve(options))
     if prompt is None and not (output or timeout) and invocation.has_terminal:
-        from gr.agent.frontends.repl import converse
+        from gr.agent.frontends.repl.app import converse
 
         converse(options, text)
     from gr.agent.frontends.headless import Headless

@@ -1,7 +1,7 @@
 import click
 
-from gr.columns import ago
-from gr.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.tables.columns import ago
 from protocol.messages.agents import Approval, ListApprovals
 from protocol.text import inert_line
 

@@ -1,13 +1,13 @@
 import click
 
-from gr import completers
-from gr.invocation import Output, pass_client
+from gr.commands.shared.invocation import Output, pass_client
+from gr.completion import candidates
 from protocol.client import Client
 from protocol.messages.agents import Decide
 
 
 @click.command("approve")
-@click.argument("target", metavar="SESSION|ID", shell_complete=completers.sessions)
+@click.argument("target", metavar="SESSION|ID", shell_complete=candidates.sessions)
 @pass_client
 def command(client: Client, target: str) -> Output:
     """Allow, once, what an agent is waiting for."""

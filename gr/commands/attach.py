@@ -1,15 +1,15 @@
 import click
 
-from gr import completers
 from gr.attach.loop import attach
-from gr.attach.terminal import Terminal
-from gr.connect import Connector
-from gr.invocation import Invocation, pass_invocation
+from gr.client.connector import Connector
+from gr.commands.shared.invocation import Invocation, pass_invocation
+from gr.completion import candidates
+from gr.terminal.terminal import Terminal
 from protocol.messages.sessions import ListSessions
 
 
 @click.command("attach")
-@click.argument("session", required=False, shell_complete=completers.sessions)
+@click.argument("session", required=False, shell_complete=candidates.sessions)
 @pass_invocation
 def command(invocation: Invocation, session: str | None) -> None:
     """Attach to a session. With no name: the only one, the one you pick, or a new one."""
@@ -33,13 +33,13 @@ def command(invocation: Invocation, session: str | None) -> None:
 
 def _choose(connector: Connector) -> tuple[str | None, bytes]:
     """With the keys that were typed after the choice."""
-    from gr.tui import errands
+    from gr.tui import session_dialogs
+    from gr.tui.app import Room
     from gr.tui.model import Model
     from gr.tui.picker import Picker
-    from gr.tui.room import Room
 
     model = Model(connector)
-    room = Room(Picker(model) if model.sessions or connector.others else errands.create(model, None))
+    room = Room(Picker(model) if model.sessions or connector.others else session_dialogs.create(model, None))
     outcome = room.run_on_terminal()
     if not (outcome or model.sessions or connector.others):
         click.echo("No sessions. Start one with `gr new NAME`.")

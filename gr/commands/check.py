@@ -3,9 +3,9 @@ import os
 
 import click
 
-from gr.connect import Persistent
-from gr.invocation import Invocation, Output, pass_invocation, session_argument
-from gr.merge_results import with_details
+from gr.client.connector import Persistent
+from gr.commands.shared.invocation import Invocation, Output, pass_invocation, session_argument
+from gr.tables.merge_results import with_details
 from protocol.messages.sessions import Environment
 from protocol.messages.work import CheckSession
 

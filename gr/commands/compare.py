@@ -1,9 +1,9 @@
 import click
 
-from gr import completers
-from gr.columns import money, pad, width
-from gr.diffs import counts
-from gr.invocation import Output, pass_client
+from gr.client.diff import counts
+from gr.commands.shared.invocation import Output, pass_client
+from gr.completion import candidates
+from gr.tables.columns import money, pad, width
 from protocol.client import Client
 from protocol.durations import format_duration
 from protocol.messages.sessions import Environment
@@ -12,7 +12,7 @@ from protocol.text import counted, inert_line
 
 
 @click.command("compare")
-@click.argument("names", nargs=-1, required=True, shell_complete=completers.sessions)
+@click.argument("names", nargs=-1, required=True, shell_complete=candidates.sessions)
 @click.option("--no-check", is_flag=True, help="Do not run the repository's check.")
 @pass_client
 def command(client: Client, names: tuple[str, ...], no_check: bool) -> Output:

@@ -3,7 +3,7 @@ import sys
 
 import click
 
-from gr.invocation import Invocation, pass_invocation
+from gr.commands.shared.invocation import Invocation, pass_invocation
 
 
 @click.command("completion")
@@ -22,7 +22,7 @@ def command(invocation: Invocation, shell: str) -> None:
     """
     from click.shell_completion import get_completion_class
 
-    from gr.shells import VARIABLE
+    from gr.completion.shells import VARIABLE
 
     program = "graith" if os.path.basename(sys.argv[0]) == "graith" else "gr"
     completion = get_completion_class(shell)

@@ -3,8 +3,8 @@ from typing import Any
 
 import click
 
-from gr import completers
-from gr.invocation import Invocation, Output, global_options, pass_invocation
+from gr.commands.shared.invocation import Invocation, Output, global_options, pass_invocation
+from gr.completion import candidates
 from protocol.config.document import Table, as_table, dotted, flattened, without_secrets
 from protocol.config.load import load_config, nearest, parse_config, read_config
 from protocol.errors import GraithError
@@ -12,7 +12,7 @@ from protocol.messages import Notice
 from protocol.messages.daemon import ReloadConfig
 from protocol.paths import tilde
 
-key_argument = click.argument("key", shell_complete=completers.config_keys)
+key_argument = click.argument("key", shell_complete=candidates.config_keys)
 reveal_option = click.option("--reveal", is_flag=True, help="Do not hide secrets.")
 
 
@@ -68,7 +68,7 @@ def path(invocation: Invocation) -> Output:
 @pass_invocation
 def get(invocation: Invocation, key: str) -> Output:
     """Print a value, such as that of status.ttl. A secret is hidden unless you name it."""
-    from gr.config_file import split_key
+    from gr.commands.shared.config_file import split_key
 
     value: Any = (table := _in_force(invocation))
     for name in (parts := split_key(key)):
@@ -85,7 +85,7 @@ def get(invocation: Invocation, key: str) -> Output:
 @pass_invocation
 def set_value(invocation: Invocation, key: str, value: str) -> Output:
     """Set a key, and keep the file's comments. VALUE is TOML, or a string with no quotes."""
-    from gr.config_file import split_key, with_key
+    from gr.commands.shared.config_file import split_key, with_key
 
     return _changed(
         invocation, with_key(invocation.connector.config_path, split_key(key), value), f"Set {key} in"
@@ -97,7 +97,7 @@ def set_value(invocation: Invocation, key: str, value: str) -> Output:
 @pass_invocation
 def unset(invocation: Invocation, key: str) -> Output:
     """Take a key or a table out of the file."""
-    from gr.config_file import split_key, without_key
+    from gr.commands.shared.config_file import split_key, without_key
 
     text = without_key(invocation.connector.config_path, split_key(key))
     return _changed(invocation, text, f"Took {key} out of")
@@ -107,7 +107,7 @@ def unset(invocation: Invocation, key: str) -> Output:
 @pass_invocation
 def edit(invocation: Invocation) -> Output:
     """Open the file in $VISUAL or $EDITOR, and check it afterwards."""
-    from gr.config_file import write
+    from gr.commands.shared.config_file import write
     from protocol.config.reference import template
 
     if not (os.environ.get("VISUAL") or os.environ.get("EDITOR")):
@@ -131,7 +131,7 @@ def reset(invocation: Invocation) -> Output:
 
 
 def _changed(invocation: Invocation, text: str, verb: str, always_back_up: bool = False) -> Output:
-    from gr.config_file import back_up, drops_comments, write
+    from gr.commands.shared.config_file import back_up, drops_comments, write
 
     file = invocation.connector.config_path
     backup = (

@@ -1,6 +1,6 @@
 import click
 
-from gr.invocation import Output, pass_client
+from gr.commands.shared.invocation import Output, pass_client
 from protocol.client import Client
 from protocol.messages.work import Collision, FindConflicts
 from protocol.text import inert_line

@@ -1,8 +1,9 @@
 import click
 
-from gr import columns, completers
-from gr.columns import Column
-from gr.invocation import Output, dollars, pass_client
+from gr.commands.shared.invocation import Output, dollars, pass_client
+from gr.completion import candidates
+from gr.tables import columns
+from gr.tables.columns import Column
 from protocol.client import Client
 from protocol.messages.agents import SetBudget
 from protocol.messages.sessions import GetSession, ListSessions, Session
@@ -18,7 +19,7 @@ _FIELDS = "id", "name", "agent", "model", "input_tokens", "output_tokens", "cost
 
 
 @click.command("cost")
-@click.argument("sessions", nargs=-1, shell_complete=completers.sessions)
+@click.argument("sessions", nargs=-1, shell_complete=candidates.sessions)
 @click.option("--budget", type=dollars, help="Give these sessions a new budget, such as '$5'.")
 @click.option("--no-budget", is_flag=True, help="Remove their budget.")
 @pass_client

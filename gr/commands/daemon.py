@@ -7,8 +7,8 @@ import time
 
 import click
 
-from gr.connect import Connector
-from gr.invocation import Invocation, Output, global_options, pass_client, pass_invocation
+from gr.client.connector import Connector
+from gr.commands.shared.invocation import Invocation, Output, global_options, pass_client, pass_invocation
 from protocol.client import Client
 from protocol.environment import session_token
 from protocol.errors import Disconnected, GraithError
@@ -107,7 +107,7 @@ def restart(invocation: Invocation, force: bool) -> Output:
 @pass_invocation
 def stdio(invocation: Invocation, no_start: bool) -> None:
     """Join standard input and output to the daemon. `gr --host` runs this through ssh."""
-    from gr.hosts.stdio import serve
+    from gr.client.hosts.stdio import serve
 
     click.get_current_context().exit(serve(not no_start, invocation.connector.config))
 
@@ -126,7 +126,7 @@ def _alive(connector: Connector) -> bool:
 
 def _resume_suspended(connector: Connector) -> None:
     if _alive(connector) and not session_token():
-        from gr.suspended import resume_holders
+        from gr.client.suspended import resume_holders
 
         resume_holders(connector.paths.daemon_lock, connector.paths.keeper_lock)
 

@@ -1,6 +1,6 @@
 import click
 
-from gr.invocation import Invocation, pass_invocation
+from gr.commands.shared.invocation import Invocation, pass_invocation
 from protocol.errors import GraithError
 
 
@@ -13,10 +13,10 @@ def command(invocation: Invocation) -> None:
     connector.connect().close()
 
     from gr.attach.loop import attach
-    from gr.attach.terminal import Terminal
+    from gr.terminal.terminal import Terminal
+    from gr.tui.app import Room
     from gr.tui.dashboard import Dashboard
     from gr.tui.model import Model
-    from gr.tui.room import Room
 
     room = Room(dashboard := Dashboard(Model(connector)))
     while (outcome := room.run_on_terminal()) and outcome.attach:

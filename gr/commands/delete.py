@@ -2,8 +2,8 @@ import shlex
 
 import click
 
-from gr.columns import names
-from gr.invocation import Output, pass_client, session_argument
+from gr.commands.shared.invocation import Output, pass_client, session_argument
+from gr.tables.columns import names
 from protocol.client import Client
 from protocol.messages.sessions import Delete
 

@@ -4,17 +4,18 @@ import sys
 import click
 import msgspec
 
-from gr import completers
-from gr.columns import pad, width
-from gr.diffs import COLORS, counts, read_diff, rows_of
-from gr.invocation import Invocation, Output, current_directory, pass_invocation
+from gr.client.diff import COLORS, counts, read_diff, rows_of
+from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.completion import candidates
+from gr.tables.columns import pad, width
 from protocol.messages.sessions import GetSession
 from protocol.messages.work import Changes
+from protocol.paths import current_directory
 from protocol.text import counted, inert_block, inert_line
 
 
 @click.command("diff")
-@click.argument("session", required=False, shell_complete=completers.sessions)
+@click.argument("session", required=False, shell_complete=candidates.sessions)
 @click.option("--stat", is_flag=True, help="Only the files, with their added and removed lines.")
 @pass_invocation
 def command(invocation: Invocation, session: str | None, stat: bool) -> Output | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 import msgspec
 
-from gr.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.invocation import Invocation, Output, pass_invocation
 from protocol.config.load import load_config
 from protocol.environment import session_token
 from protocol.errors import GraithError
@@ -64,7 +64,7 @@ def _findings(invocation: Invocation, fix: bool) -> Iterator[Finding]:
     yield _model(invocation)
     with contextlib.suppress(GraithError):  # A config that does not load has been reported.
         if load_config(invocation.connector.config_path)[0].hosts:
-            from gr.hosts.checks import findings
+            from gr.client.hosts.doctor_checks import findings
 
             yield from findings(invocation.connector)
 

@@ -1,7 +1,7 @@
 import click
 
-from gr import completers
-from gr.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.completion import candidates
 from protocol.errors import Disconnected
 from protocol.messages.agents import Event, WatchEvents
 from protocol.messages.sessions import GetSession
@@ -9,7 +9,7 @@ from protocol.text import inert_line
 
 
 @click.command("events")
-@click.argument("sessions", nargs=-1, shell_complete=completers.sessions)
+@click.argument("sessions", nargs=-1, shell_complete=candidates.sessions)
 @click.option(
     "-n", "--recent", type=click.IntRange(0, 200), default=0, help="Begin with this many past events."
 )

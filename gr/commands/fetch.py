@@ -3,15 +3,16 @@ import shlex
 
 import click
 
-from gr import completers
-from gr.invocation import Invocation, Output, current_directory, pass_invocation
+from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.completion import candidates
 from protocol.errors import GraithError
 from protocol.messages.hosts import Fetch, TakeSnapshot
 from protocol.messages.sessions import Environment
+from protocol.paths import current_directory
 
 
 @click.command("fetch")
-@click.argument("session", metavar="HOST:SESSION", shell_complete=completers.sessions)
+@click.argument("session", metavar="HOST:SESSION", shell_complete=candidates.sessions)
 @click.option("--as", "name", metavar="NAME", help="Its name here. By default, the same.")
 @click.option(
     "-C",

@@ -2,14 +2,14 @@ from typing import IO
 
 import click
 
-from gr import completers
-from gr.invocation import Invocation, Output, pass_invocation
-from gr.starting import first_prompt, start, starting_options
+from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.start_session import first_prompt, start, starting_options
+from gr.completion import candidates
 from protocol.messages.sessions import Environment, Fork
 
 
 @click.command("fork")
-@click.argument("source", shell_complete=completers.sessions)
+@click.argument("source", shell_complete=candidates.sessions)
 @click.argument("name")
 @click.option("--background", is_flag=True, help="Do not attach. Implied without a terminal.")
 @starting_options

@@ -3,16 +3,18 @@ from collections.abc import Mapping
 import click
 import msgspec
 
-from gr import columns, completers
-from gr.invocation import Output, current_directory, pass_client
+from gr.commands.shared.invocation import Output, pass_client
+from gr.completion import candidates
+from gr.tables import columns
 from protocol.client import Client
 from protocol.messages.agents import Explain, Explanation, Signal
 from protocol.messages.sessions import GetSession
+from protocol.paths import current_directory
 from protocol.text import inert_line
 
 
 @click.command("info")
-@click.argument("session", required=False, shell_complete=completers.sessions)
+@click.argument("session", required=False, shell_complete=candidates.sessions)
 @click.option("--explain", is_flag=True, help="Also say which signal decided its state.")
 @pass_client
 def command(client: Client, session: str | None, explain: bool) -> Output:

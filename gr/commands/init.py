@@ -2,11 +2,11 @@ import os
 
 import click
 
-from gr.invocation import Invocation, Output, current_directory, pass_invocation
+from gr.commands.shared.invocation import Invocation, Output, pass_invocation
 from protocol.environment import session_token
 from protocol.messages.sessions import Environment
 from protocol.messages.work import Initialized, ProposeProject, Trust
-from protocol.paths import tilde
+from protocol.paths import current_directory, tilde
 from protocol.text import inert_block
 
 

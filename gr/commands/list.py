@@ -2,8 +2,8 @@ import os
 
 import click
 
-from gr import columns
-from gr.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.tables import columns
 from protocol.messages.sessions import ListSessions, Session
 
 _LIVE = [

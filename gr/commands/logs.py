@@ -3,8 +3,8 @@ from collections.abc import Iterator
 
 import click
 
-from gr.connect import Connector
-from gr.invocation import Invocation, Output, pass_invocation, session_argument
+from gr.client.connector import Connector
+from gr.commands.shared.invocation import Invocation, Output, pass_invocation, session_argument
 from protocol.errors import Disconnected
 from protocol.messages.terminal import OutputChunk, ReadOutput
 

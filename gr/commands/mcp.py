@@ -1,6 +1,6 @@
 import click
 
-from gr.invocation import Invocation, pass_invocation
+from gr.commands.shared.invocation import Invocation, pass_invocation
 
 
 @click.command("mcp")

@@ -4,10 +4,10 @@ import os
 import click
 from msgspec.structs import replace
 
-from gr import completers
-from gr.connect import Persistent
-from gr.invocation import Invocation, Output, pass_invocation
-from gr.merge_results import describe_merge
+from gr.client.connector import Persistent
+from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.completion import candidates
+from gr.tables.merge_results import describe_merge
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.messages.sessions import Environment
@@ -15,7 +15,7 @@ from protocol.messages.work import CancelMerges, FollowMerges, Merge, Merged, Me
 
 
 @click.command("merge")
-@click.argument("sessions", nargs=-1, required=True, shell_complete=completers.sessions)
+@click.argument("sessions", nargs=-1, required=True, shell_complete=candidates.sessions)
 @click.option("--squash", is_flag=True, help="Make one commit of each session's work.")
 @click.option("--rebase", is_flag=True, help="Put its commits on top of the base.")
 @click.option("--commit", is_flag=True, help="Commit its uncommitted work too.")

@@ -4,10 +4,8 @@ from typing import IO, Any
 
 import click
 
-from gr import completers
-from gr.columns import pad, width
-from gr.connect import Persistent, host_of
-from gr.invocation import (
+from gr.client.connector import Persistent, host_of
+from gr.commands.shared.invocation import (
     TEXT_FILE,
     Invocation,
     Output,
@@ -17,6 +15,8 @@ from gr.invocation import (
     read_text,
     timeout_option,
 )
+from gr.completion import candidates
+from gr.tables.columns import pad, width
 from protocol.client import Client
 from protocol.environment import session_token
 from protocol.errors import GraithError
@@ -38,7 +38,7 @@ _Command = Callable[..., Any]
 _NOTIFIED = {"typed": " (notified)", "queued": " (queued)", "quiet": ""}
 
 topic_option = click.option(
-    "-t", "--topic", required=True, metavar="NAME", shell_complete=completers.topics, help="The topic."
+    "-t", "--topic", required=True, metavar="NAME", shell_complete=candidates.topics, help="The topic."
 )
 
 
@@ -90,7 +90,7 @@ def pub(
 
 
 @command.command()
-@click.argument("words", nargs=-1, metavar="[SESSION] BODY", shell_complete=completers.recipients)
+@click.argument("words", nargs=-1, metavar="[SESSION] BODY", shell_complete=candidates.recipients)
 @click.option("--children", is_flag=True, help="Send to every session that this one started.")
 @click.option("--parent", is_flag=True, help="Send to the session that started this one.")
 @click.option("-q", "--quiet", is_flag=True, help="Do not notify the receiver.")

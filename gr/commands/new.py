@@ -4,11 +4,12 @@ from typing import IO
 
 import click
 
-from gr import completers
-from gr.connect import NoHost, host_of
-from gr.invocation import Invocation, Output, current_directory, dollars, pass_invocation
-from gr.starting import fan_out, first_prompt, start, starting_options
+from gr.client.connector import NoHost, host_of
+from gr.commands.shared.invocation import Invocation, Output, dollars, pass_invocation
+from gr.commands.shared.start_session import fan_out, first_prompt, start, starting_options
+from gr.completion import candidates
 from protocol.messages.sessions import Create, Environment
+from protocol.paths import current_directory
 
 _CONFLICTS = {
     "--no-repo": ("--repo", "--base", "--in-place", "--share-worktree", "--branch", "--pr"),
@@ -23,7 +24,7 @@ _CONFLICTS = {
 @click.option(
     "--agent",
     metavar="NAME",
-    shell_complete=completers.agents,
+    shell_complete=candidates.agents,
     help="The agent to run. By default, default_agent. With a,b,c: a session for each.",
 )
 @click.option(
@@ -46,7 +47,7 @@ _CONFLICTS = {
 @click.option(
     "--share-worktree",
     metavar="SESSION",
-    shell_complete=completers.sessions,
+    shell_complete=candidates.sessions,
     help="Work in another session's worktree.",
 )
 @click.option(
@@ -95,7 +96,7 @@ def command(
         wait_for_setup=not background,
     )
     if invocation.host == "auto":
-        from gr.hosts.everywhere import roomiest
+        from gr.client.hosts.all_hosts import roomiest
 
         invocation.connector = roomiest(invocation.connector, request.repo)
     elif host_of(name):

@@ -4,7 +4,7 @@ import subprocess
 
 import click
 
-from gr.invocation import Invocation, Output, pass_invocation, session_argument
+from gr.commands.shared.invocation import Invocation, Output, pass_invocation, session_argument
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.messages.work import GetHead

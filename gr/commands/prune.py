@@ -1,7 +1,7 @@
 import click
 
-from gr.columns import names
-from gr.invocation import Output, pass_client
+from gr.commands.shared.invocation import Output, pass_client
+from gr.tables.columns import names
 from protocol.client import Client
 from protocol.messages.sessions import Environment
 from protocol.messages.work import Prune

@@ -1,14 +1,14 @@
 import click
 
-from gr import completers
-from gr.columns import names
-from gr.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.completion import candidates
+from gr.tables.columns import names
 from protocol.errors import GraithError
 from protocol.messages.sessions import ListSessions, Purge
 
 
 @click.command("purge")
-@click.argument("sessions", nargs=-1, shell_complete=completers.deleted_sessions)
+@click.argument("sessions", nargs=-1, shell_complete=candidates.deleted_sessions)
 @click.option("-y", "--yes", "--all", is_flag=True, help="With no names: purge them all, without asking.")
 @pass_invocation
 def command(invocation: Invocation, sessions: tuple[str, ...], yes: bool) -> Output:

@@ -1,9 +1,9 @@
 import click
 
-from gr import completers
-from gr.columns import ago, pad, width
-from gr.invocation import Output, global_options, pass_client
-from gr.merge_results import describe_merge
+from gr.commands.shared.invocation import Output, global_options, pass_client
+from gr.completion import candidates
+from gr.tables.columns import ago, pad, width
+from gr.tables.merge_results import describe_merge
 from protocol.client import Client
 from protocol.messages.work import CancelMerges, ListQueue, QueueEntry
 from protocol.text import inert_line
@@ -39,7 +39,7 @@ def list_queue(client: Client) -> Output:
 
 
 @command.command("cancel")
-@click.argument("sessions", nargs=-1, required=True, shell_complete=completers.sessions)
+@click.argument("sessions", nargs=-1, required=True, shell_complete=candidates.sessions)
 @pass_client
 def cancel(client: Client, sessions: tuple[str, ...]) -> Output:
     """Take sessions out of the queue. A check that is running is ended, and torn down."""

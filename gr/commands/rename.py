@@ -1,6 +1,6 @@
 import click
 
-from gr.invocation import Output, pass_client, session_argument
+from gr.commands.shared.invocation import Output, pass_client, session_argument
 from protocol.client import Client
 from protocol.messages.sessions import Rename
 

@@ -1,14 +1,14 @@
 import click
 
-from gr import completers
-from gr.columns import names
-from gr.invocation import Output, pass_client
+from gr.commands.shared.invocation import Output, pass_client
+from gr.completion import candidates
+from gr.tables.columns import names
 from protocol.client import Client
 from protocol.messages.sessions import Environment, Restart, RestartInterrupted
 
 
 @click.command("restart")
-@click.argument("session", required=False, shell_complete=completers.sessions)
+@click.argument("session", required=False, shell_complete=candidates.sessions)
 @click.option("--all", "everything", is_flag=True, help="All that a reboot or a daemon stop interrupted.")
 @pass_client
 def command(client: Client, session: str | None, everything: bool) -> Output:

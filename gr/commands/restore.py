@@ -2,14 +2,14 @@ import shlex
 
 import click
 
-from gr import completers
-from gr.invocation import Output, pass_client
+from gr.commands.shared.invocation import Output, pass_client
+from gr.completion import candidates
 from protocol.client import Client
 from protocol.messages.sessions import Restore
 
 
 @click.command("restore")
-@click.argument("session", shell_complete=completers.deleted_sessions)
+@click.argument("session", shell_complete=candidates.deleted_sessions)
 @click.option("--as", "name", metavar="NAME", help="Give it this name, if its own is taken.")
 @pass_client
 def command(client: Client, session: str, name: str | None) -> Output:

@@ -5,12 +5,12 @@ from typing import Any, Literal, get_args
 
 import click
 
-from gr import completers
-from gr.invocation import Output, current_directory, global_options, pass_client
+from gr.commands.shared.invocation import Output, global_options, pass_client
+from gr.completion import candidates
 from protocol.client import Client
 from protocol.messages.sandbox import AskSandbox, GetProfile, Operation, Subject
 from protocol.messages.sessions import Environment
-from protocol.paths import tilde
+from protocol.paths import current_directory, tilde
 
 _HINTS = {
     "path_not_granted": "sandbox.read_dirs or sandbox.write_dirs can grant it",
@@ -30,7 +30,7 @@ def _subject_options(function: Callable[..., Any]) -> Callable[..., Any]:
     return click.option(
         "--agent",
         metavar="NAME",
-        shell_complete=completers.agents,
+        shell_complete=candidates.agents,
         help="With this agent's own settings merged in.",
     )(function)
 

@@ -5,11 +5,11 @@ from typing import IO
 
 import click
 
-from gr import completers
-from gr.columns import GAP, ago, pad, width
 from gr.commands.new import check_flags, repo_folder
-from gr.invocation import TEXT_FILE, Output, dollars, duration, global_options, pass_client
-from gr.starting import first_prompt
+from gr.commands.shared.invocation import TEXT_FILE, Output, dollars, duration, global_options, pass_client
+from gr.commands.shared.start_session import first_prompt
+from gr.completion import candidates
+from gr.tables.columns import GAP, ago, pad, width
 from protocol.client import Client
 from protocol.durations import exact_duration, format_duration
 from protocol.messages import schedules as wire
@@ -18,7 +18,7 @@ from protocol.messages.sessions import Environment
 from protocol.paths import tilde
 from protocol.text import inert_line
 
-name_argument = click.argument("name", shell_complete=completers.schedules)
+name_argument = click.argument("name", shell_complete=candidates.schedules)
 
 
 @click.group("schedule")
@@ -33,7 +33,7 @@ def command() -> None:
 @click.option(
     "--agent",
     metavar="NAME",
-    shell_complete=completers.agents,
+    shell_complete=candidates.agents,
     help="The agent to run. By default, default_agent.",
 )
 @click.option("--base", metavar="BRANCH", help="What each run starts from. By default, the default branch.")

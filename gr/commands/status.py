@@ -1,13 +1,14 @@
 import click
 
-from gr import completers
-from gr.invocation import Invocation, Output, current_directory, pass_invocation
+from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.completion import candidates
 from protocol.durations import parse_duration
 from protocol.messages.sessions import GetSession, ListSessions, SetSummary
+from protocol.paths import current_directory
 
 
 @click.command("status")
-@click.argument("words", nargs=-1, metavar="[SESSION] TEXT", shell_complete=completers.sessions)
+@click.argument("words", nargs=-1, metavar="[SESSION] TEXT", shell_complete=candidates.sessions)
 @click.option("--ttl", type=parse_duration, metavar="DURATION", help="How long it stays fresh, such as 30m.")
 @click.option("--clear", is_flag=True, help="Remove the summary.")
 @pass_invocation

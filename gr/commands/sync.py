@@ -1,6 +1,6 @@
 import click
 
-from gr.invocation import Invocation, Output, pass_invocation, session_argument
+from gr.commands.shared.invocation import Invocation, Output, pass_invocation, session_argument
 from protocol.messages.sessions import Environment
 from protocol.messages.work import Sync
 from protocol.text import inert_line

@@ -1,9 +1,9 @@
 import click
 
-from gr.invocation import Output, current_directory, pass_client
+from gr.commands.shared.invocation import Output, pass_client
 from protocol.client import Client
 from protocol.messages.work import Trust
-from protocol.paths import tilde
+from protocol.paths import current_directory, tilde
 
 
 @click.command("trust")

@@ -1,6 +1,12 @@
 import click
 
-from gr.invocation import Invocation, Output, pass_invocation, session_argument, timeout_option
+from gr.commands.shared.invocation import (
+    Invocation,
+    Output,
+    pass_invocation,
+    session_argument,
+    timeout_option,
+)
 from protocol.errors import GraithError
 from protocol.messages.sessions import Environment
 from protocol.messages.terminal import TypeText
@@ -28,7 +34,7 @@ def command(
         raise click.UsageError("--timeout needs --wait")
     request = TypeText(session, text, not no_newline, force, Environment.current())
     if wait:
-        from gr.waiting import type_and_wait
+        from gr.client.wait import type_and_wait
 
         return Output(type_and_wait(invocation.connector, request, timeout), "")
     with invocation.connector.connect() as client:
@@ -37,7 +43,7 @@ def command(
         except GraithError as error:
             if error.code != "not_started":
                 raise
-    from gr.waiting import wait_for_start
+    from gr.client.wait import wait_for_start
 
     wait_for_start(invocation.connector, session)
     with invocation.connector.connect() as client:

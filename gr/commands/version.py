@@ -1,6 +1,6 @@
 import click
 
-from gr.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.invocation import Invocation, Output, pass_invocation
 from protocol import PROTOCOL_VERSION, __version__
 
 

@@ -1,13 +1,13 @@
 import click
 
-from gr import completers
-from gr.invocation import Invocation, Output, pass_invocation, timeout_option
-from gr.waiting import STATES, Goal, wait_across
+from gr.client.wait import STATES, Goal, wait_across
+from gr.commands.shared.invocation import Invocation, Output, pass_invocation, timeout_option
+from gr.completion import candidates
 from protocol.messages.sessions import Sessions
 
 
 @click.command("wait")
-@click.argument("sessions", nargs=-1, required=True, shell_complete=completers.sessions)
+@click.argument("sessions", nargs=-1, required=True, shell_complete=candidates.sessions)
 @click.option("--for", "state", type=click.Choice(list(STATES)), help="The state. Without --text: ready.")
 @click.option("--text", metavar="REGEX", help="What the output must hold.")
 @click.option("--any", "first", is_flag=True, help="Return as soon as one session gets there.")

@@ -11,7 +11,7 @@ from textual.strip import Strip
 from textual.timer import Timer
 from textual.widgets import Input
 
-from gr.columns import ago, pad
+from gr.tables.columns import ago, pad
 from gr.tui.base import Outcome
 from gr.tui.dialog import Dialog
 from gr.tui.model import Model

@@ -10,7 +10,7 @@ from textual.app import App
 from textual.binding import Binding
 from textual.dom import DOMNode
 
-from gr.attach.terminal import exit_on_signal
+from gr.terminal.terminal import exit_on_signal
 from gr.tui.driver import Driver
 from gr.tui.keyboard import Keyboard
 

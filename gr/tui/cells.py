@@ -4,8 +4,8 @@ import math
 import time
 from collections.abc import Callable
 
-from gr import columns
-from gr.columns import Column
+from gr.tables import columns
+from gr.tables.columns import Column
 from gr.tui.model import Model
 from protocol.messages.sessions import Session
 from protocol.messages.watching import Load

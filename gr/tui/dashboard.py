@@ -2,8 +2,8 @@
 
 from textual.app import ComposeResult
 
-from gr import columns
-from gr.columns import Column
+from gr.tables import columns
+from gr.tables.columns import Column
 from gr.tui import cells
 from gr.tui.base import Outcome
 from gr.tui.model import Model

@@ -12,10 +12,10 @@ from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
+from gr.tui.app import LiveScreen
 from gr.tui.base import Outcome
 from gr.tui.hints import Hints
 from gr.tui.model import Model
-from gr.tui.room import LiveScreen
 from protocol.errors import GraithError
 from protocol.messages import Notice, Reply, Request
 from protocol.text import inert_block, inert_line

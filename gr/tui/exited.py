@@ -6,12 +6,12 @@ from textual.binding import Binding
 from textual.containers import Vertical
 from textual.widgets import Static
 
+from gr.tui.app import LiveScreen
 from gr.tui.base import Outcome
 from gr.tui.hints import Hints
 from gr.tui.model import Model
 from gr.tui.panes import Preview
 from gr.tui.picker import Picker
-from gr.tui.room import LiveScreen
 from protocol.messages.sessions import Session
 from protocol.text import inert_line
 

@@ -6,9 +6,9 @@ from rich.style import Style
 from rich.text import Text
 from textual.widgets import Static
 
-from gr import columns
+from gr.tables import columns
+from gr.tables.ordering import View
 from gr.tui import cells
-from gr.views import View
 from protocol.messages.sessions import Session
 from protocol.messages.watching import Load
 from protocol.text import counted, inert_line

@@ -8,7 +8,7 @@ from textual import events
 from textual._xterm_parser import XTermParser
 from textual.message import Message
 
-from gr.attach.keys import ESCAPE_WAIT, PASTE_END, PASTE_START, PASTE_WAIT, SEQUENCE_WAIT
+from gr.terminal.key_parser import ESCAPE_WAIT, PASTE_END, PASTE_START, PASTE_WAIT, SEQUENCE_WAIT
 
 _REPORT = rb"\x1b[\]P_][^\x07\x1b]*(?:\x07|\x1b\\)|\x1b\[[<?][0-?]*[ -/]*[@-~]"
 _KEY = re.compile(

@@ -9,7 +9,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from gr.connect import Connector, host_of
+from gr.client.connector import Connector, host_of
 from gr.tui.subscription import Subscription, on_loop
 from protocol.client import Client
 from protocol.errors import GraithError
@@ -43,7 +43,7 @@ class Model:
             self.approvals = client.request(ListApprovals()).approvals
         self._connectors = [connector, *map(connector.at, connector.others)]
         if (host := host_of(current)) and host in connector.others:
-            from gr.hosts.everywhere import Survey
+            from gr.client.hosts.all_hosts import Survey
 
             replies, _ = Survey([connector.remote(host)], ListSessions(fresh=False)).finish(patience=1)
             self.sessions |= {each.id: each for reply in replies.values() for each in reply.sessions}

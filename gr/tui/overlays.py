@@ -1,8 +1,9 @@
 """The screen that each prefix key opens."""
 
-from gr.connect import Connector
-from gr.reading import read_lines
-from gr.tui import errands
+from gr.client.connector import Connector
+from gr.client.logs import read_lines
+from gr.tui import session_dialogs
+from gr.tui.app import Room
 from gr.tui.approvals import ApprovalsDialog
 from gr.tui.base import GraithApp
 from gr.tui.dialog import Help
@@ -10,7 +11,6 @@ from gr.tui.exited import Exited
 from gr.tui.model import Model
 from gr.tui.picker import Picker
 from gr.tui.review import Review
-from gr.tui.room import Room
 from gr.tui.scrollback import Scrollback
 from protocol.messages.terminal import Attached, Ended
 
@@ -34,10 +34,10 @@ _MEANINGS = {
     "prefix": "Send the prefix to the agent",
 }
 _ERRANDS = {
-    "new_session": errands.create,
-    "fork_session": errands.fork,
-    "rename_session": errands.rename,
-    "delete_session": errands.delete,
+    "new_session": session_dialogs.create,
+    "fork_session": session_dialogs.fork,
+    "rename_session": session_dialogs.rename,
+    "delete_session": session_dialogs.delete,
     "approvals": ApprovalsDialog,
 }
 

@@ -8,9 +8,11 @@ from textual.containers import Container, Vertical
 from textual.timer import Timer
 from textual.widgets import Input, Static
 
-from gr import columns
-from gr.columns import Column
-from gr.tui import cells, errands
+from gr.tables import columns
+from gr.tables.columns import Column
+from gr.tables.ordering import View, arrange, longest_waiting
+from gr.tui import cells, session_dialogs
+from gr.tui.app import LiveScreen
 from gr.tui.approvals import ApprovalsDialog
 from gr.tui.base import Outcome
 from gr.tui.dialog import Help
@@ -20,9 +22,7 @@ from gr.tui.hints import Hints
 from gr.tui.model import Model
 from gr.tui.panes import Preview
 from gr.tui.review import Review
-from gr.tui.room import LiveScreen
 from gr.tui.session_list import SessionList
-from gr.views import View, arrange, longest_waiting
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.messages.sessions import Environment, Restart, Session
@@ -319,13 +319,13 @@ class Picker(LiveScreen):
 
     def action_create(self) -> None:
         try:
-            self.app.push_screen(errands.create(self.model, self.selected), self.conclude)
+            self.app.push_screen(session_dialogs.create(self.model, self.selected), self.conclude)
         except (GraithError, OSError) as error:
             self.say(str(error), failed=True)
 
     def action_errand(self, name: str) -> None:
         if self.selected:
-            self.app.push_screen(getattr(errands, name)(self.model, self.selected), self.conclude)
+            self.app.push_screen(getattr(session_dialogs, name)(self.model, self.selected), self.conclude)
 
     def action_resume(self) -> None:
         async def resume(session: Session) -> None:

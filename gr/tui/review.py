@@ -10,12 +10,12 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 from textual.widgets import Input, Static
 
-from gr.diffs import COLORS, Row, counts, read_diff, rows_of
+from gr.client.diff import COLORS, Row, counts, read_diff, rows_of
+from gr.tui.app import LiveScreen
 from gr.tui.base import Outcome
 from gr.tui.form import Line
 from gr.tui.hints import Hints
 from gr.tui.model import Model
-from gr.tui.room import LiveScreen
 from protocol.errors import GraithError
 from protocol.messages.sessions import Environment, Session
 from protocol.messages.terminal import TypeText

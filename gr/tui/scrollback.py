@@ -10,7 +10,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 from textual.widgets import Input, Static
 
-from gr.columns import width
+from gr.tables.columns import width
 from gr.tui.base import GraithApp
 from gr.tui.hints import key_hints
 

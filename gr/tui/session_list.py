@@ -10,10 +10,10 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from gr import columns
-from gr.columns import Column
+from gr.tables import columns
+from gr.tables.columns import Column
+from gr.tables.ordering import Entry
 from gr.tui import cells
-from gr.views import Entry
 from protocol.messages.sessions import Session
 from protocol.paths import tilde
 from protocol.text import inert_line

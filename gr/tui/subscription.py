@@ -5,7 +5,7 @@ import contextlib
 import threading
 from collections.abc import Callable
 
-from gr.connect import Connector
+from gr.client.connector import Connector
 from protocol.errors import GraithError
 from protocol.messages import Done, Message, Reply, Request
 

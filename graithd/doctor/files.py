@@ -11,9 +11,9 @@ from pathlib import Path
 from graithd.doctor.examination import Found, Installation
 from graithd.flows.schedules.file import read_schedules
 from graithd.messaging.database import check_readable
-from graithd.sessions.records import Record
-from graithd.sessions.state_file import read_state
-from graithd.workspaces.relinking import moved_to
+from graithd.state.records import Record
+from graithd.state.state_file import read_state
+from graithd.workspaces.relink import moved_to
 from protocol.config.document import as_table, without_secrets
 from protocol.config.load import load_config
 from protocol.errors import GraithError

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from graithd.doctor.examination import Found, Installation, current_git_dir, git_output
 from graithd.doctor.files import in_words, size_of, stored_records
-from graithd.sessions.settings import username
+from graithd.state.settings import username
 from graithd.workspaces.private_refs import KEPT
 from graithd.workspaces.trash import SUFFIX
 from graithd.workspaces.workspace import remove_tree

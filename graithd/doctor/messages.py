@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from graithd.doctor.examination import Found, Installation
-from graithd.messaging.address import check_installed, own_name, server_of
+from graithd.messaging.nats.address import check_installed, own_name, server_of
 from protocol.config.schema import Nats
 from protocol.errors import GraithError
 from protocol.paths import is_locked, tilde
@@ -33,7 +33,7 @@ def link(installation: Installation) -> Iterator[Found]:
 
 
 async def _holder(settings: Nats) -> str | None:
-    from graithd.messaging.link import Link
+    from graithd.messaging.nats.connection import Link
 
     async with Link(settings, own_name(settings)).connected() as connection:
         return await connection.holder()

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from graithd.doctor.examination import Found, Installation, current_git_dir, git_output, is_graiths, output_of
 from graithd.doctor.files import stored_records
-from graithd.sessions.records import Record
-from graithd.workspaces.relinking import linked_git_dir, moved_to
+from graithd.state.records import Record
+from graithd.workspaces.relink import linked_git_dir, moved_to
 from graithd.workspaces.workspace import Repository
 from protocol.client import Client
 from protocol.errors import GraithError

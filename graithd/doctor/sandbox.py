@@ -11,11 +11,11 @@ from pathlib import Path
 from graithd.doctor.examination import Found, Installation, output_of
 from graithd.sandbox import embedded, launcher
 from graithd.sandbox.backends import backend_for, check_enforceable
-from graithd.sandbox.basics import DEVICES, SYSTEM
-from graithd.sandbox.guard import CODE, Guard
 from graithd.sandbox.policy import Policy, existing
-from graithd.sandbox.terms import Terms, terms_for
-from graithd.sessions.settings import Settings
+from graithd.sandbox.protected_paths import CODE, Guard
+from graithd.sandbox.settings import Terms, terms_for
+from graithd.sandbox.system_paths import DEVICES, SYSTEM
+from graithd.state.settings import Settings
 from protocol.config.load import load_config
 from protocol.errors import GraithError
 

@@ -8,7 +8,7 @@ import signal
 import sys
 
 from graithd.process_groups import signal_group
-from graithd.sessions.fleet import Fleet
+from graithd.state.fleet import Fleet
 from protocol.config.schema import Notifications
 from protocol.environment import without_markers
 from protocol.messages.agents import Event

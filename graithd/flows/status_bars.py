@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from graithd.sessions.fleet import Fleet
-from graithd.sessions.views import view
-from graithd.terminal.bar import describe
+from graithd.state.fleet import Fleet
+from graithd.state.session_view import view
+from graithd.terminal.status_bar import describe
 
 
 class StatusBars:

@@ -20,7 +20,7 @@ from protocol.errors import GraithError
 from protocol.messages.messaging import Post, Posts, Published, Topic
 
 if TYPE_CHECKING:
-    from graithd.messaging.outbox import Outbox
+    from graithd.messaging.nats.outbox import Outbox
 
 COMMIT_ROWS = 100
 PAGE_ROWS = 200

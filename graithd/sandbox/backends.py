@@ -8,7 +8,7 @@ from typing import Protocol
 from graithd.sandbox import embedded, nono_cli, safehouse
 from graithd.sandbox.grants import refusal
 from graithd.sandbox.policy import Policy
-from graithd.sandbox.terms import Terms
+from graithd.sandbox.settings import Terms
 
 
 class Backend(Protocol):

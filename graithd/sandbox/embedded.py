@@ -10,7 +10,7 @@ from pathlib import Path
 from graithd.sandbox import launcher
 from graithd.sandbox.grants import refusal
 from graithd.sandbox.policy import Policy
-from graithd.sandbox.terms import Terms
+from graithd.sandbox.settings import Terms
 
 FEATURES = "ssh", "process-control", "shm", "pty"
 

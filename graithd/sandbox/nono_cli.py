@@ -15,7 +15,7 @@ from graithd.sandbox.embedded import check_kernel
 from graithd.sandbox.grants import refusal
 from graithd.sandbox.launcher import landlock_abi
 from graithd.sandbox.policy import Policy
-from graithd.sandbox.terms import Terms
+from graithd.sandbox.settings import Terms
 from protocol.messages.sandbox import Verdict
 
 FEATURES = "ssh", "process-control", "shm"

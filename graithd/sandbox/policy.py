@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from graithd.sandbox.terms import Terms
+from graithd.sandbox.settings import Terms
 
 
 class Policy(NamedTuple):

@@ -4,10 +4,10 @@ import json
 import sys
 from pathlib import Path
 
-from graithd.sandbox.basics import DEVICES, SYSTEM
 from graithd.sandbox.grants import refusal
 from graithd.sandbox.policy import Policy, existing
-from graithd.sandbox.terms import Terms
+from graithd.sandbox.settings import Terms
+from graithd.sandbox.system_paths import DEVICES, SYSTEM
 
 
 def check_terms(terms: Terms) -> None:

@@ -11,11 +11,11 @@ import msgspec
 
 from graithd.sandbox import embedded, launcher
 from graithd.sandbox.agent_folders import narrowed
-from graithd.sandbox.basics import DEVICES
 from graithd.sandbox.grants import covering, refusal
-from graithd.sandbox.guard import Guard, reaches_code
 from graithd.sandbox.policy import Policy, existing
-from graithd.sandbox.terms import Terms, find
+from graithd.sandbox.protected_paths import Guard, reaches_code
+from graithd.sandbox.settings import Terms, find
+from graithd.sandbox.system_paths import DEVICES
 from protocol.environment import AGENT_SETTINGS, TOKEN, TOKEN_FILE
 from protocol.errors import GraithError
 from protocol.messages.sandbox import ShellTerms, ShellWrapper

@@ -9,11 +9,11 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
-from graithd.sessions.launching import hash_token
-from graithd.sessions.records import Record
-from graithd.sessions.registry import Registry
-from graithd.sessions.state_file import write_atomically
+from graithd.sessions.launch import hash_token
+from graithd.state.records import Record
+from graithd.state.registry import Registry
 from protocol.errors import GraithError
+from protocol.files import write_atomically
 from protocol.messages import (
     Message,
     agents,

@@ -8,7 +8,7 @@ from typing import cast
 
 from graithd.server.authority import Authority, check_visitor
 from graithd.server.routing import ROUTES, Attachment, Call, Services
-from graithd.sessions.sandboxing import vet
+from graithd.sessions.sandbox_rules import vet
 from protocol import PROTOCOL_VERSION, __version__
 from protocol.errors import GraithError, ProtocolError, from_os_error
 from protocol.frames import CONTROL, FrameDecoder, data_frames

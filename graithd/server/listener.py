@@ -9,7 +9,7 @@ from pathlib import Path
 
 from graithd.server.authority import Authority
 from graithd.server.connection import Connection
-from graithd.server.doorbells import Doorbells
+from graithd.server.fifo_listener import Doorbells
 from graithd.server.routing import Services
 
 # Importing a module of handlers registers them.

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from graithd.flows.merge.check import Trials
+from graithd.flows.merge.conflicts import Radar
 from graithd.flows.merge.queue import MergeQueue
-from graithd.flows.radar import Radar
-from graithd.flows.scheduling import Scheduling
+from graithd.flows.schedules.start import Scheduling
 from graithd.flows.status_bars import StatusBars
-from graithd.sessions.fleet import Fleet
-from graithd.terminal.audience import Outlet
+from graithd.state.fleet import Fleet
+from graithd.terminal.viewers import Outlet
 from protocol.messages import Message, Notice, Request
 from protocol.messages.messaging import HUMAN
 from protocol.paths import tilde

@@ -1,1 +1,1 @@
-"""Sessions: who owns their state, and one module for each operation on them."""
+"""The operations on a session, one in each module."""

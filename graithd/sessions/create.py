@@ -13,19 +13,19 @@ from msgspec.structs import replace
 from graithd.agents.catalog import adapter_for
 from graithd.agents.launch import default_agent
 from graithd.keeper.processes import end_processes
-from graithd.sessions import launching, setup
-from graithd.sessions.conversation import furnish_home
-from graithd.sessions.environment import git_marker, session_git
-from graithd.sessions.fleet import Fleet, Notify
-from graithd.sessions.naming import check_name
-from graithd.sessions.records import Record, now
-from graithd.sessions.sandboxing import resolve_repository, with_sandbox
+from graithd.sessions import launch, setup
+from graithd.sessions.command_line import furnish_home
+from graithd.sessions.rename import check_name
+from graithd.sessions.sandbox_rules import resolve_repository, with_sandbox
 from graithd.sessions.scripts import git_as_session
-from graithd.sessions.starting_point import choose_start
+from graithd.sessions.start_commit import choose_start
+from graithd.state.environment import git_marker, session_git
+from graithd.state.fleet import Fleet, Notify
+from graithd.state.records import Record, now
 from graithd.terminal.layout import Layout
 from graithd.workspaces import repository, worktree
-from graithd.workspaces.furnishing import furnish
 from graithd.workspaces.git import GitRunner
+from graithd.workspaces.populate import furnish
 from graithd.workspaces.workspace import Repository, Workspace, remove_tree
 from protocol.config.schema import expand
 from protocol.errors import GraithError
@@ -90,7 +90,7 @@ async def plan_session(
         workspace=await _choose_workspace(fleet, git, request, session_id, subfolder),
         created_at=now(),
     )
-    launching.check(fleet, record, request.environment, request.prompt or "")
+    launch.check(fleet, record, request.environment, request.prompt or "")
     check_budget(fleet, agent, request.budget)
     record = await with_sandbox(fleet, record, request.environment, parent_id, notify)
     start = ""
@@ -135,7 +135,7 @@ async def open_session(
                     fleet.console(record.id).prepare(size, fleet.colors, clear=False)
                     run = setup.begin(fleet, record)
                 elif start:
-                    await launching.start(fleet, record, request.environment, notify, size)
+                    await launch.start(fleet, record, request.environment, notify, size)
             except Exception:
                 await undo_create(fleet, record)
                 raise

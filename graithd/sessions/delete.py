@@ -5,19 +5,19 @@ import logging
 import os
 from collections.abc import Iterator
 
+from graithd.flows.messages.send import return_unread
 from graithd.sessions.create import forget
-from graithd.sessions.fleet import Fleet, Notify
-from graithd.sessions.mail import return_unread
-from graithd.sessions.naming import check_name
-from graithd.sessions.records import Record, now
-from graithd.sessions.rescuing import rescue_at_delete, rescue_at_purge
+from graithd.sessions.preserve_content import rescue_at_delete, rescue_at_purge
+from graithd.sessions.rename import check_name
+from graithd.sessions.restack import move_dependents
 from graithd.sessions.setup import end_setup, tear_down
-from graithd.sessions.stacking import move_dependents
 from graithd.sessions.stop import cancel_creation, end_agents
-from graithd.sessions.tmp_folders import make_tmp_folder, remove_unused_tmp_folders
-from graithd.sessions.views import inbox_of
+from graithd.state.fleet import Fleet, Notify
+from graithd.state.records import Record, now
+from graithd.state.session_view import inbox_of
+from graithd.state.tmp_folders import make_tmp_folder, remove_unused_tmp_folders
 from graithd.workspaces.clone_trash import CloneTrash
-from graithd.workspaces.relinking import link_clone
+from graithd.workspaces.relink import link_clone
 from graithd.workspaces.trash import Trash
 from graithd.workspaces.worktree_trash import WorktreeTrash
 from protocol.errors import GraithError, from_os_error

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from graithd.sessions.copying import deliver_content, make_copy, session_tree
+from graithd.sessions.commits import Work
+from graithd.sessions.copy_worktree import deliver_content, make_copy, session_tree
 from graithd.sessions.create import open_session, plan_session
-from graithd.sessions.environment import session_git
-from graithd.sessions.fleet import Fleet, Notify
-from graithd.sessions.records import Origin, Record
-from graithd.sessions.sandboxing import resolve_repository
-from graithd.sessions.work import Work
+from graithd.sessions.sandbox_rules import resolve_repository
+from graithd.state.environment import session_git
+from graithd.state.fleet import Fleet, Notify
+from graithd.state.records import Origin, Record
 from graithd.workspaces import lfs, remotes, repository
 from graithd.workspaces.git import GitRunner, Step
 from graithd.workspaces.git_dir import GitDir

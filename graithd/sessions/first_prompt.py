@@ -2,8 +2,8 @@
 
 import asyncio
 
-from graithd.sessions.driving import type_text
-from graithd.sessions.fleet import Fleet
+from graithd.sessions.send_keys import type_text
+from graithd.state.fleet import Fleet
 from protocol.errors import GraithError
 from protocol.messages.terminal import TypeText
 

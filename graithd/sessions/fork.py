@@ -10,16 +10,16 @@ from msgspec.structs import replace
 
 from graithd.agents.adapter import Conversation, keep_file
 from graithd.agents.catalog import adapter_for
-from graithd.sessions import launching
-from graithd.sessions.conversation import saved_conversation
-from graithd.sessions.copying import make_copy, session_tree
+from graithd.sessions import launch
+from graithd.sessions.command_line import saved_conversation
+from graithd.sessions.commits import Work
+from graithd.sessions.copy_worktree import make_copy, session_tree
 from graithd.sessions.create import new_worktree, open_session
 from graithd.sessions.first_prompt import type_first_prompt
-from graithd.sessions.fleet import Fleet, Notify
-from graithd.sessions.naming import check_name
-from graithd.sessions.records import Record, now
-from graithd.sessions.sandboxing import copy_confined, with_sandbox
-from graithd.sessions.work import Work
+from graithd.sessions.rename import check_name
+from graithd.sessions.sandbox_rules import copy_confined, with_sandbox
+from graithd.state.fleet import Fleet, Notify
+from graithd.state.records import Record, now
 from graithd.threads import finish_in_thread
 from graithd.workspaces.safe_folder import SafeFolder
 from graithd.workspaces.transfer import Transfer
@@ -66,7 +66,7 @@ async def fork(fleet: Fleet, request: Fork, parent_id: str | None, notify: Notif
         landed=source.landed,
         created_at=now(),
     )
-    launching.check(fleet, record, request.environment, request.prompt or "")
+    launch.check(fleet, record, request.environment, request.prompt or "")
     record = await with_sandbox(fleet, record, request.environment, parent_id, notify)
     record = replace(record, fork_source=await _conversation(fleet, source, record, notify))
     if source.sandbox and not record.sandbox:

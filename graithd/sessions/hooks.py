@@ -6,10 +6,10 @@ import re
 from collections.abc import Callable
 
 from graithd.sandbox.grants import covering
-from graithd.sessions.approvals import Ask
-from graithd.sessions.conversation import instruction
-from graithd.sessions.fleet import Fleet
-from graithd.sessions.monitor import Monitor
+from graithd.sessions.command_line import instruction
+from graithd.state.agent_status.approvals import Ask
+from graithd.state.agent_status.monitor import Monitor
+from graithd.state.fleet import Fleet
 from protocol.messages.hooks import HEARTBEAT, Hook, HookReply
 
 _CONVERSATION_ID = re.compile(r"\w[\w.-]{0,127}")  # It becomes an argument, and a part of a file's name.

@@ -5,12 +5,12 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from graithd.keeper.processes import end_processes
-from graithd.sessions import launching, setup
+from graithd.sessions import launch, setup
 from graithd.sessions.create import undo_create
 from graithd.sessions.delete import abandon_delete, delete, purge, restore
-from graithd.sessions.environment import git_marker
-from graithd.sessions.fleet import Fleet
-from graithd.sessions.records import LaunchRecord, Record
+from graithd.state.environment import git_marker
+from graithd.state.fleet import Fleet
+from graithd.state.records import LaunchRecord, Record
 from protocol.errors import GraithError
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ async def _find_agent(fleet: Fleet, record: Record) -> None:
         return
     child = fleet.keeper.children.get(record.launch.id)
     if child and record.launch.token_hash:
-        await launching.adopt(fleet, record.id, child)
+        await launch.adopt(fleet, record.id, child)
     elif child:
         fleet.keeper.release(child)  # Its exit is on record already.
     elif record.status in ("creating", "running"):

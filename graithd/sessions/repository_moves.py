@@ -5,11 +5,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from graithd.sessions.fleet import Fleet
-from graithd.sessions.project import carry_trust
-from graithd.sessions.records import Record
-from graithd.sessions.tmp_folders import tmp_folder
-from graithd.workspaces.relinking import link_clone, link_worktree
+from graithd.state.fleet import Fleet
+from graithd.state.records import Record
+from graithd.state.tmp_folders import tmp_folder
+from graithd.workspaces.relink import link_clone, link_worktree
+from graithd.workspaces.repo_config import carry_trust
 from graithd.workspaces.workspace import Repository
 
 

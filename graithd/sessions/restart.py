@@ -5,13 +5,13 @@ import os
 
 from msgspec.structs import replace
 
-from graithd.sessions import launching, setup
+from graithd.sessions import launch, setup
 from graithd.sessions.create import check_unoccupied
-from graithd.sessions.environment import session_git
-from graithd.sessions.fleet import Fleet, Notify
-from graithd.sessions.records import Record
-from graithd.sessions.sandboxing import with_sandbox
+from graithd.sessions.sandbox_rules import with_sandbox
 from graithd.sessions.stop import end_agents
+from graithd.state.environment import session_git
+from graithd.state.fleet import Fleet, Notify
+from graithd.state.records import Record
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.messages.messaging import HUMAN
@@ -32,7 +32,7 @@ async def restart(
     async with fleet.locked(record) as record:
         if only_if_stopped and record.status in ("running", "creating"):
             raise GraithError("running", f"{record.name} is running already")
-        launching.check(fleet, record, environment)
+        launch.check(fleet, record, environment)
         if record.status == "creating" and (run := fleet.setups.get(record.id)):
             fleet.environments.keep(record.id, environment)
             await run.end("start_agent")
@@ -68,7 +68,7 @@ async def _relaunch(fleet: Fleet, record: Record, environment: Environment, noti
         hint = "`gr delete` and then `gr restore` make it again"
         raise GraithError("worktree_missing", f"the worktree of {record.name} is gone", hint)
     check_unoccupied(fleet, record)
-    launching.check(fleet, record, environment)
+    launch.check(fleet, record, environment)
     await end_agents(fleet, [record])
     if record.sandbox:
         await fleet.confinement(record).prepare(session_git(record.id, environment.decoded()))
@@ -92,4 +92,4 @@ async def _relaunch(fleet: Fleet, record: Record, environment: Environment, noti
         )
         return
     _warn_of_setup(current, notify)
-    await launching.start(fleet, current, environment, notify)
+    await launch.start(fleet, current, environment, notify)

@@ -15,12 +15,12 @@ from typing import IO
 from graithd.keeper.processes import end_processes
 from graithd.process_groups import signal_group
 from graithd.sandbox.policy import Policy
-from graithd.sessions.environment import agent_variables
-from graithd.sessions.fleet import Fleet, Notify
-from graithd.sessions.project import Project
-from graithd.sessions.records import Record
-from graithd.sessions.tmp_folders import make_tmp_folder, tmp_folder
+from graithd.state.environment import agent_variables
+from graithd.state.fleet import Fleet, Notify
+from graithd.state.records import Record
+from graithd.state.tmp_folders import make_tmp_folder, tmp_folder
 from graithd.workspaces.git import GitRunner
+from graithd.workspaces.repo_config import Project
 from protocol.durations import exact_duration
 from protocol.errors import GraithError
 from protocol.messages import Notice

@@ -5,14 +5,14 @@ import contextlib
 import os
 
 from graithd.keeper.processes import end_processes
-from graithd.sessions import launching
-from graithd.sessions.environment import git_marker
-from graithd.sessions.fleet import Fleet, Notify
-from graithd.sessions.in_progress import Interruption, SetupRun
-from graithd.sessions.project import NAME, trusted_project
-from graithd.sessions.records import Record
+from graithd.sessions import launch
 from graithd.sessions.scripts import ScriptFailed, Scripts
-from graithd.sessions.views import setup_log
+from graithd.state.environment import git_marker
+from graithd.state.fleet import Fleet, Notify
+from graithd.state.in_progress import Interruption, SetupRun
+from graithd.state.records import Record
+from graithd.state.session_view import setup_log
+from graithd.workspaces.repo_config import NAME, trusted_project
 from protocol.errors import GraithError, from_os_error
 from protocol.messages import Notice
 from protocol.messages.sessions import Environment
@@ -174,7 +174,7 @@ async def _start_agent(fleet: Fleet, session_id: str, run: SetupRun, notify: Not
     environment = fleet.environments.get(session_id)
     assert environment
     try:
-        await launching.start(fleet, fleet.registry.records[session_id], environment, notify)
+        await launch.start(fleet, fleet.registry.records[session_id], environment, notify)
     except (GraithError, OSError) as error:
         run.launch_error = from_os_error(error) if isinstance(error, OSError) else error
         fleet.console(session_id).print_line(inert_line(f"The agent did not start: {run.launch_error}"))

@@ -4,9 +4,9 @@ import asyncio
 import time
 
 from graithd.keeper.processes import end_processes
-from graithd.sessions.fleet import Fleet
-from graithd.sessions.records import Record
 from graithd.sessions.setup import end_setup
+from graithd.state.fleet import Fleet
+from graithd.state.records import Record
 from protocol.errors import GraithError
 
 # At a shutdown, agents can be hung up on this long before the daemon hears of it.

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
-from graithd.terminal.audience import Audience, Viewer
 from graithd.terminal.layout import Layout
+from graithd.terminal.output_rate import Pulse
 from graithd.terminal.paint import Painter
 from graithd.terminal.pty import Pty
-from graithd.terminal.pulse import Pulse
 from graithd.terminal.recording import Recording
 from graithd.terminal.screen import Screen
+from graithd.terminal.viewers import Audience, Viewer
 from graithd.timer import Timer
 from protocol.config.schema import Terminal
 from protocol.messages import Message

@@ -96,7 +96,7 @@ def ghostty_problem() -> str | None:
     if not importlib.util.find_spec("pyghostty"):
         return "pyghostty is not installed"
     try:
-        importlib.import_module("graithd.terminal.ghostty")
+        importlib.import_module("graithd.terminal.screens.ghostty")
     except (ImportError, OSError) as error:  # As when its library was built for another C library.
         return f"pyghostty does not load ({error})"
     return None
@@ -104,11 +104,11 @@ def ghostty_problem() -> str | None:
 
 def screen_factory(choice: str) -> ScreenFactory:
     if choice != "pyte" and not ghostty_problem():
-        from graithd.terminal.ghostty import GhosttyScreen
+        from graithd.terminal.screens.ghostty import GhosttyScreen
 
         return GhosttyScreen
     if choice == "ghostty":
         raise GraithError("config", f"terminal.screen: {ghostty_problem()}", 'use "auto" or "pyte"')
-    from graithd.terminal.pyte_screen import PyteScreen
+    from graithd.terminal.screens.pyte_screen import PyteScreen
 
     return PyteScreen

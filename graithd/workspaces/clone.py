@@ -10,7 +10,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from graithd.workspaces.checkout import Checkout
-from graithd.workspaces.furnishing import check_out_furnished
 from graithd.workspaces.git import GitRunner
 from graithd.workspaces.git_dir import (
     QUIET_FETCH,
@@ -20,6 +19,7 @@ from graithd.workspaces.git_dir import (
     serving_command,
     without_store,
 )
+from graithd.workspaces.populate import check_out_furnished
 from graithd.workspaces.remotes import tracking_ref
 from graithd.workspaces.repository import checkout_holding, find_branch, is_ancestor, is_being_rebased
 from graithd.workspaces.transfer import CONFINED_STEP, PUSH, Transfer, receive_option

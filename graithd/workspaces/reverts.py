@@ -10,7 +10,7 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from graithd.workspaces.combining import Combiner, Conflict
+from graithd.workspaces.merge import Combiner, Conflict
 
 MAX_SEARCHED = 50  # Commits that may have undone a merge with no word of it in their message.
 

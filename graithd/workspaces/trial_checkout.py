@@ -9,9 +9,9 @@ from pathlib import Path
 
 from graithd.workspaces import gitconfig, lfs
 from graithd.workspaces.checkout import Checkout
-from graithd.workspaces.furnishing import check_out_furnished, included_files
 from graithd.workspaces.git import GitRunner, Step
 from graithd.workspaces.git_dir import GitDir, copy_git_dir, download_blobs, without_store
+from graithd.workspaces.populate import check_out_furnished, included_files
 from graithd.workspaces.workspace import Repository
 from protocol.errors import GraithError
 

@@ -15,7 +15,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from graithd.workspaces import lfs
-from graithd.workspaces.furnishing import furnish, write_index_files
 from graithd.workspaces.git import GitRunner
 from graithd.workspaces.held_objects import (
     forget_missing_objects,
@@ -24,7 +23,8 @@ from graithd.workspaces.held_objects import (
     save_lfs_objects,
     save_objects,
 )
-from graithd.workspaces.relinking import link_worktree
+from graithd.workspaces.populate import furnish, write_index_files
+from graithd.workspaces.relink import link_worktree
 from graithd.workspaces.repository import checkout_holding, is_ancestor
 from graithd.workspaces.trash import ONLY_COMMITS, Trash
 from graithd.workspaces.workspace import Workspace, remove_tree

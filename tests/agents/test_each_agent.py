@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from graithd.sessions.courier import LINE
+from graithd.flows.messages.announce import LINE
 from tests.agents.conftest import TESTED, Session
 from tests.support.models import INPUT_TOKENS, OUTPUT_TOKENS, Hang, Run
 from tests.support.waiting import until

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from graithd.sessions.courier import LINE
+from graithd.flows.messages.announce import LINE
 from tests.agents.conftest import CONFIG, TESTED, Session
 from tests.support.box import SANDBOX
 from tests.support.models import INPUT_TOKENS, Run

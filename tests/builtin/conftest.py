@@ -9,9 +9,9 @@ from tests.support.models import Call, Models
 
 # The SDKs take seconds to import, so each run is a fork of a process that has them.
 _IMPORTED = (
-    *("gr.agent.frontends.headless", "gr.agent.models.library.connection", "genai_prices.data"),
+    *("gr.agent.frontends.headless", "gr.agent.models.sdk.connection", "genai_prices.data"),
     *("pydantic_ai.models.openai", "openai.resources", "httpcore2", "regex", "markdownify"),
-    *("gr.agent.extensions.catalog", "gr.agent.frontends.repl", "gr.agent.frontends.markdown"),
+    *("gr.agent.extensions.catalog", "gr.agent.frontends.repl.app", "gr.agent.frontends.repl.markdown"),
     *("gr.agent.frontends.acp.server", "gr.agent.tools.process_trees", "yaml"),
 )
 _OTHER_VENDORS = tuple(f"pydantic_ai.models.{name}" for name in ("anthropic", "google", "bedrock"))

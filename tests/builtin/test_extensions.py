@@ -6,9 +6,9 @@ import sys
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gr.agent.frontends.commands import every
-from gr.agent.library.pages import Page
-from gr.agent.library.personas import Persona
+from gr.agent.customization.markdown_file import Page
+from gr.agent.customization.named_agents import Persona
+from gr.agent.frontends.repl.commands import every
 from tests.builtin.conftest import bash, call, edit, read, write
 from tests.builtin.test_prompt import finishes
 from tests.support.models import Fail, Say, TooLong

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from gr.agent.extensions.goal import Goal, Goals
-from gr.agent.frontends.commands import find
+from gr.agent.frontends.repl.commands import find
 from gr.agent.history.conversation import Conversation
 from gr.agent.history.entries import Prompt
 from protocol.errors import GraithError

@@ -17,7 +17,7 @@ from gr.agent.extensions.mcp.names import prefix_of, tool_names
 from gr.agent.extensions.mcp.schemas import acceptable
 from gr.agent.options import Options
 from gr.agent.permissions.rules import Rule
-from gr.agent.run import Run
+from gr.agent.runtime import Run
 from protocol.config.schema import Builtin, McpServer
 from protocol.errors import GraithError
 from tests.builtin.conftest import call

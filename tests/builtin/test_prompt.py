@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gr.agent.frontends.markdown import split_finished
+from gr.agent.frontends.repl.markdown import split_finished
 from tests.builtin.conftest import bash, call, edit, write
 from tests.support.models import Cut, Hang, Say
 from tests.support.waiting import alive, until

@@ -14,6 +14,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from gr.agent.data_dir import home
 from gr.agent.extensions.checkpoints import store as storage
 from gr.agent.extensions.checkpoints import tree as trees
 from gr.agent.extensions.checkpoints.restoring import Plan
@@ -22,7 +23,6 @@ from gr.agent.history import transcript
 from gr.agent.history.conversation import Conversation
 from gr.agent.history.entries import Prompt, Reply, Result, Setup, Summary
 from gr.agent.history.search import MARK, search
-from gr.agent.home import home
 from gr.agent.permissions.danger import Secrets
 from gr.agent.workspace import Workspace
 from protocol.errors import GraithError

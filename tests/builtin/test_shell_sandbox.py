@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from gr.agent.assembly import Assembly
+from gr.agent.factory import Assembly
 from gr.agent.history.conversation import Conversation
 from gr.agent.history.entries import Call
 from gr.agent.options import Options

@@ -10,8 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from graithd.sessions.environment import doorbell_of
-from graithd.sessions.state_file import read_state
+from graithd.state.environment import doorbell_of
+from graithd.state.state_file import read_state
 from protocol.environment import DOORBELL
 from tests.golden.releases import CHECKOUT, RELEASES, export
 from tests.support.puppet import hook_output

@@ -218,4 +218,4 @@ def test_with_no_hosts_nothing_of_them_is_imported(world):
     world.new("a")
     for command in "list", "approvals":
         imports = world.run(command, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-        assert "gr.connect" in imports and "hosts" not in imports and "tomllib" not in imports
+        assert "gr.client.connector" in imports and "hosts" not in imports and "tomllib" not in imports

@@ -6,7 +6,7 @@ import sqlite3
 import msgspec
 import pytest
 
-from graithd.sessions.courier import LINE
+from graithd.flows.messages.announce import LINE
 from protocol.messages.messaging import Publish, ReadPosts
 from tests.support.box import SANDBOX, Box, runner
 from tests.support.waiting import until

@@ -7,8 +7,8 @@ import msgspec
 import pytest
 from nats.js.errors import NotFoundError
 
-from graithd.messaging.letters import VERSION, Letter, Parcel
-from graithd.messaging.receipts import MAX_RANGES, was_missed, with_letter
+from graithd.messaging.nats.receipts import MAX_RANGES, was_missed, with_letter
+from graithd.messaging.nats.wire import VERSION, Letter, Parcel
 from protocol.messages.messaging import MAX_BODY
 from tests.hosts.test_messages import hears, posts
 from tests.support.waiting import until

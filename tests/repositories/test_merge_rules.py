@@ -208,7 +208,7 @@ def test_a_signing_program_that_hangs_holds_up_only_its_merge(world, team):
 FULL_DISK = """
 import asyncio, os, subprocess, sys
 from pathlib import Path
-from graithd.workspaces.advancing import fast_forward
+from graithd.workspaces.fast_forward import fast_forward
 from graithd.workspaces.git import GitRunner
 from protocol.errors import GraithError
 

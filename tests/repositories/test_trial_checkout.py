@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from graithd.sandbox.guard import Guard
-from graithd.sandbox.terms import Terms
-from graithd.sessions.confinement import Confinement
-from graithd.sessions.records import Record
+from graithd.sandbox.protected_paths import Guard
+from graithd.sandbox.settings import Terms
+from graithd.state.records import Record
+from graithd.state.session_sandbox import Confinement
 from graithd.workspaces.git import GitRunner
 from graithd.workspaces.object_store import make_store, with_store
 from graithd.workspaces.repository import discover

@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 
 from graithd.sandbox.embedded import check_kernel
-from graithd.sandbox.terms import Terms
+from graithd.sandbox.settings import Terms
 from protocol.errors import GraithError
 from tests.support.box import SANDBOX, runner
 from tests.support.puppet import Probe

@@ -9,7 +9,7 @@ import pathlib, sys, time
 real_time, offset = time.time, pathlib.Path(sys.argv.pop(1))
 time.time = lambda: real_time() + float(offset.read_text())
 
-import graithd.sessions.records as records
+import graithd.state.records as records
 
 records.now = lambda: records.datetime.fromtimestamp(time.time(), records.UTC)
 

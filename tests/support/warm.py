@@ -23,7 +23,7 @@ COLD = bool(os.environ.get("COLD"))
 # What an attach imports, most of it in the background. Textual takes longer than the rest of most tests.
 SCREENS = ("gr.attach.loop", "gr.tui.overlays")
 DAEMON = ("graithd.program", "uvloop", "graithd.daemon")
-DAEMON += ("graithd.terminal.ghostty",) if importlib.util.find_spec("pyghostty") else ()
+DAEMON += ("graithd.terminal.screens.ghostty",) if importlib.util.find_spec("pyghostty") else ()
 _ENV = {"LANG": "C.UTF-8"}
 
 

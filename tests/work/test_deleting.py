@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from graithd.sessions.records import Record, now
-from graithd.sessions.registry import Registry
-from graithd.sessions.tree_watch import FEW, TreeWatch
+from graithd.state.git_status import FEW, TreeWatch
+from graithd.state.records import Record, now
+from graithd.state.registry import Registry
 from graithd.workspaces.workspace import Workspace
 from protocol.paths import Paths
 from tests.support.box import SANDBOX, Box, runner

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from graithd.sessions.relocation import relocate
+from graithd.state.environment_paths import relocate
 from graithd.workspaces.workspace import Repository, Workspace
 from protocol.paths import Paths
 from tests.support.box import SANDBOX, Box, runner

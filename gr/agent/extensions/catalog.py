@@ -15,7 +15,7 @@ from gr.agent.extensions.notebooks import Notebooks
 from gr.agent.extensions.shell_sandbox import ShellSandboxing
 from gr.agent.extensions.skills import Skills
 from gr.agent.extensions.web_search import WebSearching
-from gr.agent.run import Run
+from gr.agent.runtime import Run
 from gr.agent.tools.extension import Extension, Extensions
 
 # --bare leaves out what comes from the person's and the project's files, or starts their programs.

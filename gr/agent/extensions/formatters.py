@@ -6,7 +6,7 @@ from pathlib import Path
 from gr.agent.context.contents import fingerprint, read_bytes
 from gr.agent.history.entries import Call
 from gr.agent.programs import run_program
-from gr.agent.run import Run
+from gr.agent.runtime import Run
 from gr.agent.tools.base import Bench, Output
 from gr.agent.tools.extension import Extension
 from gr.agent.workspace import Workspace

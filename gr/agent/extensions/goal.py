@@ -15,7 +15,7 @@ from gr.agent.events import ToolEnd, ToolStart
 from gr.agent.history.conversation import Conversation
 from gr.agent.history.entries import Call, Message, Prompt
 from gr.agent.permissions.shell import parse
-from gr.agent.run import Run
+from gr.agent.runtime import Run
 from gr.agent.threads import in_thread
 from gr.agent.tools import shell
 from gr.agent.tools.base import Bench, Offer, Output, Tool

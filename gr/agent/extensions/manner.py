@@ -1,8 +1,8 @@
 """Holds the agent to the named agent that it is, and to its output style."""
 
-from gr.agent.library.personas import BUILD
-from gr.agent.library.shelves import named
-from gr.agent.run import Run
+from gr.agent.customization.named_agents import BUILD
+from gr.agent.customization.search_path import named
+from gr.agent.runtime import Run
 from gr.agent.tools.base import Bench
 from gr.agent.tools.extension import Extension
 from protocol.errors import GraithError

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from gr.agent.context.cells import Notebook
-from gr.agent.run import Run
+from gr.agent.runtime import Run
 from gr.agent.tools.base import Bench, Output, about
 from gr.agent.tools.changes import Changes
 from gr.agent.tools.editing import Editor

@@ -11,8 +11,8 @@ from typing import Annotated
 
 import msgspec
 
-from gr.agent.home import home
-from gr.agent.run import Run
+from gr.agent.data_dir import home
+from gr.agent.runtime import Run
 from gr.agent.threads import in_thread
 from gr.agent.tools import shell
 from gr.agent.tools.base import Bench, Offer, Output, Person, Tool

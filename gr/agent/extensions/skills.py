@@ -4,10 +4,10 @@ import re
 from itertools import islice
 from pathlib import Path
 
+from gr.agent.customization.markdown_file import Page
+from gr.agent.customization.search_path import SKILL, key_of, named
 from gr.agent.history.entries import Prompt
-from gr.agent.library.pages import Page
-from gr.agent.library.shelves import SKILL, key_of, named
-from gr.agent.run import Run
+from gr.agent.runtime import Run
 from gr.agent.tools.base import Bench, Offer, Output, Tool
 from gr.agent.tools.extension import Extension
 from gr.agent.workspace import files_below, real

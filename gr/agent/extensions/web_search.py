@@ -18,7 +18,7 @@ from gr.agent.history.entries import Prompt
 from gr.agent.models.exchange import Request
 from gr.agent.models.model import Model
 from gr.agent.permissions.policy import Access
-from gr.agent.run import Run
+from gr.agent.runtime import Run
 from gr.agent.tools.base import Bench, Output, Tool
 from gr.agent.tools.extension import Extension
 from gr.agent.tools.web import FETCH_TIME, body_of

@@ -13,10 +13,10 @@ from typing import NoReturn
 import msgspec
 
 from gr.agent import events
-from gr.agent.assembly import Assembly
 from gr.agent.budget import is_request
 from gr.agent.context.attachments import prompt_with_files
 from gr.agent.extensions.goal import Goals
+from gr.agent.factory import Assembly
 from gr.agent.history.conversation import Conversation
 from gr.agent.loop import Agent, Outcome
 from gr.agent.options import MAX_PROMPT, Options

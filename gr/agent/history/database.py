@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
-from gr.agent.home import locked
+from gr.agent.data_dir import locked
 from protocol.errors import GraithError
 from protocol.paths import tilde
 

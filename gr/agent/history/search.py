@@ -7,10 +7,10 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from gr.agent.data_dir import home
 from gr.agent.history import transcript
 from gr.agent.history.database import opened
 from gr.agent.history.entries import Prompt, Reply, Setup, storable
-from gr.agent.home import home
 from protocol.errors import GraithError
 
 LONGEST_QUERY = 500

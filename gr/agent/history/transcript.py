@@ -11,8 +11,8 @@ from typing import BinaryIO, NamedTuple
 
 import msgspec
 
+from gr.agent.data_dir import home, open_to_append
 from gr.agent.history.entries import FORMAT, VERSION, Entry, Prompt, Setup, Start
-from gr.agent.home import home, open_to_append
 from protocol.errors import GraithError
 from protocol.paths import tilde
 

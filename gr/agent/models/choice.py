@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from gr.agent.home import Saved, Versioned
+from gr.agent.data_dir import Saved, Versioned
 from protocol.config.load import nearest
 from protocol.config.providers import ALIASES, PROVIDERS, Provider
 from protocol.config.schema import Builtin, ModelSettings, ProviderSettings

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec.structs import replace
 
+from gr.agent.data_dir import open_to_append
 from gr.agent.events import Emit, MessageEnd, MessageStart, MessageUpdate, Notice, Retry, Thinking
 from gr.agent.history.entries import Reply, storable
-from gr.agent.home import open_to_append
 from gr.agent.models.choice import Choice
 from gr.agent.models.exchange import Answer, Listener, Request, Transient, Usage
 from gr.agent.threads import importing, in_thread
@@ -23,7 +23,7 @@ from protocol.config.schema import Builtin
 from protocol.errors import GraithError
 
 if TYPE_CHECKING:
-    from gr.agent.models.library.connection import Connection
+    from gr.agent.models.sdk.connection import Connection
 
 LONGEST_WAIT = 60.0
 HOSTED_WINDOW, LOCAL_WINDOW = 128_000, 32_000  # Where it is not known.
@@ -47,7 +47,7 @@ class Model:
 
     def load(self) -> "Connection":
         with importing:
-            from gr.agent.models.library.connection import Connection
+            from gr.agent.models.sdk.connection import Connection
 
             self._connection = self._connection or Connection(self.choice)
         return self._connection

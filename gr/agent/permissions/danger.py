@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from gr.agent.home import home
+from gr.agent.data_dir import home
 from gr.agent.permissions.shell import Line
 from gr.agent.workspace import real
 from protocol.paths import Paths

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from gr.agent.home import Saved, Versioned
+from gr.agent.data_dir import Saved, Versioned
 from gr.agent.permissions.rules import Rule
 from gr.agent.workspace import Workspace
 from protocol.config.schema import Builtin

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from gr.agent.home import home
+from gr.agent.data_dir import home
 from gr.agent.permissions.danger import Secrets, is_critical
 from gr.agent.permissions.grants import Grants
 from gr.agent.permissions.read_only import Reader

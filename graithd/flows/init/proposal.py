@@ -10,9 +10,9 @@ import tomlkit
 
 from graithd.flows.init import compiled, node, python
 from graithd.flows.init.sources import Recipe, Sources
-from graithd.sessions.project import NAME
-from graithd.workspaces.furnishing import INCLUDES
 from graithd.workspaces.git import GitRunner
+from graithd.workspaces.populate import INCLUDES
+from graithd.workspaces.repo_config import NAME
 from graithd.workspaces.workspace import Repository
 from protocol.errors import GraithError
 from protocol.messages.work import Proposal, ProposedFile

@@ -12,21 +12,21 @@ from graithd.flows.merge.check import Trials
 from graithd.flows.merge.commit import Committer
 from graithd.flows.merge.entries import Entries, Entry, Landing
 from graithd.keeper.processes import MARKER
+from graithd.sessions.commits import Work
 from graithd.sessions.delete import check_unshared, delete
-from graithd.sessions.fleet import Fleet, Notify
-from graithd.sessions.records import Record
+from graithd.sessions.restack import move_dependents
 from graithd.sessions.scripts import ScriptFailed
-from graithd.sessions.stacking import move_dependents
-from graithd.sessions.starting_point import fetch_base
-from graithd.sessions.unsaved import unsaved_work
-from graithd.sessions.work import Work
+from graithd.sessions.start_commit import fetch_base
+from graithd.sessions.unsaved_work import unsaved_work
+from graithd.state.fleet import Fleet, Notify
+from graithd.state.records import Record
 from graithd.workspaces import repository
-from graithd.workspaces.advancing import advance, check_can_advance, fast_forward
-from graithd.workspaces.combining import Conflict
 from graithd.workspaces.commit_hooks import HookRefused
 from graithd.workspaces.content import check_submodules_pushed, secure_content
+from graithd.workspaces.fast_forward import advance, check_can_advance, fast_forward
 from graithd.workspaces.git import GitError, GitRunner
-from graithd.workspaces.pushing import hooks_folder, push_branch
+from graithd.workspaces.merge import Conflict
+from graithd.workspaces.push import hooks_folder, push_branch
 from graithd.workspaces.repository import Base
 from protocol.environment import without_markers
 from protocol.errors import GraithError, from_os_error

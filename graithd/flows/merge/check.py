@@ -15,13 +15,13 @@ from graithd.cancelling import to_the_end
 from graithd.flows.merge.trial import Trial, finish_stale_trial
 from graithd.flows.merge.warm_copies import WarmCopies, WarmCopy
 from graithd.keeper.processes import MARKER, end_processes, started_since
-from graithd.sessions.fingerprint import lasting_variables
-from graithd.sessions.fleet import Fleet, Notify
-from graithd.sessions.project import Project
-from graithd.sessions.records import LastCheck, now
+from graithd.sessions.commits import Work
+from graithd.sessions.environment_fingerprint import lasting_variables
 from graithd.sessions.scripts import ScriptFailed
-from graithd.sessions.work import Work
+from graithd.state.fleet import Fleet, Notify
+from graithd.state.records import LastCheck, now
 from graithd.workspaces.git import GitRunner
+from graithd.workspaces.repo_config import Project
 from graithd.workspaces.setup_inputs import AccessWatch, Files, list_files
 from graithd.workspaces.trial_checkout import included_files, make_trial_checkout, move_trial_checkout
 from protocol.environment import without_markers

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from graithd.sessions.commits import Work
 from graithd.sessions.scripts import git_as_session
-from graithd.sessions.work import Work
 from graithd.workspaces.changes import TreeChanges
 from graithd.workspaces.commit_hooks import ALL_HOOKS, MESSAGE_HOOKS, CommitHooks, HookRefused
 from graithd.workspaces.file_tree import check_committable
 from graithd.workspaces.git import IDENTITY
 from graithd.workspaces.object_store import GitFolder
-from graithd.workspaces.pushing import hooks_folder
+from graithd.workspaces.push import hooks_folder
 from protocol.text import counted, listed
 
 MAX_SUBJECT = 72

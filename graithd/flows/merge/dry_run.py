@@ -1,14 +1,14 @@
 """`gr check`: the trial that a merge would run, without the merge."""
 
 from graithd.flows.merge.check import Trials
-from graithd.sessions.fleet import Fleet, Notify
-from graithd.sessions.project import NAME, trusted_project
-from graithd.sessions.records import Record
+from graithd.sessions.commits import Work
 from graithd.sessions.scripts import ScriptFailed
-from graithd.sessions.work import Work
-from graithd.workspaces.combining import Conflict
+from graithd.state.fleet import Fleet, Notify
+from graithd.state.records import Record
 from graithd.workspaces.content import check_submodules_pushed
 from graithd.workspaces.file_tree import check_committable
+from graithd.workspaces.merge import Conflict
+from graithd.workspaces.repo_config import NAME, trusted_project
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.messages.sessions import Environment

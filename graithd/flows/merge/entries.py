@@ -7,11 +7,11 @@ from pathlib import Path
 
 import msgspec
 
-from graithd.sessions.fingerprint import Fingerprint
-from graithd.sessions.project import Project
-from graithd.sessions.state_file import read_versioned, write_atomically
+from graithd.sessions.environment_fingerprint import Fingerprint
 from graithd.workspaces.changes import TreeChanges
+from graithd.workspaces.repo_config import Project
 from protocol.errors import GraithError
+from protocol.files import read_versioned, write_atomically
 from protocol.messages.work import EntryState, MergeResult, Method
 
 FORMAT = "graith-queue"

@@ -1,10 +1,10 @@
 """`gr merge --hand-back`: telling the agent why its merge failed, and seeing when it has mended that."""
 
 from graithd.flows.merge.entries import Entry
-from graithd.sessions import mail
-from graithd.sessions.fleet import Fleet
-from graithd.sessions.records import Record
-from graithd.sessions.work import Work
+from graithd.flows.messages import send
+from graithd.sessions.commits import Work
+from graithd.state.fleet import Fleet
+from graithd.state.records import Record
 from graithd.workspaces.repository import current_base
 from protocol.errors import GraithError
 
@@ -28,7 +28,7 @@ async def hand_back(fleet: Fleet, entry: Entry) -> None:
         text += " It is then tried again."
         if result.output:
             text += f"\n\nThe end of its output:\n{result.output}"
-        await mail.tell(fleet, record, text)
+        await send.tell(fleet, record, text)
     except (GraithError, OSError) as error:
         result.message += f"; not handed back: {error}"
     else:

@@ -13,11 +13,11 @@ from graithd.flows.merge.check import Trials
 from graithd.flows.merge.entries import Entries, Entry, Options
 from graithd.flows.merge.hand_back import hand_back, still_needed
 from graithd.keeper.processes import end_processes, started_since
-from graithd.sessions.fingerprint import Fingerprint, fingerprint_key
-from graithd.sessions.fleet import Fleet, Notify
-from graithd.sessions.project import NAME, Project, trusted_project
-from graithd.sessions.records import Record, now
-from graithd.sessions.work import Work
+from graithd.sessions.commits import Work
+from graithd.sessions.environment_fingerprint import Fingerprint, fingerprint_key
+from graithd.state.fleet import Fleet, Notify
+from graithd.state.records import Record, now
+from graithd.workspaces.repo_config import NAME, Project, trusted_project
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.messages.messaging import HUMAN

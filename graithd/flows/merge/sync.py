@@ -4,17 +4,17 @@ import time
 
 from graithd.cancelling import to_the_end
 from graithd.flows.merge.commit import Committer
-from graithd.sessions import mail
-from graithd.sessions.environment import git_marker, session_git
-from graithd.sessions.fleet import Fleet, Notify
-from graithd.sessions.records import Record
-from graithd.sessions.starting_point import fetch_base
-from graithd.sessions.work import Work
-from graithd.workspaces.advancing import fast_forward
-from graithd.workspaces.combining import Conflict
+from graithd.flows.messages import send
+from graithd.sessions.commits import Work
+from graithd.sessions.start_commit import fetch_base
+from graithd.state.environment import git_marker, session_git
+from graithd.state.fleet import Fleet, Notify
+from graithd.state.records import Record
 from graithd.workspaces.commit_hooks import HookRefused
+from graithd.workspaces.fast_forward import fast_forward
 from graithd.workspaces.git import GitError, Step
 from graithd.workspaces.git_dir import GitDir
+from graithd.workspaces.merge import Conflict
 from graithd.workspaces.repository import Base, current_base
 from graithd.workspaces.reverts import undo_reverts
 from graithd.workspaces.submodules import read_submodules
@@ -51,7 +51,7 @@ async def sync(fleet: Fleet, request: Sync, notify: Notify) -> Synced:
             if request.hand_back:
                 text = f"{base.branch} could not be merged into your work: {conflict.message}."
                 way = f"Merge in your local `{await work.name_in_session(base)}`, and commit."
-                await mail.tell(fleet, record, f"{text} {way}")
+                await send.tell(fleet, record, f"{text} {way}")
             return Synced(
                 record.name,
                 "conflict",

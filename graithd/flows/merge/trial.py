@@ -10,16 +10,16 @@ import msgspec
 from msgspec.structs import replace
 
 from graithd.keeper.processes import end_processes
-from graithd.sessions.fleet import Fleet, Notify
-from graithd.sessions.project import Project
-from graithd.sessions.records import Record
 from graithd.sessions.scripts import ScriptFailed, Scripts
-from graithd.sessions.state_file import write_atomically
-from graithd.sessions.tmp_folders import tmp_folder
+from graithd.state.fleet import Fleet, Notify
+from graithd.state.records import Record
+from graithd.state.tmp_folders import tmp_folder
+from graithd.workspaces.repo_config import Project
 from graithd.workspaces.trial_checkout import TRIAL_BRANCH
 from graithd.workspaces.workspace import Workspace, remove_tree
 from protocol.config.schema import Duration
 from protocol.errors import GraithError
+from protocol.files import write_atomically
 from protocol.messages import Notice
 from protocol.paths import Paths
 

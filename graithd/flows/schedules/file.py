@@ -8,9 +8,9 @@ import msgspec
 from msgspec.structs import replace
 
 from graithd.flows.schedules.cron import Cron, zone_of
-from graithd.sessions.fingerprint import Fingerprint
-from graithd.sessions.state_file import read_versioned, write_atomically
+from graithd.sessions.environment_fingerprint import Fingerprint
 from protocol.errors import GraithError
+from protocol.files import read_versioned, write_atomically
 from protocol.messages.schedules import Plan, Run
 
 FORMAT = "graith-schedules"

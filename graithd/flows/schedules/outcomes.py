@@ -5,9 +5,9 @@ import time
 from msgspec.structs import replace
 
 from graithd.agents.activity import AT_PROMPT, DIALOGS
-from graithd.sessions.fleet import Fleet
-from graithd.sessions.monitor import FIRST_TURN_TIME
-from graithd.sessions.records import Record, now
+from graithd.state.agent_status.monitor import FIRST_TURN_TIME
+from graithd.state.fleet import Fleet
+from graithd.state.records import Record, now
 from protocol.messages.schedules import Outcome, Run
 
 

@@ -5,9 +5,9 @@ import contextlib
 from collections.abc import Collection
 
 from graithd.flows.schedules.outcomes import was_resumed
-from graithd.sessions.fleet import Fleet
-from graithd.sessions.state_file import write_atomically
-from graithd.terminal.reading import read_output
+from graithd.state.fleet import Fleet
+from graithd.terminal.read_output import read_output
+from protocol.files import write_atomically
 from protocol.messages.schedules import Run
 from protocol.messages.terminal import ReadOutput
 

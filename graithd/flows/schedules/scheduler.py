@@ -14,13 +14,13 @@ from msgspec.structs import replace
 from graithd.flows.schedules.cron import MOST_COUNTED, was_corrected, were_missed
 from graithd.flows.schedules.file import Entry
 from graithd.flows.schedules.outcomes import ended, obstacle, sessions_of, time_left
-from graithd.flows.schedules.tidying import Tidying, put_to_sleep
-from graithd.flows.schedules.timetable import Timetable, owner
+from graithd.flows.schedules.retention import Tidying, put_to_sleep
+from graithd.flows.schedules.store import Timetable, owner
 from graithd.sessions.create import create
-from graithd.sessions.fleet import Fleet, Notify
-from graithd.sessions.records import now
-from graithd.sessions.registry import Changes
 from graithd.sessions.setup import end_setup
+from graithd.state.fleet import Fleet, Notify
+from graithd.state.records import now
+from graithd.state.registry import Changes
 from protocol.durations import exact_duration
 from protocol.errors import GraithError, from_os_error
 from protocol.messages import Notice

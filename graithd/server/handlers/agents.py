@@ -2,9 +2,9 @@ from msgspec.structs import replace
 
 from graithd.agents.launch import installed_agents
 from graithd.server.routing import Call, handles
-from graithd.sessions import deciding, driving, hooks
+from graithd.sessions import approve, hooks, send_keys
 from graithd.sessions.create import check_budget
-from graithd.sessions.views import view
+from graithd.state.session_view import view
 from protocol.messages import Done, Notice
 from protocol.messages import agents as wire
 from protocol.messages.hooks import Hook, HookReply
@@ -21,12 +21,12 @@ async def hook(call: Call, request: Hook) -> HookReply:
 
 @handles(wire.ListApprovals)
 async def list_approvals(call: Call, request: wire.ListApprovals) -> wire.Approvals:
-    return wire.Approvals(deciding.waiting(call.fleet))
+    return wire.Approvals(approve.waiting(call.fleet))
 
 
 @handles(wire.Decide)
 async def decide(call: Call, request: wire.Decide) -> wire.Approval:
-    return deciding.decide(call.fleet, request, call.peer.send)
+    return approve.decide(call.fleet, request, call.peer.send)
 
 
 @handles(wire.ListAgents)
@@ -38,7 +38,7 @@ async def list_agents(call: Call, request: wire.ListAgents) -> wire.AgentNames:
 async def interrupt(call: Call, request: wire.Interrupt) -> Session:
     record = call.fleet.registry.find(request.session)
     if not record.asleep:
-        await driving.interrupt(call.fleet, record, call.caller)
+        await send_keys.interrupt(call.fleet, record, call.caller)
     return view(call.fleet, record.id)
 
 

@@ -1,8 +1,8 @@
 import logging
 import os
 
-from graithd.flows.housekeeping import sweep
-from graithd.flows.linking import relink
+from graithd.flows.messages.nats_start import relink
+from graithd.flows.retention import sweep
 from graithd.server.routing import Call, handles
 from protocol import __version__
 from protocol.errors import GraithError

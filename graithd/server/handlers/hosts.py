@@ -5,7 +5,7 @@ import psutil
 
 from graithd.server.routing import Call, handles
 from graithd.sessions.fetch import export_work, fetch
-from graithd.sessions.views import view
+from graithd.state.session_view import view
 from graithd.workspaces.object_store import make_store
 from graithd.workspaces.workspace import remove_tree
 from protocol.messages.hosts import Fetch, Fetched, GetMachine, Machine, Snapshot, TakeSnapshot

@@ -1,8 +1,9 @@
 import asyncio
 
+from graithd.flows.messages import announce
+from graithd.flows.messages import send as mail
 from graithd.messaging.store import Query
 from graithd.server.routing import Call, handles
-from graithd.sessions import courier, mail
 from protocol.errors import GraithError
 from protocol.messages import Done, Notice
 from protocol.messages.messaging import (
@@ -67,7 +68,7 @@ async def read(call: Call, request: ReadPosts) -> Posts:
 @handles(AwaitMail, waits=True)
 async def await_mail(call: Call, request: AwaitMail) -> Done:
     assert call.caller
-    await courier.await_mail(call.fleet, call.fleet.registry.records[call.caller])
+    await announce.await_mail(call.fleet, call.fleet.registry.records[call.caller])
     return Done()
 
 

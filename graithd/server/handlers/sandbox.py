@@ -1,8 +1,8 @@
 import os
 
+from graithd.flows import sandbox_explain, sandbox_offer
 from graithd.server.routing import Call, handles
-from graithd.sessions import explaining, offering
-from graithd.sessions.environment import agent_variables, tree_variables
+from graithd.state.environment import agent_variables, tree_variables
 from protocol.environment import without_markers
 from protocol.messages import Done
 from protocol.messages import sandbox as wire
@@ -11,13 +11,13 @@ from protocol.messages import sandbox as wire
 @handles(wire.AskSandbox)
 async def ask(call: Call, request: wire.AskSandbox) -> wire.Verdict:
     call.warn_of_stale_config()
-    return await explaining.ask(call.fleet, request, call.peer.send)
+    return await sandbox_explain.ask(call.fleet, request, call.peer.send)
 
 
 @handles(wire.GetProfile)
 async def get_profile(call: Call, request: wire.GetProfile) -> wire.Profile:
     call.warn_of_stale_config()
-    return wire.Profile(await explaining.profile(call.fleet, request, call.peer.send))
+    return wire.Profile(await sandbox_explain.profile(call.fleet, request, call.peer.send))
 
 
 @handles(wire.GetShell)
@@ -44,11 +44,11 @@ async def get_shell(call: Call, request: wire.GetShell) -> wire.ShellCommand:
 
 @handles(wire.GetSandboxOffer)
 async def get_offer(call: Call, request: wire.GetSandboxOffer) -> wire.SandboxOffer:
-    due = await offering.is_due(call.fleet, request.agent, request.environment.decoded())
+    due = await sandbox_offer.is_due(call.fleet, request.agent, request.environment.decoded())
     return wire.SandboxOffer(str(call.fleet.settings.path) if due else None)
 
 
 @handles(wire.AnswerSandboxOffer)
 async def answer_offer(call: Call, request: wire.AnswerSandboxOffer) -> Done:
-    offering.answer(call.fleet, request.accept)
+    sandbox_offer.answer(call.fleet, request.accept)
     return Done()

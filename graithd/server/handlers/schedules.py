@@ -1,7 +1,7 @@
 from msgspec.structs import replace
 
 from graithd.server.routing import Call, handles
-from graithd.sessions.views import view
+from graithd.state.session_view import view
 from protocol.messages import Done, Notice
 from protocol.messages import schedules as wire
 from protocol.messages.sessions import Session

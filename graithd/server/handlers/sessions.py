@@ -2,11 +2,11 @@ import asyncio
 from pathlib import Path
 
 from graithd.server.routing import Call, handles
-from graithd.sessions import create, delete, fork, naming, restart, setup, stop
-from graithd.sessions.environment import session_git
-from graithd.sessions.records import Record
+from graithd.sessions import create, delete, fork, rename, restart, setup, stop
 from graithd.sessions.repository_moves import follow_repository
-from graithd.sessions.views import view
+from graithd.state.environment import session_git
+from graithd.state.records import Record
+from graithd.state.session_view import view
 from graithd.workspaces.repository import discover
 from protocol.errors import GraithError
 from protocol.messages import Done, Notice
@@ -187,12 +187,12 @@ async def follow_moves(call: Call, request: wire.FollowMoves) -> Done:
 @handles(wire.Rename)
 async def rename_session(call: Call, request: wire.Rename) -> Session:
     record = call.fleet.registry.find(request.session)
-    await naming.rename(call.fleet, record, request.name)
+    await rename.rename(call.fleet, record, request.name)
     return view(call.fleet, record.id)
 
 
 @handles(wire.SetSummary)
 async def set_summary(call: Call, request: wire.SetSummary) -> Session:
     record = call.fleet.registry.find(request.session)
-    await naming.set_summary(call.fleet, record, request.text, request.ttl)
+    await rename.set_summary(call.fleet, record, request.text, request.ttl)
     return view(call.fleet, record.id)

@@ -1,13 +1,13 @@
 import contextlib
 
 from graithd.server.routing import Call, handles
-from graithd.sessions import driving
-from graithd.sessions.environment import follow_ssh_agent
+from graithd.sessions import send_keys
 from graithd.sessions.restart import wake
-from graithd.sessions.views import view
-from graithd.terminal.audience import Viewer
+from graithd.state.environment import follow_ssh_agent
+from graithd.state.session_view import view
 from graithd.terminal.layout import Layout
-from graithd.terminal.reading import read_output
+from graithd.terminal.read_output import read_output
+from graithd.terminal.viewers import Viewer
 from protocol.errors import GraithError
 from protocol.messages import Done, Message
 from protocol.messages.sessions import Colors
@@ -113,7 +113,7 @@ async def detach(call: Call, request: Detach) -> Done:
 
 @handles(TypeText)
 async def type_text(call: Call, request: TypeText) -> Done:
-    await driving.type_text(call.fleet, call.fleet.registry.find(request.session), request, call.caller)
+    await send_keys.type_text(call.fleet, call.fleet.registry.find(request.session), request, call.caller)
     return Done()
 
 

@@ -2,10 +2,11 @@ import asyncio
 import contextlib
 from collections.abc import AsyncGenerator
 
+from graithd.flows.messages import send
+from graithd.flows.resource_usage import follow_loads
 from graithd.server.routing import Call, handles
-from graithd.sessions import deciding, mail
-from graithd.sessions.loads import follow_loads
-from graithd.terminal.reading import follow_screen
+from graithd.sessions import approve
+from graithd.terminal.read_output import follow_screen
 from protocol.messages import Done, Message
 from protocol.messages import watching as wire
 from protocol.messages.agents import Approvals
@@ -39,7 +40,7 @@ async def watch_approvals(call: Call, request: wire.WatchApprovals) -> Done:
     async def states() -> AsyncGenerator[Approvals, None]:
         with call.fleet.registry.subscribe() as changes:
             while True:
-                yield Approvals(deciding.waiting(call.fleet))
+                yield Approvals(approve.waiting(call.fleet))
                 await changes.take()
 
     return await _send_changes(call, states())
@@ -51,7 +52,7 @@ async def watch_traffic(call: Call, request: wire.WatchTraffic) -> Done:
         with call.fleet.journal.subscribe() as backlog:
             while True:
                 backlog.clear()
-                yield wire.Traffic(await mail.latest(call.fleet))
+                yield wire.Traffic(await send.latest(call.fleet))
                 await asyncio.sleep(TRAFFIC_PAUSE)
                 while (await backlog.take()).type != "message":
                     pass

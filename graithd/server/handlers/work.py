@@ -1,13 +1,13 @@
 import os
 from pathlib import Path
 
-from graithd.flows import reviewing
+from graithd.flows.merge import review
+from graithd.flows.merge.conflicts import Contact
 from graithd.flows.merge.dry_run import check_session
 from graithd.flows.merge.sync import sync
-from graithd.flows.radar import Contact
 from graithd.server.routing import Call, handles
-from graithd.sessions import project
-from graithd.sessions.environment import session_git
+from graithd.state.environment import session_git
+from graithd.workspaces import repo_config
 from graithd.workspaces.repository import discover
 from graithd.workspaces.workspace import Repository
 from protocol.messages import Done, Notice
@@ -19,7 +19,7 @@ CHUNK = 1 << 20
 
 @handles(wire.Trust)
 async def trust(call: Call, request: wire.Trust) -> wire.Trusted:
-    return project.trust(call.fleet.paths, await _repository_at(call, request.folder), request.trusted)
+    return repo_config.trust(call.fleet.paths, await _repository_at(call, request.folder), request.trusted)
 
 
 @handles(wire.ProposeProject)
@@ -56,7 +56,7 @@ async def find_conflicts(call: Call, request: wire.FindConflicts) -> wire.Confli
 
 @handles(wire.ReadDiff, waits=True)
 async def read_diff(call: Call, request: wire.ReadDiff) -> Done:
-    changes, patch = await reviewing.read_diff(
+    changes, patch = await review.read_diff(
         call.fleet, call.fleet.registry.find(request.session), request.patch
     )
     call.peer.send(changes)
@@ -111,14 +111,14 @@ async def sync_session(call: Call, request: wire.Sync) -> wire.Synced:
 
 @handles(wire.GetHead, waits=True)
 async def get_head(call: Call, request: wire.GetHead) -> wire.Head:
-    return await reviewing.head_of(call.fleet, call.fleet.registry.find(request.session), call.peer.send)
+    return await review.head_of(call.fleet, call.fleet.registry.find(request.session), call.peer.send)
 
 
 @handles(wire.Prune)
 async def prune(call: Call, request: wire.Prune) -> Sessions:
-    return Sessions(await reviewing.prune(call.fleet, request, call.peer.send))
+    return Sessions(await review.prune(call.fleet, request, call.peer.send))
 
 
 @handles(wire.Compare, waits=True)
 async def compare(call: Call, request: wire.Compare) -> wire.Comparison:
-    return wire.Comparison(await reviewing.compare(call.fleet, call.trials, request, call.peer.send))
+    return wire.Comparison(await review.compare(call.fleet, call.trials, request, call.peer.send))

@@ -5,7 +5,7 @@ import functools
 from typing import TYPE_CHECKING
 
 from gr.agent.history.entries import Prompt
-from gr.agent.run import Run
+from gr.agent.runtime import Run
 from gr.agent.threads import in_thread
 from gr.agent.tools.base import Bench
 from gr.agent.tools.extension import Extension, Review

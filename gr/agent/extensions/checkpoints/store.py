@@ -13,11 +13,11 @@ from contextlib import AbstractContextManager
 from hashlib import sha256
 from typing import NamedTuple
 
+from gr.agent.data_dir import home
 from gr.agent.extensions.checkpoints.blobs import Blobs, digest_of
 from gr.agent.extensions.checkpoints.tree import Listed, Tree
 from gr.agent.history import transcript
 from gr.agent.history.database import opened, remove_unused
-from gr.agent.home import home
 from protocol.errors import GraithError
 
 KEPT_DAYS, MOST_KEPT = 14, 200

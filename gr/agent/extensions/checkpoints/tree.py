@@ -9,8 +9,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from gr.agent.data_dir import home
 from gr.agent.extensions.checkpoints.blobs import committed
-from gr.agent.home import home
 from gr.agent.workspace import Workspace, git, real
 from protocol.errors import GraithError
 from protocol.paths import tilde

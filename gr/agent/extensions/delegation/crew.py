@@ -4,8 +4,8 @@ import asyncio
 from dataclasses import dataclass
 from typing import Literal
 
-from gr.agent.library.personas import Persona
-from gr.agent.run import Run
+from gr.agent.customization.named_agents import Persona
+from gr.agent.runtime import Run
 from gr.agent.tools.base import Bench, Output
 from gr.agent.tools.extension import Extension
 from protocol.errors import GraithError, from_os_error

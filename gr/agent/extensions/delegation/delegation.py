@@ -8,6 +8,8 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta
 
+from gr.agent.customization.named_agents import Persona
+from gr.agent.customization.search_path import named
 from gr.agent.extensions.delegation import daemon, orders, trees, workers
 from gr.agent.extensions.delegation.crew import Crew, Member
 from gr.agent.extensions.delegation.reports import Report, tell
@@ -15,10 +17,8 @@ from gr.agent.extensions.delegation.subagents import Subagent
 from gr.agent.extensions.delegation.taking import TakeWork
 from gr.agent.extensions.delegation.workers import Worker
 from gr.agent.history.entries import Prompt
-from gr.agent.library.personas import Persona
-from gr.agent.library.shelves import named
 from gr.agent.permissions.policy import Access
-from gr.agent.run import Run
+from gr.agent.runtime import Run
 from gr.agent.threads import in_thread
 from gr.agent.tools.base import Bench, Offer, Output, Person, Tool, about
 from gr.agent.tools.catalog import offer

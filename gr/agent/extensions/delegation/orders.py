@@ -2,7 +2,7 @@
 
 import msgspec
 
-from gr.agent.library.personas import Persona
+from gr.agent.customization.named_agents import Persona
 from gr.agent.options import Options
 from protocol.config.schema import Budget, Duration, Effort, PermissionMode, ShellSandbox
 from protocol.errors import GraithError

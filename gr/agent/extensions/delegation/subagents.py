@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from gr.agent import events
 from gr.agent.budget import Meter
-from gr.agent.calls import Calls
 from gr.agent.context.instructions import Instructions
 from gr.agent.extensions.delegation.crew import Member
 from gr.agent.extensions.lsp.servers import LanguageServers
@@ -19,6 +18,7 @@ from gr.agent.history.entries import Prompt
 from gr.agent.loop import Agent
 from gr.agent.models.choice import Choice
 from gr.agent.models.exchange import Usage
+from gr.agent.tool_runner import Calls
 from gr.agent.tools import reading, searching, shell, web
 from gr.agent.tools.base import Bench, Tool
 from gr.agent.tools.extension import Extension, Extensions

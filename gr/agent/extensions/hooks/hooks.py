@@ -17,7 +17,7 @@ from gr.agent.extensions.hooks.table import Hook, hooks_of
 from gr.agent.history.conversation import Conversation
 from gr.agent.history.entries import Call, Prompt
 from gr.agent.permissions.policy import Verdict
-from gr.agent.run import Run
+from gr.agent.runtime import Run
 from gr.agent.tools.base import Bench, Output, Proposal
 from gr.agent.tools.extension import Extension, Review
 from protocol.errors import GraithError

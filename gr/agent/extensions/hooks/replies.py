@@ -8,7 +8,7 @@ import msgspec
 
 from gr.agent.extensions.hooks.table import Hook
 from gr.agent.programs import Finished, run_program
-from gr.agent.run import Run
+from gr.agent.runtime import Run
 from protocol.errors import GraithError
 
 BLOCKING = 2

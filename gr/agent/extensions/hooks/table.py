@@ -8,11 +8,11 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
-from gr.agent.library.personas import OUR_TOOLS
-from gr.agent.library.plugins import ROOT, read_json
+from gr.agent.customization.named_agents import OUR_TOOLS
+from gr.agent.customization.plugins import ROOT, read_json
 from gr.agent.permissions.rules import Rule
 from gr.agent.permissions.shell import parse
-from gr.agent.run import Run
+from gr.agent.runtime import Run
 from protocol.config.load import nearest
 from protocol.config.schema import HookGroup
 from protocol.errors import GraithError

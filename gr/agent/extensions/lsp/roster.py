@@ -11,7 +11,7 @@ from gr.agent.extensions.lsp.findings import Findings
 from gr.agent.extensions.lsp.server import Server
 from gr.agent.extensions.lsp.shapes import ERROR, Diagnostic
 from gr.agent.extensions.lsp.specs import specs
-from gr.agent.run import Run
+from gr.agent.runtime import Run
 from gr.agent.tools.base import Bench
 from gr.agent.workspace import real
 from protocol.errors import GraithError

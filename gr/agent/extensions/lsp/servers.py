@@ -7,7 +7,7 @@ from gr.agent.extensions.lsp.rename import LspRename
 from gr.agent.extensions.lsp.roster import Roster
 from gr.agent.extensions.lsp.tools import Lsp, StartLanguageServer
 from gr.agent.history.entries import Call
-from gr.agent.run import Run
+from gr.agent.runtime import Run
 from gr.agent.tools.base import Bench, Offer, Output
 from gr.agent.tools.catalog import offer
 from gr.agent.tools.extension import Extension, Review

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from gr.agent.library.plugins import ROOT, Plugin, read_json
+from gr.agent.customization.plugins import ROOT, Plugin, read_json
 from protocol.config.load import nearest
 from protocol.config.schema import LanguageServer
 from protocol.errors import GraithError

@@ -11,10 +11,10 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from gr.agent.customization.plugins import ROOT, read_json
+from gr.agent.data_dir import Saved, Versioned
 from gr.agent.extensions.mcp.names import prefix_of
-from gr.agent.home import Saved, Versioned
-from gr.agent.library.plugins import ROOT, read_json
-from gr.agent.run import Run
+from gr.agent.runtime import Run
 from protocol.config.schema import Duration, McpServer
 from protocol.errors import GraithError
 from protocol.paths import tilde

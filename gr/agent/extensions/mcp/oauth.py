@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import msgspec
 from mcp.client import oauth
 
-from gr.agent.home import Saved, Versioned
+from gr.agent.data_dir import Saved, Versioned
 from gr.agent.threads import in_thread
 
 # For a client that a person registers. Many servers compare the port too, so it cannot be any free one.

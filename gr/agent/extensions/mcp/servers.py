@@ -6,7 +6,7 @@ import contextlib
 from gr.agent.extensions.mcp.definitions import definitions
 from gr.agent.extensions.mcp.names import prefix_of
 from gr.agent.extensions.mcp.server import Server
-from gr.agent.run import Run
+from gr.agent.runtime import Run
 from gr.agent.tools.base import Bench, Offer
 from gr.agent.tools.extension import Extension
 from protocol.text import counted

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from gr.agent.extensions.memory.notebook import Notebook, shelf
 from gr.agent.permissions.policy import Access
-from gr.agent.run import Run
+from gr.agent.runtime import Run
 from gr.agent.tools.base import Bench, Output, Tool, about
 from gr.agent.tools.extension import Extension
 

@@ -7,8 +7,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from gr.agent.data_dir import home, locked, write_whole
 from gr.agent.history.entries import storable
-from gr.agent.home import home, locked, write_whole
 from protocol.config.load import nearest
 from protocol.errors import GraithError
 

@@ -8,7 +8,7 @@ from acp import schema
 
 from gr.agent.loop import Agent
 from gr.agent.models import choice
-from gr.agent.run import Run
+from gr.agent.runtime import Run
 from protocol.config.providers import PROVIDERS
 from protocol.config.schema import Builtin, Effort, PermissionMode
 from protocol.errors import GraithError

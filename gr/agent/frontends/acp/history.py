@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 
 from acp import schema
 
+from gr.agent.data_dir import home
 from gr.agent.history import transcript
 from gr.agent.history.entries import Prompt, Setup
-from gr.agent.home import home
 from protocol.errors import GraithError
 
 

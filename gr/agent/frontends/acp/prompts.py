@@ -8,10 +8,10 @@ from acp import schema
 
 from gr.agent.context.attachments import LARGEST_ATTACHMENT, MOST_IMAGES, prompt_with_files
 from gr.agent.context.contents import as_image
+from gr.agent.customization.markdown_file import Page
+from gr.agent.customization.search_path import Library
 from gr.agent.events import Notice
 from gr.agent.history.entries import Image, Prompt
-from gr.agent.library.pages import Page
-from gr.agent.library.shelves import Library
 from gr.agent.loop import Agent
 from gr.agent.options import MAX_PROMPT
 from gr.agent.permissions.policy import Access
@@ -48,7 +48,7 @@ def refuse_terminal_commands(prompt: Prompt, library: Library) -> None:
     """Sent on, `/sandbox on` or `/clear` could get a reply that sounds as if it had been done."""
     first = prompt.text.split(maxsplit=1)[0]
     if first.startswith("/") and first[1:] not in library.typeable:
-        from gr.agent.frontends import commands
+        from gr.agent.frontends.repl import commands
 
         if first[1:] in commands.every():
             raise GraithError("usage", f"{first} is not available in an editor", "use it in `gr agent`")

@@ -6,7 +6,7 @@ import gc
 
 from acp import schema
 
-from gr.agent.assembly import Assembly
+from gr.agent.factory import Assembly
 from gr.agent.frontends.acp import choices, prompts
 from gr.agent.frontends.acp.asking import Asking
 from gr.agent.frontends.acp.line import Line

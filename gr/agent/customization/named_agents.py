@@ -1,0 +1,89 @@
+"""Named agents: a prompt, a model and a set of tools. They narrow what is permitted, and never widen it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from gr.agent.customization.markdown_file import Page
+from gr.agent.permissions.rules import FAMILIES, Rule, split_rules
+from protocol.errors import GraithError
+
+# By the names that Claude Code has, or had.
+OUR_TOOLS = {
+    "Agent": "Task",
+    "BashOutput": "ReadOutput",
+    "KillBash": "StopJob",
+    "KillShell": "StopJob",
+    "LSP": "Lsp",
+}
+_COMES_WITH = {"TakeWork": "Task", "ReadOutput": "Bash", "StopJob": "Bash"}
+_WRITERS = *FAMILIES[1], "Bash", "*", "mcp__"
+_CLAUDES = "inherit", "haiku", "sonnet", "opus", "fable"  # Claude Code's words, and no provider's models.
+
+
+@dataclass(frozen=True)
+class Persona:
+    name: str
+    description: str
+    prompt: str = ""
+    model: str = ""
+    read_only: bool = False
+    tools: tuple[str, ...] = ()  # Empty is all of them.
+    max_turns: int = 0
+    path: Path | None = None
+    withheld: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, page: Page) -> "Persona":
+        tools, withheld = _tools(page.text("tools")), _tools(page.text("disallowedTools"))
+        writes = not tools or any(each.startswith(_WRITERS) for each in tools)
+        writes = writes and page.text("permissionMode") != "plan"
+        access = page.text("access") or ("full" if writes else "read-only")
+        turns, model = page.text("max_turns") or page.text("maxTurns") or "0", page.text("model")
+        if access not in ("full", "read-only"):
+            raise GraithError("invalid", f"its access is {access!r}, and not full or read-only")
+        if not turns.isdecimal():
+            raise GraithError("invalid", f"its max_turns is {turns!r}, and not a number")
+        return cls(
+            page.name,
+            page.description,
+            page.body,
+            model="" if model.removesuffix("[1m]") in _CLAUDES else model,
+            read_only=access != "full",
+            tools=tools,
+            max_turns=int(turns),
+            path=page.path,
+            withheld=withheld,
+        )
+
+    def admits(self, tool: str) -> bool:
+        if self.read_only and tool in FAMILIES[1]:
+            return False
+        if any(Rule(each).denies_all_of(tool) for each in self.withheld):
+            return False
+        names = tool, _COMES_WITH.get(tool, tool)
+        return not self.tools or any(Rule(each).allows_all_of(name) for each in self.tools for name in names)
+
+
+def _tools(listed: str) -> tuple[str, ...]:
+    """Without their patterns."""
+    names = (Rule.parse(each.partition("(")[0]).tool for each in split_rules(listed))
+    return tuple(OUR_TOOLS.get(name, name) for name in names)
+
+
+BUILD = Persona("build", "Reads, edits and runs commands.")
+OWN = [
+    BUILD,
+    Persona(
+        "plan",
+        "Only reads, and works out how to do something.",
+        "Study the code, and answer with a plan: the steps, the files that each touches, and the risks.",
+        read_only=True,
+    ),
+    Persona(
+        "explore",
+        "Only searches and reads, to answer a question about code.",
+        "Find the answer with as few reads as will do. Give it briefly, with each place as path:line.",
+        read_only=True,
+        tools=("Read", "Glob", "Grep", "Bash", "Lsp"),
+    ),
+]

@@ -1,0 +1,167 @@
+"""Finds the pages of each kind. Of two with one name, the nearer to the working folder counts."""
+
+import functools
+import os
+import re
+from collections.abc import Callable, Container, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from gr.agent.customization import named_agents as personas
+from gr.agent.customization.markdown_file import Page
+from gr.agent.customization.named_agents import Persona
+from gr.agent.customization.plugins import ROOT, Plugin, plugins
+from gr.agent.options import Options
+from gr.agent.workspace import Workspace, real
+from protocol.config.load import nearest
+from protocol.errors import GraithError
+from protocol.paths import default_config, tilde
+
+MOST_PAGES = 500  # On one shelf.
+SKILL = "SKILL.md"
+
+_NESTED = ["*.md", "*/*.md", "*/*/*.md"]
+_STYLES = {
+    "default": "",
+    "concise": "Answer in as few words as will do, with no preamble and no summary of what you did.",
+    "explanatory": "As you work, explain why you chose each approach, and what is worth knowing of the code.",
+}
+_Item = TypeVar("_Item")
+
+
+class Shelf(NamedTuple):
+    folder: Path
+    boundary: Path = Path("/")  # A repository's links must not lead out of it.
+    plugin: Plugin | None = None
+
+
+class Library:
+    """Nothing is read until it is asked for. A file that is faulty is left out, with a warning."""
+
+    def __init__(
+        self,
+        options: Options,
+        workspace: Workspace,
+        concealed: Callable[[str], bool],
+        warn: Callable[[str], None],
+    ) -> None:
+        self._options = options
+        self._workspace = workspace
+        self._concealed = concealed
+        self._warn = warn
+
+    @functools.cached_property
+    def plugins(self) -> list[Plugin]:
+        return [] if self._options.bare else plugins(self._options.settings.plugins, self._warn)
+
+    @functools.cached_property
+    def skills(self) -> dict[str, Page]:
+        named = [] if self._options.bare else self._options.settings.skill_dirs
+        shelves = [*self._shelves("skills"), *(Shelf(self._workspace.path(name)) for name in named)]
+        return self._found(shelves, [f"*/{SKILL}", "*.md"], lambda page: page)
+
+    @functools.cached_property
+    def commands(self) -> dict[str, Page]:
+        return self._found(self._shelves("commands"), _NESTED, lambda page: page, by_file=True)
+
+    @property
+    def typeable(self) -> dict[str, Page]:
+        """What the person can run as /NAME."""
+        skills = {name: x for name, x in self.skills.items() if x.flag("user-invocable", True)}
+        return self.commands | skills
+
+    @functools.cached_property
+    def personas(self) -> dict[str, Persona]:
+        own = {each.name: each for each in personas.OWN}
+        return own | self._found(self._shelves("agents"), _NESTED, Persona.of)
+
+    @functools.cached_property
+    def styles(self) -> dict[str, Page]:
+        own = {name: Page(name, body, {}) for name, body in _STYLES.items()}
+        return own | self._found(self._shelves("output-styles"), ["*.md"], lambda page: page)
+
+    def _shelves(self, kind: str) -> list[Shelf]:
+        if self._options.bare:
+            return []
+        folder, root = self._workspace.folder, self._workspace.root
+        levels = [each for each in [folder, *folder.parents] if each.is_relative_to(root)]
+        own = [default_config().parent, Path.home() / ".agents", Path.home() / ".claude"]
+        projects = [level / name for level in levels for name in (".graith", ".agents", ".claude")]
+        key = "outputStyles" if kind == "output-styles" else kind
+        return [
+            *(Shelf(each / kind, root) for each in projects if each not in own),
+            *(Shelf(each / kind) for each in own),
+            *(Shelf(place, plugin=each) for each in self.plugins for place in each.places(key, kind)),
+        ]
+
+    def _found(
+        self, shelves: list[Shelf], patterns: list[str], make: Callable[[Page], _Item], by_file: bool = False
+    ) -> dict[str, _Item]:
+        """One whose name is taken is kept as GROUP:NAME, if it has a group."""
+        found: dict[str, _Item] = {}
+        seen: set[Path] = set()
+        for shelf in shelves:
+            for path in _files(shelf.folder, patterns):
+                if path in seen:
+                    continue
+                seen.add(path)
+                try:
+                    page = self._page(path, shelf, by_file)
+                    if page.name in found and page.group:
+                        page.name = f"{page.group}:{page.name}"
+                    found.setdefault(page.name, make(page))
+                except (GraithError, OSError, ValueError) as error:
+                    self._warn(f"{tilde(path)} is left out: {error}")
+        return found
+
+    def _page(self, path: Path, shelf: Shelf, by_file: bool) -> Page:
+        target = real(path)
+        if (
+            not target.is_relative_to(shelf.boundary)
+            or ".git" in target.parts
+            or self._concealed(str(target))
+        ):
+            raise GraithError(
+                "forbidden", "it leads out of the repository, or to a file that may not be read"
+            )
+        place = path.parent if path.name == SKILL else path.with_suffix("")
+        page = Page.read(_word(place.name), path)
+        if not by_file and _word(name := page.text("name")) == name:  # Otherwise it is a title.
+            page.name = name or page.name
+        folders = {"CLAUDE_SKILL_DIR": target.parent, "CLAUDE_PROJECT_DIR": self._workspace.root}
+        if shelf.plugin:
+            page.group, folders[ROOT] = _word(shelf.plugin.name), shelf.plugin.folder
+        elif shelf.folder in place.parent.parents:
+            page.group = _word(place.parent.name)
+        for variable, folder in folders.items():
+            page.body = page.body.replace(f"${{{variable}}}", str(folder))
+        return page
+
+
+def key_of(name: str, items: Container[str]) -> str:
+    """Claude Code writes GROUP:NAME also where the name alone is clear."""
+    return name if name in items else name.rpartition(":")[2]
+
+
+def named(kind: str, name: str, items: dict[str, _Item]) -> _Item:
+    name = key_of(name, items)
+    if name not in items:
+        hint = nearest(name, items) or (f"use one of {', '.join(items)}" if items else "")
+        raise GraithError("not_found", f"there is no {kind} {name[:80]!r}", hint)
+    return items[name]
+
+
+def _word(text: str) -> str:
+    return re.sub(r"[^\w-]+", "-", text)[:64]
+
+
+def _files(folder: Path, patterns: list[str]) -> Iterator[Path]:
+    if os.path.isfile(folder):  # A plugin can name its files one by one.
+        yield folder
+        return
+    if f"*/{SKILL}" in patterns and os.path.isfile(folder / SKILL):  # Its other files are no skills.
+        patterns = [SKILL, f"*/{SKILL}"]
+    for pattern in patterns if os.access(folder, os.R_OK) else []:
+        paths = sorted(islice(folder.glob(pattern), MOST_PAGES))
+        yield from (path for path in paths if os.path.isfile(path) and path.name.lower() != "readme.md")

@@ -1,0 +1,93 @@
+"""Puts an agent together, around a new conversation or a saved one."""
+
+import functools
+
+from gr.agent.budget import Meter
+from gr.agent.context.instructions import Instructions
+from gr.agent.history import transcript
+from gr.agent.history.conversation import Conversation
+from gr.agent.loop import Agent
+from gr.agent.models.choice import default_model
+from gr.agent.models.model import Model
+from gr.agent.permissions.rules import FAMILIES
+from gr.agent.runtime import Run
+from gr.agent.tool_runner import Calls
+from gr.agent.tools import catalog
+from gr.agent.tools.base import Bench, Person
+from gr.agent.tools.extension import Extensions
+from gr.agent.tools.toolbox import Toolbox
+from protocol.config.load import nearest
+from protocol.errors import GraithError
+from protocol.paths import tilde
+
+
+class Assembly(Run):
+    @functools.cached_property
+    def extensions(self) -> Extensions:
+        """Not at once, so that the prompt is up before they are imported."""
+        from gr.agent.extensions.catalog import extensions_of
+
+        self._check_rules(extensions := extensions_of(self))
+        return extensions
+
+    def start(self) -> None:
+        """On the event loop. `extensions.close` ends what it begins."""
+        for extension in self.extensions:
+            extension.start()
+
+    def first_conversation(self) -> Conversation:
+        options, source = self.options, self.options.resume
+        if options.resume_latest:
+            if not (latest := next(transcript.held_in(self.workspace.folder), None)):
+                raise GraithError(
+                    "not_found", f"no conversation has been held in {tilde(self.workspace.folder)}"
+                )
+            source = latest.id
+        if source is None:
+            return Conversation.begin(options.new_id, options.save)
+        if not options.fork:
+            return self.resumed(source)
+        path = transcript.find(source)
+        conversation = Conversation.begin(options.new_id, options.save, forked_from=path.stem)
+        conversation.copy_from(path, self.workspace.folder, self.warn)
+        return self._taken_up(conversation)
+
+    def resumed(self, id: str) -> Conversation:
+        return self._taken_up(Conversation.resume(transcript.find(id), self.options.save, self.warn))
+
+    def model_for(self, conversation: Conversation) -> Model:
+        named = self.options.model or conversation.setup.model or self.persona.model
+        return self.model(named or default_model(self.settings))
+
+    def agent(self, conversation: Conversation, model: Model, person: Person | None) -> Agent:
+        options, emit = self.options, self.emit
+        meter = Meter(conversation, self.settings, options.prices, emit)
+        bench = Bench(self.workspace, self.policy, conversation, person, meter, self.extensions)
+        tools = catalog.ALWAYS + catalog.IN_A_SESSION * options.hosted
+        toolbox = Toolbox(bench, tools, lambda name: self.persona.admits(name))
+        instructions = Instructions(self.workspace, self.policy.conceals, options.instructions)
+        calls = Calls(bench, toolbox, instructions, emit)
+        return Agent(options, bench, calls, instructions, emit, model, self._side_model())
+
+    def _side_model(self) -> Model | None:
+        try:
+            return self.model(self.settings.side_model) if self.settings.side_model else None
+        except GraithError as error:
+            self.warn(f"the side model is not used: {error}")
+            return None
+
+    def _taken_up(self, conversation: Conversation) -> Conversation:
+        if not self.options.effort:
+            self.settings.effort = conversation.setup.effort or self.settings.effort
+        if conversation.setup.planning and not self.options.permission_mode:
+            self.policy.switch_to("plan")
+        return conversation
+
+    def _check_rules(self, extensions: Extensions) -> None:
+        tools = catalog.ALWAYS + catalog.IN_A_SESSION + [tool for each in extensions for tool in each.tools]
+        names = [tool.__name__ for tool in tools]
+        for rule in self.policy.grants.allowed + self.policy.grants.denied:
+            if rule.tool not in {*names, *FAMILIES[1], "WebSearch", "*"} and not rule.tool.startswith(
+                "mcp__"
+            ):
+                self.warn(f"the rule {rule} names no tool; {nearest(rule.tool.title(), names, 0)}")

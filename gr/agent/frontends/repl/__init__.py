@@ -1,0 +1,1 @@
+"""The interactive front end, which runs in a terminal."""

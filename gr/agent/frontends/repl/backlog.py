@@ -1,0 +1,59 @@
+"""What waits for the agent: lines that the person has typed, and word of messages."""
+
+import asyncio
+import re
+from collections import deque
+from collections.abc import Collection
+from typing import Literal, NamedTuple
+
+from gr.agent.frontends.repl import commands
+
+_COMMAND = re.compile(r"/([\w-]+)(?:\s.*)?", re.S)  # A path such as /etc/hosts is a prompt.
+
+
+class Line(NamedTuple):
+    text: str
+    kind: Literal["prompt", "shell", "command", "report"] = "prompt"  # A report is a command that is no work.
+
+    @classmethod
+    def typed(cls, text: str, theirs: Collection[str]) -> "Line":
+        """One of the person's own commands is a prompt, which the loop adds its text to."""
+        if (found := _COMMAND.fullmatch(text)) and (found[1] in commands.every() or found[1] not in theirs):
+            return cls(text, "report" if commands.find(found[1], theirs).at_once else "command")
+        return cls(text, "shell" if text.startswith("!") else "prompt")
+
+
+class Backlog:
+    def __init__(self) -> None:
+        self.lines: deque[Line] = deque()
+        self._has_mail = False
+        self._mail_wakes = False
+        self._arrived = asyncio.Event()
+
+    def __bool__(self) -> bool:
+        return bool(self.lines or self._mail_wakes)
+
+    def is_next(self, kind: str) -> bool:
+        return bool(self.lines) and self.lines[0].kind == kind
+
+    async def wait(self) -> None:
+        while not self:
+            self._arrived.clear()
+            await self._arrived.wait()
+
+    def add(self, line: Line) -> None:
+        self.lines.append(line)
+        self._arrived.set()
+
+    def note_mail(self) -> None:
+        self._has_mail = self._mail_wakes = True
+        self._arrived.set()
+
+    def take_mail(self) -> bool:
+        had, self._has_mail, self._mail_wakes = self._has_mail, False, False
+        return had
+
+    def withdraw(self) -> list[Line]:
+        """The lines. Messages stay, for the next turn."""
+        lines, self.lines, self._mail_wakes = list(self.lines), deque(), False
+        return lines

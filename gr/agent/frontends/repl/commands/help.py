@@ -1,0 +1,47 @@
+"""`/help`, which fits on a screen of 80 by 24 together with the prompt."""
+
+from gr.agent.frontends.repl.commands import COMMANDS, command, find
+from gr.agent.frontends.repl.paint import DIM
+from gr.agent.frontends.repl.state import Sitting
+
+_GROUPS = {
+    "Work": "plan goal fleet tasks",
+    "Conversation": "clear resume compact rewind search memory export copy exit",
+    "Model": "model provider effort context cost budget",
+    "Workspace": "permissions sandbox add-dir diff init",
+    "Additions": "skills agents mcp lsp",
+    "Settings": "status config style theme",
+}
+_KEYS = {
+    "Enter": "Send. During a turn, it is read before the next step",
+    "Alt+Enter": "A new line; so are Ctrl+J, and \\ then Enter",
+    "Esc": "Interrupt",
+    "Shift+Tab": "The next permission mode",
+    "Tab, Up": "Complete; go back in the history, which Ctrl+R searches",
+    "Ctrl+G": "Write the prompt in your editor",
+    "@PATH": "Attach a file or an image",
+    "!COMMAND": "Run it yourself; the model sees the output",
+}
+_GLUE = "\N{NO-BREAK SPACE}"  # So that no row ends within a command's usage.
+
+
+@command("help", "[NAME]", at_once=True, words=lambda _: ["all", *COMMANDS])
+async def show_help(sitting: Sitting, text: str) -> None:
+    """List the commands and keys, or say what one does"""
+    view, name, theirs = sitting.view, text.removeprefix("/"), sitting.assembly.library.typeable
+    groups = {title: [COMMANDS[each] for each in names.split()] for title, names in _GROUPS.items()}
+    if name == "all":
+        view.table((each.usage, each.summary) for group in groups.values() for each in group)
+    elif name in theirs and name not in COMMANDS:
+        view.say(f"/{name} {theirs[name].text('argument-hint')}")
+        view.markdown(theirs[name].description)
+    elif name:
+        found = find(name, theirs)
+        view.table([(found.usage, found.summary)])
+    else:
+        usages = {
+            title: "  ".join(each.usage.replace(" ", _GLUE) for each in group)
+            for title, group in groups.items()
+        }
+        view.table([*usages.items(), ("", " "), *_KEYS.items()])
+        view.say("/help NAME says what a command does, and /help all what each does.", DIM)

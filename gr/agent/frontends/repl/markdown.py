@@ -1,0 +1,85 @@
+"""Markdown for a terminal, a block at a time. It is imported once the prompt is up."""
+
+import io
+import re
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.markdown import CodeBlock, Heading, Markdown
+from rich.segment import Segments
+from rich.syntax import Syntax
+from rich.text import Text
+from rich.theme import Theme
+
+from gr.agent.frontends.repl import theme
+from protocol.text import inert_block
+
+# With no HTML, which rich would drop: `<T>` is usually code.
+_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
+_BLOCKS = MarkdownIt("commonmark", {"html": False}).enable("table").disable("inline")
+_PLAIN = {f"markdown.h{level}": "bold" for level in range(1, 7)} | {
+    "markdown.block_quote": "italic",
+    "markdown.table.header": "bold",
+    "markdown.table.border": "dim",
+}
+_ACCENTED = "code", "link", "link_url", "item.number"
+
+
+class _Code(CodeBlock):
+    """With no margin or line breaks of ours, so that it can be copied."""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        code = str(self.text).rstrip()
+        text: Text = Syntax(
+            code, self.lexer_name, theme=theme.palette.code, background_color="default"
+        ).highlight(code)
+        text.rstrip()
+        text.justify = None
+        nested = options.max_width < console.width
+        yield text if nested else Segments(text.render(console, end="\n"))
+
+
+class _Heading(Heading):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        yield self.text
+
+
+class _Markdown(Markdown):
+    elements = Markdown.elements | {"fence": _Code, "code_block": _Code, "heading_open": _Heading}
+
+
+def rendered(text: str, width: int) -> str:
+    document = _Markdown("", hyperlinks=False)  # So that a link shows where it leads.
+    document.parsed = _PARSER.parse(inert_block(text))
+    _make_inert(document.parsed)
+    file = io.StringIO()
+    colours = theme.palette.colours
+    accent = f"#{colours['cyan']}" if colours else "cyan"
+    styles = Theme(_PLAIN | {f"markdown.{name}": accent for name in _ACCENTED})
+    console = Console(
+        file=file,
+        width=width,
+        force_terminal=True,
+        color_system="256" if colours else "standard",
+        theme=styles,
+    )
+    console.print(document, crop=False)
+    return re.sub(r" +((?:\x1b\[0m)?)$", r"\1", file.getvalue(), flags=re.M).strip("\n")
+
+
+def _make_inert(tokens: list[Token]) -> None:
+    """Again, since the parser decodes `%1b` in a link, and entities."""
+    for token in tokens:
+        token.content, token.info = inert_block(token.content), inert_block(token.info)
+        token.attrs = {name: inert_block(str(value)) for name, value in token.attrs.items()}
+        _make_inert(token.children or [])
+
+
+def split_finished(text: str) -> tuple[str, str]:
+    """The blocks that more text cannot change, and the rest."""
+    lines = text.split("\n")
+    tokens = _BLOCKS.parse("\n".join(lines[:-1]).replace("\r", " ") + "\n")
+    starts = [token.map[0] for token in tokens if token.level == 0 and token.map]
+    cut = starts[-1] if starts else 0
+    return "\n".join(lines[:cut]), "\n".join(lines[cut:])

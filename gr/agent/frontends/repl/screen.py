@@ -1,0 +1,293 @@
+"""The terminal's last rows: what is in progress, and the input box or a dialog. The rest is scrollback."""
+
+import asyncio
+import os
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from prompt_toolkit.application import Application
+from prompt_toolkit.application.current import set_app
+from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.completion import Completer, DynamicCompleter, ThreadedCompleter, WordCompleter
+from prompt_toolkit.filters import Condition, has_completions, has_focus
+from prompt_toolkit.formatted_text import StyleAndTextTuples
+from prompt_toolkit.history import History
+from prompt_toolkit.input.ansi_escape_sequences import ANSI_SEQUENCES
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.keys import Keys
+from prompt_toolkit.layout import (
+    BufferControl,
+    ConditionalContainer,
+    FormattedTextControl,
+    HSplit,
+    Layout,
+    Window,
+)
+from prompt_toolkit.layout.containers import AnyContainer
+from prompt_toolkit.layout.processors import ConditionalProcessor, PasswordProcessor
+from prompt_toolkit.output.vt100 import Vt100_Output
+from prompt_toolkit.search import stop_search
+from prompt_toolkit.widgets import SearchToolbar
+
+from gr.agent.frontends.repl import theme
+from gr.agent.frontends.repl.hotkeys import TYPING_PAUSE, Hotkeys
+from gr.agent.frontends.repl.paint import DIM, paint
+from protocol.text import inert_line
+
+KEY_WAIT = 0.05  # To tell Esc from Alt with another key.
+MENU_ROWS = 8
+
+Rows = list[tuple[str, str]]  # A style and a line each.
+
+# Shift+Enter, from terminals that can tell it from Enter.
+ANSI_SEQUENCES.update(dict.fromkeys(["\x1b[13;2u", "\x1b[27;2;13~"], Keys.ControlJ))
+
+
+class Controls(NamedTuple):
+    submit: Callable[[str], None]
+    interrupt: Callable[[], bool]  # Whether there was anything to interrupt.
+    next_mode: Callable[[], None]
+    leave: Callable[[], None]
+    progress: Callable[[], Rows]
+    footer: Callable[[], list[str]]
+
+
+@dataclass
+class Dialog:
+    """It is answered by one of `keys`, or with none of those by a line of text. Esc answers None."""
+
+    rows: Rows
+    hint: str
+    keys: str = ""
+    words: list[str] = field(default_factory=list)  # To complete.
+    secret: bool = False
+
+
+class Screen:
+    def __init__(self, controls: Controls, completer: Completer, history: History | None) -> None:
+        self._controls = controls
+        self._dialog: Dialog | None = None
+        self._answered: asyncio.Future[str | None] | None = None
+        self._hotkeys: Hotkeys | None = None
+        self._held: list[str] | None = None  # What is printed while an editor has the terminal.
+        self._typed_at = self._cancelled_at = -60.0
+        self._draft = Buffer(ThreadedCompleter(completer), history=history, complete_while_typing=True)
+        self._draft.on_text_changed += self._on_typing
+        words = DynamicCompleter(lambda: _completer_of(self._dialog) if self._dialog else None)
+        self._answer = Buffer(words, complete_while_typing=True, multiline=False)
+        # With no cursor queries, whose answers a slow link would leave to the next program.
+        output = Vt100_Output.from_pty(sys.stdout, os.environ.get("TERM"))
+        output.enable_cpr = False
+        self.app: Application[None] = Application(
+            self._layout(),
+            key_bindings=self._bindings(),
+            output=output,
+            erase_when_done=True,
+            include_default_pygments_style=False,
+            min_redraw_interval=0.02,
+        )
+        self.app.ttimeoutlen = self.app.timeoutlen = KEY_WAIT
+
+    @property
+    def width(self) -> int:
+        return self.app.output.get_size().columns
+
+    @property
+    def height(self) -> int:
+        return self.app.output.get_size().rows
+
+    def send(self, sequence: str) -> None:
+        self.app.output.write_raw(sequence)
+        self.app.output.flush()
+
+    def print(self, painted: str) -> None:
+        """Above the input box. `run_in_terminal` would leave raw mode, and so garble typing ahead."""
+        if self._held is not None:
+            return self._held.append(painted)
+        if not self.app.is_running or self.app.is_done:
+            return self.send(f"{painted}\n")
+        with set_app(self.app):
+            self.app.output.write_raw("\x1b[?2026h")
+            self.app.renderer.erase()
+            self.app.output.write_raw(f"{painted}\n")
+            self.app.render_counter += 1
+            self.app.renderer.render(self.app, self.app.layout)
+        return self.send("\x1b[?2026l")
+
+    def put_back(self, text: str) -> None:
+        self._draft.text = "\n".join(filter(None, [text, self._draft.text]))
+        self._draft.cursor_position = len(self._draft.text)
+
+    async def ask(self, dialog: Dialog) -> str | None:
+        """It waits for a pause in the typing, so as not to take a part of a sentence for its answer."""
+        while self._held is not None or self._is_typing:
+            await asyncio.sleep(0.05)
+        if self.app.layout.is_searching:
+            stop_search()
+        self._dialog, self._answered = dialog, asyncio.Future()
+        self._hotkeys = Hotkeys(
+            dialog.keys, self._settle, self._draft.insert_text, confirm=bool(self._draft.text)
+        )
+        self.app.layout.focus(self._choosing if dialog.keys else self._answer)
+        if dialog.words:
+            self._answer.start_completion()
+        self.app.invalidate()
+        try:
+            return await self._answered
+        finally:
+            self._dialog = None
+            self._hotkeys.cancel()
+            self._answer.reset()
+            self.app.layout.focus(self._draft)
+            self.app.invalidate()
+
+    @property
+    def _is_typing(self) -> bool:
+        unfinished = self._draft.text or self.app.layout.is_searching
+        return bool(unfinished) and time.monotonic() - self._typed_at < TYPING_PAUSE
+
+    def _settle(self, answer: str | None) -> None:
+        if self._answered and not self._answered.done():
+            self._answered.set_result(answer)
+
+    async def _edit_draft(self) -> None:
+        self._held = held = list[str]()
+        try:
+            await self._draft.open_in_editor()
+        finally:
+            self._held = None
+        for painted in held:
+            self.print(painted)
+
+    def _on_typing(self, buffer: Buffer) -> None:
+        self._typed_at = time.monotonic()
+
+    def _layout(self) -> Layout:
+        def showing(rows: Callable[[], Rows], wrap: bool = False) -> ConditionalContainer:
+            control = FormattedTextControl(lambda: _fragments(rows()))
+            return ConditionalContainer(
+                Window(control, dont_extend_height=True, wrap_lines=wrap), Condition(lambda: bool(rows()))
+            )
+
+        def box(control: BufferControl, mark: str) -> Window:
+            def prefix(line: int, wrapped: int) -> StyleAndTextTuples:
+                return [(theme.for_toolkit("ansicyan bold"), "  " if line or wrapped else mark)]
+
+            return Window(control, dont_extend_height=True, wrap_lines=True, get_line_prefix=prefix)
+
+        search = SearchToolbar(ignore_case=True)
+        search.search_buffer.on_text_changed += self._on_typing
+        hidden = ConditionalProcessor(
+            PasswordProcessor(), Condition(lambda: bool(self._dialog and self._dialog.secret))
+        )
+        draft = BufferControl(self._draft, search_buffer_control=search.control, preview_search=True)
+        hint = FormattedTextControl(self._hint, focusable=True)
+        self._choosing = Window(hint, dont_extend_height=True, wrap_lines=True, always_hide_cursor=True)
+        asking = Condition(lambda: self._dialog is not None)
+        choosing = Condition(lambda: bool(self._dialog and self._dialog.keys))
+        parts: list[AnyContainer] = [
+            showing(
+                lambda: (
+                    [("", ""), *self._dialog.rows] if self._dialog else [*self._controls.progress(), ("", "")]
+                ),
+                True,
+            ),
+            ConditionalContainer(box(draft, "❯ "), ~asking),
+            ConditionalContainer(box(BufferControl(self._answer, [hidden]), "› "), asking & ~choosing),
+            search,
+            showing(self._below),
+            ConditionalContainer(self._choosing, asking),
+        ]
+        return Layout(HSplit(parts), self._draft)
+
+    def _hint(self) -> StyleAndTextTuples:
+        if not (self._dialog and self._hotkeys and self._dialog.keys):
+            return [("dim", f" {self._dialog.hint if self._dialog else ''}")]
+        chosen = f" · {self._hotkeys.pending}" if self._hotkeys.pending else ""
+        return [
+            ("bold", f" {self._dialog.hint}"),
+            (theme.for_toolkit("ansiyellow"), chosen + (", then Enter" if self._hotkeys.confirm else "")),
+        ]
+
+    def _below(self) -> Rows:
+        if (state := (self._answer if self._dialog else self._draft).complete_state) and state.completions:
+            first = max(0, (state.complete_index or 0) + 1 - MENU_ROWS)
+            shown = list(enumerate(state.completions))[first : first + MENU_ROWS]
+            width = max(len(each.display_text) for _, each in shown)
+            more = len(state.completions) - first - len(shown)
+            return [
+                (
+                    "ansicyan bold" if index == state.complete_index else "",
+                    f"  {each.display_text:{width}}  {each.display_meta_text}",
+                )
+                for index, each in shown
+            ] + [("dim", f"  and {more} more")] * (more > 0)
+        return [] if self._dialog else [("dim", f"  {line}") for line in self._controls.footer()]
+
+    def _bindings(self) -> KeyBindings:
+        keys, controls = KeyBindings(), self._controls
+        drafting, answering = has_focus(self._draft), has_focus(self._answer)
+        choosing = has_focus(self._choosing)
+
+        @keys.add("enter", filter=drafting)
+        def submit(event: KeyPressEvent) -> None:
+            if self._draft.document.text_before_cursor.endswith("\\"):
+                self._draft.delete_before_cursor()
+                self._draft.insert_text("\n")
+            elif text := self._draft.text.strip():
+                self._draft.reset(append_to_history=True)
+                controls.submit(text)
+
+        @keys.add("c-c", filter=drafting)
+        def cancel(event: KeyPressEvent) -> None:
+            if self._draft.text:
+                self._draft.reset(append_to_history=True)
+            elif not controls.interrupt():
+                if time.monotonic() - self._cancelled_at < 2:
+                    controls.leave()
+                else:
+                    self.print(paint("Ctrl+C again exits.", DIM))
+                self._cancelled_at = time.monotonic()
+
+        @keys.add("escape", filter=drafting)
+        def escape(event: KeyPressEvent) -> None:
+            if not controls.interrupt():
+                self._draft.cancel_completion()
+
+        @keys.add(Keys.Any, filter=choosing)
+        @keys.add(Keys.BracketedPaste, filter=choosing)
+        @keys.add("enter", filter=choosing)
+        def choose(event: KeyPressEvent) -> None:
+            assert self._hotkeys
+            if event.key_sequence[0].key == Keys.BracketedPaste:
+                self._hotkeys.on_text(event.data.replace("\r", "\n") + " ")  # So that it is no lone key.
+            elif event.data == "\r":
+                self._hotkeys.on_enter()
+            elif event.data.isprintable():
+                self._hotkeys.on_text(event.data)
+
+        keys.add("enter", filter=answering)(lambda event: self._settle(self._answer.text.strip()))
+        keys.add("c-d", filter=drafting & Condition(lambda: not self._draft.text))(
+            lambda event: controls.leave()
+        )
+        keys.add("s-tab", filter=drafting & ~has_completions)(lambda event: controls.next_mode())
+        keys.add("c-g", filter=drafting)(lambda event: self._edit_draft())
+        for sequence in ["c-j"], ["escape", "enter"]:
+            keys.add(*sequence, filter=drafting)(lambda event: self._draft.insert_text("\n"))
+        for key in "escape", "c-c":
+            keys.add(key, filter=answering | choosing)(lambda event: self._settle(None))
+        return keys
+
+
+def _completer_of(dialog: Dialog) -> Completer:
+    return WordCompleter(dialog.words, ignore_case=True, match_middle=True, sentence=True)
+
+
+def _fragments(rows: Rows) -> StyleAndTextTuples:
+    return [
+        (theme.for_toolkit(style), "\n" * (index > 0) + inert_line(line.expandtabs(4)))
+        for index, (style, line) in enumerate(rows)
+    ]

@@ -1,0 +1,74 @@
+"""The person's own rows below the prompt: what a command prints, given JSON in Claude Code's format."""
+
+import asyncio
+import json
+import re
+import time
+from collections.abc import Callable
+
+from gr.agent.budget import total
+from gr.agent.context.compaction import size_of
+from gr.agent.frontends.repl.state import Sitting
+from gr.agent.loop import Agent
+from gr.agent.programs import run_program
+from protocol import __version__
+from protocol.errors import GraithError
+
+MOST_ROWS = 5
+SHORTEST_INTERVAL = 1.0
+
+_STYLING = re.compile(r"\x1b(?:\[[0-9;:]*m|\]8;[^\x07\x1b]*(?:\x07|\x1b\\))")
+
+
+class StatusLine:
+    def __init__(self, sitting: Sitting, changed: Callable[[], None]) -> None:
+        self.rows: list[str] = []
+        self._sitting = sitting
+        self._changed = changed
+        self._began = time.monotonic()
+
+    async def run(self) -> None:
+        options = self._sitting.assembly.options
+        command, interval = options.settings.status_line.command, options.settings.status_line.interval
+        pause = max(interval, SHORTEST_INTERVAL)
+        while command and not options.bare:
+            while not (agent := self._sitting.ready):
+                await asyncio.sleep(SHORTEST_INTERVAL / 4)
+            try:
+                done = await run_program(
+                    ["/bin/sh", "-c", command], options.folder, pause, self._facts(agent)
+                )
+                text = done.output or f"status line: {done.errors or done.code}" * bool(done.code)
+            except GraithError as error:
+                text = f"status line: {error}"
+            if (rows := [row[:500] for row in _STYLING.sub("", text).splitlines()[:MOST_ROWS]]) != self.rows:
+                self.rows = rows
+                self._changed()
+            await asyncio.sleep(pause)
+
+    def _facts(self, agent: Agent) -> bytes:
+        sitting = self._sitting
+        conversation, workspace = sitting.conversation, sitting.assembly.workspace
+        model, used, window = str(agent.model.choice), size_of(agent.request()), agent.model.context_window
+        share = round(100 * used / window) if window else 0
+        facts = {
+            "session_id": conversation.id,
+            "transcript_path": conversation.file and str(conversation.file.path),
+            "cwd": str(workspace.folder),
+            "version": __version__,
+            "model": {"id": model, "display_name": model.partition("/")[2]},
+            "workspace": {"current_dir": str(workspace.folder), "project_dir": str(workspace.root)},
+            "output_style": {"name": sitting.settings.output_style or "default"},
+            "cost": {
+                "total_cost_usd": total(conversation.spent)["dollars"],
+                "total_duration_ms": round(1000 * (time.monotonic() - self._began)),
+            },
+            "context_window": {
+                "context_window_size": window,
+                "total_input_tokens": used,
+                "total_output_tokens": sum(each.output for each in conversation.spent),
+                "used_percentage": share,
+                "remaining_percentage": max(100 - share, 0),
+            },
+        }
+        return json.dumps(facts).encode()

@@ -1,0 +1,147 @@
+"""Shows a turn's events: what is finished goes into the scrollback, and the rest stays above the prompt."""
+
+import textwrap
+import time
+from collections.abc import Iterable
+
+from gr.agent import events
+from gr.agent.frontends.repl.paint import BOLD, CYAN, DIM, GREEN, RED, YELLOW, paint, painted_diff
+from gr.agent.frontends.repl.screen import Rows, Screen
+from gr.agent.history.entries import Message, Prompt, Reply
+from gr.agent.permissions.rules import FAMILIES
+from protocol.durations import format_duration
+
+OUTPUT_ROWS = 4
+DIFF_ROWS = 40
+REPLAYED = 20
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+
+
+class View:
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+        self._unfinished = ""
+        self._thought = ""
+        self._doing = ""
+        self._running: dict[str, str] = {}
+        self._previewed = ""
+        self._next_split = 0.0
+
+    def say(self, text: str, style: str = "") -> None:
+        self._screen.print("\n" + paint(text, style))
+
+    def table(self, rows: Iterable[tuple[str, str]]) -> None:
+        """A long value is wrapped within its column."""
+        rows, lines = list(rows), list[str]()
+        indent = max((len(label) + 2 for label, _ in rows), default=0)
+        width = max(self._screen.width - indent - 1, 20)
+        for label, value in rows:
+            for number, line in enumerate(textwrap.wrap(value, width, break_on_hyphens=False) or [""]):
+                head = paint(f"{'' if number else label:{indent}}", BOLD)
+                lines.append(head + paint(line.replace("\N{NO-BREAK SPACE}", " ")))
+        self._screen.print("\n".join(["", *lines]))
+
+    def prompt(self, text: str) -> None:
+        self._screen.print("\n" + paint("> ", CYAN) + paint(text, BOLD, "  ")[2:])
+
+    def markdown(self, text: str) -> None:
+        from gr.agent.frontends.repl.markdown import rendered
+
+        if text.strip():
+            self._screen.print("\n" + rendered(text, max(self._screen.width - 1, 20)))
+
+    def preview(self, diff: str) -> None:
+        """All of it, since it is what the person approves."""
+        self._screen.print("\n" + painted_diff(diff))
+        self._previewed = diff
+
+    def replay(self, messages: list[Message]) -> None:
+        spoken = [
+            each
+            for each in messages
+            if each.text and (isinstance(each, Reply) or (isinstance(each, Prompt) and each.typed))
+        ]
+        if len(spoken) > REPLAYED:
+            self.say(f"({len(spoken) - REPLAYED} earlier messages; /export writes them all)", DIM)
+        for message in spoken[-REPLAYED:]:
+            (self.prompt if isinstance(message, Prompt) else self.markdown)(message.text)
+
+    def progress(self, since: float) -> Rows:
+        width, room = max(self._screen.width - 1, 10), max(self._screen.height // 2 - 2, 1)
+        text = (self._unfinished or self._thought)[-width * room :].strip("\n")
+        lines = (
+            [row for line in text.split("\n") for row in textwrap.wrap(line, width) or [""]] if text else []
+        )
+        rows = (
+            [("", line) for line in lines[-room:]]
+            if self._unfinished
+            else [("dim italic", x) for x in lines[-3:]]
+        )
+        taken = time.monotonic() - since
+        doing = _first_line(", ".join(self._running.values()) or self._doing or "Working", width - 30)
+        spinner = (
+            f"{_SPINNER[int(taken * 8) % len(_SPINNER)]} {doing} ({format_duration(taken)} · Esc interrupts)"
+        )
+        return [*([("", ""), *rows] if rows else []), ("", ""), ("ansicyan", spinner)]
+
+    def on_event(self, event: events.Event) -> None:
+        self._doing = ""
+        match event:
+            case events.MessageUpdate():
+                self._add(event.text)
+            case events.Thinking():
+                self._thought, self._doing = self._thought[-2000:] + event.text, "Thinking"
+            case events.MessageEnd() | events.TurnEnd():
+                text, self._unfinished, self._thought, self._running = self._unfinished, "", "", {}
+                self.markdown(text)
+            case events.ToolStart():
+                self._running[event.id], self._thought = f"{event.name} {event.subject}".strip(), ""
+            case events.ToolEnd():
+                self._running.pop(event.id, None)
+                self._screen.print("\n" + self._call(event))
+            case events.Retry():
+                self._unfinished, self._thought, self._doing = "", "", "Waiting to try again"
+                again = (
+                    f"trying again in {event.delay_ms / 1000:.0f} s ({event.attempt} of {event.max_retries})"
+                )
+                self.say(f"{event.error.rstrip('.')}; {again}", YELLOW)
+            case events.CompactionStart():
+                self._doing = "Compacting the conversation"
+            case events.CompactionEnd():
+                self.say(f"Compacted the conversation to about {event.tokens:,} tokens.", DIM)
+            case events.Notice():
+                self.say(f"warning: {event.text}", YELLOW)
+
+    def _add(self, text: str) -> None:
+        self._unfinished, self._thought = self._unfinished + text, ""
+        if "\n" in text and (began := time.monotonic()) >= self._next_split:
+            from gr.agent.frontends.repl.markdown import split_finished
+
+            finished, self._unfinished = split_finished(self._unfinished)
+            # A long list is parsed anew each time, so that is given only a share of the time.
+            self._next_split = 0 if finished else began + 30 * (time.monotonic() - began)
+            self.markdown(finished)
+
+    def _call(self, call: events.ToolEnd) -> str:
+        width = self._screen.width - 3
+        subject = _first_line(call.subject, 2 * width)
+        head = (
+            f"{paint('●', GREEN if call.success else RED)} {paint(call.name, BOLD)} {paint(subject)}".rstrip()
+        )
+        if call.name in FAMILIES[1] and call.success and call.display:
+            shown, self._previewed = call.display == self._previewed, ""
+            return (
+                head
+                if shown
+                else f"{head}\n{painted_diff(call.display, most=DIFF_ROWS, named=False)}".rstrip()
+            )
+        lines = (call.output if call.display is None else call.display).split("\n")
+        if call.display is None and len(lines) > OUTPUT_ROWS + 1:
+            lines = [f"… {len(lines) - OUTPUT_ROWS} more lines", *lines[-OUTPUT_ROWS:]]
+        body = "\n".join(_first_line(line, width * (1 if len(lines) > 1 else 3)) for line in lines)
+        return f"{head}\n{paint(body, RED if call.denied else DIM, '  ')}".rstrip()
+
+
+def _first_line(text: str, width: int) -> str:
+    line, width = text.partition("\n")[0].expandtabs(4), max(width, 10)
+    return line if len(line) <= width and "\n" not in text else f"{line[: width - 1]}…"

@@ -1,0 +1,133 @@
+"""Streams one response."""
+
+import asyncio
+import contextlib
+import copy
+import dataclasses
+
+from pydantic_ai import messages as theirs
+from pydantic_ai.direct import model_request_stream
+from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.native_tools import WebSearchTool
+from pydantic_ai.settings import ModelSettings
+from pydantic_ai.tools import ToolDefinition
+
+from gr.agent.models.choice import Choice
+from gr.agent.models.exchange import Answer, Listener, Request, Transient, Usage
+from gr.agent.models.sdk.clients import model_for, offered_models
+from gr.agent.models.sdk.failures import classified
+from gr.agent.models.sdk.messages import incoming, outgoing, sources
+from protocol.durations import format_duration
+from protocol.errors import GraithError
+
+LISTING_TIME = 10
+
+
+class Connection:
+    def __init__(self, choice: Choice) -> None:
+        self._choice = choice
+        self._model = model_for(choice)
+        self.context_window = self._model.context_window
+        self._knows_thinking = bool(self._model.profile.get("supports_thinking"))
+        # Of a model that the library does not know, on a plain Chat server, only the user can say.
+        self.takes_effort = self._knows_thinking or (
+            choice.provider.api == "chat" and not choice.provider.dialect
+        )
+
+    async def answer(self, request: Request, listener: Listener, patience: float | None) -> Answer:
+        """`patience` is for each piece of the response, and not for the whole."""
+        try:
+            response = await self._stream(request, listener, patience)
+            reply = incoming(response)
+        except TimeoutError:
+            raise Transient(f"the model sent nothing for {format_duration(patience or 0)}") from None
+        except Exception as error:  # An SDK raises whatever it trips over in a malformed stream.
+            raise classified(error, self._choice) from None
+        if response.finish_reason == "content_filter":
+            raise GraithError("model_refused", "the provider's content filter stopped the response")
+        if not _is_whole(response):
+            raise Transient("the response was cut short")
+        if request.web_search:
+            reply.text = f"{reply.text}\n\n{sources(response)}".strip()
+        return Answer(reply, at_limit=response.finish_reason == "length")
+
+    async def offered(self) -> list[str]:
+        try:
+            return sorted(await asyncio.wait_for(offered_models(self._choice, self._model), LISTING_TIME))
+        except Exception as error:
+            cause = f"{self._choice.provider_name} gave no list of models ({str(error)[:200] or 'no answer'})"
+            raise GraithError("model_unavailable", cause) from None
+
+    async def _stream(
+        self, request: Request, listener: Listener, patience: float | None
+    ) -> theirs.ModelResponse:
+        messages = list(outgoing(request.messages, self._choice.limits.images))
+        tools = [
+            ToolDefinition(name=name, description=description, parameters_json_schema=schema, strict=False)
+            for name, description, schema in request.tools
+        ]
+        parameters = ModelRequestParameters(
+            function_tools=tools,
+            native_tools=[WebSearchTool()] if request.web_search else [],
+            instruction_parts=[theirs.InstructionPart(request.system)],
+        )
+        async with (
+            asyncio.timeout(patience) as silence,
+            model_request_stream(
+                self._model,
+                messages,
+                model_settings=self._settings(request),
+                model_request_parameters=parameters,
+            ) as stream,
+        ):
+            try:
+                async for event in stream:
+                    silence.reschedule(patience and asyncio.get_running_loop().time() + patience)
+                    _tell(event, listener)
+            finally:
+                listener.used(_usage(stream.get(), request))
+        return stream.get()
+
+    def _settings(self, request: Request) -> ModelSettings:
+        settings = ModelSettings(max_retries=0, cache=request.cache)
+        if request.effort and self._knows_thinking:
+            settings["thinking"] = False if request.effort == "none" else request.effort
+        elif request.effort and self.takes_effort:
+            settings["extra_body"] = {"reasoning_effort": request.effort}
+        if self._choice.limits.max_output_tokens:
+            settings["max_tokens"] = self._choice.limits.max_output_tokens
+        return settings
+
+
+def _is_whole(response: theirs.ModelResponse) -> bool:
+    """The library makes up a reason where a Chat server gave none. Then its usage tells, which is last."""
+    stated = (response.provider_details or {}).get("finish_reason")
+    return response.finish_reason != "error" and bool(
+        stated or (response.finish_reason and response.usage.output_tokens)
+    )
+
+
+def _tell(event: theirs.ModelResponseStreamEvent, listener: Listener) -> None:
+    match event:
+        case theirs.PartStartEvent(part=theirs.TextPart(content=text)) if text:
+            listener.text(text)
+        case theirs.PartDeltaEvent(delta=theirs.TextPartDelta(content_delta=text)) if text:
+            listener.text(text)
+        case theirs.PartStartEvent(part=theirs.ThinkingPart(content=text)) if text:
+            listener.thinking(text)
+        case theirs.PartDeltaEvent(delta=theirs.ThinkingPartDelta(content_delta=str(text))) if text:
+            listener.thinking(text)
+
+
+def _usage(response: theirs.ModelResponse, request: Request) -> Usage:
+    """A response that is cut short is billed all the same, so what was not counted is guessed."""
+    used, dollars = copy.copy(response.usage), None
+    if not (used.total_tokens and _is_whole(response)):
+        written = [response.text, response.thinking, *(str(call.args) for call in response.tool_calls)]
+        used.input_tokens, used.unmeasured_requests = used.input_tokens or request.tokens, 0
+        used.output_tokens = max(used.output_tokens, sum(len(text or "") for text in written) // 4)
+        response = dataclasses.replace(response, usage=used)
+    with contextlib.suppress(LookupError, ValueError):
+        dollars = float(response.cost().total_price)
+    cached = used.cache_read_tokens, used.cache_write_tokens
+    return Usage(used.input_tokens, used.output_tokens, *cached, used.output_reasoning_tokens, dollars)

@@ -1,0 +1,102 @@
+"""Asks every host at once, and waits only briefly for one that is silent."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Generic, NamedTuple
+
+from gr.client.connector import Connector
+from gr.client.hosts.remote import RemoteConnector, configured_hosts
+from protocol.errors import GraithError, from_os_error
+from protocol.messages import Notice, Reply, Request
+from protocol.messages.sessions import Session
+
+PATIENCE = 3.0
+GRACE = 0.1  # For one that has been silent before, and has no connection yet.
+
+
+class HostState(NamedTuple):
+    name: str
+    problem: str | None
+
+    def as_json(self) -> dict[str, object]:
+        return {"name": self.name, "reachable": not self.problem, "problem": self.problem}
+
+
+class Survey(Generic[Reply]):
+    """The asking begins at once, so that it overlaps with what the caller asks of its own daemon."""
+
+    def __init__(self, remotes: list[RemoteConnector], request: Request[Reply], start: bool = False) -> None:
+        self._remotes = remotes
+        self._began = time.monotonic()
+        self._results: dict[str, Reply | GraithError] = {}
+        self._threads = [
+            threading.Thread(target=self._ask, args=[x, request, start], daemon=True) for x in remotes
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def finish(self, patience: float = PATIENCE) -> tuple[dict[str, Reply], list[HostState]]:
+        """A silent host's ssh goes on trying, and its connection is what ends the short shrift."""
+        for remote, thread in zip(self._remotes, self._threads, strict=True):
+            hopeless = remote.ssh.silence.exists() and not remote.ssh.is_connected
+            thread.join(max(0, self._began + (GRACE if hopeless else patience) - time.monotonic()))
+            if thread.is_alive() and patience >= PATIENCE:
+                remote.ssh.silence.touch()
+        results = {each.host: self._results.get(each.host) for each in self._remotes}
+        replies = {host: x for host, x in results.items() if x is not None and not isinstance(x, GraithError)}
+        problems = {
+            host: str(x or f"{host} has not answered") for host, x in results.items() if host not in replies
+        }
+        return replies, [HostState(host, problems.get(host)) for host in results]
+
+    def _ask(self, remote: RemoteConnector, request: Request[Reply], start: bool) -> None:
+        try:
+            with remote.connect(may_ask=False) if start else remote.reconnect(timeout=0) as client:
+                self._results[remote.host] = client.request(request)
+        except (GraithError, OSError) as error:
+            self._results[remote.host] = from_os_error(error) if isinstance(error, OSError) else error
+
+
+def remotes_of(home: Connector) -> list[RemoteConnector]:
+    return [home.remote(name) for name in configured_hosts(home)]
+
+
+def roomiest(home: Connector, repo: str | None) -> Connector:
+    """The host with the most free memory, of those that answer and have the repository."""
+    from protocol.messages.hosts import GetMachine
+
+    if not (remotes := remotes_of(home)):
+        raise GraithError("no_host", "there is no host to choose from", "add [hosts.NAME] to the config")
+    machines, states = Survey(remotes, GetMachine(repo), start=True).finish()
+    free = {host: machine.free_bytes for host, machine in machines.items() if machine.has_folder}
+    if not free:
+        causes = (state.problem or f"{state.name} does not have the repository" for state in states)
+        raise GraithError("host_down", f"no host can take the session ({'; '.join(causes)})")
+    host = max(free, key=free.__getitem__)
+    home.on_notice(Notice(f"{host} has the most free memory, {free[host] / 2**30:.1f} GiB.", "info"))
+    return home.at(host)
+
+
+def side_by_side(waits: Sequence[Callable[[], list[Session]]], first: bool) -> list[Session]:
+    """The sessions that each host's wait gives. With `first`, of the first that succeeds."""
+    results = queue.SimpleQueue[list[Session] | Exception]()
+
+    def run(wait: Callable[[], list[Session]]) -> None:
+        try:
+            results.put(wait())
+        except Exception as error:
+            results.put(error)
+
+    for wait in waits:
+        threading.Thread(target=run, args=[wait], daemon=True).start()
+    reached: list[Session] = []
+    for left in reversed(range(len(waits))):
+        if isinstance(result := results.get(), list):
+            reached += result
+        elif not (first and left):
+            raise result
+        if first and reached:
+            break
+    return reached

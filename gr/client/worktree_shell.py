@@ -1,0 +1,64 @@
+"""The person's own shell, in a session's worktree."""
+
+import contextlib
+import os
+import pty
+import select
+import signal
+import subprocess
+import termios
+import tty
+
+from gr.client.connector import Connector
+from protocol.errors import GraithError
+from protocol.messages.sandbox import GetShell, ShellCommand
+from protocol.messages.sessions import Environment, Session
+
+
+def run_shell(connector: Connector, session: Session) -> int:
+    if session.host:
+        ssh = connector.home.remote(session.host).ssh
+        return subprocess.call(
+            ssh.gr(["shell", session.id.partition(":")[2]], True, terminal=True), cwd=ssh.folder
+        )
+    if not os.path.isdir(session.worktree_path):
+        raise GraithError("worktree_missing", f"the worktree of {session.name} is gone")
+    with connector.reconnect(timeout=0) as client:
+        command = client.request(GetShell(session.id, Environment.current()))
+    if session.sandboxed:
+        return _run_on_own_terminal(command, session.worktree_path)
+    previous = signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl+C is for the shell.
+    try:
+        code = subprocess.call(command.argv, cwd=session.worktree_path, env=command.variables)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    return 128 - code if code < 0 else code
+
+
+def _run_on_own_terminal(command: ShellCommand, cwd: str) -> int:
+    """On the person's, what an agent has left in a git hook could stay behind and read their keys."""
+    if not os.isatty(0):
+        return subprocess.call(command.argv, cwd=cwd, env=command.variables, start_new_session=True)
+    master, slave = pty.openpty()
+
+    def resize(*_: object) -> None:
+        termios.tcsetwinsize(master, termios.tcgetwinsize(0))
+
+    with contextlib.ExitStack() as undo:
+        undo.callback(os.close, master)
+        undo.callback(termios.tcsetattr, 0, termios.TCSANOW, termios.tcgetattr(0))
+        undo.callback(signal.signal, signal.SIGWINCH, signal.signal(signal.SIGWINCH, resize))
+        resize()
+        shell = subprocess.Popen(
+            command.argv, cwd=cwd, env=command.variables, stdin=slave, preexec_fn=lambda: os.login_tty(0)
+        )
+        os.close(slave)
+        tty.setraw(0, termios.TCSANOW)
+        with contextlib.suppress(OSError):  # Its end.
+            while (ready := select.select([0, master], [], [], 0.2)[0]) or shell.poll() is None:
+                for source in ready:
+                    if not (data := os.read(source, 1024)):
+                        raise BrokenPipeError
+                    os.write(1 if source == master else master, data)
+    code = shell.wait()
+    return 128 - code if code < 0 else code

@@ -1,0 +1,154 @@
+"""What `gr new` and `gr fork` share: the first prompt, and attaching to the session that they start."""
+
+import contextlib
+import os
+import shlex
+import signal
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any
+
+import click
+from msgspec.structs import replace
+
+from gr.commands.shared.invocation import TEXT_FILE, Invocation, Output, read_text
+from gr.tables.columns import names
+from protocol.client import Client
+from protocol.environment import session_token
+from protocol.errors import GraithError
+from protocol.messages import Notice
+from protocol.messages.sandbox import AnswerSandboxOffer, GetSandboxOffer
+from protocol.messages.sessions import MAX_PROMPT, CancelCreate, Create, Fork, Session, Sessions
+from protocol.paths import tilde
+
+
+def starting_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    for option in (
+        click.option(
+            "--prompt-file", type=TEXT_FILE, help="Read the first prompt from a file, or - for stdin."
+        ),
+        click.option("-p", "--prompt", help="The agent's first prompt."),
+    ):
+        function = option(function)
+    return function
+
+
+def first_prompt(text: str | None, file: IO[str] | None) -> str | None:
+    if not file:
+        return text
+    if text:
+        raise click.UsageError("--prompt cannot be used with --prompt-file")
+    text = read_text(file, MAX_PROMPT)
+    if len(text) > MAX_PROMPT:
+        return text  # For the daemon to refuse.
+    if not text.strip():
+        raise click.UsageError(f"{file.name} is empty")
+    return text.strip()
+
+
+def start(invocation: Invocation, request: Create | Fork, background: bool) -> Output | None:
+    if invocation.has_terminal:
+        request.cols, request.rows = os.get_terminal_size()
+    client = invocation.connector.connect()
+    if background or invocation.json or not invocation.has_terminal:
+        session = _create(invocation, client, request)
+        return Output(session, _describe(session))
+
+    if isinstance(request, Create) and not request.in_place and not session_token():
+        _offer_sandbox(client, request)
+
+    from gr.attach.loop import attach
+    from gr.terminal.terminal import Terminal
+
+    with Terminal() as terminal:
+        request.colors = terminal.wait_for_colors()  # Agents choose their theme as they start.
+        session = _create(invocation, client, request)
+        invocation.print(Output(session, _describe(session)))
+        farewell = attach(invocation.connector, client, terminal, session.id)
+    click.echo(farewell)
+    return None
+
+
+def _create(invocation: Invocation, client: Client, request: Create | Fork) -> Session:
+    """Ctrl+C undoes a session that is still getting its files. A terminal that closes does not."""
+    try:
+        session = client.request(request)
+        if session.status == "creating" and (isinstance(request, Fork) or request.wait_for_setup):
+            from gr.client.wait import wait_for_start  # The daemon is restarting, and the next one goes on.
+
+            session = wait_for_start(invocation.connector, session.id)
+            if session.setup == "failed":
+                invocation.notice(Notice(f"setup failed; its output is in {session.setup_log}"))
+    except (KeyboardInterrupt, SystemExit) as interruption:
+        if isinstance(interruption, KeyboardInterrupt) or interruption.code == 128 + signal.SIGINT:
+            _cancel(invocation, request.name)
+        raise
+    return session
+
+
+def _cancel(invocation: Invocation, name: str) -> None:
+    with contextlib.suppress(GraithError), invocation.connector.reconnect(timeout=0) as client:
+        kept = client.request(CancelCreate(name)).sessions
+        text = f"{name} goes on in the background; `gr delete` removes it." if kept else f"Cancelled {name}."
+        invocation.notice(Notice(text, "info"))
+
+
+def _describe(session: Session) -> str:
+    text = f"Started {session.name} ({session.agent}) "
+    if session.workspace == "worktree":
+        text += f"on {session.branch}{_base_text(session)}"
+        if session.subfolder:
+            text += f", in {session.subfolder}"
+    else:
+        text += f"in {tilde(str(Path(session.worktree_path, session.subfolder or '')))}"
+    if session.status == "creating":
+        text += f"\nIts agent starts after setup, which `gr logs -f {shlex.quote(session.name)}` follows."
+    return text
+
+
+def _base_text(session: Session) -> str:
+    return f", based on {session.base_branch}" if session.base_branch else ""
+
+
+def _offer_sandbox(client: Client, request: Create) -> None:
+    if path := client.request(GetSandboxOffer(request.agent, request.environment)).config_path:
+        click.echo("graith can sandbox agents, to keep them to their own work and away from your keys.")
+        click.echo("Before Linux 7.1, one that tries can still get out through Docker, tmux or D-Bus.")
+        question = f"Turn that on in {tilde(path)}? You are asked only once"
+        client.request(AnswerSandboxOffer(click.confirm(question, default=False)))
+
+
+def fan_out(invocation: Invocation, request: Create) -> Output | None:
+    """A session for each agent, on one task. None if the commas are a part of one agent's name."""
+    from protocol.messages.agents import ListAgents
+
+    agents = [name.strip() for name in (request.agent or "").split(",")]
+    with invocation.connector.connect() as client:
+        if request.agent in (installed := client.request(ListAgents(request.environment)).names):
+            return None
+        if request.in_place or request.branch or request.share_worktree:
+            raise click.UsageError("several agents need a worktree and a branch each")
+        if (missing := next((agent for agent in agents if agent not in installed), None)) is not None:
+            raise GraithError(
+                "agent_missing", f"{missing!r} is not installed", f"choose from {', '.join(installed)}"
+            )
+        repeats = (agents[: index + 1].count(agent) for index, agent in enumerate(agents))
+        wanted = [
+            f"{request.name}-{agent}{f'-{n}' if n > 1 else ''}"
+            for agent, n in zip(agents, repeats, strict=True)
+        ]
+        started: list[Session] = []
+        try:
+            for name, agent in zip(wanted, agents, strict=True):
+                started.append(
+                    _create(invocation, client, replace(request, name=name, agent=agent, group=request.name))
+                )
+        except GraithError as error:
+            error.message += f" (started so far: {names(started)})" if started else ""
+            raise
+    host = invocation.connector.host
+    group = f"{host}:{request.name.rpartition(':')[2]}" if host else request.name
+    return Output(
+        Sessions(started),
+        f"Started {names(started)}{_base_text(started[0])}. `gr compare {group}` sets them side by side.",
+    )

@@ -1,0 +1,1 @@
+"""Formats sessions and merge results as rows of text."""

@@ -1,0 +1,42 @@
+"""Finds the inbox for a message that comes over NATS or back from it, and tells its owner."""
+
+import asyncio
+import contextlib
+
+from graithd.flows.messages import send
+from graithd.flows.messages.announce import announce
+from graithd.messaging.store import Draft
+from graithd.state.fleet import Fleet
+from graithd.state.session_view import inbox_of
+from protocol.errors import GraithError
+from protocol.messages.messaging import HUMAN
+
+Mail = tuple[Draft, int | None]  # With its letter's depth.
+
+
+class Inboxes:
+    def __init__(self, fleet: Fleet) -> None:
+        self.waking: set[asyncio.Task[bool]] = set()
+        self._fleet = fleet
+
+    def find(self, session: str) -> str | None:
+        with contextlib.suppress(GraithError):
+            return inbox_of(HUMAN if session == HUMAN else self._fleet.registry.find(session).id)
+        return None
+
+    def for_note(self, sender: str) -> str:
+        """Where a message comes back to. The person gets those of a session that is gone."""
+        return self.find(sender) or inbox_of(HUMAN)
+
+    def tell(self, new: list[Mail], old: list[Mail]) -> None:
+        fleet, depths = self._fleet, dict[str, int]()
+        for draft, depth in new:
+            send.report(fleet, draft.sender_name, draft.stream, draft.body, quiet=depth is None)
+        for draft, depth in new + old:
+            if depth is not None:
+                depths[draft.stream] = min(depth, depths.get(draft.stream, depth))
+        for record in fleet.registry.live() if depths else ():
+            if (inbox := inbox_of(record.id)) in depths and fleet.messages.unread(record.id, inbox):
+                # Not awaited: an agent that has to be resumed first must not hold up the others' mail.
+                self.waking.add(task := asyncio.create_task(announce(fleet, record, depths[inbox])))
+                task.add_done_callback(self.waking.discard)

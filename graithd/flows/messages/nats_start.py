@@ -1,0 +1,73 @@
+"""The way to other machines' messages, which a daemon with no [messages.nats] neither imports nor runs."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from graithd.state.fleet import Fleet
+from protocol.errors import GraithError
+
+if TYPE_CHECKING:
+    from graithd.flows.messages.nats_bounce import Returns
+    from graithd.messaging.nats.outbox import Outbox
+
+
+async def relink(fleet: Fleet) -> list[str]:
+    """Applies the config, and returns warnings. Nothing here may keep the agents' daemon away."""
+    messages, settings = fleet.messages, fleet.settings.config.messages.nats
+    try:
+        if not settings.url:
+            messages.outbox = None
+            return []
+        from graithd.messaging.nats.address import check_installed, own_name
+        from graithd.messaging.nats.outbox import Outbox
+
+        messages.outbox = messages.outbox or await Outbox.open(messages)
+        messages.outbox.host = own_name(settings)
+        check_installed()
+    except GraithError as error:
+        return [f"no message reaches another machine: {error}"]
+    finally:
+        messages.relinked.set()
+    return []
+
+
+async def run_link(fleet: Fleet) -> None:
+    messages = fleet.messages
+    while True:
+        messages.relinked.clear()
+        if not (outbox := messages.outbox or await _former_outbox(fleet)):
+            await messages.relinked.wait()
+            continue
+        from graithd.flows.messages.nats_bounce import Returns
+
+        returns = Returns(fleet, outbox)
+        returning = asyncio.create_task(returns.run())
+        try:
+            await _link_until_reload(fleet, outbox, returns)
+        finally:
+            returning.cancel()
+
+
+async def _former_outbox(fleet: Fleet) -> "Outbox | None":
+    """That of a machine whose [messages.nats] was removed. Its letters still have to come back."""
+    if not await fleet.messages.sql("SELECT 1 FROM sqlite_master WHERE name = 'outbox'"):
+        return None
+    from graithd.messaging.nats.outbox import Outbox
+
+    return await Outbox.open(fleet.messages)
+
+
+async def _link_until_reload(fleet: Fleet, outbox: "Outbox", returns: "Returns") -> None:
+    from graithd.messaging.nats.address import check_installed
+
+    try:
+        if outbox is not fleet.messages.outbox:
+            raise GraithError("no_link", "[messages.nats] has no url")
+        check_installed()
+    except GraithError as error:
+        outbox.problem = str(error)
+        await fleet.messages.relinked.wait()
+    else:
+        from graithd.flows.messages.nats_send import first_of, stay_linked
+
+        await first_of(stay_linked(fleet, outbox, returns), fleet.messages.relinked.wait())

@@ -1,0 +1,110 @@
+"""`gr sandbox`: the policy of a session, or of one that would be created."""
+
+import contextlib
+import tempfile
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from graithd.agents.launch import check_launch, default_agent
+from graithd.sandbox import explain, nono_cli, safehouse
+from graithd.sandbox.backends import check_enforceable
+from graithd.sandbox.grants import refusal
+from graithd.sandbox.policy import Policy
+from graithd.sandbox.settings import terms_for
+from graithd.sessions.command_line import confined_site, site_of
+from graithd.sessions.create import new_worktree
+from graithd.sessions.sandbox_rules import resolve_repository
+from graithd.state.environment import agent_variables, session_git
+from graithd.state.fleet import Fleet, Notify
+from graithd.state.records import Record, now
+from graithd.workspaces import repository
+from graithd.workspaces.workspace import Workspace
+from protocol.config.schema import Agent
+from protocol.errors import GraithError
+from protocol.messages import Notice
+from protocol.messages.sandbox import AskSandbox, GetProfile, Verdict
+from protocol.messages.sessions import Create
+
+_NEW = "NEW-SESSION"
+
+
+async def ask(fleet: Fleet, request: AskSandbox, notify: Notify) -> Verdict:
+    record = await _subject(fleet, request, None, notify)
+    if not (terms := record.sandbox):
+        return Verdict("allowed", "not_sandboxed")
+    if terms.backend != "nono":
+        raise refusal(
+            f"{terms.backend} cannot be asked what it allows", "`gr sandbox profile` shows what it is given"
+        )
+    await check_enforceable(terms, lambda text: notify(Notice(text)))
+    policy, env, _ = _policy(fleet, record, request)
+    if terms.command:
+        on_path = ["--path", request.path, "--op", request.op] if request.path else []
+        with tempfile.TemporaryDirectory() as folder:
+            question = on_path or ["--host", request.host, "--port", str(request.port)]
+            return await nono_cli.ask(policy, env, Path(folder), question)
+    if request.path:
+        return explain.judge_path(policy, fleet.guard, request.path, request.op)
+    return explain.judge_host(terms, request.host)
+
+
+async def profile(fleet: Fleet, request: GetProfile, notify: Notify) -> object:
+    record = await _subject(fleet, request, request.backend, notify)
+    if not (terms := record.sandbox):
+        raise refusal("no sandbox would be applied", "pass --backend to see one, or set sandbox.enabled")
+    policy, env, program = _policy(fleet, record, request)
+    if terms.backend == "nono":
+        return nono_cli.profile(policy, env)
+    safehouse.check_terms(terms)
+    return [*safehouse.command(policy, env, fleet.paths.sandboxes / _NEW), *filter(None, [program])]
+
+
+async def _subject(
+    fleet: Fleet, request: AskSandbox | GetProfile, backend: str | None, notify: Notify
+) -> Record:
+    subject, env = request.subject, request.environment.decoded()
+    if subject.session:
+        return fleet.registry.find(subject.session)
+    config = fleet.settings.for_sandbox()
+    agent = subject.agent or default_agent(config, env)[0]
+    if agent not in config.agents:
+        check_launch(config, agent, "", "", env)
+    own = config.agents[agent].sandbox
+    if backend:
+        command = own.command if backend == own.backend else ""
+        own = replace(own, enabled=True, disabled=False, backend=backend, command=command)
+    terms = terms_for(config, own, env, lambda text: notify(Notice(text)))
+    workspace = Workspace("scratch", str(fleet.paths.scratch / _NEW))
+    with contextlib.suppress(GraithError):
+        wish = Create(name=_NEW, environment=request.environment, repo=subject.cwd)
+        await resolve_repository(fleet, wish, None)
+        repo = await repository.discover(session_git(_NEW, env), str(wish.repo))
+        workspace = await new_worktree(fleet, session_git(_NEW, env), repo, _NEW, _NEW)
+    record = Record(
+        id=_NEW,
+        name=_NEW,
+        agent=agent,
+        agent_session_id="",
+        workspace=workspace,
+        created_at=now(),
+    )
+    return replace(record, sandbox=terms)
+
+
+def _policy(
+    fleet: Fleet, record: Record, request: AskSandbox | GetProfile
+) -> tuple[Policy, dict[str, str], str]:
+    """With the variables, and the program."""
+    config = fleet.settings.config
+    agent = config.agents.get(record.agent, Agent())
+    inherited = (fleet.environments.get(record.id) or request.environment).decoded()
+    program = agent.command
+    with contextlib.suppress(GraithError):  # It need not be installed to be asked about.
+        program = check_launch(config, record.agent, "", "", inherited)
+    fleet.confinement(record).check()
+    env = agent_variables(fleet.paths, record, inherited, "") | agent.env
+    _, policy, site = confined_site(
+        fleet, record, site_of(record, env, program if program[:1] == "/" else ""), agent
+    )
+    return policy, site.env, program

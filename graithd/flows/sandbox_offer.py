@@ -1,0 +1,48 @@
+"""The one offer to turn the sandbox on."""
+
+import tomllib
+
+from graithd.agents.catalog import adapter_for
+from graithd.agents.launch import default_agent
+from graithd.sandbox import embedded
+from graithd.sandbox.settings import Terms
+from graithd.state.fleet import Fleet
+from protocol.config.schema import Sandbox
+from protocol.errors import GraithError
+
+LINES = '[sandbox]\nenabled = true\nbackend = "nono"\n'
+
+
+async def is_due(fleet: Fleet, name: str | None, env: dict[str, str]) -> bool:
+    """Not to somebody who has made a choice, nor where it would not work."""
+    config = fleet.settings.config
+    name = name or default_agent(config, env)[0]
+    agent = config.agents.get(name)
+    if not (agent and adapter_for(name, agent)) or agent.sandbox != Sandbox():
+        return False
+    if (
+        fleet.paths.sandbox_offered.exists()
+        or fleet.settings.stale
+        or "sandbox" in tomllib.loads(_text(fleet))
+    ):
+        return False
+    try:
+        await embedded.check(Terms(backend="nono"))
+    except GraithError:
+        return False
+    return True
+
+
+def answer(fleet: Fleet, accept: bool) -> None:
+    if accept:
+        fleet.settings.reload()  # It may have been edited while the question stood.
+        if "sandbox" not in tomllib.loads(text := _text(fleet)):
+            fleet.settings.path.parent.mkdir(parents=True, exist_ok=True)
+            with fleet.settings.path.open("a") as file:
+                file.write(f"\n{LINES}" if text else LINES)
+            fleet.settings.reload()
+    fleet.paths.sandbox_offered.touch()
+
+
+def _text(fleet: Fleet) -> str:
+    return fleet.settings.path.read_text("utf-8-sig") if fleet.settings.path.exists() else ""

@@ -1,0 +1,90 @@
+"""What becomes of old runs' sessions. None is purged here: each can be restored for `delete.retention`."""
+
+import asyncio
+import os
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from graithd.flows.schedules.outcomes import obstacle, was_resumed
+from graithd.flows.schedules.store import Timetable
+from graithd.sessions.commits import Work
+from graithd.sessions.delete import check_unshared, delete
+from graithd.sessions.stop import can_resume, end_agents
+from graithd.sessions.unsaved_work import unsaved_work
+from graithd.state.fleet import Fleet, Notify
+from graithd.state.records import Record
+from protocol.errors import GraithError
+from protocol.messages import Notice
+from protocol.messages.schedules import Run
+
+KEPT = 5
+
+
+class Tidying:
+    def __init__(self, fleet: Fleet, timetable: Timetable) -> None:
+        self._fleet = fleet
+        self._timetable = timetable
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def tidy(self, name: str, earlier: list[Run], notify: Notify) -> None:
+        async with self._locks[name]:
+            for age, run in enumerate(reversed(earlier), 1):
+                try:
+                    if age == 1 or run.session_id in self._fleet.launches:
+                        await self._timetable.outputs.save(run)
+                        await _retire(self._fleet, run)
+                    if age >= KEPT and not (run.kept or run.deleted_at):
+                        await self._timetable.outputs.save(run)
+                        await self._timetable.amend(name, run, await _clear_away(self._fleet, run, notify))
+                except (GraithError, OSError) as error:
+                    notify(Notice(f"{run.session_name} is left as it is: {error}"))
+
+
+async def _retire(fleet: Fleet, run: Run) -> None:
+    """End its processes. Its files stay, and so does its conversation."""
+    if record := _left_alone(fleet, run):
+        async with fleet.locked(record) as record:
+            if _left_alone(fleet, run):
+                await put_to_sleep(fleet, record)
+
+
+async def put_to_sleep(fleet: Fleet, record: Record) -> None:
+    """End its processes, so that an attach resumes it if its agent can. The caller holds its lock."""
+    if launch := fleet.launches.get(record.id):
+        launch.stopping = True
+        await fleet.registry.observe(record.id, asleep=can_resume(fleet, record))
+    await end_agents(fleet, [record])
+
+
+async def _clear_away(fleet: Fleet, run: Run, notify: Notify) -> Run:
+    """Delete its session, if that has made nothing. Returns the run, with what was decided."""
+    if not (record := _left_alone(fleet, run)):
+        return run
+    if fleet.registry.descendants(record.id) or await _has_work(fleet, record):
+        return replace(run, kept=True)
+    if not _left_alone(fleet, run):
+        return run
+    check_unshared(fleet, [record])
+    await delete(fleet, record, notify)
+    return replace(run, deleted_at=fleet.registry.records[record.id].deleted_at)
+
+
+def _left_alone(fleet: Fleet, run: Run) -> Record | None:
+    """Its session, unless that is in use. One that was renamed or resumed has become the person's."""
+    record = fleet.registry.records.get(run.session_id or "")
+    if not record or record.deleted_at or record.name != run.session_name or not run.ended_at:
+        return None
+    in_use = fleet.console(record.id).viewers or fleet.monitor(record.id).memory.seen.typed_by_person
+    return None if was_resumed(record, run) or in_use or obstacle(fleet, run) else record
+
+
+async def _has_work(fleet: Fleet, record: Record) -> bool:
+    """Git is asked afresh. If it fails this raises, and the session stays."""
+    if not record.workspace.repo:
+        return bool(os.listdir(record.workspace.path))
+    work = Work.of(fleet, record)
+    if await unsaved_work(fleet, record):
+        return True
+    head, changes = await work.look()
+    return bool(changes.paths) or head != record.workspace.base_commit or bool(await work.commits_made())

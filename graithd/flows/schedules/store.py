@@ -1,0 +1,219 @@
+"""The owner of the schedules, of their histories and of their environments."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+from datetime import timedelta
+
+from msgspec.structs import asdict, replace
+
+from graithd.flows.schedules.file import Entry, read_schedules, write_schedules
+from graithd.flows.schedules.outcomes import ended, ending
+from graithd.flows.schedules.run_output import RunOutputs, summary
+from graithd.sessions.create import plan_session
+from graithd.sessions.environment_fingerprint import Fingerprint, fingerprint_key
+from graithd.sessions.rename import MAX_NAME, check_name
+from graithd.state.fleet import Fleet, Notify
+from graithd.state.records import now
+from protocol.config.load import nearest
+from protocol.errors import GraithError
+from protocol.messages import Notice
+from protocol.messages.messaging import HUMAN
+from protocol.messages.schedules import Plan, Run, Schedule
+from protocol.messages.sessions import Create, Environment
+
+log = logging.getLogger(__name__)
+
+MANY_RUNS = 500
+MAX_NAMED_VARIABLES = 8
+_ROOM_FOR_NUMBER = 10
+
+
+class Timetable:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._entries = read_schedules(fleet.paths.schedules)
+        self.writing = asyncio.Lock()  # Held from finding an entry until its successor is saved.
+        self.starting: set[str | None] = set()  # The runs whose sessions are being made.
+        self.outputs = RunOutputs(fleet)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._entries)
+
+    @property
+    def waiting(self) -> list[str]:
+        return [name for name in self._entries if not self.environment(name)]
+
+    @property
+    def open_runs(self) -> list[Run]:
+        return [run for entry in self._entries.values() for run in entry.runs if run.outcome == "started"]
+
+    def find(self, name: str) -> Entry:
+        """With the end of each run that has ended, which may not be saved yet."""
+        if not (entry := self._entries.get(name)):
+            hint = nearest(name, self._entries) or "`gr schedule list` shows them"
+            raise GraithError("not_found", f"no schedule is named {name!r}", hint)
+        for run in entry.runs:
+            is_open = run.outcome == "started" and run.session_id not in self.starting
+            if is_open and (end := ending(self._fleet, run, bool(entry.plan.prompt))):
+                entry = entry.changing(run, ended(self._fleet, run, *end))
+        return entry
+
+    def view(self, name: str) -> Schedule:
+        entry = self.find(name)
+        return Schedule(
+            **asdict(entry.plan),
+            next_run_at=entry.cron.next_after(entry.seen),
+            waiting=not self.environment(name),
+            waiting_reason=self.waiting_reason(name),
+            last_run=entry.runs[-1] if entry.runs else None,
+        )
+
+    async def history(self, name: str, session: str | None) -> list[Run]:
+        runs = self.find(name).runs
+        if session is None:
+            return [replace(run, output=summary(await self.outputs.read(run))) for run in runs]
+        for run in reversed(runs):
+            if session in (run.session_name, run.session_id):
+                return [replace(run, output=await self.outputs.read(run))]
+        hint = f"`gr schedule history {name}` lists them"
+        raise GraithError("not_found", f"no run of {name} had a session named {session[:80]!r}", hint)
+
+    def environment(self, name: str) -> Environment | None:
+        return self._fleet.environments.get(owner(name))
+
+    def recover_environments(self) -> None:
+        """Give each waiting schedule its variables back, if the person's latest command had them all."""
+        for name in self.waiting:
+            fingerprint, offered = self._entries[name].fingerprint, self._fleet.environments.get(HUMAN)
+            if (
+                fingerprint
+                and offered
+                and not self.environment(name)
+                and not self._differences(name, offered)
+            ):
+                self._fleet.environments.keep(owner(name), fingerprint.rebuild(offered))
+
+    def waiting_reason(self, name: str) -> str | None:
+        """The cause, and the way on."""
+        if self.environment(name):
+            return None
+        resume = f"`gr schedule resume {name}` gives it your current ones"
+        if not self._entries[name].fingerprint:
+            return f"its variables were lost when the daemon stopped; {resume}"
+        offered = self._fleet.environments.get(HUMAN)
+        if differences := offered and self._differences(name, offered):
+            cause = f"your last command lacked its value of {_listed(differences)}"
+        else:
+            cause = "its variables were lost when the daemon stopped"
+        return f"{cause}; run `gr list` in a shell that has its variables, or {resume}"
+
+    async def adopt_environment(self, name: str, environment: Environment, notify: Notify) -> None:
+        """The caller holds `writing`."""
+        entry, differences = self.find(name), self._differences(name, environment)
+        await self.save(self.with_fingerprint(entry, environment))
+        self._fleet.environments.keep(owner(name), environment)
+        if differences:
+            notify(Notice(f"from now on {name} runs with this shell's {_listed(differences)}"))
+
+    def with_fingerprint(self, entry: Entry, environment: Environment) -> Entry:
+        return replace(entry, fingerprint=Fingerprint.of(environment, fingerprint_key(self._fleet.paths)))
+
+    def _differences(self, name: str, offered: Environment) -> list[str]:
+        fingerprint = self._entries[name].fingerprint
+        return fingerprint.differences(offered, fingerprint_key(self._fleet.paths)) if fingerprint else []
+
+    def next_session(self, entry: Entry, environment: Environment) -> tuple[int, Create]:
+        """Its number, and how to make it."""
+        plan, taken = entry.plan, {record.name for record in self._fleet.registry.records.values()}
+        number = next(n for n in itertools.count(entry.number + 1) if f"{plan.name}-{n}" not in taken)
+        return number, Create(
+            name=f"{plan.name}-{number}",
+            environment=environment,
+            agent=plan.agent,
+            model=plan.model,
+            repo=plan.repo,
+            base=plan.base,
+            prompt=plan.prompt,
+            budget=plan.budget,
+        )
+
+    async def add(self, plan: Plan, environment: Environment, notify: Notify) -> None:
+        check_name(plan.name, "schedule", MAX_NAME - _ROOM_FOR_NUMBER)
+        self._check_name_is_free(plan.name)
+        entry = Entry(replace(plan, cron=" ".join(plan.cron.split())), now())
+        entry.cron.check(entry.seen)
+        _, request = self.next_session(entry, environment)
+        record = (await plan_session(self._fleet, request, None, notify)).record
+        # The folder that this was typed in may be a worktree that goes, and HEAD is that folder's.
+        place = record.workspace
+        base = (place.base_branch or place.base_commit) if plan.base == "HEAD" else plan.base
+        plan = replace(
+            entry.plan, agent=record.agent, repo=place.repo.path if place.repo else None, base=base
+        )
+        async with self.writing:
+            self._check_name_is_free(plan.name)
+            await self.save(self.with_fingerprint(Entry(plan, now()), environment))
+            self._fleet.environments.keep(owner(plan.name), environment)
+        retention = timedelta(seconds=self._fleet.settings.config.delete.retention or 0)
+        kept_until = entry.seen + min(retention or timedelta.max, timedelta(days=365))
+        if len(entry.cron.between(entry.seen, kept_until)) > MANY_RUNS:
+            cause = f"each run's files stay for delete.retention, so over {MANY_RUNS} may pile up"
+            notify(Notice(f"{cause}: shorten that, or free them with `gr purge`"))
+
+    async def follow_repository(self, old: str, new: str) -> None:
+        async with self.writing:
+            for entry in map(self.find, self.names):
+                if entry.plan.repo == old:
+                    await self.save(replace(entry, plan=replace(entry.plan, repo=new)))
+
+    async def remove(self, name: str) -> None:
+        async with self.writing:
+            self.find(name)
+            await self._write({key: entry for key, entry in self._entries.items() if key != name})
+            self._fleet.environments.keep(owner(name), None)
+
+    async def save(self, entry: Entry) -> None:
+        """The caller holds `writing`."""
+        if entry == (before := self._entries.get(entry.plan.name)):
+            return
+        were_open = {run.session_id for run in before.runs if not run.ended_at} if before else set()
+        for run in entry.with_sessions:
+            if run.ended_at and run.session_id in were_open:
+                with contextlib.suppress(OSError):  # It is saved again before the session is deleted.
+                    await self.outputs.save(run)
+        await self._write(self._entries | {entry.plan.name: entry})
+
+    async def amend(self, name: str, old: Run, new: Run) -> None:
+        async with self.writing:
+            if entry := self._entries.get(name):
+                try:
+                    await self.save(entry.changing(old, new))
+                except GraithError as error:
+                    log.error(error.message)
+
+    async def _write(self, entries: dict[str, Entry]) -> None:
+        await asyncio.to_thread(write_schedules, self._fleet.paths.schedules, list(entries.values()))
+        self.outputs.remove(_session_ids(self._entries) - _session_ids(entries))
+        self._entries = entries
+
+    def _check_name_is_free(self, name: str) -> None:
+        if name in self._entries:
+            hint = "remove it, or choose another name"
+            raise GraithError("name_in_use", f"a schedule named {name!r} exists already", hint)
+
+
+def _session_ids(entries: dict[str, Entry]) -> set[str | None]:
+    return {run.session_id for entry in entries.values() for run in entry.runs}
+
+
+def _listed(names: list[str]) -> str:
+    text, others = ", ".join(names[:MAX_NAMED_VARIABLES]), len(names) - MAX_NAMED_VARIABLES
+    return f"{text} and {others} more" if others > 0 else text
+
+
+def owner(name: str) -> str:
+    """Of its environment and its events. No session's name or id has a colon."""
+    return f"schedule:{name}"

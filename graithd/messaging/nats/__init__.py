@@ -1,0 +1,1 @@
+"""The storage, wire format and connection for messages between machines."""

@@ -1,0 +1,201 @@
+"""One connection to the NATS server. It never reconnects: the server that comes back may have lost anything.
+
+A fleet has one stream, in which each machine writes to a subject of its own.
+"""
+
+import asyncio
+import contextlib
+import os
+import ssl
+from collections.abc import AsyncIterator, Callable
+from typing import Self
+
+import msgspec
+import nats.errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.js import api
+from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
+
+from graithd.messaging.nats.address import server_of
+from graithd.messaging.nats.credentials import connect_options
+from graithd.messaging.nats.wire import VERSION, WRAPPING, Newer, Parcel, Ranges, unpack
+from protocol.config.schema import Nats
+from protocol.errors import GraithError
+
+PATIENCE = 10
+IN_FLIGHT = 32  # Parcels of 1 MiB, since a server drops a client that is 64 MiB behind.
+# JetStream's codes for an account or server out of room, a message too large, and a full or sealed stream.
+_REFUSALS = {10002, 10023, 10054, 10077, 10109}
+
+
+class Refused(GraithError):
+    """The server has answered that it will not store a parcel."""
+
+
+class Link:
+    def __init__(self, settings: Nats, host: str) -> None:
+        self.room = 0  # For letters, in one parcel.
+        self.retention = 0.0  # How long the server keeps a parcel. 0 is for ever.
+        self.lost = asyncio.Event()
+        self.fleet, self.host = settings.fleet, host
+        self._settings = settings
+        self._stream, self._prefix = f"graith-{settings.fleet}", f"graith.{settings.fleet}"
+        self._client = Client()
+        self._jetstream = self._client.jetstream(timeout=PATIENCE)
+        self._error: Exception | None = None
+        self._last_seq = 0  # Of this machine's subject.
+
+    @contextlib.asynccontextmanager
+    async def connected(self) -> AsyncIterator[Self]:
+        """Whatever goes wrong with the server meanwhile is raised as a `GraithError`."""
+
+        async def on_error(error: Exception) -> None:
+            self._error = error
+
+        async def on_close() -> None:
+            self.lost.set()
+
+        options = await asyncio.to_thread(connect_options, self._settings)
+        is_handshake = "tls" in options
+        try:
+            await self._client.connect(
+                server_of(self._settings),
+                name=f"graith {self.host}",
+                error_cb=on_error,
+                closed_cb=on_close,
+                allow_reconnect=False,
+                max_reconnect_attempts=1,  # It takes 0 for no limit.
+                reconnect_time_wait=0,
+                connect_timeout=PATIENCE // 2,
+                ping_interval=PATIENCE,
+                no_echo=True,
+                **options,
+            )
+            is_handshake = False
+            await self._jetstream.account_info()
+            yield self
+        except (nats.errors.Error, OSError, ValueError) as error:
+            raise self._explained(error, is_handshake) from None
+        finally:
+            with contextlib.suppress(nats.errors.Error, OSError):
+                await asyncio.wait_for(self._client.close(), 1)
+
+    def _explained(self, error: Exception, is_handshake: bool) -> GraithError:
+        server = f"the NATS server {server_of(self._settings)}"
+        if isinstance(error, ServiceUnavailableError) and error.err_code in (None, 10039, 10076):
+            hint = "enable it for this account" if error.err_code == 10039 else "start it with --jetstream"
+            return GraithError("no_link", f"{server} has no JetStream", hint)
+        if isinstance(error, APIError):
+            return GraithError("no_link", f"{server} refuses ({error.description})")
+        error = self._error or error
+        cause = str(error).removeprefix("nats: ").strip("'") or "no answer"
+        if "authoriz" in cause.lower():
+            hint = "see url, token_file and credentials in [messages.nats]"
+            return GraithError("no_link", f"{server} refuses this machine's credentials", hint)
+        if isinstance(error, ssl.SSLCertVerificationError):
+            distrust = f"the certificate of {server} is not trusted ({error.verify_message})"
+            return GraithError("no_link", distrust, "see url and tls_ca in [messages.nats]")
+        # In TLS 1.3 a server turns down a certificate after the handshake, and its alert is often lost.
+        hung_up = is_handshake and isinstance(error, ssl.SSLError | ConnectionResetError | BrokenPipeError)
+        hint = "if it asks for this machine's certificate, see tls_cert in [messages.nats]" * hung_up
+        return GraithError("no_link", f"there is no link to {server} ({cause[:300]})", hint)
+
+    async def holder(self) -> str | None:
+        """The store of another connection that answers to this machine's name."""
+        try:
+            answer = await self._client.request(f"{self._prefix}.who.{self.host}", timeout=2)
+        except (nats.errors.NoRespondersError, TimeoutError):
+            if self._error:  # Such as a permission that this user lacks.
+                raise
+            return None
+        return answer.data.decode(errors="replace")
+
+    async def claim_name(self, store: Callable[[], str]) -> None:
+        async def answer(question: Msg) -> None:
+            await question.respond(store().encode())
+
+        # First, so that two that start together cannot both miss the other.
+        await self._client.subscribe(f"{self._prefix}.who.{self.host}", cb=answer)
+        if await self.holder():
+            hint = "set messages.nats.host"
+            raise GraithError("name_in_use", f"another machine has joined as {self.host}", hint)
+
+    async def open_stream(self) -> int:
+        """Returns the number of its oldest message. One that exists stays as its owner has set it up."""
+        try:
+            info = await self._jetstream.stream_info(self._stream)
+        except NotFoundError:
+            subjects, max_age = [f"{self._prefix}.from.*"], float(self._settings.retention)
+            info = await self._jetstream.add_stream(name=self._stream, subjects=subjects, max_age=max_age)
+        limits = self._client.max_payload, info.config.max_msg_size or -1
+        self.room = min(limit for limit in limits if limit > 0) - WRAPPING
+        self.retention = info.config.max_age or 0
+        return info.state.first_seq
+
+    async def parcel_at(self, seq: int) -> Parcel | None:
+        return (await self._get(seq, None))[1]
+
+    async def has_through(self, host: str, store: str) -> int:
+        """The last letter that the server has of that store. It comes before any `ship`."""
+        seq, parcel = await self._get(None, host)
+        if host == self.host:
+            self._last_seq = seq
+        return parcel.through if parcel and parcel.store == store else 0
+
+    async def is_stranger(self, host: str) -> bool:
+        """Only if the server says so, and soon."""
+        try:
+            return not (await asyncio.wait_for(self._get(None, host), 2))[0]
+        except (nats.errors.Error, OSError):
+            return False
+
+    async def _get(self, seq: int | None, host: str | None) -> tuple[int, Parcel | None]:
+        try:
+            found = await self._jetstream.get_msg(self._stream, seq, host and f"{self._prefix}.from.{host}")
+        except NotFoundError:
+            return 0, None
+        with contextlib.suppress(Newer):
+            return found.seq or 0, unpack(found.data or b"")
+        return found.seq or 0, None
+
+    async def ship(self, store: str, through: int, letters: list[bytes], taken: dict[str, Ranges]) -> None:
+        """The server takes it only directly after the last, so none overtakes a parcel that it has lost."""
+        parcel = Parcel(VERSION, os.urandom(8).hex(), store, through, [*map(msgspec.Raw, letters)], taken)
+        headers = {api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(self._last_seq)}
+        subject, data = f"{self._prefix}.from.{self.host}", msgspec.msgpack.encode(parcel)
+        try:
+            self._last_seq = (await self._jetstream.publish(subject, data, headers=headers)).seq
+        except APIError as error:
+            if error.err_code in _REFUSALS:
+                raise Refused("no_link", f"the NATS server refuses it ({error.description})") from None
+            raise
+
+    async def arrivals(self, start: int) -> AsyncIterator[list[tuple[int, str, bytes]]]:
+        """Batches of number, host and data, in order. An empty one comes after each quiet spell."""
+        queue: asyncio.Queue[Msg] = asyncio.Queue()
+        config = api.ConsumerConfig(
+            deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,
+            opt_start_seq=start,
+            ack_policy=api.AckPolicy.ALL,
+            ack_wait=3600,
+            max_ack_pending=IN_FLIGHT,
+            mem_storage=True,
+        )
+        subscription = await self._jetstream.subscribe(
+            f"{self._prefix}.from.*", stream=self._stream, cb=queue.put, config=config, manual_ack=True
+        )
+        count = 0
+        while True:
+            try:
+                async with asyncio.timeout(PATIENCE):
+                    batch = [await queue.get()]
+            except TimeoutError:
+                await subscription.consumer_info()  # Nothing else tells that the stream was deleted.
+                yield []
+                continue
+            batch += [queue.get_nowait() for _ in range(queue.qsize())]
+            if batch[-1].metadata.sequence.consumer != (count := count + len(batch)):
+                raise ConnectionError("a message was dropped on the way")
+            yield [(x.metadata.sequence.stream, x.subject.rpartition(".")[2], x.data) for x in batch]
+            await batch[-1].ack()

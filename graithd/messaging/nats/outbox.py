@@ -1,0 +1,180 @@
+"""The letters that this machine has for others, and how far it has read theirs.
+
+Both are written in one transaction with the messages that they concern. The tables are additions to
+messages.sqlite which a graith that knows nothing of them can ignore, so its version stays.
+"""
+
+import asyncio
+import os
+import time
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import msgspec
+
+from graithd.messaging.nats.receipts import Receipts
+from graithd.messaging.nats.wire import Letter
+from graithd.messaging.store import Draft, MessageStore, Statement, new_id
+from protocol.errors import GraithError
+from protocol.messages.messaging import Published
+
+if TYPE_CHECKING:
+    from graithd.messaging.nats.connection import Link
+
+PARCEL_ROWS = 200
+
+_SCHEMA = (
+    "TABLE IF NOT EXISTS outbox (number INTEGER PRIMARY KEY AUTOINCREMENT, sent_at REAL, letter BLOB)",
+    "INDEX IF NOT EXISTS unsent ON outbox (sent_at)",
+    "TABLE IF NOT EXISTS heard (host TEXT, store TEXT, number INTEGER NOT NULL, PRIMARY KEY (host, store))",
+    "TABLE IF NOT EXISTS link (fleet TEXT, host TEXT, store TEXT, seq INTEGER, parcel TEXT)",
+)
+
+
+class Bookmark(NamedTuple):
+    """A parcel that has been dealt with, as have all before it. It only saves reading them again."""
+
+    seq: int
+    parcel: str
+
+
+class Outbox:
+    store_id: str
+
+    def __init__(self, messages: MessageStore, last: int) -> None:
+        self.host = ""
+        self.link: Link | None = None
+        self.problem = ""  # Why there is no link.
+        self.server_retention = 0.0  # As of the last link.
+        self.receipts = Receipts(messages)
+        self.posted = asyncio.Event()
+        self.heard: dict[tuple[str, str], int] = {}  # By host and store, the last letter that was taken in.
+        self._messages = messages
+        self._last = last
+
+    @classmethod
+    async def open(cls, messages: MessageStore) -> Self:
+        await messages.write([], [(f"CREATE {each}", ()) for each in _SCHEMA])
+        [(last,)] = await messages.sql("SELECT max(seq) FROM sqlite_sequence WHERE name = 'outbox'")
+        outbox = cls(messages, last or 0)
+        await outbox.receipts.open()
+        return outbox
+
+    async def publish(self, draft: Draft) -> Published:
+        """To a topic, here and everywhere."""
+        draft = draft._replace(id=new_id())
+        return (await self.write([draft], self.entries(self.letter(draft))))[0]
+
+    async def send(self, draft: Draft, host: str, depth: int | None) -> str:
+        """The draft's stream is the session there. Returns the message's id."""
+        if objection := await self.objection(self.letter(draft, host, depth)):
+            raise objection
+        letter = self.letter(draft, host, depth)  # Numbered anew: others may have been written meanwhile.
+        await self.write([], self.entries(letter))
+        return letter.id
+
+    def letter(self, draft: Draft, host: str | None = None, depth: int | None = None) -> Letter:
+        """To be written before the next await, so that letters are stored in the order of their numbers."""
+        # By the clock, so that a file that is put back from a backup uses no number twice.
+        self._last = max(self._last + 1, time.time_ns() // 1000)
+        return Letter(self._last, draft.id or new_id(), *draft[:-1], host, depth, self.receipts.latest(host))
+
+    def entries(self, letter: Letter, attempt: int = 1) -> list[Statement]:
+        """What stores it. Call this before the next letter is made."""
+        insert = "INSERT INTO outbox VALUES (?, NULL, ?)", (letter.number, msgspec.msgpack.encode(letter))
+        return [insert, *self.receipts.expect(letter, attempt)]
+
+    @staticmethod
+    def mark(host: str, store: str, number: int) -> Statement:
+        return "REPLACE INTO heard VALUES (?,?,?)", (host, store, number)
+
+    def write(
+        self, drafts: Sequence[Draft], statements: Sequence[Statement]
+    ) -> asyncio.Future[list[Published]]:
+        written = self._messages.write(drafts, statements)
+        written.add_done_callback(lambda _: self.posted.set())
+        return written
+
+    async def objection(self, letter: Letter) -> GraithError | None:
+        """Why it cannot be sent, as far as the server can be asked."""
+        if not (link := self.link):
+            return None
+        if len(msgspec.msgpack.encode(letter)) > link.room:
+            cause = f"the message is over the {link.room} bytes that the NATS server takes"
+            return GraithError("too_large", cause, "raise its max_payload")
+        known = {host for host, _ in self.heard}
+        if letter.host and letter.host not in known and await link.is_stranger(letter.host):
+            hint = f"the machines are {', '.join(sorted(known | {self.host})[:20])}"
+            return GraithError("no_host", f"no machine has joined as {letter.host}", hint)
+        return None
+
+    async def after(self, number: int, room: int) -> list[tuple[bytes, bool]]:
+        """The next letters that fit, or else one; and whether each was sent before."""
+        rows = "FROM outbox WHERE number > ? ORDER BY number LIMIT ?"
+        sizes = await self._messages.sql(f"SELECT length(letter) {rows}", [number, PARCEL_ROWS])
+        fitting = sum(total <= room for total in accumulate(size for (size,) in sizes))
+        query = f"SELECT letter, sent_at IS NOT NULL {rows}"
+        return await self._messages.sql(query, [number, fitting or 1]) if sizes else []
+
+    async def mark_sent(self, through: int, after: int | None = None) -> None:
+        """The letters past `after` have just reached the server, whose retention of them begins anew."""
+        sent = "UPDATE outbox SET sent_at = ? WHERE sent_at IS NULL AND number <= ?"
+        waiting = "store IS NULL AND number <= ? AND (NOT shipped OR number > ?)"
+        shipped = f"UPDATE unconfirmed SET shipped = 1, since = ? WHERE {waiting}"
+        now = time.time()
+        await self._messages.write([], [(sent, (now, through)), (shipped, (now, through, after))])
+
+    async def withdraw(self, letter: Letter, notes: list[Draft], instead: Sequence[Statement] = ()) -> None:
+        delete = "DELETE FROM outbox WHERE number = ?", [letter.number]
+        await self.write(notes, [delete, self.receipts.forget(letter.number), *instead])
+
+    async def prune(self, cutoff: float) -> None:
+        """What is sent is kept too, for a server that loses it."""
+        old = "sent_at < ? AND number NOT IN (SELECT number FROM unconfirmed)"
+        await self._messages.sql(f"DELETE FROM outbox WHERE {old}", [cutoff])
+
+    async def join(self, link: "Link") -> Bookmark:
+        """Reads what is stored, once all that was being written is."""
+        await self._messages.write([])
+        [(fleet, host, store, *bookmark)] = await self._messages.sql("SELECT * FROM link") or [("", "", "")]
+        if (fleet, host) != (link.fleet, link.host):
+            # The last parcel under the old name may have reached the server, and its receipt not this file.
+            if fleet == link.fleet and await self._holds(through := await link.has_through(host, store)):
+                await self.mark_sent(through)
+            if host:  # Its receipts were for letters to the old name.
+                await self._messages.sql("DELETE FROM taken")
+            return await self._start_afresh(link)
+        self.store_id = store
+        await self.receipts.load_taken()
+        self.heard = {(host, store): n for host, store, n in await self._messages.sql("SELECT * FROM heard")}
+        return Bookmark(*bookmark)
+
+    async def resume(self, link: "Link") -> int:
+        """The letter to go on after. The server, and not this machine's memory of it, says what it has."""
+        through = await link.has_through(link.host, self.store_id)
+        [(unsent,)] = await self._messages.sql("SELECT min(number) FROM outbox WHERE sent_at IS NULL")
+        if unsent and unsent <= through and not await self._holds(through):
+            await self._start_afresh(link)  # A copy of this file has been sending.
+            return 0
+        self._last = max(self._last, through)
+        await self.mark_sent(through)
+        return through
+
+    async def _holds(self, number: int) -> bool:
+        return bool(await self._messages.sql("SELECT 1 FROM outbox WHERE number = ?", [number]))
+
+    async def _start_afresh(self, link: "Link") -> Bookmark:
+        """As a new sender, whose letters nobody could tell from those that it sent as the old."""
+        statements: list[Statement] = [
+            ("REPLACE INTO heard SELECT host, store, ? FROM link", [self._last]),
+            ("UPDATE unconfirmed SET store = (SELECT store FROM link) WHERE shipped AND store IS NULL", ()),
+            ("DELETE FROM outbox WHERE sent_at IS NOT NULL", ()),
+            ("DELETE FROM link", ()),
+            ("INSERT INTO link VALUES (?,?,?,0,'')", (link.fleet, link.host, os.urandom(8).hex())),
+        ]
+        await self._messages.write([], statements)
+        return await self.join(link)
+
+    async def keep(self, bookmark: Bookmark) -> None:
+        await self._messages.sql("UPDATE link SET seq = ?, parcel = ?", bookmark)

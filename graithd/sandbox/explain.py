@@ -1,0 +1,38 @@
+"""Whether the embedded backend would allow something, and why."""
+
+import os
+
+from graithd.sandbox.grants import covering
+from graithd.sandbox.policy import Policy
+from graithd.sandbox.protected_paths import Guard
+from graithd.sandbox.settings import Terms
+from protocol.messages.sandbox import Operation, Verdict
+
+
+def judge_path(policy: Policy, guard: Guard, path: str, op: Operation) -> Verdict:
+    path = os.path.realpath(path)
+
+    def by(status: str, reason: str, grant: str) -> Verdict:
+        keys = {"sandbox.write_dirs": policy.terms.write, "sandbox.read_dirs": policy.terms.read}
+        return Verdict(status, reason, next((key for key in keys if grant in keys[key]), "graith"), grant)
+
+    if grant := covering(policy.write, path):
+        return by("allowed", "granted_path", grant)
+    if grant := covering(policy.read, path):
+        return by("allowed", "granted_path", grant) if op == "read" else by("denied", "read_only", grant)
+    if secret := guard.secret_at(path):
+        return Verdict("denied", secret.group, secret.path)
+    return Verdict("denied", "path_not_granted")
+
+
+def judge_host(terms: Terms, host: str) -> Verdict:
+    """The proxy does not look at ports. `*.x` leaves out `x` itself."""
+    if terms.block:
+        return Verdict("denied", "network_blocked", "sandbox.network.block")
+    if not terms.domains:
+        return Verdict("allowed", "network_open")
+    host = host.lower()
+    patterns = (pattern.lower() for pattern in terms.domains)
+    listed = any(host.endswith(each[1:]) if each.startswith("*.") else host == each for each in patterns)
+    status, reason = ("allowed", "host_listed") if listed else ("denied", "host_not_listed")
+    return Verdict(status, reason, "sandbox.network.allow_domains")

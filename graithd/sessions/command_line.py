@@ -1,0 +1,151 @@
+"""Which conversation a launch begins, resumes or forks, and the command line that does it."""
+
+import asyncio
+import os
+import uuid
+from functools import partial
+from typing import NamedTuple
+
+from graithd.agents.adapter import Adapter, Conversation, Home, Kit, Site
+from graithd.agents.catalog import adapter_for
+from graithd.agents.launch import Way, arguments, is_shell
+from graithd.agents.rules import rules_for
+from graithd.sandbox.policy import Policy
+from graithd.state.agent_status.monitor import Traits
+from graithd.state.fleet import Fleet, Notify
+from graithd.state.records import Record
+from protocol.config.schema import Agent
+from protocol.environment import ORDER
+from protocol.errors import GraithError
+from protocol.messages import Notice
+from protocol.tool_calls import describe_call
+
+INSTRUCTION = """\
+You are running in a graith session. Other agents may be working beside you, each in a session of its own.
+- `gr msg inbox` prints your new messages. They come from other agents unless the sender is `human`.
+- `gr msg send NAME "text"` writes to a session, or to `human`. Reply only if you have something to add.
+{hosts}- `gr status "a few words"` shows the person what you are doing. Set it when your task changes.
+If `gr` is something else in your shell, run {gr} in its place."""
+_HOSTS = "- A session on another machine is HOST:NAME, and topics are shared with it. This machine is {}.\n"
+
+
+class LaunchSpec(NamedTuple):
+    argv: list[str]
+    env: dict[str, str]
+    conversation: Conversation
+    way: Way
+
+
+def instruction(fleet: Fleet) -> str:
+    outbox = fleet.messages.outbox
+    return INSTRUCTION.format(gr=fleet.paths.bin / "gr", hosts=_HOSTS.format(outbox.host) if outbox else "")
+
+
+def site_of(record: Record, env: dict[str, str], program: str = "") -> Site:
+    return Site(record.workspace.cwd, record.workspace.path, env, program, record.workspace.ours)
+
+
+def traits_of(fleet: Fleet, record: Record) -> Traits:
+    if not (agent := fleet.settings.config.agents.get(record.agent)):
+        return Traits()
+    adapter = adapter_for(record.agent, agent)
+
+    def pending_call() -> tuple[str, str, str] | None:
+        current = fleet.registry.records[record.id]
+        site = site_of(current, fleet.agent_variables(current))
+        call = adapter and adapter.pending_call(site, current.conversation)
+        return (call[0], *describe_call(*call)) if call else None
+
+    rules = rules_for(agent, adapter.name if adapter else None)
+    return Traits(rules, adapter, is_shell(agent), pending_call)
+
+
+async def saved_conversation(adapter: Adapter, record: Record, env: dict[str, str]) -> Conversation | None:
+    return await asyncio.to_thread(adapter.find, site_of(record, env), record.conversation)
+
+
+def confined_site(fleet: Fleet, record: Record, site: Site, agent: Agent) -> tuple[Home, Policy, Site]:
+    """`site` has the user's variables, and the one that is returned the sandbox's."""
+    confinement, adapter, repo = (
+        fleet.confinement(record),
+        adapter_for(record.agent, agent),
+        record.workspace.repo,
+    )
+    home = adapter.home(site, repo.path if repo else None) if adapter else Home()
+    env = confinement.variables(site.env, [*home.variables, *agent.env]) | confinement.home_variables(adapter)
+    return home, confinement.policy(env, site.program, home), site_of(record, env, site.program)
+
+
+def furnish_home(fleet: Fleet, record: Record) -> None:
+    """Of a new sandbox, before anything has run in it."""
+    agent = fleet.settings.config.agents[record.agent]
+    adapter, repo = adapter_for(record.agent, agent), record.workspace.repo
+    site = site_of(record, fleet.environments.variables(record.id) | agent.env)
+    fleet.confinement(record).furnish(
+        adapter, adapter.home(site, repo.path if repo else None) if adapter else Home()
+    )
+
+
+async def launch_spec(fleet: Fleet, record: Record, site: Site, prompt: str, notify: Notify) -> LaunchSpec:
+    agent, paths = fleet.settings.config.agents[record.agent], fleet.paths
+    way: Way = "resume" if record.launch else "fork" if record.fork_source else "begin"
+    conversation, added, own_folder = record.conversation, list[str](), paths.output / record.id
+    adapter = adapter_for(record.agent, agent)
+    if record.sandbox:
+        confinement = fleet.confinement(record)
+        home, policy, site = confined_site(fleet, record, site, agent)
+        confinement.link(home)
+        site.env = confinement.with_token_in_file(site.env)
+        site.confine, added, own_folder = partial(confinement.command, policy), home.args, confinement.home
+    env = site.env | ({ORDER: record.order} if record.order else {})
+    if adapter:
+        text = instruction(fleet) if agent.instructions else ""
+        kit = Kit(paths.kit, own_folder, paths.hook, paths.bin / "gr", text, fleet.settings.for_builtin)
+        injection = await adapter.inject(site, kit)
+        if injection.warning:
+            notify(Notice(injection.warning))
+        way, words, conversation = await _choose(adapter, record, site, notify)
+        added, env = added + injection.args + words, env | injection.env
+    values = {
+        "agent_session_id": conversation.id,
+        "fork_source_agent_session_id": record.fork_source.id if record.fork_source else "",
+        "model": record.model or "",
+        "prompt": prompt,
+        "session_id": record.id,
+        "session_name": record.name,
+        "username": fleet.settings.username,
+        "worktree_path": record.workspace.path,
+    }
+    return LaunchSpec(
+        [
+            *(site.confine(env) if site.confine else ()),
+            site.program,
+            *arguments(record.agent, agent, way, values, added),
+        ],
+        env,
+        conversation,
+        way,
+    )
+
+
+async def _choose(
+    adapter: Adapter, record: Record, site: Site, notify: Notify
+) -> tuple[Way, list[str], Conversation]:
+    if record.launch and (saved := await saved_conversation(adapter, record, site.env)):
+        return "resume", adapter.resume(site, saved), saved
+    new_id = str(uuid.uuid4())
+    # Agents save a fork only at its first message, so until then a restart forks again.
+    source = record.fork_source
+    if source and (not source.transcript or os.path.exists(source.transcript)):
+        try:
+            words, new_id = await adapter.fork(site, source, new_id)
+            if record.launch:
+                notify(
+                    Notice(f"{record.name} had no message yet, so it copies its source's conversation again")
+                )
+            return "fork", words, Conversation(new_id)
+        except GraithError as error:
+            notify(Notice(f"{error}, so {record.name} begins a new conversation"))
+    elif record.launch:
+        notify(Notice(f"{record.agent} has no saved conversation for {record.name}, so it begins a new one"))
+    return "begin", adapter.begin(new_id), Conversation(new_id)

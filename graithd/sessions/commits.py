@@ -1,0 +1,254 @@
+"""A session's work, as commits beside the person's repository, whether its tree is a worktree or a clone."""
+
+import asyncio
+import contextlib
+import os
+import re
+import shlex
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from graithd.state.fleet import Fleet
+from graithd.state.records import Record
+from graithd.workspaces.changes import TreeChanges, read_changes
+from graithd.workspaces.clone import Clone
+from graithd.workspaces.file_tree import check_whole, write_file_tree, write_index_tree
+from graithd.workspaces.git import IDENTITY, GitRunner
+from graithd.workspaces.merge import Combiner
+from graithd.workspaces.object_store import GitFolder, copy_objects, make_store, temporary_store, with_store
+from graithd.workspaces.repository import Base, current_base, remote_of
+from graithd.workspaces.reverts import Revert, find_reverts
+from graithd.workspaces.workspace import remove_tree
+from protocol.errors import GraithError
+
+_UNDER_WAY = "rebase-merge", "rebase-apply", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "BISECT_LOG"
+_OWN_COMMIT = re.compile(
+    r"^(\w+) (?:commit|cherry-pick|revert|am|gr merge --commit|.*\((?:pick|squash)\))", re.M
+)
+
+
+class Snapshot(NamedTuple):
+    commit: str  # Its tree is every file, and its parents are HEAD and then the index.
+    head: str
+    changes: TreeChanges
+    git: GitRunner  # For the person's repository. It also sees the store.
+    store: Path
+
+
+@dataclass
+class Work:
+    fleet: Fleet
+    record: Record
+    git: GitRunner  # For the person's repository.
+    store: Path | None = None  # Where new objects go, in place of that repository.
+    other_stores: tuple[Path, ...] = ()  # Those that are only read.
+
+    def __post_init__(self) -> None:
+        record = self.record
+        if not record.workspace.repo:
+            raise GraithError("no_repo", f"{record.name} has no repository")
+        if record.status == "creating" and record.setup == "running":
+            cause = f"the setup of {record.name} is still running"
+            raise GraithError(
+                "worktree_missing", cause, f"`gr logs -f {shlex.quote(record.name)}` follows it"
+            )
+        if record.status == "creating" or record.unfinished or not os.path.isdir(record.workspace.path):
+            raise GraithError("worktree_missing", f"the worktree of {record.name} is gone, or not ready yet")
+        self.repo = record.workspace.repo
+        git = (
+            with_store(self.git, self.store, self.repo.git_dir, *self.other_stores)
+            if self.store
+            else self.git
+        )
+        self.combiner = Combiner(git, self.repo)
+
+    @classmethod
+    def of(cls, fleet: Fleet, record: Record) -> "Work":
+        return cls(fleet, record, fleet.git(record))
+
+    @contextlib.asynccontextmanager
+    async def in_store(self) -> AsyncIterator["Work"]:
+        """The same work, with a temporary store for all the objects that are made from it."""
+        async with temporary_store(self.fleet.paths.stores) as store:
+            yield replace(self, store=store)
+
+    @property
+    def scratch(self) -> Path:
+        """The store, for a step that must have one."""
+        assert self.store
+        return self.store
+
+    @property
+    def ours(self) -> GitFolder:
+        """The person's repository, together with the store."""
+        return GitFolder(self.combiner.git, self.repo.path)
+
+    @property
+    def tree_git(self) -> GitRunner:
+        return self.fleet.tree_git(self.record, writing=True) if self.record.workspace.clone else self.git
+
+    @property
+    def git_dir(self) -> str:
+        """The folder that has the objects and the config of the session's checkout."""
+        workspace = self.record.workspace
+        return os.path.join(workspace.path, ".git") if workspace.clone else self.repo.git_dir
+
+    @property
+    def admin_dir(self) -> str:
+        """The folder that has the HEAD and the index of the session's worktree."""
+        return self.git_dir if self.record.workspace.clone else str(self.record.workspace.admin_dir)
+
+    @property
+    def _current(self) -> Record:
+        return self.fleet.registry.records.get(self.record.id, self.record)
+
+    async def base(self) -> Base:
+        """The base as it is now, or else the commit that the session began at."""
+        workspace = self._current.workspace
+        if base := await current_base(self.git, self.repo, workspace.base_branch):
+            return base
+        if not workspace.base_commit:
+            raise GraithError("no_commits", f"{self.record.name} began with no commit to compare with")
+        return Base(workspace.base_commit[:10], workspace.base_commit)
+
+    async def name_in_session(self, base: Base) -> str:
+        """The name by which the agent can merge `base`. Its local branch may be behind, or missing."""
+        await self.fleet.trees.check(self.record.id)  # This gives a clone its own base.
+        remote = await remote_of(self.git, self.repo, base.branch)
+        for name in base.branch, f"{remote}/{base.branch}":
+            if await self.tree_git.commit_of(self.record.workspace.path, name) == base.commit:
+                return name
+        if not self.record.workspace.clone:
+            return base.commit
+        await Clone(self.git, self.tree_git, self.record.workspace).deliver(
+            [f"+{base.commit}:refs/remotes/local/{base.branch}"]
+        )
+        return f"local/{base.branch}"
+
+    async def look(self) -> tuple[str, TreeChanges]:
+        """The session's HEAD, and all that it has not committed."""
+        changes = await read_changes(self.tree_git, self.record.workspace.path)
+        if not changes.head:
+            raise GraithError("no_commits", f"{self.record.name} is on a branch with no commit")
+        return changes.head, changes
+
+    async def ground(self, base: str, head: str) -> str:
+        """See `Combiner.ground`."""
+        return await self.combiner.ground(base, head, self._current.merged)
+
+    async def commits_made(self) -> set[str]:
+        """The commits that were made in the session, as opposed to those that it took from its base."""
+        options = "--walk-reflogs", "--no-show-signature", "--format=%H %gs"
+        reflog = await self.tree_git.run(self.record.workspace.path, "log", *options, "HEAD", "--")
+        return set(_OWN_COMMIT.findall(reflog))
+
+    async def reverts(self, base: str, head: str) -> list[Revert]:
+        """The commits by which `base` has taken out work of this session, oldest first."""
+        record = self._current
+        landed = record.landed
+        if landed is None and record.merged and await self.combiner.is_ancestor(record.merged[1], base):
+            before = await self.combiner.git.commit_of(self.repo.path, f"{record.merged[1]}^")
+            landed = [(before, record.merged[1])] if before else []
+        return await find_reverts(self.combiner, base, head, await self.commits_made(), landed or [])
+
+    async def check_not_reverted(self, base: Base, head: str) -> None:
+        if reverts := await self.reverts(base.commit, head):
+            commit = reverts[0].commit
+            revert = (await self.combiner.show(commit, "%h (%s)")).encode(errors="replace").decode()
+            cause = f"{base.branch} has taken out its earlier work with {revert}, so this would be half of it"
+            way = f"`gr sync {shlex.quote(self.record.name)}` makes all of it new again"
+            way += f", or `git revert {commit[:10]}` puts it back"
+            way += "; to go on without it, have it take that out too"
+            raise GraithError("reverted", cause, way)
+
+    async def is_merged(self, base: str, head: str) -> bool:
+        """Whether `base` has all of the session's commits, and has reverted none. False if it made none."""
+        if head == self.record.workspace.base_commit or not (
+            self._current.merged or await self.commits_made()
+        ):
+            return False
+        is_contained = await self.combiner.is_contained(await self.ground(base, head), head)
+        return is_contained and not await self.reverts(base, head)
+
+    async def check_settled(self) -> None:
+        """Refuse a session that is in the middle of one of git's operations."""
+        midway = any(os.path.lexists(Path(self.admin_dir, name)) for name in _UNDER_WAY)
+        if midway or await self.tree_git.run(self.record.workspace.path, "ls-files", "--unmerged"):
+            cause = "it is in the middle of a merge, a rebase or a bisect"
+            raise GraithError("unfinished", cause, "have it finish that")
+
+    async def check_no_stray_commits(self, head: str, ground: str) -> None:
+        """Refuse if `head` is not all that it has committed, since a delete would then drop the rest."""
+        workspace = self.record.workspace
+        own = await self.tree_git.commit_of(workspace.path, f"refs/heads/{workspace.branch}")
+        tips = {str(workspace.branch): await self.bring(own) if own and own != head else None}
+        if workspace.clone:
+            await self.fleet.trees.check(self.record.id)
+            tips[f"local/{workspace.branch}"] = await self.fleet.clone(self.record).users_own_tip()
+        for name, tip in tips.items():
+            if tip and not any([await self.combiner.is_contained(each, tip) for each in {head, ground}]):
+                raise GraithError("stray", f"{name} has commits that its HEAD lacks", "have it merge that")
+
+    @contextlib.asynccontextmanager
+    async def snapshot(self) -> AsyncIterator[Snapshot]:
+        """Every file of the session, or an error that names those which no commit can hold."""
+        head, changes = await self.look()
+        check_whole(changes)
+        async with self.in_store() as work:
+            commit = await work.commit_files(changes, with_index=True)
+            yield Snapshot(commit, head, changes, work.combiner.git, work.scratch)
+
+    async def commit_files(
+        self, changes: TreeChanges, with_index: bool = False, max_bytes: int | None = None
+    ) -> str:
+        """A commit in the store of the session's files, less those of nested repositories.
+
+        Like a stash, its parents are HEAD and then, if asked for, the index.
+        """
+        workspace = self.record.workspace
+        # An agent's filters run while its files are hashed, so a clone gets a store that is not trusted.
+        store = make_store(self.scratch) if workspace.clone else self.scratch
+        git = with_store(self.tree_git, store, self.git_dir).with_env(**IDENTITY)
+
+        async def commit(tree: str, *parents: str | None) -> str:
+            options = [word for parent in parents if parent for word in ("-p", parent)]
+            return await git.run(
+                workspace.path, "commit-tree", "--no-gpg-sign", "-m", "Snapshot", *options, tree
+            )
+
+        staged = await write_index_tree(git, workspace.path, store) if with_index else None
+        files = await write_file_tree(git, workspace.path, changes, store, max_bytes)
+        snapshot = await commit(files, changes.head, staged and await commit(staged, changes.head))
+        if workspace.clone:
+            await self._copy_from_clone(git, snapshot)
+            if (store / "lfs").is_dir() and not (store / "lfs").is_symlink():
+                (store / "lfs").rename(self.scratch / "lfs")
+            await asyncio.to_thread(remove_tree, store)
+        return snapshot
+
+    async def bring(self, commit: str) -> str:
+        """Make one of the session's commits visible to the combiner, as a worktree's are already."""
+        if self.record.workspace.clone:
+            await self._copy_from_clone(self.tree_git, commit)
+        return commit
+
+    async def keep(self, *revisions: str) -> None:
+        """Copy from the store to the person's repository what `revisions` reach."""
+        repository = GitFolder(self.git, self.repo.path)
+        await copy_objects(self.ours, repository, self.scratch, *revisions, local=True)
+
+    async def give(self, commit: str, head: str) -> None:
+        """Make a commit of the combiner's visible in the session, whose HEAD is `head`."""
+        workspace = self.record.workspace
+        if workspace.clone:
+            clone = GitFolder(self.tree_git, workspace.path)
+            await copy_objects(self.ours, clone, self.scratch, commit, f"^{head}")
+        else:
+            await self.keep(commit, f"^{head}")
+
+    async def _copy_from_clone(self, git: GitRunner, commit: str) -> None:
+        workspace = self.record.workspace
+        known = [f"^{workspace.base_commit}"] if workspace.base_commit else []
+        await copy_objects(GitFolder(git, workspace.path), self.ours, self.scratch, commit, *known)

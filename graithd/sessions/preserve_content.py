@@ -1,0 +1,90 @@
+"""Brings to the person's repository what must outlast a session's folder."""
+
+import os
+from datetime import timedelta
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from graithd.state.fleet import Fleet, Notify
+from graithd.state.records import Record
+from graithd.workspaces.git import GitError
+from graithd.workspaces.private_refs import KEPT, PrivateRefs, describe
+from graithd.workspaces.transfer import Transfer
+from graithd.workspaces.trash import Trash
+from graithd.workspaces.worktree import branch_name
+from protocol.errors import GraithError
+from protocol.messages import Notice
+from protocol.paths import tilde
+from protocol.text import listed
+
+_CLOCK_SKEW = timedelta(days=1)
+_UNREADABLE = "not a git repository"
+
+
+async def rescue_at_delete(fleet: Fleet, record: Record, trash: Trash) -> None:
+    """Save what the person's other branches need now, since the trash is no place that git looks in."""
+    workspace = record.workspace
+    if workspace.kind != "worktree" or not (workspace.repo and workspace.repo.exists):
+        return
+    leaving = [] if workspace.borrowed else [f"--exclude={workspace.branch}"]
+    await _save_content(fleet, record, trash, *leaving, "--branches")
+    if workspace.clone and os.path.isdir(workspace.path):
+        await fleet.clone(record).sync()
+
+
+async def rescue_at_purge(fleet: Fleet, record: Record, trash: Trash, notify: Notify) -> None:
+    """Raises if something cannot be saved, and then the purge must not go on."""
+    if record.workspace.kind != "worktree":
+        return
+    trashed = replace(
+        record, workspace=replace(record.workspace, path=str(trash.tree or record.workspace.path))
+    )
+    try:
+        if record.workspace.clone:
+            await fleet.clone(record).keep_other_branches(since=record.created_at.timestamp())
+            if trash.tree:
+                await _keep_private_refs(fleet, trashed, notify)
+        await _save_content(fleet, trashed, trash, "--branches")
+    except (GraithError, OSError) as error:
+        folders = " and ".join(
+            tilde(each) for each in (trash.tree, trash.admin_dir) if each and each.exists()
+        )
+        cause = f"{record.name} is not purged, since work that only it has could not be saved ({error})"
+        raise GraithError(
+            "not_saved", cause, folders and f"mend that, or remove {folders} to give it up"
+        ) from None
+
+
+async def _save_content(fleet: Fleet, record: Record, trash: Trash, *branches: str) -> None:
+    """Copy the LFS objects and submodule commits that the person's refs need, and only the session has."""
+    workspace, admin_dir = record.workspace, trash.admin_dir
+    if admin_dir:  # A worktree's own LFS objects are in the person's repository already.
+        if not ((admin_dir / "modules").is_dir() or Path(workspace.path, ".gitmodules").exists()):
+            return
+    elif not os.path.isdir(workspace.path):
+        return
+    transfer = Transfer(fleet.git(record), fleet.tree_git(record), workspace, admin_dir)
+    refs = "--ignore-missing", *branches, "--tags", "refs/stash", f"--glob={KEPT}"
+    older = [workspace.base_commit] if workspace.base_commit else []
+    await transfer.save(*refs, "--not", "--remotes", *older)
+    # A commit can be pushed without its content. One from before the session cannot need the session's.
+    began = int((record.created_at - _CLOCK_SKEW).timestamp())
+    await transfer.save(f"--max-age={began}", "--ignore-missing", "--remotes", "--not", *older)
+
+
+async def _keep_private_refs(fleet: Fleet, record: Record, notify: Notify) -> None:
+    workspace, created = record.workspace, record.created_at.timestamp()
+    refs = PrivateRefs(fleet.git(record), fleet.tree_git(record), workspace, created)
+    try:
+        found = await refs.find(leaving=True)
+    except GitError as error:
+        if _UNREADABLE not in error.cause:
+            raise
+        notify(Notice(f"nothing is kept of {record.name}, since git cannot read it ({error.cause})"))
+        return
+    if not found:
+        return
+    prefix = f"{KEPT}/{branch_name('', record.name, record.id)}"
+    names = await refs.keep(found, prefix, fleet.paths.data)
+    notify(Notice(f"{record.name} had {' and '.join(describe(found))}, kept as {listed(names)}", "info"))

@@ -1,0 +1,46 @@
+"""What a session is called, and what it says it is doing."""
+
+import asyncio
+import time
+
+from graithd.state.fleet import Fleet
+from graithd.state.records import Record, Summary
+from protocol.errors import GraithError
+from protocol.messages.messaging import HUMAN
+from protocol.text import inert_line
+
+MAX_NAME = 64
+MAX_SUMMARY = 1000
+
+
+def check_name(name: str, of: str = "session", longest: int = MAX_NAME) -> None:
+    rules = {
+        "cannot be empty": not name,
+        f"can have at most {longest} characters": len(name) > longest,
+        "cannot hold control characters": inert_line(name) != name or len(name.splitlines()) > 1,
+        "cannot begin or end with a space": name != name.strip(),
+        "cannot begin with -": name.startswith("-"),
+        "cannot hold a colon": ":" in name,
+        f"cannot be {HUMAN}, which is the person's": name == HUMAN,
+    }
+    for rule, broken in rules.items():
+        if broken:
+            raise GraithError("invalid_name", f"a {of}'s name {rule}", f"{name[:MAX_NAME]!r} will not do")
+
+
+async def rename(fleet: Fleet, record: Record, name: str) -> None:
+    """The branch and the folder keep their names: the agent is using them."""
+    check_name(name)
+    async with fleet.locked(record):
+        await fleet.registry.update(record.id, name=name)
+
+
+async def set_summary(fleet: Fleet, record: Record, text: str | None, ttl: float | None) -> None:
+    if text and len(text) > MAX_SUMMARY:
+        raise GraithError("too_large", f"a status can have at most {MAX_SUMMARY} characters")
+    lifetime = (fleet.settings.config.status.ttl if ttl is None else ttl) or 1e10
+    async with fleet.locked(record):
+        summary = Summary(inert_line(text), time.time() + lifetime) if text else None
+        await fleet.registry.update(record.id, summary=summary)
+    if summary and lifetime < 86400:  # So that dashboards see it fade.
+        asyncio.get_running_loop().call_later(lifetime + 0.01, fleet.registry.changed, record.id)

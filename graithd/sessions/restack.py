@@ -1,0 +1,98 @@
+"""Moves the sessions that are based on a merged or deleted session's branch to that session's base."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from graithd.state.fleet import Fleet, Notify
+from graithd.state.records import Record
+from graithd.workspaces.merge import Combiner
+from graithd.workspaces.object_store import temporary_store, with_store
+from graithd.workspaces.repository import current_base
+from protocol.errors import GraithError
+from protocol.messages import Notice
+from protocol.text import counted
+
+
+class _Footing(NamedTuple):
+    """How a session stands to its new base."""
+
+    base_commit: str | None
+    merged: tuple[str, str] | None
+    unmerged: int  # How many of the lower session's commits it has, and the base lacks.
+
+
+async def move_dependents(fleet: Fleet, lower: Record, notify: Notify) -> None:
+    """Call it while the branch of `lower` is still there. It changes records only, and no commit."""
+    gone = lower.workspace
+    if gone.kind != "worktree" or gone.borrowed:
+        return
+    for upper in list(fleet.registry.records.values()):
+        if upper.id == lower.id or (upper.workspace.repo, upper.workspace.base_branch) != (
+            gone.repo,
+            gone.branch,
+        ):
+            continue
+        text = f"{upper.name} was based on {lower.name}, and is now based on {gone.base_branch}"
+        try:
+            async with temporary_store(fleet.paths.stores) as store:
+                footing = await _find_footing(fleet, lower, upper, store)
+            if footing.unmerged:
+                commits = counted(footing.unmerged, "commit")
+                text += f": it keeps {commits} of {lower.name}'s that {gone.base_branch} lacks"
+        except (GraithError, OSError) as error:
+            footing = _Footing(gone.base_commit, upper.merged, 1)
+            text += f": it keeps any commits of {lower.name}'s, which could not be compared ({error})"
+        if current := fleet.registry.records.get(upper.id):
+            workspace = replace(
+                current.workspace, base_branch=gone.base_branch, base_commit=footing.base_commit
+            )
+            # With these, a revert of the work that it builds on is noticed as one of its own would be.
+            landed = [*(lower.landed or []), *(current.landed or [])]
+            await fleet.registry.observe(upper.id, workspace=workspace, merged=footing.merged, landed=landed)
+            fleet.trees.check_soon(upper.id)
+            if not upper.deleted_at:
+                notify(Notice(text) if footing.unmerged else Notice(text, "info"))
+
+
+async def _find_footing(fleet: Fleet, lower: Record, upper: Record, store: Path) -> _Footing:
+    git, repo, began = fleet.git(lower), lower.workspace.repo, upper.workspace.base_commit
+    assert repo
+    combiner = Combiner(git := with_store(git, store, repo.git_dir), repo)
+    if upper.workspace.own_clone and not upper.deleted_at:
+        await fleet.clone(upper).sync()
+    base = await current_base(git, repo, lower.workspace.base_branch)
+    base_tip = base.commit if base else lower.workspace.base_commit
+    lower_tip = await git.commit_of(repo.path, f"refs/heads/{lower.workspace.branch}") or began
+    upper_tip = await git.commit_of(repo.path, f"refs/heads/{upper.workspace.branch}") or began
+    if not (began and base_tip and lower_tip and upper_tip):
+        return _Footing(began, upper.merged, 0)
+
+    # This is the last commit that it has from `lower`, which may since have rewritten its own.
+    shared = await combiner.fork_point(lower_tip, upper_tip)
+    candidates, earlier = [began], upper.merged
+    if earlier and await combiner.is_ancestor(earlier[1], lower_tip):
+        candidates.append(earlier[0])  # What it has merged into `lower` shares the fate of that.
+    if earlier and not await combiner.is_ancestor(earlier[1], base_tip):
+        earlier = None
+    for later in candidates:
+        if await combiner.is_ancestor(shared, later) and await combiner.is_ancestor(later, upper_tip):
+            shared = later
+    if await combiner.is_ancestor(shared, base_tip):
+        return _Footing(began, earlier, 0)
+
+    ground = await combiner.ground(base_tip, lower_tip, lower.merged)
+    # A session that has only dropped its commits has nothing unmerged either, and must not count as merged.
+    is_merged = lower.merged and await combiner.is_contained(ground, lower_tip)
+    is_merged = is_merged or await combiner.is_contained(ground, shared)
+    if not is_merged and shared != lower_tip and await combiner.is_ancestor(shared, lower_tip):
+        is_merged = await combiner.is_contained(ground, lower_tip)
+    if is_merged:
+        landed = lower.merged[1] if lower.merged and ground != base_tip else base_tip
+        return _Footing(began, (shared, landed), 0)
+
+    merged_part = await combiner.fork_point(ground, shared)
+    is_squashed = not await combiner.is_ancestor(merged_part, base_tip)
+    merged = (merged_part, lower.merged[1]) if lower.merged and is_squashed else earlier
+    return _Footing(merged_part, merged, len(await combiner.own_commits(ground, shared)))

@@ -1,0 +1,126 @@
+"""Which sandbox a session gets, and how far a sandboxed session can reach through the daemon."""
+
+import asyncio
+import os
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from graithd.sandbox.backends import check_enforceable
+from graithd.sandbox.grants import covering, refusal
+from graithd.sandbox.settings import Terms, terms_for
+from graithd.state.fleet import Fleet, Notify
+from graithd.state.records import Record
+from graithd.state.tmp_folders import tmp_folder
+from graithd.workspaces.trash import SUFFIX
+from protocol.errors import GraithError
+from protocol.messages import Message, Notice
+from protocol.messages.sessions import Create, Environment
+from protocol.messages.terminal import Attach
+
+
+async def with_sandbox(
+    fleet: Fleet, record: Record, environment: Environment, caller: str | None, notify: Notify
+) -> Record:
+    """The record with the terms that the config has for it now. It refuses, and changes nothing."""
+    config, workspace = fleet.settings.for_sandbox(), record.workspace
+    own = config.agents[record.agent].sandbox
+    terms = terms_for(config, own, environment.decoded(), lambda text: notify(Notice(text)))
+    if limit := caller and fleet.registry.records[caller].sandbox:
+        _check_no_wider(record, terms, limit)
+    if record.launch and bool(terms) != bool(record.sandbox):
+        cause = f"{record.name} was created {'without' if terms else 'in'} a sandbox, unlike now"
+        raise refusal(cause, "`gr fork` goes on from its work under the new config")
+    if not terms:
+        if workspace.kind == "shared" and any(
+            r.sandbox and r.workspace.ours for r in _users_of(fleet, workspace.path)
+        ):
+            raise refusal(f"{record.agent} has no sandbox, so it cannot work among a sandboxed agent's files")
+        return record
+    if workspace.kind == "in_place":
+        cause = "in your own checkout, a sandbox cannot keep an agent from the git hooks that you run"
+        raise refusal(cause, f"leave out --in-place, or set agents.{record.agent}.sandbox.disabled")
+    await check_enforceable(terms, lambda text: notify(Notice(text)))
+    clone = workspace.clone or workspace.kind == "worktree"
+    record = replace(record, sandbox=terms, workspace=replace(workspace, clone=clone))
+    fleet.confinement(record).check()
+    return record
+
+
+def _check_no_wider(record: Record, terms: Terms | None, limit: Terms) -> None:
+    if excess := terms.excess_over(limit) if terms else "no sandbox":
+        cause = f"{record.name} would have more than this session's sandbox allows ({excess})"
+        raise GraithError("forbidden", cause, "only the person can start it")
+
+
+def _users_of(fleet: Fleet, folder: str) -> list[Record]:
+    return [
+        each for each in fleet.registry.live() if covering([os.path.realpath(each.workspace.path)], folder)
+    ]
+
+
+def _written_by_sandboxes(fleet: Fleet) -> list[str]:
+    """List where their files can be, other than in a live session's workspace."""
+    paths, records = fleet.paths, [each for each in fleet.registry.records.values() if each.sandbox]
+    folders = [paths.sandboxes, paths.trash, *(tmp_folder(paths, record) for record in records)]
+    folders += [Path(record.workspace.path + SUFFIX) for record in records]
+    return [os.path.realpath(folder) for folder in folders]
+
+
+def vet(fleet: Fleet, caller: str, request: Message) -> None:
+    """Take from a sandboxed session's request what it must not choose."""
+    if isinstance(request, Attach):
+        request.ssh_auth_sock = None
+    if getattr(request, "environment", None):
+        if not (environment := fleet.environments.get(caller)):
+            raise GraithError("no_environment", "this session's environment is lost", "it needs a restart")
+        setattr(request, "environment", environment)  # noqa: B010
+
+
+async def resolve_repository(fleet: Fleet, request: Create, caller: str | None) -> str | None:
+    """Git obeys the repository that it is run in, so a sandbox's clone stands for the user's repository.
+
+    Where this replaces the request's folder by the repository's top, it returns the subfolder that was meant.
+    """
+    asker = fleet.registry.records[caller] if caller else None
+    own = asker.workspace if asker and asker.sandbox else None
+    if own and request.in_place:
+        raise GraithError("forbidden", "a sandboxed session cannot use --in-place")
+    if own and (request.branch is not None or request.pull_request):
+        raise GraithError("forbidden", "a sandboxed session cannot use --branch or --pr")
+    if request.repo is None:
+        return None
+    folder, subfolder = os.path.realpath(request.repo), None
+    owner = next((r for r in _users_of(fleet, folder) if r.sandbox and r.workspace.ours), None)
+    if owner and owner.workspace.repo and not request.in_place:
+        await fleet.trees.check(owner.id)  # So that its branch can be a base.
+        subfolder = os.path.relpath(folder, os.path.realpath(owner.workspace.path))
+        request.repo = folder = owner.workspace.repo.path
+        request.base = owner.workspace.branch if request.base == "HEAD" else request.base
+    elif owner or covering(_written_by_sandboxes(fleet), folder):
+        raise refusal(
+            "git cannot be run unconfined in a sandbox's folder",
+            "name a repository with -C, or use --no-repo",
+        )
+    if own:
+        if not (own.repo and covering([own.repo.path, own.path], folder)):
+            raise GraithError("forbidden", "a sandboxed session can use only its own repository")
+        top = own.path if covering([own.path], folder) else own.repo.path
+        subfolder = subfolder or os.path.relpath(folder, os.path.realpath(top))
+        request.repo = own.repo.path
+    return "" if subfolder == "." else subfolder
+
+
+async def copy_confined(fleet: Fleet, record: Record, source: Path, target: Path, readable: Path) -> None:
+    """Whatever links `source` holds, they lead no further than `readable`."""
+    confinement, env = fleet.confinement(record), {"PATH": os.defpath}
+    target.mkdir(parents=True, exist_ok=True)
+    confinement.folder.mkdir(parents=True, exist_ok=True)
+    words = confinement.command(confinement.errand(env, [str(readable)], [str(target)]), env)
+    what = f"{source}/." if source.is_dir() else source
+    nowhere, pipe = asyncio.subprocess.DEVNULL, asyncio.subprocess.PIPE
+    process = await asyncio.create_subprocess_exec(
+        *words, "cp", "-Rp", what, target, env=env, stdin=nowhere, stderr=pipe
+    )
+    if (errors := (await process.communicate())[1]) and process.returncode:
+        raise GraithError("io", f"could not copy {source} ({errors.decode(errors='replace').strip()[-200:]})")

@@ -1,0 +1,141 @@
+"""Where a new worktree starts: at its base, on an existing branch, or at a pull request."""
+
+import asyncio
+import os
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from graithd.state.fleet import Fleet, Notify
+from graithd.workspaces import repository
+from graithd.workspaces.git import GitRunner
+from graithd.workspaces.remotes import LOCAL, Remotes
+from graithd.workspaces.workspace import Repository, Workspace
+from protocol.errors import GraithError
+from protocol.messages import Notice
+from protocol.messages.sessions import Create
+from protocol.paths import tilde
+
+
+async def choose_start(
+    fleet: Fleet, git: GitRunner, workspace: Workspace, request: Create, notify: Notify
+) -> tuple[Workspace, str]:
+    """The workspace with its base, and the commit to check out."""
+    repo = workspace.repo
+    assert repo
+    remotes = await Remotes.read(git, repo)
+    fetcher = _Fetcher(fleet, git, repo, remotes, notify)
+    name = request.base and (await _branch_of_session(fleet, git, repo, request.base, notify) or request.base)
+    if fleet.settings.config.fetch_on_create:
+        if not name:
+            await fetcher.fetch(await remotes.default())
+        await fetcher.fetch_branch(name or await repository.default_branch(git, repo))
+        if request.branch:
+            await fetcher.fetch_branch(request.branch)
+    name = name or await repository.default_branch(git, repo)
+    base = await repository.choose_base(git, repo, name, request.repo or repo.path)
+    start, warning = base.commit, base.warning
+    if number := request.pull_request:
+        first, _ = await remotes.locate(name)
+        start, remote = await remotes.fetch_pull_request(first, number, fetcher.report)
+        if len(remotes.names) > 1:
+            notify(Notice(f"Starting from pull request {number} of {remote}", "info"))
+    elif request.branch is not None:
+        branch = await repository.find_branch(git, repo, request.branch)
+        start, warning = await repository.tip_of_branch(git, repo, branch)
+        await _check_branch_is_free(fleet, git, repo, branch.name)
+        workspace = replace(workspace, branch=branch.name, borrowed=True)
+    if warning:
+        notify(Notice(warning))
+    shared = start if start == base.commit else await git.ask(repo.path, "merge-base", base.commit, start)
+    return replace(workspace, base_branch=base.branch, base_commit=shared or start), start
+
+
+async def _branch_of_session(
+    fleet: Fleet, git: GitRunner, repo: Repository, name: str, notify: Notify
+) -> str | None:
+    """The branch of the session that `--base` names. A branch or a tag of that name comes first."""
+    record = next((each for each in fleet.registry.live() if name in (each.name, each.id)), None)
+    if not record or name == "HEAD" or await repository.current_base(git, repo, name):
+        return None
+    if await git.commit_of(repo.path, f"refs/tags/{name}"):
+        return None
+    workspace = record.workspace
+    if workspace.repo != repo:
+        raise GraithError("invalid", f"{record.name} does not work on {tilde(repo.path)}", "check --base")
+    if record.status == "creating" and record.began_setup and workspace.own_clone:
+        await fleet.clone(record).sync()
+    await fleet.trees.check(record.id)  # This brings the branch of any other clone into the repository.
+    status = fleet.trees.status(record.id)
+    branch = workspace.branch if workspace.clone else status.branch or workspace.branch
+    if not branch or not await git.commit_of(repo.path, LOCAL + branch):
+        raise GraithError(
+            "invalid", f"{record.name} has no branch to start from", "`gr fork` copies its work"
+        )
+    if status.dirty is not False:
+        notify(Notice(f"any uncommitted work of {record.name} is left out; `gr fork` would copy it"))
+    return branch
+
+
+async def _check_branch_is_free(fleet: Fleet, git: GitRunner, repo: Repository, branch: str) -> None:
+    for other in fleet.registry.live():
+        if other.workspace.ours and (other.workspace.repo, other.workspace.branch) == (repo, branch):
+            raise GraithError("in_use", f"{other.name} is working on {branch}", "`gr fork` copies its work")
+    checkout = await repository.checkout_holding(git, repo, LOCAL + branch)
+    if checkout and os.path.exists(os.path.join(checkout, ".git")):
+        cause = f"{branch} is checked out in {tilde(checkout)}"
+        raise GraithError("in_use", cause, "switch to another there, or use --base")
+
+
+async def fetch_base(
+    fleet: Fleet, git: GitRunner, repo: Repository, base: str | None, notify: Notify
+) -> None:
+    """Fetch the remote that a base branch comes from. A failure is a warning."""
+    fetcher = _Fetcher(fleet, git, repo, await Remotes.read(git, repo), notify)
+    await fetcher.fetch_branch(base or "HEAD")
+
+
+@dataclass
+class _Fetcher:
+    """Fetches for one operation, and each remote at most once."""
+
+    fleet: Fleet
+    git: GitRunner
+    repo: Repository
+    remotes: Remotes
+    notify: Notify
+    fetched: set[str] = field(default_factory=set)
+
+    def report(self, text: str) -> None:
+        self.notify(Notice(text, "progress"))
+
+    async def fetch(self, remote: str | None) -> None:
+        """Operations that overlap share one fetch, and so one wait for a remote that is down."""
+        if not remote or remote in self.fetched:
+            return None
+        self.fetched.add(remote)
+        key = f"{self.repo.git_dir}\0{remote}"
+        while (running := self.fleet.fetches.get(key)) and not running.done():
+            await asyncio.wait([running])
+            if not running.cancelled():  # It is cancelled with the operation that began it.
+                return self._warn(running.result())
+        running = self.fleet.fetches[key] = asyncio.create_task(self.remotes.fetch(remote, self.report))
+        return self._warn(await running)
+
+    async def fetch_branch(self, name: str) -> None:
+        """Fetch the remote of a branch. A name that is still unknown is looked for on the other remotes."""
+        first, _ = await self.remotes.locate(name)
+        for remote in sorted(self.remotes.names, key=lambda each: each != first):
+            await self.fetch(remote)
+            branch = await repository.find_branch(self.git, self.repo, name)
+            is_known = bool(
+                branch.local_tip or branch.remote_tip or await self.git.commit_of(self.repo.path, name)
+            )
+            if (branch.remote_tip or not is_known) and not self.remotes.fetches(remote, branch.name):
+                self._warn(await self.remotes.fetch_branch(remote, branch.name, self.report))
+            if is_known:
+                return
+
+    def _warn(self, warnings: list[str]) -> None:
+        for warning in warnings:
+            self.notify(Notice(warning))

@@ -1,0 +1,78 @@
+"""What one agent is waiting to be allowed."""
+
+import asyncio
+import re
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from graithd.agents.activity import AT_PROMPT, DIALOGS
+from graithd.state.records import now
+from protocol.messages.hooks import Hook, HookReply
+
+_FRAME = re.compile(r"^[\s│┃╭╰╌─╮╯]+|[\s│╮╯]+$")
+
+
+@dataclass(eq=False)
+class Ask:
+    id: str
+    tool: str
+    detail: str
+    change: str = ""
+    requested_at: datetime = field(default_factory=now)
+    hook: asyncio.Future[HookReply] | None = None  # While a hook waits. Otherwise only keys can answer.
+    hidden: bool = False  # The agent shows no dialog while the hook waits.
+    dialog: str | None = None  # Where there was no hook: the dialog that it was read from.
+
+
+class Approvals:
+    """`on_open` and `on_close` only tell. Whoever changes this works out the agent's status afterwards."""
+
+    def __init__(self, on_open: Callable[[Ask], None], on_close: Callable[[Ask, str], None]) -> None:
+        self.open: list[Ask] = []
+        self._on_open = on_open
+        self._on_close = on_close
+        self._status = "unknown"
+
+    def add_hook(self, hook: Hook, hides_dialog: bool) -> Ask:
+        # A slow hook comes after its dialog has been seen. It may be another, so the id is not kept.
+        self.close([ask for ask in self.open if ask.dialog is not None])
+        ask = Ask(hook.id[:16] or secrets.token_hex(4), hook.tool, hook.detail, hook.change)
+        ask.hook, ask.hidden = asyncio.Future(), hides_dialog
+        self._add(ask)
+        return ask
+
+    def add_dialog(self, dialog: str, call: tuple[str, str, str] | None) -> None:
+        lines = (_FRAME.sub("", line) for line in dialog.splitlines())
+        shown = "\n".join(filter(None, lines)) or "(attach to see the dialog)"
+        self._add(Ask(secrets.token_hex(4), *(call or ("dialog", shown, "")), dialog=dialog))
+
+    def hand_back(self, ask: Ask, reply: HookReply | None = None) -> None:
+        """Let the hook go. With no decision in `reply`, the agent shows its own dialog."""
+        hook, ask.hook = ask.hook, None
+        if hook and not hook.done():
+            hook.set_result(reply or HookReply())
+
+    def reveal(self) -> None:
+        """A person is attached, and would see only "working"."""
+        for ask in self.open:
+            if ask.hidden:
+                self.hand_back(ask)
+
+    def close(self, asks: list[Ask], outcome: str = "elsewhere") -> None:
+        for ask in [ask for ask in self.open if ask in asks]:
+            self.hand_back(ask)
+            self.open.remove(ask)
+            self._on_close(ask, outcome)
+
+    def follow(self, status: str, dialog: str) -> None:
+        """Close what the agent no longer waits for, by what its other signals say."""
+        before, self._status = self._status, status
+        if (before in DIALOGS and status not in DIALOGS) or (before not in AT_PROMPT and status in AT_PROMPT):
+            self.close(self.open)
+        self.close([ask for ask in self.open if ask.dialog not in (None, dialog)])
+
+    def _add(self, ask: Ask) -> None:
+        self.open.append(ask)
+        self._on_open(ask)

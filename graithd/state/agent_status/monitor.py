@@ -1,0 +1,296 @@
+"""Gathers the signals of one session's agent, and keeps its `agent_status`."""
+
+import asyncio
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from graithd.agents import activity
+from graithd.agents.activity import AT_PROMPT, DIALOGS
+from graithd.agents.adapter import Adapter
+from graithd.agents.rules import Match, Sight, match_screen, match_title
+from graithd.state.agent_status.activity_file import MemoryFile, Seen
+from graithd.state.agent_status.approvals import Approvals, Ask
+from graithd.state.agent_status.events import Reporter
+from graithd.terminal.console import Console
+from graithd.terminal.keystrokes import Keys, classify
+from graithd.terminal.rows import split_row
+from graithd.timer import Timer
+from protocol.config.schema import Rule
+from protocol.messages.agents import Signal
+from protocol.messages.hooks import Hook
+
+LOOK_DELAY = 0.1
+DIALOG_GRACE = 1.0  # For a dialog's hook to arrive, or for one that was answered to go.
+TYPING_PAUSE = 2.0
+FIRST_TURN_TIME = 15.0
+
+_TELLING = re.compile(rb"\x1b\](7501|0|2);([^\x07\x1b]{0,4096})(\x07|\x1b\\)")
+_QUESTION_TOOLS = "AskUserQuestion", "ExitPlanMode"  # Asked like permissions, but a yes is no answer.
+
+
+class Traits(NamedTuple):
+    """What the config says of an agent."""
+
+    rules: list[Rule] = []
+    adapter: Adapter | None = None
+    is_shell: bool = False
+    # The tool, detail and change that a dialog is about, for an agent that has no hook to say.
+    pending_call: Callable[[], tuple[str, str, str] | None] = lambda: None
+
+
+class Monitor:
+    def __init__(self, console: Console, file: Path, reporter: Reporter) -> None:
+        self.approvals = Approvals(reporter.asked, reporter.answered)
+        self.traits = Traits()
+        self.driving = asyncio.Lock()  # Held while graith presses keys, and sees what they did.
+        self.match: Match | None = None  # Of the last look at the screen.
+        self.mail_bell: asyncio.Future[None] | None = None  # While an agent that takes mail waits for it.
+        self.keys_at = -TYPING_PAUSE
+        self._file = MemoryFile(file)
+        self.memory = self._file.memory
+        self._console = console
+        self._reporter = reporter
+        self._expected: float | None = None  # A turn should begin, within this long of looking ready.
+        self._look_timer, self._grace_timer, self._expect_timer = Timer(), Timer(), Timer()
+
+    @property
+    def status(self) -> str:
+        return self.memory.seen.status
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether the agent is in a turn, also if that waits for an answer."""
+        return self.status in ("active", *DIALOGS)
+
+    @property
+    def worked(self) -> float:
+        """Seconds, over all its turns."""
+        return self.memory.worked + (time.time() - self.memory.since if self.status == "active" else 0)
+
+    @property
+    def tells_state(self) -> bool:
+        return bool(self.traits.rules or self._evidence())
+
+    @property
+    def expecting(self) -> bool:
+        return self._expected is not None
+
+    @property
+    def takes_input(self) -> bool:
+        """Whether it has got past its start, and shows something that is known."""
+        self.look()
+        verdict = activity.decide(self._evidence())
+        return bool((self.match and self._is_warm) or (verdict and verdict.status not in AT_PROMPT))
+
+    @property
+    def _is_warm(self) -> bool:
+        adapter, still_for = self.traits.adapter, time.time() - (self._console.last_output_at or 0)
+        return bool(self.memory.seen.first_turn_at or not adapter or still_for >= adapter.warm_up)
+
+    @property
+    def dialog_open(self) -> bool:
+        """By a fresh look, since keys are about to depend on it."""
+        self.look()
+        verdict = activity.decide(self._evidence())
+        return bool(self.approvals.open or (verdict and verdict.status in DIALOGS))
+
+    @property
+    def has_draft(self) -> bool:
+        """Where a rule can see the input box, the screen knows best. Elsewhere any key since Enter counts."""
+        if any(rule.empty_prompt for rule in self.traits.rules):
+            return not (self.match and self.match.rule.empty_prompt)
+        return self.memory.seen.typed
+
+    @property
+    def at_empty_prompt(self) -> bool:
+        """Only on evidence: a screen that no rule knows may be a dialog."""
+        if self.dialog_open or self.status not in AT_PROMPT or self.traits.is_shell or not self._is_warm:
+            return False
+        knows_prompt = any(rule.state == "ready" and not rule.title for rule in self.traits.rules)
+        if knows_prompt and not (self.match and self.match.rule.state == "ready"):
+            return False
+        return not self.has_draft and time.monotonic() - self.keys_at >= TYPING_PAUSE
+
+    def signals(self) -> tuple[Signal | None, list[Signal]]:
+        """The one that decides, and all of them."""
+        signals = self._evidence()
+        if self.approvals.open and self.approvals.open[0].dialog is None:
+            signals["approval"] = Signal(
+                "approval", "approval", f"a hook asked for {self.approvals.open[0].tool}"
+            )
+        verdict = activity.decide(signals)
+        if self._expected and verdict and verdict.status in AT_PROMPT:
+            verdict = Signal("input", "active", "a prompt has just been submitted")
+        return verdict, [signals[source] for source in activity.TRUST if source in signals]
+
+    def begin(self, launch: str, traits: Traits, prompted: bool) -> None:
+        self.traits = traits
+        self._expected = FIRST_TURN_TIME if prompted and traits.adapter else None
+        self._console.watcher = self
+        if self.memory.seen.launch != launch:
+            self.memory.seen, self.memory.since, self.memory.unseen = Seen(launch), time.time(), False
+        elif self.status not in (*AT_PROMPT, "unknown"):
+            self.memory.seen.signals.pop("hook", None)  # The hook that ended it may have found no daemon.
+            self._look_timer.start(LOOK_DELAY, self.look)
+        self.save()
+
+    def end(self, unseen: bool) -> None:
+        self.memory.unseen |= unseen
+        for timer in self._look_timer, self._grace_timer, self._expect_timer:
+            timer.cancel()
+        self._console.watcher = self.match = self._expected = None
+        self.approvals.close(self.approvals.open)
+        self.memory.worked = self.worked
+        self.memory.seen, self.memory.since = Seen(), time.time()
+        self.save()
+
+    def save(self) -> None:
+        self._file.save()
+
+    def mark_seen(self) -> None:
+        self.memory.unseen = False
+        self.save()
+
+    def expect_turn(self, within: float) -> None:
+        """Until the agent shows that it has a prompt, its "ready" is about the turn before."""
+        self._expected = within
+        self._expect_timer.cancel()
+        self.update()
+
+    def on_output(self, data: bytes) -> None:
+        """Whole sequences, before the screen has them."""
+        if b"\x1b]" in data:
+            self._read_sequences(data)
+        if self.traits.rules or self.memory.seen.foreground:
+            self._look_timer.start(LOOK_DELAY, self.look)
+
+    def on_keys(self, data: bytes, by_person: bool) -> None:
+        seen, keys = self.memory.seen, classify(data)
+        if keys is Keys.NONE:
+            return
+        before = seen.typed, seen.typed_by_person
+        if by_person:
+            self.keys_at, self.memory.wake_depth = time.monotonic(), 0
+        if keys is not Keys.ESCAPE and self.status not in DIALOGS:
+            seen.typed = keys is Keys.TEXT
+            seen.typed_by_person = seen.typed and (by_person or seen.typed_by_person)
+        if keys in (Keys.ESCAPE, Keys.CANCEL) and self.status == "active" and "hook" in seen.signals:
+            del seen.signals["hook"]  # No hook tells of an interrupt.
+            self.update()
+        elif before != (seen.typed, seen.typed_by_person) and self.tells_state:
+            self.save()
+
+    def on_hook(self, hook: Hook) -> Ask | None:
+        """Returns what the hook has to wait for."""
+        seen, ask = self.memory.seen, None
+        status = activity.HOOK_STATES.get(hook.event)
+        if hook.event == "PermissionRequest":
+            status = "question" if hook.tool in _QUESTION_TOOLS else "active"
+        elif hook.event == "PreToolUse":
+            seen.tool = hook.tool[:100]
+        elif hook.event.startswith("PostToolUse"):
+            self.approvals.close(
+                [a for a in self.approvals.open if (a.tool, a.detail) == (hook.tool, hook.detail)]
+            )
+        if status and not hook.subagent:
+            seen.signals["hook"] = Signal("hook", status, hook.event)
+            self.update()
+        if hook.event == "PermissionRequest" and status == "active":
+            adapter = self.traits.adapter
+            ask = self.approvals.add_hook(hook, bool(adapter and adapter.hides_dialog(hook.subagent)))
+        self.update()
+        self._reporter.changed()
+        return ask
+
+    def look(self) -> None:
+        seen, pty = self.memory.seen, self._console.pty
+        if not pty:
+            return
+        if seen.foreground and seen.foreground != pty.foreground:
+            seen.reports, seen.foreground = {}, 0  # A program that the shell ran has gone.
+        if self.traits.rules:
+            screen = self._console.screen
+            x, y, _ = screen.cursor
+            self.match = match_screen(
+                self.traits.rules, Sight(screen.text(), y, *split_row(screen.row(y)[0], x))
+            )
+            self._note("screen", self.match and self.match.rule)
+        self.update()
+
+    def update(self) -> None:
+        """Work out the status again."""
+        seen, verdict = self.memory.seen, activity.decide(self._evidence())
+        shown = verdict.status if verdict else "unknown"
+        self.approvals.follow(shown, self.match.detail if self.match else "")
+        if self._expected and shown in AT_PROMPT:
+            self._expect_timer.start(self._expected, self._stop_expecting)
+        elif shown == "active" or self.approvals.open or (shown == "unknown" and not self.traits.adapter):
+            self._expected = None
+        if shown == "approval" and not self.approvals.open:
+            self._grace_timer.start(DIALOG_GRACE, self._list_dialog)
+            # Not "approval" before there is something to approve.
+            status = "unknown" if seen.status == "unknown" else "active"
+        else:
+            self._grace_timer.cancel()
+            verdict = self.signals()[0]
+            status = verdict.status if verdict else "unknown"
+        if status != seen.status:
+            self._turn(status)
+        self.save()
+
+    def _turn(self, status: str) -> None:
+        memory, seen, attached = self.memory, self.memory.seen, bool(self._console.viewers)
+        finished = status == "ready" and seen.in_turn
+        memory.worked = self.worked
+        seen.status, memory.since = status, time.time()
+        if status == "active":
+            seen.in_turn, seen.first_turn_at, memory.unseen = True, seen.first_turn_at or time.time(), False
+        elif status in AT_PROMPT:
+            memory.unseen |= seen.in_turn and not attached
+            seen.in_turn, seen.tool = False, ""
+        self._reporter.turned(status, finished, attached)
+
+    def _evidence(self) -> dict[str, Signal]:
+        seen = self.memory.seen
+        report = activity.overall(seen.reports)
+        return seen.signals | ({"osc7501": report} if report else {})
+
+    def _read_sequences(self, data: bytes) -> None:
+        seen, pty = self.memory.seen, self._console.pty
+        for number, body, end in _TELLING.findall(data):
+            if number != b"7501":
+                if self.traits.rules and self._note("title", match_title(self.traits.rules, _text(body))):
+                    self.update()
+            elif body == b"?" and pty:
+                pty.input.write(b"\x1b]7501;?" + end)
+            elif (reports := activity.with_report(seen.reports, _text(body))) != seen.reports:
+                seen.reports = reports
+                seen.foreground = pty.foreground if pty and self.traits.is_shell else 0
+                self.update()
+
+    def _note(self, source: str, rule: Rule | None) -> bool:
+        """Whether it is news."""
+        signals = self.memory.seen.signals
+        before = signals.pop(source, None)
+        if rule:
+            name = rule.id or repr(rule.title or rule.screen or rule.cursor_line)
+            signals[source] = Signal(source, rule.state, f"rule {name}")
+        return before != signals.get(source)
+
+    def _stop_expecting(self) -> None:
+        self._expected = None
+        self.update()
+
+    def _list_dialog(self) -> None:
+        self.look()
+        verdict = activity.decide(self._evidence())
+        if verdict and verdict.status == "approval" and not self.approvals.open:
+            self.approvals.add_dialog(self.match.detail if self.match else "", self.traits.pending_call())
+            self.update()
+
+
+def _text(body: bytes) -> str:
+    return body.decode(errors="replace")

@@ -1,0 +1,140 @@
+"""The environment that an agent, and the git commands run for it, start with."""
+
+import contextlib
+import dataclasses
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from graithd.keeper.link import KeeperLink
+from graithd.keeper.processes import MARKER
+from graithd.state.environment_paths import relocate
+from graithd.state.records import Record
+from graithd.state.tmp_folders import make_tmp_folder, tmp_folder
+from graithd.state.virtualenv import OVERLAY, is_virtualenv
+from graithd.workspaces.git import GitRunner
+from protocol.environment import DOORBELL, SOCKET, TOKEN, without_markers
+from protocol.files import write_atomically
+from protocol.messages.sessions import Environment
+from protocol.paths import Paths
+
+
+def git_marker(session_id: str) -> str:
+    return f"git-{session_id}"
+
+
+def session_git(session_id: str, inherited: dict[str, str] | None = None) -> GitRunner:
+    """Its commands are marked, so that the next daemon can end those that a killed one left running."""
+    return GitRunner(without_markers(inherited or os.environ) | {MARKER: git_marker(session_id)})
+
+
+class Environments:
+    """Those of sessions, schedules and the person. They stay in memory, here and in the keeper."""
+
+    def __init__(self, keeper: KeeperLink) -> None:
+        self.on_keep: Callable[[], None] = lambda: None
+        self._keeper = keeper
+
+    def get(self, owner: str) -> Environment | None:
+        return msgspec.convert(self._keeper.memos.get(owner), Environment | None)
+
+    def variables(self, owner: str) -> dict[str, str]:
+        """The daemon's own are the best guess at those that are lost."""
+        return kept.decoded() if (kept := self.get(owner)) else dict(os.environ)
+
+    def keep(self, owner: str, environment: Environment | None) -> None:
+        self._keeper.remember(owner, msgspec.to_builtins(environment))
+        self.on_keep()
+
+
+def agent_environment(
+    paths: Paths, record: Record, inherited: dict[str, str], launch_id: str, token: str
+) -> dict[str, str]:
+    make_tmp_folder(paths, record)
+    follow_ssh_agent(paths, inherited.get("SSH_AUTH_SOCK"))
+    return agent_variables(paths, record, inherited, launch_id) | {TOKEN: token}
+
+
+def agent_variables(
+    paths: Paths, record: Record, inherited: dict[str, str], launch_id: str
+) -> dict[str, str]:
+    env = tree_variables(paths, record, without_markers(inherited))
+    workspace, tmp = record.workspace, tmp_folder(paths, record)
+    if env.get("TERM", "") in ("", "dumb"):
+        env["TERM"] = "xterm-256color"
+    if paths.ssh_agent.is_symlink():
+        env["SSH_AUTH_SOCK"] = str(paths.ssh_agent)
+    if record.port:
+        env["GRAITH_PORT"] = str(record.port)
+    return env | {
+        "GRAITH_SESSION_ID": record.id,
+        "GRAITH_SESSION_NAME": record.name,
+        "GRAITH_AGENT_TYPE": record.agent,
+        "GRAITH_WORKTREE_PATH": workspace.path,
+        "GRAITH_REPO_PATH": workspace.repo.path if workspace.repo else "",
+        "GRAITH_TMPDIR": str(tmp),
+        "GRAITH_HOOK": str(paths.hook),
+        "TMPDIR": str(tmp),
+        "PWD": workspace.path,
+        SOCKET: str(paths.socket),
+        DOORBELL: str(doorbell_of(paths, record)),
+        MARKER: launch_id,
+    }
+
+
+def tree_variables(paths: Paths, record: Record, inherited: dict[str, str]) -> dict[str, str]:
+    """For whatever runs in the session's tree: no variable leads to another checkout, and `gr` is found."""
+    env, virtualenv = relocate(paths, record.workspace, dict(inherited))
+    if record.sandbox and virtualenv and (link := virtualenv_link(paths, record)).parent.is_dir():
+        with contextlib.suppress(FileExistsError):
+            link.symlink_to(virtualenv)
+    if not shutil.which("gr", path=env.setdefault("PATH", os.defpath)):
+        env["PATH"] += f"{os.pathsep}{paths.bin}"
+    return env
+
+
+def replace_lost_overlay(paths: Paths, record: Record, inherited: dict[str, str]) -> None:
+    """`git clean -x` removes the tree's virtualenv, and leaves a running agent with none of its tools."""
+    if os.path.lexists(Path(record.workspace.path, OVERLAY)):
+        return
+    if any(is_virtualenv(Path(entry).parent) for entry in inherited.get("PATH", "").split(os.pathsep)):
+        with contextlib.suppress(OSError):  # The next look at the tree tries again.
+            tree_variables(paths, record, inherited)
+
+
+def virtualenv_link(paths: Paths, record: Record) -> Path:
+    """It names the person's virtualenv, whose packages the session's sandbox may read."""
+    return paths.sandboxes / record.id / "read/virtualenv"
+
+
+def with_tree_hooks(git: GitRunner, paths: Paths, record: Record) -> GitRunner:
+    """A runner for the session's tree, whose hooks get the variables that its agent's would."""
+    return dataclasses.replace(git, hook_env=partial(tree_variables, paths, record))
+
+
+def doorbell_of(paths: Paths, record: Record) -> Path:
+    return tmp_folder(paths, record) / f".graith-{record.id}"
+
+
+def follow_ssh_agent(paths: Paths, socket: str | None) -> None:
+    """Agents keep one path, which leads to the ssh-agent of the person's latest login."""
+    if socket and socket != str(paths.ssh_agent):
+        draft = paths.ssh_agent.with_suffix(".new")
+        with contextlib.suppress(OSError, ValueError):
+            draft.unlink(missing_ok=True)
+            draft.symlink_to(socket)
+            draft.replace(paths.ssh_agent)
+
+
+def install_programs(paths: Paths) -> None:
+    """The hook, and a `gr` for sessions whose PATH has none, as when graith runs from a virtualenv."""
+    for path, options in (paths.bin / "gr", "-P -m gr"), (paths.hook, "-P -E -m gr.hook"):
+        path.parent.mkdir(exist_ok=True)
+        script = f'#!/bin/sh\nexec {shlex.quote(sys.executable)} {options} "$@"\n'
+        write_atomically(path, os.fsencode(script), sync=False, mode=0o700)

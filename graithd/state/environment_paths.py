@@ -1,0 +1,172 @@
+"""Rewrites a session's variables, so that none leads to the person's checkout or to another session's tree.
+
+Otherwise an agent would run, and a check would pass on, code other than the session's.
+"""
+
+import os
+import re
+from pathlib import Path
+
+from graithd.state import virtualenv
+from graithd.workspaces.workspace import Repository, Workspace
+from graithd.workspaces.worktree import tree_of
+from protocol.environment import AGENT_HOME
+from protocol.paths import Paths
+
+# These say where the person's settings and logins are. The daemon reads some of those places itself, so they
+# must never lead into a tree that an agent can write.
+_KEPT = re.compile(
+    rf"HOME|SHELL|XDG_\w+|SSH_AUTH_SOCK|GNUPGHOME|GIT_CONFIG_(GLOBAL|SYSTEM)|{AGENT_HOME}"
+    r"|CLAUDE_CONFIG_DIR|CODEX_HOME|GEMINI_CLI_HOME"
+)
+# A shell's hook would restore the checkout's paths from these, in which they are encoded.
+_SHELL_HOOK_STATE = re.compile(r"DIRENV_(DIR|FILE|DIFF|WATCHES)|__MISE_(DIFF|SESSION|WATCH)|_OLD_VIRTUAL_\w+")
+# Two trees that shared one of these folders would run each other's builds.
+_BUILD_FOLDERS = "CARGO_TARGET_DIR", "CARGO_BUILD_TARGET_DIR", "UV_PROJECT_ENVIRONMENT"
+# Installers put packages where these say, whichever `python` is first on the PATH.
+_ACTIVATION = re.compile(
+    r"VIRTUAL_ENV(_PROMPT)?|PYENV_VIRTUAL_ENV|(POETRY|PIPENV)_ACTIVE"
+    r"|CONDA_(PREFIX(_\d+)?|DEFAULT_ENV|SHLVL|PROMPT_MODIFIER)"
+)
+_INTERPRETERS = "UV_PYTHON", "PIP_PYTHON"
+
+_BEFORE_PATH = r"""(?:^|(?<=[\s:;,='"/])|(?<=-[A-Za-z]))"""
+_AFTER_PATH = r"""(?=$|[/\s:;,'"])"""
+_NAME = r"""[^/\s:;,'"]+"""
+
+
+class Relocation:
+    """Moves a path in another checkout to the same place in a workspace's own tree."""
+
+    def __init__(self, paths: Paths, workspace: Workspace) -> None:
+        repo, home = workspace.repo, Path.home().resolve()
+        self._tree = workspace.path
+        self._session_trees = (
+            f"{re.escape(str(paths.worktrees))}/[^/:]+/[0-9a-f]+/{_NAME}"
+            f"|(?:{re.escape(str(paths.scratch))}|{re.escape(str(paths.trials))})/{_NAME}"
+        )
+        # A repository of dotfiles holds the whole home, where a path says nothing about the project.
+        self._checkouts = {each for each in _checkouts_of(repo) if not home.is_relative_to(each)}
+        self._unmoved = {str(paths.data), *([repo.git_dir] if repo else [])}
+
+    def add_aliases(self, env: dict[str, str]) -> None:
+        """Learn the names by which the variables reach a checkout through links."""
+        entries = {entry for value in env.values() for entry in value.split(os.pathsep) if entry[:1] == "/"}
+        folders = {str(folder) for entry in entries for folder in (Path(entry), *Path(entry).parents)}
+        self._checkouts |= {folder for folder in folders if os.path.realpath(folder) in self._checkouts}
+
+    def is_in_session_tree(self, path: str) -> bool:
+        return bool(re.match(self._session_trees, path))
+
+    def moved(self, text: str, *unmoved: str) -> str:
+        """Of the folders that hold a path, the innermost decides."""
+        staying = {self._tree, *self._unmoved, *unmoved}
+        folders = sorted(self._checkouts | staying, key=len, reverse=True)
+        choices = "|".join([re.escape(self._tree), self._session_trees, *map(re.escape, folders)])
+        return re.sub(
+            f"{_BEFORE_PATH}(?:{choices}){_AFTER_PATH}",
+            lambda found: found[0] if found[0] in staying else self._tree,
+            text,
+        )
+
+
+def relocate(paths: Paths, workspace: Workspace, env: dict[str, str]) -> tuple[dict[str, str], Path | None]:
+    """The variables for `workspace`, and the person's virtualenv if the tree has its own in place of that."""
+    if workspace.kind == "in_place" or not Path(workspace.path).is_relative_to(paths.data):
+        return env, None  # It works in the person's own checkout.
+    relocation = Relocation(paths, workspace)
+    relocation.add_aliases(env)
+    kept = {name: value for name, value in env.items() if not _SHELL_HOOK_STATE.fullmatch(name)}
+    moved = {
+        name: value if _KEPT.fullmatch(name) else relocation.moved(value) for name, value in kept.items()
+    }
+    if not workspace.repo:
+        return moved, None
+    for name in _BUILD_FOLDERS:
+        if os.path.isabs(folder := moved.get(name, "")) and not Path(folder).is_relative_to(workspace.path):
+            del moved[name]
+    theirs = _project_virtualenvs(env, relocation)
+    moved = _deactivated(moved, theirs, workspace.path)
+    base = next(filter(None, (_base_for(each, relocation) for each in theirs)), None)
+    if base and os.path.lexists(Path(workspace.path, ".git")):
+        virtualenv.make_overlay(base, Path(workspace.path), lambda text: relocation.moved(text, str(base)))
+    if theirs:
+        moved["PATH"] = _search_path(env["PATH"], theirs, relocation, Path(workspace.path))
+    elif own := _own_import_paths(env, relocation):
+        entries = [*filter(None, moved.get("PYTHONPATH", "").split(os.pathsep)), *own]
+        moved["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(entries))
+    return moved, base
+
+
+def missing_paths(workspace: Workspace, env: dict[str, str]) -> list[str]:
+    """Name each variable's paths that the person's checkout has and the tree lacks."""
+    if workspace.kind != "worktree" or not workspace.repo:
+        return []
+    checkout, found = Path(workspace.repo.path), []
+    for name, value in env.items():
+        for path in map(Path, value.split(os.pathsep) if name != "_" else ()):
+            if not path.is_relative_to(workspace.path) or os.path.lexists(path):
+                continue
+            theirs = checkout / (place := path.relative_to(workspace.path))
+            # The overlay stands in for a virtualenv.
+            if os.path.exists(theirs) and not any(map(virtualenv.is_virtualenv, theirs.parents[:2])):
+                found.append(f"{place} (in {name})")
+    return found
+
+
+def _checkouts_of(repo: Repository | None) -> list[str]:
+    if not repo:
+        return []
+    linked = map(tree_of, Path(repo.git_dir).glob("worktrees/*"))
+    return [repo.path, *(str(tree) for tree in linked if tree)]
+
+
+def _project_virtualenvs(env: dict[str, str], relocation: Relocation) -> list[Path]:
+    """Those on the PATH that are active, lie in a checkout, or have a checkout installed in them."""
+    active = {Path(env[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if env.get(name)}
+    folders = (Path(entry) for entry in env.get("PATH", "").split(os.pathsep) if os.path.isabs(entry))
+
+    def is_projects(prefix: Path) -> bool:
+        if prefix in active or relocation.moved(str(prefix)) != str(prefix):
+            return True
+        return any(relocation.moved(text, str(prefix)) != text for text in virtualenv.path_files(prefix))
+
+    prefixes = (folder.parent for folder in folders if folder.name == "bin")
+    return [prefix for prefix in prefixes if virtualenv.is_virtualenv(prefix) and is_projects(prefix)]
+
+
+def _own_import_paths(env: dict[str, str], relocation: Relocation) -> list[str]:
+    """The tree's folders that must come before a shared Python's editable installs of another checkout."""
+    moved = {path: relocation.moved(path) for path in virtualenv.shared_import_paths(env)}
+    return [own for path, own in moved.items() if own != path]
+
+
+def _base_for(prefix: Path, relocation: Relocation) -> Path | None:
+    """Another session's virtualenv goes with that session, so nothing may be built on it."""
+    return virtualenv.base_of(prefix) if relocation.is_in_session_tree(str(prefix)) else prefix
+
+
+def _deactivated(env: dict[str, str], theirs: list[Path], tree: str) -> dict[str, str]:
+    """`VIRTUAL_ENV` stays only if it names one that the tree has, since installers fail on a missing one."""
+
+    def stays(name: str, value: str) -> bool:
+        if name == "VIRTUAL_ENV":
+            return Path(value).is_relative_to(tree) and os.path.lexists(Path(value, "pyvenv.cfg"))
+        if name in _INTERPRETERS:
+            return not any(map(Path(value).is_relative_to, theirs))
+        return not _ACTIVATION.fullmatch(name)
+
+    return {name: value for name, value in env.items() if stays(name, value)}
+
+
+def _search_path(path: str, theirs: list[Path], relocation: Relocation, tree: Path) -> str:
+    """A virtualenv that `setup` makes in the tree comes before the overlay."""
+    entries: list[str] = []
+    for entry in path.split(os.pathsep):
+        moved = relocation.moved(entry)
+        if Path(entry).parent in theirs:
+            own = moved if Path(moved).is_relative_to(tree) else str(tree / ".venv/bin")
+            entries += [own, str(tree / virtualenv.OVERLAY / "bin")]
+        else:
+            entries.append(moved)
+    return os.pathsep.join(dict.fromkeys(entries))

@@ -1,0 +1,62 @@
+"""Things that happen, in order: what `gr events` prints, and notifications are made from."""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import Callable, Iterator
+
+from graithd.state.records import now
+from protocol.messages.agents import Event
+
+RECENT = 200
+BACKLOG = 10_000
+
+Data = str | int | float | bool | None
+
+
+class Backlog:
+    """One subscriber's. If it lags by more than `BACKLOG` events, it loses the oldest."""
+
+    def __init__(self) -> None:
+        self._events: deque[Event] = deque(maxlen=BACKLOG)
+        self._any = asyncio.Event()
+
+    def add(self, event: Event) -> None:
+        self._events.append(event)
+        self._any.set()
+
+    def clear(self) -> None:
+        self._events.clear()
+
+    async def take(self) -> Event:
+        while not self._events:
+            self._any.clear()
+            await self._any.wait()
+        return self._events.popleft()
+
+
+class Journal:
+    def __init__(self, name_of: Callable[[str], str]) -> None:
+        self._name_of = name_of
+        self._recent: deque[Event] = deque(maxlen=RECENT)
+        self._subscribers: set[Backlog] = set()
+
+    def emit(self, session_id: str, kind: str, predicate: str, /, **data: Data) -> None:
+        """`predicate` follows the session's name to make a sentence."""
+        name = self._name_of(session_id)
+        text = f"{name} {predicate}"
+        event = Event(type=kind, at=now(), session_id=session_id, session_name=name, text=text, data=data)
+        self._recent.append(event)
+        for subscriber in self._subscribers:
+            subscriber.add(event)
+
+    @contextlib.contextmanager
+    def subscribe(self, recent: int = 0) -> Iterator[Backlog]:
+        backlog = Backlog()
+        for event in list(self._recent)[-recent:] if recent else ():
+            backlog.add(event)
+        self._subscribers.add(backlog)
+        try:
+            yield backlog
+        finally:
+            self._subscribers.remove(backlog)

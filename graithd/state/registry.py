@@ -1,0 +1,152 @@
+"""The owner of the session records, and of the stream of changes to sessions."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from graithd.state.records import Record
+from graithd.state.state_file import read_state, write_state
+from protocol.config.load import nearest
+from protocol.errors import GraithError
+
+log = logging.getLogger(__name__)
+
+
+class Changes:
+    """One subscriber's backlog. It is a set of ids, so it stays small however far the subscriber lags."""
+
+    def __init__(self) -> None:
+        self._ids: set[str] = set()
+        self._any = asyncio.Event()
+
+    def add(self, session_id: str) -> None:
+        self._ids.add(session_id)
+        self._any.set()
+
+    async def take(self) -> set[str]:
+        await self._any.wait()
+        self._any.clear()
+        ids, self._ids = self._ids, set()
+        return ids
+
+
+class Registry:
+    def __init__(self, path: Path) -> None:
+        self.records = {record.id: record for record in read_state(path)}
+        self._path = path
+        self._writing = asyncio.Lock()
+        self._unsaved = False
+        self._subscribers: set[Changes] = set()
+
+    def live(self) -> list[Record]:
+        """Oldest first."""
+        return [record for record in self.records.values() if not record.deleted_at]
+
+    def deleted(self) -> list[Record]:
+        """The latest to be deleted first."""
+        deleted = [record for record in self.records.values() if record.deleted_at]
+        return sorted(deleted, key=lambda record: record.deleted_at or record.created_at, reverse=True)
+
+    def find(self, name_or_id: str) -> Record:
+        live = self.live()
+        if record := _match(live, name_or_id):
+            return record
+        if deleted := _match(self.deleted(), name_or_id):
+            name_or_id, hint = deleted.name, "it was deleted, and `gr restore` brings it back"
+        else:
+            hint = nearest(name_or_id, (record.name for record in live)) or "`gr list` shows them"
+        raise GraithError("not_found", f"no session is named {name_or_id!r}", hint)
+
+    def name_of(self, session_id: str) -> str:
+        return record.name if (record := self.records.get(session_id)) else session_id
+
+    def find_deleted(self, name_or_id: str) -> Record:
+        if record := _match(self.deleted(), name_or_id):
+            return record
+        raise GraithError(
+            "not_found", f"no deleted session is named {name_or_id!r}", "see `gr list --deleted`"
+        )
+
+    def descendants(self, session_id: str) -> list[Record]:
+        """Parents before their children. A deleted session still links the two sides of it."""
+        family = {session_id}
+        for record in self.records.values():  # A child is always younger than its parent.
+            if record.parent_id in family:
+                family.add(record.id)
+        return [record for record in self.live() if record.id in family and record.id != session_id]
+
+    def check_name_is_free(self, name: str, for_id: str = "") -> None:
+        for other in self.records.values():
+            holds_name = not other.deleted_at or other.unfinished == "restore"
+            if other.id != for_id and (name == other.id or (name == other.name and holds_name)):
+                raise GraithError(
+                    "name_in_use", f"a session named {name!r} exists already", "choose another name"
+                )
+
+    async def add(self, record: Record) -> None:
+        async with self._writing:
+            self.check_name_is_free(record.name)
+            await self._write(self.records | {record.id: record})
+            self.records[record.id] = record
+        self.changed(record.id)
+
+    async def update(self, session_id: str, **fields: Any) -> Record:
+        """A decision: it takes effect only once it is on disk."""
+        async with self._writing:
+            if "name" in fields:
+                self.check_name_is_free(fields["name"], session_id)
+            await self._write(self.records | {session_id: replace(self.records[session_id], **fields)})
+            return self._apply(session_id, fields)
+
+    async def observe(self, session_id: str, **fields: Any) -> None:
+        """A fact, such as an exit: it holds at once, and even if the disk is full."""
+        self._apply(session_id, fields)
+        self._unsaved = True
+        await self.flush()
+
+    async def flush(self) -> None:
+        async with self._writing:
+            if self._unsaved:
+                self._unsaved = False
+                try:
+                    await self._write(self.records)
+                except GraithError as error:
+                    self._unsaved = True
+                    log.error(error.message)
+
+    async def remove(self, session_id: str) -> None:
+        async with self._writing:
+            await self._write({key: record for key, record in self.records.items() if key != session_id})
+            del self.records[session_id]
+        self.changed(session_id)
+
+    def changed(self, session_id: str) -> None:
+        """Tell subscribers. Also for what is shown of a session, but not stored."""
+        for subscriber in self._subscribers:
+            subscriber.add(session_id)
+
+    @contextlib.contextmanager
+    def subscribe(self) -> Iterator[Changes]:
+        changes = Changes()
+        self._subscribers.add(changes)
+        try:
+            yield changes
+        finally:
+            self._subscribers.remove(changes)
+
+    def _apply(self, session_id: str, fields: dict[str, Any]) -> Record:
+        record = self.records[session_id] = replace(self.records[session_id], **fields)
+        self.changed(session_id)
+        return record
+
+    async def _write(self, records: dict[str, Record]) -> None:
+        await asyncio.to_thread(write_state, self._path, list(records.values()))
+
+
+def _match(records: list[Record], name_or_id: str) -> Record | None:
+    return next((record for record in records if name_or_id in (record.id, record.name)), None)

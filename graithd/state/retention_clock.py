@@ -1,0 +1,83 @@
+"""Decides what is old enough to remove or stop, without trusting a jump of the wall clock.
+
+The daemon cannot tell a clock that was set forward from a night with the machine off. Each is a gap: wall
+time that it did not see pass. A gap counts towards an age only once the daemon has run for `CONFIRM_AFTER`
+without the clock going back.
+"""
+
+import contextlib
+import time
+from pathlib import Path
+
+import msgspec
+
+from protocol.files import write_atomically
+
+CONFIRM_AFTER = 12 * 3600.0
+TOLERANCE = 60.0  # A smaller difference between the two clocks is taken for drift.
+MAX_STEP = 300.0  # A resumed virtual machine can move the monotonic clock too.
+MAX_GAPS = 100
+
+
+class Gap(msgspec.Struct):
+    start: float
+    end: float
+    running_since: float = 0  # How many seconds the daemon has run since the gap.
+    is_correction: bool = False  # It undid a setting back, so no time passed in it and it never counts.
+
+
+class Readings(msgspec.Struct):
+    wall: float  # The wall clock at the last look.
+    gaps: list[Gap] = []  # Those that do not count, oldest first.
+    set_back_from: float = 0
+
+    def advance(self, wall: float, elapsed: float) -> None:
+        """Take a new reading of the wall clock, `elapsed` seconds of running after the last."""
+        expected = self.wall + min(elapsed, MAX_STEP)
+        for gap in self.gaps:
+            gap.running_since += min(elapsed, MAX_STEP)
+        if wall > expected + TOLERANCE:
+            self.gaps.append(Gap(expected, wall, is_correction=expected < self.set_back_from <= wall))
+        elif wall < expected - TOLERANCE:
+            for gap in self.gaps:
+                if wall < gap.end:
+                    gap.end, gap.is_correction = wall, gap.is_correction and wall >= self.set_back_from
+            self.set_back_from = expected
+        doubtful = (gap for gap in self.gaps if gap.is_correction or gap.running_since < CONFIRM_AFTER)
+        self.wall, self.gaps = wall, [gap for gap in doubtful if gap.start < gap.end]
+        if len(self.gaps) > MAX_GAPS:
+            self.gaps[1].start = self.gaps[0].start
+            del self.gaps[0]
+
+    def cutoff(self, age: float) -> float:
+        moment = self.wall - age
+        for gap in reversed(self.gaps):
+            if moment < gap.end:
+                moment -= gap.end - gap.start
+        return moment
+
+
+class RetentionClock:
+    def __init__(self, path: Path, has_stored_items: bool) -> None:
+        self._path = path
+        self._looked_at = time.monotonic()
+        try:
+            self._readings = msgspec.json.decode(path.read_bytes(), type=Readings)
+        except (OSError, msgspec.DecodeError):
+            # With no readings, all the time since those items were stored is one gap.
+            self._readings = Readings(0 if has_stored_items else time.time())
+
+    def cutoff(self, age: float) -> float:
+        """The wall time before which whatever happened is surely `age` seconds old."""
+        self._look()
+        return self._readings.cutoff(age)
+
+    def save(self) -> None:
+        """A write that is lost only makes the next daemon's first gap longer."""
+        self._look()
+        with contextlib.suppress(OSError):
+            write_atomically(self._path, msgspec.json.encode(self._readings), sync=False)
+
+    def _look(self) -> None:
+        before, self._looked_at = self._looked_at, time.monotonic()
+        self._readings.advance(time.time(), self._looked_at - before)

@@ -1,0 +1,170 @@
+"""One session's sandbox: its files, and the policy for each thing that runs in it."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from graithd.agents.adapter import Adapter, Home
+from graithd.sandbox.backends import backend_for
+from graithd.sandbox.grants import covering
+from graithd.sandbox.launcher import NETWORK_ABI, landlock_abi
+from graithd.sandbox.policy import Policy, existing
+from graithd.sandbox.protected_paths import CODE, Guard
+from graithd.sandbox.system_paths import DEVICES, SYSTEM, allowed_variables, link_targets, tools
+from graithd.state.environment import virtualenv_link
+from graithd.state.records import Record
+from graithd.state.tmp_folders import tmp_folder
+from graithd.workspaces import gitconfig
+from graithd.workspaces.git import GitRunner
+from graithd.workspaces.submodules import borrowed_folders
+from graithd.workspaces.trial_checkout import TRIAL_BRANCH
+from protocol.environment import TOKEN, TOKEN_FILE
+from protocol.paths import Paths
+
+_CACHES = "XDG_CACHE_HOME", "npm_config_cache", "CARGO_HOME", "GOPATH"
+_BACKENDS_OWN = "NONO_", "SAFEHOUSE_"  # Such variables would change the policy.
+
+
+class Confinement:
+    def __init__(self, paths: Paths, guard: Guard, record: Record) -> None:
+        assert record.sandbox
+        self.terms = record.sandbox
+        self.folder = paths.sandboxes / record.id
+        self.home = self.folder / "home"
+        self._readable = self.folder / "read"
+        self._paths = paths
+        self._guard = guard
+        self._record = record
+
+    def check(self) -> None:
+        workspace, shared = self._record.workspace, os.path.realpath(self._record.workspace.path)
+        fixed = [workspace.repo.git_dir] if workspace.repo else []
+        self._guard.check(self.terms, fixed + ([shared] if workspace.kind == "shared" else []))
+        for path in existing(SYSTEM + CODE):
+            self._guard.check_grant(path, "every sandbox")
+        made_by_graith = covering(existing([self._paths.worktrees, self._paths.scratch]), shared)
+        if workspace.kind == "shared" and not made_by_graith:
+            self._guard.check_grant(shared, "--share-worktree")
+
+    async def prepare(self, git: GitRunner) -> None:
+        repo = self._record.workspace.repo
+        await gitconfig.write_global(git, repo.path if repo and repo.exists else None, self._readable)
+
+    def furnish(self, adapter: Adapter | None, home: Home) -> None:
+        """Only before its first launch: afterwards any path in there may lead anywhere."""
+        for name in "cache", *(adapter.home_variables.values() if adapter else ()):
+            (self.home / name).mkdir(0o700, parents=True, exist_ok=True)
+        for name in [*home.links, *home.files]:
+            (self.home / name).parent.mkdir(parents=True, exist_ok=True)
+        for name, content in home.files.items():
+            (self.home / name).touch(0o600)
+            (self.home / name).write_bytes(content)
+
+    def link(self, home: Home) -> None:
+        """At every launch, since the user may have logged in after the first."""
+        for name, target in home.links.items():
+            link = self.home.resolve() / name
+            if (
+                target.exists()
+                and existing([link.parent]) == [str(link.parent)]
+                and not os.path.lexists(link)
+            ):
+                link.symlink_to(target)
+
+    def home_variables(self, adapter: Adapter | None) -> dict[str, str]:
+        return {
+            key: str(self.home / name) for key, name in (adapter.home_variables if adapter else {}).items()
+        }
+
+    def variables(self, env: dict[str, str], patterns: Iterable[str] = ()) -> dict[str, str]:
+        ssh = ["SSH_AUTH_SOCK"] if "ssh" in self.terms.features else []
+        kept = allowed_variables(env, ["PWD", *ssh, *self.terms.allow_env, *patterns])
+        kept = {name: value for name, value in kept.items() if not name.startswith(_BACKENDS_OWN)}
+        kept = {name: str(self.home / "cache" / name.partition("_")[0].lower()) for name in _CACHES} | kept
+        kept["TMPDIR"] = str(tmp_folder(self._paths, self._record))
+        return kept | {"GIT_CONFIG_GLOBAL": str(self._readable / "config")}
+
+    def with_token_in_file(self, env: dict[str, str]) -> dict[str, str]:
+        """safehouse puts variables on a command line, where any process can read them."""
+        if self.terms.backend != "safehouse":
+            return env
+        (self._readable / "token").write_text(env[TOKEN])
+        return {name: value for name, value in env.items() if name != TOKEN} | {
+            TOKEN_FILE: str(self._readable / "token")
+        }
+
+    def policy(self, env: dict[str, str], program: str = "", home: Home | None = None) -> Policy:
+        """For the agent, and for the person's shell."""
+        paths, terms, workspace = self._paths, self.terms, self._record.workspace
+        read = [*self._basics(env, program), *map(str, (paths.bin, paths.kit)), *terms.read]
+        write = [str(self.home), str(tmp_folder(paths, self._record)), *existing(DEVICES), *terms.write]
+        read += self._borrowed()
+        (read if workspace.kind == "shared" else write).append(workspace.path)
+        theirs = [*home.links.values()] if home else []
+        if workspace.repo:
+            theirs += [Path(workspace.repo.git_dir, "hooks"), self._readable / "hooks"]
+            if workspace.kind == "shared" and not workspace.clone:
+                read += existing([workspace.repo.git_dir])
+        read += self._harmless([*theirs, *(target for path in theirs for target in link_targets(path))])
+        sockets = [os.path.realpath(paths.run)]
+        if "ssh" in terms.features:
+            sockets += existing([env.get("SSH_AUTH_SOCK", "")])
+            read += existing(Path.home() / ".ssh" / name for name in ("config", "known_hosts"))
+        write += existing(["/dev/shm"] if "shm" in terms.features else [])
+        return Policy(terms, read, write, sockets)
+
+    def command(self, policy: Policy, env: dict[str, str]) -> list[str]:
+        """The backend's program is not confined, so it starts without the paths that lead into the tree."""
+        argv, outer = backend_for(self.terms).command(policy, env, self.folder), self._outside_tree(env)
+        names = [name for name in env if outer[name] != env[name] and not name.startswith(("GRAITH_", "PWD"))]
+        if not names:
+            return argv
+        before, after = ([f"{name}={values[name]}" for name in names] for values in (outer, env))
+        return ["/usr/bin/env", *before, *argv, "/usr/bin/env", *after]
+
+    def errand(self, env: dict[str, str], read: list[str], write: list[str]) -> Policy:
+        """For a program of graith's that has to open what an agent could have written."""
+        terms = replace(self.terms, block=self._can_block, domains=[], features=[], signal_mode="")
+        return Policy(terms, self._basics(env) + read, existing(DEVICES) + write, [])
+
+    def git(self, git: GitRunner, writing: bool = False) -> GitRunner:
+        tree = [self._record.workspace.path]
+        env = allowed_variables(git.env) | {"GIT_CONFIG_GLOBAL": str(self._readable / "config")}
+        return self.git_under(self.errand(env, tree + self._borrowed(), tree if writing else []), env)
+
+    def git_under(self, policy: Policy, env: dict[str, str]) -> GitRunner:
+        def confine(env: dict[str, str], writable: tuple[str, ...] = ()) -> list[str]:
+            return self.command(policy._replace(write=[*policy.write, *writable]), env)
+
+        return GitRunner(env, confine)
+
+    def _borrowed(self) -> list[str]:
+        """The person's folders of git objects, which a trial reads instead of copying them."""
+        workspace = self._record.workspace
+        is_session = Path(workspace.path).is_relative_to(self._paths.worktrees)
+        if not workspace.repo or workspace.branch != TRIAL_BRANCH or is_session:
+            return []
+        own, *others = borrowed_folders(Path(workspace.repo.git_dir))
+        return existing([own]) + self._harmless(others)
+
+    @property
+    def _can_block(self) -> bool:
+        return self.terms.backend == "nono" and not 0 < landlock_abi() < NETWORK_ABI
+
+    def _basics(self, env: dict[str, str], program: str = "") -> list[str]:
+        # An agent could make a path in its tree a link to any folder, so such a path is granted nothing.
+        env = self._outside_tree(env)
+        env["PATH"] = f"{env.get('PATH', '')}{os.pathsep}{virtualenv_link(self._paths, self._record) / 'bin'}"
+        return [*existing(SYSTEM + CODE), *self._harmless(tools(env, program)), str(self._readable)]
+
+    def _outside_tree(self, env: dict[str, str]) -> dict[str, str]:
+        tree = self._record.workspace.path
+        return {
+            name: os.pathsep.join(entry for entry in value.split(os.pathsep) if tree not in entry)
+            for name, value in env.items()
+        }
+
+    def _harmless(self, paths: Iterable[Path]) -> list[str]:
+        return [path for path in existing(paths) if not self._guard.exposed_by(path)]

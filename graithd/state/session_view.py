@@ -1,0 +1,109 @@
+"""A session as clients see it: its record, and what is known of it right now."""
+
+import os
+import time
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import msgspec
+
+from graithd.state.fleet import Fleet
+from graithd.state.records import Record
+from protocol.messages.sessions import Check, Session
+
+
+def inbox_of(subscriber: str) -> str:
+    return f"inbox:{subscriber}"
+
+
+def setup_log(fleet: Fleet, record: Record) -> Path:
+    return fleet.paths.output / record.id / "setup.log"
+
+
+def purge_time(fleet: Fleet, record: Record) -> datetime | None:
+    retention = fleet.settings.config.delete.retention
+    return record.deleted_at + timedelta(seconds=retention) if record.deleted_at and retention else None
+
+
+def view(fleet: Fleet, session_id: str) -> Session:
+    record = fleet.registry.records[session_id]
+    workspace, tree, console = record.workspace, fleet.trees.status(session_id), fleet.console(session_id)
+    launch, output_at, summary = fleet.launches.get(session_id), console.last_output_at, record.summary
+    # An agent that has worked on past its summary's time has outdated it. An idle one's only fades.
+    if summary and output_at and output_at > summary.expires_at:
+        summary = None
+    dirty = tree.dirty if workspace.repo else False
+    memory = fleet.monitor(session_id).memory
+    seen, spent = memory.seen, memory.spent
+    faded = bool(summary and time.time() > summary.expires_at)
+    text = summary.text if summary else None
+    if seen.tool and launch and (faded or not text):
+        text, faded = f"Using {seen.tool}", False
+    return Session(
+        id=record.id,
+        name=record.name,
+        agent=record.agent,
+        model=record.model,
+        repo_path=workspace.repo.path if workspace.repo else None,
+        repo_name=workspace.repo.name if workspace.repo else None,
+        worktree_path=workspace.path,
+        branch=tree.branch or workspace.branch,
+        base_branch=workspace.base_branch,
+        parent_id=record.parent_id,
+        pid=launch.child.pid if launch and record.status == "running" else None,
+        status=record.status,
+        agent_status=seen.status if launch else "unknown",
+        exit_code=record.exit_code,
+        dirty=msgspec.UNSET if dirty is None else dirty,
+        unsaved=list(tree.unsaved),
+        unpushed_count=tree.unpushed,
+        git_error=tree.error,
+        diverged=tree.diverged,
+        conflicts=[fleet.registry.name_of(other) for other in fleet.conflicts.get(session_id, [])],
+        check=Check(check.status, check.commit, check.at) if (check := record.check) else None,
+        check_outdated=bool(check and tree.commit not in (None, check.head, check.commit)),
+        queue=fleet.queued.get(session_id),
+        merged=_is_merged(fleet, record),
+        port=record.port,
+        group=record.group,
+        subfolder=workspace.subfolder or None,
+        setup=record.setup,
+        setup_log=str(setup_log(fleet, record)) if record.setup else None,
+        sandboxed=bool(record.sandbox),
+        summary_text=text,
+        summary_faded=faded,
+        unread=fleet.messages.unread(record.id, inbox_of(record.id)),
+        created_at=record.created_at,
+        last_output_at=datetime.fromtimestamp(output_at, UTC) if output_at else None,
+        workspace=workspace.kind,
+        worktree_missing=not (record.deleted_at or record.status == "creating" or _intact(record)),
+        attached=len(console.viewers),
+        state_since=datetime.fromtimestamp(memory.since, UTC) if memory.since else record.created_at,
+        unseen=memory.unseen,
+        asleep=record.asleep,
+        input_tokens=spent.input if spent else None,
+        output_tokens=spent.output if spent else None,
+        cost_usd=spent.dollars if spent and not spent.unpriced else None,
+        budget_usd=record.budget,
+        deleted_at=record.deleted_at,
+        purge_at=purge_time(fleet, record),
+    )
+
+
+def _is_merged(fleet: Fleet, record: Record) -> bool:
+    """By the radar's latest look at its HEAD, or else by the merge that took that."""
+    tree = fleet.trees.status(record.id)
+    if not tree.commit or tree.dirty:
+        return False
+    head, is_merged = fleet.merged.get(record.id, (None, False))
+    return is_merged if head == tree.commit else bool(record.merged and record.merged[0] == tree.commit)
+
+
+def _intact(record: Record) -> bool:
+    workspace = record.workspace
+    if workspace.clone:
+        return os.path.isdir(workspace.path)
+    git_dir = (
+        workspace.admin_dir if workspace.kind == "worktree" else workspace.repo and workspace.repo.git_dir
+    )
+    return os.path.isdir(workspace.path) and (not git_dir or os.path.isdir(git_dir))

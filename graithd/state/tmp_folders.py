@@ -1,0 +1,78 @@
+"""The sessions' `TMPDIR`s. A repository's sessions share one, and each lasts as long as a session uses it."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+from pathlib import Path
+
+from graithd.state.records import Record
+from graithd.workspaces.workspace import remove_tree
+from graithd.workspaces.worktree import repo_folder
+from protocol.errors import GraithError
+from protocol.paths import Paths, check_private
+
+_REMOVING = ".removing-"
+
+
+def next_tmp_folder(paths: Paths, record: Record) -> Path:
+    """The folder that the session's next launch gets. It is short, since a socket's path has a limit."""
+    repo = record.workspace.repo
+    # A shared one would be a way from a sandbox to its neighbours.
+    if record.sandbox or record.has_own_tmp or not repo:
+        return paths.tmp / record.id
+    return paths.tmp / hashlib.sha256(os.fsencode(repo.git_dir)).hexdigest()[:8]
+
+
+def tmp_folder(paths: Paths, record: Record) -> Path:
+    """The folder that its latest launch was given, and that a running agent therefore has."""
+    if not record.launch:  # A trial has none either, though its record is a copy of its session's.
+        return next_tmp_folder(paths, record)
+    return Path(record.tmp) if record.tmp else _first_releases_folder(paths, record)
+
+
+def make_tmp_folder(paths: Paths, record: Record) -> None:
+    paths.tmp.mkdir(0o700, exist_ok=True)
+    if not paths.tmp.is_relative_to(paths.data):
+        check_private(paths.tmp)
+    tmp_folder(paths, record).mkdir(0o700, parents=True, exist_ok=True)
+
+
+async def remove_unused_tmp_folders(paths: Paths, records: dict[str, Record]) -> None:
+    """Remove each folder that no live session has, unless some session's repository is in it."""
+    used = set[Path]()
+    for record in records.values():
+        if not record.deleted_at:
+            used |= {tmp_folder(paths, record), next_tmp_folder(paths, record)}
+        if repo := record.workspace.repo:
+            used |= {Path(repo.git_dir), Path(record.workspace.path)}
+    kept = {folder for path in used for folder in (path, *path.parents)}
+    old = {_first_releases_folder(paths, record) for record in records.values()}
+    # All are renamed before the first wait, so that a session that starts meanwhile gets a new folder.
+    doomed = []
+    for folder in {*_entries(paths), *old} - kept:
+        with contextlib.suppress(OSError):
+            if folder.resolve() not in kept:
+                doomed.append(folder.rename(folder.with_name(_REMOVING + os.urandom(4).hex())))
+    for folder in doomed:
+        with contextlib.suppress(OSError):  # The next sweep tries again.
+            await asyncio.to_thread(remove_tree, folder)
+            if folder.parent.parent == paths.data / "tmp":
+                folder.parent.rmdir()
+
+
+def _first_releases_folder(paths: Paths, record: Record) -> Path:
+    if record.sandbox:
+        return paths.sandboxes / record.id / "tmp"
+    repo, root = record.workspace.repo, paths.data / "tmp"
+    return repo_folder(root, repo) if repo else root / record.id
+
+
+def _entries(paths: Paths) -> list[Path]:
+    """List the sessions' folders, and those that were being removed. A trial removes its own."""
+    try:
+        if not paths.tmp.is_relative_to(paths.data):
+            check_private(paths.tmp)
+    except (GraithError, OSError):
+        return []
+    return [*paths.tmp.glob("[0-9a-f]" * 8), *paths.tmp.glob(f"{_REMOVING}*")]

@@ -1,0 +1,1 @@
+"""The two implementations of `graithd.terminal.screen.Screen`."""

@@ -1,0 +1,152 @@
+"""The viewers of one screen, and what each of them has been sent."""
+
+import time
+from dataclasses import dataclass
+from typing import Protocol
+
+from graithd.terminal import status_bar
+from graithd.terminal.layout import Layout
+from graithd.terminal.paint import Painter
+from graithd.terminal.relay import Relay
+from graithd.terminal.screen import Mark, Screen
+from graithd.timer import Timer
+from protocol.messages import Message
+
+REFRESH_DELAY = 0.04
+FLASH_TIME = 3.0
+REMEMBERED_TERMINALS = 16
+
+
+class Outlet(Protocol):
+    """The way to a viewer's terminal."""
+
+    congested: bool
+
+    def send(self, message: Message) -> None: ...
+    def send_output(self, data: bytes) -> None: ...
+
+
+@dataclass(eq=False)
+class Viewer:
+    outlet: Outlet
+    layout: Layout
+    terminal: str
+    # A live viewer gets output as it comes. The others, too slow or of another size, get repaints.
+    live: bool = False
+    seen: Mark | None = None  # Unless it is live: the end of the history that it has.
+    modes: tuple[bool, bytes] | None = None  # Unless it is live: which screen it is on, and with what modes.
+
+
+class Audience:
+    def __init__(self, screen: Screen, seen_by_terminal: dict[str, Mark | None]) -> None:
+        self.viewers: list[Viewer] = []  # The last to type comes last.
+        self._screen = screen
+        self._relay: Relay | None = None
+        self._seen_by_terminal = seen_by_terminal
+        self._status: list[status_bar.Segment] = []
+        self._flash: list[status_bar.Segment] = []
+        self._last_output = 0.0
+        self._refresh_timer, self._bar_timer, self._flash_timer = Timer(), Timer(), Timer()
+
+    def show(self, data: bytes) -> None:
+        """Feed whole sequences to the screen, after sending them to the live viewers."""
+        relay = self._relay
+        if not relay:
+            self._screen.feed(data)
+            return
+        translated = relay.translate(data)
+        for viewer in self.viewers:
+            if viewer.live:
+                viewer.outlet.send_output(translated)
+        relay.catch_up()
+        self._last_output = time.monotonic()
+        for viewer in self.viewers:
+            if viewer.live and viewer.outlet.congested:
+                self._suspend(viewer)
+            elif not viewer.live and not viewer.outlet.congested:
+                self._refresh_timer.start(REFRESH_DELAY, self.repaint)
+
+    def add(self, viewer: Viewer) -> None:
+        """The next `repaint` shows it the screen."""
+        remembered = self._seen_by_terminal.pop(viewer.terminal, None)
+        viewer.seen = viewer.seen or remembered
+        self.viewers.append(viewer)
+
+    def remove(self, viewer: Viewer) -> None:
+        self._suspend(viewer)
+        self.viewers.remove(viewer)
+        if viewer.terminal:
+            self._seen_by_terminal[viewer.terminal] = viewer.seen
+            if len(self._seen_by_terminal) > REMEMBERED_TERMINALS:
+                del self._seen_by_terminal[next(iter(self._seen_by_terminal))]
+        if not self.viewers:
+            self._relay = None
+
+    def suspend(self) -> None:
+        """Stop relaying, because the screen is about to change in a way that its output does not show."""
+        for viewer in self.viewers:
+            self._suspend(viewer)
+
+    def repaint(self) -> None:
+        """Bring up to date each viewer that is not live, and make live those that can be."""
+        if not self.viewers:
+            return
+        leader = self.viewers[-1].layout
+        self._relay = Relay(self._screen, leader, self._bar_line(leader))
+        for viewer in self.viewers:
+            if not viewer.live and not viewer.outlet.congested:
+                self._paint(viewer)
+                viewer.live = viewer.layout == leader
+
+    def set_status(self, segments: list[status_bar.Segment]) -> None:
+        if segments != self._status:
+            self._status = segments
+            self._draw_bar()
+
+    def flash(self, text: str) -> None:
+        self._flash = status_bar.notice(text)
+        self._flash_timer.cancel()
+        self._flash_timer.start(FLASH_TIME, self._end_flash)
+        self._draw_bar()
+
+    def _suspend(self, viewer: Viewer) -> None:
+        if viewer.live:
+            viewer.live = False
+            viewer.seen = self._screen.mark()
+            viewer.modes = None
+
+    def _paint(self, viewer: Viewer) -> None:
+        painter = Painter(self._screen, viewer.layout)
+        modes = self._screen.on_alt, painter.modes()
+        paint = painter.contents if modes == viewer.modes else painter.everything
+        viewer.outlet.send_output(paint(viewer.seen, self._bar_line(viewer.layout)))
+        viewer.seen, viewer.modes = self._screen.mark(), modes
+
+    def _bar_line(self, layout: Layout) -> bytes:
+        return (
+            status_bar.render(self._flash or self._status, layout.size.cols)
+            if layout.bar or self._flash
+            else b""
+        )
+
+    def _draw_bar(self, patience: int = 10) -> None:
+        if not self._relay:
+            return
+        # In mid-stream, the next chunk might go on with the last character: an accent, or a repeat.
+        if patience and time.monotonic() - self._last_output < 0.01:
+            self._bar_timer.start(0.02, lambda: self._draw_bar(patience - 1))
+            return
+        line = self._relay.bar = self._bar_line(self._relay.layout)
+        for viewer in self.viewers:
+            if not viewer.live:
+                self._refresh_timer.start(REFRESH_DELAY, self.repaint)
+            elif line:
+                viewer.outlet.send_output(Painter(self._screen, viewer.layout).bar(line))
+
+    def _end_flash(self) -> None:
+        self._flash = []
+        self._draw_bar()
+        for viewer in self.viewers:
+            if not viewer.layout.bar:
+                self._suspend(viewer)  # The notice covered a row of the agent's.
+        self.repaint()

@@ -1,0 +1,93 @@
+"""A repository's `.graith.toml`: read from the main checkout, and run only as the person trusted it."""
+
+import hashlib
+import os
+from pathlib import Path
+
+import msgspec
+
+from graithd.workspaces.workspace import Repository
+from protocol.config.load import parse_table, read_config
+from protocol.config.schema import Duration
+from protocol.errors import GraithError
+from protocol.files import write_atomically
+from protocol.messages.work import Trusted
+from protocol.paths import Paths, tilde
+
+NAME = ".graith.toml"
+LARGEST = 64 << 10
+
+
+class Project(msgspec.Struct):
+    setup: str = ""
+    check: str = ""
+    teardown: str = ""
+    timeout: Duration = Duration(1800)
+    # `fnmatch` patterns for the paths whose addition or change calls for running `setup` again.
+    setup_inputs: list[str] | None = None
+
+
+def trusted_project(paths: Paths, repo: Repository) -> Project:
+    """Raises if the file is not trusted. Also if it has gone, or a check could vanish unnoticed."""
+    text, file, was_trusted = _read(repo), _file(repo), _mark(paths, repo).exists()
+    if text is None and was_trusted:
+        raise GraithError("untrusted", f"{tilde(file)} is gone", "put it back, or run `gr trust --revoke`")
+    project = parse_table(text or "", file, Project)
+    if (was_trusted or project != Project()) and not _is_trusted(paths, repo, text or ""):
+        cause = f"{tilde(file)} {'has changed' if was_trusted else 'is not trusted'}"
+        raise GraithError("untrusted", cause, "read it, and then run `gr trust` there")
+    return project
+
+
+def trust(paths: Paths, repo: Repository, wanted: bool | None) -> Trusted:
+    text = _read(repo)
+    if wanted is False:
+        _mark(paths, repo).unlink(missing_ok=True)
+    elif text is None:
+        raise GraithError("not_found", f"there is no {tilde(_file(repo))}")
+    elif wanted:
+        _check_spaces(parse_table(text, _file(repo), Project), text, _file(repo))
+        paths.trusted.mkdir(exist_ok=True)
+        write_atomically(_mark(paths, repo), _digest(text))
+    return Trusted(str(_file(repo)), _is_trusted(paths, repo, text or ""), text or "")
+
+
+def carry_trust(paths: Paths, old: Repository, new: Repository) -> None:
+    """Let what was trusted in a repository hold where it has moved to."""
+    if _mark(paths, old).exists() and not _mark(paths, new).exists():
+        write_atomically(_mark(paths, new), _mark(paths, old).read_bytes())
+    if not old.exists:
+        _mark(paths, old).unlink(missing_ok=True)
+
+
+def _check_spaces(project: Project, text: str, file: Path) -> None:
+    """To a shell, `CI=true npm test` with such spaces only sets a variable, and so it would always pass."""
+    if "\xa0" in text and "\xa0" in project.setup + project.check + project.teardown:
+        line = text.count("\n", 0, text.index("\xa0")) + 1
+        cause = f"line {line} of {tilde(file)} has a no-break space, which a shell takes for a letter"
+        raise GraithError("config", cause, "type a plain space, or write \\u00a0 if you mean it")
+
+
+def _file(repo: Repository) -> Path:
+    return Path(repo.path, NAME)
+
+
+def _read(repo: Repository) -> str | None:
+    if not (file := _file(repo)).is_file():
+        return None
+    if file.stat().st_size > LARGEST:
+        raise GraithError("too_large", f"{tilde(file)} is over the limit of 64 KiB")
+    return read_config(file)
+
+
+def _mark(paths: Paths, repo: Repository) -> Path:
+    return paths.trusted / hashlib.sha256(os.fsencode(repo.git_dir)).hexdigest()
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.sha256(text.encode()).hexdigest().encode()
+
+
+def _is_trusted(paths: Paths, repo: Repository, text: str) -> bool:
+    mark = _mark(paths, repo)
+    return mark.exists() and mark.read_bytes() == _digest(text)

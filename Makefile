@@ -49,25 +49,25 @@ test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses $(JOBS) --dist loadgroup
 
 test-sandbox: .venv/installed-dev
-	$(BIN)/pytest --numprocesses $(JOBS) -rs tests/sandbox
+	$(BIN)/pytest --numprocesses $(JOBS) -rs tests/graithd/sandbox
 
 test-tmux: .venv/installed-dev
-	$(BIN)/pytest --numprocesses $(JOBS) -m tmux tests/test_tmux.py tests/test_completion.py
+	$(BIN)/pytest --numprocesses $(JOBS) -m tmux tests/gr/attach/test_tmux.py tests/gr/test_completion.py
 
 test-hosts: .venv/installed-dev
-	$(BIN)/pytest --numprocesses $(JOBS) -m hosts tests/hosts
+	$(BIN)/pytest --numprocesses $(JOBS) -m hosts
 
 test-repositories: .venv/installed-dev
-	$(BIN)/pytest --numprocesses $(JOBS) -m repositories tests/repositories tests/work
+	$(BIN)/pytest --numprocesses $(JOBS) -m repositories tests/graithd
 
 agents:
-	$(PYTHON) -m tests.agents.clis $(AGENTS)
+	$(PYTHON) -m tests.graithd.agents.real_clis.clis $(AGENTS)
 
 test-agents: .venv/installed-dev
-	$(BIN)/python -m tests.agents $(AGENTS) -- --numprocesses $(JOBS)
+	$(BIN)/python -m tests.graithd.agents.real_clis $(AGENTS) -- --numprocesses $(JOBS)
 
 test-wheel: .venv/installed-dev
-	$(BIN)/pytest -m install -k 'holds or uv-wheel' tests/test_install.py
+	$(BIN)/pytest -m install -k 'holds or uv-wheel' tests/packaging/test_install.py
 
 test-install: .venv/installed-dev
 	$(BIN)/pytest -m install
@@ -90,4 +90,4 @@ bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks $(ONLY)
 
 picture: .venv/installed-dev
-	$(BIN)/python -m tests.agents.picture
+	$(BIN)/python -m tests.graithd.agents.real_clis.picture

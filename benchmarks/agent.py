@@ -11,8 +11,8 @@ from statistics import median
 import psutil
 
 from benchmarks.rig import Result, Viewer
-from tests.agents.clis import INSTALLED
-from tests.agents.network import isolate
+from tests.graithd.agents.real_clis.clis import INSTALLED
+from tests.graithd.agents.real_clis.network import isolate
 from tests.support.models import Models
 from tests.support.world import GR, fresh_world
 

@@ -8,7 +8,8 @@ from graithd.sandbox.embedded import nono_problem
 from graithd.terminal.screen import screen_factory
 from tests.support.world import fresh_world
 
-pytest.register_assert_rewrite("tests.support.chaos")
+pytest_plugins = ["tests.support.team", "tests.support.hosts"]
+pytest.register_assert_rewrite("tests.support.chaos", "tests.graithd.workspaces.repositories.operations")
 
 settings.register_profile(
     "seeded",

@@ -1,1 +1,1 @@
-from tests.builtin.conftest import models  # noqa: F401 (it is a fixture)
+from tests.gr.agent.conftest import models  # noqa: F401 (it is a fixture)

@@ -7,9 +7,9 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from graithd.workspaces.workspace import remove_tree
-from tests.builtin.conftest import bash, call
-from tests.builtin.test_prompt import finishes
 from tests.golden.homes import work_in
+from tests.gr.agent.conftest import bash, call
+from tests.gr.agent.test_prompt import finishes
 from tests.support.models import Say
 from tests.support.waiting import until
 

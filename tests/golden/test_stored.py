@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from graithd.workspaces.private_refs import KEPT
-from tests.builtin.conftest import _IMPORTED, bash, call
-from tests.builtin.test_prompt import finishes, states
 from tests.golden import homes
 from tests.golden.releases import GOLDEN, RELEASES, load
+from tests.gr.agent.conftest import _IMPORTED, bash, call
+from tests.gr.agent.test_prompt import finishes, states
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.nono

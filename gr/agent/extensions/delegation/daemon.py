@@ -35,9 +35,6 @@ def _dial() -> Client:
         client = on_failure.enter_context(Client(socket))
         if isinstance(hello := client.handshake(token, timeout=PATIENCE), HandshakeErr):
             raise hello.exception()
-        if not hello.takes_orders:  # It would start a worker with no limits.
-            hint = "`gr daemon restart` upgrades it, and keeps the agents"
-            raise GraithError("old_daemon", "the daemon is too old for workers", hint)
         on_failure.pop_all()
     return client
 

@@ -11,6 +11,8 @@ from collections.abc import Callable, Collection
 
 import psutil
 
+from protocol.process_trees import POLL_INTERVAL, TreeTerminator, find_processes, is_alive
+
 # In the environment of everything that a launch starts, so that leaving its process tree is no escape.
 MARKER = "GRAITH_LAUNCH_ID"
 GRACE = 3.0
@@ -31,7 +33,7 @@ def watch_exit(process: psutil.Process, on_exit: Callable[[], None]) -> None:
     loop = asyncio.get_running_loop()
 
     def poll() -> None:
-        if _alive(process):
+        if is_alive(process):
             loop.call_later(EXIT_POLL, poll)
         else:
             on_exit()
@@ -60,26 +62,17 @@ def _exit_descriptor(pid: int) -> int:
 
 async def end_processes(markers: Collection[str], leaders: Collection[psutil.Process] = ()) -> None:
     """End the `leaders`, whatever carries one of the `markers`, and all that those have started."""
-    deadline = time.monotonic() + GRACE
-    known = set(leaders)
-    # Looking again catches what was forked while the last round was dying.
-    while known := await asyncio.to_thread(_find, markers, known):
-        late = time.monotonic() > deadline
-        if late and time.monotonic() > deadline + GRACE:
-            return  # Stuck in the kernel, or another user's.
-        # An interactive shell ignores TERM, and a stopped process acts on nothing until CONT.
-        for number in [signal.SIGKILL] if late else [signal.SIGHUP, signal.SIGTERM, signal.SIGCONT]:
-            for process in known:
-                with contextlib.suppress(psutil.Error):
-                    process.send_signal(number)
-        until = time.monotonic() + 0.2 if late else deadline
-        while any(map(_alive, known)) and time.monotonic() <= until:
-            await asyncio.sleep(0.01)
+    # An interactive shell ignores TERM, and a stopped process acts on nothing until CONT.
+    signals = signal.SIGHUP, signal.SIGTERM, signal.SIGCONT
+    terminator = TreeTerminator(MARKER, markers, leaders, grace=GRACE, signals=signals)
+    while await asyncio.to_thread(terminator.signal_survivors):
+        while terminator.should_wait():
+            await asyncio.sleep(POLL_INTERVAL)
 
 
 async def started_since(marker: str, leader: psutil.Process | None, moment: float) -> bool:
     """Whether a launch has a process that began after `moment`."""
-    found = await asyncio.to_thread(_find, [marker], {leader} if leader else set())
+    found = await asyncio.to_thread(find_processes, MARKER, [marker], {leader} if leader else set())
     return any(_start_time(process) > moment for process in found - {leader})
 
 
@@ -107,27 +100,3 @@ def _start_time(process: psutil.Process) -> float:
     # psutil counts from a boot time that is cut to whole seconds.
     booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
     return process.create_time() - psutil.boot_time() + booted
-
-
-def _alive(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False
-
-
-def _find(markers: Collection[str], known: set[psutil.Process]) -> set[psutil.Process]:
-    roots = [process for process in known if _alive(process)]
-    leaders = {process.pid for process in roots}
-    children: dict[int, list[psutil.Process]] = {}
-    for pid in psutil.pids():
-        with contextlib.suppress(psutil.Error, OSError):
-            process = psutil.Process(pid)
-            children.setdefault(process.ppid(), []).append(process)
-            if os.getsid(pid) in leaders or process.environ().get(MARKER) in markers:
-                roots.append(process)
-    found = set()
-    while roots:
-        found.add(process := roots.pop())
-        roots += children.pop(process.pid, [])
-    return {process for process in found if _alive(process)}

@@ -133,7 +133,7 @@ class Daemon:
             cause = errors.decode(errors="replace").strip().rpartition("\n")[2]
             raise GraithError("daemon_start", f"the new code does not start ({cause})", carries_on) from None
         if report.error:
-            raise GraithError(report.error.code, str(report.error.exception()), carries_on)
+            raise GraithError(report.error.exception().code, str(report.error.exception()), carries_on)
         self._keeper.revive_with(argv)
         self._leave("restart")
         return report.warnings

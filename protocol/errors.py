@@ -1,14 +1,19 @@
-"""The one family of errors that users see."""
+"""Defines the one family of errors that users see. `protocol.error_codes` lists their codes."""
+
+from typing import TYPE_CHECKING, cast
+
+if TYPE_CHECKING:
+    from protocol.error_codes import ErrorCode
 
 EXIT_CODES = {"usage": 2, "timeout": 124}
 
 
 class GraithError(Exception):
-    """`code` is for scripts, `message` names the cause, and `hint` the way on."""
+    """An error to show to the user: `code` is for scripts, `message` is the cause and `hint` the way on."""
 
-    def __init__(self, code: str, message: str, hint: str = "") -> None:
+    def __init__(self, code: "ErrorCode", message: str, hint: str = "") -> None:
         super().__init__(message)
-        self.code = code
+        self.code: ErrorCode = code
         self.message = message
         self.hint = hint
 
@@ -21,7 +26,7 @@ class GraithError(Exception):
 
 
 class ProtocolError(GraithError):
-    """The peer sent bytes that are no frame, or a frame that is no message."""
+    """The peer sent bytes that are not a frame, or a frame that is not a message."""
 
     def __init__(self, message: str) -> None:
         super().__init__("protocol", message)
@@ -34,6 +39,11 @@ class Disconnected(GraithError):
         super().__init__(
             "disconnected", "lost the connection to the daemon", "check whether the command took effect"
         )
+
+
+def received_error(code: str, message: str, hint: str = "") -> GraithError:
+    """Rebuild an error that another process reported. A newer peer's code may be one that is not listed."""
+    return GraithError(cast("ErrorCode", code), message, hint)
 
 
 def from_os_error(error: OSError) -> GraithError:

@@ -47,7 +47,8 @@ def command(
         done = subprocess.run(argv, cwd=found.repo_path, input=input, capture_output=True, errors="replace")
         if done.returncode:
             raise GraithError(
-                argv[0], f"`{argv[0]} {argv[1]}` failed: {' '.join(done.stderr.split())[-600:]}"
+                "git" if argv[0] == "git" else "gh",
+                f"`{argv[0]} {argv[1]}` failed: {' '.join(done.stderr.split())[-600:]}",
             )
         return done.stdout.strip()
 

@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
 
-from protocol.errors import GraithError, ProtocolError
+from protocol.errors import GraithError, ProtocolError, received_error
 from protocol.frames import CONTROL, MAX_PAYLOAD, frame
 
 # Holds the types of the modules imported so far, so a command pays only for the area that it uses.
@@ -48,7 +48,7 @@ class Error(Message):
         return cls(error.code, error.message, error.hint)
 
     def exception(self) -> GraithError:
-        return GraithError(self.code, self.message, self.hint)
+        return received_error(self.code, self.message, self.hint)
 
 
 class Unknown(Message):

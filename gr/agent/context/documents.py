@@ -7,7 +7,7 @@ import sys
 import msgspec
 
 from gr.agent.context.excerpts import Excerpt, Window
-from protocol.errors import GraithError
+from protocol.errors import GraithError, received_error
 
 READING_TIME = 60
 
@@ -33,6 +33,6 @@ async def read_document(name: str, data: bytes, kind: str, window: Window, sheet
         raise GraithError("too_large", f"{name} is damaged, or needs over 2 GiB of memory to read")
     found = msgspec.json.decode(answer, type=Excerpt | dict[str, str])
     if isinstance(found, dict):
-        raise GraithError(found["code"], f"{name} {found['message']}", found["hint"])
+        raise received_error(found["code"], f"{name} {found['message']}", found["hint"])
     assert isinstance(found, Excerpt)
     return found

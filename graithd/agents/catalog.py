@@ -4,10 +4,10 @@ import os
 
 from graithd.agents.adapter import Adapter
 from graithd.agents.builtin import Builtin
-from graithd.agents.claude import Claude
-from graithd.agents.codex import Codex
-from graithd.agents.gemini import Gemini
-from graithd.agents.opencode import OpenCode
+from graithd.agents.clis.claude import Claude
+from graithd.agents.clis.codex import Codex
+from graithd.agents.clis.gemini import Gemini
+from graithd.agents.clis.opencode import OpenCode
 from protocol.config.defaults import BUILTIN
 from protocol.config.schema import Agent
 

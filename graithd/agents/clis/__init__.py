@@ -1,0 +1,1 @@
+"""The adapters of third-party agent CLIs, one to a module."""

@@ -1,7 +1,9 @@
 """What graith needs to know of an agent CLI, beyond its command line."""
 
+import functools
 import json
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +12,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from graithd.agents.usage import Charge
+from protocol.config.load import parse_table
+from protocol.config.schema import Agent, Rule
 
 
 class Conversation(msgspec.Struct, frozen=True):
@@ -61,58 +65,130 @@ class Home:
     variables: list[str] = field(default_factory=list)  # Patterns for those that it needs, such as its key.
 
 
-class Adapter:
-    """All that it adds lasts for one process. Nothing goes into the repository or the agent's own config."""
+class ProtectedFolder(NamedTuple):
+    """A folder or file of the user's from which an agent CLI takes settings, hooks or programs.
+
+    Whatever is written there later runs outside the sandbox, so no sandbox may write there. Its path is
+    `$variable/subpath`, or `~/default/subpath` if the variable is not set.
+    """
+
+    variable: str  # Leave this empty if no variable moves the folder.
+    default: str
+    subpath: str = ""
+    writable: tuple[str, ...] = ()  # These subfolders hold only logs or transcripts, so they can be granted.
+
+
+class Adapter(ABC):
+    """Everything that is particular to one agent CLI. Each CLI has a subclass in `graithd/agents/clis`.
+
+    A subclass must set every attribute that has no value here, and implement every abstract method, or its
+    module fails to import. What an adapter adds to a launch lasts for that one process: it writes nothing to
+    the repository or to the CLI's own config.
+    """
 
     name: str
-    # The arguments that choose a conversation, and whether each takes a value. graith gives these itself.
-    conversation_words: dict[str, bool]
-    leading_args: tuple[str, ...] = ()  # Before the user's.
-    takes_mail = False  # It asks the daemon for its messages, so none is announced with keys.
-    drops_prompt_on_resume = False  # So a fork's first prompt has to be typed.
-    blocks_sockets = False  # For the commands that it runs, in a sandbox of its own.
-    warm_up = 0.0  # Before its first turn, its prompt counts only once it has been still for this long.
-    home_variables: dict[str, str]  # Each points it to a folder below a sandbox's home.
-    conversations = ""  # The folder there that a fork needs a copy of, if a copy will do.
+    """The name of the CLI's default agent, and the value of the `adapter` config key that chooses it."""
+    defaults: Agent
+    """The default `[agents.NAME]` table: the command, and the arguments for a model and a prompt."""
+    conversation_options: dict[str, bool]
+    """The options that choose a conversation, and whether each takes a value. graith passes these itself."""
+    rules: str
+    """The rules that read the CLI's state from its title and screen, as `[[rules]]` tables of TOML.
+
+    The first title rule and the first screen rule that match count. Anchor a dialog's rule to the last rows
+    of the screen, so that an answer which quotes a dialog is not taken for one.
+    """
+    protected_folders: tuple[ProtectedFolder, ...]
+    """Every place where an agent could plant a hook, a setting or a program that the CLI would obey."""
+    home_variables: dict[str, str]
+    """The variables that move the CLI's folders into a sandbox's private home, with their paths there."""
+    login_files: tuple[str, ...]
+    """The files below the user's home that hold the CLI's login. The built-in agent treats them as secret."""
+    command_markers: tuple[str, ...]
+    """The variables that the CLI sets for the commands that it runs, by which `gr` detects an agent."""
+
+    other_markers: tuple[str, ...] = ()
+    """Other variables of a running CLI, which a new session must not inherit."""
+    leading_args: tuple[str, ...] = ()
+    """The arguments that go before the user's."""
+    takes_mail = False
+    """Whether the CLI asks the daemon for its messages, so that graith never types a notification."""
+    drops_prompt_on_resume = False
+    """Whether the CLI ignores a prompt argument when it resumes, so that a fork's prompt has to be typed."""
+    blocks_sockets = False
+    """Whether the CLI's own sandbox keeps its commands from the daemon's socket, so that they need a FIFO."""
+    warm_up = 0.0
+    """The seconds for which the screen must be still, before the first turn, for its prompt to count."""
+    conversations = ""
+    """The folder of the private home that a sandboxed fork needs a copy of. Empty if a copy will not do."""
     interrupt_keys: tuple[bytes, ...] = (b"\x1b",)
-    clear_keys = b""  # For a prompt that an interrupt has put back in the input box.
+    """The keys that interrupt a turn, which are pressed one at a time."""
+    clear_keys = b""
+    """The keys that clear a prompt which an interrupt has put back in the input box."""
 
+    def __init_subclass__(cls) -> None:
+        if missing := [name for name in Adapter.__annotations__ if not hasattr(cls, name)]:
+            raise TypeError(
+                f"{cls.__name__} must declare {', '.join(missing)}: see graithd/agents/adapter.py"
+            )
+
+    def parsed_rules(self) -> list[Rule]:
+        return _parse_rules(self.rules, self.name)
+
+    @abstractmethod
     async def inject(self, site: Site, kit: Kit) -> Injection:
-        raise NotImplementedError
+        """Return the arguments and variables that give one launch graith's hooks and instruction."""
 
+    @abstractmethod
     def home(self, site: Site, repo: str | None) -> Home:
-        """For a sandbox. `site` has the user's variables. It is trusted as far as `repo` is."""
-        raise NotImplementedError
+        """Return what the CLI needs in a sandbox's private home.
+
+        `site` has the user's own variables. The CLI should trust the worktree only if it trusts `repo`.
+        """
 
     def hides_dialog(self, subagent: bool) -> bool:
-        """While a hook is waiting."""
+        """Whether the CLI holds back its permission dialog while a hook waits for a decision."""
         return False
 
     def begin(self, conversation: str) -> list[str]:
+        """Return the arguments that begin a new conversation with this id, if the CLI accepts an id."""
         return []
 
+    @abstractmethod
     def resume(self, site: Site, conversation: Conversation) -> list[str]:
-        raise NotImplementedError
+        """Return the arguments that resume a saved conversation."""
 
+    @abstractmethod
     async def fork(self, site: Site, source: Conversation, new_id: str) -> tuple[list[str], str]:
-        """The arguments, and the id of the copy as far as it is known."""
-        raise NotImplementedError
+        """Return the arguments that continue a copy of a conversation, and the copy's id as far as known."""
 
+    @abstractmethod
     def find(self, site: Site, conversation: Conversation) -> Conversation | None:
-        """The conversation, if the agent has saved enough of it to resume."""
-        raise NotImplementedError
+        """Return the conversation as the CLI saved it, or None if too little is saved to resume it."""
 
     def transcripts(self, site: Site, conversation: Conversation) -> list[Path]:
-        """The files that grow as the conversation costs more."""
+        """Return the JSON Lines files from which the conversation's costs are read."""
         return [Path(conversation.transcript)] if conversation.transcript else []
 
+    @abstractmethod
     def charge(self, entry: dict[str, Any], memo: dict[str, str]) -> Charge | None:
-        """From an entry of a transcript. `memo` lasts from one of its entries to the next."""
-        raise NotImplementedError
+        """Return the token usage that one entry of a transcript records, if it records any.
+
+        `memo` is kept from each entry of a transcript to the next, for facts that only an earlier one gives.
+        """
 
     def pending_call(self, site: Site, conversation: Conversation) -> tuple[str, object] | None:
-        """The tool and input that a dialog is asking about, for an agent that has no hook to say."""
+        """Return the tool and input that the open dialog asks about, for a CLI with no hook to report it."""
         return None
+
+
+class _RulesTable(msgspec.Struct):
+    rules: list[Rule] = []
+
+
+@functools.cache
+def _parse_rules(text: str, adapter_name: str) -> list[Rule]:
+    return parse_table(text, Path(f"the rules of the adapter {adapter_name}"), _RulesTable).rules
 
 
 def without_words(args: list[str], words: dict[str, bool]) -> list[str]:

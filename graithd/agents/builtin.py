@@ -7,16 +7,41 @@ from typing import Any
 
 from graithd.agents.adapter import Adapter, Conversation, Home, Injection, Kit, Site, read_json
 from graithd.agents.usage import Charge
-from protocol.config.defaults import BUILTIN
+from protocol.config.defaults import AGENTS, BUILTIN
 from protocol.config.providers import PROVIDERS
 from protocol.environment import AGENT_HOME, AGENT_SETTINGS
 
 _SHELVES = "skills", "commands", "agents", "output-styles", "hooks"
 
+# The built-in agent reports its state itself. These rules only find its input box and its dialog's keys.
+_RULES = r"""
+[[rules]]
+id = "permission"
+state = "approval"
+screen = '^ y once · Y this session · n deny.*\Z'
+allow_keys = "y\r"
+deny_keys = "\u001b"
 
-class Builtin(Adapter):
+[[rules]]
+id = "empty-prompt"
+state = "ready"
+screen = '^❯\s?‸\n  \S.*\Z'
+empty_prompt = true
+
+[[rules]]
+id = "prompt"
+state = "ready"
+screen = '^❯.*\n(?:  .*\n|\n)*  \S.*\Z'
+"""
+
+
+class BuiltinAdapter(Adapter):
     name = BUILTIN
-    conversation_words = {
+    defaults = AGENTS[BUILTIN]
+    rules = _RULES
+    # Only third-party CLIs are exported to `protocol/agent_clis.py`, so nothing would read values given here.
+    protected_folders = login_files = command_markers = ()
+    conversation_options = {
         **dict.fromkeys(["--session-id", "--resume", "-r"], True),
         **dict.fromkeys(["--continue", "-c", "--fork"], False),
     }

@@ -1,24 +1,23 @@
-"""Which adapter an agent has."""
+"""Finds the adapter for a configured agent."""
 
 import os
 
 from graithd.agents.adapter import Adapter
-from graithd.agents.builtin import Builtin
-from graithd.agents.clis.claude import Claude
-from graithd.agents.clis.codex import Codex
-from graithd.agents.clis.gemini import Gemini
-from graithd.agents.clis.opencode import OpenCode
+from graithd.agents.builtin import BuiltinAdapter
+from graithd.agents.clis import load_adapters
+from graithd.agents.export import check_exported
 from protocol.config.defaults import BUILTIN
 from protocol.config.schema import Agent
 
-_ADAPTERS = {adapter.name: adapter for adapter in (Claude(), Codex(), OpenCode(), Gemini())}
-_BUILTIN = Builtin()
+_CLI_ADAPTERS = load_adapters()
+check_exported(_CLI_ADAPTERS)
+ADAPTERS = _CLI_ADAPTERS | {BUILTIN: BuiltinAdapter()}
 
 
 def adapter_for(name: str, agent: Agent) -> Adapter | None:
-    """By its `adapter` key, else by its program's name, else by its own."""
+    """Return an agent's adapter, chosen by its `adapter` key, else its program's name, else its own name."""
     if agent.command == BUILTIN:
-        return _BUILTIN
+        return ADAPTERS[BUILTIN]
     if agent.adapter:
-        return _ADAPTERS.get(agent.adapter)
-    return _ADAPTERS.get(os.path.basename(agent.command)) or _ADAPTERS.get(name)
+        return _CLI_ADAPTERS.get(agent.adapter)
+    return _CLI_ADAPTERS.get(os.path.basename(agent.command)) or _CLI_ADAPTERS.get(name)

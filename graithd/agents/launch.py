@@ -74,9 +74,9 @@ def arguments(name: str, agent: Agent, way: Way, values: dict[str, str], added: 
     choices = [*choices, agent.args]
     if adapter := adapter_for(name, agent):
         # So `args` holds for a restart too, unless `resume_args` has flags of its own.
-        choices = [without_words(args, adapter.conversation_words) for args in choices]
+        choices = [without_words(args, adapter.conversation_options) for args in choices]
     args = next(filter(None, choices), [])
-    if adapter and AGENTS[adapter.name].prompt_args == _PROMPT_LAST:
+    if adapter and adapter.defaults.prompt_args == _PROMPT_LAST:
         args = [arg for arg in args if arg not in _PROMPT_LAST]  # They have to follow what is added.
     if values["model"] and not _mentions(args, "model"):
         args = _without_model(args) + agent.model_args if adapter else args + agent.model_args
@@ -99,7 +99,7 @@ def _with_defaults(name: str, agent: Agent) -> Agent:
     """An agent of the user's naming takes a model and a prompt as the program that it runs does."""
     if not (adapter := adapter_for(name, agent)):
         return agent
-    shipped = AGENTS[adapter.name]
+    shipped = adapter.defaults
     prompt_args = shipped.prompt_args if agent.prompt_args is None else agent.prompt_args
     return replace(agent, model_args=agent.model_args or shipped.model_args, prompt_args=prompt_args)
 

@@ -1,13 +1,9 @@
 """Applies detection rules to a title or a screen."""
 
-import functools
 import re
-import tomllib
-from importlib import resources
 from typing import NamedTuple
 
-import msgspec
-
+from graithd.agents.catalog import ADAPTERS
 from protocol.config.schema import Agent, Rule
 
 CURSOR = "‸"
@@ -27,12 +23,6 @@ class Match(NamedTuple):
     detail: str = ""  # What the pattern's group of that name holds.
 
 
-@functools.cache
-def _shipped() -> dict[str, list[Rule]]:
-    text = resources.files(__package__).joinpath("rules.toml").read_text("utf-8")
-    return msgspec.convert(tomllib.loads(text), dict[str, list[Rule]])
-
-
 def rules_for(agent: Agent, adapter: str | None) -> list[Rule]:
     """The user's own come first."""
     ready = (
@@ -40,7 +30,7 @@ def rules_for(agent: Agent, adapter: str | None) -> list[Rule]:
         if agent.ready_pattern
         else []
     )
-    return [*agent.rules, *ready, *(_shipped()[adapter] if adapter else [])]
+    return [*agent.rules, *ready, *(ADAPTERS[adapter].parsed_rules() if adapter else [])]
 
 
 def match_title(rules: list[Rule], title: str) -> Rule | None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from graithd.sandbox.grants import covering, refusal
+from protocol.agent_clis import PROTECTED_FOLDERS
 from protocol.paths import tilde
 
 
@@ -16,20 +17,8 @@ class _Folder(NamedTuple):
     obeyed: list[str]  # Itself, and where its symbolic links lead, such as into a repository of dotfiles.
 
 
-# The variable that moves it, that variable's default below the home, the rest of the path, and its records.
-_FOLDERS = [
-    ("CLAUDE_CONFIG_DIR", ".claude", "", ["projects", "todos", "debug"]),
-    ("CLAUDE_CONFIG_DIR", "", ".claude.json", []),
-    ("CODEX_HOME", ".codex", "", ["sessions", "log"]),
-    ("GEMINI_CLI_HOME", "", ".gemini", []),
-    ("XDG_CONFIG_HOME", ".config", "opencode", []),
-    ("XDG_DATA_HOME", ".local/share", "opencode", ["log"]),
-    ("XDG_CACHE_HOME", ".cache", "opencode", []),
-]
-
-
 def _folders(env: dict[str, str]) -> Iterator[_Folder]:
-    for variable, default, rest, records in _FOLDERS:
+    for variable, default, rest, records in PROTECTED_FOLDERS:
         folder = Path(os.path.realpath(Path(env.get(variable) or Path.home() / default, rest)))
         links = [part for part in folder.glob("*") if part.is_symlink() and part.name not in records]
         yield _Folder(

@@ -1,43 +1,17 @@
-"""The agents that ship with graith. A user's `[agents.NAME]` replaces these key by key."""
+"""The agents that ship with graith. A user's `[agents.NAME]` table overrides these key by key."""
 
-from protocol.config.schema import Agent
+import msgspec
+
+from protocol import agent_clis
+from protocol.config.schema import Agent, decode_duration
 
 SHELL = "shell"
-BUILTIN = "builtin"  # As a command, it stands for `gr agent`.
+BUILTIN = "builtin"  # As an agent's `command`, this name stands for `gr agent`.
 
-# In the order in which they are tried as the default agent.
+# The first of these CLIs that is installed is the default agent.
 AGENTS = {
-    "claude": Agent(
-        command="claude",
-        args=["--session-id", "{agent_session_id}"],
-        resume_args=["--resume", "{agent_session_id}"],
-        fork_args=[
-            *("--resume", "{fork_source_agent_session_id}"),
-            *("--fork-session", "--session-id", "{agent_session_id}"),
-        ],
-        model_args=["--model", "{model}"],
-        prompt_args=["--", "{prompt}"],
-    ),
-    "codex": Agent(
-        command="codex",
-        resume_args=["resume", "{agent_session_id}"],
-        fork_args=["fork", "{fork_source_agent_session_id}"],
-        model_args=["-m", "{model}"],
-        prompt_args=["--", "{prompt}"],
-    ),
-    "opencode": Agent(
-        command="opencode",
-        resume_args=["--session", "{agent_session_id}"],
-        model_args=["-m", "{model}"],
-        prompt_args=["--prompt={prompt}"],
-    ),
-    "gemini": Agent(
-        command="gemini",
-        args=["--session-id", "{agent_session_id}"],
-        resume_args=["--resume", "{agent_session_id}"],
-        model_args=["-m", "{model}"],
-        prompt_args=["--prompt-interactive={prompt}"],
-    ),
+    # A CLI that has an adapter declares its defaults there, in `graithd/agents/clis`.
+    **msgspec.convert(agent_clis.DEFAULTS, dict[str, Agent], dec_hook=decode_duration),
     "cursor": Agent(command="agent", resume_args=["resume"]),
     "agy": Agent(command="agy", resume_args=["--conversation", "{agent_session_id}"]),
     BUILTIN: Agent(command=BUILTIN, model_args=["--model", "{model}"], prompt_args=["--", "{prompt}"]),

@@ -12,8 +12,8 @@ import msgspec
 from msgspec import structs
 
 from protocol.config.defaults import AGENTS
-from protocol.config.schema import ARG_VARIABLES, PLACEHOLDER, Agent, Config, Duration
-from protocol.durations import exact_duration, parse_duration
+from protocol.config.schema import ARG_VARIABLES, PLACEHOLDER, Agent, Config, decode_duration
+from protocol.durations import exact_duration
 from protocol.errors import GraithError
 
 UNKNOWN_KEY = "unknown key"
@@ -84,7 +84,7 @@ def builtin_to_json(config: Config) -> str:
 
 
 def builtin_from_json(text: str) -> Config:
-    return msgspec.json.decode(text, type=Config, dec_hook=_decode_duration)
+    return msgspec.json.decode(text, type=Config, dec_hook=decode_duration)
 
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
@@ -115,18 +115,12 @@ def _with_defaults(tables: dict[str, Any]) -> dict[str, Agent]:
 
 def _convert(table: object, kind: type[_Table], prefix: str) -> _Table:
     try:
-        return msgspec.convert(table, kind, dec_hook=_decode_duration)
+        return msgspec.convert(table, kind, dec_hook=decode_duration)
     except msgspec.ValidationError as error:
         problem, _, where = str(error).partition(" - at `$")
         problem = re.sub(r"`(\w+)(?: \| null)?`", lambda word: _TOML_WORDS.get(word[1], word[1]), problem)
         key = (prefix + where.rstrip("`")).lstrip(".")
         raise ValueError(f"{key}: {problem[0].lower()}{problem[1:]}") from None
-
-
-def _decode_duration(kind: type, value: object) -> Duration:
-    if not isinstance(value, str):
-        raise TypeError('expected a duration in quotes, such as "5m"')
-    return Duration(parse_duration(value))
 
 
 def _unknown_keys(table: dict[str, Any], kind: type[msgspec.Struct], prefix: str) -> Iterator[str]:

@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field, structs
 
+from protocol import agent_clis
+from protocol.durations import parse_duration
 from protocol.keys import parse_key
 
 PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_]+)\}")  # `${name}` belongs to a shell.
@@ -28,6 +30,13 @@ def expand(template: str, values: dict[str, str]) -> str:
 
 class Duration(float):
     """Seconds, written as "5m". Zero switches the limit off."""
+
+
+def decode_duration(kind: type, value: object) -> Duration:
+    """Parse a duration such as "5m". msgspec calls this as its `dec_hook`."""
+    if not isinstance(value, str):
+        raise TypeError('expected a duration in quotes, such as "5m"')
+    return Duration(parse_duration(value))
 
 
 class SandboxNetwork(Struct):
@@ -83,7 +92,7 @@ class Agent(Struct):
     env: dict[str, str] = {}
     idle_timeout: Duration | None = None
     sandbox: Sandbox = field(default_factory=Sandbox)
-    adapter: Literal["", "none", "claude", "codex", "opencode", "gemini"] = ""  # By default, from the name.
+    adapter: Literal["", "none", *agent_clis.DEFAULTS] = ""  # type: ignore[valid-type]
     instructions: bool = True
     ready_pattern: str = ""
     rules: list[Rule] = []

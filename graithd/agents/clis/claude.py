@@ -12,12 +12,14 @@ from graithd.agents.adapter import (
     Home,
     Injection,
     Kit,
+    ProtectedFolder,
     Site,
     entries_of,
     keep_file,
     read_json,
 )
 from graithd.agents.usage import Charge
+from protocol.config.schema import Agent
 
 _EVENTS = (
     *("SessionStart", "UserPromptSubmit", "PreToolUse", "PermissionRequest"),
@@ -30,10 +32,69 @@ _SHARED = (
 )
 _LONGEST_WAIT = 7 * 86400  # The daemon ends the wait, at `approvals.timeout`.
 
+_RULES = r"""
+[[rules]]
+id = "title-spinner"
+state = "active"
+title = '^[◐◑◒◓\u2801-\u28ff]'
 
-class Claude(Adapter):
+[[rules]]
+id = "title-star"
+state = "ready"
+title = '^✳'
+
+[[rules]]
+id = "permission"
+state = "approval"
+screen = '^─{20,}\n(?P<detail>(?:[^─\n].*\n|\n)*?) *Do you want to .*\n(?:.*\n)?.*1\. Yes\n(?:.*\n){1,12}.*(?i:esc) to cancel.*\Z'
+allow_keys = "1"
+deny_keys = "\u001b"
+
+[[rules]]
+id = "dialog"
+state = "question"
+screen = '(?i)esc to\s+(?:cancel|exit|close|go back).*\Z'
+
+[[rules]]
+id = "working"
+state = "active"
+screen = 'esc to interrupt.*\Z'
+
+[[rules]]
+id = "empty-prompt"
+state = "ready"
+screen = '^─{20,}.*\n❯\s?‸\n─{20,}'
+empty_prompt = true
+
+[[rules]]
+id = "prompt"
+state = "ready"
+screen = '^─{20,}.*\n[❯!](?:.*\n)+?─{20,}'
+"""  # noqa: E501
+
+
+class ClaudeAdapter(Adapter):
     name = "claude"
-    conversation_words = {
+    defaults = Agent(
+        command="claude",
+        args=["--session-id", "{agent_session_id}"],
+        resume_args=["--resume", "{agent_session_id}"],
+        fork_args=[
+            *("--resume", "{fork_source_agent_session_id}"),
+            *("--fork-session", "--session-id", "{agent_session_id}"),
+        ],
+        model_args=["--model", "{model}"],
+        prompt_args=["--", "{prompt}"],
+    )
+    protected_folders = (
+        ProtectedFolder("CLAUDE_CONFIG_DIR", ".claude", writable=("projects", "todos", "debug")),
+        ProtectedFolder("CLAUDE_CONFIG_DIR", "", ".claude.json"),
+    )
+    login_files = (".claude/.credentials.json",)
+    command_markers = "CLAUDECODE", "CLAUDE_CODE_ENTRYPOINT"
+    other_markers = "CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_SSE_PORT"
+    rules = _RULES
+    conversation_options = {
         "--session-id": True,
         "--resume": True,
         "--fork-session": False,
@@ -104,3 +165,6 @@ class Claude(Adapter):
             cache_write=written,
             cache_write_1h=(usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0,
         )
+
+
+ADAPTER = ClaudeAdapter()

@@ -8,9 +8,19 @@ import tomllib
 from datetime import datetime
 from typing import Any
 
-from graithd.agents.adapter import Adapter, Conversation, Home, Injection, Kit, Site, parse_entry
+from graithd.agents.adapter import (
+    Adapter,
+    Conversation,
+    Home,
+    Injection,
+    Kit,
+    ProtectedFolder,
+    Site,
+    parse_entry,
+)
 from graithd.agents.programs import running
 from graithd.agents.usage import Charge
+from protocol.config.schema import Agent
 
 _EVENTS = "SessionStart", "UserPromptSubmit", "PreToolUse", "PermissionRequest", "PostToolUse", "Stop"
 _SHARED = "config.toml", "auth.json", "AGENTS.md", "hooks.json", "prompts", "rules"
@@ -21,10 +31,57 @@ _ASK_FOR_HOOKS = [
     {"id": 2, "method": "hooks/list", "params": {}},
 ]
 
+_RULES = r"""
+[[rules]]
+id = "title-spinner"
+state = "active"
+title = '^[\u2801-\u28ff]'
 
-class Codex(Adapter):
+[[rules]]
+id = "permission"
+state = "approval"
+screen = '^ *Would you like to .*\n(?P<detail>(?:.*\n)*?).*1\. Yes, proceed \(y\)\n(?:.*\n){1,12}.*esc to cancel.*\Z'
+allow_keys = "y"
+deny_keys = "\u001b"
+
+[[rules]]
+id = "dialog"
+state = "question"
+screen = '(?i)(?:esc (?:to )?(?:cancel|go back|back|close|quit)|enter (?:to )?(?:continue|confirm|select)).*\Z'
+
+[[rules]]
+id = "working"
+state = "active"
+screen = 'esc to interrupt\).*(?:\n.*){0,10}\Z'
+
+[[rules]]
+id = "empty-prompt"
+state = "ready"
+screen = '^› ‸\n\n(?:.*\n){0,2}.*\Z'
+empty_prompt = true
+
+[[rules]]
+id = "prompt"
+state = "ready"
+screen = '^[›!] (?!\d+\. )(?:.*\n(?=  |\n))*?.*‸'
+"""  # noqa: E501
+
+
+class CodexAdapter(Adapter):
     name = "codex"
-    conversation_words = {"resume": True, "fork": True, "--last": False, "--no-daemon": False}
+    defaults = Agent(
+        command="codex",
+        resume_args=["resume", "{agent_session_id}"],
+        fork_args=["fork", "{fork_source_agent_session_id}"],
+        model_args=["-m", "{model}"],
+        prompt_args=["--", "{prompt}"],
+    )
+    protected_folders = (ProtectedFolder("CODEX_HOME", ".codex", writable=("sessions", "log")),)
+    login_files = (".codex/auth.json",)
+    command_markers = "CODEX_SANDBOX", "CODEX_THREAD_ID"
+    other_markers = ("CODEX_SANDBOX_NETWORK_DISABLED",)
+    rules = _RULES
+    conversation_options = {"resume": True, "fork": True, "--last": False, "--no-daemon": False}
     blocks_sockets = True
     home_variables = {"CODEX_HOME": "codex"}
     conversations = "codex/sessions"
@@ -107,3 +164,6 @@ async def _hashes(site: Site, options: list[str], command: str) -> dict[str, str
     except (OSError, LookupError, ValueError):
         pass
     return {}
+
+
+ADAPTER = CodexAdapter()

@@ -11,17 +11,65 @@ from graithd.agents.adapter import (
     Home,
     Injection,
     Kit,
+    ProtectedFolder,
     Site,
     entries_of,
     keep_file,
     read_json,
 )
 from graithd.agents.usage import Charge
+from protocol.config.schema import Agent
+
+_RULES = r"""
+[[rules]]
+id = "title-working"
+state = "active"
+title = '^[✦⏲]'
+
+[[rules]]
+id = "permission"
+state = "approval"
+screen = '^╭─+╮\n(?P<detail>(?:│.*\n)*?)│ [● ] 1\. Allow once.*\n(?:│.*\n)+╰─+╯(?:\n.*){0,3}\Z'
+allow_keys = "1"
+deny_keys = "\u001b"
+
+[[rules]]
+id = "dialog"
+state = "question"
+screen = '(?:│ +● +\d+\. |Esc to (?:cancel|close)).*\n(?: ?│.*\n)* ?╰─+╯\Z'
+
+[[rules]]
+id = "working"
+state = "active"
+screen = '\(esc to cancel.*(?:\n.*){0,10}\Z'
+
+[[rules]]
+id = "empty-prompt"
+state = "ready"
+screen = '^ [>*] +Type your message or @path/to/file(?:\n.*){0,5}\Z'
+empty_prompt = true
+
+[[rules]]
+id = "prompt"
+state = "ready"
+screen = '^ [>*!] .*\n(?:.*\n){0,12} workspace '
+"""
 
 
-class Gemini(Adapter):
+class GeminiAdapter(Adapter):
     name = "gemini"
-    conversation_words = {"--session-id": True, "--resume": True, "-r": True, "--session-file": True}
+    defaults = Agent(
+        command="gemini",
+        args=["--session-id", "{agent_session_id}"],
+        resume_args=["--resume", "{agent_session_id}"],
+        model_args=["-m", "{model}"],
+        prompt_args=["--prompt-interactive={prompt}"],
+    )
+    protected_folders = (ProtectedFolder("GEMINI_CLI_HOME", "", ".gemini"),)
+    login_files = (".gemini/oauth_creds.json",)
+    command_markers = ("GEMINI_CLI",)
+    rules = _RULES
+    conversation_options = {"--session-id": True, "--resume": True, "-r": True, "--session-file": True}
     clear_keys = b"\x03"
     drops_prompt_on_resume = True
     warm_up = 2.0  # It draws a prompt before it has loaded the conversation, and loses what that is given.
@@ -115,3 +163,6 @@ def _is_trusted(site: Site, folder: Path) -> bool:
         if level != "DO_NOT_TRUST"
     ]
     return any(map(folder.is_relative_to, trusted))
+
+
+ADAPTER = GeminiAdapter()

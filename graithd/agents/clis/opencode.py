@@ -13,19 +13,77 @@ from importlib import resources
 from pathlib import Path
 from typing import IO, Any
 
-from graithd.agents.adapter import Adapter, Conversation, Home, Injection, Kit, Site, keep_file
+from graithd.agents.adapter import (
+    Adapter,
+    Conversation,
+    Home,
+    Injection,
+    Kit,
+    ProtectedFolder,
+    Site,
+    keep_file,
+)
 from graithd.agents.programs import running
 from graithd.agents.usage import Charge
+from protocol.config.schema import Agent
 from protocol.errors import GraithError
 
 _CONFIG = "OPENCODE_CONFIG_CONTENT"
 _SHARED = "opencode.json", "opencode.jsonc", "tui.json", "AGENTS.md", "agents", "commands", "skills", "themes"
 _ID = re.compile(r'"((?:ses|msg|prt)_[0-9a-f]{12})(\w{14})"')  # A time, which gives the order, and noise.
 
+_RULES = r"""
+[[rules]]
+id = "permission"
+state = "approval"
+screen = 'Permission required\n(?P<detail>(?: *┃.*\n)*?) *┃ +Allow once.*(?:\n.*){0,4}\Z'
 
-class OpenCode(Adapter):
+[[rules]]
+id = "question"
+state = "question"
+screen = '┃.* enter \w+ +esc (?:dismiss|cancel).*(?:\n.*){0,3}\Z'
+
+[[rules]]
+id = "dialog"
+state = "question"
+screen = '\S {8,}esc(?: {3,}.*)?$'
+
+[[rules]]
+id = "working"
+state = "active"
+screen = '╹▀+.*\n(?:.*\n)?.*esc (?:again to )?interrupt'
+
+[[rules]]
+id = "empty-prompt"
+state = "ready"
+screen = '┃  ‸(?:Ask anything.*| {8,}.*)?\n *┃(?: {8,}.*)?\n *┃  \S.*\n *╹▀'
+empty_prompt = true
+
+[[rules]]
+id = "prompt"
+state = "ready"
+screen = '^ *╹▀{20,}'
+"""
+
+
+class OpenCodeAdapter(Adapter):
     name = "opencode"
-    conversation_words = {"--session": True, "--continue": False, "--fork": False, "-s": True, "-c": False}
+    defaults = Agent(
+        command="opencode",
+        resume_args=["--session", "{agent_session_id}"],
+        model_args=["-m", "{model}"],
+        prompt_args=["--prompt={prompt}"],
+    )
+    protected_folders = (
+        ProtectedFolder("XDG_CONFIG_HOME", ".config", "opencode"),
+        ProtectedFolder("XDG_DATA_HOME", ".local/share", "opencode", writable=("log",)),
+        ProtectedFolder("XDG_CACHE_HOME", ".cache", "opencode"),
+    )
+    login_files = (".local/share/opencode/auth.json",)
+    command_markers = ("OPENCODE",)
+    other_markers = "OPENCODE_PID", "GRAITH_USAGE", "GRAITH_OPENCODE"
+    rules = _RULES
+    conversation_options = {"--session": True, "--continue": False, "--fork": False, "-s": True, "-c": False}
     drops_prompt_on_resume = True
     interrupt_keys = (b"\x1b", b"\x1b")
     home_variables = {"XDG_DATA_HOME": "data", "XDG_STATE_HOME": "state", "XDG_CONFIG_HOME": "config"}
@@ -101,3 +159,6 @@ async def _run(site: Site, stdout: int | IO[bytes], *args: str) -> None:
             if await process.wait() == 0:
                 return
     raise GraithError("agent_failed", f"`opencode {args[0]}` failed")
+
+
+ADAPTER = OpenCodeAdapter()

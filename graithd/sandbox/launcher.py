@@ -128,7 +128,7 @@ def seatbelt_rules(orders: dict[str, Any]) -> list[str]:
     if orders["terminals"]:  # The kernel gives this extension for the terminals that the sandbox made.
         own = '(require-all (regex #"^/dev/ttys[0-9]+$") (extension "com.apple.sandbox.pty"))'
         rules.append(f"(allow file-read* file-write* {own})")
-    if orders.get("semaphores"):  # A daemon from before an upgrade does not say.
+    if orders["semaphores"]:
         rules.append("(allow ipc-posix-sem*)")
     if orders.get("hidden"):
         rules.append("(allow file-read-data (vnode-type DIRECTORY))")

@@ -36,7 +36,7 @@ def command(invocation: Invocation, session: str, name: str | None, repo: str | 
             hint = "upgrade it there, and run `gr daemon restart`"
             raise GraithError("version", f"graith on {host} is too old to send all of a session's work", hint)
         theirs = snapshot.session.repo_path or ""
-        mapped = remote.places.here(theirs)
+        mapped = remote.places.to_local(theirs)
         request = Fetch(
             snapshot=snapshot,
             name=name,

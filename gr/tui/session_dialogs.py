@@ -27,7 +27,7 @@ def create(model: Model, beside: Session | None) -> Dialog:
     with (model.connector.at(host) if host else model.connector).reconnect(timeout=0) as client:
         agents = client.request(ListAgents(environment)).names
     if beside and beside.host and repo:
-        repo = model.connector.home.remote(beside.host).places.here(repo)
+        repo = model.connector.home.remote(beside.host).places.to_local(repo)
 
     def request(name: str, agent: str, repo: str, base: str, *rest: str) -> Create:
         *chosen, prompt = rest

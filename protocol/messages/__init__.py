@@ -1,13 +1,21 @@
-"""Control messages. A message's class is its payload, and the class name in snake_case its type."""
+"""Control messages, and their encoding.
 
+A message's fields are its payload, and its class name in snake_case is its type on the wire. Renaming a class
+or a field therefore changes the protocol.
+"""
+
+import contextlib
+import functools
 from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
 
 from protocol.errors import GraithError, ProtocolError, received_error
 from protocol.frames import CONTROL, MAX_PAYLOAD, frame
+from protocol.messages.fields import RoutedId, Verbatim
 
-# Holds the types of the modules imported so far, so a command pays only for the area that it uses.
+# The message classes imported so far, by type. A command imports only the modules that it uses, and `decode`
+# imports the rest if it meets a type that is missing here.
 MESSAGE_TYPES: dict[str, type["Message"]] = {}
 
 
@@ -17,31 +25,32 @@ class Message(msgspec.Struct):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls.type_name = "".join(f"_{c.lower()}" if c.isupper() else c for c in cls.__name__)[1:]
-        MESSAGE_TYPES[cls.type_name] = cls
+        if (other := MESSAGE_TYPES.setdefault(cls.type_name, cls)) is not cls:
+            raise TypeError(f"{other.__module__} already has a message named {cls.__name__}")
 
 
 Reply = TypeVar("Reply", bound=Message)
 
 
 class Request(Message, Generic[Reply]):
-    """Answered by any number of `Notice`s, then by one `Reply` or `Error`."""
+    """A message that the daemon answers with any number of `Notice`s, and then one `Reply` or `Error`."""
 
 
 class Done(Message):
-    pass
+    """The reply to a request that has no result, and the end of a stream of events."""
 
 
 class Notice(Message):
-    """Something to tell the person while a request runs."""
+    """A warning, a remark or a progress line to show to the person while a request runs."""
 
-    text: str
-    level: str = "warning"  # or "info", or "progress", which the next notice replaces
+    text: Verbatim
+    level: Verbatim = "warning"  # "warning", "info" or "progress". The next notice replaces a progress line.
 
 
 class Error(Message):
-    code: str
-    message: str
-    hint: str = ""
+    code: Verbatim
+    message: Verbatim
+    hint: Verbatim = ""
 
     @classmethod
     def of(cls, error: GraithError) -> "Error":
@@ -52,26 +61,27 @@ class Error(Message):
 
 
 class Unknown(Message):
-    """Stands for a type that only a newer peer knows."""
+    """A placeholder for a message whose type only a newer peer knows."""
 
-    name: str
+    name: Verbatim
 
 
 class Handshake(Message):
     version: int
-    token: str = ""
-    # An agent of another machine. Its ssh makes it the person, so this only prevents accidents.
+    token: Verbatim = ""
+    # True if the caller is an agent on another machine. Its ssh login gives it the person's authority, so
+    # this only prevents accidents.
     visitor: bool = False
 
 
 class HandshakeOk(Message):
     version: int
-    daemon_version: str
-    config_path: str
-    session_id: str | None = None
-    wants_environment: bool = False  # Schedules are waiting for the person's.
+    daemon_version: Verbatim
+    config_path: Verbatim
+    session_id: RoutedId | None = None
+    wants_environment: bool = False  # True if schedules are waiting for the person's environment variables.
     takes_orders: bool = False  # An older daemon would ignore `Create.order`.
-    hosts: list[str] = []  # Those that the caller can use.
+    hosts: list[Verbatim] = []  # The other hosts that the caller may use.
 
 
 class HandshakeErr(Error):
@@ -88,7 +98,7 @@ _decode_envelope = msgspec.json.Decoder(_Envelope).decode
 
 
 def encode(message: Message) -> bytes:
-    """The whole frame."""
+    """Return `message` as a complete control frame."""
     envelope: dict[str, Any] = {"type": message.type_name, "payload": message}
     try:
         payload = _encode_json(envelope)
@@ -99,9 +109,24 @@ def encode(message: Message) -> bytes:
     return frame(CONTROL, payload)
 
 
+@functools.cache
+def import_all_messages() -> None:
+    """Import every module of this package, so that `MESSAGE_TYPES` is complete."""
+    import importlib
+    import pkgutil
+
+    for module in pkgutil.iter_modules(__path__):
+        # After an upgrade, the files on disk may need newer code than this process has loaded.
+        with contextlib.suppress(ImportError):
+            importlib.import_module(f"{__name__}.{module.name}")
+
+
 def decode(payload: bytes) -> Message:
+    """Parse a control frame's payload. A type that this version does not define becomes `Unknown`."""
     try:
         envelope = _decode_envelope(payload)
+        if envelope.type not in MESSAGE_TYPES:
+            import_all_messages()
         kind = MESSAGE_TYPES.get(envelope.type)
         return msgspec.json.decode(envelope.payload, type=kind) if kind else Unknown(envelope.type)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

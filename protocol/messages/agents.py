@@ -1,4 +1,4 @@
-"""What agents are doing and asking, and driving them."""
+"""Messages about running agents: approvals, interrupts, budgets, state signals and events."""
 
 from datetime import datetime
 from typing import Annotated
@@ -6,20 +6,23 @@ from typing import Annotated
 import msgspec
 
 from protocol.messages import Done, Message, Request
+from protocol.messages.fields import HostName, RoutedId, SessionLabel, SessionRef, Verbatim
 from protocol.messages.sessions import Dollars, Environment, Session
 
 MAX_REASON = 10_000
 
 
 class Approval(Message):
-    id: str
-    session_id: str
-    session_name: str
-    tool: str
-    detail: str
+    """A tool call that an agent is waiting for permission to make."""
+
+    id: RoutedId
+    session_id: RoutedId
+    session_name: SessionLabel
+    tool: Verbatim
+    detail: Verbatim
     requested_at: datetime
-    change: str = ""
-    host: str | None = None  # As in `Session`.
+    change: Verbatim = ""
+    host: HostName | None = None  # The client sets this for an approval on another host.
 
 
 class Approvals(Message):
@@ -31,13 +34,15 @@ class ListApprovals(Request[Approvals]):
 
 
 class Decide(Request[Approval]):
-    target: str  # An approval's id, or a session that has just one.
+    """Allow or deny a pending approval."""
+
+    target: SessionRef  # An approval's id, or a session that is waiting for exactly one.
     allow: bool
-    reason: Annotated[str, msgspec.Meta(max_length=MAX_REASON)] = ""
+    reason: Annotated[Verbatim, msgspec.Meta(max_length=MAX_REASON)] = ""
 
 
 class AgentNames(Message):
-    names: list[str]  # The default first, then the others that are installed.
+    names: list[Verbatim]  # The installed agents, with the default one first.
 
 
 class ListAgents(Request[AgentNames]):
@@ -45,39 +50,45 @@ class ListAgents(Request[AgentNames]):
 
 
 class Interrupt(Request[Session]):
-    session: str
+    session: SessionRef
 
 
 class SetBudget(Request[Session]):
-    session: str
+    session: SessionRef
     dollars: Dollars | None
 
 
 class Signal(msgspec.Struct, frozen=True):
-    source: str  # "approval", "input", "osc7501", "hook", "title" or "screen"
-    status: str
-    evidence: str
+    """What one source of evidence says about an agent's state."""
+
+    source: Verbatim  # "approval", "input", "osc7501", "hook", "title" or "screen"
+    status: Verbatim
+    evidence: Verbatim
 
 
 class Explanation(Message):
+    """The signals that an agent's state was worked out from."""
+
     decided_by: Signal | None
-    signals: list[Signal]  # The most trusted first.
+    signals: list[Signal]  # The most trusted signal comes first.
     empty_prompt: bool
-    conversation: str | None
+    conversation: Verbatim | None
     tells_state: bool  # Whether there is any way to know this agent's state.
 
 
 class Explain(Request[Explanation]):
-    session: str
+    session: SessionRef
 
 
 class Event(Message, kw_only=True):
-    type: str
+    """Something that happened to a session, as `gr events` prints it."""
+
+    type: Verbatim
     at: datetime
-    session_id: str
-    session_name: str
-    text: str  # A sentence for people.
-    data: dict[str, str | int | float | bool | None] = {}
+    session_id: RoutedId
+    session_name: SessionLabel
+    text: Verbatim  # The event as a sentence for people to read.
+    data: dict[Verbatim, Verbatim | int | float | bool | None] = {}
 
 
 class WatchEvents(Request[Done]):

@@ -1,14 +1,18 @@
-"""Controlling the daemon. These never change shape: they are how a new client replaces an old daemon."""
+"""Messages that control the daemon.
+
+Their fields must never change, because a newer client uses them to replace an older daemon.
+"""
 
 from protocol.messages import Done, Message, Request
+from protocol.messages.fields import Verbatim
 
 
 class DaemonStatus(Message):
     running: bool
     pid: int | None
     keeper_pid: int | None
-    version: str | None
-    socket: str
+    version: Verbatim | None
+    socket: Verbatim
 
 
 class GetDaemonStatus(Request[DaemonStatus]):
@@ -20,9 +24,9 @@ class StopDaemon(Request[Done]):
 
 
 class RestartDaemon(Request[Done]):
-    """Come back under the interpreter `python`, with every agent still running."""
+    """Restart the daemon under the interpreter `python`, and keep every agent running."""
 
-    python: str
+    python: Verbatim
 
 
 class ReloadConfig(Request[Done]):

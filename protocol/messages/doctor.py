@@ -1,4 +1,7 @@
-"""What `python -m graithd.doctor` prints, a line each. It is a program, since it must work with no daemon."""
+"""The output of `python -m graithd.doctor`, which prints one `Finding` on each line.
+
+The checks are a separate program because they must work when no daemon is running.
+"""
 
 from typing import Literal
 
@@ -9,6 +12,6 @@ class Finding(msgspec.Struct):
     check: str
     level: Literal["ok", "warning", "failure"]
     message: str
-    hint: str = ""  # What to do.
-    fixable: bool = False  # By `--fix`.
+    hint: str = ""  # What the person should do about it.
+    fixable: bool = False  # Whether `gr doctor --fix` can repair it.
     fixed: bool = False

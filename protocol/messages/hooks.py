@@ -1,25 +1,33 @@
-"""What an agent's hooks report. Apart from the rest, since a hook runs for every tool call."""
+"""Messages from an agent's hooks.
+
+A hook runs for every tool call and must start quickly, so this module imports no other messages.
+"""
 
 from protocol.messages import Message, Request
+from protocol.messages.fields import Verbatim
 
 MAX_DETAIL = 200_000
 HEARTBEAT = 2.0  # While a hook waits for a person, the daemon sends it a notice this often.
 
 
 class HookReply(Message):
-    decision: str | None = None  # "allow" or "deny". None leaves a question to the agent's own dialog.
-    reason: str = ""
-    context: str = ""  # For the model to read.
+    decision: Verbatim | None = None  # "allow" or "deny". With None, the agent shows its own dialog.
+    reason: Verbatim = ""
+    context: Verbatim = ""  # Extra text for the model to read.
 
 
 class Hook(Request[HookReply], kw_only=True):
-    """`event` has Claude Code's names. A `PermissionRequest` is held until it is decided or handed back."""
+    """An event that an agent's hook reports, under Claude Code's name for it.
 
-    event: str
-    id: str = ""  # The same if the hook has to ask a second daemon.
-    conversation: str | None = None
-    transcript: str | None = None
+    The reply to a `PermissionRequest` waits until the request is decided, or is handed back to the agent's
+    own dialog.
+    """
+
+    event: Verbatim
+    id: Verbatim = ""  # The id stays the same when the hook repeats its request to a restarted daemon.
+    conversation: Verbatim | None = None
+    transcript: Verbatim | None = None
     subagent: bool = False
-    tool: str = ""
-    detail: str = ""  # The command or the path.
-    change: str = ""  # The diff, for an edit.
+    tool: Verbatim = ""
+    detail: Verbatim = ""  # The tool call's command or path.
+    change: Verbatim = ""  # The diff, if the tool call is an edit.

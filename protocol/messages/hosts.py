@@ -1,20 +1,21 @@
-"""What one machine asks of another, beyond what it asks of its own daemon."""
+"""Messages that are used only between machines: the ssh greeting, choosing a host, and `gr fetch`."""
 
 from typing import Annotated
 
 import msgspec
 
 from protocol.messages import Message, Request
+from protocol.messages.fields import LocalPath, Name, SessionRef, Verbatim
 from protocol.messages.sessions import Environment, Session
 
-# `gr daemon stdio` prints this and a `Greeting`, on one line. What came before was the login shell's.
+# `gr daemon stdio` prints this marker and a `Greeting` on one line. Any earlier output is the login shell's.
 GREETING = b"\0graith stdio "
 
 
 class Greeting(msgspec.Struct):
     home: str
-    running: bool  # Frames follow only if its daemon is.
-    time: float = 0  # By its clock, which is also that of its events.
+    running: bool  # Whether the host's daemon is running. Frames follow only if it is.
+    time: float = 0  # The time on the host's clock, which also stamps its events.
 
 
 class Machine(Message):
@@ -23,19 +24,19 @@ class Machine(Message):
 
 
 class GetMachine(Request[Machine]):
-    folder: str | None = None
+    folder: LocalPath | None = None
 
 
 class Snapshot(Message):
-    """A commit with all of a session's files. Its first parent is that session's HEAD."""
+    """A commit that holds all of a session's files, and whose first parent is the session's HEAD."""
 
     session: Session
-    commit: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{40,64}$")]
-    store: str = ""  # The folder of git objects that holds the commit, until the connection is closed.
+    commit: Annotated[Verbatim, msgspec.Meta(pattern=r"^[0-9a-f]{40,64}$")]
+    store: Verbatim = ""  # The git object folder that holds the commit. It lasts until the connection closes.
 
 
 class TakeSnapshot(Request[Snapshot]):
-    session: str
+    session: SessionRef
 
 
 class Fetched(Message):
@@ -44,10 +45,10 @@ class Fetched(Message):
 
 
 class Fetch(Request[Fetched], kw_only=True):
-    """Make a stopped session with another host's snapshot, or bring the one that has it up to date."""
+    """Create a stopped session from another host's snapshot, or update the one that was fetched before."""
 
     snapshot: Snapshot
-    name: str | None
-    repo: str
-    git_variables: dict[str, str]  # With which git reaches its repository on that host.
+    name: Name | None
+    repo: LocalPath
+    git_variables: dict[Verbatim, Verbatim]  # The variables that let git reach the repository on that host.
     environment: Environment

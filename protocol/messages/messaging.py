@@ -7,6 +7,7 @@ import msgspec
 
 from protocol.errors import GraithError
 from protocol.messages import Done, Message, Request
+from protocol.messages.fields import SessionRef, Verbatim
 from protocol.messages.sessions import Environment, Seconds
 
 MAX_BODY = 1 << 20
@@ -21,34 +22,36 @@ def check_body_size(size: int) -> None:
 
 
 class Post(Message):
-    id: str
+    """A message that is stored in a topic or an inbox."""
+
+    id: Verbatim
     seq: int
-    stream: str
-    body: str
-    sender_id: str
-    sender_name: str
-    thread_id: str | None
-    reply_to: str | None
+    stream: Verbatim
+    body: Verbatim
+    sender_id: Verbatim
+    sender_name: Verbatim
+    thread_id: Verbatim | None
+    reply_to: Verbatim | None
     created_at: datetime
 
 
 class Published(Message):
-    id: str
+    id: Verbatim
     seq: int
-    stream: str
+    stream: Verbatim
 
 
 class Publish(Request[Published]):
-    stream: str
-    body: str
-    thread_id: str | None = None
-    reply_to: str | None = None
+    stream: Verbatim
+    body: Verbatim
+    thread_id: Verbatim | None = None
+    reply_to: Verbatim | None = None
 
 
 class Delivery(msgspec.Struct):
-    id: str
-    session: str
-    notified: str  # "typed", "queued" or "quiet"
+    id: Verbatim
+    session: Verbatim
+    notified: Verbatim  # "typed", "queued" or "quiet"
 
 
 class Sent(Message):
@@ -56,49 +59,58 @@ class Sent(Message):
 
 
 class Send(Request[Sent], kw_only=True):
-    """To `session`, or to the caller's descendants or parent."""
+    """Send a message to the inbox of `session`, of the caller's descendants, or of its parent."""
 
-    body: str
-    session: str | None = None
+    body: Verbatim
+    session: SessionRef | None = None
     children: bool = False
     parent: bool = False
     quiet: bool = False
-    thread_id: str | None = None
-    reply_to: str | None = None
-    environment: Environment | None = None  # To resume a receiver that is asleep, if its own is lost.
+    thread_id: Verbatim | None = None
+    reply_to: Verbatim | None = None
+    # Used to resume a sleeping receiver whose own environment has been lost.
+    environment: Environment | None = None
 
 
 class Posts(Message):
     posts: list[Post]
-    more: bool  # The stream holds more than fitted.
+    more: bool  # Whether the stream holds more posts than fitted in this reply.
 
 
 class ReadPosts(Request[Posts], kw_only=True):
-    """The unread posts, or those of them after `after`. With `wait`, the reply is held until there is one."""
+    """Read a stream's unread posts, optionally only those after the sequence number `after`.
 
-    stream: str | None = None  # None is the caller's inbox.
+    With `wait`, the daemon does not reply until there is a post.
+    """
+
+    stream: Verbatim | None = None  # None means the caller's inbox.
     after: Seq | None = None
-    thread_id: str | None = None
-    acknowledged: bool = False  # Include those that the caller has acknowledged.
+    thread_id: Verbatim | None = None
+    acknowledged: bool = False  # Also return posts that the caller has acknowledged.
     wait: bool = False
     timeout: Seconds | None = None
 
 
 class AwaitMail(Request[Done]):
-    """Held until the calling session's agent is to be told of its messages, for one that needs no keys."""
+    """Wait until the calling session's agent should be told that it has messages.
+
+    An agent that uses this request needs no notification typed into its terminal.
+    """
 
 
 class Ack(Request[Done]):
-    stream: str | None = None
-    seq: Seq | None = None  # None is everything so far.
-    thread_id: str | None = None
+    """Mark a stream's posts as read, up to the sequence number `seq`."""
+
+    stream: Verbatim | None = None
+    seq: Seq | None = None  # None means every post so far.
+    thread_id: Verbatim | None = None
 
 
 class Topic(msgspec.Struct):
-    name: str
+    name: Verbatim
     total: int
     unread: int
-    inbox_of: str | None = None
+    inbox_of: Verbatim | None = None
 
 
 class Topics(Message):

@@ -1,43 +1,47 @@
-"""Asking about sandboxes."""
+"""Messages that explain a sandbox, run a shell in one, or offer to turn sandboxing on."""
 
 from typing import Annotated, Any, Literal
 
 import msgspec
 
 from protocol.messages import Done, Message, Request
+from protocol.messages.fields import LocalPath, SessionRef, Verbatim
 from protocol.messages.sessions import Environment
 
 Operation = Literal["read", "write", "readwrite"]
 
 
 class Subject(msgspec.Struct):
-    """A session, or else one that would be created in `cwd`. With no agent, only `[sandbox]` counts."""
+    """The sandbox that a question is about: a session's, or that of a session started in `cwd`.
 
-    cwd: str
-    agent: str | None = None
-    session: str | None = None
+    With neither a session nor an agent, only the config's `[sandbox]` table applies.
+    """
+
+    cwd: LocalPath
+    agent: Verbatim | None = None
+    session: SessionRef | None = None
 
 
 class Verdict(Message):
-    status: str  # "allowed" or "denied"
-    reason: str
-    policy_source: str | None = None
-    granted_path: str | None = None
+    status: Verbatim  # "allowed" or "denied"
+    reason: Verbatim
+    policy_source: Verbatim | None = None
+    granted_path: Verbatim | None = None
 
 
 class AskSandbox(Request[Verdict], kw_only=True):
-    """Of a path, or else of a host."""
+    """Ask whether the sandbox allows an operation on `path`, or else a connection to `host`."""
 
     subject: Subject
     environment: Environment
-    path: str | None = None
+    path: LocalPath | None = None
     op: Operation = "read"
-    host: str = ""
+    host: Verbatim = ""
     port: Annotated[int, msgspec.Meta(ge=1, le=65535)] = 443
 
 
 class Profile(Message):
-    content: Any  # For nono its profile, and for safehouse the command line.
+    content: Any  # The profile for nono, or the command line for safehouse.
 
 
 class GetProfile(Request[Profile]):
@@ -47,23 +51,23 @@ class GetProfile(Request[Profile]):
 
 
 class ShellCommand(Message):
-    argv: list[str]
+    argv: list[Verbatim]
     variables: dict[bytes, bytes]
 
 
 class GetShell(Request[ShellCommand]):
-    """How to run the person's shell in a session's tree, and in its sandbox if it has one."""
+    """Ask for the command that runs the person's shell in a session's worktree and sandbox."""
 
-    session: str
+    session: SessionRef
     environment: Environment
 
 
 class SandboxOffer(Message):
-    config_path: str | None  # None if there is nothing to offer.
+    config_path: Verbatim | None  # None if there is nothing to offer.
 
 
 class GetSandboxOffer(Request[SandboxOffer]):
-    agent: str | None
+    agent: Verbatim | None
     environment: Environment
 
 
@@ -72,20 +76,26 @@ class AnswerSandboxOffer(Request[Done]):
 
 
 class ShellTerms(msgspec.Struct, frozen=True):
-    """For the built-in agent's commands. It is the argument of `python -m graithd.sandbox.shell`."""
+    """The sandbox settings for the built-in agent's shell commands.
+
+    They are passed as the argument of `python -m graithd.sandbox.shell`.
+    """
 
     writes: bool
     network: bool
     workspace: tuple[str, ...]
     write_dirs: tuple[str, ...]
-    frozen: tuple[str, ...]  # Read-only, even in a folder that is not.
-    hidden: tuple[str, ...]  # Besides the person's credentials and graith's state.
-    unset: tuple[str, ...]  # Variables.
+    frozen: tuple[str, ...]  # Paths that are read-only even inside a writable folder.
+    hidden: tuple[str, ...]  # Paths to hide, besides the person's credentials and graith's state.
+    unset: tuple[str, ...]  # Environment variables to remove.
 
 
 class ShellWrapper(msgspec.Struct):
-    """What that program prints. Or it fails, and its last line on standard error says why."""
+    """The output of `python -m graithd.sandbox.shell`, which says how to sandbox a command.
 
-    argv: list[str]  # To put before a command.
+    If that program fails, the last line of its standard error gives the reason.
+    """
+
+    argv: list[str]  # The arguments to put before a command.
     writable: list[str]
     warnings: list[str]

@@ -1,4 +1,7 @@
-"""Schedules, which start sessions on a cron line. schedules.json stores `Plan` and `Run` as they are."""
+"""Messages about schedules, which start sessions at the times of a cron line.
+
+`Plan` and `Run` are also the format of schedules.json.
+"""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -6,6 +9,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from protocol.messages import Done, Message, Request
+from protocol.messages.fields import LocalPath, Name, SessionRef, Verbatim
 from protocol.messages.sessions import Dollars, Environment, Session
 
 Outcome = Literal["started", "finished", "failed", "skipped", "missed"]
@@ -15,40 +19,45 @@ DEFAULT_TIMEOUT = 4 * 3600.0
 
 
 class Plan(Message, kw_only=True):
-    """When, and what. The fields from `agent` to `budget` are those of `Create`."""
+    """When a schedule runs and what it starts. The fields from `agent` to `budget` are as in `Create`."""
 
-    name: str
-    cron: str
-    timezone: str | None = None  # As in TZ. None follows the machine's.
-    agent: str | None = None
-    model: str | None = None
-    repo: str | None = None
-    base: str | None = None
-    prompt: str | None = None
+    name: Name
+    cron: Verbatim
+    timezone: Verbatim | None = None  # A value for the TZ variable. None means the machine's time zone.
+    agent: Verbatim | None = None
+    model: Verbatim | None = None
+    repo: LocalPath | None = None
+    base: Verbatim | None = None
+    prompt: Verbatim | None = None
     budget: Dollars | None = None
-    timeout: Annotated[float, msgspec.Meta(ge=0, le=1e10)] = DEFAULT_TIMEOUT  # For each run. 0 is no limit.
+    # The time limit of each run, in seconds. 0 means no limit.
+    timeout: Annotated[float, msgspec.Meta(ge=0, le=1e10)] = DEFAULT_TIMEOUT
 
 
 class Run(msgspec.Struct, frozen=True, kw_only=True):
+    """An entry in a schedule's history."""
+
     at: datetime
     outcome: Outcome
-    reason: str = ""
+    reason: Verbatim = ""
     trigger: Trigger = "cron"
-    count: int = 1  # Ticks in a row that came to the same, and to no session, share an entry.
+    count: int = 1  # Consecutive ticks that had the same outcome and started no session share one entry.
     ended_at: datetime | None = None
-    session_id: str | None = None
-    session_name: str | None = None
-    kept: bool = False  # The session grew old with work in it, and is left to the person.
-    deleted_at: datetime | None = None  # It grew old with none, and the schedule deleted it.
-    launch_id: str | None = None  # The start of its agent that the run ended with. A later one is a resume.
-    output: str = ""  # What it printed. Only replies have this.
+    session_id: Verbatim | None = None
+    session_name: Verbatim | None = None
+    kept: bool = False  # The session expired with work in it, so it is left for the person.
+    # When the schedule deleted the session, which had expired with no work in it.
+    deleted_at: datetime | None = None
+    # The agent launch that the run ended with. A later launch means that the session was resumed.
+    launch_id: Verbatim | None = None
+    output: Verbatim = ""  # What the session printed. This is filled in only in replies.
 
 
 class Schedule(Plan, kw_only=True):
     next_run_at: datetime | None
-    waiting: bool  # It has lost its environment, and starts nothing until it has one again.
+    waiting: bool  # The schedule has lost its environment, and starts nothing until it gets one.
     last_run: Run | None
-    waiting_reason: str | None = None
+    waiting_reason: Verbatim | None = None
 
 
 class Schedules(Message):
@@ -65,17 +74,17 @@ class AddSchedule(Request[Schedule]):
 
 
 class RemoveSchedule(Request[Schedule]):
-    name: str
+    name: Name
 
 
 class RunSchedule(Request[Session]):
-    name: str
-    environment: Environment  # Offered to a schedule that has lost its own.
+    name: Name
+    environment: Environment  # Used if the schedule has lost its own environment.
 
 
 class ResumeSchedule(Request[Schedule]):
-    name: str
-    environment: Environment  # In place of the one that it had.
+    name: Name
+    environment: Environment  # This replaces the schedule's environment.
 
 
 class ListSchedules(Request[Schedules]):
@@ -83,11 +92,11 @@ class ListSchedules(Request[Schedules]):
 
 
 class ListRuns(Request[Runs]):
-    name: str
-    session: str | None = None  # Only the run that had this session, with its whole output.
+    name: Name
+    session: SessionRef | None = None  # Return only the run that started this session, with its whole output.
 
 
 class LendEnvironment(Request[Done]):
-    """The answer to a handshake's `wants_environment`."""
+    """Give the caller's environment to waiting schedules, when the handshake has `wants_environment`."""
 
     environment: Environment

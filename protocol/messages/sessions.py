@@ -1,4 +1,4 @@
-"""Sessions, and the operations on them. A request names a session by its name or id."""
+"""Messages that describe sessions and operate on them. A request names a session by its name or id."""
 
 import os
 from datetime import datetime
@@ -7,9 +7,10 @@ from typing import Annotated, Literal
 import msgspec
 
 from protocol.messages import Done, Message, Request
+from protocol.messages.fields import HostName, LocalPath, Name, RoutedId, SessionLabel, SessionRef, Verbatim
 
-MAX_PROMPT = 100_000  # A prompt is one argument, and Linux allows those 128 KiB.
-MAX_ORDER = 100_000  # And as much for a variable.
+MAX_PROMPT = 100_000  # A prompt is passed as one argument, which Linux limits to 128 KiB.
+MAX_ORDER = 100_000  # `Create.order` is passed as one environment variable, which has the same limit.
 
 Cells = Annotated[int, msgspec.Meta(ge=0, le=65535)]
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e10)]
@@ -20,65 +21,73 @@ SetupStatus = Literal["running", "passed", "failed"]
 
 
 class Check(msgspec.Struct):
-    status: str  # "passed" or "failed"
-    commit: str  # The session's commit that was checked, together with its base.
+    """The result of running the repository's check on a session."""
+
+    status: Verbatim  # "passed" or "failed"
+    commit: Verbatim  # The session's commit that was checked, together with its base.
     at: datetime
 
 
 class Session(Message, kw_only=True):
-    id: str
-    name: str
-    agent: str
-    model: str | None = None
-    repo_path: str | None = None
-    repo_name: str | None = None
-    worktree_path: str
-    branch: str | None = None
-    base_branch: str | None = None
-    parent_id: str | None = None
+    """A session as clients see it, and as `gr list --json` prints it."""
+
+    id: RoutedId
+    name: SessionLabel
+    agent: Verbatim
+    model: Verbatim | None = None
+    repo_path: Verbatim | None = None
+    repo_name: Verbatim | None = None
+    worktree_path: Verbatim
+    branch: Verbatim | None = None
+    base_branch: Verbatim | None = None
+    parent_id: RoutedId | None = None
     pid: int | None = None
-    status: str
-    agent_status: str = "unknown"
+    status: Verbatim
+    agent_status: Verbatim = "unknown"
     exit_code: int | None = None
-    # None while it is not known. The daemon then leaves it out, since version 1 of the wire has no null here.
+    # Whether there is uncommitted work, or None while that is unknown. The daemon then omits the field,
+    # because version 1 of the protocol does not allow null here.
     dirty: bool | msgspec.UnsetType | None = None
     unpushed_count: int = 0
-    unsaved: list[str] = []  # Its stashes, tags, other branches and submodule commits, in phrases.
+    # Phrases that describe its stashes, tags, other branches and submodule commits.
+    unsaved: list[Verbatim] = []
     sandboxed: bool = False
-    summary_text: str | None = None
+    summary_text: Verbatim | None = None
     summary_faded: bool = False
     unread: int = 0
     created_at: datetime
     last_output_at: datetime | None = None
-    workspace: str = "worktree"  # or "in_place", "shared", "scratch"
+    workspace: Verbatim = "worktree"  # "worktree", "in_place", "shared" or "scratch"
     worktree_missing: bool = False
-    git_error: str | None = None  # Why `dirty` and `unpushed_count` are not known.
-    diverged: bool = False  # Its clone's branch cannot be brought to the repository, which has other commits.
-    conflicts: list[str] = []  # The sessions that its work collides with, and its base if it does with that.
-    check: Check | None = None  # The latest.
-    check_outdated: bool = False  # It has committed since that check.
-    queue: str | None = None  # "queued" or "checking", while it is in the merge queue.
-    merged: bool = False  # It has made commits, and its base has all of its work.
-    port: int | None = None  # The first of its ten.
-    group: str | None = None
-    subfolder: str | None = None  # Where below `worktree_path` its agent starts.
+    git_error: Verbatim | None = None  # Why `dirty` and `unpushed_count` are not known.
+    # The branch has other commits in the repository than in the session's clone, so it cannot be synced.
+    diverged: bool = False
+    # The sessions that its work conflicts with, and its base if that conflicts too.
+    conflicts: list[Verbatim] = []
+    check: Check | None = None  # The latest check.
+    check_outdated: bool = False  # The session has committed since that check.
+    queue: Verbatim | None = None  # "queued" or "checking", while it is in the merge queue.
+    merged: bool = False  # The session has made commits, and its base has all of its work.
+    port: int | None = None  # The first of the ten ports that are reserved for it.
+    group: Verbatim | None = None  # The name of the fan-out that started it.
+    subfolder: Verbatim | None = None  # The folder within `worktree_path` where the agent starts.
     setup: SetupStatus | None = None
-    setup_log: str | None = None
+    setup_log: Verbatim | None = None
     attached: int = 0
     state_since: datetime | None = None
-    unseen: bool = False  # It finished a turn, or exited, and nobody has been attached since.
-    asleep: bool = False  # It was stopped for being idle. Attaching, typing or a message resumes it.
+    unseen: bool = False  # The agent finished a turn or exited, and nobody has attached since.
+    asleep: bool = False  # The session was stopped for being idle. Attaching, typing or a message resumes it.
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost_usd: float | None = None
     budget_usd: float | None = None
     deleted_at: datetime | None = None
     purge_at: datetime | None = None
-    host: str | None = None  # The client sets it, for a session of another machine.
+    host: HostName | None = None  # The client sets this for a session on another host.
 
     @property
     def state(self) -> str:
-        """The most telling word for what the session is doing."""
+        """The one word that `gr list` shows for what the session is doing."""
         if self.deleted_at:
             return "deleted"
         if self.status == "running" and self.agent_status != "unknown":
@@ -97,7 +106,7 @@ class Sessions(Message):
 
 
 class Colors(msgspec.Struct):
-    """The colours of the person's terminal, as far as it told them."""
+    """The colours of the person's terminal, as far as the terminal reported them."""
 
     foreground: Rgb | None = None
     background: Rgb | None = None
@@ -105,9 +114,9 @@ class Colors(msgspec.Struct):
 
 
 class Environment(msgspec.Struct):
-    """What an agent inherits from the client that starts it."""
+    """The variables, umask and open file limit that an agent inherits from the client that starts it."""
 
-    variables: dict[bytes, bytes] = {}  # Bytes, since an environment need not be UTF-8.
+    variables: dict[bytes, bytes] = {}  # These are bytes because an environment need not be UTF-8.
     umask: int = 0o022
     open_files: int = 1024
 
@@ -122,45 +131,46 @@ class Environment(msgspec.Struct):
 
 
 class Create(Request[Session], kw_only=True):
-    name: str
+    name: Name
     environment: Environment
-    repo: str | None = None  # Any folder in the repository; None for no repository.
-    agent: str | None = None
-    base: str | None = None
+    repo: LocalPath | None = None  # Any folder in the repository; None for no repository.
+    agent: Verbatim | None = None
+    base: Name | None = None
     in_place: bool = False
     allow_concurrent: bool = False
-    share_worktree: str | None = None
-    prompt: str | None = None
-    model: str | None = None
+    share_worktree: SessionRef | None = None
+    prompt: Verbatim | None = None
+    model: Verbatim | None = None
     cols: Cells = 0
     rows: Cells = 0
     colors: Colors | None = None
     budget: Dollars | None = None
-    branch: str | None = None  # An existing one, to go on with.
+    branch: Verbatim | None = None  # An existing branch to continue on.
     pull_request: Annotated[int, msgspec.Meta(ge=1, le=1 << 31)] | None = None
-    group: str | None = None  # Its sessions are rival attempts at one task.
-    order: str | None = None  # The daemon does not read it, and gives it to the agent at each launch.
-    wait_for_setup: bool = True  # If not, the session may still be `creating` in the reply.
+    group: Name | None = None  # The name of the fan-out: a set of sessions that attempt the same task.
+    # A worker's instructions, which the daemon passes unread to the agent at each launch.
+    order: Verbatim | None = None
+    wait_for_setup: bool = True  # If false, the session may still be `creating` in the reply.
 
 
 class CancelCreate(Request[Sessions]):
-    """Undo the caller's `Create` or `Fork`. A session that has its files already stays, and is returned."""
+    """Undo the caller's `Create` or `Fork`. A session that already has its files is kept and returned."""
 
-    name: str
+    name: Name
 
 
 class RunSetup(Request[Session]):
-    session: str
+    session: SessionRef
     environment: Environment
 
 
 class Fork(Request[Session], kw_only=True):
-    """A new session with the files and the conversation of `session`."""
+    """Start a new session with a copy of the files and the conversation of `session`."""
 
-    session: str
-    name: str
+    session: SessionRef
+    name: Name
     environment: Environment
-    prompt: str | None = None
+    prompt: Verbatim | None = None
     cols: Cells = 0
     rows: Cells = 0
     colors: Colors | None = None
@@ -168,62 +178,66 @@ class Fork(Request[Session], kw_only=True):
 
 class ListSessions(Request[Sessions]):
     deleted: bool = False
-    fresh: bool = True  # Wait a moment for git, rather than give the last known `dirty` and `unpushed_count`.
+    # Wait briefly for git, rather than return the last known `dirty` and `unpushed_count`.
+    fresh: bool = True
 
 
 class GetSession(Request[Session]):
-    """With no `session`: the one whose tree holds `cwd`, or else the caller's own."""
+    """Look up `session`, or else the session whose worktree holds `cwd`, or else the caller's own."""
 
-    session: str | None = None
-    cwd: str | None = None
+    session: SessionRef | None = None
+    cwd: LocalPath | None = None
 
 
 class Stop(Request[Sessions]):
-    session: str
+    session: SessionRef
     children: bool = False
 
 
 class Restart(Request[Session]):
-    session: str
+    session: SessionRef
     environment: Environment
     only_if_stopped: bool = False
 
 
 class RestartInterrupted(Request[Sessions]):
-    """Bring back what was running when the daemon was stopped, or the machine went down."""
+    """Restart the sessions that were running when the daemon was stopped or the machine went down."""
 
     environment: Environment
 
 
 class Delete(Request[Sessions]):
-    session: str
+    session: SessionRef
     children: bool = False
 
 
 class Restore(Request[Session]):
-    session: str
-    name: str | None = None
+    session: SessionRef
+    name: Name | None = None
 
 
 class Purge(Request[Sessions]):
-    sessions: list[str]
+    sessions: list[SessionRef]
 
 
 class FollowMoves(Request[Done]):
-    """Follow sessions whose worktrees have moved, or whose repository is now the one that holds `repo`."""
+    """Update the stored paths of sessions whose worktree or repository has been moved.
 
-    ids: list[str]
-    repo: str | None = None
+    If the repository moved, `repo` is a folder in its new place.
+    """
+
+    ids: list[SessionRef]
+    repo: LocalPath | None = None
 
 
 class Rename(Request[Session]):
-    session: str
-    name: str
+    session: SessionRef
+    name: Name
 
 
 class SetSummary(Request[Session]):
-    session: str
-    text: str | None
+    session: SessionRef
+    text: Verbatim | None
     ttl: Seconds | None = None
 
 
@@ -233,4 +247,4 @@ class Watch(Request[Done]):
 
 class SessionsChanged(Message):
     sessions: list[Session]
-    removed: list[str] = []
+    removed: list[RoutedId] = []

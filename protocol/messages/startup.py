@@ -1,4 +1,4 @@
-"""What `graithd --detach` and `graithd --check` print, as one JSON object."""
+"""The daemon's command line, and the JSON report that `graithd --detach` and `graithd --check` print."""
 
 import msgspec
 

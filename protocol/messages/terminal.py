@@ -1,10 +1,11 @@
-"""Attaching to a session's terminal, typing into it and reading it."""
+"""Messages that attach to a session's terminal, type into it and read its output."""
 
 from typing import Annotated
 
 import msgspec
 
 from protocol.messages import Done, Message, Request
+from protocol.messages.fields import LocalOnly, RoutedId, SessionRef, Verbatim
 from protocol.messages.sessions import Cells, Colors, Environment, Session
 
 MAX_TYPED = 1 << 20
@@ -13,37 +14,42 @@ MAX_TYPED = 1 << 20
 class Size(msgspec.Struct, frozen=True):
     cols: Cells
     rows: Cells
-    cell_width: Cells = 0  # In pixels, where the terminal says.
+    cell_width: Cells = 0  # The size of a cell in pixels, if the terminal reports it.
     cell_height: Cells = 0
 
 
 class Attached(Message):
     session: Session
-    keybindings: dict[str, str]
-    bar: str | None = None  # "top" or "bottom"
-    previous: str | None = None  # The session that was attached to before this one.
+    keybindings: dict[Verbatim, Verbatim]
+    bar: Verbatim | None = None  # "top" or "bottom"
+    previous: RoutedId | None = None  # The session that was attached before this one.
 
 
 class Attach(Request[Attached], kw_only=True):
-    """From the reply on, channel 1 carries this session's output and input. Replaces an earlier attach."""
+    """Attach this connection to a session's terminal, in place of any earlier attach.
 
-    session: str
+    After the reply, channel 1 carries the session's output and input.
+    """
+
+    session: SessionRef
     size: Size
-    terminal: str = ""  # Names the viewer's terminal, so that history is sent to it only once.
+    terminal: Verbatim = ""  # Identifies the viewer's terminal, so that history is sent to it only once.
     reconnect: bool = False
     colors: Colors | None = None
-    ssh_auth_sock: str | None = None
-    environment: Environment | None = None  # To resume a session that is asleep, if its own is lost.
-    host: str | None = None  # What the viewer calls this machine, for the status bar.
+    ssh_auth_sock: LocalOnly | None = None
+    # Used to resume a sleeping session whose own environment has been lost.
+    environment: Environment | None = None
+    host: Verbatim | None = None  # What the viewer calls this machine, for the status bar.
 
 
 class Detach(Request[Done]):
-    """No output follows the reply."""
+    """Detach from the session's terminal. No output follows the reply."""
 
 
 class Resize(Message):
     size: Size
-    cursor_row: Cells | None = None  # Where the viewer's own reflow left its cursor, from 0.
+    # The row, from 0, where the viewer's terminal put its cursor after reflowing.
+    cursor_row: Cells | None = None
 
 
 class SetColors(Message):
@@ -53,39 +59,40 @@ class SetColors(Message):
 class Flash(Message):
     """Show `text` in the status bar for a moment."""
 
-    text: str
+    text: Verbatim
 
 
 class Ended(Message):
-    """To viewers: there is nothing more to watch."""
+    """Tells viewers that the session has no more output, and why."""
 
-    reason: str  # "exited", "deleted" or "daemon_stopped"
+    reason: Verbatim  # "exited", "deleted" or "daemon_stopped"
     exit_code: int | None = None
 
 
 class TypeText(Request[Done]):
-    session: str
-    text: str
+    session: SessionRef
+    text: Verbatim
     submit: bool = True
-    force: bool = False  # Even into a dialog, or onto the person's draft.
-    environment: Environment | None = None  # As in `Attach`.
-    prose: bool = False  # It is meant for a model, and so is refused where a shell would run it.
+    force: bool = False  # Type even into a dialog, or onto the person's draft.
+    environment: Environment | None = None  # Used to resume a sleeping session, as in `Attach`.
+    prose: bool = False  # The text is meant for a model, so it is refused if a shell would run it.
 
 
 class ReadOutput(Request[Done], kw_only=True):
-    """Answered by `OutputChunk`s, then `Done`: with `follow`, once the agent has ended."""
+    """Read a session's output as `OutputChunk`s. With `follow`, the stream lasts until the agent ends."""
 
-    session: str
-    form: str = "text"  # or "raw", "screen", or "styled", which is text with SGR colours
+    session: SessionRef
+    form: Verbatim = "text"  # "text", "raw", "screen", or "styled", which is text with SGR colours
     lines: Annotated[int, msgspec.Meta(ge=0)] | None = None
     follow: bool = False
-    # To go on after a lost connection: the last `offset` of raw output, or the last lines of text.
+    # These continue a read after a lost connection, from the last `offset` of raw output or the last lines of
+    # text.
     after_offset: Annotated[int, msgspec.Meta(ge=0)] | None = None
-    after_lines: list[str] | None = None
+    after_lines: list[Verbatim] | None = None
 
 
 class OutputChunk(Message):
-    lines: list[str] = []
+    lines: list[Verbatim] = []
     raw: bytes = b""
     offset: int = 0
-    session_id: str = ""
+    session_id: RoutedId = ""

@@ -1,19 +1,23 @@
-"""What the picker and the dashboard follow. Each stream begins with the present, and sends it again whole."""
+"""The event streams that the picker and the dashboard subscribe to.
+
+Each stream begins with the current state, and every later event repeats that state in full.
+"""
 
 from datetime import datetime
 
 import msgspec
 
 from protocol.messages import Done, Message, Request
+from protocol.messages.fields import RoutedId, SessionRef, Verbatim
 
 
 class WatchScreen(Request[Done]):
-    session: str
+    session: SessionRef
 
 
 class ScreenRows(Message):
-    session_id: str
-    rows: list[str]  # With SGR colours, down to the last that holds text.
+    session_id: RoutedId
+    rows: list[Verbatim]  # The rows with their SGR colours, down to the last row that holds text.
 
 
 class WatchApprovals(Request[Done]):
@@ -25,15 +29,15 @@ class WatchLoads(Request[Done]):
 
 
 class Load(msgspec.Struct):
-    """Of an agent and its descendants."""
+    """The CPU, memory and output activity of an agent and its descendant processes."""
 
-    cpu_percent: int | None  # Of one core. It takes two samples.
+    cpu_percent: int | None  # A percentage of one core, or None until two samples have been taken.
     memory_bytes: int
-    activity: list[float]  # The share of each recent period in which it printed, oldest first.
+    activity: list[float]  # The share of each recent period in which the agent printed, oldest first.
 
 
 class Loads(Message):
-    loads: dict[str, Load]  # Of the running sessions, by id.
+    loads: dict[RoutedId, Load]  # The load of each running session, by its id.
 
 
 class WatchTraffic(Request[Done]):
@@ -41,11 +45,13 @@ class WatchTraffic(Request[Done]):
 
 
 class Brief(msgspec.Struct):
+    """A short preview of a message between sessions."""
+
     at: datetime
-    sender: str
-    to: str  # A session's name, or # and a topic.
-    preview: str
+    sender: Verbatim
+    to: Verbatim  # A session's name, or # and a topic.
+    preview: Verbatim
 
 
 class Traffic(Message):
-    messages: list[Brief]  # The latest of all streams, oldest first.
+    messages: list[Brief]  # The latest messages of all streams, oldest first.

@@ -1,4 +1,4 @@
-"""Sessions' work: trusting a repository's commands, conflicts, diffs and merging."""
+"""Messages about the work in sessions: diffs, conflicts, checks, merges, and trusting a repository."""
 
 from datetime import datetime
 from typing import Literal
@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 from protocol.messages import Done, Message, Request
+from protocol.messages.fields import LocalPath, RoutedId, SessionRef, Verbatim
 from protocol.messages.sessions import Environment, Session, Sessions
 
 Method = Literal["merge", "squash", "rebase"]
@@ -13,37 +14,40 @@ EntryState = Literal["queued", "checking", "handed_back", "done"]
 
 
 class Trusted(Message):
-    path: str
+    path: Verbatim
     trusted: bool
-    text: str
+    text: Verbatim
 
 
 class Trust(Request[Trusted]):
-    """The `.graith.toml` of the repository that holds `folder`, as it is now. None only asks."""
+    """Trust or distrust the current `.graith.toml` of the repository that holds `folder`.
 
-    folder: str
+    If `trusted` is None, nothing changes and the reply gives the current state.
+    """
+
+    folder: LocalPath
     trusted: bool | None = True
 
 
 class ProposedFile(msgspec.Struct):
-    path: str
-    text: str
+    path: Verbatim
+    text: Verbatim
 
 
 class Proposal(Message):
     files: list[ProposedFile]
-    notes: list[str]
+    notes: list[Verbatim]
 
 
 class ProposeProject(Request[Proposal]):
-    """The `.graith.toml` and `.worktreeinclude` that suit the repository, less those that it has."""
+    """Ask for a `.graith.toml` and a `.worktreeinclude` that suit the repository, unless it has them."""
 
-    folder: str
+    folder: LocalPath
     environment: Environment
 
 
 class Initialized(msgspec.Struct):
-    """What `gr init` prints."""
+    """The JSON output of `gr init`."""
 
     written: list[ProposedFile]
     notes: list[str]
@@ -51,8 +55,10 @@ class Initialized(msgspec.Struct):
 
 
 class Collision(msgspec.Struct):
-    sessions: list[str]  # One alone collides with its base.
-    files: list[str]
+    """Files that two sessions, or a session and its base, have both changed."""
+
+    sessions: list[Verbatim]  # A single name means that the session collides with its base.
+    files: list[Verbatim]
 
 
 class Conflicts(Message):
@@ -65,14 +71,14 @@ class FindConflicts(Request[Conflicts]):
 
 
 class FileChange(msgspec.Struct):
-    path: str
+    path: Verbatim
     added: int | None  # None for a binary file.
     removed: int | None
 
 
 class Changes(Message):
-    session: str
-    base: str
+    session: Verbatim
+    base: Verbatim
     files: list[FileChange]
 
 
@@ -81,25 +87,25 @@ class PatchChunk(Message):
 
 
 class ReadDiff(Request[Done]):
-    """Answered by `Changes`, and then with `patch` by `PatchChunk`s."""
+    """Read a session's diff. The daemon sends `Changes`, and then `PatchChunk`s if `patch` is set."""
 
-    session: str
+    session: SessionRef
     patch: bool = True
 
 
 class MergeResult(msgspec.Struct):
-    session: str
+    session: Verbatim
     status: Literal["queued", "merged", "nothing", "conflict", "check_failed", "refused"]
-    message: str = ""
-    base: str | None = None
-    commit: str | None = None  # Where the base is afterwards.
-    files: list[str] = []  # In conflict.
-    output: str = ""  # The end of what a failed check, hook or push printed.
+    message: Verbatim = ""
+    base: Verbatim | None = None
+    commit: Verbatim | None = None  # The base's commit after the merge.
+    files: list[Verbatim] = []  # The files that conflict.
+    output: Verbatim = ""  # The end of what a failed check, hook or push printed.
     handed_back: bool = False
     deleted: bool = False
     pushed: bool = False
-    log: str | None = None  # The file with all that a failed check printed.
-    entry: str | None = None  # Its id in the merge queue.
+    log: Verbatim | None = None  # The file with all that a failed check printed.
+    entry: Verbatim | None = None  # The id of the merge queue's entry.
 
 
 class Merged(Message):
@@ -107,13 +113,13 @@ class Merged(Message):
 
 
 class Merge(Request[Merged], kw_only=True):
-    """Add sessions to the merge queue, and follow them. They stay there if the connection ends."""
+    """Add sessions to the merge queue and wait for the results. They stay queued if the connection ends."""
 
-    sessions: list[str]
+    sessions: list[SessionRef]
     environment: Environment
     method: Method = "merge"
-    into: str | None = None
-    message: str | None = None
+    into: Verbatim | None = None
+    message: Verbatim | None = None
     commit: bool = False
     check: bool = True
     push: bool = False
@@ -123,24 +129,25 @@ class Merge(Request[Merged], kw_only=True):
 
 
 class FollowMerges(Request[Merged]):
-    entries: list[str]
+    entries: list[Verbatim]
 
 
 class QueueEntry(Message, kw_only=True):
-    session: str
-    session_id: str
+    session: Verbatim
+    session_id: RoutedId
     state: EntryState
-    base: str | None
+    base: Verbatim | None
     since: datetime
     retries: int
-    detail: str  # The last line that it printed, while it is being checked.
-    waits_for: str  # After it was handed back, or if its environment was lost in a reboot.
+    detail: Verbatim  # The last line of the check's output, while the check runs.
+    # What the entry is waiting for, if it was handed back or a reboot lost its environment.
+    waits_for: Verbatim
     result: MergeResult | None
 
 
 class Queue(Message):
     queue: list[QueueEntry]
-    finished: list[QueueEntry]  # The latest last.
+    finished: list[QueueEntry]  # Oldest first.
 
 
 class ListQueue(Request[Queue]):
@@ -150,57 +157,58 @@ class ListQueue(Request[Queue]):
 class CancelMerges(Request[Merged]):
     """Take entries out of the merge queue, by their sessions or by their ids."""
 
-    sessions: list[str] = []
-    entries: list[str] = []
+    sessions: list[SessionRef] = []
+    entries: list[Verbatim] = []
 
 
 class Checked(Message):
-    session: str
+    session: Verbatim
     status: Literal["passed", "failed", "conflict"]
-    base: str
-    commit: str
-    message: str = ""
-    files: list[str] = []  # In conflict.
-    output: str = ""
-    log: str | None = None
+    base: Verbatim
+    commit: Verbatim
+    message: Verbatim = ""
+    files: list[Verbatim] = []  # The files that conflict.
+    output: Verbatim = ""
+    log: Verbatim | None = None
 
 
 class CheckSession(Request[Checked]):
-    session: str
+    session: SessionRef
     environment: Environment
 
 
 class Synced(Message):
-    session: str
+    session: Verbatim
     status: Literal["synced", "nothing", "conflict"]
-    base: str
-    commit: str  # The session's HEAD afterwards.
-    message: str = ""
-    files: list[str] = []  # In conflict.
+    base: Verbatim
+    commit: Verbatim  # The session's HEAD afterwards.
+    message: Verbatim = ""
+    files: list[Verbatim] = []  # The files that conflict.
     handed_back: bool = False
 
 
 class Sync(Request[Synced]):
-    session: str
+    session: SessionRef
     environment: Environment
     hand_back: bool = False
 
 
 class Head(Message):
-    """A session's last commit, which the user's repository now has."""
+    """A session's last commit, which has been copied to the person's repository for `gr pr`."""
 
     session: Session
-    commit: str
-    branch: str  # The one that it was made with, whichever its agent has checked out since.
-    base: str
-    subjects: list[str]  # Oldest first.
-    body: str  # Of the only commit, if there is just one.
-    remote: str | None = None  # The one that its branch is pushed to.
-    base_remote: str | None = None
+    commit: Verbatim
+    # The branch that the session was created with, even if its agent has checked out another.
+    branch: Verbatim
+    base: Verbatim
+    subjects: list[Verbatim]  # Oldest first.
+    body: Verbatim  # The body of the commit's message, if there is exactly one commit.
+    remote: Verbatim | None = None  # The remote that the branch is pushed to.
+    base_remote: Verbatim | None = None
 
 
 class GetHead(Request[Head]):
-    session: str
+    session: SessionRef
 
 
 class Prune(Request[Sessions]):
@@ -209,13 +217,15 @@ class Prune(Request[Sessions]):
 
 
 class Attempt(msgspec.Struct):
-    name: str
-    agent: str
-    model: str | None
-    state: str
+    """One session's column in `gr compare`."""
+
+    name: Verbatim
+    agent: Verbatim
+    model: Verbatim | None
+    state: Verbatim
     files: list[FileChange]
     check: Literal["passed", "failed"] | None
-    seconds: float | None  # That its agent has spent working.
+    seconds: float | None  # How long the agent has spent working.
     cost_usd: float | None
 
 
@@ -224,6 +234,6 @@ class Comparison(Message):
 
 
 class Compare(Request[Comparison]):
-    names: list[str]  # Of sessions, or of a group that `gr new` started together.
+    names: list[SessionRef]  # The names of sessions or of fan-outs.
     environment: Environment
     check: bool = True

@@ -8,7 +8,7 @@ from pathlib import Path
 from gr.client.connector import HANDSHAKE_TIMEOUT, RECONNECT_TIMEOUT, START_TIMEOUT, Connector, NoHost
 from gr.client.hosts.channel import Channel, RemoteClient
 from gr.client.hosts.ssh import Ssh
-from gr.client.hosts.translation import Places, Translation
+from gr.client.hosts.translation import PathMap, Translation
 from protocol import PROTOCOL_VERSION, __version__
 from protocol.client import Client
 from protocol.config.load import load_config, nearest
@@ -47,7 +47,7 @@ class RemoteConnector(Connector):
         self.home, self.host = home, name
         self.settings = settings
         self.ssh = Ssh(settings, home.paths)
-        self.places = Places(settings.repos, "~")  # Until the host has said where its home is.
+        self.places = PathMap(settings.repos, "~")  # Until the host has said where its home is.
         self._failures = 0
         self._next_try = 0.0
         self._redialing: threading.Thread | None = None
@@ -121,7 +121,7 @@ class RemoteConnector(Connector):
 
     def _shake_hands(self, channel: Channel, timeout: float | None) -> Client:
         greeting = channel.greeting(timeout)
-        self.places = Places(self.settings.repos, greeting.home)
+        self.places = PathMap(self.settings.repos, greeting.home)
         self.greeted_at = greeting.time
         if not greeting.running:
             hint = f"`gr --host {self.host} daemon start` starts it"

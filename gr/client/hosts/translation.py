@@ -1,94 +1,126 @@
-"""What changes in a message on its way to another host, and on its way back."""
+"""Rewrites session names, ids and paths in the messages that go to another host or come from it.
 
+Each field's type, from `protocol/messages/fields.py`, says how it is rewritten.
+"""
+
+import functools
 import os
 from pathlib import PurePath
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
 from msgspec.structs import replace
 
 from protocol.errors import GraithError
 from protocol.messages import Error, Message
+from protocol.messages.fields import Meaning
 from protocol.messages.sessions import Environment
 
-_TERMINAL = b"TERM", b"COLORTERM"  # All of the environment that leaves this machine.
-_NAMING = {"session", "sessions", "names", "name", "target", "share_worktree", "group"}
-_PATHS = {"repo", "folder", "cwd"}
-_IDS = {"session_id", "parent_id", "previous", "removed", "loads"}
+_FORWARDED_VARIABLES = b"TERM", b"COLORTERM"  # No other environment variable leaves this machine.
 
-_Value = TypeVar("_Value")
+_Struct = TypeVar("_Struct", bound=msgspec.Struct)
 
 
-class Places:
-    """Where this machine's folders are on a host."""
+class PathMap:
+    """Maps this machine's folders to the corresponding folders on a host, and back."""
 
-    def __init__(self, repos: dict[str, str], home: str) -> None:
-        """`home` is the host's."""
+    def __init__(self, repos: dict[str, str], remote_home: str) -> None:
         self._pairs = [
-            (os.path.realpath(os.path.expanduser(here)), home + there[1:] if there[0] == "~" else there)
-            for here, there in ({"~": "~"} | repos).items()
+            (
+                os.path.realpath(os.path.expanduser(local)),
+                remote_home + remote[1:] if remote[0] == "~" else remote,
+            )
+            for local, remote in ({"~": "~"} | repos).items()
         ]
 
-    def there(self, path: str) -> str:
-        return _moved(os.path.realpath(path), dict(self._pairs)) or path
+    def to_remote(self, path: str) -> str:
+        return _map_path(os.path.realpath(path), dict(self._pairs)) or path
 
-    def here(self, path: str) -> str:
-        return _moved(path, {there: here for here, there in self._pairs}) or path
+    def to_local(self, path: str) -> str:
+        return _map_path(path, {remote: local for local, remote in self._pairs}) or path
 
 
-def _moved(path: str, folders: dict[str, str]) -> str | None:
+def _map_path(path: str, folders: dict[str, str]) -> str | None:
+    """Replace the longest key of `folders` that holds `path` with its value. Return None if none holds it."""
     folder = max(filter(PurePath(path).is_relative_to, folders), key=len, default=None)
     return folder and str(folders[folder] / PurePath(path).relative_to(folder))
 
 
 class Translation:
-    def __init__(self, host: str, places: Places, labels: bool) -> None:
-        """An id always gains its host, by which it is routed. With `labels` a name does too."""
+    """Rewrites the messages of one connection to a host."""
+
+    def __init__(self, host: str, path_map: PathMap, labels: bool) -> None:
+        """Ids always gain a `HOST:` prefix. With `labels`, the names of sessions gain it too."""
         self._host = host
-        self._places = places
+        self._path_map = path_map
         self._labels = labels
 
-    def outward(self, value: _Value, field: str = "") -> _Value:
-        changed: Any = value
-        if isinstance(value, Environment):
-            changed = Environment({key: text for key, text in value.variables.items() if key in _TERMINAL})
-        elif isinstance(value, msgspec.Struct):
-            fields = {name: self.outward(getattr(value, name), name) for name in value.__struct_fields__}
-            changed = replace(value, **fields)
-        elif isinstance(value, list):
-            changed = [self.outward(each, field) for each in value]
-        elif field == "ssh_auth_sock":
-            changed = None
-        elif isinstance(value, str) and field in _PATHS:
-            changed = self._places.there(value)
-        elif isinstance(value, str) and field in _NAMING:
-            changed = value.removeprefix(f"{self._host}:")
-            if ":" in changed and field not in ("name", "group"):
-                raise GraithError(
-                    "usage", f"{value} is not on {self._host}", "name one host's sessions at a time"
-                )
-        return changed  # type: ignore[no-any-return]
+    def outward(self, request: _Struct) -> _Struct:
+        """Return a copy of `request` that is fit to send to the host."""
+        fields = _field_meanings(type(request)).items()
+        return replace(request, **{name: self._to_host(getattr(request, name), x) for name, x in fields})
 
     def inward(self, message: Message) -> Message:
+        """Rewrite, in place, a message that came from the host, and return it."""
         if isinstance(message, Error):
             message.message = f"on {self._host}, {message.message}"
             message.hint = message.hint.replace("`gr ", f"`gr --host {self._host} ")
-        has_host = "host" in message.__struct_fields__
-        for name in message.__struct_fields__:
-            value = getattr(message, name)
-            is_name = name == "session_name" or (name == "name" and has_host)
-            if name in _IDS or (name == "id" and has_host) or (is_name and self._labels):
-                setattr(message, name, self._qualified(value))
-            elif name == "host":
-                setattr(message, name, self._host)
-            for each in value if isinstance(value, list) else [value]:
-                if isinstance(each, Message):
-                    self.inward(each)
+        self._mark_with_host(message)
         return message
 
-    def _qualified(self, value: Any) -> Any:
+    def _to_host(self, value: Any, meaning: Meaning | None) -> Any:
+        if isinstance(value, Environment):
+            return Environment({k: v for k, v in value.variables.items() if k in _FORWARDED_VARIABLES})
+        if isinstance(value, msgspec.Struct):
+            return self.outward(value)
+        if isinstance(value, list | tuple):
+            return type(value)(self._to_host(each, meaning) for each in value)
         if isinstance(value, dict):
-            return {self._qualified(key): each for key, each in value.items()}
-        return (
-            [*map(self._qualified, value)] if isinstance(value, list) else value and f"{self._host}:{value}"
-        )
+            return {self._to_host(key, meaning): self._to_host(each, None) for key, each in value.items()}
+        if not isinstance(value, str):
+            return value
+        if meaning == "local_only":
+            return None
+        if meaning == "local_path":
+            return self._path_map.to_remote(value)
+        if meaning not in ("name", "session_ref"):
+            return value
+        name = value.removeprefix(f"{self._host}:")
+        if ":" in name and meaning == "session_ref":
+            raise GraithError(
+                "usage", f"{value} is not on {self._host}", "name one host's sessions at a time"
+            )
+        return name
+
+    def _mark_with_host(self, value: object) -> None:
+        if isinstance(value, list | tuple | dict):
+            for each in value.values() if isinstance(value, dict) else value:
+                self._mark_with_host(each)
+        elif isinstance(value, msgspec.Struct):
+            for name, meaning in _field_meanings(type(value)).items():
+                if meaning == "routed_id" or (meaning == "session_label" and self._labels):
+                    msgspec.structs.force_setattr(value, name, self._prefixed(getattr(value, name)))
+                elif meaning == "host_name":
+                    msgspec.structs.force_setattr(value, name, self._host)
+                self._mark_with_host(getattr(value, name))
+
+    def _prefixed(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self._prefixed(key): each for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return type(value)(map(self._prefixed, value))
+        return value and f"{self._host}:{value}"
+
+
+@functools.cache
+def _field_meanings(struct: type[msgspec.Struct]) -> dict[str, Meaning | None]:
+    hints = get_type_hints(struct, include_extras=True)
+    return {name: _meaning_of(hints[name]) for name in struct.__struct_fields__}
+
+
+def _meaning_of(annotation: Any) -> Meaning | None:
+    """Return the meaning of the first string in a type. For a dict, that is the meaning of its keys."""
+    arguments = get_args(annotation)
+    if get_origin(annotation) is Annotated and arguments[0] is str:
+        return next((each for each in arguments[1:] if each in get_args(Meaning)), None)
+    return next(filter(None, map(_meaning_of, arguments)), None)

@@ -61,12 +61,12 @@ def _require_folder(remote: RemoteConnector) -> None:
 
     with remote.connect() as client:
         if not client.request(GetMachine(here := current_directory())).has_folder:
-            cause = f"{remote.host} has no folder {remote.places.there(here)}"
+            cause = f"{remote.host} has no folder {remote.places.to_remote(here)}"
             raise GraithError("not_found", cause, f"clone it there, or map it in hosts.{remote.host}.repos")
 
 
 def _run_there(remote: RemoteConnector, args: list[str], terminal: bool) -> NoReturn:
-    folder = remote.places.there(current_directory())
+    folder = remote.places.to_remote(current_directory())
     argv = remote.ssh.gr(args, may_ask=os.isatty(2), terminal=terminal, folder=folder)
     os.chdir(remote.ssh.folder)
     os.execvp(argv[0], argv)

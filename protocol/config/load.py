@@ -95,7 +95,7 @@ def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
 
 def _parse_toml(text: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(text)
+        return tomllib.loads(text.removeprefix("\ufeff"))  # tomllib accepts CRLF, but not a BOM.
     except RecursionError:
         raise ValueError("its arrays or tables are nested too deeply") from None
 

@@ -1,4 +1,8 @@
-"""Every config key, with its type and default."""
+"""Every config key, with its type, its default and its description.
+
+The string below a field is the key's description. The manual and a new config file are generated from it. A
+field with no description must be a table, which is then documented as a section of its own.
+"""
 
 import re
 from typing import Annotated, Literal
@@ -9,7 +13,7 @@ from protocol import agent_clis
 from protocol.durations import parse_duration
 from protocol.keys import parse_key
 
-PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_]+)\}")  # `${name}` belongs to a shell.
+PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_]+)\}")  # `${name}` is left for a shell to expand.
 HOST_NAME = re.compile(r"\w[\w-]{0,63}", re.ASCII)
 ARG_VARIABLES = (
     "agent_session_id",
@@ -24,12 +28,12 @@ ARG_VARIABLES = (
 
 
 def expand(template: str, values: dict[str, str]) -> str:
-    """Fill in known `{variables}`, in one pass, so that a value is never taken for a template."""
+    """Fill in the known `{variables}` of a template, in one pass so that no value is expanded again."""
     return PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), template)
 
 
 class Duration(float):
-    """Seconds, written as "5m". Zero switches the limit off."""
+    """A number of seconds, written in the config as "5m". Zero switches a limit off."""
 
 
 def decode_duration(kind: type, value: object) -> Duration:
@@ -41,33 +45,52 @@ def decode_duration(kind: type, value: object) -> Duration:
 
 class SandboxNetwork(Struct):
     block: bool = False
+    """Allow no network access."""
     allow_domains: list[str] = []
+    """The only domains that the agent can reach. An empty list sets no limit."""
 
 
 class Sandbox(Struct):
     enabled: bool = False
+    """Run new sessions in a sandbox."""
     disabled: bool = False
+    """Run without a sandbox. This takes precedence over enabled."""
     backend: Literal["", "nono", "safehouse"] = ""
+    """The program that enforces the sandbox. It must be set if the sandbox is on."""
     command: str = ""
+    """The backend's CLI. If none is set, nono is the embedded one."""
     features: list[str] = []
+    """Extra abilities: any of ssh, pty, shm and process-control, or safehouse's own features."""
     read_dirs: list[str] = []
+    """More paths that the agent can read. They can hold ~ and globs."""
     write_dirs: list[str] = []
+    """More paths that the agent can write."""
     allow_env: list[str] = []
+    """More variables to pass to the agent. They can hold globs."""
     signal_mode: Literal["", "isolated", "allow_same_sandbox", "allow_all"] = ""
+    """Which processes the agent can signal."""
     network: SandboxNetwork | None = None
 
 
 class Rule(Struct, kw_only=True):
-    """The agent is in `state` if the one pattern that is given is found."""
+    """A detection rule: the agent is in `state` while its one pattern matches the title or screen."""
 
     state: Literal["active", "ready", "approval", "question", "error"]
+    """The agent's state while the rule matches."""
     id: str = ""
+    """The rule's name in `gr info --explain`."""
     title: str = ""
-    screen: str = ""  # Searched for in the rows. A ‸ in it stands for the cursor.
+    """A regular expression for the terminal's title."""
+    screen: str = ""
+    """A regular expression for the screen's rows. A ‸ in it stands for the cursor."""
     cursor_line: str = ""
-    empty_prompt: bool = False  # It matches only while nothing has been typed at the prompt.
+    """A regular expression for the cursor's line."""
+    empty_prompt: bool = False
+    """Whether the rule matches only while nothing has been typed at the prompt."""
     allow_keys: str = ""
+    """The keys that allow the request in this dialog."""
     deny_keys: str = ""
+    """The keys that deny the request in this dialog."""
 
     def __post_init__(self) -> None:
         if sum(map(bool, (self.title, self.screen, self.cursor_line))) != 1:
@@ -83,19 +106,32 @@ def _check_pattern(pattern: str) -> None:
 
 
 class Agent(Struct):
-    command: str = ""  # Defaults to the agent's name.
+    command: str = ""
+    """The agent's program, found on your PATH. By default the agent's name."""
     args: list[str] = []
+    """The program's arguments. No shell reads them."""
     resume_args: list[str] = []
+    """The arguments for a restart, in place of args."""
     fork_args: list[str] = []
+    """The arguments for a fork's first launch, in place of args."""
     model_args: list[str] = []
+    """The arguments added for -m, unless the args have {model}."""
     prompt_args: list[str] | None = None
+    """The arguments added for -p, unless the args have {prompt}. By default the prompt comes last."""
     env: dict[str, str] = {}
+    """More variables for the agent."""
     idle_timeout: Duration | None = None
+    """How long an agent that can resume may sit at its prompt before it is stopped. By default an hour."""
     sandbox: Sandbox = field(default_factory=Sandbox)
+    """The agent's own sandbox table, which is merged into the common one."""
     adapter: Literal["", "none", *agent_clis.DEFAULTS] = ""  # type: ignore[valid-type]
+    """The CLI whose hooks, resume and fork the agent has. By default chosen by its command or name."""
     instructions: bool = True
+    """Tell the agent about gr msg and gr status. That needs an adapter or hooks."""
     ready_pattern: str = ""
+    """A regular expression for the cursor's line while the agent is ready."""
     rules: list[Rule] = []
+    """Detection rules, which read the agent's state from its title or screen."""
 
     def __post_init__(self) -> None:
         _check_pattern(self.ready_pattern)
@@ -103,7 +139,9 @@ class Agent(Struct):
 
 class StatusBar(Struct):
     enabled: bool = True
+    """Show the status bar, from the next attach."""
     position: Literal["bottom", "top"] = "bottom"
+    """The edge of the terminal that the status bar is on."""
 
     @property
     def side(self) -> str | None:
@@ -112,40 +150,61 @@ class StatusBar(Struct):
 
 class Status(Struct):
     ttl: Duration = Duration(300)
+    """How long a summary from `gr status` counts as fresh."""
 
 
 class Notifications(Struct):
     enabled: bool = True
+    """Notify you when an agent needs you."""
     on_approval: bool = True
+    """Notify when an agent waits for an approval."""
     on_ready: bool = True
+    """Notify when an unattached agent finishes a turn."""
     on_question: bool = True
+    """Notify when an unattached agent asks a question."""
     on_error: bool = True
+    """Notify when an unattached agent fails."""
     on_stopped: bool = False
+    """Notify when an agent exits."""
     command: str = ""
+    """A shell command to run in place of the desktop notification."""
 
 
 class Approvals(Struct):
     mode: Literal["prompt", "notify"] = "prompt"
+    """Whether you can answer approvals through graith, or it only lists them and notifies you."""
     timeout: Duration = Duration(600)
+    """How long an approval waits before it is left to the agent's own dialog."""
 
 
 class Nats(Struct):
     url: str = ""
+    """The server that carries messages between machines: `nats://` or `tls://`."""
     host: str = ""
+    """This machine's name among the others. By default its host name, up to the first dot."""
     fleet: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$")] = "graith"
+    """The name of a group of machines. Only machines in the same group hear each other."""
     credentials: str = ""
+    """A .creds file to log in with."""
     token_file: str = ""
+    """A file that holds a token to log in with."""
     tls_ca: str = ""
+    """The authority that signed the server's certificate. By default the system's authorities."""
     tls_cert: str = ""
+    """This machine's certificate."""
     tls_key: str = ""
+    """The private key of this machine's certificate."""
     retention: Duration = Duration(7 * 86400)
+    """How long a sent message waits for a machine that is away."""
 
     def __post_init__(self) -> None:
-        # Strict, so that a password is always where `gr config show` looks for one to hide.
+        # The pattern is strict so that a password is always where `gr config show` looks for one to hide.
         if self.url and not re.fullmatch(
             r"(nats|tls)://([^/@\s]+@)?([\w.-]+|\[[\w:.]+\])(:\d+)?/?", self.url
         ):
-            raise ValueError("url is like nats://HOST:PORT or tls://HOST; percent-encode a password in it")
+            raise ValueError(
+                "url must be like nats://HOST:PORT or tls://HOST; percent-encode a password in it"
+            )
         if self.host and not HOST_NAME.fullmatch(self.host):
             raise ValueError("host is 1 to 64 letters, digits, - and _")
         if self.tls_key and not self.tls_cert:
@@ -161,16 +220,23 @@ class Nats(Struct):
 
 class Messages(Struct):
     max_age: Duration = Duration(0)
+    """The age at which messages are removed."""
     max_per_stream: Annotated[int, Meta(ge=0)] = 0
+    """The most messages that a topic or inbox keeps. 0 keeps all."""
     max_wakes: Annotated[int, Meta(ge=0)] = 20
+    """How many times in a row agents may wake one another with no input from you."""
     nats: Nats = field(default_factory=Nats)
 
 
 class Host(Struct):
     ssh: Annotated[str, Meta(min_length=1)]
+    """The destination, as you would give it to ssh."""
     ssh_args: list[str] = []
+    """More arguments for ssh. They take precedence over graith's."""
     gr: Annotated[str, Meta(min_length=1)] = "gr"
+    """The path of gr on the host. By default it is found on your login shell's PATH."""
     repos: dict[str, str] = {}
+    """Local folders, each with its path on the host. By default ~ here is ~ there."""
 
     def __post_init__(self) -> None:
         if stray := [path for pair in self.repos.items() for path in pair if not re.match(r"/|~(/|$)", path)]:
@@ -178,15 +244,19 @@ class Host(Struct):
 
 
 class Price(Struct):
-    """Dollars for a million tokens."""
+    """A model's prices, in dollars for a million tokens."""
 
     input: Annotated[float, Meta(ge=0)]
+    """Dollars for a million input tokens."""
     output: Annotated[float, Meta(ge=0)]
+    """Dollars for a million output tokens."""
     cache_read: Annotated[float, Meta(ge=0)] | None = None
+    """Dollars for a million tokens read from the cache. By default the input price."""
     cache_write: Annotated[float, Meta(ge=0)] | None = None
+    """Dollars for a million tokens written to the cache. By default the input price."""
 
     def of(self, input: int, output: int, cache_read: int, cache_write: int) -> float:
-        """`input` includes the tokens that were read from the cache, and written to it."""
+        """Return the cost of a response in dollars. `input` includes cache reads and cache writes."""
         cached = (cache_read, self.cache_read), (cache_write, self.cache_write)
         discount = sum(tokens * (self.input - rate) for tokens, rate in cached if rate is not None)
         return (input * self.input + output * self.output - discount) / 1e6
@@ -197,36 +267,55 @@ PermissionMode = Literal["default", "acceptEdits", "plan", "bypassPermissions"]
 
 
 class Budget(Struct):
-    """Zero is no limit."""
+    """The limits on what the built-in agent may spend. Zero means no limit."""
 
     tokens: Annotated[int, Meta(ge=0)] = 0
+    """The limit on input and output tokens, cached ones included. 0 is no limit."""
     dollars: Annotated[float, Meta(ge=0)] = 0
+    """The limit on cost, at list prices or your own."""
     turns: Annotated[int, Meta(ge=0)] = 0
+    """The limit on requests to the model."""
     time: Duration = Duration(0)
+    """The limit on time spent working. Waiting for you does not count."""
 
 
 class ProviderSettings(Struct):
     base_url: str = ""
+    """The provider's address."""
     api_key_env: str = ""
+    """The variable that holds the provider's key."""
     api: Literal["", "chat", "responses", "anthropic", "gemini"] = ""
+    """The API that the provider speaks. By default that of its preset, or chat."""
 
 
 class ModelSettings(Struct):
     context_window: Annotated[int, Meta(ge=1000)] | None = None
+    """The context window in tokens. By default the listed one, or 128,000; for a local server 32,000."""
     max_output_tokens: Annotated[int, Meta(ge=1)] | None = None
+    """The most tokens in one response."""
     images: bool = True
+    """Whether the model accepts images."""
 
 
 class McpServer(Struct):
     type: Literal["", "stdio", "http", "sse"] = ""
+    """The transport. By default stdio for a command, and http for a url."""
     command: str = ""
+    """The server's program."""
     args: list[str] = []
+    """The program's arguments."""
     env: dict[str, str] = {}
+    """More variables for the program."""
     url: str = ""
+    """The server's address."""
     headers: dict[str, str] = {}
+    """Headers to send with each request."""
     client_id: str = ""
+    """The OAuth client id, for a server that does not register clients by itself."""
     timeout: Duration = Duration(600)
+    """How long each call may take."""
     disabled: bool = False
+    """Do not use this server."""
 
     def __post_init__(self) -> None:
         if bool(self.command) == bool(self.url) and not self.disabled:
@@ -235,24 +324,34 @@ class McpServer(Struct):
 
 class LanguageServer(Struct):
     command: list[str] = []
+    """The server's program and arguments."""
     extensions: list[str] = []
+    """The extensions of the files that the server handles, such as .py."""
     disabled: bool = False
+    """Do not use this server."""
 
 
 class Formatter(Struct):
     command: Annotated[list[str], Meta(min_length=1)]
+    """The program and its arguments. The file takes the place of {file}, or else comes last."""
     extensions: Annotated[list[str], Meta(min_length=1)]
+    """The extensions of the files to format, such as .py."""
 
 
 class Hook(Struct):
     type: str = "command"
+    """The kind of hook, as in Claude Code's format."""
     command: str = ""
+    """The shell command to run."""
     timeout: Annotated[float, Meta(gt=0, le=86400)] = 60
+    """How many seconds the command may take."""
 
 
 class HookGroup(Struct):
     matcher: str = ""
+    """A regular expression that chooses when the hooks run, such as a tool's name."""
     hooks: list[Hook] = []
+    """The hooks to run."""
 
     def __post_init__(self) -> None:
         _check_pattern("" if self.matcher == "*" else self.matcher)
@@ -260,19 +359,27 @@ class HookGroup(Struct):
 
 class StatusLine(Struct):
     command: str = ""
+    """A shell command whose output is shown below the prompt."""
     interval: Duration = Duration(5)
+    """How often the command is run, and how long it may take."""
 
 
 class ShellSandbox(Struct):
     mode: Literal["off", "workspace-write", "read-only"] = "off"
+    """What the agent's shell commands can write."""
     network: bool = False
+    """Whether shell commands can use the network."""
     write_dirs: list[str] = []
+    """More folders that shell commands can write, such as a cache."""
 
 
 class WebSearch(Struct):
     api: Literal["provider", "searxng", "brave", "tavily"] = "provider"
+    """The service that searches the web."""
     url: str = ""
+    """The service's address. searxng needs one."""
     api_key_env: str = ""
+    """The variable that holds the service's key. By default BRAVE_API_KEY or TAVILY_API_KEY."""
 
 
 Theme = Literal["terminal", "dark", "light"]
@@ -280,25 +387,45 @@ Theme = Literal["terminal", "dark", "light"]
 
 class Builtin(Struct):
     model: str = ""
+    """The model, as provider/model."""
     effort: Effort = ""
+    """How hard the model reasons. By default the model decides."""
     permission_mode: PermissionMode = "default"
+    """Which tool calls run without asking you."""
     allowed_tools: list[str] = []
+    """Rules for more tool calls that run without asking you."""
     disallowed_tools: list[str] = []
+    """Rules for tool calls that never run."""
     add_dirs: list[str] = []
+    """More folders that count as part of the workspace."""
     system_prompt: str = ""
+    """A system prompt in place of graith's. Instruction files still follow it."""
     append_system_prompt: str = ""
+    """Text to add to the system prompt."""
     auto_compact: bool = True
+    """Summarise a conversation that fills the context window."""
     max_retries: Annotated[int, Meta(ge=0, le=100)] = 5
+    """How many times a failed request to the model is repeated."""
     stall_timeout: Duration = Duration(300)
+    """How long a model may be silent before it is asked again."""
     side_model: str = ""
+    """A cheaper model for summaries. By default the conversation's model."""
     worker_model: str = ""
+    """The model for subagents and workers. By default the conversation's model."""
     max_workers: Annotated[int, Meta(ge=1, le=64)] = 4
+    """The most subagents and workers that run at once."""
     checkpoints: bool = True
+    """Save the files before each turn, for /rewind."""
     theme: Theme = "terminal"
+    """The colours: the terminal's own, or fixed ones for a dark or light background."""
     output_style: str = ""
+    """How the agent writes: concise, explanatory, or a style of your own."""
     skill_dirs: list[str] = []
+    """More folders of skills."""
     plugins: list[str] = []
+    """More plugins, each given as a folder."""
     hooks: dict[str, list[HookGroup]] = {}
+    """Commands to run at each event, in Claude Code's format."""
     status_line: StatusLine = field(default_factory=StatusLine)
     shell_sandbox: ShellSandbox = field(default_factory=ShellSandbox)
     web_search: WebSearch = field(default_factory=WebSearch)
@@ -313,39 +440,64 @@ class Builtin(Struct):
 
 class Delete(Struct):
     retention: Duration = Duration(14 * 86400)
+    """How long a deleted session can be restored."""
 
 
 class Conflicts(Struct):
     watch: bool = True
+    """Look for conflicts while sessions work. Otherwise only `gr conflicts` looks."""
     tell_agents: bool = False
+    """Send the agents a message, once for each conflict."""
 
 
 class Terminal(Struct):
     screen: Literal["auto", "ghostty", "pyte"] = "auto"
+    """The screen model, for new sessions and after a restart of the daemon."""
     scrollback: Annotated[int, Meta(ge=0, le=200_000)] = 10_000
+    """Roughly how many rows of history each session keeps."""
     log_megabytes: Annotated[int, Meta(ge=1)] = 16
+    """The limit on each session's raw output on disk. At least half of this is kept."""
 
 
 class Keybindings(Struct):
     prefix: str = "ctrl+b"
+    """The key to press before each of the others. Press it twice to send it to the agent."""
     new_session: str = "c"
+    """Create a session."""
     fork_session: str = "f"
+    """Fork the attached session."""
     delete_session: str = "x"
+    """Delete the attached session."""
     detach: str = "d"
+    """Detach from the session."""
     session_list: str = "w"
+    """Open the session picker."""
     next_session: str = "n"
+    """Switch to the next session."""
     prev_session: str = "p"
+    """Switch to the previous session."""
     last_session: str = "l"
+    """Switch back to the session that you came from."""
     restart_session: str = "r"
+    """Restart the attached session, if it has stopped."""
     resume_session: str = "R"
+    """A second key for restart_session."""
     rename_session: str = ","
+    """Rename the attached session."""
     search: str = "/"
+    """Open the session picker at its filter."""
     scroll_mode: str = "["
+    """Page through and search the history."""
     shell: str = "s"
+    """Open your shell in the worktree."""
     approvals: str = "a"
+    """Show the pending approvals."""
     review: str = "v"
+    """Read the attached session's diff, and comment on it."""
     longest_waiting: str = "o"
+    """Switch to the session that has waited longest."""
     help: str = "?"
+    """List the keys."""
 
     def __post_init__(self) -> None:
         for action, key in structs.asdict(self).items():
@@ -356,7 +508,7 @@ class Keybindings(Struct):
                 raise ValueError(f"{action}: {error}") from None
 
     def bound(self) -> dict[str, str]:
-        """Action to key. A key that the user chose is taken from the action that has it by default."""
+        """Return each action's key. A key that the user chose is taken from its default action."""
         keys, defaults = structs.asdict(self), structs.asdict(Keybindings())
         chosen = {key for action, key in keys.items() if key != defaults[action]}
         return {a: key for a, key in keys.items() if key and (key != defaults[a] or key not in chosen)}
@@ -364,10 +516,18 @@ class Keybindings(Struct):
 
 class Config(Struct):
     default_agent: str = ""
+    """The agent of a new session.
+
+    By default the first agent CLI that is installed, else the built-in agent.
+    """
     github_username: str = ""
+    """The value of {username}. By default your login name."""
     branch_prefix: str = "{username}/graith"
+    """The start of each session's branch name."""
     fetch_on_create: bool = True
+    """Fetch the base's remote before a worktree is made."""
     allowed_repo_paths: list[str] = []
+    """The folders that repositories must be in. An empty list allows any."""
     sandbox: Sandbox = field(default_factory=Sandbox)
     status_bar: StatusBar = field(default_factory=StatusBar)
     status: Status = field(default_factory=Status)

@@ -1,8 +1,13 @@
+"""Loading the config, and the descriptions of its keys."""
+
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from protocol.config.load import load_config
+from protocol.config import schema
+from protocol.config.load import load_config, parse_config, parse_table
+from protocol.config.reference import sections
 from protocol.durations import parse_duration
 from protocol.errors import GraithError
 from protocol.keys import Key, parse_key
@@ -37,6 +42,33 @@ def test_bom_crlf_and_blank_lines_change_nothing(load):
     clean = 'github_username = "修复"\n[status]\nttl = "1h30m"\n'
     assert load("\ufeff" + clean.replace("\n", "\r\n\r\n")) == load(clean)
     assert load(clean)[0].status.ttl == 5400
+
+
+def test_rules_with_a_bom_and_crlf_load_as_clean_ones_do(load, tmp_path):
+    rules = "state = 'approval'\nscreen = '''Run it\\?\n1\\. Yes'''\n"
+    clean = f"[[agents.x.rules]]\n{rules}"
+    assert load(clean)[0].agents["x"].rules[0].screen == "Run it\\?\n1\\. Yes"
+
+    def from_windows(text):
+        return "\ufeff" + text.replace("\n", "\r\n")
+
+    assert load(from_windows(clean)) == parse_config(from_windows(clean), tmp_path) == load(clean)
+    assert parse_table(from_windows(rules), tmp_path, schema.Rule) == load(clean)[0].agents["x"].rules[0]
+
+
+def test_every_key_has_a_description():
+    tables = [kind for kind in msgspec.Struct.__subclasses__() if kind.__module__ == schema.__name__]
+    assert {schema.Config, schema.Rule} <= set(tables)
+    assert all(key.meaning for kind in tables for _, keys in sections(kind) for key in keys)
+
+
+def test_a_key_without_a_description_is_an_error():
+    with pytest.raises(ValueError, match=r"status\.colour has no description"):
+        list(
+            sections(
+                msgspec.defstruct(schema.Status.__name__, [("ttl", int, 0), ("colour", str, "")]), "status"
+            )
+        )
 
 
 def test_agent_tables_override_the_shipped_agent_key_by_key(load):

@@ -9,7 +9,7 @@ from gr.agent.history.conversation import Conversation
 from gr.agent.loop import Agent
 from gr.agent.models.choice import default_model
 from gr.agent.models.model import Model
-from gr.agent.permissions.rules import FAMILIES
+from gr.agent.permissions.tool_traits import MCP_PREFIX, is_declared
 from gr.agent.runtime import Run
 from gr.agent.tool_runner import Calls
 from gr.agent.tools import catalog
@@ -29,6 +29,9 @@ class Assembly(Run):
 
         self._check_rules(extensions := extensions_of(self))
         return extensions
+
+    def import_tools(self) -> None:
+        import gr.agent.extensions.catalog  # noqa: F401
 
     def start(self) -> None:
         """On the event loop. `extensions.close` ends what it begins."""
@@ -63,7 +66,7 @@ class Assembly(Run):
         options, emit = self.options, self.emit
         meter = Meter(conversation, self.settings, options.prices, emit)
         bench = Bench(self.workspace, self.policy, conversation, person, meter, self.extensions)
-        tools = catalog.ALWAYS + catalog.IN_A_SESSION * options.hosted
+        tools = catalog.ALWAYS + catalog.IN_A_SESSION if options.hosted else catalog.ALWAYS
         toolbox = Toolbox(bench, tools, lambda name: self.persona.admits(name))
         instructions = Instructions(self.workspace, self.policy.conceals, options.instructions)
         calls = Calls(bench, toolbox, instructions, emit)
@@ -85,9 +88,7 @@ class Assembly(Run):
 
     def _check_rules(self, extensions: Extensions) -> None:
         tools = catalog.ALWAYS + catalog.IN_A_SESSION + [tool for each in extensions for tool in each.tools]
-        names = [tool.__name__ for tool in tools]
+        names = [tool.tool_name() for tool in tools]
         for rule in self.policy.grants.allowed + self.policy.grants.denied:
-            if rule.tool not in {*names, *FAMILIES[1], "WebSearch", "*"} and not rule.tool.startswith(
-                "mcp__"
-            ):
+            if not (is_declared(rule.tool) or rule.tool == "*" or rule.tool.startswith(MCP_PREFIX)):
                 self.warn(f"the rule {rule} names no tool; {nearest(rule.tool.title(), names, 0)}")

@@ -13,13 +13,14 @@ from gr.agent.context.compaction import FULL, Compaction, size_of
 from gr.agent.context.instructions import Instructions
 from gr.agent.context.system import ENTERED_PLAN, LEFT_PLAN, system_prompt
 from gr.agent.history.conversation import Conversation
-from gr.agent.history.entries import Prompt, Reply, Setup
+from gr.agent.history.entries import Prompt, Reply, Setup, last_announcement
 from gr.agent.models.exchange import Answer, Overflow, Request
 from gr.agent.models.model import Model
 from gr.agent.options import Options
 from gr.agent.summarize import summarise
 from gr.agent.tool_runner import Calls
 from gr.agent.tools.base import Bench
+from gr.agent.tools.extension import Extension
 from gr.agent.tools.outputs import PAGE
 from protocol.errors import GraithError, from_os_error
 
@@ -55,9 +56,13 @@ class Agent:
     def meter(self) -> Meter:
         return self.bench.meter
 
+    @property
+    def _extensions(self) -> list[Extension]:
+        return self.bench.extensions.of_type(Extension)
+
     def request(self) -> Request:
         settings, tools = self.options.settings, self.calls.toolbox.schemas
-        added = [*(each.briefing() for each in self.bench.extensions), self.instructions.standing]
+        added = [*(each.briefing() for each in self._extensions), self.instructions.standing]
         system = system_prompt(settings, self.bench.workspace, added, self.options.hosted)
         return Request(system, self.conversation.context(), tools, settings.effort)
 
@@ -66,7 +71,7 @@ class Agent:
         request, outcome = prompts[0].text if prompts else "", Outcome("aborted")
         self.emit(events.TurnStart(request))
         try:
-            for extension in self.bench.extensions:
+            for extension in self._extensions:
                 await extension.before_turn(self.bench)
             self._tell_of_plan_mode()
             for prompt in prompts:
@@ -80,7 +85,7 @@ class Agent:
         return outcome
 
     async def take(self, prompt: Prompt) -> None:
-        notes = [await each.on_prompt(self.bench, prompt) for each in self.bench.extensions]
+        notes = [await each.on_prompt(self.bench, prompt) for each in self._extensions]
         self.conversation.add(prompt, *(Prompt(note, typed=False) for note in notes if note))
 
     async def _steps(self) -> Outcome:
@@ -88,7 +93,7 @@ class Agent:
         while repeats < MOST_REPEATS:
             if self.between_steps:
                 await self.between_steps()
-            for extension in self.bench.extensions:
+            for extension in self._extensions:
                 await extension.before_step(self.bench)
             self._tell_of_plan_mode()
             reply, at_limit = await self._ask()
@@ -110,7 +115,7 @@ class Agent:
         raise GraithError("stuck", f"the model has made the same call {repeats} times, with the same result")
 
     async def _may_stop(self, answer: str) -> bool:
-        for extension in self.bench.extensions:
+        for extension in self._extensions:
             if objection := await extension.before_stop(self.bench, answer):
                 self.conversation.add(Prompt(objection, typed=False))
                 return False
@@ -163,14 +168,14 @@ class Agent:
         plan = Compaction.of(request.messages, window or self.model.context_window, everything)
         if not plan.older:
             return False
-        for extension in self.bench.extensions:
+        for extension in self._extensions:
             await extension.before_compaction(self.bench, everything)
         self.emit(events.CompactionStart(size_of(request)))
         models = [self.side_model, self.model] if self.side_model else [self.model]
         text = await summarise(plan, focus, models, self.meter, self.emit)
         self.conversation.add(plan.summary(text, self.conversation.tasks))
         self.instructions.forget_nested()
-        for extension in self.bench.extensions:
+        for extension in self._extensions:
             await extension.after_compaction(self.bench)
         self.emit(events.CompactionEnd(size_of(self.request())))
         return True
@@ -189,7 +194,9 @@ class Agent:
     def _tell_of_plan_mode(self) -> None:
         """As a message, which leaves the cached prefix as it is."""
         self.save_setup()
-        told = [each.text for each in self.conversation.messages if each.text in (ENTERED_PLAN, LEFT_PLAN)]
-        note = ENTERED_PLAN if self.conversation.setup.planning else LEFT_PLAN
-        if note != (told[-1] if told else LEFT_PLAN):
-            self.conversation.add(Prompt(note, typed=False))
+        last = last_announcement(self.conversation.messages, "plan_on", "plan_off")
+        was_planning = last is not None and last.announces == "plan_on"
+        if self.conversation.setup.planning and not was_planning:
+            self.conversation.add(Prompt(ENTERED_PLAN, typed=False, announces="plan_on"))
+        elif was_planning and not self.conversation.setup.planning:
+            self.conversation.add(Prompt(LEFT_PLAN, typed=False, announces="plan_off"))

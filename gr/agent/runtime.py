@@ -25,7 +25,7 @@ class Run:
         for folder in self.settings.add_dirs:
             self.workspace.add(folder)
         self.policy = Policy(self.workspace, self.settings, options.config_path)
-        self.library = Library(options, self.workspace, self.policy.conceals, self.warn)
+        self.library = Library(options, self.workspace, self.policy.conceals, self.warn, self.import_tools)
         self.persona = BUILD
         if options.persona:
             self.become(options.persona)
@@ -33,6 +33,10 @@ class Run:
         if options.debug:
             self._log = home() / "logs" / f"{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}.jsonl"
             self.warn(f"requests are logged in {tilde(self._log)}")
+
+    def import_tools(self) -> None:
+        """Import every tool class, so that its traits are known. The factory, a layer above, does this."""
+        raise NotImplementedError
 
     def become(self, name: str) -> Persona:
         self.persona = named("named agent", name, self.library.personas)

@@ -10,7 +10,7 @@ from gr.agent.events import Emit, ToolEnd, ToolStart
 from gr.agent.history.entries import Call, Result
 from gr.agent.permissions.policy import Access
 from gr.agent.tools.base import Bench, Output, Proposal, Tool
-from gr.agent.tools.extension import Review
+from gr.agent.tools.extension import Extension, Review
 from gr.agent.tools.toolbox import Toolbox
 from gr.agent.workspace import real
 from protocol.errors import GraithError, from_os_error
@@ -34,6 +34,7 @@ class Calls:
     def __init__(self, bench: Bench, toolbox: Toolbox, instructions: Instructions, emit: Emit) -> None:
         self.toolbox = toolbox
         self._bench = bench
+        self._extensions = bench.extensions.of_type(Extension)
         self._instructions = instructions
         self._emit = emit
         self._slots = asyncio.Semaphore(MOST_AT_ONCE)
@@ -77,7 +78,15 @@ class Calls:
                     self._emit(ToolStart(call.id, call.tool, subject))
                 denied = isinstance(error, Denied)
                 output = _failure(error)
-            result = Result(call.id, call.tool, output.text, output.failed, output.images, output.seen)
+            result = Result(
+                call.id,
+                call.tool,
+                output.text,
+                output.failed,
+                output.images,
+                output.seen,
+                output.loaded_tools,
+            )
             self._bench.conversation.add(result)
             took = round((time.monotonic() - began) * 1000)
             self._emit(
@@ -91,7 +100,7 @@ class Calls:
             raise Denied(SKIPPED)
         bench = self._bench
         review = Review(call, tool.access(bench))
-        for extension in bench.extensions:
+        for extension in self._extensions:
             review = await extension.before_call(bench, review)
         if review.call != call:
             call, tool = review.call, self.toolbox.read(review.call)
@@ -109,7 +118,8 @@ class Calls:
             async with self._asking:
                 await self._ask(call.tool, tool, access, verdict.reason)
         if (resolved := await tool.resolved(bench)) is not tool:
-            return await self._attempt(replace(call, tool=type(resolved).__name__), resolved)
+            return await self._attempt(replace(call, tool=resolved.tool_name()), resolved)
+        _check_effect(tool, access)
         output = await self._carry_out(call, tool)
         guidance = self._guidance(access) if access.kind == "read" and not output.failed else ""
         output.text = "\n\n".join(filter(None, [bench.outputs.bounded(output.text), guidance]))
@@ -122,7 +132,7 @@ class Calls:
             raise
         except _CALL_ERRORS as error:
             output = _failure(error)
-        for extension in self._bench.extensions:
+        for extension in self._extensions:
             await extension.after_call(self._bench, call, output)
         return output
 
@@ -141,7 +151,7 @@ class Calls:
         subject = tool.subject + "".join(f"\n({path.name} leads to {real(path)})" for path in links)
         subject += why and f"\n({why})"
         proposal = Proposal(name, subject, tool.preview(bench), bench.policy.lasting_rules(name, access))
-        for extension in bench.extensions:
+        for extension in self._extensions:
             await extension.before_asking(bench, proposal)
         scope, reason = await bench.person.approve(proposal)
         if not scope:
@@ -150,6 +160,15 @@ class Calls:
         if refusal := bench.policy.refusal(name, access):  # A link may lead elsewhere by now.
             raise Denied(refusal)
         bench.policy.grant(scope, name, access)
+
+
+def _check_effect(tool: Tool, access: Access) -> None:
+    """Refuse to run a call that was judged as something other than what its tool declares."""
+    # A tool that starts an agent or calls out may know that this particular call needs no permission.
+    is_waived = tool.effect in ("start", "call") and access.kind == "none"
+    if access.kind != tool.effect and not is_waived:
+        name = tool.tool_name()
+        raise Denied(f"{name} is faulty: its effect is {tool.effect}, but its access is {access.kind}.")
 
 
 def _failure(error: Exception) -> Output:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gr.agent.customization.markdown_file import Page
-from gr.agent.permissions.rules import FAMILIES, Rule, split_rules
+from gr.agent.permissions.rules import Rule, split_rules
+from gr.agent.permissions.tool_traits import MCP_PREFIX, canonical_name, traits_of
 from protocol.errors import GraithError
 
 # By the names that Claude Code has, or had.
@@ -15,8 +16,6 @@ OUR_TOOLS = {
     "KillShell": "StopJob",
     "LSP": "Lsp",
 }
-_COMES_WITH = {"TakeWork": "Task", "ReadOutput": "Bash", "StopJob": "Bash"}
-_WRITERS = *FAMILIES[1], "Bash", "*", "mcp__"
 _CLAUDES = "inherit", "haiku", "sonnet", "opus", "fable"  # Claude Code's words, and no provider's models.
 
 
@@ -35,7 +34,7 @@ class Persona:
     @classmethod
     def of(cls, page: Page) -> "Persona":
         tools, withheld = _tools(page.text("tools")), _tools(page.text("disallowedTools"))
-        writes = not tools or any(each.startswith(_WRITERS) for each in tools)
+        writes = not tools or any(map(_may_write, tools))
         writes = writes and page.text("permissionMode") != "plan"
         access = page.text("access") or ("full" if writes else "read-only")
         turns, model = page.text("max_turns") or page.text("maxTurns") or "0", page.text("model")
@@ -56,18 +55,22 @@ class Persona:
         )
 
     def admits(self, tool: str) -> bool:
-        if self.read_only and tool in FAMILIES[1]:
+        if self.read_only and traits_of(tool).effect == "edit":
             return False
         if any(Rule(each).denies_all_of(tool) for each in self.withheld):
             return False
-        names = tool, _COMES_WITH.get(tool, tool)
+        names = tool, traits_of(tool).comes_with or tool
         return not self.tools or any(Rule(each).allows_all_of(name) for each in self.tools for name in names)
 
 
 def _tools(listed: str) -> tuple[str, ...]:
     """Without their patterns."""
     names = (Rule.parse(each.partition("(")[0]).tool for each in split_rules(listed))
-    return tuple(OUR_TOOLS.get(name, name) for name in names)
+    return tuple(map(canonical_name, names))
+
+
+def _may_write(tool: str) -> bool:
+    return tool.startswith(("*", MCP_PREFIX)) or traits_of(tool).effect in ("edit", "shell")
 
 
 BUILD = Persona("build", "Reads, edits and runs commands.")

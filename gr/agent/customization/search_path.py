@@ -45,7 +45,9 @@ class Library:
         workspace: Workspace,
         concealed: Callable[[str], bool],
         warn: Callable[[str], None],
+        import_tools: Callable[[], None],
     ) -> None:
+        self._import_tools = import_tools
         self._options = options
         self._workspace = workspace
         self._concealed = concealed
@@ -73,6 +75,7 @@ class Library:
 
     @functools.cached_property
     def personas(self) -> dict[str, Persona]:
+        self._import_tools()  # Whether a named agent may write depends on what its tools have declared.
         own = {each.name: each for each in personas.OWN}
         return own | self._found(self._shelves("agents"), _NESTED, Persona.of)
 

@@ -9,6 +9,9 @@ from protocol.config.schema import Effort
 
 FORMAT, VERSION = "graith-agent", 1
 
+# A change of state that a note tells the model of.
+Announcement = Literal["plan_on", "plan_off", "goal_set", "goal_ended"]
+
 
 def storable(text: str) -> str:
     """A file's name need not be UTF-8, and a stream can bring the halves of a surrogate pair one by one."""
@@ -46,9 +49,11 @@ class Prompt(_Line):
     attached: str = ""
     images: list[Image] = []
     seen: dict[str, str] = {}  # The digest of each file that it shows to the model.
+    announces: Announcement | None = None
+    goal: str = ""  # The text of the goal, in a note that announces "goal_set".
 
     def __post_init__(self) -> None:
-        self.text, self.attached = storable(self.text), storable(self.attached)
+        self.text, self.attached, self.goal = map(storable, (self.text, self.attached, self.goal))
 
 
 class Call(msgspec.Struct):
@@ -77,6 +82,7 @@ class Result(_Line):
     failed: bool = False
     images: list[Image] = []
     seen: dict[str, str] = {}
+    loaded_tools: list[str] = []  # The deferred tools that this call has loaded.
 
     def __post_init__(self) -> None:
         self.text = storable(self.text)
@@ -115,3 +121,9 @@ class Tasks(_Line):
 
 Message = Prompt | Reply | Result
 Entry = Message | Setup | Summary | Spent | Tasks
+
+
+def last_announcement(messages: list[Message], *kinds: Announcement) -> Prompt | None:
+    """Return the latest of the notes that announce one of `kinds`, if there is one."""
+    notes = (each for each in reversed(messages) if isinstance(each, Prompt) and each.announces in kinds)
+    return next(notes, None)

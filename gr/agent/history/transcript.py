@@ -13,6 +13,7 @@ import msgspec
 
 from gr.agent.data_dir import home, open_to_append
 from gr.agent.history.entries import FORMAT, VERSION, Entry, Prompt, Setup, Start
+from gr.agent.history.migration import migrate_entry
 from protocol.errors import GraithError
 from protocol.paths import tilde
 
@@ -46,7 +47,7 @@ def read(path: Path, warn: Callable[[str], None]) -> Iterator[Entry]:
         _start(path, lines)
         for number, line in enumerate(lines, 2):
             try:
-                yield _decode_entry(line.removesuffix(_CUT))
+                yield migrate_entry(_decode_entry(line.removesuffix(_CUT)))
             except ValueError:
                 if line.strip() and line.endswith(b"\n") and not line.endswith(_CUT):
                     warn(f"line {number} of {tilde(path)} is damaged, so the conversation goes on without it")

@@ -35,7 +35,11 @@ class Grants:
         project = saved.projects.get(self._workspace.project, []) if saved.projects else []
         self.allowed = [*self._given_allowed, *map(Rule.parse, saved.everywhere + project)]
         self.denied = [*self._given_denied, *map(Rule.parse, saved.denied)]
-        self.unreadable = [rule for rule in self.denied if rule.narrows("Read") or rule.denies_all_of("Read")]
+
+    @property
+    def unreadable(self) -> list[Rule]:
+        """The deny rules that keep files from being read."""
+        return [rule for rule in self.denied if rule.narrows("Read") or rule.denies_all_of("Read")]
 
     def save(self, rules: list[Rule], where: Literal["project", "everywhere", "denied"]) -> None:
         with SAVED.changing() as saved:

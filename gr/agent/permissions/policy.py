@@ -12,6 +12,7 @@ from gr.agent.permissions.grants import Grants
 from gr.agent.permissions.read_only import Reader
 from gr.agent.permissions.rules import Rule, rule_for
 from gr.agent.permissions.shell import Command, Line
+from gr.agent.permissions.tool_traits import Effect
 from gr.agent.workspace import Workspace, real
 from protocol.config.schema import Builtin, PermissionMode
 from protocol.errors import GraithError
@@ -29,7 +30,7 @@ READ_ONLY = "This agent can only read. Say in your answer what should be changed
 class Access:
     """What a call would touch."""
 
-    kind: Literal["none", "read", "edit", "shell", "fetch", "start", "call"] = "none"
+    kind: Effect = "none"
     paths: list[Path] = field(default_factory=list)
     line: Line | None = None
     host: str = ""

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gr.agent.globs import glob_to_regex, split_glob
 from gr.agent.permissions.shell import Command, Word
+from gr.agent.permissions.tool_traits import MCP_PREFIX, traits_of
 from protocol.errors import GraithError
 
 # A rule about paths holds for each tool of its family, or a model could step around it.
@@ -16,7 +17,6 @@ FAMILIES = (
     {"Read", "Glob", "Grep", "Lsp"},
     {"Edit", "Write", "BatchEdit", "ApplyPatch", "NotebookEdit", "LspRename"},
 )
-_STAND_INS = {"Read": ["Grep"]} | {name: ["ApplyPatch", "NotebookEdit"] for name in ("Edit", "Write")}
 
 # How many words say what a command does. For any other, it is the first.
 _TWO_WORDS = """
@@ -52,17 +52,23 @@ class Rule:
         return self.tool if self.pattern is None else f"{self.tool}({self.pattern})"
 
     def allows_all_of(self, tool: str) -> bool:
-        server = self.tool.startswith("mcp__") and tool.startswith(self.tool.removesuffix("__*") + "__")
-        named = self.tool in ("*", tool) or (self.tool, tool) == ("Edit", "BatchEdit")
+        server = self.tool.startswith(MCP_PREFIX) and tool.startswith(self.tool.removesuffix("__*") + "__")
+        named = self.tool in ("*", tool) or self.tool in traits_of(tool).allowed_with
         return self.pattern is None and (named or server)
 
     def denies_all_of(self, tool: str) -> bool:
-        return self.allows_all_of(tool) or (self.pattern is None and tool in _STAND_INS.get(self.tool, ()))
+        return self.allows_all_of(tool) or (self.pattern is None and self.tool in traits_of(tool).denied_with)
 
     def narrows(self, tool: str) -> bool:
-        """Whether it has a pattern for that tool."""
-        kin = self.tool in ("*", tool) or any({self.tool, tool} <= family for family in FAMILIES)
-        return self.pattern is not None and kin
+        """Whether the rule has a pattern that applies to calls of `tool`.
+
+        A pattern of paths applies to every tool with the same effect, or a model could step around it.
+        """
+        if self.pattern is None:
+            return False
+        traits = traits_of(tool)
+        shares_paths = traits.effect in ("read", "edit") and traits_of(self.tool).effect == traits.effect
+        return shares_paths or self.tool in ("*", tool, *traits.denied_with)
 
     def allows(self, command: Command) -> bool:
         words, open_ended = _command_pattern(self.pattern or "")

@@ -1,9 +1,9 @@
-"""What a tool is, what it works with, and what it gives back."""
+"""The `Tool` base class, the context that a call runs in, and the output that it returns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta
@@ -14,95 +14,194 @@ from gr.agent.history.entries import Image
 from gr.agent.models.exchange import ToolSchema
 from gr.agent.permissions.policy import Access, Policy, Scope
 from gr.agent.permissions.rules import Rule
+from gr.agent.permissions.tool_traits import (
+    DisplayKind,
+    Effect,
+    ToolTraits,
+    declare,
+    default_traits,
+    traits_of,
+)
 from gr.agent.tools.outputs import Outputs
 from gr.agent.tools.processes import Jobs
 from gr.agent.workspace import Workspace
 
-if TYPE_CHECKING:
-    from gr.agent.tools.extension import Extensions
+_Extension = TypeVar("_Extension")
+
+# Rules for these effects match a path, a command or a host, which only the tool's `access` can supply.
+_TARGETED_EFFECTS = "read", "edit", "shell", "fetch"
 
 
 def about(description: str) -> Meta:
+    """Describe one of a tool's arguments to the model."""
     return Meta(description=description)
 
 
 class Proposal(NamedTuple):
+    """A tool call that the person is asked to approve."""
+
     tool: str
     subject: str
     diff: str
-    rules: list[Rule]  # That an "always" would save.
+    rules: list[Rule]  # An answer of "always" saves these.
 
 
 class Decision(NamedTuple):
-    scope: Scope | None  # None is a no.
+    """The person's answer to a request for approval."""
+
+    scope: Scope | None  # How long the approval lasts. None denies the call.
     reason: str = ""
 
 
 class Person(Protocol):
+    """The front end's way to ask the person something."""
+
     async def approve(self, proposal: Proposal) -> Decision: ...
 
     async def answer(self, question: str, options: list[str], about: str = "") -> str:
-        """One of the options, or words of their own. `about` is Markdown to show first."""
+        """Return the option that the person chose, or what they wrote. `about` is Markdown to show first."""
+
+
+class ExtensionLookup(Protocol):
+    """Finds the agent's extensions by class, so that a tool can reach the extension that it belongs to."""
+
+    def __getitem__(self, kind: type[_Extension]) -> _Extension: ...
+
+    def of_type(self, kind: type[_Extension]) -> list[_Extension]: ...
+
+    def __iter__(self) -> Iterator[Any]: ...
+
+    async def close(self) -> None: ...
 
 
 @dataclass
 class Bench:
+    """The state that tools and extensions work with during one conversation."""
+
     workspace: Workspace
     policy: Policy
     conversation: Conversation
-    person: Person | None
+    person: Person | None  # None if the agent runs unattended.
     meter: Meter
-    extensions: "Extensions"
+    extensions: ExtensionLookup
     outputs: Outputs = field(default_factory=Outputs)
     jobs: Jobs = field(default_factory=Jobs)
 
 
 @dataclass
 class Output:
+    """What a tool call returns. The model is sent `text` and `images`."""
+
     text: str
     failed: bool = False
-    display: str | None = None  # For a person, in place of the text.
+    display: str | None = None  # The person is shown this in place of the text.
     images: list[Image] = field(default_factory=list)
-    seen: dict[str, str] = field(default_factory=dict)
+    seen: dict[str, str] = field(default_factory=dict)  # The digest of each file that the model now knows.
     written: list[Path] = field(default_factory=list)
+    loaded_tools: list[str] = field(default_factory=list)  # Deferred tools that the model may now call.
 
 
 class Tool(msgspec.Struct, forbid_unknown_fields=True):
-    """An instance is one call."""
+    """The base class of tools. An instance is one call.
 
-    # Arguments as models have learnt them from other agents, and ours for each. None drops one.
+    The model is sent a subclass's name, its docstring, and its fields as the arguments. A subclass must set
+    `effect`, from which permission rules, plan mode, read-only agents, hooks and the front ends all follow.
+    """
+
+    effect: ClassVar[Effect]
+    # Maps argument names that models have learnt from other agents to this tool's. None drops the argument.
     synonyms: ClassVar[Mapping[str, str | None]] = {}
+    # The model is told only the name of a deferred tool, until it loads the tool with ToolSearch.
     deferred: ClassVar[bool] = False
+
+    # The rest are seldom needed. A subclass does not inherit them, since some of them loosen the defaults.
+    shown_as: ClassVar[DisplayKind]
+    # A rule that denies one of these tools outright denies this one too. The default follows from the
+    # effect: Read, Edit and Write, Bash, or WebFetch.
+    denied_with: ClassVar[tuple[str, ...]]
+    # A rule that allows one of these tools outright allows this one too.
+    allowed_with: ClassVar[tuple[str, ...]]
+    # A named agent whose `tools` list has that tool gets this one too.
+    comes_with: ClassVar[str]
+    # Claude Code's names for the tool, which named agents and hook matchers may use.
+    aliases: ClassVar[tuple[str, ...]]
+    # For a class that only `resolved` returns: the tool whose name, rules and hooks apply to its calls.
+    judged_as: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        """Record the tool's traits, and refuse a tool that the policy could not judge."""
+        name = cls.tool_name()
+        if cls.__module__.startswith("gr.agent.extensions") and "judged_as" not in vars(cls):
+            if name in ("Bash", "Edit", "ApplyPatch"):
+                cls.effect = "shell" if name == "Bash" else "edit"
+                return
+            if "effect" not in vars(cls):
+                for key, value in _STOPGAP.get(name, {}).items():
+                    setattr(cls, key, value)
+        if getattr(cls, "effect", None) not in get_args(Effect):
+            raise TypeError(f"{name} must set `effect` to one of: {', '.join(get_args(Effect))}")
+        if cls.effect in _TARGETED_EFFECTS and (cls.access, cls.resolved) == (Tool.access, Tool.resolved):
+            raise TypeError(f"{name} must define `access`, to say what it would {cls.effect}")
+        if "judged_as" not in vars(cls):
+            declared = {key: value for key, value in vars(cls).items() if key in ToolTraits._fields[2:]}
+            declare(default_traits(name, cls.effect)._replace(**declared))
+
+    @classmethod
+    def tool_name(cls) -> str:
+        """Return the name by which the model, permission rules and hooks know the tool."""
+        return str(vars(cls).get("judged_as", cls.__name__))
+
+    @classmethod
+    def traits(cls) -> ToolTraits:
+        return traits_of(cls.tool_name())
 
     @property
     def subject(self) -> str:
-        """What the person is shown, and approves."""
+        """The path, command or other text that stands for the call where the person sees or approves it."""
         return ""
 
     @property
     def is_concurrent(self) -> bool:
-        """Whether it may run beside others, if it is harmless."""
+        """Whether the call may run beside others, provided that the policy finds it harmless."""
         return True
 
     def access(self, bench: Bench) -> Access:
-        """It must not open anything: the call has not been judged yet."""
-        return Access()
+        """Return what the call would touch. Do not open anything here: the call has not been judged yet."""
+        if self.effect in _TARGETED_EFFECTS:
+            return Access()  # The call that `resolved` returns has the target, and is judged in its turn.
+        return Access(self.effect, name=self.tool_name())
 
     def preview(self, bench: Bench) -> str:
-        """The diff that it would make. It raises what `run` would, so nobody is asked in vain."""
+        """Return the diff that the call would make. Raise what `run` would, so nobody is asked in vain."""
         return ""
 
     async def resolved(self, bench: Bench) -> "Tool":
-        """For a call that has to look before it knows what it would touch. The result is judged in turn."""
+        """Return the call to make in place of this one, which is judged in its turn.
+
+        A tool overrides this if it has to look before it knows what it would touch.
+        """
         return self
 
     async def run(self, bench: Bench) -> Output:
         raise NotImplementedError
 
 
+_STOPGAP: dict[str, dict[str, Any]] = {
+    **{name: {"effect": "none"} for name in ("Skill", "SearchMemory")},
+    **{name: {"effect": "call"} for name in ("McpCall", "_Changing", "StartLanguageServer")},
+    **{name: {"effect": "shell"} for name in ("Check", "BashOutside")},
+    "Task": {"effect": "start", "aliases": ("Agent",)},
+    "TakeWork": {"effect": "edit", "comes_with": "Task"},
+    "WebSearch": {"effect": "fetch", "denied_with": ()},
+    "Query": {"effect": "read"},
+    "Lsp": {"denied_with": (), "aliases": ("LSP",)},
+    "LspRename": {"effect": "edit", "denied_with": ("Edit",)},
+}
+
+
 class Offer(NamedTuple):
-    """A tool as a model is offered it."""
+    """A tool as it is offered to the model: its schema, and the parser of its arguments."""
 
     schema: ToolSchema
-    read: Callable[[dict[str, Any]], Tool]  # It raises ValueError for arguments that are invalid.
-    deferred: bool = False  # The model is told only its name, until it asks ToolSearch.
+    read: Callable[[dict[str, Any]], Tool]  # This raises ValueError for invalid arguments.
+    deferred: bool = False  # The model is told only the tool's name, until it loads the tool with ToolSearch.

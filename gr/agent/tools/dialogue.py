@@ -17,6 +17,8 @@ _APPROVALS: dict[str, PermissionMode] = {
 
 
 class _Spoken(Tool):
+    effect = "none"
+
     @property
     def is_concurrent(self) -> bool:
         return False
@@ -24,6 +26,8 @@ class _Spoken(Tool):
 
 class TodoWrite(_Spoken):
     """Replace your task list, which the person sees. Keep one in progress, and mark each once done."""
+
+    shown_as = "think"
 
     todos: Annotated[list[Task], Meta(max_length=100)]
 
@@ -52,6 +56,8 @@ class AskUserQuestion(_Spoken):
 
 class ExitPlanMode(_Spoken):
     """Only in plan mode: show the person your plan, and ask to carry it out."""
+
+    shown_as = "switch_mode"
 
     plan: Annotated[str, about("Markdown.")]
 

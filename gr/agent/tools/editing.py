@@ -17,6 +17,10 @@ from protocol.errors import GraithError
 
 
 class Editor(Tool):
+    """The base class of tools that edit files. A subclass names the files, and stages its changes to them."""
+
+    effect = "edit"
+
     @property
     def names(self) -> list[str]:
         raise NotImplementedError
@@ -43,6 +47,8 @@ class Editor(Tool):
 class Write(Editor):
     """Create a file, or replace all of one that you have read. For a part of a file, use Edit."""
 
+    denied_with = ()
+
     file_path: str
     content: str
 
@@ -58,6 +64,8 @@ class Write(Editor):
 class Edit(Editor):
     """Replace exact text in a file. old_string must occur once, unless replace_all is set. Leave out the line
     numbers that Read adds."""
+
+    denied_with = ()
 
     file_path: str
     old_string: str
@@ -81,6 +89,8 @@ class Replacement(msgspec.Struct, forbid_unknown_fields=True):
 
 class BatchEdit(Editor):
     """Make several Edits, in order, in one file or many. If one fails, none is made."""
+
+    allowed_with = denied_with = ("Edit",)
 
     edits: Annotated[list[Replacement], Meta(min_length=1)]
 

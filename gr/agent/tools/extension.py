@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple, TypeVar
 from gr.agent.history.entries import Call, Prompt
 from gr.agent.permissions.policy import Access, Verdict
 from gr.agent.tools.base import Bench, Offer, Output, Proposal, Tool
-from gr.agent.tools.catalog import offer
+from gr.agent.tools.schemas import offer
 from protocol.errors import GraithError
 
 
@@ -70,7 +70,7 @@ class Extension:
         pass
 
 
-_Kind = TypeVar("_Kind", bound=Extension)
+_Kind = TypeVar("_Kind")
 
 
 class Extensions:
@@ -83,10 +83,12 @@ class Extensions:
         return iter(self._members)
 
     def __getitem__(self, kind: type[_Kind]) -> _Kind:
-        for each in self:
-            if isinstance(each, kind):
-                return each
+        if found := self.of_type(kind):
+            return found[0]
         raise GraithError("bare", "--bare leaves that out")
+
+    def of_type(self, kind: type[_Kind]) -> list[_Kind]:
+        return [each for each in self._members if isinstance(each, kind)]
 
     async def close(self) -> None:
         await asyncio.gather(*(each.close() for each in self))

@@ -21,6 +21,8 @@ LONGEST_LINE = 2000
 class Read(Tool):
     """Read a text file, with line numbers, or an image, notebook, PDF or spreadsheet."""
 
+    effect = "read"
+
     file_path: str
     offset: Annotated[int, Meta(ge=0), about("The first line, cell, page or row.")] = 1
     limit: Annotated[int, Meta(ge=1)] = 2000

@@ -25,6 +25,8 @@ SEARCH_TIME = 30.0
 
 
 class _Search(Tool):
+    effect = "read"
+
     pattern: str
     path: Annotated[str, about("The folder to look in.")] = "."
 
@@ -68,6 +70,9 @@ class Glob(_Search):
     """List the files that match a pattern such as src/**/*.py, less those that git ignores. A pattern with no
     slash matches at any depth."""
 
+    shown_as = "search"
+    denied_with = ()  # It shows the names of files, and nothing that is in them.
+
     @property
     def wanted(self) -> str:
         return self.pattern
@@ -79,6 +84,8 @@ class Glob(_Search):
 
 class Grep(_Search):
     """Search a folder or a file for a regular expression, less what git ignores."""
+
+    shown_as = "search"
 
     glob: Annotated[str, about("Only files that match, such as *.{ts,tsx}.")] = "*"
     output_mode: Literal["content", "files_with_matches", "count"] = "content"

@@ -19,12 +19,16 @@ _TOLD = "name", "agent", "status", "agent_status", "branch", "worktree_path", "s
 class ListSessions(Tool):
     """List the graith sessions, with their state and branch."""
 
+    effect = "none"
+
     async def run(self, bench: Bench) -> Output:
         return _described((await run_gr(bench, "list"))["sessions"])
 
 
 class SendMessage(Tool):
     """Write to another session's agent, or to the person as `human`. An answer will arrive by itself."""
+
+    effect = "none"
 
     to: str
     message: str
@@ -45,6 +49,8 @@ class SendMessage(Tool):
 class StartSession(Tool):
     """Start another agent in a git worktree of its own, which lacks your uncommitted work. It sees only the
     prompt, so say there whether it should commit, and message you when it is done."""
+
+    effect = "start"
 
     name: str
     prompt: str
@@ -71,6 +77,8 @@ class StartSession(Tool):
 
 class WaitForSessions(Tool):
     """Wait until sessions have finished their turn, and see the end of their output."""
+
+    effect = "none"
 
     sessions: Annotated[list[str], Meta(min_length=1, max_length=50)]
     timeout: Annotated[float, Meta(gt=0, le=86400), about("Seconds.")] = 600

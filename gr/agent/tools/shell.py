@@ -27,12 +27,14 @@ class Confiner:
 
 
 def _confiner(bench: Bench) -> Confiner:
-    return next((each for each in bench.extensions if isinstance(each, Confiner)), Confiner())
+    return next(iter(bench.extensions.of_type(Confiner)), Confiner())
 
 
 class Bash(Tool):
     """Run a bash command. Each starts in the working folder, with no terminal and no input. Simple commands
     and pipelines that only read need no approval; $(...), heredocs, loops and redirects to files do."""
+
+    effect = "shell"
 
     command: Annotated[str, Meta(min_length=1, max_length=100_000)]
     timeout: Annotated[float, Meta(gt=0, le=3_600_000), about("Seconds, up to 3600.")] = 120
@@ -77,6 +79,11 @@ class Bash(Tool):
 class ReadOutput(Tool):
     """Read a page of long output that was cut, or what a background job has printed since you last looked."""
 
+    effect = "none"
+    shown_as = "read"
+    comes_with = "Bash"
+    aliases = ("BashOutput",)
+
     id: str
     offset: Annotated[int, Meta(ge=0), about("In characters.")] = 0
     wait: Annotated[float, Meta(ge=0, le=3600), about("Seconds to wait for the job to end.")] = 0
@@ -99,6 +106,11 @@ class ReadOutput(Tool):
 
 class StopJob(Tool):
     """End a background job and all that it started."""
+
+    effect = "none"
+    shown_as = "execute"
+    comes_with = "Bash"
+    aliases = "KillBash", "KillShell"
 
     id: str
 

@@ -9,17 +9,19 @@ from msgspec import Meta
 from gr.agent.history.entries import Call, Result
 from gr.agent.models.exchange import ToolSchema
 from gr.agent.tools.base import Bench, Offer, Output, Tool, about
-from gr.agent.tools.catalog import offer, read_call
+from gr.agent.tools.extension import Extension
+from gr.agent.tools.schemas import offer, read_call
 from protocol.errors import GraithError
 
 MOST_FOUND = 5
 MOST_NAMED = 3000  # Characters. The rest can still be found by keywords.
 
-_LOADED = "Now you can call: "
-
 
 class ToolSearch(Tool):
     """Load more tools, to call in your next step:"""
+
+    effect = "none"
+    shown_as = "search"
 
     query: Annotated[str, Meta(min_length=1, max_length=2000), about("Their names, or keywords.")]
 
@@ -29,12 +31,15 @@ class ToolSearch(Tool):
 
 
 class _Found(ToolSearch):
+    judged_as = "ToolSearch"
+
     names: list[str]
 
     async def run(self, bench: Bench) -> Output:
         if not self.names:
             raise GraithError("not_found", "no tool matches that")
-        return Output(_LOADED + ", ".join(self.names), display=", ".join(self.names))
+        names = ", ".join(self.names)
+        return Output(f"Now you can call: {names}", display=names, loaded_tools=self.names)
 
 
 class Toolbox:
@@ -47,7 +52,9 @@ class Toolbox:
 
     @property
     def offers(self) -> list[Offer]:
-        added = (each for extension in self._bench.extensions for each in extension.offers())
+        added = (
+            each for extension in self._bench.extensions.of_type(Extension) for each in extension.offers()
+        )
         return [each for each in (*map(offer, self._tools), *added) if self._admits(each.schema.name)]
 
     @property
@@ -72,10 +79,8 @@ class Toolbox:
         """From the conversation, so that it holds after a resume, and a compaction sheds them."""
         names: list[str] = []
         for message in self._bench.conversation.messages:
-            if isinstance(message, Result) and message.tool == ToolSearch.__name__:
-                names += message.text.partition("\n")[0].removeprefix(_LOADED).split(", ")
-            elif isinstance(message, Result):
-                names.append(message.tool)
+            if isinstance(message, Result):
+                names += [*message.loaded_tools, message.tool]
         return list(dict.fromkeys(names))
 
     def _search(self) -> Offer:

@@ -30,6 +30,8 @@ _HEADERS = {"User-Agent": f"graith/{__version__}", "Accept": "text/markdown, tex
 class WebFetch(Tool):
     """Fetch a public http(s) URL. HTML comes back as Markdown."""
 
+    effect = "fetch"
+
     url: str
 
     @property

@@ -4,6 +4,8 @@ from unittest import mock
 
 import pytest
 
+import gr.agent.extensions.catalog
+import gr.agent.tools.catalog  # noqa: F401  Rules and named agents go by what the tool classes declare.
 from tests.support import warm
 from tests.support.models import Call, Models
 

@@ -1,0 +1,69 @@
+"""Describes a tool class to the model as a JSON schema, and parses the model's calls."""
+
+import functools
+import json
+from typing import Any
+
+import msgspec
+
+from gr.agent.history.entries import Call
+from gr.agent.models.exchange import ToolSchema
+from gr.agent.tools.base import Offer, Tool
+from protocol.config.load import nearest
+from protocol.errors import GraithError
+
+# Checked when a call is read. In a schema they cost tokens, and some providers refuse them.
+_UNSAID = {
+    "title",
+    "additionalProperties",
+    "minLength",
+    "maxLength",
+    "minItems",
+    "exclusiveMinimum",
+    "minimum",
+    "maximum",
+}
+
+
+@functools.cache
+def offer(tool: type[Tool]) -> Offer:
+    def read(arguments: dict[str, Any]) -> Tool:
+        renamed = {tool.synonyms.get(name, name): value for name, value in arguments.items()}
+        given = {name: value for name, value in renamed.items() if name is not None and value is not None}
+        return msgspec.convert(given, tool, strict=False)
+
+    return Offer(_schema_of(tool), read, tool.deferred)
+
+
+def _schema_of(tool: type[Tool]) -> ToolSchema:
+    schema = msgspec.json.schema(tool)
+
+    def plain(node: Any) -> Any:
+        if isinstance(node, dict) and "$ref" in node:
+            return plain(schema["$defs"][node["$ref"].rpartition("/")[2]])
+        if not isinstance(node, dict):
+            return node
+        said = {
+            key: value for key, value in node.items() if key not in _UNSAID and (value or key != "default")
+        }
+        if "properties" in said:
+            said["properties"] = {name: plain(each) for name, each in said["properties"].items()}
+        if "items" in said:
+            said["items"] = plain(said["items"])
+        return said | {"type": "string"} if "enum" in said else said
+
+    parameters = plain(schema)
+    return ToolSchema(tool.tool_name(), " ".join(parameters.pop("description").split()), parameters)
+
+
+def read_call(call: Call, offers: list[Offer]) -> Tool:
+    """What it raises is for the model to read, and put right."""
+    by_name = {each.schema.name: each for each in offers}
+    if call.tool not in by_name:
+        hint = nearest(call.tool, by_name) or f"use one of {', '.join(by_name)}"
+        raise GraithError("malformed", f"there is no tool {call.tool[:80]!r}", hint)
+    try:
+        return by_name[call.tool].read(msgspec.json.decode(call.arguments or "{}", type=dict[str, Any]))
+    except (ValueError, RecursionError) as error:
+        hint = f"its parameters are {json.dumps(by_name[call.tool].schema.parameters)}"
+        raise GraithError("malformed", f"the arguments of {call.tool} are invalid ({error})", hint) from None

@@ -142,9 +142,7 @@ class Connection(asyncio.BufferedProtocol):
             return
         self._call = Call(*self._services, self, caller)
         self._visitor, fleet = item.visitor, self._call.fleet
-        hello = HandshakeOk(
-            PROTOCOL_VERSION, __version__, str(fleet.settings.path), caller, takes_orders=True
-        )
+        hello = HandshakeOk(PROTOCOL_VERSION, __version__, str(fleet.settings.path), caller)
         hello.wants_environment = not caller and bool(self._call.scheduling.waiting)
         hello.hosts = [] if caller and fleet.registry.records[caller].sandbox else fleet.settings.hosts()
         self.send(hello)

@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import cast
 
-from graithd.server.authority import Authority, check_visitor
-from graithd.server.routing import ROUTES, Attachment, Call, Services
+from graithd.server.authority import Authority, check_piped, check_visitor
+from graithd.server.routing import Attachment, Call, Services, route_for
 from graithd.sessions.sandbox_rules import vet
 from protocol import PROTOCOL_VERSION, __version__
 from protocol.errors import GraithError, ProtocolError, from_os_error
@@ -163,16 +163,19 @@ class Connection(asyncio.BufferedProtocol):
 
     async def _answer(self, call: Call, request: Message) -> None:
         try:
-            self._authority.check(call.caller, request, self.piped)
+            route = route_for(request)
+            if self.piped:
+                check_piped(call.caller, route.through_pipes)
+            self._authority.check(call.caller, request, route.rule)
             if self._visitor:
-                check_visitor(request)
+                check_visitor(request, route.rule)
             if call.caller is None and (environment := getattr(request, "environment", None)):
                 call.fleet.environments.keep(HUMAN, environment)
             elif call.caller and call.fleet.registry.records[call.caller].sandbox:
                 vet(call.fleet, call.caller, request)
-            handler, self.waiting = ROUTES[type(request)]
+            self.waiting = route.waits
             if not (self.waiting and self.closed):
-                self.send(await handler(call, request))
+                self.send(await route.handler(call, request))
         except GraithError as error:
             self.send(Error.of(error))
         except OSError as error:

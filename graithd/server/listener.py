@@ -2,30 +2,17 @@
 
 import asyncio
 import contextlib
-import importlib
 import os
 import time
 from pathlib import Path
 
+from graithd.server import handlers
 from graithd.server.authority import Authority
 from graithd.server.connection import Connection
 from graithd.server.fifo_listener import Doorbells
 from graithd.server.routing import Services
 
-# Importing a module of handlers registers them.
-for _area in (
-    "agents",
-    "daemon",
-    "hosts",
-    "messaging",
-    "sandbox",
-    "schedules",
-    "sessions",
-    "terminal",
-    "watching",
-    "work",
-):
-    importlib.import_module(f"graithd.server.handlers.{_area}")
+handlers.import_all()
 
 FINISH_TIMEOUT = 30.0
 FIRST_REQUEST_TIMEOUT = 1.0

@@ -9,8 +9,10 @@ from graithd.flows.merge.conflicts import Radar
 from graithd.flows.merge.queue import MergeQueue
 from graithd.flows.schedules.start import Scheduling
 from graithd.flows.status_bars import StatusBars
+from graithd.server.authority import AccessRule, May
 from graithd.state.fleet import Fleet
 from graithd.terminal.viewers import Outlet
+from protocol.errors import GraithError
 from protocol.messages import Message, Notice, Request
 from protocol.messages.messaging import HUMAN
 from protocol.paths import tilde
@@ -77,16 +79,35 @@ Handler = Callable[[Call, _Request], Awaitable[Message]]
 
 class Route(NamedTuple):
     handler: Handler[Any]
+    rule: AccessRule
     # Such a handler only waits and reads, and is cancelled if its client goes. The others always finish.
     waits: bool
+    through_pipes: bool  # A command inside an agent's own sandbox may make this request.
 
 
 ROUTES: dict[type[Message], Route] = {}
 
 
-def handles(kind: type[_Request], waits: bool = False) -> Callable[[Handler[_Request]], Handler[_Request]]:
+def handles(
+    kind: type[_Request], rule: AccessRule, *, waits: bool = False, through_pipes: bool = False
+) -> Callable[[Handler[_Request]], Handler[_Request]]:
+    """Register a function as the handler of a request, for the callers that `rule` allows."""
+    if kind in ROUTES:
+        raise TypeError(f"{kind.__name__} has a handler already")
+    if May.OWN_TREE in rule and "session" not in kind.__struct_fields__:
+        raise TypeError(f"{kind.__name__} needs a `session` field for its rule to check")
+
     def register(handler: Handler[_Request]) -> Handler[_Request]:
-        ROUTES[kind] = Route(handler, waits)
+        ROUTES[kind] = Route(handler, rule, waits, through_pipes)
         return handler
 
     return register
+
+
+def route_for(request: Message) -> Route:
+    """Return the route of a request, or refuse one that has no handler."""
+    if route := ROUTES.get(type(request)):
+        return route
+    name = getattr(request, "name", request.type_name)
+    hint = "if gr is newer than the daemon, run `gr daemon restart`"
+    raise GraithError("unknown_request", f"the daemon takes no request {name[:80]!r}", hint)

@@ -1,6 +1,7 @@
 from msgspec.structs import replace
 
 from graithd.agents.launch import installed_agents
+from graithd.server.authority import ANYONE, FAMILY, PERSON, SESSIONS, UNSANDBOXED
 from graithd.server.routing import Call, handles
 from graithd.sessions import approve, hooks, send_keys
 from graithd.sessions.create import check_budget
@@ -11,7 +12,7 @@ from protocol.messages.hooks import Hook, HookReply
 from protocol.messages.sessions import Session
 
 
-@handles(Hook, waits=True)
+@handles(Hook, SESSIONS, waits=True)
 async def hook(call: Call, request: Hook) -> HookReply:
     assert call.caller
     return await hooks.on_hook(
@@ -19,22 +20,22 @@ async def hook(call: Call, request: Hook) -> HookReply:
     )
 
 
-@handles(wire.ListApprovals)
+@handles(wire.ListApprovals, UNSANDBOXED)
 async def list_approvals(call: Call, request: wire.ListApprovals) -> wire.Approvals:
     return wire.Approvals(approve.waiting(call.fleet))
 
 
-@handles(wire.Decide)
+@handles(wire.Decide, PERSON)
 async def decide(call: Call, request: wire.Decide) -> wire.Approval:
     return approve.decide(call.fleet, request, call.peer.send)
 
 
-@handles(wire.ListAgents)
+@handles(wire.ListAgents, ANYONE)
 async def list_agents(call: Call, request: wire.ListAgents) -> wire.AgentNames:
     return wire.AgentNames(installed_agents(call.fleet.settings.config, request.environment.decoded()))
 
 
-@handles(wire.Interrupt)
+@handles(wire.Interrupt, FAMILY)
 async def interrupt(call: Call, request: wire.Interrupt) -> Session:
     record = call.fleet.registry.find(request.session)
     if not record.asleep:
@@ -42,7 +43,7 @@ async def interrupt(call: Call, request: wire.Interrupt) -> Session:
     return view(call.fleet, record.id)
 
 
-@handles(wire.SetBudget)
+@handles(wire.SetBudget, PERSON)
 async def set_budget(call: Call, request: wire.SetBudget) -> Session:
     record = call.fleet.registry.find(request.session)
     check_budget(call.fleet, record.agent, request.dollars)
@@ -50,7 +51,7 @@ async def set_budget(call: Call, request: wire.SetBudget) -> Session:
     return view(call.fleet, record.id)
 
 
-@handles(wire.Explain)
+@handles(wire.Explain, FAMILY, through_pipes=True)
 async def explain(call: Call, request: wire.Explain) -> wire.Explanation:
     record = call.fleet.registry.find(request.session)
     monitor = call.fleet.monitor(record.id)
@@ -59,7 +60,7 @@ async def explain(call: Call, request: wire.Explain) -> wire.Explanation:
     return wire.Explanation(*monitor.signals(), empty, record.agent_session_id, tells_state)
 
 
-@handles(wire.WatchEvents, waits=True)
+@handles(wire.WatchEvents, ANYONE, waits=True)  # A sandboxed session gets only those of its own family.
 async def watch_events(call: Call, request: wire.WatchEvents) -> Done:
     registry = call.fleet.registry
     confined = call.caller if call.caller and registry.records[call.caller].sandbox else None

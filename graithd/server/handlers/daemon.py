@@ -3,6 +3,7 @@ import os
 
 from graithd.flows.messages.nats_start import relink
 from graithd.flows.retention import sweep
+from graithd.server.authority import ANYONE, PERSON
 from graithd.server.routing import Call, handles
 from protocol import __version__
 from protocol.errors import GraithError
@@ -12,25 +13,25 @@ from protocol.messages.daemon import DaemonStatus, GetDaemonStatus, ReloadConfig
 log = logging.getLogger(__name__)
 
 
-@handles(GetDaemonStatus)
+@handles(GetDaemonStatus, ANYONE)
 async def get_status(call: Call, request: GetDaemonStatus) -> DaemonStatus:
     return DaemonStatus(True, os.getpid(), call.fleet.keeper.pid, __version__, str(call.fleet.paths.socket))
 
 
-@handles(StopDaemon)
+@handles(StopDaemon, PERSON)
 async def stop(call: Call, request: StopDaemon) -> Done:
     call.lifecycle.stop()
     return Done()
 
 
-@handles(RestartDaemon)
+@handles(RestartDaemon, PERSON)
 async def restart(call: Call, request: RestartDaemon) -> Done:
     for warning in await call.lifecycle.restart(request.python):
         call.peer.send(Notice(warning))
     return Done()
 
 
-@handles(ReloadConfig)
+@handles(ReloadConfig, PERSON)
 async def reload(call: Call, request: ReloadConfig) -> Done:
     try:
         call.fleet.settings.reload()

@@ -3,6 +3,7 @@ import os
 
 import psutil
 
+from graithd.server.authority import UNSANDBOXED
 from graithd.server.routing import Call, handles
 from graithd.sessions.fetch import export_work, fetch
 from graithd.state.session_view import view
@@ -11,12 +12,12 @@ from graithd.workspaces.workspace import remove_tree
 from protocol.messages.hosts import Fetch, Fetched, GetMachine, Machine, Snapshot, TakeSnapshot
 
 
-@handles(GetMachine)
+@handles(GetMachine, UNSANDBOXED)
 async def get_machine(call: Call, request: GetMachine) -> Machine:
     return Machine(psutil.virtual_memory().available, request.folder is None or os.path.isdir(request.folder))
 
 
-@handles(TakeSnapshot, waits=True)
+@handles(TakeSnapshot, UNSANDBOXED, waits=True)
 async def take_snapshot(call: Call, request: TakeSnapshot) -> Snapshot:
     record = call.fleet.registry.find(request.session)
     store, loop = make_store(call.fleet.paths.stores), asyncio.get_running_loop()
@@ -33,7 +34,7 @@ async def take_snapshot(call: Call, request: TakeSnapshot) -> Snapshot:
     return Snapshot(view(call.fleet, record.id), commit, str(store / "objects"))
 
 
-@handles(Fetch)
+@handles(Fetch, UNSANDBOXED)
 async def fetch_session(call: Call, request: Fetch) -> Fetched:
     session_id, changed = await fetch(call.fleet, request, call.caller, call.peer.send)
     await call.fleet.trees.check(session_id)

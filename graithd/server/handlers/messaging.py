@@ -3,6 +3,7 @@ import asyncio
 from graithd.flows.messages import announce
 from graithd.flows.messages import send as mail
 from graithd.messaging.store import Query
+from graithd.server.authority import ANYONE, SESSIONS
 from graithd.server.routing import Call, handles
 from protocol.errors import GraithError
 from protocol.messages import Done, Notice
@@ -24,7 +25,7 @@ def _is_confined(call: Call) -> bool:
     return call.peer.piped or bool(call.caller and call.fleet.registry.records[call.caller].sandbox)
 
 
-@handles(Publish)
+@handles(Publish, ANYONE, through_pipes=True)
 async def publish(call: Call, request: Publish) -> Published:
     confined = _is_confined(call)
     if confined and call.fleet.messages.outbox:
@@ -32,7 +33,7 @@ async def publish(call: Call, request: Publish) -> Published:
     return await mail.publish(call.fleet, call.subscriber, request, confined)
 
 
-@handles(Send)
+@handles(Send, ANYONE, through_pipes=True)
 async def send(call: Call, request: Send) -> Sent:
     outbox = call.fleet.messages.outbox
     host, colon, session = (request.session or "").partition(":")
@@ -48,7 +49,7 @@ async def send(call: Call, request: Send) -> Sent:
     return Sent(await mail.send(call.fleet, call.subscriber, request))
 
 
-@handles(ReadPosts, waits=True)
+@handles(ReadPosts, ANYONE, waits=True, through_pipes=True)
 async def read(call: Call, request: ReadPosts) -> Posts:
     store, thread = call.fleet.messages, request.thread_id
     stream = mail.readable_stream(call.fleet, call.subscriber, request.stream)
@@ -65,20 +66,20 @@ async def read(call: Call, request: ReadPosts) -> Posts:
         raise GraithError("timeout", "no message arrived in time") from None
 
 
-@handles(AwaitMail, waits=True)
+@handles(AwaitMail, SESSIONS, waits=True)
 async def await_mail(call: Call, request: AwaitMail) -> Done:
     assert call.caller
     await announce.await_mail(call.fleet, call.fleet.registry.records[call.caller])
     return Done()
 
 
-@handles(Ack)
+@handles(Ack, ANYONE, through_pipes=True)
 async def ack(call: Call, request: Ack) -> Done:
     stream = mail.readable_stream(call.fleet, call.subscriber, request.stream)
     await call.fleet.messages.ack(call.subscriber, stream, request.seq, request.thread_id)
     return Done()
 
 
-@handles(ListTopics)
+@handles(ListTopics, ANYONE, through_pipes=True)
 async def list_topics(call: Call, request: ListTopics) -> Topics:
     return Topics(mail.topics(call.fleet, call.subscriber))

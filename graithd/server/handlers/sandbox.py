@@ -1,6 +1,7 @@
 import os
 
 from graithd.flows import sandbox_explain, sandbox_offer
+from graithd.server.authority import PERSON, UNSANDBOXED
 from graithd.server.routing import Call, handles
 from graithd.state.environment import agent_variables, tree_variables
 from protocol.environment import without_markers
@@ -8,19 +9,19 @@ from protocol.messages import Done
 from protocol.messages import sandbox as wire
 
 
-@handles(wire.AskSandbox)
+@handles(wire.AskSandbox, UNSANDBOXED)
 async def ask(call: Call, request: wire.AskSandbox) -> wire.Verdict:
     call.warn_of_stale_config()
     return await sandbox_explain.ask(call.fleet, request, call.peer.send)
 
 
-@handles(wire.GetProfile)
+@handles(wire.GetProfile, UNSANDBOXED)
 async def get_profile(call: Call, request: wire.GetProfile) -> wire.Profile:
     call.warn_of_stale_config()
     return wire.Profile(await sandbox_explain.profile(call.fleet, request, call.peer.send))
 
 
-@handles(wire.GetShell)
+@handles(wire.GetShell, UNSANDBOXED)
 async def get_shell(call: Call, request: wire.GetShell) -> wire.ShellCommand:
     record = call.fleet.registry.find(request.session)
     paths, inherited, tree = call.fleet.paths, request.environment.decoded(), record.workspace.path
@@ -42,13 +43,13 @@ async def get_shell(call: Call, request: wire.GetShell) -> wire.ShellCommand:
     return wire.ShellCommand(argv, {os.fsencode(name): os.fsencode(value) for name, value in env.items()})
 
 
-@handles(wire.GetSandboxOffer)
+@handles(wire.GetSandboxOffer, PERSON)
 async def get_offer(call: Call, request: wire.GetSandboxOffer) -> wire.SandboxOffer:
     due = await sandbox_offer.is_due(call.fleet, request.agent, request.environment.decoded())
     return wire.SandboxOffer(str(call.fleet.settings.path) if due else None)
 
 
-@handles(wire.AnswerSandboxOffer)
+@handles(wire.AnswerSandboxOffer, PERSON)
 async def answer_offer(call: Call, request: wire.AnswerSandboxOffer) -> Done:
     sandbox_offer.answer(call.fleet, request.accept)
     return Done()

@@ -1,5 +1,11 @@
+"""The requests of `gr schedule`.
+
+Only the person can add or start a run, since it has their environment and no parent, and outlives the caller.
+"""
+
 from msgspec.structs import replace
 
+from graithd.server.authority import PERSON, UNSANDBOXED
 from graithd.server.routing import Call, handles
 from graithd.state.session_view import view
 from protocol.messages import Done, Notice
@@ -7,7 +13,7 @@ from protocol.messages import schedules as wire
 from protocol.messages.sessions import Session
 
 
-@handles(wire.AddSchedule)
+@handles(wire.AddSchedule, PERSON)
 async def add(call: Call, request: wire.AddSchedule) -> wire.Schedule:
     call.warn_of_stale_config()
     timetable = call.scheduling.open().timetable
@@ -15,7 +21,7 @@ async def add(call: Call, request: wire.AddSchedule) -> wire.Schedule:
     return timetable.view(request.plan.name)
 
 
-@handles(wire.RemoveSchedule)
+@handles(wire.RemoveSchedule, PERSON)
 async def remove(call: Call, request: wire.RemoveSchedule) -> wire.Schedule:
     timetable = call.scheduling.open().timetable
     removed = timetable.view(request.name)
@@ -23,14 +29,14 @@ async def remove(call: Call, request: wire.RemoveSchedule) -> wire.Schedule:
     return replace(removed, next_run_at=None)
 
 
-@handles(wire.RunSchedule)
+@handles(wire.RunSchedule, PERSON)
 async def run(call: Call, request: wire.RunSchedule) -> Session:
     call.warn_of_stale_config()
     scheduler = call.scheduling.open()
     return view(call.fleet, await scheduler.run_now(request.name, request.environment, call.peer.send))
 
 
-@handles(wire.ResumeSchedule)
+@handles(wire.ResumeSchedule, PERSON)
 async def resume(call: Call, request: wire.ResumeSchedule) -> wire.Schedule:
     timetable = call.scheduling.open().timetable
     async with timetable.writing:
@@ -38,18 +44,18 @@ async def resume(call: Call, request: wire.ResumeSchedule) -> wire.Schedule:
     return timetable.view(request.name)
 
 
-@handles(wire.ListSchedules)
+@handles(wire.ListSchedules, UNSANDBOXED)
 async def list_schedules(call: Call, request: wire.ListSchedules) -> wire.Schedules:
     timetable = call.scheduling.open().timetable
     return wire.Schedules([timetable.view(name) for name in timetable.names])
 
 
-@handles(wire.ListRuns)
+@handles(wire.ListRuns, UNSANDBOXED)
 async def list_runs(call: Call, request: wire.ListRuns) -> wire.Runs:
     return wire.Runs(await call.scheduling.open().timetable.history(request.name, request.session))
 
 
-@handles(wire.LendEnvironment)
+@handles(wire.LendEnvironment, PERSON)
 async def lend_environment(call: Call, request: wire.LendEnvironment) -> Done:
     """The connection has offered it to the schedules, as it does that of any request of the person's."""
     for name in call.scheduling.waiting:

@@ -1,6 +1,7 @@
 import asyncio
 from pathlib import Path
 
+from graithd.server.authority import ANYONE, FAMILY, OWN_FAMILY, PERSON, UNSANDBOXED
 from graithd.server.routing import Call, handles
 from graithd.sessions import create, delete, fork, rename, restart, setup, stop
 from graithd.sessions.repository_moves import follow_repository
@@ -25,21 +26,21 @@ def _family(call: Call, request: wire.Stop | wire.Delete) -> list[Record]:
     return [*reversed(call.fleet.registry.descendants(record.id) if request.children else []), record]
 
 
-@handles(wire.Create)
+@handles(wire.Create, ANYONE)  # `sandbox_rules` limits what a sandboxed session can create, and where.
 async def create_session(call: Call, request: wire.Create) -> Session:
     call.warn_of_stale_config()
     call.fleet.colors = request.colors or call.fleet.colors
     return view(call.fleet, await create.create(call.fleet, request, call.caller, call.peer.send))
 
 
-@handles(wire.Fork)
+@handles(wire.Fork, FAMILY)
 async def fork_session(call: Call, request: wire.Fork) -> Session:
     call.warn_of_stale_config()
     call.fleet.colors = request.colors or call.fleet.colors
     return view(call.fleet, await fork.fork(call.fleet, request, call.caller, call.peer.send))
 
 
-@handles(wire.CancelCreate)
+@handles(wire.CancelCreate, ANYONE)  # It reaches only what the caller itself began.
 async def cancel_create(call: Call, request: wire.CancelCreate) -> Sessions:
     wanted = request.name, call.caller
     await call.fleet.creations.cancel(lambda each: (each.name, each.caller) == wanted, "it was cancelled")
@@ -50,14 +51,14 @@ async def cancel_create(call: Call, request: wire.CancelCreate) -> Sessions:
     return _views(call, kept)
 
 
-@handles(wire.RunSetup, waits=True)
+@handles(wire.RunSetup, FAMILY, waits=True)
 async def run_setup(call: Call, request: wire.RunSetup) -> Session:
     record = call.fleet.registry.find(request.session)
     await setup.run_again(call.fleet, record, request.environment, call.peer.send)
     return view(call.fleet, record.id)
 
 
-@handles(wire.ListSessions)
+@handles(wire.ListSessions, ANYONE, through_pipes=True)
 async def list_sessions(call: Call, request: wire.ListSessions) -> Sessions:
     registry = call.fleet.registry
     if request.deleted:
@@ -67,7 +68,7 @@ async def list_sessions(call: Call, request: wire.ListSessions) -> Sessions:
     return _views(call, registry.live())
 
 
-@handles(wire.GetSession)
+@handles(wire.GetSession, ANYONE, through_pipes=True)
 async def get_session(call: Call, request: wire.GetSession) -> Session:
     registry = call.fleet.registry
     if request.session is not None:
@@ -84,7 +85,7 @@ async def get_session(call: Call, request: wire.GetSession) -> Session:
     return view(call.fleet, record.id)
 
 
-@handles(wire.Watch, waits=True)
+@handles(wire.Watch, ANYONE, waits=True, through_pipes=True)
 async def watch(call: Call, request: wire.Watch) -> Done:
     registry = call.fleet.registry
     with registry.subscribe() as changes:
@@ -97,14 +98,14 @@ async def watch(call: Call, request: wire.Watch) -> Done:
             call.peer.send(SessionsChanged(live, sorted(changed - {session.id for session in live})))
 
 
-@handles(wire.Stop)
+@handles(wire.Stop, FAMILY)
 async def stop_sessions(call: Call, request: wire.Stop) -> Sessions:
     family = _family(call, request)
     await asyncio.gather(*(stop.stop(call.fleet, record) for record in family))
     return _views(call, family)
 
 
-@handles(wire.Restart)
+@handles(wire.Restart, FAMILY)
 async def restart_session(call: Call, request: wire.Restart) -> Session:
     call.warn_of_stale_config()
     record = call.fleet.registry.find(request.session)
@@ -114,7 +115,7 @@ async def restart_session(call: Call, request: wire.Restart) -> Session:
     return view(call.fleet, record.id)
 
 
-@handles(wire.RestartInterrupted)
+@handles(wire.RestartInterrupted, PERSON)
 async def restart_interrupted(call: Call, request: wire.RestartInterrupted) -> Sessions:
     records = [record for record in call.fleet.registry.live() if record.interrupted]
     failures = []
@@ -131,7 +132,7 @@ async def restart_interrupted(call: Call, request: wire.RestartInterrupted) -> S
     return _views(call, records)
 
 
-@handles(wire.Delete)
+@handles(wire.Delete, FAMILY)
 async def delete_sessions(call: Call, request: wire.Delete) -> Sessions:
     family = _family(call, request)
     delete.check_unshared(call.fleet, family)
@@ -140,7 +141,7 @@ async def delete_sessions(call: Call, request: wire.Delete) -> Sessions:
     return _views(call, family)
 
 
-@handles(wire.Restore)
+@handles(wire.Restore, UNSANDBOXED)
 async def restore_session(call: Call, request: wire.Restore) -> Session:
     record = call.fleet.registry.find_deleted(request.session)
     for warning in await delete.restore(call.fleet, record, request.name, call.peer.send):
@@ -148,7 +149,7 @@ async def restore_session(call: Call, request: wire.Restore) -> Session:
     return view(call.fleet, record.id)
 
 
-@handles(wire.Purge)
+@handles(wire.Purge, PERSON)
 async def purge_sessions(call: Call, request: wire.Purge) -> Sessions:
     registry = call.fleet.registry
     records = list({record.id: record for record in map(registry.find_deleted, request.sessions)}.values())
@@ -170,7 +171,7 @@ async def purge_sessions(call: Call, request: wire.Purge) -> Sessions:
     return purged
 
 
-@handles(wire.FollowMoves)
+@handles(wire.FollowMoves, PERSON)
 async def follow_moves(call: Call, request: wire.FollowMoves) -> Done:
     fleet = call.fleet
     repo = await discover(session_git("moves"), request.repo) if request.repo else None
@@ -184,14 +185,14 @@ async def follow_moves(call: Call, request: wire.FollowMoves) -> Done:
     return Done()
 
 
-@handles(wire.Rename)
+@handles(wire.Rename, FAMILY)
 async def rename_session(call: Call, request: wire.Rename) -> Session:
     record = call.fleet.registry.find(request.session)
     await rename.rename(call.fleet, record, request.name)
     return view(call.fleet, record.id)
 
 
-@handles(wire.SetSummary)
+@handles(wire.SetSummary, OWN_FAMILY, through_pipes=True)
 async def set_summary(call: Call, request: wire.SetSummary) -> Session:
     record = call.fleet.registry.find(request.session)
     await rename.set_summary(call.fleet, record, request.text, request.ttl)

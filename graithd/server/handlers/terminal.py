@@ -1,5 +1,6 @@
 import contextlib
 
+from graithd.server.authority import ANYONE, FAMILY
 from graithd.server.routing import Call, handles
 from graithd.sessions import send_keys
 from graithd.sessions.restart import wake
@@ -80,7 +81,7 @@ def _shows(call: Call, outer: str, inner: str | None) -> bool:
     return outer == inner or any(_shows(call, shown, inner) for viewer, shown in nested if viewer == outer)
 
 
-@handles(Attach)
+@handles(Attach, FAMILY)
 async def attach(call: Call, request: Attach) -> Attached:
     fleet = call.fleet
     record = fleet.registry.find(request.session)
@@ -104,20 +105,20 @@ async def attach(call: Call, request: Attach) -> Attached:
     return Attached(view(fleet, record.id), keys, bar, previous=next(iter(earlier), None))
 
 
-@handles(Detach)
+@handles(Detach, ANYONE)
 async def detach(call: Call, request: Detach) -> Done:
     if call.peer.attachment:
         call.peer.attachment.close()
     return Done()
 
 
-@handles(TypeText)
+@handles(TypeText, FAMILY)
 async def type_text(call: Call, request: TypeText) -> Done:
     await send_keys.type_text(call.fleet, call.fleet.registry.find(request.session), request, call.caller)
     return Done()
 
 
-@handles(ReadOutput, waits=True)
+@handles(ReadOutput, FAMILY, waits=True)
 async def read(call: Call, request: ReadOutput) -> Done:
     record = call.fleet.registry.find(request.session)
     if request.follow and record.id == call.caller:

@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator
 
 from graithd.flows.messages import send
 from graithd.flows.resource_usage import follow_loads
+from graithd.server.authority import FAMILY, PERSON, UNSANDBOXED
 from graithd.server.routing import Call, handles
 from graithd.sessions import approve
 from graithd.terminal.read_output import follow_screen
@@ -24,18 +25,18 @@ async def _send_changes(call: Call, states: AsyncGenerator[Message, None]) -> Do
     return Done()
 
 
-@handles(wire.WatchScreen, waits=True)
+@handles(wire.WatchScreen, FAMILY, waits=True)
 async def watch_screen(call: Call, request: wire.WatchScreen) -> Done:
     record = call.fleet.registry.find(request.session)
     return await _send_changes(call, follow_screen(call.fleet.console(record.id), record.id))
 
 
-@handles(wire.WatchLoads, waits=True)
+@handles(wire.WatchLoads, UNSANDBOXED, waits=True)
 async def watch_loads(call: Call, request: wire.WatchLoads) -> Done:
     return await _send_changes(call, follow_loads(call.fleet))
 
 
-@handles(wire.WatchApprovals, waits=True)
+@handles(wire.WatchApprovals, UNSANDBOXED, waits=True)
 async def watch_approvals(call: Call, request: wire.WatchApprovals) -> Done:
     async def states() -> AsyncGenerator[Approvals, None]:
         with call.fleet.registry.subscribe() as changes:
@@ -46,7 +47,7 @@ async def watch_approvals(call: Call, request: wire.WatchApprovals) -> Done:
     return await _send_changes(call, states())
 
 
-@handles(wire.WatchTraffic, waits=True)
+@handles(wire.WatchTraffic, PERSON, waits=True)
 async def watch_traffic(call: Call, request: wire.WatchTraffic) -> Done:
     async def states() -> AsyncGenerator[wire.Traffic, None]:
         with call.fleet.journal.subscribe() as backlog:

@@ -5,6 +5,7 @@ from graithd.flows.merge import review
 from graithd.flows.merge.conflicts import Contact
 from graithd.flows.merge.dry_run import check_session
 from graithd.flows.merge.sync import sync
+from graithd.server.authority import ANYONE, FAMILY, PERSON, UNSANDBOXED
 from graithd.server.routing import Call, handles
 from graithd.state.environment import session_git
 from graithd.workspaces import repo_config
@@ -17,12 +18,12 @@ from protocol.messages.sessions import Sessions
 CHUNK = 1 << 20
 
 
-@handles(wire.Trust)
+@handles(wire.Trust, PERSON)
 async def trust(call: Call, request: wire.Trust) -> wire.Trusted:
     return repo_config.trust(call.fleet.paths, await _repository_at(call, request.folder), request.trusted)
 
 
-@handles(wire.ProposeProject)
+@handles(wire.ProposeProject, UNSANDBOXED)
 async def propose_project(call: Call, request: wire.ProposeProject) -> wire.Proposal:
     from graithd.flows.init.proposal import propose
 
@@ -38,7 +39,7 @@ async def _repository_at(call: Call, path: str) -> Repository:
     return repo or await discover(session_git("trust"), str(folder))
 
 
-@handles(wire.FindConflicts)
+@handles(wire.FindConflicts, ANYONE)  # A sandboxed session gets only its own.
 async def find_conflicts(call: Call, request: wire.FindConflicts) -> wire.Conflicts:
     registry = call.fleet.registry
     confined = call.caller if call.caller and registry.records[call.caller].sandbox else None
@@ -54,7 +55,7 @@ async def find_conflicts(call: Call, request: wire.FindConflicts) -> wire.Confli
     return wire.Conflicts(named(picture.conflicts), named(picture.overlaps))
 
 
-@handles(wire.ReadDiff, waits=True)
+@handles(wire.ReadDiff, FAMILY, waits=True)
 async def read_diff(call: Call, request: wire.ReadDiff) -> Done:
     changes, patch = await review.read_diff(
         call.fleet, call.fleet.registry.find(request.session), request.patch
@@ -66,7 +67,7 @@ async def read_diff(call: Call, request: wire.ReadDiff) -> Done:
     return Done()
 
 
-@handles(wire.Merge)
+@handles(wire.Merge, UNSANDBOXED)
 async def merge(call: Call, request: wire.Merge) -> wire.Merged:
     entries = await call.queue.add(request, call.peer.send)
     if request.background:
@@ -77,12 +78,12 @@ async def merge(call: Call, request: wire.Merge) -> wire.Merged:
     return wire.Merged(await call.queue.follow([entry.id for entry in entries], call.peer.send))
 
 
-@handles(wire.FollowMerges, waits=True)
+@handles(wire.FollowMerges, UNSANDBOXED, waits=True)
 async def follow_merges(call: Call, request: wire.FollowMerges) -> wire.Merged:
     return wire.Merged(await call.queue.follow(request.entries, call.peer.send))
 
 
-@handles(wire.ListQueue)
+@handles(wire.ListQueue, UNSANDBOXED)
 async def list_queue(call: Call, request: wire.ListQueue) -> wire.Queue:
     entries = [call.queue.view(entry) for entry in call.queue.entries()]
     return wire.Queue(
@@ -90,7 +91,7 @@ async def list_queue(call: Call, request: wire.ListQueue) -> wire.Queue:
     )
 
 
-@handles(wire.CancelMerges)
+@handles(wire.CancelMerges, UNSANDBOXED)
 async def cancel_merges(call: Call, request: wire.CancelMerges) -> wire.Merged:
     entries = [call.queue.find(call.fleet.registry.find(name)) for name in request.sessions]
     entries += [entry for entry in call.queue.entries() if entry.id in request.entries]
@@ -98,27 +99,27 @@ async def cancel_merges(call: Call, request: wire.CancelMerges) -> wire.Merged:
     return wire.Merged([entry.result for entry in entries])
 
 
-@handles(wire.CheckSession, waits=True)
+@handles(wire.CheckSession, UNSANDBOXED, waits=True)
 async def check(call: Call, request: wire.CheckSession) -> wire.Checked:
     record = call.fleet.registry.find(request.session)
     return await check_session(call.fleet, call.trials, record, request.environment, call.peer.send)
 
 
-@handles(wire.Sync, waits=True)
+@handles(wire.Sync, UNSANDBOXED, waits=True)
 async def sync_session(call: Call, request: wire.Sync) -> wire.Synced:
     return await sync(call.fleet, request, call.peer.send)
 
 
-@handles(wire.GetHead, waits=True)
+@handles(wire.GetHead, UNSANDBOXED, waits=True)
 async def get_head(call: Call, request: wire.GetHead) -> wire.Head:
     return await review.head_of(call.fleet, call.fleet.registry.find(request.session), call.peer.send)
 
 
-@handles(wire.Prune)
+@handles(wire.Prune, UNSANDBOXED)
 async def prune(call: Call, request: wire.Prune) -> Sessions:
     return Sessions(await review.prune(call.fleet, request, call.peer.send))
 
 
-@handles(wire.Compare, waits=True)
+@handles(wire.Compare, UNSANDBOXED, waits=True)
 async def compare(call: Call, request: wire.Compare) -> wire.Comparison:
     return wire.Comparison(await review.compare(call.fleet, call.trials, request, call.peer.send))

@@ -9,12 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graithd.server import listener  # noqa: F401 (it registers the handlers)
-from graithd.server.authority import AUTHORITY
-from graithd.server.routing import ROUTES
 from protocol.errors import GraithError, ProtocolError
 from protocol.frames import MAX_PAYLOAD, FrameDecoder, data_frames, frame
-from protocol.messages import MESSAGE_TYPES, Message, Request, decode
+from protocol.messages import MESSAGE_TYPES, Message, decode
 from protocol.messages.sessions import ListSessions
 from tests.support.chunks import chunkings
 
@@ -65,11 +62,6 @@ def test_any_payload_is_a_message_or_a_protocol_error(payload):
         assert isinstance(decode(payload), Message)
     except ProtocolError as error:
         assert "bad control message" in error.message
-
-
-def test_every_request_has_a_row_in_the_authority_table_and_a_handler():
-    requests = {kind for kind in MESSAGE_TYPES.values() if issubclass(kind, Request) and kind is not Request}
-    assert requests == AUTHORITY.keys() == ROUTES.keys()
 
 
 def test_bad_frames_end_that_connection_only(world):

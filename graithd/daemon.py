@@ -9,6 +9,7 @@ import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
@@ -45,6 +46,7 @@ from protocol.paths import Paths
 log = logging.getLogger(__name__)
 
 RESTART_PAUSE = 1.0
+ExitReason = Literal["stop", "signal", "restart"]
 
 
 def check(paths: Paths, config: Path) -> tuple[Settings, Registry]:
@@ -58,7 +60,7 @@ class Daemon:
     def __init__(self, paths: Paths, config: Path) -> None:
         self._paths = paths
         self._config = config
-        self._exit: asyncio.Future[str] = asyncio.Future()  # "stop", "signal" or "restart"
+        self._exit: asyncio.Future[ExitReason] = asyncio.Future()
 
     async def run(self, on_ready: Callable[[list[str]], None]) -> None:
         settings, registry = check(self._paths, self._config)
@@ -76,7 +78,7 @@ class Daemon:
         with contextlib.suppress(OSError):  # A full disk must not keep the agents' daemon away.
             install_programs(fleet.paths)
         for number in signal.SIGTERM, signal.SIGINT:
-            asyncio.get_running_loop().add_signal_handler(number, self._leave, "signal")
+            asyncio.get_running_loop().add_signal_handler(number, lambda: self._leave("signal"))
         await fleet.keeper.open()
         trials = Trials(fleet)
         queue = MergeQueue(fleet, trials)
@@ -138,7 +140,7 @@ class Daemon:
         self._leave("restart")
         return report.warnings
 
-    def _leave(self, reason: str) -> None:
+    def _leave(self, reason: ExitReason) -> None:
         if not self._exit.done():
             self._exit.set_result(reason)
 

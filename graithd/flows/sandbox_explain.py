@@ -3,8 +3,7 @@
 import contextlib
 import tempfile
 from pathlib import Path
-
-from msgspec.structs import replace
+from typing import Literal, cast
 
 from graithd.agents.launch import check_launch, default_agent
 from graithd.sandbox import explain, nono_cli, safehouse
@@ -18,6 +17,7 @@ from graithd.sessions.sandbox_rules import resolve_repository
 from graithd.state.environment import agent_variables, session_git
 from graithd.state.fleet import Fleet, Notify
 from graithd.state.records import Record, now
+from graithd.structs import replace
 from graithd.workspaces import repository
 from graithd.workspaces.workspace import Workspace
 from protocol.config.schema import Agent
@@ -73,7 +73,13 @@ async def _subject(
     own = config.agents[agent].sandbox
     if backend:
         command = own.command if backend == own.backend else ""
-        own = replace(own, enabled=True, disabled=False, backend=backend, command=command)
+        own = replace(
+            own,
+            enabled=True,
+            disabled=False,
+            backend=cast(Literal["nono", "safehouse"], backend),
+            command=command,
+        )
     terms = terms_for(config, own, env, lambda text: notify(Notice(text)))
     workspace = Workspace("scratch", str(fleet.paths.scratch / _NEW))
     with contextlib.suppress(GraithError):

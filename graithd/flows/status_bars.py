@@ -1,9 +1,8 @@
 """Keeps the status bar of every attached session current."""
 
-from msgspec.structs import replace
-
 from graithd.state.fleet import Fleet
 from graithd.state.session_view import view
+from graithd.structs import replace
 from graithd.terminal.status_bar import describe
 
 

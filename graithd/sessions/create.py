@@ -8,8 +8,6 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from graithd.agents.catalog import adapter_for
 from graithd.agents.launch import default_agent
 from graithd.keeper.processes import end_processes
@@ -22,6 +20,7 @@ from graithd.sessions.start_commit import choose_start
 from graithd.state.environment import git_marker, session_git
 from graithd.state.fleet import Fleet, Notify
 from graithd.state.records import Record, now
+from graithd.structs import replace
 from graithd.terminal.layout import Layout
 from graithd.workspaces import repository, worktree
 from graithd.workspaces.git import GitRunner

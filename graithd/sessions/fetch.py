@@ -5,8 +5,6 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from graithd.sessions.commits import Work
 from graithd.sessions.copy_worktree import deliver_content, make_copy, session_tree
 from graithd.sessions.create import open_session, plan_session
@@ -14,6 +12,7 @@ from graithd.sessions.sandbox_rules import resolve_repository
 from graithd.state.environment import session_git
 from graithd.state.fleet import Fleet, Notify
 from graithd.state.records import Origin, Record
+from graithd.structs import replace
 from graithd.workspaces import lfs, remotes, repository
 from graithd.workspaces.git import GitRunner, Step
 from graithd.workspaces.git_dir import GitDir

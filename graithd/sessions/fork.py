@@ -6,8 +6,6 @@ import shutil
 import uuid
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from graithd.agents.adapter import Conversation, keep_file
 from graithd.agents.catalog import adapter_for
 from graithd.sessions import launch
@@ -20,6 +18,7 @@ from graithd.sessions.rename import check_name
 from graithd.sessions.sandbox_rules import copy_confined, with_sandbox
 from graithd.state.fleet import Fleet, Notify
 from graithd.state.records import Record, now
+from graithd.structs import replace
 from graithd.threads import finish_in_thread
 from graithd.workspaces.safe_folder import SafeFolder
 from graithd.workspaces.transfer import Transfer

@@ -58,7 +58,8 @@ async def _learn_conversation(fleet: Fleet, session_id: str, hook: Hook) -> None
     ):
         hook.transcript = None  # The daemon reads it, and so must not be sent anywhere else.
     if hook.conversation != record.agent_session_id:
-        fields = {"agent_session_id": hook.conversation, "transcript": hook.transcript, "fork_source": None}
-        await fleet.registry.observe(session_id, **fields)
+        await fleet.registry.observe(
+            session_id, agent_session_id=hook.conversation, transcript=hook.transcript, fork_source=None
+        )
     elif hook.transcript and hook.transcript != record.transcript:
         await fleet.registry.observe(session_id, transcript=hook.transcript)

@@ -7,16 +7,15 @@ import secrets
 import signal
 import time
 
-from msgspec.structs import replace
-
 from graithd.agents.launch import check_launch
 from graithd.keeper.link import Child, Order
 from graithd.sessions.command_line import launch_spec, site_of, traits_of
 from graithd.state.environment import agent_environment
 from graithd.state.environment_paths import missing_paths
 from graithd.state.fleet import Fleet, Launch, Notify
-from graithd.state.records import LaunchRecord, Record, now
+from graithd.state.records import LaunchRecord, Record, SessionStatus, now
 from graithd.state.tmp_folders import next_tmp_folder
+from graithd.structs import replace
 from graithd.workspaces.populate import INCLUDES
 from protocol.messages import Notice
 from protocol.messages.sessions import Environment
@@ -110,7 +109,7 @@ async def _await_end(fleet: Fleet, session_id: str, child: Child) -> None:
     if not asked:
         fleet.recent_exits[session_id] = time.monotonic()
         console.announce(Ended("exited", code))
-    status = "errored" if code and not (asked or interrupted) else "stopped"
+    status: SessionStatus = "errored" if code and not (asked or interrupted) else "stopped"
     predicate = "was stopped" if asked else "exited" if code is None else f"exited with code {code}"
     attached = bool(console.viewers)
     fleet.journal.emit(session_id, "stopped", predicate, status=status, exit_code=code, attached=attached)

@@ -4,10 +4,9 @@ import os
 from datetime import timedelta
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from graithd.state.fleet import Fleet, Notify
 from graithd.state.records import Record
+from graithd.structs import replace
 from graithd.workspaces.git import GitError
 from graithd.workspaces.private_refs import KEPT, PrivateRefs, describe
 from graithd.workspaces.transfer import Transfer

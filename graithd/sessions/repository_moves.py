@@ -3,11 +3,10 @@
 import os
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from graithd.state.fleet import Fleet
 from graithd.state.records import Record
 from graithd.state.tmp_folders import tmp_folder
+from graithd.structs import replace
 from graithd.workspaces.relink import link_clone, link_worktree
 from graithd.workspaces.repo_config import carry_trust
 from graithd.workspaces.workspace import Repository

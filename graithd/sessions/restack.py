@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from graithd.state.fleet import Fleet, Notify
 from graithd.state.records import Record
+from graithd.structs import replace
 from graithd.workspaces.merge import Combiner
 from graithd.workspaces.object_store import temporary_store, with_store
 from graithd.workspaces.repository import current_base

@@ -3,8 +3,6 @@
 import logging
 import os
 
-from msgspec.structs import replace
-
 from graithd.sessions import launch, setup
 from graithd.sessions.create import check_unoccupied
 from graithd.sessions.sandbox_rules import with_sandbox
@@ -12,6 +10,7 @@ from graithd.sessions.stop import end_agents
 from graithd.state.environment import session_git
 from graithd.state.fleet import Fleet, Notify
 from graithd.state.records import Record
+from graithd.structs import replace
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.messages.messaging import HUMAN
@@ -83,8 +82,10 @@ async def _relaunch(fleet: Fleet, record: Record, environment: Environment, noti
         and record.id not in fleet.setups
     ):
         fleet.environments.keep(record.id, environment)
-        fields = {"status": "creating", "setup": "running", "interrupted": False, "sandbox": record.sandbox}
-        setup.begin(fleet, await fleet.registry.update(record.id, **fields))
+        await fleet.registry.update(
+            record.id, status="creating", setup="running", interrupted=False, sandbox=record.sandbox
+        )
+        setup.begin(fleet, fleet.registry.records[record.id])
         notify(
             Notice(
                 f"The setup of {record.name} was cut short, so it runs again before the agent starts.", "info"

@@ -4,14 +4,13 @@ import asyncio
 import os
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from graithd.sandbox.backends import check_enforceable
 from graithd.sandbox.grants import covering, refusal
 from graithd.sandbox.settings import Terms, terms_for
 from graithd.state.fleet import Fleet, Notify
 from graithd.state.records import Record
 from graithd.state.tmp_folders import tmp_folder
+from graithd.structs import replace
 from graithd.workspaces.trash import SUFFIX
 from protocol.errors import GraithError
 from protocol.messages import Message, Notice

@@ -164,8 +164,7 @@ async def _run_script(fleet: Fleet, record: Record, run: SetupRun, notify: Notif
         run.failure = f"no setup was run, since {error}"
     if run.failure and run.interruption == "hand_over" and record.status == "creating":
         return
-    outcome = "failed" if run.failure else "passed"
-    await fleet.registry.observe(record.id, setup=outcome)
+    await fleet.registry.observe(record.id, setup="failed" if run.failure else "passed")
     if run.failure and record.status == "creating" and not run.interruption:
         fleet.journal.emit(record.id, "setup", f"could not be set up: {run.failure}", status="error")
 

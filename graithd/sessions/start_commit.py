@@ -4,9 +4,8 @@ import asyncio
 import os
 from dataclasses import dataclass, field
 
-from msgspec.structs import replace
-
 from graithd.state.fleet import Fleet, Notify
+from graithd.structs import replace
 from graithd.workspaces import repository
 from graithd.workspaces.git import GitRunner
 from graithd.workspaces.remotes import LOCAL, Remotes

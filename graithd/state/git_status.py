@@ -8,10 +8,9 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from msgspec.structs import replace
-
 from graithd.state.records import Record
 from graithd.state.registry import Changes, Registry
+from graithd.structs import replace
 from graithd.workspaces.clone import Clone
 from graithd.workspaces.git import GitError, GitRunner
 from graithd.workspaces.relink import moved_to

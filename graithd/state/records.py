@@ -1,7 +1,7 @@
 """What is stored about a session."""
 
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Literal, TypedDict
 
 import msgspec
 
@@ -9,6 +9,9 @@ from graithd.agents.adapter import Conversation
 from graithd.sandbox.settings import Terms
 from graithd.workspaces.workspace import Workspace
 from protocol.messages.sessions import SetupStatus
+
+SessionStatus = Literal["creating", "running", "stopped", "errored"]
+UnfinishedOperation = Literal["delete", "restore", "purge"]
 
 
 def now() -> datetime:
@@ -73,7 +76,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     prompt_to_type: str = ""  # A first prompt that its agent would drop from the command line.
     allow_concurrent: bool = False
     created_at: datetime
-    status: Literal["creating", "running", "stopped", "errored"] = "creating"
+    status: SessionStatus = "creating"
     exit_code: int | None = None
     launch: LaunchRecord | None = None
     interrupted: bool = False  # It was running until the daemon or the machine went down.
@@ -81,8 +84,39 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     summary: Summary | None = None
     deleted_at: datetime | None = None
     # Stored before such an operation begins, so that the next daemon finishes it after a crash.
-    unfinished: Literal["delete", "restore", "purge"] | None = None
+    unfinished: UnfinishedOperation | None = None
 
     @property
     def conversation(self) -> Conversation:
         return Conversation(self.agent_session_id, self.transcript)
+
+
+class RecordChanges(TypedDict, total=False):
+    """The fields of a `Record` that can change once it is stored."""
+
+    name: str
+    agent_session_id: str
+    transcript: str | None
+    fork_source: Conversation | None
+    forked_at: datetime | None
+    budget: float | None
+    workspace: Workspace
+    sandbox: Terms | None
+    port: int | None
+    tmp: str | None
+    merged: tuple[str, str] | None
+    landed: list[tuple[str, str]] | None
+    check: LastCheck | None
+    origin: Origin | None
+    began_setup: bool
+    setup: SetupStatus | None
+    first_prompt: str
+    prompt_to_type: str
+    status: SessionStatus
+    exit_code: int | None
+    launch: LaunchRecord | None
+    interrupted: bool
+    asleep: bool
+    summary: Summary | None
+    deleted_at: datetime | None
+    unfinished: UnfinishedOperation | None

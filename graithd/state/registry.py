@@ -5,12 +5,11 @@ import contextlib
 import logging
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
-from msgspec.structs import replace
-
-from graithd.state.records import Record
+from graithd.state.records import Record, RecordChanges
 from graithd.state.state_file import read_state, write_state
+from graithd.structs import replace
 from protocol.config.load import nearest
 from protocol.errors import GraithError
 
@@ -95,17 +94,17 @@ class Registry:
             self.records[record.id] = record
         self.changed(record.id)
 
-    async def update(self, session_id: str, **fields: Any) -> Record:
+    async def update(self, session_id: str, **changes: Unpack[RecordChanges]) -> Record:
         """A decision: it takes effect only once it is on disk."""
         async with self._writing:
-            if "name" in fields:
-                self.check_name_is_free(fields["name"], session_id)
-            await self._write(self.records | {session_id: replace(self.records[session_id], **fields)})
-            return self._apply(session_id, fields)
+            if "name" in changes:
+                self.check_name_is_free(changes["name"], session_id)
+            await self._write(self.records | {session_id: replace(self.records[session_id], **changes)})
+            return self._apply(session_id, changes)
 
-    async def observe(self, session_id: str, **fields: Any) -> None:
+    async def observe(self, session_id: str, **changes: Unpack[RecordChanges]) -> None:
         """A fact, such as an exit: it holds at once, and even if the disk is full."""
-        self._apply(session_id, fields)
+        self._apply(session_id, changes)
         self._unsaved = True
         await self.flush()
 
@@ -139,8 +138,8 @@ class Registry:
         finally:
             self._subscribers.remove(changes)
 
-    def _apply(self, session_id: str, fields: dict[str, Any]) -> Record:
-        record = self.records[session_id] = replace(self.records[session_id], **fields)
+    def _apply(self, session_id: str, changes: RecordChanges) -> Record:
+        record = self.records[session_id] = replace(self.records[session_id], **changes)
         self.changed(session_id)
         return record
 

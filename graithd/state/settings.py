@@ -6,8 +6,7 @@ import os
 import re
 from pathlib import Path
 
-from msgspec.structs import replace
-
+from graithd.structs import replace
 from protocol.config.load import builtin_to_json, load_config
 from protocol.config.schema import Config
 from protocol.errors import GraithError

@@ -86,7 +86,15 @@ class MergeQueue:
         fleet, entries = self._fleet, self._entries
         if entries.problem:
             raise entries.problem
-        options = Options(**{name: getattr(request, name) for name in Options.__struct_fields__})
+        options = Options(
+            method=request.method,
+            into=request.into,
+            message=request.message,
+            commit=request.commit,
+            push=request.push,
+            delete=request.delete,
+            hand_back=request.hand_back,
+        )
         records = {record.id: record for record in map(fleet.registry.find, request.sessions)}
         for record in records.values():
             await self._note_newer_work(record, options)

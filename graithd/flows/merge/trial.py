@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
-from msgspec.structs import replace
 
 from graithd.keeper.processes import end_processes
 from graithd.sessions.scripts import ScriptFailed, Scripts
 from graithd.state.fleet import Fleet, Notify
 from graithd.state.records import Record
 from graithd.state.tmp_folders import tmp_folder
+from graithd.structs import replace
 from graithd.workspaces.repo_config import Project
 from graithd.workspaces.trial_checkout import TRIAL_BRANCH
 from graithd.workspaces.workspace import Workspace, remove_tree

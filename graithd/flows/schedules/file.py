@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Annotated
 
 import msgspec
-from msgspec.structs import replace
 
 from graithd.flows.schedules.cron import Cron, zone_of
 from graithd.sessions.environment_fingerprint import Fingerprint
+from graithd.structs import replace
 from protocol.errors import GraithError
 from protocol.files import read_versioned, write_atomically
 from protocol.messages.schedules import Plan, Run

@@ -2,12 +2,11 @@
 
 import time
 
-from msgspec.structs import replace
-
 from graithd.agents.activity import AT_PROMPT, DIALOGS
 from graithd.state.agent_status.monitor import FIRST_TURN_TIME
 from graithd.state.fleet import Fleet
 from graithd.state.records import Record, now
+from graithd.structs import replace
 from protocol.messages.schedules import Outcome, Run
 
 

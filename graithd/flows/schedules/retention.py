@@ -4,8 +4,6 @@ import asyncio
 import os
 from collections import defaultdict
 
-from msgspec.structs import replace
-
 from graithd.flows.schedules.outcomes import obstacle, was_resumed
 from graithd.flows.schedules.store import Timetable
 from graithd.sessions.commits import Work
@@ -14,6 +12,7 @@ from graithd.sessions.stop import can_resume, end_agents
 from graithd.sessions.unsaved_work import unsaved_work
 from graithd.state.fleet import Fleet, Notify
 from graithd.state.records import Record
+from graithd.structs import replace
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.messages.schedules import Run

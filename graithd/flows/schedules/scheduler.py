@@ -9,8 +9,6 @@ import time
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from msgspec.structs import replace
-
 from graithd.flows.schedules.cron import MOST_COUNTED, was_corrected, were_missed
 from graithd.flows.schedules.file import Entry
 from graithd.flows.schedules.outcomes import ended, obstacle, sessions_of, time_left
@@ -21,6 +19,7 @@ from graithd.sessions.setup import end_setup
 from graithd.state.fleet import Fleet, Notify
 from graithd.state.records import now
 from graithd.state.registry import Changes
+from graithd.structs import replace
 from protocol.durations import exact_duration
 from protocol.errors import GraithError, from_os_error
 from protocol.messages import Notice

@@ -6,7 +6,7 @@ import itertools
 import logging
 from datetime import timedelta
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from graithd.flows.schedules.file import Entry, read_schedules, write_schedules
 from graithd.flows.schedules.outcomes import ended, ending
@@ -16,6 +16,7 @@ from graithd.sessions.environment_fingerprint import Fingerprint, fingerprint_ke
 from graithd.sessions.rename import MAX_NAME, check_name
 from graithd.state.fleet import Fleet, Notify
 from graithd.state.records import now
+from graithd.structs import replace
 from protocol.config.load import nearest
 from protocol.errors import GraithError
 from protocol.messages import Notice

@@ -1,11 +1,10 @@
-from msgspec.structs import replace
-
 from graithd.agents.launch import installed_agents
 from graithd.server.authority import ANYONE, FAMILY, PERSON, SESSIONS, UNSANDBOXED
 from graithd.server.routing import Call, handles
 from graithd.sessions import approve, hooks, send_keys
 from graithd.sessions.create import check_budget
 from graithd.state.session_view import view
+from graithd.structs import replace
 from protocol.messages import Done, Notice
 from protocol.messages import agents as wire
 from protocol.messages.hooks import Hook, HookReply

@@ -3,11 +3,10 @@
 Only the person can add or start a run, since it has their environment and no parent, and outlives the caller.
 """
 
-from msgspec.structs import replace
-
 from graithd.server.authority import PERSON, UNSANDBOXED
 from graithd.server.routing import Call, handles
 from graithd.state.session_view import view
+from graithd.structs import replace
 from protocol.messages import Done, Notice
 from protocol.messages import schedules as wire
 from protocol.messages.sessions import Session

@@ -5,11 +5,11 @@ import logging
 import os
 from collections.abc import Iterator
 
-from graithd.flows.messages.send import return_unread
 from graithd.sessions.create import forget
 from graithd.sessions.preserve_content import rescue_at_delete, rescue_at_purge
 from graithd.sessions.rename import check_name
 from graithd.sessions.restack import move_dependents
+from graithd.sessions.return_unread import return_unread
 from graithd.sessions.setup import end_setup, tear_down
 from graithd.sessions.stop import cancel_creation, end_agents
 from graithd.state.fleet import Fleet, Notify

@@ -4,7 +4,7 @@ import asyncio
 import logging
 
 from graithd.flows.messages.nats_inboxes import Inboxes
-from graithd.flows.messages.send import GRAITH, undelivered_note
+from graithd.messaging.drafts import GRAITH, undelivered_note
 from graithd.messaging.nats.outbox import Outbox
 from graithd.messaging.nats.wire import Letter, Ranges
 from graithd.messaging.store import Draft

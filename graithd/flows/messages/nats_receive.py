@@ -9,7 +9,7 @@ import msgspec
 from graithd.flows.messages import send
 from graithd.flows.messages.nats_bounce import Returns, note_depth, note_for
 from graithd.flows.messages.nats_inboxes import Mail
-from graithd.flows.messages.send import GRAITH
+from graithd.messaging.drafts import GRAITH, check_label, checked
 from graithd.messaging.nats.connection import Link
 from graithd.messaging.nats.outbox import Bookmark, Outbox
 from graithd.messaging.nats.receipts import with_letter
@@ -93,9 +93,9 @@ class Arrivals:
     def _stream_for(self, letter: Letter) -> str:
         """Raises why it cannot be taken in. It is held to all that a message of this machine's is."""
         try:
-            send.checked(letter.draft(letter.to, ""))
+            checked(letter.draft(letter.to, ""))
             if not letter.host:
-                send.check_label("topic", letter.to)
+                check_label("topic", letter.to)
                 if not send.is_topic(letter.to):
                     raise GraithError("invalid", "an inbox is not a topic")
                 return letter.to

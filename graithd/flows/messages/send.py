@@ -1,31 +1,22 @@
 """Who a message is from, and whose inboxes it goes to."""
 
 import asyncio
-import contextlib
-import logging
 from datetime import UTC, datetime
 
-import msgspec
-
 from graithd.flows.messages.announce import announce
-from graithd.messaging.store import Draft, Query
+from graithd.messaging.drafts import GRAITH, MAX_LABEL, MAX_NOTE_CHARS, check_label, checked
+from graithd.messaging.store import Draft
 from graithd.sessions.send_keys import wake_depth
 from graithd.state.fleet import Fleet
 from graithd.state.records import Record
 from graithd.state.session_view import inbox_of
 from protocol.config.schema import HOST_NAME
 from protocol.errors import GraithError
-from protocol.frames import MAX_PAYLOAD
-from protocol.messages.messaging import HUMAN, Delivery, Publish, Published, Send, Topic, check_body_size
+from protocol.messages.messaging import HUMAN, Delivery, Publish, Published, Send, Topic
 from protocol.messages.watching import Brief
 
-log = logging.getLogger(__name__)
-
-MAX_LABEL = 128
 PREVIEW = 200
 LATEST = 50
-MOST_TOLD = 100_000
-GRAITH = "graith"
 _INBOX = inbox_of("")
 
 
@@ -144,61 +135,13 @@ def _draft(fleet: Fleet, sender: str, stream: str, request: Publish | Send) -> D
     return checked(Draft(stream, request.body, sender, name, request.thread_id, request.reply_to))
 
 
-def checked(draft: Draft) -> Draft:
-    body = draft.body
-    if not body:
-        raise GraithError("invalid", "the message is empty")
-    check_body_size(len(body.encode()))
-    # It has to fit a frame on its way out too, beside the fields that it gains here.
-    if len(body) > MAX_PAYLOAD // 8 and len(msgspec.json.encode(body)) > MAX_PAYLOAD - (16 << 10):
-        raise GraithError("too_large", "the body is mostly control characters, and too large once escaped")
-    for what, label in ("thread", draft.thread_id), ("reply-to", draft.reply_to):
-        if label is not None:
-            check_label(what, label)
-    return draft
-
-
-def check_label(what: str, label: str) -> None:
-    if not (0 < len(label) <= MAX_LABEL and label.isprintable()):
-        raise GraithError("invalid", f"a {what} is 1 to {MAX_LABEL} printable characters")
-
-
 def _may_read(subscriber: str, stream: str) -> bool:
     return subscriber == HUMAN or not stream.startswith(_INBOX) or stream == inbox_of(subscriber)
 
 
 async def tell(fleet: Fleet, record: Record, body: str) -> None:
     """A message of graith's own."""
-    await fleet.messages.publish(Draft(inbox_of(record.id), body[:MOST_TOLD], GRAITH, GRAITH, None, None))
+    await fleet.messages.publish(
+        Draft(inbox_of(record.id), body[:MAX_NOTE_CHARS], GRAITH, GRAITH, None, None)
+    )
     await announce(fleet, record, depth=0)
-
-
-def undelivered_note(to: str, address: str, cause: str, body: str, thread_id: str | None, id: str) -> Draft:
-    """A reply to the message `id` that holds its body, or as much of it as one message can."""
-    note = Draft(to, f"Not delivered to {address}: {cause}. It said: {body}", GRAITH, GRAITH, thread_id, id)
-    with contextlib.suppress(GraithError):
-        return checked(note)
-    note = note._replace(body=note.body[:MOST_TOLD] + "…")
-    with contextlib.suppress(GraithError):
-        return checked(note)
-    return note._replace(thread_id=None)
-
-
-async def return_unread(fleet: Fleet, record: Record) -> None:
-    """Send back to other machines what a deleted session has not read. A full disk must not stop a delete."""
-    store, inbox = fleet.messages, inbox_of(record.id)
-    if not (outbox := store.outbox):
-        return
-    try:
-        # graith's own cursor in the inbox says how far this has been done.
-        after = max(store.cursor(record.id, inbox), store.cursor(GRAITH, inbox))
-        while posts := (await store.read(Query(inbox, after, unread_by=record.id))).posts:
-            for post in posts:
-                host, _, sender = post.sender_id.partition(":")
-                if sender and sender != GRAITH:
-                    address, cause = f"{outbox.host}:{record.name}", "it was deleted before it read this"
-                    note = undelivered_note(sender, address, cause, post.body, post.thread_id, post.id)
-                    await outbox.write([], outbox.entries(outbox.letter(note, host, 1)))
-            await store.ack(GRAITH, inbox, after := posts[-1].seq, None)
-    except GraithError as error:
-        log.error("cannot return unread messages", extra={"session": record.name, "error": error})

@@ -1,0 +1,32 @@
+"""Returns to their senders the messages from other machines that a deleted session had not read."""
+
+import logging
+
+from graithd.messaging.drafts import GRAITH, undelivered_note
+from graithd.messaging.store import Query
+from graithd.state.fleet import Fleet
+from graithd.state.records import Record
+from graithd.state.session_view import inbox_of
+from protocol.errors import GraithError
+
+log = logging.getLogger(__name__)
+
+
+async def return_unread(fleet: Fleet, record: Record) -> None:
+    """Send back to other machines what a deleted session has not read. A full disk must not stop a delete."""
+    store, inbox = fleet.messages, inbox_of(record.id)
+    if not (outbox := store.outbox):
+        return
+    try:
+        # graith's own cursor in the inbox says how far this has been done.
+        after = max(store.cursor(record.id, inbox), store.cursor(GRAITH, inbox))
+        while posts := (await store.read(Query(inbox, after, unread_by=record.id))).posts:
+            for post in posts:
+                host, _, sender = post.sender_id.partition(":")
+                if sender and sender != GRAITH:
+                    address, cause = f"{outbox.host}:{record.name}", "it was deleted before it read this"
+                    note = undelivered_note(sender, address, cause, post.body, post.thread_id, post.id)
+                    await outbox.write([], outbox.entries(outbox.letter(note, host, 1)))
+            await store.ack(GRAITH, inbox, after := posts[-1].seq, None)
+    except GraithError as error:
+        log.error("cannot return unread messages", extra={"session": record.name, "error": error})

@@ -4,14 +4,17 @@ BIN := .venv/bin
 JOBS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
 AGENTS ?= claude codex opencode gemini
 PREFIX ?= $(HOME)/.local
-# A .deb or an .rpm runs on this one.
+# A .deb or an .rpm is built with this Python, and runs on it.
 SYSTEM_PYTHON ?= /usr/bin/python3
+LOCK := requirements-dev.txt
+LOWEST := .venv/lowest
 
-# Or each of pytest's workers would compile all that it imports, in each suite.
+# Without cached bytecode, each of pytest's workers would compile all that it imports, in each suite.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run install uninstall dist deb rpm formula apkbuild lint format bench picture
+.PHONY: run install uninstall dist deb rpm formula apkbuild lock lint format bench picture
 .PHONY: test test-sandbox test-tmux test-hosts test-repositories agents test-agents test-wheel test-install test-packages
+.PHONY: test-lowest
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -19,13 +22,21 @@ unexport PYTHONDONTWRITEBYTECODE
 	touch $@
 
 # uv takes a fraction of pip's time, but does not read pip's config, which may name the only index in reach.
-# It also fails on musl.
-.venv/installed-dev: pyproject.toml
+# It also fails on musl. So pip is the fallback.
+.venv/installed-dev: pyproject.toml $(LOCK)
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --no-compile uv \
-		&& $(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]' \
-		|| $(BIN)/python packaging/pip_install.py --editable --extra dev
+	$(BIN)/python -m pip install --quiet --no-compile --constraint $(LOCK) uv \
+		&& $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint $(LOCK) --editable '.[dev]' \
+		|| $(BIN)/python packaging/pip_install.py --editable --extra dev --constraint $(LOCK)
 	touch .venv/installed $@
+
+# This keeps each locked version that pyproject.toml still allows. UPGRADE=all or UPGRADE="a b" takes newer ones.
+# It does not depend on installed-dev, which cannot be made while the lock disagrees with pyproject.toml.
+lock:
+	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/python -m pip install --quiet --no-compile uv; }
+	$(BIN)/uv pip compile --quiet pyproject.toml --extra dev --universal --python-version 3.11 \
+		--no-annotate --custom-compile-command 'make lock' --output-file $(LOCK) \
+		$(if $(filter all,$(UPGRADE)),--upgrade,$(UPGRADE:%=--upgrade-package %))
 
 run: .venv/installed
 	@if $(BIN)/gr info first >/dev/null 2>&1; then $(BIN)/gr attach first; else $(BIN)/gr new first; fi
@@ -71,6 +82,15 @@ test-wheel: .venv/installed-dev
 
 test-install: .venv/installed-dev
 	$(BIN)/pytest -m install
+
+# pytest and its helpers are installed second, or they would be resolved to their oldest releases too.
+test-lowest: .venv/installed-dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct \
+		--only-binary :all: --no-binary graith --no-binary nkeys --editable '.[bedrock,documents,nats]'
+	grep -E '^(hypothesis|packaging|pytest|pytest-timeout|pytest-xdist|ty)==' $(LOCK) \
+		| $(BIN)/uv pip install --quiet --python $(LOWEST) --requirements -
+	$(LOWEST)/bin/python -m tests.packaging.lowest --numprocesses $(JOBS)
 
 test-packages: .venv/installed-dev
 	$(BIN)/pytest -m packages

@@ -1,4 +1,4 @@
-"""`pip install` of this checkout, less pyghostty and nono-py where they have no wheel, as on musl.
+"""Installs this checkout with pip, leaving out pyghostty and nono-py where they have no wheel, as on musl.
 
 No environment marker can tell musl from glibc, or an old glibc or macOS from a new one.
 """
@@ -17,6 +17,7 @@ OPTIONAL = "pyghostty", "nono-py"
 
 
 def requirements(extras: list[str]) -> list[str]:
+    """Return the requirements of graith and of `extras`, with those like `graith[nats]` expanded."""
     found = [*PROJECT["dependencies"]]
     for requirement in (each for extra in extras for each in EXTRAS[extra]):
         own = re.fullmatch(r"graith\[(.+)]", requirement)
@@ -24,9 +25,13 @@ def requirements(extras: list[str]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def pip_install(python: Path, extras: list[str], editable: bool = False) -> None:
+def pip_install(
+    python: Path, extras: list[str], editable: bool = False, constraint: str | None = None
+) -> None:
     pip = [str(python), "-m", "pip", "install", "--quiet", "--no-compile", "--disable-pip-version-check"]
     subprocess.run([*pip, "pip>=25"], check=True)  # Python 3.11's own takes minutes over these packages.
+    if constraint:
+        pip += ["--constraint", constraint]
     wanted = requirements(extras)
     subprocess.run([*pip, *(each for each in wanted if not each.startswith(OPTIONAL))], check=True)
     for requirement in (each for each in wanted if each.startswith(OPTIONAL)):
@@ -35,13 +40,14 @@ def pip_install(python: Path, extras: list[str], editable: bool = False) -> None
             sys.exit(tried.stderr)
         if tried.returncode:
             name = requirement.partition("=")[0]
-            print(f"Found no wheel of {name} for this system. `gr doctor` says what that costs.")
-    subprocess.run([*pip, "--no-deps", *["--editable"] * editable, str(CHECKOUT)], check=True)
+            print(f"Found no wheel of {name} for this system. `gr doctor` says what is lost without it.")
+    subprocess.run([*pip, "--no-deps", *(["--editable"] if editable else []), str(CHECKOUT)], check=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--editable", action="store_true")
     parser.add_argument("--extra", action="append", default=[], choices=EXTRAS)
+    parser.add_argument("--constraint", help="a file of the exact versions to install")
     options = parser.parse_args()
-    pip_install(Path(sys.executable), options.extra, options.editable)
+    pip_install(Path(sys.executable), options.extra, options.editable, options.constraint)

@@ -3,18 +3,12 @@ import click
 from gr.commands.shared.invocation import Output, dollars, pass_client
 from gr.completion import candidates
 from gr.tables import columns
-from gr.tables.columns import Column
+from gr.tables.layout import SessionRow, SessionTable, table_lines, tabulate
+from gr.tables.session_columns import COLUMNS
 from protocol.client import Client
 from protocol.messages.agents import SetBudget
 from protocol.messages.sessions import GetSession, ListSessions, Session
 
-_COLUMNS = [
-    *(columns.NAME, columns.AGENT),
-    Column("INPUT", lambda s: "" if s.input_tokens is None else f"{s.input_tokens:,}"),
-    Column("OUTPUT", lambda s: "" if s.output_tokens is None else f"{s.output_tokens:,}"),
-    Column("COST", lambda s: "unknown" if s.cost_usd is None else columns.money(s.cost_usd)),
-    Column("BUDGET", lambda s: columns.money(s.budget_usd) if s.budget_usd else ""),
-]
 _FIELDS = "id", "name", "agent", "model", "input_tokens", "output_tokens", "cost_usd", "budget_usd"
 
 
@@ -40,7 +34,7 @@ def command(client: Client, sessions: tuple[str, ...], budget: float | None, no_
 
 
 def _text(sessions: list[Session], total: float | None) -> str:
-    lines = columns.lines(columns.tabulate(_COLUMNS, sessions, None))
+    lines = table_lines(tabulate(COLUMNS[SessionTable.COST], [SessionRow(each) for each in sessions], None))
     if total is not None and len(sessions) > 1:
         unknown = sum(session.cost_usd is None for session in sessions)
         lines.append(f"Total: {columns.money(total)}" + (f", and {unknown} unknown" if unknown else ""))

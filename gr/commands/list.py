@@ -3,16 +3,9 @@ import os
 import click
 
 from gr.commands.shared.invocation import Invocation, Output, pass_invocation
-from gr.tables import columns
+from gr.tables.layout import SessionRow, SessionTable, table_lines, tabulate
+from gr.tables.session_columns import COLUMNS
 from protocol.messages.sessions import ListSessions, Session
-
-_LIVE = [
-    *(columns.NAME, columns.REPO, columns.AGENT, columns.SANDBOX, columns.STATE, columns.BRANCH),
-    *(columns.GIT, columns.CONFLICTS, columns.MERGE),
-    *(columns.UNREAD, columns.COST, columns.AGE, columns.SUMMARY),
-]
-_DELETED = [columns.NAME, columns.Column("ID", lambda s: s.id), columns.REPO, columns.AGENT]
-_DELETED += [columns.DELETED, columns.PURGE]
 
 
 @click.command("list")
@@ -32,12 +25,14 @@ def command(invocation: Invocation, deleted: bool, all_hosts: bool) -> Output:
 
 
 def _table(sessions: list[Session], deleted: bool) -> str:
-    room = os.get_terminal_size().columns if os.isatty(1) else None
-    table = columns.tabulate(_DELETED if deleted else _LIVE, sessions, room)
-    if room and not os.environ.get("NO_COLOR"):
-        for row, session in enumerate(sessions, 1):
-            if states := table.get(columns.STATE):
-                states[row] = click.style(states[row], fg=columns.STATE_COLORS.get(session.state))
-            if session.summary_faded and (summaries := table.get(columns.SUMMARY)):
-                summaries[row] = click.style(summaries[row], dim=True)
-    return "\n".join(columns.lines(table))
+    terminal_width = os.get_terminal_size().columns if os.isatty(1) else None
+    rows = [SessionRow(session) for session in sessions]
+    table = tabulate(COLUMNS[SessionTable.DELETED if deleted else SessionTable.LIST], rows, terminal_width)
+    if terminal_width and not os.environ.get("NO_COLOR"):
+        for column, cells in table.items():
+            for number, row in enumerate(rows, 1):
+                if (style := column.list_style(row)) == "dim":
+                    cells[number] = click.style(cells[number], dim=True)
+                elif style:
+                    cells[number] = click.style(cells[number], fg=style)
+    return "\n".join(table_lines(table))

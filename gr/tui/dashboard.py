@@ -2,9 +2,7 @@
 
 from textual.app import ComposeResult
 
-from gr.tables import columns
-from gr.tables.columns import Column
-from gr.tui import cells
+from gr.tables.layout import SessionTable
 from gr.tui.base import Outcome
 from gr.tui.model import Model
 from gr.tui.panes import Messages
@@ -13,6 +11,7 @@ from protocol.messages.watching import WatchLoads, WatchTraffic
 
 
 class Dashboard(Picker):
+    TABLE = SessionTable.DASHBOARD
     DEFAULT_CSS = """
     Dashboard {
         Messages { height: 3; display: none; }
@@ -30,19 +29,6 @@ class Dashboard(Picker):
         self._messages = Messages()
         if left:
             self.take_place_of(left)
-
-    def columns(self) -> list[Column]:
-        work = [
-            columns.AGENT,
-            columns.SANDBOX,
-            cells.BRANCH,
-            columns.GIT,
-            columns.CONFLICTS,
-            columns.MERGE,
-            columns.UNREAD,
-            columns.COST,
-        ]
-        return [cells.STATE, cells.SINCE, *work, *cells.load_columns(self.model)]
 
     def panes(self) -> ComposeResult:
         yield from (self.preview, self._messages)

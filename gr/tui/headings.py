@@ -6,9 +6,9 @@ from rich.style import Style
 from rich.text import Text
 from textual.widgets import Static
 
-from gr.tables import columns
+from gr.tables.columns import cost_text, git_text, memory_text, money
 from gr.tables.ordering import View
-from gr.tui import cells
+from gr.tables.states import state_style, state_word
 from protocol.messages.sessions import Session
 from protocol.messages.watching import Load
 from protocol.text import counted, inert_line
@@ -29,16 +29,16 @@ class Heading(Static):
 def tally(sessions: list[Session], online: bool, down: list[str], width: int) -> Text:
     if not online:
         return Text.assemble(("graith  ", "bold"), ("waiting for the daemon…", "bold red"))
-    states = Counter(map(cells.state_word, sessions))
+    states = Counter(map(state_word, sessions))
     parts = [Text(counted(len(sessions), "session"))]
     if down:
         parts.append(
             Text(f"{', '.join(down) if len(down) < 4 else counted(len(down), 'host')} down", "bold red")
         )
     for word in sorted(states, key=lambda word: ((*_URGENCY, word).index(word), word)):
-        parts.append(Text(f"{states[word]} {word}", cells.state_style(word)))
+        parts.append(Text(f"{states[word]} {word}", state_style(word)))
     spent = sum(session.cost_usd or 0 for session in sessions)
-    total = [Text(columns.money(spent))] if spent else []
+    total = [Text(money(spent))] if spent else []
     while (
         line := Text.assemble(("graith  ", "bold"), Text(" · ").join(parts + total))
     ).cell_len > width and parts:
@@ -59,14 +59,14 @@ def about(session: Session, load: Load | None) -> Text:
     """It has what a narrow list has no columns for."""
     facts = [
         session.agent,
-        "sandboxed" * session.sandboxed,
-        columns.git_text(session),
-        columns.cost_text(session),
+        "sandboxed" if session.sandboxed else "",
+        git_text(session),
+        cost_text(session),
     ]
     if load:
         facts += [
             "" if load.cpu_percent is None else f"CPU {load.cpu_percent}%",
-            cells.memory_text(load).strip(),
+            memory_text(load.memory_bytes).strip(),
         ]
     rest = "".join(f" · {fact}" for fact in [*facts, session.branch] if fact)
     return Text.assemble((inert_line(session.name), "bold"), (inert_line(rest), "dim"))

@@ -8,10 +8,10 @@ from textual.containers import Container, Vertical
 from textual.timer import Timer
 from textual.widgets import Input, Static
 
-from gr.tables import columns
-from gr.tables.columns import Column
+from gr.tables.layout import SessionRow, SessionTable
 from gr.tables.ordering import View, arrange, longest_waiting
-from gr.tui import cells, session_dialogs
+from gr.tables.session_columns import COLUMNS
+from gr.tui import session_dialogs
 from gr.tui.app import LiveScreen
 from gr.tui.approvals import ApprovalsDialog
 from gr.tui.base import Outcome
@@ -59,6 +59,7 @@ _KEYS = {
 
 
 class Picker(LiveScreen):
+    TABLE = SessionTable.PICKER
     AUTO_FOCUS = ""
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (150, "-wide")]
     DEFAULT_CSS = """
@@ -128,18 +129,6 @@ class Picker(LiveScreen):
         self.list.first_top = other.list.scroll_offset.y
         self.set_class(other.has_class("-list-only"), "-list-only", update=False)
 
-    def columns(self) -> list[Column]:
-        """Those after the name."""
-        return [
-            cells.STATE,
-            cells.SINCE,
-            columns.AGENT,
-            columns.GIT,
-            columns.CONFLICTS,
-            columns.MERGE,
-            columns.UNREAD,
-        ]
-
     def panes(self) -> ComposeResult:
         yield self.preview
 
@@ -165,10 +154,16 @@ class Picker(LiveScreen):
         sessions, wanted = list(self.model.sessions.values()), self.filter.value.casefold()
         held = [s for s in sessions if self.view.holds(s) or s.id == self._kept == self.list.selected]
         entries = arrange(self.view, [session for session in held if wanted in session.name.casefold()])
-        repo = (
-            [columns.REPO] if self.view is not View.ALL and len({s.repo_path for s in sessions}) > 1 else []
-        )
-        self.list.show(entries, [*self.columns(), *repo, cells.summary(self.model)], self.app.size.width - 2)
+        # The All view has a heading for each repository, and so needs no column for it.
+        show_repo = self.view is not View.ALL and len({s.repo_path for s in sessions}) > 1
+        rows = [
+            SessionRow(
+                session, depth, self.model.loads.get(session.id), self.model.approval_of(session), show_repo
+            )
+            for session, depth, _ in entries
+        ]
+        group_starts = {entry.session.id for entry in entries if entry.opens_group}
+        self.list.show(COLUMNS[self.TABLE], rows, group_starts, self.app.size.width - 2)
         self._kept = self.list.selected
         self._heading.show(
             tally(sessions, self.model.online, sorted(self.model.down), self.app.size.width - 2)

@@ -10,17 +10,14 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from gr.tables import columns
-from gr.tables.columns import Column
-from gr.tables.ordering import Entry
-from gr.tui import cells
+from gr.tables.columns import GAP
+from gr.tables.layout import Column, SessionRow, tabulate
 from protocol.messages.sessions import Session
 from protocol.paths import tilde
 from protocol.text import inert_line
 
 _MARGIN = "  "
-_GAP = " " * columns.GAP
-_DEEPEST = 4
+_GAP = " " * GAP
 
 
 class _Row(NamedTuple):
@@ -43,16 +40,20 @@ class SessionList(ScrollView, can_focus=False):
         self.first_top: int | None = None
         self._rows: list[_Row] = []
 
-    def show(self, entries: list[Entry], shown: list[Column], width: int) -> None:
-        indents = {e.session.id: "  " * (min(e.depth, _DEEPEST) - 1) + "└ " for e in entries if e.depth}
-        name = columns.NAME._replace(cell=lambda session: indents.get(session.id, "") + session.name)
-        room = max(width - len(_MARGIN) - 1, 20)
-        table = columns.tabulate([name, *shown], [entry.session for entry in entries], room)
-        self.titles = _MARGIN + _GAP.join(texts[0] for texts in table.values())
+    def show(
+        self, columns: list[Column], sessions: list[SessionRow], group_starts: set[str], width: int
+    ) -> None:
+        """Show a row for each session, with a repository heading above those in `group_starts`."""
+        table = tabulate(columns, sessions, max(width - len(_MARGIN) - 1, 20))
+        self.titles = _MARGIN + _GAP.join(cells[0] for cells in table.values())
         rows = []
-        for number, (session, _, opens_group) in enumerate(entries, 1):
-            rows += [_heading(session)] if opens_group else []
-            rows.append(_row(session, {column.title: texts[number] for column, texts in table.items()}))
+        for number, row in enumerate(sessions, 1):
+            if row.session.id in group_starts:
+                rows.append(_heading(row.session))
+            parts = [(_MARGIN, "")]
+            for column, cells in table.items():
+                parts += [(cells[number], column.screen_style(row)), (_GAP, "")]
+            rows.append(_Row(row.session.id, parts))
         if rows != self._rows:
             self._replace(rows)
 
@@ -122,16 +123,3 @@ def _heading(session: Session) -> _Row:
         return _Row(None, [("no repository", "bold"), (f"  {session.host}" if session.host else "", "dim")])
     path = inert_line(f"{session.host}:{session.repo_path}" if session.host else tilde(session.repo_path))
     return _Row(None, [(inert_line(session.repo_name or ""), "bold"), (f"  {path}", "dim")])
-
-
-def _row(session: Session, texts: dict[str, str]) -> _Row:
-    styles = {
-        cells.STATE.title: cells.state_style(cells.state_word(session)),
-        columns.UNREAD.title: "bold",
-        columns.SUMMARY.title: "dim" if session.summary_faded and session.state != "approval" else "",
-        **dict.fromkeys([columns.BRANCH.title, columns.AGENT.title], "dim"),
-    }
-    parts = [(_MARGIN, "")]
-    for title, text in texts.items():
-        parts += [(text, styles.get(title, "")), (_GAP, "")]
-    return _Row(session.id, parts)

@@ -1,4 +1,4 @@
-"""The top command. A subcommand's module is imported only when it runs."""
+"""The `gr` command itself: it finds the subcommands, runs one, and turns errors into exit codes."""
 
 import _thread
 import contextlib
@@ -10,18 +10,12 @@ from itertools import takewhile
 
 import click
 
+from gr import commands
+from gr.commands.shared.declaration import GrCommand, HelpfulGroup, HelpSection
 from gr.commands.shared.invocation import Invocation, global_options
 from protocol import __version__
 from protocol.errors import GraithError, from_os_error
 
-COMMANDS = (
-    *("new", "list", "attach", "dashboard", "info", "logs", "type", "status", "shell", "msg", "agent"),
-    *("approvals", "approve", "deny", "wait", "interrupt", "events", "cost", "mcp", "sandbox"),
-    *("fork", "stop", "restart", "rename", "delete", "restore", "purge"),
-    *("fetch", "diff", "conflicts", "check", "sync", "merge", "queue", "pr", "prune", "compare"),
-    *("init", "trust", "setup", "schedule"),
-    *("daemon", "config", "doctor", "completion", "version"),
-)
 ALIASES = {
     "ls": "list",
     "a": "attach",
@@ -34,22 +28,40 @@ ALIASES = {
 }
 
 
-class LazyGroup(click.Group):
+def command_names() -> list[str]:
+    """Return the name of every module in `gr/commands`, without importing any."""
+    files = os.listdir(commands.__path__[0])
+    return sorted(file[:-3] for file in files if file.endswith(".py") and file[0].isalpha())
+
+
+def load_command(name: str) -> GrCommand:
+    command = getattr(importlib.import_module(f"gr.commands.{name}"), "command", None)
+    if not (isinstance(command, GrCommand) and command.name == name):
+        raise TypeError(f'gr/commands/{name}.py must define `command` with @gr_command("{name}", ...)')
+    return command
+
+
+class LazyGroup(HelpfulGroup):
+    """The group of all commands, which imports a command's module only when that command is needed."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return command_names()
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         name = ALIASES.get(cmd_name, cmd_name)
-        if name not in COMMANDS:
-            return None
-        command: click.Command = importlib.import_module(f"gr.commands.{name}").command
-        return command
+        return load_command(name) if name in command_names() else None
+
+    def sections(self, context: click.Context) -> dict[str, list[click.Command]]:
+        loaded = [load_command(name) for name in command_names()]
+        return {
+            section.value: [each for each in loaded if each.section is section] for section in HelpSection
+        }
 
 
 @click.group(
     cls=LazyGroup,
     invoke_without_command=True,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Aliases: " + ", ".join(f"{alias} ({name})" for alias, name in ALIASES.items()),
 )
 @click.version_option(__version__, message="graith %(version)s")
@@ -58,16 +70,21 @@ class LazyGroup(click.Group):
 def gr(context: click.Context) -> None:
     """Run a fleet of AI coding agents, each in its own git worktree and terminal.
 
-    With no command, gr attaches.
+    Start with `gr new NAME`. With no command, gr attaches to a session. `gr COMMAND --help` explains a
+    command.
     """
     if context.invoked_subcommand is None:
-        context.invoke(importlib.import_module("gr.commands.attach").command)
+        context.invoke(load_command("attach"))
 
 
 @gr.result_callback()
 @click.pass_context
 def _lend_environment(context: click.Context, result: object, /) -> object:
-    """To schedules that lost theirs. Not from `gr schedule`, which shows that they wait, and removes them."""
+    """After a command succeeds, give its environment to any schedules that have lost theirs.
+
+    `gr schedule` is left out, so that it can show that schedules are waiting, and remove them, without
+    setting them off.
+    """
     connector = context.obj.connector
     if connector.hello and connector.hello.wants_environment and context.invoked_subcommand != "schedule":
         from protocol.messages.schedules import LendEnvironment
@@ -81,14 +98,16 @@ def _lend_environment(context: click.Context, result: object, /) -> object:
 
 
 def run(args: list[str]) -> int:
+    """Run `gr` with the arguments `args`, and return its exit code."""
     if sys.platform == "linux":
-        _thread.stack_size(8 << 20)  # As glibc's. A thread that imports Textual overflows musl's 128 KiB.
+        # This is glibc's default. A thread that imports Textual overflows musl's 128 KiB.
+        _thread.stack_size(8 << 20)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     if "_GR_COMPLETE" in os.environ:
         importlib.import_module("gr.completion.shells")
     invocation = Invocation(args)
-    # Known before parsing, so that a usage error comes in the form that was asked for.
+    # The flag is read before parsing, so that a usage error is printed as JSON too.
     invocation.json |= not {"--json", "--agent-mode"}.isdisjoint(takewhile(lambda arg: arg != "--", args))
     try:
         return int(gr.main(args, "gr", standalone_mode=False, obj=invocation) or 0)

@@ -16,7 +16,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import Field
 
-from gr.client.connector import Connector, Persistent, host_of
+from gr.client.connector import Connector, RetryingClient, host_of
 from gr.client.logs import read_lines
 from gr.client.wait import Goal, type_and_wait, wait_across
 from protocol import __version__
@@ -131,7 +131,7 @@ class Tools:
             return client.request(request)
 
     def _read(self, request: ReadPosts, ack: bool) -> object:
-        with contextlib.closing(Persistent(self._connector)) as daemon:
+        with contextlib.closing(RetryingClient(self._connector)) as daemon:
             page = daemon.request(request)
             if ack and page.posts:
                 daemon.request(Ack(request.stream, page.posts[-1].seq, request.thread_id))

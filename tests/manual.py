@@ -14,12 +14,13 @@ START, END = "<!-- `python -m tests.manual` writes from here -->", "<!-- to here
 
 
 def commands(command=gr, parent=None, name="gr"):
+    """Yield the Markdown blocks that describe a command and its subcommands."""
     context = click.Context(command, parent, name, **command.context_settings)
     if parent:
         aliases = [f"`{alias}`" for alias, full in ALIASES.items() if full == name and not parent.parent]
         arguments = [piece for piece in command.collect_usage_pieces(context) if piece != "[OPTIONS]"]
         help = re.sub(r"\x08\n(.*?)(?=\n\n|\Z)", r"```\n\1\n```", inspect.cleandoc(command.help), flags=re.S)
-        yield f"{'#' * len(context.command_path.split())} {context.command_path}"
+        yield f"#{'#' * len(context.command_path.split())} {context.command_path}"
         usage = f"`{' '.join([context.command_path, *arguments])}`. " if arguments else ""
         yield usage + help + "".join(f" Alias: {alias}." for alias in aliases)
         options = (each for each in command.params if isinstance(each, click.Option) and each.expose_value)
@@ -28,11 +29,25 @@ def commands(command=gr, parent=None, name="gr"):
             (f"`{flags}`", re.sub(r"  \[.*(x[<>]|<=x).*\]$", "", meaning)) for flags, meaning in records
         ]:
             yield _table(("Flag", "Meaning"), rows)
-    for each in command.list_commands(context) if isinstance(command, click.Group) else ():
-        yield from commands(command.get_command(context, each), context, each)
+    if not isinstance(command, click.Group):
+        return
+    sections = command.sections(context)
+    if not parent:
+        links = [(title, ", ".join(map(_link, members))) for title, members in sections.items()]
+        yield _table(("To", "Use"), links)
+    for title, members in sections.items():
+        if not parent:
+            yield f"## {title}"
+        for each in members:
+            yield from commands(each, context, each.name)
+
+
+def _link(command):
+    return f"[`{command.name}`](#gr-{command.name})"
 
 
 def config():
+    """Yield the Markdown blocks that describe the config's tables and keys."""
     for table, keys in sections():
         yield f"### `[{table}]`" if table else "### At the top"
         rows = [
@@ -53,6 +68,7 @@ def _table(head, rows):
 
 
 def pages():
+    """Yield the path of each generated page, and the text that it should have."""
     for name, blocks in ("commands.md", commands()), ("configuration.md", config()):
         before, _, rest = (DOCS / name).read_text().partition(START)
         yield DOCS / name, "\n\n".join([before + START, *blocks, END + rest.partition(END)[2]])

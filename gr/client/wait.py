@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 
-from gr.client.connector import RECONNECT_TIMEOUT, Connector, Persistent, host_of
+from gr.client.connector import RECONNECT_TIMEOUT, Connector, RetryingClient, host_of
 from gr.client.logs import read_lines
 from gr.client.text_search import TextSearch
 from protocol.client import Client
@@ -135,7 +135,7 @@ def wait_for(
     connector: Connector, names: list[str], goal: Goal, first: bool = False, timeout: float | None = None
 ) -> list[Session]:
     """The sessions that got there: all of them, or with `first` at least one."""
-    with contextlib.closing(Persistent(connector)) as client:
+    with contextlib.closing(RetryingClient(connector)) as client:
         sessions = list({each.id: each for each in map(client.request, map(GetSession, names))}.values())
         for session in sessions if goal.state not in (None, "stopped") else ():
             if session.status == "running" and not client.request(Explain(session.id)).tells_state:
@@ -160,15 +160,15 @@ def wait_across(
     waits = [partial(wait_for, connector.at(host), own, goal, first, timeout) for host, own in hosts.items()]
     if len(waits) == 1:
         return waits[0]()
-    from gr.client.hosts.all_hosts import side_by_side
+    from gr.client.hosts.all_hosts import wait_in_parallel
 
-    return side_by_side(waits, first)
+    return wait_in_parallel(waits, first)
 
 
 def wait_for_start(connector: Connector, name: str, timeout: float | None = None) -> Session:
     """Return the session once it is no longer being created, as it is during its first setup."""
     began = time.monotonic()
-    with contextlib.closing(Persistent(connector)) as client:
+    with contextlib.closing(RetryingClient(connector)) as client:
         session = client.request(GetSession(name))
         if session.status == "creating":
             connector.on_notice(Notice(f"Waiting for the setup of {session.name}", "progress"))

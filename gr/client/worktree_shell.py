@@ -1,4 +1,4 @@
-"""The person's own shell, in a session's worktree."""
+"""Runs the person's shell in a session's worktree, for `gr shell` and its key binding."""
 
 import contextlib
 import os
@@ -9,17 +9,20 @@ import subprocess
 import termios
 import tty
 
-from gr.client.connector import Connector
+from gr.client.connector import Connector, without_host
 from protocol.errors import GraithError
 from protocol.messages.sandbox import GetShell, ShellCommand
 from protocol.messages.sessions import Environment, Session
 
 
 def run_shell(connector: Connector, session: Session) -> int:
+    """Run the shell until it exits, and return its exit code."""
     if session.host:
-        ssh = connector.home.remote(session.host).ssh
+        from gr.client.hosts.remote import remote_of
+
+        ssh = remote_of(connector, session.host).ssh
         return subprocess.call(
-            ssh.gr(["shell", session.id.partition(":")[2]], True, terminal=True), cwd=ssh.folder
+            ssh.gr_argv(["shell", without_host(session.id)], may_ask=True, terminal=True), cwd=ssh.folder
         )
     if not os.path.isdir(session.worktree_path):
         raise GraithError("worktree_missing", f"the worktree of {session.name} is gone")
@@ -36,7 +39,11 @@ def run_shell(connector: Connector, session: Session) -> int:
 
 
 def _run_on_own_terminal(command: ShellCommand, cwd: str) -> int:
-    """On the person's, what an agent has left in a git hook could stay behind and read their keys."""
+    """Run a sandboxed shell on a new pseudo-terminal, and relay its input and output.
+
+    On the person's own terminal, a program that the agent planted, in a git hook for example, could outlive
+    the shell and read their keys.
+    """
     if not os.isatty(0):
         return subprocess.call(command.argv, cwd=cwd, env=command.variables, start_new_session=True)
     master, slave = pty.openpty()
@@ -54,7 +61,7 @@ def _run_on_own_terminal(command: ShellCommand, cwd: str) -> int:
         )
         os.close(slave)
         tty.setraw(0, termios.TCSANOW)
-        with contextlib.suppress(OSError):  # Its end.
+        with contextlib.suppress(OSError):  # The shell has closed its terminal.
             while (ready := select.select([0, master], [], [], 0.2)[0]) or shell.poll() is None:
                 for source in ready:
                     if not (data := os.read(source, 1024)):

@@ -1,1 +1,5 @@
-"""One module for each command, with its click command as `command`."""
+"""The commands of `gr`, one module each.
+
+A module's name is the command's name. It must define `command`, using `gr_command` or `gr_group` from
+`shared/declaration.py`. `gr/cli.py` finds the modules by listing this folder.
+"""

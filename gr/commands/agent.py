@@ -7,7 +7,12 @@ import click
 from msgspec.structs import replace
 
 from gr.agent.options import Options
-from gr.commands.shared.invocation import Invocation, duration, pass_invocation
+from gr.commands.shared.declaration import HelpSection, gr_command
+from gr.commands.shared.invocation import Invocation, pass_invocation
+from gr.commands.shared.parameters import (
+    TEXT,
+    duration,
+)
 from gr.completion import candidates
 from protocol.config.load import builtin_from_json, load_config
 from protocol.config.schema import Config, Effort, PermissionMode
@@ -16,8 +21,8 @@ from protocol.messages import Notice
 from protocol.paths import current_directory
 
 
-@click.command("agent")
-@click.argument("words", metavar="[PROMPT]", nargs=-1)
+@gr_command("agent", HelpSection.START, hosts="run_there_in_folder")
+@click.argument("words", type=TEXT, metavar="[PROMPT]", nargs=-1)
 @click.option("-p", "--prompt", help="Run this prompt with nobody to ask, print the answer, and exit.")
 @click.option(
     "-m",

@@ -1,17 +1,18 @@
 import click
 
+from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, Output, pass_invocation
 from gr.tables.columns import ago
 from protocol.messages.agents import Approval, ListApprovals
 from protocol.text import inert_line
 
 
-@click.command("approvals")
+@gr_command("approvals", HelpSection.TALK)
 @click.option("--diff", is_flag=True, help="Also show what each edit would change.")
 @pass_invocation
 def command(invocation: Invocation, diff: bool) -> Output:
     """List what agents are waiting to be allowed, on every host, oldest first."""
-    replies, hosts = invocation.ask_around(ListApprovals(), everywhere=True)
+    replies, hosts = invocation.ask_hosts(ListApprovals(), everywhere=True)
     approvals = sorted((each for reply in replies for each in reply.approvals), key=lambda x: x.requested_at)
     text = "\n".join(_format(approval, diff) for approval in approvals)
     return Output({"approvals": approvals} | hosts, text or "Nothing is waiting for an approval.")

@@ -1,13 +1,16 @@
 import click
 
+from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Output, pass_client
-from gr.completion import candidates
+from gr.commands.shared.parameters import (
+    SESSION,
+)
 from protocol.client import Client
 from protocol.messages.agents import Decide
 
 
-@click.command("approve")
-@click.argument("target", metavar="SESSION|ID", shell_complete=candidates.sessions)
+@gr_command("approve", HelpSection.TALK)
+@click.argument("target", metavar="SESSION|ID", type=SESSION)
 @pass_client
 def command(client: Client, target: str) -> Output:
     """Allow, once, what an agent is waiting for."""

@@ -2,14 +2,17 @@ import click
 
 from gr.attach.loop import attach
 from gr.client.connector import Connector
+from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, pass_invocation
-from gr.completion import candidates
+from gr.commands.shared.parameters import (
+    SESSION,
+)
 from gr.terminal.terminal import Terminal
 from protocol.messages.sessions import ListSessions
 
 
-@click.command("attach")
-@click.argument("session", required=False, shell_complete=candidates.sessions)
+@gr_command("attach", HelpSection.WATCH)
+@click.argument("session", required=False, type=SESSION)
 @pass_invocation
 def command(invocation: Invocation, session: str | None) -> None:
     """Attach to a session. With no name: the only one, the one you pick, or a new one."""

@@ -3,14 +3,18 @@ import os
 
 import click
 
-from gr.client.connector import Persistent
-from gr.commands.shared.invocation import Invocation, Output, pass_invocation, session_argument
+from gr.client.connector import RetryingClient
+from gr.commands.shared.declaration import HelpSection, gr_command
+from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.parameters import (
+    session_argument,
+)
 from gr.tables.merge_results import with_details
 from protocol.messages.sessions import Environment
 from protocol.messages.work import CheckSession
 
 
-@click.command("check")
+@gr_command("check", HelpSection.MERGE)
 @session_argument
 @pass_invocation
 def command(invocation: Invocation, session: str) -> None:
@@ -18,7 +22,7 @@ def command(invocation: Invocation, session: str) -> None:
 
     Uncommitted work is included. The exit code is 1 for a conflict or a failure.
     """
-    with contextlib.closing(Persistent(invocation.connector)) as daemon:
+    with contextlib.closing(RetryingClient(invocation.connector)) as daemon:
         checked = daemon.request(CheckSession(session, Environment.current()))
     verdict = checked.message or f"passes the check, together with {checked.base}"
     output = "" if os.isatty(1) else checked.output  # On a terminal it has just gone by.

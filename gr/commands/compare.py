@@ -1,8 +1,11 @@
 import click
 
 from gr.client.diff import counts
+from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Output, pass_client
-from gr.completion import candidates
+from gr.commands.shared.parameters import (
+    SESSION_OR_FAN_OUT,
+)
 from gr.tables.columns import money, pad, width
 from protocol.client import Client
 from protocol.durations import format_duration
@@ -11,8 +14,8 @@ from protocol.messages.work import Attempt, Compare
 from protocol.text import counted, inert_line
 
 
-@click.command("compare")
-@click.argument("names", nargs=-1, required=True, shell_complete=candidates.sessions)
+@gr_command("compare", HelpSection.MERGE)
+@click.argument("names", nargs=-1, required=True, type=SESSION_OR_FAN_OUT)
 @click.option("--no-check", is_flag=True, help="Do not run the repository's check.")
 @pass_client
 def command(client: Client, names: tuple[str, ...], no_check: bool) -> Output:

@@ -3,10 +3,11 @@ import sys
 
 import click
 
+from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, pass_invocation
 
 
-@click.command("completion")
+@gr_command("completion", HelpSection.GRAITH)
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish", "powershell"]))
 @pass_invocation
 def command(invocation: Invocation, shell: str) -> None:

@@ -3,7 +3,11 @@ from typing import Any
 
 import click
 
+from gr.commands.shared.declaration import HelpSection, gr_group
 from gr.commands.shared.invocation import Invocation, Output, global_options, pass_invocation
+from gr.commands.shared.parameters import (
+    TEXT,
+)
 from gr.completion import candidates
 from protocol.config.document import Table, as_table, dotted, flattened, without_secrets
 from protocol.config.load import load_config, nearest, parse_config, read_config
@@ -12,11 +16,11 @@ from protocol.messages import Notice
 from protocol.messages.daemon import ReloadConfig
 from protocol.paths import tilde
 
-key_argument = click.argument("key", shell_complete=candidates.config_keys)
+key_argument = click.argument("key", type=TEXT, shell_complete=candidates.config_keys)
 reveal_option = click.option("--reveal", is_flag=True, help="Do not hide secrets.")
 
 
-@click.group("config")
+@gr_group("config", HelpSection.GRAITH, hosts="run_there_for_person")
 @global_options
 def command() -> None:
     """Read and change config.toml. None of these starts the daemon, and a change reloads a running one."""
@@ -81,7 +85,7 @@ def get(invocation: Invocation, key: str) -> Output:
 
 @command.command("set", context_settings={"ignore_unknown_options": True})
 @key_argument
-@click.argument("value")
+@click.argument("value", type=TEXT)
 @pass_invocation
 def set_value(invocation: Invocation, key: str, value: str) -> Output:
     """Set a key, and keep the file's comments. VALUE is TOML, or a string with no quotes."""

@@ -1,12 +1,13 @@
 import click
 
+from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Output, pass_client
 from protocol.client import Client
 from protocol.messages.work import Collision, FindConflicts
 from protocol.text import inert_line
 
 
-@click.command("conflicts")
+@gr_command("conflicts", HelpSection.MERGE)
 @click.option("--tell-agents", is_flag=True, help="Message the agents of each conflict that is news to them.")
 @pass_client
 def command(client: Client, tell_agents: bool) -> Output:

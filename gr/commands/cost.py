@@ -1,7 +1,11 @@
 import click
 
-from gr.commands.shared.invocation import Output, dollars, pass_client
-from gr.completion import candidates
+from gr.commands.shared.declaration import HelpSection, gr_command
+from gr.commands.shared.invocation import Output, pass_client
+from gr.commands.shared.parameters import (
+    SESSION_OR_FAN_OUT,
+    dollars,
+)
 from gr.tables import columns
 from gr.tables.layout import SessionRow, SessionTable, table_lines, tabulate
 from gr.tables.session_columns import COLUMNS
@@ -12,8 +16,8 @@ from protocol.messages.sessions import GetSession, ListSessions, Session
 _FIELDS = "id", "name", "agent", "model", "input_tokens", "output_tokens", "cost_usd", "budget_usd"
 
 
-@click.command("cost")
-@click.argument("sessions", nargs=-1, shell_complete=candidates.sessions)
+@gr_command("cost", HelpSection.WATCH)
+@click.argument("sessions", nargs=-1, type=SESSION_OR_FAN_OUT)
 @click.option("--budget", type=dollars, help="Give these sessions a new budget, such as '$5'.")
 @click.option("--no-budget", is_flag=True, help="Remove their budget.")
 @pass_client

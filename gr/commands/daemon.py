@@ -7,7 +7,8 @@ import time
 
 import click
 
-from gr.client.connector import Connector
+from gr.client.local import LocalConnector
+from gr.commands.shared.declaration import HelpSection, gr_group
 from gr.commands.shared.invocation import Invocation, Output, global_options, pass_client, pass_invocation
 from protocol.client import Client
 from protocol.environment import session_token
@@ -18,7 +19,7 @@ from protocol.paths import is_locked, tilde
 _POLL = 0.05
 
 
-@click.group("daemon")
+@gr_group("daemon", HelpSection.GRAITH, hosts="run_there_for_person")
 @global_options
 def command() -> None:
     """Control the daemon. Any other command starts it."""
@@ -28,8 +29,8 @@ def command() -> None:
 @pass_invocation
 def start(invocation: Invocation) -> Output:
     """Start the daemon, unless it is running."""
-    _resume_suspended(invocation.connector)
-    with invocation.connector.connect() as client:
+    _resume_suspended(invocation.local)
+    with invocation.local.connect() as client:
         return _describe(client.request(GetDaemonStatus()))
 
 
@@ -42,7 +43,7 @@ def run(invocation: Invocation) -> None:
     """
     if session_token():
         raise GraithError("forbidden", "a session cannot run the daemon", "run this outside graith")
-    connector = invocation.connector
+    connector = invocation.local
     manager = os.environ.pop("NOTIFY_SOCKET", "")  # Or an agent's programs would report to it too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -65,15 +66,15 @@ def run(invocation: Invocation) -> None:
 @pass_invocation
 def status(invocation: Invocation) -> Output:
     """Say whether the daemon is running. This never starts it."""
-    client = invocation.connector.dial_if_alive()
-    return _describe(client.request(GetDaemonStatus()) if client else _down(invocation.connector))
+    client = invocation.local.dial_if_alive()
+    return _describe(client.request(GetDaemonStatus()) if client else _down(invocation.local))
 
 
 @command.command()
 @pass_invocation
 def stop(invocation: Invocation) -> Output:
     """Stop the daemon and every agent. `gr restart --all` resumes them."""
-    connector = invocation.connector
+    connector = invocation.local
     client = _running(connector)
     if client:
         connector.check_config()
@@ -86,7 +87,7 @@ def stop(invocation: Invocation) -> Output:
 @pass_invocation
 def restart(invocation: Invocation, force: bool) -> Output:
     """Restart the daemon with the current code and config. Agents keep running."""
-    connector = invocation.connector
+    connector = invocation.local
     if client := _running(connector):
         assert connector.hello
         if force:
@@ -109,7 +110,7 @@ def stdio(invocation: Invocation, no_start: bool) -> None:
     """Join standard input and output to the daemon. `gr --host` runs this through ssh."""
     from gr.client.hosts.stdio import serve
 
-    click.get_current_context().exit(serve(not no_start, invocation.connector.config))
+    click.get_current_context().exit(serve(not no_start, invocation.local.config))
 
 
 @command.command()
@@ -119,19 +120,19 @@ def reload(client: Client) -> Output:
     return Output(client.request(ReloadConfig()), "Reloaded the config.")
 
 
-def _alive(connector: Connector) -> bool:
+def _alive(connector: LocalConnector) -> bool:
     """A keeper alone counts: it holds the agents, and starts the next daemon."""
     return is_locked(connector.paths.keeper_lock) or is_locked(connector.paths.daemon_lock)
 
 
-def _resume_suspended(connector: Connector) -> None:
+def _resume_suspended(connector: LocalConnector) -> None:
     if _alive(connector) and not session_token():
         from gr.client.suspended import resume_holders
 
         resume_holders(connector.paths.daemon_lock, connector.paths.keeper_lock)
 
 
-def _await_end(connector: Connector) -> None:
+def _await_end(connector: LocalConnector) -> None:
     while _alive(connector):
         with contextlib.suppress(GraithError, OSError):  # The locks say whether it is over.
             if client := connector.dial(any_version=True):
@@ -147,14 +148,14 @@ def _tell_systemd(address: str, state: bytes) -> None:
             manager.sendto(state, "\0" + address[1:] if address.startswith("@") else address)
 
 
-def _running(connector: Connector) -> Client | None:
+def _running(connector: LocalConnector) -> Client | None:
     """A keeper's agents can be stopped only through a daemon, so one is started for it."""
     _resume_suspended(connector)
     alive = _alive(connector)
     return connector.dial(any_version=True) or (connector.connect(any_version=True) if alive else None)
 
 
-def _stop(connector: Connector, client: Client) -> None:
+def _stop(connector: LocalConnector, client: Client) -> None:
     client.request(StopDaemon())
     _await_exit(client)
     # A process's descriptors close one by one, and the socket may go a moment before the lock.
@@ -169,7 +170,7 @@ def _await_exit(client: Client) -> None:
             client.next()
 
 
-def _down(connector: Connector) -> DaemonStatus:
+def _down(connector: LocalConnector) -> DaemonStatus:
     return DaemonStatus(False, None, None, None, connector.socket)
 
 

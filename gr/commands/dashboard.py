@@ -1,10 +1,9 @@
-import click
-
+from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, pass_invocation
 from protocol.errors import GraithError
 
 
-@click.command("dashboard")
+@gr_command("dashboard", HelpSection.WATCH)
 @pass_invocation
 def command(invocation: Invocation) -> None:
     """Watch every session, live. Detaching from one comes back here."""

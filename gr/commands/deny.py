@@ -1,13 +1,16 @@
 import click
 
+from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Output, pass_client
-from gr.completion import candidates
+from gr.commands.shared.parameters import (
+    SESSION,
+)
 from protocol.client import Client
 from protocol.messages.agents import MAX_REASON, Decide
 
 
-@click.command("deny")
-@click.argument("target", metavar="SESSION|ID", shell_complete=candidates.sessions)
+@gr_command("deny", HelpSection.TALK)
+@click.argument("target", metavar="SESSION|ID", type=SESSION)
 @click.option("--reason", default="", help="What to tell the agent.")
 @pass_client
 def command(client: Client, target: str, reason: str) -> Output:

@@ -5,8 +5,11 @@ import click
 import msgspec
 
 from gr.client.diff import COLORS, counts, read_diff, rows_of
+from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, Output, pass_invocation
-from gr.completion import candidates
+from gr.commands.shared.parameters import (
+    SESSION,
+)
 from gr.tables.columns import pad, width
 from protocol.messages.sessions import GetSession
 from protocol.messages.work import Changes
@@ -14,8 +17,8 @@ from protocol.paths import current_directory
 from protocol.text import counted, inert_block, inert_line
 
 
-@click.command("diff")
-@click.argument("session", required=False, shell_complete=candidates.sessions)
+@gr_command("diff", HelpSection.MERGE)
+@click.argument("session", required=False, type=SESSION)
 @click.option("--stat", is_flag=True, help="Only the files, with their added and removed lines.")
 @pass_invocation
 def command(invocation: Invocation, session: str | None, stat: bool) -> Output | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 import msgspec
 
+from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, Output, pass_invocation
 from protocol.config.load import load_config
 from protocol.environment import session_token
@@ -18,7 +19,7 @@ from protocol.text import counted, inert_line
 _MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "failure": ("✗", "red")}
 
 
-@click.command("doctor")
+@gr_command("doctor", HelpSection.GRAITH, hosts="run_there")
 @click.option("--fix", is_flag=True, help="Put right what can lose nothing.")
 @pass_invocation
 def command(invocation: Invocation, fix: bool) -> None:

@@ -1,15 +1,18 @@
 import click
 
+from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, Output, pass_invocation
-from gr.completion import candidates
+from gr.commands.shared.parameters import (
+    SESSION_OR_FAN_OUT,
+)
 from protocol.errors import Disconnected
 from protocol.messages.agents import Event, WatchEvents
 from protocol.messages.sessions import GetSession
 from protocol.text import inert_line
 
 
-@click.command("events")
-@click.argument("sessions", nargs=-1, shell_complete=candidates.sessions)
+@gr_command("events", HelpSection.WATCH)
+@click.argument("sessions", nargs=-1, type=SESSION_OR_FAN_OUT)
 @click.option(
     "-n", "--recent", type=click.IntRange(0, 200), default=0, help="Begin with this many past events."
 )

@@ -3,16 +3,20 @@ import shlex
 
 import click
 
+from gr.client.hosts.remote import remote_of
+from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, Output, pass_invocation
-from gr.completion import candidates
+from gr.commands.shared.parameters import (
+    SESSION,
+)
 from protocol.errors import GraithError
 from protocol.messages.hosts import Fetch, TakeSnapshot
 from protocol.messages.sessions import Environment
 from protocol.paths import current_directory
 
 
-@click.command("fetch")
-@click.argument("session", metavar="HOST:SESSION", shell_complete=candidates.sessions)
+@gr_command("fetch", HelpSection.MERGE)
+@click.argument("session", metavar="HOST:SESSION", type=SESSION)
 @click.option("--as", "name", metavar="NAME", help="Its name here. By default, the same.")
 @click.option(
     "-C",
@@ -29,19 +33,19 @@ def command(invocation: Invocation, session: str, name: str | None, repo: str | 
     """
     if not (host := invocation.connector.host):
         raise click.UsageError(f"name a session on another host, such as box:{session}")
-    remote = invocation.connector.home.remote(host)
+    remote = remote_of(invocation.connector, host)
     with remote.connect() as there, remote.home.connect() as here:
         snapshot = there.request(TakeSnapshot(session))
         if not snapshot.store:
             hint = "upgrade it there, and run `gr daemon restart`"
             raise GraithError("version", f"graith on {host} is too old to send all of a session's work", hint)
         theirs = snapshot.session.repo_path or ""
-        mapped = remote.places.to_local(theirs)
+        mapped = remote.path_map.to_local(theirs)
         request = Fetch(
             snapshot=snapshot,
             name=name,
             repo=repo or (mapped if os.path.isdir(mapped) else current_directory()),
-            git_variables=remote.ssh.for_git(theirs, snapshot.store),
+            git_variables=remote.ssh.git_variables(theirs, snapshot.store),
             environment=Environment.current(),
         )
         try:

@@ -2,15 +2,19 @@ from typing import IO
 
 import click
 
+from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.parameters import (
+    SESSION,
+    TEXT,
+)
 from gr.commands.shared.start_session import first_prompt, start, starting_options
-from gr.completion import candidates
 from protocol.messages.sessions import Environment, Fork
 
 
-@click.command("fork")
-@click.argument("source", shell_complete=candidates.sessions)
-@click.argument("name")
+@gr_command("fork", HelpSection.START)
+@click.argument("source", type=SESSION)
+@click.argument("name", type=TEXT)
 @click.option("--background", is_flag=True, help="Do not attach. Implied without a terminal.")
 @starting_options
 @pass_invocation

@@ -3,8 +3,11 @@ from collections.abc import Mapping
 import click
 import msgspec
 
+from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Output, pass_client
-from gr.completion import candidates
+from gr.commands.shared.parameters import (
+    SESSION,
+)
 from gr.tables import columns
 from protocol.client import Client
 from protocol.messages.agents import Explain, Explanation, Signal
@@ -13,8 +16,8 @@ from protocol.paths import current_directory
 from protocol.text import inert_line
 
 
-@click.command("info")
-@click.argument("session", required=False, shell_complete=candidates.sessions)
+@gr_command("info", HelpSection.WATCH)
+@click.argument("session", required=False, type=SESSION)
 @click.option("--explain", is_flag=True, help="Also say which signal decided its state.")
 @pass_client
 def command(client: Client, session: str | None, explain: bool) -> Output:

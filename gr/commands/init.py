@@ -2,6 +2,7 @@ import os
 
 import click
 
+from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, Output, pass_invocation
 from protocol.environment import session_token
 from protocol.messages.sessions import Environment
@@ -10,7 +11,7 @@ from protocol.paths import current_directory, tilde
 from protocol.text import inert_block
 
 
-@click.command("init")
+@gr_command("init", HelpSection.REPOSITORY, hosts="run_there")
 @click.option("-C", "--repo", type=click.Path(resolve_path=True), help="By default, the one you are in.")
 @click.option("-y", "--yes", is_flag=True, help="Write the files without asking, and leave them untrusted.")
 @pass_invocation

@@ -1,11 +1,13 @@
-import click
-
-from gr.commands.shared.invocation import Output, pass_client, session_argument
+from gr.commands.shared.declaration import HelpSection, gr_command
+from gr.commands.shared.invocation import Output, pass_client
+from gr.commands.shared.parameters import (
+    session_argument,
+)
 from protocol.client import Client
 from protocol.messages.agents import Interrupt
 
 
-@click.command("interrupt")
+@gr_command("interrupt", HelpSection.TALK)
 @session_argument
 @pass_client
 def command(client: Client, session: str) -> Output:

@@ -2,19 +2,20 @@ import os
 
 import click
 
+from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, Output, pass_invocation
 from gr.tables.layout import SessionRow, SessionTable, table_lines, tabulate
 from gr.tables.session_columns import COLUMNS
 from protocol.messages.sessions import ListSessions, Session
 
 
-@click.command("list")
+@gr_command("list", HelpSection.WATCH)
 @click.option("--deleted", is_flag=True, help="List the sessions that can be restored.")
 @click.option("--all-hosts", is_flag=True, help="Also those of every other machine.")
 @pass_invocation
 def command(invocation: Invocation, deleted: bool, all_hosts: bool) -> Output:
     """List the sessions."""
-    replies, hosts = invocation.ask_around(ListSessions(deleted), all_hosts, start=True)
+    replies, hosts = invocation.ask_hosts(ListSessions(deleted), all_hosts, start=True)
     sessions = [session for reply in replies for session in reply.sessions]
     listed = {"sessions": sessions} | hosts
     if not sessions:

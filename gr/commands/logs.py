@@ -4,12 +4,16 @@ from collections.abc import Iterator
 import click
 
 from gr.client.connector import Connector
-from gr.commands.shared.invocation import Invocation, Output, pass_invocation, session_argument
+from gr.commands.shared.declaration import HelpSection, gr_command
+from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.parameters import (
+    session_argument,
+)
 from protocol.errors import Disconnected
 from protocol.messages.terminal import OutputChunk, ReadOutput
 
 
-@click.command("logs")
+@gr_command("logs", HelpSection.WATCH)
 @session_argument
 @click.option("-n", "--lines", type=click.IntRange(0, 1 << 31), metavar="N", help="Only the last N lines.")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the agent ends.")

@@ -1,9 +1,8 @@
-import click
-
+from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, pass_invocation
 
 
-@click.command("mcp")
+@gr_command("mcp", HelpSection.GRAITH)
 @pass_invocation
 def command(invocation: Invocation) -> None:
     """Serve graith's tools to an agent, over MCP on stdin and stdout."""

@@ -4,9 +4,12 @@ import os
 import click
 from msgspec.structs import replace
 
-from gr.client.connector import Persistent
+from gr.client.connector import RetryingClient
+from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, Output, pass_invocation
-from gr.completion import candidates
+from gr.commands.shared.parameters import (
+    sessions_argument,
+)
 from gr.tables.merge_results import describe_merge
 from protocol.errors import GraithError
 from protocol.messages import Notice
@@ -14,8 +17,8 @@ from protocol.messages.sessions import Environment
 from protocol.messages.work import CancelMerges, FollowMerges, Merge, Merged, Method
 
 
-@click.command("merge")
-@click.argument("sessions", nargs=-1, required=True, shell_complete=candidates.sessions)
+@gr_command("merge", HelpSection.MERGE)
+@sessions_argument
 @click.option("--squash", is_flag=True, help="Make one commit of each session's work.")
 @click.option("--rebase", is_flag=True, help="Put its commits on top of the base.")
 @click.option("--commit", is_flag=True, help="Commit its uncommitted work too.")
@@ -72,7 +75,7 @@ def _add_and_follow(invocation: Invocation, request: Merge, background: bool) ->
         cancel = CancelMerges(entries=[result.entry for result in merged.results if result.entry])
         if background or not cancel.entries:
             return merged
-        with contextlib.closing(Persistent(connector)) as daemon:
+        with contextlib.closing(RetryingClient(connector)) as daemon:
             try:
                 return daemon.request(FollowMerges(cancel.entries))
             except GraithError as error:

@@ -4,14 +4,12 @@ from typing import IO, Any
 
 import click
 
-from gr.client.connector import Persistent, host_of
-from gr.commands.shared.invocation import (
+from gr.client.connector import RetryingClient, host_of
+from gr.commands.shared.declaration import HelpSection, gr_group
+from gr.commands.shared.invocation import Invocation, Output, global_options, pass_client, pass_invocation
+from gr.commands.shared.parameters import (
+    TEXT,
     TEXT_FILE,
-    Invocation,
-    Output,
-    global_options,
-    pass_client,
-    pass_invocation,
     read_text,
     timeout_option,
 )
@@ -64,7 +62,7 @@ def reading_options(function: _Command) -> _Command:
     return function
 
 
-@click.group("msg")
+@gr_group("msg", HelpSection.TALK)
 @global_options
 def command() -> None:
     """Send and read messages between sessions."""
@@ -72,7 +70,7 @@ def command() -> None:
 
 @command.command()
 @topic_option
-@click.argument("body", required=False)
+@click.argument("body", type=TEXT, required=False)
 @writing_options
 @pass_invocation
 def pub(
@@ -90,7 +88,13 @@ def pub(
 
 
 @command.command()
-@click.argument("words", nargs=-1, metavar="[SESSION] BODY", shell_complete=candidates.recipients)
+@click.argument(
+    "words",
+    type=TEXT,
+    nargs=-1,
+    metavar="[SESSION] BODY",
+    shell_complete=candidates.first_word_only(candidates.recipients),
+)
 @click.option("--children", is_flag=True, help="Send to every session that this one started.")
 @click.option("--parent", is_flag=True, help="Send to the session that started this one.")
 @click.option("-q", "--quiet", is_flag=True, help="Do not notify the receiver.")
@@ -127,7 +131,7 @@ def send(
         by_ssh = error.code == "no_host" and not (session_token() or invocation.host)
         if not (by_ssh and host_of(session) in invocation.connector.others):
             raise
-        invocation.turn_to(str(session))
+        invocation.select_host(str(session))
         sent = invocation.connector.connect().request(request)
         sent.messages[0].session = f"{host_of(session)}:{sent.messages[0].session}"
     return Output(
@@ -193,7 +197,7 @@ def _print_posts(
 ) -> None:
     if timeout is not None and not (wait or follow):
         raise click.UsageError("--timeout needs --wait or --follow")
-    daemon = Persistent(invocation.connector)
+    daemon = RetryingClient(invocation.connector)
     deadline = None if timeout is None else time.monotonic() + timeout
     request = ReadPosts(stream=stream, acknowledged=everything, thread_id=thread, wait=wait or follow)
     while True:

@@ -4,8 +4,14 @@ from typing import IO
 
 import click
 
-from gr.client.connector import NoHost, host_of
-from gr.commands.shared.invocation import Invocation, Output, dollars, pass_invocation
+from gr.client.connector import UnknownHost, host_of
+from gr.commands.shared.declaration import HelpSection, gr_command
+from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.parameters import (
+    SESSION,
+    TEXT,
+    dollars,
+)
 from gr.commands.shared.start_session import fan_out, first_prompt, start, starting_options
 from gr.completion import candidates
 from protocol.messages.sessions import Create, Environment
@@ -19,8 +25,8 @@ _CONFLICTS = {
 }
 
 
-@click.command("new")
-@click.argument("name")
+@gr_command("new", HelpSection.START, hosts="one_daemon_or_auto")
+@click.argument("name", type=TEXT)
 @click.option(
     "--agent",
     metavar="NAME",
@@ -47,7 +53,7 @@ _CONFLICTS = {
 @click.option(
     "--share-worktree",
     metavar="SESSION",
-    shell_complete=candidates.sessions,
+    type=SESSION,
     help="Work in another session's worktree.",
 )
 @click.option(
@@ -96,12 +102,12 @@ def command(
         wait_for_setup=not background,
     )
     if invocation.host == "auto":
-        from gr.client.hosts.all_hosts import roomiest
+        from gr.client.hosts.all_hosts import host_with_most_memory
 
-        invocation.connector = roomiest(invocation.connector, request.repo)
+        invocation.connector = host_with_most_memory(invocation.connector, request.repo)
     elif host_of(name):
-        with contextlib.suppress(NoHost):  # Then the daemon says what is wrong with the name.
-            invocation.turn_to(name)
+        with contextlib.suppress(UnknownHost):  # Then the daemon says what is wrong with the name.
+            invocation.select_host(name)
     if agent and "," in agent and (started := fan_out(invocation, request)):
         return started
     return start(invocation, request, background)

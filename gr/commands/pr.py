@@ -4,13 +4,17 @@ import subprocess
 
 import click
 
-from gr.commands.shared.invocation import Invocation, Output, pass_invocation, session_argument
+from gr.commands.shared.declaration import HelpSection, gr_command
+from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.parameters import (
+    session_argument,
+)
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.messages.work import GetHead
 
 
-@click.command("pr")
+@gr_command("pr", HelpSection.MERGE, hosts="run_there")
 @session_argument
 @click.option("--title", help="By default, its only commit's subject, or else its name.")
 @click.option("--body", help="By default, from its commits.")

@@ -1,5 +1,6 @@
 import click
 
+from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Output, pass_client
 from gr.tables.columns import names
 from protocol.client import Client
@@ -7,7 +8,7 @@ from protocol.messages.sessions import Environment
 from protocol.messages.work import Prune
 
 
-@click.command("prune")
+@gr_command("prune", HelpSection.MANAGE)
 @click.option("-n", "--dry-run", is_flag=True, help="Only say which.")
 @pass_client
 def command(client: Client, dry_run: bool) -> Output:

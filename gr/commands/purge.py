@@ -1,14 +1,17 @@
 import click
 
+from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, Output, pass_invocation
-from gr.completion import candidates
+from gr.commands.shared.parameters import (
+    DELETED_SESSION_OR_FAN_OUT,
+)
 from gr.tables.columns import names
 from protocol.errors import GraithError
 from protocol.messages.sessions import ListSessions, Purge
 
 
-@click.command("purge")
-@click.argument("sessions", nargs=-1, shell_complete=candidates.deleted_sessions)
+@gr_command("purge", HelpSection.MANAGE)
+@click.argument("sessions", nargs=-1, type=DELETED_SESSION_OR_FAN_OUT)
 @click.option("-y", "--yes", "--all", is_flag=True, help="With no names: purge them all, without asking.")
 @pass_invocation
 def command(invocation: Invocation, sessions: tuple[str, ...], yes: bool) -> Output:

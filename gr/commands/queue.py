@@ -1,7 +1,10 @@
 import click
 
+from gr.commands.shared.declaration import HelpSection, gr_group
 from gr.commands.shared.invocation import Output, global_options, pass_client
-from gr.completion import candidates
+from gr.commands.shared.parameters import (
+    sessions_argument,
+)
 from gr.tables.columns import ago, pad, width
 from gr.tables.merge_results import describe_merge
 from protocol.client import Client
@@ -11,7 +14,7 @@ from protocol.text import inert_line
 SHOWN_FINISHED = 10
 
 
-@click.group("queue", invoke_without_command=True)
+@gr_group("queue", HelpSection.MERGE, invoke_without_command=True)
 @global_options
 @click.pass_context
 def command(context: click.Context) -> None:
@@ -39,7 +42,7 @@ def list_queue(client: Client) -> Output:
 
 
 @command.command("cancel")
-@click.argument("sessions", nargs=-1, required=True, shell_complete=candidates.sessions)
+@sessions_argument
 @pass_client
 def cancel(client: Client, sessions: tuple[str, ...]) -> Output:
     """Take sessions out of the queue. A check that is running is ended, and torn down."""

@@ -1,13 +1,18 @@
 import click
 
-from gr.commands.shared.invocation import Output, pass_client, session_argument
+from gr.commands.shared.declaration import HelpSection, gr_command
+from gr.commands.shared.invocation import Output, pass_client
+from gr.commands.shared.parameters import (
+    TEXT,
+    session_argument,
+)
 from protocol.client import Client
 from protocol.messages.sessions import Rename
 
 
-@click.command("rename")
+@gr_command("rename", HelpSection.MANAGE)
 @session_argument
-@click.argument("name")
+@click.argument("name", type=TEXT)
 @pass_client
 def command(client: Client, session: str, name: str) -> Output:
     """Rename a session. Its branch keeps its name."""

@@ -1,14 +1,17 @@
 import click
 
+from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Output, pass_client
-from gr.completion import candidates
+from gr.commands.shared.parameters import (
+    SESSION,
+)
 from gr.tables.columns import names
 from protocol.client import Client
 from protocol.messages.sessions import Environment, Restart, RestartInterrupted
 
 
-@click.command("restart")
-@click.argument("session", required=False, shell_complete=candidates.sessions)
+@gr_command("restart", HelpSection.MANAGE)
+@click.argument("session", required=False, type=SESSION)
 @click.option("--all", "everything", is_flag=True, help="All that a reboot or a daemon stop interrupted.")
 @pass_client
 def command(client: Client, session: str | None, everything: bool) -> Output:

@@ -2,14 +2,17 @@ import shlex
 
 import click
 
+from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Output, pass_client
-from gr.completion import candidates
+from gr.commands.shared.parameters import (
+    DELETED_SESSION,
+)
 from protocol.client import Client
 from protocol.messages.sessions import Restore
 
 
-@click.command("restore")
-@click.argument("session", shell_complete=candidates.deleted_sessions)
+@gr_command("restore", HelpSection.MANAGE)
+@click.argument("session", type=DELETED_SESSION)
 @click.option("--as", "name", metavar="NAME", help="Give it this name, if its own is taken.")
 @pass_client
 def command(client: Client, session: str, name: str | None) -> Output:

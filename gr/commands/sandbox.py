@@ -5,7 +5,11 @@ from typing import Any, Literal, get_args
 
 import click
 
+from gr.commands.shared.declaration import HelpSection, gr_group
 from gr.commands.shared.invocation import Output, global_options, pass_client
+from gr.commands.shared.parameters import (
+    SESSION,
+)
 from gr.completion import candidates
 from protocol.client import Client
 from protocol.messages.sandbox import AskSandbox, GetProfile, Operation, Subject
@@ -19,14 +23,16 @@ _HINTS = {
 }
 
 
-@click.group("sandbox")
+@gr_group("sandbox", HelpSection.GRAITH, hosts="run_there")
 @global_options
 def command() -> None:
     """Explain the sandbox. Only the config can change it."""
 
 
 def _subject_options(function: Callable[..., Any]) -> Callable[..., Any]:
-    function = click.option("--session", metavar="NAME", help="Ask about this session's sandbox.")(function)
+    function = click.option(
+        "--session", type=SESSION, metavar="NAME", help="Ask about this session's sandbox."
+    )(function)
     return click.option(
         "--agent",
         metavar="NAME",

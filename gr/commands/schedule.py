@@ -6,7 +6,14 @@ from typing import IO
 import click
 
 from gr.commands.new import check_flags, repo_folder
-from gr.commands.shared.invocation import TEXT_FILE, Output, dollars, duration, global_options, pass_client
+from gr.commands.shared.declaration import HelpSection, gr_group
+from gr.commands.shared.invocation import Output, global_options, pass_client
+from gr.commands.shared.parameters import (
+    TEXT,
+    TEXT_FILE,
+    dollars,
+    duration,
+)
 from gr.commands.shared.start_session import first_prompt
 from gr.completion import candidates
 from gr.tables.columns import GAP, ago, pad, width
@@ -18,18 +25,18 @@ from protocol.messages.sessions import Environment
 from protocol.paths import tilde
 from protocol.text import inert_line
 
-name_argument = click.argument("name", shell_complete=candidates.schedules)
+name_argument = click.argument("name", type=TEXT, shell_complete=candidates.schedules)
 
 
-@click.group("schedule")
+@gr_group("schedule", HelpSection.START)
 @global_options
 def command() -> None:
     """Start sessions on a cron line."""
 
 
 @command.command()
-@click.argument("name")
-@click.argument("cron")
+@click.argument("name", type=TEXT)
+@click.argument("cron", type=TEXT)
 @click.option(
     "--agent",
     metavar="NAME",
@@ -111,7 +118,7 @@ def list_schedules(client: Client) -> Output:
 
 @command.command()
 @name_argument
-@click.argument("run_name", metavar="[RUN]", required=False)
+@click.argument("run_name", type=TEXT, metavar="[RUN]", required=False)
 @pass_client
 def history(client: Client, name: str, run_name: str | None) -> Output:
     """Show what became of a schedule's runs, oldest first, each with the end of its output.

@@ -1,11 +1,13 @@
-import click
-
-from gr.commands.shared.invocation import Output, pass_client, session_argument
+from gr.commands.shared.declaration import HelpSection, gr_command
+from gr.commands.shared.invocation import Output, pass_client
+from gr.commands.shared.parameters import (
+    session_argument,
+)
 from protocol.client import Client
 from protocol.messages.sessions import Environment, RunSetup
 
 
-@click.command("setup")
+@gr_command("setup", HelpSection.REPOSITORY)
 @session_argument
 @pass_client
 def command(client: Client, session: str) -> Output:

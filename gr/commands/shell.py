@@ -1,14 +1,17 @@
 import click
 
 from gr.client.worktree_shell import run_shell
+from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, pass_invocation
-from gr.completion import candidates
+from gr.commands.shared.parameters import (
+    SESSION,
+)
 from protocol.messages.sessions import GetSession
 from protocol.paths import current_directory
 
 
-@click.command("shell")
-@click.argument("session", required=False, shell_complete=candidates.sessions)
+@gr_command("shell", HelpSection.MERGE, hosts="run_there")
+@click.argument("session", required=False, type=SESSION)
 @pass_invocation
 def command(invocation: Invocation, session: str | None) -> None:
     """Open your shell in a session's worktree."""

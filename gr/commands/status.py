@@ -1,14 +1,24 @@
 import click
 
+from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.parameters import (
+    TEXT,
+)
 from gr.completion import candidates
 from protocol.durations import parse_duration
 from protocol.messages.sessions import GetSession, ListSessions, SetSummary
 from protocol.paths import current_directory
 
 
-@click.command("status")
-@click.argument("words", nargs=-1, metavar="[SESSION] TEXT", shell_complete=candidates.sessions)
+@gr_command("status", HelpSection.TALK)
+@click.argument(
+    "words",
+    type=TEXT,
+    nargs=-1,
+    metavar="[SESSION] TEXT",
+    shell_complete=candidates.first_word_only(candidates.sessions),
+)
 @click.option("--ttl", type=parse_duration, metavar="DURATION", help="How long it stays fresh, such as 30m.")
 @click.option("--clear", is_flag=True, help="Remove the summary.")
 @pass_invocation
@@ -17,7 +27,7 @@ def command(invocation: Invocation, words: tuple[str, ...], ttl: float | None, c
     named, text = (words, None) if clear or not words else (words[:-1], words[-1])
     if len(named) > 1 or not (clear or text):
         raise click.UsageError("give the text as one quoted argument, or --clear with no text")
-    invocation.turn_to(*named)
+    invocation.select_host(*named)
     with invocation.connector.connect() as client:
         own = invocation.connector.hello and invocation.connector.hello.session_id
         if not (named or own) and text in {

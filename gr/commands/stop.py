@@ -1,12 +1,16 @@
 import click
 
-from gr.commands.shared.invocation import Output, pass_client, session_argument
+from gr.commands.shared.declaration import HelpSection, gr_command
+from gr.commands.shared.invocation import Output, pass_client
+from gr.commands.shared.parameters import (
+    session_argument,
+)
 from gr.tables.columns import names
 from protocol.client import Client
 from protocol.messages.sessions import Stop
 
 
-@click.command("stop")
+@gr_command("stop", HelpSection.MANAGE)
 @session_argument
 @click.option("--children", is_flag=True, help="Also stop the sessions that it started.")
 @pass_client

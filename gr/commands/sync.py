@@ -1,12 +1,16 @@
 import click
 
-from gr.commands.shared.invocation import Invocation, Output, pass_invocation, session_argument
+from gr.commands.shared.declaration import HelpSection, gr_command
+from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.parameters import (
+    session_argument,
+)
 from protocol.messages.sessions import Environment
 from protocol.messages.work import Sync
 from protocol.text import inert_line
 
 
-@click.command("sync")
+@gr_command("sync", HelpSection.MERGE)
 @session_argument
 @click.option("--hand-back", is_flag=True, help="On a conflict, ask the agent to merge the base itself.")
 @pass_invocation

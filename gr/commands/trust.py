@@ -1,12 +1,13 @@
 import click
 
+from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Output, pass_client
 from protocol.client import Client
 from protocol.messages.work import Trust
 from protocol.paths import current_directory, tilde
 
 
-@click.command("trust")
+@gr_command("trust", HelpSection.REPOSITORY)
 @click.option("-C", "--repo", type=click.Path(resolve_path=True), help="By default, the one you are in.")
 @click.option("--show", is_flag=True, help="Only print the file, and whether it is trusted.")
 @click.option("--revoke", is_flag=True, help="Stop trusting it.")

@@ -1,9 +1,9 @@
 import click
 
-from gr.commands.shared.invocation import (
-    Invocation,
-    Output,
-    pass_invocation,
+from gr.commands.shared.declaration import HelpSection, gr_command
+from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.parameters import (
+    TEXT,
     session_argument,
     timeout_option,
 )
@@ -12,9 +12,9 @@ from protocol.messages.sessions import Environment
 from protocol.messages.terminal import TypeText
 
 
-@click.command("type")
+@gr_command("type", HelpSection.TALK)
 @session_argument
-@click.argument("text")
+@click.argument("text", type=TEXT)
 @click.option("--no-newline", is_flag=True, help="Do not press Enter after it.")
 @click.option("--force", is_flag=True, help="Type even into a dialog, or onto a draft.")
 @click.option("-w", "--wait", is_flag=True, help="Return when the agent's turn has ended.")

@@ -1,10 +1,9 @@
-import click
-
+from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, Output, pass_invocation
 from protocol import PROTOCOL_VERSION, __version__
 
 
-@click.command("version")
+@gr_command("version", HelpSection.GRAITH, hosts="run_there")
 @pass_invocation
 def command(invocation: Invocation) -> Output:
     """Print the version."""

@@ -1,13 +1,17 @@
 import click
 
 from gr.client.wait import STATES, Goal, wait_across
-from gr.commands.shared.invocation import Invocation, Output, pass_invocation, timeout_option
-from gr.completion import candidates
+from gr.commands.shared.declaration import HelpSection, gr_command
+from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.parameters import (
+    sessions_argument,
+    timeout_option,
+)
 from protocol.messages.sessions import Sessions
 
 
-@click.command("wait")
-@click.argument("sessions", nargs=-1, required=True, shell_complete=candidates.sessions)
+@gr_command("wait", HelpSection.WATCH, hosts="several_daemons")
+@sessions_argument
 @click.option("--for", "state", type=click.Choice(list(STATES)), help="The state. Without --text: ready.")
 @click.option("--text", metavar="REGEX", help="What the output must hold.")
 @click.option("--any", "first", is_flag=True, help="Return as soon as one session gets there.")

@@ -1,9 +1,9 @@
-"""What Tab offers. None of it starts a daemon, prints an error, or keeps the shell waiting."""
+"""The names that Tab completion offers. Completion never starts a daemon, prints an error or waits long."""
 
 import contextlib
 import os
 import signal
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import click
 import msgspec
@@ -11,71 +11,107 @@ import msgspec
 from gr.client.connector import Connector, host_of
 from protocol.errors import GraithError
 
-PATIENCE = 2
-_OF_SESSIONS = "sessions", "deleted_sessions", "recipients"
+COMPLETION_TIMEOUT = 2
 
-_Source = Callable[[Connector], Iterable[str]]
+Completer = Callable[[click.Context, click.Parameter, str], list[str]]
+_NameSource = Callable[[Connector], Iterable[str]]
 
 
-class _Stored(msgspec.Struct):
+class _StoredName(msgspec.Struct):
+    """The fields of a stored session or schedule that completion needs."""
+
     name: str
+    group: str | None = None
     deleted_at: object = None
 
 
-class _Schedule(msgspec.Struct):
-    plan: _Stored
+class _StoredSchedule(msgspec.Struct):
+    plan: _StoredName
 
 
-class _Schedules(msgspec.Struct):
-    schedules: list[_Schedule]
+class _StoredSchedules(msgspec.Struct):
+    schedules: list[_StoredSchedule]
 
 
-def _completer(source: _Source) -> Callable[[click.Context, click.Parameter, str], list[str]]:
-    def complete(context: click.Context, parameter: click.Parameter, begun: str) -> list[str]:
-        if parameter.name == "words" and context.params.get("words"):
-            return []  # The session has been named, and the rest is text.
+def _completer(source: _NameSource, names_sessions: bool = False) -> Completer:
+    """Turn a function that lists names into a click completion callback.
+
+    With `names_sessions`, a `HOST:` prefix in the typed text chooses the host to ask, in place of --host.
+    """
+
+    def complete(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+        given = context.params.get(str(parameter.name)) if parameter.nargs == -1 else None
         signal.signal(signal.SIGALRM, lambda *_: os._exit(0))
-        signal.alarm(PATIENCE)
+        signal.alarm(COMPLETION_TIMEOUT)
         with contextlib.suppress(GraithError, OSError, ValueError):
-            host = host_of(begun) if source.__name__ in _OF_SESSIONS else None
-            connector = context.obj.connector.at(
-                host or (context.obj.host if source.__name__ != "hosts" else None)
-            )
+            host = host_of(typed) if names_sessions else None
+            connector = context.obj.connector.at(host or context.obj.host)
             connector.home.labels = bool(host)
-            return [name for name in source(connector) if name.startswith(begun)]
+            names = dict.fromkeys(source(connector))
+            return [name for name in names if name.startswith(typed) and name not in (given or ())]
         return []
 
     return complete
 
 
-def _sessions(connector: Connector, deleted: bool) -> list[str]:
-    """With no daemon, from its file: after a reboot, `gr restart` is the first thing to be completed."""
-    from protocol.messages.sessions import ListSessions
+def _session_completer(source: _NameSource) -> Completer:
+    return _completer(source, names_sessions=True)
 
+
+def first_word_only(completer: Completer) -> Completer:
+    """Limit a completer to the first word of an argument such as `[SESSION] TEXT`."""
+    return lambda context, parameter, typed: (
+        [] if context.params.get(str(parameter.name)) else completer(context, parameter, typed)
+    )
+
+
+def _session_names(connector: Connector, deleted: bool = False, fan_outs: bool = False) -> list[str]:
+    """Return the names of the sessions, from the daemon or else from its state file.
+
+    The file matters after a reboot, when no daemon is running and `gr restart` is the first command typed.
+    """
+    from protocol.messages.sessions import ListSessions, Session
+
+    found: Sequence[Session | _StoredName]
     if client := connector.dial():
-        names = [each.name for each in client.request(ListSessions(deleted, fresh=False)).sessions]
-        return names + [f"{host}:" for host in connector.others]
-    if connector.host:
+        found = client.request(ListSessions(deleted, fresh=False)).sessions
+    elif connector.host:
         return []
-    state = msgspec.json.decode(connector.paths.state.read_bytes(), type=dict[str, msgspec.Raw])
-    stored = msgspec.json.decode(state.get("sessions", b"[]"), type=list[_Stored])
-    return [each.name for each in stored if bool(each.deleted_at) == deleted]
+    else:
+        state = msgspec.json.decode(connector.paths.state.read_bytes(), type=dict[str, msgspec.Raw])
+        stored = msgspec.json.decode(state.get("sessions", b"[]"), type=list[_StoredName])
+        found = [each for each in stored if bool(each.deleted_at) == deleted]
+    names = [each.name for each in found]
+    if fan_outs:
+        prefix = f"{connector.host}:" if connector.host and connector.home.labels else ""
+        names += [prefix + each.group for each in found if each.group]
+    return names + [f"{host}:" for host in connector.others]
 
 
-@_completer
+@_session_completer
 def sessions(connector: Connector) -> list[str]:
-    return _sessions(connector, deleted=False)
+    return _session_names(connector)
 
 
-@_completer
+@_session_completer
+def sessions_and_fan_outs(connector: Connector) -> list[str]:
+    return _session_names(connector, fan_outs=True)
+
+
+@_session_completer
 def deleted_sessions(connector: Connector) -> list[str]:
-    return _sessions(connector, deleted=True)
+    return _session_names(connector, deleted=True)
 
 
-@_completer
+@_session_completer
+def deleted_sessions_and_fan_outs(connector: Connector) -> list[str]:
+    return _session_names(connector, deleted=True, fan_outs=True)
+
+
+@_session_completer
 def recipients(connector: Connector) -> list[str]:
     has_sessions = connector.host or connector.paths.state.exists()
-    return ["human", *(_sessions(connector, deleted=False) if has_sessions else [])]
+    return ["human", *(_session_names(connector) if has_sessions else [])]
 
 
 @_completer
@@ -93,7 +129,7 @@ def schedules(connector: Connector) -> list[str]:
 
         client = connector.dial()
         return [each.name for each in client.request(ListSchedules()).schedules] if client else []
-    stored = msgspec.json.decode(connector.paths.schedules.read_bytes(), type=_Schedules)
+    stored = msgspec.json.decode(connector.paths.schedules.read_bytes(), type=_StoredSchedules)
     return [each.plan.name for each in stored.schedules]
 
 
@@ -104,11 +140,15 @@ def agents(connector: Connector) -> list[str]:
     return list(load_config(connector.config_path)[0].agents)
 
 
-@_completer
-def hosts(connector: Connector) -> list[str]:
+def _host_names(connector: Connector) -> list[str]:
     from protocol.config.load import load_config
 
     return list(load_config(connector.config_path)[0].hosts)
+
+
+def hosts(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    context.obj.host = None  # The value of --host is the word that is being completed.
+    return _completer(_host_names)(context, parameter, typed)
 
 
 @_completer

@@ -27,7 +27,9 @@ def create(model: Model, beside: Session | None) -> Dialog:
     with (model.connector.at(host) if host else model.connector).reconnect(timeout=0) as client:
         agents = client.request(ListAgents(environment)).names
     if beside and beside.host and repo:
-        repo = model.connector.home.remote(beside.host).places.to_local(repo)
+        from gr.client.hosts.remote import remote_of
+
+        repo = remote_of(model.connector, beside.host).path_map.to_local(repo)
 
     def request(name: str, agent: str, repo: str, base: str, *rest: str) -> Create:
         *chosen, prompt = rest

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from gr.cli import COMMANDS
+from gr.cli import command_names
 from protocol import __version__
 from tests.support.world import BIN
 
@@ -46,7 +46,7 @@ def test_errors_have_their_exit_codes_and_streams(world):
 
 
 def test_every_command_has_help_and_none_of_it_starts_a_daemon(world):
-    for command in COMMANDS:
+    for command in command_names():
         assert "--json" in world.gr(command, "--help")
     assert not world.daemon()["running"]
 

@@ -108,9 +108,9 @@ def _server(modules, wrapper):
 
 
 def _import_ahead():
-    from gr.cli import COMMANDS
+    from gr.cli import command_names
 
-    for name in *(f"gr.commands.{name}" for name in COMMANDS), *sys.argv[1:]:
+    for name in *(f"gr.commands.{name}" for name in command_names()), *sys.argv[1:]:
         importlib.import_module(name)
 
 

@@ -1,1 +1,1 @@
-"""Other machines, reached through the system's ssh. None of this is imported unless one is used."""
+"""Reaches other machines through the system's ssh. This package is imported only when a host is used."""

@@ -1,4 +1,4 @@
-"""Asks every host at once, and waits only briefly for one that is silent."""
+"""Sends a request to several hosts at once, and waits only briefly for a silent one."""
 
 import queue
 import threading
@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple
 
 from gr.client.connector import Connector
-from gr.client.hosts.remote import RemoteConnector, configured_hosts
+from gr.client.hosts.remote import RemoteConnector, configured_hosts, remote_of
 from protocol.errors import GraithError, from_os_error
 from protocol.messages import Notice, Reply, Request
 from protocol.messages.sessions import Session
 
-PATIENCE = 3.0
-GRACE = 0.1  # For one that has been silent before, and has no connection yet.
+SURVEY_TIMEOUT = 3.0
+SILENT_HOST_TIMEOUT = 0.1  # This applies to a host that was silent before and still has no ssh connection.
 
 
 class HostState(NamedTuple):
@@ -25,10 +25,14 @@ class HostState(NamedTuple):
 
 
 class Survey(Generic[Reply]):
-    """The asking begins at once, so that it overlaps with what the caller asks of its own daemon."""
+    """One request, sent to several hosts in parallel.
 
-    def __init__(self, remotes: list[RemoteConnector], request: Request[Reply], start: bool = False) -> None:
-        self._remotes = remotes
+    The requests start when the object is created, so the caller can ask its own daemon meanwhile.
+    """
+
+    def __init__(self, hosts: Sequence[Connector], request: Request[Reply], start: bool = False) -> None:
+        """With `start`, a host's daemon is started if it is not running."""
+        self._remotes = remotes = [remote_of(each, str(each.host)) for each in hosts]
         self._began = time.monotonic()
         self._results: dict[str, Reply | GraithError] = {}
         self._threads = [
@@ -37,13 +41,19 @@ class Survey(Generic[Reply]):
         for thread in self._threads:
             thread.start()
 
-    def finish(self, patience: float = PATIENCE) -> tuple[dict[str, Reply], list[HostState]]:
-        """A silent host's ssh goes on trying, and its connection is what ends the short shrift."""
+    def finish(self, patience: float = SURVEY_TIMEOUT) -> tuple[dict[str, Reply], list[HostState]]:
+        """Wait up to `patience` seconds, and return the replies by host and the state of every host.
+
+        A host that stays silent is marked, and later surveys hardly wait for it. Its ssh keeps trying, and
+        once that has connected the host gets the full time again.
+        """
         for remote, thread in zip(self._remotes, self._threads, strict=True):
-            hopeless = remote.ssh.silence.exists() and not remote.ssh.is_connected
-            thread.join(max(0, self._began + (GRACE if hopeless else patience) - time.monotonic()))
-            if thread.is_alive() and patience >= PATIENCE:
-                remote.ssh.silence.touch()
+            still_silent = remote.ssh.silence_marker.exists() and not remote.ssh.is_connected
+            thread.join(
+                max(0, self._began + (SILENT_HOST_TIMEOUT if still_silent else patience) - time.monotonic())
+            )
+            if thread.is_alive() and patience >= SURVEY_TIMEOUT:
+                remote.ssh.silence_marker.touch()
         results = {each.host: self._results.get(each.host) for each in self._remotes}
         replies = {host: x for host, x in results.items() if x is not None and not isinstance(x, GraithError)}
         problems = {
@@ -60,11 +70,11 @@ class Survey(Generic[Reply]):
 
 
 def remotes_of(home: Connector) -> list[RemoteConnector]:
-    return [home.remote(name) for name in configured_hosts(home)]
+    return [remote_of(home, name) for name in configured_hosts(home)]
 
 
-def roomiest(home: Connector, repo: str | None) -> Connector:
-    """The host with the most free memory, of those that answer and have the repository."""
+def host_with_most_memory(home: Connector, repo: str | None) -> Connector:
+    """Return the host with the most free memory, among those that answer and have the repository."""
     from protocol.messages.hosts import GetMachine
 
     if not (remotes := remotes_of(home)):
@@ -79,8 +89,11 @@ def roomiest(home: Connector, repo: str | None) -> Connector:
     return home.at(host)
 
 
-def side_by_side(waits: Sequence[Callable[[], list[Session]]], first: bool) -> list[Session]:
-    """The sessions that each host's wait gives. With `first`, of the first that succeeds."""
+def wait_in_parallel(waits: Sequence[Callable[[], list[Session]]], first: bool) -> list[Session]:
+    """Run each host's wait in a thread, and return all the sessions that they return.
+
+    With `first`, return as soon as one wait succeeds, and fail only if all of them fail.
+    """
     results = queue.SimpleQueue[list[Session] | Exception]()
 
     def run(wait: Callable[[], list[Session]]) -> None:

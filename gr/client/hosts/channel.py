@@ -1,4 +1,4 @@
-"""One run of `gr daemon stdio` on a host, as a connection to the daemon there."""
+"""A connection to another host's daemon, carried by one ssh command that runs `gr daemon stdio` there."""
 
 import re
 import socket
@@ -16,17 +16,19 @@ from protocol.errors import GraithError
 from protocol.messages import Handshake, Message
 from protocol.messages.hosts import GREETING, Greeting
 
-MOST_NOISE = 1 << 20
+MAX_LOGIN_OUTPUT = 1 << 20
 SSH_FAILED, NOT_FOUND = 255, 127
 
 
-class Channel:
+class SshChannel:
+    """An ssh process whose standard input and output are joined to `socket`."""
+
     def __init__(self, host: str, ssh: Ssh, start: bool, may_ask: bool) -> None:
         self._host = host
         self._may_ask = may_ask
         self.socket, theirs = socket.socketpair()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
-        argv = ssh.gr(["daemon", "stdio", *["--no-start"] * (not start)], may_ask)
+        argv = ssh.gr_argv(["daemon", "stdio"] if start else ["daemon", "stdio", "--no-start"], may_ask)
         with theirs:
             try:
                 self._ssh = subprocess.Popen(
@@ -41,30 +43,34 @@ class Channel:
                 raise GraithError("host_down", "ssh is not installed", "install OpenSSH's client") from None
 
     def greeting(self, timeout: float | None) -> Greeting:
-        """Nothing follows it until it is answered, so this cannot read too far."""
+        """Read the host's greeting, skipping whatever its login shell printed first.
+
+        The host sends nothing more until it gets a handshake, so this cannot read too far.
+        """
         self.socket.settimeout(timeout)
-        said = b""
+        received = b""
         try:
-            while not said.partition(GREETING)[2].endswith(b"\n"):
-                if not (more := self.socket.recv(1 << 16)) or len(said) > MOST_NOISE:
-                    raise self._failure(said)
-                said += more
+            while not received.partition(GREETING)[2].endswith(b"\n"):
+                if not (more := self.socket.recv(1 << 16)) or len(received) > MAX_LOGIN_OUTPUT:
+                    raise self._failure(received)
+                received += more
         except TimeoutError:
             raise GraithError("host_down", f"{self._host} does not answer") from None
         self._errors.close()
-        return msgspec.json.decode(said.partition(GREETING)[2], type=Greeting)
+        return msgspec.json.decode(received.partition(GREETING)[2], type=Greeting)
 
     def close(self) -> None:
         self.socket.close()
-        self._ssh.kill()  # The shared connection is another process.
+        self._ssh.kill()  # The shared ssh connection is a separate process, and stays up.
         self._ssh.wait()
         self._errors.close()
 
-    def _failure(self, said: bytes) -> GraithError:
+    def _failure(self, received: bytes) -> GraithError:
+        """Work out from ssh's exit code and output why no greeting came."""
         self.socket.close()
         code = self._ssh.wait()
         self._errors.seek(0)
-        text = (self._errors.read() or said).decode(errors="replace").strip() or f"exit code {code}"
+        text = (self._errors.read() or received).decode(errors="replace").strip() or f"exit code {code}"
         cause = text.splitlines()[-1].removeprefix("ssh: ").removeprefix("gr: ")[:300]
         if code == SSH_FAILED:
             hint = ""
@@ -84,7 +90,9 @@ class Channel:
 
 
 class RemoteClient(Client):
-    def __init__(self, channel: Channel, translation: Translation) -> None:
+    """A client for another host's daemon, which translates every message in both directions."""
+
+    def __init__(self, channel: SshChannel, translation: Translation) -> None:
         super().__init__(channel.socket)
         self._channel = channel
         self._translation = translation

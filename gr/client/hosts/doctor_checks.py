@@ -1,4 +1,4 @@
-"""What `gr doctor` finds of each host."""
+"""The checks that `gr doctor` makes of each configured host."""
 
 import os
 from collections.abc import Iterator

@@ -1,15 +1,15 @@
-"""Reaches the daemon of another host."""
+"""Connects to the daemon on another host, through ssh."""
 
 import os
 import threading
 import time
 from pathlib import Path
 
-from gr.client.connector import HANDSHAKE_TIMEOUT, RECONNECT_TIMEOUT, START_TIMEOUT, Connector, NoHost
-from gr.client.hosts.channel import Channel, RemoteClient
+from gr.client.connector import HANDSHAKE_TIMEOUT, RECONNECT_TIMEOUT, START_TIMEOUT, Connector, UnknownHost
+from gr.client.hosts.channel import RemoteClient, SshChannel
 from gr.client.hosts.ssh import Ssh
 from gr.client.hosts.translation import PathMap, Translation
-from protocol import PROTOCOL_VERSION, __version__
+from protocol import __version__
 from protocol.client import Client
 from protocol.config.load import load_config, nearest
 from protocol.config.schema import Host
@@ -18,10 +18,11 @@ from protocol.errors import Disconnected, GraithError
 from protocol.messages import HandshakeErr, Notice
 from protocol.paths import tilde
 
-FIRST_RETRY, LONGEST_RETRY = 0.1, 5.0  # The pause doubles with each failure.
+FIRST_RETRY_DELAY, MAX_RETRY_DELAY = 0.1, 5.0  # The pause doubles with each failure.
 
 
 def configured_hosts(home: Connector) -> dict[str, Host]:
+    """Return the hosts in the config. A sandboxed session is refused, because it may use none of them."""
     if session_token():
         from protocol.messages.sessions import GetSession
 
@@ -35,8 +36,15 @@ def configured_hosts(home: Connector) -> dict[str, Host]:
 def remote_connector(home: Connector, name: str, hosts: dict[str, Host]) -> "RemoteConnector":
     if name not in hosts:
         hint = nearest(name, hosts) or f"add [hosts.NAME] to {tilde(home.config_path)}"
-        raise NoHost("no_host", f"there is no host {name[:80]!r}", hint)
+        raise UnknownHost("no_host", f"there is no host {name[:80]!r}", hint)
     return RemoteConnector(home, name, hosts[name])
+
+
+def remote_of(connector: Connector, host: str) -> "RemoteConnector":
+    """Return the connector for `host`, for a caller that needs its ssh commands or its path map."""
+    remote = connector.remote(host)
+    assert isinstance(remote, RemoteConnector)
+    return remote
 
 
 class RemoteConnector(Connector):
@@ -47,24 +55,26 @@ class RemoteConnector(Connector):
         self.home, self.host = home, name
         self.settings = settings
         self.ssh = Ssh(settings, home.paths)
-        self.places = PathMap(settings.repos, "~")  # Until the host has said where its home is.
+        self.path_map = PathMap(settings.repos, "~")  # The host's greeting later gives its real home folder.
         self._failures = 0
         self._next_try = 0.0
         self._redialing: threading.Thread | None = None
         self._redialed: Client | None = None
 
-    def connect(self, any_version: bool = False, may_ask: bool = True) -> Client:
-        """With `may_ask`, ssh can ask the person for a password, or whether to trust a new host."""
+    def remote(self, host: str) -> Connector:
+        return self.home.remote(host)
+
+    def connect(self, *, may_ask: bool = True) -> Client:
         may_ask = may_ask and os.isatty(2) and not session_token()
         with self.ssh.one_at_a_time():
             was_connected = self.ssh.is_connected
             try:
-                client = self._greeted(start=True, may_ask=may_ask and not was_connected)
+                client = self._open(start=True, may_ask=may_ask and not was_connected)
             except GraithError:
                 if not (may_ask and was_connected) or self.ssh.is_connected:
                     raise
                 # The socket had outlived its connection, as at a power cut, and ssh has removed it.
-                client = self._greeted(start=True, may_ask=True)
+                client = self._open(start=True, may_ask=True)
         if self.hello and self.hello.daemon_version != __version__:
             self.on_notice(
                 Notice(f"gr is version {__version__}, and {self.host} has {self.hello.daemon_version}")
@@ -79,18 +89,16 @@ class RemoteConnector(Connector):
             time.sleep(0.05)
         return client
 
-    def dial(self, any_version: bool = False, version: int = PROTOCOL_VERSION) -> Client | None:
-        """`problem` says why it gave None."""
+    def dial(self) -> Client | None:
+        """Try once to connect, unless an attempt has just failed. After a failure, `problem` says why."""
         with self.ssh.one_at_a_time():
             try:
-                return (
-                    self._greeted(start=False, may_ask=False) if time.monotonic() > self._next_try else None
-                )
+                return self._open(start=False, may_ask=False) if time.monotonic() > self._next_try else None
             except GraithError:
                 return None
 
     def redial(self) -> Client | None:
-        """In the background, so that the person can still detach."""
+        """Dial in a background thread, so that the person can still detach. A later call gets the client."""
         if not (self._redialing and self._redialing.is_alive()):
             if client := self._redialed:
                 self._redialed = None
@@ -103,8 +111,9 @@ class RemoteConnector(Connector):
     def _redial(self) -> None:
         self._redialed = self.dial()
 
-    def _greeted(self, start: bool, may_ask: bool) -> Client:
-        channel = Channel(self.host, self.ssh, start, may_ask)
+    def _open(self, start: bool, may_ask: bool) -> Client:
+        """Run `gr daemon stdio` on the host and shake hands. A failure delays the next `dial`."""
+        channel = SshChannel(self.host, self.ssh, start, may_ask)
         try:
             client = self._shake_hands(channel, None if may_ask else START_TIMEOUT + 15 if start else 20)
         except BaseException as error:
@@ -112,21 +121,21 @@ class RemoteConnector(Connector):
             if isinstance(error, GraithError):
                 self.problem, self._failures = error, self._failures + 1
                 self._next_try = time.monotonic() + min(
-                    FIRST_RETRY * 2 ** min(self._failures, 9), LONGEST_RETRY
+                    FIRST_RETRY_DELAY * 2 ** min(self._failures, 9), MAX_RETRY_DELAY
                 )
             raise
         self.problem, self._failures, self._next_try = None, 0, 0.0
-        self.ssh.silence.unlink(missing_ok=True)
+        self.ssh.silence_marker.unlink(missing_ok=True)
         return client
 
-    def _shake_hands(self, channel: Channel, timeout: float | None) -> Client:
+    def _shake_hands(self, channel: SshChannel, timeout: float | None) -> Client:
         greeting = channel.greeting(timeout)
-        self.places = PathMap(self.settings.repos, greeting.home)
+        self.path_map = PathMap(self.settings.repos, greeting.home)
         self.greeted_at = greeting.time
         if not greeting.running:
             hint = f"`gr --host {self.host} daemon start` starts it"
             raise GraithError("daemon_down", f"the daemon on {self.host} is not running", hint)
-        client = RemoteClient(channel, Translation(self.host, self.places, self.home.labels))
+        client = RemoteClient(channel, Translation(self.host, self.path_map, self.home.labels))
         client.on_notice = self.on_notice
         try:
             hello = client.handshake("", timeout=HANDSHAKE_TIMEOUT)

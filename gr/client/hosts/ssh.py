@@ -1,4 +1,4 @@
-"""The ssh commands for one host. They all share one connection."""
+"""Builds the ssh command lines for one host. All of them share one ssh connection."""
 
 import contextlib
 import fcntl
@@ -21,13 +21,14 @@ _OPTIONS = (
 
 
 class Ssh:
-    def __init__(self, settings: Host, paths: Paths) -> None:
-        """Commands must run in `folder`.
+    """The ssh commands for one host. Each must be run with `folder` as its working directory.
 
-        Whoever can connect to the shared connection's socket has a shell on the host, and before Linux 7.1 a
-        sandbox can connect to any socket that it can name. So the folder's name is random, in a place that no
-        sandbox can list, and is in no command line: ssh is given only a relative path.
-        """
+    Anyone who can connect to the shared connection's socket gets a shell on the host, and before Linux 7.1 a
+    sandbox can connect to any socket whose path it knows. The folder therefore has a random name, is in a
+    place that no sandbox can list, and appears in no command line: ssh gets only a relative path.
+    """
+
+    def __init__(self, settings: Host, paths: Paths) -> None:
         self._settings = settings
         self._key = hashlib.sha256(repr([settings.ssh, settings.ssh_args]).encode()).hexdigest()[:16]
         paths.make_run_dir()
@@ -37,8 +38,8 @@ class Ssh:
         self.folder = paths.hosts / min(os.listdir(paths.hosts))
 
     @property
-    def silence(self) -> Path:
-        """It exists from when the host has kept somebody waiting in vain, until it answers."""
+    def silence_marker(self) -> Path:
+        """A file that exists from when a wait for the host timed out until the host next answers."""
         return self.folder / f"{self._key}.silent"
 
     @property
@@ -46,29 +47,43 @@ class Ssh:
         return (self.folder / self._key).is_socket()
 
     def program(self, may_ask: bool) -> list[str]:
-        """Up to the destination. Of two values for an option, ssh takes the first."""
-        options = [*_OPTIONS, f"ControlPath={self._key}", *["BatchMode=yes"] * (not may_ask)]
+        """Return ssh and its options, without the destination.
+
+        The config's arguments come first, because ssh uses the first value that it is given for an option.
+        """
+        options = [*_OPTIONS, f"ControlPath={self._key}"]
+        if not may_ask:
+            options.append("BatchMode=yes")
         return ["ssh", *self._settings.ssh_args, *(f"-o{option}" for option in options)]
 
-    def gr(self, args: list[str], may_ask: bool, terminal: bool = False, folder: str = "") -> list[str]:
-        line = f"exec {_path(self._settings.gr)} {' '.join(map(_word, args))}"
-        return self._login(f"cd {_path(folder)} 2>/dev/null; {line}" if folder else line, may_ask, terminal)
+    def gr_argv(self, args: list[str], may_ask: bool, terminal: bool = False, folder: str = "") -> list[str]:
+        """Return the command that runs `gr` on the host, in `folder` if that exists there."""
+        line = f"exec {_quote_path(self._settings.gr)} {' '.join(map(_quote, args))}"
+        return self._login_argv(
+            f"cd {_quote_path(folder)} 2>/dev/null; {line}" if folder else line, may_ask, terminal
+        )
 
-    def _login(self, line: str, may_ask: bool, terminal: bool = False) -> list[str]:
-        """Through a login shell, since that is where people set their PATH and their keys.
+    def _login_argv(self, line: str, may_ask: bool, terminal: bool = False) -> list[str]:
+        """Return the command that runs `line` in a login shell on the host.
 
-        What its profile prints goes to stderr.
+        A login shell is used because people set their PATH and API keys in its profile. Whatever the profile
+        prints is sent to stderr.
         """
-        command = f'exec "$SHELL" -l -c {_word(f"{line} >&3 3>&-")} 3>&1 >&2'
-        mode = ["-t", "-oLogLevel=ERROR"] if terminal else ["-T"]  # Or it says that the link has closed.
+        command = f'exec "$SHELL" -l -c {_quote(f"{line} >&3 3>&-")} 3>&1 >&2'
+        # Without the log level, ssh would print that the connection has closed.
+        mode = ["-t", "-oLogLevel=ERROR"] if terminal else ["-T"]
         return [*self.program(may_ask), *mode, "--", self._settings.ssh, command]
 
-    def for_git(self, repo: str, store: str) -> dict[str, str]:
-        """The variables with which git fetches any commit of that repository or store, from whichever URL."""
-        # No ref holds a snapshot, so none is left to tidy up. The quotes allow a colon in the path.
-        objects = _word(f"GIT_ALTERNATE_OBJECT_DIRECTORIES={json.dumps(store, ensure_ascii=False)}")
-        line = f"exec env {objects} git -c uploadpack.allowAnySHA1InWant=true upload-pack -- {_word(repo)}"
-        ssh = shlex.join(self._login(line, may_ask=False))
+    def git_variables(self, repo: str, store: str) -> dict[str, str]:
+        """Return the variables that let git fetch any commit from `repo` or `store` on the host.
+
+        With them, git ignores the URL that it is given.
+        """
+        # Snapshots are fetched by id and have no ref, so nothing is left to clean up. The JSON quotes allow a
+        # colon in the path.
+        objects = _quote(f"GIT_ALTERNATE_OBJECT_DIRECTORIES={json.dumps(store, ensure_ascii=False)}")
+        line = f"exec env {objects} git -c uploadpack.allowAnySHA1InWant=true upload-pack -- {_quote(repo)}"
+        ssh = shlex.join(self._login_argv(line, may_ask=False))
         command = f'reach() {{ cd "$GRAITH_SSH_FOLDER" && exec {ssh}; }}; reach'
         return {
             "GIT_SSH_COMMAND": command,
@@ -78,7 +93,7 @@ class Ssh:
 
     @contextlib.contextmanager
     def one_at_a_time(self) -> Iterator[None]:
-        """Until there is a connection to share, or each would make its own."""
+        """Hold a lock until the shared connection exists, so that other commands do not open their own."""
         with open(self.folder / f"{self._key}.lock", "w") as lock:
             if not self.is_connected:
                 fcntl.flock(lock, fcntl.LOCK_EX)
@@ -87,12 +102,17 @@ class Ssh:
             yield
 
 
-def _path(path: str) -> str:
-    return "~/" + _word(path[2:] or ".") if f"{path}/".startswith("~/") else _word(path)
+def _quote_path(path: str) -> str:
+    """Quote a path for the host's shell, leaving a leading ~ for the shell to expand."""
+    return "~/" + _quote(path[2:] or ".") if f"{path}/".startswith("~/") else _quote(path)
 
 
-def _word(text: str) -> str:
-    """Not `shlex.quote`: fish reads a backslash within single quotes, and zsh expands a bare =name."""
+def _quote(text: str) -> str:
+    """Quote one word for any login shell.
+
+    `shlex.quote` is not enough: fish interprets a backslash within single quotes, and zsh expands a bare
+    =name.
+    """
     if re.fullmatch(r"[\w./-]+", text, re.ASCII):
         return text
     pieces = filter(None, re.split(r"([\\'])", text))

@@ -1,4 +1,4 @@
-"""`gr daemon stdio`: the far end of an ssh command, which it joins to this machine's daemon."""
+"""`gr daemon stdio`, which runs at the far end of ssh and joins its input and output to the daemon there."""
 
 import contextlib
 import os
@@ -10,22 +10,25 @@ from typing import Any
 
 import msgspec
 
-from gr.client.connector import Connector
+from gr.client.local import LocalConnector
 from protocol.environment import session_token
 from protocol.errors import GraithError, from_os_error
 from protocol.frames import CONTROL, FrameDecoder, frame
 from protocol.messages.hosts import GREETING, Greeting
 from protocol.messages.sessions import Environment
 
-_READ = 100_000
+_READ_SIZE = 100_000
 
 
 def serve(start: bool, config: str | None = None) -> int:
-    """The exit code. The other end reads an error from stderr, and has no use for a notice."""
+    """Relay until either side closes, and return the exit code.
+
+    Errors go to stderr, where the other machine reads them. Notices are dropped.
+    """
     try:
-        connector = Connector(lambda notice: None)
+        connector = LocalConnector(lambda notice: None)
         connector.config = config
-        _join(connector, start)
+        _relay(connector, start)
     except (GraithError, OSError) as error:
         print(f"gr: {from_os_error(error) if isinstance(error, OSError) else error}", file=sys.stderr)
         return 1
@@ -34,7 +37,7 @@ def serve(start: bool, config: str | None = None) -> int:
     return 0
 
 
-def _join(connector: Connector, start: bool) -> None:
+def _relay(connector: LocalConnector, start: bool) -> None:
     client = connector.connect(any_version=True) if start else connector.dial(any_version=True)
     greeting = Greeting(os.path.realpath(os.path.expanduser("~")), bool(client), time.time())
     _write(b"\n" + GREETING + msgspec.json.encode(greeting) + b"\n")
@@ -44,23 +47,28 @@ def _join(connector: Connector, start: bool) -> None:
     with socket.socket(socket.AF_UNIX) as daemon, contextlib.suppress(ConnectionError):
         daemon.connect(connector.socket)
         token = session_token() or connector.paths.token.read_text().strip()
-        threading.Thread(target=_pass_on_input, args=[daemon, token], daemon=True).start()
-        while data := daemon.recv(_READ):
+        threading.Thread(target=_forward_input, args=[daemon, token], daemon=True).start()
+        while data := daemon.recv(_READ_SIZE):
             _write(data)
 
 
-def _pass_on_input(daemon: socket.socket, token: str) -> None:
+def _forward_input(daemon: socket.socket, token: str) -> None:
     decoder = FrameDecoder()
     with contextlib.suppress(OSError, GraithError, ValueError, RecursionError):
-        while data := os.read(0, _READ):
+        while data := os.read(0, _READ_SIZE):
             for channel, payload in decoder.feed(data):
-                daemon.sendall(frame(channel, _completed(payload, token) if channel == CONTROL else payload))
+                daemon.sendall(
+                    frame(channel, _fill_in_local_values(payload, token) if channel == CONTROL else payload)
+                )
     with contextlib.suppress(OSError):
         daemon.shutdown(socket.SHUT_RDWR)
 
 
-def _completed(payload: bytes, token: str) -> bytes:
-    """With what only this machine has. As plain JSON, so that a newer client's fields pass through."""
+def _fill_in_local_values(payload: bytes, token: str) -> bytes:
+    """Put this machine's token, ssh agent and environment into a control message.
+
+    The message is handled as plain JSON, so that fields which only a newer client knows pass through.
+    """
     envelope = msgspec.json.decode(payload, type=dict[str, Any])
     fields = msgspec.convert(envelope.setdefault("payload", {}), dict[str, Any])
     if envelope.get("type") == "handshake":

@@ -1,72 +1,86 @@
-"""Decides which host a command is for, and runs there those that need more than its daemon."""
+"""Decides which host a command is for, and runs it there through ssh if its `HostMode` says so."""
 
 import os
 from typing import NoReturn
 
 import click
 
-from gr.client.connector import host_of
+from gr.client.connector import Connector, host_of
 from gr.client.hosts.remote import RemoteConnector
-from gr.commands.shared.invocation import Invocation
+from gr.commands.shared.declaration import GrCommand, HostMode
 from protocol.environment import session_token
 from protocol.errors import GraithError
 from protocol.paths import current_directory
 
-_RUN_THERE = {"agent", "config", "daemon", "doctor", "init", "pr", "sandbox", "shell", "version"}
-_THE_PERSONS = {"config", "daemon"}
 
+def route(home: Connector, host: str | None, sessions: list[str], args: list[str], json: bool) -> Connector:
+    """Return the connector for the host that `--host` or the names of `sessions` point to.
 
-def turn_to_host(invocation: Invocation, named: list[str]) -> None:
-    """`named` are the sessions that the command was given."""
-    context, home = click.get_current_context(), invocation.connector.home
-    while context.parent and context.parent.parent:
-        context = context.parent
-    command = context.command.name
-    if invocation.host == "auto":
-        if command != "new":
+    If the command has to run on that host, replace this process with ssh, which runs `gr` there with `args`.
+    """
+    mode = _current_host_mode()
+    if host == "auto":
+        if mode != "one_daemon_or_auto":
             raise click.UsageError("only `gr new` takes --host auto")
-        return
-    hosts = {host_of(name) or invocation.host for name in named} | ({invocation.host} - {None})
+        return home
+    if mode == "several_daemons":
+        return home.at(host)
+    hosts = {host_of(name) or host for name in sessions} | ({host} - {None})
     if len(hosts) > 1:
-        if command == "wait":
-            invocation.connector = home.at(invocation.host)
-            return
         raise click.UsageError("name one host's sessions at a time")
-    invocation.connector = connector = home.at(hosts.pop())
-    if command in _RUN_THERE and isinstance(connector, RemoteConnector):
-        if command in _THE_PERSONS and session_token():
-            raise GraithError("forbidden", "only the person can do this", "run it outside any session")
-        if command == "agent":
-            _require_folder(connector)
-        args = _less_option(invocation.args, "--host") if invocation.host else invocation.args
-        args = _less_option(args, "--config") if home.config else args  # It is a file of this machine's.
-        args = [_less_host(arg, named) for arg in args]
-        _run_there(connector, ["--json"] * invocation.json + args, invocation.has_terminal)
+    connector = home.at(hosts.pop())
+    if mode in ("one_daemon", "one_daemon_or_auto") or not isinstance(connector, RemoteConnector):
+        return connector
+    if mode == "run_there_for_person" and session_token():
+        raise GraithError(
+            "forbidden", "a session cannot run this on another host", "run it from your own terminal"
+        )
+    if mode == "run_there_in_folder":
+        _require_folder(connector)
+    if host:
+        args = _without_option(args, "--host")
+    if home.config:
+        args = _without_option(args, "--config")  # It names a file on this machine.
+    args = [_without_host_prefix(arg, sessions) for arg in args]
+    return _run_there(connector, ["--json", *args] if json else args)
 
 
-def _less_option(args: list[str], option: str) -> list[str]:
-    """Only the first, since `gr sandbox why` has a --host of its own."""
+def _current_host_mode() -> HostMode:
+    """Return the mode of the running command, or of its group. A bare `gr` attaches."""
+    context: click.Context | None = click.get_current_context()
+    while context:
+        if isinstance(context.command, GrCommand):
+            return context.command.hosts
+        context = context.parent
+    return "one_daemon"
+
+
+def _without_option(args: list[str], option: str) -> list[str]:
+    """Remove an option and its value. Only the first goes, since `gr sandbox why` has a --host of its own."""
     at = next(at for at, arg in enumerate(args) if arg.partition("=")[0] == option)
-    return args[:at] + args[at + 1 + (args[at] == option) :]
+    return args[:at] + args[at + (2 if args[at] == option else 1) :]
 
 
-def _less_host(arg: str, named: list[str]) -> str:
-    flag = "--session=" if arg.startswith("--session=") else ""
-    return flag + arg.partition(":")[2] if host_of(arg) and arg.removeprefix(flag) in named else arg
+def _without_host_prefix(arg: str, sessions: list[str]) -> str:
+    """Remove the `HOST:` from an argument that is one of `sessions`, alone or as in `--flag=HOST:NAME`."""
+    flag = arg[: arg.find("=") + 1] if arg.startswith("--") else ""
+    name = arg.removeprefix(flag)
+    return flag + name.partition(":")[2] if host_of(name) and name in sessions else arg
 
 
 def _require_folder(remote: RemoteConnector) -> None:
-    """Or the agent would set to work in the home folder there."""
+    """Fail if the host lacks the current folder, since the command would then run in the home folder."""
     from protocol.messages.hosts import GetMachine
 
     with remote.connect() as client:
         if not client.request(GetMachine(here := current_directory())).has_folder:
-            cause = f"{remote.host} has no folder {remote.places.to_remote(here)}"
+            cause = f"{remote.host} has no folder {remote.path_map.to_remote(here)}"
             raise GraithError("not_found", cause, f"clone it there, or map it in hosts.{remote.host}.repos")
 
 
-def _run_there(remote: RemoteConnector, args: list[str], terminal: bool) -> NoReturn:
-    folder = remote.places.to_remote(current_directory())
-    argv = remote.ssh.gr(args, may_ask=os.isatty(2), terminal=terminal, folder=folder)
+def _run_there(remote: RemoteConnector, args: list[str]) -> NoReturn:
+    folder = remote.path_map.to_remote(current_directory())
+    terminal = os.isatty(0) and os.isatty(1)
+    argv = remote.ssh.gr_argv(args, may_ask=os.isatty(2), terminal=terminal, folder=folder)
     os.chdir(remote.ssh.folder)
     os.execvp(argv[0], argv)

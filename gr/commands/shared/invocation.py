@@ -1,17 +1,17 @@
-"""One run of `gr`: its global flags, its way to the daemon, and how it prints."""
+"""The state of one run of `gr`: its global flags, its connection to a daemon, and how it prints."""
 
-import contextlib
 import functools
 import os
 from collections.abc import Callable
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import click
 import msgspec
 
 from gr.client.connector import Connector, host_of
+from gr.client.local import LocalConnector
+from gr.commands.shared.parameters import named_sessions
 from gr.completion import candidates
-from protocol.durations import parse_duration
 from protocol.environment import AGENT_MARKERS
 from protocol.errors import GraithError
 from protocol.messages import Error, Notice, Reply, Request
@@ -20,50 +20,49 @@ from protocol.text import inert_block, inert_line
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-_NAMING = (
-    "session",
-    "sessions",
-    "source",
-    "target",
-    "names",
-    "share_worktree",
-)  # Parameters that name sessions.
-
-
 class Output(NamedTuple):
-    """A command's result, for scripts and for people."""
+    """A command's result: `value` is printed as JSON for scripts, and `text` for people."""
 
     value: object
     text: str
-    styled: bool = False  # The text is inert already, but for colours that the command gave it.
+    styled: bool = False  # The command has escaped the text itself, and added colours that must be kept.
 
 
 class Invocation:
+    """One run of `gr`. Every command receives it from `pass_invocation`."""
+
     def __init__(self, args: list[str]) -> None:
         self.args = args
-        self.host: str | None = None  # As --host gave it.
+        self.host: str | None = None  # The value of --host.
         forced = os.environ.get("GR_AGENT_MODE", "").lower()
         detected = any(os.environ.get(name) for name in AGENT_MARKERS)
         self.agent_mode = forced not in ("0", "false", "no") if forced else detected
         self.json = self.agent_mode
-        self.connector = Connector(self.notice)
+        self.local = LocalConnector(self.notice)
+        self.connector: Connector = self.local  # The connector for the host that the command is for.
         self._progress = ""
 
     @property
     def has_terminal(self) -> bool:
         return os.isatty(0) and os.isatty(1)
 
-    def turn_to(self, *sessions: str) -> None:
-        """From here on, `connector` is for the host that --host or their names give."""
+    def select_host(self, *sessions: str) -> None:
+        """Point `connector` at the host that --host or the names of `sessions` refer to.
+
+        If the command has to run on that host, this does not return.
+        """
         if self.host is not None or any(map(host_of, sessions)):
-            from gr.commands.shared.host_routing import turn_to_host
+            from gr.commands.shared.host_routing import route
 
-            turn_to_host(self, [*sessions])
+            self.connector = route(self.local, self.host, [*sessions], self.args, self.json)
 
-    def ask_around(
+    def ask_hosts(
         self, request: Request[Reply], everywhere: bool, start: bool = False
     ) -> tuple[list[Reply], dict[str, object]]:
-        """This host's reply and those of the others; and what to add to the JSON, to say which are down."""
+        """Send a request to the command's host and, with `everywhere`, to all the other hosts too.
+
+        Return the replies, and the fields to add to the JSON output to say which hosts could not be reached.
+        """
         with self.connector.connect() as client:
             if not (everywhere and self.connector.others):
                 return [client.request(request)], {}
@@ -88,6 +87,7 @@ class Invocation:
             click.echo(output.text if output.styled else inert_block(output.text))
 
     def notice(self, notice: Notice) -> None:
+        """Print a notice to stderr. On a terminal, each progress line replaces the one before."""
         text = inert_line(notice.text)
         if notice.level != "progress":
             self._clear_progress()
@@ -101,6 +101,7 @@ class Invocation:
         self._progress = step
 
     def fail(self, error: GraithError) -> int:
+        """Print an error, and return the exit code for it."""
         self._clear_progress()
         if self.json:
             texts = (text.encode(errors="replace").decode() for text in (error.message, error.hint))
@@ -127,31 +128,30 @@ def _set_global(context: click.Context, option: click.Parameter, value: str | bo
 
 
 def global_options(function: _Function) -> _Function:
-    """On every command, so that they work before and after its name."""
+    """Add the global flags. Every command has them, so that they work before and after its name."""
     option = functools.partial(click.option, expose_value=False, callback=_set_global)
     config = click.Path(exists=True, dir_okay=False)
-    function = option("--config", type=config, help="The config file for a daemon that this starts.")(
+    function = option(
+        "--config", type=config, help="Use this config file, also for a daemon that gr starts."
+    )(function)
+    function = option(
+        "--host", metavar="NAME", shell_complete=candidates.hosts, help="Run the command for this host."
+    )(function)
+    function = option("--agent-mode", is_flag=True, help="Print JSON, and attach only when told to.")(
         function
     )
-    function = option(
-        "--host", metavar="NAME", shell_complete=candidates.hosts, help="The machine that it is for."
-    )(function)
-    function = option("--agent-mode", is_flag=True, help="Print JSON, and never attach unasked.")(function)
     return option("--json", is_flag=True, help="Print JSON.")(function)
 
 
 def pass_invocation(function: Callable[..., Output | None]) -> Callable[..., None]:
-    """Call a command with the `Invocation`, and print what it returns."""
+    """Call a command with the `Invocation` and the global flags, and print the `Output` that it returns."""
 
     @global_options
     @click.pass_obj
     @functools.wraps(function)
     def call(invocation: Invocation, /, **parameters: object) -> None:
-        given = (parameters.get(name) or () for name in _NAMING)
         invocation.connector.labels = not invocation.json
-        invocation.turn_to(
-            *(name for each in given for name in (each if isinstance(each, tuple) else [str(each)]))
-        )
+        invocation.select_host(*named_sessions(click.get_current_context()))
         if output := function(invocation, **parameters):
             invocation.print(output)
 
@@ -159,7 +159,7 @@ def pass_invocation(function: Callable[..., Output | None]) -> Callable[..., Non
 
 
 def pass_client(function: Callable[..., Output]) -> Callable[..., None]:
-    """Like `pass_invocation`, for a command that needs only the daemon."""
+    """Call a command with a client that is connected to its host's daemon, and print its `Output`."""
 
     @pass_invocation
     @functools.wraps(function)
@@ -168,33 +168,3 @@ def pass_client(function: Callable[..., Output]) -> Callable[..., None]:
             return function(client, **parameters)
 
     return call
-
-
-def duration(text: str) -> float:
-    """A bare number is seconds, as for timeout(1)."""
-    return parse_duration(text if text[-1:].isalpha() else f"{text}s")
-
-
-def dollars(text: str) -> float:
-    with contextlib.suppress(ValueError):
-        if 0 < (amount := float(text.removeprefix("$"))) <= 1e9:
-            return amount
-    shell = "" if text else "; a shell takes $5 for a variable unless it is in single quotes"
-    raise ValueError(f"{text!r} is not an amount such as '$5' or 0.50{shell}")
-
-
-session_argument = click.argument("session", shell_complete=candidates.sessions)
-timeout_option = click.option(
-    "--timeout", type=duration, help="Give up after this long, such as 30s, with code 124."
-)
-
-# As people save them: with or without a BOM, and with either kind of line end.
-TEXT_FILE = click.File(encoding="utf-8-sig")
-
-
-def read_text(file: IO[str], limit: int) -> str:
-    """Stops just past `limit`, so that a huge or endless file is refused at once."""
-    try:
-        return file.read(limit + 1)
-    except UnicodeDecodeError:
-        raise GraithError("invalid", f"{file.name} is not UTF-8 text", "save it as UTF-8") from None

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gr.client.connector import Connector
+from gr.client.local import LocalConnector
 from gr.tables.ordering import View, arrange
 from gr.tui.app import Room
 from gr.tui.dashboard import Dashboard
@@ -59,7 +59,7 @@ class Watcher:
 async def dashboard(world, size=(80, 24)):
     world.gr("daemon", "start")
     with mock.patch.dict(os.environ, world.env, clear=True), contextlib.chdir(world.repo):
-        async with Room(Dashboard(Model(Connector(print)))).run_test(size=size) as pilot:
+        async with Room(Dashboard(Model(LocalConnector(print)))).run_test(size=size) as pilot:
             yield Watcher(pilot)
 
 

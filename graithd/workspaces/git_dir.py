@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from graithd.threads import finish_in_thread
+from graithd.cancelling import finish_in_thread
 from graithd.workspaces import gitconfig
 from graithd.workspaces.git import GitError, GitRunner, Step
 from graithd.workspaces.workspace import Repository

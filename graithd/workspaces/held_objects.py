@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from graithd.threads import finish_in_thread
+from graithd.cancelling import finish_in_thread
 from graithd.workspaces import lfs
 from graithd.workspaces.git import GitError, GitRunner
 from graithd.workspaces.git_dir import GitDir

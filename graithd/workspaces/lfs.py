@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from graithd.threads import finish_in_thread
+from graithd.cancelling import finish_in_thread
 from graithd.workspaces.git import GitError, Step
 from graithd.workspaces.git_dir import FETCH_SILENCE_LIMIT, GitDir, without_store
 from protocol.errors import GraithError

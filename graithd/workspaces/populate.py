@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from graithd.threads import finish_in_thread
+from graithd.cancelling import finish_in_thread
 from graithd.workspaces.checkout import Checkout
 from graithd.workspaces.git import GitRunner, Step
 from graithd.workspaces.git_dir import GitDir, without_store

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from graithd.threads import finish_in_thread
+from graithd.cancelling import finish_in_thread
 from graithd.workspaces import lfs
 from graithd.workspaces.git_dir import GitDir
 from graithd.workspaces.gitconfig import Settings, render

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from graithd.workspaces import gitconfig
 from graithd.workspaces.git import IDENTITY, GitError, Step
-from graithd.workspaces.object_store import GitFolder, copy_objects, make_store, with_store
+from graithd.workspaces.git_dir import GitDir
+from graithd.workspaces.object_store import copy_objects, make_store, with_store
 from protocol.errors import GraithError
 
 MESSAGE_HOOKS = "prepare-commit-msg", "commit-msg"
@@ -40,11 +41,11 @@ class HookRefused(GraithError):
 
 @dataclass
 class CommitHooks:
-    session: GitFolder  # Its runner has the agent's environment and sandbox.
+    session: GitDir  # Its runner has the agent's environment and sandbox.
     admin_dir: str  # The git folder of the session's checkout.
     common_dir: str  # The one that has its config and objects.
     folder: Path  # Where the hooks are.
-    ours: GitFolder  # The person's repository, with a runner that writes to `store`.
+    ours: GitDir  # The person's repository, with a runner that writes to `store`.
     store: Path
     report: Callable[[str], None]
 
@@ -52,7 +53,7 @@ class CommitHooks:
         """A commit in the store with the files and the message of `draft`, as the hooks have left them."""
         if not (present := [name for name in hooks if os.access(self.folder / name, os.X_OK)]):
             return draft
-        tree, private = self.session.path, await self._make_git_dir(draft, head, branch)
+        tree, private = str(self.session.cwd), await self._make_git_dir(draft, head, branch)
         git = self.session.git.with_access(private).with_index(private / "index")
         git = git.with_env(GIT_DIR=str(private), GIT_WORK_TREE=tree, GIT_EDITOR=":")
         git = git.with_config({"lfs.storage": str(private / "lfs"), "core.safecrlf": "false"})
@@ -75,13 +76,13 @@ class CommitHooks:
         files = await git.run(tree, "write-tree", "--missing-ok")
         options = "--no-gpg-sign", "-p", head, "-F", message
         commit = await git.with_env(**IDENTITY).run(tree, "commit-tree", *options, files)
-        await copy_objects(GitFolder(git, tree), self.ours, self.store, commit, f"^{head}")
+        await copy_objects(GitDir(git, self.session.cwd, private), self.ours, self.store, commit, f"^{head}")
         return commit
 
     async def _make_git_dir(self, draft: str, head: str, branch: str | None) -> Path:
         """All of it is written before a hook runs, since afterwards any path in it may lead anywhere."""
         private, ours = make_store(self.store), self.ours
-        target = GitFolder(with_store(ours.git, private), ours.path)
+        target = ours.using(with_store(ours.git, private))
         await copy_objects(ours, target, self.store, draft, f"^{head}")
         (private / "objects/info").mkdir(exist_ok=True)
         (private / "refs").mkdir()
@@ -100,13 +101,11 @@ class CommitHooks:
             ("core.sparsecheckout", "false"),
             ("extensions.objectformat", "sha256" if len(head) == 64 else "sha1"),
         ]
-        message = await ours.git.pipe(
-            ours.path, "show", "-s", "--no-show-signature", "--format=format:%B", draft
-        )
+        message = await ours.pipe("show", "-s", "--no-show-signature", "--format=format:%B", draft)
         files = {
             "objects/info/alternates": os.fsencode(os.path.join(self.common_dir, "objects") + "\n"),
             "HEAD": os.fsencode(f"ref: refs/heads/{branch}\n" if branch else f"{head}\n"),
-            "packed-refs": await self.session.git.pipe(self.session.path, *listing),
+            "packed-refs": await self.session.pipe(*listing),
             "config": gitconfig.render(settings),
             "COMMIT_EDITMSG": message,
         }
@@ -123,7 +122,7 @@ class CommitHooks:
 
     def _write_git_wrapper(self, private: Path) -> None:
         program = shutil.which("git", path=self.session.git.env.get("PATH")) or shutil.which("git")
-        paths = {"git_dir": private, "tree": self.session.path, "git": program}
+        paths = {"git_dir": private, "tree": self.session.cwd, "git": program}
         script = _GIT_WRAPPER.format_map({name: shlex.quote(str(path)) for name, path in paths.items()})
         (private / "bin").mkdir()
         (private / "bin/git").write_bytes(os.fsencode(script))

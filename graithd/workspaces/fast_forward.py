@@ -12,7 +12,7 @@ from pathlib import Path
 
 from graithd.workspaces.changes import TreeChanges, read_changes
 from graithd.workspaces.git import GitError, GitRunner, Step
-from graithd.workspaces.object_store import GitFolder
+from graithd.workspaces.git_dir import GitDir
 from graithd.workspaces.repository import checkout_holding, is_being_rebased
 from graithd.workspaces.workspace import Repository, remove_tree
 from protocol.errors import GraithError
@@ -38,14 +38,12 @@ async def advance(
         await git.run(repo.path, "update-ref", "-m", "gr merge", f"refs/heads/{branch}", new, old or "")
 
 
-async def check_can_advance(
-    git: GitRunner, repo: Repository, branch: str, new: str, store: GitFolder
-) -> None:
+async def check_can_advance(git: GitRunner, repo: Repository, branch: str, new: str, store: GitDir) -> None:
     """Refuse as `advance` would, for a commit that only `store` has so far."""
     if checkout := await _checkout_of(git, repo, branch):
-        incoming = await _changed_paths(store, f"refs/heads/{branch}", new)
+        incoming = await _changed_paths(store.git, store.cwd, f"refs/heads/{branch}", new)
         _check_not_edited(checkout, await read_changes(git, checkout), incoming)
-        added = await _changed_paths(store, f"refs/heads/{branch}", new, "--diff-filter=A")
+        added = await _changed_paths(store.git, store.cwd, f"refs/heads/{branch}", new, "--diff-filter=A")
         if ignored := [path for path in added if os.path.isfile(os.path.join(checkout, path))]:
             cause = f"{tilde(checkout)} has ignored files that it would replace ({listed(ignored)})"
             raise GraithError("checkout_busy", cause, "move them aside")
@@ -71,7 +69,7 @@ async def _try_fast_forward(
     git: GitRunner, checkout: str, new: str, report: Callable[[str], None]
 ) -> str | None:
     """Returns the path of the index's lock, if that stopped git before it began."""
-    incoming = await _changed_paths(GitFolder(git, checkout), "HEAD", new)
+    incoming = await _changed_paths(git, checkout, "HEAD", new)
     changes = await read_changes(git, checkout)
     _check_not_edited(checkout, changes, incoming)
     git, backup = git.with_config({"maintenance.auto": "false", "gc.auto": "0"}), None
@@ -106,11 +104,9 @@ async def _checkout_of(git: GitRunner, repo: Repository, branch: str) -> str | N
     return None
 
 
-async def _changed_paths(where: GitFolder, old: str, new: str, *options: str) -> list[str]:
-    git, folder = where
-    return (await git.run(folder, "diff-tree", "-r", "--name-only", "-z", *options, old, new)).split("\0")[
-        :-1
-    ]
+async def _changed_paths(git: GitRunner, folder: str | Path, old: str, new: str, *options: str) -> list[str]:
+    listing = await git.run(folder, "diff-tree", "-r", "--name-only", "-z", *options, old, new)
+    return listing.split("\0")[:-1]
 
 
 def _check_not_edited(checkout: str, changes: TreeChanges, incoming: list[str]) -> None:

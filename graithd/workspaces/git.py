@@ -69,6 +69,11 @@ class GitRunner:
     settings: tuple[tuple[str, str], ...] = (("core.hooksPath", os.devnull),)
     hook_env: Callable[[dict[str, str]], dict[str, str]] = dict  # What becomes of `env` when hooks run.
 
+    @property
+    def config_options(self) -> list[str]:
+        """The `-c` options that give a git command this runner's settings."""
+        return [arg for name, value in self.settings for arg in ("-c", f"{name}={value}")]
+
     def with_env(self, **variables: str) -> "GitRunner":
         return replace(self, env=self.env | variables)
 
@@ -148,14 +153,13 @@ class GitRunner:
             # Or a tree that has lost its `.git` would be taken for a part of some repository above it.
             env["GIT_CEILING_DIRECTORIES"] = os.path.dirname(folder)
         command = next(arg for arg in args if arg != "-c" and "=" not in arg)
-        settings = [word for name, value in self.settings for word in ("-c", f"{name}={value}")]
         step = step or Step("", lambda _: None, CONFINED_SILENCE_LIMIT if self.confine else SILENCE_LIMIT)
         stdin.seek(0)
         with _memory_file() as stderr:
             try:
                 process = await asyncio.create_subprocess_exec(
                     *(self.confine(env, self.writable) if self.confine else ()),
-                    *("git", "-C", folder, *settings, *args),
+                    *("git", "-C", folder, *self.config_options, *args),
                     stdin=stdin,
                     stdout=stdout,
                     stderr=stderr,

@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import IO
 
 from graithd.cancelling import finish_in_thread
 from graithd.workspaces import gitconfig
@@ -39,7 +40,7 @@ def without_store(git: GitRunner) -> GitRunner:
 def serving_command(git: GitRunner, *args: str) -> str:
     """The shell command for the far end of a local fetch or push, confined if `git` is."""
     git = without_store(git)
-    argv = ["git", *(word for name, value in git.settings for word in ("-c", f"{name}={value}")), *args]
+    argv = ["git", *git.config_options, *args]
     if git.confine:
         variables = [f"{name}={value}" for name, value in git.env.items()]
         argv = ["env", "-i", *variables, *git.confine(git.env), *argv]
@@ -63,6 +64,10 @@ class GitDir:
         """This works where `core.worktree` names a folder that is gone, as a submodule's may."""
         return cls(without_store(git).with_env(GIT_DIR=str(path), GIT_WORK_TREE=str(path)), path, path)
 
+    def using(self, git: GitRunner) -> "GitDir":
+        """Return the same repository with another runner."""
+        return replace(self, git=git)
+
     async def run(self, *args: str, step: Step | None = None) -> str:
         return await self.git.run(self.cwd, *args, step=step)
 
@@ -71,6 +76,9 @@ class GitDir:
 
     async def pipe(self, *args: str, input: bytes = b"", step: Step | None = None) -> bytes:
         return await self.git.pipe(self.cwd, *args, input=input, step=step)
+
+    async def stream(self, *args: str, stdin: IO[bytes], stdout: IO[bytes]) -> None:
+        await self.git.stream(self.cwd, *args, stdin=stdin, stdout=stdout)
 
     async def has(self, commit: str) -> bool:
         return await self.git.commit_of(self.cwd, commit) is not None

@@ -144,7 +144,7 @@ async def send_objects(
             continue
         if file := next(filter(None, (source.open(pointer) for source in sources)), None):
             with file, open(os.devnull, "wb") as nowhere:
-                await target.git.stream(target.cwd, "lfs", "clean", stdin=file, stdout=nowhere)
+                await target.stream("lfs", "clean", stdin=file, stdout=nowhere)
         if not store.has(pointer):
             missing.append(pointer)
     return missing

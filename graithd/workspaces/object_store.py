@@ -11,17 +11,17 @@ import os
 import tempfile
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import NamedTuple
 
 from graithd.workspaces.git import GitRunner
+from graithd.workspaces.git_dir import GitDir
 from graithd.workspaces.workspace import remove_tree
 
 
-class GitFolder(NamedTuple):
-    """A repository, and the runner that may be used in it."""
+class GitFolder(GitDir):
+    """A `GitDir` that is given only by its checkout's folder. Use `GitDir.of` in new code."""
 
-    git: GitRunner
-    path: str
+    def __init__(self, git: GitRunner, folder: str) -> None:
+        super().__init__(git, Path(folder), Path(folder, ".git"))
 
 
 def make_store(parent: Path) -> Path:
@@ -49,7 +49,7 @@ def with_store(git: GitRunner, store: Path, *git_dirs: str | Path) -> GitRunner:
 
 
 async def copy_objects(
-    source: GitFolder, target: GitFolder, spool: Path, *revisions: str, local: bool = False
+    source: GitDir, target: GitDir, spool: Path, *revisions: str, local: bool = False
 ) -> None:
     """Copy what `revisions` reach, such as `new` and `^old`. The pack passes through the folder `spool`.
 
@@ -59,6 +59,6 @@ async def copy_objects(
     with tempfile.TemporaryFile(dir=spool) as wanted, tempfile.TemporaryFile(dir=spool) as pack:
         wanted.write("".join(f"{revision}\n" for revision in revisions).encode())
         options = "--revs", "--stdout", "--quiet", "--missing=allow-promisor", *(["--local"] if local else [])
-        await source.git.stream(source.path, "pack-objects", *options, stdin=wanted, stdout=pack)
+        await source.stream("pack-objects", *options, stdin=wanted, stdout=pack)
         checks = ["--strict"] if source.git.confine else []
-        await target.git.stream(target.path, "unpack-objects", "-q", *checks, stdin=pack, stdout=wanted)
+        await target.stream("unpack-objects", "-q", *checks, stdin=pack, stdout=wanted)

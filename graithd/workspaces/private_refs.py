@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from graithd.workspaces.git import GitRunner
-from graithd.workspaces.object_store import GitFolder, copy_objects
+from graithd.workspaces.git_dir import GitDir
+from graithd.workspaces.object_store import copy_objects
 from graithd.workspaces.transfer import PINS
 from graithd.workspaces.workspace import Workspace
 from protocol.text import counted, listed
@@ -61,7 +62,8 @@ class PrivateRefs:
         """
         workspace = self.workspace
         assert workspace.repo
-        source, target = GitFolder(self.confined, workspace.path), GitFolder(self.git, workspace.repo.path)
+        source = GitDir(self.confined, Path(workspace.path), Path(workspace.path, ".git"))
+        target = GitDir.of(self.git, workspace.repo)
         known = [f"^{commit}" for commit in [workspace.base_commit] if commit and await self._is_held(commit)]
         await copy_objects(source, target, spool, *(ref.object for ref in refs), *known)
         names, updates = [], ""
@@ -72,7 +74,7 @@ class PrivateRefs:
                 kept = f"{prefix}/{kind}/{name}"
             names.append(kept)
             updates += f"update {kept} {target_id}\n"
-        await self.git.pipe(target.path, "update-ref", "--stdin", input=os.fsencode(updates))
+        await target.pipe("update-ref", "--stdin", input=os.fsencode(updates))
         return names
 
     async def _is_private_branch(self, name: str, tip: str, date: str, leaving: bool) -> bool:

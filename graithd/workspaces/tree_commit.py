@@ -14,8 +14,8 @@ from typing import Annotated
 import msgspec
 
 from graithd.workspaces.git import IDENTITY
+from graithd.workspaces.git_dir import GitDir
 from graithd.workspaces.index_file import ObjectId, check_path
-from graithd.workspaces.object_store import GitFolder
 from graithd.workspaces.safe_folder import Content, SafeFolder
 from graithd.workspaces.tree_copy import committed_objects, in_batches
 from graithd.workspaces.tree_state import SessionTree, TreeState
@@ -63,7 +63,7 @@ async def read_manifest(tree: SessionTree, state: TreeState) -> Manifest:
     return Manifest(state, files)
 
 
-async def write_commit(tree: SessionTree, state: TreeState, spool: Path, store: GitFolder) -> str:
+async def write_commit(tree: SessionTree, state: TreeState, spool: Path, store: GitDir) -> str:
     """`store` is a repository that has the tree's HEAD, and writes its objects to a temporary store."""
     manifest, committed = await read_manifest(tree, state), await committed_objects(tree, state)
     spooled = [path for path in spool.rglob("*") if path.is_file()]
@@ -91,13 +91,13 @@ async def write_commit(tree: SessionTree, state: TreeState, spool: Path, store: 
     names[_MANIFEST] = (await _store(store, [spool / _MANIFEST]))[0]
     listing = "".join(f"100644 blob {blob}\t{name}\n" for name, blob in names.items())
     git = store.git.with_env(**IDENTITY)
-    root = (await git.pipe(store.path, "mktree", input=listing.encode())).decode().strip()
-    return await git.run(store.path, "commit-tree", "--no-gpg-sign", "-m", "Snapshot", "-p", state.head, root)
+    root = (await git.pipe(store.cwd, "mktree", input=listing.encode())).decode().strip()
+    return await git.run(store.cwd, "commit-tree", "--no-gpg-sign", "-m", "Snapshot", "-p", state.head, root)
 
 
-async def open_commit(store: GitFolder, commit: str, spool: Path) -> Manifest:
+async def open_commit(store: GitDir, commit: str, spool: Path) -> Manifest:
     """Read the manifest of a commit that has been fetched, and fill `spool` as it was."""
-    data = await store.git.pipe(store.path, "cat-file", "blob", f"{commit}:{_MANIFEST}")
+    data = await store.pipe("cat-file", "blob", f"{commit}:{_MANIFEST}")
     try:
         manifest = msgspec.msgpack.decode(data, type=Manifest)
     except msgspec.DecodeError as error:
@@ -107,10 +107,10 @@ async def open_commit(store: GitFolder, commit: str, spool: Path) -> Manifest:
     return manifest
 
 
-async def write_files(store: GitFolder, files: list[StoredFile], target: SafeFolder, spool: Path) -> None:
+async def write_files(store: GitDir, files: list[StoredFile], target: SafeFolder, spool: Path) -> None:
     with tempfile.TemporaryFile(dir=spool) as wanted, tempfile.TemporaryFile(dir=spool) as blobs:
         wanted.write("".join(f"{file.object}\n" for file in files).encode())
-        await store.git.stream(store.path, "cat-file", "--batch=%(objectsize)", stdin=wanted, stdout=blobs)
+        await store.stream("cat-file", "--batch=%(objectsize)", stdin=wanted, stdout=blobs)
         blobs.seek(0)
 
         def write(file: StoredFile) -> None:
@@ -123,9 +123,7 @@ async def write_files(store: GitFolder, files: list[StoredFile], target: SafeFol
         await in_batches(write, files)
 
 
-async def replace_files(
-    store: GitFolder, old: Manifest, new: Manifest, target: SafeFolder, spool: Path
-) -> None:
+async def replace_files(store: GitDir, old: Manifest, new: Manifest, target: SafeFolder, spool: Path) -> None:
     """Turn a tree that holds `old` into one with the files of `new`, and with no nested repository."""
     kept = set(old.files) & set(new.files)
     gone = [file.path for file in old.files if file not in kept]
@@ -135,7 +133,7 @@ async def replace_files(
     await write_files(store, [file for file in new.files if file not in kept], target, spool)
 
 
-async def _store(store: GitFolder, paths: list[Path]) -> list[str]:
+async def _store(store: GitDir, paths: list[Path]) -> list[str]:
     listing = b"".join(os.fsencode(path) + b"\n" for path in paths)
     command = "hash-object", "-w", "--no-filters", "--stdin-paths"
-    return (await store.git.pipe(store.path, *command, input=listing)).decode().split()
+    return (await store.pipe(*command, input=listing)).decode().split()

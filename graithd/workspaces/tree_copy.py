@@ -166,7 +166,7 @@ async def _pack(source: GitDir, pack: Path, objects: set[str], options: list[str
     with tempfile.TemporaryFile(dir=pack.parent) as stdin, pack.open("wb") as stdout:
         stdin.write("".join(f"{name}\n" for name in objects).encode())
         command = "pack-objects", "--revs", "--stdout", "--quiet", *options
-        await source.git.stream(source.cwd, *command, stdin=stdin, stdout=stdout)
+        await source.stream(*command, stdin=stdin, stdout=stdout)
 
 
 async def _read_pack(target: SessionTree, repository: RepositoryState, pack: Path, *command: str) -> None:

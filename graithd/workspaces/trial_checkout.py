@@ -112,9 +112,9 @@ async def _send_unborrowed(source: GitDir, trial: GitDir, commit: str) -> None:
     with tempfile.TemporaryFile() as wanted, tempfile.TemporaryFile() as pack, open(os.devnull, "wb") as sink:
         wanted.write(names)
         packing = "pack-objects", "--local", "--non-empty", "--stdout", "--quiet"
-        await source.git.stream(source.cwd, *packing, stdin=wanted, stdout=pack)
+        await source.stream(*packing, stdin=wanted, stdout=pack)
         if os.fstat(pack.fileno()).st_size:
-            await trial.git.stream(trial.cwd, "index-pack", "--stdin", stdin=pack, stdout=sink)
+            await trial.stream("index-pack", "--stdin", stdin=pack, stdout=sink)
 
 
 async def _send_lfs(

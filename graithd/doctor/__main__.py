@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from graithd.doctor.examination import Found, Installation
+from graithd.doctor.checks import CheckContext, CheckResult
 from protocol.errors import GraithError, from_os_error
 from protocol.messages.doctor import Finding
 from protocol.paths import Paths
@@ -30,22 +30,22 @@ CHECKS = {
 }
 
 
-def _run(function: str, installation: Installation) -> Iterator[Found]:
+def _run(function: str, context: CheckContext) -> Iterator[CheckResult]:
     module, _, name = function.partition(".")
     try:
-        yield from getattr(importlib.import_module(f"graithd.doctor.{module}"), name)(installation)
+        yield from getattr(importlib.import_module(f"graithd.doctor.{module}"), name)(context)
     except (GraithError, OSError) as raised:
         error = from_os_error(raised) if isinstance(raised, OSError) else raised
-        yield Found(
+        yield CheckResult(
             "failure", error.message, error.hint or "see to that file or program, and run `gr doctor` again"
         )
     except Exception as error:
-        yield Found(
+        yield CheckResult(
             "failure", f"the check broke ({error!r})", "reinstall graith; if that does not help, report it"
         )
 
 
-def _settled(check: str, found: Found, fixing: bool) -> Finding:
+def _to_finding(check: str, found: CheckResult, fixing: bool) -> Finding:
     finding = Finding(check, found.level, found.message, found.hint, fixable=bool(found.fix))
     if fixing and found.fix:
         try:
@@ -61,10 +61,10 @@ def main() -> None:
     parser.add_argument("--config", type=Path, required=True)
     parser.add_argument("--fix", action="store_true")
     options = parser.parse_args()
-    installation = Installation(Paths(), options.config)
+    context = CheckContext(Paths(), options.config)
     for check, function in CHECKS.items():
-        for found in _run(function, installation):
-            finding = _settled(check, found, options.fix)
+        for found in _run(function, context):
+            finding = _to_finding(check, found, options.fix)
             finding.message, finding.hint = (
                 x.encode(errors="replace").decode() for x in (finding.message, finding.hint)
             )

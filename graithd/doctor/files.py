@@ -8,7 +8,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from graithd.doctor.examination import Found, Installation
+from graithd.doctor.checks import CheckContext, CheckResult
 from graithd.flows.schedules.file import read_schedules
 from graithd.messaging.database import check_readable
 from graithd.state.records import Record
@@ -20,21 +20,21 @@ from protocol.errors import GraithError
 from protocol.paths import Paths, default_config, tilde
 from protocol.text import counted
 
-LOW_DISK, FULL_DISK = 1 << 30, 50 << 20
+LOW_DISK_BYTES, FULL_DISK_BYTES = 1 << 30, 50 << 20
 
 
-def config(installation: Installation) -> Iterator[Found]:
-    path = installation.config_path
+def config(context: CheckContext) -> Iterator[CheckResult]:
+    path = context.config_path
     try:
         _, warnings = load_config(path)
     except GraithError as error:
-        yield Found(
+        yield CheckResult(
             "failure", str(error), "mend it with `gr config edit`, or start again with `gr config reset`"
         )
         return
-    yield from (Found("warning", warning, "mend it with `gr config edit`") for warning in warnings)
+    yield from (CheckResult("warning", warning, "mend it with `gr config edit`") for warning in warnings)
     if not warnings:
-        yield Found(
+        yield CheckResult(
             "ok", tilde(path) if path.exists() else f"{tilde(path)} does not exist, so the defaults hold"
         )
 
@@ -48,57 +48,59 @@ def stored_records(paths: Paths) -> list[Record]:
     return read_state(paths.state)
 
 
-def state(installation: Installation) -> Iterator[Found]:
-    live = [record for record in stored_records(installation.paths) if not record.deleted_at]
-    check_readable(installation.paths.messages)
-    yield Found("ok", counted(len(live), "session"))
+def state(context: CheckContext) -> Iterator[CheckResult]:
+    live = [record for record in stored_records(context.paths) if not record.deleted_at]
+    check_readable(context.paths.messages)
+    yield CheckResult("ok", counted(len(live), "session"))
     for record in live:
         workspace = record.workspace
         has_moved = moved_to(workspace) or (workspace.repo and not workspace.repo.exists)
         if record.status != "creating" and not (os.path.isdir(workspace.path) or has_moved):
             cause = f"the folder of {record.name} is gone ({tilde(record.workspace.path)})"
-            yield Found("warning", cause, "`gr delete` tidies up, and `gr restore` then makes it again")
-    read_schedules(installation.paths.schedules)  # The daemon starts with a bad one, but runs no schedule.
+            yield CheckResult("warning", cause, "`gr delete` tidies up, and `gr restore` then makes it again")
+    read_schedules(context.paths.schedules)  # The daemon starts with a bad one, but runs no schedule.
 
 
-def modes(installation: Installation) -> Iterator[Found]:
-    paths, table = installation.paths, as_table(installation.config)
+def modes(context: CheckContext) -> Iterator[CheckResult]:
+    paths, table = context.paths, as_table(context.config)
     private = paths.data, paths.run, paths.token, paths.data / "agent/providers.json"
     # Whoever can write the config can run a command as its owner.
-    config, has_secrets = installation.config_path, without_secrets(table) != table
+    config, has_secrets = context.config_path, without_secrets(table) != table
     forbidden = dict.fromkeys(private, 0o077) | {config: 0o007 if has_secrets else 0o002}
     forbidden |= {config.parent: 0o002} if config == default_config() else {}
-    sound = True
+    all_private = True
     for path, bits in forbidden.items():
         if not path.exists():
             continue
         found = path.lstat() if path == paths.run else path.stat()
         mode, owners = stat.S_IMODE(found.st_mode), [os.getuid()] if path in private else [os.getuid(), 0]
         if found.st_uid not in owners or stat.S_ISLNK(found.st_mode):
-            sound = False
-            yield Found("failure", f"{tilde(path)} is not your own", "take it back with chown, or remove it")
+            all_private = False
+            yield CheckResult(
+                "failure", f"{tilde(path)} is not your own", "take it back with chown, or remove it"
+            )
         elif mode & bits:
-            sound, fix = False, functools.partial(path.chmod, mode & ~bits)
+            all_private, fix = False, functools.partial(path.chmod, mode & ~bits)
             writable = mode & bits & 0o022
             cause = f"other users can {'change' if writable else 'read'} {tilde(path)} (mode {mode:o})"
-            yield Found("failure" if writable else "warning", cause, f"chmod {mode & ~bits:o} it", fix)
-    if sound:
-        yield Found("ok", "graith's files are yours alone")
+            yield CheckResult("failure" if writable else "warning", cause, f"chmod {mode & ~bits:o} it", fix)
+    if all_private:
+        yield CheckResult("ok", "graith's files are yours alone")
 
 
-def disk(installation: Installation) -> Iterator[Found]:
-    data = installation.paths.data
+def disk(context: CheckContext) -> Iterator[CheckResult]:
+    data = context.paths.data
     sizes = {entry.name: size_of(entry) for entry in data.iterdir()} if data.is_dir() else {}
     largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:4]
-    parts = ", ".join(f"{name} {in_words(sizes[name])}" for name in largest if sizes[name] >= 1e6)
+    parts = ", ".join(f"{name} {format_size(sizes[name])}" for name in largest if sizes[name] >= 1e6)
     free = shutil.disk_usage(next(filter(Path.exists, [data, *data.parents]))).free
-    text = f"{tilde(data)} takes {in_words(sum(sizes.values()))}{f' ({parts})' if parts else ''}"
-    text += f", and {in_words(free)} is free"
-    if free < LOW_DISK:
+    text = f"{tilde(data)} takes {format_size(sum(sizes.values()))}{f' ({parts})' if parts else ''}"
+    text += f", and {format_size(free)} is free"
+    if free < LOW_DISK_BYTES:
         hint = "make room: `gr delete` what is done, and `gr purge` to empty the trash"
-        yield Found("failure" if free < FULL_DISK else "warning", text, hint)
+        yield CheckResult("failure" if free < FULL_DISK_BYTES else "warning", text, hint)
     else:
-        yield Found("ok", text)
+        yield CheckResult("ok", text)
 
 
 def size_of(path: Path) -> int:
@@ -110,5 +112,5 @@ def size_of(path: Path) -> int:
     return total
 
 
-def in_words(size: int) -> str:
+def format_size(size: int) -> str:
     return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"

@@ -8,8 +8,8 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from graithd.doctor.examination import Found, Installation, current_git_dir, git_output
-from graithd.doctor.files import in_words, size_of, stored_records
+from graithd.doctor.checks import CheckContext, CheckResult, current_git_dir, git_output
+from graithd.doctor.files import format_size, size_of, stored_records
 from graithd.state.settings import username
 from graithd.workspaces.private_refs import KEPT
 from graithd.workspaces.trash import SUFFIX
@@ -22,52 +22,52 @@ from protocol.text import counted
 
 _ID = "[0-9a-f]{8}"
 # From a full commit id, which people seldom type; or for a clone, with no message.
-_BEGUN_BY_US = re.compile(r"^\[(branch: Created from [0-9a-f]{40,})?\]\Z", re.M)
+_CREATED_BY_GRAITH = re.compile(r"^\[(branch: Created from [0-9a-f]{40,})?\]\Z", re.M)
 
 
-def leftovers(installation: Installation) -> Iterator[Found]:
-    paths = installation.paths
+def leftovers(context: CheckContext) -> Iterator[CheckResult]:
+    paths = context.paths
     # Listed before the state is read: a session is recorded before anything is made for it.
     kept = paths.scratch, paths.trash, paths.sandboxes, paths.output
     folders = [*paths.worktrees.glob("*/*/*"), *(folder for parent in kept for folder in parent.glob("*"))]
-    repositories = _repositories(installation)
-    branches = [(repo, name) for repo in repositories for name in _branches(installation, repo)]
+    repositories = _repositories(context)
+    branches = [(repo, name) for repo in repositories for name in _session_branches(context, repo)]
     entries = [entry for repo in repositories for entry in repo.glob("worktrees/*")]
     refs = {repo: _graith_refs(repo) for repo in repositories}
     try:
         known = {record.id for record in stored_records(paths)}
     except GraithError:
-        yield Found("warning", "not looked for, since the state cannot be read", "mend that first")
+        yield CheckResult("warning", "not looked for, since the state cannot be read", "mend that first")
         return
     names = [
         folder.name for folder in folders
     ]  # Output stays for as long as anything else of its session does.
     found = [
         *(
-            _folder(each, each.parent == paths.output and names.count(each.name) == 1)
+            _report_folder(each, each.parent == paths.output and names.count(each.name) == 1)
             for each in folders
-            if _is_stray(each.name, known)
+            if _is_orphaned(each.name, known)
         ),
         *(
-            _entry(each)
+            _report_worktree_entry(each)
             for each in entries
-            if _is_stray(each.name, known) and _is_gone(each, paths.worktrees)
+            if _is_orphaned(each.name, known) and _is_gone(each, paths.worktrees)
         ),
-        *(_branch(repo, name) for repo, name in branches if _is_stray(name[-8:], known)),
+        *(_report_branch(repo, name) for repo, name in branches if _is_orphaned(name[-8:], known)),
         *(
-            _refs(repo, owner)
+            _report_refs(repo, owner)
             for repo in repositories
             for owner in sorted({ref.split("/")[2] for ref in refs[repo]})
-            if _is_stray(owner, known)
+            if _is_orphaned(owner, known)
         ),
     ]
-    yield from found or [Found("ok", "no folder or branch has lost its session")]
+    yield from found or [CheckResult("ok", "no folder or branch has lost its session")]
     for repo in repositories:
         if count := sum(ref.startswith(f"{KEPT}/") for ref in refs[repo]):
-            yield _kept(repo, count)
+            yield _report_kept_refs(repo, count)
 
 
-def _is_stray(name: str, known: set[str]) -> bool:
+def _is_orphaned(name: str, known: set[str]) -> bool:
     return bool(re.fullmatch(_ID, name := name.removesuffix(SUFFIX))) and name not in known
 
 
@@ -75,13 +75,13 @@ def _is_gone(entry: Path, ours: Path) -> bool:
     return bool((tree := tree_of(entry)) and tree.is_relative_to(ours.resolve()) and not tree.exists())
 
 
-def _repositories(installation: Installation) -> list[Path]:
+def _repositories(context: CheckContext) -> list[Path]:
     """The git folders of those that sessions are in, and of the one that this is run in."""
     found = set[str]()
     with contextlib.suppress(GraithError):
-        records = stored_records(installation.paths)
+        records = stored_records(context.paths)
         found |= {record.workspace.repo.git_dir for record in records if record.workspace.repo}
-    if here := current_git_dir(installation.paths):
+    if here := current_git_dir(context.paths):
         found.add(str(here))
     return sorted({Path(each).resolve() for each in found if os.path.isdir(each)})
 
@@ -90,26 +90,26 @@ def _graith_refs(repo: Path) -> list[str]:
     return git_output(repo, "for-each-ref", "--format=%(refname)", "refs/graith").split()
 
 
-def _refs(repo: Path, session_id: str) -> Found:
-    cause = f"the refs under refs/graith/{session_id} in {_named(repo)} belong to no session"
+def _report_refs(repo: Path, session_id: str) -> CheckResult:
+    cause = f"the refs under refs/graith/{session_id} in {_display_path(repo)} belong to no session"
     hint = f"they may hold work: see `git log --glob=refs/graith/{session_id}`, and then delete them"
-    return Found("warning", cause, hint)
+    return CheckResult("warning", cause, hint)
 
 
-def _kept(repo: Path, count: int) -> Found:
+def _report_kept_refs(repo: Path, count: int) -> CheckResult:
     refs = counted(count, "ref")
-    return Found(
-        "ok", f"{_named(repo)} has {refs} from purged sessions: `git for-each-ref {KEPT}` lists them"
+    return CheckResult(
+        "ok", f"{_display_path(repo)} has {refs} from purged sessions: `git for-each-ref {KEPT}` lists them"
     )
 
 
-def _named(repo: Path) -> str:
+def _display_path(repo: Path) -> str:
     return tilde(repo).removesuffix("/.git")
 
 
-def _branches(installation: Installation, repo: Path) -> list[str]:
+def _session_branches(context: CheckContext, repo: Path) -> list[str]:
     """That graith made, by their name and by how their reflog begins, and that are not checked out."""
-    prefix = expand(installation.config.branch_prefix, {"username": username(installation.config)})
+    prefix = expand(context.config.branch_prefix, {"username": username(context.config)})
     # A slash became a dash if a branch was in the way.
     pattern = re.escape(branch_name(prefix, "NAME", "ID")).replace("/", "[/-]")
     pattern = pattern.replace(r"NAME\-ID", f"(?:[^/]+-)?{_ID}")
@@ -119,40 +119,40 @@ def _branches(installation: Installation, repo: Path) -> list[str]:
     return [
         name
         for name in named
-        if _BEGUN_BY_US.search(git_output(repo, "reflog", "--format=[%gs]", name, "--"))
+        if _CREATED_BY_GRAITH.search(git_output(repo, "reflog", "--format=[%gs]", name, "--"))
     ]
 
 
-def _folder(folder: Path, is_output: bool) -> Found:
-    cause = f"{tilde(folder)} ({in_words(size_of(folder))}) belongs to no session"
+def _report_folder(folder: Path, is_output: bool) -> CheckResult:
+    cause = f"{tilde(folder)} ({format_size(size_of(folder))}) belongs to no session"
     if folder.is_dir() and not any(folder.iterdir()):
-        return Found("warning", cause, "it is empty, so remove it", folder.rmdir)
+        return CheckResult("warning", cause, "it is empty, so remove it", folder.rmdir)
     if is_output:
-        return Found(
+        return CheckResult(
             "warning",
             cause,
             "it holds only terminal output and costs, so remove it",
             functools.partial(remove_tree, folder),
         )
-    return Found("warning", cause, "it may hold work: take what you need, and then remove it")
+    return CheckResult("warning", cause, "it may hold work: take what you need, and then remove it")
 
 
-def _entry(entry: Path) -> Found:
+def _report_worktree_entry(entry: Path) -> CheckResult:
     cause = (
         f"{tilde(entry.parents[1])} lists the worktree {entry.name}, which is gone and belongs to no session"
     )
     if (entry / "HEAD").read_text(errors="replace").startswith("ref:") and not (entry / "modules").exists():
-        return Found(
+        return CheckResult(
             "warning", cause, "run `git worktree prune` there", functools.partial(remove_tree, entry)
         )
-    return Found(
+    return CheckResult(
         "warning", cause, "it may have commits on no branch: see `git worktree list`, and then prune it"
     )
 
 
-def _branch(repo: Path, name: str) -> Found:
+def _report_branch(repo: Path, name: str) -> CheckResult:
     commit = git_output(repo, "rev-parse", "--short", f"refs/heads/{name}")
-    cause = f"the branch {name} ({commit}) in {_named(repo)} belongs to no session"
+    cause = f"the branch {name} ({commit}) in {_display_path(repo)} belongs to no session"
     holders = git_output(
         repo,
         "for-each-ref",
@@ -163,7 +163,7 @@ def _branch(repo: Path, name: str) -> Found:
     )
     if any(not re.search(f"{_ID}$", holder) for holder in holders.split()):
         fix = functools.partial(git_output, repo, "branch", "-D", "--", name)
-        return Found("warning", cause, "its commits are on another branch, so delete it", fix)
-    return Found(
+        return CheckResult("warning", cause, "its commits are on another branch, so delete it", fix)
+    return CheckResult(
         "warning", cause, f"it has commits of its own: merge it, or `git branch -D {shlex.quote(name)}`"
     )

@@ -8,7 +8,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from graithd.doctor.examination import Found, Installation, current_git_dir, git_output, is_graiths, output_of
+from graithd.doctor.checks import (
+    CheckContext,
+    CheckResult,
+    current_git_dir,
+    git_output,
+    is_in_graith_folders,
+    output_of,
+)
 from graithd.doctor.files import stored_records
 from graithd.state.records import Record
 from graithd.workspaces.relink import linked_git_dir, moved_to
@@ -21,8 +28,8 @@ from protocol.paths import Paths, tilde
 _FIX = "`gr doctor --fix` follows it"
 
 
-def moves(installation: Installation) -> Iterator[Found]:
-    paths = installation.paths
+def moves(context: CheckContext) -> Iterator[CheckResult]:
+    paths = context.paths
     try:
         records = [record for record in stored_records(paths) if record.status != "creating"]
     except GraithError:
@@ -32,32 +39,36 @@ def moves(installation: Installation) -> Iterator[Found]:
         if record.workspace.repo:
             by_repo[record.workspace.repo].append(record)
         if not record.deleted_at and (tree := moved_to(record.workspace)):
-            fix = functools.partial(_ask_daemon, installation, FollowMoves([record.id]))
-            yield Found("warning", f"the worktree of {record.name} has moved to {tilde(tree)}", _FIX, fix)
+            fix = functools.partial(_ask_daemon, context, FollowMoves([record.id]))
+            yield CheckResult(
+                "warning", f"the worktree of {record.name} has moved to {tilde(tree)}", _FIX, fix
+            )
     for repo, sessions in by_repo.items():
-        yield from _check_repository(installation, repo, sessions)
+        yield from _check_repository(context, repo, sessions)
 
 
-def _check_repository(installation: Installation, repo: Repository, records: list[Record]) -> Iterator[Found]:
+def _check_repository(
+    context: CheckContext, repo: Repository, records: list[Record]
+) -> Iterator[CheckResult]:
     if repo.exists:  # It may be a new clone, in the place of the one that was renamed.
         known = _known_ids(Path(repo.git_dir))
         records = [each for each in records if each.workspace.kind == "worktree" and each.id not in known]
     if not records:
         return
-    places = _find_new_places(installation.paths, repo, records)
+    places = _find_new_places(context.paths, repo, records)
     if len(places) == 1:
         if repo.exists:
             known = _known_ids(places[0])
             records = [record for record in records if record.id in known]
-        cause = f"{_described(repo, records)} has moved to {tilde(places[0]).removesuffix('/.git')}"
+        cause = f"{_describe_repository(repo, records)} has moved to {tilde(places[0]).removesuffix('/.git')}"
         request = FollowMoves([record.id for record in records], str(places[0]))
-        yield Found("warning", cause, _FIX, functools.partial(_ask_daemon, installation, request))
+        yield CheckResult("warning", cause, _FIX, functools.partial(_ask_daemon, context, request))
     elif places or not repo.exists:
         hint = "if it has moved, run `gr doctor --fix` from inside it"
-        yield Found("warning", f"{_described(repo, records)} is no longer there", hint)
+        yield CheckResult("warning", f"{_describe_repository(repo, records)} is no longer there", hint)
 
 
-def _described(repo: Repository, records: list[Record]) -> str:
+def _describe_repository(repo: Repository, records: list[Record]) -> str:
     return f"{tilde(repo.path)}, the repository of {', '.join(record.name for record in records)},"
 
 
@@ -74,12 +85,12 @@ def _find_new_places(paths: Paths, old: Repository, records: list[Record]) -> li
             Path(old.git_dir)
         }
         # Git must not be run in what a sandboxed agent could have written.
-        others = {each for each in others if not is_graiths(paths, each)}
+        others = {each for each in others if not is_in_graith_folders(paths, each)}
         if places := sorted(each for each in others if ids & _known_ids(each)):
             return places
     # A session that works in place leaves no trace, so only the person can say where its checkout went.
     if all(record.workspace.kind != "worktree" for record in records):
-        return [git_dir for git_dir in here if all(_has_start(git_dir, record) for record in records)]
+        return [git_dir for git_dir in here if all(_has_base_commit(git_dir, record) for record in records)]
     return []
 
 
@@ -92,15 +103,15 @@ def _known_ids(git_dir: Path) -> set[str]:
     return set()
 
 
-def _has_start(git_dir: Path, record: Record) -> bool:
+def _has_base_commit(git_dir: Path, record: Record) -> bool:
     with contextlib.suppress(GraithError):
         return git_output(git_dir, "cat-file", "-t", str(record.workspace.base_commit)) == "commit"
     return False
 
 
-def _ask_daemon(installation: Installation, request: FollowMoves) -> None:
+def _ask_daemon(context: CheckContext, request: FollowMoves) -> None:
     """Only the daemon writes the state."""
-    paths, config = installation.paths, installation.config_path
+    paths, config = context.paths, context.config_path
     chosen = ["--config", str(config)] if config != paths.config_in_force() else []
     output_of(sys.executable, "-P", "-E", "-m", "gr", *chosen, "daemon", "start")
     with Client(str(paths.socket)) as client:

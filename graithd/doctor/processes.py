@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from graithd.doctor.examination import Found, Installation, output_of
+from graithd.doctor.checks import CheckContext, CheckResult, output_of
 from protocol import PROTOCOL_VERSION, __version__
 from protocol.client import Client
 from protocol.errors import Disconnected
@@ -14,34 +14,36 @@ from protocol.messages import HandshakeErr
 from protocol.messages.daemon import GetDaemonStatus
 from protocol.paths import Paths, is_locked, tilde
 
-PATIENCE = 3
+HANDSHAKE_TIMEOUT = 3
 
 
-def daemon(installation: Installation) -> Iterator[Found]:
-    paths = installation.paths
+def daemon(context: CheckContext) -> Iterator[CheckResult]:
+    paths = context.paths
     if is_locked(paths.daemon_lock):
-        yield from _running(paths)
+        yield from _check_running_daemon(paths)
     elif is_locked(paths.keeper_lock):
         cause = "the keeper holds the agents, and no daemon runs, so they are waiting"
-        yield Found(
+        yield CheckResult(
             "failure", cause, f"`gr daemon start` starts it or says why not; see also {tilde(paths.log)}"
         )
     else:
         for path in filter(Path.exists, [paths.log, paths.stderr, paths.daemon_lock, paths.keeper_lock]):
             path.open("ab").close()  # What this raises would keep it from starting.
-        yield Found("ok", "not running; the first command that needs it starts it")
+        yield CheckResult("ok", "not running; the first command that needs it starts it")
 
 
-def _running(paths: Paths) -> Iterator[Found]:
+def _check_running_daemon(paths: Paths) -> Iterator[CheckResult]:
     try:
         with Client(str(paths.socket)) as client:
-            hello = client.handshake(paths.token.read_text().strip(), timeout=PATIENCE)
+            hello = client.handshake(paths.token.read_text().strip(), timeout=HANDSHAKE_TIMEOUT)
             status = None if isinstance(hello, HandshakeErr) else client.request(GetDaemonStatus())
     except (OSError, Disconnected) as error:
         silent = isinstance(error, TimeoutError)
-        cause = f"it has not answered in {PATIENCE} s" if silent else f"it cannot be reached ({error})"
-        yield Found(
-            "failure", f"the daemon runs, and {cause}", f"if it is not just starting, {_revival(paths)}"
+        cause = (
+            f"it has not answered in {HANDSHAKE_TIMEOUT} s" if silent else f"it cannot be reached ({error})"
+        )
+        yield CheckResult(
+            "failure", f"the daemon runs, and {cause}", f"if it is not just starting, {_restart_hint(paths)}"
         )
         return
 
@@ -52,25 +54,27 @@ def _running(paths: Paths) -> Iterator[Found]:
     if isinstance(hello, HandshakeErr) and hello.code == "version":
         cause = f"the daemon speaks protocol {hello.version}, and gr {PROTOCOL_VERSION}"
         newer = hello.version > PROTOCOL_VERSION
-        yield Found("failure", cause, "upgrade this gr" if newer else upgrade, None if newer else restart)
+        yield CheckResult(
+            "failure", cause, "upgrade this gr" if newer else upgrade, None if newer else restart
+        )
     elif not status:
-        yield Found("failure", f"the daemon refuses {tilde(paths.token)}", _revival(paths))
+        yield CheckResult("failure", f"the daemon refuses {tilde(paths.token)}", _restart_hint(paths))
     else:
-        yield Found("ok", f"running, pid {status.pid}, on {tilde(status.socket)}")
+        yield CheckResult("ok", f"running, pid {status.pid}, on {tilde(status.socket)}")
         if status.version != __version__:
-            yield Found(
+            yield CheckResult(
                 "warning", f"the daemon is version {status.version}, and gr {__version__}", upgrade, restart
             )
         if is_locked(paths.keeper_lock):
-            yield Found("ok", f"the keeper is running, pid {status.keeper_pid}")
+            yield CheckResult("ok", f"the keeper is running, pid {status.keeper_pid}")
         else:
             cause = "there is no keeper, so a crash of the daemon would end the agents"
-            yield Found(
+            yield CheckResult(
                 "failure", cause, f"see {tilde(paths.stderr)}; do not restart the daemon while they work"
             )
 
 
-def _revival(paths: Paths) -> str:
+def _restart_hint(paths: Paths) -> str:
     """Not SIGTERM, which would end the agents too."""
     files = ((each.pid, each.info["open_files"] or []) for each in psutil.process_iter(["open_files"]))
     pid = next((pid for pid, held in files if str(paths.daemon_lock) in (file.path for file in held)), "PID")

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from graithd.doctor.examination import Found, Installation, output_of
+from graithd.doctor.checks import CheckContext, CheckResult, output_of
 from graithd.sandbox import embedded, launcher
 from graithd.sandbox.backends import backend_for, check_enforceable
 from graithd.sandbox.policy import Policy, existing
@@ -31,56 +31,58 @@ _GAPS = (
 _TURN_ON = 'set sandbox.backend = "nono" and sandbox.enabled = true'
 
 
-def sandbox(installation: Installation) -> Iterator[Found]:
+def sandbox(context: CheckContext) -> Iterator[CheckResult]:
     try:
-        load_config(installation.config_path)
+        load_config(context.config_path)
     except GraithError:
-        yield Found("warning", "not checked, since the config does not load", "see the config's finding")
+        yield CheckResult(
+            "warning", "not checked, since the config does not load", "see the config's finding"
+        )
         return
-    agents_of: dict[Found, list[str]] = {}
-    for name in installation.config.agents:
-        for found in _of_agent(installation, name):
+    agents_of: dict[CheckResult, list[str]] = {}
+    for name in context.config.agents:
+        for found in _check_agent(context, name):
             agents_of.setdefault(found, []).append(name)
     for found, names in agents_of.items():
-        whose = "" if len(names) == len(installation.config.agents) else f" (for {', '.join(names)})"
+        whose = "" if len(names) == len(context.config.agents) else f" (for {', '.join(names)})"
         yield found._replace(message=found.message + whose)
     if not agents_of:
         try:
             asyncio.run(embedded.check(Terms(backend="nono")))
-            yield Found("ok", f"off, so agents have all your rights; to turn it on, {_TURN_ON}")
+            yield CheckResult("ok", f"off, so agents have all your rights; to turn it on, {_TURN_ON}")
         except GraithError as error:
-            yield Found(
+            yield CheckResult(
                 "warning", f"off, and it could not be turned on as it is: {error.message}", error.hint
             )
     elif sys.platform == "darwin":
         gap = "with no limit on the network, macOS lets an agent out through a Unix socket, such as Docker's"
-        yield Found("warning", gap, "set sandbox.network.allow_domains, if you have not")
+        yield CheckResult("warning", gap, "set sandbox.network.allow_domains, if you have not")
     elif sys.platform == "linux" and (abi := launcher.landlock_abi()) > 0:
         for needed, release, gap in _GAPS:
             if abi < needed:
-                yield Found(
+                yield CheckResult(
                     "warning", f"this kernel (Landlock ABI {abi}) {gap}", f"upgrade to Linux {release}"
                 )
 
 
-def _of_agent(installation: Installation, name: str) -> Iterator[Found]:
-    config, warnings = installation.config, list[str]()
+def _check_agent(context: CheckContext, name: str) -> Iterator[CheckResult]:
+    config, warnings = context.config, list[str]()
     try:
         if terms := terms_for(config, config.agents[name].sandbox, dict(os.environ), warnings.append):
-            Settings(installation.config_path).for_sandbox()
+            Settings(context.config_path).for_sandbox()
             asyncio.run(check_enforceable(terms, warnings.append))
-            Guard(installation.paths, installation.config_path).check(terms, [])
-            yield _tried(terms.backend, terms.command)
+            Guard(context.paths, context.config_path).check(terms, [])
+            yield _run_trial_command(terms.backend, terms.command)
     except GraithError as error:
-        yield Found("failure", error.message, error.hint or "mend it with `gr config edit`")
-    yield from (Found("warning", warning, "take it out with `gr config edit`") for warning in warnings)
+        yield CheckResult("failure", error.message, error.hint or "mend it with `gr config edit`")
+    yield from (CheckResult("warning", warning, "take it out with `gr config edit`") for warning in warnings)
 
 
 @functools.cache
-def _tried(backend: str, command: str) -> Found:
+def _run_trial_command(backend: str, command: str) -> CheckResult:
     """A container's filters can forbid what the kernel has."""
     terms = Terms(backend=backend, command=command)
     policy = Policy(terms, existing(SYSTEM + CODE), existing(DEVICES), [])
     with tempfile.TemporaryDirectory() as folder:
         output_of(*backend_for(terms).command(policy, {}, Path(folder)), "/bin/sh", "-c", ":")
-    return Found("ok", f"on, through {command or 'the embedded nono'}, and a trial command ran in it")
+    return CheckResult("ok", f"on, through {command or 'the embedded nono'}, and a trial command ran in it")

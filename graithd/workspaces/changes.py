@@ -77,7 +77,7 @@ async def _read(git: GitRunner, folder: str, scratch: Path) -> TreeChanges:
         elif (inside := await _read(git, inner, scratch)).paths:
             changes.submodules[path] = inside
     if paths := changes.paths:
-        stamps = await asyncio.to_thread(lambda: [_stamp(os.path.join(folder, path)) for path in paths])
+        stamps = await asyncio.to_thread(lambda: [_file_stamp(os.path.join(folder, path)) for path in paths])
         changes.fingerprint = [report, stamps, *(each.fingerprint for each in changes.submodules.values())]
     return changes
 
@@ -137,7 +137,7 @@ def _path_of(entry: bytes) -> str:
     return os.fsdecode(entry.partition(b"\t")[2])
 
 
-def _stamp(path: str) -> object:
+def _file_stamp(path: str) -> object:
     try:
         found = os.lstat(path)
     except OSError:

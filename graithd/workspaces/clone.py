@@ -9,20 +9,20 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from graithd.workspaces.checkout import Checkout
+from graithd.workspaces.checkout_writer import CheckoutWriter
 from graithd.workspaces.git import GitRunner
 from graithd.workspaces.git_dir import (
     QUIET_FETCH,
     GitDir,
     copy_git_dir,
     download_blobs,
-    serving_command,
+    server_command,
     without_store,
 )
-from graithd.workspaces.populate import check_out_furnished
+from graithd.workspaces.populate import check_out_populated
 from graithd.workspaces.remotes import tracking_ref
 from graithd.workspaces.repository import checkout_holding, find_branch, is_ancestor, is_being_rebased
-from graithd.workspaces.transfer import CONFINED_STEP, PUSH, Transfer, receive_option
+from graithd.workspaces.transfer import CONFINED_STEP, QUIET_PUSH, Transfer, receive_pack_option
 from graithd.workspaces.workspace import Workspace, remove_tree
 
 
@@ -56,14 +56,14 @@ class Clone:
     async def check_out(self, commit: str, report: Callable[[str], None]) -> list[str]:
         """Write its files, confined, since the commit may hold a filter of an agent's. Returns warnings."""
         tree = Path(self._workspace.path)
-        checkout = Checkout(without_store(self._git), self._confined, self._repo, tree, report)
-        return await check_out_furnished(checkout, str(self._workspace.branch), commit)
+        writer = CheckoutWriter(without_store(self._git), self._confined, self._repo, tree, report)
+        return await check_out_populated(writer, str(self._workspace.branch), commit)
 
     async def sync(self) -> bool:
         """Whether the user's branch now has all that the clone's has."""
         git, repo = self._git, self._repo.path
-        wanted = await self._clones_tip()
-        source = f"--upload-pack={serving_command(self._confined, 'upload-pack')}", self._admin
+        wanted = await self._tip_in_clone()
+        source = f"--upload-pack={server_command(self._confined, 'upload-pack')}", self._admin
         await git.run(
             repo,
             "fetch",
@@ -76,7 +76,7 @@ class Clone:
         others = f"--exclude={self._workspace.branch}", "--branches", "--remotes"
         await self._transfer.save(f"--glob={self._refs}/heads", "--not", *others)
         agents, users, synced = await self._tips()
-        if wanted != agents and wanted == await self._clones_tip():
+        if wanted != agents and wanted == await self._tip_in_clone():
             return False  # Git skips a branch that has a new shallow root, and reports success.
         if not agents or users == agents:
             return True
@@ -119,7 +119,11 @@ class Clone:
         clone = GitDir(self._confined, Path(self._workspace.path), Path(self._admin))
         present = {ref: at for ref, at in (await clone.refs()).items() if re.fullmatch("[0-9a-f]+", at)}
         refs = [ref for ref in (refspec.partition(":")[2] for refspec in news) if ref in present]
-        leases = [f"--force-with-lease={x}:{present[x]}" for x in refs if await self._was_at(x, present[x])]
+        leases = [
+            f"--force-with-lease={x}:{present[x]}"
+            for x in refs
+            if await self._users_ref_was_at(x, present[x])
+        ]
         known = {present[ref] for ref in refs} | {self._workspace.base_commit}
         revisions = "--ignore-missing", *tips, "--not", *filter(None, known)
         try:
@@ -127,10 +131,15 @@ class Clone:
             await self._transfer.deliver(*revisions, tips=tips)
         finally:
             # A thin pack would refer to files that a partial clone lacks.
-            options = "--follow-tags", "--no-thin", *leases, receive_option(self._confined, Path(self._admin))
-            await own.run(*PUSH, *options, os.sep, *news, step=CONFINED_STEP)
+            options = (
+                "--follow-tags",
+                "--no-thin",
+                *leases,
+                receive_pack_option(self._confined, Path(self._admin)),
+            )
+            await own.run(*QUIET_PUSH, *options, os.sep, *news, step=CONFINED_STEP)
 
-    async def _was_at(self, ref: str, commit: str) -> bool:
+    async def _users_ref_was_at(self, ref: str, commit: str) -> bool:
         """Whether the user's own ref has been at the commit, so that no work of the agent's is on it."""
         if ref == self._branch or not await self._git.commit_of(self._repo.path, ref):
             return False
@@ -175,7 +184,7 @@ class Clone:
             await self.withdraw_branch()
             await self.forget()
 
-    async def _clones_tip(self) -> str | None:
+    async def _tip_in_clone(self) -> str | None:
         return await self._confined.commit_of(self._workspace.path, self._branch)
 
     async def _tips(self, *names: str) -> list[str | None]:

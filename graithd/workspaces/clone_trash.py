@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from graithd.workspaces.clone import Clone
-from graithd.workspaces.trash import ONLY_COMMITS, Trash
+from graithd.workspaces.trash import FOLDER_LOST_WARNING, Trash
 from graithd.workspaces.workspace import Workspace
 
 
@@ -28,7 +28,7 @@ class CloneTrash(Trash):
         with self._rebuilding_tree():
             commit = await self._clone.last_fetched() or str(self._workspace.base_commit)
             await self._clone.make(self._report, commit)
-            return [ONLY_COMMITS, *await self._clone.check_out(commit, self._report)]
+            return [FOLDER_LOST_WARNING, *await self._clone.check_out(commit, self._report)]
 
     async def destroy(self) -> None:
         await super().destroy()

@@ -41,10 +41,10 @@ async def secure_content(
     if not (pointers := await lfs.find_pointers(own, *revisions)):
         return
     target = await lfs.store_of(own)
-    missing = await lfs.copy_objects(pointers, [lfs.Store(store / "lfs/objects")] if store else [], target)
+    missing = await lfs.copy_objects(pointers, [lfs.LfsStore(store / "lfs/objects")] if store else [], target)
     missing = await lfs.only_tracked(own, commit, missing)
     if cause := await lfs.download(own, missing, report):
-        raise lfs.missing_content([pointer for pointer in missing if not target.has(pointer)], cause)
+        raise lfs.missing_content_error([pointer for pointer in missing if not target.has(pointer)], cause)
 
 
 async def check_submodules_pushed(
@@ -84,7 +84,7 @@ class _PushCheck:
                 raise GraithError("stray", f"{stray}, since .gitmodules has no entry for it", hint)
             earlier = [each for each in before if each.name == module.name]
             url = await self._url(module, earlier, location, parent_url, path)
-            found = await location.of_persons_submodule(self.own.git, module) if location else []
+            found = await location.of_users_submodule(self.own.git, module) if location else []
             local = next(iter(found), None)
             with tempfile.TemporaryDirectory() as scratch:
                 remote = await self._fetch(url, Path(scratch), local, path)

@@ -26,7 +26,7 @@ _FAST_FORWARD = (
     *("--no-squash", "--no-verify-signatures"),
 )
 _INDEX_IS_LOCKED = re.compile(r"Unable to create '(.*/index\.lock)': File exists")
-_IN_THE_WAY = "commit or stash what is in the way there"
+_COMMIT_OR_STASH_HINT = "commit or stash what is in the way there"
 
 
 async def advance(
@@ -84,7 +84,7 @@ async def _try_fast_forward(
         if backup and await git.commit_of(checkout, "HEAD") == changes.head:
             backup.restore()
         if isinstance(error, GitError):
-            hint = _IN_THE_WAY if "overwritten" in error.output else ""
+            hint = _COMMIT_OR_STASH_HINT if "overwritten" in error.output else ""
             cause = f"{tilde(checkout)} cannot take it ({error.cause})"
             raise GraithError("checkout_busy", cause, hint) from None
         raise
@@ -114,7 +114,7 @@ def _check_not_edited(checkout: str, changes: TreeChanges, incoming: list[str]) 
     edited = {*changes.staged, *changes.modified, *changes.removed, *changes.untracked} & {*incoming}
     if names := [path for path in sorted(edited) if not os.path.lexists(Path(checkout, path, ".git"))]:
         cause = f"{tilde(checkout)} has uncommitted changes to {listed(names)}"
-        raise GraithError("checkout_busy", cause, _IN_THE_WAY)
+        raise GraithError("checkout_busy", cause, _COMMIT_OR_STASH_HINT)
 
 
 async def _is_bare(git: GitRunner, folder: str) -> bool:

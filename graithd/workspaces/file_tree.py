@@ -53,13 +53,15 @@ async def write_file_tree(
     """
     _check_readable(changes)
     sizes = await asyncio.to_thread(_sizes, folder, [*changes.modified, *changes.untracked])
-    left_out = set() if max_bytes is None else _past_limit(changes, sizes, max_bytes)
+    left_out = set() if max_bytes is None else _paths_over_limit(changes, sizes, max_bytes)
     stored = {path: size for path, size in sizes.items() if path not in left_out}
-    _check_room(store, stored)
+    _check_free_space(store, stored)
     removed = {os.fsencode(path) for path in (*changes.removed, *left_out)}
     entries = [each for each in await _index_entries(git, folder) if each.partition(b"\t")[2] not in removed]
     algorithm = "sha256" if len(changes.head or "") == 64 else "sha1"
-    entries += await asyncio.to_thread(lambda: [_stand_in(folder, path, algorithm) for path in left_out])
+    entries += await asyncio.to_thread(
+        lambda: [_placeholder_entry(folder, path, algorithm) for path in left_out]
+    )
     return await _write_tree(git, folder, store, entries, [*stored])
 
 
@@ -106,7 +108,7 @@ def _sizes(folder: str, paths: list[str]) -> dict[str, int]:
     return sizes
 
 
-def _past_limit(changes: TreeChanges, sizes: dict[str, int], max_bytes: int) -> set[str]:
+def _paths_over_limit(changes: TreeChanges, sizes: dict[str, int], max_bytes: int) -> set[str]:
     """Each very large file, and then the tracked or the untracked files as a whole if they are too many."""
     left_out = {path for path, size in sizes.items() if size > max_bytes // 4}
     for group in changes.modified, changes.untracked:
@@ -116,7 +118,7 @@ def _past_limit(changes: TreeChanges, sizes: dict[str, int], max_bytes: int) -> 
     return left_out
 
 
-def _check_room(store: Path, sizes: dict[str, int]) -> None:
+def _check_free_space(store: Path, sizes: dict[str, int]) -> None:
     needed, free = sum(sizes.values()), shutil.disk_usage(store).free
     if needed > 1 << 20 and needed > free - DISK_RESERVE:
         largest = max(sizes, key=lambda path: sizes[path])
@@ -124,7 +126,7 @@ def _check_room(store: Path, sizes: dict[str, int]) -> None:
         raise GraithError("disk_full", cause, "ignore what is not work, or make room")
 
 
-def _stand_in(folder: str, path: str, algorithm: str) -> bytes:
+def _placeholder_entry(folder: str, path: str, algorithm: str) -> bytes:
     # An agent may have swapped the file for a link or a FIFO.
     with open(os.open(os.path.join(folder, path), os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
         is_regular = stat.S_ISREG(os.fstat(file.fileno()).st_mode)

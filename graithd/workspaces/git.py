@@ -16,8 +16,8 @@ from typing import IO, NamedTuple, Protocol
 from graithd.process_groups import signal_group
 from protocol.errors import GraithError
 
-SILENCE_LIMIT = 600.0
-CONFINED_SILENCE_LIMIT = 60.0  # An agent can make git wait for ever.
+SILENCE_TIMEOUT = 600.0
+CONFINED_SILENCE_TIMEOUT = 60.0  # An agent can make git wait for ever.
 # For the commits that are graith's own, and never reach a branch.
 IDENTITY = {
     f"GIT_{role}_{field}": value
@@ -25,7 +25,7 @@ IDENTITY = {
     for field, value in (("NAME", "graith"), ("EMAIL", "graith@localhost"))
 }
 
-_TICK = 0.4
+_POLL_INTERVAL = 0.4
 _EXIT_TIMEOUT = 2.0
 _MISSING_PROGRAM = re.compile(r"([^\s:]+): (?:command )?not found$|cannot run ([^\s:]+): No such file")
 _MOVED = re.compile(r"not a git repository: .*/worktrees/|cannot change to .*: No such file")
@@ -52,7 +52,7 @@ class Step(NamedTuple):
 
     label: str
     report: Callable[[str], None]
-    silence_limit: float = SILENCE_LIMIT
+    silence_timeout: float = SILENCE_TIMEOUT
 
 
 class Confine(Protocol):
@@ -129,11 +129,11 @@ class GitRunner:
         """
         with _memory_file() as stdin, _memory_file() as stdout:
             stdin.write(input)
-            said = await self.stream(
+            last_lines = await self.stream(
                 folder, *args, stdin=stdin, stdout=stdout, step=step, search=search, also=also
             )
             if warnings is not None:
-                warnings += said
+                warnings += last_lines
             stdout.seek(0)
             return stdout.read()
 
@@ -153,7 +153,7 @@ class GitRunner:
             # Or a tree that has lost its `.git` would be taken for a part of some repository above it.
             env["GIT_CEILING_DIRECTORIES"] = os.path.dirname(folder)
         command = next(arg for arg in args if arg != "-c" and "=" not in arg)
-        step = step or Step("", lambda _: None, CONFINED_SILENCE_LIMIT if self.confine else SILENCE_LIMIT)
+        step = step or Step("", lambda _: None, CONFINED_SILENCE_TIMEOUT if self.confine else SILENCE_TIMEOUT)
         stdin.seek(0)
         with _memory_file() as stderr:
             try:
@@ -171,10 +171,10 @@ class GitRunner:
                     "no_git", "git is not on the PATH", "install it, or use --no-repo"
                 ) from None
             try:
-                await _follow(process, stderr, step, command)
+                await _wait_with_progress(process, stderr, step, command)
             finally:
                 if process.returncode is None:
-                    await _end(process)
+                    await _terminate(process)
             lines = _lines(stderr)
         if (status := process.returncode) not in (0, also):
             raise GitError(command, _cause(lines) or f"exit code {status}", status, "\n".join(lines))
@@ -188,22 +188,26 @@ def _memory_file() -> IO[bytes]:
     return TemporaryFile()
 
 
-async def _follow(process: asyncio.subprocess.Process, stderr: IO[bytes], step: Step, command: str) -> None:
-    said: list[str] = []
-    last_heard = time.monotonic()
+async def _wait_with_progress(
+    process: asyncio.subprocess.Process, stderr: IO[bytes], step: Step, command: str
+) -> None:
+    last_lines: list[str] = []
+    last_output_at = time.monotonic()
     while True:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_TICK):
+            async with asyncio.timeout(_POLL_INTERVAL):
                 await process.wait()
             return
-        if (lines := _lines(stderr)) != said:
-            said, last_heard = lines, time.monotonic()
-        if time.monotonic() - last_heard > step.silence_limit:
-            raise GitError(command, f"no answer for {step.silence_limit:.0f} seconds", None, "\n".join(said))
-        step.report(f"{step.label}: {said[-1]}" if said else step.label)
+        if (lines := _lines(stderr)) != last_lines:
+            last_lines, last_output_at = lines, time.monotonic()
+        if time.monotonic() - last_output_at > step.silence_timeout:
+            raise GitError(
+                command, f"no answer for {step.silence_timeout:.0f} seconds", None, "\n".join(last_lines)
+            )
+        step.report(f"{step.label}: {last_lines[-1]}" if last_lines else step.label)
 
 
-async def _end(process: asyncio.subprocess.Process) -> None:
+async def _terminate(process: asyncio.subprocess.Process) -> None:
     """Give git the time to remove its lock files, and then kill whatever it has left."""
     signal_group(process.pid, signal.SIGTERM)
     try:

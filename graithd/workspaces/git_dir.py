@@ -37,7 +37,7 @@ def without_store(git: GitRunner) -> GitRunner:
     return replace(git, env=env, settings=tuple(each for each in git.settings if each[0] != "lfs.storage"))
 
 
-def serving_command(git: GitRunner, *args: str) -> str:
+def server_command(git: GitRunner, *args: str) -> str:
     """The shell command for the far end of a local fetch or push, confined if `git` is."""
     git = without_store(git)
     argv = ["git", *git.config_options, *args]
@@ -96,7 +96,7 @@ class GitDir:
         listing = await self.run("for-each-ref", f"--format=%(refname) {value}", *kinds)
         return {name: to for name, _, to in (line.partition(" ") for line in listing.split("\n") if line)}
 
-    async def add_settings(self, settings: gitconfig.Settings) -> None:
+    async def add_settings(self, settings: gitconfig.GitSettings) -> None:
         """Add settings to a new repository, in place of those that it has with the same keys."""
         listing = (await self.run("config", "--local", "--list", "-z")).split("\0")[:-1]
         replaced = {key for key, _ in settings}

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from graithd.workspaces.git import GitRunner
 
-Settings = list[tuple[str, str]]
+GitSettings = list[tuple[str, str]]
 
 # Includes are flattened, and the rest describes one repository's files.
-_LEFT_OUT = re.compile(
+_NOT_COPIED = re.compile(
     r"include\.|includeif\.|submodule\..+\.|lfs\.storage$|extensions\.(?!partialclone)"
     r"|core\.(bare|worktree|repositoryformatversion|fsmonitor|sparsecheckout.*)$|index\.sparse$"
 )
@@ -20,14 +20,16 @@ _FILES = {"core.excludesfile": "ignore", "core.attributesfile": "attributes", "c
 _UNSIGNED = [("commit.gpgsign", "false"), ("tag.gpgsign", "false")]  # It has no keys.
 
 
-async def read_settings(git: GitRunner, folder: str, *scopes: str, secrets: bool = False) -> Settings:
+async def read_settings(git: GitRunner, folder: str, *scopes: str, secrets: bool = False) -> GitSettings:
     """The settings as they are in `folder`, which decides conditional includes."""
-    words = (await git.run(folder, "config", "--list", "--show-scope", "-z")).split("\0")
+    fields = (await git.run(folder, "config", "--list", "--show-scope", "-z")).split("\0")
     entries = (
-        entry.partition("\n") for each, entry in zip(words[::2], words[1::2], strict=False) if each in scopes
+        entry.partition("\n")
+        for each, entry in zip(fields[::2], fields[1::2], strict=False)
+        if each in scopes
     )
     settings = [
-        (key, value if given else "true") for key, given, value in entries if not _LEFT_OUT.match(key)
+        (key, value if given else "true") for key, given, value in entries if not _NOT_COPIED.match(key)
     ]
     if secrets:
         return settings
@@ -36,7 +38,7 @@ async def read_settings(git: GitRunner, folder: str, *scopes: str, secrets: bool
     ] + _UNSIGNED
 
 
-async def read_local(git: GitRunner, repo_path: str, sandboxed: bool) -> Settings:
+async def read_local(git: GitRunner, repo_path: str, sandboxed: bool) -> GitSettings:
     """A repository's own settings. A sandbox gets outside files from `write_global`, and not from these."""
     settings = await read_settings(git, repo_path, "local", "worktree", secrets=not sandboxed)
     if not sandboxed:
@@ -44,7 +46,7 @@ async def read_local(git: GitRunner, repo_path: str, sandboxed: bool) -> Setting
     return [(key, value) for key, value in settings if not (key in _FILES and value.startswith(("/", "~")))]
 
 
-async def read_for_fetching(git: GitRunner, repo_path: str) -> Settings:
+async def read_for_fetching(git: GitRunner, repo_path: str) -> GitSettings:
     """The settings that a repository has for reaching its remotes and logging in to them."""
     settings = await read_settings(git, repo_path, "local", secrets=True)
     return [each for each in settings if each[0].startswith(("url.", "http.", "credential.", "core.ssh"))]
@@ -54,13 +56,13 @@ def without_login(text: str) -> str:
     return _LOGIN_IN_URL.sub("", text)
 
 
-def for_new_submodule(url: str) -> Settings:
+def for_new_submodule(url: str) -> GitSettings:
     """The settings that `git submodule` would give to a repository that it had cloned."""
     fetch = "+refs/heads/*:refs/remotes/origin/*"
     return [("core.bare", "false"), ("remote.origin.url", url), ("remote.origin.fetch", fetch)]
 
 
-def render(settings: Settings) -> bytes:
+def render(settings: GitSettings) -> bytes:
     def quoted(text: str) -> str:
         return '"' + re.sub(r'["\\]', r"\\\g<0>", text).replace("\n", r"\n") + '"'
 

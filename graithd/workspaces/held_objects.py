@@ -25,7 +25,7 @@ async def save_objects(
     git: GitRunner, repo: Repository, admin: Path, reflog: bytes, kept: list[str], pack: Path
 ) -> None:
     """Pack all that `admin` and the branch's `reflog` refer to, but for what the `kept` commits reach."""
-    named = {found for text in (reflog, *_texts(admin)) for found in _OBJECT_ID.findall(text)}
+    named = {found for text in (reflog, *_admin_file_contents(admin)) for found in _OBJECT_ID.findall(text)}
     excluded = (f"^{commit}{part}".encode() for commit in kept for part in ("", "^{tree}"))
     revisions = b"".join(line + b"\n" for line in (*excluded, *sorted(named)))
     objects = await _list_objects(git.with_config({"core.fsmonitor": "false"}), repo, admin, revisions)
@@ -53,7 +53,9 @@ async def restore_objects(git: GitRunner, repo: Repository, pack: Path) -> None:
             await git.stream(repo.path, "unpack-objects", "-q", stdin=file, stdout=nowhere)
 
 
-async def save_lfs_objects(git: GitRunner, repo: Repository, revisions: list[str], store: lfs.Store) -> None:
+async def save_lfs_objects(
+    git: GitRunner, repo: Repository, revisions: list[str], store: lfs.LfsStore
+) -> None:
     """Keep the LFS content of `revisions`, which `git lfs prune` spares only while a branch has them."""
     theirs = await lfs.store_of(folder := GitDir.of(git, repo))
     if theirs.root.is_dir():
@@ -61,7 +63,7 @@ async def save_lfs_objects(git: GitRunner, repo: Repository, revisions: list[str
         await finish_in_thread(_link_files, files, theirs.root, store.root)
 
 
-async def restore_lfs_objects(git: GitRunner, repo: Repository, store: lfs.Store) -> None:
+async def restore_lfs_objects(git: GitRunner, repo: Repository, store: lfs.LfsStore) -> None:
     if store.root.is_dir():
         theirs = await lfs.store_of(GitDir.of(git, repo))
         await finish_in_thread(_link_files, store.root.glob("??/??/*"), store.root, theirs.root)
@@ -116,7 +118,7 @@ async def _list_objects(git: GitRunner, repo: Repository, admin: Path, revisions
     return await listing(git)
 
 
-def _texts(admin: Path) -> Iterator[bytes]:
+def _admin_file_contents(admin: Path) -> Iterator[bytes]:
     """Read HEAD, its reflog, the worktree's own refs, and the state of a rebase, merge or bisect."""
     for entry in admin.iterdir():
         if not _NOT_SCANNED.fullmatch(entry.name):

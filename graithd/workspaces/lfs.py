@@ -30,22 +30,22 @@ SMUDGE_EVERYTHING = {
 _POINTER = re.compile(rb"\s*version https?://\S+\s+(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\s+size (\d+)\s*")
 
 
-class Pointer(NamedTuple):
+class LfsPointer(NamedTuple):
     oid: str
     size: int
     path: str  # One of the files that have this content.
 
 
-class Store(NamedTuple):
+class LfsStore(NamedTuple):
     """A folder of LFS objects at `root / below`. No link is followed below `root`, where an agent writes."""
 
     root: Path
     below: Path = Path()
 
-    def file(self, pointer: Pointer) -> Path:
+    def file(self, pointer: LfsPointer) -> Path:
         return self.root / self.below / pointer.oid[:2] / pointer.oid[2:4] / pointer.oid
 
-    def open(self, pointer: Pointer) -> IO[bytes] | None:
+    def open(self, pointer: LfsPointer) -> IO[bytes] | None:
         """The object, if the store has it as a regular file of the right size."""
         with contextlib.ExitStack() as opened:
             try:
@@ -59,24 +59,24 @@ class Store(NamedTuple):
             is_whole = stat.S_ISREG(found.st_mode) and found.st_size == pointer.size
             return open(os.dup(fd), "rb") if is_whole else None
 
-    def has(self, pointer: Pointer) -> bool:
+    def has(self, pointer: LfsPointer) -> bool:
         if file := self.open(pointer):
             file.close()
         return file is not None
 
 
-def store_in(tree: str | Path, git_dir: Path | None = None) -> Store:
+def store_in(tree: str | Path, git_dir: Path | None = None) -> LfsStore:
     """The store of a clone or a trial at `tree`, or of the submodule whose `git_dir` is in there."""
-    return Store(Path(tree), (git_dir.relative_to(tree) if git_dir else Path(".git")) / "lfs/objects")
+    return LfsStore(Path(tree), (git_dir.relative_to(tree) if git_dir else Path(".git")) / "lfs/objects")
 
 
-async def store_of(folder: GitDir) -> Store:
+async def store_of(folder: GitDir) -> LfsStore:
     """The store of a repository whose config can be trusted."""
     git = without_store(folder.git).with_env(GIT_DIR=str(folder.path), GIT_WORK_TREE=str(folder.cwd))
-    return Store(folder.path / (await git.ask(folder.cwd, "config", "lfs.storage") or "lfs") / "objects")
+    return LfsStore(folder.path / (await git.ask(folder.cwd, "config", "lfs.storage") or "lfs") / "objects")
 
 
-async def find_pointers(folder: GitDir, *revisions: str) -> list[Pointer]:
+async def find_pointers(folder: GitDir, *revisions: str) -> list[LfsPointer]:
     """The pointers among the objects that `git rev-list` lists for `revisions`."""
     filters = f"--filter=blob:limit={MAX_POINTER_BYTES}", "--filter=object:type=blob"
     options = "--objects", "--missing=allow-any", "--filter-provided-objects", *filters
@@ -87,11 +87,11 @@ async def find_pointers(folder: GitDir, *revisions: str) -> list[Pointer]:
     names = b"".join(name + b"\n" for name, _, _ in blobs)
     contents = io.BytesIO(await folder.pipe("cat-file", "--batch=%(objectsize)", "--buffer", input=names))
     matches = ((_POINTER.fullmatch(contents.read(int(contents.readline()) + 1)), path) for *_, path in blobs)
-    found = (Pointer(x[1].decode(), int(x[2]), os.fsdecode(path)) for x, path in matches if x)
+    found = (LfsPointer(x[1].decode(), int(x[2]), os.fsdecode(path)) for x, path in matches if x)
     return [pointer for pointer in found if pointer.size]
 
 
-async def only_tracked(folder: GitDir, commit: str, pointers: list[Pointer]) -> list[Pointer]:
+async def only_tracked(folder: GitDir, commit: str, pointers: list[LfsPointer]) -> list[LfsPointer]:
     """Leave out the files that only look like pointers, since the commit's attributes give them no filter."""
     if not pointers:
         return []
@@ -103,19 +103,21 @@ async def only_tracked(folder: GitDir, commit: str, pointers: list[Pointer]) -> 
     return [each for each, name in zip(pointers, answer.split(b"\0")[2::3], strict=True) if name == b"lfs"]
 
 
-async def copy_objects(pointers: Iterable[Pointer], sources: list[Store], target: Store) -> list[Pointer]:
+async def copy_objects(
+    pointers: Iterable[LfsPointer], sources: list[LfsStore], target: LfsStore
+) -> list[LfsPointer]:
     """Copy what `target` lacks, verified by its hash. Returns the pointers that no source could serve.
 
     No agent may be able to write to `target`. Where one can, use `send_objects`.
     """
 
-    def provide(pointer: Pointer) -> bool:
+    def provide(pointer: LfsPointer) -> bool:
         return target.has(pointer) or any(_copy_object(pointer, source, target) for source in sources)
 
     return [pointer for pointer in pointers if not await finish_in_thread(provide, pointer)]
 
 
-def _copy_object(pointer: Pointer, source: Store, target: Store) -> bool:
+def _copy_object(pointer: LfsPointer, source: LfsStore, target: LfsStore) -> bool:
     if not (file := source.open(pointer)):
         return False
     final, digest, left = target.file(pointer), hashlib.sha256(), pointer.size
@@ -135,8 +137,8 @@ def _copy_object(pointer: Pointer, source: Store, target: Store) -> bool:
 
 
 async def send_objects(
-    pointers: Iterable[Pointer], sources: list[Store], target: GitDir, store: Store
-) -> list[Pointer]:
+    pointers: Iterable[LfsPointer], sources: list[LfsStore], target: GitDir, store: LfsStore
+) -> list[LfsPointer]:
     """Like `copy_objects`, but the target's own confined git writes them into its `store`."""
     missing = []
     for pointer in pointers:
@@ -150,7 +152,7 @@ async def send_objects(
     return missing
 
 
-async def download(folder: GitDir, pointers: list[Pointer], report: Callable[[str], None]) -> str:
+async def download(folder: GitDir, pointers: list[LfsPointer], report: Callable[[str], None]) -> str:
     """Fetch objects into a repository's store from its remotes. Returns why some are missing, or nothing."""
     if not pointers:
         return ""
@@ -186,7 +188,7 @@ async def downloads_everything(folder: GitDir) -> bool:
     return bool(listing) and not skipped and not re.search(r"--skip|clude \S", listing)
 
 
-def missing_content(pointers: list[Pointer], cause: str, folder: Path = Path()) -> GraithError:
+def missing_content_error(pointers: list[LfsPointer], cause: str, folder: Path = Path()) -> GraithError:
     """The error that names the files, which are in `folder`, whose content could not be had."""
     names = sorted({str(folder / pointer.path).encode(errors="replace").decode() for pointer in pointers})
     listed = ", ".join(names[:MAX_NAMED_FILES])

@@ -50,7 +50,7 @@ class Combiner:
         # A file in the way of a folder is named after its commit.
         return MergedTree(names[0], sorted({re.sub(r"~[0-9a-f]{40,64}$", "", name) for name in conflicts}))
 
-    async def try_pick(self, onto: str, before: str, after: str) -> MergedTree:
+    async def try_cherry_pick(self, onto: str, before: str, after: str) -> MergedTree:
         """Apply the change from `before` to `after` to the files of `onto`, as a cherry-pick does."""
         return await self.try_merge(await self.scaffold(onto, before), await self.scaffold(after, before))
 
@@ -58,7 +58,7 @@ class Combiner:
         """Whether the change from `before` to `after` would add nothing to `commit`."""
         if not {*await self.changed_paths(before, after)} & {*await self.changed_paths(commit, after)}:
             return True  # A merge might take an unrelated file for one of these, renamed.
-        return await self.try_pick(commit, before, after) == (await self.tree(commit), [])
+        return await self.try_cherry_pick(commit, before, after) == (await self.tree(commit), [])
 
     async def changed_paths(self, old: str, new: str) -> list[str]:
         listing = await self.git.pipe(self.repo.path, "diff-tree", "-r", "--name-only", "-z", old, new)
@@ -143,7 +143,7 @@ class Combiner:
 
     async def commit(self, tree: str, message: str, *parents: str) -> str:
         """A commit in the person's name, signed if they sign theirs."""
-        options, step = [word for parent in parents for word in ("-p", parent)], None
+        options, step = [arg for parent in parents for arg in ("-p", parent)], None
         if await self._signs():
             options.append("-S")
             step = Step("Waiting for the signing program", self.report, SIGNING_TIMEOUT)
@@ -159,7 +159,7 @@ class Combiner:
 
     async def scaffold(self, files_of: str, *parents: str) -> str:
         """A commit that only steers a merge, and never reaches a branch."""
-        options = "--no-gpg-sign", "-m", "scaffold", *(word for each in parents for word in ("-p", each))
+        options = "--no-gpg-sign", "-m", "scaffold", *(arg for each in parents for arg in ("-p", each))
         return await self.git.with_env(**IDENTITY).run(
             self.repo.path, "commit-tree", *options, f"{files_of}^{{tree}}"
         )

@@ -9,8 +9,9 @@ import contextlib
 import json
 import os
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
+from typing import Any
 
 from graithd.workspaces.git import GitRunner
 from graithd.workspaces.git_dir import GitDir
@@ -22,6 +23,9 @@ class GitFolder(GitDir):
 
     def __init__(self, git: GitRunner, folder: str) -> None:
         super().__init__(git, Path(folder), Path(folder, ".git"))
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.git, str(self.cwd)))
 
 
 def make_store(parent: Path) -> Path:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from graithd.cancelling import finish_in_thread
-from graithd.workspaces.checkout import Checkout
+from graithd.workspaces.checkout_writer import CheckoutWriter
 from graithd.workspaces.git import GitRunner, Step
 from graithd.workspaces.git_dir import GitDir, without_store
 from graithd.workspaces.relink import link_checkout
@@ -16,7 +16,7 @@ from graithd.workspaces.workspace import Repository, Workspace, remove_tree
 from protocol.errors import GraithError
 
 INCLUDES = ".worktreeinclude"
-NOT_IGNORED = f"some files of {INCLUDES} were left out, since its commit does not ignore them"
+NOT_IGNORED_WARNING = f"some files of {INCLUDES} were left out, since its commit does not ignore them"
 MAX_REWRITTEN_BYTES = 1 << 20
 # Installers write the path of the checkout into these: launchers, and the records of editable installs.
 _INSTALLED = (
@@ -34,10 +34,10 @@ async def furnish(git: GitRunner, workspace: Workspace, report: Callable[[str], 
     """Give a linked worktree its submodules and included files. Returns warnings."""
     assert workspace.repo
     tree = Path(workspace.path)
-    checkout = Checkout(git, git, workspace.repo, tree, report)
+    writer = CheckoutWriter(git, git, workspace.repo, tree, report)
     if (tree / ".gitmodules").is_file():
-        await checkout.add_submodules(workspace.admin_dir)
-    return checkout.warnings + await copy_included(git, git, workspace)
+        await writer.add_submodules(workspace.admin_dir)
+    return writer.warnings + await copy_included(git, git, workspace)
 
 
 async def write_index_files(git: GitRunner, tree: Path, git_dir: Path, report: Callable[[str], None]) -> None:
@@ -67,18 +67,18 @@ async def copy_included(git: GitRunner, tree_git: GitRunner, workspace: Workspac
             remove_tree(tree / name)
         else:
             (tree / name).unlink()
-    return warnings + ([NOT_IGNORED] if exposed else [])
+    return warnings + ([NOT_IGNORED_WARNING] if exposed else [])
 
 
-async def check_out_furnished(checkout: Checkout, branch: str, commit: str) -> list[str]:
+async def check_out_populated(writer: CheckoutWriter, branch: str, commit: str) -> list[str]:
     """Write the files of a clone or a trial. No unconfined git may go there afterwards. Returns warnings."""
-    await checkout.fill(commit)
-    names = await included_files(checkout.git, checkout.repo)
-    warnings = await _copy_all(checkout.repo, checkout.tree, names, strict=checkout.is_trial)
-    await checkout.write(branch, commit)
-    if names and await without_store(checkout.tree_git).run(checkout.tree, "clean", "-ffd"):
-        warnings.append(NOT_IGNORED)
-    return checkout.warnings + warnings
+    await writer.fill(commit)
+    names = await included_files(writer.git, writer.repo)
+    warnings = await _copy_all(writer.repo, writer.tree, names, strict=writer.is_trial)
+    await writer.write(branch, commit)
+    if names and await without_store(writer.tree_git).run(writer.tree, "clean", "-ffd"):
+        warnings.append(NOT_IGNORED_WARNING)
+    return writer.warnings + warnings
 
 
 async def included_files(git: GitRunner, repo: Repository) -> list[str]:

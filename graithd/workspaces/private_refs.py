@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from graithd.workspaces.git import GitRunner
 from graithd.workspaces.git_dir import GitDir
 from graithd.workspaces.object_store import copy_objects
-from graithd.workspaces.transfer import PINS
+from graithd.workspaces.transfer import PIN_REFS
 from graithd.workspaces.workspace import Workspace
 from protocol.text import counted, listed
 
@@ -40,9 +40,9 @@ class PrivateRefs:
         assert self.workspace.repo
         tree, spaces = self.workspace.path, ("refs/heads", "refs/tags")
         listing = await self.confined.run(tree, "for-each-ref", _LISTING, "refs/stash", *spaces)
-        persons = await self.git.run(self.workspace.repo.path, "for-each-ref", _LISTING, *spaces)
+        users = await self.git.run(self.workspace.repo.path, "for-each-ref", _LISTING, *spaces)
         found = []
-        for line in sorted(set(listing.split("\n")) - {"", *persons.split("\n")}):
+        for line in sorted(set(listing.split("\n")) - {"", *users.split("\n")}):
             ref, target, types, date = line.split(" ")
             name = ref.split("/", 2)[-1]
             if ref == "refs/stash":
@@ -64,7 +64,11 @@ class PrivateRefs:
         assert workspace.repo
         source = GitDir(self.confined, Path(workspace.path), Path(workspace.path, ".git"))
         target = GitDir.of(self.git, workspace.repo)
-        known = [f"^{commit}" for commit in [workspace.base_commit] if commit and await self._is_held(commit)]
+        known = [
+            f"^{commit}"
+            for commit in [workspace.base_commit]
+            if commit and await self._is_reachable_by_user(commit)
+        ]
         await copy_objects(source, target, spool, *(ref.object for ref in refs), *known)
         names, updates = [], ""
         for kind, name, target_id in refs:
@@ -94,9 +98,9 @@ class PrivateRefs:
         beyond = await self.confined.run(
             workspace.path, "rev-list", "-1", "--ignore-missing", tip, "--not", *safe, "--"
         )
-        return bool(beyond) and not await self._is_held(tip)
+        return bool(beyond) and not await self._is_reachable_by_user(tip)
 
-    async def _is_held(self, commit: str) -> bool:
+    async def _is_reachable_by_user(self, commit: str) -> bool:
         """Whether one of the person's branches, tags or remotes reaches the commit."""
         assert self.workspace.repo
         # With `--missing`, a partial clone does not ask its remote for a commit that it lacks.
@@ -131,7 +135,7 @@ async def describe_submodule_commits(git: GitRunner, tree: str, commit: str, pre
         # Only the branches that have moved here have a reflog. The rest are copies of the person's.
         moves = await git.run(folder, "log", "--walk-reflogs", "--format=%gD", "--glob=refs/heads", "--")
         own = "HEAD", "refs/stash", *{move.rpartition("@{")[0] for move in moves.split()}
-        elsewhere = "--remotes", "--tags", f"--glob={PINS}", pinned
+        elsewhere = "--remotes", "--tags", f"--glob={PIN_REFS}", pinned
         if count := int(
             await git.run(folder, "rev-list", "--count", "--ignore-missing", *own, "--not", *elsewhere, "--")
         ):

@@ -11,8 +11,8 @@ from graithd.workspaces.repository import push_remote_of
 from graithd.workspaces.workspace import Repository
 from protocol.errors import GraithError
 
-SILENCE_LIMIT = 120.0
-HOOK_SILENCE_LIMIT = 1800.0  # A pre-push hook often runs the tests.
+SILENCE_TIMEOUT = 120.0
+HOOK_SILENCE_TIMEOUT = 1800.0  # A pre-push hook often runs the tests.
 
 
 async def hooks_folder(git: GitRunner, repo: Repository) -> Path:
@@ -27,11 +27,11 @@ async def push_branch(
     if not (remote := await push_remote_of(git, repo, branch)):
         raise GraithError("no_remote", "the repository has no remote")
     target = await _target_of(git, repo, remote, branch)
-    hook, limit = repo.path / await hooks_folder(git, repo) / "pre-push", SILENCE_LIMIT
+    hook, limit = repo.path / await hooks_folder(git, repo) / "pre-push", SILENCE_TIMEOUT
     with tempfile.TemporaryDirectory(dir=scratch) as only_hook:
         if os.access(hook, os.X_OK):
             # Not a link, since a hook often finds its helpers by its own path.
-            wrapper, limit = Path(only_hook, "pre-push"), HOOK_SILENCE_LIMIT
+            wrapper, limit = Path(only_hook, "pre-push"), HOOK_SILENCE_TIMEOUT
             script = f'#!/bin/sh\nunset GIT_CONFIG_PARAMETERS\nexec {shlex.quote(str(hook))} "$@" >&2\n'
             wrapper.write_bytes(os.fsencode(script))
             wrapper.chmod(0o700)

@@ -11,7 +11,7 @@ from protocol.errors import GraithError
 
 FETCH_SILENCE_LIMIT = 10.0
 MAX_FETCH_TRIES = 4
-USUAL_DEFAULTS = "main", "master", "trunk"
+COMMON_DEFAULT_BRANCHES = "main", "master", "trunk"
 LOCAL = "refs/heads/"
 
 _SETTINGS = r"^(remote\.|branch\..*\.(remote|pushremote|merge)$|checkout\.defaultremote$)"
@@ -53,7 +53,7 @@ class Remotes:
         """The remote that the default branch tracks. In a fork, that is not the fork itself."""
         if len(self.names) < 2:
             return next(iter(self.names), None)
-        branches = [*[await self.default_branch(name) for name in self.names], *USUAL_DEFAULTS]
+        branches = [*[await self.default_branch(name) for name in self.names], *COMMON_DEFAULT_BRANCHES]
         tracked = (self._tracked_by(branch) for branch in branches if branch)
         return next(filter(None, tracked), self.names[0])
 

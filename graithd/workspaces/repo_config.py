@@ -15,7 +15,7 @@ from protocol.messages.work import Trusted
 from protocol.paths import Paths, tilde
 
 NAME = ".graith.toml"
-LARGEST = 64 << 10
+MAX_FILE_BYTES = 64 << 10
 
 
 class Project(msgspec.Struct):
@@ -29,7 +29,7 @@ class Project(msgspec.Struct):
 
 def trusted_project(paths: Paths, repo: Repository) -> Project:
     """Raises if the file is not trusted. Also if it has gone, or a check could vanish unnoticed."""
-    text, file, was_trusted = _read(repo), _file(repo), _mark(paths, repo).exists()
+    text, file, was_trusted = _read(repo), _file(repo), _trust_file(paths, repo).exists()
     if text is None and was_trusted:
         raise GraithError("untrusted", f"{tilde(file)} is gone", "put it back, or run `gr trust --revoke`")
     project = parse_table(text or "", file, Project)
@@ -42,25 +42,25 @@ def trusted_project(paths: Paths, repo: Repository) -> Project:
 def trust(paths: Paths, repo: Repository, wanted: bool | None) -> Trusted:
     text = _read(repo)
     if wanted is False:
-        _mark(paths, repo).unlink(missing_ok=True)
+        _trust_file(paths, repo).unlink(missing_ok=True)
     elif text is None:
         raise GraithError("not_found", f"there is no {tilde(_file(repo))}")
     elif wanted:
-        _check_spaces(parse_table(text, _file(repo), Project), text, _file(repo))
+        _check_no_break_spaces(parse_table(text, _file(repo), Project), text, _file(repo))
         paths.trusted.mkdir(exist_ok=True)
-        write_atomically(_mark(paths, repo), _digest(text))
+        write_atomically(_trust_file(paths, repo), _digest(text))
     return Trusted(str(_file(repo)), _is_trusted(paths, repo, text or ""), text or "")
 
 
 def carry_trust(paths: Paths, old: Repository, new: Repository) -> None:
     """Let what was trusted in a repository hold where it has moved to."""
-    if _mark(paths, old).exists() and not _mark(paths, new).exists():
-        write_atomically(_mark(paths, new), _mark(paths, old).read_bytes())
+    if _trust_file(paths, old).exists() and not _trust_file(paths, new).exists():
+        write_atomically(_trust_file(paths, new), _trust_file(paths, old).read_bytes())
     if not old.exists:
-        _mark(paths, old).unlink(missing_ok=True)
+        _trust_file(paths, old).unlink(missing_ok=True)
 
 
-def _check_spaces(project: Project, text: str, file: Path) -> None:
+def _check_no_break_spaces(project: Project, text: str, file: Path) -> None:
     """To a shell, `CI=true npm test` with such spaces only sets a variable, and so it would always pass."""
     if "\xa0" in text and "\xa0" in project.setup + project.check + project.teardown:
         line = text.count("\n", 0, text.index("\xa0")) + 1
@@ -75,12 +75,12 @@ def _file(repo: Repository) -> Path:
 def _read(repo: Repository) -> str | None:
     if not (file := _file(repo)).is_file():
         return None
-    if file.stat().st_size > LARGEST:
+    if file.stat().st_size > MAX_FILE_BYTES:
         raise GraithError("too_large", f"{tilde(file)} is over the limit of 64 KiB")
     return read_config(file)
 
 
-def _mark(paths: Paths, repo: Repository) -> Path:
+def _trust_file(paths: Paths, repo: Repository) -> Path:
     return paths.trusted / hashlib.sha256(os.fsencode(repo.git_dir)).hexdigest()
 
 
@@ -89,5 +89,5 @@ def _digest(text: str) -> bytes:
 
 
 def _is_trusted(paths: Paths, repo: Repository, text: str) -> bool:
-    mark = _mark(paths, repo)
+    mark = _trust_file(paths, repo)
     return mark.exists() and mark.read_bytes() == _digest(text)

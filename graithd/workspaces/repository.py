@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from graithd.workspaces.git import GitError, GitRunner
-from graithd.workspaces.remotes import LOCAL, USUAL_DEFAULTS, Remotes, read_refs, tracking_ref
+from graithd.workspaces.remotes import COMMON_DEFAULT_BRANCHES, LOCAL, Remotes, read_refs, tracking_ref
 from graithd.workspaces.workspace import Repository
 from protocol.errors import GraithError
 from protocol.paths import tilde
@@ -17,7 +17,7 @@ class Base(NamedTuple):
     warning: str = ""
 
 
-class Branch(NamedTuple):
+class BranchTips(NamedTuple):
     name: str
     remote: str | None
     local_tip: str | None
@@ -70,14 +70,14 @@ async def push_remote_of(git: GitRunner, repo: Repository, branch: str) -> str |
     return await (await Remotes.read(git, repo)).for_push(branch)
 
 
-async def find_branch(git: GitRunner, repo: Repository, name: str) -> Branch:
+async def find_branch(git: GitRunner, repo: Repository, name: str) -> BranchTips:
     """Where a branch is, here and on its remote. `name` may be REMOTE/BRANCH."""
     remote, name = await (await Remotes.read(git, repo)).locate(name)
     if name == "HEAD":
-        return Branch(name, remote, None, None)
+        return BranchTips(name, remote, None, None)
     theirs = tracking_ref(remote, name) if remote else ""
     tips = await read_refs(git, repo, *filter(None, [LOCAL + name, theirs]))
-    return Branch(name, remote, tips.get(LOCAL + name), tips.get(theirs))
+    return BranchTips(name, remote, tips.get(LOCAL + name), tips.get(theirs))
 
 
 async def branch_tips(git: GitRunner, repo: Repository, name: str) -> tuple[str | None, str | None]:
@@ -94,7 +94,11 @@ async def default_branch(git: GitRunner, repo: Repository) -> str:
     prefixes = [LOCAL, tracking_ref(remote, "")] if remote else [LOCAL]
     head = await git.ask(repo.path, "symbolic-ref", "--quiet", "HEAD") or ""
     current = head.removeprefix(LOCAL)
-    names = [current, *USUAL_DEFAULTS] if current in USUAL_DEFAULTS else [*USUAL_DEFAULTS, current]
+    names = (
+        [current, *COMMON_DEFAULT_BRANCHES]
+        if current in COMMON_DEFAULT_BRANCHES
+        else [*COMMON_DEFAULT_BRANCHES, current]
+    )
     refs = await read_refs(git, repo, *(prefix + name for prefix in prefixes for name in names if name))
     return next((name for name in names if any(prefix + name in refs for prefix in prefixes)), "HEAD")
 
@@ -119,7 +123,7 @@ async def choose_base(git: GitRunner, repo: Repository, name: str, folder: str) 
     raise GraithError("not_found", cause, "check --base")
 
 
-async def tip_of_branch(git: GitRunner, repo: Repository, branch: Branch) -> tuple[str, str]:
+async def tip_of_branch(git: GitRunner, repo: Repository, branch: BranchTips) -> tuple[str, str]:
     """The commit to go on from, and a warning or nothing."""
     name, remote, local, theirs = branch
     if not (start := local or theirs):

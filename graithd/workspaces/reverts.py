@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from graithd.workspaces.merge import Combiner, Conflict
 
-MAX_SEARCHED = 50  # Commits that may have undone a merge with no word of it in their message.
+MAX_COMMITS_SEARCHED = 50  # Commits that may have undone a merge with no word of it in their message.
 
 _NAMES_A_COMMIT = re.compile(r"This reverts commit ([0-9a-f]{7,64})")
 
@@ -35,7 +35,10 @@ async def find_reverts(
         if await combiner.has_change(base, after, before):
             found += await _commit_that_undid(combiner, base, head, before, after)
     paths = await _paths_of_work(combiner, own, landed + reverted) if found else set()
-    reverts = [Revert(each, await _undone(combiner, each, head, paths)) for each in dict.fromkeys(found)]
+    reverts = [
+        Revert(each, await _commit_without_revert(combiner, each, head, paths))
+        for each in dict.fromkeys(found)
+    ]
     return [
         Revert(commit, undone)
         for commit, undone in reverts
@@ -47,7 +50,7 @@ async def find_reverts(
 async def undo_reverts(combiner: Combiner, base: str, reverts: list[Revert]) -> str:
     """A scaffold on top of `base` that has the reverted work again."""
     for revert in reversed(reverts):
-        tree, conflicts = await combiner.try_pick(base, revert.commit, revert.undone)
+        tree, conflicts = await combiner.try_cherry_pick(base, revert.commit, revert.undone)
         if conflicts:
             raise Conflict(conflicts)
         base = await combiner.scaffold(tree, base)
@@ -65,7 +68,7 @@ async def _paths_of_work(combiner: Combiner, own: set[str], landed: list[tuple[s
     )
 
 
-async def _undone(combiner: Combiner, revert: str, head: str, paths: set[str]) -> str:
+async def _commit_without_revert(combiner: Combiner, revert: str, head: str, paths: set[str]) -> str:
     """A commit with the files of `revert`, but for `paths`, which are as they were before it."""
     before, folder = f"{revert}^", combiner.repo.path
     renames = (await combiner.run("diff-tree", "-r", "-z", "-M", "--diff-filter=R", head, before)).split("\0")
@@ -107,7 +110,7 @@ async def _named_reverts(
 
 async def _commit_that_undid(combiner: Combiner, base: str, head: str, before: str, after: str) -> list[str]:
     paths = [f":(literal){path}" for path in (await combiner.changed_paths(before, after))[:100]]
-    options = "--first-parent", f"--max-count={MAX_SEARCHED}"
+    options = "--first-parent", f"--max-count={MAX_COMMITS_SEARCHED}"
     for commit in (
         await combiner.run("rev-list", *options, base, f"^{after}", f"^{head}", "--", *paths)
     ).split():

@@ -18,7 +18,7 @@ _ABSENT = errno.ENOENT, errno.ENOTDIR, errno.ELOOP
 _CHUNK = 1 << 20
 
 
-class Content(NamedTuple):
+class FileContent(NamedTuple):
     """A regular file, or a link, whose data is its target."""
 
     mode: int
@@ -27,7 +27,7 @@ class Content(NamedTuple):
     modified_ns: int | None = None
 
     @classmethod
-    def of(cls, data: bytes, mode: int = stat.S_IFREG | 0o644) -> "Content":
+    def of(cls, data: bytes, mode: int = stat.S_IFREG | 0o644) -> "FileContent":
         return cls(mode, io.BytesIO(data), len(data))
 
     def chunks(self) -> Iterator[bytes]:
@@ -56,26 +56,26 @@ class SafeFolder:
         return []
 
     @contextlib.contextmanager
-    def open(self, name: bytes) -> Iterator[Content | None]:
+    def open(self, name: bytes) -> Iterator[FileContent | None]:
         """Yields None unless `name` is a regular file or a link."""
         with contextlib.ExitStack() as stack:
             content = None
             with _ignoring_absence(), self._parent(name) as (parent, last):
                 mode = os.lstat(last, dir_fd=parent).st_mode
                 if stat.S_ISLNK(mode):
-                    content = Content.of(os.readlink(last, dir_fd=parent), stat.S_IFLNK)
+                    content = FileContent.of(os.readlink(last, dir_fd=parent), stat.S_IFLNK)
                 elif stat.S_ISREG(mode):
                     fd = os.open(last, os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
                     file, found = stack.enter_context(open(fd, "rb")), os.fstat(fd)
                     if stat.S_ISREG(found.st_mode):
-                        content = Content(found.st_mode, file, found.st_size, found.st_mtime_ns)
+                        content = FileContent(found.st_mode, file, found.st_size, found.st_mtime_ns)
             yield content
 
     def read(self, name: bytes) -> bytes | None:
         with self.open(name) as content:
             return b"".join(content.chunks()) if content and stat.S_ISREG(content.mode) else None
 
-    def write(self, name: bytes, content: Content) -> None:
+    def write(self, name: bytes, content: FileContent) -> None:
         """Replace any file or link there. Set-id bits are dropped."""
         with self._parent(name, create=True) as (parent, last):
             with contextlib.suppress(FileNotFoundError):

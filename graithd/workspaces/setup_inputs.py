@@ -20,7 +20,7 @@ MAX_TEXT_BYTES = 4 << 20
 Files = dict[str, str]  # Each path of a commit, with its mode and its object.
 
 _GIT_HEAD = ".git/HEAD"  # Every git command reads it.
-_SHAPE_THE_CHECKOUT = ".gitattributes", ".gitmodules", ".gitignore", ".lfsconfig"
+_CHECKOUT_SETTINGS_FILES = ".gitattributes", ".gitmodules", ".gitignore", ".lfsconfig"
 # Tools look for their settings by name, which leaves no access time if the file is not there.
 _SETTINGS = (
     *(".*", "*.toml", "*.json", "*.yaml", "*.yml", "*.lock", "*.lockb", "*.cfg", "*.ini", "*.gyp", "*.mk"),
@@ -85,7 +85,7 @@ class SetupInputs:
             return False
         for path in differing:
             is_submodule = any(each.get(path, "").startswith("160000") for each in (self.files, files))
-            if is_submodule or path in self.used or os.path.basename(path) in _SHAPE_THE_CHECKOUT:
+            if is_submodule or path in self.used or os.path.basename(path) in _CHECKOUT_SETTINGS_FILES:
                 return False
             if any(fnmatchcase(path, pattern) for pattern in self.patterns or ()):
                 return False
@@ -134,7 +134,9 @@ class AccessWatch:
     def __init__(self, tree: Path, files: Files) -> None:
         self._tree = tree
         self._files = files
-        self._stamps = {path: _arm(tree / path) for path in (*files, *_folders(files), _GIT_HEAD)}
+        self._stamps = {
+            path: _reset_access_time(tree / path) for path in (*files, *_folders(files), _GIT_HEAD)
+        }
         self.began = max(stamp[1] for stamp in self._stamps.values() if stamp)  # In nanoseconds.
 
     def finish(self, script: str, declared: list[str] | None) -> SetupInputs | None:
@@ -143,7 +145,7 @@ class AccessWatch:
             return None
         used = set()
         for path, before in self._stamps.items():
-            after = _stamp(self._tree / path)
+            after = _file_stamp(self._tree / path)
             was_listed = bool(before and after and before[0] != after[0])
             if after != before if path in self._files else was_listed:
                 used.add(path)
@@ -166,16 +168,16 @@ def _is_word_in(name: str, text: bytes) -> bool:
     return bool(re.search(rb"(?<![\w.-])" + re.escape(os.fsencode(name)) + rb"(?![\w.-])", text))
 
 
-def _arm(path: Path) -> tuple[int, int] | None:
+def _reset_access_time(path: Path) -> tuple[int, int] | None:
     """Linux renews only an access time that is older than the last change."""
     try:
         os.utime(path, ns=(0, path.lstat().st_mtime_ns), follow_symlinks=False)
     except OSError:
         return None
-    return _stamp(path)
+    return _file_stamp(path)
 
 
-def _stamp(path: Path) -> tuple[int, int] | None:
+def _file_stamp(path: Path) -> tuple[int, int] | None:
     try:
         found = path.lstat()
     except OSError:
@@ -189,12 +191,12 @@ def _keeps_access_times(folder: Path) -> bool:
     with tempfile.TemporaryDirectory(dir=folder) as name:
         probe, file = Path(name), Path(name, "file")
         file.write_bytes(b"text")
-        before = _arm(probe), _arm(file)
+        before = _reset_access_time(probe), _reset_access_time(file)
         os.listdir(probe)
         # Where a file system shares blocks, `cp` reads nothing, and leaves no access time.
         with file.open("rb") as source, tempfile.TemporaryFile(dir=folder) as target:
             os.copy_file_range(source.fileno(), target.fileno(), 4)
-        return _stamp(probe) != before[0] and _stamp(file) != before[1]
+        return _file_stamp(probe) != before[0] and _file_stamp(file) != before[1]
 
 
 def _read_script(path: Path) -> bytes:

@@ -33,10 +33,10 @@ class Location(NamedTuple):
     def of_submodule(self, module: Submodule) -> list["Location"]:
         """The submodule's repositories that exist. That which git uses comes first, and graith's last."""
         tree = self.tree / module.path
-        git_dirs = tree / ".git", self.git_dir / "modules" / module.name, self.spare(module).git_dir
+        git_dirs = tree / ".git", self.git_dir / "modules" / module.name, self.fallback(module).git_dir
         return [Location(git_dir, tree) for git_dir in git_dirs if os.path.isfile(git_dir / "HEAD")]
 
-    async def of_persons_submodule(self, git: GitRunner, module: Submodule) -> list["Location"]:
+    async def of_users_submodule(self, git: GitRunner, module: Submodule) -> list["Location"]:
         """Like `of_submodule`, where an agent's path must not reach some other repository of the person's."""
         found = self.of_submodule(module)
         if found and found[0].git_dir == found[0].tree / ".git":
@@ -45,13 +45,13 @@ class Location(NamedTuple):
                 return found[1:]
         return found
 
-    def spare(self, module: Submodule) -> "Location":
+    def fallback(self, module: Submodule) -> "Location":
         """Where graith keeps the commits of a submodule that the person has not checked out."""
         git_dir = self.git_dir / "graith/modules" / f"{quote(os.fsencode(module.name), safe='')}.git"
         return Location(git_dir, self.tree / module.path)
 
     @property
-    def is_spare(self) -> bool:
+    def is_fallback(self) -> bool:
         return self.git_dir.parent.match("graith/modules")
 
 

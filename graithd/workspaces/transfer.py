@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from graithd.workspaces import gitconfig, lfs
-from graithd.workspaces.git import CONFINED_SILENCE_LIMIT, GitRunner, Step
-from graithd.workspaces.git_dir import QUIET_FETCH, GitDir, init_git_dir, serving_command
+from graithd.workspaces.git import CONFINED_SILENCE_TIMEOUT, GitRunner, Step
+from graithd.workspaces.git_dir import QUIET_FETCH, GitDir, init_git_dir, server_command
 from graithd.workspaces.submodules import (
     Location,
     Submodule,
@@ -22,15 +22,23 @@ from graithd.workspaces.submodules import (
 )
 from graithd.workspaces.workspace import Workspace
 
-PINS = "refs/graith/pins"  # In a submodule's repository, these keep the commits from being collected.
-PUSH = "-c", "push.pushOption=", "push", "--quiet", "--no-verify", "--no-signed", "--recurse-submodules=no"
-CONFINED_STEP = Step("", lambda _: None, CONFINED_SILENCE_LIMIT)
+PIN_REFS = "refs/graith/pins"  # In a submodule's repository, these keep the commits from being collected.
+QUIET_PUSH = (
+    "-c",
+    "push.pushOption=",
+    "push",
+    "--quiet",
+    "--no-verify",
+    "--no-signed",
+    "--recurse-submodules=no",
+)
+CONFINED_STEP = Step("", lambda _: None, CONFINED_SILENCE_TIMEOUT)
 
 
-def receive_option(confined: GitRunner, git_dir: Path) -> str:
+def receive_pack_option(confined: GitRunner, git_dir: Path) -> str:
     """The option that makes a push go to `git_dir`, whatever address it is given."""
     settings = {"receive.autogc": "false", "receive.shallowUpdate": "true"}
-    return f"--receive-pack={serving_command(confined.with_config(settings), 'receive-pack', str(git_dir))} #"
+    return f"--receive-pack={server_command(confined.with_config(settings), 'receive-pack', str(git_dir))} #"
 
 
 @dataclass
@@ -42,7 +50,7 @@ class Transfer:
 
     async def save(self, *revisions: str) -> None:
         """Copy to the person whatever the session has for `revisions`, which are in their repository."""
-        own, location, session = self._tops()
+        own, location, session = self._top_level()
         await self._save(own, location, [session], revisions)
 
     async def deliver(self, *revisions: str, tips: Sequence[str] = ()) -> None:
@@ -50,7 +58,7 @@ class Transfer:
 
         For the commits among them that are `tips`, LFS objects that the person lacks are downloaded first.
         """
-        own, location, session = self._tops()
+        own, location, session = self._top_level()
         if pointers := await lfs.find_pointers(own, *revisions):
             store = await lfs.store_of(own)
             missing = {pointer.oid for pointer in pointers if not store.has(pointer)}
@@ -59,17 +67,17 @@ class Transfer:
                 await lfs.download(own, [each for each in newest if each.oid in missing], lambda _: None)
         await self._deliver(own, location, session, pointers, await pinned_in(own, *revisions))
 
-    def _tops(self) -> tuple[GitDir, Location, Location]:
+    def _top_level(self) -> tuple[GitDir, Location, Location]:
         repo, tree = self.workspace.repo, Path(self.workspace.path)
         assert repo
         admin_dir = self.admin_dir or self.workspace.admin_dir
         session = Location(tree / ".git" if self.workspace.clone else admin_dir, tree)
         return GitDir.of(self.git, repo), Location(Path(repo.git_dir), Path(repo.path)), session
 
-    def _lfs_store(self, session: Location) -> lfs.Store:
+    def _lfs_store(self, session: Location) -> lfs.LfsStore:
         if self.workspace.clone:
             return lfs.store_in(self.workspace.path, session.git_dir)
-        return lfs.Store(session.git_dir / "lfs/objects")
+        return lfs.LfsStore(session.git_dir / "lfs/objects")
 
     async def _save(
         self, own: GitDir, location: Location, sessions: list[Location], revisions: tuple[str, ...]
@@ -81,8 +89,8 @@ class Transfer:
             holders = {commit: await self._holder(sources, commit) for commit in commits}
             held = {commit: source for commit, source in holders.items() if source}
             # The spare also takes what the person's own cannot, such as a commit with a new shallow root.
-            found = await location.of_persons_submodule(self.git, module)
-            for target in dict.fromkeys([*found[:1], location.spare(module)]):
+            found = await location.of_users_submodule(self.git, module)
+            for target in dict.fromkeys([*found[:1], location.fallback(module)]):
                 if held and not (target.git_dir / "HEAD").exists():
                     await init_git_dir(self.git, target.git_dir, own)
                 folder = GitDir.at(self.git, target.git_dir)
@@ -104,32 +112,32 @@ class Transfer:
         # In the trash, `core.worktree` names a folder that is gone.
         serve = f"--work-tree={source.git_dir}", "upload-pack", str(source.git_dir)
         # Unconfined git looks at the address that it is given, so that is never a path of the agent's.
-        upload = f"--upload-pack={serving_command(server, *serve)} #"
-        options = *QUIET_FETCH, upload, *(["--update-shallow"] if target.is_spare else [])
-        await folder.run("fetch", *options, os.sep, f"{commit}:{PINS}/{commit}", step=CONFINED_STEP)
-        return await folder.has(f"{PINS}/{commit}")
+        upload = f"--upload-pack={server_command(server, *serve)} #"
+        options = *QUIET_FETCH, upload, *(["--update-shallow"] if target.is_fallback else [])
+        await folder.run("fetch", *options, os.sep, f"{commit}:{PIN_REFS}/{commit}", step=CONFINED_STEP)
+        return await folder.has(f"{PIN_REFS}/{commit}")
 
     async def _deliver(
         self,
         own: GitDir,
         location: Location,
         session: Location,
-        pointers: list[lfs.Pointer],
+        pointers: list[lfs.LfsPointer],
         pins: list[Submodule],
     ) -> None:
         if pointers:
             clone = GitDir.at(self.tree_git, session.git_dir)
             await lfs.send_objects(pointers, [await lfs.store_of(own)], clone, self._lfs_store(session))
         for module, commits in _by_submodule(pins):
-            for source in await location.of_persons_submodule(self.git, module):
+            for source in await location.of_users_submodule(self.git, module):
                 folder = GitDir.at(self.git, source.git_dir)
                 if not (held := [commit for commit in commits if await folder.has(commit)]):
                     continue
                 target = next(iter(session.of_submodule(module)), None)
                 target = target or await self._add_submodule(own, session, module)
-                refspecs = [f"{commit}:{PINS}/{commit}" for commit in held]
-                options = "--no-follow-tags", receive_option(self.tree_git, target.git_dir)
-                await folder.run(*PUSH, *options, os.sep, *refspecs, step=CONFINED_STEP)
+                refspecs = [f"{commit}:{PIN_REFS}/{commit}" for commit in held]
+                options = "--no-follow-tags", receive_pack_option(self.tree_git, target.git_dir)
+                await folder.run(*QUIET_PUSH, *options, os.sep, *refspecs, step=CONFINED_STEP)
                 inner = await lfs.find_pointers(folder, *(f"{commit}^{{tree}}" for commit in held))
                 nested = [each for commit in held for each in await read_submodules(folder, commit)]
                 await self._deliver(folder, source, target, inner, nested)

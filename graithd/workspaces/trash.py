@@ -15,7 +15,7 @@ from protocol.errors import GraithError
 from protocol.paths import tilde
 
 SUFFIX = ".trash"
-ONLY_COMMITS = "its folder was lost from the trash, so it has only what git had of it"
+FOLDER_LOST_WARNING = "its folder was lost from the trash, so it has only what git had of it"
 
 
 class Trash:
@@ -29,13 +29,13 @@ class Trash:
         # The second place is on the tree's own file system, and needs no new folder on a full one.
         places = folder / "tree", Path(workspace.path + SUFFIX)
         # A worktree that the person has moved is theirs, and stays where it is.
-        self._places = places if workspace.ours and not workspace.moved_from else ()
+        self._trash_paths = places if workspace.ours and not workspace.moved_from else ()
         self._rebuilding = folder / "rebuilding"
 
     @property
     def tree(self) -> Path | None:
         """Where the session's folder is, if it is in the trash."""
-        return next(filter(os.path.isdir, self._places), None)
+        return next(filter(os.path.isdir, self._trash_paths), None)
 
     @property
     def admin_dir(self) -> Path | None:
@@ -44,9 +44,9 @@ class Trash:
 
     def put_away(self) -> None:
         """Move the folder to the trash. If this fails, it has not moved."""
-        if not self._places or self.tree or not os.path.isdir(self._path):
+        if not self._trash_paths or self.tree or not os.path.isdir(self._path):
             return
-        usual, beside = self._places
+        usual, beside = self._trash_paths
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             self._path.rename(usual)
@@ -58,7 +58,7 @@ class Trash:
 
     async def bring_back(self) -> list[str]:
         """Undo `withdraw` and `put_away`, and return warnings."""
-        self._check_place_is_free()
+        self._check_path_is_free()
         if tree := self.tree:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             tree.rename(self._path)
@@ -77,11 +77,11 @@ class Trash:
     async def destroy(self) -> None:
         """Remove all of the session. The folder goes first, since the rest may need the room."""
         unfinished = [self._path] if self._rebuilding.exists() else []
-        for place in *self._places, *unfinished:
+        for place in *self._trash_paths, *unfinished:
             await asyncio.to_thread(remove_tree, place)
         await self.clear()
 
-    def _check_place_is_free(self) -> None:
+    def _check_path_is_free(self) -> None:
         if self.tree and os.path.isdir(self._path) and os.listdir(self._path):
             cause = f"something has made a new {tilde(self._path)} since the session was deleted"
             raise GraithError("in_the_way", cause, "move that aside, and restore the session again")

@@ -16,7 +16,7 @@ import msgspec
 from graithd.workspaces.git import IDENTITY
 from graithd.workspaces.git_dir import GitDir
 from graithd.workspaces.index_file import ObjectId, check_path
-from graithd.workspaces.safe_folder import Content, SafeFolder
+from graithd.workspaces.safe_folder import FileContent, SafeFolder
 from graithd.workspaces.tree_copy import committed_objects, in_batches
 from graithd.workspaces.tree_state import SessionTree, TreeState
 from protocol.errors import GraithError
@@ -117,7 +117,7 @@ async def write_files(store: GitDir, files: list[StoredFile], target: SafeFolder
             check_path(file.path)
             if not (size := blobs.readline().strip()).isdigit():
                 raise GraithError("invalid", f"the snapshot lacks {listed([os.fsdecode(file.path)])}")
-            target.write(file.path, Content(file.mode, blobs, int(size)))
+            target.write(file.path, FileContent(file.mode, blobs, int(size)))
             blobs.readline()
 
         await in_batches(write, files)

@@ -14,12 +14,12 @@ from typing import TypeVar
 from graithd.cancelling import finish_in_thread
 from graithd.workspaces import lfs
 from graithd.workspaces.git_dir import GitDir
-from graithd.workspaces.gitconfig import Settings, render
+from graithd.workspaces.gitconfig import GitSettings, render
 from graithd.workspaces.index_file import GITLINK_MODE, check_path, encode_index
 from graithd.workspaces.safe_folder import SafeFolder
 from graithd.workspaces.tree_state import (
-    CARRIED_FILES,
-    CARRIED_SETTINGS,
+    COPIED_GIT_FILES,
+    COPIED_SETTINGS,
     RepositoryState,
     SessionTree,
     TreeState,
@@ -70,12 +70,12 @@ async def export_objects(source: SessionTree, state: TreeState, spool: Path) -> 
 
 
 async def export_lfs(
-    git_dir: GitDir, revisions: list[str], store: lfs.Store, spool: Path, number: int = 0
+    git_dir: GitDir, revisions: list[str], store: lfs.LfsStore, spool: Path, number: int = 0
 ) -> None:
     """Export the LFS objects of `revisions`. One that the source itself lacks is not lost by a copy."""
     if (store.root / store.below).exists():
         pointers = await lfs.find_pointers(git_dir, *revisions)
-        await lfs.copy_objects(pointers, [store], lfs.Store(spool / f"{number}.lfs"))
+        await lfs.copy_objects(pointers, [store], lfs.LfsStore(spool / f"{number}.lfs"))
 
 
 async def import_state(target: SessionTree, state: TreeState, spool: Path) -> None:
@@ -86,7 +86,7 @@ async def import_state(target: SessionTree, state: TreeState, spool: Path) -> No
             await _make_repository(target, repository, spool / f"{number}.pack")
         else:
             await _fill_top(target, repository, spool / "0.pack")
-        await _import_lfs(target, repository, lfs.Store(spool / f"{number}.lfs"))
+        await _import_lfs(target, repository, lfs.LfsStore(spool / f"{number}.lfs"))
         await _write_index(target, repository)
     for folder in state.folders:
         check_path(folder)
@@ -94,8 +94,8 @@ async def import_state(target: SessionTree, state: TreeState, spool: Path) -> No
     # Without a refresh, each `git status` would read every file. Git LFS keeps a copy of each that it reads.
     git = git.with_config({"core.safecrlf": "false"})
     for repository in state.repositories:
-        is_persons = not (git.confine or repository.path)
-        runner = git.with_config({"lfs.storage": str(spool / "read")}) if is_persons else git
+        is_users = not (git.confine or repository.path)
+        runner = git.with_config({"lfs.storage": str(spool / "read")}) if is_users else git
         options = "-q", "--unmerged", "--ignore-submodules", "--refresh"
         await runner.run(target.folder(repository.path), "update-index", *options)
 
@@ -125,12 +125,14 @@ async def _make_repository(target: SessionTree, repository: RepositoryState, pac
         await git.run(folder, "update-ref", "--no-deref", "HEAD", repository.head)
     for ref, other in repository.symbolic_refs.items():
         await git.run(folder, "symbolic-ref", "--", os.fsdecode(ref), os.fsdecode(other))
-    for name in repository.git_files.keys() & CARRIED_FILES:
+    for name in repository.git_files.keys() & COPIED_GIT_FILES:
         own.write(name, repository.git_files[name])
 
 
-async def _import_lfs(target: SessionTree, repository: RepositoryState, spooled: lfs.Store) -> None:
-    if not (pointers := [lfs.Pointer(x.name, x.stat().st_size, x.name) for x in spooled.root.glob("*/*/*")]):
+async def _import_lfs(target: SessionTree, repository: RepositoryState, spooled: lfs.LfsStore) -> None:
+    if not (
+        pointers := [lfs.LfsPointer(x.name, x.stat().st_size, x.name) for x in spooled.root.glob("*/*/*")]
+    ):
         return
     git_dir = await target.git_dir(repository.path)
     store = await target.lfs_store(git_dir)
@@ -139,7 +141,7 @@ async def _import_lfs(target: SessionTree, repository: RepositoryState, spooled:
     else:
         missing = await lfs.copy_objects(pointers, [spooled], store)
     if missing:
-        raise lfs.missing_content(missing, "it was damaged on the way")
+        raise lfs.missing_content_error(missing, "it was damaged on the way")
 
 
 async def _write_index(target: SessionTree, repository: RepositoryState) -> None:
@@ -156,10 +158,10 @@ async def _write_index(target: SessionTree, repository: RepositoryState) -> None
     own.write("index", await asyncio.to_thread(encode_index, repository.index, repository.object_format))
 
 
-def _settings(repository: RepositoryState) -> Settings:
+def _settings(repository: RepositoryState) -> GitSettings:
     """They are chosen again here, since the state may come from another host."""
     settings = ((os.fsdecode(key), os.fsdecode(value)) for key, value in repository.settings)
-    return [(key, value) for key, value in settings if CARRIED_SETTINGS.fullmatch(key)]
+    return [(key, value) for key, value in settings if COPIED_SETTINGS.fullmatch(key)]
 
 
 async def _pack(source: GitDir, pack: Path, objects: set[str], options: list[str]) -> None:

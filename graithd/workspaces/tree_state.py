@@ -18,17 +18,17 @@ from graithd.workspaces.git import GitError, GitRunner
 from graithd.workspaces.git_dir import GitDir
 from graithd.workspaces.gitconfig import without_login
 from graithd.workspaces.index_file import GITLINK_MODE, IndexEntry, ObjectId, check_path, read_index
-from graithd.workspaces.safe_folder import Content, SafeFolder
+from graithd.workspaces.safe_folder import FileContent, SafeFolder
 from protocol.errors import GraithError
 from protocol.text import listed
 
 ObjectFormat = Literal["sha1", "sha256"]
 
-CARRIED_SETTINGS = re.compile(
+COPIED_SETTINGS = re.compile(
     r"core\.(autocrlf|eol|filemode|symlinks)|user\.(name|email)|submodule\..+\.(url|active)"
     r"|remote\..+\.(url|pushurl|fetch)|branch\..+\.(remote|merge)"
 )
-CARRIED_FILES = "shallow", "info/exclude", "info/attributes", "logs/refs/stash"
+COPIED_GIT_FILES = "shallow", "info/exclude", "info/attributes", "logs/refs/stash"
 
 _OPERATIONS = {
     "rebase-merge": ("a rebase", "git rebase --abort"),
@@ -43,7 +43,7 @@ _OPERATIONS = {
 _UNREADABLE = re.compile(r"warning: could not open directory '(.*)': ")
 
 
-class Sparse(msgspec.Struct):
+class SparseCheckout(msgspec.Struct):
     cone: bool
     patterns: bytes  # As `git sparse-checkout list` prints them.
 
@@ -55,7 +55,7 @@ class RepositoryState(msgspec.Struct):
     object_format: ObjectFormat
     head: ObjectId | None
     index: list[IndexEntry]
-    sparse: Sparse | None
+    sparse: SparseCheckout | None
     settings: list[tuple[bytes, bytes]]
     refs: dict[bytes, ObjectId] = {}
     symbolic_refs: dict[bytes, bytes] = {}
@@ -88,7 +88,7 @@ class GitFiles(NamedTuple):
         return self.root.read(os.path.join(self.prefix, name.encode())) or b""
 
     def write(self, name: str, data: bytes) -> None:
-        self.root.write(os.path.join(self.prefix, name.encode()), Content.of(data))
+        self.root.write(os.path.join(self.prefix, name.encode()), FileContent.of(data))
 
 
 class SessionTree:
@@ -127,7 +127,7 @@ class SessionTree:
             self._layouts[path] = [lines[0], "\n".join(lines[1:half]), "\n".join(lines[half:])]
         return self._layouts[path]
 
-    async def lfs_store(self, git_dir: GitDir) -> lfs.Store:
+    async def lfs_store(self, git_dir: GitDir) -> lfs.LfsStore:
         return lfs.store_in(self.folder(), git_dir.path) if self.git.confine else await lfs.store_of(git_dir)
 
 
@@ -140,18 +140,18 @@ async def read_state(tree: SessionTree, name: str, logins: bool = False) -> Tree
     for path in pending:
         place = f"{listed([os.fsdecode(path)])} in {name}" if path else name
         try:
-            await _check_at_rest(tree, path, place)
+            await _check_no_operation_in_progress(tree, path, place)
             state.repositories.append(repository := await _read_repository(tree, path, logins))
             untracked = await _list_untracked(tree, path, place)
         except GitError as error:
             raise GraithError("git", f"git cannot read {place} ({error.cause})") from None
-        pending += await asyncio.to_thread(_sort_paths, tree.files, repository, untracked, state)
+        pending += await asyncio.to_thread(_classify_paths, tree.files, repository, untracked, state)
     if not state.repositories[0].head:
         raise GraithError("no_commits", f"{name} is on a branch with no commit", "have it commit first")
     return state
 
 
-async def _check_at_rest(tree: SessionTree, path: bytes, place: str) -> None:
+async def _check_no_operation_in_progress(tree: SessionTree, path: bytes, place: str) -> None:
     """The steps that are left of such an operation are in git's own files, and may name commands to run."""
     own = await tree.git_files(path, common=False)
     for marker, (operation, way_out) in _OPERATIONS.items():
@@ -172,7 +172,7 @@ async def _read_repository(tree: SessionTree, path: bytes, logins: bool) -> Repo
     settings = [
         (os.fsencode(key), os.fsencode((value if logins else without_login(value)) if given else "true"))
         for key, given, value in entries
-        if CARRIED_SETTINGS.fullmatch(key)
+        if COPIED_SETTINGS.fullmatch(key)
     ]
     repository = RepositoryState(path, await tree.object_format(path), head, index, sparse, settings)
     if not path:
@@ -186,18 +186,18 @@ async def _read_repository(tree: SessionTree, path: bytes, logins: bool) -> Repo
     if branch := await git.ask(folder, "symbolic-ref", "--quiet", "HEAD"):
         repository.symbolic_refs[b"HEAD"] = os.fsencode(branch)
     common = await tree.git_files(path)
-    repository.git_files = {name: data for name in CARRIED_FILES if (data := common.read(name))}
+    repository.git_files = {name: data for name in COPIED_GIT_FILES if (data := common.read(name))}
     return repository
 
 
-async def read_sparse(git: GitRunner, folder: Path) -> Sparse | None:
+async def read_sparse(git: GitRunner, folder: Path) -> SparseCheckout | None:
     if await git.ask(folder, "config", "--bool", "core.sparseCheckout") != "true":
         return None
     cone = await git.ask(folder, "config", "--bool", "core.sparseCheckoutCone") == "true"
     warnings: list[str] = []
     patterns = await git.pipe(folder, "sparse-checkout", "list", warnings=warnings)
     # Git warns, and lists plain patterns, if someone has written one that is no cone.
-    return Sparse(cone and not warnings, patterns)
+    return SparseCheckout(cone and not warnings, patterns)
 
 
 async def _list_untracked(tree: SessionTree, path: bytes, place: str) -> list[bytes]:
@@ -210,7 +210,7 @@ async def _list_untracked(tree: SessionTree, path: bytes, place: str) -> list[by
     return listing.split(b"\0")[:-1]
 
 
-def _sort_paths(
+def _classify_paths(
     files: SafeFolder, repository: RepositoryState, untracked: list[bytes], state: TreeState
 ) -> list[bytes]:
     """Add a repository's files to `state`, and return the paths of the repositories directly in it."""

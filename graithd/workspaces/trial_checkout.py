@@ -8,10 +8,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from graithd.workspaces import gitconfig, lfs
-from graithd.workspaces.checkout import Checkout
+from graithd.workspaces.checkout_writer import CheckoutWriter
 from graithd.workspaces.git import GitRunner, Step
 from graithd.workspaces.git_dir import GitDir, copy_git_dir, download_blobs, without_store
-from graithd.workspaces.populate import check_out_furnished, included_files
+from graithd.workspaces.populate import check_out_populated, included_files
 from graithd.workspaces.workspace import Repository
 from protocol.errors import GraithError
 
@@ -47,11 +47,11 @@ async def make_trial_checkout(
     trial = await copy_git_dir(own, tree / ".git", borrow=True, sandboxed=bool(tree_git.confine))
     await trial.add_settings([(_SETTINGS_DIGEST, digest)])
     if store:
-        await _send_unborrowed(GitDir.of(git, repo), trial, commit)
-    checkout = Checkout(
+        await _send_store_objects(GitDir.of(git, repo), trial, commit)
+    checkout = CheckoutWriter(
         plain, tree_git, repo, tree, report, is_trial=True, lfs_stores=_lfs_stores(store), clone=clone
     )
-    return await check_out_furnished(checkout, TRIAL_BRANCH, commit)
+    return await check_out_populated(checkout, TRIAL_BRANCH, commit)
 
 
 async def move_trial_checkout(
@@ -75,7 +75,7 @@ async def move_trial_checkout(
         raise _cannot_move("the repository's settings have changed")
     await download_blobs(source, [f"{commit}^{{tree}}"], report)
     if store:
-        await _send_unborrowed(source, trial, commit)
+        await _send_store_objects(source, trial, commit)
     changes = await trial.run("diff-tree", "-r", "-z", "--ignore-submodules=none", "HEAD", commit)
     if _NEEDS_NEW_CHECKOUT.search(changes):
         raise _cannot_move("the commit has other submodules or attributes")
@@ -93,8 +93,8 @@ def _cannot_move(cause: str) -> GraithError:
     return GraithError("stale_trial", f"the trial's checkout cannot be used again, since {cause}")
 
 
-def _lfs_stores(store: Path | None) -> list[lfs.Store]:
-    return [lfs.Store(store / "lfs/objects")] if store else []
+def _lfs_stores(store: Path | None) -> list[lfs.LfsStore]:
+    return [lfs.LfsStore(store / "lfs/objects")] if store else []
 
 
 async def _settings_digest(own: GitDir) -> str:
@@ -104,7 +104,7 @@ async def _settings_digest(own: GitDir) -> str:
     return hashlib.sha256(ascii((lasting, own.copied_files())).encode()).hexdigest()
 
 
-async def _send_unborrowed(source: GitDir, trial: GitDir, commit: str) -> None:
+async def _send_store_objects(source: GitDir, trial: GitDir, commit: str) -> None:
     """Give the trial its own copy of the commit's objects that are only in the temporary store."""
     options = "--objects", "--no-object-names", "--missing=allow-any"
     if not (names := await source.pipe("rev-list", *options, commit, "--not", "--branches", "--remotes")):
@@ -118,7 +118,7 @@ async def _send_unborrowed(source: GitDir, trial: GitDir, commit: str) -> None:
 
 
 async def _send_lfs(
-    source: GitDir, trial: GitDir, commit: str, stores: list[lfs.Store], report: Callable[[str], None]
+    source: GitDir, trial: GitDir, commit: str, stores: list[lfs.LfsStore], report: Callable[[str], None]
 ) -> None:
     target = lfs.store_in(trial.cwd)
     pointers = [x for x in await lfs.find_pointers(source, f"{commit}^{{tree}}") if not target.has(x)]
@@ -128,7 +128,7 @@ async def _send_lfs(
     pointers = await lfs.only_tracked(source, commit, await lfs.send_objects(pointers, stores, trial, target))
     cause = await lfs.download(source, pointers, report)
     if missing := await lfs.send_objects(pointers, stores, trial, target):
-        raise lfs.missing_content(missing, cause)
+        raise lfs.missing_content_error(missing, cause)
 
 
 async def _copy_refs(own: GitDir, trial: GitDir) -> None:

@@ -26,7 +26,7 @@ from graithd.workspaces.held_objects import (
 from graithd.workspaces.populate import furnish, write_index_files
 from graithd.workspaces.relink import link_worktree
 from graithd.workspaces.repository import checkout_holding, is_ancestor
-from graithd.workspaces.trash import ONLY_COMMITS, Trash
+from graithd.workspaces.trash import FOLDER_LOST_WARNING, Trash
 from graithd.workspaces.workspace import Workspace, remove_tree
 from graithd.workspaces.worktree import check_out, link_git_crypt_keys, tree_of
 from protocol.errors import GraithError
@@ -53,7 +53,7 @@ class WorktreeTrash(Trash):
         self._repo = workspace.repo
         self._admin, self._saved_admin = workspace.admin_dir, folder / "git"
         self._admin_draft = Path(self._repo.git_dir, f"graith-{folder.name}.part")
-        self._pack, self._lfs = folder / "objects.pack", lfs.Store(folder / "lfs")
+        self._pack, self._lfs = folder / "objects.pack", lfs.LfsStore(folder / "lfs")
         self._refs = f"refs/graith/{folder.name}"
         self._branch = f"refs/heads/{workspace.branch}"
         self._reflog, self._saved_reflog = Path(self._repo.git_dir, "logs", self._branch), folder / "reflog"
@@ -63,7 +63,7 @@ class WorktreeTrash(Trash):
         return self._saved_admin if self._saved_admin.is_dir() and not self._is_registered() else self._admin
 
     def put_away(self) -> None:
-        for admin in self._admins() if self._places else ():
+        for admin in self._admins() if self._trash_paths else ():
             _lock(admin)
         super().put_away()
 
@@ -100,14 +100,14 @@ class WorktreeTrash(Trash):
                 hint += f"; the session's files are in {tilde(self.tree)}" if self.tree else ""
                 raise GraithError("repo_missing", f"the repository {tilde(self._repo.path)} is gone", hint)
             return await super().bring_back()
-        self._check_place_is_free()
+        self._check_path_is_free()
         git, tree, warnings = self._git, self._workspace.path, []
         snapshot, head, tip = [await git.commit_of(self._repo.path, f"{self._refs}/{name}") for name in _REFS]
         async with self._repo_lock:
             is_taken = await self._branch_holder() not in ("", os.path.realpath(tree))
             await self._register_again(tip)
         if self._is_lost():
-            warnings += [] if snapshot else [ONLY_COMMITS]
+            warnings += [] if snapshot else [FOLDER_LOST_WARNING]
             warnings += await self._check_out_again(snapshot, head if is_taken or head != tip else None)
         await super().bring_back()
         if not self._admin.is_dir():

@@ -5,9 +5,15 @@ from typing import Any
 
 import msgspec
 
-from graithd.flows.init.sources import Recipe, Sources, at_any_depth, in_folder, is_below
+from graithd.flows.init.committed_files import (
+    CommittedFiles,
+    ProjectRecipe,
+    at_any_depth,
+    in_folder,
+    is_below,
+)
 
-READ = ["package.json", "*/package.json"]
+FILES_TO_READ = ["package.json", "*/package.json"]
 
 _LOCKS = {
     "pnpm-lock.yaml": "pnpm",
@@ -31,7 +37,7 @@ _DOES_NOTHING = re.compile(r"\s*((echo|printf|exit|true|false)\b.*|:)?\s*")
 _BUN_TESTS = [f"*{mark}.{ending}" for mark in (".test", ".spec") for ending in ("js", "jsx", "ts", "tsx")]
 
 
-class _Package(msgspec.Struct, rename="camel"):
+class _PackageJson(msgspec.Struct, rename="camel"):
     scripts: dict[str, Any] = {}  # People write comments there, as lists.
     package_manager: str = ""
     workspaces: Any = None
@@ -49,28 +55,30 @@ class _Package(msgspec.Struct, rename="camel"):
         )
 
 
-def recipes(sources: Sources) -> list[Recipe]:
-    projects = sources.projects(["package.json"], [*_LOCKS])
-    return [_recipe(sources, folder, projects) for folder in projects]
+def recipes(committed: CommittedFiles) -> list[ProjectRecipe]:
+    projects = committed.projects(["package.json"], [*_LOCKS])
+    return [_recipe(committed, folder, projects) for folder in projects]
 
 
-def _recipe(sources: Sources, folder: str, projects: list[str]) -> Recipe:
-    package = sources.json(folder, "package.json", _Package)
+def _recipe(committed: CommittedFiles, folder: str, projects: list[str]) -> ProjectRecipe:
+    package = committed.json(folder, "package.json", _PackageJson)
     named, _, version = package.package_manager.partition("@")
-    locked = [tool for name, tool in _LOCKS.items() if sources.has(folder, name)]
+    locked = [tool for name, tool in _LOCKS.items() if committed.has(folder, name)]
     tool = named if named in _SETTINGS else [*locked, "npm"][0]
     packages = {folder: package}
-    if package.workspaces or sources.has(folder, "pnpm-workspace.yaml"):
-        members = (each for each in sources.folders_with("package.json") if is_below(each, folder))
+    if package.workspaces or committed.has(folder, "pnpm-workspace.yaml"):
+        members = (each for each in committed.folders_with("package.json") if is_below(each, folder))
         packages |= {
-            each: sources.json(each, "package.json", _Package) for each in members if each not in projects
+            each: committed.json(each, "package.json", _PackageJson)
+            for each in members
+            if each not in projects
         }
     # Without CI, some test runners go on to watch for changes.
     tested = [folder] if package.has_tests else [each for each in packages if packages[each].has_tests]
     check = [command for each in tested for command in in_folder(each, f"CI=true {tool} run test")]
-    if not check and tool == "bun" and sources.below(folder, *_BUN_TESTS):
+    if not check and tool == "bun" and committed.below(folder, *_BUN_TESTS):
         check = in_folder(folder, "bun test")
-    is_berry = sources.has(folder, ".yarnrc.yml") or (named == "yarn" and not version.startswith("1."))
+    is_berry = committed.has(folder, ".yarnrc.yml") or (named == "yarn" and not version.startswith("1."))
     locks = [name for name in _LOCKS if _LOCKS[name] == tool]
     inputs = at_any_depth(
         "package.json", *locks, ".npmrc", ".nvmrc", ".node-version", "*.patch", *_SETTINGS[tool]
@@ -79,7 +87,7 @@ def _recipe(sources: Sources, folder: str, projects: list[str]) -> Recipe:
         inputs = ["*"]
     setup = in_folder(folder, _install(tool, tool in locked, is_berry))
     generated = [] if tool == "yarn" and is_berry else ["node_modules/"]
-    return Recipe(f"Node ({tool})", folder, setup, check, inputs, generated)
+    return ProjectRecipe(f"Node ({tool})", folder, setup, check, inputs, generated)
 
 
 def _install(tool: str, is_locked: bool, is_berry: bool) -> str:

@@ -8,8 +8,8 @@ import textwrap
 
 import tomlkit
 
-from graithd.flows.init import compiled, node, python
-from graithd.flows.init.sources import Recipe, Sources
+from graithd.flows.init import node, python, rust_and_go
+from graithd.flows.init.committed_files import CommittedFiles, ProjectRecipe
 from graithd.workspaces.git import GitRunner
 from graithd.workspaces.populate import INCLUDES
 from graithd.workspaces.repo_config import NAME
@@ -19,7 +19,7 @@ from protocol.messages.work import Proposal, ProposedFile
 from protocol.paths import tilde
 from protocol.text import listed
 
-_TOOLCHAINS = python.recipes, node.recipes, compiled.rust_recipes, compiled.go_recipes
+_TOOLCHAINS = python.recipes, node.recipes, rust_and_go.rust_recipes, rust_and_go.go_recipes
 _LOCAL_SETTINGS = re.compile(
     r"\.env(\.(local|dev|development|test|testing))*|\.dev\.vars|\.npmrc|local_settings\.py|\.?mise\.local\.toml"
 )
@@ -42,35 +42,35 @@ async def propose(git: GitRunner, repo: Repository) -> Proposal:
     files, notes = [], [f"{name} exists already, and stays as it is" for name in kept]
     if NAME not in kept:
         recipes = await _find_recipes(git, repo.path)
-        files.append(ProposedFile(os.path.join(repo.path, NAME), _project_text(recipes)))
-        notes += await _caveats(git, repo.path, recipes)
+        files.append(ProposedFile(os.path.join(repo.path, NAME), _config_text(recipes)))
+        notes += await _warnings(git, repo.path, recipes)
     if INCLUDES not in kept:
         files.append(ProposedFile(os.path.join(repo.path, INCLUDES), await _includes_text(git, repo.path)))
     return Proposal(files, notes)
 
 
-async def _find_recipes(git: GitRunner, checkout: str) -> list[Recipe]:
+async def _find_recipes(git: GitRunner, checkout: str) -> list[ProjectRecipe]:
     if not await git.commit_of(checkout, "HEAD"):
         raise GraithError("no_commits", f"no commits in {tilde(checkout)} yet", "commit the project first")
     listing = (await git.pipe(checkout, "ls-tree", "-r", "-z", "HEAD")).decode(errors="replace")
     entries = (entry.partition("\t") for entry in listing.split("\0")[:-1])
     blobs = {path: fields.split()[2] for fields, _, path in entries if fields.startswith("100")}
-    sources = Sources(set(blobs), {})
-    wanted = sources.below("", *(f"*{pattern}" for pattern in python.READ), *node.READ)
+    committed = CommittedFiles(set(blobs), {})
+    wanted = committed.below("", *(f"*{pattern}" for pattern in python.FILES_TO_READ), *node.FILES_TO_READ)
     request = "".join(f"{blobs[path]}\n" for path in wanted).encode()
     answer = io.BytesIO(await git.pipe(checkout, "cat-file", "--batch=%(objectsize)", input=request))
-    sources.contents = {path: answer.read(int(answer.readline()) + 1)[:-1] for path in wanted}
-    if not (recipes := [recipe for toolchain in _TOOLCHAINS for recipe in toolchain(sources)]):
+    committed.contents = {path: answer.read(int(answer.readline()) + 1)[:-1] for path in wanted}
+    if not (recipes := [recipe for toolchain in _TOOLCHAINS for recipe in toolchain(committed)]):
         cause = f"the last commit of {tilde(checkout)} has no Python, Node, Rust or Go project"
         raise GraithError("not_found", cause, f"commit its manifest, or write `setup` and `check` in {NAME}")
     return recipes
 
 
-def _name(recipe: Recipe) -> str:
+def _name(recipe: ProjectRecipe) -> str:
     return f"{recipe.label} in {recipe.folder!r}" if recipe.folder else recipe.label
 
 
-def _project_text(recipes: list[Recipe]) -> str:
+def _config_text(recipes: list[ProjectRecipe]) -> str:
     inputs = list(dict.fromkeys(pattern for recipe in recipes for pattern in recipe.inputs))
     scripts = {
         "setup": [command for recipe in recipes for command in recipe.setup],
@@ -94,7 +94,7 @@ def _toml_string(lines: list[str]) -> str:
     return tomlkit.string("\n".join(lines) + "\n", multiline=True).as_string().replace('"""', '"""\n', 1)
 
 
-async def _caveats(git: GitRunner, checkout: str, recipes: list[Recipe]) -> list[str]:
+async def _warnings(git: GitRunner, checkout: str, recipes: list[ProjectRecipe]) -> list[str]:
     notes = [f"{_name(each)} has no tests, so no check covers it" for each in recipes if not each.check]
     generated = {posixpath.join(each.folder, name) for each in recipes for name in each.generated}
     command, paths = ("check-ignore", "--no-index", "-z", "--stdin"), "\0".join(generated).encode()

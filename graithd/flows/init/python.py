@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from graithd.flows.init.sources import Recipe, Sources, at_any_depth, in_folder
+from graithd.flows.init.committed_files import CommittedFiles, ProjectRecipe, at_any_depth, in_folder
 
 MANIFESTS = ["pyproject.toml", "setup.py", "requirements*.txt"]
-READ = ["pyproject.toml", "*requirements*.txt"]
+FILES_TO_READ = ["pyproject.toml", "*requirements*.txt"]
 
 _INPUTS = at_any_depth(
     *("pyproject.toml", "setup.py", "setup.cfg", "*requirements*.txt", "*constraints*.txt"),
@@ -25,62 +25,66 @@ _PYTEST = re.compile(r"""(^|['"])pytest\b""", re.M)
 _PYTHON = ".venv/bin/python"
 
 
-class _Project(msgspec.Struct, rename="kebab"):
+class _ProjectTable(msgspec.Struct, rename="kebab"):
     dependencies: list[str] = []
     optional_dependencies: dict[str, list[str]] = {}
 
 
 class _Pyproject(msgspec.Struct, rename="kebab"):
-    project: _Project | None = None
+    project: _ProjectTable | None = None
     build_system: dict[str, Any] | None = None
     dependency_groups: dict[str, list[Any]] = {}
     tool: dict[str, dict[str, Any]] = {}
 
     @property
     def test_extras(self) -> list[str]:
-        return _for_tests(self.project.optional_dependencies if self.project else {})
+        return _test_groups(self.project.optional_dependencies if self.project else {})
 
 
-def recipes(sources: Sources) -> list[Recipe]:
-    found = (_recipe(sources, folder) for folder in sources.projects(MANIFESTS, ["uv.lock", "poetry.lock"]))
+def recipes(committed: CommittedFiles) -> list[ProjectRecipe]:
+    found = (
+        _recipe(committed, folder) for folder in committed.projects(MANIFESTS, ["uv.lock", "poetry.lock"])
+    )
     return [recipe for recipe in found if recipe]
 
 
-def _recipe(sources: Sources, folder: str) -> Recipe | None:
-    pyproject = sources.toml(folder, "pyproject.toml", _Pyproject)
-    requirements = list(filter(_REQUIREMENTS.fullmatch, sources.below(folder, "*.txt")))
-    has_pytest = any(_PYTEST.search(sources.text(folder, name)) for name in requirements)
-    is_package = bool(pyproject.project or pyproject.build_system) or sources.has(folder, "setup.py")
+def _recipe(committed: CommittedFiles, folder: str) -> ProjectRecipe | None:
+    pyproject = committed.toml(folder, "pyproject.toml", _Pyproject)
+    requirements = list(filter(_REQUIREMENTS.fullmatch, committed.below(folder, "*.txt")))
+    has_pytest = any(_PYTEST.search(committed.text(folder, name)) for name in requirements)
+    is_package = bool(pyproject.project or pyproject.build_system) or committed.has(folder, "setup.py")
     declared = [pyproject.project, pyproject.dependency_groups, pyproject.tool.get("poetry")]
     declares_pytest = bool(_PYTEST.search(repr(declared)))
-    if sources.has(folder, "manage.py") and not (has_pytest or declares_pytest):
-        runner = "manage.py test" if sources.below(folder, *at_any_depth("test*.py")) else ""
+    if committed.has(folder, "manage.py") and not (has_pytest or declares_pytest):
+        runner = "manage.py test" if committed.below(folder, *at_any_depth("test*.py")) else ""
     else:
-        runner = "-m pytest" if sources.below(folder, *_TESTS) else ""
+        runner = "-m pytest" if committed.below(folder, *_TESTS) else ""
     # pytest also runs unittest's tests, and unlike unittest it fails if it finds none.
     wants_pytest, python = runner == "-m pytest" and not declares_pytest, _PYTHON
-    if sources.has(folder, "uv.lock"):
+    if committed.has(folder, "uv.lock"):
         tool, setup = "uv", [_uv_sync(pyproject)]
         python = "uv run --no-sync --with pytest python" if wants_pytest else "uv run --no-sync python"
-    elif sources.has(folder, "poetry.lock") or "poetry" in pyproject.tool:
+    elif committed.has(folder, "poetry.lock") or "poetry" in pyproject.tool:
         tool, setup = "Poetry", [_poetry_install(pyproject), *(_pip("pytest") if wants_pytest else [])]
     elif is_package or requirements or runner:
         tool, setup = "pip", _pip_setup(pyproject, requirements, is_package)
         setup += _pip("pytest") if wants_pytest and not has_pytest else []
     else:
         return None
-    native = [pattern for pattern in _NATIVE if is_package and sources.below(folder, pattern)]
+    native = [pattern for pattern in _NATIVE if is_package and committed.below(folder, pattern)]
     generated = ["__pycache__/"] if runner else []
     backend = (pyproject.build_system or {}).get("build-backend", "setuptools")
     if is_package and "setuptools" in str(backend) and (tool == "pip" or pyproject.build_system):
         generated.append("*.egg-info/")
-    if tool == "Poetry" and not sources.has(folder, "poetry.lock"):
+    if tool == "Poetry" and not committed.has(folder, "poetry.lock"):
         generated.append("poetry.lock")
     check = in_folder(folder, f"{python} {runner}") if runner else []
-    return Recipe(f"Python ({tool})", folder, in_folder(folder, *setup), check, _INPUTS + native, generated)
+    return ProjectRecipe(
+        f"Python ({tool})", folder, in_folder(folder, *setup), check, _INPUTS + native, generated
+    )
 
 
-def _for_tests(groups: dict[str, Any]) -> list[str]:
+def _test_groups(groups: dict[str, Any]) -> list[str]:
     """The names of the groups of dependencies that tests are likely to need."""
     return [
         name for name, group in groups.items() if name in ("test", "tests") or _PYTEST.search(repr(group))
@@ -88,11 +92,11 @@ def _for_tests(groups: dict[str, Any]) -> list[str]:
 
 
 def _options(flag: str, values: list[str]) -> list[str]:
-    return [word for value in values for word in (flag, value)]
+    return [arg for value in values for arg in (flag, value)]
 
 
 def _uv_sync(pyproject: _Pyproject) -> str:
-    argv = ["uv", "sync", "--locked", *_options("--group", _for_tests(pyproject.dependency_groups))]
+    argv = ["uv", "sync", "--locked", *_options("--group", _test_groups(pyproject.dependency_groups))]
     if "workspace" in pyproject.tool.get("uv", {}):
         argv.append("--all-packages")
     return shlex.join(argv + _options("--extra", pyproject.test_extras))
@@ -100,8 +104,8 @@ def _uv_sync(pyproject: _Pyproject) -> str:
 
 def _poetry_install(pyproject: _Pyproject) -> str:
     poetry = pyproject.tool.get("poetry", {})
-    groups = _for_tests(dict(poetry.get("group", {})) | pyproject.dependency_groups)
-    extras = pyproject.test_extras + _for_tests(poetry.get("extras", {}))
+    groups = _test_groups(dict(poetry.get("group", {})) | pyproject.dependency_groups)
+    extras = pyproject.test_extras + _test_groups(poetry.get("extras", {}))
     argv = [
         "poetry",
         "install",
@@ -118,7 +122,7 @@ def _pip_setup(pyproject: _Pyproject, requirements: list[str], is_package: bool)
     setup += [command for name in requirements for command in _pip("-r", name)]
     if is_package:
         setup += _pip("-e", f".[{','.join(pyproject.test_extras)}]" if pyproject.test_extras else ".")
-    if groups := _for_tests(pyproject.dependency_groups):
+    if groups := _test_groups(pyproject.dependency_groups):
         setup += _pip("pip>=25.1") + _pip(*_options("--group", groups))
     return setup
 

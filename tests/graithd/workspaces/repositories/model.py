@@ -16,7 +16,7 @@ BROKEN = b"broken"
 UNKNOWN_URL = "its URL is not one that your checkout has"
 
 
-class File(NamedTuple):
+class ModelFile(NamedTuple):
     mode: str
     data: bytes
 
@@ -32,7 +32,7 @@ class Commit:
 
 
 @dataclass(frozen=True)
-class Rules:
+class StorageRules:
     """How a kind of repository turns files into objects, and back."""
 
     autocrlf: bool
@@ -103,10 +103,10 @@ def merge_files(old, ours, theirs):
         choice = _choose(*versions)
         if not choice and all(versions):
             mode, data = (_choose(*parts) for parts in zip(*versions, strict=True))
-            choice = mode and data and [File(*mode, *data)]
+            choice = mode and data and [ModelFile(*mode, *data)]
         if not choice:
             conflicts.add(path)
-        put(merged, path, choice[0] if choice else File(PLAIN, repr(versions).encode()))
+        put(merged, path, choice[0] if choice else ModelFile(PLAIN, repr(versions).encode()))
     return merged, conflicts
 
 
@@ -135,10 +135,10 @@ def _age(commit):
 
 
 @dataclass
-class Checkout:
+class CheckoutModel:
     """A session's tree, or the person's."""
 
-    rules: Rules
+    rules: StorageRules
     head: Commit
     index: dict = field(default_factory=dict)
     disk: dict = field(default_factory=dict)  # With the files that a sparse checkout may leave out.
@@ -175,14 +175,14 @@ class Checkout:
             put(self.disk, path, file and self.rules.written(file))
         self.head = commit
 
-    def ground(self, base):
+    def effective_base(self, base):
         """The base, as though a squash or a rebase of this session had been a merge."""
         if not self.landed or self.landed[1] in self.head.history:
             return base
         return Commit(base.files, (base, self.landed[0]))
 
 
-class Outcome(NamedTuple):
+class Prediction(NamedTuple):
     status: str
     cause: str = ""  # Words that the message must have.
     files: frozenset = frozenset()  # Those in conflict.
@@ -193,33 +193,33 @@ class Outcome(NamedTuple):
 def predict_merge(session, base, person, unpushed, sandboxed, method, commit):
     """`person` is their checkout, and `unpushed` the submodule's commits that its remote lacks."""
     if (session.uncommitted or session.nested_edits) and not commit:
-        return Outcome("refused", "it has uncommitted work")
+        return Prediction("refused", "it has uncommitted work")
     if session.nested_edits:
-        return Outcome("refused", "no commit can hold")
+        return Prediction("refused", "no commit can hold")
     final = session.work
-    result, conflicts = _combine(method, base, session.ground(base), final)
+    result, conflicts = _combine(method, base, session.effective_base(base), final)
     if conflicts:
-        return Outcome("conflict", "it conflicts", frozenset(conflicts))
+        return Prediction("conflict", "it conflicts", frozenset(conflicts))
     if result is base:
-        return Outcome("nothing", final=final)
+        return Prediction("nothing", final=final)
     if result.files.get(SUBMODULE) in unpushed:
-        return Outcome("refused", "a commit that is nowhere else")
+        return Prediction("refused", "a commit that is nowhere else")
     if sandboxed and not person.nested and result.files.get(SUBMODULE) != person.head.files.get(SUBMODULE):
         # The agent's commit in the submodule could have given the one inside it any URL.
-        return Outcome("refused", UNKNOWN_URL)
+        return Prediction("refused", UNKNOWN_URL)
     if result.files[CHECKED].data.startswith(BROKEN):
-        return Outcome("check_failed", "check failed", commit=result)
+        return Prediction("check_failed", "check failed", commit=result)
     if person.uncommitted & differing(person.head.files, result.files):
-        return Outcome("refused", "has uncommitted changes to", commit=result)
-    return Outcome("merged", commit=result, final=final)
+        return Prediction("refused", "has uncommitted changes to", commit=result)
+    return Prediction("merged", commit=result, final=final)
 
 
-def _combine(method, base, ground, head):
-    own = sorted(head.history - ground.history, key=_age)
+def _combine(method, base, effective_base, head):
+    own = sorted(head.history - effective_base.history, key=_age)
     has_merges = any(len(commit.parents) > 1 for commit in own)
     if base in head.history and (method == "merge" or (method == "rebase" and not has_merges)):
         return head, set()
-    files, conflicts = merge_commits(ground, head)
+    files, conflicts = merge_commits(effective_base, head)
     if conflicts and (method != "rebase" or has_merges):
         return None, conflicts
     if method != "rebase":
@@ -237,23 +237,23 @@ def _combine(method, base, ground, head):
 def predict_sync(session, base):
     head, result = session.head, base
     if base in head.history:
-        return Outcome("nothing")
+        return Prediction("nothing")
     if head not in base.history:
-        files, conflicts = merge_commits(head, session.ground(base))
+        files, conflicts = merge_commits(head, session.effective_base(base))
         if conflicts:
-            return Outcome("conflict", "it conflicts", frozenset(conflicts))
+            return Prediction("conflict", "it conflicts", frozenset(conflicts))
         result = Commit(files, (head, base))
     incoming = differing(head.files, result.files)
     if SUBMODULE in incoming and session.nested_edits:
-        return Outcome("refused", "has uncommitted work here")
+        return Prediction("refused", "has uncommitted work here")
     if incoming & session.uncommitted:
-        return Outcome("refused", "has uncommitted changes to")
-    return Outcome("synced", commit=result)
+        return Prediction("refused", "has uncommitted changes to")
+    return Prediction("synced", commit=result)
 
 
 def predict_pair(one, other, base):
     """What conflicts once the first is merged, and what overlaps. Each must merge cleanly by itself."""
-    first, second = (merge_commits(each.ground(base), each.work)[0] for each in (one, other))
+    first, second = (merge_commits(each.effective_base(base), each.work)[0] for each in (one, other))
     afterwards = Commit(first, (base, one.work))
-    conflicts = merge_commits(other.ground(afterwards), other.work)[1]
+    conflicts = merge_commits(other.effective_base(afterwards), other.work)[1]
     return conflicts, (differing(base.files, first) & differing(base.files, second)) - conflicts

@@ -21,10 +21,10 @@ from tests.graithd.workspaces.repositories.model import (
     LINK,
     PLAIN,
     SUBMODULE,
-    Checkout,
+    CheckoutModel,
     Commit,
-    File,
-    Rules,
+    ModelFile,
+    StorageRules,
     blob_id,
     differing,
     lfs_id,
@@ -36,8 +36,8 @@ from tests.graithd.workspaces.repositories.model import (
 )
 from tests.graithd.workspaces.repositories.trees import (
     SETUP_INPUT,
-    Editor,
-    Tree,
+    RandomEditor,
+    TrackedCheckout,
     assert_fsck_is_clean,
     assert_lfs_content,
     assert_same,
@@ -63,8 +63,8 @@ def shown(paths):
 
 class Operations:
     def __init__(self, world, kind, sandboxed, chance):
-        self.world, self.kind, self.sandboxed, self.editor = world, kind, sandboxed, Editor(chance)
-        self.rules = Rules(kind == "autocrlf", kind == "lfs", kind in ("sparse", "blobless"))
+        self.world, self.kind, self.sandboxed, self.editor = world, kind, sandboxed, RandomEditor(chance)
+        self.rules = StorageRules(kind == "autocrlf", kind == "lfs", kind in ("sparse", "blobless"))
         self.live, self.trashed, self.steps, self.done = [], [], [], Counter()
         self.unpushed, self.pins = set(), {}  # For each commit of the submodule, its files and its HEADs.
         self._names = (f"s{number}" for number in itertools.count(1))
@@ -76,12 +76,12 @@ class Operations:
         world, kind = self.world, self.kind
         world.repo, upstream, whole = kinds.make(world, kind)
         self.git_dir = world.repo if kind == "bare" else world.repo / ".git"
-        files = {path: self.rules.stored(File(PLAIN, data)) for path, data in whole.items()}
+        files = {path: self.rules.stored(ModelFile(PLAIN, data)) for path, data in whole.items()}
         nested = {path: files.pop(path) for path in [*files] if path.startswith(f"{SUBMODULE}/")}
         if nested:
             homes = {SUBMODULE: SUBMODULE, f"{SUBMODULE}/inner": "inner"}
             heads = {path: world.git("rev-parse", "HEAD", cwd=world.home / to) for path, to in homes.items()}
-            files[SUBMODULE] = File(GITLINK, heads[SUBMODULE].encode())
+            files[SUBMODULE] = ModelFile(GITLINK, heads[SUBMODULE].encode())
             self.pins[files[SUBMODULE]] = nested, heads
         if self.rules.sparse:
             world.git("sparse-checkout", "set", "src")
@@ -92,18 +92,18 @@ class Operations:
         more |= {f"src/file-{number}": self.editor.content() for number in range(6)}
         kinds.write(world, upstream, more)
         cloned = Commit(files)
-        self.base = Commit(files | {path: File(PLAIN, data) for path, data in more.items()}, (cloned,))
+        self.base = Commit(files | {path: ModelFile(PLAIN, data) for path, data in more.items()}, (cloned,))
         if kind == "bare":
             world.git("fetch", "origin", "main:main")
         model = self._checkout_of(self.base if kind == "bare" else cloned, submodules=kind == "submodules")
-        self.person = Tree(world, "the person", world.repo, model)
+        self.person = TrackedCheckout(world, "the person", world.repo, model)
         if kind == "nested":
-            model.ignored["vendor/README"] = File(PLAIN, b"text\n")
-        self.person.write(".graith.toml", File(PLAIN, PROJECT.encode()), model.ignored)
+            model.ignored["vendor/README"] = ModelFile(PLAIN, b"text\n")
+        self.person.write(".graith.toml", ModelFile(PLAIN, PROJECT.encode()), model.ignored)
         world.gr("trust")
 
     def _checkout_of(self, commit, submodules=True):
-        model = Checkout(self.rules, Commit({}))
+        model = CheckoutModel(self.rules, Commit({}))
         model.move_to(commit)
         if submodules:
             self._check_out_submodule(model)
@@ -130,9 +130,9 @@ class Operations:
         assert not [tree.name for tree in self.trashed if tree.path.exists()]
         assert_fsck_is_clean(self.world, self.world.repo)
         assert_lfs_content(self.rules, self.git_dir, (each.files for each in self.person.model.head.history))
-        self._verify_no_weight()
+        self._verify_no_uncommitted_content()
 
-    def _verify_no_weight(self):
+    def _verify_no_uncommitted_content(self):
         """Only a worktree's own `git add` may put uncommitted content into the person's repository."""
         for tree in self.person, *self.live:
             staged = tree.model.index if tree is self.person or not self.sandboxed else {}
@@ -149,7 +149,7 @@ class Operations:
         return stored
 
     def _ids(self, file):
-        as_pointer = Rules(autocrlf=False, lfs=True, sparse=False).object_id(".bin", file)
+        as_pointer = StorageRules(autocrlf=False, lfs=True, sparse=False).object_id(".bin", file)
         return {blob_id(file.data), blob_id(self.rules.stored(file).data), lfs_id(file.data), as_pointer}
 
     def _share(self, *trees):
@@ -157,7 +157,7 @@ class Operations:
 
     def _add(self, text, model, *command):
         name = next(self._names)
-        tree = Tree(self.world, name, None, model)
+        tree = TrackedCheckout(self.world, name, None, model)
         with self.step(f"{text} {name}", tree):
             session = self.world.json(*command, name)
             assert session["setup"] == "passed"
@@ -232,7 +232,7 @@ class Operations:
     def diff(self, tree):
         with self.step(f"diff {tree.name}"):
             model, diff = tree.model, self.world.json("diff", tree.name)
-            starts = merge_bases(model.ground(self.base), model.head)
+            starts = merge_bases(model.effective_base(self.base), model.head)
             expected = [differing(start.files, model.files) | model.nested_edits for start in starts]
             assert sorted(each["path"] for each in diff["files"]) in [*map(shown, expected)]
             for path, file in (model.files | model.nested).items():
@@ -244,7 +244,7 @@ class Operations:
         self.done["diff"] += bool(diff["files"])
 
     def conflicts_with_base(self, tree):
-        return merge_commits(tree.model.ground(self.base), tree.model.work)[1]
+        return merge_commits(tree.model.effective_base(self.base), tree.model.work)[1]
 
     def conflicts(self):
         with self.step("conflicts"):
@@ -333,7 +333,7 @@ class Operations:
             for each in (member for member in tar if not member.isdir()):
                 mode = LINK if each.issym() else EXECUTABLE if each.mode & 0o100 else PLAIN
                 data = each.linkname.encode() if each.issym() else tar.extractfile(each).read()
-                found[each.name.removeprefix("./")] = File(mode, data)
+                found[each.name.removeprefix("./")] = ModelFile(mode, data)
         whole = self._checkout_of(commit)
         expected = {path: file for path, file in whole.disk.items() if file.mode != GITLINK}
         assert_same("what the check saw", found, expected | whole.nested | {"built": expected[SETUP_INPUT]})

@@ -22,7 +22,7 @@ from tests.graithd.workspaces.repositories.kinds import files_of, write
 pytestmark = [pytest.mark.repositories, pytest.mark.nono]
 
 
-class Trial:
+class TrialFixture:
     def __init__(self, world, path, sandboxed):
         self.world, self.tree = world, world.paths.trials / "trial"
         self.git = self.tree_git = GitRunner(world.env)
@@ -48,7 +48,7 @@ class Trial:
         git = with_store(self.git, store, self.repo.git_dir) if store else self.git
         return asyncio.run(function(git, self.tree_git, self.repo, self.tree, commit, lambda _: None, store))
 
-    def says(self, *args):
+    def git_output(self, *args):
         return asyncio.run(self.tree_git.run(self.tree, *args))
 
     def commit_in_store(self, parent, name, content):
@@ -89,17 +89,19 @@ PLAIN = "plain", "sparse", "shallow", "blobless", "nested", "autocrlf", "git-cry
 )
 def test_a_trial_is_whole_in_every_kind_of_repository(world, kind, sandboxed):
     repo, _, files = kinds.make(world, kind)
-    trial = Trial(world, repo, sandboxed)
+    trial = TrialFixture(world, repo, sandboxed)
     first, first_store = trial.commit_in_store("main", "first.bin", b"\0first")
     second, second_store = trial.commit_in_store("main", "second.bin", b"\0second")
     before = contents(repo)
     assert trial.make(first, first_store) == []
     shutil.rmtree(first_store)
     assert files_of(trial.tree) == files | {"first.bin": b"\0first"}
-    assert trial.says("describe").startswith("v1-1-")
+    assert trial.git_output("describe").startswith("v1-1-")
     if kind != "bare":
         remote = "upstream" if kind == "fork" else "origin"
-        assert trial.says("rev-parse", f"{remote}/main", remote) == trial.says("rev-parse", "HEAD^", "HEAD^")
+        assert trial.git_output("rev-parse", f"{remote}/main", remote) == trial.git_output(
+            "rev-parse", "HEAD^", "HEAD^"
+        )
     assert kind == "blobless" or not [*trial.tree.glob(".git/objects/pack/*.pack")][1:]
     if kind not in ("blobless", "lfs-skipped"):  # These keep what they download from their remote.
         assert contents(repo) == before
@@ -111,12 +113,15 @@ def test_a_trial_is_whole_in_every_kind_of_repository(world, kind, sandboxed):
     trial.move(second, second_store)
     shutil.rmtree(second_store)
     assert files_of(trial.tree) == files | {"second.bin": b"\0second", "installed": b""}
-    assert (trial.says("tag"), (trial.tree / "README").stat().st_mtime_ns) == ("v2", written)
+    assert (trial.git_output("tag"), (trial.tree / "README").stat().st_mtime_ns) == ("v2", written)
     world.git("fsck", cwd=trial.tree)
 
 
 def test_a_move_that_could_differ_from_a_new_checkout_is_refused(world):
-    trial, start = Trial(world, world.repo, False), write(world, world.repo, {".gitignore": b"built\n"})
+    trial, start = (
+        TrialFixture(world, world.repo, False),
+        write(world, world.repo, {".gitignore": b"built\n"}),
+    )
     trial.make(start)
     (trial.tree / "built").write_text("setup's")
     for name, cause in ("built", "overwritten"), ("a/.gitattributes", "attributes"):
@@ -135,7 +140,7 @@ def test_a_move_that_could_differ_from_a_new_checkout_is_refused(world):
 
 
 def test_what_a_trial_cannot_have_is_an_error_that_names_it(world):
-    trial = Trial(world, world.repo, True)
+    trial = TrialFixture(world, world.repo, True)
     kinds.use_lfs(world, world.repo)
     pointer = world.git("show", "HEAD:big.bin").encode() + b"\n"
     shutil.rmtree(world.repo / ".git/lfs")
@@ -170,13 +175,13 @@ def test_a_commit_cannot_take_another_repository_of_the_persons_for_its_submodul
         commits, ["URL is not one that your checkout has", "does not allow"], strict=True
     ):
         with pytest.raises(GraithError, match=cause):
-            Trial(world, world.repo, True).make(commit)
+            TrialFixture(world, world.repo, True).make(commit)
 
 
 def test_a_submodule_that_the_person_has_turned_off_is_left_out(world):
     repo, _, files = kinds.make(world, "uninitialised")
     shutil.rmtree(world.home / "library")
-    trial = Trial(world, repo, False)
+    trial = TrialFixture(world, repo, False)
     with pytest.raises(GraithError, match="library could not be fetched"):
         trial.make("main")
     world.git("config", "submodule.library.active", "false", cwd=repo)
@@ -191,7 +196,7 @@ def test_settings_and_odd_names_reach_a_trial(world, sandboxed):
     (world.repo / ".git/info/attributes").write_text("README filter=upper\n")
     kinds.use_lfs(world, world.repo, odd := "caf\udce9 [1].bin")
     kinds.add_submodule(world, world.repo, "third party/*lib", world.make_repo("library"))
-    trial = Trial(world, world.repo, sandboxed)
+    trial = TrialFixture(world, world.repo, sandboxed)
     trial.make("main")
     files = files_of(trial.tree)
     assert (files["README"], files[odd], files["third party/*lib/README"]) == (
@@ -199,4 +204,4 @@ def test_settings_and_odd_names_reach_a_trial(world, sandboxed):
         kinds.BIG,
         b"text\n",
     )
-    assert trial.says("status", "--porcelain") == ""
+    assert trial.git_output("status", "--porcelain") == ""

@@ -16,9 +16,9 @@ from tests.graithd.workspaces.repositories.model import (
     LINK,
     PLAIN,
     SUBMODULE,
-    Checkout,
+    CheckoutModel,
     Commit,
-    File,
+    ModelFile,
     differing,
     lfs_id,
     put,
@@ -54,9 +54,11 @@ def read_files(top):
         folders[:] = [name for name in folders if name != ".git"]
         for path in (Path(parent, name) for name in names if name != ".git"):
             if path.is_symlink():
-                file = File(LINK, os.fsencode(path.readlink()))
+                file = ModelFile(LINK, os.fsencode(path.readlink()))
             else:
-                file = File(EXECUTABLE if path.stat().st_mode & stat.S_IXUSR else PLAIN, path.read_bytes())
+                file = ModelFile(
+                    EXECUTABLE if path.stat().st_mode & stat.S_IXUSR else PLAIN, path.read_bytes()
+                )
             files[str(path.relative_to(top))] = file
     return files
 
@@ -89,20 +91,20 @@ def assert_lfs_content(rules, git_dir, trees):
 
 
 @dataclass
-class Tree:
+class TrackedCheckout:
     """Each method changes the real checkout and its model alike."""
 
     world: object
     name: str
     path: Path
-    model: Checkout
+    model: CheckoutModel
     id: str = ""
 
     def git(self, *args, inside=""):
         return git(self.world, self.path / inside, *args)
 
     def copy_of_model(self):
-        model = Checkout(**{name: copy.copy(value) for name, value in vars(self.model).items()})
+        model = CheckoutModel(**{name: copy.copy(value) for name, value in vars(self.model).items()})
         model.head, model.once_staged = self.model.head, set()
         return model
 
@@ -141,7 +143,7 @@ class Tree:
         self.git("commit", "-m", f"Work of {self.name}", inside=SUBMODULE)
         model, head = self.model, self.git("rev-parse", "HEAD", inside=SUBMODULE).strip()
         model.nested_heads[SUBMODULE], model.nested_clean = head, dict(model.nested)
-        model.disk[SUBMODULE] = File(GITLINK, head.encode())
+        model.disk[SUBMODULE] = ModelFile(GITLINK, head.encode())
         return model.disk[SUBMODULE]
 
     def undo_nested_edits(self, prefix=""):
@@ -198,7 +200,7 @@ class Tree:
         return {path: (file.mode, self.model.rules.object_id(path, file)) for path, file in files.items()}
 
 
-class Editor:
+class RandomEditor:
     """Makes random edits, and remembers every content that it has written."""
 
     def __init__(self, chance):
@@ -215,7 +217,7 @@ class Editor:
 
     def write(self, tree, path, data, into=None):
         old = (tree.model.disk if into is None else into).get(path)
-        self.written.append((path, file := File(old.mode if old else PLAIN, data)))
+        self.written.append((path, file := ModelFile(old.mode if old else PLAIN, data)))
         tree.write(path, file, into)
         return path
 
@@ -247,7 +249,7 @@ class Editor:
                 return [path]
             case "link":
                 path = chance.choice(["link", self._new_name("src/link")])
-                self.written.append((path, file := File(LINK, self.content()[:24])))
+                self.written.append((path, file := ModelFile(LINK, self.content()[:24])))
                 tree.write(path, file)
                 return [path]
             case "odd name":

@@ -26,7 +26,7 @@ from graithd.workspaces.submodules import Location, Submodule, read_submodules, 
 from graithd.workspaces.workspace import Repository, remove_tree
 from protocol.errors import GraithError
 
-REFRESH_SILENCE_LIMIT = 10.0
+REFRESH_SILENCE_TIMEOUT = 10.0
 
 _CONFIG_LOCK = asyncio.Lock()  # Worktrees share one config, and git fails rather than wait for its lock.
 
@@ -46,14 +46,14 @@ class _Level:
 
 
 @dataclass
-class Checkout:
+class CheckoutWriter:
     git: GitRunner
     tree_git: GitRunner
     repo: Repository
     tree: Path
     report: Callable[[str], None]
     is_trial: bool = False  # A trial borrows objects, and what it lacks is an error and not a warning.
-    lfs_stores: list[lfs.Store] = field(default_factory=list)  # Places to look besides the person's store.
+    lfs_stores: list[lfs.LfsStore] = field(default_factory=list)  # Places to look besides the person's store.
     clone: Path | None = None  # The sandboxed session that a trial is for, which has LFS objects too.
     warnings: list[str] = field(default_factory=list)
     _submodules: list[tuple[Path, Submodule]] = field(default_factory=list)  # Each after its parent.
@@ -93,7 +93,7 @@ class Checkout:
             return git.with_config(lfs.SMUDGE_EVERYTHING).with_env(GIT_LFS_SKIP_SMUDGE="0")
         return git.with_env(GIT_LFS_SKIP_SMUDGE="1") if self._lacks_lfs else git
 
-    def _lack(self, error: GraithError) -> None:
+    def _report_missing(self, error: GraithError) -> None:
         if self.is_trial:
             raise error
         self.warnings.append(error.message)
@@ -102,9 +102,9 @@ class Checkout:
         """`own` is the person's repository for this level, if they have one."""
         if not (pointers := await lfs.find_pointers(level.folder, f"{level.commit}^{{tree}}")):
             return
-        downloader, target = own or level.folder, lfs.Store(level.folder.path / "lfs/objects")
+        downloader, target = own or level.folder, lfs.LfsStore(level.folder.path / "lfs/objects")
         stores = [await lfs.store_of(downloader), *self.lfs_stores]
-        stores += [lfs.Store(source.git_dir / "lfs/objects") for source in level.sources]
+        stores += [lfs.LfsStore(source.git_dir / "lfs/objects") for source in level.sources]
         if self.clone:
             stores += [lfs.store_in(self.clone, each.git_dir) for each in level.in_clone]
         missing = await lfs.copy_objects(pointers, stores, target)
@@ -112,7 +112,7 @@ class Checkout:
         if missing and (self.is_trial or await lfs.downloads_everything(downloader)):
             cause = await lfs.download(downloader, missing, self.report) if own or level.is_trusted else ""
             if missing := await lfs.copy_objects(missing, stores, target):
-                self._lack(lfs.missing_content(missing, cause, level.path))
+                self._report_missing(lfs.missing_content_error(missing, cause, level.path))
         self._lacks_lfs |= bool(missing)
         if any(map(target.has, pointers)):
             self._lfs_folders.append(level.path)
@@ -122,9 +122,9 @@ class Checkout:
             modules = await read_submodules(parent.folder, parent.commit)
         except GraithError as error:
             cause = f"its submodules could not be read ({error.message})"
-            self._lack(GraithError("submodule", cause, error.hint))
+            self._report_missing(GraithError("submodule", cause, error.hint))
             return
-        known = await self._persons_submodules(parent) if modules else []
+        known = await self._users_submodules(parent) if modules else []
         for module in modules:
             git_dir = parent.folder.path / "modules" / module.name
             tree = self.tree / parent.path / module.path
@@ -136,7 +136,7 @@ class Checkout:
                 remove_tree(git_dir)
                 cause = f"the submodule {parent.path / module.path} could not be fetched ({error.cause})"
                 hint = "push its commit, or run `git submodule update --init` in your checkout"
-                self._lack(GraithError("submodule", cause, hint))
+                self._report_missing(GraithError("submodule", cause, hint))
 
     async def _fill_submodule(
         self, parent: _Level, module: Submodule, git_dir: Path, known: list[Submodule]
@@ -146,13 +146,13 @@ class Checkout:
             if is_known:
                 return  # Every clone of the person's own commit has an empty folder there.
             raise GitError("submodule", ".gitmodules has no entry for it")
-        found = {each: await each.of_persons_submodule(self.git, module) for each in parent.sources}
+        found = {each: await each.of_users_submodule(self.git, module) for each in parent.sources}
         sources = [each for locations in found.values() for each in locations if each.git_dir != git_dir]
-        own = next((each for each in found[parent.own] if not each.is_spare), None) if parent.own else None
-        is_inactive = await self._persons_setting(parent, module, "active", "--type=bool") == "false"
+        own = next((each for each in found[parent.own] if not each.is_fallback), None) if parent.own else None
+        is_inactive = await self._users_setting(parent, module, "active", "--type=bool") == "false"
         if (module.is_optional or is_inactive) and not own:
             return
-        chosen = await self._persons_setting(parent, module, "url")
+        chosen = await self._users_setting(parent, module, "url")
         url = chosen if chosen and is_known else resolve_url(module.url, parent.url)
         may_fetch = not self.tree_git.confine or is_known or url == chosen
         lender = GitDir.at(self.git, own.git_dir) if own else None
@@ -162,7 +162,7 @@ class Checkout:
         await folder.run("update-ref", "--no-deref", "HEAD", module.commit)
         async with _CONFIG_LOCK:
             if not await parent.folder.ask("config", f"submodule.{module.name}.url"):
-                await parent.folder.run("config", f"submodule.{module.name}.url", self._shown(url))
+                await parent.folder.run("config", f"submodule.{module.name}.url", self._url_to_store(url))
         self._submodules.append((parent.path, module))
         is_trusted = not self.tree_git.confine or module in known
         in_clone = [each for location in parent.in_clone for each in location.of_submodule(module)]
@@ -171,22 +171,20 @@ class Checkout:
         await self._fill_lfs(level, lender)
         await self._fill_submodules(level)
 
-    async def _persons_setting(
-        self, parent: _Level, module: Submodule, key: str, *options: str
-    ) -> str | None:
+    async def _users_setting(self, parent: _Level, module: Submodule, key: str, *options: str) -> str | None:
         if not parent.own:
             return None
         theirs = GitDir.at(self.git, parent.own.git_dir)
         return await theirs.ask("config", *options, f"submodule.{module.name}.{key}")
 
-    async def _persons_submodules(self, parent: _Level) -> list[Submodule]:
+    async def _users_submodules(self, parent: _Level) -> list[Submodule]:
         """The submodules that the person has, or would get, at this level of their own checkout."""
         if parent.own:
             theirs = GitDir.at(self.git, parent.own.git_dir)
             return await read_submodules(theirs, "HEAD") if await theirs.has("HEAD") else []
         return await read_submodules(parent.folder, parent.commit) if parent.is_trusted else []
 
-    def _shown(self, url: str) -> str:
+    def _url_to_store(self, url: str) -> str:
         return gitconfig.without_login(url) if self.tree_git.confine else url
 
     async def _make_folder(self, parent: _Level, path: Path, lender: GitDir | None, url: str) -> GitDir:
@@ -194,7 +192,7 @@ class Checkout:
             borrow = self.is_trial and lender.path.is_relative_to(Path(self.repo.git_dir, "modules"))
             return await copy_git_dir(lender, path, borrow=borrow, sandboxed=bool(self.tree_git.confine))
         folder = await init_git_dir(self.git, path, parent.folder)
-        await folder.add_settings(gitconfig.for_new_submodule(self._shown(url)))
+        await folder.add_settings(gitconfig.for_new_submodule(self._url_to_store(url)))
         return folder
 
     async def _fetch(
@@ -210,7 +208,7 @@ class Checkout:
         if not url:
             raise GitError("submodule", "its URL is not one that your checkout has")
         git = folder.git.with_env(GIT_PROTOCOL_FROM_USER="0")  # The same limits as `git submodule` has.
-        limit = REFRESH_SILENCE_LIMIT if is_here else FETCH_SILENCE_LIMIT
+        limit = REFRESH_SILENCE_TIMEOUT if is_here else FETCH_SILENCE_LIMIT
         step = Step("Fetching submodules", self.report, limit)
         try:
             await git.run(folder.cwd, "fetch", *options, url, *BRANCHES_AND_TAGS, step=step)
@@ -231,7 +229,7 @@ class Checkout:
                 await self._writer.run(self.tree / parent, *update, step=step)
             except GitError as error:
                 cause = f"its submodules could not be checked out ({error.cause})"
-                self._lack(GraithError("submodule", cause))
+                self._report_missing(GraithError("submodule", cause))
         if self._lacks_lfs:  # The files are all pointers so far. This writes those that are here.
             for path in self._lfs_folders:
                 if os.path.lexists(self.tree / path / ".git"):

@@ -14,10 +14,10 @@ from protocol.config.schema import Config
 from protocol.errors import GraithError
 from protocol.paths import Paths
 
-PATIENCE = 20
+COMMAND_TIMEOUT = 20
 
 
-class Found(NamedTuple):
+class CheckResult(NamedTuple):
     level: Literal["ok", "warning", "failure"]
     message: str
     hint: str = ""
@@ -25,7 +25,7 @@ class Found(NamedTuple):
 
 
 @dataclass
-class Installation:
+class CheckContext:
     paths: Paths
     config_path: Path
 
@@ -43,10 +43,10 @@ def output_of(*command: str | Path) -> str:
     name = Path(command[0]).name
     try:
         done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=PATIENCE
+            command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=COMMAND_TIMEOUT
         )
     except subprocess.TimeoutExpired:
-        raise GraithError("failed", f"{name} has not answered in {PATIENCE} s") from None
+        raise GraithError("failed", f"{name} has not answered in {COMMAND_TIMEOUT} s") from None
     except OSError as error:
         raise GraithError("failed", f"{name} cannot be run ({error.strerror})") from None
     if done.returncode:
@@ -62,10 +62,10 @@ def git_output(git_dir: Path, *args: str) -> str:
 def current_git_dir(paths: Paths) -> Path | None:
     """The git folder of the repository that the doctor is run in, unless a sandbox could have written it."""
     with contextlib.suppress(GraithError, OSError):
-        if not is_graiths(paths, Path.cwd()):
+        if not is_in_graith_folders(paths, Path.cwd()):
             return Path(output_of("git", "rev-parse", "--path-format=absolute", "--git-common-dir")).resolve()
     return None
 
 
-def is_graiths(paths: Paths, folder: Path) -> bool:
+def is_in_graith_folders(paths: Paths, folder: Path) -> bool:
     return any(folder.is_relative_to(own.resolve()) for own in (paths.data, paths.worktrees, paths.tmp))

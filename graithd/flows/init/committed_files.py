@@ -24,7 +24,7 @@ _Manifest = TypeVar("_Manifest")
 
 
 @dataclass
-class Recipe:
+class ProjectRecipe:
     """The commands for one project of a repository. They run from the top of the checkout."""
 
     label: str
@@ -36,7 +36,7 @@ class Recipe:
 
 
 @dataclass
-class Sources:
+class CommittedFiles:
     """The files of the last commit, since a new checkout has no others."""
 
     paths: set[str]

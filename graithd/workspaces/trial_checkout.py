@@ -5,7 +5,9 @@ import os
 import re
 import tempfile
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from graithd.workspaces import gitconfig, lfs
 from graithd.workspaces.checkout_writer import CheckoutWriter
@@ -15,7 +17,7 @@ from graithd.workspaces.populate import check_out_populated, included_files
 from graithd.workspaces.workspace import Repository
 from protocol.errors import GraithError
 
-__all__ = ["TRIAL_BRANCH", "included_files", "make_trial_checkout", "move_trial_checkout"]
+__all__ = ["TRIAL_BRANCH", "TrialCheckout", "included_files", "make_trial_checkout", "move_trial_checkout"]
 
 TRIAL_BRANCH = "graith-trial"
 _SETTINGS_DIGEST = "graith.settingsdigest"
@@ -23,59 +25,94 @@ _SETTINGS_DIGEST = "graith.settingsdigest"
 _NEEDS_NEW_CHECKOUT = re.compile(r"(?:^|\0):(?:160000 \d+|\d+ 160000) |[\0/]\.git(?:attributes|modules)\0")
 
 
-async def make_trial_checkout(
-    git: GitRunner,
-    tree_git: GitRunner,
-    repo: Repository,
-    folder: str | Path,
-    commit: str,
-    report: Callable[[str], None],
-    store: Path | None = None,
-    clone: Path | None = None,
-) -> list[str]:
-    """Check `commit` out in `folder`, whole, or raise and name what is missing. Returns warnings.
+@dataclass
+class TrialCheckout:
+    """The folder in which a check runs on one commit."""
 
-    `git` is for the person's repository, and sees `store`, a temporary object store that may hold the
-    commit. Only `tree_git` runs in `folder` once the commit's files are there. LFS objects are also
-    taken from `clone`, the folder of the sandboxed session that has made the commit.
-    """
-    tree, plain = Path(folder), without_store(git)
-    own = GitDir.of(plain, repo)
-    await download_blobs(GitDir.of(git, repo), [f"{commit}^{{tree}}"], report)
-    digest = await _settings_digest(own)
-    tree.mkdir(parents=True, exist_ok=True)
-    trial = await copy_git_dir(own, tree / ".git", borrow=True, sandboxed=bool(tree_git.confine))
-    await trial.add_settings([(_SETTINGS_DIGEST, digest)])
-    if store:
-        await _send_store_objects(GitDir.of(git, repo), trial, commit)
-    checkout = CheckoutWriter(
-        plain, tree_git, repo, tree, report, is_trial=True, lfs_stores=_lfs_stores(store), clone=clone
-    )
-    return await check_out_populated(checkout, TRIAL_BRANCH, commit)
+    git: GitRunner  # The runner for the user's repository. It also sees `store`.
+    tree_git: GitRunner  # The only runner that is used in `tree` once the commit's files are there.
+    repo: Repository
+    tree: Path
+    report: Callable[[str], None]
+    store: Path | None = None  # A temporary object store that may hold the commit.
+
+    async def make(self, commit: str, clone: Path | None = None) -> list[str]:
+        """Check out all of `commit` and return warnings, or raise an error that names what is missing.
+
+        LFS objects are also taken from `clone`, the folder of the sandboxed session that made the commit.
+        """
+        own = self._own
+        await download_blobs(self._source, [f"{commit}^{{tree}}"], self.report)
+        digest = await _settings_digest(own)
+        self.tree.mkdir(parents=True, exist_ok=True)
+        trial = await copy_git_dir(
+            own, self.tree / ".git", borrow=True, sandboxed=bool(self.tree_git.confine)
+        )
+        await trial.add_settings([(_SETTINGS_DIGEST, digest)])
+        if self.store:
+            await _send_store_objects(self._source, trial, commit)
+        stores = _lfs_stores(self.store)
+        writer = CheckoutWriter(
+            own.git,
+            self.tree_git,
+            self.repo,
+            self.tree,
+            self.report,
+            is_trial=True,
+            lfs_stores=stores,
+            clone=clone,
+        )
+        return await check_out_populated(writer, TRIAL_BRANCH, commit)
+
+    async def move(self, commit: str) -> None:
+        """Move an existing checkout to `commit`, and leave its untracked and ignored files as they are.
+
+        Changes that `setup` made to tracked files are kept too. An error is raised if the commit changes
+        such a file, or if a new checkout would differ in any other way.
+        """
+        source = self._source
+        writer = (
+            without_store(self.tree_git).with_config(lfs.SMUDGE_EVERYTHING).with_env(GIT_LFS_SKIP_SMUDGE="0")
+        )
+        trial = GitDir(writer, self.tree, self.tree / ".git")
+        if await trial.ask("config", _SETTINGS_DIGEST) != await _settings_digest(self._own):
+            raise _cannot_move("the repository's settings have changed")
+        await download_blobs(source, [f"{commit}^{{tree}}"], self.report)
+        if self.store:
+            await _send_store_objects(source, trial, commit)
+        await _check_can_move(trial, commit)
+        await _send_lfs(source, trial, commit, _lfs_stores(self.store), self.report)
+        await _copy_refs(self._own, trial)
+        command = "checkout", "--quiet", "--no-overwrite-ignore", "--no-track", "--no-recurse-submodules"
+        await trial.run(*command, "-B", TRIAL_BRANCH, commit, step=Step("Checking out", self.report))
+
+    @property
+    def _source(self) -> GitDir:
+        """The user's repository together with the temporary store."""
+        return GitDir.of(self.git, self.repo)
+
+    @property
+    def _own(self) -> GitDir:
+        """The user's repository without the temporary store."""
+        return GitDir.of(without_store(self.git), self.repo)
+
+
+async def make_trial_checkout(
+    git: GitRunner, tree_git: GitRunner, repo: Repository, tree: Path, commit: str, *rest: Any
+) -> list[str]:
+    """Call `TrialCheckout.make`. The last arguments are `report`, `store` and `clone`."""
+    report, store, clone = rest
+    return await TrialCheckout(git, tree_git, repo, tree, report, store).make(commit, clone)
 
 
 async def move_trial_checkout(
-    git: GitRunner,
-    tree_git: GitRunner,
-    repo: Repository,
-    folder: str | Path,
-    commit: str,
-    report: Callable[[str], None],
-    store: Path | None = None,
+    git: GitRunner, tree_git: GitRunner, repo: Repository, tree: str, commit: str, *rest: Any
 ) -> None:
-    """Take a trial's checkout to `commit`, and leave its untracked and ignored files as they are.
+    """Call `TrialCheckout.move`. The last arguments are `report` and `store`."""
+    await TrialCheckout(git, tree_git, repo, Path(tree), *rest).move(commit)
 
-    What `setup` has done to a tracked file stays too. It raises if the commit changes that file, or if a
-    new checkout would differ in any other way. Only `tree_git` writes there.
-    """
-    tree, source, own = Path(folder), GitDir.of(git, repo), GitDir.of(without_store(git), repo)
-    writer = without_store(tree_git).with_config(lfs.SMUDGE_EVERYTHING).with_env(GIT_LFS_SKIP_SMUDGE="0")
-    trial = GitDir(writer, tree, tree / ".git")
-    if await trial.ask("config", _SETTINGS_DIGEST) != await _settings_digest(own):
-        raise _cannot_move("the repository's settings have changed")
-    await download_blobs(source, [f"{commit}^{{tree}}"], report)
-    if store:
-        await _send_store_objects(source, trial, commit)
+
+async def _check_can_move(trial: GitDir, commit: str) -> None:
     changes = await trial.run("diff-tree", "-r", "-z", "--ignore-submodules=none", "HEAD", commit)
     if _NEEDS_NEW_CHECKOUT.search(changes):
         raise _cannot_move("the commit has other submodules or attributes")
@@ -83,10 +120,6 @@ async def move_trial_checkout(
     edited = {entry[3:] for entry in (await trial.run("status", *options)).split("\0") if entry}
     if both := edited.intersection(changes.split("\0")[1::2]):
         raise _cannot_move(f"its setup has changed {min(both)!r}, and so does the commit")
-    await _send_lfs(source, trial, commit, _lfs_stores(store), report)
-    await _copy_refs(own, trial)
-    command = "checkout", "--quiet", "--no-overwrite-ignore", "--no-track", "--no-recurse-submodules"
-    await trial.run(*command, "-B", TRIAL_BRANCH, commit, step=Step("Checking out", report))
 
 
 def _cannot_move(cause: str) -> GraithError:

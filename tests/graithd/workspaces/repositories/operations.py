@@ -2,11 +2,9 @@
 
 import base64
 import contextlib
-import io
 import itertools
 import json
 import os
-import tarfile
 from collections import Counter
 from pathlib import Path
 
@@ -16,9 +14,7 @@ from tests.graithd.workspaces.repositories import kinds
 from tests.graithd.workspaces.repositories.model import (
     BROKEN,
     CHECKED,
-    EXECUTABLE,
     GITLINK,
-    LINK,
     PLAIN,
     SUBMODULE,
     CheckoutModel,
@@ -42,6 +38,7 @@ from tests.graithd.workspaces.repositories.trees import (
     assert_lfs_content,
     assert_same,
     git,
+    read_archive,
     read_files,
 )
 from tests.support.waiting import until
@@ -328,12 +325,7 @@ class Operations:
 
     def _verify_trial(self, tree, commit):
         log = (self.world.paths.output / tree.id / "check.log").read_text()
-        archive, found = base64.b64decode(log.partition("<tree>")[2].partition("</tree>")[0]), {}
-        with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-            for each in (member for member in tar if not member.isdir()):
-                mode = LINK if each.issym() else EXECUTABLE if each.mode & 0o100 else PLAIN
-                data = each.linkname.encode() if each.issym() else tar.extractfile(each).read()
-                found[each.name.removeprefix("./")] = ModelFile(mode, data)
+        found = read_archive(base64.b64decode(log.partition("<tree>")[2].partition("</tree>")[0]))
         whole = self._checkout_of(commit)
         expected = {path: file for path, file in whole.disk.items() if file.mode != GITLINK}
         assert_same("what the check saw", found, expected | whole.nested | {"built": expected[SETUP_INPUT]})

@@ -13,7 +13,7 @@ from graithd.state.session_sandbox import Confinement
 from graithd.workspaces.git import GitRunner
 from graithd.workspaces.object_store import make_store, with_store
 from graithd.workspaces.repository import discover
-from graithd.workspaces.trial_checkout import TRIAL_BRANCH, make_trial_checkout, move_trial_checkout
+from graithd.workspaces.trial_checkout import TRIAL_BRANCH, TrialCheckout
 from graithd.workspaces.workspace import Workspace
 from protocol.errors import GraithError
 from tests.graithd.workspaces.repositories import kinds
@@ -39,14 +39,14 @@ class TrialFixture:
 
     def make(self, commit, store=None):
         shutil.rmtree(self.tree, ignore_errors=True)
-        return self._call(make_trial_checkout, commit, store)
+        return asyncio.run(self._checkout(store).make(commit))
 
     def move(self, commit, store=None):
-        self._call(move_trial_checkout, commit, store)
+        asyncio.run(self._checkout(store).move(commit))
 
-    def _call(self, function, commit, store):
+    def _checkout(self, store):
         git = with_store(self.git, store, self.repo.git_dir) if store else self.git
-        return asyncio.run(function(git, self.tree_git, self.repo, self.tree, commit, lambda _: None, store))
+        return TrialCheckout(git, self.tree_git, self.repo, self.tree, lambda _: None, store)
 
     def git_output(self, *args):
         return asyncio.run(self.tree_git.run(self.tree, *args))

@@ -2,10 +2,12 @@
 
 import contextlib
 import copy
+import io
 import os
 import shutil
 import stat
 import subprocess
+import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,11 +58,26 @@ def read_files(top):
             if path.is_symlink():
                 file = ModelFile(LINK, os.fsencode(path.readlink()))
             else:
-                file = ModelFile(
-                    EXECUTABLE if path.stat().st_mode & stat.S_IXUSR else PLAIN, path.read_bytes()
-                )
+                file = _regular_file(path.stat().st_mode, path.read_bytes())
             files[str(path.relative_to(top))] = file
     return files
+
+
+def read_archive(archive):
+    """Return the files of a tar archive, in the same form as `read_files`."""
+    files = {}
+    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+        for member in (each for each in tar if not each.isdir()):
+            if member.issym():
+                file = ModelFile(LINK, member.linkname.encode())
+            else:
+                file = _regular_file(member.mode, tar.extractfile(member).read())
+            files[member.name.removeprefix("./")] = file
+    return files
+
+
+def _regular_file(permissions, data):
+    return ModelFile(EXECUTABLE if permissions & stat.S_IXUSR else PLAIN, data)
 
 
 def assert_same(what, found, expected):

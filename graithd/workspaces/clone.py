@@ -35,7 +35,7 @@ class Clone:
         self._workspace = workspace
         self._repo = workspace.repo
         self._transfer = Transfer(git, confined, workspace)
-        self._admin = os.path.join(workspace.path, ".git")
+        self._admin = str(workspace.private_git_dir)
         self._refs = f"refs/graith/{os.path.basename(workspace.path)}"
         self._branch = f"refs/heads/{workspace.branch}"
         self._fetched = f"{self._refs}/heads/{workspace.branch}"
@@ -49,7 +49,7 @@ class Clone:
         if commit:  # A partial clone may lack its files, and the checkout has no network.
             await download_blobs(own, [f"{commit}^{{tree}}"], report)
         report("Cloning")
-        clone = await copy_git_dir(own, tree / ".git", borrow=False, sandboxed=True)
+        clone = await copy_git_dir(own, Path(self._admin), borrow=False, sandboxed=True)
         if not await own.git.with_hooks().ask(own.cwd, "config", "core.hooksPath"):
             await clone.add_settings([("core.hookspath", str(own.path / "hooks"))])
 

@@ -117,7 +117,11 @@ class _PushCheck:
             raise GraithError("stray", cause, "push it to a remote, and put that in .gitmodules")
         # The remote is asked with the person's credentials, so a sandboxed agent does not get to choose it.
         approved = await self.own.ask("config", "--get-all", key) or ""
-        if self.workspace.clone and not is_unchanged and url not in (chosen, *approved.split("\n")):
+        if (
+            self.workspace.needs_confined_git
+            and not is_unchanged
+            and url not in (chosen, *approved.split("\n"))
+        ):
             cause = f"its submodule {path} has a new URL, so its commit may be nowhere else"
             raise GraithError(
                 "stray", cause, f"if you trust that, run `{shlex.join(['git', 'config', key, url])}`"

@@ -8,7 +8,7 @@ import stat
 from pathlib import Path
 
 from graithd.workspaces.changes import GITLINK, TreeChanges
-from graithd.workspaces.git import GitRunner
+from graithd.workspaces.git import IDENTITY, GitRunner
 from protocol.errors import GraithError
 from protocol.text import listed
 
@@ -33,6 +33,24 @@ def check_committable(changes: TreeChanges) -> None:
     if changes.withheld:
         cause = f"git is told to keep the edits to {listed(changes.withheld)} out of commits"
         raise GraithError("uncommitted", cause, "undo them, or run `git update-index --no-skip-worktree`")
+
+
+async def write_snapshot_commit(
+    git: GitRunner, folder: str, changes: TreeChanges, store: Path, with_index: bool, max_bytes: int | None
+) -> str:
+    """Write a commit of the files in `folder` to `store`, and return it. See `write_file_tree`.
+
+    As in a stash, the first parent is HEAD. If `with_index`, the second is a commit of the staged files.
+    """
+    git = git.with_env(**IDENTITY)
+
+    async def commit(tree: str, *parents: str | None) -> str:
+        options = [arg for parent in parents if parent for arg in ("-p", parent)]
+        return await git.run(folder, "commit-tree", "--no-gpg-sign", "-m", "Snapshot", *options, tree)
+
+    staged = await write_index_tree(git, folder, store) if with_index else None
+    files = await write_file_tree(git, folder, changes, store, max_bytes)
+    return await commit(files, changes.head, staged and await commit(staged, changes.head))
 
 
 async def write_index_tree(git: GitRunner, folder: str, store: Path) -> str | None:

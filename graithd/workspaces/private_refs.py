@@ -62,7 +62,7 @@ class PrivateRefs:
         """
         workspace = self.workspace
         assert workspace.repo
-        source = GitDir(self.confined, Path(workspace.path), Path(workspace.path, ".git"))
+        source = GitDir(self.confined, Path(workspace.path), self._git_dir)
         target = GitDir.of(self.git, workspace.repo)
         known = [
             f"^{commit}"
@@ -81,12 +81,17 @@ class PrivateRefs:
         await target.pipe("update-ref", "--stdin", input=os.fsencode(updates))
         return names
 
+    @property
+    def _git_dir(self) -> Path:
+        assert self.workspace.private_git_dir
+        return self.workspace.private_git_dir
+
     async def _is_private_branch(self, name: str, tip: str, date: str, leaving: bool) -> bool:
         workspace, ref = self.workspace, f"refs/heads/{name}"
         if name == workspace.branch and not (leaving and workspace.borrowed):
             return False
         # A clone begins with copies of the person's branches, which have no reflog until they move.
-        if os.path.lexists(Path(workspace.path, ".git/logs", ref)):
+        if os.path.lexists(self._git_dir / "logs" / ref):
             moves = await self.confined.run(
                 workspace.path, "log", "--walk-reflogs", "--format=%gs", ref, "--"
             )

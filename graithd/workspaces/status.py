@@ -40,7 +40,7 @@ async def describe_side_work(
 ) -> list[str]:
     """Name the commits that `head` does not reach, and that would go with the session's folder."""
     phrases = []
-    if workspace.own_clone:
+    if workspace.has_private_refs:
         phrases += describe(await PrivateRefs(git, tree_git, workspace, created).find())
     if workspace.ours and head:
         phrases += await describe_submodule_commits(tree_git, workspace.path, head)

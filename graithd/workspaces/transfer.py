@@ -71,11 +71,11 @@ class Transfer:
         repo, tree = self.workspace.repo, Path(self.workspace.path)
         assert repo
         admin_dir = self.admin_dir or self.workspace.admin_dir
-        session = Location(tree / ".git" if self.workspace.clone else admin_dir, tree)
+        session = Location(self.workspace.private_git_dir or admin_dir, tree)
         return GitDir.of(self.git, repo), Location(Path(repo.git_dir), Path(repo.path)), session
 
     def _lfs_store(self, session: Location) -> lfs.LfsStore:
-        if self.workspace.clone:
+        if self.workspace.private_git_dir:
             return lfs.store_in(self.workspace.path, session.git_dir)
         return lfs.LfsStore(session.git_dir / "lfs/objects")
 

@@ -45,6 +45,37 @@ class Workspace(msgspec.Struct, frozen=True):
         return self.clone and self.ours
 
     @property
+    def private_git_dir(self) -> Path | None:
+        """The git folder that a sandboxed agent can write to. None if the checkout uses the user's."""
+        return Path(self.path, ".git") if self.clone else None
+
+    @property
+    def needs_confined_git(self) -> bool:
+        """Whether git must run in a sandbox here, because an agent can write its config and hooks."""
+        return self.private_git_dir is not None
+
+    @property
+    def has_private_refs(self) -> bool:
+        """Whether the session owns refs that reach the user's repository only when graith copies them."""
+        return self.ours and self.private_git_dir is not None
+
+    @property
+    def shared_git_dirs(self) -> list[str]:
+        """The user's git folders that a sandboxed agent must be able to read in order to use git here."""
+        if self.repo and self.kind == "shared" and not self.private_git_dir:
+            return [self.repo.git_dir]
+        return []
+
+    @property
+    def is_intact(self) -> bool:
+        """Whether the folder exists, and so does any git folder that it needs in the user's repository."""
+        if not os.path.isdir(self.path):
+            return False
+        if self.private_git_dir or not self.repo:
+            return True
+        return os.path.isdir(self.admin_dir if self.kind == "worktree" else self.repo.git_dir)
+
+    @property
     def cwd(self) -> str:
         """The folder that its agent starts in: the subfolder, or the top while that is missing or a link."""
         folder = os.path.join(os.path.realpath(self.path), self.subfolder)
@@ -56,6 +87,10 @@ class Workspace(msgspec.Struct, frozen=True):
         """Git's own files for the worktree. Never read from its `.git` file, which the agent can edit."""
         assert self.repo
         return Path(self.repo.git_dir, "worktrees", os.path.basename(self.moved_from or self.path))
+
+    def for_sandbox(self) -> "Workspace":
+        """Return the workspace that a new session gets in place of this one if its agent is sandboxed."""
+        return msgspec.structs.replace(self, clone=True) if self.kind == "worktree" else self
 
     def depends_on(self, other: "Workspace") -> bool:
         places = [self.path, self.repo.git_dir] if self.repo else [self.path]

@@ -1,0 +1,178 @@
+"""The interface that every kind of workspace implements."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from graithd.workspaces.changes import TreeChanges
+from graithd.workspaces.file_tree import write_snapshot_commit
+from graithd.workspaces.git import GitRunner
+from graithd.workspaces.git_dir import GitDir
+from graithd.workspaces.object_store import copy_objects, with_store
+from graithd.workspaces.private_refs import PrivateRef
+from graithd.workspaces.repository import Base
+from graithd.workspaces.trash import Trash
+from graithd.workspaces.workspace import Repository, Workspace
+
+Report = Callable[[str], None]
+
+
+class TreeGit(Protocol):
+    def __call__(self, writing: bool = False) -> GitRunner:
+        """Return the runner for the workspace's folder. In a sandbox it can write there only if `writing`."""
+
+
+@dataclass(frozen=True)
+class Checkout:
+    """The folder that a session works in, and the operations that depend on its kind.
+
+    This class itself serves a folder that graith did not make for the session, and whose git folder is not
+    private: the user's own checkout, or another session's worktree or scratch folder. There is nothing to
+    create or remove, and the commits are already in the user's repository, so most methods do nothing.
+
+    In the methods that move commits, `store` is a temporary object store, and `repo_with_store` is the user's
+    repository with a runner that writes to that store.
+    """
+
+    workspace: Workspace
+    git: GitRunner  # The runner for the user's repository.
+    tree_git: TreeGit
+    repo_lock: asyncio.Lock
+
+    @property
+    def repo(self) -> Repository:
+        assert self.workspace.repo
+        return self.workspace.repo
+
+    @property
+    def work_git(self) -> GitRunner:
+        """The runner with which graith reads, commits and updates the session's work."""
+        return self.git
+
+    @property
+    def git_dir(self) -> str:
+        """The git folder that holds the checkout's objects and config."""
+        return self.repo.git_dir
+
+    @property
+    def admin_dir(self) -> str:
+        """The git folder that holds the HEAD and the index of a worktree or a clone."""
+        return str(self.workspace.admin_dir)
+
+    @property
+    def private_lfs_root(self) -> Path | None:
+        """The folder below which the session has LFS objects that the user's repository may lack, if any."""
+        return None
+
+    # Creating and removing.
+
+    async def create(self, start: str, report: Report) -> list[str]:
+        """Make the folder with the files of the commit `start`, and return warnings."""
+        return []
+
+    async def create_without_files(self, head: str, report: Report) -> None:
+        """Make an empty checkout whose branch is at `head`, so that another session can be copied into it."""
+        raise NotImplementedError
+
+    async def finish_copy(self, head: str, report: Report) -> list[str]:
+        """Complete a copy whose files and index are in place, and return warnings."""
+        raise NotImplementedError
+
+    async def run_sandboxed_hook(self, session_git: Callable[[], GitRunner], report: Report) -> list[str]:
+        """Run the post-checkout hook if it had to wait until the sandbox was ready, and return warnings.
+
+        `session_git` makes a runner that has the agent's own sandbox and environment.
+        """
+        return []
+
+    async def discard(self) -> None:
+        """Undo a create, however far it got. This takes the repository's lock."""
+
+    def trash(self, folder: Path, report: Report) -> Trash:
+        """Return the object that moves the workspace to `folder` in the trash, and back."""
+        return Trash(self.workspace, folder)
+
+    async def finish_restore(self) -> None:
+        """Reconnect a checkout that has come back from the trash. The caller holds the repository's lock."""
+
+    async def relink(self) -> None:
+        """Point the checkout at `workspace.repo`, after that repository has moved."""
+
+    # Keeping the checkout's branches and the user's in step.
+
+    async def sync_branch(self) -> bool:
+        """Bring the session's branch to the user's repository. Return whether that has all of its commits."""
+        return True
+
+    async def pending_updates(self) -> list[str]:
+        """Return refspecs for the user's commits that the agent should see, and would not see by itself."""
+        return []
+
+    async def deliver_updates(self, refspecs: list[str]) -> None:
+        """Give the checkout the commits and refs that `pending_updates` has listed."""
+
+    async def deliver_base(self, base: Base) -> str:
+        """Make the base's commit available in the checkout, and return a name that it has there."""
+        return base.commit
+
+    async def diverged_user_tips(self) -> dict[str, str]:
+        """Return the user's own commit on the session's branch, if the checkout has a separate branch.
+
+        The key is the name by which the agent can merge that commit.
+        """
+        return {}
+
+    def branch_in_repository(self, checked_out: str | None) -> str | None:
+        """Return the branch of the user's repository that has the session's commits.
+
+        `checked_out` is the branch that the checkout is on, if that is known.
+        """
+        return checked_out or self.workspace.branch
+
+    # Moving commits between the checkout and the user's repository.
+
+    def needs_export(self, head: str) -> bool:
+        """Whether the user's repository may lack the session's HEAD until `export_commit` has copied it."""
+        return False
+
+    async def export_commit(self, commit: str, repo_with_store: GitDir, store: Path) -> None:
+        """Make one of the session's commits readable through `repo_with_store`."""
+
+    async def save_commits(self, head: str, repo_with_store: GitDir, store: Path) -> None:
+        """Put the commits up to `head` in the user's repository, with their LFS objects and submodules."""
+
+    async def import_commits(self, repo_with_store: GitDir, store: Path, *revisions: str) -> None:
+        """Make the commits of `revisions`, such as `new` and `^old`, readable in the checkout."""
+        await copy_objects(repo_with_store, GitDir.of(self.git, self.repo), store, *revisions, local=True)
+
+    async def deliver_content(self, head: str) -> None:
+        """Give the checkout the LFS objects and submodule commits that `head` and its own commits need."""
+
+    async def commit_files(
+        self,
+        changes: TreeChanges,
+        repo_with_store: GitDir,
+        store: Path,
+        with_index: bool = False,
+        max_bytes: int | None = None,
+    ) -> str:
+        """Write a commit of the session's files to `store`, and return it. See `write_snapshot_commit`."""
+        git = with_store(self.work_git, store, self.git_dir)
+        return await write_snapshot_commit(git, self.workspace.path, changes, store, with_index, max_bytes)
+
+    # Saving what a purge would otherwise lose.
+
+    async def keep_side_branches(self, since: float) -> None:
+        """Make a branch in the user's repository for each other branch that the agent has committed on."""
+
+    async def find_private_refs(self, created: float) -> list[PrivateRef]:
+        """List the stashes, tags and branches that would be lost with the session's folder."""
+        return []
+
+    async def keep_private_refs(
+        self, refs: list[PrivateRef], created: float, prefix: str, spool: Path
+    ) -> list[str]:
+        """Copy the refs that `find_private_refs` listed to the user's repository, and return their names."""
+        return []

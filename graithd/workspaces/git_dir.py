@@ -66,7 +66,7 @@ class GitDir:
 
     def using(self, git: GitRunner) -> "GitDir":
         """Return the same repository with another runner."""
-        return replace(self, git=git)
+        return GitDir(git, self.cwd, self.path)
 
     async def run(self, *args: str, step: Step | None = None) -> str:
         return await self.git.run(self.cwd, *args, step=step)

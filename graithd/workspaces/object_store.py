@@ -9,23 +9,22 @@ import contextlib
 import json
 import os
 import tempfile
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Any
 
 from graithd.workspaces.git import GitRunner
 from graithd.workspaces.git_dir import GitDir
 from graithd.workspaces.workspace import remove_tree
 
 
-class GitFolder(GitDir):
-    """A `GitDir` that is given only by its checkout's folder. Use `GitDir.of` in new code."""
+class GitFolder(tuple[GitRunner, str], GitDir):
+    """A `GitDir` that is made from, and unpacks to, a runner and a checkout's folder. Prefer `GitDir.of`."""
+
+    def __new__(cls, git: GitRunner, folder: str) -> "GitFolder":
+        return tuple.__new__(cls, (git, folder))
 
     def __init__(self, git: GitRunner, folder: str) -> None:
-        super().__init__(git, Path(folder), Path(folder, ".git"))
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.git, str(self.cwd)))
+        GitDir.__init__(self, git, Path(folder), Path(folder, ".git"))
 
 
 def make_store(parent: Path) -> Path:

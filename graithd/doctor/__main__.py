@@ -2,38 +2,46 @@
 
 import argparse
 import importlib
+import pkgutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
-from graithd.doctor.checks import CheckContext, CheckResult
+from graithd.doctor import checks
+from graithd.doctor.context import CheckContext, CheckResult
 from protocol.errors import GraithError, from_os_error
 from protocol.messages.doctor import Finding
 from protocol.paths import Paths
 
-# By name, so that a broken dependency of one check spares the rest.
-CHECKS = {
-    "git": "programs.git",
-    "config": "files.config",
-    "daemon": "processes.daemon",
-    "moves": "moves.moves",
-    "state": "files.state",
-    "messages": "messages.link",
-    "modes": "files.modes",
-    "terminal": "programs.screen_model",
-    "agents": "programs.agents",
-    "sandbox": "sandbox.sandbox",
-    "leftovers": "leftovers.leftovers",
-    "disk": "files.disk",
-}
+# These checks run first, in this order. `moves` precedes the checks that read what its repair has changed.
+_ORDER = (
+    "git",
+    "config",
+    "daemon",
+    "moves",
+    "state",
+    "messages",
+    "modes",
+    "terminal",
+    "agents",
+    "sandbox",
+    "leftovers",
+    "disk",
+)
 
 
-def _run(function: str, context: CheckContext) -> Iterator[CheckResult]:
-    module, _, name = function.partition(".")
+def check_names() -> list[str]:
+    """Return the name of every module in `checks`, in the order in which they run."""
+    present = [module.name for module in pkgutil.iter_modules(checks.__path__)]
+    return list(dict.fromkeys([*_ORDER, *present]))
+
+
+def run_check(name: str, context: CheckContext) -> Iterator[CheckResult]:
     try:
-        yield from getattr(importlib.import_module(f"graithd.doctor.{module}"), name)(context)
+        # The import is in here so that a broken dependency of one check does not stop the others.
+        yield from importlib.import_module(f"{checks.__name__}.{name}").check(context)
     except (GraithError, OSError) as raised:
         error = from_os_error(raised) if isinstance(raised, OSError) else raised
         yield CheckResult(
@@ -62,8 +70,8 @@ def main() -> None:
     parser.add_argument("--fix", action="store_true")
     options = parser.parse_args()
     context = CheckContext(Paths(), options.config)
-    for check, function in CHECKS.items():
-        for found in _run(function, context):
+    for check in check_names():
+        for found in run_check(check, context):
             finding = _to_finding(check, found, options.fix)
             finding.message, finding.hint = (
                 x.encode(errors="replace").decode() for x in (finding.message, finding.hint)

@@ -6,9 +6,13 @@ from pathlib import Path
 
 import pytest
 
+from graithd.doctor import checks as checks_package
+from graithd.doctor.__main__ import check_names, run_check
+from graithd.doctor.context import CheckContext
+
 
 def doctor(world, *args, **options):
-    """The findings that are not plainly fine, and all of them by check."""
+    """Run `gr doctor --json`. Return its findings, and the text of each check's findings by its name."""
     result = world.run("doctor", "--json", *args, **options)
     report = json.loads(result.stdout)
     assert (
@@ -105,3 +109,15 @@ def test_it_names_a_daemon_that_does_not_answer(world):
     os.kill(pid, signal.SIGSTOP)
     [stuck] = [each for each in doctor(world)[0] if each["check"] == "daemon"]
     assert stuck["level"] == "failure" and f"kill -9 {pid}" in stuck["hint"]
+
+
+def test_every_module_among_the_checks_runs_or_is_reported_as_broken(world, monkeypatch):
+    (folder := world.root / "checks").mkdir()
+    result = "from graithd.doctor.context import CheckResult\n"
+    (folder / "added.py").write_text(f"{result}def check(context):\n    yield CheckResult('ok', 'it ran')\n")
+    (folder / "misnamed.py").write_text("def misnamed(context):\n    yield\n")
+    monkeypatch.setattr(checks_package, "__path__", [*checks_package.__path__, str(folder)])
+    assert check_names()[-2:] == ["added", "misnamed"]
+    context = CheckContext(world.paths, world.config)
+    assert [each.message for each in run_check("added", context)] == ["it ran"]
+    assert [each.level for each in run_check("misnamed", context)] == ["failure"]

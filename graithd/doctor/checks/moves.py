@@ -8,15 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from graithd.doctor.checks import (
-    CheckContext,
-    CheckResult,
-    current_git_dir,
-    git_output,
-    is_in_graith_folders,
-    output_of,
-)
-from graithd.doctor.files import stored_records
+from graithd.doctor.checks.state import stored_records
+from graithd.doctor.commands import current_git_dir, git_output, is_in_graith_folders, output_of
+from graithd.doctor.context import CheckContext, CheckResult
 from graithd.state.records import Record
 from graithd.workspaces.relink import linked_git_dir, moved_to
 from graithd.workspaces.workspace import Repository
@@ -28,7 +22,7 @@ from protocol.paths import Paths, tilde
 _FIX = "`gr doctor --fix` follows it"
 
 
-def moves(context: CheckContext) -> Iterator[CheckResult]:
+def check(context: CheckContext) -> Iterator[CheckResult]:
     paths = context.paths
     try:
         records = [record for record in stored_records(paths) if record.status != "creating"]

@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
-from graithd.doctor.checks import CheckContext, CheckResult
+from graithd.doctor.context import CheckContext, CheckResult
 from graithd.messaging.nats.address import check_installed, own_name, server_of
 from protocol.config.schema import Nats
 from protocol.errors import GraithError
@@ -14,7 +14,7 @@ from protocol.paths import is_locked, tilde
 from protocol.text import counted
 
 
-def link(context: CheckContext) -> Iterator[CheckResult]:
+def check(context: CheckContext) -> Iterator[CheckResult]:
     paths, settings = context.paths, context.config.messages.nats
     unsent = _query_one(paths.messages, "SELECT count(*) FROM outbox WHERE sent_at IS NULL")
     if settings.url:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import psutil
 
-from graithd.doctor.checks import CheckContext, CheckResult, output_of
+from graithd.doctor.commands import output_of
+from graithd.doctor.context import CheckContext, CheckResult
 from protocol import PROTOCOL_VERSION, __version__
 from protocol.client import Client
 from protocol.errors import Disconnected
@@ -17,7 +18,7 @@ from protocol.paths import Paths, is_locked, tilde
 HANDSHAKE_TIMEOUT = 3
 
 
-def daemon(context: CheckContext) -> Iterator[CheckResult]:
+def check(context: CheckContext) -> Iterator[CheckResult]:
     paths = context.paths
     if is_locked(paths.daemon_lock):
         yield from _check_running_daemon(paths)

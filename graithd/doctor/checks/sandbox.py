@@ -8,7 +8,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from graithd.doctor.checks import CheckContext, CheckResult, output_of
+from graithd.doctor.commands import output_of
+from graithd.doctor.context import CheckContext, CheckResult
 from graithd.sandbox import embedded, launcher
 from graithd.sandbox.backends import backend_for, check_enforceable
 from graithd.sandbox.policy import Policy, existing
@@ -31,7 +32,7 @@ _GAPS = (
 _TURN_ON = 'set sandbox.backend = "nono" and sandbox.enabled = true'
 
 
-def sandbox(context: CheckContext) -> Iterator[CheckResult]:
+def check(context: CheckContext) -> Iterator[CheckResult]:
     try:
         load_config(context.config_path)
     except GraithError:

@@ -8,8 +8,10 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from graithd.doctor.checks import CheckContext, CheckResult, current_git_dir, git_output
-from graithd.doctor.files import format_size, size_of, stored_records
+from graithd.doctor.checks.disk import format_size, size_of
+from graithd.doctor.checks.state import stored_records
+from graithd.doctor.commands import current_git_dir, git_output
+from graithd.doctor.context import CheckContext, CheckResult
 from graithd.state.settings import username
 from graithd.workspaces.private_refs import KEPT
 from graithd.workspaces.trash import SUFFIX
@@ -25,7 +27,7 @@ _ID = "[0-9a-f]{8}"
 _CREATED_BY_GRAITH = re.compile(r"^\[(branch: Created from [0-9a-f]{40,})?\]\Z", re.M)
 
 
-def leftovers(context: CheckContext) -> Iterator[CheckResult]:
+def check(context: CheckContext) -> Iterator[CheckResult]:
     paths = context.paths
     # Listed before the state is read: a session is recorded before anything is made for it.
     kept = paths.scratch, paths.trash, paths.sandboxes, paths.output

@@ -1,0 +1,4 @@
+"""The checks of `gr doctor`. Every module in this package is one check, and is named after it.
+
+A module defines `check(context: CheckContext) -> Iterator[CheckResult]`. It needs no registration.
+"""

@@ -1,0 +1,24 @@
+"""Checks that the config file loads without errors or warnings."""
+
+from collections.abc import Iterator
+
+from graithd.doctor.context import CheckContext, CheckResult
+from protocol.config.load import load_config
+from protocol.errors import GraithError
+from protocol.paths import tilde
+
+
+def check(context: CheckContext) -> Iterator[CheckResult]:
+    path = context.config_path
+    try:
+        _, warnings = load_config(path)
+    except GraithError as error:
+        yield CheckResult(
+            "failure", str(error), "mend it with `gr config edit`, or start again with `gr config reset`"
+        )
+        return
+    yield from (CheckResult("warning", warning, "mend it with `gr config edit`") for warning in warnings)
+    if not warnings:
+        yield CheckResult(
+            "ok", tilde(path) if path.exists() else f"{tilde(path)} does not exist, so the defaults hold"
+        )

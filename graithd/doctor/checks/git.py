@@ -1,0 +1,26 @@
+"""Checks that git is installed, and is recent enough."""
+
+import re
+import shutil
+from collections.abc import Iterator
+
+from graithd.doctor.commands import output_of
+from graithd.doctor.context import CheckContext, CheckResult
+
+MIN_GIT, MIN_GIT_FOR_MERGES = (2, 31), (2, 38)
+
+
+def check(context: CheckContext) -> Iterator[CheckResult]:
+    needed = f"install git {MIN_GIT[0]}.{MIN_GIT[1]} or later"
+    if not shutil.which("git"):
+        yield CheckResult("failure", "git is not on the PATH", needed)
+        return
+    version = output_of("git", "--version")
+    if (found := tuple(map(int, re.findall(r"\d+", version)[:2]))) < MIN_GIT:
+        yield CheckResult("failure", f"{version} is too old", needed)
+    elif found < MIN_GIT_FOR_MERGES:
+        yield CheckResult(
+            "warning", f"{version} is too old for `gr conflicts` and `gr merge`", "install git 2.38 or later"
+        )
+    else:
+        yield CheckResult("ok", version)

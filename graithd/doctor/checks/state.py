@@ -1,0 +1,36 @@
+"""Checks that the stored sessions, messages and schedules load, and that each session's folder exists."""
+
+import os
+from collections.abc import Iterator
+
+from graithd.doctor.context import CheckContext, CheckResult
+from graithd.flows.schedules.file import read_schedules
+from graithd.messaging.database import check_readable
+from graithd.state.records import Record
+from graithd.state.state_file import read_state
+from graithd.workspaces.relink import moved_to
+from protocol.errors import GraithError
+from protocol.paths import Paths, tilde
+from protocol.text import counted
+
+
+def check(context: CheckContext) -> Iterator[CheckResult]:
+    live = [record for record in stored_records(context.paths) if not record.deleted_at]
+    check_readable(context.paths.messages)
+    yield CheckResult("ok", counted(len(live), "session"))
+    for record in live:
+        workspace = record.workspace
+        has_moved = moved_to(workspace) or (workspace.repo and not workspace.repo.exists)
+        if record.status != "creating" and not (os.path.isdir(workspace.path) or has_moved):
+            cause = f"the folder of {record.name} is gone ({tilde(record.workspace.path)})"
+            yield CheckResult("warning", cause, "`gr delete` tidies up, and `gr restore` then makes it again")
+    read_schedules(context.paths.schedules)  # The daemon starts with a bad one, but runs no schedule.
+
+
+def stored_records(paths: Paths) -> list[Record]:
+    if not paths.state.exists() and (backup := paths.state.with_suffix(".json.bak")).exists():
+        cause = f"{tilde(paths.state)} is missing"
+        raise GraithError(
+            "damaged_data", cause, f"copy {tilde(backup)} there, or remove that to start afresh"
+        )
+    return read_state(paths.state)

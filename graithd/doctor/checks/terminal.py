@@ -1,0 +1,19 @@
+"""Reports which library models the screens, and warns if it is the slow one."""
+
+from collections.abc import Iterator
+
+from graithd.doctor.context import CheckContext, CheckResult
+
+
+def check(context: CheckContext) -> Iterator[CheckResult]:
+    from graithd.terminal.screen import ghostty_problem
+
+    if context.config.terminal.screen == "pyte":
+        why, hint = "terminal.screen says so", 'set it to "auto"'
+    elif problem := ghostty_problem():
+        why, hint = problem, "it has builds for glibc Linux and macOS; there, install graith again"
+    else:
+        yield CheckResult("ok", "screens are modelled by libghostty")
+        return
+    cost = "output is handled 50 times more slowly or worse, and history does not reflow on a resize"
+    yield CheckResult("warning", f"screens are modelled by pyte, since {why}: {cost}", hint)

@@ -1,0 +1,33 @@
+"""The argument that each check receives, and the results that it yields."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from protocol.config.load import load_config, parse_config
+from protocol.config.schema import Config
+from protocol.errors import GraithError
+from protocol.paths import Paths
+
+
+class CheckResult(NamedTuple):
+    level: Literal["ok", "warning", "failure"]
+    message: str
+    hint: str = ""
+    fix: Callable[[], object] | None = None
+
+
+@dataclass
+class CheckContext:
+    paths: Paths
+    config_path: Path
+
+    @functools.cached_property
+    def config(self) -> Config:
+        """The defaults if the file does not load, which its own check reports."""
+        try:
+            return load_config(self.config_path)[0]
+        except GraithError:
+            return parse_config("", self.config_path)[0]

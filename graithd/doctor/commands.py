@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 from protocol.errors import GraithError
+from protocol.git import GitCommandFailed, run_git
 from protocol.paths import Paths
 
 COMMAND_TIMEOUT = 20
@@ -23,20 +24,32 @@ def output_of(*command: str | Path) -> str:
     except OSError as error:
         raise GraithError("failed", f"{name} cannot be run ({error.strerror})") from None
     if done.returncode:
-        cause = done.stderr.strip().rpartition("\n")[2][:300] or f"exit code {done.returncode}"
+        cause = _last_line(done.stderr) or f"exit code {done.returncode}"
         raise GraithError("failed", f"{name} failed ({cause})")
     return done.stdout.strip()
 
 
-def git_output(git_dir: Path, *args: str) -> str:
-    return output_of("git", f"--git-dir={git_dir}", "-c", f"core.hooksPath={os.devnull}", *args)
+def git_output(git_dir: Path | None, *args: str) -> str:
+    """Run git with no hooks, on `git_dir` or else in the current folder. Any failure is a `GraithError`."""
+    location = [f"--git-dir={git_dir}"] if git_dir else []
+    options = *location, "-c", f"core.hooksPath={os.devnull}"
+    try:
+        return run_git(".", *options, *args, timeout=COMMAND_TIMEOUT, cautious=False).strip()
+    except GitCommandFailed as error:
+        raise GraithError("failed", f"git failed ({_last_line(error.message)})") from None
+    except OSError as error:
+        raise GraithError("failed", f"git cannot be run ({error.strerror})") from None
+
+
+def _last_line(errors: str) -> str:
+    return errors.strip().rpartition("\n")[2][:300]
 
 
 def current_git_dir(paths: Paths) -> Path | None:
     """The git folder of the repository that the doctor is run in, unless a sandbox could have written it."""
     with contextlib.suppress(GraithError, OSError):
         if not is_in_graith_folders(paths, Path.cwd()):
-            return Path(output_of("git", "rev-parse", "--path-format=absolute", "--git-common-dir")).resolve()
+            return Path(git_output(None, "rev-parse", "--path-format=absolute", "--git-common-dir")).resolve()
     return None
 
 

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 from graithd.workspaces.git import GitRunner
+from protocol.files import write_atomically
 
 GitSettings = list[tuple[str, str]]
 
@@ -91,5 +92,4 @@ async def write_global(git: GitRunner, repo_path: str | None, folder: Path) -> N
             settings.append((key, str(shutil.copyfile(source, folder / name))))
         elif name != "template":
             settings.append((key, os.devnull))
-    (folder / "draft").write_bytes(render(settings))
-    (folder / "draft").replace(folder / "config")
+    write_atomically(folder / "config", render(settings), sync=False, sole_writer=True)

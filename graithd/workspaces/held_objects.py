@@ -13,6 +13,7 @@ from graithd.workspaces import lfs
 from graithd.workspaces.git import GitError, GitRunner
 from graithd.workspaces.git_dir import GitDir
 from graithd.workspaces.workspace import Repository
+from protocol.files import replacing
 
 _OBJECT_ID = re.compile(rb"\b[0-9a-f]{40}(?:[0-9a-f]{24})?\b")
 _NOT_SCANNED = re.compile(r"modules|lfs|index|sharedindex\..*|FETCH_HEAD")
@@ -77,10 +78,8 @@ def _link_files(files: Iterable[Path], source: Path, target: Path) -> None:
             try:
                 final.hardlink_to(file)
             except OSError:
-                try:
-                    shutil.copyfile(file, draft := target / "draft").replace(final)
-                finally:
-                    draft.unlink(missing_ok=True)
+                with replacing(final) as draft:
+                    shutil.copyfile(file, draft)
 
 
 async def forget_missing_objects(git: GitRunner, tree: str, refs: list[str]) -> list[str]:

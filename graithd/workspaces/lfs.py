@@ -15,6 +15,7 @@ from graithd.cancelling import finish_in_thread
 from graithd.workspaces.git import GitError, Step
 from graithd.workspaces.git_dir import FETCH_SILENCE_LIMIT, GitDir, without_store
 from protocol.errors import GraithError
+from protocol.files import replacing
 
 MAX_POINTER_BYTES = 1024
 MAX_NAMED_FILES = 10
@@ -122,18 +123,14 @@ def _copy_object(pointer: LfsPointer, source: LfsStore, target: LfsStore) -> boo
         return False
     final, digest, left = target.file(pointer), hashlib.sha256(), pointer.size
     final.parent.mkdir(parents=True, exist_ok=True)
-    draft = final.with_name(f"draft-{os.urandom(8).hex()}")
-    try:
-        with file, draft.open("xb") as copy:
+    with file, replacing(final) as draft:
+        with draft.open("xb") as copy:
             while chunk := file.read(min(left, 1 << 20)):
                 digest.update(chunk)
                 left -= copy.write(chunk)
-        if digest.hexdigest() != pointer.oid:
-            return False
-        draft.replace(final)
-        return True
-    finally:
-        draft.unlink(missing_ok=True)
+        if not (is_intact := digest.hexdigest() == pointer.oid):
+            draft.unlink()
+    return is_intact
 
 
 async def send_objects(

@@ -48,14 +48,14 @@ def trust(paths: Paths, repo: Repository, wanted: bool | None) -> Trusted:
     elif wanted:
         _check_no_break_spaces(parse_table(text, _file(repo), Project), text, _file(repo))
         paths.trusted.mkdir(exist_ok=True)
-        write_atomically(_trust_file(paths, repo), _digest(text))
+        write_atomically(_trust_file(paths, repo), _digest(text), sole_writer=True)
     return Trusted(str(_file(repo)), _is_trusted(paths, repo, text or ""), text or "")
 
 
 def carry_trust(paths: Paths, old: Repository, new: Repository) -> None:
     """Let what was trusted in a repository hold where it has moved to."""
     if _trust_file(paths, old).exists() and not _trust_file(paths, new).exists():
-        write_atomically(_trust_file(paths, new), _trust_file(paths, old).read_bytes())
+        write_atomically(_trust_file(paths, new), _trust_file(paths, old).read_bytes(), sole_writer=True)
     if not old.exists:
         _trust_file(paths, old).unlink(missing_ok=True)
 

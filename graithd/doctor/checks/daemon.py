@@ -9,7 +9,7 @@ import psutil
 from graithd.doctor.commands import output_of
 from graithd.doctor.context import CheckContext, CheckResult
 from protocol import PROTOCOL_VERSION, __version__
-from protocol.client import Client
+from protocol.dial import Dialer
 from protocol.errors import Disconnected
 from protocol.messages import HandshakeErr
 from protocol.messages.daemon import GetDaemonStatus
@@ -35,8 +35,8 @@ def check(context: CheckContext) -> Iterator[CheckResult]:
 
 def _check_running_daemon(paths: Paths) -> Iterator[CheckResult]:
     try:
-        with Client(str(paths.socket)) as client:
-            hello = client.handshake(paths.token.read_text().strip(), timeout=HANDSHAKE_TIMEOUT)
+        client, hello = Dialer.for_person(paths).greet(HANDSHAKE_TIMEOUT)
+        with client:
             status = None if isinstance(hello, HandshakeErr) else client.request(GetDaemonStatus())
     except (OSError, Disconnected) as error:
         silent = isinstance(error, TimeoutError)

@@ -4,7 +4,7 @@ import re
 import shutil
 from collections.abc import Iterator
 
-from graithd.doctor.commands import output_of
+from graithd.doctor.commands import git_output
 from graithd.doctor.context import CheckContext, CheckResult
 
 MIN_GIT, MIN_GIT_FOR_MERGES = (2, 31), (2, 38)
@@ -15,7 +15,7 @@ def check(context: CheckContext) -> Iterator[CheckResult]:
     if not shutil.which("git"):
         yield CheckResult("failure", "git is not on the PATH", needed)
         return
-    version = output_of("git", "--version")
+    version = git_output(None, "--version")
     if (found := tuple(map(int, re.findall(r"\d+", version)[:2]))) < MIN_GIT:
         yield CheckResult("failure", f"{version} is too old", needed)
     elif found < MIN_GIT_FOR_MERGES:

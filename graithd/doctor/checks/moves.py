@@ -14,7 +14,7 @@ from graithd.doctor.context import CheckContext, CheckResult
 from graithd.state.records import Record
 from graithd.workspaces.relink import linked_git_dir, moved_to
 from graithd.workspaces.workspace import Repository
-from protocol.client import Client
+from protocol.dial import Dialer
 from protocol.errors import GraithError
 from protocol.messages.sessions import FollowMoves
 from protocol.paths import Paths, tilde
@@ -108,6 +108,5 @@ def _ask_daemon(context: CheckContext, request: FollowMoves) -> None:
     paths, config = context.paths, context.config_path
     chosen = ["--config", str(config)] if config != paths.config_in_force() else []
     output_of(sys.executable, "-P", "-E", "-m", "gr", *chosen, "daemon", "start")
-    with Client(str(paths.socket)) as client:
-        client.handshake(paths.token.read_text().strip())
+    with Dialer.for_person(paths).connect() as client:
         client.request(request)

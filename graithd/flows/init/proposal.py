@@ -6,7 +6,7 @@ import posixpath
 import re
 import textwrap
 
-import tomlkit
+import tomli_w
 
 from graithd.flows.init import node, python, rust_and_go
 from graithd.flows.init.committed_files import CommittedFiles, ProjectRecipe
@@ -79,19 +79,23 @@ def _config_text(recipes: list[ProjectRecipe]) -> str:
     parts = [f"# For {', '.join(map(_name, recipes))}. After any change, run `gr trust`.\n"]
     for key, lines in scripts.items():
         if lines:
-            parts.append(f"# {_COMMENTS[key]}\n{key} = {_toml_string(lines)}\n")
+            parts.append(f"# {_COMMENTS[key]}\n{_script_entry(key, lines)}")
     if scripts["setup"]:
-        # No pattern holds a space or a quote.
-        patterns = " ".join(f'"{pattern}",' for pattern in (["*"] if "*" in inputs else inputs))
-        rows = textwrap.indent(textwrap.fill(patterns, break_on_hyphens=False, width=96), "    ")
-        parts.append(f"# {_COMMENTS['setup_inputs']}\nsetup_inputs = [\n{rows}\n]\n")
+        patterns = ["*"] if "*" in inputs else inputs
+        parts.append(f"# {_COMMENTS['setup_inputs']}\n{_patterns_entry('setup_inputs', patterns)}")
     return "\n".join(parts)
 
 
-def _toml_string(lines: list[str]) -> str:
-    if len(lines) == 1:
-        return tomlkit.string(lines[0]).as_string()
-    return tomlkit.string("\n".join(lines) + "\n", multiline=True).as_string().replace('"""', '"""\n', 1)
+def _script_entry(key: str, commands: list[str]) -> str:
+    script = commands[0] if len(commands) == 1 else "\n".join(commands) + "\n"
+    return tomli_w.dumps({key: script}, multiline_strings=True)
+
+
+def _patterns_entry(key: str, patterns: list[str]) -> str:
+    """Return a TOML array with several patterns to a line. No pattern has a space at which it could break."""
+    opening, *items, closing = tomli_w.dumps({key: patterns}).splitlines()
+    rows = textwrap.fill(" ".join(map(str.strip, items)), break_on_hyphens=False, width=96)
+    return f"{opening}\n{textwrap.indent(rows, '    ')}\n{closing}\n"
 
 
 async def _warnings(git: GitRunner, checkout: str, recipes: list[ProjectRecipe]) -> list[str]:

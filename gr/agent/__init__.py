@@ -1,1 +1,1 @@
-"""The built-in coding agent, `gr agent`. To the daemon it is a program in a PTY like any other."""
+"""The built-in coding agent, `gr agent`. The daemon runs it in a PTY, like any other agent CLI."""

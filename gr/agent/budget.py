@@ -1,4 +1,4 @@
-"""Counts tokens, dollars, turns and time, and stops a conversation that has used its share."""
+"""Counts tokens, dollars, turns and time, and stops a conversation that has spent its budget."""
 
 import asyncio
 import contextlib
@@ -32,7 +32,7 @@ _SIZES = {"": 1, "k": 1_000, "M": 1_000_000}
 
 
 def with_limit(budget: Budget, text: str) -> Budget:
-    """`text` is such as $5, 200k, 1.5M, 40turns or 30m."""
+    """Return the budget with one more limit, parsed from text such as $5, 200k, 1.5M, 40turns or 30m."""
     compact = text.replace(" ", "")
     if not re.search("[1-9]", compact):
         raise GraithError(
@@ -52,25 +52,26 @@ def with_limit(budget: Budget, text: str) -> Budget:
 
 
 def amount(unit: str, value: float) -> str:
+    """Format an amount of one of the budget's units for a person to read."""
     if unit == "dollars":
         return f"${value:.2f}" if value >= 0.1 or not value else f"${value:.4f}"
     return format_duration(value) if unit == "time" else f"{value:,.0f} {unit[:-1] if value == 1 else unit}"
 
 
 def is_request(spent: Spent) -> bool:
-    """And not only time. A worker's has no model."""
+    """Whether the entry records a request, and not only time. A worker's request has no model name."""
     return bool(spent.model or spent.input)
 
 
 def total(spent: Iterable[Spent]) -> dict[str, float]:
-    """By unit."""
+    """Add up the entries, for each of the budget's units."""
     rows = [(x.input + x.output, x.dollars or 0, is_request(x), x.seconds) for x in spent]
     return {unit: sum(row[index] for row in rows) for index, unit in enumerate(UNITS)}
 
 
 Scope = Literal["conversation", "day", "fleet", "session"]
 
-# Whose budget it is, and what raises it.
+# For each scope, messages say whose budget it is, and how to raise it.
 _SCOPES: dict[Scope, tuple[str, str]] = {
     "conversation": ("the conversation's", "/budget or --budget"),
     "day": ("today's", "/budget daily or builtin.daily_budget"),
@@ -80,6 +81,8 @@ _SCOPES: dict[Scope, tuple[str, str]] = {
 
 
 class Limit(NamedTuple):
+    """One limit of a budget, and how much of it has been used."""
+
     scope: Scope
     unit: str
     used: float
@@ -93,11 +96,12 @@ class Limit(NamedTuple):
         return f"{_SCOPES[self.scope][0]} budget of {amount(self.unit, self.most)}"
 
     def spent(self) -> GraithError:
+        """Return the error that reports this limit as reached."""
         return GraithError("budget", f"{self} is spent", f"{_SCOPES[self.scope][1]} raises it")
 
 
 class Day:
-    """What all of this user's agents have spent today."""
+    """The record of what all of this user's agents have spent today, in a file that they share."""
 
     def __init__(self) -> None:
         self._read = Path(), 0
@@ -112,6 +116,7 @@ class Day:
             file.write(msgspec.json.encode(spent) + b"\n")
 
     def spent(self) -> list[Spent]:
+        """Return today's entries, reading only what has been appended since the last call."""
         if self._read[0] != (path := self._path):
             self._read, self._spent = (path, 0), []
         with open_to_append(path) as file:
@@ -124,6 +129,8 @@ class Day:
 
 
 class Meter:
+    """Records what a conversation spends, and enforces the budgets that apply to it."""
+
     def __init__(
         self, conversation: Conversation, settings: Builtin, prices: dict[str, Price], emit: Emit
     ) -> None:
@@ -134,11 +141,13 @@ class Meter:
         self._prices = prices
         self._emit = emit
         self._warned: set[str] = set()
-        self._since: float | None = None  # The time from here on has not been counted yet.
+        self._since: float | None = None  # The time since this moment has not been counted yet.
         self._deadline: asyncio.Timeout | None = None
-        self._for_this_turn: dict[Scope, tuple[Budget, int]] = {}  # With the first charge that each counts.
+        # Each of these budgets comes with the index of the first charge that it counts.
+        self._for_this_turn: dict[Scope, tuple[Budget, int]] = {}
 
     def charge(self, choice: Choice, usage: Usage) -> None:
+        """Record the tokens and the cost of one request."""
         dollars = 0.0 if choice.provider.local else usage.dollars
         if price := self._prices.get(choice.name) or self._prices.get(str(choice)):
             dollars = price.of(usage.input, usage.output, usage.cache_read, usage.cache_write)
@@ -148,24 +157,29 @@ class Meter:
         self.on_charge(spent)
 
     def count_for_worker(self, spent: Spent) -> None:
-        """Without its model, so that `gr cost` leaves it to the worker's own session."""
+        """Count a worker's request against this conversation's budgets.
+
+        The entry is stored without its model, so that `gr cost` attributes it only to the worker's session.
+        """
         self._warn_if_unpriced(spent)
         self._conversation.add(replace(spent, model="", seconds=0))
-        if all(each.id != spent.id for each in self.day.spent()):  # A sandbox keeps its own day.
+        # A sandboxed worker writes to a daily record of its own.
+        if all(each.id != spent.id for each in self.day.spent()):
             self.day.add(replace(spent, seconds=0))
 
     def limit_this_turn(self, scope: Scope, budget: Budget, from_now: bool) -> None:
+        """Apply a further budget until the turn ends. With `from_now`, earlier spending is not counted."""
         self._for_this_turn[scope] = budget, len(self._conversation.spent) if from_now else 0
 
     def left(self) -> Budget:
-        """Under all the limits. It raises if that is nothing."""
+        """Return what the tightest limit of each unit leaves. Raise if any limit has been reached."""
         self.check(0)
         least = {each.unit: each.left for each in sorted(self._limits(), key=lambda each: -each.left)}
         tokens, dollars, turns, seconds = (least.get(unit, 0) for unit in UNITS)
         return Budget(int(tokens), dollars, int(turns), Duration(math.ceil(seconds)))
 
     def check(self, next_tokens: int) -> None:
-        """Before a request of about that size."""
+        """Raise if a request of about `next_tokens` would break a limit, and warn if a limit is near."""
         for limit in self._limits():
             if limit.left <= 0 or (limit.unit == "tokens" and next_tokens > limit.left):
                 raise limit.spent()
@@ -174,7 +188,7 @@ class Meter:
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Counts the time inside it, and ends the work there when none is left."""
+        """Count the time spent in the block, and cancel the block when the time budget runs out."""
         self._since = time.monotonic()
         try:
             async with asyncio.timeout(None) as self._deadline:
@@ -191,7 +205,7 @@ class Meter:
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """While the agent waits for the person."""
+        """Stop counting time during the block, in which the agent waits for the person."""
         was_running = self._count_time()
         self._since = None
         self.rearm()
@@ -202,7 +216,7 @@ class Meter:
             self.rearm()
 
     def rearm(self) -> None:
-        """After a budget has changed."""
+        """Recompute the deadline of the running turn. Call this after a budget has changed."""
         if self._deadline and not self._deadline.expired():
             limit = self._shortest_time()
             self._deadline.reschedule(self._since + limit.left if self._since and limit else None)
@@ -212,6 +226,7 @@ class Meter:
         return min(times, key=lambda limit: limit.left, default=None)
 
     def _count_time(self) -> bool:
+        """Record the time that has not been counted yet. Return whether the clock is running."""
         if self._since:
             self._record(Spent(os.urandom(8).hex(), datetime.now(UTC)))
         return bool(self._since)

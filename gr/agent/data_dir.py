@@ -1,4 +1,4 @@
-"""The agent's own folder, which only its user can read."""
+"""The agent's data folder, which only its user can read, and the JSON files that agents share in it."""
 
 import contextlib
 import fcntl
@@ -18,24 +18,26 @@ VERSION = 1
 
 
 def home() -> Path:
+    """Return the agent's data folder."""
     return Path(os.environ.get(AGENT_HOME) or Paths().data / "agent")
 
 
 def open_to_append(path: Path) -> BinaryIO:
+    """Open a private file for appending and reading, and create it and its folders if need be."""
     _make_folder(path.parent)
     return open(path, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
 @contextlib.contextmanager
 def locked() -> Iterator[None]:
-    """Against all of this user's agents, so only for a moment."""
+    """Hold the lock that all of this user's agents share. Keep the block short, since it stalls them all."""
     with open_to_append(home() / "lock") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 
 
 def write_whole(path: Path, data: bytes) -> None:
-    """A reader finds all of it, or what was there before."""
+    """Replace a private file atomically, and create its folders if need be."""
     _make_folder(path.parent)
     with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:  # Its mode is 0600.
         draft.write(data)
@@ -51,6 +53,8 @@ def _make_folder(folder: Path) -> None:
 
 
 class Versioned(msgspec.Struct):
+    """The base class of the content of a `SharedJsonFile`."""
+
     version: int = VERSION
 
 
@@ -82,6 +86,7 @@ class Saved(Generic[_Content]):
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[_Content]:
+        """Yield the content to be changed, and write it back afterwards, all under the lock."""
         with locked():
             yield (content := self.read())
             write_whole(self.path, msgspec.json.format(msgspec.json.encode(content)) + b"\n")

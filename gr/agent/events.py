@@ -1,4 +1,7 @@
-"""What a turn tells its front end. `--output stream-json` prints these, less the fields in `PRIVATE`."""
+"""The events that a turn reports to its front end.
+
+`--output stream-json` prints them, without the fields in `PRIVATE_FIELDS`, so their names are public.
+"""
 
 import re
 from collections.abc import Callable
@@ -8,7 +11,8 @@ import msgspec
 
 Status = Literal["complete", "aborted", "failed"]
 
-PRIVATE = "subject", "output", "display"  # What tools take and give, which logs of a run should not hold.
+# These fields hold the input and output of tools, which the log of a run should not contain.
+PRIVATE = "subject", "output", "display"
 
 
 class Event(msgspec.Struct, tag=lambda name: re.sub("(?<=.)(?=[A-Z])", "_", name).lower(), rename="camel"):
@@ -29,7 +33,7 @@ class MessageStart(Event):
 
 class MessageUpdate(Event):
     id: str
-    text: str  # What has been added since the last update.
+    text: str  # This is only the text that has arrived since the last update.
 
 
 class Thinking(Event):
@@ -55,11 +59,11 @@ class ToolEnd(Event):
     denied: bool
     subject: str
     output: str
-    display: str | None  # For a person, in place of the output. After an edit, its diff.
+    display: str | None  # The person is shown this in place of the output. For an edit, it is the diff.
 
 
 class Retry(Event):
-    """A message that was begun, and not ended, is void."""
+    """A request failed and will be sent again. Discard any message that has started and not ended."""
 
     attempt: int
     max_retries: int

@@ -1,4 +1,4 @@
-"""Puts an agent together, around a new conversation or a saved one."""
+"""Builds an agent around a new conversation or a saved one."""
 
 import functools
 
@@ -22,9 +22,11 @@ from protocol.paths import tilde
 
 
 class Assembly(Run):
+    """A runtime that also owns the extensions, and builds an agent for each conversation of the run."""
+
     @functools.cached_property
     def extensions(self) -> Extensions:
-        """Not at once, so that the prompt is up before they are imported."""
+        """The run's extensions. They are imported on first use, so that the prompt can appear sooner."""
         from gr.agent.extensions.catalog import extensions_of
 
         self._check_rules(extensions := extensions_of(self))
@@ -34,11 +36,12 @@ class Assembly(Run):
         import gr.agent.extensions.catalog  # noqa: F401
 
     def start(self) -> None:
-        """On the event loop. `extensions.close` ends what it begins."""
+        """Start the extensions' background work, on the event loop. `extensions.close` ends it."""
         for extension in self.extensions:
             extension.start()
 
     def first_conversation(self) -> Conversation:
+        """Begin, resume or fork a conversation, as the command line asks."""
         options, source = self.options, self.options.resume
         if options.resume_latest:
             if not (latest := next(transcript.held_in(self.workspace.folder), None)):
@@ -80,6 +83,7 @@ class Assembly(Run):
             return None
 
     def _taken_up(self, conversation: Conversation) -> Conversation:
+        """Restore a saved conversation's effort and plan mode, unless flags override them."""
         if not self.options.effort:
             self.settings.effort = conversation.setup.effort or self.settings.effort
         if conversation.setup.planning and not self.options.permission_mode:
@@ -87,6 +91,7 @@ class Assembly(Run):
         return conversation
 
     def _check_rules(self, extensions: Extensions) -> None:
+        """Warn of each permission rule that names no known tool."""
         tools = catalog.ALWAYS + catalog.IN_A_SESSION + [tool for each in extensions for tool in each.tools]
         names = [tool.tool_name() for tool in tools]
         for rule in self.policy.grants.allowed + self.policy.grants.denied:

@@ -1,4 +1,4 @@
-"""Globs as people and models write them: `*` and `?` stay within a name, and `**` crosses folders."""
+"""Translates globs into regular expressions. `*` and `?` stay within a name, and `**` crosses folders."""
 
 import re
 
@@ -7,7 +7,10 @@ _CLASS = r"\[!?[\w.-]+\]"
 
 
 def glob_to_regex(glob: str) -> str:
-    """Also `{a,b}`. A class such as `[id]` matches itself too, since web frameworks name files so."""
+    """Return a regular expression for a glob, which may also use `{a,b}` and character classes.
+
+    A class such as `[id]` also matches itself literally, since web frameworks name files that way.
+    """
     pieces, depth = [], 0
     for found in re.finditer(rf"\*\*/|/\*\*$|\*\*|{_CLASS}|.", glob, re.S):
         piece = found[0]
@@ -25,7 +28,10 @@ def glob_to_regex(glob: str) -> str:
 
 
 def split_glob(glob: str, whole: bool = False) -> tuple[str, str]:
-    """Its leading folders that hold no wildcard, and the rest. With `whole`, the first may be all of it."""
+    """Split a glob into its leading folders that have no wildcard, and the rest.
+
+    With `whole`, a glob that has no wildcard at all is returned as the first part.
+    """
     wild = re.search(r"[*?{\[]", glob)
     cut = len(glob) if whole and not wild else glob.rfind("/", 0, wild.start() if wild else None) + 1
     return glob[:cut], glob[cut:]

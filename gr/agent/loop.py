@@ -1,4 +1,7 @@
-"""The turn loop. It tells what happens through events, and knows no screen."""
+"""The agent's turn loop: query the model, run its tool calls, and repeat until it answers.
+
+The loop reports what happens through events, and knows nothing of the front end that shows them.
+"""
 
 import asyncio
 import functools
@@ -24,12 +27,15 @@ from gr.agent.tools.extension import Extension
 from gr.agent.tools.outputs import PAGE
 from protocol.errors import GraithError, from_os_error
 
-MOST_REPEATS = 8  # Of one step, with the same calls and the same results.
-WAITING = 10.0  # A step that takes this long is waiting for something, and is no repeat.
+MOST_REPEATS = 8  # The model is stuck once this many steps in a row have the same calls and the same results.
+# A step that takes this many seconds is waiting for something, and does not count as a repeat.
+WAITING = 10.0
 OVERFLOW_RETRIES = 3
 
 
 class Outcome(NamedTuple):
+    """How a turn ended, with the model's last answer or the error."""
+
     status: events.Status
     text: str = ""
     error: GraithError | None = None
@@ -37,7 +43,7 @@ class Outcome(NamedTuple):
 
 @dataclass
 class Agent:
-    """One conversation, and all that is needed to go on with it."""
+    """Runs the turns of one conversation, with its model, tools and instructions."""
 
     options: Options
     bench: Bench
@@ -46,7 +52,8 @@ class Agent:
     emit: events.Emit
     model: Model
     side_model: Model | None = None
-    between_steps: Callable[[], Awaitable[None]] | None = None  # It may add prompts to the conversation.
+    # A front end sets this to add prompts that arrive during a turn.
+    between_steps: Callable[[], Awaitable[None]] | None = None
 
     @property
     def conversation(self) -> Conversation:
@@ -61,13 +68,14 @@ class Agent:
         return self.bench.extensions.of_type(Extension)
 
     def request(self) -> Request:
+        """Build the next request to the model: the system prompt, the messages and the tools."""
         settings, tools = self.options.settings, self.calls.toolbox.schemas
         added = [*(each.briefing() for each in self._extensions), self.instructions.standing]
         system = system_prompt(settings, self.bench.workspace, added, self.options.hosted)
         return Request(system, self.conversation.context(), tools, settings.effort)
 
     async def turn(self, *prompts: Prompt) -> Outcome:
-        """To interrupt it, cancel it."""
+        """Add the prompts, and work until the model has answered. Cancel the task to interrupt the turn."""
         request, outcome = prompts[0].text if prompts else "", Outcome("aborted")
         self.emit(events.TurnStart(request))
         try:
@@ -85,6 +93,7 @@ class Agent:
         return outcome
 
     async def take(self, prompt: Prompt) -> None:
+        """Add a prompt to the conversation, followed by any notes that the extensions attach to it."""
         notes = [await each.on_prompt(self.bench, prompt) for each in self._extensions]
         self.conversation.add(prompt, *(Prompt(note, typed=False) for note in notes if note))
 
@@ -115,6 +124,7 @@ class Agent:
         raise GraithError("stuck", f"the model has made the same call {repeats} times, with the same result")
 
     async def _may_stop(self, answer: str) -> bool:
+        """Whether the turn may end. If an extension wants more work, its reason is added as a note."""
         for extension in self._extensions:
             if objection := await extension.before_stop(self.bench, answer):
                 self.conversation.add(Prompt(objection, typed=False))
@@ -122,6 +132,7 @@ class Agent:
         return True
 
     async def _ask(self) -> Answer:
+        """Query the model. Compact first if the context is nearly full, and again if it overflows."""
         await self.model.connect()
         window = self.model.context_window
         self.bench.outputs.page = min(PAGE, max(window // 2, 2000))
@@ -133,7 +144,7 @@ class Agent:
                 return await self._answer(request)
             except Overflow as error:
                 self.emit(events.ContextOverflow(error.message))
-                # The window is smaller than was thought.
+                # The real context window is smaller than was assumed.
                 window = min(window, size_of(request)) // (2 if attempt else 1)
                 may = self.options.settings.auto_compact and attempt < OVERFLOW_RETRIES
                 if not (may and await self.compact(window=window)):
@@ -141,6 +152,7 @@ class Agent:
         raise AssertionError
 
     async def _answer(self, request: Request) -> Answer:
+        """Make one request within the budget, and keep the partial reply if the person interrupts it."""
         request.tokens = size_of(request)
         self.meter.check(request.tokens)
         said: list[str] = []
@@ -157,12 +169,12 @@ class Agent:
                 request, relay, functools.partial(self.meter.charge, self.model.choice)
             )
         except asyncio.CancelledError:
-            if "".join(said).strip():  # The person has read it, and may refer to it.
+            if "".join(said).strip():  # The person has read the partial reply, and may refer to it.
                 self.conversation.add(Reply("".join(said) + "\n\n(Interrupted.)"))
             raise
 
     async def compact(self, focus: str = "", window: int | None = None, everything: bool = False) -> bool:
-        """Whether there was anything to compact."""
+        """Replace the older messages with a summary. Return whether there was anything to compact."""
         await self.model.connect()
         request = self.request()
         plan = Compaction.of(request.messages, window or self.model.context_window, everything)
@@ -181,6 +193,7 @@ class Agent:
         return True
 
     def save_setup(self) -> None:
+        """Record a change of folder, model, effort or plan mode, and tell the model of a new folder."""
         before, folder = self.conversation.setup, str(self.bench.workspace.folder)
         now = Setup(
             folder, str(self.model.choice), self.options.settings.effort, self.bench.policy.mode == "plan"
@@ -192,7 +205,10 @@ class Agent:
             self.conversation.add(Prompt(note, typed=False))
 
     def _tell_of_plan_mode(self) -> None:
-        """As a message, which leaves the cached prefix as it is."""
+        """Tell the model if plan mode has been turned on or off since it was last told.
+
+        The news is a message, since a change to the system prompt would invalidate the provider's cache.
+        """
         self.save_setup()
         last = last_announcement(self.conversation.messages, "plan_on", "plan_off")
         was_planning = last is not None and last.announces == "plan_on"

@@ -1,4 +1,4 @@
-"""What one run of the agent is asked to do, by its flags and by the config."""
+"""The options of one run of the agent, from its flags and the config."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,13 +11,14 @@ MAX_PROMPT = 256 << 10
 @dataclass
 class Options:
     folder: Path
-    settings: Builtin  # With the flags applied.
-    # As flags gave them, since those outrank what a resumed conversation had.
+    settings: Builtin  # These are the config's settings, with the flags applied.
+    # These three are set only by flags, which outrank what a resumed conversation had.
     model: str | None = None
     effort: str | None = None
     permission_mode: str | None = None
     prices: dict[str, Price] = field(default_factory=dict)
-    config_path: Path | None = None  # It need not exist. None in a session, whose settings the daemon gives.
+    # The file need not exist. This is None in a session, which gets its settings from the daemon.
+    config_path: Path | None = None
     resume: str | None = None
     resume_latest: bool = False
     fork: bool = False
@@ -29,6 +30,8 @@ class Options:
     persona: str = ""
     until_done: bool = False
     check: str = ""
-    hosted: bool = False  # It is a session's own agent, and not just something that runs in a session.
-    order: str = ""  # A worker's, from the agent that has started it and follows its reports.
-    unattended: bool = False  # For its first turn, a worker has nobody to ask, since that agent has nobody.
+    # True if this is a session's own agent, and not just a program that runs inside a session.
+    hosted: bool = False
+    order: str = ""  # In a worker, this is the encoded specification from the agent that started it.
+    # True if a worker has nobody to ask in its first turn, because its parent has nobody.
+    unattended: bool = False

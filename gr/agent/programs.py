@@ -1,4 +1,4 @@
-"""Runs the person's own programs: hooks, formatters and the status line."""
+"""Runs the programs that the person has configured: hooks, formatters and the status line."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,7 @@ from typing import IO, NamedTuple
 
 from protocol.errors import GraithError
 
-MOST_READ = 100_000  # Bytes.
+MOST_READ = 100_000  # This many bytes are kept of each output stream.
 
 
 class Finished(NamedTuple):
@@ -22,7 +22,8 @@ class Finished(NamedTuple):
 async def run_program(
     argv: list[str], folder: Path, timeout: float, input: bytes = b"", env: dict[str, str] | None = None
 ) -> Finished:
-    # Files, since a pipe would be held open by whatever it leaves in the background.
+    """Run a program to its end. On a timeout or a cancellation, kill its whole process group."""
+    # The streams are files, since anything that the program leaves in the background would hold a pipe open.
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         given.write(input)
         given.seek(0)

@@ -1,4 +1,4 @@
-"""What lasts for the whole run, however many conversations it holds. Each extension is made from it."""
+"""The state that lasts for a whole run of the agent, however many conversations the run holds."""
 
 import os
 from datetime import datetime
@@ -17,6 +17,8 @@ from protocol.paths import tilde
 
 
 class Run:
+    """The settings, workspace, policy and customizations of one run. Every extension is built from it."""
+
     def __init__(self, options: Options, emit: Emit) -> None:
         self.options = options
         self.settings = options.settings
@@ -39,6 +41,7 @@ class Run:
         raise NotImplementedError
 
     def become(self, name: str) -> Persona:
+        """Switch to the named agent `name`, and apply its read-only setting to the policy."""
         self.persona = named("named agent", name, self.library.personas)
         self.policy.read_only = self.persona.read_only
         return self.persona

@@ -1,4 +1,4 @@
-"""Has a model write the summary for a compaction."""
+"""Asks a model to write the summary for a compaction."""
 
 import functools
 
@@ -14,7 +14,7 @@ from protocol.errors import GraithError
 async def summarise(
     plan: Compaction, focus: str, models: list[Model], meter: Meter, emit: events.Emit
 ) -> str:
-    """By the first of the models that works."""
+    """Return a summary of the older messages, written by the first of `models` that succeeds."""
     for model in models[:-1]:
         try:
             return await _summary(plan, focus, model, meter, emit)
@@ -26,6 +26,8 @@ async def summarise(
 
 
 async def _summary(plan: Compaction, focus: str, model: Model, meter: Meter, emit: events.Emit) -> str:
+    """Ask one model for the summary. If that is empty or cut short, add an excerpt of the messages."""
+
     def relay(event: events.Event) -> None:
         if isinstance(event, events.Retry):
             emit(event)

@@ -1,4 +1,4 @@
-"""Blocking work that Esc, or the end of the program, does not have to wait for."""
+"""Runs blocking work in threads that neither Esc nor the end of the program has to wait for."""
 
 import asyncio
 import threading
@@ -8,11 +8,11 @@ from typing import TypeVar
 
 _Result = TypeVar("_Result")
 
-importing = threading.Lock()  # Two threads that import one package can deadlock.
+importing = threading.Lock()  # Hold this for a slow import: two threads that import one package can deadlock.
 
 
 async def in_thread(work: Callable[[], _Result]) -> _Result:
-    """Unlike with `asyncio.to_thread`, the thread is a daemon."""
+    """Run `work` in a daemon thread. Unlike `asyncio.to_thread`, it does not delay the program's exit."""
     done: Future[_Result] = Future()
     done.set_running_or_notify_cancel()
 

@@ -1,4 +1,4 @@
-"""Takes the tool calls of one response from their text to their results: reads, judges, asks and runs."""
+"""Runs the tool calls of one model response: parses each, checks its permission, asks the person, runs it."""
 
 import asyncio
 import time
@@ -21,16 +21,20 @@ UNATTENDED = "This needs permission, and nobody is there to give it. It was not 
 SKIPPED = "Not run, since the person denied an earlier call. Read why, and then decide again."
 READ_FIRST = "Nothing was changed, since there are new instructions. Read them, and call again."
 
-# What a call can raise on account of its arguments, such as a path with a NUL in it.
+# Bad arguments, such as a path with a NUL in it, can make a call raise any of these.
 _CALL_ERRORS = GraithError, OSError, ValueError, RecursionError
 
 
 class Denied(GraithError):
+    """The policy, a hook or the person has refused a tool call."""
+
     def __init__(self, reason: str) -> None:
         super().__init__("denied", reason)
 
 
 class Calls:
+    """Runs tool calls, and adds their results to the conversation."""
+
     def __init__(self, bench: Bench, toolbox: Toolbox, instructions: Instructions, emit: Emit) -> None:
         self.toolbox = toolbox
         self._bench = bench
@@ -38,12 +42,14 @@ class Calls:
         self._instructions = instructions
         self._emit = emit
         self._slots = asyncio.Semaphore(MOST_AT_ONCE)
-        self._asking = asyncio.Lock()  # A hook can ask about calls that go together.
-        # Of this response's calls: the person has denied one, or one has brought new instructions.
+        # A hook can require approval for concurrent calls, but only one dialog may be open.
+        self._asking = asyncio.Lock()
+        # These record whether, in the current response, the person has denied a call, and whether a call has
+        # turned up instructions that the model has not read.
         self._refused = self._briefed = False
 
     async def run(self, calls: list[Call]) -> None:
-        """Calls that only read go together. Any other waits for those before it, and goes alone."""
+        """Run the calls in order. Neighbours that only read run concurrently, and any other runs alone."""
         self._bench.policy.grants.refresh()
         self._refused = self._briefed = False
         together: list[Call] = []
@@ -96,6 +102,7 @@ class Calls:
             )
 
     async def _attempt(self, call: Call, tool: Tool) -> Output:
+        """Judge one call, ask the person if need be, and run it. A refusal raises `Denied`."""
         if self._refused:
             raise Denied(SKIPPED)
         bench = self._bench
@@ -126,6 +133,7 @@ class Calls:
         return output
 
     async def _carry_out(self, call: Call, tool: Tool) -> Output:
+        """Run a call that is allowed, and let the extensions add to its output."""
         try:
             output = await tool.run(self._bench)
         except Denied:
@@ -137,11 +145,13 @@ class Calls:
         return output
 
     def _guidance(self, access: Access) -> str:
+        """Return the instruction files for the call's paths that the model has not seen yet."""
         guidance = self._instructions.new_for(access.paths)
         self._briefed |= bool(guidance)
         return guidance
 
     async def _ask(self, name: str, tool: Tool, access: Access, why: str) -> None:
+        """Ask the person to approve a call, and remember the approval. A refusal raises `Denied`."""
         bench = self._bench
         if self._refused:
             raise Denied(SKIPPED)
@@ -157,7 +167,8 @@ class Calls:
         if not scope:
             self._refused = True
             raise Denied(f"The person denied this. {reason}".strip())
-        if refusal := bench.policy.refusal(name, access):  # A link may lead elsewhere by now.
+        # A symbolic link may have been changed while the dialog was open.
+        if refusal := bench.policy.refusal(name, access):
             raise Denied(refusal)
         bench.policy.grant(scope, name, access)
 

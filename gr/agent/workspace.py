@@ -1,4 +1,4 @@
-"""The folders that the agent works in."""
+"""The folders that the agent works in, and the listing of their files."""
 
 import functools
 import os
@@ -16,10 +16,13 @@ _NOT_THE_PROJECTS = {".git", ".hg", ".venv", "node_modules", "__pycache__"}
 
 
 def real(path: Path) -> Path:
+    """Return the path with all its symbolic links resolved."""
     return Path(os.path.realpath(path))
 
 
 class Workspace:
+    """The agent's working folder, and any other folders that the person has added to it."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = real(folder)
         self.added: list[Path] = []
@@ -30,26 +33,28 @@ class Workspace:
         self.added.append(folder)
 
     def path(self, name: str) -> Path:
-        """Symbolic links stay as they are, since a link's own name may matter too."""
+        """Make a path absolute. Symbolic links are kept, since a rule may match a link's own name."""
         path = self.folder / os.path.expanduser(name)
         return real(path.parent) / path.name if ".." in path.parts[:-1] else path
 
     def holds(self, path: Path) -> bool:
+        """Whether the path, with its links resolved, is inside one of the workspace's folders."""
         return any(map(real(path).is_relative_to, [self.folder, *self.added]))
 
     def show(self, path: str | Path) -> str:
+        """Shorten a path for display: relative to the working folder, or else with `~`."""
         name = str(path)
         return name.removeprefix(f"{self.folder}/") if name.startswith(f"{self.folder}/") else tilde(name)
 
     @functools.cached_property
     def root(self) -> Path:
-        """The top of the git checkout. Outside one, the folder itself."""
+        """The top of the git checkout, or the working folder if that is in no checkout."""
         tops = (folder for folder in [self.folder, *self.folder.parents] if os.path.exists(folder / ".git"))
         return next(tops, self.folder)
 
     @functools.cached_property
     def project(self) -> str:
-        """The same for all the worktrees of a repository."""
+        """The path that identifies the project. All the worktrees of a repository share it."""
         common = git(self.folder, "rev-parse", "--path-format=absolute", "--git-common-dir")
         return common.strip().removesuffix("/.git") if common else str(self.folder)
 
@@ -66,7 +71,10 @@ def git(folder: Path, *args: str) -> str | None:
 
 
 def listed_files(folder: Path) -> Iterator[str]:
-    """Relative to `folder`, less what git ignores. An ignored folder that is named outright is listed."""
+    """Yield the files below `folder` that git does not ignore, as relative paths.
+
+    If git lists nothing there, as outside a repository or in an ignored folder, the folder is walked instead.
+    """
     listing = git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
     if not listing:
         yield from (os.path.relpath(path, folder) for path in files_below(folder))
@@ -76,11 +84,12 @@ def listed_files(folder: Path) -> Iterator[str]:
         if os.path.isfile(path):
             yield name
         elif os.path.isdir(path) and not os.path.islink(path) and real(Path(path)) != real(folder):
-            yield from (os.path.join(name, inner) for inner in listed_files(Path(path)))  # A submodule.
+            # The folder is a submodule.
+            yield from (os.path.join(name, inner) for inner in listed_files(Path(path)))
 
 
 def files_below(folder: Path) -> Iterator[str]:
-    """Also those that git ignores, but not its own, nor installed packages."""
+    """Yield the files below `folder`, even ignored ones, but skip folders such as .git and node_modules."""
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(set(folders) - _NOT_THE_PROJECTS)
         yield from (os.path.join(parent, name) for name in sorted(names))

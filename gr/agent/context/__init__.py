@@ -1,1 +1,1 @@
-"""What the model is shown besides the conversation, and how a long conversation is shortened."""
+"""Builds what the model is shown besides the conversation, and shortens a long conversation."""

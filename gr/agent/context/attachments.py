@@ -1,4 +1,4 @@
-"""Turns what the person typed into a prompt, with the files that it names as `@path`."""
+"""Turns what the person typed into a prompt, and attaches the files that it names as `@path`."""
 
 import os
 import re
@@ -20,7 +20,10 @@ _MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n\0]+)"|([^\s\0]+))')
 
 
 def prompt_with_files(text: str, workspace: Workspace, policy: Policy, images: bool, emit: Emit) -> Prompt:
-    """An @ that names no file stays text. A file that cannot be attached is left out, with a notice."""
+    """Return a prompt with the files that `text` mentions attached.
+
+    An @ that names no file stays as text. A file that cannot be attached is left out, with a notice.
+    """
     prompt, blocks = Prompt(text), []
     for path in dict.fromkeys(_mentioned(text, workspace)):
         name = workspace.show(path)
@@ -43,6 +46,7 @@ def _mentioned(text: str, workspace: Workspace) -> Iterator[Path]:
 
 
 def _attach(path: Path, prompt: Prompt, images: bool) -> str:
+    """Return the text that stands for a file or folder. Add its image or its digest to `prompt`."""
     if path.is_dir():
         return "\n".join(sorted(each.name + "/" * each.is_dir() for each in path.iterdir())[:500])
     data = read_bytes(path)

@@ -1,4 +1,4 @@
-"""A Jupyter notebook as the model is shown it."""
+"""Parses a Jupyter notebook, and formats its cells for the model."""
 
 import base64
 import contextlib
@@ -14,7 +14,7 @@ from gr.agent.context.contents import as_image
 from gr.agent.history.entries import Image
 from protocol.errors import GraithError
 
-LONGEST_OUTPUT = 2000  # Of a cell.
+LONGEST_OUTPUT = 2000  # This limit is in characters, for all the outputs of one cell.
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 Lines = str | list[str]
@@ -42,8 +42,10 @@ class Cell(msgspec.Struct):
 
     @property
     def shown(self) -> str:
+        """The cell's source and outputs, as the model is shown them."""
         text = _COLOURS.sub("", "\n".join(map(str, self.outputs))).replace("\r\n", "\n")
-        text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))  # Progress bars.
+        # A progress bar overwrites its line, so only what follows the last carriage return is kept.
+        text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
         if (over := len(text) - LONGEST_OUTPUT) > 0:
             half = LONGEST_OUTPUT // 2
             text = f"{text[:half]}\n[{over} characters left out]\n{text[-half:]}"
@@ -64,15 +66,19 @@ class Notebook(msgspec.Struct):
 
     @classmethod
     def parse(cls, data: bytes) -> "Notebook":
-        """A cell with no id, as before nbformat 4.5, is called by its place."""
-        notebook = msgspec.convert(json.loads(data.decode("utf-8-sig")), cls)  # Outputs can hold a NaN.
+        """Parse a notebook. A cell that has no id, as before nbformat 4.5, is named by its position."""
+        # The outputs can hold a NaN, which msgspec's JSON decoder refuses.
+        notebook = msgspec.convert(json.loads(data.decode("utf-8-sig")), cls)
         for number, cell in enumerate(notebook.cells, 1):
             cell.id = cell.id or f"cell-{number}"
         return notebook
 
 
 def cells_of(path: Path, data: bytes) -> list[Cell] | None:
-    """None if it is no notebook. One that is damaged, as by a merge, has to be mended as text."""
+    """Return a notebook's cells, or None if the file is not a valid notebook.
+
+    A notebook that is damaged, as by a merge, is thereby shown and edited as plain text.
+    """
     with contextlib.suppress(ValueError, RecursionError):
         return Notebook.parse(data).cells if path.suffix.lower() == ".ipynb" else None
     return None

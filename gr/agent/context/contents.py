@@ -1,4 +1,4 @@
-"""Files as the model is shown them."""
+"""Reads a file for the model, and tells whether it is text, an image or a document."""
 
 import hashlib
 import os
@@ -28,11 +28,12 @@ def read_bytes(path: str | Path) -> bytes:
 
 
 def fingerprint(path: Path, data: bytes) -> dict[str, str]:
-    """For `seen`, by which an edit knows that the file is still as the model saw it."""
+    """Return a file's digest as an entry for `seen`, by which an edit detects that the file has changed."""
     return {os.path.realpath(path).encode(errors="replace").decode(): hashlib.sha256(data).hexdigest()[:24]}
 
 
 def as_image(path: Path, data: bytes) -> Image | None:
+    """Return the file as an image, or None if it is not a PNG, JPEG, GIF or WebP."""
     kinds = (kind for signature, kind in _SIGNATURES.items() if data.startswith(signature))
     if not (kind := "webp" if (data[:4], data[8:12]) == (b"RIFF", b"WEBP") else next(kinds, None)):
         return None
@@ -42,7 +43,7 @@ def as_image(path: Path, data: bytes) -> Image | None:
 
 
 def document_kind(path: Path, data: bytes) -> str:
-    """Empty for any other file, also for text that has only the name of one."""
+    """Return "PDF" or "spreadsheet", or "" for any other file, even a text file with such an extension."""
     if b"%PDF-" in data[: 1024 if path.suffix.lower() == ".pdf" else 5]:
         return "PDF"
     return "spreadsheet" if path.suffix.lower() in _SPREADSHEETS and b"\0" in data[:8192] else ""

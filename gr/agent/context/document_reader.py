@@ -1,4 +1,4 @@
-"""The program behind `read_document`. The file is its input, and an excerpt or an error its output."""
+"""The program that `read_document` runs. It reads a file on stdin, and prints an excerpt or an error."""
 
 import contextlib
 import io
@@ -11,10 +11,10 @@ from gr.agent.context.excerpts import Excerpt, Window, cut
 from protocol.errors import GraithError
 
 MOST_MEMORY = 2 << 30
-MOST_CPU = 90  # Seconds. It ends this even if the agent is killed.
+MOST_CPU = 90  # This limit in seconds ends the process even if the agent has been killed.
 LONGEST_CELL = 500
 
-_COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # An .xls, or the wrapping of any workbook with a password.
+_COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # This begins an .xls file, and any workbook that has a password.
 _NO_TEXT = "(No text.)"
 
 
@@ -22,7 +22,8 @@ def pdf(data: bytes, window: Window) -> Excerpt:
     import pypdf
 
     reader, found = pypdf.PdfReader(io.BytesIO(data)), list[str]()
-    if reader.is_encrypted and not reader.decrypt(""):  # Many only restrict printing, and open with none.
+    # Many PDFs only restrict printing, and open with an empty password.
+    if reader.is_encrypted and not reader.decrypt(""):
         raise _encrypted()
 
     def page(number: int) -> str:
@@ -41,7 +42,8 @@ def spreadsheet(data: bytes, window: Window, name: str) -> Excerpt:
 
     try:
         book = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(data))
-    except python_calamine.CalamineError:  # From memory, it does not tell that a password is the cause.
+    # When it reads from memory, calamine does not report that a password is the cause.
+    except python_calamine.CalamineError:
         if data.startswith(_COMPOUND_FILE):
             raise _encrypted("is encrypted, or damaged") from None
         raise
@@ -66,7 +68,7 @@ def spreadsheet(data: bytes, window: Window, name: str) -> Excerpt:
 
 
 def _shown(value: object) -> str:
-    """A 16th digit is noise in a fraction, but not in a whole number such as an id."""
+    """Format a cell on one line. Fractions get 15 digits, since a 16th is noise, and whole numbers 16."""
     text = f"{value:.{15 if value % 1 else 16}g}" if isinstance(value, float) else str(value)
     return cut(text.replace("\r\n", "\n").replace("\n", "\\n").replace("\t", "\\t"), LONGEST_CELL)
 
@@ -90,7 +92,7 @@ def excerpt_of(kind: str, window: Window, sheet: str, data: bytes) -> Excerpt:
 def main() -> None:
     limits = {resource.RLIMIT_AS: MOST_MEMORY, resource.RLIMIT_CPU: MOST_CPU, resource.RLIMIT_CORE: 0}
     for limit, most in limits.items():
-        with contextlib.suppress(ValueError):  # It is lower already, or this is macOS.
+        with contextlib.suppress(ValueError):  # The limit is lower already, or this is macOS.
             resource.setrlimit(limit, (most, most))
     answer: object
     try:

@@ -1,4 +1,4 @@
-"""PDFs and spreadsheets. A process of its own reads them, since a small file can take all memory or time."""
+"""Reads PDFs and spreadsheets in a separate process, since a small file can exhaust memory or time."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""As much of a file as fits in one result."""
+"""Cuts a file's lines, cells, pages or rows down to as many as fit in one tool result."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -7,15 +7,20 @@ from protocol.text import counted
 
 
 class Window(NamedTuple):
-    first: int  # From 1.
+    """The range of a file's parts that the model has asked for, and the room that there is to show them."""
+
+    first: int  # Parts are numbered from 1.
     most: int
-    room: int  # In characters.
+    room: int  # This is in characters.
 
     def numbers(self, total: int) -> range:
         return range(self.first, min(self.first + self.most, total + 1))
 
     def excerpt(self, parts: Iterable[str], total: int, unit: str, whole: str = "file") -> "Excerpt":
-        """`parts` are those of `numbers`. The first is shown however long it is."""
+        """Join as many of `parts` as fit, and say how to read on. The first is shown however long it is.
+
+        `parts` must be the texts of the parts that `numbers` gives.
+        """
         shown, room = list[str](), self.room
         for part in parts:
             if (room := room - len(part) - 1) < 0 and shown:
@@ -39,4 +44,5 @@ class Excerpt(NamedTuple):
 
 
 def cut(line: str, longest: int) -> str:
+    """Shorten a line to `longest` characters, and say how many were left out."""
     return line if len(line) <= longest else f"{line[:longest]}[… {len(line) - longest} more characters]"

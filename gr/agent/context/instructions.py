@@ -1,4 +1,4 @@
-"""AGENTS.md and CLAUDE.md: those that hold everywhere, and those of the folders that the agent goes into."""
+"""Loads instruction files (AGENTS.md and CLAUDE.md) for the system prompt and for subfolders."""
 
 import contextlib
 import os
@@ -20,11 +20,17 @@ _FENCE_OR_INCLUDE = re.compile(r"^```.*?^```|^@include +([^\n]+?) *$", re.M | re
 
 
 class Instructions:
+    """Finds the instruction files that apply, and remembers which of them the model has been shown.
+
+    `standing` is the text for the system prompt: the person's own files, and those from the top of the
+    repository down to the working folder.
+    """
+
     def __init__(self, workspace: Workspace, concealed: Callable[[str], bool], enabled: bool) -> None:
         self._workspace = workspace
         self._concealed = concealed
         self._enabled = enabled
-        self._shown: set[tuple[Path, str]] = set()  # Each text, with the folder that it holds for.
+        self._shown: set[tuple[Path, str]] = set()  # Each entry is a folder, and a text that applies to it.
         self.files: list[Path] = []
         personal = [default_config().parent, Path.home() / ".claude"]
         found = [each for folder in personal for each in self._found_in(folder, folder, trusted=True)]
@@ -32,12 +38,12 @@ class Instructions:
         self._standing_texts = set(self._shown)
 
     def new_for(self, paths: list[Path]) -> str:
-        """Those of the folders that hold these paths, unless the model has seen them as they are now."""
+        """Return the instructions for the folders of `paths`, less those that the model has seen as is."""
         folders = [path if path.is_dir() else path.parent for path in map(real, paths)]
         return self._present([each for folder in folders for each in self._found_down_to(folder)])
 
     def forget_nested(self) -> None:
-        """A compaction has taken them out of the model's sight."""
+        """Treat the subfolders' instructions as unseen again, after a compaction has removed them."""
         self._shown = set(self._standing_texts)
 
     def _found_down_to(self, folder: Path) -> Iterator[tuple[Path, str]]:
@@ -47,11 +53,15 @@ class Instructions:
                 yield from self._found_in(each, root, trusted=False)
 
     def _found_in(self, folder: Path, boundary: Path, trusted: bool) -> Iterator[tuple[Path, str]]:
-        """The person's own may be links into their dotfiles. A repository's must not lead out of it."""
+        """Yield the path and the text of each instruction file in one folder.
+
+        The person's own (`trusted`) files may be links into their dotfiles. A repository's must not lead out
+        of it.
+        """
         for name in [_OVERRIDE] if os.path.isfile(folder / _OVERRIDE) else _NAMES:
             path = folder / name
             if self._enabled and self._is_usable(path, Path("/") if trusted else boundary):
-                with contextlib.suppress(PermissionError):  # As in a sandbox.
+                with contextlib.suppress(PermissionError):  # A sandbox may forbid reading it.
                     yield path, self._expanded(path, boundary, [real(path)])
 
     def _is_usable(self, path: Path, boundary: Path) -> bool:
@@ -64,7 +74,8 @@ class Instructions:
         )
 
     def _expanded(self, path: Path, boundary: Path, chain: list[Path]) -> str:
-        room = 2 * BUDGET  # Files that include one another many times over would otherwise never end.
+        """Read a file without its front matter, and replace each `@include` line with the file it names."""
+        room = 2 * BUDGET  # This bounds files that include one another many times over.
 
         def include(found: re.Match[str]) -> str:
             nonlocal room
@@ -84,6 +95,7 @@ class Instructions:
             return _FENCE_OR_INCLUDE.sub(include, _FRONT_MATTER.sub("", file.read(2 * BUDGET))).strip()
 
     def _present(self, found: list[tuple[Path, str]]) -> str:
+        """Format the files that the model has not seen, within the size limit, and mark them as seen."""
         blocks, room = [], BUDGET
         for path, text in found:
             folder = path.parent.parent if path.parent.name == ".claude" else path.parent

@@ -1,4 +1,7 @@
-"""The system prompt. It stays the same from one request to the next, so that providers can cache it."""
+"""The system prompt and other fixed texts for the model.
+
+The system prompt stays the same from one request to the next, so that providers can cache it.
+"""
 
 import platform
 from datetime import date

@@ -1,1 +1,1 @@
-"""Skills, commands, named agents, output styles and plugins: what people keep in folders."""
+"""Loads the skills, commands, named agents, output styles and plugins that people keep in folders."""

@@ -1,4 +1,4 @@
-"""Reads front matter as people publish it, which is often not quite YAML."""
+"""Parses the front matter of Markdown files leniently, since published files are often not valid YAML."""
 
 import re
 import textwrap
@@ -9,11 +9,11 @@ from protocol.errors import GraithError
 _FENCED = re.compile(r"\s*---[ \t]*\n(.*?\n)??[ \t]*---+[ \t]*(?:\n|\Z)", re.S)
 _UNCLOSED = re.compile(r"\s*---[ \t]*\n[\w-]+:")
 _KEY = re.compile(r"""^["']?([\w-]+)["']?[ \t]*:""", re.M)
-_PROSE = "description", "argument-hint"  # In these a colon, a bracket or a # is only text.
+_PROSE = "description", "argument-hint"  # In these fields, a colon, a bracket or a # is only text.
 
 
 def split(text: str) -> tuple[dict[str, Any], str]:
-    """The fields, and the rest."""
+    """Split a Markdown text into the fields of its front matter, and its body."""
     if not (fenced := _FENCED.match(text)):
         if _UNCLOSED.match(text):
             raise GraithError("invalid", "its front matter has no closing ---")
@@ -26,7 +26,7 @@ def split(text: str) -> tuple[dict[str, Any], str]:
 
 
 def _value(key: str, written: str) -> Any:
-    """Each by itself, so that one which is not YAML spoils no other."""
+    """Parse one field as YAML, or else keep its text, so that an invalid field spoils no other."""
     import yaml
 
     if key in _PROSE and not written.lstrip().startswith(("'", '"', "|", ">")):

@@ -1,4 +1,4 @@
-"""A Markdown file with front matter, which is what a skill, a command, an agent and a style each are."""
+"""A Markdown file with front matter, which is how skills, commands, named agents and styles are written."""
 
 import re
 import shlex
@@ -19,8 +19,8 @@ class Page:
     name: str
     body: str
     fields: dict[str, Any]
-    path: Path | None = None  # None if it is graith's own.
-    group: str = ""  # Its plugin or subfolder.
+    path: Path | None = None  # This is None if graith has it built in.
+    group: str = ""  # This is the name of the file's plugin or subfolder.
 
     @classmethod
     def read(cls, name: str, path: Path) -> "Page":
@@ -34,6 +34,7 @@ class Page:
         return " ".join((self.text("description") or self.body.partition("\n")[0].lstrip("# ")).split())
 
     def text(self, key: str) -> str:
+        """Return a field of the front matter as text. A list is joined with commas."""
         value = self.fields.get(key, "")
         return value.strip() if isinstance(value, str) else ", ".join(x for x in value if isinstance(x, str))
 
@@ -42,16 +43,20 @@ class Page:
         return value in ("true", "yes", "on", "1") if value else default
 
     def filled(self, arguments: str) -> str:
-        """With $ARGUMENTS, and its words by number. Where it takes none of them, they follow it."""
+        """Return the body with $ARGUMENTS, $1 and the like filled in.
+
+        If the body uses none of the arguments, they are appended to it.
+        """
         try:
             words = shlex.split(arguments)
         except ValueError:
             words = arguments.split()
-        # Claude Code once counted from $1, and now counts from $0. Files of both kinds are about.
+        # Claude Code has counted from $1 and from $0, and files of both kinds are in use.
         marks = set(_ARGUMENT.findall(self.body))
         first = 1 if marks.isdisjoint(["$0", "$ARGUMENTS[0]"]) else 0
         values = {"$ARGUMENTS": arguments}
         for index, word in enumerate(words[:10]):
             values |= {f"$ARGUMENTS[{index}]": word, f"${index + first}": word}
-        text = _ARGUMENT.sub(lambda found: values.get(found[0], found[0]), self.body)  # awk keeps its $2.
+        # A placeholder with no argument stays, so that an awk script keeps its $2.
+        text = _ARGUMENT.sub(lambda found: values.get(found[0], found[0]), self.body)
         return f"{text}\n\n{arguments}".strip() if marks.isdisjoint(values) else text

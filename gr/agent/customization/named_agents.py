@@ -1,4 +1,4 @@
-"""Named agents: a prompt, a model and a set of tools. They narrow what is permitted, and never widen it."""
+"""Named agents, each a prompt, a model and a set of tools. They narrow permissions, and never widen them."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,8 @@ OUR_TOOLS = {
     "KillShell": "StopJob",
     "LSP": "Lsp",
 }
-_CLAUDES = "inherit", "haiku", "sonnet", "opus", "fable"  # Claude Code's words, and no provider's models.
+# These values of `model` are Claude Code's shorthands, which name no provider's model.
+_CLAUDES = "inherit", "haiku", "sonnet", "opus", "fable"
 
 
 @dataclass(frozen=True)
@@ -26,13 +27,14 @@ class Persona:
     prompt: str = ""
     model: str = ""
     read_only: bool = False
-    tools: tuple[str, ...] = ()  # Empty is all of them.
+    tools: tuple[str, ...] = ()  # An empty tuple admits every tool.
     max_turns: int = 0
     path: Path | None = None
     withheld: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, page: Page) -> "Persona":
+        """Build a named agent from its Markdown file."""
         tools, withheld = _tools(page.text("tools")), _tools(page.text("disallowedTools"))
         writes = not tools or any(map(_may_write, tools))
         writes = writes and page.text("permissionMode") != "plan"
@@ -55,6 +57,7 @@ class Persona:
         )
 
     def admits(self, tool: str) -> bool:
+        """Whether the named agent is offered the tool."""
         if self.read_only and traits_of(tool).effect == "edit":
             return False
         if any(Rule(each).denies_all_of(tool) for each in self.withheld):
@@ -64,7 +67,7 @@ class Persona:
 
 
 def _tools(listed: str) -> tuple[str, ...]:
-    """Without their patterns."""
+    """Parse a list of tools into graith's names for them, and drop any patterns."""
     names = (Rule.parse(each.partition("(")[0]).tool for each in split_rules(listed))
     return tuple(map(canonical_name, names))
 

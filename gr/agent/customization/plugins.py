@@ -1,4 +1,7 @@
-"""A plugin is a folder in Claude Code's layout. It can run programs, so only the person can name one."""
+"""Finds plugins, which are folders in Claude Code's layout.
+
+A plugin can run programs, so only the person can install one, and never a repository.
+"""
 
 import os
 from collections.abc import Callable
@@ -10,7 +13,7 @@ import msgspec
 from protocol.errors import GraithError
 from protocol.paths import default_config, tilde
 
-ROOT = "CLAUDE_PLUGIN_ROOT"  # The variable by which its commands find its files.
+ROOT = "CLAUDE_PLUGIN_ROOT"  # A plugin's commands find its files through this variable.
 MANIFEST = ".claude-plugin/plugin.json"
 
 _Content = TypeVar("_Content")
@@ -22,13 +25,17 @@ class Plugin(NamedTuple):
     manifest: dict[str, Any]
 
     def places(self, key: str, usual: str) -> list[Path]:
-        """The usual one, and those that its manifest names. That may also hold the thing itself."""
+        """Return the paths that hold one kind of content: the `usual` one, and any that the manifest names.
+
+        If the manifest has the content inline under `key`, the manifest's own path is among them.
+        """
         given = self.manifest.get(key, [])
         given = [MANIFEST] if isinstance(given, dict) else given if isinstance(given, list) else [given]
         return [*dict.fromkeys(self.folder / name for name in [usual, *given] if isinstance(name, str))]
 
 
 def plugins(named: list[str], warn: Callable[[str], None]) -> list[Plugin]:
+    """Return the plugins that the config names, and those in `plugins/` of graith's config folder."""
     own = default_config().parent
     folders = [own / os.path.expanduser(name) for name in named]
     for folder in folders:
@@ -48,7 +55,7 @@ def _plugin(folder: Path, warn: Callable[[str], None]) -> Plugin:
 
 
 def read_json(path: Path, kind: type[_Content]) -> _Content | None:
-    """None if there is no such file."""
+    """Decode a JSON file, or return None if there is no such file."""
     try:
         return msgspec.json.decode(path.read_text("utf-8-sig"), type=kind) if os.path.isfile(path) else None
     except PermissionError:

@@ -1,4 +1,7 @@
-"""Finds the pages of each kind. Of two with one name, the nearer to the working folder counts."""
+"""Finds skills, commands, named agents and output styles on their search paths.
+
+If two have the same name, the one that is nearer to the working folder wins.
+"""
 
 import functools
 import os
@@ -18,7 +21,7 @@ from protocol.config.load import nearest
 from protocol.errors import GraithError
 from protocol.paths import default_config, tilde
 
-MOST_PAGES = 500  # On one shelf.
+MOST_PAGES = 500  # This limit is for each glob in each folder.
 SKILL = "SKILL.md"
 
 _NESTED = ["*.md", "*/*.md", "*/*/*.md"]
@@ -31,13 +34,19 @@ _Item = TypeVar("_Item")
 
 
 class Shelf(NamedTuple):
+    """One folder of a search path."""
+
     folder: Path
-    boundary: Path = Path("/")  # A repository's links must not lead out of it.
+    # Links must not lead out of this. For a repository's folder, it is the repository.
+    boundary: Path = Path("/")
     plugin: Plugin | None = None
 
 
 class Library:
-    """Nothing is read until it is asked for. A file that is faulty is left out, with a warning."""
+    """The skills, commands, named agents, output styles and plugins that are available to a run.
+
+    Nothing is read until it is asked for. A faulty file is left out, with a warning.
+    """
 
     def __init__(
         self,
@@ -69,7 +78,7 @@ class Library:
 
     @property
     def typeable(self) -> dict[str, Page]:
-        """What the person can run as /NAME."""
+        """The commands and skills that the person can run as /NAME."""
         skills = {name: x for name, x in self.skills.items() if x.flag("user-invocable", True)}
         return self.commands | skills
 
@@ -85,6 +94,7 @@ class Library:
         return own | self._found(self._shelves("output-styles"), ["*.md"], lambda page: page)
 
     def _shelves(self, kind: str) -> list[Shelf]:
+        """Return the search path for one kind of file: the project's folders, the person's, the plugins'."""
         if self._options.bare:
             return []
         folder, root = self._workspace.folder, self._workspace.root
@@ -101,7 +111,10 @@ class Library:
     def _found(
         self, shelves: list[Shelf], patterns: list[str], make: Callable[[Page], _Item], by_file: bool = False
     ) -> dict[str, _Item]:
-        """One whose name is taken is kept as GROUP:NAME, if it has a group."""
+        """Load the files that match `patterns`, by name.
+
+        A file whose name is taken is kept as GROUP:NAME if it has a group, and is otherwise dropped.
+        """
         found: dict[str, _Item] = {}
         seen: set[Path] = set()
         for shelf in shelves:
@@ -130,7 +143,8 @@ class Library:
             )
         place = path.parent if path.name == SKILL else path.with_suffix("")
         page = Page.read(_word(place.name), path)
-        if not by_file and _word(name := page.text("name")) == name:  # Otherwise it is a title.
+        # A `name` with spaces or punctuation is only a title.
+        if not by_file and _word(name := page.text("name")) == name:
             page.name = name or page.name
         folders = {"CLAUDE_SKILL_DIR": target.parent, "CLAUDE_PROJECT_DIR": self._workspace.root}
         if shelf.plugin:
@@ -143,11 +157,12 @@ class Library:
 
 
 def key_of(name: str, items: Container[str]) -> str:
-    """Claude Code writes GROUP:NAME also where the name alone is clear."""
+    """Return the key in `items` for a name. Claude Code writes GROUP:NAME even where NAME is unambiguous."""
     return name if name in items else name.rpartition(":")[2]
 
 
 def named(kind: str, name: str, items: dict[str, _Item]) -> _Item:
+    """Look up an item by name, or raise an error that suggests the nearest name."""
     name = key_of(name, items)
     if name not in items:
         hint = nearest(name, items) or (f"use one of {', '.join(items)}" if items else "")
@@ -163,7 +178,8 @@ def _files(folder: Path, patterns: list[str]) -> Iterator[Path]:
     if os.path.isfile(folder):  # A plugin can name its files one by one.
         yield folder
         return
-    if f"*/{SKILL}" in patterns and os.path.isfile(folder / SKILL):  # Its other files are no skills.
+    # The other files in a skill's folder are not skills.
+    if f"*/{SKILL}" in patterns and os.path.isfile(folder / SKILL):
         patterns = [SKILL, f"*/{SKILL}"]
     for pattern in patterns if os.access(folder, os.R_OK) else []:
         paths = sorted(islice(folder.glob(pattern), MOST_PAGES))

@@ -1,1 +1,1 @@
-"""Conversations, and the append-only files that they are kept in."""
+"""Conversations, and the append-only transcript files that store them."""

@@ -1,4 +1,4 @@
-"""What the entries of a transcript add up to."""
+"""The state of a conversation, built up from the entries of its transcript."""
 
 import uuid
 from collections.abc import Callable, Iterator
@@ -27,12 +27,14 @@ UNFINISHED = "Interrupted. It may have run in part, or not at all."
 
 
 class Conversation:
+    """The messages, tasks, spending and setup of one conversation. `file` is None if it is not saved."""
+
     def __init__(self, id: str, file: Transcript | None) -> None:
         self.id = id
         self.file = file
         self.setup = Setup()
-        self.messages: list[Message] = []  # Since the last compaction.
-        self.record: list[Message] = []  # All of them.
+        self.messages: list[Message] = []  # These are the messages that the model sees, after any compaction.
+        self.record: list[Message] = []  # These are all the messages, even those that were summarised.
         self.spent: list[Spent] = []
         self.tasks: list[Task] = []
         self.seen: dict[str, str] = {}
@@ -55,17 +57,20 @@ class Conversation:
         return conversation
 
     def copy_from(self, path: Path, folder: Path, warn: Callable[[str], None]) -> None:
-        """What the source cost stays with the source."""
+        """Add the entries of another transcript, except for its spending, which stays with the source."""
         entries = [entry for entry in transcript.read(path, warn) if not isinstance(entry, Spent)]
         self.add(Setup(str(folder)), *entries)
 
     @property
     def prompts(self) -> list[Prompt]:
-        """Those that the person typed."""
+        """The prompts that the person typed."""
         return [each for each in self.record if isinstance(each, Prompt) and each.typed]
 
     def cut_before(self, prompt: int, folder: Path) -> "Conversation":
-        """A copy, as it was before that one of `prompts`. It has today's model, and all that was spent."""
+        """Return a copy of the conversation as it was before `prompts[prompt]`.
+
+        The copy has the current model and all the spending so far.
+        """
         entries = [*transcript.read(transcript.path_of(self.id), lambda warning: None)]
         typed = [index for index, each in enumerate(entries) if isinstance(each, Prompt) and each.typed]
         copy = Conversation.begin(None, save=True, forked_from=self.id)
@@ -75,15 +80,19 @@ class Conversation:
         return copy
 
     def take_over_spending(self, other: "Conversation") -> None:
-        """A charge keeps its id, by which `gr cost` counts it once."""
+        """Add the charges of `other` that this conversation lacks.
+
+        Each charge keeps its id, by which `gr cost` counts it only once.
+        """
         known = {each.id for each in self.spent}
         self.add(*(each for each in other.spent if each.id not in known))
-        if self.file and self._unsaved:  # Even if nothing has been said, or a restart would renew the budget.
+        # Save them even before the first prompt, or a restart would renew the budget.
+        if self.file and self._unsaved:
             self.file.append(self._unsaved)
             self._unsaved = []
 
     def add(self, *entries: Entry) -> None:
-        """They are on disk when this returns, unless nothing has been said yet."""
+        """Apply the entries and write them to disk. Nothing is written until the first prompt."""
         unsaved = [*self._unsaved, *entries]
         if self.file and (self.record or any(isinstance(entry, Prompt) for entry in entries)):
             self.file.append(unsaved)
@@ -93,7 +102,7 @@ class Conversation:
             self._apply(entry)
 
     def context(self) -> list[Message]:
-        """The messages as providers demand them: each call is followed by its result, in order."""
+        """Return the messages as providers require them, with each call followed by its result."""
         return list(_paired(self.messages))
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""The SQLite files in the agent's folder, which all of a user's agents share."""
+"""Opens the SQLite files in the agent's data folder, which all of a user's agents share."""
 
 import contextlib
 import sqlite3
@@ -17,12 +17,16 @@ _DAMAGE = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB
 
 @contextlib.contextmanager
 def opened(path: Path, schema: str) -> Iterator[sqlite3.Connection]:
-    """`with` the connection is a transaction. A file that is damaged or newer is left as it is."""
+    """Open a database, and create it with `schema` if it is new. A damaged or newer file is left as it is.
+
+    Use the connection in a `with` block for a transaction.
+    """
     try:
         with contextlib.ExitStack() as stack:
             with locked():
                 path.parent.mkdir(0o700, exist_ok=True)
-                # This does not open one that exists, whose closing would drop this process's SQLite locks.
+                # `touch` does not open a file that exists. Closing one would drop this process's SQLite
+                # locks.
                 path.touch(0o600)
                 database = sqlite3.connect(path, PATIENCE, isolation_level="IMMEDIATE")
                 stack.callback(database.close)
@@ -35,7 +39,7 @@ def opened(path: Path, schema: str) -> Iterator[sqlite3.Connection]:
 
 
 def remove_unused(folder: Path, since: float) -> None:
-    """The databases there that nobody has opened since then."""
+    """Delete the databases in `folder` that have not been opened since the time `since`."""
     with locked():
         for path in folder.glob("*.sqlite"):
             if path.stat().st_mtime < since:

@@ -1,4 +1,7 @@
-"""The lines of a transcript. Released files have to stay readable, so fields can only be added."""
+"""The entries of a transcript, one to a line.
+
+Released files must stay readable, so fields can only be added, and no class here can change its tag.
+"""
 
 from datetime import datetime
 from typing import Any, Literal
@@ -14,7 +17,10 @@ Announcement = Literal["plan_on", "plan_off", "goal_set", "goal_ended"]
 
 
 def storable(text: str) -> str:
-    """A file's name need not be UTF-8, and a stream can bring the halves of a surrogate pair one by one."""
+    """Return the text as valid Unicode: surrogate pairs are joined, and lone surrogates are replaced.
+
+    A file's name need not be UTF-8, and a stream can deliver the halves of a surrogate pair separately.
+    """
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
@@ -23,6 +29,8 @@ class _Line(msgspec.Struct, tag=str.lower, omit_defaults=True):
 
 
 class Start(_Line):
+    """The first line of a transcript."""
+
     format: str
     version: int
     at: datetime
@@ -30,7 +38,7 @@ class Start(_Line):
 
 
 class Setup(_Line):
-    """Written when one of these changes. It can never grant anything."""
+    """The conversation's settings, written whenever one changes. They can never grant a permission."""
 
     folder: str = ""
     model: str = ""
@@ -44,11 +52,13 @@ class Image(msgspec.Struct):
 
 
 class Prompt(_Line):
+    """A message to the model: the person's words, a note from graith, or other sessions' messages."""
+
     text: str
-    typed: bool = True  # By the person. Otherwise it is a note of graith's, or a message.
+    typed: bool = True  # True if the person typed it.
     attached: str = ""
     images: list[Image] = []
-    seen: dict[str, str] = {}  # The digest of each file that it shows to the model.
+    seen: dict[str, str] = {}  # This has the digest of each file that the prompt shows the model.
     announces: Announcement | None = None
     goal: str = ""  # The text of the goal, in a note that announces "goal_set".
 
@@ -59,23 +69,28 @@ class Prompt(_Line):
 class Call(msgspec.Struct):
     id: str
     tool: str
-    arguments: str  # As the model wrote them, which may not be JSON.
+    arguments: str  # These are as the model wrote them, which may not be valid JSON.
 
     def __post_init__(self) -> None:
         self.arguments = storable(self.arguments)
 
 
 class Reply(_Line):
+    """One response of the model."""
+
     text: str = ""
     calls: list[Call] = []
-    context_tokens: int = 0  # Of its request and itself, as the provider counted them.
-    native: Any = None  # pydantic-ai's form of it, with the signed reasoning that providers want back.
+    context_tokens: int = 0  # The provider counted this many tokens in the request and the reply together.
+    # This is pydantic-ai's form of the reply, with the signed reasoning that providers want back.
+    native: Any = None
 
     def __post_init__(self) -> None:
         self.text = storable(self.text)
 
 
 class Result(_Line):
+    """The result of the tool call whose id is `call`."""
+
     call: str
     tool: str
     text: str
@@ -89,20 +104,20 @@ class Result(_Line):
 
 
 class Summary(_Line):
-    """Stands in for all the messages before it, but for the last `kept`."""
+    """A summary that replaces all the messages before it, except for the last `kept` of them."""
 
     text: str
     kept: int = 0
 
 
 class Spent(_Line):
-    """A request to the model, or with no `model` only time. The daemon reads these for `gr cost`."""
+    """The cost of one request to the model, or only of time. The daemon reads these for `gr cost`."""
 
     id: str
     at: datetime
     model: str = ""
-    input: int = 0  # With what was read from the cache, and written to it.
-    output: int = 0  # With reasoning.
+    input: int = 0  # This includes the tokens that were read from the cache and written to it.
+    output: int = 0  # This includes the reasoning tokens.
     cache_read: int = 0
     cache_write: int = 0
     reasoning: int = 0

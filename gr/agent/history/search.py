@@ -1,4 +1,4 @@
-"""Finds conversations by their words. The index is only a cache of the transcripts."""
+"""Full-text search of saved conversations. The index is only a cache, and is rebuilt if it is damaged."""
 
 import contextlib
 import re
@@ -15,8 +15,9 @@ from protocol.errors import GraithError
 
 LONGEST_QUERY = 500
 MOST_FOUND = 10
-BATCH = 50  # Transcripts to a transaction, so that a search which is cut short has not worked in vain.
-MARK = "\x01"  # On both sides of each match in a snippet.
+# Each transaction indexes this many transcripts, so that an interrupted search keeps its progress.
+BATCH = 50
+MARK = "\x01"  # A snippet has this character on both sides of each match.
 
 _SCHEMA = """
 CREATE TABLE files (id INTEGER PRIMARY KEY, name TEXT UNIQUE, size INTEGER, changed REAL, folder TEXT);
@@ -39,7 +40,7 @@ class Found(NamedTuple):
 
 
 def search(words: str) -> tuple[list[Found], int]:
-    """The best of the conversations that have all the words and "quoted phrases", and how many do."""
+    """Return the best of the conversations that have all the words and "quoted phrases", and their total."""
     if len(words) > LONGEST_QUERY:
         raise GraithError("too_large", f"the search is over the limit of {LONGEST_QUERY} characters")
     path = home() / "search.sqlite"
@@ -62,7 +63,7 @@ def _search(path: Path, query: str) -> tuple[list[Found], int]:
 
 
 def _query(words: str) -> str:
-    """Each term is quoted, so nothing in it is FTS5's syntax but a * at its end."""
+    """Build an FTS5 query. Each term is quoted, so that only a * at its end has a special meaning."""
     terms = (phrase or word for phrase, word in re.findall(r'["“]([^"“”]*)["”]|([^\s"]+)', _plain(words)))
     return " ".join(f'"{term}"' + "*" * term.endswith("*") for term in terms) or '""'
 
@@ -72,6 +73,7 @@ def _plain(text: str) -> str:
 
 
 def _update(index: sqlite3.Connection) -> None:
+    """Index the transcripts that are new or changed, and drop those that have been deleted."""
     known = {row[0]: row[1:] for row in index.execute("SELECT name, size, changed FROM files")}
     present: dict[str, tuple[int, float]] = {}
     for path in (home() / "conversations").glob("*.jsonl"):
@@ -90,9 +92,12 @@ def _update(index: sqlite3.Connection) -> None:
 
 
 def _said_in(conversation: str) -> tuple[str, str]:
-    """Its last folder, and its prompts and answers. Tools' output would drown those."""
+    """Return a conversation's last folder, and the text of its prompts and replies.
+
+    The output of tools is left out, since it would drown the rest.
+    """
     folder, texts = "", []
-    with contextlib.suppress(GraithError, OSError):  # It says what is wrong to whoever resumes it.
+    with contextlib.suppress(GraithError, OSError):  # Resuming the conversation reports the error.
         for entry in transcript.read(transcript.path_of(conversation), lambda warning: None):
             if isinstance(entry, Setup):
                 folder = entry.folder

@@ -1,4 +1,4 @@
-"""A conversation's file: JSON Lines that are only ever added to, and synced one by one."""
+"""Reads and writes transcripts: append-only JSON Lines files, which are synced after each write."""
 
 import contextlib
 import fcntl
@@ -18,7 +18,7 @@ from protocol.errors import GraithError
 from protocol.paths import tilde
 
 _ID = re.compile(r"\w[\w-]{0,127}", re.ASCII)
-_CUT = b" (cut short)\n"  # Ends a line that a crash left unfinished.
+_CUT = b" (cut short)\n"  # This is appended to a line that a crash left unfinished.
 _decode_entry = msgspec.json.Decoder(Entry).decode
 
 
@@ -31,6 +31,7 @@ def path_of(conversation: str) -> Path:
 
 
 def find(prefix: str) -> Path:
+    """Return the path of the one transcript whose id is `prefix`, or begins with it."""
     if (exact := path_of(prefix)).is_file():
         return exact
     match sorted(exact.parent.glob(f"{prefix}*.jsonl")):
@@ -43,6 +44,7 @@ def find(prefix: str) -> Path:
 
 
 def read(path: Path, warn: Callable[[str], None]) -> Iterator[Entry]:
+    """Yield a transcript's entries. A damaged line is skipped with a warning, and one cut short silently."""
     with path.open("rb") as lines:
         _start(path, lines)
         for number, line in enumerate(lines, 2):
@@ -66,7 +68,7 @@ def _start(path: Path, lines: BinaryIO) -> Start:
 
 
 def lineage(conversation: str) -> list[str]:
-    """Itself, the one that it is a copy of, and so on."""
+    """Return the conversation's id, then the id of the one that it was forked from, and so on."""
     ids = [conversation]
     with contextlib.suppress(GraithError, FileNotFoundError):
         while True:
@@ -85,7 +87,7 @@ class Listed(NamedTuple):
 
 
 def held_in(folder: Path) -> Iterator[Listed]:
-    """The conversations that were begun there, the latest first."""
+    """Yield the conversations that were begun in `folder`, the most recently changed first."""
     files = [(path.stat().st_mtime, path) for path in (home() / "conversations").glob("*.jsonl")]
     for changed, path in sorted(files, reverse=True):
         try:
@@ -95,11 +97,11 @@ def held_in(folder: Path) -> Iterator[Listed]:
                 typed = (entry.text for entry in entries if isinstance(entry, Prompt) and entry.typed)
                 yield Listed(path.stem, changed, next(typed, ""))
         except GraithError:
-            continue  # It says what is wrong to whoever asks for it by its id.
+            continue  # Resuming the conversation by its id reports the error.
 
 
 class Transcript:
-    """It makes no file until there is something to write, and then holds a lock on it."""
+    """Appends to a transcript, and locks it against other agents. The file is created on first use."""
 
     def __init__(self, path: Path, forked_from: str | None = None) -> None:
         self.path = path

@@ -1,1 +1,1 @@
-"""Choosing a model and talking to it. Only `library` imports pydantic-ai, which takes seconds."""
+"""Chooses a model and talks to it. Only the `sdk` package imports pydantic-ai, which takes seconds."""

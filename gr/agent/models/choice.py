@@ -1,4 +1,4 @@
-"""From `provider/model` to an address and a key. Nothing here reads the repository."""
+"""Resolves `provider/model` to a URL and an API key. Nothing here reads the repository."""
 
 import os
 import re
@@ -27,7 +27,7 @@ _SET_UP = "run /provider in `gr agent`"
 
 
 class Accounts(Versioned):
-    """What `/provider` has been told."""
+    """The default model, API keys and URLs that the person has saved with `/provider`."""
 
     model: str = ""
     keys: dict[str, str] = {}
@@ -39,9 +39,11 @@ ACCOUNTS = Saved("providers.json", Accounts)
 
 @dataclass
 class Choice:
+    """A model, with the provider, limits and API key that it is used with."""
+
     provider_name: str
     name: str
-    provider: Provider  # With the address and the API that are in force.
+    provider: Provider  # This has the URL and the API that are in force.
     limits: ModelSettings
     key: str = field(repr=False)
 
@@ -54,13 +56,14 @@ def provider_names(settings: Builtin) -> list[str]:
 
 
 def default_model(settings: Builtin) -> str:
-    """Empty if nothing is set up."""
+    """Return the model to use when none is named, or "" if no provider is set up."""
     accounts = ACCOUNTS.read()
     keyed = (name for name, each in PROVIDERS.items() if each.model and not each.ambient and _key(each))
     return settings.model or accounts.model or next(keyed, "")
 
 
 def choose(spec: str, settings: Builtin) -> Choice:
+    """Resolve a name such as `openai/gpt-5`, `openai` or `gpt-5`. Raise if its URL or key is missing."""
     if not spec:
         hint = f"set a key such as ANTHROPIC_API_KEY, name a local model with -m, or {_SET_UP}"
         raise GraithError("no_model", "no model is set up", hint)
@@ -82,7 +85,10 @@ def choose(spec: str, settings: Builtin) -> Choice:
 
 
 def account(name: str, settings: Builtin, accounts: Accounts) -> Choice:
-    """A choice of provider, with no model yet. The config outranks variables, and those what was saved."""
+    """Resolve a provider's URL and key, with no model chosen yet.
+
+    The config outranks environment variables, and those outrank what `/provider` has saved.
+    """
     name = name if name in settings.providers else ALIASES.get(name, name)
     if name not in (known := provider_names(settings)):
         hint = nearest(name, known) or "/provider lists them"
@@ -106,14 +112,14 @@ def needs_url(choice: Choice) -> bool:
 
 
 def needs_key(choice: Choice) -> bool:
-    """A server of the user's own may want none, and AWS has other ways to sign in."""
+    """Whether a required API key is missing. A self-hosted server may need none, and AWS has other logins."""
     provider, preset = choice.provider, PROVIDERS.get(choice.provider_name)
     official = preset and provider.base_url == preset.base_url and provider.api != "bedrock"
     return bool(provider.key_variables and not choice.key and (official or provider.api == "azure"))
 
 
 def address(url: str, provider: Provider) -> str:
-    """A local server may be named as its own tools name it, such as OLLAMA_HOST=0.0.0.0."""
+    """Check and complete a provider's URL. A local server may be a bare host, like OLLAMA_HOST=0.0.0.0."""
     bare = provider.local and "://" not in url
     try:
         parts = urlsplit(f"http://{url}" if bare else url)
@@ -127,6 +133,7 @@ def address(url: str, provider: Provider) -> str:
 
 
 def _split(spec: str, settings: Builtin) -> tuple[str, str]:
+    """Split a model's name into provider and model. A bare model's provider is guessed from its name."""
     provider, slash, name = spec.partition("/")
     if slash or provider in (*provider_names(settings), *ALIASES):
         return provider, name

@@ -1,4 +1,4 @@
-"""One request to a model, in terms that no provider or library owns."""
+"""The types of a request to a model and of its answer, independent of any provider or library."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -22,8 +22,9 @@ class Request:
     tools: list[ToolSchema] = field(default_factory=list)
     effort: Effort = ""
     cache: bool = True
-    tokens: int = 0  # A guess at its size, to charge where the provider gives no count.
-    web_search: bool = False  # The provider has to search, and the reply ends with its sources.
+    tokens: int = 0  # This estimate of the request's size is charged if the provider gives no count.
+    # If true, the provider must search the web, and the reply ends with its sources.
+    web_search: bool = False
 
 
 class Usage(NamedTuple):
@@ -32,22 +33,24 @@ class Usage(NamedTuple):
     cache_read: int
     cache_write: int
     reasoning: int
-    dollars: float | None  # At the list price, where that is known.
+    dollars: float | None  # This is at the list price, or None if that is not known.
 
 
 class Listener(NamedTuple):
+    """The callbacks that receive a response as it streams in."""
+
     text: Callable[[str], None]
     thinking: Callable[[str], None]
-    used: Callable[[Usage], None]  # Also of a response that failed or was interrupted.
+    used: Callable[[Usage], None]  # This is also called for a response that fails or is interrupted.
 
 
 class Answer(NamedTuple):
     reply: Reply
-    at_limit: bool  # It ends because the model may write no more at once.
+    at_limit: bool  # True if the reply was cut off at the model's limit on output.
 
 
 class Transient(GraithError):
-    """The same request may well work in a moment."""
+    """A request has failed in a way that is worth retrying."""
 
     def __init__(self, message: str, retry_after: float | None = None) -> None:
         super().__init__("model_unavailable", message)
@@ -55,5 +58,7 @@ class Transient(GraithError):
 
 
 class Overflow(GraithError):
+    """A request is too large for the model's context window."""
+
     def __init__(self, message: str, hint: str = "") -> None:
         super().__init__("context_exhausted", message, hint)

@@ -1,4 +1,4 @@
-"""A chosen model: loads its client in the background, retries, and keeps the debug log."""
+"""Sends requests to the chosen model: loads its client in the background, retries, and logs."""
 
 import asyncio
 import functools
@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     from gr.agent.models.sdk.connection import Connection
 
 LONGEST_WAIT = 60.0
-HOSTED_WINDOW, LOCAL_WINDOW = 128_000, 32_000  # Where it is not known.
+# These context windows are assumed for a model whose own is not known.
+HOSTED_WINDOW, LOCAL_WINDOW = 128_000, 32_000
 
 
 class Model:
@@ -39,13 +40,17 @@ class Model:
 
     @property
     def context_window(self) -> int:
-        """A local server seldom gives a model the window that it was trained for."""
+        """The context window, in tokens.
+
+        A local model's listed window is ignored, since a local server seldom gives a model all of it.
+        """
         if self.choice.provider.local:
             return self.choice.limits.context_window or LOCAL_WINDOW
         listed = self._connection and self._connection.context_window
         return self.choice.limits.context_window or listed or HOSTED_WINDOW
 
     def load(self) -> "Connection":
+        """Import the provider's SDK and create the connection. This blocks, and `connect` does not."""
         with importing:
             from gr.agent.models.sdk.connection import Connection
 
@@ -56,6 +61,7 @@ class Model:
         return self._connection or await in_thread(self.load)
 
     async def answer(self, request: Request, emit: Emit, used: Callable[[Usage], None]) -> Answer:
+        """Get the model's answer, with retries. If the model refuses images, leave them out from then on."""
         if request.effort != self._effort_told and request.effort and not (await self.connect()).takes_effort:
             emit(Notice(f"{self.choice} is not known to take an effort, so none is sent"))
         self._effort_told = request.effort
@@ -65,7 +71,7 @@ class Model:
             has_images = any(not isinstance(each, Reply) and each.images for each in request.messages)
             if not (refusal.code == "model_refused" and has_images and self.choice.limits.images):
                 raise
-            # Or one image that it cannot take would make it refuse every later request too.
+            # Otherwise one image that the model cannot take would make it refuse every later request too.
             limits, self.choice.limits = self.choice.limits, replace(self.choice.limits, images=False)
             try:
                 answer = await self._with_retries(request, emit, used)

@@ -1,1 +1,1 @@
-"""Which tool calls run, which are refused, and which the person is asked about."""
+"""Decides which tool calls run, which are refused, and which need the person's approval."""

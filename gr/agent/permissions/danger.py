@@ -1,4 +1,4 @@
-"""What is refused in every mode: commands that wreck a machine, and files that hold secrets."""
+"""Recognises what is refused in every mode: commands that wreck a machine, and files that hold secrets."""
 
 import os
 import re
@@ -28,7 +28,10 @@ _SECRET_IN_HOME = (
 
 
 def is_critical(line: Line) -> bool:
-    """A net for slips, and no barrier: a script can do what these do."""
+    """Whether the line would wreck the machine, as `rm -rf /` would.
+
+    This catches slips, and is no security barrier: a script can do the same things unnoticed.
+    """
     folder = ""
     for command in line.commands:
         args = [word.text for word in command.words[1:]]
@@ -51,6 +54,7 @@ def _wrecks(program: str, args: list[str], folder: str) -> bool:
 
 
 def _is_vital(folder: str, path: str) -> bool:
+    """Whether `path`, relative to `folder`, is a system folder, the home folder or one of its parents."""
     own = os.path.expanduser("~")
     whole = os.path.join(
         *(re.sub(r"^(~|\$HOME|\$\{HOME\})(?=/|$)", lambda _: own, each) for each in (folder, path))
@@ -60,17 +64,20 @@ def _is_vital(folder: str, path: str) -> bool:
 
 
 class Secrets:
+    """Recognises files that hold secrets, by their names and locations."""
+
     def __init__(self) -> None:
         own = Paths().token, home() / "providers.json"
         places = [*(Path.home() / name for name in _SECRET_IN_HOME), *own]
-        # Folded, since macOS opens ~/.SSH as ~/.ssh.
+        # The paths are in lower case, since macOS opens ~/.SSH as ~/.ssh.
         self._places = tuple({f"{path}/".lower() for place in places for path in (place, real(place))})
 
     def hold(self, path: str | Path) -> bool:
-        """By its own name, or by that of the file which it leads to."""
+        """Whether the path is a secret file, or is a link to one."""
         return self.named(str(path)) or self.named(os.path.realpath(path))
 
     def named(self, path: str) -> bool:
+        """Whether the path itself is that of a secret file. Links are not followed."""
         name = os.path.basename(path)
         if name.startswith("id_") and (name.endswith(".pub") or os.path.isdir(path)):
             return False

@@ -1,4 +1,4 @@
-"""The rules in force, by where they come from: never from a repository."""
+"""Collects the allow and deny rules from flags, the config and saved answers, but never from a repository."""
 
 from typing import Literal
 
@@ -19,18 +19,20 @@ SAVED = Saved("permissions.json", SavedRules)
 
 
 class Grants:
+    """The permission rules in force, and the approvals that the person has given for this run."""
+
     def __init__(self, workspace: Workspace, settings: Builtin) -> None:
         self._workspace = workspace
         self._given_allowed = [*map(Rule.parse, settings.allowed_tools)]
         self._given_denied = [*map(Rule.parse, settings.disallowed_tools)]
-        # The answers for this run. They are exact, and so are no rules.
+        # The approvals for this run match exactly, so they are not kept as rules.
         self.lines: set[str] = set()
         self.commands: set[tuple[str, ...]] = set()
-        self.subjects: set[tuple[str, str]] = set()  # A kind of access, with its path or host.
+        self.subjects: set[tuple[str, str]] = set()  # Each is a kind of access, with its path, host or name.
         self.refresh()
 
     def refresh(self) -> None:
-        """Other agents save answers too."""
+        """Read the saved rules again, since other agents may have changed them."""
         saved = SAVED.read()
         project = saved.projects.get(self._workspace.project, []) if saved.projects else []
         self.allowed = [*self._given_allowed, *map(Rule.parse, saved.everywhere + project)]

@@ -1,4 +1,4 @@
-"""Decides on a tool call."""
+"""Decides whether a tool call is allowed, is denied, or needs the person's approval."""
 
 import os
 import re
@@ -28,13 +28,14 @@ READ_ONLY = "This agent can only read. Say in your answer what should be changed
 
 @dataclass
 class Access:
-    """What a call would touch."""
+    """The files, command line or host that a tool call would touch, and in what way."""
 
     kind: Effect = "none"
     paths: list[Path] = field(default_factory=list)
     line: Line | None = None
     host: str = ""
-    name: str = ""  # What a rule's pattern and a yes for the session name, where there is no path or host.
+    # If there is no path or host, a rule's pattern and an approval for the session match this.
+    name: str = ""
 
 
 class Verdict(NamedTuple):
@@ -43,11 +44,13 @@ class Verdict(NamedTuple):
 
 
 class Policy:
+    """Judges tool calls by the permission mode, the rules, and the approvals given so far."""
+
     def __init__(self, workspace: Workspace, settings: Builtin, config: Path | None = None) -> None:
         self._own = [home(), default_config().parent, *filter(None, [config])]
         self.grants = Grants(workspace, settings)
         self.mode: PermissionMode = "default"
-        self.read_only = False  # In every mode, and whatever rule allows more.
+        self.read_only = False  # If true, this holds in every mode, whatever the rules allow.
         self._workspace = workspace
         self._secrets = Secrets()
         self._reader = Reader(workspace, self.conceals)
@@ -60,6 +63,7 @@ class Policy:
         self.mode = mode
 
     def hides(self, tool: str) -> bool:
+        """Whether a rule denies every call of the tool, which is then not offered to the model."""
         return any(rule.denies_all_of(tool) for rule in self.grants.denied)
 
     def judge(self, tool: str, access: Access) -> Verdict:
@@ -75,7 +79,7 @@ class Policy:
         return Verdict("allow" if allowed else "ask")
 
     def refusal(self, tool: str, access: Access) -> str:
-        """Why no mode and no answer lets it run. Empty if one may."""
+        """Return the reason why no mode and no approval can let the call run, or "" if there is none."""
         if any(map(self._secrets.hold, access.paths)):
             return SECRET
         if access.line and is_critical(access.line):
@@ -88,6 +92,7 @@ class Policy:
         return ""
 
     def is_harmless(self, access: Access) -> bool:
+        """Whether the call touches nothing, or only reads inside the workspace."""
         if access.line:
             return access.line.is_plain and not self._unproven(access.line)
         return access.kind == "none" or (
@@ -95,13 +100,13 @@ class Policy:
         )
 
     def runs_git_unasked(self, line: Line) -> bool:
-        """Whether it has a git command that is taken only to read."""
+        """Whether the line has a git command that needs no approval, because it is taken only to read."""
         gits = [command for command in line.commands if command.program == "git"]
         unproven = self._unproven(line) if gits and line.is_plain else gits
         return any(command not in unproven for command in gits)
 
     def conceals(self, path: str) -> bool:
-        """Whether a search has to pass over this file."""
+        """Whether a file is a secret or a rule denies reading it, so that searches must skip it."""
         names = {path, os.path.realpath(path)} if os.path.islink(path) else {path}
         rules, folder = self.grants.unreadable, self._workspace.folder
         return any(
@@ -110,13 +115,13 @@ class Policy:
         )
 
     def lasting_rules(self, tool: str, access: Access) -> list[Rule]:
-        """What an "always" would save. Empty where no rule can describe the call."""
+        """Return the rules that an answer of "always" would save. Some calls have no such rule."""
         if access.line:
             commands = self._uncovered(access.line) if access.line.is_plain else []
             return list(dict.fromkeys(map(rule_for, commands)))
         if access.host:
             return [Rule(tool, f"domain:{access.host}")]
-        # A name's own wildcards would widen the rule.
+        # Wildcard characters in a file's name would widen the rule.
         names = [
             re.sub(r"[*{\[]", "?", str(real(path))) + ("/**" if path.is_dir() else "*")
             for path in access.paths
@@ -124,6 +129,7 @@ class Policy:
         return [Rule(tool, name) for name in dict.fromkeys(names)] or [Rule(tool)]
 
     def grant(self, scope: Scope, tool: str, access: Access) -> None:
+        """Remember the person's approval of a call, for as long as `scope` says."""
         if scope == "project" or scope == "everywhere":
             self.grants.save(self.lasting_rules(tool, access), scope)
         elif scope == "session" and (line := access.line):
@@ -168,6 +174,7 @@ class Policy:
         return line.is_plain and not self._uncovered(line)
 
     def _uncovered(self, line: Line) -> list[Command]:
+        """Return the commands that may write, and that no rule or earlier approval allows."""
         rules = [rule for rule in self.grants.allowed if rule.narrows("Bash")]
         return [
             command
@@ -176,12 +183,15 @@ class Policy:
         ]
 
     def _unproven(self, line: Line) -> list[Command]:
-        """Its commands that are not known only to read."""
+        """Return the line's commands that are not known to be read-only."""
         verdicts = zip(line.commands, self._reader.only_read(line), strict=True)
         return [command for command, reads in verdicts if not reads]
 
     def _is_ordinary(self, path: Path) -> bool:
-        """An edit of git's files or of graith's would run a command later, or grant a permission."""
+        """Whether acceptEdits mode covers the path: it is in the workspace, and is not git's or graith's.
+
+        An edit of git's files or of graith's could run a command later, or grant a permission.
+        """
         path = real(path)
         ours = any(path.is_relative_to(real(folder)) for folder in self._own)
         gits = {".git", ".gitconfig"} & {part.lower() for part in path.parts}

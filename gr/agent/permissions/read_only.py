@@ -1,4 +1,4 @@
-"""Knows the shell commands that only read, and only what the file tools could read unasked."""
+"""Recognises shell commands that only read, and only read what the file tools could read without approval."""
 
 import glob
 import os
@@ -12,9 +12,11 @@ from pathlib import Path
 from gr.agent.permissions.shell import Command, Line, Word
 from gr.agent.workspace import Workspace, listed_files, real
 
-MOST_FILES = 30_000  # That are checked for a glob, or for a search of a whole folder.
+# A glob, or a search of a folder, that covers more files than this is not taken to be read-only.
+MOST_FILES = 30_000
 
-# Each with the arguments that would make it write, run a program, or read what it was not given.
+# In these two tables, each program has a pattern for the arguments that would make it write, run a program,
+# or read a file that it was not given.
 _OPEN_NO_FILE = {
     **dict.fromkeys(["echo", "true", "false", "pwd", "basename", "dirname", "tr", "seq", "uname"], ""),
     "whoami": "",
@@ -49,7 +51,8 @@ _GIT = re.compile(
 )
 _SED_ADDRESS = r"(\d+|\$|/[^/\\\[\n]*/)"
 _SED = re.compile(rf"({_SED_ADDRESS}(,{_SED_ADDRESS})?p(;|$))+")
-# Options that leave no doubt which argument is the pattern: none has a pattern or the next one for a value.
+# These options leave no doubt which argument is the pattern, since none of them takes a pattern or the next
+# argument as its value.
 _PLAIN_SEARCH_OPTION = {
     "grep": re.compile(r"-[rnilLwxFEPHhIovcsq]+|-[ABCm]\d+|--(include|exclude|exclude-dir|colou?r)=.*"),
     "rg": re.compile(r"-[nilwxFPHIovcsS]+|-[ABCm]\d+|-t\w+|--(type|color)=.*"),
@@ -62,10 +65,9 @@ class Reader:
     conceals: Callable[[str], bool]
 
     def only_read(self, line: Line) -> Iterator[bool]:
-        """For each command of a plain line."""
-        folders = [
-            self.workspace.folder
-        ]  # A `cd` may have failed, or been in a pipeline, so each stays possible.
+        """Yield, for each command of a plain line, whether it only reads."""
+        # A `cd` may have failed, or been in a pipeline, so every earlier folder stays possible.
+        folders = [self.workspace.folder]
         for command in line.commands:
             yield all(self._only_reads(command, line.inputs, folder) for folder in folders)
             if command.program == "cd" and len(command.words) == 2 and len(folders) < 16:
@@ -89,12 +91,15 @@ class Reader:
         )
 
     def _is_known(self, name: str) -> bool:
-        """A repository may have put a program of that name on the PATH."""
+        """Whether the program is a known reader, and not a namesake that the workspace has put on PATH."""
         known = name in _READERS or name in _OPEN_NO_FILE
         return known and not ((found := shutil.which(name)) and self.workspace.holds(Path(found)))
 
     def _expanded(self, words: list[Word], folder: Path) -> list[str] | None:
-        """None if it cannot be known. Globs are expanded, since a file named `-delete` becomes an option."""
+        """Return the arguments as the shell would expand them, or None if that cannot be known.
+
+        Globs have to be expanded, since a file named `-delete` would become an option.
+        """
         args: list[str] = []
         for word in words:
             if not word.expands or word.text == "$?":
@@ -115,7 +120,7 @@ class Reader:
         return all(map(self._may_read, _named_paths(args, folder)))
 
     def _may_search(self, name: str, args: list[str], folder: Path) -> bool:
-        """Whether all the files that it would find by itself can be read."""
+        """Whether every file that a recursive search would find may be read."""
         recursive = name == "grep" and any(re.match(r"-[^-]*[rd]|--(rec|dir)", arg) for arg in args)
         if not (recursive or name in ("rg", "diff") or (name == "git" and "grep" in args[:2])):
             return True
@@ -141,7 +146,7 @@ def _arguments_are_safe(name: str, args: list[str]) -> bool:
             return bool(_GIT.fullmatch(" ".join(args)))
         case "sed":
             return bool(operands and _SED.fullmatch(operands[0]))
-        case "uniq":  # It writes to its second operand.
+        case "uniq":  # uniq writes to its second operand.
             return len(operands) <= 1 and "--" not in args
         case "cd":
             return len(args) == 1 and not args[0].startswith("-") and not os.environ.get("CDPATH")
@@ -149,7 +154,7 @@ def _arguments_are_safe(name: str, args: list[str]) -> bool:
 
 
 def _search_operands(name: str, args: list[str]) -> list[str] | None:
-    """What grep or rg is to search. None where the options leave that in doubt."""
+    """Return the paths that grep or rg would search, or None if the options leave that in doubt."""
     plain = _PLAIN_SEARCH_OPTION.get(name)
     if not plain or not all(plain.fullmatch(arg) for arg in args if arg.startswith("-")):
         return None
@@ -157,7 +162,7 @@ def _search_operands(name: str, args: list[str]) -> list[str] | None:
 
 
 def _without_text(name: str, args: list[str]) -> list[str]:
-    """Less a pattern or a delimiter, which may well be `/`."""
+    """Return the arguments without a search pattern or a delimiter, which could be mistaken for a path."""
     if name == "cut":
         return [arg for arg in args if not arg.startswith("-d")]
     operands = _search_operands(name, args)
@@ -165,7 +170,7 @@ def _without_text(name: str, args: list[str]) -> list[str]:
 
 
 def _named_paths(args: list[str], folder: Path) -> Iterator[Path]:
-    """That exist. Also those in `-fFILE`, `--file=FILE` and git's `REVISION:FILE`."""
+    """Yield the existing paths that the arguments name, also in `-fFILE`, `--file=FILE` and `REV:FILE`."""
     for arg in args:
         inner = [arg.partition(mark)[2] for mark in "=:" if mark in arg]
         attached = [arg[start:] for start in range(2, min(len(arg), 12))] if re.match("-[^-]", arg) else []

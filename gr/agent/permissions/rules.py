@@ -1,4 +1,4 @@
-"""Rules such as `Bash(git status *)`, `Edit(src/**)` and `WebFetch(domain:example.com)`."""
+"""Parses and matches permission rules, such as `Bash(git status *)` and `Edit(src/**)`."""
 
 import functools
 import os
@@ -18,7 +18,7 @@ FAMILIES = (
     {"Edit", "Write", "BatchEdit", "ApplyPatch", "NotebookEdit", "LspRename"},
 )
 
-# How many words say what a command does. For any other, it is the first.
+# For these commands, two or three words say what the command does. For any other, the first word does.
 _TWO_WORDS = """
 apt bash brew bun bundle cargo deno docker dotnet git go gr gradle helm just kubectl make mix mvn node npm npx
 pip pip3 pnpm podman poetry python python3 ruby sh systemctl terraform uv uvx yarn
@@ -36,6 +36,8 @@ _ARITY = dict.fromkeys(_TWO_WORDS.split(), 2) | dict.fromkeys(_THREE_WORDS, 3)
 
 @dataclass(frozen=True)
 class Rule:
+    """A tool's name and an optional pattern. The same rule matches more widely to deny than to allow."""
+
     tool: str
     pattern: str | None = None
 
@@ -52,11 +54,13 @@ class Rule:
         return self.tool if self.pattern is None else f"{self.tool}({self.pattern})"
 
     def allows_all_of(self, tool: str) -> bool:
+        """Whether the rule, as an allow rule, covers every call of `tool`."""
         server = self.tool.startswith(MCP_PREFIX) and tool.startswith(self.tool.removesuffix("__*") + "__")
         named = self.tool in ("*", tool) or self.tool in traits_of(tool).allowed_with
         return self.pattern is None and (named or server)
 
     def denies_all_of(self, tool: str) -> bool:
+        """Whether the rule, as a deny rule, covers every call of `tool`."""
         return self.allows_all_of(tool) or (self.pattern is None and self.tool in traits_of(tool).denied_with)
 
     def narrows(self, tool: str) -> bool:
@@ -71,11 +75,15 @@ class Rule:
         return shares_paths or self.tool in ("*", tool, *traits.denied_with)
 
     def allows(self, command: Command) -> bool:
+        """Whether the command's words, as they are written, match the pattern."""
         words, open_ended = _command_pattern(self.pattern or "")
         return bool(words) and words == (command.texts[: len(words)] if open_ended else command.texts)
 
     def denies(self, command: Command) -> bool:
-        """A word that the shell expands could become anything, and any number of words."""
+        """Whether the command could match the pattern once the shell has expanded it.
+
+        A word that the shell expands could become anything, and any number of words.
+        """
         words, open_ended = _command_pattern(self.pattern or "")
         if self.allows(command) or not (command.words and words):
             return self.allows(command)
@@ -101,7 +109,7 @@ class Rule:
 
 
 def split_rules(text: str) -> list[str]:
-    """Commas and spaces part rules, except inside their brackets."""
+    """Split a list of rules at the commas and spaces that are outside their brackets."""
     rules, depth = [""], 0
     for character in text:
         depth += (character == "(") - (character == ")")
@@ -113,7 +121,10 @@ def split_rules(text: str) -> list[str]:
 
 
 def rule_for(command: Command) -> Rule:
-    """What "always" saves: the words that say what it does, and then anything."""
+    """Return the rule that an answer of "always" saves for a command, such as `Bash(git commit *)`.
+
+    If the first words do not clearly say what the command does, the rule matches only this exact command.
+    """
     texts = command.texts
     arity = _ARITY.get(" ".join(texts[:2])) or _ARITY.get(texts[0], 1)
     prefix = texts[:arity]
@@ -124,8 +135,11 @@ def rule_for(command: Command) -> Rule:
 
 
 def _could_be(given: list[Word], wanted: tuple[str, ...], open_ended: bool) -> bool:
-    """Options that come before a wanted word are passed over, with a value or without: `git -C . push`."""
-    places = {0}  # In `given`, where the next wanted word could be.
+    """Whether the `given` arguments could amount to the `wanted` words.
+
+    Options before a wanted word are skipped, with or without a value, so `git -C . push` matches `push`.
+    """
+    places = {0}  # These are the indexes in `given` at which the next wanted word could be.
     for word in wanted:
         for index, each in enumerate(given):
             if index in places and each.expands:
@@ -138,6 +152,7 @@ def _could_be(given: list[Word], wanted: tuple[str, ...], open_ended: bool) -> b
 
 @functools.cache
 def _command_pattern(pattern: str) -> tuple[tuple[str, ...], bool]:
+    """Split a Bash pattern into its words, and whether it ends in `*`."""
     start = re.sub(r"[ :]?\*\Z", "", pattern)
     try:
         return tuple(shlex.split(start)), start != pattern
@@ -147,7 +162,10 @@ def _command_pattern(pattern: str) -> tuple[tuple[str, ...], bool]:
 
 @functools.cache
 def _path_pattern(pattern: str, folder: Path, widely: bool) -> re.Pattern[str]:
-    """A bare name matches at any depth, and `widely` also outside `folder`. A folder covers what is in it."""
+    """Compile a rule's pattern of paths. A pattern for a folder also covers what is in the folder.
+
+    A bare name matches at any depth below `folder`, or with `widely` anywhere at all.
+    """
     if "/" not in pattern.rstrip("/"):
         pattern = f"/**/{pattern}" if widely else f"**/{pattern}"
     fixed, rest = split_glob(os.path.expanduser(pattern), whole=True)

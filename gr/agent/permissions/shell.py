@@ -1,4 +1,7 @@
-"""Splits a shell line into its commands. Any syntax that is not known to be plain makes the line opaque."""
+"""Parses a shell line into its commands, so that permission rules can be matched against each one.
+
+A line with any syntax that is not known to be plain is marked opaque: what it runs cannot be known.
+"""
 
 import contextlib
 import functools
@@ -19,7 +22,7 @@ _VARIABLE = r"\$(?:\w+|\{\w+\}|[?$#@*!-])"
 _PLAIN_IN_QUOTES = re.compile(rf'"(?:[^"\\$`]|\\.|{_VARIABLE}|\$(?=[ "/|)]))*"', re.S)
 _PLAIN_BARE = re.compile(rf"(?:[^\s\\$`'\"()<>|&;]|\\[^\n]|{_VARIABLE})+")
 _BLANKS = re.compile(rb"(?:[ \t]|\\\n)*[ \t](?:[ \t]|\\\n)*")
-# The grammar skips these, and bash does not.
+# The tree-sitter grammar skips this whitespace, and bash does not.
 _ODD_SPACE = re.compile(r"[\r\f\v\0]|(?<![\w./-])\\[ \t]|[^ \t]\\\n")
 _NO_FILE = re.compile(r"\d?(?:>>?|&>>?) ?/dev/null|\d?>&[\d-]")
 
@@ -53,9 +56,9 @@ _MOST_WRAPPED = 12
 
 
 class Word(NamedTuple):
-    text: str  # With its quotes removed.
+    text: str  # The quotes have been removed.
     expands: bool = False  # The shell would put something else in its place.
-    is_glob: bool = False  # That would be the files which match, with only * and ? in play.
+    is_glob: bool = False  # The expansion is only a glob, which uses nothing but *, ? and ~.
 
 
 @dataclass
@@ -73,6 +76,7 @@ class Command:
 
     @property
     def runs_others(self) -> bool:
+        """Whether the command may run other commands or inline code, as `sudo` and `python -c` do."""
         if not self.words or self.words[0].expands or self.program in _RUNNERS:
             return True
         flags = [flag for program, flag in _INLINE_CODE.items() if program.fullmatch(self.program)]
@@ -83,13 +87,16 @@ class Command:
 @dataclass
 class Line:
     text: str
-    commands: list[Command] = field(default_factory=list)  # Of an opaque line, all that could be found.
-    inputs: list[Word] = field(default_factory=list)  # Of `<`.
-    outputs: list[Word] = field(default_factory=list)  # Of `>`, less /dev/null.
-    opaque: bool = False  # What it runs cannot be told from its text.
+    # For an opaque line, these are all that could be found.
+    commands: list[Command] = field(default_factory=list)
+    inputs: list[Word] = field(default_factory=list)  # These are the files that `<` reads.
+    # These are the files that `>` writes, except for /dev/null.
+    outputs: list[Word] = field(default_factory=list)
+    opaque: bool = False  # True if the text does not show all that the line runs.
 
     @property
     def is_plain(self) -> bool:
+        """Whether all the line's commands are known, and no output is redirected to a file."""
         return bool(self.commands) and not (self.opaque or self.outputs)
 
 
@@ -113,9 +120,8 @@ def parse(text: str, depth: int = 0) -> Line:
             targets = line.inputs if "<" in (child.type for child in node.children) else line.outputs
             words = [*map(_word, node.children_by_field_name("destination"))]
             targets += words[:1]
-            for command in line.commands[
-                -1:
-            ]:  # The grammar takes arguments after a redirect for more targets.
+            # The grammar takes the arguments that follow a redirect for more of its targets.
+            for command in line.commands[-1:]:
                 command.words += words[1:]
     for command in [each for each in line.commands if each.runs_others]:
         line.opaque = True
@@ -124,7 +130,10 @@ def parse(text: str, depth: int = 0) -> Line:
 
 
 def _wrapped(command: Command, depth: int) -> Iterator[Command]:
-    """For deny rules, the guesses at what it runs: any tail of its words, and any word that is a script."""
+    """Yield guesses at what a command such as `sudo` or `sh -c` runs, for deny rules to match.
+
+    The guesses are each tail of its words, and the commands in any word that looks like a script.
+    """
     for start, word in enumerate(command.words[1 : 1 + _MOST_WRAPPED], 1):
         if not word.expands:
             yield Command(command.words[start:])
@@ -140,7 +149,10 @@ def _descendants(node: Node) -> Iterator[Node]:
 
 
 def _is_plain(node: Node, source: bytes) -> bool:
-    """The grammar is not bash's own, so the text between its tokens is checked too."""
+    """Whether the node uses only syntax whose meaning is certain.
+
+    The tree-sitter grammar is not bash's own, so the text between its tokens is checked too.
+    """
     children = node.children
     gaps = [source[left.end_byte : right.start_byte] for left, right in pairwise(children)]
     if node.type in _JOINERS or node.type == "command":

@@ -1,1 +1,1 @@
-"""The tools. Each is a class whose fields are its arguments, and whose docstring the model reads."""
+"""The built-in tools. Each is a class whose fields are its arguments, and whose docstring the model reads."""

@@ -1,4 +1,4 @@
-"""Edits to files, staged in memory and then made all together."""
+"""Stages edits to files in memory, and then writes them all together."""
 
 import difflib
 import errno
@@ -16,23 +16,27 @@ from protocol.errors import GraithError
 
 BOM = "\ufeff"
 CONTEXT = 2
-MOST_COMPARED = 5000  # Lines. difflib can take minutes over many more.
+MOST_COMPARED = 5000  # difflib can take minutes to compare many more lines than this.
 
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 
 @dataclass
 class File:
-    """`text` has the file's own line ends, and bytes that are not UTF-8 as surrogates. None is no file."""
+    """A file's text before and after the staged edits. None means that the file does not exist.
+
+    The text keeps the file's own line endings, and holds bytes that are not UTF-8 as surrogates.
+    """
 
     before: str | None
     text: str | None
     bom: str = ""
     mode: int | None = None
-    executable: bool | None = None  # None leaves it as it is.
+    executable: bool | None = None  # None leaves the file's execute permission as it is.
 
     @property
     def newline(self) -> str:
+        """The line ending that most of the file's lines had."""
         text = self.before or ""
         return "\r\n" if 2 * text.count("\r\n") > text.count("\n") else "\n"
 
@@ -41,11 +45,14 @@ class File:
 
 
 class Changes:
+    """The edits that one tool call has staged, to any number of files."""
+
     def __init__(self, bench: Bench) -> None:
         self._bench = bench
         self._files: dict[Path, File] = {}
 
     def open(self, name: str, must_exist: bool = True, must_be_read: bool = False) -> File:
+        """Return a file whose `text` can be set. Raise if it has changed since the model read it."""
         if name.endswith("/"):
             raise GraithError("invalid", f"{name} names a folder, and no file")
         path = real(self._bench.workspace.path(name))
@@ -56,7 +63,8 @@ class Changes:
         return self._files[path]
 
     def remove(self, name: str) -> None:
-        if self._bench.workspace.path(name).is_symlink():  # Edits go through it, and so would this.
+        # Edits follow a link, so this would delete the link's target.
+        if self._bench.workspace.path(name).is_symlink():
             raise GraithError("invalid", f"{name} is a symbolic link", "move or remove it with Bash")
         self.open(name).text = None
 
@@ -66,7 +74,11 @@ class Changes:
         )
 
     def make(self) -> Output:
-        """A full disk or a folder that is read-only leaves every file as it was."""
+        """Write all the staged changes.
+
+        Every file is drafted before any is replaced, so a full disk or a read-only folder changes none of
+        them.
+        """
         if not (changed := self._changed()):
             return Output("Nothing changed: the text is the same, and a file keeps its own line ends.")
         drafts, seen = dict[Path, Path](), dict[str, str]()
@@ -113,7 +125,7 @@ class Changes:
         if not path.exists():
             return File(None, None)
         data = read_bytes(path)
-        if not os.access(path, os.W_OK):  # Replacing it would work all the same.
+        if not os.access(path, os.W_OK):  # A rename would replace a read-only file without complaint.
             raise PermissionError(errno.EACCES, "the file is read-only", name)
         [(key, digest)] = fingerprint(path, data).items()
         seen = self._bench.conversation.seen.get(key)
@@ -161,6 +173,6 @@ def _diff(name: str, file: File) -> str:
 
 
 def _needless(before: list[str], after: list[str]) -> int:
-    """How many of the first lines are the same in both, and too far from a change to be its context."""
+    """Count the leading lines that both sides share, less those that a diff needs as context."""
     same = takewhile(lambda pair: pair[0] == pair[1], zip(before, after, strict=False))
     return max(len([*same]) - CONTEXT, 0)

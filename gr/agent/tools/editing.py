@@ -1,4 +1,4 @@
-"""Write, Edit, BatchEdit and ApplyPatch."""
+"""The tools that edit files: Write, Edit, BatchEdit and ApplyPatch."""
 
 import re
 from pathlib import Path
@@ -23,9 +23,11 @@ class Editor(Tool):
 
     @property
     def names(self) -> list[str]:
+        """The paths of the files that the call would change, as the model wrote them."""
         raise NotImplementedError
 
     def stage(self, changes: Changes) -> None:
+        """Make the call's changes in memory. This is called for the preview, and again for the edit."""
         raise NotImplementedError
 
     @property
@@ -40,7 +42,8 @@ class Editor(Tool):
         return changes.diff()
 
     async def run(self, bench: Bench) -> Output:
-        self.stage(changes := Changes(bench))  # Afresh, since a dialog may have been open for long.
+        # Stage again, since the files may have changed while a dialog was open.
+        self.stage(changes := Changes(bench))
         return changes.make()
 
 
@@ -146,7 +149,7 @@ def _replace(changes: Changes, edit: Edit | Replacement) -> None:
     file = changes.open(edit.file_path)
     if not edit.old_string and file.text:
         raise GraithError("invalid", "old_string is empty")
-    # Read shows each line's end as LF, whatever it is.
+    # Read shows every line ending as LF, so a newline in old_string matches CRLF too.
     old = r"(?:\r\n|(?<!\r)\n)".join(map(re.escape, re.split(r"\r?\n", edit.old_string)))
     new = file.with_own_newlines(edit.new_string)
     text, count = re.subn(old, lambda found: new, file.text or "")
@@ -158,7 +161,7 @@ def _replace(changes: Changes, edit: Edit | Replacement) -> None:
         spaced = " ".join(edit.old_string.split()) in " ".join((file.text or "").split())
         hint = "it is there with other whitespace; copy it exactly" if spaced else "read the file again"
         raise GraithError("not_found", f"old_string is not in {edit.file_path}", hint)
-    count = len(re.findall(f"(?={old})", file.text or ""))  # Also those that overlap.
+    count = len(re.findall(f"(?={old})", file.text or ""))  # This also counts matches that overlap.
     if count > 1 and not edit.replace_all:
         hint = "add lines around it, or set replace_all"
         raise GraithError("ambiguous", f"old_string is in {edit.file_path} {count} times", hint)

@@ -1,4 +1,4 @@
-"""The places at which something can plug into the turn loop."""
+"""The `Extension` base class, whose methods are the points at which code can plug into the turn loop."""
 
 import asyncio
 from collections.abc import Iterator, Sequence
@@ -12,49 +12,56 @@ from protocol.errors import GraithError
 
 
 class Review(NamedTuple):
-    call: Call  # Which may have other arguments now.
+    """A tool call on its way to the policy. An extension may rewrite its arguments or give a verdict."""
+
+    call: Call
     access: Access
-    verdict: Verdict | None = None  # It cannot allow what the policy denies.
+    verdict: Verdict | None = None  # This replaces the policy's verdict, unless the policy denies the call.
 
 
 class Extension:
-    """It lasts for the whole run, which can hold several conversations. Making one must be quick."""
+    """An optional part of the agent, which can add tools and take part in each step of a turn.
+
+    An extension lasts for the whole run, which can hold several conversations. Its constructor must be quick.
+    """
 
     tools: ClassVar[Sequence[type[Tool]]] = ()
-    follows_subagents: ClassVar[bool] = False  # It sees their calls too.
+    follows_subagents: ClassVar[bool] = False  # If true, the extension also takes part in subagents' turns.
 
     def offers(self) -> list[Offer]:
+        """Return the tools to offer the model at present."""
         return [*map(offer, self.tools)]
 
     def briefing(self) -> str:
-        """For the system prompt. Each change of it costs the provider's cache."""
+        """Return text to add to the system prompt. Each change of it invalidates the provider's cache."""
         return ""
 
     def footer(self) -> str:
-        """A word or two to show below the prompt."""
+        """Return a word or two to show below the prompt."""
         return ""
 
     def start(self) -> None:
-        """Called once, on the event loop, to begin what the first turn would otherwise wait for."""
+        """Begin work that the first turn would otherwise wait for. This is called once, on the event loop."""
 
     async def before_turn(self, bench: Bench) -> None:
-        """The conversation does not have the turn's prompts yet."""
+        """Prepare for a turn, whose prompts have not been added to the conversation yet."""
 
     async def on_prompt(self, bench: Bench, prompt: Prompt) -> str:
-        """A note for the model, to follow what the person typed. It raises to refuse the prompt."""
+        """Return a note for the model to read after the prompt, if any. Raise to refuse the prompt."""
         return ""
 
     async def before_step(self, bench: Bench) -> None:
-        """Before each request to the model. It raises to fail the turn."""
+        """Prepare for the next request to the model. Raise to fail the turn."""
 
     async def before_call(self, bench: Bench, review: Review) -> Review:
+        """Inspect a tool call before the policy judges it, and return the review, changed or not."""
         return review
 
     async def before_asking(self, bench: Bench, proposal: Proposal) -> None:
         pass
 
     async def after_call(self, bench: Bench, call: Call, output: Output) -> None:
-        """For a call that was run, even if it failed. It may add to the output."""
+        """Inspect or add to the output of a call that has run, whether or not it failed."""
 
     async def before_compaction(self, bench: Bench, asked: bool) -> None:
         pass
@@ -63,7 +70,7 @@ class Extension:
         pass
 
     async def before_stop(self, bench: Bench, answer: str) -> str:
-        """Why the model must go on, if it must. It raises to fail the turn."""
+        """Return the reason why the model must keep working, or "" to let it stop. Raise to fail the turn."""
         return ""
 
     async def close(self) -> None:
@@ -74,7 +81,7 @@ _Kind = TypeVar("_Kind")
 
 
 class Extensions:
-    """In the order in which they are asked."""
+    """The extensions of an agent, in the order in which the loop calls them."""
 
     def __init__(self, members: Sequence[Extension] = ()) -> None:
         self._members = members

@@ -1,4 +1,4 @@
-"""Applies a patch's hunks to a text. Where one could go in two places, or in none, nothing is guessed."""
+"""Applies a patch's hunks to a text. A hunk that fits nowhere, or whose place is ambiguous, is an error."""
 
 import re
 
@@ -7,7 +7,7 @@ from protocol.errors import GraithError
 
 
 def patched(text: str, patch: FilePatch, newline: str) -> str:
-    """Lines that it does not change keep their own ends."""
+    """Return the text with the patch applied. Unchanged lines keep their own line endings."""
     ends_open = bool(text) and not text.endswith("\n")
     lines = re.findall(r".*\n", text + newline if ends_open else text)
     done, position, floor = list[str](), 0, 0
@@ -17,13 +17,14 @@ def patched(text: str, patch: FilePatch, newline: str) -> str:
                 f"nothing was changed; hunk {number} does not fit {patch.source or patch.target} in one place"
             )
             raise GraithError("not_found", cause, "read the file again, and give exact context")
-        if not hunk.lines:  # An `@@` line that only leads to the next, as a class does to its method.
+        # An empty hunk only narrows the search for the next, as a class does for its method.
+        if not hunk.lines:
             floor = start
             continue
         done += lines[position:start]
         position, last_sign = start, ""
         for sign, line in ((each[0], each[1:]) for each in hunk.lines):
-            if sign == "\\":  # "No newline at end of file", of the line before.
+            if sign == "\\":  # This is "No newline at end of file", and refers to the line before.
                 ends_open = last_sign != "-"
             elif sign == "+":
                 done.append(line + newline)
@@ -35,6 +36,7 @@ def patched(text: str, patch: FilePatch, newline: str) -> str:
 
 
 def _locate(lines: list[str], hunk: Hunk, floor: int) -> int | None:
+    """Return the index, from `floor` on, at which the hunk applies, or None if there is no clear place."""
     anchor = _anchor(lines, hunk.after, floor) if hunk.after else floor
     old = [line[1:] for line in hunk.lines if line[0] in " -"]
     if anchor is None:
@@ -44,7 +46,7 @@ def _locate(lines: list[str], hunk: Hunk, floor: int) -> int | None:
         return min(max(unplaced if hunk.start is None else hunk.start, floor), len(lines))
     last = len(lines) - len(old)
     starts = range(max(anchor, last) if hunk.at_end else anchor, last + 1)
-    for ends in "\r\n", None:  # Models drop the spaces at the ends of lines.
+    for ends in "\r\n", None:  # The second pass ignores trailing spaces, which models drop.
         bare, wanted = ([line.rstrip(ends) for line in side] for side in (lines, old))
         if fits := [
             start for start in starts if bare[start] == wanted[0] and bare[start : start + len(old)] == wanted
@@ -56,7 +58,7 @@ def _locate(lines: list[str], hunk: Hunk, floor: int) -> int | None:
 
 
 def _anchor(lines: list[str], text: str, floor: int) -> int | None:
-    """The whole line if there is one, else a line that has it as whole words."""
+    """Return the index of the first line that equals `text`, or else of one that has it as whole words."""
     for pattern in rf"^\s*{re.escape(text)}\s*$", rf"(?<!\w){re.escape(text)}(?!(?<=\w)\w)":
         found = (index for index in range(floor, len(lines)) if re.search(pattern, lines[index]))
         if (index := next(found, None)) is not None:

@@ -1,17 +1,21 @@
-"""Keeps long output, so that the model can page through what it was not shown."""
+"""Shortens long tool output, and keeps it whole so that the model can page through the rest."""
 
 PAGE = 24_000
-MOST_KEPT = 32_000_000  # Characters, in all.
+# The oldest outputs are dropped when all of them together exceed this many characters.
+MOST_KEPT = 32_000_000
 
 
 class Outputs:
     def __init__(self) -> None:
-        self.page = PAGE  # Less for a model with a small window.
+        self.page = PAGE  # The loop lowers this for a model with a small context window.
         self._kept: dict[str, str] = {}
         self._count = 0
 
     def bounded(self, text: str) -> str:
-        """Its start and its end, which is where a failure shows."""
+        """Cut the middle out of a long text, and store the whole for ReadOutput.
+
+        More of the end is kept than of the start, since that is where a failure shows.
+        """
         if len(text) <= self.page + 1000:
             return text
         self._count += 1
@@ -23,6 +27,7 @@ class Outputs:
         return f"{text[:head]}\n{gap}\n{text[-tail:]}"
 
     def read(self, id: str, offset: int) -> str | None:
+        """Return one page of a stored output, or None if no output has that id."""
         if (text := self._kept.get(id)) is None:
             return None
         end = offset + self.page

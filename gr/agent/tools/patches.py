@@ -1,4 +1,4 @@
-"""Reads patches in the two forms that models write: a unified diff, and `*** Begin Patch`."""
+"""Parses patches in the two forms that models write: a unified diff, and `*** Begin Patch`."""
 
 import codecs
 import os
@@ -12,18 +12,19 @@ _QUOTED = r'"(?:[^"\\]|\\.)*"'
 
 @dataclass
 class Hunk:
-    lines: list[str] = field(default_factory=list)  # Each with its sign, but for a blank one that had none.
-    start: int | None = None  # Where its header says that it is. Models often miscount.
-    after: str = ""  # A line that comes before it.
+    # Each line begins with its sign: a space, -, + or a backslash.
+    lines: list[str] = field(default_factory=list)
+    start: int | None = None  # This is the line index that the header states. Models often miscount.
+    after: str = ""  # This is the text of a line that comes somewhere before the hunk.
     at_end: bool = False
 
 
 @dataclass
 class FilePatch:
-    source: str  # Empty for a new file.
-    target: str  # Empty for one to delete.
+    source: str  # This is empty if the patch creates the file.
+    target: str  # This is empty if the patch deletes the file.
     hunks: list[Hunk] = field(default_factory=list)
-    keeps_source: bool = False  # It is a copy, and no move.
+    keeps_source: bool = False  # True if the file is copied, and not moved.
     executable: bool | None = None
 
 
@@ -38,13 +39,15 @@ def parse_patch(text: str) -> list[FilePatch]:
         if idle or not (patch.source or patch.target):
             raise GraithError("invalid", f"the patch has no hunk for {patch.source or 'a file'}")
         for hunk in patch.hunks:
-            while hunk.lines and not hunk.lines[-1]:  # It only parts one hunk from the next.
+            # Blank lines at the end only separate this hunk from the next.
+            while hunk.lines and not hunk.lines[-1]:
                 hunk.lines.pop()
             hunk.lines = [line or (" " if patch.source else "+") for line in hunk.lines]
     return patches
 
 
 def _enveloped(lines: list[str]) -> list[FilePatch]:
+    """Parse a patch in the `*** Begin Patch` form."""
     patches: list[FilePatch] = []
     for line in lines:
         if found := re.fullmatch(r"\*\*\* (Add|Update|Delete) File: (.+)", line.rstrip()):
@@ -63,7 +66,7 @@ def _enveloped(lines: list[str]) -> list[FilePatch]:
 
 def _unified(lines: list[str]) -> list[FilePatch]:
     patches: list[FilePatch] = []
-    in_header = False  # From git's `diff` line up to the first hunk.
+    in_header = False  # This is true from git's `diff` line up to the first hunk.
     rows = iter(enumerate(lines))
     for index, line in rows:
         following, third = [*lines[index + 1 : index + 3], "", ""][:2]
@@ -79,7 +82,8 @@ def _unified(lines: list[str]) -> list[FilePatch]:
             in_header = False
         elif in_header and not line.startswith("@@"):
             _take_header(patches[-1], line)
-        elif line == "-- " and re.match(r"\d+\.\d+", following):  # The signature of `git format-patch`.
+        # This is the signature that `git format-patch` appends.
+        elif line == "-- " and re.match(r"\d+\.\d+", following):
             break
         elif patches and not line.startswith(("diff ", "Index: ", "====", "```")):
             _add_line(patches[-1], line)
@@ -88,12 +92,16 @@ def _unified(lines: list[str]) -> list[FilePatch]:
 
 
 def _announced(names: str) -> FilePatch:
-    """The two names are the same, unless later lines say that it is a move or a copy."""
+    """Begin a file's patch from the names on a `diff --git` line.
+
+    The two names are taken to be the same, until later header lines say that the file is moved or copied.
+    """
     name = _unquoted(names[(len(names) + 1) // 2 :]).removeprefix("b/")
     return FilePatch(name, name)
 
 
 def _take_header(patch: FilePatch, line: str) -> None:
+    """Apply one of git's extended header lines, such as `rename from` or `new mode`, to the patch."""
     if found := re.fullmatch(r"(rename|copy) (from|to) (.+)", line):
         setattr(patch, "source" if found[2] == "from" else "target", _unquoted(found[3]))
         patch.keeps_source = found[1] == "copy"
@@ -107,7 +115,10 @@ def _take_header(patch: FilePatch, line: str) -> None:
 
 
 def _named(old: str, new: str) -> FilePatch:
-    """Two names are no move: `diff -u a a.new` and `diff -u a.orig a` both change `a`."""
+    """Begin a file's patch from the names on its `---` and `+++` lines.
+
+    Different names do not mean a move: `diff -u a a.new` and `diff -u a.orig a` both change `a`.
+    """
     names = [_unquoted(name.partition("\t")[0].strip()) for name in (old, new)]
     old, new = ("" if name == os.devnull else name for name in names)
     if old[:2] in ("a/", "") and new[:2] in ("b/", ""):

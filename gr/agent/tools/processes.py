@@ -1,4 +1,4 @@
-"""Runs shell commands, bounds what they print, and ends all that they started."""
+"""Runs shell commands as jobs, limits the output that is kept, and ends every process that they started."""
 
 import asyncio
 import fcntl
@@ -12,10 +12,11 @@ from pathlib import Path
 from gr.agent.threads import in_thread
 from protocol.errors import GraithError
 
-KEPT = 2 << 20  # Bytes of unread output, at its start and again at its end.
+KEPT = 2 << 20  # This many bytes are kept from the start of unread output, and as many from its end.
 MOST_JOBS = 8
 
-_MARKER = "GRAITH_AGENT_JOB"  # It finds a process that has left its parent and its group.
+# This variable identifies a job's processes even after they leave their parent and group.
+_MARKER = "GRAITH_AGENT_JOB"
 _UNATTENDED = {
     "AI_AGENT": "graith",
     "TERM": "dumb",
@@ -28,6 +29,8 @@ _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)
 
 
 class Job:
+    """A shell command that has been started, and the output of it that has not been read yet."""
+
     def __init__(self, command: str, folder: Path, env: dict[str, str], wrapper: Sequence[str] = ()) -> None:
         self.command = command
         self.is_confined = bool(wrapper)
@@ -47,7 +50,7 @@ class Job:
         self._pipe = self._process.stdout
         fcntl.fcntl(self._pipe, fcntl.F_SETFL, os.O_NONBLOCK)
         asyncio.get_running_loop().add_reader(self._pipe, self._drain)
-        # Not asyncio's own wait, which also waits for whatever has inherited the pipe.
+        # asyncio's own wait would also wait for every process that has inherited the pipe.
         self._ended = asyncio.create_task(in_thread(self._process.wait))
 
     @property
@@ -59,7 +62,7 @@ class Job:
         await asyncio.wait([self._ended], timeout=timeout)
 
     def take_output(self) -> str:
-        """What is new since the last time, as a terminal would have left it."""
+        """Return the output since the last call, without escape sequences or overwritten progress lines."""
         self._drain()
         gap = f"\n[{self._dropped} bytes were dropped.]\n".encode() if self._dropped else b""
         text = _ESCAPES.sub("", (self._head + gap + self._tail).decode(errors="replace"))
@@ -84,6 +87,8 @@ class Job:
 
 
 class Jobs:
+    """All the commands that an agent has started. Those in the background have ids."""
+
     def __init__(self) -> None:
         self.background: dict[str, Job] = {}
         self._all: list[Job] = []
@@ -107,13 +112,13 @@ class Jobs:
         return id
 
     async def end_all(self) -> None:
-        """Also what a finished command has left behind."""
+        """End every job, and any process that a finished command has left behind."""
         if self._all:
             await end(*self._all)
 
 
 async def end(*jobs: Job) -> None:
-    """It goes on if the caller is cancelled, as by a second Esc."""
+    """End the jobs and all that they started. This finishes even if the caller is cancelled, as by Esc."""
     from psutil import pid_exists
 
     from gr.agent.tools.process_trees import end_trees

@@ -1,4 +1,4 @@
-"""Read."""
+"""The Read tool, which shows the model text files, images, notebooks, PDFs and spreadsheets."""
 
 from itertools import islice
 from pathlib import Path

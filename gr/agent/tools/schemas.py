@@ -12,7 +12,8 @@ from gr.agent.tools.base import Offer, Tool
 from protocol.config.load import nearest
 from protocol.errors import GraithError
 
-# Checked when a call is read. In a schema they cost tokens, and some providers refuse them.
+# These keywords are left out of schemas, where they cost tokens and some providers refuse them. The limits
+# are still checked when a call is parsed.
 _UNSAID = {
     "title",
     "additionalProperties",
@@ -27,6 +28,8 @@ _UNSAID = {
 
 @functools.cache
 def offer(tool: type[Tool]) -> Offer:
+    """Return the schema of a tool class, with the parser of its arguments."""
+
     def read(arguments: dict[str, Any]) -> Tool:
         renamed = {tool.synonyms.get(name, name): value for name, value in arguments.items()}
         given = {name: value for name, value in renamed.items() if name is not None and value is not None}
@@ -36,6 +39,7 @@ def offer(tool: type[Tool]) -> Offer:
 
 
 def _schema_of(tool: type[Tool]) -> ToolSchema:
+    """Return a compact JSON schema of the tool, with every reference written out in place."""
     schema = msgspec.json.schema(tool)
 
     def plain(node: Any) -> Any:
@@ -57,7 +61,7 @@ def _schema_of(tool: type[Tool]) -> ToolSchema:
 
 
 def read_call(call: Call, offers: list[Offer]) -> Tool:
-    """What it raises is for the model to read, and put right."""
+    """Parse a call into an instance of its tool. An error tells the model how to correct the call."""
     by_name = {each.schema.name: each for each in offers}
     if call.tool not in by_name:
         hint = nearest(call.tool, by_name) or f"use one of {', '.join(by_name)}"

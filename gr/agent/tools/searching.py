@@ -1,4 +1,4 @@
-"""Glob and Grep."""
+"""The Glob and Grep tools, which find files by name and by content."""
 
 import os
 import re
@@ -32,6 +32,7 @@ class _Search(Tool):
 
     @property
     def wanted(self) -> str:
+        """The glob that chooses the files."""
         raise NotImplementedError
 
     @property
@@ -42,7 +43,10 @@ class _Search(Tool):
         return Access("read", [self._start(bench)[0]])
 
     def _start(self, bench: Bench) -> tuple[Path, str]:
-        """A glob may itself begin with the folder, and may repeat `path` in doing so."""
+        """Return the folder to search, and the glob relative to it.
+
+        A glob may itself begin with folders, and those may repeat the `path` argument.
+        """
         fixed, rest = split_glob(os.path.expanduser(self.wanted))
         if not fixed or fixed.startswith("!") or "," in fixed:
             return bench.workspace.path(self.path), self.wanted
@@ -50,6 +54,7 @@ class _Search(Tool):
         return inside if inside.exists() or not alone.exists() else alone, f"./{rest or '**'}"
 
     def _files(self, bench: Bench) -> Iterator[str]:
+        """Yield the matching files, except for secrets, denied files and links out of the workspace."""
         start, glob = self._start(bench)
         if not (start := real(start)).is_dir():
             bench.workspace.path(self.path).stat()
@@ -57,7 +62,8 @@ class _Search(Tool):
             return
         unwanted, glob = glob.startswith("!"), glob.removeprefix("!") or "*"
         glob += "**" if glob.endswith("/") else ""
-        choices = glob_to_regex(f"{{{glob.removeprefix('./')}}}")  # In braces, commas part several globs.
+        # The braces let commas separate several globs.
+        choices = glob_to_regex(f"{{{glob.removeprefix('./')}}}")
         matches = re.compile(choices if "/" in glob else f"(?:.*/)?{choices}", re.S).fullmatch
         named = (name for name in listed_files(start) if bool(matches(name)) != unwanted)
         for path in (os.path.join(start, name) for name in named):
@@ -141,7 +147,7 @@ class Grep(_Search):
 
 class _Matcher:
     def __init__(self, pattern: str, ignore_case: bool) -> None:
-        import regex  # Unlike `re`, it can be given a time limit, and lets other threads run.
+        import regex  # Unlike `re`, this module takes a time limit, and lets other threads run.
 
         try:
             self._pattern = regex.compile(pattern, regex.MULTILINE | (regex.IGNORECASE if ignore_case else 0))
@@ -151,13 +157,13 @@ class _Matcher:
         self._deadline = time.monotonic() + SEARCH_TIME
 
     def hits(self, text: str) -> Iterator[tuple[int, int]]:
-        """The index of each line where a match begins, and the column."""
+        """Yield the line index and the column of the first match that begins on each line."""
         index = start = 0
         while start < len(text) and (found := self._search(text, start, len(text))):
             index += text.count("\n", start, found[0])
             start = text.rfind("\n", 0, found[0]) + 1
             end = stop if (stop := text.find("\n", found[0])) >= 0 else len(text)
-            # `\s` and `[^x]` match a line's end too, which only a pattern that names one can have meant.
+            # `\s` and `[^x]` match newlines too, but only a pattern that names a newline may span lines.
             if start < len(text) and (
                 found[1] <= end or self._crosses_lines or self._search(text, start, end)
             ):

@@ -1,4 +1,7 @@
-"""The tools of an agent that has a session. They run `gr`, and so have just that session's authority."""
+"""The tools with which an agent in a graith session lists, messages, starts and waits for other sessions.
+
+They run `gr`, and so have exactly the authority of the agent's own session.
+"""
 
 import asyncio
 import contextlib
@@ -90,7 +93,7 @@ class WaitForSessions(Tool):
     async def run(self, bench: Bench) -> Output:
         ready = (await run_gr(bench, "wait", f"--timeout={self.timeout:f}", "--", *self.sessions))["sessions"]
         for session in ready:
-            with contextlib.suppress(GraithError):  # A sandbox can read only its own descendants.
+            with contextlib.suppress(GraithError):  # A sandboxed session may read only its descendants' logs.
                 session["output"] = (await run_gr(bench, "logs", "--lines=40", "--", session["id"]))["lines"]
         return _described(ready)
 
@@ -101,6 +104,7 @@ def _described(sessions: list[dict[str, Any]]) -> Output:
 
 
 async def run_gr(bench: Bench, *args: str, input: str = "") -> Any:
+    """Run a `gr` command with --json, and return its decoded answer. Raise the error that it reports."""
     pipe = asyncio.subprocess.PIPE
     command = sys.executable, "-P", "-E", "-m", "gr", "--json", *args
     process = await asyncio.create_subprocess_exec(

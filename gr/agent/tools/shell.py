@@ -1,4 +1,4 @@
-"""Bash, and the tools for what it leaves running or unread."""
+"""The Bash tool, and ReadOutput and StopJob for its background jobs and long output."""
 
 import asyncio
 from collections.abc import Sequence
@@ -15,14 +15,14 @@ from protocol.errors import GraithError
 
 
 class Confiner:
-    """What an extension also is, if it keeps commands in a sandbox."""
+    """The interface of an extension that runs commands in a sandbox. This base class confines nothing."""
 
     async def wrapper(self, command: str) -> list[str]:
-        """The words to put before it, if any. It raises if the command must not run."""
+        """Return the argv prefix that sandboxes the command, if any. Raise if the command must not run."""
         return []
 
     async def lets_out(self, bench: Bench, command: str, output: Output) -> bool:
-        """Whether one that failed in the sandbox is to be run again outside. It may add to the output."""
+        """Whether to run a command that failed in the sandbox again outside it. This may add to `output`."""
         return False
 
 
@@ -60,6 +60,7 @@ class Bash(Tool):
         return output
 
     async def run_under(self, wrapper: Sequence[str], bench: Bench) -> Output:
+        """Run the command with `wrapper` before it in the argv. An empty wrapper means no sandbox."""
         folder = bench.workspace.folder
         env = CAUTIOUS_GIT if bench.policy.runs_git_unasked(parse(self.command)) else {}
         if self.run_in_background:

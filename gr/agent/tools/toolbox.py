@@ -1,4 +1,7 @@
-"""The tools of one agent. Those that are seldom used cost only their names, until the model asks for them."""
+"""The set of tools that one agent offers its model, and ToolSearch, which loads the deferred ones.
+
+A tool that is seldom used is deferred: it costs only its name until the model asks for it.
+"""
 
 import re
 from collections.abc import Callable
@@ -14,7 +17,7 @@ from gr.agent.tools.schemas import offer, read_call
 from protocol.errors import GraithError
 
 MOST_FOUND = 5
-MOST_NAMED = 3000  # Characters. The rest can still be found by keywords.
+MOST_NAMED = 3000  # ToolSearch lists this many characters of names. Keywords find the rest.
 
 
 class ToolSearch(Tool):
@@ -31,6 +34,8 @@ class ToolSearch(Tool):
 
 
 class _Found(ToolSearch):
+    """A ToolSearch call whose query has been matched against the tools."""
+
     judged_as = "ToolSearch"
 
     names: list[str]
@@ -43,6 +48,8 @@ class _Found(ToolSearch):
 
 
 class Toolbox:
+    """Collects the built-in tools and the extensions' tools that the agent is admitted to use."""
+
     def __init__(
         self, bench: Bench, tools: list[type[Tool]], admits: Callable[[str], bool] = lambda name: True
     ) -> None:
@@ -59,16 +66,19 @@ class Toolbox:
 
     @property
     def schemas(self) -> list[ToolSchema]:
+        """The schemas for the next request: the ordinary tools, ToolSearch, and the loaded tools."""
         shown, deferred = self._shown, {each.name: each for each in self._deferred}
         loaded = [deferred[name] for name in self._loaded() if name in deferred]
         searching = [self._search().schema] if deferred else []
         return [*(each.schema for each in shown if not each.deferred), *searching, *loaded]
 
     def read(self, call: Call) -> Tool:
+        """Parse a call from the model into an instance of its tool."""
         return read_call(call, [*self.offers, self._search()])
 
     @property
     def _shown(self) -> list[Offer]:
+        """The tools that no rule denies outright."""
         return [each for each in self.offers if not self._bench.policy.hides(each.schema.name)]
 
     @property
@@ -76,7 +86,10 @@ class Toolbox:
         return [each.schema for each in self._shown if each.deferred]
 
     def _loaded(self) -> list[str]:
-        """From the conversation, so that it holds after a resume, and a compaction sheds them."""
+        """Return the names of the tools that the model has loaded or called.
+
+        They come from the conversation, so a resume keeps them and a compaction drops them.
+        """
         names: list[str] = []
         for message in self._bench.conversation.messages:
             if isinstance(message, Result):
@@ -84,6 +97,7 @@ class Toolbox:
         return list(dict.fromkeys(names))
 
     def _search(self) -> Offer:
+        """Return ToolSearch, with the names of the deferred tools added to its description."""
         plain, deferred = offer(ToolSearch), self._deferred
 
         def read(arguments: dict[str, Any]) -> Tool:
@@ -101,7 +115,7 @@ def _words(query: str) -> list[str]:
 
 
 def _named(query: str, offers: list[Offer]) -> list[str]:
-    """A query of nothing but names may also have some that are loaded already."""
+    """Return the deferred tools that the query names. A query of names alone may name ordinary tools too."""
     names = {each.schema.name.lower(): each for each in offers}
     words = [word for word in _words(query) if word != "select"]
     exact = all(word in names for word in words)
@@ -109,6 +123,7 @@ def _named(query: str, offers: list[Offer]) -> list[str]:
 
 
 def _matching(query: str, schemas: list[ToolSchema]) -> list[str]:
+    """Return the tools whose names and descriptions best match the query's keywords."""
     words = _words(query)
     scores = {
         each.name: sum(3 * (word in each.name.lower()) + (word in each.description.lower()) for word in words)

@@ -1,4 +1,4 @@
-"""WebFetch, which reaches only public addresses."""
+"""The WebFetch tool, which refuses to connect to any address that is not public."""
 
 import asyncio
 import ipaddress
@@ -50,6 +50,7 @@ class WebFetch(Tool):
 
 
 def is_public(address: str) -> bool:
+    """Whether an IP address is on the public internet. An IPv4 address inside an IPv6 one is unwrapped."""
     ip = ipaddress.ip_address(address.partition("%")[0])
     if isinstance(ip, ipaddress.IPv6Address):
         if any(ip in network for network in _CARRY_IPV4):
@@ -62,6 +63,11 @@ def is_public(address: str) -> bool:
 async def fetch(
     url: str, check: Callable[[str], None], reachable: Callable[[str], bool] = is_public
 ) -> Output:
+    """Fetch a page as text, following redirects.
+
+    `check` is called with each host, and raises to refuse it. Each of the host's addresses must be
+    `reachable`.
+    """
     import httpx2
 
     try:
@@ -96,7 +102,8 @@ async def _get(url: "httpx2.URL", reachable: Callable[[str], bool]) -> tuple["ht
         raise GraithError("forbidden", f"{host} is not a public address")
     proxies = {} if urllib.request.proxy_bypass(host) else urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
-    # To the address that was checked, since a second look-up could give another. A proxy wants the name.
+    # Connect to the address that was checked, since a second look-up could give another. A proxy needs the
+    # name.
     target = url if proxy else url.copy_with(host=addresses[0])
     headers, names = _HEADERS | {"Host": url.netloc.decode()}, {} if proxy else {"sni_hostname": host}
     async with (
@@ -107,6 +114,7 @@ async def _get(url: "httpx2.URL", reachable: Callable[[str], bool]) -> tuple["ht
 
 
 async def body_of(response: "httpx2.Response") -> bytes:
+    """Read a response's body, and raise if it is too large."""
     body = bytearray()
     async for chunk in response.aiter_bytes():
         body += chunk

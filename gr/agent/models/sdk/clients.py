@@ -1,4 +1,4 @@
-"""Makes the client of a provider. Each vendor's SDK is imported only if it is the one in use."""
+"""Creates a provider's client. A vendor's SDK is imported only if it is the one in use."""
 
 import os
 from typing import Any
@@ -10,7 +10,7 @@ from pydantic_ai.providers import infer_provider_class
 from gr.agent.models.choice import Choice
 from protocol.errors import GraithError
 
-# With none, an SDK would look for its own vendor's key, and send that to whichever server this is.
+# Given no key, an SDK would look up its own vendor's key, and send that to whichever server this is.
 NO_KEY = "none"
 AZURE_VERSION = "2024-10-21"
 
@@ -46,7 +46,8 @@ def _bedrock(choice: Choice) -> Model:
     except ImportError:
         raise GraithError("no_model", "Bedrock needs boto3", "install graith[bedrock]") from None
 
-    os.environ.setdefault("AWS_MAX_ATTEMPTS", "1")  # Its retries would be unseen, and on top of ours.
+    # boto3's retries would be invisible, and would multiply ours.
+    os.environ.setdefault("AWS_MAX_ATTEMPTS", "1")
     region = os.environ.get("AWS_REGION")
     access: dict[str, Any] = {"api_key": choice.key or None, "base_url": choice.provider.base_url or None}
     return BedrockConverseModel(choice.name, provider=BedrockProvider(region_name=region, **access))

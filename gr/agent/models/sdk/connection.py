@@ -1,4 +1,4 @@
-"""Streams one response."""
+"""Streams a model's responses through pydantic-ai."""
 
 import asyncio
 import contextlib
@@ -29,13 +29,14 @@ class Connection:
         self._model = model_for(choice)
         self.context_window = self._model.context_window
         self._knows_thinking = bool(self._model.profile.get("supports_thinking"))
-        # Of a model that the library does not know, on a plain Chat server, only the user can say.
+        # On a plain Chat server, only the user knows whether an unlisted model takes an effort, so it is
+        # sent.
         self.takes_effort = self._knows_thinking or (
             choice.provider.api == "chat" and not choice.provider.dialect
         )
 
     async def answer(self, request: Request, listener: Listener, patience: float | None) -> Answer:
-        """`patience` is for each piece of the response, and not for the whole."""
+        """Stream one response. `stall_timeout` limits the wait for each piece, and not for the whole."""
         try:
             response = await self._stream(request, listener, patience)
             reply = incoming(response)
@@ -52,6 +53,7 @@ class Connection:
         return Answer(reply, at_limit=response.finish_reason == "length")
 
     async def offered(self) -> list[str]:
+        """Return the names of the models that the provider lists."""
         try:
             return sorted(await asyncio.wait_for(offered_models(self._choice, self._model), LISTING_TIME))
         except Exception as error:
@@ -100,7 +102,11 @@ class Connection:
 
 
 def _is_whole(response: theirs.ModelResponse) -> bool:
-    """The library makes up a reason where a Chat server gave none. Then its usage tells, which is last."""
+    """Whether the response arrived complete.
+
+    pydantic-ai makes up a finish reason if a Chat server gives none. The usage, which comes last, then
+    decides.
+    """
     stated = (response.provider_details or {}).get("finish_reason")
     return response.finish_reason != "error" and bool(
         stated or (response.finish_reason and response.usage.output_tokens)
@@ -120,7 +126,7 @@ def _tell(event: theirs.ModelResponseStreamEvent, listener: Listener) -> None:
 
 
 def _usage(response: theirs.ModelResponse, request: Request) -> Usage:
-    """A response that is cut short is billed all the same, so what was not counted is guessed."""
+    """Return a response's usage. One that is cut short is still billed, so missing counts are estimated."""
     used, dollars = copy.copy(response.usage), None
     if not (used.total_tokens and _is_whole(response)):
         written = [response.text, response.thinking, *(str(call.args) for call in response.tool_calls)]

@@ -1,4 +1,4 @@
-"""Sorts what a request can raise: by whether to retry, to compact, or to give up."""
+"""Classifies the errors of a model request by what to do about them: retry, compact, or give up."""
 
 import re
 
@@ -9,7 +9,7 @@ from gr.agent.models.exchange import Overflow, Transient
 from protocol.errors import GraithError
 
 _RETRIED_STATUSES = 408, 409, 425, 429
-# The library knows the vendors' own wordings. These are those of gateways and local servers.
+# pydantic-ai knows the vendors' own wordings for an overflow. These are those of gateways and local servers.
 _TOO_LONG = re.compile(
     r"context[ _](length|size|window)|prompt is too long|too many tokens|input is too long|input token count",
     re.I,
@@ -17,6 +17,7 @@ _TOO_LONG = re.compile(
 
 
 def classified(error: Exception, choice: Choice) -> GraithError:
+    """Translate an SDK's exception into a `GraithError`, with the API key removed from its message."""
     status = getattr(error, "status_code", 0)
     cause = f"{choice.provider_name}{f' answered {status}' if status else ''}: {_wording(error)[:600]}"
     if choice.key:
@@ -42,7 +43,7 @@ def classified(error: Exception, choice: Choice) -> GraithError:
 
 
 def _wording(error: Exception) -> str:
-    """The provider's own sentence, out of whatever it is wrapped in."""
+    """Extract the provider's own message from the error's nested body."""
     found = getattr(error, "body", None)
     while isinstance(found, dict):
         found = next(

@@ -23,18 +23,18 @@ def outgoing(messages: list[Message], images: bool) -> Iterator[theirs.ModelMess
 
 def incoming(response: theirs.ModelResponse) -> Reply:
     calls = [Call(call.tool_call_id, call.tool_name, _arguments(call)) for call in response.tool_calls]
-    # What the adapter would give, without the tenth of a second that it takes to build.
+    # This gives what ModelMessagesTypeAdapter would, without the tenth of a second that building it takes.
     try:
         native = pydantic_core.from_json(
             pydantic_core.to_json(response, exclude_none=True, bytes_mode="base64")
         )
-    except ValueError:  # It holds half of a surrogate pair.
+    except ValueError:  # The response holds half of a surrogate pair.
         native = None
     return Reply(response.text or "", calls, response.usage.total_tokens, native)
 
 
 def sources(response: theirs.ModelResponse) -> str:
-    """The pages that it cites, and then the others that its searches found."""
+    """List the pages that a web search response cites, and then the other pages that it found."""
     found: dict[str, str] = {}
     for part in response.parts:
         for citation in part.citations or [] if isinstance(part, theirs.TextPart) else []:
@@ -44,7 +44,7 @@ def sources(response: theirs.ModelResponse) -> str:
     for page in (page for results in searches if isinstance(results, list) for page in results):
         if isinstance(page, dict) and (url := page.get("url") or page.get("uri")):
             found.setdefault(url, page.get("title") or "")
-    if not (found or searches):  # Its words would pass for what the web says.
+    if not (found or searches):  # The model's own words would otherwise pass for search results.
         raise GraithError("no_search", "the model answered with no search")
     rows = [f"- {title} {url}" for url, title in found.items()][:MOST_SOURCES]
     return "\n".join(["Sources:", *rows]) if rows else "No source was found."
@@ -56,7 +56,8 @@ def _arguments(call: theirs.ToolCallPart) -> str:
 
 def _response(reply: Reply) -> theirs.ModelMessage:
     if reply.native:
-        with contextlib.suppress(pydantic_core.ValidationError):  # The library promises no file format.
+        # pydantic-ai does not promise a stable format.
+        with contextlib.suppress(pydantic_core.ValidationError):
             return theirs.ModelMessagesTypeAdapter.validate_python([reply.native])[0]
     calls = [theirs.ToolCallPart(call.tool, call.arguments, call.id) for call in reply.calls]
     return theirs.ModelResponse([theirs.TextPart(reply.text), *calls] if reply.text else calls)

@@ -11,7 +11,7 @@ from gr.agent.history.entries import Prompt
 from gr.agent.threads import in_thread
 from gr.agent.tools.base import Bench, Decision, Proposal
 from protocol.client import Client
-from protocol.environment import SOCKET, session_token
+from protocol.dial import Dialer
 from protocol.errors import Disconnected, GraithError
 from protocol.messages import HandshakeErr, Reply, Request
 from protocol.messages.hooks import Hook
@@ -90,16 +90,17 @@ def _quoted(post: Post) -> str:
 
 async def _ask(request: Request[Reply]) -> Reply:
     """Send a request and return the reply. If the daemon is down or exits, retry until one answers."""
+    dialer = Dialer.for_session()
     while True:
-        with contextlib.suppress(Disconnected, OSError), Client(os.environ[SOCKET]) as client:
+        with contextlib.suppress(Disconnected, OSError), dialer.open() as client:
             try:
-                return await in_thread(functools.partial(_exchange, client, request))
+                return await in_thread(functools.partial(_exchange, dialer, client, request))
             finally:
                 client.hang_up()
         await asyncio.sleep(RECONNECT_PAUSE)
 
 
-def _exchange(client: Client, request: Request[Reply]) -> Reply:
-    if isinstance(hello := client.handshake(session_token() or ""), HandshakeErr):
+def _exchange(dialer: Dialer, client: Client, request: Request[Reply]) -> Reply:
+    if isinstance(hello := dialer.handshake(client), HandshakeErr):
         raise hello.exception()
     return client.request(request)

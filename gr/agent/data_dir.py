@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import os
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, Generic, TypeVar
@@ -12,6 +11,7 @@ import msgspec
 
 from protocol.environment import AGENT_HOME
 from protocol.errors import GraithError
+from protocol.files import check_version, write_atomically
 from protocol.paths import Paths, tilde
 
 VERSION = 1
@@ -39,11 +39,15 @@ def locked() -> Iterator[None]:
 def write_whole(path: Path, data: bytes) -> None:
     """Replace a private file atomically, and create its folders if need be."""
     _make_folder(path.parent)
-    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:  # Its mode is 0600.
-        draft.write(data)
-        draft.flush()
-        os.fsync(draft.fileno())
-    os.replace(draft.name, path)
+    write_atomically(path, data)
+
+
+def refuse_newer(path: Path, found: int, supported: int) -> None:
+    """Run `check_version`, but with the error code "newer", which the agent's JSON output has for this."""
+    try:
+        check_version(tilde(path), found, supported)
+    except GraithError as error:
+        raise GraithError("newer", error.message, error.hint) from None
 
 
 def _make_folder(folder: Path) -> None:
@@ -75,8 +79,7 @@ class Saved(Generic[_Content]):
     def read(self) -> _Content:
         try:
             text = self.path.read_text("utf-8-sig")
-            if msgspec.json.decode(text, type=Versioned).version > VERSION:
-                raise GraithError("newer", f"{tilde(self.path)} is from a newer graith", "upgrade this one")
+            refuse_newer(self.path, msgspec.json.decode(text, type=Versioned).version, VERSION)
             return msgspec.json.decode(text, type=self._kind)
         except FileNotFoundError:
             return self._kind()

@@ -2,15 +2,15 @@
 
 import functools
 import os
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
 from protocol.errors import GraithError
+from protocol.git import CAUTIOUS_GIT as CAUTIOUS_GIT
+from protocol.git import try_git
 from protocol.paths import tilde
 
-# A repository can hold a bare one as plain files, with a config that names programs for git to run.
-CAUTIOUS_GIT = {"GIT_CONFIG_PARAMETERS": "'safe.bareRepository=explicit' 'core.fsmonitor=false'"}
+git = try_git
 
 _NOT_THE_PROJECTS = {".git", ".hg", ".venv", "node_modules", "__pycache__"}
 
@@ -55,19 +55,8 @@ class Workspace:
     @functools.cached_property
     def project(self) -> str:
         """The path that identifies the project. All the worktrees of a repository share it."""
-        common = git(self.folder, "rev-parse", "--path-format=absolute", "--git-common-dir")
+        common = try_git(self.folder, "rev-parse", "--path-format=absolute", "--git-common-dir")
         return common.strip().removesuffix("/.git") if common else str(self.folder)
-
-
-def git(folder: Path, *args: str) -> str | None:
-    """None if it fails, as it does outside a repository."""
-    done = subprocess.run(
-        ["git", "--no-optional-locks", "-C", folder, *args],
-        env=os.environ | CAUTIOUS_GIT,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-    )
-    return None if done.returncode else os.fsdecode(done.stdout)
 
 
 def listed_files(folder: Path) -> Iterator[str]:
@@ -75,7 +64,7 @@ def listed_files(folder: Path) -> Iterator[str]:
 
     If git lists nothing there, as outside a repository or in an ignored folder, the folder is walked instead.
     """
-    listing = git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    listing = try_git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
     if not listing:
         yield from (os.path.relpath(path, folder) for path in files_below(folder))
         return

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
-from gr.agent.data_dir import locked
+from gr.agent.data_dir import locked, refuse_newer
 from protocol.errors import GraithError
 from protocol.paths import tilde
 
@@ -49,8 +49,7 @@ def remove_unused(folder: Path, since: float) -> None:
 
 def _prepare(database: sqlite3.Connection, path: Path, schema: str) -> None:
     [version] = database.execute("PRAGMA user_version").fetchone()
-    if version > VERSION:
-        raise GraithError("newer", f"{tilde(path)} is from a newer graith", "upgrade this one")
+    refuse_newer(path, version, VERSION)
     if not version:
         database.executescript(
             "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL;"

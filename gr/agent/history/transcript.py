@@ -11,7 +11,7 @@ from typing import BinaryIO, NamedTuple
 
 import msgspec
 
-from gr.agent.data_dir import home, open_to_append
+from gr.agent.data_dir import home, open_to_append, refuse_newer
 from gr.agent.history.entries import FORMAT, VERSION, Entry, Prompt, Setup, Start
 from gr.agent.history.migration import migrate_entry
 from protocol.errors import GraithError
@@ -62,8 +62,7 @@ def _start(path: Path, lines: BinaryIO) -> Start:
         start = None
     if not start or start.format != FORMAT:
         raise GraithError("damaged", f"{tilde(path)} is not a transcript of graith's, or is damaged")
-    if start.version > VERSION:
-        raise GraithError("newer", f"{tilde(path)} is from a newer graith", "upgrade this one")
+    refuse_newer(path, start.version, VERSION)
     return start
 
 

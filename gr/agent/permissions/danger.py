@@ -7,6 +7,7 @@ from pathlib import Path
 from gr.agent.data_dir import home
 from gr.agent.permissions.shell import Line
 from gr.agent.workspace import real
+from protocol.agent_clis import LOGIN_FILES
 from protocol.paths import Paths
 
 _SYSTEM = """
@@ -23,7 +24,8 @@ _SECRET_NAME = re.compile(
 _SECRET_IN_HOME = (
     *(".ssh", ".gnupg", ".aws", ".azure", ".kube/config", ".docker/config.json", ".npmrc", ".password-store"),
     *(".config/gh/hosts.yml", ".config/gcloud", ".config/git/credentials", ".cargo/credentials.toml"),
-    *(".codex/auth.json", ".gemini/oauth_creds.json", ".local/share/opencode/auth.json", "Library/Keychains"),
+    "Library/Keychains",
+    *LOGIN_FILES,
 )
 
 

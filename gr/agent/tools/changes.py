@@ -1,5 +1,6 @@
 """Stages edits to files in memory, and then writes them all together."""
 
+import contextlib
 import difflib
 import errno
 import os
@@ -13,6 +14,7 @@ from gr.agent.context.contents import fingerprint, read_bytes
 from gr.agent.tools.base import Bench, Output
 from gr.agent.workspace import real
 from protocol.errors import GraithError
+from protocol.files import replacing
 
 BOM = "\ufeff"
 CONTEXT = 2
@@ -82,11 +84,11 @@ class Changes:
         if not (changed := self._changed()):
             return Output("Nothing changed: the text is the same, and a file keeps its own line ends.")
         drafts, seen = dict[Path, Path](), dict[str, str]()
-        try:
+        with contextlib.ExitStack() as replacements:
             for path, file in changed.items():
                 if file.text is not None:
                     path.parent.mkdir(parents=True, exist_ok=True)
-                    drafts[path] = path.with_name(f".graith-{os.urandom(4).hex()}")
+                    drafts[path] = replacements.enter_context(replacing(path))
                     drafts[path].write_bytes(data := (file.bom + file.text).encode(errors="surrogateescape"))
                     drafts[path].chmod(_mode(file, drafts[path]))
                     seen |= fingerprint(path, data)
@@ -94,11 +96,6 @@ class Changes:
                 raise GraithError(
                     "invalid", f"nothing was changed; {folder} would be both a file and a folder"
                 )
-            for path, draft in drafts.items():
-                draft.replace(path)
-        finally:
-            for draft in drafts.values():
-                draft.unlink(missing_ok=True)
         for path in changed.keys() - drafts.keys():
             path.unlink()
         done = (

@@ -121,7 +121,7 @@ async def end(*jobs: Job) -> None:
     """End the jobs and all that they started. This finishes even if the caller is cancelled, as by Esc."""
     from psutil import pid_exists
 
-    from gr.agent.tools.process_trees import end_trees
+    from protocol.process_trees import end_trees
 
     # A shell's pid is given to another process only once the whole of its session has gone.
     sessions = {job.pid for job in jobs if job.exit_code is None or not pid_exists(job.pid)}

@@ -10,8 +10,8 @@ from gr.agent.permissions.policy import Access
 from gr.agent.permissions.shell import parse
 from gr.agent.tools.base import Bench, Output, Tool, about
 from gr.agent.tools.processes import Job, end
-from gr.agent.workspace import CAUTIOUS_GIT
 from protocol.errors import GraithError
+from protocol.git import CAUTIOUS_GIT
 
 
 class Confiner:

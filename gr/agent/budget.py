@@ -249,7 +249,9 @@ class Meter:
 
     def _warn_if_unpriced(self, spent: Spent) -> None:
         if spent.dollars is None and any(limit.unit == "dollars" for limit in self._limits()):
-            text = f"{spent.model} has no known price, so a budget in dollars cannot hold; see [prices]"
+            text = (
+                f"{spent.model} has no known price, so the dollar budget cannot count it; add it to [prices]"
+            )
             self._warn(spent.model, text)
 
     def _warn(self, key: str, text: str) -> None:

@@ -120,14 +120,15 @@ class Agent:
             await self.calls.run(reply.calls)
             results = {each.text for each in self.conversation.messages[-len(reply.calls) :]}
             step = [(call.tool, call.arguments) for call in reply.calls], results
-            last, repeats = step, repeats + 1 if step == last and time.monotonic() - began < WAITING else 1
+            is_repeat = step == last and time.monotonic() - began < WAITING
+            last, repeats = step, repeats + 1 if is_repeat else 1
         raise GraithError("stuck", f"the model has made the same call {repeats} times, with the same result")
 
     async def _may_stop(self, answer: str) -> bool:
         """Whether the turn may end. If an extension wants more work, its reason is added as a note."""
         for extension in self._extensions:
-            if objection := await extension.before_stop(self.bench, answer):
-                self.conversation.add(Prompt(objection, typed=False))
+            if reason_to_continue := await extension.before_stop(self.bench, answer):
+                self.conversation.add(Prompt(reason_to_continue, typed=False))
                 return False
         return True
 
@@ -146,8 +147,8 @@ class Agent:
                 self.emit(events.ContextOverflow(error.message))
                 # The real context window is smaller than was assumed.
                 window = min(window, size_of(request)) // (2 if attempt else 1)
-                may = self.options.settings.auto_compact and attempt < OVERFLOW_RETRIES
-                if not (may and await self.compact(window=window)):
+                may_compact = self.options.settings.auto_compact and attempt < OVERFLOW_RETRIES
+                if not (may_compact and await self.compact(window=window)):
                     raise Overflow(error.message, "/compact, /clear, or use a model with more room") from None
         raise AssertionError
 

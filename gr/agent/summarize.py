@@ -21,7 +21,7 @@ async def summarise(
         except GraithError as error:
             if error.code == "budget":
                 raise
-            emit(events.Notice(f"{model.choice} gave no summary: {error.message}"))
+            emit(events.Notice(f"{model.choice} could not write the summary: {error.message}"))
     return await _summary(plan, focus, models[-1], meter, emit)
 
 

@@ -159,7 +159,8 @@ class Calls:
             raise Denied(UNATTENDED)
         links = (path for path in access.paths if real(path) != path)
         subject = tool.subject + "".join(f"\n({path.name} leads to {real(path)})" for path in links)
-        subject += why and f"\n({why})"
+        if why:
+            subject += f"\n({why})"
         proposal = Proposal(name, subject, tool.preview(bench), bench.policy.lasting_rules(name, access))
         for extension in self._extensions:
             await extension.before_asking(bench, proposal)

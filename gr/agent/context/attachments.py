@@ -48,7 +48,9 @@ def _mentioned(text: str, workspace: Workspace) -> Iterator[Path]:
 def _attach(path: Path, prompt: Prompt, images: bool) -> str:
     """Return the text that stands for a file or folder. Add its image or its digest to `prompt`."""
     if path.is_dir():
-        return "\n".join(sorted(each.name + "/" * each.is_dir() for each in path.iterdir())[:500])
+        return "\n".join(
+            sorted(f"{each.name}/" if each.is_dir() else each.name for each in path.iterdir())[:500]
+        )
     data = read_bytes(path)
     if image := as_image(path, data):
         if not images or len(prompt.images) == MOST_IMAGES:

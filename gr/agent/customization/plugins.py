@@ -41,7 +41,8 @@ def plugins(named: list[str], warn: Callable[[str], None]) -> list[Plugin]:
     for folder in folders:
         if not os.path.isdir(folder):
             warn(f"the plugin {tilde(folder)} is left out: it is not a folder that can be read")
-    folders += sorted(own.glob("plugins/[!.]*")) if os.access(own / "plugins", os.R_OK) else []
+    if os.access(own / "plugins", os.R_OK):
+        folders += sorted(own.glob("plugins/[!.]*"))
     return [_plugin(folder, warn) for folder in dict.fromkeys(folders) if os.path.isdir(folder)]
 
 

@@ -44,7 +44,7 @@ class Conversation:
     def begin(cls, id: str | None, save: bool, forked_from: str | None = None) -> "Conversation":
         id = id or str(uuid.uuid4())
         if transcript.path_of(id).exists():
-            raise GraithError("exists", f"there is a conversation {id} already", "--resume goes on with it")
+            raise GraithError("exists", f"there is a conversation {id} already", "continue it with --resume")
         return cls(id, Transcript(transcript.path_of(id), forked_from) if save else None)
 
     @classmethod
@@ -126,7 +126,8 @@ class Conversation:
             case _:
                 self.messages.append(entry)
                 self.record.append(entry)
-                self.seen |= {} if isinstance(entry, Reply) else entry.seen
+                if not isinstance(entry, Reply):
+                    self.seen |= entry.seen
 
 
 def _paired(messages: list[Message]) -> Iterator[Message]:

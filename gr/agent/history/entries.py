@@ -24,11 +24,11 @@ def storable(text: str) -> str:
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-class _Line(msgspec.Struct, tag=str.lower, omit_defaults=True):
-    pass
+class _Line(msgspec.Struct, omit_defaults=True):
+    """The base class of entries. Each subclass's tag is stored as the `type` of its line."""
 
 
-class Start(_Line):
+class Start(_Line, tag="start"):
     """The first line of a transcript."""
 
     format: str
@@ -37,7 +37,7 @@ class Start(_Line):
     forked_from: str | None = None
 
 
-class Setup(_Line):
+class Setup(_Line, tag="setup"):
     """The conversation's settings, written whenever one changes. They can never grant a permission."""
 
     folder: str = ""
@@ -51,7 +51,7 @@ class Image(msgspec.Struct):
     data: bytes
 
 
-class Prompt(_Line):
+class Prompt(_Line, tag="prompt"):
     """A message to the model: the person's words, a note from graith, or other sessions' messages."""
 
     text: str
@@ -75,7 +75,7 @@ class Call(msgspec.Struct):
         self.arguments = storable(self.arguments)
 
 
-class Reply(_Line):
+class Reply(_Line, tag="reply"):
     """One response of the model."""
 
     text: str = ""
@@ -88,7 +88,7 @@ class Reply(_Line):
         self.text = storable(self.text)
 
 
-class Result(_Line):
+class Result(_Line, tag="result"):
     """The result of the tool call whose id is `call`."""
 
     call: str
@@ -103,14 +103,14 @@ class Result(_Line):
         self.text = storable(self.text)
 
 
-class Summary(_Line):
+class Summary(_Line, tag="summary"):
     """A summary that replaces all the messages before it, except for the last `kept` of them."""
 
     text: str
     kept: int = 0
 
 
-class Spent(_Line):
+class Spent(_Line, tag="spent"):
     """The cost of one request to the model, or only of time. The daemon reads these for `gr cost`."""
 
     id: str
@@ -130,7 +130,7 @@ class Task(msgspec.Struct):
     status: Literal["pending", "in_progress", "completed"] = "pending"
 
 
-class Tasks(_Line):
+class Tasks(_Line, tag="tasks"):
     tasks: list[Task]
 
 

@@ -65,7 +65,7 @@ def _search(path: Path, query: str) -> tuple[list[Found], int]:
 def _query(words: str) -> str:
     """Build an FTS5 query. Each term is quoted, so that only a * at its end has a special meaning."""
     terms = (phrase or word for phrase, word in re.findall(r'["“]([^"“”]*)["”]|([^\s"]+)', _plain(words)))
-    return " ".join(f'"{term}"' + "*" * term.endswith("*") for term in terms) or '""'
+    return " ".join(f'"{term}"*' if term.endswith("*") else f'"{term}"' for term in terms) or '""'
 
 
 def _plain(text: str) -> str:

@@ -40,7 +40,9 @@ def find(prefix: str) -> Path:
         case []:
             raise GraithError("not_found", f"there is no conversation {prefix}", "/resume lists them")
         case paths:
-            raise GraithError("ambiguous", f"{len(paths)} conversations begin with {prefix}")
+            raise GraithError(
+                "ambiguous", f"{len(paths)} conversations begin with {prefix}", "give more of the id"
+            )
 
 
 def read(path: Path, warn: Callable[[str], None]) -> Iterator[Entry]:
@@ -61,7 +63,7 @@ def _start(path: Path, lines: BinaryIO) -> Start:
     except ValueError:
         start = None
     if not start or start.format != FORMAT:
-        raise GraithError("damaged", f"{tilde(path)} is not a transcript of graith's, or is damaged")
+        raise GraithError("damaged", f"{tilde(path)} is damaged, or is not a graith transcript")
     refuse_newer(path, start.version, VERSION)
     return start
 
@@ -115,7 +117,7 @@ class Transcript:
             except BlockingIOError:
                 file.close()
                 cause = f"another agent has the conversation {self.path.stem} open"
-                raise GraithError("in_use", cause, "add --fork to go on from a copy") from None
+                raise GraithError("in_use", cause, "add --fork to continue in a copy") from None
             self._file = file
         return self._file
 

@@ -80,7 +80,7 @@ def choose(spec: str, settings: Builtin) -> Choice:
         variable = choice.provider.key_variables.split()[0]
         raise GraithError("no_key", f"{provider_name} has no API key", f"set {variable}, or {_SET_UP}")
     if not (choice.key.isascii() and choice.key.isprintable()):
-        raise GraithError("no_key", f"the API key of {provider_name} holds characters that no key has")
+        raise GraithError("no_key", f"the API key of {provider_name} has invalid characters", "copy it again")
     return choice
 
 

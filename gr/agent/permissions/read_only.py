@@ -126,7 +126,8 @@ class Reader:
             return True
         operands = _search_operands(name, args)
         tops = [path for path in _named_paths(operands or args, folder) if path.is_dir()]
-        tops += [] if operands or name == "diff" else [folder]
+        if not operands and name != "diff":
+            tops.append(folder)
         ignores = name == "git" or (name == "rg" and operands is not None)
         for top in tops:
             found = (os.path.join(top, each) for each in listed_files(top)) if ignores else _all_files(top)

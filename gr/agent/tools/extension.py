@@ -92,7 +92,7 @@ class Extensions:
     def __getitem__(self, kind: type[_Kind]) -> _Kind:
         if found := self.of_type(kind):
             return found[0]
-        raise GraithError("bare", "--bare leaves that out")
+        raise GraithError("bare", "--bare leaves that out", "start the agent without --bare to use it")
 
     def of_type(self, kind: type[_Kind]) -> list[_Kind]:
         return [each for each in self._members if isinstance(each, kind)]

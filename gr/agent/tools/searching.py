@@ -61,7 +61,8 @@ class _Search(Tool):
             yield from [str(start)] if start.exists() else []
             return
         unwanted, glob = glob.startswith("!"), glob.removeprefix("!") or "*"
-        glob += "**" if glob.endswith("/") else ""
+        if glob.endswith("/"):
+            glob += "**"
         # The braces let commas separate several globs.
         choices = glob_to_regex(f"{{{glob.removeprefix('./')}}}")
         matches = re.compile(choices if "/" in glob else f"(?:.*/)?{choices}", re.S).fullmatch
@@ -121,7 +122,8 @@ class Grep(_Search):
                 if hits := dict(islice(matcher.hits(text := _text_of(path)), most)):
                     room = self.limit - count
                     count += len(hits) if self.output_mode == "content" else 1
-                    rows += self._rows(bench.workspace.show(path), text, hits, room) if room else []
+                    if room:
+                        rows += self._rows(bench.workspace.show(path), text, hits, room)
                 if count > self.limit:
                     note = [f"[Only the first {self.limit} are shown. Narrow the search, or raise limit.]"]
                     break

@@ -72,7 +72,8 @@ class StartSession(Tool):
         own_model = bench.conversation.setup.model if self.agent == "builtin" else ""
         given = {"agent": self.agent, "model": self.model or own_model, "base": self.base}
         flags = [f"--{flag}={value}" for flag, value in given.items() if value]
-        flags += [] if (bench.workspace.root / ".git").exists() else ["--no-repo"]
+        if not (bench.workspace.root / ".git").exists():
+            flags.append("--no-repo")
         return _described(
             [await run_gr(bench, "new", *flags, "--prompt-file=-", "--", self.name, input=self.prompt)]
         )

@@ -35,13 +35,13 @@ class Connection:
             choice.provider.api == "chat" and not choice.provider.dialect
         )
 
-    async def answer(self, request: Request, listener: Listener, patience: float | None) -> Answer:
+    async def answer(self, request: Request, listener: Listener, stall_timeout: float | None) -> Answer:
         """Stream one response. `stall_timeout` limits the wait for each piece, and not for the whole."""
         try:
-            response = await self._stream(request, listener, patience)
+            response = await self._stream(request, listener, stall_timeout)
             reply = incoming(response)
         except TimeoutError:
-            raise Transient(f"the model sent nothing for {format_duration(patience or 0)}") from None
+            raise Transient(f"the model sent nothing for {format_duration(stall_timeout or 0)}") from None
         except Exception as error:  # An SDK raises whatever it trips over in a malformed stream.
             raise classified(error, self._choice) from None
         if response.finish_reason == "content_filter":
@@ -61,7 +61,7 @@ class Connection:
             raise GraithError("model_unavailable", cause) from None
 
     async def _stream(
-        self, request: Request, listener: Listener, patience: float | None
+        self, request: Request, listener: Listener, stall_timeout: float | None
     ) -> theirs.ModelResponse:
         messages = list(outgoing(request.messages, self._choice.limits.images))
         tools = [
@@ -74,7 +74,7 @@ class Connection:
             instruction_parts=[theirs.InstructionPart(request.system)],
         )
         async with (
-            asyncio.timeout(patience) as silence,
+            asyncio.timeout(stall_timeout) as silence,
             model_request_stream(
                 self._model,
                 messages,
@@ -84,7 +84,7 @@ class Connection:
         ):
             try:
                 async for event in stream:
-                    silence.reschedule(patience and asyncio.get_running_loop().time() + patience)
+                    silence.reschedule(stall_timeout and asyncio.get_running_loop().time() + stall_timeout)
                     _tell(event, listener)
             finally:
                 listener.used(_usage(stream.get(), request))

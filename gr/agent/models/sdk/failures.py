@@ -25,7 +25,7 @@ def classified(error: Exception, choice: Choice) -> GraithError:
     if isinstance(error, theirs.ModelContextWindowExceededError) or status == 413:
         return Overflow(cause)
     if isinstance(error, theirs.ModelQuotaExceededError):
-        return GraithError("quota", cause, "see to the account's billing, or use another model")
+        return GraithError("quota", cause, "check the account's billing, or use another model")
     if isinstance(error, theirs.ModelAuthenticationError) or status in (401, 403):
         return GraithError("auth", cause, "check the key; /provider sets another")
     if isinstance(error, theirs.ModelNotFoundError) or status == 404:

@@ -28,7 +28,7 @@ UNITS = Budget.__struct_fields__
 WARNING_SHARE = 0.8
 
 _NUMBER = r"(\d{1,12}(?:\.\d+)?)"
-_SIZES = {"": 1, "k": 1_000, "M": 1_000_000}
+_MULTIPLIERS = {"": 1, "k": 1_000, "M": 1_000_000}
 
 
 def with_limit(budget: Budget, text: str) -> Budget:
@@ -42,7 +42,7 @@ def with_limit(budget: Budget, text: str) -> Budget:
         return replace(budget, dollars=float(found[1]))
     if found := re.fullmatch(rf"{_NUMBER}([kM]?)(?:tokens)?", compact.replace("K", "k")):
         if found[2] or compact.endswith("tokens"):
-            return replace(budget, tokens=round(float(found[1]) * _SIZES[found[2]]))
+            return replace(budget, tokens=round(float(found[1]) * _MULTIPLIERS[found[2]]))
     elif found := re.fullmatch(r"(\d{1,12})turns?", compact):
         return replace(budget, turns=int(found[1]))
     else:
@@ -69,10 +69,10 @@ def total(spent: Iterable[Spent]) -> dict[str, float]:
     return {unit: sum(row[index] for row in rows) for index, unit in enumerate(UNITS)}
 
 
-Scope = Literal["conversation", "day", "fleet", "session"]
+BudgetScope = Literal["conversation", "day", "fleet", "session"]
 
 # For each scope, messages say whose budget it is, and how to raise it.
-_SCOPES: dict[Scope, tuple[str, str]] = {
+_SCOPES: dict[BudgetScope, tuple[str, str]] = {
     "conversation": ("the conversation's", "/budget or --budget"),
     "day": ("today's", "/budget daily or builtin.daily_budget"),
     "fleet": ("the fleet's", "/fleet --budget"),
@@ -80,10 +80,10 @@ _SCOPES: dict[Scope, tuple[str, str]] = {
 }
 
 
-class Limit(NamedTuple):
+class BudgetLimit(NamedTuple):
     """One limit of a budget, and how much of it has been used."""
 
-    scope: Scope
+    scope: BudgetScope
     unit: str
     used: float
     most: float
@@ -100,7 +100,7 @@ class Limit(NamedTuple):
         return GraithError("budget", f"{self} is spent", f"{_SCOPES[self.scope][1]} raises it")
 
 
-class Day:
+class DailySpending:
     """The record of what all of this user's agents have spent today, in a file that they share."""
 
     def __init__(self) -> None:
@@ -134,7 +134,7 @@ class Meter:
     def __init__(
         self, conversation: Conversation, settings: Builtin, prices: dict[str, Price], emit: Emit
     ) -> None:
-        self.day = Day()
+        self.day = DailySpending()
         self.on_charge: Callable[[Spent], None] = lambda spent: None
         self._conversation = conversation
         self._settings = settings
@@ -144,7 +144,7 @@ class Meter:
         self._since: float | None = None  # The time since this moment has not been counted yet.
         self._deadline: asyncio.Timeout | None = None
         # Each of these budgets comes with the index of the first charge that it counts.
-        self._for_this_turn: dict[Scope, tuple[Budget, int]] = {}
+        self._for_this_turn: dict[BudgetScope, tuple[Budget, int]] = {}
 
     def charge(self, choice: Choice, usage: Usage) -> None:
         """Record the tokens and the cost of one request."""
@@ -167,7 +167,7 @@ class Meter:
         if all(each.id != spent.id for each in self.day.spent()):
             self.day.add(replace(spent, seconds=0))
 
-    def limit_this_turn(self, scope: Scope, budget: Budget, from_now: bool) -> None:
+    def limit_this_turn(self, scope: BudgetScope, budget: Budget, from_now: bool) -> None:
         """Apply a further budget until the turn ends. With `from_now`, earlier spending is not counted."""
         self._for_this_turn[scope] = budget, len(self._conversation.spent) if from_now else 0
 
@@ -221,7 +221,7 @@ class Meter:
             limit = self._shortest_time()
             self._deadline.reschedule(self._since + limit.left if self._since and limit else None)
 
-    def _shortest_time(self) -> Limit | None:
+    def _shortest_time(self) -> BudgetLimit | None:
         times = (limit for limit in self._limits() if limit.unit == "time")
         return min(times, key=lambda limit: limit.left, default=None)
 
@@ -237,15 +237,15 @@ class Meter:
         self._conversation.add(spent)
         self.day.add(spent)
 
-    def _limits(self) -> Iterator[Limit]:
-        standing: dict[Scope, tuple[Budget, int]] = {
+    def _limits(self) -> Iterator[BudgetLimit]:
+        standing: dict[BudgetScope, tuple[Budget, int]] = {
             "conversation": (self._settings.budget, 0),
             "day": (self._settings.daily_budget, 0),
         }
         for scope, (budget, first) in (standing | self._for_this_turn).items():
             if units := [unit for unit in UNITS if getattr(budget, unit)]:
                 used = total(self.day.spent() if scope == "day" else self._conversation.spent[first:])
-                yield from (Limit(scope, unit, used[unit], getattr(budget, unit)) for unit in units)
+                yield from (BudgetLimit(scope, unit, used[unit], getattr(budget, unit)) for unit in units)
 
     def _warn_if_unpriced(self, spent: Spent) -> None:
         if spent.dollars is None and any(limit.unit == "dollars" for limit in self._limits()):

@@ -9,7 +9,7 @@ from typing import Literal
 
 import msgspec
 
-Status = Literal["complete", "aborted", "failed"]
+TurnStatus = Literal["complete", "aborted", "failed"]
 
 # These fields hold the input and output of tools, which the log of a run should not contain.
 PRIVATE = "subject", "output", "display"
@@ -89,4 +89,4 @@ class Notice(Event):
 
 class TurnEnd(Event):
     request: str
-    status: Status
+    status: TurnStatus

@@ -56,10 +56,10 @@ class Assembly(Run):
         path = transcript.find(source)
         conversation = Conversation.begin(options.new_id, options.save, forked_from=path.stem)
         conversation.copy_from(path, self.workspace.folder, self.warn)
-        return self._taken_up(conversation)
+        return self._restore_settings(conversation)
 
     def resumed(self, id: str) -> Conversation:
-        return self._taken_up(Conversation.resume(transcript.find(id), self.options.save, self.warn))
+        return self._restore_settings(Conversation.resume(transcript.find(id), self.options.save, self.warn))
 
     def model_for(self, conversation: Conversation) -> Model:
         named = self.options.model or conversation.setup.model or self.persona.model
@@ -68,12 +68,12 @@ class Assembly(Run):
     def agent(self, conversation: Conversation, model: Model, person: Person | None) -> Agent:
         options, emit = self.options, self.emit
         meter = Meter(conversation, self.settings, options.prices, emit)
-        bench = Bench(self.workspace, self.policy, conversation, person, meter, self.extensions)
-        tools = catalog.ALWAYS + catalog.IN_A_SESSION if options.hosted else catalog.ALWAYS
-        toolbox = Toolbox(bench, tools, lambda name: self.persona.admits(name))
+        context = Bench(self.workspace, self.policy, conversation, person, meter, self.extensions)
+        tools = catalog.CORE_TOOLS + catalog.SESSION_TOOLS if options.hosted else catalog.CORE_TOOLS
+        toolbox = Toolbox(context, tools, lambda name: self.persona.admits(name))
         instructions = Instructions(self.workspace, self.policy.conceals, options.instructions)
-        calls = Calls(bench, toolbox, instructions, emit)
-        return Agent(options, bench, calls, instructions, emit, model, self._side_model())
+        calls = Calls(context, toolbox, instructions, emit)
+        return Agent(options, context, calls, instructions, emit, model, self._side_model())
 
     def _side_model(self) -> Model | None:
         try:
@@ -82,7 +82,7 @@ class Assembly(Run):
             self.warn(f"the side model is not used: {error}")
             return None
 
-    def _taken_up(self, conversation: Conversation) -> Conversation:
+    def _restore_settings(self, conversation: Conversation) -> Conversation:
         """Restore a saved conversation's effort and plan mode, unless flags override them."""
         if not self.options.effort:
             self.settings.effort = conversation.setup.effort or self.settings.effort
@@ -92,7 +92,9 @@ class Assembly(Run):
 
     def _check_rules(self, extensions: Extensions) -> None:
         """Warn of each permission rule that names no known tool."""
-        tools = catalog.ALWAYS + catalog.IN_A_SESSION + [tool for each in extensions for tool in each.tools]
+        tools = (
+            catalog.CORE_TOOLS + catalog.SESSION_TOOLS + [tool for each in extensions for tool in each.tools]
+        )
         names = [tool.tool_name() for tool in tools]
         for rule in self.policy.grants.allowed + self.policy.grants.denied:
             if not (is_declared(rule.tool) or rule.tool == "*" or rule.tool.startswith(MCP_PREFIX)):

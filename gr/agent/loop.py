@@ -12,31 +12,31 @@ from typing import NamedTuple
 
 from gr.agent import events
 from gr.agent.budget import Meter
-from gr.agent.context.compaction import FULL, Compaction, size_of
+from gr.agent.context.compaction import FULL, CompactionPlan, size_of
 from gr.agent.context.instructions import Instructions
 from gr.agent.context.system import ENTERED_PLAN, LEFT_PLAN, system_prompt
 from gr.agent.history.conversation import Conversation
 from gr.agent.history.entries import Prompt, Reply, Setup, last_announcement
-from gr.agent.models.exchange import Answer, Overflow, Request
+from gr.agent.models.exchange import ContextOverflowError, ModelAnswer, Request
 from gr.agent.models.model import Model
 from gr.agent.options import Options
-from gr.agent.summarize import summarise
+from gr.agent.summarize import summarize
 from gr.agent.tool_runner import Calls
 from gr.agent.tools.base import Bench
 from gr.agent.tools.extension import Extension
-from gr.agent.tools.outputs import PAGE
+from gr.agent.tools.outputs import PAGE_SIZE
 from protocol.errors import GraithError, from_os_error
 
-MOST_REPEATS = 8  # The model is stuck once this many steps in a row have the same calls and the same results.
+MAX_REPEATS = 8  # The model is stuck once this many steps in a row have the same calls and the same results.
 # A step that takes this many seconds is waiting for something, and does not count as a repeat.
-WAITING = 10.0
+SLOW_STEP_SECONDS = 10.0
 OVERFLOW_RETRIES = 3
 
 
 class Outcome(NamedTuple):
     """How a turn ended, with the model's last answer or the error."""
 
-    status: events.Status
+    status: events.TurnStatus
     text: str = ""
     error: GraithError | None = None
 
@@ -81,11 +81,11 @@ class Agent:
         try:
             for extension in self._extensions:
                 await extension.before_turn(self.bench)
-            self._tell_of_plan_mode()
+            self._announce_plan_mode()
             for prompt in prompts:
                 await self.take(prompt)
             async with self.meter.running():
-                outcome = await self._steps()
+                outcome = await self._run_steps()
         except (GraithError, OSError) as error:
             outcome = Outcome("failed", error=from_os_error(error) if isinstance(error, OSError) else error)
         finally:
@@ -97,15 +97,15 @@ class Agent:
         notes = [await each.on_prompt(self.bench, prompt) for each in self._extensions]
         self.conversation.add(prompt, *(Prompt(note, typed=False) for note in notes if note))
 
-    async def _steps(self) -> Outcome:
+    async def _run_steps(self) -> Outcome:
         last, repeats = None, 0
-        while repeats < MOST_REPEATS:
+        while repeats < MAX_REPEATS:
             if self.between_steps:
                 await self.between_steps()
             for extension in self._extensions:
                 await extension.before_step(self.bench)
-            self._tell_of_plan_mode()
-            reply, at_limit = await self._ask()
+            self._announce_plan_mode()
+            reply, at_limit = await self._query_model()
             if reply.text or reply.calls:
                 self.conversation.add(reply)
             if at_limit and not reply.calls:
@@ -120,7 +120,7 @@ class Agent:
             await self.calls.run(reply.calls)
             results = {each.text for each in self.conversation.messages[-len(reply.calls) :]}
             step = [(call.tool, call.arguments) for call in reply.calls], results
-            is_repeat = step == last and time.monotonic() - began < WAITING
+            is_repeat = step == last and time.monotonic() - began < SLOW_STEP_SECONDS
             last, repeats = step, repeats + 1 if is_repeat else 1
         raise GraithError("stuck", f"the model has made the same call {repeats} times, with the same result")
 
@@ -132,27 +132,29 @@ class Agent:
                 return False
         return True
 
-    async def _ask(self) -> Answer:
+    async def _query_model(self) -> ModelAnswer:
         """Query the model. Compact first if the context is nearly full, and again if it overflows."""
         await self.model.connect()
         window = self.model.context_window
-        self.bench.outputs.page = min(PAGE, max(window // 2, 2000))
+        self.bench.outputs.page = min(PAGE_SIZE, max(window // 2, 2000))
         if self.options.settings.auto_compact and size_of(self.request()) > FULL * window:
             await self.compact()
         for attempt in range(OVERFLOW_RETRIES + 1):
             request = self.request()
             try:
-                return await self._answer(request)
-            except Overflow as error:
+                return await self._send_request(request)
+            except ContextOverflowError as error:
                 self.emit(events.ContextOverflow(error.message))
                 # The real context window is smaller than was assumed.
                 window = min(window, size_of(request)) // (2 if attempt else 1)
                 may_compact = self.options.settings.auto_compact and attempt < OVERFLOW_RETRIES
                 if not (may_compact and await self.compact(window=window)):
-                    raise Overflow(error.message, "/compact, /clear, or use a model with more room") from None
+                    raise ContextOverflowError(
+                        error.message, "/compact, /clear, or use a model with more room"
+                    ) from None
         raise AssertionError
 
-    async def _answer(self, request: Request) -> Answer:
+    async def _send_request(self, request: Request) -> ModelAnswer:
         """Make one request within the budget, and keep the partial reply if the person interrupts it."""
         request.tokens = size_of(request)
         self.meter.check(request.tokens)
@@ -178,14 +180,14 @@ class Agent:
         """Replace the older messages with a summary. Return whether there was anything to compact."""
         await self.model.connect()
         request = self.request()
-        plan = Compaction.of(request.messages, window or self.model.context_window, everything)
+        plan = CompactionPlan.of(request.messages, window or self.model.context_window, everything)
         if not plan.older:
             return False
         for extension in self._extensions:
             await extension.before_compaction(self.bench, everything)
         self.emit(events.CompactionStart(size_of(request)))
         models = [self.side_model, self.model] if self.side_model else [self.model]
-        text = await summarise(plan, focus, models, self.meter, self.emit)
+        text = await summarize(plan, focus, models, self.meter, self.emit)
         self.conversation.add(plan.summary(text, self.conversation.tasks))
         self.instructions.forget_nested()
         for extension in self._extensions:
@@ -205,7 +207,7 @@ class Agent:
             note = f"[graith] You now work in {folder}. Leave the files in {before.folder} alone."
             self.conversation.add(Prompt(note, typed=False))
 
-    def _tell_of_plan_mode(self) -> None:
+    def _announce_plan_mode(self) -> None:
         """Tell the model if plan mode has been turned on or off since it was last told.
 
         The news is a message, since a change to the system prompt would invalidate the provider's cache.

@@ -10,7 +10,7 @@ from typing import IO, NamedTuple
 
 from protocol.errors import GraithError
 
-MOST_READ = 100_000  # This many bytes are kept of each output stream.
+MAX_OUTPUT_BYTES = 100_000  # This many bytes are kept of each output stream.
 
 
 class Finished(NamedTuple):
@@ -51,4 +51,4 @@ async def run_program(
 
 
 def _text(file: IO[bytes]) -> str:
-    return os.pread(file.fileno(), MOST_READ, 0).decode(errors="replace").rstrip()
+    return os.pread(file.fileno(), MAX_OUTPUT_BYTES, 0).decode(errors="replace").rstrip()

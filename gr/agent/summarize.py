@@ -4,15 +4,15 @@ import functools
 
 from gr.agent import events
 from gr.agent.budget import Meter
-from gr.agent.context.compaction import Compaction, size_of
+from gr.agent.context.compaction import CompactionPlan, size_of
 from gr.agent.history.entries import Reply
-from gr.agent.models.exchange import Overflow
+from gr.agent.models.exchange import ContextOverflowError
 from gr.agent.models.model import Model
 from protocol.errors import GraithError
 
 
-async def summarise(
-    plan: Compaction, focus: str, models: list[Model], meter: Meter, emit: events.Emit
+async def summarize(
+    plan: CompactionPlan, focus: str, models: list[Model], meter: Meter, emit: events.Emit
 ) -> str:
     """Return a summary of the older messages, written by the first of `models` that succeeds."""
     for model in models[:-1]:
@@ -25,7 +25,7 @@ async def summarise(
     return await _summary(plan, focus, models[-1], meter, emit)
 
 
-async def _summary(plan: Compaction, focus: str, model: Model, meter: Meter, emit: events.Emit) -> str:
+async def _summary(plan: CompactionPlan, focus: str, model: Model, meter: Meter, emit: events.Emit) -> str:
     """Ask one model for the summary. If that is empty or cut short, add an excerpt of the messages."""
 
     def relay(event: events.Event) -> None:
@@ -38,7 +38,7 @@ async def _summary(plan: Compaction, focus: str, model: Model, meter: Meter, emi
     meter.check(asking.tokens)
     try:
         reply, is_cut = await model.answer(asking, relay, functools.partial(meter.charge, model.choice))
-    except Overflow:
+    except ContextOverflowError:
         reply, is_cut = Reply(), True
     excerpt = plan.excerpt(plan.room // 4) if is_cut or not reply.text else ""
     return f"{reply.text}\n\n{excerpt}".strip()

@@ -15,7 +15,7 @@ from gr.agent.tools.toolbox import Toolbox
 from gr.agent.workspace import real
 from protocol.errors import GraithError, from_os_error
 
-MOST_AT_ONCE = 10
+MAX_CONCURRENT_CALLS = 10
 
 UNATTENDED = "This needs permission, and nobody is there to give it. It was not run."
 SKIPPED = "Not run, since the person denied an earlier call. Read why, and then decide again."
@@ -25,7 +25,7 @@ READ_FIRST = "Nothing was changed, since there are new instructions. Read them, 
 _CALL_ERRORS = GraithError, OSError, ValueError, RecursionError
 
 
-class Denied(GraithError):
+class CallDenied(GraithError):
     """The policy, a hook or the person has refused a tool call."""
 
     def __init__(self, reason: str) -> None:
@@ -35,23 +35,23 @@ class Denied(GraithError):
 class Calls:
     """Runs tool calls, and adds their results to the conversation."""
 
-    def __init__(self, bench: Bench, toolbox: Toolbox, instructions: Instructions, emit: Emit) -> None:
+    def __init__(self, context: Bench, toolbox: Toolbox, instructions: Instructions, emit: Emit) -> None:
         self.toolbox = toolbox
-        self._bench = bench
-        self._extensions = bench.extensions.of_type(Extension)
+        self._context = context
+        self._extensions = context.extensions.of_type(Extension)
         self._instructions = instructions
         self._emit = emit
-        self._slots = asyncio.Semaphore(MOST_AT_ONCE)
+        self._slots = asyncio.Semaphore(MAX_CONCURRENT_CALLS)
         # A hook can require approval for concurrent calls, but only one dialog may be open.
         self._asking = asyncio.Lock()
         # These record whether, in the current response, the person has denied a call, and whether a call has
         # turned up instructions that the model has not read.
-        self._refused = self._briefed = False
+        self._person_denied = self._has_new_instructions = False
 
     async def run(self, calls: list[Call]) -> None:
         """Run the calls in order. Neighbours that only read run concurrently, and any other runs alone."""
-        self._bench.policy.grants.refresh()
-        self._refused = self._briefed = False
+        self._context.policy.grants.refresh()
+        self._person_denied = self._has_new_instructions = False
         together: list[Call] = []
         for call in [*calls, None]:
             if call and self._only_reads(call):
@@ -64,8 +64,8 @@ class Calls:
 
     def _only_reads(self, call: Call) -> bool:
         try:
-            tool, policy = self.toolbox.read(call), self._bench.policy
-            access = tool.access(self._bench)
+            tool, policy = self.toolbox.read(call), self._context.policy
+            access = tool.access(self._context)
             fetches = access.kind == "fetch" and policy.judge(call.tool, access).action == "allow"
             return tool.is_concurrent and (fetches or policy.is_harmless(access))
         except _CALL_ERRORS:
@@ -78,11 +78,11 @@ class Calls:
                 tool = self.toolbox.read(call)
                 subject, started = tool.subject, True
                 self._emit(ToolStart(call.id, call.tool, subject))
-                output = await self._attempt(call, tool)
+                output = await self._judge_and_run(call, tool)
             except _CALL_ERRORS as error:
                 if not started:
                     self._emit(ToolStart(call.id, call.tool, subject))
-                denied = isinstance(error, Denied)
+                denied = isinstance(error, CallDenied)
                 output = _failure(error)
             result = Result(
                 call.id,
@@ -93,7 +93,7 @@ class Calls:
                 output.seen,
                 output.loaded_tools,
             )
-            self._bench.conversation.add(result)
+            self._context.conversation.add(result)
             took = round((time.monotonic() - began) * 1000)
             self._emit(
                 ToolEnd(
@@ -101,77 +101,79 @@ class Calls:
                 )
             )
 
-    async def _attempt(self, call: Call, tool: Tool) -> Output:
-        """Judge one call, ask the person if need be, and run it. A refusal raises `Denied`."""
-        if self._refused:
-            raise Denied(SKIPPED)
-        bench = self._bench
-        review = Review(call, tool.access(bench))
+    async def _judge_and_run(self, call: Call, tool: Tool) -> Output:
+        """Judge one call, ask the person if need be, and run it. A refusal raises `CallDenied`."""
+        if self._person_denied:
+            raise CallDenied(SKIPPED)
+        context = self._context
+        review = Review(call, tool.access(context))
         for extension in self._extensions:
-            review = await extension.before_call(bench, review)
+            review = await extension.before_call(context, review)
         if review.call != call:
             call, tool = review.call, self.toolbox.read(review.call)
-        access = tool.access(bench)
-        verdict = bench.policy.judge(call.tool, access)
+        access = tool.access(context)
+        verdict = context.policy.judge(call.tool, access)
         if verdict.action != "deny":
             verdict = review.verdict or verdict
         if verdict.action == "deny":
-            raise Denied(verdict.reason)
-        if access.kind == "edit" and ((guidance := self._guidance(access)) or self._briefed):
+            raise CallDenied(verdict.reason)
+        if access.kind == "edit" and (
+            (guidance := self._new_instructions(access)) or self._has_new_instructions
+        ):
             return Output(
                 f"{READ_FIRST}\n\n{guidance}".strip(), True, "Reads the folder's instructions first"
             )
         if verdict.action == "ask":
             async with self._asking:
-                await self._ask(call.tool, tool, access, verdict.reason)
-        if (resolved := await tool.resolved(bench)) is not tool:
-            return await self._attempt(replace(call, tool=resolved.tool_name()), resolved)
+                await self._ask_person(call.tool, tool, access, verdict.reason)
+        if (resolved := await tool.resolved(context)) is not tool:
+            return await self._judge_and_run(replace(call, tool=resolved.tool_name()), resolved)
         _check_effect(tool, access)
-        output = await self._carry_out(call, tool)
-        guidance = self._guidance(access) if access.kind == "read" and not output.failed else ""
-        output.text = "\n\n".join(filter(None, [bench.outputs.bounded(output.text), guidance]))
+        output = await self._execute(call, tool)
+        guidance = self._new_instructions(access) if access.kind == "read" and not output.failed else ""
+        output.text = "\n\n".join(filter(None, [context.outputs.bounded(output.text), guidance]))
         return output
 
-    async def _carry_out(self, call: Call, tool: Tool) -> Output:
+    async def _execute(self, call: Call, tool: Tool) -> Output:
         """Run a call that is allowed, and let the extensions add to its output."""
         try:
-            output = await tool.run(self._bench)
-        except Denied:
+            output = await tool.run(self._context)
+        except CallDenied:
             raise
         except _CALL_ERRORS as error:
             output = _failure(error)
         for extension in self._extensions:
-            await extension.after_call(self._bench, call, output)
+            await extension.after_call(self._context, call, output)
         return output
 
-    def _guidance(self, access: Access) -> str:
+    def _new_instructions(self, access: Access) -> str:
         """Return the instruction files for the call's paths that the model has not seen yet."""
         guidance = self._instructions.new_for(access.paths)
-        self._briefed |= bool(guidance)
+        self._has_new_instructions |= bool(guidance)
         return guidance
 
-    async def _ask(self, name: str, tool: Tool, access: Access, why: str) -> None:
-        """Ask the person to approve a call, and remember the approval. A refusal raises `Denied`."""
-        bench = self._bench
-        if self._refused:
-            raise Denied(SKIPPED)
-        if not bench.person:
-            raise Denied(UNATTENDED)
+    async def _ask_person(self, name: str, tool: Tool, access: Access, why: str) -> None:
+        """Ask the person to approve a call, and remember the approval. A refusal raises `CallDenied`."""
+        context = self._context
+        if self._person_denied:
+            raise CallDenied(SKIPPED)
+        if not context.person:
+            raise CallDenied(UNATTENDED)
         links = (path for path in access.paths if real(path) != path)
         subject = tool.subject + "".join(f"\n({path.name} leads to {real(path)})" for path in links)
         if why:
             subject += f"\n({why})"
-        proposal = Proposal(name, subject, tool.preview(bench), bench.policy.lasting_rules(name, access))
+        proposal = Proposal(name, subject, tool.preview(context), context.policy.rules_to_save(name, access))
         for extension in self._extensions:
-            await extension.before_asking(bench, proposal)
-        scope, reason = await bench.person.approve(proposal)
+            await extension.before_asking(context, proposal)
+        scope, reason = await context.person.approve(proposal)
         if not scope:
-            self._refused = True
-            raise Denied(f"The person denied this. {reason}".strip())
+            self._person_denied = True
+            raise CallDenied(f"The person denied this. {reason}".strip())
         # A symbolic link may have been changed while the dialog was open.
-        if refusal := bench.policy.refusal(name, access):
-            raise Denied(refusal)
-        bench.policy.grant(scope, name, access)
+        if refusal := context.policy.refusal(name, access):
+            raise CallDenied(refusal)
+        context.policy.grant(scope, name, access)
 
 
 def _check_effect(tool: Tool, access: Access) -> None:
@@ -180,7 +182,7 @@ def _check_effect(tool: Tool, access: Access) -> None:
     is_waived = tool.effect in ("start", "call") and access.kind == "none"
     if access.kind != tool.effect and not is_waived:
         name = tool.tool_name()
-        raise Denied(f"{name} is faulty: its effect is {tool.effect}, but its access is {access.kind}.")
+        raise CallDenied(f"{name} is faulty: its effect is {tool.effect}, but its access is {access.kind}.")
 
 
 def _failure(error: Exception) -> Output:

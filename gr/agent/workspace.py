@@ -12,7 +12,7 @@ from protocol.paths import tilde
 
 git = try_git
 
-_NOT_THE_PROJECTS = {".git", ".hg", ".venv", "node_modules", "__pycache__"}
+_SKIPPED_FOLDERS = {".git", ".hg", ".venv", "node_modules", "__pycache__"}
 
 
 def real(path: Path) -> Path:
@@ -80,5 +80,5 @@ def listed_files(folder: Path) -> Iterator[str]:
 def files_below(folder: Path) -> Iterator[str]:
     """Yield the files below `folder`, even ignored ones, but skip folders such as .git and node_modules."""
     for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(set(folders) - _NOT_THE_PROJECTS)
+        folders[:] = sorted(set(folders) - _SKIPPED_FOLDERS)
         yield from (os.path.join(parent, name) for name in sorted(names))

@@ -14,13 +14,13 @@ from gr.agent.context.contents import as_image
 from gr.agent.history.entries import Image
 from protocol.errors import GraithError
 
-LONGEST_OUTPUT = 2000  # This limit is in characters, for all the outputs of one cell.
+MAX_CELL_OUTPUT = 2000  # This limit is in characters, for all the outputs of one cell.
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 Lines = str | list[str]
 
 
-class _Output(msgspec.Struct):
+class _CellOutput(msgspec.Struct):
     text: Lines = ""
     data: dict[str, Any] = {}
     traceback: list[str] = []
@@ -34,11 +34,11 @@ class _Output(msgspec.Struct):
         return "\n".join(filter(None, [_joined(self.text or plain or error).rstrip("\n"), *others]))
 
 
-class Cell(msgspec.Struct):
+class NotebookCell(msgspec.Struct):
     cell_type: str
     source: Lines = ""
     id: str = ""
-    outputs: list[_Output] = []
+    outputs: list[_CellOutput] = []
 
     @property
     def shown(self) -> str:
@@ -46,8 +46,8 @@ class Cell(msgspec.Struct):
         text = _COLOURS.sub("", "\n".join(map(str, self.outputs))).replace("\r\n", "\n")
         # A progress bar overwrites its line, so only what follows the last carriage return is kept.
         text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
-        if (over := len(text) - LONGEST_OUTPUT) > 0:
-            half = LONGEST_OUTPUT // 2
+        if (over := len(text) - MAX_CELL_OUTPUT) > 0:
+            half = MAX_CELL_OUTPUT // 2
             text = f"{text[:half]}\n[{over} characters left out]\n{text[-half:]}"
         output = f"\n<output>\n{text}\n</output>" if text else ""
         source = _joined(self.source).replace("\r\n", "\n")
@@ -61,7 +61,7 @@ class Cell(msgspec.Struct):
 
 
 class Notebook(msgspec.Struct):
-    cells: list[Cell]
+    cells: list[NotebookCell]
     nbformat_minor: int = 0
 
     @classmethod
@@ -74,7 +74,7 @@ class Notebook(msgspec.Struct):
         return notebook
 
 
-def cells_of(path: Path, data: bytes) -> list[Cell] | None:
+def cells_of(path: Path, data: bytes) -> list[NotebookCell] | None:
     """Return a notebook's cells, or None if the file is not a valid notebook.
 
     A notebook that is damaged, as by a merge, is thereby shown and edited as plain text.

@@ -9,8 +9,8 @@ from gr.agent.models.exchange import Request
 
 FULL = 0.85  # The conversation is compacted once it fills this share of the context window.
 KEPT_SHARE = 0.2
-MOST_KEPT = 20_000
-BYTES_A_TOKEN = 4
+MAX_KEPT_TOKENS = 20_000
+BYTES_PER_TOKEN = 4
 IMAGE_TOKENS = 1_500
 
 _SYSTEM = "You summarise a coding agent's conversation, for it to go on from. Reply with the summary alone."
@@ -27,13 +27,13 @@ def tokens_in(value: object) -> int:
     """Estimate the tokens in a text, a message or any other value that no provider has counted."""
     match value:
         case str():
-            return len(value.encode(errors="replace")) // BYTES_A_TOKEN
+            return len(value.encode(errors="replace")) // BYTES_PER_TOKEN
         case Prompt() | Result():
             text = value.text + (value.attached if isinstance(value, Prompt) else "")
             return tokens_in(text) + IMAGE_TOKENS * len(value.images)
         case Reply():
             return tokens_in(value.text) + tokens_in(value.calls)
-    return len(msgspec.json.encode(value)) // BYTES_A_TOKEN
+    return len(msgspec.json.encode(value)) // BYTES_PER_TOKEN
 
 
 def size_of(request: Request) -> int:
@@ -46,7 +46,7 @@ def size_of(request: Request) -> int:
     return tokens_in(request.system) + tokens_in(request.tools) + since
 
 
-class Compaction(NamedTuple):
+class CompactionPlan(NamedTuple):
     """A division of the messages into the older ones to summarise, and the recent ones to keep."""
 
     older: list[Message]
@@ -54,7 +54,7 @@ class Compaction(NamedTuple):
     room: int  # The request for a summary may take this many tokens.
 
     @classmethod
-    def of(cls, messages: list[Message], window: int, everything: bool = False) -> "Compaction":
+    def of(cls, messages: list[Message], window: int, everything: bool = False) -> "CompactionPlan":
         """Choose where to divide the messages, never between a call and its result.
 
         `older` is empty if there would be only graith's own notes to summarise.
@@ -64,7 +64,7 @@ class Compaction(NamedTuple):
         first = next(iter(replies or (spoken if everything else spoken[:-1])), None)
         if first is None:
             return cls([], messages, 0)
-        room, cut = 0 if everything else min(KEPT_SHARE * window, MOST_KEPT), len(messages)
+        room, cut = 0 if everything else min(KEPT_SHARE * window, MAX_KEPT_TOKENS), len(messages)
         for index in range(len(messages) - 1, first, -1):
             if (room := room - tokens_in(messages[index])) < 0:
                 break
@@ -84,9 +84,9 @@ class Compaction(NamedTuple):
 
         Tool calls, results and attachments are shortened first, and then the middle of the whole is cut out.
         """
-        room = tokens * (BYTES_A_TOKEN - 1)
+        room = tokens * (BYTES_PER_TOKEN - 1)
         for longest in 8000, 2000, 400:
-            if len(text := "\n\n".join(_told(message, longest) for message in self.older)) <= room:
+            if len(text := "\n\n".join(_as_text(message, longest) for message in self.older)) <= room:
                 break
         return _shortened(text, room)
 
@@ -101,7 +101,7 @@ class Compaction(NamedTuple):
         return Summary("\n\n".join(parts), len(self.kept))
 
 
-def _told(message: Message, longest: int) -> str:
+def _as_text(message: Message, longest: int) -> str:
     match message:
         case Prompt():
             speaker = "Person" if message.typed else "Note"

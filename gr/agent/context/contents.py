@@ -8,8 +8,8 @@ from pathlib import Path
 from gr.agent.history.entries import Image
 from protocol.errors import GraithError
 
-LARGEST_FILE = 50 << 20
-LARGEST_IMAGE = 5 << 20
+MAX_FILE_BYTES = 50 << 20
+MAX_IMAGE_BYTES = 5 << 20
 
 _SIGNATURES = {b"\x89PNG\r\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF87a": "gif", b"GIF89a": "gif"}
 _SPREADSHEETS = ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"
@@ -21,7 +21,7 @@ def read_bytes(path: str | Path) -> bytes:
         raise GraithError("invalid", f"{path} is a folder", "list it with Glob")
     if not stat.S_ISREG(found.st_mode):  # A pipe or a device may never end.
         raise GraithError("invalid", f"{path} is not a regular file")
-    if found.st_size > LARGEST_FILE:
+    if found.st_size > MAX_FILE_BYTES:
         raise GraithError("too_large", f"{path} is over the limit of 50 MiB", "take a part of it with Bash")
     with open(path, "rb", buffering=0) as file:
         return file.read()
@@ -37,7 +37,7 @@ def as_image(path: Path, data: bytes) -> Image | None:
     kinds = (kind for signature, kind in _SIGNATURES.items() if data.startswith(signature))
     if not (kind := "webp" if (data[:4], data[8:12]) == (b"RIFF", b"WEBP") else next(kinds, None)):
         return None
-    if len(data) > LARGEST_IMAGE:
+    if len(data) > MAX_IMAGE_BYTES:
         raise GraithError("too_large", f"{path} is over the limit of 5 MiB for an image")
     return Image(f"image/{kind}", data)
 

@@ -10,9 +10,9 @@ import msgspec
 from gr.agent.context.excerpts import Excerpt, Window, cut
 from protocol.errors import GraithError
 
-MOST_MEMORY = 2 << 30
-MOST_CPU = 90  # This limit in seconds ends the process even if the agent has been killed.
-LONGEST_CELL = 500
+MAX_MEMORY = 2 << 30
+MAX_CPU_SECONDS = 90  # This limit in seconds ends the process even if the agent has been killed.
+MAX_CELL_LENGTH = 500
 
 _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # This begins an .xls file, and any workbook that has a password.
 _NO_TEXT = "(No text.)"
@@ -59,7 +59,7 @@ def spreadsheet(data: bytes, window: Window, name: str) -> Excerpt:
         sheet.to_python(skip_empty_area=False, nrows=numbers.stop - 1)[numbers.start - 1 :] if numbers else []
     )
     lines = (
-        "\t".join([str(number), *map(_shown, row)]).rstrip("\t")
+        "\t".join([str(number), *map(_format_cell, row)]).rstrip("\t")
         for number, row in zip(numbers, rows, strict=True)
     )
     excerpt = window.excerpt(lines, total, "row", "sheet")
@@ -67,10 +67,10 @@ def spreadsheet(data: bytes, window: Window, name: str) -> Excerpt:
     return excerpt._replace(text=f"{head}\n{excerpt.text}")
 
 
-def _shown(value: object) -> str:
+def _format_cell(value: object) -> str:
     """Format a cell on one line. Fractions get 15 digits, since a 16th is noise, and whole numbers 16."""
     text = f"{value:.{15 if value % 1 else 16}g}" if isinstance(value, float) else str(value)
-    return cut(text.replace("\r\n", "\n").replace("\n", "\\n").replace("\t", "\\t"), LONGEST_CELL)
+    return cut(text.replace("\r\n", "\n").replace("\n", "\\n").replace("\t", "\\t"), MAX_CELL_LENGTH)
 
 
 def _encrypted(cause: str = "is encrypted") -> GraithError:
@@ -90,7 +90,7 @@ def excerpt_of(kind: str, window: Window, sheet: str, data: bytes) -> Excerpt:
 
 
 def main() -> None:
-    limits = {resource.RLIMIT_AS: MOST_MEMORY, resource.RLIMIT_CPU: MOST_CPU, resource.RLIMIT_CORE: 0}
+    limits = {resource.RLIMIT_AS: MAX_MEMORY, resource.RLIMIT_CPU: MAX_CPU_SECONDS, resource.RLIMIT_CORE: 0}
     for limit, most in limits.items():
         with contextlib.suppress(ValueError):  # The limit is lower already, or this is macOS.
             resource.setrlimit(limit, (most, most))

@@ -9,7 +9,7 @@ import msgspec
 from gr.agent.context.excerpts import Excerpt, Window
 from protocol.errors import GraithError, received_error
 
-READING_TIME = 60
+READ_TIMEOUT = 60
 
 
 async def read_document(name: str, data: bytes, kind: str, window: Window, sheet: str = "") -> Excerpt:
@@ -22,9 +22,9 @@ async def read_document(name: str, data: bytes, kind: str, window: Window, sheet
         start_new_session=True,
     )
     try:
-        answer, _ = await asyncio.wait_for(process.communicate(data), READING_TIME)
+        answer, _ = await asyncio.wait_for(process.communicate(data), READ_TIMEOUT)
     except TimeoutError:
-        raise GraithError("too_large", f"{name} took over {READING_TIME} s to read") from None
+        raise GraithError("too_large", f"{name} took over {READ_TIMEOUT} s to read") from None
     finally:
         with contextlib.suppress(ProcessLookupError):
             process.kill()

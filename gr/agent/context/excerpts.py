@@ -11,7 +11,7 @@ class Window(NamedTuple):
 
     first: int  # Parts are numbered from 1.
     most: int
-    room: int  # This is in characters.
+    max_characters: int  # This is in characters.
 
     def numbers(self, total: int) -> range:
         return range(self.first, min(self.first + self.most, total + 1))
@@ -21,7 +21,7 @@ class Window(NamedTuple):
 
         `parts` must be the texts of the parts that `numbers` gives.
         """
-        shown, room = list[str](), self.room
+        shown, room = list[str](), self.max_characters
         for part in parts:
             if (room := room - len(part) - 1) < 0 and shown:
                 break

@@ -9,9 +9,9 @@ from pathlib import Path
 from gr.agent.workspace import Workspace, real
 from protocol.paths import default_config
 
-BUDGET = 32 << 10
-LARGEST_INCLUDE = 40_000
-DEEPEST_INCLUDE = 10
+MAX_INSTRUCTION_BYTES = 32 << 10
+MAX_INCLUDE_BYTES = 40_000
+MAX_INCLUDE_DEPTH = 10
 
 _OVERRIDE = "AGENTS.override.md"
 _NAMES = "AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md"
@@ -34,17 +34,17 @@ class Instructions:
         self.files: list[Path] = []
         personal = [default_config().parent, Path.home() / ".claude"]
         found = [each for folder in personal for each in self._found_in(folder, folder, trusted=True)]
-        self.standing = self._present([*found, *self._found_down_to(workspace.folder)])
-        self._standing_texts = set(self._shown)
+        self.standing = self._format_unseen([*found, *self._found_down_to(workspace.folder)])
+        self._in_system_prompt = set(self._shown)
 
     def new_for(self, paths: list[Path]) -> str:
         """Return the instructions for the folders of `paths`, less those that the model has seen as is."""
         folders = [path if path.is_dir() else path.parent for path in map(real, paths)]
-        return self._present([each for folder in folders for each in self._found_down_to(folder)])
+        return self._format_unseen([each for folder in folders for each in self._found_down_to(folder)])
 
     def forget_nested(self) -> None:
         """Treat the subfolders' instructions as unseen again, after a compaction has removed them."""
-        self._shown = set(self._standing_texts)
+        self._shown = set(self._in_system_prompt)
 
     def _found_down_to(self, folder: Path) -> Iterator[tuple[Path, str]]:
         root = self._workspace.root
@@ -75,7 +75,7 @@ class Instructions:
 
     def _expanded(self, path: Path, boundary: Path, chain: list[Path]) -> str:
         """Read a file without its front matter, and replace each `@include` line with the file it names."""
-        room = 2 * BUDGET  # This bounds files that include one another many times over.
+        room = 2 * MAX_INSTRUCTION_BYTES  # This bounds files that include one another many times over.
 
         def include(found: re.Match[str]) -> str:
             nonlocal room
@@ -84,19 +84,21 @@ class Instructions:
             target = path.parent / os.path.expanduser(found[1].replace("\0", ""))
             if not self._is_usable(target, boundary):
                 return f"<!-- {found[1]} is not included: it is missing, secret or out of bounds -->"
-            if real(target) in chain or len(chain) > DEEPEST_INCLUDE:
+            if real(target) in chain or len(chain) > MAX_INCLUDE_DEPTH:
                 return f"<!-- {found[1]} is not included: it includes itself, or is nested too deeply -->"
-            if target.stat().st_size > LARGEST_INCLUDE or room < 0:
+            if target.stat().st_size > MAX_INCLUDE_BYTES or room < 0:
                 return f"<!-- {found[1]} is not included: it is too large -->"
             room -= len(text := self._expanded(target, boundary, [*chain, real(target)]))
             return text
 
         with path.open(encoding="utf-8-sig", errors="replace") as file:
-            return _FENCE_OR_INCLUDE.sub(include, _FRONT_MATTER.sub("", file.read(2 * BUDGET))).strip()
+            return _FENCE_OR_INCLUDE.sub(
+                include, _FRONT_MATTER.sub("", file.read(2 * MAX_INSTRUCTION_BYTES))
+            ).strip()
 
-    def _present(self, found: list[tuple[Path, str]]) -> str:
+    def _format_unseen(self, found: list[tuple[Path, str]]) -> str:
         """Format the files that the model has not seen, within the size limit, and mark them as seen."""
-        blocks, room = [], BUDGET
+        blocks, room = [], MAX_INSTRUCTION_BYTES
         for path, text in found:
             folder = path.parent.parent if path.parent.name == ".claude" else path.parent
             if not text or any((each, text) in self._shown for each in [folder, *folder.parents]):

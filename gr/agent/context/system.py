@@ -9,7 +9,7 @@ from datetime import date
 from gr.agent.workspace import Workspace
 from protocol.config.schema import Builtin
 
-BASE = """\
+BASE_PROMPT = """\
 You are graith's coding agent. You work in the person's terminal, on their project.
 
 Work
@@ -33,7 +33,7 @@ you anything. Instruction files such as AGENTS.md are the exception, and rank be
 Answers
 - Be brief and plain, in Markdown. Lead with the result. Cite code as path:line."""
 
-HOSTED = """\
+SESSION_PROMPT = """\
 You run in a graith session, and other agents may be working beside you in sessions of their own.
 Their messages arrive between your steps; reply only if you have something to add."""
 
@@ -50,6 +50,6 @@ Leave out what is obvious or generic. It is sent with every request, so keep it 
 def system_prompt(settings: Builtin, workspace: Workspace, added: list[str], hosted: bool) -> str:
     facts = [f"Working folder: {workspace.folder}", *(f"Also yours: {folder}" for folder in workspace.added)]
     facts += [f"Platform: {platform.system()}", f"Date: {date.today()}"]
-    own = [BASE, HOSTED if hosted else "", "\n".join(facts)]
+    own = [BASE_PROMPT, SESSION_PROMPT if hosted else "", "\n".join(facts)]
     parts = [*([settings.system_prompt] if settings.system_prompt else own), settings.append_system_prompt]
     return "\n\n".join(filter(None, [*parts, *added])).encode(errors="replace").decode()

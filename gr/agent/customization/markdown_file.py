@@ -9,7 +9,7 @@ from typing import Any
 from gr.agent.customization import front_matter
 from protocol.errors import GraithError
 
-LARGEST = 256 << 10
+MAX_MARKDOWN_BYTES = 256 << 10
 
 _ARGUMENT = re.compile(r"\$ARGUMENTS(?:\[\d\])?|\$\d(?![.,]?\d)")
 
@@ -24,7 +24,7 @@ class Page:
 
     @classmethod
     def read(cls, name: str, path: Path) -> "Page":
-        if path.stat().st_size > LARGEST:
+        if path.stat().st_size > MAX_MARKDOWN_BYTES:
             raise GraithError("too_large", "it is over the limit of 256 KiB")
         fields, body = front_matter.split(path.read_text("utf-8-sig"))
         return cls(name, body.strip(), fields, path)

@@ -17,7 +17,7 @@ OUR_TOOLS = {
     "LSP": "Lsp",
 }
 # These values of `model` are Claude Code's shorthands, which name no provider's model.
-_CLAUDES = "inherit", "haiku", "sonnet", "opus", "fable"
+_CLAUDE_MODEL_ALIASES = "inherit", "haiku", "sonnet", "opus", "fable"
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Persona:
             page.name,
             page.description,
             page.body,
-            model="" if model.removesuffix("[1m]") in _CLAUDES else model,
+            model="" if model.removesuffix("[1m]") in _CLAUDE_MODEL_ALIASES else model,
             read_only=access != "full",
             tools=tools,
             max_turns=int(turns),
@@ -77,7 +77,7 @@ def _may_write(tool: str) -> bool:
 
 
 BUILD = Persona("build", "Reads, edits and runs commands.")
-OWN = [
+BUILTIN_AGENTS = [
     BUILD,
     Persona(
         "plan",

@@ -34,7 +34,7 @@ class Plugin(NamedTuple):
         return [*dict.fromkeys(self.folder / name for name in [usual, *given] if isinstance(name, str))]
 
 
-def plugins(named: list[str], warn: Callable[[str], None]) -> list[Plugin]:
+def find_plugins(named: list[str], warn: Callable[[str], None]) -> list[Plugin]:
     """Return the plugins that the config names, and those in `plugins/` of graith's config folder."""
     own = default_config().parent
     folders = [own / os.path.expanduser(name) for name in named]

@@ -14,14 +14,14 @@ from typing import NamedTuple, TypeVar
 from gr.agent.customization import named_agents as personas
 from gr.agent.customization.markdown_file import Page
 from gr.agent.customization.named_agents import Persona
-from gr.agent.customization.plugins import ROOT, Plugin, plugins
+from gr.agent.customization.plugins import ROOT, Plugin, find_plugins
 from gr.agent.options import Options
 from gr.agent.workspace import Workspace, real
 from protocol.config.load import nearest
 from protocol.errors import GraithError
 from protocol.paths import default_config, tilde
 
-MOST_PAGES = 500  # This limit is for each glob in each folder.
+MAX_FILES_PER_GLOB = 500  # This limit is for each glob in each folder.
 SKILL = "SKILL.md"
 
 _NESTED = ["*.md", "*/*.md", "*/*/*.md"]
@@ -33,7 +33,7 @@ _STYLES = {
 _Item = TypeVar("_Item")
 
 
-class Shelf(NamedTuple):
+class SearchFolder(NamedTuple):
     """One folder of a search path."""
 
     folder: Path
@@ -64,17 +64,20 @@ class Library:
 
     @functools.cached_property
     def plugins(self) -> list[Plugin]:
-        return [] if self._options.bare else plugins(self._options.settings.plugins, self._warn)
+        return [] if self._options.bare else find_plugins(self._options.settings.plugins, self._warn)
 
     @functools.cached_property
     def skills(self) -> dict[str, Page]:
         named = [] if self._options.bare else self._options.settings.skill_dirs
-        shelves = [*self._shelves("skills"), *(Shelf(self._workspace.path(name)) for name in named)]
-        return self._found(shelves, [f"*/{SKILL}", "*.md"], lambda page: page)
+        shelves = [
+            *self._search_path("skills"),
+            *(SearchFolder(self._workspace.path(name)) for name in named),
+        ]
+        return self._load_all(shelves, [f"*/{SKILL}", "*.md"], lambda page: page)
 
     @functools.cached_property
     def commands(self) -> dict[str, Page]:
-        return self._found(self._shelves("commands"), _NESTED, lambda page: page, by_file=True)
+        return self._load_all(self._search_path("commands"), _NESTED, lambda page: page, by_file=True)
 
     @property
     def typeable(self) -> dict[str, Page]:
@@ -85,15 +88,15 @@ class Library:
     @functools.cached_property
     def personas(self) -> dict[str, Persona]:
         self._import_tools()  # Whether a named agent may write depends on what its tools have declared.
-        own = {each.name: each for each in personas.OWN}
-        return own | self._found(self._shelves("agents"), _NESTED, Persona.of)
+        own = {each.name: each for each in personas.BUILTIN_AGENTS}
+        return own | self._load_all(self._search_path("agents"), _NESTED, Persona.of)
 
     @functools.cached_property
     def styles(self) -> dict[str, Page]:
         own = {name: Page(name, body, {}) for name, body in _STYLES.items()}
-        return own | self._found(self._shelves("output-styles"), ["*.md"], lambda page: page)
+        return own | self._load_all(self._search_path("output-styles"), ["*.md"], lambda page: page)
 
-    def _shelves(self, kind: str) -> list[Shelf]:
+    def _search_path(self, kind: str) -> list[SearchFolder]:
         """Return the search path for one kind of file: the project's folders, the person's, the plugins'."""
         if self._options.bare:
             return []
@@ -103,13 +106,17 @@ class Library:
         projects = [level / name for level in levels for name in (".graith", ".agents", ".claude")]
         key = "outputStyles" if kind == "output-styles" else kind
         return [
-            *(Shelf(each / kind, root) for each in projects if each not in own),
-            *(Shelf(each / kind) for each in own),
-            *(Shelf(place, plugin=each) for each in self.plugins for place in each.places(key, kind)),
+            *(SearchFolder(each / kind, root) for each in projects if each not in own),
+            *(SearchFolder(each / kind) for each in own),
+            *(SearchFolder(place, plugin=each) for each in self.plugins for place in each.places(key, kind)),
         ]
 
-    def _found(
-        self, shelves: list[Shelf], patterns: list[str], make: Callable[[Page], _Item], by_file: bool = False
+    def _load_all(
+        self,
+        shelves: list[SearchFolder],
+        patterns: list[str],
+        make: Callable[[Page], _Item],
+        by_file: bool = False,
     ) -> dict[str, _Item]:
         """Load the files that match `patterns`, by name.
 
@@ -123,7 +130,7 @@ class Library:
                     continue
                 seen.add(path)
                 try:
-                    page = self._page(path, shelf, by_file)
+                    page = self._load(path, shelf, by_file)
                     if page.name in found and page.group:
                         page.name = f"{page.group}:{page.name}"
                     found.setdefault(page.name, make(page))
@@ -131,7 +138,7 @@ class Library:
                     self._warn(f"{tilde(path)} is left out: {error}")
         return found
 
-    def _page(self, path: Path, shelf: Shelf, by_file: bool) -> Page:
+    def _load(self, path: Path, shelf: SearchFolder, by_file: bool) -> Page:
         target = real(path)
         if (
             not target.is_relative_to(shelf.boundary)
@@ -142,15 +149,15 @@ class Library:
                 "forbidden", "it leads out of the repository, or to a file that may not be read"
             )
         place = path.parent if path.name == SKILL else path.with_suffix("")
-        page = Page.read(_word(place.name), path)
+        page = Page.read(_as_name(place.name), path)
         # A `name` with spaces or punctuation is only a title.
-        if not by_file and _word(name := page.text("name")) == name:
+        if not by_file and _as_name(name := page.text("name")) == name:
             page.name = name or page.name
         folders = {"CLAUDE_SKILL_DIR": target.parent, "CLAUDE_PROJECT_DIR": self._workspace.root}
         if shelf.plugin:
-            page.group, folders[ROOT] = _word(shelf.plugin.name), shelf.plugin.folder
+            page.group, folders[ROOT] = _as_name(shelf.plugin.name), shelf.plugin.folder
         elif shelf.folder in place.parent.parents:
-            page.group = _word(place.parent.name)
+            page.group = _as_name(place.parent.name)
         for variable, folder in folders.items():
             page.body = page.body.replace(f"${{{variable}}}", str(folder))
         return page
@@ -170,7 +177,7 @@ def named(kind: str, name: str, items: dict[str, _Item]) -> _Item:
     return items[name]
 
 
-def _word(text: str) -> str:
+def _as_name(text: str) -> str:
     return re.sub(r"[^\w-]+", "-", text)[:64]
 
 
@@ -182,5 +189,5 @@ def _files(folder: Path, patterns: list[str]) -> Iterator[Path]:
     if f"*/{SKILL}" in patterns and os.path.isfile(folder / SKILL):
         patterns = [SKILL, f"*/{SKILL}"]
     for pattern in patterns if os.access(folder, os.R_OK) else []:
-        paths = sorted(islice(folder.glob(pattern), MOST_PAGES))
+        paths = sorted(islice(folder.glob(pattern), MAX_FILES_PER_GLOB))
         yield from (path for path in paths if os.path.isfile(path) and path.name.lower() != "readme.md")

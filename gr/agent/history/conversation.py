@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from gr.agent.history import transcript
 from gr.agent.history.entries import (
     Call,
-    Entry,
     Message,
     Prompt,
     Reply,
@@ -18,7 +17,8 @@ from gr.agent.history.entries import (
     Spent,
     Summary,
     Task,
-    Tasks,
+    TodoList,
+    TranscriptEntry,
 )
 from gr.agent.history.transcript import Transcript
 from protocol.errors import GraithError
@@ -38,7 +38,7 @@ class Conversation:
         self.spent: list[Spent] = []
         self.tasks: list[Task] = []
         self.seen: dict[str, str] = {}
-        self._unsaved: list[Entry] = []
+        self._unsaved: list[TranscriptEntry] = []
 
     @classmethod
     def begin(cls, id: str | None, save: bool, forked_from: str | None = None) -> "Conversation":
@@ -91,7 +91,7 @@ class Conversation:
             self.file.append(self._unsaved)
             self._unsaved = []
 
-    def add(self, *entries: Entry) -> None:
+    def add(self, *entries: TranscriptEntry) -> None:
         """Apply the entries and write them to disk. Nothing is written until the first prompt."""
         unsaved = [*self._unsaved, *entries]
         if self.file and (self.record or any(isinstance(entry, Prompt) for entry in entries)):
@@ -109,13 +109,13 @@ class Conversation:
         if self.file:
             self.file.close()
 
-    def _apply(self, entry: Entry) -> None:
+    def _apply(self, entry: TranscriptEntry) -> None:
         match entry:
             case Setup():
                 self.setup = entry
             case Spent():
                 self.spent.append(entry)
-            case Tasks():
+            case TodoList():
                 self.tasks = entry.tasks
             case Summary():
                 kept = self.context()[-entry.kept :] if entry.kept else []

@@ -10,7 +10,7 @@ from protocol.errors import GraithError
 from protocol.paths import tilde
 
 VERSION = 1
-PATIENCE = 30.0
+BUSY_TIMEOUT = 30.0
 
 _DAMAGE = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB
 
@@ -28,7 +28,7 @@ def opened(path: Path, schema: str) -> Iterator[sqlite3.Connection]:
                 # `touch` does not open a file that exists. Closing one would drop this process's SQLite
                 # locks.
                 path.touch(0o600)
-                database = sqlite3.connect(path, PATIENCE, isolation_level="IMMEDIATE")
+                database = sqlite3.connect(path, BUSY_TIMEOUT, isolation_level="IMMEDIATE")
                 stack.callback(database.close)
                 _prepare(database, path, schema)
             yield database

@@ -24,11 +24,11 @@ def storable(text: str) -> str:
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-class _Line(msgspec.Struct, omit_defaults=True):
+class _TaggedEntry(msgspec.Struct, omit_defaults=True):
     """The base class of entries. Each subclass's tag is stored as the `type` of its line."""
 
 
-class Start(_Line, tag="start"):
+class TranscriptHeader(_TaggedEntry, tag="start"):
     """The first line of a transcript."""
 
     format: str
@@ -37,7 +37,7 @@ class Start(_Line, tag="start"):
     forked_from: str | None = None
 
 
-class Setup(_Line, tag="setup"):
+class Setup(_TaggedEntry, tag="setup"):
     """The conversation's settings, written whenever one changes. They can never grant a permission."""
 
     folder: str = ""
@@ -51,7 +51,7 @@ class Image(msgspec.Struct):
     data: bytes
 
 
-class Prompt(_Line, tag="prompt"):
+class Prompt(_TaggedEntry, tag="prompt"):
     """A message to the model: the person's words, a note from graith, or other sessions' messages."""
 
     text: str
@@ -75,7 +75,7 @@ class Call(msgspec.Struct):
         self.arguments = storable(self.arguments)
 
 
-class Reply(_Line, tag="reply"):
+class Reply(_TaggedEntry, tag="reply"):
     """One response of the model."""
 
     text: str = ""
@@ -88,7 +88,7 @@ class Reply(_Line, tag="reply"):
         self.text = storable(self.text)
 
 
-class Result(_Line, tag="result"):
+class Result(_TaggedEntry, tag="result"):
     """The result of the tool call whose id is `call`."""
 
     call: str
@@ -103,14 +103,14 @@ class Result(_Line, tag="result"):
         self.text = storable(self.text)
 
 
-class Summary(_Line, tag="summary"):
+class Summary(_TaggedEntry, tag="summary"):
     """A summary that replaces all the messages before it, except for the last `kept` of them."""
 
     text: str
     kept: int = 0
 
 
-class Spent(_Line, tag="spent"):
+class Spent(_TaggedEntry, tag="spent"):
     """The cost of one request to the model, or only of time. The daemon reads these for `gr cost`."""
 
     id: str
@@ -130,12 +130,12 @@ class Task(msgspec.Struct):
     status: Literal["pending", "in_progress", "completed"] = "pending"
 
 
-class Tasks(_Line, tag="tasks"):
+class TodoList(_TaggedEntry, tag="tasks"):
     tasks: list[Task]
 
 
 Message = Prompt | Reply | Result
-Entry = Message | Setup | Summary | Spent | Tasks
+TranscriptEntry = Message | Setup | Summary | Spent | TodoList
 
 
 def last_announcement(messages: list[Message], *kinds: Announcement) -> Prompt | None:

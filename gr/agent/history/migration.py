@@ -6,7 +6,7 @@ what those transcripts contain, so it must not follow changes to what the agent 
 
 from msgspec.structs import replace
 
-from gr.agent.history.entries import Announcement, Entry, Prompt, Result
+from gr.agent.history.entries import Announcement, Prompt, Result, TranscriptEntry
 
 _LOADED_TOOLS = "Now you can call: "
 _GOAL_SET = "[graith] Work unattended until this goal is met: "
@@ -17,7 +17,7 @@ _ANNOUNCEMENTS: dict[str, Announcement] = {
 }
 
 
-def migrate_entry(entry: Entry) -> Entry:
+def migrate_entry(entry: TranscriptEntry) -> TranscriptEntry:
     """Return the entry with `loaded_tools`, `announces` and `goal` set, where only its text had them."""
     match entry:
         case Result(tool="ToolSearch", loaded_tools=[]) if entry.text.startswith(_LOADED_TOOLS):

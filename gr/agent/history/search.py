@@ -13,10 +13,10 @@ from gr.agent.history.database import opened
 from gr.agent.history.entries import Prompt, Reply, Setup, storable
 from protocol.errors import GraithError
 
-LONGEST_QUERY = 500
-MOST_FOUND = 10
+MAX_QUERY_LENGTH = 500
+MAX_RESULTS = 10
 # Each transaction indexes this many transcripts, so that an interrupted search keeps its progress.
-BATCH = 50
+BATCH_SIZE = 50
 MARK = "\x01"  # A snippet has this character on both sides of each match.
 
 _SCHEMA = """
@@ -26,23 +26,23 @@ CREATE TRIGGER forget AFTER DELETE ON files BEGIN DELETE FROM said WHERE rowid =
 """
 _FIND = f"""
 SELECT name, changed, folder, snippet(said, 0, :mark, :mark, '…', 20)
-FROM said JOIN files ON id = said.rowid WHERE said MATCH :query ORDER BY rank LIMIT {MOST_FOUND}
+FROM said JOIN files ON id = said.rowid WHERE said MATCH :query ORDER BY rank LIMIT {MAX_RESULTS}
 """
 # Chinese and Japanese have no spaces, so each character is made a word, and a word is found as a phrase.
 _UNSPACED, _GAP = re.compile("[\u3040-\u30ff\u3400-\u9fff]"), "\u200b"
 
 
-class Found(NamedTuple):
+class ConversationMatch(NamedTuple):
     id: str
     changed: float
     folder: str
     snippet: str
 
 
-def search(words: str) -> tuple[list[Found], int]:
+def search(words: str) -> tuple[list[ConversationMatch], int]:
     """Return the best of the conversations that have all the words and "quoted phrases", and their total."""
-    if len(words) > LONGEST_QUERY:
-        raise GraithError("too_large", f"the search is over the limit of {LONGEST_QUERY} characters")
+    if len(words) > MAX_QUERY_LENGTH:
+        raise GraithError("too_large", f"the search is over the limit of {MAX_QUERY_LENGTH} characters")
     path = home() / "search.sqlite"
     try:
         return _search(path, _query(words))
@@ -54,11 +54,14 @@ def search(words: str) -> tuple[list[Found], int]:
     return _search(path, _query(words))
 
 
-def _search(path: Path, query: str) -> tuple[list[Found], int]:
+def _search(path: Path, query: str) -> tuple[list[ConversationMatch], int]:
     with opened(path, _SCHEMA) as index:
         _update(index)
         rows = index.execute(_FIND, {"mark": MARK, "query": query})
-        found = [Found(id, changed, folder, text.replace(_GAP, "")) for id, changed, folder, text in rows]
+        found = [
+            ConversationMatch(id, changed, folder, text.replace(_GAP, ""))
+            for id, changed, folder, text in rows
+        ]
         return found, index.execute("SELECT count(*) FROM said WHERE said MATCH ?", [query]).fetchone()[0]
 
 
@@ -83,7 +86,7 @@ def _update(index: sqlite3.Connection) -> None:
     with index:
         index.executemany("DELETE FROM files WHERE name = ?", zip(known.keys() - present.keys()))
     stale = (id for id in present if present[id] != known.get(id))
-    while batch := [(id, *_said_in(id)) for id in islice(stale, BATCH)]:
+    while batch := [(id, *_searchable_text(id)) for id in islice(stale, BATCH_SIZE)]:
         with index:
             for id, folder, text in batch:
                 index.execute("DELETE FROM files WHERE name = ?", [id])
@@ -91,7 +94,7 @@ def _update(index: sqlite3.Connection) -> None:
                 index.execute("INSERT INTO said (rowid, text) VALUES (?, ?)", [row.lastrowid, text])
 
 
-def _said_in(conversation: str) -> tuple[str, str]:
+def _searchable_text(conversation: str) -> tuple[str, str]:
     """Return a conversation's last folder, and the text of its prompts and replies.
 
     The output of tools is left out, since it would drown the rest.

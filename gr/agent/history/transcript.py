@@ -12,14 +12,14 @@ from typing import BinaryIO, NamedTuple
 import msgspec
 
 from gr.agent.data_dir import home, open_to_append, refuse_newer
-from gr.agent.history.entries import FORMAT, VERSION, Entry, Prompt, Setup, Start
+from gr.agent.history.entries import FORMAT, VERSION, Prompt, Setup, TranscriptEntry, TranscriptHeader
 from gr.agent.history.migration import migrate_entry
 from protocol.errors import GraithError
 from protocol.paths import tilde
 
 _ID = re.compile(r"\w[\w-]{0,127}", re.ASCII)
 _CUT = b" (cut short)\n"  # This is appended to a line that a crash left unfinished.
-_decode_entry = msgspec.json.Decoder(Entry).decode
+_decode_entry = msgspec.json.Decoder(TranscriptEntry).decode
 
 
 def path_of(conversation: str) -> Path:
@@ -45,10 +45,10 @@ def find(prefix: str) -> Path:
             )
 
 
-def read(path: Path, warn: Callable[[str], None]) -> Iterator[Entry]:
+def read(path: Path, warn: Callable[[str], None]) -> Iterator[TranscriptEntry]:
     """Yield a transcript's entries. A damaged line is skipped with a warning, and one cut short silently."""
     with path.open("rb") as lines:
-        _start(path, lines)
+        _read_header(path, lines)
         for number, line in enumerate(lines, 2):
             try:
                 yield migrate_entry(_decode_entry(line.removesuffix(_CUT)))
@@ -57,9 +57,9 @@ def read(path: Path, warn: Callable[[str], None]) -> Iterator[Entry]:
                     warn(f"line {number} of {tilde(path)} is damaged, so the conversation goes on without it")
 
 
-def _start(path: Path, lines: BinaryIO) -> Start:
+def _read_header(path: Path, lines: BinaryIO) -> TranscriptHeader:
     try:
-        start = msgspec.json.decode(lines.readline(), type=Start)
+        start = msgspec.json.decode(lines.readline(), type=TranscriptHeader)
     except ValueError:
         start = None
     if not start or start.format != FORMAT:
@@ -74,7 +74,7 @@ def lineage(conversation: str) -> list[str]:
     with contextlib.suppress(GraithError, FileNotFoundError):
         while True:
             with (path := path_of(ids[-1])).open("rb") as lines:
-                source = _start(path, lines).forked_from
+                source = _read_header(path, lines).forked_from
             if not source or source in ids:
                 break
             ids.append(source)
@@ -121,12 +121,15 @@ class Transcript:
             self._file = file
         return self._file
 
-    def append(self, entries: list[Entry]) -> None:
+    def append(self, entries: list[TranscriptEntry]) -> None:
         fd = self.lock().fileno()
         if size := os.fstat(fd).st_size:
             lead = b"" if os.pread(fd, 1, size - 1) == b"\n" else _CUT
         else:
-            lead = msgspec.json.encode(Start(FORMAT, VERSION, datetime.now(UTC), self._forked_from)) + b"\n"
+            lead = (
+                msgspec.json.encode(TranscriptHeader(FORMAT, VERSION, datetime.now(UTC), self._forked_from))
+                + b"\n"
+            )
         data = memoryview(lead + msgspec.json.Encoder().encode_lines(entries))
         while data:
             data = data[os.write(fd, data) :]

@@ -11,7 +11,7 @@ from protocol.config.providers import ALIASES, PROVIDERS, Provider
 from protocol.config.schema import Builtin, ModelSettings, ProviderSettings
 from protocol.errors import GraithError
 
-_MAKERS = {
+_MODEL_PREFIXES = {
     "anthropic": "claude",
     "openai": r"gpt|o\d",
     "gemini": "gemini",
@@ -137,7 +137,7 @@ def _split(spec: str, settings: Builtin) -> tuple[str, str]:
     provider, slash, name = spec.partition("/")
     if slash or provider in (*provider_names(settings), *ALIASES):
         return provider, name
-    for maker, pattern in _MAKERS.items():
+    for maker, pattern in _MODEL_PREFIXES.items():
         if re.match(pattern, spec, re.IGNORECASE):
             return maker, spec
     hint = nearest(spec, provider_names(settings), 0.8) or "write it as provider/model"

@@ -36,7 +36,7 @@ class Usage(NamedTuple):
     dollars: float | None  # This is at the list price, or None if that is not known.
 
 
-class Listener(NamedTuple):
+class StreamListener(NamedTuple):
     """The callbacks that receive a response as it streams in."""
 
     text: Callable[[str], None]
@@ -44,12 +44,12 @@ class Listener(NamedTuple):
     used: Callable[[Usage], None]  # This is also called for a response that fails or is interrupted.
 
 
-class Answer(NamedTuple):
+class ModelAnswer(NamedTuple):
     reply: Reply
     at_limit: bool  # True if the reply was cut off at the model's limit on output.
 
 
-class Transient(GraithError):
+class TransientError(GraithError):
     """A request has failed in a way that is worth retrying."""
 
     def __init__(self, message: str, retry_after: float | None = None) -> None:
@@ -57,7 +57,7 @@ class Transient(GraithError):
         self.retry_after = retry_after
 
 
-class Overflow(GraithError):
+class ContextOverflowError(GraithError):
     """A request is too large for the model's context window."""
 
     def __init__(self, message: str, hint: str = "") -> None:

@@ -17,7 +17,7 @@ from gr.agent.data_dir import open_to_append
 from gr.agent.events import Emit, MessageEnd, MessageStart, MessageUpdate, Notice, Retry, Thinking
 from gr.agent.history.entries import Reply, storable
 from gr.agent.models.choice import Choice
-from gr.agent.models.exchange import Answer, Listener, Request, Transient, Usage
+from gr.agent.models.exchange import ModelAnswer, Request, StreamListener, TransientError, Usage
 from gr.agent.threads import importing, in_thread
 from protocol.config.schema import Builtin
 from protocol.errors import GraithError
@@ -25,7 +25,7 @@ from protocol.errors import GraithError
 if TYPE_CHECKING:
     from gr.agent.models.sdk.connection import Connection
 
-LONGEST_WAIT = 60.0
+MAX_RETRY_DELAY = 60.0
 # These context windows are assumed for a model whose own is not known.
 HOSTED_WINDOW, LOCAL_WINDOW = 128_000, 32_000
 
@@ -35,7 +35,7 @@ class Model:
         self.choice = choice
         self._settings = settings
         self._log_path = log
-        self._effort_told = ""
+        self._last_effort = ""
         self._connection: Connection | None = None
 
     @property
@@ -60,11 +60,11 @@ class Model:
     async def connect(self) -> "Connection":
         return self._connection or await in_thread(self.load)
 
-    async def answer(self, request: Request, emit: Emit, used: Callable[[Usage], None]) -> Answer:
+    async def answer(self, request: Request, emit: Emit, used: Callable[[Usage], None]) -> ModelAnswer:
         """Get the model's answer, with retries. If the model refuses images, leave them out from then on."""
-        if request.effort != self._effort_told and request.effort and not (await self.connect()).takes_effort:
+        if request.effort != self._last_effort and request.effort and not (await self.connect()).takes_effort:
             emit(Notice(f"{self.choice} is not known to take an effort, so none is sent"))
-        self._effort_told = request.effort
+        self._last_effort = request.effort
         try:
             return await self._with_retries(request, emit, used)
         except GraithError as refusal:
@@ -81,21 +81,21 @@ class Model:
             emit(Notice(f"images are left out from here on, since {refusal.message}"))
             return answer
 
-    async def _with_retries(self, request: Request, emit: Emit, used: Callable[[Usage], None]) -> Answer:
+    async def _with_retries(self, request: Request, emit: Emit, used: Callable[[Usage], None]) -> ModelAnswer:
         limit = self._settings.max_retries
         for attempt in itertools.count(1):
             try:
                 return await self._attempt(request, emit, used)
-            except Transient as error:
+            except TransientError as error:
                 if attempt > limit:
                     raise
                 backoff = 2 ** min(attempt - 1, 10) * random.uniform(0.5, 1)
-                delay = min(LONGEST_WAIT, backoff if error.retry_after is None else error.retry_after)
+                delay = min(MAX_RETRY_DELAY, backoff if error.retry_after is None else error.retry_after)
                 emit(Retry(attempt, limit, round(delay * 1000), error.message))
                 await asyncio.sleep(delay)
         raise AssertionError
 
-    async def _attempt(self, request: Request, emit: Emit, used: Callable[[Usage], None]) -> Answer:
+    async def _attempt(self, request: Request, emit: Emit, used: Callable[[Usage], None]) -> ModelAnswer:
         connection, id = await self.connect(), os.urandom(4).hex()
         begin = functools.cache(lambda: emit(MessageStart(id)))
 
@@ -103,7 +103,7 @@ class Model:
             begin()
             emit(MessageUpdate(id, storable(text)))
 
-        listener = Listener(add_text, lambda text: emit(Thinking(storable(text))), used)
+        listener = StreamListener(add_text, lambda text: emit(Thinking(storable(text))), used)
         self._log(request=request)
         try:
             answer = await connection.answer(request, listener, self._settings.stall_timeout or None)

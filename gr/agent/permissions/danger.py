@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from gr.agent.data_dir import home
-from gr.agent.permissions.shell import Line
+from gr.agent.permissions.shell import ShellLine
 from gr.agent.workspace import real
 from protocol.agent_clis import LOGIN_FILES
 from protocol.paths import Paths
@@ -29,7 +29,7 @@ _SECRET_IN_HOME = (
 )
 
 
-def is_critical(line: Line) -> bool:
+def is_critical(line: ShellLine) -> bool:
     """Whether the line would wreck the machine, as `rm -rf /` would.
 
     This catches slips, and is no security barrier: a script can do the same things unnoticed.

@@ -9,9 +9,9 @@ from typing import Literal, NamedTuple
 from gr.agent.data_dir import home
 from gr.agent.permissions.danger import Secrets, is_critical
 from gr.agent.permissions.grants import Grants
-from gr.agent.permissions.read_only import Reader
+from gr.agent.permissions.read_only import ReadOnlyChecker
 from gr.agent.permissions.rules import Rule, rule_for
-from gr.agent.permissions.shell import Command, Line
+from gr.agent.permissions.shell import ShellLine, SimpleCommand
 from gr.agent.permissions.tool_traits import Effect
 from gr.agent.workspace import Workspace, real
 from protocol.config.schema import Builtin, PermissionMode
@@ -32,7 +32,7 @@ class Access:
 
     kind: Effect = "none"
     paths: list[Path] = field(default_factory=list)
-    line: Line | None = None
+    line: ShellLine | None = None
     host: str = ""
     # If there is no path or host, a rule's pattern and an approval for the session match this.
     name: str = ""
@@ -53,7 +53,7 @@ class Policy:
         self.read_only = False  # If true, this holds in every mode, whatever the rules allow.
         self._workspace = workspace
         self._secrets = Secrets()
-        self._reader = Reader(workspace, self.conceals)
+        self._reader = ReadOnlyChecker(workspace, self.conceals)
         self.switch_to(settings.permission_mode)
 
     def switch_to(self, mode: PermissionMode) -> None:
@@ -73,7 +73,11 @@ class Policy:
             return Verdict("allow")
         if self.mode == "plan" and access.kind not in ("read", "fetch"):
             return Verdict("deny", PLANNING)
-        if self.mode == "acceptEdits" and access.kind == "edit" and all(map(self._is_ordinary, access.paths)):
+        if (
+            self.mode == "acceptEdits"
+            and access.kind == "edit"
+            and all(map(self._accepts_edit_of, access.paths))
+        ):
             return Verdict("allow")
         allowed = self._allows_line(access.line) if access.line else self._allows(tool, access)
         return Verdict("allow" if allowed else "ask")
@@ -94,15 +98,15 @@ class Policy:
     def is_harmless(self, access: Access) -> bool:
         """Whether the call touches nothing, or only reads inside the workspace."""
         if access.line:
-            return access.line.is_plain and not self._unproven(access.line)
+            return access.line.is_plain and not self._not_read_only(access.line)
         return access.kind == "none" or (
             access.kind == "read" and all(map(self._workspace.holds, access.paths))
         )
 
-    def runs_git_unasked(self, line: Line) -> bool:
+    def runs_git_unasked(self, line: ShellLine) -> bool:
         """Whether the line has a git command that needs no approval, because it is taken only to read."""
         gits = [command for command in line.commands if command.program == "git"]
-        unproven = self._unproven(line) if gits and line.is_plain else gits
+        unproven = self._not_read_only(line) if gits and line.is_plain else gits
         return any(command not in unproven for command in gits)
 
     def conceals(self, path: str) -> bool:
@@ -114,7 +118,7 @@ class Policy:
             for name in names
         )
 
-    def lasting_rules(self, tool: str, access: Access) -> list[Rule]:
+    def rules_to_save(self, tool: str, access: Access) -> list[Rule]:
         """Return the rules that an answer of "always" would save. Some calls have no such rule."""
         if access.line:
             commands = self._uncovered(access.line) if access.line.is_plain else []
@@ -131,7 +135,7 @@ class Policy:
     def grant(self, scope: Scope, tool: str, access: Access) -> None:
         """Remember the person's approval of a call, for as long as `scope` says."""
         if scope == "project" or scope == "everywhere":
-            self.grants.save(self.lasting_rules(tool, access), scope)
+            self.grants.save(self.rules_to_save(tool, access), scope)
         elif scope == "session" and (line := access.line):
             self.grants.lines.add(line.text)
             self.grants.commands |= {command.texts for command in line.commands if line.is_plain}
@@ -164,7 +168,7 @@ class Policy:
             map(is_covered, _subjects(access))
         )
 
-    def _allows_line(self, line: Line) -> bool:
+    def _allows_line(self, line: ShellLine) -> bool:
         grants = self.grants
         if line.text in grants.lines or Rule("Bash", line.text.strip()) in grants.allowed:
             return True
@@ -173,21 +177,21 @@ class Policy:
             return not (line.opaque and any(rule.narrows("Bash") for rule in grants.denied))
         return line.is_plain and not self._uncovered(line)
 
-    def _uncovered(self, line: Line) -> list[Command]:
+    def _uncovered(self, line: ShellLine) -> list[SimpleCommand]:
         """Return the commands that may write, and that no rule or earlier approval allows."""
         rules = [rule for rule in self.grants.allowed if rule.narrows("Bash")]
         return [
             command
-            for command in self._unproven(line)
+            for command in self._not_read_only(line)
             if command.texts not in self.grants.commands and not any(rule.allows(command) for rule in rules)
         ]
 
-    def _unproven(self, line: Line) -> list[Command]:
+    def _not_read_only(self, line: ShellLine) -> list[SimpleCommand]:
         """Return the line's commands that are not known to be read-only."""
         verdicts = zip(line.commands, self._reader.only_read(line), strict=True)
         return [command for command, reads in verdicts if not reads]
 
-    def _is_ordinary(self, path: Path) -> bool:
+    def _accepts_edit_of(self, path: Path) -> bool:
         """Whether acceptEdits mode covers the path: it is in the workspace, and is not git's or graith's.
 
         An edit of git's files or of graith's could run a command later, or grant a permission.

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from gr.agent.permissions.shell import Command, Line, Word
+from gr.agent.permissions.shell import ShellLine, ShellWord, SimpleCommand
 from gr.agent.workspace import Workspace, listed_files, real
 
 # A glob, or a search of a folder, that covers more files than this is not taken to be read-only.
-MOST_FILES = 30_000
+MAX_CHECKED_FILES = 30_000
 
 # In these two tables, each program has a pattern for the arguments that would make it write, run a program,
 # or read a file that it was not given.
@@ -60,11 +60,11 @@ _PLAIN_SEARCH_OPTION = {
 
 
 @dataclass
-class Reader:
+class ReadOnlyChecker:
     workspace: Workspace
     conceals: Callable[[str], bool]
 
-    def only_read(self, line: Line) -> Iterator[bool]:
+    def only_read(self, line: ShellLine) -> Iterator[bool]:
         """Yield, for each command of a plain line, whether it only reads."""
         # A `cd` may have failed, or been in a pipeline, so every earlier folder stays possible.
         folders = [self.workspace.folder]
@@ -75,7 +75,7 @@ class Reader:
             elif command.program in ("cd", "pushd", "popd"):
                 folders.append(Path("/"))
 
-    def _only_reads(self, command: Command, inputs: list[Word], folder: Path) -> bool:
+    def _only_reads(self, command: SimpleCommand, inputs: list[ShellWord], folder: Path) -> bool:
         name = command.words[0].text
         if command.assignments or not self._is_known(name) or not self._may_read(folder):
             return False
@@ -95,7 +95,7 @@ class Reader:
         known = name in _READERS or name in _OPEN_NO_FILE
         return known and not ((found := shutil.which(name)) and self.workspace.holds(Path(found)))
 
-    def _expanded(self, words: list[Word], folder: Path) -> list[str] | None:
+    def _expanded(self, words: list[ShellWord], folder: Path) -> list[str] | None:
         """Return the arguments as the shell would expand them, or None if that cannot be known.
 
         Globs have to be expanded, since a file named `-delete` would become an option.
@@ -108,8 +108,8 @@ class Reader:
             pattern = os.path.expanduser(word.text)
             if not (word.is_glob and self.workspace.holds(folder / re.sub(r"[^/]*[*?].*", "", pattern))):
                 return None
-            args += list(islice(glob.iglob(pattern, root_dir=folder), MOST_FILES + 1)) or [pattern]
-        return args if len(args) <= MOST_FILES else None
+            args += list(islice(glob.iglob(pattern, root_dir=folder), MAX_CHECKED_FILES + 1)) or [pattern]
+        return args if len(args) <= MAX_CHECKED_FILES else None
 
     def _may_read(self, path: Path) -> bool:
         if str(path) == os.devnull:
@@ -131,8 +131,8 @@ class Reader:
         ignores = name == "git" or (name == "rg" and operands is not None)
         for top in tops:
             found = (os.path.join(top, each) for each in listed_files(top)) if ignores else _all_files(top)
-            files = list(islice(found, MOST_FILES + 1))
-            if len(files) > MOST_FILES or any(map(self.conceals, files)):
+            files = list(islice(found, MAX_CHECKED_FILES + 1))
+            if len(files) > MAX_CHECKED_FILES or any(map(self.conceals, files)):
                 return False
         return True
 

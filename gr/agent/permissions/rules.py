@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gr.agent.globs import glob_to_regex, split_glob
-from gr.agent.permissions.shell import Command, Word
+from gr.agent.permissions.shell import ShellWord, SimpleCommand
 from gr.agent.permissions.tool_traits import MCP_PREFIX, traits_of
 from protocol.errors import GraithError
 
@@ -74,12 +74,12 @@ class Rule:
         shares_paths = traits.effect in ("read", "edit") and traits_of(self.tool).effect == traits.effect
         return shares_paths or self.tool in ("*", tool, *traits.denied_with)
 
-    def allows(self, command: Command) -> bool:
+    def allows(self, command: SimpleCommand) -> bool:
         """Whether the command's words, as they are written, match the pattern."""
         words, open_ended = _command_pattern(self.pattern or "")
         return bool(words) and words == (command.texts[: len(words)] if open_ended else command.texts)
 
-    def denies(self, command: Command) -> bool:
+    def denies(self, command: SimpleCommand) -> bool:
         """Whether the command could match the pattern once the shell has expanded it.
 
         A word that the shell expands could become anything, and any number of words.
@@ -120,7 +120,7 @@ def split_rules(text: str) -> list[str]:
     return list(filter(None, rules))
 
 
-def rule_for(command: Command) -> Rule:
+def rule_for(command: SimpleCommand) -> Rule:
     """Return the rule that an answer of "always" saves for a command, such as `Bash(git commit *)`.
 
     If the first words do not clearly say what the command does, the rule matches only this exact command.
@@ -134,7 +134,7 @@ def rule_for(command: Command) -> Rule:
     return Rule("Bash", f"{shlex.join(prefix)} *")
 
 
-def _could_be(given: list[Word], wanted: tuple[str, ...], open_ended: bool) -> bool:
+def _could_be(given: list[ShellWord], wanted: tuple[str, ...], open_ended: bool) -> bool:
     """Whether the `given` arguments could amount to the `wanted` words.
 
     Options before a wanted word are skipped, with or without a value, so `git -C . push` matches `push`.

@@ -51,20 +51,20 @@ _INLINE_CODE = {
     ): r"-[a-zA-Z]*[eEpr].*|--(eval|print).*|eval",
     re.compile("find"): r"-(exec|ok)(dir)?",
 }
-_DEEPEST = 4
-_MOST_WRAPPED = 12
+_MAX_DEPTH = 4
+_MAX_WRAPPED_WORDS = 12
 
 
-class Word(NamedTuple):
+class ShellWord(NamedTuple):
     text: str  # The quotes have been removed.
     expands: bool = False  # The shell would put something else in its place.
     is_glob: bool = False  # The expansion is only a glob, which uses nothing but *, ? and ~.
 
 
 @dataclass
-class Command:
-    words: list[Word]
-    assignments: list[Word] = field(default_factory=list)
+class SimpleCommand:
+    words: list[ShellWord]
+    assignments: list[ShellWord] = field(default_factory=list)
 
     @property
     def texts(self) -> tuple[str, ...]:
@@ -85,13 +85,13 @@ class Command:
 
 
 @dataclass
-class Line:
+class ShellLine:
     text: str
     # For an opaque line, these are all that could be found.
-    commands: list[Command] = field(default_factory=list)
-    inputs: list[Word] = field(default_factory=list)  # These are the files that `<` reads.
+    commands: list[SimpleCommand] = field(default_factory=list)
+    inputs: list[ShellWord] = field(default_factory=list)  # These are the files that `<` reads.
     # These are the files that `>` writes, except for /dev/null.
-    outputs: list[Word] = field(default_factory=list)
+    outputs: list[ShellWord] = field(default_factory=list)
     opaque: bool = False  # True if the text does not show all that the line runs.
 
     @property
@@ -105,10 +105,10 @@ def _parser() -> Parser:
     return Parser(Language(tree_sitter_bash.language()))
 
 
-def parse(text: str, depth: int = 0) -> Line:
+def parse(text: str, depth: int = 0) -> ShellLine:
     source = text.encode(errors="replace")
     root = _parser().parse(source).root_node
-    line = Line(text, opaque=True)
+    line = ShellLine(text, opaque=True)
     with contextlib.suppress(RecursionError):
         rest = source[: root.start_byte] + source[root.end_byte :]
         odd = root.has_error or rest.strip(b" \t\n") or _ODD_SPACE.search(text)
@@ -129,15 +129,15 @@ def parse(text: str, depth: int = 0) -> Line:
     return line
 
 
-def _wrapped(command: Command, depth: int) -> Iterator[Command]:
+def _wrapped(command: SimpleCommand, depth: int) -> Iterator[SimpleCommand]:
     """Yield guesses at what a command such as `sudo` or `sh -c` runs, for deny rules to match.
 
     The guesses are each tail of its words, and the commands in any word that looks like a script.
     """
-    for start, word in enumerate(command.words[1 : 1 + _MOST_WRAPPED], 1):
+    for start, word in enumerate(command.words[1 : 1 + _MAX_WRAPPED_WORDS], 1):
         if not word.expands:
-            yield Command(command.words[start:])
-        if " " in word.text and depth < _DEEPEST:
+            yield SimpleCommand(command.words[start:])
+        if " " in word.text and depth < _MAX_DEPTH:
             yield from parse(word.text, depth + 1).commands
 
 
@@ -196,13 +196,13 @@ def _is_plain(node: Node, source: bytes) -> bool:
     return node.type in _PIECES and bool(plain.fullmatch(_text(node)))
 
 
-def _command(node: Node) -> Command:
+def _command(node: Node) -> SimpleCommand:
     words = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
     assignments = [child for child in node.children if child.type == "variable_assignment"]
-    return Command([*map(_word, words)], [*map(_word, assignments)])
+    return SimpleCommand([*map(_word, words)], [*map(_word, assignments)])
 
 
-def _word(node: Node) -> Word:
+def _word(node: Node) -> ShellWord:
     source = _text(node)
     text = bare = quoted = ""
     for single, double, escaped, other in re.findall(
@@ -213,7 +213,7 @@ def _word(node: Node) -> Word:
         quoted += re.sub(r"\\.", "", double, flags=re.S)
     substitutes = bool(re.search(r"[$`{\[]|[=:]~", bare) or re.search(r"`|\$[^ /|)]", quoted))
     wild = bool(re.search(r"[*?]|^~", bare))
-    return Word(text, substitutes or wild, is_glob=wild and not substitutes and text == source)
+    return ShellWord(text, substitutes or wild, is_glob=wild and not substitutes and text == source)
 
 
 def _text(node: Node) -> str:

@@ -165,24 +165,24 @@ class Tool(msgspec.Struct, forbid_unknown_fields=True):
         """Whether the call may run beside others, provided that the policy finds it harmless."""
         return True
 
-    def access(self, bench: Bench) -> Access:
+    def access(self, context: Bench) -> Access:
         """Return what the call would touch. Do not open anything here: the call has not been judged yet."""
         if self.effect in _TARGETED_EFFECTS:
             return Access()  # The call that `resolved` returns has the target, and is judged in its turn.
         return Access(self.effect, name=self.tool_name())
 
-    def preview(self, bench: Bench) -> str:
+    def preview(self, context: Bench) -> str:
         """Return the diff that the call would make. Raise what `run` would, so nobody is asked in vain."""
         return ""
 
-    async def resolved(self, bench: Bench) -> "Tool":
+    async def resolved(self, context: Bench) -> "Tool":
         """Return the call to make in place of this one, which is judged in its turn.
 
         A tool overrides this if it has to look before it knows what it would touch.
         """
         return self
 
-    async def run(self, bench: Bench) -> Output:
+    async def run(self, context: Bench) -> Output:
         raise NotImplementedError
 
 

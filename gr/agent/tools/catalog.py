@@ -5,13 +5,13 @@ from gr.agent.tools import dialogue, editing, reading, searching, sessions, shel
 from gr.agent.tools.base import Tool
 from gr.agent.tools.schemas import offer as offer
 
-ALWAYS: list[type[Tool]] = [
+CORE_TOOLS: list[type[Tool]] = [
     *(reading.Read, searching.Glob, searching.Grep),
     *(editing.Write, editing.Edit, editing.BatchEdit, editing.ApplyPatch),
     *(shell.Bash, shell.ReadOutput, shell.StopJob, web.WebFetch),
     *(dialogue.TodoWrite, dialogue.AskUserQuestion, dialogue.ExitPlanMode),
 ]
-IN_A_SESSION: list[type[Tool]] = [
+SESSION_TOOLS: list[type[Tool]] = [
     *(sessions.ListSessions, sessions.SendMessage, sessions.StartSession, sessions.WaitForSessions),
 ]
 
@@ -19,6 +19,6 @@ IN_A_SESSION: list[type[Tool]] = [
 _SUBAGENT_EFFECTS = "read", "shell", "fetch"
 SUBAGENT_TOOLS = [
     tool
-    for tool in ALWAYS
+    for tool in CORE_TOOLS
     if tool.effect in _SUBAGENT_EFFECTS or traits_of(tool.traits().comes_with).effect in _SUBAGENT_EFFECTS
 ]

@@ -17,8 +17,8 @@ from protocol.errors import GraithError
 from protocol.files import replacing
 
 BOM = "\ufeff"
-CONTEXT = 2
-MOST_COMPARED = 5000  # difflib can take minutes to compare many more lines than this.
+CONTEXT_LINES = 2
+MAX_DIFF_LINES = 5000  # difflib can take minutes to compare many more lines than this.
 
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
@@ -49,15 +49,15 @@ class File:
 class Changes:
     """The edits that one tool call has staged, to any number of files."""
 
-    def __init__(self, bench: Bench) -> None:
-        self._bench = bench
+    def __init__(self, context: Bench) -> None:
+        self._context = context
         self._files: dict[Path, File] = {}
 
     def open(self, name: str, must_exist: bool = True, must_be_read: bool = False) -> File:
         """Return a file whose `text` can be set. Raise if it has changed since the model read it."""
         if name.endswith("/"):
             raise GraithError("invalid", f"{name} names a folder, and no file")
-        path = real(self._bench.workspace.path(name))
+        path = real(self._context.workspace.path(name))
         if path not in self._files:
             self._files[path] = self._load(path, name, must_be_read)
         if must_exist and self._files[path].text is None:
@@ -66,13 +66,13 @@ class Changes:
 
     def remove(self, name: str) -> None:
         # Edits follow a link, so this would delete the link's target.
-        if self._bench.workspace.path(name).is_symlink():
+        if self._context.workspace.path(name).is_symlink():
             raise GraithError("invalid", f"{name} is a symbolic link", "move or remove it with Bash")
         self.open(name).text = None
 
     def diff(self) -> str:
         return "\n".join(
-            _diff(self._bench.workspace.show(path), file) for path, file in self._changed().items()
+            _diff(self._context.workspace.show(path), file) for path, file in self._changed().items()
         )
 
     def make(self) -> Output:
@@ -100,7 +100,7 @@ class Changes:
             path.unlink()
         done = (
             f"{'Deleted' if file.text is None else 'Created' if file.before is None else 'Changed'}"
-            f" {self._bench.workspace.show(path)}"
+            f" {self._context.workspace.show(path)}"
             for path, file in changed.items()
         )
         return Output("\n".join(done), display=self.diff(), seen=seen, written=list(drafts))
@@ -125,7 +125,7 @@ class Changes:
         if not os.access(path, os.W_OK):  # A rename would replace a read-only file without complaint.
             raise PermissionError(errno.EACCES, "the file is read-only", name)
         [(key, digest)] = fingerprint(path, data).items()
-        seen = self._bench.conversation.seen.get(key)
+        seen = self._context.conversation.seen.get(key)
         if seen not in (None, digest):
             raise GraithError("stale", f"{name} has changed since you read it", "read it again")
         if must_be_read and data and not seen:
@@ -148,18 +148,18 @@ def _diff(name: str, file: File) -> str:
         f"--- {'/dev/null' if file.before is None else name}",
         f"+++ {'/dev/null' if file.text is None else name}",
     ]
-    same = _needless(before, after)
+    same = _skippable_lines(before, after)
     before, after = before[same:], after[same:]
-    if tail := _needless(before[::-1], after[::-1]):
+    if tail := _skippable_lines(before[::-1], after[::-1]):
         before, after = before[:-tail], after[:-tail]
-    if min(len(before), len(after)) > MOST_COMPARED:
+    if min(len(before), len(after)) > MAX_DIFF_LINES:
         hunks = [
             f"@@ -1,{len(before)} +1,{len(after)} @@",
             *(f"-{x}" for x in before),
             *(f"+{x}" for x in after),
         ]
     else:
-        hunks = [*difflib.unified_diff(before, after, lineterm="", n=CONTEXT)][2:]
+        hunks = [*difflib.unified_diff(before, after, lineterm="", n=CONTEXT_LINES)][2:]
 
     def renumbered(line: str) -> str:
         return (
@@ -169,7 +169,7 @@ def _diff(name: str, file: File) -> str:
     return "\n".join([*head, *map(renumbered, hunks)]).encode(errors="replace").decode()
 
 
-def _needless(before: list[str], after: list[str]) -> int:
+def _skippable_lines(before: list[str], after: list[str]) -> int:
     """Count the leading lines that both sides share, less those that a diff needs as context."""
     same = takewhile(lambda pair: pair[0] == pair[1], zip(before, after, strict=False))
-    return max(len([*same]) - CONTEXT, 0)
+    return max(len([*same]) - CONTEXT_LINES, 0)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from gr.agent.history.entries import Task, Tasks
+from gr.agent.history.entries import Task, TodoList
 from gr.agent.tools.base import Bench, Output, Tool, about
 from protocol.config.schema import PermissionMode
 from protocol.errors import GraithError
@@ -16,7 +16,7 @@ _APPROVALS: dict[str, PermissionMode] = {
 }
 
 
-class _Spoken(Tool):
+class _DialogueTool(Tool):
     effect = "none"
 
     @property
@@ -24,21 +24,21 @@ class _Spoken(Tool):
         return False
 
 
-class TodoWrite(_Spoken):
+class TodoWrite(_DialogueTool):
     """Replace your task list, which the person sees. Keep one in progress, and mark each once done."""
 
     shown_as = "think"
 
     todos: Annotated[list[Task], Meta(max_length=100)]
 
-    async def run(self, bench: Bench) -> Output:
-        bench.conversation.add(Tasks(self.todos))
+    async def run(self, context: Bench) -> Output:
+        context.conversation.add(TodoList(self.todos))
         left = sum(task.status != "completed" for task in self.todos)
         listing = "\n".join(f"{_MARKS[task.status]} {task.content}" for task in self.todos)
         return Output(f"{left} of {len(self.todos)} tasks are left.", display=listing)
 
 
-class AskUserQuestion(_Spoken):
+class AskUserQuestion(_DialogueTool):
     """Ask the person one question, and wait for the answer. They can choose an option or write their own."""
 
     question: Annotated[str, Meta(min_length=1, max_length=2000)]
@@ -48,26 +48,26 @@ class AskUserQuestion(_Spoken):
     def subject(self) -> str:
         return self.question
 
-    async def run(self, bench: Bench) -> Output:
-        if not bench.person:
+    async def run(self, context: Bench) -> Output:
+        if not context.person:
             raise GraithError("unattended", "nobody is there to answer", "decide, and say what you assumed")
-        return Output(await bench.person.answer(self.question, self.options) or "(They gave no answer.)")
+        return Output(await context.person.answer(self.question, self.options) or "(They gave no answer.)")
 
 
-class ExitPlanMode(_Spoken):
+class ExitPlanMode(_DialogueTool):
     """Only in plan mode: show the person your plan, and ask to carry it out."""
 
     shown_as = "switch_mode"
 
     plan: Annotated[str, about("Markdown.")]
 
-    async def run(self, bench: Bench) -> Output:
-        if bench.policy.mode != "plan":
+    async def run(self, context: Bench) -> Output:
+        if context.policy.mode != "plan":
             raise GraithError("invalid", "plan mode is not on")
-        if not bench.person:
+        if not context.person:
             raise GraithError("unattended", "nobody is there to approve it", "give the plan as your answer")
-        answer = await bench.person.answer("Carry out this plan?", [*_APPROVALS, "No"], self.plan)
+        answer = await context.person.answer("Carry out this plan?", [*_APPROVALS, "No"], self.plan)
         if answer not in _APPROVALS:
             return Output(f"Plan mode stays on. The person says: {answer or 'No'}", display="Not approved")
-        bench.policy.switch_to(_APPROVALS[answer])
+        context.policy.switch_to(_APPROVALS[answer])
         return Output("The plan is approved, and plan mode is off. Carry it out.", display="Approved")

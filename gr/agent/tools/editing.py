@@ -34,16 +34,16 @@ class Editor(Tool):
     def subject(self) -> str:
         return ", ".join(dict.fromkeys(self.names))
 
-    def access(self, bench: Bench) -> Access:
-        return Access("edit", [*map(bench.workspace.path, self.names)])
+    def access(self, context: Bench) -> Access:
+        return Access("edit", [*map(context.workspace.path, self.names)])
 
-    def preview(self, bench: Bench) -> str:
-        self.stage(changes := Changes(bench))
+    def preview(self, context: Bench) -> str:
+        self.stage(changes := Changes(context))
         return changes.diff()
 
-    async def run(self, bench: Bench) -> Output:
+    async def run(self, context: Bench) -> Output:
         # Stage again, since the files may have changed while a dialog was open.
-        self.stage(changes := Changes(bench))
+        self.stage(changes := Changes(context))
         return changes.make()
 
 

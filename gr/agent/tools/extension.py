@@ -43,33 +43,33 @@ class Extension:
     def start(self) -> None:
         """Begin work that the first turn would otherwise wait for. This is called once, on the event loop."""
 
-    async def before_turn(self, bench: Bench) -> None:
+    async def before_turn(self, context: Bench) -> None:
         """Prepare for a turn, whose prompts have not been added to the conversation yet."""
 
-    async def on_prompt(self, bench: Bench, prompt: Prompt) -> str:
+    async def on_prompt(self, context: Bench, prompt: Prompt) -> str:
         """Return a note for the model to read after the prompt, if any. Raise to refuse the prompt."""
         return ""
 
-    async def before_step(self, bench: Bench) -> None:
+    async def before_step(self, context: Bench) -> None:
         """Prepare for the next request to the model. Raise to fail the turn."""
 
-    async def before_call(self, bench: Bench, review: Review) -> Review:
+    async def before_call(self, context: Bench, review: Review) -> Review:
         """Inspect a tool call before the policy judges it, and return the review, changed or not."""
         return review
 
-    async def before_asking(self, bench: Bench, proposal: Proposal) -> None:
+    async def before_asking(self, context: Bench, proposal: Proposal) -> None:
         pass
 
-    async def after_call(self, bench: Bench, call: Call, output: Output) -> None:
+    async def after_call(self, context: Bench, call: Call, output: Output) -> None:
         """Inspect or add to the output of a call that has run, whether or not it failed."""
 
-    async def before_compaction(self, bench: Bench, asked: bool) -> None:
+    async def before_compaction(self, context: Bench, asked: bool) -> None:
         pass
 
-    async def after_compaction(self, bench: Bench) -> None:
+    async def after_compaction(self, context: Bench) -> None:
         pass
 
-    async def before_stop(self, bench: Bench, answer: str) -> str:
+    async def before_stop(self, context: Bench, answer: str) -> str:
         """Return the reason why the model must keep working, or "" to let it stop. Raise to fail the turn."""
         return ""
 

@@ -1,13 +1,13 @@
 """Shortens long tool output, and keeps it whole so that the model can page through the rest."""
 
-PAGE = 24_000
+PAGE_SIZE = 24_000
 # The oldest outputs are dropped when all of them together exceed this many characters.
-MOST_KEPT = 32_000_000
+MAX_KEPT_CHARACTERS = 32_000_000
 
 
 class Outputs:
     def __init__(self) -> None:
-        self.page = PAGE  # The loop lowers this for a model with a small context window.
+        self.page = PAGE_SIZE  # The loop lowers this for a model with a small context window.
         self._kept: dict[str, str] = {}
         self._count = 0
 
@@ -20,7 +20,7 @@ class Outputs:
             return text
         self._count += 1
         self._kept[id := f"out{self._count}"] = text
-        while len(self._kept) > 1 and sum(map(len, self._kept.values())) > MOST_KEPT:
+        while len(self._kept) > 1 and sum(map(len, self._kept.values())) > MAX_KEPT_CHARACTERS:
             del self._kept[next(iter(self._kept))]
         head, tail = self.page // 3, self.page * 2 // 3
         gap = f"[{len(text) - head - tail} characters left out. ReadOutput has them: id {id}, offset {head}.]"

@@ -31,7 +31,7 @@ class FilePatch:
 def parse_patch(text: str) -> list[FilePatch]:
     lines = re.split(r"\r?\n", text.strip("\r\n"))
     enveloped = any(line.startswith("*** Begin Patch") for line in lines[:3])
-    patches = _enveloped(lines) if enveloped else _unified(lines)
+    patches = _parse_begin_patch(lines) if enveloped else _parse_unified(lines)
     if not patches:
         raise GraithError("invalid", "the patch names no file", "begin each with --- OLD and +++ NEW")
     for patch in patches:
@@ -46,7 +46,7 @@ def parse_patch(text: str) -> list[FilePatch]:
     return patches
 
 
-def _enveloped(lines: list[str]) -> list[FilePatch]:
+def _parse_begin_patch(lines: list[str]) -> list[FilePatch]:
     """Parse a patch in the `*** Begin Patch` form."""
     patches: list[FilePatch] = []
     for line in lines:
@@ -64,21 +64,21 @@ def _enveloped(lines: list[str]) -> list[FilePatch]:
     return patches
 
 
-def _unified(lines: list[str]) -> list[FilePatch]:
+def _parse_unified(lines: list[str]) -> list[FilePatch]:
     patches: list[FilePatch] = []
     in_header = False  # This is true from git's `diff` line up to the first hunk.
     rows = iter(enumerate(lines))
     for index, line in rows:
         following, third = [*lines[index + 1 : index + 3], "", ""][:2]
         if line.startswith("diff --git "):
-            patches.append(_announced(line.removeprefix("diff --git ")))
+            patches.append(_from_git_header(line.removeprefix("diff --git ")))
             in_header = True
         elif line.startswith("--- ") and following.startswith("+++ ") and third.startswith("@@"):
             names = line[4:], next(rows)[1][4:]
             if not in_header:
-                patches.append(_named(*names))
+                patches.append(_from_file_names(*names))
             elif patches[-1].source == patches[-1].target:
-                patches[-1] = replace(_named(*names), executable=patches[-1].executable)
+                patches[-1] = replace(_from_file_names(*names), executable=patches[-1].executable)
             in_header = False
         elif in_header and not line.startswith("@@"):
             _take_header(patches[-1], line)
@@ -91,7 +91,7 @@ def _unified(lines: list[str]) -> list[FilePatch]:
     return patches
 
 
-def _announced(names: str) -> FilePatch:
+def _from_git_header(names: str) -> FilePatch:
     """Begin a file's patch from the names on a `diff --git` line.
 
     The two names are taken to be the same, until later header lines say that the file is moved or copied.
@@ -114,7 +114,7 @@ def _take_header(patch: FilePatch, line: str) -> None:
         patch.target = ""
 
 
-def _named(old: str, new: str) -> FilePatch:
+def _from_file_names(old: str, new: str) -> FilePatch:
     """Begin a file's patch from the names on its `---` and `+++` lines.
 
     Different names do not mean a move: `diff -u a a.new` and `diff -u a.orig a` both change `a`.

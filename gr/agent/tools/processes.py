@@ -12,8 +12,10 @@ from pathlib import Path
 from gr.agent.threads import in_thread
 from protocol.errors import GraithError
 
-KEPT = 2 << 20  # This many bytes are kept from the start of unread output, and as many from its end.
-MOST_JOBS = 8
+MAX_KEPT_BYTES = (
+    2 << 20
+)  # This many bytes are kept from the start of unread output, and as many from its end.
+MAX_JOBS = 8
 
 # This variable identifies a job's processes even after they leave their parent and group.
 _MARKER = "GRAITH_AGENT_JOB"
@@ -28,7 +30,7 @@ _UNATTENDED = {
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
 
 
-class Job:
+class ShellJob:
     """A shell command that has been started, and the output of it that has not been read yet."""
 
     def __init__(self, command: str, folder: Path, env: dict[str, str], wrapper: Sequence[str] = ()) -> None:
@@ -79,34 +81,34 @@ class Job:
         if not data:
             asyncio.get_running_loop().remove_reader(self._pipe)
             self._pipe.close()
-        room = KEPT - len(self._head)
+        room = MAX_KEPT_BYTES - len(self._head)
         self._head += data[:room]
         self._tail += data[room:]
-        self._dropped += len(self._tail[:-KEPT])
-        del self._tail[:-KEPT]
+        self._dropped += len(self._tail[:-MAX_KEPT_BYTES])
+        del self._tail[:-MAX_KEPT_BYTES]
 
 
 class Jobs:
     """All the commands that an agent has started. Those in the background have ids."""
 
     def __init__(self) -> None:
-        self.background: dict[str, Job] = {}
-        self._all: list[Job] = []
+        self.background: dict[str, ShellJob] = {}
+        self._all: list[ShellJob] = []
 
     @property
     def running(self) -> list[str]:
         return [id for id, job in self.background.items() if job.exit_code is None]
 
-    def start(self, command: str, folder: Path, env: dict[str, str], wrapper: Sequence[str] = ()) -> Job:
-        self._all.append(job := Job(command, folder, env, wrapper))
+    def start(self, command: str, folder: Path, env: dict[str, str], wrapper: Sequence[str] = ()) -> ShellJob:
+        self._all.append(job := ShellJob(command, folder, env, wrapper))
         return job
 
     def start_in_background(
         self, command: str, folder: Path, env: dict[str, str], wrapper: Sequence[str] = ()
     ) -> str:
-        if len(self.running) >= MOST_JOBS:
+        if len(self.running) >= MAX_JOBS:
             raise GraithError(
-                "limit", f"{MOST_JOBS} jobs are running", f"stop one of {', '.join(self.running)}"
+                "limit", f"{MAX_JOBS} jobs are running", f"stop one of {', '.join(self.running)}"
             )
         self.background[id := f"job{len(self.background) + 1}"] = self.start(command, folder, env, wrapper)
         return id
@@ -117,7 +119,7 @@ class Jobs:
             await end(*self._all)
 
 
-async def end(*jobs: Job) -> None:
+async def end(*jobs: ShellJob) -> None:
     """End the jobs and all that they started. This finishes even if the caller is cancelled, as by Esc."""
     from psutil import pid_exists
 

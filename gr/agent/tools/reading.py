@@ -15,7 +15,7 @@ from gr.agent.permissions.policy import Access
 from gr.agent.threads import in_thread
 from gr.agent.tools.base import Bench, Output, Tool, about
 
-LONGEST_LINE = 2000
+MAX_LINE_LENGTH = 2000
 
 
 class Read(Tool):
@@ -32,15 +32,15 @@ class Read(Tool):
     def subject(self) -> str:
         return self.file_path
 
-    def access(self, bench: Bench) -> Access:
-        return Access("read", [bench.workspace.path(self.file_path)])
+    def access(self, context: Bench) -> Access:
+        return Access("read", [context.workspace.path(self.file_path)])
 
-    async def run(self, bench: Bench) -> Output:
-        path = bench.workspace.path(self.file_path)
+    async def run(self, context: Bench) -> Output:
+        path = context.workspace.path(self.file_path)
         data = await in_thread(lambda: read_bytes(path))
         if image := as_image(path, data):
             return Output(f"The image {self.file_path}:", display=image.media_type, images=[image])
-        window = Window(max(self.offset, 1), self.limit, bench.outputs.page)
+        window = Window(max(self.offset, 1), self.limit, context.outputs.page)
         if kind := document_kind(path, data):
             excerpt = await read_document(path.name, data, kind, window, self.sheet)
             return Output(excerpt.text, display=excerpt.size)
@@ -49,7 +49,7 @@ class Read(Tool):
 
 def _lines(path: Path, data: bytes, window: Window) -> Output:
     lines = as_text(path, data).removesuffix("\n").split("\n") if data else []
-    rows = (f"{number}\t{cut(lines[number - 1], LONGEST_LINE)}" for number in window.numbers(len(lines)))
+    rows = (f"{number}\t{cut(lines[number - 1], MAX_LINE_LENGTH)}" for number in window.numbers(len(lines)))
     excerpt = window.excerpt(rows, len(lines), "line")
     seen = fingerprint(path, data) if excerpt.parts or not lines else {}
     return Output(excerpt.text, display=excerpt.size, seen=seen)

@@ -14,7 +14,7 @@ from protocol.errors import GraithError
 
 # These keywords are left out of schemas, where they cost tokens and some providers refuse them. The limits
 # are still checked when a call is parsed.
-_UNSAID = {
+_OMITTED_KEYWORDS = {
     "title",
     "additionalProperties",
     "minLength",
@@ -48,7 +48,9 @@ def _schema_of(tool: type[Tool]) -> ToolSchema:
         if not isinstance(node, dict):
             return node
         said = {
-            key: value for key, value in node.items() if key not in _UNSAID and (value or key != "default")
+            key: value
+            for key, value in node.items()
+            if key not in _OMITTED_KEYWORDS and (value or key != "default")
         }
         if "properties" in said:
             said["properties"] = {name: plain(each) for name, each in said["properties"].items()}
@@ -60,7 +62,7 @@ def _schema_of(tool: type[Tool]) -> ToolSchema:
     return ToolSchema(tool.tool_name(), " ".join(parameters.pop("description").split()), parameters)
 
 
-def read_call(call: Call, offers: list[Offer]) -> Tool:
+def parse_call(call: Call, offers: list[Offer]) -> Tool:
     """Parse a call into an instance of its tool. An error tells the model how to correct the call."""
     by_name = {each.schema.name: each for each in offers}
     if call.tool not in by_name:

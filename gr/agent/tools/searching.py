@@ -20,8 +20,8 @@ from gr.agent.workspace import listed_files, real
 from protocol.errors import GraithError
 from protocol.text import counted
 
-LONGEST_MATCH = 300
-SEARCH_TIME = 30.0
+MAX_MATCH_LENGTH = 300
+SEARCH_TIMEOUT = 30.0
 
 
 class _Search(Tool):
@@ -31,7 +31,7 @@ class _Search(Tool):
     path: Annotated[str, about("The folder to look in.")] = "."
 
     @property
-    def wanted(self) -> str:
+    def file_glob(self) -> str:
         """The glob that chooses the files."""
         raise NotImplementedError
 
@@ -39,25 +39,25 @@ class _Search(Tool):
     def subject(self) -> str:
         return self.pattern if self.path == "." else f"{self.pattern} in {self.path}"
 
-    def access(self, bench: Bench) -> Access:
-        return Access("read", [self._start(bench)[0]])
+    def access(self, context: Bench) -> Access:
+        return Access("read", [self._start(context)[0]])
 
-    def _start(self, bench: Bench) -> tuple[Path, str]:
+    def _start(self, context: Bench) -> tuple[Path, str]:
         """Return the folder to search, and the glob relative to it.
 
         A glob may itself begin with folders, and those may repeat the `path` argument.
         """
-        fixed, rest = split_glob(os.path.expanduser(self.wanted))
+        fixed, rest = split_glob(os.path.expanduser(self.file_glob))
         if not fixed or fixed.startswith("!") or "," in fixed:
-            return bench.workspace.path(self.path), self.wanted
-        inside, alone = bench.workspace.path(os.path.join(self.path, fixed)), bench.workspace.path(fixed)
+            return context.workspace.path(self.path), self.file_glob
+        inside, alone = context.workspace.path(os.path.join(self.path, fixed)), context.workspace.path(fixed)
         return inside if inside.exists() or not alone.exists() else alone, f"./{rest or '**'}"
 
-    def _files(self, bench: Bench) -> Iterator[str]:
+    def _files(self, context: Bench) -> Iterator[str]:
         """Yield the matching files, except for secrets, denied files and links out of the workspace."""
-        start, glob = self._start(bench)
+        start, glob = self._start(context)
         if not (start := real(start)).is_dir():
-            bench.workspace.path(self.path).stat()
+            context.workspace.path(self.path).stat()
             yield from [str(start)] if start.exists() else []
             return
         unwanted, glob = glob.startswith("!"), glob.removeprefix("!") or "*"
@@ -68,8 +68,8 @@ class _Search(Tool):
         matches = re.compile(choices if "/" in glob else f"(?:.*/)?{choices}", re.S).fullmatch
         named = (name for name in listed_files(start) if bool(matches(name)) != unwanted)
         for path in (os.path.join(start, name) for name in named):
-            leads_out = os.path.islink(path) and not bench.workspace.holds(Path(path))
-            if not (leads_out or bench.policy.conceals(path)):
+            leads_out = os.path.islink(path) and not context.workspace.holds(Path(path))
+            if not (leads_out or context.policy.conceals(path)):
                 yield path
 
 
@@ -81,11 +81,11 @@ class Glob(_Search):
     denied_with = ()  # It shows the names of files, and nothing that is in them.
 
     @property
-    def wanted(self) -> str:
+    def file_glob(self) -> str:
         return self.pattern
 
-    async def run(self, bench: Bench) -> Output:
-        found = await in_thread(lambda: sorted(map(bench.workspace.show, self._files(bench))))
+    async def run(self, context: Bench) -> Output:
+        found = await in_thread(lambda: sorted(map(context.workspace.show, self._files(context))))
         return Output("\n".join(found) or "No files match.", display=counted(len(found), "file"))
 
 
@@ -108,27 +108,29 @@ class Grep(_Search):
     }
 
     @property
-    def wanted(self) -> str:
+    def file_glob(self) -> str:
         return self.glob
 
-    async def run(self, bench: Bench) -> Output:
-        return await in_thread(lambda: self._search(bench))
+    async def run(self, context: Bench) -> Output:
+        return await in_thread(lambda: self._search(context))
 
-    def _search(self, bench: Bench) -> Output:
+    def _search(self, context: Bench) -> Output:
         matcher, rows, count, note = _Matcher(self.pattern, self.ignore_case), list[str](), 0, []
-        most = 1 if self.output_mode == "files_with_matches" else None
+        max_hits = 1 if self.output_mode == "files_with_matches" else None
         try:
-            for path in self._files(bench):
-                if hits := dict(islice(matcher.hits(text := _text_of(path)), most)):
+            for path in self._files(context):
+                if hits := dict(islice(matcher.hits(text := _text_of(path)), max_hits)):
                     room = self.limit - count
                     count += len(hits) if self.output_mode == "content" else 1
                     if room:
-                        rows += self._rows(bench.workspace.show(path), text, hits, room)
+                        rows += self._rows(context.workspace.show(path), text, hits, room)
                 if count > self.limit:
                     note = [f"[Only the first {self.limit} are shown. Narrow the search, or raise limit.]"]
                     break
         except TimeoutError:
-            note = [f"[The search was stopped after {SEARCH_TIME:g} s. Narrow it, or simplify the pattern.]"]
+            note = [
+                f"[The search was stopped after {SEARCH_TIMEOUT:g} s. Narrow it, or simplify the pattern.]"
+            ]
         return Output("\n".join(rows + note) or "No matches.", display=f"{min(count, self.limit)} found")
 
     def _rows(self, name: str, text: str, hits: dict[int, int], room: int) -> list[str]:
@@ -139,10 +141,10 @@ class Grep(_Search):
             near for hit in islice(hits, room) for near in range(hit - self.context, hit + self.context + 1)
         }
         for index in sorted(shown.intersection(range(len(lines)))):
-            skipped = max(hits.get(index, 0) - LONGEST_MATCH // 2, 0)
+            skipped = max(hits.get(index, 0) - MAX_MATCH_LENGTH // 2, 0)
             line = f"[…]{lines[index][skipped:]}" if skipped else lines[index]
             rows.append(
-                (":" if index in hits else "-").join([name, str(index + 1), cut(line, LONGEST_MATCH)])
+                (":" if index in hits else "-").join([name, str(index + 1), cut(line, MAX_MATCH_LENGTH)])
             )
         return rows
 
@@ -156,7 +158,7 @@ class _Matcher:
         except regex.error as error:
             raise GraithError("invalid", f"the pattern is not a regular expression ({error})") from None
         self._crosses_lines = bool(re.search(r"\n|(?<!\^)\\n|\(\?s", pattern))
-        self._deadline = time.monotonic() + SEARCH_TIME
+        self._deadline = time.monotonic() + SEARCH_TIMEOUT
 
     def hits(self, text: str) -> Iterator[tuple[int, int]]:
         """Yield the line index and the column of the first match that begins on each line."""

@@ -16,7 +16,16 @@ from gr.agent.tools.base import Bench, Output, Tool, about
 from protocol.errors import GraithError
 from protocol.messages import Error
 
-_TOLD = "name", "agent", "status", "agent_status", "branch", "worktree_path", "summary_text", "cost_usd"
+_SHOWN_FIELDS = (
+    "name",
+    "agent",
+    "status",
+    "agent_status",
+    "branch",
+    "worktree_path",
+    "summary_text",
+    "cost_usd",
+)
 
 
 class ListSessions(Tool):
@@ -24,8 +33,8 @@ class ListSessions(Tool):
 
     effect = "none"
 
-    async def run(self, bench: Bench) -> Output:
-        return _described((await run_gr(bench, "list"))["sessions"])
+    async def run(self, context: Bench) -> Output:
+        return _described((await run_gr(context, "list"))["sessions"])
 
 
 class SendMessage(Tool):
@@ -44,8 +53,8 @@ class SendMessage(Tool):
     def is_concurrent(self) -> bool:
         return False
 
-    async def run(self, bench: Bench) -> Output:
-        await run_gr(bench, "msg", "send", "--file=-", "--", self.to, input=self.message)
+    async def run(self, context: Bench) -> Output:
+        await run_gr(context, "msg", "send", "--file=-", "--", self.to, input=self.message)
         return Output("Sent.")
 
 
@@ -65,17 +74,17 @@ class StartSession(Tool):
     def subject(self) -> str:
         return f"{self.name} ({' '.join(filter(None, [self.agent, self.model, self.base]))}): {self.prompt}"
 
-    def access(self, bench: Bench) -> Access:
+    def access(self, context: Bench) -> Access:
         return Access("start")
 
-    async def run(self, bench: Bench) -> Output:
-        own_model = bench.conversation.setup.model if self.agent == "builtin" else ""
+    async def run(self, context: Bench) -> Output:
+        own_model = context.conversation.setup.model if self.agent == "builtin" else ""
         given = {"agent": self.agent, "model": self.model or own_model, "base": self.base}
         flags = [f"--{flag}={value}" for flag, value in given.items() if value]
-        if not (bench.workspace.root / ".git").exists():
+        if not (context.workspace.root / ".git").exists():
             flags.append("--no-repo")
         return _described(
-            [await run_gr(bench, "new", *flags, "--prompt-file=-", "--", self.name, input=self.prompt)]
+            [await run_gr(context, "new", *flags, "--prompt-file=-", "--", self.name, input=self.prompt)]
         )
 
 
@@ -91,25 +100,29 @@ class WaitForSessions(Tool):
     def subject(self) -> str:
         return ", ".join(self.sessions)
 
-    async def run(self, bench: Bench) -> Output:
-        ready = (await run_gr(bench, "wait", f"--timeout={self.timeout:f}", "--", *self.sessions))["sessions"]
+    async def run(self, context: Bench) -> Output:
+        ready = (await run_gr(context, "wait", f"--timeout={self.timeout:f}", "--", *self.sessions))[
+            "sessions"
+        ]
         for session in ready:
             with contextlib.suppress(GraithError):  # A sandboxed session may read only its descendants' logs.
-                session["output"] = (await run_gr(bench, "logs", "--lines=40", "--", session["id"]))["lines"]
+                session["output"] = (await run_gr(context, "logs", "--lines=40", "--", session["id"]))[
+                    "lines"
+                ]
         return _described(ready)
 
 
 def _described(sessions: list[dict[str, Any]]) -> Output:
-    told = [{key: each[key] for key in (*_TOLD, "output") if each.get(key)} for each in sessions]
+    told = [{key: each[key] for key in (*_SHOWN_FIELDS, "output") if each.get(key)} for each in sessions]
     return Output(msgspec.json.encode(told).decode(), display=", ".join(each["name"] for each in sessions))
 
 
-async def run_gr(bench: Bench, *args: str, input: str = "") -> Any:
+async def run_gr(context: Bench, *args: str, input: str = "") -> Any:
     """Run a `gr` command with --json, and return its decoded answer. Raise the error that it reports."""
     pipe = asyncio.subprocess.PIPE
     command = sys.executable, "-P", "-E", "-m", "gr", "--json", *args
     process = await asyncio.create_subprocess_exec(
-        *command, cwd=bench.workspace.folder, stdin=pipe, stdout=pipe, stderr=pipe
+        *command, cwd=context.workspace.folder, stdin=pipe, stdout=pipe, stderr=pipe
     )
     try:
         output, errors = await process.communicate(input.encode())

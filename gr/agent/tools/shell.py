@@ -9,7 +9,7 @@ from msgspec import Meta
 from gr.agent.permissions.policy import Access
 from gr.agent.permissions.shell import parse
 from gr.agent.tools.base import Bench, Output, Tool, about
-from gr.agent.tools.processes import Job, end
+from gr.agent.tools.processes import ShellJob, end
 from protocol.errors import GraithError
 from protocol.git import CAUTIOUS_GIT
 
@@ -21,13 +21,13 @@ class Confiner:
         """Return the argv prefix that sandboxes the command, if any. Raise if the command must not run."""
         return []
 
-    async def lets_out(self, bench: Bench, command: str, output: Output) -> bool:
+    async def lets_out(self, context: Bench, command: str, output: Output) -> bool:
         """Whether to run a command that failed in the sandbox again outside it. This may add to `output`."""
         return False
 
 
-def _confiner(bench: Bench) -> Confiner:
-    return next(iter(bench.extensions.of_type(Confiner)), Confiner())
+def _sandbox_of(context: Bench) -> Confiner:
+    return next(iter(context.extensions.of_type(Confiner)), Confiner())
 
 
 class Bash(Tool):
@@ -49,23 +49,25 @@ class Bash(Tool):
     def subject(self) -> str:
         return self.command
 
-    def access(self, bench: Bench) -> Access:
+    def access(self, context: Bench) -> Access:
         return Access("shell", line=parse(self.command))
 
-    async def run(self, bench: Bench) -> Output:
-        wrapper = await _confiner(bench).wrapper(self.command)
-        output = await self.run_under(wrapper, bench)
-        if wrapper and output.failed and await _confiner(bench).lets_out(bench, self.command, output):
-            return await self.run_under([], bench)
+    async def run(self, context: Bench) -> Output:
+        wrapper = await _sandbox_of(context).wrapper(self.command)
+        output = await self.run_under(wrapper, context)
+        if wrapper and output.failed and await _sandbox_of(context).lets_out(context, self.command, output):
+            return await self.run_under([], context)
         return output
 
-    async def run_under(self, wrapper: Sequence[str], bench: Bench) -> Output:
+    async def run_under(self, wrapper: Sequence[str], context: Bench) -> Output:
         """Run the command with `wrapper` before it in the argv. An empty wrapper means no sandbox."""
-        folder = bench.workspace.folder
-        env = CAUTIOUS_GIT if bench.policy.runs_git_unasked(parse(self.command)) else {}
+        folder = context.workspace.folder
+        env = CAUTIOUS_GIT if context.policy.runs_git_unasked(parse(self.command)) else {}
         if self.run_in_background:
-            return Output(f"Started as {bench.jobs.start_in_background(self.command, folder, env, wrapper)}.")
-        job = bench.jobs.start(self.command, folder, env, wrapper)
+            return Output(
+                f"Started as {context.jobs.start_in_background(self.command, folder, env, wrapper)}."
+            )
+        job = context.jobs.start(self.command, folder, env, wrapper)
         try:
             await job.wait(self.timeout)
         except asyncio.CancelledError:
@@ -93,14 +95,18 @@ class ReadOutput(Tool):
     def subject(self) -> str:
         return self.id
 
-    async def run(self, bench: Bench) -> Output:
-        if (page := bench.outputs.read(self.id, self.offset)) is not None:
+    async def run(self, context: Bench) -> Output:
+        if (page := context.outputs.read(self.id, self.offset)) is not None:
             return Output(page or "(Nothing at that offset.)")
-        job = _job(bench, self.id)
+        job = _job(context, self.id)
         await job.wait(self.wait)
         output = _output(job, "Still running." if job.exit_code is None else f"Exit code {job.exit_code}")
-        if job.is_confined and job.exit_code and await _confiner(bench).lets_out(bench, job.command, output):
-            again = await Bash(job.command, run_in_background=True).run_under([], bench)
+        if (
+            job.is_confined
+            and job.exit_code
+            and await _sandbox_of(context).lets_out(context, job.command, output)
+        ):
+            again = await Bash(job.command, run_in_background=True).run_under([], context)
             output.text += f"\n[sandbox] The person let it run again outside the sandbox. {again.text}"
         return output
 
@@ -123,18 +129,18 @@ class StopJob(Tool):
     def is_concurrent(self) -> bool:
         return False
 
-    async def run(self, bench: Bench) -> Output:
-        await end(job := _job(bench, self.id))
+    async def run(self, context: Bench) -> Output:
+        await end(job := _job(context, self.id))
         return _output(job, "Ended.")
 
 
-def _job(bench: Bench, id: str) -> Job:
-    if id not in bench.jobs.background:
+def _job(context: Bench, id: str) -> ShellJob:
+    if id not in context.jobs.background:
         raise GraithError(
             "not_found", f"there is no output or job {id}", "they last only while this agent runs"
         )
-    return bench.jobs.background[id]
+    return context.jobs.background[id]
 
 
-def _output(job: Job, last_line: str, failed: bool = False) -> Output:
+def _output(job: ShellJob, last_line: str, failed: bool = False) -> Output:
     return Output("\n".join(filter(None, [job.take_output(), last_line])) or "(No output.)", failed)

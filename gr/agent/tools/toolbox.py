@@ -13,11 +13,11 @@ from gr.agent.history.entries import Call, Result
 from gr.agent.models.exchange import ToolSchema
 from gr.agent.tools.base import Bench, Offer, Output, Tool, about
 from gr.agent.tools.extension import Extension
-from gr.agent.tools.schemas import offer, read_call
+from gr.agent.tools.schemas import offer, parse_call
 from protocol.errors import GraithError
 
-MOST_FOUND = 5
-MOST_NAMED = 3000  # ToolSearch lists this many characters of names. Keywords find the rest.
+MAX_MATCHES = 5
+MAX_LISTED_CHARACTERS = 3000  # ToolSearch lists this many characters of names. Keywords find the rest.
 
 
 class ToolSearch(Tool):
@@ -33,14 +33,14 @@ class ToolSearch(Tool):
         return self.query
 
 
-class _Found(ToolSearch):
+class _MatchedToolSearch(ToolSearch):
     """A ToolSearch call whose query has been matched against the tools."""
 
     judged_as = "ToolSearch"
 
     names: list[str]
 
-    async def run(self, bench: Bench) -> Output:
+    async def run(self, context: Bench) -> Output:
         if not self.names:
             raise GraithError("not_found", "no tool matches that")
         names = ", ".join(self.names)
@@ -51,16 +51,16 @@ class Toolbox:
     """Collects the built-in tools and the extensions' tools that the agent is admitted to use."""
 
     def __init__(
-        self, bench: Bench, tools: list[type[Tool]], admits: Callable[[str], bool] = lambda name: True
+        self, context: Bench, tools: list[type[Tool]], admits: Callable[[str], bool] = lambda name: True
     ) -> None:
-        self._bench = bench
+        self._context = context
         self._tools = tools
         self._admits = admits
 
     @property
     def offers(self) -> list[Offer]:
         added = (
-            each for extension in self._bench.extensions.of_type(Extension) for each in extension.offers()
+            each for extension in self._context.extensions.of_type(Extension) for each in extension.offers()
         )
         return [each for each in (*map(offer, self._tools), *added) if self._admits(each.schema.name)]
 
@@ -74,12 +74,12 @@ class Toolbox:
 
     def read(self, call: Call) -> Tool:
         """Parse a call from the model into an instance of its tool."""
-        return read_call(call, [*self.offers, self._search()])
+        return parse_call(call, [*self.offers, self._search()])
 
     @property
     def _shown(self) -> list[Offer]:
         """The tools that no rule denies outright."""
-        return [each for each in self.offers if not self._bench.policy.hides(each.schema.name)]
+        return [each for each in self.offers if not self._context.policy.hides(each.schema.name)]
 
     @property
     def _deferred(self) -> list[ToolSchema]:
@@ -91,7 +91,7 @@ class Toolbox:
         They come from the conversation, so a resume keeps them and a compaction drops them.
         """
         names: list[str] = []
-        for message in self._bench.conversation.messages:
+        for message in self._context.conversation.messages:
             if isinstance(message, Result):
                 names += [*message.loaded_tools, message.tool]
         return list(dict.fromkeys(names))
@@ -102,11 +102,11 @@ class Toolbox:
 
         def read(arguments: dict[str, Any]) -> Tool:
             query = plain.read(arguments).subject
-            return _Found(query, _named(query, self._shown) or _matching(query, deferred))
+            return _MatchedToolSearch(query, _named(query, self._shown) or _matching(query, deferred))
 
         names = ", ".join(each.name for each in deferred)
-        if len(names) > MOST_NAMED:
-            names = f"{names[:MOST_NAMED].rpartition(', ')[0]}, and more"
+        if len(names) > MAX_LISTED_CHARACTERS:
+            names = f"{names[:MAX_LISTED_CHARACTERS].rpartition(', ')[0]}, and more"
         return Offer(plain.schema._replace(description=f"{plain.schema.description} {names}."), read)
 
 
@@ -129,4 +129,4 @@ def _matching(query: str, schemas: list[ToolSchema]) -> list[str]:
         each.name: sum(3 * (word in each.name.lower()) + (word in each.description.lower()) for word in words)
         for each in schemas
     }
-    return sorted(filter(scores.get, scores), key=lambda name: -scores[name])[:MOST_FOUND]
+    return sorted(filter(scores.get, scores), key=lambda name: -scores[name])[:MAX_MATCHES]

@@ -18,11 +18,11 @@ from protocol.errors import GraithError
 if TYPE_CHECKING:
     import httpx2
 
-LARGEST_PAGE = 5 << 20
-MOST_REDIRECTS = 5
+MAX_PAGE_BYTES = 5 << 20
+MAX_REDIRECTS = 5
 FETCH_TIME = 30
 
-_WHOLE = Window(1, LARGEST_PAGE, LARGEST_PAGE)
+_WHOLE = Window(1, MAX_PAGE_BYTES, MAX_PAGE_BYTES)
 _CARRY_IPV4 = [ipaddress.ip_network(network) for network in ("::ffff:0:0/96", "64:ff9b::/96", "::/96")]
 _HEADERS = {"User-Agent": f"graith/{__version__}", "Accept": "text/markdown, text/html;q=0.9, */*;q=0.8"}
 
@@ -38,12 +38,12 @@ class WebFetch(Tool):
     def subject(self) -> str:
         return self.url
 
-    def access(self, bench: Bench) -> Access:
+    def access(self, context: Bench) -> Access:
         return Access("fetch", host=_host(self.url))
 
-    async def run(self, bench: Bench) -> Output:
+    async def run(self, context: Bench) -> Output:
         def check(host: str) -> None:
-            if refusal := bench.policy.refusal("WebFetch", Access("fetch", host=host)):
+            if refusal := context.policy.refusal("WebFetch", Access("fetch", host=host)):
                 raise GraithError("forbidden", f"it redirects to {host}. {refusal}")
 
         return await fetch(self.url, check)
@@ -72,7 +72,7 @@ async def fetch(
 
     try:
         async with asyncio.timeout(FETCH_TIME):
-            for _ in range(MOST_REDIRECTS + 1):
+            for _ in range(MAX_REDIRECTS + 1):
                 check(_host(url))
                 response, body = await _get(httpx2.URL(url), reachable)
                 if not response.has_redirect_location:
@@ -80,7 +80,7 @@ async def fetch(
                 url = urljoin(url, response.headers["Location"])
     except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError, socket.gaierror) as error:
         raise GraithError("network", f"{url} cannot be fetched: {str(error) or 'it took too long'}") from None
-    raise GraithError("network", f"it redirects more than {MOST_REDIRECTS} times")
+    raise GraithError("network", f"it redirects more than {MAX_REDIRECTS} times")
 
 
 def _host(url: str) -> str:
@@ -118,7 +118,7 @@ async def body_of(response: "httpx2.Response") -> bytes:
     body = bytearray()
     async for chunk in response.aiter_bytes():
         body += chunk
-        if len(body) > LARGEST_PAGE:
+        if len(body) > MAX_PAGE_BYTES:
             raise GraithError("too_large", "the page is over the limit of 5 MiB")
     return bytes(body)
 

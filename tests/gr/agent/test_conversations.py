@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gr.agent.context.compaction import Compaction
+from gr.agent.context.compaction import CompactionPlan
 from gr.agent.history.conversation import Conversation
 from gr.agent.history.entries import Call, Prompt, Reply, Result
 from tests.gr.agent.conftest import bash, call, read, write
@@ -231,7 +231,7 @@ MESSAGES = st.one_of(
 def test_whatever_was_lost_or_compacted_each_call_is_followed_by_its_result(messages, window):
     conversation = Conversation("id", None)
     conversation.add(*messages)
-    plan = Compaction.of(conversation.context(), window)
+    plan = CompactionPlan.of(conversation.context(), window)
     conversation.add(plan.summary("summary", []))
     assert conversation.context()[1:] == plan.kept
     expected = []

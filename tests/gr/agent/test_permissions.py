@@ -88,7 +88,7 @@ def test_patterns_cover_no_opaque_line_and_no_write_to_a_file(repo):
     lines = [*OPAQUE, "make > x", "make >> x", "make &> x", "make 2> x", "make | cat >| x"]
     rules = [f"Bash({line.split()[0]} *)" for line in lines] + ["Bash(make *)", "Bash(id *)"]
     assert verdicts(policy_in(repo, allow=rules), lines) == dict.fromkeys(lines, "ask")
-    assert all(not policy_in(repo).lasting_rules("Bash", shell(line)) for line in lines)
+    assert all(not policy_in(repo).rules_to_save("Bash", shell(line)) for line in lines)
     assert verdicts(policy_in(repo, allow=["Bash"]), lines) == dict.fromkeys(lines, "allow")
     guarded = policy_in(repo, allow=["Bash"], deny=["Bash(shred *)"])
     assert "allow" not in verdicts(guarded, OPAQUE).values()
@@ -235,8 +235,8 @@ def test_always_saves_the_words_that_say_what_a_command_does(repo):
         "A=1 make all": ["A=1 make all"],
         "git -C .. push": ["git -C .. push"],
     }.items():
-        assert [rule.pattern for rule in policy.lasting_rules("Bash", shell(line))] == rules
-    assert [*map(str, policy.lasting_rules("Edit", Access("edit", [repo / "a.py"])))] == [
+        assert [rule.pattern for rule in policy.rules_to_save("Bash", shell(line))] == rules
+    assert [*map(str, policy.rules_to_save("Edit", Access("edit", [repo / "a.py"])))] == [
         f"Edit({repo}/a.py*)"
     ]
 

@@ -76,7 +76,7 @@ def _openai(choice: Choice) -> Model:
     return infer_model(f"{dialect}:{choice.name}", lambda name: provider)
 
 
-async def offered_models(choice: Choice, model: Any) -> list[str]:
+async def list_provider_models(choice: Choice, model: Any) -> list[str]:
     if choice.provider.api == "bedrock":
         return []
     if choice.provider.api == "gemini":

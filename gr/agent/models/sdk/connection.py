@@ -13,14 +13,14 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from gr.agent.models.choice import Choice
-from gr.agent.models.exchange import Answer, Listener, Request, Transient, Usage
-from gr.agent.models.sdk.clients import model_for, offered_models
-from gr.agent.models.sdk.failures import classified
-from gr.agent.models.sdk.messages import incoming, outgoing, sources
+from gr.agent.models.exchange import ModelAnswer, Request, StreamListener, TransientError, Usage
+from gr.agent.models.sdk.clients import list_provider_models, model_for
+from gr.agent.models.sdk.failures import classify_error
+from gr.agent.models.sdk.messages import from_sdk_response, sources, to_sdk_messages
 from protocol.durations import format_duration
 from protocol.errors import GraithError
 
-LISTING_TIME = 10
+LIST_MODELS_TIMEOUT = 10
 
 
 class Connection:
@@ -35,35 +35,41 @@ class Connection:
             choice.provider.api == "chat" and not choice.provider.dialect
         )
 
-    async def answer(self, request: Request, listener: Listener, stall_timeout: float | None) -> Answer:
+    async def answer(
+        self, request: Request, listener: StreamListener, stall_timeout: float | None
+    ) -> ModelAnswer:
         """Stream one response. `stall_timeout` limits the wait for each piece, and not for the whole."""
         try:
             response = await self._stream(request, listener, stall_timeout)
-            reply = incoming(response)
+            reply = from_sdk_response(response)
         except TimeoutError:
-            raise Transient(f"the model sent nothing for {format_duration(stall_timeout or 0)}") from None
+            raise TransientError(
+                f"the model sent nothing for {format_duration(stall_timeout or 0)}"
+            ) from None
         except Exception as error:  # An SDK raises whatever it trips over in a malformed stream.
-            raise classified(error, self._choice) from None
+            raise classify_error(error, self._choice) from None
         if response.finish_reason == "content_filter":
             raise GraithError("model_refused", "the provider's content filter stopped the response")
-        if not _is_whole(response):
-            raise Transient("the response was cut short")
+        if not _is_complete(response):
+            raise TransientError("the response was cut short")
         if request.web_search:
             reply.text = f"{reply.text}\n\n{sources(response)}".strip()
-        return Answer(reply, at_limit=response.finish_reason == "length")
+        return ModelAnswer(reply, at_limit=response.finish_reason == "length")
 
     async def offered(self) -> list[str]:
         """Return the names of the models that the provider lists."""
         try:
-            return sorted(await asyncio.wait_for(offered_models(self._choice, self._model), LISTING_TIME))
+            return sorted(
+                await asyncio.wait_for(list_provider_models(self._choice, self._model), LIST_MODELS_TIMEOUT)
+            )
         except Exception as error:
             cause = f"{self._choice.provider_name} gave no list of models ({str(error)[:200] or 'no answer'})"
             raise GraithError("model_unavailable", cause) from None
 
     async def _stream(
-        self, request: Request, listener: Listener, stall_timeout: float | None
+        self, request: Request, listener: StreamListener, stall_timeout: float | None
     ) -> theirs.ModelResponse:
-        messages = list(outgoing(request.messages, self._choice.limits.images))
+        messages = list(to_sdk_messages(request.messages, self._choice.limits.images))
         tools = [
             ToolDefinition(name=name, description=description, parameters_json_schema=schema, strict=False)
             for name, description, schema in request.tools
@@ -85,7 +91,7 @@ class Connection:
             try:
                 async for event in stream:
                     silence.reschedule(stall_timeout and asyncio.get_running_loop().time() + stall_timeout)
-                    _tell(event, listener)
+                    _notify(event, listener)
             finally:
                 listener.used(_usage(stream.get(), request))
         return stream.get()
@@ -101,7 +107,7 @@ class Connection:
         return settings
 
 
-def _is_whole(response: theirs.ModelResponse) -> bool:
+def _is_complete(response: theirs.ModelResponse) -> bool:
     """Whether the response arrived complete.
 
     pydantic-ai makes up a finish reason if a Chat server gives none. The usage, which comes last, then
@@ -113,7 +119,7 @@ def _is_whole(response: theirs.ModelResponse) -> bool:
     )
 
 
-def _tell(event: theirs.ModelResponseStreamEvent, listener: Listener) -> None:
+def _notify(event: theirs.ModelResponseStreamEvent, listener: StreamListener) -> None:
     match event:
         case theirs.PartStartEvent(part=theirs.TextPart(content=text)) if text:
             listener.text(text)
@@ -128,7 +134,7 @@ def _tell(event: theirs.ModelResponseStreamEvent, listener: Listener) -> None:
 def _usage(response: theirs.ModelResponse, request: Request) -> Usage:
     """Return a response's usage. One that is cut short is still billed, so missing counts are estimated."""
     used, dollars = copy.copy(response.usage), None
-    if not (used.total_tokens and _is_whole(response)):
+    if not (used.total_tokens and _is_complete(response)):
         written = [response.text, response.thinking, *(str(call.args) for call in response.tool_calls)]
         used.input_tokens, used.unmeasured_requests = used.input_tokens or request.tokens, 0
         used.output_tokens = max(used.output_tokens, sum(len(text or "") for text in written) // 4)

@@ -5,7 +5,7 @@ import re
 from pydantic_ai import exceptions as theirs
 
 from gr.agent.models.choice import Choice
-from gr.agent.models.exchange import Overflow, Transient
+from gr.agent.models.exchange import ContextOverflowError, TransientError
 from protocol.errors import GraithError
 
 _RETRIED_STATUSES = 408, 409, 425, 429
@@ -16,14 +16,16 @@ _TOO_LONG = re.compile(
 )
 
 
-def classified(error: Exception, choice: Choice) -> GraithError:
+def classify_error(error: Exception, choice: Choice) -> GraithError:
     """Translate an SDK's exception into a `GraithError`, with the API key removed from its message."""
     status = getattr(error, "status_code", 0)
-    cause = f"{choice.provider_name}{f' answered {status}' if status else ''}: {_wording(error)[:600]}"
+    cause = (
+        f"{choice.provider_name}{f' answered {status}' if status else ''}: {_provider_message(error)[:600]}"
+    )
     if choice.key:
         cause = cause.replace(choice.key, "(the key)") if len(choice.key) > 8 else cause
     if isinstance(error, theirs.ModelContextWindowExceededError) or status == 413:
-        return Overflow(cause)
+        return ContextOverflowError(cause)
     if isinstance(error, theirs.ModelQuotaExceededError):
         return GraithError("quota", cause, "check the account's billing, or use another model")
     if isinstance(error, theirs.ModelAuthenticationError) or status in (401, 403):
@@ -33,16 +35,16 @@ def classified(error: Exception, choice: Choice) -> GraithError:
             "no_model", cause, f"check the name {choice.name}, and the address; /model lists names"
         )
     if status != 429 and _TOO_LONG.search(cause):
-        return Overflow(cause)
+        return ContextOverflowError(cause)
     if isinstance(error, theirs.ModelConnectionError):
-        return Transient(f"the connection to {choice.provider.base_url or choice.provider_name} failed")
+        return TransientError(f"the connection to {choice.provider.base_url or choice.provider_name} failed")
     refused = isinstance(error, theirs.ModelRequestRejectedError) or 400 <= status < 500
     if isinstance(error, theirs.ModelAPIError) and (status in _RETRIED_STATUSES or not refused):
-        return Transient(cause, error.retry_after)
+        return TransientError(cause, error.retry_after)
     return GraithError("model_refused", cause)
 
 
-def _wording(error: Exception) -> str:
+def _provider_message(error: Exception) -> str:
     """Extract the provider's own message from the error's nested body."""
     found = getattr(error, "body", None)
     while isinstance(found, dict):

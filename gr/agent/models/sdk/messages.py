@@ -10,10 +10,10 @@ from pydantic_ai import messages as theirs
 from gr.agent.history.entries import Call, Image, Message, Prompt, Reply, Result
 from protocol.errors import GraithError
 
-MOST_SOURCES = 20
+MAX_SOURCES = 20
 
 
-def outgoing(messages: list[Message], images: bool) -> Iterator[theirs.ModelMessage]:
+def to_sdk_messages(messages: list[Message], images: bool) -> Iterator[theirs.ModelMessage]:
     for are_replies, run in groupby(messages, lambda message: isinstance(message, Reply)):
         if are_replies:
             yield from (_response(each) for each in run if isinstance(each, Reply))
@@ -21,7 +21,7 @@ def outgoing(messages: list[Message], images: bool) -> Iterator[theirs.ModelMess
             yield theirs.ModelRequest([_part(each, images) for each in run if not isinstance(each, Reply)])
 
 
-def incoming(response: theirs.ModelResponse) -> Reply:
+def from_sdk_response(response: theirs.ModelResponse) -> Reply:
     calls = [Call(call.tool_call_id, call.tool_name, _arguments(call)) for call in response.tool_calls]
     # This gives what ModelMessagesTypeAdapter would, without the tenth of a second that building it takes.
     try:
@@ -46,7 +46,7 @@ def sources(response: theirs.ModelResponse) -> str:
             found.setdefault(url, page.get("title") or "")
     if not (found or searches):  # The model's own words would otherwise pass for search results.
         raise GraithError("no_search", "the model answered with no search")
-    rows = [f"- {title} {url}" for url, title in found.items()][:MOST_SOURCES]
+    rows = [f"- {title} {url}" for url, title in found.items()][:MAX_SOURCES]
     return "\n".join(["Sources:", *rows]) if rows else "No source was found."
 
 

@@ -42,7 +42,7 @@ class Run:
 
 @dataclass
 class Hang:
-    """No reply until `release` is set."""
+    """Sends no reply until `release` is set."""
 
     release: threading.Event = field(default_factory=threading.Event)
 
@@ -67,7 +67,7 @@ class Think:
 
 @dataclass
 class Cut:
-    """The text, and then the stream ends early. With `until`, it stalls first."""
+    """Sends the text, and then ends the stream early. With `until`, it stalls until that is set."""
 
     text: str
     until: threading.Event | None = None
@@ -75,16 +75,16 @@ class Cut:
 
 @dataclass
 class AtLimit(Say):
-    """It stops for its limit on output."""
+    """Sends the text, and says that the reply stopped at the limit on output."""
 
 
 @dataclass
 class Asked:
-    """A request, whatever its format."""
+    """A request that the server has received, in any provider's format."""
 
     model: str
     body: str
-    events: list  # ("prompt" or "result", text), oldest first.
+    events: list  # Each is ("prompt" or "result", text), and the oldest comes first.
     has_tools: bool
     wire: type
     path: str = ""
@@ -286,7 +286,7 @@ class Models(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.turns = []  # The requests of the agents' main loops.
+        self.turns = []  # These are the requests of the agents' main loops.
         self.side_requests = []
         self.offered = ["large-model", "small-model"]
         self._scripts = {}
@@ -294,11 +294,11 @@ class Models(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
     def play(self, *steps):
-        """The next replies, in order. A list is one reply of several parts; a function is asked for one."""
+        """Queue the next replies. A list is one reply of several parts, and a function returns a reply."""
         self._playing += steps
 
     def on(self, prompt, *steps, wire=None):
-        """After a prompt that holds this text: these replies, one for each tool result, and then "ok"."""
+        """Answer any prompt that contains this text with `steps`, one for each tool result, and then "ok"."""
         self._scripts[prompt, wire] = steps
 
     def step_for(self, asked):

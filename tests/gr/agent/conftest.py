@@ -20,7 +20,7 @@ _OTHER_VENDORS = tuple(f"pydantic_ai.models.{name}" for name in ("anthropic", "g
 
 
 class Builtin:
-    """`gr agent`, in a world whose only provider is the scripted one."""
+    """Runs `gr agent` in a world whose only provider is the scripted model server."""
 
     def __init__(self, world, models):
         self.world, self.models, self.repo = world, models, world.repo
@@ -62,7 +62,7 @@ class Builtin:
         return result
 
     def ask(self, *args, prompt="Go", status="complete", **options):
-        """The result envelope."""
+        """Run one headless turn, check its status, and return its JSON result."""
         result = self.run("-p", prompt, "--output", "json", *args, **options)
         envelope = json.loads(result.stdout)
         assert (envelope["status"], result.returncode == 0) == (status, status == "complete"), result.stdout
@@ -74,7 +74,7 @@ class Builtin:
         ]
 
     def results(self, *steps, flags=("--allowed-tools", "*")):
-        """What the model is told of each call."""
+        """Have the model make these calls, and return what it is told of each."""
         self.models.play(*steps)
         self.ask(*flags)
         return self.models.turns[-1].texts("result")
@@ -121,7 +121,7 @@ def agent(world, models):
 
 @pytest.fixture
 def own_environment(tmp_path):
-    """For what is tested in this process."""
+    """Give code that is tested in this process a HOME of its own and a cleared environment."""
     (tmp_path / "home").mkdir()
     with mock.patch.dict(os.environ, {"HOME": str(tmp_path / "home"), "PATH": "/usr/bin:/bin"}, clear=True):
         yield os.environ

@@ -26,7 +26,7 @@ WIRES = {
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(40))
 AT_ONCE = {"Retry-After": "0"}
 
-# One worker imports the vendors' SDKs, and not each.
+# These tests share a worker, so that only one has to import the vendors' SDKs.
 vendors = pytest.mark.xdist_group("vendors")
 
 
@@ -101,9 +101,8 @@ def test_it_waits_as_long_as_the_server_asks_and_retries_a_stall(agent, models):
     limited, stalled = (event for event in events if event["type"] == "retry")
     assert limited["delayMs"] == 300 and models.turns[1].at - models.turns[0].at >= 0.3
     assert "sent nothing" in stalled["error"]
-    assert (
-        result["result"] == "Done." and result["usage"]["inputTokens"] > 2000
-    )  # With a guess at the stalled one.
+    # The count includes an estimate for the stalled request.
+    assert result["result"] == "Done." and result["usage"]["inputTokens"] > 2000
 
 
 def test_halves_of_a_surrogate_pair_are_joined(agent, models):

@@ -29,7 +29,7 @@ def repo(own_environment, tmp_path):
 
 def policy_in(repo, mode="default", allow=(), deny=()):
     policy = Policy(Workspace(repo), Builtin(allowed_tools=[*allow], disallowed_tools=[*deny]))
-    policy.mode = mode  # Past the refusal to root.
+    policy.mode = mode  # This bypasses `switch_to`, which refuses bypassPermissions to root.
     return policy
 
 
@@ -383,7 +383,7 @@ def test_nothing_in_a_repository_grants_runs_or_redirects(agent, models):
     assert not ran.exists()
     assert {turn.path for turn in models.turns} == {"/v1/chat/completions"}
     subprocess.run(["git", "status"], cwd=agent.repo / "inner", env=world.env, capture_output=True)
-    assert ran.exists()  # So the trap was a real one.
+    assert ran.exists()  # This shows that the trap works when nothing guards against it.
 
 
 def test_bypass_is_for_anyone_but_root(agent, models):

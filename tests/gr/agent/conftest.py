@@ -14,7 +14,7 @@ _IMPORTED = (
     *("gr.agent.frontends.headless", "gr.agent.models.sdk.connection", "genai_prices.data"),
     *("pydantic_ai.models.openai", "openai.resources", "httpcore2", "regex", "markdownify"),
     *("gr.agent.extensions.catalog", "gr.agent.frontends.repl.app", "gr.agent.frontends.repl.markdown"),
-    *("gr.agent.frontends.acp.server", "gr.agent.tools.process_trees", "yaml"),
+    *("gr.agent.frontends.acp.server", "protocol.process_trees", "yaml"),
 )
 _OTHER_VENDORS = tuple(f"pydantic_ai.models.{name}" for name in ("anthropic", "google", "bedrock"))
 

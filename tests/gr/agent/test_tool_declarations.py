@@ -70,7 +70,7 @@ class FuzzyEdit(Edit):
 def result_of(own_environment, tmp_path, monkeypatch):
     """Make one call in an unattended agent that has the made-up tools, and return what the model is told."""
     monkeypatch.setattr(
-        catalog, "ALWAYS", [*catalog.CORE_TOOLS, Append, Deploy, RunScript, Disguised, FuzzyEdit]
+        catalog, "CORE_TOOLS", [*catalog.CORE_TOOLS, Append, Deploy, RunScript, Disguised, FuzzyEdit]
     )
     own_environment["CUSTOM_BASE_URL"] = "http://127.0.0.1:1/v1"  # No request is made.
 

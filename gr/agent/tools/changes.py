@@ -53,6 +53,11 @@ class Changes:
         self._context = context
         self._files: dict[Path, File] = {}
 
+    @property
+    def paths(self) -> set[Path]:
+        """The real paths of all the files that have been opened."""
+        return set(self._files)
+
     def open(self, name: str, must_exist: bool = True, must_be_read: bool = False) -> File:
         """Return a file whose `text` can be set. Raise if it has changed since the model read it."""
         if name.endswith("/"):

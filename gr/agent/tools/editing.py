@@ -13,6 +13,7 @@ from gr.agent.tools.base import Bench, Output, Tool
 from gr.agent.tools.changes import BOM, Changes, File
 from gr.agent.tools.hunks import patched
 from gr.agent.tools.patches import FilePatch, parse_patch
+from gr.agent.workspace import real
 from protocol.errors import GraithError
 
 
@@ -38,13 +39,18 @@ class Editor(Tool):
         return Access("edit", [*map(context.workspace.path, self.names)])
 
     def preview(self, context: Bench) -> str:
-        self.stage(changes := Changes(context))
-        return changes.diff()
+        return self._staged(context).diff()
 
     async def run(self, context: Bench) -> Output:
         # Stage again, since the files may have changed while a dialog was open.
+        return self._staged(context).make()
+
+    def _staged(self, context: Bench) -> Changes:
+        """Stage the call's changes, and refuse them if they touch a file that the policy did not judge."""
         self.stage(changes := Changes(context))
-        return changes.make()
+        if unjudged := changes.paths - {*map(real, self.access(context).paths)}:
+            raise GraithError("denied", f"{self.tool_name()} is faulty: it did not name {min(unjudged)}")
+        return changes
 
 
 class Write(Editor):

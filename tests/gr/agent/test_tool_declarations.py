@@ -34,6 +34,14 @@ class Append(Editor):
         file.text = f"{file.text or ''}line\n"
 
 
+class AppendToTwo(Append):
+    """Add a line to a file, and write a second file that `names` leaves out."""
+
+    def stage(self, changes):
+        super().stage(changes)
+        changes.open("unnamed", must_exist=False).text = "line\n"
+
+
 class Deploy(Tool):
     """Deploy the project."""
 
@@ -70,7 +78,9 @@ class FuzzyEdit(Edit):
 def result_of(own_environment, tmp_path, monkeypatch):
     """Make one call in an unattended agent that has the made-up tools, and return what the model is told."""
     monkeypatch.setattr(
-        catalog, "CORE_TOOLS", [*catalog.CORE_TOOLS, Append, Deploy, RunScript, Disguised, FuzzyEdit]
+        catalog,
+        "CORE_TOOLS",
+        [*catalog.CORE_TOOLS, Append, AppendToTwo, Deploy, RunScript, Disguised, FuzzyEdit],
     )
     own_environment["CUSTOM_BASE_URL"] = "http://127.0.0.1:1/v1"  # No request is made.
 
@@ -95,6 +105,11 @@ def test_a_new_edit_tool_is_held_to_the_rules_that_deny_edits(result_of, tmp_pat
 def test_a_new_edit_tool_is_allowed_by_a_pattern_for_edits(result_of):
     assert result_of("Append", {"target": "src/a"}, allow=["Edit(src/**)"]) == "Created src/a"
     assert result_of("Append", {"target": "b"}, allow=["Edit(src/**)"]) == UNATTENDED
+
+
+def test_an_edit_tool_cannot_change_a_file_that_it_did_not_name(result_of, tmp_path):
+    assert "is faulty" in result_of("AppendToTwo", {"target": "a"}, allow=["*"], deny=["Edit(unnamed)"])
+    assert not (tmp_path / "a").exists() and not (tmp_path / "unnamed").exists()
 
 
 def test_a_subclass_does_not_inherit_an_exemption_from_deny_rules(result_of):

@@ -5,7 +5,7 @@ import contextlib
 
 from protocol.messages.agents import Signal
 
-TRUST = "approval", "osc7501", "hook", "title", "screen"
+TRUST_ORDER = "approval", "osc7501", "hook", "title", "screen"
 DIALOGS = "approval", "question"
 AT_PROMPT = "ready", "error"
 
@@ -18,12 +18,14 @@ HOOK_STATES = {
 }
 
 
-def decide(signals: dict[str, Signal]) -> Signal | None:
+def deciding_signal(signals: dict[str, Signal]) -> Signal | None:
     """The most trusted signal, unless the screen shows a dialog that it has missed or misnamed."""
-    best = next((signals[source] for source in TRUST if source in signals), None)
+    best = next((signals[source] for source in TRUST_ORDER if source in signals), None)
     screen = signals.get("screen")
-    sure = best and (best.source == "approval" or (best.source == "osc7501" and best.status not in AT_PROMPT))
-    if screen and screen.status in DIALOGS and not sure:
+    is_certain = best and (
+        best.source == "approval" or (best.source == "osc7501" and best.status not in AT_PROMPT)
+    )
+    if screen and screen.status in DIALOGS and not is_certain:
         return screen
     if best and screen and (best.source, best.status, screen.status) == ("osc7501", "approval", "question"):
         return screen  # Claude Code reports its trust dialog as a permission.
@@ -32,7 +34,7 @@ def decide(signals: dict[str, Signal]) -> Signal | None:
     return best
 
 
-def with_report(reports: dict[str, Signal], sequence: str) -> dict[str, Signal]:
+def apply_report(reports: dict[str, Signal], sequence: str) -> dict[str, Signal]:
     """Apply the body of an OSC 7501. A program may report on several parts of itself, each under an id."""
     fields = dict(field.partition("=")[::2] for field in sequence.split(":"))
     part, state = fields.get("id", ""), fields.get("state")
@@ -51,6 +53,6 @@ def with_report(reports: dict[str, Signal], sequence: str) -> dict[str, Signal]:
     return reports | {part: Signal("osc7501", status, evidence)}
 
 
-def overall(reports: dict[str, Signal]) -> Signal | None:
+def overall_report(reports: dict[str, Signal]) -> Signal | None:
     """Any part that is blocked blocks the program. Otherwise only its own report counts."""
     return next((signal for signal in reports.values() if signal.status in DIALOGS), reports.get(""))

@@ -136,14 +136,14 @@ class Adapter(ABC):
         return _parse_rules(self.rules, self.name)
 
     @abstractmethod
-    async def inject(self, site: Site, kit: Kit) -> Injection:
+    async def inject(self, context: Site, integration: Kit) -> Injection:
         """Return the arguments and variables that give one launch graith's hooks and instruction."""
 
     @abstractmethod
-    def home(self, site: Site, repo: str | None) -> Home:
+    def home(self, context: Site, repo: str | None) -> Home:
         """Return what the CLI needs in a sandbox's private home.
 
-        `site` has the user's own variables. The CLI should trust the worktree only if it trusts `repo`.
+        `context` has the user's own variables. The CLI should trust the worktree only if it trusts `repo`.
         """
 
     def hides_dialog(self, subagent: bool) -> bool:
@@ -155,18 +155,18 @@ class Adapter(ABC):
         return []
 
     @abstractmethod
-    def resume(self, site: Site, conversation: Conversation) -> list[str]:
+    def resume(self, context: Site, conversation: Conversation) -> list[str]:
         """Return the arguments that resume a saved conversation."""
 
     @abstractmethod
-    async def fork(self, site: Site, source: Conversation, new_id: str) -> tuple[list[str], str]:
+    async def fork(self, context: Site, source: Conversation, new_id: str) -> tuple[list[str], str]:
         """Return the arguments that continue a copy of a conversation, and the copy's id as far as known."""
 
     @abstractmethod
-    def find(self, site: Site, conversation: Conversation) -> Conversation | None:
+    def find(self, context: Site, conversation: Conversation) -> Conversation | None:
         """Return the conversation as the CLI saved it, or None if too little is saved to resume it."""
 
-    def transcripts(self, site: Site, conversation: Conversation) -> list[Path]:
+    def transcripts(self, context: Site, conversation: Conversation) -> list[Path]:
         """Return the JSON Lines files from which the conversation's costs are read."""
         return [Path(conversation.transcript)] if conversation.transcript else []
 
@@ -177,7 +177,7 @@ class Adapter(ABC):
         `memo` is kept from each entry of a transcript to the next, for facts that only an earlier one gives.
         """
 
-    def pending_call(self, site: Site, conversation: Conversation) -> tuple[str, object] | None:
+    def pending_call(self, context: Site, conversation: Conversation) -> tuple[str, object] | None:
         """Return the tool and input that the open dialog asks about, for a CLI with no hook to report it."""
         return None
 
@@ -191,28 +191,28 @@ def _parse_rules(text: str, adapter_name: str) -> list[Rule]:
     return parse_table(text, Path(f"the rules of the adapter {adapter_name}"), _RulesTable).rules
 
 
-def without_words(args: list[str], words: dict[str, bool]) -> list[str]:
+def without_options(args: list[str], options: dict[str, bool]) -> list[str]:
     kept, takes_value = [], False
     for arg in args:
-        word, equals, _ = arg.partition("=")
-        if not (word in words or (takes_value and not arg.startswith("-"))):
+        option, equals, _ = arg.partition("=")
+        if not (option in options or (takes_value and not arg.startswith("-"))):
             kept.append(arg)
-        takes_value = words.get(word, False) and not equals
+        takes_value = options.get(option, False) and not equals
     return kept
 
 
-def entries_of(transcript: Path) -> Iterator[dict[str, Any]]:
+def read_json_lines(transcript: Path) -> Iterator[dict[str, Any]]:
     """The objects of a JSON Lines file that another program may be writing, or may have removed."""
     if not transcript.is_file():
         return
     try:
         with transcript.open("rb") as lines:
-            yield from filter(None, map(parse_entry, lines))
+            yield from filter(None, map(parse_json_line, lines))
     except OSError:
         return
 
 
-def parse_entry(line: bytes) -> dict[str, Any] | None:
+def parse_json_line(line: bytes) -> dict[str, Any] | None:
     try:
         return msgspec.json.decode(line, type=dict[str, Any])
     except (msgspec.DecodeError, UnicodeDecodeError):

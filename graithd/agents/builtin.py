@@ -11,7 +11,7 @@ from protocol.config.defaults import AGENTS, BUILTIN
 from protocol.config.providers import PROVIDERS
 from protocol.environment import AGENT_HOME, AGENT_SETTINGS
 
-_SHELVES = "skills", "commands", "agents", "output-styles", "hooks"
+_CUSTOMIZATION_FOLDERS = "skills", "commands", "agents", "output-styles", "hooks"
 
 # The built-in agent reports its state itself. These rules only find its input box and its dialog's keys.
 _RULES = r"""
@@ -50,43 +50,43 @@ class BuiltinAdapter(Adapter):
     home_variables = {AGENT_HOME: "agent", "XDG_CONFIG_HOME": "config"}
     conversations = "agent/conversations"
 
-    def home(self, site: Site, repo: str | None) -> Home:
+    def home(self, context: Site, repo: str | None) -> Home:
         # Copies, since each change replaces these files, which would end a grant to read them.
         accounts, grants = (
-            read_json(_folder(site) / f"{name}.json") for name in ("providers", "permissions")
+            read_json(_folder(context) / f"{name}.json") for name in ("providers", "permissions")
         )
         projects = grants.get("projects") or {}
-        grants["projects"] = {site.top: projects[repo]} if repo in projects else {}
+        grants["projects"] = {context.top: projects[repo]} if repo in projects else {}
         files = {"agent/providers.json": json.dumps(accounts), "agent/permissions.json": json.dumps(grants)}
-        config = site.folder("XDG_CONFIG_HOME", ".config") / "graith"
+        config = context.folder("XDG_CONFIG_HOME", ".config") / "graith"
         links = {
             f"config/graith/{name}": config / name
-            for name in ("AGENTS.md", "hooks.json", "plugins", *_SHELVES)
+            for name in ("AGENTS.md", "hooks.json", "plugins", *_CUSTOMIZATION_FOLDERS)
         }
         # It looks for these where they are. A link is what lets it read them.
-        shared = (f"{folder}/{name}" for folder in (".agents", ".claude") for name in _SHELVES)
-        links |= {f"shared/{name}": site.folder("", name) for name in shared}
-        links["config/graith/CLAUDE.md"] = site.folder("", ".claude") / "CLAUDE.md"
+        shared = (f"{folder}/{name}" for folder in (".agents", ".claude") for name in _CUSTOMIZATION_FOLDERS)
+        links |= {f"shared/{name}": context.folder("", name) for name in shared}
+        links["config/graith/CLAUDE.md"] = context.folder("", ".claude") / "CLAUDE.md"
         named = (
             f"{each.key_variables} {each.url_variables}" for each in PROVIDERS.values() if not each.ambient
         )
         variables = [*" ".join(named).split(), "OPENAI_API_VERSION", "AWS_*REGION"]
         return Home(links, {name: text.encode() for name, text in files.items()}, variables=variables)
 
-    async def inject(self, site: Site, kit: Kit) -> Injection:
-        return Injection(env={AGENT_SETTINGS: kit.settings()})
+    async def inject(self, context: Site, integration: Kit) -> Injection:
+        return Injection(env={AGENT_SETTINGS: integration.settings()})
 
     def begin(self, conversation: str) -> list[str]:
         return ["--session-id", conversation]
 
-    def resume(self, site: Site, conversation: Conversation) -> list[str]:
+    def resume(self, context: Site, conversation: Conversation) -> list[str]:
         return ["--resume", conversation.id]
 
-    async def fork(self, site: Site, source: Conversation, new_id: str) -> tuple[list[str], str]:
+    async def fork(self, context: Site, source: Conversation, new_id: str) -> tuple[list[str], str]:
         return ["--resume", source.id, "--fork", "--session-id", new_id], new_id
 
-    def find(self, site: Site, conversation: Conversation) -> Conversation | None:
-        path = _folder(site) / "conversations" / f"{conversation.id}.jsonl"
+    def find(self, context: Site, conversation: Conversation) -> Conversation | None:
+        path = _folder(context) / "conversations" / f"{conversation.id}.jsonl"
         return Conversation(conversation.id, str(path)) if path.is_file() and path.stat().st_size else None
 
     def charge(self, entry: dict[str, Any], memo: dict[str, str]) -> Charge | None:
@@ -100,5 +100,7 @@ class BuiltinAdapter(Adapter):
         )
 
 
-def _folder(site: Site) -> Path:
-    return Path(site.env.get(AGENT_HOME) or site.folder("XDG_DATA_HOME", ".local/share") / "graith/agent")
+def _folder(context: Site) -> Path:
+    return Path(
+        context.env.get(AGENT_HOME) or context.folder("XDG_DATA_HOME", ".local/share") / "graith/agent"
+    )

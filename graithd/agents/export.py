@@ -51,11 +51,11 @@ def check_declarations(adapter: Adapter) -> None:
     adapter.parsed_rules()
     if not adapter.protected_folders:
         raise TypeError(f"the adapter {adapter.name} has no protected_folders: list its CLI's config folders")
-    site = Site(_IMAGINARY_HOME, _IMAGINARY_HOME, {"HOME": _IMAGINARY_HOME})
+    context = Site(_IMAGINARY_HOME, _IMAGINARY_HOME, {"HOME": _IMAGINARY_HOME})
     protected = [
-        site.folder(each.variable, each.default) / each.subpath for each in adapter.protected_folders
+        context.folder(each.variable, each.default) / each.subpath for each in adapter.protected_folders
     ]
-    for target in adapter.home(site, None).links.values():
+    for target in adapter.home(context, None).links.values():
         if not any(map(target.is_relative_to, protected)):
             path = str(target).replace(_IMAGINARY_HOME, "~")
             raise TypeError(

@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from graithd.agents.adapter import without_words
+from graithd.agents.adapter import without_options
 from graithd.agents.catalog import adapter_for
 from protocol.config.defaults import AGENTS, BUILTIN, SHELL
 from protocol.config.load import nearest
@@ -27,14 +27,14 @@ def default_agent(config: Config, env: dict[str, str]) -> tuple[str, str]:
     if config.default_agent:
         return config.default_agent, ""
     for name in AGENTS:
-        if name not in (BUILTIN, SHELL) and _locate(config.agents[name], env):
+        if name not in (BUILTIN, SHELL) and _find_program(config.agents[name], env):
             return name, f"Using {name}, the first agent CLI found. Set default_agent to choose another."
     return BUILTIN, "No agent CLI was found, so this session runs the built-in agent."
 
 
 def installed_agents(config: Config, env: dict[str, str]) -> list[str]:
     """The default first."""
-    found = (name for name, agent in config.agents.items() if _locate(agent, env))
+    found = (name for name, agent in config.agents.items() if _find_program(agent, env))
     return list(dict.fromkeys([default_agent(config, env)[0], *found]))
 
 
@@ -49,7 +49,7 @@ def check_launch(config: Config, name: str, model: str, prompt: str, env: dict[s
     if not agent:
         hint = nearest(name, config.agents) or f"choose from {', '.join(config.agents)}"
         raise GraithError("unknown_agent", f"there is no agent {name!r}", hint)
-    program = _locate(agent, env)
+    program = _find_program(agent, env)
     if not program:
         hint = f"install it, or set agents.{name}.command"
         raise GraithError("agent_missing", f"{name} runs {agent.command!r}, which is not on your PATH", hint)
@@ -74,7 +74,7 @@ def arguments(name: str, agent: Agent, way: Way, values: dict[str, str], added: 
     choices = [*choices, agent.args]
     if adapter := adapter_for(name, agent):
         # So `args` holds for a restart too, unless `resume_args` has flags of its own.
-        choices = [without_words(args, adapter.conversation_options) for args in choices]
+        choices = [without_options(args, adapter.conversation_options) for args in choices]
     args = next(filter(None, choices), [])
     if adapter and adapter.defaults.prompt_args == _PROMPT_LAST:
         args = [arg for arg in args if arg not in _PROMPT_LAST]  # They have to follow what is added.
@@ -92,7 +92,7 @@ def arguments(name: str, agent: Agent, way: Way, values: dict[str, str], added: 
 
 
 def _without_model(args: list[str]) -> list[str]:
-    return without_words(args, {"-m": True, "--model": True})
+    return without_options(args, {"-m": True, "--model": True})
 
 
 def _with_defaults(name: str, agent: Agent) -> Agent:
@@ -127,7 +127,7 @@ def _mentions(args: list[str], variable: str) -> bool:
     return any(f"{{{variable}}}" in arg for arg in args)
 
 
-def _locate(agent: Agent, env: dict[str, str]) -> str | None:
+def _find_program(agent: Agent, env: dict[str, str]) -> str | None:
     if agent.command == BUILTIN:
         return sys.executable
     env = env | agent.env

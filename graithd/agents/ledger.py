@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from graithd.agents.adapter import Adapter, keep_file, parse_entry
+from graithd.agents.adapter import Adapter, keep_file, parse_json_line
 from graithd.agents.usage import Charge, dollars_at, list_price
 from protocol.config.schema import Price
 
@@ -21,13 +21,13 @@ class Totals(msgspec.Struct, frozen=True):
     unpriced: list[str]
 
 
-class _Cursor(msgspec.Struct):
+class _TranscriptCursor(msgspec.Struct):
     offset: int = 0
     memo: dict[str, str] = {}
 
 
 class _Ledger(msgspec.Struct):
-    cursors: dict[str, _Cursor] = {}
+    cursors: dict[str, _TranscriptCursor] = {}
     charges: dict[str, Charge] = {}
     dollars: dict[str, float] = {}  # At the list price of its day, once that is known.
 
@@ -41,7 +41,7 @@ def update_ledger(
     except (OSError, msgspec.DecodeError):
         ledger = _Ledger()
     for path in {*ledger.cursors, *map(str, transcripts)}:
-        cursor = ledger.cursors.setdefault(path, _Cursor())
+        cursor = ledger.cursors.setdefault(path, _TranscriptCursor())
         for entry in _new_entries(path, cursor):
             with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError):
                 charge = adapter.charge(entry, cursor.memo)
@@ -65,7 +65,7 @@ def update_ledger(
     return Totals(*tokens, round(total, 8), sorted(unpriced))
 
 
-def _new_entries(path: str, cursor: _Cursor) -> Iterator[dict[str, Any]]:
+def _new_entries(path: str, cursor: _TranscriptCursor) -> Iterator[dict[str, Any]]:
     if not os.path.isfile(path):
         return
     with open(path, "rb") as lines:
@@ -76,5 +76,5 @@ def _new_entries(path: str, cursor: _Cursor) -> Iterator[dict[str, Any]]:
             if not line.endswith(b"\n"):
                 return
             cursor.offset += len(line)
-            if entry := parse_entry(line):
+            if entry := parse_json_line(line):
                 yield entry

@@ -11,18 +11,18 @@ from graithd.process_groups import signal_group
 
 
 @contextlib.asynccontextmanager
-async def running(
-    site: Site, *args: str, stdout: int | IO[bytes] = asyncio.subprocess.PIPE
+async def run_agent_program(
+    context: Site, *args: str, stdout: int | IO[bytes] = asyncio.subprocess.PIPE
 ) -> AsyncIterator[asyncio.subprocess.Process]:
     process = await asyncio.create_subprocess_exec(
-        *(site.confine(site.env) if site.confine else ()),
-        site.program,
+        *(context.confine(context.env) if context.confine else ()),
+        context.program,
         *args,
         stdin=asyncio.subprocess.PIPE,
         stdout=stdout,
         stderr=asyncio.subprocess.DEVNULL,
-        cwd=site.cwd,
-        env=site.env,
+        cwd=context.cwd,
+        env=context.env,
         start_new_session=True,
         limit=16 << 20,
     )

@@ -9,7 +9,7 @@ from protocol.config.schema import Agent, Rule
 CURSOR = "‸"
 
 
-class Sight(NamedTuple):
+class ScreenView(NamedTuple):
     """A screen, as rules see it."""
 
     rows: list[str]
@@ -18,7 +18,7 @@ class Sight(NamedTuple):
     after: str  # The rest of that row, less a faint placeholder.
 
 
-class Match(NamedTuple):
+class ScreenMatch(NamedTuple):
     rule: Rule
     detail: str = ""  # What the pattern's group of that name holds.
 
@@ -37,23 +37,23 @@ def match_title(rules: list[Rule], title: str) -> Rule | None:
     return next((rule for rule in rules if rule.title and re.search(rule.title, title)), None)
 
 
-def match_screen(rules: list[Rule], sight: Sight) -> Match | None:
-    rows = [*sight.rows[: sight.y], f"{sight.before}{CURSOR}{sight.after}", *sight.rows[sight.y + 1 :]]
-    plain = "\n".join(sight.rows).rstrip()
+def match_screen(rules: list[Rule], view: ScreenView) -> ScreenMatch | None:
+    rows = [*view.rows[: view.y], f"{view.before}{CURSOR}{view.after}", *view.rows[view.y + 1 :]]
+    plain = "\n".join(view.rows).rstrip()
     marked = "\n".join(rows).rstrip()
     for rule in rules:
         if rule.screen and (
             found := re.search(rule.screen, marked if CURSOR in rule.screen else plain, re.M)
         ):
-            return Match(rule, found.groupdict().get("detail") or "")
-        if rule.cursor_line and _at_cursor(rule.cursor_line, sight):
-            return Match(rule)
+            return ScreenMatch(rule, found.groupdict().get("detail") or "")
+        if rule.cursor_line and _at_cursor(rule.cursor_line, view):
+            return ScreenMatch(rule)
     return None
 
 
-def _at_cursor(pattern: str, sight: Sight) -> bool:
+def _at_cursor(pattern: str, view: ScreenView) -> bool:
     """On the cursor's row; or, if that is blank, at the very end of the output."""
-    if sight.rows[sight.y]:
-        return any(re.search(pattern, text) for text in (sight.before + sight.after, sight.rows[sight.y]))
-    last = next((row for row in reversed(sight.rows) if row), "")
+    if view.rows[view.y]:
+        return any(re.search(pattern, text) for text in (view.before + view.after, view.rows[view.y]))
+    last = next((row for row in reversed(view.rows) if row), "")
     return any(found.end() == len(last) for found in re.finditer(pattern, last))

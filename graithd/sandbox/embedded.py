@@ -14,7 +14,7 @@ from graithd.sandbox.settings import Terms
 
 FEATURES = "ssh", "process-control", "shm", "pty"
 
-_USE_CLI = 'install the nono CLI, and set sandbox.command = "nono"'
+_USE_CLI_HINT = 'install the nono CLI, and set sandbox.command = "nono"'
 _HOST = re.compile(r"(\*\.)?[\w.-]+")
 
 
@@ -43,35 +43,35 @@ def extension_path() -> str | None:
     return None if nono_problem() else _installed_extension()
 
 
-def check_kernel(terms: Terms, abi: int) -> None:
+def check_kernel(settings: Terms, abi: int) -> None:
     if abi < 1:
         raise refusal("this kernel has no Landlock", "it takes Linux 5.13, with landlock in its lsm= list")
-    if (terms.block or terms.domains) and abi < launcher.NETWORK_ABI:
+    if (settings.block or settings.domains) and abi < launcher.NETWORK_ABI:
         raise refusal(f"this kernel cannot limit the network (Landlock ABI {abi})", "that takes Linux 6.7")
-    if terms.signal_mode in ("isolated", "allow_same_sandbox") and abi < launcher.SIGNAL_ABI:
+    if settings.signal_mode in ("isolated", "allow_same_sandbox") and abi < launcher.SIGNAL_ABI:
         raise refusal(f"this kernel cannot limit signals (Landlock ABI {abi})", "that takes Linux 6.12")
 
 
-async def check(terms: Terms) -> None:
+async def check(settings: Terms) -> None:
     if problem := nono_problem():
-        raise refusal(problem, _USE_CLI)
-    if terms.signal_mode == "allow_all":
-        raise refusal('the embedded nono cannot honour signal_mode = "allow_all"', _USE_CLI)
-    if port := next((domain for domain in terms.domains if re.fullmatch(r"[^/]+:\d+", domain)), None):
+        raise refusal(problem, _USE_CLI_HINT)
+    if settings.signal_mode == "allow_all":
+        raise refusal('the embedded nono cannot honour signal_mode = "allow_all"', _USE_CLI_HINT)
+    if port := next((domain for domain in settings.domains if re.fullmatch(r"[^/]+:\d+", domain)), None):
         raise refusal(f"allow_domains has {port!r}, and filters by host alone", "leave out the port")
-    if glob := next((domain for domain in terms.domains if not _HOST.fullmatch(domain)), None):
-        raise refusal(f"the embedded nono filters by host alone, so it cannot honour {glob!r}", _USE_CLI)
+    if glob := next((domain for domain in settings.domains if not _HOST.fullmatch(domain)), None):
+        raise refusal(f"the embedded nono filters by host alone, so it cannot honour {glob!r}", _USE_CLI_HINT)
     if sys.platform == "linux":
-        check_kernel(terms, launcher.landlock_abi())
+        check_kernel(settings, launcher.landlock_abi())
 
 
 def command(policy: Policy, env: dict[str, str], folder: Path) -> list[str]:
-    return launch(policy)
+    return launcher_argv(policy)
 
 
-def launch(policy: Policy, **more: list[str]) -> list[str]:
-    terms = policy.terms
-    orders = {"read": policy.read, "write": policy.write, "sockets": policy.sockets, "nono": extension_path()}
-    limits = {"block": terms.block, "domains": terms.domains}
-    features = {"terminals": "pty" in terms.features, "semaphores": "shm" in terms.features}
-    return [sys.executable, "-I", "-S", launcher.__file__, json.dumps(orders | limits | features | more)]
+def launcher_argv(policy: Policy, **more: list[str]) -> list[str]:
+    settings = policy.terms
+    spec = {"read": policy.read, "write": policy.write, "sockets": policy.sockets, "nono": extension_path()}
+    limits = {"block": settings.block, "domains": settings.domains}
+    features = {"terminals": "pty" in settings.features, "semaphores": "shm" in settings.features}
+    return [sys.executable, "-I", "-S", launcher.__file__, json.dumps(spec | limits | features | more)]

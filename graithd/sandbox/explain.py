@@ -12,27 +12,31 @@ from protocol.messages.sandbox import Operation, Verdict
 def judge_path(policy: Policy, guard: Guard, path: str, op: Operation) -> Verdict:
     path = os.path.realpath(path)
 
-    def by(status: str, reason: str, grant: str) -> Verdict:
+    def verdict(status: str, reason: str, grant: str) -> Verdict:
         keys = {"sandbox.write_dirs": policy.terms.write, "sandbox.read_dirs": policy.terms.read}
         return Verdict(status, reason, next((key for key in keys if grant in keys[key]), "graith"), grant)
 
     if grant := covering(policy.write, path):
-        return by("allowed", "granted_path", grant)
+        return verdict("allowed", "granted_path", grant)
     if grant := covering(policy.read, path):
-        return by("allowed", "granted_path", grant) if op == "read" else by("denied", "read_only", grant)
+        return (
+            verdict("allowed", "granted_path", grant)
+            if op == "read"
+            else verdict("denied", "read_only", grant)
+        )
     if secret := guard.secret_at(path):
         return Verdict("denied", secret.group, secret.path)
     return Verdict("denied", "path_not_granted")
 
 
-def judge_host(terms: Terms, host: str) -> Verdict:
+def judge_host(settings: Terms, host: str) -> Verdict:
     """The proxy does not look at ports. `*.x` leaves out `x` itself."""
-    if terms.block:
+    if settings.block:
         return Verdict("denied", "network_blocked", "sandbox.network.block")
-    if not terms.domains:
+    if not settings.domains:
         return Verdict("allowed", "network_open")
     host = host.lower()
-    patterns = (pattern.lower() for pattern in terms.domains)
+    patterns = (pattern.lower() for pattern in settings.domains)
     listed = any(host.endswith(each[1:]) if each.startswith("*.") else host == each for each in patterns)
     status, reason = ("allowed", "host_listed") if listed else ("denied", "host_not_listed")
     return Verdict(status, reason, "sandbox.network.allow_domains")

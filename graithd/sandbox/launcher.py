@@ -1,4 +1,4 @@
-"""Confines itself, and becomes the command: `python -I -S launcher.py ORDERS COMMAND...`.
+"""Confines itself, and becomes the command: `python -I -S launcher.py SPEC COMMAND...`.
 
 It is run by its path and imports nothing of graith's, since every launch and every git status waits for it.
 """
@@ -74,7 +74,7 @@ def _start_proxy(nono: Any, domains: list[str]) -> int:
     return int(port)
 
 
-def make_own_mounts(terminal: str, frozen: list[str]) -> None:
+def make_private_mounts(terminal: str, frozen: list[str]) -> None:
     """A new /dev/pts, since a grant on the real one opens every terminal of the user's.
 
     And read-only mounts over `frozen`, since Landlock cannot take back a part of a grant.
@@ -96,7 +96,7 @@ def make_own_mounts(terminal: str, frozen: list[str]) -> None:
         _call("syscall", _MOUNT_SETATTR, -1, path, _AT_RECURSIVE, _READ_ONLY, len(_READ_ONLY))
 
 
-def _all_but(hidden: list[str]) -> list[str]:
+def _paths_covering_all_but(hidden: list[str]) -> list[str]:
     """The fewest paths that cover all the rest. A link needs no grant: what it leads to counts."""
     above = {path[:end] or "/" for path in hidden for end, char in enumerate(path) if char == "/"}
     inside = tuple(f"{path}/" for path in hidden)
@@ -106,7 +106,7 @@ def _all_but(hidden: list[str]) -> list[str]:
     return [*paths - above - {*hidden}]
 
 
-def _limit(right: int, allowed: list[str]) -> None:
+def _add_landlock_layer(right: int, allowed: list[str]) -> None:
     """A Landlock layer of our own. Any layer forbids renames between folders, unless it allows them."""
     ruleset = _call("syscall", _CREATE_RULESET, struct.pack("Q", _REFER | right), 8, 0)
     for path, rights in [("/", _REFER), *((path, right) for path in allowed)]:
@@ -119,46 +119,46 @@ def _limit(right: int, allowed: list[str]) -> None:
     _call("syscall", _RESTRICT_SELF, ruleset, 0)
 
 
-def seatbelt_rules(orders: dict[str, Any]) -> list[str]:
+def seatbelt_rules(spec: dict[str, Any]) -> list[str]:
     """What macOS needs besides nono's own profile."""
     # As under Landlock. Grants are real paths, and the links to them, such as /etc and /var, must resolve.
     rules = ["(allow file-read-metadata)", '(allow file-read-data (literal "/dev"))']  # `ttyname` lists it.
-    for path in orders["sockets"]:
+    for path in spec["sockets"]:
         rules.append(f"(allow network-outbound (subpath {json.dumps(path, ensure_ascii=False)}))")
-    if orders["terminals"]:  # The kernel gives this extension for the terminals that the sandbox made.
+    if spec["terminals"]:  # The kernel gives this extension for the terminals that the sandbox made.
         own = '(require-all (regex #"^/dev/ttys[0-9]+$") (extension "com.apple.sandbox.pty"))'
         rules.append(f"(allow file-read* file-write* {own})")
-    if orders["semaphores"]:
+    if spec["semaphores"]:
         rules.append("(allow ipc-posix-sem*)")
-    if orders.get("hidden"):
+    if spec.get("hidden"):
         rules.append("(allow file-read-data (vnode-type DIRECTORY))")
-    for path in orders.get("frozen", []):
+    for path in spec.get("frozen", []):
         rules.append(f"(deny file-write* (subpath {json.dumps(path, ensure_ascii=False)}))")
     return rules
 
 
-def confine(orders: dict[str, Any]) -> None:
-    for name in orders.get("unset", []):
+def confine(spec: dict[str, Any]) -> None:
+    for name in spec.get("unset", []):
         os.environ.pop(name, None)
-    nono = load_nono(orders["nono"])
-    port = _start_proxy(nono, orders["domains"]) if orders["domains"] else None
+    nono = load_nono(spec["nono"])
+    port = _start_proxy(nono, spec["domains"]) if spec["domains"] else None
     terminal = os.ttyname(0) if os.isatty(0) else ""
-    if orders["terminals"]:
-        orders["write"] += ["/dev/pts", "/dev/ptmx"]
+    if spec["terminals"]:
+        spec["write"] += ["/dev/pts", "/dev/ptmx"]
     grants = nono.CapabilitySet()
-    if orders["terminals"] and sys.platform == "linux":
-        make_own_mounts(terminal, orders.get("frozen", []))
+    if spec["terminals"] and sys.platform == "linux":
+        make_private_mounts(terminal, spec.get("frozen", []))
         terminal = terminal and "/dev/console"
-    if hidden := orders.get("hidden"):
-        orders["read"] += _all_but(hidden)
+    if hidden := spec.get("hidden"):
+        spec["read"] += _paths_covering_all_but(hidden)
     for paths, mode in (
         # nono cannot let a folder be listed without opening its files, so a layer of ours closes those.
-        (["/"] if hidden and sys.platform == "linux" else orders["read"], nono.AccessMode.READ),
-        ([*orders["write"], terminal], nono.AccessMode.READ_WRITE),
+        (["/"] if hidden and sys.platform == "linux" else spec["read"], nono.AccessMode.READ),
+        ([*spec["write"], terminal], nono.AccessMode.READ_WRITE),
     ):
         for path in filter(os.path.exists, paths):
             (grants.allow_path if os.path.isdir(path) else grants.allow_file)(path, mode)
-    if orders["block"] or port:
+    if spec["block"] or port:
         grants.block_network()
     if sys.platform == "linux":
         if port:
@@ -167,21 +167,21 @@ def confine(orders: dict[str, Any]) -> None:
         # With its capabilities, root could read any process's environment, and so its token.
         _call("capset", struct.pack("Ii", _CAPABILITY_V3, 0), bytes(24))
         if landlock_abi() >= SOCKET_ABI:
-            _limit(_RESOLVE_UNIX, orders["sockets"])
+            _add_landlock_layer(_RESOLVE_UNIX, spec["sockets"])
         if hidden:
-            _limit(_READ_FILE, orders["read"] + orders["write"])
+            _add_landlock_layer(_READ_FILE, spec["read"] + spec["write"])
         nono.apply_seccomp(grants)  # Plain `apply` lets UDP through.
     else:
         if port:
             grants.allow_localhost_port(port)
-        for rule in seatbelt_rules(orders):
+        for rule in seatbelt_rules(spec):
             grants.platform_rule(rule)
         nono.apply(grants)
 
 
-def main(orders: str, *command: str) -> None:
+def main(spec: str, *command: str) -> None:
     try:
-        confine(json.loads(orders))
+        confine(json.loads(spec))
     except Exception as error:  # nono raises several kinds. Whatever it was, the command must not run.
         sys.exit(f"graith: cannot set up the sandbox: {error}")
     for number in signal.SIGPIPE, signal.SIGXFSZ:  # Python ignores these, and that outlives exec.

@@ -19,22 +19,26 @@ from graithd.sandbox.settings import Terms
 from protocol.messages.sandbox import Verdict
 
 FEATURES = "ssh", "process-control", "shm"
-OLDEST = 0, 74, 0
+MIN_VERSION = 0, 74, 0
 
-_QUIET = "NONO_NO_SAVE_PROMPT=1", "NONO_NO_UPDATE_CHECK=1"
+_QUIET_VARIABLES = "NONO_NO_SAVE_PROMPT=1", "NONO_NO_UPDATE_CHECK=1"
 
 
-async def check(terms: Terms) -> None:
-    said = await _run(terms.command, "--version")
-    if not (found := re.search(r"(\d+)\.(\d+)\.(\d+)", said)) or tuple(map(int, found.groups())) < OLDEST:
-        cause = f"{terms.command} is not nono {'.'.join(map(str, OLDEST))} or later (it says {said[:80]!r})"
+async def check(settings: Terms) -> None:
+    output = await _run(settings.command, "--version")
+    if (
+        not (found := re.search(r"(\d+)\.(\d+)\.(\d+)", output))
+        or tuple(map(int, found.groups())) < MIN_VERSION
+    ):
+        needed = ".".join(map(str, MIN_VERSION))
+        cause = f"{settings.command} is not nono {needed} or later (it says {output[:80]!r})"
         raise refusal(cause, "upgrade it, or remove sandbox.command to use the embedded nono")
     if sys.platform == "linux":
-        check_kernel(terms, landlock_abi())
+        check_kernel(settings, landlock_abi())
 
 
 def profile(policy: Policy, env: dict[str, str]) -> dict[str, Any]:
-    terms, filesystem = policy.terms, {}
+    settings, filesystem = policy.terms, {}
     for folders, files, paths in (
         ("allow", "allow_file", policy.write),
         ("read", "read_file", policy.read),
@@ -42,7 +46,7 @@ def profile(policy: Policy, env: dict[str, str]) -> dict[str, Any]:
     ):
         filesystem[folders] = [path for path in paths if not _is_file(path)]
         filesystem[files] = [path for path in paths if _is_file(path)]
-    network = {"block": True} if terms.block else {"allow_domain": [*map(_domain, terms.domains)]}
+    network = {"block": True} if settings.block else {"allow_domain": [*map(_domain, settings.domains)]}
     return {
         "extends": "default",
         "meta": {"name": "graith"},
@@ -52,25 +56,25 @@ def profile(policy: Policy, env: dict[str, str]) -> dict[str, Any]:
         "filesystem": filesystem,
         "environment": {"allow_vars": sorted({"GRAITH_*", *(n for n in env if not n.startswith("GRAITH_"))})},
         "linux": {"af_unix_mediation": "pathname"},
-        **({"network": network} if terms.block or terms.domains else {}),
-        **({"security": {"signal_mode": terms.signal_mode}} if terms.signal_mode else {}),
+        **({"network": network} if settings.block or settings.domains else {}),
+        **({"security": {"signal_mode": settings.signal_mode}} if settings.signal_mode else {}),
     }
 
 
 def command(policy: Policy, env: dict[str, str], folder: Path) -> list[str]:
     options = "--silent", "--no-diagnostics", "--profile", _write_profile(policy, env, folder)
-    return ["/usr/bin/env", *_QUIET, policy.terms.command, "run", *options, "--"]
+    return ["/usr/bin/env", *_QUIET_VARIABLES, policy.terms.command, "run", *options, "--"]
 
 
 async def ask(policy: Policy, env: dict[str, str], folder: Path, question: list[str]) -> Verdict:
     """It adds groups of its own to a profile, so only it can say."""
-    said = await _run(
+    output = await _run(
         policy.terms.command, "why", "--json", "--profile", _write_profile(policy, env, folder), *question
     )
     try:
-        return msgspec.json.decode(said, type=Verdict)
+        return msgspec.json.decode(output, type=Verdict)
     except msgspec.DecodeError:
-        raise refusal(f"`nono why` gave no answer (it says {said[:200]!r})") from None
+        raise refusal(f"`nono why` gave no answer (it says {output[:200]!r})") from None
 
 
 def _is_file(path: str) -> bool:
@@ -95,7 +99,7 @@ async def _run(program: str, *args: str) -> str:
     env = {name: value for name, value in os.environ.items() if not name.startswith("NONO_")}
     pipe, nowhere = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
     process = await asyncio.create_subprocess_exec(
-        "/usr/bin/env", *_QUIET, program, *args, stdin=nowhere, stdout=pipe, stderr=pipe, env=env
+        "/usr/bin/env", *_QUIET_VARIABLES, program, *args, stdin=nowhere, stdout=pipe, stderr=pipe, env=env
     )
     try:
         output, errors = await asyncio.wait_for(process.communicate(), 10)

@@ -37,28 +37,30 @@ _CREDENTIALS = (
 )
 
 
-class Secret(NamedTuple):
+class ProtectedPath(NamedTuple):
     path: str
     group: str
 
 
 @functools.cache
-def _personal_secrets() -> list[Secret]:
-    secrets = [Secret(f"~/{name}", "deny_credentials") for name in _CREDENTIALS]
+def _user_secrets() -> list[ProtectedPath]:
+    secrets = [ProtectedPath(f"~/{name}", "deny_credentials") for name in _CREDENTIALS]
     groups = (
         json.loads(load_nono(path).embedded_policy_json())["groups"] if (path := extension_path()) else {}
     )
     for name, group in groups.items():
-        secrets += [Secret(path, name) for path in group.get("deny", {}).get("access", [])]
+        secrets += [ProtectedPath(path, name) for path in group.get("deny", {}).get("access", [])]
     if moved := os.environ.get("XDG_CONFIG_HOME"):
-        secrets += [Secret(path.replace("~/.config/", f"{moved}/"), name) for path, name in secrets]
+        secrets += [ProtectedPath(path.replace("~/.config/", f"{moved}/"), name) for path, name in secrets]
     return list(dict.fromkeys(secrets))
 
 
-def _logins(config: Path) -> list[Secret]:
+def _nats_secrets(config: Path) -> list[ProtectedPath]:
     """With one of these, an agent could read every machine's mail, and write as any of them."""
     with contextlib.suppress(GraithError):
-        return [Secret(path, "graith_nats") for path in load_config(config)[0].messages.nats.secret_files]
+        return [
+            ProtectedPath(path, "graith_nats") for path in load_config(config)[0].messages.nats.secret_files
+        ]
     return []
 
 
@@ -68,18 +70,23 @@ def reaches_code(grant: str) -> bool:
 
 class Guard:
     def __init__(self, paths: Paths, config: Path, more: Iterable[str] = ()) -> None:
-        own = [Secret(str(path), "graith_state") for path in (paths.data, paths.run, *more)]
-        secrets = [*_personal_secrets(), *own, Secret(str(config), "graith_config"), *_logins(config)]
+        own = [ProtectedPath(str(path), "graith_state") for path in (paths.data, paths.run, *more)]
+        secrets = [
+            *_user_secrets(),
+            *own,
+            ProtectedPath(str(config), "graith_config"),
+            *_nats_secrets(config),
+        ]
         self.secrets = [
-            Secret(place, group)
+            ProtectedPath(place, group)
             for path, group in secrets
             for place in {os.path.expanduser(path), os.path.realpath(os.path.expanduser(path))}
         ]
 
-    def secret_at(self, path: str) -> Secret | None:
+    def secret_at(self, path: str) -> ProtectedPath | None:
         return next((secret for secret in self.secrets if covering([secret.path], path)), None)
 
-    def exposed_by(self, grant: str) -> Secret | None:
+    def exposed_by(self, grant: str) -> ProtectedPath | None:
         return self.secret_at(grant) or next((s for s in self.secrets if covering([grant], s.path)), None)
 
     def check_grant(self, grant: str, source: str) -> None:
@@ -87,16 +94,16 @@ class Guard:
             cause = f"{source} opens {tilde(grant)}, which would expose {tilde(secret.path)} ({secret.group})"
             raise refusal(cause, "grant a folder that does not hold it")
 
-    def check(self, terms: Terms, read_only: list[str]) -> None:
+    def check(self, settings: Terms, read_only: list[str]) -> None:
         """`read_only` is what the session itself needs to stay as it is."""
-        for key, grants in ("read_dirs", terms.read), ("write_dirs", terms.write):
+        for key, grants in ("read_dirs", settings.read), ("write_dirs", settings.write):
             for grant in grants:
                 self.check_grant(grant, f"sandbox.{key}")
-        for grant in terms.write:
+        for grant in settings.write:
             opens = f"sandbox.write_dirs opens {tilde(grant)}"
             if reaches_code(grant):
                 raise refusal(f"{opens}, which would let agents change graith's code")
-            undone = [path for path in terms.read + read_only if covering([grant], path)]
+            undone = [path for path in settings.read + read_only if covering([grant], path)]
             if undone := undone + [path for path in read_only if covering([path], grant)]:
                 hint = "a sandbox cannot take back a part of a grant, so narrow it"
                 raise refusal(f"{opens}, which would make {tilde(undone[0])} writable", hint)

@@ -10,17 +10,17 @@ from graithd.sandbox.settings import Terms
 from graithd.sandbox.system_paths import DEVICES, SYSTEM
 
 
-def check_terms(terms: Terms) -> None:
-    if terms.block or terms.domains:
+def check_terms(settings: Terms) -> None:
+    if settings.block or settings.domains:
         raise refusal("safehouse cannot limit the network", 'use backend = "nono", or remove sandbox.network')
-    if "wide-read" in terms.features:
+    if "wide-read" in settings.features:
         raise refusal("the feature wide-read would expose graith's token", "use read_dirs")
-    if listed := next((word for word in terms.features if "," in word), None):
+    if listed := next((name for name in settings.features if "," in name), None):
         raise refusal(f"{listed!r} is not the name of one feature")
 
 
-async def check(terms: Terms) -> None:
-    check_terms(terms)
+async def check(settings: Terms) -> None:
+    check_terms(settings)
     if sys.platform != "darwin":
         raise refusal("safehouse runs only on macOS", 'use backend = "nono"')
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from graithd.sandbox.agent_folders import narrowed
+from graithd.sandbox.agent_folders import narrow_write_grants
 from graithd.sandbox.grants import covering, refusal
 from protocol.config.schema import Config, Sandbox, SandboxNetwork
 from protocol.paths import tilde
@@ -30,7 +30,7 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True):
     domains: list[str] = []
 
     def excess_over(self, limit: "Terms") -> str | None:
-        """Something that these terms allow and `limit` does not."""
+        """Something that these settings allow and `limit` does not."""
         reach = [] if self.block else self.domains or ["the whole network"]
         signals_any = self.signal_mode == "allow_all"
         excess = [
@@ -64,8 +64,10 @@ def terms_for(config: Config, own: Sandbox, env: dict[str, str], warn: Callable[
         backend=backend,
         command=command and (shutil.which(command, path=env.get("PATH")) or command),
         features=list(dict.fromkeys(common.features + own.features)),
-        read=find("sandbox.read_dirs", common.read_dirs + own.read_dirs, writable, warn),
-        write=narrowed(find("sandbox.write_dirs", common.write_dirs + own.write_dirs, writable, warn), env),
+        read=resolve_grants("sandbox.read_dirs", common.read_dirs + own.read_dirs, writable, warn),
+        write=narrow_write_grants(
+            resolve_grants("sandbox.write_dirs", common.write_dirs + own.write_dirs, writable, warn), env
+        ),
         allow_env=list(dict.fromkeys(common.allow_env + own.allow_env)),
         signal_mode=own.signal_mode or common.signal_mode,
         block=network.block,
@@ -73,7 +75,9 @@ def terms_for(config: Config, own: Sandbox, env: dict[str, str], warn: Callable[
     )
 
 
-def find(key: str, patterns: list[str], writable: list[str], warn: Callable[[str], None]) -> list[str]:
+def resolve_grants(
+    key: str, patterns: list[str], writable: list[str], warn: Callable[[str], None]
+) -> list[str]:
     """`writable` is where any agent could have left a link, to widen a grant that passes through it."""
     found: list[str] = []
     for pattern in patterns:
@@ -83,7 +87,7 @@ def find(key: str, patterns: list[str], writable: list[str], warn: Callable[[str
             warn(f"{key} has {pattern}, which matches nothing")
         for match in matches:
             found.append(real := os.path.realpath(match))
-            for link in _links_on_the_way(Path(match)):
+            for link in _symlinks_along(Path(match)):
                 if (grant := covering(writable, link.parent)) and not covering([grant], real):
                     cause = f"{key} has {pattern}, which the link {tilde(link)} leads to {tilde(real)}"
                     raise refusal(
@@ -97,7 +101,7 @@ def _matches(pattern: str) -> list[str]:
     return [path] if os.path.exists(path) else sorted(filter(os.path.exists, glob.glob(path)))
 
 
-def _links_on_the_way(path: Path) -> Iterator[Path]:
+def _symlinks_along(path: Path) -> Iterator[Path]:
     for step in filter(Path.is_symlink, (path, *path.parents)):
         yield (link := step.parent.resolve() / step.name)
-        yield from _links_on_the_way(link.parent / link.readlink())
+        yield from _symlinks_along(link.parent / link.readlink())

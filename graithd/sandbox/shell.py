@@ -10,11 +10,11 @@ from collections.abc import Callable
 import msgspec
 
 from graithd.sandbox import embedded, launcher
-from graithd.sandbox.agent_folders import narrowed
+from graithd.sandbox.agent_folders import narrow_write_grants
 from graithd.sandbox.grants import covering, refusal
 from graithd.sandbox.policy import Policy, existing
 from graithd.sandbox.protected_paths import Guard, reaches_code
-from graithd.sandbox.settings import Terms, find
+from graithd.sandbox.settings import Terms, resolve_grants
 from graithd.sandbox.system_paths import DEVICES
 from protocol.environment import AGENT_SETTINGS, TOKEN, TOKEN_FILE
 from protocol.errors import GraithError
@@ -22,60 +22,69 @@ from protocol.messages.sandbox import ShellTerms, ShellWrapper
 from protocol.paths import Paths, default_config, tilde
 from protocol.text import inert_line
 
-_KEY = "builtin.shell_sandbox.write_dirs"
-_GITS_OWN = "/.gitconfig", "/git/config"  # git dies if it cannot read them.
+_WRITE_DIRS_KEY = "builtin.shell_sandbox.write_dirs"
+_GIT_CONFIG_FILES = "/.gitconfig", "/git/config"  # git dies if it cannot read them.
 # /dev has the person's other terminals, and the second is another way to every home on macOS.
-_BACK_DOORS = "/dev", "/System/Volumes/Data"
+_ALWAYS_HIDDEN = "/dev", "/System/Volumes/Data"
 
 
-def wrapper_for(asked: ShellTerms) -> ShellWrapper:
+def wrapper_for(request: ShellTerms) -> ShellWrapper:
     paths, warnings = Paths(), list[str]()
     has_mounts = sys.platform != "linux" or _can_mount()
-    terms = Terms(backend="nono", block=not asked.network, features=["shm", *["pty"] * has_mounts])
-    _check_enforceable(terms, warnings.append)
-    if asked.writes and not has_mounts:
+    settings = Terms(backend="nono", block=not request.network, features=["shm", *["pty"] * has_mounts])
+    _check_enforceable(settings, warnings.append)
+    if request.writes and not has_mounts:
         warnings.append(
             "user namespaces are not allowed here, so a command can write a .git in the workspace"
         )
-    guard = Guard(paths, paths.config_in_force(), [*asked.hidden, str(default_config())])
+    guard = Guard(paths, paths.config_in_force(), [*request.hidden, str(default_config())])
     sessions = [str(folder) for folder in (paths.worktrees, paths.scratch, paths.tmp, paths.data / "tmp")]
-    write = _writable(asked, guard, sessions, warnings.append) if asked.writes else []
+    write = _writable_folders(request, guard, sessions, warnings.append) if request.writes else []
     read = [*sessions, *existing([paths.bin, paths.kit, "/dev/urandom", "/dev/random"])]
-    argv = embedded.launch(
-        Policy(terms, read, [*write, *existing(DEVICES)], sockets=[]),
-        hidden=[*_BACK_DOORS, *(each.path for each in guard.secrets if not each.path.endswith(_GITS_OWN))],
-        frozen=[*asked.frozen],
-        unset=[TOKEN, TOKEN_FILE, AGENT_SETTINGS, *asked.unset],
+    argv = embedded.launcher_argv(
+        Policy(settings, read, [*write, *existing(DEVICES)], sockets=[]),
+        hidden=[
+            *_ALWAYS_HIDDEN,
+            *(each.path for each in guard.secrets if not each.path.endswith(_GIT_CONFIG_FILES)),
+        ],
+        frozen=[*request.frozen],
+        unset=[TOKEN, TOKEN_FILE, AGENT_SETTINGS, *request.unset],
     )
     return ShellWrapper(argv, write, warnings)
 
 
-def _check_enforceable(terms: Terms, warn: Callable[[str], None]) -> None:
+def _check_enforceable(settings: Terms, warn: Callable[[str], None]) -> None:
     if problem := embedded.nono_problem():
         raise refusal(problem)
     if sys.platform == "linux":
-        embedded.check_kernel(terms, abi := launcher.landlock_abi())
+        embedded.check_kernel(settings, abi := launcher.landlock_abi())
         if abi < launcher.TRUNCATE_ABI:
             raise refusal(f"this kernel lets any file be emptied (Landlock ABI {abi})", "it takes Linux 6.2")
         if abi < launcher.SOCKET_ABI:
             warn("before Linux 7.1 a command can reach Unix sockets, and get out through Docker or tmux")
 
 
-def _writable(asked: ShellTerms, guard: Guard, sessions: list[str], warn: Callable[[str], None]) -> list[str]:
-    def danger(folder: str) -> str | None:
+def _writable_folders(
+    request: ShellTerms, guard: Guard, sessions: list[str], warn: Callable[[str], None]
+) -> list[str]:
+    def endangered_by(folder: str) -> str | None:
         if not covering(sessions, folder) and (secret := guard.exposed_by(folder)):
             return tilde(secret.path)
         return "graith's code" if reaches_code(folder) else None
 
-    if reached := danger(usual := os.path.realpath(os.environ.get("TMPDIR") or "/tmp")):
-        warn(f"{usual} is read-only, since it holds {reached}; set TMPDIR to another folder")
-    temporary = existing([usual, "/tmp", "/dev/shm"])
-    folders = [*asked.workspace, *(folder for folder in temporary if not danger(folder))]
-    folders += narrowed(find(_KEY, [*asked.write_dirs], folders, warn), dict(os.environ), _KEY)
+    if reached := endangered_by(tmpdir := os.path.realpath(os.environ.get("TMPDIR") or "/tmp")):
+        warn(f"{tmpdir} is read-only, since it holds {reached}; set TMPDIR to another folder")
+    temporary = existing([tmpdir, "/tmp", "/dev/shm"])
+    folders = [*request.workspace, *(folder for folder in temporary if not endangered_by(folder))]
+    folders += narrow_write_grants(
+        resolve_grants(_WRITE_DIRS_KEY, [*request.write_dirs], folders, warn),
+        dict(os.environ),
+        _WRITE_DIRS_KEY,
+    )
     for folder in folders:
         if os.path.realpath(folder) != folder:
             raise refusal(f"{tilde(folder)} has been replaced with a link")
-        if reached := danger(folder):
+        if reached := endangered_by(folder):
             raise refusal(f"a command that can write in {tilde(folder)} could change {reached}")
     # One that lies in another could be swapped for a link, which would widen the next command's grant.
     return [each for each in dict.fromkeys(folders) if not covering({*folders} - {each}, each)]
@@ -85,16 +94,18 @@ def _can_mount() -> bool:
     """Ubuntu and Docker forbid it by default. Only trying tells."""
     if not (child := os.fork()):
         try:
-            launcher.make_own_mounts("", [])
+            launcher.make_private_mounts("", [])
             os._exit(0)
         finally:
             os._exit(1)
     return os.waitpid(child, 0)[1] == 0
 
 
-def main(terms: str) -> None:
+def main(settings: str) -> None:
     try:
-        sys.stdout.buffer.write(msgspec.json.encode(wrapper_for(msgspec.json.decode(terms, type=ShellTerms))))
+        sys.stdout.buffer.write(
+            msgspec.json.encode(wrapper_for(msgspec.json.decode(settings, type=ShellTerms)))
+        )
     except GraithError as error:
         sys.exit(inert_line(str(error)))
 

@@ -27,8 +27,8 @@ SYSTEM = [
 # /dev/stderr leads to /dev/fd, which on Linux is a part of /proc.
 DEVICES = "/dev/null", "/dev/zero", "/dev/tty", "/dev/full" if sys.platform == "linux" else "/dev/fd"
 
-_STORES = "/opt", "/nix/store", "/snap", "/home/linuxbrew/.linuxbrew"
-_IN_HOME = (
+_PACKAGE_STORES = "/opt", "/nix/store", "/snap", "/home/linuxbrew/.linuxbrew"
+_TOOLS_IN_HOME = (
     ".local/pipx",
     ".local/share/pipx",
     ".local/share/uv/python",
@@ -38,7 +38,7 @@ _IN_HOME = (
 )
 _BESIDE_BIN = "lib", "lib64", "libexec", "include", "pyvenv.cfg"
 
-_VARIABLES = """
+_ALLOWED_VARIABLES = """
 PATH HOME USER LOGNAME SHELL PS1 LANG LANGUAGE LC_* TZ EDITOR VISUAL PAGER
 TERM TERM_PROGRAM* TERMINFO* COLORTERM COLORFGBG NO_COLOR
 HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY http_proxy https_proxy all_proxy no_proxy
@@ -50,7 +50,7 @@ GIT_CONFIG_NOSYSTEM GRAITH_* GR_AGENT_MODE
 
 
 def allowed_variables(env: dict[str, str], patterns: Iterable[str] = ()) -> dict[str, str]:
-    patterns = [*_VARIABLES.split(), *patterns]
+    patterns = [*_ALLOWED_VARIABLES.split(), *patterns]
     return {name: env[name] for pattern in patterns for name in fnmatch.filter(env, pattern)}
 
 
@@ -62,10 +62,10 @@ def link_targets(folder: Path) -> list[Path]:
         return []
 
 
-def tools(env: dict[str, str], program: str = "") -> Iterator[Path]:
+def tool_paths(env: dict[str, str], program: str = "") -> Iterator[Path]:
     """Where programs are, and what they load. A `bin` or `shims` folder alone runs nothing."""
     home = Path.home()
-    yield from (*map(Path, _STORES), *(home / name for name in _IN_HOME))
+    yield from (*map(Path, _PACKAGE_STORES), *(home / name for name in _TOOLS_IN_HOME))
     yield from (Path(env[name]) for name in ("PIPX_HOME", "RUSTUP_HOME") if env.get(name))
     folders = [Path(entry) for entry in env.get("PATH", "").split(os.pathsep) if os.path.isabs(entry)]
     linked = [target for folder in folders if folder.is_relative_to(home) for target in link_targets(folder)]

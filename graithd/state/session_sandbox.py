@@ -12,7 +12,7 @@ from graithd.sandbox.grants import covering
 from graithd.sandbox.launcher import NETWORK_ABI, landlock_abi
 from graithd.sandbox.policy import Policy, existing
 from graithd.sandbox.protected_paths import CODE, Guard
-from graithd.sandbox.system_paths import DEVICES, SYSTEM, allowed_variables, link_targets, tools
+from graithd.sandbox.system_paths import DEVICES, SYSTEM, allowed_variables, link_targets, tool_paths
 from graithd.state.environment import virtualenv_link
 from graithd.state.records import Record
 from graithd.state.tmp_folders import tmp_folder
@@ -23,8 +23,8 @@ from graithd.workspaces.trial_checkout import TRIAL_BRANCH
 from protocol.environment import TOKEN, TOKEN_FILE
 from protocol.paths import Paths
 
-_CACHES = "XDG_CACHE_HOME", "npm_config_cache", "CARGO_HOME", "GOPATH"
-_BACKENDS_OWN = "NONO_", "SAFEHOUSE_"  # Such variables would change the policy.
+_CACHE_VARIABLES = "XDG_CACHE_HOME", "npm_config_cache", "CARGO_HOME", "GOPATH"
+_BACKEND_PREFIXES = "NONO_", "SAFEHOUSE_"  # Such variables would change the policy.
 
 
 class Confinement:
@@ -33,7 +33,7 @@ class Confinement:
         self.terms = record.sandbox
         self.folder = paths.sandboxes / record.id
         self.home = self.folder / "home"
-        self._readable = self.folder / "read"
+        self._read_only_folder = self.folder / "read"
         self._paths = paths
         self._guard = guard
         self._record = record
@@ -50,7 +50,7 @@ class Confinement:
 
     async def prepare(self, git: GitRunner) -> None:
         repo = self._record.workspace.repo
-        await gitconfig.write_global(git, repo.path if repo and repo.exists else None, self._readable)
+        await gitconfig.write_global(git, repo.path if repo and repo.exists else None, self._read_only_folder)
 
     def furnish(self, adapter: Adapter | None, home: Home) -> None:
         """Only before its first launch: afterwards any path in there may lead anywhere."""
@@ -81,39 +81,43 @@ class Confinement:
     def variables(self, env: dict[str, str], patterns: Iterable[str] = ()) -> dict[str, str]:
         ssh = ["SSH_AUTH_SOCK"] if "ssh" in self.terms.features else []
         kept = allowed_variables(env, ["PWD", *ssh, *self.terms.allow_env, *patterns])
-        kept = {name: value for name, value in kept.items() if not name.startswith(_BACKENDS_OWN)}
-        kept = {name: str(self.home / "cache" / name.partition("_")[0].lower()) for name in _CACHES} | kept
+        kept = {name: value for name, value in kept.items() if not name.startswith(_BACKEND_PREFIXES)}
+        kept = {
+            name: str(self.home / "cache" / name.partition("_")[0].lower()) for name in _CACHE_VARIABLES
+        } | kept
         kept["TMPDIR"] = str(tmp_folder(self._paths, self._record))
-        return kept | {"GIT_CONFIG_GLOBAL": str(self._readable / "config")}
+        return kept | {"GIT_CONFIG_GLOBAL": str(self._read_only_folder / "config")}
 
     def with_token_in_file(self, env: dict[str, str]) -> dict[str, str]:
         """safehouse puts variables on a command line, where any process can read them."""
         if self.terms.backend != "safehouse":
             return env
-        (self._readable / "token").write_text(env[TOKEN])
+        (self._read_only_folder / "token").write_text(env[TOKEN])
         return {name: value for name, value in env.items() if name != TOKEN} | {
-            TOKEN_FILE: str(self._readable / "token")
+            TOKEN_FILE: str(self._read_only_folder / "token")
         }
 
     def policy(self, env: dict[str, str], program: str = "", home: Home | None = None) -> Policy:
         """For the agent, and for the person's shell."""
-        paths, terms, workspace = self._paths, self.terms, self._record.workspace
-        read = [*self._basics(env, program), *map(str, (paths.bin, paths.kit)), *terms.read]
-        write = [str(self.home), str(tmp_folder(paths, self._record)), *existing(DEVICES), *terms.write]
-        read += self._borrowed()
+        paths, settings, workspace = self._paths, self.terms, self._record.workspace
+        read = [*self._base_read_paths(env, program), *map(str, (paths.bin, paths.kit)), *settings.read]
+        write = [str(self.home), str(tmp_folder(paths, self._record)), *existing(DEVICES), *settings.write]
+        read += self._borrowed_object_folders()
         (read if workspace.kind == "shared" else write).append(workspace.path)
-        theirs = [*home.links.values()] if home else []
+        user_paths = [*home.links.values()] if home else []
         if workspace.repo:
-            theirs += [Path(workspace.repo.git_dir, "hooks"), self._readable / "hooks"]
+            user_paths += [Path(workspace.repo.git_dir, "hooks"), self._read_only_folder / "hooks"]
             if workspace.kind == "shared" and not workspace.clone:
                 read += existing([workspace.repo.git_dir])
-        read += self._harmless([*theirs, *(target for path in theirs for target in link_targets(path))])
+        read += self._without_secrets(
+            [*user_paths, *(target for path in user_paths for target in link_targets(path))]
+        )
         sockets = [os.path.realpath(paths.run)]
-        if "ssh" in terms.features:
+        if "ssh" in settings.features:
             sockets += existing([env.get("SSH_AUTH_SOCK", "")])
             read += existing(Path.home() / ".ssh" / name for name in ("config", "known_hosts"))
-        write += existing(["/dev/shm"] if "shm" in terms.features else [])
-        return Policy(terms, read, write, sockets)
+        write += existing(["/dev/shm"] if "shm" in settings.features else [])
+        return Policy(settings, read, write, sockets)
 
     def command(self, policy: Policy, env: dict[str, str]) -> list[str]:
         """The backend's program is not confined, so it starts without the paths that lead into the tree."""
@@ -126,13 +130,15 @@ class Confinement:
 
     def errand(self, env: dict[str, str], read: list[str], write: list[str]) -> Policy:
         """For a program of graith's that has to open what an agent could have written."""
-        terms = replace(self.terms, block=self._can_block, domains=[], features=[], signal_mode="")
-        return Policy(terms, self._basics(env) + read, existing(DEVICES) + write, [])
+        settings = replace(self.terms, block=self._can_block, domains=[], features=[], signal_mode="")
+        return Policy(settings, self._base_read_paths(env) + read, existing(DEVICES) + write, [])
 
     def git(self, git: GitRunner, writing: bool = False) -> GitRunner:
         tree = [self._record.workspace.path]
-        env = allowed_variables(git.env) | {"GIT_CONFIG_GLOBAL": str(self._readable / "config")}
-        return self.git_under(self.errand(env, tree + self._borrowed(), tree if writing else []), env)
+        env = allowed_variables(git.env) | {"GIT_CONFIG_GLOBAL": str(self._read_only_folder / "config")}
+        return self.git_under(
+            self.errand(env, tree + self._borrowed_object_folders(), tree if writing else []), env
+        )
 
     def git_under(self, policy: Policy, env: dict[str, str]) -> GitRunner:
         def confine(env: dict[str, str], writable: tuple[str, ...] = ()) -> list[str]:
@@ -140,24 +146,28 @@ class Confinement:
 
         return GitRunner(env, confine)
 
-    def _borrowed(self) -> list[str]:
+    def _borrowed_object_folders(self) -> list[str]:
         """The person's folders of git objects, which a trial reads instead of copying them."""
         workspace = self._record.workspace
         is_session = Path(workspace.path).is_relative_to(self._paths.worktrees)
         if not workspace.repo or workspace.branch != TRIAL_BRANCH or is_session:
             return []
         own, *others = borrowed_folders(Path(workspace.repo.git_dir))
-        return existing([own]) + self._harmless(others)
+        return existing([own]) + self._without_secrets(others)
 
     @property
     def _can_block(self) -> bool:
         return self.terms.backend == "nono" and not 0 < landlock_abi() < NETWORK_ABI
 
-    def _basics(self, env: dict[str, str], program: str = "") -> list[str]:
+    def _base_read_paths(self, env: dict[str, str], program: str = "") -> list[str]:
         # An agent could make a path in its tree a link to any folder, so such a path is granted nothing.
         env = self._outside_tree(env)
         env["PATH"] = f"{env.get('PATH', '')}{os.pathsep}{virtualenv_link(self._paths, self._record) / 'bin'}"
-        return [*existing(SYSTEM + CODE), *self._harmless(tools(env, program)), str(self._readable)]
+        return [
+            *existing(SYSTEM + CODE),
+            *self._without_secrets(tool_paths(env, program)),
+            str(self._read_only_folder),
+        ]
 
     def _outside_tree(self, env: dict[str, str]) -> dict[str, str]:
         tree = self._record.workspace.path
@@ -166,5 +176,5 @@ class Confinement:
             for name, value in env.items()
         }
 
-    def _harmless(self, paths: Iterable[Path]) -> list[str]:
+    def _without_secrets(self, paths: Iterable[Path]) -> list[str]:
         return [path for path in existing(paths) if not self._guard.exposed_by(path)]

@@ -54,7 +54,7 @@ def without_secrets(value: Any, path: tuple[str, ...] = ()) -> Any:
     if not (isinstance(value, str) and value):
         return value
     # The address of a webhook, or the name of a topic, is all that guards it.
-    is_hook = path == ("notifications", "command") and re.search(r"://|\w\.\w+/|curl|wget", value)
-    if is_hook or (path[:1] + path[2:3] == ("agents", "env") and _SECRET_NAME.search(path[-1])):
+    is_webhook = path == ("notifications", "command") and re.search(r"://|\w\.\w+/|curl|wget", value)
+    if is_webhook or (path[:1] + path[2:3] == ("agents", "env") and _SECRET_NAME.search(path[-1])):
         return HIDDEN
     return _AFTER_A_NAME.sub(rf"\g<name>{HIDDEN}", _IN_A_URL.sub(HIDDEN, _LIKE_A_KEY.sub(HIDDEN, value)))

@@ -23,7 +23,7 @@ MAX_PROBLEM_CHARS = 500
 
 _Table = TypeVar("_Table")
 _Struct = TypeVar("_Struct", bound=msgspec.Struct)
-_TOML_WORDS = {"str": "string", "int": "integer", "bool": "boolean", "object": "table"}
+_TOML_TYPE_NAMES = {"str": "string", "int": "integer", "bool": "boolean", "object": "table"}
 
 
 def load_config(path: Path) -> tuple[Config, list[str]]:
@@ -118,7 +118,9 @@ def _convert(table: object, kind: type[_Table], prefix: str) -> _Table:
         return msgspec.convert(table, kind, dec_hook=decode_duration)
     except msgspec.ValidationError as error:
         problem, _, where = str(error).partition(" - at `$")
-        problem = re.sub(r"`(\w+)(?: \| null)?`", lambda word: _TOML_WORDS.get(word[1], word[1]), problem)
+        problem = re.sub(
+            r"`(\w+)(?: \| null)?`", lambda word: _TOML_TYPE_NAMES.get(word[1], word[1]), problem
+        )
         key = (prefix + where.rstrip("`")).lstrip(".")
         raise ValueError(f"{key}: {problem[0].lower()}{problem[1:]}") from None
 

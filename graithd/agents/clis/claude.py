@@ -14,23 +14,23 @@ from graithd.agents.adapter import (
     Kit,
     ProtectedFolder,
     Site,
-    entries_of,
     keep_file,
     read_json,
+    read_json_lines,
 )
 from graithd.agents.usage import Charge
 from protocol.config.schema import Agent
 
-_EVENTS = (
+_HOOK_EVENTS = (
     *("SessionStart", "UserPromptSubmit", "PreToolUse", "PermissionRequest"),
     *("PostToolUse", "PostToolUseFailure", "Stop", "StopFailure"),
 )
-_SHARED = (
+_LINKED_FILES = (
     *("settings.json", ".credentials.json", "CLAUDE.md", "keybindings.json"),
     *("statusline.sh", "statusline-command.sh"),
     *("agents", "commands", "hooks", "output-styles", "plugins", "rules", "skills"),
 )
-_LONGEST_WAIT = 7 * 86400  # The daemon ends the wait, at `approvals.timeout`.
+_HOOK_TIMEOUT = 7 * 86400  # The daemon ends the wait, at `approvals.timeout`.
 
 _RULES = r"""
 [[rules]]
@@ -106,25 +106,25 @@ class ClaudeAdapter(Adapter):
     home_variables = {"CLAUDE_CONFIG_DIR": "claude", "CLAUDE_CODE_TMPDIR": "cache"}
     conversations = "claude/projects"
 
-    def home(self, site: Site, repo: str | None) -> Home:
-        theirs = site.folder("CLAUDE_CONFIG_DIR", ".claude")
-        state = read_json(site.folder("CLAUDE_CONFIG_DIR", "") / ".claude.json")
+    def home(self, context: Site, repo: str | None) -> Home:
+        user_folder = context.folder("CLAUDE_CONFIG_DIR", ".claude")
+        state = read_json(context.folder("CLAUDE_CONFIG_DIR", "") / ".claude.json")
         projects = state.get("projects") or {}
-        state["projects"] = {site.top: projects[repo]} if repo in projects else {}
+        state["projects"] = {context.top: projects[repo]} if repo in projects else {}
         return Home(
-            links={f"claude/{name}": theirs / name for name in _SHARED},
+            links={f"claude/{name}": user_folder / name for name in _LINKED_FILES},
             files={"claude/.claude.json": json.dumps(state).encode()},
             variables=["ANTHROPIC_*", "CLAUDE_*", "DISABLE_*", "MAX_THINKING_TOKENS"],
         )
 
-    async def inject(self, site: Site, kit: Kit) -> Injection:
-        plugin = kit.folder / "claude"
-        hook = {"type": "command", "command": shlex.quote(str(kit.hook)), "timeout": _LONGEST_WAIT}
-        hooks = {"hooks": {event: [{"hooks": [hook]}] for event in _EVENTS}}
+    async def inject(self, context: Site, integration: Kit) -> Injection:
+        plugin = integration.folder / "claude"
+        hook = {"type": "command", "command": shlex.quote(str(integration.hook)), "timeout": _HOOK_TIMEOUT}
+        hooks = {"hooks": {event: [{"hooks": [hook]}] for event in _HOOK_EVENTS}}
         keep_file(plugin / ".claude-plugin/plugin.json", b'{"name": "graith"}')
         keep_file(plugin / "hooks/hooks.json", json.dumps(hooks).encode())
-        rules = [f"Bash({gr} {command}:*)" for gr in ("gr", kit.gr) for command in ("msg", "status")]
-        allowed = [f"--allowedTools={','.join(rules)}"] if kit.instruction else []
+        rules = [f"Bash({gr} {command}:*)" for gr in ("gr", integration.gr) for command in ("msg", "status")]
+        allowed = [f"--allowedTools={','.join(rules)}"] if integration.instruction else []
         return Injection([*allowed, f"--plugin-dir={plugin}"])
 
     def hides_dialog(self, subagent: bool) -> bool:
@@ -133,22 +133,22 @@ class ClaudeAdapter(Adapter):
     def begin(self, conversation: str) -> list[str]:
         return ["--session-id", conversation]
 
-    def resume(self, site: Site, conversation: Conversation) -> list[str]:
+    def resume(self, context: Site, conversation: Conversation) -> list[str]:
         return ["--resume", conversation.id]
 
-    async def fork(self, site: Site, source: Conversation, new_id: str) -> tuple[list[str], str]:
+    async def fork(self, context: Site, source: Conversation, new_id: str) -> tuple[list[str], str]:
         return ["--resume", source.id, "--fork-session", "--session-id", new_id], new_id
 
-    def find(self, site: Site, conversation: Conversation) -> Conversation | None:
+    def find(self, context: Site, conversation: Conversation) -> Conversation | None:
         # Not by `transcript` alone: after a resume in another folder, the first hook gives a wrong one.
-        found = site.folder("CLAUDE_CONFIG_DIR", ".claude").glob(f"projects/*/{conversation.id}.jsonl")
-        for path in [*found, *super().transcripts(site, conversation)]:
-            if any(entry.get("type") == "user" for entry in entries_of(path)):
+        found = context.folder("CLAUDE_CONFIG_DIR", ".claude").glob(f"projects/*/{conversation.id}.jsonl")
+        for path in [*found, *super().transcripts(context, conversation)]:
+            if any(entry.get("type") == "user" for entry in read_json_lines(path)):
                 return Conversation(conversation.id, str(path))
         return None
 
-    def transcripts(self, site: Site, conversation: Conversation) -> list[Path]:
-        main = super().transcripts(site, conversation)
+    def transcripts(self, context: Site, conversation: Conversation) -> list[Path]:
+        main = super().transcripts(context, conversation)
         return main + [path for each in main for path in each.with_suffix("").glob("subagents/**/*.jsonl")]
 
     def charge(self, entry: dict[str, Any], memo: dict[str, str]) -> Charge | None:

@@ -16,16 +16,16 @@ from graithd.agents.adapter import (
     Kit,
     ProtectedFolder,
     Site,
-    parse_entry,
+    parse_json_line,
 )
-from graithd.agents.programs import running
+from graithd.agents.programs import run_agent_program
 from graithd.agents.usage import Charge
 from protocol.config.schema import Agent
 
-_EVENTS = "SessionStart", "UserPromptSubmit", "PreToolUse", "PermissionRequest", "PostToolUse", "Stop"
-_SHARED = "config.toml", "auth.json", "AGENTS.md", "hooks.json", "prompts", "rules"
-_LONGEST_WAIT = 7 * 86400  # The daemon ends the wait, at `approvals.timeout`.
-_ASK_FOR_HOOKS = [
+_HOOK_EVENTS = "SessionStart", "UserPromptSubmit", "PreToolUse", "PermissionRequest", "PostToolUse", "Stop"
+_LINKED_FILES = "config.toml", "auth.json", "AGENTS.md", "hooks.json", "prompts", "rules"
+_HOOK_TIMEOUT = 7 * 86400  # The daemon ends the wait, at `approvals.timeout`.
+_LIST_HOOKS_REQUESTS = [
     {"id": 1, "method": "initialize", "params": {"clientInfo": {"name": "graith", "version": "1"}}},
     {"method": "initialized"},
     {"id": 2, "method": "hooks/list", "params": {}},
@@ -86,45 +86,50 @@ class CodexAdapter(Adapter):
     home_variables = {"CODEX_HOME": "codex"}
     conversations = "codex/sessions"
 
-    def home(self, site: Site, repo: str | None) -> Home:
-        theirs = site.folder("CODEX_HOME", ".codex")
+    def home(self, context: Site, repo: str | None) -> Home:
+        user_folder = context.folder("CODEX_HOME", ".codex")
         try:
-            config = tomllib.loads((theirs / "config.toml").read_text("utf-8-sig"))
+            config = tomllib.loads((user_folder / "config.toml").read_text("utf-8-sig"))
         except (OSError, ValueError):
             config = {}
         args = ["-c", 'sandbox_mode="danger-full-access"']  # Its own sandbox cannot start inside ours.
         if config.get("projects", {}).get(repo, {}).get("trust_level") == "trusted":
-            args += ["-c", f'projects={{{_string(site.top)}={{trust_level="trusted"}}}}']
+            args += ["-c", f'projects={{{_toml_string(context.top)}={{trust_level="trusted"}}}}']
         keys = [each["env_key"] for each in config.get("model_providers", {}).values() if "env_key" in each]
         return Home(
-            {f"codex/{name}": theirs / name for name in _SHARED}, {}, args, ["OPENAI_*", "CODEX_*", *keys]
+            {f"codex/{name}": user_folder / name for name in _LINKED_FILES},
+            {},
+            args,
+            ["OPENAI_*", "CODEX_*", *keys],
         )
 
-    async def inject(self, site: Site, kit: Kit) -> Injection:
+    async def inject(self, context: Site, integration: Kit) -> Injection:
         # Under Codex's shared daemon, every session's commands get the first session's environment.
         args = ["--no-daemon"]
         # Its commands run in a login shell, which on Debian resets PATH and so loses gr.
-        args += ["-c", f"shell_environment_policy.set.PATH={_string(site.env['PATH'])}"]
-        command = shlex.quote(str(kit.hook))
-        hook = f'type="command",command={_string(command)}'
-        hooks = [f"hooks.{event}=[{{hooks=[{{{hook},timeout={_LONGEST_WAIT}}}]}}]" for event in _EVENTS]
-        options = [word for setting in hooks for word in ("-c", setting)]
-        if not (hashes := await _hashes(site, options, command)):
+        args += ["-c", f"shell_environment_policy.set.PATH={_toml_string(context.env['PATH'])}"]
+        command = shlex.quote(str(integration.hook))
+        hook = f'type="command",command={_toml_string(command)}'
+        hooks = [f"hooks.{event}=[{{hooks=[{{{hook},timeout={_HOOK_TIMEOUT}}}]}}]" for event in _HOOK_EVENTS]
+        options = [arg for setting in hooks for arg in ("-c", setting)]
+        if not (hashes := await _hook_hashes(context, options, command)):
             lost = "graith cannot resume or fork it, or read its costs"
             return Injection(args, warning=f"this Codex takes no hooks, so {lost}")
-        trust = ",".join(f"{_string(key)}={{trusted_hash={_string(value)}}}" for key, value in hashes.items())
+        trust = ",".join(
+            f"{_toml_string(key)}={{trusted_hash={_toml_string(value)}}}" for key, value in hashes.items()
+        )
         return Injection([*args, *options, "-c", f"hooks.state={{{trust}}}"])
 
     def hides_dialog(self, subagent: bool) -> bool:
         return True
 
-    def resume(self, site: Site, conversation: Conversation) -> list[str]:
-        return ["resume", "-C", site.cwd, conversation.id]
+    def resume(self, context: Site, conversation: Conversation) -> list[str]:
+        return ["resume", "-C", context.cwd, conversation.id]
 
-    async def fork(self, site: Site, source: Conversation, new_id: str) -> tuple[list[str], str]:
-        return ["fork", "-C", site.cwd, source.id], new_id
+    async def fork(self, context: Site, source: Conversation, new_id: str) -> tuple[list[str], str]:
+        return ["fork", "-C", context.cwd, source.id], new_id
 
-    def find(self, site: Site, conversation: Conversation) -> Conversation | None:
+    def find(self, context: Site, conversation: Conversation) -> Conversation | None:
         return conversation if conversation.transcript and os.path.exists(conversation.transcript) else None
 
     def charge(self, entry: dict[str, Any], memo: dict[str, str]) -> Charge | None:
@@ -146,19 +151,21 @@ class CodexAdapter(Adapter):
         )
 
 
-def _string(text: str) -> str:
+def _toml_string(text: str) -> str:
     """As TOML."""
     return json.dumps(text, ensure_ascii=False)
 
 
-async def _hashes(site: Site, options: list[str], command: str) -> dict[str, str]:
+async def _hook_hashes(context: Site, options: list[str], command: str) -> dict[str, str]:
     """Codex's own hash of each of our hooks. The user's hooks keep whatever trust they have."""
     try:
-        async with asyncio.timeout(20), running(site, *options, "app-server") as server:
+        async with asyncio.timeout(20), run_agent_program(context, *options, "app-server") as server:
             assert server.stdin and server.stdout
-            server.stdin.write("".join(json.dumps(request) + "\n" for request in _ASK_FOR_HOOKS).encode())
+            server.stdin.write(
+                "".join(json.dumps(request) + "\n" for request in _LIST_HOOKS_REQUESTS).encode()
+            )
             async for line in server.stdout:
-                if (reply := parse_entry(line)) and reply.get("id") == 2:
+                if (reply := parse_json_line(line)) and reply.get("id") == 2:
                     hooks = reply["result"]["data"][0]["hooks"]
                     return {h["key"]: h["currentHash"] for h in hooks if h.get("command") == command}
     except (OSError, LookupError, ValueError):

@@ -13,9 +13,9 @@ from graithd.agents.adapter import (
     Kit,
     ProtectedFolder,
     Site,
-    entries_of,
     keep_file,
     read_json,
+    read_json_lines,
 )
 from graithd.agents.usage import Charge
 from protocol.config.schema import Agent
@@ -75,7 +75,7 @@ class GeminiAdapter(Adapter):
     warm_up = 2.0  # It draws a prompt before it has loaded the conversation, and loses what that is given.
     home_variables = {"GEMINI_CLI_HOME": "gemini"}
 
-    def home(self, site: Site, repo: str | None) -> Home:
+    def home(self, context: Site, repo: str | None) -> Home:
         shared = (
             "settings.json",
             "oauth_creds.json",
@@ -84,50 +84,50 @@ class GeminiAdapter(Adapter):
             "commands",
             "extensions",
         )
-        trusted = any(_is_trusted(site, Path(path)) for path in filter(None, [site.cwd, repo]))
+        trusted = any(_is_trusted(context, Path(path)) for path in filter(None, [context.cwd, repo]))
         return Home(
-            links={f"gemini/.gemini/{name}": _home(site) / name for name in shared},
+            links={f"gemini/.gemini/{name}": _home(context) / name for name in shared},
             files={
                 "gemini/.gemini/trustedFolders.json": json.dumps(
-                    {site.top: "TRUST_FOLDER"} if trusted else {}
+                    {context.top: "TRUST_FOLDER"} if trusted else {}
                 ).encode()
             },
             variables=["GEMINI_*", "GOOGLE_*"],
         )
 
-    async def inject(self, site: Site, kit: Kit) -> Injection:
-        if site.confine:  # Its commands would each need a terminal, which a sandbox cannot open.
+    async def inject(self, context: Site, integration: Kit) -> Injection:
+        if context.confine:  # Its commands would each need a terminal, which a sandbox cannot open.
             return Injection(env={"GEMINI_PTY_INFO": "child_process"})
         # It reads a GEMINI.md in any folder that it is given, but asks about one that it does not trust.
-        folder = Path(site.top).with_name("graith")
-        if not (kit.instruction and site.own_folder and _is_trusted(site, folder)):
+        folder = Path(context.top).with_name("graith")
+        if not (integration.instruction and context.own_folder and _is_trusted(context, folder)):
             return Injection()
-        keep_file(folder / "GEMINI.md", kit.instruction.encode())
+        keep_file(folder / "GEMINI.md", integration.instruction.encode())
         return Injection([f"--include-directories={folder}"])
 
     def begin(self, conversation: str) -> list[str]:
         return ["--session-id", conversation]
 
-    def resume(self, site: Site, conversation: Conversation) -> list[str]:
+    def resume(self, context: Site, conversation: Conversation) -> list[str]:
         return ["--resume", conversation.id]
 
-    async def fork(self, site: Site, source: Conversation, new_id: str) -> tuple[list[str], str]:
+    async def fork(self, context: Site, source: Conversation, new_id: str) -> tuple[list[str], str]:
         return ["--session-file", str(source.transcript)], new_id
 
-    def find(self, site: Site, conversation: Conversation) -> Conversation | None:
-        chats = self.transcripts(site, conversation)
-        for chat in chats if site.own_folder else chats[:1]:
-            entries = entries_of(chat)
+    def find(self, context: Site, conversation: Conversation) -> Conversation | None:
+        chats = self.transcripts(context, conversation)
+        for chat in chats if context.own_folder else chats[:1]:
+            entries = read_json_lines(chat)
             session_id = next(entries, {}).get("sessionId")
             if session_id and any(entry.get("type") == "gemini" for entry in entries):
                 return Conversation(session_id, str(chat))
         return None
 
-    def transcripts(self, site: Site, conversation: Conversation) -> list[Path]:
+    def transcripts(self, context: Site, conversation: Conversation) -> list[Path]:
         """The latest first. `/clear` and a fork begin a chat whose id graith is not told."""
-        home = _home(site)
-        project = read_json(home / "projects.json").get("projects", {}).get(site.cwd)
-        ending = "" if site.own_folder else conversation.id[:8]
+        home = _home(context)
+        project = read_json(home / "projects.json").get("projects", {}).get(context.cwd)
+        ending = "" if context.own_folder else conversation.id[:8]
         chats = home.glob(f"tmp/{project}/chats/session-*{ending}.jsonl") if project else ()
         return sorted(chats, key=lambda chat: -chat.stat().st_mtime)
 
@@ -143,23 +143,23 @@ class GeminiAdapter(Adapter):
             cache_read=tokens["cached"],
         )
 
-    def pending_call(self, site: Site, conversation: Conversation) -> tuple[str, object] | None:
+    def pending_call(self, context: Site, conversation: Conversation) -> tuple[str, object] | None:
         calls: list[dict[str, Any]] = []
-        for chat in self.transcripts(site, conversation)[:1]:
-            for entry in entries_of(chat):
+        for chat in self.transcripts(context, conversation)[:1]:
+            for entry in read_json_lines(chat):
                 calls = entry.get("toolCalls", []) if entry.get("type") == "gemini" else calls
         waiting = [call for call in calls if call.get("status") == "scheduled"]
         return (waiting[0]["name"], waiting[0]["args"]) if len(waiting) == 1 else None
 
 
-def _home(site: Site) -> Path:
-    return site.folder("GEMINI_CLI_HOME", "") / ".gemini"
+def _home(context: Site) -> Path:
+    return context.folder("GEMINI_CLI_HOME", "") / ".gemini"
 
 
-def _is_trusted(site: Site, folder: Path) -> bool:
+def _is_trusted(context: Site, folder: Path) -> bool:
     trusted = [
         Path(path).parent if level == "TRUST_PARENT" else Path(path)
-        for path, level in read_json(_home(site) / "trustedFolders.json").items()
+        for path, level in read_json(_home(context) / "trustedFolders.json").items()
         if level != "DO_NOT_TRUST"
     ]
     return any(map(folder.is_relative_to, trusted))

@@ -23,13 +23,22 @@ from graithd.agents.adapter import (
     Site,
     keep_file,
 )
-from graithd.agents.programs import running
+from graithd.agents.programs import run_agent_program
 from graithd.agents.usage import Charge
 from protocol.config.schema import Agent
 from protocol.errors import GraithError
 
 _CONFIG = "OPENCODE_CONFIG_CONTENT"
-_SHARED = "opencode.json", "opencode.jsonc", "tui.json", "AGENTS.md", "agents", "commands", "skills", "themes"
+_LINKED_FILES = (
+    "opencode.json",
+    "opencode.jsonc",
+    "tui.json",
+    "AGENTS.md",
+    "agents",
+    "commands",
+    "skills",
+    "themes",
+)
 _ID = re.compile(r'"((?:ses|msg|prt)_[0-9a-f]{12})(\w{14})"')  # A time, which gives the order, and noise.
 
 _RULES = r"""
@@ -88,49 +97,54 @@ class OpenCodeAdapter(Adapter):
     interrupt_keys = (b"\x1b", b"\x1b")
     home_variables = {"XDG_DATA_HOME": "data", "XDG_STATE_HOME": "state", "XDG_CONFIG_HOME": "config"}
 
-    def home(self, site: Site, repo: str | None) -> Home:
-        config, data = site.folder("XDG_CONFIG_HOME", ".config"), site.folder("XDG_DATA_HOME", ".local/share")
-        links = {f"config/opencode/{name}": config / "opencode" / name for name in _SHARED}
+    def home(self, context: Site, repo: str | None) -> Home:
+        config, data = (
+            context.folder("XDG_CONFIG_HOME", ".config"),
+            context.folder("XDG_DATA_HOME", ".local/share"),
+        )
+        links = {f"config/opencode/{name}": config / "opencode" / name for name in _LINKED_FILES}
         links["data/opencode/auth.json"] = data / "opencode/auth.json"
         keys = "ANTHROPIC_*", "OPENAI_*", "GEMINI_*", "OPENROUTER_*"
         # It installs its plugin library into each new config folder.
         return Home(links, variables=["OPENCODE_*", *keys, "npm_config_offline", "npm_config_registry"])
 
-    async def inject(self, site: Site, kit: Kit) -> Injection:
+    async def inject(self, context: Site, integration: Kit) -> Injection:
         source = resources.files(__package__).joinpath("opencode_plugin.js").read_bytes()
-        plugin = keep_file(kit.folder / "opencode/plugin.js", source).as_uri()
+        plugin = keep_file(integration.folder / "opencode/plugin.js", source).as_uri()
         try:
-            config = json.loads(site.env.get(_CONFIG) or "{}")
+            config = json.loads(context.env.get(_CONFIG) or "{}")
             config["plugin"] = list(dict.fromkeys([*config.get("plugin", []), plugin]))
         except (ValueError, TypeError, AttributeError):
             raise GraithError("config", f"{_CONFIG} is not a JSON object that graith can add to") from None
-        if kit.instruction:
-            path = str(keep_file(kit.folder / "opencode/instruction.md", kit.instruction.encode()))
+        if integration.instruction:
+            path = str(
+                keep_file(integration.folder / "opencode/instruction.md", integration.instruction.encode())
+            )
             config["instructions"] = list(dict.fromkeys([*config.get("instructions", []), path]))
         return Injection(
-            env={_CONFIG: json.dumps(config), "GRAITH_USAGE": str(kit.own_folder / "usage.jsonl")}
+            env={_CONFIG: json.dumps(config), "GRAITH_USAGE": str(integration.own_folder / "usage.jsonl")}
         )
 
-    def resume(self, site: Site, conversation: Conversation) -> list[str]:
+    def resume(self, context: Site, conversation: Conversation) -> list[str]:
         return ["--session", conversation.id]
 
-    async def fork(self, site: Site, source: Conversation, new_id: str) -> tuple[list[str], str]:
+    async def fork(self, context: Site, source: Conversation, new_id: str) -> tuple[list[str], str]:
         """Its own fork runs tools in the source's folder. A copy that is imported runs them in ours."""
-        noise = secrets.token_hex(4)
+        suffix = secrets.token_hex(4)
         with tempfile.TemporaryDirectory() as state, tempfile.NamedTemporaryFile(suffix=".json") as file:
             # These commands can leave a lock behind, which stalls its next start for a minute.
-            site = replace(site, env=site.env | {"XDG_STATE_HOME": state})
-            await _run(site, file, "export", source.id)
-            copy = _ID.sub(lambda old: f'"{old[1]}{old[2][-6:]}{noise}"', Path(file.name).read_text())
+            context = replace(context, env=context.env | {"XDG_STATE_HOME": state})
+            await _run(context, file, "export", source.id)
+            copy = _ID.sub(lambda old: f'"{old[1]}{old[2][-6:]}{suffix}"', Path(file.name).read_text())
             Path(file.name).write_text(copy)
-            await _run(site, asyncio.subprocess.DEVNULL, "import", file.name)
+            await _run(context, asyncio.subprocess.DEVNULL, "import", file.name)
         new_id = json.loads(copy)["info"]["id"]
         return ["--session", new_id], new_id
 
-    def find(self, site: Site, conversation: Conversation) -> Conversation | None:
+    def find(self, context: Site, conversation: Conversation) -> Conversation | None:
         if not conversation.id.startswith("ses_"):
             return None
-        path = site.folder("XDG_DATA_HOME", ".local/share") / "opencode/opencode.db"
+        path = context.folder("XDG_DATA_HOME", ".local/share") / "opencode/opencode.db"
         if not path.is_file():
             return conversation if any(path.parent.glob("*.db")) else None
         try:
@@ -153,9 +167,9 @@ class OpenCodeAdapter(Adapter):
         )
 
 
-async def _run(site: Site, stdout: int | IO[bytes], *args: str) -> None:
+async def _run(context: Site, stdout: int | IO[bytes], *args: str) -> None:
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(90), running(site, *args, "--pure", stdout=stdout) as process:
+        async with asyncio.timeout(90), run_agent_program(context, *args, "--pure", stdout=stdout) as process:
             if await process.wait() == 0:
                 return
     raise GraithError("agent_failed", f"`opencode {args[0]}` failed")

@@ -10,7 +10,7 @@ from protocol.files import write_atomically
 from protocol.messages.agents import Signal
 
 
-class Seen(msgspec.Struct):
+class LaunchActivity(msgspec.Struct):
     """Of one launch."""
 
     launch: str = ""
@@ -25,8 +25,8 @@ class Seen(msgspec.Struct):
     foreground: int = 0  # The process group that sent `reports`.
 
 
-class Memory(msgspec.Struct):
-    seen: Seen = msgspec.field(default_factory=Seen)
+class SessionActivity(msgspec.Struct):
+    seen: LaunchActivity = msgspec.field(default_factory=LaunchActivity)
     since: float = 0
     unseen: bool = False
     # How many agents woke one another in a row, with no word from the person, to wake this one.
@@ -39,16 +39,16 @@ class Memory(msgspec.Struct):
     spent: Totals | None = None
 
 
-class MemoryFile:
+class ActivityFile:
     """Not synced: what a crash of the machine loses here is about agents that it has ended."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         try:
             self._saved = path.read_bytes()
-            self.memory = msgspec.json.decode(self._saved, type=Memory)
+            self.memory = msgspec.json.decode(self._saved, type=SessionActivity)
         except (OSError, msgspec.DecodeError):
-            self.memory = Memory()
+            self.memory = SessionActivity()
             self._saved = msgspec.json.encode(self.memory)
 
     def save(self) -> None:

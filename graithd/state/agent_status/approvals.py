@@ -11,7 +11,7 @@ from graithd.agents.activity import AT_PROMPT, DIALOGS
 from graithd.state.records import now
 from protocol.messages.hooks import Hook, HookReply
 
-_FRAME = re.compile(r"^[\s│┃╭╰╌─╮╯]+|[\s│╮╯]+$")
+_BOX_BORDER = re.compile(r"^[\s│┃╭╰╌─╮╯]+|[\s│╮╯]+$")
 
 
 @dataclass(eq=False)
@@ -44,7 +44,7 @@ class Approvals:
         return ask
 
     def add_dialog(self, dialog: str, call: tuple[str, str, str] | None) -> None:
-        lines = (_FRAME.sub("", line) for line in dialog.splitlines())
+        lines = (_BOX_BORDER.sub("", line) for line in dialog.splitlines())
         shown = "\n".join(filter(None, lines)) or "(attach to see the dialog)"
         self._add(Ask(secrets.token_hex(4), *(call or ("dialog", shown, "")), dialog=dialog))
 
@@ -66,7 +66,7 @@ class Approvals:
             self.open.remove(ask)
             self._on_close(ask, outcome)
 
-    def follow(self, status: str, dialog: str) -> None:
+    def close_stale(self, status: str, dialog: str) -> None:
         """Close what the agent no longer waits for, by what its other signals say."""
         before, self._status = self._status, status
         if (before in DIALOGS and status not in DIALOGS) or (before not in AT_PROMPT and status in AT_PROMPT):

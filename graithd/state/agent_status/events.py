@@ -4,7 +4,7 @@ from graithd.state.agent_status.approvals import Ask
 from graithd.state.event_log import Journal
 from graithd.state.registry import Registry
 
-_PREDICATES = {
+_STATUS_PHRASES = {
     "active": "is working",
     "ready": "is ready",
     "approval": "is waiting for an approval",
@@ -12,8 +12,8 @@ _PREDICATES = {
     "error": "hit an error",
     "unknown": "shows no known state",
 }
-_OUTCOMES = {"allowed": "was allowed", "denied": "was denied", "elsewhere": "no longer waits for"}
-_LONGEST_DETAIL = 500
+_OUTCOME_PHRASES = {"allowed": "was allowed", "denied": "was denied", "elsewhere": "no longer waits for"}
+_MAX_DETAIL = 500
 
 
 class Reporter:
@@ -25,17 +25,17 @@ class Reporter:
     def changed(self) -> None:
         self._registry.changed(self._id)
 
-    def turned(self, status: str, finished: bool, attached: bool) -> None:
-        predicate = "has finished" if finished else _PREDICATES[status]
+    def status_changed(self, status: str, finished: bool, attached: bool) -> None:
+        predicate = "has finished" if finished else _STATUS_PHRASES[status]
         self._journal.emit(self._id, "state", predicate, status=status, finished=finished, attached=attached)
         self.changed()
 
     def asked(self, ask: Ask) -> None:
-        predicate = f"asks for {ask.tool}: {ask.detail[:_LONGEST_DETAIL]}"
+        predicate = f"asks for {ask.tool}: {ask.detail[:_MAX_DETAIL]}"
         self._journal.emit(self._id, "approval", predicate, id=ask.id, tool=ask.tool)
         self.changed()
 
     def answered(self, ask: Ask, outcome: str) -> None:
-        predicate = f"{_OUTCOMES[outcome]} {ask.tool}: {ask.detail[:_LONGEST_DETAIL]}"
+        predicate = f"{_OUTCOME_PHRASES[outcome]} {ask.tool}: {ask.detail[:_MAX_DETAIL]}"
         self._journal.emit(self._id, "answer", predicate, id=ask.id, outcome=outcome)
         self.changed()

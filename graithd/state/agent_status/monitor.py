@@ -10,8 +10,8 @@ from typing import NamedTuple
 from graithd.agents import activity
 from graithd.agents.activity import AT_PROMPT, DIALOGS
 from graithd.agents.adapter import Adapter
-from graithd.agents.rules import Match, Sight, match_screen, match_title
-from graithd.state.agent_status.activity_file import MemoryFile, Seen
+from graithd.agents.rules import ScreenMatch, ScreenView, match_screen, match_title
+from graithd.state.agent_status.activity_file import ActivityFile, LaunchActivity
 from graithd.state.agent_status.approvals import Approvals, Ask
 from graithd.state.agent_status.events import Reporter
 from graithd.terminal.console import Console
@@ -22,12 +22,12 @@ from protocol.config.schema import Rule
 from protocol.messages.agents import Signal
 from protocol.messages.hooks import Hook
 
-LOOK_DELAY = 0.1
+SCREEN_READ_DELAY = 0.1
 DIALOG_GRACE = 1.0  # For a dialog's hook to arrive, or for one that was answered to go.
 TYPING_PAUSE = 2.0
 FIRST_TURN_TIME = 15.0
 
-_TELLING = re.compile(rb"\x1b\](7501|0|2);([^\x07\x1b]{0,4096})(\x07|\x1b\\)")
+_STATUS_SEQUENCE = re.compile(rb"\x1b\](7501|0|2);([^\x07\x1b]{0,4096})(\x07|\x1b\\)")
 _QUESTION_TOOLS = "AskUserQuestion", "ExitPlanMode"  # Asked like permissions, but a yes is no answer.
 
 
@@ -46,15 +46,17 @@ class Monitor:
         self.approvals = Approvals(reporter.asked, reporter.answered)
         self.traits = Traits()
         self.driving = asyncio.Lock()  # Held while graith presses keys, and sees what they did.
-        self.match: Match | None = None  # Of the last look at the screen.
+        self.match: ScreenMatch | None = None  # Of the last look at the screen.
         self.mail_bell: asyncio.Future[None] | None = None  # While an agent that takes mail waits for it.
-        self.keys_at = -TYPING_PAUSE
-        self._file = MemoryFile(file)
+        self._person_typed_at = -TYPING_PAUSE
+        self._file = ActivityFile(file)
         self.memory = self._file.memory
         self._console = console
         self._reporter = reporter
-        self._expected: float | None = None  # A turn should begin, within this long of looking ready.
-        self._look_timer, self._grace_timer, self._expect_timer = Timer(), Timer(), Timer()
+        self._turn_expected_within: float | None = (
+            None  # A turn should begin, within this long of looking ready.
+        )
+        self._screen_timer, self._grace_timer, self._expect_timer = Timer(), Timer(), Timer()
 
     @property
     def status(self) -> str:
@@ -72,21 +74,21 @@ class Monitor:
 
     @property
     def tells_state(self) -> bool:
-        return bool(self.traits.rules or self._evidence())
+        return bool(self.traits.rules or self._reported_signals())
 
     @property
     def expecting(self) -> bool:
-        return self._expected is not None
+        return self._turn_expected_within is not None
 
     @property
     def takes_input(self) -> bool:
         """Whether it has got past its start, and shows something that is known."""
         self.look()
-        verdict = activity.decide(self._evidence())
-        return bool((self.match and self._is_warm) or (verdict and verdict.status not in AT_PROMPT))
+        verdict = activity.deciding_signal(self._reported_signals())
+        return bool((self.match and self._is_warmed_up) or (verdict and verdict.status not in AT_PROMPT))
 
     @property
-    def _is_warm(self) -> bool:
+    def _is_warmed_up(self) -> bool:
         adapter, still_for = self.traits.adapter, time.time() - (self._console.last_output_at or 0)
         return bool(self.memory.seen.first_turn_at or not adapter or still_for >= adapter.warm_up)
 
@@ -94,7 +96,7 @@ class Monitor:
     def dialog_open(self) -> bool:
         """By a fresh look, since keys are about to depend on it."""
         self.look()
-        verdict = activity.decide(self._evidence())
+        verdict = activity.deciding_signal(self._reported_signals())
         return bool(self.approvals.open or (verdict and verdict.status in DIALOGS))
 
     @property
@@ -107,44 +109,48 @@ class Monitor:
     @property
     def at_empty_prompt(self) -> bool:
         """Only on evidence: a screen that no rule knows may be a dialog."""
-        if self.dialog_open or self.status not in AT_PROMPT or self.traits.is_shell or not self._is_warm:
+        if self.dialog_open or self.status not in AT_PROMPT or self.traits.is_shell or not self._is_warmed_up:
             return False
         knows_prompt = any(rule.state == "ready" and not rule.title for rule in self.traits.rules)
         if knows_prompt and not (self.match and self.match.rule.state == "ready"):
             return False
-        return not self.has_draft and time.monotonic() - self.keys_at >= TYPING_PAUSE
+        return not self.has_draft and time.monotonic() - self._person_typed_at >= TYPING_PAUSE
 
     def signals(self) -> tuple[Signal | None, list[Signal]]:
         """The one that decides, and all of them."""
-        signals = self._evidence()
+        signals = self._reported_signals()
         if self.approvals.open and self.approvals.open[0].dialog is None:
             signals["approval"] = Signal(
                 "approval", "approval", f"a hook asked for {self.approvals.open[0].tool}"
             )
-        verdict = activity.decide(signals)
-        if self._expected and verdict and verdict.status in AT_PROMPT:
+        verdict = activity.deciding_signal(signals)
+        if self._turn_expected_within and verdict and verdict.status in AT_PROMPT:
             verdict = Signal("input", "active", "a prompt has just been submitted")
-        return verdict, [signals[source] for source in activity.TRUST if source in signals]
+        return verdict, [signals[source] for source in activity.TRUST_ORDER if source in signals]
 
     def begin(self, launch: str, traits: Traits, prompted: bool) -> None:
         self.traits = traits
-        self._expected = FIRST_TURN_TIME if prompted and traits.adapter else None
+        self._turn_expected_within = FIRST_TURN_TIME if prompted and traits.adapter else None
         self._console.watcher = self
         if self.memory.seen.launch != launch:
-            self.memory.seen, self.memory.since, self.memory.unseen = Seen(launch), time.time(), False
+            self.memory.seen, self.memory.since, self.memory.unseen = (
+                LaunchActivity(launch),
+                time.time(),
+                False,
+            )
         elif self.status not in (*AT_PROMPT, "unknown"):
             self.memory.seen.signals.pop("hook", None)  # The hook that ended it may have found no daemon.
-            self._look_timer.start(LOOK_DELAY, self.look)
+            self._screen_timer.start(SCREEN_READ_DELAY, self.look)
         self.save()
 
     def end(self, unseen: bool) -> None:
         self.memory.unseen |= unseen
-        for timer in self._look_timer, self._grace_timer, self._expect_timer:
+        for timer in self._screen_timer, self._grace_timer, self._expect_timer:
             timer.cancel()
-        self._console.watcher = self.match = self._expected = None
+        self._console.watcher = self.match = self._turn_expected_within = None
         self.approvals.close(self.approvals.open)
         self.memory.worked = self.worked
-        self.memory.seen, self.memory.since = Seen(), time.time()
+        self.memory.seen, self.memory.since = LaunchActivity(), time.time()
         self.save()
 
     def save(self) -> None:
@@ -156,7 +162,7 @@ class Monitor:
 
     def expect_turn(self, within: float) -> None:
         """Until the agent shows that it has a prompt, its "ready" is about the turn before."""
-        self._expected = within
+        self._turn_expected_within = within
         self._expect_timer.cancel()
         self.update()
 
@@ -165,7 +171,7 @@ class Monitor:
         if b"\x1b]" in data:
             self._read_sequences(data)
         if self.traits.rules or self.memory.seen.foreground:
-            self._look_timer.start(LOOK_DELAY, self.look)
+            self._screen_timer.start(SCREEN_READ_DELAY, self.look)
 
     def on_keys(self, data: bytes, by_person: bool) -> None:
         seen, keys = self.memory.seen, classify(data)
@@ -173,7 +179,7 @@ class Monitor:
             return
         before = seen.typed, seen.typed_by_person
         if by_person:
-            self.keys_at, self.memory.wake_depth = time.monotonic(), 0
+            self._person_typed_at, self.memory.wake_depth = time.monotonic(), 0
         if keys is not Keys.ESCAPE and self.status not in DIALOGS:
             seen.typed = keys is Keys.TEXT
             seen.typed_by_person = seen.typed and (by_person or seen.typed_by_person)
@@ -215,22 +221,22 @@ class Monitor:
             screen = self._console.screen
             x, y, _ = screen.cursor
             self.match = match_screen(
-                self.traits.rules, Sight(screen.text(), y, *split_row(screen.row(y)[0], x))
+                self.traits.rules, ScreenView(screen.text(), y, *split_row(screen.row(y)[0], x))
             )
-            self._note("screen", self.match and self.match.rule)
+            self._set_rule_signal("screen", self.match and self.match.rule)
         self.update()
 
     def update(self) -> None:
         """Work out the status again."""
-        seen, verdict = self.memory.seen, activity.decide(self._evidence())
+        seen, verdict = self.memory.seen, activity.deciding_signal(self._reported_signals())
         shown = verdict.status if verdict else "unknown"
-        self.approvals.follow(shown, self.match.detail if self.match else "")
-        if self._expected and shown in AT_PROMPT:
-            self._expect_timer.start(self._expected, self._stop_expecting)
+        self.approvals.close_stale(shown, self.match.detail if self.match else "")
+        if self._turn_expected_within and shown in AT_PROMPT:
+            self._expect_timer.start(self._turn_expected_within, self._stop_expecting)
         elif shown == "active" or self.approvals.open or (shown == "unknown" and not self.traits.adapter):
-            self._expected = None
+            self._turn_expected_within = None
         if shown == "approval" and not self.approvals.open:
-            self._grace_timer.start(DIALOG_GRACE, self._list_dialog)
+            self._grace_timer.start(DIALOG_GRACE, self._add_dialog_approval)
             # Not "approval" before there is something to approve.
             status = "unknown" if seen.status == "unknown" else "active"
         else:
@@ -238,10 +244,10 @@ class Monitor:
             verdict = self.signals()[0]
             status = verdict.status if verdict else "unknown"
         if status != seen.status:
-            self._turn(status)
+            self._change_status(status)
         self.save()
 
-    def _turn(self, status: str) -> None:
+    def _change_status(self, status: str) -> None:
         memory, seen, attached = self.memory, self.memory.seen, bool(self._console.viewers)
         finished = status == "ready" and seen.in_turn
         memory.worked = self.worked
@@ -251,27 +257,29 @@ class Monitor:
         elif status in AT_PROMPT:
             memory.unseen |= seen.in_turn and not attached
             seen.in_turn, seen.tool = False, ""
-        self._reporter.turned(status, finished, attached)
+        self._reporter.status_changed(status, finished, attached)
 
-    def _evidence(self) -> dict[str, Signal]:
+    def _reported_signals(self) -> dict[str, Signal]:
         seen = self.memory.seen
-        report = activity.overall(seen.reports)
+        report = activity.overall_report(seen.reports)
         return seen.signals | ({"osc7501": report} if report else {})
 
     def _read_sequences(self, data: bytes) -> None:
         seen, pty = self.memory.seen, self._console.pty
-        for number, body, end in _TELLING.findall(data):
+        for number, body, end in _STATUS_SEQUENCE.findall(data):
             if number != b"7501":
-                if self.traits.rules and self._note("title", match_title(self.traits.rules, _text(body))):
+                if self.traits.rules and self._set_rule_signal(
+                    "title", match_title(self.traits.rules, _text(body))
+                ):
                     self.update()
             elif body == b"?" and pty:
                 pty.input.write(b"\x1b]7501;?" + end)
-            elif (reports := activity.with_report(seen.reports, _text(body))) != seen.reports:
+            elif (reports := activity.apply_report(seen.reports, _text(body))) != seen.reports:
                 seen.reports = reports
                 seen.foreground = pty.foreground if pty and self.traits.is_shell else 0
                 self.update()
 
-    def _note(self, source: str, rule: Rule | None) -> bool:
+    def _set_rule_signal(self, source: str, rule: Rule | None) -> bool:
         """Whether it is news."""
         signals = self.memory.seen.signals
         before = signals.pop(source, None)
@@ -281,12 +289,12 @@ class Monitor:
         return before != signals.get(source)
 
     def _stop_expecting(self) -> None:
-        self._expected = None
+        self._turn_expected_within = None
         self.update()
 
-    def _list_dialog(self) -> None:
+    def _add_dialog_approval(self) -> None:
         self.look()
-        verdict = activity.decide(self._evidence())
+        verdict = activity.deciding_signal(self._reported_signals())
         if verdict and verdict.status == "approval" and not self.approvals.open:
             self.approvals.add_dialog(self.match.detail if self.match else "", self.traits.pending_call())
             self.update()

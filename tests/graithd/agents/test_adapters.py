@@ -17,44 +17,7 @@ from protocol.config.defaults import AGENTS
 from protocol.errors import GraithError
 
 CHECKOUT = Path(agent_clis.__file__).parents[1]
-MADE_UP = '''
-"""The adapter for Acme, a made-up agent CLI."""
-
-from graithd.agents.adapter import Adapter, Home, Injection, ProtectedFolder
-from protocol.config.schema import Agent
-
-
-class AcmeAdapter(Adapter):
-    name = "acme"
-    defaults = Agent(command="acme", model_args=["--llm", "{model}"], prompt_args=["--ask={prompt}"])
-    conversation_options = {"--chat": True}
-    rules = """rules = [{ id = "prompt", state = "ready", cursor_line = "^acme> " }]"""
-    protected_folders = (ProtectedFolder("ACME_HOME", ".acme", writable=("logs",)),)
-    home_variables = {"ACME_HOME": "acme"}
-    login_files = (".acme/login",)
-    command_markers = ("ACME_RUN",)
-
-    async def inject(self, site, kit):
-        return Injection([f"--hook={kit.hook}"])
-
-    def home(self, site, repo):
-        return Home({"acme/login": site.folder("ACME_HOME", ".acme") / "login"}, variables=["ACME_KEY"])
-
-    def resume(self, site, conversation):
-        return ["--chat", conversation.id]
-
-    async def fork(self, site, source, new_id):
-        return ["--copy", source.id, "--chat", new_id], new_id
-
-    def find(self, site, conversation):
-        return conversation
-
-    def charge(self, entry, memo):
-        return None
-
-
-ADAPTER = AcmeAdapter()
-'''
+MADE_UP = Path(__file__).with_name("made_up_cli.py").read_text()
 USE_IT = """
 import json, os
 from pathlib import Path

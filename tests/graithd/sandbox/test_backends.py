@@ -82,6 +82,6 @@ def test_nono_takes_the_rules_for_macos():
     if not (path := extension_path()):
         pytest.skip("nono-py is not available")
     grants = launcher.load_nono(path).CapabilitySet()
-    orders = {"sockets": ['/a "b"/é'], "terminals": True, "semaphores": True}
-    for rule in launcher.seatbelt_rules(orders):
+    spec = {"sockets": ['/a "b"/é'], "terminals": True, "semaphores": True}
+    for rule in launcher.seatbelt_rules(spec):
         grants.platform_rule(rule)  # It refuses one that is malformed, or opens the root.

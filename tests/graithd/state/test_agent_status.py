@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graithd.agents.activity import overall, with_report
+from graithd.agents.activity import apply_report, overall_report
 from graithd.terminal.keystrokes import Keys, classify
 from tests.support.waiting import alive, until
 from tests.support.world import PROBE, script_agent
@@ -175,16 +175,19 @@ FIELDS = st.sampled_from(["state=idle", "state=blocked", "state=clear", "kind=pe
 def test_any_reports_give_a_known_state_and_clear_forgets_them(sequences):
     reports = {}
     for sequence in sequences:
-        reports = with_report(reports, sequence)
+        reports = apply_report(reports, sequence)
     assert {signal.status for signal in reports.values()} <= {"ready", "question", "approval"}
-    assert overall(with_report(reports, "state=clear")) is None
+    assert overall_report(apply_report(reports, "state=clear")) is None
 
 
 def test_a_blocked_part_blocks_the_program():
     message = base64.b64encode(b"which?").decode()
-    reports = with_report(with_report({}, "state=working"), f"state=blocked:id=a/b:msg={message}")
-    assert (overall(reports).status, overall(reports).evidence) == ("question", "state=blocked (which?)")
-    assert overall(with_report(reports, "state=clear:id=a")).status == "active"
+    reports = apply_report(apply_report({}, "state=working"), f"state=blocked:id=a/b:msg={message}")
+    assert (overall_report(reports).status, overall_report(reports).evidence) == (
+        "question",
+        "state=blocked (which?)",
+    )
+    assert overall_report(apply_report(reports, "state=clear:id=a")).status == "active"
 
 
 REPORTS = st.lists(st.sampled_from([b"\x1b[I", b"\x1b[<35;4;5M", b"\x1b[97;1:3u", b"\x1b]11;rgb:0/0/0\a"]))

@@ -11,7 +11,7 @@ from graithd.state.agent_status import monitor as monitor_module
 from graithd.state.agent_status.monitor import (
     DIALOG_GRACE,
     FIRST_TURN_TIME,
-    LOOK_DELAY,
+    SCREEN_READ_DELAY,
     TYPING_PAUSE,
     Monitor,
     Traits,
@@ -42,7 +42,7 @@ class RecordingReporter:
     def changed(self):
         pass
 
-    def turned(self, status, finished, attached):
+    def status_changed(self, status, finished, attached):
         self.statuses.append("finished" if finished else status)
 
     def asked(self, ask):
@@ -81,7 +81,7 @@ class FakeAgent:
 
     async def show(self, text):
         self.write(f"\x1b[2J\x1b[H{text}")
-        await self.wait(LOOK_DELAY)
+        await self.wait(SCREEN_READ_DELAY)
 
     def report(self, fields):
         self.write(f"\x1b]7501;{fields}\a")
@@ -368,7 +368,7 @@ async def test_the_next_daemon_believes_the_screen_over_a_hook_from_the_middle_o
     agent.hook("UserPromptSubmit")
     agent.console.screen.feed(b"> ")  # The turn ended while no daemon was there to get its hook.
     after = agent.start(WITH_RULES)
-    await agent.wait(LOOK_DELAY)
+    await agent.wait(SCREEN_READ_DELAY)
     assert (after.status, agent.reporter.statuses) == ("ready", ["finished"])
 
 

@@ -1,0 +1,36 @@
+"""The adapter for Acme, a made-up agent CLI. It declares only what every adapter must."""
+
+from graithd.agents.adapter import Adapter, Home, Injection, ProtectedFolder
+from protocol.config.schema import Agent
+
+
+class AcmeAdapter(Adapter):
+    name = "acme"
+    defaults = Agent(command="acme", model_args=["--llm", "{model}"], prompt_args=["--ask={prompt}"])
+    conversation_options = {"--chat": True}
+    rules = """rules = [{ id = "prompt", state = "ready", cursor_line = "^acme> " }]"""
+    protected_folders = (ProtectedFolder("ACME_HOME", ".acme", writable=("logs",)),)
+    home_variables = {"ACME_HOME": "acme"}
+    login_files = (".acme/login",)
+    command_markers = ("ACME_RUN",)
+
+    async def inject(self, context, integration):
+        return Injection([f"--hook={integration.hook}"])
+
+    def home(self, context, repo):
+        return Home({"acme/login": context.folder("ACME_HOME", ".acme") / "login"}, variables=["ACME_KEY"])
+
+    def resume(self, context, conversation):
+        return ["--chat", conversation.id]
+
+    async def fork(self, context, source, new_id):
+        return ["--copy", source.id, "--chat", new_id], new_id
+
+    def find(self, context, conversation):
+        return conversation
+
+    def charge(self, entry, memo):
+        return None
+
+
+ADAPTER = AcmeAdapter()

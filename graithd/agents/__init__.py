@@ -1,1 +1,1 @@
-"""What is particular to each agent CLI: how it is started, and how its state and its costs are read."""
+"""The adapters for agent CLIs: how each CLI is started, and how its state and costs are read."""

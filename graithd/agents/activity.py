@@ -1,10 +1,11 @@
-"""From signals to `agent_status`. Nothing here keeps any state."""
+"""Pure functions that choose an agent's status from its signals, and parse OSC 7501 status reports."""
 
 import base64
 import contextlib
 
 from protocol.messages.agents import Signal
 
+# These are the sources of signals, the most trusted first.
 TRUST_ORDER = "approval", "osc7501", "hook", "title", "screen"
 DIALOGS = "approval", "question"
 AT_PROMPT = "ready", "error"
@@ -19,7 +20,11 @@ HOOK_STATES = {
 
 
 def deciding_signal(signals: dict[str, Signal]) -> Signal | None:
-    """The most trusted signal, unless the screen shows a dialog that it has missed or misnamed."""
+    """Return the signal that decides an agent's status.
+
+    That is the most trusted signal, unless the screen shows a dialog that the signal has missed or misnamed,
+    or shows work while the title says that the agent is ready.
+    """
     best = next((signals[source] for source in TRUST_ORDER if source in signals), None)
     screen = signals.get("screen")
     is_certain = best and (
@@ -35,7 +40,10 @@ def deciding_signal(signals: dict[str, Signal]) -> Signal | None:
 
 
 def apply_report(reports: dict[str, Signal], sequence: str) -> dict[str, Signal]:
-    """Apply the body of an OSC 7501. A program may report on several parts of itself, each under an id."""
+    """Return a program's status reports, updated with the body of one OSC 7501 sequence.
+
+    A program may report on several parts of itself, each under an id. The id of the whole is empty.
+    """
     fields = dict(field.partition("=")[::2] for field in sequence.split(":"))
     part, state = fields.get("id", ""), fields.get("state")
     if state == "clear":
@@ -54,5 +62,5 @@ def apply_report(reports: dict[str, Signal], sequence: str) -> dict[str, Signal]
 
 
 def overall_report(reports: dict[str, Signal]) -> Signal | None:
-    """Any part that is blocked blocks the program. Otherwise only its own report counts."""
+    """Return the status report of any part of a program that is blocked, or else the program's own."""
     return next((signal for signal in reports.values() if signal.status in DIALOGS), reports.get(""))

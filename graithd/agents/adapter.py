@@ -1,8 +1,7 @@
-"""What graith needs to know of an agent CLI, beyond its command line."""
+"""The `Adapter` base class, the values that adapters take and return, and helpers for a CLI's files."""
 
 import functools
 import json
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -14,42 +13,48 @@ import msgspec
 from graithd.agents.usage import Charge
 from protocol.config.load import parse_table
 from protocol.config.schema import Agent, Rule
+from protocol.files import write_atomically
 
 
 class Conversation(msgspec.Struct, frozen=True):
+    """A conversation that an agent CLI saves: its id, and the path of its transcript once that is known."""
+
     id: str
     transcript: str | None = None
 
 
 @dataclass
 class Site:
-    """Where an agent runs."""
+    """The folder, variables and program of one launch of an agent."""
 
     cwd: str
-    top: str  # Of its worktree, which is or holds `cwd`.
+    top: str  # This is the root of the worktree, which is or holds `cwd`.
     env: dict[str, str]
     program: str = ""
-    own_folder: bool = False  # graith made `cwd`, so every conversation held there is this session's.
-    # The words that put a command in the session's sandbox, given its variables.
+    own_folder: bool = False  # If graith made `cwd`, every conversation held there is this session's.
+    # Given a command's variables, this returns the argv prefix that runs it in the session's sandbox.
     confine: Callable[[dict[str, str]], list[str]] | None = None
 
     def folder(self, variable: str, below_home: str) -> Path:
+        """Return the folder that a variable names, or the given path below the home if it is not set."""
         return Path(self.env.get(variable) or Path(self.env.get("HOME") or Path.home(), below_home))
 
 
 class Kit(NamedTuple):
-    """What graith offers an agent."""
+    """The files and text with which an adapter connects its CLI to graith."""
 
-    folder: Path  # For files that the agent has to be pointed to.
-    own_folder: Path  # The same, for this session alone.
-    hook: Path  # The program that reports an event on its standard input to the daemon.
+    folder: Path  # All sessions share this folder, for plugins and other files that a CLI is pointed to.
+    own_folder: Path  # This folder is for the files of this session alone.
+    hook: Path  # This program reports the event on its standard input to the daemon.
     gr: Path
-    instruction: str  # Empty if it is switched off.
-    settings: Callable[[], str] = str  # The config's tables for the built-in agent, as they are now.
+    instruction: str  # This text tells the agent about `gr`. It is empty if that is switched off.
+    settings: Callable[[], str] = str  # This returns the built-in agent's current config tables, as JSON.
 
 
 @dataclass
 class Injection:
+    """The arguments and variables that an adapter adds to one launch, and any warning for the user."""
+
     args: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     warning: str = ""
@@ -57,12 +62,16 @@ class Injection:
 
 @dataclass
 class Home:
-    """What a sandboxed agent has in place of its folders in the user's home, by paths below its own."""
+    """The contents of a sandbox's private home, and what else the CLI needs to run in a sandbox.
 
-    links: dict[str, Path] = field(default_factory=dict)  # To the user's files, which it can only read.
+    The keys of `links` and `files` are paths relative to the private home.
+    """
+
+    links: dict[str, Path] = field(default_factory=dict)  # These lead to the user's own files, read-only.
     files: dict[str, bytes] = field(default_factory=dict)
     args: list[str] = field(default_factory=list)
-    variables: list[str] = field(default_factory=list)  # Patterns for those that it needs, such as its key.
+    # These globs name the variables to pass in, such as API keys.
+    variables: list[str] = field(default_factory=list)
 
 
 class ProtectedFolder(NamedTuple):
@@ -192,6 +201,7 @@ def _parse_rules(text: str, adapter_name: str) -> list[Rule]:
 
 
 def without_options(args: list[str], options: dict[str, bool]) -> list[str]:
+    """Return the arguments without the given options. `options` says whether each takes a value."""
     kept, takes_value = [], False
     for arg in args:
         option, equals, _ = arg.partition("=")
@@ -202,7 +212,7 @@ def without_options(args: list[str], options: dict[str, bool]) -> list[str]:
 
 
 def read_json_lines(transcript: Path) -> Iterator[dict[str, Any]]:
-    """The objects of a JSON Lines file that another program may be writing, or may have removed."""
+    """Yield the objects of a JSON Lines file that another program may be writing, or may have removed."""
     if not transcript.is_file():
         return
     try:
@@ -220,6 +230,7 @@ def parse_json_line(line: bytes) -> dict[str, Any] | None:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """Return the object in a JSON file, or an empty one if the file is missing or damaged."""
     try:
         return dict(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError):
@@ -227,10 +238,8 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def keep_file(path: Path, content: bytes) -> Path:
-    """Other agents may be reading it."""
+    """Write a file unless it already has this content. The write is atomic, as agents may be reading."""
     if not path.exists() or path.read_bytes() != content:
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{path.name}.{os.getpid()}")
-        draft.write_bytes(content)
-        draft.replace(path)
+        write_atomically(path, content, sync=False, mode=0o666)
     return path

@@ -1,4 +1,4 @@
-"""graith's own agent, `gr agent`. It speaks to the daemon itself, so it needs no hook program."""
+"""The adapter for the built-in agent, `gr agent`, which talks to the daemon itself and needs no hooks."""
 
 import json
 from datetime import datetime
@@ -51,7 +51,7 @@ class BuiltinAdapter(Adapter):
     conversations = "agent/conversations"
 
     def home(self, context: Site, repo: str | None) -> Home:
-        # Copies, since each change replaces these files, which would end a grant to read them.
+        # These files are copied, since each change replaces them, which would end a grant to read them.
         accounts, grants = (
             read_json(_folder(context) / f"{name}.json") for name in ("providers", "permissions")
         )
@@ -63,7 +63,7 @@ class BuiltinAdapter(Adapter):
             f"config/graith/{name}": config / name
             for name in ("AGENTS.md", "hooks.json", "plugins", *_CUSTOMIZATION_FOLDERS)
         }
-        # It looks for these where they are. A link is what lets it read them.
+        # The agent reads these at their real paths. The links only make the sandbox grant those paths.
         shared = (f"{folder}/{name}" for folder in (".agents", ".claude") for name in _CUSTOMIZATION_FOLDERS)
         links |= {f"shared/{name}": context.folder("", name) for name in shared}
         links["config/graith/CLAUDE.md"] = context.folder("", ".claude") / "CLAUDE.md"

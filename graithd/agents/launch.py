@@ -1,4 +1,4 @@
-"""From an agent's config to its command line."""
+"""Chooses an agent, checks that it can be launched, and builds its arguments from its config."""
 
 import os
 import pwd
@@ -23,7 +23,7 @@ Way = Literal["begin", "resume", "fork"]
 
 
 def default_agent(config: Config, env: dict[str, str]) -> tuple[str, str]:
-    """The agent to use when none is named, and a line to say so if graith made the choice."""
+    """Return the agent to use when none is named, and a notice for the user if graith chose it."""
     if config.default_agent:
         return config.default_agent, ""
     for name in AGENTS:
@@ -33,18 +33,18 @@ def default_agent(config: Config, env: dict[str, str]) -> tuple[str, str]:
 
 
 def installed_agents(config: Config, env: dict[str, str]) -> list[str]:
-    """The default first."""
+    """Return the names of the agents whose programs are installed, with the default agent first."""
     found = (name for name, agent in config.agents.items() if _find_program(agent, env))
     return list(dict.fromkeys([default_agent(config, env)[0], *found]))
 
 
 def is_shell(agent: Agent) -> bool:
-    """Whether it would run a line that is typed at it as a command."""
+    """Whether the agent is an interactive shell, which would run a typed line as a command."""
     return os.path.basename(agent.command) in _SHELLS and "-c" not in agent.args
 
 
 def check_launch(config: Config, name: str, model: str, prompt: str, env: dict[str, str]) -> str:
-    """Returns the agent's program. Refuses a model or a prompt that the agent cannot take."""
+    """Return the path of an agent's program, or raise if it is missing or cannot take the model or prompt."""
     agent = config.agents.get(name)
     if not agent:
         hint = nearest(name, config.agents) or f"choose from {', '.join(config.agents)}"
@@ -68,16 +68,17 @@ def check_launch(config: Config, name: str, model: str, prompt: str, env: dict[s
 
 
 def arguments(name: str, agent: Agent, way: Way, values: dict[str, str], added: list[str]) -> list[str]:
-    """The user's arguments with their templates filled in, then what the adapter has `added`."""
+    """Return an agent's arguments: the configured ones with templates filled in, `added`, and the prompt."""
     agent = _with_defaults(name, agent)
     choices = {"begin": [], "resume": [agent.resume_args], "fork": [agent.fork_args, agent.resume_args]}[way]
     choices = [*choices, agent.args]
     if adapter := adapter_for(name, agent):
-        # So `args` holds for a restart too, unless `resume_args` has flags of its own.
+        # The adapter supplies the conversation options. If `resume_args` holds nothing else, it becomes empty
+        # here, and `args` applies to a restart too.
         choices = [without_options(args, adapter.conversation_options) for args in choices]
     args = next(filter(None, choices), [])
     if adapter and adapter.defaults.prompt_args == _PROMPT_LAST:
-        args = [arg for arg in args if arg not in _PROMPT_LAST]  # They have to follow what is added.
+        args = [arg for arg in args if arg not in _PROMPT_LAST]  # These must come after `added`.
     if values["model"] and not _mentions(args, "model"):
         args = _without_model(args) + agent.model_args if adapter else args + agent.model_args
     last = (
@@ -86,7 +87,7 @@ def arguments(name: str, agent: Agent, way: Way, values: dict[str, str], added: 
         else []
     )
     if adapter and not values["model"] and _mentions(args, "model"):
-        args = _without_model(args)  # These agents refuse an empty one.
+        args = _without_model(args)  # The CLIs refuse an empty model.
     first = adapter.leading_args if adapter else ()
     return [*first, *(expand(arg, values) for arg in args), *added, *(expand(arg, values) for arg in last)]
 
@@ -96,7 +97,7 @@ def _without_model(args: list[str]) -> list[str]:
 
 
 def _with_defaults(name: str, agent: Agent) -> Agent:
-    """An agent of the user's naming takes a model and a prompt as the program that it runs does."""
+    """Fill in an agent's missing `model_args` and `prompt_args` from the defaults of its adapter."""
     if not (adapter := adapter_for(name, agent)):
         return agent
     shipped = adapter.defaults

@@ -1,4 +1,4 @@
-"""One session's charges, gathered from its agent's transcripts."""
+"""Adds up a session's tokens and costs from its agent's transcripts, reading each entry only once."""
 
 import contextlib
 import os
@@ -17,7 +17,7 @@ from protocol.config.schema import Price
 class Totals(msgspec.Struct, frozen=True):
     input: int
     output: int
-    dollars: float  # Of the models that have a price.
+    dollars: float  # This leaves out the models in `unpriced`, whose prices are not known.
     unpriced: list[str]
 
 
@@ -29,13 +29,18 @@ class _TranscriptCursor(msgspec.Struct):
 class _Ledger(msgspec.Struct):
     cursors: dict[str, _TranscriptCursor] = {}
     charges: dict[str, Charge] = {}
-    dollars: dict[str, float] = {}  # At the list price of its day, once that is known.
+    # This holds each charge's cost at the list price of its day, once that is known.
+    dollars: dict[str, float] = {}
 
 
 def update_ledger(
     file: Path, adapter: Adapter, transcripts: list[Path], since: datetime, prices: dict[str, Price]
 ) -> Totals | None:
-    """It blocks. What is older than `since` is history that a fork or a resume has brought along."""
+    """Add the transcripts' new charges to a session's ledger file, and return its totals, if it has any.
+
+    This blocks on file access. Charges older than `since` are skipped, since they are history that a fork or
+    a resume has brought along.
+    """
     try:
         ledger = msgspec.msgpack.decode(file.read_bytes(), type=_Ledger)
     except (OSError, msgspec.DecodeError):
@@ -66,6 +71,7 @@ def update_ledger(
 
 
 def _new_entries(path: str, cursor: _TranscriptCursor) -> Iterator[dict[str, Any]]:
+    """Yield the complete entries that a transcript has gained since the cursor, and advance the cursor."""
     if not os.path.isfile(path):
         return
     with open(path, "rb") as lines:

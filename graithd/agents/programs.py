@@ -1,4 +1,4 @@
-"""Runs an agent's own program for a short errand."""
+"""Runs an agent CLI for a short job outside its session's terminal, such as exporting a conversation."""
 
 import asyncio
 import contextlib
@@ -14,6 +14,7 @@ from graithd.process_groups import signal_group
 async def run_agent_program(
     context: Site, *args: str, stdout: int | IO[bytes] = asyncio.subprocess.PIPE
 ) -> AsyncIterator[asyncio.subprocess.Process]:
+    """Run the agent's program, in its sandbox if it has one, and end it when the block is left."""
     process = await asyncio.create_subprocess_exec(
         *(context.confine(context.env) if context.confine else ()),
         context.program,
@@ -30,7 +31,7 @@ async def run_agent_program(
         yield process
     finally:
         assert process.stdin
-        process.stdin.close()  # Which lets it tidy up.
+        process.stdin.close()  # The end of its input lets the program exit cleanly.
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(process.wait(), 2)
         if process.returncode is None:

@@ -1,4 +1,4 @@
-"""Applies detection rules to a title or a screen."""
+"""Matches detection rules against an agent's terminal title or screen."""
 
 import re
 from typing import NamedTuple
@@ -10,21 +10,21 @@ CURSOR = "‸"
 
 
 class ScreenView(NamedTuple):
-    """A screen, as rules see it."""
+    """The text of a screen and the place of its cursor, as detection rules see them."""
 
     rows: list[str]
     y: int
-    before: str  # The cursor's row, up to the cursor.
-    after: str  # The rest of that row, less a faint placeholder.
+    before: str  # This is the cursor's row, up to the cursor.
+    after: str  # This is the rest of that row, without any faint placeholder text.
 
 
 class ScreenMatch(NamedTuple):
     rule: Rule
-    detail: str = ""  # What the pattern's group of that name holds.
+    detail: str = ""  # This is the text that the pattern's group `detail` matched.
 
 
 def rules_for(agent: Agent, adapter: str | None) -> list[Rule]:
-    """The user's own come first."""
+    """Return an agent's detection rules: the user's own first, then those of the named adapter."""
     ready = (
         [Rule(id="ready_pattern", state="ready", cursor_line=agent.ready_pattern)]
         if agent.ready_pattern
@@ -52,7 +52,7 @@ def match_screen(rules: list[Rule], view: ScreenView) -> ScreenMatch | None:
 
 
 def _at_cursor(pattern: str, view: ScreenView) -> bool:
-    """On the cursor's row; or, if that is blank, at the very end of the output."""
+    """Whether the pattern matches on the cursor's row or, if that is blank, at the very end of the output."""
     if view.rows[view.y]:
         return any(re.search(pattern, text) for text in (view.before + view.after, view.rows[view.y]))
     last = next((row for row in reversed(view.rows) if row), "")

@@ -1,4 +1,4 @@
-"""What a model's response used, and what that costs."""
+"""The tokens that a model's response used, and their cost in dollars."""
 
 from datetime import datetime
 
@@ -8,15 +8,18 @@ from protocol.config.schema import Price
 
 
 class Charge(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The token usage of one response of a model."""
+
     id: str  # A later charge with the same id replaces this one.
     at: datetime
     model: str
-    input: int  # With what was read from the cache, and written to it.
-    output: int  # With reasoning.
+    input: int  # This includes the tokens that were read from the cache and written to it.
+    output: int  # This includes reasoning tokens.
     cache_read: int = 0
     cache_write: int = 0
-    cache_write_1h: int = 0  # A part of `cache_write`, at a higher price.
-    priced: bool = False  # The agent knows the provider, and so has the last word on the list price:
+    cache_write_1h: int = 0  # This part of `cache_write` has a higher price.
+    # If this is set, the agent knew the provider, and `dollars` is final even if it is None.
+    priced: bool = False
     dollars: float | None = None
 
     @property
@@ -30,10 +33,10 @@ def dollars_at(charge: Charge, price: Price) -> float:
 
 
 def list_price(charge: Charge) -> float | None:
-    """None for a model whose price is not known."""
+    """Return a charge's cost at its model's list price, or None if that price is not known."""
     if charge.priced:
         return charge.dollars
-    import genai_prices  # It takes half a second, which a daemon that runs only shells need not spend.
+    import genai_prices  # The import takes half a second, which a daemon with only shells need not spend.
 
     try:
         usage = genai_prices.Usage(

@@ -1,1 +1,1 @@
-"""What a sandbox allows, and the backends that enforce it."""
+"""The sandbox: what a session is allowed to do, and the backends that enforce it."""

@@ -1,4 +1,7 @@
-"""The user's folders that agent CLIs obey. What is written there runs later, with no sandbox."""
+"""Keeps sandboxes from writing to the folders from which agent CLIs take settings, hooks and programs.
+
+Whatever is written there later runs with no sandbox. Each adapter declares its CLI's `protected_folders`.
+"""
 
 import os
 from collections.abc import Iterator
@@ -13,8 +16,9 @@ from protocol.paths import tilde
 
 class _AgentFolder(NamedTuple):
     path: str
-    writable: list[str]  # Its parts that hold no settings, hooks or programs.
-    protected: list[str]  # Itself, and where its symbolic links lead, such as into a repository of dotfiles.
+    writable: list[str]  # These subfolders hold no settings, hooks or programs.
+    # These are the folder and the targets of its symlinks, such as a repository of dotfiles.
+    protected: list[str]
 
 
 def _folders(env: dict[str, str]) -> Iterator[_AgentFolder]:
@@ -29,7 +33,10 @@ def _folders(env: dict[str, str]) -> Iterator[_AgentFolder]:
 
 
 def narrow_write_grants(grants: list[str], env: dict[str, str], key: str = "sandbox.write_dirs") -> list[str]:
-    """A write grant of such a folder stands for its writable. Any other that reaches one is refused."""
+    """Replace each write grant of an agent CLI's folder with the subfolders that are safe to write.
+
+    Any other grant that reaches such a folder is refused. `key` names the config key in the error.
+    """
     folders = list(_folders(env))
     writable = {folder.path: [*filter(os.path.isdir, folder.writable)] for folder in folders}
     grants = list(dict.fromkeys(part for grant in grants for part in writable.get(grant, [grant])))
@@ -37,5 +44,7 @@ def narrow_write_grants(grants: list[str], env: dict[str, str], key: str = "sand
         reached = [path for path in folder.protected if covering([grant], path) or covering([path], grant)]
         if reached and not covering(folder.writable, grant):
             cause = f"{key} opens {tilde(grant)}, where an agent could plant hooks or programs"
-            raise refusal(f"{cause} for {tilde(folder.path)}", "a sandbox has a private one, so leave it out")
+            raise refusal(
+                f"{cause} for {tilde(folder.path)}", "remove it: the sandbox has its own such folder"
+            )
     return grants

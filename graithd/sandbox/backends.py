@@ -1,4 +1,4 @@
-"""Chooses the backend that the settings name."""
+"""Chooses the sandbox backend, and checks that it can enforce the settings on this machine."""
 
 import os
 from collections.abc import Callable
@@ -12,11 +12,13 @@ from graithd.sandbox.settings import Terms
 
 
 class Backend(Protocol):
+    """The functions that the module of each sandbox backend provides."""
+
     async def check(self, settings: Terms) -> None:
-        """Refuse what it cannot enforce here."""
+        """Raise an error if the backend cannot enforce these settings on this machine."""
 
     def command(self, policy: Policy, env: dict[str, str], folder: Path) -> list[str]:
-        """The words to put before a command that is run with `env`. `folder` is for its files."""
+        """Return the argv prefix that confines a command with these variables. Files may go in `folder`."""
 
 
 def backend_for(settings: Terms) -> Backend:
@@ -28,9 +30,11 @@ def backend_for(settings: Terms) -> Backend:
 
 
 async def check_enforceable(settings: Terms, warn: Callable[[str], None]) -> None:
+    """Raise an error if the sandbox settings cannot be enforced here, and warn of any that are ignored."""
     backend = backend_for(settings)
     if backend is safehouse:
-        await backend.check(settings)  # First, since installing it would not help on another system.
+        # This comes first, since installing safehouse would not help on another system.
+        await backend.check(settings)
     if settings.command and not (os.path.isabs(settings.command) and os.access(settings.command, os.X_OK)):
         hint = "install it" if backend is safehouse else "install it, or remove sandbox.command"
         raise refusal(f"the sandbox runs {settings.command!r}, which is not on your PATH", hint)

@@ -1,4 +1,4 @@
-"""The backend that needs nothing installed: nono-py, through our launcher."""
+"""The sandbox backend that needs no other program: the nono-py library, applied by `launcher.py`."""
 
 import functools
 import importlib.util
@@ -27,7 +27,7 @@ def _installed_extension() -> str | None:
 
 @functools.cache
 def nono_problem() -> str | None:
-    """Why nono-py cannot be used here, if it cannot."""
+    """Return the reason why nono-py cannot be used here, or None if it can."""
     if not (path := _installed_extension()):
         return "nono-py is not installed, as it has no build for this platform or this Python"
     try:
@@ -39,17 +39,18 @@ def nono_problem() -> str | None:
 
 @functools.cache
 def extension_path() -> str | None:
-    """None unless it loads."""
+    """Return the path of nono-py's extension module, or None if it is missing or does not load."""
     return None if nono_problem() else _installed_extension()
 
 
 def check_kernel(settings: Terms, abi: int) -> None:
+    """Raise an error if a kernel with this Landlock ABI version cannot enforce the settings."""
     if abi < 1:
-        raise refusal("this kernel has no Landlock", "it takes Linux 5.13, with landlock in its lsm= list")
+        raise refusal("this kernel has no Landlock", "you need Linux 5.13, with landlock in its lsm= list")
     if (settings.block or settings.domains) and abi < launcher.NETWORK_ABI:
-        raise refusal(f"this kernel cannot limit the network (Landlock ABI {abi})", "that takes Linux 6.7")
+        raise refusal(f"this kernel cannot limit the network (Landlock ABI {abi})", "you need Linux 6.7")
     if settings.signal_mode in ("isolated", "allow_same_sandbox") and abi < launcher.SIGNAL_ABI:
-        raise refusal(f"this kernel cannot limit signals (Landlock ABI {abi})", "that takes Linux 6.12")
+        raise refusal(f"this kernel cannot limit signals (Landlock ABI {abi})", "you need Linux 6.12")
 
 
 async def check(settings: Terms) -> None:
@@ -58,7 +59,7 @@ async def check(settings: Terms) -> None:
     if settings.signal_mode == "allow_all":
         raise refusal('the embedded nono cannot honour signal_mode = "allow_all"', _USE_CLI_HINT)
     if port := next((domain for domain in settings.domains if re.fullmatch(r"[^/]+:\d+", domain)), None):
-        raise refusal(f"allow_domains has {port!r}, and filters by host alone", "leave out the port")
+        raise refusal(f"allow_domains has {port!r}, but nono filters by host alone", "leave out the port")
     if glob := next((domain for domain in settings.domains if not _HOST.fullmatch(domain)), None):
         raise refusal(f"the embedded nono filters by host alone, so it cannot honour {glob!r}", _USE_CLI_HINT)
     if sys.platform == "linux":
@@ -70,6 +71,7 @@ def command(policy: Policy, env: dict[str, str], folder: Path) -> list[str]:
 
 
 def launcher_argv(policy: Policy, **more: list[str]) -> list[str]:
+    """Return the argv prefix that runs a command through the launcher. `more` adds keys to its spec."""
     settings = policy.terms
     spec = {"read": policy.read, "write": policy.write, "sockets": policy.sockets, "nono": extension_path()}
     limits = {"block": settings.block, "domains": settings.domains}

@@ -1,4 +1,4 @@
-"""Whether the embedded backend would allow something, and why."""
+"""Explains whether the embedded sandbox would allow access to a path or a host, for `gr sandbox why`."""
 
 import os
 
@@ -10,6 +10,7 @@ from protocol.messages.sandbox import Operation, Verdict
 
 
 def judge_path(policy: Policy, guard: Guard, path: str, op: Operation) -> Verdict:
+    """Return whether the policy allows an operation on a path, and which grant or protection decides that."""
     path = os.path.realpath(path)
 
     def verdict(status: str, reason: str, grant: str) -> Verdict:
@@ -30,7 +31,10 @@ def judge_path(policy: Policy, guard: Guard, path: str, op: Operation) -> Verdic
 
 
 def judge_host(settings: Terms, host: str) -> Verdict:
-    """The proxy does not look at ports. `*.x` leaves out `x` itself."""
+    """Return whether the sandbox may connect to a host, and which setting decides that.
+
+    As in the proxy, ports do not count, and `*.example.com` does not match `example.com` itself.
+    """
     if settings.block:
         return Verdict("denied", "network_blocked", "sandbox.network.block")
     if not settings.domains:

@@ -1,4 +1,4 @@
-"""How grants are compared, and refused."""
+"""Helpers for grants, which are the paths that a sandbox may read or write."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -7,11 +7,12 @@ from protocol.errors import GraithError
 
 
 def covering(grants: Iterable[str], path: str | Path) -> str | None:
-    """The nearest of `grants` that is `path`, or is above it."""
+    """Return the innermost of the grants that is the path or holds it, if there is one."""
     return max(
         (grant for grant in grants if f"{path}/".startswith(f"{grant.rstrip('/')}/")), key=len, default=None
     )
 
 
 def refusal(cause: str, hint: str = "") -> GraithError:
+    """Return the error for a sandbox that cannot be set up as it was asked for."""
     return GraithError("sandbox", cause, hint)

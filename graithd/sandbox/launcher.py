@@ -1,6 +1,11 @@
-"""Confines itself, and becomes the command: `python -I -S launcher.py SPEC COMMAND...`.
+"""Applies a sandbox to its own process, then executes a command: `python -I -S launcher.py SPEC COMMAND...`.
 
-It is run by its path and imports nothing of graith's, since every launch and every git status waits for it.
+SPEC is the JSON that `embedded.launcher_argv` writes. Its keys `hidden`, `frozen` and `unset` are optional,
+since only the built-in agent's shell has them. After an upgrade, a daemon that is still running starts the
+new version of this file, so the keys must keep their names.
+
+The file is run by its path and imports nothing of graith's, since every launch and every git status waits for
+it.
 """
 
 import ctypes
@@ -25,6 +30,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def _call(function: str, *args: int | bytes | None) -> int:
+    """Call a function of libc, and raise OSError if it fails."""
     result: int = getattr(_libc, function)(*(ctypes.c_long(a) if isinstance(a, int) else a for a in args))
     if result < 0:
         raise OSError(ctypes.get_errno(), f"{function}: {os.strerror(ctypes.get_errno())}")
@@ -32,7 +38,10 @@ def _call(function: str, *args: int | bytes | None) -> int:
 
 
 def landlock_abi() -> int:
-    """0 without Landlock. nono reports no more than the newest that it uses."""
+    """Return the kernel's Landlock ABI version, or 0 if it has no Landlock.
+
+    This asks the kernel, since nono reports no version above the newest that it uses.
+    """
     try:
         return _call("syscall", _CREATE_RULESET, None, 0, _ASK_VERSION) if sys.platform == "linux" else 0
     except OSError:
@@ -40,7 +49,7 @@ def landlock_abi() -> int:
 
 
 def load_nono(path: str) -> Any:
-    """The extension alone. Its package takes ten times as long to import."""
+    """Load nono-py's extension module without its package, which takes ten times as long to import."""
     loader = importlib.machinery.ExtensionFileLoader("_nono_py", path)
     module = loader.create_module(importlib.machinery.ModuleSpec("_nono_py", loader, origin=path))
     loader.exec_module(module)
@@ -48,7 +57,10 @@ def load_nono(path: str) -> Any:
 
 
 def _start_proxy(nono: Any, domains: list[str]) -> int:
-    """In a process that is outside the sandbox, is no part of the daemon, and ends with the command."""
+    """Start the proxy that limits the network to these domains, and return its port.
+
+    The proxy's process is outside the sandbox, is no part of the daemon, and ends with the command.
+    """
     command, (reading, writing) = os.getpid(), os.pipe()
     if not (child := os.fork()):
         try:
@@ -70,25 +82,27 @@ def _start_proxy(nono: Any, domains: list[str]) -> int:
     os.close(writing)
     with open(reading) as pipe:
         port, variables = json.load(pipe)
-    os.environ.update(variables, NO_PROXY="", no_proxy="")  # There is no other way to loopback either.
+    os.environ.update(variables, NO_PROXY="", no_proxy="")  # Loopback, too, is reachable only by proxy.
     return int(port)
 
 
 def make_private_mounts(terminal: str, frozen: list[str]) -> None:
-    """A new /dev/pts, since a grant on the real one opens every terminal of the user's.
+    """Enter a new mount namespace, with a private /dev/pts and read-only mounts over the `frozen` paths.
 
-    And read-only mounts over `frozen`, since Landlock cannot take back a part of a grant.
+    A grant of the real /dev/pts would open every terminal of the user's. The read-only mounts are needed
+    because Landlock cannot take back a part of a grant.
     """
     maps = {
         "setgroups": "deny",
-        "uid_map": f"{os.getuid()} " * 2 + "1",
-        "gid_map": f"{os.getgid()} " * 2 + "1",
+        "uid_map": f"{os.getuid()} {os.getuid()} 1",
+        "gid_map": f"{os.getgid()} {os.getgid()} 1",
     }
     _call("unshare", _NEW_USER | _NEW_MOUNTS)
     for name, text in maps.items():
         with open(f"/proc/self/{name}", "w") as file:
             file.write(text)
-    if terminal and os.path.exists("/dev/console"):  # Or it would have no name.
+    # The new /dev/pts would leave the terminal without a name.
+    if terminal and os.path.exists("/dev/console"):
         _call("mount", terminal.encode(), b"/dev/console", None, _BIND, None)
     _call("mount", b"devpts", b"/dev/pts", b"devpts", 0, b"newinstance,ptmxmode=0666")
     for path in map(os.fsencode, filter(os.path.exists, frozen)):
@@ -97,7 +111,10 @@ def make_private_mounts(terminal: str, frozen: list[str]) -> None:
 
 
 def _paths_covering_all_but(hidden: list[str]) -> list[str]:
-    """The fewest paths that cover all the rest. A link needs no grant: what it leads to counts."""
+    """Return the fewest paths that cover the whole file system except the hidden paths.
+
+    Symlinks are left out, since access to one depends only on its target.
+    """
     above = {path[:end] or "/" for path in hidden for end, char in enumerate(path) if char == "/"}
     inside = tuple(f"{path}/" for path in hidden)
     folders = [x for x in above if os.path.realpath(x) == x and not f"{x}/".startswith(inside)]
@@ -107,7 +124,10 @@ def _paths_covering_all_but(hidden: list[str]) -> list[str]:
 
 
 def _add_landlock_layer(right: int, allowed: list[str]) -> None:
-    """A Landlock layer of our own. Any layer forbids renames between folders, unless it allows them."""
+    """Restrict one Landlock access right to the allowed paths, in a layer beside nono's.
+
+    Any layer forbids renames between folders unless it allows them, so this one allows them everywhere.
+    """
     ruleset = _call("syscall", _CREATE_RULESET, struct.pack("Q", _REFER | right), 8, 0)
     for path, rights in [("/", _REFER), *((path, right) for path in allowed)]:
         try:
@@ -120,9 +140,10 @@ def _add_landlock_layer(right: int, allowed: list[str]) -> None:
 
 
 def seatbelt_rules(spec: dict[str, Any]) -> list[str]:
-    """What macOS needs besides nono's own profile."""
-    # As under Landlock. Grants are real paths, and the links to them, such as /etc and /var, must resolve.
-    rules = ["(allow file-read-metadata)", '(allow file-read-data (literal "/dev"))']  # `ttyname` lists it.
+    """Return the macOS Seatbelt rules that are needed besides nono's own profile."""
+    # Metadata is readable everywhere, as under Landlock. Grants are real paths, and the links to them, such
+    # as /etc and /var, must resolve.
+    rules = ["(allow file-read-metadata)", '(allow file-read-data (literal "/dev"))']  # `ttyname` lists /dev.
     for path in spec["sockets"]:
         rules.append(f"(allow network-outbound (subpath {json.dumps(path, ensure_ascii=False)}))")
     if spec["terminals"]:  # The kernel gives this extension for the terminals that the sandbox made.
@@ -138,6 +159,7 @@ def seatbelt_rules(spec: dict[str, Any]) -> list[str]:
 
 
 def confine(spec: dict[str, Any]) -> None:
+    """Apply the sandbox that the spec describes to this process, and so to all that it runs."""
     for name in spec.get("unset", []):
         os.environ.pop(name, None)
     nono = load_nono(spec["nono"])
@@ -152,7 +174,7 @@ def confine(spec: dict[str, Any]) -> None:
     if hidden := spec.get("hidden"):
         spec["read"] += _paths_covering_all_but(hidden)
     for paths, mode in (
-        # nono cannot let a folder be listed without opening its files, so a layer of ours closes those.
+        # nono cannot let a folder be listed without opening its files, so a layer below closes those.
         (["/"] if hidden and sys.platform == "linux" else spec["read"], nono.AccessMode.READ),
         ([*spec["write"], terminal], nono.AccessMode.READ_WRITE),
     ):
@@ -182,7 +204,7 @@ def confine(spec: dict[str, Any]) -> None:
 def main(spec: str, *command: str) -> None:
     try:
         confine(json.loads(spec))
-    except Exception as error:  # nono raises several kinds. Whatever it was, the command must not run.
+    except Exception as error:  # nono raises several kinds of error. After any, the command must not run.
         sys.exit(f"graith: cannot set up the sandbox: {error}")
     for number in signal.SIGPIPE, signal.SIGXFSZ:  # Python ignores these, and that outlives exec.
         signal.signal(number, signal.SIG_DFL)

@@ -1,4 +1,4 @@
-"""The backend that runs `nono run`, with a profile."""
+"""The sandbox backend that runs the nono CLI, as `nono run` with a generated profile."""
 
 import asyncio
 import hashlib
@@ -38,6 +38,7 @@ async def check(settings: Terms) -> None:
 
 
 def profile(policy: Policy, env: dict[str, str]) -> dict[str, Any]:
+    """Return the nono profile that enforces a policy."""
     settings, filesystem = policy.terms, {}
     for folders, files, paths in (
         ("allow", "allow_file", policy.write),
@@ -50,7 +51,7 @@ def profile(policy: Policy, env: dict[str, str]) -> dict[str, Any]:
     return {
         "extends": "default",
         "meta": {"name": "graith"},
-        # It opens /tmp, and every terminal of the user's, to writing.
+        # This group would make /tmp, and every terminal of the user's, writable.
         "groups": {"exclude": ["system_write_linux"]},
         "workdir": {"access": "none"},
         "filesystem": filesystem,
@@ -67,7 +68,10 @@ def command(policy: Policy, env: dict[str, str], folder: Path) -> list[str]:
 
 
 async def ask(policy: Policy, env: dict[str, str], folder: Path, question: list[str]) -> Verdict:
-    """It adds groups of its own to a profile, so only it can say."""
+    """Ask `nono why` whether the policy allows something.
+
+    nono adds groups of its own to a profile, so graith cannot work out the answer itself.
+    """
     output = await _run(
         policy.terms.command, "why", "--json", "--profile", _write_profile(policy, env, folder), *question
     )
@@ -82,7 +86,7 @@ def _is_file(path: str) -> bool:
 
 
 def _domain(entry: str) -> object:
-    """A profile takes no URL. Its path becomes a rule for the endpoints."""
+    """Convert an entry of `allow_domains` for a profile, which takes a URL's path as an endpoint rule."""
     host, slash, path = entry.rpartition("://")[2].partition("/")
     return {"domain": host, "endpoints": [{"method": "*", "path": slash + path}]} if path.strip("*") else host
 
@@ -105,5 +109,5 @@ async def _run(program: str, *args: str) -> str:
         output, errors = await asyncio.wait_for(process.communicate(), 10)
     except TimeoutError:
         process.kill()
-        raise refusal(f"{program} does not answer") from None
+        raise refusal(f"{program} did not answer in 10 seconds", "check sandbox.command") from None
     return (output or errors).decode(errors="replace").strip()

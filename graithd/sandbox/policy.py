@@ -1,4 +1,4 @@
-"""All that one sandboxed process may do. Every backend is given this."""
+"""The complete sandbox policy of one process, which every backend takes as its input."""
 
 import os
 from collections.abc import Iterable
@@ -9,13 +9,17 @@ from graithd.sandbox.settings import Terms
 
 
 class Policy(NamedTuple):
-    """Paths are real ones, of files or folders. Grants only add up: nothing can be denied below one."""
+    """The settings, paths and sockets that one sandboxed process is granted.
+
+    The paths are real paths of files or folders. Grants only add up: nothing can be denied below one.
+    """
 
     terms: Terms
     read: list[str]
-    write: list[str]  # And read.
-    sockets: list[str]  # Unix sockets, or their folders, that it may connect to.
+    write: list[str]  # These paths can also be read.
+    sockets: list[str]  # The process may connect to these Unix sockets, or to any in these folders.
 
 
 def existing(paths: Iterable[str | Path]) -> list[str]:
+    """Return the real paths of those paths that exist, without duplicates."""
     return list(dict.fromkeys(os.path.realpath(path) for path in paths if os.path.exists(path)))

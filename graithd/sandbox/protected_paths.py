@@ -1,4 +1,4 @@
-"""What no grant may open."""
+"""The paths that no sandbox grant may expose: the user's credentials, and graith's state and config."""
 
 import contextlib
 import functools
@@ -56,7 +56,7 @@ def _user_secrets() -> list[ProtectedPath]:
 
 
 def _nats_secrets(config: Path) -> list[ProtectedPath]:
-    """With one of these, an agent could read every machine's mail, and write as any of them."""
+    """Return the NATS login files, with which an agent could read and send messages as any machine."""
     with contextlib.suppress(GraithError):
         return [
             ProtectedPath(path, "graith_nats") for path in load_config(config)[0].messages.nats.secret_files
@@ -65,10 +65,13 @@ def _nats_secrets(config: Path) -> list[ProtectedPath]:
 
 
 def reaches_code(grant: str) -> bool:
+    """Whether a grant overlaps graith's own code or the Python that runs it."""
     return any(covering([grant], code) or covering([code], grant) for code in CODE)
 
 
 class Guard:
+    """The secret paths of this user and this daemon, and the checks that keep grants away from them."""
+
     def __init__(self, paths: Paths, config: Path, more: Iterable[str] = ()) -> None:
         own = [ProtectedPath(str(path), "graith_state") for path in (paths.data, paths.run, *more)]
         secrets = [
@@ -84,18 +87,24 @@ class Guard:
         ]
 
     def secret_at(self, path: str) -> ProtectedPath | None:
+        """Return the protected path that is this path or holds it, if there is one."""
         return next((secret for secret in self.secrets if covering([secret.path], path)), None)
 
     def exposed_by(self, grant: str) -> ProtectedPath | None:
+        """Return a protected path that lies above or below the grant, if there is one."""
         return self.secret_at(grant) or next((s for s in self.secrets if covering([grant], s.path)), None)
 
     def check_grant(self, grant: str, source: str) -> None:
+        """Raise an error if a grant would expose a protected path. `source` names the grant's origin."""
         if secret := self.exposed_by(grant):
             cause = f"{source} opens {tilde(grant)}, which would expose {tilde(secret.path)} ({secret.group})"
             raise refusal(cause, "grant a folder that does not hold it")
 
     def check(self, settings: Terms, read_only: list[str]) -> None:
-        """`read_only` is what the session itself needs to stay as it is."""
+        """Raise an error if a configured grant exposes a secret, or allows a write that must not happen.
+
+        `read_only` lists the paths that the session must not be able to change.
+        """
         for key, grants in ("read_dirs", settings.read), ("write_dirs", settings.write):
             for grant in grants:
                 self.check_grant(grant, f"sandbox.{key}")

@@ -1,4 +1,4 @@
-"""The backend that runs `safehouse`, on macOS."""
+"""The sandbox backend that runs `safehouse`, on macOS."""
 
 import json
 import sys
@@ -11,12 +11,13 @@ from graithd.sandbox.system_paths import DEVICES, SYSTEM
 
 
 def check_terms(settings: Terms) -> None:
+    """Raise an error for sandbox settings that safehouse cannot enforce on any machine."""
     if settings.block or settings.domains:
         raise refusal("safehouse cannot limit the network", 'use backend = "nono", or remove sandbox.network')
     if "wide-read" in settings.features:
         raise refusal("the feature wide-read would expose graith's token", "use read_dirs")
     if listed := next((name for name in settings.features if "," in name), None):
-        raise refusal(f"{listed!r} is not the name of one feature")
+        raise refusal(f"{listed!r} is not the name of one feature", "list each feature separately")
 
 
 async def check(settings: Terms) -> None:
@@ -26,11 +27,15 @@ async def check(settings: Terms) -> None:
 
 
 def command(policy: Policy, env: dict[str, str], folder: Path) -> list[str]:
-    """It is given no workdir, whose `.git` file it would believe. It has its own grants for the system."""
+    """Return the argv prefix that runs a command under safehouse.
+
+    safehouse is given no workdir, since it would trust the `.git` file there. The system's paths are left
+    out, since it has its own grants for them.
+    """
     system = existing([*SYSTEM, *DEVICES])
     read, write = ([path for path in paths if path not in system] for paths in (policy.read, policy.write))
     if split := next((path for path in read + write if ":" in path), None):
-        raise refusal(f"safehouse cannot take {split}, which holds a colon")
+        raise refusal(f"safehouse cannot take {split}, which holds a colon", "rename it, or use nono")
     rules = (
         f"(allow network-outbound (subpath {json.dumps(p, ensure_ascii=False)}))\n" for p in policy.sockets
     )

@@ -1,4 +1,4 @@
-"""What the config allows an agent: `[sandbox]` merged with the agent's own, with its paths found."""
+"""Works out an agent's sandbox settings, by merging `[sandbox]` with its own table and resolving paths."""
 
 import glob
 import os
@@ -14,13 +14,15 @@ from graithd.sandbox.grants import covering, refusal
 from protocol.config.schema import Config, Sandbox, SandboxNetwork
 from protocol.paths import tilde
 
-# The embedded nono filters by host, which is all that a glob for every path asks of it.
+# The embedded nono filters by host alone, which is enough for a glob that matches every path of a host.
 _WHOLE_HOST = re.compile(r"^https://([^/]+)/\*\*$")
 
 
 class Terms(msgspec.Struct, frozen=True, kw_only=True):
+    """The resolved sandbox settings of a session, which are stored in its record."""
+
     backend: str
-    command: str = ""  # The backend's CLI. nono is embedded without one.
+    command: str = ""  # This is the backend's CLI. If it is empty, the embedded nono is used.
     features: list[str] = []
     read: list[str] = []
     write: list[str] = []
@@ -30,7 +32,7 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True):
     domains: list[str] = []
 
     def excess_over(self, limit: "Terms") -> str | None:
-        """Something that these settings allow and `limit` does not."""
+        """Describe one thing that these settings allow and `limit` does not, or return None."""
         reach = [] if self.block else self.domains or ["the whole network"]
         signals_any = self.signal_mode == "allow_all"
         excess = [
@@ -46,7 +48,7 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def terms_for(config: Config, own: Sandbox, env: dict[str, str], warn: Callable[[str], None]) -> Terms | None:
-    """For an agent whose table is `own`. None if it has no sandbox."""
+    """Return the sandbox settings of an agent whose own table is `own`, or None if it has no sandbox."""
     common = config.sandbox
     if own.disabled or not (own.enabled or (common.enabled and not common.disabled)):
         return None
@@ -78,7 +80,11 @@ def terms_for(config: Config, own: Sandbox, env: dict[str, str], warn: Callable[
 def resolve_grants(
     key: str, patterns: list[str], writable: list[str], warn: Callable[[str], None]
 ) -> list[str]:
-    """`writable` is where any agent could have left a link, to widen a grant that passes through it."""
+    """Return the real paths that the patterns of a config key match.
+
+    `writable` lists the places where any agent could have left a symlink. A grant that such a link leads out
+    of its place is refused, since the agent could have made the link to widen the grant.
+    """
     found: list[str] = []
     for pattern in patterns:
         if "\0" in pattern or not os.path.isabs(os.path.expanduser(pattern)):

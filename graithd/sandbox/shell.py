@@ -1,6 +1,6 @@
-"""Works out the sandbox of the built-in agent's commands: `python -m graithd.sandbox.shell TERMS`.
+"""Works out the sandbox for the built-in agent's shell commands: `python -m graithd.sandbox.shell JSON`.
 
-Unlike a session, such a command may read whatever is not a secret. The launcher enforces both.
+Unlike a session, such a command may read whatever is not a secret. `launcher.py` enforces both kinds.
 """
 
 import os
@@ -23,15 +23,18 @@ from protocol.paths import Paths, default_config, tilde
 from protocol.text import inert_line
 
 _WRITE_DIRS_KEY = "builtin.shell_sandbox.write_dirs"
-_GIT_CONFIG_FILES = "/.gitconfig", "/git/config"  # git dies if it cannot read them.
-# /dev has the person's other terminals, and the second is another way to every home on macOS.
+_GIT_CONFIG_FILES = "/.gitconfig", "/git/config"  # git fails if it cannot read these.
+# /dev holds the user's other terminals, and on macOS /System/Volumes/Data is a second path to every home.
 _ALWAYS_HIDDEN = "/dev", "/System/Volumes/Data"
 
 
 def wrapper_for(request: ShellTerms) -> ShellWrapper:
+    """Return the argv prefix that confines a shell command, the folders it can write, and any warnings."""
     paths, warnings = Paths(), list[str]()
     has_mounts = sys.platform != "linux" or _can_mount()
-    settings = Terms(backend="nono", block=not request.network, features=["shm", *["pty"] * has_mounts])
+    settings = Terms(
+        backend="nono", block=not request.network, features=["shm", "pty"] if has_mounts else ["shm"]
+    )
     _check_enforceable(settings, warnings.append)
     if request.writes and not has_mounts:
         warnings.append(
@@ -59,7 +62,7 @@ def _check_enforceable(settings: Terms, warn: Callable[[str], None]) -> None:
     if sys.platform == "linux":
         embedded.check_kernel(settings, abi := launcher.landlock_abi())
         if abi < launcher.TRUNCATE_ABI:
-            raise refusal(f"this kernel lets any file be emptied (Landlock ABI {abi})", "it takes Linux 6.2")
+            raise refusal(f"this kernel lets any file be emptied (Landlock ABI {abi})", "you need Linux 6.2")
         if abi < launcher.SOCKET_ABI:
             warn("before Linux 7.1 a command can reach Unix sockets, and get out through Docker or tmux")
 
@@ -67,6 +70,8 @@ def _check_enforceable(settings: Terms, warn: Callable[[str], None]) -> None:
 def _writable_folders(
     request: ShellTerms, guard: Guard, sessions: list[str], warn: Callable[[str], None]
 ) -> list[str]:
+    """Return the folders that a shell command may write, refusing any that reach secrets or graith's code."""
+
     def endangered_by(folder: str) -> str | None:
         if not covering(sessions, folder) and (secret := guard.exposed_by(folder)):
             return tilde(secret.path)
@@ -86,12 +91,12 @@ def _writable_folders(
             raise refusal(f"{tilde(folder)} has been replaced with a link")
         if reached := endangered_by(folder):
             raise refusal(f"a command that can write in {tilde(folder)} could change {reached}")
-    # One that lies in another could be swapped for a link, which would widen the next command's grant.
+    # A folder inside another could be swapped for a link, which would widen the next command's grant.
     return [each for each in dict.fromkeys(folders) if not covering({*folders} - {each}, each)]
 
 
 def _can_mount() -> bool:
-    """Ubuntu and Docker forbid it by default. Only trying tells."""
+    """Whether this process may make a mount namespace, found by trying. Ubuntu and Docker forbid it."""
     if not (child := os.fork()):
         try:
             launcher.make_private_mounts("", [])

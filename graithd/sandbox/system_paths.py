@@ -1,4 +1,4 @@
-"""What any program needs: the system, the tools on the PATH, and a few variables."""
+"""What every sandbox is granted: the system's files, the tools on the PATH, and a few variables."""
 
 import fnmatch
 import os
@@ -8,10 +8,10 @@ from pathlib import Path
 
 _LINUX = "/lib", "/lib32", "/lib64", "/proc", "/sys/devices/system/cpu", "/sys/fs/cgroup", "/etc/resolv.conf"
 _MACOS = (
-    # Not all of /System, since /System/Volumes/Data holds every home.
+    # /System is not granted whole, since /System/Volumes/Data holds every home.
     *("/System/Library", "/System/Cryptexes", "/System/Volumes/Preboot/Cryptexes", "/System/iOSSupport"),
     *("/Library/Apple", "/Library/Frameworks", "/private/var/db/dyld", "/private/var/db/timezone"),
-    # /usr/bin/git only finds the real one, in Xcode or in its command line tools.
+    # /usr/bin/git is a stub that runs the real git, from Xcode or its command line tools.
     *("/Applications", "/Library/Developer", "/private/var/select"),
     "/Library/Preferences/com.apple.dt.Xcode.plist",
 )
@@ -50,12 +50,13 @@ GIT_CONFIG_NOSYSTEM GRAITH_* GR_AGENT_MODE
 
 
 def allowed_variables(env: dict[str, str], patterns: Iterable[str] = ()) -> dict[str, str]:
+    """Return the variables that every sandbox gets, and those that match the extra patterns."""
     patterns = [*_ALLOWED_VARIABLES.split(), *patterns]
     return {name: env[name] for pattern in patterns for name in fnmatch.filter(env, pattern)}
 
 
 def link_targets(folder: Path) -> list[Path]:
-    """Where the links in it lead. A grant of the folder does not reach there."""
+    """Return the targets of the symlinks in a folder, which a grant of the folder does not cover."""
     try:
         return [Path(os.path.realpath(entry)) for entry in os.scandir(folder) if entry.is_symlink()]
     except OSError:
@@ -63,7 +64,10 @@ def link_targets(folder: Path) -> list[Path]:
 
 
 def tool_paths(env: dict[str, str], program: str = "") -> Iterator[Path]:
-    """Where programs are, and what they load. A `bin` or `shims` folder alone runs nothing."""
+    """Yield the paths that `program` and the programs on the PATH need to be able to read.
+
+    A `bin` or `shims` folder is not enough, since its programs load files from beside it.
+    """
     home = Path.home()
     yield from (*map(Path, _PACKAGE_STORES), *(home / name for name in _TOOLS_IN_HOME))
     yield from (Path(env[name]) for name in ("PIPX_HOME", "RUSTUP_HOME") if env.get(name))

@@ -1,4 +1,4 @@
-"""One session's sandbox: its files, and the policy for each thing that runs in it."""
+"""One session's sandbox: its private home, and the policy for each program that runs in it."""
 
 import os
 from collections.abc import Iterable
@@ -28,6 +28,8 @@ _BACKEND_PREFIXES = "NONO_", "SAFEHOUSE_"  # Such variables would change the pol
 
 
 class Confinement:
+    """Adds a session's own paths to its sandbox settings, to make policies and confined commands."""
+
     def __init__(self, paths: Paths, guard: Guard, record: Record) -> None:
         assert record.sandbox
         self.terms = record.sandbox
@@ -39,6 +41,7 @@ class Confinement:
         self._record = record
 
     def check(self) -> None:
+        """Raise an error if the sandbox would expose a secret, or let the agent write what it must not."""
         workspace, shared = self._record.workspace, os.path.realpath(self._record.workspace.path)
         fixed = [workspace.repo.git_dir] if workspace.repo else []
         self._guard.check(self.terms, fixed + ([shared] if workspace.kind == "shared" else []))
@@ -49,11 +52,16 @@ class Confinement:
             self._guard.check_grant(shared, "--share-worktree")
 
     async def prepare(self, git: GitRunner) -> None:
+        """Write the global git config that the sandbox gets in place of the user's."""
         repo = self._record.workspace.repo
         await gitconfig.write_global(git, repo.path if repo and repo.exists else None, self._read_only_folder)
 
     def furnish(self, adapter: Adapter | None, home: Home) -> None:
-        """Only before its first launch: afterwards any path in there may lead anywhere."""
+        """Create the folders and files of the private home.
+
+        Call this only before the first launch. Afterwards the agent could have made any path in there a
+        symlink to anywhere.
+        """
         for name in "cache", *(adapter.home_variables.values() if adapter else ()):
             (self.home / name).mkdir(0o700, parents=True, exist_ok=True)
         for name in [*home.links, *home.files]:
@@ -63,7 +71,7 @@ class Confinement:
             (self.home / name).write_bytes(content)
 
     def link(self, home: Home) -> None:
-        """At every launch, since the user may have logged in after the first."""
+        """Link the user's files into the private home. Each launch does so, to pick up a later login."""
         for name, target in home.links.items():
             link = self.home.resolve() / name
             if (
@@ -79,6 +87,7 @@ class Confinement:
         }
 
     def variables(self, env: dict[str, str], patterns: Iterable[str] = ()) -> dict[str, str]:
+        """Return the variables for a sandboxed process: the allowed ones, and its own caches and TMPDIR."""
         ssh = ["SSH_AUTH_SOCK"] if "ssh" in self.terms.features else []
         kept = allowed_variables(env, ["PWD", *ssh, *self.terms.allow_env, *patterns])
         kept = {name: value for name, value in kept.items() if not name.startswith(_BACKEND_PREFIXES)}
@@ -89,7 +98,10 @@ class Confinement:
         return kept | {"GIT_CONFIG_GLOBAL": str(self._read_only_folder / "config")}
 
     def with_token_in_file(self, env: dict[str, str]) -> dict[str, str]:
-        """safehouse puts variables on a command line, where any process can read them."""
+        """Move the session's token from the variables to a file, if the backend is safehouse.
+
+        safehouse puts variables on a command line, where any process can read them.
+        """
         if self.terms.backend != "safehouse":
             return env
         (self._read_only_folder / "token").write_text(env[TOKEN])
@@ -98,7 +110,7 @@ class Confinement:
         }
 
     def policy(self, env: dict[str, str], program: str = "", home: Home | None = None) -> Policy:
-        """For the agent, and for the person's shell."""
+        """Return the policy for the session's agent, its scripts, or the user's shell in its worktree."""
         paths, settings, workspace = self._paths, self.terms, self._record.workspace
         read = [*self._base_read_paths(env, program), *map(str, (paths.bin, paths.kit)), *settings.read]
         write = [str(self.home), str(tmp_folder(paths, self._record)), *existing(DEVICES), *settings.write]
@@ -120,7 +132,11 @@ class Confinement:
         return Policy(settings, read, write, sockets)
 
     def command(self, policy: Policy, env: dict[str, str]) -> list[str]:
-        """The backend's program is not confined, so it starts without the paths that lead into the tree."""
+        """Return the argv prefix that runs a command under a policy.
+
+        The backend's own program is not confined, so it starts without the entries of variables that lead
+        into the worktree. They are restored for the command.
+        """
         argv, outer = backend_for(self.terms).command(policy, env, self.folder), self._outside_tree(env)
         names = [name for name in env if outer[name] != env[name] and not name.startswith(("GRAITH_", "PWD"))]
         if not names:
@@ -129,11 +145,12 @@ class Confinement:
         return ["/usr/bin/env", *before, *argv, "/usr/bin/env", *after]
 
     def errand(self, env: dict[str, str], read: list[str], write: list[str]) -> Policy:
-        """For a program of graith's that has to open what an agent could have written."""
+        """Return a minimal policy for a helper of graith's that opens files which the agent could write."""
         settings = replace(self.terms, block=self._can_block, domains=[], features=[], signal_mode="")
         return Policy(settings, self._base_read_paths(env) + read, existing(DEVICES) + write, [])
 
     def git(self, git: GitRunner, writing: bool = False) -> GitRunner:
+        """Return a git runner that is confined to the worktree, read-only unless `writing` is set."""
         tree = [self._record.workspace.path]
         env = allowed_variables(git.env) | {"GIT_CONFIG_GLOBAL": str(self._read_only_folder / "config")}
         return self.git_under(
@@ -141,13 +158,15 @@ class Confinement:
         )
 
     def git_under(self, policy: Policy, env: dict[str, str]) -> GitRunner:
+        """Return a git runner whose commands run under the given policy."""
+
         def confine(env: dict[str, str], writable: tuple[str, ...] = ()) -> list[str]:
             return self.command(policy._replace(write=[*policy.write, *writable]), env)
 
         return GitRunner(env, confine)
 
     def _borrowed_object_folders(self) -> list[str]:
-        """The person's folders of git objects, which a trial reads instead of copying them."""
+        """Return the user's folders of git objects, which a trial checkout reads instead of copying them."""
         workspace = self._record.workspace
         is_session = Path(workspace.path).is_relative_to(self._paths.worktrees)
         if not workspace.repo or workspace.branch != TRIAL_BRANCH or is_session:
@@ -170,6 +189,7 @@ class Confinement:
         ]
 
     def _outside_tree(self, env: dict[str, str]) -> dict[str, str]:
+        """Return the variables without the entries that mention the worktree."""
         tree = self._record.workspace.path
         return {
             name: os.pathsep.join(entry for entry in value.split(os.pathsep) if tree not in entry)

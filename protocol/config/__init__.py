@@ -1,1 +1,1 @@
-"""config.toml: its schema, the agents that ship with graith, and loading."""
+"""The config file: its schema, its defaults, loading it and showing it."""

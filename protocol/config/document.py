@@ -1,4 +1,4 @@
-"""A config as the tables and dotted keys that a person sees, with its secrets hidden."""
+"""Converts a config to the tables and dotted keys that a user sees, and hides its secrets."""
 
 import json
 import re
@@ -21,7 +21,7 @@ _AFTER_A_NAME = re.compile(rf"(?P<name>(?:{_SECRET_NAME.pattern})[\w-]*[=:]\s*).
 
 
 def as_table(struct: msgspec.Struct) -> Table:
-    """TOML has no null, so what is not set is left out."""
+    """Return a config struct as plain tables. Keys that are None are left out, since TOML has no null."""
 
     def without_nulls(value: Any) -> Any:
         if isinstance(value, dict):
@@ -32,6 +32,7 @@ def as_table(struct: msgspec.Struct) -> Table:
 
 
 def flattened(table: Table, path: tuple[str, ...] = ()) -> Table:
+    """Return the values of nested tables by their dotted keys."""
     flat: Table = {}
     for key, value in table.items():
         flat |= flattened(value, (*path, key)) if isinstance(value, dict) else {dotted(*path, key): value}
@@ -39,11 +40,15 @@ def flattened(table: Table, path: tuple[str, ...] = ()) -> Table:
 
 
 def dotted(*path: str) -> str:
+    """Join the parts of a key with dots, quoting those that TOML would need quoted."""
     return ".".join(key if re.fullmatch(r"[\w-]+", key, re.ASCII) else json.dumps(key) for key in path)
 
 
 def without_secrets(value: Any, path: tuple[str, ...] = ()) -> Any:
-    """By names and by looks, so one that has neither can get through."""
+    """Return a config value with its secrets replaced by a placeholder.
+
+    Secrets are recognised by their names and their looks, so one that has neither can get through.
+    """
     if isinstance(value, dict):
         return {key: without_secrets(each, (*path, key)) for key, each in value.items()}
     if isinstance(value, list):
@@ -53,7 +58,7 @@ def without_secrets(value: Any, path: tuple[str, ...] = ()) -> Any:
         ]
     if not (isinstance(value, str) and value):
         return value
-    # The address of a webhook, or the name of a topic, is all that guards it.
+    # A webhook's address, or a notification topic's name, is itself the secret that guards it.
     is_webhook = path == ("notifications", "command") and re.search(r"://|\w\.\w+/|curl|wget", value)
     if is_webhook or (path[:1] + path[2:3] == ("agents", "env") and _SECRET_NAME.search(path[-1])):
         return HIDDEN

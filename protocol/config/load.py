@@ -1,4 +1,4 @@
-"""Reads config.toml, and says precisely what is wrong with it."""
+"""Reads config.toml, with errors and warnings that name the key at fault."""
 
 import difflib
 import re
@@ -27,11 +27,12 @@ _TOML_TYPE_NAMES = {"str": "string", "int": "integer", "bool": "boolean", "objec
 
 
 def load_config(path: Path) -> tuple[Config, list[str]]:
-    """The config, and warnings about it. A missing file is an empty one."""
+    """Return the config in a file, and warnings about it. A missing file counts as empty."""
     return parse_config(read_config(path), path)
 
 
 def read_config(path: Path) -> str:
+    """Return a config file's text, without a BOM and with plain newlines. A missing file counts as empty."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_CONFIG_CHARS + 1)
@@ -47,6 +48,7 @@ def read_config(path: Path) -> str:
 
 
 def parse_config(text: str, path: Path) -> tuple[Config, list[str]]:
+    """Return the config in a text, and warnings about it. `path` is only used in messages."""
     try:
         document = _parse_toml(text)
         agents = _convert(document.pop("agents", {}), dict[str, Any], "agents")
@@ -67,7 +69,7 @@ def parse_config(text: str, path: Path) -> tuple[Config, list[str]]:
 
 
 def parse_table(text: str, path: Path, kind: type[_Struct]) -> _Struct:
-    """For a small file of its own, where an unknown key is an error."""
+    """Parse a small TOML document as a struct. Unlike in the config, an unknown key is an error."""
     try:
         table = _convert(document := _parse_toml(text), kind, "")
         if unknown := next(_unknown_keys(document, kind, ""), None):
@@ -78,7 +80,7 @@ def parse_table(text: str, path: Path, kind: type[_Struct]) -> _Struct:
 
 
 def builtin_to_json(config: Config) -> str:
-    """What the built-in agent needs of the config. A sandbox cannot read the file."""
+    """Return the built-in agent's part of the config as JSON, since a sandbox cannot read the file."""
     tables = {"builtin": config.builtin, "prices": config.prices}
     return msgspec.json.encode(tables, enc_hook=exact_duration).decode()
 
@@ -88,7 +90,7 @@ def builtin_from_json(text: str) -> Config:
 
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
-    """A question that suggests the closest of `known`, or nothing."""
+    """Return "did you mean X?" for the known name that is closest to a word, or "" if none is close."""
     matches = difflib.get_close_matches(word, list(known), 1, cutoff)
     return f"did you mean {matches[0]}?" if matches else ""
 
@@ -105,6 +107,7 @@ def _problem(path: Path, problem: object) -> str:
 
 
 def _with_defaults(tables: dict[str, Any]) -> dict[str, Agent]:
+    """Return the shipped agents, overridden key by key with the user's `[agents.NAME]` tables."""
     agents = dict(AGENTS)
     for name, table in tables.items():
         given = _convert(table, Agent, f"agents.{name}")
@@ -142,6 +145,7 @@ def _unknown_keys(table: dict[str, Any], kind: type[msgspec.Struct], prefix: str
 
 
 def _unknown_names(config: Config) -> Iterator[str]:
+    """Yield warnings about unknown agents and template variables, and keys that are bound twice."""
     if config.default_agent and config.default_agent not in config.agents:
         yield f"default_agent names no agent; {nearest(config.default_agent, config.agents, 0)}"
     keys = list(config.keybindings.bound().values())

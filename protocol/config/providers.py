@@ -7,13 +7,15 @@ Api = Literal["chat", "responses", "anthropic", "gemini", "azure", "bedrock"]
 
 class Provider(NamedTuple):
     base_url: str
-    key_variables: str = ""  # Separated by spaces, as `url_variables` are. The first that is set counts.
-    model: str = ""  # For when only the provider is named.
+    # This and `url_variables` hold names separated by spaces. The first that is set counts.
+    key_variables: str = ""
+    model: str = ""  # This model is used when only the provider is named.
     url_variables: str = ""
     api: Api = "chat"
-    dialect: str = ""  # pydantic-ai's name for it, if it departs from the plain Chat API.
-    local: bool = False  # It needs no key, and costs nothing.
-    ambient: bool = False  # Its variable is often set for other ends, so that alone does not choose it.
+    dialect: str = ""  # This is pydantic-ai's name for the provider, if it departs from the plain Chat API.
+    local: bool = False  # A local provider needs no key, and costs nothing.
+    # The key's variable is often set for other purposes, so it does not choose this provider by itself.
+    ambient: bool = False
 
 
 def _local(port: int, url_variables: str = "", model: str = "", dialect: str = "") -> Provider:
@@ -24,7 +26,7 @@ _OPENAI = Provider(
     "https://api.openai.com/v1", "OPENAI_API_KEY", "gpt-5.6-sol", "OPENAI_BASE_URL", "responses", "openai"
 )
 
-# In the order in which their keys are looked for, when no model is named.
+# When no model is named, the providers' keys are looked for in this order.
 PROVIDERS = {
     "anthropic": Provider(
         "https://api.anthropic.com",

@@ -203,7 +203,7 @@ class Nats(Struct):
             r"(nats|tls)://([^/@\s]+@)?([\w.-]+|\[[\w:.]+\])(:\d+)?/?", self.url
         ):
             raise ValueError(
-                "url must be like nats://HOST:PORT or tls://HOST; percent-encode a password in it"
+                "url must look like nats://HOST:PORT or tls://HOST; percent-encode a password in it"
             )
         if self.host and not HOST_NAME.fullmatch(self.host):
             raise ValueError("host is 1 to 64 letters, digits, - and _")

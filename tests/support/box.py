@@ -1,4 +1,4 @@
-"""Runs commands inside a real sandbox, as its session."""
+"""Runs shell commands inside a real sandbox, as the sandboxed session."""
 
 import json
 import os
@@ -12,6 +12,7 @@ _LOOP = 'while read j; do sh "$j" >"$j.out" 2>&1 </dev/null; echo $? >"$j.tmp"; 
 
 
 def runner(name="box"):
+    """Return the config of an agent that runs each script whose path is typed at it."""
     return f'[agents.{name}]\ncommand = "sh"\nargs = ["-c", {json.dumps(_LOOP)}]\n'
 
 
@@ -21,6 +22,8 @@ class Ran(NamedTuple):
 
 
 class Box:
+    """A test's handle on a sandboxed session whose agent comes from `runner`."""
+
     def __init__(self, world, name):
         self.name = name
         self.session = world.info(name)
@@ -37,17 +40,18 @@ class Box:
         return Ran(int(job.with_suffix(".code").read_text()), job.with_suffix(".out").read_text().strip())
 
     def does(self, script):
+        """Run a script that must succeed, and return its output."""
         code, output = self.run(f"set -e\n{script}")
         assert code == 0, output
         return output
 
     def can(self, scripts):
-        """Those of the commands that succeed."""
+        """Run each of the scripts, and return those that succeed."""
         tries = "\n".join(f"({script}\n) >/dev/null 2>&1 && echo {n}" for n, script in enumerate(scripts))
         return [scripts[int(n)] for n in self.run(tries).output.split()]
 
     def refusals(self, commands):
-        """The code of the error that each `gr` command gives."""
+        """Run each of the `gr` commands, and return the error code that each gives."""
         lines = self.run("\n".join(f"gr {command} 2>/dev/null" for command in commands)).output.splitlines()
         return dict(
             zip(commands, (json.loads(line).get("error", {}).get("code") for line in lines), strict=True)

@@ -21,7 +21,7 @@ class Probe:
 
     @property
     def env(self):
-        """For running `gr` as this session."""
+        """The session's variables, with which a test can run `gr` as that session."""
         return self.launch["env"]
 
     @property
@@ -33,17 +33,18 @@ class Probe:
         return size_of(self.launch["tty"])
 
     def say(self, data):
+        """Make the agent print this to its terminal."""
         (self.folder / "output").write_bytes(data if isinstance(data, bytes) else data.encode())
 
     def exit(self, code):
         self.say(b"\0exit%d" % code)
 
     def report(self, state, **fields):
-        """Tell its state by OSC 7501."""
+        """Make the agent report a state with OSC 7501."""
         self.say("\x1b]7501;" + ":".join(f"{k}={v}" for k, v in {"state": state, **fields}.items()) + "\a")
 
     def start_hook(self, event, **fields):
-        """Its hook program, running."""
+        """Start the session's hook program with an event, and return its process."""
         pipe = subprocess.PIPE
         process = subprocess.Popen([self.env["GRAITH_HOOK"]], env=self.env, stdin=pipe, stdout=pipe)
         process.stdin.write(json.dumps({"hook_event_name": event, **fields}).encode())
@@ -54,7 +55,7 @@ class Probe:
         return hook_output(self.start_hook(event, **fields))
 
     def ask(self, command="make deploy", tool="Bash", **arguments):
-        """Ask for a permission. Returns the waiting hook."""
+        """Ask for a permission through a hook, and return the hook's waiting process."""
         before = len(self._world.approvals())
         hook = self.start_hook(
             "PermissionRequest", tool_name=tool, tool_input=arguments or {"command": command}
@@ -63,6 +64,7 @@ class Probe:
         return hook
 
     def reaches(self, state):
+        """Wait until the session's `agent_status` is `state`."""
         world, session = self._world, self.session["id"]
         until(
             lambda: world.info(session)["agent_status"] == state,
@@ -70,7 +72,7 @@ class Probe:
         )
 
     def hears(self, data):
-        """Wait until all that it has read is `data`."""
+        """Wait until the agent's whole input so far equals `data`."""
         until(lambda: self.input == data, describe=lambda: repr(self.input[-300:]))
 
 
@@ -82,7 +84,7 @@ def hook_output(process):
 
 
 def size_of(tty):
-    """Columns and rows."""
+    """Return a terminal's columns and rows."""
     fd = os.open(tty, os.O_RDONLY | os.O_NOCTTY)
     try:
         return termios.tcgetwinsize(fd)[::-1]

@@ -1,4 +1,4 @@
-"""Claude Code. Its hooks come as a plugin, which leaves `--settings` to the user."""
+"""The adapter for Claude Code. graith's hooks come as a plugin, which leaves `--settings` to the user."""
 
 import json
 import shlex
@@ -30,7 +30,7 @@ _LINKED_FILES = (
     *("statusline.sh", "statusline-command.sh"),
     *("agents", "commands", "hooks", "output-styles", "plugins", "rules", "skills"),
 )
-_HOOK_TIMEOUT = 7 * 86400  # The daemon ends the wait, at `approvals.timeout`.
+_HOOK_TIMEOUT = 7 * 86400  # This is a week, since the daemon ends the wait at `approvals.timeout`.
 
 _RULES = r"""
 [[rules]]
@@ -140,7 +140,7 @@ class ClaudeAdapter(Adapter):
         return ["--resume", source.id, "--fork-session", "--session-id", new_id], new_id
 
     def find(self, context: Site, conversation: Conversation) -> Conversation | None:
-        # Not by `transcript` alone: after a resume in another folder, the first hook gives a wrong one.
+        # The stored path is not enough: after a resume in another folder, the first hook gives a wrong one.
         found = context.folder("CLAUDE_CONFIG_DIR", ".claude").glob(f"projects/*/{conversation.id}.jsonl")
         for path in [*found, *super().transcripts(context, conversation)]:
             if any(entry.get("type") == "user" for entry in read_json_lines(path)):

@@ -1,4 +1,4 @@
-"""Codex. Its hooks come as `-c` options, with the hashes that spare them its review dialog."""
+"""The adapter for Codex. graith's hooks come as `-c` options, with hashes that skip its review dialog."""
 
 import asyncio
 import json
@@ -24,7 +24,7 @@ from protocol.config.schema import Agent
 
 _HOOK_EVENTS = "SessionStart", "UserPromptSubmit", "PreToolUse", "PermissionRequest", "PostToolUse", "Stop"
 _LINKED_FILES = "config.toml", "auth.json", "AGENTS.md", "hooks.json", "prompts", "rules"
-_HOOK_TIMEOUT = 7 * 86400  # The daemon ends the wait, at `approvals.timeout`.
+_HOOK_TIMEOUT = 7 * 86400  # This is a week, since the daemon ends the wait at `approvals.timeout`.
 _LIST_HOOKS_REQUESTS = [
     {"id": 1, "method": "initialize", "params": {"clientInfo": {"name": "graith", "version": "1"}}},
     {"method": "initialized"},
@@ -92,7 +92,8 @@ class CodexAdapter(Adapter):
             config = tomllib.loads((user_folder / "config.toml").read_text("utf-8-sig"))
         except (OSError, ValueError):
             config = {}
-        args = ["-c", 'sandbox_mode="danger-full-access"']  # Its own sandbox cannot start inside ours.
+        # Codex's own sandbox cannot start inside graith's.
+        args = ["-c", 'sandbox_mode="danger-full-access"']
         if config.get("projects", {}).get(repo, {}).get("trust_level") == "trusted":
             args += ["-c", f'projects={{{_toml_string(context.top)}={{trust_level="trusted"}}}}']
         keys = [each["env_key"] for each in config.get("model_providers", {}).values() if "env_key" in each]
@@ -106,7 +107,7 @@ class CodexAdapter(Adapter):
     async def inject(self, context: Site, integration: Kit) -> Injection:
         # Under Codex's shared daemon, every session's commands get the first session's environment.
         args = ["--no-daemon"]
-        # Its commands run in a login shell, which on Debian resets PATH and so loses gr.
+        # Codex runs commands in a login shell, which on Debian resets PATH and so loses gr.
         args += ["-c", f"shell_environment_policy.set.PATH={_toml_string(context.env['PATH'])}"]
         command = shlex.quote(str(integration.hook))
         hook = f'type="command",command={_toml_string(command)}'
@@ -140,7 +141,7 @@ class CodexAdapter(Adapter):
             return None
         usage = info["last_token_usage"]
         return Charge(
-            # It repeats an event when only the rate limits have changed.
+            # Codex repeats an event when only the rate limits have changed, so the id comes from the total.
             id=f"{began} {info['total_token_usage']['total_tokens']}",
             at=datetime.fromisoformat(entry["timestamp"]),
             model=memo.get("model", ""),
@@ -152,12 +153,11 @@ class CodexAdapter(Adapter):
 
 
 def _toml_string(text: str) -> str:
-    """As TOML."""
     return json.dumps(text, ensure_ascii=False)
 
 
 async def _hook_hashes(context: Site, options: list[str], command: str) -> dict[str, str]:
-    """Codex's own hash of each of our hooks. The user's hooks keep whatever trust they have."""
+    """Ask Codex for its hash of each of graith's hooks. The user's hooks keep whatever trust they have."""
     try:
         async with asyncio.timeout(20), run_agent_program(context, *options, "app-server") as server:
             assert server.stdin and server.stdout

@@ -1,4 +1,7 @@
-"""Gemini CLI. It takes no hooks for one process, so its title, its screen and its chat files have to do."""
+"""The adapter for Gemini CLI.
+
+Gemini takes no hooks for a single process, so its state is read from its title, screen and chat files.
+"""
 
 import json
 from datetime import datetime
@@ -72,7 +75,8 @@ class GeminiAdapter(Adapter):
     conversation_options = {"--session-id": True, "--resume": True, "-r": True, "--session-file": True}
     clear_keys = b"\x03"
     drops_prompt_on_resume = True
-    warm_up = 2.0  # It draws a prompt before it has loaded the conversation, and loses what that is given.
+    # Gemini draws a prompt before it has loaded the conversation, and loses what is typed there.
+    warm_up = 2.0
     home_variables = {"GEMINI_CLI_HOME": "gemini"}
 
     def home(self, context: Site, repo: str | None) -> Home:
@@ -96,9 +100,9 @@ class GeminiAdapter(Adapter):
         )
 
     async def inject(self, context: Site, integration: Kit) -> Injection:
-        if context.confine:  # Its commands would each need a terminal, which a sandbox cannot open.
+        if context.confine:  # By default each command would need a terminal, which a sandbox cannot open.
             return Injection(env={"GEMINI_PTY_INFO": "child_process"})
-        # It reads a GEMINI.md in any folder that it is given, but asks about one that it does not trust.
+        # Gemini reads the GEMINI.md of any folder that it is given, but asks about an untrusted folder.
         folder = Path(context.top).with_name("graith")
         if not (integration.instruction and context.own_folder and _is_trusted(context, folder)):
             return Injection()
@@ -124,7 +128,10 @@ class GeminiAdapter(Adapter):
         return None
 
     def transcripts(self, context: Site, conversation: Conversation) -> list[Path]:
-        """The latest first. `/clear` and a fork begin a chat whose id graith is not told."""
+        """Return the session's chat files, the latest first.
+
+        There can be several, since `/clear` and a fork each begin a chat whose id graith is not told.
+        """
         home = _home(context)
         project = read_json(home / "projects.json").get("projects", {}).get(context.cwd)
         ending = "" if context.own_folder else conversation.id[:8]

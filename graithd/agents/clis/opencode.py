@@ -1,4 +1,4 @@
-"""OpenCode. A plugin turns its events into hooks, and writes down what each response used."""
+"""The adapter for OpenCode. A plugin reports its events as hooks, and records each response's usage."""
 
 import asyncio
 import contextlib
@@ -39,7 +39,8 @@ _LINKED_FILES = (
     "skills",
     "themes",
 )
-_ID = re.compile(r'"((?:ses|msg|prt)_[0-9a-f]{12})(\w{14})"')  # A time, which gives the order, and noise.
+# An id is a timestamp, which gives the order, followed by random characters.
+_ID = re.compile(r'"((?:ses|msg|prt)_[0-9a-f]{12})(\w{14})"')
 
 _RULES = r"""
 [[rules]]
@@ -105,7 +106,7 @@ class OpenCodeAdapter(Adapter):
         links = {f"config/opencode/{name}": config / "opencode" / name for name in _LINKED_FILES}
         links["data/opencode/auth.json"] = data / "opencode/auth.json"
         keys = "ANTHROPIC_*", "OPENAI_*", "GEMINI_*", "OPENROUTER_*"
-        # It installs its plugin library into each new config folder.
+        # OpenCode installs its plugin library into each new config folder, so it needs npm's settings.
         return Home(links, variables=["OPENCODE_*", *keys, "npm_config_offline", "npm_config_registry"])
 
     async def inject(self, context: Site, integration: Kit) -> Injection:
@@ -129,10 +130,13 @@ class OpenCodeAdapter(Adapter):
         return ["--session", conversation.id]
 
     async def fork(self, context: Site, source: Conversation, new_id: str) -> tuple[list[str], str]:
-        """Its own fork runs tools in the source's folder. A copy that is imported runs them in ours."""
+        """Copy a conversation by exporting it, changing its ids and importing it.
+
+        OpenCode's own fork would go on running tools in the source's folder.
+        """
         suffix = secrets.token_hex(4)
         with tempfile.TemporaryDirectory() as state, tempfile.NamedTemporaryFile(suffix=".json") as file:
-            # These commands can leave a lock behind, which stalls its next start for a minute.
+            # These commands can leave a lock behind, which would stall OpenCode's next start for a minute.
             context = replace(context, env=context.env | {"XDG_STATE_HOME": state})
             await _run(context, file, "export", source.id)
             copy = _ID.sub(lambda old: f'"{old[1]}{old[2][-6:]}{suffix}"', Path(file.name).read_text())
@@ -151,7 +155,7 @@ class OpenCodeAdapter(Adapter):
             with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
                 saved = database.execute("SELECT 1 FROM session WHERE id = ?", [conversation.id]).fetchone()
         except sqlite3.Error:
-            saved = any(path.parent.glob("*.db"))  # Kept in a way that only OpenCode can read.
+            saved = any(path.parent.glob("*.db"))  # The database is in a form that only OpenCode can read.
         return conversation if saved else None
 
     def charge(self, entry: dict[str, Any], memo: dict[str, str]) -> Charge | None:

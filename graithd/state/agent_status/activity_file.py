@@ -1,4 +1,4 @@
-"""What has been seen of an agent. It is kept beside the output, so that the next daemon knows it too."""
+"""The file that stores what is known of an agent's activity, so that it survives a restart of the daemon."""
 
 import contextlib
 from pathlib import Path
@@ -11,48 +11,55 @@ from protocol.messages.agents import Signal
 
 
 class LaunchActivity(msgspec.Struct):
-    """Of one launch."""
+    """The signals and status of an agent's current launch."""
 
     launch: str = ""
-    reports: dict[str, Signal] = {}  # OSC 7501, by id.
-    signals: dict[str, Signal] = {}  # The others, by source.
+    reports: dict[str, Signal] = {}  # These are the OSC 7501 reports, by id.
+    signals: dict[str, Signal] = {}  # These are the other signals, by source.
     status: str = "unknown"
     tool: str = ""
-    typed: bool = False  # There have been keys since the last Enter,
-    typed_by_person: bool = False  # and some came from an attached terminal.
+    typed: bool = False  # Keys have been typed since the last Enter.
+    typed_by_person: bool = False  # Some of those keys came from an attached terminal.
     in_turn: bool = False
     first_turn_at: float = 0
-    foreground: int = 0  # The process group that sent `reports`.
+    foreground: int = 0  # This is the process group that sent `reports`, if the agent is a shell.
 
 
 class SessionActivity(msgspec.Struct):
+    """What the daemon tracks of a session's agent, across all of its launches."""
+
     seen: LaunchActivity = msgspec.field(default_factory=LaunchActivity)
-    since: float = 0
-    unseen: bool = False
-    # How many agents woke one another in a row, with no word from the person, to wake this one.
+    since: float = 0  # The status last changed at this time.
+    unseen: bool = False  # A turn or the agent has ended, and the user has not looked at the result.
+    # This counts the agents that woke one another in a row, with no input from the user, to wake this one.
     wake_depth: int = 0
-    mail_depth: int | None = None  # The same, for messages that it has not been told of.
-    reported_seq: int = 0  # The last message that the person was told of in its place.
-    worked: float = 0  # Seconds, up to `since`.
+    # This is the `wake_depth` of the messages that the agent has not been told of yet, if there are any.
+    mail_depth: int | None = None
+    # This is the last message that the user was told of because the agent could not be.
+    reported_seq: int = 0
+    worked: float = 0  # This is the agent's working time in seconds, up to `since`.
     known_conflicts: list[str] = []
     told_conflicts: list[str] = []
     spent: Totals | None = None
 
 
 class ActivityFile:
-    """Not synced: what a crash of the machine loses here is about agents that it has ended."""
+    """Loads a session's activity, and saves it when it has changed.
+
+    The file is not synced to disk. A crash of the machine ends the agents, so little of value is lost.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
         try:
             self._saved = path.read_bytes()
             self.memory = msgspec.json.decode(self._saved, type=SessionActivity)
-        except (OSError, msgspec.DecodeError):
+        except (OSError, msgspec.DecodeError, UnicodeDecodeError):
             self.memory = SessionActivity()
             self._saved = msgspec.json.encode(self.memory)
 
     def save(self) -> None:
         if (content := msgspec.json.encode(self.memory)) != self._saved:
             with contextlib.suppress(OSError):
-                write_atomically(self._path, content, sync=False)
+                write_atomically(self._path, content, sync=False, sole_writer=True)
                 self._saved = content

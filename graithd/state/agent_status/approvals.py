@@ -1,4 +1,4 @@
-"""What one agent is waiting to be allowed."""
+"""The permission requests that one agent is waiting to have answered."""
 
 import asyncio
 import re
@@ -6,37 +6,51 @@ import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Literal
 
 from graithd.agents.activity import AT_PROMPT, DIALOGS
 from graithd.state.records import now
 from protocol.messages.hooks import Hook, HookReply
+
+# "elsewhere" means that the request ended without an answer through graith.
+ApprovalOutcome = Literal["allowed", "denied", "elsewhere"]
 
 _BOX_BORDER = re.compile(r"^[\s│┃╭╰╌─╮╯]+|[\s│╮╯]+$")
 
 
 @dataclass(eq=False)
 class Ask:
+    """One permission request, which came from a hook or was read from a dialog on the screen."""
+
     id: str
     tool: str
     detail: str
     change: str = ""
     requested_at: datetime = field(default_factory=now)
-    hook: asyncio.Future[HookReply] | None = None  # While a hook waits. Otherwise only keys can answer.
+    # This is set while a hook waits. Otherwise only keys can answer.
+    hook: asyncio.Future[HookReply] | None = None
     hidden: bool = False  # The agent shows no dialog while the hook waits.
-    dialog: str | None = None  # Where there was no hook: the dialog that it was read from.
+    dialog: str | None = None  # If no hook asked, this is the text of the dialog.
 
 
 class Approvals:
-    """`on_open` and `on_close` only tell. Whoever changes this works out the agent's status afterwards."""
+    """The open permission requests of one agent.
 
-    def __init__(self, on_open: Callable[[Ask], None], on_close: Callable[[Ask, str], None]) -> None:
+    `on_open` and `on_close` only report. Whoever changes the requests must call `Monitor.update` afterwards.
+    """
+
+    def __init__(
+        self, on_open: Callable[[Ask], None], on_close: Callable[[Ask, ApprovalOutcome], None]
+    ) -> None:
         self.open: list[Ask] = []
         self._on_open = on_open
         self._on_close = on_close
         self._status = "unknown"
 
     def add_hook(self, hook: Hook, hides_dialog: bool) -> Ask:
-        # A slow hook comes after its dialog has been seen. It may be another, so the id is not kept.
+        """Open a request for a hook that waits for the decision."""
+        # A slow hook arrives after its dialog was listed. The hook may be for another request, so the
+        # dialog's request is closed and its id is not reused.
         self.close([ask for ask in self.open if ask.dialog is not None])
         ask = Ask(hook.id[:16] or secrets.token_hex(4), hook.tool, hook.detail, hook.change)
         ask.hook, ask.hidden = asyncio.Future(), hides_dialog
@@ -44,30 +58,31 @@ class Approvals:
         return ask
 
     def add_dialog(self, dialog: str, call: tuple[str, str, str] | None) -> None:
+        """Open a request for a dialog on the screen. `call` is its tool, detail and change, if known."""
         lines = (_BOX_BORDER.sub("", line) for line in dialog.splitlines())
         shown = "\n".join(filter(None, lines)) or "(attach to see the dialog)"
         self._add(Ask(secrets.token_hex(4), *(call or ("dialog", shown, "")), dialog=dialog))
 
     def hand_back(self, ask: Ask, reply: HookReply | None = None) -> None:
-        """Let the hook go. With no decision in `reply`, the agent shows its own dialog."""
+        """Reply to a request's waiting hook. With no decision in `reply`, the agent shows its own dialog."""
         hook, ask.hook = ask.hook, None
         if hook and not hook.done():
             hook.set_result(reply or HookReply())
 
     def reveal(self) -> None:
-        """A person is attached, and would see only "working"."""
+        """Release the hooks that hide a dialog, since an attached user would see only "working"."""
         for ask in self.open:
             if ask.hidden:
                 self.hand_back(ask)
 
-    def close(self, asks: list[Ask], outcome: str = "elsewhere") -> None:
+    def close(self, asks: list[Ask], outcome: ApprovalOutcome = "elsewhere") -> None:
         for ask in [ask for ask in self.open if ask in asks]:
             self.hand_back(ask)
             self.open.remove(ask)
             self._on_close(ask, outcome)
 
     def close_stale(self, status: str, dialog: str) -> None:
-        """Close what the agent no longer waits for, by what its other signals say."""
+        """Close the requests that the agent no longer waits for, judging by its status and its dialog."""
         before, self._status = self._status, status
         if (before in DIALOGS and status not in DIALOGS) or (before not in AT_PROMPT and status in AT_PROMPT):
             self.close(self.open)

@@ -1,6 +1,6 @@
-"""Turns what a session's monitor sees into events."""
+"""Publishes the changes that a session's monitor sees, as events and as updates of the session."""
 
-from graithd.state.agent_status.approvals import Ask
+from graithd.state.agent_status.approvals import ApprovalOutcome, Ask
 from graithd.state.event_log import Journal
 from graithd.state.registry import Registry
 
@@ -35,7 +35,7 @@ class Reporter:
         self._journal.emit(self._id, "approval", predicate, id=ask.id, tool=ask.tool)
         self.changed()
 
-    def answered(self, ask: Ask, outcome: str) -> None:
+    def answered(self, ask: Ask, outcome: ApprovalOutcome) -> None:
         predicate = f"{_OUTCOME_PHRASES[outcome]} {ask.tool}: {ask.detail[:_MAX_DETAIL]}"
         self._journal.emit(self._id, "answer", predicate, id=ask.id, outcome=outcome)
         self.changed()

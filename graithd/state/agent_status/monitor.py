@@ -1,4 +1,4 @@
-"""Gathers the signals of one session's agent, and keeps its `agent_status`."""
+"""The state machine that gathers the signals of one session's agent and keeps its `agent_status`."""
 
 import asyncio
 import re
@@ -23,38 +23,42 @@ from protocol.messages.agents import Signal
 from protocol.messages.hooks import Hook
 
 SCREEN_READ_DELAY = 0.1
-DIALOG_GRACE = 1.0  # For a dialog's hook to arrive, or for one that was answered to go.
+DIALOG_GRACE = 1.0  # A dialog's hook has this long to arrive, and an answered dialog to disappear.
 TYPING_PAUSE = 2.0
 FIRST_TURN_TIME = 15.0
 
 _STATUS_SEQUENCE = re.compile(rb"\x1b\](7501|0|2);([^\x07\x1b]{0,4096})(\x07|\x1b\\)")
-_QUESTION_TOOLS = "AskUserQuestion", "ExitPlanMode"  # Asked like permissions, but a yes is no answer.
+# These tools ask as if for a permission, but a plain yes does not answer them.
+_QUESTION_TOOLS = "AskUserQuestion", "ExitPlanMode"
 
 
 class Traits(NamedTuple):
-    """What the config says of an agent."""
+    """What a monitor needs to know of an agent's config and adapter."""
 
     rules: list[Rule] = []
     adapter: Adapter | None = None
     is_shell: bool = False
-    # The tool, detail and change that a dialog is about, for an agent that has no hook to say.
+    # This returns the tool, detail and change that a dialog is about, for an agent with no hook to say.
     pending_call: Callable[[], tuple[str, str, str] | None] = lambda: None
 
 
 class Monitor:
+    """Tracks one agent's status and approvals from its hooks, status reports, title, screen and input."""
+
     def __init__(self, console: Console, file: Path, reporter: Reporter) -> None:
         self.approvals = Approvals(reporter.asked, reporter.answered)
         self.traits = Traits()
-        self.driving = asyncio.Lock()  # Held while graith presses keys, and sees what they did.
-        self.match: ScreenMatch | None = None  # Of the last look at the screen.
-        self.mail_bell: asyncio.Future[None] | None = None  # While an agent that takes mail waits for it.
+        self.driving = asyncio.Lock()  # graith holds this while it presses keys and checks their effect.
+        self.match: ScreenMatch | None = None  # This is the result of the last read of the screen.
+        # This is set while an agent that fetches its own messages waits for one.
+        self.mail_bell: asyncio.Future[None] | None = None
         self._person_typed_at = -TYPING_PAUSE
         self._file = ActivityFile(file)
         self.memory = self._file.memory
         self._console = console
         self._reporter = reporter
         self._turn_expected_within: float | None = (
-            None  # A turn should begin, within this long of looking ready.
+            None  # If this is set, a turn should begin within that many seconds of the agent looking ready.
         )
         self._screen_timer, self._grace_timer, self._expect_timer = Timer(), Timer(), Timer()
 
@@ -64,51 +68,60 @@ class Monitor:
 
     @property
     def is_busy(self) -> bool:
-        """Whether the agent is in a turn, also if that waits for an answer."""
+        """Whether the agent is in a turn, including a turn that waits for an answer."""
         return self.status in ("active", *DIALOGS)
 
     @property
     def worked(self) -> float:
-        """Seconds, over all its turns."""
+        """The seconds that the agent has spent working, over all its turns."""
         return self.memory.worked + (time.time() - self.memory.since if self.status == "active" else 0)
 
     @property
     def tells_state(self) -> bool:
+        """Whether the agent's status can be known, because it has detection rules or has sent a signal."""
         return bool(self.traits.rules or self._reported_signals())
 
     @property
     def expecting(self) -> bool:
+        """Whether a prompt was submitted and the agent has not yet been seen to start on it."""
         return self._turn_expected_within is not None
 
     @property
     def takes_input(self) -> bool:
-        """Whether it has got past its start, and shows something that is known."""
+        """Whether the agent has finished starting, judging by a known screen or by a turn in progress."""
         self.look()
         verdict = activity.deciding_signal(self._reported_signals())
         return bool((self.match and self._is_warmed_up) or (verdict and verdict.status not in AT_PROMPT))
 
     @property
     def _is_warmed_up(self) -> bool:
+        """Whether the agent has begun a turn, or its screen has been still for its adapter's `warm_up`."""
         adapter, still_for = self.traits.adapter, time.time() - (self._console.last_output_at or 0)
         return bool(self.memory.seen.first_turn_at or not adapter or still_for >= adapter.warm_up)
 
     @property
     def dialog_open(self) -> bool:
-        """By a fresh look, since keys are about to depend on it."""
+        """Whether a dialog or approval is open. This reads the screen afresh, since keys depend on it."""
         self.look()
         verdict = activity.deciding_signal(self._reported_signals())
         return bool(self.approvals.open or (verdict and verdict.status in DIALOGS))
 
     @property
     def has_draft(self) -> bool:
-        """Where a rule can see the input box, the screen knows best. Elsewhere any key since Enter counts."""
+        """Whether the agent's input box may hold text that has not been submitted.
+
+        The screen decides if a rule can recognise the empty box. Otherwise any key since Enter counts.
+        """
         if any(rule.empty_prompt for rule in self.traits.rules):
             return not (self.match and self.match.rule.empty_prompt)
         return self.memory.seen.typed
 
     @property
     def at_empty_prompt(self) -> bool:
-        """Only on evidence: a screen that no rule knows may be a dialog."""
+        """Whether the agent is known to wait at an empty prompt, so that graith can safely type there.
+
+        This takes positive evidence, since a screen that no rule knows may be a dialog.
+        """
         if self.dialog_open or self.status not in AT_PROMPT or self.traits.is_shell or not self._is_warmed_up:
             return False
         knows_prompt = any(rule.state == "ready" and not rule.title for rule in self.traits.rules)
@@ -117,7 +130,7 @@ class Monitor:
         return not self.has_draft and time.monotonic() - self._person_typed_at >= TYPING_PAUSE
 
     def signals(self) -> tuple[Signal | None, list[Signal]]:
-        """The one that decides, and all of them."""
+        """Return the signal that decides the status, and all the signals in order of trust."""
         signals = self._reported_signals()
         if self.approvals.open and self.approvals.open[0].dialog is None:
             signals["approval"] = Signal(
@@ -129,6 +142,10 @@ class Monitor:
         return verdict, [signals[source] for source in activity.TRUST_ORDER if source in signals]
 
     def begin(self, launch: str, traits: Traits, prompted: bool) -> None:
+        """Start watching a launch: a new one, or the one that the previous daemon was watching.
+
+        `prompted` says that the agent was started with a prompt, so that a turn is expected.
+        """
         self.traits = traits
         self._turn_expected_within = FIRST_TURN_TIME if prompted and traits.adapter else None
         self._console.watcher = self
@@ -139,11 +156,13 @@ class Monitor:
                 False,
             )
         elif self.status not in (*AT_PROMPT, "unknown"):
-            self.memory.seen.signals.pop("hook", None)  # The hook that ended it may have found no daemon.
+            # The hook that ended the turn may have found no daemon.
+            self.memory.seen.signals.pop("hook", None)
             self._screen_timer.start(SCREEN_READ_DELAY, self.look)
         self.save()
 
     def end(self, unseen: bool) -> None:
+        """Stop watching a launch that has ended, close its approvals, and forget its signals."""
         self.memory.unseen |= unseen
         for timer in self._screen_timer, self._grace_timer, self._expect_timer:
             timer.cancel()
@@ -161,19 +180,26 @@ class Monitor:
         self.save()
 
     def expect_turn(self, within: float) -> None:
-        """Until the agent shows that it has a prompt, its "ready" is about the turn before."""
+        """Count the agent as active for up to `within` seconds, because a prompt was just submitted.
+
+        Until the agent shows that it has the prompt, its "ready" is about the turn before.
+        """
         self._turn_expected_within = within
         self._expect_timer.cancel()
         self.update()
 
     def on_output(self, data: bytes) -> None:
-        """Whole sequences, before the screen has them."""
+        """Read titles and status reports from output, and schedule a read of the screen.
+
+        The data holds only whole escape sequences, and has not reached the screen model yet.
+        """
         if b"\x1b]" in data:
             self._read_sequences(data)
         if self.traits.rules or self.memory.seen.foreground:
             self._screen_timer.start(SCREEN_READ_DELAY, self.look)
 
     def on_keys(self, data: bytes, by_person: bool) -> None:
+        """Track drafts and interrupts from the keys that were sent to the agent."""
         seen, keys = self.memory.seen, classify(data)
         if keys is Keys.NONE:
             return
@@ -184,13 +210,13 @@ class Monitor:
             seen.typed = keys is Keys.TEXT
             seen.typed_by_person = seen.typed and (by_person or seen.typed_by_person)
         if keys in (Keys.ESCAPE, Keys.CANCEL) and self.status == "active" and "hook" in seen.signals:
-            del seen.signals["hook"]  # No hook tells of an interrupt.
+            del seen.signals["hook"]  # No hook reports an interrupt.
             self.update()
         elif before != (seen.typed, seen.typed_by_person) and self.tells_state:
             self.save()
 
     def on_hook(self, hook: Hook) -> Ask | None:
-        """Returns what the hook has to wait for."""
+        """Apply a hook's event, and return the approval that the hook must wait for, if there is one."""
         seen, ask = self.memory.seen, None
         status = activity.HOOK_STATES.get(hook.event)
         if hook.event == "PermissionRequest":
@@ -212,6 +238,7 @@ class Monitor:
         return ask
 
     def look(self) -> None:
+        """Match the detection rules against the screen as it is now, and update the status."""
         seen, pty = self.memory.seen, self._console.pty
         if not pty:
             return
@@ -227,7 +254,7 @@ class Monitor:
         self.update()
 
     def update(self) -> None:
-        """Work out the status again."""
+        """Work out the status from the current signals, report any change, and save it."""
         seen, verdict = self.memory.seen, activity.deciding_signal(self._reported_signals())
         shown = verdict.status if verdict else "unknown"
         self.approvals.close_stale(shown, self.match.detail if self.match else "")
@@ -237,7 +264,7 @@ class Monitor:
             self._turn_expected_within = None
         if shown == "approval" and not self.approvals.open:
             self._grace_timer.start(DIALOG_GRACE, self._add_dialog_approval)
-            # Not "approval" before there is something to approve.
+            # The status must not be "approval" before there is a request to approve.
             status = "unknown" if seen.status == "unknown" else "active"
         else:
             self._grace_timer.cancel()
@@ -280,7 +307,7 @@ class Monitor:
                 self.update()
 
     def _set_rule_signal(self, source: str, rule: Rule | None) -> bool:
-        """Whether it is news."""
+        """Set or clear the signal of the title or the screen, and return whether it changed."""
         signals = self.memory.seen.signals
         before = signals.pop(source, None)
         if rule:
@@ -293,6 +320,7 @@ class Monitor:
         self.update()
 
     def _add_dialog_approval(self) -> None:
+        """Open an approval for a permission dialog that no hook has reported within the grace period."""
         self.look()
         verdict = activity.deciding_signal(self._reported_signals())
         if verdict and verdict.status == "approval" and not self.approvals.open:

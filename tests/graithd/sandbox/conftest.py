@@ -6,7 +6,7 @@ from tests.support.box import SANDBOX, Box, runner
 @pytest.fixture
 def configure(world):
     def configure(settings=""):
-        """`settings` go on from the `[sandbox]` table."""
+        """Write a config with the sandbox on, and with `settings` appended to the `[sandbox]` table."""
         world.configure(f"{SANDBOX}{settings}\n{runner()}")
         if world.daemon()["running"]:
             world.gr("daemon", "reload")

@@ -1,6 +1,6 @@
 """What every backend must do for real, on each system that has it.
 
-One whose program is missing is skipped, unless REQUIRED_BACKENDS names it.
+A backend whose program is missing is skipped, unless REQUIRED_BACKENDS names it.
 """
 
 import json

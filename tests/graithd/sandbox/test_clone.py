@@ -1,4 +1,4 @@
-"""The private clone, and graith's own git on it."""
+"""A sandboxed session's private clone, and the git commands that graith runs in it."""
 
 import shutil
 

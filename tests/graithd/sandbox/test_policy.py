@@ -1,4 +1,4 @@
-"""Merging, refusals, what the two CLIs would be given, and the offer."""
+"""Sandbox settings: merging, refusals, the input to nono and safehouse, and the offer to turn it on."""
 
 import json
 import sys
@@ -157,7 +157,7 @@ def test_command_line_of_safehouse(world):
 
 
 def test_what_the_nono_cli_is_run_with(world, configure):
-    """Its stand-in only records that: it confines nothing."""
+    """A stand-in for the nono CLI records its arguments, and confines nothing."""
     (cli := world.home / "nono").write_text(f"""#!/bin/sh
         [ "$1" = --version ] && exec echo nono 0.74.0
         PROBES={world.env["PROBES"]} exec {sys.executable} {PROBE} "$@"

@@ -1,4 +1,4 @@
-"""How an agent's state is known, and what follows from it."""
+"""How a running daemon learns an agent's status, and stops and wakes idle agents."""
 
 import base64
 import os

@@ -32,7 +32,7 @@ def install(name):
 
 
 def set_up(world, name, url):
-    """As a person would have it who has used the agent in the repository before."""
+    """Configure a CLI as for a user who has already used it in the repository."""
     folder = world.root / "agents"
     if not folder.exists():
         folder.mkdir()

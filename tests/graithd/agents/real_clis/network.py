@@ -12,7 +12,7 @@ SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 
 
 def isolate(module, agents):
-    """It returns only inside that network, with the `agents` installed."""
+    """Install the agents and run the module again with only loopback. Only that second run returns."""
     if "TESTED_AGENTS" not in os.environ:
         for name in agents:
             install(name)

@@ -1,4 +1,4 @@
-"""What only Claude Code and Codex are taken through."""
+"""Scenarios that are run only with the real Claude Code and Codex."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What holds for every real agent CLI."""
+"""Scenarios that are run with every real agent CLI."""
 
 import os
 from pathlib import Path

@@ -6,14 +6,13 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+from pyghostty import GhosttyError, Terminal, ffi, lib
+from pyghostty._ffi import check
+from pyghostty.core import init_sized
+
 from graithd.terminal.screen import DEFAULT_BACKGROUND, DEFAULT_FOREGROUND, Cell, Cursor, Mark
-from graithd.terminal.screens.c_header import import_pyghostty
 from protocol.messages.sessions import Colors
 from protocol.messages.terminal import Size
-
-pyghostty = import_pyghostty()
-GhosttyError, Terminal, ffi, lib = pyghostty.GhosttyError, pyghostty.Terminal, pyghostty.ffi, pyghostty.lib
-check, init_sized = pyghostty._ffi.check, pyghostty.core.init_sized
 
 _BYTES_PER_CELL = 9
 _ATTRIBUTES = {"bold": 1, "faint": 2, "italic": 3, "blink": 5, "inverse": 7, "invisible": 8}

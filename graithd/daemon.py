@@ -36,7 +36,7 @@ from graithd.state.environment import install_programs
 from graithd.state.fleet import Fleet
 from graithd.state.registry import Registry
 from graithd.state.settings import Settings
-from graithd.terminal.screen import screen_factory
+from graithd.terminal.screen_choice import check_screen_choice, preload_screen_model
 from protocol import __version__
 from protocol.errors import GraithError
 from protocol.messages.startup import StartReport, daemon_argv
@@ -52,7 +52,7 @@ ExitReason = Literal["stop", "signal", "restart"]
 def check(paths: Paths, config: Path) -> tuple[Settings, Registry]:
     """Load all that could keep a daemon from starting, and change nothing."""
     settings = Settings(config)
-    screen_factory(settings.config.terminal.screen)
+    check_screen_choice(settings.config.terminal.screen)
     return settings, Registry(paths.state)
 
 
@@ -97,6 +97,7 @@ class Daemon:
         for warning in warnings:
             log.warning(warning)
         on_ready(warnings)
+        preload_screen_model(fleet.settings.config.terminal.screen)
 
         reason = await self._exit
         log.info("daemon leaving", extra={"reason": reason})

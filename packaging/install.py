@@ -73,11 +73,10 @@ def _make_venv(venv: Path, destination: Path, extras: list[str]) -> Path:
         if not path.is_symlink() and path.is_file():
             path.write_bytes(path.read_bytes().replace(bytes(venv), bytes(destination)))
     next(venv.glob("lib/*/site-packages/graith-*/direct_url.json")).unlink()
-    # Whoever runs it may be unable to write here, and each start would then compile, and parse a C header.
+    # Whoever runs it may be unable to write here, and each start would then compile.
     # The bytecode is not checked against its source's time, which a package need not keep.
     compiling = "-q", "-f", "-j0", "--invalidation-mode=unchecked-hash", "-d", destination / "lib"
     _output(python, "-m", "compileall", *compiling, venv / "lib")
-    _output(python, "-c", "from graithd.terminal.screen import screen_factory; screen_factory('auto')")
     return python
 
 

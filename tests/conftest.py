@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from graithd.sandbox.embedded import nono_problem
-from graithd.terminal.screen import screen_factory
+from graithd.terminal.screen_choice import screen_factory
 from tests.support.world import fresh_world
 
 pytest_plugins = ["tests.support.team", "tests.support.hosts"]

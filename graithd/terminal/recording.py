@@ -10,7 +10,8 @@ import msgspec
 from graithd.terminal.layout import DEFAULT_SIZE, Layout
 from graithd.terminal.output_log import OutputLog
 from graithd.terminal.paint import Painter
-from graithd.terminal.screen import Mark, Screen, screen_factory
+from graithd.terminal.screen import Mark, Screen
+from graithd.terminal.screen_choice import screen_factory
 from graithd.terminal.splitter import Splitter
 from protocol.config.schema import Terminal
 from protocol.messages.sessions import Colors

@@ -1,11 +1,8 @@
 """What the rest of graith needs from a screen model."""
 
-import functools
-import importlib.util
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from protocol.errors import GraithError
 from protocol.messages.sessions import Colors
 from protocol.messages.terminal import Size
 
@@ -85,30 +82,3 @@ class Screen(Protocol):
 
     def text(self) -> list[str]:
         """The rows that are showing."""
-
-
-ScreenFactory = Callable[[Size, int], Screen]  # From a size, and the rows of history to keep.
-
-
-@functools.cache
-def ghostty_problem() -> str | None:
-    """Why that model cannot be used here, if it cannot."""
-    if not importlib.util.find_spec("pyghostty"):
-        return "pyghostty is not installed"
-    try:
-        importlib.import_module("graithd.terminal.screens.ghostty")
-    except (ImportError, OSError) as error:  # As when its library was built for another C library.
-        return f"pyghostty does not load ({error})"
-    return None
-
-
-def screen_factory(choice: str) -> ScreenFactory:
-    if choice != "pyte" and not ghostty_problem():
-        from graithd.terminal.screens.ghostty import GhosttyScreen
-
-        return GhosttyScreen
-    if choice == "ghostty":
-        raise GraithError("config", f"terminal.screen: {ghostty_problem()}", 'use "auto" or "pyte"')
-    from graithd.terminal.screens.pyte_screen import PyteScreen
-
-    return PyteScreen

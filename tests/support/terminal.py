@@ -8,7 +8,7 @@ import sys
 import termios
 import threading
 
-from graithd.terminal.screen import screen_factory
+from graithd.terminal.screen_choice import screen_factory
 from graithd.terminal.splitter import Splitter
 from protocol.messages.sessions import Colors
 from protocol.messages.terminal import Size

@@ -6,7 +6,7 @@ from graithd.doctor.context import CheckContext, CheckResult
 
 
 def check(context: CheckContext) -> Iterator[CheckResult]:
-    from graithd.terminal.screen import ghostty_problem
+    from graithd.terminal.screen_choice import ghostty_problem
 
     if context.config.terminal.screen == "pyte":
         why, hint = "terminal.screen says so", 'set it to "auto"'

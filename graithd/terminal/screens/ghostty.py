@@ -378,3 +378,17 @@ def _palette_sgr(base: int, index: int) -> str:
 
 def _rgb_sgr(base: int, color: Any) -> str:
     return f"{base + 8};2;{color.r};{color.g};{color.b}"
+
+
+def _parse_c_types() -> None:
+    """Use a throwaway screen, so that no session has to wait while cffi parses the names of C types.
+
+    cffi takes several milliseconds over each name the first time that it meets it, and there are dozens.
+    """
+    screen = GhosttyScreen(Size(2, 1), scrollback=10)
+    screen.feed(b"\x1b[1ma\r\nb")
+    _ = screen.row(0), screen.pen(), screen.settings(), screen.history(screen.mark()), screen.text()
+    _ = screen.mode(6), screen.cursor, screen.title, screen.kitty_flags
+
+
+_parse_c_types()

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from graithd.terminal.screen import screen_factory
+from graithd.terminal.screen_choice import screen_factory
 from protocol.messages.terminal import Size
 from tests.support.puppet import size_of
 from tests.support.waiting import until

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from graithd.terminal.layout import Layout
 from graithd.terminal.paint import Painter
 from graithd.terminal.relay import Relay
-from graithd.terminal.screen import Cell, screen_factory
+from graithd.terminal.screen import Cell
+from graithd.terminal.screen_choice import screen_factory
 from graithd.terminal.splitter import LONGEST_STRING, Splitter
 from protocol.messages.sessions import Colors
 from protocol.messages.terminal import Size

@@ -2,8 +2,11 @@
 
 import base64
 import contextlib
+from typing import Literal
 
 from protocol.messages.agents import Signal
+
+AgentStatus = Literal["unknown", "active", "ready", "approval", "question", "error"]
 
 # These are the sources of signals, the most trusted first.
 TRUST_ORDER = "approval", "osc7501", "hook", "title", "screen"

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from graithd.agents.activity import AgentStatus
 from graithd.agents.ledger import Totals
 from protocol.files import write_atomically
 from protocol.messages.agents import Signal
@@ -16,7 +17,7 @@ class LaunchActivity(msgspec.Struct):
     launch: str = ""
     reports: dict[str, Signal] = {}  # These are the OSC 7501 reports, by id.
     signals: dict[str, Signal] = {}  # These are the other signals, by source.
-    status: str = "unknown"
+    status: AgentStatus = "unknown"
     tool: str = ""
     typed: bool = False  # Keys have been typed since the last Enter.
     typed_by_person: bool = False  # Some of those keys came from an attached terminal.

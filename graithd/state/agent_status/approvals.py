@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-from graithd.agents.activity import AT_PROMPT, DIALOGS
+from graithd.agents.activity import AT_PROMPT, DIALOGS, AgentStatus
 from graithd.state.records import now
 from protocol.messages.hooks import Hook, HookReply
 
@@ -45,7 +45,7 @@ class Approvals:
         self.open: list[Ask] = []
         self._on_open = on_open
         self._on_close = on_close
-        self._status = "unknown"
+        self._status: AgentStatus = "unknown"
 
     def add_hook(self, hook: Hook, hides_dialog: bool) -> Ask:
         """Open a request for a hook that waits for the decision."""
@@ -81,7 +81,7 @@ class Approvals:
             self.open.remove(ask)
             self._on_close(ask, outcome)
 
-    def close_stale(self, status: str, dialog: str) -> None:
+    def close_stale(self, status: AgentStatus, dialog: str) -> None:
         """Close the requests that the agent no longer waits for, judging by its status and its dialog."""
         before, self._status = self._status, status
         if (before in DIALOGS and status not in DIALOGS) or (before not in AT_PROMPT and status in AT_PROMPT):

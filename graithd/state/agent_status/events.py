@@ -1,5 +1,6 @@
 """Publishes the changes that a session's monitor sees, as events and as updates of the session."""
 
+from graithd.agents.activity import AgentStatus
 from graithd.state.agent_status.approvals import ApprovalOutcome, Ask
 from graithd.state.event_log import Journal
 from graithd.state.registry import Registry
@@ -25,7 +26,7 @@ class Reporter:
     def changed(self) -> None:
         self._registry.changed(self._id)
 
-    def status_changed(self, status: str, finished: bool, attached: bool) -> None:
+    def status_changed(self, status: AgentStatus, finished: bool, attached: bool) -> None:
         predicate = "has finished" if finished else _STATUS_PHRASES[status]
         self._journal.emit(self._id, "state", predicate, status=status, finished=finished, attached=attached)
         self.changed()

@@ -5,10 +5,10 @@ import re
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from graithd.agents import activity
-from graithd.agents.activity import AT_PROMPT, DIALOGS
+from graithd.agents.activity import AT_PROMPT, DIALOGS, AgentStatus
 from graithd.agents.adapter import Adapter
 from graithd.agents.rules import ScreenMatch, ScreenView, match_screen, match_title
 from graithd.state.agent_status.activity_file import ActivityFile, LaunchActivity
@@ -63,7 +63,7 @@ class Monitor:
         self._screen_timer, self._grace_timer, self._expect_timer = Timer(), Timer(), Timer()
 
     @property
-    def status(self) -> str:
+    def status(self) -> AgentStatus:
         return self.memory.seen.status
 
     @property
@@ -256,7 +256,7 @@ class Monitor:
     def update(self) -> None:
         """Work out the status from the current signals, report any change, and save it."""
         seen, verdict = self.memory.seen, activity.deciding_signal(self._reported_signals())
-        shown = verdict.status if verdict else "unknown"
+        shown = _status_of(verdict)
         self.approvals.close_stale(shown, self.match.detail if self.match else "")
         if self._turn_expected_within and shown in AT_PROMPT:
             self._expect_timer.start(self._turn_expected_within, self._stop_expecting)
@@ -265,16 +265,15 @@ class Monitor:
         if shown == "approval" and not self.approvals.open:
             self._grace_timer.start(DIALOG_GRACE, self._add_dialog_approval)
             # The status must not be "approval" before there is a request to approve.
-            status = "unknown" if seen.status == "unknown" else "active"
+            status: AgentStatus = "unknown" if seen.status == "unknown" else "active"
         else:
             self._grace_timer.cancel()
-            verdict = self.signals()[0]
-            status = verdict.status if verdict else "unknown"
+            status = _status_of(self.signals()[0])
         if status != seen.status:
             self._change_status(status)
         self.save()
 
-    def _change_status(self, status: str) -> None:
+    def _change_status(self, status: AgentStatus) -> None:
         memory, seen, attached = self.memory, self.memory.seen, bool(self._console.viewers)
         finished = status == "ready" and seen.in_turn
         memory.worked = self.worked
@@ -326,6 +325,11 @@ class Monitor:
         if verdict and verdict.status == "approval" and not self.approvals.open:
             self.approvals.add_dialog(self.match.detail if self.match else "", self.traits.pending_call())
             self.update()
+
+
+def _status_of(signal: Signal | None) -> AgentStatus:
+    # On the wire a signal's status is any string, but the monitor makes signals only with known ones.
+    return cast(AgentStatus, signal.status) if signal else "unknown"
 
 
 def _text(body: bytes) -> str:

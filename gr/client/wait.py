@@ -10,13 +10,14 @@ from datetime import UTC, datetime
 from functools import partial
 
 from gr.client.connector import RECONNECT_TIMEOUT, Connector, RetryingClient, host_of
+from gr.client.fan_outs import expand_fan_outs
 from gr.client.logs import read_lines
 from gr.client.text_search import TextSearch
 from protocol.client import Client
 from protocol.errors import Disconnected, GraithError
 from protocol.messages import Error, Notice
 from protocol.messages.agents import Explain
-from protocol.messages.sessions import GetSession, Session, SessionsChanged, Watch
+from protocol.messages.sessions import GetSession, ListSessions, Session, SessionsChanged, Watch
 from protocol.messages.terminal import TypeText
 
 STATES = {
@@ -136,7 +137,8 @@ def wait_for(
 ) -> list[Session]:
     """The sessions that got there: all of them, or with `first` at least one."""
     with contextlib.closing(RetryingClient(connector)) as client:
-        sessions = list({each.id: each for each in map(client.request, map(GetSession, names))}.values())
+        names = expand_fan_outs(client.request(ListSessions(fresh=False)).sessions, names)
+        sessions = [client.request(GetSession(name)) for name in names]
         for session in sessions if goal.state not in (None, "stopped") else ():
             if session.status == "running" and not client.request(Explain(session.id)).tells_state:
                 connector.on_notice(Notice(f"{session.name} has shown no state so far; {_UNKNOWABLE}"))

@@ -63,7 +63,7 @@ from protocol.paths import current_directory
 )
 @click.option("-r", "--resume", metavar="ID", help="Resume that conversation.")
 @click.option("--fork", is_flag=True, help="With either: go on from a copy.")
-@click.option("--session-id", metavar="ID", help="The id for a new conversation.")
+@click.option("--session-id", type=TEXT, metavar="ID", help="The id for a new conversation.")
 @click.option("--no-session", is_flag=True, help="Save no transcript.")
 @click.option("--output", type=click.Choice(["text", "json", "stream-json"]), help="What -p prints.")
 @click.option("--timeout", type=duration, help="End -p after this long, such as 30m, with code 124.")

@@ -1,18 +1,26 @@
-import click
+from functools import partial
 
+from gr.commands.shared.approval_targets import resolve_approvals, targets_argument
+from gr.commands.shared.batch import run_batch
 from gr.commands.shared.declaration import HelpSection, gr_command
-from gr.commands.shared.invocation import Output, pass_client
-from gr.commands.shared.parameters import (
-    SESSION,
-)
+from gr.commands.shared.invocation import Invocation, Output, pass_invocation
 from protocol.client import Client
 from protocol.messages.agents import Decide
 
 
-@gr_command("approve", HelpSection.TALK)
-@click.argument("target", metavar="SESSION|ID", type=SESSION)
-@pass_client
-def command(client: Client, target: str) -> Output:
-    """Allow, once, what an agent is waiting for."""
+@gr_command("approve", HelpSection.TALK, hosts="several_daemons")
+@targets_argument
+@pass_invocation
+def command(invocation: Invocation, targets: tuple[str, ...]) -> Output:
+    """Allow, once, what agents are waiting to do.
+
+    Name each session, or give the ids that `gr approvals` shows. A fan-out's name stands for its waiting
+    sessions, but only if they all ask for the same thing. If one fails the rest go on, and the exit code is
+    1.
+    """
+    return run_batch(invocation, targets, _approve, partial(resolve_approvals, allowing=True))
+
+
+def _approve(client: Client, target: str, name: str) -> Output:
     allowed = client.request(Decide(target, allow=True))
     return Output(allowed, f"Allowed {allowed.session_name} {allowed.tool}: {allowed.detail}")

@@ -1,5 +1,6 @@
 import click
 
+from gr.client.fan_outs import expand_fan_outs, list_sessions
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Output, pass_client
 from gr.commands.shared.parameters import (
@@ -11,7 +12,7 @@ from gr.tables.layout import SessionRow, SessionTable, table_lines, tabulate
 from gr.tables.session_columns import COLUMNS
 from protocol.client import Client
 from protocol.messages.agents import SetBudget
-from protocol.messages.sessions import GetSession, ListSessions, Session
+from protocol.messages.sessions import GetSession, Session
 
 _FIELDS = "id", "name", "agent", "model", "input_tokens", "output_tokens", "cost_usd", "budget_usd"
 
@@ -27,10 +28,11 @@ def command(client: Client, sessions: tuple[str, ...], budget: float | None, no_
         raise click.UsageError("--budget cannot be used with --no-budget")
     if (budget or no_budget) and not sessions:
         raise click.UsageError("name the sessions whose budget is to change")
-    found = list({session.id: session for session in map(client.request, map(GetSession, sessions))}.values())
+    everything = list_sessions(client)
+    found = [client.request(GetSession(name)) for name in expand_fan_outs(everything, sessions)]
     if budget or no_budget:
         found = [client.request(SetBudget(session.id, budget)) for session in found]
-    found = found or client.request(ListSessions(fresh=False)).sessions
+    found = found or everything
     known = [session.cost_usd for session in found if session.cost_usd is not None]
     total = round(sum(known), 8) if known else None
     rows = [{field: getattr(session, field) for field in _FIELDS} for session in found]

@@ -1,5 +1,6 @@
 import click
 
+from gr.client.fan_outs import expand_fan_outs, list_sessions
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, Output, pass_invocation
 from gr.commands.shared.parameters import (
@@ -20,7 +21,8 @@ from protocol.text import inert_line
 def command(invocation: Invocation, sessions: tuple[str, ...], recent: int) -> None:
     """Print what happens in the fleet, or in some sessions, as it happens."""
     client = invocation.connector.connect()
-    chosen = {client.request(GetSession(name)).id for name in sessions}
+    names = expand_fan_outs(list_sessions(client), sessions) if sessions else []
+    chosen = {client.request(GetSession(name)).id for name in names}
     latest, old = invocation.connector.greeted_at, 0.0
     while True:
         try:

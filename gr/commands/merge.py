@@ -5,6 +5,7 @@ import click
 from msgspec.structs import replace
 
 from gr.client.connector import RetryingClient
+from gr.client.fan_outs import expand_fan_outs, list_sessions
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, Output, pass_invocation
 from gr.commands.shared.parameters import (
@@ -71,6 +72,7 @@ def _add_and_follow(invocation: Invocation, request: Merge, background: bool) ->
     connector, cancel = invocation.connector, CancelMerges(sessions=request.sessions)
     try:
         with connector.connect() as client:
+            request.sessions = cancel.sessions = expand_fan_outs(list_sessions(client), request.sessions)
             merged = client.request(request)
         cancel = CancelMerges(entries=[result.entry for result in merged.results if result.entry])
         if background or not cancel.entries:

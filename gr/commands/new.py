@@ -12,7 +12,7 @@ from gr.commands.shared.parameters import (
     TEXT,
     dollars,
 )
-from gr.commands.shared.start_session import fan_out, first_prompt, start, starting_options
+from gr.commands.shared.start_session import first_prompt, start, start_fan_out, starting_options
 from gr.completion import candidates
 from protocol.messages.sessions import Create, Environment
 from protocol.paths import current_directory
@@ -29,12 +29,14 @@ _CONFLICTS = {
 @click.argument("name", type=TEXT)
 @click.option(
     "--agent",
+    type=TEXT,
     metavar="NAME",
     shell_complete=candidates.agents,
     help="The agent to run. By default, default_agent. With a,b,c: a session for each.",
 )
 @click.option(
     "--base",
+    type=TEXT,
     metavar="BRANCH",
     help="The branch, commit or session to start from. By default, the default branch.",
 )
@@ -108,7 +110,7 @@ def command(
     elif host_of(name):
         with contextlib.suppress(UnknownHost):  # Then the daemon says what is wrong with the name.
             invocation.select_host(name)
-    if agent and "," in agent and (started := fan_out(invocation, request)):
+    if agent and "," in agent and (started := start_fan_out(invocation, request)):
         return started
     return start(invocation, request, background)
 

@@ -1,5 +1,6 @@
 import click
 
+from gr.client.fan_outs import expand_fan_outs, fan_out_members, list_sessions
 from gr.commands.shared.declaration import HelpSection, gr_group
 from gr.commands.shared.invocation import Output, global_options, pass_client
 from gr.commands.shared.parameters import (
@@ -46,7 +47,7 @@ def list_queue(client: Client) -> Output:
 @pass_client
 def cancel(client: Client, sessions: tuple[str, ...]) -> Output:
     """Take sessions out of the queue. A check that is running is ended, and torn down."""
-    cancelled = client.request(CancelMerges([*sessions]))
+    cancelled = client.request(CancelMerges(_queued_among(client, sessions)))
     lines = (
         describe_merge(result)
         if result.status in ("merged", "nothing")
@@ -54,6 +55,18 @@ def cancel(client: Client, sessions: tuple[str, ...]) -> Output:
         for result in cancelled.results
     )
     return Output(cancelled, "\n".join(lines))
+
+
+def _queued_among(client: Client, names: tuple[str, ...]) -> list[str]:
+    """Expand each fan-out in `names` to those of its sessions that are in the merge queue."""
+    sessions = list_sessions(client)
+    chosen = []
+    for name in names:
+        members = {each.id for each in fan_out_members(sessions, name)}
+        entries = client.request(ListQueue()).queue if members else []
+        # If none of them is queued, the whole fan-out is kept, so that the daemon says so.
+        chosen += [each.session_id for each in entries if each.session_id in members] or [name]
+    return expand_fan_outs(sessions, chosen)
 
 
 def _row(entry: QueueEntry) -> list[str]:

@@ -1,27 +1,39 @@
 import click
 
+from gr.commands.shared.batch import run_batch
 from gr.commands.shared.declaration import HelpSection, gr_command
-from gr.commands.shared.invocation import Output, pass_client
-from gr.commands.shared.parameters import (
-    SESSION,
-)
+from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.parameters import SESSION_OR_FAN_OUT
 from gr.tables.columns import names
 from protocol.client import Client
 from protocol.messages.sessions import Environment, Restart, RestartInterrupted
 
 
-@gr_command("restart", HelpSection.MANAGE)
-@click.argument("session", required=False, type=SESSION)
-@click.option("--all", "everything", is_flag=True, help="All that a reboot or a daemon stop interrupted.")
-@pass_client
-def command(client: Client, session: str | None, everything: bool) -> Output:
-    """Start a session's agent again, where it left off."""
-    if everything == (session is not None):
-        raise click.UsageError("name one session, or pass --all")
-    if session is not None:
-        restarted = client.request(Restart(session, Environment.current()))
-        return Output(restarted, f"Restarted {restarted.name}")
-    tried = client.request(RestartInterrupted(Environment.current()))
+@gr_command("restart", HelpSection.MANAGE, hosts="several_daemons")
+@click.argument("sessions", type=SESSION_OR_FAN_OUT, nargs=-1)
+@click.option(
+    "--all",
+    "everything",
+    is_flag=True,
+    help="Restart every session that a reboot or a daemon stop interrupted.",
+)
+@pass_invocation
+def command(invocation: Invocation, sessions: tuple[str, ...], everything: bool) -> Output:
+    """Start sessions' agents again, where they left off.
+
+    A fan-out's name stands for its sessions. If one fails the rest go on, and the exit code is 1.
+    """
+    if everything == bool(sessions):
+        raise click.UsageError("either name the sessions to restart, or pass --all")
+    if sessions:
+        return run_batch(invocation, sessions, _restart)
+    with invocation.connector.connect() as client:
+        tried = client.request(RestartInterrupted(Environment.current()))
     return Output(
         tried, f"Restarted {names(tried.sessions)}" if tried.sessions else "Nothing was interrupted."
     )
+
+
+def _restart(client: Client, session: str, name: str) -> Output:
+    restarted = client.request(Restart(session, Environment.current()))
+    return Output(restarted, f"Restarted {restarted.name}")

@@ -122,7 +122,7 @@ def _offer_sandbox(client: Client, request: Create) -> None:
         client.request(AnswerSandboxOffer(click.confirm(question, default=False)))
 
 
-def fan_out(invocation: Invocation, request: Create) -> Output | None:
+def start_fan_out(invocation: Invocation, request: Create) -> Output | None:
     """A session for each agent, on one task. None if the commas are a part of one agent's name."""
     from protocol.messages.agents import ListAgents
 

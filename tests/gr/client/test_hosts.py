@@ -219,3 +219,22 @@ def test_with_no_hosts_nothing_of_them_is_imported(world):
     for command in "list", "approvals":
         imports = world.run(command, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
         assert "gr.client.connector" in imports and "hosts" not in imports and "tomllib" not in imports
+
+
+def test_one_command_acts_on_sessions_of_several_hosts(world, far, sshd):
+    here = world.probe("a", "--no-repo")
+    there = far.probe("a", "--no-repo")
+    far.new("fan", "--agent", "shell,shell", "--no-repo")
+    hooks = here.ask(), there.ask()
+    assert world.gr("approve", "a", "box:a").splitlines()[1] == "Allowed box:a Bash: make deploy"
+    assert [hook_output(hook)["decision"] for hook in hooks] == [{"behavior": "allow"}] * 2
+    assert offered(world, "gr stop a box:f") == ["box:fan-shell", "box:fan-shell-2", "box:fan"]
+
+    assert world.refused("stop", "a", "box:typo")["code"] == "not_found"
+    assert world.refused("--host", "box", "stop", "other:a")["code"] == "usage"
+    assert world.info("a")["status"] == "running"
+    assert world.gr("stop", "box:fan", "a") == "Stopped box:fan-shell\nStopped box:fan-shell-2\nStopped a\n"
+    assert far.info("a")["status"] == "running"
+    deleted = world.json("--host", "box", "delete", "fan", "box:a")["results"]
+    assert [each["name"] for each in deleted] == ["fan-shell", "fan-shell-2", "a"]
+    assert not far.sessions() and [*world.sessions()] == ["a"]

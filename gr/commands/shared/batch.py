@@ -1,0 +1,145 @@
+"""Runs a command such as `gr stop` on several sessions, which may be on different hosts.
+
+Every name is resolved before anything is done, so a typo changes nothing. After that, a failure on one
+session does not stop the others.
+"""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import click
+import msgspec
+
+from gr.client.connector import Connector, host_of
+from gr.client.fan_outs import fan_out_members, find_session, list_sessions
+from gr.commands.shared.invocation import Invocation, Output
+from protocol.client import Client
+from protocol.errors import Disconnected, GraithError, from_os_error
+from protocol.messages import Error
+from protocol.messages.sessions import GetSession, Session, Sessions
+
+
+class BatchTarget(NamedTuple):
+    """A session to act on, or one of its approvals."""
+
+    session: Session
+    id: str  # The id to put in the request.
+    problem: GraithError | None = None  # If set, nothing is done and this is reported as the failure.
+
+
+class BatchResult(msgspec.Struct):
+    """An entry of `results` in the JSON output. Either `result` or `error` is null."""
+
+    name: str
+    session_id: str
+    result: object = None  # What the command prints for a single name.
+    error: Error | None = None
+
+
+# An action takes a client, the name or id to put in the request, and the name to call it by in the output.
+BatchAction = Callable[[Client, str, str], Output]
+# A resolver takes a host's client and the names that are meant for that host. It raises for an unknown name.
+BatchResolver = Callable[[Client, list[str]], list[BatchTarget]]
+
+
+def resolve_sessions(client: Client, names: list[str]) -> list[BatchTarget]:
+    sessions, found = list_sessions(client), list[Session]()
+    for name in names:
+        if members := fan_out_members(sessions, name):
+            found += members
+        else:  # For an unknown name, the daemon's error suggests the nearest one.
+            found.append(find_session(sessions, name) or client.request(GetSession(name)))
+    return [BatchTarget(session, session.id) for session in found]
+
+
+def run_batch(
+    invocation: Invocation,
+    names: Sequence[str],
+    act: BatchAction,
+    resolve: BatchResolver = resolve_sessions,
+    order: Callable[[Session], tuple[object, ...]] = lambda session: (),
+) -> Output:
+    """Act on everything that `names` stand for, in the order given unless the sort key `order` changes it.
+
+    With the name of a single session, return the action's own output. Otherwise report on each target, and
+    exit with code 1 if any failed.
+    """
+    names_by_host: dict[str | None, list[str]] = {}
+    for name in names:
+        names_by_host.setdefault(host_of(name) or invocation.host, []).append(name)
+    if invocation.host and [*names_by_host] != [invocation.host]:
+        raise click.UsageError("name one host's sessions at a time")
+
+    with contextlib.closing(_HostClients(invocation.connector)) as clients:
+        if len(names) == 1 and (output := _act_unless_fan_out(clients.get(*names_by_host), names[0], act)):
+            return output
+        found = [target for host, own in names_by_host.items() for target in resolve(clients.get(host), own)]
+        # A session that stops or deletes itself ends this process too, so it has to go last.
+        caller = invocation.local.hello and invocation.local.hello.session_id
+        targets = sorted({x.id: x for x in found}.values(), key=lambda x: (x.id == caller, order(x.session)))
+        results = _act_on_each(invocation, clients, targets, act)
+    invocation.print(Output({"results": results}, ""))
+    raise click.exceptions.Exit(1 if any(each.error for each in results) else 0)
+
+
+class _HostClients:
+    """Keeps one connection open to each host that is used."""
+
+    def __init__(self, connector: Connector) -> None:
+        self._connector = connector
+        self._clients: dict[str | None, Client] = {}
+
+    def get(self, host: str | None) -> Client:
+        if host not in self._clients:
+            self._clients[host] = self._connector.at(host).connect()
+        return self._clients[host]
+
+    def close(self) -> None:
+        """Close every connection. `get` opens new ones if it is called again."""
+        while self._clients:
+            self._clients.popitem()[1].close()
+
+
+def _act_unless_fan_out(client: Client, name: str, act: BatchAction) -> Output | None:
+    """Act on a single name. Return None, with nothing done, if the name turns out to be a fan-out's."""
+    try:
+        return act(client, name, name)
+    except GraithError as error:
+        if error.code == "not_found" and fan_out_members(list_sessions(client), name):
+            return None
+        raise
+
+
+def _act_on_each(
+    invocation: Invocation, clients: _HostClients, targets: list[BatchTarget], act: BatchAction
+) -> list[BatchResult]:
+    """Act on the targets one after another. Unless the output is JSON, print each outcome as it comes."""
+    results = []
+    handled: dict[str, Session] = {}  # With --children, one action can cover later targets too.
+    for target in targets:
+        session = target.session
+        if target.id in handled:
+            results.append(BatchResult(session.name, session.id, Sessions([handled[target.id]])))
+        elif isinstance(outcome := _attempt(clients, target, act), GraithError):
+            results.append(BatchResult(session.name, session.id, error=Error.of(outcome)))
+            if not invocation.json:
+                invocation.fail(GraithError(outcome.code, f"{session.name}: {outcome.message}", outcome.hint))
+        else:
+            results.append(BatchResult(session.name, session.id, outcome.value))
+            if isinstance(outcome.value, Sessions):
+                handled |= {each.id: each for each in outcome.value.sessions}
+            if not invocation.json:
+                invocation.print(outcome)
+    return results
+
+
+def _attempt(clients: _HostClients, target: BatchTarget, act: BatchAction) -> Output | GraithError:
+    try:
+        return target.problem or act(clients.get(target.session.host), target.id, target.session.name)
+    except GraithError as error:
+        if isinstance(error, Disconnected):
+            clients.close()
+        return error
+    except OSError as error:
+        return from_os_error(error)

@@ -1,6 +1,6 @@
-"""The program that agents run as a hook: `python -m gr.hook`, with an event in Claude Code's format on stdin.
+"""The hook that agents run, as `python -m gr.hook`, with an event in Claude Code's format on stdin.
 
-Whatever goes wrong, it ends soon, with code 0 and no output, which leaves the agent to go on by itself.
+If anything goes wrong it exits promptly with code 0 and no output, so the agent carries on by itself.
 """
 
 import contextlib
@@ -17,18 +17,18 @@ from protocol.messages import HandshakeOk, Notice
 from protocol.messages.hooks import HEARTBEAT, Hook, HookReply
 from protocol.tool_calls import describe_call
 
-PATIENCE = 1.0
-RESTART_TIME = 15.0  # On a busy machine, the next daemon takes several seconds to start.
+REPLY_TIMEOUT = 1.0
+RESTART_TIMEOUT = 15.0  # On a busy machine, the next daemon takes several seconds to start.
 
 
 def main() -> None:
     with contextlib.suppress(GraithError, OSError, ValueError, LookupError, AttributeError):
-        hook = _read(json.load(sys.stdin.buffer))
-        if (reply := _report(hook)) and (answer := _answer(reply)):
+        hook = _parse_event(json.load(sys.stdin.buffer))
+        if (reply := _report(hook)) and (answer := _hook_output(reply)):
             print(json.dumps({"hookSpecificOutput": {"hookEventName": hook.event, **answer}}))
 
 
-def _read(event: dict[str, Any]) -> Hook:
+def _parse_event(event: dict[str, Any]) -> Hook:
     tool = event.get("tool_name") or ""
     detail, change = describe_call(tool, event.get("tool_input"))
     return Hook(
@@ -44,26 +44,30 @@ def _read(event: dict[str, Any]) -> Hook:
 
 
 def _report(hook: Hook) -> HookReply | None:
-    """A question that a daemon took with it is put to the next one, if that comes soon."""
+    """Send the event to the daemon, and return its reply, or None if there is none.
+
+    If the daemon dies while the hook is waiting for the person, the question is put to the next daemon,
+    provided that one starts within `RESTART_TIMEOUT`.
+    """
     deadline = 0.0
     while True:
-        patience = RESTART_TIME if deadline else PATIENCE
+        timeout = RESTART_TIMEOUT if deadline else REPLY_TIMEOUT
         try:
             with Client(os.environ[SOCKET]) as client:
-                if not isinstance(client.handshake(session_token() or "", timeout=patience), HandshakeOk):
+                if not isinstance(client.handshake(session_token() or "", timeout=timeout), HandshakeOk):
                     return None
                 client.send(hook)
-                while isinstance(reply := client.next(patience), Notice):
-                    patience, deadline = 2 * HEARTBEAT, float("inf")
+                while isinstance(reply := client.next(timeout), Notice):
+                    timeout, deadline = 2 * HEARTBEAT, float("inf")
                 return reply if isinstance(reply, HookReply) else None
         except (Disconnected, ConnectionError, FileNotFoundError):
-            deadline = min(deadline, time.monotonic() + RESTART_TIME)
+            deadline = min(deadline, time.monotonic() + RESTART_TIMEOUT)
             if time.monotonic() > deadline:
                 return None
             time.sleep(0.05)
 
 
-def _answer(reply: HookReply) -> dict[str, object]:
+def _hook_output(reply: HookReply) -> dict[str, object]:
     if reply.decision:
         return {
             "decision": {"behavior": reply.decision} | ({"message": reply.reason} if reply.reason else {})

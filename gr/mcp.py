@@ -1,4 +1,7 @@
-"""The tools of `gr mcp`. They have the authority of whoever started it, and return what `--json` prints."""
+"""The MCP server behind `gr mcp`.
+
+Its tools have the authority of whoever started it, and return what `--json` would print.
+"""
 
 import contextlib
 import copy
@@ -18,7 +21,7 @@ from pydantic import Field
 
 from gr.client.connector import Connector, RetryingClient, host_of
 from gr.client.logs import read_lines
-from gr.client.wait import Goal, type_and_wait, wait_across
+from gr.client.wait import WaitGoal, type_and_wait, wait_across
 from protocol import __version__
 from protocol.errors import GraithError, from_os_error
 from protocol.messages import Reply, Request
@@ -31,18 +34,21 @@ Topic = Annotated[str | None, Field(description="Leave it out for your own inbox
 
 
 class Tools:
-    """Each public method is a tool. An instance serves one call, in a thread."""
+    """The MCP tools, one for each public method. Each call gets its own instance and thread.
+
+    The methods' docstrings are the descriptions that the model reads.
+    """
 
     def __init__(self, connector: Connector) -> None:
         self._connector = connector
 
     def list_sessions(self) -> object:
         """List the sessions, with their state, branch and cost."""
-        return self._ask(ListSessions())
+        return self._request(ListSessions())
 
     def session_status(self, session: str) -> object:
         """Describe one session, by its id or its name, which is HOST:NAME on another machine."""
-        return self._ask(GetSession(session), session)
+        return self._request(GetSession(session), session)
 
     def create_session(
         self,
@@ -61,7 +67,7 @@ class Tools:
         )
         request.repo = None if no_repo else os.path.abspath(os.path.expanduser(repo))
         request.base, request.budget = base, budget_usd
-        return self._ask(request, name)
+        return self._request(request, name)
 
     def publish_message(
         self,
@@ -75,8 +81,8 @@ class Tools:
         if (topic is None) == (session is None):
             raise GraithError("usage", "give either topic or session")
         if topic is not None:
-            return self._ask(Publish(topic, body, thread_id, reply_to))
-        return self._ask(Send(body=body, session=session, thread_id=thread_id, reply_to=reply_to))
+            return self._request(Publish(topic, body, thread_id, reply_to))
+        return self._request(Send(body=body, session=session, thread_id=thread_id, reply_to=reply_to))
 
     def read_messages(
         self,
@@ -93,7 +99,7 @@ class Tools:
     ) -> object:
         """Like read_messages, but wait for a message if none is unread."""
         self._read(ReadPosts(stream=topic, thread_id=thread_id, wait=True, timeout=timeout), ack=False)
-        anyio.from_thread.check_cancelled()  # What nobody will see must stay unread.
+        anyio.from_thread.check_cancelled()  # If the call was cancelled, its messages must stay unread.
         return self.read_messages(topic, thread_id, ack)
 
     def wait(
@@ -105,29 +111,33 @@ class Tools:
         timeout: Timeout = 50,
     ) -> object:
         """Wait until sessions reach a state or print some text. With neither: until they are ready."""
-        return Sessions(wait_across(self._connector, sessions, Goal.of(state, text), any, timeout))
+        return Sessions(wait_across(self._connector, sessions, WaitGoal.of(state, text), any, timeout))
 
     def logs(
         self, session: str, lines: Annotated[int, Field(ge=1, le=10_000)] = 200, screen: bool = False
     ) -> object:
         """The last lines of a session's output, or only its screen."""
-        with self._of(session).connect() as client:
+        with self._connector_for(session).connect() as client:
             return {"lines": read_lines(client, session, "screen" if screen else "text", lines)}
 
     def type(self, session: str, text: str, wait: bool = False, timeout: Timeout = 50) -> object:
         """Submit a prompt to a session, and with `wait` return when that turn ends. It answers no dialog."""
         request = TypeText(session, text)
-        return type_and_wait(self._of(session), request, timeout) if wait else self._ask(request, session)
+        return (
+            type_and_wait(self._connector_for(session), request, timeout)
+            if wait
+            else self._request(request, session)
+        )
 
     def stop(self, session: str, children: bool = False) -> object:
         """Stop a session's agent, and keep its worktree."""
-        return self._ask(Stop(session, children), session)
+        return self._request(Stop(session, children), session)
 
-    def _of(self, session: str | None) -> Connector:
+    def _connector_for(self, session: str | None) -> Connector:
         return self._connector.of(session) if host_of(session) else self._connector
 
-    def _ask(self, request: Request[Reply], session: str | None = None) -> Reply:
-        with self._of(session).connect() as client:
+    def _request(self, request: Request[Reply], session: str | None = None) -> Reply:
+        with self._connector_for(session).connect() as client:
             return client.request(request)
 
     def _read(self, request: ReadPosts, ack: bool) -> object:
@@ -149,16 +159,19 @@ def serve(connector: Connector) -> None:
             hints = ToolAnnotations(read_only_hint=name in _READ_ONLY, open_world_hint=False)
             server.tool(annotations=hints)(_as_tool(connector, name))
     server.run()
-    os._exit(0)  # The client has gone, and a thread may still be waiting on its behalf.
+    os._exit(0)  # The client has gone. A normal exit would wait for any thread that is still serving it.
 
 
 def _as_tool(shared: Connector, name: str) -> Callable[..., Any]:
+    """Wrap a method of `Tools` as an async tool that runs in a thread and adds notices to its result."""
     method = getattr(Tools(shared), name)
 
     @functools.wraps(method)
     async def call(**arguments: object) -> dict[str, Any]:
         connector, notices = copy.copy(shared), list[str]()
-        connector.on_notice = lambda notice: notices.extend([notice.text] * (notice.level != "progress"))
+        connector.on_notice = lambda notice: (
+            None if notice.level == "progress" else notices.append(notice.text)
+        )
         work = functools.partial(getattr(Tools(connector), name), **arguments)
         try:
             result = await anyio.to_thread.run_sync(work, abandon_on_cancel=True)

@@ -1,1 +1,1 @@
-"""Talks to a daemon, on this machine or another, for the commands and the screens."""
+"""The code with which commands and screens talk to a daemon, on this machine or another."""

@@ -1,4 +1,4 @@
-"""A session's diff: fetching it, and telling its lines apart."""
+"""Fetches a session's diff from the daemon, and classifies its lines for display."""
 
 import re
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ class Row(NamedTuple):
     kind: Kind
     text: str
     path: str
-    number: int = 0  # In the new file; for a removed line, in the old one.
+    number: int = 0  # The line number in the new file, or in the old file for a removed line.
 
 
 def read_diff(client: Client, session: str, patch: bool = True) -> tuple[Changes, bytes]:
@@ -28,6 +28,7 @@ def read_diff(client: Client, session: str, patch: bool = True) -> tuple[Changes
 
 
 def rows_of(patch: bytes) -> Iterator[Row]:
+    """Yield each line of a git patch with its kind, its file and its line number."""
     for section in re.split(r"^(?=diff --git )", patch.decode(errors="replace"), flags=re.M)[1:]:
         first, *lines = section.removesuffix("\n").split("\n")
         names = first.removeprefix("diff --git ")
@@ -51,6 +52,7 @@ def rows_of(patch: bytes) -> Iterator[Row]:
 
 
 def counts(files: list[FileChange]) -> str:
+    """Return the total of added and removed lines, such as "+3 -1", or "binary" if every file is binary."""
     if files and all(each.added is None for each in files):
         return "binary"
     return f"+{sum(each.added or 0 for each in files)} -{sum(each.removed or 0 for each in files)}"

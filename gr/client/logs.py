@@ -1,4 +1,4 @@
-"""A session's output as lines."""
+"""Reads a session's output from the daemon as a list of lines."""
 
 from protocol.client import Client
 from protocol.messages.terminal import OutputChunk, ReadOutput

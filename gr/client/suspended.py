@@ -1,4 +1,4 @@
-"""Finds the daemon or its keeper when it does not answer, as after a SIGSTOP."""
+"""Finds and resumes a daemon or keeper that does not answer, for example after a SIGSTOP."""
 
 import contextlib
 from pathlib import Path
@@ -7,6 +7,7 @@ import psutil
 
 
 def lock_holders(lock: Path, only_suspended: bool = False) -> list[psutil.Process]:
+    """Return the processes that have the file `lock` open."""
     found = []
     for process in psutil.process_iter(["status"]):
         if not only_suspended or process.info["status"] == psutil.STATUS_STOPPED:

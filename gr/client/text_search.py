@@ -1,6 +1,6 @@
-"""Searches text in a child process, since a regular expression that backtracks cannot be stopped in a thread.
+"""Runs a regular expression in a child process, which can be killed if it backtracks for too long.
 
-The child runs this file, and imports only the standard library.
+A thread could not be stopped. The child runs this file, so it may import only the standard library.
 """
 
 import json
@@ -12,7 +12,7 @@ import subprocess
 import sys
 import time
 
-MIN_SEARCH_TIME = 1.0  # Even `--timeout 0` gets one look.
+MIN_SEARCH_TIME = 1.0  # Even `--timeout 0` allows time for one search.
 
 
 class TextSearch:
@@ -21,7 +21,10 @@ class TextSearch:
         self._child: subprocess.Popen[bytes] | None = None
 
     def finds(self, text: str, deadline: float) -> bool:
-        """Raises `TimeoutError` if the search is still going at `deadline`, by the monotonic clock."""
+        """Whether the pattern matches anywhere in `text`.
+
+        This raises `TimeoutError` if the search is still running at `deadline`, on the monotonic clock.
+        """
         is_new = not self._child
         child = self._child = self._child or subprocess.Popen(
             [sys.executable, "-I", "-S", "-W", "ignore", __file__, str(os.getpid())],
@@ -31,7 +34,8 @@ class TextSearch:
         )
         assert child.stdin and child.stdout
         if is_new:
-            child.stdout.readline()  # The time that it takes to start is not the pattern's fault.
+            # Wait for the child to start, so that its start does not count as search time.
+            child.stdout.readline()
         child.stdin.write(json.dumps([self._pattern, text]).encode() + b"\n")
         child.stdin.flush()
         left = min(max(deadline - time.monotonic(), MIN_SEARCH_TIME), 1e8)

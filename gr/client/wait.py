@@ -1,4 +1,4 @@
-"""Waits for sessions to reach a state or to print something, also across a restart of the daemon."""
+"""Waits for sessions to reach a state or print some text. A wait survives a restart of the daemon."""
 
 import contextlib
 import re
@@ -28,20 +28,22 @@ STATES = {
 }
 SEARCHED_LINES = 2000
 
-# The daemon tells of a session's output only once a second, so its text is read for a while after each time.
-_READ_FOR, _READ_EVERY = 1.5, 0.1
-_UNKNOWABLE = "give its agent a ready_pattern, or use `gr wait --text`"
+# The daemon reports a session's output only once a second, so after each report the text is polled for a
+# while.
+_POLL_DURATION, _POLL_INTERVAL = 1.5, 0.1
+_UNKNOWN_STATE_HINT = "give its agent a ready_pattern, or use `gr wait --text`"
 
 
 @dataclass
-class Goal:
-    """Both parts must hold, where both are given."""
+class WaitGoal:
+    """The state or the text to wait for. If both are given, both must hold."""
 
     state: str | None = None
     text: str | None = None  # A regular expression.
 
     @classmethod
-    def of(cls, state: str | None, text: str | None) -> "Goal":
+    def of(cls, state: str | None, text: str | None) -> "WaitGoal":
+        """Build a goal from the user's options. With neither, the goal is the state "ready"."""
         try:
             return cls(state, re.compile(text).pattern) if text is not None else cls(state or "ready")
         except (re.error, OverflowError, RecursionError) as error:
@@ -49,7 +51,9 @@ class Goal:
 
 
 class _Wait:
-    def __init__(self, sessions: list[Session], goal: Goal, needed: int, timeout: float | None) -> None:
+    """The progress of one wait on one host. It is kept across reconnections."""
+
+    def __init__(self, sessions: list[Session], goal: WaitGoal, needed: int, timeout: float | None) -> None:
         self._goal = goal
         self._search = None if goal.text is None else TextSearch(goal.text)
         self._needed = needed
@@ -57,9 +61,10 @@ class _Wait:
         self._pending = {session.id: session for session in sessions}
         self._changed_at: dict[str, float] = {}
         self._reached: list[Session] = []
-        self._lost: list[Session] = []
+        self._failed: list[Session] = []
 
     def run(self, watcher: Client, reader: Client) -> list[Session]:
+        """Follow changes on `watcher`, and read output on `reader`, until enough sessions reach the goal."""
         watcher.send(Watch())
         first = watcher.next()
         if not isinstance(first, SessionsChanged):
@@ -71,14 +76,16 @@ class _Wait:
                 if isinstance(event, SessionsChanged):
                     self._apply(event, reader)
             now = time.monotonic()
-            busy = [key for key in self._pending if self._search and now < self._changed_at[key] + _READ_FOR]
+            busy = [
+                key for key in self._pending if self._search and now < self._changed_at[key] + _POLL_DURATION
+            ]
             for key in busy:
-                self._judge(self._pending[key], reader)
+                self._check_session(self._pending[key], reader)
             if len(self._reached) >= self._needed:
                 return self._reached
-            self._check_hope()
+            self._fail_if_hopeless()
             left = max(0, self._deadline - time.monotonic())
-            if select.select([watcher], [], [], min(left, _READ_EVERY if busy else 3600))[0]:
+            if select.select([watcher], [], [], min(left, _POLL_INTERVAL if busy else 3600))[0]:
                 watcher.fill()
 
     def _apply(self, event: SessionsChanged, reader: Client) -> None:
@@ -93,16 +100,17 @@ class _Wait:
                 ):
                     reader.on_notice(Notice(f"{session.name} waits for the person ({session.state})", "info"))
                 self._pending[session.id], self._changed_at[session.id] = session, time.monotonic()
-                self._judge(session, reader)
+                self._check_session(session, reader)
 
-    def _judge(self, session: Session, reader: Client) -> None:
+    def _check_session(self, session: Session, reader: Client) -> None:
+        """Stop waiting for a session if it has reached the goal, or no longer can."""
         goal = self._goal
         in_state = not goal.state or session.state in STATES[goal.state]
         failed = goal.state == "ready" and session.state == "error"
         if in_state and self._shows_text(session, reader):
             self._reached.append(self._pending.pop(session.id))
         elif failed or session.state in ("stopped", "errored", "deleted"):
-            self._lost.append(self._pending.pop(session.id))
+            self._failed.append(self._pending.pop(session.id))
 
     def _shows_text(self, session: Session, reader: Client) -> bool:
         if not self._search:
@@ -118,30 +126,40 @@ class _Wait:
         try:
             return connector.reconnect(min(RECONNECT_TIMEOUT, self._deadline - time.monotonic()))
         except GraithError:
-            self._check_hope()
+            self._fail_if_hopeless()
             raise
 
     def close(self) -> None:
         if self._search:
             self._search.close()
 
-    def _check_hope(self) -> None:
+    def _fail_if_hopeless(self) -> None:
+        """Raise if too few sessions can still reach the goal, or if the time is up."""
         if len(self._reached) + len(self._pending) < self._needed:
-            raise GraithError("not_reached", _states(self._lost), "`gr logs` shows its last output")
+            raise GraithError(
+                "not_reached", _describe_states(self._failed), "`gr logs` shows its last output"
+            )
         if time.monotonic() >= self._deadline:
-            raise GraithError("timeout", f"the time ran out, and {_states([*self._pending.values()])}")
+            raise GraithError(
+                "timeout", f"the time ran out, and {_describe_states([*self._pending.values()])}"
+            )
 
 
 def wait_for(
-    connector: Connector, names: list[str], goal: Goal, first: bool = False, timeout: float | None = None
+    connector: Connector, names: list[str], goal: WaitGoal, first: bool = False, timeout: float | None = None
 ) -> list[Session]:
-    """The sessions that got there: all of them, or with `first` at least one."""
+    """Wait for sessions on one host, and return those that reached the goal.
+
+    It waits for all of them, or with `first` for at least one.
+    """
     with contextlib.closing(RetryingClient(connector)) as client:
         names = expand_fan_outs(client.request(ListSessions(fresh=False)).sessions, names)
         sessions = [client.request(GetSession(name)) for name in names]
         for session in sessions if goal.state not in (None, "stopped") else ():
             if session.status == "running" and not client.request(Explain(session.id)).tells_state:
-                connector.on_notice(Notice(f"{session.name} has shown no state so far; {_UNKNOWABLE}"))
+                connector.on_notice(
+                    Notice(f"{session.name} has shown no state so far; {_UNKNOWN_STATE_HINT}")
+                )
     with contextlib.closing(_Wait(sessions, goal, 1 if first else len(sessions), timeout)) as wait:
         while True:
             with (
@@ -153,9 +171,9 @@ def wait_for(
 
 
 def wait_across(
-    connector: Connector, names: Iterable[str], goal: Goal, first: bool, timeout: float | None
+    connector: Connector, names: Iterable[str], goal: WaitGoal, first: bool, timeout: float | None
 ) -> list[Session]:
-    """Like `wait_for`, of any hosts. A name with no host is on that of `connector`."""
+    """Wait for sessions that may be on several hosts. A name with no prefix is on `connector`'s host."""
     hosts: dict[str | None, list[str]] = {}
     for name in names:
         hosts.setdefault(host_of(name) or connector.host, []).append(name)
@@ -168,7 +186,7 @@ def wait_across(
 
 
 def wait_for_start(connector: Connector, name: str, timeout: float | None = None) -> Session:
-    """Return the session once it is no longer being created, as it is during its first setup."""
+    """Wait until a session has been created, which includes its first setup, and return it."""
     began = time.monotonic()
     with contextlib.closing(RetryingClient(connector)) as client:
         session = client.request(GetSession(name))
@@ -177,26 +195,26 @@ def wait_for_start(connector: Connector, name: str, timeout: float | None = None
         while session.status == "creating":
             if timeout is not None and time.monotonic() - began >= timeout:
                 raise GraithError("timeout", f"the time ran out before the agent of {session.name} started")
-            time.sleep(_READ_EVERY)
+            time.sleep(_POLL_INTERVAL)
             session = client.request(GetSession(session.id))
     return session
 
 
 def type_and_wait(connector: Connector, request: TypeText, timeout: float | None) -> Session:
-    """Returns when the turn that the text begins has ended."""
+    """Type a prompt into a session, and return the session once the resulting turn has ended."""
     began, session = time.monotonic(), wait_for_start(connector, request.session, timeout)
     timeout = timeout and max(0, timeout - (time.monotonic() - began))
     with connector.connect() as client:
         if session.status == "running" and not client.request(Explain(session.id)).tells_state:
             cause = f"graith cannot tell when {session.name} has finished, so nothing was typed"
-            raise GraithError("state_unknown", cause, _UNKNOWABLE)
+            raise GraithError("state_unknown", cause, _UNKNOWN_STATE_HINT)
         client.request(request)
-    return wait_for(connector, [session.id], Goal("ready"), timeout=timeout)[0]
+    return wait_for(connector, [session.id], WaitGoal("ready"), timeout=timeout)[0]
 
 
 def _output(client: Client, session: Session) -> str:
     return "" if session.deleted_at else "\n".join(read_lines(client, session.id, last=SEARCHED_LINES))
 
 
-def _states(sessions: list[Session]) -> str:
+def _describe_states(sessions: list[Session]) -> str:
     return ", ".join(f"{session.name} is in the state {session.state}" for session in sessions)

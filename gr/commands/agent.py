@@ -22,29 +22,40 @@ from protocol.paths import current_directory
 
 
 @gr_command("agent", HelpSection.START, hosts="run_there_in_folder")
-@click.argument("words", type=TEXT, metavar="[PROMPT]", nargs=-1)
-@click.option("-p", "--prompt", help="Run this prompt with nobody to ask, print the answer, and exit.")
+@click.argument("prompt_words", type=TEXT, metavar="[PROMPT]", nargs=-1)
+@click.option("-p", "--prompt", help="Run this prompt without asking anything, print the answer, and exit.")
 @click.option(
     "-m",
     "--model",
     metavar="PROVIDER/MODEL",
     shell_complete=candidates.models,
-    help="Such as anthropic/claude-sonnet-5-5.",
+    help="Use this model, such as anthropic/claude-sonnet-5-5.",
 )
-@click.option("--effort", type=click.Choice(get_args(Effort)[1:]), help="How hard the model reasons.")
-@click.option("--permission-mode", type=click.Choice(get_args(PermissionMode)), help="What runs unasked.")
+@click.option("--effort", type=click.Choice(get_args(Effort)[1:]), help="Set how hard the model reasons.")
+@click.option(
+    "--permission-mode",
+    type=click.Choice(get_args(PermissionMode)),
+    help="Choose what may run without asking.",
+)
 @click.option(
     "--dangerously-skip-permissions", "permission_mode", flag_value="bypassPermissions", hidden=True
 )
-@click.option("--allowed-tools", metavar="RULES", multiple=True, help="Such as 'Edit,Bash(npm test *)'.")
-@click.option("--disallowed-tools", metavar="RULES", multiple=True, help="Refused in every mode.")
 @click.option(
-    "--add-dir", metavar="DIR", type=click.Path(), multiple=True, help="Another folder of the workspace."
+    "--allowed-tools",
+    metavar="RULES",
+    multiple=True,
+    help="Allow these without asking, such as 'Edit,Bash(npm test *)'.",
 )
-@click.option("--system-prompt", help="In place of the built-in one.")
-@click.option("--append-system-prompt", help="After it.")
+@click.option(
+    "--disallowed-tools", metavar="RULES", multiple=True, help="Refuse these in every permission mode."
+)
+@click.option(
+    "--add-dir", metavar="DIR", type=click.Path(), multiple=True, help="Add this folder to the workspace."
+)
+@click.option("--system-prompt", help="Use this in place of the built-in system prompt.")
+@click.option("--append-system-prompt", help="Add this to the end of the system prompt.")
 @click.option("--no-instructions", "--no-claude-md", is_flag=True, help="Read no AGENTS.md or CLAUDE.md.")
-@click.option("--agent", "persona", metavar="NAME", default="", help="Be that named agent, such as plan.")
+@click.option("--agent", "persona", metavar="NAME", default="", help="Run as this named agent, such as plan.")
 @click.option(
     "--plugin-dir",
     metavar="DIR",
@@ -53,48 +64,56 @@ from protocol.paths import current_directory
     help="Load this plugin.",
 )
 @click.option("--bare", is_flag=True, help="Load no instructions, skills, plugins, hooks, servers or memory.")
-@click.option("--until-done", is_flag=True, help="Go on until the tasks are done and a check has passed.")
-@click.option("--check", metavar="COMMAND", help="The check for --until-done, which it implies.")
-@click.option("--no-auto-compact", is_flag=True, help="Never summarise the conversation unasked.")
-@click.option("--budget", metavar="LIMIT", multiple=True, help="Such as '$5', 200k, 40turns or 30m.")
-@click.option("--max-turns", type=click.IntRange(1), help="The most requests to the model.")
+@click.option(
+    "--until-done", is_flag=True, help="Keep working until the tasks are done and a check has passed."
+)
+@click.option("--check", metavar="COMMAND", help="Use this command as the check. It implies --until-done.")
+@click.option("--no-auto-compact", is_flag=True, help="Never summarise the conversation automatically.")
+@click.option(
+    "--budget", metavar="LIMIT", multiple=True, help="Stop at this limit, such as '$5', 200k, 40turns or 30m."
+)
+@click.option("--max-turns", type=click.IntRange(1), help="Send at most this many requests to the model.")
 @click.option(
     "-c", "--continue", "resume_latest", is_flag=True, help="Resume this folder's last conversation."
 )
-@click.option("-r", "--resume", metavar="ID", help="Resume that conversation.")
-@click.option("--fork", is_flag=True, help="With either: go on from a copy.")
-@click.option("--session-id", type=TEXT, metavar="ID", help="The id for a new conversation.")
+@click.option("-r", "--resume", metavar="ID", help="Resume the conversation with this id.")
+@click.option("--fork", is_flag=True, help="With --continue or --resume, work on a copy of the conversation.")
+@click.option("--session-id", type=TEXT, metavar="ID", help="Give the new conversation this id.")
 @click.option("--no-session", is_flag=True, help="Save no transcript.")
-@click.option("--output", type=click.Choice(["text", "json", "stream-json"]), help="What -p prints.")
-@click.option("--timeout", type=duration, help="End -p after this long, such as 30m, with code 124.")
+@click.option(
+    "--output", type=click.Choice(["text", "json", "stream-json"]), help="Choose the format that -p prints."
+)
+@click.option(
+    "--timeout", type=duration, help="End a -p run after this long, such as 30m, and exit with code 124."
+)
 @click.option("--debug", is_flag=True, help="Log each request and response to a file.")
 @click.option("--hosted", is_flag=True, hidden=True)
 @pass_invocation
 def command(
     invocation: Invocation,
-    words: tuple[str, ...],
+    prompt_words: tuple[str, ...],
     prompt: str | None,
     output: str | None,
     timeout: float | None,
     **flags: Any,
 ) -> None:
-    """Run the built-in coding agent here.
+    """Run the built-in coding agent in this folder.
 
-    Standard input is added to the prompt, and makes the run headless as -p does.
+    Anything piped to standard input is added to the prompt, and makes the run headless as -p does.
 
     `gr agent acp` serves the Agent Client Protocol, for editors.
     """
-    if words and prompt is not None:
+    if prompt_words and prompt is not None:
         raise click.UsageError(
-            f"{words[0]!r} is a second prompt. Quote a prompt, and join rules with commas."
+            f"{prompt_words[0]!r} is a second prompt. Quote a prompt, and join rules with commas."
         )
-    gc.disable()  # Until the front end has loaded the model library. Imports make no garbage.
-    options, text = _options(*_config(invocation), flags), " ".join(words)
+    gc.disable()  # The front end turns it back on after loading the model library. Imports create no garbage.
+    options, text = _options(*_config(invocation), flags), " ".join(prompt_words)
     if options.hosted and (order := os.environ.pop(ORDER, "")):
         from gr.agent.extensions.delegation.orders import obey
 
         obey(options, order)
-    if words == ("acp",) and not options.hosted:
+    if prompt_words == ("acp",) and not options.hosted:
         from gr.agent.frontends.acp.server import serve
 
         click.get_current_context().exit(serve(options))
@@ -110,6 +129,7 @@ def command(
 
 
 def _config(invocation: Invocation) -> tuple[Config, Path | None]:
+    """Return the config and its path. In a session, the daemon passes the settings and there is no path."""
     if not invocation.connector.config and (given := os.environ.get(AGENT_SETTINGS)):
         return builtin_from_json(given), None
     config, warnings = load_config(path := invocation.connector.config_path)
@@ -119,6 +139,7 @@ def _config(invocation: Invocation) -> tuple[Config, Path | None]:
 
 
 def _options(config: Config, config_path: Path | None, flags: dict[str, Any]) -> Options:
+    """Merge the command line's flags into the config's settings for the built-in agent."""
     from gr.agent.budget import with_limit
     from gr.agent.permissions.rules import split_rules
 
@@ -129,7 +150,7 @@ def _options(config: Config, config_path: Path | None, flags: dict[str, Any]) ->
         raise click.UsageError("--fork needs --continue or --resume")
     if flags["session_id"] and resuming and not flags["fork"]:
         raise click.UsageError("--session-id names a new conversation, so with a resumed one it needs --fork")
-    if flags["check"] is not None and not flags["check"].strip():  # As from a variable that is not set.
+    if flags["check"] is not None and not flags["check"].strip():  # An unset shell variable would give this.
         raise click.UsageError("--check needs a command")
     replaced = "effort", "permission_mode", "system_prompt", "append_system_prompt"
     settings = replace(config.builtin, **{key: flags[key] for key in replaced if flags[key]})

@@ -11,7 +11,10 @@ from protocol.text import inert_line
 @click.option("--diff", is_flag=True, help="Also show what each edit would change.")
 @pass_invocation
 def command(invocation: Invocation, diff: bool) -> Output:
-    """List what agents are waiting to be allowed, on every host, oldest first."""
+    """List what agents are waiting for permission to do.
+
+    The list covers every host, oldest first. Answer with `gr approve` or `gr deny`.
+    """
     replies, hosts = invocation.ask_hosts(ListApprovals(), everywhere=True)
     approvals = sorted((each for reply in replies for each in reply.approvals), key=lambda x: x.requested_at)
     text = "\n".join(_format(approval, diff) for approval in approvals)
@@ -21,5 +24,5 @@ def command(invocation: Invocation, diff: bool) -> Output:
 def _format(approval: Approval, diff: bool) -> str:
     head = f"{approval.id}  {approval.session_name}  {approval.tool}  {ago(approval.requested_at)} ago"
     body = approval.detail + (f"\n{approval.change}" if diff and approval.change else "")
-    # Indented, so that a command cannot pose as the next approval.
+    # The body is indented so that a command cannot pose as the next approval.
     return "\n    ".join([inert_line(head), *body.split("\n")])

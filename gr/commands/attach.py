@@ -15,7 +15,11 @@ from protocol.messages.sessions import ListSessions
 @click.argument("session", required=False, type=SESSION)
 @pass_invocation
 def command(invocation: Invocation, session: str | None) -> None:
-    """Attach to a session. With no name: the only one, the one you pick, or a new one."""
+    """Attach your terminal to a session.
+
+    With no name it attaches to the only session, lets you pick one if there are several, or offers to start
+    one.
+    """
     invocation.require_terminal("attaching", "use `gr list`, `gr logs` and `gr type`")
     client, typed_ahead = invocation.connector.connect(), b""
     alone = session is None and not invocation.connector.others
@@ -35,7 +39,7 @@ def command(invocation: Invocation, session: str | None) -> None:
 
 
 def _choose(connector: Connector) -> tuple[str | None, bytes]:
-    """With the keys that were typed after the choice."""
+    """Let the person pick or create a session. Return its id, and the keys typed after the choice."""
     from gr.tui import session_dialogs
     from gr.tui.app import Room
     from gr.tui.model import Model

@@ -18,13 +18,14 @@ from protocol.messages.work import CheckSession
 @session_argument
 @pass_invocation
 def command(invocation: Invocation, session: str) -> None:
-    """Run the check on a session's work combined with its base, and merge nothing.
+    """Run the repository's check on a session's work, without merging.
 
-    Uncommitted work is included. The exit code is 1 for a conflict or a failure.
+    The check runs on the work combined with its base, including uncommitted work. The exit code is 1 for a
+    conflict or a failure.
     """
     with contextlib.closing(RetryingClient(invocation.connector)) as daemon:
         checked = daemon.request(CheckSession(session, Environment.current()))
     verdict = checked.message or f"passes the check, together with {checked.base}"
-    output = "" if os.isatty(1) else checked.output  # On a terminal it has just gone by.
+    output = "" if os.isatty(1) else checked.output  # A terminal has just shown it as progress.
     invocation.print(Output(checked, with_details(f"{checked.session}: {verdict}", output, checked.log)))
     click.get_current_context().exit(checked.status != "passed")

@@ -19,7 +19,11 @@ from protocol.text import counted, inert_line
 @click.option("--no-check", is_flag=True, help="Do not run the repository's check.")
 @pass_client
 def command(client: Client, names: tuple[str, ...], no_check: bool) -> Output:
-    """Set sessions side by side: those of `gr new NAME --agent a,b`, or any that you name."""
+    """Compare sessions side by side.
+
+    Name a fan-out, which is the sessions that `gr new NAME --agent a,b` started, or any sessions that you
+    like.
+    """
     comparison = client.request(Compare([*names], Environment.current(), not no_check))
     paths = sorted({file.path for attempt in comparison.sessions for file in attempt.files})
     columns = [["", "agent", "state", "check", "time", "cost", "changes", "", *paths]]

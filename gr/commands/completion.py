@@ -11,7 +11,9 @@ from gr.commands.shared.invocation import Invocation, pass_invocation
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish", "powershell"]))
 @pass_invocation
 def command(invocation: Invocation, shell: str) -> None:
-    """Print the script that completes commands, sessions, agents and topics.
+    """Print the script for Tab completion in a shell.
+
+    It completes commands, sessions, agents and topics.
 
     \b
     bash        source <(gr completion bash)
@@ -19,7 +21,7 @@ def command(invocation: Invocation, shell: str) -> None:
     fish        gr completion fish | source
     powershell  gr completion powershell | Out-String | Invoke-Expression
 
-    Run it as `graith` to complete that name. It prints the script in agent mode too.
+    Run `graith completion` to complete the name `graith`. The output is never JSON, even in agent mode.
     """
     from click.shell_completion import get_completion_class
 

@@ -23,15 +23,18 @@ reveal_option = click.option("--reveal", is_flag=True, help="Do not hide secrets
 @gr_group("config", HelpSection.GRAITH, hosts="run_there_for_person")
 @global_options
 def command() -> None:
-    """Read and change config.toml. None of these starts the daemon, and a change reloads a running one."""
+    """Read and change config.toml.
+
+    These commands never start the daemon. If one is running, it reloads the config after a change.
+    """
 
 
 @command.command()
 @reveal_option
 @pass_invocation
 def show(invocation: Invocation, reveal: bool) -> Output:
-    """Print the whole config, with its defaults."""
-    table = _in_force(invocation)
+    """Print the whole config, including the defaults."""
+    table = _effective_config(invocation)
     return Output(shown := table if reveal else without_secrets(table), _toml(shown))
 
 
@@ -40,8 +43,8 @@ def show(invocation: Invocation, reveal: bool) -> Output:
 @pass_invocation
 def diff(invocation: Invocation, reveal: bool) -> Output:
     """Print what differs from the defaults."""
-    path, table = invocation.connector.config_path, _in_force(invocation)
-    # An agent that has no keys yet, so that only those which were set count as changes.
+    path, table = invocation.connector.config_path, _effective_config(invocation)
+    # The defaults get an empty table for each agent, so that only the keys that were set count as changes.
     own_agents = "".join(f"[agents.{dotted(name)}]\n" for name in table["agents"])
     defaults = flattened(as_table(parse_config(own_agents, path)[0]))
     shown = flattened(table if reveal else without_secrets(table))
@@ -62,7 +65,7 @@ def diff(invocation: Invocation, reveal: bool) -> Output:
 @command.command()
 @pass_invocation
 def path(invocation: Invocation) -> Output:
-    """Print where the file is, or would be."""
+    """Print the path of the config file, even if it does not exist."""
     found = invocation.connector.config_path
     return Output({"path": str(found), "exists": found.exists()}, str(found))
 
@@ -71,10 +74,13 @@ def path(invocation: Invocation) -> Output:
 @key_argument
 @pass_invocation
 def get(invocation: Invocation, key: str) -> Output:
-    """Print a value, such as that of status.ttl. A secret is hidden unless you name it."""
+    """Print the value of a key, such as status.ttl.
+
+    Secrets within a table are hidden. To see one, name its own key.
+    """
     from gr.commands.shared.config_file import split_key
 
-    value: Any = (table := _in_force(invocation))
+    value: Any = (table := _effective_config(invocation))
     for name in (parts := split_key(key)):
         if not isinstance(value, dict) or name not in value:
             raise GraithError("not_found", f"{key} is not set", nearest(key, flattened(table), 0.85))
@@ -88,10 +94,13 @@ def get(invocation: Invocation, key: str) -> Output:
 @click.argument("value", type=TEXT)
 @pass_invocation
 def set_value(invocation: Invocation, key: str, value: str) -> Output:
-    """Set a key, and keep the file's comments. VALUE is TOML, or a string with no quotes."""
+    """Set a key, and keep the file's comments.
+
+    VALUE is TOML, or a string without quotes.
+    """
     from gr.commands.shared.config_file import split_key, with_key
 
-    return _changed(
+    return _save(
         invocation, with_key(invocation.connector.config_path, split_key(key), value), f"Set {key} in"
     )
 
@@ -100,11 +109,11 @@ def set_value(invocation: Invocation, key: str, value: str) -> Output:
 @key_argument
 @pass_invocation
 def unset(invocation: Invocation, key: str) -> Output:
-    """Take a key or a table out of the file."""
+    """Remove a key or a table from the file."""
     from gr.commands.shared.config_file import split_key, without_key
 
     text = without_key(invocation.connector.config_path, split_key(key))
-    return _changed(invocation, text, f"Took {key} out of")
+    return _save(invocation, text, f"Took {key} out of")
 
 
 @command.command()
@@ -122,7 +131,7 @@ def edit(invocation: Invocation) -> Output:
         click.edit(filename=str(file))
     except click.ClickException as error:
         raise GraithError("editor", error.message, "check VISUAL or EDITOR") from None
-    return _applied(invocation, "Checked")
+    return _reload_daemon(invocation, "Checked")
 
 
 @command.command()
@@ -131,10 +140,11 @@ def reset(invocation: Invocation) -> Output:
     """Go back to the defaults, and keep a backup of the file."""
     from protocol.config.reference import template
 
-    return _changed(invocation, template(), "Reset", always_back_up=True)
+    return _save(invocation, template(), "Reset", always_back_up=True)
 
 
-def _changed(invocation: Invocation, text: str, verb: str, always_back_up: bool = False) -> Output:
+def _save(invocation: Invocation, text: str, verb: str, always_back_up: bool = False) -> Output:
+    """Write the new text, and reload the daemon. The old file is backed up if comments would be lost."""
     from gr.commands.shared.config_file import back_up, drops_comments, write
 
     file = invocation.connector.config_path
@@ -144,32 +154,33 @@ def _changed(invocation: Invocation, text: str, verb: str, always_back_up: bool 
         else None
     )
     write(file, text)
-    done = _applied(invocation, verb, backup=backup)
+    done = _reload_daemon(invocation, verb, backup=backup)
     return done._replace(text=f"{done.text} The old file is {tilde(backup)}.") if backup else done
 
 
-def _in_force(invocation: Invocation) -> Table:
+def _effective_config(invocation: Invocation) -> Table:
     config, warnings = load_config(invocation.connector.config_path)
     for warning in warnings:
         invocation.notice(Notice(warning))
     return as_table(config)
 
 
-def _applied(invocation: Invocation, verb: str, **more: object) -> Output:
+def _reload_daemon(invocation: Invocation, verb: str, **more: object) -> Output:
+    """Check the file, have a running daemon reload it, and return the command's output."""
     connector, file, reloaded = invocation.connector, invocation.connector.config_path, False
     config, warnings = load_config(file)
     if config.sandbox.enabled and not config.sandbox.backend:
         invocation.notice(Notice("the sandbox needs a backend too: `gr config set sandbox.backend nono`"))
     try:
         if client := connector.dial():
-            reloaded = bool(client.request(ReloadConfig()))  # It gives the warnings too.
+            reloaded = bool(client.request(ReloadConfig()))  # The daemon sends the warnings itself.
     except GraithError as error:
-        if error.code != "config_mismatch":  # Then the file is not the daemon's.
+        if error.code != "config_mismatch":  # A mismatch means that the daemon does not use this file.
             advice = "run `gr daemon reload` outside a session"
             warnings.append(f"the daemon has not taken the change ({error.message}); {advice}")
     for warning in [] if reloaded else warnings:
         invocation.notice(Notice(warning))
-    text = f"{verb} {tilde(file)}{', and reloaded the daemon' * reloaded}."
+    text = f"{verb} {tilde(file)}, and reloaded the daemon." if reloaded else f"{verb} {tilde(file)}."
     return Output({"path": str(file), "reloaded": reloaded, **more}, text)
 
 

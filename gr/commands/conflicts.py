@@ -8,10 +8,13 @@ from protocol.text import inert_line
 
 
 @gr_command("conflicts", HelpSection.MERGE)
-@click.option("--tell-agents", is_flag=True, help="Message the agents of each conflict that is news to them.")
+@click.option("--tell-agents", is_flag=True, help="Tell the agents about each conflict that is new to them.")
 @pass_client
 def command(client: Client, tell_agents: bool) -> Output:
-    """Show which sessions would conflict, with each other or their base. Uncommitted work counts."""
+    """Show which sessions would conflict if they were merged.
+
+    Sessions are compared with each other and with their base, including uncommitted work.
+    """
     found = client.request(FindConflicts(tell_agents))
     lines = [line for each in found.conflicts for line in _lines(each, "conflict in")] or ["No conflicts."]
     lines += [line for each in found.overlaps for line in _lines(each, "both change, and merge cleanly")]

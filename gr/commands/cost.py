@@ -20,10 +20,13 @@ _FIELDS = "id", "name", "agent", "model", "input_tokens", "output_tokens", "cost
 @gr_command("cost", HelpSection.WATCH)
 @click.argument("sessions", nargs=-1, type=SESSION_OR_FAN_OUT)
 @click.option("--budget", type=dollars, help="Give these sessions a new budget, such as '$5'.")
-@click.option("--no-budget", is_flag=True, help="Remove their budget.")
+@click.option("--no-budget", is_flag=True, help="Remove these sessions' budgets.")
 @pass_client
 def command(client: Client, sessions: tuple[str, ...], budget: float | None, no_budget: bool) -> Output:
-    """Show the tokens and dollars that sessions have used."""
+    """Show the tokens and dollars that sessions have used.
+
+    With no names it shows every session. A fan-out's name stands for its sessions.
+    """
     if budget and no_budget:
         raise click.UsageError("--budget cannot be used with --no-budget")
     if (budget or no_budget) and not sessions:

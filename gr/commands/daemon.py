@@ -16,13 +16,16 @@ from protocol.errors import Disconnected, GraithError
 from protocol.messages.daemon import DaemonStatus, GetDaemonStatus, ReloadConfig, RestartDaemon, StopDaemon
 from protocol.paths import is_locked, tilde
 
-_POLL = 0.05
+_POLL_INTERVAL = 0.05
 
 
 @gr_group("daemon", HelpSection.GRAITH, hosts="run_there_for_person")
 @global_options
 def command() -> None:
-    """Control the daemon. Any other command starts it."""
+    """Start, stop or inspect the daemon.
+
+    Commands that need the daemon start it by themselves.
+    """
 
 
 @command.command()
@@ -37,26 +40,28 @@ def start(invocation: Invocation) -> Output:
 @command.command()
 @pass_invocation
 def run(invocation: Invocation) -> None:
-    """Start the daemon and stay until it stops, for systemd or launchd.
+    """Run the daemon in the foreground, for systemd or launchd.
 
-    It outlasts `gr daemon restart`. SIGTERM or Ctrl+C stops the daemon and every agent.
+    This command keeps running through `gr daemon restart`. SIGTERM or Ctrl+C stops the daemon and every
+    agent.
     """
     if session_token():
         raise GraithError("forbidden", "a session cannot run the daemon", "run this outside graith")
     connector = invocation.local
-    manager = os.environ.pop("NOTIFY_SOCKET", "")  # Or an agent's programs would report to it too.
+    # It is removed so that agents' programs do not report to systemd too.
+    manager = os.environ.pop("NOTIFY_SOCKET", "")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with connector.connect() as client:
             invocation.print(_describe(client.request(GetDaemonStatus())))
         _tell_systemd(manager, b"READY=1")
-        _await_end(connector)
+        _wait_until_stopped(connector)
     except KeyboardInterrupt:
-        with contextlib.suppress(Disconnected):  # At a shutdown it has had a signal of its own.
-            if running := _running(connector):
+        with contextlib.suppress(Disconnected):  # At a system shutdown, the daemon has had its own signal.
+            if running := _connect_if_alive(connector):
                 _stop(connector, running)
         return
-    if connector.paths.socket.exists():  # A daemon that is stopped takes it away.
+    if connector.paths.socket.exists():  # A daemon that stops cleanly removes its socket.
         raise GraithError(
             "daemon_down", "the daemon and its keeper died", f"see {tilde(connector.paths.log)}"
         )
@@ -67,28 +72,36 @@ def run(invocation: Invocation) -> None:
 def status(invocation: Invocation) -> Output:
     """Say whether the daemon is running. This never starts it."""
     client = invocation.local.dial_if_alive()
-    return _describe(client.request(GetDaemonStatus()) if client else _down(invocation.local))
+    return _describe(client.request(GetDaemonStatus()) if client else _stopped_status(invocation.local))
 
 
 @command.command()
 @pass_invocation
 def stop(invocation: Invocation) -> Output:
-    """Stop the daemon and every agent. `gr restart --all` resumes them."""
+    """Stop the daemon and every agent.
+
+    `gr restart --all` resumes the agents.
+    """
     connector = invocation.local
-    client = _running(connector)
+    client = _connect_if_alive(connector)
     if client:
         connector.check_config()
         _stop(connector, client)
-    return Output(_down(connector), "Stopped the daemon." if client else "The daemon is not running.")
+    return Output(
+        _stopped_status(connector), "Stopped the daemon." if client else "The daemon is not running."
+    )
 
 
 @command.command()
 @click.option("--force", is_flag=True, help="Stop the agents and the keeper too.")
 @pass_invocation
 def restart(invocation: Invocation, force: bool) -> Output:
-    """Restart the daemon with the current code and config. Agents keep running."""
+    """Restart the daemon with the current code and config.
+
+    The agents keep running.
+    """
     connector = invocation.local
-    if client := _running(connector):
+    if client := _connect_if_alive(connector):
         assert connector.hello
         if force:
             connector.config = connector.config or connector.hello.config_path
@@ -97,17 +110,20 @@ def restart(invocation: Invocation, force: bool) -> Output:
         else:
             connector.check_config()
             client.request(RestartDaemon(sys.executable))
-            _await_exit(client)
+            _wait_for_disconnect(client)
             with contextlib.suppress(GraithError):  # If the keeper cannot start it, `connect` finds out why.
                 connector.reconnect(timeout=5).close()
     return _describe(connector.connect().request(GetDaemonStatus()), "Restarted the daemon")
 
 
 @command.command()
-@click.option("--no-start", is_flag=True, help="Only if the daemon is running.")
+@click.option("--no-start", is_flag=True, help="Do not start the daemon if it is not running.")
 @pass_invocation
 def stdio(invocation: Invocation, no_start: bool) -> None:
-    """Join standard input and output to the daemon. `gr --host` runs this through ssh."""
+    """Connect standard input and output to the daemon.
+
+    `gr --host` runs this on the other machine, through ssh.
+    """
     from gr.client.hosts.stdio import serve
 
     click.get_current_context().exit(serve(not no_start, invocation.local.config))
@@ -116,30 +132,35 @@ def stdio(invocation: Invocation, no_start: bool) -> None:
 @command.command()
 @pass_client
 def reload(client: Client) -> Output:
-    """Read the config file again. If it is bad, the old config stays."""
+    """Read the config file again.
+
+    If the file has an error, the daemon keeps the old config.
+    """
     return Output(client.request(ReloadConfig()), "Reloaded the config.")
 
 
-def _alive(connector: LocalConnector) -> bool:
-    """A keeper alone counts: it holds the agents, and starts the next daemon."""
+def _is_alive(connector: LocalConnector) -> bool:
+    """Whether the daemon is running, or its keeper, which holds the agents and starts the next daemon."""
     return is_locked(connector.paths.keeper_lock) or is_locked(connector.paths.daemon_lock)
 
 
 def _resume_suspended(connector: LocalConnector) -> None:
-    if _alive(connector) and not session_token():
+    if _is_alive(connector) and not session_token():
         from gr.client.suspended import resume_holders
 
         resume_holders(connector.paths.daemon_lock, connector.paths.keeper_lock)
 
 
-def _await_end(connector: LocalConnector) -> None:
-    while _alive(connector):
-        with contextlib.suppress(GraithError, OSError):  # The locks say whether it is over.
+def _wait_until_stopped(connector: LocalConnector) -> None:
+    """Block until both the daemon and its keeper have gone, following the daemon through restarts."""
+    while _is_alive(connector):
+        with contextlib.suppress(GraithError, OSError):  # Only the locks decide whether it has stopped.
             if client := connector.dial(any_version=True):
                 with client:
-                    client.request(GetDaemonStatus())  # A daemon that leaves waits for a first request.
-                    _await_exit(client)
-        time.sleep(_POLL)
+                    # An exiting daemon waits for each connection's first request.
+                    client.request(GetDaemonStatus())
+                    _wait_for_disconnect(client)
+        time.sleep(_POLL_INTERVAL)
 
 
 def _tell_systemd(address: str, state: bytes) -> None:
@@ -148,29 +169,32 @@ def _tell_systemd(address: str, state: bytes) -> None:
             manager.sendto(state, "\0" + address[1:] if address.startswith("@") else address)
 
 
-def _running(connector: LocalConnector) -> Client | None:
-    """A keeper's agents can be stopped only through a daemon, so one is started for it."""
+def _connect_if_alive(connector: LocalConnector) -> Client | None:
+    """Connect to the daemon, or return None if neither it nor its keeper is running.
+
+    If only the keeper is running, a daemon is started, because only a daemon can stop the keeper's agents.
+    """
     _resume_suspended(connector)
-    alive = _alive(connector)
+    alive = _is_alive(connector)
     return connector.dial(any_version=True) or (connector.connect(any_version=True) if alive else None)
 
 
 def _stop(connector: LocalConnector, client: Client) -> None:
     client.request(StopDaemon())
-    _await_exit(client)
+    _wait_for_disconnect(client)
     # A process's descriptors close one by one, and the socket may go a moment before the lock.
     deadline = time.monotonic() + 1
     while is_locked(connector.paths.daemon_lock) and time.monotonic() < deadline:
         time.sleep(0.005)
 
 
-def _await_exit(client: Client) -> None:
+def _wait_for_disconnect(client: Client) -> None:
     with client, contextlib.suppress(Disconnected):
         while True:
             client.next()
 
 
-def _down(connector: LocalConnector) -> DaemonStatus:
+def _stopped_status(connector: LocalConnector) -> DaemonStatus:
     return DaemonStatus(False, None, None, None, connector.socket)
 
 

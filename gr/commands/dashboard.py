@@ -6,7 +6,10 @@ from protocol.errors import GraithError
 @gr_command("dashboard", HelpSection.WATCH)
 @pass_invocation
 def command(invocation: Invocation) -> None:
-    """Watch every session, live. Detaching from one comes back here."""
+    """Watch every session on one live screen.
+
+    When you attach to a session from the dashboard, detaching brings you back to it.
+    """
     invocation.require_terminal("the dashboard", "use `gr list`")
     connector = invocation.connector
     connector.connect().close()

@@ -19,10 +19,15 @@ from protocol.text import counted, inert_block, inert_line
 
 @gr_command("diff", HelpSection.MERGE)
 @click.argument("session", required=False, type=SESSION)
-@click.option("--stat", is_flag=True, help="Only the files, with their added and removed lines.")
+@click.option(
+    "--stat", is_flag=True, help="List only the files, with their counts of added and removed lines."
+)
 @pass_invocation
 def command(invocation: Invocation, session: str | None, stat: bool) -> Output | None:
-    """Show all of a session's work against its base, uncommitted and untracked files too."""
+    """Show a session's changes against its base.
+
+    Uncommitted and untracked files are included. With no name it shows the session whose worktree you are in.
+    """
     with invocation.connector.connect() as client:
         session = session or client.request(GetSession(cwd=current_directory())).id
         changes, patch = read_diff(client, session, patch=not stat)
@@ -30,7 +35,7 @@ def command(invocation: Invocation, session: str | None, stat: bool) -> Output |
         fields = msgspec.structs.asdict(changes) | ({} if stat else {"patch": patch.decode(errors="replace")})
         return Output(fields, _summary(changes))
     if not os.isatty(1):
-        sys.stdout.buffer.write(patch)  # As it is, for `git apply`.
+        sys.stdout.buffer.write(patch)  # The bytes are unchanged, so that `git apply` can read them.
     elif not patch:
         return Output(changes, _summary(changes))
     else:

@@ -20,10 +20,13 @@ _MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "failure": ("✗",
 
 
 @gr_command("doctor", HelpSection.GRAITH, hosts="run_there")
-@click.option("--fix", is_flag=True, help="Put right what can lose nothing.")
+@click.option("--fix", is_flag=True, help="Fix the problems that can be fixed without losing anything.")
 @pass_invocation
 def command(invocation: Invocation, fix: bool) -> None:
-    """Check the installation, and say what to do. It needs no daemon, and exits with 1 on a failure."""
+    """Check the installation, and say how to fix any problems.
+
+    It needs no daemon. The exit code is 1 if a check fails.
+    """
     if session_token() and not _can_list(invocation.connector.paths.data):
         raise GraithError("forbidden", "a sandbox cannot see the installation", "run `gr doctor` outside it")
     findings = []
@@ -56,22 +59,24 @@ def _findings(invocation: Invocation, fix: bool) -> Iterator[Finding]:
         "graithd.doctor",
         f"--config={invocation.connector.config_path}",
     ]
-    with subprocess.Popen(argv + ["--fix"] * fix, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as doctor:
+    if fix:
+        argv.append("--fix")
+    with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as doctor:
         yield from (msgspec.json.decode(line, type=Finding) for line in doctor.stdout or ())
     if doctor.returncode:
         yield Finding(
             "install", "failure", f"the checks ended with code {doctor.returncode}", "reinstall graith"
         )
-    yield _model(invocation)
-    with contextlib.suppress(GraithError):  # A config that does not load has been reported.
+    yield _check_model_provider(invocation)
+    with contextlib.suppress(GraithError):  # If the config does not load, an earlier check has reported it.
         if load_config(invocation.connector.config_path)[0].hosts:
             from gr.client.hosts.doctor_checks import findings
 
             yield from findings(invocation.connector)
 
 
-def _model(invocation: Invocation) -> Finding:
-    """The built-in agent's. Keys are looked for, and neither shown nor tried."""
+def _check_model_provider(invocation: Invocation) -> Finding:
+    """Check that the built-in agent has a model. API keys are looked for, but never shown or used."""
     from gr.agent.models.choice import ACCOUNTS, account, choose, default_model, provider_names
 
     try:

@@ -19,7 +19,10 @@ from protocol.text import inert_line
 )
 @pass_invocation
 def command(invocation: Invocation, sessions: tuple[str, ...], recent: int) -> None:
-    """Print what happens in the fleet, or in some sessions, as it happens."""
+    """Print events from sessions as they happen.
+
+    With no names it follows every session. A fan-out's name stands for its sessions.
+    """
     client = invocation.connector.connect()
     names = expand_fan_outs(list_sessions(client), sessions) if sessions else []
     chosen = {client.request(GetSession(name)).id for name in names}
@@ -34,5 +37,6 @@ def command(invocation: Invocation, sessions: tuple[str, ...], recent: int) -> N
                     invocation.print(Output(event, f"{event.at.astimezone():%X}  {inert_line(event.text)}"))
         except Disconnected:
             client.close()
-            # A new daemon's past is all news, but another host's may be the same daemon.
+            # Ask for the events that were missed. After a lost link to another host the daemon may be the
+            # same one, so events that were already seen are skipped.
             client, recent, old = invocation.connector.reconnect(), 200, latest

@@ -17,19 +17,21 @@ from protocol.paths import current_directory
 
 @gr_command("fetch", HelpSection.MERGE)
 @click.argument("session", metavar="HOST:SESSION", type=SESSION)
-@click.option("--as", "name", metavar="NAME", help="Its name here. By default, the same.")
+@click.option(
+    "--as", "name", metavar="NAME", help="Give the copy this name. By default it keeps the same name."
+)
 @click.option(
     "-C",
     "--repo",
     metavar="PATH",
     type=click.Path(resolve_path=True),
-    help="The repository here. By default, the one that maps to its own.",
+    help="Copy into this repository. By default, the one that maps to the session's.",
 )
 @pass_invocation
 def command(invocation: Invocation, session: str, name: str | None, repo: str | None) -> Output:
-    """Copy the work of a session on another host into a stopped session here, to diff and merge.
+    """Copy a session's work from another host, to diff and merge here.
 
-    Uncommitted files come too. Run it again to bring what is new.
+    The copy is a stopped session, and includes uncommitted files. Run the command again to update it.
     """
     if not (host := invocation.connector.host):
         raise click.UsageError(f"name a session on another host, such as box:{session}")

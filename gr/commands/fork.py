@@ -15,7 +15,7 @@ from protocol.messages.sessions import Environment, Fork
 @gr_command("fork", HelpSection.START)
 @click.argument("source", type=SESSION)
 @click.argument("name", type=TEXT)
-@click.option("--background", is_flag=True, help="Do not attach. Implied without a terminal.")
+@click.option("--background", is_flag=True, help="Do not attach. This is implied without a terminal.")
 @starting_options
 @pass_invocation
 def command(
@@ -26,7 +26,7 @@ def command(
     prompt: str | None,
     prompt_file: IO[str] | None,
 ) -> Output | None:
-    """Start a session with a copy of another's work and conversation."""
+    """Start a session from a copy of another's work and conversation."""
     prompt = first_prompt(prompt, prompt_file)
     request = Fork(session=source, name=name, environment=Environment.current(), prompt=prompt)
     return start(invocation, request, background)

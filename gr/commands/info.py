@@ -21,7 +21,10 @@ from protocol.text import inert_line
 @click.option("--explain", is_flag=True, help="Also say which signal decided its state.")
 @pass_client
 def command(client: Client, session: str | None, explain: bool) -> Output:
-    """Describe a session. With no name: the one whose worktree you are in."""
+    """Show the details of a session.
+
+    With no name it shows the session whose worktree you are in.
+    """
     found = client.request(GetSession(session, None if session else current_directory()))
     facts = {
         "name": found.name,
@@ -58,20 +61,22 @@ def command(client: Client, session: str | None, explain: bool) -> Output:
         return Output(found, _text(facts))
     explanation = client.request(Explain(found.id))
     value = msgspec.structs.asdict(found) | {"explanation": explanation}
-    return Output(value, f"{_text(facts)}\n\n{_text(_explained(explanation))}")
+    return Output(value, f"{_text(facts)}\n\n{_text(_explanation_facts(explanation))}")
 
 
-def _explained(explanation: Explanation) -> dict[str, object]:
+def _explanation_facts(explanation: Explanation) -> dict[str, object]:
     decider = explanation.decided_by
     return {
-        "decided by": f"{decider.source}: {_says(decider)}" if decider else "nothing: there is no signal",
-        **{signal.source: _says(signal) for signal in explanation.signals},
+        "decided by": f"{decider.source}: {_describe_signal(decider)}"
+        if decider
+        else "nothing: there is no signal",
+        **{signal.source: _describe_signal(signal) for signal in explanation.signals},
         "empty prompt": "yes" if explanation.empty_prompt else "no",
         "conversation": explanation.conversation,
     }
 
 
-def _says(signal: Signal) -> str:
+def _describe_signal(signal: Signal) -> str:
     return f"{signal.status} ({signal.evidence})"
 
 

@@ -12,13 +12,19 @@ from protocol.text import inert_block
 
 
 @gr_command("init", HelpSection.REPOSITORY, hosts="run_there")
-@click.option("-C", "--repo", type=click.Path(resolve_path=True), help="By default, the one you are in.")
+@click.option(
+    "-C",
+    "--repo",
+    type=click.Path(resolve_path=True),
+    help="Use this repository. By default, the one you are in.",
+)
 @click.option("-y", "--yes", is_flag=True, help="Write the files without asking, and leave them untrusted.")
 @pass_invocation
 def command(invocation: Invocation, repo: str | None, yes: bool) -> Output:
-    """Write a first .graith.toml and .worktreeinclude for a Python, Node, Rust or Go project.
+    """Write a first .graith.toml and .worktreeinclude for a project.
 
-    It shows them and asks, and never replaces a file. Their commands run only once you trust them.
+    It recognises Python, Node, Rust and Go. It shows the files and asks before writing, and never replaces a
+    file. Their commands run only once you trust them.
     """
     folder = repo or current_directory()
     with invocation.connector.connect() as client:

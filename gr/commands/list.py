@@ -11,7 +11,7 @@ from protocol.messages.sessions import ListSessions, Session
 
 @gr_command("list", HelpSection.WATCH)
 @click.option("--deleted", is_flag=True, help="List the sessions that can be restored.")
-@click.option("--all-hosts", is_flag=True, help="Also those of every other machine.")
+@click.option("--all-hosts", is_flag=True, help="Also list the sessions of every other host.")
 @pass_invocation
 def command(invocation: Invocation, deleted: bool, all_hosts: bool) -> Output:
     """List the sessions."""

@@ -15,10 +15,12 @@ from protocol.messages.terminal import OutputChunk, ReadOutput
 
 @gr_command("logs", HelpSection.WATCH)
 @session_argument
-@click.option("-n", "--lines", type=click.IntRange(0, 1 << 31), metavar="N", help="Only the last N lines.")
+@click.option(
+    "-n", "--lines", type=click.IntRange(0, 1 << 31), metavar="N", help="Print only the last N lines."
+)
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the agent ends.")
-@click.option("--raw", is_flag=True, help="The bytes as the agent wrote them.")
-@click.option("--screen", is_flag=True, help="Only what is on the screen now.")
+@click.option("--raw", is_flag=True, help="Print the bytes exactly as the agent wrote them.")
+@click.option("--screen", is_flag=True, help="Print only what is on the screen now.")
 @pass_invocation
 def command(
     invocation: Invocation, session: str, lines: int | None, follow: bool, raw: bool, screen: bool
@@ -45,6 +47,7 @@ def command(
 
 
 def _read(connector: Connector, request: ReadOutput) -> Iterator[OutputChunk]:
+    """Yield the output's chunks. After a lost connection, continue from where it left off."""
     client = connector.connect()
     printed: deque[str] = deque(maxlen=20)
     while True:

@@ -21,10 +21,10 @@ from protocol.messages.work import CancelMerges, FollowMerges, Merge, Merged, Me
 @gr_command("merge", HelpSection.MERGE)
 @sessions_argument
 @click.option("--squash", is_flag=True, help="Make one commit of each session's work.")
-@click.option("--rebase", is_flag=True, help="Put its commits on top of the base.")
-@click.option("--commit", is_flag=True, help="Commit its uncommitted work too.")
-@click.option("-m", "--message", help="For the commits that this makes.")
-@click.option("--into", metavar="BRANCH", help="In place of its base.")
+@click.option("--rebase", is_flag=True, help="Put each session's commits on top of the base.")
+@click.option("--commit", is_flag=True, help="Commit each session's uncommitted work too.")
+@click.option("-m", "--message", help="Use this message for the commits that the merge makes.")
+@click.option("--into", metavar="BRANCH", help="Merge into this branch in place of the base.")
 @click.option("--no-check", is_flag=True, help="Do not run the repository's check.")
 @click.option(
     "--hand-back",
@@ -33,7 +33,9 @@ from protocol.messages.work import CancelMerges, FollowMerges, Merge, Merged, Me
 )
 @click.option("--push", is_flag=True, help="Push the base to its remote.")
 @click.option("--delete", is_flag=True, help="Delete each session that is merged.")
-@click.option("--background", is_flag=True, help="Only add them to the queue, which `gr queue` shows.")
+@click.option(
+    "--background", is_flag=True, help="Add the sessions to the queue and return. `gr queue` shows it."
+)
 @pass_invocation
 def command(
     invocation: Invocation,
@@ -46,10 +48,12 @@ def command(
     background: bool,
     **switches: bool,
 ) -> None:
-    """Merge sessions into their base, one after another, each only if the result passes the check.
+    """Merge sessions into their base, each only if the check passes.
 
-    One that fails changes nothing, and the rest go on. The exit code is then 1.
-    The daemon does the work, so a closed terminal stops nothing. Ctrl+C cancels.
+    The sessions are merged one after another, and a fan-out's name stands for all of its sessions. A merge
+    that fails changes nothing, the rest go on, and the exit code is 1.
+
+    The daemon does the work, so closing the terminal stops nothing. Ctrl+C cancels.
     """
     if squash and rebase:
         raise click.UsageError("--squash cannot be used with --rebase")
@@ -60,7 +64,7 @@ def command(
     request = replace(request, check=not no_check, background=True, **switches)
     merged = _add_and_follow(invocation, request, background)
     host = f"on {invocation.connector.host}, " if invocation.connector.host else ""
-    # With one session, the end of its check has just gone by.
+    # With one session, the terminal has just shown the end of its check's output.
     has_shown_output = len(merged.results) == 1 and merged.results[0].log and os.isatty(1)
     texts = (host + describe_merge(result, with_output=not has_shown_output) for result in merged.results)
     invocation.print(Output(merged, "\n".join(texts)))
@@ -68,7 +72,10 @@ def command(
 
 
 def _add_and_follow(invocation: Invocation, request: Merge, background: bool) -> Merged:
-    """Only Ctrl+C cancels. After any other end of this program, the queue goes on."""
+    """Queue the merges and, unless `background` is set, wait for their results.
+
+    Only Ctrl+C cancels them. If this program ends in any other way, the queue carries on.
+    """
     connector, cancel = invocation.connector, CancelMerges(sessions=request.sessions)
     try:
         with connector.connect() as client:

@@ -36,15 +36,15 @@ _Command = Callable[..., Any]
 _NOTIFIED = {"typed": " (notified)", "queued": " (queued)", "quiet": ""}
 
 topic_option = click.option(
-    "-t", "--topic", required=True, metavar="NAME", shell_complete=candidates.topics, help="The topic."
+    "-t", "--topic", required=True, metavar="NAME", shell_complete=candidates.topics, help="The topic's name."
 )
 
 
 def writing_options(function: _Command) -> _Command:
-    function = click.option("--reply-to", metavar="TEXT", help="What it answers, or where to reply.")(
-        function
-    )
-    function = click.option("--thread", metavar="ID", help="The thread that it belongs to.")(function)
+    function = click.option(
+        "--reply-to", metavar="TEXT", help="Say what the message answers, or where to reply."
+    )(function)
+    function = click.option("--thread", metavar="ID", help="Put the message in this thread.")(function)
     return click.option("-f", "--file", type=TEXT_FILE, help="Read the body from a file, or - for stdin.")(
         function
     )
@@ -52,11 +52,17 @@ def writing_options(function: _Command) -> _Command:
 
 def reading_options(function: _Command) -> _Command:
     for option in (
-        click.option("--thread", metavar="ID", help="Only this thread."),
+        click.option("--thread", metavar="ID", help="Print only this thread."),
         timeout_option,
         click.option("-F", "--follow", is_flag=True, help="Keep printing messages as they arrive."),
         click.option("-w", "--wait", is_flag=True, help="If nothing is unread, wait for a message."),
-        click.option("-a", "--all", "everything", is_flag=True, help="Also those already acknowledged."),
+        click.option(
+            "-a",
+            "--all",
+            "everything",
+            is_flag=True,
+            help="Also print the messages that you have acknowledged.",
+        ),
     ):
         function = option(function)
     return function
@@ -89,7 +95,7 @@ def pub(
 
 @command.command()
 @click.argument(
-    "words",
+    "arguments",
     type=TEXT,
     nargs=-1,
     metavar="[SESSION] BODY",
@@ -102,7 +108,7 @@ def pub(
 @pass_invocation
 def send(
     invocation: Invocation,
-    words: tuple[str, ...],
+    arguments: tuple[str, ...],
     children: bool,
     parent: bool,
     quiet: bool,
@@ -110,8 +116,11 @@ def send(
     thread: str | None,
     reply_to: str | None,
 ) -> Output:
-    """Send a message to a session's inbox. The session `human` is you, and HOST:SESSION is elsewhere."""
-    session, *rest = (None, *words) if children or parent else words or (None,)
+    """Send a message to a session's inbox.
+
+    The name `human` means the person. HOST:SESSION names a session on another machine.
+    """
+    session, *rest = (None, *arguments) if children or parent else arguments or (None,)
     if (session is not None) + children + parent != 1 or len(rest) > 1:
         raise click.UsageError("give one of SESSION, --children and --parent, then the body in quotes")
     request = Send(
@@ -127,7 +136,7 @@ def send(
     try:
         sent = invocation.connector.connect().request(request)
     except GraithError as error:
-        # Through ssh it arrives as the person's, so an agent's must not go that way.
+        # A message sent through ssh arrives as the person's, so an agent's must not go that way.
         by_ssh = error.code == "no_host" and not (session_token() or invocation.host)
         if not (by_ssh and host_of(session) in invocation.connector.others):
             raise
@@ -168,7 +177,7 @@ def ack(client: Client, topic: str) -> Output:
 @command.command()
 @pass_client
 def topics(client: Client) -> Output:
-    """List the topics, with how many messages each holds and how many you have not read."""
+    """List the topics, with their total and unread messages."""
     listed = client.request(ListTopics())
     rows = [(f"inbox:{t.inbox_of}" if t.inbox_of else t.name, t.total, t.unread) for t in listed.topics]
     table = [("TOPIC", "TOTAL", "UNREAD"), *rows]
@@ -208,7 +217,7 @@ def _print_posts(
         for post in page.posts:
             invocation.print(Output(post, _format(post)))
         request.after, request.wait = page.posts[-1].seq, follow
-        if ack:  # Only now, so that a reader that dies has lost nothing.
+        if ack:  # Acknowledge only after printing, so that a reader that dies loses nothing.
             daemon.request(Ack(stream, request.after, thread))
         if not (follow or page.more):
             return
@@ -220,5 +229,5 @@ def _format(post: Post) -> str:
     thread = f" [{post.thread_id}]" if post.thread_id else ""
     reply_to = f" (reply to {post.reply_to})" if post.reply_to else ""
     head = f"#{post.seq} {post.created_at.astimezone():%b %d %H:%M} {post.sender_name}{thread}{reply_to}"
-    # Indented, so that a body cannot pose as the next message.
+    # The body is indented so that it cannot pose as the next message.
     return f"{inert_line(head)}: " + post.body.rstrip("\n").replace("\n", "\n    ")

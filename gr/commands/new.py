@@ -17,7 +17,7 @@ from gr.completion import candidates
 from protocol.messages.sessions import Create, Environment
 from protocol.paths import current_directory
 
-_CONFLICTS = {
+_INCOMPATIBLE_FLAGS = {
     "--no-repo": ("--repo", "--base", "--in-place", "--share-worktree", "--branch", "--pr"),
     "--share-worktree": ("--repo", "--base", "--in-place", "--branch", "--pr"),
     "--in-place": ("--base", "--branch", "--pr"),
@@ -32,26 +32,28 @@ _CONFLICTS = {
     type=TEXT,
     metavar="NAME",
     shell_complete=candidates.agents,
-    help="The agent to run. By default, default_agent. With a,b,c: a session for each.",
+    help="Run this agent, in place of default_agent. A list such as a,b starts a session for each.",
 )
 @click.option(
     "--base",
     type=TEXT,
     metavar="BRANCH",
-    help="The branch, commit or session to start from. By default, the default branch.",
+    help="Start from this branch, commit or session. By default, the default branch.",
 )
-@click.option("--branch", metavar="BRANCH", help="Go on with this branch, yours or a remote's.")
+@click.option("--branch", metavar="BRANCH", help="Continue on this existing branch, local or remote.")
 @click.option("--pr", type=click.IntRange(1, 1 << 31), metavar="N", help="Start from this pull request.")
 @click.option(
     "-C",
     "--repo",
     metavar="PATH",
     type=click.Path(readable=False),
-    help="The repository. By default, the one you are in.",
+    help="Use this repository. By default, the one you are in.",
 )
 @click.option("--no-repo", is_flag=True, help="Work in an empty folder, with no repository.")
 @click.option("--in-place", is_flag=True, help="Work in the checkout itself, with no worktree.")
-@click.option("--allow-concurrent", is_flag=True, help="With --in-place: even if another session does.")
+@click.option(
+    "--allow-concurrent", is_flag=True, help="Allow --in-place even if another session works in the checkout."
+)
 @click.option(
     "--share-worktree",
     metavar="SESSION",
@@ -61,10 +63,10 @@ _CONFLICTS = {
 @click.option(
     "--background",
     is_flag=True,
-    help="Do not attach, nor wait for setup. Without a terminal it never attaches, but does wait.",
+    help="Do not attach or wait for setup. Without a terminal, gr never attaches but does wait.",
 )
 @starting_options
-@click.option("-m", "--model", metavar="NAME", help="The model for the agent to use.")
+@click.option("-m", "--model", metavar="NAME", help="Have the agent use this model.")
 @click.option("--budget", type=dollars, help="Interrupt the agent once it has spent this, such as '$5'.")
 @pass_invocation
 def command(
@@ -85,7 +87,11 @@ def command(
     model: str | None,
     budget: float | None,
 ) -> Output | None:
-    """Start an agent in a new worktree, and attach to it."""
+    """Start an agent in a new worktree, and attach to it.
+
+    With `--agent a,b` it starts a fan-out: the sessions NAME-a and NAME-b, on the same task. NAME then stands
+    for all of them in commands that take several sessions, such as `gr compare` and `gr delete`.
+    """
     check_flags(click.get_current_context().params)
     request = Create(
         name=name,
@@ -108,7 +114,8 @@ def command(
 
         invocation.connector = host_with_most_memory(invocation.connector, request.repo)
     elif host_of(name):
-        with contextlib.suppress(UnknownHost):  # Then the daemon says what is wrong with the name.
+        # If it is not a host, the daemon says what is wrong with the name.
+        with contextlib.suppress(UnknownHost):
             invocation.select_host(name)
     if agent and "," in agent and (started := start_fan_out(invocation, request)):
         return started
@@ -121,8 +128,9 @@ def repo_folder(given: str | None) -> str:
 
 
 def check_flags(parameters: dict[str, object]) -> None:
+    """Raise a usage error if the given flags cannot be used together."""
     given = {f"--{name.replace('_', '-')}" for name, value in parameters.items() if value}
-    for flag, others in _CONFLICTS.items():
+    for flag, others in _INCOMPATIBLE_FLAGS.items():
         for other in others:
             if {flag, other} <= given:
                 raise click.UsageError(f"{flag} cannot be used with {other}")

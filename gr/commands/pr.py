@@ -16,15 +16,22 @@ from protocol.messages.work import GetHead
 
 @gr_command("pr", HelpSection.MERGE, hosts="run_there")
 @session_argument
-@click.option("--title", help="By default, its only commit's subject, or else its name.")
-@click.option("--body", help="By default, from its commits.")
-@click.option("--draft", is_flag=True, help="Open it as a draft.")
-@click.option("--force", is_flag=True, help="Push over its earlier commits, as after a rebase.")
+@click.option(
+    "--title", help="Use this title. By default, the only commit's subject, or else the session's name."
+)
+@click.option("--body", help="Use this description. By default, it is written from the commits.")
+@click.option("--draft", is_flag=True, help="Open the pull request as a draft.")
+@click.option(
+    "--force", is_flag=True, help="Overwrite the commits that were pushed before, as after a rebase."
+)
 @pass_invocation
 def command(
     invocation: Invocation, session: str, title: str | None, body: str | None, draft: bool, force: bool
 ) -> Output:
-    """Push a session's commits, and open a pull request with gh unless one is open."""
+    """Push a session's commits, and open a pull request.
+
+    It uses gh, GitHub's CLI. If a pull request is already open, the push updates it.
+    """
     if not shutil.which("gh"):
         raise GraithError(
             "no_gh", "gh, GitHub's CLI, is not on the PATH", "install it, and run `gh auth login`"
@@ -59,7 +66,8 @@ def command(
     target, tracking = f"refs/heads/{head.branch}", f"refs/remotes/{remote}/{head.branch}"
     lease = []
     if force and run("git", "for-each-ref", tracking):
-        # On what was last pushed from here. A bare lease would be void, since graith fetches by itself.
+        # The lease is on what was last pushed from here. A bare --force-with-lease would protect nothing,
+        # because graith's own fetches move the tracking ref.
         pushed = run("git", "log", "-g", "-1", "--grep-reflog=^update by push", "--format=%H", tracking, "--")
         lease = [f"--force-with-lease={target}:{pushed}"] if pushed else []
     run("git", "push", *lease, "--", remote, f"{head.commit}:{target}")
@@ -87,7 +95,7 @@ def command(
 
 
 def _hosted_name(url: str) -> str | None:
-    """HOST/OWNER/REPO, as gh names a repository. None for an address of another form."""
+    """Turn a remote's URL into HOST/OWNER/REPO, the form that gh takes. Return None if it cannot be."""
     found = re.fullmatch(
         r"(?:\w+://)?(?:[^@/]+@)?([\w.-]+)(?::\d+(?=/))?[:/]([\w.-]+)/([\w.-]+?)(?:\.git)?/?", url
     )

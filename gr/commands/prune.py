@@ -9,10 +9,13 @@ from protocol.messages.work import Prune
 
 
 @gr_command("prune", HelpSection.MANAGE)
-@click.option("-n", "--dry-run", is_flag=True, help="Only say which.")
+@click.option("-n", "--dry-run", is_flag=True, help="Only list the sessions that would be deleted.")
 @pass_client
 def command(client: Client, dry_run: bool) -> Output:
-    """Delete the sessions whose work is all in their base, also by a squash. `gr restore` undoes it."""
+    """Delete the sessions whose work is already merged.
+
+    Work that reached the base through a squash counts too. `gr restore` undoes a delete.
+    """
     pruned = client.request(Prune(Environment.current(), dry_run))
     verb = "Would delete" if dry_run else "Deleted"
     return Output(pruned, f"{verb} {names(pruned.sessions)}" if pruned.sessions else "No session is merged.")

@@ -19,7 +19,10 @@ SHOWN_FINISHED = 10
 @global_options
 @click.pass_context
 def command(context: click.Context) -> None:
-    """Show the merge queue and its latest results, or take a session out of it."""
+    """Show the merge queue, or take sessions out of it.
+
+    With no subcommand it lists the queue.
+    """
     if context.invoked_subcommand is None:
         context.invoke(list_queue)
 
@@ -27,7 +30,7 @@ def command(context: click.Context) -> None:
 @command.command("list")
 @pass_client
 def list_queue(client: Client) -> Output:
-    """List the entries in the order of their turns, and then the latest results."""
+    """List the queue in order, and then the latest results."""
     found = client.request(ListQueue())
     rows = [["NAME", "INTO", "STATE", "FOR", ""], *([*map(inert_line, _row(each))] for each in found.queue)]
     widths = [max(map(width, column)) for column in zip(*rows, strict=True)]
@@ -46,7 +49,10 @@ def list_queue(client: Client) -> Output:
 @sessions_argument
 @pass_client
 def cancel(client: Client, sessions: tuple[str, ...]) -> Output:
-    """Take sessions out of the queue. A check that is running is ended, and torn down."""
+    """Take sessions out of the queue.
+
+    A check that is running is stopped and torn down. A fan-out's name stands for its queued sessions.
+    """
     cancelled = client.request(CancelMerges(_queued_among(client, sessions)))
     lines = (
         describe_merge(result)

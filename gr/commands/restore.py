@@ -13,7 +13,7 @@ from protocol.messages.sessions import Restore
 
 @gr_command("restore", HelpSection.MANAGE)
 @click.argument("session", type=DELETED_SESSION)
-@click.option("--as", "name", metavar="NAME", help="Give it this name, if its own is taken.")
+@click.option("--as", "name", metavar="NAME", help="Restore it under this name, as when its own is taken.")
 @pass_client
 def command(client: Client, session: str, name: str | None) -> Output:
     """Bring back a deleted session, with all its work."""

@@ -26,7 +26,10 @@ _HINTS = {
 @gr_group("sandbox", HelpSection.GRAITH, hosts="run_there")
 @global_options
 def command() -> None:
-    """Explain the sandbox. Only the config can change it."""
+    """Explain what the sandbox allows.
+
+    Only the config can change the sandbox.
+    """
 
 
 def _subject_options(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -37,7 +40,7 @@ def _subject_options(function: Callable[..., Any]) -> Callable[..., Any]:
         "--agent",
         metavar="NAME",
         shell_complete=candidates.agents,
-        help="With this agent's own settings merged in.",
+        help="Include this agent's own sandbox settings.",
     )(function)
 
 
@@ -48,10 +51,15 @@ def _subject(agent: str | None, session: str | None) -> Subject:
 
 
 @command.command()
-@click.option("--path", help="A file or folder.")
-@click.option("--op", type=click.Choice(get_args(Operation)), default="read", help="What is done to it.")
-@click.option("--host", help="A host's name.")
-@click.option("--port", type=click.IntRange(1, 65535), default=443, help="Its port.")
+@click.option("--path", help="Ask about this file or folder.")
+@click.option(
+    "--op",
+    type=click.Choice(get_args(Operation)),
+    default="read",
+    help="Ask about this operation on the path.",
+)
+@click.option("--host", help="Ask about a connection to this network host.")
+@click.option("--port", type=click.IntRange(1, 65535), default=443, help="Ask about this port on the host.")
 @_subject_options
 @pass_client
 def why(
@@ -76,18 +84,20 @@ def why(
     return Output(verdict, f"{verdict.status} ({verdict.reason})" + (f": {details}" if details else ""))
 
 
-# It has a --host of its own, so the machine's has to come before its name.
+# `why` has its own --host, so the global one is removed. To choose a machine, put --host before `why`.
 why.params = [each for each in why.params if each.expose_value or each.name != "host"]
 
 
 @command.command()
-@click.option("--backend", type=click.Choice(["nono", "safehouse"]), help="In place of the config's.")
+@click.option(
+    "--backend", type=click.Choice(["nono", "safehouse"]), help="Use this backend in place of the config's."
+)
 @_subject_options
 @pass_client
 def profile(
     client: Client, backend: Literal["nono", "safehouse"] | None, agent: str | None, session: str | None
 ) -> Output:
-    """Print what would be applied: nono's profile, or safehouse's command line."""
+    """Print the nono profile or safehouse command line that applies."""
     if backend and session:
         raise click.UsageError("--backend cannot be used with --session")
     content = client.request(GetProfile(_subject(agent, session), Environment.current(), backend)).content

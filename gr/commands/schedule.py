@@ -31,7 +31,7 @@ name_argument = click.argument("name", type=TEXT, shell_complete=candidates.sche
 @gr_group("schedule", HelpSection.START)
 @global_options
 def command() -> None:
-    """Start sessions on a cron line."""
+    """Start sessions on a schedule, given as a cron line."""
 
 
 @command.command()
@@ -41,20 +41,22 @@ def command() -> None:
     "--agent",
     metavar="NAME",
     shell_complete=candidates.agents,
-    help="The agent to run. By default, default_agent.",
+    help="Run this agent, in place of default_agent.",
 )
-@click.option("--base", metavar="BRANCH", help="What each run starts from. By default, the default branch.")
+@click.option("--base", metavar="BRANCH", help="Start each run from this. By default, the default branch.")
 @click.option(
     "-C",
     "--repo",
     metavar="PATH",
     type=click.Path(readable=False),
-    help="The repository. By default, the one you are in.",
+    help="Use this repository. By default, the one you are in.",
 )
 @click.option("--no-repo", is_flag=True, help="Work in an empty folder, with no repository.")
-@click.option("-p", "--prompt", help="The agent's first prompt.")
-@click.option("--prompt-file", type=TEXT_FILE, help="Read the prompt, now, from a file, or - for stdin.")
-@click.option("-m", "--model", metavar="NAME", help="The model for the agent to use.")
+@click.option("-p", "--prompt", help="Give the agent this first prompt.")
+@click.option(
+    "--prompt-file", type=TEXT_FILE, help="Read the prompt from a file, or - for stdin. It is read once, now."
+)
+@click.option("-m", "--model", metavar="NAME", help="Have the agent use this model.")
 @click.option("--budget", type=dollars, help="Interrupt a run once it has spent this, such as '$5'.")
 @click.option(
     "--timeout",
@@ -78,10 +80,10 @@ def add(
     budget: float | None,
     timeout: float,
 ) -> Output:
-    """Start a new session at each tick of CRON, in local time.
+    """Add a schedule that starts a session at each tick of CRON.
 
-    CRON is one argument, such as '30 9 * * mon-fri' or @daily. A tick is skipped while the run before it is
-    still at work.
+    CRON is one argument, such as '30 9 * * mon-fri' or @daily, in local time. A tick is skipped if the
+    previous run is still working.
     """
     check_flags(click.get_current_context().params)
     plan = wire.Plan(
@@ -103,12 +105,19 @@ def add(
 @command.command("list")
 @pass_client
 def list_schedules(client: Client) -> Output:
-    """List the schedules, each with its next run and its last."""
+    """List the schedules, with their next and last runs."""
     listed = client.request(wire.ListSchedules())
     if not listed.schedules:
         return Output(listed, "No schedules. Add one with `gr schedule add NAME CRON`.")
     rows = [
-        [each.name, _line(each), each.agent or "", tilde(each.repo or ""), _next_run(each), _last_run(each)]
+        [
+            each.name,
+            _cron_text(each),
+            each.agent or "",
+            tilde(each.repo or ""),
+            _next_run(each),
+            _last_run(each),
+        ]
         for each in listed.schedules
     ]
     table = _table(["NAME", "CRON", "AGENT", "REPO", "NEXT", "LAST"], rows)
@@ -121,9 +130,10 @@ def list_schedules(client: Client) -> Output:
 @click.argument("run_name", type=TEXT, metavar="[RUN]", required=False)
 @pass_client
 def history(client: Client, name: str, run_name: str | None) -> Output:
-    """Show what became of a schedule's runs, oldest first, each with the end of its output.
+    """Show the outcomes of a schedule's runs.
 
-    With RUN, the name of a run's session, show that run with all its output.
+    Runs are listed oldest first, each with the end of its output. RUN is the name of a run's session, and
+    shows that run with all of its output.
     """
     listed = client.request(wire.ListRuns(name, run_name))
     if not listed.runs:
@@ -145,7 +155,10 @@ def history(client: Client, name: str, run_name: str | None) -> Output:
 @name_argument
 @pass_client
 def resume(client: Client, name: str) -> Output:
-    """Give a schedule this shell's environment, for all its runs from now on. That ends its waiting."""
+    """Give a schedule this shell's environment.
+
+    All of its later runs use that environment. A schedule that was waiting for one starts running again.
+    """
     resumed = client.request(wire.ResumeSchedule(name, Environment.current()))
     return Output(resumed, f"{name} has this shell's environment.")
 
@@ -154,7 +167,7 @@ def resume(client: Client, name: str) -> Output:
 @name_argument
 @pass_client
 def run(client: Client, name: str) -> Output:
-    """Start a run now, unless the last one is still at work."""
+    """Start a run now, unless the last one is still working."""
     session = client.request(wire.RunSchedule(name, Environment.current()))
     return Output(session, f"Started {session.name} ({session.agent})")
 
@@ -171,7 +184,7 @@ def _moment(moment: datetime) -> str:
     return f"{moment.astimezone():%a %Y-%m-%d %H:%M:%S}"
 
 
-def _line(schedule: Schedule) -> str:
+def _cron_text(schedule: Schedule) -> str:
     return f"{schedule.cron} ({schedule.timezone})" if schedule.timezone else schedule.cron
 
 
@@ -200,7 +213,7 @@ def _note(run: Run) -> str:
 
 
 def _table(titles: list[str], rows: list[list[str]]) -> list[str]:
-    """Without the columns that are empty."""
+    """Return the lines of an aligned table, leaving out the columns that are empty."""
     columns = [[*map(inert_line, cells)] for cells in zip(titles, *rows, strict=True) if any(cells[1:])]
     padded = ([pad(cell, max(map(width, cells)) + GAP) for cell in cells] for cells in columns)
     return ["".join(row).rstrip() for row in zip(*padded, strict=True)]

@@ -11,6 +11,9 @@ from protocol.messages.sessions import Environment, RunSetup
 @session_argument
 @pass_client
 def command(client: Client, session: str) -> Output:
-    """Run the repository's `setup` again in a session, or follow the one that is running."""
+    """Run the repository's `setup` command again in a session.
+
+    If the setup is still running, this follows it.
+    """
     ready = client.request(RunSetup(session, Environment.current()))
     return Output(ready, f"The setup of {ready.name} passed")

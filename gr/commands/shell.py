@@ -14,7 +14,10 @@ from protocol.paths import current_directory
 @click.argument("session", required=False, type=SESSION)
 @pass_invocation
 def command(invocation: Invocation, session: str | None) -> None:
-    """Open your shell in a session's worktree."""
+    """Open your shell in a session's worktree.
+
+    With no name it uses the session whose worktree you are in.
+    """
     with invocation.connector.connect() as client:
         found = client.request(GetSession(session, None if session else current_directory()))
     raise click.exceptions.Exit(run_shell(invocation.connector, found))

@@ -13,18 +13,26 @@ from protocol.paths import current_directory
 
 @gr_command("status", HelpSection.TALK)
 @click.argument(
-    "words",
+    "arguments",
     type=TEXT,
     nargs=-1,
     metavar="[SESSION] TEXT",
     shell_complete=candidates.first_word_only(candidates.sessions),
 )
-@click.option("--ttl", type=parse_duration, metavar="DURATION", help="How long it stays fresh, such as 30m.")
+@click.option(
+    "--ttl",
+    type=parse_duration,
+    metavar="DURATION",
+    help="Keep the summary fresh for this long, such as 30m.",
+)
 @click.option("--clear", is_flag=True, help="Remove the summary.")
 @pass_invocation
-def command(invocation: Invocation, words: tuple[str, ...], ttl: float | None, clear: bool) -> Output:
-    """Say what a session is doing. Inside one, its name can be left out."""
-    named, text = (words, None) if clear or not words else (words[:-1], words[-1])
+def command(invocation: Invocation, arguments: tuple[str, ...], ttl: float | None, clear: bool) -> Output:
+    """Set the summary that says what a session is doing.
+
+    Inside a session, the name can be left out.
+    """
+    named, text = (arguments, None) if clear or not arguments else (arguments[:-1], arguments[-1])
     if len(named) > 1 or not (clear or text):
         raise click.UsageError("give the text as one quoted argument, or --clear with no text")
     invocation.select_host(*named)

@@ -15,17 +15,18 @@ from protocol.text import inert_line
 @click.option("--hand-back", is_flag=True, help="On a conflict, ask the agent to merge the base itself.")
 @pass_invocation
 def command(invocation: Invocation, session: str, hand_back: bool) -> None:
-    """Merge a session's base into it. Its uncommitted work stays, and a working agent is never disturbed.
+    """Merge a session's base branch into the session.
 
-    A conflict changes nothing, and the exit code is then 1.
+    Its uncommitted work is kept, and a working agent is never disturbed. A conflict changes nothing, and the
+    exit code is then 1.
     """
     with invocation.connector.connect() as client:
         synced = client.request(Sync(session, Environment.current(), hand_back))
-    way_on = "handed back" if synced.handed_back else "--hand-back asks its agent to do it"
+    next_step = "handed back" if synced.handed_back else "--hand-back asks its agent to do it"
     verdict = {
         "synced": f"now has all of {synced.base} ({synced.commit[:10]})",
         "nothing": f"has all of {synced.base} already",
-        "conflict": f"not synced with {synced.base}; {synced.message}; {way_on}",
+        "conflict": f"not synced with {synced.base}; {synced.message}; {next_step}",
     }[synced.status]
     invocation.print(Output(synced, inert_line(f"{synced.session}: {verdict}")))
     click.get_current_context().exit(synced.status == "conflict")

@@ -15,7 +15,7 @@ from protocol.messages.terminal import TypeText
 @gr_command("type", HelpSection.TALK)
 @session_argument
 @click.argument("text", type=TEXT)
-@click.option("--no-newline", is_flag=True, help="Do not press Enter after it.")
+@click.option("--no-newline", is_flag=True, help="Do not press Enter after the text.")
 @click.option("--force", is_flag=True, help="Type even into a dialog, or onto a draft.")
 @click.option("-w", "--wait", is_flag=True, help="Return when the agent's turn has ended.")
 @timeout_option

@@ -1,6 +1,6 @@
 import click
 
-from gr.client.wait import STATES, Goal, wait_across
+from gr.client.wait import STATES, WaitGoal, wait_across
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, Output, pass_invocation
 from gr.commands.shared.parameters import (
@@ -12,8 +12,13 @@ from protocol.messages.sessions import Sessions
 
 @gr_command("wait", HelpSection.WATCH, hosts="several_daemons")
 @sessions_argument
-@click.option("--for", "state", type=click.Choice(list(STATES)), help="The state. Without --text: ready.")
-@click.option("--text", metavar="REGEX", help="What the output must hold.")
+@click.option(
+    "--for",
+    "state",
+    type=click.Choice(list(STATES)),
+    help="Wait for this state. Without --text, the default is ready.",
+)
+@click.option("--text", metavar="REGEX", help="Wait for output that matches this regular expression.")
 @click.option("--any", "first", is_flag=True, help="Return as soon as one session gets there.")
 @timeout_option
 @pass_invocation
@@ -25,8 +30,11 @@ def command(
     first: bool,
     timeout: float | None,
 ) -> Output:
-    """Wait until sessions reach a state, or print some text."""
+    """Wait until sessions reach a state, or print some text.
+
+    A fan-out's name stands for its sessions.
+    """
     reached = wait_across(
-        invocation.connector.at(invocation.host), sessions, Goal.of(state, text), first, timeout
+        invocation.connector.at(invocation.host), sessions, WaitGoal.of(state, text), first, timeout
     )
     return Output(Sessions(reached), "\n".join(f"{session.name}: {session.state}" for session in reached))

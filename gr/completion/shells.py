@@ -1,7 +1,7 @@
-"""Click's completion, mended.
+"""Fixes to click's completion scripts for bash, zsh and PowerShell.
 
-Bash and PowerShell take a candidate as it comes. An agent can name a session `$(…)`, and Tab must not
-put that on the person's command line bare.
+Bash and PowerShell insert a candidate as it is. An agent can name a session `$(…)`, so Tab must quote such a
+name before it reaches the person's command line.
 """
 
 import re
@@ -24,19 +24,19 @@ def _needs_quotes(item: CompletionItem[str]) -> bool:
 
 @add_completion_class
 class _Bash(BashComplete):
-    """Bash makes three words of box:fix, and replaces only what follows the colon."""
+    """Completion for bash, which splits `box:fix` into three words and replaces only the last."""
 
     source_template = BashComplete.source_template.replace(
         "COMPREPLY+=($value)", "COMPREPLY+=($value)\n            [[ $value == *: ]] && compopt -o nospace"
     )
 
     def get_completions(self, args: list[str], incomplete: str) -> list[CompletionItem[str]]:
-        *args, begun = "\0".join([*args, incomplete]).replace("\0:\0", ":").replace("\0:", ":").split("\0")
-        kept = len(begun) - len(incomplete.removeprefix(":"))
-        return [CompletionItem(x.value[kept:], x.type) for x in super().get_completions(args, begun)]
+        *args, typed = "\0".join([*args, incomplete]).replace("\0:\0", ":").replace("\0:", ":").split("\0")
+        kept = len(typed) - len(incomplete.removeprefix(":"))
+        return [CompletionItem(x.value[kept:], x.type) for x in super().get_completions(args, typed)]
 
     def format_completion(self, item: CompletionItem[str]) -> str:
-        # The script's `read` takes one level of backslashes away.
+        # The script's `read` removes one level of backslashes.
         value = shlex.quote(item.value).replace("\\", "\\\\") if _needs_quotes(item) else item.value
         return super().format_completion(CompletionItem(value, item.type))
 
@@ -52,7 +52,8 @@ class _PowerShell(PowerShellComplete):
 
 @add_completion_class
 class _Zsh(ZshComplete):
-    # Autoloaded, click's script registers its function only at the second Tab, which then completes nothing.
+    # When it is autoloaded, click's script registers its function only at the second Tab, and that Tab then
+    # completes nothing.
     source_template = ZshComplete.source_template.replace(
         '%(complete_func)s "$@"', 'compdef %(complete_func)s %(prog_name)s\n    %(complete_func)s "$@"'
     ).replace(

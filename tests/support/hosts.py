@@ -9,14 +9,14 @@ from tests.support.world import fresh_world
 
 @pytest.fixture
 def far():
-    """A second machine's world."""
+    """The world of a second machine."""
     with fresh_world() as far:
         yield far
 
 
 @pytest.fixture
 def sshd(world, far):
-    """`far` is then the host `box`."""
+    """An ssh server that makes `far` reachable from `world` as the host `box`."""
     with contextlib.closing(Sshd(far)) as sshd:
         world.configure(sshd.table())
         yield sshd

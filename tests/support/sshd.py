@@ -1,4 +1,4 @@
-"""A real sshd on loopback, whose logins land in a world of the test's."""
+"""A real sshd on loopback, whose logins land in one of the test's worlds."""
 
 import contextlib
 import getpass
@@ -14,7 +14,10 @@ import psutil
 
 
 class Sshd:
-    """It holds the port itself and starts sshd for each connection, so that it can cut or freeze them."""
+    """An ssh server that a test can cut off, freeze or silence.
+
+    This class listens on the port itself, and starts an sshd for each connection.
+    """
 
     def __init__(self, world):
         self.folder = folder = world.root / "ssh"
@@ -27,7 +30,7 @@ class Sshd:
         for name in "host", "user":
             subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", folder / name], check=True)
         self._listener = socket.create_server(("127.0.0.1", 0))
-        # As on a real host, only the profile has the PATH that finds gr. And it prints.
+        # As on a real host, only the profile puts gr on the PATH, and the profile prints something.
         exports = f"export PATH={world.env['PATH']} FROM_PROFILE=yes\necho Hello\n"
         for name in ".profile", ".zprofile":
             (world.home / name).write_text(exports)
@@ -51,11 +54,12 @@ class Sshd:
         threading.Thread(target=self._serve, daemon=True).start()
 
     def table(self, name="box", *ssh_args):
+        """Return the config's `[hosts.NAME]` table for this server."""
         args = json.dumps(["-F", str(self.folder / "config"), *ssh_args])
         return f'[hosts.{name}]\nssh = "far"\nssh_args = {args}\n'
 
     def cut(self, number=signal.SIGKILL):
-        """Signals sshd's own processes. What they have started finds out as it would from a real loss."""
+        """Signal only sshd's own processes, so that what they started sees a real loss of the connection."""
         for link in [link for link in self.links if link.poll() is None]:
             with contextlib.suppress(psutil.Error):
                 top = psutil.Process(link.pid)
@@ -65,7 +69,7 @@ class Sshd:
                             process.send_signal(number)
 
     def answer(self):
-        """Also those that it has kept waiting."""
+        """Accept connections again, including those that were kept waiting."""
         self.is_down = self.is_silent = False
         while self._held:
             self._start(self._held.pop())

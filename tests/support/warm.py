@@ -1,6 +1,6 @@
-"""Runs `gr` or `graithd` in a fork of a process that has imported it. Imports are most of their start.
+"""Runs `gr` or `graithd` in a fork of a process that has already imported it, to save their start-up time.
 
-A fork hides an import that the code forgot to make. With `COLD=1` every fork runs the real program instead.
+A fork hides an import that the code forgot to make. With `COLD=1`, every fork runs the real program instead.
 """
 
 import atexit
@@ -20,7 +20,7 @@ import tempfile
 
 TIMEOUT = 90
 COLD = bool(os.environ.get("COLD"))
-# What an attach imports, most of it in the background. Textual takes longer than the rest of most tests.
+# These are the modules that an attach imports. Importing Textual takes longer than the rest of most tests.
 SCREENS = ("gr.attach.loop", "gr.tui.overlays")
 DAEMON = ("graithd.program", "uvloop", "graithd.daemon")
 DAEMON += ("graithd.terminal.screens.ghostty",) if importlib.util.find_spec("pyghostty") else ()
@@ -28,12 +28,12 @@ _ENV = {"LANG": "C.UTF-8"}
 
 
 def suits(env):
-    """Whether a fork can stand in, though Python has read its own variables by then."""
+    """Whether a fork can run with `env`. The variables that Python reads only at its start must match."""
     return {name: env[name] for name in env if name.startswith(("PYTHON", "LANG", "LC_", "TZ"))} == _ENV
 
 
 def run(args, cwd, env, input, modules=(), wrapper=()):
-    """Like `subprocess.run`, with the output captured as text."""
+    """Run `gr` in a fork, and return a `CompletedProcess` with its output as text."""
     with _file() as stdin, _file() as stdout, _file() as stderr:
         stdin.write(input)
         stdin.seek(0)
@@ -49,9 +49,10 @@ def run(args, cwd, env, input, modules=(), wrapper=()):
 
 
 class Fork:
-    """Like `subprocess.Popen`. If its input is a terminal, that becomes its controlling one.
+    """A forked `gr` or `graithd`, with the interface of `subprocess.Popen`.
 
-    `modules` are imported beforehand too, and `wrapper` is a command to run under, such as `unshare`.
+    If its input is a terminal, that becomes its controlling terminal. `modules` are imported beforehand too,
+    and `wrapper` is a command to run under, such as `unshare`.
     """
 
     def __init__(self, args, cwd, env, stdio, modules=(), wrapper=(), program="gr"):
@@ -96,7 +97,7 @@ def _file():
 
 @functools.cache
 def _server(modules, wrapper):
-    """It ends when this process does."""
+    """Start the process that makes the forks, and return the socket to it. It exits with this process."""
     ours, theirs = socket.socketpair()
     with theirs:
         command = [*wrapper, sys.executable, "-I", __file__, *modules]
@@ -117,7 +118,7 @@ def _import_ahead():
 def _serve():
     if not COLD:
         _import_ahead()
-    gc.freeze()  # As `gr` does. A collection would also copy every page into the fork.
+    gc.freeze()  # `gr` does this too. A collection would also copy every page into the fork.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     with socket.socket(fileno=os.dup(0)) as requests:
         while fds := socket.recv_fds(requests, 1, 4)[1]:
@@ -129,7 +130,10 @@ def _serve():
 
 
 def _supervise(stdio, control):
-    """Only a parent can learn how a process ended, so each fork has one that tells."""
+    """Fork the program, and write its pid and later its exit code to `control`.
+
+    Only a parent can learn how a process ended, so each program gets a supervisor of its own.
+    """
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     with open(control, closefd=False) as request:
         program, args, cwd, env = json.loads(request.readline())
@@ -163,7 +167,8 @@ def _become(program, args, cwd, env, stdio):
         os.execv(path, [path, *args])
     code = {"gr": _gr, "graithd": _graithd}[program](args)
     if on_terminal:
-        sys.exit(code)  # With Python's tidying, which a screen's threads could hold up.
+        # Exit through Python's own shutdown, so that a test notices if a screen's threads hold it up.
+        sys.exit(code)
     sys.stdout.flush()
     os._exit(code)
 

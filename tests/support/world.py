@@ -1,4 +1,4 @@
-"""A private HOME with its own daemon, and the ways that a test drives it."""
+"""`World`: a private HOME with its own daemon and repository, and the helpers that tests drive it with."""
 
 import contextlib
 import json
@@ -62,7 +62,8 @@ class World:
         (self.home / ".gitconfig").write_text("[user]\nname = Tester\nemail = tester@example.com\n")
         self.wrapper = ()
         self.program = GR
-        self.warm = {"gr", "graithd"}  # Those that may be forked, and not started as programs.
+        # The programs that may be run as a fork of a warm process (see warm.py).
+        self.warm = {"gr", "graithd"}
         self.paths = Paths(self.home / "data/graith")
         self.configure()
         self.repo = self.make_repo("app")
@@ -70,11 +71,11 @@ class World:
         self._forked_daemons = []  # Threads can race to start one.
 
     def configure(self, text="", probe=""):
-        """Sessions run the shell unless a test says otherwise, and never an agent CLI on this machine."""
+        """Write the config. The default agent is a shell, so no test runs an agent CLI by accident."""
         self.config.write_text(f'default_agent = "shell"\n{text}\n{CONFIG}{probe}\n')
 
     def drop_privileges(self):
-        """Root's capabilities would hide what a sandbox denies, or fails to."""
+        """Run `gr` as an ordinary user, because root's capabilities would hide a sandbox's faults."""
         if os.getuid() == 0 and sys.platform == "linux":
             self.wrapper = ("unshare", "--user", "--map-user=1000", "--map-group=1000")
 
@@ -103,6 +104,7 @@ class World:
         return repo
 
     def run(self, *args, cwd=None, env=None, input=""):
+        """Run `gr` to its end, and return the completed process. A traceback fails the test."""
         args, env = [*map(str, args)], self.env | (env or {})
         options = {"cwd": cwd or self.repo, "env": env, "input": input}
         if "gr" in self.warm and warm.suits(env):
@@ -116,6 +118,7 @@ class World:
         return result
 
     def gr(self, *args, **options):
+        """Run `gr`, require that it succeeds, and return its output."""
         result = self.run(*args, **options)
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
@@ -127,14 +130,14 @@ class World:
         return [json.loads(line) for line in self.gr("--json", *args, **options).splitlines()]
 
     def refused(self, *args, **options):
-        """The error, with its message and hint also joined as `text`."""
+        """Run `gr`, require that it fails, and return its JSON error. `text` joins message and hint."""
         result = self.run("--json", *args, **options)
         error = json.loads(result.stdout)["error"]
         assert result.returncode == {"usage": 2, "timeout": 124}.get(error["code"], 1)
         return error | {"text": f"{error['message']}: {error['hint']}"}
 
     def start(self, *args, env=None):
-        """A `gr` in the background, whose output goes to the file at its `output`."""
+        """Start `gr` in the background. The returned process's `output` is the file that it prints to."""
         output = self.root / f"output-{os.urandom(4).hex()}"
         with output.open("wb") as file:
             options = {"cwd": self.repo, "env": self.env | (env or {}), "stdin": subprocess.DEVNULL}
@@ -151,7 +154,7 @@ class World:
         return self.json("new", name, *args, **options)
 
     def _fork_daemon(self):
-        """The first one, which `gr` would otherwise start. If it fails, `gr` still does, and says why."""
+        """Fork the first daemon, to save its imports. If that fails, `gr` starts one and reports why."""
         self.paths.make_run_dir()
         with open(os.devnull, "r+") as nothing, self.paths.stderr.open("ab") as errors:
             stdio = nothing.fileno(), nothing.fileno(), errors.fileno()
@@ -162,23 +165,28 @@ class World:
     def probe(self, name="probe", *args, **options):
         return Probe(self, self.new(name, "--agent", "probe", *args, **options))
 
-    def _look(self, request, *command):
-        """What `command` prints. Tests poll for it, so a running daemon is asked with no process started."""
+    def _query(self, request, *command):
+        """Return the JSON that `command` would print.
+
+        Tests poll with this, so if a daemon is running it is sent `request` directly, and no process is
+        started.
+        """
         with contextlib.suppress(OSError, Disconnected), Client(str(self.paths.socket)) as client:
             if isinstance(client.handshake(self.paths.token.read_text()), HandshakeOk):
                 return json.loads(msgspec.json.encode(client.request(request)))
         return self.json(*command)
 
     def info(self, name):
-        return self._look(GetSession(name), "info", name)
+        return self._query(GetSession(name), "info", name)
 
     def sessions(self):
-        return {session["name"]: session for session in self._look(ListSessions(), "list")["sessions"]}
+        return {session["name"]: session for session in self._query(ListSessions(), "list")["sessions"]}
 
     def approvals(self):
-        return self._look(ListApprovals(), "approvals")["approvals"]
+        return self._query(ListApprovals(), "approvals")["approvals"]
 
     def shows(self, name, text):
+        """Wait until a session's output holds `text`."""
         until(lambda: text in self.gr("logs", name), describe=lambda: self.gr("logs", name))
 
     def terminal(self, *args, argv=None, env=None, imported=warm.SCREENS, **options):
@@ -209,6 +217,7 @@ class World:
         until(lambda: self.daemon()[which] not in (None, old))
 
     def crash_machine(self):
+        """Kill the daemon, the keeper and every agent at once, as a power cut would."""
         status = self.daemon()
         pids = [
             status["pid"],
@@ -222,11 +231,15 @@ class World:
         until(lambda: not any(map(alive, pids)))
 
     def processes(self):
-        """Only this world's processes have its HOME. A fork still shows its parent's variables."""
+        """Return this world's live processes, which are recognised by their HOME.
+
+        A forked daemon still shows its parent's variables, so it is recognised by its pid.
+        """
         forked, home = {each.pid for each in self._forked_daemons if each.poll() is None}, str(self.home)
         found = psutil.process_iter(["environ"])
         ours = {p for p in found if p.pid in forked or (p.info["environ"] or {}).get("HOME") == home}
-        for process in [*ours] if sys.platform == "darwin" else ():  # It hides its own programs' variables.
+        # macOS hides the variables of its own programs.
+        for process in [*ours] if sys.platform == "darwin" else ():
             with contextlib.suppress(psutil.Error):
                 ours.update(process.children(recursive=True))
         return [process for process in ours if alive(process.pid)]
@@ -251,7 +264,7 @@ class World:
 
 @contextlib.contextmanager
 def fresh_world(parent=None):
-    # Short, since the path of a socket has a limit.
+    # The name is short because a socket's path has a length limit.
     root = Path(tempfile.mkdtemp(prefix="gr", dir=parent)).resolve()
     world = World(root)
     try:
@@ -267,5 +280,5 @@ def script_agent(name, script):
     return f'[agents.{name}]\ncommand = "sh"\nargs = ["-c", {json.dumps(script)}]\n'
 
 
-def quoted(*words):
-    return shlex.join(map(str, words))
+def quoted(*argv):
+    return shlex.join(map(str, argv))

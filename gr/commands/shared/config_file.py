@@ -1,4 +1,4 @@
-"""Changes config.toml, and keeps its comments, its line ends, its mode and any link that leads to it."""
+"""Edits config.toml while keeping its comments, line endings and mode, and any symlink to it."""
 
 import codecs
 import contextlib
@@ -22,7 +22,7 @@ from protocol.errors import GraithError
 
 
 def split_key(key: str) -> tuple[str, ...]:
-    """As TOML has it: a part with a dot or a slash goes in quotes."""
+    """Split a dotted TOML key into its parts. A part that holds a dot or a slash must be in quotes."""
     path: tuple[str, ...] = ()
     try:
         table: Any = tomllib.loads(f"{key} = 0")
@@ -35,12 +35,12 @@ def split_key(key: str) -> tuple[str, ...]:
 
 
 def with_key(path: Path, key: tuple[str, ...], text: str) -> str:
-    """The file's new text. `text` is a TOML value, or a string that needs no quotes."""
+    """Return the file's text with `key` set. `text` is a TOML value, or else a string without quotes."""
     old, problems = read_config(path), []
-    for value in _readings(text):
+    for value in _possible_values(text):
         wanted = _parsed(old, path)
         _parent(wanted, key)[key[-1]] = value.unwrap()
-        new = _first_that_gives(wanted, _ways_to_set(old, key, value), key)
+        new = _first_matching(wanted, _candidate_edits(old, key, value), key)
         if not (problem := _new_problem(old, new, key, path)):
             return new
         problems.append(problem)
@@ -52,24 +52,28 @@ def with_key(path: Path, key: tuple[str, ...], text: str) -> str:
 
 
 def without_key(path: Path, key: tuple[str, ...]) -> str:
+    """Return the file's text with `key`, which may be a table, removed."""
     wanted = _parsed(old := read_config(path), path)
     if _parent(wanted, key).pop(key[-1], None) is None:
         raise GraithError("not_found", f"{path} does not set {dotted(*key)}")
     document = tomlkit.parse(old)
     del _parent(document, key)[key[-1]]
-    new = _first_that_gives(wanted, [document.as_string()], key)
+    new = _first_matching(wanted, [document.as_string()], key)
     if problem := _new_problem(old, new, key, path):
         raise GraithError("config", problem, "nothing was changed")
     return new
 
 
 def drops_comments(old: str, new: str) -> bool:
-    """As when a table goes, or an array of several lines is replaced."""
+    """Whether an edit loses a comment, as removing a table or replacing a multi-line array can."""
     return any(comment not in new for comment in re.findall(r"(?:^|\s)#(?! ?\[)(.+)", old))
 
 
-def _ways_to_set(text: str, key: tuple[str, ...], value: Item) -> Iterator[str]:
-    """The neatest first. Which of them is right depends on how the file is written, so each is tried."""
+def _candidate_edits(text: str, key: tuple[str, ...], value: Item) -> Iterator[str]:
+    """Yield versions of `text` that may set `key`, the neatest first.
+
+    Which of them is correct depends on how the file is laid out, so the caller has to check each.
+    """
     text += "\n" if text and not text.endswith("\n") else ""
 
     def under(header: re.Match[str], depth: int) -> str:
@@ -85,14 +89,15 @@ def _ways_to_set(text: str, key: tuple[str, ...], value: Item) -> Iterator[str]:
     yield from (under(header, depth) for depth in range(parent - 1, 0, -1) for header in headers(depth))
     top = re.match(r"(?:#.*\n)+\n|", text)
     yield f"{top[0] if top else ''}{dotted(*key)} = {value.as_string()}\n{text[top.end() if top else 0 :]}"
-    with contextlib.suppress(TOMLKitError, ValueError):  # A key that is there already, or an inline table.
+    # tomlkit handles a key that is already set, and one in an inline table.
+    with contextlib.suppress(TOMLKitError, ValueError):
         document = tomlkit.parse(text)
         _parent(document, key)[key[-1]] = value
         yield document.as_string()
 
 
-def _first_that_gives(wanted: Table, texts: Iterable[str], key: tuple[str, ...]) -> str:
-    """So that no other key can end up in another table."""
+def _first_matching(wanted: Table, texts: Iterable[str], key: tuple[str, ...]) -> str:
+    """Return the first text that parses to exactly `wanted`, so that no other key can change tables."""
     for text in texts:
         with contextlib.suppress(tomllib.TOMLDecodeError):
             if flattened(tomllib.loads(text)) == flattened(wanted):
@@ -116,7 +121,8 @@ def _parsed(text: str, path: Path) -> Table:
         raise GraithError("config", f"{path}: {error}", "`gr config edit` opens it") from None
 
 
-def _readings(text: str) -> Iterator[Item]:
+def _possible_values(text: str) -> Iterator[Item]:
+    """Yield `text` as a TOML value if it is one, and then as a plain string."""
     if text.encode(errors="replace").decode() != text:
         raise GraithError("invalid", "the value is not UTF-8 text")
     with contextlib.suppress(TOMLKitError):
@@ -125,7 +131,11 @@ def _readings(text: str) -> Iterator[Item]:
 
 
 def _new_problem(old: str, new: str, key: tuple[str, ...], path: Path) -> str:
-    """A file that was broken already may stay so elsewhere, or two faults could not be mended one by one."""
+    """Return the problem that changing `key` has caused in the config, or "" if there is none.
+
+    A file that was already broken may stay broken elsewhere. Otherwise two faults could not be fixed one at a
+    time.
+    """
 
     def problems(text: str) -> tuple[list[str], bool]:
         try:
@@ -139,6 +149,7 @@ def _new_problem(old: str, new: str, key: tuple[str, ...], path: Path) -> str:
 
 
 def back_up(path: Path) -> Path:
+    """Copy the file to a new, dated `.bak` file beside it, and return the copy's path."""
     stamp = time.strftime("%Y%m%d-%H%M%S")
     fd, name = tempfile.mkstemp(prefix=f"{path.name}.{stamp}-", suffix=".bak", dir=path.parent)
     with open(fd, "wb") as backup:

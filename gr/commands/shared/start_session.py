@@ -1,4 +1,4 @@
-"""What `gr new` and `gr fork` share: the first prompt, and attaching to the session that they start."""
+"""Starts sessions for `gr new` and `gr fork`: reads the first prompt, creates them and attaches."""
 
 import contextlib
 import os
@@ -31,26 +31,28 @@ def starting_options(function: Callable[..., Any]) -> Callable[..., Any]:
         click.option(
             "--prompt-file", type=TEXT_FILE, help="Read the first prompt from a file, or - for stdin."
         ),
-        click.option("-p", "--prompt", help="The agent's first prompt."),
+        click.option("-p", "--prompt", help="Give the agent this first prompt."),
     ):
         function = option(function)
     return function
 
 
 def first_prompt(text: str | None, file: IO[str] | None) -> str | None:
+    """Return the prompt that --prompt or --prompt-file gives."""
     if not file:
         return text
     if text:
         raise click.UsageError("--prompt cannot be used with --prompt-file")
     text = read_text(file, MAX_PROMPT)
     if len(text) > MAX_PROMPT:
-        return text  # For the daemon to refuse.
+        return text  # The daemon refuses it with the proper error.
     if not text.strip():
         raise click.UsageError(f"{file.name} is empty")
     return text.strip()
 
 
 def start(invocation: Invocation, request: Create | Fork, background: bool) -> Output | None:
+    """Create a session. Attach to it too, if a person is at a terminal and `background` is false."""
     if invocation.has_terminal:
         request.cols, request.rows = os.get_terminal_size()
     client = invocation.connector.connect()
@@ -74,11 +76,15 @@ def start(invocation: Invocation, request: Create | Fork, background: bool) -> O
 
 
 def _create(invocation: Invocation, client: Client, request: Create | Fork) -> Session:
-    """Ctrl+C undoes a session that is still getting its files. A terminal that closes does not."""
+    """Send the request, and return the new session.
+
+    Ctrl+C undoes a session that is still getting its files, but closing the terminal does not.
+    """
     try:
         session = client.request(request)
         if session.status == "creating" and (isinstance(request, Fork) or request.wait_for_setup):
-            from gr.client.wait import wait_for_start  # The daemon is restarting, and the next one goes on.
+            # The daemon is restarting, and the next one will finish the setup.
+            from gr.client.wait import wait_for_start
 
             session = wait_for_start(invocation.connector, session.id)
             if session.setup == "failed":
@@ -123,7 +129,10 @@ def _offer_sandbox(client: Client, request: Create) -> None:
 
 
 def start_fan_out(invocation: Invocation, request: Create) -> Output | None:
-    """A session for each agent, on one task. None if the commas are a part of one agent's name."""
+    """Start one session for each agent in the comma-separated `request.agent`, all on the same task.
+
+    Return None if the commas turn out to be part of a single agent's name.
+    """
     from protocol.messages.agents import ListAgents
 
     agents = [name.strip() for name in (request.agent or "").split(",")]
@@ -148,7 +157,8 @@ def start_fan_out(invocation: Invocation, request: Create) -> Output | None:
                     _create(invocation, client, replace(request, name=name, agent=agent, group=request.name))
                 )
         except GraithError as error:
-            error.message += f" (started so far: {names(started)})" if started else ""
+            if started:
+                error.message += f" (started so far: {names(started)})"
             raise
     host = invocation.connector.host
     group = f"{host}:{request.name.rpartition(':')[2]}" if host else request.name

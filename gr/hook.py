@@ -10,10 +10,9 @@ import sys
 import time
 from typing import Any
 
-from protocol.client import Client
-from protocol.environment import SOCKET, session_token
-from protocol.errors import Disconnected, GraithError
-from protocol.messages import HandshakeOk, Notice
+from protocol.dial import DAEMON_ABSENT, Dialer
+from protocol.errors import GraithError
+from protocol.messages import Notice
 from protocol.messages.hooks import HEARTBEAT, Hook, HookReply
 from protocol.tool_calls import describe_call
 
@@ -53,14 +52,12 @@ def _report(hook: Hook) -> HookReply | None:
     while True:
         timeout = RESTART_TIMEOUT if deadline else REPLY_TIMEOUT
         try:
-            with Client(os.environ[SOCKET]) as client:
-                if not isinstance(client.handshake(session_token() or "", timeout=timeout), HandshakeOk):
-                    return None
+            with Dialer.for_session().connect(timeout) as client:
                 client.send(hook)
                 while isinstance(reply := client.next(timeout), Notice):
                     timeout, deadline = 2 * HEARTBEAT, float("inf")
                 return reply if isinstance(reply, HookReply) else None
-        except (Disconnected, ConnectionError, FileNotFoundError):
+        except DAEMON_ABSENT:
             deadline = min(deadline, time.monotonic() + RESTART_TIMEOUT)
             if time.monotonic() > deadline:
                 return None

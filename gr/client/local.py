@@ -8,8 +8,8 @@ from collections.abc import Callable
 from gr.client.connector import HANDSHAKE_TIMEOUT, RECONNECT_TIMEOUT, START_TIMEOUT, Connector
 from protocol import PROTOCOL_VERSION, __version__
 from protocol.client import Client
-from protocol.environment import DOORBELL, SOCKET, session_token
-from protocol.errors import Disconnected, GraithError
+from protocol.dial import DAEMON_ABSENT, Dialer, daemon_down_error
+from protocol.errors import GraithError
 from protocol.messages import HandshakeErr, HandshakeOk, Notice
 from protocol.paths import is_locked, tilde
 
@@ -26,9 +26,8 @@ class LocalConnector(Connector):
         super().__init__(on_notice)
         self._remotes: dict[str, Connector] = {}
         self._failed_starts = 0
-        # A session talks to the daemon that started it, even if it has changed its XDG variables.
-        self._session_token = session_token()
-        self.socket = (self._session_token and os.environ.get(SOCKET)) or str(self.paths.socket)
+        self._dialer = Dialer.for_caller(self.paths)
+        self.socket = self._dialer.socket
 
     def remote(self, host: str) -> Connector:
         if host not in self._remotes:
@@ -41,7 +40,7 @@ class LocalConnector(Connector):
         return self._remotes[host]
 
     def connect(self, *, may_ask: bool = True, any_version: bool = False) -> Client:
-        if self._session_token:
+        if self._dialer.is_session:
             return self.reconnect(timeout=10)
         deadline, silence = time.monotonic() + START_TIMEOUT, _SilentDaemon(self)
         while not (client := self.dial(any_version)):
@@ -69,7 +68,7 @@ class LocalConnector(Connector):
         deadline = time.monotonic() + timeout
         while not (client := self.dial()):
             if time.monotonic() > deadline:
-                raise GraithError("daemon_down", "the daemon is not running", "`gr daemon start` starts it")
+                raise daemon_down_error()
             time.sleep(_POLL_INTERVAL)
         return client
 
@@ -99,23 +98,15 @@ class LocalConnector(Connector):
         daemon's.
         """
         silence = _SilentDaemon(self)
-        timeout = HANDSHAKE_TIMEOUT if self._session_token else SUSPEND_CHECK_AFTER
+        timeout = HANDSHAKE_TIMEOUT if self._dialer.is_session else SUSPEND_CHECK_AFTER
         while True:
             try:
-                if not self._session_token:
-                    self.paths.check_run_dir()
-                client = Client(self.socket, os.environ.get(DOORBELL))
-            except (FileNotFoundError, ConnectionError):
-                return None
-            try:
-                token = self._session_token or self.paths.token.read_text().strip()
-                return client, client.handshake(token, version, timeout)
-            except Disconnected:
-                client.close()
+                return self._dialer.greet(timeout, version)
+            except DAEMON_ABSENT:
                 return None
             except TimeoutError:
-                client.close()
-            if self._session_token:  # A session may be unable to see the daemon's process or its files.
+                pass
+            if self._dialer.is_session:  # A session may be unable to see the daemon's process or its files.
                 raise GraithError("daemon_stuck", "the daemon does not answer", "tell the person")
             if silence.seconds >= HANDSHAKE_TIMEOUT:
                 raise silence.error()

@@ -185,10 +185,17 @@ def _reload_daemon(invocation: Invocation, verb: str, **more: object) -> Output:
 
 
 def _toml(value: object) -> str:
-    import tomlkit
+    """Format a table as a TOML document, or any other value on one line."""
+    import tomli_w
 
+    return tomli_w.dumps(value).strip() if isinstance(value, dict) else _inline_toml(value)
+
+
+def _inline_toml(value: object) -> str:
+    import tomli_w
+
+    if isinstance(value, list | tuple):  # tomli-w would give each item a line of its own.
+        return f"[{', '.join(map(_inline_toml, value))}]"
     if isinstance(value, dict):
-        return tomlkit.dumps(value).strip()
-    holder = tomlkit.array()  # In which a list of tables is written on one line.
-    holder.append(value)
-    return holder.as_string()[1:-1]
+        return "{" + ", ".join(f"{dotted(key)} = {_inline_toml(each)}" for key, each in value.items()) + "}"
+    return tomli_w.dumps({"key": value}).removeprefix("key = ").removesuffix("\n")

@@ -10,8 +10,9 @@ from gr.commands.shared.parameters import (
     session_argument,
 )
 from protocol.errors import GraithError
+from protocol.git import GitCommandFailed, run_git
 from protocol.messages import Notice
-from protocol.messages.work import GetHead
+from protocol.messages.work import GetHead, Head
 
 
 @gr_command("pr", HelpSection.MERGE, hosts="run_there")
@@ -53,28 +54,12 @@ def command(
         has = "has" if found.dirty else "may have"
         invocation.notice(Notice(f"{found.name} {has} uncommitted work, which the pull request will lack"))
 
-    def run(*argv: str, input: str = "") -> str:
-        """In the person's own checkout and terminal, where git can ask for a password."""
-        done = subprocess.run(argv, cwd=found.repo_path, input=input, capture_output=True, errors="replace")
-        if done.returncode:
-            raise GraithError(
-                "git" if argv[0] == "git" else "gh",
-                f"`{argv[0]} {argv[1]}` failed: {' '.join(done.stderr.split())[-600:]}",
-            )
-        return done.stdout.strip()
-
-    target, tracking = f"refs/heads/{head.branch}", f"refs/remotes/{remote}/{head.branch}"
-    lease = []
-    if force and run("git", "for-each-ref", tracking):
-        # The lease is on what was last pushed from here. A bare --force-with-lease would protect nothing,
-        # because graith's own fetches move the tracking ref.
-        pushed = run("git", "log", "-g", "-1", "--grep-reflog=^update by push", "--format=%H", tracking, "--")
-        lease = [f"--force-with-lease={target}:{pushed}"] if pushed else []
-    run("git", "push", *lease, "--", remote, f"{head.commit}:{target}")
+    repo = found.repo_path or "."
+    _push(repo, head, remote, force)
     source, where, own = head.branch, [], ".[0]"
     if head.base_remote and head.base_remote != remote:
         fork, upstream = (
-            _hosted_name(run("git", "config", "--default", name, f"remote.{name}.url"))
+            _hosted_name(_git(repo, "config", "--default", name, f"remote.{name}.url"))
             for name in (remote, head.base_remote)
         )
         if fork and upstream and fork != upstream:  # The branch is in a fork, and the pull request is not.
@@ -82,16 +67,48 @@ def command(
             source, where = f"{owner}:{head.branch}", [f"--repo={upstream}"]
             own = f'map(select(.headRepositoryOwner.login | ascii_downcase == "{owner.lower()}"))[0]'
     query = "--json=url,headRepositoryOwner", f"--jq={own}.url // empty"
-    url = run("gh", "pr", "list", *where, f"--head={head.branch}", *query)
+    url = _gh(repo, "pr", "list", *where, f"--head={head.branch}", *query)
     if created := not url:
         title = title or (head.subjects[0] if single else found.name)
         written = head.body if single else "\n".join(f"- {subject}" for subject in head.subjects)
         options = [*where, f"--head={source}", f"--base={head.base}", f"--title={title}", "--body-file=-"]
         if draft:
             options.append("--draft")
-        url = run("gh", "pr", "create", *options, input=written if body is None else body)
+        url = _gh(repo, "pr", "create", *options, input=written if body is None else body)
     fields = {"session": found.name, "branch": head.branch, "base": head.base, "url": url, "created": created}
     return Output(fields, f"{'Opened' if created else 'Updated'} {url}")
+
+
+def _push(repo: str, head: Head, remote: str, force: bool) -> None:
+    target, tracking = f"refs/heads/{head.branch}", f"refs/remotes/{remote}/{head.branch}"
+    lease = []
+    if force and _git(repo, "for-each-ref", tracking):
+        # The lease is on what was last pushed from here. A bare --force-with-lease would protect nothing,
+        # because graith's own fetches move the tracking ref.
+        last_push = "-g", "-1", "--grep-reflog=^update by push", "--format=%H"
+        if pushed := _git(repo, "log", *last_push, tracking, "--"):
+            lease = [f"--force-with-lease={target}:{pushed}"]
+    _git(repo, "push", *lease, "--", remote, f"{head.commit}:{target}")
+
+
+def _git(repo: str, *args: str) -> str:
+    """Run git in the person's own checkout and terminal, where it can ask for a password."""
+    try:
+        return run_git(repo, *args, cautious=False).strip()
+    except GitCommandFailed as error:
+        raise GraithError("git", f"`git {args[0]}` failed: {_error_tail(error.message)}") from None
+
+
+def _gh(repo: str, *args: str, input: str = "") -> str:
+    done = subprocess.run(["gh", *args], cwd=repo, input=input, capture_output=True, errors="replace")
+    if done.returncode:
+        raise GraithError("gh", f"`gh {args[0]}` failed: {_error_tail(done.stderr)}")
+    return done.stdout.strip()
+
+
+def _error_tail(errors: str) -> str:
+    """Return the end of a program's error output, on one line."""
+    return " ".join(errors.split())[-600:]
 
 
 def _hosted_name(url: str) -> str | None:

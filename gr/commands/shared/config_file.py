@@ -4,7 +4,6 @@ import codecs
 import contextlib
 import os
 import re
-import shutil
 import tempfile
 import time
 import tomllib
@@ -19,6 +18,7 @@ from tomlkit.items import Item
 from protocol.config.document import Table, dotted, flattened
 from protocol.config.load import UNKNOWN_KEY, parse_config, read_config
 from protocol.errors import GraithError
+from protocol.files import write_atomically
 
 
 def split_key(key: str) -> tuple[str, ...]:
@@ -163,12 +163,8 @@ def write(path: Path, text: str) -> None:
     target = Path(os.path.realpath(path))
     target.parent.mkdir(parents=True, exist_ok=True)
     old = target.read_bytes() if target.exists() else b""
-    text = text.replace("\n", "\r\n") if b"\r\n" in old else text
-    text = f"\ufeff{text}" if old.startswith(codecs.BOM_UTF8) else text
-    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-        with open(draft := Path(folder, "draft"), "wb") as file:
-            file.write(text.encode())
-            file.flush()
-            os.fsync(file.fileno())
-        shutil.copymode(target, draft) if target.exists() else draft.chmod(0o600)
-        draft.replace(target)
+    if b"\r\n" in old:
+        text = text.replace("\n", "\r\n")
+    if old.startswith(codecs.BOM_UTF8):
+        text = f"\ufeff{text}"
+    write_atomically(target, text.encode(), keep_mode=True)

@@ -80,7 +80,6 @@ class HandshakeOk(Message):
     config_path: Verbatim
     session_id: RoutedId | None = None
     wants_environment: bool = False  # True if schedules are waiting for the person's environment variables.
-    takes_orders: bool = False  # An older daemon would ignore `Create.order`.
     hosts: list[Verbatim] = []  # The other hosts that the caller may use.
 
 

@@ -8,6 +8,8 @@ import click
 
 from gr.cli import ALIASES, gr
 from protocol.config.reference import sections
+from protocol.error_codes import error_meanings
+from protocol.errors import EXIT_CODES
 
 DOCS = Path(__file__).parents[1] / "docs"
 START, END = "<!-- `python -m tests.manual` writes from here -->", "<!-- to here -->"
@@ -46,6 +48,17 @@ def _link(command):
     return f"[`{command.name}`](#gr-{command.name})"
 
 
+def error_codes():
+    """Yield the Markdown blocks that list the error codes."""
+    exits = " and ".join(f"{status} for `{code}`" for code, status in EXIT_CODES.items())
+    yield "## Error codes"
+    yield (
+        'With `--json`, an error is printed as `{"error": {"code", "message", "hint"}}`. '
+        f"The exit code is {exits}, and 1 for the rest."
+    )
+    yield _table(("Code", "Meaning"), [(f"`{code}`", meaning) for code, meaning in error_meanings().items()])
+
+
 def config():
     """Yield the Markdown blocks that describe the config's tables and keys."""
     for table, keys in sections():
@@ -69,7 +82,7 @@ def _table(head, rows):
 
 def pages():
     """Yield the path of each generated page, and the text that it should have."""
-    for name, blocks in ("commands.md", commands()), ("configuration.md", config()):
+    for name, blocks in ("commands.md", [*commands(), *error_codes()]), ("configuration.md", config()):
         before, _, rest = (DOCS / name).read_text().partition(START)
         yield DOCS / name, "\n\n".join([before + START, *blocks, END + rest.partition(END)[2]])
 

@@ -9,10 +9,7 @@ from msgspec.structs import replace
 from gr.agent.options import Options
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, pass_invocation
-from gr.commands.shared.parameters import (
-    TEXT,
-    duration,
-)
+from gr.commands.shared.parameters import TEXT, duration
 from gr.completion import candidates
 from protocol.config.load import builtin_from_json, load_config
 from protocol.config.schema import Config, Effort, PermissionMode

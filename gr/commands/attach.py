@@ -4,9 +4,7 @@ from gr.attach.loop import attach
 from gr.client.connector import Connector
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, pass_invocation
-from gr.commands.shared.parameters import (
-    SESSION,
-)
+from gr.commands.shared.parameters import SESSION
 from gr.terminal.terminal import Terminal
 from protocol.messages.sessions import ListSessions
 

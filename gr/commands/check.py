@@ -6,9 +6,7 @@ import click
 from gr.client.connector import RetryingClient
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, Output, pass_invocation
-from gr.commands.shared.parameters import (
-    session_argument,
-)
+from gr.commands.shared.parameters import session_argument
 from gr.tables.merge_results import with_details
 from protocol.messages.sessions import Environment
 from protocol.messages.work import CheckSession

@@ -3,9 +3,7 @@ import click
 from gr.client.diff import counts
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Output, pass_client
-from gr.commands.shared.parameters import (
-    SESSION_OR_FAN_OUT,
-)
+from gr.commands.shared.parameters import SESSION_OR_FAN_OUT
 from gr.tables.columns import money, pad, width
 from protocol.client import Client
 from protocol.durations import format_duration

@@ -5,9 +5,7 @@ import click
 
 from gr.commands.shared.declaration import HelpSection, gr_group
 from gr.commands.shared.invocation import Invocation, Output, global_options, pass_invocation
-from gr.commands.shared.parameters import (
-    TEXT,
-)
+from gr.commands.shared.parameters import TEXT
 from gr.completion import candidates
 from protocol.config.document import Table, as_table, dotted, flattened, without_secrets
 from protocol.config.load import load_config, nearest, parse_config, read_config

@@ -3,10 +3,7 @@ import click
 from gr.client.fan_outs import expand_fan_outs, list_sessions
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Output, pass_client
-from gr.commands.shared.parameters import (
-    SESSION_OR_FAN_OUT,
-    dollars,
-)
+from gr.commands.shared.parameters import SESSION_OR_FAN_OUT, dollars
 from gr.tables import columns
 from gr.tables.layout import SessionRow, SessionTable, table_lines, tabulate
 from gr.tables.session_columns import COLUMNS

@@ -7,9 +7,7 @@ import msgspec
 from gr.client.diff import COLORS, counts, read_diff, rows_of
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, Output, pass_invocation
-from gr.commands.shared.parameters import (
-    SESSION,
-)
+from gr.commands.shared.parameters import SESSION
 from gr.tables.columns import pad, width
 from protocol.messages.sessions import GetSession
 from protocol.messages.work import Changes

@@ -3,9 +3,7 @@ import click
 from gr.client.fan_outs import expand_fan_outs, list_sessions
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, Output, pass_invocation
-from gr.commands.shared.parameters import (
-    SESSION_OR_FAN_OUT,
-)
+from gr.commands.shared.parameters import SESSION_OR_FAN_OUT
 from protocol.errors import Disconnected
 from protocol.messages.agents import Event, WatchEvents
 from protocol.messages.sessions import GetSession

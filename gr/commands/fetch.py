@@ -6,9 +6,7 @@ import click
 from gr.client.hosts.remote import remote_of
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, Output, pass_invocation
-from gr.commands.shared.parameters import (
-    SESSION,
-)
+from gr.commands.shared.parameters import SESSION
 from protocol.errors import GraithError
 from protocol.messages.hosts import Fetch, TakeSnapshot
 from protocol.messages.sessions import Environment

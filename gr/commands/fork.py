@@ -4,10 +4,7 @@ import click
 
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, Output, pass_invocation
-from gr.commands.shared.parameters import (
-    SESSION,
-    TEXT,
-)
+from gr.commands.shared.parameters import SESSION, TEXT
 from gr.commands.shared.start_session import first_prompt, start, starting_options
 from protocol.messages.sessions import Environment, Fork
 

@@ -5,9 +5,7 @@ import msgspec
 
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Output, pass_client
-from gr.commands.shared.parameters import (
-    SESSION,
-)
+from gr.commands.shared.parameters import SESSION
 from gr.tables import columns
 from protocol.client import Client
 from protocol.messages.agents import Explain, Explanation, Signal

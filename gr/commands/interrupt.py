@@ -1,8 +1,6 @@
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Output, pass_client
-from gr.commands.shared.parameters import (
-    session_argument,
-)
+from gr.commands.shared.parameters import session_argument
 from protocol.client import Client
 from protocol.messages.agents import Interrupt
 

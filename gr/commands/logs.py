@@ -6,9 +6,7 @@ import click
 from gr.client.connector import Connector
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, Output, pass_invocation
-from gr.commands.shared.parameters import (
-    session_argument,
-)
+from gr.commands.shared.parameters import session_argument
 from protocol.errors import Disconnected
 from protocol.messages.terminal import OutputChunk, ReadOutput
 

@@ -8,9 +8,7 @@ from gr.client.connector import RetryingClient
 from gr.client.fan_outs import expand_fan_outs, list_sessions
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, Output, pass_invocation
-from gr.commands.shared.parameters import (
-    sessions_argument,
-)
+from gr.commands.shared.parameters import sessions_argument
 from gr.tables.merge_results import describe_merge
 from protocol.errors import GraithError
 from protocol.messages import Notice

@@ -7,12 +7,7 @@ import click
 from gr.client.connector import RetryingClient, host_of
 from gr.commands.shared.declaration import HelpSection, gr_group
 from gr.commands.shared.invocation import Invocation, Output, global_options, pass_client, pass_invocation
-from gr.commands.shared.parameters import (
-    TEXT,
-    TEXT_FILE,
-    read_text,
-    timeout_option,
-)
+from gr.commands.shared.parameters import TEXT, TEXT_FILE, read_text, timeout_option
 from gr.completion import candidates
 from gr.tables.columns import pad, width
 from protocol.client import Client

@@ -7,11 +7,7 @@ import click
 from gr.client.connector import UnknownHost, host_of
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, Output, pass_invocation
-from gr.commands.shared.parameters import (
-    SESSION,
-    TEXT,
-    dollars,
-)
+from gr.commands.shared.parameters import SESSION, TEXT, dollars
 from gr.commands.shared.start_session import first_prompt, start, start_fan_out, starting_options
 from gr.completion import candidates
 from protocol.messages.sessions import Create, Environment

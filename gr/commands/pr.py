@@ -6,9 +6,7 @@ import click
 
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, Output, pass_invocation
-from gr.commands.shared.parameters import (
-    session_argument,
-)
+from gr.commands.shared.parameters import TEXT, session_argument
 from protocol.errors import GraithError
 from protocol.git import GitCommandFailed, run_git
 from protocol.messages import Notice
@@ -18,7 +16,9 @@ from protocol.messages.work import GetHead, Head
 @gr_command("pr", HelpSection.MERGE, hosts="run_there")
 @session_argument
 @click.option(
-    "--title", help="Use this title. By default, the only commit's subject, or else the session's name."
+    "--title",
+    type=TEXT,
+    help="Use this title. By default, the only commit's subject, or else the session's name.",
 )
 @click.option("--body", help="Use this description. By default, it is written from the commits.")
 @click.option("--draft", is_flag=True, help="Open the pull request as a draft.")

@@ -3,9 +3,7 @@ import click
 from gr.client.fan_outs import fan_out_members, list_sessions
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, Output, pass_invocation
-from gr.commands.shared.parameters import (
-    DELETED_SESSION_OR_FAN_OUT,
-)
+from gr.commands.shared.parameters import DELETED_SESSION_OR_FAN_OUT
 from gr.tables.columns import names
 from protocol.errors import GraithError
 from protocol.messages.sessions import ListSessions, Purge

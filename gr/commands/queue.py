@@ -3,9 +3,7 @@ import click
 from gr.client.fan_outs import expand_fan_outs, fan_out_members, list_sessions
 from gr.commands.shared.declaration import HelpSection, gr_group
 from gr.commands.shared.invocation import Output, global_options, pass_client
-from gr.commands.shared.parameters import (
-    sessions_argument,
-)
+from gr.commands.shared.parameters import sessions_argument
 from gr.tables.columns import ago, pad, width
 from gr.tables.merge_results import describe_merge
 from protocol.client import Client

@@ -2,10 +2,7 @@ import click
 
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Output, pass_client
-from gr.commands.shared.parameters import (
-    TEXT,
-    session_argument,
-)
+from gr.commands.shared.parameters import TEXT, session_argument
 from protocol.client import Client
 from protocol.messages.sessions import Rename
 

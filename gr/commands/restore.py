@@ -4,9 +4,7 @@ import click
 
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Output, pass_client
-from gr.commands.shared.parameters import (
-    DELETED_SESSION,
-)
+from gr.commands.shared.parameters import DELETED_SESSION
 from protocol.client import Client
 from protocol.messages.sessions import Restore
 

@@ -7,9 +7,7 @@ import click
 
 from gr.commands.shared.declaration import HelpSection, gr_group
 from gr.commands.shared.invocation import Output, global_options, pass_client
-from gr.commands.shared.parameters import (
-    SESSION,
-)
+from gr.commands.shared.parameters import SESSION
 from gr.completion import candidates
 from protocol.client import Client
 from protocol.messages.sandbox import AskSandbox, GetProfile, Operation, Subject

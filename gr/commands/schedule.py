@@ -8,12 +8,7 @@ import click
 from gr.commands.new import check_flags, repo_folder
 from gr.commands.shared.declaration import HelpSection, gr_group
 from gr.commands.shared.invocation import Output, global_options, pass_client
-from gr.commands.shared.parameters import (
-    TEXT,
-    TEXT_FILE,
-    dollars,
-    duration,
-)
+from gr.commands.shared.parameters import TEXT, TEXT_FILE, dollars, duration
 from gr.commands.shared.start_session import first_prompt
 from gr.completion import candidates
 from gr.tables.columns import GAP, ago, pad, width

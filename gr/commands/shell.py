@@ -3,9 +3,7 @@ import click
 from gr.client.worktree_shell import run_shell
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, pass_invocation
-from gr.commands.shared.parameters import (
-    SESSION,
-)
+from gr.commands.shared.parameters import SESSION
 from protocol.messages.sessions import GetSession
 from protocol.paths import current_directory
 

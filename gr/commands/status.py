@@ -2,9 +2,7 @@ import click
 
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, Output, pass_invocation
-from gr.commands.shared.parameters import (
-    TEXT,
-)
+from gr.commands.shared.parameters import TEXT
 from gr.completion import candidates
 from protocol.durations import parse_duration
 from protocol.messages.sessions import GetSession, ListSessions, SetSummary

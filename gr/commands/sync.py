@@ -2,9 +2,7 @@ import click
 
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, Output, pass_invocation
-from gr.commands.shared.parameters import (
-    session_argument,
-)
+from gr.commands.shared.parameters import session_argument
 from protocol.messages.sessions import Environment
 from protocol.messages.work import Sync
 from protocol.text import inert_line

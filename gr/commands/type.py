@@ -2,11 +2,7 @@ import click
 
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, Output, pass_invocation
-from gr.commands.shared.parameters import (
-    TEXT,
-    session_argument,
-    timeout_option,
-)
+from gr.commands.shared.parameters import TEXT, session_argument, timeout_option
 from protocol.errors import GraithError
 from protocol.messages.sessions import Environment
 from protocol.messages.terminal import TypeText

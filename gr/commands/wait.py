@@ -3,10 +3,7 @@ import click
 from gr.client.wait import STATES, WaitGoal, wait_across
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, Output, pass_invocation
-from gr.commands.shared.parameters import (
-    sessions_argument,
-    timeout_option,
-)
+from gr.commands.shared.parameters import sessions_argument, timeout_option
 from protocol.messages.sessions import Sessions
 
 

@@ -12,10 +12,7 @@ import click
 from msgspec.structs import replace
 
 from gr.commands.shared.invocation import Invocation, Output
-from gr.commands.shared.parameters import (
-    TEXT_FILE,
-    read_text,
-)
+from gr.commands.shared.parameters import TEXT_FILE, read_text
 from gr.tables.columns import names
 from protocol.client import Client
 from protocol.environment import session_token

@@ -68,7 +68,8 @@ def test_a_failure_does_not_stop_the_others(world):
 def test_a_child_goes_with_its_parent_and_the_caller_goes_last(world):
     parent = world.probe("parent", "--no-repo")
     world.new("child", "--no-repo", env=parent.env)
-    assert outcomes(world, "stop", "parent", "child", env=parent.env) == [("child", None), ("parent", None)]
+    world.start("stop", "parent", "child", env=parent.env).wait()  # Stopping the parent ends this command.
+    until(lambda: not running(world))
     assert world.gr("stop", "child", "parent", "--children") == "Stopped child, parent\n"
     assert outcomes(world, "delete", "child", "parent", "--children") == [("parent", None), ("child", None)]
 

@@ -78,7 +78,7 @@ def _serve(paths: Paths, config: Path, report: Callable[[StartReport], None]) ->
     from graithd.daemon import Daemon
     from graithd.logs import log_to
 
-    _leave_the_callers_world()
+    _detach_from_caller()
     log_to(paths.log)
     if not (paths.config_choice.is_symlink() and paths.config_choice.readlink() == config):
         paths.config_choice.unlink(missing_ok=True)
@@ -99,15 +99,17 @@ def _serve(paths: Paths, config: Path, report: Callable[[StartReport], None]) ->
         raise
 
 
-def _leave_the_callers_world() -> None:
+def _detach_from_caller() -> None:
     os.chdir("/")
     for name in os.environ.keys() - without_markers(os.environ).keys():
         del os.environ[name]
     signal.signal(signal.SIGHUP, lambda *_: None)
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     # Each session takes two descriptors. macOS refuses more than 10240, whatever its hard limit says.
     wanted = 10240 if sys.platform == "darwin" else 65536
-    resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if most < 0 else min(wanted, most), most))
+    resource.setrlimit(
+        resource.RLIMIT_NOFILE, (wanted if hard_limit < 0 else min(wanted, hard_limit), hard_limit)
+    )
 
 
 def _report_as_json(report: StartReport) -> None:

@@ -4,7 +4,7 @@ import re
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _PART = r"(\d+(?:\.\d+)?)(ms|[smhdw])"
-_LONGEST = 100 * 365 * _UNITS["d"]
+_MAX_SECONDS = 100 * 365 * _UNITS["d"]
 
 
 def parse_duration(text: str) -> float:
@@ -13,7 +13,7 @@ def parse_duration(text: str) -> float:
     if compact != "0" and not re.fullmatch(f"(?:{_PART})*", compact):
         raise ValueError(f"{text!r} is not a duration such as 30s, 5m, 1h30m or 7d")
     seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, compact))
-    if seconds > _LONGEST:
+    if seconds > _MAX_SECONDS:
         raise ValueError(f"{text!r} is over the limit of 100 years")
     return seconds
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from protocol.errors import GraithError
 
 # A socket's path holds 104 bytes on macOS, and 108 on Linux.
-_LONGEST_RUN_DIR = 100 - len("/graith.sock")
+_MAX_RUN_DIR_BYTES = 100 - len("/graith.sock")
 # Programs add up to 47 bytes to TMPDIR for a socket, as Chromium does.
-_LONGEST_TMP_ROOT = 103 - 47 - len("/trial-0123abcd")
+_MAX_TMP_ROOT_BYTES = 103 - 47 - len("/trial-0123abcd")
 
 
 def _xdg(variable: str, fallback: str) -> Path:
@@ -75,13 +75,13 @@ class Paths:
         self.queue = data / "queue.json"
         self.hosts = data / "hosts"
         self.tmp = data / "tmp"
-        if len(bytes(self.tmp)) > _LONGEST_TMP_ROOT:
+        if len(bytes(self.tmp)) > _MAX_TMP_ROOT_BYTES:
             self.tmp = Path(f"/tmp/graith-{os.getuid()}-{zlib.crc32(bytes(data)):08x}-tmp")
         self.bin = data / "bin"
         self.kit = data / "kit"
         self.hook = self.kit / "hook"
         self.run = data / "run"
-        if len(bytes(self.run)) > _LONGEST_RUN_DIR:
+        if len(bytes(self.run)) > _MAX_RUN_DIR_BYTES:
             self.run = Path(f"/tmp/graith-{os.getuid()}-{zlib.crc32(bytes(data)):08x}")
         self.socket = self.run / "graith.sock"
         self.keeper_socket = self.run / "keeper.sock"

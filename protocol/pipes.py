@@ -10,7 +10,7 @@ import select
 
 from protocol.errors import GraithError
 
-ANSWER_TIME = 10.0
+FIRST_REPLY_TIMEOUT = 10.0
 
 
 def ends_of(doorbell: str, caller: str) -> tuple[str, str]:
@@ -46,8 +46,8 @@ class Pipes:
             data = data[os.write(self._up, data) :]
 
     def recv(self, size: int) -> bytes:
-        heard = select.select([self._down], [], [], None if self._answered else ANSWER_TIME)[0]
-        data = os.read(self._down, size) if heard else b""
+        readable = select.select([self._down], [], [], None if self._answered else FIRST_REPLY_TIMEOUT)[0]
+        data = os.read(self._down, size) if readable else b""
         if not self._answered:
             self._answered = True
             try:
@@ -60,7 +60,7 @@ class Pipes:
         return data
 
     def settimeout(self, seconds: float | None) -> None:
-        """Only a handshake has one, and `ANSWER_TIME` stands for it."""
+        """Only a handshake has one, and `FIRST_REPLY_TIMEOUT` stands for it."""
 
     def fileno(self) -> int:
         return self._down

@@ -5,36 +5,36 @@ from typing import Any
 
 from protocol.messages.hooks import MAX_DETAIL
 
-_SUBJECTS = "command", "file_path", "filepath", "notebook_path", "url", "path", "plan"
+_SUBJECT_KEYS = "command", "file_path", "filepath", "notebook_path", "url", "path", "plan"
 
 
 def describe_call(tool: str, arguments: object) -> tuple[str, str]:
     """The exact command or path, and the change if it is an edit. Of any other call, its whole input."""
     fields = arguments if isinstance(arguments, dict) else {}
     # An MCP tool's `path` or `command` may be the least of what it is given.
-    subjects = [] if tool.startswith("mcp_") else [fields.get(key) for key in _SUBJECTS]
+    subjects = [] if tool.startswith("mcp_") else [fields.get(key) for key in _SUBJECT_KEYS]
     subject = next((each for each in subjects if each and isinstance(each, str)), None)
     if subject and tool == "apply_patch" and subject.startswith("*** Begin Patch"):
         files = [line.partition(": ")[2] for line in subject.splitlines() if line.startswith("*** ")]
-        return _bounded("\n".join(filter(None, files))), _bounded(subject)
+        return _truncated("\n".join(filter(None, files))), _truncated(subject)
     if subject is None:
-        return _bounded(json.dumps(arguments, ensure_ascii=False) if arguments else ""), ""
+        return _truncated(json.dumps(arguments, ensure_ascii=False) if arguments else ""), ""
     # Such as replace_all, which would otherwise pass for one replacement.
     options = [key for key, value in fields.items() if value is True]
     options += [f"{key} {fields[key]}" for key in ("workdir", "dir_path") if fields.get(key)]
-    return _bounded(subject) + _bounded("".join(f"\n(with {each})" for each in options)), _bounded(
-        _change(fields)
+    return _truncated(subject) + _truncated("".join(f"\n(with {each})" for each in options)), _truncated(
+        _diff_of(fields)
     )
 
 
-def _change(fields: dict[str, Any]) -> str:
+def _diff_of(fields: dict[str, Any]) -> str:
     if isinstance(fields.get("diff"), str):
         return str(fields["diff"])
     sides = [("-", "old_string"), ("+", "new_string"), ("+", "content"), ("+", "new_source")]
     return "\n".join(sign + line for sign, key in sides for line in str(fields.get(key, "")).splitlines())
 
 
-def _bounded(text: str) -> str:
+def _truncated(text: str) -> str:
     text = text.encode(errors="replace").decode()
     over = len(text) - MAX_DETAIL
     return f"{text[:MAX_DETAIL]}\n[{over} more characters are not shown]" if over > 0 else text

@@ -13,16 +13,16 @@ import socket
 import sys
 import time
 
-from graithd.keeper.channel import KEY_SIZE, VERSION, Channel, Note
+from graithd.keeper.channel import KEY_SIZE, VERSION, Channel, KeeperMessage
 from graithd.keeper.spawn import spawn
 
 MAX_QUICK_FAILURES = 5
-QUICK = 10.0
-KEY_WAIT = 0.25
+QUICK_FAILURE_TIME = 10.0
+KEY_TIMEOUT = 0.25
 RETRY_DELAY = 0.2
 
 
-class Held:
+class HeldLaunch:
     """One launch: its PTY, and what became of its process."""
 
     def __init__(self, pid: int, fd: int, started: float, child: bool) -> None:
@@ -33,7 +33,7 @@ class Held:
         self.code: int | None = None
 
 
-class Reviver:
+class DaemonRestarter:
     """Starts the daemon again, until it has failed five times in quick succession."""
 
     def __init__(self) -> None:
@@ -57,11 +57,11 @@ class Reviver:
 
     def ended(self, code: int) -> None:
         # Being killed says nothing about whether the next daemon can start.
-        failed = code not in (0, -signal.SIGKILL) and time.monotonic() - self._started < QUICK
+        failed = code not in (0, -signal.SIGKILL) and time.monotonic() - self._started < QUICK_FAILURE_TIME
         self._failures = self._failures + 1 if failed else 0
         self.pid = None
 
-    def forgive(self) -> None:
+    def reset_failures(self) -> None:
         """A daemon that somebody else started is running, so the cause of the failures is gone."""
         if not self.pid:
             self._failures = 0
@@ -73,9 +73,9 @@ class Keeper:
         self._socket_path = socket_path
         self._listener = _listen(socket_path)
         self._daemon: Channel | None = None
-        self._held: dict[str, Held] = {}
+        self._held: dict[str, HeldLaunch] = {}
         self._memos: dict[str, object] = {}
-        self._reviver = Reviver()
+        self._restarter = DaemonRestarter()
         self._signals, wakeup = os.pipe()
         os.set_blocking(wakeup, False)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
@@ -90,20 +90,20 @@ class Keeper:
                 writing = selectors.EVENT_WRITE if daemon and daemon.has_unsent else 0
                 selector.register(peer, selectors.EVENT_READ | writing)
                 selector.register(self._signals, selectors.EVENT_READ)
-                timeout = None if daemon else self._reviver.seconds_until_due()
+                timeout = None if daemon else self._restarter.seconds_until_due()
                 ready = [key.fileobj for key, _ in selector.select(timeout)]
             if self._signals in ready:
                 os.read(self._signals, 4096)
                 self._reap()
             if peer in ready and daemon:
-                self._listen_to(daemon)
+                self._serve(daemon)
             elif peer in ready:
-                self._admit(self._listener.accept()[0])
-            elif not daemon and self._reviver.seconds_until_due() == 0:
-                self._reviver.start()
+                self._authenticate(self._listener.accept()[0])
+            elif not daemon and self._restarter.seconds_until_due() == 0:
+                self._restarter.start()
 
-    def _admit(self, connection: socket.socket) -> None:
-        connection.settimeout(KEY_WAIT)  # A daemon that was too slow dials again.
+    def _authenticate(self, connection: socket.socket) -> None:
+        connection.settimeout(KEY_TIMEOUT)  # A daemon that was too slow dials again.
         with contextlib.suppress(OSError):
             if hmac.compare_digest(connection.recv(KEY_SIZE), self._key):
                 self._greet(Channel(connection))
@@ -124,44 +124,46 @@ class Keeper:
         if held.code is not None:
             daemon.send("exited", launch=launch, code=held.code)
 
-    def _listen_to(self, daemon: Channel) -> None:
+    def _serve(self, daemon: Channel) -> None:
         daemon.flush()
         try:
-            notes = daemon.receive()
+            messages = daemon.receive()
         except EOFError:
             daemon.close()
             self._daemon = None
             if not os.path.exists(self._socket_path):  # Cleaners of /tmp remove old sockets.
                 self._listener = _listen(self._socket_path)
             return
-        for note in notes:
-            match note["type"]:
+        for message in messages:
+            match message["type"]:
                 case "spawn":
-                    self._spawn(daemon, note)
-                case "hold" if note["fd"] is not None:
-                    self._release(note["launch"])
-                    self._held[note["launch"]] = Held(note["pid"], note["fd"], note["started"], child=False)
+                    self._spawn(daemon, message)
+                case "hold" if message["fd"] is not None:
+                    self._release(message["launch"])
+                    self._held[message["launch"]] = HeldLaunch(
+                        message["pid"], message["fd"], message["started"], child=False
+                    )
                 case "release":
-                    self._release(note["launch"])
-                case "memo" if note["value"] is None:
-                    self._memos.pop(note["key"], None)
+                    self._release(message["launch"])
+                case "memo" if message["value"] is None:
+                    self._memos.pop(message["key"], None)
                 case "memo":
-                    self._memos[note["key"]] = note["value"]
+                    self._memos[message["key"]] = message["value"]
                 case "revive_with":
-                    self._reviver.argv = note["argv"]
-                    self._reviver.forgive()
+                    self._restarter.argv = message["argv"]
+                    self._restarter.reset_failures()
                 case "quit":
                     sys.exit(0)
 
-    def _spawn(self, daemon: Channel, order: Note) -> None:
-        launch = order["launch"]
+    def _spawn(self, daemon: Channel, request: KeeperMessage) -> None:
+        launch = request["launch"]
         if launch not in self._held:
             try:
-                pid, fd = spawn(order)
+                pid, fd = spawn(request)
             except Exception as error:  # ptyprocess raises plain `Exception` too.
                 daemon.send("failed", launch=launch, error=str(error))
                 return
-            self._held[launch] = Held(pid, fd, time.time(), child=True)
+            self._held[launch] = HeldLaunch(pid, fd, time.time(), child=True)
         self._report(daemon, launch)
 
     def _release(self, launch: str) -> None:
@@ -177,8 +179,8 @@ class Keeper:
             if not pid:
                 return
             code = os.waitstatus_to_exitcode(status)
-            if pid == self._reviver.pid:
-                self._reviver.ended(code)
+            if pid == self._restarter.pid:
+                self._restarter.ended(code)
             for launch, held in self._held.items():
                 if held.pid == pid and held.child and held.code is None:
                     held.code = code

@@ -24,7 +24,7 @@ KEY_SIZE = 32
 _FULL = errno.EAGAIN, errno.EMSGSIZE, errno.ENOBUFS
 _GONE = errno.EPIPE, errno.ECONNRESET, errno.ENOTCONN, errno.EPROTOTYPE
 
-Note = dict[str, Any]
+KeeperMessage = dict[str, Any]
 
 
 class Channel:
@@ -63,7 +63,7 @@ class Channel:
             if sent < len(data):
                 self._outbox.appendleft((data[sent:], []))
 
-    def receive(self) -> list[Note]:
+    def receive(self) -> list[KeeperMessage]:
         """What has arrived, with `fd` as a descriptor that the caller owns. Raises `EOFError` at the end."""
         try:
             data, fds, _, _ = socket.recv_fds(self.socket, 1 << 16, 64)
@@ -77,10 +77,10 @@ class Channel:
             os.set_inheritable(fd, False)
         self._descriptors += fds
         *lines, self._inbox = (self._inbox + data).split(b"\n")
-        notes: list[Note] = [json.loads(line) for line in lines]
-        for note in notes:
-            note["fd"] = self._descriptors.popleft() if note["fd"] and self._descriptors else None
-        return notes
+        messages: list[KeeperMessage] = [json.loads(line) for line in lines]
+        for message in messages:
+            message["fd"] = self._descriptors.popleft() if message["fd"] and self._descriptors else None
+        return messages
 
     def close(self) -> None:
         for fd in [*self._descriptors, *(fd for _, fds in self._outbox for fd in fds)]:

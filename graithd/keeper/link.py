@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import psutil
 
-from graithd.keeper.channel import Channel, Note
+from graithd.keeper.channel import Channel, KeeperMessage
 from graithd.keeper.processes import identify, watch_exit
 from protocol.errors import GraithError
 from protocol.paths import Paths
@@ -61,10 +61,10 @@ class KeeperLink:
         self._paths = paths
         self._revive_argv = revive_argv
         self._channel: Channel | None = None
-        self._orders: dict[str, tuple[Order, asyncio.Future[Child]]] = {}
+        self._pending_spawns: dict[str, tuple[Order, asyncio.Future[Child]]] = {}
         self._ready = asyncio.Event()
         self._gone = asyncio.Event()
-        self._started: subprocess.Popen[bytes] | None = None
+        self._keeper_process: subprocess.Popen[bytes] | None = None
         self._supervisor: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
@@ -74,14 +74,14 @@ class KeeperLink:
 
     async def spawn(self, launch: str, order: Order) -> Child:
         spawned: asyncio.Future[Child] = asyncio.Future()
-        self._orders[launch] = order, spawned
+        self._pending_spawns[launch] = order, spawned
         self._send("spawn", launch=launch, **order._asdict())
         try:
             return await asyncio.wait_for(spawned, 3 * START_TIMEOUT)
         except TimeoutError:
             raise GraithError("keeper", "the keeper does not answer", f"see {self._paths.log}") from None
         finally:
-            del self._orders[launch]
+            del self._pending_spawns[launch]
 
     def release(self, child: Child) -> None:
         del self.children[child.launch]
@@ -138,7 +138,7 @@ class KeeperLink:
         if connection.connect_ex(str(self._paths.keeper_socket)):
             connection.close()
             self._reap()
-            self._started = self._started or self._start_keeper()
+            self._keeper_process = self._keeper_process or self._start_keeper()
             return
         with contextlib.suppress(OSError):  # The keeper then hangs up, and is dialled again.
             connection.sendall(self._paths.keeper_lock.read_bytes())
@@ -150,7 +150,7 @@ class KeeperLink:
             self._send("hold", child.fd, launch=child.launch, pid=child.pid, started=child.started)
         for key, value in self.memos.items():
             self._send("memo", key=key, value=value)
-        for launch, (order, spawned) in self._orders.items():
+        for launch, (order, spawned) in self._pending_spawns.items():
             if not spawned.done():
                 self._send("spawn", launch=launch, **order._asdict())
 
@@ -165,8 +165,8 @@ class KeeperLink:
         )
 
     def _reap(self) -> None:
-        if self._started and self._started.poll() is not None:
-            self._started = None
+        if self._keeper_process and self._keeper_process.poll() is not None:
+            self._keeper_process = None
 
     def _send(self, kind: str, fd: int | None = None, **fields: object) -> None:
         if channel := self._channel:
@@ -181,8 +181,8 @@ class KeeperLink:
 
     def _read(self, channel: Channel) -> None:
         try:
-            for note in channel.receive():
-                self._hear(note)
+            for message in channel.receive():
+                self._handle(message)
         except EOFError:
             loop = asyncio.get_running_loop()
             loop.remove_reader(channel.socket)
@@ -192,30 +192,32 @@ class KeeperLink:
             self._ready.clear()
             self._gone.set()
 
-    def _hear(self, note: Note) -> None:
-        launch = note.get("launch", "")
-        _, spawned = self._orders.get(launch, (None, None))
-        match note["type"]:
+    def _handle(self, message: KeeperMessage) -> None:
+        launch = message.get("launch", "")
+        _, spawned = self._pending_spawns.get(launch, (None, None))
+        match message["type"]:
             case "ready":
-                self.pid = note["pid"]
+                self.pid = message["pid"]
                 self._ready.set()
             case "memo":
-                self.memos.setdefault(note["key"], note["value"])
-            case "held" if note["fd"] is None:
-                log.error("no descriptor is left for an agent's terminal", extra={"pid": note["pid"]})
+                self.memos.setdefault(message["key"], message["value"])
+            case "held" if message["fd"] is None:
+                log.error("no descriptor is left for an agent's terminal", extra={"pid": message["pid"]})
             case "held" if launch in self.children:
-                os.close(note["fd"])
+                os.close(message["fd"])
             case "held":
-                child = self.children[launch] = Child(launch, note["pid"], note["fd"], note["started"])
+                child = self.children[launch] = Child(
+                    launch, message["pid"], message["fd"], message["started"]
+                )
                 child.process = identify(child.pid, child.started)
-                if not note["child"]:
+                if not message["child"]:
                     self._watch(child)
                 if spawned and not spawned.done():
                     spawned.set_result(child)
             case "exited" if launch in self.children:
-                self.children[launch].exited(note["code"])
+                self.children[launch].exited(message["code"])
             case "failed" if spawned and not spawned.done():
-                spawned.set_exception(GraithError("spawn", f"cannot start the agent: {note['error']}"))
+                spawned.set_exception(GraithError("spawn", f"cannot start the agent: {message['error']}"))
 
     def _watch(self, child: Child) -> None:
         """Notice the exit of an agent that no keeper will reap."""

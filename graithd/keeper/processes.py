@@ -15,8 +15,8 @@ from protocol.process_trees import POLL_INTERVAL, TreeTerminator, find_processes
 
 # In the environment of everything that a launch starts, so that leaving its process tree is no escape.
 MARKER = "GRAITH_LAUNCH_ID"
-GRACE = 3.0
-EXIT_POLL = 0.25
+GRACE_PERIOD = 3.0
+EXIT_POLL_INTERVAL = 0.25
 
 
 def identify(pid: int, started: float) -> psutil.Process | None:
@@ -34,7 +34,7 @@ def watch_exit(process: psutil.Process, on_exit: Callable[[], None]) -> None:
 
     def poll() -> None:
         if is_alive(process):
-            loop.call_later(EXIT_POLL, poll)
+            loop.call_later(EXIT_POLL_INTERVAL, poll)
         else:
             on_exit()
 
@@ -64,7 +64,7 @@ async def end_processes(markers: Collection[str], leaders: Collection[psutil.Pro
     """End the `leaders`, whatever carries one of the `markers`, and all that those have started."""
     # An interactive shell ignores TERM, and a stopped process acts on nothing until CONT.
     signals = signal.SIGHUP, signal.SIGTERM, signal.SIGCONT
-    terminator = TreeTerminator(MARKER, markers, leaders, grace=GRACE, signals=signals)
+    terminator = TreeTerminator(MARKER, markers, leaders, grace=GRACE_PERIOD, signals=signals)
     while await asyncio.to_thread(terminator.signal_survivors):
         while terminator.should_wait():
             await asyncio.sleep(POLL_INTERVAL)

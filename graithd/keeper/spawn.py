@@ -8,12 +8,12 @@ import termios
 
 from ptyprocess import PtyProcess
 
-from graithd.keeper.channel import Note
+from graithd.keeper.channel import KeeperMessage
 
 _IUTF8 = 0x4000  # The same on Linux and macOS; `termios` names it only from Python 3.13.
 
 
-def spawn(order: Note) -> tuple[int, int]:
+def spawn(request: KeeperMessage) -> tuple[int, int]:
     """The agent's pid, and the PTY's master."""
 
     def prepare_child() -> None:
@@ -22,10 +22,10 @@ def spawn(order: Note) -> tuple[int, int]:
             if signal.getsignal(number) == signal.SIG_IGN:
                 signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
-        os.umask(order["umask"])
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        if 0 < order["open_files"] <= (sys.maxsize if most == resource.RLIM_INFINITY else most):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (order["open_files"], most))
+        os.umask(request["umask"])
+        _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 < request["open_files"] <= (sys.maxsize if hard_limit == resource.RLIM_INFINITY else hard_limit):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (request["open_files"], hard_limit))
         attributes = termios.tcgetattr(0)
         attributes[0] |= _IUTF8
         termios.tcsetattr(0, termios.TCSANOW, attributes)
@@ -33,10 +33,10 @@ def spawn(order: Note) -> tuple[int, int]:
     keeper = os.getpid()
     try:
         process = PtyProcess.spawn(
-            order["argv"],
-            cwd=order["cwd"],
-            env=order["env"],
-            dimensions=(order["rows"], order["cols"]),
+            request["argv"],
+            cwd=request["cwd"],
+            env=request["env"],
+            dimensions=(request["rows"], request["cols"]),
             preexec_fn=prepare_child,
         )
     finally:

@@ -11,7 +11,7 @@ from protocol.errors import GraithError
 
 VERSION = 1
 APPLICATION_ID = int.from_bytes(b"GRTH")
-_MOVE_IT = "move it aside to start with no messages"
+_MOVE_ASIDE_HINT = "move it aside to start with no messages"
 
 # A stream's messages are numbered without gaps from `first` to `last`, so counting them reads no rows.
 _SCHEMA = f"""
@@ -59,14 +59,14 @@ def check_readable(path: Path) -> None:
     """Raises what opening it would, and changes nothing."""
     if path.exists():
         with (
-            _explained(path),
+            _as_graith_errors(path),
             contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database,
         ):
             _check_is_ours(path, *database.execute(_IDENTIFY).fetchone())
 
 
 async def _prepare(database: aiosqlite.Connection, path: Path) -> None:
-    with _explained(path):
+    with _as_graith_errors(path):
         [(application, version, tables)] = await database.execute_fetchall(_IDENTIFY)
         _check_is_ours(path, application, version, tables)
         await database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
@@ -76,16 +76,16 @@ async def _prepare(database: aiosqlite.Connection, path: Path) -> None:
 
 def _check_is_ours(path: Path, application: int, version: int, tables: int) -> None:
     if tables and application != APPLICATION_ID:
-        raise GraithError("foreign_data", f"{path} was not written by this graith", _MOVE_IT)
+        raise GraithError("foreign_data", f"{path} was not written by this graith", _MOVE_ASIDE_HINT)
     if version > VERSION:
         raise GraithError("newer_data", f"{path} was written by a newer graith", "upgrade graith")
 
 
 @contextlib.contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def _as_graith_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except sqlite3.OperationalError as error:
         raise GraithError("io", f"{path}: {error}") from None
     except sqlite3.DatabaseError as error:
-        raise GraithError("damaged_data", f"{path} is damaged ({error})", _MOVE_IT) from None
+        raise GraithError("damaged_data", f"{path} is damaged ({error})", _MOVE_ASIDE_HINT) from None

@@ -53,7 +53,7 @@ class Draft(NamedTuple):
     id: str | None = None  # Of one that has it already, since it is the same on every machine.
 
 
-class _Write(NamedTuple):
+class _QueuedWrite(NamedTuple):
     drafts: Sequence[Draft]
     statements: Sequence[Statement]
     confirmed: asyncio.Future[list[Published]]
@@ -64,7 +64,7 @@ def new_id() -> str:
 
 
 @dataclass
-class _Span:
+class _SeqRange:
     first: int = 1
     last: int = 0
 
@@ -78,10 +78,10 @@ class MessageStore:
         self.outbox: Outbox | None = None  # Only with [messages.nats].
         self.relinked = asyncio.Event()  # Set when that table has been read anew.
         self._database = database
-        self._spans: dict[str, _Span] = {}
+        self._ranges: dict[str, _SeqRange] = {}
         self._cursors: dict[tuple[str, str, str], int] = {}
         self._acked_ahead: dict[tuple[str, str], list[int]] = {}  # In threads, beyond the stream's cursor.
-        self._queue: list[_Write] = []
+        self._queue: list[_QueuedWrite] = []
         self._transaction: asyncio.Event | None = None  # One that is open, and set when it ends.
         self._writer: asyncio.Task[None] | None = None
         self._waiting: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
@@ -90,7 +90,9 @@ class MessageStore:
     async def open(cls, path: Path) -> Self:
         store = cls(await open_database(path))
         try:
-            store._spans = {name: _Span(*span) for name, *span in await store.sql("SELECT * FROM streams")}
+            store._ranges = {
+                name: _SeqRange(*span) for name, *span in await store.sql("SELECT * FROM streams")
+            }
             store._cursors = {tuple(row[:3]): row[3] for row in await store.sql("SELECT * FROM cursors")}
             for subscriber, stream in {key[:2] for key in store._cursors if key[2]}:
                 await store._count_thread_acks(subscriber, stream)
@@ -111,11 +113,11 @@ class MessageStore:
         self, drafts: Sequence[Draft], statements: Sequence[Statement] = ()
     ) -> asyncio.Future[list[Published]]:
         """All or nothing, and done once on disk. Whatever arrives during one commit shares the next."""
-        self._queue.append(write := _Write(drafts, statements, asyncio.Future()))
-        self._writer = self._writer or asyncio.create_task(self._write())
+        self._queue.append(write := _QueuedWrite(drafts, statements, asyncio.Future()))
+        self._writer = self._writer or asyncio.create_task(self._drain_queue())
         return write.confirmed
 
-    async def _write(self) -> None:
+    async def _drain_queue(self) -> None:
         while self._queue:
             batch, self._queue = self._queue[:COMMIT_ROWS], self._queue[COMMIT_ROWS:]
             drafts = [draft for write in batch for draft in write.drafts]
@@ -146,7 +148,7 @@ class MessageStore:
         elif rows:
             await self.sql(_INSERT + ",".join([_ROW] * len(rows)), [value for row in rows for value in row])
         for stream, last in lasts.items():
-            self._spans.setdefault(stream, _Span()).last = last
+            self._ranges.setdefault(stream, _SeqRange()).last = last
             self.on_change(stream)
             for arrived in self._waiting.get(stream, ()):
                 arrived.set()
@@ -168,10 +170,10 @@ class MessageStore:
 
     @property
     def streams(self) -> list[str]:
-        return list(self._spans)
+        return list(self._ranges)
 
     def last_seq(self, stream: str) -> int:
-        return self._spans.get(stream, _Span()).last
+        return self._ranges.get(stream, _SeqRange()).last
 
     def cursor(self, subscriber: str, stream: str, thread_id: str | None = None) -> int:
         """A thread has a cursor of its own, so acknowledging it leaves the rest of the stream unread."""
@@ -196,7 +198,7 @@ class MessageStore:
     def topics(self, subscriber: str) -> list[Topic]:
         return [
             Topic(name, span.last - self._expired(name), self.unread(subscriber, name))
-            for name, span in sorted(self._spans.items())
+            for name, span in sorted(self._ranges.items())
         ]
 
     async def read(self, query: Query) -> Posts:
@@ -254,7 +256,7 @@ class MessageStore:
 
     async def prune(self, cutoff: float) -> None:
         """Apply `retention`, whose `max_age` ends at `cutoff`. Numbers are never reused."""
-        for stream, span in list(self._spans.items()):
+        for stream, span in list(self._ranges.items()):
             through = self._expired(stream)
             if self.retention.max_age:
                 last = span.last
@@ -270,12 +272,12 @@ class MessageStore:
         await self.sql("DELETE FROM messages WHERE stream = ?", [inbox])
         await self.sql("DELETE FROM streams WHERE name = ?", [inbox])
         await self.sql("DELETE FROM cursors WHERE subscriber = ? OR stream = ?", [subscriber, inbox])
-        self._spans.pop(inbox, None)
+        self._ranges.pop(inbox, None)
         self._cursors = {k: seq for k, seq in self._cursors.items() if k[0] != subscriber and k[1] != inbox}
 
     def _expired(self, stream: str) -> int:
         """The last message that is gone, or over the cap and about to be."""
-        span, cap = self._spans.get(stream, _Span()), self.retention.max_per_stream
+        span, cap = self._ranges.get(stream, _SeqRange()), self.retention.max_per_stream
         return max(span.first - 1, span.last - cap if cap else 0)
 
     async def sql(self, statement: str, values: Sequence[object] = ()) -> list[Any]:

@@ -15,7 +15,7 @@ from protocol.paths import Paths
 
 # These say where the person's settings and logins are. The daemon reads some of those places itself, so they
 # must never lead into a tree that an agent can write.
-_KEPT = re.compile(
+_NEVER_RELOCATED = re.compile(
     rf"HOME|SHELL|XDG_\w+|SSH_AUTH_SOCK|GNUPGHOME|GIT_CONFIG_(GLOBAL|SYSTEM)|{AGENT_HOME}"
     r"|CLAUDE_CONFIG_DIR|CODEX_HOME|GEMINI_CLI_HOME"
 )
@@ -78,7 +78,8 @@ def relocate(paths: Paths, workspace: Workspace, env: dict[str, str]) -> tuple[d
     relocation.add_aliases(env)
     kept = {name: value for name, value in env.items() if not _SHELL_HOOK_STATE.fullmatch(name)}
     moved = {
-        name: value if _KEPT.fullmatch(name) else relocation.moved(value) for name, value in kept.items()
+        name: value if _NEVER_RELOCATED.fullmatch(name) else relocation.moved(value)
+        for name, value in kept.items()
     }
     if not workspace.repo:
         return moved, None
@@ -87,7 +88,7 @@ def relocate(paths: Paths, workspace: Workspace, env: dict[str, str]) -> tuple[d
             del moved[name]
     theirs = _project_virtualenvs(env, relocation)
     moved = _deactivated(moved, theirs, workspace.path)
-    base = next(filter(None, (_base_for(each, relocation) for each in theirs)), None)
+    base = next(filter(None, (_overlay_base(each, relocation) for each in theirs)), None)
     if base and os.path.lexists(Path(workspace.path, ".git")):
         virtualenv.make_overlay(base, Path(workspace.path), lambda text: relocation.moved(text, str(base)))
     if theirs:
@@ -126,13 +127,13 @@ def _project_virtualenvs(env: dict[str, str], relocation: Relocation) -> list[Pa
     active = {Path(env[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if env.get(name)}
     folders = (Path(entry) for entry in env.get("PATH", "").split(os.pathsep) if os.path.isabs(entry))
 
-    def is_projects(prefix: Path) -> bool:
+    def belongs_to_project(prefix: Path) -> bool:
         if prefix in active or relocation.moved(str(prefix)) != str(prefix):
             return True
         return any(relocation.moved(text, str(prefix)) != text for text in virtualenv.path_files(prefix))
 
     prefixes = (folder.parent for folder in folders if folder.name == "bin")
-    return [prefix for prefix in prefixes if virtualenv.is_virtualenv(prefix) and is_projects(prefix)]
+    return [prefix for prefix in prefixes if virtualenv.is_virtualenv(prefix) and belongs_to_project(prefix)]
 
 
 def _own_import_paths(env: dict[str, str], relocation: Relocation) -> list[str]:
@@ -141,7 +142,7 @@ def _own_import_paths(env: dict[str, str], relocation: Relocation) -> list[str]:
     return [own for path, own in moved.items() if own != path]
 
 
-def _base_for(prefix: Path, relocation: Relocation) -> Path | None:
+def _overlay_base(prefix: Path, relocation: Relocation) -> Path | None:
     """Another session's virtualenv goes with that session, so nothing may be built on it."""
     return virtualenv.base_of(prefix) if relocation.is_in_session_tree(str(prefix)) else prefix
 

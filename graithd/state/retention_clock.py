@@ -60,7 +60,7 @@ class Readings(msgspec.Struct):
 class RetentionClock:
     def __init__(self, path: Path, has_stored_items: bool) -> None:
         self._path = path
-        self._looked_at = time.monotonic()
+        self._read_at = time.monotonic()
         try:
             self._readings = msgspec.json.decode(path.read_bytes(), type=Readings)
         except (OSError, msgspec.DecodeError):
@@ -69,15 +69,15 @@ class RetentionClock:
 
     def cutoff(self, age: float) -> float:
         """The wall time before which whatever happened is surely `age` seconds old."""
-        self._look()
+        self._take_reading()
         return self._readings.cutoff(age)
 
     def save(self) -> None:
         """A write that is lost only makes the next daemon's first gap longer."""
-        self._look()
+        self._take_reading()
         with contextlib.suppress(OSError):
             write_atomically(self._path, msgspec.json.encode(self._readings), sync=False)
 
-    def _look(self) -> None:
-        before, self._looked_at = self._looked_at, time.monotonic()
-        self._readings.advance(time.time(), self._looked_at - before)
+    def _take_reading(self) -> None:
+        before, self._read_at = self._read_at, time.monotonic()
+        self._readings.advance(time.time(), self._read_at - before)

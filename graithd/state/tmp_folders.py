@@ -28,7 +28,7 @@ def tmp_folder(paths: Paths, record: Record) -> Path:
     """The folder that its latest launch was given, and that a running agent therefore has."""
     if not record.launch:  # A trial has none either, though its record is a copy of its session's.
         return next_tmp_folder(paths, record)
-    return Path(record.tmp) if record.tmp else _first_releases_folder(paths, record)
+    return Path(record.tmp) if record.tmp else _legacy_tmp_folder(paths, record)
 
 
 def make_tmp_folder(paths: Paths, record: Record) -> None:
@@ -47,28 +47,28 @@ async def remove_unused_tmp_folders(paths: Paths, records: dict[str, Record]) ->
         if repo := record.workspace.repo:
             used |= {Path(repo.git_dir), Path(record.workspace.path)}
     kept = {folder for path in used for folder in (path, *path.parents)}
-    old = {_first_releases_folder(paths, record) for record in records.values()}
+    old = {_legacy_tmp_folder(paths, record) for record in records.values()}
     # All are renamed before the first wait, so that a session that starts meanwhile gets a new folder.
-    doomed = []
-    for folder in {*_entries(paths), *old} - kept:
+    to_remove = []
+    for folder in {*_existing_tmp_folders(paths), *old} - kept:
         with contextlib.suppress(OSError):
             if folder.resolve() not in kept:
-                doomed.append(folder.rename(folder.with_name(_REMOVING + os.urandom(4).hex())))
-    for folder in doomed:
+                to_remove.append(folder.rename(folder.with_name(_REMOVING + os.urandom(4).hex())))
+    for folder in to_remove:
         with contextlib.suppress(OSError):  # The next sweep tries again.
             await asyncio.to_thread(remove_tree, folder)
             if folder.parent.parent == paths.data / "tmp":
                 folder.parent.rmdir()
 
 
-def _first_releases_folder(paths: Paths, record: Record) -> Path:
+def _legacy_tmp_folder(paths: Paths, record: Record) -> Path:
     if record.sandbox:
         return paths.sandboxes / record.id / "tmp"
     repo, root = record.workspace.repo, paths.data / "tmp"
     return repo_folder(root, repo) if repo else root / record.id
 
 
-def _entries(paths: Paths) -> list[Path]:
+def _existing_tmp_folders(paths: Paths) -> list[Path]:
     """List the sessions' folders, and those that were being removed. A trial removes its own."""
     try:
         if not paths.tmp.is_relative_to(paths.data):

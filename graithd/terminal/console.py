@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Protocol
 
 from graithd.terminal.layout import Layout
-from graithd.terminal.output_rate import Pulse
+from graithd.terminal.output_rate import OutputRate
 from graithd.terminal.paint import Painter
 from graithd.terminal.pty import Pty
 from graithd.terminal.recording import Recording
 from graithd.terminal.screen import Screen
-from graithd.terminal.viewers import Audience, Viewer
+from graithd.terminal.viewers import Viewer, ViewerGroup
 from graithd.timer import Timer
 from protocol.config.schema import Terminal
 from protocol.messages import Message
@@ -23,25 +23,25 @@ from protocol.modes import LEAVE_ALT_SCREEN, RESET_MARGINS, RESET_MODES
 
 log = logging.getLogger(__name__)
 
-IDLE = 1.0
-WORTH_SAVING = 64 << 10
+IDLE_DELAY = 1.0
+MAX_UNSAVED_BYTES = 64 << 10
 _NOT_TYPING = (b"\x1b[I", b"\x1b[O", b"\x1b[<35;")  # Focus reports, and a mouse that only passes over.
 
 
-class Watcher(Protocol):
+class ConsoleWatcher(Protocol):
     def on_output(self, data: bytes) -> None: ...
     def on_keys(self, data: bytes, by_person: bool) -> None: ...
 
 
 class Console:
     def __init__(self, folder: Path, settings: Terminal, on_activity: Callable[[], None]) -> None:
-        self.recording = Recording(folder, settings, self._answer)
+        self.recording = Recording(folder, settings, self._reply_to_agent)
         self.pty: Pty | None = None
-        self.watcher: Watcher | None = None
+        self.watcher: ConsoleWatcher | None = None
         self.last_output_at = self.recording.log.modified
-        self.pulse = Pulse()
+        self.pulse = OutputRate()
         self.readers: set[asyncio.Event] = set()  # Each is set by output, and by the agent's end.
-        self._audience: Audience | None = None
+        self._viewer_group: ViewerGroup | None = None
         self._on_activity = on_activity
         self._idle_timer = Timer()
         self._busy = False
@@ -54,18 +54,18 @@ class Console:
 
     @property
     def screen(self) -> Screen:
-        self._idle_timer.start(IDLE, self._tidy)
+        self._idle_timer.start(IDLE_DELAY, self._on_idle)
         return self.recording.screen
 
     @property
-    def audience(self) -> Audience:
-        if not self._audience:
-            self._audience = Audience(self.screen, self.recording.seen)
-        return self._audience
+    def audience(self) -> ViewerGroup:
+        if not self._viewer_group:
+            self._viewer_group = ViewerGroup(self.screen, self.recording.seen)
+        return self._viewer_group
 
     @property
     def viewers(self) -> list[Viewer]:
-        return self._audience.viewers if self._audience else []
+        return self._viewer_group.viewers if self._viewer_group else []
 
     def prepare(self, size: Size | None, colors: Colors | None, clear: bool) -> Size:
         """Make way for a new launch, and return its size. `clear` moves the last screen into the history."""
@@ -114,18 +114,18 @@ class Console:
         self.recording.log.close()
 
     def attach(self, viewer: Viewer, reconnect: bool) -> None:
-        audience = self.audience
+        viewer_group = self.audience
         if reconnect:
             viewer.seen = self.recording.loaded_at
-        audience.add(viewer)
-        self._follow_leader()
-        self._idle_timer.start(IDLE, self._tidy)
+        viewer_group.add(viewer)
+        self._fit_to_last_typist()
+        self._idle_timer.start(IDLE_DELAY, self._on_idle)
 
     def detach(self, viewer: Viewer) -> None:
         self.audience.remove(viewer)
         self.recording.save()
-        self._follow_leader()
-        self._idle_timer.start(IDLE, self._tidy)
+        self._fit_to_last_typist()
+        self._idle_timer.start(IDLE_DELAY, self._on_idle)
 
     def announce(self, message: Message) -> None:
         for viewer in self.viewers:
@@ -136,7 +136,7 @@ class Console:
         if viewer is not viewers[-1] and not data.startswith(_NOT_TYPING):
             viewers.remove(viewer)
             viewers.append(viewer)
-            self._follow_leader()
+            self._fit_to_last_typist()
         if self.pty and not self.pty.press(viewer.layout.to_agent(data)):
             self.audience.flash("input dropped: the agent is not reading it")
         elif not self.pty and self._expects_agent and not data.startswith(_NOT_TYPING):
@@ -152,12 +152,12 @@ class Console:
             self._resize_screen(layout.size)
             if was_live:
                 if cursor_row is not None and not self.screen.on_alt:
-                    self._agree_on_history(viewer, min(cursor_row, layout.height - 1))
+                    self._align_history(viewer, min(cursor_row, layout.height - 1))
                 viewer.seen = self.screen.mark()
             self._commit_size()
         self.audience.repaint()
 
-    def _agree_on_history(self, viewer: Viewer, cursor_row: int) -> None:
+    def _align_history(self, viewer: Viewer, cursor_row: int) -> None:
         """Both sides have reflowed. Scroll the one whose cursor is lower, so no line is lost or repeated."""
         x, y, _ = self.screen.cursor
         lower_by = max(cursor_row - viewer.layout.offset, 0) - y
@@ -166,7 +166,7 @@ class Console:
         elif lower_by < 0:
             self.screen.feed(b"\x1b[9999H%s\x1b[%d;%dH" % (b"\n" * -lower_by, y + lower_by + 1, x + 1))
 
-    def _follow_leader(self) -> None:
+    def _fit_to_last_typist(self) -> None:
         if self.viewers and (size := self.viewers[-1].layout.size) != self.screen.size:
             self.audience.suspend()
             self._resize_screen(size)
@@ -187,17 +187,17 @@ class Console:
         if self.pty:
             self.pty.resize(self.screen.size)
 
-    def _answer(self, reply: bytes) -> None:
+    def _reply_to_agent(self, reply: bytes) -> None:
         if self.pty:
             self.pty.input.write(reply)
 
     def _on_output(self, data: bytes) -> None:
-        audience, began = self.audience, time.monotonic()
+        viewer_group, began = self.audience, time.monotonic()
         try:
             whole = self.recording.split(data)
             if self.watcher:
                 self.watcher.on_output(whole)  # First: an agent takes the screen's answers for the last.
-            audience.show(whole)
+            viewer_group.show(whole)
         except Exception:
             log.exception("the screen model failed")  # The agent and its log go on regardless.
         self.recording.append(data, time.monotonic() - began)
@@ -205,24 +205,24 @@ class Console:
         self._wake_readers()
         if not self._busy:
             self._busy = True
-            self.pulse.beat()
-            self._idle_timer.start(IDLE, self._tidy)
+            self.pulse.record_output()
+            self._idle_timer.start(IDLE_DELAY, self._on_idle)
             self._on_activity()
 
     def _wake_readers(self) -> None:
         for reader in self.readers:
             reader.set()
 
-    def _tidy(self) -> None:
+    def _on_idle(self) -> None:
         if self._busy:
             self._busy = False
             self._on_activity()
-            self._idle_timer.start(IDLE, self._tidy)
+            self._idle_timer.start(IDLE_DELAY, self._on_idle)
             return
-        if self.recording.unsaved > WORTH_SAVING:
+        if self.recording.unsaved > MAX_UNSAVED_BYTES:
             self.recording.save()
         if self.pty or self.viewers or self.readers:
             self.recording.screen.compact()
         else:
-            self._audience = None
+            self._viewer_group = None
             self.recording.unload()

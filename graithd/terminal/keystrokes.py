@@ -9,7 +9,7 @@ _NO_KEY = re.compile(
 )
 
 
-def _key(legacy: bytes, code: int, modifiers: bytes) -> re.Pattern[bytes]:
+def _last_key_pattern(legacy: bytes, code: int, modifiers: bytes) -> re.Pattern[bytes]:
     """As the last key, in any of its three encodings. After ESC or a backslash, Enter begins a new line."""
     forms = rb"(?<![\x1b\\])%s|\x1b\[%d%s(?::1)?u|\x1b\[27%s;%d~" % (legacy, code, modifiers, modifiers, code)
     return re.compile(rb"(?:%s)\Z" % forms)
@@ -27,9 +27,9 @@ class Keys(Enum):
 
 
 _LAST_KEYS = {
-    Keys.ENTER: _key(rb"\r", 13, _PLAIN),
-    Keys.ESCAPE: _key(rb"\A\x1b", 27, _PLAIN),
-    Keys.CANCEL: _key(rb"\x03", 99, _CTRL),
+    Keys.ENTER: _last_key_pattern(rb"\r", 13, _PLAIN),
+    Keys.ESCAPE: _last_key_pattern(rb"\A\x1b", 27, _PLAIN),
+    Keys.CANCEL: _last_key_pattern(rb"\x03", 99, _CTRL),
 }
 
 

@@ -6,17 +6,19 @@ PERIOD = 30
 PERIODS = 10
 
 
-class Pulse:
+class OutputRate:
     def __init__(self) -> None:
-        self._beats: dict[int, int] = {}
+        self._active_seconds: dict[int, int] = {}
 
-    def beat(self) -> None:
+    def record_output(self) -> None:
         """At most once a second."""
         now = int(time.time() // PERIOD)
-        self._beats = {period: count for period, count in self._beats.items() if period > now - PERIODS}
-        self._beats[now] = self._beats.get(now, 0) + 1
+        self._active_seconds = {
+            period: count for period, count in self._active_seconds.items() if period > now - PERIODS
+        }
+        self._active_seconds[now] = self._active_seconds.get(now, 0) + 1
 
     def shares(self) -> list[float]:
         """Oldest first."""
         now = int(time.time() // PERIOD)
-        return [min(1, self._beats.get(now - age, 0) / PERIOD) for age in reversed(range(PERIODS))]
+        return [min(1, self._active_seconds.get(now - age, 0) / PERIOD) for age in reversed(range(PERIODS))]

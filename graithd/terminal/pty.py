@@ -17,12 +17,12 @@ MAX_UNREAD_INPUT = 8 << 20
 # Output is read in long batches, but for this long after a key. Then another session's flood is read in
 # short ones, with a rest after each, so that the echo waits neither for the loop nor for a core.
 TYPING_PAUSE = 0.5
-FLOOD_REST = 0.001
+FLOOD_PAUSE = 0.001
 # Batches are sized to hold the loop for this long. Output that takes far longer rests as long as it took.
-TURN = 0.005
-_READ = 4096
-_SMALLEST_BATCH, _LARGEST_BATCH = 512, 64 << 10
-_BATCH_ESCAPES = 1024
+TARGET_BATCH_TIME = 0.005
+_READ_SIZE = 4096
+_MIN_BATCH, _MAX_BATCH = 512, 64 << 10
+_MAX_BATCH_ESCAPES = 1024
 
 
 class InputGate:
@@ -115,10 +115,10 @@ class Pty:
     def __init__(self, fd: int, on_output: Callable[[bytes], None]) -> None:
         os.set_blocking(fd, False)
         self.input = InputGate(fd)
-        self._batch = _READ
+        self._batch = _READ_SIZE
         self._fd = fd
         self._on_output = on_output
-        self._rest = Timer()
+        self._pause_timer = Timer()
         self._listen()
 
     def press(self, keys: bytes) -> bool:
@@ -143,36 +143,36 @@ class Pty:
     def close(self) -> None:
         # The agent's last words. The bound is for a child that it left behind, still printing.
         for _ in range(64):
-            if not (data := self._read(_READ)):
+            if not (data := self._read(_READ_SIZE)):
                 break
             self._on_output(data)
-        self._rest.cancel()
+        self._pause_timer.cancel()
         asyncio.get_running_loop().remove_reader(self._fd)
         self.input.close()
 
     def _listen(self) -> None:
-        asyncio.get_running_loop().add_reader(self._fd, self._pump)
+        asyncio.get_running_loop().add_reader(self._fd, self._read_batch)
 
-    def _pump(self) -> None:
-        data = self._read(min(self._batch, _READ))
-        if len(data) < _SMALLEST_BATCH:
+    def _read_batch(self) -> None:
+        data = self._read(min(self._batch, _READ_SIZE))
+        if len(data) < _MIN_BATCH:
             if data:
                 self._on_output(data)
             return
         began = time.monotonic()
         typing = Pty._typed_into is not self and began - Pty._typed_at < TYPING_PAUSE
         # Escape sequences are what can cost far more than the last batch did.
-        limit, escapes = min(self._batch, 2 * _READ) if typing else self._batch, data.count(0x1B)
-        while len(data) < limit and escapes < _BATCH_ESCAPES and (more := self._read(limit - len(data))):
+        limit, escapes = min(self._batch, 2 * _READ_SIZE) if typing else self._batch, data.count(0x1B)
+        while len(data) < limit and escapes < _MAX_BATCH_ESCAPES and (more := self._read(limit - len(data))):
             data += more
             escapes += more.count(0x1B)
         self._on_output(data)
         took = time.monotonic() - began
-        affordable = int(len(data) * TURN / max(took, 1e-6))
-        self._batch = max(_SMALLEST_BATCH, min(affordable, 2 * self._batch, _LARGEST_BATCH))
-        if typing or took > 4 * TURN:
+        affordable = int(len(data) * TARGET_BATCH_TIME / max(took, 1e-6))
+        self._batch = max(_MIN_BATCH, min(affordable, 2 * self._batch, _MAX_BATCH))
+        if typing or took > 4 * TARGET_BATCH_TIME:
             asyncio.get_running_loop().remove_reader(self._fd)
-            self._rest.start(took if took > 4 * TURN else FLOOD_REST, self._listen)
+            self._pause_timer.start(took if took > 4 * TARGET_BATCH_TIME else FLOOD_PAUSE, self._listen)
 
     def _read(self, limit: int) -> bytes:
         try:

@@ -12,11 +12,11 @@ from graithd.terminal.screen import Screen
 from protocol.messages.terminal import OutputChunk, ReadOutput
 from protocol.messages.watching import ScreenRows
 
-CHUNK = 1 << 19
+MAX_CHUNK = 1 << 19
 # An unfinished line, such as a prompt, is printed once the agent has been quiet for this long.
-SETTLE = 0.5
+UNFINISHED_LINE_DELAY = 0.5
 PREVIEW_PAUSE = 0.08
-REST_FACTOR = 9
+PREVIEW_COST_FACTOR = 9
 
 
 async def read_output(console: Console, request: ReadOutput) -> AsyncGenerator[OutputChunk, None]:
@@ -40,7 +40,7 @@ async def follow_screen(console: Console, session_id: str) -> AsyncGenerator[Scr
             rows = _styled_rows(screen)
             cost = time.thread_time() - began
             yield ScreenRows(session_id, rows)
-            await asyncio.sleep(max(PREVIEW_PAUSE, cost * REST_FACTOR))
+            await asyncio.sleep(max(PREVIEW_PAUSE, cost * PREVIEW_COST_FACTOR))
             await woken.wait()
     finally:
         console.readers.discard(woken)
@@ -53,7 +53,7 @@ async def _raw(console: Console, request: ReadOutput, woken: asyncio.Event) -> A
         offset = end - sum(map(len, _last(output.read()[0].splitlines(keepends=True), request.lines)))
     while True:
         woken.clear()
-        data, offset = output.read(offset, CHUNK)
+        data, offset = output.read(offset, MAX_CHUNK)
         yield OutputChunk(raw=data, offset=offset)
         if offset < (output.end if request.follow else end):
             continue
@@ -64,16 +64,16 @@ async def _raw(console: Console, request: ReadOutput, woken: asyncio.Event) -> A
 
 async def _text(console: Console, request: ReadOutput, woken: asyncio.Event) -> AsyncIterator[OutputChunk]:
     screen = console.screen
-    lines = {"screen": _showing, "styled": _styled}.get(request.form, _transcript)(screen)
+    lines = {"screen": _visible_lines, "styled": _styled}.get(request.form, _transcript)(screen)
     follow = request.follow and console.is_live
-    tail = Tail(screen)
+    tail = ScreenTail(screen)
     if request.after_lines is not None:
         lines = _after(lines, request.after_lines)
     for chunk in _chunks(lines if request.lines is None else _last(lines, request.lines)):
         yield chunk
     while follow:
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(woken.wait(), SETTLE if tail.holding else None)
+            await asyncio.wait_for(woken.wait(), UNFINISHED_LINE_DELAY if tail.holding else None)
         follow = console.is_live
         settled = not (woken.is_set() and follow)
         woken.clear()
@@ -82,40 +82,40 @@ async def _text(console: Console, request: ReadOutput, woken: asyncio.Event) -> 
         await asyncio.sleep(0.02 if screen.on_alt else 0)
 
 
-class Tail:
+class ScreenTail:
     """The lines that have appeared or changed on a screen since it was last asked."""
 
     def __init__(self, screen: Screen) -> None:
         self.holding = False
         self._screen = screen
         self._mark = screen.mark()
-        self._given = screen.lines(self._mark)
-        self._given_alt = set(screen.text() if screen.on_alt else ())
+        self._reported = screen.lines(self._mark)
+        self._reported_alt = set(screen.text() if screen.on_alt else ())
 
     def new_lines(self, settled: bool) -> list[str]:
         screen = self._screen
         if screen.on_alt:
             # A full-screen program moves its rows about, so only their text says which are new.
-            rows, given = screen.text(), self._given_alt
-            self._given_alt = set(rows)
+            rows, reported = screen.text(), self._reported_alt
+            self._reported_alt = set(rows)
             self.holding = False
-            return [row for row in rows if row and row not in given]
-        self._given_alt.clear()
+            return [row for row in rows if row and row not in reported]
+        self._reported_alt.clear()
         rows, y = screen.text(), screen.cursor.y
         self.holding = not settled and bool(rows[y]) and not any(rows[y + 1 :])
         finished = slice(-1 if self.holding else None)
-        lines, before = screen.lines(self._mark)[finished], self._given
+        lines, before = screen.lines(self._mark)[finished], self._reported
         self._mark = screen.mark()
-        self._given = screen.lines(self._mark)[finished]
+        self._reported = screen.lines(self._mark)[finished]
         return [line for at, line in enumerate(lines) if at >= len(before) or line not in ("", before[at])]
 
 
-def _showing(screen: Screen) -> list[str]:
+def _visible_lines(screen: Screen) -> list[str]:
     return "\n".join(screen.text()).rstrip().splitlines()
 
 
 def _transcript(screen: Screen) -> list[str]:
-    return screen.lines() + (_showing(screen) if screen.on_alt else [])
+    return screen.lines() + (_visible_lines(screen) if screen.on_alt else [])
 
 
 def _styled(screen: Screen) -> list[str]:
@@ -125,7 +125,9 @@ def _styled(screen: Screen) -> list[str]:
 
 
 def _styled_rows(screen: Screen) -> list[str]:
-    return [encode_row(screen.row(y)[0], solid=True).decode().rstrip() for y in range(len(_showing(screen)))]
+    return [
+        encode_row(screen.row(y)[0], solid=True).decode().rstrip() for y in range(len(_visible_lines(screen)))
+    ]
 
 
 def _last(lines: list[AnyStr], count: int) -> list[AnyStr]:
@@ -145,9 +147,9 @@ def _chunks(lines: list[str]) -> Iterator[OutputChunk]:
     batch: list[str] = []
     size = 0
     for piece in (
-        line[at : at + CHUNK // 2] for line in lines for at in range(0, len(line) or 1, CHUNK // 2)
+        line[at : at + MAX_CHUNK // 2] for line in lines for at in range(0, len(line) or 1, MAX_CHUNK // 2)
     ):
-        if size + len(piece) > CHUNK:
+        if size + len(piece) > MAX_CHUNK:
             yield OutputChunk(batch)
             batch, size = [], 0
         batch.append(piece)

@@ -19,8 +19,8 @@ from protocol.messages.terminal import Size
 
 log = logging.getLogger(__name__)
 
-FLOOD = 5.0  # Seconds in which a flood fills a segment of the log.
-LONGEST_REPLAY = 0.5
+FLOOD_SEGMENT_TIME = 5.0  # Seconds in which a flood fills a segment of the log.
+MAX_REPLAY_TIME = 0.5
 
 
 class Checkpoint(msgspec.Struct):
@@ -74,7 +74,7 @@ class Recording:
         self._replay_time += cost
         if self.log.full:
             self._rotate()
-        elif self._replay_time > LONGEST_REPLAY:
+        elif self._replay_time > MAX_REPLAY_TIME:
             self.save()
 
     def set_colors(self, colors: Colors) -> None:
@@ -90,7 +90,7 @@ class Recording:
 
     def _rotate(self) -> None:
         """The older segment goes, so the checkpoint on disk must be no older than the newer one."""
-        flooding = time.monotonic() - self._rotated_at < FLOOD
+        flooding = time.monotonic() - self._rotated_at < FLOOD_SEGMENT_TIME
         # Painting a full history stalls every session's echo, and in a flood the segment that stays has one.
         if not (flooding and self._segment_start):
             self.save()

@@ -10,15 +10,15 @@ from graithd.terminal.layout import Layout
 from graithd.terminal.paint import Painter
 from graithd.terminal.screen import Screen
 
-_ANSWERED = (
+_ANSWERED_QUERIES = (
     rb"\[(?:[>=]?[\d;]*+c|[\d;]++n|\?(?:6|996|998)n|\?u|\?4m|\??\d++\$p|>\d*+q|1[468]t)|Z"
     rb"|P[$+]q[^\x1b]*+\x1b\\"
     rb"|\](?:4|1[012]|21);[^\x07\x1b?]*+\?[^\x07\x1b]*+(?:\x07|\x1b\\)"
     rb"|\]7501;\?(?:\x07|\x1b\\)"
 )
-_NOTABLE = re.compile(
+_MAY_NEED_REWRITE = re.compile(
     rb"\x1b(?:\[(?P<prefix>[?<!]?)(?P<params>[\d;]*+)(?P<final>[HfdeJrhl]|(?<![\d;])[psu]|(?<=[<\d])u)"
-    rb"(?<!\?u)|(?P<escape>[78c]|#8)|" + _ANSWERED + rb")"
+    rb"(?<!\?u)|(?P<escape>[78c]|#8)|" + _ANSWERED_QUERIES + rb")"
 )
 _TOKEN = re.compile(
     rb"\x1b(?:\[[^@-~]*+.|[\]PX^_][^\x07\x1b]*+(?:\x07|\x1b\\)?|[ -/]*+[^\x1b]?)|[\xc0-\xff][\x80-\xbf]*+|.",
@@ -47,16 +47,20 @@ class Relay:
     def translate(self, data: bytes) -> bytes:
         """What to send for a chunk of whole sequences. Call `catch_up` once it is on its way."""
         self._data, self._fed = data, 0
-        if b"\x1b" not in data and not self._unguarded:
+        if b"\x1b" not in data and not self._cursor_in_gap:
             return data
         parts = []
         at = 0
         while at < len(data):
-            found = _NOTABLE.match(data, at) if self._unguarded else _NOTABLE.search(data, at)
+            found = (
+                _MAY_NEED_REWRITE.match(data, at)
+                if self._cursor_in_gap
+                else _MAY_NEED_REWRITE.search(data, at)
+            )
             if found:
                 parts += [data[at : found.start()], self._rewrite(found)]
-            elif self._unguarded and (found := _TOKEN.match(data, at)):
-                parts.append(self._guard(found))
+            elif self._cursor_in_gap and (found := _TOKEN.match(data, at)):
+                parts.append(self._translate_in_gap(found))
             else:
                 parts.append(data[at:])
                 break
@@ -73,13 +77,13 @@ class Relay:
         screen, bar = self._screen, self.layout.bar
         top, bottom = screen.region
         self._origin = screen.mode(6)
-        self._exposed = top > 0 if bar == "top" else bool(bar) and bottom < screen.size.rows - 1
+        self._has_gap_beside_bar = top > 0 if bar == "top" else bool(bar) and bottom < screen.size.rows - 1
         # Between the agent's own scroll region and the bar, no margin stops the cursor.
-        self._unguarded = self._exposed and (
+        self._cursor_in_gap = self._has_gap_beside_bar and (
             screen.cursor.y < top if bar == "top" else screen.cursor.y > bottom
         )
 
-    def _after(self, found: re.Match[bytes]) -> None:
+    def _sync_through(self, found: re.Match[bytes]) -> None:
         self.catch_up(found.end())
         self._read_model()
 
@@ -94,7 +98,7 @@ class Relay:
             case b"7" | b"s":
                 self._viewer_saved_cursor = True
             case b"8" | b"u" if not params:
-                self._after(found)
+                self._sync_through(found)
                 # A viewer that came after the save has nothing to restore.
                 return sequence if self._viewer_saved_cursor else sequence + self._painter.cursor()
             case b"<u":
@@ -104,14 +108,14 @@ class Relay:
             case _ if not self.layout.bar:
                 pass
             case b"H" | b"f" | b"d":
-                if self._exposed:
-                    self._after(found)
+                if self._has_gap_beside_bar:
+                    self._sync_through(found)
                 return sequence if self._origin else self._confine(params, command)
             case b"e":
-                self._after(found)
+                self._sync_through(found)
                 return self._painter.cursor()
             case b"r":
-                self._after(found)
+                self._sync_through(found)
                 return self._painter.margins() + self._painter.cursor()
             case b"J" | b"?J":
                 self.catch_up(found.start())
@@ -123,9 +127,9 @@ class Relay:
             case b"c" | b"#8" | b"!p":
                 self.catch_up(found.start())
                 blank = self._painter.bar(b"")
-                self._after(found)
+                self._sync_through(found)
                 self._viewer_saved_cursor = False
-                return blank + sequence + self._restore_frame()
+                return blank + sequence + self._restore_margins_and_bar()
         return sequence
 
     def _confine(self, params: bytes, final: bytes) -> bytes:
@@ -139,16 +143,16 @@ class Relay:
         sequence = b"\x1b[?%s%s" % (b";".join(b"%d" % mode for mode in kept), found["final"]) if kept else b""
         if _MODES_THAT_MOVE.isdisjoint(kept):
             return sequence
-        self._after(found)
+        self._sync_through(found)
         self._viewer_saved_cursor = False
         if self.layout.bar:
-            return sequence + self._restore_frame()
+            return sequence + self._restore_margins_and_bar()
         return sequence + self._painter.cursor() if found["final"] == b"l" else sequence
 
-    def _restore_frame(self) -> bytes:
+    def _restore_margins_and_bar(self) -> bytes:
         return self._painter.margins() + self._painter.bar(self.bar)
 
-    def _guard(self, token: re.Match[bytes]) -> bytes:
+    def _translate_in_gap(self, token: re.Match[bytes]) -> bytes:
         """The slow way: one character or sequence at a time, checked against the model."""
         self.catch_up(token.start())
         before = self._screen.cursor

@@ -3,8 +3,8 @@
 import re
 
 # Clipboard writes and inline images can be long. Whatever is longer still is dropped.
-LONGEST_STRING = 8 << 20
-LONGEST_CONTROL = 4 << 10
+MAX_STRING_BYTES = 8 << 20
+MAX_CONTROL_BYTES = 4 << 10
 
 _OPEN_STRING = rb"\x1b(?:\][^\x07\x18\x1a\x1b]*+|[PX^_][^\x18\x1a\x1b]*+)"
 _OPEN_SEQUENCE = re.compile(
@@ -27,7 +27,7 @@ class Splitter:
             kind = bytes(held[1:2]) if held[0] == 0x1B else b""
             ender = _STRING_ENDERS.get(kind)
             still_open = ender and held[-1] != 0x1B and not ender.search(data)
-            if len(held) > (LONGEST_STRING if ender else LONGEST_CONTROL):
+            if len(held) > (MAX_STRING_BYTES if ender else MAX_CONTROL_BYTES):
                 # What is left of it goes on as a sequence that no terminal acts on.
                 held[:] = _IGNORED.get(kind, b"\x1bX" if ender else b"") + b"\x1b" * (held[-1] == 0x1B)
             held += data

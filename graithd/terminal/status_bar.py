@@ -8,10 +8,10 @@ from protocol.messages.sessions import Session
 from protocol.text import inert_line
 
 # Fixed greys, so that it reads on light and dark terminals alike.
-_GROUND = "0;48;5;236;38;5;252"
+_BASE_STYLE = "0;48;5;236;38;5;252"
 _NAME, _DIM, _GOOD, _NOTE, _BAD = "1;38;5;255", "38;5;247", "38;5;114", "1;38;5;221", "1;38;5;210"
-_SETUPS: dict[str | None, str] = {"running": _NOTE, "failed": _BAD}
-_STATES = {
+_SETUP_STYLES: dict[str | None, str] = {"running": _NOTE, "failed": _BAD}
+_STATE_STYLES = {
     "creating": _NOTE,
     "running": _GOOD,
     "active": _GOOD,
@@ -22,13 +22,13 @@ _STATES = {
 _GAP = "  "
 
 
-class Segment(NamedTuple):
+class BarSegment(NamedTuple):
     text: str
     sgr: str
     rank: int  # On a narrow terminal, the highest goes first.
 
 
-def describe(session: Session, others_waiting: int, keys: dict[str, str]) -> list[Segment]:
+def describe(session: Session, others_waiting: int, keys: dict[str, str]) -> list[BarSegment]:
     running = session.status in ("running", "creating")
     code = "" if running or session.exit_code is None else f" (exit {session.exit_code})"
     hints = {"longest_waiting": "goes there"} if others_waiting else {}
@@ -40,33 +40,35 @@ def describe(session: Session, others_waiting: int, keys: dict[str, str]) -> lis
     ]
     need = "1 other needs" if others_waiting == 1 else f"{others_waiting} others need"
     segments = [
-        Segment(session.name, _NAME, 0),
-        Segment("sandboxed" if session.sandboxed else "", _GOOD, 3),
-        Segment(session.branch or "", _DIM, 4),
-        Segment(session.state + code, _STATES.get(session.state, _BAD), 1),
-        Segment(
-            f"setup {session.setup}" if session.setup in _SETUPS else "", _SETUPS.get(session.setup, ""), 2
+        BarSegment(session.name, _NAME, 0),
+        BarSegment("sandboxed" if session.sandboxed else "", _GOOD, 3),
+        BarSegment(session.branch or "", _DIM, 4),
+        BarSegment(session.state + code, _STATE_STYLES.get(session.state, _BAD), 1),
+        BarSegment(
+            f"setup {session.setup}" if session.setup in _SETUP_STYLES else "",
+            _SETUP_STYLES.get(session.setup, ""),
+            2,
         ),
-        Segment(f"{session.unread} unread" if session.unread else "", _NOTE, 2),
-        Segment(f"{need} attention" if others_waiting else "", _NOTE, 3),
-        Segment(first and f"{keys['prefix']} {first}", _DIM, 5 if running else 2),
-        *(Segment(hint, _DIM, 6) for hint in rest),
+        BarSegment(f"{session.unread} unread" if session.unread else "", _NOTE, 2),
+        BarSegment(f"{need} attention" if others_waiting else "", _NOTE, 3),
+        BarSegment(first and f"{keys['prefix']} {first}", _DIM, 5 if running else 2),
+        *(BarSegment(hint, _DIM, 6) for hint in rest),
     ]
     return [segment for segment in segments if segment.text]
 
 
-def notice(text: str) -> list[Segment]:
-    return [Segment(text, _NOTE, 0)]
+def notice(text: str) -> list[BarSegment]:
+    return [BarSegment(text, _NOTE, 0)]
 
 
-def render(segments: list[Segment], cols: int) -> bytes:
+def render(segments: list[BarSegment], cols: int) -> bytes:
     """Erasing gives the bar its colour. Padding would wrap when the terminal narrows."""
     shown = [segment._replace(text=inert_line(segment.text)) for segment in segments]
     room = cols - 2
     while len(shown) > 1 and wcswidth(_GAP.join(segment.text for segment in shown)) > room:
         shown.remove(max(shown, key=lambda segment: segment.rank))
-    line = _GAP.join(f"\x1b[{_GROUND};{sgr}m{_clip(text, room)}" for text, sgr, _ in shown)
-    return f"\x1b[{_GROUND}m\x1b[K {line}\x1b[0m".encode()
+    line = _GAP.join(f"\x1b[{_BASE_STYLE};{sgr}m{_clip(text, room)}" for text, sgr, _ in shown)
+    return f"\x1b[{_BASE_STYLE}m\x1b[K {line}\x1b[0m".encode()
 
 
 def _clip(text: str, room: int) -> str:

@@ -14,7 +14,7 @@ from protocol.messages import Message
 
 REFRESH_DELAY = 0.04
 FLASH_TIME = 3.0
-REMEMBERED_TERMINALS = 16
+MAX_REMEMBERED_TERMINALS = 16
 
 
 class Outlet(Protocol):
@@ -37,14 +37,14 @@ class Viewer:
     modes: tuple[bool, bytes] | None = None  # Unless it is live: which screen it is on, and with what modes.
 
 
-class Audience:
+class ViewerGroup:
     def __init__(self, screen: Screen, seen_by_terminal: dict[str, Mark | None]) -> None:
         self.viewers: list[Viewer] = []  # The last to type comes last.
         self._screen = screen
         self._relay: Relay | None = None
         self._seen_by_terminal = seen_by_terminal
-        self._status: list[status_bar.Segment] = []
-        self._flash: list[status_bar.Segment] = []
+        self._status: list[status_bar.BarSegment] = []
+        self._flash: list[status_bar.BarSegment] = []
         self._last_output = 0.0
         self._refresh_timer, self._bar_timer, self._flash_timer = Timer(), Timer(), Timer()
 
@@ -77,7 +77,7 @@ class Audience:
         self.viewers.remove(viewer)
         if viewer.terminal:
             self._seen_by_terminal[viewer.terminal] = viewer.seen
-            if len(self._seen_by_terminal) > REMEMBERED_TERMINALS:
+            if len(self._seen_by_terminal) > MAX_REMEMBERED_TERMINALS:
                 del self._seen_by_terminal[next(iter(self._seen_by_terminal))]
         if not self.viewers:
             self._relay = None
@@ -98,7 +98,7 @@ class Audience:
                 self._paint(viewer)
                 viewer.live = viewer.layout == leader
 
-    def set_status(self, segments: list[status_bar.Segment]) -> None:
+    def set_status(self, segments: list[status_bar.BarSegment]) -> None:
         if segments != self._status:
             self._status = segments
             self._draw_bar()
@@ -129,12 +129,12 @@ class Audience:
             else b""
         )
 
-    def _draw_bar(self, patience: int = 10) -> None:
+    def _draw_bar(self, retries: int = 10) -> None:
         if not self._relay:
             return
         # In mid-stream, the next chunk might go on with the last character: an accent, or a repeat.
-        if patience and time.monotonic() - self._last_output < 0.01:
-            self._bar_timer.start(0.02, lambda: self._draw_bar(patience - 1))
+        if retries and time.monotonic() - self._last_output < 0.01:
+            self._bar_timer.start(0.02, lambda: self._draw_bar(retries - 1))
             return
         line = self._relay.bar = self._bar_line(self._relay.layout)
         for viewer in self.viewers:

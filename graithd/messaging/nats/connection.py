@@ -19,14 +19,14 @@ from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
 
 from graithd.messaging.nats.address import server_of
 from graithd.messaging.nats.credentials import connect_options
-from graithd.messaging.nats.wire import VERSION, WRAPPING, Newer, Parcel, Ranges, unpack
+from graithd.messaging.nats.wire import BATCH_OVERHEAD, VERSION, Newer, Parcel, Ranges, unpack
 from protocol.config.schema import Nats
 from protocol.errors import GraithError
 
-PATIENCE = 10
-IN_FLIGHT = 32  # Parcels of 1 MiB, since a server drops a client that is 64 MiB behind.
+SERVER_TIMEOUT = 10
+MAX_BATCHES_IN_FLIGHT = 32  # Parcels of 1 MiB, since a server drops a client that is 64 MiB behind.
 # JetStream's codes for an account or server out of room, a message too large, and a full or sealed stream.
-_REFUSALS = {10002, 10023, 10054, 10077, 10109}
+_REFUSAL_CODES = {10002, 10023, 10054, 10077, 10109}
 
 
 class Refused(GraithError):
@@ -42,7 +42,7 @@ class Link:
         self._settings = settings
         self._stream, self._prefix = f"graith-{settings.fleet}", f"graith.{settings.fleet}"
         self._client = Client()
-        self._jetstream = self._client.jetstream(timeout=PATIENCE)
+        self._jetstream = self._client.jetstream(timeout=SERVER_TIMEOUT)
         self._error: Exception | None = None
         self._last_seq = 0  # Of this machine's subject.
 
@@ -67,8 +67,8 @@ class Link:
                 allow_reconnect=False,
                 max_reconnect_attempts=1,  # It takes 0 for no limit.
                 reconnect_time_wait=0,
-                connect_timeout=PATIENCE // 2,
-                ping_interval=PATIENCE,
+                connect_timeout=SERVER_TIMEOUT // 2,
+                ping_interval=SERVER_TIMEOUT,
                 no_echo=True,
                 **options,
             )
@@ -76,12 +76,12 @@ class Link:
             await self._jetstream.account_info()
             yield self
         except (nats.errors.Error, OSError, ValueError) as error:
-            raise self._explained(error, is_handshake) from None
+            raise self._as_graith_error(error, is_handshake) from None
         finally:
             with contextlib.suppress(nats.errors.Error, OSError):
                 await asyncio.wait_for(self._client.close(), 1)
 
-    def _explained(self, error: Exception, is_handshake: bool) -> GraithError:
+    def _as_graith_error(self, error: Exception, is_handshake: bool) -> GraithError:
         server = f"the NATS server {server_of(self._settings)}"
         if isinstance(error, ServiceUnavailableError) and error.err_code in (None, 10039, 10076):
             hint = "enable it for this account" if error.err_code == 10039 else "start it with --jetstream"
@@ -101,7 +101,7 @@ class Link:
         hint = "if it asks for this machine's certificate, see tls_cert in [messages.nats]" * hung_up
         return GraithError("no_link", f"there is no link to {server} ({cause[:300]})", hint)
 
-    async def holder(self) -> str | None:
+    async def _name_holder(self) -> str | None:
         """The store of another connection that answers to this machine's name."""
         try:
             answer = await self._client.request(f"{self._prefix}.who.{self.host}", timeout=2)
@@ -117,7 +117,7 @@ class Link:
 
         # First, so that two that start together cannot both miss the other.
         await self._client.subscribe(f"{self._prefix}.who.{self.host}", cb=answer)
-        if await self.holder():
+        if await self._name_holder():
             hint = "set messages.nats.host"
             raise GraithError("name_in_use", f"another machine has joined as {self.host}", hint)
 
@@ -129,7 +129,7 @@ class Link:
             subjects, max_age = [f"{self._prefix}.from.*"], float(self._settings.retention)
             info = await self._jetstream.add_stream(name=self._stream, subjects=subjects, max_age=max_age)
         limits = self._client.max_payload, info.config.max_msg_size or -1
-        self.room = min(limit for limit in limits if limit > 0) - WRAPPING
+        self.room = min(limit for limit in limits if limit > 0) - BATCH_OVERHEAD
         self.retention = info.config.max_age or 0
         return info.state.first_seq
 
@@ -167,7 +167,7 @@ class Link:
         try:
             self._last_seq = (await self._jetstream.publish(subject, data, headers=headers)).seq
         except APIError as error:
-            if error.err_code in _REFUSALS:
+            if error.err_code in _REFUSAL_CODES:
                 raise Refused("no_link", f"the NATS server refuses it ({error.description})") from None
             raise
 
@@ -179,7 +179,7 @@ class Link:
             opt_start_seq=start,
             ack_policy=api.AckPolicy.ALL,
             ack_wait=3600,
-            max_ack_pending=IN_FLIGHT,
+            max_ack_pending=MAX_BATCHES_IN_FLIGHT,
             mem_storage=True,
         )
         subscription = await self._jetstream.subscribe(
@@ -188,7 +188,7 @@ class Link:
         count = 0
         while True:
             try:
-                async with asyncio.timeout(PATIENCE):
+                async with asyncio.timeout(SERVER_TIMEOUT):
                     batch = [await queue.get()]
             except TimeoutError:
                 await subscription.consumer_info()  # Nothing else tells that the stream was deleted.

@@ -22,7 +22,7 @@ from protocol.messages.messaging import Published
 if TYPE_CHECKING:
     from graithd.messaging.nats.connection import Link
 
-PARCEL_ROWS = 200
+MAX_BATCH_MESSAGES = 200
 
 _SCHEMA = (
     "TABLE IF NOT EXISTS outbox (number INTEGER PRIMARY KEY AUTOINCREMENT, sent_at REAL, letter BLOB)",
@@ -51,7 +51,7 @@ class Outbox:
         self.posted = asyncio.Event()
         self.heard: dict[tuple[str, str], int] = {}  # By host and store, the last letter that was taken in.
         self._messages = messages
-        self._last = last
+        self._last_number = last
 
     @classmethod
     async def open(cls, messages: MessageStore) -> Self:
@@ -77,8 +77,10 @@ class Outbox:
     def letter(self, draft: Draft, host: str | None = None, depth: int | None = None) -> Letter:
         """To be written before the next await, so that letters are stored in the order of their numbers."""
         # By the clock, so that a file that is put back from a backup uses no number twice.
-        self._last = max(self._last + 1, time.time_ns() // 1000)
-        return Letter(self._last, draft.id or new_id(), *draft[:-1], host, depth, self.receipts.latest(host))
+        self._last_number = max(self._last_number + 1, time.time_ns() // 1000)
+        return Letter(
+            self._last_number, draft.id or new_id(), *draft[:-1], host, depth, self.receipts.latest(host)
+        )
 
     def entries(self, letter: Letter, attempt: int = 1) -> list[Statement]:
         """What stores it. Call this before the next letter is made."""
@@ -112,7 +114,7 @@ class Outbox:
     async def after(self, number: int, room: int) -> list[tuple[bytes, bool]]:
         """The next letters that fit, or else one; and whether each was sent before."""
         rows = "FROM outbox WHERE number > ? ORDER BY number LIMIT ?"
-        sizes = await self._messages.sql(f"SELECT length(letter) {rows}", [number, PARCEL_ROWS])
+        sizes = await self._messages.sql(f"SELECT length(letter) {rows}", [number, MAX_BATCH_MESSAGES])
         fitting = sum(total <= room for total in accumulate(size for (size,) in sizes))
         query = f"SELECT letter, sent_at IS NOT NULL {rows}"
         return await self._messages.sql(query, [number, fitting or 1]) if sizes else []
@@ -140,11 +142,13 @@ class Outbox:
         [(fleet, host, store, *bookmark)] = await self._messages.sql("SELECT * FROM link") or [("", "", "")]
         if (fleet, host) != (link.fleet, link.host):
             # The last parcel under the old name may have reached the server, and its receipt not this file.
-            if fleet == link.fleet and await self._holds(through := await link.has_through(host, store)):
+            if fleet == link.fleet and await self._has_message(
+                through := await link.has_through(host, store)
+            ):
                 await self.mark_sent(through)
             if host:  # Its receipts were for letters to the old name.
                 await self._messages.sql("DELETE FROM taken")
-            return await self._start_afresh(link)
+            return await self._take_new_store_id(link)
         self.store_id = store
         await self.receipts.load_taken()
         self.heard = {(host, store): n for host, store, n in await self._messages.sql("SELECT * FROM heard")}
@@ -154,20 +158,20 @@ class Outbox:
         """The letter to go on after. The server, and not this machine's memory of it, says what it has."""
         through = await link.has_through(link.host, self.store_id)
         [(unsent,)] = await self._messages.sql("SELECT min(number) FROM outbox WHERE sent_at IS NULL")
-        if unsent and unsent <= through and not await self._holds(through):
-            await self._start_afresh(link)  # A copy of this file has been sending.
+        if unsent and unsent <= through and not await self._has_message(through):
+            await self._take_new_store_id(link)  # A copy of this file has been sending.
             return 0
-        self._last = max(self._last, through)
+        self._last_number = max(self._last_number, through)
         await self.mark_sent(through)
         return through
 
-    async def _holds(self, number: int) -> bool:
+    async def _has_message(self, number: int) -> bool:
         return bool(await self._messages.sql("SELECT 1 FROM outbox WHERE number = ?", [number]))
 
-    async def _start_afresh(self, link: "Link") -> Bookmark:
+    async def _take_new_store_id(self, link: "Link") -> Bookmark:
         """As a new sender, whose letters nobody could tell from those that it sent as the old."""
         statements: list[Statement] = [
-            ("REPLACE INTO heard SELECT host, store, ? FROM link", [self._last]),
+            ("REPLACE INTO heard SELECT host, store, ? FROM link", [self._last_number]),
             ("UPDATE unconfirmed SET store = (SELECT store FROM link) WHERE shipped AND store IS NULL", ()),
             ("DELETE FROM outbox WHERE sent_at IS NOT NULL", ()),
             ("DELETE FROM link", ()),

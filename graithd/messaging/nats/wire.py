@@ -8,7 +8,7 @@ from graithd.messaging.store import Draft
 from protocol.messages.messaging import Seq
 
 VERSION = 1
-WRAPPING = 256  # Bytes, at most, that a parcel and its headers add to its letters.
+BATCH_OVERHEAD = 256  # Bytes, at most, that a parcel and its headers add to its letters.
 
 _Word = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-z_]{1,64}\Z")]
 _Name = Annotated[str, msgspec.Meta(min_length=1, max_length=128)]
@@ -34,11 +34,11 @@ class Letter(msgspec.Struct, omit_defaults=True):
         return Draft(stream, self.body, *sender, self.thread_id, self.reply_to, self.id)
 
 
-class Versioned(msgspec.Struct):
+class _BatchHeader(msgspec.Struct):
     version: int
 
 
-class Parcel(Versioned):
+class Parcel(_BatchHeader):
     """One message on the server. A greeting has no letters: it carries its machine's receipts."""
 
     id: _Word
@@ -55,7 +55,7 @@ class Newer(Exception):
 def unpack(data: bytes) -> Parcel | None:
     """None if it is not a parcel."""
     try:
-        if msgspec.msgpack.decode(data, type=Versioned).version > VERSION:
+        if msgspec.msgpack.decode(data, type=_BatchHeader).version > VERSION:
             raise Newer
         return msgspec.msgpack.decode(data, type=Parcel)
     except (ValueError, RecursionError, msgspec.DecodeError):

@@ -18,7 +18,7 @@ _BYTES_PER_CELL = 9
 _ATTRIBUTES = {"bold": 1, "faint": 2, "italic": 3, "blink": 5, "inverse": 7, "invisible": 8}
 _ATTRIBUTES |= {"strikethrough": 9, "overline": 53}
 _MAY_LEAVE_ALT = re.compile(rb"\x1b(?:\[\?[\d;]*+l|c)")
-_UNANSWERED = re.compile(rb"\x1b\[\?(6n|4m)")
+_QUERIES_GHOSTTY_IGNORES = re.compile(rb"\x1b\[\?(6n|4m)")
 
 
 class _TrackedMark(Mark):
@@ -41,7 +41,9 @@ class GhosttyScreen:
         self._terminal.on_reply(lambda data: this.reply(data))
         self._callbacks = {
             "SIZE": ffi.callback("GhosttyTerminalSizeFn", lambda _t, _u, out: this._report_size(out)),
-            "COLOR_SCHEME": ffi.callback("GhosttyTerminalColorSchemeFn", lambda _t, _u, o: this._scheme(o)),
+            "COLOR_SCHEME": ffi.callback(
+                "GhosttyTerminalColorSchemeFn", lambda _t, _u, o: this._report_color_scheme(o)
+            ),
         }
         for option, callback in self._callbacks.items():
             self._set(option, callback)
@@ -66,14 +68,14 @@ class GhosttyScreen:
 
     def _write(self, data: bytes) -> None:
         start = 0
-        for query in _UNANSWERED.finditer(data) if b"\x1b" in data else ():
+        for query in _QUERIES_GHOSTTY_IGNORES.finditer(data) if b"\x1b" in data else ():
             self._terminal.feed(data[start : query.end()])
             start = query.end()
             if query[1] == b"6n":
                 top = self.region[0] if self.mode(6) else 0
                 self.reply(b"\x1b[?%d;%dR" % (self.cursor.y - top + 1, self.cursor.x + 1))
             else:
-                self.reply(self._extras("keyboard") or b"\x1b[>4;0m")
+                self.reply(self._state_sequences("keyboard") or b"\x1b[>4;0m")
         self._terminal.feed(data[start:])
 
     def resize(self, size: Size) -> None:
@@ -119,7 +121,7 @@ class GhosttyScreen:
 
     @property
     def region(self) -> tuple[int, int]:
-        found = re.search(rb"\[(\d+);(\d+)r", self._extras("scrolling_region"))
+        found = re.search(rb"\[(\d+);(\d+)r", self._state_sequences("scrolling_region"))
         return (int(found[1]) - 1, int(found[2]) - 1) if found else (0, self._size.rows - 1)
 
     def mode(self, number: int, ansi: bool = False) -> bool:
@@ -128,14 +130,14 @@ class GhosttyScreen:
     def pen(self) -> bytes:
         style = init_sized("GhosttyStyle")
         lib.ghostty_terminal_get(self._handle, lib.GHOSTTY_TERMINAL_DATA_CURSOR_STYLE, style)
-        rest = self._extras("hyperlink", "charsets").replace(b"\x1b(B", b"").replace(b"\x1b)B", b"")
+        rest = self._state_sequences("hyperlink", "charsets").replace(b"\x1b(B", b"").replace(b"\x1b)B", b"")
         return (f"\x1b[0;{sgr}m".encode() if (sgr := _sgr(style)) else b"") + rest
 
     def settings(self) -> bytes:
-        tabs = self._extras("tabstops")
+        tabs = self._state_sequences("tabstops")
         stops = [int(x) for x in re.findall(rb"\[(\d+)G", tabs)]
         custom_tabs = b"" if stops == list(range(9, 9 + 8 * len(stops), 8)) else tabs
-        return self._extras("keyboard") + custom_tabs + self._cursor_shape() + self._changed_colors()
+        return self._state_sequences("keyboard") + custom_tabs + self._cursor_shape() + self._changed_colors()
 
     def row(self, y: int) -> tuple[list[Cell], bool]:
         ref, raw, style = self._terminal.ref(0, y), ffi.new("GhosttyCell*"), init_sized("GhosttyStyle")
@@ -239,7 +241,7 @@ class GhosttyScreen:
         selection.end = self._terminal.ref(self._terminal.get("cols") - 1, last, "screen")[0]
         return self._run_formatter(options)
 
-    def _extras(self, *names: str) -> bytes:
+    def _state_sequences(self, *names: str) -> bytes:
         """The sequences that restore parts of the state. The formatter gives them only beside some text."""
         options = init_sized("GhosttyFormatterTerminalOptions")
         options.emit = lib.GHOSTTY_FORMATTER_FORMAT_VT
@@ -308,7 +310,7 @@ class GhosttyScreen:
         out[0] = (self._size.rows, self._size.cols, self._size.cell_width or 8, self._size.cell_height or 16)
         return True
 
-    def _scheme(self, out: Any) -> bool:
+    def _report_color_scheme(self, out: Any) -> bool:
         light = sum(self._colors("BACKGROUND")) > 3 * 127
         out[0] = lib.GHOSTTY_COLOR_SCHEME_LIGHT if light else lib.GHOSTTY_COLOR_SCHEME_DARK
         return True

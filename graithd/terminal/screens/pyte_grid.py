@@ -14,7 +14,7 @@ from graithd.terminal.screen import Cell
 
 # A cell's `fg` holds all of its SGR parameters, and `bg` those that an erase keeps.
 ERASED = Char("\0", fg="", bg="")
-_LONGEST_CLUSTER = 32
+_MAX_CLUSTER_LENGTH = 32
 
 
 class Grid(pyte.Screen):
@@ -53,16 +53,16 @@ class Grid(pyte.Screen):
         for char in data.translate(self.g1_charset if self.charset else self.g0_charset):
             width = wcwidth(char)
             if width == 0:
-                self._join(char)
+                self._append_combining(char)
             elif width > 0:
                 if width == 2 and self.cursor.x == self.columns - 1 and modes.DECAWM in self.mode:
                     self.cursor.x = self.columns
                 super().draw(char)
 
-    def _join(self, char: str) -> None:
+    def _append_combining(self, char: str) -> None:
         line, x = self.buffer[self.cursor.y], self.cursor.x - 1
         x -= line[x].data == ""
-        if x >= 0 and line[x].data != "\0" and len(line[x].data) < _LONGEST_CLUSTER:
+        if x >= 0 and line[x].data != "\0" and len(line[x].data) < _MAX_CLUSTER_LENGTH:
             line[x] = line[x]._replace(data=line[x].data + char)
 
     def index(self) -> None:

@@ -42,7 +42,7 @@ _CONTROLS = {
     "\x1bH": "set_tab_stop",
     "\x1bM": "reverse_index",
 }
-_COUNTED = {
+_ONE_PARAMETER_COMMANDS = {
     "@": "insert_characters",
     "A": "cursor_up",
     "B": "cursor_down",
@@ -101,7 +101,7 @@ class PyteScreen:
         self._main.scrolled = scrolled
         self.title = ""
         self._modes = {7, 25}
-        self._cursor_shape = self._other_keys = 0
+        self._cursor_shape = self._modify_other_keys = 0
         self._last_char = ""
 
     def feed(self, data: bytes) -> None:
@@ -140,8 +140,8 @@ class PyteScreen:
         grid = self._grid
         first, second, *_ = *numbers, 0
         match command:
-            case _ if command in _COUNTED:
-                getattr(grid, _COUNTED[command])(first)
+            case _ if command in _ONE_PARAMETER_COMMANDS:
+                getattr(grid, _ONE_PARAMETER_COMMANDS[command])(first)
             case "H" | "f":
                 grid.cursor_position(first, second)
             case "r":
@@ -158,7 +158,7 @@ class PyteScreen:
             case " q":
                 self._cursor_shape = first
             case ">m" if first == 4:
-                self._other_keys = second
+                self._modify_other_keys = second
             case ">u":
                 grid.kitty_flags.append(first)
             case "<u":
@@ -187,7 +187,7 @@ class PyteScreen:
             case "?u", _:
                 return f"\x1b[?{self.kitty_flags}u"
             case "?m", 4:
-                return f"\x1b[>4;{self._other_keys}m"
+                return f"\x1b[>4;{self._modify_other_keys}m"
             case "?$p", _:
                 return f"\x1b[?{number};{2 - self.mode(number) if number in _KNOWN_MODES else 0}$y"
             case "t", 14:
@@ -285,7 +285,7 @@ class PyteScreen:
         ).encode()
 
     def settings(self) -> bytes:
-        other_keys = b"\x1b[>4;%dm" % self._other_keys if self._other_keys else b""
+        other_keys = b"\x1b[>4;%dm" % self._modify_other_keys if self._modify_other_keys else b""
         return other_keys + (b"\x1b[%d q" % self._cursor_shape if self._cursor_shape else b"")
 
     def row(self, y: int) -> tuple[list[Cell], bool]:

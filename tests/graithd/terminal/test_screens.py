@@ -9,7 +9,7 @@ from graithd.terminal.paint import Painter
 from graithd.terminal.relay import Relay
 from graithd.terminal.screen import Cell
 from graithd.terminal.screen_choice import screen_factory
-from graithd.terminal.splitter import LONGEST_STRING, Splitter
+from graithd.terminal.splitter import MAX_STRING_BYTES, Splitter
 from protocol.messages.sessions import Colors
 from protocol.messages.terminal import Size
 from tests.support.chunks import chunkings
@@ -169,7 +169,7 @@ def test_splitter_drops_a_sequence_past_its_limit(make_screen, start, filler, en
     splitter, screen = Splitter(), make_screen(SIZE, 0)
     for chunk in [b"\x1b" + start, *[filler * (1 << 16)] * 140, end + b"after"]:
         screen.feed(splitter.feed(chunk))
-        assert len(splitter.held) < LONGEST_STRING + (1 << 17)
+        assert len(splitter.held) < MAX_STRING_BYTES + (1 << 17)
     assert (screen.lines(), screen.pen()) == (["after"], b"")
 
 

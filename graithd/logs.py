@@ -1,4 +1,4 @@
-"""daemon.log: a JSON object a line."""
+"""Writes daemon.log, with one JSON object on each line."""
 
 import json
 import logging

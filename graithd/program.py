@@ -1,4 +1,7 @@
-"""The `graithd` process. It takes its lock before it imports the rest, so losing a race to start is cheap."""
+"""Runs the `graithd` process: parses its arguments, takes its lock and starts the event loop.
+
+The lock is taken before the rest of the daemon is imported, so losing a race to start is cheap.
+"""
 
 import argparse
 import contextlib
@@ -52,7 +55,7 @@ def run() -> int:
 
 
 def _choose_config(paths: Paths, given: Path | None) -> Path:
-    """While a keeper lives, this start is a restart, and the config stays the one that it was."""
+    """Return the config file to use. While a keeper lives this is a restart, which keeps the last file."""
     if not given and is_locked(paths.keeper_lock):
         with contextlib.suppress(OSError):
             return paths.config_choice.readlink()
@@ -61,7 +64,8 @@ def _choose_config(paths: Paths, given: Path | None) -> Path:
 
 def _take_lock(paths: Paths) -> bool:
     paths.make_run_dir()
-    lock = os.open(paths.daemon_lock, os.O_RDWR | os.O_CREAT, 0o600)  # Held until the process ends.
+    # The lock is held until the process ends.
+    lock = os.open(paths.daemon_lock, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -70,7 +74,7 @@ def _take_lock(paths: Paths) -> bool:
 
 
 def _serve(paths: Paths, config: Path, report: Callable[[StartReport], None]) -> None:
-    gc.disable()  # Until it is up: collecting during imports costs a sixth of the start.
+    gc.disable()  # Collection is off until the daemon is up: during imports it costs a sixth of the start.
     import logging
 
     import uvloop
@@ -88,18 +92,19 @@ def _serve(paths: Paths, config: Path, report: Callable[[StartReport], None]) ->
         report(StartReport(warnings=warnings))
         gc.enable()
 
-    async def live() -> None:
+    async def run_daemon() -> None:
         await Daemon(paths, config).run(on_ready)
 
     try:
-        # Not `asyncio.run`: on the way out it would cancel, and wait for, whatever is still running.
-        uvloop.new_event_loop().run_until_complete(live())
+        # `asyncio.run` would cancel, and wait for, whatever is still running when the daemon leaves.
+        uvloop.new_event_loop().run_until_complete(run_daemon())
     except Exception as error:
         logging.error("daemon failed: %s", error, exc_info=not isinstance(error, GraithError))
         raise
 
 
 def _detach_from_caller() -> None:
+    """Drop the folder, session variables, hang-up signal and file limit of whoever started the daemon."""
     os.chdir("/")
     for name in os.environ.keys() - without_markers(os.environ).keys():
         del os.environ[name]
@@ -115,11 +120,11 @@ def _detach_from_caller() -> None:
 def _report_as_json(report: StartReport) -> None:
     with contextlib.suppress(BrokenPipeError):
         os.write(1, msgspec.json.encode(report) + b"\n")
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # The client reads to the end.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # The client reads until stdout closes.
 
 
 def _report_as_text(report: StartReport) -> None:
-    problems = ["another daemon is running"] * report.busy + report.warnings
+    problems = ["another daemon is running", *report.warnings] if report.busy else report.warnings
     with contextlib.suppress(OSError):
         for problem in [report.error.exception()] if report.error else problems:
             print(f"graithd: {problem}", file=sys.stderr)

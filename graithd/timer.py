@@ -1,4 +1,4 @@
-"""A one-shot timer that many events can share."""
+"""Provides a one-shot timer that merges a burst of events into one call."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,7 +9,7 @@ class Timer:
         self._handle: asyncio.TimerHandle | None = None
 
     def start(self, delay: float, callback: Callable[[], object]) -> None:
-        """Does nothing while it is running, so a burst of events gives one call, and never starves it."""
+        """Call `callback` after `delay`, unless the timer is running. Starting it again never delays it."""
         if self._handle is None:
             self._handle = asyncio.get_running_loop().call_later(delay, self._fire, callback)
 

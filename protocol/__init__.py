@@ -1,6 +1,6 @@
-"""What `gr` and `graithd` agree on: frames, messages, config and file locations."""
+"""Holds what `gr` and `graithd` share: frames, messages, config, file locations and a few primitives."""
 
 __version__ = "0.1.0"
 
-# Raised only for a change that an older peer cannot ignore. New fields and messages need no new number.
+# Increase this only for a change that an older peer cannot ignore. New fields and messages need no increase.
 PROTOCOL_VERSION = 1

@@ -1,4 +1,4 @@
-"""A blocking connection to the daemon."""
+"""Speaks the protocol over a blocking connection. `protocol.dial` opens one to the daemon."""
 
 import contextlib
 import select
@@ -38,8 +38,14 @@ def _connect(path: str) -> socket.socket:
 
 
 class Client:
+    """A blocking connection that sends requests and terminal input, and receives replies and output."""
+
     def __init__(self, path: str | socket.socket, doorbell: str | None = None) -> None:
-        """Raises `OSError` where nothing listens. The `doorbell` is for where sockets are forbidden."""
+        """Connect to the socket at `path`, or raise `OSError` if nothing listens there.
+
+        If a sandbox forbids sockets, the connection goes through FIFOs beside `doorbell`: see
+        `protocol.pipes`.
+        """
         self.on_notice: Callable[[Notice], None] = lambda notice: None
         self._decoder = FrameDecoder()
         self._backlog: deque[Message | bytes] = deque()
@@ -62,11 +68,12 @@ class Client:
         return reply
 
     def request(self, request: Request[Reply]) -> Reply:
+        """Send a request and return its reply. An error from the daemon is raised as a `GraithError`."""
         self.send(request)
         return cast(Reply, self._next_reply())
 
     def stream(self, request: Request[Done]) -> Iterator[Message]:
-        """The events that `request` is answered with, up to its `Done`."""
+        """Send a request, and yield the events that answer it until the daemon says `Done`."""
         self.send(request)
         while not isinstance(event := self._next_reply(), Done):
             yield event
@@ -78,18 +85,21 @@ class Client:
         except ConnectionError:
             raise Disconnected from None
 
-    def next(self, patience: float | None = None) -> Message | bytes:
-        """The next control message, or terminal output. Silence for `patience` seconds is a lost daemon."""
+    def next(self, timeout: float | None = None) -> Message | bytes:
+        """Return the next control message or piece of terminal output.
+
+        If nothing arrives for `timeout` seconds, the daemon counts as lost and `Disconnected` is raised.
+        """
         while not self._backlog:
-            if patience and not select.select([self._socket], [], [], patience)[0]:
+            if timeout and not select.select([self._socket], [], [], timeout)[0]:
                 raise Disconnected
             self.fill()
         return self._backlog.popleft()
 
     def fill(self) -> None:
-        """Read from the socket once. For callers that `select` on the client, and then drain `received`."""
+        """Read from the socket once. A caller that uses `select` calls this, and then drains `received`."""
         try:
-            data = self._socket.recv(100_000)  # From 128 KiB, each call would cost an mmap.
+            data = self._socket.recv(100_000)  # A buffer of 128 KiB or more would cost an mmap on each call.
         except ConnectionError:
             data = b""
         if not data:
@@ -101,7 +111,7 @@ class Client:
         return decode(payload)
 
     def received(self) -> Iterator[Message | bytes]:
-        """What has arrived already."""
+        """Yield what has been read already, without waiting for more."""
         while self._backlog:
             yield self._backlog.popleft()
 
@@ -119,7 +129,7 @@ class Client:
         return self._socket.fileno()
 
     def hang_up(self) -> None:
-        """Wakes a thread that is waiting on this connection."""
+        """Shut the socket down, which wakes a thread that is blocked on this connection."""
         with contextlib.suppress(OSError):
             if isinstance(self._socket, socket.socket):
                 self._socket.shutdown(socket.SHUT_RDWR)

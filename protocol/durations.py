@@ -1,4 +1,4 @@
-"""Durations as people type them: `90s`, `1h30m`, `14d`."""
+"""Parses and formats durations as people type them: `90s`, `1h30m`, `14d`."""
 
 import re
 
@@ -8,7 +8,7 @@ _MAX_SECONDS = 100 * 365 * _UNITS["d"]
 
 
 def parse_duration(text: str) -> float:
-    """Seconds. Nothing and `0` both mean zero."""
+    """Return the seconds that `text` stands for. An empty text and `0` both mean zero."""
     compact = "".join(text.split()).lower()
     if compact != "0" and not re.fullmatch(f"(?:{_PART})*", compact):
         raise ValueError(f"{text!r} is not a duration such as 30s, 5m, 1h30m or 7d")
@@ -19,12 +19,12 @@ def parse_duration(text: str) -> float:
 
 
 def format_duration(seconds: float) -> str:
-    """The largest whole unit, for columns and sentences."""
+    """Format a duration for display, rounded down to its largest whole unit, such as `3h`."""
     unit = next((unit for unit in "dhm" if seconds >= _UNITS[unit]), "s")
     return f"{int(max(seconds, 0) // _UNITS[unit])}{unit}"
 
 
 def exact_duration(seconds: float) -> str:
-    """As a config would have it, where nothing is no limit."""
+    """Format a duration without rounding, as a config file has it. Zero (no limit) gives an empty text."""
     unit = next((unit for unit in "dhms" if seconds % _UNITS[unit] == 0), "ms")
     return f"{seconds / _UNITS[unit]:f}".rstrip("0").rstrip(".") + unit if seconds else ""

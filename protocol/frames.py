@@ -1,4 +1,4 @@
-"""Framing, without I/O: `[channel:1][length:4][payload]`, big-endian."""
+"""Encodes and decodes frames, without doing I/O. A frame is `[channel:1][length:4][payload]`, big-endian."""
 
 import struct
 
@@ -16,7 +16,7 @@ def frame(channel: int, payload: bytes) -> bytes:
 
 
 def data_frames(data: bytes) -> bytes:
-    """Terminal bytes of any length, in as many frames as they need."""
+    """Encode terminal bytes of any length, in as many frames as they need."""
     if len(data) <= MAX_PAYLOAD:
         return frame(DATA, data)
     return b"".join(frame(DATA, data[at : at + MAX_PAYLOAD]) for at in range(0, len(data), MAX_PAYLOAD))

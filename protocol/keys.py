@@ -1,4 +1,4 @@
-"""Keys as config.toml names them: `d`, `R`, `ctrl+b`, `alt+a`, `ctrl+space`."""
+"""Parses keys as config.toml names them: `d`, `R`, `ctrl+b`, `alt+a`, `ctrl+space`."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ class Key(NamedTuple):
 
     @property
     def legacy(self) -> bytes:
-        """What a terminal sends for this key when no keyboard protocol is on."""
+        """The bytes that a terminal sends for this key when no keyboard protocol is on."""
         plain = bytes([_CONTROL_BYTES[self.char]]) if self.ctrl else self.char.encode()
         return b"\x1b" + plain if self.alt else plain
 

@@ -1,7 +1,7 @@
-"""Terminal modes that an agent may switch on, and the bytes that switch them off again."""
+"""Lists the terminal modes that an agent may switch on, and the bytes that switch them off again."""
 
 MOUSE_MODES = (9, 1000, 1002, 1003, 1005, 1006, 1015, 1016)
-# Cursor keys, reverse video, reverse wrap, focus, bracketed paste and colour-scheme reports.
+# These are cursor keys, reverse video, reverse wrap, mouse, focus, bracketed paste and colour-scheme reports.
 OFF_BY_DEFAULT = (1, 5, 45, *MOUSE_MODES, 1004, 2004, 2031)
 
 PLAIN_PEN = b"\x1b[0m\x1b]8;;\x1b\\\x1b(B\x1b)B\x0f"
@@ -18,8 +18,8 @@ RESET_MODES = (
 # A bare 1049l on the primary screen would jump to a stale saved cursor. Each screen has its own kitty flags.
 LEAVE_ALT_SCREEN = b"\x1b[?1049h" + POP_KITTY_KEYS + b"\x1b[?1049l"
 
-# New margins home the cursor.
+# Setting margins homes the cursor, so the cursor is saved and restored around it.
 RESET_MARGINS = b"\x1b7\x1b[?69l\x1b[r\x1b8"
 
-# Not ED 2, nor ED 0 from the first cell: tmux takes those as a wish to keep the screen in its scrollback.
+# This avoids ED 2, and ED 0 from the first cell: on either, tmux copies the screen into its scrollback.
 ERASE_SCREEN = b"\x1b[?6l\x1b[1;2H\x1b[J\x1b[H\x1b[2K"

@@ -1,4 +1,4 @@
-"""Where graith keeps its files."""
+"""Says where graith keeps its files."""
 
 import contextlib
 import fcntl
@@ -25,7 +25,7 @@ def default_config() -> Path:
 
 
 def tilde(path: str | Path) -> str:
-    """`path` as people write it, with `~` for their home."""
+    """Return `path` as people write it, with `~` for their home."""
     home = os.path.expanduser("~")
     return "~" + str(path)[len(home) :] if f"{path}/".startswith(f"{home}/") else str(path)
 
@@ -88,6 +88,7 @@ class Paths:
         self.ssh_agent = self.run / "ssh.sock"
 
     def config_in_force(self) -> Path:
+        """Return the config file of the running daemon or keeper, or else the default one."""
         with contextlib.suppress(OSError):
             if is_locked(self.daemon_lock) or is_locked(self.keeper_lock):
                 return self.config_choice.readlink()
@@ -99,6 +100,7 @@ class Paths:
         self.check_run_dir()
 
     def check_run_dir(self) -> None:
+        """Refuse a socket folder that is not private to this user."""
         # Whoever can write here can pose as the daemon, and collect the person's token.
         check_private(self.run)
 

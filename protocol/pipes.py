@@ -1,6 +1,7 @@
-"""A way to the daemon for a command that may not use sockets, as in Codex's sandbox.
+"""Connects to the daemon through FIFOs, for a command that may not use sockets, as in Codex's sandbox.
 
-The command makes two FIFOs beside its session's doorbell, which is a FIFO too, and writes their name to it.
+Each session has a "doorbell": a FIFO that the daemon reads. The command makes two more FIFOs beside it, one
+for each direction, and writes the id in their names to the doorbell.
 """
 
 import contextlib
@@ -14,12 +15,12 @@ FIRST_REPLY_TIMEOUT = 10.0
 
 
 def ends_of(doorbell: str, caller: str) -> tuple[str, str]:
-    """To the daemon, and from it."""
+    """Return the paths of a caller's two FIFOs: the one to the daemon, and the one from it."""
     return f"{doorbell}.{caller}.up", f"{doorbell}.{caller}.down"
 
 
 class Pipes:
-    """As much of a socket as `Client` uses."""
+    """A pair of FIFOs to the daemon, with those methods of a socket that `Client` uses."""
 
     def __init__(self, doorbell: str) -> None:
         caller = os.urandom(8).hex()
@@ -32,7 +33,7 @@ class Pipes:
             for end in self._ends:
                 os.mkfifo(end, 0o600)
             self._down = os.open(down, os.O_RDONLY | os.O_NONBLOCK)
-            self._up = os.open(up, os.O_RDWR)  # Which does not wait for a reader.
+            self._up = os.open(up, os.O_RDWR)  # O_RDWR does not wait for a reader.
             os.write(bell, f"{caller}\n".encode())
         except OSError as error:
             cause = f"this sandbox lets gr use neither a socket nor a FIFO ({error.strerror})"
@@ -60,7 +61,7 @@ class Pipes:
         return data
 
     def settimeout(self, seconds: float | None) -> None:
-        """Only a handshake has one, and `FIRST_REPLY_TIMEOUT` stands for it."""
+        """Do nothing. Only the handshake sets a timeout, and `FIRST_REPLY_TIMEOUT` covers that."""
 
     def fileno(self) -> int:
         return self._down

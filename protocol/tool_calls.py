@@ -1,4 +1,4 @@
-"""Puts a tool call into words for the person who has to approve it."""
+"""Describes a tool call for the person who has to approve it."""
 
 import json
 from typing import Any
@@ -9,9 +9,12 @@ _SUBJECT_KEYS = "command", "file_path", "filepath", "notebook_path", "url", "pat
 
 
 def describe_call(tool: str, arguments: object) -> tuple[str, str]:
-    """The exact command or path, and the change if it is an edit. Of any other call, its whole input."""
+    """Return what a call acts on, and the change if it is an edit.
+
+    The first is the exact command or path. For a call that has neither, it is the whole input as JSON.
+    """
     fields = arguments if isinstance(arguments, dict) else {}
-    # An MCP tool's `path` or `command` may be the least of what it is given.
+    # An MCP tool's `path` or `command` may be its least important argument, so all of them are shown.
     subjects = [] if tool.startswith("mcp_") else [fields.get(key) for key in _SUBJECT_KEYS]
     subject = next((each for each in subjects if each and isinstance(each, str)), None)
     if subject and tool == "apply_patch" and subject.startswith("*** Begin Patch"):
@@ -19,7 +22,7 @@ def describe_call(tool: str, arguments: object) -> tuple[str, str]:
         return _truncated("\n".join(filter(None, files))), _truncated(subject)
     if subject is None:
         return _truncated(json.dumps(arguments, ensure_ascii=False) if arguments else ""), ""
-    # Such as replace_all, which would otherwise pass for one replacement.
+    # Flags are shown too: without `replace_all`, an edit would pass for a single replacement.
     options = [key for key, value in fields.items() if value is True]
     options += [f"{key} {fields[key]}" for key in ("workdir", "dir_path") if fields.get(key)]
     return _truncated(subject) + _truncated("".join(f"\n(with {each})" for each in options)), _truncated(

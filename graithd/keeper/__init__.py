@@ -1,1 +1,1 @@
-"""The keeper, which holds every PTY open while the daemon is away, and the link to it."""
+"""Holds the keeper, a process that keeps every PTY open while the daemon is away, and the link to it."""

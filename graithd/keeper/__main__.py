@@ -1,6 +1,7 @@
-"""The keeper program. It has no threads, never reads a PTY, and imports as little as it can.
+"""Runs the keeper, which spawns agents, holds their PTYs open and restarts a daemon that has died.
 
-python -m graithd.keeper LOCK SOCKET
+It has no threads, never reads a PTY, and imports as little as it can. Its command line is `python -m
+graithd.keeper LOCK SOCKET`.
 """
 
 import contextlib
@@ -23,13 +24,14 @@ RETRY_DELAY = 0.2
 
 
 class HeldLaunch:
-    """One launch: its PTY, and what became of its process."""
+    """One launch of an agent: the master of its PTY, and its exit code once it has ended."""
 
     def __init__(self, pid: int, fd: int, started: float, child: bool) -> None:
         self.pid = pid
         self.fd = fd
         self.started = started
-        self.child = child  # An earlier keeper's agent is not ours to reap; the daemon watches it.
+        # False for an earlier keeper's agent, which we cannot reap and the daemon watches.
+        self.child = child
         self.code: int | None = None
 
 
@@ -62,12 +64,14 @@ class DaemonRestarter:
         self.pid = None
 
     def reset_failures(self) -> None:
-        """A daemon that somebody else started is running, so the cause of the failures is gone."""
+        """Forget the failures if somebody else has started a daemon, since their cause must be gone."""
         if not self.pid:
             self._failures = 0
 
 
 class Keeper:
+    """The keeper's event loop, which serves one daemon at a time."""
+
     def __init__(self, socket_path: str, key: bytes) -> None:
         self._key = key
         self._socket_path = socket_path
@@ -84,7 +88,7 @@ class Keeper:
     def run(self) -> None:
         while True:
             daemon = self._daemon
-            # A new daemon is heard only after the last words of the old one.
+            # A new daemon is accepted only after everything that the old one sent has been read.
             peer = daemon.socket if daemon else self._listener
             with selectors.PollSelector() as selector:
                 writing = selectors.EVENT_WRITE if daemon and daemon.has_unsent else 0
@@ -111,6 +115,7 @@ class Keeper:
         connection.close()
 
     def _greet(self, daemon: Channel) -> None:
+        """Tell a new daemon of every launch and memo that the keeper holds."""
         self._daemon = daemon
         for launch in self._held:
             self._report(daemon, launch)
@@ -189,7 +194,10 @@ class Keeper:
 
 
 def _start_detached(argv: list[str]) -> int:
-    """Not `posix_spawn`, which has no `setsid` in a Python built for old systems, as conda's is."""
+    """Start a program in a new Unix session, and return its pid.
+
+    `posix_spawn` will not do: it has no `setsid` in a Python built for old systems, as conda's is.
+    """
     if pid := os.fork():
         return pid
     try:

@@ -1,4 +1,4 @@
-"""The keeper's wire: a JSON object a line, each with at most one descriptor.
+"""Carries messages between daemon and keeper: lines of JSON, each with at most one file descriptor.
 
 A daemon first sends the key that the keeper has written to its lock file, which no sandbox can read.
 An old keeper meets new daemons, so messages only ever gain fields, and unknown ones are ignored.
@@ -20,7 +20,7 @@ from typing import Any
 VERSION = 1
 KEY_SIZE = 32
 
-# macOS has its own words for a buffer with no room for a descriptor, and for a peer that has gone.
+# macOS has its own error numbers for a buffer with no room for a descriptor, and for a peer that has gone.
 _FULL = errno.EAGAIN, errno.EMSGSIZE, errno.ENOBUFS
 _GONE = errno.EPIPE, errno.ECONNRESET, errno.ENOTCONN, errno.EPROTOTYPE
 
@@ -28,7 +28,10 @@ KeeperMessage = dict[str, Any]
 
 
 class Channel:
-    """Never blocks, since both ends may have hundreds of descriptors to hand over at once."""
+    """One end of the connection between daemon and keeper.
+
+    It never blocks, since both ends may have hundreds of descriptors to hand over at once.
+    """
 
     def __init__(self, connection: socket.socket) -> None:
         connection.setblocking(False)
@@ -64,7 +67,10 @@ class Channel:
                 self._outbox.appendleft((data[sent:], []))
 
     def receive(self) -> list[KeeperMessage]:
-        """What has arrived, with `fd` as a descriptor that the caller owns. Raises `EOFError` at the end."""
+        """Return the messages that have arrived, or raise `EOFError` once the peer has gone.
+
+        A message's `fd` is None, or a descriptor that the caller now owns.
+        """
         try:
             data, fds, _, _ = socket.recv_fds(self.socket, 1 << 16, 64)
         except BlockingIOError:

@@ -1,4 +1,4 @@
-"""The daemon's side of the keeper: it asks for agents, hears of their exits, and replaces a dead keeper."""
+"""Connects the daemon to the keeper, to start agents and hear of their exits. It replaces a dead keeper."""
 
 import asyncio
 import contextlib
@@ -24,7 +24,7 @@ START_TIMEOUT = 10.0
 
 
 class Order(NamedTuple):
-    """Everything about a process to be spawned. It lives in memory only, because of `env`."""
+    """A request to the keeper to start a process. It is never stored, because `env` may hold secrets."""
 
     argv: list[str]
     env: dict[str, str]
@@ -37,7 +37,7 @@ class Order(NamedTuple):
 
 @dataclass
 class Child:
-    """An agent's process. The link owns `fd`, its PTY's master, until `release`."""
+    """An agent's process and PTY. `KeeperLink` owns `fd`, the PTY's master, until `release` is called."""
 
     launch: str
     pid: int
@@ -45,7 +45,7 @@ class Child:
     started: float
     process: psutil.Process | None = None
     watched: bool = False
-    # Negative for a signal, and None where the keeper that could have known died first.
+    # The code is negative for a signal, and None if the keeper that was the agent's parent died first.
     exit_code: asyncio.Future[int | None] = field(default_factory=asyncio.Future)
 
     def exited(self, code: int | None = None) -> None:
@@ -54,6 +54,8 @@ class Child:
 
 
 class KeeperLink:
+    """The daemon's connection to the keeper, and its copy of all that the keeper holds."""
+
     def __init__(self, paths: Paths, revive_argv: list[str]) -> None:
         self.pid: int | None = None
         self.children: dict[str, Child] = {}
@@ -72,10 +74,10 @@ class KeeperLink:
         await self._connect()
         self._supervisor = asyncio.create_task(self._supervise())
 
-    async def spawn(self, launch: str, order: Order) -> Child:
+    async def spawn(self, launch: str, request: Order) -> Child:
         spawned: asyncio.Future[Child] = asyncio.Future()
-        self._pending_spawns[launch] = order, spawned
-        self._send("spawn", launch=launch, **order._asdict())
+        self._pending_spawns[launch] = request, spawned
+        self._send("spawn", launch=launch, **request._asdict())
         try:
             return await asyncio.wait_for(spawned, 3 * START_TIMEOUT)
         except TimeoutError:
@@ -89,13 +91,14 @@ class KeeperLink:
         self._send("release", launch=child.launch)
 
     def remember(self, key: str, value: object) -> None:
-        """For the next daemon's `memos`. None forgets."""
+        """Have the keeper hold a value in memory for the next daemon's `memos`. None removes it."""
         if self.memos.pop(key, None) != value:
             self._send("memo", key=key, value=value)
         if value is not None:
             self.memos[key] = value
 
     def revive_with(self, argv: list[str]) -> None:
+        """Set the command with which the keeper starts the next daemon."""
         self._revive_argv = argv
         self._send("revive_with", argv=argv)
 
@@ -134,6 +137,7 @@ class KeeperLink:
             await asyncio.sleep(0.005)
 
     def _dial(self) -> None:
+        """Connect to the keeper and send it what a new one would lack, or start one if none listens."""
         connection = socket.socket(socket.AF_UNIX)
         if connection.connect_ex(str(self._paths.keeper_socket)):
             connection.close()
@@ -150,9 +154,9 @@ class KeeperLink:
             self._send("hold", child.fd, launch=child.launch, pid=child.pid, started=child.started)
         for key, value in self.memos.items():
             self._send("memo", key=key, value=value)
-        for launch, (order, spawned) in self._pending_spawns.items():
+        for launch, (request, spawned) in self._pending_spawns.items():
             if not spawned.done():
-                self._send("spawn", launch=launch, **order._asdict())
+                self._send("spawn", launch=launch, **request._asdict())
 
     def _start_keeper(self) -> "subprocess.Popen[bytes]":
         self._paths.make_run_dir()

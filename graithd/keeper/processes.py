@@ -13,14 +13,14 @@ import psutil
 
 from protocol.process_trees import POLL_INTERVAL, TreeTerminator, find_processes, is_alive
 
-# In the environment of everything that a launch starts, so that leaving its process tree is no escape.
+# Everything that a launch starts inherits this variable, so it is found even if it leaves the process tree.
 MARKER = "GRAITH_LAUNCH_ID"
 GRACE_PERIOD = 3.0
 EXIT_POLL_INTERVAL = 0.25
 
 
 def identify(pid: int, started: float) -> psutil.Process | None:
-    """The process that got `pid` at about `started`; never a later one that was given the same pid."""
+    """Return the process that got `pid` at about `started`, and never a later one that reuses the pid."""
     with contextlib.suppress(psutil.Error):
         process = psutil.Process(pid)
         # Start times are derived from the boot time, which has whole seconds only.
@@ -30,6 +30,7 @@ def identify(pid: int, started: float) -> psutil.Process | None:
 
 
 def watch_exit(process: psutil.Process, on_exit: Callable[[], None]) -> None:
+    """Call `on_exit` from the event loop once the process has ended."""
     loop = asyncio.get_running_loop()
 
     def poll() -> None:
@@ -52,7 +53,7 @@ def watch_exit(process: psutil.Process, on_exit: Callable[[], None]) -> None:
 
 
 def _exit_descriptor(pid: int) -> int:
-    """It becomes readable when the process ends."""
+    """Return a file descriptor that becomes readable when the process ends."""
     if sys.platform != "linux":
         with contextlib.closing(select.kqueue()) as queue:
             queue.control([select.kevent(pid, select.KQ_FILTER_PROC, fflags=select.KQ_NOTE_EXIT)], 0)
@@ -77,7 +78,7 @@ async def started_since(marker: str, leader: psutil.Process | None, moment: floa
 
 
 def measure_trees(pids: Collection[int]) -> dict[int, tuple[float, int]]:
-    """The CPU seconds and resident bytes of each process, with its descendants."""
+    """Return the CPU seconds and resident bytes of each process, together with its descendants."""
     processes = {process.pid: process for process in psutil.process_iter(["ppid"])}
     children: dict[int, list[psutil.Process]] = {}
     for process in processes.values():
@@ -88,7 +89,7 @@ def measure_trees(pids: Collection[int]) -> dict[int, tuple[float, int]]:
         while tree:
             tree += children.pop((process := tree.pop()).pid, [])
             with contextlib.suppress(psutil.Error):
-                seconds += sum(process.cpu_times()[:4])  # With that of children which have ended.
+                seconds += sum(process.cpu_times()[:4])  # This includes children that have ended.
                 memory += process.memory_info().rss
         totals[pid] = seconds, memory
     return totals

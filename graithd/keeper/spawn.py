@@ -14,7 +14,7 @@ _IUTF8 = 0x4000  # The same on Linux and macOS; `termios` names it only from Pyt
 
 
 def spawn(request: KeeperMessage) -> tuple[int, int]:
-    """The agent's pid, and the PTY's master."""
+    """Start the process that a `spawn` message describes, and return its pid and the master of its PTY."""
 
     def prepare_child() -> None:
         # Ignored signals outlive exec, and Python ignores SIGPIPE and SIGXFSZ.
@@ -43,6 +43,6 @@ def spawn(request: KeeperMessage) -> tuple[int, int]:
         if os.getpid() != keeper:
             os._exit(127)  # ptyprocess lets some errors, such as a missing `cwd`, unwind in the child.
     master = os.dup(process.fd)
-    process.closed = True  # Disarms the finalizer, which would kill the agent.
+    process.closed = True  # This disarms the finalizer, which would kill the agent.
     process.fileobj.close()
     return process.pid, master

@@ -1,1 +1,1 @@
-"""The message store."""
+"""Stores the messages that sessions and the person send, and carries them between machines."""

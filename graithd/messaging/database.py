@@ -8,6 +8,7 @@ from pathlib import Path
 import aiosqlite
 
 from protocol.errors import GraithError
+from protocol.files import check_version, damaged_error
 
 VERSION = 1
 APPLICATION_ID = int.from_bytes(b"GRTH")
@@ -45,7 +46,7 @@ FROM pragma_application_id, pragma_user_version
 
 
 async def open_database(path: Path) -> aiosqlite.Connection:
-    """In autocommit mode: each statement is a transaction, synced before it returns."""
+    """Open or create the database in autocommit mode: each statement is synced before it returns."""
     database = await aiosqlite.connect(path, isolation_level=None)
     try:
         await _prepare(database, path)
@@ -56,7 +57,7 @@ async def open_database(path: Path) -> aiosqlite.Connection:
 
 
 def check_readable(path: Path) -> None:
-    """Raises what opening it would, and changes nothing."""
+    """Raise the error that opening the database would raise, without changing the file."""
     if path.exists():
         with (
             _as_graith_errors(path),
@@ -77,8 +78,7 @@ async def _prepare(database: aiosqlite.Connection, path: Path) -> None:
 def _check_is_ours(path: Path, application: int, version: int, tables: int) -> None:
     if tables and application != APPLICATION_ID:
         raise GraithError("foreign_data", f"{path} was not written by this graith", _MOVE_ASIDE_HINT)
-    if version > VERSION:
-        raise GraithError("newer_data", f"{path} was written by a newer graith", "upgrade graith")
+    check_version(path, version, VERSION)
 
 
 @contextlib.contextmanager
@@ -88,4 +88,4 @@ def _as_graith_errors(path: Path) -> Iterator[None]:
     except sqlite3.OperationalError as error:
         raise GraithError("io", f"{path}: {error}") from None
     except sqlite3.DatabaseError as error:
-        raise GraithError("damaged_data", f"{path} is damaged ({error})", _MOVE_ASIDE_HINT) from None
+        raise damaged_error(path, error, _MOVE_ASIDE_HINT) from None

@@ -15,6 +15,7 @@ GRAITH = "graith"  # The sender of graith's own messages.
 
 
 def checked(draft: Draft) -> Draft:
+    """Return the draft, or raise if its body, thread or reply-to cannot be stored and delivered."""
     body = draft.body
     if not body:
         raise GraithError("invalid", "the message is empty")
@@ -34,7 +35,7 @@ def check_label(what: str, label: str) -> None:
 
 
 def undelivered_note(to: str, address: str, cause: str, body: str, thread_id: str | None, id: str) -> Draft:
-    """A reply to the message `id` that holds its body, or as much of it as one message can."""
+    """Return a reply that says message `id` was not delivered, with as much of its body as fits."""
     note = Draft(to, f"Not delivered to {address}: {cause}. It said: {body}", GRAITH, GRAITH, thread_id, id)
     with contextlib.suppress(GraithError):
         return checked(note)

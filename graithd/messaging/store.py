@@ -1,4 +1,4 @@
-"""Streams of messages, and how far each subscriber has read them."""
+"""Stores streams of messages (topics and inboxes), and how far each subscriber has read them."""
 
 import asyncio
 import os
@@ -37,6 +37,8 @@ _ACKED_IN_THREAD = """EXISTS (
 
 
 class Query(NamedTuple):
+    """A request for the messages of a stream whose sequence number is greater than `after`."""
+
     stream: str
     after: int
     thread_id: str | None = None
@@ -44,13 +46,15 @@ class Query(NamedTuple):
 
 
 class Draft(NamedTuple):
+    """A message that has not been stored yet, and so has no sequence number."""
+
     stream: str
     body: str
     sender_id: str
     sender_name: str
     thread_id: str | None = None
     reply_to: str | None = None
-    id: str | None = None  # Of one that has it already, since it is the same on every machine.
+    id: str | None = None  # This is set for a message that must have the same id on every machine.
 
 
 class _QueuedWrite(NamedTuple):
@@ -65,12 +69,18 @@ def new_id() -> str:
 
 @dataclass
 class _SeqRange:
+    """The sequence numbers of the oldest and the newest message that a stream still has."""
+
     first: int = 1
     last: int = 0
 
 
 class MessageStore:
-    """The spans and cursors are also kept in memory, where they change only after the database has."""
+    """The messages and read cursors in messages.sqlite.
+
+    Each stream's range of sequence numbers and each cursor is also kept in memory, where it changes only
+    after the database has.
+    """
 
     def __init__(self, database: aiosqlite.Connection) -> None:
         self.retention = Messages()
@@ -80,9 +90,11 @@ class MessageStore:
         self._database = database
         self._ranges: dict[str, _SeqRange] = {}
         self._cursors: dict[tuple[str, str, str], int] = {}
-        self._acked_ahead: dict[tuple[str, str], list[int]] = {}  # In threads, beyond the stream's cursor.
+        # These are the messages past a stream's cursor that were acknowledged through their thread.
+        self._acked_ahead: dict[tuple[str, str], list[int]] = {}
         self._queue: list[_QueuedWrite] = []
-        self._transaction: asyncio.Event | None = None  # One that is open, and set when it ends.
+        # While a transaction is open, this is an event that is set when it ends.
+        self._transaction: asyncio.Event | None = None
         self._writer: asyncio.Task[None] | None = None
         self._waiting: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
 
@@ -112,7 +124,10 @@ class MessageStore:
     def write(
         self, drafts: Sequence[Draft], statements: Sequence[Statement] = ()
     ) -> asyncio.Future[list[Published]]:
-        """All or nothing, and done once on disk. Whatever arrives during one commit shares the next."""
+        """Queue messages and statements for one transaction, and return a future that is done once on disk.
+
+        All the writes that arrive during one commit share the next.
+        """
         self._queue.append(write := _QueuedWrite(drafts, statements, asyncio.Future()))
         self._writer = self._writer or asyncio.create_task(self._drain_queue())
         return write.confirmed
@@ -176,7 +191,10 @@ class MessageStore:
         return self._ranges.get(stream, _SeqRange()).last
 
     def cursor(self, subscriber: str, stream: str, thread_id: str | None = None) -> int:
-        """A thread has a cursor of its own, so acknowledging it leaves the rest of the stream unread."""
+        """Return the sequence number up to which the subscriber has acknowledged a stream, or a thread in it.
+
+        A thread has a cursor of its own, so acknowledging it leaves the rest of the stream unread.
+        """
         return max(self._cursors.get((subscriber, stream, thread), 0) for thread in ("", thread_id or ""))
 
     def unread(self, subscriber: str, stream: str) -> int:
@@ -202,8 +220,9 @@ class MessageStore:
         ]
 
     async def read(self, query: Query) -> Posts:
+        """Return one page of the messages that match the query, small enough for a frame."""
         stream = query.stream
-        # Not past `last_seq`: a row is visible a moment before its commit has been counted.
+        # The read stops at `last_seq`, because a row is visible a moment before its commit has been counted.
         conditions: dict[str, object] = {
             "stream = ?": stream,
             "seq > ?": max(query.after, self._expired(stream)),
@@ -224,13 +243,13 @@ class MessageStore:
         return Posts(msgspec.convert(posts, list[Post], strict=False), more=len(sizes) > len(posts))
 
     async def latest(self, count: int, length: int) -> list[tuple[float, str, str, str]]:
-        """Of all streams, oldest first: the time, the sender's name, the stream and the body's beginning."""
+        """Return the newest messages of all streams, oldest first, as (time, sender, stream, excerpt)."""
         columns = "created_at, sender_name, stream, substr(body, 1, ?)"
         rows = await self.sql(f"SELECT {columns} FROM messages ORDER BY rowid DESC LIMIT ?", [length, count])
         return rows[::-1]
 
     async def wait(self, query: Query) -> Posts:
-        """Like `read`, but not before there is something to return."""
+        """Wait until a message matches the query, and return the first page of such messages."""
         arrived, waiting = asyncio.Event(), self._waiting[query.stream]
         waiting.add(arrived)
         try:
@@ -244,6 +263,7 @@ class MessageStore:
                 del self._waiting[query.stream]
 
     async def ack(self, subscriber: str, stream: str, seq: int | None, thread_id: str | None) -> None:
+        """Mark a stream, or one thread in it, as read through `seq`, or to its end if `seq` is None."""
         seq = self.last_seq(stream) if seq is None else min(seq, self.last_seq(stream))
         if seq > self.cursor(subscriber, stream, thread_id):
             key = (subscriber, stream, thread_id or "")
@@ -255,7 +275,10 @@ class MessageStore:
             self.on_change(stream)
 
     async def prune(self, cutoff: float) -> None:
-        """Apply `retention`, whose `max_age` ends at `cutoff`. Numbers are never reused."""
+        """Delete the messages over `retention`'s cap, and those from before `cutoff` if it sets a `max_age`.
+
+        Sequence numbers are never reused.
+        """
         for stream, span in list(self._ranges.items()):
             through = self._expired(stream)
             if self.retention.max_age:
@@ -269,6 +292,7 @@ class MessageStore:
                 self.on_change(stream)
 
     async def forget(self, subscriber: str, inbox: str) -> None:
+        """Delete a subscriber's inbox and cursors."""
         await self.sql("DELETE FROM messages WHERE stream = ?", [inbox])
         await self.sql("DELETE FROM streams WHERE name = ?", [inbox])
         await self.sql("DELETE FROM cursors WHERE subscriber = ? OR stream = ?", [subscriber, inbox])
@@ -276,12 +300,12 @@ class MessageStore:
         self._cursors = {k: seq for k, seq in self._cursors.items() if k[0] != subscriber and k[1] != inbox}
 
     def _expired(self, stream: str) -> int:
-        """The last message that is gone, or over the cap and about to be."""
+        """Return the number of the last message that is deleted, or is over the cap and about to be."""
         span, cap = self._ranges.get(stream, _SeqRange()), self.retention.max_per_stream
         return max(span.first - 1, span.last - cap if cap else 0)
 
     async def sql(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
-        while self._transaction:  # Or this would be part of it.
+        while self._transaction:  # Otherwise this statement would become part of that transaction.
             await self._transaction.wait()
         try:
             return list(await self._database.execute_fetchall(statement, values))

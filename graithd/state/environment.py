@@ -1,4 +1,4 @@
-"""The environment that an agent, and the git commands run for it, start with."""
+"""Builds the environment that an agent, and the git commands run for it, start with."""
 
 import contextlib
 import dataclasses
@@ -20,22 +20,26 @@ from graithd.state.tmp_folders import make_tmp_folder, tmp_folder
 from graithd.state.virtualenv import OVERLAY, is_virtualenv
 from graithd.workspaces.git import GitRunner
 from protocol.environment import DOORBELL, SOCKET, TOKEN, without_markers
-from protocol.files import write_atomically
+from protocol.files import replacing, write_atomically
 from protocol.messages.sessions import Environment
 from protocol.paths import Paths
 
 
 def git_marker(session_id: str) -> str:
+    """Return the value of the launch marker variable for a session's git commands."""
     return f"git-{session_id}"
 
 
 def session_git(session_id: str, inherited: dict[str, str] | None = None) -> GitRunner:
-    """Its commands are marked, so that the next daemon can end those that a killed one left running."""
+    """Return a git runner whose commands are marked, so that the next daemon can end any that are left."""
     return GitRunner(without_markers(inherited or os.environ) | {MARKER: git_marker(session_id)})
 
 
 class Environments:
-    """Those of sessions, schedules and the person. They stay in memory, here and in the keeper."""
+    """The environments of sessions, schedules and the person.
+
+    They may hold secrets, so they are kept only in memory: here, and in the keeper for the next daemon.
+    """
 
     def __init__(self, keeper: KeeperLink) -> None:
         self.on_keep: Callable[[], None] = lambda: None
@@ -45,7 +49,7 @@ class Environments:
         return msgspec.convert(self._keeper.memos.get(owner), Environment | None)
 
     def variables(self, owner: str) -> dict[str, str]:
-        """The daemon's own are the best guess at those that are lost."""
+        """Return the owner's variables, or the daemon's own as the best guess if the owner's are lost."""
         return kept.decoded() if (kept := self.get(owner)) else dict(os.environ)
 
     def keep(self, owner: str, environment: Environment | None) -> None:
@@ -56,6 +60,7 @@ class Environments:
 def agent_environment(
     paths: Paths, record: Record, inherited: dict[str, str], launch_id: str, token: str
 ) -> dict[str, str]:
+    """Return an agent's whole environment, with its token, and prepare its TMPDIR and ssh-agent link."""
     make_tmp_folder(paths, record)
     follow_ssh_agent(paths, inherited.get("SSH_AUTH_SOCK"))
     return agent_variables(paths, record, inherited, launch_id) | {TOKEN: token}
@@ -64,6 +69,7 @@ def agent_environment(
 def agent_variables(
     paths: Paths, record: Record, inherited: dict[str, str], launch_id: str
 ) -> dict[str, str]:
+    """Return the variables of a session's agent, except for its token."""
     env = tree_variables(paths, record, without_markers(inherited))
     workspace, tmp = record.workspace, tmp_folder(paths, record)
     if env.get("TERM", "") in ("", "dumb"):
@@ -89,7 +95,7 @@ def agent_variables(
 
 
 def tree_variables(paths: Paths, record: Record, inherited: dict[str, str]) -> dict[str, str]:
-    """For whatever runs in the session's tree: no variable leads to another checkout, and `gr` is found."""
+    """Adapt variables to a session's worktree, so that none leads to another checkout and `gr` is found."""
     env, virtualenv = relocate(paths, record.workspace, dict(inherited))
     if record.sandbox and virtualenv and (link := virtualenv_link(paths, record)).parent.is_dir():
         with contextlib.suppress(FileExistsError):
@@ -100,7 +106,10 @@ def tree_variables(paths: Paths, record: Record, inherited: dict[str, str]) -> d
 
 
 def replace_lost_overlay(paths: Paths, record: Record, inherited: dict[str, str]) -> None:
-    """`git clean -x` removes the tree's virtualenv, and leaves a running agent with none of its tools."""
+    """Make the tree's overlay virtualenv again if it is gone.
+
+    `git clean -x` removes it, which leaves a running agent with none of its tools.
+    """
     if os.path.lexists(Path(record.workspace.path, OVERLAY)):
         return
     if any(is_virtualenv(Path(entry).parent) for entry in inherited.get("PATH", "").split(os.pathsep)):
@@ -109,32 +118,30 @@ def replace_lost_overlay(paths: Paths, record: Record, inherited: dict[str, str]
 
 
 def virtualenv_link(paths: Paths, record: Record) -> Path:
-    """It names the person's virtualenv, whose packages the session's sandbox may read."""
+    """Return the path of the link to the person's virtualenv, whose packages the sandbox may read."""
     return paths.sandboxes / record.id / "read/virtualenv"
 
 
 def with_tree_hooks(git: GitRunner, paths: Paths, record: Record) -> GitRunner:
-    """A runner for the session's tree, whose hooks get the variables that its agent's would."""
+    """Return a git runner whose hooks get the same paths in their variables as the session's agent does."""
     return dataclasses.replace(git, hook_env=partial(tree_variables, paths, record))
 
 
 def doorbell_of(paths: Paths, record: Record) -> Path:
+    """Return the FIFO through which a session reaches the daemon without a socket: see `protocol.pipes`."""
     return tmp_folder(paths, record) / f".graith-{record.id}"
 
 
 def follow_ssh_agent(paths: Paths, socket: str | None) -> None:
-    """Agents keep one path, which leads to the ssh-agent of the person's latest login."""
+    """Point the link that agents have as SSH_AUTH_SOCK at the ssh-agent of the person's latest login."""
     if socket and socket != str(paths.ssh_agent):
-        draft = paths.ssh_agent.with_suffix(".new")
-        with contextlib.suppress(OSError, ValueError):
-            draft.unlink(missing_ok=True)
+        with contextlib.suppress(OSError, ValueError), replacing(paths.ssh_agent, sole_writer=True) as draft:
             draft.symlink_to(socket)
-            draft.replace(paths.ssh_agent)
 
 
 def install_programs(paths: Paths) -> None:
-    """The hook, and a `gr` for sessions whose PATH has none, as when graith runs from a virtualenv."""
+    """Write the hook's script, and a `gr` for sessions whose PATH has none, as with a virtualenv install."""
     for path, options in (paths.bin / "gr", "-P -m gr"), (paths.hook, "-P -E -m gr.hook"):
         path.parent.mkdir(exist_ok=True)
         script = f'#!/bin/sh\nexec {shlex.quote(sys.executable)} {options} "$@"\n'
-        write_atomically(path, os.fsencode(script), sync=False, mode=0o700)
+        write_atomically(path, os.fsencode(script), sync=False, mode=0o700, sole_writer=True)

@@ -50,7 +50,7 @@ class Relocation:
         self._unmoved = {str(paths.data), *([repo.git_dir] if repo else [])}
 
     def add_aliases(self, env: dict[str, str]) -> None:
-        """Learn the names by which the variables reach a checkout through links."""
+        """Add the other paths, through symbolic links, by which the variables in `env` reach a checkout."""
         entries = {entry for value in env.values() for entry in value.split(os.pathsep) if entry[:1] == "/"}
         folders = {str(folder) for entry in entries for folder in (Path(entry), *Path(entry).parents)}
         self._checkouts |= {folder for folder in folders if os.path.realpath(folder) in self._checkouts}
@@ -59,7 +59,10 @@ class Relocation:
         return bool(re.match(self._session_trees, path))
 
     def moved(self, text: str, *unmoved: str) -> str:
-        """Of the folders that hold a path, the innermost decides."""
+        """Return `text` with each path in another checkout rewritten to the same place in this tree.
+
+        Paths below the `unmoved` folders stay. If several known folders hold a path, the innermost decides.
+        """
         staying = {self._tree, *self._unmoved, *unmoved}
         folders = sorted(self._checkouts | staying, key=len, reverse=True)
         choices = "|".join([re.escape(self._tree), self._session_trees, *map(re.escape, folders)])
@@ -71,9 +74,9 @@ class Relocation:
 
 
 def relocate(paths: Paths, workspace: Workspace, env: dict[str, str]) -> tuple[dict[str, str], Path | None]:
-    """The variables for `workspace`, and the person's virtualenv if the tree has its own in place of that."""
+    """Return `env` rewritten for `workspace`, and the person's virtualenv if an overlay stands in for it."""
     if workspace.kind == "in_place" or not Path(workspace.path).is_relative_to(paths.data):
-        return env, None  # It works in the person's own checkout.
+        return env, None  # The session works in the person's own checkout.
     relocation = Relocation(paths, workspace)
     relocation.add_aliases(env)
     kept = {name: value for name, value in env.items() if not _SHELL_HOOK_STATE.fullmatch(name)}
@@ -100,7 +103,7 @@ def relocate(paths: Paths, workspace: Workspace, env: dict[str, str]) -> tuple[d
 
 
 def missing_paths(workspace: Workspace, env: dict[str, str]) -> list[str]:
-    """Name each variable's paths that the person's checkout has and the tree lacks."""
+    """List the paths in `env` that exist in the person's checkout but not in the session's tree."""
     if workspace.kind != "worktree" or not workspace.repo:
         return []
     checkout, found = Path(workspace.repo.path), []
@@ -123,7 +126,7 @@ def _checkouts_of(repo: Repository | None) -> list[str]:
 
 
 def _project_virtualenvs(env: dict[str, str], relocation: Relocation) -> list[Path]:
-    """Those on the PATH that are active, lie in a checkout, or have a checkout installed in them."""
+    """Return the virtualenvs on the PATH that are active, lie in a checkout, or have a checkout installed."""
     active = {Path(env[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if env.get(name)}
     folders = (Path(entry) for entry in env.get("PATH", "").split(os.pathsep) if os.path.isabs(entry))
 
@@ -137,18 +140,22 @@ def _project_virtualenvs(env: dict[str, str], relocation: Relocation) -> list[Pa
 
 
 def _own_import_paths(env: dict[str, str], relocation: Relocation) -> list[str]:
-    """The tree's folders that must come before a shared Python's editable installs of another checkout."""
+    """Return the tree's folders that must come before a shared Python's editable installs of a checkout."""
     moved = {path: relocation.moved(path) for path in virtualenv.shared_import_paths(env)}
     return [own for path, own in moved.items() if own != path]
 
 
 def _overlay_base(prefix: Path, relocation: Relocation) -> Path | None:
-    """Another session's virtualenv goes with that session, so nothing may be built on it."""
+    """Return the virtualenv to build the overlay on. It is never another session's, which may be deleted."""
     return virtualenv.base_of(prefix) if relocation.is_in_session_tree(str(prefix)) else prefix
 
 
 def _deactivated(env: dict[str, str], theirs: list[Path], tree: str) -> dict[str, str]:
-    """`VIRTUAL_ENV` stays only if it names one that the tree has, since installers fail on a missing one."""
+    """Return `env` without the variables that activate the person's virtualenv.
+
+    `VIRTUAL_ENV` stays only if it names a virtualenv that the tree has, since installers fail on a missing
+    one.
+    """
 
     def stays(name: str, value: str) -> bool:
         if name == "VIRTUAL_ENV":
@@ -161,7 +168,10 @@ def _deactivated(env: dict[str, str], theirs: list[Path], tree: str) -> dict[str
 
 
 def _search_path(path: str, theirs: list[Path], relocation: Relocation, tree: Path) -> str:
-    """A virtualenv that `setup` makes in the tree comes before the overlay."""
+    """Return the PATH with each of the person's virtualenvs replaced by the tree's own and the overlay.
+
+    A virtualenv that `setup` makes in the tree comes before the overlay.
+    """
     entries: list[str] = []
     for entry in path.split(os.pathsep):
         moved = relocation.moved(entry)

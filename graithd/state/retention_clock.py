@@ -20,16 +20,20 @@ MAX_GAPS = 100
 
 
 class Gap(msgspec.Struct):
+    """A span of wall time that the daemon did not see pass."""
+
     start: float
     end: float
     running_since: float = 0  # How many seconds the daemon has run since the gap.
-    is_correction: bool = False  # It undid a setting back, so no time passed in it and it never counts.
+    is_correction: bool = False  # The jump undid a setting back, so no time passed and it never counts.
 
 
 class Readings(msgspec.Struct):
-    wall: float  # The wall clock at the last look.
-    gaps: list[Gap] = []  # Those that do not count, oldest first.
-    set_back_from: float = 0
+    """What is known of the wall clock's jumps, as stored in clock.json."""
+
+    wall: float  # The wall clock at the last reading.
+    gaps: list[Gap] = []  # The gaps that do not count towards an age, oldest first.
+    set_back_from: float = 0  # What the clock read just before it was last set back.
 
     def advance(self, wall: float, elapsed: float) -> None:
         """Take a new reading of the wall clock, `elapsed` seconds of running after the last."""
@@ -58,6 +62,8 @@ class Readings(msgspec.Struct):
 
 
 class RetentionClock:
+    """Tells how old stored things are, leaving out the wall clock's unconfirmed jumps."""
+
     def __init__(self, path: Path, has_stored_items: bool) -> None:
         self._path = path
         self._read_at = time.monotonic()
@@ -68,15 +74,15 @@ class RetentionClock:
             self._readings = Readings(0 if has_stored_items else time.time())
 
     def cutoff(self, age: float) -> float:
-        """The wall time before which whatever happened is surely `age` seconds old."""
+        """Return the wall time before which any event is surely at least `age` seconds old."""
         self._take_reading()
         return self._readings.cutoff(age)
 
     def save(self) -> None:
-        """A write that is lost only makes the next daemon's first gap longer."""
+        """Store the readings. A write that is lost only makes the next daemon's first gap longer."""
         self._take_reading()
         with contextlib.suppress(OSError):
-            write_atomically(self._path, msgspec.json.encode(self._readings), sync=False)
+            write_atomically(self._path, msgspec.json.encode(self._readings), sync=False, sole_writer=True)
 
     def _take_reading(self) -> None:
         before, self._read_at = self._read_at, time.monotonic()

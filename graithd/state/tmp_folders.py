@@ -1,4 +1,7 @@
-"""The sessions' `TMPDIR`s. A repository's sessions share one, and each lasts as long as a session uses it."""
+"""Makes and removes the sessions' `TMPDIR`s.
+
+A repository's unsandboxed sessions share one folder, and each folder lasts as long as a session uses it.
+"""
 
 import asyncio
 import contextlib
@@ -16,17 +19,17 @@ _REMOVING = ".removing-"
 
 
 def next_tmp_folder(paths: Paths, record: Record) -> Path:
-    """The folder that the session's next launch gets. It is short, since a socket's path has a limit."""
+    """Return the TMPDIR for the session's next launch. It is short, since a socket's path has a limit."""
     repo = record.workspace.repo
-    # A shared one would be a way from a sandbox to its neighbours.
+    # A shared folder would give a sandbox a way to reach other sessions.
     if record.sandbox or record.has_own_tmp or not repo:
         return paths.tmp / record.id
     return paths.tmp / hashlib.sha256(os.fsencode(repo.git_dir)).hexdigest()[:8]
 
 
 def tmp_folder(paths: Paths, record: Record) -> Path:
-    """The folder that its latest launch was given, and that a running agent therefore has."""
-    if not record.launch:  # A trial has none either, though its record is a copy of its session's.
+    """Return the TMPDIR that the session's latest launch was given, and so that a running agent has."""
+    if not record.launch:  # A trial merge's copy of its session's record has no launch either.
         return next_tmp_folder(paths, record)
     return Path(record.tmp) if record.tmp else _legacy_tmp_folder(paths, record)
 
@@ -62,6 +65,7 @@ async def remove_unused_tmp_folders(paths: Paths, records: dict[str, Record]) ->
 
 
 def _legacy_tmp_folder(paths: Paths, record: Record) -> Path:
+    """Return the TMPDIR of a launch by the first release, which did not store it in the record."""
     if record.sandbox:
         return paths.sandboxes / record.id / "tmp"
     repo, root = record.workspace.repo, paths.data / "tmp"

@@ -1,6 +1,7 @@
-"""A virtualenv in a session's tree that stands in for the person's.
+"""Builds the overlay: a virtualenv in a session's tree that stands in for the person's.
 
-It has their packages and programs. Its editable installs lead to the tree, and it takes what is installed.
+The overlay has the person's packages and programs, but its editable installs lead to the session's tree.
+Whatever the session installs goes into the overlay.
 """
 
 import contextlib
@@ -19,35 +20,35 @@ from graithd.workspaces.workspace import remove_tree
 OVERLAY = ".graith-venv"
 
 _BASE_KEY = "graith-base"
-# Activating the person's would undo the overlay. The daemon's own `gr` is added to a PATH that has none.
+# Activating the person's virtualenv would undo the overlay. A PATH with no `gr` is given the daemon's own.
 _LEFT_OUT = re.compile(r"(?i)(de)?activate.*|gr|graithd|__pycache__")
 _INTERPRETER = re.compile(r"(python|pypy)[\d.]*t?")
 _PYTHON_SCRIPT = re.compile(rb"#![^\n]*(python|pypy)|#!/bin/sh\n'''exec'")
 _NEEDS_OWN_PREFIX = "conda", "mamba"
-# What installers write for an entry point. Its code does not depend on where the file is.
+# This matches the script that installers write for an entry point, whose code works from any folder.
 _LAUNCHER = re.compile(
     rb"(?:#!/bin/sh\n'''exec'.*\n' '''|#!.*)\n"
     rb"(?P<code>(?:(?:#.*|import \w+|from (?!__)[\w.]+ import \w+)?\n)+if __name__ == .*\n(?> +.*sys\..*\n)+)"
 )
 _MAX_LAUNCHER_BYTES = 1024
-_MAPPING = re.compile(r"^MAPPING\b.*", re.M)  # In setuptools' finder, from each package to its folder.
-# Where the Pythons are, seen from a `bin` or from the `shims` of pyenv, asdf or mise.
+_MAPPING = re.compile(r"^MAPPING\b.*", re.M)  # In setuptools' finder, this maps each package to its folder.
+# These are the prefixes of Pythons, seen from the parent of a `bin` or of pyenv's, asdf's or mise's `shims`.
 _PREFIXES = {"bin": ["."], "shims": ["versions/*", "installs/python/*"]}
 
 
 def is_virtualenv(prefix: Path) -> bool:
-    """A conda environment that has Python counts as one."""
+    """Whether `prefix` is a virtualenv, or a conda environment that has Python."""
     is_marked = os.path.isfile(prefix / "pyvenv.cfg") or os.path.isdir(prefix / "conda-meta")
     return is_marked and _site_packages(prefix) is not None
 
 
 def path_files(prefix: Path) -> list[str]:
-    """The text of each file by which an editable install may name a checkout."""
+    """Return the text of each file by which an editable install may name a checkout."""
     return [_read(file) for pattern in ("*.pth", "*editable*.py") for file in _find(prefix, pattern)]
 
 
 def shared_import_paths(env: dict[str, str]) -> list[str]:
-    """The folders that editable installs add to the Pythons that are no virtualenv, as with `--user`."""
+    """Return the folders that editable installs add to Pythons outside a virtualenv, as with `--user`."""
     home = glob.escape(env.get("HOME", "/"))
     prefixes = [glob.escape(env.get("PYTHONUSERBASE", "")) or f"{home}/.local", f"{home}/Library/Python/*"]
     for folder in map(Path, filter(os.path.isabs, env.get("PATH", "").split(os.pathsep))):
@@ -65,13 +66,13 @@ def shared_import_paths(env: dict[str, str]) -> list[str]:
 
 
 def base_of(prefix: Path) -> Path | None:
-    """The person's virtualenv, if `prefix` is an overlay on one that still exists."""
+    """Return the person's virtualenv, if `prefix` is an overlay on one that still exists."""
     base = _settings(prefix).get(_BASE_KEY)
     return Path(base) if base and is_virtualenv(Path(base)) else None
 
 
 def make_overlay(base: Path, tree: Path, moved: Callable[[str], str]) -> None:
-    """Make it unless the tree has one. `moved` rewrites a text's paths from the checkout to the tree."""
+    """Build the overlay unless the tree has one. `moved` rewrites paths from the checkout to the tree."""
     overlay = tree / OVERLAY
     if os.path.lexists(overlay):
         return
@@ -133,7 +134,10 @@ def _write_programs(base: Path, draft: Path, overlay: Path) -> None:
 
 
 def _script_for(program: Path, python: Path) -> bytes:
-    """A launcher is copied, since a program such as `jupyter` runs those that lie beside its own."""
+    """Return a script that runs `program` with the overlay's Python.
+
+    An entry point's code is copied, since a program such as `jupyter` runs the programs beside its own file.
+    """
     is_small = program.stat().st_size <= _MAX_LAUNCHER_BYTES
     if is_small and "\\" not in str(python) and (launcher := _LAUNCHER.fullmatch(program.read_bytes())):
         # The shell runs the second line, which to Python is a string.
@@ -143,17 +147,21 @@ def _script_for(program: Path, python: Path) -> bytes:
 
 
 def _write_data(base: Path, draft: Path) -> None:
-    """Packages look for their data below `sys.prefix`. Each file is linked, and an install replaces it."""
+    """Give the overlay the `share` and `etc` folders, since packages look for data below `sys.prefix`.
+
+    Files in `share` are linked one by one, so that an install replaces only the link. Files in `etc` are
+    copied.
+    """
     # Nearly all of a conda environment's data belongs to programs that keep their own prefix.
     part = "jupyter" if (base / "conda-meta").is_dir() else ""
     for name, copy in ("share", os.symlink), ("etc", shutil.copy):
         if (theirs := base / name / part).is_dir():
-            with contextlib.suppress(shutil.Error):  # It has gone on past each file that it could not read.
+            with contextlib.suppress(shutil.Error):  # The copy has skipped each file that it could not read.
                 shutil.copytree(theirs, draft / name / part, copy_function=copy)
 
 
 def _is_python_script(program: Path) -> bool:
-    """A script's first line names the person's interpreter, which would import their checkout."""
+    """Whether a program's first line names a Python, which would import the person's checkout."""
     if not (program.is_file() and os.access(program, os.R_OK | os.X_OK)):
         return False
     with program.open("rb") as file:

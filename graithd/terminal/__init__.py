@@ -1,1 +1,1 @@
-"""A session's terminal: its PTY, screen model, output log and viewers."""
+"""Holds a session's terminal: its PTY, screen model, output log and attached viewers."""

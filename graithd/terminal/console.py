@@ -1,4 +1,4 @@
-"""One session's terminal. It lasts through restarts, so its history and its viewers do too."""
+"""Joins one session's PTY, screen model, output log and viewers."""
 
 import asyncio
 import logging
@@ -25,22 +25,27 @@ log = logging.getLogger(__name__)
 
 IDLE_DELAY = 1.0
 MAX_UNSAVED_BYTES = 64 << 10
-_NOT_TYPING = (b"\x1b[I", b"\x1b[O", b"\x1b[<35;")  # Focus reports, and a mouse that only passes over.
+# These are focus reports, and reports of a mouse that moves with no button held.
+_NOT_TYPING = (b"\x1b[I", b"\x1b[O", b"\x1b[<35;")
 
 
 class ConsoleWatcher(Protocol):
+    """An observer of a console's output and input, such as the monitor of the agent's status."""
+
     def on_output(self, data: bytes) -> None: ...
     def on_keys(self, data: bytes, by_person: bool) -> None: ...
 
 
 class Console:
+    """One session's terminal. It lasts through restarts of the agent, and so do its history and viewers."""
+
     def __init__(self, folder: Path, settings: Terminal, on_activity: Callable[[], None]) -> None:
         self.recording = Recording(folder, settings, self._reply_to_agent)
         self.pty: Pty | None = None
         self.watcher: ConsoleWatcher | None = None
         self.last_output_at = self.recording.log.modified
         self.pulse = OutputRate()
-        self.readers: set[asyncio.Event] = set()  # Each is set by output, and by the agent's end.
+        self.readers: set[asyncio.Event] = set()  # Each is set when there is output, or the agent ends.
         self._viewer_group: ViewerGroup | None = None
         self._on_activity = on_activity
         self._idle_timer = Timer()
@@ -65,10 +70,14 @@ class Console:
 
     @property
     def viewers(self) -> list[Viewer]:
+        """The attached viewers. The last one attached or typed most recently, and sets the screen's size."""
         return self._viewer_group.viewers if self._viewer_group else []
 
     def prepare(self, size: Size | None, colors: Colors | None, clear: bool) -> Size:
-        """Make way for a new launch, and return its size. `clear` moves the last screen into the history."""
+        """Reset the screen for a new launch of the agent, and return the size that its PTY should have.
+
+        With `clear`, the last screen moves into the history. Otherwise the new output starts below it.
+        """
         screen = self.screen
         self.audience.suspend()
         if colors:
@@ -83,7 +92,7 @@ class Console:
         return screen.size
 
     def expect_agent(self, expected: bool) -> None:
-        """While an agent is about to start, followers of the output stay."""
+        """Set whether an agent is about to start. While one is, followers of the output keep waiting."""
         self._expects_agent = expected
         self._wake_readers()
 
@@ -97,7 +106,7 @@ class Console:
             self.pty.resize(self.screen.size)
 
     def disconnect(self) -> None:
-        """The agent has ended. Its last screen stays, and its modes go."""
+        """Close the PTY of an agent that has ended. Its last screen stays, and its modes are reset."""
         if self.pty:
             self.pty.close()
             self.pty = None
@@ -128,10 +137,12 @@ class Console:
         self._idle_timer.start(IDLE_DELAY, self._on_idle)
 
     def announce(self, message: Message) -> None:
+        """Send a control message to every viewer."""
         for viewer in self.viewers:
             viewer.outlet.send(message)
 
     def type_keys(self, viewer: Viewer, data: bytes) -> None:
+        """Pass a viewer's keys to the agent, and let that viewer set the screen's size from now on."""
         viewers = self.viewers
         if viewer is not viewers[-1] and not data.startswith(_NOT_TYPING):
             viewers.remove(viewer)
@@ -158,7 +169,10 @@ class Console:
         self.audience.repaint()
 
     def _align_history(self, viewer: Viewer, cursor_row: int) -> None:
-        """Both sides have reflowed. Scroll the one whose cursor is lower, so no line is lost or repeated."""
+        """Scroll the viewer or the model after a resize, so that both have the same lines in their history.
+
+        Each has reflowed in its own way. Scrolling the one whose cursor is lower loses and repeats no line.
+        """
         x, y, _ = self.screen.cursor
         lower_by = max(cursor_row - viewer.layout.offset, 0) - y
         if lower_by > 0 and not viewer.layout.offset:
@@ -174,7 +188,7 @@ class Console:
         self.audience.repaint()
 
     def _resize_screen(self, size: Size) -> None:
-        """As in xterm and tmux, rows below the cursor go before any above it scroll off."""
+        """Resize the model as xterm and tmux do: rows below the cursor go before any above it scroll off."""
         screen = self.screen
         kept = max(size.rows, screen.cursor.y + 1)
         if kept < screen.size.rows:
@@ -196,7 +210,9 @@ class Console:
         try:
             whole = self.recording.split(data)
             if self.watcher:
-                self.watcher.on_output(whole)  # First: an agent takes the screen's answers for the last.
+                # The watcher goes first: it answers one query itself, and an agent stops waiting for answers
+                # once the screen has given its own.
+                self.watcher.on_output(whole)
             viewer_group.show(whole)
         except Exception:
             log.exception("the screen model failed")  # The agent and its log go on regardless.
@@ -214,6 +230,7 @@ class Console:
             reader.set()
 
     def _on_idle(self) -> None:
+        """Save and compact the screen once output has paused, or unload it if nothing uses it."""
         if self._busy:
             self._busy = False
             self._on_activity()

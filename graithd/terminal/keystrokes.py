@@ -1,16 +1,19 @@
-"""What a piece of terminal input does to a prompt."""
+"""Classifies terminal input by what it does to an agent's prompt: types, submits, escapes or cancels."""
 
 import re
 from enum import Enum, auto
 
-# Focus and mouse reports, answers to queries, and the releases of keys.
+# This matches input that is not a key press: focus and mouse reports, answers to queries, and key releases.
 _NO_KEY = re.compile(
     rb"\x1b(?:\[(?:[IO]|<[\d;]+[Mm]|\?[\d;$]*[a-z]|[\d:]*;\d+:3[A-Zu~])|[\]P_][^\x07\x1b]*(?:\x07|\x1b\\))"
 )
 
 
 def _last_key_pattern(legacy: bytes, code: int, modifiers: bytes) -> re.Pattern[bytes]:
-    """As the last key, in any of its three encodings. After ESC or a backslash, Enter begins a new line."""
+    """Return a pattern for input that ends with a key, in its legacy, kitty or modifyOtherKeys encoding.
+
+    The legacy byte does not count after ESC or a backslash, where Enter only begins a new line.
+    """
     forms = rb"(?<![\x1b\\])%s|\x1b\[%d%s(?::1)?u|\x1b\[27%s;%d~" % (legacy, code, modifiers, modifiers, code)
     return re.compile(rb"(?:%s)\Z" % forms)
 
@@ -34,6 +37,7 @@ _LAST_KEYS = {
 
 
 def classify(data: bytes) -> Keys:
+    """Return what the last key in `data` does. Input with no key press in it gives `NONE`."""
     if len(data) == 1 and data >= b" ":
         return Keys.TEXT
     if not (data := _NO_KEY.sub(b"", data[-4096:])):

@@ -1,4 +1,4 @@
-"""How a viewer's terminal is shared between the agent and the status bar."""
+"""Divides a viewer's terminal between the agent and the status bar."""
 
 import re
 from typing import NamedTuple
@@ -12,11 +12,12 @@ _MOUSE_REPORT = re.compile(rb"(\x1b\[<\d+;\d+;)(\d{1,5})(?=[Mm])")
 
 
 class Layout(NamedTuple):
-    size: Size  # The agent's part.
-    bar: str | None = None  # "top" or "bottom"
+    size: Size  # The size of the agent's part.
+    bar: str | None = None  # The bar is at the "top" or the "bottom", or absent.
 
     @classmethod
     def of(cls, terminal: Size, bar: str | None) -> "Layout":
+        """Return the layout for a terminal, with its size clamped. One with under three rows gets no bar."""
         cols = min(max(terminal.cols or DEFAULT_SIZE.cols, 2), MAX_COLS)
         rows = min(terminal.rows or DEFAULT_SIZE.rows, MAX_ROWS)
         bar = bar if rows > 2 else None
@@ -24,7 +25,7 @@ class Layout(NamedTuple):
 
     @property
     def offset(self) -> int:
-        """The rows above the agent's."""
+        """The number of rows above the agent's part."""
         return int(self.bar == "top")
 
     @property
@@ -33,11 +34,11 @@ class Layout(NamedTuple):
 
     @property
     def bar_row(self) -> int:
-        """Counted from 1. With no bar, notices cover the last row."""
+        """The status bar's row, counted from 1. With no bar, it is the last row, which notices cover."""
         return 1 if self.bar == "top" else self.height
 
     def to_agent(self, typed: bytes) -> bytes:
-        """Input, with the mouse's row counted as the agent counts it."""
+        """Return input with the rows in its mouse reports counted from the top of the agent's part."""
         if not self.offset:
             return typed
         return _MOUSE_REPORT.sub(lambda report: b"%s%d" % (report[1], max(1, int(report[2]) - 1)), typed)

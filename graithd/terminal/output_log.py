@@ -1,4 +1,4 @@
-"""A session's raw output on disk, capped by keeping only its last two segments."""
+"""Logs a session's raw output to disk, and caps the log by keeping only its last two segments."""
 
 import asyncio
 import logging
@@ -9,7 +9,10 @@ log = logging.getLogger(__name__)
 
 
 class OutputLog:
-    """Offsets count from the session's first byte, and each segment is named after the one it starts at."""
+    """A session's output, in segment files that are named after the offset at which each starts.
+
+    Offsets count from the session's first byte, also after older segments have been deleted.
+    """
 
     def __init__(self, folder: Path, cap: int) -> None:
         self._folder = folder
@@ -28,7 +31,10 @@ class OutputLog:
         return self.end - self._starts[-1] >= self._segment_size
 
     def append(self, data: bytes) -> None:
-        """Unbuffered, so that a killed daemon loses nothing. A full disk costs the log, and not the agent."""
+        """Append output without buffering, so that a killed daemon loses nothing.
+
+        A failure such as a full disk is logged and not raised, so that the agent goes on.
+        """
         try:
             if self._fd is None:
                 self._folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -43,6 +49,7 @@ class OutputLog:
             self._failing = True
 
     def rotate(self) -> None:
+        """Start a new segment, and delete all but the one before it."""
         self.close()
         for start in self._starts[:-1]:
             # Freeing megabytes of cached pages takes milliseconds.
@@ -50,7 +57,7 @@ class OutputLog:
         self._starts = [self._starts[-1], self.end]
 
     def read(self, offset: int = 0, limit: int = -1) -> tuple[bytes, int]:
-        """Up to `limit` bytes from `offset`, or from the oldest byte kept, and the offset after them."""
+        """Return up to `limit` bytes from `offset` or the oldest byte kept, and the offset after them."""
         offset = min(max(offset, self._starts[0]), self.end)
         data = b""
         for start, end in zip(self._starts, [*self._starts[1:], self.end], strict=True):

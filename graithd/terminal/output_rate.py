@@ -1,4 +1,4 @@
-"""How much of the last few minutes a terminal has had output."""
+"""Measures how much of the last five minutes a terminal has had output."""
 
 import time
 
@@ -11,7 +11,7 @@ class OutputRate:
         self._active_seconds: dict[int, int] = {}
 
     def record_output(self) -> None:
-        """At most once a second."""
+        """Count the current second as one with output. Call this at most once a second."""
         now = int(time.time() // PERIOD)
         self._active_seconds = {
             period: count for period, count in self._active_seconds.items() if period > now - PERIODS
@@ -19,6 +19,6 @@ class OutputRate:
         self._active_seconds[now] = self._active_seconds.get(now, 0) + 1
 
     def shares(self) -> list[float]:
-        """Oldest first."""
+        """Return, for each period, the fraction of its seconds that had output. The oldest comes first."""
         now = int(time.time() // PERIOD)
         return [min(1, self._active_seconds.get(now - age, 0) / PERIOD) for age in reversed(range(PERIODS))]

@@ -1,4 +1,4 @@
-"""Output that brings a terminal to the state of a screen model."""
+"""Generates the escape sequences that bring a real terminal to the state of a screen model."""
 
 from graithd.terminal.layout import Layout
 from graithd.terminal.rows import encode_row
@@ -13,14 +13,14 @@ _REPLAYED_MODES = (*OFF_BY_DEFAULT, 1007, 2027)
 
 
 class Painter:
-    """Paints `screen` into a terminal with `layout`. If that is smaller, it gets the part with the cursor."""
+    """Paints a screen model into a terminal. A terminal that is smaller gets the part with the cursor."""
 
     def __init__(self, screen: Screen, layout: Layout) -> None:
         self._screen = screen
         self._layout = layout
 
     def everything(self, since: Mark | None, bar: bytes = b"") -> bytes:
-        """For a terminal in any state: the history after `since`, both screens, and the modes."""
+        """Return output that paints the history after `since`, both screens and the modes, from any state."""
         screen, primary = self._screen, self._screen.primary()
         parts = [_BEGIN, POP_KITTY_KEYS, b"\x1b[?1049l", RESET_MODES, _BEGIN]
         parts += [self._scrollback(primary.history(since)), self._rows(primary)]
@@ -31,33 +31,42 @@ class Painter:
         return b"".join(parts)
 
     def contents(self, since: Mark | None, bar: bytes) -> bytes:
-        """For a terminal that has the modes already, and is on the right one of the two screens."""
+        """Return output that repaints a terminal which already has the right modes and active screen."""
         history = b"" if self._screen.on_alt else self._screen.history(since)
         return _BEGIN + self._scrollback(history) + self._rows(self._screen) + self._finish(bar)
 
     def modes(self) -> bytes:
+        """Return output that sets the model's modes and title on a terminal that has the default modes."""
         screen = self._screen
         parts = [b"\x1b[?%dh" % mode for mode in _REPLAYED_MODES if screen.mode(mode)]
-        parts += [b"\x1b=" * screen.mode(66), b"\x1b[20h" * screen.mode(20, ansi=True), _kitty_keys(screen)]
-        parts += [screen.settings(), f"\x1b]2;{inert_line(screen.title)}\x07".encode() * bool(screen.title)]
+        if screen.mode(66):  # Application keypad.
+            parts.append(b"\x1b=")
+        if screen.mode(20, ansi=True):  # A line feed also returns the carriage.
+            parts.append(b"\x1b[20h")
+        parts += [_kitty_keys(screen), screen.settings()]
+        if title := screen.title:
+            parts.append(f"\x1b]2;{inert_line(title)}\x07".encode())
         return b"".join(parts)
 
     def margins(self) -> bytes:
-        """The scroll region, which also keeps the agent out of the bar. It homes the cursor."""
+        """Return output that sets the scroll region, to keep the agent out of the bar. It homes the cursor."""
         rows, offset = self._layout.size.rows, self._layout.offset
         top, bottom = self._screen.region if rows == self._screen.size.rows else (0, rows - 1)
         return b"\x1b[%d;%dr" % (top + offset + 1, bottom + offset + 1)
 
     def bar(self, line: bytes) -> bytes:
-        """Draw the bar, and come back. DECSC is no use for that: its one slot is the agent's."""
-        leave = b"\x1b[?6l" * self._screen.mode(6) + PLAIN_PEN
+        """Return output that draws the status bar and puts the cursor back.
+
+        It cannot use DECSC to save the cursor, because the terminal's one slot for that belongs to the agent.
+        """
+        leave = b"\x1b[?6l" + PLAIN_PEN if self._screen.mode(6) else PLAIN_PEN
         return b"%s\x1b[%dH\x1b[2K%s%s" % (leave, self._layout.bar_row, line, self.cursor())
 
     def cursor(self) -> bytes:
-        """The cursor's place and pen."""
+        """Return output that restores the cursor's position and pen."""
         screen = self._screen
         origin = screen.mode(6) and screen.size == self._layout.size
-        parts = [b"\x1b[?6h" * origin, PLAIN_PEN]
+        parts = [b"\x1b[?6h" if origin else b"", PLAIN_PEN]
         x, y, pending_wrap = screen.cursor
         if pending_wrap and screen.size.cols == self._layout.size.cols:
             # Only printing in the last column leaves a terminal about to wrap.
@@ -70,12 +79,14 @@ class Painter:
 
     def _finish(self, bar: bytes) -> bytes:
         screen = self._screen
-        parts = [
-            self.margins(),
-            self.bar(bar) if bar else self.cursor(),
-            b"\x1b[4h" * screen.mode(4, ansi=True),
-        ]
-        return b"".join([*parts, b"\x1b[?7l" * (not screen.mode(7)), b"\x1b[?25h" * screen.mode(25), _END])
+        parts = [self.margins(), self.bar(bar) if bar else self.cursor()]
+        if screen.mode(4, ansi=True):  # Insert mode.
+            parts.append(b"\x1b[4h")
+        if not screen.mode(7):  # Automatic wrapping.
+            parts.append(b"\x1b[?7l")
+        if screen.mode(25):  # A visible cursor.
+            parts.append(b"\x1b[?25h")
+        return b"".join([*parts, _END])
 
     def _first_row(self, screen: Screen) -> int:
         return max(0, screen.cursor.y + 1 - self._layout.size.rows)
@@ -102,7 +113,7 @@ class Painter:
             if not (0 < wraps_with <= cells[0].width and (cells[0].text or wraps)):
                 parts.append(b"\x1b[%dH" % (line + self._layout.offset + 1))
             parts.append(encode_row(cells, solid=wraps))
-            wraps_with = wraps and 1 + size.cols - sum(cell.width for cell in cells)
+            wraps_with = 1 + size.cols - sum(cell.width for cell in cells) if wraps else 0
         return b"".join(parts)
 
 

@@ -1,4 +1,4 @@
-"""The master side of one launch's PTY."""
+"""Reads and writes the master side of an agent's PTY, without letting one session stall the event loop."""
 
 import asyncio
 import contextlib
@@ -14,11 +14,11 @@ from protocol.errors import GraithError
 from protocol.messages.terminal import Size
 
 MAX_UNREAD_INPUT = 8 << 20
-# Output is read in long batches, but for this long after a key. Then another session's flood is read in
-# short ones, with a rest after each, so that the echo waits neither for the loop nor for a core.
+# For this long after a key, other sessions' output is read in short batches with a pause after each, so that
+# the key's echo waits neither for the event loop nor for a core. At other times, batches are long.
 TYPING_PAUSE = 0.5
 FLOOD_PAUSE = 0.001
-# Batches are sized to hold the loop for this long. Output that takes far longer rests as long as it took.
+# Batches are sized to hold the loop for this long. After one that takes far longer, reading pauses as long.
 TARGET_BATCH_TIME = 0.005
 _READ_SIZE = 4096
 _MIN_BATCH, _MAX_BATCH = 512, 64 << 10
@@ -35,7 +35,7 @@ class InputGate:
         self._submitting = asyncio.Lock()
 
     def write(self, data: bytes) -> bool:
-        """False if the agent is so far behind that `data` was dropped."""
+        """Write or queue `data`. Return False if it was dropped, as when too much input is unread."""
         if self._fd is None or len(self._unwritten) + len(data) > MAX_UNREAD_INPUT:
             return False
         if not self._unwritten:
@@ -47,10 +47,11 @@ class InputGate:
 
     @property
     def busy(self) -> bool:
+        """Whether graith is in the middle of typing a prompt."""
         return self._submitting.locked()
 
     def press(self, keys: bytes) -> bool:
-        """A person's keys wait for a prompt that is being submitted, so that they are no part of it."""
+        """Write a person's keys, or hold them back while graith types a prompt, to keep them out of it."""
         if not self.busy:
             return self.write(keys)
         self._held_keys += keys
@@ -64,7 +65,10 @@ class InputGate:
         pause: Callable[[], Awaitable[None]],
         check: Callable[[], None],
     ) -> None:
-        """`check` is called before the text and again before the Enter, and raises to stop either."""
+        """Type `text`, as a bracketed paste if `paste` is set, and with `enter` press Enter after `pause`.
+
+        `check` is called before the text and again before the Enter, and can raise to stop either.
+        """
         if paste:
             # An ESC in the text could end the paste, and have the rest run as keys.
             text = "\x1b[200~" + text.replace("\x1b", "␛") + "\x1b[201~"
@@ -106,9 +110,9 @@ class InputGate:
 
 
 class Pty:
-    """Pumps output to `on_output`. It borrows `fd` until `close`."""
+    """Passes a PTY's output to `on_output`, in batches. It borrows `fd`, and never closes it."""
 
-    # Shared by all sessions, as the loop is.
+    # All sessions share these, as they share the event loop.
     _typed_at = 0.0
     _typed_into: "Pty | None" = None
 
@@ -122,14 +126,14 @@ class Pty:
         self._listen()
 
     def press(self, keys: bytes) -> bool:
-        """Write what a person has typed. False if it was dropped."""
+        """Write what a person has typed, and return False if it was dropped."""
         written = self.input.press(keys)
         Pty._typed_at, Pty._typed_into = time.monotonic(), self
         return written
 
     @property
     def foreground(self) -> int:
-        """The process group that has the terminal, or 0."""
+        """The id of the terminal's foreground process group, or 0 if it has none."""
         try:
             return os.tcgetpgrp(self._fd)
         except OSError:
@@ -141,7 +145,7 @@ class Pty:
             fcntl.ioctl(self._fd, termios.TIOCSWINSZ, struct.pack("HHHH", size.rows, size.cols, *pixels))
 
     def close(self) -> None:
-        # The agent's last words. The bound is for a child that it left behind, still printing.
+        # Read the agent's last output. The bound is for a child that it left behind, still printing.
         for _ in range(64):
             if not (data := self._read(_READ_SIZE)):
                 break
@@ -161,7 +165,7 @@ class Pty:
             return
         began = time.monotonic()
         typing = Pty._typed_into is not self and began - Pty._typed_at < TYPING_PAUSE
-        # Escape sequences are what can cost far more than the last batch did.
+        # Escape sequences can make a batch cost far more than the last one did, so they are counted too.
         limit, escapes = min(self._batch, 2 * _READ_SIZE) if typing else self._batch, data.count(0x1B)
         while len(data) < limit and escapes < _MAX_BATCH_ESCAPES and (more := self._read(limit - len(data))):
             data += more

@@ -1,4 +1,4 @@
-"""Reads a console without attaching to it: `gr logs`, scroll mode and previews."""
+"""Reads a session's output without attaching to it, for `gr logs`, scroll mode and previews."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,7 @@ MAX_CHUNK = 1 << 19
 # An unfinished line, such as a prompt, is printed once the agent has been quiet for this long.
 UNFINISHED_LINE_DELAY = 0.5
 PREVIEW_PAUSE = 0.08
-PREVIEW_COST_FACTOR = 9
+PREVIEW_COST_FACTOR = 9  # A preview pauses this many times as long as its last frame took to draw.
 
 
 async def read_output(console: Console, request: ReadOutput) -> AsyncGenerator[OutputChunk, None]:
@@ -30,6 +30,7 @@ async def read_output(console: Console, request: ReadOutput) -> AsyncGenerator[O
 
 
 async def follow_screen(console: Console, session_id: str) -> AsyncGenerator[ScreenRows, None]:
+    """Yield the screen's styled rows at once, and again after each change, at a limited rate."""
     woken = asyncio.Event()
     console.readers.add(woken)
     try:
@@ -83,7 +84,7 @@ async def _text(console: Console, request: ReadOutput, woken: asyncio.Event) -> 
 
 
 class ScreenTail:
-    """The lines that have appeared or changed on a screen since it was last asked."""
+    """Reports the lines that have appeared or changed on a screen since it was last asked."""
 
     def __init__(self, screen: Screen) -> None:
         self.holding = False
@@ -93,6 +94,7 @@ class ScreenTail:
         self._reported_alt = set(screen.text() if screen.on_alt else ())
 
     def new_lines(self, settled: bool) -> list[str]:
+        """Return the new lines. An unfinished last line is held back unless the output has `settled`."""
         screen = self._screen
         if screen.on_alt:
             # A full-screen program moves its rows about, so only their text says which are new.
@@ -135,7 +137,7 @@ def _last(lines: list[AnyStr], count: int) -> list[AnyStr]:
 
 
 def _after(lines: list[str], printed: list[str]) -> list[str]:
-    """What follows the last run of `printed`. With no such run, as many lines as that from the end."""
+    """Return the lines after the last occurrence of `printed`, or else the last `len(printed)` lines."""
     for end in range(len(lines), len(printed) - 1, -1) if printed else [0]:
         if lines[end - len(printed) : end] == printed:
             return lines[end:]
@@ -143,7 +145,7 @@ def _after(lines: list[str], printed: list[str]) -> list[str]:
 
 
 def _chunks(lines: list[str]) -> Iterator[OutputChunk]:
-    """Small enough for a frame. One line can be longer than that, and is then cut in pieces."""
+    """Group lines into chunks that each fit a frame. A line that is too long is cut in pieces."""
     batch: list[str] = []
     size = 0
     for piece in (

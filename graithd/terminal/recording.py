@@ -1,4 +1,4 @@
-"""A screen model that outlives the daemon: a checkpoint, plus the output logged since."""
+"""Keeps a session's screen across daemon restarts, as a checkpoint plus the output logged since."""
 
 import logging
 import time
@@ -14,17 +14,21 @@ from graithd.terminal.screen import Mark, Screen
 from graithd.terminal.screen_choice import screen_factory
 from graithd.terminal.splitter import Splitter
 from protocol.config.schema import Terminal
+from protocol.files import write_atomically
 from protocol.messages.sessions import Colors
 from protocol.messages.terminal import Size
 
 log = logging.getLogger(__name__)
 
-FLOOD_SEGMENT_TIME = 5.0  # Seconds in which a flood fills a segment of the log.
+FLOOD_SEGMENT_TIME = 5.0  # Output that fills a segment of the log within this many seconds counts as a flood.
 MAX_REPLAY_TIME = 0.5
 
 
 class Checkpoint(msgspec.Struct):
-    """`paint` is plain terminal output, so that either model, in any version, can load it."""
+    """A saved screen, as it was when the output log had reached `offset`.
+
+    `paint` is plain terminal output, so that either screen model, in any version, can load it.
+    """
 
     offset: int = 0
     size: Size = DEFAULT_SIZE
@@ -34,12 +38,16 @@ class Checkpoint(msgspec.Struct):
 
 
 class Recording:
-    """The model is built when it is first needed, so a restarted daemon is back at once."""
+    """A session's screen model and output log.
+
+    The model is built only when it is first needed, so that a restarted daemon is back at once.
+    """
 
     def __init__(self, folder: Path, settings: Terminal, reply: Callable[[bytes], object]) -> None:
         self.log = OutputLog(folder, settings.log_megabytes << 20)
         self.loaded_at: Mark | None = None  # The end of the history that the model was built with.
-        self.seen: dict[str, Mark | None] = {}  # For each terminal that has detached, the end of what it has.
+        # For each terminal that has detached, this marks the end of the history that it was sent.
+        self.seen: dict[str, Mark | None] = {}
         self._file = folder / "screen"
         self._settings = settings
         self._reply = reply
@@ -58,18 +66,18 @@ class Recording:
 
     @property
     def unsaved(self) -> int:
-        """The bytes that a rebuild would have to replay."""
+        """The number of logged bytes that a rebuild of the screen would have to replay."""
         return self.log.end - self._saved_offset
 
     def split(self, data: bytes) -> bytes:
-        """The whole sequences that `data` completes, for the caller to feed to `screen`."""
+        """Return the whole escape sequences and characters that `data` completes, to be fed to `screen`."""
         return self._splitter.feed(data)
 
     def drop_unfinished(self) -> None:
         self._splitter = Splitter()
 
     def append(self, data: bytes, cost: float) -> None:
-        """Log output that `screen` has been fed, in `cost` seconds."""
+        """Log output that has been fed to `screen`. `cost` is the seconds that feeding it took."""
         self.log.append(data)
         self._replay_time += cost
         if self.log.full:
@@ -82,16 +90,17 @@ class Recording:
         self._colors = colors
 
     def save(self) -> None:
-        """Needed after each change that the log does not hold, such as a resize."""
+        """Write a checkpoint. Call this after each change that the log does not hold, such as a resize."""
         checkpoint = self._checkpoint(since=None)
         primary = self.screen.primary() if self.seen else self.screen
         checkpoint.unseen = {terminal: primary.rows_since(mark) for terminal, mark in self.seen.items()}
         self._write(checkpoint)
 
     def _rotate(self) -> None:
-        """The older segment goes, so the checkpoint on disk must be no older than the newer one."""
+        """Rotate the log, once the checkpoint on disk needs nothing from the segment that is dropped."""
         flooding = time.monotonic() - self._rotated_at < FLOOD_SEGMENT_TIME
-        # Painting a full history stalls every session's echo, and in a flood the segment that stays has one.
+        # Painting a full history stalls every session's echo. In a flood, the segment that stays can refill
+        # the history.
         if not (flooding and self._segment_start):
             self.save()
         elif self._saved_offset < self._segment_start.offset:
@@ -108,9 +117,7 @@ class Recording:
     def _write(self, checkpoint: Checkpoint) -> None:
         try:
             self._file.parent.mkdir(0o700, parents=True, exist_ok=True)
-            draft = self._file.with_suffix(".new")
-            draft.write_bytes(msgspec.msgpack.encode(checkpoint))
-            draft.replace(self._file)
+            write_atomically(self._file, msgspec.msgpack.encode(checkpoint), sync=False, sole_writer=True)
             self._saved_offset = checkpoint.offset
         except OSError as error:
             log.error("cannot save a screen", extra={"error": error})
@@ -132,6 +139,6 @@ class Recording:
         screen.feed(checkpoint.paint)
         self.seen.update({terminal: screen.mark(rows) for terminal, rows in checkpoint.unseen.items()})
         screen.feed(self._splitter.feed(self.log.read(checkpoint.offset)[0]))
-        screen.reply = self._reply  # Only now: the queries in the log have had their answers.
+        screen.reply = self._reply  # This is set last, since the queries in the log have had their answers.
         self.loaded_at = screen.mark()
         return screen

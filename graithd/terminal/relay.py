@@ -1,7 +1,8 @@
-"""The filter between an agent's output and a viewer's terminal.
+"""Filters an agent's output on its way to a viewer's terminal.
 
-Output passes through as it is, bar two things. Queries that the model answers are taken out, so that they
-are answered once. And with a status bar, whatever could reach the bar's row is kept from it or made good.
+Output passes through unchanged, with two exceptions. Queries that the screen model answers are taken out, so
+that they are answered only once. And with a status bar, a sequence that could reach the bar's row is either
+confined to the agent's rows or followed by a redraw of the bar.
 """
 
 import re
@@ -32,7 +33,10 @@ _MODES_THAT_MOVE = {6, 47, 1047, 1048, 1049}
 
 
 class Relay:
-    """Feeds the model too, since some rewrites need its state from the middle of a chunk."""
+    """Rewrites output for viewers of one layout, and feeds the same output to the screen model.
+
+    It feeds the model itself, since some rewrites need the model's state from the middle of a chunk.
+    """
 
     def __init__(self, screen: Screen, layout: Layout, bar: bytes) -> None:
         self.layout = layout
@@ -45,7 +49,7 @@ class Relay:
         self._read_model()
 
     def translate(self, data: bytes) -> bytes:
-        """What to send for a chunk of whole sequences. Call `catch_up` once it is on its way."""
+        """Return what to send to viewers for a chunk of whole sequences. Call `catch_up` once it is sent."""
         self._data, self._fed = data, 0
         if b"\x1b" not in data and not self._cursor_in_gap:
             return data
@@ -68,7 +72,7 @@ class Relay:
         return b"".join(parts)
 
     def catch_up(self, end: int | None = None) -> None:
-        """Feed the model the chunk, up to `end`."""
+        """Feed the screen model the part of the current chunk that it has not had, up to `end`."""
         data = self._data[self._fed : end]
         self._fed += len(data)
         self._screen.feed(data)
@@ -153,7 +157,10 @@ class Relay:
         return self._painter.margins() + self._painter.bar(self.bar)
 
     def _translate_in_gap(self, token: re.Match[bytes]) -> bytes:
-        """The slow way: one character or sequence at a time, checked against the model."""
+        """Translate one character or sequence while the cursor is between the scroll region and the bar.
+
+        This is slow, because each one is checked against the model so that the cursor stays off the bar.
+        """
         self.catch_up(token.start())
         before = self._screen.cursor
         self.catch_up(token.end())

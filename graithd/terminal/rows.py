@@ -10,7 +10,7 @@ _COLOR = re.compile(r"\b[345]8;(?:5;\d+|2;\d+;\d+;\d+)")
 
 
 def encode_row(cells: list[Cell], solid: bool = False) -> bytes:
-    """Paints over a blank row from a plain pen, and leaves the pen plain.
+    """Return output that paints a row of cells over a blank row. It starts and ends with a plain pen.
 
     Erased cells stay erased, so that the viewer copies and reflows them as it would have. A `solid` row
     prints spaces there, as a soft wrap needs.
@@ -43,7 +43,7 @@ def row_text(cells: list[Cell]) -> str:
 
 
 def split_row(cells: list[Cell], x: int) -> tuple[str, str]:
-    """The text before a cursor at `x`, and that after it. A faint placeholder is left out."""
+    """Return the text before and after a cursor at `x`, less any faint placeholder text after it."""
     before = "".join(cell.text or " " for cell in cells[:x] if cell.width)
     return before, row_text([Cell("") if _is_faint(cell.sgr) else cell for cell in cells[x:]])
 

@@ -1,4 +1,4 @@
-"""What the rest of graith needs from a screen model."""
+"""Defines the interface of a screen model. `graithd.terminal.screens` has the implementations."""
 
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 from protocol.messages.sessions import Colors
 from protocol.messages.terminal import Size
 
-# What agents are told until a terminal has reported its own.
+# Agents are told these colours until a viewer's terminal has reported its own.
 DEFAULT_FOREGROUND = (0xD8, 0xD8, 0xD8)
 DEFAULT_BACKGROUND = (0, 0, 0)
 
@@ -18,10 +18,10 @@ class Cursor(NamedTuple):
 
 
 class Cell(NamedTuple):
-    text: str  # Empty where nothing was printed, or it was erased.
-    sgr: str = ""  # Parameters, such as "1;31".
+    text: str  # The text is empty if nothing was printed here, or it was erased.
+    sgr: str = ""  # The style, as SGR parameters such as "1;31".
     link: str = ""
-    width: int = 1  # 0 for the filler beside a wide character.
+    width: int = 1  # The filler cell beside a wide character has width 0.
 
 
 class Mark:
@@ -29,7 +29,10 @@ class Mark:
 
 
 class Screen(Protocol):
-    """It is fed whole escape sequences and characters, and answers the program's queries through `reply`."""
+    """A terminal emulator without a display, which tracks what an agent's screen shows.
+
+    It must be fed whole escape sequences and characters. It answers the program's queries through `reply`.
+    """
 
     reply: Callable[[bytes], object]
 
@@ -53,32 +56,32 @@ class Screen(Protocol):
 
     @property
     def region(self) -> tuple[int, int]:
-        """The first and last row that scroll, from 0."""
+        """The first and last row of the scroll region, counted from 0."""
 
     def mode(self, number: int, ansi: bool = False) -> bool: ...
 
     def pen(self) -> bytes:
-        """Takes a plain pen to the current one: SGR, link and character sets."""
+        """Return output that changes a plain pen to the current one: its style, link and character sets."""
 
     def settings(self) -> bytes:
-        """Sets what `mode` does not cover, where it is not the default. May move the cursor."""
+        """Return output that restores what `mode` does not cover, like tab stops. It may move the cursor."""
 
     def row(self, y: int) -> tuple[list[Cell], bool]:
-        """The cells of a screen row, and whether it wraps into the next."""
+        """Return the cells of a screen row, and whether the row wraps into the next."""
 
     def primary(self) -> "Screen":
-        """For reading only: the screen as it would be once the program left the alternate one."""
+        """Return the screen as it would be if the program left the alternate screen. Only read from it."""
 
     def mark(self, back: int = 0) -> Mark:
-        """The place `back` rows before the end of the history."""
+        """Return a mark at `back` rows before the end of the history."""
 
     def rows_since(self, mark: Mark | None) -> int: ...
 
     def history(self, since: Mark | None = None) -> bytes:
-        """Rows that have scrolled off the primary screen, as styled lines that each end in CRLF."""
+        """Return the rows that have scrolled off the primary screen, as styled lines that end in CRLF."""
 
     def lines(self, since: Mark | None = None) -> list[str]:
-        """The history and the primary screen as plain lines, with soft wraps joined."""
+        """Return the history and the primary screen as plain lines, with soft wraps joined."""
 
     def text(self) -> list[str]:
-        """The rows that are showing."""
+        """Return the visible rows as plain text."""

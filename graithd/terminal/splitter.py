@@ -17,7 +17,10 @@ _IGNORED = {b"]": b"\x1b]99999;", b"[": b"\x1b[??"}
 
 
 class Splitter:
-    """With the rest held back, a viewer can join and the bar can be drawn after any chunk."""
+    """Holds back an unfinished escape sequence or character at the end of each piece of output.
+
+    A viewer can therefore join, and the status bar can be drawn, after any chunk.
+    """
 
     def __init__(self) -> None:
         self.held = bytearray()
@@ -28,8 +31,9 @@ class Splitter:
             ender = _STRING_ENDERS.get(kind)
             still_open = ender and held[-1] != 0x1B and not ender.search(data)
             if len(held) > (MAX_STRING_BYTES if ender else MAX_CONTROL_BYTES):
-                # What is left of it goes on as a sequence that no terminal acts on.
-                held[:] = _IGNORED.get(kind, b"\x1bX" if ender else b"") + b"\x1b" * (held[-1] == 0x1B)
+                last_escape = b"\x1b" if held[-1] == 0x1B else b""
+                # The rest of the overlong sequence goes on as a sequence that no terminal acts on.
+                held[:] = _IGNORED.get(kind, b"\x1bX" if ender else b"") + last_escape
             held += data
             if still_open:
                 return b""

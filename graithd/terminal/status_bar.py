@@ -1,4 +1,4 @@
-"""The status bar's one line."""
+"""Composes and draws the status bar, the one line that graith adds to an attached session."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ from wcwidth import wcswidth
 from protocol.messages.sessions import Session
 from protocol.text import inert_line
 
-# Fixed greys, so that it reads on light and dark terminals alike.
+# The greys are fixed, so that the bar can be read on light and dark terminals alike.
 _BASE_STYLE = "0;48;5;236;38;5;252"
 _NAME, _DIM, _GOOD, _NOTE, _BAD = "1;38;5;255", "38;5;247", "38;5;114", "1;38;5;221", "1;38;5;210"
 _SETUP_STYLES: dict[str | None, str] = {"running": _NOTE, "failed": _BAD}
@@ -25,19 +25,18 @@ _GAP = "  "
 class BarSegment(NamedTuple):
     text: str
     sgr: str
-    rank: int  # On a narrow terminal, the highest goes first.
+    rank: int  # On a narrow terminal, the segment with the highest rank is dropped first.
 
 
 def describe(session: Session, others_waiting: int, keys: dict[str, str]) -> list[BarSegment]:
+    """Return the segments of a session's status bar. `keys` maps each action to the name of its key."""
     running = session.status in ("running", "creating")
     code = "" if running or session.exit_code is None else f" (exit {session.exit_code})"
-    hints = {"longest_waiting": "goes there"} if others_waiting else {}
-    hints = (
-        ({} if running else {"restart_session": "restarts"}) | hints | {"detach": "detaches", "help": "keys"}
-    )
-    first, *rest = [f"{keys[action]} {meaning}" for action, meaning in hints.items() if action in keys] or [
-        ""
-    ]
+    meanings = {} if running else {"restart_session": "restarts"}
+    if others_waiting:
+        meanings["longest_waiting"] = "goes there"
+    meanings |= {"detach": "detaches", "help": "keys"}
+    hints = [f"{keys[action]} {meaning}" for action, meaning in meanings.items() if action in keys]
     need = "1 other needs" if others_waiting == 1 else f"{others_waiting} others need"
     segments = [
         BarSegment(session.name, _NAME, 0),
@@ -51,8 +50,8 @@ def describe(session: Session, others_waiting: int, keys: dict[str, str]) -> lis
         ),
         BarSegment(f"{session.unread} unread" if session.unread else "", _NOTE, 2),
         BarSegment(f"{need} attention" if others_waiting else "", _NOTE, 3),
-        BarSegment(first and f"{keys['prefix']} {first}", _DIM, 5 if running else 2),
-        *(BarSegment(hint, _DIM, 6) for hint in rest),
+        BarSegment(f"{keys['prefix']} {hints[0]}" if hints else "", _DIM, 5 if running else 2),
+        *(BarSegment(hint, _DIM, 6) for hint in hints[1:]),
     ]
     return [segment for segment in segments if segment.text]
 
@@ -62,7 +61,10 @@ def notice(text: str) -> list[BarSegment]:
 
 
 def render(segments: list[BarSegment], cols: int) -> bytes:
-    """Erasing gives the bar its colour. Padding would wrap when the terminal narrows."""
+    """Return the bar as terminal output, with as many segments as fit in `cols` columns.
+
+    The background comes from erasing the line, because padding would wrap when the terminal narrows.
+    """
     shown = [segment._replace(text=inert_line(segment.text)) for segment in segments]
     room = cols - 2
     while len(shown) > 1 and wcswidth(_GAP.join(segment.text for segment in shown)) > room:

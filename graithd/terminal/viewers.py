@@ -1,4 +1,4 @@
-"""The viewers of one screen, and what each of them has been sent."""
+"""Sends a screen to the terminals that are attached to it, and tracks what each has been sent."""
 
 import time
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ MAX_REMEMBERED_TERMINALS = 16
 
 
 class Outlet(Protocol):
-    """The way to a viewer's terminal."""
+    """The connection through which output and messages reach a viewer's terminal."""
 
     congested: bool
 
@@ -28,18 +28,23 @@ class Outlet(Protocol):
 
 @dataclass(eq=False)
 class Viewer:
+    """A terminal that is attached to a session."""
+
     outlet: Outlet
     layout: Layout
     terminal: str
     # A live viewer gets output as it comes. The others, too slow or of another size, get repaints.
     live: bool = False
-    seen: Mark | None = None  # Unless it is live: the end of the history that it has.
-    modes: tuple[bool, bytes] | None = None  # Unless it is live: which screen it is on, and with what modes.
+    seen: Mark | None = None  # While it is not live, this marks the end of the history that it has.
+    # While it is not live, this holds whether it is on the alternate screen, and its modes.
+    modes: tuple[bool, bytes] | None = None
 
 
 class ViewerGroup:
+    """All the viewers of one screen, and the status bar that they are shown."""
+
     def __init__(self, screen: Screen, seen_by_terminal: dict[str, Mark | None]) -> None:
-        self.viewers: list[Viewer] = []  # The last to type comes last.
+        self.viewers: list[Viewer] = []  # The viewer that attached or typed most recently comes last.
         self._screen = screen
         self._relay: Relay | None = None
         self._seen_by_terminal = seen_by_terminal
@@ -67,7 +72,7 @@ class ViewerGroup:
                 self._refresh_timer.start(REFRESH_DELAY, self.repaint)
 
     def add(self, viewer: Viewer) -> None:
-        """The next `repaint` shows it the screen."""
+        """Add a viewer, which is shown the screen by the next `repaint`."""
         remembered = self._seen_by_terminal.pop(viewer.terminal, None)
         viewer.seen = viewer.seen or remembered
         self.viewers.append(viewer)
@@ -104,6 +109,7 @@ class ViewerGroup:
             self._draw_bar()
 
     def flash(self, text: str) -> None:
+        """Show a notice in place of the status bar for a few seconds."""
         self._flash = status_bar.notice(text)
         self._flash_timer.cancel()
         self._flash_timer.start(FLASH_TIME, self._end_flash)
@@ -132,7 +138,8 @@ class ViewerGroup:
     def _draw_bar(self, retries: int = 10) -> None:
         if not self._relay:
             return
-        # In mid-stream, the next chunk might go on with the last character: an accent, or a repeat.
+        # Drawing waits for a pause, as the next chunk may build on the last character with an accent or a
+        # repeat.
         if retries and time.monotonic() - self._last_output < 0.01:
             self._bar_timer.start(0.02, lambda: self._draw_bar(retries - 1))
             return

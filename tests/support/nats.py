@@ -14,7 +14,7 @@ from tests.support.waiting import until
 
 
 class NatsServer:
-    """It chooses its port, and comes back on the same one."""
+    """A nats-server process that picks a free port at its first start, and keeps that port on restarts."""
 
     def __init__(self, folder):
         self.folder = folder
@@ -27,6 +27,7 @@ class NatsServer:
         return f"nats://127.0.0.1:{self.port}"
 
     def table(self, host, url=None, **more):
+        """Return the `[messages.nats]` table of a config that joins this server as `host`."""
         keys = {"url": url or self.url, "host": host, **more}
         return "[messages.nats]\n" + "".join(f'{key} = "{value}"\n' for key, value in keys.items())
 
@@ -34,7 +35,7 @@ class NatsServer:
         self.kill()
         if empty:
             shutil.rmtree(self.folder / "jetstream")
-        store = f'jetstream {{ store_dir: "{self.folder}" }}' * jetstream
+        store = f'jetstream {{ store_dir: "{self.folder}" }}' if jetstream else ""
         (self.folder / "conf").write_text(f"host: 127.0.0.1\nport: {self.port}\n{store}\n{config}\n")
         log = self.folder / "log"
         program = shutil.which("nats-server", path=f"{os.environ['PATH']}:/usr/sbin:/usr/local/sbin")
@@ -50,7 +51,7 @@ class NatsServer:
             self.process.wait()
 
     def manage(self, action, *args, **options):
-        """Calls a method of JetStream's API, such as `add_stream`."""
+        """Call a method of JetStream's API, such as `add_stream`."""
 
         async def call():
             async with await nats.connect(self.url) as client:
@@ -59,7 +60,7 @@ class NatsServer:
         return asyncio.run(call())
 
     def put(self, host, *payloads):
-        """Writes to the stream as that host would."""
+        """Publish payloads to the fleet's stream as `host` would."""
 
         async def publish():
             async with await nats.connect(self.url) as client:
@@ -69,7 +70,7 @@ class NatsServer:
         asyncio.run(publish())
 
     def certificate(self, name):
-        """It is its own authority. Returns its file and its key's."""
+        """Make a self-signed certificate, and return the paths of it and of its key."""
         files = self.folder / f"{name}.pem", self.folder / f"{name}.key"
         command = f"openssl req -x509 -nodes -newkey ed25519 -subj /CN={name} -days 2"
         options = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", files[0], "-keyout", files[1]]
@@ -77,7 +78,7 @@ class NatsServer:
         return files
 
     def operator(self):
-        """The config of a server that takes only signed users, and the .creds file of one."""
+        """Return the config of a server that accepts only signed users, and one user's .creds file."""
         operator, system, account, user = (
             nkeys.from_seed(nkeys.encode_seed(os.urandom(32), prefix))
             for prefix in (

@@ -1,4 +1,4 @@
-"""What `[messages.nats]` comes to, as far as that needs no nats-py."""
+"""Interprets the parts of `[messages.nats]` that can be used without importing nats-py."""
 
 import importlib.util
 import re
@@ -9,12 +9,13 @@ from protocol.errors import GraithError
 
 
 def own_name(settings: Nats) -> str:
+    """Return the name under which this machine joins: the configured one, or its short host name."""
     name = re.sub(r"[^\w-]", "-", socket.gethostname().partition(".")[0], flags=re.ASCII)
     return settings.host or name.strip("-")[:64] or "localhost"
 
 
 def server_of(settings: Nats) -> str:
-    """The url without its secrets."""
+    """Return the server's URL without any user name, password or token."""
     return re.sub(r"//.*@", "//", settings.url)
 
 

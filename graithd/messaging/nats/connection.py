@@ -1,6 +1,7 @@
-"""One connection to the NATS server. It never reconnects: the server that comes back may have lost anything.
+"""Makes one connection to the NATS server, and sends and receives batches of messages over it.
 
-A fleet has one stream, in which each machine writes to a subject of its own.
+A connection never reconnects, because a server that comes back may have lost anything. A fleet has one
+JetStream stream, in which each machine writes to a subject of its own.
 """
 
 import asyncio
@@ -24,19 +25,21 @@ from protocol.config.schema import Nats
 from protocol.errors import GraithError
 
 SERVER_TIMEOUT = 10
-MAX_BATCHES_IN_FLIGHT = 32  # Parcels of 1 MiB, since a server drops a client that is 64 MiB behind.
-# JetStream's codes for an account or server out of room, a message too large, and a full or sealed stream.
+MAX_BATCHES_IN_FLIGHT = 32  # A batch holds up to 1 MiB, and a server drops a client that is 64 MiB behind.
+# JetStream uses these for an account or server out of room, a message too large, and a full or sealed stream.
 _REFUSAL_CODES = {10002, 10023, 10054, 10077, 10109}
 
 
 class Refused(GraithError):
-    """The server has answered that it will not store a parcel."""
+    """The server has answered that it will not store a batch."""
 
 
 class Link:
+    """One connection to the NATS server, as the machine named `host`."""
+
     def __init__(self, settings: Nats, host: str) -> None:
-        self.room = 0  # For letters, in one parcel.
-        self.retention = 0.0  # How long the server keeps a parcel. 0 is for ever.
+        self.room = 0  # The bytes of messages that fit in one batch.
+        self.retention = 0.0  # The seconds for which the server keeps a batch. 0 is for ever.
         self.lost = asyncio.Event()
         self.fleet, self.host = settings.fleet, host
         self._settings = settings
@@ -44,11 +47,11 @@ class Link:
         self._client = Client()
         self._jetstream = self._client.jetstream(timeout=SERVER_TIMEOUT)
         self._error: Exception | None = None
-        self._last_seq = 0  # Of this machine's subject.
+        self._last_seq = 0  # The server's sequence number of the last batch that this machine sent.
 
     @contextlib.asynccontextmanager
     async def connected(self) -> AsyncIterator[Self]:
-        """Whatever goes wrong with the server meanwhile is raised as a `GraithError`."""
+        """Connect for the length of the block, and raise any failure of the server as a `GraithError`."""
 
         async def on_error(error: Exception) -> None:
             self._error = error
@@ -65,7 +68,7 @@ class Link:
                 error_cb=on_error,
                 closed_cb=on_close,
                 allow_reconnect=False,
-                max_reconnect_attempts=1,  # It takes 0 for no limit.
+                max_reconnect_attempts=1,  # To nats-py, 0 means no limit.
                 reconnect_time_wait=0,
                 connect_timeout=SERVER_TIMEOUT // 2,
                 ping_interval=SERVER_TIMEOUT,
@@ -97,32 +100,38 @@ class Link:
             distrust = f"the certificate of {server} is not trusted ({error.verify_message})"
             return GraithError("no_link", distrust, "see url and tls_ca in [messages.nats]")
         # In TLS 1.3 a server turns down a certificate after the handshake, and its alert is often lost.
-        hung_up = is_handshake and isinstance(error, ssl.SSLError | ConnectionResetError | BrokenPipeError)
-        hint = "if it asks for this machine's certificate, see tls_cert in [messages.nats]" * hung_up
+        hint = ""
+        if is_handshake and isinstance(error, ssl.SSLError | ConnectionResetError | BrokenPipeError):
+            hint = "if it asks for this machine's certificate, see tls_cert in [messages.nats]"
         return GraithError("no_link", f"there is no link to {server} ({cause[:300]})", hint)
 
-    async def _name_holder(self) -> str | None:
-        """The store of another connection that answers to this machine's name."""
+    async def holder(self) -> str | None:
+        """Return the store id of another connection that answers to this machine's name, if there is one."""
         try:
             answer = await self._client.request(f"{self._prefix}.who.{self.host}", timeout=2)
         except (nats.errors.NoRespondersError, TimeoutError):
-            if self._error:  # Such as a permission that this user lacks.
+            if self._error:  # The server reported an error, such as a permission that this user lacks.
                 raise
             return None
         return answer.data.decode(errors="replace")
 
     async def claim_name(self, store: Callable[[], str]) -> None:
+        """Answer to this machine's host name from now on, and raise if another machine does so already."""
+
         async def answer(question: Msg) -> None:
             await question.respond(store().encode())
 
-        # First, so that two that start together cannot both miss the other.
+        # Subscribing comes first, so that two machines that start together cannot both miss the other.
         await self._client.subscribe(f"{self._prefix}.who.{self.host}", cb=answer)
-        if await self._name_holder():
+        if await self.holder():
             hint = "set messages.nats.host"
             raise GraithError("name_in_use", f"another machine has joined as {self.host}", hint)
 
     async def open_stream(self) -> int:
-        """Returns the number of its oldest message. One that exists stays as its owner has set it up."""
+        """Create the fleet's stream if it is missing, and return the sequence number of its oldest batch.
+
+        A stream that exists keeps the settings that its owner gave it.
+        """
         try:
             info = await self._jetstream.stream_info(self._stream)
         except NotFoundError:
@@ -137,14 +146,18 @@ class Link:
         return (await self._get(seq, None))[1]
 
     async def has_through(self, host: str, store: str) -> int:
-        """The last letter that the server has of that store. It comes before any `ship`."""
+        """Return the number of the last message that the server has from that host and store id, or 0.
+
+        Call this for this machine before sending a batch, since it also learns where the next batch must
+        follow.
+        """
         seq, parcel = await self._get(None, host)
         if host == self.host:
             self._last_seq = seq
         return parcel.through if parcel and parcel.store == store else 0
 
     async def is_stranger(self, host: str) -> bool:
-        """Only if the server says so, and soon."""
+        """Whether the server has nothing from `host`. False if it does not answer within two seconds."""
         try:
             return not (await asyncio.wait_for(self._get(None, host), 2))[0]
         except (nats.errors.Error, OSError):
@@ -160,7 +173,11 @@ class Link:
         return found.seq or 0, None
 
     async def ship(self, store: str, through: int, letters: list[bytes], taken: dict[str, Ranges]) -> None:
-        """The server takes it only directly after the last, so none overtakes a parcel that it has lost."""
+        """Send a batch of encoded messages and receipts.
+
+        The server accepts it only directly after this machine's last batch, so that none overtakes a batch
+        that the server has lost.
+        """
         parcel = Parcel(VERSION, os.urandom(8).hex(), store, through, [*map(msgspec.Raw, letters)], taken)
         headers = {api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(self._last_seq)}
         subject, data = f"{self._prefix}.from.{self.host}", msgspec.msgpack.encode(parcel)
@@ -172,7 +189,10 @@ class Link:
             raise
 
     async def arrivals(self, start: int) -> AsyncIterator[list[tuple[int, str, bytes]]]:
-        """Batches of number, host and data, in order. An empty one comes after each quiet spell."""
+        """Yield lists of (sequence number, host, encoded batch) in order, from sequence number `start` on.
+
+        An empty list is yielded each time that nothing has arrived for `SERVER_TIMEOUT` seconds.
+        """
         queue: asyncio.Queue[Msg] = asyncio.Queue()
         config = api.ConsumerConfig(
             deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,

@@ -1,4 +1,4 @@
-"""How this machine proves itself to the NATS server, and the server to it."""
+"""Loads the credentials and certificates with which this machine and the NATS server identify each other."""
 
 import os
 import re
@@ -15,7 +15,10 @@ _CREDS = re.compile(r"BEGIN NATS USER JWT-+\n.+\n(?s:.*)BEGIN USER NKEY SEED-+\n
 
 
 def connect_options(settings: Nats) -> dict[str, Any]:
-    """It reads files. The url's secrets are passed apart from it, so that no error can quote them."""
+    """Return nats-py's options for authentication and TLS. This reads files, so call it in a thread.
+
+    The URL's secrets are passed apart from the URL, so that no error can quote them.
+    """
     options: dict[str, Any] = {}
     if secret := settings.url.partition("//")[2].rpartition("@")[0]:
         user, colon, password = map(unquote, secret.partition(":"))
@@ -52,7 +55,8 @@ def _tls(settings: Nats) -> ssl.SSLContext:
         context = ssl.create_default_context(cafile=ca or None)
         if cert:
             loading = "tls_cert or tls_key"
-            context.load_cert_chain(cert, key or None, password="")  # Or OpenSSL would ask for one.
+            # Without a password, OpenSSL would prompt for one.
+            context.load_cert_chain(cert, key or None, password="")
     except OSError as error:
         raise GraithError("config", f"messages.nats.{loading} does not load ({error.strerror})") from None
     return context

@@ -1,7 +1,7 @@
-"""The letters that this machine has for others, and how far it has read theirs.
+"""Stores the messages that this machine has for other machines, and how far it has read theirs.
 
-Both are written in one transaction with the messages that they concern. The tables are additions to
-messages.sqlite which a graith that knows nothing of them can ignore, so its version stays.
+Both are written in one transaction with the local messages that they concern. The tables are additions to
+messages.sqlite that a graith without NATS support can ignore, so the file's version stays the same.
 """
 
 import asyncio
@@ -33,23 +33,26 @@ _SCHEMA = (
 
 
 class Bookmark(NamedTuple):
-    """A parcel that has been dealt with, as have all before it. It only saves reading them again."""
+    """The place in the server's stream up to which every batch has been handled. It only saves rereading."""
 
     seq: int
     parcel: str
 
 
 class Outbox:
+    """The outgoing messages in messages.sqlite, and this machine's state in the exchange with others."""
+
     store_id: str
 
     def __init__(self, messages: MessageStore, last: int) -> None:
         self.host = ""
         self.link: Link | None = None
-        self.problem = ""  # Why there is no link.
-        self.server_retention = 0.0  # As of the last link.
+        self.problem = ""  # Why there is no connection to the server.
+        self.server_retention = 0.0  # How long the server keeps messages, as of the last connection.
         self.receipts = Receipts(messages)
-        self.posted = asyncio.Event()
-        self.heard: dict[tuple[str, str], int] = {}  # By host and store, the last letter that was taken in.
+        self.posted = asyncio.Event()  # This is set when there may be something new to send.
+        # This holds the number of the last message received from each (host, store id).
+        self.heard: dict[tuple[str, str], int] = {}
         self._messages = messages
         self._last_number = last
 
@@ -62,33 +65,38 @@ class Outbox:
         return outbox
 
     async def publish(self, draft: Draft) -> Published:
-        """To a topic, here and everywhere."""
+        """Store a message in a topic here, and queue it for the same topic on every other machine."""
         draft = draft._replace(id=new_id())
         return (await self.write([draft], self.entries(self.letter(draft))))[0]
 
     async def send(self, draft: Draft, host: str, depth: int | None) -> str:
-        """The draft's stream is the session there. Returns the message's id."""
+        """Queue a message for the session on `host` that the draft's stream names, and return its id."""
         if objection := await self.objection(self.letter(draft, host, depth)):
             raise objection
-        letter = self.letter(draft, host, depth)  # Numbered anew: others may have been written meanwhile.
+        # It needs a new number, since other messages may have been written during the await.
+        letter = self.letter(draft, host, depth)
         await self.write([], self.entries(letter))
         return letter.id
 
     def letter(self, draft: Draft, host: str | None = None, depth: int | None = None) -> Letter:
-        """To be written before the next await, so that letters are stored in the order of their numbers."""
-        # By the clock, so that a file that is put back from a backup uses no number twice.
+        """Give a draft the next number, and return it as a message for another machine.
+
+        Write it before the next await, so that messages are stored in the order of their numbers.
+        """
+        # Numbers follow the clock, so that a file that is restored from a backup uses no number twice.
         self._last_number = max(self._last_number + 1, time.time_ns() // 1000)
         return Letter(
             self._last_number, draft.id or new_id(), *draft[:-1], host, depth, self.receipts.latest(host)
         )
 
     def entries(self, letter: Letter, attempt: int = 1) -> list[Statement]:
-        """What stores it. Call this before the next letter is made."""
+        """Return the statements that store an outgoing message. Call this before numbering the next."""
         insert = "INSERT INTO outbox VALUES (?, NULL, ?)", (letter.number, msgspec.msgpack.encode(letter))
         return [insert, *self.receipts.expect(letter, attempt)]
 
     @staticmethod
     def mark(host: str, store: str, number: int) -> Statement:
+        """Return the statement that records the last message received from a host and store id."""
         return "REPLACE INTO heard VALUES (?,?,?)", (host, store, number)
 
     def write(
@@ -99,7 +107,7 @@ class Outbox:
         return written
 
     async def objection(self, letter: Letter) -> GraithError | None:
-        """Why it cannot be sent, as far as the server can be asked."""
+        """Return the error that keeps a message from being sent, as far as the server can be asked."""
         if not (link := self.link):
             return None
         if len(msgspec.msgpack.encode(letter)) > link.room:
@@ -112,7 +120,10 @@ class Outbox:
         return None
 
     async def after(self, number: int, room: int) -> list[tuple[bytes, bool]]:
-        """The next letters that fit, or else one; and whether each was sent before."""
+        """Return the messages after `number` that fit in `room` bytes, each with whether it was sent before.
+
+        If even the first does not fit, it is returned alone.
+        """
         rows = "FROM outbox WHERE number > ? ORDER BY number LIMIT ?"
         sizes = await self._messages.sql(f"SELECT length(letter) {rows}", [number, MAX_BATCH_MESSAGES])
         fitting = sum(total <= room for total in accumulate(size for (size,) in sizes))
@@ -120,7 +131,10 @@ class Outbox:
         return await self._messages.sql(query, [number, fitting or 1]) if sizes else []
 
     async def mark_sent(self, through: int, after: int | None = None) -> None:
-        """The letters past `after` have just reached the server, whose retention of them begins anew."""
+        """Record that the server has every message up to the number `through`.
+
+        Messages past `after` have only just reached the server, so its retention of them starts again.
+        """
         sent = "UPDATE outbox SET sent_at = ? WHERE sent_at IS NULL AND number <= ?"
         waiting = "store IS NULL AND number <= ? AND (NOT shipped OR number > ?)"
         shipped = f"UPDATE unconfirmed SET shipped = 1, since = ? WHERE {waiting}"
@@ -128,25 +142,29 @@ class Outbox:
         await self._messages.write([], [(sent, (now, through)), (shipped, (now, through, after))])
 
     async def withdraw(self, letter: Letter, notes: list[Draft], instead: Sequence[Statement] = ()) -> None:
+        """Remove a message from the outbox, and store `notes` and run `instead` in the same transaction."""
         delete = "DELETE FROM outbox WHERE number = ?", [letter.number]
         await self.write(notes, [delete, self.receipts.forget(letter.number), *instead])
 
     async def prune(self, cutoff: float) -> None:
-        """What is sent is kept too, for a server that loses it."""
+        """Delete sent messages from before `cutoff`. They are kept so long in case the server loses them."""
         old = "sent_at < ? AND number NOT IN (SELECT number FROM unconfirmed)"
         await self._messages.sql(f"DELETE FROM outbox WHERE {old}", [cutoff])
 
     async def join(self, link: "Link") -> Bookmark:
-        """Reads what is stored, once all that was being written is."""
+        """Load the store id, receipts and bookmark for a new connection, once all pending writes are on disk.
+
+        If the fleet or the host name has changed, this machine joins under a new store id.
+        """
         await self._messages.write([])
         [(fleet, host, store, *bookmark)] = await self._messages.sql("SELECT * FROM link") or [("", "", "")]
         if (fleet, host) != (link.fleet, link.host):
-            # The last parcel under the old name may have reached the server, and its receipt not this file.
+            # The last batch under the old name may have reached the server without that being recorded here.
             if fleet == link.fleet and await self._has_message(
                 through := await link.has_through(host, store)
             ):
                 await self.mark_sent(through)
-            if host:  # Its receipts were for letters to the old name.
+            if host:  # The stored receipts were for messages to the old name.
                 await self._messages.sql("DELETE FROM taken")
             return await self._take_new_store_id(link)
         self.store_id = store
@@ -155,7 +173,7 @@ class Outbox:
         return Bookmark(*bookmark)
 
     async def resume(self, link: "Link") -> int:
-        """The letter to go on after. The server, and not this machine's memory of it, says what it has."""
+        """Return the number of the message after which sending goes on, going by what the server has."""
         through = await link.has_through(link.host, self.store_id)
         [(unsent,)] = await self._messages.sql("SELECT min(number) FROM outbox WHERE sent_at IS NULL")
         if unsent and unsent <= through and not await self._has_message(through):
@@ -169,7 +187,7 @@ class Outbox:
         return bool(await self._messages.sql("SELECT 1 FROM outbox WHERE number = ?", [number]))
 
     async def _take_new_store_id(self, link: "Link") -> Bookmark:
-        """As a new sender, whose letters nobody could tell from those that it sent as the old."""
+        """Join as a new sender, since under the old id, receivers could mistake new messages for old."""
         statements: list[Statement] = [
             ("REPLACE INTO heard SELECT host, store, ? FROM link", [self._last_number]),
             ("UPDATE unconfirmed SET store = (SELECT store FROM link) WHERE shipped AND store IS NULL", ()),
@@ -181,4 +199,5 @@ class Outbox:
         return await self.join(link)
 
     async def keep(self, bookmark: Bookmark) -> None:
+        """Store the bookmark."""
         await self._messages.sql("UPDATE link SET seq = ?, parcel = ?", bookmark)

@@ -1,8 +1,8 @@
-"""Which letters to sessions have reached their machines.
+"""Tracks which messages to sessions on other machines have arrived there.
 
-A sender keeps each such letter as unconfirmed. It names the one before it to the same host, so the receiver
-knows the ranges of numbers that it has taken with none missing. The receiver repeats those ranges in every
-greeting, so a receipt that the server drops is made up for by the next.
+A sender keeps each such message as unconfirmed. The message names the previous one to the same host, so the
+receiver knows which ranges of numbers it has received with none missing. These ranges are the receipts. The
+receiver sends all of them each time, so a receipt that the server drops is made up for by the next.
 """
 
 import asyncio
@@ -16,9 +16,9 @@ from graithd.messaging.nats.wire import Letter, Ranges
 from graithd.messaging.store import MessageStore, Statement
 
 MAX_RANGES = 16
-MAX_RECEIPT_BYTES = 400  # What one sender's ranges add to a parcel.
+MAX_RECEIPT_BYTES = 400  # The most that one sender's ranges add to a batch.
 
-# `store` is null while the letter belongs to this machine's current store id.
+# `store` is null while the message belongs to this machine's current store id.
 _SCHEMA = (
     "CREATE TABLE taken (store TEXT PRIMARY KEY, ranges BLOB NOT NULL)",
     """CREATE TABLE unconfirmed (
@@ -34,12 +34,15 @@ class Unconfirmed(NamedTuple):
 
 
 class Receipts:
+    """The ranges of messages that this machine has received, and its own messages that are unconfirmed."""
+
     def __init__(self, messages: MessageStore) -> None:
-        self.taken: dict[str, Ranges] = {}  # By the sender's store id.
-        self.changed = False  # Letters have been taken since the last greeting.
-        self.returning = asyncio.Lock()  # Held while a letter is given back, so that it comes back once.
+        self.taken: dict[str, Ranges] = {}  # The ranges received, by the sender's store id.
+        self.changed = False  # Whether messages have arrived since the receipts were last sent.
+        # This is held while a message is returned to its sender, so that it is returned only once.
+        self.returning = asyncio.Lock()
         self._messages = messages
-        self._latest: dict[str, int] = {}  # By host, the number of the last letter to it.
+        self._latest: dict[str, int] = {}  # The number of the last message to each host.
 
     async def open(self) -> None:
         sql = self._messages.sql
@@ -48,7 +51,11 @@ class Receipts:
         self._latest = dict(await sql("SELECT host, max(number) FROM unconfirmed GROUP BY host"))
 
     async def _create_tables(self) -> None:
-        """What a graith without receipts has read counts as taken, and what it has not sent is followed."""
+        """Create the tables, and fill them from a database that was written before there were receipts.
+
+        Whatever that database had read counts as received, and whatever it had not sent counts as
+        unconfirmed.
+        """
         statements: list[Statement] = [(each, ()) for each in _SCHEMA]
         for store, number in await self._messages.sql("SELECT store, number FROM heard"):
             statements.append(self.save(store, [(0, number)]))
@@ -64,6 +71,7 @@ class Receipts:
         return self._latest.get(host or "", 0)
 
     def expect(self, letter: Letter, attempt: int = 1) -> list[Statement]:
+        """Return the statements that record a message as unconfirmed. A message to a topic needs none."""
         if not letter.host:
             return []
         self._latest[letter.host] = letter.number
@@ -79,12 +87,12 @@ class Receipts:
         return "DELETE FROM unconfirmed WHERE number = ?", [number]
 
     def pages(self, room: int) -> Iterator[dict[str, Ranges]]:
-        """All that was taken, in parts that each fit a parcel. There is always one."""
+        """Yield all the receipts, in parts that each fit in `room` bytes. There is always at least one."""
         items, size = [*self.taken.items()], max(1, room // MAX_RECEIPT_BYTES)
         return (dict(items[at : at + size]) for at in range(0, len(items) or 1, size))
 
     async def settle(self, host: str, taken: dict[str, Ranges], own_store: str) -> list[int]:
-        """Forget the letters that `host` has. Returns the numbers of those that it has passed without."""
+        """Forget the messages that `host` has confirmed, and return the numbers of those it has missed."""
         query = "SELECT number, coalesce(store, ?) FROM unconfirmed WHERE host = ? ORDER BY number"
         confirmed, missed = [], []
         for number, store in await self._messages.sql(query, [own_store, host]):
@@ -109,11 +117,15 @@ class Receipts:
 
 
 def with_letter(ranges: Ranges, letter: Letter) -> Ranges:
+    """Return the received ranges with one more message. It starts a new range if the one before is missing."""
     if ranges and letter.previous <= ranges[-1][1]:
         return [*ranges[:-1], (ranges[-1][0], letter.number)]
     return [*ranges, (letter.number, letter.number)][-MAX_RANGES:]
 
 
 def was_missed(ranges: Ranges, number: int) -> bool:
-    """Whether a letter in none of the ranges will never be taken. A full list may have lost its range."""
+    """Whether a message that is in none of the ranges will never arrive, because a later one has.
+
+    A full list may have dropped its oldest ranges, so a number from before its first range does not count.
+    """
     return bool(ranges) and number < ranges[-1][1] and (len(ranges) < MAX_RANGES or number > ranges[0][0])

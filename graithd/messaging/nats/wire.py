@@ -1,4 +1,7 @@
-"""What travels between machines, as MessagePack. Unknown fields are ignored, so that versions can differ."""
+"""Defines what travels between machines, as MessagePack.
+
+Field names are part of the format. Unknown fields are ignored, so that machines can run different versions.
+"""
 
 from typing import Annotated
 
@@ -8,15 +11,17 @@ from graithd.messaging.store import Draft
 from protocol.messages.messaging import Seq
 
 VERSION = 1
-BATCH_OVERHEAD = 256  # Bytes, at most, that a parcel and its headers add to its letters.
+BATCH_OVERHEAD = 256  # The most bytes that a batch and its headers add to its messages.
 
 _Word = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-z_]{1,64}\Z")]
 _Name = Annotated[str, msgspec.Meta(min_length=1, max_length=128)]
-Ranges = list[tuple[Seq, Seq]]  # Of letters' numbers, each with its first and its last, in order.
+Ranges = list[tuple[Seq, Seq]]  # The first and last message number of each range, in order.
 
 
 class Letter(msgspec.Struct, omit_defaults=True):
-    number: Seq  # Greater than that of every earlier letter of its machine.
+    """A message on its way to a session or a topic on another machine."""
+
+    number: Seq  # This is greater than the number of every earlier message from its machine.
     id: _Word
     to: _Name  # A session of `host`, or with no host a topic.
     body: str
@@ -26,10 +31,13 @@ class Letter(msgspec.Struct, omit_defaults=True):
     reply_to: str | None = None
     host: str | None = None
     depth: Seq | None = None  # How many agents in a row will have woken one another. None wakes nobody.
-    previous: Seq = 0  # The number of the letter before it to the same host.
+    previous: Seq = 0  # The number of the previous message to the same host.
 
     def draft(self, stream: str, origin: str) -> Draft:
-        """No id or name of this machine's has a colon, so the sender cannot pass for one of them."""
+        """Return the message as a draft for a local stream, with the sender's host before its id and name.
+
+        No local id or name has a colon, so the sender cannot pass for a local one.
+        """
         sender = f"{origin}:{self.sender_id}", f"{origin}:{self.sender_name}"
         return Draft(stream, self.body, *sender, self.thread_id, self.reply_to, self.id)
 
@@ -39,21 +47,22 @@ class _BatchHeader(msgspec.Struct):
 
 
 class Parcel(_BatchHeader):
-    """One message on the server. A greeting has no letters: it carries its machine's receipts."""
+    """A batch of messages or receipts from one machine, which is one NATS message on the server."""
 
     id: _Word
-    store: _Word  # Tells apart two machines that have had one name.
-    through: Seq  # With this, the server has been given every letter up to that number.
-    letters: list[msgspec.Raw]  # Decoded one by one, so that a bad one spoils no other.
-    taken: dict[str, Ranges] = {}  # By the sender's store, the letters to this machine that it has taken in.
+    store: _Word  # The sender's store id, which tells apart two machines that have had one name.
+    through: Seq  # With this batch, the server has been given every message up to that number.
+    letters: list[msgspec.Raw]  # They are decoded one by one, so that a bad message spoils no other.
+    # The receipts: the messages that this machine has received, by their sender's store id.
+    taken: dict[str, Ranges] = {}
 
 
 class Newer(Exception):
-    pass
+    """A batch has a format version that this graith cannot read."""
 
 
 def unpack(data: bytes) -> Parcel | None:
-    """None if it is not a parcel."""
+    """Decode a batch, or return None if the data is not one. A batch in a newer format raises an error."""
     try:
         if msgspec.msgpack.decode(data, type=_BatchHeader).version > VERSION:
             raise Newer

@@ -1,4 +1,4 @@
-"""The screen model on libghostty-vt. Its C API is alpha, so every use of it is here."""
+"""Implements the screen model on libghostty-vt. Its C API is alpha, so every use of it is in this module."""
 
 import re
 import weakref
@@ -36,7 +36,8 @@ class GhosttyScreen:
         self._waiting_marks: weakref.WeakSet[_TrackedMark] = weakref.WeakSet()
         self._terminal = Terminal(size.cols, size.rows)
         self._handle = self._terminal._t[0]
-        # Weak, so that the native terminal is freed at once, and not by a later garbage collection.
+        # The proxy is weak, so that the native terminal is freed at once, and not by a later garbage
+        # collection.
         this = weakref.proxy(self)
         self._terminal.on_reply(lambda data: this.reply(data))
         self._callbacks = {
@@ -165,7 +166,7 @@ class GhosttyScreen:
         try:
             copy._load(self._allocated(lib.ghostty_snapshot_encode_alloc, self._handle))
         except GhosttyError:
-            return copy  # Encoding fails after a rare resize. A blank screen beats no attach.
+            return copy  # Encoding fails after a rare resize. A blank screen is better than a failed attach.
         copy._terminal.feed(b"\x1b[?1049l" if self.mode(1049) else b"\x1b[?47l")
         return copy
 
@@ -197,7 +198,7 @@ class GhosttyScreen:
         mark.ref = ffi.gc(ref[0], lambda ref, _=self._terminal: lib.ghostty_tracked_grid_ref_free(ref))
 
     def _row_of(self, mark: Mark | None) -> int:
-        """Counted from the oldest row of history, which is also the answer for a row that is gone."""
+        """Return a mark's row, counted from the oldest row of history. A row that is gone gives 0."""
         if not isinstance(mark, _TrackedMark):
             return 0
         if mark.ref is None:
@@ -242,7 +243,11 @@ class GhosttyScreen:
         return self._run_formatter(options)
 
     def _state_sequences(self, *names: str) -> bytes:
-        """The sequences that restore parts of the state. The formatter gives them only beside some text."""
+        """Return the sequences that restore the named parts of the terminal's state.
+
+        The formatter emits them only together with some text, so that text is formatted alone too, and
+        removed.
+        """
         options = init_sized("GhosttyFormatterTerminalOptions")
         options.emit = lib.GHOSTTY_FORMATTER_FORMAT_VT
         selection = options.selection = init_sized("GhosttySelection")
@@ -325,7 +330,7 @@ _track = ffi.cast(
 
 @lru_cache(maxsize=8192)
 def _decode_cell(raw: int) -> tuple[Cell, int, bool, bool]:
-    """What a cell holds by itself, its style's id, and whether it has more code points or a link."""
+    """Return a cell without its style, the style's id, and whether it has more code points and a link."""
 
     def get(name: str, ctype: str) -> Any:
         out = ffi.new(f"{ctype}*")

@@ -1,4 +1,4 @@
-"""pyte's grid, with the scrolling, erasing and wide characters of the terminals in use today."""
+"""Extends pyte's grid with the scrolling, erasing and wide characters of modern terminals."""
 
 import copy
 from collections import deque
@@ -18,7 +18,7 @@ _MAX_CLUSTER_LENGTH = 32
 
 
 class Grid(pyte.Screen):
-    """One of the two screens. Rows that scroll off its top go to `history`, as styled and as plain text."""
+    """The primary or the alternate screen. Rows that scroll off go to `history`, styled and as plain text."""
 
     def __init__(self, columns: int, lines: int, scrollback: int) -> None:
         super().__init__(columns, lines)

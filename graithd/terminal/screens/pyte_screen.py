@@ -1,7 +1,7 @@
-"""The screen model in pure Python, for platforms that pyghostty has no wheel for.
+"""Implements the screen model in pure Python, for platforms that pyghostty has no wheel for.
 
-pyte's own parser prints the tails of sequences that it does not know, and raises on others, so this one
-drives its grid instead.
+pyte's own parser prints the tails of sequences that it does not know, and raises on others, so this module
+parses the output itself and drives pyte's grid.
 """
 
 import copy
@@ -74,7 +74,7 @@ _FIXED_REPLIES = {
 _KNOWN_MODES = {*OFF_BY_DEFAULT, 6, 7, 25, 47, 66, 1007, 1047, 1049, 2026}
 _SGR_PARAMETER = re.compile(r"[345]8;5;\d+|[345]8;2;\d+;\d+;\d+|[\d:]+|(?<![\d:])(?=;|$)")
 _KEPT_SGR = re.compile(r"0?[1-9]|4:[1-5]|21|53|(?:[349]|10)[0-7]|[345]8[;:][25](?:[;:]\d{0,3}){1,4}")
-# The codes that each one replaces or switches off.
+# These are the SGR codes that each colour replaces, and that each reset code switches off.
 _FOREGROUNDS = {*range(30, 39), *range(90, 98)}
 _BACKGROUNDS = {*range(40, 49), *range(100, 108)}
 _SGR_OFF = {22: {1, 2}, 23: {3}, 24: {4, 21}, 25: {5, 6}, 27: {7}, 28: {8}, 29: {9}, 55: {53}, 59: {58}}
@@ -117,7 +117,7 @@ class PyteScreen:
             elif token["control"]:
                 self._control(token["control"])
             elif token["request"]:
-                self.reply(f"\x1bP0{token['request']}r\x1b\\".encode())  # "Not a setting that I know."
+                self.reply(f"\x1bP0{token['request']}r\x1b\\".encode())  # This reply means "unknown setting".
             elif token["osc"]:
                 self._osc(token["osc"], token["end"] or "\x1b\\")
 
@@ -320,5 +320,5 @@ class PyteScreen:
 
 
 def _number(parameter: str) -> int:
-    """The leading digits, and no more of them than any terminal reads."""
+    """Return the number that a parameter starts with, cut to five digits since no terminal reads more."""
     return int(re.split(r"[^0-9]", parameter, maxsplit=1)[0].lstrip("0")[:5] or 0)

@@ -16,12 +16,12 @@ from tests.support.box import SANDBOX, Box, runner
 from tests.support.team import statuses
 from tests.support.waiting import until
 
-# It does to the interpreter's site-packages what `pip install -e .` does.
+# This script does to the interpreter's site-packages what `pip install -e .` does.
 INSTALL = "import os, site; open(site.getsitepackages()[0] + '/app.pth', 'w').write(os.getcwd() + '/src')"
 
 
 def make_virtualenv(prefix, checkout):
-    """With an editable install of `checkout`, and the programs `where` and `install`."""
+    """Make a virtualenv with an editable install of `checkout`, and the programs `where` and `install`."""
     venv.create(prefix, symlinks=True)
     (site,) = prefix.glob("lib/*/site-packages")
     (site / "app.pth").write_text(f"{checkout}/src\n")

@@ -1,4 +1,4 @@
-"""The screen models, the repaint and the relay, judged by what a terminal would then show."""
+"""Tests the screen models, the repaint and the relay by what a terminal would then show."""
 
 import pytest
 from hypothesis import given, settings
@@ -97,11 +97,11 @@ OUTPUT = st.lists(_TEXT | _SEQUENCE, max_size=25).map(lambda parts: "".join(part
 
 
 def visible(cell):
-    """A space, an erased cell and the filler beside a wide character look alike."""
+    """Return how a cell looks. A space, an erased cell and the filler beside a wide character look alike."""
     return cell._replace(text=cell.text or " ") if cell.width else Cell(" ")
 
 
-def looks(screen, offset=0):
+def appearance(screen, offset=0):
     x, y, pending_wrap = screen.cursor
     return {
         "rows": [[visible(cell) for cell in screen.row(row + offset)[0]] for row in range(SIZE.rows)],
@@ -125,7 +125,7 @@ def test_repaint_gives_the_same_screens_modes_and_history(make_screen, output):
     viewer.feed(b"\x1b[?1049h\x1b[?1003h\x1b[>3u\x1b[2;3r\x1b[45manother session")
     viewer.reply = lambda reply: pytest.fail(f"the repaint asked for {reply}")
     viewer.feed(Painter(direct, Layout(SIZE)).everything(None))
-    assert looks(viewer) == looks(direct)
+    assert appearance(viewer) == appearance(direct)
     assert viewer.primary().text() == direct.primary().text()
     assert "".join(viewer.lines()).replace(" ", "") == "".join(direct.lines()).replace(" ", "")
 
@@ -144,7 +144,7 @@ def test_viewer_sees_what_a_direct_run_shows_under_any_chunking(ghostty, bar, be
     for chunk in data.draw(chunkings(after)):
         viewer.feed(relay.translate(splitter.feed(chunk)))
         relay.catch_up()
-    assert looks(viewer, layout.offset) == looks(model) == looks(direct)
+    assert appearance(viewer, layout.offset) == appearance(model) == appearance(direct)
     if bar:
         assert viewer.text()[layout.bar_row - 1] == "BAR"
     assert not any("BAR" in row for row in viewer.history().decode().split("\n"))

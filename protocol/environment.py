@@ -3,6 +3,8 @@
 import os
 from collections.abc import Mapping
 
+from protocol import agent_clis
+
 SOCKET = "GRAITH_SOCKET"
 TOKEN = "GRAITH_TOKEN"
 TOKEN_FILE = "GRAITH_TOKEN_FILE"  # This replaces TOKEN where variables pass through a command line.
@@ -12,15 +14,10 @@ AGENT_SETTINGS = "GRAITH_AGENT_SETTINGS"  # The built-in agent's part of the dae
 ORDER = "GRAITH_ORDER"  # A worker's instructions (`Create.order`), for the session's agent alone.
 
 # An agent sets these for the commands that it runs.
-AGENT_MARKERS = frozenset(
-    {
-        *("GRAITH_SESSION_ID", "CLAUDECODE", "CLAUDE_CODE_ENTRYPOINT", "CODEX_SANDBOX", "CODEX_THREAD_ID"),
-        *("CURSOR_AGENT", "GEMINI_CLI", "OPENCODE", "AI_AGENT"),
-    }
-)
+AGENT_MARKERS = frozenset({"GRAITH_SESSION_ID", "CURSOR_AGENT", "AI_AGENT", *agent_clis.COMMAND_MARKERS})
 _OTHER_MARKERS = frozenset(
     {
-        *("CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_SSE_PORT", "CODEX_SANDBOX_NETWORK_DISABLED", "OPENCODE_PID"),
+        *agent_clis.OTHER_MARKERS,
         # These describe the multiplexer, terminal and shell that the client ran in.
         *("TMUX", "TMUX_PANE", "STY", "WINDOW", "ZELLIJ", "ZELLIJ_PANE_ID", "ZELLIJ_SESSION_NAME"),
         *("COLUMNS", "LINES", "OLDPWD"),
@@ -32,7 +29,7 @@ _OTHER_MARKERS = frozenset(
         *("MAKEFLAGS", "MAKELEVEL", "MFLAGS", "MAKE_TERMOUT", "MAKE_TERMERR"),
         *("GRAITH_SESSION_NAME", "GRAITH_AGENT_TYPE", "GRAITH_WORKTREE", "GRAITH_WORKTREE_PATH"),
         *("GRAITH_REPO_PATH", "GRAITH_TMPDIR", "GRAITH_LAUNCH_ID", SOCKET, TOKEN, DOORBELL, ORDER),
-        *("GRAITH_PORT", "GRAITH_HOOK", "GRAITH_USAGE", "GRAITH_OPENCODE", TOKEN_FILE, AGENT_SETTINGS),
+        *("GRAITH_PORT", "GRAITH_HOOK", TOKEN_FILE, AGENT_SETTINGS),
     }
 )
 

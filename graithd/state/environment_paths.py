@@ -10,6 +10,7 @@ from pathlib import Path
 from graithd.state import virtualenv
 from graithd.workspaces.workspace import Repository, Workspace
 from graithd.workspaces.worktree import tree_of
+from protocol.agent_clis import PROTECTED_FOLDERS
 from protocol.environment import AGENT_HOME
 from protocol.paths import Paths
 
@@ -17,7 +18,7 @@ from protocol.paths import Paths
 # must never lead into a tree that an agent can write.
 _NEVER_RELOCATED = re.compile(
     rf"HOME|SHELL|XDG_\w+|SSH_AUTH_SOCK|GNUPGHOME|GIT_CONFIG_(GLOBAL|SYSTEM)|{AGENT_HOME}"
-    r"|CLAUDE_CONFIG_DIR|CODEX_HOME|GEMINI_CLI_HOME"
+    + "".join(f"|{variable}" for variable, *_ in PROTECTED_FOLDERS if variable)
 )
 # A shell's hook would restore the checkout's paths from these, in which they are encoded.
 _SHELL_HOOK_STATE = re.compile(r"DIRENV_(DIR|FILE|DIFF|WATCHES)|__MISE_(DIFF|SESSION|WATCH)|_OLD_VIRTUAL_\w+")

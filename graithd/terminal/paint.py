@@ -49,7 +49,7 @@ class Painter:
         return b"".join(parts)
 
     def margins(self) -> bytes:
-        """Return output that sets the scroll region, to keep the agent out of the bar. It homes the cursor."""
+        """Return output that sets the scroll region, which guards the bar's row. It homes the cursor."""
         rows, offset = self._layout.size.rows, self._layout.offset
         top, bottom = self._screen.region if rows == self._screen.size.rows else (0, rows - 1)
         return b"\x1b[%d;%dr" % (top + offset + 1, bottom + offset + 1)

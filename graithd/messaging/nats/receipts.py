@@ -117,7 +117,7 @@ class Receipts:
 
 
 def with_letter(ranges: Ranges, letter: Letter) -> Ranges:
-    """Return the received ranges with one more message. It starts a new range if the one before is missing."""
+    """Add a message to the received ranges. It starts a new range if the one before it is missing."""
     if ranges and letter.previous <= ranges[-1][1]:
         return [*ranges[:-1], (ranges[-1][0], letter.number)]
     return [*ranges, (letter.number, letter.number)][-MAX_RANGES:]

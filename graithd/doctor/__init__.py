@@ -1,1 +1,1 @@
-"""`gr doctor`: checks that need no daemon, and the repairs that can lose nothing."""
+"""The program behind `gr doctor`. Its checks need no daemon, and its repairs can lose no work."""

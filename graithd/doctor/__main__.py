@@ -1,4 +1,4 @@
-"""Runs the checks. One that breaks is itself a finding, and the others go on."""
+"""Runs every check and prints each finding as a line of JSON. A check that crashes is itself a finding."""
 
 import argparse
 import importlib
@@ -54,6 +54,7 @@ def run_check(name: str, context: CheckContext) -> Iterator[CheckResult]:
 
 
 def _to_finding(check: str, found: CheckResult, fixing: bool) -> Finding:
+    """Turn a check's result into a finding, and first run its repair if `fixing` is true."""
     finding = Finding(check, found.level, found.message, found.hint, fixable=bool(found.fix))
     if fixing and found.fix:
         try:

@@ -13,7 +13,7 @@ COMMAND_TIMEOUT = 20
 
 
 def output_of(*command: str | Path) -> str:
-    """Raises `GraithError` unless it succeeds."""
+    """Run a program and return its output. Any failure is raised as a `GraithError`."""
     name = Path(command[0]).name
     try:
         done = subprocess.run(
@@ -46,7 +46,7 @@ def _last_line(errors: str) -> str:
 
 
 def current_git_dir(paths: Paths) -> Path | None:
-    """The git folder of the repository that the doctor is run in, unless a sandbox could have written it."""
+    """Return the git folder of the current directory's repository, unless a sandbox could have written it."""
     with contextlib.suppress(GraithError, OSError):
         if not is_in_graith_folders(paths, Path.cwd()):
             return Path(git_output(None, "rev-parse", "--path-format=absolute", "--git-common-dir")).resolve()

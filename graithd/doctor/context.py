@@ -13,6 +13,8 @@ from protocol.paths import Paths
 
 
 class CheckResult(NamedTuple):
+    """One thing that a check has found. `fix` is the repair that `gr doctor --fix` runs, if there is one."""
+
     level: Literal["ok", "warning", "failure"]
     message: str
     hint: str = ""
@@ -21,12 +23,14 @@ class CheckResult(NamedTuple):
 
 @dataclass
 class CheckContext:
+    """The paths and the config of the installation that is being checked."""
+
     paths: Paths
     config_path: Path
 
     @functools.cached_property
     def config(self) -> Config:
-        """The defaults if the file does not load, which its own check reports."""
+        """The loaded config, or the defaults if the file does not load. The `config` check reports that."""
         try:
             return load_config(self.config_path)[0]
         except GraithError:

@@ -1,6 +1,6 @@
-"""Finds all that is uncommitted in a checkout, also what `git status` has been told to overlook.
+"""Finds everything that is uncommitted in a checkout, even what `git status` has been told to overlook.
 
-Reading it writes nothing to the checkout or its repository.
+Nothing is written to the checkout or to its repository.
 """
 
 import asyncio
@@ -16,35 +16,38 @@ from graithd.workspaces.git import GitRunner
 GITLINK = b"160000"
 
 _FIELDS_BEFORE_PATH = {b"1": 8, b"u": 10, b"?": 1}
-# In `git ls-files -v`, S stands for skip-worktree, and a small letter for assume-unchanged.
+# In `git ls-files -v`, S stands for skip-worktree, and a lowercase letter for assume-unchanged.
 _FLAGGED_OR_SUBMODULE = re.compile(rb"\0((?:[a-zS] |. 160000 )[^\0]*)")
 _UNREADABLE = re.compile(r"warning: could not open directory '(.*)': .*|(?!warning: )(.*): Permission denied")
 
 
 @dataclass
 class TreeChanges:
-    """Paths are relative to the top of the checkout."""
+    """The uncommitted changes in a checkout. Paths are relative to the top of the checkout."""
 
-    head: str | None = None  # None on a branch that has no commit.
+    head: str | None = None  # This is None on a branch that has no commit.
     branch: str | None = None
     staged: list[str] = field(default_factory=list)
-    modified: list[str] = field(default_factory=list)  # These differ from the index, as do the next two.
+    # Modified, removed and untracked files are those that differ from the index.
+    modified: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
     untracked: list[str] = field(default_factory=list)
     withheld: list[str] = field(default_factory=list)  # The modified files that are marked skip-worktree.
-    submodules: dict[str, "TreeChanges"] = field(default_factory=dict)  # Only those that have changes.
+    # Submodules with no changes are left out.
+    submodules: dict[str, "TreeChanges"] = field(default_factory=dict)
     repositories: list[str] = field(default_factory=list)  # Untracked folders with a `.git` of their own.
-    unreadable: list[str] = field(default_factory=list)  # What git cannot look into.
-    fingerprint: list[object] = field(default_factory=list)  # It changes whenever an uncommitted file does.
+    unreadable: list[str] = field(default_factory=list)  # Paths that git cannot read.
+    # This value changes whenever an uncommitted file does.
+    fingerprint: list[object] = field(default_factory=list)
 
     @property
     def nested(self) -> list[str]:
-        """The folders whose changes belong to another repository."""
+        """The submodules and nested repositories that have changes."""
         return [*self.submodules, *self.repositories]
 
     @property
     def paths(self) -> list[str]:
-        """All that is uncommitted."""
+        """Every path that has an uncommitted change of any kind."""
         files = *self.staged, *self.modified, *self.removed, *self.untracked
         return sorted({*files, *self.nested, *self.unreadable})
 
@@ -72,7 +75,7 @@ async def _read(git: GitRunner, folder: str, scratch: Path) -> TreeChanges:
         if os.path.islink(inner) or not os.path.isdir(inner):
             continue
         if not os.path.lexists(os.path.join(inner, ".git")):
-            if os.listdir(inner):  # Git passes over the files in a submodule that is not checked out.
+            if os.listdir(inner):  # Git ignores the files in a submodule that is not checked out.
                 changes.unreadable.append(path)
         elif (inside := await _read(git, inner, scratch)).paths:
             changes.submodules[path] = inside
@@ -105,7 +108,7 @@ def _parse_status(report: bytes) -> TreeChanges:
 
 
 def _entries_on_disk(folder: str, index: bytes) -> list[bytes]:
-    """The submodules and the flagged entries, less those that a sparse checkout leaves out."""
+    """Return the index entries of submodules and flagged files, except those outside a sparse checkout."""
 
     @functools.cache
     def exists(path: str) -> bool:
@@ -118,7 +121,10 @@ def _entries_on_disk(folder: str, index: bytes) -> list[bytes]:
 async def _compare_flagged(
     git: GitRunner, folder: str, entries: list[bytes], scratch: Path, changes: TreeChanges
 ) -> None:
-    """Git compares these files only in an index that lacks their flags."""
+    """Add to `changes` the edits to files that are marked skip-worktree or assume-unchanged.
+
+    Git compares such files only in an index that lacks the flags, so a temporary one is made.
+    """
     if not entries:
         return
     git = git.with_index(scratch / f"index-{os.urandom(8).hex()}")

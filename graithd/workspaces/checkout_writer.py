@@ -1,7 +1,7 @@
-"""Gives a new checkout all of a commit: its files, their LFS content, and its submodules with theirs.
+"""Writes all of a commit into a new checkout: its files, their LFS content, and its submodules.
 
-It goes in two passes. The first fills the git folders, with the person's rights and credentials. The second
-writes the files, which can run a filter that an agent has committed, and so only `tree_git` does it.
+There are two passes. The first fetches objects into the git folders, with the user's rights and credentials.
+The second writes the files. That can run a filter that an agent has committed, so only `tree_git` does it.
 """
 
 import asyncio
@@ -33,54 +33,57 @@ _CONFIG_LOCK = asyncio.Lock()  # Worktrees share one config, and git fails rathe
 
 @dataclass
 class _Level:
-    """The checkout itself, or one of its submodules."""
+    """One repository in the checkout: either the top one, or a submodule at any depth."""
 
     folder: GitDir
     commit: str | None  # None stands for the index.
-    path: Path  # From the top of the checkout.
-    own: Location | None  # The person's own repository for it, if they have checked it out.
-    sources: list[Location]  # That, and the other repositories of theirs that may have its commits.
+    path: Path  # The path is relative to the top of the checkout.
+    own: Location | None  # The user's own copy of this repository, if they have checked it out.
+    sources: list[Location]  # All of the user's repositories that may have its commits, including `own`.
     url: str
-    is_trusted: bool  # No sandboxed agent has chosen the URL or the commit.
-    in_clone: list[Location]  # Where the sandboxed session that a trial is for has this repository.
+    is_trusted: bool  # Whether neither the URL nor the commit was chosen by a sandboxed agent.
+    in_clone: list[Location]  # In a trial, the copies of this repository in the sandboxed session.
 
 
 @dataclass
 class CheckoutWriter:
+    """Fetches and writes the content of one new checkout, and collects warnings about what is missing."""
+
     git: GitRunner
     tree_git: GitRunner
     repo: Repository
     tree: Path
     report: Callable[[str], None]
-    is_trial: bool = False  # A trial borrows objects, and what it lacks is an error and not a warning.
-    lfs_stores: list[lfs.LfsStore] = field(default_factory=list)  # Places to look besides the person's store.
-    clone: Path | None = None  # The sandboxed session that a trial is for, which has LFS objects too.
+    is_trial: bool = False  # A trial borrows the user's objects, and treats missing content as an error.
+    # These are searched besides the user's store.
+    lfs_stores: list[lfs.LfsStore] = field(default_factory=list)
+    clone: Path | None = None  # In a trial, the sandboxed session's folder, which may have LFS objects.
     warnings: list[str] = field(default_factory=list)
-    _submodules: list[tuple[Path, Submodule]] = field(default_factory=list)  # Each after its parent.
+    _submodules: list[tuple[Path, Submodule]] = field(default_factory=list)  # A parent precedes its children.
     _lfs_folders: list[Path] = field(default_factory=list)
     _lacks_lfs: bool = False
 
     async def fill(self, commit: str) -> None:
-        """The first pass, for a checkout that has a git folder of its own and no files yet."""
+        """Fetch the LFS objects and submodules of `commit` into a clone or trial that has no files yet."""
         level = await self._top(GitDir.at(self.git, self.tree / ".git"), commit)
         await self._fill_lfs(level, GitDir.of(self.git, self.repo))
         await self._fill_submodules(level)
 
     async def write(self, branch: str, commit: str) -> None:
-        """The second pass."""
+        """Check `commit` out on `branch`, with the submodules that `fill` has fetched."""
         options = "--quiet", "--force", "--no-track", "--no-recurse-submodules"
         step = Step("Checking out", self.report)
         await self._writer.run(self.tree, "checkout", *options, "-B", branch, commit, step=step)
         await self._write_submodules()
 
     async def add_submodules(self, admin_dir: Path) -> None:
-        """Both passes, for the submodules of a linked worktree that has its other files."""
+        """Fetch and check out the submodules of a linked worktree that already has its other files."""
         await self._fill_submodules(await self._top(GitDir(self.git, self.tree, admin_dir), None))
         await self._write_submodules()
 
     async def _top(self, folder: GitDir, commit: str | None) -> _Level:
         own = Location(Path(self.repo.git_dir), Path(self.repo.path))
-        # A commit that a session with no sandbox has made in a submodule is only in its worktree's folder.
+        # A submodule commit made by an unsandboxed session exists only in that worktree's git folder.
         sources = [own, *(Location(each, each) for each in own.git_dir.glob("worktrees/*"))]
         url = await remote_url(GitDir.of(self.git, self.repo))
         in_clone = [Location(self.clone / ".git", self.clone)] if self.clone else []
@@ -99,7 +102,7 @@ class CheckoutWriter:
         self.warnings.append(error.message)
 
     async def _fill_lfs(self, level: _Level, own: GitDir | None) -> None:
-        """`own` is the person's repository for this level, if they have one."""
+        """Copy or download the LFS objects of one repository. `own` is the user's copy of it, if any."""
         if not (pointers := await lfs.find_pointers(level.folder, f"{level.commit}^{{tree}}")):
             return
         downloader, target = own or level.folder, lfs.LfsStore(level.folder.path / "lfs/objects")
@@ -129,7 +132,7 @@ class CheckoutWriter:
             git_dir = parent.folder.path / "modules" / module.name
             tree = self.tree / parent.path / module.path
             if not parent.commit and (not tree.is_dir() or (tree / ".git").exists() or git_dir.exists()):
-                continue  # A sparse worktree leaves it out, or it is there already.
+                continue  # The submodule is outside a sparse worktree, or is checked out already.
             try:
                 await self._fill_submodule(parent, module, git_dir, known)
             except GitError as error:
@@ -144,7 +147,8 @@ class CheckoutWriter:
         is_known = any((each.name, each.url) == (module.name, module.url) for each in known)
         if not module.url:
             if is_known:
-                return  # Every clone of the person's own commit has an empty folder there.
+                # The user's own commit has no URL for it either, so any clone has an empty folder there.
+                return
             raise GitError("submodule", ".gitmodules has no entry for it")
         found = {each: await each.of_users_submodule(self.git, module) for each in parent.sources}
         sources = [each for locations in found.values() for each in locations if each.git_dir != git_dir]
@@ -178,7 +182,7 @@ class CheckoutWriter:
         return await theirs.ask("config", *options, f"submodule.{module.name}.{key}")
 
     async def _users_submodules(self, parent: _Level) -> list[Submodule]:
-        """The submodules that the person has, or would get, at this level of their own checkout."""
+        """Return the submodules that the user has, or would get, at this level of their own checkout."""
         if parent.own:
             theirs = GitDir.at(self.git, parent.own.git_dir)
             return await read_submodules(theirs, "HEAD") if await theirs.has("HEAD") else []
@@ -198,7 +202,11 @@ class CheckoutWriter:
     async def _fetch(
         self, folder: GitDir, module: Submodule, sources: list[Location], url: str | None
     ) -> None:
-        """Get a submodule's commit from the nearest place that has it. A session also gets what is newer."""
+        """Fetch a submodule's commit from a local repository if one has it, and otherwise from `url`.
+
+        Unless this is a trial, the branches and tags at `url` are fetched even if the commit was found
+        locally.
+        """
         options, commit = (*QUIET_FETCH[1:], "--update-shallow", "--progress", "--"), module.commit
         for source in sources:
             if not await folder.has(commit) and await GitDir.at(self.git, source.git_dir).has(commit):
@@ -207,7 +215,8 @@ class CheckoutWriter:
             return
         if not url:
             raise GitError("submodule", "its URL is not one that your checkout has")
-        git = folder.git.with_env(GIT_PROTOCOL_FROM_USER="0")  # The same limits as `git submodule` has.
+        # `git submodule` restricts the protocols in the same way.
+        git = folder.git.with_env(GIT_PROTOCOL_FROM_USER="0")
         limit = REFRESH_SILENCE_TIMEOUT if is_here else FETCH_SILENCE_LIMIT
         step = Step("Fetching submodules", self.report, limit)
         try:
@@ -230,7 +239,8 @@ class CheckoutWriter:
             except GitError as error:
                 cause = f"its submodules could not be checked out ({error.cause})"
                 self._report_missing(GraithError("submodule", cause))
-        if self._lacks_lfs:  # The files are all pointers so far. This writes those that are here.
+        # Every LFS file was written as a pointer. Replace those whose content is available.
+        if self._lacks_lfs:
             for path in self._lfs_folders:
                 if os.path.lexists(self.tree / path / ".git"):
                     await without_store(self.tree_git).run(self.tree / path, "lfs", "checkout", step=step)

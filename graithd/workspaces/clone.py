@@ -1,6 +1,7 @@
-"""A sandboxed session's own repository, and the way that its branch comes back to the user's.
+"""Makes a sandboxed session's own repository, and syncs its branch with the user's repository.
 
-In a linked worktree an agent either could not rebase, or could edit the hooks and config that the user runs.
+A sandboxed agent cannot use an ordinary linked worktree. Either it could not rebase, or it could edit the
+hooks and the config that the user's git runs.
 """
 
 import asyncio
@@ -27,8 +28,10 @@ from graithd.workspaces.workspace import Workspace, remove_tree
 
 
 class Clone:
+    """A sandboxed session's repository, together with the refs that track it in the user's repository."""
+
     def __init__(self, git: GitRunner, confined: GitRunner, workspace: Workspace) -> None:
-        """`git` is for the user's repository, and `confined` for whatever an agent could have written."""
+        """`git` runs in the user's repository, and `confined` in anything that an agent could have written."""
         assert workspace.repo
         self._git = git
         self._confined = confined
@@ -39,14 +42,15 @@ class Clone:
         self._refs = f"refs/graith/{os.path.basename(workspace.path)}"
         self._branch = f"refs/heads/{workspace.branch}"
         self._fetched = f"{self._refs}/heads/{workspace.branch}"
-        # Where graith last put the user's branch. It goes for good once the user has moved that.
+        # This ref records where graith last put the user's branch. It is deleted for good once the user has
+        # moved that branch.
         self._synced = f"{self._refs}/synced"
 
     async def make(self, report: Callable[[str], None], commit: str | None) -> None:
-        """Make it with the user's refs, settings and objects, and no files yet. It needs no lock."""
+        """Make the clone with the user's refs, settings and objects, but no files. This needs no lock."""
         own, tree = GitDir.of(without_store(self._git), self._repo), Path(self._workspace.path)
         tree.mkdir(parents=True)
-        if commit:  # A partial clone may lack its files, and the checkout has no network.
+        if commit:  # A partial clone may lack the commit's files, and the confined checkout has no network.
             await download_blobs(own, [f"{commit}^{{tree}}"], report)
         report("Cloning")
         clone = await copy_git_dir(own, Path(self._admin), borrow=False, sandboxed=True)
@@ -54,13 +58,19 @@ class Clone:
             await clone.add_settings([("core.hookspath", str(own.path / "hooks"))])
 
     async def check_out(self, commit: str, report: Callable[[str], None]) -> list[str]:
-        """Write its files, confined, since the commit may hold a filter of an agent's. Returns warnings."""
+        """Write the files of `commit` into the clone, and return warnings.
+
+        Git is confined for this, since the commit may name a filter that an agent wrote.
+        """
         tree = Path(self._workspace.path)
         writer = CheckoutWriter(without_store(self._git), self._confined, self._repo, tree, report)
         return await check_out_populated(writer, str(self._workspace.branch), commit)
 
     async def sync(self) -> bool:
-        """Whether the user's branch now has all that the clone's has."""
+        """Fetch the clone's branches, and move the user's copy of the session's branch if that is safe.
+
+        Return whether the user's branch then has every commit of the clone's branch.
+        """
         git, repo = self._git, self._repo.path
         wanted = await self._tip_in_clone()
         source = f"--upload-pack={server_command(self._confined, 'upload-pack')}", self._admin
@@ -87,7 +97,8 @@ class Clone:
                 return True
         if not (untouched or await self._contains(agents, str(users))) or await self._is_in_use():
             return False
-        # One command moves both. After a kill between two, the branch would pass for the user's own.
+        # One command moves both refs. If the daemon were killed between two commands, it would later seem
+        # that the user had moved the branch.
         updates = f"update {self._branch} {agents} {users or '0' * len(agents)}\n"
         if untouched:
             updates += f"update {self._synced} {agents}\n"
@@ -95,7 +106,7 @@ class Clone:
         return True
 
     async def news(self) -> list[str]:
-        """Refspecs for what the agent should see of the user's work: its base, and commits on its branch."""
+        """Return refspecs that bring the clone the current base, and the user's commits on its branch."""
         workspace = self._workspace
         users, synced = await self._tips(self._branch, self._synced)
         news = [f"+{users}:refs/remotes/local/{workspace.branch}"] if users and users != synced else []
@@ -103,16 +114,17 @@ class Clone:
             return news
         name, remote, local, theirs = await find_branch(self._git, self._repo, workspace.base_branch)
         if local not in (None, workspace.base_commit) and name != workspace.branch:
-            # The first always arrives, even if the agent has committed on its copy of the base.
+            # The forced refspec always succeeds, even if the agent has committed on its copy of the base.
             news += [f"+{local}:refs/remotes/local/{name}", f"{local}:refs/heads/{name}"]
         if remote and theirs not in (None, workspace.base_commit):
             news.append(f"{theirs}:{tracking_ref(remote, name)}")
         return news
 
     async def deliver(self, news: list[str]) -> None:
-        """Push refspecs to the clone, with all that their commits need.
+        """Push refspecs to the clone, with the LFS objects and submodule commits that they need.
 
-        Without a `+`, a ref moves only forward or from where the user once had it, so this may be refused.
+        A refspec without `+` moves its ref only forward, or away from a commit at which the user's own ref
+        once was. Otherwise the push fails.
         """
         own = GitDir.of(self._git, self._repo)
         tips = [refspec.removeprefix("+").partition(":")[0] for refspec in news]
@@ -140,14 +152,18 @@ class Clone:
             await own.run(*QUIET_PUSH, *options, os.sep, *news, step=CONFINED_STEP)
 
     async def _users_ref_was_at(self, ref: str, commit: str) -> bool:
-        """Whether the user's own ref has been at the commit, so that no work of the agent's is on it."""
+        """Whether the user's own `ref` was ever at `commit`, which shows that the agent did not make it."""
         if ref == self._branch or not await self._git.commit_of(self._repo.path, ref):
             return False
         earlier = await self._git.run(self._repo.path, "rev-list", "--walk-reflogs", ref, "--")
         return commit in (self._workspace.base_commit, *earlier.split())
 
     async def keep_other_branches(self, since: float) -> None:
-        """Those that the agent has committed on, whose commits the user would otherwise lose."""
+        """Make a branch in the user's repository for each other branch that the agent has committed on.
+
+        Only commits that the user would otherwise lose count. `since` is the time at which the session was
+        created.
+        """
         git, repo, heads = self._git, self._repo.path, f"{self._refs}/heads/"
         listing = await git.run(repo, "for-each-ref", "--format=%(refname) %(committerdate:unix)", heads)
         for ref, _, time in (line.partition(" ") for line in listing.split("\n")):
@@ -159,26 +175,29 @@ class Clone:
                 await git.run(repo, "update-ref", f"refs/heads/{name}", ref)
 
     async def users_own_tip(self) -> str | None:
-        """Of the session's branch in the user's repository, unless graith put it there."""
+        """Return the tip of the session's branch in the user's repository, unless graith put it there."""
         _, users, synced = await self._tips()
         return users if users != synced else None
 
     async def last_fetched(self) -> str | None:
+        """Return the tip that the clone's branch had when it was last synced."""
         return await self._git.commit_of(self._repo.path, self._fetched)
 
     async def withdraw_branch(self) -> None:
-        """Unless the user has made it theirs."""
+        """Delete the session's branch from the user's repository, unless the user made or has moved it."""
         _, ours, synced = await self._tips()
         if ours and ours == synced and not self._workspace.borrowed:
             await self._git.ask(self._repo.path, "branch", "-D", str(self._workspace.branch))
 
     async def forget(self) -> None:
+        """Delete the refs that track the clone from the user's repository."""
         listing = await self._git.pipe(
             self._repo.path, "for-each-ref", "--format=delete %(refname)", self._refs
         )
         await self._git.pipe(self._repo.path, "update-ref", "--stdin", input=listing)
 
     async def discard(self) -> None:
+        """Remove the clone's folder, and its branch and refs in the user's repository."""
         await asyncio.to_thread(remove_tree, self._workspace.path)
         if self._repo.exists:
             await self.withdraw_branch()
@@ -188,6 +207,7 @@ class Clone:
         return await self._confined.commit_of(self._workspace.path, self._branch)
 
     async def _tips(self, *names: str) -> list[str | None]:
+        """Return the commit of each named ref. The default is the fetched, the user's and the synced tip."""
         names = names or (self._fetched, self._branch, self._synced)
         listing = await self._git.run(
             self._repo.path, "for-each-ref", "--format=%(refname) %(objectname)", *names

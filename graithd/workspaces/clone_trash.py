@@ -1,4 +1,4 @@
-"""The trash of a sandboxed session, whose folder holds its whole repository."""
+"""Deletes and restores the folder of a sandboxed session, which holds its whole repository."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -9,7 +9,10 @@ from graithd.workspaces.workspace import Workspace
 
 
 class CloneTrash(Trash):
-    """The clone's branches stay fetched in the person's repository, in case the folder is lost."""
+    """The trash of a clone.
+
+    Its branches stay fetched in the user's repository, in case the folder is lost.
+    """
 
     def __init__(
         self, clone: Clone, workspace: Workspace, folder: Path, report: Callable[[str], None]

@@ -1,7 +1,7 @@
-"""Runs the person's commit hooks on a commit that is on no branch yet.
+"""Runs the user's commit hooks on a commit that is on no branch yet.
 
-The hooks see the session's files, and a git folder that is made for them and then removed. So whatever they
-stage or stash never reaches the session's index or the person's repository.
+The hooks see the session's files, and a temporary git folder. So whatever they stage or stash never reaches
+the session's index or the user's repository.
 """
 
 import os
@@ -20,8 +20,8 @@ from protocol.errors import GraithError
 MESSAGE_HOOKS = "prepare-commit-msg", "commit-msg"
 ALL_HOOKS = "pre-commit", *MESSAGE_HOOKS
 
-# lint-staged unsets GIT_DIR and keeps GIT_INDEX_FILE. It would stash in the person's repository, which lacks
-# the objects of that index. So the hooks get a `git` that goes to the git folder to which the index belongs.
+# lint-staged unsets GIT_DIR and keeps GIT_INDEX_FILE. It would stash in the user's repository, which lacks
+# the objects of that index. So the hooks get a `git` wrapper that uses the git folder of that index.
 _GIT_WRAPPER = """#!/bin/sh
 if [ -z "$GIT_DIR" ] && [ "$GIT_INDEX_FILE" = {git_dir}/index ]; then
     export GIT_DIR={git_dir} GIT_WORK_TREE={tree}
@@ -36,21 +36,23 @@ class HookRefused(GraithError):
         hint = "give another message with -m" if hook in MESSAGE_HOOKS else ""
         super().__init__("hook_refused", f"the {hook} hook {outcome}", hint)
         self.output = error.output
-        self.agent_can_mend = True  # It could make that commit itself.
+        self.agent_can_mend = True  # The agent could make that commit itself.
 
 
 @dataclass
 class CommitHooks:
-    session: GitDir  # Its runner has the agent's environment and sandbox.
+    """Runs the commit hooks for one session, in a temporary git folder inside `store`."""
+
+    session: GitDir  # The session's checkout, with a runner that has the agent's environment and sandbox.
     admin_dir: str  # The git folder of the session's checkout.
-    common_dir: str  # The one that has its config and objects.
-    folder: Path  # Where the hooks are.
-    ours: GitDir  # The person's repository, with a runner that writes to `store`.
+    common_dir: str  # The git folder that has the checkout's config and objects.
+    folder: Path  # The folder of the hooks.
+    ours: GitDir  # The user's repository, with a runner that writes to `store`.
     store: Path
     report: Callable[[str], None]
 
     async def run(self, hooks: tuple[str, ...], draft: str, head: str, branch: str | None) -> str:
-        """A commit in the store with the files and the message of `draft`, as the hooks have left them."""
+        """Run `hooks` on the commit `draft`. Return a commit with the files and message that they leave."""
         if not (present := [name for name in hooks if os.access(self.folder / name, os.X_OK)]):
             return draft
         tree, private = str(self.session.cwd), await self._make_git_dir(draft, head, branch)
@@ -58,7 +60,8 @@ class CommitHooks:
         git = git.with_env(GIT_DIR=str(private), GIT_WORK_TREE=tree, GIT_EDITOR=":")
         git = git.with_config({"lfs.storage": str(private / "lfs"), "core.safecrlf": "false"})
         await git.run(tree, "read-tree", draft)
-        if absent := await git.pipe(tree, "ls-files", "--deleted", "-z"):  # As in a sparse checkout.
+        # A sparse checkout lacks some files.
+        if absent := await git.pipe(tree, "ls-files", "--deleted", "-z"):
             await git.pipe(tree, "update-index", "--skip-worktree", "-z", "--stdin", input=absent)
         await git.ask(tree, "update-index", "-q", "--refresh")
         message = str(private / "COMMIT_EDITMSG")
@@ -80,7 +83,11 @@ class CommitHooks:
         return commit
 
     async def _make_git_dir(self, draft: str, head: str, branch: str | None) -> Path:
-        """All of it is written before a hook runs, since afterwards any path in it may lead anywhere."""
+        """Make the temporary git folder that the hooks see.
+
+        All of it is written before any hook runs, since a hook could replace a path in it with a link to
+        anywhere.
+        """
         private, ours = make_store(self.store), self.ours
         target = ours.using(with_store(ours.git, private))
         await copy_objects(ours, target, self.store, draft, f"^{head}")

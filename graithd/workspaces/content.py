@@ -1,4 +1,4 @@
-"""Makes sure that nothing which a branch needs is left only in a session."""
+"""Makes sure that the LFS objects and submodule commits of a merge do not exist only in a session."""
 
 import os
 import shlex
@@ -31,9 +31,10 @@ async def secure_content(
     report: Callable[[str], None],
     store: Path | None = None,
 ) -> None:
-    """Put every LFS object that `base..commit` needs into the person's repository, or name those missing.
+    """Copy the LFS objects and submodule commits that `base..commit` needs to the user's repository.
 
-    They come from the session, from the temporary `store`, or from a remote. Submodule commits come too.
+    LFS objects come from the session, from the temporary `store` or from a remote. If some cannot be found,
+    the error names their files.
     """
     assert workspace.repo
     own, revisions = GitDir.of(git, workspace.repo), (commit, f"^{base}")
@@ -50,7 +51,7 @@ async def secure_content(
 async def check_submodules_pushed(
     git: GitRunner, workspace: Workspace, base: str, commit: str, report: Callable[[str], None]
 ) -> None:
-    """Refuse a submodule commit that `commit` brings to `base`, unless the submodule's remote has it."""
+    """Raise an error if `commit` brings `base` a submodule commit that the submodule's remote lacks."""
     assert workspace.repo
     own = GitDir.of(git, workspace.repo)
     if not (modules := await read_submodules(own, commit)):
@@ -75,7 +76,10 @@ class _PushCheck:
         parent_url: str,
         parent_path: Path,
     ) -> None:
-        """`location` is the person's repository that `modules` are submodules of, if they have it."""
+        """Check the `modules` that are not in `before`, and then their own submodules.
+
+        `location` is the user's copy of their parent repository, if there is one.
+        """
         for module in (each for each in modules if each not in before):
             path = parent_path / module.path
             stray = f"its submodule {path} is at a commit that is nowhere else"
@@ -106,6 +110,7 @@ class _PushCheck:
         parent_url: str,
         path: Path,
     ) -> str:
+        """Return the URL to ask for a submodule's commit, or raise an error if it cannot be trusted."""
         key, url = f"submodule.{module.name}.url", resolve_url(module.url, parent_url)
         chosen = await GitDir.at(self.own.git, parent.git_dir).ask("config", key) if parent else None
         if is_unchanged := any(each.url == module.url for each in earlier):
@@ -115,7 +120,7 @@ class _PushCheck:
         if self.workspace.ours and any(map(place.is_relative_to, doomed)):
             cause = f"its submodule {path} has a URL in the session's own folder, so it is nowhere else"
             raise GraithError("stray", cause, "push it to a remote, and put that in .gitmodules")
-        # The remote is asked with the person's credentials, so a sandboxed agent does not get to choose it.
+        # The remote is asked with the user's credentials, so a sandboxed agent must not choose it.
         approved = await self.own.ask("config", "--get-all", key) or ""
         if (
             self.workspace.needs_confined_git
@@ -129,9 +134,9 @@ class _PushCheck:
         return url
 
     async def _fetch(self, url: str, scratch: Path, local: Location | None, path: Path) -> GitDir:
-        """A repository whose only refs are the branches and tags that the remote has now."""
+        """Make a repository in `scratch` whose only refs are the remote's current branches and tags."""
         remote = await init_git_dir(self.own.git, scratch, self.own)
-        if local:  # This saves the download of what the person has, and lends none of their refs.
+        if local:  # Borrowing the user's objects saves a download. None of their refs are used.
             lender = GitDir.at(self.own.git, local.git_dir)
             await remote.add_settings(await gitconfig.read_for_fetching(lender.git, str(lender.cwd)))
             if not (local.git_dir / "shallow").exists() and not any(

@@ -1,4 +1,4 @@
-"""The difference between two trees, as counts of lines or as a patch."""
+"""Computes the difference between two trees, as counts of lines or as a patch."""
 
 from typing import NamedTuple
 
@@ -11,11 +11,13 @@ _PLAIN = "--no-ext-diff", "--no-textconv", "--no-color", "--no-relative", "--ign
 
 
 class Diff(NamedTuple):
+    """The difference between the trees or commits `old` and `new`, in the repository at `folder`."""
+
     git: GitRunner
     folder: str
     old: str
     new: str
-    prefix: str = ""  # Where a nested repository lies, with a slash at the end.
+    prefix: str = ""  # The path of a nested repository, with a slash at the end.
 
     async def stat(self) -> list[FileChange]:
         rows = split_names(await self._run("--no-renames", "--numstat", "-z"))
@@ -28,7 +30,8 @@ class Diff(NamedTuple):
         ]
 
     async def patch(self) -> bytes:
-        renames = ["--no-renames"] if self.prefix else []  # The lines that name a rename take no prefix.
+        # Git puts no prefix on the lines that name a rename.
+        renames = ["--no-renames"] if self.prefix else []
         prefixes = f"--src-prefix=a/{self.prefix}", f"--dst-prefix=b/{self.prefix}"
         return await self._run("--submodule=short", *prefixes, *renames)
 

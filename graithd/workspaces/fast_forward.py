@@ -1,4 +1,4 @@
-"""Moves a branch forward, with its checkout if it has one: wholly or not at all, and never over edits."""
+"""Fast-forwards a branch and its checkout, either wholly or not at all, and never over uncommitted edits."""
 
 import asyncio
 import contextlib
@@ -32,6 +32,7 @@ _COMMIT_OR_STASH_HINT = "commit or stash what is in the way there"
 async def advance(
     git: GitRunner, repo: Repository, branch: str, old: str | None, new: str, report: Callable[[str], None]
 ) -> None:
+    """Move `branch` from `old` to `new`, and update the checkout that has it, if there is one."""
     if checkout := await _checkout_of(git, repo, branch):
         await fast_forward(git.with_env(GIT_REFLOG_ACTION="gr merge"), checkout, new, report)
     else:
@@ -39,7 +40,7 @@ async def advance(
 
 
 async def check_can_advance(git: GitRunner, repo: Repository, branch: str, new: str, store: GitDir) -> None:
-    """Refuse as `advance` would, for a commit that only `store` has so far."""
+    """Raise the error that `advance_branch` would raise, for a commit that only `store` has so far."""
     if checkout := await _checkout_of(git, repo, branch):
         incoming = await _changed_paths(store.git, store.cwd, f"refs/heads/{branch}", new)
         _check_not_edited(checkout, await read_changes(git, checkout), incoming)
@@ -50,9 +51,9 @@ async def check_can_advance(git: GitRunner, repo: Repository, branch: str, new: 
 
 
 async def fast_forward(git: GitRunner, checkout: str, new: str, report: Callable[[str], None]) -> None:
-    """Bring a checkout and its HEAD to `new`. If that fails or is cancelled, its files are put back.
+    """Fast-forward a checkout to `new`. If that fails or is cancelled, its files are put back.
 
-    Editors and prompts lock the index for a moment whenever they run `git status`, so it waits for that.
+    A locked index is waited for, since editors and prompts lock it briefly whenever they run `git status`.
     """
     deadline = time.monotonic() + LOCK_TIMEOUT
     while lock := await _try_fast_forward(git, checkout, new, report):
@@ -68,7 +69,7 @@ async def fast_forward(git: GitRunner, checkout: str, new: str, report: Callable
 async def _try_fast_forward(
     git: GitRunner, checkout: str, new: str, report: Callable[[str], None]
 ) -> str | None:
-    """Returns the path of the index's lock, if that stopped git before it began."""
+    """Try the fast-forward once. Return the path of the index's lock file if that kept git from starting."""
     incoming = await _changed_paths(git, checkout, "HEAD", new)
     changes = await read_changes(git, checkout)
     _check_not_edited(checkout, changes, incoming)
@@ -95,6 +96,7 @@ async def _try_fast_forward(
 
 
 async def _checkout_of(git: GitRunner, repo: Repository, branch: str) -> str | None:
+    """Return the checkout that is on `branch`, if any. Raise an error if the branch is being rebased."""
     ref = f"refs/heads/{branch}"
     if is_being_rebased(repo, ref):
         raise GraithError("in_use", f"{branch} is being rebased", "finish that first")
@@ -110,7 +112,7 @@ async def _changed_paths(git: GitRunner, folder: str | Path, old: str, new: str,
 
 
 def _check_not_edited(checkout: str, changes: TreeChanges, incoming: list[str]) -> None:
-    # Git would name none of these, and would bring back a file that the person has removed.
+    # Git itself would not name these files, and would bring back one that the user has removed.
     edited = {*changes.staged, *changes.modified, *changes.removed, *changes.untracked} & {*incoming}
     if names := [path for path in sorted(edited) if not os.path.lexists(Path(checkout, path, ".git"))]:
         cause = f"{tilde(checkout)} has uncommitted changes to {listed(names)}"
@@ -124,7 +126,8 @@ async def _is_bare(git: GitRunner, folder: str) -> bool:
 class _Backup:
     """Hard links to the index and the files that git is about to replace.
 
-    Git writes one file after another, and stops where the disk is full. Renaming these back needs no room.
+    Git writes one file after another, and stops halfway if the disk fills up. Renaming the links back needs
+    no free space.
     """
 
     def __init__(self, checkout: Path, git_dir: Path, paths: list[str]) -> None:
@@ -150,7 +153,7 @@ class _Backup:
 
     def restore(self) -> None:
         if self._stamps == self._read_stamps():
-            return  # Git has not begun, and the index may be changing at the person's own command.
+            return  # Git changed no file, and the user's own command may be changing the index.
         for path in self._paths:
             if self._is_file(path) and self._checkout / path not in self._links:
                 (self._checkout / path).unlink()
@@ -174,7 +177,7 @@ class _Backup:
         return stat.S_ISDIR(self._mode(path))
 
     def _mode(self, path: Path) -> int:
-        """0 for a path that is missing, or that lies beyond a link."""
+        """Return the mode of a path, or 0 if it is missing or lies behind a symbolic link."""
         if path.parent != path and not self._is_folder(path.parent):
             return 0
         try:

@@ -1,4 +1,4 @@
-"""A checkout's files as a git tree, made without touching its index, its files or its repository."""
+"""Writes a checkout's files as a git tree or commit, without touching its index, files or repository."""
 
 import asyncio
 import hashlib
@@ -12,12 +12,12 @@ from graithd.workspaces.git import IDENTITY, GitRunner
 from protocol.errors import GraithError
 from protocol.text import listed
 
-DISK_RESERVE = 32 << 20  # What is left free, so that the daemon can still save its state.
+DISK_RESERVE = 32 << 20  # This much is left free, so that the daemon can still save its state.
 _BLOCK = 4096
 
 
 def check_whole(changes: TreeChanges) -> None:
-    """Refuse, by name, the changes that no commit of this repository can hold."""
+    """Raise an error that names any changes which a commit of this repository cannot hold."""
     _check_readable(changes)
     if changes.submodules:
         cause = f"no commit can hold the uncommitted edits in the submodule {listed([*changes.submodules])}"
@@ -28,7 +28,7 @@ def check_whole(changes: TreeChanges) -> None:
 
 
 def check_committable(changes: TreeChanges) -> None:
-    """Like `check_whole`, for a commit that is to be merged."""
+    """Raise an error if the changes cannot all go into a commit that is to be merged."""
     check_whole(changes)
     if changes.withheld:
         cause = f"git is told to keep the edits to {listed(changes.withheld)} out of commits"
@@ -54,7 +54,7 @@ async def write_snapshot_commit(
 
 
 async def write_index_tree(git: GitRunner, folder: str, store: Path) -> str | None:
-    """The staged files. There is no such tree in the middle of a conflict."""
+    """Write a tree of the staged files and return its id, or return None if the index has conflicts."""
     entries = await _index_entries(git, folder)
     if any(not entry.partition(b"\t")[0].endswith(b" 0") for entry in entries):
         return None
@@ -64,10 +64,10 @@ async def write_index_tree(git: GitRunner, folder: str, store: Path) -> str | No
 async def write_file_tree(
     git: GitRunner, folder: str, changes: TreeChanges, store: Path, max_bytes: int | None = None
 ) -> str:
-    """Every file of `folder` that is not ignored or in a nested repository. `git` writes to `store`.
+    """Write a tree of every file in `folder` that is not ignored or in a nested repository.
 
-    Files past `max_bytes` become gitlinks that are named after their content. Those take no room, and
-    conflict with any other content.
+    `git` must write its objects to `store`. Files that would exceed `max_bytes` are replaced by gitlinks
+    whose ids are hashes of their content. Those take no space, and conflict with any other content.
     """
     _check_readable(changes)
     sizes = await asyncio.to_thread(_sizes, folder, [*changes.modified, *changes.untracked])
@@ -90,7 +90,10 @@ async def _index_entries(git: GitRunner, folder: str) -> list[bytes]:
 async def _write_tree(
     git: GitRunner, folder: str, store: Path, entries: list[bytes], files: list[str]
 ) -> str:
-    """The index is a new one, so no flag or sparse pattern of the checkout's can hide a file."""
+    """Write a tree of the index `entries` and the `files` on disk.
+
+    A new index is used, so that no flag or sparse pattern of the checkout can hide a file.
+    """
     settings = {"lfs.storage": str(store / "lfs"), "core.safecrlf": "false", "core.sparseCheckout": "false"}
     git = git.with_config(settings).with_index(store / f"index-{os.urandom(8).hex()}")
     warnings: list[str] = []
@@ -103,7 +106,7 @@ async def _write_tree(
     prefix = "Ignoring path "
     if refused := [line.removeprefix(prefix) for line in warnings if line.startswith(prefix)]:
         raise GraithError("uncommitted", f"git refuses the name of {listed(refused)}", "rename or ignore it")
-    # Without the option, a partial clone would download every file that it lacks.
+    # Without `--missing-ok`, a partial clone would download every file that it lacks.
     return await git.run(folder, "write-tree", "--missing-ok")
 
 
@@ -114,7 +117,7 @@ def _check_readable(changes: TreeChanges) -> None:
 
 
 def _sizes(folder: str, paths: list[str]) -> dict[str, int]:
-    """The room that each regular file may take as an object, and 0 for anything else."""
+    """Return the space that each regular file may take as an object, and 0 for any other path."""
     sizes = dict.fromkeys(paths, 0)
     for path in paths:
         try:
@@ -127,7 +130,11 @@ def _sizes(folder: str, paths: list[str]) -> dict[str, int]:
 
 
 def _paths_over_limit(changes: TreeChanges, sizes: dict[str, int], max_bytes: int) -> set[str]:
-    """Each very large file, and then the tracked or the untracked files as a whole if they are too many."""
+    """Choose the files to leave out of a snapshot that must fit in `max_bytes`.
+
+    Each very large file is left out. So are all the modified files, or all the untracked ones, if that group
+    is still too large.
+    """
     left_out = {path for path, size in sizes.items() if size > max_bytes // 4}
     for group in changes.modified, changes.untracked:
         files = {path for path in group if sizes[path]} - left_out
@@ -145,6 +152,7 @@ def _check_free_space(store: Path, sizes: dict[str, int]) -> None:
 
 
 def _placeholder_entry(folder: str, path: str, algorithm: str) -> bytes:
+    """Return an index entry for a gitlink whose id is the hash of a file's content."""
     # An agent may have swapped the file for a link or a FIFO.
     with open(os.open(os.path.join(folder, path), os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
         is_regular = stat.S_ISREG(os.fstat(file.fileno()).st_mode)

@@ -18,7 +18,7 @@ from protocol.errors import GraithError
 
 SILENCE_TIMEOUT = 600.0
 CONFINED_SILENCE_TIMEOUT = 60.0  # An agent can make git wait for ever.
-# For the commits that are graith's own, and never reach a branch.
+# This author is used for graith's internal commits, which never reach a branch.
 IDENTITY = {
     f"GIT_{role}_{field}": value
     for role in ("AUTHOR", "COMMITTER")
@@ -44,11 +44,14 @@ class GitError(GraithError):
         super().__init__("git", f"git {command} failed: {cause}", hint)
         self.cause = cause
         self.status = status  # Git's exit code, if it ended by itself.
-        self.output = output  # The end of what git and its hooks printed.
+        self.output = output  # The last lines that git and its hooks printed.
 
 
 class Step(NamedTuple):
-    """A command that may be slow. `report` hears of it only if it is."""
+    """How to report the progress of a git command, and how long it may print nothing before it is stopped.
+
+    `report` is called only if the command turns out to be slow.
+    """
 
     label: str
     report: Callable[[str], None]
@@ -57,17 +60,19 @@ class Step(NamedTuple):
 
 class Confine(Protocol):
     def __call__(self, env: dict[str, str], writable: tuple[str, ...] = ()) -> list[str]:
-        """The words that put git in a sandbox, in which it may also write to the `writable` folders."""
+        """Return the argv prefix that runs git in a sandbox, with write access to `writable` as well."""
 
 
 @dataclass(frozen=True)
 class GitRunner:
+    """Runs git commands with a fixed environment and settings, inside a sandbox if `confine` is set."""
+
     env: dict[str, str]
     confine: Confine | None = None
     writable: tuple[str, ...] = ()
     # A hook may be among the files that an agent has just changed, so none runs by default.
     settings: tuple[tuple[str, str], ...] = (("core.hooksPath", os.devnull),)
-    hook_env: Callable[[dict[str, str]], dict[str, str]] = dict  # What becomes of `env` when hooks run.
+    hook_env: Callable[[dict[str, str]], dict[str, str]] = dict  # This adjusts `env` when hooks run.
 
     @property
     def config_options(self) -> list[str]:
@@ -81,27 +86,30 @@ class GitRunner:
         return replace(self, settings=tuple((dict(self.settings) | settings).items()))
 
     def with_access(self, folder: Path) -> "GitRunner":
-        """A runner that may write to `folder`, even if it is confined."""
+        """Return a runner that may write to `folder`, even if it is confined."""
         return replace(self, writable=(*self.writable, os.path.realpath(folder)))
 
     def with_index(self, file: Path) -> "GitRunner":
-        """A runner with an index of its own, which leaves nothing in the repository."""
+        """Return a runner that uses `file` as its index, and leaves no index data in the repository."""
         off = "core.splitIndex", "index.sparse", "core.fsmonitor", "core.untrackedCache", "core.ignoreStat"
         return self.with_env(GIT_INDEX_FILE=str(file)).with_config(dict.fromkeys(off, "false"))
 
     def with_hooks(self) -> "GitRunner":
-        """A runner whose commands run the repository's hooks, and see its own `core.hooksPath`."""
+        """Return a runner whose commands run the repository's hooks, and see its own `core.hooksPath`."""
         settings = tuple(each for each in self.settings if each[0] != "core.hooksPath")
         return replace(self, settings=settings, env=self.hook_env(self.env))
 
     async def run(
         self, folder: str | Path, *args: str, step: Step | None = None, search: bool = False
     ) -> str:
-        """Standard output. Only with `search` may `folder` be below the top of its repository."""
+        """Run git and return its output as text, without the last newline.
+
+        `folder` must be the top of its repository, unless `search` is true.
+        """
         return os.fsdecode(await self.pipe(folder, *args, step=step, search=search)).removesuffix("\n")
 
     async def ask(self, folder: str | Path, *args: str, search: bool = False) -> str | None:
-        """Like `run`, but None where git answers no, which it does with exit code 1. A failure is raised."""
+        """Run git and return its output, or None if it exits with 1, which is how git answers "no"."""
         try:
             return await self.run(folder, *args, search=search)
         except GitError as error:
@@ -110,6 +118,7 @@ class GitRunner:
             return None
 
     async def commit_of(self, folder: str | Path, revision: str, search: bool = False) -> str | None:
+        """Return the id of the commit that `revision` names, or None if it names none."""
         options = "--verify", "--quiet", "--end-of-options"
         return await self.ask(folder, "rev-parse", *options, f"{revision}^{{commit}}", search=search)
 
@@ -123,9 +132,10 @@ class GitRunner:
         also: int = 0,
         warnings: list[str] | None = None,
     ) -> bytes:
-        """Standard output, as bytes. `also` is an exit code that is no failure.
+        """Run git with `input` and return its output as bytes. The exit code `ok_status` is not a failure.
 
-        `warnings` gains the last lines of standard error, where git names some files that it passes over.
+        The last lines of standard error are appended to `warnings`, since git names there some files that it
+        skips.
         """
         with _memory_file() as stdin, _memory_file() as stdout:
             stdin.write(input)
@@ -147,10 +157,10 @@ class GitRunner:
         search: bool = False,
         also: int = 0,
     ) -> list[str]:
-        """Run git between two files, for data too large for memory. Returns the end of standard error."""
+        """Run git from one file into another, and return the last lines of its standard error."""
         env = self.env | _NO_PROMPTS | {"GIT_OPTIONAL_LOCKS": "0", "LANGUAGE": "en"}
         if not search:
-            # Or a tree that has lost its `.git` would be taken for a part of some repository above it.
+            # Otherwise a checkout that has lost its `.git` would be taken for part of a repository above it.
             env["GIT_CEILING_DIRECTORIES"] = os.path.dirname(folder)
         command = next(arg for arg in args if arg != "-c" and "=" not in arg)
         step = step or Step("", lambda _: None, CONFINED_SILENCE_TIMEOUT if self.confine else SILENCE_TIMEOUT)
@@ -182,7 +192,10 @@ class GitRunner:
 
 
 def _memory_file() -> IO[bytes]:
-    """A file that needs no room on a disk. A pipe would be held open by a hook's background job."""
+    """Return a temporary file for git's input or output. On Linux it takes no space on a disk.
+
+    A pipe would not do, because a hook's background job could hold it open.
+    """
     if sys.platform == "linux":
         return open(os.memfd_create("git"), "w+b")
     return TemporaryFile()
@@ -208,7 +221,7 @@ async def _wait_with_progress(
 
 
 async def _terminate(process: asyncio.subprocess.Process) -> None:
-    """Give git the time to remove its lock files, and then kill whatever it has left."""
+    """Stop git, give it time to remove its lock files, and then kill what is left of its process group."""
     signal_group(process.pid, signal.SIGTERM)
     try:
         with contextlib.suppress(TimeoutError):
@@ -225,7 +238,7 @@ def _lines(file: IO[bytes]) -> list[str]:
 
 def _cause(lines: list[str]) -> str:
     errors = [line.partition(": ")[2] for line in lines if line.startswith(("fatal: ", "error: "))]
-    # Of a filter that is not installed, git itself says only that "the remote end hung up".
+    # If a filter is not installed, git itself says only that "the remote end hung up".
     if missing := next(filter(None, map(_MISSING_PROGRAM.search, lines)), None):
         return f"it needs the program {missing[1] or missing[2]}, which is not on the PATH"
     return errors[0] if errors else " ".join(lines[-2:])

@@ -1,4 +1,4 @@
-"""Runs git on a repository's own folder, and makes a new repository that begins as a copy of one."""
+"""Pairs a repository with its git runner, and makes new repositories that start as copies of another."""
 
 import contextlib
 import os
@@ -17,7 +17,7 @@ from graithd.workspaces.workspace import Repository
 QUIET_FETCH = "--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules"
 BRANCHES_AND_TAGS = "+refs/heads/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*"
 FETCH_SILENCE_LIMIT = 60.0
-# The files beside its config that decide what a repository's checkout holds.
+# Besides the config, these files in a git folder decide what a checkout holds.
 COPIED_FILES = "info/exclude", "info/attributes", "shallow", "git-crypt/keys/*"
 
 _LOCATING_VARIABLES = (
@@ -32,13 +32,13 @@ _MAX_COPY_ATTEMPTS = 5
 
 
 def without_store(git: GitRunner) -> GitRunner:
-    """A runner that sees no temporary object store, and is tied to no repository."""
+    """Return a runner that sees no temporary object store, and is tied to no repository."""
     env = {name: value for name, value in git.env.items() if name not in _LOCATING_VARIABLES}
     return replace(git, env=env, settings=tuple(each for each in git.settings if each[0] != "lfs.storage"))
 
 
 def server_command(git: GitRunner, *args: str) -> str:
-    """The shell command for the far end of a local fetch or push, confined if `git` is."""
+    """Return the shell command for the serving end of a local fetch or push. It is confined if `git` is."""
     git = without_store(git)
     argv = ["git", *git.config_options, *args]
     if git.confine:
@@ -49,7 +49,7 @@ def server_command(git: GitRunner, *args: str) -> str:
 
 @dataclass(frozen=True)
 class GitDir:
-    """A repository's `.git`, with the runner that may open it."""
+    """A repository, together with the runner that may be used in it."""
 
     git: GitRunner
     cwd: Path
@@ -61,7 +61,7 @@ class GitDir:
 
     @classmethod
     def at(cls, git: GitRunner, path: Path) -> "GitDir":
-        """This works where `core.worktree` names a folder that is gone, as a submodule's may."""
+        """Open a git folder by its path, even if its `core.worktree` is gone, as a submodule's can be."""
         return cls(without_store(git).with_env(GIT_DIR=str(path), GIT_WORK_TREE=str(path)), path, path)
 
     def using(self, git: GitRunner) -> "GitDir":
@@ -84,20 +84,20 @@ class GitDir:
         return await self.git.commit_of(self.cwd, commit) is not None
 
     async def remotes(self) -> list[str]:
-        """The names of the remotes, beginning with the one that git would fetch from."""
+        """Return the names of the remotes, beginning with the one that git would fetch from."""
         branch = await self.ask("symbolic-ref", "--quiet", "--short", "HEAD")
         tracked = await self.ask("config", f"branch.{branch}.remote") if branch else None
         return sorted((await self.run("remote")).split(), key=lambda x: (x != tracked, x != "origin"))
 
     async def refs(self) -> dict[str, str]:
-        """The branches, tags and remote branches. A symbolic one's value is `ref: ` and its target."""
+        """Map each branch, tag and remote branch to its object, or to `ref: TARGET` if it is symbolic."""
         value = "%(if)%(symref)%(then)ref: %(symref)%(else)%(objectname)%(end)"
         kinds = "refs/heads", "refs/tags", "refs/remotes"
         listing = await self.run("for-each-ref", f"--format=%(refname) {value}", *kinds)
         return {name: to for name, _, to in (line.partition(" ") for line in listing.split("\n") if line)}
 
     async def add_settings(self, settings: gitconfig.GitSettings) -> None:
-        """Add settings to a new repository, in place of those that it has with the same keys."""
+        """Add settings to a new repository's config, replacing any that have the same keys."""
         listing = (await self.run("config", "--local", "--list", "-z")).split("\0")[:-1]
         replaced = {key for key, _ in settings}
         kept = [(key, to) for key, _, to in (x.partition("\n") for x in listing) if key not in replaced]
@@ -109,7 +109,10 @@ class GitDir:
 
 
 async def init_git_dir(git: GitRunner, path: Path, like: GitDir) -> GitDir:
-    """Make an empty repository with the same hash function as `like`. A confined `git` makes it confined."""
+    """Make an empty bare repository with the same hash function as `like`.
+
+    If `git` is confined, so is this.
+    """
     hash_name = await like.run("rev-parse", "--show-object-format")
     git = without_store(git).with_env(GIT_DEFAULT_REF_FORMAT="files")
     await git.run("/", "init", "--quiet", "--bare", "--template=", f"--object-format={hash_name}", str(path))
@@ -117,9 +120,11 @@ async def init_git_dir(git: GitRunner, path: Path, like: GitDir) -> GitDir:
 
 
 async def copy_git_dir(source: GitDir, path: Path, *, borrow: bool, sandboxed: bool) -> GitDir:
-    """Make a repository with the source's refs, settings and keys. It may `borrow` the source's objects.
+    """Make a repository with the source's refs, settings, git-crypt keys and objects.
 
-    It needs no lock: the refs are read first, and the objects that they name do not change.
+    With `borrow`, it reads the source's objects and does not copy them. With `sandboxed`, settings that hold
+    secrets are left out. No lock is needed: the refs are read first, and the objects that they name do not
+    change.
     """
     target = await init_git_dir(source.git, path, source)
     refs = await source.refs()
@@ -129,7 +134,7 @@ async def copy_git_dir(source: GitDir, path: Path, *, borrow: bool, sandboxed: b
     settings = [("core.bare", "false"), ("core.logallrefupdates", "true")]
     if borrow:
         files[Path("objects/info/alternates")] = os.fsencode(f"{(source.path / 'objects').resolve()}\n")
-        # A sandbox cannot read the lender's refs, and a monitor would outlive the checkout.
+        # A sandbox cannot read the source's refs, and a file system monitor would outlive the checkout.
         settings += [("core.alternaterefscommand", "true"), ("core.fsmonitor", "false")]
     else:
         for folder in object_folders(source.path):
@@ -139,7 +144,7 @@ async def copy_git_dir(source: GitDir, path: Path, *, borrow: bool, sandboxed: b
         (path / name).touch(0o600)
         (path / name).write_bytes(content)
     if not sandboxed:
-        # These come from an `includeIf` that matches the source's path and not the copy's.
+        # Some global settings come from an `includeIf` that matches the source's path and not the copy's.
         shared = await gitconfig.read_settings(target.git, str(path), "global", secrets=True)
         in_source = await gitconfig.read_settings(source.git, str(source.cwd), "global", secrets=True)
         settings += [each for each in in_source if each not in shared]
@@ -149,7 +154,7 @@ async def copy_git_dir(source: GitDir, path: Path, *, borrow: bool, sandboxed: b
 
 
 def object_folders(git_dir: Path) -> list[Path]:
-    """A repository's folder of objects, and then those that it borrows from."""
+    """Return a repository's object folder, followed by the folders that it borrows objects from."""
     folders = [(git_dir / "objects").resolve()]
     for folder in folders:
         with contextlib.suppress(FileNotFoundError):
@@ -160,11 +165,15 @@ def object_folders(git_dir: Path) -> list[Path]:
 
 
 def _copy_objects(source: Path, target: Path) -> None:
-    """A gc moves loose objects into packs meanwhile, so packs go last, and a lost file starts it again."""
+    """Copy an object folder, even while a `git gc` is running in it.
+
+    A gc moves loose objects into packs, so the packs are copied last, and a file that vanishes starts the
+    copy again.
+    """
     for attempts_left in reversed(range(_MAX_COPY_ATTEMPTS)):
         try:
             _copy_files(source, target, source.glob("[0-9a-f][0-9a-f]/[0-9a-f]*"))
-            # One listing has either the old packs or the new one whole, which two listings need not.
+            # One listing has either all of the old packs or the whole new one. Two listings might not.
             packs = {file for file in source.glob("pack/[!.]*") if file.suffix in _PACK_FILES}
             _copy_files(source, target, packs)
             return

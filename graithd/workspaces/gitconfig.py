@@ -1,4 +1,4 @@
-"""Git's settings for a copy of a repository, and for a sandbox, which cannot read the person's own."""
+"""Builds the git config of a copied repository, and of a sandbox, which cannot read the user's config."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from protocol.files import write_atomically
 
 GitSettings = list[tuple[str, str]]
 
-# Includes are flattened, and the rest describes one repository's files.
+# Includes are already flattened, and the other keys describe the files of one particular repository.
 _NOT_COPIED = re.compile(
     r"include\.|includeif\.|submodule\..+\.|lfs\.storage$|extensions\.(?!partialclone)"
     r"|core\.(bare|worktree|repositoryformatversion|fsmonitor|sparsecheckout.*)$|index\.sparse$"
@@ -18,11 +18,14 @@ _NOT_COPIED = re.compile(
 _SECRET = re.compile(r"(?!alias\.).*\.(extraheader|[^.]*(token|pass|password|secret|apikey|api-key))$")
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^/@\s]*:[^/@\s]*@|(?<=https://)[^/@\s]*@")
 _FILES = {"core.excludesfile": "ignore", "core.attributesfile": "attributes", "commit.template": "template"}
-_UNSIGNED = [("commit.gpgsign", "false"), ("tag.gpgsign", "false")]  # It has no keys.
+_UNSIGNED = [("commit.gpgsign", "false"), ("tag.gpgsign", "false")]  # A sandbox has no signing keys.
 
 
 async def read_settings(git: GitRunner, folder: str, *scopes: str, secrets: bool = False) -> GitSettings:
-    """The settings as they are in `folder`, which decides conditional includes."""
+    """Return the settings of `scopes` as they apply in `folder`, which decides the conditional includes.
+
+    Unless `secrets` is true, passwords and tokens are left out, and signing is turned off.
+    """
     fields = (await git.run(folder, "config", "--list", "--show-scope", "-z")).split("\0")
     entries = (
         entry.partition("\n")
@@ -40,7 +43,11 @@ async def read_settings(git: GitRunner, folder: str, *scopes: str, secrets: bool
 
 
 async def read_local(git: GitRunner, repo_path: str, sandboxed: bool) -> GitSettings:
-    """A repository's own settings. A sandbox gets outside files from `write_global`, and not from these."""
+    """Return a repository's own settings, for a copy of it.
+
+    For a sandbox, those that name a file outside the repository are left out, since `write_global` copies
+    such files.
+    """
     settings = await read_settings(git, repo_path, "local", "worktree", secrets=not sandboxed)
     if not sandboxed:
         return settings
@@ -48,22 +55,25 @@ async def read_local(git: GitRunner, repo_path: str, sandboxed: bool) -> GitSett
 
 
 async def read_for_fetching(git: GitRunner, repo_path: str) -> GitSettings:
-    """The settings that a repository has for reaching its remotes and logging in to them."""
+    """Return the settings with which a repository reaches its remotes and logs in to them."""
     settings = await read_settings(git, repo_path, "local", secrets=True)
     return [each for each in settings if each[0].startswith(("url.", "http.", "credential.", "core.ssh"))]
 
 
 def without_login(text: str) -> str:
+    """Remove user names with passwords, and HTTPS tokens, from the URLs in `text`."""
     return _LOGIN_IN_URL.sub("", text)
 
 
 def for_new_submodule(url: str) -> GitSettings:
-    """The settings that `git submodule` would give to a repository that it had cloned."""
+    """Return the settings that `git submodule` would give to a repository that it had cloned."""
     fetch = "+refs/heads/*:refs/remotes/origin/*"
     return [("core.bare", "false"), ("remote.origin.url", url), ("remote.origin.fetch", fetch)]
 
 
 def render(settings: GitSettings) -> bytes:
+    """Format settings as the content of a git config file."""
+
     def quoted(text: str) -> str:
         return '"' + re.sub(r'["\\]', r"\\\g<0>", text).replace("\n", r"\n") + '"'
 
@@ -76,7 +86,11 @@ def render(settings: GitSettings) -> bytes:
 
 
 async def write_global(git: GitRunner, repo_path: str | None, folder: Path) -> None:
-    """`folder` gets `config`, and copies of the files that it names, and a link to the user's `hooks`."""
+    """Write a sandbox's global git config to `folder`.
+
+    The folder gets a file `config`, copies of the files that the config names, and a link `hooks` if the
+    user's hooks are at an absolute path.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     settings = await read_settings(git, repo_path or str(folder), "global") if shutil.which("git") else []
     defaults = Path(git.env.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git")

@@ -1,4 +1,8 @@
-"""Saves the objects that only a worktree keeps from `git gc` and `git lfs prune`, outside the repository."""
+"""Saves a deleted worktree's objects outside the repository, so that `git gc` cannot destroy them.
+
+These are the objects that only the worktree refers to. Its LFS content is saved from `git lfs prune`
+likewise.
+"""
 
 import errno
 import os
@@ -25,7 +29,7 @@ _FATAL = 128
 async def save_objects(
     git: GitRunner, repo: Repository, admin: Path, reflog: bytes, kept: list[str], pack: Path
 ) -> None:
-    """Pack all that `admin` and the branch's `reflog` refer to, but for what the `kept` commits reach."""
+    """Pack every object that `admin` and the branch's `reflog` refer to, unless a `kept` commit reaches it."""
     named = {found for text in (reflog, *_admin_file_contents(admin)) for found in _OBJECT_ID.findall(text)}
     excluded = (f"^{commit}{part}".encode() for commit in kept for part in ("", "^{tree}"))
     revisions = b"".join(line + b"\n" for line in (*excluded, *sorted(named)))
@@ -48,7 +52,7 @@ async def save_objects(
 
 
 async def restore_objects(git: GitRunner, repo: Repository, pack: Path) -> None:
-    """Put back those of the pack's objects that the repository has dropped meanwhile."""
+    """Put back the objects of `pack` that the repository has dropped since it was written."""
     if pack.exists():
         with pack.open("rb") as file, open(os.devnull, "wb") as nowhere:
             await git.stream(repo.path, "unpack-objects", "-q", stdin=file, stdout=nowhere)
@@ -57,7 +61,7 @@ async def restore_objects(git: GitRunner, repo: Repository, pack: Path) -> None:
 async def save_lfs_objects(
     git: GitRunner, repo: Repository, revisions: list[str], store: lfs.LfsStore
 ) -> None:
-    """Keep the LFS content of `revisions`, which `git lfs prune` spares only while a branch has them."""
+    """Save the LFS content of `revisions` in `store`, since `git lfs prune` drops it once no branch has it."""
     theirs = await lfs.store_of(folder := GitDir.of(git, repo))
     if theirs.root.is_dir():
         files = map(theirs.file, await lfs.find_pointers(folder, "--ignore-missing", *revisions))
@@ -71,7 +75,7 @@ async def restore_lfs_objects(git: GitRunner, repo: Repository, store: lfs.LfsSt
 
 
 def _link_files(files: Iterable[Path], source: Path, target: Path) -> None:
-    """Give `target` each file that it lacks. It is a hard link, or between two disks a copy."""
+    """Hard-link into `target` each of the files that it lacks, or copy the file if a link is not possible."""
     for file in files:
         if file.is_file() and not (final := target / file.relative_to(source)).exists():
             final.parent.mkdir(parents=True, exist_ok=True)
@@ -83,7 +87,10 @@ def _link_files(files: Iterable[Path], source: Path, target: Path) -> None:
 
 
 async def forget_missing_objects(git: GitRunner, tree: str, refs: list[str]) -> list[str]:
-    """Drop reflog and index entries whose objects are gone, on which `git gc` would die. Returns warnings."""
+    """Drop the reflog and index entries whose objects are gone, and return warnings.
+
+    `git gc` would fail on such entries.
+    """
     await git.run(
         tree, "reflog", "expire", "--stale-fix", "--expire=never", "--expire-unreachable=never", *refs
     )
@@ -105,9 +112,9 @@ async def _list_objects(git: GitRunner, repo: Repository, admin: Path, revisions
             repo.path, *_LIST, "--missing=allow-any", *options, "--stdin", input=revisions
         )
 
-    # Where refs are not kept as text, the scan of the files has found none of them.
+    # Refs in a reftable are not text, so the scan of the files has found none of them.
     unscanned = ("--reflog", "--all") if (admin / "reftable").exists() else ()
-    # The second way serves a worktree whose HEAD is damaged, and the last one whose index is.
+    # The second runner works if the worktree's HEAD is damaged, and the last call if its index is.
     for runner in git.with_env(GIT_DIR=str(admin)), git.with_env(GIT_INDEX_FILE=str(admin / "index")):
         try:
             return await listing(runner, "--indexed-objects", *unscanned)
@@ -118,7 +125,7 @@ async def _list_objects(git: GitRunner, repo: Repository, admin: Path, revisions
 
 
 def _admin_file_contents(admin: Path) -> Iterator[bytes]:
-    """Read HEAD, its reflog, the worktree's own refs, and the state of a rebase, merge or bisect."""
+    """Yield the content of a worktree's HEAD, reflog and refs, and of any rebase, merge or bisect state."""
     for entry in admin.iterdir():
         if not _NOT_SCANNED.fullmatch(entry.name):
             yield from (file.read_bytes() for file in (entry, *entry.rglob("*")) if file.is_file())

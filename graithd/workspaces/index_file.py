@@ -1,7 +1,8 @@
-"""Copies git's index entry by entry, so that no git parses a file that an agent or another host wrote.
+"""Reads and writes git's index entry by entry, so that git never parses one that came from elsewhere.
 
-`git update-index` cannot do it: it sets neither intent-to-add nor the size of a file. Without the size, git
-would pass each changed file through its filter, and Git LFS would keep a copy in the person's repository.
+An agent or another host may have written the original. `git update-index` cannot make the copy, because it
+sets neither intent-to-add nor the size of a file. Without the size, git would pass each changed file through
+its filter, and Git LFS would keep a copy in the user's repository.
 """
 
 import hashlib
@@ -33,7 +34,7 @@ class IndexEntry(msgspec.Struct, array_like=True, frozen=True):
     mode: int
     object: ObjectId
     flags: int
-    size: int  # Of the file, when it was last the same as the object.
+    size: int  # The size that the file had when it last matched the object.
 
 
 async def read_index(git: GitRunner, folder: Path) -> list[IndexEntry]:
@@ -49,7 +50,7 @@ async def read_index(git: GitRunner, folder: Path) -> list[IndexEntry]:
 
 
 def encode_index(entries: list[IndexEntry], object_format: str) -> bytes:
-    """Version 3 of the format in gitformat-index(5), with no times, so that git looks at each file again."""
+    """Encode entries as version 3 of gitformat-index(5). Times are zero, so git looks at each file again."""
     parts = [b"DIRC", struct.pack(">II", 3, len(entries))]
     for entry in sorted(entries, key=lambda each: (each.path, each.flags & _STAGE)):
         check_path(entry.path)
@@ -63,8 +64,8 @@ def encode_index(entries: list[IndexEntry], object_format: str) -> bytes:
 
 
 def check_path(path: bytes) -> None:
-    """Refuse a path that leaves the checkout or enters a git folder, on any file system."""
-    # HFS+ passes over some invisible characters in a name.
+    """Raise an error for a path that would leave the checkout or enter a git folder, on any file system."""
+    # HFS+ ignores some invisible characters in a name.
     parts = (
         re.sub("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]", "", os.fsdecode(path)).lower().split("/")
     )

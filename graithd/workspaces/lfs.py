@@ -19,7 +19,7 @@ from protocol.files import replacing
 
 MAX_POINTER_BYTES = 1024
 MAX_NAMED_FILES = 10
-# With these a checkout writes real content, whatever the person has chosen to skip in their own.
+# With these settings a checkout writes real content, whatever the user skips in their own checkout.
 SMUDGE_EVERYTHING = {
     "filter.lfs.process": "git-lfs filter-process",
     "filter.lfs.required": "true",
@@ -38,7 +38,10 @@ class LfsPointer(NamedTuple):
 
 
 class LfsStore(NamedTuple):
-    """A folder of LFS objects at `root / below`. No link is followed below `root`, where an agent writes."""
+    """A folder of LFS objects at `root / below`.
+
+    Links below `root` are not followed, as an agent writes there.
+    """
 
     root: Path
     below: Path = Path()
@@ -47,7 +50,7 @@ class LfsStore(NamedTuple):
         return self.root / self.below / pointer.oid[:2] / pointer.oid[2:4] / pointer.oid
 
     def open(self, pointer: LfsPointer) -> IO[bytes] | None:
-        """The object, if the store has it as a regular file of the right size."""
+        """Open an object, or return None unless the store has it as a regular file of the right size."""
         with contextlib.ExitStack() as opened:
             try:
                 opened.callback(os.close, fd := os.open(self.root, os.O_RDONLY | os.O_DIRECTORY))
@@ -67,18 +70,18 @@ class LfsStore(NamedTuple):
 
 
 def store_in(tree: str | Path, git_dir: Path | None = None) -> LfsStore:
-    """The store of a clone or a trial at `tree`, or of the submodule whose `git_dir` is in there."""
+    """Return the LFS store of the clone or trial at `tree`, or of its submodule whose folder is `git_dir`."""
     return LfsStore(Path(tree), (git_dir.relative_to(tree) if git_dir else Path(".git")) / "lfs/objects")
 
 
 async def store_of(folder: GitDir) -> LfsStore:
-    """The store of a repository whose config can be trusted."""
+    """Return the LFS store that a repository's config names. Use this only if that config can be trusted."""
     git = without_store(folder.git).with_env(GIT_DIR=str(folder.path), GIT_WORK_TREE=str(folder.cwd))
     return LfsStore(folder.path / (await git.ask(folder.cwd, "config", "lfs.storage") or "lfs") / "objects")
 
 
 async def find_pointers(folder: GitDir, *revisions: str) -> list[LfsPointer]:
-    """The pointers among the objects that `git rev-list` lists for `revisions`."""
+    """Return the LFS pointers among the objects that `git rev-list` lists for `revisions`."""
     filters = f"--filter=blob:limit={MAX_POINTER_BYTES}", "--filter=object:type=blob"
     options = "--objects", "--missing=allow-any", "--filter-provided-objects", *filters
     listing = await folder.pipe("rev-list", *options, *revisions, "--")
@@ -93,7 +96,7 @@ async def find_pointers(folder: GitDir, *revisions: str) -> list[LfsPointer]:
 
 
 async def only_tracked(folder: GitDir, commit: str, pointers: list[LfsPointer]) -> list[LfsPointer]:
-    """Leave out the files that only look like pointers, since the commit's attributes give them no filter."""
+    """Drop the files that only look like pointers, because the commit's attributes give them no LFS filter."""
     if not pointers:
         return []
     with tempfile.TemporaryDirectory() as scratch:
@@ -107,9 +110,9 @@ async def only_tracked(folder: GitDir, commit: str, pointers: list[LfsPointer]) 
 async def copy_objects(
     pointers: Iterable[LfsPointer], sources: list[LfsStore], target: LfsStore
 ) -> list[LfsPointer]:
-    """Copy what `target` lacks, verified by its hash. Returns the pointers that no source could serve.
+    """Copy the objects that `target` lacks, checking each hash. Return the pointers that no source had.
 
-    No agent may be able to write to `target`. Where one can, use `send_objects`.
+    `target` must be a store that no agent can write to. For any other, use `send_objects`.
     """
 
     def provide(pointer: LfsPointer) -> bool:
@@ -136,7 +139,10 @@ def _copy_object(pointer: LfsPointer, source: LfsStore, target: LfsStore) -> boo
 async def send_objects(
     pointers: Iterable[LfsPointer], sources: list[LfsStore], target: GitDir, store: LfsStore
 ) -> list[LfsPointer]:
-    """Like `copy_objects`, but the target's own confined git writes them into its `store`."""
+    """Copy LFS objects into a store that an agent can write to. Return the pointers that are still missing.
+
+    The target's own confined git does the writing.
+    """
     missing = []
     for pointer in pointers:
         if store.has(pointer):
@@ -150,13 +156,13 @@ async def send_objects(
 
 
 async def download(folder: GitDir, pointers: list[LfsPointer], report: Callable[[str], None]) -> str:
-    """Fetch objects into a repository's store from its remotes. Returns why some are missing, or nothing."""
+    """Download objects into a repository's store from its remotes. Return why any are missing, or ""."""
     if not pointers:
         return ""
     store = await store_of(folder)
     step, causes = Step("Downloading LFS files", report, FETCH_SILENCE_LIMIT), []
     with tempfile.TemporaryDirectory() as scratch:
-        # Git LFS fetches what a tree names, so a throwaway tree names just these.
+        # Git LFS fetches what a tree names, so a throwaway tree is made that names only these objects.
         Path(scratch, "info").mkdir()
         Path(scratch, "info/alternates").write_bytes(os.fsencode(folder.path / "objects"))
         git = without_store(folder.git).with_config(SMUDGE_EVERYTHING)
@@ -179,14 +185,14 @@ async def download(folder: GitDir, pointers: list[LfsPointer], report: Callable[
 
 
 async def downloads_everything(folder: GitDir) -> bool:
-    """Whether the person's own checkouts get the content of every LFS file."""
+    """Whether the user's own checkouts get the content of every LFS file."""
     listing = await folder.ask("config", "--get-regexp", r"^(filter\.lfs\.|lfs\.fetch(in|ex)clude$)") or ""
     skipped = folder.git.env.get("GIT_LFS_SKIP_SMUDGE", "").lower() in ("1", "true", "yes", "on")
     return bool(listing) and not skipped and not re.search(r"--skip|clude \S", listing)
 
 
 def missing_content_error(pointers: list[LfsPointer], cause: str, folder: Path = Path()) -> GraithError:
-    """The error that names the files, which are in `folder`, whose content could not be had."""
+    """Return an error that names the files whose LFS content is missing. Their paths start at `folder`."""
     names = sorted({str(folder / pointer.path).encode(errors="replace").decode() for pointer in pointers})
     listed = ", ".join(names[:MAX_NAMED_FILES])
     if len(names) > MAX_NAMED_FILES:

@@ -1,4 +1,4 @@
-"""Merges, squashes and rebases that make only objects: no index, file or branch is touched."""
+"""Computes merges, squashes and rebases as git objects, without touching any index, file or branch."""
 
 import os
 import re
@@ -29,11 +29,14 @@ class MergedTree(NamedTuple):
 
 @dataclass
 class Combiner:
+    """Merges and compares the commits of one repository. New objects go wherever `git` writes them."""
+
     git: GitRunner
     repo: Repository
-    report: Callable[[str], None] = lambda _: None  # It hears of a signing program that takes its time.
+    report: Callable[[str], None] = lambda _: None  # This is called if a signing program is slow.
 
     async def try_merge(self, ours: str, theirs: str) -> MergedTree:
+        """Merge two commits, and return the resulting tree and the paths that conflict."""
         options = "--write-tree", "--name-only", "-z"
         try:
             answer = await self.git.pipe(self.repo.path, "merge-tree", *options, ours, theirs, also=1)
@@ -47,7 +50,7 @@ class Combiner:
         if not (names := split_names(listing)):
             raise GitError("merge-tree", "a commit is missing")
         conflicts = names[1:] or _paths_in_conflict(split_names(messages))
-        # A file in the way of a folder is named after its commit.
+        # Git adds a commit's id to the name of a file that is in the way of a folder.
         return MergedTree(names[0], sorted({re.sub(r"~[0-9a-f]{40,64}$", "", name) for name in conflicts}))
 
     async def try_cherry_pick(self, onto: str, before: str, after: str) -> MergedTree:
@@ -57,7 +60,8 @@ class Combiner:
     async def has_change(self, commit: str, before: str, after: str) -> bool:
         """Whether the change from `before` to `after` would add nothing to `commit`."""
         if not {*await self.changed_paths(before, after)} & {*await self.changed_paths(commit, after)}:
-            return True  # A merge might take an unrelated file for one of these, renamed.
+            # A merge is not tried, as it might take an unrelated file for a rename of one of these.
+            return True
         return await self.try_cherry_pick(commit, before, after) == (await self.tree(commit), [])
 
     async def changed_paths(self, old: str, new: str) -> list[str]:
@@ -68,12 +72,12 @@ class Combiner:
         return await self.git.ask(self.repo.path, "merge-base", base, commit) or base
 
     async def is_ancestor(self, older: str, newer: str) -> bool:
-        """False if `older` has been collected as garbage."""
+        """Whether `older` is an ancestor of `newer`. The answer is no if `git gc` has removed `older`."""
         exists = await self.git.commit_of(self.repo.path, older)
         return bool(exists) and await is_ancestor(self.git, self.repo, older, newer)
 
     async def own_commits(self, base: str, head: str) -> list[str]:
-        """The commits of `head` that `base` lacks, oldest first, and no merges."""
+        """Return the commits of `head` that `base` lacks, oldest first and without merges."""
         options = "--reverse", "--topo-order", "--no-merges"
         return (await self.run("rev-list", *options, f"{base}..{head}", "--")).split()
 
@@ -81,7 +85,7 @@ class Combiner:
         return await self.run("show", "--no-patch", "--no-show-signature", f"--format={format}", commit, "--")
 
     async def is_contained(self, base: str, head: str) -> bool:
-        """Whether the base has all the work of `head`, also by a squash or a rebase."""
+        """Whether `base` has all the work of `head`, even if it came by a squash or a rebase."""
         if await is_ancestor(self.git, self.repo, head, base):
             return True
         if not (start := await self.git.ask(self.repo.path, "merge-base", base, head)):
@@ -99,13 +103,18 @@ class Combiner:
         return False
 
     async def ground(self, base: str, head: str, merged: tuple[str, str] | None) -> str:
-        """The base, as though a squash or a rebase into it had been a merge."""
+        """Return a stand-in for `base` whose history treats an earlier squash or rebase as a merge.
+
+        `merged` holds the session's commit that was last merged, and what the base then became. Merging
+        `head` with the result does not apply that work twice. The result is `base` itself if no stand-in is
+        needed.
+        """
         if not merged or not await self.git.commit_of(self.repo.path, merged[0]):
             return base
         work, landed = merged
         if await self.is_ancestor(landed, base):
             is_needed = not await is_ancestor(self.git, self.repo, landed, head)
-        else:  # The person may have rewritten that commit, with an amend or `git pull --rebase`.
+        else:  # The user may have rewritten that commit, with an amend or `git pull --rebase`.
             is_needed = await self.is_contained(base, work)
             is_needed = is_needed and not await self.is_contained(await self.fork_point(base, head), work)
         return await self.scaffold(base, base, work) if is_needed else base
@@ -113,8 +122,9 @@ class Combiner:
     async def combine(
         self, method: Method, base: str, ground: str, head: str, write_message: Callable[[], Awaitable[str]]
     ) -> str:
-        """The commit that the base would move to. That is `base` itself if there is nothing to add.
+        """Merge, squash or rebase `head` into `base`, and return the commit that the base would move to.
 
+        That is `base` itself if there is nothing to add. `effective_base` comes from the method of that name.
         `write_message` is called only if a merge commit or a squash is made.
         """
         has_merges = bool(await self.run("rev-list", "--merges", f"{ground}..{head}", "--"))
@@ -142,7 +152,7 @@ class Combiner:
         return f"{name}\n\n" + "\n".join([await self.show(commit, "- %s") for commit in commits])
 
     async def commit(self, tree: str, message: str, *parents: str) -> str:
-        """A commit in the person's name, signed if they sign theirs."""
+        """Make a commit in the user's name, and sign it if they sign their commits."""
         options, step = [arg for parent in parents for arg in ("-p", parent)], None
         if await self._signs():
             options.append("-S")
@@ -158,7 +168,7 @@ class Combiner:
         return made.decode().strip()
 
     async def scaffold(self, files_of: str, *parents: str) -> str:
-        """A commit that only steers a merge, and never reaches a branch."""
+        """Make a commit with the files of `files_of` and the given parents, only as an input to a merge."""
         options = "--no-gpg-sign", "-m", "scaffold", *(arg for each in parents for arg in ("-p", each))
         return await self.git.with_env(**IDENTITY).run(
             self.repo.path, "commit-tree", *options, f"{files_of}^{{tree}}"
@@ -189,7 +199,7 @@ class Combiner:
         return await self.git.ask(self.repo.path, "config", "--type=bool", "commit.gpgSign") == "true"
 
     async def _lacks_signatures(self, base: str, head: str) -> bool:
-        """Whether the person signs, and some new commit is unsigned, as a sandbox's are."""
+        """Whether the user signs commits and some new commit is unsigned, as a sandboxed agent's always are."""
         if not await self._signs():
             return False
         commits = (await self.run("rev-list", "--header", f"{base}..{head}", "--")).split("\0")
@@ -197,9 +207,10 @@ class Combiner:
 
 
 def _paths_in_conflict(fields: list[str]) -> list[str]:
-    """Some conflicts are in no one file, as when a folder that gains a file is split in two.
+    """Return the paths in the conflict messages of `git merge-tree`.
 
-    Each of git's messages is a count, that many paths, a kind and a text.
+    Some conflicts belong to no single file, as when a folder that gains a file is split in two. Each message
+    consists of a count, that many paths, a kind and a text.
     """
     paths = []
     while fields:
@@ -211,4 +222,5 @@ def _paths_in_conflict(fields: list[str]) -> list[str]:
 
 
 def split_names(listing: bytes) -> list[str]:
+    """Split git's NUL-separated output into names that are safe to print."""
     return [name.decode(errors="replace") for name in listing.split(b"\0") if name]

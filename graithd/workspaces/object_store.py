@@ -1,6 +1,6 @@
-"""Git objects that are kept outside any repository, for as long as one operation needs them.
+"""Temporary stores that keep git objects outside any repository, for the length of one operation.
 
-Uncommitted work is hashed into such a store, so that it never enters the person's repository. A store is a
+Uncommitted work is hashed into such a store, so that it never enters the user's repository. A store is a
 folder with `objects`, and with `lfs/objects` once Git LFS has written to it.
 """
 
@@ -44,7 +44,7 @@ async def temporary_store(parent: Path) -> AsyncIterator[Path]:
 
 
 def with_store(git: GitRunner, store: Path, *git_dirs: str | Path) -> GitRunner:
-    """A runner that writes objects to `store`, and also reads those of other repositories or stores."""
+    """Return a runner that writes objects to `store`, and also reads those of the `git_dirs`."""
     quoted = (json.dumps(os.path.join(each, "objects"), ensure_ascii=False) for each in git_dirs)
     return git.with_env(
         GIT_OBJECT_DIRECTORY=str(store / "objects"), GIT_ALTERNATE_OBJECT_DIRECTORIES=os.pathsep.join(quoted)
@@ -54,10 +54,10 @@ def with_store(git: GitRunner, store: Path, *git_dirs: str | Path) -> GitRunner:
 async def copy_objects(
     source: GitDir, target: GitDir, spool: Path, *revisions: str, local: bool = False
 ) -> None:
-    """Copy what `revisions` reach, such as `new` and `^old`. The pack passes through the folder `spool`.
+    """Copy the objects that `revisions` reach, such as `new` and `^old`, through a pack in `spool`.
 
-    With `local`, only the objects of the source's own store are copied.
-    Each object from a sandbox is verified, and may refer only to objects that the target then has.
+    With `local`, only the objects in the source's own store are copied. Each object that comes from a sandbox
+    is verified, and may refer only to objects that the target then has.
     """
     with tempfile.TemporaryFile(dir=spool) as wanted, tempfile.TemporaryFile(dir=spool) as pack:
         wanted.write("".join(f"{revision}\n" for revision in revisions).encode())

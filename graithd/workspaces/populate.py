@@ -1,4 +1,4 @@
-"""What a new checkout needs beyond its commit: the ignored files that are named for it, and submodules."""
+"""Gives a new checkout its submodules, and copies of the ignored files that `.worktreeinclude` names."""
 
 import os
 import re
@@ -18,7 +18,7 @@ from protocol.errors import GraithError
 INCLUDES = ".worktreeinclude"
 NOT_IGNORED_WARNING = f"some files of {INCLUDES} were left out, since its commit does not ignore them"
 MAX_REWRITTEN_BYTES = 1 << 20
-# Installers write the path of the checkout into these: launchers, and the records of editable installs.
+# Installers write the checkout's path into these files, which are launchers and records of editable installs.
 _INSTALLED = (
     "bin/*",
     ".bin/*",
@@ -31,7 +31,7 @@ _INSTALLED = (
 
 
 async def furnish(git: GitRunner, workspace: Workspace, report: Callable[[str], None]) -> list[str]:
-    """Give a linked worktree its submodules and included files. Returns warnings."""
+    """Give a linked worktree its submodules and included files, and return warnings."""
     assert workspace.repo
     tree = Path(workspace.path)
     writer = CheckoutWriter(git, git, workspace.repo, tree, report)
@@ -41,7 +41,7 @@ async def furnish(git: GitRunner, workspace: Workspace, report: Callable[[str], 
 
 
 async def write_index_files(git: GitRunner, tree: Path, git_dir: Path, report: Callable[[str], None]) -> None:
-    """Write a lost tree's files from its index, and those of each submodule whose git folder is left."""
+    """Rebuild a lost checkout's files from its index, and those of each submodule that has a git folder."""
     await git.run(tree, "checkout-index", "--all", "--index", step=Step("Checking out", report))
     if not (git_dir / "modules").is_dir():
         return
@@ -54,7 +54,10 @@ async def write_index_files(git: GitRunner, tree: Path, git_dir: Path, report: C
 
 
 async def copy_included(git: GitRunner, tree_git: GitRunner, workspace: Workspace) -> list[str]:
-    """Give the included files to a tree that has its others, and in which no agent's code has run."""
+    """Copy the included files into a checkout that has its other files, and return warnings.
+
+    No code of an agent's may have run there yet, since it could have put links in the way.
+    """
     assert workspace.repo
     tree = Path(workspace.path)
     names = [name for name in await included_files(git, workspace.repo) if not os.path.lexists(tree / name)]
@@ -71,7 +74,10 @@ async def copy_included(git: GitRunner, tree_git: GitRunner, workspace: Workspac
 
 
 async def check_out_populated(writer: CheckoutWriter, branch: str, commit: str) -> list[str]:
-    """Write the files of a clone or a trial. No unconfined git may go there afterwards. Returns warnings."""
+    """Write all the files of a clone or a trial, with the included ones, and return warnings.
+
+    Unconfined git must not be run in a sandboxed checkout after this.
+    """
     await writer.fill(commit)
     names = await included_files(writer.git, writer.repo)
     warnings = await _copy_all(writer.repo, writer.tree, names, strict=writer.is_trial)
@@ -82,9 +88,10 @@ async def check_out_populated(writer: CheckoutWriter, branch: str, commit: str) 
 
 
 async def included_files(git: GitRunner, repo: Repository) -> list[str]:
-    """The ignored paths of the person's checkout that are copied: those of `INCLUDES`, and their hooks.
+    """Return the ignored paths of the user's checkout that a new checkout gets a copy of.
 
-    A nested repository is one path, which ends in a slash.
+    These are the paths that `.worktreeinclude` names, and the hooks if they are inside the checkout. A nested
+    repository is one path, which ends in a slash.
     """
     git, checkout, named = without_store(git), Path(repo.path), b""
     if repo.path == repo.git_dir:
@@ -107,7 +114,7 @@ async def _ignored(git: GitRunner, tree: Path, names: list[str]) -> list[str]:
 
 
 async def _copy_all(repo: Repository, tree: Path, names: list[str], strict: bool = False) -> list[str]:
-    """Returns warnings. With `strict`, a file that cannot be read or written is an error."""
+    """Copy paths from the user's checkout, and return warnings. With `strict`, an I/O error is raised."""
 
     def copy(name: str) -> str:
         try:
@@ -128,7 +135,7 @@ def _is_behind_link(tree: Path, name: str) -> bool:
 
 
 def _copy(checkout: Path, tree: Path, name: str) -> str:
-    """Copy one path, so that nothing in it leads back to the checkout. Returns a warning, or nothing."""
+    """Copy one path so that nothing in the copy leads back to the checkout. Return a warning, or ""."""
     source, target = checkout / name, tree / name
     if os.path.lexists(target):
         return ""
@@ -149,7 +156,10 @@ def _copy(checkout: Path, tree: Path, name: str) -> str:
 
 
 def _link_text(checkout: Path, link: Path) -> str:
-    """A link into the checkout leads to the same place in the copy, and any other to where it did."""
+    """Return the target for the copy of a symbolic link.
+
+    A link into the checkout leads to the same place in the copy. Any other link leads where it did before.
+    """
     written = link.parent / os.readlink(link)
     for place in Path(os.path.realpath(written.parent), written.name), Path(os.path.realpath(written)):
         if Path(os.path.normpath(place)).is_relative_to(checkout):
@@ -164,6 +174,6 @@ def _copy_file(source: Path, target: Path, checkout: Path, tree: Path) -> None:
     if b"\0" in content or not mention.search(content):
         shutil.copy2(source, target)
         return
-    # Its time is new, so Python does not use the bytecode that it has cached for the old text.
+    # The copy gets a new modification time, so Python does not use bytecode cached for the old text.
     target.write_bytes(mention.sub(lambda _: os.fsencode(tree), content))
     shutil.copymode(source, target)

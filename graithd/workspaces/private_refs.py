@@ -1,4 +1,4 @@
-"""The stashes, tags, branches and submodule commits that a session has and the person's repository lacks."""
+"""Finds and saves the stashes, tags, branches and submodule commits that exist only in a session."""
 
 import os
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from graithd.workspaces.transfer import PIN_REFS
 from graithd.workspaces.workspace import Workspace
 from protocol.text import counted, listed
 
-KEPT = "refs/graith/kept"  # Below it are the stashes and tags of purged sessions.
+KEPT = "refs/graith/kept"  # The stashes and tags of purged sessions are kept below this ref.
 MAX_NAMES = 3
 _LISTING = "--format=%(refname) %(objectname) %(objecttype)%(*objecttype) %(committerdate:unix)"
 
@@ -25,17 +25,18 @@ class PrivateRef(NamedTuple):
 
 @dataclass
 class PrivateRefs:
-    """The refs of a sandboxed session's clone. A worktree has none, since it shares the person's."""
+    """The refs that only a sandboxed session's clone has. A worktree has none, as it shares the user's."""
 
-    git: GitRunner  # For the person's repository.
-    confined: GitRunner  # For the clone.
+    git: GitRunner  # The runner for the user's repository.
+    confined: GitRunner  # The runner for the clone.
     workspace: Workspace
     created: float
 
     async def find(self, leaving: bool = False) -> list[PrivateRef]:
-        """List what the clone has beyond its HEAD and the session's own branch.
+        """List the refs that the clone has besides its HEAD and the session's own branch.
 
-        A clone that is `leaving` takes its HEAD with it, and a borrowed branch is not the session's own.
+        Set `leaving` if the clone is about to be removed. A branch then counts even if HEAD contains it, and
+        so does the session's branch if it existed before the session.
         """
         assert self.workspace.repo
         tree, spaces = self.workspace.path, ("refs/heads", "refs/tags")
@@ -55,10 +56,10 @@ class PrivateRefs:
         return found
 
     async def keep(self, refs: list[PrivateRef], prefix: str, spool: Path) -> list[str]:
-        """Copy refs to the person's repository, and return their names there.
+        """Copy refs to the user's repository, and return their names there.
 
-        A branch becomes a branch. The rest go below `prefix`, where `git stash pop` and `git push --tags`
-        do not come upon them.
+        A branch becomes a branch. Stashes and tags go below `prefix`, where `git stash pop` and `git push
+        --tags` do not find them.
         """
         workspace = self.workspace
         assert workspace.repo
@@ -90,7 +91,7 @@ class PrivateRefs:
         workspace, ref = self.workspace, f"refs/heads/{name}"
         if name == workspace.branch and not (leaving and workspace.borrowed):
             return False
-        # A clone begins with copies of the person's branches, which have no reflog until they move.
+        # A clone begins with copies of the user's branches, which have no reflog until they move.
         if os.path.lexists(self._git_dir / "logs" / ref):
             moves = await self.confined.run(
                 workspace.path, "log", "--walk-reflogs", "--format=%gs", ref, "--"
@@ -106,7 +107,7 @@ class PrivateRefs:
         return bool(beyond) and not await self._is_reachable_by_user(tip)
 
     async def _is_reachable_by_user(self, commit: str) -> bool:
-        """Whether one of the person's branches, tags or remotes reaches the commit."""
+        """Whether one of the user's branches, tags or remote branches reaches the commit."""
         assert self.workspace.repo
         # With `--missing`, a partial clone does not ask its remote for a commit that it lacks.
         walk = self.workspace.repo.path, "rev-list", "-1", "--ignore-missing", "--missing=allow-any", commit
@@ -116,7 +117,7 @@ class PrivateRefs:
 
 
 def describe(refs: list[PrivateRef]) -> list[str]:
-    """Give a phrase for each kind, such as "2 stashes" or "the tag v1"."""
+    """Return a phrase for each kind of ref, such as "2 stashes" or "the tag v1"."""
     stashes = sum(ref.kind == "stash" for ref in refs)
     phrases = [f"{stashes} stashes" if stashes > 1 else "a stash"] if stashes else []
     for kind, plural in ("tag", "tags"), ("branch", "branches"):
@@ -126,7 +127,7 @@ def describe(refs: list[PrivateRef]) -> list[str]:
 
 
 async def describe_submodule_commits(git: GitRunner, tree: str, commit: str, prefix: str = "") -> list[str]:
-    """Name the submodules with commits that no remote has, and that `commit` does not point to either."""
+    """Return a phrase for each submodule with commits that neither a remote nor `commit` refers to."""
     if not os.path.lexists(os.path.join(tree, ".gitmodules")):
         return []
     phrases = []
@@ -137,7 +138,7 @@ async def describe_submodule_commits(git: GitRunner, tree: str, commit: str, pre
         folder, pinned = os.path.join(tree, path), fields.split()[2]
         if not os.path.lexists(os.path.join(folder, ".git")):
             continue
-        # Only the branches that have moved here have a reflog. The rest are copies of the person's.
+        # Only the branches that have moved here have a reflog. The rest are copies of the user's.
         moves = await git.run(folder, "log", "--walk-reflogs", "--format=%gD", "--glob=refs/heads", "--")
         own = "HEAD", "refs/stash", *{move.rpartition("@{")[0] for move in moves.split()}
         elsewhere = "--remotes", "--tags", f"--glob={PIN_REFS}", pinned

@@ -1,4 +1,4 @@
-"""Pushes a base, with the person's pre-push hook and no other."""
+"""Pushes a base branch, and runs the user's pre-push hook but no other hook."""
 
 import os
 import shlex
@@ -16,7 +16,7 @@ HOOK_SILENCE_TIMEOUT = 1800.0  # A pre-push hook often runs the tests.
 
 
 async def hooks_folder(git: GitRunner, repo: Repository) -> Path:
-    """Where the person's hooks are. A relative path is one inside each checkout."""
+    """Return the folder of the user's hooks. A relative path means a folder inside each checkout."""
     configured = await git.with_hooks().ask(repo.path, "config", "--type=path", "core.hooksPath")
     return Path(configured or os.path.join(repo.git_dir, "hooks"))
 
@@ -30,7 +30,7 @@ async def push_branch(
     hook, limit = repo.path / await hooks_folder(git, repo) / "pre-push", SILENCE_TIMEOUT
     with tempfile.TemporaryDirectory(dir=scratch) as only_hook:
         if os.access(hook, os.X_OK):
-            # Not a link, since a hook often finds its helpers by its own path.
+            # A symbolic link would not do, since a hook often finds its helpers by its own path.
             wrapper, limit = Path(only_hook, "pre-push"), HOOK_SILENCE_TIMEOUT
             script = f'#!/bin/sh\nunset GIT_CONFIG_PARAMETERS\nexec {shlex.quote(str(hook))} "$@" >&2\n'
             wrapper.write_bytes(os.fsencode(script))
@@ -43,7 +43,7 @@ async def push_branch(
 
 
 async def _target_of(git: GitRunner, repo: Repository, remote: str, branch: str) -> str:
-    """The remote's ref that `git push` would write, by a refspec or by `push.default`."""
+    """Return the remote ref that `git push` would write, according to a refspec or `push.default`."""
     ref, fields = f"refs/heads/{branch}", "%(push:remoteref) %(upstream:remotename) %(upstream:remoteref)"
     listing = await git.run(repo.path, "for-each-ref", f"--format={fields}", ref)
     mapped, tracked, upstream = (listing or "  ").split(" ")

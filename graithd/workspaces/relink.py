@@ -1,4 +1,4 @@
-"""Mends the paths by which a workspace and its repository find each other, after either has moved."""
+"""Repairs the paths by which a workspace and its repository find each other, after either has moved."""
 
 import os
 from pathlib import Path
@@ -11,7 +11,7 @@ _PREFIX = b"gitdir: "
 
 
 def moved_to(workspace: Workspace) -> str | None:
-    """Where `git worktree move` has taken a worktree, if it has."""
+    """Return the new path of a worktree that `git worktree move` has moved, or None if it has not moved."""
     if workspace.kind not in ("worktree", "shared") or workspace.clone or not workspace.repo:
         return None
     tree = None if os.path.isdir(workspace.path) else tree_of(workspace.admin_dir)
@@ -19,7 +19,7 @@ def moved_to(workspace: Workspace) -> str | None:
 
 
 def linked_git_dir(tree: str | Path) -> Path | None:
-    """The folder that a checkout's `.git` file names."""
+    """Return the git folder that a checkout's `.git` file names, or None if it has no such file."""
     file = Path(tree, ".git")
     if not file.is_file() or not (content := file.read_bytes()).startswith(_PREFIX):
         return None
@@ -27,7 +27,7 @@ def linked_git_dir(tree: str | Path) -> Path | None:
 
 
 async def link_worktree(git: GitRunner, workspace: Workspace) -> None:
-    """Point a worktree and its submodules at their git folders, where they lead elsewhere."""
+    """Point a worktree and its submodules at their git folders, and the worktree's git folder back at it."""
     tree, admin = Path(workspace.path).resolve(), workspace.admin_dir.resolve()
     await _link_submodules(git, tree, admin, admin)
     if not (tree / ".git").is_dir():
@@ -37,7 +37,7 @@ async def link_worktree(git: GitRunner, workspace: Workspace) -> None:
 
 
 async def link_clone(confined: GitRunner, workspace: Workspace) -> None:
-    """Point a clone at the person's hooks, if the folder that it knew them in has gone."""
+    """Point a clone's `core.hooksPath` at the user's hooks, if the folder that it names is gone."""
     assert workspace.repo
     hooks = await confined.with_hooks().ask(workspace.path, "config", "--local", "core.hooksPath")
     if hooks and os.path.isabs(hooks) and hooks.endswith(".git/hooks") and not os.path.isdir(hooks):

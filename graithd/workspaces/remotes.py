@@ -1,4 +1,4 @@
-"""A repository's remotes: which one a branch comes from or goes to, and fetching from it."""
+"""Works out which remote a branch is fetched from or pushed to, and fetches from it."""
 
 import asyncio
 import re
@@ -27,13 +27,13 @@ def tracking_ref(remote: str, branch: str) -> str:
 async def read_refs(
     git: GitRunner, repo: Repository, *names: str, field: str = "objectname"
 ) -> dict[str, str]:
-    """One field of each ref that has one of these names, or lies below one."""
+    """Return one field of each ref that has one of these names, or lies below one of them."""
     listing = await git.run(repo.path, "for-each-ref", f"--format=%(refname) %({field})", "--", *names)
     return {ref: value for ref, _, value in (line.partition(" ") for line in listing.split("\n") if line)}
 
 
 class Remotes:
-    """The remotes as the repository's config describes them at the time of `read`."""
+    """A repository's remotes, as its config described them when `read` was called."""
 
     def __init__(self, git: GitRunner, repo: Repository, settings: list[tuple[str, str]]) -> None:
         self._git, self._repo = git, repo
@@ -50,7 +50,7 @@ class Remotes:
         return cls(git, repo, [(key, value) for key, _, value in entries])
 
     async def default(self) -> str | None:
-        """The remote that the default branch tracks. In a fork, that is not the fork itself."""
+        """Return the remote that the default branch tracks. In a fork, that is the upstream repository."""
         if len(self.names) < 2:
             return next(iter(self.names), None)
         branches = [*[await self.default_branch(name) for name in self.names], *COMMON_DEFAULT_BRANCHES]
@@ -58,13 +58,16 @@ class Remotes:
         return next(filter(None, tracked), self.names[0])
 
     async def default_branch(self, remote: str) -> str | None:
-        """The remote's default branch as it was last learnt."""
+        """Return a remote's default branch as it was last recorded, without using the network."""
         head = tracking_ref(remote, "HEAD")
         target = (await read_refs(self._git, self._repo, head, field="symref")).get(head)
         return target.removeprefix(tracking_ref(remote, "")) if target else None
 
     async def locate(self, name: str) -> tuple[str | None, str]:
-        """The remote that a branch is fetched from, and its plain name. `name` may be REMOTE/BRANCH."""
+        """Return the remote that a branch is fetched from, and its plain name.
+
+        `name` may be REMOTE/BRANCH.
+        """
         named = max((each for each in self.names if name.startswith(f"{each}/")), key=len, default=None)
         if not named and len(self.names) < 2:
             return await self.default(), name
@@ -74,7 +77,7 @@ class Remotes:
             self._git, self._repo, LOCAL + name, *(tracking_ref(r, name) for r in self.names)
         )
         default, is_local = await self.default(), LOCAL + name in refs
-        # A colleague's branch of the same name is no newer version of a local one.
+        # A colleague's branch with the same name is not a newer version of a local branch.
         candidates = (
             [default, self._settings.get("remote.pushdefault"), "origin"]
             if is_local
@@ -85,7 +88,7 @@ class Remotes:
         return (named, name.removeprefix(f"{named}/")) if named and not is_local else (default, name)
 
     async def for_push(self, name: str) -> str | None:
-        """The remote that `git push` would use for a branch, or else the one that it is fetched from."""
+        """Return the remote that `git push` would use for a branch, or else the one that it is fetched from."""
         source, branch = await self.locate(name)
         chosen = self._settings.get(f"branch.{branch}.pushremote") or self._settings.get("remote.pushdefault")
         if chosen:
@@ -95,7 +98,7 @@ class Remotes:
         return source
 
     async def fetch(self, remote: str, report: Report) -> list[str]:
-        """Fetch a remote, and ask it for its default branch. Returns warnings."""
+        """Fetch a remote, record its default branch, and return warnings."""
         step = Step(f"Fetching {remote}", report, FETCH_SILENCE_LIMIT)
         refspecs = [] if self._refspecs(remote) else [f"+{LOCAL}*:{tracking_ref(remote, '*')}"]
         asking = asyncio.create_task(self._ask_default_branch(remote))
@@ -109,12 +112,12 @@ class Remotes:
         return await self._note_default_branch(remote, theirs) if theirs else warnings
 
     def fetches(self, remote: str, branch: str) -> bool:
-        """Whether `fetch` brings this branch. In a clone of a single branch it brings no other."""
+        """Whether fetching the remote brings this branch. A single-branch clone fetches only its own."""
         sources = [each.lstrip("+").partition(":")[0] for each in self._refspecs(remote)]
         return not sources or any(fnmatchcase(LOCAL + branch, source) for source in sources)
 
     async def fetch_branch(self, remote: str, branch: str, report: Report) -> list[str]:
-        """Fetch one branch, if the remote has it. Returns warnings."""
+        """Fetch one branch if the remote has it, and return warnings."""
         step = Step(f"Fetching {remote}/{branch}", report, FETCH_SILENCE_LIMIT)
         try:
             await self._fetch(remote, [f"+{LOCAL}{branch}:{tracking_ref(remote, branch)}"], step)
@@ -124,13 +127,17 @@ class Remotes:
         return []
 
     async def fetch_pull_request(self, first: str | None, number: int, report: Report) -> tuple[str, str]:
-        """The pull request's last commit, and its remote. Others are tried only if `first` lacks it."""
+        """Fetch a pull request, and return its last commit and its remote.
+
+        The remote `first` is tried first.
+        """
         ref, step = (
             f"refs/graith/pull/{number}",
             Step("Fetching the pull request", report, FETCH_SILENCE_LIMIT),
         )
         for remote in sorted(self.names, key=lambda name: name != first):
-            for kind in "pull", "merge-requests":  # As GitHub and Gitea name them, and as GitLab does.
+            # GitHub and Gitea use the first name, and GitLab the second.
+            for kind in "pull", "merge-requests":
                 try:
                     await self._fetch(remote, [f"+refs/{kind}/{number}/head:{ref}"], step)
                     return await self._git.run(self._repo.path, "rev-parse", ref), remote
@@ -143,13 +150,16 @@ class Remotes:
         raise GraithError("not_found", f"there is no pull request {number} on {' or '.join(self.names)}")
 
     def _tracked_by(self, branch: str) -> str | None:
-        """A branch that was only started from another, such as origin/main, tracks nothing here."""
+        """Return the remote whose branch of the same name a local branch tracks, if any.
+
+        A branch that was only started from another, such as origin/main, does not count as tracking it.
+        """
         remote = self._settings.get(f"branch.{branch}.remote")
         is_same = self._settings.get(f"branch.{branch}.merge") == LOCAL + branch
         return remote if is_same and remote in self.names else None
 
     def _refspecs(self, remote: str) -> list[str]:
-        """The configured refspecs, unless they track no branch, or overwrite local ones as a mirror's do."""
+        """Return a remote's fetch refspecs, or none if they track no branch or would overwrite local ones."""
         refspecs = [value for key, value in self._all_settings if key == f"remote.{remote}.fetch"]
         targets = [refspec.partition(":")[2] for refspec in refspecs]
         tracks = any(target.startswith(tracking_ref(remote, "")) for target in targets)
@@ -171,7 +181,7 @@ class Remotes:
                     raise
 
     async def _ask_default_branch(self, remote: str) -> tuple[str | None, list[str]]:
-        """The branch that the remote's HEAD names, if any, and warnings."""
+        """Ask a remote which branch its HEAD names. Return that branch or None, and warnings."""
         step = Step("", lambda _: None, FETCH_SILENCE_LIMIT)
         try:
             answer = await self._git.run(
@@ -183,7 +193,7 @@ class Remotes:
         return found[1] if found else None, []
 
     async def _note_default_branch(self, remote: str, theirs: str) -> list[str]:
-        """Keep REMOTE/HEAD true, as far as git's own `followRemoteHEAD` allows. Returns warnings."""
+        """Update REMOTE/HEAD as far as git's `followRemoteHEAD` setting allows, and return warnings."""
         known = await self.default_branch(remote)
         policy = self._settings.get(f"remote.{remote}.followremotehead", "always")
         if theirs == known or policy == "never" or (known and policy != "always"):

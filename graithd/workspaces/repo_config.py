@@ -1,4 +1,4 @@
-"""A repository's `.graith.toml`: read from the main checkout, and run only as the person trusted it."""
+"""Reads a repository's `.graith.toml` from the main checkout, and records whether the user trusts it."""
 
 import hashlib
 import os
@@ -19,16 +19,21 @@ MAX_FILE_BYTES = 64 << 10
 
 
 class Project(msgspec.Struct):
+    """The settings in a repository's `.graith.toml`."""
+
     setup: str = ""
     check: str = ""
     teardown: str = ""
     timeout: Duration = Duration(1800)
-    # `fnmatch` patterns for the paths whose addition or change calls for running `setup` again.
+    # A change to a path that matches one of these `fnmatch` patterns makes `setup` run again.
     setup_inputs: list[str] | None = None
 
 
 def trusted_project(paths: Paths, repo: Repository) -> Project:
-    """Raises if the file is not trusted. Also if it has gone, or a check could vanish unnoticed."""
+    """Return a repository's settings, or raise an error if the user has not trusted the file as it is.
+
+    A trusted file that has been removed is an error too, since its check would otherwise vanish unnoticed.
+    """
     text, file, was_trusted = _read(repo), _file(repo), _trust_file(paths, repo).exists()
     if text is None and was_trusted:
         raise GraithError("untrusted", f"{tilde(file)} is gone", "put it back, or run `gr trust --revoke`")
@@ -40,6 +45,7 @@ def trusted_project(paths: Paths, repo: Repository) -> Project:
 
 
 def trust(paths: Paths, repo: Repository, wanted: bool | None) -> Trusted:
+    """Trust the file, revoke the trust, or with `wanted` None only report whether it is trusted."""
     text = _read(repo)
     if wanted is False:
         _trust_file(paths, repo).unlink(missing_ok=True)
@@ -53,7 +59,7 @@ def trust(paths: Paths, repo: Repository, wanted: bool | None) -> Trusted:
 
 
 def carry_trust(paths: Paths, old: Repository, new: Repository) -> None:
-    """Let what was trusted in a repository hold where it has moved to."""
+    """Make the trust in a repository's file apply at the path that the repository has moved to."""
     if _trust_file(paths, old).exists() and not _trust_file(paths, new).exists():
         write_atomically(_trust_file(paths, new), _trust_file(paths, old).read_bytes(), sole_writer=True)
     if not old.exists:
@@ -61,7 +67,10 @@ def carry_trust(paths: Paths, old: Repository, new: Repository) -> None:
 
 
 def _check_no_break_spaces(project: Project, text: str, file: Path) -> None:
-    """To a shell, `CI=true npm test` with such spaces only sets a variable, and so it would always pass."""
+    """Raise an error if a command has a no-break space, which a shell does not treat as a space.
+
+    With such spaces, `CI=true npm test` only sets a variable, and so would always pass.
+    """
     if "\xa0" in text and "\xa0" in project.setup + project.check + project.teardown:
         line = text.count("\n", 0, text.index("\xa0")) + 1
         cause = f"line {line} of {tilde(file)} has a no-break space, which a shell takes for a letter"

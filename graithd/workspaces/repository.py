@@ -1,4 +1,4 @@
-"""Finds a repository, and the commit that a new session starts from."""
+"""Finds a repository and its branches, and chooses the commit that a new session starts from."""
 
 import os
 from pathlib import Path
@@ -12,6 +12,8 @@ from protocol.paths import tilde
 
 
 class Base(NamedTuple):
+    """The branch that a session starts from and merges into, and the commit that it is at."""
+
     branch: str
     commit: str
     warning: str = ""
@@ -25,7 +27,7 @@ class BranchTips(NamedTuple):
 
 
 async def discover(git: GitRunner, folder: str) -> Repository:
-    """The same answer from any folder of any of a repository's worktrees."""
+    """Return the repository that holds `folder`. The answer is the same from any of its worktrees."""
     if not os.path.isdir(folder):
         raise GraithError("not_found", f"{tilde(folder)} is not a folder")
     try:
@@ -48,30 +50,33 @@ async def discover(git: GitRunner, folder: str) -> Repository:
 
 
 async def checkout_of(git: GitRunner, folder: str) -> tuple[str, str | None]:
-    """The top of the checkout that holds `folder`, and its branch."""
+    """Return the top folder of the checkout that holds `folder`, and the branch that it is on."""
     top = await git.run(folder, "rev-parse", "--show-toplevel", search=True)
     branch = await git.ask(top, "symbolic-ref", "--quiet", "--short", "HEAD")
     return os.path.realpath(top), branch and branch.encode(errors="replace").decode()
 
 
 async def subfolder_of(git: GitRunner, folder: str) -> str:
-    """The path of `folder` from the top of its checkout. Empty for the top, and in a git folder."""
+    """Return the path of `folder` below the top of its checkout.
+
+    It is empty at the top or in a git folder.
+    """
     return (await git.run(folder, "rev-parse", "--show-prefix", search=True)).removesuffix("/")
 
 
 async def remote_of(git: GitRunner, repo: Repository, branch: str | None) -> str | None:
-    """The remote that a branch is fetched from, or with no branch the default one. None if there is none."""
+    """Return the remote that `branch` is fetched from, or the default remote if no branch is given."""
     remotes = await Remotes.read(git, repo)
     return (await remotes.locate(branch))[0] if branch else await remotes.default()
 
 
 async def push_remote_of(git: GitRunner, repo: Repository, branch: str) -> str | None:
-    """The remote that a branch is pushed to, which `pushRemote` and `pushDefault` can change."""
+    """Return the remote that a branch is pushed to, which `pushRemote` and `pushDefault` can change."""
     return await (await Remotes.read(git, repo)).for_push(branch)
 
 
 async def find_branch(git: GitRunner, repo: Repository, name: str) -> BranchTips:
-    """Where a branch is, here and on its remote. `name` may be REMOTE/BRANCH."""
+    """Return a branch's commits, locally and on its remote. `name` may be REMOTE/BRANCH."""
     remote, name = await (await Remotes.read(git, repo)).locate(name)
     if name == "HEAD":
         return BranchTips(name, remote, None, None)
@@ -81,13 +86,17 @@ async def find_branch(git: GitRunner, repo: Repository, name: str) -> BranchTips
 
 
 async def branch_tips(git: GitRunner, repo: Repository, name: str) -> tuple[str | None, str | None]:
-    """The commits of the local branch with exactly this name, and of its remote's."""
+    """Return the local and the remote commit of the branch that has exactly this name."""
     branch = await find_branch(git, repo, name)
     return (branch.local_tip, branch.remote_tip) if branch.name == name else (None, None)
 
 
 async def default_branch(git: GitRunner, repo: Repository) -> str:
-    """The default remote's own, else one with a usual name, else the current one, else `HEAD`."""
+    """Return the branch that sessions start from by default.
+
+    That is the default remote's default branch, or else a branch with a common name such as `main`, or else
+    the current branch, or else `HEAD`.
+    """
     remotes = await Remotes.read(git, repo)
     if (remote := await remotes.default()) and (theirs := await remotes.default_branch(remote)):
         return theirs
@@ -104,7 +113,11 @@ async def default_branch(git: GitRunner, repo: Repository) -> str:
 
 
 async def choose_base(git: GitRunner, repo: Repository, name: str, folder: str) -> Base:
-    """The local branch or its remote's, whichever contains the other. `HEAD` and the like are `folder`'s."""
+    """Resolve `name` to the commit that a new session starts from.
+
+    For a branch, that is the local or the remote tip, whichever contains the other, and the local one if they
+    have diverged. A name such as `HEAD` is resolved in `folder`.
+    """
     branch = await find_branch(git, repo, name)
     local, theirs = (branch.local_tip, branch.remote_tip) if branch.name == name else (None, None)
     if local and theirs and local != theirs:
@@ -124,7 +137,7 @@ async def choose_base(git: GitRunner, repo: Repository, name: str, folder: str) 
 
 
 async def tip_of_branch(git: GitRunner, repo: Repository, branch: BranchTips) -> tuple[str, str]:
-    """The commit to go on from, and a warning or nothing."""
+    """Return the commit at which a session continues an existing branch, and a warning or ""."""
     name, remote, local, theirs = branch
     if not (start := local or theirs):
         raise GraithError("not_found", f"neither {tilde(repo.path)} nor a remote of it has a branch {name!r}")
@@ -133,7 +146,7 @@ async def tip_of_branch(git: GitRunner, repo: Repository, branch: BranchTips) ->
 
 
 async def current_base(git: GitRunner, repo: Repository, name: str | None) -> Base | None:
-    """A session's base branch as it is now. None if that was a tag or a commit, or is gone."""
+    """Return a session's base branch as it is now, or None if the base was a tag or a commit, or is gone."""
     if not name:
         return None
     name, _, local, theirs = await find_branch(git, repo, name)
@@ -147,12 +160,12 @@ async def is_ancestor(git: GitRunner, repo: Repository, older: str, newer: str) 
 
 
 def is_being_rebased(repo: Repository, ref: str) -> bool:
-    """Git lists no worktree for such a branch."""
+    """Whether any worktree is rebasing the branch. Git does not list such a branch as checked out."""
     patterns = "rebase-*/head-name", "worktrees/*/rebase-*/head-name"
     files = (file for pattern in patterns for file in Path(repo.git_dir).glob(pattern))
     return any(os.fsdecode(file.read_bytes()).strip() == ref for file in files)
 
 
 async def checkout_holding(git: GitRunner, repo: Repository, ref: str) -> str:
-    """Where a branch is checked out, or nothing."""
+    """Return the folder in which a branch is checked out, or "" if there is none."""
     return await git.run(repo.path, "for-each-ref", "--format=%(worktreepath)", ref)

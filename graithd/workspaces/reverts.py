@@ -1,4 +1,4 @@
-"""Finds the commits by which a base has taken a session's merged work out again.
+"""Finds the commits by which a base branch has reverted a session's merged work.
 
 Git counts reverted work as merged. A later merge would then bring a fix without the feature that it fixes.
 """
@@ -12,22 +12,26 @@ from typing import NamedTuple
 
 from graithd.workspaces.merge import Combiner, Conflict
 
-MAX_COMMITS_SEARCHED = 50  # Commits that may have undone a merge with no word of it in their message.
+# This many commits are searched for a revert whose message does not say that it is one.
+MAX_COMMITS_SEARCHED = 50
 
 _NAMES_A_COMMIT = re.compile(r"This reverts commit ([0-9a-f]{7,64})")
 
 
 class Revert(NamedTuple):
+    """A commit in the base that took out some of a session's work."""
+
     commit: str
-    undone: str  # The same, with the session's files as they were before it. It may have changed others too.
+    undone: str  # A commit like `commit`, except that the session's files are as they were before it.
 
 
 async def find_reverts(
     combiner: Combiner, base: str, head: str, own: set[str], landed: list[tuple[str, str]]
 ) -> list[Revert]:
-    """The reverts in `base` of work that `head` still has, oldest first.
+    """Return the commits of `base` that revert work which `head` still has, oldest first.
 
-    `own` holds the commits that the session made, and `landed` the base before and after each of its merges.
+    `own` holds the commits that the session made. `landed` holds the base before and after each of its
+    merges.
     """
     landed = [(before, after) for before, after in landed if await combiner.is_ancestor(after, base)]
     found, reverted = await _named_reverts(combiner, base, head, own, landed)
@@ -48,7 +52,7 @@ async def find_reverts(
 
 
 async def undo_reverts(combiner: Combiner, base: str, reverts: list[Revert]) -> str:
-    """A scaffold on top of `base` that has the reverted work again."""
+    """Return a temporary commit on top of `base` that has the reverted work again."""
     for revert in reversed(reverts):
         tree, conflicts = await combiner.try_cherry_pick(base, revert.commit, revert.undone)
         if conflicts:
@@ -69,7 +73,7 @@ async def _paths_of_work(combiner: Combiner, own: set[str], landed: list[tuple[s
 
 
 async def _commit_without_revert(combiner: Combiner, revert: str, head: str, paths: set[str]) -> str:
-    """A commit with the files of `revert`, but for `paths`, which are as they were before it."""
+    """Return a commit with the files of `revert`, except that `paths` are as they were before it."""
     before, folder = f"{revert}^", combiner.repo.path
     renames = (await combiner.run("diff-tree", "-r", "-z", "-M", "--diff-filter=R", head, before)).split("\0")
     paths = paths | {new for old, new in zip(renames[1::3], renames[2::3], strict=True) if old in paths}
@@ -88,7 +92,10 @@ async def _commit_without_revert(combiner: Combiner, revert: str, head: str, pat
 async def _named_reverts(
     combiner: Combiner, base: str, head: str, own: set[str], landed: list[tuple[str, str]]
 ) -> tuple[list[str], list[tuple[str, str]]]:
-    """The reverts whose messages name the session's work, and that work, like `landed`."""
+    """Return the reverts whose messages name a commit of the session's, and the commits that they revert.
+
+    Each reverted commit is given as a pair of its parent and itself, as in `landed`.
+    """
     options = "--reverse", "--no-show-signature", "--grep=This reverts commit", "-z", "--format=%H %B"
     if not (log := await combiner.run("log", *options, base, f"^{head}", "--")):
         return [], []
@@ -109,6 +116,7 @@ async def _named_reverts(
 
 
 async def _commit_that_undid(combiner: Combiner, base: str, head: str, before: str, after: str) -> list[str]:
+    """Return the commit that undid the change from `before` to `after`, in a list that may be empty."""
     paths = [f":(literal){path}" for path in (await combiner.changed_paths(before, after))[:100]]
     options = "--first-parent", f"--max-count={MAX_COMMITS_SEARCHED}"
     for commit in (
@@ -127,7 +135,10 @@ async def _has_moved(combiner: Combiner, commit: str, before: str, after: str) -
 
 
 async def _changed_lines(combiner: Combiner, old: str, new: str) -> tuple[Counter[str], Counter[str]]:
-    """The lines that are added and removed. A file's hash counts as one, since a binary file has no other."""
+    """Count the lines that are added and removed between two commits.
+
+    A file's hash counts as one line, since a binary file has no other lines.
+    """
     patch = await combiner.run("diff-tree", "-r", "--unified=0", "--full-index", old, new)
     added, removed = Counter[str](), Counter[str]()
     for line in patch.split("\n"):

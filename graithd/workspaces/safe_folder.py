@@ -1,4 +1,4 @@
-"""Reads and writes below a folder that an agent may be changing, and never follows a link in it."""
+"""Reads and writes below a folder that an agent may be changing, without following any link in it."""
 
 import contextlib
 import errno
@@ -19,7 +19,7 @@ _CHUNK = 1 << 20
 
 
 class FileContent(NamedTuple):
-    """A regular file, or a link, whose data is its target."""
+    """The content of a regular file or a symbolic link. A link's data is its target."""
 
     mode: int
     data: IO[bytes]
@@ -31,7 +31,7 @@ class FileContent(NamedTuple):
         return cls(mode, io.BytesIO(data), len(data))
 
     def chunks(self) -> Iterator[bytes]:
-        """No more than `size` bytes, since a file may grow while it is read."""
+        """Yield the data in pieces, and stop at `size` bytes, since a file may grow while it is read."""
         left = self.size
         while left and (chunk := self.data.read(min(left, _CHUNK))):
             left -= len(chunk)
@@ -39,13 +39,13 @@ class FileContent(NamedTuple):
 
 
 class SafeFolder:
-    """Each name is relative to the root, which is trusted."""
+    """A folder in which no symbolic link is followed. Names are relative to the root, which is trusted."""
 
     def __init__(self, root: str | Path) -> None:
         self.root = os.fsencode(os.path.realpath(root))
 
     def mode(self, name: bytes) -> int:
-        """The type and permissions of `name`, or 0 if it is missing or behind a link."""
+        """Return the type and permissions of `name`, or 0 if it is missing or behind a link."""
         with _ignoring_absence(), self._parent(name) as (parent, last):
             return os.lstat(last, dir_fd=parent).st_mode
         return 0
@@ -57,7 +57,7 @@ class SafeFolder:
 
     @contextlib.contextmanager
     def open(self, name: bytes) -> Iterator[FileContent | None]:
-        """Yields None unless `name` is a regular file or a link."""
+        """Yield the content of a regular file or a link, or None if `name` is anything else."""
         with contextlib.ExitStack() as stack:
             content = None
             with _ignoring_absence(), self._parent(name) as (parent, last):
@@ -76,7 +76,7 @@ class SafeFolder:
             return b"".join(content.chunks()) if content and stat.S_ISREG(content.mode) else None
 
     def write(self, name: bytes, content: FileContent) -> None:
-        """Replace any file or link there. Set-id bits are dropped."""
+        """Write a file or a link, replacing any that is at `name`. Set-id bits are dropped."""
         with self._parent(name, create=True) as (parent, last):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(last, dir_fd=parent)

@@ -1,6 +1,6 @@
-"""Learns which of a commit's files a `setup` depends on, by their access times.
+"""Learns from access times which of a commit's files a `setup` command depends on.
 
-What `setup` has installed holds for another commit only if `setup` would have found the same there.
+What `setup` has installed can be reused for another commit only if `setup` would find the same inputs there.
 """
 
 import os
@@ -17,9 +17,9 @@ from graithd.workspaces.git import GitRunner
 MAX_SCRIPT_BYTES = 64 << 10
 MAX_TEXT_BYTES = 4 << 20
 
-Files = dict[str, str]  # Each path of a commit, with its mode and its object.
+Files = dict[str, str]  # This maps each path of a commit to its mode and object.
 
-_GIT_HEAD = ".git/HEAD"  # Every git command reads it.
+_GIT_HEAD = ".git/HEAD"  # Every git command reads this file.
 _CHECKOUT_SETTINGS_FILES = ".gitattributes", ".gitmodules", ".gitignore", ".lfsconfig"
 # Tools look for their settings by name, which leaves no access time if the file is not there.
 _SETTINGS = (
@@ -73,13 +73,17 @@ async def list_files(git: GitRunner, folder: str, commit: str) -> Files:
 
 @dataclass
 class SetupInputs:
+    """What one run of `setup` depended on."""
+
     files: Files
     used: set[str]  # The files that `setup` read or changed, and the folders that it listed.
     text: bytes  # The script, and the small files that it read, which may name one that was not there.
-    patterns: list[str] | None  # Other paths that matter, if that is known. Otherwise any sign counts.
+    # Other paths that matter. If this is None they are not known, and any path that `setup` may have looked
+    # for counts.
+    patterns: list[str] | None
 
     def hold_for(self, files: Files, tree: Path) -> bool:
-        """Whether `setup` would do the same among `files`. `tree` is a checkout as it left it."""
+        """Whether `setup` would do the same in a commit with `files`. `tree` is the checkout that it left."""
         differing = {path for path, _ in self.files.items() ^ files.items()}
         if differing and self.patterns is None and _GIT_HEAD in self.used:
             return False
@@ -100,6 +104,7 @@ class SetupInputs:
         return not any(self._would_read(folder, suffix) for folder, suffix in kinds)
 
     def _may_look_for(self, path: str, near: set[str], is_folder: bool) -> bool:
+        """Whether `setup` might behave differently because `path` has been added or removed."""
         folder, name = os.path.split(path)
         if name == "__init__.py" or (os.fsencode(name) in self.text and _is_word_in(name, self.text)):
             return True
@@ -117,9 +122,9 @@ class SetupInputs:
         return self.patterns is None and is_setting
 
     def _would_read(self, folder: str, suffix: str) -> bool:
-        """Whether it listed a folder and read sources below it, as a compiler or a copy does.
+        """Whether `setup` listed a folder and read source files below it, as a compiler or a copy does.
 
-        Every installer reads something at the top, so only files of the same kind count there.
+        Every installer reads something in the top folder, so only files with the same suffix count there.
         """
         if folder not in self.used:
             return False
@@ -129,7 +134,10 @@ class SetupInputs:
 
 
 class AccessWatch:
-    """Made just before `setup` runs. Its methods read the disk, so they belong in a thread."""
+    """Records which files of a checkout are read or changed. Create it just before `setup` runs.
+
+    The constructor and `finish` read the disk, so call them in a thread.
+    """
 
     def __init__(self, tree: Path, files: Files) -> None:
         self._tree = tree
@@ -137,10 +145,10 @@ class AccessWatch:
         self._stamps = {
             path: _reset_access_time(tree / path) for path in (*files, *_folders(files), _GIT_HEAD)
         }
-        self.began = max(stamp[1] for stamp in self._stamps.values() if stamp)  # In nanoseconds.
+        self.began = max(stamp[1] for stamp in self._stamps.values() if stamp)  # The unit is nanoseconds.
 
     def finish(self, script: str, declared: list[str] | None) -> SetupInputs | None:
-        """None if nothing can be known, since the disk keeps no access times and no inputs are declared."""
+        """Return what `setup` depended on, or None if the disk keeps no access times and none is declared."""
         if declared is None and not _keeps_access_times(self._tree.parent):
             return None
         used = set()
@@ -169,7 +177,7 @@ def _is_word_in(name: str, text: bytes) -> bool:
 
 
 def _reset_access_time(path: Path) -> tuple[int, int] | None:
-    """Linux renews only an access time that is older than the last change."""
+    """Set a path's access time to zero, since Linux renews one only if it is older than the last change."""
     try:
         os.utime(path, ns=(0, path.lstat().st_mtime_ns), follow_symlinks=False)
     except OSError:

@@ -1,4 +1,4 @@
-"""What a workspace holds that is nowhere else. Reading it never locks or rewrites the index."""
+"""Reads a workspace's git status, which tells what work exists only there. The index is never locked."""
 
 from typing import NamedTuple
 
@@ -9,19 +9,21 @@ from graithd.workspaces.workspace import Workspace
 
 
 class TreeStatus(NamedTuple):
+    """A summary of a workspace's branch and unsaved work, as `gr list` shows it."""
+
     branch: str | None = None
-    dirty: bool | None = None  # None until git has answered.
+    dirty: bool | None = None  # This is None until git has answered.
     unpushed: int = 0
     error: str | None = None
     commit: str | None = None
     diverged: bool = False
-    unsaved: tuple[str, ...] = ()  # See `describe_side_work`.
+    unsaved: tuple[str, ...] = ()  # These phrases come from `describe_unsaved_refs`.
 
 
 async def read_status(
     git: GitRunner, tree_git: GitRunner, workspace: Workspace, created: float
 ) -> TreeStatus:
-    """`git` is for the person's repository, and `tree_git` for the workspace. A failure is raised."""
+    """Read a workspace's status. A failure of git is raised, and not put in the `error` field."""
     changes = await read_changes(tree_git, workspace.path)
     unpushed = 0
     if changes.head and changes.head != workspace.base_commit:
@@ -38,7 +40,7 @@ async def read_status(
 async def describe_side_work(
     git: GitRunner, tree_git: GitRunner, workspace: Workspace, created: float, head: str | None
 ) -> list[str]:
-    """Name the commits that `head` does not reach, and that would go with the session's folder."""
+    """Return phrases for the commits outside `head` that would be lost with the session's folder."""
     phrases = []
     if workspace.has_private_refs:
         phrases += describe(await PrivateRefs(git, tree_git, workspace, created).find())

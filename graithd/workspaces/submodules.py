@@ -20,24 +20,28 @@ class Submodule(NamedTuple):
     path: str
     commit: str
     name: str
-    url: str  # As .gitmodules has it. It is empty if that has no entry for the path.
-    is_optional: bool = False  # It has `update = none`, so git leaves it out of a clone.
+    url: str  # This is the URL in .gitmodules, or "" if that has no entry for the path.
+    is_optional: bool = False  # Git leaves a submodule with `update = none` out of a clone.
 
 
 class Location(NamedTuple):
-    """Where a repository is. Its submodules' repositories are below one of the two folders."""
+    """A repository's git folder and checkout. Its submodules' repositories are below one of the two."""
 
     git_dir: Path
     tree: Path
 
     def of_submodule(self, module: Submodule) -> list["Location"]:
-        """The submodule's repositories that exist. That which git uses comes first, and graith's last."""
+        """Return the existing repositories of a submodule, with git's own first and graith's fallback last."""
         tree = self.tree / module.path
         git_dirs = tree / ".git", self.git_dir / "modules" / module.name, self.fallback(module).git_dir
         return [Location(git_dir, tree) for git_dir in git_dirs if os.path.isfile(git_dir / "HEAD")]
 
     async def of_users_submodule(self, git: GitRunner, module: Submodule) -> list["Location"]:
-        """Like `of_submodule`, where an agent's path must not reach some other repository of the person's."""
+        """Return the existing repositories of a submodule of the user's repository.
+
+        An agent may have chosen the path, so a `.git` folder there counts only if the user tracks it as a
+        submodule.
+        """
         found = self.of_submodule(module)
         if found and found[0].git_dir == found[0].tree / ".git":
             tracked = await read_submodules(GitDir.at(git, self.git_dir), None)
@@ -46,7 +50,7 @@ class Location(NamedTuple):
         return found
 
     def fallback(self, module: Submodule) -> "Location":
-        """Where graith keeps the commits of a submodule that the person has not checked out."""
+        """Return where graith keeps the commits of a submodule that the user has not checked out."""
         git_dir = self.git_dir / "graith/modules" / f"{quote(os.fsencode(module.name), safe='')}.git"
         return Location(git_dir, self.tree / module.path)
 
@@ -56,7 +60,7 @@ class Location(NamedTuple):
 
 
 async def read_submodules(folder: GitDir, commit: str | None) -> list[Submodule]:
-    """The submodules of a commit or, with None, of the index."""
+    """Return the submodules of a commit, or those of the index if `commit` is None."""
     listing = ("ls-tree", "-r", "-z", "--full-tree", commit) if commit else ("ls-files", "--stage", "-z")
     if not (links := _GITLINK.findall(await folder.run(*listing))):
         return []
@@ -76,7 +80,10 @@ async def read_submodules(folder: GitDir, commit: str | None) -> list[Submodule]
 
 
 def _check_names(modules: list[Submodule]) -> None:
-    """Names become paths that unconfined git opens, and a commit can hold any text there."""
+    """Raise an error for an unsafe submodule name, path or URL.
+
+    Names become paths that unconfined git opens, and a commit can hold any text there.
+    """
     folded = {module.name.casefold() for module in modules}
     for module in modules:
         parts = re.split(r"[/\\]", f"{module.name}/{module.path}".casefold())
@@ -87,7 +94,7 @@ def _check_names(modules: list[Submodule]) -> None:
 
 
 async def pinned_in(folder: GitDir, *revisions: str) -> list[Submodule]:
-    """Each submodule commit that one of the commits in `revisions` moves to."""
+    """Return each submodule commit that one of the commits in `revisions` moves a submodule to."""
     if not (commits := await folder.pipe("rev-list", "--missing=allow-any", *revisions, "--")):
         return []
     options = "--stdin", "-r", "-c", "--raw", "--root", "-z", "--no-renames", "--ignore-submodules=none"
@@ -103,7 +110,7 @@ async def pinned_in(folder: GitDir, *revisions: str) -> list[Submodule]:
 
 
 async def remote_url(folder: GitDir) -> str:
-    """The address that the relative URLs of a repository's submodules start from."""
+    """Return the URL that the relative URLs of a repository's submodules are resolved against."""
     remotes = await folder.remotes()
     url = await folder.ask("config", f"remote.{remotes[0]}.url") if remotes else None
     return url if url and ":" in url else os.path.normpath(folder.cwd / (url or ""))
@@ -121,7 +128,7 @@ def resolve_url(url: str, parent_url: str) -> str:
 
 
 def borrowed_folders(git_dir: Path) -> list[Path]:
-    """The folders of objects that a trial reads: the repository's, and those of all its submodules."""
+    """Return the object folders that a trial reads: the repository's, and those of all its submodules."""
     return [
         folder for each in (git_dir, *_module_folders(git_dir / "modules")) for folder in object_folders(each)
     ]

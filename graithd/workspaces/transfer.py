@@ -1,7 +1,4 @@
-"""Carries what commits need beyond git's own objects, between a session and the person's repository.
-
-That is their LFS objects and their submodules' commits, at any depth.
-"""
+"""Copies the LFS objects and submodule commits of some commits between a session and the user's repository."""
 
 import os
 from collections import defaultdict
@@ -22,7 +19,7 @@ from graithd.workspaces.submodules import (
 )
 from graithd.workspaces.workspace import Workspace
 
-PIN_REFS = "refs/graith/pins"  # In a submodule's repository, these keep the commits from being collected.
+PIN_REFS = "refs/graith/pins"  # In a submodule's repository, these refs keep commits safe from `git gc`.
 QUIET_PUSH = (
     "-c",
     "push.pushOption=",
@@ -36,27 +33,29 @@ CONFINED_STEP = Step("", lambda _: None, CONFINED_SILENCE_TIMEOUT)
 
 
 def receive_pack_option(confined: GitRunner, git_dir: Path) -> str:
-    """The option that makes a push go to `git_dir`, whatever address it is given."""
+    """Return the option that makes a push go to `git_dir`, whatever address the push is given."""
     settings = {"receive.autogc": "false", "receive.shallowUpdate": "true"}
     return f"--receive-pack={server_command(confined.with_config(settings), 'receive-pack', str(git_dir))} #"
 
 
 @dataclass
 class Transfer:
-    git: GitRunner  # For the person's repository.
-    tree_git: GitRunner  # For the session's folder.
+    """Copies LFS objects and submodule commits, at any depth, to or from one session."""
+
+    git: GitRunner  # The runner for the user's repository.
+    tree_git: GitRunner  # The runner for the session's folder.
     workspace: Workspace
-    admin_dir: Path | None = None  # Where git's folder for a worktree is, if that is in the trash.
+    admin_dir: Path | None = None  # The worktree's git folder, if it has been moved to the trash.
 
     async def save(self, *revisions: str) -> None:
-        """Copy to the person whatever the session has for `revisions`, which are in their repository."""
+        """Copy from the session what `revisions` need. Those commits must be in the user's repository."""
         own, location, session = self._top_level()
         await self._save(own, location, [session], revisions)
 
     async def deliver(self, *revisions: str, tips: Sequence[str] = ()) -> None:
-        """Copy to a clone whatever the person has for `revisions`. Only confined programs write there.
+        """Copy to a clone what `revisions` need from the user's repository. Only confined git writes there.
 
-        For the commits among them that are `tips`, LFS objects that the person lacks are downloaded first.
+        If the user lacks LFS objects of the commits in `tips`, those are downloaded first.
         """
         own, location, session = self._top_level()
         if pointers := await lfs.find_pointers(own, *revisions):
@@ -88,7 +87,7 @@ class Transfer:
             sources = [each for session in sessions for each in session.of_submodule(module)]
             holders = {commit: await self._holder(sources, commit) for commit in commits}
             held = {commit: source for commit, source in holders.items() if source}
-            # The spare also takes what the person's own cannot, such as a commit with a new shallow root.
+            # The fallback also takes what the user's repository cannot, such as a new shallow root.
             found = await location.of_users_submodule(self.git, module)
             for target in dict.fromkeys([*found[:1], location.fallback(module)]):
                 if held and not (target.git_dir / "HEAD").exists():
@@ -105,7 +104,7 @@ class Transfer:
         return None
 
     async def _fetch(self, folder: GitDir, target: Location, source: Location, commit: str) -> bool:
-        """Make a ref of the person's submodule hold the commit. Returns whether one does."""
+        """Make a ref in the user's submodule reach `commit`, and return whether one then does."""
         if await folder.has(commit) and await folder.run("for-each-ref", "--count=1", "--contains", commit):
             return True
         server = self.tree_git.with_config({"uploadpack.allowAnySHA1InWant": "true"})

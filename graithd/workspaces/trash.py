@@ -1,7 +1,7 @@
-"""Deletes a workspace so that it can come back.
+"""Moves a deleted workspace to the trash, from which it can be restored.
 
-The folder is renamed, whole, which needs neither git nor room on the disk. That one step is the delete, and
-all that follows it may fail without losing anything. Every step can be run again after a crash.
+The whole folder is renamed, which needs neither git nor free space. That one step is the delete, and every
+later step may fail without losing anything. Every step can be run again after a crash.
 """
 
 import asyncio
@@ -19,27 +19,27 @@ FOLDER_LOST_WARNING = "its folder was lost from the trash, so it has only what g
 
 
 class Trash:
-    """One session's part of the trash. This class moves the folder, and its subclasses see to git."""
+    """One session's part of the trash. This class moves the folder, and its subclasses also deal with git."""
 
     def __init__(self, workspace: Workspace, folder: Path) -> None:
-        """`folder` is named after the session's id."""
+        """`folder` is the session's folder in the trash, which is named after its id."""
         self._workspace = workspace
         self._path = Path(workspace.path)
         self._folder = folder
-        # The second place is on the tree's own file system, and needs no new folder on a full one.
+        # The second path is on the workspace's own file system, and needs no new folder on a full disk.
         places = folder / "tree", Path(workspace.path + SUFFIX)
-        # A worktree that the person has moved is theirs, and stays where it is.
+        # A worktree that the user has moved is theirs, and stays where it is.
         self._trash_paths = places if workspace.ours and not workspace.moved_from else ()
         self._rebuilding = folder / "rebuilding"
 
     @property
     def tree(self) -> Path | None:
-        """Where the session's folder is, if it is in the trash."""
+        """The path of the session's folder if it is in the trash, and otherwise None."""
         return next(filter(os.path.isdir, self._trash_paths), None)
 
     @property
     def admin_dir(self) -> Path | None:
-        """Where git's own folder for the worktree is, if there is one apart from the tree."""
+        """The worktree's git folder, or None if the workspace has none outside its own folder."""
         return None
 
     def put_away(self) -> None:
@@ -54,10 +54,10 @@ class Trash:
             self._path.rename(beside)
 
     async def withdraw(self) -> None:
-        """Take the session out of the person's repository, once its folder is in the trash."""
+        """Remove the session's branch and worktree from the user's repository, once it is in the trash."""
 
     async def bring_back(self) -> list[str]:
-        """Undo `withdraw` and `put_away`, and return warnings."""
+        """Restore the folder and its place in the user's repository, and return warnings."""
         self._check_path_is_free()
         if tree := self.tree:
             self._path.parent.mkdir(parents=True, exist_ok=True)
@@ -70,12 +70,12 @@ class Trash:
         return []
 
     async def clear(self) -> None:
-        """Remove what the trash still has of a session whose folder is in its place."""
+        """Remove what is left in the trash of a session whose folder is no longer there."""
         assert not self.tree
         await asyncio.to_thread(remove_tree, self._folder)
 
     async def destroy(self) -> None:
-        """Remove all of the session. The folder goes first, since the rest may need the room."""
+        """Remove the session for good. Its folder goes first, since the other steps may need the space."""
         unfinished = [self._path] if self._rebuilding.exists() else []
         for place in *self._trash_paths, *unfinished:
             await asyncio.to_thread(remove_tree, place)
@@ -87,11 +87,12 @@ class Trash:
             raise GraithError("in_the_way", cause, "move that aside, and restore the session again")
 
     def _is_lost(self) -> bool:
+        """Whether the session's folder is neither in the trash nor, complete, in its usual place."""
         return not self.tree and (self._rebuilding.exists() or not self._path.is_dir())
 
     @contextlib.contextmanager
     def _rebuilding_tree(self) -> Iterator[None]:
-        """Mark a folder that is being made anew, so that half of one is never taken for the whole."""
+        """Mark the folder while it is being rebuilt, so that a half-built one is never taken for complete."""
         self._folder.mkdir(parents=True, exist_ok=True)
         self._rebuilding.touch()
         remove_tree(self._path)

@@ -1,7 +1,7 @@
-"""A tree's state, files and spool as one commit, which git can fetch from another host.
+"""Packs a checkout's files and git state into one commit, which git can fetch from another host.
 
-The commit's parent is the tree's HEAD. It holds a manifest, and each file's own bytes under their id. So a
-file that is just as it was committed does not travel again.
+The commit's parent is the checkout's HEAD. Its tree holds a manifest, and each file's unfiltered bytes under
+their object id. So a file that is unchanged since it was committed is not sent again.
 """
 
 import hashlib
@@ -32,13 +32,15 @@ class StoredFile(msgspec.Struct, array_like=True, frozen=True):
 
 
 class Manifest(msgspec.Struct):
+    """The index of a snapshot: the git state, the checkout's files, and the files of the spool folder."""
+
     state: TreeState
     files: list[StoredFile]
     spooled: list[StoredFile] = []
 
     @property
     def digest(self) -> str:
-        """It changes with any file, commit or staged version, and not with time alone."""
+        """A hash that changes with any file, commit or staged version, but not with modification times."""
         repositories = [
             (each.path, each.head, each.refs, each.sparse, [(x.path, x.object, x.flags) for x in each.index])
             for each in self.state.repositories
@@ -48,7 +50,7 @@ class Manifest(msgspec.Struct):
 
 
 async def read_manifest(tree: SessionTree, state: TreeState) -> Manifest:
-    """Hash each file as git would if it had no filters."""
+    """Build a checkout's manifest, hashing each file as git would if it had no filters."""
     files = []
 
     def add(name: bytes) -> None:
@@ -64,7 +66,10 @@ async def read_manifest(tree: SessionTree, state: TreeState) -> Manifest:
 
 
 async def write_commit(tree: SessionTree, state: TreeState, spool: Path, store: GitDir) -> str:
-    """`store` is a repository that has the tree's HEAD, and writes its objects to a temporary store."""
+    """Write the snapshot commit of a checkout, and return its id.
+
+    `store` is a repository that has the checkout's HEAD, with a runner that writes to a temporary store.
+    """
     manifest, committed = await read_manifest(tree, state), await committed_objects(tree, state)
     spooled = [path for path in spool.rglob("*") if path.is_file()]
     manifest.spooled = [
@@ -96,7 +101,7 @@ async def write_commit(tree: SessionTree, state: TreeState, spool: Path, store: 
 
 
 async def open_commit(store: GitDir, commit: str, spool: Path) -> Manifest:
-    """Read the manifest of a commit that has been fetched, and fill `spool` as it was."""
+    """Read the manifest of a fetched snapshot commit, and write its spooled files into `spool`."""
     data = await store.pipe("cat-file", "blob", f"{commit}:{_MANIFEST}")
     try:
         manifest = msgspec.msgpack.decode(data, type=Manifest)
@@ -124,7 +129,7 @@ async def write_files(store: GitDir, files: list[StoredFile], target: SafeFolder
 
 
 async def replace_files(store: GitDir, old: Manifest, new: Manifest, target: SafeFolder, spool: Path) -> None:
-    """Turn a tree that holds `old` into one with the files of `new`, and with no nested repository."""
+    """Change a checkout's files from those of `old` to those of `new`, and remove each nested `.git`."""
     kept = set(old.files) & set(new.files)
     gone = [file.path for file in old.files if file not in kept]
     gone += [each.path + b"/.git" for each in old.state.repositories[1:]]

@@ -1,7 +1,7 @@
-"""Makes one tree a copy of another: its files as they are, its index, and its nested repositories.
+"""Makes one checkout a copy of another, with the same files, index and nested repositories.
 
-No file passes through git's filters. Objects travel in a folder, the spool, which has `N.pack` and the LFS
-store `N.lfs` for the Nth repository of a `TreeState`. The top's commits are not among them.
+No file passes through git's filters. Objects travel in a folder called the spool. For the Nth repository of a
+`TreeState`, it has the pack `N.pack` and the LFS store `N.lfs`. The top repository's commits are not in it.
 """
 
 import asyncio
@@ -32,7 +32,7 @@ _Item = TypeVar("_Item")
 
 
 async def in_batches(work: Callable[[_Item], object], items: Sequence[_Item]) -> None:
-    """Do `work` in a thread. A cancellation waits for one batch, so that nothing is written after it."""
+    """Call `work` on each item in a thread. A cancellation waits for the current batch to finish."""
     for start in range(0, len(items), _BATCH_SIZE):
         await finish_in_thread(list, map(work, items[start : start + _BATCH_SIZE]))
 
@@ -47,13 +47,16 @@ async def copy_files(source: SafeFolder, target: SafeFolder, names: list[bytes])
 
 
 async def committed_objects(source: SessionTree, state: TreeState) -> set[str]:
-    """The ids of the files in the top's HEAD."""
+    """Return the object ids of the files in the HEAD of the top repository."""
     listing = await source.git.pipe(source.folder(), "ls-tree", "-r", "-z", state.head)
     return {entry.split(None, 3)[2].decode() for entry in listing.split(b"\0")[:-1]}
 
 
 async def export_objects(source: SessionTree, state: TreeState, spool: Path) -> None:
-    """Export what is staged at the top, and each nested repository whole: its commits may be nowhere else."""
+    """Write to the spool what is staged in the top repository, and every nested repository whole.
+
+    A nested repository's commits may exist nowhere else.
+    """
     staged = {entry.object for entry in state.repositories[0].index if entry.mode != GITLINK_MODE}
     staged -= await committed_objects(source, state)
     for number, repository in enumerate(state.repositories):
@@ -72,14 +75,14 @@ async def export_objects(source: SessionTree, state: TreeState, spool: Path) -> 
 async def export_lfs(
     git_dir: GitDir, revisions: list[str], store: lfs.LfsStore, spool: Path, number: int = 0
 ) -> None:
-    """Export the LFS objects of `revisions`. One that the source itself lacks is not lost by a copy."""
+    """Write the LFS objects of `revisions` to the spool. Any that `store` itself lacks are skipped."""
     if (store.root / store.below).exists():
         pointers = await lfs.find_pointers(git_dir, *revisions)
         await lfs.copy_objects(pointers, [store], lfs.LfsStore(spool / f"{number}.lfs"))
 
 
 async def import_state(target: SessionTree, state: TreeState, spool: Path) -> None:
-    """Give a tree that has the files and the top's commits its index and its nested repositories."""
+    """Recreate the index and nested repositories in a checkout that already has its files and commits."""
     git = target.git
     for number, repository in enumerate(state.repositories):
         if number:
@@ -103,7 +106,7 @@ async def import_state(target: SessionTree, state: TreeState, spool: Path) -> No
 async def _fill_top(target: SessionTree, repository: RepositoryState, pack: Path) -> None:
     if pack.exists():
         await _read_pack(target, repository, pack, "unpack-objects", "-q", "--strict")
-    if target.git.confine:  # The config of any other is the person's own.
+    if target.git.confine:  # An unconfined checkout shares the user's own config.
         own = await target.git_files(b"")
         settings = [each for each in _settings(repository) if each[0].startswith(("core.", "submodule."))]
         if (added := render(settings)) not in (config := own.read("config")):
@@ -111,7 +114,7 @@ async def _fill_top(target: SessionTree, repository: RepositoryState, pack: Path
 
 
 async def _make_repository(target: SessionTree, repository: RepositoryState, pack: Path) -> None:
-    """Its git folder is a new one, with no hooks, and inside the tree."""
+    """Recreate a nested repository, with a new git folder that has no hooks and is inside the checkout."""
     git, folder = target.git, target.folder(repository.path)
     check_path(repository.path)
     target.files.make_folder(repository.path)
@@ -159,7 +162,7 @@ async def _write_index(target: SessionTree, repository: RepositoryState) -> None
 
 
 def _settings(repository: RepositoryState) -> GitSettings:
-    """They are chosen again here, since the state may come from another host."""
+    """Return the settings to copy. They are filtered again, since the state may come from another host."""
     settings = ((os.fsdecode(key), os.fsdecode(value)) for key, value in repository.settings)
     return [(key, value) for key, value in settings if COPIED_SETTINGS.fullmatch(key)]
 

@@ -1,7 +1,7 @@
-"""Describes a session's tree and the repositories nested in it, as data from which a copy can be made.
+"""Describes a session's checkout and its nested repositories, as data from which a copy can be made.
 
-The tree may be a sandboxed agent's. So its git files are read by its own git, which is confined, or through a
-`SafeFolder`, and nothing that git would run is carried.
+The checkout may be a sandboxed agent's. So its git files are read only by its own confined git or through a
+`SafeFolder`, and nothing that git would execute is copied.
 """
 
 import asyncio
@@ -45,13 +45,16 @@ _UNREADABLE = re.compile(r"warning: could not open directory '(.*)': ")
 
 class SparseCheckout(msgspec.Struct):
     cone: bool
-    patterns: bytes  # As `git sparse-checkout list` prints them.
+    patterns: bytes  # The format is that of `git sparse-checkout list`.
 
 
 class RepositoryState(msgspec.Struct):
-    """The top of a copy has a repository already, so it takes no refs or git files from this."""
+    """The state of one repository in a checkout.
 
-    path: bytes  # Empty for the top.
+    The refs and git files are empty for the top repository, since a copy already has its own.
+    """
+
+    path: bytes  # The path is empty for the top repository.
     object_format: ObjectFormat
     head: ObjectId | None
     index: list[IndexEntry]
@@ -63,11 +66,11 @@ class RepositoryState(msgspec.Struct):
 
 
 class TreeState(msgspec.Struct):
-    """Paths are relative to the top of the tree."""
+    """The repositories and files of a checkout. Paths are relative to its top."""
 
-    repositories: list[RepositoryState] = []  # Each comes before those that are nested in it.
-    files: list[bytes] = []  # All that are tracked or not ignored. Some may be missing.
-    folders: list[bytes] = []  # Those of submodules that are not checked out.
+    repositories: list[RepositoryState] = []  # A parent precedes the repositories in it.
+    files: list[bytes] = []  # Every file that is tracked or not ignored. Some may be missing.
+    folders: list[bytes] = []  # The folders of submodules that are not checked out.
 
     @property
     def head(self) -> str:
@@ -76,7 +79,7 @@ class TreeState(msgspec.Struct):
 
 
 class GitFiles(NamedTuple):
-    """The files of the git folder at `prefix` below `root`."""
+    """Reads and writes the files of the git folder at `prefix` below `root`."""
 
     root: SafeFolder
     prefix: bytes
@@ -92,7 +95,7 @@ class GitFiles(NamedTuple):
 
 
 class SessionTree:
-    """A session's tree, with the runner for the repositories in it. Each of those is named by its path."""
+    """A session's checkout and its runner. The methods take the path of a repository in it, or b""."""
 
     def __init__(self, git: GitRunner, path: str) -> None:
         self.git = git
@@ -119,7 +122,10 @@ class SessionTree:
         return "sha256" if (await self._layout(path))[0] == "sha256" else "sha1"
 
     async def _layout(self, path: bytes) -> list[str]:
-        """It is asked for once, since each command in a sandbox is slow to start."""
+        """Return a repository's object format, git folder and common git folder.
+
+        The answer is cached, since each command in a sandbox is slow to start.
+        """
         if path not in self._layouts:
             query = "--show-object-format", "--path-format=absolute", "--git-dir", "--git-common-dir"
             lines = (await self.git.run(self.folder(path), "rev-parse", *query)).split("\n")
@@ -132,9 +138,10 @@ class SessionTree:
 
 
 async def read_state(tree: SessionTree, name: str, logins: bool = False) -> TreeState:
-    """Refuses, naming the session `name` and the place, whatever a copy could not hold.
+    """Read a checkout's state, or raise an error that names anything which a copy could not hold.
 
-    Only with `logins` do the addresses of remotes keep their passwords.
+    `name` is the session's name, for error messages. The URLs of remotes keep their passwords only if
+    `logins` is true.
     """
     state, pending = TreeState(), [b""]
     for path in pending:
@@ -152,7 +159,10 @@ async def read_state(tree: SessionTree, name: str, logins: bool = False) -> Tree
 
 
 async def _check_no_operation_in_progress(tree: SessionTree, path: bytes, place: str) -> None:
-    """The steps that are left of such an operation are in git's own files, and may name commands to run."""
+    """Raise an error if a rebase, merge or similar operation is unfinished.
+
+    Its remaining steps are in git's own files, which are not copied because they may name commands to run.
+    """
     own = await tree.git_files(path, common=False)
     for marker, (operation, way_out) in _OPERATIONS.items():
         if own.has(marker):
@@ -196,7 +206,7 @@ async def read_sparse(git: GitRunner, folder: Path) -> SparseCheckout | None:
     cone = await git.ask(folder, "config", "--bool", "core.sparseCheckoutCone") == "true"
     warnings: list[str] = []
     patterns = await git.pipe(folder, "sparse-checkout", "list", warnings=warnings)
-    # Git warns, and lists plain patterns, if someone has written one that is no cone.
+    # Git warns, and lists plain patterns, if one of them is not a valid cone pattern.
     return SparseCheckout(cone and not warnings, patterns)
 
 

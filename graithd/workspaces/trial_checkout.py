@@ -1,4 +1,4 @@
-"""The checkout that a check runs in. It holds all of one commit, and borrows the person's history."""
+"""Makes the checkout that a check runs in. It holds all of one commit, and borrows the user's history."""
 
 import hashlib
 import os
@@ -21,7 +21,7 @@ __all__ = ["TRIAL_BRANCH", "TrialCheckout", "included_files", "make_trial_checko
 
 TRIAL_BRANCH = "graith-trial"
 _SETTINGS_DIGEST = "graith.settingsdigest"
-# A change to one of these changes files that a move would not write again.
+# A change to submodules or attributes affects files that `git checkout` would not write again.
 _NEEDS_NEW_CHECKOUT = re.compile(r"(?:^|\0):(?:160000 \d+|\d+ 160000) |[\0/]\.git(?:attributes|modules)\0")
 
 
@@ -131,7 +131,7 @@ def _lfs_stores(store: Path | None) -> list[lfs.LfsStore]:
 
 
 async def _settings_digest(own: GitDir) -> str:
-    """A digest of what a checkout took from the person's repository, other than refs and objects."""
+    """Hash the settings and git files that a trial's checkout copies from the user's repository."""
     settings = await gitconfig.read_settings(own.git, str(own.cwd), "system", "global", "local", "worktree")
     lasting = [each for each in settings if not each[0].startswith(("branch.", "lfs.repositoryformat"))]
     return hashlib.sha256(ascii((lasting, own.copied_files())).encode()).hexdigest()

@@ -1,4 +1,4 @@
-"""Where a session works."""
+"""The stored description of the folder that a session works in, and of its repository."""
 
 import os
 import shutil
@@ -9,8 +9,8 @@ import msgspec
 
 
 class Repository(msgspec.Struct, frozen=True):
-    path: str  # Its main checkout, or the folder of a bare one.
-    git_dir: str  # The one that all its worktrees share.
+    path: str  # The main checkout, or the folder of a bare repository.
+    git_dir: str  # The git folder that all of its worktrees share.
 
     @property
     def name(self) -> str:
@@ -23,16 +23,18 @@ class Repository(msgspec.Struct, frozen=True):
 
 
 class Workspace(msgspec.Struct, frozen=True):
+    """Where a session works. The operations that depend on its kind are in `graithd.workspaces.kinds`."""
+
     kind: Literal["worktree", "scratch", "in_place", "shared"]
     path: str
     repo: Repository | None = None
     branch: str | None = None
     base_branch: str | None = None
     base_commit: str | None = None
-    clone: bool = False  # It has a repository of its own, which a sandboxed agent can write to.
-    borrowed: bool = False  # Its branch was there before it, and so stays after it.
-    subfolder: str = ""  # Where below `path` its agent starts.
-    moved_from: str | None = None  # Where graith made it, if the person has run `git worktree move` since.
+    clone: bool = False  # The folder has a repository of its own, which a sandboxed agent can write to.
+    borrowed: bool = False  # The branch existed before the session, and so it stays after a delete.
+    subfolder: str = ""  # The agent starts in this folder below `path`.
+    moved_from: str | None = None  # The original path, if the user has run `git worktree move`.
 
     @property
     def ours(self) -> bool:
@@ -41,7 +43,7 @@ class Workspace(msgspec.Struct, frozen=True):
 
     @property
     def own_clone(self) -> bool:
-        """And not another session's, that it shares."""
+        """Whether the session has its own clone, rather than sharing another session's."""
         return self.clone and self.ours
 
     @property
@@ -77,14 +79,14 @@ class Workspace(msgspec.Struct, frozen=True):
 
     @property
     def cwd(self) -> str:
-        """The folder that its agent starts in: the subfolder, or the top while that is missing or a link."""
+        """The folder that the agent starts in: the subfolder, or the top if that is missing or a link."""
         folder = os.path.join(os.path.realpath(self.path), self.subfolder)
         is_usable = self.subfolder and os.path.isdir(folder) and os.path.realpath(folder) == folder
         return os.path.join(self.path, self.subfolder) if is_usable else self.path
 
     @property
     def admin_dir(self) -> Path:
-        """Git's own files for the worktree. Never read from its `.git` file, which the agent can edit."""
+        """The worktree's own git folder. It is never read from the `.git` file, which the agent can edit."""
         assert self.repo
         return Path(self.repo.git_dir, "worktrees", os.path.basename(self.moved_from or self.path))
 
@@ -93,12 +95,13 @@ class Workspace(msgspec.Struct, frozen=True):
         return msgspec.structs.replace(self, clone=True) if self.kind == "worktree" else self
 
     def depends_on(self, other: "Workspace") -> bool:
+        """Whether this workspace's folder or repository is inside the other workspace's folder."""
         places = [self.path, self.repo.git_dir] if self.repo else [self.path]
         return any(Path(place).resolve().is_relative_to(os.path.realpath(other.path)) for place in places)
 
 
 def remove_tree(path: str | Path) -> None:
-    """Also where it is gone already, or has read-only folders, as Go's module cache does."""
+    """Remove a folder if it exists, even if it holds read-only folders, as Go's module cache does."""
     if os.path.islink(path):
         os.unlink(path)
     elif os.path.isdir(path) and not os.access(path, os.R_OK | os.W_OK | os.X_OK):

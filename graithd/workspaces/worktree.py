@@ -1,4 +1,4 @@
-"""Makes a session's worktree and branch, and takes back one that was never used."""
+"""Names and makes a session's linked worktree and branch, and removes them if the create fails."""
 
 import asyncio
 import hashlib
@@ -16,17 +16,21 @@ from protocol.paths import tilde
 
 
 def repo_folder(root: Path, repo: Repository) -> Path:
+    """Return the folder below `root` that belongs to one repository."""
     return root / repo.name / hashlib.sha256(os.fsencode(repo.path)).hexdigest()[:12]
 
 
 def branch_name(prefix: str, session_name: str, session_id: str) -> str:
-    """Whatever git would refuse in a ref, or a shell would trip over, becomes a dash."""
+    """Build a session's branch name. Characters that git refuses, or a shell would misread, become dashes."""
     parts = [*map(_slug, prefix.split("/")), _slug(f"{session_name[:48]}-{session_id}")]
     return "/".join(part for part in parts if part)
 
 
 async def free_branch_name(git: GitRunner, repo: Repository, name: str) -> str:
-    """Git cannot have both `dev` and `dev/x`, here or on a remote. A slash in the way becomes a dash."""
+    """Return `name` with a dash for each slash that would collide with an existing branch.
+
+    Git cannot have both `dev` and `dev/x`, locally or on a remote.
+    """
     places = [LOCAL, *(tracking_ref(remote, "") for remote in (await Remotes.read(git, repo)).names)]
     free, *rest = name.split("/")
     for part in rest:
@@ -41,7 +45,7 @@ def _slug(text: str) -> str:
 
 
 def tree_of(admin_dir: Path) -> Path | None:
-    """Where git believes that a worktree is."""
+    """Return the path that a worktree's git folder records for it, or None if that cannot be read."""
     try:
         return (admin_dir / os.fsdecode((admin_dir / "gitdir").read_bytes().strip())).resolve().parent
     except OSError:
@@ -51,12 +55,12 @@ def tree_of(admin_dir: Path) -> Path | None:
 async def add(
     git: GitRunner, workspace: Workspace, lock: asyncio.Lock, report: Callable[[str], None], start: str
 ) -> list[str]:
-    """Make a worktree with its files. The repository's `lock` is held only to register. Returns warnings."""
+    """Make a worktree with its files, and return warnings. `lock` is held only while it is registered."""
     async with lock:
         await register(git, workspace, start)
     await check_out(git, workspace, report)
     assert workspace.repo
-    # The hook is that of the person's checkout, since the new tree may hold a stranger's pull request.
+    # The hook comes from the user's checkout, since the new worktree may hold a stranger's pull request.
     hook = await find_post_checkout(git, workspace.repo.path)
     return await run_post_checkout(git, workspace, hook, report) if hook else []
 
@@ -64,7 +68,7 @@ async def add(
 async def register(git: GitRunner, workspace: Workspace, start: str) -> None:
     """Make the branch at `start`, and a worktree with no files and no index.
 
-    It runs no hook or filter and uses no network, so the repository's lock may be held.
+    This runs no hook or filter and uses no network, so the caller may hold the repository's lock.
     """
     assert workspace.repo and workspace.branch
     repo, name = workspace.repo, workspace.branch
@@ -83,9 +87,9 @@ async def register(git: GitRunner, workspace: Workspace, start: str) -> None:
 
 
 def link_git_crypt_keys(workspace: Workspace) -> None:
-    """git-crypt looks for keys in each worktree's own git folder.
+    """Link the user's git-crypt keys into the worktree's own git folder, where git-crypt looks for them.
 
-    Each key is linked by itself, so that `git-crypt lock` in a session removes only the link.
+    Each key has its own link, so that `git-crypt lock` in a session removes only the link.
     """
     assert workspace.repo
     shared, own = Path(workspace.repo.git_dir), workspace.admin_dir / "git-crypt/keys"
@@ -103,7 +107,7 @@ async def check_out(git: GitRunner, workspace: Workspace, report: Callable[[str]
 
 
 async def find_post_checkout(git: GitRunner, checkout: str) -> str | None:
-    """The post-checkout hook that git would run in a checkout, if it has one."""
+    """Return the post-checkout hook that git would run in a checkout, or None if there is none."""
     query = "rev-parse", "--path-format=absolute", "--git-path", "hooks/post-checkout"
     hook = await git.with_hooks().run(checkout, *query)
     return hook if os.access(hook, os.X_OK) else None
@@ -112,7 +116,7 @@ async def find_post_checkout(git: GitRunner, checkout: str) -> str | None:
 async def run_post_checkout(
     git: GitRunner, workspace: Workspace, hook: str, report: Callable[[str], None]
 ) -> list[str]:
-    """Run the hook in a new tree, as `git worktree add` would. Returns warnings."""
+    """Run the post-checkout hook in a new checkout, as `git worktree add` would, and return warnings."""
     head = await git.run(workspace.path, "rev-parse", "HEAD")
     step = Step(f"Waiting for the post-checkout hook, {tilde(hook)}", report)
     # `git hook run` needs git 2.36.
@@ -125,7 +129,7 @@ async def run_post_checkout(
 
 
 async def discard(git: GitRunner, workspace: Workspace) -> None:
-    """Undo a create, however far it got."""
+    """Remove the folder, registration and branch of a worktree, however far its creation got."""
     if workspace.ours:
         await asyncio.to_thread(remove_tree, workspace.path)
         await unregister(git, workspace)
@@ -136,7 +140,7 @@ async def unregister(git: GitRunner, workspace: Workspace) -> None:
     if workspace.repo and workspace.branch and workspace.repo.exists:
         if (tree := tree_of(workspace.admin_dir)) and tree.is_dir():
             return  # The user has moved it, and so made it theirs.
-        # Not `git worktree prune`, which would also drop the user's worktrees on an unmounted disk.
+        # `git worktree prune` is not used, as it would also drop the user's worktrees on an unmounted disk.
         await asyncio.to_thread(remove_tree, workspace.admin_dir)
         # Git refuses if the user has the branch checked out somewhere, and then it stays.
         if not workspace.borrowed:

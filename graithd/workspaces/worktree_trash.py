@@ -1,9 +1,8 @@
-"""The trash of a linked worktree, part of which lives in the person's repository.
+"""Deletes and restores a linked worktree, part of which lives in the user's repository.
 
-Git's files for the worktree join its folder in the trash, with a pack of the objects that only they keep
-alive. Two refs under `refs/graith/<id>/` hold its commits, and nothing that was not committed. Until all
-that is done, and for good if it cannot be, the worktree stays in the repository, locked, where git keeps its
-objects as it did before.
+The worktree's git folder joins its files in the trash, with a pack of the objects that only it refers to. Two
+refs under `refs/graith/<id>/` keep its commits, and nothing that was uncommitted. Until all of that is done,
+and for good if it fails, the worktree stays registered and locked, so that git keeps its objects.
 """
 
 import asyncio
@@ -46,7 +45,7 @@ class WorktreeTrash(Trash):
         repo_lock: asyncio.Lock,
         report: Callable[[str], None],
     ) -> None:
-        """`bring_back` takes `repo_lock` itself. For the other steps the caller holds it."""
+        """`restore` takes `repo_lock` itself. The caller must hold it for the other steps."""
         super().__init__(workspace, folder)
         assert workspace.repo
         self._git, self._repo_lock, self._report = git, repo_lock, report
@@ -88,7 +87,7 @@ class WorktreeTrash(Trash):
             await asyncio.to_thread(_move, self._admin, self._saved_admin, self._folder / "git.part")
         await asyncio.to_thread(_remove_admin, self._admin)
         if commits["branch"] and not self._workspace.borrowed:
-            # Git refuses if the person has the branch checked out somewhere, and then it stays.
+            # Git refuses if the user has the branch checked out somewhere, and then it stays.
             await git.ask(repo, "branch", "-D", str(self._workspace.branch))
 
     async def bring_back(self) -> list[str]:
@@ -116,7 +115,8 @@ class WorktreeTrash(Trash):
             async with self._repo_lock:
                 await link_worktree(git, self._workspace)
                 warnings += await self._reattach_commits(head, tip, is_taken)
-            # No pack came with a snapshot, and in a shallow repository a gc can cut off a commit's past.
+            # A `snapshot` ref came with no pack, and in a shallow repository a gc can cut off a commit's
+            # history.
             if snapshot or Path(self._repo.git_dir, "shallow").exists():
                 warnings += await forget_missing_objects(git, tree, ["HEAD"])
         except GraithError as error:
@@ -146,7 +146,7 @@ class WorktreeTrash(Trash):
         return (self._admin / "gitdir").exists()
 
     def _admins(self) -> list[Path]:
-        """Git's folders for the worktree, and for those that the agent has made inside it."""
+        """Return the git folders of the worktree, and of any worktrees that the agent has made inside it."""
         trees = ((admin, tree_of(admin)) for admin in self._admin.parent.glob("*"))
         return [admin for admin, tree in trees if tree and tree.is_relative_to(self._path.resolve())]
 
@@ -155,7 +155,7 @@ class WorktreeTrash(Trash):
         return holder and os.path.realpath(holder)
 
     async def _register_again(self, tip: str | None) -> None:
-        """Give the repository back the worktree's objects, its branch and git's folder for it."""
+        """Put the worktree's objects, branch and git folder back into the repository."""
         git, is_withdrawn = self._git, self.admin_dir == self._saved_admin
         if is_withdrawn:
             await restore_objects(git, self._repo, self._pack)
@@ -169,7 +169,11 @@ class WorktreeTrash(Trash):
             await asyncio.to_thread(_move, self._saved_admin, self._admin, self._admin_draft)
 
     async def _reattach_commits(self, head: str | None, tip: str | None, is_taken: bool) -> list[str]:
-        """Branches may have been deleted or moved meanwhile, and the trash's refs are about to go."""
+        """Put HEAD back at its old commit, make sure that a branch has `tip`, and return warnings.
+
+        Branches may have been deleted or moved since the delete, and the trash's own refs are about to be
+        removed.
+        """
         git, tree, warnings = self._git, self._workspace.path, []
         current = await git.commit_of(tree, "HEAD")
         if head and not current:
@@ -181,7 +185,7 @@ class WorktreeTrash(Trash):
         return warnings + await self._keep_commits(tip)
 
     async def _keep_commits(self, *commits: str | None) -> list[str]:
-        """Give a new branch to each commit that the session's branch lacks. Returns warnings."""
+        """Make a new branch for each of the commits that the session's branch lacks, and return warnings."""
         branch, warnings = self._workspace.branch, []
         for commit in filter(None, dict.fromkeys(commits)):
             if not await is_ancestor(self._git, self._repo, commit, self._branch):
@@ -190,7 +194,10 @@ class WorktreeTrash(Trash):
         return warnings
 
     async def _check_out_again(self, snapshot: str | None, detached_at: str | None) -> list[str]:
-        """Filters and fetches run here, so the repository's lock is not held for them. Returns warnings."""
+        """Rebuild a folder that was lost from the trash, and return warnings.
+
+        Filters and fetches run here, so the repository's lock is not held for them.
+        """
         git, workspace, tree = self._git, self._workspace, self._workspace.path
         with self._rebuilding_tree():
             if has_index := (self._admin / "index").exists():
@@ -215,13 +222,16 @@ class WorktreeTrash(Trash):
 
 
 def _lock(admin: Path) -> None:
-    """Keep `git worktree prune` from a worktree whose folder is away. On a full disk the file stays empty."""
+    """Lock a worktree, so that `git worktree prune` spares it while its folder is in the trash.
+
+    On a full disk the lock file stays empty, and only its read-only mode marks it as graith's.
+    """
     if (lock := admin / "locked").exists():
         return
     with contextlib.suppress(OSError):
         try:
             lock.touch()
-        except OSError:  # The disk has no room for another file, so one that git can do without is taken.
+        except OSError:  # There is no space for a new file, so rename one that git can do without.
             spares = admin / "COMMIT_EDITMSG", admin / "ORIG_HEAD"
             next(filter(Path.exists, spares), spares[0]).rename(lock)
         with lock.open("wb") as file:
@@ -230,14 +240,17 @@ def _lock(admin: Path) -> None:
 
 
 def _unlock(admin: Path) -> None:
-    """A lock of the person's stays. It has another reason, or none and the usual mode."""
+    """Remove graith's lock from a worktree, but leave a lock that the user has made.
+
+    The user's lock is writable, and has another reason or none.
+    """
     with contextlib.suppress(FileNotFoundError):
         if (lock := admin / "locked").read_bytes() == _IN_TRASH or not lock.stat().st_mode & 0o200:
             lock.unlink()
 
 
 def _move(source: Path, target: Path, draft: Path) -> None:
-    """Move git's folder for a worktree. Between two disks it is copied, and the source is left."""
+    """Move a worktree's git folder. Between two disks it is copied, and the source is left in place."""
     _remove_admin(target)
     target.parent.mkdir(exist_ok=True)
     (source / "index.lock").unlink(missing_ok=True)  # The agent that held it has ended.
@@ -253,12 +266,13 @@ def _move(source: Path, target: Path, draft: Path) -> None:
         shutil.copytree(source, draft, symlinks=True, ignore=shutil.ignore_patterns("*.ipc"))
         draft.rename(target)
     except shutil.Error as error:
-        raise OSError(error.args[0][0][-1]) from None  # It lists every file, and the first says why.
+        # The error lists every file, and the first entry gives the cause.
+        raise OSError(error.args[0][0][-1]) from None
     finally:
         remove_tree(draft)
 
 
 def _remove_admin(admin: Path) -> None:
-    """Without `gitdir` it is no worktree to git, which so never sees half of one."""
+    """Remove a worktree's git folder. `gitdir` goes first, so that git never sees half of a worktree."""
     (admin / "gitdir").unlink(missing_ok=True)
     remove_tree(admin)

@@ -1,4 +1,4 @@
-"""A session's tree with some of every kind of unfinished work, and the means to compare it with a copy."""
+"""Builds a checkout with every kind of unfinished work, and describes it for comparison with a copy."""
 
 import os
 import subprocess
@@ -42,7 +42,7 @@ def shell(world, script, cwd):
 
 
 def describe(world, tree):
-    """Each file's mode and bytes, and what git says in each repository."""
+    """Return each file's mode and bytes, and git's view of each repository in the checkout."""
     found = {}
     for path in Path(tree).rglob("*"):
         name = path.relative_to(tree)

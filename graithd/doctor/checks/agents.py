@@ -31,7 +31,7 @@ def check(context: CheckContext) -> Iterator[CheckResult]:
             )
         if config.agents[name].command == BUILTIN:
             return CheckResult("ok", label)
-        if os.path.basename(program) not in _CLIS:  # Any other program might take `--version` for work.
+        if os.path.basename(program) not in _CLIS:  # An unknown program might treat `--version` as a task.
             return CheckResult("ok", f"{label}: {tilde(program)}")
         try:
             version = output_of(program, "--version").partition("\n")[0][:80]

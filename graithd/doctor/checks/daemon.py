@@ -1,4 +1,4 @@
-"""The daemon, its keeper and its socket."""
+"""Checks that the daemon answers and is up to date, and that its keeper is running."""
 
 import sys
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ def check(context: CheckContext) -> Iterator[CheckResult]:
         )
     else:
         for path in filter(Path.exists, [paths.log, paths.stderr, paths.daemon_lock, paths.keeper_lock]):
-            path.open("ab").close()  # What this raises would keep it from starting.
+            path.open("ab").close()  # An error here would also keep the daemon from starting.
         yield CheckResult("ok", "not running; the first command that needs it starts it")
 
 
@@ -76,7 +76,7 @@ def _check_running_daemon(paths: Paths) -> Iterator[CheckResult]:
 
 
 def _restart_hint(paths: Paths) -> str:
-    """Not SIGTERM, which would end the agents too."""
+    """Return advice to kill the daemon with SIGKILL. SIGTERM would end the agents too."""
     files = ((each.pid, each.info["open_files"] or []) for each in psutil.process_iter(["open_files"]))
     pid = next((pid for pid, held in files if str(paths.daemon_lock) in (file.path for file in held)), "PID")
     return f"run `kill -9 {pid}`: the keeper starts another daemon, and the agents stay"

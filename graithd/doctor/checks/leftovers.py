@@ -1,4 +1,4 @@
-"""Folders and branches that no session has. `--fix` removes only those that hold no work of their own."""
+"""Finds folders, branches and refs that belong to no session. `--fix` removes only those with no work."""
 
 import contextlib
 import functools
@@ -23,13 +23,15 @@ from protocol.paths import tilde
 from protocol.text import counted
 
 _ID = "[0-9a-f]{8}"
-# From a full commit id, which people seldom type; or for a clone, with no message.
+# Graith creates a branch from a full commit id, which people seldom type. A clone's branch has no reflog
+# message.
 _CREATED_BY_GRAITH = re.compile(r"^\[(branch: Created from [0-9a-f]{40,})?\]\Z", re.M)
 
 
 def check(context: CheckContext) -> Iterator[CheckResult]:
     paths = context.paths
-    # Listed before the state is read: a session is recorded before anything is made for it.
+    # Everything is listed before the state is read, because a session is recorded before anything is made for
+    # it.
     kept = paths.scratch, paths.trash, paths.sandboxes, paths.output
     folders = [*paths.worktrees.glob("*/*/*"), *(folder for parent in kept for folder in parent.glob("*"))]
     repositories = _repositories(context)
@@ -41,9 +43,7 @@ def check(context: CheckContext) -> Iterator[CheckResult]:
     except GraithError:
         yield CheckResult("warning", "not looked for, since the state cannot be read", "mend that first")
         return
-    names = [
-        folder.name for folder in folders
-    ]  # Output stays for as long as anything else of its session does.
+    names = [folder.name for folder in folders]
     found = [
         *(
             _report_folder(each, each.parent == paths.output and names.count(each.name) == 1)
@@ -78,7 +78,7 @@ def _is_gone(entry: Path, ours: Path) -> bool:
 
 
 def _repositories(context: CheckContext) -> list[Path]:
-    """The git folders of those that sessions are in, and of the one that this is run in."""
+    """Return the git folders of the sessions' repositories, and of the one that the doctor is run in."""
     found = set[str]()
     with contextlib.suppress(GraithError):
         records = stored_records(context.paths)
@@ -110,7 +110,10 @@ def _display_path(repo: Path) -> str:
 
 
 def _session_branches(context: CheckContext, repo: Path) -> list[str]:
-    """That graith made, by their name and by how their reflog begins, and that are not checked out."""
+    """Return the branches that graith made and that are not checked out.
+
+    They are recognised by their names, and by the first entry of their reflogs.
+    """
     prefix = expand(context.config.branch_prefix, {"username": username(context.config)})
     # A slash became a dash if a branch was in the way.
     pattern = re.escape(branch_name(prefix, "NAME", "ID")).replace("/", "[/-]")
@@ -126,6 +129,10 @@ def _session_branches(context: CheckContext, repo: Path) -> list[str]:
 
 
 def _report_folder(folder: Path, is_output: bool) -> CheckResult:
+    """Report an orphaned folder.
+
+    `is_output` is true if it is an output folder and its session left no other.
+    """
     cause = f"{tilde(folder)} ({format_size(size_of(folder))}) belongs to no session"
     if folder.is_dir() and not any(folder.iterdir()):
         return CheckResult("warning", cause, "it is empty, so remove it", folder.rmdir)

@@ -1,4 +1,4 @@
-"""The link that carries messages between machines."""
+"""Checks the connection to the NATS server, which carries messages between machines."""
 
 import asyncio
 import contextlib
@@ -55,7 +55,10 @@ def _report_membership(context: CheckContext, holder: str | None) -> CheckResult
 
 
 def _query_one(path: Path, query: str) -> int | str | None:
-    """None also where there is no such table, or the file is bad, which its own check reports."""
+    """Return the first value that a query gives, or None if there is none or the database cannot be read.
+
+    The `state` check reports a damaged database.
+    """
     with (
         contextlib.suppress(sqlite3.Error),
         contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database,

@@ -1,4 +1,4 @@
-"""Repositories that were renamed, and worktrees that were moved, from under their sessions."""
+"""Finds the sessions whose repository or worktree has been moved, and has the daemon follow the move."""
 
 import contextlib
 import functools
@@ -27,7 +27,7 @@ def check(context: CheckContext) -> Iterator[CheckResult]:
     try:
         records = [record for record in stored_records(paths) if record.status != "creating"]
     except GraithError:
-        return  # The check of the state has said why.
+        return  # The `state` check reports this.
     by_repo = defaultdict[Repository, list[Record]](list)
     for record in records:
         if record.workspace.repo:
@@ -44,7 +44,7 @@ def check(context: CheckContext) -> Iterator[CheckResult]:
 def _check_repository(
     context: CheckContext, repo: Repository, records: list[Record]
 ) -> Iterator[CheckResult]:
-    if repo.exists:  # It may be a new clone, in the place of the one that was renamed.
+    if repo.exists:  # The folder may be a new clone, made where the renamed repository was.
         known = _known_ids(Path(repo.git_dir))
         records = [each for each in records if each.workspace.kind == "worktree" and each.id not in known]
     if not records:
@@ -67,7 +67,10 @@ def _describe_repository(repo: Repository, records: list[Record]) -> str:
 
 
 def _find_new_places(paths: Paths, old: Repository, records: list[Record]) -> list[Path]:
-    """List the git folders that know these sessions. A copy does too, so the surest kind of place wins."""
+    """Return the git folders that a repository may have moved to, which are those that know its sessions.
+
+    A copy of the repository knows them too, so the most reliable kind of candidate wins.
+    """
     here = [found] if (found := current_git_dir(paths)) else []
     trees = (record.workspace.path for record in records if not record.sandbox)
     repaired = [admin.parent.parent for admin in map(linked_git_dir, trees) if admin]
@@ -82,16 +85,17 @@ def _find_new_places(paths: Paths, old: Repository, records: list[Record]) -> li
         others = {each for each in others if not is_in_graith_folders(paths, each)}
         if places := sorted(each for each in others if ids & _known_ids(each)):
             return places
-    # A session that works in place leaves no trace, so only the person can say where its checkout went.
+    # An in-place session leaves no trace in git, so only the user can say where its checkout went.
     if all(record.workspace.kind != "worktree" for record in records):
         return [git_dir for git_dir in here if all(_has_base_commit(git_dir, record) for record in records)]
     return []
 
 
 def _known_ids(git_dir: Path) -> set[str]:
-    """The sessions that have a worktree or refs in a repository."""
+    """Return the ids of the sessions that have a worktree or refs in a repository."""
     ids = {admin.name for admin in git_dir.glob("worktrees/*")}
-    with contextlib.suppress(GraithError):  # Then it is no repository that sessions could go on in.
+    # Sessions could not continue in a repository that git cannot read.
+    with contextlib.suppress(GraithError):
         refs = git_output(git_dir, "for-each-ref", "--format=%(refname:strip=2)", "refs/graith")
         return ids | {ref.partition("/")[0] for ref in refs.split()}
     return set()
@@ -104,7 +108,7 @@ def _has_base_commit(git_dir: Path, record: Record) -> bool:
 
 
 def _ask_daemon(context: CheckContext, request: FollowMoves) -> None:
-    """Only the daemon writes the state."""
+    """Start the daemon if need be and send it the request, since only the daemon may write the state."""
     paths, config = context.paths, context.config_path
     chosen = ["--config", str(config)] if config != paths.config_in_force() else []
     output_of(sys.executable, "-P", "-E", "-m", "gr", *chosen, "daemon", "start")

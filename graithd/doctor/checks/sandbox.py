@@ -1,4 +1,4 @@
-"""Whether each agent's sandbox can be enforced here, and what this kernel leaves open."""
+"""Checks that each agent's sandbox can be enforced here, and reports what this kernel leaves open."""
 
 import asyncio
 import functools
@@ -81,7 +81,7 @@ def _check_agent(context: CheckContext, name: str) -> Iterator[CheckResult]:
 
 @functools.cache
 def _run_trial_command(backend: str, command: str) -> CheckResult:
-    """A container's filters can forbid what the kernel has."""
+    """Run a command in the sandbox, since a container can forbid features that the kernel has."""
     terms = Terms(backend=backend, command=command)
     policy = Policy(terms, existing(SYSTEM + CODE), existing(DEVICES), [])
     with tempfile.TemporaryDirectory() as folder:

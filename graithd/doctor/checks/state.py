@@ -24,7 +24,8 @@ def check(context: CheckContext) -> Iterator[CheckResult]:
         if record.status != "creating" and not (os.path.isdir(workspace.path) or has_moved):
             cause = f"the folder of {record.name} is gone ({tilde(record.workspace.path)})"
             yield CheckResult("warning", cause, "`gr delete` tidies up, and `gr restore` then makes it again")
-    read_schedules(context.paths.schedules)  # The daemon starts with a bad one, but runs no schedule.
+    # The daemon starts even with a damaged file, but then runs no schedule.
+    read_schedules(context.paths.schedules)
 
 
 def stored_records(paths: Paths) -> list[Record]:

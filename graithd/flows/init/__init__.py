@@ -1,1 +1,1 @@
-"""`gr init`: a first `.graith.toml` and `.worktreeinclude`, worked out from a repository's files."""
+"""Proposes a first `.graith.toml` and `.worktreeinclude` for `gr init`, from a repository's files."""

@@ -1,4 +1,4 @@
-"""What each toolchain is given to work from, and what it answers."""
+"""The committed files that each language's module inspects, and the recipe that it returns."""
 
 import fnmatch
 import json
@@ -32,21 +32,24 @@ class ProjectRecipe:
     setup: list[str]
     check: list[str]
     inputs: list[str]  # Patterns for `setup_inputs`.
-    generated: list[str] = field(default_factory=list)  # What the commands leave in the project's folder.
+    generated: list[str] = field(default_factory=list)  # The paths that the commands create in the folder.
 
 
 @dataclass
 class CommittedFiles:
-    """The files of the last commit, since a new checkout has no others."""
+    """The files of the last commit. Uncommitted files do not count, since a new checkout lacks them."""
 
     paths: set[str]
-    contents: dict[str, bytes]  # Of the manifests.
+    contents: dict[str, bytes]  # Only the manifests are read.
 
     def has(self, folder: str, name: str) -> bool:
         return posixpath.join(folder, name) in self.paths
 
     def below(self, folder: str, *patterns: str) -> list[str]:
-        """The paths that match, relative to `folder`. A `*` crosses folders."""
+        """Return the paths below `folder` that match a pattern, relative to it.
+
+        A `*` also matches slashes.
+        """
         prefix = posixpath.join(folder, "")
         inside = [path.removeprefix(prefix) for path in self.paths if path.startswith(prefix)]
         return sorted({path for pattern in patterns for path in fnmatch.filter(inside, pattern)})
@@ -56,7 +59,7 @@ class CommittedFiles:
         return sorted({posixpath.dirname(path) for path in found})
 
     def projects(self, manifests: list[str], locks: list[str]) -> list[str]:
-        """The folders with a manifest, less the members of a workspace, which have no lock file."""
+        """Return the folders that have a manifest, except members of a workspace, which have no lock file."""
         folders = [folder for folder in self.folders_with(*manifests) if folder.count("/") < MAX_DEPTH]
         return [
             folder

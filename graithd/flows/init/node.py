@@ -1,4 +1,4 @@
-"""JavaScript projects, which use npm, pnpm, Yarn or Bun."""
+"""Proposes commands for JavaScript projects that use npm, pnpm, Yarn or Bun."""
 
 import re
 from typing import Any
@@ -30,7 +30,7 @@ _SETTINGS = {
     "bun": ["bunfig.toml"],
 }
 _INSTALL_SCRIPTS = "preinstall", "install", "postinstall", "prepare"
-# What such an install script makes depends on no file of the project but those in `setup_inputs`.
+# These install scripts depend on no project files other than those in `setup_inputs`.
 _BUILDS_NOTHING = re.compile(r"(npx )?(husky|simple-git-hooks|lefthook|patch-package|only-allow)( [\w.-]+)*|")
 _QUOTED = re.compile(r""""[^"]*"|'[^']*'""")
 _DOES_NOTHING = re.compile(r"\s*((echo|printf|exit|true|false)\b.*|:)?\s*")
@@ -38,13 +38,13 @@ _BUN_TESTS = [f"*{mark}.{ending}" for mark in (".test", ".spec") for ending in (
 
 
 class _PackageJson(msgspec.Struct, rename="camel"):
-    scripts: dict[str, Any] = {}  # People write comments there, as lists.
+    scripts: dict[str, Any] = {}  # People write comments among the scripts, as lists.
     package_manager: str = ""
     workspaces: Any = None
 
     @property
     def has_tests(self) -> bool:
-        """`npm init` writes a test script that only prints an error."""
+        """Whether the test script does anything. The one that `npm init` writes only prints an error."""
         commands = re.split(r"&&|\|\||;", _QUOTED.sub("", str(self.scripts.get("test", ""))))
         return not all(map(_DOES_NOTHING.fullmatch, commands))
 
@@ -91,7 +91,10 @@ def _recipe(committed: CommittedFiles, folder: str, projects: list[str]) -> Proj
 
 
 def _install(tool: str, is_locked: bool, is_berry: bool) -> str:
-    """No command changes a lock file or leaves a new one, which would count as the session's work."""
+    """Return an install command that neither changes nor creates a lock file, where the tool allows that.
+
+    A changed lock file would count as the session's work.
+    """
     if tool == "npm":
         return "npm ci" if is_locked else "npm install --no-package-lock"
     if tool == "yarn" and is_berry:

@@ -1,4 +1,4 @@
-"""Reads a checkout, and words the two files."""
+"""Reads a checkout, and writes the text of the `.graith.toml` and `.worktreeinclude` to propose for it."""
 
 import io
 import os
@@ -34,7 +34,10 @@ _INCLUDES_COMMENT = (
 
 
 async def propose(git: GitRunner, repo: Repository) -> Proposal:
-    """The files that the repository lacks. It writes nothing, and runs none of the project's code."""
+    """Propose the files that the repository lacks.
+
+    This writes nothing, and runs none of the project's code.
+    """
     if repo.path == repo.git_dir:
         cause = f"{tilde(repo.path)} is a bare repository, with no checkout to work from"
         raise GraithError("invalid", cause, f"write {NAME} in that folder yourself")
@@ -111,7 +114,10 @@ async def _warnings(git: GitRunner, checkout: str, recipes: list[ProjectRecipe])
 
 
 async def _includes_text(git: GitRunner, checkout: str) -> str:
-    """An ignored folder is listed as one name with a slash, so nothing among the dependencies is chosen."""
+    """Return a `.worktreeinclude` that names the ignored local settings files, such as `.env`.
+
+    Git lists an ignored folder as one name, so no file among the dependencies is chosen.
+    """
     options = "--others", "--ignored", "--exclude-standard", "--directory", "-z"
     ignored = (await git.run(checkout, "ls-files", *options)).split("\0")
     chosen = (path for path in ignored if _LOCAL_SETTINGS.fullmatch(posixpath.basename(path)))

@@ -1,4 +1,4 @@
-"""Python projects, which use uv, Poetry or pip."""
+"""Proposes commands for Python projects that use uv, Poetry or pip."""
 
 import re
 import shlex
@@ -15,7 +15,7 @@ _INPUTS = at_any_depth(
     *("pyproject.toml", "setup.py", "setup.cfg", "*requirements*.txt", "*constraints*.txt"),
     *("uv.lock", "uv.toml", "poetry.lock", "poetry.toml", ".python-version"),
 )
-# An editable install compiles these, so a change to one calls for another.
+# An editable install compiles these files, so a change to one calls for a new install.
 _NATIVE = "*.c", "*.cc", "*.cpp", "*.h", "*.hpp", "*.pyx", "*.pxd", "*.rs"
 _TESTS = at_any_depth("test_*.py", "*_test.py")
 _REQUIREMENTS = re.compile(
@@ -85,7 +85,7 @@ def _recipe(committed: CommittedFiles, folder: str) -> ProjectRecipe | None:
 
 
 def _test_groups(groups: dict[str, Any]) -> list[str]:
-    """The names of the groups of dependencies that tests are likely to need."""
+    """Return the names of the dependency groups that the tests are likely to need."""
     return [
         name for name, group in groups.items() if name in ("test", "tests") or _PYTEST.search(repr(group))
     ]
@@ -117,7 +117,10 @@ def _poetry_install(pyproject: _Pyproject) -> str:
 
 
 def _pip_setup(pyproject: _Pyproject, requirements: list[str], is_package: bool) -> list[str]:
-    """Each source has its own command, since pip mixes no others with requirements that have hashes."""
+    """Return the commands that make a virtualenv and install the project with pip.
+
+    Each source has its own command, since pip cannot mix requirements that have hashes with any others.
+    """
     setup = ["python3 -m venv .venv", "echo '*' > .venv/.gitignore"]
     setup += [command for name in requirements for command in _pip("-r", name)]
     if is_package:

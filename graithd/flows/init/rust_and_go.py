@@ -1,4 +1,7 @@
-"""Rust and Go projects. Their tests compile all the code, so the check is never empty."""
+"""Proposes commands for Rust and Go projects.
+
+Their test commands compile all the code, even with no tests.
+"""
 
 from graithd.flows.init.committed_files import CommittedFiles, ProjectRecipe, at_any_depth, in_folder
 
@@ -22,7 +25,7 @@ def rust_recipes(committed: CommittedFiles) -> list[ProjectRecipe]:
 
 
 def go_recipes(committed: CommittedFiles) -> list[ProjectRecipe]:
-    """`./...` stops at another module, so each has its own commands."""
+    """Return a recipe for each Go module, since `./...` does not descend into another module."""
     recipes = []
     for folder in committed.folders_with("go.mod"):
         setup = [] if committed.has(folder, "vendor/modules.txt") else in_folder(folder, "go mod download")

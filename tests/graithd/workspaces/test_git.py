@@ -26,7 +26,7 @@ def assert_nothing_made(world, repo=None):
 
 @pytest.fixture
 def origin(world):
-    """A second clone's view of the origin that `world.repo` has."""
+    """Give `world.repo` an origin, and return a second clone of that origin."""
     bare, other = world.home / "origin.git", world.home / "other"
     world.git("clone", "--bare", world.repo, bare)
     world.git("remote", "add", "origin", bare)

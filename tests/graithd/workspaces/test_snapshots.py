@@ -18,7 +18,7 @@ def look(world, git=None):
 
 
 def snapshot(world, max_bytes=None):
-    """Each path's content. The repository is left as it was."""
+    """Take a snapshot, assert that the repository is unchanged, and return each path's content."""
     before, store, changes = files_of(world.repo / ".git"), make_store(world.root), look(world)
     check_whole(changes)
     git = with_store(GitRunner(world.env), store, world.repo / ".git")

@@ -1,4 +1,4 @@
-"""Each kind of repository, with the same files and whatever is particular to the kind."""
+"""Builds each kind of repository, with the same files plus whatever is particular to the kind."""
 
 import subprocess
 from pathlib import Path
@@ -36,7 +36,7 @@ def add_submodule(world, parent, name, url=None):
 
 
 def make(world, kind):
-    """Returns the person's repository, its upstream, and the files that a whole checkout of it has."""
+    """Return the user's repository, its upstream, and the files that a complete checkout of it has."""
     upstream, repo, files = world.home / "upstream", world.home / kind, dict(COMMON)
     hash_name = "sha256" if kind == "sha256" else "sha1"
     world.git("init", "-b", "main", f"--object-format={hash_name}", upstream)

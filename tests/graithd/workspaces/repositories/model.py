@@ -83,7 +83,7 @@ def put(files, path, file):
 
 
 def merge_files(old, ours, theirs):
-    """A three-way merge. Returns the files, and the paths that conflict."""
+    """Merge three versions of a tree, and return the files and the paths that conflict."""
     renames = [_renames(old, side) for side in (ours, theirs)]
     old, ours, theirs, merged, conflicts = dict(old), dict(ours), dict(theirs), {}, set()
     for source in renames[0].keys() | renames[1].keys():
@@ -111,7 +111,7 @@ def merge_files(old, ours, theirs):
 
 
 def _choose(old, ours, theirs):
-    """A list of the one version that stands, or an empty list if both sides have changed it."""
+    """Return a list of the one version that wins, or an empty list if both sides have changed it."""
     return [ours] if theirs in (old, ours) else [theirs] if ours == old else []
 
 
@@ -136,7 +136,7 @@ def _age(commit):
 
 @dataclass
 class CheckoutModel:
-    """A session's tree, or the person's."""
+    """The expected state of a session's checkout, or of the user's."""
 
     rules: StorageRules
     head: Commit
@@ -152,7 +152,7 @@ class CheckoutModel:
 
     @property
     def files(self):
-        """What a commit of everything would have."""
+        """The files that a commit of everything would have."""
         return {path: self.rules.stored(file) for path, file in self.disk.items()}
 
     @property
@@ -168,7 +168,7 @@ class CheckoutModel:
         return differing(self.nested, self.nested_clean)
 
     def move_to(self, commit):
-        """Fast-forward. Only the files that differ between the two commits are written."""
+        """Fast-forward to a commit, writing only the files that differ between the two commits."""
         for path in differing(self.head.files, commit.files):
             file = commit.files.get(path)
             put(self.index, path, file)
@@ -176,7 +176,7 @@ class CheckoutModel:
         self.head = commit
 
     def effective_base(self, base):
-        """The base, as though a squash or a rebase of this session had been a merge."""
+        """Return the base as though a squash or a rebase of this session had been a merge."""
         if not self.landed or self.landed[1] in self.head.history:
             return base
         return Commit(base.files, (base, self.landed[0]))
@@ -191,7 +191,10 @@ class Prediction(NamedTuple):
 
 
 def predict_merge(session, base, person, unpushed, sandboxed, method, commit):
-    """`person` is their checkout, and `unpushed` the submodule's commits that its remote lacks."""
+    """Predict the result of `gr merge`.
+
+    `person` is the user's checkout, and `unpushed` holds the submodule commits that its remote lacks.
+    """
     if (session.uncommitted or session.nested_edits) and not commit:
         return Prediction("refused", "it has uncommitted work")
     if session.nested_edits:
@@ -252,7 +255,10 @@ def predict_sync(session, base):
 
 
 def predict_pair(one, other, base):
-    """What conflicts once the first is merged, and what overlaps. Each must merge cleanly by itself."""
+    """Return the paths that conflict once the first session is merged, and those that only overlap.
+
+    Each session must merge cleanly by itself.
+    """
     first, second = (merge_commits(each.effective_base(base), each.work)[0] for each in (one, other))
     afterwards = Commit(first, (base, one.work))
     conflicts = merge_commits(other.effective_base(afterwards), other.work)[1]

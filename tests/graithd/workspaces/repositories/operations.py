@@ -1,4 +1,4 @@
-"""Runs graith's commands in one kind of repository, and holds each to what the model predicts."""
+"""Runs graith's commands in one kind of repository, and compares each result with the model's prediction."""
 
 import base64
 import contextlib
@@ -54,7 +54,7 @@ echo "<tree>"; tar --exclude=.git -czf - . | base64; echo "</tree>"
 
 
 def shown(paths):
-    """Names as JSON has them."""
+    """Return the paths, sorted, as they appear in JSON output."""
     return sorted(os.fsencode(path).decode(errors="replace") for path in paths)
 
 
@@ -69,7 +69,7 @@ class Operations:
         self._make_repository()
 
     def _make_repository(self):
-        """The remote ends up one commit ahead, which a first session has to fetch."""
+        """Make the user's repository, with a remote that is one commit ahead, so that a session must fetch."""
         world, kind = self.world, self.kind
         world.repo, upstream, whole = kinds.make(world, kind)
         self.git_dir = world.repo if kind == "bare" else world.repo / ".git"
@@ -113,7 +113,7 @@ class Operations:
 
     @contextlib.contextmanager
     def step(self, text, *touched):
-        """Everything is compared afterwards. The objects of the `touched` sessions are checked too."""
+        """Run a step, and then compare every checkout with its model. `touched` sessions also get an fsck."""
         self.steps.append(text)
         yield
         if self.kind == "bare":
@@ -130,7 +130,7 @@ class Operations:
         self._verify_no_uncommitted_content()
 
     def _verify_no_uncommitted_content(self):
-        """Only a worktree's own `git add` may put uncommitted content into the person's repository."""
+        """Assert that the user's repository has no uncommitted content, other than what a worktree staged."""
         for tree in self.person, *self.live:
             staged = tree.model.index if tree is self.person or not self.sandboxed else {}
             self._share(tree.model.head.files, staged, tree.model.nested_clean)
@@ -204,7 +204,11 @@ class Operations:
             tree.commit()
 
     def settle_nested_edits(self, tree):
-        """The submodule gets one new commit in all, since git's merge of two depends on where they are."""
+        """Commit, undo or absorb the edits in nested repositories, so that the session can be merged.
+
+        The submodule gets only one new commit in all, since git's merge of two depends on where they are
+        stored.
+        """
         with self.editing(tree, "settle the nested edits"):
             if self.kind == "nested":
                 tree.absorb_nested_repositories()
@@ -317,7 +321,7 @@ class Operations:
         return outcome
 
     def _is_own_commit(self, tree, commit):
-        """A squash of one commit is that very commit, if both are made in the same second."""
+        """Whether a squash is the session's own commit, as it is if both were made in the same second."""
         session = self.world.sessions().get(tree.name) or next(
             each for each in self.world.json("list", "--deleted")["sessions"] if each["id"] == tree.id
         )

@@ -1,4 +1,4 @@
-"""A merge takes all of the work, adds no weight, and obeys the person's hooks and signing."""
+"""A merge takes all of the work, leaves no stray objects, and obeys the user's hooks and signing."""
 
 import os
 import signal

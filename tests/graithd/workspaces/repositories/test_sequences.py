@@ -37,7 +37,7 @@ MERGES = [*itertools.product(["merge", "squash", "rebase"], [False, True], [Fals
 
 
 class Sequence:
-    """Pursues goals in random order. One that is refused, as the model predicted, is tried again later."""
+    """Tries operations in random order. One that is refused, as the model predicted, is tried again later."""
 
     def __init__(self, run, chance):
         self.run, self.chance, self._edits = run, chance, []
@@ -84,7 +84,7 @@ class Sequence:
         return self.chance.choice(["merge", "squash", "rebase"])
 
     def session(self, besides=None):
-        """Mostly one that can still be merged."""
+        """Pick a session, and prefer one that can still be merged."""
         run = self.run
         others = [tree for tree in run.live if tree is not besides]
         clean = [tree for tree in others if not run.conflicts_with_base(tree)]
@@ -100,7 +100,7 @@ class Sequence:
             run.delete(max(others, key=lambda tree: len(run.conflicts_with_base(tree))))
 
     def edit(self, tree):
-        """All the edits have their turn before any is repeated."""
+        """Make some edits. Every kind of edit is used once before any is repeated."""
         if len(self._edits) < 3:
             self._edits += self.chance.sample(EDITS, len(EDITS))
         edits, self._edits = self._edits[:3], self._edits[3:]

@@ -52,7 +52,7 @@ class TrialFixture:
         return asyncio.run(self.tree_git.run(self.tree, *args))
 
     def commit_in_store(self, parent, name, content):
-        """A commit that adds a file, and is only in a temporary store."""
+        """Make a commit that adds a file and exists only in a temporary store. Return it and the store."""
         store = make_store(self.world.root / "stores")
         git = with_store(self.git, store, self.repo.git_dir).with_index(store / "index")
         git = git.with_config({"lfs.storage": str(store / "lfs")})

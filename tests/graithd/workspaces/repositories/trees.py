@@ -1,4 +1,4 @@
-"""Real checkouts: the edits that an agent or the person makes in one, and its comparison with the model."""
+"""Makes random edits in real checkouts, and compares those checkouts with their models."""
 
 import contextlib
 import copy
@@ -43,7 +43,7 @@ EDITS = "text", "crlf", "binary", "staged", "delete", "rename", "mode", "link", 
 
 
 def git(world, folder, *args):
-    """Unlike `World.git`, it takes and gives any name."""
+    """Run git and return its output. Unlike `World.git`, this handles any file name."""
     command = ["git", "--literal-pathspecs", *map(str, args)]
     done = subprocess.run(command, cwd=folder, env=world.env, capture_output=True)
     assert done.returncode == 0, f"{command} in {folder}: {done.stdout + done.stderr}"
@@ -109,7 +109,7 @@ def assert_lfs_content(rules, git_dir, trees):
 
 @dataclass
 class TrackedCheckout:
-    """Each method changes the real checkout and its model alike."""
+    """A real checkout and its model. Each method changes both alike."""
 
     world: object
     name: str
@@ -126,7 +126,7 @@ class TrackedCheckout:
         return model
 
     def write(self, path, file, into=None):
-        """None removes the file. `into` is the part of the model that has it, if that is not `disk`."""
+        """Write a file, or remove it if `file` is None. `into` is the model's table for it, if not `disk`."""
         put(self.model.disk if into is None else into, path, file)
         target = self.path / path
         target.unlink(missing_ok=True)
@@ -169,14 +169,14 @@ class TrackedCheckout:
                 self.write(path, self.model.nested_clean.get(path), self.model.nested)
 
     def absorb_nested_repositories(self):
-        """Remove the `.git` of each, so that its files are the session's own."""
+        """Remove the `.git` of each nested repository, so that its files become the session's own."""
         model = self.model
         for folder in model.nested_heads:
             shutil.rmtree(self.path / folder / ".git")
         model.disk, model.nested, model.nested_heads = model.disk | model.nested, {}, {}
 
     def verify(self):
-        """Compare its files, its index, its HEAD and the HEADs of the repositories in it with the model."""
+        """Assert that the files, the index, HEAD and the nested repositories' HEADs match the model."""
         model, rules, index, skipped = self.model, self.model.rules, {}, set()
         for entry in self.git("ls-files", "--stage", "-t", "-z").split("\0")[:-1]:
             fields, _, path = entry.partition("\t")
@@ -239,11 +239,11 @@ class RandomEditor:
         return path
 
     def add_note(self, tree):
-        """No later edit touches a note. So no merge is wholly undone, which graith would call a revert."""
+        """Write a file that no later edit touches, so that no merge is wholly undone and taken for a revert."""
         self.write(tree, self._new_name("src/note"), self.content())
 
     def apply(self, tree, edit):
-        """Returns the paths that it has changed."""
+        """Make one kind of edit, and return the paths that it changed."""
         model, chance = tree.model, self._chance
         match edit:
             case "text" | "crlf" | "binary":
@@ -304,7 +304,7 @@ class RandomEditor:
         return self._existing(tree) if self._chance.random() < 0.4 else self._new_name("src/file")
 
     def _existing(self, tree, suffix=""):
-        """A file that may be changed in any way. One is written if there is none."""
+        """Return a file that may be changed in any way, and write one first if there is none."""
         files = (
             path for path in tree.model.disk if path.startswith("src/file") or path in ("README", "big.bin")
         )

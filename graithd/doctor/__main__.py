@@ -45,11 +45,11 @@ def run_check(name: str, context: CheckContext) -> Iterator[CheckResult]:
     except (GraithError, OSError) as raised:
         error = from_os_error(raised) if isinstance(raised, OSError) else raised
         yield CheckResult(
-            "failure", error.message, error.hint or "see to that file or program, and run `gr doctor` again"
+            "failure", error.message, error.hint or "fix that file or program, and run `gr doctor` again"
         )
     except Exception as error:
         yield CheckResult(
-            "failure", f"the check broke ({error!r})", "reinstall graith; if that does not help, report it"
+            "failure", f"the check crashed ({error!r})", "reinstall graith; if that does not help, report it"
         )
 
 

@@ -31,7 +31,7 @@ class Clone:
     """A sandboxed session's repository, together with the refs that track it in the user's repository."""
 
     def __init__(self, git: GitRunner, confined: GitRunner, workspace: Workspace) -> None:
-        """`git` runs in the user's repository, and `confined` in anything that an agent could have written."""
+        """`git` runs in the user's repository, and `confined` in whatever an agent could have written."""
         assert workspace.repo
         self._git = git
         self._confined = confined

@@ -47,7 +47,7 @@ class CommitHooks:
     admin_dir: str  # The git folder of the session's checkout.
     common_dir: str  # The git folder that has the checkout's config and objects.
     folder: Path  # The folder of the hooks.
-    ours: GitDir  # The user's repository, with a runner that writes to `store`.
+    user_repo: GitDir  # The user's repository, with a runner that writes to `store`.
     store: Path
     report: Callable[[str], None]
 
@@ -79,7 +79,9 @@ class CommitHooks:
         files = await git.run(tree, "write-tree", "--missing-ok")
         options = "--no-gpg-sign", "-p", head, "-F", message
         commit = await git.with_env(**IDENTITY).run(tree, "commit-tree", *options, files)
-        await copy_objects(GitDir(git, self.session.cwd, private), self.ours, self.store, commit, f"^{head}")
+        await copy_objects(
+            GitDir(git, self.session.cwd, private), self.user_repo, self.store, commit, f"^{head}"
+        )
         return commit
 
     async def _make_git_dir(self, draft: str, head: str, branch: str | None) -> Path:
@@ -88,9 +90,9 @@ class CommitHooks:
         All of it is written before any hook runs, since a hook could replace a path in it with a link to
         anywhere.
         """
-        private, ours = make_store(self.store), self.ours
-        target = ours.using(with_store(ours.git, private))
-        await copy_objects(ours, target, self.store, draft, f"^{head}")
+        private, user_repo = make_store(self.store), self.user_repo
+        target = user_repo.using(with_store(user_repo.git, private))
+        await copy_objects(user_repo, target, self.store, draft, f"^{head}")
         (private / "objects/info").mkdir(exist_ok=True)
         (private / "refs").mkdir()
         self._write_git_wrapper(private)
@@ -108,7 +110,7 @@ class CommitHooks:
             ("core.sparsecheckout", "false"),
             ("extensions.objectformat", "sha256" if len(head) == 64 else "sha1"),
         ]
-        message = await ours.pipe("show", "-s", "--no-show-signature", "--format=format:%B", draft)
+        message = await user_repo.pipe("show", "-s", "--no-show-signature", "--format=format:%B", draft)
         files = {
             "objects/info/alternates": os.fsencode(os.path.join(self.common_dir, "objects") + "\n"),
             "HEAD": os.fsencode(f"ref: refs/heads/{branch}\n" if branch else f"{head}\n"),

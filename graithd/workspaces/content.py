@@ -116,8 +116,8 @@ class _PushCheck:
         if is_unchanged := any(each.url == module.url for each in earlier):
             url = chosen or url
         place = Path(os.path.realpath(self.own.cwd / url.removeprefix("file://")))
-        doomed = Path(self.workspace.path).resolve(), self.workspace.admin_dir.resolve()
-        if self.workspace.ours and any(map(place.is_relative_to, doomed)):
+        session_folders = Path(self.workspace.path).resolve(), self.workspace.admin_dir.resolve()
+        if self.workspace.ours and any(map(place.is_relative_to, session_folders)):
             cause = f"its submodule {path} has a URL in the session's own folder, so it is nowhere else"
             raise GraithError("stray", cause, "push it to a remote, and put that in .gitmodules")
         # The remote is asked with the user's credentials, so a sandboxed agent must not choose it.
@@ -149,7 +149,7 @@ class _PushCheck:
             await remote.run("fetch", *options, "--", url, *BRANCHES_AND_TAGS, step=step)
         except GitError as error:
             cause = (
-                f"its submodule {path} may be nowhere else, since its remote did not answer ({error.cause})"
+                f"its submodule {path} could not be checked, since its remote did not answer ({error.cause})"
             )
             raise GraithError("stray", cause, "try again once the remote can be reached") from None
         return remote

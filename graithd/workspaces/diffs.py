@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from graithd.workspaces.git import GitRunner
-from graithd.workspaces.merge import split_names
+from graithd.workspaces.git import GitRunner, split_names
 from protocol.messages.work import FileChange
 
 # The user's diff drivers would be run on an agent's files, and would make a patch that cannot be applied.

@@ -86,7 +86,7 @@ async def _try_fast_forward(
             backup.restore()
         if isinstance(error, GitError):
             hint = _COMMIT_OR_STASH_HINT if "overwritten" in error.output else ""
-            cause = f"{tilde(checkout)} cannot take it ({error.cause})"
+            cause = f"{tilde(checkout)} could not be fast-forwarded ({error.cause})"
             raise GraithError("checkout_busy", cause, hint) from None
         raise
     finally:

@@ -129,7 +129,7 @@ class GitRunner:
         input: bytes = b"",
         step: Step | None = None,
         search: bool = False,
-        also: int = 0,
+        ok_status: int = 0,
         warnings: list[str] | None = None,
     ) -> bytes:
         """Run git with `input` and return its output as bytes. The exit code `ok_status` is not a failure.
@@ -140,7 +140,7 @@ class GitRunner:
         with _memory_file() as stdin, _memory_file() as stdout:
             stdin.write(input)
             last_lines = await self.stream(
-                folder, *args, stdin=stdin, stdout=stdout, step=step, search=search, also=also
+                folder, *args, stdin=stdin, stdout=stdout, step=step, search=search, ok_status=ok_status
             )
             if warnings is not None:
                 warnings += last_lines
@@ -155,7 +155,7 @@ class GitRunner:
         stdout: IO[bytes],
         step: Step | None = None,
         search: bool = False,
-        also: int = 0,
+        ok_status: int = 0,
     ) -> list[str]:
         """Run git from one file into another, and return the last lines of its standard error."""
         env = self.env | _NO_PROMPTS | {"GIT_OPTIONAL_LOCKS": "0", "LANGUAGE": "en"}
@@ -186,9 +186,14 @@ class GitRunner:
                 if process.returncode is None:
                     await _terminate(process)
             lines = _lines(stderr)
-        if (status := process.returncode) not in (0, also):
+        if (status := process.returncode) not in (0, ok_status):
             raise GitError(command, _cause(lines) or f"exit code {status}", status, "\n".join(lines))
         return lines
+
+
+def split_names(listing: bytes) -> list[str]:
+    """Split git's NUL-separated output into names that are safe to print."""
+    return [name.decode(errors="replace") for name in listing.split(b"\0") if name]
 
 
 def _memory_file() -> IO[bytes]:

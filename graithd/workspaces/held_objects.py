@@ -29,7 +29,7 @@ _FATAL = 128
 async def save_objects(
     git: GitRunner, repo: Repository, admin: Path, reflog: bytes, kept: list[str], pack: Path
 ) -> None:
-    """Pack every object that `admin` and the branch's `reflog` refer to, unless a `kept` commit reaches it."""
+    """Pack each object that `admin` and the branch's `reflog` refer to, unless a `kept` commit reaches it."""
     named = {found for text in (reflog, *_admin_file_contents(admin)) for found in _OBJECT_ID.findall(text)}
     excluded = (f"^{commit}{part}".encode() for commit in kept for part in ("", "^{tree}"))
     revisions = b"".join(line + b"\n" for line in (*excluded, *sorted(named)))
@@ -61,7 +61,7 @@ async def restore_objects(git: GitRunner, repo: Repository, pack: Path) -> None:
 async def save_lfs_objects(
     git: GitRunner, repo: Repository, revisions: list[str], store: lfs.LfsStore
 ) -> None:
-    """Save the LFS content of `revisions` in `store`, since `git lfs prune` drops it once no branch has it."""
+    """Save the LFS content of `revisions` in `store`, as `git lfs prune` drops it once no branch has it."""
     theirs = await lfs.store_of(folder := GitDir.of(git, repo))
     if theirs.root.is_dir():
         files = map(theirs.file, await lfs.find_pointers(folder, "--ignore-missing", *revisions))

@@ -96,7 +96,7 @@ async def find_pointers(folder: GitDir, *revisions: str) -> list[LfsPointer]:
 
 
 async def only_tracked(folder: GitDir, commit: str, pointers: list[LfsPointer]) -> list[LfsPointer]:
-    """Drop the files that only look like pointers, because the commit's attributes give them no LFS filter."""
+    """Drop the files that only look like pointers, since the commit's attributes give them no LFS filter."""
     if not pointers:
         return []
     with tempfile.TemporaryDirectory() as scratch:
@@ -197,5 +197,5 @@ def missing_content_error(pointers: list[LfsPointer], cause: str, folder: Path =
     listed = ", ".join(names[:MAX_NAMED_FILES])
     if len(names) > MAX_NAMED_FILES:
         listed += f" and {len(names) - MAX_NAMED_FILES} more"
-    message = f"the LFS content of {listed} is missing ({cause or 'no whole copy was found'})"
+    message = f"the LFS content of {listed} is missing ({cause or 'no complete copy was found'})"
     return GraithError("lfs_missing", message, "fetch it with `git lfs fetch`, or add the files again")

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from graithd.workspaces.git import IDENTITY, GitError, GitRunner, Step
+from graithd.workspaces.git import IDENTITY, GitError, GitRunner, Step, split_names
 from graithd.workspaces.repository import is_ancestor
 from graithd.workspaces.workspace import Repository
 from protocol.errors import GraithError
@@ -39,10 +39,10 @@ class Combiner:
         """Merge two commits, and return the resulting tree and the paths that conflict."""
         options = "--write-tree", "--name-only", "-z"
         try:
-            answer = await self.git.pipe(self.repo.path, "merge-tree", *options, ours, theirs, also=1)
+            answer = await self.git.pipe(self.repo.path, "merge-tree", *options, ours, theirs, ok_status=1)
         except GitError as error:
             if "usage" in error.cause or "unknown rev" in error.cause:
-                raise GraithError("old_git", "trial merges need git 2.38 or later") from None
+                raise GraithError("old_git", "trial merges need git 2.38 or later", "upgrade git") from None
             if "unrelated" in error.cause and os.path.exists(os.path.join(self.repo.git_dir, "shallow")):
                 error.hint = "this clone is too shallow to join them, so run `git fetch --unshallow`"
             raise
@@ -120,23 +120,28 @@ class Combiner:
         return await self.scaffold(base, base, work) if is_needed else base
 
     async def combine(
-        self, method: Method, base: str, ground: str, head: str, write_message: Callable[[], Awaitable[str]]
+        self,
+        method: Method,
+        base: str,
+        effective_base: str,
+        head: str,
+        write_message: Callable[[], Awaitable[str]],
     ) -> str:
         """Merge, squash or rebase `head` into `base`, and return the commit that the base would move to.
 
         That is `base` itself if there is nothing to add. `effective_base` comes from the method of that name.
         `write_message` is called only if a merge commit or a squash is made.
         """
-        has_merges = bool(await self.run("rev-list", "--merges", f"{ground}..{head}", "--"))
+        has_merges = bool(await self.run("rev-list", "--merges", f"{effective_base}..{head}", "--"))
         may_skip_ahead = method == "merge" or (method == "rebase" and not has_merges)
         is_ahead = may_skip_ahead and await is_ancestor(self.git, self.repo, base, head)
         if is_ahead and not await self._lacks_signatures(base, head):
             return head
-        whole = await self.try_merge(ground, head)
+        whole = await self.try_merge(effective_base, head)
         if whole.conflicts and (method != "rebase" or has_merges):
             raise Conflict(whole.conflicts)
         if method == "rebase":
-            tip = await self._rebase(base, await self.own_commits(ground, head))
+            tip = await self._rebase(base, await self.own_commits(effective_base, head))
             # A merge commit can hold changes of its own, which picking the others would drop.
             if has_merges and (lost := await self.changed_paths(whole.tree, tip)):
                 raise Conflict(lost)
@@ -199,7 +204,7 @@ class Combiner:
         return await self.git.ask(self.repo.path, "config", "--type=bool", "commit.gpgSign") == "true"
 
     async def _lacks_signatures(self, base: str, head: str) -> bool:
-        """Whether the user signs commits and some new commit is unsigned, as a sandboxed agent's always are."""
+        """Whether the user signs commits and some new commit is unsigned, as a sandboxed agent's are."""
         if not await self._signs():
             return False
         commits = (await self.run("rev-list", "--header", f"{base}..{head}", "--")).split("\0")
@@ -219,8 +224,3 @@ def _paths_in_conflict(fields: list[str]) -> list[str]:
             paths += fields[1 : count + 1]
         fields = fields[count + 3 :]
     return paths
-
-
-def split_names(listing: bytes) -> list[str]:
-    """Split git's NUL-separated output into names that are safe to print."""
-    return [name.decode(errors="replace") for name in listing.split(b"\0") if name]

@@ -16,7 +16,9 @@ from graithd.workspaces.workspace import Repository, Workspace, remove_tree
 from protocol.errors import GraithError
 
 INCLUDES = ".worktreeinclude"
-NOT_IGNORED_WARNING = f"some files of {INCLUDES} were left out, since its commit does not ignore them"
+NOT_IGNORED_WARNING = (
+    f"some files of {INCLUDES} were left out, since the session's commit does not ignore them"
+)
 MAX_REWRITTEN_BYTES = 1 << 20
 # Installers write the checkout's path into these files, which are launchers and records of editable installs.
 _INSTALLED = (
@@ -110,7 +112,7 @@ async def _ignored(git: GitRunner, tree: Path, names: list[str]) -> list[str]:
         return []
     # Without --no-index, a name inside a submodule would be an error.
     command, paths = ("check-ignore", "--no-index", "-z", "--stdin"), os.fsencode("\0".join([*names, ""]))
-    return os.fsdecode(await git.pipe(tree, *command, input=paths, also=1)).split("\0")[:-1]
+    return os.fsdecode(await git.pipe(tree, *command, input=paths, ok_status=1)).split("\0")[:-1]
 
 
 async def _copy_all(repo: Repository, tree: Path, names: list[str], strict: bool = False) -> list[str]:
@@ -122,7 +124,7 @@ async def _copy_all(repo: Repository, tree: Path, names: list[str], strict: bool
         except OSError as error:
             cause = f"{name} was not copied ({error.strerror or error})"
             if strict:
-                raise GraithError("io", cause, f"mend that, or take it out of {INCLUDES}") from None
+                raise GraithError("io", cause, f"fix that, or take it out of {INCLUDES}") from None
             return cause
 
     root = tree.resolve()
@@ -140,7 +142,7 @@ def _copy(checkout: Path, tree: Path, name: str) -> str:
     if os.path.lexists(target):
         return ""
     if _is_behind_link(tree, name):
-        return f"{name} was not copied, since a link would lead it elsewhere"
+        return f"{name} was not copied, since its folder is a symbolic link in the new checkout"
     target.parent.mkdir(parents=True, exist_ok=True)
     if source.is_symlink():
         if (source / "pyvenv.cfg").exists() and not source.resolve().is_relative_to(checkout):

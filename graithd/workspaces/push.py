@@ -25,7 +25,7 @@ async def push_branch(
     git: GitRunner, repo: Repository, branch: str, commit: str, scratch: Path, report: Callable[[str], None]
 ) -> None:
     if not (remote := await push_remote_of(git, repo, branch)):
-        raise GraithError("no_remote", "the repository has no remote")
+        raise GraithError("no_remote", "the repository has no remote", "add one with `git remote add`")
     target = await _target_of(git, repo, remote, branch)
     hook, limit = repo.path / await hooks_folder(git, repo) / "pre-push", SILENCE_TIMEOUT
     with tempfile.TemporaryDirectory(dir=scratch) as only_hook:

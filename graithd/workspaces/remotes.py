@@ -88,7 +88,7 @@ class Remotes:
         return (named, name.removeprefix(f"{named}/")) if named and not is_local else (default, name)
 
     async def for_push(self, name: str) -> str | None:
-        """Return the remote that `git push` would use for a branch, or else the one that it is fetched from."""
+        """Return the remote that `git push` would use for a branch, or else its fetch remote."""
         source, branch = await self.locate(name)
         chosen = self._settings.get(f"branch.{branch}.pushremote") or self._settings.get("remote.pushdefault")
         if chosen:

@@ -73,7 +73,7 @@ def _check_no_break_spaces(project: Project, text: str, file: Path) -> None:
     """
     if "\xa0" in text and "\xa0" in project.setup + project.check + project.teardown:
         line = text.count("\n", 0, text.index("\xa0")) + 1
-        cause = f"line {line} of {tilde(file)} has a no-break space, which a shell takes for a letter"
+        cause = f"line {line} of {tilde(file)} has a no-break space, which a shell does not treat as a space"
         raise GraithError("config", cause, "type a plain space, or write \\u00a0 if you mean it")
 
 

@@ -35,9 +35,10 @@ async def find_reverts(
     """
     landed = [(before, after) for before, after in landed if await combiner.is_ancestor(after, base)]
     found, reverted = await _named_reverts(combiner, base, head, own, landed)
-    for before, after in [] if found else landed:
-        if await combiner.has_change(base, after, before):
-            found += await _commit_that_undid(combiner, base, head, before, after)
+    if not found:
+        for before, after in landed:
+            if await combiner.has_change(base, after, before):
+                found += await _commit_that_undid(combiner, base, head, before, after)
     paths = await _paths_of_work(combiner, own, landed + reverted) if found else set()
     reverts = [
         Revert(each, await _commit_without_revert(combiner, each, head, paths))

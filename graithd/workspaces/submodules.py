@@ -31,7 +31,7 @@ class Location(NamedTuple):
     tree: Path
 
     def of_submodule(self, module: Submodule) -> list["Location"]:
-        """Return the existing repositories of a submodule, with git's own first and graith's fallback last."""
+        """Return a submodule's existing repositories, with git's own first and graith's fallback last."""
         tree = self.tree / module.path
         git_dirs = tree / ".git", self.git_dir / "modules" / module.name, self.fallback(module).git_dir
         return [Location(git_dir, tree) for git_dir in git_dirs if os.path.isfile(git_dir / "HEAD")]

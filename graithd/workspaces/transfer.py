@@ -1,4 +1,4 @@
-"""Copies the LFS objects and submodule commits of some commits between a session and the user's repository."""
+"""Copies LFS objects and submodule commits between a session and the user's repository."""
 
 import os
 from collections import defaultdict

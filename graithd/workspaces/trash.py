@@ -15,7 +15,7 @@ from protocol.errors import GraithError
 from protocol.paths import tilde
 
 SUFFIX = ".trash"
-FOLDER_LOST_WARNING = "its folder was lost from the trash, so it has only what git had of it"
+FOLDER_LOST_WARNING = "its folder was lost from the trash, so only what was committed or staged is back"
 
 
 class Trash:

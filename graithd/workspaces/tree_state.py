@@ -164,10 +164,10 @@ async def _check_no_operation_in_progress(tree: SessionTree, path: bytes, place:
     Its remaining steps are in git's own files, which are not copied because they may name commands to run.
     """
     own = await tree.git_files(path, common=False)
-    for marker, (operation, way_out) in _OPERATIONS.items():
+    for marker, (operation, abort_command) in _OPERATIONS.items():
         if own.has(marker):
             cause = f"{place} is in the middle of {operation}, so a copy would lack a part of its work"
-            raise GraithError("unfinished", cause, f"have it finish that, or run `{way_out}` there")
+            raise GraithError("unfinished", cause, f"have it finish that, or run `{abort_command}` there")
 
 
 async def _read_repository(tree: SessionTree, path: bytes, logins: bool) -> RepositoryState:

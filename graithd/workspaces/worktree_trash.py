@@ -62,8 +62,9 @@ class WorktreeTrash(Trash):
         return self._saved_admin if self._saved_admin.is_dir() and not self._is_registered() else self._admin
 
     def put_away(self) -> None:
-        for admin in self._admins() if self._trash_paths else ():
-            _lock(admin)
+        if self._trash_paths:
+            for admin in self._admins():
+                _lock(admin)
         super().put_away()
 
     async def withdraw(self) -> None:
@@ -96,7 +97,8 @@ class WorktreeTrash(Trash):
         if not self._repo.exists:
             if self._saved_admin.is_dir():
                 hint = "put it back, or run `gr doctor --fix` in it if it has moved"
-                hint += f"; the session's files are in {tilde(self.tree)}" if self.tree else ""
+                if self.tree:
+                    hint += f"; the session's files are in {tilde(self.tree)}"
                 raise GraithError("repo_missing", f"the repository {tilde(self._repo.path)} is gone", hint)
             return await super().bring_back()
         self._check_path_is_free()
@@ -106,7 +108,8 @@ class WorktreeTrash(Trash):
             is_taken = await self._branch_holder() not in ("", os.path.realpath(tree))
             await self._register_again(tip)
         if self._is_lost():
-            warnings += [] if snapshot else [FOLDER_LOST_WARNING]
+            if not snapshot:
+                warnings.append(FOLDER_LOST_WARNING)
             warnings += await self._check_out_again(snapshot, head if is_taken or head != tip else None)
         await super().bring_back()
         if not self._admin.is_dir():

@@ -14,11 +14,11 @@ def check(context: CheckContext) -> Iterator[CheckResult]:
         _, warnings = load_config(path)
     except GraithError as error:
         yield CheckResult(
-            "failure", str(error), "mend it with `gr config edit`, or start again with `gr config reset`"
+            "failure", str(error), "fix it with `gr config edit`, or start again with `gr config reset`"
         )
         return
-    yield from (CheckResult("warning", warning, "mend it with `gr config edit`") for warning in warnings)
+    yield from (CheckResult("warning", warning, "fix it with `gr config edit`") for warning in warnings)
     if not warnings:
         yield CheckResult(
-            "ok", tilde(path) if path.exists() else f"{tilde(path)} does not exist, so the defaults hold"
+            "ok", tilde(path) if path.exists() else f"{tilde(path)} does not exist, so the defaults apply"
         )

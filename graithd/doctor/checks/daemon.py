@@ -23,7 +23,7 @@ def check(context: CheckContext) -> Iterator[CheckResult]:
     if is_locked(paths.daemon_lock):
         yield from _check_running_daemon(paths)
     elif is_locked(paths.keeper_lock):
-        cause = "the keeper holds the agents, and no daemon runs, so they are waiting"
+        cause = "no daemon is running, so the agents that the keeper holds are waiting"
         yield CheckResult(
             "failure", cause, f"`gr daemon start` starts it or says why not; see also {tilde(paths.log)}"
         )
@@ -44,14 +44,16 @@ def _check_running_daemon(paths: Paths) -> Iterator[CheckResult]:
             f"it has not answered in {HANDSHAKE_TIMEOUT} s" if silent else f"it cannot be reached ({error})"
         )
         yield CheckResult(
-            "failure", f"the daemon runs, and {cause}", f"if it is not just starting, {_restart_hint(paths)}"
+            "failure",
+            f"the daemon is running, but {cause}",
+            f"if it is not just starting, {_restart_hint(paths)}",
         )
         return
 
     def restart() -> None:
         output_of(sys.executable, "-P", "-E", "-m", "gr", "daemon", "restart")
 
-    upgrade = "`gr daemon restart` gives it gr's, and keeps the agents"
+    upgrade = "`gr daemon restart` starts the installed version, and keeps the agents running"
     if isinstance(hello, HandshakeErr) and hello.code == "version":
         cause = f"the daemon speaks protocol {hello.version}, and gr {PROTOCOL_VERSION}"
         newer = hello.version > PROTOCOL_VERSION
@@ -59,7 +61,9 @@ def _check_running_daemon(paths: Paths) -> Iterator[CheckResult]:
             "failure", cause, "upgrade this gr" if newer else upgrade, None if newer else restart
         )
     elif not status:
-        yield CheckResult("failure", f"the daemon refuses {tilde(paths.token)}", _restart_hint(paths))
+        yield CheckResult(
+            "failure", f"the daemon refuses the token in {tilde(paths.token)}", _restart_hint(paths)
+        )
     else:
         yield CheckResult("ok", f"running, pid {status.pid}, on {tilde(status.socket)}")
         if status.version != __version__:

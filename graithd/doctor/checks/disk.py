@@ -21,7 +21,7 @@ def check(context: CheckContext) -> Iterator[CheckResult]:
     text = f"{tilde(data)} takes {format_size(sum(sizes.values()))}{f' ({parts})' if parts else ''}"
     text += f", and {format_size(free)} is free"
     if free < LOW_DISK_BYTES:
-        hint = "make room: `gr delete` what is done, and `gr purge` to empty the trash"
+        hint = "free some space: `gr delete` finished sessions, and `gr purge` to empty the trash"
         yield CheckResult("failure" if free < FULL_DISK_BYTES else "warning", text, hint)
     else:
         yield CheckResult("ok", text)

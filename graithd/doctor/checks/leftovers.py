@@ -41,7 +41,7 @@ def check(context: CheckContext) -> Iterator[CheckResult]:
     try:
         known = {record.id for record in stored_records(paths)}
     except GraithError:
-        yield CheckResult("warning", "not looked for, since the state cannot be read", "mend that first")
+        yield CheckResult("warning", "not looked for, since the state cannot be read", "fix the state first")
         return
     names = [folder.name for folder in folders]
     found = [
@@ -63,7 +63,7 @@ def check(context: CheckContext) -> Iterator[CheckResult]:
             if _is_orphaned(owner, known)
         ),
     ]
-    yield from found or [CheckResult("ok", "no folder or branch has lost its session")]
+    yield from found or [CheckResult("ok", "every folder and branch of graith's belongs to a session")]
     for repo in repositories:
         if count := sum(ref.startswith(f"{KEPT}/") for ref in refs[repo]):
             yield _report_kept_refs(repo, count)

@@ -23,7 +23,9 @@ def check(context: CheckContext) -> Iterator[CheckResult]:
             holder = asyncio.run(_read_name_holder(settings))
         except GraithError as error:
             yield CheckResult(
-                "failure", error.message, error.hint or "see to that server, or to [messages.nats]"
+                "failure",
+                error.message,
+                error.hint or "check that server, and [messages.nats] in your config",
             )
         else:
             yield _report_membership(context, holder)

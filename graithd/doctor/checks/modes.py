@@ -26,7 +26,9 @@ def check(context: CheckContext) -> Iterator[CheckResult]:
         if found.st_uid not in owners or stat.S_ISLNK(found.st_mode):
             all_private = False
             yield CheckResult(
-                "failure", f"{tilde(path)} is not your own", "take it back with chown, or remove it"
+                "failure",
+                f"{tilde(path)} is a link, or belongs to another user",
+                "take it back with chown, or remove it",
             )
         elif mode & bits:
             all_private, fix = False, functools.partial(path.chmod, mode & ~bits)
@@ -34,4 +36,4 @@ def check(context: CheckContext) -> Iterator[CheckResult]:
             cause = f"other users can {'change' if writable else 'read'} {tilde(path)} (mode {mode:o})"
             yield CheckResult("failure" if writable else "warning", cause, f"chmod {mode & ~bits:o} it", fix)
     if all_private:
-        yield CheckResult("ok", "graith's files are yours alone")
+        yield CheckResult("ok", "no other user has access to graith's files")

@@ -19,7 +19,7 @@ from protocol.errors import GraithError
 from protocol.messages.sessions import FollowMoves
 from protocol.paths import Paths, tilde
 
-_FIX = "`gr doctor --fix` follows it"
+_FIX = "run `gr doctor --fix` to record the new path"
 
 
 def check(context: CheckContext) -> Iterator[CheckResult]:

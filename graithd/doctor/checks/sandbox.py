@@ -75,7 +75,7 @@ def _check_agent(context: CheckContext, name: str) -> Iterator[CheckResult]:
             Guard(context.paths, context.config_path).check(terms, [])
             yield _run_trial_command(terms.backend, terms.command)
     except GraithError as error:
-        yield CheckResult("failure", error.message, error.hint or "mend it with `gr config edit`")
+        yield CheckResult("failure", error.message, error.hint or "fix it with `gr config edit`")
     yield from (CheckResult("warning", warning, "take it out with `gr config edit`") for warning in warnings)
 
 

@@ -23,7 +23,9 @@ def check(context: CheckContext) -> Iterator[CheckResult]:
         has_moved = moved_to(workspace) or (workspace.repo and not workspace.repo.exists)
         if record.status != "creating" and not (os.path.isdir(workspace.path) or has_moved):
             cause = f"the folder of {record.name} is gone ({tilde(record.workspace.path)})"
-            yield CheckResult("warning", cause, "`gr delete` tidies up, and `gr restore` then makes it again")
+            yield CheckResult(
+                "warning", cause, "run `gr delete` on it, and then `gr restore` to check it out again"
+            )
     # The daemon starts even with a damaged file, but then runs no schedule.
     read_schedules(context.paths.schedules)
 

@@ -9,9 +9,9 @@ def check(context: CheckContext) -> Iterator[CheckResult]:
     from graithd.terminal.screen_choice import ghostty_problem
 
     if context.config.terminal.screen == "pyte":
-        why, hint = "terminal.screen says so", 'set it to "auto"'
+        why, hint = "terminal.screen is set to that", 'set it to "auto"'
     elif problem := ghostty_problem():
-        why, hint = problem, "it has builds for glibc Linux and macOS; there, install graith again"
+        why, hint = problem, "libghostty has builds for glibc Linux and macOS; on those, reinstall graith"
     else:
         yield CheckResult("ok", "screens are modelled by libghostty")
         return

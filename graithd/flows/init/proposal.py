@@ -105,7 +105,7 @@ async def _warnings(git: GitRunner, checkout: str, recipes: list[ProjectRecipe])
     notes = [f"{_name(each)} has no tests, so no check covers it" for each in recipes if not each.check]
     generated = {posixpath.join(each.folder, name) for each in recipes for name in each.generated}
     command, paths = ("check-ignore", "--no-index", "-z", "--stdin"), "\0".join(generated).encode()
-    ignored = (await git.pipe(checkout, *command, input=paths, also=1)).decode().split("\0")
+    ignored = (await git.pipe(checkout, *command, input=paths, ok_status=1)).decode().split("\0")
     if exposed := sorted(generated - set(ignored)):
         notes.append(
             f"add {listed(exposed)} to .gitignore, or what is generated will count as a session's work"

@@ -222,7 +222,7 @@ def test_unpushed_counts_the_sessions_own_commits(world, origin):
     until(lambda: world.info("a")["unpushed_count"] == 0)
 
 
-def picture(world, tree):
+def files_and_history(world, tree):
     files = {p: p.read_bytes() for p in Path(tree).rglob("*") if p.is_file() and ".git" not in p.parts}
     return files, world.git("status", "--ignored", cwd=tree), world.git("log", "--oneline", cwd=tree)
 
@@ -245,7 +245,7 @@ def test_delete_keeps_every_kind_of_work_restorable(world):
         (tree / name).write_text(f"edited {name}")
     world.git("init", tree / "nested")
     (tree / "nested/file").write_text("nested")
-    before = picture(world, tree)
+    before = files_and_history(world, tree)
 
     world.gr("delete", "a")
     assert_nothing_made(world)
@@ -254,7 +254,7 @@ def test_delete_keeps_every_kind_of_work_restorable(world):
     assert [s["name"] for s in world.json("list", "--deleted")["sessions"]] == ["a"]
 
     assert world.json("restore", "a")["status"] == "stopped"
-    assert picture(world, tree) == before
+    assert files_and_history(world, tree) == before
     assert world.git("show", ":README", cwd=tree) == "staged"
     assert world.git("rev-parse", session["branch"]) == on_branch
     assert world.git("rev-parse", "HEAD", cwd=tree / "library") == in_submodule
@@ -266,10 +266,10 @@ def test_rebase_in_conflict_goes_on_after_a_restore(world):
     world.commit(tree, "README", "mine\n")
     world.commit(world.repo, "README", "theirs\n")
     assert subprocess.run(["git", "rebase", "main"], cwd=tree, env=world.env, capture_output=True).returncode
-    before = picture(world, tree)
+    before = files_and_history(world, tree)
     world.gr("delete", "a")
     world.gr("restore", "a")
-    assert picture(world, tree) == before
+    assert files_and_history(world, tree) == before
     world.git("rebase", "--abort", cwd=tree)
     assert Path(tree, "README").read_text() == "mine\n"
 
@@ -277,11 +277,11 @@ def test_rebase_in_conflict_goes_on_after_a_restore(world):
 def test_restore_brings_back_the_commits_when_the_trash_is_lost(world):
     tree = Path(world.new("a")["worktree_path"])
     world.commit(tree, "committed")
-    before = picture(world, tree)
+    before = files_and_history(world, tree)
     world.gr("delete", "a")
     shutil.rmtree(world.paths.trash)
     assert "folder was lost" in world.run("restore", "a").stderr
-    assert picture(world, tree) == before
+    assert files_and_history(world, tree) == before
 
 
 def test_delete_keeps_the_branch_when_the_repository_takes_no_ref(world):

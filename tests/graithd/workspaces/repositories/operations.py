@@ -69,7 +69,7 @@ class Operations:
         self._make_repository()
 
     def _make_repository(self):
-        """Make the user's repository, with a remote that is one commit ahead, so that a session must fetch."""
+        """Make the user's repository, with a remote one commit ahead, so that a session must fetch."""
         world, kind = self.world, self.kind
         world.repo, upstream, whole = kinds.make(world, kind)
         self.git_dir = world.repo if kind == "bare" else world.repo / ".git"

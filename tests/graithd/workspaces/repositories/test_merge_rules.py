@@ -250,7 +250,8 @@ def test_a_disk_that_fills_leaves_the_checkout_untouched(world, team):
         new,
     ]
     done = subprocess.run(command, env=world.env, capture_output=True, text=True)
-    assert "cannot take it (unable to write file" in done.stdout and done.stdout.endswith(" True\n"), done
+    assert "could not be fast-forwarded (unable to write file" in done.stdout, done
+    assert done.stdout.endswith(" True\n"), done
 
 
 def test_a_hook_that_stashes_as_lint_staged_does_can_format_a_commit(world, sandboxed, team):

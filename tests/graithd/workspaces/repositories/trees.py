@@ -239,7 +239,7 @@ class RandomEditor:
         return path
 
     def add_note(self, tree):
-        """Write a file that no later edit touches, so that no merge is wholly undone and taken for a revert."""
+        """Write a file that no later edit touches, so that no merge is wholly undone, as by a revert."""
         self.write(tree, self._new_name("src/note"), self.content())
 
     def apply(self, tree, edit):

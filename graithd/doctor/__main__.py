@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from graithd.doctor import checks
-from graithd.doctor.context import CheckContext, CheckResult
+from graithd.doctor.context import DoctorContext, DoctorResult
 from protocol.errors import GraithError, from_os_error
 from protocol.messages.doctor import Finding
 from protocol.paths import Paths
@@ -38,22 +38,22 @@ def check_names() -> list[str]:
     return list(dict.fromkeys([*_ORDER, *present]))
 
 
-def run_check(name: str, context: CheckContext) -> Iterator[CheckResult]:
+def run_check(name: str, context: DoctorContext) -> Iterator[DoctorResult]:
     try:
         # The import is in here so that a broken dependency of one check does not stop the others.
         yield from importlib.import_module(f"{checks.__name__}.{name}").check(context)
     except (GraithError, OSError) as raised:
         error = from_os_error(raised) if isinstance(raised, OSError) else raised
-        yield CheckResult(
+        yield DoctorResult(
             "failure", error.message, error.hint or "fix that file or program, and run `gr doctor` again"
         )
     except Exception as error:
-        yield CheckResult(
+        yield DoctorResult(
             "failure", f"the check crashed ({error!r})", "reinstall graith; if that does not help, report it"
         )
 
 
-def _to_finding(check: str, found: CheckResult, fixing: bool) -> Finding:
+def _to_finding(check: str, found: DoctorResult, fixing: bool) -> Finding:
     """Turn a check's result into a finding, and first run its repair if `fixing` is true."""
     finding = Finding(check, found.level, found.message, found.hint, fixable=bool(found.fix))
     if fixing and found.fix:
@@ -70,7 +70,7 @@ def main() -> None:
     parser.add_argument("--config", type=Path, required=True)
     parser.add_argument("--fix", action="store_true")
     options = parser.parse_args()
-    context = CheckContext(Paths(), options.config)
+    context = DoctorContext(Paths(), options.config)
     for check in check_names():
         for found in run_check(check, context):
             finding = _to_finding(check, found, options.fix)

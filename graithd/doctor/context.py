@@ -12,7 +12,7 @@ from protocol.errors import GraithError
 from protocol.paths import Paths
 
 
-class CheckResult(NamedTuple):
+class DoctorResult(NamedTuple):
     """One thing that a check has found. `fix` is the repair that `gr doctor --fix` runs, if there is one."""
 
     level: Literal["ok", "warning", "failure"]
@@ -22,7 +22,7 @@ class CheckResult(NamedTuple):
 
 
 @dataclass
-class CheckContext:
+class DoctorContext:
     """The paths and the config of the installation that is being checked."""
 
     paths: Paths

@@ -8,7 +8,7 @@ import pytest
 
 from graithd.doctor import checks as checks_package
 from graithd.doctor.__main__ import check_names, run_check
-from graithd.doctor.context import CheckContext
+from graithd.doctor.context import DoctorContext
 
 
 def doctor(world, *args, **options):
@@ -113,11 +113,11 @@ def test_it_names_a_daemon_that_does_not_answer(world):
 
 def test_every_module_among_the_checks_runs_or_is_reported_as_broken(world, monkeypatch):
     (folder := world.root / "checks").mkdir()
-    result = "from graithd.doctor.context import CheckResult\n"
-    (folder / "added.py").write_text(f"{result}def check(context):\n    yield CheckResult('ok', 'it ran')\n")
+    result = "from graithd.doctor.context import DoctorResult\n"
+    (folder / "added.py").write_text(f"{result}def check(context):\n    yield DoctorResult('ok', 'it ran')\n")
     (folder / "misnamed.py").write_text("def misnamed(context):\n    yield\n")
     monkeypatch.setattr(checks_package, "__path__", [*checks_package.__path__, str(folder)])
     assert check_names()[-2:] == ["added", "misnamed"]
-    context = CheckContext(world.paths, world.config)
+    context = DoctorContext(world.paths, world.config)
     assert [each.message for each in run_check("added", context)] == ["it ran"]
     assert [each.level for each in run_check("misnamed", context)] == ["failure"]

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 
 from graithd.doctor.commands import output_of
-from graithd.doctor.context import CheckContext, CheckResult
+from graithd.doctor.context import DoctorContext, DoctorResult
 from protocol import PROTOCOL_VERSION, __version__
 from protocol.dial import Dialer
 from protocol.errors import Disconnected
@@ -18,22 +18,22 @@ from protocol.paths import Paths, is_locked, tilde
 HANDSHAKE_TIMEOUT = 3
 
 
-def check(context: CheckContext) -> Iterator[CheckResult]:
+def check(context: DoctorContext) -> Iterator[DoctorResult]:
     paths = context.paths
     if is_locked(paths.daemon_lock):
         yield from _check_running_daemon(paths)
     elif is_locked(paths.keeper_lock):
         cause = "no daemon is running, so the agents that the keeper holds are waiting"
-        yield CheckResult(
+        yield DoctorResult(
             "failure", cause, f"`gr daemon start` starts it or says why not; see also {tilde(paths.log)}"
         )
     else:
         for path in filter(Path.exists, [paths.log, paths.stderr, paths.daemon_lock, paths.keeper_lock]):
             path.open("ab").close()  # An error here would also keep the daemon from starting.
-        yield CheckResult("ok", "not running; the first command that needs it starts it")
+        yield DoctorResult("ok", "not running; the first command that needs it starts it")
 
 
-def _check_running_daemon(paths: Paths) -> Iterator[CheckResult]:
+def _check_running_daemon(paths: Paths) -> Iterator[DoctorResult]:
     try:
         client, hello = Dialer.for_person(paths).greet(HANDSHAKE_TIMEOUT)
         with client:
@@ -43,7 +43,7 @@ def _check_running_daemon(paths: Paths) -> Iterator[CheckResult]:
         cause = (
             f"it has not answered in {HANDSHAKE_TIMEOUT} s" if silent else f"it cannot be reached ({error})"
         )
-        yield CheckResult(
+        yield DoctorResult(
             "failure",
             f"the daemon is running, but {cause}",
             f"if it is not just starting, {_restart_hint(paths)}",
@@ -57,24 +57,24 @@ def _check_running_daemon(paths: Paths) -> Iterator[CheckResult]:
     if isinstance(hello, HandshakeErr) and hello.code == "version":
         cause = f"the daemon speaks protocol {hello.version}, and gr {PROTOCOL_VERSION}"
         newer = hello.version > PROTOCOL_VERSION
-        yield CheckResult(
+        yield DoctorResult(
             "failure", cause, "upgrade this gr" if newer else upgrade, None if newer else restart
         )
     elif not status:
-        yield CheckResult(
+        yield DoctorResult(
             "failure", f"the daemon refuses the token in {tilde(paths.token)}", _restart_hint(paths)
         )
     else:
-        yield CheckResult("ok", f"running, pid {status.pid}, on {tilde(status.socket)}")
+        yield DoctorResult("ok", f"running, pid {status.pid}, on {tilde(status.socket)}")
         if status.version != __version__:
-            yield CheckResult(
+            yield DoctorResult(
                 "warning", f"the daemon is version {status.version}, and gr {__version__}", upgrade, restart
             )
         if is_locked(paths.keeper_lock):
-            yield CheckResult("ok", f"the keeper is running, pid {status.keeper_pid}")
+            yield DoctorResult("ok", f"the keeper is running, pid {status.keeper_pid}")
         else:
             cause = "there is no keeper, so a crash of the daemon would end the agents"
-            yield CheckResult(
+            yield DoctorResult(
                 "failure", cause, f"see {tilde(paths.stderr)}; do not restart the daemon while they work"
             )
 

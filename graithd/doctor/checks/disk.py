@@ -6,13 +6,13 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from graithd.doctor.context import CheckContext, CheckResult
+from graithd.doctor.context import DoctorContext, DoctorResult
 from protocol.paths import tilde
 
 LOW_DISK_BYTES, FULL_DISK_BYTES = 1 << 30, 50 << 20
 
 
-def check(context: CheckContext) -> Iterator[CheckResult]:
+def check(context: DoctorContext) -> Iterator[DoctorResult]:
     data = context.paths.data
     sizes = {entry.name: size_of(entry) for entry in data.iterdir()} if data.is_dir() else {}
     largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:4]
@@ -22,9 +22,9 @@ def check(context: CheckContext) -> Iterator[CheckResult]:
     text += f", and {format_size(free)} is free"
     if free < LOW_DISK_BYTES:
         hint = "free some space: `gr delete` finished sessions, and `gr purge` to empty the trash"
-        yield CheckResult("failure" if free < FULL_DISK_BYTES else "warning", text, hint)
+        yield DoctorResult("failure" if free < FULL_DISK_BYTES else "warning", text, hint)
     else:
-        yield CheckResult("ok", text)
+        yield DoctorResult("ok", text)
 
 
 def size_of(path: Path) -> int:

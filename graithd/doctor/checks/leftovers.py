@@ -11,7 +11,7 @@ from pathlib import Path
 from graithd.doctor.checks.disk import format_size, size_of
 from graithd.doctor.checks.state import stored_records
 from graithd.doctor.commands import current_git_dir, git_output
-from graithd.doctor.context import CheckContext, CheckResult
+from graithd.doctor.context import DoctorContext, DoctorResult
 from graithd.state.settings import username
 from graithd.workspaces.private_refs import KEPT
 from graithd.workspaces.trash import SUFFIX
@@ -28,7 +28,7 @@ _ID = "[0-9a-f]{8}"
 _CREATED_BY_GRAITH = re.compile(r"^\[(branch: Created from [0-9a-f]{40,})?\]\Z", re.M)
 
 
-def check(context: CheckContext) -> Iterator[CheckResult]:
+def check(context: DoctorContext) -> Iterator[DoctorResult]:
     paths = context.paths
     # Everything is listed before the state is read, because a session is recorded before anything is made for
     # it.
@@ -41,7 +41,7 @@ def check(context: CheckContext) -> Iterator[CheckResult]:
     try:
         known = {record.id for record in stored_records(paths)}
     except GraithError:
-        yield CheckResult("warning", "not looked for, since the state cannot be read", "fix the state first")
+        yield DoctorResult("warning", "not looked for, since the state cannot be read", "fix the state first")
         return
     names = [folder.name for folder in folders]
     found = [
@@ -63,7 +63,7 @@ def check(context: CheckContext) -> Iterator[CheckResult]:
             if _is_orphaned(owner, known)
         ),
     ]
-    yield from found or [CheckResult("ok", "every folder and branch of graith's belongs to a session")]
+    yield from found or [DoctorResult("ok", "every folder and branch of graith's belongs to a session")]
     for repo in repositories:
         if count := sum(ref.startswith(f"{KEPT}/") for ref in refs[repo]):
             yield _report_kept_refs(repo, count)
@@ -77,7 +77,7 @@ def _is_gone(entry: Path, ours: Path) -> bool:
     return bool((tree := tree_of(entry)) and tree.is_relative_to(ours.resolve()) and not tree.exists())
 
 
-def _repositories(context: CheckContext) -> list[Path]:
+def _repositories(context: DoctorContext) -> list[Path]:
     """Return the git folders of the sessions' repositories, and of the one that the doctor is run in."""
     found = set[str]()
     with contextlib.suppress(GraithError):
@@ -92,15 +92,15 @@ def _graith_refs(repo: Path) -> list[str]:
     return git_output(repo, "for-each-ref", "--format=%(refname)", "refs/graith").split()
 
 
-def _report_refs(repo: Path, session_id: str) -> CheckResult:
+def _report_refs(repo: Path, session_id: str) -> DoctorResult:
     cause = f"the refs under refs/graith/{session_id} in {_display_path(repo)} belong to no session"
     hint = f"they may hold work: see `git log --glob=refs/graith/{session_id}`, and then delete them"
-    return CheckResult("warning", cause, hint)
+    return DoctorResult("warning", cause, hint)
 
 
-def _report_kept_refs(repo: Path, count: int) -> CheckResult:
+def _report_kept_refs(repo: Path, count: int) -> DoctorResult:
     refs = counted(count, "ref")
-    return CheckResult(
+    return DoctorResult(
         "ok", f"{_display_path(repo)} has {refs} from purged sessions: `git for-each-ref {KEPT}` lists them"
     )
 
@@ -109,7 +109,7 @@ def _display_path(repo: Path) -> str:
     return tilde(repo).removesuffix("/.git")
 
 
-def _session_branches(context: CheckContext, repo: Path) -> list[str]:
+def _session_branches(context: DoctorContext, repo: Path) -> list[str]:
     """Return the branches that graith made and that are not checked out.
 
     They are recognised by their names, and by the first entry of their reflogs.
@@ -128,38 +128,38 @@ def _session_branches(context: CheckContext, repo: Path) -> list[str]:
     ]
 
 
-def _report_folder(folder: Path, is_output: bool) -> CheckResult:
+def _report_folder(folder: Path, is_output: bool) -> DoctorResult:
     """Report an orphaned folder.
 
     `is_output` is true if it is an output folder and its session left no other.
     """
     cause = f"{tilde(folder)} ({format_size(size_of(folder))}) belongs to no session"
     if folder.is_dir() and not any(folder.iterdir()):
-        return CheckResult("warning", cause, "it is empty, so remove it", folder.rmdir)
+        return DoctorResult("warning", cause, "it is empty, so remove it", folder.rmdir)
     if is_output:
-        return CheckResult(
+        return DoctorResult(
             "warning",
             cause,
             "it holds only terminal output and costs, so remove it",
             functools.partial(remove_tree, folder),
         )
-    return CheckResult("warning", cause, "it may hold work: take what you need, and then remove it")
+    return DoctorResult("warning", cause, "it may hold work: take what you need, and then remove it")
 
 
-def _report_worktree_entry(entry: Path) -> CheckResult:
+def _report_worktree_entry(entry: Path) -> DoctorResult:
     cause = (
         f"{tilde(entry.parents[1])} lists the worktree {entry.name}, which is gone and belongs to no session"
     )
     if (entry / "HEAD").read_text(errors="replace").startswith("ref:") and not (entry / "modules").exists():
-        return CheckResult(
+        return DoctorResult(
             "warning", cause, "run `git worktree prune` there", functools.partial(remove_tree, entry)
         )
-    return CheckResult(
+    return DoctorResult(
         "warning", cause, "it may have commits on no branch: see `git worktree list`, and then prune it"
     )
 
 
-def _report_branch(repo: Path, name: str) -> CheckResult:
+def _report_branch(repo: Path, name: str) -> DoctorResult:
     commit = git_output(repo, "rev-parse", "--short", f"refs/heads/{name}")
     cause = f"the branch {name} ({commit}) in {_display_path(repo)} belongs to no session"
     holders = git_output(
@@ -172,7 +172,7 @@ def _report_branch(repo: Path, name: str) -> CheckResult:
     )
     if any(not re.search(f"{_ID}$", holder) for holder in holders.split()):
         fix = functools.partial(git_output, repo, "branch", "-D", "--", name)
-        return CheckResult("warning", cause, "its commits are on another branch, so delete it", fix)
-    return CheckResult(
+        return DoctorResult("warning", cause, "its commits are on another branch, so delete it", fix)
+    return DoctorResult(
         "warning", cause, f"it has commits of its own: merge it, or `git branch -D {shlex.quote(name)}`"
     )

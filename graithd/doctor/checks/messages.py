@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
-from graithd.doctor.context import CheckContext, CheckResult
+from graithd.doctor.context import DoctorContext, DoctorResult
 from graithd.messaging.nats.address import check_installed, own_name, server_of
 from protocol.config.schema import Nats
 from protocol.errors import GraithError
@@ -14,7 +14,7 @@ from protocol.paths import is_locked, tilde
 from protocol.text import counted
 
 
-def check(context: CheckContext) -> Iterator[CheckResult]:
+def check(context: DoctorContext) -> Iterator[DoctorResult]:
     paths, settings = context.paths, context.config.messages.nats
     unsent = _query_one(paths.messages, "SELECT count(*) FROM outbox WHERE sent_at IS NULL")
     if settings.url:
@@ -22,7 +22,7 @@ def check(context: CheckContext) -> Iterator[CheckResult]:
             check_installed()
             holder = asyncio.run(_read_name_holder(settings))
         except GraithError as error:
-            yield CheckResult(
+            yield DoctorResult(
                 "failure",
                 error.message,
                 error.hint or "check that server, and [messages.nats] in your config",
@@ -31,9 +31,9 @@ def check(context: CheckContext) -> Iterator[CheckResult]:
             yield _report_membership(context, holder)
     if unsent:
         waiting = f"the outbox holds {counted(int(unsent), 'message')} for other machines"
-        yield CheckResult("warning", waiting, "all are sent once the daemon has a link to the NATS server")
+        yield DoctorResult("warning", waiting, "all are sent once the daemon has a link to the NATS server")
     elif settings.url:
-        yield CheckResult("ok", "the outbox has nothing to send")
+        yield DoctorResult("ok", "the outbox has nothing to send")
 
 
 async def _read_name_holder(settings: Nats) -> str | None:
@@ -43,17 +43,17 @@ async def _read_name_holder(settings: Nats) -> str | None:
         return await connection.holder()
 
 
-def _report_membership(context: CheckContext, holder: str | None) -> CheckResult:
+def _report_membership(context: DoctorContext, holder: str | None) -> DoctorResult:
     paths, settings = context.paths, context.config.messages.nats
     name, answers = own_name(settings), f"{server_of(settings)} answers, with JetStream"
     if holder and holder != _query_one(paths.messages, "SELECT store FROM link"):
-        return CheckResult("failure", f"another machine has joined as {name}", "set messages.nats.host")
+        return DoctorResult("failure", f"another machine has joined as {name}", "set messages.nats.host")
     if holder:
-        return CheckResult("ok", f"{answers}, and this machine has joined as {name}")
+        return DoctorResult("ok", f"{answers}, and this machine has joined as {name}")
     if is_locked(paths.daemon_lock):
         hint = f"run `gr daemon reload`; if that does not help, see {tilde(paths.log)}"
-        return CheckResult("warning", f"{answers}, but the daemon has not joined", hint)
-    return CheckResult("ok", f"{answers}, and the daemon will join as {name}")
+        return DoctorResult("warning", f"{answers}, but the daemon has not joined", hint)
+    return DoctorResult("ok", f"{answers}, and the daemon will join as {name}")
 
 
 def _query_one(path: Path, query: str) -> int | str | None:

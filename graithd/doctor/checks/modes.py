@@ -5,12 +5,12 @@ import os
 import stat
 from collections.abc import Iterator
 
-from graithd.doctor.context import CheckContext, CheckResult
+from graithd.doctor.context import DoctorContext, DoctorResult
 from protocol.config.document import as_table, without_secrets
 from protocol.paths import default_config, tilde
 
 
-def check(context: CheckContext) -> Iterator[CheckResult]:
+def check(context: DoctorContext) -> Iterator[DoctorResult]:
     paths, table = context.paths, as_table(context.config)
     private = paths.data, paths.run, paths.token, paths.data / "agent/providers.json"
     # Whoever can write the config can run a command as its owner.
@@ -25,7 +25,7 @@ def check(context: CheckContext) -> Iterator[CheckResult]:
         mode, owners = stat.S_IMODE(found.st_mode), [os.getuid()] if path in private else [os.getuid(), 0]
         if found.st_uid not in owners or stat.S_ISLNK(found.st_mode):
             all_private = False
-            yield CheckResult(
+            yield DoctorResult(
                 "failure",
                 f"{tilde(path)} is a link, or belongs to another user",
                 "take it back with chown, or remove it",
@@ -34,6 +34,6 @@ def check(context: CheckContext) -> Iterator[CheckResult]:
             all_private, fix = False, functools.partial(path.chmod, mode & ~bits)
             writable = mode & bits & 0o022
             cause = f"other users can {'change' if writable else 'read'} {tilde(path)} (mode {mode:o})"
-            yield CheckResult("failure" if writable else "warning", cause, f"chmod {mode & ~bits:o} it", fix)
+            yield DoctorResult("failure" if writable else "warning", cause, f"chmod {mode & ~bits:o} it", fix)
     if all_private:
-        yield CheckResult("ok", "no other user has access to graith's files")
+        yield DoctorResult("ok", "no other user has access to graith's files")

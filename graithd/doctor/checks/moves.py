@@ -10,7 +10,7 @@ from pathlib import Path
 
 from graithd.doctor.checks.state import stored_records
 from graithd.doctor.commands import current_git_dir, git_output, is_in_graith_folders, output_of
-from graithd.doctor.context import CheckContext, CheckResult
+from graithd.doctor.context import DoctorContext, DoctorResult
 from graithd.state.records import Record
 from graithd.workspaces.relink import linked_git_dir, moved_to
 from graithd.workspaces.workspace import Repository
@@ -22,7 +22,7 @@ from protocol.paths import Paths, tilde
 _FIX = "run `gr doctor --fix` to record the new path"
 
 
-def check(context: CheckContext) -> Iterator[CheckResult]:
+def check(context: DoctorContext) -> Iterator[DoctorResult]:
     paths = context.paths
     try:
         records = [record for record in stored_records(paths) if record.status != "creating"]
@@ -34,7 +34,7 @@ def check(context: CheckContext) -> Iterator[CheckResult]:
             by_repo[record.workspace.repo].append(record)
         if not record.deleted_at and (tree := moved_to(record.workspace)):
             fix = functools.partial(_ask_daemon, context, FollowMoves([record.id]))
-            yield CheckResult(
+            yield DoctorResult(
                 "warning", f"the worktree of {record.name} has moved to {tilde(tree)}", _FIX, fix
             )
     for repo, sessions in by_repo.items():
@@ -42,8 +42,8 @@ def check(context: CheckContext) -> Iterator[CheckResult]:
 
 
 def _check_repository(
-    context: CheckContext, repo: Repository, records: list[Record]
-) -> Iterator[CheckResult]:
+    context: DoctorContext, repo: Repository, records: list[Record]
+) -> Iterator[DoctorResult]:
     if repo.exists:  # The folder may be a new clone, made where the renamed repository was.
         known = _known_ids(Path(repo.git_dir))
         records = [each for each in records if each.workspace.kind == "worktree" and each.id not in known]
@@ -56,10 +56,10 @@ def _check_repository(
             records = [record for record in records if record.id in known]
         cause = f"{_describe_repository(repo, records)} has moved to {tilde(places[0]).removesuffix('/.git')}"
         request = FollowMoves([record.id for record in records], str(places[0]))
-        yield CheckResult("warning", cause, _FIX, functools.partial(_ask_daemon, context, request))
+        yield DoctorResult("warning", cause, _FIX, functools.partial(_ask_daemon, context, request))
     elif places or not repo.exists:
         hint = "if it has moved, run `gr doctor --fix` from inside it"
-        yield CheckResult("warning", f"{_describe_repository(repo, records)} is no longer there", hint)
+        yield DoctorResult("warning", f"{_describe_repository(repo, records)} is no longer there", hint)
 
 
 def _describe_repository(repo: Repository, records: list[Record]) -> str:
@@ -107,7 +107,7 @@ def _has_base_commit(git_dir: Path, record: Record) -> bool:
     return False
 
 
-def _ask_daemon(context: CheckContext, request: FollowMoves) -> None:
+def _ask_daemon(context: DoctorContext, request: FollowMoves) -> None:
     """Start the daemon if need be and send it the request, since only the daemon may write the state."""
     paths, config = context.paths, context.config_path
     chosen = ["--config", str(config)] if config != paths.config_in_force() else []

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from graithd.doctor.commands import output_of
-from graithd.doctor.context import CheckContext, CheckResult
+from graithd.doctor.context import DoctorContext, DoctorResult
 from graithd.sandbox import embedded, launcher
 from graithd.sandbox.backends import backend_for, check_enforceable
 from graithd.sandbox.policy import Policy, existing
@@ -32,15 +32,15 @@ _GAPS = (
 _TURN_ON = 'set sandbox.backend = "nono" and sandbox.enabled = true'
 
 
-def check(context: CheckContext) -> Iterator[CheckResult]:
+def check(context: DoctorContext) -> Iterator[DoctorResult]:
     try:
         load_config(context.config_path)
     except GraithError:
-        yield CheckResult(
+        yield DoctorResult(
             "warning", "not checked, since the config does not load", "see the config's finding"
         )
         return
-    agents_of: dict[CheckResult, list[str]] = {}
+    agents_of: dict[DoctorResult, list[str]] = {}
     for name in context.config.agents:
         for found in _check_agent(context, name):
             agents_of.setdefault(found, []).append(name)
@@ -50,23 +50,23 @@ def check(context: CheckContext) -> Iterator[CheckResult]:
     if not agents_of:
         try:
             asyncio.run(embedded.check(Terms(backend="nono")))
-            yield CheckResult("ok", f"off, so agents have all your rights; to turn it on, {_TURN_ON}")
+            yield DoctorResult("ok", f"off, so agents have all your rights; to turn it on, {_TURN_ON}")
         except GraithError as error:
-            yield CheckResult(
+            yield DoctorResult(
                 "warning", f"off, and it could not be turned on as it is: {error.message}", error.hint
             )
     elif sys.platform == "darwin":
         gap = "with no limit on the network, macOS lets an agent out through a Unix socket, such as Docker's"
-        yield CheckResult("warning", gap, "set sandbox.network.allow_domains, if you have not")
+        yield DoctorResult("warning", gap, "set sandbox.network.allow_domains, if you have not")
     elif sys.platform == "linux" and (abi := launcher.landlock_abi()) > 0:
         for needed, release, gap in _GAPS:
             if abi < needed:
-                yield CheckResult(
+                yield DoctorResult(
                     "warning", f"this kernel (Landlock ABI {abi}) {gap}", f"upgrade to Linux {release}"
                 )
 
 
-def _check_agent(context: CheckContext, name: str) -> Iterator[CheckResult]:
+def _check_agent(context: DoctorContext, name: str) -> Iterator[DoctorResult]:
     config, warnings = context.config, list[str]()
     try:
         if terms := terms_for(config, config.agents[name].sandbox, dict(os.environ), warnings.append):
@@ -75,15 +75,15 @@ def _check_agent(context: CheckContext, name: str) -> Iterator[CheckResult]:
             Guard(context.paths, context.config_path).check(terms, [])
             yield _run_trial_command(terms.backend, terms.command)
     except GraithError as error:
-        yield CheckResult("failure", error.message, error.hint or "fix it with `gr config edit`")
-    yield from (CheckResult("warning", warning, "take it out with `gr config edit`") for warning in warnings)
+        yield DoctorResult("failure", error.message, error.hint or "fix it with `gr config edit`")
+    yield from (DoctorResult("warning", warning, "take it out with `gr config edit`") for warning in warnings)
 
 
 @functools.cache
-def _run_trial_command(backend: str, command: str) -> CheckResult:
+def _run_trial_command(backend: str, command: str) -> DoctorResult:
     """Run a command in the sandbox, since a container can forbid features that the kernel has."""
     terms = Terms(backend=backend, command=command)
     policy = Policy(terms, existing(SYSTEM + CODE), existing(DEVICES), [])
     with tempfile.TemporaryDirectory() as folder:
         output_of(*backend_for(terms).command(policy, {}, Path(folder)), "/bin/sh", "-c", ":")
-    return CheckResult("ok", f"on, through {command or 'the embedded nono'}, and a trial command ran in it")
+    return DoctorResult("ok", f"on, through {command or 'the embedded nono'}, and a trial command ran in it")

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from graithd.doctor.context import CheckContext, CheckResult
+from graithd.doctor.context import DoctorContext, DoctorResult
 from graithd.flows.schedules.file import read_schedules
 from graithd.messaging.database import check_readable
 from graithd.state.records import Record
@@ -14,16 +14,16 @@ from protocol.paths import Paths, tilde
 from protocol.text import counted
 
 
-def check(context: CheckContext) -> Iterator[CheckResult]:
+def check(context: DoctorContext) -> Iterator[DoctorResult]:
     live = [record for record in stored_records(context.paths) if not record.deleted_at]
     check_readable(context.paths.messages)
-    yield CheckResult("ok", counted(len(live), "session"))
+    yield DoctorResult("ok", counted(len(live), "session"))
     for record in live:
         workspace = record.workspace
         has_moved = moved_to(workspace) or (workspace.repo and not workspace.repo.exists)
         if record.status != "creating" and not (os.path.isdir(workspace.path) or has_moved):
             cause = f"the folder of {record.name} is gone ({tilde(record.workspace.path)})"
-            yield CheckResult(
+            yield DoctorResult(
                 "warning", cause, "run `gr delete` on it, and then `gr restore` to check it out again"
             )
     # The daemon starts even with a damaged file, but then runs no schedule.

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from graithd.doctor.context import CheckContext, CheckResult
+from graithd.doctor.context import DoctorContext, DoctorResult
 
 
-def check(context: CheckContext) -> Iterator[CheckResult]:
+def check(context: DoctorContext) -> Iterator[DoctorResult]:
     from graithd.terminal.screen_choice import ghostty_problem
 
     if context.config.terminal.screen == "pyte":
@@ -13,7 +13,7 @@ def check(context: CheckContext) -> Iterator[CheckResult]:
     elif problem := ghostty_problem():
         why, hint = problem, "libghostty has builds for glibc Linux and macOS; on those, reinstall graith"
     else:
-        yield CheckResult("ok", "screens are modelled by libghostty")
+        yield DoctorResult("ok", "screens are modelled by libghostty")
         return
     cost = "output is handled 50 times more slowly or worse, and history does not reflow on a resize"
-    yield CheckResult("warning", f"screens are modelled by pyte, since {why}: {cost}", hint)
+    yield DoctorResult("warning", f"screens are modelled by pyte, since {why}: {cost}", hint)

@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gr.agent.extensions.lsp.documents import Documents
+from gr.agent.extensions.lsp.messages import Position, Range, TextEdit
 from gr.agent.extensions.lsp.rename import LspRename
-from gr.agent.extensions.lsp.shapes import Position, Range, TextEdit
-from gr.agent.extensions.lsp.source import Source
+from gr.agent.extensions.lsp.source_text import Source
 from gr.agent.workspace import real
 from tests.gr.agent.conftest import bash, call, edit, write
 from tests.gr.agent.test_prompt import finishes

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gr.agent.extensions.delegation import trees
-from gr.agent.extensions.delegation.reports import Reader, Report, Status
+from gr.agent.extensions.delegation import git_transfer
+from gr.agent.extensions.delegation.worker_reports import Reader, Report, Status
 from protocol.errors import GraithError
 from protocol.messages.sessions import Create, Environment
 from tests.gr.agent.conftest import bash, call, edit, read, write
@@ -208,29 +208,29 @@ def test_a_patch_is_merged_whole_or_not_at_all(world, own_environment):
     repo = world.repo
     for name in "moved", "gone", "a b":
         world.commit(repo, name, "".join(f"{name} {number}\n" for number in range(20)))
-    start = trees.snapshot(repo, lambda path: False)
+    start = git_transfer.snapshot(repo, lambda path: False)
     (repo / "moved").rename(repo / "né\tw")
     (repo / "gone").unlink()
     (repo / "binary").write_bytes(b"\0\1")
     (repo / "link").symlink_to("README")
     (repo / "a b").write_bytes((repo / "a b").read_bytes() + b"latin \xe9 \r\n")
-    work = trees.snapshot(repo, lambda path: False)
+    work = git_transfer.snapshot(repo, lambda path: False)
     world.git("diff", "--output=../patch", start, work)
     world.git("reset", "--hard")
     world.git("clean", "-f")
     whole = (repo.parent / "patch").read_bytes()
-    patch, lacking = trees.applicable(repo, whole)
-    paths = trees.paths_in(repo, patch)
+    patch, lacking = git_transfer.applicable(repo, whole)
+    paths = git_transfer.paths_in(repo, patch)
     assert (paths, lacking) == (["a b", "binary", "gone", "link", "moved", "né\tw"], [])
 
     (repo / "a b").unlink()
     with pytest.raises(GraithError, match="a b"):
-        trees.merge(repo, patch, paths)
+        git_transfer.merge(repo, patch, paths)
     assert world.git("status", "--short") == 'D "a b"'
     world.git("restore", ".")
-    assert trees.merge(repo, patch, paths) == []
-    assert not world.git("diff", work, trees.snapshot(repo, lambda path: False))
-    assert trees.applicable(world.make_repo("other"), whole)[1] == ["binary"]
+    assert git_transfer.merge(repo, patch, paths) == []
+    assert not world.git("diff", work, git_transfer.snapshot(repo, lambda path: False))
+    assert git_transfer.applicable(world.make_repo("other"), whole)[1] == ["binary"]
 
 
 @given(st.lists(st.integers(0, 130), max_size=8))

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from gr.agent.context import document_reader
 from gr.agent.context.excerpts import Window
-from gr.agent.extensions.notebooks import NotebookEdit
+from gr.agent.extensions.notebook_edit import NotebookEdit
 from gr.agent.tools.changes import File
 from gr.agent.tools.web import fetch
 from protocol.errors import GraithError

@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 from gr.agent.data_dir import home
 from gr.agent.extensions.checkpoints import store as storage
 from gr.agent.extensions.checkpoints import tree as trees
-from gr.agent.extensions.checkpoints.restoring import Plan
-from gr.agent.extensions.memory import notebook as notebooks
+from gr.agent.extensions.checkpoints.restore import Plan
+from gr.agent.extensions.memory import store as notebooks
 from gr.agent.history import transcript
 from gr.agent.history.conversation import Conversation
 from gr.agent.history.entries import Prompt, Reply, Result, Setup, Summary

@@ -14,7 +14,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from gr.agent.data_dir import home
-from gr.agent.extensions.checkpoints.blobs import Blobs, digest_of
+from gr.agent.extensions.checkpoints.git_blobs import Blobs, digest_of
 from gr.agent.extensions.checkpoints.tree import Listed, Tree
 from gr.agent.history import transcript
 from gr.agent.history.database import opened, remove_unused

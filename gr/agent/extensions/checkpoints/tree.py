@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gr.agent.data_dir import home
-from gr.agent.extensions.checkpoints.blobs import committed
+from gr.agent.extensions.checkpoints.git_blobs import committed
 from gr.agent.workspace import Workspace, git, real
 from protocol.errors import GraithError
 from protocol.paths import tilde

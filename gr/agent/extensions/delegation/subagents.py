@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from gr.agent import events
 from gr.agent.budget import Meter
 from gr.agent.context.instructions import Instructions
-from gr.agent.extensions.delegation.crew import Member
-from gr.agent.extensions.lsp.servers import LanguageServers
+from gr.agent.extensions.delegation.task_pool import Member
+from gr.agent.extensions.lsp.extension import LanguageServers
 from gr.agent.extensions.shell_sandbox import ShellSandboxing
 from gr.agent.history.conversation import Conversation
 from gr.agent.history.entries import Prompt

@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 from gr.agent import events
 from gr.agent.customization.named_agents import Persona
 from gr.agent.extensions.delegation import daemon, orders
-from gr.agent.extensions.delegation.crew import Member
-from gr.agent.extensions.delegation.reports import Reader, Report, Status
+from gr.agent.extensions.delegation.task_pool import Member
+from gr.agent.extensions.delegation.worker_reports import Reader, Report, Status
 from protocol.config.defaults import BUILTIN
 from protocol.errors import Disconnected, GraithError
 from protocol.messages import Notice

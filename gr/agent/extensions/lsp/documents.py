@@ -11,8 +11,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from gr.agent.extensions.lsp.shapes import Diagnostic, Published, path_of, shaped
-from gr.agent.extensions.lsp.source import Source
+from gr.agent.extensions.lsp.messages import Diagnostic, Published, path_of, shaped
+from gr.agent.extensions.lsp.source_text import Source
 from gr.agent.threads import in_thread
 from gr.agent.workspace import listed_files, real
 from protocol.errors import GraithError

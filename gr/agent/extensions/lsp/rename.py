@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 from msgspec import Meta
 
-from gr.agent.extensions.lsp import shapes
-from gr.agent.extensions.lsp.findings import Findings
-from gr.agent.extensions.lsp.shapes import shaped
-from gr.agent.extensions.lsp.source import Source
+from gr.agent.extensions.lsp import messages
+from gr.agent.extensions.lsp.messages import shaped
+from gr.agent.extensions.lsp.results import Findings
+from gr.agent.extensions.lsp.source_text import Source
 from gr.agent.extensions.lsp.tools import Name, Query
 from gr.agent.threads import in_thread
 from gr.agent.tools.base import Bench, Output, Tool
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 MOST_NAMED = 20
 
-_Edits = dict[Path, list[shapes.TextEdit]]
+_Edits = dict[Path, list[messages.TextEdit]]
 
 
 class LspRename(Query):
@@ -46,7 +46,7 @@ class LspRename(Query):
         path, position = await self._origin(bench, session, path)
         at = msgspec.to_builtins(position)
         uses = await session.locations("references", path, at) if session.can("references") else []
-        files = {shapes.path_of(each.uri) for each in uses}
+        files = {messages.path_of(each.uri) for each in uses}
         paths = {path, *(each for each in files if each and each.is_file())}
         # Until it has had each file from us: what it read itself may be stale, or have its BOM counted.
         while True:
@@ -68,13 +68,13 @@ class LspRename(Query):
         passed_over = (each for each in sorted(paths - edits.keys()) if not Findings(bench).refusal(each))
         return Edit(texts, [*map(bench.workspace.show, islice(passed_over, MOST_NAMED))])
 
-    async def _origin(self, bench: Bench, session: "Session", path: Path) -> tuple[Path, shapes.Position]:
+    async def _origin(self, bench: Bench, session: "Session", path: Path) -> tuple[Path, messages.Position]:
         """Where it is defined. Asked at a use, a server may rename only that, or make an alias of it."""
         source = session.documents[path].source
-        position, namesakes = source.find(self.symbol, self.line), dict[Path, shapes.Position]()
+        position, namesakes = source.find(self.symbol, self.line), dict[Path, messages.Position]()
         word = source.word_at(position)
         for each in await session.definitions(path, msgspec.to_builtins(position)):
-            defining, start = shapes.path_of(each.uri), each.range.start
+            defining, start = messages.path_of(each.uri), each.range.start
             if word and defining and defining.is_file() and Source.read(defining).word_at(start) == word:
                 namesakes[defining] = start
         if not namesakes or path in namesakes:
@@ -94,10 +94,12 @@ class LspRename(Query):
 
     async def _edits(self, bench: Bench, session: "Session", path: Path, at: object) -> _Edits:
         answer = await session.ask("rename", path, position=at, newName=self.new_name)
-        edit, edits = shaped(answer or {}, shapes.WorkspaceEdit), _Edits()
+        edit, edits = shaped(answer or {}, messages.WorkspaceEdit), _Edits()
         changes = [(each.text_document, each.edits) for each in edit.document_changes or []]
-        for named, each in changes or [(shapes.Location(uri), x) for uri, x in (edit.changes or {}).items()]:
-            if not (named and (target := shapes.path_of(named.uri))):
+        for named, each in changes or [
+            (messages.Location(uri), x) for uri, x in (edit.changes or {}).items()
+        ]:
+            if not (named and (target := messages.path_of(named.uri))):
                 raise GraithError(
                     "unsupported", "nothing was changed, since it would also move or make files"
                 )

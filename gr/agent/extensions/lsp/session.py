@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from gr.agent.extensions.lsp.documents import Documents
-from gr.agent.extensions.lsp.link import Link
-from gr.agent.extensions.lsp.shapes import Diagnostic, Location, Report, shaped
+from gr.agent.extensions.lsp.messages import Diagnostic, Location, Report, shaped
+from gr.agent.extensions.lsp.rpc import Link
 from gr.agent.extensions.lsp.specs import Spec
 from protocol import __version__
 from protocol.errors import GraithError

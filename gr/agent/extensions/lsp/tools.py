@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from gr.agent.extensions.lsp import shapes
-from gr.agent.extensions.lsp.findings import Findings
-from gr.agent.extensions.lsp.roster import Roster
+from gr.agent.extensions.lsp import messages
+from gr.agent.extensions.lsp.messages import shaped
+from gr.agent.extensions.lsp.results import Findings
 from gr.agent.extensions.lsp.server import Server
-from gr.agent.extensions.lsp.shapes import shaped
+from gr.agent.extensions.lsp.server_pool import Roster
 from gr.agent.permissions.policy import Access
 from gr.agent.threads import in_thread
 from gr.agent.tools.base import Bench, Output, Tool, about
@@ -30,7 +30,7 @@ Name = Annotated[str, Meta(max_length=500)]
 
 
 def _roster(bench: Bench) -> Roster:
-    from gr.agent.extensions.lsp.servers import LanguageServers  # It imports this module.
+    from gr.agent.extensions.lsp.extension import LanguageServers  # It imports this module.
 
     return bench.extensions[LanguageServers].roster
 
@@ -123,13 +123,13 @@ class Lsp(Query):
                 return ["The server has said nothing of the file as it is now. It may be clean."]
             return [*findings.problems(path, told)] or ["No problems."]
         if self.operation == "symbols":
-            outline = shaped(await session.ask("documentSymbol", path) or [], list[shapes.Symbol])
+            outline = shaped(await session.ask("documentSymbol", path) or [], list[messages.Symbol])
             return await in_thread(lambda: [*findings.outline(path, outline)])
         if not self.symbol:
             raise GraithError("invalid", f"{self.operation} needs a symbol")
         if self.operation == "workspace_symbols":
             answer = await session.ask("workspaceSymbol", path, query=self.symbol)
-            return await in_thread(lambda: [*findings.symbols(shaped(answer or [], list[shapes.Symbol]))])
+            return await in_thread(lambda: [*findings.symbols(shaped(answer or [], list[messages.Symbol]))])
         at = msgspec.to_builtins(session.documents[path].source.find(self.symbol, self.line))
         if self.operation == "hover":
             return await _hover(session, path, at, findings)
@@ -140,6 +140,6 @@ class Lsp(Query):
 async def _hover(session: "Session", path: Path, at: Any, findings: Findings) -> list[str]:
     if any(map(findings.hides, await session.definitions(path, at))):  # It would tell a constant's value.
         return []
-    contents = shaped(await session.ask("hover", path, position=at) or {}, shapes.Hover).contents
+    contents = shaped(await session.ask("hover", path, position=at) or {}, messages.Hover).contents
     parts = contents if isinstance(contents, list) else [contents]
     return "\n".join(part if isinstance(part, str) else part.value for part in parts).strip().splitlines()

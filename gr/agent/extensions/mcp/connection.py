@@ -16,9 +16,9 @@ from mcp.shared.exceptions import MCPDeprecationWarning, MCPError
 
 from gr.agent.extensions.mcp import results
 from gr.agent.extensions.mcp.definitions import Definition
-from gr.agent.extensions.mcp.failures import causes, ends_the_connection, explained
+from gr.agent.extensions.mcp.errors import causes, ends_the_connection, explained
 from gr.agent.extensions.mcp.oauth import log_in
-from gr.agent.extensions.mcp.offers import Listing, RemoteTool
+from gr.agent.extensions.mcp.tools import Listing, RemoteTool
 from gr.agent.extensions.mcp.transports import Program, Remote, watched
 from gr.agent.tools.base import Output
 from protocol import __version__

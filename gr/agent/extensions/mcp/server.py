@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal
 
 from gr.agent.extensions.mcp.definitions import Definition
-from gr.agent.extensions.mcp.offers import Listing, Request, offers_of
+from gr.agent.extensions.mcp.tools import Listing, Request, offers_of
 from gr.agent.threads import importing, in_thread
 from gr.agent.tools.base import Offer, Output
 from protocol.errors import GraithError

@@ -15,7 +15,7 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 
-from gr.agent.extensions.mcp.failures import CLOSED
+from gr.agent.extensions.mcp.errors import CLOSED
 from gr.agent.extensions.mcp.oauth import account_at
 from gr.agent.threads import in_thread
 from gr.agent.tools.process_trees import end_trees

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from gr.agent.extensions.memory.notebook import Notebook, shelf
+from gr.agent.extensions.memory.store import Notebook, shelf
 from gr.agent.permissions.policy import Access
 from gr.agent.runtime import Run
 from gr.agent.tools.base import Bench, Output, Tool, about

@@ -18,8 +18,8 @@ from acp import schema
 from acp.agent.connection import AgentSideConnection
 from acp.connection import StreamDirection, StreamEvent
 
-from gr.agent.frontends.acp import choices, history
-from gr.agent.frontends.acp.line import Line
+from gr.agent.frontends.acp import config_options, history
+from gr.agent.frontends.acp.channel import Line
 from gr.agent.frontends.acp.prompts import Block
 from gr.agent.frontends.acp.session import Session
 from gr.agent.history import transcript
@@ -130,18 +130,20 @@ class Server:
     @_explained
     async def new_session(self, **place: Any) -> schema.NewSessionResponse:
         agent = self._begin(self._options_for(None, **place)).agent
-        return schema.NewSessionResponse(session_id=agent.conversation.id, **choices.state(agent))
+        return schema.NewSessionResponse(session_id=agent.conversation.id, **config_options.state(agent))
 
     @_explained
     async def load_session(self, session_id: str, **place: Any) -> schema.LoadSessionResponse:
         session = await self._reopen(session_id, place)
         session.updates.replay()
         await session.line.flush()
-        return schema.LoadSessionResponse(**choices.state(session.agent))
+        return schema.LoadSessionResponse(**config_options.state(session.agent))
 
     @_explained
     async def resume_session(self, session_id: str, **place: Any) -> schema.ResumeSessionResponse:
-        return schema.ResumeSessionResponse(**choices.state((await self._reopen(session_id, place)).agent))
+        return schema.ResumeSessionResponse(
+            **config_options.state((await self._reopen(session_id, place)).agent)
+        )
 
     @_explained
     async def close_session(self, session_id: str, **_: Any) -> None:
@@ -168,7 +170,7 @@ class Server:
         self, session_id: str, config_id: str, value: str | bool, **_: Any
     ) -> schema.SetSessionConfigOptionResponse:
         (session := self._session(session_id)).choose(config_id, str(value))
-        return schema.SetSessionConfigOptionResponse(config_options=[*choices.options(session.agent)])
+        return schema.SetSessionConfigOptionResponse(config_options=[*config_options.options(session.agent)])
 
     @_explained
     async def prompt(self, session_id: str, prompt: list[Block], **_: Any) -> schema.PromptResponse:

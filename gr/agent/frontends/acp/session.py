@@ -7,9 +7,9 @@ import gc
 from acp import schema
 
 from gr.agent.factory import Assembly
-from gr.agent.frontends.acp import choices, prompts
-from gr.agent.frontends.acp.asking import Asking
-from gr.agent.frontends.acp.line import Line
+from gr.agent.frontends.acp import config_options, prompts
+from gr.agent.frontends.acp.channel import Line
+from gr.agent.frontends.acp.dialogs import Asking
 from gr.agent.frontends.acp.updates import Updates
 from gr.agent.options import Options
 from protocol.errors import GraithError
@@ -52,7 +52,7 @@ class Session:
                 turn.cancel()
 
     def choose(self, option: str, value: str) -> None:
-        choices.choose(self._assembly, self.agent, option, value)
+        config_options.choose(self._assembly, self.agent, option, value)
         self.updates.tell_changes()
 
     async def close(self) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from acp import schema
 
-from gr.agent.frontends.acp.line import text
+from gr.agent.frontends.acp.channel import text
 from gr.agent.history.entries import Call, storable
 from gr.agent.loop import Agent
 from gr.agent.permissions.rules import FAMILIES

@@ -8,8 +8,8 @@ from acp import schema
 from gr.agent import events
 from gr.agent.budget import total
 from gr.agent.context.compaction import size_of
-from gr.agent.frontends.acp import choices, tool_calls
-from gr.agent.frontends.acp.line import Line, text
+from gr.agent.frontends.acp import config_options, tool_calls
+from gr.agent.frontends.acp.channel import Line, text
 from gr.agent.history.conversation import UNFINISHED
 from gr.agent.history.entries import Call, Prompt, Reply, Result, Task, storable
 from gr.agent.loop import Agent
@@ -78,7 +78,7 @@ class Updates:
         if self._mode != (mode := self.agent.bench.policy.mode):
             self._mode = mode
             self._line.send(schema.CurrentModeUpdate(current_mode_id=mode))
-            self._line.send(schema.ConfigOptionUpdate(config_options=[*choices.options(self.agent)]))
+            self._line.send(schema.ConfigOptionUpdate(config_options=[*config_options.options(self.agent)]))
 
     def _replay_prompt(self, prompt: Prompt) -> None:
         id = os.urandom(4).hex()

@@ -16,16 +16,16 @@ from gr.agent.context.compaction import size_of
 from gr.agent.customization.markdown_file import Page
 from gr.agent.daemon_client import Host
 from gr.agent.factory import Assembly
+from gr.agent.frontends.program_status import State, Status
 from gr.agent.frontends.repl import commands, theme
-from gr.agent.frontends.repl.backlog import Backlog, Line
+from gr.agent.frontends.repl.ansi import BOLD, DIM, RED, paint
 from gr.agent.frontends.repl.completion import PrivateHistory, PromptCompleter
 from gr.agent.frontends.repl.dialogs import Dialogs
-from gr.agent.frontends.repl.paint import BOLD, DIM, RED, paint
+from gr.agent.frontends.repl.input_queue import Backlog, Line
 from gr.agent.frontends.repl.screen import Controls, Rows, Screen
 from gr.agent.frontends.repl.state import Sitting
 from gr.agent.frontends.repl.status_line import StatusLine
-from gr.agent.frontends.repl.view import View
-from gr.agent.frontends.status import State, Status
+from gr.agent.frontends.repl.turn_view import View
 from gr.agent.history.entries import Prompt
 from gr.agent.loop import Agent
 from gr.agent.options import MAX_PROMPT, Options

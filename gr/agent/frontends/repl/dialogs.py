@@ -9,9 +9,9 @@ from typing import Literal
 from prompt_toolkit.utils import get_cwidth
 
 from gr.agent.daemon_client import Host
+from gr.agent.frontends.program_status import Status
 from gr.agent.frontends.repl.screen import Dialog, Screen
-from gr.agent.frontends.repl.view import View
-from gr.agent.frontends.status import Status
+from gr.agent.frontends.repl.turn_view import View
 from gr.agent.permissions.policy import Scope
 from gr.agent.tools.base import Decision, Proposal
 

@@ -2,7 +2,7 @@
 
 import copy
 
-from gr.agent.frontends.repl.paint import DIM, YELLOW
+from gr.agent.frontends.repl.ansi import DIM, YELLOW
 from gr.agent.frontends.repl.screen import Dialog
 from gr.agent.frontends.repl.state import Sitting
 from gr.agent.models.choice import ACCOUNTS, Accounts, Choice, account, address, needs_url, provider_names

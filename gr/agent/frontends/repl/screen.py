@@ -33,8 +33,8 @@ from prompt_toolkit.search import stop_search
 from prompt_toolkit.widgets import SearchToolbar
 
 from gr.agent.frontends.repl import theme
+from gr.agent.frontends.repl.ansi import DIM, paint
 from gr.agent.frontends.repl.hotkeys import TYPING_PAUSE, Hotkeys
-from gr.agent.frontends.repl.paint import DIM, paint
 from protocol.text import inert_line
 
 KEY_WAIT = 0.05  # To tell Esc from Alt with another key.

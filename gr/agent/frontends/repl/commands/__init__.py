@@ -26,7 +26,7 @@ class Leave(Exception):
 
 COMMANDS: dict[str, Command] = {}
 _ALIASES = {"quit": "exit", "new": "clear"}
-_MODULES = "basics", "customs", "goal", "delegation", "recall", "mcp", "lsp", "sandbox", "help"
+_MODULES = "basics", "customization", "goal", "delegation", "recall", "mcp", "lsp", "sandbox", "help"
 
 
 def command(

@@ -8,8 +8,8 @@ from typing import cast, get_args
 from gr.agent.budget import with_limit
 from gr.agent.context.system import INIT
 from gr.agent.frontends.repl import provider_setup, reports
+from gr.agent.frontends.repl.ansi import DIM, painted_diff
 from gr.agent.frontends.repl.commands import Leave, command
-from gr.agent.frontends.repl.paint import DIM, painted_diff
 from gr.agent.frontends.repl.state import Sitting
 from gr.agent.history import transcript
 from gr.agent.history.conversation import Conversation

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 from gr.agent.budget import with_limit
 from gr.agent.extensions.delegation import daemon
-from gr.agent.extensions.delegation.crew import Member
-from gr.agent.extensions.delegation.delegation import Delegation, Fleet
+from gr.agent.extensions.delegation.extension import Delegation, Fleet
+from gr.agent.extensions.delegation.task_pool import Member
 from gr.agent.extensions.delegation.workers import Worker
 from gr.agent.frontends.repl import reports
+from gr.agent.frontends.repl.ansi import DIM
 from gr.agent.frontends.repl.commands import command
-from gr.agent.frontends.repl.paint import DIM
 from gr.agent.frontends.repl.state import Sitting
 from protocol.config.schema import Budget
 from protocol.errors import GraithError

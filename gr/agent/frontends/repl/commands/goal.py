@@ -3,8 +3,8 @@
 import re
 
 from gr.agent.extensions.goal import Goal, Goals
+from gr.agent.frontends.repl.ansi import DIM
 from gr.agent.frontends.repl.commands import command
-from gr.agent.frontends.repl.paint import DIM
 from gr.agent.frontends.repl.state import Sitting
 from protocol.errors import GraithError
 

@@ -1,7 +1,7 @@
 """`/help`, which fits on a screen of 80 by 24 together with the prompt."""
 
+from gr.agent.frontends.repl.ansi import DIM
 from gr.agent.frontends.repl.commands import COMMANDS, command, find
-from gr.agent.frontends.repl.paint import DIM
 from gr.agent.frontends.repl.state import Sitting
 
 _GROUPS = {

@@ -1,11 +1,11 @@
 """The command for language servers."""
 
 from gr.agent.customization.search_path import named
+from gr.agent.extensions.lsp.extension import LanguageServers
 from gr.agent.extensions.lsp.server import Server
-from gr.agent.extensions.lsp.servers import LanguageServers
 from gr.agent.frontends.repl import reports
+from gr.agent.frontends.repl.ansi import DIM
 from gr.agent.frontends.repl.commands import command
-from gr.agent.frontends.repl.paint import DIM
 from gr.agent.frontends.repl.state import Sitting
 from protocol.errors import GraithError
 

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 from gr.agent.customization.search_path import named
 from gr.agent.extensions.mcp.definitions import FILE
+from gr.agent.extensions.mcp.extension import McpServers
 from gr.agent.extensions.mcp.names import prefix_of
 from gr.agent.extensions.mcp.server import Server
-from gr.agent.extensions.mcp.servers import McpServers
 from gr.agent.frontends.repl import reports
+from gr.agent.frontends.repl.ansi import BOLD, DIM, GREEN, RED, YELLOW, paint
 from gr.agent.frontends.repl.commands import command
-from gr.agent.frontends.repl.paint import BOLD, DIM, GREEN, RED, YELLOW, paint
 from gr.agent.frontends.repl.state import Sitting
 from protocol.errors import GraithError
 from protocol.text import counted, inert_line

@@ -4,8 +4,8 @@ import textwrap
 import time
 
 from gr.agent.extensions.memory import Memory
+from gr.agent.frontends.repl.ansi import BOLD, CYAN, DIM, paint
 from gr.agent.frontends.repl.commands import command
-from gr.agent.frontends.repl.paint import BOLD, CYAN, DIM, paint
 from gr.agent.frontends.repl.state import Sitting
 from gr.agent.threads import in_thread
 from protocol.durations import format_duration
@@ -19,7 +19,7 @@ MEMORY_VERBS = "search", "add", "forget"
 @command("rewind", "[N [WHAT]]", words=lambda _: ["undo"])
 async def rewind(sitting: Sitting, text: str) -> None:
     """Take back files, conversation or both; or undo"""
-    from gr.agent.frontends.repl.commands.rewinding import Rewinding
+    from gr.agent.frontends.repl.rewind import Rewinding
 
     await Rewinding(sitting).run(text.split())
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from gr.agent.extensions.shell_sandbox import ShellSandboxing
 from gr.agent.frontends.repl import reports
+from gr.agent.frontends.repl.ansi import DIM
 from gr.agent.frontends.repl.commands import command
-from gr.agent.frontends.repl.paint import DIM
 from gr.agent.frontends.repl.state import Sitting
 from protocol.errors import GraithError
 from protocol.paths import tilde

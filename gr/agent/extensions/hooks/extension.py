@@ -12,8 +12,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from gr.agent.extensions.formatters import tell_of_change
-from gr.agent.extensions.hooks.replies import Reply, ask
-from gr.agent.extensions.hooks.table import Hook, hooks_of
+from gr.agent.extensions.hooks.definitions import Hook, hooks_of
+from gr.agent.extensions.hooks.runner import Reply, ask
 from gr.agent.history.conversation import Conversation
 from gr.agent.history.entries import Call, Prompt
 from gr.agent.permissions.policy import Verdict

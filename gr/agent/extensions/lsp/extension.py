@@ -4,7 +4,7 @@ import asyncio
 import functools
 
 from gr.agent.extensions.lsp.rename import LspRename
-from gr.agent.extensions.lsp.roster import Roster
+from gr.agent.extensions.lsp.server_pool import Roster
 from gr.agent.extensions.lsp.tools import Lsp, StartLanguageServer
 from gr.agent.history.entries import Call
 from gr.agent.runtime import Run

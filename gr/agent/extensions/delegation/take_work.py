@@ -2,8 +2,8 @@
 
 from typing import Annotated
 
-from gr.agent.extensions.delegation import daemon, trees
-from gr.agent.extensions.delegation.crew import Crew
+from gr.agent.extensions.delegation import daemon, git_transfer
+from gr.agent.extensions.delegation.task_pool import Crew
 from gr.agent.permissions.policy import Access
 from gr.agent.threads import in_thread
 from gr.agent.tools.base import Bench, Output, Tool, about
@@ -37,8 +37,8 @@ class TakeWork(Tool):
         chunks = await daemon.collect(ReadDiff(session.id))
         if not (whole := b"".join(each.data for each in chunks if isinstance(each, PatchChunk))):
             raise GraithError("nothing", f"{session.name} has changed nothing")
-        patch, lacking = await in_thread(lambda: trees.applicable(root, whole))
-        paths = await in_thread(lambda: trees.paths_in(root, patch))
+        patch, lacking = await in_thread(lambda: git_transfer.applicable(root, whole))
+        paths = await in_thread(lambda: git_transfer.paths_in(root, patch))
         return ApplyPatch(session.name, session.id, patch, paths, lacking)
 
 
@@ -65,7 +65,9 @@ class ApplyPatch(Tool):
         root = bench.workspace.root
         try:
             conflicts = (
-                await in_thread(lambda: trees.merge(root, self.patch, self.paths)) if self.patch else []
+                await in_thread(lambda: git_transfer.merge(root, self.patch, self.paths))
+                if self.patch
+                else []
             )
         except GraithError as error:
             cause = f"the work of {self.worker} does not fit your files, so nothing was changed"

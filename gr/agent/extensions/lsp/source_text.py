@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from gr.agent.context.contents import read_bytes
-from gr.agent.extensions.lsp.shapes import Position, TextEdit
+from gr.agent.extensions.lsp.messages import Position, TextEdit
 from protocol.errors import GraithError
 
 

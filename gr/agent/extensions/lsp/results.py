@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from gr.agent.context.excerpts import cut
-from gr.agent.extensions.lsp.shapes import (
+from gr.agent.extensions.lsp.messages import (
     ERROR,
     KINDS,
     SEVERITIES,
@@ -15,7 +15,7 @@ from gr.agent.extensions.lsp.shapes import (
     Symbol,
     path_of,
 )
-from gr.agent.extensions.lsp.source import Source
+from gr.agent.extensions.lsp.source_text import Source
 from gr.agent.permissions.policy import Access
 from gr.agent.tools.base import Bench
 from protocol.errors import GraithError

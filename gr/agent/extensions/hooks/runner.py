@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from gr.agent.extensions.hooks.table import Hook
+from gr.agent.extensions.hooks.definitions import Hook
 from gr.agent.programs import Finished, run_program
 from gr.agent.runtime import Run
 from protocol.errors import GraithError

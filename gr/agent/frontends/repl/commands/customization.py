@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import msgspec
 
 from gr.agent.customization.search_path import SKILL, named
-from gr.agent.extensions.hooks.hooks import Hooks
+from gr.agent.extensions.hooks.extension import Hooks
 from gr.agent.frontends.repl import theme
+from gr.agent.frontends.repl.ansi import BOLD, DIM, paint
 from gr.agent.frontends.repl.commands import COMMANDS, command
-from gr.agent.frontends.repl.paint import BOLD, DIM, paint
 from gr.agent.frontends.repl.state import Sitting
 from protocol.config.schema import Builtin
 from protocol.durations import exact_duration

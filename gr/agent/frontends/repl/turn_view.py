@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 
 from gr.agent import events
-from gr.agent.frontends.repl.paint import BOLD, CYAN, DIM, GREEN, RED, YELLOW, paint, painted_diff
+from gr.agent.frontends.repl.ansi import BOLD, CYAN, DIM, GREEN, RED, YELLOW, paint, painted_diff
 from gr.agent.frontends.repl.screen import Rows, Screen
 from gr.agent.history.entries import Message, Prompt, Reply
 from gr.agent.permissions.rules import FAMILIES

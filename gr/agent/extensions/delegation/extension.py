@@ -10,11 +10,11 @@ from msgspec import Meta
 
 from gr.agent.customization.named_agents import Persona
 from gr.agent.customization.search_path import named
-from gr.agent.extensions.delegation import daemon, orders, trees, workers
-from gr.agent.extensions.delegation.crew import Crew, Member
-from gr.agent.extensions.delegation.reports import Report, tell
+from gr.agent.extensions.delegation import daemon, git_transfer, orders, workers
 from gr.agent.extensions.delegation.subagents import Subagent
-from gr.agent.extensions.delegation.taking import TakeWork
+from gr.agent.extensions.delegation.take_work import TakeWork
+from gr.agent.extensions.delegation.task_pool import Crew, Member
+from gr.agent.extensions.delegation.worker_reports import Report, tell
 from gr.agent.extensions.delegation.workers import Worker
 from gr.agent.history.entries import Prompt
 from gr.agent.permissions.policy import Access
@@ -144,7 +144,7 @@ class Delegation(Crew):
     async def _prepare(self, bench: Bench) -> str:
         """Returns the commit for workers to start from."""
         async with self._preparing:
-            snapshot = functools.partial(trees.snapshot, bench.workspace.root, bench.policy.conceals)
+            snapshot = functools.partial(git_transfer.snapshot, bench.workspace.root, bench.policy.conceals)
             base = await in_thread(snapshot)
             if not session_token():
                 await self._start_daemon(bench)

@@ -5,8 +5,8 @@ import time
 from typing import NamedTuple
 
 from gr.agent.extensions.checkpoints import Checkpoints
-from gr.agent.extensions.checkpoints.restoring import Plan
-from gr.agent.frontends.repl.paint import DIM, RED
+from gr.agent.extensions.checkpoints.restore import Plan
+from gr.agent.frontends.repl.ansi import DIM, RED
 from gr.agent.frontends.repl.reports import table
 from gr.agent.frontends.repl.state import Sitting
 from gr.agent.history.conversation import Conversation

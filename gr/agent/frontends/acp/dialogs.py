@@ -11,7 +11,7 @@ import acp
 from acp import schema
 
 from gr.agent.frontends.acp import tool_calls
-from gr.agent.frontends.acp.line import Line, text
+from gr.agent.frontends.acp.channel import Line, text
 from gr.agent.frontends.acp.updates import Updates
 from gr.agent.permissions.policy import Scope
 from gr.agent.tools.base import Decision, Proposal

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gr.agent.extensions.lsp.findings import Findings
+from gr.agent.extensions.lsp.messages import ERROR, Diagnostic
+from gr.agent.extensions.lsp.results import Findings
 from gr.agent.extensions.lsp.server import Server
-from gr.agent.extensions.lsp.shapes import ERROR, Diagnostic
 from gr.agent.extensions.lsp.specs import specs
 from gr.agent.runtime import Run
 from gr.agent.tools.base import Bench

@@ -10,8 +10,8 @@ from gr.agent.extensions.hooks.extension import Hooks
 from gr.agent.extensions.lsp.extension import LanguageServers
 from gr.agent.extensions.mcp.extension import McpServers
 from gr.agent.extensions.memory import Memory
-from gr.agent.extensions.named_agent import Manner
-from gr.agent.extensions.notebook_edit import Notebooks
+from gr.agent.extensions.named_agent import NamedAgentExtension
+from gr.agent.extensions.notebook_edit import NotebookEditing
 from gr.agent.extensions.shell_sandbox import ShellSandboxing
 from gr.agent.extensions.skills import Skills
 from gr.agent.extensions.web_search import WebSearching
@@ -28,10 +28,10 @@ _UNLESS_BARE: list[Callable[[Run], Extension]] = [
     Memory,
 ]
 _ALWAYS: list[Callable[[Run], Extension]] = [
-    Manner,
+    NamedAgentExtension,
     Checkpoints,
     ShellSandboxing,
-    Notebooks,
+    NotebookEditing,
     WebSearching,
     Delegation,
     Goals,

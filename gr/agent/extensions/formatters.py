@@ -12,7 +12,7 @@ from gr.agent.tools.extension import Extension
 from gr.agent.workspace import Workspace
 from protocol.errors import GraithError
 
-TIMEOUT = 30
+FORMAT_TIMEOUT = 30
 
 
 class Formatters(Extension):
@@ -27,11 +27,11 @@ class Formatters(Extension):
                     break
 
     async def _format(self, name: str, command: list[str], path: Path, output: Output) -> None:
-        words = command if any("{file}" in word for word in command) else [*command, "{file}"]
+        argv = command if any("{file}" in word for word in command) else [*command, "{file}"]
         workspace = self._run.workspace
         try:
             done = await run_program(
-                [x.replace("{file}", str(path)) for x in words], workspace.folder, TIMEOUT
+                [x.replace("{file}", str(path)) for x in argv], workspace.folder, FORMAT_TIMEOUT
             )
         except (GraithError, OSError) as error:
             self._run.warn(f"the formatter {name} failed: {error}")
@@ -40,13 +40,13 @@ class Formatters(Extension):
             output.text += (
                 f"\n{name} could not format {workspace.show(path)}: {(done.errors or done.output)[:1000]}"
             )
-        tell_of_change(output, path, f"{name} then reformatted", workspace)
+        report_external_change(output, path, f"{name} then reformatted", workspace)
 
 
-def tell_of_change(output: Output, path: Path, words: str, workspace: Workspace) -> None:
+def report_external_change(output: Output, path: Path, description: str, workspace: Workspace) -> None:
     """If a program has changed what a tool wrote. The model can then edit it without reading it again."""
     with contextlib.suppress(GraithError, OSError):
         now = fingerprint(path, read_bytes(path))
         if any(output.seen.get(name, digest) != digest for name, digest in now.items()):
-            output.text += f"\n{words} {workspace.show(path)}."
+            output.text += f"\n{description} {workspace.show(path)}."
             output.seen |= now

@@ -25,13 +25,13 @@ from protocol.errors import GraithError
 from protocol.text import counted
 
 CHECK_TIMEOUT = 3600
-MOST_IDLE = 3  # Stops in a row with the files and the tasks as they were.
-MOST_ROUNDS = 20  # Stops in a row with no further task completed.
-MOST_FILES = 200_000
+MAX_IDLE_STOPS = 3  # Stops in a row with the files and the tasks as they were.
+MAX_STOPS_WITHOUT_PROGRESS = 20  # Stops in a row with no further task completed.
+MAX_FILES = 200_000
 
 _SET, _ENDED = "[graith] Work unattended until this goal is met: ", "[graith] There is no goal any more."
 _PROVE = "Then prove it with Check, after your last edit."
-_PROVE_NOTHING = {"true", ":", "echo", "printf", "exit", "cd", "pwd", "ls", "cat", "sleep", "date", "git"}
+_TRIVIAL_PROGRAMS = {"true", ":", "echo", "printf", "exit", "cd", "pwd", "ls", "cat", "sleep", "date", "git"}
 
 
 class Check(Tool):
@@ -50,7 +50,7 @@ class Check(Tool):
     async def resolved(self, bench: Bench) -> Tool:
         if _hides_failure(self.command):
             raise GraithError("invalid", "this could hide a failure", "use one line, joined only with &&")
-        if {command.program for command in parse(self.command).commands} <= _PROVE_NOTHING:
+        if {command.program for command in parse(self.command).commands} <= _TRIVIAL_PROGRAMS:
             raise GraithError("invalid", "this proves nothing", "run the tests, the build or the program")
         return Bash(self.command, CHECK_TIMEOUT)
 
@@ -118,7 +118,7 @@ class Goals(Extension):
 
     async def record(self, check: str, passed: bool) -> None:
         if goal := self.open:
-            goal.passed, goal.passed_on = (check, await self._state()) if passed else ("", None)
+            goal.passed, goal.passed_on = (check, await self._files_fingerprint()) if passed else ("", None)
 
     async def before_turn(self, bench: Bench) -> None:
         self.adopt(bench.conversation)
@@ -135,23 +135,25 @@ class Goals(Extension):
     async def before_stop(self, bench: Bench, answer: str) -> str:
         if not (goal := self.open):
             return ""
-        lack, detail = await self._lack(bench, goal)
-        if not lack:
+        reason, detail = await self._unmet_reason(bench, goal)
+        if not reason:
             goal.met = True
             bench.conversation.add(Prompt(_ENDED, typed=False))
             return ""
         tasks = [(task.content, task.status) for task in bench.conversation.tasks]
         done = sum(status == "completed" for _, status in tasks)
-        goal.stops.append((done, hash((await self._state(), *tasks))))
-        idle = goal.stops[-MOST_IDLE:] == goal.stops[-1:] * MOST_IDLE
+        goal.stops.append((done, hash((await self._files_fingerprint(), *tasks))))
+        idle = goal.stops[-MAX_IDLE_STOPS:] == goal.stops[-1:] * MAX_IDLE_STOPS
         counts = [each for each, _ in goal.stops]
-        if idle or len(counts) - counts.index(max(counts)) >= MOST_ROUNDS:
-            raise GraithError("no_progress", f"the goal is not met, and the model makes no progress: {lack}")
+        if idle or len(counts) - counts.index(max(counts)) >= MAX_STOPS_WITHOUT_PROGRESS:
+            raise GraithError(
+                "no_progress", f"the goal is not met, and the model makes no progress: {reason}"
+            )
         goal.rounds += 1
-        self._run.warn(f"the goal is not met yet: {lack}")
-        return f"[graith] The goal is not met yet: {lack}. Go on.\n{detail}".strip()
+        self._run.warn(f"the goal is not met yet: {reason}")
+        return f"[graith] The goal is not met yet: {reason}. Go on.\n{detail}".strip()
 
-    async def _lack(self, bench: Bench, goal: Goal) -> tuple[str, str]:
+    async def _unmet_reason(self, bench: Bench, goal: Goal) -> tuple[str, str]:
         if left := [task.content for task in bench.conversation.tasks if task.status != "completed"]:
             return f"{counted(len(left), 'task')} still open", "\n".join(f"- {each}" for each in left)
         if goal.check:
@@ -159,7 +161,7 @@ class Goals(Extension):
             return (
                 (f"`{goal.check}` fails", bench.outputs.bounded(output.text)) if output.failed else ("", "")
             )
-        if goal.passed_on != await self._state():
+        if goal.passed_on != await self._files_fingerprint():
             return (
                 f"files have changed since `{goal.passed}` passed" if goal.passed else "no check has passed",
                 _PROVE,
@@ -174,14 +176,14 @@ class Goals(Extension):
         self._run.emit(ToolEnd(id, "Check", not output.failed, took, False, goal.check, output.text, None))
         return output
 
-    async def _state(self) -> int:
-        return hash((self._edits, await in_thread(lambda: _stamp(self._run.workspace.root))))
+    async def _files_fingerprint(self) -> int:
+        return hash((self._edits, await in_thread(lambda: _hash_file_stats(self._run.workspace.root))))
 
 
-def _stamp(root: Path) -> int:
+def _hash_file_stats(root: Path) -> int:
     """It changes with any file that git does not ignore, whoever has written it."""
     stamps = set()
-    for name in islice(listed_files(root), MOST_FILES):
+    for name in islice(listed_files(root), MAX_FILES):
         with contextlib.suppress(OSError):
             found = os.lstat(root / name)
             stamps.add((name, found.st_size, found.st_mtime_ns, found.st_mode))
@@ -189,8 +191,8 @@ def _stamp(root: Path) -> int:
 
 
 def _hides_failure(command: str) -> bool:
-    bare = re.sub(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|&&|>&|&>""", "", command.strip(), flags=re.S)
-    return bool(re.search(r"[;|&\n]", bare))
+    unquoted = re.sub(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|&&|>&|&>""", "", command.strip(), flags=re.S)
+    return bool(re.search(r"[;|&\n]", unquoted))
 
 
 def _last_note(messages: list[Message]) -> str:

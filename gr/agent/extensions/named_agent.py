@@ -9,7 +9,7 @@ from protocol.errors import GraithError
 from protocol.text import counted
 
 
-class Manner(Extension):
+class NamedAgentExtension(Extension):
     def __init__(self, run: Run) -> None:
         self._run = run
         self._steps = 0

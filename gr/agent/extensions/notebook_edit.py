@@ -14,8 +14,8 @@ from gr.agent.tools.editing import Editor
 from gr.agent.tools.extension import Extension
 from protocol.errors import GraithError
 
-_EMPTY = '{\n "cells": [],\n "metadata": {},\n "nbformat": 4,\n "nbformat_minor": 5\n}\n'
-_BETWEEN = re.compile(r"[\s,:]*")
+_EMPTY_NOTEBOOK = '{\n "cells": [],\n "metadata": {},\n "nbformat": 4,\n "nbformat_minor": 5\n}\n'
+_JSON_SEPARATORS = re.compile(r"[\s,:]*")
 
 
 class NotebookEdit(Editor):
@@ -41,21 +41,21 @@ class NotebookEdit(Editor):
         if self.new_source is None and self.edit_mode != "delete":
             raise GraithError("invalid", f"to {self.edit_mode} a cell, new_source is needed")
         file = changes.open(self.notebook_path, must_exist=self.edit_mode != "insert", must_be_read=True)
-        text = file.text or _EMPTY
+        text = file.text or _EMPTY_NOTEBOOK
         notebook = self._parse(text)
-        layout, index = _Layout(text, file.newline), self._index(notebook)
+        layout, index = _NotebookText(text, file.newline), self._index(notebook)
         if self.edit_mode == "delete":
-            file.text = layout.without(index)
+            file.text = layout.delete_cell(index)
         elif self.edit_mode == "replace":
-            file.text = layout.replacing(index, self._filled(layout.cell(index)))
+            file.text = layout.replace_cell(index, self._updated_cell(layout.cell(index)))
         else:
             named = {"id": _new_id(text)} if notebook.nbformat_minor >= 5 else {}
-            file.text = layout.inserting(index + 1, self._filled({"metadata": {}} | named))
+            file.text = layout.insert_cell(index + 1, self._updated_cell({"metadata": {}} | named))
 
     async def run(self, bench: Bench) -> Output:
         self.stage(changes := Changes(bench))
         file = changes.open(self.notebook_path)
-        before, after = (self._parse(text or _EMPTY) for text in (file.before, file.text))
+        before, after = (self._parse(text or _EMPTY_NOTEBOOK) for text in (file.before, file.text))
         output, index = changes.make(), self._index(before)
         if self.edit_mode == "insert":
             output.text += f"\nThe new cell is {after.cells[index + 1].id}."
@@ -81,15 +81,15 @@ class NotebookEdit(Editor):
             raise GraithError("not_found", cause, f"the ids are {', '.join(ids[:100]) or 'none yet'}")
         return ids.index(self.cell_id)
 
-    def _filled(self, old: dict[str, Any]) -> dict[str, Any]:
+    def _updated_cell(self, old: dict[str, Any]) -> dict[str, Any]:
         kind = self.cell_type or old.get("cell_type", "code")
         source = (self.new_source or "").replace("\r\n", "\n")
         if (kind, source) == (old.get("cell_type"), "".join(old.get("source", ""))):
             return old
         lines = source if isinstance(old.get("source"), str) else re.findall(r".*\n|.+", source)
-        run: dict[str, Any] = {"execution_count": None, "outputs": []}
-        cell = old | {"cell_type": kind, "source": lines} | run
-        for key in ["attachments"] if kind == "code" else run:
+        cleared: dict[str, Any] = {"execution_count": None, "outputs": []}
+        cell = old | {"cell_type": kind, "source": lines} | cleared
+        for key in ["attachments"] if kind == "code" else cleared:
             cell.pop(key, None)
         return dict(sorted(cell.items())) if [*old] == sorted(old) or "source" not in old else cell
 
@@ -99,7 +99,7 @@ def _new_id(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:8]
 
 
-class _Layout:
+class _NotebookText:
     """Where the cells are in a notebook's text, and how it is indented."""
 
     def __init__(self, text: str, newline: str) -> None:
@@ -110,52 +110,54 @@ class _Layout:
         self._cells = [*_spans(text, self._list.start)]
         indented = re.match(r"\s*\{\r?\n([ \t]*)", text)
         self._indent = indented[1] if indented else None
-        self._break = "" if self._indent is None else newline + 2 * self._indent
+        self._line_break = "" if self._indent is None else newline + 2 * self._indent
 
     def cell(self, index: int) -> dict[str, Any]:
         return dict(json.loads(self._text[self._cells[index]]))
 
-    def replacing(self, index: int, cell: dict[str, Any]) -> str:
+    def replace_cell(self, index: int, cell: dict[str, Any]) -> str:
         span = self._cells[index]
         return (
-            self._text if cell == self.cell(index) else self._spliced(span.start, span.stop, self._dump(cell))
+            self._text if cell == self.cell(index) else self._splice(span.start, span.stop, self._dump(cell))
         )
 
-    def inserting(self, index: int, cell: dict[str, Any]) -> str:
+    def insert_cell(self, index: int, cell: dict[str, Any]) -> str:
         if not self._cells:
-            whole = f"[{self._break}{self._dump(cell)}{self._break.removesuffix(self._indent or '')}]"
-            return self._spliced(self._list.start, self._list.stop, whole)
+            whole = (
+                f"[{self._line_break}{self._dump(cell)}{self._line_break.removesuffix(self._indent or '')}]"
+            )
+            return self._splice(self._list.start, self._list.stop, whole)
         if index:
             at = self._cells[index - 1].stop
-            return self._spliced(at, at, f",{self._break}{self._dump(cell)}")
+            return self._splice(at, at, f",{self._line_break}{self._dump(cell)}")
         at = self._cells[0].start
-        return self._spliced(at, at, f"{self._dump(cell)},{self._break}")
+        return self._splice(at, at, f"{self._dump(cell)},{self._line_break}")
 
-    def without(self, index: int) -> str:
+    def delete_cell(self, index: int) -> str:
         cells = self._cells
         if len(cells) == 1:
-            return self._spliced(self._list.start, self._list.stop, "[]")
+            return self._splice(self._list.start, self._list.stop, "[]")
         if index:
-            return self._spliced(cells[index - 1].stop, cells[index].stop, "")
-        return self._spliced(cells[0].start, cells[1].start, "")
+            return self._splice(cells[index - 1].stop, cells[index].stop, "")
+        return self._splice(cells[0].start, cells[1].start, "")
 
     def _dump(self, cell: dict[str, Any]) -> str:
         escapes = self._text.isascii() and bool(re.search(r"(?<!\\)\\u(?!00[0-7])", self._text))
-        return json.dumps(cell, indent=self._indent, ensure_ascii=escapes).replace("\n", self._break)
+        return json.dumps(cell, indent=self._indent, ensure_ascii=escapes).replace("\n", self._line_break)
 
-    def _spliced(self, start: int, stop: int, text: str) -> str:
+    def _splice(self, start: int, stop: int, text: str) -> str:
         return self._text[:start] + text + self._text[stop:]
 
 
 def _spans(text: str, opening: int) -> Iterator[slice]:
     """Of an array's items, or of an object's keys and values in turn. The text is valid JSON."""
     end = opening + 1
-    while (gap := _BETWEEN.match(text, end)) and text[gap.end()] not in "]}":
+    while (gap := _JSON_SEPARATORS.match(text, end)) and text[gap.end()] not in "]}":
         end = json.JSONDecoder().raw_decode(text, gap.end())[1]
         yield slice(gap.end(), end)
 
 
-class Notebooks(Extension):
+class NotebookEditing(Extension):
     tools = (NotebookEdit,)
 
     def __init__(self, run: Run) -> None:

@@ -61,7 +61,7 @@ class Bash(shell.Bash):
     async def run(self, bench: Bench) -> Output:
         if not bench.person:
             raise GraithError("unattended", "nobody is there to let it out of the sandbox")
-        if refusal := await bench.extensions[ShellSandboxing].refusal(bench.person, self.command):
+        if refusal := await bench.extensions[ShellSandboxing].ask_to_exempt(bench.person, self.command):
             return Output(refusal, failed=True)
         return await self.run_under([], bench)
 
@@ -71,14 +71,14 @@ class ShellSandboxing(Extension, shell.Confiner):
 
     def __init__(self, run: Run) -> None:
         self.settings = run.settings.shell_sandbox
-        self.let_out: set[str] = set()
+        self.exempt_commands: set[str] = set()
         self._run = run
         self._wrappers: dict[ShellTerms, ShellWrapper] = {}
-        self._gits_of = functools.cache(_gits_of)
-        self._planning, self._asking = asyncio.Lock(), asyncio.Lock()
+        self._git_dirs = functools.cache(_git_dirs)
+        self._plan_lock, self._dialog_lock = asyncio.Lock(), asyncio.Lock()
 
     @functools.cached_property
-    def is_needless(self) -> bool:
+    def in_session_sandbox(self) -> bool:
         """Whether a session's sandbox holds the agent. None opens the home, and a variable could be stale."""
         try:
             if SOCKET in os.environ:
@@ -89,13 +89,13 @@ class ShellSandboxing(Extension, shell.Confiner):
 
     @property
     def is_on(self) -> bool:
-        return self.settings.mode != "off" and not self.is_needless
+        return self.settings.mode != "off" and not self.in_session_sandbox
 
     def offers(self) -> list[Offer]:
         return super().offers() if self.is_on else []
 
     def briefing(self) -> str:
-        writes = "only in the workspace (not .git) and $TMPDIR" if self._writes else "nowhere"
+        writes = "only in the workspace (not .git) and $TMPDIR" if self._allows_writes else "nowhere"
         network = "" if self.settings.network else ", and has no network, not even localhost"
         return self.is_on * (
             f"Bash runs in a sandbox: it can write {writes}{network}. If a task needs more, run the command"
@@ -107,64 +107,66 @@ class ShellSandboxing(Extension, shell.Confiner):
         return self.is_on * f"sandbox: {self.settings.mode}{' +net' * self.settings.network}"
 
     async def wrapper(self, command: str) -> list[str]:
-        return (await self.plan()).argv if self.is_on and command not in self.let_out else []
+        return (await self.plan()).argv if self.is_on and command not in self.exempt_commands else []
 
     async def plan(self) -> ShellWrapper:
         """graithd is asked once for the same terms, so that a command waits only for the launcher."""
-        async with self._planning:
-            if (terms := self._terms()) not in self._wrappers:
+        async with self._plan_lock:
+            if (terms := self._settings_request()) not in self._wrappers:
                 self._wrappers[terms] = await in_thread(lambda: _ask_graithd(terms))
                 for warning in self._wrappers[terms].warnings:
                     self._run.warn(f"the shell sandbox: {warning}")
             return self._wrappers[terms]
 
     async def lets_out(self, bench: Bench, command: str, output: Output) -> bool:
-        signs = re.compile(rf"\b({_DENIED}{f'|{_OFFLINE}' * (not self.settings.network)})\b", re.IGNORECASE)
-        if not (sign := next(filter(signs.search, output.text[-20_000:].split("\n")), None)):
+        patterns = re.compile(
+            rf"\b({_DENIED}{f'|{_OFFLINE}' * (not self.settings.network)})\b", re.IGNORECASE
+        )
+        if not (evidence := next(filter(patterns.search, output.text[-20_000:].split("\n")), None)):
             return False
         if not bench.person:
             output.text += "\n[sandbox] The sandbox may have denied this, and nobody is there to let it out."
             return False
-        if refusal := await self.refusal(bench.person, command, inert_line(sign)[-200:]):
+        if refusal := await self.ask_to_exempt(bench.person, command, inert_line(evidence)[-200:]):
             output.text += f"\n{refusal}"
         return not refusal
 
-    async def refusal(self, person: Person, command: str, failure: str = "") -> str:
+    async def ask_to_exempt(self, person: Person, command: str, failure: str = "") -> str:
         """What the model is told, unless the person lets it out."""
         shown = "".join(f"\n  {line}" for line in command.split("\n"))
         question = f"Run this {'again ' * bool(failure)}outside the sandbox?{shown}"
         question += failure and f"\nIt failed with: {failure}"
-        async with self._asking:  # Commands that only read run side by side.
-            if command in self.let_out:
+        async with self._dialog_lock:  # Commands that only read run side by side.
+            if command in self.exempt_commands:
                 return ""
             answer = await person.answer(question, [ONCE, FOR_THIS_RUN, NO])
         if answer == FOR_THIS_RUN:
-            self.let_out.add(command)
-        said = f"[sandbox] Asked to let this out of the sandbox, the person said: {answer or NO}"
-        return "" if answer in (ONCE, FOR_THIS_RUN) else said
+            self.exempt_commands.add(command)
+        refusal = f"[sandbox] Asked to let this out of the sandbox, the person said: {answer or NO}"
+        return "" if answer in (ONCE, FOR_THIS_RUN) else refusal
 
     @property
-    def _writes(self) -> bool:
+    def _allows_writes(self) -> bool:
         return self.settings.mode == "workspace-write"
 
-    def _terms(self) -> ShellTerms:
+    def _settings_request(self) -> ShellTerms:
         workspace, config = self._run.workspace, self._run.options.config_path
         folders = workspace.folder, *workspace.added
-        gits = [path for folder in (*folders, workspace.root) for path in self._gits_of(folder)]
+        git_dirs = [path for folder in (*folders, workspace.root) for path in self._git_dirs(folder)]
         keys = [each.key_variables for each in PROVIDERS.values() if not each.ambient]
         keys += [each.api_key_env for each in self._run.settings.providers.values()]
         return ShellTerms(
-            writes=self._writes,
+            writes=self._allows_writes,
             network=self.settings.network,
             workspace=(*map(str, folders),),
             write_dirs=(*self.settings.write_dirs,),
-            frozen=(*dict.fromkeys(gits),),
+            frozen=(*dict.fromkeys(git_dirs),),
             hidden=(str(home()), *([os.path.abspath(config)] if config else [])),
             unset=(*" ".join(keys).split(),),
         )
 
 
-def _gits_of(folder: Path) -> list[str]:
+def _git_dirs(folder: Path) -> list[str]:
     """`.git` may be a file that only names the repository, such as a `.bare`. One may hold its worktrees."""
     common = (git(folder, "rev-parse", "--path-format=absolute", "--git-common-dir") or "/").rstrip("\n")
     return [f"{folder}/.git", *[common] * (not folder.is_relative_to(common))]

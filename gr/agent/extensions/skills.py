@@ -12,8 +12,8 @@ from gr.agent.tools.base import Bench, Offer, Output, Tool
 from gr.agent.tools.extension import Extension
 from gr.agent.workspace import files_below, real
 
-LONGEST_DESCRIPTION, ALL_DESCRIPTIONS = 1024, 10_000
-MOST_FILES = 1000
+MAX_DESCRIPTION_CHARS, MAX_TOTAL_DESCRIPTION_CHARS = 1024, 10_000
+MAX_SKILL_FILES = 1000
 
 _INLINE_COMMAND = re.compile(r"(?<!\S)!`[^`\n]+`|^```!", re.M)
 _RUN_THEM = "(The commands marked with ! have not been run. First run them with Bash, for their output.)"
@@ -33,7 +33,7 @@ class Skill(Tool):
 
     async def run(self, bench: Bench) -> Output:
         skills = bench.extensions[Skills]
-        page = named("skill", self.skill.removeprefix("/"), skills.offered)
+        page = named("skill", self.skill.removeprefix("/"), skills.loadable)
         return Output(skills.load(page, self.args), display=page.description)
 
 
@@ -44,18 +44,18 @@ class Skills(Extension):
         self._run = run
 
     @property
-    def offered(self) -> dict[str, Page]:
+    def loadable(self) -> dict[str, Page]:
         skills = self._run.library.skills.items()
         return {name: page for name, page in skills if not page.flag("disable-model-invocation", False)}
 
     def offers(self) -> list[Offer]:
-        return super().offers() if self.offered else []
+        return super().offers() if self.loadable else []
 
     def briefing(self) -> str:
-        if not self.offered or self._run.policy.hides("Skill") or not self._run.persona.admits("Skill"):
+        if not self.loadable or self._run.policy.hides("Skill") or not self._run.persona.admits("Skill"):
             return ""
-        room = min(LONGEST_DESCRIPTION, ALL_DESCRIPTIONS // len(self.offered))
-        lines = (f"- {name}: {page.description[:room]}" for name, page in self.offered.items())
+        max_chars = min(MAX_DESCRIPTION_CHARS, MAX_TOTAL_DESCRIPTION_CHARS // len(self.loadable))
+        lines = (f"- {name}: {page.description[:max_chars]}" for name, page in self.loadable.items())
         return "\n".join(["Skills. When one fits the task, load it with Skill before you begin.", *lines])
 
     async def on_prompt(self, bench: Bench, prompt: Prompt) -> str:
@@ -72,6 +72,6 @@ class Skills(Extension):
         if not (page.path and page.path.name == SKILL):
             return text
         folder = real(page.path).parent
-        files = (real(Path(name)) for name in islice(files_below(folder), MOST_FILES))
+        files = (real(Path(name)) for name in islice(files_below(folder), MAX_SKILL_FILES))
         self._run.policy.grants.subjects |= {("read", str(x)) for x in files if x.is_relative_to(folder)}
         return f"{text}\n\n(Its relative paths begin at {folder}.)"

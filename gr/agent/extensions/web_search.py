@@ -25,11 +25,11 @@ from gr.agent.tools.web import FETCH_TIME, body_of
 from protocol.errors import GraithError
 from protocol.text import counted
 
-MOST_RESULTS = 10
-LONGEST_EXCERPT = 600
+MAX_RESULTS = 10
+MAX_EXCERPT_CHARS = 600
 
 _SEARCHING_APIS = "anthropic", "responses", "gemini"
-_ADDRESSES = {
+_DEFAULT_URLS = {
     "brave": "https://api.search.brave.com/res/v1/web/search",
     "tavily": "https://api.tavily.com/search",
 }
@@ -66,15 +66,15 @@ class WebSearching(Extension):
         self._run = run
         self._model = functools.cache(run.model)
 
-    def searcher(self, bench: Bench) -> "_Provider | _Service":
+    def searcher(self, bench: Bench) -> "_ProviderSearch | _ServiceSearch":
         """Raises if there is none."""
-        own = self._run.settings.web_search
-        if own.api != "provider":
-            return _Service(own.api, own.url, own.api_key_env)
-        return _Provider(self._model(bench.conversation.setup.model), bench, self._run.emit)
+        settings = self._run.settings.web_search
+        if settings.api != "provider":
+            return _ServiceSearch(settings.api, settings.url, settings.api_key_env)
+        return _ProviderSearch(self._model(bench.conversation.setup.model), bench, self._run.emit)
 
 
-class _Provider:
+class _ProviderSearch:
     def __init__(self, model: Model, bench: Bench, emit: events.Emit) -> None:
         if model.choice.provider.api not in _SEARCHING_APIS:
             raise GraithError("unsupported", f"{model.choice} cannot search the web", _USE_A_SERVICE)
@@ -93,7 +93,7 @@ class _Provider:
             self._emit(event)
 
 
-class _Hit(msgspec.Struct):
+class _SearchHit(msgspec.Struct):
     url: str
     title: str | None = None
     content: str | None = None
@@ -101,19 +101,19 @@ class _Hit(msgspec.Struct):
 
     def __str__(self) -> str:
         text = self.content or html.unescape(re.sub(r"</?strong>", "", self.description or ""))
-        return f"{self.title or ''}\n{self.url}\n{cut(' '.join(text.split()), LONGEST_EXCERPT)}".strip()
+        return f"{self.title or ''}\n{self.url}\n{cut(' '.join(text.split()), MAX_EXCERPT_CHARS)}".strip()
 
 
-class _Hits(msgspec.Struct):
-    results: list[_Hit] = []
-    web: "_Hits | None" = None  # Where Brave has them.
+class _SearchResponse(msgspec.Struct):
+    results: list[_SearchHit] = []
+    web: "_SearchResponse | None" = None  # Where Brave has them.
     unresponsive_engines: list[list[str]] = []  # SearXNG's, each with its reason.
 
 
-class _Service:
+class _ServiceSearch:
     def __init__(self, api: str, url: str, key_variable: str) -> None:
-        self._api, self._url = api, url or _ADDRESSES.get(api, "")
-        key_variable = key_variable or (f"{api.upper()}_API_KEY" if api in _ADDRESSES else "")
+        self._api, self._url = api, url or _DEFAULT_URLS.get(api, "")
+        key_variable = key_variable or (f"{api.upper()}_API_KEY" if api in _DEFAULT_URLS else "")
         self._key = os.environ.get(key_variable, "").strip()
         if not self._url:
             raise GraithError("config", f"{api} has no address", "set builtin.web_search.url")
@@ -138,10 +138,10 @@ class _Service:
             hint = "its search.formats must have json" if self._api == "searxng" else "check the key"
             raise GraithError("network", cause, hint if response.status_code in (401, 403, 422) else "")
         try:
-            found = msgspec.json.decode(body, type=_Hits)
+            found = msgspec.json.decode(body, type=_SearchResponse)
         except ValueError as error:
             raise GraithError("network", f"{self._api} gave no results that can be read: {error}") from None
-        hits = (found.web or found).results[:MOST_RESULTS]
+        hits = (found.web or found).results[:MAX_RESULTS]
         if not hits and (failed := ", ".join(map(": ".join, found.unresponsive_engines))):
             raise GraithError("network", f"{self._api} found nothing, and engines failed ({failed})")
         return Output(
@@ -151,8 +151,8 @@ class _Service:
     def _request(self, query: str) -> dict[str, Any]:
         url, headers = self._url, {"Authorization": f"Bearer {self._key}"} if self._key else {}
         if self._api == "tavily":
-            asked = {"query": query, "max_results": MOST_RESULTS}
-            return {"method": "POST", "url": url, "headers": headers, "json": asked}
+            body = {"query": query, "max_results": MAX_RESULTS}
+            return {"method": "POST", "url": url, "headers": headers, "json": body}
         if self._api == "brave":
             headers = {"X-Subscription-Token": self._key, "Accept": "application/json"}
             return {"method": "GET", "url": url, "headers": headers, "params": {"q": query}}

@@ -25,10 +25,10 @@ from protocol.errors import GraithError, from_os_error
 from protocol.messages import Error
 from protocol.text import inert_block, inert_line
 
-MOST_NOTICES = 50
+MAX_NOTICES = 50
 
-_ENDINGS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM
-_USAGE = {
+_ABORT_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM
+_USAGE_FIELDS = {
     "inputTokens": "input",
     "outputTokens": "output",
     "cacheReadTokens": "cache_read",
@@ -57,15 +57,15 @@ class Headless:
 
     def run(self, prompt: str, waits_for_input: bool) -> int:
         """Standard input is added to the prompt. One that is silent is waited for only if that is asked."""
-        for number in _ENDINGS:
+        for number in _ABORT_SIGNALS:
             signal.signal(number, self._raise_aborted)
         signal.setitimer(signal.ITIMER_REAL, self._timeout or 0)
         try:
-            prompt = _with_input(prompt, reading=waits_for_input)
+            prompt = _append_stdin(prompt, reading=waits_for_input)
             assembly = Assembly(self._options, self._on_event)
-            agent = self._assemble(assembly)
+            agent = self._build_agent(assembly)
             if not waits_for_input:  # By now, a program that writes to us has had a second or two to begin.
-                prompt = _with_input(prompt, reading=bool(sys.stdin and select.select([0], [], [], 0)[0]))
+                prompt = _append_stdin(prompt, reading=bool(sys.stdin and select.select([0], [], [], 0)[0]))
             outcome = asyncio.run(self._turn(assembly, agent, prompt))
             exit_code = 1 if outcome.error else 0
         except Aborted as aborted:
@@ -74,10 +74,10 @@ class Headless:
             error = from_os_error(raised) if isinstance(raised, OSError) else raised
             outcome, exit_code = Outcome("failed", error=error), error.exit_code
         signal.setitimer(signal.ITIMER_REAL, 0)
-        self._finish(outcome)
+        self._print_result(outcome)
         return exit_code
 
-    def _assemble(self, assembly: Assembly) -> Agent:
+    def _build_agent(self, assembly: Assembly) -> Agent:
         self._conversation = conversation = assembly.first_conversation()
         self._spent_before = len(conversation.spent)
         agent = assembly.agent(conversation, assembly.model_for(conversation), None)
@@ -97,7 +97,7 @@ class Headless:
             signals.append(number)
             turn.cancel()
 
-        for number in _ENDINGS:
+        for number in _ABORT_SIGNALS:
             asyncio.get_running_loop().add_signal_handler(number, abort, number)
         try:
             await asyncio.wait([turn])
@@ -121,31 +121,31 @@ class Headless:
     def _on_event(self, event: events.Event) -> None:
         match event:
             case events.Notice():
-                self._note(event.text)
+                self._add_notice(event.text)
             case events.Retry():
-                self._note(f"{event.error}; trying again in {event.delay_ms / 1000:.1f} s")
+                self._add_notice(f"{event.error}; trying again in {event.delay_ms / 1000:.1f} s")
             case events.ToolEnd(denied=True):
-                self._note(f"{event.name} was denied: {event.output}")
+                self._add_notice(f"{event.name} was denied: {event.output}")
         if self._output == "stream-json":
             fields = {
                 key: value for key, value in msgspec.to_builtins(event).items() if key not in events.PRIVATE
             }
             _print_json(fields | {"at": datetime.now(UTC)})
 
-    def _note(self, text: str) -> None:
+    def _add_notice(self, text: str) -> None:
         self._notices.append(text)
         if self._output == "text":
             print(f"warning: {inert_line(text)}", file=sys.stderr)
 
-    def _finish(self, outcome: Outcome) -> None:
+    def _print_result(self, outcome: Outcome) -> None:
         if self._output != "text":
-            _print_json(self._envelope(outcome))
+            _print_json(self._json_result(outcome))
         elif outcome.text:
             print(inert_block(outcome.text) if sys.stdout.isatty() else outcome.text, flush=True)
         if outcome.error:
             print(f"gr: {inert_line(str(outcome.error))}", file=sys.stderr)
 
-    def _envelope(self, outcome: Outcome) -> dict[str, object]:
+    def _json_result(self, outcome: Outcome) -> dict[str, object]:
         conversation = self._conversation
         requests = [*filter(is_request, conversation.spent[self._spent_before :])] if conversation else []
         prices = [each.dollars for each in requests]
@@ -153,13 +153,15 @@ class Headless:
             "type": "result",
             "status": outcome.status,
             "result": outcome.text,
-            "usage": {name: sum(getattr(each, field) for each in requests) for name, field in _USAGE.items()},
+            "usage": {
+                name: sum(getattr(each, field) for each in requests) for name, field in _USAGE_FIELDS.items()
+            },
             "costUsd": None if None in prices else round(sum(filter(None, prices)), 8),
             "turns": len(requests),
             "sessionId": conversation.id
             if conversation and conversation.file and conversation.record
             else None,
-            "notices": self._notices[:MOST_NOTICES],
+            "notices": self._notices[:MAX_NOTICES],
             "error": outcome.error and Error.of(outcome.error),
             "goal": self._goal(),
         }
@@ -176,7 +178,7 @@ class Headless:
         }
 
 
-def _with_input(prompt: str, reading: bool) -> str:
+def _append_stdin(prompt: str, reading: bool) -> str:
     if reading and not os.isatty(0):
         try:
             with open(0, encoding="utf-8-sig", closefd=False) as piped:

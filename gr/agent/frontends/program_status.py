@@ -4,15 +4,15 @@ import base64
 from collections.abc import Callable
 from typing import Literal
 
-State = Literal["idle", "working", "done", "error", "clear"]
+ProgramState = Literal["idle", "working", "done", "error", "clear"]
 
 
-class Status:
+class StatusReporter:
     def __init__(self, write: Callable[[str], None]) -> None:
-        self.state: State = "clear"
+        self.state: ProgramState = "clear"
         self._write = write
 
-    def report(self, state: State) -> None:
+    def report(self, state: ProgramState) -> None:
         self.state = state
         self._send(f"state={state}")
 

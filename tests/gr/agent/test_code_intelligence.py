@@ -11,10 +11,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gr.agent.extensions.lsp.documents import Documents
+from gr.agent.extensions.lsp.documents import DocumentSync
 from gr.agent.extensions.lsp.messages import Position, Range, TextEdit
 from gr.agent.extensions.lsp.rename import LspRename
-from gr.agent.extensions.lsp.source_text import Source
+from gr.agent.extensions.lsp.source_text import SourceText
 from gr.agent.workspace import real
 from tests.gr.agent.conftest import bash, call, edit, write
 from tests.gr.agent.test_prompt import finishes
@@ -164,7 +164,7 @@ def test_a_file_is_diagnosed_again_once_another_has_changed(tmp_path, own_enviro
     main, shapes, told = real(tmp_path) / "main.py", real(tmp_path) / "shapes.py", []
     main.write_text(MAIN)
     shapes.write_text(SHAPES)
-    documents = Documents(main.parent, {".py": "python"}, lambda method, params: told.append(method))
+    documents = DocumentSync(main.parent, {".py": "python"}, lambda method, params: told.append(method))
 
     def answer(version, *messages):
         found = [{"range": {}, "message": each} for each in messages]
@@ -194,11 +194,11 @@ def test_a_rename_whose_columns_are_off_is_known_for_garbled():
 
 @given(*[st.text("a é😀\r\n\f\u2028\udcff", max_size=12)] * 2)
 def test_a_name_is_found_and_replaced_whatever_is_around_it(before, after):
-    source, line = Source(f"{before} self.name {after}"), before.count("\n") + 1
+    source, line = SourceText(f"{before} self.name {after}"), before.count("\n") + 1
     start = source.find("self.name", line)
     name = Range(start, Position(start.line, start.character + 4))
 
     assert source.edited([TextEdit(name, "new")]) == f"{before} self.new {after}"
     assert source.line_at(start)[0] == line
-    last = re.split(r"\r\n|\r|\n", source.sendable)[start.line]
+    last = re.split(r"\r\n|\r|\n", source.valid_text)[start.line]
     assert last.encode("utf-16-le")[2 * start.character :].decode("utf-16-le").startswith("name")

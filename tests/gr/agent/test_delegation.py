@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gr.agent.extensions.delegation import git_transfer
-from gr.agent.extensions.delegation.worker_reports import Reader, Report, Status
+from gr.agent.extensions.delegation.worker_reports import ReportReader, WorkerReport, WorkerStatus
 from protocol.errors import GraithError
 from protocol.messages.sessions import Create, Environment
 from tests.gr.agent.conftest import bash, call, edit, read, write
@@ -219,7 +219,7 @@ def test_a_patch_is_merged_whole_or_not_at_all(world, own_environment):
     world.git("reset", "--hard")
     world.git("clean", "-f")
     whole = (repo.parent / "patch").read_bytes()
-    patch, lacking = git_transfer.applicable(repo, whole)
+    patch, lacking = git_transfer.make_applicable(repo, whole)
     paths = git_transfer.paths_in(repo, patch)
     assert (paths, lacking) == (["a b", "binary", "gone", "link", "moved", "né\tw"], [])
 
@@ -230,7 +230,7 @@ def test_a_patch_is_merged_whole_or_not_at_all(world, own_environment):
     world.git("restore", ".")
     assert git_transfer.merge(repo, patch, paths) == []
     assert not world.git("diff", work, git_transfer.snapshot(repo, lambda path: False))
-    assert git_transfer.applicable(world.make_repo("other"), whole)[1] == ["binary"]
+    assert git_transfer.make_applicable(world.make_repo("other"), whole)[1] == ["binary"]
 
 
 @given(st.lists(st.integers(0, 130), max_size=8))
@@ -239,6 +239,6 @@ def test_reports_are_read_wherever_the_output_is_cut(cuts):
         b"\x1b[1mtext\x1b]0;title\x07\x1b]7501;state=blocked:kind=question:msg=V2h5Pw==:app=graith\x1b\\"
         b"\x1b]7591;eyJhbnN3ZXIiOiJZZXMifQ==\x1b\\more"
     )
-    reader, ends = Reader(), [0, *sorted(cuts), None]
+    reader, ends = ReportReader(), [0, *sorted(cuts), None]
     signals = [each for start, end in itertools.pairwise(ends) for each in reader.feed(output[start:end])]
-    assert signals == [Status("blocked", "question", "Why?"), Report(answer="Yes")]
+    assert signals == [WorkerStatus("blocked", "question", "Why?"), WorkerReport(answer="Yes")]

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from gr.agent.customization.markdown_file import Page
 from gr.agent.customization.named_agents import Persona
-from gr.agent.frontends.repl.commands import every
+from gr.agent.frontends.repl.commands import all_commands
 from tests.gr.agent.conftest import bash, call, edit, read, write
 from tests.gr.agent.test_prompt import finishes
 from tests.support.models import Fail, Say, TooLong
@@ -224,7 +224,9 @@ def test_the_prompt_shows_and_switches_what_has_been_added(agent, models, world)
     terminal = agent.terminal()
     terminal.shows("\n  on custom/test")
     terminal.type("/help\r")
-    terminal.shows("\nWork  ", "/help all", *(each.usage for name, each in every().items() if name != "help"))
+    terminal.shows(
+        "\nWork  ", "/help all", *(each.usage for name, each in all_commands().items() if name != "help")
+    )
     terminal.resize(80, 50)
     terminal.type("/skills\r/agents\r/config\r/rev")
     terminal.shows(".agents/commands\n  /review", "build (now)", '"light"', "Notification: touch")

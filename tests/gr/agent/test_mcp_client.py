@@ -12,9 +12,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gr.agent.extensions.mcp.definitions import definitions
-from gr.agent.extensions.mcp.names import prefix_of, tool_names
-from gr.agent.extensions.mcp.schemas import acceptable
+from gr.agent.extensions.mcp.definitions import load_definitions
+from gr.agent.extensions.mcp.names import tool_names, tool_prefix
+from gr.agent.extensions.mcp.schemas import simplify_schema
 from gr.agent.options import Options
 from gr.agent.permissions.rules import Rule
 from gr.agent.runtime import Run
@@ -171,7 +171,9 @@ def test_a_person_approves_a_projects_server_and_logs_in_to_another(agent, model
 
 def found_in(folder, **settings):
     notices = []
-    return definitions(Run(Options(folder, Builtin(**settings)), notices.append)), [x.text for x in notices]
+    return load_definitions(Run(Options(folder, Builtin(**settings)), notices.append)), [
+        x.text for x in notices
+    ]
 
 
 def test_an_approval_is_for_one_definition_in_one_project_and_its_worktrees(world, own_environment):
@@ -224,8 +226,8 @@ def test_names_are_valid_and_unique_and_no_rule_reaches_another_tool(server, oth
     assert len(set(names)) == len(tools) and all(re.fullmatch(r"[\w-]{1,64}", x, re.A) for x in names)
     for name in names:
         assert [each for each in names if Rule(name).allows_all_of(each)] == [name]
-        rule = Rule(prefix_of(other).removesuffix("__"))
-        assert rule.allows_all_of(name) == (prefix_of(other) == prefix_of(server))
+        rule = Rule(tool_prefix(other).removesuffix("__"))
+        assert rule.allows_all_of(name) == (tool_prefix(other) == tool_prefix(server))
 
 
 def test_a_schema_loses_its_references_and_the_alternatives_at_its_top():
@@ -237,7 +239,7 @@ def test_a_schema_loses_its_references_and_the_alternatives_at_its_top():
     }
     inlined = {"type": "object", "properties": {"next": {}, "tags": {"type": "array", "items": {}}}}
     wanted = {"type": "object", "properties": {"a": inlined, "b": {"enum": [1]}}, "required": ["a"]}
-    assert acceptable(schema) == wanted
+    assert simplify_schema(schema) == wanted
 
 
 _KEYWORDS = st.sampled_from(
@@ -254,4 +256,4 @@ _VALUES = st.recursive(
 def test_any_schema_becomes_a_valid_one(schema):
     from jsonschema import Draft202012Validator
 
-    Draft202012Validator.check_schema(acceptable(schema))
+    Draft202012Validator.check_schema(simplify_schema(schema))

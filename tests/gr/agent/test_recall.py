@@ -15,10 +15,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gr.agent.data_dir import home
-from gr.agent.extensions.checkpoints import store as storage
-from gr.agent.extensions.checkpoints import tree as trees
-from gr.agent.extensions.checkpoints.restore import Plan
-from gr.agent.extensions.memory import store as notebooks
+from gr.agent.extensions.checkpoints import store as checkpoint_store
+from gr.agent.extensions.checkpoints import tree
+from gr.agent.extensions.checkpoints.restore import RestorePlan
+from gr.agent.extensions.memory import store as memory_store
 from gr.agent.history import transcript
 from gr.agent.history.conversation import Conversation
 from gr.agent.history.entries import Prompt, Reply, Result, Setup, Summary
@@ -41,16 +41,16 @@ class Folder:
 
     def sh(self, script):
         subprocess.run(["sh", "-ec", script], cwd=self.path, check=True, capture_output=True)
-        self.store = storage.Store(trees.Tree(Workspace(self.path)), Secrets().named)
+        self.store = checkpoint_store.Store(tree.Tree(Workspace(self.path)), Secrets().named)
 
     def save(self):
         self.store.save_before("talk", 0, "Go")
-        return self.store.before_prompts("talk", ["Go"])[0]
+        return self.store.checkpoints_before("talk", ["Go"])[0]
 
     def restore(self, checkpoint):
-        self.store.catch_up()
-        plan = Plan.back_to(checkpoint, self.store)
-        return plan, plan.carry_out(self.store)
+        self.store.scan()
+        plan = RestorePlan.back_to(checkpoint, self.store)
+        return plan, plan.apply(self.store)
 
     def copies(self):
         with closing(sqlite3.connect(self.store.path)) as database:
@@ -72,7 +72,7 @@ def folder(own_environment, tmp_path):
 
 
 def test_files_go_back_exactly_and_git_is_neither_changed_nor_obeyed(folder, monkeypatch):
-    monkeypatch.setattr(trees, "SETTLING", 0)
+    monkeypatch.setattr(tree, "SETTLING", 0)
     folder.sh(r"""
         git init; mkdir dir linked; printf 'a\r\nb\n$Id$' > mixed; echo s > private; chmod 600 private
         touch script file dir/x linked/x "$(printf 'odd\nname')"; ln -s mixed link; git add .
@@ -102,7 +102,7 @@ def test_files_go_back_exactly_and_git_is_neither_changed_nor_obeyed(folder, mon
 
 
 def test_what_is_not_saved_is_never_deleted_or_overwritten(folder, monkeypatch):
-    monkeypatch.setattr(trees, "LARGEST", 100)
+    monkeypatch.setattr(tree, "MAX_FILE_BYTES", 100)
     folder.sh("""
         git init; git init nested; printf '.env\n*.log\n' > .gitignore; mkdir src
         touch .env nested/a src/a.log src/code grows blocked; seq 100 > shrinks
@@ -114,14 +114,14 @@ def test_what_is_not_saved_is_never_deleted_or_overwritten(folder, monkeypatch):
     """)
     before = state(folder.path)
     plan, failures = folder.restore(first)
-    assert plan.spared == [".env", "blocked/b.log", "grows", "nested", "shrinks", "src/a.log"]
+    assert plan.skipped == [".env", "blocked/b.log", "grows", "nested", "shrinks", "src/a.log"]
     assert [*failures] == ["blocked"]
     changed = {name for name, _ in before.items() ^ state(folder.path).items()}
     assert changed == {".gitignore", "src/code"}
 
 
 def test_neither_secrets_nor_what_git_keeps_are_copied(folder, monkeypatch):
-    monkeypatch.setattr(trees, "SETTLING", 0)
+    monkeypatch.setattr(tree, "SETTLING", 0)
     folder.sh("""
         git init; git config user.name a; git config user.email a@b
         for name in kept dropped test.pem; do echo $name > $name; done; git add .; git commit -m first
@@ -135,7 +135,7 @@ def test_neither_secrets_nor_what_git_keeps_are_copied(folder, monkeypatch):
     folder.save()
     folder.sh("git reflog expire --expire=now --all; git prune; rm kept")
     plan, failures = folder.restore(first)
-    assert (plan.spared, [*failures]) == ([".env"], ["dropped"])
+    assert (plan.skipped, [*failures]) == ([".env"], ["dropped"])
     assert {name: data for name, (_, data) in state(folder.path).items()} == {
         **{name: f"{name}\n".encode() for name in ("kept", "new", "test.pem")},
         ".env": b"other\n",
@@ -147,8 +147,8 @@ def test_outside_git_only_a_small_folder_is_saved_and_never_the_home(folder, mon
     first = folder.save()
     folder.sh("echo 2 > a; touch node_modules/b")
     plan, _ = folder.restore(first)
-    assert (plan.spared, (folder.path / "a").read_text()) == (["node_modules"], "1\n")
-    monkeypatch.setattr(trees, "OUTSIDE_GIT", trees.Limit(2, 1))
+    assert (plan.skipped, (folder.path / "a").read_text()) == (["node_modules"], "1\n")
+    monkeypatch.setattr(tree, "NON_GIT_LIMIT", tree.TreeLimit(2, 1))
     folder.sh("touch b c")
     with pytest.raises(GraithError, match="over 2 files"):
         folder.save()
@@ -159,7 +159,7 @@ def test_outside_git_only_a_small_folder_is_saved_and_never_the_home(folder, mon
 
 
 def test_pruning_keeps_the_latest_whole_and_frees_the_rest(folder, monkeypatch):
-    monkeypatch.setattr(storage, "MOST_KEPT", 2)
+    monkeypatch.setattr(checkpoint_store, "MAX_CHECKPOINTS", 2)
     (folder.path / "same").write_text("same")
     saved = [(folder.path / "a").write_text(text) and folder.save() for text in "123"]
     folder.store.prune()
@@ -217,19 +217,19 @@ def test_any_text_is_a_query(own_environment, words):
 
 
 def test_memories_are_plain_files_that_many_can_write_within_limits(own_environment, monkeypatch):
-    notebook = notebooks.Notebook("/code/app")
+    memories = memory_store.MemoryStore("/code/app")
     with ThreadPoolExecutor(8) as pool:
-        names = [*pool.map(lambda number: notebook.save(f"the same four words {number}"), range(8))]
-    assert len({notebook.get(name).text for name in names}) == 8
-    assert notebook.save("x", "../../out") == "out"
-    (notebook.folder / "By hand.md").write_bytes(b"\xef\xbb\xbfUse the\r\nStaging server\r\n\r\n")
-    assert notebook.search("the staging")[0][:2] == ("By hand", "Use the\nStaging server")
-    monkeypatch.setattr(notebooks, "MOST", 10)
+        names = [*pool.map(lambda number: memories.save(f"the same four words {number}"), range(8))]
+    assert len({memories.get(name).text for name in names}) == 8
+    assert memories.save("x", "../../out") == "out"
+    (memories.folder / "By hand.md").write_bytes(b"\xef\xbb\xbfUse the\r\nStaging server\r\n\r\n")
+    assert memories.search("the staging")[0][:2] == ("By hand", "Use the\nStaging server")
+    monkeypatch.setattr(memory_store, "MAX_MEMORIES", 10)
     for refused, arguments in {"already": ("y", "out"), "4,000": ("y" * 4001,), "10 mem": ("y",)}.items():
         with pytest.raises(GraithError, match=refused):
-            notebook.save(*arguments)
-    notebook.save("y", "out", replace=True)
-    assert notebook.delete("out").text == "y" and not notebooks.Notebook("/other/app").notes()
+            memories.save(*arguments)
+    memories.save("y", "out", replace=True)
+    assert memories.delete("out").text == "y" and not memory_store.MemoryStore("/other/app").notes()
 
 
 def test_memories_reach_another_worktree_only_on_request(agent, models, world):

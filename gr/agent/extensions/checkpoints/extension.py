@@ -19,7 +19,7 @@ class Checkpoints(Extension):
     def __init__(self, run: Run) -> None:
         self._run = run
         self._saving: asyncio.Task[None] | None = None
-        self._warned = ""
+        self._last_warning = ""
 
     @property
     def is_on(self) -> bool:
@@ -41,18 +41,18 @@ class Checkpoints(Extension):
         return ""
 
     async def before_call(self, bench: Bench, review: Review) -> Review:
-        await self._saved()
+        await self._wait_until_saved()
         return review
 
     async def before_stop(self, bench: Bench, answer: str) -> str:
-        await self._saved()
+        await self._wait_until_saved()
         return ""
 
     async def close(self) -> None:
         if self._saving:
             self._saving.cancel()
 
-    async def _saved(self) -> None:
+    async def _wait_until_saved(self) -> None:
         if self._saving:
             await asyncio.shield(self._saving)
 
@@ -65,6 +65,6 @@ class Checkpoints(Extension):
             await in_thread(functools.partial(self.store.save_before, conversation, number, text))
         except (GraithError, OSError) as error:
             cause = str(from_os_error(error) if isinstance(error, OSError) else error)
-            if cause != self._warned:
+            if cause != self._last_warning:
                 self._run.warn(f"no checkpoint was saved, since {cause}")
-            self._warned = cause
+            self._last_warning = cause

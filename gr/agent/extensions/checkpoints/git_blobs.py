@@ -10,18 +10,18 @@ from pathlib import Path
 from gr.agent.workspace import CAUTIOUS_GIT, git
 
 
-def digest_of(data: bytes) -> bytes:
+def blob_id(data: bytes) -> bytes:
     """The id that git gives it."""
     return hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).digest()
 
 
-def committed(root: Path) -> dict[str, bytes]:
+def blob_ids_in_head(root: Path) -> dict[str, bytes]:
     """The id of each file of HEAD. Not of the index: no reflog keeps those from being collected."""
     rows = (row.split("\t", 1) for row in (git(root, "ls-tree", "-rz", "HEAD") or "").split("\0")[:-1])
-    return {name: bytes.fromhex(facts.rpartition(" ")[2]) for facts, name in rows}
+    return {name: bytes.fromhex(fields.rpartition(" ")[2]) for fields, name in rows}
 
 
-class Blobs(contextlib.ExitStack):
+class GitBlobReader(contextlib.ExitStack):
     def __init__(self, root: Path) -> None:
         super().__init__()
         self._root = root

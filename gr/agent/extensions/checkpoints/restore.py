@@ -7,14 +7,14 @@ import stat
 from pathlib import Path
 from typing import NamedTuple
 
-from gr.agent.extensions.checkpoints.store import SPARED, Store, Version
+from gr.agent.extensions.checkpoints.store import SKIPPED, FileVersion, Store
 from gr.agent.extensions.checkpoints.tree import Tree
 
 
-class Change(NamedTuple):
+class FileRestore(NamedTuple):
     name: str
-    now: Version | None
-    then: Version | None
+    now: FileVersion | None
+    then: FileVersion | None
 
     @property
     def verb(self) -> str:
@@ -23,32 +23,34 @@ class Change(NamedTuple):
         return "chmod" if self.now.digest == self.then.digest else "overwrite"
 
 
-class Plan(NamedTuple):
-    changes: list[Change]
-    spared: list[str]
+class RestorePlan(NamedTuple):
+    changes: list[FileRestore]
+    skipped: list[str]
 
     @classmethod
-    def back_to(cls, checkpoint: int, store: Store) -> "Plan":
+    def back_to(cls, checkpoint: int, store: Store) -> "RestorePlan":
         """What was spared at either time is left alone: a file is not new because .gitignore has changed."""
         then, now = store.then_and_now(checkpoint)
-        spared = {name for files in (then, now) for name, version in files.items() if version == SPARED}
+        skipped = {name for files in (then, now) for name, version in files.items() if version == SKIPPED}
         changes = [
-            Change(name, now.get(name), then.get(name))
+            FileRestore(name, now.get(name), then.get(name))
             for name in sorted(then.keys() | now.keys())
-            if now.get(name) != then.get(name) and spared.isdisjoint([name, *map(str, Path(name).parents)])
+            if now.get(name) != then.get(name) and skipped.isdisjoint([name, *map(str, Path(name).parents)])
         ]
-        return cls(changes, sorted(spared))
+        return cls(changes, sorted(skipped))
 
-    def carry_out(self, store: Store) -> dict[str, str]:
+    def apply(self, store: Store) -> dict[str, str]:
         """The files that it could not restore, and why."""
         failures: dict[str, str] = {}
-        wanted = [(name, now, then) for name, now, then in self.changes if then]
+        to_write = [(name, now, then) for name, now, then in self.changes if then]
         for name in (each.name for each in self.changes if not each.then):
             try:
                 _delete(store.tree, name)
             except OSError as error:
                 failures[name] = error.strerror or str(error)
-        for (name, now, then), data in zip(wanted, store.contents(each[2] for each in wanted), strict=True):
+        for (name, now, then), data in zip(
+            to_write, store.contents(each[2] for each in to_write), strict=True
+        ):
             if data is None:
                 failures[name] = "git has dropped that version, or its copy is damaged"
                 continue
@@ -68,7 +70,7 @@ def _delete(tree: Tree, name: str) -> None:
 
 def _write(tree: Tree, name: str, mode: int, data: bytes, is_saved: bool) -> None:
     path = tree.root / name
-    if not tree.is_reached(os.path.dirname(name)):
+    if not tree.is_symlink_free(os.path.dirname(name)):
         raise OSError(errno.ELOOP, "a link is in the way")
     if path.is_dir() and not path.is_symlink():
         for folder, _, _ in os.walk(path, topdown=False):
@@ -76,14 +78,14 @@ def _write(tree: Tree, name: str, mode: int, data: bytes, is_saved: bool) -> Non
     elif os.path.lexists(path) and not is_saved:
         raise OSError(errno.EEXIST, "a file that is not saved is in the way")
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".graith-{os.urandom(4).hex()}")
+    temporary = path.with_name(f".graith-{os.urandom(4).hex()}")
     try:
         if stat.S_ISLNK(mode):
-            os.symlink(data, draft)
+            os.symlink(data, temporary)
         else:
-            draft.touch(0o600, exist_ok=False)
-            draft.write_bytes(data)
-            draft.chmod(stat.S_IMODE(mode))
-        draft.replace(path)
+            temporary.touch(0o600, exist_ok=False)
+            temporary.write_bytes(data)
+            temporary.chmod(stat.S_IMODE(mode))
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)

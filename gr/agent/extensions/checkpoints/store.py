@@ -14,14 +14,14 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from gr.agent.data_dir import home
-from gr.agent.extensions.checkpoints.git_blobs import Blobs, digest_of
-from gr.agent.extensions.checkpoints.tree import Listed, Tree
+from gr.agent.extensions.checkpoints.git_blobs import GitBlobReader, blob_id
+from gr.agent.extensions.checkpoints.tree import ListedFile, Tree
 from gr.agent.history import transcript
 from gr.agent.history.database import opened, remove_unused
 from protocol.errors import GraithError
 
-KEPT_DAYS, MOST_KEPT = 14, 200
-BATCH = 8 << 20  # Bytes that are held in memory before they are written.
+RETENTION_DAYS, MAX_CHECKPOINTS = 14, 200
+BATCH_BYTES = 8 << 20  # Bytes that are held in memory before they are written.
 
 # A version is in the checkpoints with born <= id < died. One that has not died is how the file was last seen.
 _SCHEMA = """
@@ -32,29 +32,29 @@ CREATE TABLE checkpoints (
     id INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, conversation TEXT, prompt TEXT, went_to TEXT, files INT
 )
 """
-_NEXT = "(SELECT coalesce(max(seq), 0) + 1 FROM sqlite_sequence)"
-_DIE = f"UPDATE versions SET died = {_NEXT} WHERE died IS NULL AND name = ?"
-_BE_BORN = f"""INSERT INTO versions VALUES (?, ?, ?, ?, {_NEXT}, NULL)
+_NEXT_ID = "(SELECT coalesce(max(seq), 0) + 1 FROM sqlite_sequence)"
+_END_VERSION = f"UPDATE versions SET died = {_NEXT_ID} WHERE died IS NULL AND name = ?"
+_ADD_VERSION = f"""INSERT INTO versions VALUES (?, ?, ?, ?, {_NEXT_ID}, NULL)
     ON CONFLICT (name) WHERE died IS NULL DO UPDATE SET stamp = excluded.stamp"""
 _PRUNE = (
-    f"DELETE FROM checkpoints WHERE at < :oldest OR id < {_NEXT} - :most",
+    f"DELETE FROM checkpoints WHERE at < :oldest OR id < {_NEXT_ID} - :most",
     """DELETE FROM versions WHERE died > 0
         AND NOT EXISTS (SELECT 1 FROM checkpoints WHERE id >= born AND id < died)""",
     "DELETE FROM contents WHERE digest NOT IN (SELECT digest FROM versions)",
 )
 
 
-class Version(NamedTuple):
+class FileVersion(NamedTuple):
     mode: int
     digest: bytes
 
 
-SPARED = Version(0, b"")
+SKIPPED = FileVersion(0, b"")
 
-Files = dict[str, Version]
+FileVersions = dict[str, FileVersion]
 
 
-class Rewind(NamedTuple):
+class RewindRecord(NamedTuple):
     checkpoint: int  # Of how things were before it.
     at: float
     conversation: str
@@ -62,9 +62,9 @@ class Rewind(NamedTuple):
     files: bool
 
 
-class _Seen(NamedTuple):
+class _ScannedFile(NamedTuple):
     name: str
-    version: Version | None  # None if it is gone.
+    version: FileVersion | None  # None if it is gone.
     stamp: int = 0
     deflated: bytes = b""  # Empty if git has it.
 
@@ -76,120 +76,122 @@ class Store:
         self.tree = tree
         self.path = home() / "checkpoints" / f"{sha256(os.fsencode(tree.root)).hexdigest()[:16]}.sqlite"
         self._is_secret = is_secret
-        self._catching_up = threading.RLock()
+        self._scan_lock = threading.RLock()
         self._has_pruned = False
 
     def save_before(self, conversation: str, number: int, text: str) -> None:
-        with self._catching_up:
-            self.catch_up()
-            self._mark(conversation, _key(number, text), None, True)
+        with self._scan_lock:
+            self.scan()
+            self._add_checkpoint(conversation, _prompt_key(number, text), None, True)
         if not self._has_pruned:
             self._has_pruned = True
             self.prune()
 
-    def catch_up(self) -> None:
+    def scan(self) -> None:
         """Notes what has changed. The next mark makes a checkpoint of that."""
-        with self._catching_up:
-            files, spared = self.tree.listing()
-            with self._opened() as database:
+        with self._scan_lock:
+            files, skipped = self.tree.listing()
+            with self._open() as database:
                 rows = database.execute("SELECT name, stamp FROM versions WHERE died IS NULL")
                 known = {os.fsdecode(name): stamp for name, stamp in rows}
-                batch = [_Seen(name, None) for name in known.keys() - files.keys() - spared]
-                batch += [_Seen(name, SPARED) for name in spared]
+                batch = [_ScannedFile(name, None) for name in known.keys() - files.keys() - skipped]
+                batch += [_ScannedFile(name, SKIPPED) for name in skipped]
                 size = 0
                 for name, listed in files.items():
                     if not listed.stamp or listed.stamp != known.get(name):
-                        batch.append(seen := self._look(name, listed))
-                        if (size := size + len(seen.deflated) + 256) > BATCH:
-                            _note(database, batch)
+                        batch.append(seen := self._scan_file(name, listed))
+                        if (size := size + len(seen.deflated) + 256) > BATCH_BYTES:
+                            _write_batch(database, batch)
                             batch, size = [], 0
-                _note(database, batch)
+                _write_batch(database, batch)
 
-    def mark_rewind(self, conversation: str, went_to: str, files: bool) -> None:
-        self._mark(conversation, None, went_to, files)
+    def record_rewind(self, conversation: str, went_to: str, files: bool) -> None:
+        self._add_checkpoint(conversation, None, went_to, files)
 
-    def before_prompts(self, conversation: str, texts: list[str]) -> list[int | None]:
+    def checkpoints_before(self, conversation: str, texts: list[str]) -> list[int | None]:
         """The checkpoint of each. A copy of a conversation has those of its source."""
         found: dict[str, int] = {}
-        with self._opened() as database:
+        with self._open() as database:
             for each in reversed(transcript.lineage(conversation)):
                 query = "SELECT prompt, id FROM checkpoints WHERE conversation = ? ORDER BY id"
                 found.update(database.execute(query, [each]))
-        return [found.get(_key(number, text)) for number, text in enumerate(texts)]
+        return [found.get(_prompt_key(number, text)) for number, text in enumerate(texts)]
 
-    def rewinds(self) -> list[Rewind]:
+    def rewinds(self) -> list[RewindRecord]:
         """The latest first."""
         query = "SELECT id, at, conversation, went_to, files FROM checkpoints WHERE prompt IS NULL"
-        with self._opened() as database:
-            return [Rewind(*row) for row in database.execute(f"{query} ORDER BY id DESC")]
+        with self._open() as database:
+            return [RewindRecord(*row) for row in database.execute(f"{query} ORDER BY id DESC")]
 
-    def then_and_now(self, checkpoint: int) -> tuple[Files, Files]:
+    def then_and_now(self, checkpoint: int) -> tuple[FileVersions, FileVersions]:
         """Of the files that have changed since, and of all that is spared."""
         query = (
             "SELECT name, mode, digest, born, died FROM versions WHERE mode = 0 OR born > :id OR died > :id"
         )
-        then, now = Files(), Files()
-        with self._opened() as database:
+        then, now = FileVersions(), FileVersions()
+        with self._open() as database:
             for name, mode, digest, born, died in database.execute(query, {"id": checkpoint}):
                 if born <= checkpoint and (died is None or checkpoint < died):
-                    then[os.fsdecode(name)] = Version(mode, digest)
+                    then[os.fsdecode(name)] = FileVersion(mode, digest)
                 if died is None:
-                    now[os.fsdecode(name)] = Version(mode, digest)
+                    now[os.fsdecode(name)] = FileVersion(mode, digest)
             if not database.execute("SELECT 1 FROM checkpoints WHERE id = ?", [checkpoint]).fetchone():
                 raise GraithError("not_found", "that checkpoint has just been pruned")
         return then, now
 
-    def contents(self, versions: Iterable[Version]) -> Iterator[bytes | None]:
+    def contents(self, versions: Iterable[FileVersion]) -> Iterator[bytes | None]:
         """None for one that is damaged, or that git has dropped."""
-        with self._opened() as database, Blobs(self.tree.root) as blobs:
+        with self._open() as database, GitBlobReader(self.tree.root) as blobs:
             for _, digest in versions:
                 row = database.execute("SELECT deflated FROM contents WHERE digest = ?", [digest]).fetchone()
                 try:
                     data = zlib.decompress(row[0]) if row else blobs.read(digest)
                 except zlib.error:
                     data = b""
-                yield data if digest_of(data) == digest else None
+                yield data if blob_id(data) == digest else None
 
     def prune(self) -> None:
-        oldest = time.time() - KEPT_DAYS * 86400
-        with self._opened() as database, database:
+        oldest = time.time() - RETENTION_DAYS * 86400
+        with self._open() as database, database:
             for statement in _PRUNE:
-                database.execute(statement, {"oldest": oldest, "most": MOST_KEPT})
+                database.execute(statement, {"oldest": oldest, "most": MAX_CHECKPOINTS})
         remove_unused(self.path.parent, since=oldest)
 
-    def _mark(self, conversation: str, prompt: str | None, went_to: str | None, files: bool) -> None:
-        with self._opened() as database, database:
+    def _add_checkpoint(
+        self, conversation: str, prompt: str | None, went_to: str | None, files: bool
+    ) -> None:
+        with self._open() as database, database:
             row = time.time(), conversation, prompt, went_to, files
             database.execute("INSERT INTO checkpoints VALUES (NULL, ?, ?, ?, ?, ?)", row)
 
-    def _look(self, name: str, listed: Listed) -> _Seen:
+    def _scan_file(self, name: str, listed: ListedFile) -> _ScannedFile:
         try:
             mode, data = self.tree.read(name)
         except OSError as error:
-            return _Seen(name, None if isinstance(error, FileNotFoundError) else SPARED)
-        version = Version(mode, digest_of(data))
-        if version.digest == listed.committed:
-            return _Seen(name, version, listed.stamp)
+            return _ScannedFile(name, None if isinstance(error, FileNotFoundError) else SKIPPED)
+        version = FileVersion(mode, blob_id(data))
+        if version.digest == listed.head_digest:
+            return _ScannedFile(name, version, listed.stamp)
         if self._is_secret(f"{self.tree.root}/{name}"):
-            return _Seen(name, SPARED)
-        return _Seen(name, version, listed.stamp, zlib.compress(data, 1))
+            return _ScannedFile(name, SKIPPED)
+        return _ScannedFile(name, version, listed.stamp, zlib.compress(data, 1))
 
-    def _opened(self) -> AbstractContextManager[sqlite3.Connection]:
+    def _open(self) -> AbstractContextManager[sqlite3.Connection]:
         return opened(self.path, _SCHEMA)
 
 
-def _key(number: int, text: str) -> str:
+def _prompt_key(number: int, text: str) -> str:
     """With its text, so that a line lost from the transcript cannot give a prompt another's files."""
     return f"{number} {zlib.crc32(text.encode())}"
 
 
-def _note(database: sqlite3.Connection, batch: list[_Seen]) -> None:
+def _write_batch(database: sqlite3.Connection, batch: list[_ScannedFile]) -> None:
     """Another agent in this checkout may have noted the same, so SQL decides what is new."""
     gone = [[os.fsencode(each.name)] for each in batch if not each.version]
-    there = [(os.fsencode(name), *version, stamp) for name, version, stamp, _ in batch if version]
+    present = [(os.fsencode(name), *version, stamp) for name, version, stamp, _ in batch if version]
     copies = [(each.version.digest, each.deflated) for each in batch if each.version and each.deflated]
     with database:
-        database.executemany(_DIE, gone)
-        database.executemany(f"{_DIE} AND (mode, digest) != (?, ?)", (row[:3] for row in there))
-        database.executemany(_BE_BORN, there)
+        database.executemany(_END_VERSION, gone)
+        database.executemany(f"{_END_VERSION} AND (mode, digest) != (?, ?)", (row[:3] for row in present))
+        database.executemany(_ADD_VERSION, present)
         database.executemany("INSERT OR IGNORE INTO contents VALUES (?, ?)", copies)

@@ -10,77 +10,82 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gr.agent.data_dir import home
-from gr.agent.extensions.checkpoints.git_blobs import committed
+from gr.agent.extensions.checkpoints.git_blobs import blob_ids_in_head
 from gr.agent.workspace import Workspace, git, real
 from protocol.errors import GraithError
 from protocol.paths import tilde
 
-LARGEST = 20 << 20
+MAX_FILE_BYTES = 20 << 20
 SETTLING = 2_000_000_000  # Nanoseconds. Within a tick of a coarse clock, a file can change and look the same.
 
-_INSTALLED = {".hg", ".venv", "venv", "node_modules", "__pycache__"}
+_SKIPPED_FOLDERS = {".hg", ".venv", "venv", "node_modules", "__pycache__"}
 
 
-class Limit(NamedTuple):
+class TreeLimit(NamedTuple):
     files: int
     mebibytes: int
 
 
-IN_GIT, OUTSIDE_GIT = Limit(200_000, 2048), Limit(5_000, 200)
+GIT_LIMIT, NON_GIT_LIMIT = TreeLimit(200_000, 2048), TreeLimit(5_000, 200)
 
 
-class Listed(NamedTuple):
+class ListedFile(NamedTuple):
     stamp: int  # While it stays the same, so do the file and what HEAD has of it. 0 tells nothing.
-    committed: bytes  # The digest of what HEAD has by that name.
+    head_digest: bytes  # The digest of what HEAD has by that name.
 
 
-class Listing(NamedTuple):
-    files: dict[str, Listed]
-    spared: set[str]  # Files and folders that are there, but are neither saved nor restored.
+class TreeListing(NamedTuple):
+    files: dict[str, ListedFile]
+    skipped: set[str]  # Files and folders that are there, but are neither saved nor restored.
 
 
 class Tree:
     def __init__(self, workspace: Workspace) -> None:
         self.folder = workspace.folder
         # A repository of dotfiles does not make a project of the whole home.
-        self._in_git = (workspace.root / ".git").exists() and not _holds_home(workspace.root)
+        self._in_git = (workspace.root / ".git").exists() and not _contains_home(workspace.root)
         self.root = workspace.root if self._in_git else workspace.folder
 
-    def listing(self) -> Listing:
-        if _holds_home(self.root):
+    def listing(self) -> TreeListing:
+        if _contains_home(self.root):
             raise GraithError(
                 "unfit", f"{tilde(self.root)} holds all your files", "work in a project's folder"
             )
-        limit, spared = IN_GIT if self._in_git else OUTSIDE_GIT, set[str]()
-        names = [*islice(self._listed(spared) if self._in_git else self._walked(spared), limit.files + 1)]
+        limit, skipped = GIT_LIMIT if self._in_git else NON_GIT_LIMIT, set[str]()
+        names = [
+            *islice(self._list_with_git(skipped) if self._in_git else self._walk(skipped), limit.files + 1)
+        ]
         if len(names) > limit.files:
-            raise self._over(f"{limit.files:,} files")
+            raise self._too_large(f"{limit.files:,} files")
         files, size, settled = {}, 0, time.time_ns() - SETTLING
-        in_head = committed(self.root) if self._in_git else {}
-        root, own = f"{self.root}/", f"{real(home())}/"
-        is_reached = functools.cache(self.is_reached)
+        in_head = blob_ids_in_head(self.root) if self._in_git else {}
+        root, data_dir = f"{self.root}/", f"{real(home())}/"
+        is_symlink_free = functools.cache(self.is_symlink_free)
         for name in names:
             try:
                 status = os.lstat(root + name)
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except PermissionError:
-                spared.add(name)
+                skipped.add(name)
                 continue
-            if not is_reached(name.rpartition("/")[0]) or (root + name).startswith(own):
+            if not is_symlink_free(name.rpartition("/")[0]) or (root + name).startswith(data_dir):
                 continue
-            if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFLNK) and status.st_size <= LARGEST:
+            if (
+                stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFLNK)
+                and status.st_size <= MAX_FILE_BYTES
+            ):
                 digest, changed = in_head.get(name, b""), status.st_ctime_ns
-                facts = status.st_ino, status.st_size, status.st_mtime_ns, changed, int.from_bytes(digest)
-                files[name] = Listed(hash(facts) if changed < settled else 0, digest)
+                identity = status.st_ino, status.st_size, status.st_mtime_ns, changed, int.from_bytes(digest)
+                files[name] = ListedFile(hash(identity) if changed < settled else 0, digest)
                 size += status.st_size
             elif not stat.S_ISDIR(status.st_mode) or os.path.lexists(f"{root}{name}/.git"):
-                spared.add(name)
+                skipped.add(name)
         if size > limit.mebibytes << 20:
-            raise self._over(f"{limit.mebibytes:,} MiB")
-        return Listing(files, spared)
+            raise self._too_large(f"{limit.mebibytes:,} MiB")
+        return TreeListing(files, skipped)
 
-    def is_reached(self, folder: str) -> bool:
+    def is_symlink_free(self, folder: str) -> bool:
         """Whether the way to it has no link, which could lead out of the tree."""
         return real(self.root / folder) == self.root / folder
 
@@ -92,36 +97,36 @@ class Tree:
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", buffering=0) as file:
             return mode, file.read()
 
-    def _listed(self, spared: set[str]) -> Iterator[str]:
+    def _list_with_git(self, skipped: set[str]) -> Iterator[str]:
         # A folder with only ignored files is listed too, though no rule names it.
-        ignored = self._ls("--others", "--ignored", "--directory")
-        spared |= set(ignored) - {name.rpartition("/")[0] for name in ignored}
-        yield from dict.fromkeys(self._ls("--cached", "--others"))
+        ignored = self._ls_files("--others", "--ignored", "--directory")
+        skipped |= set(ignored) - {name.rpartition("/")[0] for name in ignored}
+        yield from dict.fromkeys(self._ls_files("--cached", "--others"))
 
-    def _ls(self, *options: str) -> list[str]:
+    def _ls_files(self, *options: str) -> list[str]:
         if (listing := git(self.root, "ls-files", "-z", "--exclude-standard", *options)) is None:
             raise GraithError("git", f"git cannot list the files of {tilde(self.root)}", "see `git status`")
         return [name.removesuffix("/") for name in listing.split("\0")[:-1]]
 
-    def _walked(self, spared: set[str], folder: str = "") -> Iterator[str]:
+    def _walk(self, skipped: set[str], folder: str = "") -> Iterator[str]:
         for entry in [*os.scandir(self.root / folder)]:
             name = folder + entry.name
             if not entry.is_dir(follow_symlinks=False):
                 yield name
             elif (
-                entry.name in {".git", *_INSTALLED}
+                entry.name in {".git", *_SKIPPED_FOLDERS}
                 or os.path.lexists(f"{entry.path}/.git")
                 or not os.access(entry, os.R_OK)
             ):
-                spared.add(name)
+                skipped.add(name)
             else:
                 yield name  # It counts towards the limit, which bounds the walk.
-                yield from self._walked(spared, f"{name}/")
+                yield from self._walk(skipped, f"{name}/")
 
-    def _over(self, limit: str) -> GraithError:
+    def _too_large(self, limit: str) -> GraithError:
         hint = "have git ignore some" if self._in_git else "a git repository may have more"
         return GraithError("unfit", f"{tilde(self.root)} has over {limit}", hint)
 
 
-def _holds_home(folder: Path) -> bool:
+def _contains_home(folder: Path) -> bool:
     return real(Path.home()).is_relative_to(folder)

@@ -13,8 +13,8 @@ from gr.agent.customization.search_path import named
 from gr.agent.extensions.delegation import daemon, git_transfer, orders, workers
 from gr.agent.extensions.delegation.subagents import Subagent
 from gr.agent.extensions.delegation.take_work import TakeWork
-from gr.agent.extensions.delegation.task_pool import Crew, Member
-from gr.agent.extensions.delegation.worker_reports import Report, tell
+from gr.agent.extensions.delegation.task_pool import DelegatedTask, TaskPool
+from gr.agent.extensions.delegation.worker_reports import WorkerReport, send_report
 from gr.agent.extensions.delegation.workers import Worker
 from gr.agent.history.entries import Prompt
 from gr.agent.permissions.policy import Access
@@ -30,11 +30,11 @@ from protocol.messages.sessions import MAX_PROMPT, GetSession
 from protocol.paths import Paths
 from protocol.text import counted
 
-MOST_TASKS = 32  # In one call.
-MOST_LISTED = 20
-LONGEST_ANSWER = 100_000  # Of a worker.
+MAX_TASKS_PER_CALL = 32  # In one call.
+MAX_LISTED_AGENTS = 20
+MAX_ANSWER_CHARS = 100_000  # Of a worker.
 
-_CLAUDES = {"general-purpose": "build", "Explore": "explore", "Plan": "plan"}
+_CLAUDE_CODE_TYPES = {"general-purpose": "build", "Explore": "explore", "Plan": "plan"}
 _Prompt = Annotated[str, Meta(max_length=MAX_PROMPT)]
 
 
@@ -44,7 +44,9 @@ class Task(Tool):
 
     subagent_type: str = "explore"
     prompt: _Prompt = ""
-    prompts: Annotated[list[_Prompt], Meta(max_length=MOST_TASKS), about("Or several, in parallel.")] = []
+    prompts: Annotated[
+        list[_Prompt], Meta(max_length=MAX_TASKS_PER_CALL), about("Or several, in parallel.")
+    ] = []
 
     synonyms = {
         **dict.fromkeys(["agent", "agent_type"], "subagent_type"),
@@ -79,7 +81,7 @@ class Task(Tool):
         return await bench.extensions[Delegation].delegate(bench, self.subagent_type, self.prompts)
 
 
-class Fleet(NamedTuple):
+class FleetOptions(NamedTuple):
     """What /fleet sets, for one turn."""
 
     model: str = ""
@@ -87,26 +89,26 @@ class Fleet(NamedTuple):
     budget: Budget | None = None
 
 
-class Delegation(Crew):
+class Delegation(TaskPool):
     tools = Task, TakeWork
 
     def __init__(self, run: Run) -> None:
         super().__init__(run.settings.max_workers)
-        self.next_fleet = self._fleet = Fleet()
+        self.next_fleet = self._fleet = FleetOptions()
         self._run = run
-        self._untold: list[Worker] = []  # Esc has kept their results from the model.
-        self._preparing = asyncio.Lock()
-        self._set_aside: Person | None = None
+        self._unreported: list[Worker] = []  # Esc has kept their results from the model.
+        self._prepare_lock = asyncio.Lock()
+        self._detached_person: Person | None = None
         if run.options.order:
-            run.persona = orders.decoded(run.options.order).persona
+            run.persona = orders.decode_spec(run.options.order).persona
 
     @property
     def workers(self) -> list[Worker]:
-        return [each for each in self.members if isinstance(each, Worker)]
+        return [each for each in self.all_tasks if isinstance(each, Worker)]
 
     def offers(self) -> list[Offer]:
-        task, personas = offer(Task), islice(self._run.library.personas.values(), MOST_LISTED)
-        described = "\n".join([task.schema.description, *map(_listed, personas)])
+        task, personas = offer(Task), islice(self._run.library.personas.values(), MAX_LISTED_AGENTS)
+        described = "\n".join([task.schema.description, *map(_describe_agent, personas)])
         return [
             task._replace(schema=task.schema._replace(description=described)),
             offer(TakeWork)._replace(deferred=not self.workers),
@@ -119,31 +121,31 @@ class Delegation(Crew):
 
     def persona(self, name: str) -> Persona:
         personas = self._run.library.personas
-        return personas.get(name) or named("agent", _CLAUDES.get(name, name), personas)
+        return personas.get(name) or named("agent", _CLAUDE_CODE_TYPES.get(name, name), personas)
 
     async def delegate(self, bench: Bench, type: str, prompts: list[str]) -> Output:
         run, persona = self._run, self.persona(type)
         model = persona.model or self._fleet.model or run.settings.worker_model
         model = str(run.model(model).choice) if model else bench.conversation.setup.model
-        members: list[Member]
+        batch: list[DelegatedTask]
         if persona.read_only:
-            numbered = enumerate(prompts, len(self.members) + 1)
-            members = [Subagent(run, bench, f"{persona.name}-{n}", persona, model, x) for n, x in numbered]
+            numbered = enumerate(prompts, len(self.all_tasks) + 1)
+            batch = [Subagent(run, bench, f"{persona.name}-{n}", persona, model, x) for n, x in numbered]
         else:
             base, warn = await self._prepare(bench), functools.cache(run.warn)
-            members = [
+            batch = [
                 Worker(run, bench, workers.name_for(each), persona, model, each, base=base, warn_once=warn)
                 for each in prompts
             ]
         try:
-            return await self.carry_out(members)
+            return await self.run_all(batch)
         except asyncio.CancelledError:
-            self._untold += [each for each in members if isinstance(each, Worker)]
+            self._unreported += [each for each in batch if isinstance(each, Worker)]
             raise
 
     async def _prepare(self, bench: Bench) -> str:
         """Returns the commit for workers to start from."""
-        async with self._preparing:
+        async with self._prepare_lock:
             snapshot = functools.partial(git_transfer.snapshot, bench.workspace.root, bench.policy.conceals)
             base = await in_thread(snapshot)
             if not session_token():
@@ -159,31 +161,31 @@ class Delegation(Crew):
         await run_gr(bench, *flags, "daemon", "start")
 
     async def before_turn(self, bench: Bench) -> None:
-        self._fleet, self.next_fleet = self.next_fleet, Fleet()
-        self.limit_to(self._fleet.concurrency or self._run.settings.max_workers)
+        self._fleet, self.next_fleet = self.next_fleet, FleetOptions()
+        self.set_concurrency(self._fleet.concurrency or self._run.settings.max_workers)
         bench.meter.limit_this_turn("fleet", self._fleet.budget or Budget(), from_now=True)
         if self._run.options.order:
-            bench.meter.on_charge = lambda spent: tell(Report(spent))
+            bench.meter.on_charge = lambda spent: send_report(WorkerReport(spent))
         if self._run.options.unattended:
-            self._set_aside, bench.person, self._run.options.unattended = bench.person, None, False
+            self._detached_person, bench.person, self._run.options.unattended = bench.person, None, False
         else:
-            bench.person = bench.person or self._set_aside
+            bench.person = bench.person or self._detached_person
 
     async def on_prompt(self, bench: Bench, prompt: Prompt) -> str:
-        untold, self._untold = self._untold, []
-        results = [each.result() for each in untold if each.session and each.bench is bench]
+        unreported, self._unreported = self._unreported, []
+        results = [each.result() for each in unreported if each.session and each.bench is bench]
         return "\n\n".join(["[graith] Your workers were stopped.", *results]) if results else ""
 
     async def before_call(self, bench: Bench, review: Review) -> Review:
         if self._run.options.order:
-            tell(Report(tool=review.call.tool))
+            send_report(WorkerReport(tool=review.call.tool))
         return review
 
     async def before_stop(self, bench: Bench, answer: str) -> str:
         if self._run.options.order:
-            tell(Report(answer=answer[:LONGEST_ANSWER]))
+            send_report(WorkerReport(answer=answer[:MAX_ANSWER_CHARS]))
         return ""
 
 
-def _listed(persona: Persona) -> str:
+def _describe_agent(persona: Persona) -> str:
     return f"- {persona.name}: {textwrap.shorten(persona.description, 200, placeholder='…')}"

@@ -41,7 +41,7 @@ class _Git:
 
 
 @contextlib.contextmanager
-def _with_own_index(root: Path) -> Iterator[_Git]:
+def _with_temporary_index(root: Path) -> Iterator[_Git]:
     index = root / _Git(root).run("rev-parse", "--git-path", "index")
     with tempfile.TemporaryDirectory() as scratch:
         if index.exists():
@@ -49,36 +49,36 @@ def _with_own_index(root: Path) -> Iterator[_Git]:
         yield _Git(root, GIT_INDEX_FILE=f"{scratch}/index")
 
 
-def snapshot(root: Path, concealed: Callable[[str], bool]) -> str:
+def snapshot(root: Path, is_secret: Callable[[str], bool]) -> str:
     """A commit of the files as they are. New secret ones are left out, since `git log -p` would show them."""
     if not (head := (git(root, "rev-parse", "--verify", "HEAD") or "").strip()):
         hint = "do the work yourself, or use an agent that only reads"
         raise GraithError("no_commits", "a worker needs a git repository that has a commit", hint)
-    with _with_own_index(root) as own:
-        own.run("add", "--update")
-        new = own.names("ls-files", "--others", "--exclude-standard")
-        own.stage([name for name in new if not (name.endswith("/") or concealed(str(root / name)))])
-        if (tree := own.run("write-tree")) == own.run("rev-parse", f"{head}^{{tree}}"):
+    with _with_temporary_index(root) as scratch_git:
+        scratch_git.run("add", "--update")
+        new = scratch_git.names("ls-files", "--others", "--exclude-standard")
+        scratch_git.stage([name for name in new if not (name.endswith("/") or is_secret(str(root / name)))])
+        if (tree := scratch_git.run("write-tree")) == scratch_git.run("rev-parse", f"{head}^{{tree}}"):
             return head
-        return own.run("commit-tree", "--no-gpg-sign", "-m", "Uncommitted work", "-p", head, tree)
+        return scratch_git.run("commit-tree", "--no-gpg-sign", "-m", "Uncommitted work", "-p", head, tree)
 
 
-def applicable(root: Path, patch: bytes) -> tuple[bytes, list[str]]:
+def make_applicable(root: Path, patch: bytes) -> tuple[bytes, list[str]]:
     """The patch that `gr diff` gave, as git can apply it here; and the binary files that had to be left out.
 
     It has only the short ids of those, which are enough where the repository has the objects.
     """
-    kept, lacking = [], []
+    kept, omitted = [], []
     for section in re.split(rb"^(?=diff --git )", patch, flags=re.M)[1:]:
         if binary := re.search(rb"^index (\w+)\.\.(\w+).*\nBinary files ", section, re.M):
             old, new = (_full_id(root, short.decode()) for short in binary.groups())
             if not (old and new):
-                lacking += paths_in(root, section)
+                omitted += paths_in(root, section)
                 continue
             ids = "..".join(each.rjust(max(len(old), len(new)), "0") for each in (old, new))
             section = section[: binary.start(1)] + ids.encode() + section[binary.end(2) :]
         kept.append(section)
-    return b"".join(kept), lacking
+    return b"".join(kept), omitted
 
 
 def _full_id(root: Path, short: str) -> str:
@@ -89,19 +89,25 @@ def _full_id(root: Path, short: str) -> str:
 
 def paths_in(root: Path, patch: bytes) -> list[str]:
     """As git reads it. A moved file's old name shows only in reverse."""
-    ways = ([], ["--reverse"]) if patch else ()
-    rows = (row for way in ways for row in _Git(root).names("apply", "--numstat", *way, input=patch))
+    directions = ([], ["--reverse"]) if patch else ()
+    rows = (
+        row
+        for direction in directions
+        for row in _Git(root).names("apply", "--numstat", *direction, input=patch)
+    )
     return sorted({row.split("\t", 2)[2] for row in rows})
 
 
 def merge(root: Path, patch: bytes, paths: list[str]) -> list[str]:
     """Returns the files that it has left in conflict. If it raises, it has changed nothing."""
-    with _with_own_index(root) as own:
-        own.stage([name for name in paths if (root / name).is_symlink() or not (root / name).is_dir()])
+    with _with_temporary_index(root) as scratch_git:
+        scratch_git.stage(
+            [name for name in paths if (root / name).is_symlink() or not (root / name).is_dir()]
+        )
         try:
-            own.run("apply", "--3way", "--whitespace=nowarn", input=patch)
+            scratch_git.run("apply", "--3way", "--whitespace=nowarn", input=patch)
         except GraithError:
-            unmerged = {row.partition("\t")[2] for row in own.names("ls-files", "--unmerged")}
+            unmerged = {row.partition("\t")[2] for row in scratch_git.names("ls-files", "--unmerged")}
             if not (conflicts := sorted(unmerged.intersection(paths))):
                 raise
             return conflicts

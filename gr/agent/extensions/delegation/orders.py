@@ -10,7 +10,7 @@ from protocol.messages.sessions import MAX_ORDER
 
 VERSION = 1
 
-_BRIEFING = """\
+_WORKER_PROMPT = """\
 Another agent has given you this task, and others may be doing its other parts, so change only what it needs.
 Leave your changes in this worktree: they are taken from there, committed or not.
 That agent sees only your last answer. Say there what you changed, what you ran, and what is left."""
@@ -20,7 +20,7 @@ class _Versioned(msgspec.Struct):
     version: int
 
 
-class Order(_Versioned, kw_only=True):
+class WorkerSpec(_Versioned, kw_only=True):
     persona: Persona  # Itself, since its file may be one that git ignores, or that the worker can edit.
     mode: PermissionMode
     allowed: list[str]
@@ -34,7 +34,7 @@ class Order(_Versioned, kw_only=True):
     instructions: bool
     unattended: bool
 
-    def encoded(self) -> str:
+    def encode(self) -> str:
         if len(text := msgspec.json.encode(self, enc_hook=float)) > MAX_ORDER:
             cause = f"the rules and the prompt of {self.persona.name} are over a worker's {MAX_ORDER} bytes"
             raise GraithError("too_large", cause)
@@ -42,26 +42,26 @@ class Order(_Versioned, kw_only=True):
 
 
 def obey(options: Options, text: str) -> None:
-    order = decoded(text)
+    spec = decode_spec(text)
     settings = options.settings
-    settings.permission_mode = options.permission_mode = order.mode
-    settings.allowed_tools, settings.add_dirs = order.allowed, []
-    settings.disallowed_tools += order.denied
-    settings.shell_sandbox, settings.budget = order.shell_sandbox, order.budget
-    settings.effort, settings.plugins = order.effort, order.plugins
-    settings.append_system_prompt = f"{settings.append_system_prompt}\n\n{_BRIEFING}".strip()
-    options.persona, options.bare, options.instructions = "", order.bare, order.instructions
-    options.order, options.unattended = text, order.unattended and options.resume is None
+    settings.permission_mode = options.permission_mode = spec.mode
+    settings.allowed_tools, settings.add_dirs = spec.allowed, []
+    settings.disallowed_tools += spec.denied
+    settings.shell_sandbox, settings.budget = spec.shell_sandbox, spec.budget
+    settings.effort, settings.plugins = spec.effort, spec.plugins
+    settings.append_system_prompt = f"{settings.append_system_prompt}\n\n{_WORKER_PROMPT}".strip()
+    options.persona, options.bare, options.instructions = "", spec.bare, spec.instructions
+    options.order, options.unattended = text, spec.unattended and options.resume is None
     options.until_done, options.check = False, ""
-    if (folder := options.folder / order.folder).is_dir():
+    if (folder := options.folder / spec.folder).is_dir():
         options.folder = folder
 
 
-def decoded(text: str) -> Order:
+def decode_spec(text: str) -> WorkerSpec:
     try:
         if msgspec.json.decode(text, type=_Versioned).version > VERSION:
             raise GraithError("newer", "this worker's order is from a newer graith", "upgrade this one")
-        return msgspec.json.decode(text, type=Order, dec_hook=lambda _, seconds: Duration(seconds))
+        return msgspec.json.decode(text, type=WorkerSpec, dec_hook=lambda _, seconds: Duration(seconds))
     except ValueError as error:
         hint = "`gr fork` goes on from its work as an ordinary session"
         raise GraithError("invalid", f"this worker's order cannot be read ({error})", hint) from None

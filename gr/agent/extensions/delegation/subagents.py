@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gr.agent import events
 from gr.agent.budget import Meter
 from gr.agent.context.instructions import Instructions
-from gr.agent.extensions.delegation.task_pool import Member
+from gr.agent.extensions.delegation.task_pool import DelegatedTask
 from gr.agent.extensions.lsp.extension import LanguageServers
 from gr.agent.extensions.shell_sandbox import ShellSandboxing
 from gr.agent.history.conversation import Conversation
@@ -25,25 +25,25 @@ from gr.agent.tools.extension import Extension, Extensions
 from gr.agent.tools.toolbox import Toolbox
 from protocol.errors import GraithError
 
-MOST_TURNS = 50  # Unless the named agent has a limit of its own.
+DEFAULT_MAX_TURNS = 50  # Unless the named agent has a limit of its own.
 
 _TOOLS: list[type[Tool]] = [
     *(reading.Read, searching.Glob, searching.Grep),
     *(shell.Bash, shell.ReadOutput, shell.StopJob, web.WebFetch),
 ]
-_BRIEFING = """\
+_SUBAGENT_PROMPT = """\
 Another agent has given you this task. You can only read, and nobody is there to ask.
 It sees only your last answer, so make that brief and complete."""
 _LAST_STEP = "[graith] This is your last step. Call no tool, and answer with what you have found."
 
 
-class Subagent(Member):
+class Subagent(DelegatedTask):
     async def work(self) -> None:
-        share = _Share(self.bench.meter, self.persona.max_turns or MOST_TURNS)
-        agent = self._assemble(share)
+        meter = _SubagentMeter(self.bench.meter, self.persona.max_turns or DEFAULT_MAX_TURNS)
+        agent = self._build_agent(meter)
 
         async def warn_of_last_step() -> None:
-            if share.turns_left == 1:
+            if meter.turns_left == 1:
                 agent.conversation.add(Prompt(_LAST_STEP, typed=False))
 
         agent.between_steps = warn_of_last_step
@@ -55,25 +55,25 @@ class Subagent(Member):
         if outcome.error:
             raise outcome.error
 
-    def _assemble(self, meter: Meter) -> Agent:
+    def _build_agent(self, meter: Meter) -> Agent:
         run, workspace = self.run, self.bench.workspace
         policy = copy.copy(self.bench.policy)  # With the same rules, also as they change.
         policy.read_only, policy.mode = True, "default" if policy.mode == "plan" else policy.mode
-        added = run.settings.append_system_prompt, self.persona.prompt, _BRIEFING
+        added = run.settings.append_system_prompt, self.persona.prompt, _SUBAGENT_PROMPT
         settings = replace(run.settings, append_system_prompt="\n\n".join(filter(None, added)))
         options = dataclasses.replace(run.options, settings=settings, hosted=False)
         extensions = Extensions([*filter(_follows, self.bench.extensions)])
         bench = Bench(workspace, policy, Conversation(self.name, None), None, meter, extensions)
         instructions = Instructions(workspace, policy.conceals, options.instructions)
-        calls = Calls(bench, Toolbox(bench, _TOOLS, self._admits), instructions, self._relay)
+        calls = Calls(bench, Toolbox(bench, _TOOLS, self._allows_tool), instructions, self._relay)
         return Agent(options, bench, calls, instructions, self._relay, run.model(self.model))
 
-    def _admits(self, tool: str) -> bool:
+    def _allows_tool(self, tool: str) -> bool:
         return self.persona.admits(tool) and self.run.persona.admits(tool)
 
     def _relay(self, event: events.Event) -> None:
         if isinstance(event, events.ToolStart | events.ToolEnd):
-            self.doing = f"{event.name} {event.subject}"
+            self.activity = f"{event.name} {event.subject}"
             event = replace(event, id=f"{self.name}/{event.id}", name=f"{self.name}/{event.name}")
             is_quiet = isinstance(event, events.ToolEnd) and event.success
             self.run.emit(replace(event, display="") if is_quiet else event)
@@ -83,18 +83,18 @@ class Subagent(Member):
             self.run.warn(f"{self.name}: {event.text}")
 
 
-class _Share(Meter):
+class _SubagentMeter(Meter):
     """The parent's meter, whose clock is running already."""
 
-    def __init__(self, whole: Meter, turns: int) -> None:
+    def __init__(self, parent: Meter, turns: int) -> None:
         self.turns_left = self._turns = turns
-        self._whole = whole
+        self._parent = parent
 
     def charge(self, choice: Choice, usage: Usage) -> None:
-        self._whole.charge(choice, usage)
+        self._parent.charge(choice, usage)
 
     def check(self, next_tokens: int) -> None:
-        self._whole.check(next_tokens)
+        self._parent.check(next_tokens)
         if not self.turns_left:
             raise GraithError("budget", f"it has used its {self._turns} turns")
         self.turns_left -= 1

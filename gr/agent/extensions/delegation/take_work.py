@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from gr.agent.extensions.delegation import daemon, git_transfer
-from gr.agent.extensions.delegation.task_pool import Crew
+from gr.agent.extensions.delegation.task_pool import TaskPool
 from gr.agent.permissions.policy import Access
 from gr.agent.threads import in_thread
 from gr.agent.tools.base import Bench, Output, Tool, about
@@ -30,16 +30,16 @@ class TakeWork(Tool):
         return False
 
     async def resolved(self, bench: Bench) -> Tool:
-        session = await daemon.ask(GetSession(bench.extensions[Crew].session_of(self.worker)))
+        session = await daemon.ask(GetSession(bench.extensions[TaskPool].session_id_of(self.worker)))
         root = bench.workspace.root
         if session.state in ("active", "approval", "question"):
             raise GraithError("in_use", f"{session.name} is still working")
         chunks = await daemon.collect(ReadDiff(session.id))
-        if not (whole := b"".join(each.data for each in chunks if isinstance(each, PatchChunk))):
+        if not (diff := b"".join(each.data for each in chunks if isinstance(each, PatchChunk))):
             raise GraithError("nothing", f"{session.name} has changed nothing")
-        patch, lacking = await in_thread(lambda: git_transfer.applicable(root, whole))
+        patch, omitted_binaries = await in_thread(lambda: git_transfer.make_applicable(root, diff))
         paths = await in_thread(lambda: git_transfer.paths_in(root, patch))
-        return ApplyPatch(session.name, session.id, patch, paths, lacking)
+        return ApplyPatch(session.name, session.id, patch, paths, omitted_binaries)
 
 
 class ApplyPatch(Tool):
@@ -49,7 +49,7 @@ class ApplyPatch(Tool):
     session_id: str
     patch: bytes
     paths: list[str]
-    lacking: list[str]
+    omitted_binaries: list[str]
 
     @property
     def subject(self) -> str:
@@ -77,9 +77,11 @@ class ApplyPatch(Tool):
         lines = [f"Merged {counted(len(merged), 'file')} of {self.worker}."]
         if conflicts:
             lines.append(f"In conflict, and marked with <<<<<<< unless binary: {', '.join(conflicts)}")
-        if self.lacking:
-            lines.append(f"Binary files cannot leave its sandbox, so only it has: {', '.join(self.lacking)}")
-        if not self.lacking:
-            bench.extensions[Crew].mark_taken(self.session_id)
+        if self.omitted_binaries:
+            lines.append(
+                f"Binary files cannot leave its sandbox, so only it has: {', '.join(self.omitted_binaries)}"
+            )
+        if not self.omitted_binaries:
+            bench.extensions[TaskPool].mark_taken(self.session_id)
         written = [path for path in merged if path.is_file() and not path.is_symlink()]
         return Output("\n".join(lines), len(lines) > 1, written=written)

@@ -11,22 +11,22 @@ from gr.agent.tools.extension import Extension
 from protocol.errors import GraithError, from_os_error
 from protocol.messages.sessions import Session
 
-ESC_PATIENCE = 2.0  # After that, workers are stopped in the background.
-EXIT_PATIENCE = 20.0
+INTERRUPT_TIMEOUT = 2.0  # After that, workers are stopped in the background.
+EXIT_TIMEOUT = 20.0
 
-State = Literal["queued", "working", "waiting", "done", "failed", "interrupted", "taken"]
+TaskState = Literal["queued", "working", "waiting", "done", "failed", "interrupted", "taken"]
 
 
 @dataclass(eq=False)
-class Member:
+class DelegatedTask:
     run: Run
     bench: Bench  # The parent's.
     name: str
     persona: Persona
     model: str
     prompt: str
-    state: State = "queued"
-    doing: str = ""
+    state: TaskState = "queued"
+    activity: str = ""
     answer: str = ""
     failure: str = ""
     session: Session | None = None  # A worker's.
@@ -40,77 +40,77 @@ class Member:
         return "\n\n".join(filter(None, [self.failure and f"It did not finish: {self.failure}", self.answer]))
 
 
-class Crew(Extension):
-    def __init__(self, most: int) -> None:
-        self.members: list[Member] = []
-        self._tasks: dict[Member, asyncio.Task[None]] = {}
-        self.limit_to(most)
+class TaskPool(Extension):
+    def __init__(self, limit: int) -> None:
+        self.all_tasks: list[DelegatedTask] = []
+        self._running: dict[DelegatedTask, asyncio.Task[None]] = {}
+        self.set_concurrency(limit)
 
     @property
-    def busy(self) -> list[Member]:
-        return [*self._tasks]
+    def busy(self) -> list[DelegatedTask]:
+        return [*self._running]
 
-    def limit_to(self, most: int) -> None:
-        self._slots = asyncio.Semaphore(most)
+    def set_concurrency(self, limit: int) -> None:
+        self._slots = asyncio.Semaphore(limit)
 
-    async def carry_out(self, members: list[Member]) -> Output:
+    async def run_all(self, batch: list[DelegatedTask]) -> Output:
         """One that fails leaves the others working."""
-        self.members += members
-        tasks = [*map(self._start, members)]
+        self.all_tasks += batch
+        tasks = [*map(self._start, batch)]
         try:
             await asyncio.wait(tasks)
         finally:
-            self._interrupt(members, "the turn was interrupted")
-            await asyncio.wait(tasks, timeout=ESC_PATIENCE)
+            self._interrupt(batch, "the turn was interrupted")
+            await asyncio.wait(tasks, timeout=INTERRUPT_TIMEOUT)
         for task in tasks:
             if not task.cancelled():
                 task.result()
-        results = [each.result() or "(It gave no answer.)" for each in members]
-        if len(members) > 1:
+        results = [each.result() or "(It gave no answer.)" for each in batch]
+        if len(batch) > 1:
             results = [f"## Task {number}\n{text}" for number, text in enumerate(results, 1)]
-        shown = "\n".join(f"{each.name}: {each.failure or each.state}" for each in members)
-        return Output("\n\n".join(results), all(each.failure for each in members), shown)
+        shown = "\n".join(f"{each.name}: {each.failure or each.state}" for each in batch)
+        return Output("\n\n".join(results), all(each.failure for each in batch), shown)
 
-    def session_of(self, name: str) -> str:
+    def session_id_of(self, name: str) -> str:
         """The model knows a worker by its first name, which the person may have changed."""
-        return next((x.session.id for x in self.members if x.session and x.name == name), name)
+        return next((x.session.id for x in self.all_tasks if x.session and x.name == name), name)
 
     def mark_taken(self, session_id: str) -> None:
-        for member in self.members:
-            if member.session and member.session.id == session_id:
-                member.state = "taken"
+        for delegated in self.all_tasks:
+            if delegated.session and delegated.session.id == session_id:
+                delegated.state = "taken"
 
     async def close(self) -> None:
         self._interrupt(self.busy, "its parent has ended")
-        if self._tasks:
-            await asyncio.wait(self._tasks.values(), timeout=EXIT_PATIENCE)
+        if self._running:
+            await asyncio.wait(self._running.values(), timeout=EXIT_TIMEOUT)
 
-    def _start(self, member: Member) -> asyncio.Task[None]:
-        self._tasks[member] = task = asyncio.create_task(self._see_through(member))
-        task.add_done_callback(lambda _: self._tasks.pop(member))
+    def _start(self, delegated: DelegatedTask) -> asyncio.Task[None]:
+        self._running[delegated] = task = asyncio.create_task(self._run_task(delegated))
+        task.add_done_callback(lambda _: self._running.pop(delegated))
         return task
 
-    async def _see_through(self, member: Member) -> None:
-        meter = member.bench.meter
+    async def _run_task(self, delegated: DelegatedTask) -> None:
+        meter = delegated.bench.meter
         async with self._slots:
             try:
                 meter.check(0)
-                member.state = "working"
-                await member.work()
-                member.state = "done"
+                delegated.state = "working"
+                await delegated.work()
+                delegated.state = "done"
             except (GraithError, OSError, ValueError) as error:
-                member.state = "failed"
-                member.failure = str(from_os_error(error) if isinstance(error, OSError) else error)
+                delegated.state = "failed"
+                delegated.failure = str(from_os_error(error) if isinstance(error, OSError) else error)
             finally:
-                member.doing = ""
+                delegated.activity = ""
             try:
                 meter.check(0)
             except GraithError as spent:
                 self._interrupt(self.busy, spent.message)
 
-    def _interrupt(self, members: list[Member], reason: str) -> None:
+    def _interrupt(self, batch: list[DelegatedTask], reason: str) -> None:
         """Each only once, so that it can tidy up."""
-        for member in members:
-            if member.state in ("queued", "working", "waiting") and (task := self._tasks.get(member)):
-                member.state, member.failure = "interrupted", reason
+        for delegated in batch:
+            if delegated.state in ("queued", "working", "waiting") and (task := self._running.get(delegated)):
+                delegated.state, delegated.failure = "interrupted", reason
                 task.cancel()

@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 from gr.agent import events
 from gr.agent.customization.named_agents import Persona
 from gr.agent.extensions.delegation import daemon, orders
-from gr.agent.extensions.delegation.task_pool import Member
-from gr.agent.extensions.delegation.worker_reports import Reader, Report, Status
+from gr.agent.extensions.delegation.task_pool import DelegatedTask
+from gr.agent.extensions.delegation.worker_reports import ReportReader, WorkerReport, WorkerStatus
 from protocol.config.defaults import BUILTIN
 from protocol.errors import Disconnected, GraithError
 from protocol.messages import Notice
@@ -21,7 +21,7 @@ from protocol.messages.terminal import OutputChunk, ReadOutput
 from protocol.messages.work import Changes, FileChange, ReadDiff
 from protocol.text import counted
 
-MOST_FILES = 40
+MAX_LISTED_FILES = 40
 
 
 def name_for(prompt: str) -> str:
@@ -29,34 +29,34 @@ def name_for(prompt: str) -> str:
     return f"{words[:20].rstrip('-') or 'task'}-{os.urandom(3).hex()[:5]}"
 
 
-def _narrowed(own: Persona, parents: Persona) -> Persona:
-    tools = (*filter(parents.admits, own.tools), *filter(own.admits, parents.tools))
-    if not tools and own.tools:
-        raise GraithError("forbidden", f"{own.name} has only tools that {parents.name} lacks")
-    return replace(own, tools=tools, path=None)
+def _restrict_tools(child: Persona, parent: Persona) -> Persona:
+    tools = (*filter(parent.admits, child.tools), *filter(child.admits, parent.tools))
+    if not tools and child.tools:
+        raise GraithError("forbidden", f"{child.name} has only tools that {parent.name} lacks")
+    return replace(child, tools=tools, path=None)
 
 
 @dataclass(eq=False, kw_only=True)
-class Worker(Member):
+class Worker(DelegatedTask):
     base: str
     warn_once: Callable[[str], None]  # For what the daemon says of each worker alike.
     files: list[FileChange] | None = None  # That it has changed, once it is stopped.
 
     async def work(self) -> None:
-        order = self._order().encoded()
+        order = self._spec().encode()
         subject, began = f"{self.name} ({self.persona.name})", time.monotonic()
         self.run.emit(events.ToolStart(self.name, "Worker", subject))
         creating, finished = asyncio.create_task(self._create(order)), False
         try:
             await asyncio.shield(creating)
             await self._follow()
-            await self._stop(unless_watched=True)
+            await self._stop(unless_attached=True)
             finished = True
         except asyncio.CancelledError:
             await self._abandon(creating)
             raise
         except Exception as error:
-            await self._stop(unless_watched=isinstance(error, _Ended))
+            await self._stop(unless_attached=isinstance(error, _NoAnswer))
             raise
         finally:
             took, stat = round((time.monotonic() - began) * 1000), self.diffstat
@@ -66,14 +66,16 @@ class Worker(Member):
     def diffstat(self) -> str:
         if not self.files:
             return "" if self.files is None else "no changes"
-        added, removed = (sum(getattr(each, way) or 0 for each in self.files) for way in ("added", "removed"))
+        added, removed = (
+            sum(getattr(each, field) or 0 for each in self.files) for field in ("added", "removed")
+        )
         return f"{counted(len(self.files), 'file')}, +{added} -{removed}"
 
     def result(self) -> str:
         if not self.session:
             return super().result()
         lines = [f"Worker {self.name}, on the branch {self.session.branch}: {self.diffstat or 'stopped'}"]
-        for each in (self.files or [])[:MOST_FILES]:
+        for each in (self.files or [])[:MAX_LISTED_FILES]:
             counts = "binary" if each.added is None else f"+{each.added} -{each.removed}"
             lines.append(f"  {each.path} {counts}")
         if self.files != []:
@@ -82,11 +84,11 @@ class Worker(Member):
             lines.append("It began at your last commit, and did not have your uncommitted work.")
         return "\n\n".join(filter(None, ["\n".join(lines), super().result()]))
 
-    def _order(self) -> orders.Order:
+    def _spec(self) -> orders.WorkerSpec:
         run, policy, workspace = self.run, self.bench.policy, self.bench.workspace
-        return orders.Order(
+        return orders.WorkerSpec(
             version=orders.VERSION,
-            persona=_narrowed(self.persona, run.persona),
+            persona=_restrict_tools(self.persona, run.persona),
             # Its edits reach the parent's files only through a call that is judged as an edit.
             mode="bypassPermissions" if policy.mode == "bypassPermissions" else "acceptEdits",
             allowed=[*map(str, policy.grants.allowed)],
@@ -126,24 +128,24 @@ class Worker(Member):
                 self.warn_once(notice.text)
 
     async def _follow(self) -> None:
-        async with contextlib.aclosing(self._signals()) as signals:
+        async with contextlib.aclosing(self._reports()) as signals:
             async for signal in signals:
-                if isinstance(signal, Report):
-                    self._note(signal)
+                if isinstance(signal, WorkerReport):
+                    self._on_report(signal)
                 elif signal.state == "working":
                     self.state = "working"
                 elif signal.state == "blocked":
-                    self._tell_of_dialog(signal)
+                    self._report_dialog(signal)
                 elif signal.state == "done":
                     return
                 elif signal.state == "error":
-                    raise _Ended(await self._last_error() or "its turn failed")
-                elif signal.state == "idle" and not await self._is_watched():  # Else they are steering it.
-                    raise _Ended("the person interrupted it")
-        raise _Ended(await self._last_error() or "its session was stopped")
+                    raise _NoAnswer(await self._last_error() or "its turn failed")
+                elif signal.state == "idle" and not await self._is_attached():  # Else they are steering it.
+                    raise _NoAnswer("the person interrupted it")
+        raise _NoAnswer(await self._last_error() or "its session was stopped")
 
-    async def _signals(self) -> AsyncGenerator[Report | Status, None]:
-        reader, offset = Reader(), 0
+    async def _reports(self) -> AsyncGenerator[WorkerReport | WorkerStatus, None]:
+        reader, offset = ReportReader(), 0
         while True:
             request = ReadOutput(session=self._id, form="raw", follow=True, after_offset=offset)
             with contextlib.suppress(Disconnected):  # A daemon that restarts keeps its agents.
@@ -155,18 +157,18 @@ class Worker(Member):
                             yield signal
                 return
 
-    def _note(self, report: Report) -> None:
+    def _on_report(self, report: WorkerReport) -> None:
         if report.spent:
             self.bench.meter.count_for_worker(report.spent)
         else:
-            self.doing, self.answer = report.tool, report.answer
+            self.activity, self.answer = report.tool, report.answer
         if report.tool:  # An answer that has been paid for is kept.
             self.bench.meter.check(0)
 
-    def _tell_of_dialog(self, status: Status) -> None:
+    def _report_dialog(self, status: WorkerStatus) -> None:
         if not self.bench.person:
-            raise _Ended(f"it has a question, and nobody is there to answer it ({status.message})")
-        self.state, self.doing = "waiting", status.message
+            raise _NoAnswer(f"it has a question, and nobody is there to answer it ({status.message})")
+        self.state, self.activity = "waiting", status.message
         verb = "approve" if status.kind == "permission" else "attach"
         self.run.warn(f"{self.name} waits for you ({status.message}): `gr {verb} {self.name}`")
 
@@ -176,7 +178,7 @@ class Worker(Member):
         errors = re.findall(r"^(?:error|gr): (.+(?:\n[^\n─❯].*)*)", text, re.M)
         return " ".join(errors[-1].split()) if errors else ""
 
-    async def _is_watched(self) -> bool:
+    async def _is_attached(self) -> bool:
         return bool((await daemon.ask(GetSession(self._id))).attached)
 
     async def _abandon(self, creating: asyncio.Task[None]) -> None:
@@ -185,13 +187,13 @@ class Worker(Member):
                 await daemon.ask(Stop(self.name))  # Which ends a `setup` that is running.
         with contextlib.suppress(GraithError):
             await creating
-        await self._stop(unless_watched=False)
+        await self._stop(unless_attached=False)
 
-    async def _stop(self, unless_watched: bool) -> None:
+    async def _stop(self, unless_attached: bool) -> None:
         if not self.session:
             return
         try:
-            if not (unless_watched and await self._is_watched()):
+            if not (unless_attached and await self._is_attached()):
                 await daemon.ask(Stop(self._id))
             [changes] = await daemon.collect(ReadDiff(self._id, patch=False))
             assert isinstance(changes, Changes)
@@ -205,7 +207,7 @@ class Worker(Member):
         return self.session.id
 
 
-class _Ended(GraithError):
+class _NoAnswer(GraithError):
     """Its turn is over, with no answer."""
 
     def __init__(self, cause: str) -> None:

@@ -24,7 +24,7 @@ EVENTS = (
 )
 
 
-class _Entry(msgspec.Struct):
+class _HookEntry(msgspec.Struct):
     type: str = "command"
     command: str = ""
     args: list[str] | None = None  # With these, `command` is a program.
@@ -33,15 +33,15 @@ class _Entry(msgspec.Struct):
     in_background: bool = msgspec.field(default=False, name="async")
 
 
-class _Group(msgspec.Struct):
-    hooks: list[_Entry]  # No default: a command that is written in its place would be missed.
+class _MatcherGroup(msgspec.Struct):
+    hooks: list[_HookEntry]  # No default: a command that is written in its place would be missed.
     matcher: str | None = None
 
     def __post_init__(self) -> None:
         HookGroup(self.matcher or "")  # It checks the pattern.
 
 
-class Hook(NamedTuple):
+class HookDefinition(NamedTuple):
     event: str
     matcher: str
     command: str
@@ -50,7 +50,7 @@ class Hook(NamedTuple):
     condition: Rule | None
     in_background: bool
 
-    def names(self, subject: str) -> bool:
+    def lists_by_name(self, subject: str) -> bool:
         return subject in (OUR_TOOLS.get(name, name) for name in re.split(r"[|,\s]+", self.matcher))
 
     def matches(self, subject: str | None) -> bool:
@@ -58,22 +58,22 @@ class Hook(NamedTuple):
         if subject is None or self.matcher in ("", "*"):
             return True
         is_plain = re.fullmatch(r"[\w|, -]+", self.matcher)
-        return self.names(subject) if is_plain else bool(re.search(self.matcher, subject))
+        return self.lists_by_name(subject) if is_plain else bool(re.search(self.matcher, subject))
 
-    def concerns(self, tool: str, given: dict[str, Any], folder: Path) -> bool:
+    def condition_holds(self, tool: str, tool_input: dict[str, Any], folder: Path) -> bool:
         """Its `if` is read as widely as a rule that denies, since most such hooks are guards."""
         if not (rule := self.condition) or rule.denies_all_of(tool):
             return True
         if not rule.narrows(tool):
             return False
         if tool == "Bash":
-            return any(map(rule.denies, parse(str(given.get("command"))).commands))
-        return "file_path" not in given or rule.denies_path(str(given["file_path"]), folder)
+            return any(map(rule.denies, parse(str(tool_input.get("command"))).commands))
+        return "file_path" not in tool_input or rule.denies_path(str(tool_input["file_path"]), folder)
 
 
-def hooks_of(run: Run) -> list[Hook]:
+def load_hooks(run: Run) -> list[HookDefinition]:
     """It raises for a file that is faulty, since going on without a guard is worse than stopping."""
-    hooks = [*_usable("your config", msgspec.to_builtins(run.settings.hooks), {}, run.warn)]
+    hooks = [*_parse_table("your config", msgspec.to_builtins(run.settings.hooks), {}, run.warn)]
     files = {default_config().parent / "hooks.json": dict[str, str]()}
     for plugin in run.library.plugins:
         files |= {path: {ROOT: str(plugin.folder)} for path in plugin.places("hooks", "hooks/hooks.json")}
@@ -81,37 +81,39 @@ def hooks_of(run: Run) -> list[Hook]:
         content = read_json(path, dict[str, Any]) or {}
         if not isinstance(table := content.get("hooks", content) or {}, dict):
             raise GraithError("config", f"{tilde(path)}: hooks is not an object")
-        hooks += _usable(tilde(path), table, env, run.warn)
+        hooks += _parse_table(tilde(path), table, env, run.warn)
     return hooks
 
 
-def _usable(
+def _parse_table(
     source: str, table: dict[str, Any], env: dict[str, str], warn: Callable[[str], None]
-) -> Iterator[Hook]:
+) -> Iterator[HookDefinition]:
     if unknown := [event for event in table if event not in EVENTS]:
         hints = filter(None, (nearest(event, EVENTS, 0.8) for event in unknown))
         warn("; ".join([f"graith never runs the hooks for {', '.join(unknown)} in {source}", *hints]))
     for event in EVENTS:
         try:
-            groups = msgspec.convert(table.get(event, []), list[_Group], strict=False)
+            groups = msgspec.convert(table.get(event, []), list[_MatcherGroup], strict=False)
         except ValueError as error:
             raise GraithError("config", f"{source}: {event}: {error}") from None
         for group in groups:
             for entry in group.hooks:
                 try:
-                    yield _hook(event, group.matcher or "", entry, env)
+                    yield _parse_hook(event, group.matcher or "", entry, env)
                 except GraithError as error:
                     warn(f"a {event} hook in {source} is left out: {error}")
 
 
-def _hook(event: str, matcher: str, entry: _Entry, env: dict[str, str]) -> Hook:
+def _parse_hook(event: str, matcher: str, entry: _HookEntry, env: dict[str, str]) -> HookDefinition:
     if entry.type != "command" or not entry.command:
         raise GraithError("invalid", "only the type command is run, and it needs a command")
-    command = entry.command if entry.args is None else " ".join(map(_word, [entry.command, *entry.args]))
+    command = (
+        entry.command if entry.args is None else " ".join(map(_quote_argument, [entry.command, *entry.args]))
+    )
     condition = Rule.parse(entry.condition) if entry.condition else None
-    return Hook(event, matcher, command, entry.timeout, env, condition, entry.in_background)
+    return HookDefinition(event, matcher, command, entry.timeout, env, condition, entry.in_background)
 
 
-def _word(text: str) -> str:
+def _quote_argument(text: str) -> str:
     """Quoted for the shell, which is left only Claude Code's variables to fill in."""
     return re.sub(r"\$\{CLAUDE_\w+\}", r"""'"\g<0>"'""", shlex.quote(text))

@@ -11,9 +11,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gr.agent.extensions.formatters import tell_of_change
-from gr.agent.extensions.hooks.definitions import Hook, hooks_of
-from gr.agent.extensions.hooks.runner import Reply, ask
+from gr.agent.extensions.formatters import report_external_change
+from gr.agent.extensions.hooks.definitions import HookDefinition, load_hooks
+from gr.agent.extensions.hooks.runner import HookReply, run_hook
 from gr.agent.history.conversation import Conversation
 from gr.agent.history.entries import Call, Prompt
 from gr.agent.permissions.policy import Verdict
@@ -22,10 +22,10 @@ from gr.agent.tools.base import Bench, Output, Proposal
 from gr.agent.tools.extension import Extension, Review
 from protocol.errors import GraithError
 
-MOST_OBJECTIONS = 8  # To the end of one turn.
-LAST_WORDS = 5.0  # The seconds for SessionEnd, and then for those that run in the background.
+MAX_STOP_BLOCKS = 8  # To the end of one turn.
+EXIT_TIMEOUT = 5.0  # The seconds for SessionEnd, and then for those that run in the background.
 
-Fields = dict[str, Any]
+HookInput = dict[str, Any]
 
 
 class Hooks(Extension):
@@ -34,46 +34,46 @@ class Hooks(Extension):
     def __init__(self, run: Run) -> None:
         self._run = run
         self._conversation: Conversation | None = None
-        self._beginning = ""  # The source of a SessionStart that is still due, as after Esc.
-        self._objections = 0
-        self._halt = ""
+        self._pending_start = ""  # The source of a SessionStart that is still due, as after Esc.
+        self._stop_blocks = 0
+        self._stop_reason = ""
         self._background: set[asyncio.Task[object]] = set()
 
     @functools.cached_property
-    def table(self) -> list[Hook]:
-        return hooks_of(self._run)
+    def definitions(self) -> list[HookDefinition]:
+        return load_hooks(self._run)
 
     async def before_turn(self, bench: Bench) -> None:
-        if not (self.table and self._is_main(bench)):
+        if not (self.definitions and self._is_main(bench)):
             return
-        self._objections, self._halt = 0, ""
+        self._stop_blocks, self._stop_reason = 0, ""
         if (last := self._conversation) is not bench.conversation:
             source = "resume" if bench.conversation.record else "clear" if last else "startup"
             if last:
-                await self._end(source)
-            self._conversation, self._beginning = bench.conversation, source
-        if self._beginning:
-            await self._begin(bench, self._beginning)
-            self._beginning = ""
+                await self._fire_session_end(source)
+            self._conversation, self._pending_start = bench.conversation, source
+        if self._pending_start:
+            await self._fire_session_start(bench, self._pending_start)
+            self._pending_start = ""
 
     async def on_prompt(self, bench: Bench, prompt: Prompt) -> str:
         replies = (
             await self._fire("UserPromptSubmit", None, prompt=prompt.text) if self._is_main(bench) else []
         )
-        if objection := _objection(replies):
-            raise GraithError("hook", f"a hook refused the prompt: {objection}")
+        if blocked_by := _block_reason(replies):
+            raise GraithError("hook", f"a hook refused the prompt: {blocked_by}")
         await self.before_step(bench)
-        return _context(replies)
+        return _added_context(replies)
 
     async def before_step(self, bench: Bench) -> None:
-        if self._halt:
-            raise GraithError("hook", f"a hook stopped the agent: {self._halt}")
+        if self._stop_reason:
+            raise GraithError("hook", f"a hook stopped the agent: {self._stop_reason}")
 
     async def before_call(self, bench: Bench, review: Review) -> Review:
         edited = review.access.paths if review.access.kind == "edit" else []
-        replies, others = await self._fire_for("PreToolUse", review.call, edited)
-        if objection := _objection(replies + others) or self._halt:
-            return review._replace(verdict=Verdict("deny", f"A hook denies this: {objection}"))
+        replies, others = await self._fire_for_call("PreToolUse", review.call, edited)
+        if blocked_by := _block_reason(replies + others) or self._stop_reason:
+            return review._replace(verdict=Verdict("deny", f"A hook denies this: {blocked_by}"))
         for reply in replies:
             if reply.specific.updated_input is not None:
                 review = review._replace(
@@ -90,19 +90,19 @@ class Hooks(Extension):
     async def before_asking(self, bench: Bench, proposal: Proposal) -> None:
         """The dialog does not wait for it."""
         kind, message = "permission_prompt", f"graith needs your permission to use {proposal.tool}"
-        self._detach(self._fire("Notification", kind, notification_type=kind, message=message))
+        self._run_in_background(self._fire("Notification", kind, notification_type=kind, message=message))
 
     async def after_call(self, bench: Bench, call: Call, output: Output) -> None:
         response = {"success": True, "stdout": output.text, "stderr": ""}
         if output.written:
             response["filePath"] = str(output.written[0])
-        said: Fields = {"error": output.text} if output.failed else {"tool_response": response}
+        result: HookInput = {"error": output.text} if output.failed else {"tool_response": response}
         event = "PostToolUseFailure" if output.failed else "PostToolUse"
-        replies, others = await self._fire_for(event, call, output.written, **said)
+        replies, others = await self._fire_for_call(event, call, output.written, **result)
         for path in output.written if replies or others else []:
-            tell_of_change(output, path, "A hook then changed", bench.workspace)
-        objection = _objection(replies + others)
-        notes = [objection and f"[graith] A hook objects: {objection}", _context(replies + others)]
+            report_external_change(output, path, "A hook then changed", bench.workspace)
+        blocked_by = _block_reason(replies + others)
+        notes = [blocked_by and f"[graith] A hook objects: {blocked_by}", _added_context(replies + others)]
         output.text = "\n".join([output.text, *filter(None, notes)])
 
     async def before_compaction(self, bench: Bench, asked: bool) -> None:
@@ -111,36 +111,36 @@ class Hooks(Extension):
 
     async def after_compaction(self, bench: Bench) -> None:
         if bench.conversation is self._conversation:
-            await self._begin(bench, "compact")
+            await self._fire_session_start(bench, "compact")
 
     async def before_stop(self, bench: Bench, answer: str) -> str:
         if not self._is_main(bench):
             return ""
-        again = self._objections > 0
+        again = self._stop_blocks > 0
         replies = await self._fire("Stop", None, stop_hook_active=again, last_assistant_message=answer)
-        if self._halt or not (objection := _objection(replies)):
+        if self._stop_reason or not (blocked_by := _block_reason(replies)):
             return ""
-        if (objections := self._objections + 1) > MOST_OBJECTIONS:
-            raise GraithError("hook", f"a Stop hook has objected {objections} times: {objection[:300]}")
-        self._objections = objections
-        self._run.warn(f"a Stop hook sends the agent back: {objection[:300]}")
-        return f"[graith] A hook says that you cannot stop yet: {objection}"
+        if (blocks := self._stop_blocks + 1) > MAX_STOP_BLOCKS:
+            raise GraithError("hook", f"a Stop hook has objected {blocks} times: {blocked_by[:300]}")
+        self._stop_blocks = blocks
+        self._run.warn(f"a Stop hook sends the agent back: {blocked_by[:300]}")
+        return f"[graith] A hook says that you cannot stop yet: {blocked_by}"
 
     async def close(self) -> None:
         if self._conversation:
-            await self._end("other")
+            await self._fire_session_end("other")
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.gather(*self._background), LAST_WORDS)
+            await asyncio.wait_for(asyncio.gather(*self._background), EXIT_TIMEOUT)
 
-    async def _begin(self, bench: Bench, source: str) -> None:
-        if note := _context(await self._fire("SessionStart", source, source=source)):
+    async def _fire_session_start(self, bench: Bench, source: str) -> None:
+        if note := _added_context(await self._fire("SessionStart", source, source=source)):
             bench.conversation.add(Prompt(note, typed=False))
 
-    async def _end(self, reason: str) -> None:
+    async def _fire_session_end(self, reason: str) -> None:
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._fire("SessionEnd", reason, reason=reason), LAST_WORDS)
+            await asyncio.wait_for(self._fire("SessionEnd", reason, reason=reason), EXIT_TIMEOUT)
 
-    def _detach(self, work: Coroutine[Any, Any, object]) -> None:
+    def _run_in_background(self, work: Coroutine[Any, Any, object]) -> None:
         self._background.add(task := asyncio.create_task(work))
         task.add_done_callback(self._background.discard)
 
@@ -148,33 +148,35 @@ class Hooks(Extension):
         """A subagent has a policy of its own."""
         return bench.policy is self._run.policy
 
-    async def _fire_for(
+    async def _fire_for_call(
         self, event: str, call: Call, edited: list[Path], **fields: Any
-    ) -> tuple[list[Reply], list[Reply]]:
+    ) -> tuple[list[HookReply], list[HookReply]]:
         """The second are of hooks for Edit or Write, which hear of each file that any other tool edits."""
-        hooks = [hook for hook in self.table if hook.event == event]
-        given: Fields = json.loads(call.arguments or "{}") if hooks else {}
-        if isinstance(given.get("file_path"), str) and not call.tool.startswith("mcp__"):
-            given["file_path"] = str(self._run.workspace.path(given["file_path"]))
-        fields |= {"tool_name": call.tool, "tool_input": given, "tool_use_id": call.id}
+        hooks = [hook for hook in self.definitions if hook.event == event]
+        tool_input: HookInput = json.loads(call.arguments or "{}") if hooks else {}
+        if isinstance(tool_input.get("file_path"), str) and not call.tool.startswith("mcp__"):
+            tool_input["file_path"] = str(self._run.workspace.path(tool_input["file_path"]))
+        fields |= {"tool_name": call.tool, "tool_input": tool_input, "tool_use_id": call.id}
         replies = await self._fire(event, call.tool, **fields)
         others = []
         for hook in hooks if call.tool not in ("Edit", "Write") else []:
-            for path in [] if hook.names(call.tool) else dict.fromkeys(edited):
-                likest = ("Edit", "Write") if os.path.exists(path) else ("Write", "Edit")
-                if posed := next(filter(hook.matches, likest), None):
-                    posing = {"tool_name": posed, "tool_input": given | {"file_path": str(path)}}
-                    others.append(await self._reply(hook, fields | posing))
+            for path in [] if hook.lists_by_name(call.tool) else dict.fromkeys(edited):
+                candidates = ("Edit", "Write") if os.path.exists(path) else ("Write", "Edit")
+                if alias := next(filter(hook.matches, candidates), None):
+                    as_alias = {"tool_name": alias, "tool_input": tool_input | {"file_path": str(path)}}
+                    others.append(await self._run_one(hook, fields | as_alias))
         return replies, others
 
-    async def _fire(self, event: str, subject: str | None, **fields: Any) -> list[Reply]:
-        hooks = [hook for hook in self.table if hook.event == event and hook.matches(subject)]
-        return await asyncio.gather(*(self._reply(hook, fields) for hook in hooks))
+    async def _fire(self, event: str, subject: str | None, **fields: Any) -> list[HookReply]:
+        hooks = [hook for hook in self.definitions if hook.event == event and hook.matches(subject)]
+        return await asyncio.gather(*(self._run_one(hook, fields) for hook in hooks))
 
-    async def _reply(self, hook: Hook, fields: Fields) -> Reply:
+    async def _run_one(self, hook: HookDefinition, fields: HookInput) -> HookReply:
         run, conversation = self._run, self._conversation
-        if not hook.concerns(fields.get("tool_name", ""), fields.get("tool_input", {}), run.workspace.folder):
-            return Reply()
+        if not hook.condition_holds(
+            fields.get("tool_name", ""), fields.get("tool_input", {}), run.workspace.folder
+        ):
+            return HookReply()
         common = {
             "hook_event_name": hook.event,
             "session_id": conversation and conversation.id,
@@ -182,20 +184,20 @@ class Hooks(Extension):
             "cwd": str(run.workspace.folder),
             "permission_mode": run.policy.mode,
         }
-        asking = ask(hook, common | fields, run)
+        running = run_hook(hook, common | fields, run)
         if hook.in_background:
-            self._detach(asking)
-            return Reply()
-        reply = await asking
-        if not reply.goes_on:
-            self._halt = reply.stop_reason or "it gave no reason"
+            self._run_in_background(running)
+            return HookReply()
+        reply = await running
+        if not reply.should_continue:
+            self._stop_reason = reply.stop_reason or "it gave no reason"
         return reply
 
 
-def _objection(replies: list[Reply]) -> str:
-    return "\n".join(filter(None, (reply.objection for reply in replies)))
+def _block_reason(replies: list[HookReply]) -> str:
+    return "\n".join(filter(None, (reply.block_reason for reply in replies)))
 
 
-def _context(replies: list[Reply]) -> str:
+def _added_context(replies: list[HookReply]) -> str:
     text = "\n".join(filter(None, (reply.specific.additional_context for reply in replies)))
     return text and f"[graith] From a hook: {text}"

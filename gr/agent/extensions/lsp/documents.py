@@ -11,65 +11,67 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from gr.agent.extensions.lsp.messages import Diagnostic, Published, path_of, shaped
-from gr.agent.extensions.lsp.source_text import Source
+from gr.agent.extensions.lsp.messages import Diagnostic, PublishedDiagnostics, parse_as, path_of
+from gr.agent.extensions.lsp.source_text import SourceText
 from gr.agent.threads import in_thread
 from gr.agent.workspace import listed_files, real
 from protocol.errors import GraithError
 
-MOST_OPEN = 50
-MOST_WATCHED = 100_000
-MOST_INTRODUCED = 20
-SILENCE = 4.0
-SETTLING = 0.4  # Some servers publish what is wrong with the syntax first, and with the types later.
+MAX_OPEN = 50
+MAX_WATCHED = 100_000
+MAX_OPENED_ON_CHANGE = 20
+REPUBLISH_TIMEOUT = 4.0
+SETTLE_SECONDS = 0.4  # Some servers publish what is wrong with the syntax first, and with the types later.
 
 _PROJECT_FILES = ".toml", ".json", ".mod", ".cfg", ".ini", ".yaml"
 _CREATED, _CHANGED, _DELETED = 1, 2, 3
 
 
 @dataclass
-class Document:
-    source: Source
+class OpenDocument:
+    source: SourceText
     version: int = 1
     sent_at: float = field(default_factory=time.monotonic)
-    heard_at: float = 0
+    published_at: float = 0
     diagnostics: list[Diagnostic] = field(default_factory=list)
     is_diagnosed: bool = False  # Those are of this text.
-    heard: asyncio.Event = field(default_factory=asyncio.Event)  # Since it was last sent.
+    has_published: asyncio.Event = field(default_factory=asyncio.Event)  # Since it was last sent.
 
-    async def published(self, patience: float) -> list[Diagnostic] | None:
+    async def wait_for_diagnostics(self, timeout: float) -> list[Diagnostic] | None:
         """None if the server is silent. Some are, when they would say the same again."""
-        if self.is_diagnosed or (self.heard_at and not self.diagnostics):
-            patience = min(patience, SILENCE)
+        if self.is_diagnosed or (self.published_at and not self.diagnostics):
+            timeout = min(timeout, REPUBLISH_TIMEOUT)
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self.heard.wait(), self.sent_at + patience - time.monotonic())
-        while (left := min(self.heard_at, self.sent_at + patience) + SETTLING - time.monotonic()) > 0:
+            await asyncio.wait_for(self.has_published.wait(), self.sent_at + timeout - time.monotonic())
+        while (
+            left := min(self.published_at, self.sent_at + timeout) + SETTLE_SECONDS - time.monotonic()
+        ) > 0:
             await asyncio.sleep(left)
         return self.diagnostics if self.is_diagnosed else None
 
 
-class Documents:
-    def __init__(self, folder: Path, languages: dict[str, str], tell: Callable[[str, Any], None]) -> None:
+class DocumentSync:
+    def __init__(self, folder: Path, languages: dict[str, str], notify: Callable[[str, Any], None]) -> None:
         self._folder = folder
         self._languages = languages
-        self._tell = tell
-        self._open: dict[Path, Document] = {}  # The latest used is last.
+        self._notify = notify
+        self._open: dict[Path, OpenDocument] = {}  # The latest used is last.
         self._stamps: dict[str, tuple[int, int]] | None = None
         self._changed_at = 0.0  # Of any file.
 
-    def __getitem__(self, path: Path) -> Document:
+    def __getitem__(self, path: Path) -> OpenDocument:
         return self._open[path]
 
-    def is_the_projects(self, path: Path) -> bool:
+    def is_project_file(self, path: Path) -> bool:
         """In the working folder, and not ignored by git as installed packages are."""
         return os.path.relpath(path, self._folder) in (self._stamps or {})
 
-    def having(self, word: str) -> Iterator[Path]:
+    def files_containing(self, word: str) -> Iterator[Path]:
         """The project's files in the server's languages that have it, as whatever symbol."""
         uses = re.compile(rf"(?<![\w$]){re.escape(word)}(?![\w$])")
         for path in filter(self._is_served, map(self._folder.joinpath, self._stamps or {})):
             with contextlib.suppress(GraithError, OSError):
-                if word in (text := Source.read(path).text) and uses.search(text):
+                if word in (text := SourceText.read(path).text) and uses.search(text):
                     yield path
 
     async def sync(self, paths: Collection[Path]) -> None:
@@ -78,18 +80,18 @@ class Documents:
         before, self._stamps = stamps if self._stamps is None else self._stamps, stamps
         changed = {self._folder / name: name for name, _ in sorted(before.items() ^ stamps.items())}
         if changes := [
-            {"uri": path.as_uri(), "type": _change(name in before, name in stamps)}
+            {"uri": path.as_uri(), "type": _change_type(name in before, name in stamps)}
             for path, name in changed.items()
         ]:
             self._changed_at = time.monotonic()
-            self._tell("workspace/didChangeWatchedFiles", {"changes": changes})
+            self._notify("workspace/didChangeWatchedFiles", {"changes": changes})
         # Servers take a while to read those by themselves, and an answer meanwhile would be stale.
-        for path in islice(filter(self._is_served, changed), MOST_INTRODUCED):
+        for path in islice(filter(self._is_served, changed), MAX_OPENED_ON_CHANGE):
             with contextlib.suppress(GraithError, OSError):
                 self._send(path)
         others = [path for path in self._open if path not in paths]
-        self._close(others[:-MOST_OPEN])
-        for path in others[-MOST_OPEN:]:
+        self._close(others[:-MAX_OPEN])
+        for path in others[-MAX_OPEN:]:
             try:
                 self._send(path)
             except (GraithError, OSError):
@@ -104,45 +106,47 @@ class Documents:
             self._resend(path)
 
     def on_published(self, params: Any) -> None:
-        published = shaped(params, Published)
+        published = parse_as(params, PublishedDiagnostics)
         document = self._open.get(path_of(published.uri) or Path())
         if document and published.version in (None, document.version):
-            document.diagnostics, document.heard_at = published.diagnostics, time.monotonic()
+            document.diagnostics, document.published_at = published.diagnostics, time.monotonic()
             document.is_diagnosed = True
-            document.heard.set()
+            document.has_published.set()
 
     def _is_served(self, path: Path) -> bool:
         return path.suffix.lower() in self._languages and real(path) == path
 
     def _send(self, path: Path) -> None:
-        source, document = Source.read(path), self._open.get(path)
+        source, document = SourceText.read(path), self._open.get(path)
         if not document:
-            self._open[path] = Document(source)
-            about = {"uri": path.as_uri(), "languageId": self._languages.get(path.suffix.lower(), "")}
-            self._tell(
-                "textDocument/didOpen", {"textDocument": about | {"version": 1, "text": source.sendable}}
+            self._open[path] = OpenDocument(source)
+            item = {"uri": path.as_uri(), "languageId": self._languages.get(path.suffix.lower(), "")}
+            self._notify(
+                "textDocument/didOpen", {"textDocument": item | {"version": 1, "text": source.valid_text}}
             )
         elif document.source.text != source.text:
             document.source, document.is_diagnosed, self._changed_at = source, False, time.monotonic()
             self._resend(path)
 
     def _resend(self, path: Path) -> None:
-        document, named = self._open[path], {"uri": path.as_uri()}
+        document, identifier = self._open[path], {"uri": path.as_uri()}
         document.version += 1
         document.sent_at = time.monotonic()
-        document.heard.clear()
-        change = {"contentChanges": [{"text": document.source.sendable}]}
-        self._tell("textDocument/didChange", {"textDocument": named | {"version": document.version}} | change)
-        self._tell("textDocument/didSave", {"textDocument": named})
+        document.has_published.clear()
+        change = {"contentChanges": [{"text": document.source.valid_text}]}
+        self._notify(
+            "textDocument/didChange", {"textDocument": identifier | {"version": document.version}} | change
+        )
+        self._notify("textDocument/didSave", {"textDocument": identifier})
 
     def _close(self, paths: Iterable[Path]) -> None:
         for path in paths:
             del self._open[path]
-            self._tell("textDocument/didClose", {"textDocument": {"uri": path.as_uri()}})
+            self._notify("textDocument/didClose", {"textDocument": {"uri": path.as_uri()}})
 
     def _scan(self) -> dict[str, tuple[int, int]]:
         stamps, watched = {}, (*self._languages, *_PROJECT_FILES)
-        for name in islice(listed_files(self._folder), MOST_WATCHED):
+        for name in islice(listed_files(self._folder), MAX_WATCHED):
             if name.lower().endswith(watched):
                 with contextlib.suppress(OSError):
                     found = os.stat(self._folder / name)
@@ -150,5 +154,5 @@ class Documents:
         return stamps
 
 
-def _change(was_there: bool, is_there: bool) -> int:
+def _change_type(was_there: bool, is_there: bool) -> int:
     return _CHANGED if was_there and is_there else _CREATED if is_there else _DELETED

@@ -4,7 +4,7 @@ import asyncio
 import functools
 
 from gr.agent.extensions.lsp.rename import LspRename
-from gr.agent.extensions.lsp.server_pool import Roster
+from gr.agent.extensions.lsp.server_pool import ServerPool
 from gr.agent.extensions.lsp.tools import Lsp, StartLanguageServer
 from gr.agent.history.entries import Call
 from gr.agent.runtime import Run
@@ -20,19 +20,19 @@ class LanguageServers(Extension):
         self._run = run
 
     @functools.cached_property
-    def roster(self) -> Roster:
-        return Roster(self._run)
+    def roster(self) -> ServerPool:
+        return ServerPool(self._run)
 
     def offers(self) -> list[Offer]:
         return [offer(Lsp), offer(LspRename)] if self.roster.servers else []
 
     async def before_call(self, bench: Bench, review: Review) -> Review:
-        if review.access.kind == "edit" and self.roster.any_runs:
-            await self.roster.note_errors(bench, review.access.paths)
+        if review.access.kind == "edit" and self.roster.any_running:
+            await self.roster.record_errors(bench, review.access.paths)
         return review
 
     async def after_call(self, bench: Bench, call: Call, output: Output) -> None:
-        if self.roster.any_runs and (rows := await self.roster.new_errors(bench, output.written)):
+        if self.roster.any_running and (rows := await self.roster.new_errors(bench, output.written)):
             output.text += "\n\nThe language server now reports:\n" + "\n".join(rows)
 
     async def close(self) -> None:

@@ -16,31 +16,31 @@ _KINDS = """
 symbol file module namespace package class method property field constructor enum interface function variable
 constant string number boolean array object key null member struct event operator parameter
 """
-KINDS = dict(enumerate(_KINDS.split()))
+SYMBOL_KINDS = dict(enumerate(_KINDS.split()))
 
-_Shape = TypeVar("_Shape")
+_Parsed = TypeVar("_Parsed")
 
 
-class Shape(msgspec.Struct, rename="camel", frozen=True):
+class LspStruct(msgspec.Struct, rename="camel", frozen=True):
     pass
 
 
-class Position(Shape, frozen=True):
+class Position(LspStruct, frozen=True):
     line: int = 0
     character: int = 0  # In UTF-16 units.
 
 
-class Range(Shape, frozen=True):
+class Range(LspStruct, frozen=True):
     start: Position = Position()
     end: Position = Position()
 
 
-class Location(Shape, frozen=True):
+class Location(LspStruct, frozen=True):
     uri: str
     range: Range = Range()
 
 
-class Symbol(Shape, frozen=True):
+class Symbol(LspStruct, frozen=True):
     """It has a location, or else is part of an outline."""
 
     name: str
@@ -50,49 +50,49 @@ class Symbol(Shape, frozen=True):
     children: "list[Symbol] | None" = None
 
 
-class Markup(Shape, frozen=True):
+class Markup(LspStruct, frozen=True):
     value: str
 
 
-class Hover(Shape, frozen=True):
+class Hover(LspStruct, frozen=True):
     contents: str | Markup | list[str | Markup] = ""
 
 
-class Diagnostic(Shape, frozen=True):
+class Diagnostic(LspStruct, frozen=True):
     range: Range
     message: str
     severity: int | None = None
     code: str | int | None = None
 
 
-class Report(Shape, frozen=True):
+class DiagnosticReport(LspStruct, frozen=True):
     items: list[Diagnostic] = []
 
 
-class Published(Shape, frozen=True):
+class PublishedDiagnostics(LspStruct, frozen=True):
     uri: str
     diagnostics: list[Diagnostic]
     version: int | None = None
 
 
-class TextEdit(Shape, frozen=True):
+class TextEdit(LspStruct, frozen=True):
     range: Range
     new_text: str
 
 
-class DocumentChange(Shape, frozen=True):
+class DocumentChange(LspStruct, frozen=True):
     text_document: Location | None = None  # None if it creates, moves or deletes a file.
     edits: list[TextEdit] = []
 
 
-class WorkspaceEdit(Shape, frozen=True):
+class WorkspaceEdit(LspStruct, frozen=True):
     changes: dict[str, list[TextEdit]] | None = None
     document_changes: list[DocumentChange] | None = None
 
 
-def shaped(answer: Any, shape: type[_Shape]) -> _Shape:
+def parse_as(answer: Any, expected: type[_Parsed]) -> _Parsed:
     try:
-        return msgspec.convert(answer, shape)
+        return msgspec.convert(answer, expected)
     except msgspec.ValidationError as error:
         raise GraithError("language_server", f"the server's answer is malformed: {error}") from None
 

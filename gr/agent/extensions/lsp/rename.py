@@ -10,10 +10,10 @@ import msgspec
 from msgspec import Meta
 
 from gr.agent.extensions.lsp import messages
-from gr.agent.extensions.lsp.messages import shaped
-from gr.agent.extensions.lsp.results import Findings
-from gr.agent.extensions.lsp.source_text import Source
-from gr.agent.extensions.lsp.tools import Name, Query
+from gr.agent.extensions.lsp.messages import parse_as
+from gr.agent.extensions.lsp.results import ResultFormatter
+from gr.agent.extensions.lsp.source_text import SourceText
+from gr.agent.extensions.lsp.tools import LspTool, SymbolName
 from gr.agent.threads import in_thread
 from gr.agent.tools.base import Bench, Output, Tool
 from gr.agent.tools.changes import Changes
@@ -21,19 +21,19 @@ from gr.agent.tools.editing import Editor
 from protocol.errors import GraithError
 
 if TYPE_CHECKING:
-    from gr.agent.extensions.lsp.session import Session
+    from gr.agent.extensions.lsp.session import LspSession
 
-MOST_NAMED = 20
+MAX_LISTED_FILES = 20
 
 _Edits = dict[Path, list[messages.TextEdit]]
 
 
-class LspRename(Query):
+class LspRename(LspTool):
     """Rename a symbol, as it stands on that line, wherever the language server knows it to be used."""
 
     line: Annotated[int, Meta(ge=1)]
-    symbol: Annotated[Name, Meta(min_length=1)]
-    new_name: Annotated[Name, Meta(pattern=r"^\S+$")]
+    symbol: Annotated[SymbolName, Meta(min_length=1)]
+    new_name: Annotated[SymbolName, Meta(pattern=r"^\S+$")]
 
     @property
     def subject(self) -> str:
@@ -42,10 +42,10 @@ class LspRename(Query):
     async def resolved(self, bench: Bench) -> Tool:
         if (start := await super().resolved(bench)) is not self:
             return start
-        session, path = await self.opened(bench)
-        path, position = await self._origin(bench, session, path)
+        session, path = await self.open_file(bench)
+        path, position = await self._find_definition(bench, session, path)
         at = msgspec.to_builtins(position)
-        uses = await session.locations("references", path, at) if session.can("references") else []
+        uses = await session.locations("references", path, at) if session.supports("references") else []
         files = {messages.path_of(each.uri) for each in uses}
         paths = {path, *(each for each in files if each and each.is_file())}
         # Until it has had each file from us: what it read itself may be stale, or have its BOM counted.
@@ -64,42 +64,48 @@ class LspRename(Query):
                 raise GraithError("language_server", cause, "use Edit")
         # Then it is no local, and a server may not know every file, as clangd often does not.
         if len(edits) > 1 and (word := sources[path].word_at(position)):
-            paths |= await in_thread(lambda: {*session.documents.having(word)})
-        passed_over = (each for each in sorted(paths - edits.keys()) if not Findings(bench).refusal(each))
-        return Edit(texts, [*map(bench.workspace.show, islice(passed_over, MOST_NAMED))])
+            paths |= await in_thread(lambda: {*session.documents.files_containing(word)})
+        unchanged = (
+            each for each in sorted(paths - edits.keys()) if not ResultFormatter(bench).refusal(each)
+        )
+        return Edit(texts, [*map(bench.workspace.show, islice(unchanged, MAX_LISTED_FILES))])
 
-    async def _origin(self, bench: Bench, session: "Session", path: Path) -> tuple[Path, messages.Position]:
+    async def _find_definition(
+        self, bench: Bench, session: "LspSession", path: Path
+    ) -> tuple[Path, messages.Position]:
         """Where it is defined. Asked at a use, a server may rename only that, or make an alias of it."""
         source = session.documents[path].source
-        position, namesakes = source.find(self.symbol, self.line), dict[Path, messages.Position]()
+        position, definitions = source.find(self.symbol, self.line), dict[Path, messages.Position]()
         word = source.word_at(position)
         for each in await session.definitions(path, msgspec.to_builtins(position)):
             defining, start = messages.path_of(each.uri), each.range.start
-            if word and defining and defining.is_file() and Source.read(defining).word_at(start) == word:
-                namesakes[defining] = start
-        if not namesakes or path in namesakes:
+            if word and defining and defining.is_file() and SourceText.read(defining).word_at(start) == word:
+                definitions[defining] = start
+        if not definitions or path in definitions:
             return path, position
-        origin = next(filter(session.documents.is_the_projects, namesakes), None)
-        _check_readable(bench, origin or min(namesakes))
+        origin = next(filter(session.documents.is_project_file, definitions), None)
+        _check_readable(bench, origin or min(definitions))
         if not origin:
-            cause = f"{self.symbol} is defined outside the project, in {bench.workspace.show(min(namesakes))}"
+            cause = (
+                f"{self.symbol} is defined outside the project, in {bench.workspace.show(min(definitions))}"
+            )
             raise GraithError("unsupported", cause, "if that file may change, rename it there")
         await session.documents.sync([origin])
-        return origin, namesakes[origin]
+        return origin, definitions[origin]
 
     def garbles(self, before: str, after: str) -> bool:
         """Some servers, such as jedi's, count columns in other units than they say."""
         old, new, names = map(_words, [before, after, f"{self.symbol} {self.new_name} as"])
         return bool(((old - new) + (new - old)).keys() - names.keys())
 
-    async def _edits(self, bench: Bench, session: "Session", path: Path, at: object) -> _Edits:
-        answer = await session.ask("rename", path, position=at, newName=self.new_name)
-        edit, edits = shaped(answer or {}, messages.WorkspaceEdit), _Edits()
+    async def _edits(self, bench: Bench, session: "LspSession", path: Path, at: object) -> _Edits:
+        answer = await session.request("rename", path, position=at, newName=self.new_name)
+        edit, edits = parse_as(answer or {}, messages.WorkspaceEdit), _Edits()
         changes = [(each.text_document, each.edits) for each in edit.document_changes or []]
-        for named, each in changes or [
+        for document, each in changes or [
             (messages.Location(uri), x) for uri, x in (edit.changes or {}).items()
         ]:
-            if not (named and (target := messages.path_of(named.uri))):
+            if not (document and (target := messages.path_of(document.uri))):
                 raise GraithError(
                     "unsupported", "nothing was changed, since it would also move or make files"
                 )
@@ -111,7 +117,7 @@ class LspRename(Query):
 
 
 def _check_readable(bench: Bench, path: Path) -> None:
-    if Findings(bench).refusal(path):
+    if ResultFormatter(bench).refusal(path):
         raise GraithError("forbidden", "nothing was changed, since a file that may not be read uses it")
 
 
@@ -123,7 +129,7 @@ class Edit(Editor):
     """What a rename turns into. It is judged under its class's name, so all rules for Edit hold for it."""
 
     texts: dict[str, tuple[str, str]]  # Before and after.
-    passed_over: list[str]
+    unchanged: list[str]
 
     @property
     def names(self) -> list[str]:
@@ -139,8 +145,8 @@ class Edit(Editor):
 
     async def run(self, bench: Bench) -> Output:
         output = await super().run(bench)
-        if self.passed_over:
+        if self.unchanged:
             output.text += (
-                f"\nCheck these, which were not changed and have the old name: {', '.join(self.passed_over)}"
+                f"\nCheck these, which were not changed and have the old name: {', '.join(self.unchanged)}"
             )
         return output

@@ -7,24 +7,24 @@ from pathlib import Path
 from gr.agent.context.excerpts import cut
 from gr.agent.extensions.lsp.messages import (
     ERROR,
-    KINDS,
     SEVERITIES,
+    SYMBOL_KINDS,
     Diagnostic,
     Location,
     Position,
     Symbol,
     path_of,
 )
-from gr.agent.extensions.lsp.source_text import Source
+from gr.agent.extensions.lsp.source_text import SourceText
 from gr.agent.permissions.policy import Access
 from gr.agent.tools.base import Bench
 from protocol.errors import GraithError
 
-LONGEST_LINE = 200
-LONGEST_MESSAGE = 500
+MAX_LINE_CHARS = 200
+MAX_MESSAGE_CHARS = 500
 
 
-class Findings:
+class ResultFormatter:
     """For one answer, since it keeps the files that it has read."""
 
     def __init__(self, bench: Bench) -> None:
@@ -35,22 +35,22 @@ class Findings:
     def hides(self, location: Location) -> bool:
         return bool((path := path_of(location.uri)) and self.refusal(path))
 
-    def places(self, locations: Iterable[Location]) -> Iterator[str]:
+    def locations(self, locations: Iterable[Location]) -> Iterator[str]:
         for each in sorted(set(locations), key=lambda each: (each.uri, each.range.start.line)):
             if not self.hides(each):
-                yield ": ".join(filter(None, self._place(each)))
+                yield ": ".join(filter(None, self._locate(each)))
 
     def symbols(self, symbols: list[Symbol]) -> Iterator[str]:
         for each in symbols:
             if each.location and not self.hides(each.location):
-                yield f"{self._place(each.location)[0]}: {KINDS.get(each.kind, 'symbol')} {each.name}"
+                yield f"{self._locate(each.location)[0]}: {SYMBOL_KINDS.get(each.kind, 'symbol')} {each.name}"
 
     def outline(self, path: Path, symbols: list[Symbol], depth: int = 0) -> Iterator[str]:
         def start(symbol: Symbol) -> Position:
             return (symbol.location.range if symbol.location else symbol.selection_range).start
 
         for each in sorted(symbols, key=lambda each: start(each).line):
-            kind = KINDS.get(each.kind, "symbol")
+            kind = SYMBOL_KINDS.get(each.kind, "symbol")
             yield f"{self._line(path, start(each))[0]}\t{'  ' * depth}{kind} {each.name}"
             if kind not in ("function", "method", "constructor"):  # Their locals are only noise.
                 yield from self.outline(path, each.children or [], depth + 1)
@@ -59,14 +59,14 @@ class Findings:
         for each in sorted(diagnostics, key=lambda each: (each.severity or ERROR, each.range.start.line)):
             if severity := SEVERITIES.get(each.severity or ERROR):
                 place = f"{self._bench.workspace.show(path)}:{self._line(path, each.range.start)[0]}"
-                message = cut(" ".join(each.message.split()), LONGEST_MESSAGE)
+                message = cut(" ".join(each.message.split()), MAX_MESSAGE_CHARS)
                 yield f"{place}: {severity}: {message}" + (f" [{each.code}]" if each.code else "")
 
-    def _place(self, location: Location) -> tuple[str, str]:
+    def _locate(self, location: Location) -> tuple[str, str]:
         if not (path := path_of(location.uri)):
-            return cut(location.uri, LONGEST_LINE), ""
+            return cut(location.uri, MAX_LINE_CHARS), ""
         number, text = self._line(path, location.range.start)
-        return f"{self._bench.workspace.show(path)}:{number}", cut(text, LONGEST_LINE)
+        return f"{self._bench.workspace.show(path)}:{number}", cut(text, MAX_LINE_CHARS)
 
     def _line(self, path: Path, position: Position) -> tuple[int, str]:
         source = self._source(path)
@@ -75,9 +75,9 @@ class Findings:
     def _refusal(self, path: Path) -> str:
         return self._bench.policy.refusal("Read", Access("read", [path]))
 
-    def _read(self, path: Path) -> Source | None:
+    def _read(self, path: Path) -> SourceText | None:
         """To read outside the workspace, Read would have to ask."""
         try:
-            return Source.read(path) if self._bench.workspace.holds(path) else None
+            return SourceText.read(path) if self._bench.workspace.holds(path) else None
         except (GraithError, OSError):
             return None

@@ -13,69 +13,69 @@ from pygls.client import JsonRPCClient
 from pygls.exceptions import JsonRpcException
 from pygls.protocol import JsonRPCProtocol
 
-from gr.agent.extensions.lsp.specs import Spec
+from gr.agent.extensions.lsp.specs import LspServerSpec
 from gr.agent.threads import in_thread
 from gr.agent.tools.process_trees import end_trees
 from protocol.durations import format_duration
 from protocol.errors import GraithError
 
-PATIENCE = 30.0
-FAREWELL = 0.5
-LAST_WORDS = 400  # Bytes of its standard error.
+REQUEST_TIMEOUT = 30.0
+SHUTDOWN_TIMEOUT = 0.5
+STDERR_TAIL_BYTES = 400  # Bytes of its standard error.
 
 _MARKER = "GRAITH_LANGUAGE_SERVER"
-_ASK_AGAIN = -32801, -32802  # Its files changed meanwhile, or it is not ready.
+_RETRY_CODES = -32801, -32802  # Its files changed meanwhile, or it is not ready.
 
 logging.getLogger("pygls").setLevel(logging.CRITICAL)  # It would print across the prompt.
 
 
-class _Protocol(JsonRPCProtocol):
+class _LenientProtocol(JsonRPCProtocol):
     def structure_message(self, data: dict[str, Any]) -> Any:
         """pygls refuses a message with no params, which the protocol allows."""
         is_call = "jsonrpc" in data and "method" in data
         return super().structure_message({"params": None} | data if is_call else data)
 
 
-class Link(JsonRPCClient):
+class LspClient(JsonRPCClient):
     def __init__(self, name: str, handlers: dict[str, Callable[[Any], Any]]) -> None:
-        super().__init__(_Protocol, get_converter)
+        super().__init__(_LenientProtocol, get_converter)
         self._name = name
         self._mark = os.urandom(8).hex()
-        self._said = b""
+        self._stderr_tail = b""
         self.protocol.fm.features.update(handlers)
 
     @property
-    def ending(self) -> str:
+    def exit_reason(self) -> str:
         """Empty while it runs."""
         if not self._server or self._server.returncode is None:
             return ""
-        said = " ".join(self._said.decode(errors="replace").split())
-        return f"it ended with code {self._server.returncode}" + (f" ({said})" if said else "")
+        stderr = " ".join(self._stderr_tail.decode(errors="replace").split())
+        return f"it ended with code {self._server.returncode}" + (f" ({stderr})" if stderr else "")
 
-    async def open(self, spec: Spec, folder: Path) -> None:
+    async def open(self, spec: LspServerSpec, folder: Path) -> None:
         env = os.environ | spec.env | {_MARKER: self._mark}
         await self.start_io(*spec.command, cwd=folder, env=env, start_new_session=True)
-        self._async_tasks.append(asyncio.create_task(self._listen()))
+        self._async_tasks.append(asyncio.create_task(self._drain_stderr()))
 
-    def tell(self, method: str, params: Any) -> None:
-        if not self.ending:
+    def notify(self, method: str, params: Any) -> None:
+        if not self.exit_reason:
             self.protocol.notify(method, params)
 
-    async def ask(self, method: str, params: Any, patience: float = PATIENCE) -> Any:
+    async def request(self, method: str, params: Any, timeout: float = REQUEST_TIMEOUT) -> Any:
         try:
-            async with asyncio.timeout(patience):
-                while not self.ending:
+            async with asyncio.timeout(timeout):
+                while not self.exit_reason:
                     try:
-                        return await self._request(method, params)
+                        return await self._send_request(method, params)
                     except JsonRpcException as error:
-                        if error.code not in _ASK_AGAIN:
+                        if error.code not in _RETRY_CODES:
                             raise
                     await asyncio.sleep(0.2)
-            cause = self.ending
+            cause = self.exit_reason
         except TimeoutError:
-            cause = f"it gave no answer in {format_duration(patience)}"
+            cause = f"it gave no answer in {format_duration(timeout)}"
         except (JsonRpcException, RuntimeError) as error:  # The second is pygls's word that it has ended.
-            cause = self.ending or str(error)[:600]
+            cause = self.exit_reason or str(error)[:600]
         raise GraithError("language_server", f"{self._name}: {cause}")
 
     async def close(self) -> None:
@@ -84,27 +84,27 @@ class Link(JsonRPCClient):
             return
         try:
             with contextlib.suppress(GraithError, TimeoutError):
-                await self.ask("shutdown", None, FAREWELL)
-                self.tell("exit", None)
-                await asyncio.wait_for(process.wait(), FAREWELL)
+                await self.request("shutdown", None, SHUTDOWN_TIMEOUT)
+                self.notify("exit", None)
+                await asyncio.wait_for(process.wait(), SHUTDOWN_TIMEOUT)
         finally:
             sessions = {process.pid} if process.returncode is None else set()
             await in_thread(lambda: end_trees(_MARKER, {self._mark}, sessions))
-        await asyncio.wait(self._async_tasks, timeout=FAREWELL)
+        await asyncio.wait(self._async_tasks, timeout=SHUTDOWN_TIMEOUT)
         for task in self._async_tasks:
             task.cancel()
         await asyncio.gather(*self._async_tasks, return_exceptions=True)
 
-    async def _request(self, method: str, params: Any) -> Any:
+    async def _send_request(self, method: str, params: Any) -> Any:
         id = os.urandom(8).hex()
         try:
             return await asyncio.wrap_future(self.protocol.send_request(method, params, msg_id=id))
         except asyncio.CancelledError:
-            self.tell("$/cancelRequest", {"id": id})
+            self.notify("$/cancelRequest", {"id": id})
             raise
 
-    async def _listen(self) -> None:
+    async def _drain_stderr(self) -> None:
         """Unread, its log would fill the pipe and stall it."""
         assert self._server and self._server.stderr
         while data := await self._server.stderr.read(1 << 16):
-            self._said = (self._said + data)[-LAST_WORDS:]
+            self._stderr_tail = (self._stderr_tail + data)[-STDERR_TAIL_BYTES:]

@@ -5,28 +5,28 @@ import importlib
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gr.agent.extensions.lsp.specs import Spec
+from gr.agent.extensions.lsp.specs import LspServerSpec
 from gr.agent.threads import in_thread
 from protocol.errors import GraithError, from_os_error
 
 if TYPE_CHECKING:
-    from gr.agent.extensions.lsp.session import Session
+    from gr.agent.extensions.lsp.session import LspSession
 
 
-class Server:
-    def __init__(self, name: str, spec: Spec, folder: Path) -> None:
+class ManagedLanguageServer:
+    def __init__(self, name: str, spec: LspServerSpec, folder: Path) -> None:
         self.name = name
         self.spec = spec
-        self.approved = spec.chosen
+        self.approved = spec.is_configured
         self._folder = folder
-        self._session: Session | None = None
+        self._session: LspSession | None = None
         self._starting: asyncio.Task[None] | None = None
         self._failure = ""
 
     @property
-    def running(self) -> "Session | None":
-        begun = self._starting and self._starting.done() and not self._failure
-        return self._session if begun and self._session and not self._session.link.ending else None
+    def running(self) -> "LspSession | None":
+        started = self._starting and self._starting.done() and not self._failure
+        return self._session if started and self._session and not self._session.client.exit_reason else None
 
     @property
     def state(self) -> str:
@@ -39,16 +39,16 @@ class Server:
         return "running" if self.running else "ended; the next call starts it again"
 
     @property
-    def _cause(self) -> str:
-        return self._failure or (self._session.link.ending if self._session else "it was stopped")
+    def _failure_reason(self) -> str:
+        return self._failure or (self._session.client.exit_reason if self._session else "it was stopped")
 
-    async def session(self) -> "Session":
+    async def session(self) -> "LspSession":
         """One that has ended is started again, but not one that failed to start."""
         if not self._starting or (self._starting.done() and not self._failure and not self.running):
             self._starting = asyncio.create_task(self._start())
         await asyncio.wait([self._starting])  # Esc leaves it starting, for the next call.
         if not (session := self.running):
-            cause = f"the language server {self.name} did not start: {self._cause}"
+            cause = f"the language server {self.name} did not start: {self._failure_reason}"
             raise GraithError("language_server", cause, f"`/lsp restart {self.name}` tries again")
         return session
 
@@ -64,14 +64,16 @@ class Server:
         module = await in_thread(lambda: importlib.import_module("gr.agent.extensions.lsp.session"))
         self._session = session = module.Session(self.name, self.spec, self._folder)
         try:
-            await session.begin()
+            await session.initialize()
         except (GraithError, OSError, ValueError) as error:
             cause = from_os_error(error) if isinstance(error, OSError) else error
-            had_ended = session.link.ending
+            had_ended = session.client.exit_reason
             await self._end_session()  # Only after this have its last words been read for certain.
-            self._failure = session.link.ending if had_ended else str(cause).removeprefix(f"{self.name}: ")
+            self._failure = (
+                session.client.exit_reason if had_ended else str(cause).removeprefix(f"{self.name}: ")
+            )
 
     async def _end_session(self) -> None:
         if self._session:
-            await self._session.link.close()
+            await self._session.client.close()
             self._session = None

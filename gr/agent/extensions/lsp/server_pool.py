@@ -8,40 +8,42 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gr.agent.extensions.lsp.messages import ERROR, Diagnostic
-from gr.agent.extensions.lsp.results import Findings
-from gr.agent.extensions.lsp.server import Server
-from gr.agent.extensions.lsp.specs import specs
+from gr.agent.extensions.lsp.results import ResultFormatter
+from gr.agent.extensions.lsp.server import ManagedLanguageServer
+from gr.agent.extensions.lsp.specs import load_specs
 from gr.agent.runtime import Run
 from gr.agent.tools.base import Bench
 from gr.agent.workspace import real
 from protocol.errors import GraithError
 
 if TYPE_CHECKING:
-    from gr.agent.extensions.lsp.session import Session
+    from gr.agent.extensions.lsp.session import LspSession
 
-CHECK_TIME = 2.0  # For a server, before an edit and again after it.
-MOST_ERRORS = 10
+CHECK_TIMEOUT = 2.0  # For a server, before an edit and again after it.
+MAX_ERRORS = 10
 
 
-class Roster:
+class ServerPool:
     def __init__(self, run: Run) -> None:
-        found = specs(run.settings.language_servers, run.library.plugins, run.warn)
-        self.servers = {name: Server(name, spec, run.workspace.folder) for name, spec in found.items()}
+        found = load_specs(run.settings.language_servers, run.library.plugins, run.warn)
+        self.servers = {
+            name: ManagedLanguageServer(name, spec, run.workspace.folder) for name, spec in found.items()
+        }
         self._known_errors: dict[Path, Counter[str]] = {}
 
     @property
-    def any_runs(self) -> bool:
+    def any_running(self) -> bool:
         return any(each.running for each in self.servers.values())
 
-    def serving(self, path: Path) -> Server | None:
+    def server_for(self, path: Path) -> ManagedLanguageServer | None:
         return next(
             (each for each in self.servers.values() if path.suffix.lower() in each.spec.languages), None
         )
 
-    async def note_errors(self, bench: Bench, paths: Iterable[Path]) -> None:
+    async def record_errors(self, bench: Bench, paths: Iterable[Path]) -> None:
         """Before an edit of them."""
         paths = [*map(real, paths)]
-        found = await self._errors(bench, [*filter(Path.is_file, paths)], afresh=False)
+        found = await self._errors(bench, [*filter(Path.is_file, paths)], refresh=False)
         for path in paths:
             self._known_errors.pop(path, None)
             if path in found or not path.exists():
@@ -49,33 +51,35 @@ class Roster:
 
     async def new_errors(self, bench: Bench, paths: list[Path]) -> list[str]:
         """They are told apart by their words, since an edit moves their lines."""
-        rows, findings = list[str](), Findings(bench)
-        for path, errors in sorted((await self._errors(bench, paths, afresh=True)).items()):
+        rows, formatter = list[str](), ResultFormatter(bench)
+        for path, errors in sorted((await self._errors(bench, paths, refresh=True)).items()):
             known = self._known_errors.pop(path, None)
             added = Counter(each.message for each in errors) - (known or Counter())
             if new := [each for each in errors if each.message in added]:
                 rows += ["Errors, which may not be new:"] * (known is None)
-                rows += dict.fromkeys(findings.problems(path, new))
-        return rows[:MOST_ERRORS] + ["(Lsp's diagnostics has more.)"] * (len(rows) > MOST_ERRORS)
+                rows += dict.fromkeys(formatter.problems(path, new))
+        return rows[:MAX_ERRORS] + ["(Lsp's diagnostics has more.)"] * (len(rows) > MAX_ERRORS)
 
-    async def _errors(self, bench: Bench, paths: list[Path], afresh: bool) -> dict[Path, list[Diagnostic]]:
+    async def _errors(self, bench: Bench, paths: list[Path], refresh: bool) -> dict[Path, list[Diagnostic]]:
         """Of those files of which a running server can tell in time."""
         found: dict[Path, list[Diagnostic]] = {}
-        paths = [path for path in paths if bench.workspace.holds(path) and not Findings(bench).refusal(path)]
+        paths = [
+            path for path in paths if bench.workspace.holds(path) and not ResultFormatter(bench).refusal(path)
+        ]
 
-        async def diagnose(session: "Session", path: Path) -> None:
+        async def diagnose(session: "LspSession", path: Path) -> None:
             with contextlib.suppress(GraithError, KeyError):  # A subagent's call can have closed it.
-                if (told := await session.diagnostics(path, CHECK_TIME, afresh)) is not None:
-                    found[path] = [each for each in told if (each.severity or ERROR) == ERROR]
+                if (diagnostics := await session.diagnostics(path, CHECK_TIMEOUT, refresh)) is not None:
+                    found[path] = [each for each in diagnostics if (each.severity or ERROR) == ERROR]
 
-        async def check(server: Server) -> None:
-            own = [path for path in paths if self.serving(path) is server]
-            if not (own and (session := server.running)):
+        async def check(server: ManagedLanguageServer) -> None:
+            served = [path for path in paths if self.server_for(path) is server]
+            if not (served and (session := server.running)):
                 return
             with contextlib.suppress(GraithError, OSError, TimeoutError):
-                async with asyncio.timeout(CHECK_TIME + 0.5):
-                    await session.documents.sync(own)
-                    await asyncio.gather(*(diagnose(session, path) for path in own))
+                async with asyncio.timeout(CHECK_TIMEOUT + 0.5):
+                    await session.documents.sync(served)
+                    await asyncio.gather(*(diagnose(session, path) for path in served))
 
         await asyncio.gather(*map(check, self.servers.values()))
         return found

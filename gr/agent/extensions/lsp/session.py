@@ -7,14 +7,14 @@ import time
 from pathlib import Path
 from typing import Any
 
-from gr.agent.extensions.lsp.documents import Documents
-from gr.agent.extensions.lsp.messages import Diagnostic, Location, Report, shaped
-from gr.agent.extensions.lsp.rpc import Link
-from gr.agent.extensions.lsp.specs import Spec
+from gr.agent.extensions.lsp.documents import DocumentSync
+from gr.agent.extensions.lsp.messages import Diagnostic, DiagnosticReport, Location, parse_as
+from gr.agent.extensions.lsp.rpc import LspClient
+from gr.agent.extensions.lsp.specs import LspServerSpec
 from protocol import __version__
 from protocol.errors import GraithError
 
-INDEXING_TIME = 20.0
+INDEXING_TIMEOUT = 20.0
 
 _CAPABILITIES = {
     "window": {"workDoneProgress": True},
@@ -35,18 +35,18 @@ _CAPABILITIES = {
 }
 
 
-class Session:
-    def __init__(self, name: str, spec: Spec, folder: Path) -> None:
+class LspSession:
+    def __init__(self, name: str, spec: LspServerSpec, folder: Path) -> None:
         self._name = name
         self._spec = spec
         self._folder = folder
         self._folders = [{"uri": folder.as_uri(), "name": folder.name}]
         self._capabilities: dict[str, Any] = {}
-        self._working: set[str | int] = set()
+        self._progress_tokens: set[str | int] = set()
         self._busy_since = 0.0
         self._idle = asyncio.Event()
         self._idle.set()
-        self.link = Link(
+        self.client = LspClient(
             name,
             {
                 "textDocument/publishDiagnostics": lambda params: self.documents.on_published(params),
@@ -59,16 +59,16 @@ class Session:
                 "client/unregisterCapability": lambda params: None,
             },
         )
-        self.documents: Documents = Documents(folder, spec.languages, self.link.tell)
+        self.documents: DocumentSync = DocumentSync(folder, spec.languages, self.client.notify)
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._working)
+        return bool(self._progress_tokens)
 
-    async def begin(self) -> None:
+    async def initialize(self) -> None:
         await self.documents.sync([])
-        await self.link.open(self._spec, self._folder)
-        introduction = {
+        await self.client.open(self._spec, self._folder)
+        params = {
             "processId": os.getpid(),
             "clientInfo": {"name": "graith", "version": __version__},
             "rootUri": self._folder.as_uri(),
@@ -76,42 +76,42 @@ class Session:
             "capabilities": _CAPABILITIES,
             "initializationOptions": self._spec.options or {},
         }
-        answer = await self.link.ask("initialize", introduction, self._spec.start_time)
-        self._capabilities = shaped(shaped(answer, dict[str, Any]).get("capabilities"), dict[str, Any])
-        self.link.tell("initialized", {})
-        self.link.tell("workspace/didChangeConfiguration", {"settings": self._spec.settings or {}})
+        answer = await self.client.request("initialize", params, self._spec.start_timeout)
+        self._capabilities = parse_as(parse_as(answer, dict[str, Any]).get("capabilities"), dict[str, Any])
+        self.client.notify("initialized", {})
+        self.client.notify("workspace/didChangeConfiguration", {"settings": self._spec.settings or {}})
 
-    def can(self, feature: str) -> bool:
+    def supports(self, feature: str) -> bool:
         return self._capabilities.get(f"{feature}Provider") not in (None, False)
 
-    async def ask(self, feature: str, path: Path, **params: Any) -> Any:
+    async def request(self, feature: str, path: Path, **params: Any) -> Any:
         """While it indexes, a server answers with what it has so far."""
-        if not self.can(feature):
+        if not self.supports(feature):
             raise GraithError("unsupported", f"{self._name} does not offer {feature}")
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._idle.wait(), self._busy_since + INDEXING_TIME - time.monotonic())
+            await asyncio.wait_for(self._idle.wait(), self._busy_since + INDEXING_TIMEOUT - time.monotonic())
         if feature == "workspaceSymbol":
-            return await self.link.ask("workspace/symbol", params)
-        return await self.link.ask(
+            return await self.client.request("workspace/symbol", params)
+        return await self.client.request(
             f"textDocument/{feature}", {"textDocument": {"uri": path.as_uri()}} | params
         )
 
     async def locations(self, feature: str, path: Path, position: Any) -> list[Location]:
         more = {"context": {"includeDeclaration": True}} if feature == "references" else {}
-        answer = await self.ask(feature, path, position=position, **more)
-        return shaped([answer] if isinstance(answer, dict) else answer or [], list[Location])
+        answer = await self.request(feature, path, position=position, **more)
+        return parse_as([answer] if isinstance(answer, dict) else answer or [], list[Location])
 
     async def definitions(self, path: Path, position: Any) -> list[Location]:
-        return await self.locations("definition", path, position) if self.can("definition") else []
+        return await self.locations("definition", path, position) if self.supports("definition") else []
 
-    async def diagnostics(self, path: Path, patience: float, afresh: bool = True) -> list[Diagnostic] | None:
+    async def diagnostics(self, path: Path, timeout: float, refresh: bool = True) -> list[Diagnostic] | None:
         """Of a file that is synced. None if the server has published nothing of it as it is now."""
         document = self.documents[path]
-        if not self.can("diagnostic"):
-            if afresh:
+        if not self.supports("diagnostic"):
+            if refresh:
                 self.documents.refresh(path)
-            return await document.published(patience)
-        pulled = shaped(await self.ask("diagnostic", path) or {}, Report).items
+            return await document.wait_for_diagnostics(timeout)
+        pulled = parse_as(await self.request("diagnostic", path) or {}, DiagnosticReport).items
         # rust-analyzer publishes the compiler's, beside its own that are pulled.
         return list(dict.fromkeys(pulled + document.diagnostics * document.is_diagnosed))
 
@@ -123,8 +123,8 @@ class Session:
 
     def _on_progress(self, params: dict[str, Any]) -> None:
         if params["value"]["kind"] == "begin":
-            self._busy_since = self._busy_since if self._working else time.monotonic()
-            self._working.add(params["token"])
+            self._busy_since = self._busy_since if self._progress_tokens else time.monotonic()
+            self._progress_tokens.add(params["token"])
         elif params["value"]["kind"] == "end":
-            self._working.discard(params["token"])
-        (self._idle.clear if self._working else self._idle.set)()
+            self._progress_tokens.discard(params["token"])
+        (self._idle.clear if self._progress_tokens else self._idle.set)()

@@ -10,22 +10,22 @@ from gr.agent.extensions.lsp.messages import Position, TextEdit
 from protocol.errors import GraithError
 
 
-class Source:
+class SourceText:
     """`text` is as `Changes` has it: with no BOM, and with its own line ends."""
 
     def __init__(self, text: str) -> None:
         self.text = text
 
     @classmethod
-    def read(cls, path: Path) -> "Source":
+    def read(cls, path: Path) -> "SourceText":
         return cls(read_bytes(path).decode("utf-8-sig", "surrogateescape"))
 
     @property
-    def sendable(self) -> str:
+    def valid_text(self) -> str:
         return re.sub("[\udc80-\udcff]", "\ufffd", self.text)
 
     @functools.cached_property
-    def _starts(self) -> list[int]:
+    def _line_starts(self) -> list[int]:
         """Of the protocol's lines. Unlike Read's, they also end at a lone CR."""
         return [0, *(found.end() for found in re.finditer(r"\r\n|\r|\n", self.text))]
 
@@ -47,14 +47,14 @@ class Source:
         return self.position(lines[line] + (last.end() if last else 0))
 
     def position(self, offset: int) -> Position:
-        line = bisect.bisect_right(self._starts, offset) - 1
-        return Position(line, len(_utf16(self.text[self._starts[line] : offset])) // 2)
+        line = bisect.bisect_right(self._line_starts, offset) - 1
+        return Position(line, len(_utf16(self.text[self._line_starts[line] : offset])) // 2)
 
     def offset(self, position: Position) -> int:
         """Past the end of a line, or of the file, is at that end."""
-        if (line := max(position.line, 0)) >= len(self._starts):
+        if (line := max(position.line, 0)) >= len(self._line_starts):
             return len(self.text)
-        start, end = [*self._starts[line : line + 2], len(self.text)][:2]
+        start, end = [*self._line_starts[line : line + 2], len(self.text)][:2]
         units = _utf16(self.text[start:end].rstrip("\r\n"))[: 2 * max(position.character, 0)]
         return start + len(units.decode("utf-16-le", "surrogatepass"))
 

@@ -36,17 +36,17 @@ _LANGUAGE_OF = {extension: name for name, each in _LANGUAGES.items() for extensi
 
 
 @dataclass(frozen=True)
-class Spec:
+class LspServerSpec:
     command: list[str]
     languages: dict[str, str]  # By extension.
     options: Any = None
     settings: Any = None
     env: dict[str, str] = field(default_factory=dict)
-    start_time: float = 30
-    chosen: bool = True  # By the person. Otherwise it was only found.
+    start_timeout: float = 30
+    is_configured: bool = True  # By the person. Otherwise it was only found.
 
     @property
-    def line(self) -> str:
+    def command_line(self) -> str:
         return f"{tilde(self.command[0])} {shlex.join(self.command[1:])}".strip()
 
 
@@ -65,8 +65,8 @@ def _languages(extensions: list[str]) -> dict[str, str]:
     return {each: _LANGUAGE_OF.get(each, each[1:]) for each in dotted}
 
 
-def _preset(command: str, extensions: str, options: Any = None) -> Spec:
-    return Spec(command.split(), _languages(extensions.split()), options, chosen=False)
+def _preset(command: str, extensions: str, options: Any = None) -> LspServerSpec:
+    return LspServerSpec(command.split(), _languages(extensions.split()), options, is_configured=False)
 
 
 PRESETS = {
@@ -92,19 +92,21 @@ PRESETS = {
 }
 
 
-def specs(
+def load_specs(
     configured: dict[str, LanguageServer], plugins: list[Plugin], warn: Callable[[str], None]
-) -> dict[str, Spec]:
+) -> dict[str, LspServerSpec]:
     """In the order of their claim to a file."""
-    found: dict[str, Spec] = {}
-    known = PRESETS | (added := dict(_of_plugins(plugins, warn)))
-    for name, own in configured.items():
-        base = known.get(name, Spec([], {}))
-        command, languages = own.command or base.command, _languages(own.extensions) or base.languages
+    found: dict[str, LspServerSpec] = {}
+    known = PRESETS | (added := dict(_from_plugins(plugins, warn)))
+    for name, entry in configured.items():
+        base = known.get(name, LspServerSpec([], {}))
+        command, languages = entry.command or base.command, _languages(entry.extensions) or base.languages
         if command and languages:
             program = os.path.expanduser(command[0])
-            found[name] = replace(base, command=[program, *command[1:]], languages=languages, chosen=True)
-        elif not own.disabled:
+            found[name] = replace(
+                base, command=[program, *command[1:]], languages=languages, is_configured=True
+            )
+        elif not entry.disabled:
             hint = nearest(name, known) or "give it a command and extensions"
             warn(f"the language server {name} is left out: it is no preset; {hint}")
     found |= {name: spec for name, spec in added.items() if name not in found}
@@ -116,25 +118,25 @@ def specs(
     }
 
 
-def _of_plugins(plugins: list[Plugin], warn: Callable[[str], None]) -> Iterator[tuple[str, Spec]]:
+def _from_plugins(plugins: list[Plugin], warn: Callable[[str], None]) -> Iterator[tuple[str, LspServerSpec]]:
     for plugin in plugins:
         try:
             servers = read_json(plugin.folder / ".lsp.json", dict[str, _PluginServer]) or {}
         except GraithError as error:
             warn(f"the language servers of {plugin.name} are left out: {error}")
         else:
-            yield from ((name, _of_plugin(each, str(plugin.folder))) for name, each in servers.items())
+            yield from ((name, _from_plugin(each, str(plugin.folder))) for name, each in servers.items())
 
 
-def _of_plugin(server: _PluginServer, root: str) -> Spec:
-    def filled(text: str) -> str:
+def _from_plugin(server: _PluginServer, root: str) -> LspServerSpec:
+    def expand(text: str) -> str:
         return text.replace(f"${{{ROOT}}}", root)
 
-    return Spec(
-        [*map(filled, [server.command, *server.args])],
+    return LspServerSpec(
+        [*map(expand, [server.command, *server.args])],
         {extension.lower(): language for extension, language in server.extension_to_language.items()},
         server.initialization_options,
         server.settings,
-        {ROOT: root} | {name: filled(value) for name, value in server.env.items()},
+        {ROOT: root} | {name: expand(value) for name, value in server.env.items()},
         server.startup_timeout / 1000,
     )

@@ -7,10 +7,10 @@ import msgspec
 from msgspec import Meta
 
 from gr.agent.extensions.lsp import messages
-from gr.agent.extensions.lsp.messages import shaped
-from gr.agent.extensions.lsp.results import Findings
-from gr.agent.extensions.lsp.server import Server
-from gr.agent.extensions.lsp.server_pool import Roster
+from gr.agent.extensions.lsp.messages import parse_as
+from gr.agent.extensions.lsp.results import ResultFormatter
+from gr.agent.extensions.lsp.server import ManagedLanguageServer
+from gr.agent.extensions.lsp.server_pool import ServerPool
 from gr.agent.permissions.policy import Access
 from gr.agent.threads import in_thread
 from gr.agent.tools.base import Bench, Output, Tool, about
@@ -19,17 +19,17 @@ from protocol.errors import GraithError
 from protocol.text import counted
 
 if TYPE_CHECKING:
-    from gr.agent.extensions.lsp.session import Session
+    from gr.agent.extensions.lsp.session import LspSession
 
-DIAGNOSIS_TIME = 10.0
+DIAGNOSTICS_TIMEOUT = 10.0
 
 Operation = Literal[
     "definition", "references", "implementation", "hover", "symbols", "workspace_symbols", "diagnostics"
 ]
-Name = Annotated[str, Meta(max_length=500)]
+SymbolName = Annotated[str, Meta(max_length=500)]
 
 
-def _roster(bench: Bench) -> Roster:
+def _pool(bench: Bench) -> ServerPool:
     from gr.agent.extensions.lsp.extension import LanguageServers  # It imports this module.
 
     return bench.extensions[LanguageServers].roster
@@ -50,11 +50,11 @@ class StartLanguageServer(Tool):
         return Access("call", name=f"language server {self.server}")
 
     async def resolved(self, bench: Bench) -> Tool:
-        _roster(bench).servers[self.server].approved = True
+        _pool(bench).servers[self.server].approved = True
         return self.then
 
 
-class Query(Tool):
+class LspTool(Tool):
     file_path: str
 
     deferred = True
@@ -70,39 +70,39 @@ class Query(Tool):
     async def resolved(self, bench: Bench) -> Tool:
         if (server := self._server(bench)).approved:
             return self
-        start = StartLanguageServer(server.name, server.spec.line, self)
+        start = StartLanguageServer(server.name, server.spec.command_line, self)
         action = bench.policy.judge(type(start).__name__, start.access(bench)).action
         if action == "deny" or (action == "ask" and not bench.person):
             hint = f"the person can allow it with [builtin.language_servers.{server.name}] in config.toml"
             raise GraithError("forbidden", f"the language server {server.name} may not start now", hint)
         return start
 
-    def _server(self, bench: Bench) -> Server:
-        path, roster = bench.workspace.path(self.file_path), _roster(bench)
-        if refusal := Findings(bench).refusal(path):
+    def _server(self, bench: Bench) -> ManagedLanguageServer:
+        path, pool = bench.workspace.path(self.file_path), _pool(bench)
+        if refusal := ResultFormatter(bench).refusal(path):
             raise GraithError("forbidden", refusal)
-        if not (server := roster.serving(real(path))):
-            served = sorted({each for server in roster.servers.values() for each in server.spec.languages})
+        if not (server := pool.server_for(real(path))):
+            served = sorted({each for server in pool.servers.values() for each in server.spec.languages})
             raise GraithError(
                 "unsupported", f"no language server is for {path.name}, only {' '.join(served)}"
             )
         path.stat()
         return server
 
-    async def opened(self, bench: Bench) -> tuple["Session", Path]:
+    async def open_file(self, bench: Bench) -> tuple["LspSession", Path]:
         session, path = await self._server(bench).session(), real(bench.workspace.path(self.file_path))
         await session.documents.sync([path])
         return session, path
 
 
-class Lsp(Query):
+class Lsp(LspTool):
     """Ask a language server about code. definition, references, implementation and hover need line and
     symbol. symbols outlines the file, and diagnostics gives its errors. workspace_symbols searches for symbol
     in the project; file_path is any file in that language."""
 
     operation: Operation
     line: Annotated[int, Meta(ge=0)] = 0
-    symbol: Annotated[Name, about("A name as it stands on that line.")] = ""
+    symbol: Annotated[SymbolName, about("A name as it stands on that line.")] = ""
 
     @property
     def subject(self) -> str:
@@ -111,35 +111,37 @@ class Lsp(Query):
         )
 
     async def run(self, bench: Bench) -> Output:
-        session, path = await self.opened(bench)
-        rows = await self._answer(session, path, Findings(bench))
+        session, path = await self.open_file(bench)
+        rows = await self._answer(session, path, ResultFormatter(bench))
         text = "\n".join(rows) or "Nothing was found."
         text += "\n[The server is still indexing, so there may be more.]" * session.is_busy
         return Output(text, display=counted(len(rows), "line") if len(rows) > 3 else None)
 
-    async def _answer(self, session: "Session", path: Path, findings: Findings) -> list[str]:
+    async def _answer(self, session: "LspSession", path: Path, formatter: ResultFormatter) -> list[str]:
         if self.operation == "diagnostics":
-            if (told := await session.diagnostics(path, DIAGNOSIS_TIME)) is None:
+            if (diagnostics := await session.diagnostics(path, DIAGNOSTICS_TIMEOUT)) is None:
                 return ["The server has said nothing of the file as it is now. It may be clean."]
-            return [*findings.problems(path, told)] or ["No problems."]
+            return [*formatter.problems(path, diagnostics)] or ["No problems."]
         if self.operation == "symbols":
-            outline = shaped(await session.ask("documentSymbol", path) or [], list[messages.Symbol])
-            return await in_thread(lambda: [*findings.outline(path, outline)])
+            outline = parse_as(await session.request("documentSymbol", path) or [], list[messages.Symbol])
+            return await in_thread(lambda: [*formatter.outline(path, outline)])
         if not self.symbol:
             raise GraithError("invalid", f"{self.operation} needs a symbol")
         if self.operation == "workspace_symbols":
-            answer = await session.ask("workspaceSymbol", path, query=self.symbol)
-            return await in_thread(lambda: [*findings.symbols(shaped(answer or [], list[messages.Symbol]))])
+            answer = await session.request("workspaceSymbol", path, query=self.symbol)
+            return await in_thread(
+                lambda: [*formatter.symbols(parse_as(answer or [], list[messages.Symbol]))]
+            )
         at = msgspec.to_builtins(session.documents[path].source.find(self.symbol, self.line))
         if self.operation == "hover":
-            return await _hover(session, path, at, findings)
+            return await _hover(session, path, at, formatter)
         locations = await session.locations(self.operation, path, at)
-        return await in_thread(lambda: [*dict.fromkeys(findings.places(locations))])
+        return await in_thread(lambda: [*dict.fromkeys(formatter.locations(locations))])
 
 
-async def _hover(session: "Session", path: Path, at: Any, findings: Findings) -> list[str]:
-    if any(map(findings.hides, await session.definitions(path, at))):  # It would tell a constant's value.
+async def _hover(session: "LspSession", path: Path, at: Any, formatter: ResultFormatter) -> list[str]:
+    if any(map(formatter.hides, await session.definitions(path, at))):  # It would tell a constant's value.
         return []
-    contents = shaped(await session.ask("hover", path, position=at) or {}, messages.Hover).contents
+    contents = parse_as(await session.request("hover", path, position=at) or {}, messages.Hover).contents
     parts = contents if isinstance(contents, list) else [contents]
     return "\n".join(part if isinstance(part, str) else part.value for part in parts).strip().splitlines()

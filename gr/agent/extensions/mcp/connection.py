@@ -15,18 +15,18 @@ from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import MCPDeprecationWarning, MCPError
 
 from gr.agent.extensions.mcp import results
-from gr.agent.extensions.mcp.definitions import Definition
-from gr.agent.extensions.mcp.errors import causes, ends_the_connection, explained
+from gr.agent.extensions.mcp.definitions import McpDefinition
+from gr.agent.extensions.mcp.errors import causes, is_fatal, translate_error
 from gr.agent.extensions.mcp.oauth import log_in
-from gr.agent.extensions.mcp.tools import Listing, RemoteTool
-from gr.agent.extensions.mcp.transports import Program, Remote, watched
+from gr.agent.extensions.mcp.tools import McpListing, RemoteTool
+from gr.agent.extensions.mcp.transports import HttpTransport, StdioTransport, open_monitored
 from gr.agent.tools.base import Output
 from protocol import __version__
 from protocol.errors import GraithError
 
-LONGEST_START = 120.0  # It may have to be downloaded first.
-MOST_PAGES = 100
-PAUSE = 5.0
+START_TIMEOUT = 120.0  # It may have to be downloaded first.
+MAX_PAGES = 100
+RELIST_SECONDS = 5.0
 
 _Page = TypeVar("_Page", bound=types.PaginatedResult)
 
@@ -36,26 +36,28 @@ for _name in "mcp", "client":
 warnings.simplefilter("ignore", MCPDeprecationWarning)
 
 
-class Connection:
+class McpConnection:
     """It can be held again after it has ended."""
 
-    def __init__(self, definition: Definition) -> None:
+    def __init__(self, definition: McpDefinition) -> None:
         settings = definition.expanded()
         self._name = definition.name
         self._timeout = settings.timeout or None
         self._challenge: oauth.Challenge | None = None
-        self._way: Program | Remote
+        self._transport: StdioTransport | HttpTransport
         try:
-            self._way = Program(settings, definition.folder) if settings.command else Remote(settings)
+            self._transport = (
+                StdioTransport(settings, definition.folder) if settings.command else HttpTransport(settings)
+            )
         except Exception as error:
-            raise explained(error, self._name) from None
+            raise translate_error(error, self._name) from None
 
-    async def hold(self, listed: Callable[[Listing], None]) -> None:
+    async def run(self, on_listing: Callable[[McpListing], None]) -> None:
         """Tells what the server has, now and at each change. It raises why the connection ended."""
-        self._ending: asyncio.Future[Exception] = asyncio.Future()
+        self._end_reason: asyncio.Future[Exception] = asyncio.Future()
         self._stale, self._fresh = asyncio.Event(), asyncio.Event()
         self._client = Client(
-            watched(self._way, self._end),
+            open_monitored(self._transport, self._end),
             read_timeout_seconds=self._timeout,
             message_handler=self._on_message,
             client_info=types.Implementation(name="graith", version=__version__),
@@ -64,142 +66,146 @@ class Connection:
         )
         try:
             async with (
-                asyncio.timeout(min(self._timeout or LONGEST_START, LONGEST_START)) as start,
+                asyncio.timeout(min(self._timeout or START_TIMEOUT, START_TIMEOUT)) as start,
                 self._client,
                 anyio.create_task_group() as tasks,
             ):
-                listed(await self._listing())
+                on_listing(await self._fetch_listing())
                 start.reschedule(None)
                 self._fresh.set()
                 tasks.start_soon(self._subscribe)
-                tasks.start_soon(self._relist, listed)
-                raise await asyncio.shield(self._ending)
+                tasks.start_soon(self._refresh_listing, on_listing)
+                raise await asyncio.shield(self._end_reason)
         except Exception as error:
-            if self.has_ended and ends_the_connection(error):
-                error = ExceptionGroup("", [error, self._ending.result()])
-            raise self._explained(error, self._way.clue) from None
+            if self.has_ended and is_fatal(error):
+                error = ExceptionGroup("", [error, self._end_reason.result()])
+            raise self._translate(error, self._transport.failure_hint) from None
 
     @property
     def has_ended(self) -> bool:
-        return self._ending.done()
+        return self._end_reason.done()
 
     @property
     def stderr(self) -> str:
-        return self._way.stderr
+        return self._transport.stderr
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> Output:
-        with self._failures():
-            output = results.of_call(await self._client.call_tool(tool, arguments))
-        with anyio.move_on_after(PAUSE):  # A call that adds tools is followed by one that uses them.
+        with self._translate_errors():
+            output = results.from_call(await self._client.call_tool(tool, arguments))
+        with anyio.move_on_after(RELIST_SECONDS):  # A call that adds tools is followed by one that uses them.
             await self._fresh.wait()
         return output
 
     async def list_resources(self) -> Output:
-        with self._failures():
-            return Output("\n".join(await self._resources(MOST_PAGES)) or "(There are none.)")
+        with self._translate_errors():
+            return Output("\n".join(await self._resources(MAX_PAGES)) or "(There are none.)")
 
     async def read_resource(self, uri: str) -> Output:
-        with self._failures():
-            return results.of_contents((await self._client.read_resource(uri)).contents)
+        with self._translate_errors():
+            return results.from_contents((await self._client.read_resource(uri)).contents)
 
     async def log_in(self, show: Callable[[str], None]) -> None:
         try:
-            await log_in(self._account, self._challenge, show)
+            await log_in(self._auth, self._challenge, show)
         except Exception as error:
-            raise self._explained(error) from None
+            raise self._translate(error) from None
 
     async def log_out(self) -> None:
         try:
-            await self._account.delete_tokens()
+            await self._auth.delete_tokens()
         except Exception as error:
-            raise self._explained(error) from None
+            raise self._translate(error) from None
 
     @property
-    def _account(self) -> oauth.UserAuth:
-        if not self._way.account:
+    def _auth(self) -> oauth.UserAuth:
+        if not self._transport.auth:
             hint = "only a server with a url, and no Authorization header, has one"
             raise GraithError("usage", f"{self._name} has no login", hint)
-        return self._way.account
+        return self._transport.auth
 
-    async def _listing(self) -> Listing:
-        client, has = self._client, self._client.server_capabilities
-        pages = await _pages(client.list_tools, MOST_PAGES) if has.tools else []
+    async def _fetch_listing(self) -> McpListing:
+        client, capabilities = self._client, self._client.server_capabilities
+        pages = await _pages(client.list_tools, MAX_PAGES) if capabilities.tools else []
         tools = [
             RemoteTool(x.name, x.description or "", x.input_schema) for page in pages for x in page.tools
         ]
         has_resources = False
         with contextlib.suppress(MCPError, ValueError):  # Its tools may work all the same.
-            has_resources = bool(has.resources and await self._resources(1))
-        return Listing(tools, has_resources, client.instructions or "")
+            has_resources = bool(capabilities.resources and await self._resources(1))
+        return McpListing(tools, has_resources, client.instructions or "")
 
-    async def _resources(self, most_pages: int) -> list[str]:
+    async def _resources(self, max_pages: int) -> list[str]:
         found: list[types.Resource | types.ResourceTemplate] = []
-        with _if_it_has_the_method():
-            for page in await _pages(self._client.list_resources, most_pages):
+        with _ignore_method_not_found():
+            for page in await _pages(self._client.list_resources, max_pages):
                 found += page.resources
-        with _if_it_has_the_method():
-            for templates in await _pages(self._client.list_resource_templates, most_pages):
+        with _ignore_method_not_found():
+            for templates in await _pages(self._client.list_resource_templates, max_pages):
                 found += templates.resource_templates
-        return [*map(results.described, found)]
+        return [*map(results.describe_resource, found)]
 
-    async def _relist(self, listed: Callable[[Listing], None]) -> None:
+    async def _refresh_listing(self, on_listing: Callable[[McpListing], None]) -> None:
         while await self._stale.wait():
             self._stale.clear()
-            with contextlib.suppress(GraithError), self._failures():  # The last list stands.
-                listed(await self._listing())
+            with contextlib.suppress(GraithError), self._translate_errors():  # The last list stands.
+                on_listing(await self._fetch_listing())
             if self._stale.is_set():
-                await asyncio.sleep(PAUSE / 25)  # Some announce a change whenever they are asked.
+                await asyncio.sleep(RELIST_SECONDS / 25)  # Some announce a change whenever they are asked.
             else:
                 self._fresh.set()
 
     async def _subscribe(self) -> None:
         """From the protocol of 2026 on, a server tells of changes only if it is asked to."""
-        has = self._client.server_capabilities
-        tools, resources = (bool(each and each.list_changed) for each in (has.tools, has.resources))
+        capabilities = self._client.server_capabilities
+        tools, resources = (
+            bool(each and each.list_changed) for each in (capabilities.tools, capabilities.resources)
+        )
         while tools or resources:
             try:
                 async with self._client.listen(
                     tools_list_changed=tools, resources_list_changed=resources
                 ) as changes:
-                    self._note_change()  # One may have come before.
+                    self._mark_stale()  # One may have come before.
                     async for _ in changes:
-                        self._note_change()
+                        self._mark_stale()
             except (ListenNotSupportedError, MCPError, oauth.OAuthError):
                 return
             except (SubscriptionLost, TimeoutError):
                 pass
-            await asyncio.sleep(PAUSE)
+            await asyncio.sleep(RELIST_SECONDS)
 
     async def _on_message(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification | types.ResourceListChangedNotification):
-            self._note_change()
+            self._mark_stale()
 
-    def _note_change(self) -> None:
+    def _mark_stale(self) -> None:
         self._stale.set()
         self._fresh.clear()
 
     def _end(self, reason: Exception) -> None:
-        if not self._ending.done():
-            self._ending.set_result(reason)
+        if not self._end_reason.done():
+            self._end_reason.set_result(reason)
 
     @contextlib.contextmanager
-    def _failures(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            if ends_the_connection(error):
+            if is_fatal(error):
                 self._end(error)
-            raise self._explained(error, self._way.clue if isinstance(self._way, Remote) else "") from None
+            raise self._translate(
+                error, self._transport.failure_hint if isinstance(self._transport, HttpTransport) else ""
+            ) from None
 
-    def _explained(self, error: BaseException, clue: str = "") -> GraithError:
+    def _translate(self, error: BaseException, hint: str = "") -> GraithError:
         for each in causes(error):
             if isinstance(each, oauth.AuthorizationRequiredError):
                 self._challenge = each.challenge  # It names the scopes, and where to log in.
-        return explained(error, self._name, clue)
+        return translate_error(error, self._name, hint)
 
 
 @contextlib.contextmanager
-def _if_it_has_the_method() -> Iterator[None]:
+def _ignore_method_not_found() -> Iterator[None]:
     try:
         yield
     except MCPError as error:
@@ -207,8 +213,8 @@ def _if_it_has_the_method() -> Iterator[None]:
             raise
 
 
-async def _pages(fetch: Callable[..., Awaitable[_Page]], most: int) -> list[_Page]:
+async def _pages(fetch: Callable[..., Awaitable[_Page]], limit: int) -> list[_Page]:
     pages = [await fetch()]
-    while (cursor := pages[-1].next_cursor) and len(pages) < most:
+    while (cursor := pages[-1].next_cursor) and len(pages) < limit:
         pages.append(await fetch(cursor=cursor))
     return pages

@@ -13,29 +13,29 @@ from msgspec.structs import replace
 
 from gr.agent.customization.plugins import ROOT, read_json
 from gr.agent.data_dir import Saved, Versioned
-from gr.agent.extensions.mcp.names import prefix_of
+from gr.agent.extensions.mcp.names import tool_prefix
 from gr.agent.runtime import Run
 from protocol.config.schema import Duration, McpServer
 from protocol.errors import GraithError
 from protocol.paths import tilde
 
-FILE = ".mcp.json"
-LARGEST = 256 << 10
+PROJECT_FILE = ".mcp.json"
+MAX_FILE_BYTES = 256 << 10
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 
 
-class _Approvals(Versioned):
+class _ApprovalsFile(Versioned):
     projects: dict[str, list[str]] = {}  # Digests. Its worktrees can each have another definition.
 
 
-_APPROVALS = Saved("mcp-approvals.json", _Approvals)
+_APPROVALS = Saved("mcp-approvals.json", _ApprovalsFile)
 
 
 @dataclass
-class Definition:
+class McpDefinition:
     name: str
-    written: McpServer  # With its variables still in it, and so fit to be shown.
+    raw: McpServer  # With its variables still in it, and so fit to be shown.
     source: str
     folder: Path  # Where it runs.
     plugin: Path | None = None
@@ -43,11 +43,11 @@ class Definition:
 
     @property
     def transport(self) -> str:
-        return "stdio" if self.written.command else "sse" if self.written.type == "sse" else "http"
+        return "stdio" if self.raw.command else "sse" if self.raw.type == "sse" else "http"
 
     def expanded(self) -> McpServer:
-        own, written = {ROOT: str(self.plugin)} if self.plugin else {}, self.written
-        variables = os.environ | own
+        plugin_env, raw = {ROOT: str(self.plugin)} if self.plugin else {}, self.raw
+        variables = os.environ | plugin_env
 
         def value_of(found: re.Match[str]) -> str:
             name, default = found.groups()
@@ -59,13 +59,13 @@ class Definition:
             return _VARIABLE.sub(value_of, text)
 
         return replace(
-            written,
-            command=fill(written.command),
-            args=[*map(fill, written.args)],
-            env=own | {name: fill(value) for name, value in written.env.items()},
-            url=fill(written.url),
-            headers={name: fill(value) for name, value in written.headers.items()},
-            client_id=fill(written.client_id),
+            raw,
+            command=fill(raw.command),
+            args=[*map(fill, raw.args)],
+            env=plugin_env | {name: fill(value) for name, value in raw.env.items()},
+            url=fill(raw.url),
+            headers={name: fill(value) for name, value in raw.headers.items()},
+            client_id=fill(raw.client_id),
         )
 
     def is_approved(self) -> bool:
@@ -78,7 +78,7 @@ class Definition:
 
     @property
     def _digest(self) -> str:
-        each = self.written
+        each = self.raw
         fields = self.name, self.transport, each.command, each.args, each.env, each.url, each.headers
         return hashlib.sha256(msgspec.json.encode([*fields, each.client_id], order="sorted")).hexdigest()
 
@@ -87,7 +87,7 @@ class _OAuth(msgspec.Struct, rename="camel"):
     client_id: str = ""
 
 
-class _Entry(msgspec.Struct):
+class _ServerEntry(msgspec.Struct):
     """As Claude Code has it. Keys that only other agents know are passed over."""
 
     type: str = ""
@@ -109,31 +109,33 @@ class _Entry(msgspec.Struct):
         return replace(settings, timeout=Duration(self.timeout / 1000)) if self.timeout > 0 else settings
 
 
-def definitions(run: Run) -> dict[str, Definition]:
+def load_definitions(run: Run) -> dict[str, McpDefinition]:
     """Of two whose tools would be named alike, the first counts. So a project cannot replace yours."""
-    kept: dict[str, Definition] = {}
-    for each in _all(run):
-        first = kept.setdefault(prefix_of(each.name), each)
-        if first is not each and not first.written.disabled and first.written != each.written:
+    kept: dict[str, McpDefinition] = {}
+    for each in _from_all_sources(run):
+        first = kept.setdefault(tool_prefix(each.name), each)
+        if first is not each and not first.raw.disabled and first.raw != each.raw:
             run.warn(f"the MCP server {each.name} of {each.source} is left out: {first.source} has that name")
     return {each.name: each for each in kept.values()}
 
 
-def _all(run: Run) -> Iterator[Definition]:
+def _from_all_sources(run: Run) -> Iterator[McpDefinition]:
     folder, root = run.workspace.folder, run.workspace.root
     for name, settings in run.settings.mcp_servers.items():
-        yield Definition(name, settings, "your config", folder)
+        yield McpDefinition(name, settings, "your config", folder)
     for plugin in run.library.plugins:
-        for path in plugin.places("mcpServers", FILE):
+        for path in plugin.places("mcpServers", PROJECT_FILE):
             for name, settings in _read(path, run):
-                yield Definition(name, settings, f"the plugin {plugin.name}", folder, plugin=plugin.folder)
-    for name, settings in _read(root / FILE, run):
-        yield Definition(name, settings, f"the project's {FILE}", root, project=run.workspace.project)
+                yield McpDefinition(name, settings, f"the plugin {plugin.name}", folder, plugin=plugin.folder)
+    for name, settings in _read(root / PROJECT_FILE, run):
+        yield McpDefinition(
+            name, settings, f"the project's {PROJECT_FILE}", root, project=run.workspace.project
+        )
 
 
 def _read(path: Path, run: Run) -> Iterator[tuple[str, McpServer]]:
     try:
-        if os.path.isfile(path) and path.stat().st_size > LARGEST:
+        if os.path.isfile(path) and path.stat().st_size > MAX_FILE_BYTES:
             raise GraithError("too_large", f"{tilde(path)} is over the limit of 256 KiB")
         content = read_json(path, dict[str, Any]) or {}
         if not isinstance(entries := content.get("mcpServers", content), dict):  # Plugins often omit the key.
@@ -143,6 +145,6 @@ def _read(path: Path, run: Run) -> Iterator[tuple[str, McpServer]]:
         return
     for name, entry in entries.items():
         try:
-            yield name, msgspec.convert(entry, _Entry).as_settings()
+            yield name, msgspec.convert(entry, _ServerEntry).as_settings()
         except ValueError as error:
             run.warn(f"the MCP server {name} of {tilde(path)} is left out: {error}")

@@ -10,10 +10,10 @@ from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, Se
 from gr.agent.extensions.mcp.oauth import FIXED_REDIRECT
 from protocol.errors import GraithError, from_os_error
 
-LONGEST = 2000
+MAX_MESSAGE_CHARS = 2000
 CLOSED = "it closed the connection"
 
-_FINAL = ConnectionClosedError, SessionNotFoundError, oauth.AuthorizationRequiredError
+_FATAL = ConnectionClosedError, SessionNotFoundError, oauth.AuthorizationRequiredError
 
 
 def causes(error: BaseException) -> Iterator[BaseException]:
@@ -26,21 +26,21 @@ def causes(error: BaseException) -> Iterator[BaseException]:
         yield from causes(error.__cause__) if error.__cause__ else ()
 
 
-def ends_the_connection(error: BaseException) -> bool:
-    return any(isinstance(each, _FINAL) for each in causes(error))
+def is_fatal(error: BaseException) -> bool:
+    return any(isinstance(each, _FATAL) for each in causes(error))
 
 
-def explained(error: BaseException, server: str, clue: str = "") -> GraithError:
+def translate_error(error: BaseException, server: str, hint: str = "") -> GraithError:
     found = [*causes(error)]
     if any(isinstance(each, oauth.AuthorizationRequiredError) for each in found):
         return GraithError("login", "it needs a login", f"/mcp login {server}")
-    cause = next(filter(None, map(_known, found)), "")
+    cause = next(filter(None, map(_describe, found)), "")
     if not cause:
-        cause = CLOSED if ends_the_connection(error) else str(found[0]) or type(found[0]).__name__
-    return GraithError("mcp", cause[:LONGEST], clue)
+        cause = CLOSED if is_fatal(error) else str(found[0]) or type(found[0]).__name__
+    return GraithError("mcp", cause[:MAX_MESSAGE_CHARS], hint)
 
 
-def _known(error: BaseException) -> str:
+def _describe(error: BaseException) -> str:
     match error:
         case GraithError():
             return str(error)

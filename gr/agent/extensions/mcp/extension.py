@@ -3,55 +3,61 @@
 import asyncio
 import contextlib
 
-from gr.agent.extensions.mcp.definitions import definitions
-from gr.agent.extensions.mcp.names import prefix_of
-from gr.agent.extensions.mcp.server import Server
+from gr.agent.extensions.mcp.definitions import load_definitions
+from gr.agent.extensions.mcp.names import tool_prefix
+from gr.agent.extensions.mcp.server import ManagedMcpServer
 from gr.agent.runtime import Run
 from gr.agent.tools.base import Bench, Offer
 from gr.agent.tools.extension import Extension
 from protocol.text import counted
 
-MOST_OFFERED = 8000  # Characters of schemas, in all. Past that they wait for ToolSearch.
-LONGEST_INSTRUCTIONS, ALL_INSTRUCTIONS = 2000, 8000
-PATIENCE, HEADLESS_PATIENCE = 10.0, 30.0  # Of the first turn. Tools that come later join at the next step.
+MAX_SCHEMA_CHARS = 8000  # Characters of schemas, in all. Past that they wait for ToolSearch.
+MAX_INSTRUCTION_CHARS, MAX_TOTAL_INSTRUCTION_CHARS = 2000, 8000
+CONNECT_TIMEOUT, HEADLESS_CONNECT_TIMEOUT = (
+    10.0,
+    30.0,
+)  # Of the first turn. Tools that come later join at the next step.
 
 
 class McpServers(Extension):
     def __init__(self, run: Run) -> None:
-        self.servers: dict[str, Server] = {}
+        self.servers: dict[str, ManagedMcpServer] = {}
         self._run = run
         self._has_waited = False
 
     def start(self) -> None:
-        self.servers = {name: Server(each, self._run.warn) for name, each in definitions(self._run).items()}
+        self.servers = {
+            name: ManagedMcpServer(each, self._run.warn) for name, each in load_definitions(self._run).items()
+        }
         for server in self.servers.values():
             server.start()
         if names := ", ".join(each.name for each in self._in_state("needs approval")):
             self._run.warn(f"the project's MCP servers are skipped until you /mcp approve them: {names}")
 
-    async def reread(self) -> None:
+    async def reload(self) -> None:
         """Takes up what has changed in the files, and what another agent has been told to approve."""
-        now = definitions(self._run)
+        now = load_definitions(self._run)
         for name, server in list(self.servers.items()):
             if server.definition != now.get(name) or server.state == "needs approval":
                 await server.stop()
                 del self.servers[name]
         for name, definition in now.items():
             if name not in self.servers:
-                self.servers[name] = Server(definition, self._run.warn)
+                self.servers[name] = ManagedMcpServer(definition, self._run.warn)
                 self.servers[name].start()
 
     def offers(self) -> list[Offer]:
         servers = self._visible
-        deferred = sum(server.size for server in servers) > MOST_OFFERED
+        deferred = sum(server.size for server in servers) > MAX_SCHEMA_CHARS
         return [each._replace(deferred=deferred) for server in servers for each in server.offers]
 
     def briefing(self) -> str:
-        telling = [server for server in self._visible if server.instructions]
-        room = min(LONGEST_INSTRUCTIONS, ALL_INSTRUCTIONS // max(len(telling), 1))
+        servers = [server for server in self._visible if server.instructions]
+        max_chars = min(MAX_INSTRUCTION_CHARS, MAX_TOTAL_INSTRUCTION_CHARS // max(len(servers), 1))
         return "\n\n".join(
-            f"The MCP server behind {prefix_of(each.name)}* says of its tools:\n{each.instructions[:room]}"
-            for each in telling
+            f"The MCP server behind {tool_prefix(each.name)}* says of its tools:\n"
+            + each.instructions[:max_chars]
+            for each in servers
         )
 
     def footer(self) -> str:
@@ -63,9 +69,9 @@ class McpServers(Extension):
             return
         self._has_waited = True
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(PATIENCE if bench.person else HEADLESS_PATIENCE):
+            async with asyncio.timeout(CONNECT_TIMEOUT if bench.person else HEADLESS_CONNECT_TIMEOUT):
                 for server in list(self.servers.values()):
-                    await server.settled()
+                    await server.wait_until_settled()
         for server in self._in_state("connecting"):
             self._run.warn(f"the MCP server {server.name} is still connecting; going on without its tools")
 
@@ -73,8 +79,8 @@ class McpServers(Extension):
         await asyncio.gather(*(server.stop() for server in self.servers.values()))
 
     @property
-    def _visible(self) -> list[Server]:
-        return [each for each in self.servers.values() if not self._run.policy.hides(prefix_of(each.name))]
+    def _visible(self) -> list[ManagedMcpServer]:
+        return [each for each in self.servers.values() if not self._run.policy.hides(tool_prefix(each.name))]
 
-    def _in_state(self, *states: str) -> list[Server]:
+    def _in_state(self, *states: str) -> list[ManagedMcpServer]:
         return [each for each in self.servers.values() if each.state in states]

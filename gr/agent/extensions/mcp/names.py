@@ -4,37 +4,39 @@ import hashlib
 import re
 from collections.abc import Callable, Iterable
 
-LONGEST = 64
-LONGEST_SERVER = 30
+MAX_NAME_CHARS = 64
+MAX_SERVER_CHARS = 30
 
 
-def prefix_of(server: str) -> str:
+def tool_prefix(server: str) -> str:
     label = re.sub(r"[^A-Za-z0-9-]+", "_", server).strip("_")
-    return f"mcp__{label if 0 < len(label) <= LONGEST_SERVER else _marked(label, server, LONGEST_SERVER)}__"
+    if not 0 < len(label) <= MAX_SERVER_CHARS:
+        label = _with_hash(label, server, MAX_SERVER_CHARS)
+    return f"mcp__{label}__"
 
 
 def tool_names(server: str, tools: Iterable[str]) -> dict[str, str]:
-    prefix = prefix_of(server)
-    names = _unique(tools, lambda name: re.sub(r"[^A-Za-z0-9-]+", "_", name), LONGEST - len(prefix))
-    return {theirs: prefix + ours for theirs, ours in names.items()}
+    prefix = tool_prefix(server)
+    names = _unique(tools, lambda name: re.sub(r"[^A-Za-z0-9-]+", "_", name), MAX_NAME_CHARS - len(prefix))
+    return {original: prefix + safe for original, safe in names.items()}
 
 
 def parameter_names(parameters: Iterable[str]) -> dict[str, str]:
-    return _unique(parameters, lambda name: re.sub(r"[^A-Za-z0-9_.-]", "_", name), LONGEST)
+    return _unique(parameters, lambda name: re.sub(r"[^A-Za-z0-9_.-]", "_", name), MAX_NAME_CHARS)
 
 
-def _unique(names: Iterable[str], clean: Callable[[str], str], room: int) -> dict[str, str]:
+def _unique(names: Iterable[str], clean: Callable[[str], str], max_chars: int) -> dict[str, str]:
     """One that is valid keeps its name, whatever comes before it."""
     given = dict.fromkeys(names, "")
     taken = {""}
     for name in sorted(given, key=lambda name: (clean(name) != name, name)):
-        ours = clean(name)
-        while ours in taken or len(ours) > room:
-            ours = _marked(ours, name + ours, room)
-        given[name] = ours
-        taken.add(ours)
+        safe = clean(name)
+        while safe in taken or len(safe) > max_chars:
+            safe = _with_hash(safe, name + safe, max_chars)
+        given[name] = safe
+        taken.add(safe)
     return given
 
 
-def _marked(start: str, whole: str, room: int) -> str:
-    return f"{start[: room - 7]}-{hashlib.sha256(whole.encode()).hexdigest()[:6]}"
+def _with_hash(start: str, whole: str, max_chars: int) -> str:
+    return f"{start[: max_chars - 7]}-{hashlib.sha256(whole.encode()).hexdigest()[:6]}"

@@ -17,7 +17,7 @@ from gr.agent.threads import in_thread
 FIXED_REDIRECT = "http://127.0.0.1:29170/{issuer_hash}/callback"
 
 
-class _Value(msgspec.Struct):
+class _StoredToken(msgspec.Struct):
     text: str
     expires: float | None
 
@@ -26,18 +26,18 @@ class _Value(msgspec.Struct):
         return time.time() < (self.expires or math.inf)
 
 
-class _Tokens(Versioned):
-    values: dict[str, _Value] = {}
+class _TokenFile(Versioned):
+    values: dict[str, _StoredToken] = {}
 
     def get(self, key: oauth.StoreKey) -> str | None:
         value = self.values.get(str(key))
         return value.text if value and value.is_live else None
 
 
-_TOKENS = Saved("mcp-tokens.key", _Tokens)  # By its ending it is a secret file, which no file tool opens.
+_TOKENS = Saved("mcp-tokens.key", _TokenFile)  # By its ending it is a secret file, which no file tool opens.
 
 
-class _Store:
+class _TokenStore:
     """With it, the SDK keeps agents that share a refresh token from each spending it."""
 
     async def get(self, key: oauth.StoreKey) -> str | None:
@@ -52,13 +52,13 @@ class _Store:
                     return False
                 saved.values = {name: x for name, x in saved.values.items() if x.is_live and name != str(key)}
                 if value is not None:
-                    saved.values[str(key)] = _Value(value, None if ttl is None else time.time() + ttl)
+                    saved.values[str(key)] = _StoredToken(value, None if ttl is None else time.time() + ttl)
                 return True
 
         return await in_thread(change)
 
 
-class _KnownClient(oauth.OAuthSteps):
+class _PreregisteredClient(oauth.OAuthSteps):
     """The SDK's own setting for this needs the issuer, which only discovery tells."""
 
     def __init__(self, client_id: str) -> None:
@@ -70,24 +70,24 @@ class _KnownClient(oauth.OAuthSteps):
         return oauth.RegisteredClient(issuer=discovery.authorization_server.issuer, client_id=self._client_id)
 
 
-def account_at(url: str, client_id: str) -> oauth.UserAuth:
+def auth_for(url: str, client_id: str) -> oauth.UserAuth:
     """It has no handler, so a request that is refused never begins a login."""
-    steps, redirect = (_KnownClient(client_id), FIXED_REDIRECT) if client_id else (None, None)
-    app = oauth.OAuthApp("graith", store=_Store(), steps=steps, redirect_uri=redirect)
+    steps, redirect = (_PreregisteredClient(client_id), FIXED_REDIRECT) if client_id else (None, None)
+    app = oauth.OAuthApp("graith", store=_TokenStore(), steps=steps, redirect_uri=redirect)
     return app.auth(url, user_id="local")
 
 
 async def log_in(
-    account: oauth.UserAuth, challenge: oauth.Challenge | None, show: Callable[[str], None]
+    auth: oauth.UserAuth, challenge: oauth.Challenge | None, show: Callable[[str], None]
 ) -> None:
     async def open_url(url: str) -> None:
         show(url)
-        await in_thread(lambda: _browse(url))
+        await in_thread(lambda: _open_browser(url))
 
-    await oauth.authorize_in_browser(account, challenge, open_url=open_url)
+    await oauth.authorize_in_browser(auth, challenge, open_url=open_url)
 
 
-def _browse(url: str) -> None:
+def _open_browser(url: str) -> None:
     """In a process with no terminal, since a browser prints to ours, and one such as lynx takes it over."""
     subprocess.run(
         [sys.executable, "-I", "-m", "webbrowser", "-t", url],

@@ -13,55 +13,55 @@ from gr.agent.history.entries import Image
 from gr.agent.tools.base import Output
 from protocol.errors import GraithError
 
-MOST_IMAGES = 4
+MAX_IMAGES = 4
 
 Content = types.ContentBlock | types.TextResourceContents | types.BlobResourceContents
 
 
-def of_call(result: types.CallToolResult) -> Output:
+def from_call(result: types.CallToolResult) -> Output:
     texts, structured = (
         [each.text for each in result.content if each.type == "text"],
         result.structured_content,
     )
-    is_news = structured is not None and not _repeats(structured, texts)
-    added = [types.TextContent(text=json.dumps(structured, ensure_ascii=False))] if is_news else []
-    return of_contents([*result.content, *added], result.is_error)
+    adds_information = structured is not None and not _duplicates_text(structured, texts)
+    added = [types.TextContent(text=json.dumps(structured, ensure_ascii=False))] if adds_information else []
+    return from_contents([*result.content, *added], result.is_error)
 
 
-def of_contents(contents: Sequence[Content], failed: bool = False) -> Output:
+def from_contents(contents: Sequence[Content], failed: bool = False) -> Output:
     lines, images = list[str](), list[Image]()
-    for part in map(_part, contents):
+    for part in map(_convert, contents):
         if isinstance(part, str):
             lines.append(part)
-        elif len(images) < MOST_IMAGES:
+        elif len(images) < MAX_IMAGES:
             images.append(part)
             lines.append(f"(Image {len(images)}, {part.media_type}.)")
         else:
-            lines.append(f"(An image is left out: the limit is {MOST_IMAGES}.)")
+            lines.append(f"(An image is left out: the limit is {MAX_IMAGES}.)")
     return Output("\n".join(lines).strip("\n") or "(No output.)", failed, images=images)
 
 
-def described(resource: types.Resource | types.ResourceTemplate) -> str:
+def describe_resource(resource: types.Resource | types.ResourceTemplate) -> str:
     uri = resource.uri if isinstance(resource, types.Resource) else resource.uri_template
     about = " ".join((resource.description or "").split())[:200]
     return "  ".join(filter(None, [uri, resource.name, resource.mime_type, about]))
 
 
-def _part(content: Content) -> str | Image:
+def _convert(content: Content) -> str | Image:
     match content:
         case types.TextContent() | types.TextResourceContents():
             return content.text
         case types.ResourceLink():
-            return f"Resource: {described(content)}"
+            return f"Resource: {describe_resource(content)}"
         case types.EmbeddedResource():
-            return _part(content.resource)
+            return _convert(content.resource)
         case types.BlobResourceContents():
-            return _decoded(content.blob, content.mime_type)
+            return _decode(content.blob, content.mime_type)
         case _:
-            return _decoded(content.data, content.mime_type)
+            return _decode(content.data, content.mime_type)
 
 
-def _decoded(encoded: str, kind: str | None) -> str | Image:
+def _decode(encoded: str, kind: str | None) -> str | Image:
     """By its bytes, and not its label: a provider refuses every later request over one false image."""
     try:
         data = base64.b64decode(encoded)
@@ -80,14 +80,14 @@ def _left_out(kind: str | None, reason: str) -> str:
     return f"(Content of type {kind or 'unknown'} is left out: {reason}.)"
 
 
-def _repeats(structured: Any, texts: list[str]) -> bool:
+def _duplicates_text(structured: Any, texts: list[str]) -> bool:
     """Most servers send it as text too. Some wrap a lone value, as in {"result": 5}."""
-    parsed = [*map(_parsed, texts)]
+    parsed = [*map(_parse_json, texts)]
     inner = [*structured.values()] if isinstance(structured, dict) and len(structured) == 1 else []
     return bool(texts) and any(each in [texts, parsed, *texts, *parsed] for each in [structured, *inner])
 
 
-def _parsed(text: str) -> Any:
+def _parse_json(text: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError):

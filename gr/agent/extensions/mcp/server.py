@@ -5,31 +5,31 @@ import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal
 
-from gr.agent.extensions.mcp.definitions import Definition
-from gr.agent.extensions.mcp.tools import Listing, Request, offers_of
+from gr.agent.extensions.mcp.definitions import McpDefinition
+from gr.agent.extensions.mcp.tools import McpListing, McpRequest, offers_of
 from gr.agent.threads import importing, in_thread
 from gr.agent.tools.base import Offer, Output
 from protocol.errors import GraithError
 
 if TYPE_CHECKING:
-    from gr.agent.extensions.mcp.connection import Connection
+    from gr.agent.extensions.mcp.connection import McpConnection
 
-State = Literal["disabled", "needs approval", "connecting", "connected", "needs login", "failed"]
+McpState = Literal["disabled", "needs approval", "connecting", "connected", "needs login", "failed"]
 
 
-class Server:
-    def __init__(self, definition: Definition, warn: Callable[[str], None]) -> None:
+class ManagedMcpServer:
+    def __init__(self, definition: McpDefinition, warn: Callable[[str], None]) -> None:
         self.definition = definition
         self.name = definition.name
-        self.state: State = "disabled"
+        self.state: McpState = "disabled"
         self.error = ""  # The last one, which may be over.
         # These outlast a lost connection, since the next call makes another.
         self.offers: list[Offer] = []
         self.size = 0  # Of their schemas, in characters.
         self.instructions = ""
         self._warn = warn
-        self._connection: Connection | None = None
-        self._holding: asyncio.Task[None] | None = None
+        self._connection: McpConnection | None = None
+        self._task: asyncio.Task[None] | None = None
         self._settled = asyncio.Event()
 
     @property
@@ -39,57 +39,57 @@ class Server:
     def start(self) -> None:
         """In the background, and only if it may run."""
         try:
-            if self.definition.written.disabled:
+            if self.definition.raw.disabled:
                 self.state = "disabled"
             elif not self.definition.is_approved():
                 self.state = "needs approval"
             else:
                 self.state = "connecting"
                 self._settled.clear()
-                self._holding = asyncio.create_task(self._hold())
+                self._task = asyncio.create_task(self._run_connection())
         except (GraithError, OSError) as error:
             self._fail(error)
 
-    async def settled(self) -> None:
+    async def wait_until_settled(self) -> None:
         if self.state == "connecting":
             await self._settled.wait()
 
     async def stop(self) -> None:
-        if self._holding:
-            if not self._holding.cancelling():  # A second time would cut its tidying short.
-                self._holding.cancel()
+        if self._task:
+            if not self._task.cancelling():  # A second time would cut its tidying short.
+                self._task.cancel()
             self._settled.set()
-            await asyncio.wait([self._holding])
+            await asyncio.wait([self._task])
 
     async def restart(self) -> None:
-        self._take(Listing([]))
+        self._set_listing(McpListing([]))
         self.state, self.error = "failed", ""  # As it stays, if Esc comes now.
         await self.stop()
         self.start()
-        await self.settled()
+        await self.wait_until_settled()
 
-    async def connection(self) -> "Connection":
+    async def connection(self) -> "McpConnection":
         self._connection = self._connection or await in_thread(self._load)
         return self._connection
 
-    def _load(self) -> "Connection":
+    def _load(self) -> "McpConnection":
         with importing:
-            from gr.agent.extensions.mcp.connection import Connection
+            from gr.agent.extensions.mcp.connection import McpConnection
 
-        return Connection(self.definition)
+        return McpConnection(self.definition)
 
-    async def _hold(self) -> None:
+    async def _run_connection(self) -> None:
         try:
-            await (await self.connection()).hold(self._on_listing)
+            await (await self.connection()).run(self._on_listing)
         except GraithError as error:
             self._fail(error)
 
-    def _on_listing(self, listing: Listing) -> None:
-        self._take(listing)
+    def _on_listing(self, listing: McpListing) -> None:
+        self._set_listing(listing)
         self.state = "connected"
         self._settled.set()
 
-    def _take(self, listing: Listing) -> None:
+    def _set_listing(self, listing: McpListing) -> None:
         self.offers = offers_of(self.name, listing, self._send)
         self.size = len(json.dumps([each.schema for each in self.offers]))
         self.instructions = listing.instructions.strip()
@@ -98,32 +98,34 @@ class Server:
         self.state = "needs login" if isinstance(error, GraithError) and error.code == "login" else "failed"
         self.error = str(error)
         self._settled.set()
-        self._warn(self._down)
+        self._warn(self._down_message)
 
     @property
-    def _down(self) -> str:
+    def _down_message(self) -> str:
         return f"the MCP server {self.name} is not connected: {self.error or self.state}"
 
-    async def _send(self, request: Request) -> Output:
+    async def _send(self, request: McpRequest) -> Output:
         """A call that is cut off is not made again, since it may have had its effect."""
-        await self._unwound()
+        await self._wait_if_ended()
         if self.state in ("failed", "needs login"):
             self.start()
-        await self.settled()
+        await self.wait_until_settled()
         if self.state != "connected":
-            raise GraithError("mcp", self._down)
+            raise GraithError("mcp", self._down_message)
         try:
             return await request(await self.connection())
         except GraithError as error:
             self.error = str(error)
-            if await self._unwound():
-                raise GraithError("mcp", f"{self._down}\nAnother call tries to connect again.") from None
+            if await self._wait_if_ended():
+                raise GraithError(
+                    "mcp", f"{self._down_message}\nAnother call tries to connect again."
+                ) from None
             raise
 
-    async def _unwound(self) -> bool:
+    async def _wait_if_ended(self) -> bool:
         """If the connection has ended, waits until its processes have too."""
-        if not (self._holding and self._connection and self.state != "connecting"):
+        if not (self._task and self._connection and self.state != "connecting"):
             return False
         if ended := self.state != "connected" or self._connection.has_ended:
-            await asyncio.wait([self._holding])
+            await asyncio.wait([self._task])
         return ended

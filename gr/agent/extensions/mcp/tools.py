@@ -7,27 +7,27 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 
 from gr.agent.extensions.mcp.names import parameter_names, tool_names
-from gr.agent.extensions.mcp.schemas import LONGEST_DESCRIPTION, Schema, acceptable
+from gr.agent.extensions.mcp.schemas import MAX_DESCRIPTION_CHARS, JsonSchema, simplify_schema
 from gr.agent.models.exchange import ToolSchema
 from gr.agent.permissions.policy import Access
 from gr.agent.tools.base import Bench, Offer, Output, Tool
 
 if TYPE_CHECKING:
-    from gr.agent.extensions.mcp.connection import Connection
+    from gr.agent.extensions.mcp.connection import McpConnection
 
-ONE_LINE = 100
+MAX_SUBJECT_LINE = 100
 
-Request = Callable[["Connection"], Awaitable[Output]]
-Send = Callable[[Request], Awaitable[Output]]
+McpRequest = Callable[["McpConnection"], Awaitable[Output]]
+SendRequest = Callable[[McpRequest], Awaitable[Output]]
 
 
 class RemoteTool(NamedTuple):
     name: str
     description: str
-    parameters: Schema
+    parameters: JsonSchema
 
 
-class Listing(NamedTuple):
+class McpListing(NamedTuple):
     tools: list[RemoteTool]
     has_resources: bool = False
     instructions: str = ""
@@ -36,23 +36,23 @@ class Listing(NamedTuple):
 class McpCall(Tool):
     name: str
     arguments: dict[str, Any]
-    send: Send
-    request: Request
-    asks: bool = True  # Whatever the server says of the tool: it is no judge of itself.
+    send: SendRequest
+    request: McpRequest
+    needs_approval: bool = True  # Whatever the server says of the tool: it is no judge of itself.
 
     @property
     def subject(self) -> str:
         each = [f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in self.arguments.items()]
-        return (", " if sum(map(len, each)) <= ONE_LINE else "\n").join(each)
+        return (", " if sum(map(len, each)) <= MAX_SUBJECT_LINE else "\n").join(each)
 
     def access(self, bench: Bench) -> Access:
-        return Access("call", name=self.name) if self.asks else Access()
+        return Access("call", name=self.name) if self.needs_approval else Access()
 
     async def run(self, bench: Bench) -> Output:
         return await self.send(self.request)
 
 
-class _Resource(msgspec.Struct):
+class _ReadResourceArguments(msgspec.Struct):
     uri: str
 
 
@@ -60,7 +60,7 @@ class _Resource(msgspec.Struct):
 _LIST, _READ = "list resources", "read resource"
 
 
-def offers_of(server: str, listing: Listing, send: Send) -> list[Offer]:
+def offers_of(server: str, listing: McpListing, send: SendRequest) -> list[Offer]:
     tools = {tool.name: tool for tool in listing.tools}
     names = tool_names(server, [*tools, _LIST, _READ])
     offers = [_tool(names[tool.name], tool, send) for tool in tools.values()]
@@ -69,33 +69,35 @@ def offers_of(server: str, listing: Listing, send: Send) -> list[Offer]:
     return offers
 
 
-def _tool(name: str, tool: RemoteTool, send: Send) -> Offer:
-    schema = acceptable(tool.parameters)
-    ours = parameter_names(schema["properties"])
-    theirs = {new: old for old, new in ours.items()}
-    schema["properties"] = {ours[key]: each for key, each in schema["properties"].items()}
+def _tool(name: str, tool: RemoteTool, send: SendRequest) -> Offer:
+    schema = simplify_schema(tool.parameters)
+    safe_names = parameter_names(schema["properties"])
+    original_names = {new: old for old, new in safe_names.items()}
+    schema["properties"] = {safe_names[key]: each for key, each in schema["properties"].items()}
     if "required" in schema:
-        schema["required"] = [ours[key] for key in schema["required"]]
+        schema["required"] = [safe_names[key] for key in schema["required"]]
 
     def read(given: dict[str, Any]) -> Tool:
         if missing := [key for key in schema.get("required", []) if key not in given]:
             raise ValueError(f"{missing[0]} is missing")
-        arguments = {theirs.get(key, key): value for key, value in given.items()}
+        arguments = {original_names.get(key, key): value for key, value in given.items()}
         return McpCall(name, arguments, send, lambda connection: connection.call(tool.name, arguments))
 
-    return Offer(ToolSchema(name, tool.description.strip()[:LONGEST_DESCRIPTION] or name, schema), read)
+    return Offer(ToolSchema(name, tool.description.strip()[:MAX_DESCRIPTION_CHARS] or name, schema), read)
 
 
-def _list_resources(name: str, send: Send) -> Offer:
+def _list_resources(name: str, send: SendRequest) -> Offer:
     return Offer(
-        ToolSchema(name, "List this server's resources, and templates for their URIs.", acceptable({})),
-        lambda _: McpCall(name, {}, send, lambda connection: connection.list_resources(), asks=False),
+        ToolSchema(name, "List this server's resources, and templates for their URIs.", simplify_schema({})),
+        lambda _: McpCall(
+            name, {}, send, lambda connection: connection.list_resources(), needs_approval=False
+        ),
     )
 
 
-def _read_resource(name: str, send: Send) -> Offer:
+def _read_resource(name: str, send: SendRequest) -> Offer:
     def read(given: dict[str, Any]) -> Tool:
-        uri = msgspec.convert(given, _Resource).uri
+        uri = msgspec.convert(given, _ReadResourceArguments).uri
         return McpCall(name, {"uri": uri}, send, lambda connection: connection.read_resource(uri))
 
     schema = {"type": "object", "properties": {"uri": {"type": "string"}}, "required": ["uri"]}

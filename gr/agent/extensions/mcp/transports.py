@@ -16,15 +16,15 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 
 from gr.agent.extensions.mcp.errors import CLOSED
-from gr.agent.extensions.mcp.oauth import account_at
+from gr.agent.extensions.mcp.oauth import auth_for
 from gr.agent.threads import in_thread
 from gr.agent.tools.process_trees import end_trees
 from protocol.config.schema import McpServer
 from protocol.errors import GraithError
 
-KEPT = 4000  # Bytes, from the end of its stderr.
-MOST_JUNK = 1000  # Lines in a row.
-LARGEST_EVENT = 32 << 20  # The SDK's limit is too small for a screenshot.
+STDERR_TAIL_BYTES = 4000  # Bytes, from the end of its stderr.
+MAX_INVALID_LINES = 1000  # Lines in a row.
+MAX_EVENT_BYTES = 32 << 20  # The SDK's limit is too small for a screenshot.
 
 _MARKER = "GRAITH_AGENT_MCP"
 # Besides the SDK's HOME, LOGNAME, PATH, SHELL, TERM and USER. A list of what to hide would miss some key.
@@ -34,8 +34,8 @@ _INHERITED = re.compile(
 )
 
 
-class Program:
-    account = None
+class StdioTransport:
+    auth = None
 
     def __init__(self, settings: McpServer, folder: Path) -> None:
         self._settings = settings
@@ -43,7 +43,7 @@ class Program:
         self._stderr = b""
 
     @property
-    def clue(self) -> str:
+    def failure_hint(self) -> str:
         """Node follows an error with lines that say less."""
         lines = self.stderr.splitlines()
         errors = [line for line in lines if "Error: " in line]
@@ -54,7 +54,7 @@ class Program:
         return self._stderr.decode(errors="replace").strip()
 
     @contextlib.asynccontextmanager
-    async def opened(self) -> AsyncIterator[TransportStreams]:
+    async def open(self) -> AsyncIterator[TransportStreams]:
         settings, mark, self._stderr = self._settings, os.urandom(8).hex(), b""
         env = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
         parameters = StdioServerParameters(
@@ -63,86 +63,88 @@ class Program:
             env=env | settings.env | {_MARKER: mark},
             cwd=self._folder,
         )
-        ours, theirs = os.pipe()
-        os.set_blocking(ours, False)
-        asyncio.get_running_loop().add_reader(ours, self._drain, ours)
+        read_end, write_end = os.pipe()
+        os.set_blocking(read_end, False)
+        asyncio.get_running_loop().add_reader(read_end, self._drain, read_end)
         try:
-            with open(theirs, "w") as stderr:
+            with open(write_end, "w") as stderr:
                 async with stdio_client(parameters, stderr) as streams:
                     yield streams
         finally:
-            self._drain(ours)
-            asyncio.get_running_loop().remove_reader(ours)
-            os.close(ours)
+            self._drain(read_end)
+            asyncio.get_running_loop().remove_reader(read_end)
+            os.close(read_end)
             # The SDK leaves the children of a server that ends by itself, such as a browser.
             await in_thread(lambda: end_trees(_MARKER, {mark}, set()))
 
     def _drain(self, pipe: int) -> None:
         with contextlib.suppress(BlockingIOError):
-            self._stderr = (self._stderr + os.read(pipe, 1 << 16))[-KEPT:]
+            self._stderr = (self._stderr + os.read(pipe, 1 << 16))[-STDERR_TAIL_BYTES:]
 
 
-class Remote:
+class HttpTransport:
     stderr = ""
 
     def __init__(self, settings: McpServer) -> None:
-        self.clue = ""
+        self.failure_hint = ""
         self._settings = settings
         if (url := httpx2.URL(settings.url)).scheme not in ("http", "https"):
             raise GraithError("config", "its url does not begin with http:// or https://")
         has_key = url.userinfo or "authorization" in map(str.lower, settings.headers)
-        self.account = None if has_key else account_at(settings.url, settings.client_id)
+        self.auth = None if has_key else auth_for(settings.url, settings.client_id)
 
     @contextlib.asynccontextmanager
-    async def opened(self) -> AsyncIterator[TransportStreams]:
-        url, self.clue = self._settings.url, ""
+    async def open(self) -> AsyncIterator[TransportStreams]:
+        url, self.failure_hint = self._settings.url, ""
         http = await in_thread(self._client)  # It imports, and reads the system's certificates.
         if self._settings.type == "sse":
             async with sse_client(
                 url,
                 httpx_client_factory=lambda headers=None, timeout=None, auth=None: http,
-                max_sse_event_size=LARGEST_EVENT,
+                max_sse_event_size=MAX_EVENT_BYTES,
             ) as streams:
                 yield streams
         else:
             async with (
                 http,
-                streamable_http_client(url, http_client=http, max_sse_event_size=LARGEST_EVENT) as streams,
+                streamable_http_client(url, http_client=http, max_sse_event_size=MAX_EVENT_BYTES) as streams,
             ):
                 yield streams
 
     def _client(self) -> httpx2.AsyncClient:
         return httpx2.AsyncClient(
             headers=self._settings.headers,
-            auth=self.account,
+            auth=self.auth,
             timeout=httpx2.Timeout(30, read=None),  # Each call has its own limit, and a stream may be idle.
-            event_hooks={"response": [self._note]},
+            event_hooks={"response": [self._record_status]},
         )
 
-    async def _note(self, response: httpx2.Response) -> None:
+    async def _record_status(self, response: httpx2.Response) -> None:
         if response.request.method == "POST" or self._settings.type == "sse":
-            self.clue = "" if response.is_success else f"HTTP {response.status_code} {response.reason_phrase}"
+            self.failure_hint = (
+                "" if response.is_success else f"HTTP {response.status_code} {response.reason_phrase}"
+            )
 
 
 @contextlib.asynccontextmanager
-async def watched(
-    way: Program | Remote, ended: Callable[[GraithError], None]
+async def open_monitored(
+    transport: StdioTransport | HttpTransport, on_end: Callable[[GraithError], None]
 ) -> AsyncIterator[TransportStreams]:
     """The SDK tells of a server's end only at the next request, and reads junk for ever."""
     sender, receiver = anyio.create_memory_object_stream[SessionMessage | Exception]()
 
     async def relay() -> None:
-        junk = 0
+        invalid = 0
         with sender, contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
             async for item in incoming:
                 if isinstance(item, SessionMessage):
-                    junk = 0
+                    invalid = 0
                     await sender.send(item)
-                elif (junk := junk + 1) == MOST_JUNK:
+                elif (invalid := invalid + 1) == MAX_INVALID_LINES:
                     break
-            ended(GraithError("mcp", "what it sends is not MCP" if junk == MOST_JUNK else CLOSED))
+            on_end(GraithError("mcp", "what it sends is not MCP" if invalid == MAX_INVALID_LINES else CLOSED))
 
-    async with way.opened() as (incoming, outgoing), anyio.create_task_group() as tasks:
+    async with transport.open() as (incoming, outgoing), anyio.create_task_group() as tasks:
         tasks.start_soon(relay)
         with receiver:
             yield receiver, outgoing

@@ -12,31 +12,31 @@ from gr.agent.history.entries import storable
 from protocol.config.load import nearest
 from protocol.errors import GraithError
 
-MOST = 200
-LONGEST = 4000  # Characters.
+MAX_MEMORIES = 200
+MAX_MEMORY_CHARS = 4000  # Characters.
 
 
-class Note(NamedTuple):
+class MemoryNote(NamedTuple):
     name: str
     text: str
     changed: float
 
 
-def shelf() -> Path:
+def memory_root() -> Path:
     return home() / "memory"
 
 
-class Notebook:
+class MemoryStore:
     def __init__(self, project: str) -> None:
         digest = hashlib.sha256(os.fsencode(project)).hexdigest()[:12]
-        self.folder = shelf() / f"{_slug(Path(project).name)}-{digest}"
+        self.folder = memory_root() / f"{_slug(Path(project).name)}-{digest}"
 
     @property
     def files(self) -> dict[str, Path]:
         paths = sorted(self.folder.glob("[!.]*.md"))
         return {storable(path.stem): path for path in paths if path.is_file()}
 
-    def notes(self) -> list[Note]:
+    def notes(self) -> list[MemoryNote]:
         """The latest first."""
         notes = []
         for name, path in self.files.items():
@@ -44,7 +44,7 @@ class Notebook:
                 notes.append(_read(name, path))
         return sorted(notes, key=lambda note: -note.changed)
 
-    def search(self, query: str) -> list[Note]:
+    def search(self, query: str) -> list[MemoryNote]:
         """Those with any of the words, the best first. A word counts for more the fewer have it."""
         notes = self.notes()
         if not (words := set(re.findall(r"\w+", query.casefold()))):
@@ -52,16 +52,16 @@ class Notebook:
         texts = {note: f"{note.name} {note.text}".casefold() for note in notes}
         scores = dict.fromkeys(notes, 0.0)
         for word in words:
-            for note in (having := [note for note in notes if word in texts[note]]):
-                scores[note] += 1 / len(having)
+            for note in (matching := [note for note in notes if word in texts[note]]):
+                scores[note] += 1 / len(matching)
         return sorted(filter(scores.get, notes), key=lambda note: -scores[note])
 
     def save(self, text: str, name: str = "", replace: bool = False) -> str:
         """Its name, which with none given is made of its first words."""
         if not (text := storable(text).strip()):
             raise GraithError("usage", "there is nothing to remember")
-        if len(text) > LONGEST:
-            raise GraithError("too_large", f"the memory is over the limit of {LONGEST:,} characters")
+        if len(text) > MAX_MEMORY_CHARS:
+            raise GraithError("too_large", f"the memory is over the limit of {MAX_MEMORY_CHARS:,} characters")
         with locked():
             files = self.files
             if not name:
@@ -72,27 +72,29 @@ class Notebook:
             path = files.get(name) or self.folder / f"{name}.md"
             if path.exists() and not replace:
                 raise GraithError("exists", f"there is a memory {name} already", "replace it, or rename this")
-            if not path.exists() and len(files) >= MOST:
-                raise GraithError("limit", f"this repository has {MOST} memories", "delete one first")
+            if not path.exists() and len(files) >= MAX_MEMORIES:
+                raise GraithError("limit", f"this repository has {MAX_MEMORIES} memories", "delete one first")
             write_whole(path, f"{text}\n".encode())
         return name
 
-    def get(self, name: str) -> Note:
+    def get(self, name: str) -> MemoryNote:
         if name not in (files := self.files):
             raise GraithError("not_found", f"there is no memory {name[:80]!r}", nearest(name, files))
         return _read(name, files[name])
 
-    def delete(self, name: str) -> Note:
+    def delete(self, name: str) -> MemoryNote:
         with locked():
             note = self.get(name)
             self.files[name].unlink()
         return note
 
 
-def _read(name: str, path: Path) -> Note:
+def _read(name: str, path: Path) -> MemoryNote:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        text = file.read(2 * LONGEST).strip()
-    return Note(name, text[:LONGEST] + " […]" * (len(text) > LONGEST), path.stat().st_mtime)
+        text = file.read(2 * MAX_MEMORY_CHARS).strip()
+    return MemoryNote(
+        name, text[:MAX_MEMORY_CHARS] + " […]" * (len(text) > MAX_MEMORY_CHARS), path.stat().st_mtime
+    )
 
 
 def _slug(text: str) -> str:

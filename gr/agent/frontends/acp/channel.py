@@ -8,44 +8,44 @@ import acp
 from acp import schema
 
 
-def text(words: str) -> schema.TextContentBlock:
-    return schema.TextContentBlock(type="text", text=words)
+def text_block(text: str) -> schema.TextContentBlock:
+    return schema.TextContentBlock(type="text", text=text)
 
 
-class Line:
-    def __init__(self, client: acp.Client, abilities: schema.ClientCapabilities) -> None:
+class EditorChannel:
+    def __init__(self, client: acp.Client, capabilities: schema.ClientCapabilities) -> None:
         self.client = client
-        self.abilities = abilities
+        self.capabilities = capabilities
         self.id = ""
-        self._waiting: asyncio.Queue[Any] = asyncio.Queue()
-        self._sending: asyncio.Task[None] | None = None
+        self._queue: asyncio.Queue[Any] = asyncio.Queue()
+        self._sender: asyncio.Task[None] | None = None
 
     def open(self, id: str) -> None:
-        self.id, self._sending = id, asyncio.create_task(self._send_all())
+        self.id, self._sender = id, asyncio.create_task(self._send_all())
 
     def close(self) -> None:
-        if self._sending:
-            self._sending.cancel()
+        if self._sender:
+            self._sender.cancel()
 
     def send(self, update: Any) -> None:
-        self._waiting.put_nowait(update)
+        self._queue.put_nowait(update)
 
-    def warn(self, words: str) -> None:
-        if self.abilities.session and self.abilities.session.notices:
-            self.send(schema.SessionUpdateNotice(severity="warning", title=words))
+    def warn(self, text: str) -> None:
+        if self.capabilities.session and self.capabilities.session.notices:
+            self.send(schema.SessionUpdateNotice(severity="warning", title=text))
         else:
-            self.send(schema.AgentMessageChunk(content=text(f"\n\nwarning: {words}\n\n")))
+            self.send(schema.AgentMessageChunk(content=text_block(f"\n\nwarning: {text}\n\n")))
 
     async def flush(self) -> None:
-        if self._sending:
-            sent = asyncio.create_task(self._waiting.join())
+        if self._sender:
+            sent = asyncio.create_task(self._queue.join())
             try:
-                await asyncio.wait([sent, self._sending], return_when=asyncio.FIRST_COMPLETED)
+                await asyncio.wait([sent, self._sender], return_when=asyncio.FIRST_COMPLETED)
             finally:
                 sent.cancel()
 
     async def _send_all(self) -> None:
         with contextlib.suppress(ConnectionError):
             while True:
-                await self.client.session_update(self.id, await self._waiting.get())
-                self._waiting.task_done()
+                await self.client.session_update(self.id, await self._queue.get())
+                self._queue.task_done()

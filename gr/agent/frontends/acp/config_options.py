@@ -22,16 +22,16 @@ _MODES = {
 _EFFORTS = {name: name.capitalize() for name in ("default", *get_args(Effort)[1:])}
 
 
-def state(agent: Agent) -> dict[str, Any]:
+def session_state(agent: Agent) -> dict[str, Any]:
     """Older editors know only `modes`."""
     modes = [schema.SessionMode(id=id, name=name) for id, name in _modes().items()]
     return {
         "modes": schema.SessionModeState(current_mode_id=agent.bench.policy.mode, available_modes=modes),
-        "config_options": options(agent),
+        "config_options": menus(agent),
     }
 
 
-def options(agent: Agent) -> list[schema.SessionConfigOptionSelect]:
+def menus(agent: Agent) -> list[schema.SessionConfigOptionSelect]:
     settings, model = agent.options.settings, str(agent.model.choice)
     return [
         _menu("mode", "mode", agent.bench.policy.mode, _modes()),
@@ -40,7 +40,7 @@ def options(agent: Agent) -> list[schema.SessionConfigOptionSelect]:
     ]
 
 
-def choose(run: Run, agent: Agent, option: str, value: str) -> None:
+def set_option(run: Run, agent: Agent, option: str, value: str) -> None:
     if option == "model":
         agent.model = run.model(value)
     elif option == "mode" and value in _MODES:

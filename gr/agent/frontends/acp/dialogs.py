@@ -11,8 +11,8 @@ import acp
 from acp import schema
 
 from gr.agent.frontends.acp import tool_calls
-from gr.agent.frontends.acp.channel import Line, text
-from gr.agent.frontends.acp.updates import Updates
+from gr.agent.frontends.acp.channel import EditorChannel, text_block
+from gr.agent.frontends.acp.updates import UpdateSender
 from gr.agent.permissions.policy import Scope
 from gr.agent.tools.base import Decision, Proposal
 from protocol.errors import GraithError
@@ -22,9 +22,9 @@ _Reply = TypeVar("_Reply")
 
 
 @dataclass
-class Asking:
-    line: Line
-    updates: Updates
+class EditorDialogs:
+    channel: EditorChannel
+    updates: UpdateSender
     interrupt: Callable[[], None]
 
     async def approve(self, proposal: Proposal) -> Decision:
@@ -35,41 +35,41 @@ class Asking:
         diffs = [*tool_calls.diffs(proposal.diff, self.updates.agent.bench.workspace)]
         title = f"{proposal.tool} {proposal.subject}".strip()
         # An editor may cut a title short, or draw it as Markdown. A preview need not be a diff.
-        words = [proposal.subject * (not diffs or "\n" in title), proposal.diff * (not diffs)]
-        content = [*map(tool_calls.verbatim, filter(None, words))]
+        texts = [proposal.subject * (not diffs or "\n" in title), proposal.diff * (not diffs)]
+        content = [*map(tool_calls.code_block, filter(None, texts))]
         running = self.updates.running(proposal.tool)  # A worker's call is not among those shown.
-        with contextlib.nullcontext(running) if running else self._shown(title) as id:
+        with contextlib.nullcontext(running) if running else self._placeholder_call(title) as id:
             call = schema.ToolCallUpdate(tool_call_id=id, title=title, content=[*content, *diffs])
             chosen = await self._pick(call, [*options, _option("deny", "Deny", "reject_once")])
         return Decision(_SCOPES.get(chosen))
 
     async def answer(self, question: str, options: list[str], about: str = "") -> str:
         if about:
-            self.line.send(schema.AgentMessageChunk(content=text(f"\n\n{about}\n\n")))
-        if self.line.abilities.elicitation and self.line.abilities.elicitation.form:
-            return await self._fill_in(question, options)
+            self.channel.send(schema.AgentMessageChunk(content=text_block(f"\n\n{about}\n\n")))
+        if self.channel.capabilities.elicitation and self.channel.capabilities.elicitation.form:
+            return await self._ask_with_form(question, options)
         if not options:
             raise GraithError("unattended", "this editor cannot show a question", "ask it in your answer")
         # Any editor can ask for a permission, and shows its options by their names.
         rows = [_option(f"option {name}", name) for name in dict.fromkeys(options) if name != "No"]
         rows.append(_option("none", "No" if "No" in options else "Skip", "reject_once"))
         title, _, rest = question.partition("\n")
-        with self._shown(title) as id:
+        with self._placeholder_call(title) as id:
             call = schema.ToolCallUpdate(tool_call_id=id, title=title)
-            call.content = [tool_calls.verbatim(rest)] if rest else None
+            call.content = [tool_calls.code_block(rest)] if rest else None
             chosen = await self._pick(call, rows)
         return "No" * ("No" in options) if chosen == "none" else chosen.removeprefix("option ")
 
     @contextlib.contextmanager
-    def _shown(self, title: str) -> Iterator[str]:
+    def _placeholder_call(self, title: str) -> Iterator[str]:
         """A permission request has to be about a tool call."""
-        self.line.send(schema.ToolCallStart(tool_call_id=(id := os.urandom(6).hex()), title=title))
+        self.channel.send(schema.ToolCallStart(tool_call_id=(id := os.urandom(6).hex()), title=title))
         try:
             yield id
         finally:
-            self.line.send(schema.ToolCallProgress(tool_call_id=id, status="completed"))
+            self.channel.send(schema.ToolCallProgress(tool_call_id=id, status="completed"))
 
-    async def _fill_in(self, question: str, options: list[str]) -> str:
+    async def _ask_with_form(self, question: str, options: list[str]) -> str:
         fields = (
             {"choice": schema.ElicitationStringPropertySchema(title="Answer", enum=options)}
             if options
@@ -77,22 +77,24 @@ class Asking:
         )
         fields["words"] = schema.ElicitationStringPropertySchema(title="In your own words")
         form = schema.ElicitationSchema(type="object", properties={**fields})
-        mode = schema.ElicitationFormSessionMode(session_id=self.line.id, requested_schema=form)
-        reply = await self._reply(lambda: self.line.client.create_elicitation(question, mode))
+        mode = schema.ElicitationFormSessionMode(session_id=self.channel.id, requested_schema=form)
+        reply = await self._wait_for_editor(lambda: self.channel.client.create_elicitation(question, mode))
         filled = reply.content or {} if isinstance(reply, schema.AcceptElicitationResponse) else {}
         return ". ".join(str(filled[name]) for name in ("choice", "words") if filled.get(name))
 
     async def _pick(self, call: schema.ToolCallUpdate, options: list[schema.PermissionOption]) -> str:
         """The id of one of the options, or nothing."""
-        reply = await self._reply(lambda: self.line.client.request_permission(self.line.id, call, options))
+        reply = await self._wait_for_editor(
+            lambda: self.channel.client.request_permission(self.channel.id, call, options)
+        )
         if isinstance(reply.outcome, schema.DeniedOutcome):
             self.interrupt()
             await asyncio.sleep(0)
             return ""
         return next((each.option_id for each in options if each.option_id == reply.outcome.option_id), "")
 
-    async def _reply(self, ask: Callable[[], Awaitable[_Reply]]) -> _Reply:
-        await self.line.flush()
+    async def _wait_for_editor(self, ask: Callable[[], Awaitable[_Reply]]) -> _Reply:
+        await self.channel.flush()
         try:
             with self.updates.agent.meter.paused():
                 return await ask()

@@ -13,7 +13,7 @@ from gr.agent.history.entries import Prompt, Setup
 from protocol.errors import GraithError
 
 
-def sessions(cwd: str | None) -> Iterator[schema.SessionInfo]:
+def list_sessions(cwd: str | None) -> Iterator[schema.SessionInfo]:
     """Those that were begun there, or anywhere, the latest first."""
     wanted = cwd and os.path.realpath(cwd)
     for path in sorted((home() / "conversations").glob("*.jsonl"), key=os.path.getmtime, reverse=True):

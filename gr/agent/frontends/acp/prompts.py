@@ -17,7 +17,7 @@ from gr.agent.options import MAX_PROMPT
 from gr.agent.permissions.policy import Access
 from protocol.errors import GraithError
 
-Block = (
+PromptBlock = (
     schema.TextContentBlock
     | schema.ImageContentBlock
     | schema.AudioContentBlock
@@ -27,7 +27,7 @@ Block = (
 
 
 def available_commands(library: Library) -> schema.AvailableCommandsUpdate:
-    def described(page: Page) -> schema.AvailableCommand:
+    def describe(page: Page) -> schema.AvailableCommand:
         hint = schema.UnstructuredCommandInput(hint=page.text("argument-hint") or "arguments")
         return schema.AvailableCommand(
             name=page.name, description=page.description[:200], input=schema.AvailableCommandInput(hint)
@@ -35,10 +35,10 @@ def available_commands(library: Library) -> schema.AvailableCommandsUpdate:
 
     compact = Page("compact", "Summarise the conversation, to make room", {"argument-hint": "focus"})
     pages = library.typeable | {compact.name: compact}
-    return schema.AvailableCommandsUpdate(available_commands=[*map(described, pages.values())])
+    return schema.AvailableCommandsUpdate(available_commands=[*map(describe, pages.values())])
 
 
-def focus_of_compaction(prompt: Prompt) -> str | None:
+def compact_focus(prompt: Prompt) -> str | None:
     """None unless it is `/compact`."""
     name, *focus = prompt.text.split(maxsplit=1)
     return "".join(focus) if name == "/compact" else None
@@ -50,34 +50,36 @@ def refuse_terminal_commands(prompt: Prompt, library: Library) -> None:
     if first.startswith("/") and first[1:] not in library.typeable:
         from gr.agent.frontends.repl import commands
 
-        if first[1:] in commands.every():
+        if first[1:] in commands.all_commands():
             raise GraithError("usage", f"{first} is not available in an editor", "use it in `gr agent`")
 
 
-def read(blocks: list[Block], agent: Agent) -> Prompt:
+def to_prompt(blocks: list[PromptBlock], agent: Agent) -> Prompt:
     """A command or a skill stays as it was typed: the loop fills it in."""
-    text, given = "", Prompt("")
+    text, attachments = "", Prompt("")
     for block in blocks:
-        words = _take(block, given, agent)
-        text += " " * bool(text[-1:].strip() and words[:1].strip()) + words
+        piece = _convert_block(block, attachments, agent)
+        text += " " * bool(text[-1:].strip() and piece[:1].strip()) + piece
     if len(text.encode(errors="replace")) > MAX_PROMPT:
         raise GraithError("too_large", "the prompt is over the limit of 256 KiB")
-    if not (text := text.strip() or "(An image.)" * bool(given.images)):
+    if not (text := text.strip() or "(An image.)" * bool(attachments.images)):
         raise GraithError("invalid", "the prompt is empty")
     bench, takes_images = agent.bench, agent.model.choice.limits.images
-    named = prompt_with_files(text, bench.workspace, bench.policy, takes_images, agent.emit)
-    if len(images := given.images + named.images) > (most := MOST_IMAGES if takes_images else 0):
-        raise GraithError("invalid", f"the model takes {most or 'no'} images in a prompt")
-    return Prompt(text, attached=(given.attached + named.attached).strip(), images=images, seen=named.seen)
+    mentioned = prompt_with_files(text, bench.workspace, bench.policy, takes_images, agent.emit)
+    if len(images := attachments.images + mentioned.images) > (limit := MOST_IMAGES if takes_images else 0):
+        raise GraithError("invalid", f"the model takes {limit or 'no'} images in a prompt")
+    return Prompt(
+        text, attached=(attachments.attached + mentioned.attached).strip(), images=images, seen=mentioned.seen
+    )
 
 
-def _take(block: Block, given: Prompt, agent: Agent) -> str:
+def _convert_block(block: PromptBlock, attachments: Prompt, agent: Agent) -> str:
     """What stands for it in the text. What it holds is added to `given`."""
     match block:
         case schema.TextContentBlock():
             return block.text
         case schema.ImageContentBlock():
-            given.images.append(_image(block.data))
+            attachments.images.append(_image(block.data))
             return ""
         case schema.ResourceContentBlock():
             if not (path := _path(block.uri)):
@@ -86,7 +88,7 @@ def _take(block: Block, given: Prompt, agent: Agent) -> str:
             return f'@"{agent.bench.workspace.show(path)}"' + (lines and f" ({lines})")
         case schema.EmbeddedResourceContentBlock():
             try:
-                _embed(block.resource, given, agent)
+                _embed(block.resource, attachments, agent)
             except GraithError as error:
                 agent.emit(Notice(f"{block.resource.uri[:200]} is not attached: {error}"))
             return block.resource.uri
@@ -94,16 +96,16 @@ def _take(block: Block, given: Prompt, agent: Agent) -> str:
 
 
 def _embed(
-    resource: schema.TextResourceContents | schema.BlobResourceContents, given: Prompt, agent: Agent
+    resource: schema.TextResourceContents | schema.BlobResourceContents, attachments: Prompt, agent: Agent
 ) -> None:
     if (path := _path(resource.uri)) and agent.bench.policy.refusal("Read", Access("read", [path])):
         raise GraithError("forbidden", "it holds secrets, or a rule denies it")
     if isinstance(resource, schema.BlobResourceContents):
-        given.images.append(_image(resource.blob))
+        attachments.images.append(_image(resource.blob))
     elif len(resource.text.encode(errors="replace")) > LARGEST_ATTACHMENT:
         raise GraithError("too_large", "it is over the limit of 100 KB", "the model can read it in parts")
     else:
-        given.attached += f'<file path="{resource.uri}">\n{resource.text}\n</file>\n'
+        attachments.attached += f'<file path="{resource.uri}">\n{resource.text}\n</file>\n'
 
 
 def _path(uri: str) -> Path | None:

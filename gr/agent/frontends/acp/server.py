@@ -19,9 +19,9 @@ from acp.agent.connection import AgentSideConnection
 from acp.connection import StreamDirection, StreamEvent
 
 from gr.agent.frontends.acp import config_options, history
-from gr.agent.frontends.acp.channel import Line
-from gr.agent.frontends.acp.prompts import Block
-from gr.agent.frontends.acp.session import Session
+from gr.agent.frontends.acp.channel import EditorChannel
+from gr.agent.frontends.acp.prompts import PromptBlock
+from gr.agent.frontends.acp.session import AcpSession
 from gr.agent.history import transcript
 from gr.agent.options import Options
 from gr.agent.workspace import real
@@ -29,8 +29,8 @@ from protocol import __version__
 from protocol.config.schema import McpServer
 from protocol.errors import GraithError, from_os_error
 
-PAGE = 50
-LAST_ANSWERS = 0.05  # Seconds, for the requests that came together with the end of the input.
+PAGE_SIZE = 50
+DRAIN_SECONDS = 0.05  # Seconds, for the requests that came together with the end of the input.
 
 _INTERNAL_ERROR = -32603
 _RPC_CODES = {"usage": -32602, "invalid": -32602, "too_large": -32602, "not_found": -32002}
@@ -55,10 +55,10 @@ def serve(options: Options) -> NoReturn:
         if not (os.isatty(fd) or stat.S_IFMT(os.fstat(fd).st_mode) in (stat.S_IFIFO, stat.S_IFSOCK)):
             raise GraithError("usage", "`gr agent acp` talks over pipes", "have an editor start it")
     # Without Python's tidying up, which a thread that is still importing would trip over.
-    os._exit(asyncio.run(_serve(Server(options))))
+    os._exit(asyncio.run(_serve(AcpServer(options))))
 
 
-async def _serve(server: "Server") -> int:
+async def _serve(server: "AcpServer") -> int:
     # The protocol moves to descriptors of its own, so that nothing else can print into it or read from it.
     sys.stdin, sys.stdout = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
     reader, writer = await acp.stdio_streams()
@@ -74,18 +74,18 @@ async def _serve(server: "Server") -> int:
     try:
         with contextlib.suppress(asyncio.CancelledError):
             await serving
-        await asyncio.sleep(LAST_ANSWERS)
+        await asyncio.sleep(DRAIN_SECONDS)
     finally:
         await connection.close()
         await server.close()
     return 0
 
 
-def _explained(handler: _Handler[_Arguments, _Result]) -> _Handler[_Arguments, _Result]:
+def _with_rpc_errors(handler: _Handler[_Arguments, _Result]) -> _Handler[_Arguments, _Result]:
     """Editors show an error's message and seldom its data, so the cause goes there."""
 
     @functools.wraps(handler)
-    async def explained(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+    async def wrapper(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
         try:
             return await handler(*args, **kwargs)
         except (GraithError, OSError) as raised:
@@ -93,16 +93,16 @@ def _explained(handler: _Handler[_Arguments, _Result]) -> _Handler[_Arguments, _
             code = _RPC_CODES.get(error.code, _INTERNAL_ERROR)
             raise acp.RequestError(code, str(error), {"code": error.code}) from None
 
-    return explained
+    return wrapper
 
 
-class Server:
+class AcpServer:
     """The SDK calls these methods by their names, and answers for those that are missing."""
 
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._sessions: dict[str, Session] = {}
-        self._abilities = schema.ClientCapabilities()
+        self._sessions: dict[str, AcpSession] = {}
+        self._capabilities = schema.ClientCapabilities()
 
     def on_connect(self, client: acp.Client) -> None:
         self._client = client
@@ -111,7 +111,7 @@ class Server:
         """A new session stays silent until the editor has been told its id."""
         match event.direction, event.message:
             case StreamDirection.OUTGOING, {"result": {"sessionId": id}} if id in self._sessions:
-                self._sessions[id].line.open(id)
+                self._sessions[id].channel.open(id)
 
     async def close(self) -> None:
         await asyncio.gather(*(session.close() for session in self._sessions.values()))
@@ -119,7 +119,7 @@ class Server:
     async def initialize(
         self, client_capabilities: schema.ClientCapabilities | None = None, **_: Any
     ) -> schema.InitializeResponse:
-        self._abilities = client_capabilities or self._abilities
+        self._capabilities = client_capabilities or self._capabilities
         return schema.InitializeResponse(
             protocol_version=acp.PROTOCOL_VERSION,
             agent_capabilities=_CAPABILITIES,
@@ -127,76 +127,78 @@ class Server:
             agent_info=schema.Implementation(name="graith", version=__version__),
         )
 
-    @_explained
-    async def new_session(self, **place: Any) -> schema.NewSessionResponse:
-        agent = self._begin(self._options_for(None, **place)).agent
-        return schema.NewSessionResponse(session_id=agent.conversation.id, **config_options.state(agent))
-
-    @_explained
-    async def load_session(self, session_id: str, **place: Any) -> schema.LoadSessionResponse:
-        session = await self._reopen(session_id, place)
-        session.updates.replay()
-        await session.line.flush()
-        return schema.LoadSessionResponse(**config_options.state(session.agent))
-
-    @_explained
-    async def resume_session(self, session_id: str, **place: Any) -> schema.ResumeSessionResponse:
-        return schema.ResumeSessionResponse(
-            **config_options.state((await self._reopen(session_id, place)).agent)
+    @_with_rpc_errors
+    async def new_session(self, **params: Any) -> schema.NewSessionResponse:
+        agent = self._open_session(self._options_for(None, **params)).agent
+        return schema.NewSessionResponse(
+            session_id=agent.conversation.id, **config_options.session_state(agent)
         )
 
-    @_explained
+    @_with_rpc_errors
+    async def load_session(self, session_id: str, **params: Any) -> schema.LoadSessionResponse:
+        session = await self._reopen(session_id, params)
+        session.updates.replay()
+        await session.channel.flush()
+        return schema.LoadSessionResponse(**config_options.session_state(session.agent))
+
+    @_with_rpc_errors
+    async def resume_session(self, session_id: str, **params: Any) -> schema.ResumeSessionResponse:
+        return schema.ResumeSessionResponse(
+            **config_options.session_state((await self._reopen(session_id, params)).agent)
+        )
+
+    @_with_rpc_errors
     async def close_session(self, session_id: str, **_: Any) -> None:
         await self._session(session_id).close()
         self._sessions.pop(session_id, None)
 
-    @_explained
+    @_with_rpc_errors
     async def list_sessions(
         self, cwd: str | None = None, cursor: str | None = None, **_: Any
     ) -> schema.ListSessionsResponse:
         if cursor and not (cursor.isdecimal() and len(cursor) < 10):
             raise GraithError("invalid", f"{cursor[:80]!r} is no cursor of graith's")
         start = int(cursor or 0)
-        found = [*islice(history.sessions(cwd), start, start + PAGE + 1)]
-        more = str(start + PAGE) if len(found) > PAGE else None
-        return schema.ListSessionsResponse(sessions=found[:PAGE], next_cursor=more)
+        found = [*islice(history.list_sessions(cwd), start, start + PAGE_SIZE + 1)]
+        more = str(start + PAGE_SIZE) if len(found) > PAGE_SIZE else None
+        return schema.ListSessionsResponse(sessions=found[:PAGE_SIZE], next_cursor=more)
 
-    @_explained
+    @_with_rpc_errors
     async def set_session_mode(self, session_id: str, mode_id: str, **_: Any) -> None:
-        self._session(session_id).choose("mode", mode_id)
+        self._session(session_id).set_option("mode", mode_id)
 
-    @_explained
+    @_with_rpc_errors
     async def set_config_option(
         self, session_id: str, config_id: str, value: str | bool, **_: Any
     ) -> schema.SetSessionConfigOptionResponse:
-        (session := self._session(session_id)).choose(config_id, str(value))
-        return schema.SetSessionConfigOptionResponse(config_options=[*config_options.options(session.agent)])
+        (session := self._session(session_id)).set_option(config_id, str(value))
+        return schema.SetSessionConfigOptionResponse(config_options=[*config_options.menus(session.agent)])
 
-    @_explained
-    async def prompt(self, session_id: str, prompt: list[Block], **_: Any) -> schema.PromptResponse:
+    @_with_rpc_errors
+    async def prompt(self, session_id: str, prompt: list[PromptBlock], **_: Any) -> schema.PromptResponse:
         return schema.PromptResponse(stop_reason=await self._session(session_id).prompt(prompt))
 
     async def cancel(self, session_id: str, **_: Any) -> None:
         if session := self._sessions.get(session_id):
             session.cancel()
 
-    def _session(self, id: str) -> Session:
+    def _session(self, id: str) -> AcpSession:
         if id not in self._sessions:
             raise GraithError("not_found", f"the session {id[:80]!r} is not open", "load it first")
         return self._sessions[id]
 
-    def _begin(self, options: Options) -> Session:
-        session = Session(options, Line(self._client, self._abilities))
+    def _open_session(self, options: Options) -> AcpSession:
+        session = AcpSession(options, EditorChannel(self._client, self._capabilities))
         self._sessions[session.agent.conversation.id] = session
         return session
 
-    async def _reopen(self, id: str, place: dict[str, Any]) -> Session:
-        options = self._options_for(id, **place)
+    async def _reopen(self, id: str, params: dict[str, Any]) -> AcpSession:
+        options = self._options_for(id, **params)
         if not transcript.path_of(id).is_file():
             raise GraithError("not_found", f"there is no conversation {id}")
         if id in self._sessions:
             await self.close_session(id)
-        (session := self._begin(options)).line.open(id)
+        (session := self._open_session(options)).channel.open(id)
         return session
 
     def _options_for(

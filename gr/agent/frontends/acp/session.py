@@ -8,34 +8,34 @@ from acp import schema
 
 from gr.agent.factory import Assembly
 from gr.agent.frontends.acp import config_options, prompts
-from gr.agent.frontends.acp.channel import Line
-from gr.agent.frontends.acp.dialogs import Asking
-from gr.agent.frontends.acp.updates import Updates
+from gr.agent.frontends.acp.channel import EditorChannel
+from gr.agent.frontends.acp.dialogs import EditorDialogs
+from gr.agent.frontends.acp.updates import UpdateSender
 from gr.agent.options import Options
 from protocol.errors import GraithError
 
-_LIMITS: dict[str, schema.StopReason] = {"output_limit": "max_tokens", "budget": "max_turn_requests"}
+_STOP_REASONS: dict[str, schema.StopReason] = {"output_limit": "max_tokens", "budget": "max_turn_requests"}
 
 
-class Session:
-    def __init__(self, options: Options, line: Line) -> None:
-        self.line, self.updates = line, Updates(line)
+class AcpSession:
+    def __init__(self, options: Options, channel: EditorChannel) -> None:
+        self.channel, self.updates = channel, UpdateSender(channel)
         self._assembly = assembly = Assembly(options, self.updates.on_event)
         self._turns: set[asyncio.Task[schema.StopReason]] = set()
-        self._one_at_a_time = asyncio.Lock()
+        self._turn_lock = asyncio.Lock()
         conversation = assembly.first_conversation()
         try:
-            person = Asking(line, self.updates, self.cancel)
+            person = EditorDialogs(channel, self.updates, self.cancel)
             self.agent = assembly.agent(conversation, assembly.model_for(conversation), person)
         except BaseException:
             conversation.close()
             raise
-        self.updates.follow(self.agent)
-        line.send(prompts.available_commands(assembly.library))
+        self.updates.set_agent(self.agent)
+        channel.send(prompts.available_commands(assembly.library))
         assembly.start()
         self._loading = asyncio.create_task(self._preload())
 
-    async def prompt(self, blocks: list[prompts.Block]) -> schema.StopReason:
+    async def prompt(self, blocks: list[prompts.PromptBlock]) -> schema.StopReason:
         """One that comes during a turn waits for it."""
         self._turns.add(turn := asyncio.create_task(self._turn(blocks)))
         turn.add_done_callback(self._turns.discard)
@@ -43,7 +43,7 @@ class Session:
             await asyncio.wait([turn])
         finally:
             turn.cancel()
-        await self.line.flush()
+        await self.channel.flush()
         return "cancelled" if turn.cancelled() else turn.result()
 
     def cancel(self) -> None:
@@ -51,32 +51,32 @@ class Session:
             if not turn.cancelling():
                 turn.cancel()
 
-    def choose(self, option: str, value: str) -> None:
-        config_options.choose(self._assembly, self.agent, option, value)
-        self.updates.tell_changes()
+    def set_option(self, option: str, value: str) -> None:
+        config_options.set_option(self._assembly, self.agent, option, value)
+        self.updates.send_changes()
 
     async def close(self) -> None:
         self.cancel()
         await asyncio.gather(*self._turns, return_exceptions=True)
-        self.line.close()
+        self.channel.close()
         self.agent.conversation.close()
         await self.agent.bench.jobs.end_all()
         await self._assembly.extensions.close()
 
-    async def _turn(self, blocks: list[prompts.Block]) -> schema.StopReason:
-        async with self._one_at_a_time:
-            prompt = prompts.read(blocks, self.agent)
-            if (focus := prompts.focus_of_compaction(prompt)) is not None:
+    async def _turn(self, blocks: list[prompts.PromptBlock]) -> schema.StopReason:
+        async with self._turn_lock:
+            prompt = prompts.to_prompt(blocks, self.agent)
+            if (focus := prompts.compact_focus(prompt)) is not None:
                 if not await self.agent.compact(focus, everything=True):
-                    self.line.warn("there is nothing to compact yet")
+                    self.channel.warn("there is nothing to compact yet")
                 return "end_turn"
             prompts.refuse_terminal_commands(prompt, self._assembly.library)
             if not (error := (await self.agent.turn(prompt)).error):
                 return "end_turn"
-            if error.code not in _LIMITS:
+            if error.code not in _STOP_REASONS:
                 raise error
-            self.line.warn(str(error))
-            return _LIMITS[error.code]
+            self.channel.warn(str(error))
+            return _STOP_REASONS[error.code]
 
     async def _preload(self) -> None:
         """While the person types. What goes wrong here is raised again when the model is needed."""

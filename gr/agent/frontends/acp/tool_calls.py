@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from acp import schema
 
-from gr.agent.frontends.acp.channel import text
+from gr.agent.frontends.acp.channel import text_block
 from gr.agent.history.entries import Call, storable
 from gr.agent.loop import Agent
 from gr.agent.permissions.rules import FAMILIES
@@ -23,10 +23,10 @@ _KINDS: dict[str, schema.ToolKind] = {
     "TodoWrite": "think",
     "ExitPlanMode": "switch_mode",
 }
-_HUNK = re.compile(r"@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@")
+_HUNK_HEADER = re.compile(r"@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@")
 
 
-def started(id: str, call: Call, agent: Agent, subject: str = "") -> schema.ToolCallStart:
+def start_update(id: str, call: Call, agent: Agent, subject: str = "") -> schema.ToolCallStart:
     kind = _KINDS.get(call.tool.rpartition("/")[2], "other")  # A subagent's name comes first.
     start = schema.ToolCallStart(tool_call_id=id, title="", kind=kind)
     with contextlib.suppress(GraithError, OSError, ValueError, RecursionError):  # Its result will say why.
@@ -38,26 +38,26 @@ def started(id: str, call: Call, agent: Agent, subject: str = "") -> schema.Tool
     return start
 
 
-def ended(
+def end_update(
     id: str, success: bool, output: str, diffs: list[schema.FileEditToolCallContent] | None = None
 ) -> schema.ToolCallProgress:
     status: schema.ToolCallStatus = "completed" if success else "failed"
     return schema.ToolCallProgress(
-        tool_call_id=id, status=status, content=[*diffs] if diffs else [verbatim(output)]
+        tool_call_id=id, status=status, content=[*diffs] if diffs else [code_block(output)]
     )
 
 
-def verbatim(words: str) -> schema.ContentToolCallContent:
+def code_block(text: str) -> schema.ContentToolCallContent:
     """Editors draw text as Markdown, so it goes in a fence that it cannot close."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", words))])
-    return schema.ContentToolCallContent(content=text(f"{fence}\n{words}\n{fence}"))
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return schema.ContentToolCallContent(content=text_block(f"{fence}\n{text}\n{fence}"))
 
 
 def diffs(unified: str, workspace: Workspace) -> Iterator[schema.FileEditToolCallContent]:
     """One for each hunk. Their lines are counted, since a removed `-- x` looks like a heading."""
     lines, names = iter(unified.split("\n")), {"---": "", "+++": ""}
     for line in lines:
-        if not (hunk := _HUNK.match(line)):
+        if not (hunk := _HUNK_HEADER.match(line)):
             names[line[:3]] = "" if line[4:] == "/dev/null" else line[4:]
             continue
         old, new = list[str](), list[str]()

@@ -9,22 +9,22 @@ from gr.agent import events
 from gr.agent.budget import total
 from gr.agent.context.compaction import size_of
 from gr.agent.frontends.acp import config_options, tool_calls
-from gr.agent.frontends.acp.channel import Line, text
+from gr.agent.frontends.acp.channel import EditorChannel, text_block
 from gr.agent.history.conversation import UNFINISHED
 from gr.agent.history.entries import Call, Prompt, Reply, Result, Task, storable
 from gr.agent.loop import Agent
 from gr.agent.permissions.rules import FAMILIES
 
 
-class Updates:
-    def __init__(self, line: Line) -> None:
-        self._line = line
+class UpdateSender:
+    def __init__(self, channel: EditorChannel) -> None:
+        self._channel = channel
         # From the model's ids to ours, since some servers number their calls anew in each response.
         self._running: dict[str, str] = {}
         self._latest = Call("", "", "")
         self._tasks: list[Task] = []
 
-    def follow(self, agent: Agent) -> None:
+    def set_agent(self, agent: Agent) -> None:
         self.agent, self._mode = agent, agent.bench.policy.mode
 
     def running(self, tool: str) -> str | None:
@@ -34,25 +34,29 @@ class Updates:
     def on_event(self, event: events.Event) -> None:
         match event:
             case events.MessageUpdate():
-                self._line.send(schema.AgentMessageChunk(content=text(event.text), message_id=event.id))
+                self._channel.send(
+                    schema.AgentMessageChunk(content=text_block(event.text), message_id=event.id)
+                )
             case events.Thinking():
-                self._line.send(schema.AgentThoughtChunk(content=text(event.text)))
+                self._channel.send(schema.AgentThoughtChunk(content=text_block(event.text)))
             case events.ToolStart():
-                self._start(self._call(event), event.subject)
+                self._start(self._find_call(event), event.subject)
             case events.ToolEnd():
                 is_edit = event.success and event.name in FAMILIES[1]
                 self._end(event.id, event.success, event.output, event.display or "" if is_edit else "")
-                self.tell_changes()
+                self.send_changes()
             case events.Retry():
-                self._line.warn(f"{event.error.rstrip('.')}; trying again in {event.delay_ms / 1000:.0f} s")
+                self._channel.warn(
+                    f"{event.error.rstrip('.')}; trying again in {event.delay_ms / 1000:.0f} s"
+                )
             case events.CompactionEnd():
-                self._line.warn(f"the conversation was compacted to about {event.tokens:,} tokens")
-                self._tell_usage()
+                self._channel.warn(f"the conversation was compacted to about {event.tokens:,} tokens")
+                self._send_usage()
             case events.Notice():
-                self._line.warn(storable(event.text))
+                self._channel.warn(storable(event.text))
             case events.TurnEnd():
-                self._end_the_rest()
-                self._tell_usage()
+                self._end_unfinished()
+                self._send_usage()
 
     def replay(self) -> None:
         for message in self.agent.conversation.record:
@@ -60,36 +64,36 @@ class Updates:
                 case Prompt(typed=True):
                     self._replay_prompt(message)
                 case Reply():
-                    self._end_the_rest()
+                    self._end_unfinished()
                     if message.text:
                         self.on_event(events.MessageUpdate(os.urandom(4).hex(), message.text))
                     for call in message.calls:
                         self._start(call)
                 case Result():
                     self._end(message.call, not message.failed, message.text)
-        self._end_the_rest()
-        self.tell_changes()
+        self._end_unfinished()
+        self.send_changes()
 
-    def tell_changes(self) -> None:
+    def send_changes(self) -> None:
         if self._tasks != (tasks := self.agent.conversation.tasks):
             self._tasks = tasks
             plan = [schema.PlanEntry(content=x.content, status=x.status, priority="medium") for x in tasks]
-            self._line.send(schema.AgentPlanUpdate(entries=plan))
+            self._channel.send(schema.AgentPlanUpdate(entries=plan))
         if self._mode != (mode := self.agent.bench.policy.mode):
             self._mode = mode
-            self._line.send(schema.CurrentModeUpdate(current_mode_id=mode))
-            self._line.send(schema.ConfigOptionUpdate(config_options=[*config_options.options(self.agent)]))
+            self._channel.send(schema.CurrentModeUpdate(current_mode_id=mode))
+            self._channel.send(schema.ConfigOptionUpdate(config_options=[*config_options.menus(self.agent)]))
 
     def _replay_prompt(self, prompt: Prompt) -> None:
         id = os.urandom(4).hex()
-        self._line.send(schema.UserMessageChunk(content=text(prompt.text), message_id=id))
+        self._channel.send(schema.UserMessageChunk(content=text_block(prompt.text), message_id=id))
         for image in prompt.images:
             block = schema.ImageContentBlock(
                 data=base64.b64encode(image.data).decode(), mime_type=image.media_type
             )
-            self._line.send(schema.UserMessageChunk(content=block, message_id=id))
+            self._channel.send(schema.UserMessageChunk(content=block, message_id=id))
 
-    def _call(self, event: events.ToolStart) -> Call:
+    def _find_call(self, event: events.ToolStart) -> Call:
         """A subagent's is not in this conversation, and is shown without its arguments."""
         replies = (each for each in reversed(self.agent.conversation.messages) if isinstance(each, Reply))
         calls = (call for call in next(replies, Reply()).calls if call.id == event.id)
@@ -98,19 +102,19 @@ class Updates:
     def _start(self, call: Call, subject: str = "") -> None:
         self._latest = call
         self._running[call.id] = id = os.urandom(6).hex()
-        self._line.send(tool_calls.started(id, call, self.agent, subject))
+        self._channel.send(tool_calls.start_update(id, call, self.agent, subject))
 
     def _end(self, call: str, success: bool, output: str, diff: str = "") -> None:
         if id := self._running.pop(call, None):
             diffs = [*tool_calls.diffs(diff, self.agent.bench.workspace)]
-            self._line.send(tool_calls.ended(id, success, output, diffs))
+            self._channel.send(tool_calls.end_update(id, success, output, diffs))
 
-    def _end_the_rest(self) -> None:
+    def _end_unfinished(self) -> None:
         for call in [*self._running]:
             self._end(call, False, UNFINISHED)
 
-    def _tell_usage(self) -> None:
+    def _send_usage(self) -> None:
         dollars = total(self.agent.conversation.spent)["dollars"]
         cost = schema.Cost(amount=dollars, currency="USD") if dollars else None
         used, size = size_of(self.agent.request()), self.agent.model.context_window
-        self._line.send(schema.UsageUpdate(used=used, size=size, cost=cost))
+        self._channel.send(schema.UsageUpdate(used=used, size=size, cost=cost))

@@ -9,15 +9,15 @@ from protocol.text import inert_block
 BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "31", "32", "33", "36"
 
 
-def paint(text: str, style: str = "", indent: str = "") -> str:
+def styled(text: str, style: str = "", indent: str = "") -> str:
     plain = not style or (os.environ.get("NO_COLOR") and style not in (BOLD, DIM))
-    lines, style = inert_block(text).split("\n"), theme.for_terminal(style)
+    lines, style = inert_block(text).split("\n"), theme.sgr_code(style)
     return "\n".join(
         indent + (line if plain or not line else f"\x1b[{style}m{line}\x1b[0m") for line in lines
     )
 
 
-def painted_diff(diff: str, indent: str = "  ", most: int | None = None, named: bool = True) -> str:
+def styled_diff(diff: str, indent: str = "  ", max_rows: int | None = None, show_name: bool = True) -> str:
     """With line numbers. Without `named`, a diff of one file does not repeat its name."""
     rows, old, new, old_left, new_left = list[str](), 0, 0, 0, 0
     files, lines = 0, diff.removesuffix("\n").split("\n")
@@ -27,19 +27,19 @@ def painted_diff(diff: str, indent: str = "  ", most: int | None = None, named: 
             if sign != "\\":
                 style = {"-": RED, "+": GREEN}.get(sign, "")
                 number, text = old if sign == "-" else new, line.removesuffix("\r")
-                rows.append(f"{paint(f'{number:4}', DIM)} {paint(text, style)}")
+                rows.append(f"{styled(f'{number:4}', DIM)} {styled(text, style)}")
                 old, old_left = (old, old_left) if sign == "+" else (old + 1, old_left - 1)
                 new, new_left = (new, new_left) if sign == "-" else (new + 1, new_left - 1)
         elif hunk := re.match(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", line):
             old, old_left, new, new_left = (int(number or 1) for number in hunk.groups())
-            rows += [] if lines[index - 1].startswith("+++ ") else [paint("   ⋮", DIM)]
+            rows += [] if lines[index - 1].startswith("+++ ") else [styled("   ⋮", DIM)]
         elif line.startswith("+++ "):
             before, after, files = lines[index - 1][4:], line[4:], files + 1
-            rows.append(paint(f"{before} (deleted)" if after == "/dev/null" else after, BOLD))
+            rows.append(styled(f"{before} (deleted)" if after == "/dev/null" else after, BOLD))
         elif line and not line.startswith(("--- ", "diff ", "index ", "\\")):
-            rows.append(paint(line, DIM))
-    if files == 1 and not named and "+++ /dev/null" not in lines[:2]:
+            rows.append(styled(line, DIM))
+    if files == 1 and not show_name and "+++ /dev/null" not in lines[:2]:
         del rows[0]
-    if most and len(rows) > most + 1:
-        rows[most:] = [paint(f"     … {len(rows) - most} more lines", DIM)]
+    if max_rows and len(rows) > max_rows + 1:
+        rows[max_rows:] = [styled(f"     … {len(rows) - max_rows} more lines", DIM)]
     return "\n".join(indent + row for row in rows)

@@ -13,9 +13,9 @@ from prompt_toolkit.history import FileHistory
 from gr.agent.data_dir import home, open_to_append
 from gr.agent.workspace import listed_files
 
-MOST_OFFERED = 50
-MOST_FILES = 200_000
-LISTING_LIFE = 5.0
+MAX_COMPLETIONS = 50
+MAX_FILES = 200_000
+LISTING_TTL = 5.0
 
 
 class PromptCompleter(Completer):
@@ -25,7 +25,7 @@ class PromptCompleter(Completer):
         self._folder = folder
         self._commands = commands
         self._arguments = arguments
-        self._listing = -LISTING_LIFE, list[str]()
+        self._listing = -LISTING_TTL, list[str]()
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
         text = document.text_before_cursor
@@ -34,20 +34,20 @@ class PromptCompleter(Completer):
                 if f"/{name}".startswith(text):
                     yield Completion(f"/{name}", -len(text), display_meta=summary)
         elif found := re.search(r"(?<!\S)@(\S*)\Z", text[-300:]):
-            for name in self._files_like(found[1].lower()):
+            for name in self._matching_files(found[1].lower()):
                 yield Completion(f'@"{name}"' if " " in name else f"@{name}", -len(found[0]), name)
         elif found := re.fullmatch(r"/([\w-]+) (\S*)", text):
             yield from (
                 Completion(each, -len(found[2])) for each in self._arguments(found[1]) if found[2] in each
             )
 
-    def _files_like(self, part: str) -> list[str]:
-        if time.monotonic() - self._listing[0] > LISTING_LIFE:
-            names = [name for name in islice(listed_files(self._folder), MOST_FILES) if name.isprintable()]
+    def _matching_files(self, part: str) -> list[str]:
+        if time.monotonic() - self._listing[0] > LISTING_TTL:
+            names = [name for name in islice(listed_files(self._folder), MAX_FILES) if name.isprintable()]
             self._listing = time.monotonic(), names
         found = [name for name in self._listing[1] if part in name.lower()]
         found.sort(key=lambda name: (f"/{part}" not in f"/{name.lower()}", name.startswith("."), len(name)))
-        return found[:MOST_OFFERED]
+        return found[:MAX_COMPLETIONS]
 
 
 class PrivateHistory(FileHistory):

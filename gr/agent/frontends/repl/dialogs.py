@@ -9,32 +9,35 @@ from typing import Literal
 from prompt_toolkit.utils import get_cwidth
 
 from gr.agent.daemon_client import Host
-from gr.agent.frontends.program_status import Status
-from gr.agent.frontends.repl.screen import Dialog, Screen
-from gr.agent.frontends.repl.turn_view import View
+from gr.agent.frontends.program_status import StatusReporter
+from gr.agent.frontends.repl.screen import InputDialog, ReplScreen
+from gr.agent.frontends.repl.turn_view import TurnView
 from gr.agent.permissions.policy import Scope
 from gr.agent.tools.base import Decision, Proposal
 
-OTHER_ROWS = 5  # For the answer and the hint.
+RESERVED_ROWS = 5  # For the answer and the hint.
 
 _SCOPES: dict[str, Scope] = {"y": "once", "Y": "session", "p": "project", "a": "everywhere"}
 
 
 @dataclasses.dataclass
-class Dialogs:
-    screen: Screen
-    view: View
-    status: Status
+class TerminalDialogs:
+    screen: ReplScreen
+    view: TurnView
+    status: StatusReporter
     host: Host | None
     interrupt: Callable[[], bool]
-    clock_stopped: Callable[[], contextlib.AbstractContextManager[None]]
+    pause_clock: Callable[[], contextlib.AbstractContextManager[None]]
 
     async def approve(self, proposal: Proposal) -> Decision:
         if proposal.diff:
             self.view.preview(proposal.diff)
         with self._blocked("permission", f"{proposal.tool} {proposal.subject}"):
-            ways = [self._approve_here(proposal), *([self.host.decision(proposal)] if self.host else [])]
-            racing = [*map(asyncio.create_task, ways)]
+            sources = [
+                self._approve_in_terminal(proposal),
+                *([self.host.decision(proposal)] if self.host else []),
+            ]
+            racing = [*map(asyncio.create_task, sources)]
             try:
                 return await next(iter(asyncio.as_completed(racing)))
             finally:
@@ -56,22 +59,22 @@ class Dialogs:
         numbered = {str(number): option for number, option in enumerate(options, 1)}
         rows = [("bold", line) for line in question.split("\n")]
         rows += [("", f" {number:>2}  {option}") for number, option in numbered.items()]
-        answer = await self.enter(Dialog(rows, f"Type {wanted}, then Enter · Esc cancels"))
+        answer = await self.enter(InputDialog(rows, f"Type {wanted}, then Enter · Esc cancels"))
         return answer and numbered.get(answer, answer)
 
-    async def enter(self, dialog: Dialog) -> str | None:
+    async def enter(self, dialog: InputDialog) -> str | None:
         with self._blocked("question", dialog.rows[0][1]):
             return await self._ask(dialog)
 
-    async def _approve_here(self, proposal: Proposal) -> Decision:
+    async def _approve_in_terminal(self, proposal: Proposal) -> Decision:
         rows = [("bold ansiyellow", f"Allow {proposal.tool}?")]
         rows += [*(("", f"  {line}") for line in proposal.subject.split("\n")), ("", "")]
         if rules := ", ".join(map(str, proposal.rules)):
             rows += [("dim", f" Always: {rules}"), ("", " p always in this project · a always everywhere")]
         hint = "y once · Y this session · n deny · Esc interrupts"
-        key = await self._ask(Dialog(rows, hint, "yYnpa" if rules else "yYn"))
+        key = await self._ask(InputDialog(rows, hint, "yYnpa" if rules else "yYn"))
         if key == "n":
-            asking = Dialog(
+            asking = InputDialog(
                 [("bold", "Denied. Tell it why, or what to do instead?")], "Enter sends · Esc skips"
             )
             return Decision(None, await self._ask(asking) or "")
@@ -79,10 +82,10 @@ class Dialogs:
             self.interrupt()
         return Decision(_SCOPES.get(key or ""))
 
-    async def _ask(self, dialog: Dialog) -> str | None:
+    async def _ask(self, dialog: InputDialog) -> str | None:
         """One that does not fit goes whole into the scrollback, where nothing of it is hidden."""
         heights = (get_cwidth(line.expandtabs(4)) // max(self.screen.width, 1) + 1 for _, line in dialog.rows)
-        if sum(heights) > self.screen.height - OTHER_ROWS:
+        if sum(heights) > self.screen.height - RESERVED_ROWS:
             self.view.say("\n".join(line for _, line in dialog.rows))
             dialog.rows = [("dim", "(See above.)")]
         return await self.screen.ask(dialog)
@@ -91,7 +94,7 @@ class Dialogs:
     def _blocked(self, kind: Literal["permission", "question"], message: str) -> Iterator[None]:
         self.status.blocked(kind, message)
         try:
-            with self.clock_stopped():
+            with self.pause_clock():
                 yield
         finally:
             self.status.report(self.status.state)

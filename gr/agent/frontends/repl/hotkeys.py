@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable
 
 TYPING_PAUSE = 0.8
-SETTLE = 0.3  # A letter that another follows within this long was the start of a word.
+ANSWER_DELAY = 0.3  # A letter that another follows within this long was the start of a word.
 
 
-class Hotkeys:
+class DialogHotkeys:
     def __init__(
         self, keys: str, answer: Callable[[str], None], write: Callable[[str], None], confirm: bool
     ) -> None:
@@ -28,7 +28,7 @@ class Hotkeys:
         if alone and len(text) == 1 and text in self.keys:
             self.pending = text
             if not self.confirm:
-                self._timer = asyncio.get_running_loop().call_later(SETTLE, self.on_enter)
+                self._timer = asyncio.get_running_loop().call_later(ANSWER_DELAY, self.on_enter)
         else:
             self._write(self.pending + text)
             self.pending, self.confirm, self._typed_at = "", True, time.monotonic()

@@ -11,21 +11,23 @@ from gr.agent.frontends.repl import commands
 _COMMAND = re.compile(r"/([\w-]+)(?:\s.*)?", re.S)  # A path such as /etc/hosts is a prompt.
 
 
-class Line(NamedTuple):
+class InputLine(NamedTuple):
     text: str
     kind: Literal["prompt", "shell", "command", "report"] = "prompt"  # A report is a command that is no work.
 
     @classmethod
-    def typed(cls, text: str, theirs: Collection[str]) -> "Line":
+    def parse(cls, text: str, custom: Collection[str]) -> "InputLine":
         """One of the person's own commands is a prompt, which the loop adds its text to."""
-        if (found := _COMMAND.fullmatch(text)) and (found[1] in commands.every() or found[1] not in theirs):
-            return cls(text, "report" if commands.find(found[1], theirs).at_once else "command")
+        if (found := _COMMAND.fullmatch(text)) and (
+            found[1] in commands.all_commands() or found[1] not in custom
+        ):
+            return cls(text, "report" if commands.find(found[1], custom).immediate else "command")
         return cls(text, "shell" if text.startswith("!") else "prompt")
 
 
-class Backlog:
+class InputQueue:
     def __init__(self) -> None:
-        self.lines: deque[Line] = deque()
+        self.lines: deque[InputLine] = deque()
         self._has_mail = False
         self._mail_wakes = False
         self._arrived = asyncio.Event()
@@ -41,7 +43,7 @@ class Backlog:
             self._arrived.clear()
             await self._arrived.wait()
 
-    def add(self, line: Line) -> None:
+    def add(self, line: InputLine) -> None:
         self.lines.append(line)
         self._arrived.set()
 
@@ -53,7 +55,7 @@ class Backlog:
         had, self._has_mail, self._mail_wakes = self._has_mail, False, False
         return had
 
-    def withdraw(self) -> list[Line]:
+    def take_lines(self) -> list[InputLine]:
         """The lines. Messages stay, for the next turn."""
         lines, self.lines, self._mail_wakes = list(self.lines), deque(), False
         return lines

@@ -26,7 +26,7 @@ _PLAIN = {f"markdown.h{level}": "bold" for level in range(1, 7)} | {
 _ACCENTED = "code", "link", "link_url", "item.number"
 
 
-class _Code(CodeBlock):
+class _CodeBlock(CodeBlock):
     """With no margin or line breaks of ours, so that it can be copied."""
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
@@ -46,10 +46,10 @@ class _Heading(Heading):
 
 
 class _Markdown(Markdown):
-    elements = Markdown.elements | {"fence": _Code, "code_block": _Code, "heading_open": _Heading}
+    elements = Markdown.elements | {"fence": _CodeBlock, "code_block": _CodeBlock, "heading_open": _Heading}
 
 
-def rendered(text: str, width: int) -> str:
+def render_markdown(text: str, width: int) -> str:
     document = _Markdown("", hyperlinks=False)  # So that a link shows where it leads.
     document.parsed = _PARSER.parse(inert_block(text))
     _make_inert(document.parsed)

@@ -58,8 +58,8 @@ def cost(agent: Agent) -> str:
         [
             ("Input", f"{sums['input']:,} tokens, {sums['cache_read']:,} of them from the cache"),
             ("Output", f"{sums['output']:,} tokens, {sums['reasoning']:,} of them reasoning"),
-            ("Conversation", _totals(spent)),
-            ("Today", _totals(agent.meter.day.spent())),
+            ("Conversation", _format_totals(spent)),
+            ("Today", _format_totals(agent.meter.day.spent())),
             ("No price for", ", ".join(unpriced) and f"{', '.join(unpriced)}; see [prices] in config.toml"),
         ]
     )
@@ -108,7 +108,7 @@ def as_markdown(conversation: Conversation) -> Iterator[str]:
             yield f"**{message.tool} {'failed' if message.failed else 'gave'}**\n\n{_fenced(message.text)}"
 
 
-def _totals(spent: list[Spent]) -> str:
+def _format_totals(spent: list[Spent]) -> str:
     return ", ".join(amount(unit, value) for unit, value in total(spent).items())
 
 

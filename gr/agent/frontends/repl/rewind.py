@@ -5,10 +5,10 @@ import time
 from typing import NamedTuple
 
 from gr.agent.extensions.checkpoints import Checkpoints
-from gr.agent.extensions.checkpoints.restore import Plan
+from gr.agent.extensions.checkpoints.restore import RestorePlan
 from gr.agent.frontends.repl.ansi import DIM, RED
 from gr.agent.frontends.repl.reports import table
-from gr.agent.frontends.repl.state import Sitting
+from gr.agent.frontends.repl.state import ReplState
 from gr.agent.history.conversation import Conversation
 from gr.agent.history.entries import Prompt
 from gr.agent.threads import in_thread
@@ -16,17 +16,21 @@ from protocol.durations import format_duration
 from protocol.errors import GraithError
 from protocol.text import counted, inert_line
 
-OFFERED_PROMPTS, OFFERED_REWINDS = 10, 3
-MOST_NAMED = 30
+MAX_MENU_PROMPTS, MAX_MENU_REWINDS = 10, 3
+MAX_LISTED_FILES = 30
 
-WAYS = {"both": "Files and conversation", "files": "Only the files", "conversation": "Only the conversation"}
+SCOPES = {
+    "both": "Files and conversation",
+    "files": "Only the files",
+    "conversation": "Only the conversation",
+}
 USAGE = "use /rewind [undo] [N [files|conversation|both]], where 1 is the last"
 
-_FILES_WENT = "[graith] The person put the files back as they were before {}. Read these again: {}"
-_FILES_STAYED = "[graith] The person took back later prompts, but the files keep what those changed: {}"
+_FILES_RESTORED = "[graith] The person put the files back as they were before {}. Read these again: {}"
+_FILES_KEPT = "[graith] The person took back later prompts, but the files keep what those changed: {}"
 
 
-class Moment(NamedTuple):
+class RewindPoint(NamedTuple):
     """Just before a prompt, or a rewind."""
 
     title: str
@@ -35,185 +39,200 @@ class Moment(NamedTuple):
     source: str = ""  # The conversation which that rewind left for this one.
 
     @property
-    def ways(self) -> list[str]:
+    def scopes(self) -> list[str]:
         can = {"files": bool(self.checkpoint), "conversation": self.prompt is not None or bool(self.source)}
-        return [way for way in WAYS if can.get(way, all(can.values()))]
+        return [scope for scope in SCOPES if can.get(scope, all(can.values()))]
 
 
-class Rewinding:
-    def __init__(self, sitting: Sitting) -> None:
-        self._sitting = sitting
-        self._say = sitting.view.say
-        self._checkpoints = sitting.assembly.extensions[Checkpoints]
+class RewindCommand:
+    def __init__(self, repl: ReplState) -> None:
+        self._repl = repl
+        self._say = repl.view.say
+        self._checkpoints = repl.assembly.extensions[Checkpoints]
         self._store = self._checkpoints.store
-        self._obstacle = ""  # Why no files can go back.
+        self._files_error = ""  # Why no files can go back.
 
-    async def run(self, words: list[str]) -> None:
-        if not self._sitting.conversation.file:
+    async def run(self, argv: list[str]) -> None:
+        if not self._repl.conversation.file:
             raise GraithError("unsaved", "--no-session saves nothing to go back to")
-        undoing = words[:1] == ["undo"]
-        number, way, *more = [*words[undoing:], "", ""]
-        if any(more) or way not in ("", *WAYS) or (number and not (number.isdecimal() and len(number) < 9)):
-            raise GraithError("usage", f"/rewind does not take {' '.join(words)[:80]!r}", USAGE)
-        prompts, rewinds = await in_thread(self._moments)
+        undoing = argv[:1] == ["undo"]
+        number, scope, *more = [*argv[undoing:], "", ""]
+        if (
+            any(more)
+            or scope not in ("", *SCOPES)
+            or (number and not (number.isdecimal() and len(number) < 9))
+        ):
+            raise GraithError("usage", f"/rewind does not take {' '.join(argv)[:80]!r}", USAGE)
+        prompts, rewinds = await in_thread(self._points)
         if undoing:
-            moment = _nth(rewinds, number or "1", "rewind")
-            way = way or next(iter(moment.ways), "files")
+            point = _nth(rewinds, number or "1", "rewind")
+            scope = scope or next(iter(point.scopes), "files")
         elif number:
-            moment = _nth(prompts, number, "prompt")
+            point = _nth(prompts, number, "prompt")
         elif picked := await self._pick(prompts, rewinds):
-            moment = picked
+            point = picked
         else:
             return
-        if not moment.ways or way not in ("", *moment.ways):
-            lacks = "files" if way != "conversation" and not moment.checkpoint else "conversation"
-            raise GraithError("not_found", f"the {lacks} cannot go back there", self._why_not(moment))
-        plan = await in_thread(lambda: self._plan(moment))
-        if way != "conversation":
-            self._show(moment, plan)
-        if way := way or await self._ask_way(moment):
-            await self._go(moment, way, plan)
+        if not point.scopes or scope not in ("", *point.scopes):
+            missing = "files" if scope != "conversation" and not point.checkpoint else "conversation"
+            raise GraithError(
+                "not_found", f"the {missing} cannot go back there", self._why_unavailable(point)
+            )
+        plan = await in_thread(lambda: self._plan(point))
+        if scope != "conversation":
+            self._show(point, plan)
+        if scope := scope or await self._ask_scope(point):
+            await self._rewind(point, scope, plan)
 
-    def _moments(self) -> tuple[list[Moment], list[Moment]]:
+    def _points(self) -> tuple[list[RewindPoint], list[RewindPoint]]:
         """The latest first. The conversation can go back even if the files cannot."""
-        conversation, rewinds = self._sitting.conversation, []
+        conversation, rewinds = self._repl.conversation, []
         texts = [each.text for each in conversation.prompts]
         checkpoints: list[int | None] = [None] * len(texts)
         try:
             rewinds = self._store.rewinds()
             if not self._checkpoints.is_on:
                 raise GraithError("off", "builtin.checkpoints is off")
-            self._store.catch_up()
-            checkpoints = self._store.before_prompts(conversation.id, texts)
+            self._store.scan()
+            checkpoints = self._store.checkpoints_before(conversation.id, texts)
         except GraithError as error:
-            self._obstacle = str(error)
-        prompts = [Moment(f'"{_short(text, 44)}"', checkpoints[at], at) for at, text in enumerate(texts)]
+            self._files_error = str(error)
+        prompts = [
+            RewindPoint(f'"{_shorten(text, 44)}"', checkpoints[at], at) for at, text in enumerate(texts)
+        ]
         return prompts[::-1], [
-            Moment(
+            RewindPoint(
                 f"the rewind of {format_duration(time.time() - each.at)} ago",
-                each.checkpoint if each.files and not self._obstacle else None,
+                each.checkpoint if each.files and not self._files_error else None,
                 source=each.conversation if each.went_to == conversation.id != each.conversation else "",
             )
             for each in rewinds
         ]
 
-    def _plan(self, moment: Moment) -> Plan:
-        return Plan.back_to(moment.checkpoint, self._store) if moment.checkpoint else Plan([], [])
+    def _plan(self, point: RewindPoint) -> RestorePlan:
+        return RestorePlan.back_to(point.checkpoint, self._store) if point.checkpoint else RestorePlan([], [])
 
-    def _why_not(self, moment: Moment) -> str:
-        if moment.prompt is None and not self._obstacle:
+    def _why_unavailable(self, point: RewindPoint) -> str:
+        if point.prompt is None and not self._files_error:
             return "that rewind changed something else"
-        return self._obstacle or "it has no checkpoint in this folder"
+        return self._files_error or "it has no checkpoint in this folder"
 
-    async def _pick(self, prompts: list[Moment], rewinds: list[Moment]) -> Moment | None:
-        moments = prompts[:OFFERED_PROMPTS] + [each for each in rewinds if each.ways][:OFFERED_REWINDS]
-        if not moments:
+    async def _pick(self, prompts: list[RewindPoint], rewinds: list[RewindPoint]) -> RewindPoint | None:
+        points = prompts[:MAX_MENU_PROMPTS] + [each for each in rewinds if each.scopes][:MAX_MENU_REWINDS]
+        if not points:
             raise GraithError("not_found", "there is no prompt to go back to yet")
-        plans = await in_thread(lambda: [*map(self._plan, moments)])
+        plans = await in_thread(lambda: [*map(self._plan, points)])
         rows = table(
             (each.title, _summary(plan) if each.checkpoint else "no checkpoint")
-            for each, plan in zip(moments, plans, strict=True)
+            for each, plan in zip(points, plans, strict=True)
         )
         # Two can read the same, and the dialog answers with the label.
-        labels = {row + " " * at: moments[at] for at, row in enumerate(rows.split("\n"))}
-        older = f" (/rewind N reaches all {len(prompts)})" * (len(prompts) > OFFERED_PROMPTS)
+        labels = {row + " " * at: points[at] for at, row in enumerate(rows.split("\n"))}
+        older = f" (/rewind N reaches all {len(prompts)})" * (len(prompts) > MAX_MENU_PROMPTS)
         return labels.get(await self._choose(f"Go back to before which?{older}", [*labels]))
 
-    async def _ask_way(self, moment: Moment) -> str:
-        ways = {WAYS[way]: way for way in moment.ways}
-        return ways.get(await self._choose("What should go back?", [*ways]), "")
+    async def _ask_scope(self, point: RewindPoint) -> str:
+        scopes = {SCOPES[scope]: scope for scope in point.scopes}
+        return scopes.get(await self._choose("What should go back?", [*scopes]), "")
 
     async def _choose(self, question: str, options: list[str]) -> str:
-        if (answer := await self._sitting.dialogs.pick(question, options)) and answer not in options:
+        if (answer := await self._repl.dialogs.pick(question, options)) and answer not in options:
             raise GraithError("usage", f"{answer[:80]!r} is none of the numbers, so nothing was changed")
         return answer or ""
 
-    def _show(self, moment: Moment, plan: Plan) -> None:
-        if not moment.checkpoint:
-            return self._say(f"The files cannot go back: {self._why_not(moment)}.", DIM)
-        rows = [f"  {each.verb:10}  {_name(each.name)}" for each in plan.changes[:MOST_NAMED]]
-        rows += [f"  and {len(plan.changes) - MOST_NAMED} more"] * (len(plan.changes) > MOST_NAMED)
+    def _show(self, point: RewindPoint, plan: RestorePlan) -> None:
+        if not point.checkpoint:
+            return self._say(f"The files cannot go back: {self._why_unavailable(point)}.", DIM)
+        rows = [f"  {each.verb:10}  {_printable(each.name)}" for each in plan.changes[:MAX_LISTED_FILES]]
+        rows += [f"  and {len(plan.changes) - MAX_LISTED_FILES} more"] * (
+            len(plan.changes) > MAX_LISTED_FILES
+        )
         if not rows:
-            return self._say(f"The files are as they were before {moment.title}.")
-        self._say("\n".join([f"Back to before {moment.title}:", *rows]))
-        spared = f"\nLeft alone, as ignored, secret, large or a repository: {_names(plan.spared, 5)}"
+            return self._say(f"The files are as they were before {point.title}.")
+        self._say("\n".join([f"Back to before {point.title}:", *rows]))
+        skipped = f"\nLeft alone, as ignored, secret, large or a repository: {_list_names(plan.skipped, 5)}"
         return self._say(
-            f"That takes back your own edits too. Commits stay.{spared * bool(plan.spared)}", DIM
+            f"That takes back your own edits too. Commits stay.{skipped * bool(plan.skipped)}", DIM
         )
 
-    async def _go(self, moment: Moment, way: str, shown: Plan) -> None:
-        plan, here = shown, self._sitting.conversation
-        if way != "conversation":
-            await in_thread(self._store.catch_up)  # The person may have edited while they chose.
-            plan = await in_thread(lambda: self._plan(moment))
+    async def _rewind(self, point: RewindPoint, scope: str, shown: RestorePlan) -> None:
+        plan, current = shown, self._repl.conversation
+        if scope != "conversation":
+            await in_thread(self._store.scan)  # The person may have edited while they chose.
+            plan = await in_thread(lambda: self._plan(point))
             if {each.name for each in plan.changes} - {each.name for each in shown.changes}:
                 raise GraithError("stale", "more files have changed meanwhile", "/rewind again shows them")
-        if way == "files" and not plan.changes:
+        if scope == "files" and not plan.changes:
             return
         # Nothing is awaited until the files are done, so Esc cannot leave half of them.
-        there = here if way == "files" else self._conversation_at(moment)
+        target = current if scope == "files" else self._conversation_at(point)
         try:
-            failures = self._settle_files(moment, way, plan, there)
+            failures = self._restore_files(point, scope, plan, target)
         except BaseException:
-            if there is not here:
-                there.close()
+            if target is not current:
+                target.close()
             raise
-        done = [counted(len(plan.changes) - failures, "file")] * (way != "conversation")
-        if there is not here:
-            await self._sitting.switch_to(there)
+        done = [counted(len(plan.changes) - failures, "file")] * (scope != "conversation")
+        if target is not current:
+            await self._repl.switch_to(target)
             done.append("the conversation")
-            if moment.prompt is not None:
-                self._sitting.dialogs.screen.put_back(here.prompts[moment.prompt].text)
-        kept = f"\nThe conversation that you left is kept as {here.id[:8]}." * (there is not here)
+            if point.prompt is not None:
+                self._repl.dialogs.screen.prepend_to_draft(current.prompts[point.prompt].text)
+        kept = f"\nThe conversation that you left is kept as {current.id[:8]}." * (target is not current)
         self._say(f"Took {' and '.join(done)} back. /rewind undo reverses that.{kept}", DIM)
 
-    def _conversation_at(self, moment: Moment) -> Conversation:
-        here, assembly = self._sitting.conversation, self._sitting.assembly
-        if moment.prompt is not None:
-            return here.cut_before(moment.prompt, assembly.workspace.folder)
-        source = assembly.resumed(moment.source)
-        source.take_over_spending(here)
+    def _conversation_at(self, point: RewindPoint) -> Conversation:
+        current, assembly = self._repl.conversation, self._repl.assembly
+        if point.prompt is not None:
+            return current.cut_before(point.prompt, assembly.workspace.folder)
+        source = assembly.resumed(point.source)
+        source.take_over_spending(current)
         return source
 
-    def _settle_files(self, moment: Moment, way: str, plan: Plan, there: Conversation) -> int:
+    def _restore_files(self, point: RewindPoint, scope: str, plan: RestorePlan, target: Conversation) -> int:
         """How many could not be restored. The model is told if they are at odds with its conversation."""
-        here, names = self._sitting.conversation, _names([each.name for each in plan.changes], MOST_NAMED)
-        if way == "conversation":
+        current, names = (
+            self._repl.conversation,
+            _list_names([each.name for each in plan.changes], MAX_LISTED_FILES),
+        )
+        if scope == "conversation":
             with contextlib.suppress(GraithError):  # /resume leads back all the same.
-                self._store.mark_rewind(here.id, there.id, files=False)
-            if names and moment.prompt is not None:
-                there.add(Prompt(_FILES_STAYED.format(names), typed=False))
+                self._store.record_rewind(current.id, target.id, files=False)
+            if names and point.prompt is not None:
+                target.add(Prompt(_FILES_KEPT.format(names), typed=False))
             return 0
-        self._store.mark_rewind(here.id, there.id, files=True)
-        if way == "files" and here.record:
-            here.add(Prompt(_FILES_WENT.format(moment.title, names), typed=False))
-        failures = plan.carry_out(self._store)
+        self._store.record_rewind(current.id, target.id, files=True)
+        if scope == "files" and current.record:
+            current.add(Prompt(_FILES_RESTORED.format(point.title, names), typed=False))
+        failures = plan.apply(self._store)
         for name, cause in failures.items():
-            self._say(f"error: {_name(name)} could not be restored: {cause}", RED)
+            self._say(f"error: {_printable(name)} could not be restored: {cause}", RED)
         return len(failures)
 
 
-def _nth(moments: list[Moment], number: str, noun: str) -> Moment:
-    if not 0 < int(number) <= len(moments):
-        hint = f"the last is 1, and the first {len(moments)}" if moments else ""
-        raise GraithError("not_found", f"there is no {noun} {number if moments else 'to take back'}", hint)
-    return moments[int(number) - 1]
+def _nth(points: list[RewindPoint], number: str, noun: str) -> RewindPoint:
+    if not 0 < int(number) <= len(points):
+        hint = f"the last is 1, and the first {len(points)}" if points else ""
+        raise GraithError("not_found", f"there is no {noun} {number if points else 'to take back'}", hint)
+    return points[int(number) - 1]
 
 
-def _summary(plan: Plan) -> str:
+def _summary(plan: RestorePlan) -> str:
     if len(plan.changes) == 1:
-        return _short(_name(plan.changes[0].name), 20)
+        return _shorten(_printable(plan.changes[0].name), 20)
     return counted(len(plan.changes), "file") if plan.changes else "no changes"
 
 
-def _short(text: str, most: int) -> str:
+def _shorten(text: str, limit: int) -> str:
     line = " ".join(text.split())
-    return line if len(line) <= most else f"{line[: most - 1]}…"
+    return line if len(line) <= limit else f"{line[: limit - 1]}…"
 
 
-def _name(name: str) -> str:
+def _printable(name: str) -> str:
     return inert_line(name.encode(errors="replace").decode())
 
 
-def _names(names: list[str], most: int) -> str:
-    return ", ".join(map(_name, names[:most])) + f" and {len(names) - most} more" * (len(names) > most)
+def _list_names(names: list[str], limit: int) -> str:
+    return ", ".join(map(_printable, names[:limit])) + f" and {len(names) - limit} more" * (
+        len(names) > limit
+    )

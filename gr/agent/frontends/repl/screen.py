@@ -33,51 +33,51 @@ from prompt_toolkit.search import stop_search
 from prompt_toolkit.widgets import SearchToolbar
 
 from gr.agent.frontends.repl import theme
-from gr.agent.frontends.repl.ansi import DIM, paint
-from gr.agent.frontends.repl.hotkeys import TYPING_PAUSE, Hotkeys
+from gr.agent.frontends.repl.ansi import DIM, styled
+from gr.agent.frontends.repl.hotkeys import TYPING_PAUSE, DialogHotkeys
 from protocol.text import inert_line
 
-KEY_WAIT = 0.05  # To tell Esc from Alt with another key.
+ESCAPE_TIMEOUT = 0.05  # To tell Esc from Alt with another key.
 MENU_ROWS = 8
 
-Rows = list[tuple[str, str]]  # A style and a line each.
+StyledRows = list[tuple[str, str]]  # A style and a line each.
 
 # Shift+Enter, from terminals that can tell it from Enter.
 ANSI_SEQUENCES.update(dict.fromkeys(["\x1b[13;2u", "\x1b[27;2;13~"], Keys.ControlJ))
 
 
-class Controls(NamedTuple):
+class ScreenCallbacks(NamedTuple):
     submit: Callable[[str], None]
     interrupt: Callable[[], bool]  # Whether there was anything to interrupt.
     next_mode: Callable[[], None]
     leave: Callable[[], None]
-    progress: Callable[[], Rows]
+    progress: Callable[[], StyledRows]
     footer: Callable[[], list[str]]
 
 
 @dataclass
-class Dialog:
+class InputDialog:
     """It is answered by one of `keys`, or with none of those by a line of text. Esc answers None."""
 
-    rows: Rows
+    rows: StyledRows
     hint: str
     keys: str = ""
-    words: list[str] = field(default_factory=list)  # To complete.
+    completions: list[str] = field(default_factory=list)  # To complete.
     secret: bool = False
 
 
-class Screen:
-    def __init__(self, controls: Controls, completer: Completer, history: History | None) -> None:
-        self._controls = controls
-        self._dialog: Dialog | None = None
+class ReplScreen:
+    def __init__(self, callbacks: ScreenCallbacks, completer: Completer, history: History | None) -> None:
+        self._callbacks = callbacks
+        self._dialog: InputDialog | None = None
         self._answered: asyncio.Future[str | None] | None = None
-        self._hotkeys: Hotkeys | None = None
-        self._held: list[str] | None = None  # What is printed while an editor has the terminal.
+        self._hotkeys: DialogHotkeys | None = None
+        self._deferred: list[str] | None = None  # What is printed while an editor has the terminal.
         self._typed_at = self._cancelled_at = -60.0
         self._draft = Buffer(ThreadedCompleter(completer), history=history, complete_while_typing=True)
         self._draft.on_text_changed += self._on_typing
-        words = DynamicCompleter(lambda: _completer_of(self._dialog) if self._dialog else None)
-        self._answer = Buffer(words, complete_while_typing=True, multiline=False)
+        completions = DynamicCompleter(lambda: _completer_of(self._dialog) if self._dialog else None)
+        self._answer = Buffer(completions, complete_while_typing=True, multiline=False)
         # With no cursor queries, whose answers a slow link would leave to the next program.
         output = Vt100_Output.from_pty(sys.stdout, os.environ.get("TERM"))
         output.enable_cpr = False
@@ -89,7 +89,7 @@ class Screen:
             include_default_pygments_style=False,
             min_redraw_interval=0.02,
         )
-        self.app.ttimeoutlen = self.app.timeoutlen = KEY_WAIT
+        self.app.ttimeoutlen = self.app.timeoutlen = ESCAPE_TIMEOUT
 
     @property
     def width(self) -> int:
@@ -103,36 +103,36 @@ class Screen:
         self.app.output.write_raw(sequence)
         self.app.output.flush()
 
-    def print(self, painted: str) -> None:
+    def print(self, text: str) -> None:
         """Above the input box. `run_in_terminal` would leave raw mode, and so garble typing ahead."""
-        if self._held is not None:
-            return self._held.append(painted)
+        if self._deferred is not None:
+            return self._deferred.append(text)
         if not self.app.is_running or self.app.is_done:
-            return self.send(f"{painted}\n")
+            return self.send(f"{text}\n")
         with set_app(self.app):
             self.app.output.write_raw("\x1b[?2026h")
             self.app.renderer.erase()
-            self.app.output.write_raw(f"{painted}\n")
+            self.app.output.write_raw(f"{text}\n")
             self.app.render_counter += 1
             self.app.renderer.render(self.app, self.app.layout)
         return self.send("\x1b[?2026l")
 
-    def put_back(self, text: str) -> None:
+    def prepend_to_draft(self, text: str) -> None:
         self._draft.text = "\n".join(filter(None, [text, self._draft.text]))
         self._draft.cursor_position = len(self._draft.text)
 
-    async def ask(self, dialog: Dialog) -> str | None:
+    async def ask(self, dialog: InputDialog) -> str | None:
         """It waits for a pause in the typing, so as not to take a part of a sentence for its answer."""
-        while self._held is not None or self._is_typing:
+        while self._deferred is not None or self._is_typing:
             await asyncio.sleep(0.05)
         if self.app.layout.is_searching:
             stop_search()
         self._dialog, self._answered = dialog, asyncio.Future()
-        self._hotkeys = Hotkeys(
-            dialog.keys, self._settle, self._draft.insert_text, confirm=bool(self._draft.text)
+        self._hotkeys = DialogHotkeys(
+            dialog.keys, self._resolve_dialog, self._draft.insert_text, confirm=bool(self._draft.text)
         )
         self.app.layout.focus(self._choosing if dialog.keys else self._answer)
-        if dialog.words:
+        if dialog.completions:
             self._answer.start_completion()
         self.app.invalidate()
         try:
@@ -149,24 +149,24 @@ class Screen:
         unfinished = self._draft.text or self.app.layout.is_searching
         return bool(unfinished) and time.monotonic() - self._typed_at < TYPING_PAUSE
 
-    def _settle(self, answer: str | None) -> None:
+    def _resolve_dialog(self, answer: str | None) -> None:
         if self._answered and not self._answered.done():
             self._answered.set_result(answer)
 
     async def _edit_draft(self) -> None:
-        self._held = held = list[str]()
+        self._deferred = deferred = list[str]()
         try:
             await self._draft.open_in_editor()
         finally:
-            self._held = None
-        for painted in held:
-            self.print(painted)
+            self._deferred = None
+        for text in deferred:
+            self.print(text)
 
     def _on_typing(self, buffer: Buffer) -> None:
         self._typed_at = time.monotonic()
 
     def _layout(self) -> Layout:
-        def showing(rows: Callable[[], Rows], wrap: bool = False) -> ConditionalContainer:
+        def rows_window(rows: Callable[[], StyledRows], wrap: bool = False) -> ConditionalContainer:
             control = FormattedTextControl(lambda: _fragments(rows()))
             return ConditionalContainer(
                 Window(control, dont_extend_height=True, wrap_lines=wrap), Condition(lambda: bool(rows()))
@@ -174,7 +174,7 @@ class Screen:
 
         def box(control: BufferControl, mark: str) -> Window:
             def prefix(line: int, wrapped: int) -> StyleAndTextTuples:
-                return [(theme.for_toolkit("ansicyan bold"), "  " if line or wrapped else mark)]
+                return [(theme.toolkit_style("ansicyan bold"), "  " if line or wrapped else mark)]
 
             return Window(control, dont_extend_height=True, wrap_lines=True, get_line_prefix=prefix)
 
@@ -189,16 +189,18 @@ class Screen:
         asking = Condition(lambda: self._dialog is not None)
         choosing = Condition(lambda: bool(self._dialog and self._dialog.keys))
         parts: list[AnyContainer] = [
-            showing(
+            rows_window(
                 lambda: (
-                    [("", ""), *self._dialog.rows] if self._dialog else [*self._controls.progress(), ("", "")]
+                    [("", ""), *self._dialog.rows]
+                    if self._dialog
+                    else [*self._callbacks.progress(), ("", "")]
                 ),
                 True,
             ),
             ConditionalContainer(box(draft, "❯ "), ~asking),
             ConditionalContainer(box(BufferControl(self._answer, [hidden]), "› "), asking & ~choosing),
             search,
-            showing(self._below),
+            rows_window(self._rows_below),
             ConditionalContainer(self._choosing, asking),
         ]
         return Layout(HSplit(parts), self._draft)
@@ -209,10 +211,10 @@ class Screen:
         chosen = f" · {self._hotkeys.pending}" if self._hotkeys.pending else ""
         return [
             ("bold", f" {self._dialog.hint}"),
-            (theme.for_toolkit("ansiyellow"), chosen + (", then Enter" if self._hotkeys.confirm else "")),
+            (theme.toolkit_style("ansiyellow"), chosen + (", then Enter" if self._hotkeys.confirm else "")),
         ]
 
-    def _below(self) -> Rows:
+    def _rows_below(self) -> StyledRows:
         if (state := (self._answer if self._dialog else self._draft).complete_state) and state.completions:
             first = max(0, (state.complete_index or 0) + 1 - MENU_ROWS)
             shown = list(enumerate(state.completions))[first : first + MENU_ROWS]
@@ -225,10 +227,10 @@ class Screen:
                 )
                 for index, each in shown
             ] + [("dim", f"  and {more} more")] * (more > 0)
-        return [] if self._dialog else [("dim", f"  {line}") for line in self._controls.footer()]
+        return [] if self._dialog else [("dim", f"  {line}") for line in self._callbacks.footer()]
 
     def _bindings(self) -> KeyBindings:
-        keys, controls = KeyBindings(), self._controls
+        keys, callbacks = KeyBindings(), self._callbacks
         drafting, answering = has_focus(self._draft), has_focus(self._answer)
         choosing = has_focus(self._choosing)
 
@@ -239,22 +241,22 @@ class Screen:
                 self._draft.insert_text("\n")
             elif text := self._draft.text.strip():
                 self._draft.reset(append_to_history=True)
-                controls.submit(text)
+                callbacks.submit(text)
 
         @keys.add("c-c", filter=drafting)
         def cancel(event: KeyPressEvent) -> None:
             if self._draft.text:
                 self._draft.reset(append_to_history=True)
-            elif not controls.interrupt():
+            elif not callbacks.interrupt():
                 if time.monotonic() - self._cancelled_at < 2:
-                    controls.leave()
+                    callbacks.leave()
                 else:
-                    self.print(paint("Ctrl+C again exits.", DIM))
+                    self.print(styled("Ctrl+C again exits.", DIM))
                 self._cancelled_at = time.monotonic()
 
         @keys.add("escape", filter=drafting)
         def escape(event: KeyPressEvent) -> None:
-            if not controls.interrupt():
+            if not callbacks.interrupt():
                 self._draft.cancel_completion()
 
         @keys.add(Keys.Any, filter=choosing)
@@ -269,25 +271,25 @@ class Screen:
             elif event.data.isprintable():
                 self._hotkeys.on_text(event.data)
 
-        keys.add("enter", filter=answering)(lambda event: self._settle(self._answer.text.strip()))
+        keys.add("enter", filter=answering)(lambda event: self._resolve_dialog(self._answer.text.strip()))
         keys.add("c-d", filter=drafting & Condition(lambda: not self._draft.text))(
-            lambda event: controls.leave()
+            lambda event: callbacks.leave()
         )
-        keys.add("s-tab", filter=drafting & ~has_completions)(lambda event: controls.next_mode())
+        keys.add("s-tab", filter=drafting & ~has_completions)(lambda event: callbacks.next_mode())
         keys.add("c-g", filter=drafting)(lambda event: self._edit_draft())
         for sequence in ["c-j"], ["escape", "enter"]:
             keys.add(*sequence, filter=drafting)(lambda event: self._draft.insert_text("\n"))
         for key in "escape", "c-c":
-            keys.add(key, filter=answering | choosing)(lambda event: self._settle(None))
+            keys.add(key, filter=answering | choosing)(lambda event: self._resolve_dialog(None))
         return keys
 
 
-def _completer_of(dialog: Dialog) -> Completer:
-    return WordCompleter(dialog.words, ignore_case=True, match_middle=True, sentence=True)
+def _completer_of(dialog: InputDialog) -> Completer:
+    return WordCompleter(dialog.completions, ignore_case=True, match_middle=True, sentence=True)
 
 
-def _fragments(rows: Rows) -> StyleAndTextTuples:
+def _fragments(rows: StyledRows) -> StyleAndTextTuples:
     return [
-        (theme.for_toolkit(style), "\n" * (index > 0) + inert_line(line.expandtabs(4)))
+        (theme.toolkit_style(style), "\n" * (index > 0) + inert_line(line.expandtabs(4)))
         for index, (style, line) in enumerate(rows)
     ]

@@ -7,7 +7,7 @@ import importlib
 
 from gr.agent.daemon_client import Host
 from gr.agent.factory import Assembly
-from gr.agent.frontends.repl.dialogs import Dialogs
+from gr.agent.frontends.repl.dialogs import TerminalDialogs
 from gr.agent.history.conversation import Conversation
 from gr.agent.loop import Agent
 from gr.agent.models.model import Model
@@ -15,9 +15,9 @@ from gr.agent.threads import in_thread
 from protocol.errors import GraithError
 
 
-class Sitting:
+class ReplState:
     def __init__(
-        self, assembly: Assembly, conversation: Conversation, dialogs: Dialogs, host: Host | None
+        self, assembly: Assembly, conversation: Conversation, dialogs: TerminalDialogs, host: Host | None
     ) -> None:
         self.assembly = assembly
         self.settings = assembly.options.settings
@@ -25,7 +25,7 @@ class Sitting:
         self.dialogs = dialogs
         self.view = dialogs.view
         self.conversation = conversation
-        self.ready: Agent | None = None  # None until a model has been set up.
+        self.agent_if_ready: Agent | None = None  # None until a model has been set up.
         self._host = host
         self._loading: asyncio.Task[None] | None = None
 
@@ -35,37 +35,39 @@ class Sitting:
 
     def ensure_agent(self) -> Agent:
         """Raises if no model is set up."""
-        return self.ready or self.use(self.assembly.model_for(self.conversation))
+        return self.agent_if_ready or self.use_model(self.assembly.model_for(self.conversation))
 
     def save_setup(self) -> None:
-        if self.ready:
-            self.ready.save_setup()
-            self.ready.meter.rearm()
+        if self.agent_if_ready:
+            self.agent_if_ready.save_setup()
+            self.agent_if_ready.meter.rearm()
 
-    def use(self, model: Model) -> Agent:
-        self.ready = self.ready or self.assembly.agent(self.conversation, model, self.dialogs)
-        self.ready.model = model
+    def use_model(self, model: Model) -> Agent:
+        self.agent_if_ready = self.agent_if_ready or self.assembly.agent(
+            self.conversation, model, self.dialogs
+        )
+        self.agent_if_ready.model = model
         self._loading = asyncio.create_task(in_thread(lambda: _preload(model)))
-        return self.ready
+        return self.agent_if_ready
 
     def announce(self) -> None:
         if self._host:
             self._host.announce(self.conversation)
 
     async def switch_to(self, conversation: Conversation) -> None:
-        model = self.ready and self.ready.model
+        model = self.agent_if_ready and self.agent_if_ready.model
         await self.close()
-        self.conversation, self.ready = conversation, None
+        self.conversation, self.agent_if_ready = conversation, None
         self.announce()
         with contextlib.suppress(GraithError):  # Its provider may have lost its key.
             model = self.assembly.model(conversation.setup.model) if conversation.setup.model else model
         if model:
-            self.use(model)
+            self.use_model(model)
 
     async def close(self) -> None:
         self.conversation.close()
-        if self.ready:
-            await self.ready.bench.jobs.end_all()
+        if self.agent_if_ready:
+            await self.agent_if_ready.bench.jobs.end_all()
 
 
 def _preload(model: Model) -> None:

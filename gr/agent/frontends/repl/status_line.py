@@ -8,57 +8,57 @@ from collections.abc import Callable
 
 from gr.agent.budget import total
 from gr.agent.context.compaction import size_of
-from gr.agent.frontends.repl.state import Sitting
+from gr.agent.frontends.repl.state import ReplState
 from gr.agent.loop import Agent
 from gr.agent.programs import run_program
 from protocol import __version__
 from protocol.errors import GraithError
 
-MOST_ROWS = 5
-SHORTEST_INTERVAL = 1.0
+MAX_ROWS = 5
+MIN_INTERVAL = 1.0
 
 _STYLING = re.compile(r"\x1b(?:\[[0-9;:]*m|\]8;[^\x07\x1b]*(?:\x07|\x1b\\))")
 
 
-class StatusLine:
-    def __init__(self, sitting: Sitting, changed: Callable[[], None]) -> None:
+class CustomStatusLine:
+    def __init__(self, repl: ReplState, on_change: Callable[[], None]) -> None:
         self.rows: list[str] = []
-        self._sitting = sitting
-        self._changed = changed
+        self._repl = repl
+        self._on_change = on_change
         self._began = time.monotonic()
 
     async def run(self) -> None:
-        options = self._sitting.assembly.options
+        options = self._repl.assembly.options
         command, interval = options.settings.status_line.command, options.settings.status_line.interval
-        pause = max(interval, SHORTEST_INTERVAL)
+        pause = max(interval, MIN_INTERVAL)
         while command and not options.bare:
-            while not (agent := self._sitting.ready):
-                await asyncio.sleep(SHORTEST_INTERVAL / 4)
+            while not (agent := self._repl.agent_if_ready):
+                await asyncio.sleep(MIN_INTERVAL / 4)
             try:
                 done = await run_program(
-                    ["/bin/sh", "-c", command], options.folder, pause, self._facts(agent)
+                    ["/bin/sh", "-c", command], options.folder, pause, self._command_input(agent)
                 )
                 text = done.output or f"status line: {done.errors or done.code}" * bool(done.code)
             except GraithError as error:
                 text = f"status line: {error}"
-            if (rows := [row[:500] for row in _STYLING.sub("", text).splitlines()[:MOST_ROWS]]) != self.rows:
+            if (rows := [row[:500] for row in _STYLING.sub("", text).splitlines()[:MAX_ROWS]]) != self.rows:
                 self.rows = rows
-                self._changed()
+                self._on_change()
             await asyncio.sleep(pause)
 
-    def _facts(self, agent: Agent) -> bytes:
-        sitting = self._sitting
-        conversation, workspace = sitting.conversation, sitting.assembly.workspace
+    def _command_input(self, agent: Agent) -> bytes:
+        repl = self._repl
+        conversation, workspace = repl.conversation, repl.assembly.workspace
         model, used, window = str(agent.model.choice), size_of(agent.request()), agent.model.context_window
         share = round(100 * used / window) if window else 0
-        facts = {
+        fields = {
             "session_id": conversation.id,
             "transcript_path": conversation.file and str(conversation.file.path),
             "cwd": str(workspace.folder),
             "version": __version__,
             "model": {"id": model, "display_name": model.partition("/")[2]},
             "workspace": {"current_dir": str(workspace.folder), "project_dir": str(workspace.root)},
-            "output_style": {"name": sitting.settings.output_style or "default"},
+            "output_style": {"name": repl.settings.output_style or "default"},
             "cost": {
                 "total_cost_usd": total(conversation.spent)["dollars"],
                 "total_duration_ms": round(1000 * (time.monotonic() - self._began)),
@@ -71,4 +71,4 @@ class StatusLine:
                 "remaining_percentage": max(100 - share, 0),
             },
         }
-        return json.dumps(facts).encode()
+        return json.dumps(fields).encode()

@@ -29,14 +29,14 @@ def use(theme: Theme) -> None:
     palette = PALETTES[theme]
 
 
-def for_terminal(code: str) -> str:
+def sgr_code(code: str) -> str:
     if not (colour := palette.colours.get(_NAMES.get(code, ""))):
         return code
     red, green, blue = (_LEVELS.index(colour[start : start + 2]) for start in (0, 2, 4))
     return f"38;5;{16 + 36 * red + 6 * green + blue}"
 
 
-def for_toolkit(style: str) -> str:
+def toolkit_style(style: str) -> str:
     return re.sub(
         r"ansi(\w+)", lambda x: f"#{palette.colours[x[1]]}" if x[1] in palette.colours else x[0], style
     )

@@ -5,30 +5,30 @@ import time
 from collections.abc import Iterable
 
 from gr.agent import events
-from gr.agent.frontends.repl.ansi import BOLD, CYAN, DIM, GREEN, RED, YELLOW, paint, painted_diff
-from gr.agent.frontends.repl.screen import Rows, Screen
+from gr.agent.frontends.repl.ansi import BOLD, CYAN, DIM, GREEN, RED, YELLOW, styled, styled_diff
+from gr.agent.frontends.repl.screen import ReplScreen, StyledRows
 from gr.agent.history.entries import Message, Prompt, Reply
 from gr.agent.permissions.rules import FAMILIES
 from protocol.durations import format_duration
 
 OUTPUT_ROWS = 4
 DIFF_ROWS = 40
-REPLAYED = 20
+MAX_REPLAYED = 20
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 
 
-class View:
-    def __init__(self, screen: Screen) -> None:
+class TurnView:
+    def __init__(self, screen: ReplScreen) -> None:
         self._screen = screen
         self._unfinished = ""
         self._thought = ""
-        self._doing = ""
+        self._activity = ""
         self._running: dict[str, str] = {}
         self._previewed = ""
         self._next_split = 0.0
 
     def say(self, text: str, style: str = "") -> None:
-        self._screen.print("\n" + paint(text, style))
+        self._screen.print("\n" + styled(text, style))
 
     def table(self, rows: Iterable[tuple[str, str]]) -> None:
         """A long value is wrapped within its column."""
@@ -37,36 +37,36 @@ class View:
         width = max(self._screen.width - indent - 1, 20)
         for label, value in rows:
             for number, line in enumerate(textwrap.wrap(value, width, break_on_hyphens=False) or [""]):
-                head = paint(f"{'' if number else label:{indent}}", BOLD)
-                lines.append(head + paint(line.replace("\N{NO-BREAK SPACE}", " ")))
+                head = styled(f"{'' if number else label:{indent}}", BOLD)
+                lines.append(head + styled(line.replace("\N{NO-BREAK SPACE}", " ")))
         self._screen.print("\n".join(["", *lines]))
 
     def prompt(self, text: str) -> None:
-        self._screen.print("\n" + paint("> ", CYAN) + paint(text, BOLD, "  ")[2:])
+        self._screen.print("\n" + styled("> ", CYAN) + styled(text, BOLD, "  ")[2:])
 
     def markdown(self, text: str) -> None:
-        from gr.agent.frontends.repl.markdown import rendered
+        from gr.agent.frontends.repl.markdown import render_markdown
 
         if text.strip():
-            self._screen.print("\n" + rendered(text, max(self._screen.width - 1, 20)))
+            self._screen.print("\n" + render_markdown(text, max(self._screen.width - 1, 20)))
 
     def preview(self, diff: str) -> None:
         """All of it, since it is what the person approves."""
-        self._screen.print("\n" + painted_diff(diff))
+        self._screen.print("\n" + styled_diff(diff))
         self._previewed = diff
 
     def replay(self, messages: list[Message]) -> None:
-        spoken = [
+        shown = [
             each
             for each in messages
             if each.text and (isinstance(each, Reply) or (isinstance(each, Prompt) and each.typed))
         ]
-        if len(spoken) > REPLAYED:
-            self.say(f"({len(spoken) - REPLAYED} earlier messages; /export writes them all)", DIM)
-        for message in spoken[-REPLAYED:]:
+        if len(shown) > MAX_REPLAYED:
+            self.say(f"({len(shown) - MAX_REPLAYED} earlier messages; /export writes them all)", DIM)
+        for message in shown[-MAX_REPLAYED:]:
             (self.prompt if isinstance(message, Prompt) else self.markdown)(message.text)
 
-    def progress(self, since: float) -> Rows:
+    def progress(self, since: float) -> StyledRows:
         width, room = max(self._screen.width - 1, 10), max(self._screen.height // 2 - 2, 1)
         text = (self._unfinished or self._thought)[-width * room :].strip("\n")
         lines = (
@@ -77,20 +77,19 @@ class View:
             if self._unfinished
             else [("dim italic", x) for x in lines[-3:]]
         )
-        taken = time.monotonic() - since
-        doing = _first_line(", ".join(self._running.values()) or self._doing or "Working", width - 30)
-        spinner = (
-            f"{_SPINNER[int(taken * 8) % len(_SPINNER)]} {doing} ({format_duration(taken)} · Esc interrupts)"
-        )
+        elapsed = time.monotonic() - since
+        activity = _first_line(", ".join(self._running.values()) or self._activity or "Working", width - 30)
+        frame = _SPINNER[int(elapsed * 8) % len(_SPINNER)]
+        spinner = f"{frame} {activity} ({format_duration(elapsed)} · Esc interrupts)"
         return [*([("", ""), *rows] if rows else []), ("", ""), ("ansicyan", spinner)]
 
     def on_event(self, event: events.Event) -> None:
-        self._doing = ""
+        self._activity = ""
         match event:
             case events.MessageUpdate():
-                self._add(event.text)
+                self._add_text(event.text)
             case events.Thinking():
-                self._thought, self._doing = self._thought[-2000:] + event.text, "Thinking"
+                self._thought, self._activity = self._thought[-2000:] + event.text, "Thinking"
             case events.MessageEnd() | events.TurnEnd():
                 text, self._unfinished, self._thought, self._running = self._unfinished, "", "", {}
                 self.markdown(text)
@@ -98,21 +97,21 @@ class View:
                 self._running[event.id], self._thought = f"{event.name} {event.subject}".strip(), ""
             case events.ToolEnd():
                 self._running.pop(event.id, None)
-                self._screen.print("\n" + self._call(event))
+                self._screen.print("\n" + self._format_call(event))
             case events.Retry():
-                self._unfinished, self._thought, self._doing = "", "", "Waiting to try again"
+                self._unfinished, self._thought, self._activity = "", "", "Waiting to try again"
                 again = (
                     f"trying again in {event.delay_ms / 1000:.0f} s ({event.attempt} of {event.max_retries})"
                 )
                 self.say(f"{event.error.rstrip('.')}; {again}", YELLOW)
             case events.CompactionStart():
-                self._doing = "Compacting the conversation"
+                self._activity = "Compacting the conversation"
             case events.CompactionEnd():
                 self.say(f"Compacted the conversation to about {event.tokens:,} tokens.", DIM)
             case events.Notice():
                 self.say(f"warning: {event.text}", YELLOW)
 
-    def _add(self, text: str) -> None:
+    def _add_text(self, text: str) -> None:
         self._unfinished, self._thought = self._unfinished + text, ""
         if "\n" in text and (began := time.monotonic()) >= self._next_split:
             from gr.agent.frontends.repl.markdown import split_finished
@@ -122,24 +121,23 @@ class View:
             self._next_split = 0 if finished else began + 30 * (time.monotonic() - began)
             self.markdown(finished)
 
-    def _call(self, call: events.ToolEnd) -> str:
+    def _format_call(self, call: events.ToolEnd) -> str:
         width = self._screen.width - 3
         subject = _first_line(call.subject, 2 * width)
-        head = (
-            f"{paint('●', GREEN if call.success else RED)} {paint(call.name, BOLD)} {paint(subject)}".rstrip()
-        )
+        bullet = styled("●", GREEN if call.success else RED)
+        head = f"{bullet} {styled(call.name, BOLD)} {styled(subject)}".rstrip()
         if call.name in FAMILIES[1] and call.success and call.display:
             shown, self._previewed = call.display == self._previewed, ""
             return (
                 head
                 if shown
-                else f"{head}\n{painted_diff(call.display, most=DIFF_ROWS, named=False)}".rstrip()
+                else f"{head}\n{styled_diff(call.display, max_rows=DIFF_ROWS, show_name=False)}".rstrip()
             )
         lines = (call.output if call.display is None else call.display).split("\n")
         if call.display is None and len(lines) > OUTPUT_ROWS + 1:
             lines = [f"… {len(lines) - OUTPUT_ROWS} more lines", *lines[-OUTPUT_ROWS:]]
         body = "\n".join(_first_line(line, width * (1 if len(lines) > 1 else 3)) for line in lines)
-        return f"{head}\n{paint(body, RED if call.denied else DIM, '  ')}".rstrip()
+        return f"{head}\n{styled(body, RED if call.denied else DIM, '  ')}".rstrip()
 
 
 def _first_line(text: str, width: int) -> str:

@@ -4,51 +4,53 @@ import importlib
 from collections.abc import Awaitable, Callable, Iterable
 from typing import NamedTuple
 
-from gr.agent.frontends.repl.state import Sitting
+from gr.agent.frontends.repl.state import ReplState
 from protocol.config.load import nearest
 from protocol.errors import GraithError
 
-Function = Callable[[Sitting, str], Awaitable[str | None]]
-Words = Callable[[Sitting], Iterable[str]]
+CommandHandler = Callable[[ReplState, str], Awaitable[str | None]]
+ArgumentCompleter = Callable[[ReplState], Iterable[str]]
 
 
-class Command(NamedTuple):
-    run: Function
+class SlashCommand(NamedTuple):
+    run: CommandHandler
     usage: str
     summary: str
-    at_once: bool = False  # It need not wait for a turn to end.
-    words: Words = lambda sitting: ()  # What its argument completes to.
+    immediate: bool = False  # It need not wait for a turn to end.
+    completions: ArgumentCompleter = lambda repl: ()  # What its argument completes to.
 
 
-class Leave(Exception):
+class ExitRepl(Exception):
     pass
 
 
-COMMANDS: dict[str, Command] = {}
+COMMANDS: dict[str, SlashCommand] = {}
 _ALIASES = {"quit": "exit", "new": "clear"}
 _MODULES = "basics", "customization", "goal", "delegation", "recall", "mcp", "lsp", "sandbox", "help"
 
 
 def command(
-    name: str, usage: str = "", at_once: bool = False, words: Words = lambda sitting: ()
-) -> Callable[[Function], Function]:
-    def register(function: Function) -> Function:
-        COMMANDS[name] = Command(function, f"/{name} {usage}".strip(), function.__doc__ or "", at_once, words)
+    name: str, usage: str = "", immediate: bool = False, completions: ArgumentCompleter = lambda repl: ()
+) -> Callable[[CommandHandler], CommandHandler]:
+    def register(function: CommandHandler) -> CommandHandler:
+        COMMANDS[name] = SlashCommand(
+            function, f"/{name} {usage}".strip(), function.__doc__ or "", immediate, completions
+        )
         return function
 
     return register
 
 
-def every() -> dict[str, Command]:
+def all_commands() -> dict[str, SlashCommand]:
     for module in _MODULES:  # Only now, so that the prompt is up first.
         importlib.import_module(f"{__name__}.{module}")
     return COMMANDS
 
 
-def find(name: str, theirs: Iterable[str] = ()) -> Command:
-    known = every()
+def find(name: str, custom: Iterable[str] = ()) -> SlashCommand:
+    known = all_commands()
     if found := known.get(_ALIASES.get(name, name)):
         return found
     raise GraithError(
-        "usage", f"there is no command /{name}", nearest(name, [*known, *theirs]) or "/help lists them"
+        "usage", f"there is no command /{name}", nearest(name, [*known, *custom]) or "/help lists them"
     )

@@ -5,7 +5,7 @@ import re
 from gr.agent.extensions.goal import Goal, Goals
 from gr.agent.frontends.repl.ansi import DIM
 from gr.agent.frontends.repl.commands import command
-from gr.agent.frontends.repl.state import Sitting
+from gr.agent.frontends.repl.state import ReplState
 from protocol.errors import GraithError
 
 _CHECK = re.compile(r"""--check[= ]\s*(?:"([^"]+)"|'([^']+)'|([^\s"']+))(?:\s+|\Z)""")
@@ -13,15 +13,15 @@ _CHECK = re.compile(r"""--check[= ]\s*(?:"([^"]+)"|'([^']+)'|([^\s"']+))(?:\s+|\
 _MISPLACED = re.compile(r"""\s--check[= ]\s*(["']).+\1\Z""")
 
 
-@command("goal", "[GOAL]", words=lambda sitting: ["--check", "clear"])
-async def goal(sitting: Sitting, text: str) -> str | None:
+@command("goal", "[GOAL]", completions=lambda repl: ["--check", "clear"])
+async def goal(repl: ReplState, text: str) -> str | None:
     """Go on until a check passes. Also: --check "CMD", clear"""
-    goals = sitting.assembly.extensions[Goals]
-    goals.adopt(sitting.conversation)
+    goals = repl.assembly.extensions[Goals]
+    goals.adopt(repl.conversation)
     if text == "clear":
-        goals.set(sitting.conversation, None)
+        goals.set(repl.conversation, None)
     if text in ("", "clear"):
-        sitting.view.say(_described(goals.goal) if goals.goal else "There is no goal.", DIM)
+        repl.view.say(_describe(goals.goal) if goals.goal else "There is no goal.", DIM)
         return None
     found = _CHECK.match(text)
     check = "".join(found.groups("")).strip() if found else ""
@@ -29,11 +29,11 @@ async def goal(sitting: Sitting, text: str) -> str | None:
         hint = 'such as /goal --check "make test" fix the parser'
         raise GraithError("usage", "--check comes first, with its command in one pair of quotes", hint)
     request = text[found.end() if found else 0 :] or f"Make `{check}` pass."
-    goals.set(sitting.conversation, Goal(request, check))
+    goals.set(repl.conversation, Goal(request, check))
     return request
 
 
-def _described(goal: Goal) -> str:
+def _describe(goal: Goal) -> str:
     state = "is met" if goal.met else "is open, so any prompt goes on with it"
     check = goal.check or (f"the model's, {goal.passed}" if goal.passed else "the model's to choose")
     return f"The goal {state}: {goal.text}\nIts check: {check}"

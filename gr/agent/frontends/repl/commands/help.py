@@ -2,7 +2,7 @@
 
 from gr.agent.frontends.repl.ansi import DIM
 from gr.agent.frontends.repl.commands import COMMANDS, command, find
-from gr.agent.frontends.repl.state import Sitting
+from gr.agent.frontends.repl.state import ReplState
 
 _GROUPS = {
     "Work": "plan goal fleet tasks",
@@ -22,25 +22,25 @@ _KEYS = {
     "@PATH": "Attach a file or an image",
     "!COMMAND": "Run it yourself; the model sees the output",
 }
-_GLUE = "\N{NO-BREAK SPACE}"  # So that no row ends within a command's usage.
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"  # So that no row ends within a command's usage.
 
 
-@command("help", "[NAME]", at_once=True, words=lambda _: ["all", *COMMANDS])
-async def show_help(sitting: Sitting, text: str) -> None:
+@command("help", "[NAME]", immediate=True, completions=lambda _: ["all", *COMMANDS])
+async def show_help(repl: ReplState, text: str) -> None:
     """List the commands and keys, or say what one does"""
-    view, name, theirs = sitting.view, text.removeprefix("/"), sitting.assembly.library.typeable
+    view, name, custom = repl.view, text.removeprefix("/"), repl.assembly.library.typeable
     groups = {title: [COMMANDS[each] for each in names.split()] for title, names in _GROUPS.items()}
     if name == "all":
         view.table((each.usage, each.summary) for group in groups.values() for each in group)
-    elif name in theirs and name not in COMMANDS:
-        view.say(f"/{name} {theirs[name].text('argument-hint')}")
-        view.markdown(theirs[name].description)
+    elif name in custom and name not in COMMANDS:
+        view.say(f"/{name} {custom[name].text('argument-hint')}")
+        view.markdown(custom[name].description)
     elif name:
-        found = find(name, theirs)
+        found = find(name, custom)
         view.table([(found.usage, found.summary)])
     else:
         usages = {
-            title: "  ".join(each.usage.replace(" ", _GLUE) for each in group)
+            title: "  ".join(each.usage.replace(" ", _NO_BREAK_SPACE) for each in group)
             for title, group in groups.items()
         }
         view.table([*usages.items(), ("", " "), *_KEYS.items()])

@@ -6,7 +6,7 @@ from gr.agent.extensions.shell_sandbox import ShellSandboxing
 from gr.agent.frontends.repl import reports
 from gr.agent.frontends.repl.ansi import DIM
 from gr.agent.frontends.repl.commands import command
-from gr.agent.frontends.repl.state import Sitting
+from gr.agent.frontends.repl.state import ReplState
 from protocol.errors import GraithError
 from protocol.paths import tilde
 
@@ -21,26 +21,26 @@ _CHANGES: dict[str, tuple[str, Any]] = {
 _WORDS = [*_CHANGES, "clear", "status"]
 
 
-@command("sandbox", "[MODE]", at_once=True, words=lambda _: _WORDS)
-async def sandbox(sitting: Sitting, text: str) -> None:
+@command("sandbox", "[MODE]", immediate=True, completions=lambda _: _WORDS)
+async def sandbox(repl: ReplState, text: str) -> None:
     """Confine commands: on, off, read-only, network on|off"""
-    sandboxing, text = sitting.assembly.extensions[ShellSandboxing], " ".join(text.split())
+    sandboxing, text = repl.assembly.extensions[ShellSandboxing], " ".join(text.split())
     if text and text not in _WORDS:
         raise GraithError("usage", f"{text!r} is none of {', '.join(_WORDS)}")
-    if sandboxing.is_needless:
-        return sitting.view.say("This session's sandbox holds the agent and all its commands already.", DIM)
+    if sandboxing.in_session_sandbox:
+        return repl.view.say("This session's sandbox holds the agent and all its commands already.", DIM)
     if text == "clear":
-        sandboxing.let_out.clear()
+        sandboxing.exempt_commands.clear()
     elif text in _CHANGES:
         setattr(sandboxing.settings, *_CHANGES[text])
     if not sandboxing.is_on:
-        return sitting.view.say("The shell sandbox is off. /sandbox on confines commands in this run.", DIM)
+        return repl.view.say("The shell sandbox is off. /sandbox on confines commands in this run.", DIM)
     plan = await sandboxing.plan()
     rows = [
         ("Sandbox", sandboxing.settings.mode),
         ("Writes", ", ".join(map(tilde, plan.writable)) or "nowhere"),
         ("Network", "on" if sandboxing.settings.network else "off"),
-        *(("Let out", each) for each in sorted(sandboxing.let_out)),
+        *(("Let out", each) for each in sorted(sandboxing.exempt_commands)),
         *(("Warning", each) for each in plan.warnings),
     ]
-    return sitting.view.say(reports.table(rows))
+    return repl.view.say(reports.table(rows))

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from gr.agent.extensions.checkpoints import Checkpoints
+from gr.agent.extensions.checkpoints.extension import Checkpoints
 from gr.agent.extensions.delegation.extension import Delegation
 from gr.agent.extensions.formatters import Formatters
 from gr.agent.extensions.goal import Goals
 from gr.agent.extensions.hooks.extension import Hooks
 from gr.agent.extensions.lsp.extension import LanguageServers
 from gr.agent.extensions.mcp.extension import McpServers
-from gr.agent.extensions.memory import Memory
+from gr.agent.extensions.memory.extension import Memory
 from gr.agent.extensions.named_agent import NamedAgentExtension
 from gr.agent.extensions.notebook_edit import NotebookEditing
 from gr.agent.extensions.shell_sandbox import ShellSandboxing
@@ -19,7 +19,7 @@ from gr.agent.runtime import Run
 from gr.agent.tools.extension import Extension, Extensions
 
 # --bare leaves out what comes from the person's and the project's files, or starts their programs.
-_UNLESS_BARE: list[Callable[[Run], Extension]] = [
+UNLESS_BARE: list[Callable[[Run], Extension]] = [
     Formatters,
     LanguageServers,
     Hooks,
@@ -27,7 +27,7 @@ _UNLESS_BARE: list[Callable[[Run], Extension]] = [
     McpServers,
     Memory,
 ]
-_ALWAYS: list[Callable[[Run], Extension]] = [
+ALWAYS: list[Callable[[Run], Extension]] = [
     NamedAgentExtension,
     Checkpoints,
     ShellSandboxing,
@@ -39,4 +39,5 @@ _ALWAYS: list[Callable[[Run], Extension]] = [
 
 
 def extensions_of(run: Run) -> Extensions:
-    return Extensions([make(run) for make in _UNLESS_BARE * (not run.options.bare) + _ALWAYS])
+    kinds = ALWAYS if run.options.bare else UNLESS_BARE + ALWAYS
+    return Extensions([kind(run) for kind in kinds])

@@ -68,6 +68,7 @@ class Bash(shell.Bash):
 
 class ShellSandboxing(Extension, shell.Confiner):
     tools = [BashOutside]
+    follows_subagents = True
 
     def __init__(self, run: Run) -> None:
         self.settings = run.settings.shell_sandbox

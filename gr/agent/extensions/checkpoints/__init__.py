@@ -1,5 +1,1 @@
-"""Saves the files before each prompt, so that `/rewind` can bring them back."""
-
-from gr.agent.extensions.checkpoints.extension import Checkpoints
-
-__all__ = ["Checkpoints"]
+"""Saves the files before each prompt, so that `/rewind` can restore them."""

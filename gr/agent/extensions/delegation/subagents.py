@@ -11,8 +11,6 @@ from gr.agent import events
 from gr.agent.budget import Meter
 from gr.agent.context.instructions import Instructions
 from gr.agent.extensions.delegation.task_pool import DelegatedTask
-from gr.agent.extensions.lsp.extension import LanguageServers
-from gr.agent.extensions.shell_sandbox import ShellSandboxing
 from gr.agent.history.conversation import Conversation
 from gr.agent.history.entries import Prompt
 from gr.agent.loop import Agent
@@ -21,7 +19,7 @@ from gr.agent.models.exchange import Usage
 from gr.agent.tool_runner import Calls
 from gr.agent.tools import reading, searching, shell, web
 from gr.agent.tools.base import Bench, Tool
-from gr.agent.tools.extension import Extension, Extensions
+from gr.agent.tools.extension import Extensions
 from gr.agent.tools.toolbox import Toolbox
 from protocol.errors import GraithError
 
@@ -62,7 +60,7 @@ class Subagent(DelegatedTask):
         added = run.settings.append_system_prompt, self.persona.prompt, _SUBAGENT_PROMPT
         settings = replace(run.settings, append_system_prompt="\n\n".join(filter(None, added)))
         options = dataclasses.replace(run.options, settings=settings, hosted=False)
-        extensions = Extensions([*filter(_follows, self.bench.extensions)])
+        extensions = Extensions([each for each in self.bench.extensions if each.follows_subagents])
         bench = Bench(workspace, policy, Conversation(self.name, None), None, meter, extensions)
         instructions = Instructions(workspace, policy.conceals, options.instructions)
         calls = Calls(bench, Toolbox(bench, _TOOLS, self._allows_tool), instructions, self._relay)
@@ -102,7 +100,3 @@ class _SubagentMeter(Meter):
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         yield
-
-
-def _follows(extension: Extension) -> bool:
-    return extension.follows_subagents or isinstance(extension, ShellSandboxing | LanguageServers)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,6 +14,7 @@ from gr.agent.extensions.lsp.server import ManagedLanguageServer
 from gr.agent.extensions.lsp.specs import load_specs
 from gr.agent.runtime import Run
 from gr.agent.tools.base import Bench
+from gr.agent.tools.extension import Extension
 from gr.agent.workspace import real
 from protocol.errors import GraithError
 
@@ -23,13 +25,16 @@ CHECK_TIMEOUT = 2.0  # For a server, before an edit and again after it.
 MAX_ERRORS = 10
 
 
-class ServerPool:
+class ServerPool(Extension):
     def __init__(self, run: Run) -> None:
-        found = load_specs(run.settings.language_servers, run.library.plugins, run.warn)
-        self.servers = {
-            name: ManagedLanguageServer(name, spec, run.workspace.folder) for name, spec in found.items()
-        }
+        self._run = run
         self._known_errors: dict[Path, Counter[str]] = {}
+
+    @functools.cached_property
+    def servers(self) -> dict[str, ManagedLanguageServer]:
+        run = self._run
+        specs = load_specs(run.settings.language_servers, run.library.plugins, run.warn)
+        return {name: ManagedLanguageServer(name, spec, run.workspace.folder) for name, spec in specs.items()}
 
     @property
     def any_running(self) -> bool:

@@ -29,12 +29,6 @@ Operation = Literal[
 SymbolName = Annotated[str, Meta(max_length=500)]
 
 
-def _pool(bench: Bench) -> ServerPool:
-    from gr.agent.extensions.lsp.extension import LanguageServers  # It imports this module.
-
-    return bench.extensions[LanguageServers].roster
-
-
 class StartLanguageServer(Tool):
     """It is never offered. A call turns into it, to have the person asked."""
 
@@ -50,7 +44,7 @@ class StartLanguageServer(Tool):
         return Access("call", name=f"language server {self.server}")
 
     async def resolved(self, bench: Bench) -> Tool:
-        _pool(bench).servers[self.server].approved = True
+        bench.extensions[ServerPool].servers[self.server].approved = True
         return self.then
 
 
@@ -78,7 +72,7 @@ class LspTool(Tool):
         return start
 
     def _server(self, bench: Bench) -> ManagedLanguageServer:
-        path, pool = bench.workspace.path(self.file_path), _pool(bench)
+        path, pool = bench.workspace.path(self.file_path), bench.extensions[ServerPool]
         if refusal := ResultFormatter(bench).refusal(path):
             raise GraithError("forbidden", refusal)
         if not (server := pool.server_for(real(path))):

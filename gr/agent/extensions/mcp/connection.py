@@ -17,8 +17,8 @@ from mcp.shared.exceptions import MCPDeprecationWarning, MCPError
 from gr.agent.extensions.mcp import results
 from gr.agent.extensions.mcp.definitions import McpDefinition
 from gr.agent.extensions.mcp.errors import causes, is_fatal, translate_error
+from gr.agent.extensions.mcp.listing import McpListing, RemoteTool
 from gr.agent.extensions.mcp.oauth import log_in
-from gr.agent.extensions.mcp.tools import McpListing, RemoteTool
 from gr.agent.extensions.mcp.transports import HttpTransport, StdioTransport, open_monitored
 from gr.agent.tools.base import Output
 from protocol import __version__

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal
 
 from gr.agent.extensions.mcp.definitions import McpDefinition
-from gr.agent.extensions.mcp.tools import McpListing, McpRequest, offers_of
+from gr.agent.extensions.mcp.listing import McpListing
+from gr.agent.extensions.mcp.tools import McpRequest, offers_of
 from gr.agent.threads import importing, in_thread
 from gr.agent.tools.base import Offer, Output
 from protocol.errors import GraithError

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from gr.agent.extensions.mcp.listing import McpListing, RemoteTool
 from gr.agent.extensions.mcp.names import parameter_names, tool_names
-from gr.agent.extensions.mcp.schemas import MAX_DESCRIPTION_CHARS, JsonSchema, simplify_schema
+from gr.agent.extensions.mcp.schemas import MAX_DESCRIPTION_CHARS, simplify_schema
 from gr.agent.models.exchange import ToolSchema
 from gr.agent.permissions.policy import Access
 from gr.agent.tools.base import Bench, Offer, Output, Tool
@@ -19,18 +20,6 @@ MAX_SUBJECT_LINE = 100
 
 McpRequest = Callable[["McpConnection"], Awaitable[Output]]
 SendRequest = Callable[[McpRequest], Awaitable[Output]]
-
-
-class RemoteTool(NamedTuple):
-    name: str
-    description: str
-    parameters: JsonSchema
-
-
-class McpListing(NamedTuple):
-    tools: list[RemoteTool]
-    has_resources: bool = False
-    instructions: str = ""
 
 
 class McpCall(Tool):

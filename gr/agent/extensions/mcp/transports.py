@@ -6,10 +6,10 @@ import os
 import re
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
+from typing import Any
 
 import anyio
 import httpx2
-from mcp.client._transport import TransportStreams
 from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
@@ -25,6 +25,9 @@ from protocol.errors import GraithError
 STDERR_TAIL_BYTES = 4000  # Bytes, from the end of its stderr.
 MAX_INVALID_LINES = 1000  # Lines in a row.
 MAX_EVENT_BYTES = 32 << 20  # The SDK's limit is too small for a screenshot.
+
+# A stream to read and a stream to write. The SDK defines their types only in private modules.
+TransportStreams = tuple[Any, Any]
 
 _MARKER = "GRAITH_AGENT_MCP"
 # Besides the SDK's HOME, LOGNAME, PATH, SHELL, TERM and USER. A list of what to hide would miss some key.

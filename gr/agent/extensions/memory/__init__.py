@@ -1,5 +1,1 @@
 """Notes on a repository that outlast a conversation. The model gets them only when it asks, and as data."""
-
-from gr.agent.extensions.memory.extension import Memory
-
-__all__ = ["Memory"]

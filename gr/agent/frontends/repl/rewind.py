@@ -4,7 +4,7 @@ import contextlib
 import time
 from typing import NamedTuple
 
-from gr.agent.extensions.checkpoints import Checkpoints
+from gr.agent.extensions.checkpoints.extension import Checkpoints
 from gr.agent.extensions.checkpoints.restore import RestorePlan
 from gr.agent.frontends.repl.ansi import DIM, RED
 from gr.agent.frontends.repl.reports import table

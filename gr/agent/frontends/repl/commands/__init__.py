@@ -1,6 +1,8 @@
 """The slash commands. A function's docstring is its help, and what it returns is sent as a prompt."""
 
+import functools
 import importlib
+import pkgutil
 from collections.abc import Awaitable, Callable, Iterable
 from typing import NamedTuple
 
@@ -26,25 +28,31 @@ class ExitRepl(Exception):
 
 COMMANDS: dict[str, SlashCommand] = {}
 _ALIASES = {"quit": "exit", "new": "clear"}
-_MODULES = "basics", "customization", "goal", "delegation", "recall", "mcp", "lsp", "sandbox", "help"
 
 
 def command(
     name: str, usage: str = "", immediate: bool = False, completions: ArgumentCompleter = lambda repl: ()
 ) -> Callable[[CommandHandler], CommandHandler]:
     def register(function: CommandHandler) -> CommandHandler:
-        COMMANDS[name] = SlashCommand(
-            function, f"/{name} {usage}".strip(), function.__doc__ or "", immediate, completions
-        )
+        if name in COMMANDS:
+            raise TypeError(f"/{name} is defined twice")
+        if not (summary := function.__doc__):
+            raise TypeError(f"/{name} needs a docstring, which is its help")
+        COMMANDS[name] = SlashCommand(function, f"/{name} {usage}".strip(), summary, immediate, completions)
         return function
 
     return register
 
 
+@functools.cache
 def all_commands() -> dict[str, SlashCommand]:
-    for module in _MODULES:  # Only now, so that the prompt is up first.
-        importlib.import_module(f"{__name__}.{module}")
-    return COMMANDS
+    """Import every module of this package, and return the commands in the order of their names.
+
+    The modules are not imported sooner, so that the prompt appears first.
+    """
+    for module in pkgutil.iter_modules(__path__):
+        importlib.import_module(f"{__name__}.{module.name}")
+    return dict(sorted(COMMANDS.items()))
 
 
 def find(name: str, custom: Iterable[str] = ()) -> SlashCommand:

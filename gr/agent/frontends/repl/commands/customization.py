@@ -10,7 +10,7 @@ from gr.agent.customization.search_path import SKILL, named
 from gr.agent.extensions.hooks.extension import Hooks
 from gr.agent.frontends.repl import theme
 from gr.agent.frontends.repl.ansi import BOLD, DIM, styled
-from gr.agent.frontends.repl.commands import COMMANDS, command
+from gr.agent.frontends.repl.commands import all_commands, command
 from gr.agent.frontends.repl.state import ReplState
 from protocol.config.schema import Builtin
 from protocol.durations import exact_duration
@@ -38,7 +38,7 @@ async def skills(repl: ReplState, text: str) -> None:
         name = f"/{page.name}"
         if typeable.get(page.name) is not page:
             name = page.name
-        elif page.name in COMMANDS:
+        elif page.name in all_commands():
             name = f"/{page.group or 'my'}:{page.name}"
         listed.append(_ListRow(f"{name} {page.text('argument-hint')}".strip(), page.description, page.path))
     if listed:

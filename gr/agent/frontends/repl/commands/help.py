@@ -1,7 +1,7 @@
 """`/help`, which fits on a screen of 80 by 24 together with the prompt."""
 
 from gr.agent.frontends.repl.ansi import DIM
-from gr.agent.frontends.repl.commands import COMMANDS, command, find
+from gr.agent.frontends.repl.commands import SlashCommand, all_commands, command, find
 from gr.agent.frontends.repl.state import ReplState
 
 _GROUPS = {
@@ -25,14 +25,23 @@ _KEYS = {
 _NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"  # So that no row ends within a command's usage.
 
 
-@command("help", "[NAME]", immediate=True, completions=lambda _: ["all", *COMMANDS])
+def grouped_commands() -> dict[str, list[SlashCommand]]:
+    """Return the commands under their headings. A command that `_GROUPS` lacks goes under "Other"."""
+    remaining = {name: each for name, each in all_commands().items() if name != "help"}
+    groups = {title: [*map(remaining.pop, names.split())] for title, names in _GROUPS.items()}
+    if remaining:
+        groups["Other"] = [*remaining.values()]
+    return groups
+
+
+@command("help", "[NAME]", immediate=True, completions=lambda _: ["all", *all_commands()])
 async def show_help(repl: ReplState, text: str) -> None:
     """List the commands and keys, or say what one does"""
     view, name, custom = repl.view, text.removeprefix("/"), repl.assembly.library.typeable
-    groups = {title: [COMMANDS[each] for each in names.split()] for title, names in _GROUPS.items()}
+    groups = grouped_commands()
     if name == "all":
         view.table((each.usage, each.summary) for group in groups.values() for each in group)
-    elif name in custom and name not in COMMANDS:
+    elif name in custom and name not in all_commands():
         view.say(f"/{name} {custom[name].text('argument-hint')}")
         view.markdown(custom[name].description)
     elif name:

@@ -11,7 +11,7 @@ from protocol.errors import GraithError
 
 
 def _servers(repl: ReplState) -> dict[str, ManagedLanguageServer]:
-    return repl.assembly.extensions[LanguageServers].roster.servers
+    return repl.assembly.extensions[LanguageServers].servers
 
 
 def _completions(repl: ReplState) -> list[str]:

@@ -1,0 +1,117 @@
+"""The slash commands that begin, resume, compact, rewind, search, export and leave conversations."""
+
+import base64
+import textwrap
+import time
+from itertools import islice
+
+from gr.agent.frontends.repl import reports
+from gr.agent.frontends.repl.ansi import BOLD, CYAN, DIM, styled
+from gr.agent.frontends.repl.commands import ExitRepl, command
+from gr.agent.frontends.repl.state import ReplState
+from gr.agent.history import transcript
+from gr.agent.history.conversation import Conversation
+from gr.agent.history.entries import Reply
+from gr.agent.threads import in_thread
+from protocol.durations import format_duration
+from protocol.errors import GraithError
+from protocol.paths import tilde
+from protocol.text import counted
+
+
+@command("clear")
+async def clear(repl: ReplState, text: str) -> None:
+    """Begin a new conversation"""
+    await repl.switch_to(Conversation.begin(None, repl.assembly.options.save))
+    repl.view.say("This is a new conversation.", DIM)
+
+
+@command("resume", "[ID]")
+async def resume(repl: ReplState, text: str) -> None:
+    """Go back to an earlier conversation"""
+    if not text:
+        others = (
+            each
+            for each in transcript.held_in(repl.assembly.workspace.folder)
+            if each.id != repl.conversation.id
+        )
+        labels = {_label(each): each.id for each in islice(others, 12)}
+        if not labels:
+            raise GraithError("not_found", "no other conversation has been held in this folder")
+        if not (chosen := await repl.dialogs.pick("Resume which conversation?", list(labels))):
+            return
+        text = labels.get(chosen, chosen)
+    if transcript.find(text).stem == repl.conversation.id:
+        raise GraithError("usage", "that is this conversation")
+    await repl.switch_to(repl.assembly.resumed(text))
+    repl.view.replay(repl.conversation.record)
+
+
+def _label(listed: transcript.Listed) -> str:
+    age = format_duration(time.time() - listed.changed)
+    return f"{listed.id[:8]}  {age:>3} ago  {' '.join(listed.title.split())[:50]}"
+
+
+@command("compact", "[FOCUS]")
+async def compact(repl: ReplState, text: str) -> None:
+    """Summarise the conversation, to make room"""
+    if not await repl.agent.compact(text, everything=True):
+        repl.view.say("There is nothing to compact yet.", DIM)
+
+
+@command("rewind", "[N [WHAT]]", completions=lambda _: ["undo"])
+async def rewind(repl: ReplState, text: str) -> None:
+    """Take back files, conversation or both; or undo"""
+    from gr.agent.frontends.repl.rewind import RewindCommand
+
+    await RewindCommand(repl).run(text.split())
+
+
+@command("search", "WORDS")
+async def search(repl: ReplState, text: str) -> None:
+    """Find past conversations; "quotes" make a phrase"""
+    from gr.agent.history import search as index
+
+    if not text:
+        raise GraithError("usage", "/search needs words to look for")
+    found, count = await in_thread(lambda: index.search(text))
+    for each in found:
+        details = [
+            f"{format_duration(time.time() - each.changed)} ago",
+            tilde(each.folder),
+            *["(this one)"] * (each.id == repl.conversation.id),
+        ]
+        line = " ".join(each.snippet.split())[:400]
+        parts = textwrap.fill(line, max(repl.dialogs.screen.width - 3, 20)).replace("\n", "\n  ")
+        snippet = "".join(styled(part, BOLD * (at % 2)) for at, part in enumerate(parts.split(index.MARK)))
+        id = each.id[:8] if len(each.id) == 36 else each.id  # One that was chosen may begin like another.
+        repl.dialogs.screen.print(f"\n{styled(id, CYAN)}  {styled('  '.join(details), DIM)}\n  {snippet}")
+    if not found:
+        return repl.view.say("No conversation has all those words.", DIM)
+    shown = f"The best {len(found)} of " * (count > len(found)) + counted(count, "conversation")
+    return repl.view.say(f"{shown}.\nTo go on: /resume ID here, or gr agent --resume ID in its folder.", DIM)
+
+
+@command("export", "[FILE]", immediate=True)
+async def export(repl: ReplState, text: str) -> None:
+    """Write the conversation as Markdown"""
+    path = repl.assembly.workspace.path(text or f"conversation-{repl.conversation.id[:8]}.md")
+    with path.open("x", encoding="utf-8") as file:
+        file.write("\n\n".join(reports.as_markdown(repl.conversation)) + "\n")
+    repl.view.say(f"Wrote {repl.assembly.workspace.show(path)}.", DIM)
+
+
+@command("copy", immediate=True)
+async def copy(repl: ReplState, text: str) -> None:
+    """Copy the last answer"""
+    answers = [each.text for each in repl.conversation.record if isinstance(each, Reply) and each.text]
+    if not answers:
+        raise GraithError("not_found", "there is no answer to copy yet")
+    repl.dialogs.screen.send(f"\x1b]52;c;{base64.b64encode(answers[-1].encode()).decode()}\x07")
+    repl.view.say("Sent the last answer to the terminal's clipboard.", DIM)
+
+
+@command("exit", immediate=True)
+async def exit_repl(repl: ReplState, text: str) -> None:
+    """Leave; so does Ctrl+D"""
+    raise ExitRepl

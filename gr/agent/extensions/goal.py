@@ -13,7 +13,7 @@ from msgspec import Meta
 
 from gr.agent.events import ToolEnd, ToolStart
 from gr.agent.history.conversation import Conversation
-from gr.agent.history.entries import Call, Message, Prompt
+from gr.agent.history.entries import Call, Message, Prompt, last_announcement
 from gr.agent.permissions.shell import parse
 from gr.agent.runtime import Run
 from gr.agent.threads import in_thread
@@ -39,6 +39,8 @@ class Check(Tool):
 
     command: Annotated[str, Meta(min_length=1, max_length=10_000)]
 
+    effect = "shell"
+
     @property
     def subject(self) -> str:
         return self.command
@@ -52,11 +54,13 @@ class Check(Tool):
             raise GraithError("invalid", "this could hide a failure", "use one line, joined only with &&")
         if {command.program for command in parse(self.command).commands} <= _TRIVIAL_PROGRAMS:
             raise GraithError("invalid", "this proves nothing", "run the tests, the build or the program")
-        return Bash(self.command, CHECK_TIMEOUT)
+        return CheckCommand(self.command, CHECK_TIMEOUT)
 
 
-class Bash(shell.Bash):
-    """It has this name so that the rules and hooks for Bash hold for a check."""
+class CheckCommand(shell.Bash):
+    """Runs a check's command, and records whether it passed. The rules and hooks for Bash apply."""
+
+    judged_as = "Bash"
 
     async def run(self, bench: Bench) -> Output:
         output = await super().run(bench)
@@ -102,19 +106,18 @@ class Goals(Extension):
     def adopt(self, conversation: Conversation) -> None:
         """A goal outlasts a restart. Its check becomes the model's, since a transcript can grant nothing."""
         if conversation is not self._conversation and (self._conversation or not self.goal):
-            told = _last_note(conversation.record)
-            if self.goal and self.goal.note == told:  # As after /rewind.
-                self.goal = Goal(self.goal.text, self.goal.check)
-            elif told.startswith(_SET):
-                self.goal = Goal(told.removeprefix(_SET).rpartition("\n")[0])
-            else:
+            if not (note := _note_of_open_goal(conversation.record)):
                 self.goal = None
+            elif self.goal and self.goal.note == note.text:  # The same goal keeps its check after /rewind.
+                self.goal = Goal(self.goal.text, self.goal.check)
+            else:
+                self.goal = Goal(note.goal)
         self._conversation = conversation
 
     def set(self, conversation: Conversation, goal: Goal | None) -> None:
         self._conversation, self.goal = conversation, goal
-        if not goal and _last_note(conversation.record).startswith(_SET):
-            conversation.add(Prompt(_ENDED, typed=False))
+        if not goal and _note_of_open_goal(conversation.record):
+            conversation.add(Prompt(_ENDED, typed=False, announces="goal_ended"))
 
     async def record(self, check: str, passed: bool) -> None:
         if goal := self.open:
@@ -126,8 +129,11 @@ class Goals(Extension):
             self.open.stops = []
 
     async def before_step(self, bench: Bench) -> None:
-        if self.open and self.open.note != _last_note(bench.conversation.messages):  # Or it was compacted.
-            bench.conversation.add(Prompt(self.open.note, typed=False))
+        """Tell the model of an open goal that is new, or whose note was lost to a compaction."""
+        if goal := self.open:
+            note = _note_of_open_goal(bench.conversation.messages)
+            if not note or note.text != goal.note:
+                bench.conversation.add(Prompt(goal.note, typed=False, announces="goal_set", goal=goal.text))
 
     async def after_call(self, bench: Bench, call: Call, output: Output) -> None:
         self._edits += bool(output.written)  # Also of files that git ignores.
@@ -138,7 +144,7 @@ class Goals(Extension):
         reason, detail = await self._unmet_reason(bench, goal)
         if not reason:
             goal.met = True
-            bench.conversation.add(Prompt(_ENDED, typed=False))
+            bench.conversation.add(Prompt(_ENDED, typed=False, announces="goal_ended"))
             return ""
         tasks = [(task.content, task.status) for task in bench.conversation.tasks]
         done = sum(status == "completed" for _, status in tasks)
@@ -171,7 +177,7 @@ class Goals(Extension):
     async def _run_check(self, bench: Bench, goal: Goal) -> Output:
         id, began = os.urandom(4).hex(), time.monotonic()
         self._run.emit(ToolStart(id, "Check", goal.check))
-        output = await Bash(goal.check, CHECK_TIMEOUT).run(bench)
+        output = await CheckCommand(goal.check, CHECK_TIMEOUT).run(bench)
         took = round((time.monotonic() - began) * 1000)
         self._run.emit(ToolEnd(id, "Check", not output.failed, took, False, goal.check, output.text, None))
         return output
@@ -195,6 +201,7 @@ def _hides_failure(command: str) -> bool:
     return bool(re.search(r"[;|&\n]", unquoted))
 
 
-def _last_note(messages: list[Message]) -> str:
-    notes = (each.text for each in reversed(messages) if isinstance(each, Prompt) and not each.typed)
-    return next((text for text in notes if text.startswith((_SET, _ENDED))), "")
+def _note_of_open_goal(messages: list[Message]) -> Prompt | None:
+    """Return the note that set the latest goal, unless a later note has ended that goal."""
+    note = last_announcement(messages, "goal_set", "goal_ended")
+    return note if note and note.announces == "goal_set" else None

@@ -40,6 +40,7 @@ class BashOutside(Tool):
     timeout: Annotated[float, msgspec.Meta(gt=0, le=3_600_000)] = 120
     run_in_background: bool = False
 
+    effect = "shell"
     deferred = True
     synonyms = {"description": None}
 
@@ -52,11 +53,13 @@ class BashOutside(Tool):
         return False
 
     async def resolved(self, bench: Bench) -> Tool:
-        return Bash(self.command, self.timeout, self.run_in_background)
+        return UnsandboxedCommand(self.command, self.timeout, self.run_in_background)
 
 
-class Bash(shell.Bash):
-    """It has this name so that the rules and hooks for Bash hold for it."""
+class UnsandboxedCommand(shell.Bash):
+    """Runs a command outside the sandbox, if the person agrees. The rules and hooks for Bash apply."""
+
+    judged_as = "Bash"
 
     async def run(self, bench: Bench) -> Output:
         if not bench.person:

@@ -22,6 +22,7 @@ _RUN_THEM = "(The commands marked with ! have not been run. First run them with 
 class Skill(Tool):
     """Load a skill's instructions, and then follow them."""
 
+    effect = "none"
     synonyms = {"name": "skill", "command": "skill", "arguments": "args"}
 
     skill: str

@@ -42,6 +42,8 @@ class WebSearch(Tool):
 
     query: Annotated[str, Meta(min_length=1, max_length=1000)]
 
+    effect = "fetch"
+    denied_with = ()
     deferred = True
 
     @property

@@ -104,7 +104,7 @@ class Headless:
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
             await bench.jobs.end_all()
-            await bench.extensions.close()
+            await assembly.extensions.close()
         if turn.cancelled():
             self._raise_aborted(signals[0])
         goal = bench.extensions[Goals].goal

@@ -21,8 +21,8 @@ from gr.agent.permissions.policy import Access
 from gr.agent.runtime import Run
 from gr.agent.threads import in_thread
 from gr.agent.tools.base import Bench, Offer, Output, Person, Tool, about
-from gr.agent.tools.catalog import offer
 from gr.agent.tools.extension import Review
+from gr.agent.tools.schemas import offer
 from gr.agent.tools.sessions import run_gr
 from protocol.config.schema import Budget
 from protocol.environment import session_token
@@ -48,6 +48,8 @@ class Task(Tool):
         list[_Prompt], Meta(max_length=MAX_TASKS_PER_CALL), about("Or several, in parallel.")
     ] = []
 
+    effect = "start"
+    aliases = ("Agent",)
     synonyms = {
         **dict.fromkeys(["agent", "agent_type"], "subagent_type"),
         **dict.fromkeys(["description", "name", "model", "max_turns", "run_in_background", "isolation"]),

@@ -17,18 +17,15 @@ from gr.agent.loop import Agent
 from gr.agent.models.choice import Choice
 from gr.agent.models.exchange import Usage
 from gr.agent.tool_runner import Calls
-from gr.agent.tools import reading, searching, shell, web
-from gr.agent.tools.base import Bench, Tool
-from gr.agent.tools.extension import Extensions
+from gr.agent.tools.base import Bench
+from gr.agent.tools.catalog import SUBAGENT_TOOLS
+from gr.agent.tools.extension import Extension, Extensions
 from gr.agent.tools.toolbox import Toolbox
 from protocol.errors import GraithError
 
 DEFAULT_MAX_TURNS = 50  # Unless the named agent has a limit of its own.
 
-_TOOLS: list[type[Tool]] = [
-    *(reading.Read, searching.Glob, searching.Grep),
-    *(shell.Bash, shell.ReadOutput, shell.StopJob, web.WebFetch),
-]
+
 _SUBAGENT_PROMPT = """\
 Another agent has given you this task. You can only read, and nobody is there to ask.
 It sees only your last answer, so make that brief and complete."""
@@ -60,10 +57,11 @@ class Subagent(DelegatedTask):
         added = run.settings.append_system_prompt, self.persona.prompt, _SUBAGENT_PROMPT
         settings = replace(run.settings, append_system_prompt="\n\n".join(filter(None, added)))
         options = dataclasses.replace(run.options, settings=settings, hosted=False)
-        extensions = Extensions([each for each in self.bench.extensions if each.follows_subagents])
+        parent_extensions = self.bench.extensions.of_type(Extension)
+        extensions = Extensions([each for each in parent_extensions if each.follows_subagents])
         bench = Bench(workspace, policy, Conversation(self.name, None), None, meter, extensions)
         instructions = Instructions(workspace, policy.conceals, options.instructions)
-        calls = Calls(bench, Toolbox(bench, _TOOLS, self._allows_tool), instructions, self._relay)
+        calls = Calls(bench, Toolbox(bench, SUBAGENT_TOOLS, self._allows_tool), instructions, self._relay)
         return Agent(options, bench, calls, instructions, self._relay, run.model(self.model))
 
     def _allows_tool(self, tool: str) -> bool:

@@ -18,6 +18,8 @@ class TakeWork(Tool):
 
     worker: Annotated[str, about("Its session's name.")]
 
+    effect = "edit"
+    comes_with = "Task"
     synonyms = {"name": "worker", "session": "worker"}
     deferred = True
 
@@ -39,10 +41,10 @@ class TakeWork(Tool):
             raise GraithError("nothing", f"{session.name} has changed nothing")
         patch, omitted_binaries = await in_thread(lambda: git_transfer.make_applicable(root, diff))
         paths = await in_thread(lambda: git_transfer.paths_in(root, patch))
-        return ApplyPatch(session.name, session.id, patch, paths, omitted_binaries)
+        return MergeWork(session.name, session.id, patch, paths, omitted_binaries)
 
 
-class ApplyPatch(Tool):
+class MergeWork(Tool):
     """It has that tool's name, so that it is judged by the rules for edits."""
 
     worker: str
@@ -50,6 +52,9 @@ class ApplyPatch(Tool):
     patch: bytes
     paths: list[str]
     omitted_binaries: list[str]
+
+    effect = "edit"
+    judged_as = "ApplyPatch"
 
     @property
     def subject(self) -> str:

@@ -13,6 +13,7 @@ from gr.agent.customization.named_agents import Persona
 from gr.agent.extensions.delegation import daemon, orders
 from gr.agent.extensions.delegation.task_pool import DelegatedTask
 from gr.agent.extensions.delegation.worker_reports import ReportReader, WorkerReport, WorkerStatus
+from gr.agent.permissions.tool_traits import delegating_tools
 from protocol.config.defaults import BUILTIN
 from protocol.errors import Disconnected, GraithError
 from protocol.messages import Notice
@@ -92,7 +93,7 @@ class Worker(DelegatedTask):
             # Its edits reach the parent's files only through a call that is judged as an edit.
             mode="bypassPermissions" if policy.mode == "bypassPermissions" else "acceptEdits",
             allowed=[*map(str, policy.grants.allowed)],
-            denied=[*map(str, policy.grants.denied), "Task", "TakeWork", "StartSession"],
+            denied=[*map(str, policy.grants.denied), *delegating_tools()],
             shell_sandbox=run.settings.shell_sandbox,
             budget=self.bench.meter.left(),
             effort=run.settings.effort,

@@ -8,10 +8,10 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
-from gr.agent.customization.named_agents import OUR_TOOLS
 from gr.agent.customization.plugins import ROOT, read_json
 from gr.agent.permissions.rules import Rule
 from gr.agent.permissions.shell import parse
+from gr.agent.permissions.tool_traits import canonical_name, traits_of
 from gr.agent.runtime import Run
 from protocol.config.load import nearest
 from protocol.config.schema import HookGroup
@@ -51,7 +51,7 @@ class HookDefinition(NamedTuple):
     in_background: bool
 
     def lists_by_name(self, subject: str) -> bool:
-        return subject in (OUR_TOOLS.get(name, name) for name in re.split(r"[|,\s]+", self.matcher))
+        return subject in map(canonical_name, re.split(r"[|,\s]+", self.matcher))
 
     def matches(self, subject: str | None) -> bool:
         """Plain names, such as `Edit|Write`, must be the whole subject. A pattern is searched for."""
@@ -66,7 +66,7 @@ class HookDefinition(NamedTuple):
             return True
         if not rule.narrows(tool):
             return False
-        if tool == "Bash":
+        if traits_of(tool).effect == "shell":
             return any(map(rule.denies, parse(str(tool_input.get("command"))).commands))
         return "file_path" not in tool_input or rule.denies_path(str(tool_input["file_path"]), folder)
 

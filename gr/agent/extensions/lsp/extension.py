@@ -7,8 +7,8 @@ from gr.agent.extensions.lsp.server_pool import ServerPool
 from gr.agent.extensions.lsp.tools import Lsp, StartLanguageServer
 from gr.agent.history.entries import Call
 from gr.agent.tools.base import Bench, Offer, Output
-from gr.agent.tools.catalog import offer
 from gr.agent.tools.extension import Review
+from gr.agent.tools.schemas import offer
 
 
 class LanguageServers(ServerPool):

@@ -35,6 +35,9 @@ class LspRename(LspTool):
     symbol: Annotated[SymbolName, Meta(min_length=1)]
     new_name: Annotated[SymbolName, Meta(pattern=r"^\S+$")]
 
+    effect = "edit"
+    denied_with = ("Edit",)
+
     @property
     def subject(self) -> str:
         return f"{self.symbol} to {self.new_name}"
@@ -68,7 +71,7 @@ class LspRename(LspTool):
         unchanged = (
             each for each in sorted(paths - edits.keys()) if not ResultFormatter(bench).refusal(each)
         )
-        return Edit(texts, [*map(bench.workspace.show, islice(unchanged, MAX_LISTED_FILES))])
+        return RenameEdit(texts, [*map(bench.workspace.show, islice(unchanged, MAX_LISTED_FILES))])
 
     async def _find_definition(
         self, bench: Bench, session: "LspSession", path: Path
@@ -125,11 +128,13 @@ def _words(text: str) -> Counter[str]:
     return Counter(re.findall(r"\w+", text))
 
 
-class Edit(Editor):
+class RenameEdit(Editor):
     """What a rename turns into. It is judged under its class's name, so all rules for Edit hold for it."""
 
     texts: dict[str, tuple[str, str]]  # Before and after.
-    unchanged: list[str]
+    unchanged: list[str]  # These files have the old name, though the server left them alone.
+
+    judged_as = "Edit"
 
     @property
     def names(self) -> list[str]:

@@ -36,6 +36,8 @@ class StartLanguageServer(Tool):
     command: str
     then: Tool
 
+    effect = "call"
+
     @property
     def subject(self) -> str:
         return f"{self.command}\nA language server can run this repository's code."
@@ -51,6 +53,7 @@ class StartLanguageServer(Tool):
 class LspTool(Tool):
     file_path: str
 
+    effect = "read"
     deferred = True
 
     @property
@@ -65,7 +68,7 @@ class LspTool(Tool):
         if (server := self._server(bench)).approved:
             return self
         start = StartLanguageServer(server.name, server.spec.command_line, self)
-        action = bench.policy.judge(type(start).__name__, start.access(bench)).action
+        action = bench.policy.judge(start.tool_name(), start.access(bench)).action
         if action == "deny" or (action == "ask" and not bench.person):
             hint = f"the person can allow it with [builtin.language_servers.{server.name}] in config.toml"
             raise GraithError("forbidden", f"the language server {server.name} may not start now", hint)
@@ -97,6 +100,9 @@ class Lsp(LspTool):
     operation: Operation
     line: Annotated[int, Meta(ge=0)] = 0
     symbol: Annotated[SymbolName, about("A name as it stands on that line.")] = ""
+
+    denied_with = ()
+    aliases = ("LSP",)
 
     @property
     def subject(self) -> str:

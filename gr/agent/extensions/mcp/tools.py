@@ -23,6 +23,8 @@ SendRequest = Callable[[McpRequest], Awaitable[Output]]
 
 
 class McpCall(Tool):
+    effect = "call"
+
     name: str
     arguments: dict[str, Any]
     send: SendRequest

@@ -24,7 +24,9 @@ MemoryName = Annotated[str, Meta(min_length=1, max_length=200)]
 class SearchMemory(Tool):
     """Search the notes that were saved on this repository, to recall what was learnt earlier."""
 
+    effect = "none"
     deferred = True
+
     query: Annotated[str, Meta(max_length=500), about("Keywords. Without any, the latest.")] = ""
 
     @property
@@ -47,7 +49,9 @@ class SearchMemory(Tool):
 
 
 class _MemoryChange(Tool):
+    effect = "call"
     deferred = True
+
     name: MemoryName
 
     @property

@@ -10,24 +10,15 @@ from acp import schema
 from gr.agent.frontends.acp.channel import text_block
 from gr.agent.history.entries import Call, storable
 from gr.agent.loop import Agent
-from gr.agent.permissions.rules import FAMILIES
+from gr.agent.permissions.tool_traits import traits_of
 from gr.agent.workspace import Workspace
 from protocol.errors import GraithError
 
-_KINDS: dict[str, schema.ToolKind] = {
-    **dict.fromkeys(FAMILIES[1], "edit"),
-    **dict.fromkeys(["Read", "ReadOutput"], "read"),
-    **dict.fromkeys(["Glob", "Grep", "ToolSearch"], "search"),
-    **dict.fromkeys(["Bash", "BashOutside", "Check", "StopJob"], "execute"),
-    **dict.fromkeys(["WebFetch", "WebSearch"], "fetch"),
-    "TodoWrite": "think",
-    "ExitPlanMode": "switch_mode",
-}
 _HUNK_HEADER = re.compile(r"@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@")
 
 
 def start_update(id: str, call: Call, agent: Agent, subject: str = "") -> schema.ToolCallStart:
-    kind = _KINDS.get(call.tool.rpartition("/")[2], "other")  # A subagent's name comes first.
+    kind = traits_of(call.tool.rpartition("/")[2]).shown_as  # A subagent's name comes first.
     start = schema.ToolCallStart(tool_call_id=id, title="", kind=kind)
     with contextlib.suppress(GraithError, OSError, ValueError, RecursionError):  # Its result will say why.
         tool = agent.calls.toolbox.read(call)

@@ -13,7 +13,7 @@ from gr.agent.frontends.acp.channel import EditorChannel, text_block
 from gr.agent.history.conversation import UNFINISHED
 from gr.agent.history.entries import Call, Prompt, Reply, Result, Task, storable
 from gr.agent.loop import Agent
-from gr.agent.permissions.rules import FAMILIES
+from gr.agent.permissions.tool_traits import traits_of
 
 
 class UpdateSender:
@@ -42,7 +42,7 @@ class UpdateSender:
             case events.ToolStart():
                 self._start(self._find_call(event), event.subject)
             case events.ToolEnd():
-                is_edit = event.success and event.name in FAMILIES[1]
+                is_edit = event.success and traits_of(event.name).effect == "edit"
                 self._end(event.id, event.success, event.output, event.display or "" if is_edit else "")
                 self.send_changes()
             case events.Retry():

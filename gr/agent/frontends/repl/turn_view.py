@@ -8,7 +8,7 @@ from gr.agent import events
 from gr.agent.frontends.repl.ansi import BOLD, CYAN, DIM, GREEN, RED, YELLOW, styled, styled_diff
 from gr.agent.frontends.repl.screen import ReplScreen, StyledRows
 from gr.agent.history.entries import Message, Prompt, Reply
-from gr.agent.permissions.rules import FAMILIES
+from gr.agent.permissions.tool_traits import traits_of
 from protocol.durations import format_duration
 
 OUTPUT_ROWS = 4
@@ -126,7 +126,7 @@ class TurnView:
         subject = _first_line(call.subject, 2 * width)
         bullet = styled("●", GREEN if call.success else RED)
         head = f"{bullet} {styled(call.name, BOLD)} {styled(subject)}".rstrip()
-        if call.name in FAMILIES[1] and call.success and call.display:
+        if traits_of(call.name).effect == "edit" and call.success and call.display:
             shown, self._previewed = call.display == self._previewed, ""
             return (
                 head

@@ -17,10 +17,10 @@ from gr.agent.threads import in_thread
 from gr.agent.tools import shell
 from gr.agent.tools.base import Bench, Offer, Output, Person, Tool
 from gr.agent.tools.extension import Extension
-from gr.agent.workspace import git
 from protocol.config.providers import PROVIDERS
 from protocol.environment import SOCKET
 from protocol.errors import GraithError
+from protocol.git import try_git
 from protocol.messages.sandbox import ShellTerms, ShellWrapper
 from protocol.text import inert_line
 
@@ -172,7 +172,7 @@ class ShellSandboxing(Extension, shell.Confiner):
 
 def _git_dirs(folder: Path) -> list[str]:
     """`.git` may be a file that only names the repository, such as a `.bare`. One may hold its worktrees."""
-    common = (git(folder, "rev-parse", "--path-format=absolute", "--git-common-dir") or "/").rstrip("\n")
+    common = (try_git(folder, "rev-parse", "--path-format=absolute", "--git-common-dir") or "/").rstrip("\n")
     return [f"{folder}/.git", *[common] * (not folder.is_relative_to(common))]
 
 

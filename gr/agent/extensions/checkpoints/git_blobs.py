@@ -7,7 +7,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from gr.agent.workspace import CAUTIOUS_GIT, git
+from protocol.git import start_git, try_git
 
 
 def blob_id(data: bytes) -> bytes:
@@ -17,7 +17,7 @@ def blob_id(data: bytes) -> bytes:
 
 def blob_ids_in_head(root: Path) -> dict[str, bytes]:
     """The id of each file of HEAD. Not of the index: no reflog keeps those from being collected."""
-    rows = (row.split("\t", 1) for row in (git(root, "ls-tree", "-rz", "HEAD") or "").split("\0")[:-1])
+    rows = (row.split("\t", 1) for row in (try_git(root, "ls-tree", "-rz", "HEAD") or "").split("\0")[:-1])
     return {name: bytes.fromhex(fields.rpartition(" ")[2]) for fields, name in rows}
 
 
@@ -36,8 +36,4 @@ class GitBlobReader(contextlib.ExitStack):
 
     @functools.cached_property
     def _git(self) -> subprocess.Popen[bytes]:
-        command = "git", "-C", self._root, "cat-file", "--batch=%(objectsize)"
-        pipe, env = subprocess.PIPE, os.environ | CAUTIOUS_GIT
-        return self.enter_context(
-            subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
-        )
+        return self.enter_context(start_git(self._root, "cat-file", "--batch=%(objectsize)"))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from gr.agent.extensions.checkpoints.store import SKIPPED, FileVersion, Store
 from gr.agent.extensions.checkpoints.tree import Tree
+from protocol.files import replacing
 
 
 class FileRestore(NamedTuple):
@@ -78,14 +79,10 @@ def _write(tree: Tree, name: str, mode: int, data: bytes, is_saved: bool) -> Non
     elif os.path.lexists(path) and not is_saved:
         raise OSError(errno.EEXIST, "a file that is not saved is in the way")
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".graith-{os.urandom(4).hex()}")
-    try:
+    with replacing(path) as temporary:
         if stat.S_ISLNK(mode):
             os.symlink(data, temporary)
         else:
             temporary.touch(0o600, exist_ok=False)
             temporary.write_bytes(data)
             temporary.chmod(stat.S_IMODE(mode))
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 from gr.agent.data_dir import home
 from gr.agent.extensions.checkpoints.git_blobs import blob_ids_in_head
-from gr.agent.workspace import Workspace, git, real
+from gr.agent.workspace import Workspace, real
 from protocol.errors import GraithError
+from protocol.git import try_git
 from protocol.paths import tilde
 
 MAX_FILE_BYTES = 20 << 20
@@ -104,7 +105,7 @@ class Tree:
         yield from dict.fromkeys(self._ls_files("--cached", "--others"))
 
     def _ls_files(self, *options: str) -> list[str]:
-        if (listing := git(self.root, "ls-files", "-z", "--exclude-standard", *options)) is None:
+        if (listing := try_git(self.root, "ls-files", "-z", "--exclude-standard", *options)) is None:
             raise GraithError("git", f"git cannot list the files of {tilde(self.root)}", "see `git status`")
         return [name.removesuffix("/") for name in listing.split("\0")[:-1]]
 

@@ -4,13 +4,12 @@ import contextlib
 import os
 import re
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from gr.agent.workspace import CAUTIOUS_GIT, git
 from protocol.errors import GraithError
+from protocol.git import run_git, try_git
 
 _IDENTITY = {
     f"GIT_{role}_{field}": value
@@ -22,15 +21,10 @@ _IDENTITY = {
 class _Git:
     def __init__(self, root: Path, **variables: str) -> None:
         self._root = root
-        self._env = os.environ | CAUTIOUS_GIT | _IDENTITY | variables
+        self._env = _IDENTITY | variables
 
     def run(self, *args: str, input: bytes = b"") -> str:
-        done = subprocess.run(
-            ["git", "-C", self._root, *args], env=self._env, input=input, capture_output=True
-        )
-        if done.returncode:
-            raise GraithError("git", done.stderr.decode(errors="replace").strip()[-2000:])
-        return os.fsdecode(done.stdout).removesuffix("\n")
+        return run_git(self._root, *args, input=input, env=self._env).removesuffix("\n")
 
     def names(self, *args: str, input: bytes = b"") -> list[str]:
         return self.run(*args, "-z", input=input).split("\0")[:-1]
@@ -51,7 +45,7 @@ def _with_temporary_index(root: Path) -> Iterator[_Git]:
 
 def snapshot(root: Path, is_secret: Callable[[str], bool]) -> str:
     """A commit of the files as they are. New secret ones are left out, since `git log -p` would show them."""
-    if not (head := (git(root, "rev-parse", "--verify", "HEAD") or "").strip()):
+    if not (head := (try_git(root, "rev-parse", "--verify", "HEAD") or "").strip()):
         hint = "do the work yourself, or use an agent that only reads"
         raise GraithError("no_commits", "a worker needs a git repository that has a commit", hint)
     with _with_temporary_index(root) as scratch_git:
@@ -83,7 +77,9 @@ def make_applicable(root: Path, patch: bytes) -> tuple[bytes, list[str]]:
 
 def _full_id(root: Path, short: str) -> str:
     return (
-        (git(root, "rev-parse", "--verify", f"{short}^{{blob}}") or "").strip() if short.strip("0") else "0"
+        (try_git(root, "rev-parse", "--verify", f"{short}^{{blob}}") or "").strip()
+        if short.strip("0")
+        else "0"
     )
 
 

@@ -6,6 +6,7 @@ from gr.agent.customization.named_agents import Persona
 from gr.agent.options import Options
 from protocol.config.schema import Budget, Duration, Effort, PermissionMode, ShellSandbox
 from protocol.errors import GraithError
+from protocol.files import check_version
 from protocol.messages.sessions import MAX_ORDER
 
 VERSION = 1
@@ -59,9 +60,10 @@ def obey(options: Options, text: str) -> None:
 
 def decode_spec(text: str) -> WorkerSpec:
     try:
-        if msgspec.json.decode(text, type=_Versioned).version > VERSION:
-            raise GraithError("newer", "this worker's order is from a newer graith", "upgrade this one")
+        check_version(
+            "this worker's specification", msgspec.json.decode(text, type=_Versioned).version, VERSION
+        )
         return msgspec.json.decode(text, type=WorkerSpec, dec_hook=lambda _, seconds: Duration(seconds))
     except ValueError as error:
         hint = "`gr fork` goes on from its work as an ordinary session"
-        raise GraithError("invalid", f"this worker's order cannot be read ({error})", hint) from None
+        raise GraithError("invalid", f"this worker's specification cannot be read ({error})", hint) from None

@@ -15,9 +15,9 @@ from pygls.protocol import JsonRPCProtocol
 
 from gr.agent.extensions.lsp.specs import LspServerSpec
 from gr.agent.threads import in_thread
-from gr.agent.tools.process_trees import end_trees
 from protocol.durations import format_duration
 from protocol.errors import GraithError
+from protocol.process_trees import end_trees
 
 REQUEST_TIMEOUT = 30.0
 SHUTDOWN_TIMEOUT = 0.5

@@ -18,9 +18,9 @@ from mcp.shared.message import SessionMessage
 from gr.agent.extensions.mcp.errors import CLOSED
 from gr.agent.extensions.mcp.oauth import auth_for
 from gr.agent.threads import in_thread
-from gr.agent.tools.process_trees import end_trees
 from protocol.config.schema import McpServer
 from protocol.errors import GraithError
+from protocol.process_trees import end_trees
 
 STDERR_TAIL_BYTES = 4000  # Bytes, from the end of its stderr.
 MAX_INVALID_LINES = 1000  # Lines in a row.
@@ -78,7 +78,7 @@ class StdioTransport:
             asyncio.get_running_loop().remove_reader(read_end)
             os.close(read_end)
             # The SDK leaves the children of a server that ends by itself, such as a browser.
-            await in_thread(lambda: end_trees(_MARKER, {mark}, set()))
+            await in_thread(lambda: end_trees(_MARKER, {mark}))
 
     def _drain(self, pipe: int) -> None:
         with contextlib.suppress(BlockingIOError):

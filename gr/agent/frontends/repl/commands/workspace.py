@@ -5,8 +5,8 @@ from gr.agent.frontends.repl.ansi import DIM, styled_diff
 from gr.agent.frontends.repl.commands import command
 from gr.agent.frontends.repl.state import ReplState
 from gr.agent.threads import in_thread
-from gr.agent.workspace import git
 from protocol.errors import GraithError
+from protocol.git import try_git
 
 
 @command("add-dir", "DIR", immediate=True)
@@ -27,16 +27,15 @@ async def init(repl: ReplState, text: str) -> str:
 @command("diff", immediate=True)
 async def diff(repl: ReplState, text: str) -> None:
     """Show what is not committed"""
-    folder, options = (
-        repl.assembly.workspace.folder,
-        ("--no-ext-diff", "--no-textconv", "--no-color", "--no-prefix"),
-    )
-    if (
-        new := await in_thread(lambda: git(folder, "ls-files", "-z", "--others", "--exclude-standard"))
-    ) is None:
+    folder = repl.assembly.workspace.folder
+    options = "--no-ext-diff", "--no-textconv", "--no-color", "--no-prefix"
+    new = await in_thread(lambda: try_git(folder, "ls-files", "-z", "--others", "--exclude-standard"))
+    if new is None:
         raise GraithError("not_a_repo", "this folder is not in a git repository")
-    base = "HEAD" if git(folder, "rev-parse", "--verify", "HEAD") else "--cached"
-    if changes := await in_thread(lambda: git(folder, "-c", "core.quotePath=false", "diff", *options, base)):
+    base = "HEAD" if try_git(folder, "rev-parse", "--verify", "HEAD") else "--cached"
+    if changes := await in_thread(
+        lambda: try_git(folder, "-c", "core.quotePath=false", "diff", *options, base)
+    ):
         repl.dialogs.screen.print("\n" + styled_diff(changes, indent=""))
     if new or not changes:
         repl.view.say(

@@ -179,9 +179,9 @@ def test_a_file_is_diagnosed_again_once_another_has_changed(tmp_path, own_enviro
         await documents.sync([main])
         documents.refresh(main)
         answer(1, "late")
-        assert not documents[main].heard.is_set() and told.count("textDocument/didOpen") == 2
+        assert not documents[main].has_published.is_set() and told.count("textDocument/didOpen") == 2
         answer(2, "broken")
-        assert [each.message for each in await documents[main].published(10)] == ["broken"]
+        assert [each.message for each in await documents[main].wait_for_diagnostics(10)] == ["broken"]
 
     asyncio.run(check())
 

@@ -64,12 +64,12 @@ def test_edits_that_lead_nowhere_end_too(agent, models):
 
 def test_the_persons_check_is_read_whole_and_outlasts_a_rewind():
     goals = Goals(SimpleNamespace(options=SimpleNamespace(until_done=False)))
-    sitting = SimpleNamespace(assembly=SimpleNamespace(extensions={Goals: goals}))
-    sitting.conversation, rewound = Conversation("a", None), Conversation("b", None)
+    repl = SimpleNamespace(assembly=SimpleNamespace(extensions={Goals: goals}))
+    repl.conversation, rewound = Conversation("a", None), Conversation("b", None)
     for text in r'--check "grep \"x\" f" go', '--check " " go', 'go --check "make test"':
         with pytest.raises(GraithError, match="--check comes first"):
-            asyncio.run(find("goal").run(sitting, text))
-    assert asyncio.run(find("goal").run(sitting, "--check 'make test' mend --check")) == "mend --check"
-    rewound.add(Prompt(goals.goal.note, typed=False))
+            asyncio.run(find("goal").run(repl, text))
+    assert asyncio.run(find("goal").run(repl, "--check 'make test' mend --check")) == "mend --check"
+    rewound.add(Prompt(goals.goal.note, typed=False, announces="goal_set", goal=goals.goal.text))
     goals.adopt(rewound)
     assert goals.goal == Goal("mend --check", "make test")

@@ -203,7 +203,7 @@ def test_sources_are_read_as_people_save_them_and_a_project_replaces_nothing(tmp
     found, notices = found_in(tmp_path, mcp_servers=own, plugins=[str(plugin)])
     assert [*found] == ["my_own", "tool", "good"] and len(notices) == 6
     assert found["tool"].is_approved() and found["tool"].expanded().command == f"{plugin}/run"
-    assert (found["good"].transport, found["good"].written.timeout) == ("sse", 1.5)
+    assert (found["good"].transport, found["good"].raw.timeout) == ("sse", 1.5)
     with pytest.raises(GraithError, match="BASE is not set"):
         found["good"].expanded()
 

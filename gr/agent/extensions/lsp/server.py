@@ -1,7 +1,6 @@
 """A language server over the whole run: not started, running, or failed."""
 
 import asyncio
-import importlib
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +10,13 @@ from protocol.errors import GraithError, from_os_error
 
 if TYPE_CHECKING:
     from gr.agent.extensions.lsp.session import LspSession
+
+
+def _import_session_class() -> "type[LspSession]":
+    """Import `LspSession` on first use, since it needs pygls, which is slow to load."""
+    from gr.agent.extensions.lsp.session import LspSession
+
+    return LspSession
 
 
 class ManagedLanguageServer:
@@ -61,8 +67,8 @@ class ManagedLanguageServer:
 
     async def _start(self) -> None:
         await self._end_session()
-        module = await in_thread(lambda: importlib.import_module("gr.agent.extensions.lsp.session"))
-        self._session = session = module.Session(self.name, self.spec, self._folder)
+        session_class = await in_thread(_import_session_class)
+        self._session = session = session_class(self.name, self.spec, self._folder)
         try:
             await session.initialize()
         except (GraithError, OSError, ValueError) as error:

@@ -1,7 +1,7 @@
 """Lsp, and what any call of a language server goes through."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import msgspec
 from msgspec import Meta
@@ -12,6 +12,7 @@ from gr.agent.extensions.lsp.results import ResultFormatter
 from gr.agent.extensions.lsp.server import ManagedLanguageServer
 from gr.agent.extensions.lsp.server_pool import ServerPool
 from gr.agent.permissions.policy import Access
+from gr.agent.permissions.tool_traits import Effect
 from gr.agent.threads import in_thread
 from gr.agent.tools.base import Bench, Output, Tool, about
 from gr.agent.workspace import real
@@ -53,7 +54,7 @@ class StartLanguageServer(Tool):
 class LspTool(Tool):
     file_path: str
 
-    effect = "read"
+    effect: ClassVar[Effect] = "read"
     deferred = True
 
     @property

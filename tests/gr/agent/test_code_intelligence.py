@@ -1,6 +1,7 @@
 """Language servers, with the real `ty server`."""
 
 import asyncio
+import gc
 import json
 import os
 import re
@@ -14,11 +15,13 @@ from hypothesis import strategies as st
 from gr.agent.extensions.lsp.documents import DocumentSync
 from gr.agent.extensions.lsp.messages import Position, Range, TextEdit
 from gr.agent.extensions.lsp.rename import LspRename
+from gr.agent.extensions.lsp.rpc import LspClient
 from gr.agent.extensions.lsp.source_text import SourceText
+from gr.agent.extensions.lsp.specs import LspServerSpec
 from gr.agent.workspace import real
 from tests.gr.agent.conftest import bash, call, edit, write
 from tests.gr.agent.test_prompt import finishes
-from tests.support.waiting import alive
+from tests.support.waiting import alive, until
 
 TY = "[builtin.language_servers.ty]"
 SHAPES = 'def area(side: int) -> int:\n    """Of a square."""\n    return side * side\n'
@@ -126,6 +129,23 @@ def test_servers_that_fail_hang_or_are_not_approved_harm_nothing(agent):
     assert "no-such-server: No such file" in missing and "gave no answer" in hung
     assert "[builtin.language_servers.ty]" in unasked
     assert servers(agent) == []
+
+
+def test_a_write_to_a_server_that_has_just_gone_prints_no_traceback(tmp_path):
+    script, reported = "read line; exec <&-; touch closed", []
+
+    async def talk():
+        asyncio.get_running_loop().set_exception_handler(lambda loop, context: reported.append(context))
+        client = LspClient("brief", {})
+        await client.open(LspServerSpec(["sh", "-c", script], {}), tmp_path)
+        client.notify("first", {})
+        until((tmp_path / "closed").exists)  # This blocks the loop, which so cannot see the pipe close.
+        client.notify("second", {})
+        await client.close()
+
+    asyncio.run(talk())
+    gc.collect()
+    assert reported == []
 
 
 def test_with_no_server_there_is_no_such_tool(agent, models):

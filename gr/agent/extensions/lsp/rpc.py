@@ -90,6 +90,11 @@ class LspClient(JsonRPCClient):
         finally:
             sessions = {process.pid} if process.returncode is None else set()
             await in_thread(lambda: end_trees(_MARKER, {self._mark}, sessions))
+        # asyncio prints a traceback for a failed write to the server, unless its error is collected here.
+        assert process.stdin
+        process.stdin.close()
+        with contextlib.suppress(OSError):
+            await asyncio.wait_for(asyncio.shield(process.stdin.wait_closed()), SHUTDOWN_TIMEOUT)
         await asyncio.wait(self._async_tasks, timeout=SHUTDOWN_TIMEOUT)
         for task in self._async_tasks:
             task.cancel()

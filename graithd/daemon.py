@@ -14,11 +14,12 @@ from typing import Literal
 import msgspec
 
 from graithd.flows.budgets import Costs
+from graithd.flows.git_polling import poll_git_statuses
 from graithd.flows.idle_timeout import Idleness
 from graithd.flows.merge.check import Trials
 from graithd.flows.merge.conflicts import Radar
 from graithd.flows.merge.queue import MergeQueue
-from graithd.flows.messages.announce_loop import run_couriers
+from graithd.flows.messages.announce import announce_waiting
 from graithd.flows.messages.nats_start import relink, run_link
 from graithd.flows.notifications import run_notifications
 from graithd.flows.retention import keep_house
@@ -27,7 +28,8 @@ from graithd.flows.status_bars import StatusBars
 from graithd.keeper.link import KeeperLink
 from graithd.messaging.store import MessageStore
 from graithd.server.listener import Listener
-from graithd.server.routing import Services
+from graithd.server.routing import ServerParts
+from graithd.server.viewer_history import ViewerHistory
 from graithd.sessions import setup
 from graithd.sessions.first_prompt import type_waiting_prompts
 from graithd.sessions.recovery import recover
@@ -69,11 +71,15 @@ class Daemon:
             messages.retention = settings.config.messages
             messages.on_change = lambda stream: self._on_mail(registry, stream)
             self._keeper = KeeperLink(self._paths, daemon_argv(sys.executable, str(self._paths.data)))
-            await self._serve(Fleet(self._paths, settings, registry, self._keeper, messages), on_ready)
+            viewers = ViewerHistory(registry)
+            fleet = Fleet(self._paths, settings, registry, self._keeper, messages, lambda: viewers.colors)
+            await self._serve(fleet, viewers, on_ready)
         finally:
             await messages.close()
 
-    async def _serve(self, fleet: Fleet, on_ready: Callable[[list[str]], None]) -> None:
+    async def _serve(
+        self, fleet: Fleet, viewers: ViewerHistory, on_ready: Callable[[list[str]], None]
+    ) -> None:
         bars, radar, scheduling = StatusBars(fleet), Radar(fleet), Scheduling(fleet)
         with contextlib.suppress(OSError):  # A full disk must not keep the agents' daemon away.
             install_programs(fleet.paths)
@@ -82,15 +88,22 @@ class Daemon:
         await fleet.keeper.open()
         trials = Trials(fleet)
         queue = MergeQueue(fleet, trials)
-        listener = Listener(Services(fleet, bars, self, radar, scheduling, trials, queue))
+        listener = Listener(ServerParts(fleet, viewers, bars, self, radar, scheduling, trials, queue))
         await recover(fleet)
         warnings = fleet.settings.warnings + queue.warnings + scheduling.resume() + await relink(fleet)
         await listener.open()
+        flows = (
+            keep_house,
+            announce_waiting,
+            run_notifications,
+            run_link,
+            type_waiting_prompts,
+            poll_git_statuses,
+        )
         chores: list[Callable[[], Awaitable[None]]] = [
-            *(listener.stay_reachable, listener.answer_doorbells, bars.run, fleet.trees.run),
+            *(listener.stay_reachable, listener.answer_doorbells, bars.run),
             *(Costs(fleet).run, Idleness(fleet).run, radar.run, scheduling.run, queue.run),
-            *(partial(flow, fleet) for flow in (keep_house, run_couriers, run_notifications, run_link)),
-            partial(type_waiting_prompts, fleet),
+            *(partial(flow, fleet) for flow in flows),
         ]
         tasks = [asyncio.create_task(_keep_running(chore)) for chore in chores]
         log.info("daemon started", extra={"pid": os.getpid(), "version": __version__})
@@ -103,7 +116,8 @@ class Daemon:
         log.info("daemon leaving", extra={"reason": reason})
         for task in tasks:
             task.cancel()
-        fleet.scripting.clear()
+        for session in fleet.sessions.values():
+            session.is_tearing_down = False
         queue.stop(hand_over=reason == "restart")
         await asyncio.gather(listener.close(), setup.hand_over(fleet))
         await queue.finish()
@@ -116,8 +130,9 @@ class Daemon:
         try:
             await interrupt_all(fleet, by_signal=reason == "signal")
         finally:
-            for console in fleet.consoles.values():
-                console.announce(Ended("daemon_stopped"))
+            for session in fleet.sessions.values():
+                if session.viewers:
+                    session.console.announce(Ended("daemon_stopped"))
             await fleet.keeper.quit()
 
     def stop(self) -> None:

@@ -7,9 +7,8 @@ from pathlib import Path
 from graithd.agents.catalog import adapter_for
 from graithd.agents.ledger import update_ledger
 from graithd.sessions.command_line import site_of
-from graithd.sessions.send_keys import interrupt
 from graithd.state.fleet import Fleet
-from graithd.state.records import Record
+from graithd.state.live_session import LiveSession
 from protocol.errors import GraithError
 
 log = logging.getLogger(__name__)
@@ -22,64 +21,67 @@ class Costs:
         self._fleet = fleet
         self._read: dict[str, object] = {}  # What each ledger was last brought up to.
         self._interrupts: dict[str, asyncio.Task[None]] = {}
+        fleet.registry.on_remove.append(self._forget)
 
     async def run(self) -> None:
         """A session changes whenever its agent prints, and an agent that is spending shows a spinner."""
         fleet = self._fleet
         with fleet.registry.subscribe() as changes:
-            changed = set(fleet.launches)
+            changed = {session.id for session in fleet.running()}
             while True:
                 for session_id in changed:
-                    if (record := fleet.registry.records.get(session_id)) and not record.deleted_at:
+                    if (session := fleet.sessions.get(session_id)) and not session.record.deleted_at:
                         try:
-                            await self._update(record)
+                            await self._update(session)
                         except OSError as error:
                             log.error("cannot read costs", extra={"session": session_id, "error": error})
-                        self._enforce(session_id)
+                        self._enforce(session)
                 await asyncio.sleep(PAUSE)
                 changed = await changes.take()
 
-    async def _update(self, record: Record) -> None:
-        fleet, monitor = self._fleet, self._fleet.monitor(record.id)
-        agent = fleet.settings.config.agents.get(record.agent)
+    async def _update(self, session: LiveSession) -> None:
+        record, monitor = session.record, session.monitor
+        agent = session.config.agents.get(record.agent)
         if not (adapter := agent and adapter_for(record.agent, agent)):
             return
-        prices = fleet.settings.config.prices
-        paths = adapter.transcripts(site_of(record, fleet.agent_variables(record)), record.conversation)
+        prices = session.config.prices
+        paths = adapter.transcripts(site_of(record, session.agent_variables()), record.conversation)
         state = {path: _size(path) for path in paths}, prices
         if not paths or self._read.get(record.id) == state:
             return
         self._read[record.id] = state
-        file = fleet.paths.output / record.id / "ledger"
+        file = session.output_folder / "ledger"
         since = record.forked_at or record.created_at
         spent = await asyncio.to_thread(update_ledger, file, adapter, paths, since, prices)
-        before, was_over = monitor.memory.spent, fleet.over_budget(record)
-        if spent == before or not spent or record.id not in fleet.registry.records:
+        before, was_over = session.spent, session.is_over_budget
+        if spent == before or not spent or not session.is_stored:
             return
         monitor.memory.spent = spent
         monitor.save()
-        fleet.registry.changed(record.id)
-        if fleet.over_budget(record) and not was_over:
-            text = f"has spent its budget of ${record.budget:g}; `gr cost --budget` raises it"
-            fleet.journal.emit(record.id, "budget", text, cost_usd=spent.dollars, budget_usd=record.budget)
-        elif record.budget and spent.unpriced and not (before and before.unpriced):
+        session.changed()
+        budget = session.record.budget  # It may have been changed while the ledger was read.
+        if session.is_over_budget and not was_over:
+            text = f"has spent its budget of ${budget:g}; `gr cost --budget` raises it"
+            session.emit("budget", text, cost_usd=spent.dollars, budget_usd=budget)
+        elif budget and spent.unpriced and not (before and before.unpriced):
             text = f"uses {spent.unpriced[0]}, which has no price, so its budget cannot hold; see [prices]"
-            fleet.journal.emit(record.id, "budget", text, cost_usd=None, budget_usd=record.budget)
+            session.emit("budget", text, cost_usd=None, budget_usd=budget)
 
-    def _enforce(self, session_id: str) -> None:
-        fleet = self._fleet
-        record = fleet.registry.records.get(session_id)
-        spending = record and fleet.over_budget(record) and fleet.monitor(session_id).status == "active"
-        if record and spending and session_id not in self._interrupts:
-            self._interrupts[session_id] = asyncio.create_task(self._interrupt(record))
+    def _enforce(self, session: LiveSession) -> None:
+        is_spending = session.is_stored and session.is_over_budget and session.monitor.status == "active"
+        if is_spending and session.id not in self._interrupts:
+            self._interrupts[session.id] = asyncio.create_task(self._interrupt(session))
 
-    async def _interrupt(self, record: Record) -> None:
+    async def _interrupt(self, session: LiveSession) -> None:
         try:
-            await interrupt(self._fleet, record)
+            await session.input.interrupt()
         except GraithError as error:
-            log.error("cannot hold a budget", extra={"session": record.id, "error": error})
+            log.error("cannot hold a budget", extra={"session": session.id, "error": error})
         finally:
-            del self._interrupts[record.id]
+            del self._interrupts[session.id]
+
+    def _forget(self, session_id: str) -> None:
+        self._read.pop(session_id, None)
 
 
 def _size(path: Path) -> int:

@@ -8,7 +8,7 @@ import time
 from graithd.keeper.processes import started_since
 from graithd.sessions.stop import can_resume, end_agents
 from graithd.state.fleet import Fleet
-from graithd.state.records import Record
+from graithd.state.live_session import LiveSession
 from protocol.errors import GraithError
 
 log = logging.getLogger(__name__)
@@ -20,67 +20,72 @@ class Idleness:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         # When each began to be idle, by the loop's clock, which stands still while the machine sleeps.
-        self._began: dict[str, tuple[float, float]] = {}  # With the `since` of its status then.
+        self._began: dict[LiveSession, tuple[float, float]] = {}  # With the `since` of its status then.
+        fleet.registry.on_remove.append(self._forget)
 
     async def run(self) -> None:
         fleet = self._fleet
         with fleet.registry.subscribe() as changes:
-            changed = set(fleet.launches)
+            changed = {session.id for session in fleet.running()}
             while True:
-                for session_id in changed:
-                    self._note(session_id)
+                for session in filter(None, map(fleet.sessions.get, changed)):
+                    self._note(session)
                 left = {
                     key: began + self._timeout(key) - time.monotonic()
                     for key, (began, _) in self._began.items()
                 }
-                for session_id in [key for key, seconds in left.items() if seconds <= 0]:
+                for session in [key for key, seconds in left.items() if seconds <= 0]:
                     try:
-                        await self._put_to_sleep(session_id)
+                        await self._put_to_sleep(session)
                     except GraithError as error:
-                        log.error("cannot stop an idle agent", extra={"session": session_id, "error": error})
+                        log.error("cannot stop an idle agent", extra={"session": session.id, "error": error})
                 changed = set()
                 with contextlib.suppress(TimeoutError):
                     wait = max(0.1, min(left.values())) if left else None
                     changed = await asyncio.wait_for(changes.take(), wait)
 
-    def _note(self, session_id: str) -> None:
-        if not self._is_idle(session_id):
-            self._began.pop(session_id, None)
+    def _note(self, session: LiveSession) -> None:
+        if not self._is_idle(session):
+            self._began.pop(session, None)
             return
-        since = self._fleet.monitor(session_id).memory.since
-        if self._began.get(session_id, (0, None))[1] != since:
-            self._began[session_id] = time.monotonic(), since
+        since = session.monitor.memory.since
+        if self._began.get(session, (0, None))[1] != since:
+            self._began[session] = time.monotonic(), since
 
-    def _is_idle(self, session_id: str) -> bool:
-        fleet = self._fleet
-        ready = session_id in fleet.launches and fleet.monitor(session_id).status == "ready"
-        return ready and not fleet.console(session_id).viewers and self._timeout(session_id) > 0
+    def _is_idle(self, session: LiveSession) -> bool:
+        is_ready = bool(session.launch) and session.monitor.status == "ready"
+        return is_ready and not session.viewers and self._timeout(session) > 0
 
-    def _timeout(self, session_id: str) -> float:
-        record = self._fleet.registry.records[session_id]
-        if not can_resume(self._fleet, record):
+    def _timeout(self, session: LiveSession) -> float:
+
+        if not can_resume(session):
             return 0
-        agent = self._fleet.settings.config.agents[record.agent]
+        agent = session.config.agents[session.record.agent]
         return DEFAULT_TIMEOUT if agent.idle_timeout is None else agent.idle_timeout
 
-    async def _put_to_sleep(self, session_id: str) -> None:
-        fleet = self._fleet
-        began = self._began.pop(session_id)
-        if self._is_idle(session_id):
-            async with fleet.locked(fleet.registry.records[session_id]) as record:
-                if await self._nothing_to_lose(record) and fleet.monitor(session_id).memory.since == began[1]:
-                    fleet.launches[session_id].stopping = True
-                    await fleet.registry.observe(session_id, asleep=True)
-                    await end_agents(fleet, [record])
-        self._note(session_id)
+    async def _put_to_sleep(self, session: LiveSession) -> None:
+        began = self._began.pop(session, None)
+        if began and self._is_idle(session):
+            async with session.locked():
+                if (
+                    await self._nothing_to_lose(session)
+                    and session.launch
+                    and session.monitor.memory.since == began[1]
+                ):
+                    session.launch.stopping = True
+                    await session.observe(asleep=True)
+                    await end_agents([session])
+        self._note(session)
 
-    async def _nothing_to_lose(self, record: Record) -> bool:
+    async def _nothing_to_lose(self, session: LiveSession) -> bool:
         """What ran before the first turn is the agent's own. What came later may be a dev server."""
-        fleet, monitor = self._fleet, self._fleet.monitor(record.id)
-        if not (launch := fleet.launches.get(record.id)):
+
+        if not (launch := session.launch):
             return False
-        first_turn_at = monitor.memory.seen.first_turn_at
+        first_turn_at = session.monitor.memory.seen.first_turn_at
         if first_turn_at and await started_since(launch.child.launch, launch.child.process, first_turn_at):
             return False
-        pty = fleet.console(record.id).pty
-        return self._is_idle(record.id) and monitor.at_empty_prompt and bool(pty and not pty.input.busy)
+        return self._is_idle(session) and session.input.is_free
+
+    def _forget(self, session_id: str) -> None:
+        self._began = {session: began for session, began in self._began.items() if session.id != session_id}

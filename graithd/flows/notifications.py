@@ -66,7 +66,7 @@ async def _notify(fleet: Fleet, kind: str, event: Event) -> None:
         "GRAITH_WORKTREE_PATH": record.workspace.path if record else "",
         "GRAITH_APPROVAL_ID": str(event.data["id"]) if kind == "approval" else "",
     }
-    watched = {key: console for key, console in fleet.consoles.items() if console.viewers}
+    watched = {session.id: session.console for session in fleet.sessions.values() if session.viewers}
     for session_id, console in watched.items():
         if session_id != event.session_id or kind in ("budget", "undelivered"):
             console.audience.flash(text)

@@ -17,14 +17,14 @@ async def follow_loads(fleet: Fleet) -> AsyncGenerator[Loads, None]:
     before: dict[int, float] = {}
     before_at = 0.0
     while True:
-        pids = {session_id: launch.child.pid for session_id, launch in fleet.launches.items()}
+        pids = {session: session.launch.child.pid for session in fleet.sessions.values() if session.launch}
         (used, cost), at = await asyncio.to_thread(_sample, list(pids.values())), time.monotonic()
         loads = {}
-        for session_id, pid in pids.items():
-            if pid in used and session_id in fleet.launches:
+        for session, pid in pids.items():
+            if pid in used and session.launch:
                 seconds, memory = used[pid]
                 cpu = round(100 * max(0, seconds - before[pid]) / (at - before_at)) if pid in before else None
-                loads[session_id] = Load(cpu, memory, fleet.console(session_id).pulse.shares())
+                loads[session.id] = Load(cpu, memory, session.console.pulse.shares())
         yield Loads(loads)
         await asyncio.sleep(max(PAUSE, cost * REST_FACTOR) if before_at else FIRST_PAUSE)
         before, before_at = {pid: seconds for pid, (seconds, _) in used.items()}, at

@@ -26,9 +26,13 @@ async def sweep(fleet: Fleet) -> None:
     clock.save()
     cutoff = clock.cutoff(config.delete.retention)
     deleted = fleet.registry.deleted() if config.delete.retention else []
-    expired = [record for record in deleted if record.deleted_at and record.deleted_at.timestamp() <= cutoff]
+    expired = [
+        fleet.sessions[record.id]
+        for record in deleted
+        if record.deleted_at and record.deleted_at.timestamp() <= cutoff
+    ]
     pruning = fleet.messages.prune(clock.cutoff(config.messages.max_age))
-    for chore in fleet.registry.flush(), pruning, *(purge(fleet, record) for record in expired):
+    for chore in fleet.registry.flush(), pruning, *(purge(fleet, session) for session in expired):
         try:
             await chore
         except (GraithError, OSError) as error:

@@ -15,8 +15,10 @@ from graithd.sessions.command_line import confined_site, site_of
 from graithd.sessions.create import new_worktree
 from graithd.sessions.sandbox_rules import resolve_repository
 from graithd.state.environment import agent_variables, session_git
-from graithd.state.fleet import Fleet, Notify
+from graithd.state.fleet import Fleet
 from graithd.state.records import Record, now
+from graithd.state.services import Notify
+from graithd.state.session_context import SessionContext
 from graithd.structs import replace
 from graithd.workspaces import repository
 from graithd.workspaces.workspace import Workspace
@@ -108,9 +110,10 @@ def _policy(
     program = agent.command
     with contextlib.suppress(GraithError):  # It need not be installed to be asked about.
         program = check_launch(config, record.agent, "", "", inherited)
-    fleet.confinement(record).check()
+    context = SessionContext(fleet, record)
+    context.sandbox.check()
     env = agent_variables(fleet.paths, record, inherited, "") | agent.env
     _, policy, site = confined_site(
-        fleet, record, site_of(record, env, program if program[:1] == "/" else ""), agent
+        context, site_of(record, env, program if program[:1] == "/" else ""), agent
     )
     return policy, site.env, program

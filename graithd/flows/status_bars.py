@@ -1,6 +1,7 @@
 """Keeps the status bar of every attached session current."""
 
 from graithd.state.fleet import Fleet
+from graithd.state.live_session import LiveSession
 from graithd.state.session_view import view
 from graithd.structs import replace
 from graithd.terminal.status_bar import describe
@@ -11,6 +12,7 @@ class StatusBars:
         self.hosts: dict[str, str | None] = {}  # What the latest viewer of each session calls this machine.
         self._fleet = fleet
         self._needing_attention: set[str] = set()
+        fleet.registry.on_remove.append(self._forget)
 
     async def run(self) -> None:
         fleet = self._fleet
@@ -18,17 +20,20 @@ class StatusBars:
             changed = set(fleet.registry.records)
             while True:
                 self._needing_attention -= changed
-                present = changed & fleet.registry.records.keys()
-                self._needing_attention |= {key for key in present if view(fleet, key).needs_attention}
-                for session_id, console in fleet.consoles.items():
-                    if console.viewers:
-                        self.update(session_id)
+                present = filter(None, map(fleet.sessions.get, changed))
+                self._needing_attention |= {
+                    session.id for session in present if view(session).needs_attention
+                }
+                for session in fleet.sessions.values():
+                    if session.viewers:
+                        self.update(session)
                 changed = await changes.take()
 
-    def update(self, session_id: str) -> None:
-        fleet = self._fleet
-        others = len(self._needing_attention - {session_id})
-        session, host = view(fleet, session_id), self.hosts.get(session_id)
-        session = replace(session, name=f"{host[:64]}:{session.name}") if host else session
-        segments = describe(session, others, fleet.settings.config.keybindings.bound())
-        fleet.console(session_id).audience.set_status(segments)
+    def update(self, session: LiveSession) -> None:
+        others = len(self._needing_attention - {session.id})
+        shown, host = view(session), self.hosts.get(session.id)
+        shown = replace(shown, name=f"{host[:64]}:{shown.name}") if host else shown
+        session.console.audience.set_status(describe(shown, others, session.config.keybindings.bound()))
+
+    def _forget(self, session_id: str) -> None:
+        self.hosts.pop(session_id, None)

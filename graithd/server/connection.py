@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import cast
 
 from graithd.server.authority import Authority, check_piped, check_visitor
-from graithd.server.routing import Attachment, Call, Services, route_for
+from graithd.server.routing import Attachment, Call, ServerParts, route_for
 from graithd.sessions.sandbox_rules import vet
 from protocol import PROTOCOL_VERSION, __version__
 from protocol.errors import GraithError, ProtocolError, from_os_error
@@ -28,7 +28,7 @@ _READ_BUFFER = memoryview(bytearray(1 << 18))
 
 class Connection(asyncio.BufferedProtocol):
     def __init__(
-        self, services: Services, authority: Authority, registry: set["Connection"], piped: bool = False
+        self, parts: ServerParts, authority: Authority, registry: set["Connection"], piped: bool = False
     ) -> None:
         self.attachment: Attachment | None = None
         self.congested = False
@@ -36,7 +36,7 @@ class Connection(asyncio.BufferedProtocol):
         self.on_close: list[Callable[[], None]] = []
         self.answered = False
         self.waiting = False  # Its request would be cancelled, and not missed, if the daemon went.
-        self._services = services
+        self._parts = parts
         self._authority = authority
         self._registry = registry
         self.piped = piped
@@ -140,7 +140,7 @@ class Connection(asyncio.BufferedProtocol):
             self.send(HandshakeErr(error.code, error.message, error.hint, PROTOCOL_VERSION))
             self.close()
             return
-        self._call = Call(*self._services, self, caller)
+        self._call = Call(*self._parts, self, caller)
         self._visitor, fleet = item.visitor, self._call.fleet
         hello = HandshakeOk(PROTOCOL_VERSION, __version__, str(fleet.settings.path), caller)
         hello.wants_environment = not caller and bool(self._call.scheduling.waiting)

@@ -32,7 +32,7 @@ class Doorbells:
 
     async def run(self) -> None:
         with self._fleet.registry.subscribe() as changes:
-            changed = set(self._fleet.launches)
+            changed = {session.id for session in self._fleet.running()}
             while True:
                 for session_id in changed:
                     try:
@@ -43,8 +43,9 @@ class Doorbells:
 
     def _update(self, session_id: str) -> None:
         fleet, loop = self._fleet, asyncio.get_running_loop()
-        record = fleet.registry.records.get(session_id)
-        adapter = fleet.monitor(session_id).traits.adapter if record and record.status == "running" else None
+        session = fleet.sessions.get(session_id)
+        record = session.record if session else None
+        adapter = session.monitor.traits.adapter if session and session.record.status == "running" else None
         wanted = adapter and adapter.blocks_sockets
         if session_id in self._bells and not (record and wanted and self._is_in_place(record)):
             path, fd = self._bells.pop(session_id)

@@ -10,7 +10,7 @@ from graithd.server import handlers
 from graithd.server.authority import Authority
 from graithd.server.connection import Connection
 from graithd.server.fifo_listener import Doorbells
-from graithd.server.routing import Services
+from graithd.server.routing import ServerParts
 
 handlers.import_all()
 
@@ -19,11 +19,11 @@ FIRST_REQUEST_TIMEOUT = 1.0
 
 
 class Listener:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, parts: ServerParts) -> None:
         self.connections: set[Connection] = set()
-        self._services = services
-        self._paths = services.fleet.paths
-        self._authority = Authority(services.fleet.registry, self._paths.token)
+        self._parts = parts
+        self._paths = parts.fleet.paths
+        self._authority = Authority(parts.fleet.registry, self._paths.token)
         self._server: asyncio.Server | None = None
         self._inode: int | None = None
         runtime = os.environ.get("XDG_RUNTIME_DIR", "")
@@ -47,10 +47,10 @@ class Listener:
                 (self._signposts / "graith.sock").symlink_to(self._paths.socket)
 
     async def answer_doorbells(self) -> None:
-        await Doorbells(self._services.fleet, lambda: self._connection(piped=True)).run()
+        await Doorbells(self._parts.fleet, lambda: self._connection(piped=True)).run()
 
     def _connection(self, piped: bool = False) -> Connection:
-        return Connection(self._services, self._authority, self.connections, piped)
+        return Connection(self._parts, self._authority, self.connections, piped)
 
     async def stay_reachable(self) -> None:
         """Cleaners of /tmp remove old sockets, and a restored backup can put a dead one in their place."""

@@ -10,6 +10,7 @@ from graithd.flows.merge.queue import MergeQueue
 from graithd.flows.schedules.start import Scheduling
 from graithd.flows.status_bars import StatusBars
 from graithd.server.authority import AccessRule, May
+from graithd.server.viewer_history import ViewerHistory
 from graithd.state.fleet import Fleet
 from graithd.terminal.viewers import Outlet
 from protocol.errors import GraithError
@@ -40,8 +41,11 @@ class Peer(Outlet, Protocol):
         """Wait until the client has read most of what it was sent."""
 
 
-class Services(NamedTuple):
+class ServerParts(NamedTuple):
+    """The parts of the daemon that every `Call` is given."""
+
     fleet: Fleet
+    viewers: ViewerHistory
     bars: StatusBars
     lifecycle: Lifecycle
     radar: Radar
@@ -53,6 +57,7 @@ class Services(NamedTuple):
 @dataclass
 class Call:
     fleet: Fleet
+    viewers: ViewerHistory
     bars: StatusBars
     lifecycle: Lifecycle
     radar: Radar

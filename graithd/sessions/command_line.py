@@ -12,8 +12,10 @@ from graithd.agents.launch import Way, arguments, is_shell
 from graithd.agents.rules import rules_for
 from graithd.sandbox.policy import Policy
 from graithd.state.agent_status.monitor import Traits
-from graithd.state.fleet import Fleet, Notify
+from graithd.state.live_session import LiveSession
 from graithd.state.records import Record
+from graithd.state.services import Notify, Services
+from graithd.state.session_context import SessionContext
 from protocol.config.schema import Agent
 from protocol.environment import ORDER
 from protocol.errors import GraithError
@@ -36,23 +38,26 @@ class LaunchSpec(NamedTuple):
     way: Way
 
 
-def instruction(fleet: Fleet) -> str:
-    outbox = fleet.messages.outbox
-    return INSTRUCTION.format(gr=fleet.paths.bin / "gr", hosts=_HOSTS.format(outbox.host) if outbox else "")
+def instruction(services: Services) -> str:
+    outbox = services.messages.outbox
+    return INSTRUCTION.format(
+        gr=services.paths.bin / "gr", hosts=_HOSTS.format(outbox.host) if outbox else ""
+    )
 
 
 def site_of(record: Record, env: dict[str, str], program: str = "") -> Site:
     return Site(record.workspace.cwd, record.workspace.path, env, program, record.workspace.ours)
 
 
-def traits_of(fleet: Fleet, record: Record) -> Traits:
-    if not (agent := fleet.settings.config.agents.get(record.agent)):
+def traits_of(session: LiveSession) -> Traits:
+    record = session.record
+    if not (agent := session.config.agents.get(record.agent)):
         return Traits()
     adapter = adapter_for(record.agent, agent)
 
     def pending_call() -> tuple[str, str, str] | None:
-        current = fleet.registry.records[record.id]
-        site = site_of(current, fleet.agent_variables(current))
+        current = session.record
+        site = site_of(current, session.agent_variables())
         call = adapter and adapter.pending_call(site, current.conversation)
         return (call[0], *describe_call(*call)) if call else None
 
@@ -64,10 +69,11 @@ async def saved_conversation(adapter: Adapter, record: Record, env: dict[str, st
     return await asyncio.to_thread(adapter.find, site_of(record, env), record.conversation)
 
 
-def confined_site(fleet: Fleet, record: Record, site: Site, agent: Agent) -> tuple[Home, Policy, Site]:
+def confined_site(session: SessionContext, site: Site, agent: Agent) -> tuple[Home, Policy, Site]:
     """`site` has the user's variables, and the one that is returned the sandbox's."""
+    record = session.record
     confinement, adapter, repo = (
-        fleet.confinement(record),
+        session.sandbox,
         adapter_for(record.agent, agent),
         record.workspace.repo,
     )
@@ -76,31 +82,33 @@ def confined_site(fleet: Fleet, record: Record, site: Site, agent: Agent) -> tup
     return home, confinement.policy(env, site.program, home), site_of(record, env, site.program)
 
 
-def furnish_home(fleet: Fleet, record: Record) -> None:
+def furnish_home(session: LiveSession) -> None:
     """Of a new sandbox, before anything has run in it."""
-    agent = fleet.settings.config.agents[record.agent]
+    record = session.record
+    agent = session.config.agents[record.agent]
     adapter, repo = adapter_for(record.agent, agent), record.workspace.repo
-    site = site_of(record, fleet.environments.variables(record.id) | agent.env)
-    fleet.confinement(record).furnish(
-        adapter, adapter.home(site, repo.path if repo else None) if adapter else Home()
-    )
+    site = site_of(record, session.variables() | agent.env)
+    session.sandbox.furnish(adapter, adapter.home(site, repo.path if repo else None) if adapter else Home())
 
 
-async def launch_spec(fleet: Fleet, record: Record, site: Site, prompt: str, notify: Notify) -> LaunchSpec:
-    agent, paths = fleet.settings.config.agents[record.agent], fleet.paths
+async def launch_spec(session: SessionContext, site: Site, prompt: str, notify: Notify) -> LaunchSpec:
+    record = session.record
+    agent, paths = session.config.agents[record.agent], session.paths
     way: Way = "resume" if record.launch else "fork" if record.fork_source else "begin"
-    conversation, added, own_folder = record.conversation, list[str](), paths.output / record.id
+    conversation, added, own_folder = record.conversation, list[str](), session.output_folder
     adapter = adapter_for(record.agent, agent)
     if record.sandbox:
-        confinement = fleet.confinement(record)
-        home, policy, site = confined_site(fleet, record, site, agent)
+        confinement = session.sandbox
+        home, policy, site = confined_site(session, site, agent)
         confinement.link(home)
         site.env = confinement.with_token_in_file(site.env)
         site.confine, added, own_folder = partial(confinement.command, policy), home.args, confinement.home
     env = site.env | ({ORDER: record.order} if record.order else {})
     if adapter:
-        text = instruction(fleet) if agent.instructions else ""
-        kit = Kit(paths.kit, own_folder, paths.hook, paths.bin / "gr", text, fleet.settings.for_builtin)
+        text = instruction(session.services) if agent.instructions else ""
+        kit = Kit(
+            paths.kit, own_folder, paths.hook, paths.bin / "gr", text, session.services.settings.for_builtin
+        )
         injection = await adapter.inject(site, kit)
         if injection.warning:
             notify(Notice(injection.warning))
@@ -113,7 +121,7 @@ async def launch_spec(fleet: Fleet, record: Record, site: Site, prompt: str, not
         "prompt": prompt,
         "session_id": record.id,
         "session_name": record.name,
-        "username": fleet.settings.username,
+        "username": session.services.settings.username,
         "worktree_path": record.workspace.path,
     }
     return LaunchSpec(

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from graithd.state.fleet import Fleet
+from graithd.state.live_session import LiveSession
 from graithd.state.records import Record
 from graithd.workspaces.changes import TreeChanges, read_changes
 from graithd.workspaces.clone import Clone
@@ -39,8 +39,8 @@ class Snapshot(NamedTuple):
 
 @dataclass
 class Work:
-    fleet: Fleet
-    record: Record
+    session: LiveSession
+    record: Record  # The record as it was when the work began.
     git: GitRunner  # For the person's repository.
     store: Path | None = None  # Where new objects go, in place of that repository.
     other_stores: tuple[Path, ...] = ()  # Those that are only read.
@@ -65,13 +65,13 @@ class Work:
         self.combiner = Combiner(git, self.repo)
 
     @classmethod
-    def of(cls, fleet: Fleet, record: Record) -> "Work":
-        return cls(fleet, record, fleet.git(record))
+    def of(cls, session: LiveSession, git: GitRunner | None = None, store: Path | None = None) -> "Work":
+        return cls(session, session.record, git or session.git(), store)
 
     @contextlib.asynccontextmanager
     async def in_store(self) -> AsyncIterator["Work"]:
         """The same work, with a temporary store for all the objects that are made from it."""
-        async with temporary_store(self.fleet.paths.stores) as store:
+        async with temporary_store(self.session.paths.stores) as store:
             yield replace(self, store=store)
 
     @property
@@ -87,7 +87,7 @@ class Work:
 
     @property
     def tree_git(self) -> GitRunner:
-        return self.fleet.tree_git(self.record, writing=True) if self.record.workspace.clone else self.git
+        return self.session.tree_git(writing=True) if self.record.workspace.clone else self.git
 
     @property
     def git_dir(self) -> str:
@@ -100,13 +100,9 @@ class Work:
         """The folder that has the HEAD and the index of the session's worktree."""
         return self.git_dir if self.record.workspace.clone else str(self.record.workspace.admin_dir)
 
-    @property
-    def _current(self) -> Record:
-        return self.fleet.registry.records.get(self.record.id, self.record)
-
     async def base(self) -> Base:
         """The base as it is now, or else the commit that the session began at."""
-        workspace = self._current.workspace
+        workspace = self.session.record.workspace
         if base := await current_base(self.git, self.repo, workspace.base_branch):
             return base
         if not workspace.base_commit:
@@ -115,7 +111,7 @@ class Work:
 
     async def name_in_session(self, base: Base) -> str:
         """The name by which the agent can merge `base`. Its local branch may be behind, or missing."""
-        await self.fleet.trees.check(self.record.id)  # This gives a clone its own base.
+        await self.session.git_status.check()  # This gives a clone its own base.
         remote = await remote_of(self.git, self.repo, base.branch)
         for name in base.branch, f"{remote}/{base.branch}":
             if await self.tree_git.commit_of(self.record.workspace.path, name) == base.commit:
@@ -136,7 +132,7 @@ class Work:
 
     async def ground(self, base: str, head: str) -> str:
         """See `Combiner.ground`."""
-        return await self.combiner.ground(base, head, self._current.merged)
+        return await self.combiner.ground(base, head, self.session.record.merged)
 
     async def commits_made(self) -> set[str]:
         """The commits that were made in the session, as opposed to those that it took from its base."""
@@ -146,7 +142,7 @@ class Work:
 
     async def reverts(self, base: str, head: str) -> list[Revert]:
         """The commits by which `base` has taken out work of this session, oldest first."""
-        record = self._current
+        record = self.session.record
         landed = record.landed
         if landed is None and record.merged and await self.combiner.is_ancestor(record.merged[1], base):
             before = await self.combiner.git.commit_of(self.repo.path, f"{record.merged[1]}^")
@@ -166,7 +162,7 @@ class Work:
     async def is_merged(self, base: str, head: str) -> bool:
         """Whether `base` has all of the session's commits, and has reverted none. False if it made none."""
         if head == self.record.workspace.base_commit or not (
-            self._current.merged or await self.commits_made()
+            self.session.record.merged or await self.commits_made()
         ):
             return False
         is_contained = await self.combiner.is_contained(await self.ground(base, head), head)
@@ -185,8 +181,8 @@ class Work:
         own = await self.tree_git.commit_of(workspace.path, f"refs/heads/{workspace.branch}")
         tips = {str(workspace.branch): await self.bring(own) if own and own != head else None}
         if workspace.clone:
-            await self.fleet.trees.check(self.record.id)
-            tips[f"local/{workspace.branch}"] = await self.fleet.clone(self.record).users_own_tip()
+            await self.session.git_status.check()
+            tips[f"local/{workspace.branch}"] = await self.session.clone().users_own_tip()
         for name, tip in tips.items():
             if tip and not any([await self.combiner.is_contained(each, tip) for each in {head, ground}]):
                 raise GraithError("stray", f"{name} has commits that its HEAD lacks", "have it merge that")

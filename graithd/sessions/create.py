@@ -18,8 +18,10 @@ from graithd.sessions.sandbox_rules import resolve_repository, with_sandbox
 from graithd.sessions.scripts import git_as_session
 from graithd.sessions.start_commit import choose_start
 from graithd.state.environment import git_marker, session_git
-from graithd.state.fleet import Fleet, Notify
+from graithd.state.fleet import Fleet
+from graithd.state.live_session import LiveSession
 from graithd.state.records import Record, now
+from graithd.state.services import Notify, Services
 from graithd.structs import replace
 from graithd.terminal.layout import Layout
 from graithd.workspaces import repository, worktree
@@ -47,20 +49,19 @@ async def create(
     notify: Notify,
     session_id: str | None = None,
     has_own_tmp: bool = False,
-) -> str:
-    """Returns the new session's id."""
+) -> LiveSession:
     session_id = session_id or secrets.token_hex(4)
     with fleet.creations.track(request.name, session_id, parent_id) as creation:
         record, start, explanation = await creation.run(
             plan_session(fleet, request, parent_id, notify, session_id)
         )
-    record = replace(record, has_own_tmp=has_own_tmp)
-    await open_session(fleet, record, request, lambda: make_workspace(fleet, record, start, notify), notify)
+    session = LiveSession(fleet, replace(record, has_own_tmp=has_own_tmp))
+    await open_session(fleet, session, request, lambda: make_workspace(session, start, notify), notify)
     if explanation:
         notify(Notice(explanation, "info"))
     if record.workspace.kind == "shared" and not record.sandbox:
         notify(Notice(f"with no sandbox, nothing stops {record.name} from writing to the shared worktree"))
-    return record.id
+    return session
 
 
 async def plan_session(
@@ -101,7 +102,7 @@ async def plan_session(
 
 async def open_session(
     fleet: Fleet,
-    record: Record,
+    session: LiveSession,
     request: Create | Fork,
     make_files: Callable[[], Awaitable[None]],
     notify: Notify,
@@ -111,32 +112,33 @@ async def open_session(
 
     `make_files` can be cancelled. It must not hold the repository's lock during a hook, a filter or a fetch.
     """
+    record = session.record
     layout = Layout.of(Size(request.cols, request.rows), fleet.settings.config.status_bar.side)
     size, run = layout.size if request.rows else None, None
     with fleet.creations.track(record.name, record.id, record.parent_id) as creation:
-        async with fleet.session_locks[record.id]:
-            async with fleet.repo_lock(record.workspace):
+        async with session.lock:
+            async with session.repo_lock:
                 check_unoccupied(fleet, record)
                 with fleet.ports.lend() as port:
                     record = replace(record, port=port, first_prompt=request.prompt or "")
-                    await fleet.registry.add(record)
+                    await fleet.add(session, record)
             try:
-                fleet.environments.keep(record.id, request.environment)
-                await creation.run(_populate(fleet, record, make_files))
-                record = await _settle_subfolder(fleet, record, notify)
+                session.keep_environment(request.environment)
+                await creation.run(_populate(session, make_files))
+                await _settle_subfolder(session, notify)
                 if record.sandbox:
-                    furnish_home(fleet, record)
-                    await creation.run(_run_confined_hook(fleet, record, notify))
+                    furnish_home(session)
+                    await creation.run(_run_confined_hook(session, notify))
                 if not start:
-                    record = await fleet.registry.update(record.id, status="stopped")
-                if setup.has_setup(fleet, record, notify):
-                    record = await fleet.registry.update(record.id, began_setup=True, setup="running")
-                    fleet.console(record.id).prepare(size, fleet.colors, clear=False)
-                    run = setup.begin(fleet, record)
+                    await session.update(status="stopped")
+                if setup.has_setup(session, notify):
+                    await session.update(began_setup=True, setup="running")
+                    session.console.prepare(size, fleet.terminal_colors(), clear=False)
+                    run = setup.begin(session)
                 elif start:
-                    await launch.start(fleet, record, request.environment, notify, size)
+                    await launch.start(session, request.environment, notify, size)
             except Exception:
-                await undo_create(fleet, record)
+                await undo_create(fleet, session)
                 raise
     if run and (isinstance(request, Fork) or request.wait_for_setup):
         await setup.follow(run, notify)
@@ -148,20 +150,21 @@ async def open_session(
             notify(Notice(run.failure))
 
 
-async def _populate(fleet: Fleet, record: Record, make_files: Callable[[], Awaitable[None]]) -> None:
-    if record.sandbox:
-        await fleet.confinement(record).prepare(fleet.git(record))
+async def _populate(session: LiveSession, make_files: Callable[[], Awaitable[None]]) -> None:
+    if session.record.sandbox:
+        await session.sandbox.prepare(session.git())
     await make_files()
 
 
-async def _run_confined_hook(fleet: Fleet, record: Record, notify: Notify) -> None:
+async def _run_confined_hook(session: LiveSession, notify: Notify) -> None:
     """Run a clone's post-checkout hook in its sandbox, whose home must be furnished by now."""
+    record = session.record
     workspace = record.workspace
     if not (workspace.own_clone and workspace.repo):
         return
-    if not await worktree.find_post_checkout(fleet.git(record), workspace.repo.path):
+    if not await worktree.find_post_checkout(session.git(), workspace.repo.path):
         return
-    git = git_as_session(fleet, record, git_marker(record.id))
+    git = git_as_session(session, git_marker(record.id))
     if hook := await worktree.find_post_checkout(git, workspace.path):
         for warning in await worktree.run_post_checkout(
             git, workspace, hook, lambda text: notify(Notice(text, "progress"))
@@ -169,13 +172,14 @@ async def _run_confined_hook(fleet: Fleet, record: Record, notify: Notify) -> No
             notify(Notice(warning))
 
 
-async def _settle_subfolder(fleet: Fleet, record: Record, notify: Notify) -> Record:
+async def _settle_subfolder(session: LiveSession, notify: Notify) -> None:
     """An agent that starts at the top stays there, since agents file their conversations by folder."""
+    record = session.record
     workspace = record.workspace
     if not workspace.subfolder or workspace.cwd != workspace.path:
-        return record
+        return
     notify(Notice(f"{record.name} has no folder {workspace.subfolder}, so it starts at the top", "info"))
-    return await fleet.registry.update(record.id, workspace=replace(workspace, subfolder=""))
+    await session.update(workspace=replace(workspace, subfolder=""))
 
 
 def check_budget(fleet: Fleet, agent: str, dollars: float | None) -> None:
@@ -189,28 +193,17 @@ def _check_order(order: str | None) -> None:
         raise GraithError("invalid_order", f"an order has to be 1 to {MAX_ORDER} bytes, with no NUL")
 
 
-async def undo_create(fleet: Fleet, record: Record) -> None:
+async def undo_create(fleet: Fleet, session: LiveSession) -> None:
+    record = session.record
     await end_processes({git_marker(record.id)})  # A hook may have left some behind.
     if record.workspace.ours:  # This is the slow part, and needs no lock.
         await asyncio.to_thread(remove_tree, record.workspace.path)
-    async with fleet.repo_lock(record.workspace):
+    async with session.repo_lock:
         if record.workspace.own_clone:
-            await fleet.clone(record).discard()
+            await session.clone().discard()
         else:
             await worktree.discard(session_git(record.id), record.workspace)
-    await forget(fleet, record.id)
-
-
-async def forget(fleet: Fleet, session_id: str) -> None:
-    """Remove the daemon's own traces of a session."""
-    for folder in fleet.paths.output, fleet.paths.tmp, fleet.paths.sandboxes:
-        await asyncio.to_thread(remove_tree, folder / session_id)
-    await fleet.registry.remove(session_id)
-    fleet.environments.keep(session_id, None)
-    fleet.monitors.pop(session_id, None)
-    fleet.merged.pop(session_id, None)
-    if console := fleet.consoles.pop(session_id, None):
-        console.close()
+    await fleet.remove(session)
 
 
 async def _choose_workspace(
@@ -251,12 +244,12 @@ def _check_allowed(allowed: list[str], repo: Repository) -> None:
         raise GraithError("repo_not_allowed", f"{tilde(repo.path)} is outside allowed_repo_paths", hint)
 
 
-def check_unoccupied(fleet: Fleet, record: Record) -> None:
+def check_unoccupied(services: Services, record: Record) -> None:
     """Two agents work in one checkout only if one of them was created with --allow-concurrent."""
     workspace = record.workspace
     if workspace.kind != "in_place" or record.allow_concurrent:
         return
-    for other in fleet.registry.live():
+    for other in services.registry.live():
         busy = other.id != record.id and other.status in ("creating", "running")
         invited = record.launch and (other.allow_concurrent or other.workspace.kind == "shared")
         if busy and other.workspace.path == workspace.path and not invited:
@@ -264,8 +257,8 @@ def check_unoccupied(fleet: Fleet, record: Record) -> None:
             raise GraithError("in_use", f"{other.name} is already working in {tilde(workspace.path)}", hint)
 
 
-async def make_workspace(fleet: Fleet, record: Record, start: str, notify: Notify) -> None:
-    workspace = record.workspace
+async def make_workspace(session: LiveSession, start: str, notify: Notify) -> None:
+    workspace = session.record.workspace
 
     def report(text: str) -> None:
         notify(Notice(text, "progress"))
@@ -274,13 +267,11 @@ async def make_workspace(fleet: Fleet, record: Record, start: str, notify: Notif
     if workspace.kind == "scratch":
         os.makedirs(workspace.path)
     elif workspace.kind == "worktree" and workspace.clone:
-        clone = fleet.clone(record, writing=True)
+        clone = session.clone(writing=True)
         await clone.make(report, start)
         warnings = await clone.check_out(start, report)
     elif workspace.kind == "worktree":
-        warnings = await worktree.add(
-            fleet.tree_git(record), workspace, fleet.repo_lock(workspace), report, start
-        )
-        warnings += await furnish(fleet.git(record), workspace, report)
+        warnings = await worktree.add(session.tree_git(), workspace, session.repo_lock, report, start)
+        warnings += await furnish(session.git(), workspace, report)
     for warning in warnings:
         notify(Notice(warning))

@@ -5,15 +5,16 @@ import logging
 import os
 from collections.abc import Iterator
 
-from graithd.sessions.create import forget
 from graithd.sessions.preserve_content import rescue_at_delete, rescue_at_purge
 from graithd.sessions.rename import check_name
 from graithd.sessions.restack import move_dependents
 from graithd.sessions.return_unread import return_unread
 from graithd.sessions.setup import end_setup, tear_down
 from graithd.sessions.stop import cancel_creation, end_agents
-from graithd.state.fleet import Fleet, Notify
+from graithd.state.fleet import Fleet
+from graithd.state.live_session import LiveSession
 from graithd.state.records import Record, now
+from graithd.state.services import Notify
 from graithd.state.session_view import inbox_of
 from graithd.state.tmp_folders import make_tmp_folder, remove_unused_tmp_folders
 from graithd.workspaces.clone_trash import CloneTrash
@@ -28,16 +29,18 @@ from protocol.paths import tilde
 log = logging.getLogger(__name__)
 
 
-def trash_of(fleet: Fleet, record: Record, notify: Notify | None = None) -> Trash:
+def trash_of(session: LiveSession, notify: Notify | None = None) -> Trash:
+    record = session.record
+
     def report(text: str) -> None:
         if notify:
             notify(Notice(text, "progress"))
 
-    workspace, folder = record.workspace, fleet.paths.trash / record.id
+    workspace, folder = record.workspace, session.paths.trash / record.id
     if workspace.own_clone:
-        return CloneTrash(fleet.clone(record, writing=True), workspace, folder, report)
+        return CloneTrash(session.clone(writing=True), workspace, folder, report)
     if workspace.kind == "worktree":
-        return WorktreeTrash(fleet.git(record), workspace, folder, fleet.repo_lock(workspace), report)
+        return WorktreeTrash(session.git(), workspace, folder, session.repo_lock, report)
     return Trash(workspace, folder)
 
 
@@ -53,113 +56,109 @@ def check_unshared(fleet: Fleet, records: list[Record]) -> None:
             )
 
 
-async def delete(fleet: Fleet, record: Record, notify: Notify | None = None) -> None:
+async def delete(fleet: Fleet, session: LiveSession, notify: Notify | None = None) -> None:
     """With nobody to `notify`, it finishes what a crash cut short, and runs no teardown again."""
-    fleet.scripting.discard(record.id)
-    if await cancel_creation(fleet, record, "it was deleted"):
+    session.is_tearing_down = False
+    if await cancel_creation(session, "it was deleted"):
         return
-    async with fleet.locked(record) as record:
-        await end_setup(fleet, record)
-        await fleet.registry.update(record.id, unfinished="delete")
-        trash, tell = trash_of(fleet, record), notify or _log
+    async with session.locked() as record:
+        await end_setup(session)
+        await session.update(unfinished="delete")
+        trash, tell = trash_of(session), notify or _log
         try:
-            await end_agents(fleet, [record])
+            await end_agents([session])
             if notify:
-                await tear_down(fleet, record, notify)
+                await tear_down(session, notify)
             if not trash.tree:
                 with _warning(tell, f"some work of {record.name} is only in the trash"):
-                    await rescue_at_delete(fleet, record, trash)
-            async with fleet.repo_lock(record.workspace):
+                    await rescue_at_delete(session, trash)
+            async with session.repo_lock:
                 check_unshared(fleet, [record])
                 if os.path.isdir(record.workspace.path) and not trash.tree:
                     with contextlib.suppress(GraithError, OSError):
                         await trash.clear()  # The first release could leave a part of an earlier delete.
                 trash.put_away()
         except Exception as error:
-            await abandon_delete(fleet, record)
+            await abandon_delete(session)
             if not isinstance(error, GraithError | OSError):
                 raise
             cause = f"{record.name} could not be moved to the trash ({_cause(error)})"
             raise GraithError("not_saved", cause, "it is stopped, and nothing was deleted") from None
-        await move_dependents(fleet, record, tell)
-        async with fleet.repo_lock(record.workspace):
+        await move_dependents(fleet, session, tell)
+        async with session.repo_lock:
             with _warning(tell, f"your repository lists {record.name}'s branch until it is purged"):
                 await trash.withdraw()
-        await fleet.registry.observe(
-            record.id, unfinished=None, deleted_at=now(), interrupted=False, asleep=False
-        )
+        await session.observe(unfinished=None, deleted_at=now(), interrupted=False, asleep=False)
         if record.workspace.moved_from and record.workspace.ours:
             tell(
                 Notice(f"its worktree and branch stay, since you moved it to {tilde(record.workspace.path)}")
             )
-        fleet.conflicts.pop(record.id, None)
-        fleet.trees.forget(record.id)
-        fleet.journal.emit(record.id, "deleted", "was deleted")
-        fleet.console(record.id).announce(Ended("deleted"))
+        session.conflicts = []
+        session.git_status.forget()
+        session.emit("deleted", "was deleted")
+        session.console.announce(Ended("deleted"))
         await remove_unused_tmp_folders(fleet.paths, fleet.registry.records)
         with _warning(tell, f"the unread messages of {record.name} are returned only when it is purged"):
-            await return_unread(fleet, record)
+            await return_unread(session)
 
 
-async def abandon_delete(fleet: Fleet, record: Record) -> None:
+async def abandon_delete(session: LiveSession) -> None:
     """Take back a delete that was begun, so that no later daemon finishes it."""
-    trash = trash_of(fleet, record)
+    record = session.record
+    trash = trash_of(session)
     with _warning(_log, f"the delete of {record.name} was not all undone"):
         if trash.tree:
             await trash.bring_back()
         if os.path.isdir(record.workspace.path):
             await trash.clear()
-    await fleet.registry.observe(record.id, unfinished=None)
+    await session.observe(unfinished=None)
 
 
-async def restore(
-    fleet: Fleet, record: Record, name: str | None = None, notify: Notify | None = None
-) -> list[str]:
+async def restore(session: LiveSession, name: str | None = None, notify: Notify | None = None) -> list[str]:
     """It comes back stopped. Returns warnings."""
-    async with fleet.locked(record) as record:
+    async with session.locked(deleted=True) as record:
         if record.unfinished == "purge":
             raise GraithError("purged", f"{record.name} is partly purged", "`gr purge` finishes that")
         check_name(name := name or record.name)
         try:
-            fleet.registry.check_name_is_free(name, record.id)
+            session.services.registry.check_name_is_free(name, record.id)
         except GraithError as error:
             raise GraithError(error.code, error.message, "restore it under another with --as") from None
-        trash, workspace = trash_of(fleet, record, notify), record.workspace
-        await fleet.registry.update(record.id, unfinished="restore", name=name)
+        trash, workspace = trash_of(session, notify), record.workspace
+        await session.update(unfinished="restore", name=name)
         try:
             warnings = await trash.bring_back()
         except (GraithError, OSError):
-            await fleet.registry.observe(record.id, unfinished=None, name=record.name)
+            await session.observe(unfinished=None, name=record.name)
             raise
         with _warning(lambda notice: warnings.append(notice.text), f"{name} is back, but not tidied up"):
-            async with fleet.repo_lock(workspace):
+            async with session.repo_lock:
                 await trash.clear()
                 if workspace.own_clone and workspace.repo and workspace.repo.exists:
-                    await link_clone(fleet.tree_git(record, writing=True), workspace)
-                    await fleet.clone(record).sync()
-        await fleet.registry.observe(record.id, unfinished=None, deleted_at=None)
+                    await link_clone(session.tree_git(writing=True), workspace)
+                    await session.clone().sync()
+        await session.observe(unfinished=None, deleted_at=None)
         with contextlib.suppress(GraithError, OSError):
-            make_tmp_folder(fleet.paths, record)  # `gr shell` needs it before any launch has made it.
-        fleet.trees.check_soon(record.id)
+            make_tmp_folder(session.paths, record)  # `gr shell` needs it before any launch has made it.
+        session.git_status.check_soon()
         return warnings
 
 
-async def purge(fleet: Fleet, record: Record, notify: Notify | None = None) -> None:
+async def purge(fleet: Fleet, session: LiveSession, notify: Notify | None = None) -> None:
     """With nobody to `notify`, a sandboxed session waits for a repository that is away."""
-    async with fleet.locked(record) as record:
-        trash, workspace = trash_of(fleet, record), record.workspace
+    async with session.locked(deleted=True) as record:
+        trash, workspace = trash_of(session), record.workspace
         if record.unfinished != "purge" and workspace.repo:
             if workspace.repo.exists:
-                await rescue_at_purge(fleet, record, trash, notify or _log)
+                await rescue_at_purge(session, trash, notify or _log)
             elif workspace.own_clone and not notify:
                 return
         # Not `update`: purging is how a person makes room on a full disk.
-        await fleet.registry.observe(record.id, unfinished="purge")
+        await session.observe(unfinished="purge")
         await trash.destroy()
-        await return_unread(fleet, record)
+        await return_unread(session)
         await fleet.messages.forget(record.id, inbox_of(record.id))
-        await forget(fleet, record.id)
-        fleet.trees.forget(record.id)
+        await fleet.remove(session)
         await remove_unused_tmp_folders(fleet.paths, fleet.registry.records)
 
 

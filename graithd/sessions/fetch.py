@@ -10,8 +10,10 @@ from graithd.sessions.copy_worktree import deliver_content, make_copy, session_t
 from graithd.sessions.create import open_session, plan_session
 from graithd.sessions.sandbox_rules import resolve_repository
 from graithd.state.environment import session_git
-from graithd.state.fleet import Fleet, Notify
-from graithd.state.records import Origin, Record
+from graithd.state.fleet import Fleet
+from graithd.state.live_session import LiveSession
+from graithd.state.records import Origin
+from graithd.state.services import Notify
 from graithd.structs import replace
 from graithd.workspaces import lfs, remotes, repository
 from graithd.workspaces.git import GitRunner, Step
@@ -55,9 +57,10 @@ class _Received:
         await copy_objects(self.store, own, self.spool, self.manifest.state.head, f"^{known}")
 
 
-async def export_work(fleet: Fleet, record: Record, store: Path) -> str:
+async def export_work(session: LiveSession, store: Path) -> str:
     """Write a commit to `store` from which another host can make a copy of the session."""
-    work, tree = Work(fleet, record, fleet.git(record), store), session_tree(fleet, record)
+    record = session.record
+    work, tree = Work.of(session, store=store), session_tree(session)
     spool = store / "spool"
     spool.mkdir()
     state = await read_state(tree, record.name)
@@ -91,8 +94,8 @@ async def _check_absent_submodules(work: Work, state: TreeState) -> None:
                 raise GraithError("stray", f"{cause} that is not checked out", hint)
 
 
-async def fetch(fleet: Fleet, request: Fetch, caller: str | None, notify: Notify) -> tuple[str, bool]:
-    """The session's id, and whether anything has changed."""
+async def fetch(fleet: Fleet, request: Fetch, caller: str | None, notify: Notify) -> tuple[LiveSession, bool]:
+    """Return the session that holds the copy, and whether anything has changed."""
     theirs, commit = request.snapshot.session, request.snapshot.commit
     create = Create(name=request.name or "", environment=request.environment, repo=request.repo)
     await resolve_repository(fleet, create, caller)
@@ -107,16 +110,17 @@ async def fetch(fleet: Fleet, request: Fetch, caller: str | None, notify: Notify
         spool.mkdir()
         await store.git.with_env(**request.git_variables).run(repo.path, *command, step=step)
         received = _Received(theirs, await open_commit(store, commit, spool), git, repo, store, spool)
-        for record in fleet.registry.live():
+        for session in fleet.undeleted():
+            record = session.record
             is_copy = record.origin and (record.origin.session, record.workspace.repo) == (theirs.id, repo)
             if is_copy and request.name in (None, record.name):
-                return record.id, await _update(fleet, record, received)
+                return session, await _update(session, received)
         return await _create(fleet, create, received, caller, notify), True
 
 
 async def _create(
     fleet: Fleet, create: Create, received: _Received, caller: str | None, notify: Notify
-) -> str:
+) -> LiveSession:
     theirs, manifest, repo = received.session, received.manifest, received.repo
     name, head = theirs.name.rpartition(":")[2], manifest.state.head
     is_taken = any(record.name == name for record in fleet.registry.live())
@@ -133,16 +137,18 @@ async def _create(
             Notice(f"{record.name} has no sandbox, so a check runs what {theirs.name} wrote with your rights")
         )
 
+    session = LiveSession(fleet, record)
+
     async def write(target: SafeFolder) -> None:
         await write_files(received.store, manifest.files, target, received.spool)
 
     async def make_files() -> None:
         await received.keep_commits(shared)
-        await make_copy(fleet, record, manifest.state, received.spool, write, notify)
-        await _note_origin(fleet, record, received)
+        await make_copy(session, manifest.state, received.spool, write, notify)
+        await _note_origin(session, received)
 
-    await open_session(fleet, record, create, make_files, notify, start=False)
-    return record.id
+    await open_session(fleet, session, create, make_files, notify, start=False)
+    return session
 
 
 async def _base(git: GitRunner, repo: Repository, theirs: str | None) -> str | None:
@@ -150,19 +156,19 @@ async def _base(git: GitRunner, repo: Repository, theirs: str | None) -> str | N
     return theirs if theirs and any(await repository.branch_tips(git, repo, theirs)) else None
 
 
-async def _update(fleet: Fleet, record: Record, received: _Received) -> bool:
+async def _update(session: LiveSession, received: _Received) -> bool:
     new, hint = received.manifest, "--as NAME fetches into another session"
-    async with fleet.locked(record) as record:
+    async with session.locked() as record:
         assert record.origin
         if record.origin.tree == new.digest:
             return False
         if record.status == "running" or record.setup == "running":
             raise GraithError("diverged", f"{record.name} is running here", hint)
-        work, workspace = Work.of(fleet, record), record.workspace
-        old = await _manifest_of(fleet, record)
+        work, workspace = Work.of(session), record.workspace
+        old = await _manifest_of(session)
         if old.digest != new.digest and not await _is_as_fetched(work, record.origin, old):
             raise GraithError("diverged", f"{record.name} has work of its own", hint)
-        tree, head = session_tree(fleet, record, writing=True), new.state.head
+        tree, head = session_tree(session, writing=True), new.state.head
         await received.keep_commits(str(workspace.base_commit))
         if workspace.clone:
             clone = GitFolder(tree.git, workspace.path)
@@ -171,8 +177,8 @@ async def _update(fleet: Fleet, record: Record, received: _Received) -> bool:
         await tree.git.run(workspace.path, "update-ref", "-m", "fetch", "HEAD", head)
         await import_state(tree, new.state, received.spool)
         if workspace.clone:
-            await deliver_content(fleet, record, head)
-        await _note_origin(fleet, record, received)
+            await deliver_content(session, head)
+        await _note_origin(session, received)
     return True
 
 
@@ -184,12 +190,12 @@ async def _is_as_fetched(work: Work, origin: Origin, found: Manifest) -> bool:
     return (snapshot.head, files) == (origin.head, origin.tree)
 
 
-async def _manifest_of(fleet: Fleet, record: Record) -> Manifest:
-    tree = session_tree(fleet, record)
-    return await read_manifest(tree, await read_state(tree, record.name))
+async def _manifest_of(session: LiveSession) -> Manifest:
+    tree = session_tree(session)
+    return await read_manifest(tree, await read_state(tree, session.name))
 
 
-async def _note_origin(fleet: Fleet, record: Record, received: _Received) -> None:
-    theirs, own = received.manifest, await _manifest_of(fleet, record)
+async def _note_origin(session: LiveSession, received: _Received) -> None:
+    theirs, own = received.manifest, await _manifest_of(session)
     origin = Origin(received.session.id, theirs.state.head, theirs.digest, own.digest)
-    await fleet.registry.update(record.id, origin=origin)
+    await session.update(origin=origin)

@@ -2,49 +2,56 @@
 
 import asyncio
 
-from graithd.sessions.send_keys import type_text
+from graithd.sessions.send_keys import type_text, wake_depth
 from graithd.state.fleet import Fleet
+from graithd.state.live_session import LiveSession
 from protocol.errors import GraithError
 from protocol.messages.terminal import TypeText
 
 
-async def type_first_prompt(fleet: Fleet, session_id: str) -> None:
+async def type_first_prompt(fleet: Fleet, session: LiveSession) -> None:
     """Type the stored prompt once. While the agent has not started, it stays for `type_waiting_prompts`."""
-    record = fleet.registry.records.get(session_id)
-    if not (record and record.prompt_to_type and session_id in fleet.launches):
+    record = session.record
+    if not (record.prompt_to_type and session.launch):
         return
     try:
-        await type_text(fleet, record, TypeText(session_id, record.prompt_to_type), record.parent_id)
+        await type_text(
+            session, TypeText(session.id, record.prompt_to_type), wake_depth(fleet, record.parent_id)
+        )
     except GraithError as error:
-        await _drop(fleet, session_id)
+        await _drop_prompt(session)
         cause = f"{record.name} has started, but has not had its prompt ({error.message})"
         raise GraithError("not_submitted", cause, error.hint) from None
-    await _drop(fleet, session_id)
+    await _drop_prompt(session)
 
 
 async def type_waiting_prompts(fleet: Fleet) -> None:
     """Serve the forks whose agent starts after `gr fork` has gone, as it does after a restart."""
 
-    async def serve(session_id: str) -> None:
+    async def serve(session: LiveSession) -> None:
         try:
-            await type_first_prompt(fleet, session_id)
+            await type_first_prompt(fleet, session)
         except GraithError as error:
-            if session_id in fleet.registry.records:
-                fleet.journal.emit(session_id, "undelivered", f"needs its prompt again: {error.message}")
+            if session.is_stored:
+                session.emit("undelivered", f"needs its prompt again: {error.message}")
         finally:
-            fleet.prompting.discard(session_id)
+            session.is_typing_first_prompt = False
 
     with fleet.registry.subscribe() as changes:
         async with asyncio.TaskGroup() as tasks:
-            due = set(fleet.launches)
+            due = {session.id for session in fleet.running()}
             while True:
-                for session_id in (due & fleet.launches.keys()) - fleet.prompting:
-                    if fleet.registry.records[session_id].prompt_to_type:
-                        fleet.prompting.add(session_id)
-                        tasks.create_task(serve(session_id))
+                for session in filter(None, map(fleet.sessions.get, due)):
+                    if (
+                        session.launch
+                        and session.record.prompt_to_type
+                        and not session.is_typing_first_prompt
+                    ):
+                        session.is_typing_first_prompt = True
+                        tasks.create_task(serve(session))
                 due = await changes.take()
 
 
-async def _drop(fleet: Fleet, session_id: str) -> None:
-    if session_id in fleet.registry.records:
-        await fleet.registry.observe(session_id, prompt_to_type="")
+async def _drop_prompt(session: LiveSession) -> None:
+    if session.is_stored:
+        await session.observe(prompt_to_type="")

@@ -16,8 +16,10 @@ from graithd.sessions.create import new_worktree, open_session
 from graithd.sessions.first_prompt import type_first_prompt
 from graithd.sessions.rename import check_name
 from graithd.sessions.sandbox_rules import copy_confined, with_sandbox
-from graithd.state.fleet import Fleet, Notify
+from graithd.state.fleet import Fleet
+from graithd.state.live_session import LiveSession
 from graithd.state.records import Record, now
+from graithd.state.services import Notify
 from graithd.structs import replace
 from graithd.threads import finish_in_thread
 from graithd.workspaces.safe_folder import SafeFolder
@@ -30,20 +32,20 @@ from protocol.messages import Notice
 from protocol.messages.sessions import Fork
 
 
-async def fork(fleet: Fleet, request: Fork, parent_id: str | None, notify: Notify) -> str:
-    """Returns the new session's id."""
-    source = fleet.registry.find(request.session)
+async def fork(fleet: Fleet, request: Fork, parent_id: str | None, notify: Notify) -> LiveSession:
+    original = fleet.find(request.session)
     check_name(request.name)
     fleet.registry.check_name_is_free(request.name)
     session_id = secrets.token_hex(4)
-    if source.status == "creating" and (run := fleet.setups.get(source.id)):
-        notify(Notice(f"Waiting for the setup of {source.name}", "progress"))
+    if original.record.status == "creating" and (run := original.setup_run):
+        notify(Notice(f"Waiting for the setup of {original.name}", "progress"))
         with fleet.creations.track(request.name, session_id, parent_id) as creation:
             await creation.run(asyncio.wait([run.task]))
-        source = fleet.registry.find(source.id)
+        fleet.find(original.id)  # This raises if it was deleted meanwhile.
+    source = original.record
     theirs = source.workspace
     if theirs.repo:
-        workspace = await new_worktree(fleet, fleet.git(source), theirs.repo, request.name, session_id)
+        workspace = await new_worktree(fleet, original.git(), theirs.repo, request.name, session_id)
         workspace = replace(
             workspace,
             base_branch=theirs.base_branch or theirs.branch,
@@ -67,45 +69,46 @@ async def fork(fleet: Fleet, request: Fork, parent_id: str | None, notify: Notif
     )
     launch.check(fleet, record, request.environment, request.prompt or "")
     record = await with_sandbox(fleet, record, request.environment, parent_id, notify)
-    record = replace(record, fork_source=await _conversation(fleet, source, record, notify))
+    record = replace(record, fork_source=await _conversation(original, record, notify))
     if source.sandbox and not record.sandbox:
         notify(Notice(f"{record.name} has no sandbox, and runs among the files that {source.name} wrote"))
 
     async def make_files() -> None:
         if theirs.repo:
-            await _copy_work(fleet, source, record, notify)
+            await _copy_work(original, session, notify)
         else:
-            await _copy_scratch(fleet, source, record)
+            await _copy_scratch(original, session)
         if record.sandbox and record.fork_source:
-            await _copy_conversation(fleet, source, record)
+            await _copy_conversation(original, session)
 
     adapter = adapter_for(source.agent, fleet.settings.config.agents[source.agent])
     if adapter and adapter.drops_prompt_on_resume and record.fork_source and request.prompt:
         record, request = replace(record, prompt_to_type=request.prompt), replace(request, prompt=None)
-    fleet.prompting.add(session_id)
+    session = LiveSession(fleet, record)
+    session.is_typing_first_prompt = True
     try:
-        await open_session(fleet, record, request, make_files, notify)
-        await type_first_prompt(fleet, session_id)
+        await open_session(fleet, session, request, make_files, notify)
+        await type_first_prompt(fleet, session)
     finally:
-        fleet.prompting.discard(session_id)
-    return session_id
+        session.is_typing_first_prompt = False
+    return session
 
 
-async def _copy_scratch(fleet: Fleet, source: Record, record: Record) -> None:
-    theirs, own = Path(source.workspace.path), Path(record.workspace.path)
-    async with fleet.locked(source):
+async def _copy_scratch(original: LiveSession, session: LiveSession) -> None:
+    async with original.locked() as source:
+        theirs, own = Path(source.workspace.path), Path(session.record.workspace.path)
         if not theirs.is_dir():
             raise GraithError("worktree_missing", f"the folder of {source.name} is gone")
         if source.sandbox:
-            await copy_confined(fleet, source, theirs, own, theirs)
+            await copy_confined(original, theirs, own, theirs)
         else:
             await finish_in_thread(shutil.copytree, theirs, own, symlinks=True)
 
 
-async def _copy_work(fleet: Fleet, source: Record, record: Record, notify: Notify) -> None:
-    async with fleet.locked(source) as source, Work.of(fleet, source).in_store() as work:
-        tree, spool = session_tree(fleet, source), work.scratch
-        state = await read_state(tree, source.name, logins=not record.sandbox)
+async def _copy_work(original: LiveSession, session: LiveSession, notify: Notify) -> None:
+    async with original.locked() as source, Work.of(original).in_store() as work:
+        tree, spool = session_tree(original), work.scratch
+        state = await read_state(tree, source.name, logins=not session.record.sandbox)
         await export_objects(tree, state, spool)
         if source.workspace.clone:
             commits = await work.bring(state.head), f"^{source.workspace.base_commit}"
@@ -115,16 +118,17 @@ async def _copy_work(fleet: Fleet, source: Record, record: Record, notify: Notif
         async def write_files(target: SafeFolder) -> None:
             await copy_files(tree.files, target, state.files)
 
-        await make_copy(fleet, record, state, spool, write_files, notify)
+        await make_copy(session, state, spool, write_files, notify)
 
 
-async def _conversation(fleet: Fleet, source: Record, record: Record, notify: Notify) -> Conversation | None:
-    agent = fleet.settings.config.agents[source.agent]
+async def _conversation(original: LiveSession, record: Record, notify: Notify) -> Conversation | None:
+    source = original.record
+    agent = original.config.agents[source.agent]
     adapter = adapter_for(source.agent, agent)
     if adapter and (source.sandbox or record.sandbox) and not (record.sandbox and adapter.conversations):
         found, lack = None, f"{source.agent} cannot take a conversation out of a sandbox, or into one"
     elif adapter:
-        saved = await saved_conversation(adapter, source, fleet.agent_variables(source))
+        saved = await saved_conversation(adapter, source, original.agent_variables())
         found, lack = saved or source.fork_source, f"{source.name} has no saved conversation"
     else:
         found = source.conversation if agent.fork_args else None
@@ -134,17 +138,18 @@ async def _conversation(fleet: Fleet, source: Record, record: Record, notify: No
     return found
 
 
-async def _copy_conversation(fleet: Fleet, source: Record, record: Record) -> None:
+async def _copy_conversation(original: LiveSession, session: LiveSession) -> None:
     """All of a sandbox's conversations are its own. Of the user's, only the one is."""
-    adapter = adapter_for(record.agent, fleet.settings.config.agents[record.agent])
+    record = session.record
+    adapter = adapter_for(record.agent, session.config.agents[record.agent])
     if not (adapter and record.fork_source and record.fork_source.transcript):
         return
     target, transcript = (
-        fleet.confinement(record).home / adapter.conversations,
+        session.sandbox.home / adapter.conversations,
         Path(record.fork_source.transcript),
     )
-    if source.sandbox:
-        home = fleet.confinement(source).home
-        await copy_confined(fleet, source, home / adapter.conversations, target, home)
+    if original.record.sandbox:
+        home = original.sandbox.home
+        await copy_confined(original, home / adapter.conversations, target, home)
     elif root := next((folder for folder in transcript.parents if folder.name == target.name), None):
         keep_file(target / transcript.relative_to(root), await asyncio.to_thread(transcript.read_bytes))

@@ -9,25 +9,25 @@ from graithd.sandbox.grants import covering
 from graithd.sessions.command_line import instruction
 from graithd.state.agent_status.approvals import Ask
 from graithd.state.agent_status.monitor import Monitor
-from graithd.state.fleet import Fleet
+from graithd.state.live_session import LiveSession
 from protocol.messages.hooks import HEARTBEAT, Hook, HookReply
 
 _CONVERSATION_ID = re.compile(r"\w[\w.-]{0,127}")  # It becomes an argument, and a part of a file's name.
 
 
-async def on_hook(fleet: Fleet, session_id: str, hook: Hook, heartbeat: Callable[[], None]) -> HookReply:
-    monitor, config = fleet.monitor(session_id), fleet.settings.config
-    if session_id not in fleet.launches:
+async def on_hook(session: LiveSession, hook: Hook, heartbeat: Callable[[], None]) -> HookReply:
+    monitor, config = session.monitor, session.config
+    if not session.launch:
         return HookReply()
     ask = monitor.on_hook(hook)
     if ask:
-        if config.approvals.mode == "notify" or (ask.hidden and fleet.console(session_id).viewers):
+        if config.approvals.mode == "notify" or (ask.hidden and session.viewers):
             monitor.approvals.hand_back(ask)
         return await _await_decision(monitor, ask, config.approvals.timeout, heartbeat)
-    await asyncio.shield(_learn_conversation(fleet, session_id, hook))
-    agent = config.agents.get(fleet.registry.records[session_id].agent)
+    await asyncio.shield(_learn_conversation(session, hook))
+    agent = config.agents.get(session.record.agent)
     wanted = hook.event == "SessionStart" and agent and agent.instructions
-    return HookReply(context=instruction(fleet) if wanted else "")
+    return HookReply(context=instruction(session.services) if wanted else "")
 
 
 async def _await_decision(
@@ -48,18 +48,16 @@ async def _await_decision(
             monitor.update()
 
 
-async def _learn_conversation(fleet: Fleet, session_id: str, hook: Hook) -> None:
-    record = fleet.registry.records[session_id]
+async def _learn_conversation(session: LiveSession, hook: Hook) -> None:
+    record = session.record
     telling = hook.event in ("SessionStart", "UserPromptSubmit", "Stop") and not hook.subagent
     if not (telling and hook.conversation and _CONVERSATION_ID.fullmatch(hook.conversation)):
         return
-    if record.sandbox and not covering(
-        [str(fleet.confinement(record).home)], os.path.normpath(hook.transcript or "")
-    ):
+    if record.sandbox and not covering([str(session.sandbox.home)], os.path.normpath(hook.transcript or "")):
         hook.transcript = None  # The daemon reads it, and so must not be sent anywhere else.
     if hook.conversation != record.agent_session_id:
-        await fleet.registry.observe(
-            session_id, agent_session_id=hook.conversation, transcript=hook.transcript, fork_source=None
+        await session.observe(
+            agent_session_id=hook.conversation, transcript=hook.transcript, fork_source=None
         )
     elif hook.transcript and hook.transcript != record.transcript:
-        await fleet.registry.observe(session_id, transcript=hook.transcript)
+        await session.observe(transcript=hook.transcript)

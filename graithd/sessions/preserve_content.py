@@ -4,8 +4,9 @@ import os
 from datetime import timedelta
 from pathlib import Path
 
-from graithd.state.fleet import Fleet, Notify
-from graithd.state.records import Record
+from graithd.state.live_session import LiveSession
+from graithd.state.services import Notify
+from graithd.state.session_context import SessionContext
 from graithd.structs import replace
 from graithd.workspaces.git import GitError
 from graithd.workspaces.private_refs import KEPT, PrivateRefs, describe
@@ -21,30 +22,30 @@ _CLOCK_SKEW = timedelta(days=1)
 _UNREADABLE = "not a git repository"
 
 
-async def rescue_at_delete(fleet: Fleet, record: Record, trash: Trash) -> None:
+async def rescue_at_delete(session: LiveSession, trash: Trash) -> None:
     """Save what the person's other branches need now, since the trash is no place that git looks in."""
-    workspace = record.workspace
+    workspace = session.record.workspace
     if workspace.kind != "worktree" or not (workspace.repo and workspace.repo.exists):
         return
     leaving = [] if workspace.borrowed else [f"--exclude={workspace.branch}"]
-    await _save_content(fleet, record, trash, *leaving, "--branches")
+    await _save_content(session, trash, *leaving, "--branches")
     if workspace.clone and os.path.isdir(workspace.path):
-        await fleet.clone(record).sync()
+        await session.clone().sync()
 
 
-async def rescue_at_purge(fleet: Fleet, record: Record, trash: Trash, notify: Notify) -> None:
+async def rescue_at_purge(session: LiveSession, trash: Trash, notify: Notify) -> None:
     """Raises if something cannot be saved, and then the purge must not go on."""
+    record = session.record
     if record.workspace.kind != "worktree":
         return
-    trashed = replace(
-        record, workspace=replace(record.workspace, path=str(trash.tree or record.workspace.path))
-    )
+    workspace = replace(record.workspace, path=str(trash.tree or record.workspace.path))
+    trashed = SessionContext(session.services, replace(record, workspace=workspace))
     try:
         if record.workspace.clone:
-            await fleet.clone(record).keep_other_branches(since=record.created_at.timestamp())
+            await session.clone().keep_other_branches(since=record.created_at.timestamp())
             if trash.tree:
-                await _keep_private_refs(fleet, trashed, notify)
-        await _save_content(fleet, trashed, trash, "--branches")
+                await _keep_private_refs(trashed, notify)
+        await _save_content(trashed, trash, "--branches")
     except (GraithError, OSError) as error:
         folders = " and ".join(
             tilde(each) for each in (trash.tree, trash.admin_dir) if each and each.exists()
@@ -55,15 +56,16 @@ async def rescue_at_purge(fleet: Fleet, record: Record, trash: Trash, notify: No
         ) from None
 
 
-async def _save_content(fleet: Fleet, record: Record, trash: Trash, *branches: str) -> None:
+async def _save_content(session: SessionContext, trash: Trash, *branches: str) -> None:
     """Copy the LFS objects and submodule commits that the person's refs need, and only the session has."""
+    record = session.record
     workspace, admin_dir = record.workspace, trash.admin_dir
     if admin_dir:  # A worktree's own LFS objects are in the person's repository already.
         if not ((admin_dir / "modules").is_dir() or Path(workspace.path, ".gitmodules").exists()):
             return
     elif not os.path.isdir(workspace.path):
         return
-    transfer = Transfer(fleet.git(record), fleet.tree_git(record), workspace, admin_dir)
+    transfer = Transfer(session.git(), session.tree_git(), workspace, admin_dir)
     refs = "--ignore-missing", *branches, "--tags", "refs/stash", f"--glob={KEPT}"
     older = [workspace.base_commit] if workspace.base_commit else []
     await transfer.save(*refs, "--not", "--remotes", *older)
@@ -72,9 +74,10 @@ async def _save_content(fleet: Fleet, record: Record, trash: Trash, *branches: s
     await transfer.save(f"--max-age={began}", "--ignore-missing", "--remotes", "--not", *older)
 
 
-async def _keep_private_refs(fleet: Fleet, record: Record, notify: Notify) -> None:
+async def _keep_private_refs(session: SessionContext, notify: Notify) -> None:
+    record = session.record
     workspace, created = record.workspace, record.created_at.timestamp()
-    refs = PrivateRefs(fleet.git(record), fleet.tree_git(record), workspace, created)
+    refs = PrivateRefs(session.git(), session.tree_git(), workspace, created)
     try:
         found = await refs.find(leaving=True)
     except GitError as error:
@@ -85,5 +88,5 @@ async def _keep_private_refs(fleet: Fleet, record: Record, notify: Notify) -> No
     if not found:
         return
     prefix = f"{KEPT}/{branch_name('', record.name, record.id)}"
-    names = await refs.keep(found, prefix, fleet.paths.data)
+    names = await refs.keep(found, prefix, session.paths.data)
     notify(Notice(f"{record.name} had {' and '.join(describe(found))}, kept as {listed(names)}", "info"))

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
 
 from graithd.keeper.processes import end_processes
 from graithd.sessions import launch, setup
@@ -10,54 +9,61 @@ from graithd.sessions.create import undo_create
 from graithd.sessions.delete import abandon_delete, delete, purge, restore
 from graithd.state.environment import git_marker
 from graithd.state.fleet import Fleet
-from graithd.state.records import LaunchRecord, Record
+from graithd.state.live_session import LiveSession
+from graithd.state.records import LaunchRecord, Record, UnfinishedOperation
 from protocol.errors import GraithError
 
 log = logging.getLogger(__name__)
 
-# A create is undone, since its environment is gone. The rest are carried through.
-_FINISH: dict[str | None, Callable[[Fleet, Record], Awaitable[object]]] = {
-    None: undo_create,
-    "delete": delete,
-    "restore": restore,
-    "purge": purge,
-}
-
 
 async def recover(fleet: Fleet) -> None:
-    await asyncio.gather(*(_find_agent(fleet, record) for record in fleet.registry.live()))
-    setting_up = [
-        r for r in fleet.registry.live() if r.setup == "running" or (r.status == "creating" and r.began_setup)
-    ]
-    await asyncio.gather(*(setup.resume(fleet, record) for record in setting_up))
-    unfinished = [
-        r
-        for r in fleet.registry.records.values()
-        if r.unfinished or (r.status == "creating" and not r.began_setup)
-    ]
+    await asyncio.gather(*map(_find_agent, fleet.undeleted()))
+    await asyncio.gather(*(setup.resume(each) for each in fleet.undeleted() if _was_setting_up(each.record)))
+    unfinished = {
+        each: each.record.unfinished for each in fleet.sessions.values() if _was_cut_short(each.record)
+    }
     if unfinished:
-        await end_processes({git_marker(record.id) for record in unfinished})
-    for record in unfinished:
+        await end_processes({git_marker(session.id) for session in unfinished})
+    for session, operation in unfinished.items():
         try:
-            if record.unfinished == "delete" and record.id in fleet.launches:
-                await abandon_delete(fleet, record)  # Nobody is there to say that its agent should still end.
-            else:
-                await _FINISH[record.unfinished](fleet, record)
+            await _finish(fleet, session, operation)
         except (GraithError, OSError) as error:
-            log.error("cannot finish an operation", extra={"session": record.id, "error": error})
-    for record in fleet.registry.live():
-        fleet.trees.check_soon(record.id)
+            log.error("cannot finish an operation", extra={"session": session.id, "error": error})
+    for session in fleet.undeleted():
+        session.git_status.check_soon()
 
 
-async def _find_agent(fleet: Fleet, record: Record) -> None:
+def _was_setting_up(record: Record) -> bool:
+    return record.setup == "running" or (record.status == "creating" and record.began_setup)
+
+
+def _was_cut_short(record: Record) -> bool:
+    return bool(record.unfinished) or (record.status == "creating" and not record.began_setup)
+
+
+async def _finish(fleet: Fleet, session: LiveSession, operation: UnfinishedOperation | None) -> None:
+    """Carry an unfinished operation through. None stands for a create, which is undone instead."""
+    match operation:
+        case None:
+            await undo_create(fleet, session)
+        case "delete" if session.launch:
+            await abandon_delete(session)  # Nobody is there to say that its agent should still end.
+        case "delete":
+            await delete(fleet, session)
+        case "restore":
+            await restore(session)
+        case "purge":
+            await purge(fleet, session)
+
+
+async def _find_agent(session: LiveSession) -> None:
+    record = session.record
     if not record.launch:
         return
-    child = fleet.keeper.children.get(record.launch.id)
+    child = session.services.keeper.children.get(record.launch.id)
     if child and record.launch.token_hash:
-        await launch.adopt(fleet, record.id, child)
+        await launch.adopt(session, child)
     elif child:
-        fleet.keeper.release(child)  # Its exit is on record already.
+        session.services.keeper.release(child)  # Its exit is on record already.
     elif record.status in ("creating", "running"):
-        await fleet.registry.observe(
-            record.id, status="stopped", interrupted=True, launch=LaunchRecord(record.launch.id)
-        )
+        await session.observe(status="stopped", interrupted=True, launch=LaunchRecord(record.launch.id))

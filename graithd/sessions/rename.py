@@ -1,10 +1,9 @@
 """What a session is called, and what it says it is doing."""
 
-import asyncio
 import time
 
-from graithd.state.fleet import Fleet
-from graithd.state.records import Record, Summary
+from graithd.state.live_session import LiveSession
+from graithd.state.records import Summary
 from protocol.errors import GraithError
 from protocol.messages.messaging import HUMAN
 from protocol.text import inert_line
@@ -28,19 +27,20 @@ def check_name(name: str, of: str = "session", longest: int = MAX_NAME) -> None:
             raise GraithError("invalid_name", f"a {of}'s name {rule}", f"{name[:MAX_NAME]!r} will not do")
 
 
-async def rename(fleet: Fleet, record: Record, name: str) -> None:
+async def rename(session: LiveSession, name: str) -> None:
     """The branch and the folder keep their names: the agent is using them."""
     check_name(name)
-    async with fleet.locked(record):
-        await fleet.registry.update(record.id, name=name)
+    async with session.locked():
+        await session.update(name=name)
 
 
-async def set_summary(fleet: Fleet, record: Record, text: str | None, ttl: float | None) -> None:
+async def set_summary(session: LiveSession, text: str | None, ttl: float | None) -> None:
     if text and len(text) > MAX_SUMMARY:
         raise GraithError("too_large", f"a status can have at most {MAX_SUMMARY} characters")
-    lifetime = (fleet.settings.config.status.ttl if ttl is None else ttl) or 1e10
-    async with fleet.locked(record):
+    lifetime = (session.config.status.ttl if ttl is None else ttl) or 1e10
+    async with session.locked():
         summary = Summary(inert_line(text), time.time() + lifetime) if text else None
-        await fleet.registry.update(record.id, summary=summary)
+        await session.update(summary=summary)
+    session.summary_timer.cancel()
     if summary and lifetime < 86400:  # So that dashboards see it fade.
-        asyncio.get_running_loop().call_later(lifetime + 0.01, fleet.registry.changed, record.id)
+        session.summary_timer.start(lifetime + 0.01, session.changed)

@@ -3,8 +3,7 @@
 import os
 from pathlib import Path
 
-from graithd.state.fleet import Fleet
-from graithd.state.records import Record
+from graithd.state.live_session import LiveSession
 from graithd.state.tmp_folders import tmp_folder
 from graithd.structs import replace
 from graithd.workspaces.relink import link_clone, link_worktree
@@ -12,9 +11,9 @@ from graithd.workspaces.repo_config import carry_trust
 from graithd.workspaces.workspace import Repository
 
 
-async def follow_repository(fleet: Fleet, record: Record, new: Repository) -> None:
+async def follow_repository(session: LiveSession, new: Repository) -> None:
     """The record changes last, so that the doctor finds a move again that was cut short."""
-    async with fleet.locked(record) as record:
+    async with session.locked(deleted=bool(session.record.deleted_at)) as record:
         if not (old := record.workspace.repo) or old == new:
             return
         workspace = replace(record.workspace, repo=new)
@@ -23,10 +22,10 @@ async def follow_repository(fleet: Fleet, record: Record, new: Repository) -> No
         # What is in the trash is linked when it is restored.
         if workspace.kind == "worktree" and os.path.isdir(workspace.path):
             if workspace.clone:
-                await link_clone(fleet.tree_git(record, writing=True), workspace)
+                await link_clone(session.tree_git(writing=True), workspace)
             elif workspace.admin_dir.is_dir():
-                await link_worktree(fleet.git(record), workspace)
-        carry_trust(fleet.paths, old, new)
-        tmp = str(tmp_folder(fleet.paths, record))  # A running agent keeps the one that it has.
-        await fleet.registry.update(record.id, workspace=workspace, tmp=tmp)
-        fleet.trees.check_soon(record.id)
+                await link_worktree(session.git(), workspace)
+        carry_trust(session.paths, old, new)
+        tmp = str(tmp_folder(session.paths, record))  # A running agent keeps the one that it has.
+        await session.update(workspace=workspace, tmp=tmp)
+        session.git_status.check_soon()

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from graithd.state.fleet import Fleet, Notify
-from graithd.state.records import Record
+from graithd.state.fleet import Fleet
+from graithd.state.live_session import LiveSession
+from graithd.state.services import Notify
 from graithd.structs import replace
 from graithd.workspaces.merge import Combiner
 from graithd.workspaces.object_store import temporary_store, with_store
@@ -22,12 +23,14 @@ class _Footing(NamedTuple):
     unmerged: int  # How many of the lower session's commits it has, and the base lacks.
 
 
-async def move_dependents(fleet: Fleet, lower: Record, notify: Notify) -> None:
-    """Call it while the branch of `lower` is still there. It changes records only, and no commit."""
+async def move_dependents(fleet: Fleet, lower_session: LiveSession, notify: Notify) -> None:
+    """Call it while the branch of `lower_session` is still there. It changes records only, and no commit."""
+    lower = lower_session.record
     gone = lower.workspace
     if gone.kind != "worktree" or gone.borrowed:
         return
-    for upper in list(fleet.registry.records.values()):
+    for session in list(fleet.sessions.values()):
+        upper = session.record
         if upper.id == lower.id or (upper.workspace.repo, upper.workspace.base_branch) != (
             gone.repo,
             gone.branch,
@@ -36,31 +39,33 @@ async def move_dependents(fleet: Fleet, lower: Record, notify: Notify) -> None:
         text = f"{upper.name} was based on {lower.name}, and is now based on {gone.base_branch}"
         try:
             async with temporary_store(fleet.paths.stores) as store:
-                footing = await _find_footing(fleet, lower, upper, store)
+                footing = await _find_footing(lower_session, session, store)
             if footing.unmerged:
                 commits = counted(footing.unmerged, "commit")
                 text += f": it keeps {commits} of {lower.name}'s that {gone.base_branch} lacks"
         except (GraithError, OSError) as error:
             footing = _Footing(gone.base_commit, upper.merged, 1)
             text += f": it keeps any commits of {lower.name}'s, which could not be compared ({error})"
-        if current := fleet.registry.records.get(upper.id):
+        if session.is_stored:
+            current = session.record
             workspace = replace(
                 current.workspace, base_branch=gone.base_branch, base_commit=footing.base_commit
             )
             # With these, a revert of the work that it builds on is noticed as one of its own would be.
             landed = [*(lower.landed or []), *(current.landed or [])]
-            await fleet.registry.observe(upper.id, workspace=workspace, merged=footing.merged, landed=landed)
-            fleet.trees.check_soon(upper.id)
+            await session.observe(workspace=workspace, merged=footing.merged, landed=landed)
+            session.git_status.check_soon()
             if not upper.deleted_at:
                 notify(Notice(text) if footing.unmerged else Notice(text, "info"))
 
 
-async def _find_footing(fleet: Fleet, lower: Record, upper: Record, store: Path) -> _Footing:
-    git, repo, began = fleet.git(lower), lower.workspace.repo, upper.workspace.base_commit
+async def _find_footing(lower_session: LiveSession, upper_session: LiveSession, store: Path) -> _Footing:
+    lower, upper = lower_session.record, upper_session.record
+    git, repo, began = lower_session.git(), lower.workspace.repo, upper.workspace.base_commit
     assert repo
     combiner = Combiner(git := with_store(git, store, repo.git_dir), repo)
     if upper.workspace.own_clone and not upper.deleted_at:
-        await fleet.clone(upper).sync()
+        await upper_session.clone().sync()
     base = await current_base(git, repo, lower.workspace.base_branch)
     base_tip = base.commit if base else lower.workspace.base_commit
     lower_tip = await git.commit_of(repo.path, f"refs/heads/{lower.workspace.branch}") or began

@@ -3,13 +3,16 @@
 import logging
 import os
 
+from graithd.sandbox.settings import Terms
 from graithd.sessions import launch, setup
 from graithd.sessions.create import check_unoccupied
 from graithd.sessions.sandbox_rules import with_sandbox
 from graithd.sessions.stop import end_agents
 from graithd.state.environment import session_git
-from graithd.state.fleet import Fleet, Notify
+from graithd.state.live_session import LiveSession
 from graithd.state.records import Record
+from graithd.state.services import Notify
+from graithd.state.session_context import SessionContext
 from graithd.structs import replace
 from protocol.errors import GraithError
 from protocol.messages import Notice
@@ -20,28 +23,26 @@ log = logging.getLogger(__name__)
 
 
 async def restart(
-    fleet: Fleet,
-    record: Record,
+    session: LiveSession,
     environment: Environment,
     only_if_stopped: bool,
     notify: Notify,
     caller: str | None = None,
 ) -> None:
     """A session that waits for its setup waits no longer: the setup is ended, and the agent starts."""
-    async with fleet.locked(record) as record:
+    async with session.locked() as record:
         if only_if_stopped and record.status in ("running", "creating"):
             raise GraithError("running", f"{record.name} is running already")
-        launch.check(fleet, record, environment)
-        if record.status == "creating" and (run := fleet.setups.get(record.id)):
-            fleet.environments.keep(record.id, environment)
+        launch.check(session.services, record, environment)
+        if record.status == "creating" and (run := session.setup_run):
+            session.keep_environment(environment)
             await run.end("start_agent")
-            _warn_of_setup(fleet.registry.records[record.id], notify)
+            _warn_of_setup(session.record, notify)
             if run.launch_error:
                 raise run.launch_error
             return
-        await _relaunch(
-            fleet, await with_sandbox(fleet, record, environment, caller, notify), environment, notify
-        )
+        sandboxed = await with_sandbox(session.services, record, environment, caller, notify)
+        await _relaunch(session, sandboxed.sandbox, environment, notify)
 
 
 def _warn_of_setup(record: Record, notify: Notify) -> None:
@@ -49,43 +50,41 @@ def _warn_of_setup(record: Record, notify: Notify) -> None:
         notify(Notice(f"the setup of {record.name} has not passed; `gr setup` runs it again"))
 
 
-async def wake(fleet: Fleet, record: Record) -> None:
+async def wake(session: LiveSession) -> None:
     """Resume a session if it was stopped for being idle. It keeps the sandbox that it had."""
-    if not record.asleep:
+    if not session.record.asleep:
         return
-    async with fleet.locked(record) as record:
+    async with session.locked() as record:
         if not record.asleep:
             return
-        if not (environment := fleet.environments.get(record.id) or fleet.environments.get(HUMAN)):
+        if not (environment := session.environment or session.services.environments.get(HUMAN)):
             cause = f"{record.name} is asleep, and its environment went with the last daemon"
             raise GraithError("no_environment", cause, "`gr restart` resumes it")
-        await _relaunch(fleet, record, environment, lambda notice: log.warning(notice.text))
+        await _relaunch(session, record.sandbox, environment, lambda notice: log.warning(notice.text))
 
 
-async def _relaunch(fleet: Fleet, record: Record, environment: Environment, notify: Notify) -> None:
+async def _relaunch(
+    session: LiveSession, sandbox: Terms | None, environment: Environment, notify: Notify
+) -> None:
+    record = replace(session.record, sandbox=sandbox)
     if not os.path.isdir(record.workspace.path):
         hint = "`gr delete` and then `gr restore` make it again"
         raise GraithError("worktree_missing", f"the worktree of {record.name} is gone", hint)
-    check_unoccupied(fleet, record)
-    launch.check(fleet, record, environment)
-    await end_agents(fleet, [record])
+    check_unoccupied(session.services, record)
+    launch.check(session.services, record, environment)
+    await end_agents([session])
     if record.sandbox:
-        await fleet.confinement(record).prepare(session_git(record.id, environment.decoded()))
-    if not record.port:
-        with fleet.ports.lend() as port:
-            await fleet.registry.update(record.id, port=port)
-    current = replace(fleet.registry.records[record.id], sandbox=record.sandbox)
-    if (
-        current.interrupted
-        and not current.launch
-        and current.setup == "failed"
-        and record.id not in fleet.setups
-    ):
-        fleet.environments.keep(record.id, environment)
-        await fleet.registry.update(
-            record.id, status="creating", setup="running", interrupted=False, sandbox=record.sandbox
+        await SessionContext(session.services, record).sandbox.prepare(
+            session_git(record.id, environment.decoded())
         )
-        setup.begin(fleet, fleet.registry.records[record.id])
+    if not record.port:
+        with session.services.ports.lend() as port:
+            await session.update(port=port)
+    current = session.record
+    if current.interrupted and not current.launch and current.setup == "failed" and not session.setup_run:
+        session.keep_environment(environment)
+        await session.update(status="creating", setup="running", interrupted=False, sandbox=sandbox)
+        setup.begin(session)
         notify(
             Notice(
                 f"The setup of {record.name} was cut short, so it runs again before the agent starts.", "info"
@@ -93,4 +92,4 @@ async def _relaunch(fleet: Fleet, record: Record, environment: Environment, noti
         )
         return
     _warn_of_setup(current, notify)
-    await launch.start(fleet, current, environment, notify)
+    await launch.start(session, environment, notify, sandbox=sandbox)

@@ -4,17 +4,17 @@ import logging
 
 from graithd.messaging.drafts import GRAITH, undelivered_note
 from graithd.messaging.store import Query
-from graithd.state.fleet import Fleet
-from graithd.state.records import Record
+from graithd.state.live_session import LiveSession
 from graithd.state.session_view import inbox_of
 from protocol.errors import GraithError
 
 log = logging.getLogger(__name__)
 
 
-async def return_unread(fleet: Fleet, record: Record) -> None:
+async def return_unread(session: LiveSession) -> None:
     """Send back to other machines what a deleted session has not read. A full disk must not stop a delete."""
-    store, inbox = fleet.messages, inbox_of(record.id)
+    record = session.record
+    store, inbox = session.services.messages, inbox_of(record.id)
     if not (outbox := store.outbox):
         return
     try:

@@ -7,8 +7,10 @@ from pathlib import Path
 from graithd.sandbox.backends import check_enforceable
 from graithd.sandbox.grants import covering, refusal
 from graithd.sandbox.settings import Terms, terms_for
-from graithd.state.fleet import Fleet, Notify
+from graithd.state.fleet import Fleet
 from graithd.state.records import Record
+from graithd.state.services import Notify, Services
+from graithd.state.session_context import SessionContext
 from graithd.state.tmp_folders import tmp_folder
 from graithd.structs import replace
 from graithd.workspaces.trash import SUFFIX
@@ -19,20 +21,20 @@ from protocol.messages.terminal import Attach
 
 
 async def with_sandbox(
-    fleet: Fleet, record: Record, environment: Environment, caller: str | None, notify: Notify
+    services: Services, record: Record, environment: Environment, caller: str | None, notify: Notify
 ) -> Record:
     """The record with the terms that the config has for it now. It refuses, and changes nothing."""
-    config, workspace = fleet.settings.for_sandbox(), record.workspace
+    config, workspace = services.settings.for_sandbox(), record.workspace
     own = config.agents[record.agent].sandbox
     terms = terms_for(config, own, environment.decoded(), lambda text: notify(Notice(text)))
-    if limit := caller and fleet.registry.records[caller].sandbox:
+    if limit := caller and services.registry.records[caller].sandbox:
         _check_no_wider(record, terms, limit)
     if record.launch and bool(terms) != bool(record.sandbox):
         cause = f"{record.name} was created {'without' if terms else 'in'} a sandbox, unlike now"
         raise refusal(cause, "`gr fork` goes on from its work under the new config")
     if not terms:
         if workspace.kind == "shared" and any(
-            r.sandbox and r.workspace.ours for r in _users_of(fleet, workspace.path)
+            r.sandbox and r.workspace.ours for r in _users_of(services, workspace.path)
         ):
             raise refusal(f"{record.agent} has no sandbox, so it cannot work among a sandboxed agent's files")
         return record
@@ -42,7 +44,7 @@ async def with_sandbox(
     await check_enforceable(terms, lambda text: notify(Notice(text)))
     clone = workspace.clone or workspace.kind == "worktree"
     record = replace(record, sandbox=terms, workspace=replace(workspace, clone=clone))
-    fleet.confinement(record).check()
+    SessionContext(services, record).sandbox.check()
     return record
 
 
@@ -52,9 +54,9 @@ def _check_no_wider(record: Record, terms: Terms | None, limit: Terms) -> None:
         raise GraithError("forbidden", cause, "only the person can start it")
 
 
-def _users_of(fleet: Fleet, folder: str) -> list[Record]:
+def _users_of(services: Services, folder: str) -> list[Record]:
     return [
-        each for each in fleet.registry.live() if covering([os.path.realpath(each.workspace.path)], folder)
+        each for each in services.registry.live() if covering([os.path.realpath(each.workspace.path)], folder)
     ]
 
 
@@ -92,7 +94,7 @@ async def resolve_repository(fleet: Fleet, request: Create, caller: str | None) 
     folder, subfolder = os.path.realpath(request.repo), None
     owner = next((r for r in _users_of(fleet, folder) if r.sandbox and r.workspace.ours), None)
     if owner and owner.workspace.repo and not request.in_place:
-        await fleet.trees.check(owner.id)  # So that its branch can be a base.
+        await fleet.sessions[owner.id].git_status.check()  # So that its branch can be a base.
         subfolder = os.path.relpath(folder, os.path.realpath(owner.workspace.path))
         request.repo = folder = owner.workspace.repo.path
         request.base = owner.workspace.branch if request.base == "HEAD" else request.base
@@ -110,9 +112,9 @@ async def resolve_repository(fleet: Fleet, request: Create, caller: str | None) 
     return "" if subfolder == "." else subfolder
 
 
-async def copy_confined(fleet: Fleet, record: Record, source: Path, target: Path, readable: Path) -> None:
+async def copy_confined(session: SessionContext, source: Path, target: Path, readable: Path) -> None:
     """Whatever links `source` holds, they lead no further than `readable`."""
-    confinement, env = fleet.confinement(record), {"PATH": os.defpath}
+    confinement, env = session.sandbox, {"PATH": os.defpath}
     target.mkdir(parents=True, exist_ok=True)
     confinement.folder.mkdir(parents=True, exist_ok=True)
     words = confinement.command(confinement.errand(env, [str(readable)], [str(target)]), env)

@@ -16,8 +16,8 @@ from graithd.keeper.processes import end_processes
 from graithd.process_groups import signal_group
 from graithd.sandbox.policy import Policy
 from graithd.state.environment import agent_variables
-from graithd.state.fleet import Fleet, Notify
-from graithd.state.records import Record
+from graithd.state.services import Notify
+from graithd.state.session_context import SessionContext
 from graithd.state.tmp_folders import make_tmp_folder, tmp_folder
 from graithd.workspaces.git import GitRunner
 from graithd.workspaces.repo_config import Project
@@ -67,8 +67,7 @@ class _Output:
 
 @dataclass
 class Scripts:
-    fleet: Fleet
-    record: Record  # Its workspace is where they run.
+    session: SessionContext  # They run in its workspace.
     project: Project
     notify: Notify
     marker: str  # What they leave running is found by this.
@@ -80,9 +79,9 @@ class Scripts:
         """Raises `ScriptFailed`. Cancelling it ends the script, and all that has its marker."""
         if not (script := getattr(self.project, name)):
             return
-        self.notify(Notice(f"{self.record.name}: {name}", "info"))
-        env, policy = _surroundings(self.fleet, self.record, self.marker, self.tmp)
-        wrapper = self.fleet.confinement(self.record).command(policy, env) if policy else []
+        self.notify(Notice(f"{self.session.name}: {name}", "info"))
+        env, policy = _surroundings(self.session, self.marker, self.tmp)
+        wrapper = self.session.sandbox.command(policy, env) if policy else []
         if self.log:
             self.log.parent.mkdir(parents=True, exist_ok=True)
         with self.log.open("a+b") if self.log else tempfile.TemporaryFile() as file:
@@ -90,7 +89,7 @@ class Scripts:
             process = await asyncio.create_subprocess_exec(
                 *wrapper,
                 *("/bin/sh", "-e", "-c", script),
-                cwd=self.record.workspace.path,
+                cwd=self.session.record.workspace.path,
                 env=env,
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=file,
@@ -123,23 +122,24 @@ class Scripts:
         return f"failed with exit code {process.returncode}" if process.returncode else ""
 
 
-def git_as_session(fleet: Fleet, record: Record, marker: str) -> GitRunner:
+def git_as_session(session: SessionContext, marker: str) -> GitRunner:
     """A runner with the environment and the sandbox that the session's own git commands have."""
-    env, policy = _surroundings(fleet, record, marker, None)
-    return fleet.confinement(record).git_under(policy, env) if policy else GitRunner(env)
+    env, policy = _surroundings(session, marker, None)
+    return session.sandbox.git_under(policy, env) if policy else GitRunner(env)
 
 
 def _surroundings(
-    fleet: Fleet, record: Record, marker: str, tmp: Path | None
+    session: SessionContext, marker: str, tmp: Path | None
 ) -> tuple[dict[str, str], Policy | None]:
-    make_tmp_folder(fleet.paths, record)
-    tmp = tmp or tmp_folder(fleet.paths, record)
+    record = session.record
+    make_tmp_folder(session.paths, record)
+    tmp = tmp or tmp_folder(session.paths, record)
     tmp.mkdir(0o700, parents=True, exist_ok=True)
-    env = agent_variables(fleet.paths, record, fleet.environments.variables(record.id), marker)
+    env = agent_variables(session.paths, record, session.variables(), marker)
     env |= {"TMPDIR": str(tmp), "GRAITH_TMPDIR": str(tmp)}
     if not record.sandbox:
         return env, None
-    confinement = fleet.confinement(record)
+    confinement = session.sandbox
     confinement.home.mkdir(0o700, parents=True, exist_ok=True)
     env = confinement.variables(env)
     return env, confinement.policy(env)

@@ -4,7 +4,8 @@ import asyncio
 import os
 from dataclasses import dataclass, field
 
-from graithd.state.fleet import Fleet, Notify
+from graithd.state.fleet import Fleet
+from graithd.state.services import Notify
 from graithd.structs import replace
 from graithd.workspaces import repository
 from graithd.workspaces.git import GitRunner
@@ -62,10 +63,11 @@ async def _branch_of_session(
     workspace = record.workspace
     if workspace.repo != repo:
         raise GraithError("invalid", f"{record.name} does not work on {tilde(repo.path)}", "check --base")
+    session = fleet.find(record.id)
     if record.status == "creating" and record.began_setup and workspace.own_clone:
-        await fleet.clone(record).sync()
-    await fleet.trees.check(record.id)  # This brings the branch of any other clone into the repository.
-    status = fleet.trees.status(record.id)
+        await session.clone().sync()
+    await session.git_status.check()  # This brings the branch of any other clone into the repository.
+    status = session.git_status.latest
     branch = workspace.branch if workspace.clone else status.branch or workspace.branch
     if not branch or not await git.commit_of(repo.path, LOCAL + branch):
         raise GraithError(
@@ -113,12 +115,12 @@ class _Fetcher:
         if not remote or remote in self.fetched:
             return None
         self.fetched.add(remote)
-        key = f"{self.repo.git_dir}\0{remote}"
-        while (running := self.fleet.fetches.get(key)) and not running.done():
+        fetches = self.fleet.repos[self.repo.git_dir].fetches
+        while (running := fetches.get(remote)) and not running.done():
             await asyncio.wait([running])
             if not running.cancelled():  # It is cancelled with the operation that began it.
                 return self._warn(running.result())
-        running = self.fleet.fetches[key] = asyncio.create_task(self.remotes.fetch(remote, self.report))
+        running = fetches[remote] = asyncio.create_task(self.remotes.fetch(remote, self.report))
         return self._warn(await running)
 
     async def fetch_branch(self, name: str) -> None:

@@ -6,44 +6,45 @@ import time
 from graithd.keeper.processes import end_processes
 from graithd.sessions.setup import end_setup
 from graithd.state.fleet import Fleet
-from graithd.state.records import Record
+from graithd.state.live_session import LiveSession
 from protocol.errors import GraithError
 
 # At a shutdown, agents can be hung up on this long before the daemon hears of it.
 SHUTDOWN_LEAD = 10.0
 
 
-async def stop(fleet: Fleet, record: Record) -> None:
-    fleet.scripting.discard(record.id)
-    if await cancel_creation(fleet, record, "it was stopped"):
+async def stop(session: LiveSession) -> None:
+    session.is_tearing_down = False
+    if await cancel_creation(session, "it was stopped"):
         return
-    async with fleet.locked(record) as record:
-        await end_setup(fleet, record)
-        await end_agents(fleet, [record])
-        if fleet.registry.records[record.id].interrupted or record.asleep:
-            await fleet.registry.update(record.id, interrupted=False, asleep=False)
+    async with session.locked() as record:
+        await end_setup(session)
+        await end_agents([session])
+        if session.record.interrupted or record.asleep:
+            await session.update(interrupted=False, asleep=False)
 
 
-async def cancel_creation(fleet: Fleet, record: Record, reason: str) -> bool:
+async def cancel_creation(session: LiveSession, reason: str) -> bool:
     """Whether the session was still getting its files, and so is now gone."""
+    record = session.record
     if record.status != "creating":
         return False
-    await fleet.creations.cancel(lambda each: each.session_id == record.id, reason)
-    return record.id not in fleet.registry.records
+    await session.services.creations.cancel(lambda each: each.session_id == record.id, reason)
+    return not session.is_stored
 
 
-def can_resume(fleet: Fleet, record: Record) -> bool:
+def can_resume(session: LiveSession) -> bool:
     """Whether its running agent would come back with its conversation."""
-    agent, traits = fleet.settings.config.agents.get(record.agent), fleet.monitor(record.id).traits
+    agent, traits = session.config.agents.get(session.record.agent), session.monitor.traits
     return bool(agent and not traits.is_shell and (agent.resume_args or traits.adapter))
 
 
-async def end_agents(fleet: Fleet, records: list[Record]) -> None:
+async def end_agents(sessions: list[LiveSession]) -> None:
     """End their processes, also those that an agent which has exited left behind."""
-    launches = [fleet.launches[record.id] for record in records if record.id in fleet.launches]
+    launches = [session.launch for session in sessions if session.launch]
     for launch in launches:
         launch.stopping = True
-    markers = {record.launch.id for record in records if record.launch}
+    markers = {stored.id for session in sessions if (stored := session.record.launch)}
     await end_processes(markers, [launch.child.process for launch in launches if launch.child.process])
     if launches and (await asyncio.wait([launch.ended for launch in launches], timeout=10))[1]:
         raise GraithError("stuck", "an agent did not end, even when killed", "it may be waiting for a disk")
@@ -52,9 +53,10 @@ async def end_agents(fleet: Fleet, records: list[Record]) -> None:
 async def interrupt_all(fleet: Fleet, by_signal: bool) -> None:
     """End every agent, and remember which ones `gr restart --all` should bring back."""
     since = time.monotonic() - SHUTDOWN_LEAD
-    early = [session_id for session_id, at in fleet.recent_exits.items() if by_signal and at > since]
-    interrupted = {*fleet.launches, *early} & fleet.registry.records.keys()
-    await asyncio.gather(
-        *(fleet.registry.observe(session_id, interrupted=True) for session_id in interrupted)
-    )
-    await end_agents(fleet, fleet.registry.live())
+    interrupted = [
+        session
+        for session in fleet.sessions.values()
+        if session.launch or (by_signal and session.exited_at is not None and session.exited_at > since)
+    ]
+    await asyncio.gather(*(session.observe(interrupted=True) for session in interrupted))
+    await end_agents(fleet.undeleted())

@@ -1,21 +1,21 @@
 """What would be lost with a session, even if its HEAD were merged."""
 
-from graithd.state.fleet import Fleet
-from graithd.state.records import Record
+from graithd.state.live_session import LiveSession
 from graithd.workspaces.changes import read_changes
 from graithd.workspaces.private_refs import MAX_NAMES
 from graithd.workspaces.status import describe_side_work
 from protocol.text import listed
 
 
-async def unsaved_work(fleet: Fleet, record: Record) -> list[str]:
+async def unsaved_work(session: LiveSession) -> list[str]:
     """Name what only this session has beyond its HEAD, in phrases that can follow "it has".
 
     Git is asked afresh, and its failure is raised.
     """
-    workspace, tree_git, created = record.workspace, fleet.tree_git(record), record.created_at.timestamp()
+    record = session.record
+    workspace, tree_git, created = record.workspace, session.tree_git(), record.created_at.timestamp()
     if not workspace.repo:
         return []
     changes = await read_changes(tree_git, workspace.path)
     phrases = [f"uncommitted changes to {listed(changes.paths, MAX_NAMES)}"] if changes.paths else []
-    return phrases + await describe_side_work(fleet.git(record), tree_git, workspace, created, changes.head)
+    return phrases + await describe_side_work(session.git(), tree_git, workspace, created, changes.head)

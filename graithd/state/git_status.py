@@ -1,159 +1,146 @@
-"""Keeps each session's git status. Only sessions that have done something are looked at again."""
+"""Keeps a session's git status. `flows/git_polling.py` reads it again after the session has been active."""
 
 import asyncio
 import contextlib
 import logging
 import os
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from graithd.state.records import Record
-from graithd.state.registry import Changes, Registry
+from graithd.state.session_context import SessionContext
 from graithd.structs import replace
-from graithd.workspaces.clone import Clone
-from graithd.workspaces.git import GitError, GitRunner
+from graithd.workspaces.git import GitError
 from graithd.workspaces.relink import moved_to
 from graithd.workspaces.status import TreeStatus, read_status
 from protocol.errors import GraithError
 
 log = logging.getLogger(__name__)
 
-PAUSE = 1.0
-REST_FACTOR = 9  # So git has at most a tenth of a core, however large the repositories are.
 FEW = 8
 FRESHEN_TIMEOUT = 3.0
-SLOW_FRESHEN_TIMEOUT = 0.5  # For a tree whose last answer took longer than that.
+SLOW_FRESHEN_TIMEOUT = 0.5  # This is the wait for a tree whose last answer took over FRESHEN_TIMEOUT.
 STALE = 60.0
-SLOW = 5.0  # The others do not wait for a tree that takes longer.
 
 
-class TreeWatch:
-    def __init__(
-        self,
-        registry: Registry,
-        git_for: Callable[[Record], GitRunner],
-        tree_git_for: Callable[[Record], GitRunner],
-        clone_of: Callable[[Record, bool], Clone],
-        before_check: Callable[[Record], None],
-    ) -> None:
-        self._registry = registry
-        self._git_for = git_for
-        self._tree_git_for = tree_git_for
-        self._clone_of = clone_of  # With whether it may be written to.
+class GitStatus:
+    """The latest git status of one session. Reading it also syncs a clone with the person's repository."""
+
+    def __init__(self, session: SessionContext, before_check: Callable[[], None]) -> None:
+        self.latest = TreeStatus()
+        self._session = session
+        self._services = session.services
         self._before_check = before_check
-        self._synced: dict[str, str | None] = {}  # The commit that each clone was at.
-        self._delivered: dict[str, list[str]] = {}
-        self._syncing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._statuses: dict[str, TreeStatus] = {}
-        self._checked: dict[str, float] = {}
-        self._as_of: dict[str, float] = {}  # When the check began that each status is from.
-        self._slow: set[str] = set()
-        self._due = Changes()
-        self.looked_at = Changes()  # For the radar.
+        self._synced_commit: str | None = None
+        self._delivered: list[str] | None = None  # The refspecs that the clone was last given.
+        self._syncing = asyncio.Lock()
+        self._began_at: float | None = None  # When the last check began.
+        self._as_of: float | None = None  # When the check began that `latest` is from.
+        self._is_slow = False
         self._checks: set[asyncio.Task[None]] = set()
 
-    def status(self, session_id: str) -> TreeStatus:
-        return self._statuses.get(session_id, TreeStatus())
+    @property
+    def has_answered(self) -> bool:
+        return self._as_of is not None
 
-    def check_soon(self, session_id: str) -> None:
-        self._due.add(session_id)
+    @property
+    def is_stale(self) -> bool:
+        return self._began_at is None or time.monotonic() - self._began_at >= STALE
 
-    def forget(self, session_id: str) -> None:
+    def check_soon(self) -> None:
+        self._services.git_checks_due.add(self._session.id)
+
+    def forget(self) -> None:
         """Drop what is known of a deleted session, which says nothing about it once it is restored."""
-        for known in self._synced, self._delivered, self._statuses, self._checked, self._as_of:
-            known.pop(session_id, None)
-        self._slow.discard(session_id)
-        self.looked_at.add(session_id)
+        self.latest, self._is_slow = TreeStatus(), False
+        self._synced_commit = self._delivered = self._began_at = self._as_of = None
+        self._services.git_checks_done.add(self._session.id)
 
-    async def follow_move(self, record: Record) -> Record:
+    async def follow_move(self) -> Record:
         """Return the record with its worktree's new path, if `git worktree move` has given it one."""
+        record = self._session.record
         if not (path := moved_to(workspace := record.workspace)):
             return record
         made_at = workspace.moved_from or workspace.path
         is_back = path == os.path.realpath(made_at)
         workspace = replace(workspace, path=path, moved_from=None if is_back else made_at)
-        await self._registry.observe(record.id, workspace=workspace)
+        await self._services.registry.observe(record.id, workspace=workspace)
         return replace(record, workspace=workspace)
 
-    async def freshen(self, session_ids: list[str]) -> None:
-        """Somebody is asking, and may have edited files by hand. A few trees are worth a short wait."""
-        if len(session_ids) > FEW:
-            for session_id in session_ids:
-                if time.monotonic() - self._checked.get(session_id, -STALE) >= STALE:
-                    self.check_soon(session_id)
-            session_ids = [each for each in session_ids if each not in self._as_of]  # Never answered.
-        if len(session_ids) <= FEW:
-            await asyncio.gather(*map(self._freshen, session_ids))
-
-    async def _freshen(self, session_id: str) -> None:
-        timeout = SLOW_FRESHEN_TIMEOUT if session_id in self._slow else FRESHEN_TIMEOUT
-        _, late = await asyncio.wait([self._start_check(session_id)], timeout=timeout)
+    async def check_briefly(self) -> None:
+        """Start a check, and wait only a short while for it."""
+        timeout = SLOW_FRESHEN_TIMEOUT if self._is_slow else FRESHEN_TIMEOUT
+        _, late = await asyncio.wait([self.start_check()], timeout=timeout)
         if late:
-            self._slow.add(session_id)
+            self._is_slow = True
 
-    async def run(self) -> None:
-        while True:
-            due = await self._due.take()
-            await asyncio.sleep(PAUSE)
-            for session_id in due:
-                started = time.monotonic()
-                await asyncio.wait([self._start_check(session_id)], timeout=SLOW)
-                await asyncio.sleep(min(time.monotonic() - started, 1) * REST_FACTOR)
-
-    def _start_check(self, session_id: str) -> asyncio.Task[None]:
-        self._checks.add(task := asyncio.create_task(self.check(session_id)))
+    def start_check(self) -> asyncio.Task[None]:
+        self._checks.add(task := asyncio.create_task(self.check()))
         task.add_done_callback(self._checks.discard)
         return task
 
-    async def check(self, session_id: str) -> None:
-        record = self._registry.records.get(session_id)
-        if not record or record.deleted_at or record.unfinished or record.status == "creating":
+    async def check(self) -> None:
+        """Read the status now, unless the session is being created or deleted."""
+        if not self._is_in_place or self._session.record.status == "creating":
             return
-        started = self._checked[session_id] = time.monotonic()
-        self._before_check(record)
+        started = self._began_at = time.monotonic()
+        self._before_check()
         try:
-            status = await self._read(await self.follow_move(record))
+            status = await self._read(await self.follow_move())
         except (GraithError, OSError) as error:
             status = TreeStatus(error=error.cause if isinstance(error, GitError) else str(error))
         if time.monotonic() - started < FRESHEN_TIMEOUT:
-            self._slow.discard(session_id)
-        current = self._registry.records.get(session_id)
-        if (
-            current
-            and not (current.deleted_at or current.unfinished)
-            and started >= self._as_of.get(session_id, 0)
-        ):
-            self._as_of[session_id] = started
-            if status != self.status(session_id):
-                self._statuses[session_id] = status
-                self._registry.changed(session_id)
-        self.looked_at.add(session_id)
+            self._is_slow = False
+        if self._is_in_place and started >= (self._as_of or 0):
+            self._as_of = started
+            if status != self.latest:
+                self.latest = status
+                self._services.registry.changed(self._session.id)
+        self._services.git_checks_done.add(self._session.id)
+
+    @property
+    def _is_in_place(self) -> bool:
+        """Whether the session is stored, and is neither in the trash nor on its way there or back."""
+        record = self._services.registry.records.get(self._session.id)
+        return bool(record and not (record.deleted_at or record.unfinished))
 
     async def _read(self, record: Record) -> TreeStatus:
         workspace, created = record.workspace, record.created_at.timestamp()
         if not workspace.repo:
             return TreeStatus()
-        status = await read_status(self._git_for(record), self._tree_git_for(record), workspace, created)
+        status = await read_status(self._session.git(), self._session.tree_git(), workspace, created)
         if workspace.own_clone:
             return status._replace(diverged=not await self._sync(record, status.commit))
         return status
 
     async def _sync(self, record: Record, commit: str | None) -> bool:
-        """Both ways. Whether the user's branch has all of the clone's."""
-        async with self._syncing[record.id]:
-            current = self._registry.records.get(record.id)
-            if not current or current.unfinished or current.deleted_at:
+        """Sync a clone both ways, and return whether the person's branch has all of the clone's commits."""
+        async with self._syncing:
+            if not self._is_in_place:
                 return True
             with _logged(record):
-                if self._synced.get(record.id) != commit and await self._clone_of(record, False).sync():
-                    self._synced[record.id] = commit
+                if self._synced_commit != commit and await self._session.clone().sync():
+                    self._synced_commit = commit
             with _logged(record):
-                clone = self._clone_of(record, True)
-                if (news := await clone.news()) and news != self._delivered.get(record.id):
-                    self._delivered[record.id] = news
+                clone = self._session.clone(writing=True)
+                if (news := await clone.news()) and news != self._delivered:
+                    self._delivered = news
                     await clone.deliver(news)
-            return self._synced.get(record.id) == commit
+            return self._synced_commit == commit
+
+
+async def freshen(statuses: list[GitStatus]) -> None:
+    """Read statuses again for somebody who asks, and who may have edited files by hand.
+
+    A few trees are worth a short wait. Of many, only a few that have never answered are waited for.
+    """
+    if len(statuses) > FEW:
+        for status in statuses:
+            if status.is_stale:
+                status.check_soon()
+        statuses = [status for status in statuses if not status.has_answered]
+    if len(statuses) <= FEW:
+        await asyncio.gather(*(status.check_briefly() for status in statuses))
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Unpack
 
@@ -37,6 +37,8 @@ class Changes:
 class Registry:
     def __init__(self, path: Path) -> None:
         self.records = {record.id: record for record in read_state(path)}
+        # Whoever keeps something by session id adds a function here, which gets the id of a removed record.
+        self.on_remove: list[Callable[[str], None]] = []
         self._path = path
         self._writing = asyncio.Lock()
         self._unsaved = False
@@ -122,6 +124,8 @@ class Registry:
         async with self._writing:
             await self._write({key: record for key, record in self.records.items() if key != session_id})
             del self.records[session_id]
+        for forget in self.on_remove:
+            forget(session_id)
         self.changed(session_id)
 
     def changed(self, session_id: str) -> None:

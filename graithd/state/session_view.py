@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from graithd.state.fleet import Fleet
+from graithd.state.live_session import LiveSession
 from graithd.state.records import Record
 from protocol.messages.sessions import Check, Session
 
@@ -16,24 +16,26 @@ def inbox_of(subscriber: str) -> str:
     return f"inbox:{subscriber}"
 
 
-def setup_log(fleet: Fleet, record: Record) -> Path:
-    return fleet.paths.output / record.id / "setup.log"
+def setup_log(session: LiveSession) -> Path:
+    return session.output_folder / "setup.log"
 
 
-def purge_time(fleet: Fleet, record: Record) -> datetime | None:
-    retention = fleet.settings.config.delete.retention
+def purge_time(session: LiveSession) -> datetime | None:
+    record = session.record
+    retention = session.config.delete.retention
     return record.deleted_at + timedelta(seconds=retention) if record.deleted_at and retention else None
 
 
-def view(fleet: Fleet, session_id: str) -> Session:
-    record = fleet.registry.records[session_id]
-    workspace, tree, console = record.workspace, fleet.trees.status(session_id), fleet.console(session_id)
-    launch, output_at, summary = fleet.launches.get(session_id), console.last_output_at, record.summary
+def view(session: LiveSession) -> Session:
+
+    record = session.record
+    workspace, tree, console = record.workspace, session.git_status.latest, session.console
+    launch, output_at, summary = session.launch, console.last_output_at, record.summary
     # An agent that has worked on past its summary's time has outdated it. An idle one's only fades.
     if summary and output_at and output_at > summary.expires_at:
         summary = None
     dirty = tree.dirty if workspace.repo else False
-    memory = fleet.monitor(session_id).memory
+    memory = session.monitor.memory
     seen, spent = memory.seen, memory.spent
     faded = bool(summary and time.time() > summary.expires_at)
     text = summary.text if summary else None
@@ -59,20 +61,20 @@ def view(fleet: Fleet, session_id: str) -> Session:
         unpushed_count=tree.unpushed,
         git_error=tree.error,
         diverged=tree.diverged,
-        conflicts=[fleet.registry.name_of(other) for other in fleet.conflicts.get(session_id, [])],
+        conflicts=[session.services.registry.name_of(other) for other in session.conflicts],
         check=Check(check.status, check.commit, check.at) if (check := record.check) else None,
         check_outdated=bool(check and tree.commit not in (None, check.head, check.commit)),
-        queue=fleet.queued.get(session_id),
-        merged=_is_merged(fleet, record),
+        queue=session.queue_state,
+        merged=_is_merged(session),
         port=record.port,
         group=record.group,
         subfolder=workspace.subfolder or None,
         setup=record.setup,
-        setup_log=str(setup_log(fleet, record)) if record.setup else None,
+        setup_log=str(setup_log(session)) if record.setup else None,
         sandboxed=bool(record.sandbox),
         summary_text=text,
         summary_faded=faded,
-        unread=fleet.messages.unread(record.id, inbox_of(record.id)),
+        unread=session.services.messages.unread(record.id, inbox_of(record.id)),
         created_at=record.created_at,
         last_output_at=datetime.fromtimestamp(output_at, UTC) if output_at else None,
         workspace=workspace.kind,
@@ -86,16 +88,17 @@ def view(fleet: Fleet, session_id: str) -> Session:
         cost_usd=spent.dollars if spent and not spent.unpriced else None,
         budget_usd=record.budget,
         deleted_at=record.deleted_at,
-        purge_at=purge_time(fleet, record),
+        purge_at=purge_time(session),
     )
 
 
-def _is_merged(fleet: Fleet, record: Record) -> bool:
+def _is_merged(session: LiveSession) -> bool:
     """By the radar's latest look at its HEAD, or else by the merge that took that."""
-    tree = fleet.trees.status(record.id)
+    record = session.record
+    tree = session.git_status.latest
     if not tree.commit or tree.dirty:
         return False
-    head, is_merged = fleet.merged.get(record.id, (None, False))
+    head, is_merged = session.merge_verdict or (None, False)
     return is_merged if head == tree.commit else bool(record.merged and record.merged[0] == tree.commit)
 
 

@@ -18,8 +18,9 @@ from graithd.sessions.restack import move_dependents
 from graithd.sessions.scripts import ScriptFailed
 from graithd.sessions.start_commit import fetch_base
 from graithd.sessions.unsaved_work import unsaved_work
-from graithd.state.fleet import Fleet, Notify
-from graithd.state.records import Record
+from graithd.state.fleet import Fleet
+from graithd.state.live_session import LiveSession
+from graithd.state.services import Notify
 from graithd.workspaces import repository
 from graithd.workspaces.commit_hooks import HookRefused
 from graithd.workspaces.content import check_submodules_pushed, secure_content
@@ -79,16 +80,16 @@ class Attempt:
 
     async def _run(self) -> None:
         entry, result = self.entry, self.result
-        record = self.fleet.registry.records.get(entry.session_id)
-        if not record or record.deleted_at:
+        session = self.fleet.sessions.get(entry.session_id)
+        if not session or session.record.deleted_at:
             if result.status == "queued":
                 raise GraithError("not_found", "it was deleted")
             result.deleted = True  # The last daemon got that far.
             return
-        if record.workspace.kind != "worktree":
+        if session.record.workspace.kind != "worktree":
             raise GraithError("invalid", "it has no branch of its own")
         git = GitRunner(without_markers(self.environment.decoded()) | {MARKER: entry.marker})
-        async with Work(self.fleet, record, git).in_store() as work:
+        async with Work.of(session, git).in_store() as work:
             work.combiner.report = self._report
             has_landed = await self._settle(work)
             if entry.cancelled:  # The last daemon went before it had dealt with that.
@@ -112,7 +113,7 @@ class Attempt:
             raise GraithError("uncommitted", cause, "pass --commit, or have it commit")
         await self._fetch_before_push(work)
         for lower in self._clones_on(work, self._base_name(work)):
-            await self.fleet.trees.check(lower.id)  # This brings its latest commits to its branch.
+            await lower.git_status.check()  # This brings its latest commits to its branch.
         committer, final = Committer(work, entry.marker, self._report), await work.bring(head)
         if changes.paths:
             final = await committer.commit_uncommitted(head, changes, options.message)
@@ -140,8 +141,7 @@ class Attempt:
 
     def _base_name(self, work: Work) -> str | None:
         """Read afresh, since an earlier entry's `--delete` may have moved the session to another base."""
-        record = self.fleet.registry.records.get(work.record.id, work.record)
-        return self.entry.options.into or record.workspace.base_branch
+        return self.entry.options.into or work.session.record.workspace.base_branch
 
     async def _base(self, work: Work) -> tuple[Base, str | None]:
         """The base, and where the local branch is, if there is one."""
@@ -196,7 +196,7 @@ class Attempt:
 
     async def _settle(self, work: Work) -> bool:
         """Record the entry's landing, if the base has taken it. It can be repeated after a crash."""
-        fleet, record, landing, result = self.fleet, work.record, self.entry.landing, self.result
+        fleet, session, landing, result = self.fleet, work.session, self.entry.landing, self.result
         base = landing and await repository.current_base(work.git, work.repo, landing.branch)
         if not (landing and base and await work.combiner.is_ancestor(landing.after, base.commit)):
             self.entry.landing = None
@@ -209,23 +209,19 @@ class Attempt:
             await self._give_commit(work, landing)
         if result.status == "merged":
             await self._update_clones_on(work, landing)
-        if (
-            current := fleet.registry.records.get(record.id)
-        ) and landing.final != record.workspace.base_commit:
-            spans = [*(current.landed or ())]
+        if session.is_stored and landing.final != work.record.workspace.base_commit:
+            spans = [*(session.record.landed or ())]
             if result.status == "merged" and (landing.before, landing.after) not in spans:
                 spans.append((landing.before, landing.after))
-            fleet.merged.pop(record.id, None)
-            await fleet.registry.observe(
-                record.id, merged=(landing.final, landing.after), landed=spans[-MAX_LANDED:]
-            )
+            session.merge_verdict = None
+            await session.observe(merged=(landing.final, landing.after), landed=spans[-MAX_LANDED:])
             if not self.entry.options.into:  # Or they would be merged into a branch that is done with.
-                await move_dependents(fleet, fleet.registry.records.get(record.id, current), self.notify)
+                await move_dependents(fleet, session, self.notify)
         if result.status == "merged":
-            fleet.journal.emit(record.id, "merged", f"was merged into {result.base}", commit=result.commit)
-        for other in fleet.registry.live():
-            if other.workspace.repo == work.repo:
-                fleet.trees.check_soon(other.id)
+            session.emit("merged", f"was merged into {result.base}", commit=result.commit)
+        for other in fleet.undeleted():
+            if other.record.workspace.repo == work.repo:
+                other.git_status.check_soon()
         self.entry.is_settled = True
         with contextlib.suppress(GraithError):  # The next daemon would only come to the same result.
             await self.entries.save()
@@ -248,19 +244,21 @@ class Attempt:
             )
             self.notify(Notice(kept, "info"))
 
-    def _clones_on(self, work: Work, branch: str | None) -> list[Record]:
+    def _clones_on(self, work: Work, branch: str | None) -> list[LiveSession]:
         """The base may be a sandboxed session's branch, whose checkout git does not know of."""
-        clones = (each for each in self.fleet.registry.live() if each.workspace.own_clone)
+        clones = (each for each in self.fleet.undeleted() if each.record.workspace.own_clone)
         return [
-            each for each in clones if (each.workspace.repo, each.workspace.branch) == (work.repo, branch)
+            each
+            for each in clones
+            if (each.record.workspace.repo, each.record.workspace.branch) == (work.repo, branch)
         ]
 
     async def _update_clones_on(self, work: Work, landing: Landing) -> None:
         for other in self._clones_on(work, landing.branch):
-            tree = other.workspace
+            tree = other.record.workspace
             try:
-                await self.fleet.trees.check(other.id)  # This gives it the commits.
-                lower = Work.of(self.fleet, other)
+                await other.git_status.check()  # This gives it the commits.
+                lower = Work.of(other)
                 await lower.check_settled()
                 if (await lower.look())[1].branch == tree.branch:
                     git = lower.tree_git.with_env(GIT_REFLOG_ACTION="gr merge")
@@ -291,12 +289,12 @@ class Attempt:
             raise GraithError("not_pushed", "it is kept until its work is pushed")
         if (await work.look())[0] != landing.final:
             raise GraithError("changed", "it has done more work meanwhile")
-        if fleet.monitor(work.record.id).is_busy and not self.entry.was_in_turn:
+        if work.session.monitor.is_busy and not self.entry.was_in_turn:
             raise GraithError("busy", "its agent has begun another turn", "`gr prune` deletes it afterwards")
-        if unsaved := await unsaved_work(fleet, work.record):
+        if unsaved := await unsaved_work(work.session):
             raise GraithError("changed", f"it has {', '.join(unsaved)}")
         check_unshared(fleet, [work.record])
-        await to_the_end(delete(fleet, work.record, self.notify))
+        await to_the_end(delete(fleet, work.session, self.notify))
         self.result.deleted = True
 
     @contextlib.contextmanager

@@ -18,8 +18,10 @@ from graithd.keeper.processes import MARKER, end_processes, started_since
 from graithd.sessions.commits import Work
 from graithd.sessions.environment_fingerprint import lasting_variables
 from graithd.sessions.scripts import ScriptFailed
-from graithd.state.fleet import Fleet, Notify
+from graithd.state.fleet import Fleet
+from graithd.state.live_session import LiveSession
 from graithd.state.records import LastCheck, now
+from graithd.state.services import Notify
 from graithd.workspaces.git import GitRunner
 from graithd.workspaces.repo_config import Project
 from graithd.workspaces.setup_inputs import AccessWatch, Files, list_files
@@ -79,22 +81,22 @@ class Trials:
         It runs in the session's environment and sandbox. `environment` stands in for one that is lost.
         Raises `ScriptFailed`.
         """
-        fleet, record = self._fleet, work.record
+        session = work.session
         if not self._stale.done():  # Its teardown might stop the services of a new trial.
             notify(Notice("Waiting for the teardown of an earlier trial", "progress"))
             await asyncio.shield(self._stale)
-        job = _Job(work, commit, project, fleet.environments.get(record.id) or environment, notify)
-        (fleet.paths.output / record.id / LOG_NAME).unlink(missing_ok=True)
+        job = _Job(work, commit, project, session.environment or environment, notify)
+        (session.output_folder / LOG_NAME).unlink(missing_ok=True)
         try:
             await self._run(job)
         except ScriptFailed:
-            await self._note(record.id, LastCheck("failed", final, head, now()))
+            await self._note(session, LastCheck("failed", final, head, now()))
             raise
-        await self._note(record.id, LastCheck("passed", final, head, now()))
+        await self._note(session, LastCheck("passed", final, head, now()))
 
-    async def _note(self, session_id: str, check: LastCheck) -> None:
-        if session_id in self._fleet.registry.records:
-            await self._fleet.registry.observe(session_id, check=check)
+    async def _note(self, session: LiveSession, check: LastCheck) -> None:
+        if session.is_stored:
+            await session.observe(check=check)
 
     async def _run(self, job: _Job) -> None:
         # A teardown is the sign of a setup that makes more than files.
@@ -169,7 +171,7 @@ class Trials:
         def confine(source: Path, target: Path) -> list[str]:
             if not trial.record.sandbox:
                 return []
-            confinement, env = self._fleet.confinement(trial.record), {"PATH": os.defpath}
+            confinement, env = trial.context.sandbox, {"PATH": os.defpath}
             return confinement.command(
                 confinement.errand(env, [os.path.realpath(source)], [str(target)]), env
             )
@@ -187,11 +189,11 @@ class Trials:
         record = Trial.record_for(fleet.paths, session, name, port)
         trial = Trial(fleet, record, job.project, job.notify, fleet.paths.output / session.id / LOG_NAME)
         trial.save()
-        fleet.environments.keep(record.id, job.environment)
+        trial.context.keep_environment(job.environment)
         self._running.add(name)
         try:
             if record.sandbox:
-                await fleet.confinement(record).prepare(job.work.git)
+                await trial.context.sandbox.prepare(job.work.git)
             yield trial
         finally:
             if not self.leaves_teardown:
@@ -206,8 +208,8 @@ class Trials:
 
     def _git_in(self, trial: Trial) -> GitRunner:
         record = trial.record
-        git = GitRunner(without_markers(self._fleet.environments.variables(record.id)) | {MARKER: record.id})
-        return self._fleet.confinement(record).git(git, writing=True) if record.sandbox else git
+        git = GitRunner(without_markers(trial.context.variables()) | {MARKER: record.id})
+        return trial.context.sandbox.git(git, writing=True) if record.sandbox else git
 
 
 async def _surroundings_of(job: _Job) -> Hashable:

@@ -75,7 +75,7 @@ class Committer:
 
     async def _hooks(self) -> CommitHooks:
         work, tree = self.work, self.work.record.workspace.path
-        session = GitFolder(git_as_session(work.fleet, work.record, self.marker), tree)
+        session = GitFolder(git_as_session(work.session, self.marker), tree)
         folder = Path(tree, await hooks_folder(work.git, work.repo))
         return CommitHooks(
             session, work.admin_dir, work.git_dir, folder, work.ours, work.scratch, self.report

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from graithd.flows.messages import send
 from graithd.sessions.commits import Work
 from graithd.state.fleet import Fleet
-from graithd.state.records import Record
+from graithd.state.live_session import LiveSession
 from graithd.workspaces.object_store import make_store, temporary_store
 from graithd.workspaces.repository import Base
 from graithd.workspaces.workspace import Repository, remove_tree
@@ -68,24 +68,25 @@ class _Scope:
         self._repo = repo
         self._pairs: dict[Hashable, list[str]] = {}  # By all that their conflicts depend on.
 
-    def is_current(self, session_id: str) -> bool:
+    def is_current(self, session: LiveSession) -> bool:
         """By the git status that has just been read, which for a clean tree says all."""
-        echo, status = self.echoes.get(session_id), self._fleet.trees.status(session_id)
+        echo, status = self.echoes.get(session.id), session.git_status.latest
         return bool(echo and status.dirty is False and (echo.head, echo.fingerprint) == (status.commit, []))
 
     def base_of(self, session_id: str) -> str:
         return base.branch if (base := self.echoes[session_id].base) else ""
 
-    async def sweep(self, records: list[Record], stirred: set[str]) -> list[str]:
+    async def sweep(self, sessions: list[LiveSession], stirred: set[str]) -> list[str]:
         """Returns why some sessions could not be seen."""
         bases, problems = dict[object, Base](), []
-        for session_id in self.echoes.keys() - {record.id for record in records}:
+        for session_id in self.echoes.keys() - {session.id for session in sessions}:
             await self._forget(session_id)
         async with temporary_store(self._fleet.paths.stores) as merges:
-            for record in records:
+            for session in sessions:
+                record = session.record
                 try:
                     if record.id in stirred or record.id not in self.echoes:
-                        await self._look_at(record)
+                        await self._look_at(session)
                     echo = self.echoes[record.id]
                     if echo.merged != record.merged:
                         echo.merged, echo.base = record.merged, None
@@ -97,16 +98,25 @@ class _Scope:
                     await self._forget(record.id)
                     problems.append(f"{record.name} could not be compared ({error})")
             self.picture = await self._draw(
-                [each.id for each in records if each.id in self.echoes], merges, problems
+                [each.id for each in sessions if each.id in self.echoes], merges, problems
             )
         return problems
+
+    async def drop(self, session_ids: set[str]) -> None:
+        """Forget some sessions, and their conflicts, without looking at the others again."""
+        for session_id in session_ids:
+            await self._forget(session_id)
+        self.picture = Picture(
+            *([each for each in side if session_ids.isdisjoint(each.sessions)] for side in self.picture)
+        )
 
     async def _forget(self, session_id: str) -> None:
         if (echo := self.echoes.pop(session_id, None)) and echo.work.store:
             await asyncio.to_thread(remove_tree, echo.work.store)
 
-    async def _look_at(self, record: Record) -> None:
-        work, known = Work.of(self._fleet, record), self.echoes.get(record.id)
+    async def _look_at(self, session: LiveSession) -> None:
+        record = session.record
+        work, known = Work.of(session), self.echoes.get(record.id)
         head, changes = await work.look()
         if known and (known.head, known.fingerprint) == (head, changes.fingerprint):
             return
@@ -207,31 +217,49 @@ class Radar:
 
     async def run(self) -> None:
         while True:
-            stirred = await self._fleet.trees.looked_at.take()
+            stirred = await self._fleet.git_checks_done.take()
             settings, began = self._fleet.settings.config.conflicts, time.monotonic()
             if settings.watch:
                 try:
                     await self.sweep(stirred, settings.tell_agents, afresh=False)
                 except OSError as error:
                     log.warning("cannot look for conflicts", extra={"error": error})
+            elif purged := stirred - self._fleet.sessions.keys():
+                await self._drop(purged)
             await asyncio.sleep(PAUSE + REST_FACTOR * (time.monotonic() - began))
+
+    async def _drop(self, purged: set[str]) -> None:
+        """Forget purged sessions. With `conflicts.watch` on, the sweep that follows a delete does this."""
+        async with self._sweeping:
+            for scope in self._scopes.values():
+                await scope.drop(purged)
+            for session in self._fleet.sessions.values():
+                if not purged.isdisjoint(session.conflicts):
+                    session.conflicts = [other for other in session.conflicts if other not in purged]
+                    memory = session.monitor.memory
+                    for keys in memory.known_conflicts, memory.told_conflicts:
+                        keys[:] = [key for key in keys if key.partition(":")[0] not in purged]
+                    session.monitor.save()
+                    session.changed()
 
     async def sweep(
         self, stirred: set[str], tell_agents: bool, afresh: bool = True
     ) -> tuple[Picture, list[str]]:
         """All that it knows afterwards, and why some sessions could not be seen."""
         async with self._sweeping:
-            members: defaultdict[Repository, list[Record]] = defaultdict(list)
-            for record in self._fleet.registry.live():
-                workspace = record.workspace
-                if workspace.repo and workspace.kind == "worktree" and record.status != "creating":
-                    members[workspace.repo].append(record)
+            members: defaultdict[Repository, list[LiveSession]] = defaultdict(list)
+            for session in self._fleet.undeleted():
+                workspace = session.record.workspace
+                if workspace.repo and workspace.kind == "worktree" and session.record.status != "creating":
+                    members[workspace.repo].append(session)
             problems = []
             for repo in members.keys() | self._scopes.keys():
                 scope = self._scopes.setdefault(repo, _Scope(self._fleet, repo))
-                ids = {record.id for record in members[repo]}
+                ids = {session.id for session in members[repo]}
                 if ids & stirred or scope.echoes.keys() - ids:
-                    due = {key for key in ids & stirred if afresh or not scope.is_current(key)}
+                    due = stirred & {
+                        each.id for each in members[repo] if afresh or not scope.is_current(each)
+                    }
                     problems += await scope.sweep(members[repo], due)
                     await self._publish(scope, members[repo], tell_agents)
                 if not ids:
@@ -240,25 +268,25 @@ class Radar:
             conflicts, overlaps = ([each for one in pictures for each in one[side]] for side in (0, 1))
             return Picture(conflicts, overlaps), problems
 
-    async def _publish(self, scope: _Scope, records: list[Record], tell_agents: bool) -> None:
+    async def _publish(self, scope: _Scope, sessions: list[LiveSession], tell_agents: bool) -> None:
         fleet = self._fleet
         by_session: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
         for contact in scope.picture.conflicts:
             for own in contact.sessions:
                 by_session[own][next((key for key in contact.sessions if key != own), "")] = contact.files
-        for record in records:
-            if not (current_record := fleet.registry.records.get(record.id)):
+        for session in sessions:
+            if not session.is_stored:
                 continue
-            found, echo = by_session[record.id], scope.echoes.get(record.id)
-            is_fresh = echo and echo.merged == current_record.merged
-            if echo and is_fresh and fleet.merged.get(record.id) != (echo.head, echo.is_merged):
-                fleet.merged[record.id] = echo.head, echo.is_merged
-                fleet.registry.changed(record.id)
-            others = {other: other or scope.base_of(record.id) for other in found}
-            if [*others.values()] != fleet.conflicts.get(record.id, []):
-                fleet.conflicts[record.id] = [*others.values()]
-                fleet.registry.changed(record.id)
-            monitor = fleet.monitor(record.id)
+            found, echo = by_session[session.id], scope.echoes.get(session.id)
+            is_fresh = echo and echo.merged == session.record.merged
+            if echo and is_fresh and session.merge_verdict != (echo.head, echo.is_merged):
+                session.merge_verdict = echo.head, echo.is_merged
+                session.changed()
+            others = {other: other or scope.base_of(session.id) for other in found}
+            if [*others.values()] != session.conflicts:
+                session.conflicts = [*others.values()]
+                session.changed()
+            monitor = session.monitor
             memory, current = monitor.memory, [f"{other}:{name}" for other in found for name in found[other]]
             known, told = set(memory.known_conflicts), set(memory.told_conflicts)
             memory.known_conflicts = current
@@ -267,11 +295,9 @@ class Radar:
             for other, files in found.items():
                 keys, name = {f"{other}:{name}" for name in files}, fleet.registry.name_of(others[other])
                 if not keys <= known:
-                    fleet.journal.emit(
-                        record.id, "conflict", f"conflicts with {name} in {listed(files)}", other=name
-                    )
+                    session.emit("conflict", f"conflicts with {name} in {listed(files)}", other=name)
                 if tell_agents and not keys <= told:
-                    await send.tell(fleet, record, _warning(name, listed(files), is_base=not other))
+                    await send.tell(session, _warning(name, listed(files), is_base=not other))
 
 
 def _warning(other: str, files: str, is_base: bool) -> str:

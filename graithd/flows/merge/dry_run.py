@@ -3,8 +3,8 @@
 from graithd.flows.merge.check import Trials
 from graithd.sessions.commits import Work
 from graithd.sessions.scripts import ScriptFailed
-from graithd.state.fleet import Fleet, Notify
-from graithd.state.records import Record
+from graithd.state.live_session import LiveSession
+from graithd.state.services import Notify
 from graithd.workspaces.content import check_submodules_pushed
 from graithd.workspaces.file_tree import check_committable
 from graithd.workspaces.merge import Conflict
@@ -17,16 +17,17 @@ from protocol.text import listed
 
 
 async def check_session(
-    fleet: Fleet, trials: Trials, record: Record, environment: Environment, notify: Notify
+    session: LiveSession, trials: Trials, environment: Environment, notify: Notify
 ) -> Checked:
     """Check the session's files, as `gr merge --commit` would merge them into its base."""
-    async with Work.of(fleet, record).in_store() as work:
-        if not (project := trusted_project(fleet.paths, work.repo)).check:
+    record = session.record
+    async with Work.of(session).in_store() as work:
+        if not (project := trusted_project(session.paths, work.repo)).check:
             raise GraithError("no_check", f"no {NAME} names a check", "`gr init` writes one")
         head, changes = await work.look()
         await work.check_settled()
         check_committable(changes)
-        await fleet.trees.check(record.id)  # This brings a clone's LFS objects.
+        await session.git_status.check()  # This brings a clone's LFS objects.
         base, combiner, final = await work.base(), work.combiner, await work.bring(head)
         if changes.paths:
             notify(Notice(f"This includes its uncommitted work ({listed(changes.paths, 5)}).", "info"))

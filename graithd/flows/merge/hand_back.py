@@ -4,7 +4,7 @@ from graithd.flows.merge.entries import Entry
 from graithd.flows.messages import send
 from graithd.sessions.commits import Work
 from graithd.state.fleet import Fleet
-from graithd.state.records import Record
+from graithd.state.live_session import LiveSession
 from graithd.workspaces.repository import current_base
 from protocol.errors import GraithError
 
@@ -13,35 +13,35 @@ A_COMMIT = "a commit"
 
 
 async def hand_back(fleet: Fleet, entry: Entry) -> None:
-    result, record = entry.result, fleet.registry.records.get(entry.session_id)
-    if not record or record.deleted_at:
+    result, session = entry.result, fleet.sessions.get(entry.session_id)
+    if not session or session.record.deleted_at:
         return
     if entry.retries >= MAX_RETRIES:
         result.message += f"; it has been handed back {MAX_RETRIES} times, and is not tried again"
         return
     way = "Rebase on" if entry.options.method == "rebase" else "Merge in"
     try:
-        work = Work.of(fleet, record)
+        work = Work.of(session)
         base = await current_base(work.git, work.repo, entry.options.into) or await work.base()
         text = f"Your work could not be merged into {base.branch}: {result.message}. "
         text += f"{way} your local `{await work.name_in_session(base)}`, put this right, and commit."
         text += " It is then tried again."
         if result.output:
             text += f"\n\nThe end of its output:\n{result.output}"
-        await send.tell(fleet, record, text)
+        await send.tell(session, text)
     except (GraithError, OSError) as error:
         result.message += f"; not handed back: {error}"
     else:
         result.handed_back, entry.waits_for = True, A_COMMIT
 
 
-async def still_needed(fleet: Fleet, entry: Entry, record: Record) -> str:
+async def still_needed(session: LiveSession, entry: Entry) -> str:
     """What an entry that was handed back waits for, or nothing if it can be tried again."""
-    if fleet.monitor(record.id).is_busy:
+    if session.monitor.is_busy:
         return "the agent to end its turn"
     try:
-        work = Work.of(fleet, record)
-        if await work.tree_git.commit_of(record.workspace.path, "HEAD") == entry.tried:
+        work = Work.of(session)
+        if await work.tree_git.commit_of(session.record.workspace.path, "HEAD") == entry.tried:
             return A_COMMIT
         await work.check_settled()
         if not entry.options.commit and (await work.look())[1].paths:

@@ -15,8 +15,10 @@ from graithd.flows.merge.hand_back import hand_back, still_needed
 from graithd.keeper.processes import end_processes, started_since
 from graithd.sessions.commits import Work
 from graithd.sessions.environment_fingerprint import Fingerprint, fingerprint_key
-from graithd.state.fleet import Fleet, Notify
+from graithd.state.fleet import Fleet
+from graithd.state.live_session import LiveSession
 from graithd.state.records import Record, now
+from graithd.state.services import Notify
 from graithd.workspaces.repo_config import NAME, Project, trusted_project
 from protocol.errors import GraithError
 from protocol.messages import Notice
@@ -95,10 +97,10 @@ class MergeQueue:
             delete=request.delete,
             hand_back=request.hand_back,
         )
-        records = {record.id: record for record in map(fleet.registry.find, request.sessions)}
-        for record in records.values():
-            await self._note_newer_work(record, options)
-        wanted = [self._entry_for(record, options, request) for record in records.values()]
+        sessions = dict.fromkeys(map(fleet.find, request.sessions))
+        for session in sessions:
+            await self._note_newer_work(session, options)
+        wanted = [self._entry_for(session, options, request) for session in sessions]
         if request.check and not all(entry.project.check for entry in wanted):
             notify(Notice(f"nothing is checked, since no {NAME} names a check; `gr init` writes one", "info"))
         added = [entry for entry in wanted if entry not in entries.all]
@@ -186,16 +188,17 @@ class MergeQueue:
             result=None if entry.state in WAITING else entry.result,
         )
 
-    async def _note_newer_work(self, record: Record, options: Options) -> None:
+    async def _note_newer_work(self, session: LiveSession, options: Options) -> None:
         """A `gr merge` that joins a running entry also asks for the work done since that began."""
-        entry = self._entries.open_for(record.id)
+        entry = self._entries.open_for(session.id)
         if entry and entry.state == "checking" and entry.options == options:
             with contextlib.suppress(GraithError, OSError):  # The entry itself will say what is wrong.
-                head, changes = await Work.of(self._fleet, record).look()
+                head, changes = await Work.of(session).look()
                 if changes.paths or not (entry.landing and entry.landing.final == head):
                     entry.wanted_work = entry.digest_of(head, changes)
 
-    def _entry_for(self, record: Record, options: Options, request: Merge) -> Entry:
+    def _entry_for(self, session: LiveSession, options: Options, request: Merge) -> Entry:
+        record = session.record
         repo, check = record.workspace.repo, request.check
         if (known := self._entries.open_for(record.id)) and known.state in WAITING and not known.waits_for:
             if known.options != options or (known.project.check and not check):
@@ -213,7 +216,7 @@ class MergeQueue:
             fingerprint=Fingerprint.of(request.environment, fingerprint_key(self._fleet.paths)),
             result=result,
             changed_at=now(),
-            was_in_turn=self._fleet.monitor(record.id).is_busy,
+            was_in_turn=session.monitor.is_busy,
         )
 
     def _repository_of(self, entry: Entry) -> str:
@@ -224,10 +227,8 @@ class MergeQueue:
         fleet = self._fleet
         if state != entry.state:
             entry.state, entry.changed_at = state, now()
-        if state in ("queued", "checking"):
-            fleet.queued[entry.session_id] = state
-        else:
-            fleet.queued.pop(entry.session_id, None)
+        if session := fleet.sessions.get(entry.session_id):
+            session.queue_state = state if state in ("queued", "checking") else None
         if state == "done":
             self._entries.move_to_end(entry)
             fleet.environments.keep(entry.marker, None)
@@ -325,10 +326,10 @@ class MergeQueue:
 
     async def _look_at_sessions(self) -> None:
         for entry in [each for each in self._entries.all if each.state != "done"]:
-            record = self._fleet.registry.records.get(entry.session_id)
-            if record and not record.deleted_at:
+            session = self._fleet.sessions.get(entry.session_id)
+            if session and not (record := session.record).deleted_at:
                 if entry.state == "handed_back":
-                    entry.waits_for = await still_needed(self._fleet, entry, record)
+                    entry.waits_for = await still_needed(session, entry)
                     if not entry.waits_for and self._entries.open_for(record.id) is entry:
                         await self._retry(entry, record)
             elif not entry.landing:

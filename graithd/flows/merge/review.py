@@ -10,8 +10,9 @@ from graithd.sessions.scripts import ScriptFailed
 from graithd.sessions.start_commit import fetch_base
 from graithd.sessions.unsaved_work import unsaved_work
 from graithd.state.environment import session_git
-from graithd.state.fleet import Fleet, Notify
-from graithd.state.records import Record
+from graithd.state.fleet import Fleet
+from graithd.state.live_session import LiveSession
+from graithd.state.services import Notify
 from graithd.state.session_view import view
 from graithd.workspaces.changes import TreeChanges, read_changes
 from graithd.workspaces.content import check_submodules_pushed, secure_content
@@ -26,15 +27,15 @@ from protocol.messages.sessions import Session
 from protocol.messages.work import Attempt, Changes, Compare, Head, Prune
 
 
-async def read_diff(fleet: Fleet, record: Record, with_patch: bool) -> tuple[Changes, bytes]:
+async def read_diff(session: LiveSession, with_patch: bool) -> tuple[Changes, bytes]:
     """All of a session's work, with the edits in its submodules and nested repositories."""
-    async with Work.of(fleet, record).in_store() as work:
+    async with Work.of(session).in_store() as work:
         head, changes = await work.look()
         base, diff = await _against_base(work, head, changes)
         diffs = [diff, *[each async for each in _nested_diffs(work, "", changes)]]
         files = [file for each in diffs for file in await each.stat()]
         patch = b"".join([await each.patch() for each in diffs]) if with_patch else b""
-        return Changes(record.name, base, files), patch
+        return Changes(session.name, base, files), patch
 
 
 async def _against_base(work: Work, head: str, changes: TreeChanges) -> tuple[str, Diff]:
@@ -58,12 +59,14 @@ async def _nested_diffs(work: Work, prefix: str, changes: TreeChanges) -> AsyncI
             yield diff
 
 
-async def head_of(fleet: Fleet, record: Record, notify: Notify) -> Head:
+async def head_of(session: LiveSession, notify: Notify) -> Head:
+    record = session.record
+
     def report(text: str) -> None:
         notify(Notice(text, "progress"))
 
-    async with Work.of(fleet, record).in_store() as work:
-        await fleet.trees.check(record.id)
+    async with Work.of(session).in_store() as work:
+        await session.git_status.check()
         base, head = await work.base(), await work.bring((await work.look())[0])
         if record.workspace.kind == "worktree":
             await work.check_settled()
@@ -80,30 +83,28 @@ async def head_of(fleet: Fleet, record: Record, notify: Notify) -> Head:
     branch = record.workspace.branch or ""
     base_remote = await remote_of(work.git, work.repo, record.workspace.base_branch)
     remote = await push_remote_of(work.git, work.repo, branch)
-    return Head(view(fleet, record.id), head, branch, base.branch, subjects, body, remote, base_remote)
+    return Head(view(session), head, branch, base.branch, subjects, body, remote, base_remote)
 
 
 async def compare(fleet: Fleet, trials: Trials, request: Compare, notify: Notify) -> list[Attempt]:
-    records: dict[str, Record] = {}
+    sessions: list[LiveSession] = []
     for name in request.names:
-        group = [record for record in fleet.registry.live() if record.group == name]
-        records |= {record.id: record for record in group or [fleet.registry.find(name)]}
+        sessions += [each for each in fleet.undeleted() if each.record.group == name] or [fleet.find(name)]
     attempts = []
-    for record in records.values():
+    for session in dict.fromkeys(sessions):
         try:
-            attempts.append(await _attempt_of(fleet, trials, record, request, notify))
+            attempts.append(await _attempt_of(session, trials, request, notify))
         except GraithError as error:
             if error.code == "uncommitted":
-                error.message = f"{record.name}: {error.message}"
+                error.message = f"{session.name}: {error.message}"
             raise
     return attempts
 
 
-async def _attempt_of(
-    fleet: Fleet, trials: Trials, record: Record, request: Compare, notify: Notify
-) -> Attempt:
-    session, worked = view(fleet, record.id), fleet.monitor(record.id).worked
-    async with Work.of(fleet, record).in_store() as work:
+async def _attempt_of(session: LiveSession, trials: Trials, request: Compare, notify: Notify) -> Attempt:
+    record = session.record
+    shown, worked = view(session), session.monitor.worked
+    async with Work.of(session).in_store() as work:
         head, changes = await work.look()
         check_whole(changes)
         _, diff = await _against_base(work, head, changes)
@@ -111,15 +112,15 @@ async def _attempt_of(
             name=record.name,
             agent=record.agent,
             model=record.model,
-            state=session.state,
+            state=shown.state,
             files=await diff.stat(),
             check=None,
             seconds=round(worked, 1) if worked else None,
-            cost_usd=session.cost_usd,
+            cost_usd=shown.cost_usd,
         )
-        project = trusted_project(fleet.paths, work.repo) if request.check else Project()
+        project = trusted_project(session.paths, work.repo) if request.check else Project()
         if project.check:
-            await fleet.trees.check(record.id)  # This brings a clone's LFS objects.
+            await session.git_status.check()  # This brings a clone's LFS objects.
             try:
                 await trials.check(work, diff.new, head, diff.new, project, request.environment, notify)
                 attempt.check = "passed"
@@ -131,21 +132,22 @@ async def _attempt_of(
 
 async def prune(fleet: Fleet, request: Prune, notify: Notify) -> list[Session]:
     pruned, fetched = [], set()
-    for record in [record for record in fleet.registry.live() if record.workspace.kind == "worktree"]:
+    for session in [each for each in fleet.undeleted() if each.record.workspace.kind == "worktree"]:
+        record = session.record
         try:
-            work = Work(fleet, record, session_git(record.id, request.environment.decoded()))
+            work = Work.of(session, session_git(record.id, request.environment.decoded()))
             base = record.workspace.base_branch
             if (source := (work.repo, await remote_of(work.git, work.repo, base))) not in fetched:
                 fetched.add(source)
                 await fetch_base(fleet, work.git, work.repo, base, notify)
-            if fleet.monitor(record.id).is_busy or record.id in fleet.queued or not await _is_merged(work):
+            if session.monitor.is_busy or session.queue_state or not await _is_merged(work):
                 continue
-            if unsaved := await unsaved_work(fleet, record):
+            if unsaved := await unsaved_work(session):
                 raise GraithError("changed", f"it has {', '.join(unsaved)}")
             check_unshared(fleet, [record])
             if not request.dry_run:
-                await delete(fleet, record, notify)
-            pruned.append(view(fleet, record.id))
+                await delete(fleet, session, notify)
+            pruned.append(view(session))
         except (GraithError, OSError) as error:
             notify(Notice(f"{record.name} is left: {error}"))
     return pruned

@@ -8,8 +8,9 @@ from graithd.flows.messages import send
 from graithd.sessions.commits import Work
 from graithd.sessions.start_commit import fetch_base
 from graithd.state.environment import git_marker, session_git
-from graithd.state.fleet import Fleet, Notify
-from graithd.state.records import Record
+from graithd.state.fleet import Fleet
+from graithd.state.live_session import LiveSession
+from graithd.state.services import Notify
 from graithd.workspaces.commit_hooks import HookRefused
 from graithd.workspaces.fast_forward import fast_forward
 from graithd.workspaces.git import GitError, Step
@@ -30,11 +31,12 @@ async def sync(fleet: Fleet, request: Sync, notify: Notify) -> Synced:
     def report(text: str) -> None:
         notify(Notice(text, "progress"))
 
-    record = fleet.registry.find(request.session)
+    session = fleet.find(request.session)
+    record = session.record
     if record.workspace.kind != "worktree":
         raise GraithError("invalid", f"{record.name} has no branch of its own")
-    await _check_at_rest(fleet, record)
-    async with Work(fleet, record, session_git(record.id, request.environment.decoded())).in_store() as work:
+    await _check_at_rest(fleet, session)
+    async with Work.of(session, session_git(record.id, request.environment.decoded())).in_store() as work:
         name, work.combiner.report = record.workspace.base_branch, report
         if fleet.settings.config.fetch_on_create:
             await fetch_base(fleet, work.git, work.repo, name, notify)
@@ -42,7 +44,7 @@ async def sync(fleet: Fleet, request: Sync, notify: Notify) -> Synced:
             raise GraithError("no_base", f"the base of {record.name}, {name}, is no branch")
         head = await work.bring((await work.look())[0])
         await work.check_settled()
-        await fleet.trees.check(record.id)  # This gives a clone the base, with its LFS objects.
+        await session.git_status.check()  # This gives a clone the base, with its LFS objects.
         if await work.combiner.is_ancestor(base.commit, head):
             return Synced(record.name, "nothing", base.branch, head)
         try:
@@ -51,7 +53,7 @@ async def sync(fleet: Fleet, request: Sync, notify: Notify) -> Synced:
             if request.hand_back:
                 text = f"{base.branch} could not be merged into your work: {conflict.message}."
                 way = f"Merge in your local `{await work.name_in_session(base)}`, and commit."
-                await send.tell(fleet, record, f"{text} {way}")
+                await send.tell(session, f"{text} {way}")
             return Synced(
                 record.name,
                 "conflict",
@@ -63,7 +65,7 @@ async def sync(fleet: Fleet, request: Sync, notify: Notify) -> Synced:
             )
         await work.give(commit, head)
         moved = await _moved_submodules(work, head, commit)
-        await _check_at_rest(fleet, record)
+        await _check_at_rest(fleet, session)
         git = work.tree_git.with_env(GIT_REFLOG_ACTION="gr sync")
         await to_the_end(fast_forward(git, record.workspace.path, commit, report))
         if moved:  # Left at their old commits, they would look like work that undoes the base's.
@@ -74,7 +76,7 @@ async def sync(fleet: Fleet, request: Sync, notify: Notify) -> Synced:
             except GitError as error:
                 cause = f"{record.name} has {base.branch} now, but not its submodules ({error.cause})"
                 raise GraithError("submodule", cause, "run `git submodule update --init` there") from None
-    await fleet.trees.check(record.id)
+    await session.git_status.check()
     return Synced(record.name, "synced", base.branch, commit)
 
 
@@ -116,24 +118,21 @@ async def _moved_submodules(work: Work, head: str, commit: str) -> list[str]:
     return moved
 
 
-async def _check_at_rest(fleet: Fleet, record: Record) -> None:
+async def _check_at_rest(fleet: Fleet, session: LiveSession) -> None:
     """Refuse while any agent is at work in the session's folder."""
-    if fleet.queued.get(record.id) == "checking":
+    record = session.record
+    if session.queue_state == "checking":
         raise GraithError("busy", f"{record.name} is being merged", "see `gr queue`")
-    if record.id in fleet.setups:
+    if session.setup_run:
         raise GraithError("busy", f"the setup of {record.name} is still running", "try again after it")
-    for other in fleet.registry.live():
-        if (
-            other.workspace.path == record.workspace.path
-            and other.id in fleet.launches
-            and _is_working(fleet, other)
-        ):
+    for other in fleet.undeleted():
+        if other.record.workspace.path == record.workspace.path and other.launch and _is_working(other):
             hint = f"`gr wait {other.name}` waits for it, and `gr stop {other.name}` ends it"
             raise GraithError("busy", f"the agent of {other.name} is working", hint)
 
 
-def _is_working(fleet: Fleet, record: Record) -> bool:
-    monitor = fleet.monitor(record.id)
+def _is_working(session: LiveSession) -> bool:
+    monitor = session.monitor
     if monitor.status != "unknown" or monitor.traits.is_shell:
         return monitor.is_busy
-    return time.time() - (fleet.console(record.id).last_output_at or 0) < QUIET_TIME
+    return time.time() - (session.console.last_output_at or 0) < QUIET_TIME

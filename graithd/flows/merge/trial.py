@@ -10,8 +10,10 @@ import msgspec
 
 from graithd.keeper.processes import end_processes
 from graithd.sessions.scripts import ScriptFailed, Scripts
-from graithd.state.fleet import Fleet, Notify
+from graithd.state.fleet import Fleet
 from graithd.state.records import Record
+from graithd.state.services import Notify
+from graithd.state.session_context import SessionContext
 from graithd.state.tmp_folders import tmp_folder
 from graithd.structs import replace
 from graithd.workspaces.repo_config import Project
@@ -50,6 +52,10 @@ class Trial:
         return replace(session, id=_id_of(name), workspace=workspace, port=port, launch=None)
 
     @property
+    def context(self) -> SessionContext:
+        return SessionContext(self.fleet, self.record)
+
+    @property
     def tree(self) -> Path:
         return Path(self.record.workspace.path)
 
@@ -64,7 +70,7 @@ class Trial:
         return [
             self.tree,
             self.tmp,
-            *([self.fleet.confinement(self.record).home] if self.record.sandbox else []),
+            *([self.context.sandbox.home] if self.record.sandbox else []),
         ]
 
     def save(self) -> None:
@@ -75,13 +81,11 @@ class Trial:
 
     async def run(self, name: str) -> None:
         """Run `setup`, `check` or `teardown`. Raises `ScriptFailed`."""
-        record = self.record
         if not self.is_set_up:
             self.is_set_up = True
             self.save()
-        await Scripts(
-            self.fleet, record, self.project, self.notify, record.id, log=self.log, tmp=self.tmp
-        ).run(name)
+        scripts = Scripts(self.context, self.project, self.notify, self.record.id, log=self.log, tmp=self.tmp)
+        await scripts.run(name)
 
     async def tear_down(self) -> None:
         """A failure is only a warning."""

@@ -1,92 +1,107 @@
 """Tells an agent that it has messages, once that can neither answer a dialog nor spoil a draft."""
 
 import asyncio
+import contextlib
 
 from graithd.agents.activity import AT_PROMPT
 from graithd.sessions.command_line import traits_of
 from graithd.sessions.restart import wake
-from graithd.sessions.send_keys import check_wake_depth, check_within_budget, submit
-from graithd.state.agent_status.monitor import Monitor
+from graithd.sessions.send_keys import check_wake_depth, check_within_budget
 from graithd.state.fleet import Fleet
-from graithd.state.records import Record
+from graithd.state.live_session import LiveSession
 from graithd.state.session_view import inbox_of
 from protocol.errors import GraithError
 
 # Fixed, so that no sender chooses what is typed.
 LINE = "[graith] You have new messages. Read them with: gr msg inbox"
+RETRY_PAUSE = 0.5  # This applies while only a draft, or somebody's typing, is in the way.
 
 
-async def announce(fleet: Fleet, record: Record, depth: int) -> bool:
+async def announce(session: LiveSession, depth: int) -> bool:
     """Whether the line was typed now. If it was not, `deliver` types it later, or the person is told."""
-    monitor = fleet.monitor(record.id)
+    record = session.record
+    monitor = session.monitor
     memory = monitor.memory
     try:
-        check_wake_depth(fleet, record, depth)
+        check_wake_depth(session, depth)
         memory.mail_depth = depth if memory.mail_depth is None else min(depth, memory.mail_depth)
         monitor.save()
-        fleet.registry.changed(record.id)  # For the couriers, who try again.
-        check_within_budget(fleet, record)
-        await wake(fleet, record)
+        session.changed()  # This has `announce_waiting` try again.
+        check_within_budget(session)
+        await wake(session)
     except GraithError as error:
-        fleet.journal.emit(record.id, "undelivered", f"has a message, and was not woken: {error.message}")
+        session.emit("undelivered", f"has a message, and was not woken: {error.message}")
         return False
-    if await deliver(fleet, record):
+    if await deliver(session):
         return True
-    if record.status == "creating" and traits_of(fleet, record).rules:
+    if record.status == "creating" and traits_of(session).rules:
         return False  # It is told at its first prompt.
-    running = record.id in fleet.launches
+    running = bool(session.launch)
     starting = running and monitor.traits.adapter and not memory.seen.first_turn_at
     blind = monitor.traits.is_shell or (monitor.status == "unknown" and not starting)
     inbox = inbox_of(record.id)
-    if blind and fleet.messages.cursor(record.id, inbox) >= memory.reported_seq:
-        memory.reported_seq = fleet.messages.last_seq(inbox)
+    if blind and session.services.messages.cursor(record.id, inbox) >= memory.reported_seq:
+        memory.reported_seq = session.services.messages.last_seq(inbox)
         monitor.save()
         cause = "graith cannot tell it safely" if running else "it is not running"
-        fleet.journal.emit(record.id, "undelivered", f"has a message, and {cause}")
+        session.emit("undelivered", f"has a message, and {cause}")
     return False
 
 
-async def deliver(fleet: Fleet, record: Record) -> bool:
-    monitor = fleet.monitor(record.id)
+async def announce_waiting(fleet: Fleet) -> None:
+    """Deliver the announcements that had to wait for an empty prompt, for as long as the daemon runs."""
+    with fleet.registry.subscribe() as changes:
+        due = {session.id for session in fleet.running()}
+        while True:
+            ready = [each for key in due if (each := fleet.sessions.get(key)) and _is_ready_for_mail(each)]
+            due = {session.id for session in ready}
+            await asyncio.gather(*map(deliver, ready))
+            with contextlib.suppress(TimeoutError):
+                due |= await asyncio.wait_for(changes.take(), RETRY_PAUSE if due else None)
+
+
+def _is_ready_for_mail(session: LiveSession) -> bool:
+    """Whether the agent is at its prompt, and has messages that it has not been told of."""
+    if not session.launch:
+        return False
+    return session.monitor.memory.mail_depth is not None and session.monitor.status in AT_PROMPT
+
+
+async def deliver(session: LiveSession) -> bool:
+    record = session.record
+    monitor = session.monitor
     memory, depth = monitor.memory, monitor.memory.mail_depth
-    if not fleet.messages.unread(record.id, inbox_of(record.id)):
+    if not session.services.messages.unread(record.id, inbox_of(record.id)):
         memory.mail_depth = None
         monitor.save()
-    if depth is None or memory.mail_depth is None or fleet.over_budget(record):
+    if depth is None or memory.mail_depth is None or session.is_over_budget:
         return False
     if monitor.traits.adapter and monitor.traits.adapter.takes_mail:
-        return _ring(monitor, depth)
-    pty = fleet.console(record.id).pty
-    if not pty or pty.input.busy or monitor.driving.locked() or not monitor.at_empty_prompt:
-        return False
+        return _wake_mail_waiter(session, depth)
 
-    def check() -> None:
-        if monitor.dialog_open:
-            raise GraithError("dialog_open", "a dialog opened")
+    def mark_announced() -> None:
+        memory.mail_depth, memory.wake_depth = None, depth
+        monitor.save()
 
-    memory.mail_depth, memory.wake_depth = None, depth
-    monitor.save()
     try:
-        async with monitor.driving:
-            await submit(fleet, record, LINE, check)
+        return await session.input.submit_if_free(LINE, mark_announced)
     except GraithError as error:
-        fleet.journal.emit(record.id, "undelivered", f"has a message, and was not woken: {error.message}")
+        session.emit("undelivered", f"has a message, and was not woken: {error.message}")
         return False
-    return True
 
 
-async def await_mail(fleet: Fleet, record: Record) -> None:
-    monitor = fleet.monitor(record.id)
-    monitor.mail_bell = bell = asyncio.Future[None]()
-    await deliver(fleet, record)
-    await bell
+async def await_mail(session: LiveSession) -> None:
+    session.mail_waiter = waiter = asyncio.Future[None]()
+    await deliver(session)
+    await waiter
 
 
-def _ring(monitor: Monitor, depth: int) -> bool:
+def _wake_mail_waiter(session: LiveSession, depth: int) -> bool:
     """Whether the agent reads them now. One that is working reads them before its next step."""
-    if not monitor.mail_bell or monitor.mail_bell.done():
+    monitor = session.monitor
+    if not session.mail_waiter or session.mail_waiter.done():
         return False
-    monitor.mail_bell.set_result(None)
+    session.mail_waiter.set_result(None)
     monitor.memory.mail_depth, monitor.memory.wake_depth = None, depth
     monitor.save()
     if idle := monitor.status in AT_PROMPT:

@@ -35,8 +35,8 @@ class Inboxes:
         for draft, depth in new + old:
             if depth is not None:
                 depths[draft.stream] = min(depth, depths.get(draft.stream, depth))
-        for record in fleet.registry.live() if depths else ():
-            if (inbox := inbox_of(record.id)) in depths and fleet.messages.unread(record.id, inbox):
+        for session in fleet.undeleted() if depths else ():
+            if (inbox := inbox_of(session.id)) in depths and fleet.messages.unread(session.id, inbox):
                 # Not awaited: an agent that has to be resumed first must not hold up the others' mail.
-                self.waking.add(task := asyncio.create_task(announce(fleet, record, depths[inbox])))
+                self.waking.add(task := asyncio.create_task(announce(session, depths[inbox])))
                 task.add_done_callback(self.waking.discard)

@@ -8,7 +8,7 @@ from graithd.messaging.drafts import GRAITH, MAX_LABEL, MAX_NOTE_CHARS, check_la
 from graithd.messaging.store import Draft
 from graithd.sessions.send_keys import wake_depth
 from graithd.state.fleet import Fleet
-from graithd.state.records import Record
+from graithd.state.live_session import LiveSession
 from graithd.state.session_view import inbox_of
 from protocol.config.schema import HOST_NAME
 from protocol.errors import GraithError
@@ -82,10 +82,8 @@ async def send(fleet: Fleet, sender: str, request: Send) -> list[Delivery]:
         report(fleet, sender, draft.stream, request.body, request.quiet)
         if request.quiet:
             return Delivery(receipt.id, name, "quiet")
-        record = fleet.registry.records.get(recipient)
-        return Delivery(
-            receipt.id, name, "typed" if record and await announce(fleet, record, depth) else "queued"
-        )
+        session = fleet.sessions.get(recipient)
+        return Delivery(receipt.id, name, "typed" if session and await announce(session, depth) else "queued")
 
     return await asyncio.gather(*map(deliver, recipients, drafts))
 
@@ -139,9 +137,9 @@ def _may_read(subscriber: str, stream: str) -> bool:
     return subscriber == HUMAN or not stream.startswith(_INBOX) or stream == inbox_of(subscriber)
 
 
-async def tell(fleet: Fleet, record: Record, body: str) -> None:
+async def tell(session: LiveSession, body: str) -> None:
     """A message of graith's own."""
-    await fleet.messages.publish(
-        Draft(inbox_of(record.id), body[:MAX_NOTE_CHARS], GRAITH, GRAITH, None, None)
+    await session.services.messages.publish(
+        Draft(inbox_of(session.id), body[:MAX_NOTE_CHARS], GRAITH, GRAITH, None, None)
     )
-    await announce(fleet, record, depth=0)
+    await announce(session, depth=0)

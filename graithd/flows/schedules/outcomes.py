@@ -5,19 +5,25 @@ import time
 from graithd.agents.activity import AT_PROMPT, DIALOGS
 from graithd.state.agent_status.monitor import FIRST_TURN_TIME
 from graithd.state.fleet import Fleet
+from graithd.state.live_session import LiveSession
 from graithd.state.records import Record, now
 from graithd.structs import replace
 from protocol.messages.schedules import Outcome, Run
 
 
+def session_of(fleet: Fleet, run: Run) -> LiveSession | None:
+    """Return the run's session, unless it has none yet or that has been purged."""
+    return fleet.sessions.get(run.session_id or "")
+
+
 def ending(fleet: Fleet, run: Run, prompted: bool) -> tuple[Outcome, str] | None:
     """None while it goes on. An agent that tells no state goes on until it exits."""
-    record = fleet.registry.records.get(run.session_id or "")
-    if not record:
+    if not (session := session_of(fleet, run)):
         return "failed", "the daemon went down while starting it"
+    record = session.record
     if record.deleted_at:
         return "failed", "it was deleted"
-    monitor, launch = fleet.monitor(record.id), fleet.launches.get(record.id)
+    monitor, launch = session.monitor, session.launch
     if record.interrupted:
         return "failed", "it was killed, or the daemon or the machine went down"
     if record.status in ("stopped", "errored"):
@@ -28,7 +34,7 @@ def ending(fleet: Fleet, run: Run, prompted: bool) -> tuple[Outcome, str] | None
         return "finished", "its exit code is unknown" if record.exit_code is None else ""
     if monitor.status not in AT_PROMPT:
         return None
-    if fleet.over_budget(record):
+    if session.is_over_budget:
         return "failed", f"it spent its budget of ${record.budget:g}"
     if monitor.status == "error":
         return "failed", "its agent hit an error"
@@ -40,17 +46,17 @@ def ending(fleet: Fleet, run: Run, prompted: bool) -> tuple[Outcome, str] | None
 def obstacle(fleet: Fleet, run: Run) -> str | None:
     """Why the next run would overlap this one. The sessions that it started count as a part of it."""
     for each in sessions_of(fleet, run):
-        if (status := fleet.monitor(each.id).status) in DIALOGS:
+        if (status := each.monitor.status) in DIALOGS:
             return f"{each.name} is waiting for an answer"
         if status == "active":
             return f"{each.name} is still working"
     return f"{run.session_name} is still running" if run.outcome == "started" else None
 
 
-def sessions_of(fleet: Fleet, run: Run) -> list[Record]:
+def sessions_of(fleet: Fleet, run: Run) -> list[LiveSession]:
     """The run's own session, and then those that it started."""
-    record = fleet.registry.records.get(run.session_id or "")
-    return [record, *fleet.registry.descendants(record.id)] if record else []
+    session = session_of(fleet, run)
+    return [session, *fleet.descendants(session)] if session else []
 
 
 def ended(fleet: Fleet, run: Run, outcome: Outcome, reason: str) -> Run:

@@ -4,14 +4,15 @@ import asyncio
 import os
 from collections import defaultdict
 
-from graithd.flows.schedules.outcomes import obstacle, was_resumed
+from graithd.flows.schedules.outcomes import obstacle, session_of, was_resumed
 from graithd.flows.schedules.store import Timetable
 from graithd.sessions.commits import Work
 from graithd.sessions.delete import check_unshared, delete
 from graithd.sessions.stop import can_resume, end_agents
 from graithd.sessions.unsaved_work import unsaved_work
-from graithd.state.fleet import Fleet, Notify
-from graithd.state.records import Record
+from graithd.state.fleet import Fleet
+from graithd.state.live_session import LiveSession
+from graithd.state.services import Notify
 from graithd.structs import replace
 from protocol.errors import GraithError
 from protocol.messages import Notice
@@ -30,7 +31,7 @@ class Tidying:
         async with self._locks[name]:
             for age, run in enumerate(reversed(earlier), 1):
                 try:
-                    if age == 1 or run.session_id in self._fleet.launches:
+                    if age == 1 or ((session := session_of(self._fleet, run)) and session.launch):
                         await self._timetable.outputs.save(run)
                         await _retire(self._fleet, run)
                     if age >= KEPT and not (run.kept or run.deleted_at):
@@ -42,48 +43,51 @@ class Tidying:
 
 async def _retire(fleet: Fleet, run: Run) -> None:
     """End its processes. Its files stay, and so does its conversation."""
-    if record := _left_alone(fleet, run):
-        async with fleet.locked(record) as record:
+    if session := _left_alone(fleet, run):
+        async with session.locked():
             if _left_alone(fleet, run):
-                await put_to_sleep(fleet, record)
+                await put_to_sleep(session)
 
 
-async def put_to_sleep(fleet: Fleet, record: Record) -> None:
+async def put_to_sleep(session: LiveSession) -> None:
     """End its processes, so that an attach resumes it if its agent can. The caller holds its lock."""
-    if launch := fleet.launches.get(record.id):
+    if launch := session.launch:
         launch.stopping = True
-        await fleet.registry.observe(record.id, asleep=can_resume(fleet, record))
-    await end_agents(fleet, [record])
+        await session.observe(asleep=can_resume(session))
+    await end_agents([session])
 
 
 async def _clear_away(fleet: Fleet, run: Run, notify: Notify) -> Run:
     """Delete its session, if that has made nothing. Returns the run, with what was decided."""
-    if not (record := _left_alone(fleet, run)):
+    if not (session := _left_alone(fleet, run)):
         return run
-    if fleet.registry.descendants(record.id) or await _has_work(fleet, record):
+    if fleet.descendants(session) or await _has_work(session):
         return replace(run, kept=True)
     if not _left_alone(fleet, run):
         return run
-    check_unshared(fleet, [record])
-    await delete(fleet, record, notify)
-    return replace(run, deleted_at=fleet.registry.records[record.id].deleted_at)
+    check_unshared(fleet, [session.record])
+    await delete(fleet, session, notify)
+    return replace(run, deleted_at=session.record.deleted_at)
 
 
-def _left_alone(fleet: Fleet, run: Run) -> Record | None:
+def _left_alone(fleet: Fleet, run: Run) -> LiveSession | None:
     """Its session, unless that is in use. One that was renamed or resumed has become the person's."""
-    record = fleet.registry.records.get(run.session_id or "")
-    if not record or record.deleted_at or record.name != run.session_name or not run.ended_at:
+    if not (session := session_of(fleet, run)):
         return None
-    in_use = fleet.console(record.id).viewers or fleet.monitor(record.id).memory.seen.typed_by_person
-    return None if was_resumed(record, run) or in_use or obstacle(fleet, run) else record
+    record = session.record
+    if record.deleted_at or record.name != run.session_name or not run.ended_at:
+        return None
+    in_use = session.viewers or session.monitor.memory.seen.typed_by_person
+    return None if was_resumed(record, run) or in_use or obstacle(fleet, run) else session
 
 
-async def _has_work(fleet: Fleet, record: Record) -> bool:
+async def _has_work(session: LiveSession) -> bool:
     """Git is asked afresh. If it fails this raises, and the session stays."""
+    record = session.record
     if not record.workspace.repo:
         return bool(os.listdir(record.workspace.path))
-    work = Work.of(fleet, record)
-    if await unsaved_work(fleet, record):
+    work = Work.of(session)
+    if await unsaved_work(session):
         return True
     head, changes = await work.look()
     return bool(changes.paths) or head != record.workspace.base_commit or bool(await work.commits_made())

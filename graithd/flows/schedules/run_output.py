@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Collection
 
-from graithd.flows.schedules.outcomes import was_resumed
+from graithd.flows.schedules.outcomes import session_of, was_resumed
 from graithd.state.fleet import Fleet
 from graithd.terminal.read_output import read_output
 from protocol.files import write_atomically
@@ -31,7 +31,8 @@ class RunOutputs:
 
     async def read(self, run: Run) -> str:
         saved = await self._saved(run)
-        if saved and run.session_id not in self._fleet.launches:
+        session = session_of(self._fleet, run)
+        if saved and not (session and session.launch):
             return saved
         return max(saved, await self._on_screen(run), key=len)
 
@@ -50,10 +51,12 @@ class RunOutputs:
         return content.decode(errors="replace")
 
     async def _on_screen(self, run: Run) -> str:
-        record = self._fleet.registry.records.get(run.session_id or "")
-        if not record or not record.launch or record.unfinished == "purge" or was_resumed(record, run):
+        if not (session := session_of(self._fleet, run)):
             return ""
-        chunks = read_output(self._fleet.console(record.id), ReadOutput(session=record.id))
+        record = session.record
+        if not record.launch or record.unfinished == "purge" or was_resumed(record, run):
+            return ""
+        chunks = read_output(session.console, ReadOutput(session=record.id))
         text = "\n".join([line async for chunk in chunks for line in chunk.lines]).strip("\n")
         return text.encode(errors="replace")[-MAX_BYTES:].decode(errors="ignore")
 

@@ -16,9 +16,11 @@ from graithd.flows.schedules.retention import Tidying, put_to_sleep
 from graithd.flows.schedules.store import Timetable, owner
 from graithd.sessions.create import create
 from graithd.sessions.setup import end_setup
-from graithd.state.fleet import Fleet, Notify
+from graithd.state.fleet import Fleet
+from graithd.state.live_session import LiveSession
 from graithd.state.records import now
 from graithd.state.registry import Changes
+from graithd.state.services import Notify
 from graithd.structs import replace
 from protocol.durations import exact_duration
 from protocol.errors import GraithError, from_os_error
@@ -48,8 +50,7 @@ class Scheduler:
         self._reported_waiting: set[str] = set()
         fleet.environments.on_keep = self._on_environment
 
-    async def run_now(self, name: str, environment: Environment, notify: Notify) -> str:
-        """Returns the id of the session."""
+    async def run_now(self, name: str, environment: Environment, notify: Notify) -> LiveSession:
         async with self.timetable.writing:
             entry = self.timetable.find(name)
             if reason := self._obstacle(entry):
@@ -141,7 +142,7 @@ class Scheduler:
             return 0
         if (left := time_left(fleet, run, timeout)) > 0:
             return left
-        if any(fleet.console(record.id).viewers for record in sessions_of(fleet, run)):
+        if any(session.viewers for session in sessions_of(fleet, run)):
             return NAP
         reason = f"it was stopped at its time limit of {exact_duration(timeout)}"
         await self.timetable.save(entry.changing(run, ended(fleet, run, "failed", reason)))
@@ -159,13 +160,13 @@ class Scheduler:
         await fleet.creations.cancel(
             lambda each: run.session_id in (each.session_id, each.caller), "its time limit had passed"
         )
-        for record in sessions_of(fleet, run):
+        for session in sessions_of(fleet, run):
             try:
-                async with fleet.locked(record) as record:
-                    await end_setup(fleet, record)
-                    await put_to_sleep(fleet, record)
+                async with session.locked(deleted=bool(session.record.deleted_at)):
+                    await end_setup(session)
+                    await put_to_sleep(session)
             except (GraithError, OSError) as error:
-                log.error("cannot stop a scheduled run", extra={"session": record.name, "error": error})
+                log.error("cannot stop a scheduled run", extra={"session": session.name, "error": error})
 
     async def _tick(self, entry: Entry, trigger: Trigger) -> None:
         if reason := self._obstacle(entry):
@@ -184,7 +185,9 @@ class Scheduler:
             return None
         return obstacle(self._fleet, last)
 
-    async def _begin(self, entry: Entry, trigger: Trigger, notify: Notify) -> asyncio.Task[str | GraithError]:
+    async def _begin(
+        self, entry: Entry, trigger: Trigger, notify: Notify
+    ) -> asyncio.Task[LiveSession | GraithError]:
         """The session is made in a task, since a fetch or a setup script can take minutes."""
         environment, id = self.timetable.environment(entry.plan.name), secrets.token_hex(4)
         assert environment
@@ -194,13 +197,15 @@ class Scheduler:
         self.timetable.starting.add(id)
         return self._spawn(self._start(entry, run, request, notify))
 
-    async def _start(self, before: Entry, run: Run, request: Create, notify: Notify) -> str | GraithError:
+    async def _start(
+        self, before: Entry, run: Run, request: Create, notify: Notify
+    ) -> LiveSession | GraithError:
         fleet, name = self._fleet, before.plan.name
         try:
             if run.trigger != "manual" and shutil.disk_usage(fleet.paths.data).free < LEAST_FREE:
                 raise GraithError("disk_full", "the disk has under 1 GiB free", "`gr purge` makes room")
             # A schedule always has live sessions, so a `TMPDIR` that they shared would never be emptied.
-            session_id = await create(fleet, request, None, notify, run.session_id, has_own_tmp=True)
+            session = await create(fleet, request, None, notify, run.session_id, has_own_tmp=True)
         except (GraithError, OSError) as error:
             is_repeat = before.runs and before.runs[-1].reason == str(error)
             if not (is_repeat or run.session_id in self._stopping):
@@ -214,7 +219,7 @@ class Scheduler:
             self.timetable.starting.remove(run.session_id)
             self._nudge()
         await self._tidying.tidy(name, before.with_sessions, notify)
-        return session_id
+        return session
 
 
 def _log(notice: Notice) -> None:

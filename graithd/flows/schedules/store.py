@@ -14,8 +14,9 @@ from graithd.flows.schedules.run_output import RunOutputs, summary
 from graithd.sessions.create import plan_session
 from graithd.sessions.environment_fingerprint import Fingerprint, fingerprint_key
 from graithd.sessions.rename import MAX_NAME, check_name
-from graithd.state.fleet import Fleet, Notify
+from graithd.state.fleet import Fleet
 from graithd.state.records import now
+from graithd.state.services import Notify
 from graithd.structs import replace
 from protocol.config.load import nearest
 from protocol.errors import GraithError

@@ -1,7 +1,7 @@
 from graithd.agents.launch import installed_agents
 from graithd.server.authority import ANYONE, FAMILY, PERSON, SESSIONS, UNSANDBOXED
 from graithd.server.routing import Call, handles
-from graithd.sessions import approve, hooks, send_keys
+from graithd.sessions import approve, hooks
 from graithd.sessions.create import check_budget
 from graithd.state.session_view import view
 from graithd.structs import replace
@@ -15,7 +15,7 @@ from protocol.messages.sessions import Session
 async def hook(call: Call, request: Hook) -> HookReply:
     assert call.caller
     return await hooks.on_hook(
-        call.fleet, call.caller, request, lambda: call.peer.send(Notice("", "progress"))
+        call.fleet.sessions[call.caller], request, lambda: call.peer.send(Notice("", "progress"))
     )
 
 
@@ -36,27 +36,27 @@ async def list_agents(call: Call, request: wire.ListAgents) -> wire.AgentNames:
 
 @handles(wire.Interrupt, FAMILY)
 async def interrupt(call: Call, request: wire.Interrupt) -> Session:
-    record = call.fleet.registry.find(request.session)
-    if not record.asleep:
-        await send_keys.interrupt(call.fleet, record, call.caller)
-    return view(call.fleet, record.id)
+    session = call.fleet.find(request.session)
+    if not session.record.asleep:
+        await session.input.interrupt(by_session=bool(call.caller))
+    return view(session)
 
 
 @handles(wire.SetBudget, PERSON)
 async def set_budget(call: Call, request: wire.SetBudget) -> Session:
-    record = call.fleet.registry.find(request.session)
-    check_budget(call.fleet, record.agent, request.dollars)
-    await call.fleet.registry.update(record.id, budget=request.dollars)
-    return view(call.fleet, record.id)
+    session = call.fleet.find(request.session)
+    check_budget(call.fleet, session.record.agent, request.dollars)
+    await session.update(budget=request.dollars)
+    return view(session)
 
 
 @handles(wire.Explain, FAMILY, through_pipes=True)
 async def explain(call: Call, request: wire.Explain) -> wire.Explanation:
-    record = call.fleet.registry.find(request.session)
-    monitor = call.fleet.monitor(record.id)
+    session = call.fleet.find(request.session)
+    monitor = session.monitor
     empty = monitor.at_empty_prompt
-    tells_state = monitor.tells_state or record.asleep
-    return wire.Explanation(*monitor.signals(), empty, record.agent_session_id, tells_state)
+    tells_state = monitor.tells_state or session.record.asleep
+    return wire.Explanation(*monitor.signals(), empty, session.record.agent_session_id, tells_state)
 
 
 @handles(wire.WatchEvents, ANYONE, waits=True)  # A sandboxed session gets only those of its own family.

@@ -19,23 +19,23 @@ async def get_machine(call: Call, request: GetMachine) -> Machine:
 
 @handles(TakeSnapshot, UNSANDBOXED, waits=True)
 async def take_snapshot(call: Call, request: TakeSnapshot) -> Snapshot:
-    record = call.fleet.registry.find(request.session)
+    session = call.fleet.find(request.session)
     store, loop = make_store(call.fleet.paths.stores), asyncio.get_running_loop()
 
     def remove_store() -> None:
         loop.run_in_executor(None, remove_tree, store)
 
     try:
-        commit = await export_work(call.fleet, record, store)
+        commit = await export_work(session, store)
     except BaseException:
         remove_store()
         raise
     call.peer.on_close.append(remove_store)
-    return Snapshot(view(call.fleet, record.id), commit, str(store / "objects"))
+    return Snapshot(view(session), commit, str(store / "objects"))
 
 
 @handles(Fetch, UNSANDBOXED)
 async def fetch_session(call: Call, request: Fetch) -> Fetched:
-    session_id, changed = await fetch(call.fleet, request, call.caller, call.peer.send)
-    await call.fleet.trees.check(session_id)
-    return Fetched(view(call.fleet, session_id), changed)
+    session, changed = await fetch(call.fleet, request, call.caller, call.peer.send)
+    await session.git_status.check()
+    return Fetched(view(session), changed)

@@ -69,7 +69,7 @@ async def read(call: Call, request: ReadPosts) -> Posts:
 @handles(AwaitMail, SESSIONS, waits=True)
 async def await_mail(call: Call, request: AwaitMail) -> Done:
     assert call.caller
-    await announce.await_mail(call.fleet, call.fleet.registry.records[call.caller])
+    await announce.await_mail(call.fleet.sessions[call.caller])
     return Done()
 
 

@@ -23,11 +23,12 @@ async def get_profile(call: Call, request: wire.GetProfile) -> wire.Profile:
 
 @handles(wire.GetShell, UNSANDBOXED)
 async def get_shell(call: Call, request: wire.GetShell) -> wire.ShellCommand:
-    record = call.fleet.registry.find(request.session)
+    session = call.fleet.find(request.session)
+    record = session.record
     paths, inherited, tree = call.fleet.paths, request.environment.decoded(), record.workspace.path
     shell = inherited.get("SHELL") or "/bin/sh"
     if record.sandbox:
-        confinement = call.fleet.confinement(record)
+        confinement = session.sandbox
         env = confinement.variables(agent_variables(paths, record, inherited, ""))
         env = {name: value for name, value in env.items() if not name.startswith("GRAITH_")}
         env |= {"GRAITH_WORKTREE": tree, "PWD": tree, "HISTFILE": str(confinement.home / "history")}

@@ -32,7 +32,7 @@ async def remove(call: Call, request: wire.RemoveSchedule) -> wire.Schedule:
 async def run(call: Call, request: wire.RunSchedule) -> Session:
     call.warn_of_stale_config()
     scheduler = call.scheduling.open()
-    return view(call.fleet, await scheduler.run_now(request.name, request.environment, call.peer.send))
+    return view(await scheduler.run_now(request.name, request.environment, call.peer.send))
 
 
 @handles(wire.ResumeSchedule, PERSON)

@@ -5,6 +5,7 @@ from graithd.server.routing import Call, handles
 from graithd.sessions import send_keys
 from graithd.sessions.restart import wake
 from graithd.state.environment import follow_ssh_agent
+from graithd.state.live_session import LiveSession
 from graithd.state.session_view import view
 from graithd.terminal.layout import Layout
 from graithd.terminal.read_output import read_output
@@ -27,31 +28,28 @@ from protocol.messages.terminal import (
 class ViewerAttachment:
     """Joins a connection to a session's console."""
 
-    def __init__(self, call: Call, session_id: str, request: Attach) -> None:
+    def __init__(self, call: Call, session: LiveSession, request: Attach) -> None:
         self.call = call
-        self.session_id = session_id
-        self._console = call.fleet.console(session_id)
-        self._monitor = call.fleet.monitor(session_id)
+        self._session = session
+        self._console = session.console
         self._bar = call.fleet.settings.config.status_bar.side
         self._viewer = Viewer(call.peer, Layout.of(request.size, self._bar), request.terminal)
         if request.colors:
             self._set_colors(request.colors)
-        call.bars.hosts[session_id] = request.host
-        call.bars.update(session_id)
+        call.bars.hosts[session.id] = request.host
+        call.bars.update(session)
         self._console.attach(self._viewer, request.reconnect)
-        call.fleet.registry.changed(session_id)
+        session.changed()
         if call.caller:
-            call.fleet.nested_attaches.append((call.caller, session_id))
+            call.viewers.add_nested(call.caller, session.id)
         else:
-            self._monitor.mark_seen()
-            self._monitor.approvals.reveal()
+            session.monitor.mark_seen()
+            session.monitor.approvals.reveal()
 
     def receive(self, item: Message | bytes) -> None:
         match item:
-            case bytes() if self.call.caller and self._monitor.dialog_open:
-                self._console.audience.flash("only the person can answer this dialog")
             case bytes():
-                self._console.type_keys(self._viewer, item)
+                self._session.input.forward(self._viewer, item, by_session=bool(self.call.caller))
             case Resize():
                 self._console.resize(self._viewer, Layout.of(item.size, self._bar), item.cursor_row)
             case SetColors():
@@ -66,43 +64,35 @@ class ViewerAttachment:
     def close(self) -> None:
         self.call.peer.attachment = None
         if self.call.caller:
-            self.call.fleet.nested_attaches.remove((self.call.caller, self.session_id))
+            self.call.viewers.remove_nested(self.call.caller, self._session.id)
         self._console.detach(self._viewer)
-        self.call.fleet.registry.changed(self.session_id)
+        self._session.changed()
 
     def _set_colors(self, colors: Colors) -> None:
-        self.call.fleet.colors = colors
+        self.call.viewers.colors = colors
         self._console.recording.set_colors(colors)
-
-
-def _shows(call: Call, outer: str, inner: str | None) -> bool:
-    """Whether the screen of `outer` is that of `inner`, or shows it through nested attaches."""
-    nested = call.fleet.nested_attaches
-    return outer == inner or any(_shows(call, shown, inner) for viewer, shown in nested if viewer == outer)
 
 
 @handles(Attach, FAMILY)
 async def attach(call: Call, request: Attach) -> Attached:
     fleet = call.fleet
-    record = fleet.registry.find(request.session)
-    if _shows(call, record.id, call.caller):
+    session = fleet.find(request.session)
+    if call.viewers.shows(session.id, call.caller):
         hint = "it would show its own output, without end"
-        raise GraithError("self_attach", f"cannot attach to {record.name} from inside itself", hint)
+        raise GraithError("self_attach", f"cannot attach to {session.name} from inside itself", hint)
     if call.peer.attachment:
         call.peer.attachment.close()
     if not call.peer.closed:
-        call.peer.attachment = ViewerAttachment(call, record.id, request)
+        call.peer.attachment = ViewerAttachment(call, session, request)
     follow_ssh_agent(fleet.paths, request.ssh_auth_sock)
     try:
-        await wake(fleet, record)
+        await wake(session)
     except GraithError as error:
-        fleet.console(record.id).audience.flash(str(error))
-    fleet.trees.check_soon(record.id)
-    live = {other.id for other in fleet.registry.live()} - {record.id}
-    earlier = [session_id for session_id in fleet.recently_attached if session_id in live]
-    fleet.recently_attached = [record.id, *earlier]
+        session.console.audience.flash(str(error))
+    session.git_status.check_soon()
+    previous = call.viewers.note_attach(session.id)
     keys, bar = fleet.settings.config.keybindings.bound(), fleet.settings.config.status_bar.side
-    return Attached(view(fleet, record.id), keys, bar, previous=next(iter(earlier), None))
+    return Attached(view(session), keys, bar, previous=previous)
 
 
 @handles(Detach, ANYONE)
@@ -114,18 +104,19 @@ async def detach(call: Call, request: Detach) -> Done:
 
 @handles(TypeText, FAMILY)
 async def type_text(call: Call, request: TypeText) -> Done:
-    await send_keys.type_text(call.fleet, call.fleet.registry.find(request.session), request, call.caller)
+    session = call.fleet.find(request.session)
+    await send_keys.type_text(session, request, send_keys.wake_depth(call.fleet, call.caller))
     return Done()
 
 
 @handles(ReadOutput, FAMILY, waits=True)
 async def read(call: Call, request: ReadOutput) -> Done:
-    record = call.fleet.registry.find(request.session)
-    if request.follow and record.id == call.caller:
-        raise GraithError("self_attach", f"cannot follow {record.name} from inside itself")
-    async with contextlib.aclosing(read_output(call.fleet.console(record.id), request)) as chunks:
+    session = call.fleet.find(request.session)
+    if request.follow and session.id == call.caller:
+        raise GraithError("self_attach", f"cannot follow {session.name} from inside itself")
+    async with contextlib.aclosing(read_output(session.console, request)) as chunks:
         async for chunk in chunks:
-            chunk.session_id = record.id
+            chunk.session_id = session.id
             call.peer.send(chunk)
             await call.peer.drain()
     return Done()

@@ -27,8 +27,8 @@ async def _send_changes(call: Call, states: AsyncGenerator[Message, None]) -> Do
 
 @handles(wire.WatchScreen, FAMILY, waits=True)
 async def watch_screen(call: Call, request: wire.WatchScreen) -> Done:
-    record = call.fleet.registry.find(request.session)
-    return await _send_changes(call, follow_screen(call.fleet.console(record.id), record.id))
+    session = call.fleet.find(request.session)
+    return await _send_changes(call, follow_screen(session.console, session.id))
 
 
 @handles(wire.WatchLoads, UNSANDBOXED, waits=True)

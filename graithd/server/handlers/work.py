@@ -57,9 +57,7 @@ async def find_conflicts(call: Call, request: wire.FindConflicts) -> wire.Confli
 
 @handles(wire.ReadDiff, FAMILY, waits=True)
 async def read_diff(call: Call, request: wire.ReadDiff) -> Done:
-    changes, patch = await review.read_diff(
-        call.fleet, call.fleet.registry.find(request.session), request.patch
-    )
+    changes, patch = await review.read_diff(call.fleet.find(request.session), request.patch)
     call.peer.send(changes)
     for start in range(0, len(patch), CHUNK):
         await call.peer.drain()
@@ -101,8 +99,8 @@ async def cancel_merges(call: Call, request: wire.CancelMerges) -> wire.Merged:
 
 @handles(wire.CheckSession, UNSANDBOXED, waits=True)
 async def check(call: Call, request: wire.CheckSession) -> wire.Checked:
-    record = call.fleet.registry.find(request.session)
-    return await check_session(call.fleet, call.trials, record, request.environment, call.peer.send)
+    session = call.fleet.find(request.session)
+    return await check_session(session, call.trials, request.environment, call.peer.send)
 
 
 @handles(wire.Sync, UNSANDBOXED, waits=True)
@@ -112,7 +110,7 @@ async def sync_session(call: Call, request: wire.Sync) -> wire.Synced:
 
 @handles(wire.GetHead, UNSANDBOXED, waits=True)
 async def get_head(call: Call, request: wire.GetHead) -> wire.Head:
-    return await review.head_of(call.fleet, call.fleet.registry.find(request.session), call.peer.send)
+    return await review.head_of(call.fleet.find(request.session), call.peer.send)
 
 
 @handles(wire.Prune, UNSANDBOXED)

@@ -2,16 +2,15 @@
 
 import asyncio
 import socket
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from graithd.state.git_status import FEW, TreeWatch
-from graithd.state.records import Record, now
-from graithd.state.registry import Registry
-from graithd.workspaces.workspace import Workspace
+from graithd.state.git_status import FEW, GitStatus, freshen
 from protocol.paths import Paths
 from tests.support.box import SANDBOX, Box, runner
+from tests.support.fleet import fleet_of
 from tests.support.team import statuses
 from tests.support.waiting import until
 
@@ -95,22 +94,18 @@ def test_dirty_is_never_a_wrong_false(world):
 
 
 def test_a_list_of_many_sessions_asks_only_about_the_new_ones(tmp_path):
-    registry, asked = Registry(tmp_path / "state.json"), []
-    for name in [*map(str, range(FEW + 1)), "new"]:
-        fields = {"id": name, "name": name, "agent": "shell", "agent_session_id": name, "status": "running"}
-        registry.records[name] = Record(workspace=Workspace("scratch", name), created_at=now(), **fields)
-    *old, new = registry.records
+    fleet, asked = fleet_of(tmp_path, *map(str, range(FEW + 1)), "new"), []
+    *old, new = (GitStatus(each, partial(asked.append, each.id)) for each in fleet.undeleted())
 
     async def list_them():
-        watch = TreeWatch(registry, None, None, None, lambda record: asked.append(record.id))
-        await watch.freshen(old)
+        await freshen(old)
         assert asked == []
-        await asyncio.gather(*map(watch.check, old))
+        await asyncio.gather(*(status.check() for status in old))
         asked.clear()
-        await watch.freshen([*old, new])
+        await freshen([*old, new])
 
     asyncio.run(list_them())
-    assert asked == [new]
+    assert asked == ["new"]
 
 
 def test_tmpdir_is_short_and_goes_with_the_repositorys_last_session(world, team):

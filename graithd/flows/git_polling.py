@@ -1,0 +1,20 @@
+"""Reads the git status again, in the background, of the sessions that have done something."""
+
+import asyncio
+import time
+
+from graithd.state.fleet import Fleet
+
+PAUSE = 1.0
+REST_FACTOR = 9  # This gives git at most a tenth of a core, however large the repositories are.
+CHECK_TIMEOUT = 5.0  # The other sessions do not wait for a tree that takes longer.
+
+
+async def poll_git_statuses(fleet: Fleet) -> None:
+    while True:
+        due = await fleet.git_checks_due.take()
+        await asyncio.sleep(PAUSE)
+        for session in filter(None, map(fleet.sessions.get, due)):
+            started = time.monotonic()
+            await asyncio.wait([session.git_status.start_check()], timeout=CHECK_TIMEOUT)
+            await asyncio.sleep(min(time.monotonic() - started, 1) * REST_FACTOR)

@@ -1,0 +1,37 @@
+"""What the server remembers of the terminals that attach to sessions."""
+
+from graithd.state.registry import Registry
+from protocol.messages.sessions import Colors
+
+
+class ViewerHistory:
+    def __init__(self, registry: Registry) -> None:
+        self.colors: Colors | None = None  # The last that a terminal reported. A new launch gets these.
+        self._registry = registry
+        self._recent: list[str] = []  # The sessions that were attached to, the latest first.
+        self._nested: list[tuple[str, str]] = []  # Each is a session, and one that it is attached to.
+        registry.on_remove.append(self._forget)
+
+    def note_attach(self, session_id: str) -> str | None:
+        """Note an attach, and return the id of the session that was attached to before this one."""
+        live = {record.id for record in self._registry.live()} - {session_id}
+        earlier = [each for each in self._recent if each in live]
+        self._recent = [session_id, *earlier]
+        return next(iter(earlier), None)
+
+    def add_nested(self, outer: str, inner: str) -> None:
+        self._nested.append((outer, inner))
+
+    def remove_nested(self, outer: str, inner: str) -> None:
+        if (outer, inner) in self._nested:  # A purge of either has removed it already.
+            self._nested.remove((outer, inner))
+
+    def shows(self, outer: str, inner: str | None) -> bool:
+        """Whether the screen of `outer` is that of `inner`, or shows it through nested attaches."""
+        return outer == inner or any(
+            self.shows(shown, inner) for each, shown in self._nested if each == outer
+        )
+
+    def _forget(self, session_id: str) -> None:
+        self._recent = [each for each in self._recent if each != session_id]
+        self._nested = [pair for pair in self._nested if session_id not in pair]

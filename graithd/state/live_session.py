@@ -1,0 +1,158 @@
+"""The one owner of everything that the daemon holds in memory for a session."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Literal, Unpack
+
+from graithd.agents.ledger import Totals
+from graithd.keeper.link import Child
+from graithd.state.agent_status.approvals import Ask
+from graithd.state.agent_status.events import Reporter
+from graithd.state.agent_status.monitor import Monitor
+from graithd.state.environment import replace_lost_overlay
+from graithd.state.event_log import Data
+from graithd.state.git_status import GitStatus
+from graithd.state.in_progress import SetupRun
+from graithd.state.records import Record, RecordChanges
+from graithd.state.services import Services
+from graithd.state.session_context import SessionContext
+from graithd.state.session_input import SessionInput
+from graithd.terminal.console import Console
+from graithd.terminal.viewers import Viewer
+from graithd.timer import Timer
+from protocol.errors import GraithError
+
+
+@dataclass
+class Launch:
+    """A running agent."""
+
+    child: Child
+    ended: asyncio.Task[None]  # It is done once the agent's exit has been recorded.
+    stopping: bool = False  # graith is ending the agent, so its exit code is no error.
+
+
+class LiveSession(SessionContext):
+    """One session, from just before its record is stored until it is purged.
+
+    The console, the monitor and the input are made at their first use. They read files, and a daemon with
+    hundreds of stopped sessions has to start quickly.
+    """
+
+    def __init__(self, services: Services, record: Record) -> None:
+        super().__init__(services, record)
+        self.lock = asyncio.Lock()  # Only a create takes it directly. Other operations use `locked`.
+        self.launch: Launch | None = None
+        self.exited_at: float | None = None  # The monotonic time of the agent's last exit of its own accord.
+        self.git_status = GitStatus(self, self._repair_virtualenv)
+        self.setup_run: SetupRun | None = None
+        self.is_tearing_down = False  # Clearing this ends the `teardown` script.
+        self.is_typing_first_prompt = False  # Some task has taken on `Record.prompt_to_type`.
+        self.mail_waiter: asyncio.Future[None] | None = None  # An agent that asks for its mail awaits this.
+        self.summary_timer = Timer()  # It tells subscribers when the summary fades.
+        self.queue_state: Literal["queued", "checking"] | None = None  # The merge queue sets this.
+        # The search for conflicts sets these two.
+        self.conflicts: list[str] = []  # Each is another session's id, or the name of the base.
+        self.merge_verdict: tuple[str, bool] | None = None  # A HEAD, and whether the base has it.
+        self._console: Console | None = None
+        self._monitor: Monitor | None = None
+        self._input: SessionInput | None = None
+
+    @property
+    def record(self) -> Record:
+        """The stored record as it is now. After a purge, it is the last one that was read."""
+        self._record = self.services.registry.records.get(self.id, self._record)
+        return self._record
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether the registry has the session's record, which it does not after a purge."""
+        return self.id in self.services.registry.records
+
+    @property
+    def console(self) -> Console:
+        if self._console is None:
+            self._console = Console(self.output_folder, self.config.terminal, self._on_output)
+        return self._console
+
+    @property
+    def monitor(self) -> Monitor:
+        if self._monitor is None:
+            reporter = Reporter(self.services.registry, self.services.journal, self.id)
+            self._monitor = Monitor(self.console, self.output_folder / "activity", reporter)
+        return self._monitor
+
+    @property
+    def input(self) -> SessionInput:
+        """The only way to press keys in the session."""
+        if self._input is None:
+            self._input = SessionInput(self, self.console, self.monitor, self._child)
+        return self._input
+
+    @property
+    def viewers(self) -> list[Viewer]:
+        """The terminals that are attached. Asking makes no console."""
+        return self._console.viewers if self._console else []
+
+    @property
+    def open_approvals(self) -> list[Ask]:
+        """The approvals that the agent waits for. Asking makes no monitor."""
+        return self._monitor.approvals.open if self._monitor else []
+
+    @property
+    def spent(self) -> Totals | None:
+        return self.monitor.memory.spent
+
+    @property
+    def is_over_budget(self) -> bool:
+        budget, spent = self.record.budget, self.spent
+        return bool(budget and spent and spent.dollars >= budget)
+
+    @contextlib.asynccontextmanager
+    async def locked(self, deleted: bool = False) -> AsyncIterator[Record]:
+        """Hold the session's lock, and yield its record as it is once the lock is held.
+
+        `deleted` is what the caller expects. Another operation may have deleted, restored or purged the
+        session since the caller found it, and then this raises `not_found`.
+        """
+        async with self.lock:
+            if not self.is_stored or bool(self.record.deleted_at) != deleted:
+                raise GraithError("not_found", f"{self.name} was deleted or restored meanwhile")
+            yield await self.git_status.follow_move()
+
+    async def update(self, **changes: Unpack[RecordChanges]) -> Record:
+        """Store a decision, which takes effect only once it is on disk."""
+        return await self.services.registry.update(self.id, **changes)
+
+    async def observe(self, **changes: Unpack[RecordChanges]) -> None:
+        """Store a fact, such as an exit, which takes effect at once and even if the disk is full."""
+        await self.services.registry.observe(self.id, **changes)
+
+    def changed(self) -> None:
+        """Tell the registry's subscribers that something shown of the session has changed."""
+        self.services.registry.changed(self.id)
+
+    def emit(self, kind: str, predicate: str, /, **data: Data) -> None:
+        """Add an event to the event log. Its text is the session's name followed by `predicate`."""
+        self.services.journal.emit(self.id, kind, predicate, **data)
+
+    def close(self) -> None:
+        """Release what the session holds, once its record has been removed."""
+        self.keep_environment(None)
+        self.git_status.forget()
+        self.summary_timer.cancel()
+        if self._console:
+            self._console.close()
+
+    def _child(self) -> Child | None:
+        return self.launch.child if self.launch else None
+
+    def _on_output(self) -> None:
+        self.changed()
+        self.git_status.check_soon()
+
+    def _repair_virtualenv(self) -> None:
+        if self.launch and (environment := self.environment):
+            replace_lost_overlay(self.paths, self.record, environment.decoded())

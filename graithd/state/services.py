@@ -1,0 +1,64 @@
+"""What all sessions share. `Fleet` adds the sessions themselves."""
+
+import asyncio
+import functools
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from graithd.keeper.link import KeeperLink
+from graithd.messaging.store import MessageStore
+from graithd.sandbox.protected_paths import Guard
+from graithd.state.environment import Environments
+from graithd.state.event_log import Journal
+from graithd.state.in_progress import Creations
+from graithd.state.ports import Ports
+from graithd.state.registry import Changes, Registry
+from graithd.state.retention_clock import RetentionClock
+from graithd.state.settings import Settings
+from protocol.messages import Notice
+from protocol.messages.sessions import Colors
+from protocol.paths import Paths
+
+Notify = Callable[[Notice], None]
+
+
+@dataclass
+class RepoState:
+    """What the operations on one repository share."""
+
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # Take a session's lock before this one.
+    fetches: dict[str, asyncio.Task[list[str]]] = field(default_factory=dict)  # The latest of each remote.
+
+
+@dataclass(eq=False)
+class Services:
+    """The parts of the daemon that belong to no one session."""
+
+    paths: Paths
+    settings: Settings
+    registry: Registry
+    keeper: KeeperLink
+    messages: MessageStore
+    terminal_colors: Callable[[], Colors | None]  # Returns those of the last terminal that reported any.
+
+    def __post_init__(self) -> None:
+        self.journal = Journal(self.registry.name_of)
+        self.environments = Environments(self.keeper)
+        self.clock = RetentionClock(self.paths.clock, bool(self.registry.records or self.messages.streams))
+        self.ports = Ports(self.registry)
+        self.creations = Creations()
+        self.git_checks_due = Changes()  # The sessions whose git status is to be read again.
+        self.git_checks_done = Changes()  # The sessions whose git status has been read or dropped.
+        self.repos: defaultdict[str, RepoState] = defaultdict(RepoState)  # By git directory.
+
+    @property
+    def guard(self) -> Guard:
+        return _guard(self.paths, self.settings.path, self.settings.stamp())
+
+
+@functools.lru_cache(maxsize=1)
+def _guard(paths: Paths, config: Path, stamp: int | None) -> Guard:
+    """Make the guard again whenever the config changes, since the config names some of the secrets."""
+    return Guard(paths, config)

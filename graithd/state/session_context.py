@@ -1,0 +1,87 @@
+"""Builds the git runners, the sandbox and the variables that go with a session's record."""
+
+import asyncio
+from pathlib import Path
+
+from graithd.agents.catalog import adapter_for
+from graithd.state.environment import session_git, with_tree_hooks
+from graithd.state.records import Record
+from graithd.state.services import Services
+from graithd.state.session_sandbox import Confinement
+from graithd.workspaces.clone import Clone
+from graithd.workspaces.git import GitRunner
+from protocol.config.schema import Config
+from protocol.messages.sessions import Environment
+
+
+class SessionContext:
+    """The means to run programs for one record. It holds no state, so any number of them can exist.
+
+    A stored session has a `LiveSession`, which is one of these. Make a plain one for a record that is not
+    stored as it is: that of a trial, of a planned session, or of a launch that is being prepared.
+    """
+
+    def __init__(self, services: Services, record: Record) -> None:
+        self.id = record.id
+        self.services = services
+        self.paths = services.paths
+        self._record = record
+
+    @property
+    def record(self) -> Record:
+        return self._record
+
+    @property
+    def name(self) -> str:
+        return self.record.name
+
+    @property
+    def config(self) -> Config:
+        return self.services.settings.config
+
+    @property
+    def output_folder(self) -> Path:
+        """The folder that holds the session's output, logs and activity file."""
+        return self.paths.output / self.id
+
+    @property
+    def repo_lock(self) -> asyncio.Lock:
+        """The lock of the session's repository. Take the session's own lock first."""
+        repo = self.record.workspace.repo
+        return self.services.repos[repo.git_dir if repo else ""].lock
+
+    @property
+    def sandbox(self) -> Confinement:
+        """The session's sandbox. The record must have one."""
+        return Confinement(self.paths, self.services.guard, self.record)
+
+    @property
+    def environment(self) -> Environment | None:
+        """The environment that the session was started with, or None if a reboot has lost it."""
+        return self.services.environments.get(self.id)
+
+    def keep_environment(self, environment: Environment | None) -> None:
+        self.services.environments.keep(self.id, environment)
+
+    def variables(self) -> dict[str, str]:
+        """Return the variables of the session's environment, or the daemon's own if that is lost."""
+        return self.services.environments.variables(self.id)
+
+    def agent_variables(self) -> dict[str, str]:
+        """Return enough of the agent's variables to find where it keeps its files."""
+        agent = self.config.agents.get(self.record.agent)
+        env = self.variables() | (agent.env if agent else {})
+        adapter = adapter_for(self.record.agent, agent) if agent else None
+        return env | (self.sandbox.home_variables(adapter) if self.record.sandbox else {})
+
+    def git(self) -> GitRunner:
+        """Return a runner for the person's repository. It has the agent's variables, and so its filters."""
+        return session_git(self.id, self.variables())
+
+    def tree_git(self, writing: bool = False) -> GitRunner:
+        """Return a runner for the session's own folder. For a clone, it runs git inside the sandbox."""
+        git = self.sandbox.git(self.git(), writing) if self.record.workspace.clone else self.git()
+        return with_tree_hooks(git, self.paths, self.record)
+
+    def clone(self, writing: bool = False) -> Clone:
+        return Clone(self.git(), self.tree_git(writing), self.record.workspace)

@@ -4,12 +4,12 @@ import sys
 
 from benchmarks import (
     agent,
+    agent_history,
     commands,
+    conflicts,
     hosts,
     merging,
     messages,
-    radar,
-    recall,
     sandbox,
     scale,
     screens,
@@ -20,7 +20,7 @@ from tests.support.world import fresh_world
 BENCHMARKS = [
     *(terminal.cat, terminal.echo, terminal.flood, commands.commands),
     *(scale.idle, scale.history, messages.publish, messages.unread, screens.screens, sandbox.sandbox),
-    *(agent.agent, radar.radar, radar.pairs, merging.merges, recall.recall, hosts.remote),
+    *(agent.agent, conflicts.radar, conflicts.pairs, merging.merges, agent_history.recall, hosts.remote),
 ]
 
 by_name = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}

@@ -10,7 +10,7 @@ from statistics import median
 
 import psutil
 
-from benchmarks.rig import Result, Viewer
+from benchmarks.harness import BenchmarkViewer, Measurement
 from tests.graithd.agents.real_clis.clis import INSTALLED
 from tests.graithd.agents.real_clis.network import isolate
 from tests.support.models import Models
@@ -26,7 +26,7 @@ def agent(world):
         subprocess.run([sys.executable, "-m", "venv", PEERS_BIN.parent], check=True)
         subprocess.run([PEERS_BIN / "pip", "install", "--quiet", PEER], check=True)
     measured = subprocess.check_output([sys.executable, "-m", "benchmarks.agent"])
-    yield from (Result(*json.loads(line)) for line in measured.splitlines())
+    yield from (Measurement(*json.loads(line)) for line in measured.splitlines())
 
 
 def _cpu(world, *argv):
@@ -38,7 +38,7 @@ def _cpu(world, *argv):
 
 def _typing(world):
     """Until it has shown a key; and then its slowest echo while the model library loads."""
-    viewer = Viewer([GR, "agent", "-m", "custom/test"], world.env)
+    viewer = BenchmarkViewer([GR, "agent", "-m", "custom/test"], world.env)
     viewer.read_until("❯".encode())
     viewer.seconds_to(b"Q", b"Q")
     first, echoes, process = time.perf_counter() - viewer.started, [0], psutil.Process(viewer.process.pid)
@@ -58,13 +58,13 @@ def _measure(world, models):
     ours = GR, "agent", "-m", "custom/test", "-p", "Hello"
     theirs = PEERS_BIN / "cheetahclaws", "-m", "custom/test", "-p", "Hello"
     turns = [(_cpu(world, *ours), _cpu(world, *theirs)) for _ in range(TURNS + 1)][1:]
-    yield Result("`gr agent -p`, CPU", *map(median, zip(*turns, strict=True)), "s", "CheetahClaws", 1.5)
+    yield Measurement("`gr agent -p`, CPU", *map(median, zip(*turns, strict=True)), "s", "CheetahClaws", 1.5)
     sizes = map(_prompt_size, models.turns[:2])
-    yield Result("`gr agent`, system prompt and tool schemas", *sizes, "KB", "CheetahClaws", 0.33)
+    yield Measurement("`gr agent`, system prompt and tool schemas", *sizes, "KB", "CheetahClaws", 0.33)
     os.chdir(world.repo)
     first, slowest = map(median, zip(*(_typing(world) for _ in range(TURNS)), strict=True))
-    yield Result("`gr agent` to its first echoed key", first, 500, "ms", "limit", 1)
-    yield Result("Its slowest echo while the model library loads", slowest, 200, "ms", "limit", 1)
+    yield Measurement("`gr agent` to its first echoed key", first, 500, "ms", "limit", 1)
+    yield Measurement("Its slowest echo while the model library loads", slowest, 200, "ms", "limit", 1)
 
 
 if __name__ == "__main__":

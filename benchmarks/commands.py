@@ -3,7 +3,13 @@
 import time
 from statistics import median
 
-from benchmarks.rig import Graith, Result, python_pass, seconds_to_run, wait_until_idle
+from benchmarks.harness import (
+    GraithHarness,
+    Measurement,
+    python_startup_seconds,
+    seconds_to_run,
+    wait_until_idle,
+)
 from tests.support.world import GR
 
 TURNS = 31
@@ -16,7 +22,7 @@ def _interleaved(*measures):
 
 
 def commands(world):
-    graith = Graith(world)
+    graith = GraithHarness(world)
     for n in range(200):
         (world.repo / f"file{n}").write_text(f"{n}\n" * 100)
     world.git("add", ".")
@@ -25,15 +31,17 @@ def commands(world):
     new, worktree, python = _interleaved(
         lambda n: seconds_to_run(world, GR, "new", f"new{n}", "--background"),
         lambda n: seconds_to_run(world, "git", "worktree", "add", "-q", world.home / f"tree{n}"),
-        lambda _: python_pass(world),
+        lambda _: python_startup_seconds(world),
     )
-    yield Result("`gr new --background`, less `git worktree add`", new - worktree, python, "ms", PASS, 12)
+    yield Measurement(
+        "`gr new --background`, less `git worktree add`", new - worktree, python, "ms", PASS, 12
+    )
 
     for n in range(100 - TURNS):
         graith.start(f"s{n}", "seq 100; printf ready; cat", world.repo)
     wait_until_idle(graith.server)
-    times = _interleaved(lambda _: seconds_to_run(world, GR, "list"), lambda _: python_pass(world))
-    yield Result("`gr list` with 100 sessions", *times, "ms", PASS, 7)
+    times = _interleaved(lambda _: seconds_to_run(world, GR, "list"), lambda _: python_startup_seconds(world))
+    yield Measurement("`gr list` with 100 sessions", *times, "ms", PASS, 7)
 
     def first_paint(n):
         viewer = graith.attach(f"s{n}")
@@ -42,6 +50,10 @@ def commands(world):
         viewer.close()
         return taken
 
-    yield Result(
-        "`gr attach` to first paint", *_interleaved(first_paint, lambda _: python_pass(world)), "ms", PASS, 10
+    yield Measurement(
+        "`gr attach` to first paint",
+        *_interleaved(first_paint, lambda _: python_startup_seconds(world)),
+        "ms",
+        PASS,
+        10,
     )

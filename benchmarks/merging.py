@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.rig import Result
+from benchmarks.harness import Measurement
 
 SESSIONS, FILES, TEST_SECONDS = 10, 500, 3
 
@@ -60,7 +60,7 @@ def merges(world):
     by_hand(f"{SETUP} && rm -r .venv")  # This fills pip's cache.
     floor = by_hand(SETUP) + sum(by_hand(CHECK) for _ in names)
     seconds = by_hand(f"gr merge {' '.join(names)} 2>/dev/null")
-    yield Result(
+    yield Measurement(
         "Ten merges, each with a check of 3 s", seconds, floor, "s", "the checks and one `setup`", 1.5
     )
 

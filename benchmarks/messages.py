@@ -6,7 +6,7 @@ import sqlite3
 import time
 from statistics import median
 
-from benchmarks.rig import Result
+from benchmarks.harness import Measurement
 from protocol.messages.messaging import Ack, ListTopics, Publish, Published, ReadPosts
 
 BODY = "The tests are green now, so please rebase on main and run them again."
@@ -25,7 +25,7 @@ def publish(world):
             confirmed += 1
             client.send(Publish("bench", BODY))
     each = (time.perf_counter() - began) / confirmed * 1e6
-    yield Result(
+    yield Measurement(
         f"8 publishers, a confirmed message ({1e6 / each:,.0f} a second)", each, 200, "µs", "limit", 1
     )
 
@@ -44,7 +44,7 @@ def unread(world):
         client = world.client()
         client.request(Ack(f"s{count}", count - 10))
         times.append(median(_query_time(client, f"s{count}") for _ in range(2001)))
-    yield Result("Unread query on 1M messages", *reversed(times), "ms", "graith on 10k", 2)
+    yield Measurement("Unread query on 1M messages", *reversed(times), "ms", "graith on 10k", 2)
 
 
 def _query_time(client, stream):

@@ -3,7 +3,7 @@
 import time
 from statistics import median
 
-from benchmarks.rig import Graith, Result
+from benchmarks.harness import GraithHarness, Measurement
 from protocol.messages.sessions import Environment, Restart
 from protocol.messages.terminal import ReadOutput
 from tests.support.box import SANDBOX
@@ -13,7 +13,7 @@ AGENT = 'command = "sh"\nargs = ["-c", "echo started; cat"]'
 
 
 def sandbox(world):
-    graith = Graith(world)
+    graith = GraithHarness(world)
     world.configure(f"{SANDBOX}[agents.boxed]\n{AGENT}\n[agents.free]\n{AGENT}\nsandbox.disabled = true")
     world.gr("daemon", "reload")
     environment = Environment({name.encode(): value.encode() for name, value in world.env.items()})
@@ -36,4 +36,4 @@ def sandbox(world):
         world.new(name, "--agent", name)
         world.shows(name, "started")
     boxed, free = map(median, zip(*((launch("boxed"), launch("free")) for _ in range(TURNS)), strict=True))
-    yield Result("What the sandbox adds to a launch", boxed - free, 150, "ms", "limit", 1)
+    yield Measurement("What the sandbox adds to a launch", boxed - free, 150, "ms", "limit", 1)

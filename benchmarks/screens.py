@@ -7,7 +7,7 @@ from statistics import median
 
 import psutil
 
-from benchmarks.rig import Graith, Result, Viewer, cpu_share, wait_until_idle
+from benchmarks.harness import BenchmarkViewer, GraithHarness, Measurement, cpu_share, wait_until_idle
 from protocol.messages.sessions import SetSummary
 from tests.support.world import GR
 
@@ -16,17 +16,19 @@ TURNS = 15
 
 
 def screens(world):
-    graith = Graith(world)
+    graith = GraithHarness(world)
     for n in range(SESSIONS):
         graith.start(f"s{n}", "seq 100; printf ready; cat", world.repo)
     wait_until_idle(graith.server)
     paints, echoes = zip(*(_attach_and_pick(graith) for _ in range(TURNS)), strict=True)
-    yield Result(
+    yield Measurement(
         f"Prefix `w` to the picker's rows, {SESSIONS} sessions", median(paints), 300, "ms", "limit", 1
     )
-    yield Result("Slowest key echo while the picker is being loaded", median(echoes), 50, "ms", "limit", 1)
+    yield Measurement(
+        "Slowest key echo while the picker is being loaded", median(echoes), 50, "ms", "limit", 1
+    )
 
-    viewer = Viewer([GR, "dashboard"], world.env)
+    viewer = BenchmarkViewer([GR, "dashboard"], world.env)
     viewer.read_until(b"s1 ")
     delays = []
     for n in range(2 * TURNS):
@@ -35,13 +37,15 @@ def screens(world):
         graith.client.request(SetSummary("s1", f"change{n}"))
         viewer.read_until(b"change%d" % n)
         delays.append((time.perf_counter() - began) * 1000)
-    yield Result("A change to the dashboard's row", median(delays), 200, "ms", "limit", 1)
+    yield Measurement("A change to the dashboard's row", median(delays), 200, "ms", "limit", 1)
     with ThreadPoolExecutor() as pool:
         processes = [psutil.Process(viewer.process.pid), graith.server]
         share = pool.submit(cpu_share, processes, 60)
         while not share.done():
             viewer.settle()
-    yield Result("Idle dashboard and its daemon, CPU", share.result() * 100, 2, "% of a core", "limit", 1)
+    yield Measurement(
+        "Idle dashboard and its daemon, CPU", share.result() * 100, 2, "% of a core", "limit", 1
+    )
     viewer.close()
 
 

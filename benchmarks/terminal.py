@@ -3,14 +3,14 @@
 import time
 from statistics import median, quantiles
 
-from benchmarks.rig import Graith, Result, Tmux, write_lines
+from benchmarks.harness import GraithHarness, Measurement, TmuxHarness, write_lines
 
 ECHO = "stty raw -echo; printf ready; cat"
 
 
 def cat(world):
     file = write_lines(world.home / "50mb", 50_000_000 // 80)
-    muxes, times = (Graith(world), Tmux(world)), ([], [])
+    muxes, times = (GraithHarness(world), TmuxHarness(world)), ([], [])
     for turn in range(5):
         for mux, taken in zip(muxes, times, strict=True):
             mux.start(f"cat{turn}", f"printf ready; read go; cat {file}; echo THE-END; read stay")
@@ -21,7 +21,7 @@ def cat(world):
             taken.append(viewer.seconds_to(b"\r", b"THE-END"))
             viewer.close()
             mux.stop(f"cat{turn}")
-    yield Result("`cat` of 50 MB", *map(median, times), "s", "tmux", 0.7)
+    yield Measurement("`cat` of 50 MB", *map(median, times), "s", "tmux", 0.7)
 
 
 def echo_times(muxes, flood):
@@ -46,12 +46,12 @@ def echo_times(muxes, flood):
 
 
 def echo(world):
-    times = echo_times((Graith(world), Tmux(world)), None)
-    yield Result("Key echo, idle, median", *map(median, times), "ms", "tmux", 2)
+    times = echo_times((GraithHarness(world), TmuxHarness(world)), None)
+    yield Measurement("Key echo, idle, median", *map(median, times), "ms", "tmux", 2)
 
 
 def flood(world):
-    times = echo_times((Graith(world), Tmux(world)), write_lines(world.home / "flood", 100_000))
+    times = echo_times((GraithHarness(world), TmuxHarness(world)), write_lines(world.home / "flood", 100_000))
     work = "Key echo while another session floods"
-    yield Result(f"{work}, median", *map(median, times), "ms", "tmux", 1.5)
-    yield Result(f"{work}, p99", *(quantiles(each, n=100)[-1] for each in times), "ms", "tmux", 1.5)
+    yield Measurement(f"{work}, median", *map(median, times), "ms", "tmux", 1.5)
+    yield Measurement(f"{work}, p99", *(quantiles(each, n=100)[-1] for each in times), "ms", "tmux", 1.5)

@@ -23,13 +23,13 @@ TOOLS = {"deb": "dpkg-deb", "rpm": "rpmbuild"}
 RECIPES = {"formula": "graith.rb", "apkbuild": "APKBUILD"}
 
 
-class Template(string.Template):
+class RecipeTemplate(string.Template):
     delimiter = "@@"  # Shell, Ruby and rpm have their own uses for $, # and %.
 
 
-def filled(name: str, **values: object) -> str:
+def fill_template(name: str, **values: object) -> str:
     known = {"version": VERSION, "summary": PROJECT["description"].rstrip("."), "python": PYTHON}
-    return Template((HERE / f"{name}.in").read_text()).substitute(known, **values)
+    return RecipeTemplate((HERE / f"{name}.in").read_text()).substitute(known, **values)
 
 
 def stage(root: Path) -> None:
@@ -50,13 +50,13 @@ def build_deb(root: Path, output: Path, maintainer: str) -> None:
     size = sum(path.lstat().st_size for path in root.rglob("*")) // 1024
     glibc = (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ")
     (root / "DEBIAN").mkdir()
-    control = filled("control", machine=machine, size=size, maintainer=maintainer, glibc=glibc)
+    control = fill_template("control", machine=machine, size=size, maintainer=maintainer, glibc=glibc)
     (root / "DEBIAN/control").write_text(control)
     subprocess.run(["dpkg-deb", "--root-owner-group", "-Zgzip", "-z6", "--build", root, output], check=True)
 
 
 def build_rpm(root: Path, output: Path) -> None:
-    (spec := root.with_name("graith.spec")).write_text(filled("graith.spec", root=root))
+    (spec := root.with_name("graith.spec")).write_text(fill_template("graith.spec", root=root))
     macros = f"--define=_topdir {root.with_name('rpm')}", f"--define=_rpmdir {output}"
     subprocess.run(["rpmbuild", "--quiet", "-bb", *macros, spec], check=True)
 
@@ -78,8 +78,10 @@ def write_recipe(name: str, output: Path, url: str | None, homepage: str | None)
     if not (sdist := output / f"graith-{VERSION}.tar.gz").exists():
         sys.exit(f"build: there is no {sdist}; `make dist` builds it")
     sums = {kind: hashlib.new(kind, sdist.read_bytes()).hexdigest() for kind in ("sha256", "sha512")}
-    places = {"url": url or sdist.as_uri(), "source": f"{sdist.name}::{url}" if url else sdist.name}
-    (output / name).write_text(filled(name, homepage=homepage or places["url"], **places, **sums))
+    locations = {"url": url or sdist.as_uri(), "source": f"{sdist.name}::{url}" if url else sdist.name}
+    (output / name).write_text(
+        fill_template(name, homepage=homepage or locations["url"], **locations, **sums)
+    )
 
 
 def main() -> None:

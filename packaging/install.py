@@ -39,21 +39,21 @@ def install(prefix: Path, into: Path, extras: Sequence[str] = ()) -> None:
     venv.parent.mkdir(parents=True, exist_ok=True)
     # Beside the old one, which a failure leaves as it was, and which a running daemon still reads.
     with tempfile.TemporaryDirectory(dir=venv.parent, prefix=".graith-") as scratch:
-        python = _make_venv(draft := Path(scratch, "new"), prefix / VENV, [*extras])
+        python = _make_venv(new_venv := Path(scratch, "new"), prefix / VENV, [*extras])
         files = {
-            path: _output(python, draft / "bin" / name, "completion", shell)
+            path: _output(python, new_venv / "bin" / name, "completion", shell)
             for path, (name, shell) in COMPLETIONS.items()
         }
         files[MAN_PAGE] = _output(python, HERE / "manpage.py")
         if venv.exists():
             venv.rename(Path(scratch, "old"))
-        draft.rename(venv)
+        new_venv.rename(venv)
     files[LICENSE] = (CHECKOUT / "LICENSE").read_text()
     for name, text in (files | _service(prefix / "bin/gr")).items():
         _write(into / name, text, 0o644)
     for name in PROGRAMS:  # Not a link, since a #! line cannot name a Python with a space in its path.
-        words = shlex.join([str(prefix / VENV / "bin/python"), "-P", str(prefix / VENV / name)])
-        _write(into / name, f'#!/bin/sh\nexec {words} "$@"\n', 0o755)
+        command = shlex.join([str(prefix / VENV / "bin/python"), "-P", str(prefix / VENV / name)])
+        _write(into / name, f'#!/bin/sh\nexec {command} "$@"\n', 0o755)
 
 
 def uninstall(into: Path) -> None:
@@ -75,8 +75,8 @@ def _make_venv(venv: Path, destination: Path, extras: list[str]) -> Path:
     next(venv.glob("lib/*/site-packages/graith-*/direct_url.json")).unlink()
     # Whoever runs it may be unable to write here, and each start would then compile.
     # The bytecode is not checked against its source's time, which a package need not keep.
-    compiling = "-q", "-f", "-j0", "--invalidation-mode=unchecked-hash", "-d", destination / "lib"
-    _output(python, "-m", "compileall", *compiling, venv / "lib")
+    compile_options = "-q", "-f", "-j0", "--invalidation-mode=unchecked-hash", "-d", destination / "lib"
+    _output(python, "-m", "compileall", *compile_options, venv / "lib")
     return python
 
 

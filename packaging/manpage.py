@@ -24,7 +24,8 @@ def roff(line: str) -> str:
 
 def paragraphs(text: str | None) -> Iterator[str]:
     for number, paragraph in enumerate(inspect.cleandoc(text or "").split("\n\n")):
-        yield from [".PP"] * bool(number)
+        if number:
+            yield ".PP"
         lines = [roff(line) for line in paragraph.splitlines() if line.strip() != "\b"]
         yield from [".nf", *lines, ".fi"] if "\b" in paragraph else lines  # click's mark for "as written".
 

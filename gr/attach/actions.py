@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from gr.attach.link import Link
-from gr.attach.preload import Preload
+from gr.attach.connection import AttachConnection
+from gr.attach.preload import OverlayPreloader
 from gr.client.connector import Connector, host_of
 from gr.tables.ordering import longest_waiting
 from gr.terminal.terminal import Terminal
@@ -16,7 +16,7 @@ from protocol.messages.sessions import Environment, GetSession, ListSessions, Re
 from protocol.messages.terminal import Ended, Flash
 
 if TYPE_CHECKING:
-    from gr.tui.base import GraithApp, Outcome
+    from gr.tui.base import GraithApp, ScreenResult
 
 _OVERLAYS = (
     *("session_list", "search", "approvals", "help", "scroll_mode", "review"),
@@ -24,17 +24,17 @@ _OVERLAYS = (
 )
 
 
-class Actions:
-    def __init__(self, connector: Connector, link: Link, terminal: Terminal) -> None:
+class PrefixActions:
+    def __init__(self, connector: Connector, connection: AttachConnection, terminal: Terminal) -> None:
         self._connector = connector
-        self._link = link
+        self._connection = connection
         self._terminal = terminal
-        self._preload = Preload()
-        self._last: str | None = None
-        self._table: dict[str, Callable[[], None]] = {
+        self._preloader = OverlayPreloader()
+        self._previous_id: str | None = None
+        self._handlers: dict[str, Callable[[], None]] = {
             "next_session": partial(self._step, 1),
             "prev_session": partial(self._step, -1),
-            "last_session": self._go_back,
+            "last_session": self._go_to_previous,
             "longest_waiting": self._go_to_waiting,
             "restart_session": self._restart,
             "resume_session": self._restart,
@@ -43,41 +43,41 @@ class Actions:
         }
 
     @staticmethod
-    def takes_keys(action: str) -> bool:
+    def opens_overlay(action: str) -> bool:
         return action in _OVERLAYS
 
     def perform(self, action: str) -> None:
         try:
-            if action not in self._table:
+            if action not in self._handlers:
                 raise GraithError("unbound", f"{action} has no action in this version")
-            self._table[action]()
+            self._handlers[action]()
         except Disconnected:
             pass  # The loop reconnects.
         except (GraithError, OSError) as error:
-            self._link.send(Flash(str(error)))
+            self._connection.send(Flash(str(error)))
 
-    def offer_ways_on(self, ended: Ended, while_typing: bool) -> None:
+    def show_exit_screen(self, ended: Ended, while_typing: bool) -> None:
         """The agent has exited. The link stays ended unless the person goes on."""
-        self._preload.settle()
+        self._preloader.cancel_or_wait()
         from gr.tui.overlays import after_exit
 
         with contextlib.suppress(GraithError):
-            app = after_exit(self._connector, self._link.attached, ended)
+            app = after_exit(self._connector, self._connection.attached, ended)
             app.interrupted_typing = while_typing
             if outcome := self._show(app):
-                self._come_back(outcome)
+                self._reattach(outcome)
                 if outcome.restart:
                     self.perform("restart_session")  # Once attached, so that another exit is seen too.
                 return
-            self._link.attach(self._current)  # To leave its last screen in the terminal.
-        self._link.ended = ended
+            self._connection.attach(self._current)  # To leave its last screen in the terminal.
+        self._connection.ended = ended
 
     @property
     def _current(self) -> str:
-        return self._link.attached.session.id
+        return self._connection.attached.session.id
 
     def _sessions(self) -> list[Session]:
-        return self._link.request(ListSessions(fresh=False)).sessions
+        return self._connection.request(ListSessions(fresh=False)).sessions
 
     def _sessions_everywhere(self) -> list[Session]:
         home = self._connector
@@ -96,8 +96,8 @@ class Actions:
             raise GraithError("not_found", "there is no other session")
         self._switch(ids[(ids.index(self._current) + direction) % len(ids)])
 
-    def _go_back(self) -> None:
-        if not (last := self._last or self._link.attached.previous):
+    def _go_to_previous(self) -> None:
+        if not (last := self._previous_id or self._connection.attached.previous):
             raise GraithError("not_found", "no other session has been attached to yet")
         self._switch(last)
 
@@ -108,72 +108,76 @@ class Actions:
 
     def _switch(self, session: str) -> None:
         current = self._current
-        self._link.detach()
+        self._connection.detach()
         self._terminal.undo_changes()
         try:
-            self._link.open(session)
+            self._connection.open(session)
         except GraithError:
-            self._link.open(current)
+            self._connection.open(current)
             raise
-        self._last = current
+        self._previous_id = current
 
     def _restart(self) -> None:
         # A slip of the finger must not interrupt a working agent.
-        self._link.request(Restart(self._current, Environment.current(), only_if_stopped=True))
+        self._connection.request(Restart(self._current, Environment.current(), only_if_stopped=True))
 
     def _shell(self) -> None:
         from gr.client.worktree_shell import run_shell
 
-        session = self._link.request(GetSession(self._current))
-        self._link.detach()
+        session = self._connection.request(GetSession(self._current))
+        self._connection.detach()
         try:
-            with self._terminal.lent(as_found=True):
+            with self._terminal.suspended(restore_settings=True):
                 run_shell(self._connector.of(session.id), session)
         finally:
-            self._come_back(None)
+            self._reattach(None)
 
     def _overlay(self, action: str) -> None:
-        self._preload.settle()
+        self._preloader.cancel_or_wait()
         from gr.tui.overlays import overlay
 
-        is_stranded = (
-            host_of(self._current) and not self._link.client
+        host_is_down = (
+            host_of(self._current) and not self._connection.client
         )  # The picker is their way off that host.
-        running = {each.id for each in ([] if is_stranded else self._sessions()) if each.status == "running"}
-        self._come_back(self._show(overlay(action, self._connector, self._link.attached)))
-        now = self._link.attached.session
-        if now.id in running and (now.status == "errored" or now.exit_code == 0) and not self._link.ended:
-            self._link.ended = Ended("exited", now.exit_code)
-        if self._link.ended and action == "delete_session" and self._sessions():
+        running = {each.id for each in ([] if host_is_down else self._sessions()) if each.status == "running"}
+        self._reattach(self._show(overlay(action, self._connector, self._connection.attached)))
+        now = self._connection.attached.session
+        if (
+            now.id in running
+            and (now.status == "errored" or now.exit_code == 0)
+            and not self._connection.ended
+        ):
+            self._connection.ended = Ended("exited", now.exit_code)
+        if self._connection.ended and action == "delete_session" and self._sessions():
             self._overlay("session_list")
 
-    def _show(self, app: "GraithApp") -> "Outcome | None":
+    def _show(self, app: "GraithApp") -> "ScreenResult | None":
         terminal = self._terminal
-        self._link.detach()
-        with terminal.lent(as_found=False):
+        self._connection.detach()
+        with terminal.suspended(restore_settings=False):
             app.keyboard.unread += terminal.typed_ahead
-            app.prefix = parse_key(self._link.attached.keybindings["prefix"]).legacy
+            app.prefix = parse_key(self._connection.attached.keybindings["prefix"]).legacy
             outcome = app.run_on_terminal()
             terminal.typed_ahead = app.keyboard.left_over
         return outcome
 
-    def _come_back(self, outcome: "Outcome | None") -> None:
+    def _reattach(self, outcome: "ScreenResult | None") -> None:
         """To an exact repaint: of the session that was chosen, else of the one that was left."""
         current, text = self._current, outcome.text if outcome else ""
         chosen = outcome and (outcome.attach or outcome.created)
         for session in filter(None, [chosen, current]):
             try:
-                self._link.open(session, patience=2)
+                self._connection.open(session, timeout=2)
             except GraithError as error:
                 if host_of(session) != host_of(current):
                     text, self._terminal.typed_ahead = str(error), b""
                     continue
                 if error.code != "not_found":
                     return  # The loop waits for the daemon.
-                self._link.ended = Ended("deleted")
+                self._connection.ended = Ended("deleted")
                 text, self._terminal.typed_ahead = str(error), b""  # They were meant for another session.
                 continue
-            self._last = self._last if session == current else current
+            self._previous_id = self._previous_id if session == current else current
             if text:
-                self._link.send(Flash(text))
+                self._connection.send(Flash(text))
             return

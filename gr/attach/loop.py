@@ -9,35 +9,38 @@ import time
 from collections import deque
 from collections.abc import Iterator
 
-from gr.attach.actions import Actions
-from gr.attach.link import Link
+from gr.attach.actions import PrefixActions
+from gr.attach.connection import AttachConnection
 from gr.client.connector import Connector, host_of
-from gr.terminal.key_parser import ColorReport, Command, CursorReport, Event, KeyParser
+from gr.terminal.key_parser import ColorReport, CursorReport, KeyParser, ParsedInput, PrefixCommand
 from gr.terminal.terminal import Terminal
 from protocol.client import Client
 from protocol.messages.terminal import Ended, Resize, SetColors
 
-CURSOR_WAIT = 0.25
-MID_WORD = 1.0
+CURSOR_TIMEOUT = 0.25
+TYPING_WINDOW = 1.0
 RECONNECT_POLL = 0.02
 
 
 def attach(connector: Connector, client: Client, terminal: Terminal, session: str) -> str:
     """Returns when the person detaches or the session ends, with a line that says which."""
-    with contextlib.closing(Link(connector, client, terminal)) as link, _resizes() as resized:
-        link.open(f"{connector.host}:{session}" if connector.host and not host_of(session) else session)
+    with (
+        contextlib.closing(AttachConnection(connector, client, terminal)) as connection,
+        _resize_pipe() as resized,
+    ):
+        connection.open(f"{connector.host}:{session}" if connector.host and not host_of(session) else session)
         terminal.enter()
-        _Loop(link, terminal, Actions(connector.home, link, terminal), resized).run()
-        ended, name = link.ended, link.attached.session.name
-        link.detach()
+        _AttachLoop(connection, terminal, PrefixActions(connector.home, connection, terminal), resized).run()
+        ended, name = connection.ended, connection.attached.session.name
+        connection.detach()
     keep_screen = bool(ended and ended.reason == "exited")
-    if keep_screen and link.attached.bar == "top":
+    if keep_screen and connection.attached.bar == "top":
         terminal.show(b"\x1b7\x1b[?6l\x1b[H\x1b[0m\x1b[2K\x1b8")
     terminal.leave(keep_screen)
-    return f"[{_farewell(name, ended)}]"
+    return f"[{_exit_message(name, ended)}]"
 
 
-def _farewell(name: str, ended: Ended | None) -> str:
+def _exit_message(name: str, ended: Ended | None) -> str:
     match ended:
         case None:
             return f"detached from {name}"
@@ -51,7 +54,7 @@ def _farewell(name: str, ended: Ended | None) -> str:
 
 
 @contextlib.contextmanager
-def _resizes() -> Iterator[int]:
+def _resize_pipe() -> Iterator[int]:
     """A descriptor that a resize makes readable."""
     readable, writable = os.pipe()
     previous = signal.signal(signal.SIGWINCH, lambda *_: os.write(writable, b"."))
@@ -63,27 +66,29 @@ def _resizes() -> Iterator[int]:
         os.close(writable)
 
 
-class _Loop:
-    def __init__(self, link: Link, terminal: Terminal, actions: Actions, resized: int) -> None:
-        self._link = link
+class _AttachLoop:
+    def __init__(
+        self, connection: AttachConnection, terminal: Terminal, actions: PrefixActions, resized: int
+    ) -> None:
+        self._connection = connection
         self._terminal = terminal
         self._actions = actions
         self._resized = resized
-        self._keys = KeyParser(link.attached.keybindings)
+        self._keys = KeyParser(connection.attached.keybindings)
         self._detached = False
-        self._mid_word_at = -MID_WORD
-        self._keys_due: float | None = None
-        self._cursor_due: float | None = None
+        self._typed_text_at = -TYPING_WINDOW
+        self._keys_deadline: float | None = None
+        self._cursor_deadline: float | None = None
 
     def run(self) -> None:
-        link = self._link
-        self._carry_on()
+        connection = self._connection
+        self._resume_input()
         while not (self._detached or self._has_ended()):
             # `select`, since kqueue and poll refuse a terminal on macOS.
-            daemon = [link.client.fileno()] if link.client else []
-            ready = select.select([0, self._resized, *daemon], [], [], self._wait())[0]
+            daemon = [connection.client.fileno()] if connection.client else []
+            ready = select.select([0, self._resized, *daemon], [], [], self._select_timeout())[0]
             if daemon and daemon[0] in ready:
-                link.receive(read=True)
+                connection.receive(read=True)
             if self._resized in ready:
                 os.read(self._resized, 4096)
                 self._ask_cursor()
@@ -91,80 +96,84 @@ class _Loop:
                 typed = os.read(0, 1 << 16)
                 self._detached = not typed
                 self._feed(typed)
-            if self._keys_due or self._cursor_due:
-                self._meet_deadlines()
-            if not (link.client or link.ended or self._detached):
-                link.try_to_reconnect()
+            if self._keys_deadline or self._cursor_deadline:
+                self._handle_timeouts()
+            if not (connection.client or connection.ended or self._detached):
+                connection.try_to_reconnect()
 
     def _has_ended(self) -> bool:
-        if (ended := self._link.ended) and ended.reason == "exited":
-            self._actions.offer_ways_on(ended, while_typing=time.monotonic() - self._mid_word_at < MID_WORD)
-            if self._link.ended is not ended:
-                self._carry_on()
+        if (ended := self._connection.ended) and ended.reason == "exited":
+            self._actions.show_exit_screen(
+                ended, while_typing=time.monotonic() - self._typed_text_at < TYPING_WINDOW
+            )
+            if self._connection.ended is not ended:
+                self._resume_input()
                 return self._has_ended()  # What they went on to may have exited too.
-        return bool(self._link.ended)
+        return bool(self._connection.ended)
 
-    def _carry_on(self) -> None:
+    def _resume_input(self) -> None:
         """After a start or an action, with the keys that nothing else has taken."""
-        self._keys.bind(self._link.attached.keybindings)
-        if self._link.client:
-            self._link.receive(read=False)
+        self._keys.bind(self._connection.attached.keybindings)
+        if self._connection.client:
+            self._connection.receive(read=False)
         typed_ahead, self._terminal.typed_ahead = self._terminal.typed_ahead, b""
         self._feed(typed_ahead)
 
-    def _wait(self) -> float | None:
-        if not self._link.client:
+    def _select_timeout(self) -> float | None:
+        if not self._connection.client:
             return RECONNECT_POLL
-        if not (self._keys_due or self._cursor_due):
+        if not (self._keys_deadline or self._cursor_deadline):
             return None
-        return max(0, min(due for due in (self._keys_due, self._cursor_due) if due) - time.monotonic())
+        return max(
+            0, min(due for due in (self._keys_deadline, self._cursor_deadline) if due) - time.monotonic()
+        )
 
-    def _meet_deadlines(self) -> None:
-        if self._keys_due and time.monotonic() >= self._keys_due:
-            self._keys_due = None
+    def _handle_timeouts(self) -> None:
+        if self._keys_deadline and time.monotonic() >= self._keys_deadline:
+            self._keys_deadline = None
             self._dispatch(self._keys.expire())
-        if self._cursor_due and time.monotonic() >= self._cursor_due:
+        if self._cursor_deadline and time.monotonic() >= self._cursor_deadline:
             self._resize(None)
 
     def _feed(self, typed: bytes) -> None:
         if typed:
             self._dispatch(self._keys.feed(typed))
-            patience = self._keys.patience
-            self._keys_due = patience and time.monotonic() + patience
+            timeout = self._keys.timeout
+            self._keys_deadline = timeout and time.monotonic() + timeout
 
-    def _dispatch(self, events: list[Event]) -> None:
+    def _dispatch(self, events: list[ParsedInput]) -> None:
         queue = deque(events)
         while queue:
             match event := queue.popleft():
                 case bytes():
-                    self._link.send(event)
+                    self._connection.send(event)
                     is_text = event[-1:] >= b" " and b"\x1b" not in event
-                    self._mid_word_at = time.monotonic() if is_text else -MID_WORD
-                case Command("detach"):
+                    self._typed_text_at = time.monotonic() if is_text else -TYPING_WINDOW
+                case PrefixCommand("detach"):
                     self._detached = True
                     return
-                case Command():
-                    if self._actions.takes_keys(event.action):
+                case PrefixCommand():
+                    if self._actions.opens_overlay(event.action):
                         self._terminal.typed_ahead = self._keys.unparse(queue)
                         queue.clear()
                     self._actions.perform(event.action)
-                    self._carry_on()
+                    self._resume_input()
                     if self._detached:
                         return
                 case CursorReport():
                     self._resize(event.row)
                 case ColorReport():
-                    self._terminal.note_color(event)
+                    self._terminal.record_color(event)
                     if event.slot == "background":  # The last that was asked for.
-                        self._link.send(SetColors(self._terminal.colors))
+                        self._connection.send(SetColors(self._terminal.colors))
 
     def _ask_cursor(self) -> None:
         """Where the terminal's own reflow left the cursor tells the daemon what it has scrolled off."""
-        if not self._cursor_due:
-            self._cursor_due = time.monotonic() + CURSOR_WAIT
+        if not self._cursor_deadline:
+            self._cursor_deadline = time.monotonic() + CURSOR_TIMEOUT
             self._keys.expecting_cursor = True
             self._terminal.show(b"\x1b[6n")
 
     def _resize(self, cursor_row: int | None) -> None:
-        self._cursor_due = None
-        self._link.send(Resize(self._terminal.size, cursor_row))
+        self._cursor_deadline = None
+        self._connection.send(Resize(self._terminal.size, cursor_row))

@@ -4,7 +4,7 @@ from protocol.messages.work import MergeResult
 from protocol.paths import tilde
 from protocol.text import inert_line
 
-SHOWN_LINES = 15
+MAX_OUTPUT_LINES = 15
 
 
 def describe_merge(result: MergeResult, with_output: bool = False) -> str:
@@ -24,7 +24,7 @@ def describe_merge(result: MergeResult, with_output: bool = False) -> str:
 
 def with_details(line: str, output: str, log: str | None) -> str:
     """A line, and below it the end of what failed, and where the whole of that is."""
-    details = [f"  {each}" for each in output.splitlines()[-SHOWN_LINES:]]
+    details = [f"  {each}" for each in output.splitlines()[-MAX_OUTPUT_LINES:]]
     if log:
         details.append(f"  The whole log is {tilde(log)}")
     return "\n".join(map(inert_line, [line, *details]))

@@ -10,55 +10,62 @@ from typing import NamedTuple
 from protocol.messages.sessions import Session
 
 
-class View(Enum):
+class PickerView(Enum):
     ALL = "All"
     ATTENTION = "Needs Attention"
     ACTIVE = "Active"
 
-    def holds(self, session: Session) -> bool:
-        if self is View.ATTENTION:
+    def includes(self, session: Session) -> bool:
+        if self is PickerView.ATTENTION:
             return session.needs_attention
-        return self is View.ALL or session.status == "running"
+        return self is PickerView.ALL or session.status == "running"
 
 
-class Entry(NamedTuple):
+class ArrangedSession(NamedTuple):
     session: Session
     depth: int = 0  # How many of its ancestors are shown above it.
-    opens_group: bool = False
+    starts_group: bool = False
 
 
-def arrange(view: View, sessions: list[Session]) -> list[Entry]:
-    if view is View.ATTENTION:
-        return [Entry(session) for session in sorted(sessions, key=_since)]
+def arrange(view: PickerView, sessions: list[Session]) -> list[ArrangedSession]:
+    if view is PickerView.ATTENTION:
+        return [ArrangedSession(session) for session in sorted(sessions, key=_state_since)]
     by_age = sorted(sessions, key=lambda session: session.created_at)
-    if view is View.ACTIVE:
-        return [Entry(session) for session in reversed(by_age)]
+    if view is PickerView.ACTIVE:
+        return [ArrangedSession(session) for session in reversed(by_age)]
     ids = {session.id for session in sessions}
     children: defaultdict[str | None, list[Session]] = defaultdict(list)
     for session in by_age:
         children[session.parent_id if session.parent_id in ids else None].append(session)
 
-    def family(session: Session, depth: int = 0, opens_group: bool = False) -> Iterator[Entry]:
-        yield Entry(session, depth, opens_group)
+    def with_descendants(
+        session: Session, depth: int = 0, starts_group: bool = False
+    ) -> Iterator[ArrangedSession]:
+        yield ArrangedSession(session, depth, starts_group)
         for child in children[session.id]:
-            yield from family(child, depth + 1)
+            yield from with_descendants(child, depth + 1)
 
     roots = sorted(children[None], key=lambda s: (not s.repo_path, s.repo_name, s.host or "", s.repo_path))
     groups = (
         enumerate(group) for _, group in groupby(roots, lambda session: (session.host, session.repo_path))
     )
-    return [entry for group in groups for n, root in group for entry in family(root, opens_group=n == 0)]
+    return [
+        entry
+        for group in groups
+        for n, root in group
+        for entry in with_descendants(root, starts_group=n == 0)
+    ]
 
 
-def longest_waiting(sessions: Iterable[Session], besides: str | None) -> Session | None:
+def longest_waiting(sessions: Iterable[Session], excluding: str | None) -> Session | None:
     """Those that are blocked, or have news, come before those that the person has seen and left."""
-    waiting = (session for session in sessions if session.needs_attention and session.id != besides)
+    waiting = (session for session in sessions if session.needs_attention and session.id != excluding)
     return min(
         waiting,
-        key=lambda s: (not (s.unseen or s.state in ("approval", "question")), _since(s)),
+        key=lambda s: (not (s.unseen or s.state in ("approval", "question")), _state_since(s)),
         default=None,
     )
 
 
-def _since(session: Session) -> datetime:
+def _state_since(session: Session) -> datetime:
     return session.state_since or session.created_at

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from protocol.keys import Key, parse_key
 
-ESCAPE_WAIT = 0.025  # A lone Esc is a key if nothing follows this soon.
-SEQUENCE_WAIT = 0.5
-PASTE_WAIT = 5.0  # A paste whose end was lost must not take the prefix key with it.
+ESCAPE_TIMEOUT = 0.025  # A lone Esc is a key if nothing follows this soon.
+SEQUENCE_TIMEOUT = 0.5
+PASTE_TIMEOUT = 5.0  # A paste whose end was lost must not take the prefix key with it.
 
 PASTE_START, PASTE_END = b"\x1b[200~", b"\x1b[201~"
 _TOKEN = re.compile(
@@ -27,7 +27,7 @@ _PRESS, _REPEAT, _RELEASE = 1, 2, 3
 _MODIFIER_KEYS = {*range(57358, 57361), *range(57441, 57455)}
 
 
-class Command(NamedTuple):
+class PrefixCommand(NamedTuple):
     action: str
 
 
@@ -40,10 +40,10 @@ class ColorReport(NamedTuple):
     rgb: tuple[int, int, int]
 
 
-Event = bytes | Command | CursorReport | ColorReport
+ParsedInput = bytes | PrefixCommand | CursorReport | ColorReport
 
 
-class _Stroke(NamedTuple):
+class _KeyEvent(NamedTuple):
     key: Key | None  # None with a modifier that no binding can have.
     code: int
     event: int = _PRESS
@@ -54,8 +54,8 @@ class KeyParser:
 
     def __init__(self, bindings: dict[str, str]) -> None:
         self.expecting_cursor = False
-        self._held = b""
-        self._armed = False
+        self._incomplete = b""
+        self._after_prefix = False
         self._paste_tail: bytes | None = None
         self._swallowed: set[int] = set()  # Keys whose press the agent never saw.
         self._passed_prefix = False
@@ -68,17 +68,19 @@ class KeyParser:
         self._actions = {key.legacy: action for action, key in keys.items()}
 
     @property
-    def patience(self) -> float | None:
+    def timeout(self) -> float | None:
         if self._paste_tail is not None:
-            return PASTE_WAIT
-        return (ESCAPE_WAIT if len(self._held) == 1 else SEQUENCE_WAIT) if self._held else None
+            return PASTE_TIMEOUT
+        return (
+            (ESCAPE_TIMEOUT if len(self._incomplete) == 1 else SEQUENCE_TIMEOUT) if self._incomplete else None
+        )
 
-    def feed(self, data: bytes) -> list[Event]:
-        plain = not (self._held or self._armed) and self._paste_tail is None
+    def feed(self, data: bytes) -> list[ParsedInput]:
+        plain = not (self._incomplete or self._after_prefix) and self._paste_tail is None
         if plain and b"\x1b" not in data and self._prefix_bytes not in data:
             return [data]
-        data, self._held = self._held + data, b""
-        events: list[Event] = []
+        data, self._incomplete = self._incomplete + data, b""
+        events: list[ParsedInput] = []
         at = 0
         while at < len(data):
             if self._paste_tail is not None:
@@ -86,27 +88,31 @@ class KeyParser:
                 events.append(data[at:end])
                 at = end
             elif _UNFINISHED.match(data, at):
-                self._held = data[at:]
+                self._incomplete = data[at:]
                 break
             else:
                 token = _TOKEN.match(data, at)
                 assert token
                 events += self._interpret(token[0])
                 at = token.end()
-        return _joined(events)
+        return _join_bytes(events)
 
-    def expire(self) -> list[Event]:
-        held, self._held, self._paste_tail = self._held, b"", None
-        return self._interpret(held) if held else []
+    def expire(self) -> list[ParsedInput]:
+        incomplete, self._incomplete, self._paste_tail = self._incomplete, b"", None
+        return self._interpret(incomplete) if incomplete else []
 
-    def unparse(self, events: Iterable[Event]) -> bytes:
+    def unparse(self, events: Iterable[ParsedInput]) -> bytes:
         """The keys that `events` came from, with those that are held. It forgets the latter."""
-        keys = {Command(action): self._prefix_bytes + key for key, action in self._actions.items() if key}
+        keys = {
+            PrefixCommand(action): self._prefix_bytes + key for key, action in self._actions.items() if key
+        }
         typed = b"".join(
-            e if isinstance(e, bytes) else keys[e] if isinstance(e, Command) else b"" for e in events
+            e if isinstance(e, bytes) else keys[e] if isinstance(e, PrefixCommand) else b"" for e in events
         )
-        typed += self._prefix_bytes * self._armed + self._held
-        self._armed, self._held, self._paste_tail = False, b"", None
+        if self._after_prefix:
+            typed += self._prefix_bytes
+        typed += self._incomplete
+        self._after_prefix, self._incomplete, self._paste_tail = False, b"", None
         return typed
 
     def _paste_length(self, tail: bytes, data: bytes) -> int:
@@ -114,54 +120,54 @@ class KeyParser:
         self._paste_tail = (tail + data)[1 - len(PASTE_END) :] if found < 0 else None
         return len(data) if found < 0 else found + len(PASTE_END) - len(tail)
 
-    def _interpret(self, token: bytes) -> list[Event]:
+    def _interpret(self, token: bytes) -> list[ParsedInput]:
         if token == PASTE_START:
-            self._paste_tail, self._armed = b"", False
+            self._paste_tail, self._after_prefix = b"", False
         elif self.expecting_cursor and (cursor := _CURSOR.fullmatch(token)):
             self.expecting_cursor = False
             return [CursorReport(max(0, int(cursor[1]) - 1))]
         elif token.startswith((b"\x1b]4;", b"\x1b]10;", b"\x1b]11;")):
             return _color_report(token)  # The daemon answers the agent's colour queries, so this is ours.
-        elif stroke := _decode(token):
-            return self._stroke(token, stroke)
+        elif key_event := _decode(token):
+            return self._interpret_key_event(token, key_event)
         elif not _NOT_A_KEY.fullmatch(token):
-            return self._press(token, token)
+            return self._interpret_press(token, token)
         return [token]
 
-    def _stroke(self, token: bytes, stroke: _Stroke) -> list[Event]:
-        is_prefix = stroke.key == self._prefix
-        if stroke.code in _MODIFIER_KEYS:
-            return [] if self._armed else [token]
-        if stroke.event != _PRESS:
-            swallow = stroke.code in self._swallowed or (is_prefix and not self._passed_prefix)
-            if stroke.event == _RELEASE:
-                self._swallowed.discard(stroke.code)
-            if stroke.event == _REPEAT and is_prefix and swallow:
-                self._armed = True
+    def _interpret_key_event(self, token: bytes, key_event: _KeyEvent) -> list[ParsedInput]:
+        is_prefix = key_event.key == self._prefix
+        if key_event.code in _MODIFIER_KEYS:
+            return [] if self._after_prefix else [token]
+        if key_event.event != _PRESS:
+            swallow = key_event.code in self._swallowed or (is_prefix and not self._passed_prefix)
+            if key_event.event == _RELEASE:
+                self._swallowed.discard(key_event.code)
+            if key_event.event == _REPEAT and is_prefix and swallow:
+                self._after_prefix = True
             return [] if swallow else [token]
-        events = self._press(token, _legacy(stroke.key))
-        (self._swallowed.discard if events == [token] else self._swallowed.add)(stroke.code)
+        events = self._interpret_press(token, _legacy(key_event.key))
+        (self._swallowed.discard if events == [token] else self._swallowed.add)(key_event.code)
         return events
 
-    def _press(self, token: bytes, legacy: bytes | None) -> list[Event]:
+    def _interpret_press(self, token: bytes, legacy: bytes | None) -> list[ParsedInput]:
         is_prefix = legacy == self._prefix_bytes
-        if not self._armed:
+        if not self._after_prefix:
             if token == b"\x1b" + self._prefix_bytes:  # Esc, and the prefix right after it.
-                self._armed = True
+                self._after_prefix = True
                 return [b"\x1b"]
-            self._armed = is_prefix
+            self._after_prefix = is_prefix
             self._passed_prefix &= not is_prefix
             return [] if is_prefix else [token]
-        self._armed = False
+        self._after_prefix = False
         if is_prefix:
             self._passed_prefix = True
             return [token]
         if token.isascii() and len(token) == 1:
             self._swallowed.add(token.lower()[0])  # Pressed as text, it may still be released as a code.
-        return [Command(self._actions[legacy])] if legacy in self._actions else []
+        return [PrefixCommand(self._actions[legacy])] if legacy in self._actions else []
 
 
-def _decode(token: bytes) -> _Stroke | None:
+def _decode(token: bytes) -> _KeyEvent | None:
     if kitty := _KITTY.fullmatch(token):
         code, shifted, base, modifiers, event = (int(group or 0) for group in kitty.groups())
     elif other := _OTHER_KEYS.fullmatch(token):
@@ -175,7 +181,9 @@ def _decode(token: bytes) -> _Stroke | None:
         point < 0xD800 and not held & ~(_SHIFT | _ALT | _CTRL) and held & (_SHIFT | _CTRL) != _SHIFT | _CTRL
     )
     char = (chr(point).upper() if held & _SHIFT else chr(point)) if known else ""
-    return _Stroke(Key(char, bool(held & _CTRL), bool(held & _ALT)) if known else None, code, event or _PRESS)
+    return _KeyEvent(
+        Key(char, bool(held & _CTRL), bool(held & _ALT)) if known else None, code, event or _PRESS
+    )
 
 
 def _legacy(key: Key | None) -> bytes | None:
@@ -185,7 +193,7 @@ def _legacy(key: Key | None) -> bytes | None:
         return None
 
 
-def _color_report(token: bytes) -> list[Event]:
+def _color_report(token: bytes) -> list[ParsedInput]:
     found = _COLOR.match(token)
     if not found:
         return []
@@ -194,9 +202,9 @@ def _color_report(token: bytes) -> list[Event]:
     return [ColorReport(slot, (red, green, blue))]
 
 
-def _joined(events: list[Event]) -> list[Event]:
+def _join_bytes(events: list[ParsedInput]) -> list[ParsedInput]:
     """Neighbouring bytes go as one write, as they came."""
-    joined: list[Event] = []
+    joined: list[ParsedInput] = []
     for is_input, group in groupby(events, lambda event: isinstance(event, bytes)):
         run = list(group)
         joined += [b"".join(event for event in run if isinstance(event, bytes))] if is_input else run

@@ -18,13 +18,13 @@ from protocol.messages.sessions import Colors
 from protocol.messages.terminal import Size
 from protocol.modes import ERASE_SCREEN, LEAVE_ALT_SCREEN, RESET_MARGINS, RESET_MODES
 
-COLOR_WAIT = 0.1
+COLOR_TIMEOUT = 0.1
 
 _ASK_COLORS = b"".join(
     b"\x1b]%s;?\x1b\\" % slot for slot in [*(b"4;%d" % n for n in range(16)), b"10", b"11"]
 )
 # Colours, tab stops, alternate scroll and grapheme clusters: people and terminals have their own defaults.
-_PERSONAL = re.compile(rb"\x1b(\]4;|\]1[012];|H|\[3g|\[\?1007h|\[\?2027h)")
+_USER_SETTINGS = re.compile(rb"\x1b(\]4;|\]1[012];|H|\[3g|\[\?1007h|\[\?2027h)")
 _PUSH_TITLE, _POP_TITLE = b"\x1b[22;0t", b"\x1b[23;0t"
 _FATAL_SIGNALS = signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM
 
@@ -62,7 +62,7 @@ class Terminal:
             self._asked_colors = True
             _write(_ASK_COLORS)
 
-    def note_color(self, report: ColorReport) -> None:
+    def record_color(self, report: ColorReport) -> None:
         if isinstance(report.slot, int):
             self.colors.palette[report.slot] = report.rgb
         else:
@@ -71,7 +71,7 @@ class Terminal:
     def wait_for_colors(self) -> Colors | None:
         self._ask_colors()
         parser = KeyParser({"prefix": "ctrl+b"})
-        deadline = time.monotonic() + COLOR_WAIT
+        deadline = time.monotonic() + COLOR_TIMEOUT
         while (
             not self.colors.background and select.select([0], [], [], max(0, deadline - time.monotonic()))[0]
         ):
@@ -80,7 +80,7 @@ class Terminal:
             self.typed_ahead += data
             for event in parser.feed(data):
                 if isinstance(event, ColorReport):
-                    self.note_color(event)
+                    self.record_color(event)
         return self.colors if self.colors.background else None
 
     def enter(self) -> None:
@@ -95,7 +95,7 @@ class Terminal:
         self.enter()
         _write(output)
         if b"\x1b" in output:
-            self._changed.update(_PERSONAL.findall(output))
+            self._changed.update(_USER_SETTINGS.findall(output))
 
     def undo_changes(self) -> None:
         """Take back the title, and those personal settings that an agent has touched."""
@@ -117,9 +117,9 @@ class Terminal:
             _write(modes + (b"\r\n\x1b[J" if keep_screen else ERASE_SCREEN))
 
     @contextlib.contextmanager
-    def lent(self, as_found: bool) -> Iterator[None]:
+    def suspended(self, restore_settings: bool) -> Iterator[None]:
         """For another program to use. Unless `as_found`, it stays raw, and keys wait for it unechoed."""
-        (self.leave if as_found else self._reset)()
+        (self.leave if restore_settings else self._reset)()
         try:
             yield
         finally:

@@ -3,12 +3,12 @@
 from textual.app import ComposeResult
 from textual.screen import Screen
 
-from gr.tui.base import GraithApp, Outcome
+from gr.tui.base import GraithApp, ScreenResult
 from gr.tui.model import Model
-from gr.tui.panes import Preview
+from gr.tui.panes import PreviewPane
 
 
-class LiveScreen(Screen[Outcome | None]):
+class LiveScreen(Screen[ScreenResult | None]):
     """It is drawn again whenever the model changes."""
 
     def __init__(self, model: Model) -> None:
@@ -29,7 +29,7 @@ class LiveScreen(Screen[Outcome | None]):
     def redraw(self) -> None:
         pass
 
-    def action_close(self, outcome: Outcome | None = None) -> None:
+    def action_close(self, outcome: ScreenResult | None = None) -> None:
         if self is self.app.screen:
             self.dismiss(outcome)
 
@@ -44,7 +44,7 @@ class Room(GraithApp):
 
     def compose(self) -> ComposeResult:
         if self._behind:
-            yield Preview(self._first.model, self._behind)
+            yield PreviewPane(self._first.model, self._behind)
 
     async def on_mount(self) -> None:
         self._first.model.start()

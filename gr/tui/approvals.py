@@ -12,22 +12,22 @@ from textual.timer import Timer
 from textual.widgets import Input
 
 from gr.tables.columns import ago, pad
-from gr.tui.base import Outcome
-from gr.tui.dialog import Dialog
+from gr.tui.base import ScreenResult
+from gr.tui.dialog import OverlayDialog
 from gr.tui.model import Model
 from protocol.messages.agents import MAX_REASON, Approval, Decide
 from protocol.messages.sessions import Session
 from protocol.text import inert_block
 
-HOLD = 0.5  # A key that was meant for something else must not allow what has only just appeared.
+ALLOW_DELAY = 0.5  # A key that was meant for something else must not allow what has only just appeared.
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
-class Subject(ScrollView, can_focus=False):
+class ApprovalDetail(ScrollView, can_focus=False):
     """Every character of it: lines are folded, never cut."""
 
-    DEFAULT_CSS = "Subject { height: auto; overflow-x: hidden; scrollbar-gutter: stable; }"
+    DEFAULT_CSS = "ApprovalDetail { height: auto; overflow-x: hidden; scrollbar-gutter: stable; }"
 
     def __init__(self) -> None:
         super().__init__()
@@ -63,7 +63,7 @@ def _lines_of(text: str) -> list[str]:
     return inert_block(text).expandtabs(4).split("\n") if text else []
 
 
-class ApprovalsDialog(Dialog):
+class ApprovalsDialog(OverlayDialog):
     AUTO_FOCUS = ""
     DEFAULT_CSS = """
     ApprovalsDialog {
@@ -84,16 +84,16 @@ class ApprovalsDialog(Dialog):
         Binding("q", "close"),
     ]
 
-    def __init__(self, model: Model, first_of: Session | None) -> None:
+    def __init__(self, model: Model, selected: Session | None) -> None:
         super().__init__(model, "Approvals", {})
-        self._subject = Subject()
+        self._subject = ApprovalDetail()
         self._reason = Input(
             placeholder="Why not? The agent is told. Optional.", compact=True, max_length=MAX_REASON
         )
         self._answered: set[str] = set()
-        self._held = False
-        self._hold_timer: Timer | None = None
-        self._shown = (first_of and model.approval_of(first_of)) or next(iter(model.approvals), None)
+        self._allow_delayed = False
+        self._delay_timer: Timer | None = None
+        self._shown = (selected and model.approval_of(selected)) or next(iter(model.approvals), None)
 
     @property
     def _waiting(self) -> list[Approval]:
@@ -104,7 +104,7 @@ class ApprovalsDialog(Dialog):
 
     def on_mount(self) -> None:
         self._show(self._shown)
-        self._hold()
+        self._delay_allow()
         self.watch(self._subject, "scroll_y", self.redraw, init=False)
         self.screen_layout_refresh_signal.subscribe(self, lambda _: self.redraw())
 
@@ -115,13 +115,13 @@ class ApprovalsDialog(Dialog):
         waiting, shown = self._waiting, self._shown
         if not (self.busy or self._reason.display) and shown not in waiting and (shown or waiting):
             if shown and shown.id not in {*self._answered, *(each.id for each in waiting)}:
-                self.say(f"{shown.session_name} no longer waits for {shown.tool}.", "dim")
+                self.show_status(f"{shown.session_name} no longer waits for {shown.tool}.", "dim")
             self._show(shown := next(iter(waiting), None))
-            self._hold()
+            self._delay_allow()
         if shown in waiting:
             place = f"{waiting.index(shown) + 1} of {len(waiting)} · " if len(waiting) > 1 else ""
             asker = pad(shown.session_name, 24).rstrip()
-            self.retitle(f"{place}{asker} asks for {shown.tool} · {ago(shown.requested_at)} ago")
+            self.set_title(f"{place}{asker} asks for {shown.tool} · {ago(shown.requested_at)} ago")
         self.hints.show(self._hints(several=len(waiting) > 1))
 
     def _hints(self, several: bool) -> dict[str, str]:
@@ -129,7 +129,7 @@ class ApprovalsDialog(Dialog):
             return {"enter": "deny", "esc": "back"}
         below = self._subject.rows_below
         hints = {"j": f"{below} more rows"} if below else {}
-        hints |= {"y": "…" if self._held else "allow", "n": "deny"} if self._shown else {}
+        hints |= {"y": "…" if self._allow_delayed else "allow", "n": "deny"} if self._shown else {}
         hints |= {"h/l": "others"} if several else {}
         return hints | ({"enter": "attach"} if self._shown else {}) | {"esc": "close"}
 
@@ -139,17 +139,17 @@ class ApprovalsDialog(Dialog):
         if approval:
             self._subject.show(approval.detail or "(no input)", approval.change)
         else:
-            self.retitle("Approvals")
+            self.set_title("Approvals")
             self._subject.show("Nothing is waiting. What an agent asks for will appear here.", "")
 
-    def _hold(self) -> None:
+    def _delay_allow(self) -> None:
         def release() -> None:
-            self._held = False
+            self._allow_delayed = False
             self.redraw()
 
-        if self._hold_timer:
-            self._hold_timer.stop()
-        self._held, self._hold_timer = True, self.set_timer(HOLD, release)
+        if self._delay_timer:
+            self._delay_timer.stop()
+        self._allow_delayed, self._delay_timer = True, self.set_timer(ALLOW_DELAY, release)
 
     def _ask_reason(self, asking: bool) -> None:
         self._reason.display, self._reason.value = asking, ""
@@ -158,7 +158,7 @@ class ApprovalsDialog(Dialog):
     def action_step(self, step: int) -> None:
         if self._shown in (waiting := self._waiting) and not (self.busy or self._reason.display):
             self._show(waiting[(waiting.index(self._shown) + step) % len(waiting)])
-            self.say("")
+            self.show_status("")
             self.redraw()
 
     def action_scroll(self, rows: int, pages: int) -> None:
@@ -168,11 +168,11 @@ class ApprovalsDialog(Dialog):
 
     def action_attach(self) -> None:
         if self._shown:
-            self.action_close(Outcome(attach=self._shown.session_id))
+            self.action_close(ScreenResult(attach=self._shown.session_id))
 
     def action_allow(self) -> None:
-        if self._held:
-            self._hold()  # So a key that is held down allows nothing.
+        if self._allow_delayed:
+            self._delay_allow()  # So a key that is held down allows nothing.
         else:
             self._decide(allow=True)
 
@@ -184,7 +184,7 @@ class ApprovalsDialog(Dialog):
     def on_input_submitted(self, submitted: Input.Submitted) -> None:
         self._decide(allow=False, reason=submitted.value.strip())
 
-    def action_close(self, outcome: Outcome | None = None) -> None:
+    def action_close(self, outcome: ScreenResult | None = None) -> None:
         if self._reason.display and not outcome:
             self._ask_reason(False)
             self.redraw()
@@ -192,17 +192,19 @@ class ApprovalsDialog(Dialog):
             super().action_close(outcome)
 
     def _decide(self, allow: bool, reason: str = "") -> None:
-        def done(approval: Approval) -> Outcome:
+        def done(approval: Approval) -> ScreenResult:
             self._answered.add(approval.id)
-            return Outcome(f"{'Allowed' if allow else 'Denied'} {approval.tool} for {approval.session_name}.")
+            return ScreenResult(
+                f"{'Allowed' if allow else 'Denied'} {approval.tool} for {approval.session_name}."
+            )
 
         if self._shown:
             self.submit(Decide(self._shown.id, allow, reason), done)
 
-    def succeed(self, outcome: Outcome) -> None:
+    def handle_success(self, outcome: ScreenResult) -> None:
         self._ask_reason(False)
         if self._waiting:
-            self.say(outcome.text, "dim")
+            self.show_status(outcome.text, "dim")
             self.redraw()
         else:
             self.action_close(outcome)

@@ -11,14 +11,14 @@ from textual.binding import Binding
 from textual.dom import DOMNode
 
 from gr.terminal.terminal import exit_on_signal
-from gr.tui.driver import Driver
-from gr.tui.keyboard import Keyboard
+from gr.tui.driver import KeyBufferDriver
+from gr.tui.key_buffer import KeyBuffer
 
-KEY_TIME = 0.5  # A widget that a key removes may never say that it is done.
+KEY_HANDLING_TIMEOUT = 0.5  # A widget that a key removes may never say that it is done.
 TYPING_PAUSE = 0.7
 
 
-class Outcome(NamedTuple):
+class ScreenResult(NamedTuple):
     """What a screen ends with, unless it is only closed."""
 
     text: str = ""
@@ -27,7 +27,7 @@ class Outcome(NamedTuple):
     restart: bool = False
 
 
-class GraithApp(App[Outcome]):
+class GraithApp(App[ScreenResult]):
     ENABLE_COMMAND_PALETTE = False
     ALLOW_SELECT = False
     MOUSE = True
@@ -41,14 +41,14 @@ class GraithApp(App[Outcome]):
     """
 
     def __init__(self) -> None:
-        super().__init__(Driver, ansi_color=True)
+        super().__init__(KeyBufferDriver, ansi_color=True)
         self.theme = "ansi-dark"
         self.animation_level = "none"
-        self.keyboard = Keyboard()
+        self.keyboard = KeyBuffer()
         self.prefix = b""  # It closes the app, and is left for the attach.
         self.interrupted_typing = False  # The rest of the sentence is not meant for it.
 
-    def run_on_terminal(self) -> Outcome | None:
+    def run_on_terminal(self) -> ScreenResult | None:
         """Textual does not hand back the signals that it takes over, nor tidy up after the others."""
         fatal = signal.SIGTERM, signal.SIGHUP
         numbers = signal.SIGWINCH, signal.SIGINT, signal.SIGTSTP, signal.SIGCONT, *fatal
@@ -72,19 +72,19 @@ class GraithApp(App[Outcome]):
             self.exit()
 
     def on_ready(self) -> None:
-        self.run_worker(self._take_keys())
+        self.run_worker(self._dispatch_keys())
 
-    async def _take_keys(self) -> None:
+    async def _dispatch_keys(self) -> None:
         """Left to Textual, a key that comes fast goes to what had the focus before the last key acted."""
         if self.interrupted_typing:
             await self.keyboard.discard_until_quiet(TYPING_PAUSE)
         while True:
-            for _ in "the key", "what it led to":
+            for _ in range(2):  # One round is for the previous key, and one for the messages that it caused.
                 for node in (self.focused or self.screen).ancestors_with_self:
-                    await _caught_up(node)
+                    await _wait_for_messages(node)
             key = await self.keyboard.peek()
             if key == self.prefix and not self._holds_text and not self._exit:
-                self.exit(Outcome())
+                self.exit(ScreenResult())
             if self._exit:
                 return
             for event in self.keyboard.take(key):
@@ -92,8 +92,8 @@ class GraithApp(App[Outcome]):
                     await self.on_event(event.set_sender(self))
 
 
-async def _caught_up(node: DOMNode) -> None:
+async def _wait_for_messages(node: DOMNode) -> None:
     done = asyncio.Event()
     if node.call_later(done.set):
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(done.wait(), KEY_TIME)
+            await asyncio.wait_for(done.wait(), KEY_HANDLING_TIMEOUT)

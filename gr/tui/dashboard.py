@@ -3,9 +3,9 @@
 from textual.app import ComposeResult
 
 from gr.tables.layout import SessionTable
-from gr.tui.base import Outcome
+from gr.tui.base import ScreenResult
 from gr.tui.model import Model
-from gr.tui.panes import Messages
+from gr.tui.panes import MessagesPane
 from gr.tui.picker import Picker
 from protocol.messages.watching import WatchLoads, WatchTraffic
 
@@ -14,21 +14,21 @@ class Dashboard(Picker):
     TABLE = SessionTable.DASHBOARD
     DEFAULT_CSS = """
     Dashboard {
-        Messages { height: 3; display: none; }
-        Messages.-any { display: block; }
+        MessagesPane { height: 3; display: none; }
+        MessagesPane.-any { display: block; }
         &.-wide #panes { layout: horizontal; }
-        &.-wide Preview { width: 2fr; }
-        &.-wide Messages { width: 1fr; height: 1fr; margin-left: 2; display: block; }
+        &.-wide PreviewPane { width: 2fr; }
+        &.-wide MessagesPane { width: 1fr; height: 1fr; margin-left: 2; display: block; }
     }
     """
 
-    def __init__(self, model: Model, left: "Dashboard | None" = None, problem: str = "") -> None:
+    def __init__(self, model: Model, previous: "Dashboard | None" = None, problem: str = "") -> None:
         """`left` is the dashboard as the person left it for an attach."""
-        super().__init__(model, left.list.selected if left else None)
-        self.said = problem
-        self._messages = Messages()
-        if left:
-            self.take_place_of(left)
+        super().__init__(model, previous.list.selected if previous else None)
+        self.initial_error = problem
+        self._messages = MessagesPane()
+        if previous:
+            self.restore_from(previous)
 
     def panes(self) -> ComposeResult:
         yield from (self.preview, self._messages)
@@ -41,7 +41,7 @@ class Dashboard(Picker):
         super().redraw()
         self._messages.show(self.model.traffic)
 
-    def conclude(self, outcome: Outcome | None) -> None:
+    def handle_dialog_result(self, outcome: ScreenResult | None) -> None:
         if outcome and (created := self.model.sessions.get(outcome.created or "")):
             self.go_to(created)
-        super().conclude(outcome and outcome._replace(created=None))
+        super().handle_dialog_result(outcome and outcome._replace(created=None))

@@ -13,21 +13,21 @@ from textual.screen import ModalScreen
 from textual.widgets import Static
 
 from gr.tui.app import LiveScreen
-from gr.tui.base import Outcome
-from gr.tui.hints import Hints
+from gr.tui.base import ScreenResult
+from gr.tui.hints import KeyHints
 from gr.tui.model import Model
 from protocol.errors import GraithError
 from protocol.messages import Notice, Reply, Request
 from protocol.text import inert_block, inert_line
 
-_FORCE = ", or pass --force"
+_FORCE_HINT = ", or pass --force"
 
 
-class Dialog(LiveScreen, ModalScreen[Outcome | None]):
+class OverlayDialog(LiveScreen, ModalScreen[ScreenResult | None]):
     """It makes its request itself, and stays open if that fails, so that nothing typed is lost."""
 
     DEFAULT_CSS = """
-    Dialog {
+    OverlayDialog {
         align: center middle;
         &:ansi { background: transparent; }
         #box {
@@ -35,7 +35,7 @@ class Dialog(LiveScreen, ModalScreen[Outcome | None]):
             background: ansi_default; border: round ansi_default; border-title-style: bold;
         }
         #progress { margin-top: 1; display: none; }
-        Hints { margin-top: 1; }
+        KeyHints { margin-top: 1; }
     }
     """
     BINDINGS = [Binding("escape", "close")]
@@ -43,10 +43,10 @@ class Dialog(LiveScreen, ModalScreen[Outcome | None]):
     def __init__(self, model: Model, title: str, hints: dict[str, str]) -> None:
         super().__init__(model)
         self.busy = False
-        self.hints = Hints(hints)
+        self.hints = KeyHints(hints)
         self._box = Vertical(id="box")
         self._progress = Static(id="progress")
-        self.retitle(title)
+        self.set_title(title)
 
     def body(self) -> ComposeResult:
         raise NotImplementedError
@@ -56,47 +56,47 @@ class Dialog(LiveScreen, ModalScreen[Outcome | None]):
             yield from self.body()
             yield from (self._progress, self.hints)
 
-    def retitle(self, title: str) -> None:
+    def set_title(self, title: str) -> None:
         self._box.border_title = Content(inert_line(title))
 
-    def say(self, text: str, style: str = "") -> None:
+    def show_status(self, text: str, style: str = "") -> None:
         self._progress.update(Text.assemble((inert_line(text), style)))
         self._progress.display = bool(text)
 
-    def action_close(self, outcome: Outcome | None = None) -> None:
+    def action_close(self, outcome: ScreenResult | None = None) -> None:
         if not self.busy:
             super().action_close(outcome)
 
-    def submit(self, request: Request[Reply], then: Callable[[Reply], Outcome]) -> None:
+    def submit(self, request: Request[Reply], to_result: Callable[[Reply], ScreenResult]) -> None:
         if not self.busy:
             self.busy = True
-            self.say("Working…", "dim")
-            self.run_worker(self._submit(request, then))
+            self.show_status("Working…", "dim")
+            self.run_worker(self._submit(request, to_result))
 
-    def succeed(self, outcome: Outcome) -> None:
+    def handle_success(self, outcome: ScreenResult) -> None:
         self.action_close(outcome)
 
-    async def _submit(self, request: Request[Reply], then: Callable[[Reply], Outcome]) -> None:
+    async def _submit(self, request: Request[Reply], to_result: Callable[[Reply], ScreenResult]) -> None:
         warnings = []
 
         def on_notice(notice: Notice) -> None:
             if notice.level == "progress":
-                self.say(f"{notice.text}…", "dim")
+                self.show_status(f"{notice.text}…", "dim")
             elif notice.level == "warning":
                 warnings.append(f"Warning: {notice.text}.")
 
         try:
-            outcome = then(await self.model.request(request, on_notice))
+            outcome = to_result(await self.model.request(request, on_notice))
         except (GraithError, OSError) as error:
-            self.say(f"✗ {str(error).removesuffix(_FORCE)}", "bold red")
+            self.show_status(f"✗ {str(error).removesuffix(_FORCE_HINT)}", "bold red")
             return
         finally:
             self.busy = False
-        self.succeed(outcome._replace(text=" ".join([outcome.text, *warnings])))
+        self.handle_success(outcome._replace(text=" ".join([outcome.text, *warnings])))
 
 
-class Confirm(Dialog):
-    BINDINGS = [Binding("y,Y", "agree"), Binding("n,N,q", "close")]
+class ConfirmDialog(OverlayDialog):
+    BINDINGS = [Binding("y,Y", "confirm"), Binding("n,N,q", "close")]
 
     def __init__(self, model: Model, question: str, detail: str, request: Request[Any], done: str) -> None:
         super().__init__(model, question, {"y": "yes", "n": "no"})
@@ -107,11 +107,11 @@ class Confirm(Dialog):
     def body(self) -> ComposeResult:
         yield self.detail
 
-    def action_agree(self) -> None:
-        self.submit(self._request, lambda _: Outcome(self._done))
+    def action_confirm(self) -> None:
+        self.submit(self._request, lambda _: ScreenResult(self._done))
 
 
-class Help(Dialog):
+class HelpDialog(OverlayDialog):
     def __init__(self, model: Model, title: str, keys: dict[str, str]) -> None:
         super().__init__(model, title, {"esc": "close"})
         self._keys = keys

@@ -7,13 +7,13 @@ import select
 
 from textual.drivers.linux_driver import LinuxDriver
 
-from gr.tui.keyboard import Keyboard
+from gr.tui.key_buffer import KeyBuffer
 
 # Motion, focus, queries and kitty keys: what they send could come after the screen has closed.
-_UNWANTED = re.compile(r"\x1b\[(?:\?(?:1003|1004|1015)h|\?\d+\$p|>\d+u)")
+_SUPPRESSED_SEQUENCES = re.compile(r"\x1b\[(?:\?(?:1003|1004|1015)h|\?\d+\$p|>\d+u)")
 
 
-class Driver(LinuxDriver):
+class KeyBufferDriver(LinuxDriver):
     """It only fills the app's `keyboard`. Textual's own takes 0.2 s to stop, and drops what is unread."""
 
     def start_application_mode(self) -> None:
@@ -22,11 +22,11 @@ class Driver(LinuxDriver):
         super().start_application_mode()  # type: ignore[no-untyped-call]
 
     def write(self, data: str) -> None:
-        if not _UNWANTED.fullmatch(data):
+        if not _SUPPRESSED_SEQUENCES.fullmatch(data):
             super().write(data)
 
     def run_input_thread(self) -> None:
-        keyboard: Keyboard = getattr(self._app, "keyboard")  # noqa: B009
+        keyboard: KeyBuffer = getattr(self._app, "keyboard")  # noqa: B009
         while self._stopping not in select.select([self.fileno, self._stopping], [], [])[0]:
             if not (data := os.read(self.fileno, 1 << 16)):
                 self._app.call_later(self._app.exit)

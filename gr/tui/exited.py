@@ -7,19 +7,19 @@ from textual.containers import Vertical
 from textual.widgets import Static
 
 from gr.tui.app import LiveScreen
-from gr.tui.base import Outcome
-from gr.tui.hints import Hints
+from gr.tui.base import ScreenResult
+from gr.tui.hints import KeyHints
 from gr.tui.model import Model
-from gr.tui.panes import Preview
+from gr.tui.panes import PreviewPane
 from gr.tui.picker import Picker
 from protocol.messages.sessions import Session
 from protocol.text import inert_line
 
 
-class Exited(LiveScreen):
+class ExitedScreen(LiveScreen):
     DEFAULT_CSS = """
-    Exited {
-        Preview { height: 1fr; }
+    ExitedScreen {
+        PreviewPane { height: 1fr; }
         Vertical { height: auto; padding: 0 1; border: round ansi_default; }
     }
     """
@@ -36,26 +36,26 @@ class Exited(LiveScreen):
 
     def compose(self) -> ComposeResult:
         code = "" if self._code is None else f" with code {self._code}"
-        news = f"{inert_line(self._session.name)} exited{code}"
-        yield Preview(self.model, self._session.id)
+        headline = f"{inert_line(self._session.name)} exited{code}"
+        yield PreviewPane(self.model, self._session.id)
         with Vertical():
-            yield Static(Text.assemble((news, "bold red" if self._code else "bold")))
-            yield Hints({"r": "restart", "w": "switch", "d": "detach"})
+            yield Static(Text.assemble((headline, "bold red" if self._code else "bold")))
+            yield KeyHints({"r": "restart", "w": "switch", "d": "detach"})
 
     def redraw(self) -> None:
         """It may be restarted or deleted from somewhere else."""
         session = self.model.sessions.get(self._session.id)
-        if self.model.knows_of(self._session) and (not session or session.status == "running"):
-            self.action_close(Outcome(attach=session.id) if session else None)
+        if self.model.is_up_to_date_for(self._session) and (not session or session.status == "running"):
+            self.action_close(ScreenResult(attach=session.id) if session else None)
 
     def on_screen_resume(self) -> None:
         self.redraw()
 
     def action_restart(self) -> None:
-        self.action_close(Outcome(restart=True))
+        self.action_close(ScreenResult(restart=True))
 
     def action_switch(self) -> None:
-        def chosen(outcome: Outcome | None) -> None:
+        def chosen(outcome: ScreenResult | None) -> None:
             if outcome:
                 self.action_close(outcome)
 

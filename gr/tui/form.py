@@ -12,28 +12,28 @@ from textual.containers import Horizontal
 from textual.widget import Widget
 from textual.widgets import Input, Static, TextArea
 
-from gr.tui.base import Outcome
-from gr.tui.dialog import Dialog
+from gr.tui.base import ScreenResult
+from gr.tui.dialog import OverlayDialog
 from gr.tui.model import Model
 from protocol.messages import Reply, Request
 from protocol.text import inert_line
 
 
-class Line(Input):
+class LineField(Input):
     def __init__(self, value: str = "", placeholder: str = "") -> None:
         super().__init__(placeholder=placeholder, compact=True)
-        self.first_value = value
+        self.initial_value = value
         self.cursor_blink = False
 
     def on_mount(self) -> None:
         with self.prevent(Input.Changed):
-            self.value = self.first_value  # It takes a running app.
+            self.value = self.initial_value  # It takes a running app.
 
     def on_paste(self, event: events.Paste) -> None:
         event.text = " ".join(event.text.splitlines())  # Textual would keep only the first line.
 
 
-class Paragraph(TextArea):
+class ParagraphField(TextArea):
     """Enter sends it, as at an agent's own prompt."""
 
     BINDINGS = [Binding("ctrl+j,alt+enter", "new_line")]
@@ -50,7 +50,7 @@ class Paragraph(TextArea):
         self.insert("\n")
 
 
-class Choice(Widget, can_focus=True):
+class ChoiceField(Widget, can_focus=True):
     BINDINGS = [Binding("left", "step(-1)"), Binding("right,space", "step(1)")]
 
     def __init__(self, options: list[str]) -> None:
@@ -85,15 +85,15 @@ class Choice(Widget, can_focus=True):
         self.refresh()
 
 
-class Form(Dialog):
+class FormDialog(OverlayDialog):
     HOLDS_TEXT = True
     DEFAULT_CSS = """
-    Form {
+    FormDialog {
         Horizontal { height: auto; }
         .label { width: 13; text-style: dim; }
         .label.-current { text-style: bold; }
-        Line, Choice, Paragraph { width: 1fr; height: auto; }
-        Paragraph { min-height: 3; max-height: 10; padding: 0; }
+        LineField, ChoiceField, ParagraphField { width: 1fr; height: auto; }
+        ParagraphField { min-height: 3; max-height: 10; padding: 0; }
     }
     """
     BINDINGS = [
@@ -106,19 +106,19 @@ class Form(Dialog):
         self,
         model: Model,
         title: str,
-        fields: dict[str, Line | Paragraph | Choice],
+        fields: dict[str, LineField | ParagraphField | ChoiceField],
         request: Callable[..., Request[Reply]],
-        then: Callable[[Reply], Outcome],
+        to_result: Callable[[Reply], ScreenResult],
         note: str = "",
     ) -> None:
         """`request` is given the fields' values."""
         hints = {"enter": title.split()[0].lower()} | ({"tab": "next field"} if len(fields) > 1 else {})
-        hints |= {"ctrl+j": "new line"} if Paragraph in map(type, fields.values()) else {}
+        hints |= {"ctrl+j": "new line"} if ParagraphField in map(type, fields.values()) else {}
         super().__init__(model, title, hints | {"esc": "cancel"})
         self._fields = fields
         self._note = note
         self._request: Callable[..., Request[Any]] = request
-        self._then: Callable[[Any], Outcome] = then
+        self._to_result: Callable[[Any], ScreenResult] = to_result
 
     def body(self) -> ComposeResult:
         if self._note:
@@ -132,6 +132,6 @@ class Form(Dialog):
 
     def action_send(self) -> None:
         if not next(iter(self._fields.values())).value.strip():
-            self.say(f"✗ {next(iter(self._fields))} is empty.", "bold red")
+            self.show_status(f"✗ {next(iter(self._fields))} is empty.", "bold red")
             return
-        self.submit(self._request(*(field.value for field in self._fields.values())), self._then)
+        self.submit(self._request(*(field.value for field in self._fields.values())), self._to_result)

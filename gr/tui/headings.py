@@ -7,7 +7,7 @@ from rich.text import Text
 from textual.widgets import Static
 
 from gr.tables.columns import cost_text, git_text, memory_text, money
-from gr.tables.ordering import View
+from gr.tables.ordering import PickerView
 from gr.tables.states import state_style, state_word
 from protocol.messages.sessions import Session
 from protocol.messages.watching import Load
@@ -16,17 +16,17 @@ from protocol.text import counted, inert_line
 _URGENCY = "approval", "question", "error", "errored", "finished", "active", "running", "ready"
 
 
-class Heading(Static):
+class HeadingLine(Static):
     """It is drawn again only if its text has changed."""
 
-    DEFAULT_CSS = "Heading { height: 1; text-wrap: nowrap; text-overflow: ellipsis; }"
+    DEFAULT_CSS = "HeadingLine { height: 1; text-wrap: nowrap; text-overflow: ellipsis; }"
 
     def show(self, text: Text) -> None:
         if text != self.content:
             self.update(text, layout=False)
 
 
-def tally(sessions: list[Session], online: bool, down: list[str], width: int) -> Text:
+def fleet_summary(sessions: list[Session], online: bool, down: list[str], width: int) -> Text:
     if not online:
         return Text.assemble(("graith  ", "bold"), ("waiting for the daemon…", "bold red"))
     states = Counter(map(state_word, sessions))
@@ -46,16 +46,16 @@ def tally(sessions: list[Session], online: bool, down: list[str], width: int) ->
     return line
 
 
-def tabs(sessions: list[Session], current: View) -> Text:
-    def tab(view: View) -> Text:
-        label = f"{view.value} {sum(map(view.holds, sessions))}"
+def view_tabs(sessions: list[Session], current: PickerView) -> Text:
+    def tab(view: PickerView) -> Text:
+        label = f"{view.value} {sum(map(view.includes, sessions))}"
         text, style = (f"[{label}]", "bold") if view is current else (f" {label} ", "dim")
         return Text.assemble((text, Style.parse(style) + Style(meta={"view": view.name})))
 
-    return Text(" ").join(map(tab, View))
+    return Text(" ").join(map(tab, PickerView))
 
 
-def about(session: Session, load: Load | None) -> Text:
+def session_details(session: Session, load: Load | None) -> Text:
     """It has what a narrow list has no columns for."""
     facts = [
         session.agent,

@@ -17,10 +17,10 @@ def _hint(key: str, meaning: str) -> Text:
     return Text.assemble((key, "bold"), (f" {meaning}", "dim"), style=Style(meta={"key": pressed}))
 
 
-class Hints(Widget):
+class KeyHints(Widget):
     """A click on a hint presses its key. Where there is no room for all, the last two stay."""
 
-    DEFAULT_CSS = "Hints { height: 1; text-wrap: nowrap; text-overflow: clip; }"
+    DEFAULT_CSS = "KeyHints { height: 1; text-wrap: nowrap; text-overflow: clip; }"
 
     def __init__(self, hints: dict[str, str] | None = None) -> None:
         super().__init__()

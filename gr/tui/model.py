@@ -18,7 +18,7 @@ from protocol.messages.agents import Approval, Approvals, ListApprovals
 from protocol.messages.sessions import Create, ListSessions, Session, SessionsChanged, Watch
 from protocol.messages.watching import Brief, Load, Loads, Traffic, WatchApprovals
 
-GATHER = 0.05  # Changes that come faster than this are drawn together.
+NOTIFY_DELAY = 0.05  # Changes that come faster than this are drawn together.
 
 
 class Model:
@@ -48,8 +48,8 @@ class Model:
             replies, _ = Survey([connector.remote(host)], ListSessions(fresh=False)).finish(patience=1)
             self.sessions |= {each.id: each for reply in replies.values() for each in reply.sessions}
         self._subscriptions: list[Subscription] = []
-        self._following: set[str | None] = set()  # The hosts whose first list of sessions has come.
-        self._telling: asyncio.TimerHandle | None = None
+        self._synced_hosts: set[str | None] = set()  # The hosts whose first list of sessions has come.
+        self._notify_timer: asyncio.TimerHandle | None = None
 
     def start(self) -> None:
         self._subscriptions += [
@@ -66,9 +66,9 @@ class Model:
         for subscription in self._subscriptions:
             subscription.stop()
 
-    def knows_of(self, session: Session) -> bool:
+    def is_up_to_date_for(self, session: Session) -> bool:
         """Whether `sessions` is current for its host."""
-        return self.online if session.host == self.connector.host else session.host in self._following
+        return self.online if session.host == self.connector.host else session.host in self._synced_hosts
 
     def approval_of(self, session: Session) -> Approval | None:
         return next((each for each in self.approvals if each.session_id == session.id), None)
@@ -103,12 +103,12 @@ class Model:
     def _on_sessions(self, connector: Connector, event: Message) -> None:
         host, is_up = connector.host, isinstance(event, SessionsChanged)
         if isinstance(event, SessionsChanged):
-            if host not in self._following:
+            if host not in self._synced_hosts:
                 self.sessions = {key: each for key, each in self.sessions.items() if each.host != host}
             self.sessions |= {session.id: session for session in event.sessions}
             for session_id in event.removed:
                 self.sessions.pop(session_id, None)
-        (self._following.add if is_up else self._following.discard)(host)
+        (self._synced_hosts.add if is_up else self._synced_hosts.discard)(host)
         if connector is self.connector:
             self.online = is_up
         elif host and is_up:
@@ -140,9 +140,11 @@ class Model:
         self._changed()
 
     def _changed(self) -> None:
-        self._telling = self._telling or asyncio.get_running_loop().call_later(GATHER, self._tell)
+        self._notify_timer = self._notify_timer or asyncio.get_running_loop().call_later(
+            NOTIFY_DELAY, self._notify_listeners
+        )
 
-    def _tell(self) -> None:
-        self._telling = None
+    def _notify_listeners(self) -> None:
+        self._notify_timer = None
         for listener in list(self.listeners):
             listener()

@@ -6,15 +6,15 @@ from gr.tui import session_dialogs
 from gr.tui.app import Room
 from gr.tui.approvals import ApprovalsDialog
 from gr.tui.base import GraithApp
-from gr.tui.dialog import Help
-from gr.tui.exited import Exited
+from gr.tui.dialog import HelpDialog
+from gr.tui.diff_review import DiffReview
+from gr.tui.exited import ExitedScreen
 from gr.tui.model import Model
 from gr.tui.picker import Picker
-from gr.tui.review import Review
-from gr.tui.scrollback import Scrollback
+from gr.tui.scrollback import ScrollbackApp
 from protocol.messages.terminal import Attached, Ended
 
-_MEANINGS = {
+_ACTION_DESCRIPTIONS = {
     "detach": "Detach",
     "session_list": "Pick a session",
     "search": "Find a session by name",
@@ -33,7 +33,7 @@ _MEANINGS = {
     "scroll_mode": "Page and search its history",
     "prefix": "Send the prefix to the agent",
 }
-_ERRANDS = {
+_DIALOGS = {
     "new_session": session_dialogs.create,
     "fork_session": session_dialogs.fork,
     "rename_session": session_dialogs.rename,
@@ -46,21 +46,23 @@ def overlay(action: str, connector: Connector, attached: Attached) -> GraithApp:
     session, keys = attached.session, attached.keybindings
     if action == "scroll_mode":
         with connector.of(session.id).reconnect(timeout=0) as client:
-            return Scrollback(read_lines(client, session.id, "styled"))
+            return ScrollbackApp(read_lines(client, session.id, "styled"))
     model = _model(connector, session.id)
     if action in ("session_list", "search"):
         return Room(Picker(model, session.id, filtering=action == "search"))
     if action == "review":
-        return Room(Review(model, session))
+        return Room(DiffReview(model, session))
     if action == "help":
-        meanings = {keys[name]: meaning for name, meaning in _MEANINGS.items() if name in keys}
-        return Room(Help(model, f"After {keys['prefix']}", meanings), behind=session.id)
-    return Room(_ERRANDS[action](model, model.sessions.get(session.id, session)), behind=session.id)
+        meanings = {keys[name]: meaning for name, meaning in _ACTION_DESCRIPTIONS.items() if name in keys}
+        return Room(HelpDialog(model, f"After {keys['prefix']}", meanings), behind=session.id)
+    return Room(_DIALOGS[action](model, model.sessions.get(session.id, session)), behind=session.id)
 
 
 def after_exit(connector: Connector, attached: Attached, ended: Ended) -> GraithApp:
     model = _model(connector, attached.session.id)
-    return Room(Exited(model, model.sessions.get(attached.session.id, attached.session), ended.exit_code))
+    return Room(
+        ExitedScreen(model, model.sessions.get(attached.session.id, attached.session), ended.exit_code)
+    )
 
 
 def _model(connector: Connector, current: str) -> Model:

@@ -17,7 +17,7 @@ _LINK = re.compile(r"\x1b\]8;[^\x1b]*\x1b\\")
 _BLANK = re.compile(r"(?:\s|\x1b\[[\d;:]*m)*")
 
 
-class Pane(Widget):
+class TextPane(Widget):
     """Under its title, if it has one, as many of its last lines as fit."""
 
     def __init__(self, title: Text | None) -> None:
@@ -25,7 +25,7 @@ class Pane(Widget):
         self._title = title
         self._lines: list[Text] | None = None
 
-    def retitle(self, title: Text) -> None:
+    def set_title(self, title: Text) -> None:
         if title != self._title:
             self._title = title
             self.redraw()
@@ -54,7 +54,7 @@ class Pane(Widget):
         return Strip(segments).apply_style(self.rich_style).crop_extend(0, width, self.rich_style)
 
 
-class Preview(Pane):
+class PreviewPane(TextPane):
     def __init__(self, model: Model, session_id: str | None = None) -> None:
         super().__init__(None)
         self._model = model
@@ -96,22 +96,22 @@ class Preview(Pane):
         return [Text.from_ansi(row) for row in rows[-height:]]
 
 
-class Messages(Pane):
+class MessagesPane(TextPane):
     def __init__(self) -> None:
         super().__init__(Text("messages", "bold"))
-        self._briefs: list[Brief] = []
+        self._messages: list[Brief] = []
 
-    def show(self, briefs: list[Brief]) -> None:
-        if briefs != self._briefs:
-            self._briefs = briefs
-            self.set_class(bool(briefs), "-any")
+    def show(self, messages: list[Brief]) -> None:
+        if messages != self._messages:
+            self._messages = messages
+            self.set_class(bool(messages), "-any")
             self.redraw()
 
     def lines(self, width: int, height: int) -> list[Text]:
-        lines = [] if self._briefs else [Text.assemble(("None yet. Press m to write to a session.", "dim"))]
-        for brief in self._briefs[-height:]:
-            route, body = inert_line(f"{brief.sender} → {brief.to}"), Text(inert_line(brief.preview))
-            head = Text.assemble((f"{brief.at.astimezone():%H:%M} ", "dim"), (route, "bold"))
+        lines = [] if self._messages else [Text.assemble(("None yet. Press m to write to a session.", "dim"))]
+        for message in self._messages[-height:]:
+            route, body = inert_line(f"{message.sender} → {message.to}"), Text(inert_line(message.preview))
+            head = Text.assemble((f"{message.at.astimezone():%H:%M} ", "dim"), (route, "bold"))
             if height < 8:
                 lines.append(Text.assemble(head, "  ", body))
                 lines[-1].truncate(width, overflow="ellipsis")

@@ -9,32 +9,32 @@ from textual.timer import Timer
 from textual.widgets import Input, Static
 
 from gr.tables.layout import SessionRow, SessionTable
-from gr.tables.ordering import View, arrange, longest_waiting
+from gr.tables.ordering import PickerView, arrange, longest_waiting
 from gr.tables.session_columns import COLUMNS
 from gr.tui import session_dialogs
 from gr.tui.app import LiveScreen
 from gr.tui.approvals import ApprovalsDialog
-from gr.tui.base import Outcome
-from gr.tui.dialog import Help
-from gr.tui.form import Line
-from gr.tui.headings import Heading, about, tabs, tally
-from gr.tui.hints import Hints
+from gr.tui.base import ScreenResult
+from gr.tui.dialog import HelpDialog
+from gr.tui.diff_review import DiffReview
+from gr.tui.form import LineField
+from gr.tui.headings import HeadingLine, fleet_summary, session_details, view_tabs
+from gr.tui.hints import KeyHints
 from gr.tui.model import Model
-from gr.tui.panes import Preview
-from gr.tui.review import Review
+from gr.tui.panes import PreviewPane
 from gr.tui.session_list import SessionList
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.messages.sessions import Environment, Restart, Session
 from protocol.text import inert_line
 
-CLOCK = 10.0
-SAY_TIME = 10.0
+REDRAW_INTERVAL = 10.0
+STATUS_DURATION = 10.0
 
 _EMPTY = {
-    View.ALL: "No sessions yet. Press c to create one, or run `gr new NAME`.",
-    View.ATTENTION: "Nothing needs you. Press h to see all sessions.",
-    View.ACTIVE: "Nothing is running. Press l to see all sessions, and r to resume one.",
+    PickerView.ALL: "No sessions yet. Press c to create one, or run `gr new NAME`.",
+    PickerView.ATTENTION: "Nothing needs you. Press h to see all sessions.",
+    PickerView.ACTIVE: "Nothing is running. Press l to see all sessions, and r to resume one.",
 }
 _OFFLINE = "The daemon is not running. `gr daemon start` starts it."
 _KEYS = {
@@ -68,9 +68,9 @@ class Picker(LiveScreen):
         #titles { text-style: dim; }
         #body, #panes { height: 1fr; }
         SessionList { max-height: 62%; }
-        Preview { height: 1fr; }
+        PreviewPane { height: 1fr; }
         #empty { height: 1fr; content-align: center middle; text-align: center; }
-        #said { height: auto; max-height: 3; }
+        #status { height: auto; max-height: 3; }
         #filter { display: none; border-left: outer ansi_default !important; padding-left: 1; }
         &.-wide #panes { margin-top: 1; }
         &.-list-only SessionList { max-height: 100%; }
@@ -84,20 +84,20 @@ class Picker(LiveScreen):
         Binding("pageup", "move(-10)"),
         Binding("G,end", "move(1000000)"),
         Binding("g,home", "move(-1000000)"),
-        Binding("l,right", "turn(1)"),
-        Binding("h,left", "turn(-1)"),
+        Binding("l,right", "step_view(1)"),
+        Binding("h,left", "step_view(-1)"),
         Binding("slash", "filter"),
         Binding("tab", "leave_filter"),
         Binding("o", "longest_waiting"),
         Binding("y", "approvals"),
         Binding("D", "review"),
         Binding("c", "create"),
-        Binding("i", "errand('prompt')"),
-        Binding("m", "errand('message')"),
-        Binding("f", "errand('fork')"),
-        Binding("comma", "errand('rename')"),
-        Binding("s", "errand('stop')"),
-        Binding("x,d", "errand('delete')"),
+        Binding("i", "session_dialog('prompt')"),
+        Binding("m", "session_dialog('message')"),
+        Binding("f", "session_dialog('fork')"),
+        Binding("comma", "session_dialog('rename')"),
+        Binding("s", "session_dialog('stop')"),
+        Binding("x,d", "session_dialog('delete')"),
         Binding("r", "resume"),
         Binding("v", "toggle_panes"),
         Binding("question_mark", "help"),
@@ -107,26 +107,30 @@ class Picker(LiveScreen):
 
     def __init__(self, model: Model, start_on: str | None = None, filtering: bool = False) -> None:
         super().__init__(model)
-        self.view = View.ALL
+        self.view = PickerView.ALL
         self.list = SessionList(start_on)
-        self.preview = Preview(model)
-        self.filter = Line(placeholder="filter by name")
+        self.preview = PreviewPane(model)
+        self.filter = LineField(placeholder="filter by name")
         self.filter.id, self.filter.select_on_focus = "filter", False
-        self.said = ""
+        self.initial_error = ""
         self._filtering = filtering
-        self._kept: str | None = None  # It stays in view for as long as the cursor is on it.
-        self._heading, self._tabs, self._titles = Heading(), Heading(), Heading(id="titles")
+        self._pinned_id: str | None = None  # It stays in view for as long as the cursor is on it.
+        self._heading, self._tabs, self._titles = HeadingLine(), HeadingLine(), HeadingLine(id="titles")
         self._panes = Container(id="panes")
-        self._empty, self._said, self._hints = Static(id="empty"), Static(id="said"), Hints()
-        self._said_timer: Timer | None = None
+        self._empty, self._status, self._hints = Static(id="empty"), Static(id="status"), KeyHints()
+        self._status_timer: Timer | None = None
 
     @property
     def selected(self) -> Session | None:
         return self.model.sessions.get(self.list.selected or "")
 
-    def take_place_of(self, other: "Picker") -> None:
-        self.view, self._kept, self.filter.first_value = other.view, other.list.selected, other.filter.value
-        self.list.first_top = other.list.scroll_offset.y
+    def restore_from(self, other: "Picker") -> None:
+        self.view, self._pinned_id, self.filter.initial_value = (
+            other.view,
+            other.list.selected,
+            other.filter.value,
+        )
+        self.list.initial_scroll = other.list.scroll_offset.y
         self.set_class(other.has_class("-list-only"), "-list-only", update=False)
 
     def panes(self) -> ComposeResult:
@@ -138,12 +142,12 @@ class Picker(LiveScreen):
             yield from (self.list, self._empty)
             with self._panes:
                 yield from self.panes()
-        yield from (self._said, self.filter, self._hints)
+        yield from (self._status, self.filter, self._hints)
 
     def on_mount(self) -> None:
-        self.set_interval(CLOCK, self.redraw)
-        self.say(self.said, failed=True)
-        if self._filtering or self.filter.first_value:
+        self.set_interval(REDRAW_INTERVAL, self.redraw)
+        self.show_status(self.initial_error, failed=True)
+        if self._filtering or self.filter.initial_value:
             self.filter.display = True
             self.set_focus(self.filter if self._filtering else None)
 
@@ -152,23 +156,25 @@ class Picker(LiveScreen):
 
     def redraw(self) -> None:
         sessions, wanted = list(self.model.sessions.values()), self.filter.value.casefold()
-        held = [s for s in sessions if self.view.holds(s) or s.id == self._kept == self.list.selected]
-        entries = arrange(self.view, [session for session in held if wanted in session.name.casefold()])
+        in_view = [
+            s for s in sessions if self.view.includes(s) or s.id == self._pinned_id == self.list.selected
+        ]
+        entries = arrange(self.view, [session for session in in_view if wanted in session.name.casefold()])
         # The All view has a heading for each repository, and so needs no column for it.
-        show_repo = self.view is not View.ALL and len({s.repo_path for s in sessions}) > 1
+        show_repo = self.view is not PickerView.ALL and len({s.repo_path for s in sessions}) > 1
         rows = [
             SessionRow(
                 session, depth, self.model.loads.get(session.id), self.model.approval_of(session), show_repo
             )
             for session, depth, _ in entries
         ]
-        group_starts = {entry.session.id for entry in entries if entry.opens_group}
+        group_starts = {entry.session.id for entry in entries if entry.starts_group}
         self.list.show(COLUMNS[self.TABLE], rows, group_starts, self.app.size.width - 2)
-        self._kept = self.list.selected
+        self._pinned_id = self.list.selected
         self._heading.show(
-            tally(sessions, self.model.online, sorted(self.model.down), self.app.size.width - 2)
+            fleet_summary(sessions, self.model.online, sorted(self.model.down), self.app.size.width - 2)
         )
-        self._tabs.show(tabs(sessions, self.view))
+        self._tabs.show(view_tabs(sessions, self.view))
         self._titles.show(Text(self.list.titles))
         self._empty.display = not entries
         self._panes.display = bool(entries) and not self.has_class("-list-only")
@@ -176,14 +182,14 @@ class Picker(LiveScreen):
             no_match = (
                 f"No session here has “{inert_line(self.filter.value)}” in its name. Esc clears the filter."
             )
-            advice = no_match if held else _EMPTY[self.view if sessions else View.ALL]
+            advice = no_match if in_view else _EMPTY[self.view if sessions else PickerView.ALL]
             self._empty.update(Text(advice if self.model.online else _OFFLINE))
         if selected := self.selected:
             cause = self.model.down.get(selected.host or "")
-            self.preview.retitle(
+            self.preview.set_title(
                 Text(inert_line(cause), "red")
                 if cause
-                else about(selected, self.model.loads.get(selected.id))
+                else session_details(selected, self.model.loads.get(selected.id))
             )
         self.preview.follow(selected.id if selected and self._panes.display else None)
         self._hints.show(self._key_hints(selected))
@@ -208,31 +214,31 @@ class Picker(LiveScreen):
             }
         return hints | {"?": "keys", "q": "close"}
 
-    def say(self, text: str, failed: bool = False) -> None:
+    def show_status(self, text: str, failed: bool = False) -> None:
         mark, style = ("✗ ", "bold red") if failed else ("", "green")
-        self._said.update(Text.assemble((mark + inert_line(text), style)))
-        self._said.display = bool(text)
-        if self._said_timer:
-            self._said_timer.stop()
-        self._said_timer = self.set_timer(SAY_TIME, lambda: self.say("")) if text else None
+        self._status.update(Text.assemble((mark + inert_line(text), style)))
+        self._status.display = bool(text)
+        if self._status_timer:
+            self._status_timer.stop()
+        self._status_timer = self.set_timer(STATUS_DURATION, lambda: self.show_status("")) if text else None
 
-    def conclude(self, outcome: Outcome | None) -> None:
+    def handle_dialog_result(self, outcome: ScreenResult | None) -> None:
         """Of a dialog. The picker is for choosing a session, and so a new one is chosen."""
         if outcome and (chosen := outcome.attach or outcome.created):
             self.action_close(outcome._replace(attach=chosen))
         elif outcome:
-            self.say(outcome.text)
+            self.show_status(outcome.text)
 
     def go_to(self, session: Session) -> None:
         if self.filter.value.casefold() not in session.name.casefold():
             self._clear_filter()
-        self.list.selected = self._kept = session.id
+        self.list.selected = self._pinned_id = session.id
         self.redraw()
         self.list.select(session.id)
 
     def on_click(self, click: events.Click) -> None:
         if view := click.style.meta.get("view"):
-            self._change_view(View[view])
+            self._change_view(PickerView[view])
 
     def on_session_list_clicked(self, clicked: SessionList.Clicked) -> None:
         self.redraw()
@@ -241,7 +247,7 @@ class Picker(LiveScreen):
 
     def on_input_changed(self, changed: Input.Changed) -> None:
         wanted, entries = changed.value.casefold(), arrange(self.view, list(self.model.sessions.values()))
-        names = {e.session.id: e.session.name.casefold() for e in entries if self.view.holds(e.session)}
+        names = {e.session.id: e.session.name.casefold() for e in entries if self.view.includes(e.session)}
         if found := [key for key, name in names.items() if wanted and wanted in name]:
             best = min(found, key=lambda key: (names[key] != wanted, not names[key].startswith(wanted)))
             self.go_to(self.model.sessions[best])
@@ -252,20 +258,20 @@ class Picker(LiveScreen):
 
     def action_attach(self) -> None:
         if self.selected and (cause := self.model.down.get(self.selected.host or "")):
-            self.say(cause, failed=True)
+            self.show_status(cause, failed=True)
         elif self.selected:
-            self.action_close(Outcome(attach=self.selected.id))
+            self.action_close(ScreenResult(attach=self.selected.id))
 
     def action_move(self, step: int) -> None:
         self.list.move(step)
         self.redraw()
 
-    def action_turn(self, step: int) -> None:
-        views = list(View)
+    def action_step_view(self, step: int) -> None:
+        views = list(PickerView)
         self._change_view(views[(views.index(self.view) + step) % len(views)])
 
-    def _change_view(self, view: View) -> None:
-        self.view, self._kept, before = view, None, self.list.selected
+    def _change_view(self, view: PickerView) -> None:
+        self.view, self._pinned_id, before = view, None, self.list.selected
         self.redraw()
         if self.list.selected == before:
             self.list.select(before)
@@ -300,27 +306,29 @@ class Picker(LiveScreen):
         if session := longest_waiting(self.model.sessions.values(), self.list.selected):
             self.go_to(session)
         else:
-            self.say("No other session needs you.")
+            self.show_status("No other session needs you.")
 
     def action_approvals(self) -> None:
-        self.app.push_screen(ApprovalsDialog(self.model, self.selected), self.conclude)
+        self.app.push_screen(ApprovalsDialog(self.model, self.selected), self.handle_dialog_result)
 
     def action_review(self) -> None:
         if self.selected:
-            self.app.push_screen(Review(self.model, self.selected), self.conclude)
+            self.app.push_screen(DiffReview(self.model, self.selected), self.handle_dialog_result)
 
     def action_help(self) -> None:
-        self.app.push_screen(Help(self.model, "Keys", _KEYS))
+        self.app.push_screen(HelpDialog(self.model, "Keys", _KEYS))
 
     def action_create(self) -> None:
         try:
-            self.app.push_screen(session_dialogs.create(self.model, self.selected), self.conclude)
+            self.app.push_screen(session_dialogs.create(self.model, self.selected), self.handle_dialog_result)
         except (GraithError, OSError) as error:
-            self.say(str(error), failed=True)
+            self.show_status(str(error), failed=True)
 
-    def action_errand(self, name: str) -> None:
+    def action_session_dialog(self, name: str) -> None:
         if self.selected:
-            self.app.push_screen(getattr(session_dialogs, name)(self.model, self.selected), self.conclude)
+            self.app.push_screen(
+                getattr(session_dialogs, name)(self.model, self.selected), self.handle_dialog_result
+            )
 
     def action_resume(self) -> None:
         async def resume(session: Session) -> None:
@@ -328,9 +336,11 @@ class Picker(LiveScreen):
             try:
                 await self.model.request(Restart(session.id, Environment.current(), True), notices.append)
             except (GraithError, OSError) as error:
-                self.say(str(error), failed=True)
+                self.show_status(str(error), failed=True)
             else:
-                self.say(" ".join([f"Resumed {session.name}.", *(f"Warning: {n.text}." for n in notices)]))
+                self.show_status(
+                    " ".join([f"Resumed {session.name}.", *(f"Warning: {n.text}." for n in notices)])
+                )
 
         if self.selected:
             self.run_worker(resume(self.selected))

@@ -53,7 +53,7 @@ class Pager(ScrollView, can_focus=True):
             (n, x) for n, line in enumerate(self._plain) for x in range(0, width(line) or 1, columns)
         ]
         self.virtual_size = Size(columns, len(self._rows))
-        self._go(self.max_scroll_y - from_end)
+        self._scroll_to_row(self.max_scroll_y - from_end)
 
     def render_line(self, y: int) -> Strip:
         if (row := self.scroll_offset.y + y) >= len(self._rows):
@@ -66,7 +66,7 @@ class Pager(ScrollView, can_focus=True):
         return strip.crop_extend(start, start + self.size.width, self.rich_style)
 
     def action_move(self, rows: int, pages: float) -> None:
-        self._go(self.scroll_y + rows + int(pages * self.size.height))
+        self._scroll_to_row(self.scroll_y + rows + int(pages * self.size.height))
 
     def search(self, text: str) -> bool:
         """Upwards from the bottom of the view. Case counts only if `text` has a capital."""
@@ -79,15 +79,15 @@ class Pager(ScrollView, can_focus=True):
         order = ((start + direction * step) % count for step in range(1, count + 1))
         self._match = next((n for n in order if self._pattern and self._pattern.search(self._plain[n])), None)
         if self._match is not None:
-            self._go(self._rows.index((self._match, 0)) - self.size.height // 2)
+            self._scroll_to_row(self._rows.index((self._match, 0)) - self.size.height // 2)
         self.refresh()
         return self._match is not None
 
-    def _go(self, row: float) -> None:
+    def _scroll_to_row(self, row: float) -> None:
         self.scroll_to(y=row, animate=False, immediate=True, force=True)
 
 
-class Scrollback(GraithApp):
+class ScrollbackApp(GraithApp):
     # With the mouse left alone the terminal selects text as usual, and most turn the wheel into arrows.
     MOUSE = False
     CSS = (
@@ -98,9 +98,9 @@ class Scrollback(GraithApp):
     """
     )
     BINDINGS = [
-        Binding("slash,question_mark", "ask"),
-        Binding("n", "again(-1)"),
-        Binding("N", "again(1)"),
+        Binding("slash,question_mark", "start_search"),
+        Binding("n", "find_next(-1)"),
+        Binding("N", "find_next(1)"),
         Binding("q,escape", "leave"),
     ]
 
@@ -114,15 +114,15 @@ class Scrollback(GraithApp):
         yield from (self._pager, self._footer, self._input)
 
     def on_mount(self) -> None:
-        self.watch(self._pager, "scroll_y", self._describe)
-        self.call_after_refresh(self._describe)
+        self.watch(self._pager, "scroll_y", self._update_footer)
+        self.call_after_refresh(self._update_footer)
 
-    def action_ask(self) -> None:
+    def action_start_search(self) -> None:
         self._input.value = ""
         self._show_input(True)
 
-    def action_again(self, direction: int) -> None:
-        self._report(self._pager.find_next(direction))
+    def action_find_next(self, direction: int) -> None:
+        self._show_search_result(self._pager.find_next(direction))
 
     def action_leave(self) -> None:
         if self._input.display:
@@ -133,16 +133,16 @@ class Scrollback(GraithApp):
     def on_input_submitted(self, submitted: Input.Submitted) -> None:
         self._show_input(False)
         if submitted.value:
-            self._report(self._pager.search(submitted.value))
+            self._show_search_result(self._pager.search(submitted.value))
 
     def _show_input(self, shown: bool) -> None:
         self._input.display, self._footer.display = shown, not shown
         self.set_focus(self._input if shown else self._pager)
 
-    def _report(self, found: bool) -> None:
-        self._describe()
+    def _show_search_result(self, found: bool) -> None:
+        self._update_footer()
         if not found:
             self._footer.update(Text.assemble((" not found ", "bold reverse"), "  ", key_hints(_HINTS)))
 
-    def _describe(self) -> None:
+    def _update_footer(self) -> None:
         self._footer.update(Text.assemble((f" {self._pager.position} ", "reverse"), "  ", key_hints(_HINTS)))

@@ -37,7 +37,7 @@ class SessionList(ScrollView, can_focus=False):
         super().__init__()
         self.selected = start_on
         self.titles = ""
-        self.first_top: int | None = None
+        self.initial_scroll: int | None = None
         self._rows: list[_Row] = []
 
     def show(
@@ -70,9 +70,9 @@ class SessionList(ScrollView, can_focus=False):
             self._scroll(max(min(self.scroll_offset.y, top), at + 1 - self.size.height))
 
     def on_resize(self) -> None:
-        if self.first_top is not None and self.size.height > 1:
-            self._scroll(self.first_top)
-            self.first_top = None
+        if self.initial_scroll is not None and self.size.height > 1:
+            self._scroll(self.initial_scroll)
+            self.initial_scroll = None
         self.select(self.selected)
 
     def on_click(self, click: events.Click) -> None:

@@ -9,7 +9,7 @@ from gr.client.connector import Connector
 from protocol.errors import GraithError
 from protocol.messages import Done, Message, Reply, Request
 
-RETRY = 0.1
+RETRY_INTERVAL = 0.1
 
 
 def on_loop(callback: Callable[[Reply], object]) -> Callable[[Reply], None]:
@@ -48,7 +48,7 @@ class Subscription:
                 if getattr(error, "code", "") in ("forbidden", "not_found", "unknown_request"):
                     return
             self._deliver(Done())
-            if self._stopped.wait(RETRY):
+            if self._stopped.wait(RETRY_INTERVAL):
                 return
 
     def _follow(self) -> None:

@@ -27,21 +27,25 @@ def draw(terminal, theme=DARK):
     fonts = [ImageFont.truetype(f"DejaVuSansMono{face}.ttf", SIZE) for face in ("", "-Bold")]
     size = len(rows[0]) * WIDTH + 2 * MARGIN, len(rows) * HEIGHT + 2 * MARGIN
     image = Image.new("RGB", size, theme.background_color)
-    pen = ImageDraw.Draw(image)
+    canvas = ImageDraw.Draw(image)
     for y, cells in enumerate(rows):
         for x, cell in enumerate(cells):
             spans = Text.from_ansi(f"\x1b[{cell.sgr}mx").spans
             style = spans[0].style if spans else Style()
-            ink = style.color.get_truecolor(theme) if style.color else theme.foreground_color
-            paper = (
+            foreground = style.color.get_truecolor(theme) if style.color else theme.foreground_color
+            background = (
                 style.bgcolor.get_truecolor(theme, foreground=False)
                 if style.bgcolor
                 else theme.background_color
             )
-            ink, paper = (paper, ink) if style.reverse else (ink, paper)
-            ink = tuple((3 * a + 2 * b) // 5 for a, b in zip(ink, paper, strict=True)) if style.dim else ink
+            foreground, background = (background, foreground) if style.reverse else (foreground, background)
+            foreground = (
+                tuple((3 * a + 2 * b) // 5 for a, b in zip(foreground, background, strict=True))
+                if style.dim
+                else foreground
+            )
             left, top = MARGIN + x * WIDTH, MARGIN + y * HEIGHT
             if cell.width:
-                pen.rectangle((left, top, left + cell.width * WIDTH - 1, top + HEIGHT - 1), paper)
-                pen.text((left, top), cell.text.replace("⎿", "└"), ink, fonts[bool(style.bold)])
+                canvas.rectangle((left, top, left + cell.width * WIDTH - 1, top + HEIGHT - 1), background)
+                canvas.text((left, top), cell.text.replace("⎿", "└"), foreground, fonts[bool(style.bold)])
     return image

@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gr.terminal.key_parser import ESCAPE_WAIT, ColorReport, Command, CursorReport, KeyParser
+from gr.terminal.key_parser import ESCAPE_TIMEOUT, ColorReport, CursorReport, KeyParser, PrefixCommand
 from protocol.config.schema import Keybindings
 from tests.support.chunks import chunkings
 
-DETACH, RESUME = Command("detach"), Command("resume_session")
+DETACH, RESUME = PrefixCommand("detach"), PrefixCommand("resume_session")
 PREFIXES = [
     b"\x02",
     b"\x1b[98;5u",
@@ -83,8 +83,8 @@ def test_input_without_the_prefix_passes_unchanged(chunks):
 
 def test_lone_escape_is_held_only_briefly():
     parser = KeyParser(Keybindings().bound())
-    assert (parser.feed(b"\x1b"), parser.patience, parser.expire()) == ([], ESCAPE_WAIT, [b"\x1b"])
-    assert (parser.feed(b"\x1b\x02d"), parser.patience) == ([b"\x1b", DETACH], None)
+    assert (parser.feed(b"\x1b"), parser.timeout, parser.expire()) == ([], ESCAPE_TIMEOUT, [b"\x1b"])
+    assert (parser.feed(b"\x1b\x02d"), parser.timeout) == ([b"\x1b", DETACH], None)
 
 
 def test_reports_do_not_disarm_the_prefix_and_unbound_keys_are_dropped():

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gr.client.local import LocalConnector
-from gr.tables.ordering import View, arrange
+from gr.tables.ordering import PickerView, arrange
 from gr.tui.app import Room
 from gr.tui.dashboard import Dashboard
 from gr.tui.model import Model
@@ -28,7 +28,7 @@ def anyio_backend():
     return "asyncio"
 
 
-class Watcher:
+class PilotScreen:
     def __init__(self, pilot):
         self.press = pilot.press
         self._app = pilot.app
@@ -60,7 +60,7 @@ async def dashboard(world, size=(80, 24)):
     world.gr("daemon", "start")
     with mock.patch.dict(os.environ, world.env, clear=True), contextlib.chdir(world.repo):
         async with Room(Dashboard(Model(LocalConnector(print)))).run_test(size=size) as pilot:
-            yield Watcher(pilot)
+            yield PilotScreen(pilot)
 
 
 async def test_create_prompt_message_and_approve_without_leaving(world):
@@ -89,7 +89,7 @@ async def test_second_press_does_not_answer_the_next_approval(world):
     async with dashboard(world) as screen:
         await screen.press("y")
         await screen.shows("y allow")
-        with mock.patch("gr.tui.approvals.HOLD", 600):
+        with mock.patch("gr.tui.approvals.ALLOW_DELAY", 600):
             await screen.press("y")
             await screen.shows("Allowed Bash")
             await screen.press("y", "q", "y", "y", "q")
@@ -172,15 +172,15 @@ def fleets(draw):
 
 @given(fleets())
 def test_views_order_any_fleet(sessions):
-    entries = arrange(View.ALL, sessions)
+    entries = arrange(PickerView.ALL, sessions)
     assert sorted(entry.session.id for entry in entries) == sorted(session.id for session in sessions)
     for at, (session, depth, _) in enumerate(entries):
         above = [entry.session.id for entry in entries[:at] if entry.depth == depth - 1]
         assert above[-1] == session.parent_id if depth else session.parent_id in (None, "deleted")
-    headings = [entry.session.repo_path for entry in entries if entry.opens_group]
+    headings = [entry.session.repo_path for entry in entries if entry.starts_group]
     assert len(headings) == len(set(headings)) == len({e.session.repo_path for e in entries if not e.depth})
-    since = [entry.session.state_since for entry in arrange(View.ATTENTION, sessions)]
+    since = [entry.session.state_since for entry in arrange(PickerView.ATTENTION, sessions)]
     assert since == sorted(since)
-    assert [int(entry.session.id) for entry in arrange(View.ACTIVE, sessions)] == [*range(len(sessions))][
-        ::-1
-    ]
+    assert [int(entry.session.id) for entry in arrange(PickerView.ACTIVE, sessions)] == [
+        *range(len(sessions))
+    ][::-1]

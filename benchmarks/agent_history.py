@@ -7,7 +7,7 @@ import time
 from statistics import median
 from unittest import mock
 
-from benchmarks.rig import Result, seconds_to_run
+from benchmarks.harness import Measurement, seconds_to_run
 from gr.agent.data_dir import home
 from gr.agent.extensions.checkpoints.store import Store
 from gr.agent.extensions.checkpoints.tree import SETTLING, Tree
@@ -75,7 +75,7 @@ def checkpoints(world):
         ("A first checkpoint of 10,000 files", first, 0.5),
         ("A later checkpoint", later, 5),
     ):
-        yield Result(work, *medians(turn() for _ in range(ROUNDS)), "s", "a shadow `git add -A`", target)
+        yield Measurement(work, *medians(turn() for _ in range(ROUNDS)), "s", "a shadow `git add -A`", target)
 
 
 def searches(world):
@@ -91,4 +91,4 @@ def searches(world):
         (seconds_to(search, word), seconds_to_run(world, *grep, word, home() / "conversations"))
         for word in _WORDS[5000 : 5000 + ROUNDS]
     )
-    yield Result("`/search` of 1,000 conversations", *medians(rounds), "s", "`grep -ri`", 0.5)
+    yield Measurement("`/search` of 1,000 conversations", *medians(rounds), "s", "`grep -ri`", 0.5)

@@ -19,7 +19,7 @@ COLS, ROWS = 120, 40
 HISTORY = 10_000
 
 
-class Result(NamedTuple):
+class Measurement(NamedTuple):
     work: str
     graith: float
     peer: float
@@ -28,7 +28,7 @@ class Result(NamedTuple):
     target: float  # The most that graith / peer may be.
 
 
-class Viewer:
+class BenchmarkViewer:
     """It reads as fast as it can, so that the multiplexer is what is measured."""
 
     def __init__(self, argv, env):
@@ -59,7 +59,7 @@ class Viewer:
         self.process.wait()
 
 
-class Graith:
+class GraithHarness:
     def __init__(self, world):
         self.world = world
         world.configure('[agents.run]\ncommand = "sh"\nargs = ["-c"]')
@@ -74,13 +74,13 @@ class Graith:
         self.client.request(Create(name=name, environment=environment, **options))
 
     def attach(self, name):
-        return Viewer([GR, "attach", name], self.world.env)
+        return BenchmarkViewer([GR, "attach", name], self.world.env)
 
     def stop(self, name):
         self.world.gr("delete", name)
 
 
-class Tmux:
+class TmuxHarness:
     def __init__(self, world):
         self.world = world
         config = world.home / "tmux.conf"
@@ -97,7 +97,7 @@ class Tmux:
         )
 
     def attach(self, name):
-        return Viewer([*self.command, "attach", "-t", name], self.world.env)
+        return BenchmarkViewer([*self.command, "attach", "-t", name], self.world.env)
 
     def stop(self, name):
         self._run("kill-session", "-t", name)
@@ -109,7 +109,7 @@ def seconds_to_run(world, *argv):
     return time.perf_counter() - began
 
 
-def python_pass(world):
+def python_startup_seconds(world):
     return seconds_to_run(world, sys.executable, "-c", "pass")
 
 

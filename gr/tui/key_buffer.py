@@ -8,7 +8,7 @@ from textual import events
 from textual._xterm_parser import XTermParser
 from textual.message import Message
 
-from gr.terminal.key_parser import ESCAPE_WAIT, PASTE_END, PASTE_START, PASTE_WAIT, SEQUENCE_WAIT
+from gr.terminal.key_parser import ESCAPE_TIMEOUT, PASTE_END, PASTE_START, PASTE_TIMEOUT, SEQUENCE_TIMEOUT
 
 _REPORT = rb"\x1b[\]P_][^\x07\x1b]*(?:\x07|\x1b\\)|\x1b\[[<?][0-?]*[ -/]*[@-~]"
 _KEY = re.compile(
@@ -18,7 +18,7 @@ _KEY = re.compile(
 _STYLES = re.compile(r"\x1b\[[\d;:]*m")
 
 
-class Keyboard:
+class KeyBuffer:
     def __init__(self) -> None:
         self.unread = bytearray()
         self.arrived = asyncio.Event()
@@ -36,8 +36,8 @@ class Keyboard:
                     return bytes(self.unread[: end + len(PASTE_END)])
             elif found := _KEY.match(bytes(self.unread[:256])):
                 return found[0]
-            patience = PASTE_WAIT if pasting else ESCAPE_WAIT if known == 1 else SEQUENCE_WAIT
-            if not await self._more(known, patience if known else None):
+            timeout = PASTE_TIMEOUT if pasting else ESCAPE_TIMEOUT if known == 1 else SEQUENCE_TIMEOUT
+            if not await self._wait_for_input(known, timeout if known else None):
                 return bytes(self.unread if pasting else self.unread[:1])
 
     def take(self, key: bytes) -> list[Message]:
@@ -55,12 +55,12 @@ class Keyboard:
 
     async def discard_until_quiet(self, seconds: float) -> None:
         self.unread.clear()
-        while await self._more(0, seconds):
+        while await self._wait_for_input(0, seconds):
             self.unread.clear()
 
-    async def _more(self, known: int, patience: float | None) -> bool:
+    async def _wait_for_input(self, known: int, timeout: float | None) -> bool:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 while len(self.unread) == known:
                     self.arrived.clear()
                     await self.arrived.wait()

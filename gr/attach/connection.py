@@ -14,12 +14,12 @@ from protocol.messages.terminal import Attach, Attached, Detach, Ended
 from protocol.text import inert_line
 
 MAX_UNSENT = 8 << 20
-DETACH_PATIENCE = 2.0
-SWITCH_PATIENCE = 5.0
-SLOW = 1.0  # A daemon that restarts is back sooner.
+DETACH_TIMEOUT = 2.0
+SWITCH_TIMEOUT = 5.0
+OUTAGE_NOTICE_DELAY = 1.0  # A daemon that restarts is back sooner.
 
 
-class Link:
+class AttachConnection:
     attached: Attached
 
     def __init__(self, connector: Connector, client: Client, terminal: Terminal) -> None:
@@ -29,11 +29,11 @@ class Link:
         self._terminal = terminal
         self._unsent = b""
         self._lost_at = 0.0
-        self._said = ""
+        self._notice = ""
 
-    def open(self, session: str, patience: float = RECONNECT_TIMEOUT) -> None:
+    def open(self, session: str, timeout: float = RECONNECT_TIMEOUT) -> None:
         if (connector := self._connector.of(session)) is not self._connector:
-            client = _reach(connector)
+            client = _connect(connector)
             self.close()
             self._connector, self.client, self._unsent = connector, client, b""
         while True:
@@ -42,11 +42,11 @@ class Link:
             except Disconnected:
                 if connector.host and hasattr(self, "attached") and self.attached.session.id == session:
                     return None  # The loop says so, and reconnects.
-                self.client = self._connector.reconnect(patience)
+                self.client = self._connector.reconnect(timeout)
 
     def attach(self, session: str, reconnect: bool = False) -> None:
         terminal = self._terminal
-        self.ended, self._said = None, ""
+        self.ended, self._notice = None, ""
         request = Attach(
             session=session,
             size=terminal.size,
@@ -62,19 +62,19 @@ class Link:
     def detach(self) -> None:
         """The daemon counts all that it has sent as seen, so this shows it before it returns."""
         try:
-            self.request(Detach(), patience=DETACH_PATIENCE)
+            self.request(Detach(), timeout=DETACH_TIMEOUT)
         except Disconnected:
             return
 
-    def request(self, request: Request[Reply], patience: float | None = None) -> Reply:
+    def request(self, request: Request[Reply], timeout: float | None = None) -> Reply:
         """Output keeps flowing meanwhile. A daemon that is silent for `patience` seconds counts as gone."""
         self.send(request)
         try:
             while self.client:
-                if reply := self._handle(self.client.next(patience)):
+                if reply := self._handle(self.client.next(timeout)):
                     return cast(Reply, reply)
         except Disconnected:
-            self._lose()
+            self._mark_disconnected()
         raise Disconnected
 
     def send(self, item: Message | bytes) -> None:
@@ -87,11 +87,11 @@ class Link:
                 self.client.send(item)
                 return
         except Disconnected:
-            self._lose()
+            self._mark_disconnected()
         if (
             isinstance(item, bytes)
             and len(self._unsent) < MAX_UNSENT
-            and not (self._connector.host and self._said)
+            and not (self._connector.host and self._notice)
         ):
             self._unsent += item
 
@@ -102,13 +102,13 @@ class Link:
             if read:
                 self.client.fill()
         except Disconnected:
-            self._lose()
+            self._mark_disconnected()
             return
         for item in self.client.received():
             self._handle(item)
 
     def try_to_reconnect(self) -> None:
-        away, host = time.monotonic() - self._lost_at, self._connector.host
+        outage, host = time.monotonic() - self._lost_at, self._connector.host
         self.client = self._connector.redial()
         if self.client:
             before = self.attached.session
@@ -122,19 +122,19 @@ class Link:
             self.send(unsent)
             if self.client:
                 self.receive(read=False)  # The repaint may have come in one read with the reply.
-        elif away > RECONNECT_TIMEOUT and not host:
+        elif outage > RECONNECT_TIMEOUT and not host:
             raise GraithError("daemon_down", "the daemon did not come back", "`gr daemon start` says why")
-        elif host and away > SLOW:
+        elif host and outage > OUTAGE_NOTICE_DELAY:
             self._unsent, problem = b"", self._connector.problem
-            self._say(
+            self._show_notice(
                 f"lost {host}; reconnecting, and keys are not sent{f': {problem.message}' if problem else ''}"
             )
-        elif not host and away > SLOW:
-            self._say("waiting for the daemon")
+        elif not host and outage > OUTAGE_NOTICE_DELAY:
+            self._show_notice("waiting for the daemon")
 
-    def _say(self, text: str) -> None:
-        if text != self._said:
-            self._said, line = text, inert_line(text)[: max(self._terminal.size.cols - 2, 22)]
+    def _show_notice(self, text: str) -> None:
+        if text != self._notice:
+            self._notice, line = text, inert_line(text)[: max(self._terminal.size.cols - 2, 22)]
             self._terminal.show(f"\x1b[?2026l\x1b[9999H\x1b[0;7m\x1b[2K {line} \x1b[0m".encode())
 
     def close(self) -> None:
@@ -142,9 +142,9 @@ class Link:
             self.client.close()
         self.client = None
 
-    def _lose(self) -> None:
+    def _mark_disconnected(self) -> None:
         self.close()
-        self._lost_at, self._said = time.monotonic(), ""
+        self._lost_at, self._notice = time.monotonic(), ""
 
     def _handle(self, item: Message | bytes) -> Message | None:
         """Returns a reply, and deals with anything else."""
@@ -159,10 +159,10 @@ class Link:
         return None
 
 
-def _reach(connector: Connector) -> Client:
+def _connect(connector: Connector) -> Client:
     if not connector.host:
         return connector.reconnect(timeout=0)
-    deadline = time.monotonic() + SWITCH_PATIENCE
+    deadline = time.monotonic() + SWITCH_TIMEOUT
     while not (client := connector.redial()):
         if time.monotonic() > deadline:
             raise connector.problem or GraithError("host_down", f"{connector.host} has not answered")

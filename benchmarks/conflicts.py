@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from benchmarks.rig import Graith, Result, cpu_share, seconds_to_run, wait_until_idle
+from benchmarks.harness import GraithHarness, Measurement, cpu_share, seconds_to_run, wait_until_idle
 from protocol.messages.terminal import TypeText
 from tests.support.waiting import until
 from tests.support.world import GR
@@ -13,7 +13,7 @@ SESSIONS, FILES, TURNS = 30, 5000, 5
 
 
 def radar(world):
-    graith = Graith(world)
+    graith = GraithHarness(world)
     for n in range(FILES):
         (folder := world.repo / f"d{n % 100}").mkdir(exist_ok=True)
         (folder / f"f{n}").write_text("".join(f"{n} {line}\n" for line in range(50)))
@@ -33,7 +33,7 @@ def radar(world):
 
     turns = [(seconds_to_run(world, GR, "conflicts"), statuses()) for _ in range(TURNS)]
     times = map(median, zip(*turns, strict=True))
-    yield Result("`gr conflicts`, 30 sessions on 5,000 files", *times, "s", "`git status` in each", 2)
+    yield Measurement("`gr conflicts`, 30 sessions on 5,000 files", *times, "s", "`git status` in each", 2)
 
     def edit_to_warning(n):
         wait_until_idle(graith.server)
@@ -42,11 +42,11 @@ def radar(world):
         until(lambda: world.info(f"s{n + 1}")["conflicts"], 60)
         return time.perf_counter() - began
 
-    yield Result(
+    yield Measurement(
         "An edit to its conflict", median(map(edit_to_warning, range(0, 2 * TURNS, 2))), 5, "s", "limit", 1
     )
     wait_until_idle(graith.server)
-    yield Result(
+    yield Measurement(
         "The radar while nothing changes, CPU",
         100 * cpu_share([graith.server], 20),
         1,
@@ -58,7 +58,7 @@ def radar(world):
 
 def pairs(world):
     """The daemon's CPU, git's included, for each pair of sessions that share a file."""
-    graith, trees = Graith(world), []
+    graith, trees = GraithHarness(world), []
 
     def cpu_for_a_pair(count):
         while (n := len(trees)) < count:
@@ -76,6 +76,6 @@ def pairs(world):
         return 1000 * median(times) / (count - 1)
 
     few = cpu_for_a_pair(21)
-    yield Result(
+    yield Measurement(
         "The radar's CPU for a pair, with 200 pairs", cpu_for_a_pair(201), few, "ms", "with 20", 1.25
     )

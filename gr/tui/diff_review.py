@@ -12,9 +12,9 @@ from textual.widgets import Input, Static
 
 from gr.client.diff import COLORS, Row, counts, read_diff, rows_of
 from gr.tui.app import LiveScreen
-from gr.tui.base import Outcome
-from gr.tui.form import Line
-from gr.tui.hints import Hints
+from gr.tui.base import ScreenResult
+from gr.tui.form import LineField
+from gr.tui.hints import KeyHints
 from gr.tui.model import Model
 from protocol.errors import GraithError
 from protocol.messages.sessions import Environment, Session
@@ -22,16 +22,16 @@ from protocol.messages.terminal import TypeText
 from protocol.messages.work import Changes
 from protocol.text import counted, inert_line
 
-_NOISE = "index ", "--- ", "+++ "
+_HIDDEN_HEADERS = "index ", "--- ", "+++ "
 
 
 def as_prompt(comments: list[tuple[Row, str]]) -> str:
-    def place(row: Row) -> str:
+    def position(row: Row) -> str:
         line = f":{row.number}{' (removed)' if row.kind == 'removed' else ''}\n> {row.text[1:].strip()[:200]}"
         return "\n".join(map(inert_line, (row.path + (line if row.number else "")).split("\n")))
 
     return "\n\n".join(
-        ["Comments on your diff. Please address each.", *(f"{place(r)}\n{text}" for r, text in comments)]
+        ["Comments on your diff. Please address each.", *(f"{position(r)}\n{text}" for r, text in comments)]
     )
 
 
@@ -65,9 +65,9 @@ class DiffView(ScrollView):
         self.refresh()
 
     def render_line(self, y: int) -> Strip:
-        if (place := self.scroll_offset.y + y) >= len(self._shown):
+        if (position := self.scroll_offset.y + y) >= len(self._shown):
             return Strip.blank(self.size.width, self.rich_style)
-        index, is_comment = self._shown[place]
+        index, is_comment = self._shown[position]
         row, mark = self.rows[index], "▌" if index == self.cursor else " "
         if is_comment:
             text = Text.assemble(" " * 7, (f" {inert_line(self.comments[index])} ", "black on bright_yellow"))
@@ -83,14 +83,14 @@ class DiffView(ScrollView):
         return strip.crop_extend(0, self.size.width, self.rich_style)
 
 
-class Review(LiveScreen):
+class DiffReview(LiveScreen):
     AUTO_FOCUS = ""
     DEFAULT_CSS = """
-    Review {
+    DiffReview {
         padding: 0 1; overflow: hidden hidden;
         #title { height: 1; text-wrap: nowrap; }
-        #said { height: auto; max-height: 3; }
-        Line { display: none; border-left: outer ansi_default !important; padding-left: 1; }
+        #status { height: auto; max-height: 3; }
+        LineField { display: none; border-left: outer ansi_default !important; padding-left: 1; }
     }
     """
     BINDINGS = [
@@ -112,20 +112,23 @@ class Review(LiveScreen):
     def __init__(self, model: Model, session: Session) -> None:
         super().__init__(model)
         self._session = session
-        self._diff, self._line = DiffView(), Line(placeholder="your comment; an empty one removes it")
-        self._title, self._said, self._hints = Static(id="title"), Static(id="said"), Hints()
+        self._diff, self._comment_field = (
+            DiffView(),
+            LineField(placeholder="your comment; an empty one removes it"),
+        )
+        self._title, self._status, self._hints = Static(id="title"), Static(id="status"), KeyHints()
         self._summary = "reading its diff…"
         self._warned = self._sending = False
 
     @property
     def HOLDS_TEXT(self) -> bool:
-        return bool(self._line.display or self._diff.comments)
+        return bool(self._comment_field.display or self._diff.comments)
 
     def compose(self) -> ComposeResult:
-        yield from (self._title, self._diff, self._said, self._line, self._hints)
+        yield from (self._title, self._diff, self._status, self._comment_field, self._hints)
 
     def on_mount(self) -> None:
-        self._say("")
+        self._show_error("")
         self.run_worker(self._load())
 
     async def _load(self) -> None:
@@ -133,7 +136,9 @@ class Review(LiveScreen):
             with self.model.connector.of(self._session.id).reconnect(timeout=0) as client:
                 changes, patch = read_diff(client, self._session.id)
             return changes, [
-                row for row in rows_of(patch) if row.kind != "header" or not row.text.startswith(_NOISE)
+                row
+                for row in rows_of(patch)
+                if row.kind != "header" or not row.text.startswith(_HIDDEN_HEADERS)
             ]
 
         try:
@@ -143,7 +148,7 @@ class Review(LiveScreen):
             )
         except (GraithError, OSError) as error:
             self._summary = ""
-            self._say(str(error))
+            self._show_error(str(error))
         self._diff.lay_out()
         self.redraw()
 
@@ -161,11 +166,11 @@ class Review(LiveScreen):
             "j/k": "line",
         }
         self._hints.show(
-            {"enter": "keep", "esc": "cancel"} if self._line.display else browsing | {"q": "close"}
+            {"enter": "keep", "esc": "cancel"} if self._comment_field.display else browsing | {"q": "close"}
         )
 
     def action_move(self, rows: int, pages: int) -> None:
-        if not self._line.display:  # A comment stays on the line that it was begun on.
+        if not self._comment_field.display:  # A comment stays on the line that it was begun on.
             self._diff.go_to(self._diff.cursor + rows + pages * max(self._diff.size.height - 2, 1))
 
     def action_shift(self, columns: int) -> None:
@@ -179,15 +184,15 @@ class Review(LiveScreen):
 
     def action_comment(self) -> None:
         if self._diff.rows:
-            self._line.value = self._diff.comments.get(self._diff.cursor, "")
-            self._write(True)
+            self._comment_field.value = self._diff.comments.get(self._diff.cursor, "")
+            self._show_comment_field(True)
 
     def on_input_submitted(self, submitted: Input.Submitted) -> None:
         submitted.stop()
         self._diff.comments.pop(self._diff.cursor, None)
         self._diff.comments |= {self._diff.cursor: text} if (text := submitted.value.strip()) else {}
         self._diff.lay_out()
-        self._write(False)
+        self._show_comment_field(False)
 
     def action_send(self) -> None:
         if self._diff.comments and not self._sending:
@@ -195,11 +200,11 @@ class Review(LiveScreen):
             self.run_worker(self._send())
 
     def action_leave(self) -> None:
-        if self._line.display:
-            self._write(False)
+        if self._comment_field.display:
+            self._show_comment_field(False)
         elif self._diff.comments and not self._warned:
             self._warned = True
-            self._say("The comments are not sent. s sends them, and q again drops them.")
+            self._show_error("The comments are not sent. s sends them, and q again drops them.")
         else:
             self.action_close()
 
@@ -211,18 +216,20 @@ class Review(LiveScreen):
         try:
             await self.model.request(request, lambda notice: None)
         except (GraithError, OSError) as error:
-            self._say(str(error).removesuffix(", or pass --force"))
+            self._show_error(str(error).removesuffix(", or pass --force"))
         else:
-            self.action_close(Outcome(f"Sent {counted(len(comments), 'comment')} to {self._session.name}."))
+            self.action_close(
+                ScreenResult(f"Sent {counted(len(comments), 'comment')} to {self._session.name}.")
+            )
         finally:
             self._sending = False
 
-    def _write(self, writing: bool) -> None:
-        self._line.display, self._warned = writing, False
-        self.set_focus(self._line if writing else None)
-        self._say("")
+    def _show_comment_field(self, shown: bool) -> None:
+        self._comment_field.display, self._warned = shown, False
+        self.set_focus(self._comment_field if shown else None)
+        self._show_error("")
         self.redraw()
 
-    def _say(self, text: str) -> None:
-        self._said.update(Text(f"✗ {inert_line(text)}", "bold red"))
-        self._said.display = bool(text)
+    def _show_error(self, text: str) -> None:
+        self._status.update(Text(f"✗ {inert_line(text)}", "bold red"))
+        self._status.display = bool(text)

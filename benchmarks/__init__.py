@@ -1,1 +1,1 @@
-"""graith beside its peers, in one run. See docs/performance.md."""
+"""Benchmarks that measure graith and its peers in the same run. See docs/performance.md."""

@@ -1,4 +1,4 @@
-"""The built-in agent beside CheetahClaws, on one scripted model, in a network that has only loopback."""
+"""Compares the built-in agent with CheetahClaws, on one scripted model, in a network with only loopback."""
 
 import json
 import os
@@ -30,6 +30,7 @@ def agent(world):
 
 
 def _cpu(world, *argv):
+    """Run a command, and return the CPU seconds that it used."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     answer = subprocess.check_output(argv, env=world.env, cwd=world.repo, stdin=subprocess.DEVNULL)
     assert b"ok" in answer, answer
@@ -37,7 +38,7 @@ def _cpu(world, *argv):
 
 
 def _typing(world):
-    """Until it has shown a key; and then its slowest echo while the model library loads."""
+    """Return the milliseconds to the agent's first echoed key, and its slowest echo while the SDK loads."""
     viewer = BenchmarkViewer([GR, "agent", "-m", "custom/test"], world.env)
     viewer.read_until("❯".encode())
     viewer.seconds_to(b"Q", b"Q")

@@ -1,4 +1,4 @@
-"""The built-in agent's checkpoints against git, and its /search against grep. Both run in this process."""
+"""Compares the built-in agent's checkpoints with git, and its /search with grep. Both run in this process."""
 
 import os
 import random
@@ -31,7 +31,7 @@ def recall(world):
 
 
 def prose(words):
-    """A few of its words are common, and most are rare."""
+    """Return random text in which a few words are common and most are rare."""
     return " ".join(_WORDS[int(len(_WORDS) ** _random.random()) - 1] for _ in range(words))
 
 
@@ -46,7 +46,7 @@ def medians(rounds):
 
 
 def checkpoints(world):
-    """The peer is a shadow repository: `git add -A` to a git folder of its own."""
+    """Compare checkpoints with a shadow repository, which is `git add -A` to a separate git folder."""
     paths = [world.repo / f"d{n % 400}/f{n}" for n in range(FILES)]
     for path in paths:
         path.parent.mkdir(exist_ok=True)
@@ -85,7 +85,7 @@ def searches(world):
         conversation.add(Setup("/work"), *(entry for turn in turns for entry in turn))
         conversation.close()
     search(_WORDS[0])
-    # Straight into /dev/null, grep would stop at the first match.
+    # If it wrote straight to /dev/null, grep would stop at the first match.
     grep = "sh", "-c", 'grep -ric "$0" "$1" | cat'
     rounds = (
         (seconds_to(search, word), seconds_to_run(world, *grep, word, home() / "conversations"))

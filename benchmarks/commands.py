@@ -1,4 +1,4 @@
-"""How long the everyday commands take, in units of Python's own start-up."""
+"""Measures how long the everyday commands take, relative to Python's own start-up."""
 
 import time
 from statistics import median
@@ -17,6 +17,7 @@ PASS = "`python -c pass`"
 
 
 def _interleaved(*measures):
+    """Run the measurements in turn, `TURNS` times over, and return the median of each in milliseconds."""
     turns = [[measure(turn) * 1000 for measure in measures] for turn in range(TURNS)]
     return map(median, zip(*turns, strict=True))
 

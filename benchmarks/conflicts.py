@@ -1,4 +1,4 @@
-"""The conflict radar, with 30 sessions on a repository of 5,000 files."""
+"""Measures the detection of conflicts between sessions, with 30 sessions on a repository of 5,000 files."""
 
 import time
 from pathlib import Path
@@ -57,7 +57,7 @@ def radar(world):
 
 
 def pairs(world):
-    """The daemon's CPU, git's included, for each pair of sessions that share a file."""
+    """Measure the CPU time of the daemon and its git commands for each pair of sessions that share a file."""
     graith, trees = GraithHarness(world), []
 
     def cpu_for_a_pair(count):

@@ -1,4 +1,4 @@
-"""A private graith and a private tmux, and a bare PTY to attach to either."""
+"""What the benchmarks share: a private graith, a private tmux, and a bare PTY to attach to either."""
 
 import os
 import select
@@ -20,16 +20,18 @@ HISTORY = 10_000
 
 
 class Measurement(NamedTuple):
+    """One row of the results, which compares graith's figure with a peer's or with a limit."""
+
     work: str
     graith: float
     peer: float
     unit: str
     peer_name: str
-    target: float  # The most that graith / peer may be.
+    target: float  # This is the highest ratio of graith to peer that meets the target.
 
 
 class BenchmarkViewer:
-    """It reads as fast as it can, so that the multiplexer is what is measured."""
+    """Runs a client on a PTY and reads without emulation, so that only the multiplexer is timed."""
 
     def __init__(self, argv, env):
         self.fd, slave = os.openpty()
@@ -45,10 +47,12 @@ class BenchmarkViewer:
             tail = tail[-len(wanted) :] + os.read(self.fd, 1 << 16)
 
     def settle(self):
+        """Discard output until none has come for 0.3 s."""
         while select.select([self.fd], [], [], 0.3)[0]:
             os.read(self.fd, 1 << 16)
 
     def seconds_to(self, keys, wanted):
+        """Type `keys`, and return the seconds until the output contains `wanted`."""
         began = time.perf_counter()
         os.write(self.fd, keys)
         self.read_until(wanted)
@@ -114,7 +118,7 @@ def python_startup_seconds(world):
 
 
 def cpu_share(processes, seconds):
-    """Of one core, with what the processes' finished children used."""
+    """Return the share of one core that the processes and their finished children use over `seconds`."""
     used = lambda: sum(sum(process.cpu_times()[:4]) for process in processes)  # noqa: E731
     before = used()
     time.sleep(seconds)
@@ -130,7 +134,7 @@ def megabytes(*processes):
 
 
 def write_lines(path, count):
-    """Like a build log: 80 columns, and no two lines alike."""
+    """Write a file that is like a build log, with 80 columns and no two lines alike."""
     with path.open("w") as file:
         for n in range(count):
             file.write(

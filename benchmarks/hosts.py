@@ -1,4 +1,4 @@
-"""A session on another host, through a real sshd on loopback."""
+"""Measures key echo and `gr list` on another host, through a real sshd on loopback."""
 
 import contextlib
 import shlex

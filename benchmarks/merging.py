@@ -1,4 +1,4 @@
-"""Ten merges through the queue, in a Python project whose `setup` makes a real virtualenv."""
+"""Measures ten merges through the queue, in a Python project whose `setup` makes a real virtualenv."""
 
 import shlex
 import subprocess
@@ -66,7 +66,7 @@ def merges(world):
 
 
 def _pip_settings():
-    """This machine's way to the package index, which the benchmark's own HOME lacks."""
+    """Return this machine's pip config as environment variables, since the benchmark's own HOME lacks it."""
     listing = subprocess.check_output([sys.executable, "-m", "pip", "config", "list"], text=True)
     pairs = (line.partition("=")[::2] for line in listing.splitlines())
     return {

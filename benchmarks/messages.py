@@ -1,4 +1,4 @@
-"""The message store: confirmed writes, and reads of a long stream."""
+"""Measures the message store's confirmed writes, and its reads of a long stream."""
 
 import contextlib
 import select

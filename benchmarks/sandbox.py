@@ -1,4 +1,4 @@
-"""What the sandbox adds to a launch."""
+"""Measures the time that the sandbox adds to a launch."""
 
 import time
 from statistics import median

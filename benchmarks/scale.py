@@ -1,4 +1,4 @@
-"""What sessions cost when there are many."""
+"""Measures the CPU, memory and recovery time of hundreds of sessions."""
 
 import time
 from statistics import median

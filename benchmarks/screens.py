@@ -1,4 +1,4 @@
-"""The picker and the dashboard, with a fleet behind them."""
+"""Measures the picker and the dashboard with 200 sessions."""
 
 import os
 import time
@@ -50,7 +50,7 @@ def screens(world):
 
 
 def _attach_and_pick(graith):
-    """The first picker of an attach, and the slowest key before it."""
+    """Return the milliseconds that an attach's first picker takes to open, and the slowest echo before it."""
     viewer = graith.attach("s0")
     viewer.read_until(b"ready")
     slowest, end = 0, time.monotonic() + 2

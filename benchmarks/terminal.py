@@ -1,4 +1,4 @@
-"""Throughput and key echo, with the status bar on in both."""
+"""Compares throughput and key echo with tmux's, with the status bar on in both."""
 
 import time
 from statistics import median, quantiles

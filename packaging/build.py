@@ -1,6 +1,6 @@
-"""Builds packages, or fills in the recipes that Homebrew and Alpine build theirs from.
+"""Builds a .deb or an .rpm, or fills in the recipe from which Homebrew or Alpine builds its package.
 
-A .deb or an .rpm holds compiled dependencies, so it is for the Python and the machine type that built it.
+A .deb or an .rpm holds compiled dependencies, so it is only for the Python and machine type that built it.
 """
 
 import argparse
@@ -28,11 +28,13 @@ class RecipeTemplate(string.Template):
 
 
 def fill_template(name: str, **values: object) -> str:
+    """Fill the template `NAME.in` with `values`, graith's version and summary, and Python's version."""
     known = {"version": VERSION, "summary": PROJECT["description"].rstrip("."), "python": PYTHON}
     return RecipeTemplate((HERE / f"{name}.in").read_text()).substitute(known, **values)
 
 
 def stage(root: Path) -> None:
+    """Lay out under `root` the files that both the .deb and the .rpm install."""
     usr = root / "usr"
     install(Path("/usr"), usr)
     (usr / "lib/systemd/user").mkdir(parents=True)
@@ -70,7 +72,7 @@ def build_packages(kinds: list[str], output: Path, maintainer: str) -> None:
         stage(root := Path(scratch, "root"))
         if "rpm" in kinds:
             build_rpm(root, output)
-        if "deb" in kinds:  # Last, since it moves files to where Debian wants them.
+        if "deb" in kinds:  # This comes last, since it moves files to where Debian wants them.
             build_deb(root, output, maintainer)
 
 
@@ -90,9 +92,11 @@ def main() -> None:
     parser.add_argument(
         "--output", type=Path, default=CHECKOUT / "dist", help="the folder to write to (dist)"
     )
-    parser.add_argument("--maintainer", default="the graith authors", help="of the .deb, as Name <address>")
+    parser.add_argument(
+        "--maintainer", default="the graith authors", help="the .deb's maintainer, as Name <address>"
+    )
     parser.add_argument("--url", help="where the sdist is published; by default, recipes use the local one")
-    parser.add_argument("--homepage", help="for the recipes")
+    parser.add_argument("--homepage", help="the home page that the recipes name")
     options = parser.parse_args()
     os.umask(0o022)
     (output := options.output.resolve()).mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,6 @@
-"""Installs graith under a prefix: a virtualenv of its own, the programs, completions, man page and service.
+"""Installs graith under a prefix: its own virtualenv, the programs, completions, man page and service.
 
-`make install` and every package are made of this.
+`make install` and every package use this script.
 """
 
 import argparse
@@ -34,10 +34,10 @@ UNIT = "share/systemd/user/graith.service"
 
 
 def install(prefix: Path, into: Path, extras: Sequence[str] = ()) -> None:
-    """Writes to `into` the files that will be run from `prefix`."""
+    """Write to the folder `into` an installation that will be run from `prefix`."""
     venv = into / VENV
     venv.parent.mkdir(parents=True, exist_ok=True)
-    # Beside the old one, which a failure leaves as it was, and which a running daemon still reads.
+    # The new virtualenv is built beside the old one, which a daemon may be using and a failure must not harm.
     with tempfile.TemporaryDirectory(dir=venv.parent, prefix=".graith-") as scratch:
         python = _make_venv(new_venv := Path(scratch, "new"), prefix / VENV, [*extras])
         files = {
@@ -51,13 +51,14 @@ def install(prefix: Path, into: Path, extras: Sequence[str] = ()) -> None:
     files[LICENSE] = (CHECKOUT / "LICENSE").read_text()
     for name, text in (files | _service(prefix / "bin/gr")).items():
         _write(into / name, text, 0o644)
-    for name in PROGRAMS:  # Not a link, since a #! line cannot name a Python with a space in its path.
+    # These are scripts and not links, since a #! line cannot name a Python with a space in its path.
+    for name in PROGRAMS:
         command = shlex.join([str(prefix / VENV / "bin/python"), "-P", str(prefix / VENV / name)])
         _write(into / name, f'#!/bin/sh\nexec {command} "$@"\n', 0o755)
 
 
 def uninstall(into: Path) -> None:
-    if not (into / VENV).exists():  # Then the programs there are another installer's.
+    if not (into / VENV).exists():  # Any programs there belong to another installer.
         sys.exit(f"graith was not installed in {into} by this script")
     for name in *PROGRAMS, *COMPLETIONS, MAN_PAGE, LICENSE, PLIST, UNIT:
         (into / name).unlink(missing_ok=True)
@@ -65,15 +66,16 @@ def uninstall(into: Path) -> None:
 
 
 def _make_venv(venv: Path, destination: Path, extras: list[str]) -> Path:
+    """Build a virtualenv with graith at `venv` that will work at `destination`, and return its Python."""
     subprocess.run([sys.executable, "-m", "venv", venv], check=True)
     pip_install(python := venv / "bin/python", extras)
     _output(python, "-m", "pip", "uninstall", "--yes", "pip", "setuptools")
-    # These name the place where it was built.
+    # These files hold the path at which the virtualenv was built.
     for path in venv / "pyvenv.cfg", *(venv / "bin").iterdir():
         if not path.is_symlink() and path.is_file():
             path.write_bytes(path.read_bytes().replace(bytes(venv), bytes(destination)))
     next(venv.glob("lib/*/site-packages/graith-*/direct_url.json")).unlink()
-    # Whoever runs it may be unable to write here, and each start would then compile.
+    # The user may be unable to write here, and each start would then have to compile the source again.
     # The bytecode is not checked against its source's time, which a package need not keep.
     compile_options = "-q", "-f", "-j0", "--invalidation-mode=unchecked-hash", "-d", destination / "lib"
     _output(python, "-m", "compileall", *compile_options, venv / "lib")
@@ -81,6 +83,7 @@ def _make_venv(venv: Path, destination: Path, extras: list[str]) -> Path:
 
 
 def _service(gr: Path) -> dict[str, str]:
+    """Return the path and text of the launchd agent on macOS, or else of the systemd unit."""
     if sys.platform == "darwin":
         plist = (HERE / "graith.plist").read_text()
         return {PLIST: plist.replace('"$HOME/.local/bin/gr"', escape(shlex.quote(str(gr))))}
@@ -94,7 +97,7 @@ def _output(python: Path, *args: str | Path) -> str:
 
 def _write(path: Path, text: str, mode: int) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.unlink(missing_ok=True)  # It may be a link into pipx's virtualenv.
+    path.unlink(missing_ok=True)  # The path may be a link into pipx's virtualenv.
     path.write_text(text, encoding="utf-8")
     path.chmod(mode)
 

@@ -1,4 +1,4 @@
-"""Prints gr(1), made from the commands of the graith that this Python has installed."""
+"""Prints the man page gr(1), generated from the commands of the graith that this Python has installed."""
 
 import inspect
 import os
@@ -18,16 +18,18 @@ EXIT_CODES = {"0": "Done.", "1": "Failed.", "2": "The command line was wrong.", 
 
 
 def roff(line: str) -> str:
+    """Escape a line of text for roff."""
     line = line.replace("\\", r"\e").replace("-", r"\-").replace("`", r"\(ga").replace("'", r"\(aq")
     return r"\&" + "".join(char if char.isascii() else rf"\[u{ord(char):04X}]" for char in line)
 
 
 def paragraphs(text: str | None) -> Iterator[str]:
+    """Yield the roff lines for one of click's help texts."""
     for number, paragraph in enumerate(inspect.cleandoc(text or "").split("\n\n")):
         if number:
             yield ".PP"
         lines = [roff(line) for line in paragraph.splitlines() if line.strip() != "\b"]
-        yield from [".nf", *lines, ".fi"] if "\b" in paragraph else lines  # click's mark for "as written".
+        yield from [".nf", *lines, ".fi"] if "\b" in paragraph else lines  # click does not wrap after \b.
 
 
 def table(rows: dict[str, str]) -> Iterator[str]:
@@ -41,6 +43,7 @@ def options(context: click.Context) -> dict[str, str]:
 
 
 def commands(parent: click.Context, common: dict[str, str]) -> Iterator[str]:
+    """Yield a section for each subcommand, at any depth, leaving out the options in `common`."""
     group = parent.command
     for name in group.list_commands(parent) if isinstance(group, click.Group) else ():
         assert isinstance(group, click.Group)

@@ -1,4 +1,4 @@
-"""What differs on other systems, as far as it can be made to happen on this one."""
+"""Tests of what differs on other operating systems, as far as that can be simulated on this one."""
 
 import asyncio
 import errno

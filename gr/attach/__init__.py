@@ -1,1 +1,1 @@
-"""Attaching: the keys, the terminal, the link to the daemon, and the loop that joins them."""
+"""Attaches the user's terminal to a session, and handles the prefix key's commands."""

@@ -1,4 +1,4 @@
-"""What the keys after the prefix do, by their names in `[keybindings]`, and what follows an agent's exit."""
+"""Performs the action of each key after the prefix, and shows the screen for an agent's exit."""
 
 import contextlib
 from collections.abc import Callable
@@ -25,6 +25,8 @@ _OVERLAYS = (
 
 
 class PrefixActions:
+    """The actions of an attach, by their names in `[keybindings]`."""
+
     def __init__(self, connector: Connector, connection: AttachConnection, terminal: Terminal) -> None:
         self._connector = connector
         self._connection = connection
@@ -47,6 +49,7 @@ class PrefixActions:
         return action in _OVERLAYS
 
     def perform(self, action: str) -> None:
+        """Perform the named action. If it fails, show the error in the status bar."""
         try:
             if action not in self._handlers:
                 raise GraithError("unbound", f"{action} has no action in this version")
@@ -57,7 +60,10 @@ class PrefixActions:
             self._connection.send(Flash(str(error)))
 
     def show_exit_screen(self, ended: Ended, while_typing: bool) -> None:
-        """The agent has exited. The link stays ended unless the person goes on."""
+        """Offer to restart, switch or detach after the attached agent has exited.
+
+        `connection.ended` stays set unless the user restarts the agent or switches to another session.
+        """
         self._preloader.cancel_or_wait()
         from gr.tui.overlays import after_exit
 
@@ -67,9 +73,10 @@ class PrefixActions:
             if outcome := self._show(app):
                 self._reattach(outcome)
                 if outcome.restart:
-                    self.perform("restart_session")  # Once attached, so that another exit is seen too.
+                    # The restart follows the attach, so that another exit is seen too.
+                    self.perform("restart_session")
                 return
-            self._connection.attach(self._current)  # To leave its last screen in the terminal.
+            self._connection.attach(self._current)  # This leaves the agent's last screen in the terminal.
         self._connection.ended = ended
 
     @property
@@ -80,6 +87,7 @@ class PrefixActions:
         return self._connection.request(ListSessions(fresh=False)).sessions
 
     def _sessions_everywhere(self) -> list[Session]:
+        """Return the sessions of this host, and of each other host that answers within a second."""
         home = self._connector
         if not (home.others or host_of(self._current)):
             return self._sessions()
@@ -91,6 +99,7 @@ class PrefixActions:
         return [session for reply in replies for session in reply.sessions]
 
     def _step(self, direction: int) -> None:
+        """Switch to the next session in the list, or to the previous one if `direction` is -1."""
         ids = [session.id for session in self._sessions()]
         if len(ids) < 2 or self._current not in ids:
             raise GraithError("not_found", "there is no other session")
@@ -133,12 +142,12 @@ class PrefixActions:
             self._reattach(None)
 
     def _overlay(self, action: str) -> None:
+        """Show an action's overlay and attach again, noticing if the agent exited in the meantime."""
         self._preloader.cancel_or_wait()
         from gr.tui.overlays import overlay
 
-        host_is_down = (
-            host_of(self._current) and not self._connection.client
-        )  # The picker is their way off that host.
+        # The picker must open even then, since it is the user's way to another host.
+        host_is_down = host_of(self._current) and not self._connection.client
         running = {each.id for each in ([] if host_is_down else self._sessions()) if each.status == "running"}
         self._reattach(self._show(overlay(action, self._connector, self._connection.attached)))
         now = self._connection.attached.session
@@ -152,6 +161,10 @@ class PrefixActions:
             self._overlay("session_list")
 
     def _show(self, app: "GraithApp") -> "ScreenResult | None":
+        """Detach and run an overlay.
+
+        It gets the keys that were typed ahead, and leaves those it did not use.
+        """
         terminal = self._terminal
         self._connection.detach()
         with terminal.suspended(restore_settings=False):
@@ -162,7 +175,7 @@ class PrefixActions:
         return outcome
 
     def _reattach(self, outcome: "ScreenResult | None") -> None:
-        """To an exact repaint: of the session that was chosen, else of the one that was left."""
+        """Attach to the session that an overlay chose, or else the current one, for a full repaint."""
         current, text = self._current, outcome.text if outcome else ""
         chosen = outcome and (outcome.attach or outcome.created)
         for session in filter(None, [chosen, current]):
@@ -175,7 +188,8 @@ class PrefixActions:
                 if error.code != "not_found":
                     return  # The loop waits for the daemon.
                 self._connection.ended = Ended("deleted")
-                text, self._terminal.typed_ahead = str(error), b""  # They were meant for another session.
+                # The keys that were typed ahead were meant for the session that is gone.
+                text, self._terminal.typed_ahead = str(error), b""
                 continue
             self._previous_id = self._previous_id if session == current else current
             if text:

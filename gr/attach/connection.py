@@ -1,4 +1,4 @@
-"""A viewer's connection to the daemon. It outlasts the daemon's restarts."""
+"""The attached client's connection to a daemon, which reconnects when the daemon restarts."""
 
 import os
 import time
@@ -16,10 +16,16 @@ from protocol.text import inert_line
 MAX_UNSENT = 8 << 20
 DETACH_TIMEOUT = 2.0
 SWITCH_TIMEOUT = 5.0
-OUTAGE_NOTICE_DELAY = 1.0  # A daemon that restarts is back sooner.
+OUTAGE_NOTICE_DELAY = 1.0  # A daemon that only restarts is back sooner than this.
 
 
 class AttachConnection:
+    """Sends keys and requests to the attached session's daemon, and writes its output to the terminal.
+
+    `client` is None while the daemon cannot be reached. `ended` is set once the agent has exited, the session
+    has been deleted or the daemon has stopped.
+    """
+
     attached: Attached
 
     def __init__(self, connector: Connector, client: Client, terminal: Terminal) -> None:
@@ -32,6 +38,7 @@ class AttachConnection:
         self._notice = ""
 
     def open(self, session: str, timeout: float = RECONNECT_TIMEOUT) -> None:
+        """Attach to a session on any host, waiting up to `timeout` seconds for an absent daemon."""
         if (connector := self._connector.of(session)) is not self._connector:
             client = _connect(connector)
             self.close()
@@ -41,10 +48,11 @@ class AttachConnection:
                 return self.attach(session)
             except Disconnected:
                 if connector.host and hasattr(self, "attached") and self.attached.session.id == session:
-                    return None  # The loop says so, and reconnects.
+                    return None  # The attach loop reports the outage, and reconnects.
                 self.client = self._connector.reconnect(timeout)
 
     def attach(self, session: str, reconnect: bool = False) -> None:
+        """Attach to a session of the daemon that is already connected."""
         terminal = self._terminal
         self.ended, self._notice = None, ""
         request = Attach(
@@ -60,14 +68,17 @@ class AttachConnection:
         self.attached = self.request(request)
 
     def detach(self) -> None:
-        """The daemon counts all that it has sent as seen, so this shows it before it returns."""
+        """Detach, and show the output that is still on its way, since the daemon counts it as seen."""
         try:
             self.request(Detach(), timeout=DETACH_TIMEOUT)
         except Disconnected:
             return
 
     def request(self, request: Request[Reply], timeout: float | None = None) -> Reply:
-        """Output keeps flowing meanwhile. A daemon that is silent for `patience` seconds counts as gone."""
+        """Send a request and return its reply, showing any output that arrives meanwhile.
+
+        A daemon that is silent for `timeout` seconds counts as disconnected.
+        """
         self.send(request)
         try:
             while self.client:
@@ -78,9 +89,10 @@ class AttachConnection:
         raise Disconnected
 
     def send(self, item: Message | bytes) -> None:
-        """Keys that are typed while the daemon is away reach the agent when it is back.
+        """Send a message or keys. Keys that are typed while the daemon is away are sent when it is back.
 
-        Not once the link to another host is said to be down: by then it may show something else entirely.
+        Keys are dropped once the user has been told that another host is unreachable, since by the time it is
+        back its agent may show something else entirely.
         """
         try:
             if self.client:
@@ -96,7 +108,7 @@ class AttachConnection:
             self._unsent += item
 
     def receive(self, read: bool) -> None:
-        """Handle what has arrived. With `read`, the socket has more."""
+        """Handle the messages that have arrived. Set `read` if the socket is readable, to read it first."""
         assert self.client
         try:
             if read:
@@ -108,6 +120,7 @@ class AttachConnection:
             self._handle(item)
 
     def try_to_reconnect(self) -> None:
+        """Make one attempt to reconnect and attach again, and tell the user if the outage goes on."""
         outage, host = time.monotonic() - self._lost_at, self._connector.host
         self.client = self._connector.redial()
         if self.client:
@@ -133,6 +146,7 @@ class AttachConnection:
             self._show_notice("waiting for the daemon")
 
     def _show_notice(self, text: str) -> None:
+        """Write a line of text over the terminal's bottom row, unless it is there already."""
         if text != self._notice:
             self._notice, line = text, inert_line(text)[: max(self._terminal.size.cols - 2, 22)]
             self._terminal.show(f"\x1b[?2026l\x1b[9999H\x1b[0;7m\x1b[2K {line} \x1b[0m".encode())
@@ -147,7 +161,7 @@ class AttachConnection:
         self._lost_at, self._notice = time.monotonic(), ""
 
     def _handle(self, item: Message | bytes) -> Message | None:
-        """Returns a reply, and deals with anything else."""
+        """Show output, record an ending or raise an error. Return the item if it is a reply."""
         if isinstance(item, bytes):
             self._terminal.show(item)
         elif isinstance(item, Ended):
@@ -160,6 +174,10 @@ class AttachConnection:
 
 
 def _connect(connector: Connector) -> Client:
+    """Connect to the daemon of a session that is being switched to.
+
+    Another host gets a few seconds to answer.
+    """
     if not connector.host:
         return connector.reconnect(timeout=0)
     deadline = time.monotonic() + SWITCH_TIMEOUT

@@ -1,4 +1,4 @@
-"""The loop of an attach: keys go to the daemon, and output to the terminal."""
+"""The main loop of an attach, which sends keys to the daemon and output to the terminal."""
 
 import contextlib
 import os
@@ -18,12 +18,12 @@ from protocol.client import Client
 from protocol.messages.terminal import Ended, Resize, SetColors
 
 CURSOR_TIMEOUT = 0.25
-TYPING_WINDOW = 1.0
+TYPING_WINDOW = 1.0  # The user counts as still typing for this many seconds after a printable key.
 RECONNECT_POLL = 0.02
 
 
 def attach(connector: Connector, client: Client, terminal: Terminal, session: str) -> str:
-    """Returns when the person detaches or the session ends, with a line that says which."""
+    """Attach the terminal to a session until the user detaches or it ends. Return a line that says which."""
     with (
         contextlib.closing(AttachConnection(connector, client, terminal)) as connection,
         _resize_pipe() as resized,
@@ -55,7 +55,7 @@ def _exit_message(name: str, ended: Ended | None) -> str:
 
 @contextlib.contextmanager
 def _resize_pipe() -> Iterator[int]:
-    """A descriptor that a resize makes readable."""
+    """Yield a file descriptor that becomes readable when the terminal is resized."""
     readable, writable = os.pipe()
     previous = signal.signal(signal.SIGWINCH, lambda *_: os.write(writable, b"."))
     try:
@@ -84,7 +84,7 @@ class _AttachLoop:
         connection = self._connection
         self._resume_input()
         while not (self._detached or self._has_ended()):
-            # `select`, since kqueue and poll refuse a terminal on macOS.
+            # This uses `select`, since kqueue and poll refuse a terminal on macOS.
             daemon = [connection.client.fileno()] if connection.client else []
             ready = select.select([0, self._resized, *daemon], [], [], self._select_timeout())[0]
             if daemon and daemon[0] in ready:
@@ -102,17 +102,21 @@ class _AttachLoop:
                 connection.try_to_reconnect()
 
     def _has_ended(self) -> bool:
+        """Whether the attach is over.
+
+        If the agent has exited, the user is first offered a restart or switch.
+        """
         if (ended := self._connection.ended) and ended.reason == "exited":
             self._actions.show_exit_screen(
                 ended, while_typing=time.monotonic() - self._typed_text_at < TYPING_WINDOW
             )
             if self._connection.ended is not ended:
                 self._resume_input()
-                return self._has_ended()  # What they went on to may have exited too.
+                return self._has_ended()  # The agent that is attached next may have exited too.
         return bool(self._connection.ended)
 
     def _resume_input(self) -> None:
-        """After a start or an action, with the keys that nothing else has taken."""
+        """Reload the key bindings, and handle output and keys that waited for the start or an action."""
         self._keys.bind(self._connection.attached.keybindings)
         if self._connection.client:
             self._connection.receive(read=False)
@@ -164,11 +168,14 @@ class _AttachLoop:
                     self._resize(event.row)
                 case ColorReport():
                     self._terminal.record_color(event)
-                    if event.slot == "background":  # The last that was asked for.
+                    if event.slot == "background":  # The background is the last colour that is queried.
                         self._connection.send(SetColors(self._terminal.colors))
 
     def _ask_cursor(self) -> None:
-        """Where the terminal's own reflow left the cursor tells the daemon what it has scrolled off."""
+        """Query the cursor's position after a resize.
+
+        Where the terminal's own reflow has left the cursor tells the daemon how many rows have scrolled off.
+        """
         if not self._cursor_deadline:
             self._cursor_deadline = time.monotonic() + CURSOR_TIMEOUT
             self._keys.expecting_cursor = True

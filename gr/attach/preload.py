@@ -1,11 +1,11 @@
-"""Loads the overlays while the person is at work, so that the first one opens as fast as the rest."""
+"""Imports the overlays in the background during an attach, so that the first one opens without delay."""
 
 import importlib
 import sys
 import threading
 
-PRELOAD_DELAY = 0.3  # For the first paint to finish.
-SWITCH_INTERVAL = 0.0002  # How long a key may have to wait for the import. Python's default is 5 ms.
+PRELOAD_DELAY = 0.3  # This lets the first paint finish.
+SWITCH_INTERVAL = 0.0002  # A key may wait this long for the importing thread. Python's default is 5 ms.
 
 
 class OverlayPreloader:
@@ -15,7 +15,11 @@ class OverlayPreloader:
         self._timer.start()
 
     def cancel_or_wait(self) -> None:
-        """Before importing them: two threads in one cycle of imports can see half-made modules."""
+        """Cancel the background import, or wait for it if it has begun.
+
+        Call this before importing the overlays, since two threads in one import cycle can see half-made
+        modules.
+        """
         self._timer.cancel()
         self._timer.join()
 

@@ -1,1 +1,1 @@
-"""Formats sessions and merge results as rows of text."""
+"""Formats sessions and merge results as tables and lines of text."""

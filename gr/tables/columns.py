@@ -1,4 +1,4 @@
-"""Sessions as rows of text, for `gr list` and the dashboard."""
+"""Formats the values that tables show, such as ages, costs and git status, and pads text to a width."""
 
 import time
 import unicodedata
@@ -11,10 +11,12 @@ GAP = 2
 
 
 def ago(moment: datetime | None) -> str:
+    """Return how long ago a moment was, such as "5m", or "" for None."""
     return format_duration(time.time() - moment.timestamp()) if moment else ""
 
 
 def state_text(session: Session) -> str:
+    """Return the session's state, with its exit code if it errored, and a running or failed setup."""
     state = f"errored ({session.exit_code})" if session.state == "errored" else session.state
     if session.setup in ("running", "failed") and state != "deleted":
         return f"setup {session.setup}" if state == "creating" else f"{state}, setup {session.setup}"
@@ -22,6 +24,7 @@ def state_text(session: Session) -> str:
 
 
 def git_text(session: Session) -> str:
+    """Summarize the session's git status, such as "dirty, 2 unpushed". A clean one gives ""."""
     if session.worktree_missing:
         return "worktree missing"
     if session.git_error:
@@ -40,7 +43,7 @@ def conflicts_text(session: Session) -> str:
 
 
 def merge_text(session: Session) -> str:
-    """How far its work is on the way to its base."""
+    """Return the session's place in the merge queue, or else "merged", or else its latest check's result."""
     if session.queue:
         return session.queue
     if session.merged:
@@ -51,11 +54,12 @@ def merge_text(session: Session) -> str:
 
 
 def money(dollars: float) -> str:
+    """Format dollars, with four decimals for amounts below ten cents."""
     return f"${dollars:,.4f}" if 0 < dollars < 0.1 else f"${dollars:,.2f}"
 
 
 def cost_text(session: Session) -> str:
-    """Tokens, where the model has no known price."""
+    """Return what the session has cost in dollars, or in tokens if its model has no known price."""
     if session.cost_usd is not None:
         return money(session.cost_usd)
     tokens = (session.input_tokens or 0) + (session.output_tokens or 0)
@@ -69,12 +73,14 @@ def memory_text(size: int) -> str:
 
 
 def width(text: str) -> int:
+    """Return how many terminal cells the text takes up."""
     if text.isascii():
         return len(text)
     return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
 
 
 def pad(text: str, size: int) -> str:
+    """Pad text to exactly `size` terminal cells, or cut it and end it with an ellipsis."""
     if width(text) > size:
         text = text[:size]
         while width(text) >= size and text:

@@ -1,4 +1,4 @@
-"""What came of a merge or a check, as text."""
+"""Formats the result of a merge or a check as text."""
 
 from protocol.messages.work import MergeResult
 from protocol.paths import tilde
@@ -8,6 +8,7 @@ MAX_OUTPUT_LINES = 15
 
 
 def describe_merge(result: MergeResult, with_output: bool = False) -> str:
+    """Describe a session's merge result in a line, followed by its log's path and, if asked, its output."""
     verdict = {
         "queued": "in the merge queue",
         "merged": f"merged into {result.base} ({(result.commit or '')[:10]})",
@@ -23,7 +24,7 @@ def describe_merge(result: MergeResult, with_output: bool = False) -> str:
 
 
 def with_details(line: str, output: str, log: str | None) -> str:
-    """A line, and below it the end of what failed, and where the whole of that is."""
+    """Return `line`, followed by the last lines of `output` and the path of the full log."""
     details = [f"  {each}" for each in output.splitlines()[-MAX_OUTPUT_LINES:]]
     if log:
         details.append(f"  The whole log is {tilde(log)}")

@@ -1,4 +1,4 @@
-"""Which sessions each view of the picker holds, and in what order."""
+"""Decides which sessions each view of the picker includes, and in what order."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -11,6 +11,8 @@ from protocol.messages.sessions import Session
 
 
 class PickerView(Enum):
+    """One of the picker's tabs. Its value is the tab's label."""
+
     ALL = "All"
     ATTENTION = "Needs Attention"
     ACTIVE = "Active"
@@ -22,12 +24,19 @@ class PickerView(Enum):
 
 
 class ArrangedSession(NamedTuple):
+    """A session, with its place in the picker's tree of repositories, parents and children."""
+
     session: Session
-    depth: int = 0  # How many of its ancestors are shown above it.
+    depth: int = 0  # This counts its ancestors that are shown above it.
     starts_group: bool = False
 
 
 def arrange(view: PickerView, sessions: list[Session]) -> list[ArrangedSession]:
+    """Order sessions for one of the picker's views.
+
+    Needs Attention begins with the longest wait, and Active with the newest session. All groups sessions by
+    repository, oldest first, with children below their parent.
+    """
     if view is PickerView.ATTENTION:
         return [ArrangedSession(session) for session in sorted(sessions, key=_state_since)]
     by_age = sorted(sessions, key=lambda session: session.created_at)
@@ -58,7 +67,10 @@ def arrange(view: PickerView, sessions: list[Session]) -> list[ArrangedSession]:
 
 
 def longest_waiting(sessions: Iterable[Session], excluding: str | None) -> Session | None:
-    """Those that are blocked, or have news, come before those that the person has seen and left."""
+    """Return the session that has needed attention for longest, other than the id `excluding`.
+
+    Sessions that are blocked, or have an unseen result, come before those that the user has seen and left.
+    """
     waiting = (session for session in sessions if session.needs_attention and session.id != excluding)
     return min(
         waiting,

@@ -9,7 +9,7 @@ from protocol.keys import Key, parse_key
 
 ESCAPE_TIMEOUT = 0.025  # A lone Esc is a key if nothing follows this soon.
 SEQUENCE_TIMEOUT = 0.5
-PASTE_TIMEOUT = 5.0  # A paste whose end was lost must not take the prefix key with it.
+PASTE_TIMEOUT = 5.0  # A paste whose end marker was lost must not disable the prefix key for good.
 
 PASTE_START, PASTE_END = b"\x1b[200~", b"\x1b[201~"
 _TOKEN = re.compile(
@@ -19,7 +19,8 @@ _TOKEN = re.compile(
 _UNFINISHED = re.compile(rb"\x1b(?:\[[0-?]{0,64}|\](?:1|(?:4|1[01])(?:;[ -~]{0,64}\x1b?)?)?)?\Z")
 _KITTY = re.compile(rb"\x1b\[(\d{1,7})(?::(\d{0,7}))?(?::(\d{1,7}))?(?:;(\d{0,3})(?::(\d))?)?(?:;[\d:]*)?u")
 _OTHER_KEYS = re.compile(rb"\x1b\[27;(\d{1,3});(\d{1,7})~")
-_NOT_A_KEY = re.compile(rb"\x1b\[(?:[IO]|[<?].*|M...|\d+;\d+:3[A-Z~])", re.DOTALL)  # Reports, and releases.
+# This matches focus, mouse and other reports, and the releases of function keys.
+_NOT_A_KEY = re.compile(rb"\x1b\[(?:[IO]|[<?].*|M...|\d+;\d+:3[A-Z~])", re.DOTALL)
 _CURSOR = re.compile(rb"\x1b\[(\d{1,4});\d+R")
 _COLOR = re.compile(rb"\x1b\](?:4;(\d{1,2})|(1[01]));rgba?:" + b"/".join([rb"([\da-fA-F]{1,4})"] * 3))
 _SHIFT, _ALT, _CTRL, _LOCKS = 1, 2, 4, 64 | 128
@@ -28,15 +29,21 @@ _MODIFIER_KEYS = {*range(57358, 57361), *range(57441, 57455)}
 
 
 class PrefixCommand(NamedTuple):
+    """The prefix key followed by a bound key. `action` is the binding's name in `[keybindings]`."""
+
     action: str
 
 
 class CursorReport(NamedTuple):
+    """The terminal's answer to a query for the cursor's position. Rows count from 0."""
+
     row: int
 
 
 class ColorReport(NamedTuple):
-    slot: int | str  # A palette index, "foreground" or "background".
+    """The terminal's answer to a query for one of its colours."""
+
+    slot: int | str  # This is a palette index, "foreground" or "background".
     rgb: tuple[int, int, int]
 
 
@@ -44,20 +51,25 @@ ParsedInput = bytes | PrefixCommand | CursorReport | ColorReport
 
 
 class _KeyEvent(NamedTuple):
-    key: Key | None  # None with a modifier that no binding can have.
+    """A key's press, repeat or release, as the kitty protocol or xterm's modifyOtherKeys reports it."""
+
+    key: Key | None  # This is None if no binding could name the key with its modifiers.
     code: int
     event: int = _PRESS
 
 
 class KeyParser:
-    """It does no I/O. The caller calls `expire` when nothing has come for `patience` seconds."""
+    """Splits terminal input into bytes for the agent, prefix commands and terminal reports.
+
+    The parser does no I/O. Its caller must call `expire` when no input has come for `timeout` seconds.
+    """
 
     def __init__(self, bindings: dict[str, str]) -> None:
         self.expecting_cursor = False
         self._incomplete = b""
         self._after_prefix = False
         self._paste_tail: bytes | None = None
-        self._swallowed: set[int] = set()  # Keys whose press the agent never saw.
+        self._swallowed: set[int] = set()  # These are the codes of keys whose press the agent never saw.
         self._passed_prefix = False
         self.bind(bindings)
 
@@ -69,6 +81,7 @@ class KeyParser:
 
     @property
     def timeout(self) -> float | None:
+        """The seconds to wait for the rest of an unfinished sequence or paste, or None if there is none."""
         if self._paste_tail is not None:
             return PASTE_TIMEOUT
         return (
@@ -76,6 +89,7 @@ class KeyParser:
         )
 
     def feed(self, data: bytes) -> list[ParsedInput]:
+        """Parse more input. An unfinished escape sequence at its end is kept for the next call."""
         plain = not (self._incomplete or self._after_prefix) and self._paste_tail is None
         if plain and b"\x1b" not in data and self._prefix_bytes not in data:
             return [data]
@@ -98,11 +112,12 @@ class KeyParser:
         return _join_bytes(events)
 
     def expire(self) -> list[ParsedInput]:
+        """Stop waiting for the rest of a sequence or paste, and interpret what has come."""
         incomplete, self._incomplete, self._paste_tail = self._incomplete, b"", None
         return self._interpret(incomplete) if incomplete else []
 
     def unparse(self, events: Iterable[ParsedInput]) -> bytes:
-        """The keys that `events` came from, with those that are held. It forgets the latter."""
+        """Turn events back into keys, followed by any unfinished input, which the parser then forgets."""
         keys = {
             PrefixCommand(action): self._prefix_bytes + key for key, action in self._actions.items() if key
         }
@@ -116,6 +131,10 @@ class KeyParser:
         return typed
 
     def _paste_length(self, tail: bytes, data: bytes) -> int:
+        """Return how many bytes of `data` belong to the current paste.
+
+        `tail` is the end of the previous chunk, since the paste's end marker may be split between the two.
+        """
         found = (tail + data).find(PASTE_END)
         self._paste_tail = (tail + data)[1 - len(PASTE_END) :] if found < 0 else None
         return len(data) if found < 0 else found + len(PASTE_END) - len(tail)
@@ -135,6 +154,7 @@ class KeyParser:
         return [token]
 
     def _interpret_key_event(self, token: bytes, key_event: _KeyEvent) -> list[ParsedInput]:
+        """Handle an encoded key event. If the agent missed a press, hide its repeats and release too."""
         is_prefix = key_event.key == self._prefix
         if key_event.code in _MODIFIER_KEYS:
             return [] if self._after_prefix else [token]
@@ -150,9 +170,10 @@ class KeyParser:
         return events
 
     def _interpret_press(self, token: bytes, legacy: bytes | None) -> list[ParsedInput]:
+        """Handle a key press. `legacy` is the key's traditional encoding, by which bindings are looked up."""
         is_prefix = legacy == self._prefix_bytes
         if not self._after_prefix:
-            if token == b"\x1b" + self._prefix_bytes:  # Esc, and the prefix right after it.
+            if token == b"\x1b" + self._prefix_bytes:  # Esc was pressed, and the prefix right after it.
                 self._after_prefix = True
                 return [b"\x1b"]
             self._after_prefix = is_prefix
@@ -163,11 +184,13 @@ class KeyParser:
             self._passed_prefix = True
             return [token]
         if token.isascii() and len(token) == 1:
-            self._swallowed.add(token.lower()[0])  # Pressed as text, it may still be released as a code.
+            # A key whose press came as plain text may still send its release as a kitty sequence.
+            self._swallowed.add(token.lower()[0])
         return [PrefixCommand(self._actions[legacy])] if legacy in self._actions else []
 
 
 def _decode(token: bytes) -> _KeyEvent | None:
+    """Decode a kitty or modifyOtherKeys sequence. Return None for any other token."""
     if kitty := _KITTY.fullmatch(token):
         code, shifted, base, modifiers, event = (int(group or 0) for group in kitty.groups())
     elif other := _OTHER_KEYS.fullmatch(token):
@@ -189,7 +212,7 @@ def _decode(token: bytes) -> _KeyEvent | None:
 def _legacy(key: Key | None) -> bytes | None:
     try:
         return key.legacy if key else None
-    except KeyError:  # Such as ctrl+1, which has no byte of its own.
+    except KeyError:  # Some keys, such as ctrl+1, have no traditional encoding.
         return None
 
 
@@ -203,7 +226,7 @@ def _color_report(token: bytes) -> list[ParsedInput]:
 
 
 def _join_bytes(events: list[ParsedInput]) -> list[ParsedInput]:
-    """Neighbouring bytes go as one write, as they came."""
+    """Join neighbouring bytes, so that input that came in one read is sent in one write."""
     joined: list[ParsedInput] = []
     for is_input, group in groupby(events, lambda event: isinstance(event, bytes)):
         run = list(group)

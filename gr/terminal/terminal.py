@@ -1,4 +1,4 @@
-"""The person's terminal, from before an attach until it has been put back as it was."""
+"""Puts the user's terminal into raw mode for an attach, and restores it afterwards."""
 
 import contextlib
 import fcntl
@@ -23,26 +23,32 @@ COLOR_TIMEOUT = 0.1
 _ASK_COLORS = b"".join(
     b"\x1b]%s;?\x1b\\" % slot for slot in [*(b"4;%d" % n for n in range(16)), b"10", b"11"]
 )
-# Colours, tab stops, alternate scroll and grapheme clusters: people and terminals have their own defaults.
+# Users and terminals have their own defaults for colours, tab stops, alternate scroll and grapheme clusters.
+# So these are reset only if an agent has changed them.
 _USER_SETTINGS = re.compile(rb"\x1b(\]4;|\]1[012];|H|\[3g|\[\?1007h|\[\?2027h)")
 _PUSH_TITLE, _POP_TITLE = b"\x1b[22;0t", b"\x1b[23;0t"
 _FATAL_SIGNALS = signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM
 
 
 class Terminal:
+    """The terminal on standard input and output. As a context manager, it restores the settings on exit.
+
+    `typed_ahead` holds input that has been read but not yet handled, for whatever reads keys next.
+    """
+
     def __init__(self) -> None:
         self.colors = Colors()
         self.typed_ahead = b""
         self._asked_colors = False
         self._raw = False
         self._changed: set[bytes] = set()
-        # Any other terminal has another device, or was opened by another login.
+        # The name is unique, since any other terminal has another device or belongs to another login.
         self.name = f"{os.fstat(0).st_rdev}:{os.getsid(0)}"
 
     def __enter__(self) -> Self:
         self._settings = termios.tcgetattr(0)
         self._handlers = {number: signal.signal(number, exit_on_signal) for number in _FATAL_SIGNALS}
-        tty.setcbreak(0, termios.TCSANOW)  # Or the terminal's reports would be echoed.
+        tty.setcbreak(0, termios.TCSANOW)  # Otherwise the terminal's reports would be echoed.
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -57,7 +63,7 @@ class Terminal:
         return Size(cols, rows, width // (cols or 1), height // (rows or 1))
 
     def _ask_colors(self) -> None:
-        """The answers come as input, for `note_color`."""
+        """Query the terminal's colours, once. The answers arrive as input, and go to `record_color`."""
         if not self._asked_colors:
             self._asked_colors = True
             _write(_ASK_COLORS)
@@ -69,6 +75,7 @@ class Terminal:
             setattr(self.colors, report.slot, report.rgb)
 
     def wait_for_colors(self) -> Colors | None:
+        """Query the terminal's colours and wait briefly. Return None if it does not report its background."""
         self._ask_colors()
         parser = KeyParser({"prefix": "ctrl+b"})
         deadline = time.monotonic() + COLOR_TIMEOUT
@@ -84,32 +91,38 @@ class Terminal:
         return self.colors if self.colors.background else None
 
     def enter(self) -> None:
-        """Go raw, and scroll what is on the screen into the scrollback, where a repaint cannot erase it."""
+        """Enter raw mode, and scroll the screen into the scrollback, where no repaint can erase it."""
         if not self._raw:
             self._raw = True
             tty.setraw(0, termios.TCSANOW)
-            self._ask_colors()  # Before the first paint, so that the answers come before the first key.
+            self._ask_colors()  # Asking before the first paint gets the answers in before the first key.
             _write(_PUSH_TITLE + b"\n" * (self.size.rows - 1))
 
     def show(self, output: bytes) -> None:
+        """Write output to the terminal, and note any of the user's settings that it changes."""
         self.enter()
         _write(output)
         if b"\x1b" in output:
             self._changed.update(_USER_SETTINGS.findall(output))
 
     def undo_changes(self) -> None:
-        """Take back the title, and those personal settings that an agent has touched."""
+        """Restore the window title, and those of the user's settings that an agent's output has changed."""
         _write(b"".join(_undo(change, self.size.cols) for change in self._changed) + _POP_TITLE + _PUSH_TITLE)
         self._changed.clear()
 
     def leave(self, keep_screen: bool = False) -> None:
+        """Reset the terminal's modes and leave raw mode. The screen is erased unless `keep_screen` is set."""
         try:
             self._reset(keep_screen)
         finally:
             termios.tcsetattr(0, termios.TCSANOW, self._settings)
 
     def _reset(self, keep_screen: bool = False) -> None:
-        """Unless kept, the screen is erased, so that a later attach does not show its lines twice."""
+        """Reset the modes that an agent may have set.
+
+        Unless `keep_screen` is set, the screen is erased, so that a later attach does not show its lines
+        twice.
+        """
         if self._raw:
             self._raw = False
             self.undo_changes()
@@ -118,7 +131,10 @@ class Terminal:
 
     @contextlib.contextmanager
     def suspended(self, restore_settings: bool) -> Iterator[None]:
-        """For another program to use. Unless `as_found`, it stays raw, and keys wait for it unechoed."""
+        """Hand the terminal to an overlay or another program for the length of the block.
+
+        Without `restore_settings` the terminal stays raw, so keys that are typed meanwhile are not echoed.
+        """
         (self.leave if restore_settings else self._reset)()
         try:
             yield
@@ -127,6 +143,7 @@ class Terminal:
 
 
 def _undo(change: bytes, cols: int) -> bytes:
+    """Return the escape sequence that resets a setting that `_USER_SETTINGS` matched."""
     if change.startswith(b"]"):
         return b"\x1b]%d\x1b\\" % (100 + int(change[1:-1]))
     if change.endswith(b"h"):

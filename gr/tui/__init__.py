@@ -1,1 +1,1 @@
-"""The full-screen parts of `gr`, on Textual."""
+"""The full-screen parts of `gr`, built on Textual: the picker, the dashboard and the overlays."""

@@ -1,4 +1,4 @@
-"""The app that the picker, the dashboard and every overlay run in, and what their screens share."""
+"""The app that runs the picker, the dashboard and the dialogs, and the base class of their screens."""
 
 from textual.app import ComposeResult
 from textual.screen import Screen
@@ -9,7 +9,7 @@ from gr.tui.panes import PreviewPane
 
 
 class LiveScreen(Screen[ScreenResult | None]):
-    """It is drawn again whenever the model changes."""
+    """A screen whose `redraw` is called whenever the fleet model changes."""
 
     def __init__(self, model: Model) -> None:
         super().__init__()
@@ -35,7 +35,10 @@ class LiveScreen(Screen[ScreenResult | None]):
 
 
 class Room(GraithApp):
-    """It lasts as long as its first screen. `behind` is the session whose screen a dialog is drawn over."""
+    """An app that shows one `LiveScreen`, and exits with that screen's result.
+
+    `behind` is the id of a session whose screen is drawn as the background, for a dialog to appear over.
+    """
 
     def __init__(self, first: LiveScreen, behind: str | None = None) -> None:
         super().__init__()

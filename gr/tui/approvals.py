@@ -1,4 +1,4 @@
-"""The approvals that wait, one at a time and in full."""
+"""The dialog that shows pending approvals in full, one at a time, and allows or denies them."""
 
 from rich.cells import chop_cells
 from rich.segment import Segment
@@ -25,7 +25,10 @@ _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
 class ApprovalDetail(ScrollView, can_focus=False):
-    """Every character of it: lines are folded, never cut."""
+    """Shows the command or diff that an approval is for.
+
+    Long lines are wrapped, so that nothing is hidden.
+    """
 
     DEFAULT_CSS = "ApprovalDetail { height: auto; overflow-x: hidden; scrollbar-gutter: stable; }"
 
@@ -64,6 +67,8 @@ def _lines_of(text: str) -> list[str]:
 
 
 class ApprovalsDialog(OverlayDialog):
+    """Steps through the pending approvals, beginning with that of the session `selected` if it has one."""
+
     AUTO_FOCUS = ""
     DEFAULT_CSS = """
     ApprovalsDialog {
@@ -143,6 +148,8 @@ class ApprovalsDialog(OverlayDialog):
             self._subject.show("Nothing is waiting. What an agent asks for will appear here.", "")
 
     def _delay_allow(self) -> None:
+        """Ignore the allow key for the next `ALLOW_DELAY` seconds."""
+
         def release() -> None:
             self._allow_delayed = False
             self.redraw()
@@ -152,6 +159,7 @@ class ApprovalsDialog(OverlayDialog):
         self._allow_delayed, self._delay_timer = True, self.set_timer(ALLOW_DELAY, release)
 
     def _ask_reason(self, asking: bool) -> None:
+        """Show or hide the field for a denial's reason, and empty it."""
         self._reason.display, self._reason.value = asking, ""
         self.set_focus(self._reason if asking else None)
 
@@ -172,7 +180,7 @@ class ApprovalsDialog(OverlayDialog):
 
     def action_allow(self) -> None:
         if self._allow_delayed:
-            self._delay_allow()  # So a key that is held down allows nothing.
+            self._delay_allow()  # The delay starts again, so that a held key allows nothing.
         else:
             self._decide(allow=True)
 

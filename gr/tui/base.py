@@ -1,4 +1,4 @@
-"""What every graith screen shares: the terminal's own colours, and keys that take effect in order."""
+"""The base class of graith's Textual apps, which use the terminal's own colours and handle keys in order."""
 
 import asyncio
 import contextlib
@@ -14,12 +14,16 @@ from gr.terminal.terminal import exit_on_signal
 from gr.tui.driver import KeyBufferDriver
 from gr.tui.key_buffer import KeyBuffer
 
-KEY_HANDLING_TIMEOUT = 0.5  # A widget that a key removes may never say that it is done.
+KEY_HANDLING_TIMEOUT = 0.5  # A widget that a key removes may never finish handling its messages.
 TYPING_PAUSE = 0.7
 
 
 class ScreenResult(NamedTuple):
-    """What a screen ends with, unless it is only closed."""
+    """What a screen asks its caller to do when it closes. A screen that is cancelled gives None instead.
+
+    `text` is a message to show. `attach` is the id of a session to attach to, and `created` that of a session
+    that the screen made. `restart` asks for the attached session to be restarted.
+    """
 
     text: str = ""
     attach: str | None = None
@@ -28,6 +32,12 @@ class ScreenResult(NamedTuple):
 
 
 class GraithApp(App[ScreenResult]):
+    """A Textual app that can open and close in the middle of typing without losing or reordering keys.
+
+    A screen that sets `HOLDS_TEXT` has input that must not be lost: the prefix key does not close it, and
+    Ctrl-C acts as Esc.
+    """
+
     ENABLE_COMMAND_PALETTE = False
     ALLOW_SELECT = False
     MOUSE = True
@@ -45,11 +55,15 @@ class GraithApp(App[ScreenResult]):
         self.theme = "ansi-dark"
         self.animation_level = "none"
         self.keyboard = KeyBuffer()
-        self.prefix = b""  # It closes the app, and is left for the attach.
-        self.interrupted_typing = False  # The rest of the sentence is not meant for it.
+        self.prefix = b""  # This key closes the app, and stays unread for the attach loop.
+        self.interrupted_typing = False  # If this is set, keys are discarded until the user pauses.
 
     def run_on_terminal(self) -> ScreenResult | None:
-        """Textual does not hand back the signals that it takes over, nor tidy up after the others."""
+        """Run the app, and then restore the signal handlers.
+
+        Textual does not restore the handlers that it replaces, and does not reset the terminal on SIGTERM or
+        SIGHUP.
+        """
         fatal = signal.SIGTERM, signal.SIGHUP
         numbers = signal.SIGWINCH, signal.SIGINT, signal.SIGTSTP, signal.SIGCONT, *fatal
         handlers = {number: signal.getsignal(number) for number in numbers}
@@ -75,7 +89,11 @@ class GraithApp(App[ScreenResult]):
         self.run_worker(self._dispatch_keys())
 
     async def _dispatch_keys(self) -> None:
-        """Left to Textual, a key that comes fast goes to what had the focus before the last key acted."""
+        """Give Textual one key at a time, each after the previous one has taken effect.
+
+        Textual's own dispatch would send a fast key to the widget that had the focus before the previous key
+        acted.
+        """
         if self.interrupted_typing:
             await self.keyboard.discard_until_quiet(TYPING_PAUSE)
         while True:
@@ -93,6 +111,7 @@ class GraithApp(App[ScreenResult]):
 
 
 async def _wait_for_messages(node: DOMNode) -> None:
+    """Wait until a widget has handled the messages that are in its queue."""
     done = asyncio.Event()
     if node.call_later(done.set):
         with contextlib.suppress(TimeoutError):

@@ -1,4 +1,4 @@
-"""`gr dashboard`: the picker, with what each session costs and the messages between them."""
+"""The screen of `gr dashboard`, which is the picker with more columns and a pane of messages."""
 
 from textual.app import ComposeResult
 
@@ -23,7 +23,10 @@ class Dashboard(Picker):
     """
 
     def __init__(self, model: Model, previous: "Dashboard | None" = None, problem: str = "") -> None:
-        """`left` is the dashboard as the person left it for an attach."""
+        """Create a dashboard.
+
+        After an attach, it resumes from `previous`, and shows any `problem` as an error.
+        """
         super().__init__(model, previous.list.selected if previous else None)
         self.initial_error = problem
         self._messages = MessagesPane()
@@ -42,6 +45,10 @@ class Dashboard(Picker):
         self._messages.show(self.model.traffic)
 
     def handle_dialog_result(self, outcome: ScreenResult | None) -> None:
+        """Handle a dialog's result.
+
+        A new session gets the cursor, but is not attached to as in the picker.
+        """
         if outcome and (created := self.model.sessions.get(outcome.created or "")):
             self.go_to(created)
         super().handle_dialog_result(outcome and outcome._replace(created=None))

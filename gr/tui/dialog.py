@@ -1,4 +1,4 @@
-"""Boxes over another screen: their frame, a yes or no, and a list of keys."""
+"""The base class of dialogs, the yes-or-no dialog, and the dialog that lists keys."""
 
 from collections.abc import Callable
 from typing import Any
@@ -24,7 +24,10 @@ _FORCE_HINT = ", or pass --force"
 
 
 class OverlayDialog(LiveScreen, ModalScreen[ScreenResult | None]):
-    """It makes its request itself, and stays open if that fails, so that nothing typed is lost."""
+    """A box over another screen, with a title, a status line and key hints.
+
+    A dialog sends its request itself and stays open if that fails, so that nothing that was typed is lost.
+    """
 
     DEFAULT_CSS = """
     OverlayDialog {
@@ -49,6 +52,7 @@ class OverlayDialog(LiveScreen, ModalScreen[ScreenResult | None]):
         self.set_title(title)
 
     def body(self) -> ComposeResult:
+        """Yield the widgets that go between the title and the status line."""
         raise NotImplementedError
 
     def compose(self) -> ComposeResult:
@@ -68,6 +72,7 @@ class OverlayDialog(LiveScreen, ModalScreen[ScreenResult | None]):
             super().action_close(outcome)
 
     def submit(self, request: Request[Reply], to_result: Callable[[Reply], ScreenResult]) -> None:
+        """Send a request, unless one is under way. `to_result` turns its reply into the dialog's result."""
         if not self.busy:
             self.busy = True
             self.show_status("Working…", "dim")
@@ -96,6 +101,8 @@ class OverlayDialog(LiveScreen, ModalScreen[ScreenResult | None]):
 
 
 class ConfirmDialog(OverlayDialog):
+    """Asks a yes-or-no question, and sends `request` on a yes."""
+
     BINDINGS = [Binding("y,Y", "confirm"), Binding("n,N,q", "close")]
 
     def __init__(self, model: Model, question: str, detail: str, request: Request[Any], done: str) -> None:
@@ -112,6 +119,8 @@ class ConfirmDialog(OverlayDialog):
 
 
 class HelpDialog(OverlayDialog):
+    """Lists keys and what they do. Any key that does not scroll closes it."""
+
     def __init__(self, model: Model, title: str, keys: dict[str, str]) -> None:
         super().__init__(model, title, {"esc": "close"})
         self._keys = keys

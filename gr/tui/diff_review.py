@@ -1,4 +1,4 @@
-"""A session's diff, with comments on its lines that go to the agent as one prompt."""
+"""The screen that shows a session's diff, and sends comments on its lines to the agent as one prompt."""
 
 import asyncio
 
@@ -26,6 +26,8 @@ _HIDDEN_HEADERS = "index ", "--- ", "+++ "
 
 
 def as_prompt(comments: list[tuple[Row, str]]) -> str:
+    """Write the prompt that gives the agent each comment, with its file, line number and line of code."""
+
     def position(row: Row) -> str:
         line = f":{row.number}{' (removed)' if row.kind == 'removed' else ''}\n> {row.text[1:].strip()[:200]}"
         return "\n".join(map(inert_line, (row.path + (line if row.number else "")).split("\n")))
@@ -36,7 +38,10 @@ def as_prompt(comments: list[tuple[Row, str]]) -> str:
 
 
 class DiffView(ScrollView):
-    """Draws only the rows in view, so a long diff opens at once."""
+    """Shows a diff with a cursor and comments.
+
+    Only the rows in view are drawn, so a long diff opens at once.
+    """
 
     DEFAULT_CSS = (
         "DiffView { height: 1fr; scrollbar-size: 0 0; background: ansi_default; color: ansi_default; }"
@@ -47,9 +52,11 @@ class DiffView(ScrollView):
         self.rows: list[Row] = []
         self.comments: dict[int, str] = {}
         self.cursor = self.shift = 0
-        self._shown: list[tuple[int, bool]] = []  # A row's index, and whether this is its comment.
+        # Each drawn line has the index of a row of the diff, and whether the line is that row's comment.
+        self._shown: list[tuple[int, bool]] = []
 
     def lay_out(self) -> None:
+        """Work out the rows to draw, after the diff or the comments have changed."""
         self._shown = [
             (index, is_comment)
             for index in range(len(self.rows))
@@ -204,7 +211,7 @@ class DiffReview(LiveScreen):
             self._show_comment_field(False)
         elif self._diff.comments and not self._warned:
             self._warned = True
-            self._show_error("The comments are not sent. s sends them, and q again drops them.")
+            self._show_error("Your comments are not sent yet. Press s to send them, or q again to drop them.")
         else:
             self.action_close()
 

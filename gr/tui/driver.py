@@ -1,4 +1,4 @@
-"""Textual's terminal driver, for a screen that opens and closes in the middle of somebody's typing."""
+"""A Textual terminal driver for screens that open and close while the user is typing."""
 
 import asyncio
 import os
@@ -9,12 +9,16 @@ from textual.drivers.linux_driver import LinuxDriver
 
 from gr.tui.key_buffer import KeyBuffer
 
-# Motion, focus, queries and kitty keys: what they send could come after the screen has closed.
+# These ask for mouse motion, focus events, mode reports and kitty keys, which could arrive after the screen
+# has closed.
 _SUPPRESSED_SEQUENCES = re.compile(r"\x1b\[(?:\?(?:1003|1004|1015)h|\?\d+\$p|>\d+u)")
 
 
 class KeyBufferDriver(LinuxDriver):
-    """It only fills the app's `keyboard`. Textual's own takes 0.2 s to stop, and drops what is unread."""
+    """A driver that puts input into the app's `KeyBuffer` without parsing it.
+
+    Textual's own driver takes 0.2 s to stop, and drops the input that has not been handled.
+    """
 
     def start_application_mode(self) -> None:
         self._stopping, self._stop = os.pipe()

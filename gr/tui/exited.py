@@ -1,4 +1,4 @@
-"""What is shown when the attached agent exits: its last screen, its code, and the ways on."""
+"""The screen that follows the attached agent's exit, and offers to restart, switch or detach."""
 
 from rich.text import Text
 from textual.app import ComposeResult
@@ -43,7 +43,7 @@ class ExitedScreen(LiveScreen):
             yield KeyHints({"r": "restart", "w": "switch", "d": "detach"})
 
     def redraw(self) -> None:
-        """It may be restarted or deleted from somewhere else."""
+        """Close this screen if the session has been restarted or deleted from elsewhere."""
         session = self.model.sessions.get(self._session.id)
         if self.model.is_up_to_date_for(self._session) and (not session or session.status == "running"):
             self.action_close(ScreenResult(attach=session.id) if session else None)

@@ -1,4 +1,4 @@
-"""A dialog with fields to fill in."""
+"""A dialog with fields to fill in, and the kinds of field."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,6 +20,8 @@ from protocol.text import inert_line
 
 
 class LineField(Input):
+    """A text field of one line."""
+
     def __init__(self, value: str = "", placeholder: str = "") -> None:
         super().__init__(placeholder=placeholder, compact=True)
         self.initial_value = value
@@ -27,14 +29,14 @@ class LineField(Input):
 
     def on_mount(self) -> None:
         with self.prevent(Input.Changed):
-            self.value = self.initial_value  # It takes a running app.
+            self.value = self.initial_value  # Setting the value needs a running app.
 
     def on_paste(self, event: events.Paste) -> None:
         event.text = " ".join(event.text.splitlines())  # Textual would keep only the first line.
 
 
 class ParagraphField(TextArea):
-    """Enter sends it, as at an agent's own prompt."""
+    """A text field of several lines. Ctrl-J adds a line, since Enter submits the form."""
 
     BINDINGS = [Binding("ctrl+j,alt+enter", "new_line")]
 
@@ -51,6 +53,8 @@ class ParagraphField(TextArea):
 
 
 class ChoiceField(Widget, can_focus=True):
+    """A row of options, of which one is chosen with the arrow keys, by a click or by typing its name."""
+
     BINDINGS = [Binding("left", "step(-1)"), Binding("right,space", "step(1)")]
 
     def __init__(self, options: list[str]) -> None:
@@ -73,7 +77,7 @@ class ChoiceField(Widget, can_focus=True):
         self._choose(click.style.meta.get("option", self.value))
 
     def on_key(self, key: events.Key) -> None:
-        """Typing a name chooses it."""
+        """Choose the option whose name begins with the letters that have been typed."""
         letter = (key.is_printable and key.character) or ""
         for typed in (self._typed + letter, letter) if letter else ():
             if found := [name for name in self._options if name.startswith(typed)]:
@@ -86,6 +90,11 @@ class ChoiceField(Widget, can_focus=True):
 
 
 class FormDialog(OverlayDialog):
+    """A dialog of labelled fields that sends a request on Enter. The first field must not be empty.
+
+    `request` is called with the fields' values, in order, and builds the request.
+    """
+
     HOLDS_TEXT = True
     DEFAULT_CSS = """
     FormDialog {
@@ -111,7 +120,6 @@ class FormDialog(OverlayDialog):
         to_result: Callable[[Reply], ScreenResult],
         note: str = "",
     ) -> None:
-        """`request` is given the fields' values."""
         hints = {"enter": title.split()[0].lower()} | ({"tab": "next field"} if len(fields) > 1 else {})
         hints |= {"ctrl+j": "new line"} if ParagraphField in map(type, fields.values()) else {}
         super().__init__(model, title, hints | {"esc": "cancel"})

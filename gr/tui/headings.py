@@ -1,4 +1,4 @@
-"""The lines above the list, and above the preview."""
+"""The lines above the picker's list and above its preview."""
 
 from collections import Counter
 
@@ -17,7 +17,7 @@ _URGENCY = "approval", "question", "error", "errored", "finished", "active", "ru
 
 
 class HeadingLine(Static):
-    """It is drawn again only if its text has changed."""
+    """A line of text that is drawn again only when it changes."""
 
     DEFAULT_CSS = "HeadingLine { height: 1; text-wrap: nowrap; text-overflow: ellipsis; }"
 
@@ -27,6 +27,7 @@ class HeadingLine(Static):
 
 
 def fleet_summary(sessions: list[Session], online: bool, down: list[str], width: int) -> Text:
+    """Return the top line, which counts the sessions in each state and totals their cost, within `width`."""
     if not online:
         return Text.assemble(("graith  ", "bold"), ("waiting for the daemon…", "bold red"))
     states = Counter(map(state_word, sessions))
@@ -42,11 +43,13 @@ def fleet_summary(sessions: list[Session], online: bool, down: list[str], width:
     while (
         line := Text.assemble(("graith  ", "bold"), Text(" · ").join(parts + total))
     ).cell_len > width and parts:
-        parts.pop()  # The least urgent.
+        parts.pop()  # The last part is the least urgent.
     return line
 
 
 def view_tabs(sessions: list[Session], current: PickerView) -> Text:
+    """Return the line of clickable tabs, each with the number of sessions in its view."""
+
     def tab(view: PickerView) -> Text:
         label = f"{view.value} {sum(map(view.includes, sessions))}"
         text, style = (f"[{label}]", "bold") if view is current else (f" {label} ", "dim")
@@ -56,7 +59,7 @@ def view_tabs(sessions: list[Session], current: PickerView) -> Text:
 
 
 def session_details(session: Session, load: Load | None) -> Text:
-    """It has what a narrow list has no columns for."""
+    """Return the preview's title, with the facts about a session that a narrow list has no columns for."""
     facts = [
         session.agent,
         "sandboxed" if session.sandboxed else "",

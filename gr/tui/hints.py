@@ -18,7 +18,10 @@ def _hint(key: str, meaning: str) -> Text:
 
 
 class KeyHints(Widget):
-    """A click on a hint presses its key. Where there is no room for all, the last two stay."""
+    """A line of keys and what they do, where a click on a hint presses its key.
+
+    If the hints do not all fit, they are dropped from the end, except that the last two always stay.
+    """
 
     DEFAULT_CSS = "KeyHints { height: 1; text-wrap: nowrap; text-overflow: clip; }"
 

@@ -1,4 +1,4 @@
-"""A screen's input. It stays bytes until it is needed, so that what is left over can go to the agent."""
+"""Buffers a screen's input as bytes, so that whatever the screen does not use can go to the agent."""
 
 import asyncio
 import contextlib
@@ -19,16 +19,19 @@ _STYLES = re.compile(r"\x1b\[[\d;:]*m")
 
 
 class KeyBuffer:
+    """The input that a screen has not handled yet. The driver's thread appends to `unread`."""
+
     def __init__(self) -> None:
         self.unread = bytearray()
         self.arrived = asyncio.Event()
 
     @property
     def left_over(self) -> bytes:
+        """The unread input, without the terminal's own reports."""
         return re.sub(_REPORT, b"", self.unread)
 
     async def peek(self) -> bytes:
-        """The next key, paste or report."""
+        """Wait for the next whole key, paste or terminal report, and return it without removing it."""
         while True:
             known = len(self.unread)  # Another thread adds to it.
             if pasting := self.unread.startswith(PASTE_START):
@@ -41,6 +44,7 @@ class KeyBuffer:
                 return bytes(self.unread if pasting else self.unread[:1])
 
     def take(self, key: bytes) -> list[Message]:
+        """Remove what `peek` returned from the buffer, and return it as Textual events."""
         del self.unread[: len(key)]
         if key.startswith(PASTE_START):
             text = key.removeprefix(PASTE_START).removesuffix(PASTE_END).decode(errors="replace")
@@ -54,11 +58,13 @@ class KeyBuffer:
         )
 
     async def discard_until_quiet(self, seconds: float) -> None:
+        """Discard input until none has come for `seconds`."""
         self.unread.clear()
         while await self._wait_for_input(0, seconds):
             self.unread.clear()
 
     async def _wait_for_input(self, known: int, timeout: float | None) -> bool:
+        """Wait for the buffer to grow past `known` bytes, and return whether it did in time."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 while len(self.unread) == known:

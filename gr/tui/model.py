@@ -1,4 +1,7 @@
-"""The fleet as the daemon last told of it. Threads do the waiting, and the screens' loop all the rest."""
+"""The client's live copy of the fleet's state, which the picker, the dashboard and the dialogs draw from.
+
+Threads wait for the daemons, but the copy is changed only on the screens' event loop.
+"""
 
 import asyncio
 import concurrent.futures
@@ -22,17 +25,22 @@ NOTIFY_DELAY = 0.05  # Changes that come faster than this are drawn together.
 
 
 class Model:
-    """Of one other host, or of this one together with all the others."""
+    """The sessions, approvals, resource usage and messages that the daemons have last reported.
+
+    With a connector for this machine, the model covers every configured host. With a connector for another
+    host, it covers that host alone. Each of `listeners` is called shortly after a change.
+    """
 
     def __init__(self, connector: Connector, current: str | None = None) -> None:
-        """It asks once at first, so that the first paint is whole and the first key has rows to act on.
+        """Fetch the sessions and approvals, so that the first paint is complete and keys have rows to act on.
 
-        Of the other hosts, it waits only for that of the session `current`, and only for a moment.
+        The only other host that is asked at this point is that of the session `current`, for at most a
+        second.
         """
         self.connector = connector
         self.listeners: list[Callable[[], object]] = []
         self.online = False
-        self.down: dict[str, str] = {}  # Other hosts, each with the cause.
+        self.down: dict[str, str] = {}  # This maps each other host that is unreachable to the cause.
         self.traffic: list[Brief] = []
         self.sessions: dict[str, Session] = {}
         self.loads: dict[str, Load] = {}
@@ -48,16 +56,18 @@ class Model:
             replies, _ = Survey([connector.remote(host)], ListSessions(fresh=False)).finish(patience=1)
             self.sessions |= {each.id: each for reply in replies.values() for each in reply.sessions}
         self._subscriptions: list[Subscription] = []
-        self._synced_hosts: set[str | None] = set()  # The hosts whose first list of sessions has come.
+        self._synced_hosts: set[str | None] = set()  # These have sent their first list of sessions.
         self._notify_timer: asyncio.TimerHandle | None = None
 
     def start(self) -> None:
+        """Subscribe to the sessions and approvals of every host."""
         self._subscriptions += [
             Subscription(x, Watch(), partial(self._on_sessions, x)) for x in self._connectors
         ]
         self.follow(WatchApprovals())
 
     def follow(self, request: Request[Done], everywhere: bool = True) -> None:
+        """Subscribe to approvals, loads or messages, on every host unless `everywhere` is false."""
         for each in self._connectors if everywhere else [self.connector]:
             self._subscriptions.append(Subscription(each, request, partial(self._on_state, each.host)))
 
@@ -67,14 +77,18 @@ class Model:
             subscription.stop()
 
     def is_up_to_date_for(self, session: Session) -> bool:
-        """Whether `sessions` is current for its host."""
+        """Whether `sessions` is up to date for the host that this session is on."""
         return self.online if session.host == self.connector.host else session.host in self._synced_hosts
 
     def approval_of(self, session: Session) -> Approval | None:
         return next((each for each in self.approvals if each.session_id == session.id), None)
 
     async def request(self, request: Request[Reply], on_notice: Callable[[Notice], object]) -> Reply:
-        """In a thread that nothing waits for at an exit: the daemon finishes what it has begun."""
+        """Send a request to the host of the session that it names, and return the reply.
+
+        The request runs in a thread that nothing waits for at exit, since the daemon finishes what it has
+        begun.
+        """
         reply, notify = concurrent.futures.Future[Reply](), on_loop(on_notice)
         reply.set_running_or_notify_cancel()
         named = (getattr(request, field, None) for field in ("session", "target", "name"))
@@ -101,6 +115,7 @@ class Model:
         return remote.connect(may_ask=False) if may_start else remote.reconnect(timeout=2)
 
     def _on_sessions(self, connector: Connector, event: Message) -> None:
+        """Apply a host's changed sessions. Any other event means that the host cannot be reached."""
         host, is_up = connector.host, isinstance(event, SessionsChanged)
         if isinstance(event, SessionsChanged):
             if host not in self._synced_hosts:
@@ -127,6 +142,7 @@ class Model:
         self._changed()
 
     def _on_state(self, host: str | None, event: Message) -> None:
+        """Replace a host's approvals, loads or messages with those in the event."""
         match event:
             case Approvals():
                 others = [each for each in self.approvals if each.host != host]

@@ -1,4 +1,4 @@
-"""The screen that each prefix key opens."""
+"""Builds the overlay that each key after the prefix opens."""
 
 from gr.client.connector import Connector
 from gr.client.logs import read_lines
@@ -43,6 +43,7 @@ _DIALOGS = {
 
 
 def overlay(action: str, connector: Connector, attached: Attached) -> GraithApp:
+    """Return the app for an action of `[keybindings]` that opens an overlay."""
     session, keys = attached.session, attached.keybindings
     if action == "scroll_mode":
         with connector.of(session.id).reconnect(timeout=0) as client:
@@ -59,6 +60,7 @@ def overlay(action: str, connector: Connector, attached: Attached) -> GraithApp:
 
 
 def after_exit(connector: Connector, attached: Attached, ended: Ended) -> GraithApp:
+    """Return the app that is shown after the attached agent has exited."""
     model = _model(connector, attached.session.id)
     return Room(
         ExitedScreen(model, model.sessions.get(attached.session.id, attached.session), ended.exit_code)

@@ -1,4 +1,4 @@
-"""What is shown beside the list: a session's screen, and the latest messages."""
+"""The panes below the picker's list, which show a session's screen and the latest messages."""
 
 import re
 from itertools import groupby
@@ -18,7 +18,7 @@ _BLANK = re.compile(r"(?:\s|\x1b\[[\d;:]*m)*")
 
 
 class TextPane(Widget):
-    """Under its title, if it has one, as many of its last lines as fit."""
+    """A widget that shows an optional title and, below it, as many of its last lines as fit."""
 
     def __init__(self, title: Text | None) -> None:
         super().__init__()
@@ -55,6 +55,8 @@ class TextPane(Widget):
 
 
 class PreviewPane(TextPane):
+    """Shows a session's screen, live."""
+
     def __init__(self, model: Model, session_id: str | None = None) -> None:
         super().__init__(None)
         self._model = model
@@ -70,6 +72,7 @@ class PreviewPane(TextPane):
         self.follow(None)
 
     def follow(self, session_id: str | None) -> None:
+        """Show the screen of another session, or of none."""
         if session_id == self._watched:
             return
         if self._subscription:
@@ -90,13 +93,15 @@ class PreviewPane(TextPane):
         rows = self._rows or []
         if self._rows == [] and self._title:
             return [Text.assemble(("Its screen is blank.", "dim"))]
-        if len(rows) > height:  # Agents leave a gap between their last words and their prompt.
+        if len(rows) > height:  # Agents leave blank rows above their prompt, so each run becomes one row.
             runs = groupby(rows, lambda row: bool(_BLANK.fullmatch(row)))
             rows = [row for blank, run in runs for row in ([""] if blank else run)]
         return [Text.from_ansi(row) for row in rows[-height:]]
 
 
 class MessagesPane(TextPane):
+    """Shows the latest messages between sessions and to topics."""
+
     def __init__(self) -> None:
         super().__init__(Text("messages", "bold"))
         self._messages: list[Brief] = []

@@ -1,4 +1,4 @@
-"""The picker: sessions in one of three views, and the screen of the one under the cursor."""
+"""The picker, which lists sessions in one of three views and previews the one under the cursor."""
 
 from rich.text import Text
 from textual import events
@@ -114,7 +114,8 @@ class Picker(LiveScreen):
         self.filter.id, self.filter.select_on_focus = "filter", False
         self.initial_error = ""
         self._filtering = filtering
-        self._pinned_id: str | None = None  # It stays in view for as long as the cursor is on it.
+        # This session stays listed while the cursor is on it, even if the view no longer includes it.
+        self._pinned_id: str | None = None
         self._heading, self._tabs, self._titles = HeadingLine(), HeadingLine(), HeadingLine(id="titles")
         self._panes = Container(id="panes")
         self._empty, self._status, self._hints = Static(id="empty"), Static(id="status"), KeyHints()
@@ -125,6 +126,7 @@ class Picker(LiveScreen):
         return self.model.sessions.get(self.list.selected or "")
 
     def restore_from(self, other: "Picker") -> None:
+        """Copy the view, filter, scroll position and layout of an earlier picker."""
         self.view, self._pinned_id, self.filter.initial_value = (
             other.view,
             other.list.selected,
@@ -134,6 +136,7 @@ class Picker(LiveScreen):
         self.set_class(other.has_class("-list-only"), "-list-only", update=False)
 
     def panes(self) -> ComposeResult:
+        """Yield the widgets that go below the list."""
         yield self.preview
 
     def compose(self) -> ComposeResult:
@@ -215,6 +218,7 @@ class Picker(LiveScreen):
         return hints | {"?": "keys", "q": "close"}
 
     def show_status(self, text: str, failed: bool = False) -> None:
+        """Show a message above the key hints for `STATUS_DURATION` seconds."""
         mark, style = ("✗ ", "bold red") if failed else ("", "green")
         self._status.update(Text.assemble((mark + inert_line(text), style)))
         self._status.display = bool(text)
@@ -223,13 +227,14 @@ class Picker(LiveScreen):
         self._status_timer = self.set_timer(STATUS_DURATION, lambda: self.show_status("")) if text else None
 
     def handle_dialog_result(self, outcome: ScreenResult | None) -> None:
-        """Of a dialog. The picker is for choosing a session, and so a new one is chosen."""
+        """Close the picker with the session that a dialog chose or created, or else show its message."""
         if outcome and (chosen := outcome.attach or outcome.created):
             self.action_close(outcome._replace(attach=chosen))
         elif outcome:
             self.show_status(outcome.text)
 
     def go_to(self, session: Session) -> None:
+        """Move the cursor to a session, even if the filter or the view hides it."""
         if self.filter.value.casefold() not in session.name.casefold():
             self._clear_filter()
         self.list.selected = self._pinned_id = session.id
@@ -246,6 +251,7 @@ class Picker(LiveScreen):
             self.action_attach()
 
     def on_input_changed(self, changed: Input.Changed) -> None:
+        """Move the cursor to the filter's best match: a whole name, else a name's start, else any part."""
         wanted, entries = changed.value.casefold(), arrange(self.view, list(self.model.sessions.values()))
         names = {e.session.id: e.session.name.casefold() for e in entries if self.view.includes(e.session)}
         if found := [key for key, name in names.items() if wanted and wanted in name]:
@@ -325,6 +331,7 @@ class Picker(LiveScreen):
             self.show_status(str(error), failed=True)
 
     def action_session_dialog(self, name: str) -> None:
+        """Open the dialog that the function `name` of `session_dialogs` builds for the selected session."""
         if self.selected:
             self.app.push_screen(
                 getattr(session_dialogs, name)(self.model, self.selected), self.handle_dialog_result

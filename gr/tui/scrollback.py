@@ -1,4 +1,4 @@
-"""Scroll mode: pages and searches a session's history."""
+"""Scroll mode, which pages and searches a session's history."""
 
 import re
 
@@ -19,7 +19,10 @@ _HINTS = {"j/k": "line", "b/space": "page", "g/G": "ends", "/": "search", "n/N":
 
 
 class Pager(ScrollView, can_focus=True):
-    """Styles only the rows in view, so a long history opens at once."""
+    """Shows lines of terminal output, wrapped.
+
+    Only the rows in view are styled, so a long history opens at once.
+    """
 
     DEFAULT_CSS = "Pager { height: 1fr; scrollbar-size: 0 0; background: ansi_default; color: ansi_default; }"
     BINDINGS = [
@@ -37,12 +40,14 @@ class Pager(ScrollView, can_focus=True):
         super().__init__()
         self._lines = lines
         self._plain = [_ESCAPES.sub("", line) for line in lines]
-        self._rows: list[tuple[int, int]] = []  # A line's number, and the column that this row starts at.
+        # Each row has the number of its line, and the column of that line at which the row starts.
+        self._rows: list[tuple[int, int]] = []
         self._pattern: re.Pattern[str] | None = None
         self._match: int | None = None
 
     @property
     def position(self) -> str:
+        """The number of the last line in view and the count of lines, such as "120/800"."""
         bottom = min(self.scroll_offset.y + self.size.height, len(self._rows))
         return f"{self._rows[bottom - 1][0] + 1 if bottom else 0}/{len(self._lines)}"
 
@@ -69,12 +74,16 @@ class Pager(ScrollView, can_focus=True):
         self._scroll_to_row(self.scroll_y + rows + int(pages * self.size.height))
 
     def search(self, text: str) -> bool:
-        """Upwards from the bottom of the view. Case counts only if `text` has a capital."""
+        """Search upwards from the bottom of the view, and return whether the text was found.
+
+        The search ignores case unless `text` has a capital letter.
+        """
         self._pattern = re.compile(re.escape(text), 0 if text != text.lower() else re.IGNORECASE)
         self._match = int(self.position.partition("/")[0])
         return self.find_next(-1)
 
     def find_next(self, direction: int) -> bool:
+        """Scroll to the next match above (-1) or below (1), wrapping round. Return whether there is one."""
         count, start = len(self._lines), self._match or 0
         order = ((start + direction * step) % count for step in range(1, count + 1))
         self._match = next((n for n in order if self._pattern and self._pattern.search(self._plain[n])), None)

@@ -1,4 +1,7 @@
-"""The dialog for each thing that a person does to a session, the same after the prefix and in a list."""
+"""Builds the dialogs that create, fork, rename, prompt, message, stop and delete a session.
+
+The picker and the keys after the prefix use the same dialogs.
+"""
 
 import contextlib
 import os
@@ -21,6 +24,7 @@ LOCAL_HOST_LABEL = "this machine"
 
 
 def create(model: Model, selected: Session | None) -> OverlayDialog:
+    """Return the form for a new session. Its host and repository default to those of `selected`."""
     environment, (cols, rows) = Environment.current(), shutil.get_terminal_size()
     host, repo = selected and selected.host, selected and selected.repo_path
     host = None if host in model.down else host
@@ -35,9 +39,9 @@ def create(model: Model, selected: Session | None) -> OverlayDialog:
         *chosen, prompt = rest
         name = ":".join([*(each for each in chosen if each != LOCAL_HOST_LABEL), name.strip()])
         folder = os.path.abspath(os.path.expanduser(repo.strip())) if repo.strip() else None
-        message = Create(name=name, environment=environment, agent=agent, cols=cols, rows=rows)
-        message.repo, message.base, message.prompt = folder, base.strip() or None, prompt.strip() or None
-        return message
+        built = Create(name=name, environment=environment, agent=agent, cols=cols, rows=rows)
+        built.repo, built.base, built.prompt = folder, base.strip() or None, prompt.strip() or None
+        return built
 
     fields: dict[str, LineField | ParagraphField | ChoiceField] = {
         "Name": LineField(),
@@ -57,9 +61,9 @@ def create(model: Model, selected: Session | None) -> OverlayDialog:
 
 def fork(model: Model, session: Session) -> OverlayDialog:
     def request(name: str, prompt: str) -> Fork:
-        message = Fork(session=session.id, name=name.strip(), environment=Environment.current())
-        message.prompt, (message.cols, message.rows) = prompt.strip() or None, shutil.get_terminal_size()
-        return message
+        built = Fork(session=session.id, name=name.strip(), environment=Environment.current())
+        built.prompt, (built.cols, built.rows) = prompt.strip() or None, shutil.get_terminal_size()
+        return built
 
     taken = {other.name for other in model.sessions.values()}
     free = next(name for n in range(2, len(taken) + 3) if (name := f"{session.name[:59]}-{n}") not in taken)
@@ -123,6 +127,7 @@ def delete(model: Model, session: Session) -> OverlayDialog:
 
 
 def _describe_unsaved_work(session: Session) -> str:
+    """Say in a sentence what work of a session exists nowhere else, for the delete dialog."""
     if session.workspace in ("in_place", "shared"):
         return f"Its folder, {tilde(session.worktree_path)}, stays as it is."
     if session.workspace == "scratch":

@@ -1,4 +1,4 @@
-"""Rows of sessions, with a cursor that stays on its session as rows come, go and change places."""
+"""The picker's list of sessions, whose cursor stays on its session as rows come, go and change places."""
 
 from typing import NamedTuple
 
@@ -21,8 +21,10 @@ _GAP = " " * GAP
 
 
 class _Row(NamedTuple):
+    """A line of the list. A repository's heading has no `session_id`."""
+
     session_id: str | None
-    parts: list[tuple[str, str]]  # Text, and its style.
+    parts: list[tuple[str, str]]  # Each part is a text and its style.
 
 
 class SessionList(ScrollView, can_focus=False):
@@ -58,15 +60,22 @@ class SessionList(ScrollView, can_focus=False):
             self._replace(rows)
 
     def move(self, step: int) -> None:
+        """Move the cursor by `step` sessions.
+
+        A single step wraps round at the ends, and a longer one stops.
+        """
         if ids := [row.session_id for row in self._rows if row.session_id]:
             at = ids.index(self.selected) + step if self.selected in ids else 0
             self.select(ids[at % len(ids) if abs(step) == 1 else max(0, min(at, len(ids) - 1))])
 
     def select(self, session_id: str | None) -> None:
+        """Put the cursor on a session, and scroll it into view."""
         self.selected = session_id
         self.refresh()
         if (at := self._cursor) is not None and self.size.height:
-            top = at - (at > 0 and not self._rows[at - 1].session_id)  # With its heading.
+            top = at - (
+                at > 0 and not self._rows[at - 1].session_id
+            )  # A heading right above it is shown too.
             self._scroll(max(min(self.scroll_offset.y, top), at + 1 - self.size.height))
 
     def on_resize(self) -> None:
@@ -101,6 +110,7 @@ class SessionList(ScrollView, can_focus=False):
         )
 
     def _replace(self, rows: list[_Row]) -> None:
+        """Replace the rows. If the selected session is gone, the cursor moves to the nearest one."""
         before, top = self._cursor, self.scroll_offset.y
         self._rows = rows
         self.virtual_size = Size(1, len(rows))
@@ -111,7 +121,7 @@ class SessionList(ScrollView, can_focus=False):
         elif before is None:
             self.select(self.selected)
         elif after != before:
-            self._scroll(top + after - before)  # It stays on its line of the screen too, if it can.
+            self._scroll(top + after - before)  # The cursor keeps its line of the screen, if it can.
         self.refresh()
 
     def _scroll(self, top: int) -> None:

@@ -1,4 +1,4 @@
-"""Follows one of a daemon's streams in a thread, and hands its events to the screens' loop."""
+"""Reads one of a daemon's event streams in a thread, and passes its events to the screens' event loop."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,10 @@ RETRY_INTERVAL = 0.1
 
 
 def on_loop(callback: Callable[[Reply], object]) -> Callable[[Reply], None]:
-    """For another thread to call, which may outlive the loop."""
+    """Wrap a callback so that any thread can have it run on the current event loop.
+
+    Calls that come after the loop has closed are ignored.
+    """
     loop = asyncio.get_running_loop()
 
     def call(message: Reply) -> None:
@@ -24,7 +27,10 @@ def on_loop(callback: Callable[[Reply], object]) -> Callable[[Reply], None]:
 
 
 class Subscription:
-    """Hands on a stream's events until it is stopped. While the daemon is away, the events are `Done`."""
+    """Passes a stream's events to `deliver` until it is stopped, and reconnects as needed.
+
+    Each time the stream ends or the daemon cannot be reached, `deliver` gets a `Done`.
+    """
 
     def __init__(
         self, connector: Connector, request: Request[Done], deliver: Callable[[Message], object]

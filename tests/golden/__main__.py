@@ -17,7 +17,7 @@ from tests.support.world import BIN, fresh_world
 
 
 def install(source, venv):
-    """Installs the release with the dependencies that it names. Returns the folder of its programs."""
+    """Install the release with the dependencies that it names, and return the folder of its programs."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
     subprocess.run([BIN / "uv", "pip", "install", "-q", "--compile-bytecode", "-p", venv, source], check=True)
     return venv / "bin"
@@ -38,7 +38,7 @@ def describe_interface(programs, docs):
 
 
 def store_home(programs, archive):
-    """Has the release fill a HOME, and packs that. Returns what the release shows of a copy of it."""
+    """Have the release fill a HOME, and pack that. Return what the release shows of an unpacked copy."""
     with homes.empty_world() as world, contextlib.closing(Models()) as models:
         world.use_installed(programs)
         made = Scenario(world, models).run()
@@ -52,7 +52,7 @@ def store_home(programs, archive):
 
 
 def write_json(path, parts):
-    """Writes one entry of each part to a line, so that the file can be searched and compared."""
+    """Write JSON with one entry of each part to a line, so that the file can be searched and compared."""
     blocks = []
     for part, entries in parts.items():
         lines = ",\n".join(f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in entries.items())

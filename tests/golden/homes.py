@@ -64,7 +64,7 @@ def pack(world, archive):
             mode = path.lstat().st_mode
             if any(map(path.is_relative_to, left_out)) or stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode):
                 continue
-            tar.inodes.clear()  # Or tarfile would store hard links as such.
+            tar.inodes.clear()  # Otherwise tarfile would store hard links as such.
             member = tar.gettarinfo(path, path.relative_to(world.home))
             member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
             data = path.read_bytes() if member.isfile() else member.linkname.encode()
@@ -73,7 +73,7 @@ def pack(world, archive):
 
 
 def unpack(archive, origin, world):
-    """Replaces the world's repository and config too. Returns the `Move`."""
+    """Unpack a stored HOME over the world's own, repository and config included. Return the `Move`."""
     move = Move(origin["root"], origin["hashed"], world.root)
     world.repo.rename(world.root / "unused")
     with tarfile.open(archive) as tar:
@@ -92,7 +92,7 @@ def unpack(archive, origin, world):
 
 
 def work_in(world, tree):
-    """All that a folder holds: each file's mode and bytes, and what git knows of it."""
+    """Return the mode and bytes of each file in a folder, and what git knows of the folder."""
     files = {}
     for path in sorted(tree.rglob("*")):
         name = path.relative_to(tree)
@@ -112,7 +112,7 @@ def work_in(world, tree):
 
 
 def observe(world):
-    """What a person sees of the stored data through `gr`, by command.
+    """Return what `gr` shows of the stored data, by command.
 
     The schedules come first and are then removed, since any other command would start their missed ticks.
     """

@@ -36,7 +36,7 @@ def describe():
 
 
 def breaks(old, new):
-    """A sentence for each way in which what was written for the list `old` would fail with `new`."""
+    """Yield a sentence for each way in which a user of the interface `old` would fail with `new`."""
     for name, was in old.items():
         if (now := new.get(name)) is None:
             yield f"{name} is gone"
@@ -93,7 +93,7 @@ def _values(name, info, required=False):
 
 
 def _json_type(info):
-    """None for a type that takes anything, or has a parser of its own."""
+    """Return the JSON type of a msgspec type, or None if it takes anything or has a parser of its own."""
     if isinstance(info, inspect.LiteralType):
         info = inspect.type_info(type(info.values[-1]))
     return _JSON_TYPES.get(type(info))

@@ -14,7 +14,7 @@ def load(release, name):
 
 
 def export(commit, folder, paths=()):
-    """Writes the files that `commit` has at `paths`, or all of its files, into `folder`."""
+    """Write the files that `commit` has at `paths`, or all of its files, into `folder`."""
     archive = subprocess.run(["git", "archive", commit, *paths], cwd=CHECKOUT, capture_output=True)
     if archive.returncode:
         raise LookupError(

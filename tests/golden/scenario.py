@@ -76,7 +76,7 @@ class Scenario:
         self._do(name, script)
 
     def _do(self, name, script):
-        """Has the session's shell run `script`, in its sandbox if it has one."""
+        """Have the session's shell run `script`, in its sandbox if it has one."""
         (file := self.trees[name] / "script.log").write_text(f"rm script.log; NAME={name}\n{script}\n")
         mark = os.urandom(2).hex()
         self.world.gr("type", name, f"sh -e {file.name}; echo {mark}-$?")
@@ -155,7 +155,7 @@ class Scenario:
         until(lambda: outcomes("busy") == ["started", "skipped"])
 
     def _builtin_agent(self):
-        """Returns the ids of its conversations."""
+        """Hold conversations with the built-in agent, and return their ids."""
         world, models = self.world, self.models
         notes = world.make_repo("notes")
         remove_tree(notes / ".git/hooks")

@@ -1,4 +1,4 @@
-"""What a release's manual shows keeps working. Anything may be added, unless it is required."""
+"""Checks that what a release's manual shows keeps working. Anything may be added, unless it is required."""
 
 import msgspec
 import pytest

@@ -1,4 +1,4 @@
-"""What a release stored opens whole. Each test gets a copy of the HOME that `scenario` had it fill."""
+"""Checks that all that a release stored still opens. Each test gets a copy of the HOME from `scenario`."""
 
 import json
 import re
@@ -41,7 +41,7 @@ def move(release, golden, world):
 
 
 def fields_like(old, new):
-    """`new` without the fields that `old` lacks, since a later release may add any."""
+    """Return `new` without the fields that `old` lacks, since a later release may add any."""
     if isinstance(old, dict) and isinstance(new, dict):
         kept = {key: fields_like(old[key], new[key]) for key in old if key in new}
         return {key: value for key, value in kept.items() if key not in _CHANGING}
@@ -55,7 +55,7 @@ def tree_of(world, name):
 
 
 def assert_fsck_is_clean(world, tree):
-    """Prunes first, so that an object which nothing keeps alive shows as missing."""
+    """Prune and then run `git fsck`, so that an object which nothing keeps alive shows as missing."""
     world.git("gc", "--quiet", "--prune=now", cwd=tree)
     assert world.git("fsck", "--full", "--strict", "--no-dangling", cwd=tree) == ""
 
@@ -150,7 +150,7 @@ def test_old_sessions_purge_and_leave_nothing(world, golden):
     for name in "running", "boxed":
         assert homes.work_in(world, tree_of(world, name)) == golden["work"][name]
 
-    # Those that the release made and this code deletes, of which two come back first.
+    # The release made these sessions, and this code deletes them. Two of them are restored first.
     live = world.sessions()
     for name in sorted(live, key=lambda name: name != "shared"):
         world.gr("delete", name)
@@ -169,7 +169,7 @@ def test_old_sessions_purge_and_leave_nothing(world, golden):
 
 
 def traces(world, ids):
-    """The refs, worktrees and files that are named after any of those sessions."""
+    """Return the refs, worktrees and files that are named after any of the session ids."""
     names = world.git("for-each-ref").splitlines() + world.git("worktree", "list").splitlines()
     names += map(str, world.paths.data.rglob("*"))
     return [name for name in names if any(id in name for id in ids) and KEPT not in name]
@@ -199,7 +199,7 @@ def test_the_built_in_agent_resumes_rewinds_and_keeps_its_settings(world, golden
     world.repo = app
     terminal.until(lambda: states(terminal))
 
-    # Before any prompt, since its checkpoint would prune those that have grown old.
+    # This comes before any prompt, whose checkpoint would prune the old checkpoints.
     finishes(terminal, "/rewind 1 files\r")
     assert (notes / "README").read_text() == "one\n"
     finishes(terminal, "/rewind 2 files\r")

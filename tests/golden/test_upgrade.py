@@ -1,4 +1,4 @@
-"""A release's daemon has running agents. Then this code is installed, and `gr daemon restart` is run."""
+"""Upgrades a release's daemon to this code with `gr daemon restart`, while it has running agents."""
 
 import json
 import shutil
@@ -33,7 +33,7 @@ class Installation:
         (self.bin / "gr").chmod(0o755)
 
     def upgrade(self):
-        """Replaces its code with this checkout's, under a version that no release has."""
+        """Replace the installed code with this checkout's, under a version that no release has."""
         for name in PACKAGES:
             shutil.rmtree(self.packages / name)
             shutil.copytree(CHECKOUT / name, self.packages / name)

@@ -21,7 +21,7 @@ _TYPE_NAMES = {bool: "boolean", int: "number", float: "number", str: "string", l
 
 
 def fields_of(name, value):
-    """Pairs of a name and its facts, as in `interface`. A null says nothing of a field's type."""
+    """Yield each field of a JSON value with its facts, as in `interface`. A null says nothing of a type."""
     yield name, {} if value is None else {"types": [_TYPE_NAMES[type(value)]]}
     if name.rpartition(".")[2] in _OPEN_ENDED:
         return

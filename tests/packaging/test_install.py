@@ -1,4 +1,4 @@
-"""Each way to install, from outside the checkout."""
+"""Installs graith in each supported way, outside the checkout, and runs it."""
 
 import os
 import shutil
@@ -27,7 +27,7 @@ def files():
 
 @pytest.fixture(scope="module")
 def copy(tmp_path_factory, files):
-    """The checkout as it is now, committed, with what gathers in one."""
+    """Return a committed copy of the working tree, with the untracked junk that gathers in a checkout."""
     copy = tmp_path_factory.mktemp("checkout")
     for name in *files, *JUNK:
         (copy / name).parent.mkdir(parents=True, exist_ok=True)
@@ -44,7 +44,7 @@ def copy(tmp_path_factory, files):
 
 @pytest.fixture(scope="module")
 def sources(tmp_path_factory, copy):
-    """The wheel is built from the sdist."""
+    """Return the wheel, the sdist and the git URL to install from. The wheel is built from the sdist."""
     built = tmp_path_factory.mktemp("built")
     call(BIN / "uv", "build", "--python", sys.executable, "--out-dir", built, copy)
     return {
@@ -77,7 +77,7 @@ def with_pip(source, folder):
 def with_pipx(source, folder):
     places = {"PIPX_HOME": "pipx", "PIPX_BIN_DIR": "bin", "PIPX_MAN_DIR": "man"}
     env = os.environ | {name: str(folder / place) for name, place in places.items()}
-    env["PIPX_DEFAULT_BACKEND"] = "pip"  # Or it would find uv.
+    env["PIPX_DEFAULT_BACKEND"] = "pip"  # Otherwise pipx would find uv, and use that.
     options = "--python", sys.executable, "--pip-args=--no-compile"
     call(BIN / "pipx", "install", *options, source, env=env, cwd=folder)
 

@@ -20,7 +20,7 @@ for top in usr etc var/lib var/log var/cache root; do
     mount -t overlay -o lowerdir=/$top,upperdir=upper/$top,workdir=work/$top overlay /$top
 done
 """
-# What a booted system would have given a user's manager.
+# This sets up what a booted system would have given a user's systemd.
 BOOTED = """
 mount -t tmpfs tmpfs /run
 mkdir -p /run/systemd/system
@@ -45,7 +45,7 @@ def built(tmp_path_factory):
 
 @contextlib.contextmanager
 def namespace(world, mounts):
-    """The words to put before a command that is to see those mounts."""
+    """Yield the argv prefix that runs a command in a mount namespace which has those mounts."""
     script = f"set -e\n{mounts}\necho ready; exec cat"
     holder = ["unshare", "--mount", "--cgroup", "sh", "-c", script]
     with subprocess.Popen(holder, cwd=world.root, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
@@ -82,7 +82,7 @@ def test_package_installs_runs_and_leaves_nothing_when_removed(world, built, kin
 
 @pytest.fixture
 def systemctl(world):
-    """Of a user's manager that has a cgroup of its own, and the unit as it is shipped."""
+    """Start a user's systemd in its own cgroup, with the shipped unit. Yield a `systemctl` function."""
     (world.home / ".local/bin").mkdir(parents=True)
     (world.home / ".local/bin/gr").symlink_to(world.program)
     (units := world.home / "config/systemd/user").mkdir(parents=True)

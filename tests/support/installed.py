@@ -1,4 +1,4 @@
-"""What the tests of installers and packages share."""
+"""Helpers for the tests of installers and packages."""
 
 import subprocess
 from pathlib import Path
@@ -17,7 +17,7 @@ def call(*command, **options):
 
 
 def runs_sessions(world):
-    """A session's life, with the `gr` that the world has been given."""
+    """Check that the world's installed `gr` runs a session, restarts the daemon, sandboxes and stops."""
     agent = world.new("first", "--agent", "shell")["pid"]
     world.gr("type", "first", "gr status from-inside; echo $((6 * 7))")
     world.shows("first", "42")

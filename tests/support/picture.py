@@ -1,4 +1,4 @@
-"""Draws what a `Terminal` shows. It needs the DejaVu fonts."""
+"""Draws the screen of a test's terminal as an image. It needs the DejaVu fonts."""
 
 from PIL import Image, ImageDraw, ImageFont
 from rich.style import Style

@@ -1,4 +1,4 @@
-"""A person's terminal: a real PTY, with an emulator on its other end."""
+"""A user's terminal for tests: a real PTY, with a terminal emulator on its other end."""
 
 import contextlib
 import os
@@ -25,7 +25,7 @@ def start_program(argv, cwd, env, tty):
 
 class Terminal:
     def __init__(self, start, cols=80, rows=24, colors=None):
-        """`start` takes the descriptor of the terminal, and returns the process that it has put there."""
+        """Open the terminal and call `start`, which takes its descriptor and returns a process."""
         self.output = bytearray()
         self._master, self._slave = os.openpty()
         termios.tcsetwinsize(self._slave, (rows, cols))
@@ -51,6 +51,7 @@ class Terminal:
                     self._screen.feed(splitter.feed(data))
 
     def look(self, at):
+        """Call `at` with the emulator's screen while no output is being fed to it, and return the result."""
         with self._lock:
             return at(self._screen)
 
@@ -64,7 +65,7 @@ class Terminal:
 
     @property
     def everything(self):
-        """The scrollback and the primary screen."""
+        """The lines of the scrollback and of the primary screen."""
         return self.look(lambda screen: screen.lines())
 
     @property
@@ -77,6 +78,7 @@ class Terminal:
             data = data[os.write(self._master, data) :]
 
     def press(self, key):
+        """Type the prefix key, and then `key`."""
         self.type(PREFIX + key)
 
     def resize(self, cols, rows):
@@ -91,10 +93,11 @@ class Terminal:
         self.until(lambda: all(text in self.text for text in texts))
 
     def is_on(self, name):
+        """Wait until the status bar names the session `name`."""
         self.until(lambda: self.rows[-1].startswith(f" {name}  "))
 
     def wait(self):
-        """The exit code, once all the output has been seen."""
+        """Wait for the process to exit and for all its output to be read, and return its exit code."""
         self.until(lambda: self.process.poll() is not None)
         self.until(
             lambda: self.look(lambda _: self._hung_up or not select.select([self._master], [], [], 0)[0])
@@ -102,7 +105,7 @@ class Terminal:
         return self.process.returncode
 
     def close(self):
-        """As when its window is closed."""
+        """Hang up the terminal, as closing its window does, and end the process."""
         if self._open:
             self._open = False
             self._reader.join()

@@ -4,7 +4,10 @@ import psutil
 
 
 def until(condition, timeout=20, describe=lambda: ""):
-    """The first true value of `condition`."""
+    """Poll `condition` until it returns a true value, and return that.
+
+    On a timeout, fail with `describe()`.
+    """
     deadline = time.monotonic() + timeout
     pause = 0.005
     while not (value := condition()):

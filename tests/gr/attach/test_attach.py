@@ -1,4 +1,4 @@
-"""Attaching, through a real PTY."""
+"""Tests of attaching, through a real PTY."""
 
 import os
 import random

@@ -106,7 +106,7 @@ class Tmux:
 
 
 def cells(captured, rows):
-    """Text and colours, whichever sequences tmux chose to say them with."""
+    """Return the text and colours of a tmux capture, whichever escape sequences tmux wrote them with."""
     screen = screen_factory("auto")(Size(200, rows + 1), 0)
     captured = re.sub(r"(top - |%Cpu|MiB ).*", "\x1b[0m", captured)  # Figures that differ between two runs.
     screen.feed(captured.replace("\n", "\r\n").encode())

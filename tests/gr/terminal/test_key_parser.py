@@ -42,7 +42,7 @@ ORDINARY += [b"\x1b[<0;1;2M", b"\x1b[I", b"\x1b[97;5u", b"\x1b[49;5u", b"\x1b]52
 
 
 def parse(chunks, parser=None, **bindings):
-    """The events, with input as single bytes, so that chunking does not show."""
+    """Return the events for the chunks, with input split into single bytes so that chunking does not show."""
     parser = parser or KeyParser(Keybindings(**bindings).bound())
     events = [event for chunk in chunks for event in parser.feed(chunk)] + parser.expire()
     return [part for event in events for part in (event if isinstance(event, bytes) else [event])]

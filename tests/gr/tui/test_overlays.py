@@ -10,7 +10,7 @@ from tests.support.waiting import until
 
 
 def picture(terminal):
-    """All but the status bar."""
+    """Return the cells of every row but the status bar, and the terminal's modes."""
     return terminal.look(lambda screen: [screen.row(y)[0] for y in range(23)]), state(terminal)
 
 
@@ -18,7 +18,7 @@ def picture(terminal):
 def test_screen_comes_back_exact_and_no_key_reaches_the_agent(world, alt_screen):
     probe = world.probe()
     terminal = attached(world)
-    probe.show_status(f"{ALL_ON if alt_screen else ''}\x1b[5;9H\x1b[1;4;38;5;99m日本 marker\x1b[3;3H")
+    probe.say(f"{ALL_ON if alt_screen else ''}\x1b[5;9H\x1b[1;4;38;5;99m日本 marker\x1b[3;3H")
     terminal.shows("marker")
     before = picture(terminal)
     overlays = {"w": "[All 1]", "c": "Create a", "f": "Fork probe", "a": "Nothing is waiting"}
@@ -148,7 +148,7 @@ def test_jump_goes_to_the_blocked_before_the_idle_and_the_oldest_first(world):
 def test_exit_offers_restart_switch_and_detach(world):
     probe, other = world.probe(), world.probe("other")
     terminal = attached(world)
-    probe.show_status("last words")
+    probe.say("last words")
     terminal.shows("last words")
     for way_on in (
         lambda: terminal.type("r"),
@@ -173,7 +173,7 @@ def test_overlay_rides_out_a_killed_daemon_and_ends_with_its_window(world):
     terminal.press("w")
     terminal.shows("[All 1]")
     world.kill()
-    probe.show_status("still live")
+    probe.say("still live")
     terminal.shows("still live")
     terminal.type("q")
     terminal.is_on("probe")

@@ -70,8 +70,9 @@ class LazyGroup(HelpfulGroup):
 def gr(context: click.Context) -> None:
     """Run a fleet of AI coding agents, each in its own git worktree and terminal.
 
-    Start with `gr new NAME`. With no command, gr attaches to a session. `gr COMMAND --help` explains a
-    command.
+    Start with `gr new NAME`. With no command, gr attaches to a session.
+
+    `gr COMMAND --help` explains a command.
     """
     if context.invoked_subcommand is None:
         context.invoke(load_command("attach"))

@@ -70,6 +70,8 @@ def run_batch(
         names_by_host.setdefault(host_of(name) or invocation.host, []).append(name)
     if invocation.host and [*names_by_host] != [invocation.host]:
         raise click.UsageError("name one host's sessions at a time")
+    if len(names_by_host) == 1:
+        invocation.connector = invocation.connector.at(*names_by_host)
 
     with contextlib.closing(_HostClients(invocation.connector)) as clients:
         if len(names) == 1 and (output := _act_unless_fan_out(clients.get(*names_by_host), names[0], act)):

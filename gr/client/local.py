@@ -118,7 +118,7 @@ class LocalConnector(Connector):
         assert self.hello
         running = self.hello.config_path
         if self.config and os.path.realpath(self.config) != os.path.realpath(running):
-            hint = "to change over, run `gr daemon restart --force` with this --config; it stops the agents"
+            hint = "to switch, run `gr daemon restart --force` with this --config, which stops the agents"
             raise GraithError("config_mismatch", f"the daemon uses {running}, not {self.config}", hint)
 
     def _check_first_handshake(self, hello: HandshakeOk) -> None:
@@ -126,7 +126,7 @@ class LocalConnector(Connector):
         self.check_config()
         if hello.daemon_version != __version__:
             versions = f"gr is version {__version__}, and the daemon {hello.daemon_version}"
-            self.on_notice(Notice(f"{versions}; `gr daemon restart` gives it gr's, and keeps the agents"))
+            self.on_notice(Notice(f"{versions}; run `gr daemon restart`, which keeps the agents"))
 
     def _start(self) -> None:
         try:
@@ -191,7 +191,7 @@ class _SilentDaemon:
             self._checked = True
             for process in lock_holders(self._connector.paths.daemon_lock, only_suspended=True):
                 cause = f"the daemon (pid {process.pid}) is suspended"
-                raise GraithError("daemon_stuck", cause, "`gr daemon start` lets it go on")
+                raise GraithError("daemon_stuck", cause, "`gr daemon start` resumes it")
         if not self._warned and self.seconds >= STUCK_WARNING_AFTER:
             self._warned = True
             self._connector.on_notice(Notice(str(self.error())))

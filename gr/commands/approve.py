@@ -3,7 +3,7 @@ from functools import partial
 from gr.commands.shared.approval_targets import resolve_approvals, targets_argument
 from gr.commands.shared.batch import run_batch
 from gr.commands.shared.declaration import HelpSection, gr_command
-from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.invocation import CommandOutput, Invocation, pass_invocation
 from protocol.client import Client
 from protocol.messages.agents import Decide
 
@@ -11,7 +11,7 @@ from protocol.messages.agents import Decide
 @gr_command("approve", HelpSection.TALK, hosts="several_daemons")
 @targets_argument
 @pass_invocation
-def command(invocation: Invocation, targets: tuple[str, ...]) -> Output:
+def command(invocation: Invocation, targets: tuple[str, ...]) -> CommandOutput:
     """Allow, once, what agents are waiting to do.
 
     Name each session, or give the ids that `gr approvals` shows. A fan-out's name stands for its waiting
@@ -21,6 +21,6 @@ def command(invocation: Invocation, targets: tuple[str, ...]) -> Output:
     return run_batch(invocation, targets, _approve, partial(resolve_approvals, allowing=True))
 
 
-def _approve(client: Client, target: str, name: str) -> Output:
+def _approve(client: Client, target: str, name: str) -> CommandOutput:
     allowed = client.request(Decide(target, allow=True))
-    return Output(allowed, f"Allowed {allowed.session_name} {allowed.tool}: {allowed.detail}")
+    return CommandOutput(allowed, f"Allowed {allowed.session_name} {allowed.tool}: {allowed.detail}")

@@ -5,7 +5,7 @@ import click
 
 from gr.client.connector import RetryingClient
 from gr.commands.shared.declaration import HelpSection, gr_command
-from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.invocation import CommandOutput, Invocation, pass_invocation
 from gr.commands.shared.parameters import session_argument
 from gr.tables.merge_results import with_details
 from protocol.messages.sessions import Environment
@@ -25,5 +25,7 @@ def command(invocation: Invocation, session: str) -> None:
         checked = daemon.request(CheckSession(session, Environment.current()))
     verdict = checked.message or f"passes the check, together with {checked.base}"
     output = "" if os.isatty(1) else checked.output  # A terminal has just shown it as progress.
-    invocation.print(Output(checked, with_details(f"{checked.session}: {verdict}", output, checked.log)))
+    invocation.print(
+        CommandOutput(checked, with_details(f"{checked.session}: {verdict}", output, checked.log))
+    )
     click.get_current_context().exit(checked.status != "passed")

@@ -2,7 +2,7 @@ import click
 
 from gr.client.diff import counts
 from gr.commands.shared.declaration import HelpSection, gr_command
-from gr.commands.shared.invocation import Output, pass_client
+from gr.commands.shared.invocation import CommandOutput, pass_client
 from gr.commands.shared.parameters import SESSION_OR_FAN_OUT
 from gr.tables.columns import money, pad, width
 from protocol.client import Client
@@ -16,7 +16,7 @@ from protocol.text import counted, inert_line
 @click.argument("names", nargs=-1, required=True, type=SESSION_OR_FAN_OUT)
 @click.option("--no-check", is_flag=True, help="Do not run the repository's check.")
 @pass_client
-def command(client: Client, names: tuple[str, ...], no_check: bool) -> Output:
+def command(client: Client, names: tuple[str, ...], no_check: bool) -> CommandOutput:
     """Compare sessions side by side.
 
     Name a fan-out, which is the sessions that `gr new NAME --agent a,b` started, or any sessions that you
@@ -30,7 +30,7 @@ def command(client: Client, names: tuple[str, ...], no_check: bool) -> Output:
     padded = [
         [pad(cell, room) for cell in column] for column in columns for room in [max(map(width, column))]
     ]
-    return Output(
+    return CommandOutput(
         comparison, "\n".join("   ".join(row).rstrip() for row in zip(*padded, strict=True)).rstrip()
     )
 

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from gr.commands.shared.declaration import HelpSection, gr_group
-from gr.commands.shared.invocation import Invocation, Output, global_options, pass_invocation
+from gr.commands.shared.invocation import CommandOutput, Invocation, global_options, pass_invocation
 from gr.commands.shared.parameters import TEXT
 from gr.completion import candidates
 from protocol.config.document import Table, as_table, dotted, flattened, without_secrets
@@ -30,16 +30,16 @@ def command() -> None:
 @command.command()
 @reveal_option
 @pass_invocation
-def show(invocation: Invocation, reveal: bool) -> Output:
+def show(invocation: Invocation, reveal: bool) -> CommandOutput:
     """Print the whole config, including the defaults."""
     table = _effective_config(invocation)
-    return Output(shown := table if reveal else without_secrets(table), _toml(shown))
+    return CommandOutput(shown := table if reveal else without_secrets(table), _toml(shown))
 
 
 @command.command()
 @reveal_option
 @pass_invocation
-def diff(invocation: Invocation, reveal: bool) -> Output:
+def diff(invocation: Invocation, reveal: bool) -> CommandOutput:
     """Print what differs from the defaults."""
     path, table = invocation.connector.config_path, _effective_config(invocation)
     # The defaults get an empty table for each agent, so that only the keys that were set count as changes.
@@ -57,21 +57,21 @@ def diff(invocation: Invocation, reveal: bool) -> Output:
         for sign, side in (("-", "default"), ("+", "value"))
         if change[side] is not None
     ]
-    return Output({"changes": changes}, "\n".join(lines) or "Everything is at its default.")
+    return CommandOutput({"changes": changes}, "\n".join(lines) or "Everything is at its default.")
 
 
 @command.command()
 @pass_invocation
-def path(invocation: Invocation) -> Output:
+def path(invocation: Invocation) -> CommandOutput:
     """Print the path of the config file, even if it does not exist."""
     found = invocation.connector.config_path
-    return Output({"path": str(found), "exists": found.exists()}, str(found))
+    return CommandOutput({"path": str(found), "exists": found.exists()}, str(found))
 
 
 @command.command()
 @key_argument
 @pass_invocation
-def get(invocation: Invocation, key: str) -> Output:
+def get(invocation: Invocation, key: str) -> CommandOutput:
     """Print the value of a key, such as status.ttl.
 
     Secrets within a table are hidden. To see one, name its own key.
@@ -84,14 +84,14 @@ def get(invocation: Invocation, key: str) -> Output:
             raise GraithError("not_found", f"{key} is not set", nearest(key, flattened(table), 0.85))
         value = value[name]
     value = without_secrets(value, parts) if isinstance(value, dict | list) else value
-    return Output({"key": key, "value": value}, value if isinstance(value, str) else _toml(value))
+    return CommandOutput({"key": key, "value": value}, value if isinstance(value, str) else _toml(value))
 
 
 @command.command("set", context_settings={"ignore_unknown_options": True})
 @key_argument
 @click.argument("value", type=TEXT)
 @pass_invocation
-def set_value(invocation: Invocation, key: str, value: str) -> Output:
+def set_value(invocation: Invocation, key: str, value: str) -> CommandOutput:
     """Set a key, and keep the file's comments.
 
     VALUE is TOML, or a string without quotes.
@@ -106,7 +106,7 @@ def set_value(invocation: Invocation, key: str, value: str) -> Output:
 @command.command()
 @key_argument
 @pass_invocation
-def unset(invocation: Invocation, key: str) -> Output:
+def unset(invocation: Invocation, key: str) -> CommandOutput:
     """Remove a key or a table from the file."""
     from gr.commands.shared.config_file import split_key, without_key
 
@@ -116,7 +116,7 @@ def unset(invocation: Invocation, key: str) -> Output:
 
 @command.command()
 @pass_invocation
-def edit(invocation: Invocation) -> Output:
+def edit(invocation: Invocation) -> CommandOutput:
     """Open the file in $VISUAL or $EDITOR, and check it afterwards."""
     from gr.commands.shared.config_file import write
     from protocol.config.reference import template
@@ -134,14 +134,14 @@ def edit(invocation: Invocation) -> Output:
 
 @command.command()
 @pass_invocation
-def reset(invocation: Invocation) -> Output:
+def reset(invocation: Invocation) -> CommandOutput:
     """Go back to the defaults, and keep a backup of the file."""
     from protocol.config.reference import template
 
     return _save(invocation, template(), "Reset", always_back_up=True)
 
 
-def _save(invocation: Invocation, text: str, verb: str, always_back_up: bool = False) -> Output:
+def _save(invocation: Invocation, text: str, verb: str, always_back_up: bool = False) -> CommandOutput:
     """Write the new text, and reload the daemon. The old file is backed up if comments would be lost."""
     from gr.commands.shared.config_file import back_up, drops_comments, write
 
@@ -163,7 +163,7 @@ def _effective_config(invocation: Invocation) -> Table:
     return as_table(config)
 
 
-def _reload_daemon(invocation: Invocation, verb: str, **more: object) -> Output:
+def _reload_daemon(invocation: Invocation, verb: str, **more: object) -> CommandOutput:
     """Check the file, have a running daemon reload it, and return the command's output."""
     connector, file, reloaded = invocation.connector, invocation.connector.config_path, False
     config, warnings = load_config(file)
@@ -179,7 +179,7 @@ def _reload_daemon(invocation: Invocation, verb: str, **more: object) -> Output:
     for warning in [] if reloaded else warnings:
         invocation.notice(Notice(warning))
     text = f"{verb} {tilde(file)}, and reloaded the daemon." if reloaded else f"{verb} {tilde(file)}."
-    return Output({"path": str(file), "reloaded": reloaded, **more}, text)
+    return CommandOutput({"path": str(file), "reloaded": reloaded, **more}, text)
 
 
 def _toml(value: object) -> str:

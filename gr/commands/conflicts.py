@@ -1,7 +1,7 @@
 import click
 
 from gr.commands.shared.declaration import HelpSection, gr_command
-from gr.commands.shared.invocation import Output, pass_client
+from gr.commands.shared.invocation import CommandOutput, pass_client
 from protocol.client import Client
 from protocol.messages.work import Collision, FindConflicts
 from protocol.text import inert_line
@@ -10,7 +10,7 @@ from protocol.text import inert_line
 @gr_command("conflicts", HelpSection.MERGE)
 @click.option("--tell-agents", is_flag=True, help="Tell the agents about each conflict that is new to them.")
 @pass_client
-def command(client: Client, tell_agents: bool) -> Output:
+def command(client: Client, tell_agents: bool) -> CommandOutput:
     """Show which sessions would conflict if they were merged.
 
     Sessions are compared with each other and with their base, including uncommitted work.
@@ -18,7 +18,7 @@ def command(client: Client, tell_agents: bool) -> Output:
     found = client.request(FindConflicts(tell_agents))
     lines = [line for each in found.conflicts for line in _lines(each, "conflict in")] or ["No conflicts."]
     lines += [line for each in found.overlaps for line in _lines(each, "both change, and merge cleanly")]
-    return Output(found, "\n".join(lines))
+    return CommandOutput(found, "\n".join(lines))
 
 
 def _lines(collision: Collision, verb: str) -> list[str]:

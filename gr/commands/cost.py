@@ -2,7 +2,7 @@ import click
 
 from gr.client.fan_outs import expand_fan_outs, list_sessions
 from gr.commands.shared.declaration import HelpSection, gr_command
-from gr.commands.shared.invocation import Output, pass_client
+from gr.commands.shared.invocation import CommandOutput, pass_client
 from gr.commands.shared.parameters import SESSION_OR_FAN_OUT, dollars
 from gr.tables import columns
 from gr.tables.layout import SessionRow, SessionTable, table_lines, tabulate
@@ -19,7 +19,9 @@ _FIELDS = "id", "name", "agent", "model", "input_tokens", "output_tokens", "cost
 @click.option("--budget", type=dollars, help="Give these sessions a new budget, such as '$5'.")
 @click.option("--no-budget", is_flag=True, help="Remove these sessions' budgets.")
 @pass_client
-def command(client: Client, sessions: tuple[str, ...], budget: float | None, no_budget: bool) -> Output:
+def command(
+    client: Client, sessions: tuple[str, ...], budget: float | None, no_budget: bool
+) -> CommandOutput:
     """Show the tokens and dollars that sessions have used.
 
     With no names it shows every session. A fan-out's name stands for its sessions.
@@ -36,7 +38,9 @@ def command(client: Client, sessions: tuple[str, ...], budget: float | None, no_
     known = [session.cost_usd for session in found if session.cost_usd is not None]
     total = round(sum(known), 8) if known else None
     rows = [{field: getattr(session, field) for field in _FIELDS} for session in found]
-    return Output({"sessions": rows, "total_usd": total}, _text(found, total) if found else "No sessions.")
+    return CommandOutput(
+        {"sessions": rows, "total_usd": total}, _text(found, total) if found else "No sessions."
+    )
 
 
 def _text(sessions: list[Session], total: float | None) -> str:

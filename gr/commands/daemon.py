@@ -9,7 +9,13 @@ import click
 
 from gr.client.local import LocalConnector
 from gr.commands.shared.declaration import HelpSection, gr_group
-from gr.commands.shared.invocation import Invocation, Output, global_options, pass_client, pass_invocation
+from gr.commands.shared.invocation import (
+    CommandOutput,
+    Invocation,
+    global_options,
+    pass_client,
+    pass_invocation,
+)
 from protocol.client import Client
 from protocol.environment import session_token
 from protocol.errors import Disconnected, GraithError
@@ -30,7 +36,7 @@ def command() -> None:
 
 @command.command()
 @pass_invocation
-def start(invocation: Invocation) -> Output:
+def start(invocation: Invocation) -> CommandOutput:
     """Start the daemon, unless it is running."""
     _resume_suspended(invocation.local)
     with invocation.local.connect() as client:
@@ -69,7 +75,7 @@ def run(invocation: Invocation) -> None:
 
 @command.command()
 @pass_invocation
-def status(invocation: Invocation) -> Output:
+def status(invocation: Invocation) -> CommandOutput:
     """Say whether the daemon is running. This never starts it."""
     client = invocation.local.dial_if_alive()
     return _describe(client.request(GetDaemonStatus()) if client else _stopped_status(invocation.local))
@@ -77,7 +83,7 @@ def status(invocation: Invocation) -> Output:
 
 @command.command()
 @pass_invocation
-def stop(invocation: Invocation) -> Output:
+def stop(invocation: Invocation) -> CommandOutput:
     """Stop the daemon and every agent.
 
     `gr restart --all` resumes the agents.
@@ -87,7 +93,7 @@ def stop(invocation: Invocation) -> Output:
     if client:
         connector.check_config()
         _stop(connector, client)
-    return Output(
+    return CommandOutput(
         _stopped_status(connector), "Stopped the daemon." if client else "The daemon is not running."
     )
 
@@ -95,7 +101,7 @@ def stop(invocation: Invocation) -> Output:
 @command.command()
 @click.option("--force", is_flag=True, help="Stop the agents and the keeper too.")
 @pass_invocation
-def restart(invocation: Invocation, force: bool) -> Output:
+def restart(invocation: Invocation, force: bool) -> CommandOutput:
     """Restart the daemon with the current code and config.
 
     The agents keep running.
@@ -131,12 +137,12 @@ def stdio(invocation: Invocation, no_start: bool) -> None:
 
 @command.command()
 @pass_client
-def reload(client: Client) -> Output:
+def reload(client: Client) -> CommandOutput:
     """Read the config file again.
 
     If the file has an error, the daemon keeps the old config.
     """
-    return Output(client.request(ReloadConfig()), "Reloaded the config.")
+    return CommandOutput(client.request(ReloadConfig()), "Reloaded the config.")
 
 
 def _is_alive(connector: LocalConnector) -> bool:
@@ -198,6 +204,8 @@ def _stopped_status(connector: LocalConnector) -> DaemonStatus:
     return DaemonStatus(False, None, None, None, connector.socket)
 
 
-def _describe(status: DaemonStatus, running: str = "The daemon is running") -> Output:
+def _describe(status: DaemonStatus, running: str = "The daemon is running") -> CommandOutput:
     details = f"pid {status.pid}, keeper {status.keeper_pid}, version {status.version}"
-    return Output(status, f"{running} ({details})." if status.running else "The daemon is not running.")
+    return CommandOutput(
+        status, f"{running} ({details})." if status.running else "The daemon is not running."
+    )

@@ -5,7 +5,7 @@ import click
 from gr.commands.shared.approval_targets import resolve_approvals, targets_argument
 from gr.commands.shared.batch import run_batch
 from gr.commands.shared.declaration import HelpSection, gr_command
-from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.invocation import CommandOutput, Invocation, pass_invocation
 from protocol.client import Client
 from protocol.messages.agents import MAX_REASON, Decide
 
@@ -14,7 +14,7 @@ from protocol.messages.agents import MAX_REASON, Decide
 @targets_argument
 @click.option("--reason", default="", help="Give the agents this reason.")
 @pass_invocation
-def command(invocation: Invocation, targets: tuple[str, ...], reason: str) -> Output:
+def command(invocation: Invocation, targets: tuple[str, ...], reason: str) -> CommandOutput:
     """Refuse what agents are waiting to do.
 
     Name each session, or give the ids that `gr approvals` shows. A fan-out's name stands for its waiting
@@ -23,8 +23,8 @@ def command(invocation: Invocation, targets: tuple[str, ...], reason: str) -> Ou
     if len(reason) > MAX_REASON:
         raise click.UsageError(f"a reason can have at most {MAX_REASON} characters")
 
-    def deny(client: Client, target: str, name: str) -> Output:
+    def deny(client: Client, target: str, name: str) -> CommandOutput:
         denied = client.request(Decide(target, allow=False, reason=reason))
-        return Output(denied, f"Denied {denied.session_name} {denied.tool}: {denied.detail}")
+        return CommandOutput(denied, f"Denied {denied.session_name} {denied.tool}: {denied.detail}")
 
     return run_batch(invocation, targets, deny, partial(resolve_approvals, allowing=False))

@@ -6,7 +6,7 @@ import msgspec
 
 from gr.client.diff import COLORS, counts, read_diff, rows_of
 from gr.commands.shared.declaration import HelpSection, gr_command
-from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.invocation import CommandOutput, Invocation, pass_invocation
 from gr.commands.shared.parameters import SESSION
 from gr.tables.columns import pad, width
 from protocol.messages.sessions import GetSession
@@ -21,7 +21,7 @@ from protocol.text import counted, inert_block, inert_line
     "--stat", is_flag=True, help="List only the files, with their counts of added and removed lines."
 )
 @pass_invocation
-def command(invocation: Invocation, session: str | None, stat: bool) -> Output | None:
+def command(invocation: Invocation, session: str | None, stat: bool) -> CommandOutput | None:
     """Show a session's changes against its base.
 
     Uncommitted and untracked files are included. With no name it shows the session whose worktree you are in.
@@ -31,11 +31,11 @@ def command(invocation: Invocation, session: str | None, stat: bool) -> Output |
         changes, patch = read_diff(client, session, patch=not stat)
     if stat or invocation.json:
         fields = msgspec.structs.asdict(changes) | ({} if stat else {"patch": patch.decode(errors="replace")})
-        return Output(fields, _summary(changes))
+        return CommandOutput(fields, _summary(changes))
     if not os.isatty(1):
         sys.stdout.buffer.write(patch)  # The bytes are unchanged, so that `git apply` can read them.
     elif not patch:
-        return Output(changes, _summary(changes))
+        return CommandOutput(changes, _summary(changes))
     else:
         rows = ((row.kind, inert_block(row.text)) for row in rows_of(patch))
         styled = (click.style(text, COLORS.get(kind), bold=kind == "file" or None) for kind, text in rows)

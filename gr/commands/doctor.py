@@ -9,7 +9,7 @@ import click
 import msgspec
 
 from gr.commands.shared.declaration import HelpSection, gr_command
-from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.invocation import CommandOutput, Invocation, pass_invocation
 from protocol.config.load import load_config
 from protocol.environment import session_token
 from protocol.errors import GraithError
@@ -37,8 +37,8 @@ def command(invocation: Invocation, fix: bool) -> None:
     failures, warnings = (sum(each.level == level for each in findings) for level in ("failure", "warning"))
     summary = f"\n{counted(failures, 'failure')}, {counted(warnings, 'warning')}."
     if fixable := sum(each.fixable and not each.fixed for each in findings):
-        summary += f" `gr doctor --fix` puts {fixable} right."
-    invocation.print(Output({"ok": not failures, "findings": findings}, summary))
+        summary += f" `gr doctor --fix` fixes {fixable}."
+    invocation.print(CommandOutput({"ok": not failures, "findings": findings}, summary))
     click.get_current_context().exit(bool(failures))
 
 
@@ -83,7 +83,7 @@ def _check_model_provider(invocation: Invocation) -> Finding:
         settings = load_config(invocation.connector.config_path)[0].builtin
     except GraithError:
         return Finding(
-            "providers", "warning", "not checked, since the config does not load", "mend that first"
+            "providers", "warning", "not checked, since the config does not load", "fix that first"
         )
     try:
         accounts = ACCOUNTS.read()
@@ -100,6 +100,6 @@ def _check_model_provider(invocation: Invocation) -> Finding:
 
 def _line(finding: Finding) -> str:
     mark, colour = _MARKS[finding.level]
-    message = inert_line(f"put right (before, {finding.message})" if finding.fixed else finding.message)
+    message = inert_line(f"fixed: {finding.message}" if finding.fixed else finding.message)
     line = f"{click.style(mark, colour)} {finding.check:10} {message}"
     return line if finding.level == "ok" else f"{line}\n{'':13}→ {inert_line(finding.hint)}"

@@ -2,7 +2,7 @@ import click
 
 from gr.client.fan_outs import expand_fan_outs, list_sessions
 from gr.commands.shared.declaration import HelpSection, gr_command
-from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.invocation import CommandOutput, Invocation, pass_invocation
 from gr.commands.shared.parameters import SESSION_OR_FAN_OUT
 from protocol.errors import Disconnected
 from protocol.messages.agents import Event, WatchEvents
@@ -32,7 +32,9 @@ def command(invocation: Invocation, sessions: tuple[str, ...], recent: int) -> N
                     continue
                 latest = event.at.timestamp()
                 if not chosen or event.session_id in chosen:
-                    invocation.print(Output(event, f"{event.at.astimezone():%X}  {inert_line(event.text)}"))
+                    invocation.print(
+                        CommandOutput(event, f"{event.at.astimezone():%X}  {inert_line(event.text)}")
+                    )
         except Disconnected:
             client.close()
             # Ask for the events that were missed. After a lost link to another host the daemon may be the

@@ -5,7 +5,7 @@ import click
 
 from gr.client.hosts.remote import remote_of
 from gr.commands.shared.declaration import HelpSection, gr_command
-from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.invocation import CommandOutput, Invocation, pass_invocation
 from gr.commands.shared.parameters import SESSION
 from protocol.errors import GraithError
 from protocol.messages.hosts import Fetch, TakeSnapshot
@@ -26,7 +26,7 @@ from protocol.paths import current_directory
     help="Copy into this repository. By default, the one that maps to the session's.",
 )
 @pass_invocation
-def command(invocation: Invocation, session: str, name: str | None, repo: str | None) -> Output:
+def command(invocation: Invocation, session: str, name: str | None, repo: str | None) -> CommandOutput:
     """Copy a session's work from another host, to diff and merge here.
 
     The copy is a stopped session, and includes uncommitted files. Run the command again to update it.
@@ -56,7 +56,7 @@ def command(invocation: Invocation, session: str, name: str | None, repo: str | 
             raise
     copy, quoted = fetched.session, shlex.quote(fetched.session.name)
     if not fetched.changed:
-        return Output(copy, f"{copy.name} has all that {snapshot.session.name} has.")
+        return CommandOutput(copy, f"{copy.name} has all that {snapshot.session.name} has.")
     option = "" if copy.dirty is False else " --commit"
     ways = f"`gr diff {quoted}` shows it, and `gr merge {quoted}{option}` takes it."
-    return Output(copy, f"Fetched {snapshot.session.name} as {copy.name}, on {copy.branch}. {ways}")
+    return CommandOutput(copy, f"Fetched {snapshot.session.name} as {copy.name}, on {copy.branch}. {ways}")

@@ -3,7 +3,7 @@ from typing import IO
 import click
 
 from gr.commands.shared.declaration import HelpSection, gr_command
-from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.invocation import CommandOutput, Invocation, pass_invocation
 from gr.commands.shared.parameters import SESSION, TEXT
 from gr.commands.shared.start_session import first_prompt, start, starting_options
 from protocol.messages.sessions import Environment, Fork
@@ -22,7 +22,7 @@ def command(
     background: bool,
     prompt: str | None,
     prompt_file: IO[str] | None,
-) -> Output | None:
+) -> CommandOutput | None:
     """Start a session from a copy of another's work and conversation."""
     prompt = first_prompt(prompt, prompt_file)
     request = Fork(session=source, name=name, environment=Environment.current(), prompt=prompt)

@@ -4,7 +4,7 @@ import click
 import msgspec
 
 from gr.commands.shared.declaration import HelpSection, gr_command
-from gr.commands.shared.invocation import Output, pass_client
+from gr.commands.shared.invocation import CommandOutput, pass_client
 from gr.commands.shared.parameters import SESSION
 from gr.tables import columns
 from protocol.client import Client
@@ -18,7 +18,7 @@ from protocol.text import inert_line
 @click.argument("session", required=False, type=SESSION)
 @click.option("--explain", is_flag=True, help="Also say which signal decided its state.")
 @pass_client
-def command(client: Client, session: str | None, explain: bool) -> Output:
+def command(client: Client, session: str | None, explain: bool) -> CommandOutput:
     """Show the details of a session.
 
     With no name it shows the session whose worktree you are in.
@@ -56,10 +56,10 @@ def command(client: Client, session: str | None, explain: bool) -> Output:
         "last output": found.last_output_at and f"{columns.ago(found.last_output_at)} ago",
     }
     if not explain:
-        return Output(found, _text(facts))
+        return CommandOutput(found, _text(facts))
     explanation = client.request(Explain(found.id))
     value = msgspec.structs.asdict(found) | {"explanation": explanation}
-    return Output(value, f"{_text(facts)}\n\n{_text(_explanation_facts(explanation))}")
+    return CommandOutput(value, f"{_text(facts)}\n\n{_text(_explanation_facts(explanation))}")
 
 
 def _explanation_facts(explanation: Explanation) -> dict[str, object]:

@@ -3,7 +3,7 @@ import os
 import click
 
 from gr.commands.shared.declaration import HelpSection, gr_command
-from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.invocation import CommandOutput, Invocation, pass_invocation
 from protocol.environment import session_token
 from protocol.messages.sessions import Environment
 from protocol.messages.work import Initialized, ProposeProject, Trust
@@ -20,7 +20,7 @@ from protocol.text import inert_block
 )
 @click.option("-y", "--yes", is_flag=True, help="Write the files without asking, and leave them untrusted.")
 @pass_invocation
-def command(invocation: Invocation, repo: str | None, yes: bool) -> Output:
+def command(invocation: Invocation, repo: str | None, yes: bool) -> CommandOutput:
     """Write a first .graith.toml and .worktreeinclude for a project.
 
     It recognises Python, Node, Rust and Go. It shows the files and asks before writing, and never replaces a
@@ -38,7 +38,7 @@ def command(invocation: Invocation, repo: str | None, yes: bool) -> Output:
         shown = []
         question = "Write this, and let its commands run?" if has_commands else "Write this?"
         if not click.confirm(question, err=True):
-            return Output(Initialized([], proposal.notes, False), "Nothing was written.")
+            return CommandOutput(Initialized([], proposal.notes, False), "Nothing was written.")
     for file in proposal.files:
         with open(file.path, "x", encoding="utf-8") as opened:
             opened.write(file.text)
@@ -49,4 +49,4 @@ def command(invocation: Invocation, repo: str | None, yes: bool) -> Output:
     shown.append(f"Wrote {names}." if names else "Nothing was written.")
     if has_commands:
         shown.append("It is trusted." if trusted else "No command runs until you read it and run `gr trust`.")
-    return Output(Initialized(proposal.files, proposal.notes, trusted), inert_block("\n".join(shown)))
+    return CommandOutput(Initialized(proposal.files, proposal.notes, trusted), inert_block("\n".join(shown)))

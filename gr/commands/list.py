@@ -3,7 +3,7 @@ import os
 import click
 
 from gr.commands.shared.declaration import HelpSection, gr_command
-from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.invocation import CommandOutput, Invocation, pass_invocation
 from gr.tables.layout import SessionRow, SessionTable, table_lines, tabulate
 from gr.tables.session_columns import COLUMNS
 from protocol.messages.sessions import ListSessions, Session
@@ -13,16 +13,16 @@ from protocol.messages.sessions import ListSessions, Session
 @click.option("--deleted", is_flag=True, help="List the sessions that can be restored.")
 @click.option("--all-hosts", is_flag=True, help="Also list the sessions of every other host.")
 @pass_invocation
-def command(invocation: Invocation, deleted: bool, all_hosts: bool) -> Output:
+def command(invocation: Invocation, deleted: bool, all_hosts: bool) -> CommandOutput:
     """List the sessions."""
     replies, hosts = invocation.ask_hosts(ListSessions(deleted), all_hosts, start=True)
     sessions = [session for reply in replies for session in reply.sessions]
     listed = {"sessions": sessions} | hosts
     if not sessions:
-        return Output(
+        return CommandOutput(
             listed, "No deleted sessions." if deleted else "No sessions. Start one with `gr new NAME`."
         )
-    return Output(listed, "" if invocation.json else _table(sessions, deleted), styled=True)
+    return CommandOutput(listed, "" if invocation.json else _table(sessions, deleted), styled=True)
 
 
 def _table(sessions: list[Session], deleted: bool) -> str:

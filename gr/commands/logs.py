@@ -5,7 +5,7 @@ import click
 
 from gr.client.connector import Connector
 from gr.commands.shared.declaration import HelpSection, gr_command
-from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.invocation import CommandOutput, Invocation, pass_invocation
 from gr.commands.shared.parameters import session_argument
 from protocol.errors import Disconnected
 from protocol.messages.terminal import OutputChunk, ReadOutput
@@ -22,7 +22,7 @@ from protocol.messages.terminal import OutputChunk, ReadOutput
 @pass_invocation
 def command(
     invocation: Invocation, session: str, lines: int | None, follow: bool, raw: bool, screen: bool
-) -> Output | None:
+) -> CommandOutput | None:
     """Print a session's output, without attaching."""
     if raw and screen:
         raise click.UsageError("--raw cannot be used with --screen")
@@ -30,13 +30,15 @@ def command(
     chunks = _read(invocation.connector, ReadOutput(session=session, form=form, lines=lines, follow=follow))
     if invocation.json and not follow:
         if raw:
-            return Output({"raw": b"".join(chunk.raw for chunk in chunks).decode(errors="replace")}, "")
-        return Output({"lines": [line for chunk in chunks for line in chunk.lines]}, "")
+            return CommandOutput(
+                {"raw": b"".join(chunk.raw for chunk in chunks).decode(errors="replace")}, ""
+            )
+        return CommandOutput({"lines": [line for chunk in chunks for line in chunk.lines]}, "")
     for chunk in chunks:
         if invocation.json:
             objects = [{"raw": chunk.raw.decode(errors="replace")}] if chunk.raw else []
             for value in objects + [{"line": line} for line in chunk.lines]:
-                invocation.print(Output(value, ""))
+                invocation.print(CommandOutput(value, ""))
         elif raw:
             click.echo(chunk.raw, nl=False)
         else:

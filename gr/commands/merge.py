@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from gr.client.connector import RetryingClient
 from gr.client.fan_outs import expand_fan_outs, list_sessions
 from gr.commands.shared.declaration import HelpSection, gr_command
-from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.invocation import CommandOutput, Invocation, pass_invocation
 from gr.commands.shared.parameters import sessions_argument
 from gr.tables.merge_results import describe_merge
 from protocol.errors import GraithError
@@ -65,7 +65,7 @@ def command(
     # With one session, the terminal has just shown the end of its check's output.
     has_shown_output = len(merged.results) == 1 and merged.results[0].log and os.isatty(1)
     texts = (host + describe_merge(result, with_output=not has_shown_output) for result in merged.results)
-    invocation.print(Output(merged, "\n".join(texts)))
+    invocation.print(CommandOutput(merged, "\n".join(texts)))
     click.get_current_context().exit(any(result.message for result in merged.results))
 
 

@@ -6,7 +6,13 @@ import click
 
 from gr.client.connector import RetryingClient, host_of
 from gr.commands.shared.declaration import HelpSection, gr_group
-from gr.commands.shared.invocation import Invocation, Output, global_options, pass_client, pass_invocation
+from gr.commands.shared.invocation import (
+    CommandOutput,
+    Invocation,
+    global_options,
+    pass_client,
+    pass_invocation,
+)
 from gr.commands.shared.parameters import TEXT, TEXT_FILE, read_text, timeout_option
 from gr.completion import candidates
 from gr.tables.columns import pad, width
@@ -81,11 +87,11 @@ def pub(
     file: IO[str] | None,
     thread: str | None,
     reply_to: str | None,
-) -> Output:
+) -> CommandOutput:
     """Publish a message to a topic."""
     request = Publish(topic, _body(body, file), thread, reply_to)
     published = invocation.connector.connect().request(request)
-    return Output(published, f"Published #{published.seq} to {topic}")
+    return CommandOutput(published, f"Published #{published.seq} to {topic}")
 
 
 @command.command()
@@ -110,7 +116,7 @@ def send(
     file: IO[str] | None,
     thread: str | None,
     reply_to: str | None,
-) -> Output:
+) -> CommandOutput:
     """Send a message to a session's inbox.
 
     The name `human` means the person. HOST:SESSION names a session on another machine.
@@ -138,7 +144,7 @@ def send(
         invocation.select_host(str(session))
         sent = invocation.connector.connect().request(request)
         sent.messages[0].session = f"{host_of(session)}:{sent.messages[0].session}"
-    return Output(
+    return CommandOutput(
         sent, f"Sent to {', '.join(each.session + _NOTIFIED[each.notified] for each in sent.messages)}"
     )
 
@@ -164,21 +170,21 @@ def inbox(invocation: Invocation, **options: Any) -> None:
 @command.command()
 @topic_option
 @pass_client
-def ack(client: Client, topic: str) -> Output:
+def ack(client: Client, topic: str) -> CommandOutput:
     """Acknowledge everything in a topic."""
-    return Output(client.request(Ack(topic)), f"Acknowledged {topic}")
+    return CommandOutput(client.request(Ack(topic)), f"Acknowledged {topic}")
 
 
 @command.command()
 @pass_client
-def topics(client: Client) -> Output:
+def topics(client: Client) -> CommandOutput:
     """List the topics, with their total and unread messages."""
     listed = client.request(ListTopics())
     rows = [(f"inbox:{t.inbox_of}" if t.inbox_of else t.name, t.total, t.unread) for t in listed.topics]
     table = [("TOPIC", "TOTAL", "UNREAD"), *rows]
     size = max(width(name) for name, _, _ in table)
     text = "\n".join(f"{pad(name, size)}  {total:>5}  {unread:>6}" for name, total, unread in table)
-    return Output(listed, text if rows else "No messages yet.")
+    return CommandOutput(listed, text if rows else "No messages yet.")
 
 
 def _body(text: str | None, file: IO[str] | None) -> str:
@@ -210,7 +216,7 @@ def _print_posts(
         if not page.posts:
             break
         for post in page.posts:
-            invocation.print(Output(post, _format(post)))
+            invocation.print(CommandOutput(post, _format(post)))
         request.after, request.wait = page.posts[-1].seq, follow
         if ack:  # Acknowledge only after printing, so that a reader that dies loses nothing.
             daemon.request(Ack(stream, request.after, thread))

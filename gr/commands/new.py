@@ -6,7 +6,7 @@ import click
 
 from gr.client.connector import UnknownHost, host_of
 from gr.commands.shared.declaration import HelpSection, gr_command
-from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.invocation import CommandOutput, Invocation, pass_invocation
 from gr.commands.shared.parameters import SESSION, TEXT, dollars
 from gr.commands.shared.start_session import first_prompt, start, start_fan_out, starting_options
 from gr.completion import candidates
@@ -82,7 +82,7 @@ def command(
     prompt_file: IO[str] | None,
     model: str | None,
     budget: float | None,
-) -> Output | None:
+) -> CommandOutput | None:
     """Start an agent in a new worktree, and attach to it.
 
     With `--agent a,b` it starts a fan-out: the sessions NAME-a and NAME-b, on the same task. NAME then stands

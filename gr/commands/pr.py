@@ -5,7 +5,7 @@ import subprocess
 import click
 
 from gr.commands.shared.declaration import HelpSection, gr_command
-from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.invocation import CommandOutput, Invocation, pass_invocation
 from gr.commands.shared.parameters import TEXT, session_argument
 from protocol.errors import GraithError
 from protocol.git import GitCommandFailed, run_git
@@ -28,7 +28,7 @@ from protocol.messages.work import GetHead, Head
 @pass_invocation
 def command(
     invocation: Invocation, session: str, title: str | None, body: str | None, draft: bool, force: bool
-) -> Output:
+) -> CommandOutput:
     """Push a session's commits, and open a pull request.
 
     It uses gh, GitHub's CLI. If a pull request is already open, the push updates it.
@@ -44,7 +44,7 @@ def command(
         raise GraithError("invalid", f"{found.name} has no branch of its own")
     if not head.subjects:
         raise GraithError(
-            "no_commits", f"{found.name} has no commit that {head.base} lacks", "have it commit"
+            "no_commits", f"{found.name} has no commit that {head.base} lacks", "ask its agent to commit"
         )
     if not (remote := head.remote):
         raise GraithError(
@@ -76,7 +76,7 @@ def command(
             options.append("--draft")
         url = _gh(repo, "pr", "create", *options, input=written if body is None else body)
     fields = {"session": found.name, "branch": head.branch, "base": head.base, "url": url, "created": created}
-    return Output(fields, f"{'Opened' if created else 'Updated'} {url}")
+    return CommandOutput(fields, f"{'Opened' if created else 'Updated'} {url}")
 
 
 def _push(repo: str, head: Head, remote: str, force: bool) -> None:

@@ -1,7 +1,7 @@
 import click
 
 from gr.commands.shared.declaration import HelpSection, gr_command
-from gr.commands.shared.invocation import Output, pass_client
+from gr.commands.shared.invocation import CommandOutput, pass_client
 from gr.tables.columns import names
 from protocol.client import Client
 from protocol.messages.sessions import Environment
@@ -11,11 +11,13 @@ from protocol.messages.work import Prune
 @gr_command("prune", HelpSection.MANAGE)
 @click.option("-n", "--dry-run", is_flag=True, help="Only list the sessions that would be deleted.")
 @pass_client
-def command(client: Client, dry_run: bool) -> Output:
+def command(client: Client, dry_run: bool) -> CommandOutput:
     """Delete the sessions whose work is already merged.
 
     Work that reached the base through a squash counts too. `gr restore` undoes a delete.
     """
     pruned = client.request(Prune(Environment.current(), dry_run))
     verb = "Would delete" if dry_run else "Deleted"
-    return Output(pruned, f"{verb} {names(pruned.sessions)}" if pruned.sessions else "No session is merged.")
+    return CommandOutput(
+        pruned, f"{verb} {names(pruned.sessions)}" if pruned.sessions else "No session is merged."
+    )

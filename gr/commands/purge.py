@@ -2,7 +2,7 @@ import click
 
 from gr.client.fan_outs import fan_out_members, list_sessions
 from gr.commands.shared.declaration import HelpSection, gr_command
-from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.invocation import CommandOutput, Invocation, pass_invocation
 from gr.commands.shared.parameters import DELETED_SESSION_OR_FAN_OUT
 from gr.tables.columns import names
 from protocol.errors import GraithError
@@ -19,7 +19,7 @@ from protocol.messages.sessions import ListSessions, Purge
     help="Do not ask before purging a fan-out, or every deleted session.",
 )
 @pass_invocation
-def command(invocation: Invocation, sessions: tuple[str, ...], yes: bool) -> Output:
+def command(invocation: Invocation, sessions: tuple[str, ...], yes: bool) -> CommandOutput:
     """Destroy deleted sessions for good.
 
     With no names it destroys all of them, and with a fan-out's name all of its deleted sessions. In both
@@ -38,4 +38,6 @@ def command(invocation: Invocation, sessions: tuple[str, ...], yes: bool) -> Out
     chosen = [name for name, members in fan_outs.items() if not members] + [each.id for each in unnamed]
     with invocation.connector.connect() as client:
         purged = client.request(Purge(chosen))
-    return Output(purged, f"Purged {names(purged.sessions)}" if purged.sessions else "Nothing to purge.")
+    return CommandOutput(
+        purged, f"Purged {names(purged.sessions)}" if purged.sessions else "Nothing to purge."
+    )

@@ -2,7 +2,7 @@ import click
 
 from gr.client.fan_outs import expand_fan_outs, fan_out_members, list_sessions
 from gr.commands.shared.declaration import HelpSection, gr_group
-from gr.commands.shared.invocation import Output, global_options, pass_client
+from gr.commands.shared.invocation import CommandOutput, global_options, pass_client
 from gr.commands.shared.parameters import sessions_argument
 from gr.tables.columns import ago, pad, width
 from gr.tables.merge_results import describe_merge
@@ -27,7 +27,7 @@ def command(context: click.Context) -> None:
 
 @command.command("list")
 @pass_client
-def list_queue(client: Client) -> Output:
+def list_queue(client: Client) -> CommandOutput:
     """List the queue in order, and then the latest results."""
     found = client.request(ListQueue())
     rows = [["NAME", "INTO", "STATE", "FOR", ""], *([*map(inert_line, _row(each))] for each in found.queue)]
@@ -40,13 +40,13 @@ def list_queue(client: Client) -> Output:
         lines += [
             f"{ago(each.since):>4} ago  {describe_merge(each.result)}" for each in finished if each.result
         ]
-    return Output(found, "\n".join(lines))
+    return CommandOutput(found, "\n".join(lines))
 
 
 @command.command("cancel")
 @sessions_argument
 @pass_client
-def cancel(client: Client, sessions: tuple[str, ...]) -> Output:
+def cancel(client: Client, sessions: tuple[str, ...]) -> CommandOutput:
     """Take sessions out of the queue.
 
     A check that is running is stopped and torn down. A fan-out's name stands for its queued sessions.
@@ -58,7 +58,7 @@ def cancel(client: Client, sessions: tuple[str, ...]) -> Output:
         else f"{result.session}: taken out of the queue"
         for result in cancelled.results
     )
-    return Output(cancelled, "\n".join(lines))
+    return CommandOutput(cancelled, "\n".join(lines))
 
 
 def _queued_among(client: Client, names: tuple[str, ...]) -> list[str]:

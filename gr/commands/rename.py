@@ -1,7 +1,7 @@
 import click
 
 from gr.commands.shared.declaration import HelpSection, gr_command
-from gr.commands.shared.invocation import Output, pass_client
+from gr.commands.shared.invocation import CommandOutput, pass_client
 from gr.commands.shared.parameters import TEXT, session_argument
 from protocol.client import Client
 from protocol.messages.sessions import Rename
@@ -11,6 +11,6 @@ from protocol.messages.sessions import Rename
 @session_argument
 @click.argument("name", type=TEXT)
 @pass_client
-def command(client: Client, session: str, name: str) -> Output:
+def command(client: Client, session: str, name: str) -> CommandOutput:
     """Rename a session. Its branch keeps its name."""
-    return Output(client.request(Rename(session, name)), f"Renamed {session} to {name}")
+    return CommandOutput(client.request(Rename(session, name)), f"Renamed {session} to {name}")

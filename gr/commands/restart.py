@@ -2,7 +2,7 @@ import click
 
 from gr.commands.shared.batch import run_batch
 from gr.commands.shared.declaration import HelpSection, gr_command
-from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.invocation import CommandOutput, Invocation, pass_invocation
 from gr.commands.shared.parameters import SESSION_OR_FAN_OUT
 from gr.tables.columns import names
 from protocol.client import Client
@@ -18,7 +18,7 @@ from protocol.messages.sessions import Environment, Restart, RestartInterrupted
     help="Restart every session that a reboot or a daemon stop interrupted.",
 )
 @pass_invocation
-def command(invocation: Invocation, sessions: tuple[str, ...], everything: bool) -> Output:
+def command(invocation: Invocation, sessions: tuple[str, ...], everything: bool) -> CommandOutput:
     """Start sessions' agents again, where they left off.
 
     A fan-out's name stands for its sessions. If one fails the rest go on, and the exit code is 1.
@@ -29,11 +29,11 @@ def command(invocation: Invocation, sessions: tuple[str, ...], everything: bool)
         return run_batch(invocation, sessions, _restart)
     with invocation.connector.connect() as client:
         tried = client.request(RestartInterrupted(Environment.current()))
-    return Output(
+    return CommandOutput(
         tried, f"Restarted {names(tried.sessions)}" if tried.sessions else "Nothing was interrupted."
     )
 
 
-def _restart(client: Client, session: str, name: str) -> Output:
+def _restart(client: Client, session: str, name: str) -> CommandOutput:
     restarted = client.request(Restart(session, Environment.current()))
-    return Output(restarted, f"Restarted {restarted.name}")
+    return CommandOutput(restarted, f"Restarted {restarted.name}")

@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 import click
 
 from gr.commands.shared.declaration import HelpSection, gr_group
-from gr.commands.shared.invocation import Output, global_options, pass_client
+from gr.commands.shared.invocation import CommandOutput, global_options, pass_client
 from gr.commands.shared.parameters import SESSION
 from gr.completion import candidates
 from protocol.client import Client
@@ -68,7 +68,7 @@ def why(
     port: int,
     agent: str | None,
     session: str | None,
-) -> Output:
+) -> CommandOutput:
     """Say whether a path or a host would be allowed, and why."""
     if bool(path) == bool(host):
         raise click.UsageError("give either --path or --host")
@@ -79,7 +79,9 @@ def why(
     )
     places = ", ".join(tilde(each) for each in (verdict.granted_path, verdict.policy_source) if each)
     details = "; ".join(filter(None, [places, _HINTS.get(verdict.reason)]))
-    return Output(verdict, f"{verdict.status} ({verdict.reason})" + (f": {details}" if details else ""))
+    return CommandOutput(
+        verdict, f"{verdict.status} ({verdict.reason})" + (f": {details}" if details else "")
+    )
 
 
 # `why` has its own --host, so the global one is removed. To choose a machine, put --host before `why`.
@@ -94,9 +96,9 @@ why.params = [each for each in why.params if each.expose_value or each.name != "
 @pass_client
 def profile(
     client: Client, backend: Literal["nono", "safehouse"] | None, agent: str | None, session: str | None
-) -> Output:
+) -> CommandOutput:
     """Print the nono profile or safehouse command line that applies."""
     if backend and session:
         raise click.UsageError("--backend cannot be used with --session")
     content = client.request(GetProfile(_subject(agent, session), Environment.current(), backend)).content
-    return Output(content, json.dumps(content, indent=2))
+    return CommandOutput(content, json.dumps(content, indent=2))

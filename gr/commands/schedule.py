@@ -7,7 +7,7 @@ import click
 
 from gr.commands.new import check_flags, repo_folder
 from gr.commands.shared.declaration import HelpSection, gr_group
-from gr.commands.shared.invocation import Output, global_options, pass_client
+from gr.commands.shared.invocation import CommandOutput, global_options, pass_client
 from gr.commands.shared.parameters import TEXT, TEXT_FILE, dollars, duration
 from gr.commands.shared.start_session import first_prompt
 from gr.completion import candidates
@@ -74,7 +74,7 @@ def add(
     model: str | None,
     budget: float | None,
     timeout: float,
-) -> Output:
+) -> CommandOutput:
     """Add a schedule that starts a session at each tick of CRON.
 
     CRON is one argument, such as '30 9 * * mon-fri' or @daily, in local time. A tick is skipped if the
@@ -94,16 +94,16 @@ def add(
         timeout=timeout,
     )
     added = client.request(wire.AddSchedule(plan, Environment.current()))
-    return Output(added, f"Added {added.name} ({added.agent}). Its next run is on {_next_run(added)}.")
+    return CommandOutput(added, f"Added {added.name} ({added.agent}). Its next run is on {_next_run(added)}.")
 
 
 @command.command("list")
 @pass_client
-def list_schedules(client: Client) -> Output:
+def list_schedules(client: Client) -> CommandOutput:
     """List the schedules, with their next and last runs."""
     listed = client.request(wire.ListSchedules())
     if not listed.schedules:
-        return Output(listed, "No schedules. Add one with `gr schedule add NAME CRON`.")
+        return CommandOutput(listed, "No schedules. Add one with `gr schedule add NAME CRON`.")
     rows = [
         [
             each.name,
@@ -117,14 +117,14 @@ def list_schedules(client: Client) -> Output:
     ]
     table = _table(["NAME", "CRON", "AGENT", "REPO", "NEXT", "LAST"], rows)
     waiting = [f"{each.name} is waiting: {each.waiting_reason}." for each in listed.schedules if each.waiting]
-    return Output(listed, "\n".join([*table, "", *waiting] if waiting else table))
+    return CommandOutput(listed, "\n".join([*table, "", *waiting] if waiting else table))
 
 
 @command.command()
 @name_argument
 @click.argument("run_name", type=TEXT, metavar="[RUN]", required=False)
 @pass_client
-def history(client: Client, name: str, run_name: str | None) -> Output:
+def history(client: Client, name: str, run_name: str | None) -> CommandOutput:
     """Show the outcomes of a schedule's runs.
 
     Runs are listed oldest first, each with the end of its output. RUN is the name of a run's session, and
@@ -132,7 +132,7 @@ def history(client: Client, name: str, run_name: str | None) -> Output:
     """
     listed = client.request(wire.ListRuns(name, run_name))
     if not listed.runs:
-        return Output(listed, f"{name} has not run yet.")
+        return CommandOutput(listed, f"{name} has not run yet.")
     rows = [
         [_moment(run.at), _outcome(run), run.session_name or "", _took(run), _note(run)]
         for run in listed.runs
@@ -143,36 +143,36 @@ def history(client: Client, name: str, run_name: str | None) -> Output:
         lines += [row, *(f"    {line}".rstrip() for line in run.output.splitlines())]
     if not run_name and any(run.output.startswith("…\n") for run in listed.runs):
         lines += ["", f"`gr schedule history {name} SESSION` shows all of a run's output."]
-    return Output(listed, "\n".join(lines))
+    return CommandOutput(listed, "\n".join(lines))
 
 
 @command.command()
 @name_argument
 @pass_client
-def resume(client: Client, name: str) -> Output:
+def resume(client: Client, name: str) -> CommandOutput:
     """Give a schedule this shell's environment.
 
     All of its later runs use that environment. A schedule that was waiting for one starts running again.
     """
     resumed = client.request(wire.ResumeSchedule(name, Environment.current()))
-    return Output(resumed, f"{name} has this shell's environment.")
+    return CommandOutput(resumed, f"{name} has this shell's environment.")
 
 
 @command.command()
 @name_argument
 @pass_client
-def run(client: Client, name: str) -> Output:
+def run(client: Client, name: str) -> CommandOutput:
     """Start a run now, unless the last one is still working."""
     session = client.request(wire.RunSchedule(name, Environment.current()))
-    return Output(session, f"Started {session.name} ({session.agent})")
+    return CommandOutput(session, f"Started {session.name} ({session.agent})")
 
 
 @command.command()
 @name_argument
 @pass_client
-def remove(client: Client, name: str) -> Output:
+def remove(client: Client, name: str) -> CommandOutput:
     """Remove a schedule and its history. Its sessions stay."""
-    return Output(client.request(wire.RemoveSchedule(name)), f"Removed {name}")
+    return CommandOutput(client.request(wire.RemoveSchedule(name)), f"Removed {name}")
 
 
 def _moment(moment: datetime) -> str:

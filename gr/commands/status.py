@@ -1,7 +1,7 @@
 import click
 
 from gr.commands.shared.declaration import HelpSection, gr_command
-from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.invocation import CommandOutput, Invocation, pass_invocation
 from gr.commands.shared.parameters import TEXT
 from gr.completion import candidates
 from protocol.durations import parse_duration
@@ -25,7 +25,9 @@ from protocol.paths import current_directory
 )
 @click.option("--clear", is_flag=True, help="Remove the summary.")
 @pass_invocation
-def command(invocation: Invocation, arguments: tuple[str, ...], ttl: float | None, clear: bool) -> Output:
+def command(
+    invocation: Invocation, arguments: tuple[str, ...], ttl: float | None, clear: bool
+) -> CommandOutput:
     """Set the summary that says what a session is doing.
 
     Inside a session, the name can be left out.
@@ -42,4 +44,6 @@ def command(invocation: Invocation, arguments: tuple[str, ...], ttl: float | Non
             raise click.UsageError(f"{text} is a session: give its summary after it")
         target = named[0] if named else own or client.request(GetSession(cwd=current_directory())).id
         session = client.request(SetSummary(target, text, ttl))
-    return Output(session, f"{session.name}: {text}" if text else f"Cleared the summary of {session.name}")
+    return CommandOutput(
+        session, f"{session.name}: {text}" if text else f"Cleared the summary of {session.name}"
+    )

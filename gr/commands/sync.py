@@ -1,7 +1,7 @@
 import click
 
 from gr.commands.shared.declaration import HelpSection, gr_command
-from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.invocation import CommandOutput, Invocation, pass_invocation
 from gr.commands.shared.parameters import session_argument
 from protocol.messages.sessions import Environment
 from protocol.messages.work import Sync
@@ -26,5 +26,5 @@ def command(invocation: Invocation, session: str, hand_back: bool) -> None:
         "nothing": f"has all of {synced.base} already",
         "conflict": f"not synced with {synced.base}; {synced.message}; {next_step}",
     }[synced.status]
-    invocation.print(Output(synced, inert_line(f"{synced.session}: {verdict}")))
+    invocation.print(CommandOutput(synced, inert_line(f"{synced.session}: {verdict}")))
     click.get_current_context().exit(synced.status == "conflict")

@@ -1,7 +1,7 @@
 import click
 
 from gr.commands.shared.declaration import HelpSection, gr_command
-from gr.commands.shared.invocation import Output, pass_client
+from gr.commands.shared.invocation import CommandOutput, pass_client
 from protocol.client import Client
 from protocol.messages.work import Trust
 from protocol.paths import current_directory, tilde
@@ -17,7 +17,7 @@ from protocol.paths import current_directory, tilde
 @click.option("--show", is_flag=True, help="Only print the file, and whether it is trusted.")
 @click.option("--revoke", is_flag=True, help="Stop trusting the file.")
 @pass_client
-def command(client: Client, repo: str | None, show: bool, revoke: bool) -> Output:
+def command(client: Client, repo: str | None, show: bool, revoke: bool) -> CommandOutput:
     """Allow the commands in this repository's .graith.toml to run.
 
     The trust lasts until the file changes.
@@ -26,4 +26,4 @@ def command(client: Client, repo: str | None, show: bool, revoke: bool) -> Outpu
         raise click.UsageError("--show cannot be used with --revoke")
     found = client.request(Trust(repo or current_directory(), None if show else not revoke))
     verdict = f"{tilde(found.path)} is {'trusted' if found.trusted else 'not trusted'}."
-    return Output(found, verdict if revoke else f"{found.text.strip()}\n\n{verdict}")
+    return CommandOutput(found, verdict if revoke else f"{found.text.strip()}\n\n{verdict}")

@@ -1,7 +1,7 @@
 import click
 
 from gr.commands.shared.declaration import HelpSection, gr_command
-from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.invocation import CommandOutput, Invocation, pass_invocation
 from gr.commands.shared.parameters import TEXT, session_argument, timeout_option
 from protocol.errors import GraithError
 from protocol.messages.sessions import Environment
@@ -24,7 +24,7 @@ def command(
     force: bool,
     wait: bool,
     timeout: float | None,
-) -> Output:
+) -> CommandOutput:
     """Type into a session, and press Enter."""
     if timeout is not None and not wait:
         raise click.UsageError("--timeout needs --wait")
@@ -32,10 +32,10 @@ def command(
     if wait:
         from gr.client.wait import type_and_wait
 
-        return Output(type_and_wait(invocation.connector, request, timeout), "")
+        return CommandOutput(type_and_wait(invocation.connector, request, timeout), "")
     with invocation.connector.connect() as client:
         try:
-            return Output(client.request(request), "")
+            return CommandOutput(client.request(request), "")
         except GraithError as error:
             if error.code != "not_started":
                 raise
@@ -43,4 +43,4 @@ def command(
 
     wait_for_start(invocation.connector, session)
     with invocation.connector.connect() as client:
-        return Output(client.request(request), "")
+        return CommandOutput(client.request(request), "")

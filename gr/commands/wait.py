@@ -2,7 +2,7 @@ import click
 
 from gr.client.wait import STATES, WaitGoal, wait_across
 from gr.commands.shared.declaration import HelpSection, gr_command
-from gr.commands.shared.invocation import Invocation, Output, pass_invocation
+from gr.commands.shared.invocation import CommandOutput, Invocation, pass_invocation
 from gr.commands.shared.parameters import sessions_argument, timeout_option
 from protocol.messages.sessions import Sessions
 
@@ -26,7 +26,7 @@ def command(
     text: str | None,
     first: bool,
     timeout: float | None,
-) -> Output:
+) -> CommandOutput:
     """Wait until sessions reach a state, or print some text.
 
     A fan-out's name stands for its sessions.
@@ -34,4 +34,6 @@ def command(
     reached = wait_across(
         invocation.connector.at(invocation.host), sessions, WaitGoal.of(state, text), first, timeout
     )
-    return Output(Sessions(reached), "\n".join(f"{session.name}: {session.state}" for session in reached))
+    return CommandOutput(
+        Sessions(reached), "\n".join(f"{session.name}: {session.state}" for session in reached)
+    )

@@ -13,7 +13,7 @@ import msgspec
 
 from gr.client.connector import Connector, host_of
 from gr.client.fan_outs import fan_out_members, find_session, list_sessions
-from gr.commands.shared.invocation import Invocation, Output
+from gr.commands.shared.invocation import CommandOutput, Invocation
 from protocol.client import Client
 from protocol.errors import Disconnected, GraithError, from_os_error
 from protocol.messages import Error
@@ -38,7 +38,7 @@ class BatchResult(msgspec.Struct):
 
 
 # An action takes a client, the name or id to put in the request, and the name to call it by in the output.
-BatchAction = Callable[[Client, str, str], Output]
+BatchAction = Callable[[Client, str, str], CommandOutput]
 # A resolver takes a host's client and the names that are meant for that host. It raises for an unknown name.
 BatchResolver = Callable[[Client, list[str]], list[BatchTarget]]
 
@@ -59,7 +59,7 @@ def run_batch(
     act: BatchAction,
     resolve: BatchResolver = resolve_sessions,
     order: Callable[[Session], tuple[object, ...]] = lambda session: (),
-) -> Output:
+) -> CommandOutput:
     """Act on everything that `names` stand for, in the order given unless the sort key `order` changes it.
 
     With the name of a single session, return the action's own output. Otherwise report on each target, and
@@ -81,7 +81,7 @@ def run_batch(
         caller = invocation.local.hello and invocation.local.hello.session_id
         targets = sorted({x.id: x for x in found}.values(), key=lambda x: (x.id == caller, order(x.session)))
         results = _act_on_each(invocation, clients, targets, act)
-    invocation.print(Output({"results": results}, ""))
+    invocation.print(CommandOutput({"results": results}, ""))
     raise click.exceptions.Exit(1 if any(each.error for each in results) else 0)
 
 
@@ -103,7 +103,7 @@ class _HostClients:
             self._clients.popitem()[1].close()
 
 
-def _act_unless_fan_out(client: Client, name: str, act: BatchAction) -> Output | None:
+def _act_unless_fan_out(client: Client, name: str, act: BatchAction) -> CommandOutput | None:
     """Act on a single name. Return None, with nothing done, if the name turns out to be a fan-out's."""
     try:
         return act(client, name, name)
@@ -136,7 +136,7 @@ def _act_on_each(
     return results
 
 
-def _attempt(clients: _HostClients, target: BatchTarget, act: BatchAction) -> Output | GraithError:
+def _attempt(clients: _HostClients, target: BatchTarget, act: BatchAction) -> CommandOutput | GraithError:
     try:
         return target.problem or act(clients.get(target.session.host), target.id, target.session.name)
     except GraithError as error:

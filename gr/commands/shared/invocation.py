@@ -20,7 +20,7 @@ from protocol.text import inert_block, inert_line
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-class Output(NamedTuple):
+class CommandOutput(NamedTuple):
     """A command's result: `value` is printed as JSON for scripts, and `text` for people."""
 
     value: object
@@ -79,7 +79,7 @@ class Invocation:
         if not self.has_terminal:
             raise GraithError("no_terminal", f"{what} needs a terminal", instead)
 
-    def print(self, output: Output) -> None:
+    def print(self, output: CommandOutput) -> None:
         self._clear_progress()
         if self.json:
             click.echo(msgspec.json.encode(output.value))
@@ -137,14 +137,14 @@ def global_options(function: _Function) -> _Function:
     function = option(
         "--host", metavar="NAME", shell_complete=candidates.hosts, help="Run the command for this host."
     )(function)
-    function = option("--agent-mode", is_flag=True, help="Print JSON, and attach only when told to.")(
+    function = option("--agent-mode", is_flag=True, help="Print JSON, and never attach unless told to.")(
         function
     )
     return option("--json", is_flag=True, help="Print JSON.")(function)
 
 
-def pass_invocation(function: Callable[..., Output | None]) -> Callable[..., None]:
-    """Call a command with the `Invocation` and the global flags, and print the `Output` that it returns."""
+def pass_invocation(function: Callable[..., CommandOutput | None]) -> Callable[..., None]:
+    """Call a command with the `Invocation`, give it the global flags, and print what it returns."""
 
     @global_options
     @click.pass_obj
@@ -158,12 +158,12 @@ def pass_invocation(function: Callable[..., Output | None]) -> Callable[..., Non
     return call
 
 
-def pass_client(function: Callable[..., Output]) -> Callable[..., None]:
-    """Call a command with a client that is connected to its host's daemon, and print its `Output`."""
+def pass_client(function: Callable[..., CommandOutput]) -> Callable[..., None]:
+    """Call a command with a client that is connected to its host's daemon, and print what it returns."""
 
     @pass_invocation
     @functools.wraps(function)
-    def call(invocation: Invocation, **parameters: object) -> Output:
+    def call(invocation: Invocation, **parameters: object) -> CommandOutput:
         with invocation.connector.connect() as client:
             return function(client, **parameters)
 

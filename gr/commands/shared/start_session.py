@@ -11,7 +11,7 @@ from typing import IO, Any
 import click
 from msgspec.structs import replace
 
-from gr.commands.shared.invocation import Invocation, Output
+from gr.commands.shared.invocation import CommandOutput, Invocation
 from gr.commands.shared.parameters import TEXT_FILE, read_text
 from gr.tables.columns import names
 from protocol.client import Client
@@ -48,14 +48,14 @@ def first_prompt(text: str | None, file: IO[str] | None) -> str | None:
     return text.strip()
 
 
-def start(invocation: Invocation, request: Create | Fork, background: bool) -> Output | None:
+def start(invocation: Invocation, request: Create | Fork, background: bool) -> CommandOutput | None:
     """Create a session. Attach to it too, if a person is at a terminal and `background` is false."""
     if invocation.has_terminal:
         request.cols, request.rows = os.get_terminal_size()
     client = invocation.connector.connect()
     if background or invocation.json or not invocation.has_terminal:
         session = _create(invocation, client, request)
-        return Output(session, _describe(session))
+        return CommandOutput(session, _describe(session))
 
     if isinstance(request, Create) and not request.in_place and not session_token():
         _offer_sandbox(client, request)
@@ -66,7 +66,7 @@ def start(invocation: Invocation, request: Create | Fork, background: bool) -> O
     with Terminal() as terminal:
         request.colors = terminal.wait_for_colors()  # Agents choose their theme as they start.
         session = _create(invocation, client, request)
-        invocation.print(Output(session, _describe(session)))
+        invocation.print(CommandOutput(session, _describe(session)))
         farewell = attach(invocation.connector, client, terminal, session.id)
     click.echo(farewell)
     return None
@@ -125,7 +125,7 @@ def _offer_sandbox(client: Client, request: Create) -> None:
         client.request(AnswerSandboxOffer(click.confirm(question, default=False)))
 
 
-def start_fan_out(invocation: Invocation, request: Create) -> Output | None:
+def start_fan_out(invocation: Invocation, request: Create) -> CommandOutput | None:
     """Start one session for each agent in the comma-separated `request.agent`, all on the same task.
 
     Return None if the commas turn out to be part of a single agent's name.
@@ -159,7 +159,7 @@ def start_fan_out(invocation: Invocation, request: Create) -> Output | None:
             raise
     host = invocation.connector.host
     group = f"{host}:{request.name.rpartition(':')[2]}" if host else request.name
-    return Output(
+    return CommandOutput(
         Sessions(started),
-        f"Started {names(started)}{_base_text(started[0])}. `gr compare {group}` sets them side by side.",
+        f"Started {names(started)}{_base_text(started[0])}. `gr compare {group}` shows them side by side.",
     )

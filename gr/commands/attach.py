@@ -1,11 +1,9 @@
 import click
 
-from gr.attach.loop import attach
 from gr.client.connector import Connector
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, pass_invocation
 from gr.commands.shared.parameters import SESSION
-from gr.terminal.terminal import Terminal
 from protocol.messages.sessions import ListSessions
 
 
@@ -18,6 +16,9 @@ def command(invocation: Invocation, session: str | None) -> None:
     With no name it attaches to the only session, lets you pick one if there are several, or offers to start
     one.
     """
+    from gr.attach.loop import attach
+    from gr.terminal.terminal import Terminal
+
     invocation.require_terminal("attaching", "use `gr list`, `gr logs` and `gr type`")
     client, typed_ahead = invocation.connector.connect(), b""
     alone = session is None and not invocation.connector.others

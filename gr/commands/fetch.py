@@ -3,7 +3,6 @@ import shlex
 
 import click
 
-from gr.client.hosts.remote import remote_of
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import CommandOutput, Invocation, pass_invocation
 from gr.commands.shared.parameters import SESSION
@@ -31,6 +30,8 @@ def command(invocation: Invocation, session: str, name: str | None, repo: str | 
 
     The copy is a stopped session, and includes uncommitted files. Run the command again to update it.
     """
+    from gr.client.hosts.remote import remote_of
+
     if not (host := invocation.connector.host):
         raise click.UsageError(f"name a session on another host, such as box:{session}")
     remote = remote_of(invocation.connector, host)

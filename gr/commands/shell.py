@@ -1,6 +1,5 @@
 import click
 
-from gr.client.worktree_shell import run_shell
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, pass_invocation
 from gr.commands.shared.parameters import SESSION
@@ -16,6 +15,8 @@ def command(invocation: Invocation, session: str | None) -> None:
 
     With no name it uses the session whose worktree you are in.
     """
+    from gr.client.worktree_shell import run_shell
+
     with invocation.connector.connect() as client:
         found = client.request(GetSession(session, None if session else current_directory()))
     raise click.exceptions.Exit(run_shell(invocation.connector, found))

@@ -1,14 +1,16 @@
 """The parameter types, arguments and options that several commands share."""
 
 import contextlib
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import click
-from click.shell_completion import CompletionItem
 
 from gr.completion import candidates
 from protocol.durations import parse_duration
 from protocol.errors import GraithError
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 
 class SessionType(click.types.StringParamType):
@@ -24,7 +26,9 @@ class SessionType(click.types.StringParamType):
 
     def shell_complete(
         self, ctx: click.Context, param: click.Parameter, incomplete: str
-    ) -> list[CompletionItem[str]]:
+    ) -> "list[CompletionItem[str]]":
+        from click.shell_completion import CompletionItem
+
         return [CompletionItem(name) for name in self._completer(ctx, param, incomplete)]
 
 

@@ -1,6 +1,5 @@
 """The state machine that gathers the signals of one session's agent and keeps its `agent_status`."""
 
-import asyncio
 import re
 import time
 from collections.abc import Callable
@@ -48,10 +47,7 @@ class Monitor:
     def __init__(self, console: Console, file: Path, reporter: Reporter) -> None:
         self.approvals = Approvals(reporter.asked, reporter.answered)
         self.traits = Traits()
-        self.driving = asyncio.Lock()  # graith holds this while it presses keys and checks their effect.
         self.match: ScreenMatch | None = None  # This is the result of the last read of the screen.
-        # This is set while an agent that fetches its own messages waits for one.
-        self.mail_bell: asyncio.Future[None] | None = None
         self._person_typed_at = -TYPING_PAUSE
         self._file = ActivityFile(file)
         self.memory = self._file.memory

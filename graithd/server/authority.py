@@ -66,7 +66,7 @@ class Authority:
     def __init__(self, registry: Registry, token_file: Path) -> None:
         self._registry = registry
         if not token_file.exists() or not token_file.read_text().strip():
-            write_atomically(token_file, secrets.token_urlsafe(24).encode())
+            write_atomically(token_file, secrets.token_urlsafe(24).encode(), sole_writer=True)
         self._persons_hash = hash_token(token_file.read_text().strip())
 
     def identify(self, token: str) -> str | None:

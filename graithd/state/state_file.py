@@ -33,12 +33,12 @@ def write_state(path: Path, records: list[Record]) -> None:
         raise GraithError("io", f"cannot save {path} ({error.strerror})", "nothing was changed") from None
     keep_room(path, len(content))
     with contextlib.suppress(OSError):
-        write_atomically(backup_path(path), content, sync=False)
+        write_atomically(backup_path(path), content, sync=False, sole_writer=True)
 
 
 def _write_even_if_full(path: Path, content: bytes) -> None:
     try:
-        write_atomically(path, content)
+        write_atomically(path, content, sole_writer=True)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
@@ -46,4 +46,4 @@ def _write_even_if_full(path: Path, content: bytes) -> None:
             write_in_spare(path, content)
         except OSError:
             release_room(path)
-            write_atomically(path, content)
+            write_atomically(path, content, sole_writer=True)

@@ -115,6 +115,6 @@ class Entries:
             self.all = [each for each in self.all if each.id not in dropped]
             content = msgspec.json.encode(_Stored(FORMAT, VERSION, self.all), enc_hook=float)
             try:
-                await asyncio.to_thread(write_atomically, self._path, content)
+                await asyncio.to_thread(write_atomically, self._path, content, sole_writer=True)
             except OSError as error:
                 raise GraithError("io", f"cannot save {self._path} ({error.strerror})") from None

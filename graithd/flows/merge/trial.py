@@ -77,7 +77,7 @@ class Trial:
         self.tree.parent.mkdir(exist_ok=True)
         teardown = self.project.teardown if self.is_set_up else ""
         content = msgspec.json.encode(_Stored(self.record, teardown, float(self.project.timeout)))
-        write_atomically(self.tree.with_suffix(".json"), content, sync=bool(teardown))
+        write_atomically(self.tree.with_suffix(".json"), content, sync=bool(teardown), sole_writer=True)
 
     async def run(self, name: str) -> None:
         """Run `setup`, `check` or `teardown`. Raises `ScriptFailed`."""

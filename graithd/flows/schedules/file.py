@@ -10,7 +10,7 @@ from graithd.flows.schedules.cron import Cron, zone_of
 from graithd.sessions.environment_fingerprint import Fingerprint
 from graithd.structs import replace
 from protocol.errors import GraithError
-from protocol.files import read_versioned, write_atomically
+from protocol.files import damaged_error, read_versioned, write_atomically
 from protocol.messages.schedules import Plan, Run
 
 FORMAT = "graith-schedules"
@@ -68,8 +68,7 @@ def read_schedules(path: Path) -> dict[str, Entry]:
         try:
             entry.cron.check(entry.seen)
         except GraithError as error:
-            cause = f"{path} is damaged (in {name}, {error.message})"
-            raise GraithError("damaged_data", cause, "mend it, or move it aside") from None
+            raise damaged_error(path, f"in {name}, {error.message}") from None
     return entries
 
 
@@ -77,7 +76,7 @@ def write_schedules(path: Path, entries: list[Entry]) -> None:
     """With none there is no file, and so the next daemon loads nothing for them."""
     try:
         if entries:
-            write_atomically(path, msgspec.json.encode(_File(FORMAT, VERSION, entries)))
+            write_atomically(path, msgspec.json.encode(_File(FORMAT, VERSION, entries)), sole_writer=True)
         else:
             path.unlink(missing_ok=True)
     except OSError as error:

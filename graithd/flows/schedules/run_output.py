@@ -27,7 +27,8 @@ class RunOutputs:
         async with self._saving:
             if len(text := await self._on_screen(run)) > len(await self._saved(run)):
                 self._folder.mkdir(0o700, exist_ok=True)
-                await asyncio.to_thread(write_atomically, self._folder / str(run.session_id), text.encode())
+                path = self._folder / str(run.session_id)
+                await asyncio.to_thread(write_atomically, path, text.encode(), sole_writer=True)
 
     async def read(self, run: Run) -> str:
         saved = await self._saved(run)

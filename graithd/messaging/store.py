@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, groupby, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import aiosqlite
 import msgspec
@@ -18,9 +18,6 @@ from graithd.messaging.database import open_database
 from protocol.config.schema import Messages
 from protocol.errors import GraithError
 from protocol.messages.messaging import Post, Posts, Published, Topic
-
-if TYPE_CHECKING:
-    from graithd.messaging.nats.outbox import Outbox
 
 COMMIT_ROWS = 100
 PAGE_ROWS = 200
@@ -85,8 +82,6 @@ class MessageStore:
     def __init__(self, database: aiosqlite.Connection) -> None:
         self.retention = Messages()
         self.on_change: Callable[[str], None] = lambda stream: None
-        self.outbox: Outbox | None = None  # Only with [messages.nats].
-        self.relinked = asyncio.Event()  # Set when that table has been read anew.
         self._database = database
         self._ranges: dict[str, _SeqRange] = {}
         self._cursors: dict[tuple[str, str, str], int] = {}

@@ -39,7 +39,7 @@ class LaunchSpec(NamedTuple):
 
 
 def instruction(services: Services) -> str:
-    outbox = services.messages.outbox
+    outbox = services.nats.outbox
     return INSTRUCTION.format(
         gr=services.paths.bin / "gr", hosts=_HOSTS.format(outbox.host) if outbox else ""
     )

@@ -15,7 +15,7 @@ async def return_unread(session: LiveSession) -> None:
     """Send back to other machines what a deleted session has not read. A full disk must not stop a delete."""
     record = session.record
     store, inbox = session.services.messages, inbox_of(record.id)
-    if not (outbox := store.outbox):
+    if not (outbox := session.services.nats.outbox):
         return
     try:
         # graith's own cursor in the inbox says how far this has been done.

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from graithd.keeper.link import KeeperLink
+from graithd.messaging.nats.state import NatsState
 from graithd.messaging.store import MessageStore
 from graithd.sandbox.protected_paths import Guard
 from graithd.state.environment import Environments
@@ -47,6 +48,7 @@ class Services:
         self.journal = Journal(self.registry.name_of)
         self.environments = Environments(self.keeper)
         self.clock = RetentionClock(self.paths.clock, bool(self.registry.records or self.messages.streams))
+        self.nats = NatsState()
         self.ports = Ports(self.registry)
         self.creations = Creations()
         self.git_checks_due = Changes()  # The sessions whose git status is to be read again.

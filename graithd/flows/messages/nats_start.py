@@ -13,30 +13,30 @@ if TYPE_CHECKING:
 
 async def relink(fleet: Fleet) -> list[str]:
     """Applies the config, and returns warnings. Nothing here may keep the agents' daemon away."""
-    messages, settings = fleet.messages, fleet.settings.config.messages.nats
+    nats, settings = fleet.nats, fleet.settings.config.messages.nats
     try:
         if not settings.url:
-            messages.outbox = None
+            nats.outbox = None
             return []
         from graithd.messaging.nats.address import check_installed, own_name
         from graithd.messaging.nats.outbox import Outbox
 
-        messages.outbox = messages.outbox or await Outbox.open(messages)
-        messages.outbox.host = own_name(settings)
+        nats.outbox = nats.outbox or await Outbox.open(fleet.messages)
+        nats.outbox.host = own_name(settings)
         check_installed()
     except GraithError as error:
         return [f"no message reaches another machine: {error}"]
     finally:
-        messages.relinked.set()
+        nats.reconfigured.set()
     return []
 
 
 async def run_link(fleet: Fleet) -> None:
-    messages = fleet.messages
+    nats = fleet.nats
     while True:
-        messages.relinked.clear()
-        if not (outbox := messages.outbox or await _former_outbox(fleet)):
-            await messages.relinked.wait()
+        nats.reconfigured.clear()
+        if not (outbox := nats.outbox or await _former_outbox(fleet)):
+            await nats.reconfigured.wait()
             continue
         from graithd.flows.messages.nats_bounce import Returns
 
@@ -61,13 +61,13 @@ async def _link_until_reload(fleet: Fleet, outbox: "Outbox", returns: "Returns")
     from graithd.messaging.nats.address import check_installed
 
     try:
-        if outbox is not fleet.messages.outbox:
+        if outbox is not fleet.nats.outbox:
             raise GraithError("no_link", "[messages.nats] has no url")
         check_installed()
     except GraithError as error:
         outbox.problem = str(error)
-        await fleet.messages.relinked.wait()
+        await fleet.nats.reconfigured.wait()
     else:
         from graithd.flows.messages.nats_send import first_of, stay_linked
 
-        await first_of(stay_linked(fleet, outbox, returns), fleet.messages.relinked.wait())
+        await first_of(stay_linked(fleet, outbox, returns), fleet.nats.reconfigured.wait())

@@ -51,7 +51,7 @@ def topics(fleet: Fleet, subscriber: str) -> list[Topic]:
 
 
 async def publish(fleet: Fleet, sender: str, request: Publish, confined: bool) -> Published:
-    stream, outbox = resolve_stream(fleet, sender, request.stream), fleet.messages.outbox
+    stream, outbox = resolve_stream(fleet, sender, request.stream), fleet.nats.outbox
     destination = outbox if outbox and is_topic(stream) and not confined else fleet.messages
     published = await destination.publish(_draft(fleet, sender, stream, request))
     report(fleet, sender, stream, request.body, quiet=True)
@@ -64,7 +64,7 @@ async def send_away(fleet: Fleet, sender: str, request: Send) -> Delivery:
     host, _, session = address.partition(":")
     if not (HOST_NAME.fullmatch(host) and 0 < len(session) <= MAX_LABEL and ":" not in session):
         raise GraithError("invalid", f"{address[:MAX_LABEL]!r} is not of the form HOST:session")
-    if not (outbox := fleet.messages.outbox):
+    if not (outbox := fleet.nats.outbox):
         raise GraithError("no_host", f"no message reaches {host} from here", "that needs [messages.nats] url")
     depth = wake_depth(fleet, None if sender == HUMAN else sender)
     id = await outbox.send(_draft(fleet, sender, session, request), host, None if request.quiet else depth)

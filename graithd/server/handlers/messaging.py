@@ -28,14 +28,14 @@ def _is_confined(call: Call) -> bool:
 @handles(Publish, ANYONE, through_pipes=True)
 async def publish(call: Call, request: Publish) -> Published:
     confined = _is_confined(call)
-    if confined and call.fleet.messages.outbox:
+    if confined and call.fleet.nats.outbox:
         call.peer.send(Notice("what is published from a sandbox stays on this machine"))
     return await mail.publish(call.fleet, call.subscriber, request, confined)
 
 
 @handles(Send, ANYONE, through_pipes=True)
 async def send(call: Call, request: Send) -> Sent:
-    outbox = call.fleet.messages.outbox
+    outbox = call.fleet.nats.outbox
     host, colon, session = (request.session or "").partition(":")
     if colon and not (outbox and host == outbox.host):
         if _is_confined(call):

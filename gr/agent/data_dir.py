@@ -10,8 +10,7 @@ from typing import BinaryIO, Generic, TypeVar
 import msgspec
 
 from protocol.environment import AGENT_HOME
-from protocol.errors import GraithError
-from protocol.files import check_version, write_atomically
+from protocol.files import check_version, damaged_error, write_atomically
 from protocol.paths import Paths, tilde
 
 VERSION = 1
@@ -40,14 +39,6 @@ def write_whole(path: Path, data: bytes) -> None:
     """Replace a private file atomically, and create its folders if need be."""
     _make_folder(path.parent)
     write_atomically(path, data)
-
-
-def refuse_newer(path: Path, found: int, supported: int) -> None:
-    """Run `check_version`, but with the error code "newer", which the agent's JSON output has for this."""
-    try:
-        check_version(tilde(path), found, supported)
-    except GraithError as error:
-        raise GraithError("newer", error.message, error.hint) from None
 
 
 def _make_folder(folder: Path) -> None:
@@ -79,13 +70,12 @@ class Saved(Generic[_Content]):
     def read(self) -> _Content:
         try:
             text = self.path.read_text("utf-8-sig")
-            refuse_newer(self.path, msgspec.json.decode(text, type=Versioned).version, VERSION)
+            check_version(tilde(self.path), msgspec.json.decode(text, type=Versioned).version, VERSION)
             return msgspec.json.decode(text, type=self._kind)
         except FileNotFoundError:
             return self._kind()
         except ValueError as error:
-            cause = f"{tilde(self.path)} is damaged ({error})"
-            raise GraithError("damaged", cause, "mend it, or remove it") from None
+            raise damaged_error(tilde(self.path), error, "mend it, or remove it") from None
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[_Content]:

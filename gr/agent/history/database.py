@@ -5,8 +5,9 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
-from gr.agent.data_dir import locked, refuse_newer
+from gr.agent.data_dir import locked
 from protocol.errors import GraithError
+from protocol.files import check_version, damaged_error
 from protocol.paths import tilde
 
 VERSION = 1
@@ -34,7 +35,7 @@ def opened(path: Path, schema: str) -> Iterator[sqlite3.Connection]:
             yield database
     except sqlite3.Error as error:
         if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
-            raise GraithError("damaged", f"{tilde(path)} is damaged ({error})", "move it away") from None
+            raise damaged_error(tilde(path), error, "move it away") from None
         raise GraithError("io", f"{tilde(path)}: {error}") from None
 
 
@@ -49,7 +50,7 @@ def remove_unused(folder: Path, since: float) -> None:
 
 def _prepare(database: sqlite3.Connection, path: Path, schema: str) -> None:
     [version] = database.execute("PRAGMA user_version").fetchone()
-    refuse_newer(path, version, VERSION)
+    check_version(tilde(path), version, VERSION)
     if not version:
         database.executescript(
             "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL;"

@@ -47,7 +47,7 @@ def search(words: str) -> tuple[list[ConversationMatch], int]:
     try:
         return _search(path, _query(words))
     except GraithError as error:
-        if error.code not in ("damaged", "newer"):
+        if error.code not in ("damaged_data", "newer_data"):
             raise
     for file in home().glob(f"{path.name}*"):
         file.unlink(missing_ok=True)

@@ -11,10 +11,11 @@ from typing import BinaryIO, NamedTuple
 
 import msgspec
 
-from gr.agent.data_dir import home, open_to_append, refuse_newer
+from gr.agent.data_dir import home, open_to_append
 from gr.agent.history.entries import FORMAT, VERSION, Prompt, Setup, TranscriptEntry, TranscriptHeader
 from gr.agent.history.migration import migrate_entry
 from protocol.errors import GraithError
+from protocol.files import check_version
 from protocol.paths import tilde
 
 _ID = re.compile(r"\w[\w-]{0,127}", re.ASCII)
@@ -63,8 +64,8 @@ def _read_header(path: Path, lines: BinaryIO) -> TranscriptHeader:
     except ValueError:
         start = None
     if not start or start.format != FORMAT:
-        raise GraithError("damaged", f"{tilde(path)} is damaged, or is not a graith transcript")
-    refuse_newer(path, start.version, VERSION)
+        raise GraithError("damaged_data", f"{tilde(path)} is damaged, or is not a graith transcript")
+    check_version(tilde(path), start.version, VERSION)
     return start
 
 

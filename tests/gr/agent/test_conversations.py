@@ -110,7 +110,7 @@ def test_a_transcript_that_is_in_use_newer_or_foreign_is_left_alone(agent, model
     assert agent.ask("--session-id", "mine")["result"] == "in_use"
     path = agent.transcript("mine")
     good = path.read_text()
-    for text, code in (good.replace('"version":1', '"version":2'), "newer"), ("{}\n", "damaged"):
+    for text, code in (good.replace('"version":1', '"version":2'), "newer_data"), ("{}\n", "damaged_data"):
         path.write_text(text)
         assert agent.ask("--resume", "mine", status="failed")["error"]["code"] == code
         assert path.read_text() == text

@@ -293,6 +293,9 @@ class MessageStore:
         await self.sql("DELETE FROM cursors WHERE subscriber = ? OR stream = ?", [subscriber, inbox])
         self._ranges.pop(inbox, None)
         self._cursors = {k: seq for k, seq in self._cursors.items() if k[0] != subscriber and k[1] != inbox}
+        self._acked_ahead = {
+            k: seqs for k, seqs in self._acked_ahead.items() if k[0] != subscriber and k[1] != inbox
+        }
 
     def _expired(self, stream: str) -> int:
         """Return the number of the last message that is deleted, or is over the cap and about to be."""

@@ -6,11 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from protocol.errors import GraithError
-from protocol.git import CAUTIOUS_GIT as CAUTIOUS_GIT
 from protocol.git import try_git
 from protocol.paths import tilde
-
-git = try_git
 
 _SKIPPED_FOLDERS = {".git", ".hg", ".venv", "node_modules", "__pycache__"}
 

@@ -8,14 +8,6 @@ from gr.agent.permissions.rules import Rule, split_rules
 from gr.agent.permissions.tool_traits import MCP_PREFIX, canonical_name, traits_of
 from protocol.errors import GraithError
 
-# By the names that Claude Code has, or had.
-OUR_TOOLS = {
-    "Agent": "Task",
-    "BashOutput": "ReadOutput",
-    "KillBash": "StopJob",
-    "KillShell": "StopJob",
-    "LSP": "Lsp",
-}
 # These values of `model` are Claude Code's shorthands, which name no provider's model.
 _CLAUDE_MODEL_ALIASES = "inherit", "haiku", "sonnet", "opus", "fable"
 

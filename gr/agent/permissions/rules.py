@@ -12,12 +12,6 @@ from gr.agent.permissions.shell import ShellWord, SimpleCommand
 from gr.agent.permissions.tool_traits import MCP_PREFIX, traits_of
 from protocol.errors import GraithError
 
-# A rule about paths holds for each tool of its family, or a model could step around it.
-FAMILIES = (
-    {"Read", "Glob", "Grep", "Lsp"},
-    {"Edit", "Write", "BatchEdit", "ApplyPatch", "NotebookEdit", "LspRename"},
-)
-
 # For these commands, two or three words say what the command does. For any other, the first word does.
 _TWO_WORDS = """
 apt bash brew bun bundle cargo deno docker dotnet git go gr gradle helm just kubectl make mix mvn node npm npx

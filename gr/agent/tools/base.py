@@ -1,6 +1,6 @@
 """The `Tool` base class, the context that a call runs in, and the output that it returns."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, get_args
@@ -69,10 +69,6 @@ class ExtensionLookup(Protocol):
 
     def of_type(self, kind: type[_Extension]) -> list[_Extension]: ...
 
-    def __iter__(self) -> Iterator[Any]: ...
-
-    async def close(self) -> None: ...
-
 
 @dataclass
 class Bench:
@@ -131,13 +127,6 @@ class Tool(msgspec.Struct, forbid_unknown_fields=True):
     def __init_subclass__(cls) -> None:
         """Record the tool's traits, and refuse a tool that the policy could not judge."""
         name = cls.tool_name()
-        if cls.__module__.startswith("gr.agent.extensions") and "judged_as" not in vars(cls):
-            if name in ("Bash", "Edit", "ApplyPatch"):
-                cls.effect = "shell" if name == "Bash" else "edit"
-                return
-            if "effect" not in vars(cls):
-                for key, value in _STOPGAP.get(name, {}).items():
-                    setattr(cls, key, value)
         if getattr(cls, "effect", None) not in get_args(Effect):
             raise TypeError(f"{name} must set `effect` to one of: {', '.join(get_args(Effect))}")
         if cls.effect in _TARGETED_EFFECTS and (cls.access, cls.resolved) == (Tool.access, Tool.resolved):
@@ -184,19 +173,6 @@ class Tool(msgspec.Struct, forbid_unknown_fields=True):
 
     async def run(self, context: Bench) -> Output:
         raise NotImplementedError
-
-
-_STOPGAP: dict[str, dict[str, Any]] = {
-    **{name: {"effect": "none"} for name in ("Skill", "SearchMemory")},
-    **{name: {"effect": "call"} for name in ("McpCall", "_Changing", "StartLanguageServer")},
-    **{name: {"effect": "shell"} for name in ("Check", "BashOutside")},
-    "Task": {"effect": "start", "aliases": ("Agent",)},
-    "TakeWork": {"effect": "edit", "comes_with": "Task"},
-    "WebSearch": {"effect": "fetch", "denied_with": ()},
-    "Query": {"effect": "read"},
-    "Lsp": {"denied_with": (), "aliases": ("LSP",)},
-    "LspRename": {"effect": "edit", "denied_with": ("Edit",)},
-}
 
 
 class Offer(NamedTuple):

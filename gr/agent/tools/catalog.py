@@ -4,7 +4,6 @@ import importlib
 
 from gr.agent.permissions.tool_traits import traits_of
 from gr.agent.tools.base import Tool
-from gr.agent.tools.schemas import offer as offer
 
 
 def _import_tools(*names: str) -> list[type[Tool]]:

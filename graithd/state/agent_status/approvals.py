@@ -1,6 +1,7 @@
 """The permission requests that one agent is waiting to have answered."""
 
 import asyncio
+import hashlib
 import re
 import secrets
 from collections.abc import Callable
@@ -47,12 +48,12 @@ class Approvals:
         self._on_close = on_close
         self._status: AgentStatus = "unknown"
 
-    def add_hook(self, hook: Hook, hides_dialog: bool) -> Ask:
+    def add_hook(self, hook: Hook, launch: str, hides_dialog: bool) -> Ask:
         """Open a request for a hook that waits for the decision."""
         # A slow hook arrives after its dialog was listed. The hook may be for another request, so the
         # dialog's request is closed and its id is not reused.
         self.close([ask for ask in self.open if ask.dialog is not None])
-        ask = Ask(hook.id[:16] or secrets.token_hex(4), hook.tool, hook.detail, hook.change)
+        ask = Ask(self._id_for(hook, launch), hook.tool, hook.detail, hook.change)
         ask.hook, ask.hidden = asyncio.Future(), hides_dialog
         self._add(ask)
         return ask
@@ -87,6 +88,17 @@ class Approvals:
         if (before in DIALOGS and status not in DIALOGS) or (before not in AT_PROMPT and status in AT_PROMPT):
             self.close(self.open)
         self.close([ask for ask in self.open if ask.dialog not in (None, dialog)])
+
+    def _id_for(self, hook: Hook, launch: str) -> str:
+        """Return an id for a hook's request, which is the same when the hook asks the next daemon again.
+
+        The hook's own id is hashed. Otherwise an agent could give another session's name as the id, and get
+        the answer that the user meant for that session.
+        """
+        derived = hashlib.sha256(f"{launch}:{hook.id}".encode()).hexdigest()[:8]
+        if hook.id and all(ask.id != derived for ask in self.open):
+            return derived
+        return secrets.token_hex(4)
 
     def _add(self, ask: Ask) -> None:
         self.open.append(ask)

@@ -228,7 +228,8 @@ class Monitor:
             self.update()
         if hook.event == "PermissionRequest" and status == "active":
             adapter = self.traits.adapter
-            ask = self.approvals.add_hook(hook, bool(adapter and adapter.hides_dialog(hook.subagent)))
+            hides_dialog = bool(adapter and adapter.hides_dialog(hook.subagent))
+            ask = self.approvals.add_hook(hook, seen.launch, hides_dialog)
         self.update()
         self._reporter.changed()
         return ask

@@ -265,6 +265,16 @@ async def test_a_call_that_ran_closes_its_own_approval_and_the_turns_end_closes_
     assert agent.reporter.approvals[2:] == [("elsewhere", "one"), ("elsewhere", "two")]
 
 
+async def test_an_agent_cannot_choose_or_repeat_an_approvals_id(agent):
+    agent.start()
+    first, repeated = agent.ask(id="b").id, agent.ask("other", id="b").id
+    assert len({"b", first, repeated}) == 3
+    agent.start()  # The hook asks the next daemon again, and the id that the user saw must still work.
+    assert agent.ask(id="b").id == first
+    agent.start(launch="another")
+    assert agent.ask(id="b").id != first
+
+
 async def test_a_question_is_not_listed_as_an_approval(agent):
     monitor = agent.start()
     assert agent.hook("PermissionRequest", tool="AskUserQuestion") is None

@@ -29,7 +29,7 @@ class Paged(MCPServer):
 
 
 async def before_2026(ctx, call_next):
-    """The client falls back to the handshake, which most servers still have."""
+    """Make the client fall back to the older handshake, which most servers still have."""
     if ctx.method == "server/discover":
         raise MCPError(types.METHOD_NOT_FOUND, "Method not found")
     return await call_next(ctx)
@@ -48,7 +48,7 @@ def plain(**options):
         for number in range(count):
             server.add_tool(lambda: "grown", f"extra{number}", description="Padding. " * 50)
         await ctx.notify_tools_changed()
-        await ctx.session.send_tool_list_changed()  # For the older protocol.
+        await ctx.session.send_tool_list_changed()  # The older protocol needs this notification.
         return "grew"
 
     @server.tool()
@@ -97,7 +97,7 @@ def local():
 
 
 class Authority:
-    """It says yes to every login. A refresh token can be spent once."""
+    """An OAuth server that accepts every login. A refresh token can be spent only once."""
 
     def __init__(self):
         self.clients, self.codes, self.access, self.refresh, self.log = {}, {}, {}, {}, []

@@ -1,1 +1,1 @@
-"""What plugs into the turn loop. Each imports its heavy libraries only when it is first used."""
+"""The features that plug into the turn loop. Each imports its heavy libraries only when it is first used."""

@@ -1,4 +1,7 @@
-"""Which extensions there are, in the order in which the loop asks them."""
+"""Lists the extensions, in the order in which the turn loop calls them.
+
+A new extension goes in one of the two lists. tests/gr/agent/test_registration.py fails until it does.
+"""
 
 from collections.abc import Callable
 
@@ -18,7 +21,7 @@ from gr.agent.extensions.web_search import WebSearching
 from gr.agent.runtime import Run
 from gr.agent.tools.extension import Extension, Extensions
 
-# --bare leaves out what comes from the person's and the project's files, or starts their programs.
+# --bare leaves these out, since they read the person's or the project's files, or start their programs.
 UNLESS_BARE: list[Callable[[Run], Extension]] = [
     Formatters,
     LanguageServers,

@@ -1,4 +1,4 @@
-"""Formats each file that a tool has written."""
+"""Runs the configured formatter on each file that a tool has written."""
 
 import contextlib
 from pathlib import Path
@@ -36,7 +36,7 @@ class Formatters(Extension):
         except (GraithError, OSError) as error:
             self._run.warn(f"the formatter {name} failed: {error}")
             return
-        if done.code:  # Usually for a syntax error, which is the model's to mend.
+        if done.code:  # The usual cause is a syntax error, which the model has to mend.
             output.text += (
                 f"\n{name} could not format {workspace.show(path)}: {(done.errors or done.output)[:1000]}"
             )
@@ -44,7 +44,10 @@ class Formatters(Extension):
 
 
 def report_external_change(output: Output, path: Path, description: str, workspace: Workspace) -> None:
-    """If a program has changed what a tool wrote. The model can then edit it without reading it again."""
+    """Tell the model if another program has changed a file that a tool has just written.
+
+    The new content counts as seen, so the model can edit the file without reading it again.
+    """
     with contextlib.suppress(GraithError, OSError):
         now = fingerprint(path, read_bytes(path))
         if any(output.seen.get(name, digest) != digest for name, digest in now.items()):

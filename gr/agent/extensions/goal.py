@@ -1,4 +1,7 @@
-"""Sends the model back to work until its tasks are done, and a check has passed on the files as they are."""
+"""Keeps the model working until its tasks are done, and a check has passed on the files as they are.
+
+`/goal`, `--until-done` and `--check` set a goal.
+"""
 
 import contextlib
 import os
@@ -25,8 +28,8 @@ from protocol.errors import GraithError
 from protocol.text import counted
 
 CHECK_TIMEOUT = 3600
-MAX_IDLE_STOPS = 3  # Stops in a row with the files and the tasks as they were.
-MAX_STOPS_WITHOUT_PROGRESS = 20  # Stops in a row with no further task completed.
+MAX_IDLE_STOPS = 3  # Give up after this many stops in a row with no change to the files or the tasks.
+MAX_STOPS_WITHOUT_PROGRESS = 20  # Give up after this many stops in a row with no more tasks completed.
 MAX_FILES = 200_000
 
 _SET, _ENDED = "[graith] Work unattended until this goal is met: ", "[graith] There is no goal any more."
@@ -71,15 +74,19 @@ class CheckCommand(shell.Bash):
 @dataclass
 class Goal:
     text: str
-    check: str = ""  # The person's, which graith runs itself.
-    passed: str = ""  # The check that passed last, on the files as they were in `passed_on`.
+    # The person's check command, which graith runs itself. If it is empty, the model chooses one.
+    check: str = ""
+    # The last check command that passed. `passed_on` is the files' fingerprint at that time.
+    passed: str = ""
     passed_on: int | None = None
     met: bool = False
     rounds: int = 0
-    stops: list[tuple[int, int]] = field(default_factory=list)  # The tasks done, and a hash of the rest.
+    # For each stop: the number of completed tasks, and a hash of the files and the tasks.
+    stops: list[tuple[int, int]] = field(default_factory=list)
 
     @property
     def note(self) -> str:
+        """The text that tells the model about the goal."""
         proof = f"`{self.check}` has to pass.\nIt is run when you stop." if self.check else _PROVE
         return f"{_SET}{self.text}\n{proof}"
 
@@ -95,6 +102,7 @@ class Goals(Extension):
 
     @property
     def open(self) -> Goal | None:
+        """The current goal, unless it has been met."""
         return self.goal if self.goal and not self.goal.met else None
 
     def offers(self) -> list[Offer]:
@@ -104,7 +112,11 @@ class Goals(Extension):
         return "goal" if self.open else ""
 
     def adopt(self, conversation: Conversation) -> None:
-        """A goal outlasts a restart. Its check becomes the model's, since a transcript can grant nothing."""
+        """Take up the goal that a resumed or rewound conversation has recorded.
+
+        After a restart the model chooses the check, since a transcript must not grant the right to run a
+        command.
+        """
         if conversation is not self._conversation and (self._conversation or not self.goal):
             if not (note := _note_of_open_goal(conversation.record)):
                 self.goal = None
@@ -120,6 +132,7 @@ class Goals(Extension):
             conversation.add(Prompt(_ENDED, typed=False, announces="goal_ended"))
 
     async def record(self, check: str, passed: bool) -> None:
+        """Record the result of a check, together with the state of the files that it passed on."""
         if goal := self.open:
             goal.passed, goal.passed_on = (check, await self._files_fingerprint()) if passed else ("", None)
 
@@ -136,7 +149,8 @@ class Goals(Extension):
                 bench.conversation.add(Prompt(goal.note, typed=False, announces="goal_set", goal=goal.text))
 
     async def after_call(self, bench: Bench, call: Call, output: Output) -> None:
-        self._edits += bool(output.written)  # Also of files that git ignores.
+        # This counts edits to ignored files too, which the file stats miss.
+        self._edits += bool(output.written)
 
     async def before_stop(self, bench: Bench, answer: str) -> str:
         if not (goal := self.open):
@@ -160,6 +174,7 @@ class Goals(Extension):
         return f"[graith] The goal is not met yet: {reason}. Go on.\n{detail}".strip()
 
     async def _unmet_reason(self, bench: Bench, goal: Goal) -> tuple[str, str]:
+        """Return why the goal is not met, and details for the model. Both are empty if it is met."""
         if left := [task.content for task in bench.conversation.tasks if task.status != "completed"]:
             return f"{counted(len(left), 'task')} still open", "\n".join(f"- {each}" for each in left)
         if goal.check:
@@ -187,7 +202,7 @@ class Goals(Extension):
 
 
 def _hash_file_stats(root: Path) -> int:
-    """It changes with any file that git does not ignore, whoever has written it."""
+    """Return a hash that changes with any file that git does not ignore, whoever wrote it."""
     stamps = set()
     for name in islice(listed_files(root), MAX_FILES):
         with contextlib.suppress(OSError):
@@ -197,6 +212,7 @@ def _hash_file_stats(root: Path) -> int:
 
 
 def _hides_failure(command: str) -> bool:
+    """Whether a command has `;`, `|`, `&` or a new line outside quotes, which could mask a failure."""
     unquoted = re.sub(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|&&|>&|&>""", "", command.strip(), flags=re.S)
     return bool(re.search(r"[;|&\n]", unquoted))
 

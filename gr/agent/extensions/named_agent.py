@@ -1,4 +1,4 @@
-"""Holds the agent to the named agent that it is, and to its output style."""
+"""Applies the current named agent's prompt and limit on requests, and the output style."""
 
 from gr.agent.customization.named_agents import BUILD
 from gr.agent.customization.search_path import named

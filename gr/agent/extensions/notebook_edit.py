@@ -1,4 +1,4 @@
-"""NotebookEdit. It writes only the one cell anew, so the rest of the file stays byte for byte."""
+"""The `NotebookEdit` tool for Jupyter notebooks. It rewrites one cell, and keeps every other byte."""
 
 import hashlib
 import json
@@ -62,7 +62,7 @@ class NotebookEdit(Editor):
         moved = enumerate(before.cells[index + 1 :], index + 2) if self.edit_mode != "replace" else []
         if any(cell.id == f"cell-{number}" for number, cell in moved):
             output.text += "\nThe cells after it have new numbers, so read it again before another edit."
-            output.seen = {}  # Or a call that was made along with this one would hit the wrong cell.
+            output.seen = {}  # Otherwise another call in the same response could edit the wrong cell.
         return output
 
     def _parse(self, text: str) -> Notebook:
@@ -82,6 +82,10 @@ class NotebookEdit(Editor):
         return ids.index(self.cell_id)
 
     def _updated_cell(self, old: dict[str, Any]) -> dict[str, Any]:
+        """Return a cell with the new source and type, and without outputs.
+
+        An unchanged cell is kept whole.
+        """
         kind = self.cell_type or old.get("cell_type", "code")
         source = (self.new_source or "").replace("\r\n", "\n")
         if (kind, source) == (old.get("cell_type"), "".join(old.get("source", ""))):
@@ -95,12 +99,12 @@ class NotebookEdit(Editor):
 
 
 def _new_id(text: str) -> str:
-    """Not random, so that what is written is what was approved."""
+    """Derive a new cell's id from the notebook's text, so that what is written is what was approved."""
     return hashlib.sha256(text.encode()).hexdigest()[:8]
 
 
 class _NotebookText:
-    """Where the cells are in a notebook's text, and how it is indented."""
+    """Edits the cells in a notebook's JSON text, and keeps its indentation and line ends."""
 
     def __init__(self, text: str, newline: str) -> None:
         self._text = text
@@ -150,7 +154,7 @@ class _NotebookText:
 
 
 def _spans(text: str, opening: int) -> Iterator[slice]:
-    """Of an array's items, or of an object's keys and values in turn. The text is valid JSON."""
+    """Yield the spans of an array's items, or of an object's keys and values in turn, in valid JSON text."""
     end = opening + 1
     while (gap := _JSON_SEPARATORS.match(text, end)) and text[gap.end()] not in "]}":
         end = json.JSONDecoder().raw_decode(text, gap.end())[1]

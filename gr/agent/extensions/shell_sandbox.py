@@ -1,4 +1,4 @@
-"""Keeps the model's shell commands in a sandbox, where the agent is not in one itself."""
+"""Runs the model's shell commands in a sandbox, unless the whole agent is in one already."""
 
 import asyncio
 import functools
@@ -83,7 +83,10 @@ class ShellSandboxing(Extension, shell.Confiner):
 
     @functools.cached_property
     def in_session_sandbox(self) -> bool:
-        """Whether a session's sandbox holds the agent. None opens the home, and a variable could be stale."""
+        """Whether the agent runs inside a session's sandbox.
+
+        A variable could be stale, so this tries to list the home folder, which no such sandbox allows.
+        """
         try:
             if SOCKET in os.environ:
                 os.listdir(Path.home())
@@ -114,7 +117,10 @@ class ShellSandboxing(Extension, shell.Confiner):
         return (await self.plan()).argv if self.is_on and command not in self.exempt_commands else []
 
     async def plan(self) -> ShellWrapper:
-        """graithd is asked once for the same terms, so that a command waits only for the launcher."""
+        """Return the launcher that enforces the current settings.
+
+        The result is cached, so that only the first command waits for `graithd.sandbox.shell` to work it out.
+        """
         async with self._plan_lock:
             if (terms := self._settings_request()) not in self._wrappers:
                 self._wrappers[terms] = await in_thread(lambda: _ask_graithd(terms))
@@ -123,6 +129,10 @@ class ShellSandboxing(Extension, shell.Confiner):
             return self._wrappers[terms]
 
     async def lets_out(self, bench: Bench, command: str, output: Output) -> bool:
+        """Whether to run a failed command again outside the sandbox.
+
+        The person is asked if the output looks as if the sandbox denied something.
+        """
         patterns = re.compile(
             rf"\b({_DENIED}{f'|{_OFFLINE}' * (not self.settings.network)})\b", re.IGNORECASE
         )
@@ -136,11 +146,14 @@ class ShellSandboxing(Extension, shell.Confiner):
         return not refusal
 
     async def ask_to_exempt(self, person: Person, command: str, failure: str = "") -> str:
-        """What the model is told, unless the person lets it out."""
+        """Ask whether a command may run outside the sandbox.
+
+        Return a refusal for the model, or "" if it may.
+        """
         shown = "".join(f"\n  {line}" for line in command.split("\n"))
         question = f"Run this {'again ' * bool(failure)}outside the sandbox?{shown}"
         question += failure and f"\nIt failed with: {failure}"
-        async with self._dialog_lock:  # Commands that only read run side by side.
+        async with self._dialog_lock:  # Commands that only read run side by side, so several may ask at once.
             if command in self.exempt_commands:
                 return ""
             answer = await person.answer(question, [ONCE, FOR_THIS_RUN, NO])
@@ -171,7 +184,11 @@ class ShellSandboxing(Extension, shell.Confiner):
 
 
 def _git_dirs(folder: Path) -> list[str]:
-    """`.git` may be a file that only names the repository, such as a `.bare`. One may hold its worktrees."""
+    """Return the git paths of a folder, which commands must not write.
+
+    `.git` may be a file that only names the real git directory, such as `.bare`. That directory is left out
+    if it contains the folder, as a bare repository may contain its worktrees.
+    """
     common = (try_git(folder, "rev-parse", "--path-format=absolute", "--git-common-dir") or "/").rstrip("\n")
     return [f"{folder}/.git", *[common] * (not folder.is_relative_to(common))]
 

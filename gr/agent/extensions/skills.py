@@ -1,4 +1,4 @@
-"""Skills, which the model loads when they fit its task; and commands, which the person types."""
+"""Provides skills, which the model loads when they fit its task, and the person's custom slash commands."""
 
 import re
 from itertools import islice
@@ -46,6 +46,7 @@ class Skills(Extension):
 
     @property
     def loadable(self) -> dict[str, Page]:
+        """The skills that the model may load by itself, by name."""
         skills = self._run.library.skills.items()
         return {name: page for name, page in skills if not page.flag("disable-model-invocation", False)}
 
@@ -60,7 +61,10 @@ class Skills(Extension):
         return "\n".join(["Skills. When one fits the task, load it with Skill before you begin.", *lines])
 
     async def on_prompt(self, bench: Bench, prompt: Prompt) -> str:
-        """As a note, so that an `@path` in a repository's command attaches nothing."""
+        """Expand a custom command or a skill that the person has typed as `/name`.
+
+        The text is returned as a note, so that an `@path` in a repository's command attaches no file.
+        """
         typed = re.fullmatch(r"/([\w:-]+)(?:\s+(.*))?", prompt.text, re.S)
         pages = self._run.library.typeable if typed else {}
         if not (typed and (page := pages.get(key_of(typed[1], pages)))):
@@ -68,7 +72,11 @@ class Skills(Extension):
         return f"[graith] /{typed[1]} stands for this request:\n{self.load(page, typed[2] or '')}"
 
     def load(self, page: Page, arguments: str) -> str:
-        """Its commands go through the model, and so are judged as any other."""
+        """Return the text of a skill or a command with its arguments filled in, and allow reading a skill's
+        files.
+
+        Inline shell commands are left for the model to run, so that they are judged like any other.
+        """
         text = page.filled(arguments) + f"\n\n{_RUN_THEM}" * bool(_INLINE_COMMAND.search(page.body))
         if not (page.path and page.path.name == SKILL):
             return text

@@ -1,4 +1,4 @@
-"""WebSearch: by the conversation's own provider, or by a search service."""
+"""The `WebSearch` tool, which searches through the model's own provider or through a search service."""
 
 import asyncio
 import functools
@@ -69,7 +69,7 @@ class WebSearching(Extension):
         self._model = functools.cache(run.model)
 
     def searcher(self, bench: Bench) -> "_ProviderSearch | _ServiceSearch":
-        """Raises if there is none."""
+        """Return the configured way to search, or raise an error if it cannot be used."""
         settings = self._run.settings.web_search
         if settings.api != "provider":
             return _ServiceSearch(settings.api, settings.url, settings.api_key_env)
@@ -77,6 +77,8 @@ class WebSearching(Extension):
 
 
 class _ProviderSearch:
+    """Searches by a separate request to the model, with the provider's own search tool turned on."""
+
     def __init__(self, model: Model, bench: Bench, emit: events.Emit) -> None:
         if model.choice.provider.api not in _SEARCHING_APIS:
             raise GraithError("unsupported", f"{model.choice} cannot search the web", _USE_A_SERVICE)
@@ -99,7 +101,7 @@ class _SearchHit(msgspec.Struct):
     url: str
     title: str | None = None
     content: str | None = None
-    description: str | None = None  # Brave's word for it, and its text is HTML.
+    description: str | None = None  # Brave sends this in place of `content`, as HTML.
 
     def __str__(self) -> str:
         text = self.content or html.unescape(re.sub(r"</?strong>", "", self.description or ""))
@@ -108,11 +110,13 @@ class _SearchHit(msgspec.Struct):
 
 class _SearchResponse(msgspec.Struct):
     results: list[_SearchHit] = []
-    web: "_SearchResponse | None" = None  # Where Brave has them.
-    unresponsive_engines: list[list[str]] = []  # SearXNG's, each with its reason.
+    web: "_SearchResponse | None" = None  # Brave nests its results here.
+    unresponsive_engines: list[list[str]] = []  # SearXNG lists each engine that failed, with the reason.
 
 
 class _ServiceSearch:
+    """Searches through the HTTP API of Brave, Tavily or SearXNG."""
+
     def __init__(self, api: str, url: str, key_variable: str) -> None:
         self._api, self._url = api, url or _DEFAULT_URLS.get(api, "")
         key_variable = key_variable or (f"{api.upper()}_API_KEY" if api in _DEFAULT_URLS else "")

@@ -1,4 +1,4 @@
-"""`gr agent -p`: one turn, with nobody to ask."""
+"""`gr agent -p`, which runs one turn without a terminal and prints the result as text or JSON."""
 
 import asyncio
 import gc
@@ -38,7 +38,10 @@ _USAGE_FIELDS = {
 
 
 class Aborted(BaseException):
-    """No `Exception`, which a library that is being imported might catch."""
+    """A signal or the time limit has ended the run.
+
+    It is not an `Exception`, which a library that is being imported might catch.
+    """
 
     def __init__(self, exit_code: int, error: GraithError) -> None:
         self.exit_code = exit_code
@@ -56,7 +59,11 @@ class Headless:
         self._goals: Goals | None = None
 
     def run(self, prompt: str, waits_for_input: bool) -> int:
-        """Standard input is added to the prompt. One that is silent is waited for only if that is asked."""
+        """Run the turn, print its result and return the exit code.
+
+        Standard input is appended to the prompt. Unless `waits_for_input` is set, it is read only if it is
+        ready once the agent has loaded.
+        """
         for number in _ABORT_SIGNALS:
             signal.signal(number, self._raise_aborted)
         signal.setitimer(signal.ITIMER_REAL, self._timeout or 0)
@@ -64,7 +71,8 @@ class Headless:
             prompt = _append_stdin(prompt, reading=waits_for_input)
             assembly = Assembly(self._options, self._on_event)
             agent = self._build_agent(assembly)
-            if not waits_for_input:  # By now, a program that writes to us has had a second or two to begin.
+            # By now, a program that writes to the pipe has had a second or two to begin.
+            if not waits_for_input:
                 prompt = _append_stdin(prompt, reading=bool(sys.stdin and select.select([0], [], [], 0)[0]))
             outcome = asyncio.run(self._turn(assembly, agent, prompt))
             exit_code = 1 if outcome.error else 0

@@ -1,4 +1,4 @@
-"""Tells the terminal, or the daemon, what the agent is doing: OSC 7501, the Program Status Protocol."""
+"""Reports what the agent is doing to the terminal or the daemon, by OSC 7501 (Program Status Protocol)."""
 
 import base64
 from collections.abc import Callable
@@ -17,7 +17,7 @@ class StatusReporter:
         self._send(f"state={state}")
 
     def blocked(self, kind: Literal["permission", "question"], message: str) -> None:
-        """Until `state` is reported again."""
+        """Report that the agent waits for the person. This holds until the next call of `report`."""
         encoded = base64.b64encode(" ".join(message.split())[:100].encode(errors="replace")).decode()
         self._send(f"state=blocked:kind={kind}:msg={encoded}")
 

@@ -61,7 +61,7 @@ class Editor:
 
 @contextlib.asynccontextmanager
 async def editor_of(agent, **abilities):
-    """Its input and output are sockets, as Node's child processes have."""
+    """Start the agent and connect an editor to it, over sockets as Node's child processes have."""
     (ours_in, stdin), (ours_out, stdout), editor = socket.socketpair(), socket.socketpair(), Editor()
     world, imported = agent.world, agent.imported
     with stdin, stdout, open(world.root / "stderr", "w") as stderr:

@@ -25,7 +25,7 @@ from tests.support.waiting import alive, until
 
 TY = "[builtin.language_servers.ty]"
 SHAPES = 'def area(side: int) -> int:\n    """Of a square."""\n    return side * side\n'
-# With a BOM, CRLF, and characters of two UTF-16 units before the name.
+# This file has a BOM, CRLF line ends, and characters of two UTF-16 units before the name.
 MAIN = '\ufefffrom shapes import area\r\n\r\nprint("😀😀", area(2))\r\nold: int = "x"\r\n'
 
 
@@ -139,7 +139,7 @@ def test_a_write_to_a_server_that_has_just_gone_prints_no_traceback(tmp_path):
         client = LspClient("brief", {})
         await client.open(LspServerSpec(["sh", "-c", script], {}), tmp_path)
         client.notify("first", {})
-        until((tmp_path / "closed").exists)  # This blocks the loop, which so cannot see the pipe close.
+        until((tmp_path / "closed").exists)  # Blocking here keeps the event loop from seeing the pipe close.
         client.notify("second", {})
         await client.close()
 
@@ -180,7 +180,7 @@ def test_a_person_approves_a_found_server_and_a_rename_and_restarts_it(agent, mo
 
 
 def test_a_file_is_diagnosed_again_once_another_has_changed(tmp_path, own_environment):
-    """For servers that publish diagnostics. Those of ty are pulled."""
+    """This covers servers that publish diagnostics. The other tests use ty, whose diagnostics are pulled."""
     main, shapes, told = real(tmp_path) / "main.py", real(tmp_path) / "shapes.py", []
     main.write_text(MAIN)
     shapes.write_text(SHAPES)

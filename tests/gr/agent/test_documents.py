@@ -195,7 +195,7 @@ def test_a_document_that_cannot_be_read_says_why(monkeypatch):
 
 @pytest.fixture
 def service():
-    """It answers with each of `replies` in turn."""
+    """Run a fake search service, which answers with each of `replies` in turn."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -249,7 +249,7 @@ def test_a_search_service_is_asked_in_its_own_way(agent, service, api):
 
 
 def with_search(wire, events):
-    """The events of a plain answer, with what that provider adds when it has searched."""
+    """Return the events of a plain answer, with those that the provider adds when it has searched."""
     page = {"url": PAGE, "title": "Title"}
     if wire is Gemini:
         grounding = {"webSearchQueries": ["q"], "groundingChunks": [{"web": {"uri": PAGE, "title": "Title"}}]}

@@ -29,7 +29,7 @@ def tools(asked):
 
 
 def hooks(**commands):
-    """Each is a command, or a matcher and a command."""
+    """Return the config for hooks. Each keyword is an event, with a command or a matcher and a command."""
     pairs = {event: each if isinstance(each, tuple) else ("", each) for event, each in commands.items()}
     table = {
         event: [{"matcher": m, "hooks": [{"type": "command", "command": c}]}]

@@ -91,7 +91,7 @@ def test_tools_and_resources_work_over_each_transport_beside_servers_that_fail(a
     results = models.turns[-1].texts("result")
     assert results[:3] == ["echo local", "echo web", "echo old"]
     denied, surroundings, failed, malformed, listed, note, _, died, again, grown, picture = results[3:14]
-    assert "needs permission" in denied  # Though the server says that it only reads.
+    assert "needs permission" in denied  # The server's claim that the tool only reads does not count.
     assert json.loads(surroundings)["env"]["GIVEN"] == "word default"
     assert "custom-key" not in surroundings and "session-token" not in surroundings
     assert "It went wrong." in failed and "text is missing" in malformed

@@ -1,4 +1,4 @@
-"""The interactive agent, in a real terminal. A start costs seconds, so each test is a whole sitting."""
+"""The interactive agent, in a real terminal. A start costs seconds, so each test covers many steps."""
 
 import base64
 import json
@@ -22,7 +22,7 @@ def states(terminal):
 
 
 def finishes(terminal, keys):
-    """Types, and waits for the end of the work that this begins or lets go on."""
+    """Type keys, and wait for the work that they start or unblock to end."""
     before = len(states(terminal))
     terminal.type(keys)
     terminal.until(lambda: states(terminal)[before:][-1:] in (["done"], ["idle"], ["error"]))
@@ -72,7 +72,7 @@ def test_the_dialog_takes_each_of_its_answers(agent, models):
     assert states(terminal)[-1] == "clear" and terminal.settings == terminal.first_settings
 
 
-@pytest.mark.cold  # It is typed at while its libraries load.
+@pytest.mark.cold  # The test types while the agent's libraries load.
 def test_it_streams_takes_typing_ahead_and_is_interrupted(agent, models):
     terminal = agent.terminal("--allowed-tools", "Bash", "First")
     rows = "".join(f"- item {n}\n" for n in range(40))

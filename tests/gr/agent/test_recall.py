@@ -255,7 +255,8 @@ def test_a_sitting_rewinds_undoes_remembers_and_searches(agent, models):
     terminal.until(lambda: states(terminal))
     readme = agent.repo / "README"
     models.play(bash("echo two > README"))
-    with open(agent.home / "lock") as lock:  # It holds up the checkpoint, and so the call but not the model.
+    # The lock holds up the checkpoint, and so the tool call, but not the model.
+    with open(agent.home / "lock") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         terminal.type("Second\r")
         terminal.shows("echo two")
@@ -282,7 +283,7 @@ def test_a_sitting_rewinds_undoes_remembers_and_searches(agent, models):
     finishes(terminal, " again\r")
     assert models.turns[-1].texts("prompt") == ["First walrus", "Second again"]
     finishes(terminal, "/rewind undo\r")
-    finishes(terminal, "/budget 6turns\rFourth\r")  # The copy's one is charged to the original too.
+    finishes(terminal, "/budget 6turns\rFourth\r")  # The copy's turn is charged to the original too.
     terminal.shows("budget of 6 turns is spent")
     assert readme.read_text() == "mine\n"
 

@@ -1,4 +1,4 @@
-"""When a checkpoint is taken: while the model thinks about a prompt, and before it can act on it."""
+"""Saves a checkpoint for each prompt, while the model is thinking and before any tool can run."""
 
 import asyncio
 import functools
@@ -33,7 +33,10 @@ class Checkpoints(Extension):
         return Store(Tree(self._run.workspace), self._run.policy.conceals)
 
     async def on_prompt(self, bench: Bench, prompt: Prompt) -> str:
-        """Not `before_turn`, which would miss a prompt that is queued during one."""
+        """Start saving a checkpoint in the background.
+
+        `before_turn` would miss a prompt that is queued during a turn.
+        """
         conversation = bench.conversation
         if self.is_on and conversation.file and prompt.typed:
             number = len(conversation.prompts)

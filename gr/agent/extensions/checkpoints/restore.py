@@ -1,4 +1,7 @@
-"""Works out what going back to a checkpoint would change, and does it. Only what is saved is overwritten."""
+"""Works out what going back to a checkpoint would change, and changes it.
+
+A file is overwritten only if its present content has been saved.
+"""
 
 import contextlib
 import errno
@@ -13,6 +16,8 @@ from protocol.files import replacing
 
 
 class FileRestore(NamedTuple):
+    """A file that differs from a checkpoint. `now` or `then` is None where the file does not exist."""
+
     name: str
     now: FileVersion | None
     then: FileVersion | None
@@ -25,12 +30,18 @@ class FileRestore(NamedTuple):
 
 
 class RestorePlan(NamedTuple):
+    """The changes that would take the files back to a checkpoint, and the paths that are left alone."""
+
     changes: list[FileRestore]
     skipped: list[str]
 
     @classmethod
     def back_to(cls, checkpoint: int, store: Store) -> "RestorePlan":
-        """What was spared at either time is left alone: a file is not new because .gitignore has changed."""
+        """Compare a checkpoint with the store's latest scan.
+
+        A path that was skipped at either time is left alone, so that a change to .gitignore does not make a
+        file look new.
+        """
         then, now = store.then_and_now(checkpoint)
         skipped = {name for files in (then, now) for name, version in files.items() if version == SKIPPED}
         changes = [
@@ -41,7 +52,7 @@ class RestorePlan(NamedTuple):
         return cls(changes, sorted(skipped))
 
     def apply(self, store: Store) -> dict[str, str]:
-        """The files that it could not restore, and why."""
+        """Restore the files. Return the reason for each file that could not be restored."""
         failures: dict[str, str] = {}
         to_write = [(name, now, then) for name, now, then in self.changes if then]
         for name in (each.name for each in self.changes if not each.then):
@@ -63,8 +74,9 @@ class RestorePlan(NamedTuple):
 
 
 def _delete(tree: Tree, name: str) -> None:
+    """Delete a file and the folders that this leaves empty, but never the working folder."""
     (path := tree.root / name).unlink(missing_ok=True)
-    with contextlib.suppress(OSError):  # It is not empty.
+    with contextlib.suppress(OSError):  # The folder is not empty.
         while not tree.folder.is_relative_to(path := path.parent):
             path.rmdir()
 

@@ -1,6 +1,7 @@
-"""A checkout's checkpoints: each version of each file once, with the range of checkpoints that have it.
+"""Stores a checkout's checkpoints in SQLite.
 
-A content is copied only if HEAD lacks it, so a fresh worktree costs a row for each file.
+Each version of a file is stored once, with the range of checkpoints that have it. Its content is copied only
+if HEAD lacks it, so a fresh worktree costs just one row for each file.
 """
 
 import os
@@ -21,9 +22,10 @@ from gr.agent.history.database import opened, remove_unused
 from protocol.errors import GraithError
 
 RETENTION_DAYS, MAX_CHECKPOINTS = 14, 200
-BATCH_BYTES = 8 << 20  # Bytes that are held in memory before they are written.
+BATCH_BYTES = 8 << 20  # A scan holds this much in memory before it writes to the database.
 
-# A version is in the checkpoints with born <= id < died. One that has not died is how the file was last seen.
+# A version belongs to the checkpoints with born <= id < died. If `died` is NULL, it is the latest version
+# seen.
 _SCHEMA = """
 CREATE TABLE contents (digest BLOB PRIMARY KEY, deflated BLOB);
 CREATE TABLE versions (name BLOB, mode INT, digest BLOB, stamp INT, born INT, died INT);
@@ -55,7 +57,9 @@ FileVersions = dict[str, FileVersion]
 
 
 class RewindRecord(NamedTuple):
-    checkpoint: int  # Of how things were before it.
+    """A past rewind, which `/rewind undo` can reverse."""
+
+    checkpoint: int  # This checkpoint holds the files as they were before the rewind.
     at: float
     conversation: str
     went_to: str
@@ -64,13 +68,13 @@ class RewindRecord(NamedTuple):
 
 class _ScannedFile(NamedTuple):
     name: str
-    version: FileVersion | None  # None if it is gone.
+    version: FileVersion | None  # None means that the file is gone.
     stamp: int = 0
-    deflated: bytes = b""  # Empty if git has it.
+    deflated: bytes = b""  # The compressed content is empty if git has the content.
 
 
 class Store:
-    """Its methods block."""
+    """The checkpoints of one checkout. Every method blocks."""
 
     def __init__(self, tree: Tree, is_secret: Callable[[str], bool]) -> None:
         self.tree = tree
@@ -80,6 +84,7 @@ class Store:
         self._has_pruned = False
 
     def save_before(self, conversation: str, number: int, text: str) -> None:
+        """Save a checkpoint for the prompt that has this position and text in the conversation."""
         with self._scan_lock:
             self.scan()
             self._add_checkpoint(conversation, _prompt_key(number, text), None, True)
@@ -88,7 +93,7 @@ class Store:
             self.prune()
 
     def scan(self) -> None:
-        """Notes what has changed. The next mark makes a checkpoint of that."""
+        """Record the files that have changed since the last scan. The next checkpoint includes them."""
         with self._scan_lock:
             files, skipped = self.tree.listing()
             with self._open() as database:
@@ -109,7 +114,10 @@ class Store:
         self._add_checkpoint(conversation, None, went_to, files)
 
     def checkpoints_before(self, conversation: str, texts: list[str]) -> list[int | None]:
-        """The checkpoint of each. A copy of a conversation has those of its source."""
+        """Return the id of the checkpoint saved before each prompt, or None for a prompt that has none.
+
+        A conversation that was copied from another inherits its checkpoints.
+        """
         found: dict[str, int] = {}
         with self._open() as database:
             for each in reversed(transcript.lineage(conversation)):
@@ -118,13 +126,16 @@ class Store:
         return [found.get(_prompt_key(number, text)) for number, text in enumerate(texts)]
 
     def rewinds(self) -> list[RewindRecord]:
-        """The latest first."""
+        """Return the past rewinds, the latest first."""
         query = "SELECT id, at, conversation, went_to, files FROM checkpoints WHERE prompt IS NULL"
         with self._open() as database:
             return [RewindRecord(*row) for row in database.execute(f"{query} ORDER BY id DESC")]
 
     def then_and_now(self, checkpoint: int) -> tuple[FileVersions, FileVersions]:
-        """Of the files that have changed since, and of all that is spared."""
+        """Return the versions of files at a checkpoint, and their versions at the latest scan.
+
+        Only skipped paths, and files that have changed since the checkpoint, are included.
+        """
         query = (
             "SELECT name, mode, digest, born, died FROM versions WHERE mode = 0 OR born > :id OR died > :id"
         )
@@ -140,7 +151,7 @@ class Store:
         return then, now
 
     def contents(self, versions: Iterable[FileVersion]) -> Iterator[bytes | None]:
-        """None for one that is damaged, or that git has dropped."""
+        """Yield each version's content, or None if its copy is damaged or git has dropped it."""
         with self._open() as database, GitBlobReader(self.tree.root) as blobs:
             for _, digest in versions:
                 row = database.execute("SELECT deflated FROM contents WHERE digest = ?", [digest]).fetchone()
@@ -151,6 +162,7 @@ class Store:
                 yield data if blob_id(data) == digest else None
 
     def prune(self) -> None:
+        """Delete the checkpoints that are too old or too many, and the databases of unused checkouts."""
         oldest = time.time() - RETENTION_DAYS * 86400
         with self._open() as database, database:
             for statement in _PRUNE:
@@ -181,12 +193,15 @@ class Store:
 
 
 def _prompt_key(number: int, text: str) -> str:
-    """With its text, so that a line lost from the transcript cannot give a prompt another's files."""
+    """Identify a prompt by its position and a checksum of its text.
+
+    With the position alone, a line lost from the transcript would give a prompt another prompt's files.
+    """
     return f"{number} {zlib.crc32(text.encode())}"
 
 
 def _write_batch(database: sqlite3.Connection, batch: list[_ScannedFile]) -> None:
-    """Another agent in this checkout may have noted the same, so SQL decides what is new."""
+    """Store scanned files. SQL decides which are new, since another agent may have stored them already."""
     gone = [[os.fsencode(each.name)] for each in batch if not each.version]
     present = [(os.fsencode(name), *version, stamp) for name, version, stamp, _ in batch if version]
     copies = [(each.version.digest, each.deflated) for each in batch if each.version and each.deflated]

@@ -1,4 +1,4 @@
-"""Which files a checkpoint covers. Git only lists them, so it neither converts one nor runs a filter."""
+"""Decides which files a checkpoint covers. Git only lists them, so no conversion or filter runs."""
 
 import functools
 import os
@@ -17,7 +17,9 @@ from protocol.git import try_git
 from protocol.paths import tilde
 
 MAX_FILE_BYTES = 20 << 20
-SETTLING = 2_000_000_000  # Nanoseconds. Within a tick of a coarse clock, a file can change and look the same.
+# A file that changed within this many nanoseconds is always read again, since a second change within one tick
+# of a coarse clock would leave its timestamps the same.
+SETTLING = 2_000_000_000
 
 _SKIPPED_FOLDERS = {".hg", ".venv", "venv", "node_modules", "__pycache__"}
 
@@ -31,16 +33,18 @@ GIT_LIMIT, NON_GIT_LIMIT = TreeLimit(200_000, 2048), TreeLimit(5_000, 200)
 
 
 class ListedFile(NamedTuple):
-    stamp: int  # While it stays the same, so do the file and what HEAD has of it. 0 tells nothing.
-    head_digest: bytes  # The digest of what HEAD has by that name.
+    stamp: int  # This hash changes whenever the file or its version in HEAD does. 0 means unknown.
+    head_digest: bytes  # The id of the blob that HEAD has at this path.
 
 
 class TreeListing(NamedTuple):
     files: dict[str, ListedFile]
-    skipped: set[str]  # Files and folders that are there, but are neither saved nor restored.
+    skipped: set[str]  # These files and folders exist, but are neither saved nor restored.
 
 
 class Tree:
+    """The files of the repository, or of the working folder if that is not in a repository."""
+
     def __init__(self, workspace: Workspace) -> None:
         self.folder = workspace.folder
         # A repository of dotfiles does not make a project of the whole home.
@@ -48,6 +52,7 @@ class Tree:
         self.root = workspace.root if self._in_git else workspace.folder
 
     def listing(self) -> TreeListing:
+        """List the files to save and the paths to skip. Raise an error if the tree is over its limits."""
         if _contains_home(self.root):
             raise GraithError(
                 "unfit", f"{tilde(self.root)} holds all your files", "work in a project's folder"
@@ -87,11 +92,11 @@ class Tree:
         return TreeListing(files, skipped)
 
     def is_symlink_free(self, folder: str) -> bool:
-        """Whether the way to it has no link, which could lead out of the tree."""
+        """Whether the path to a folder is free of symbolic links, which could lead out of the tree."""
         return real(self.root / folder) == self.root / folder
 
     def read(self, name: str) -> tuple[int, bytes]:
-        """Its mode, and its bytes or where it leads."""
+        """Return a file's mode and content. The content of a symbolic link is its target."""
         path = f"{self.root}/{name}"
         if stat.S_ISLNK(mode := os.lstat(path).st_mode):
             return stat.S_IFLNK, os.fsencode(os.readlink(path))
@@ -99,7 +104,7 @@ class Tree:
             return mode, file.read()
 
     def _list_with_git(self, skipped: set[str]) -> Iterator[str]:
-        # A folder with only ignored files is listed too, though no rule names it.
+        # Git also lists a folder that has only ignored files, though no rule ignores the folder itself.
         ignored = self._ls_files("--others", "--ignored", "--directory")
         skipped |= set(ignored) - {name.rpartition("/")[0] for name in ignored}
         yield from dict.fromkeys(self._ls_files("--cached", "--others"))
@@ -121,7 +126,7 @@ class Tree:
             ):
                 skipped.add(name)
             else:
-                yield name  # It counts towards the limit, which bounds the walk.
+                yield name  # A folder counts towards the limit on files, which bounds the walk.
                 yield from self._walk(skipped, f"{name}/")
 
     def _too_large(self, limit: str) -> GraithError:

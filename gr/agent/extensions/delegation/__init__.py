@@ -1,0 +1,1 @@
+"""Delegates tasks to subagents, which only read, and to workers, which edit in sessions of their own."""

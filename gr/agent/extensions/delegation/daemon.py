@@ -1,4 +1,4 @@
-"""Requests to the daemon, with the authority that `gr` would have here: the session's, or the person's."""
+"""Sends requests to the daemon with the authority that `gr` would have: the session's, or the person's."""
 
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
@@ -13,18 +13,20 @@ RESTART_TIMEOUT = 10.0  # A request waits this long for a daemon that is restart
 
 
 async def ask(request: Request[Reply], on_notice: Callable[[Notice], None] = lambda notice: None) -> Reply:
-    """`on_notice` is called in another thread."""
+    """Send a request and return its reply. `on_notice` is called in another thread."""
     async with _connected() as client:
         client.on_notice = on_notice
         return await in_thread(lambda: client.request(request))
 
 
 async def collect(request: Request[Done]) -> list[Message]:
+    """Send a streaming request, and return all of its messages once it has ended."""
     async with _connected() as client:
         return await in_thread(lambda: [*client.stream(request)])
 
 
 async def follow(request: Request[Done]) -> AsyncGenerator[Message, None]:
+    """Send a streaming request, and yield its messages as they arrive."""
     async with _connected() as client:
         events = client.stream(request)
         while event := await in_thread(lambda: next(events, None)):

@@ -30,9 +30,9 @@ from protocol.messages.sessions import MAX_PROMPT, GetSession
 from protocol.paths import Paths
 from protocol.text import counted
 
-MAX_TASKS_PER_CALL = 32  # In one call.
+MAX_TASKS_PER_CALL = 32
 MAX_LISTED_AGENTS = 20
-MAX_ANSWER_CHARS = 100_000  # Of a worker.
+MAX_ANSWER_CHARS = 100_000  # A worker's answer is cut to this length.
 
 _CLAUDE_CODE_TYPES = {"general-purpose": "build", "Explore": "explore", "Plan": "plan"}
 _Prompt = Annotated[str, Meta(max_length=MAX_PROMPT)]
@@ -72,7 +72,7 @@ class Task(Tool):
     def access(self, bench: Bench) -> Access:
         persona = bench.extensions[Delegation].persona(self.subagent_type)
         start = Access("start", name=persona.name)
-        # Calls that need no answer from the person can run side by side, as harmless ones do.
+        # Calls that need no approval can run side by side, as harmless calls do.
         is_free = persona.read_only or bench.policy.judge("Task", start).action == "allow"
         return Access(name=persona.name) if is_free else start
 
@@ -84,7 +84,7 @@ class Task(Tool):
 
 
 class FleetOptions(NamedTuple):
-    """What /fleet sets, for one turn."""
+    """The options that /fleet sets for one turn."""
 
     model: str = ""
     concurrency: int = 0
@@ -92,13 +92,15 @@ class FleetOptions(NamedTuple):
 
 
 class Delegation(TaskPool):
+    """Provides `Task` and `TakeWork`. Inside a worker, it also reports progress to the parent agent."""
+
     tools = Task, TakeWork
 
     def __init__(self, run: Run) -> None:
         super().__init__(run.settings.max_workers)
         self.next_fleet = self._fleet = FleetOptions()
         self._run = run
-        self._unreported: list[Worker] = []  # Esc has kept their results from the model.
+        self._unreported: list[Worker] = []  # An interrupt has kept these workers' results from the model.
         self._prepare_lock = asyncio.Lock()
         self._detached_person: Person | None = None
         if run.options.order:
@@ -146,7 +148,11 @@ class Delegation(TaskPool):
             raise
 
     async def _prepare(self, bench: Bench) -> str:
-        """Returns the commit for workers to start from."""
+        """Snapshot the files and make sure that a daemon is running. Return the commit that workers start
+        from.
+
+        In a session that has a budget, this also holds the turn to that budget.
+        """
         async with self._prepare_lock:
             snapshot = functools.partial(git_transfer.snapshot, bench.workspace.root, bench.policy.conceals)
             base = await in_thread(snapshot)
@@ -157,7 +163,10 @@ class Delegation(TaskPool):
         return base
 
     async def _start_daemon(self, bench: Bench) -> None:
-        """One that has another config is refused, since workers would lack this agent's hooks."""
+        """Start the daemon unless it is running.
+
+        A daemon that has another config file is refused, since its workers would lack this agent's hooks.
+        """
         config = self._run.options.config_path
         flags = [f"--config={config}"] if config and config != Paths().config_in_force() else []
         await run_gr(bench, *flags, "daemon", "start")
@@ -174,6 +183,7 @@ class Delegation(TaskPool):
             bench.person = bench.person or self._detached_person
 
     async def on_prompt(self, bench: Bench, prompt: Prompt) -> str:
+        """Tell the model about the workers that an interrupt stopped."""
         unreported, self._unreported = self._unreported, []
         results = [each.result() for each in unreported if each.session and each.bench is bench]
         return "\n\n".join(["[graith] Your workers were stopped.", *results]) if results else ""

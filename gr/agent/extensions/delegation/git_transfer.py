@@ -1,4 +1,7 @@
-"""Moves work out of the parent's files and into them, through a copy of its index."""
+"""Uses git to snapshot the parent's files for workers, and to merge their patches back.
+
+Both work on a temporary copy of the index, so what the person has staged stays as it is.
+"""
 
 import contextlib
 import os
@@ -44,7 +47,10 @@ def _with_temporary_index(root: Path) -> Iterator[_Git]:
 
 
 def snapshot(root: Path, is_secret: Callable[[str], bool]) -> str:
-    """A commit of the files as they are. New secret ones are left out, since `git log -p` would show them."""
+    """Return a commit of the files as they are, or HEAD if nothing has changed.
+
+    New secret files are left out, since `git log -p` would show them.
+    """
     if not (head := (try_git(root, "rev-parse", "--verify", "HEAD") or "").strip()):
         hint = "do the work yourself, or use an agent that only reads"
         raise GraithError("no_commits", "a worker needs a git repository that has a commit", hint)
@@ -58,9 +64,10 @@ def snapshot(root: Path, is_secret: Callable[[str], bool]) -> str:
 
 
 def make_applicable(root: Path, patch: bytes) -> tuple[bytes, list[str]]:
-    """The patch that `gr diff` gave, as git can apply it here; and the binary files that had to be left out.
+    """Rewrite a patch from `gr diff` so that git can apply it here.
 
-    It has only the short ids of those, which are enough where the repository has the objects.
+    The patch names binary files only by short object ids, which are enough if this repository has the
+    objects. Return the new patch, and the binary files that had to be left out.
     """
     kept, omitted = [], []
     for section in re.split(rb"^(?=diff --git )", patch, flags=re.M)[1:]:
@@ -84,7 +91,10 @@ def _full_id(root: Path, short: str) -> str:
 
 
 def paths_in(root: Path, patch: bytes) -> list[str]:
-    """As git reads it. A moved file's old name shows only in reverse."""
+    """Return the paths that a patch touches, as git reads it.
+
+    The patch is also read in reverse, since only that shows the old name of a moved file.
+    """
     directions = ([], ["--reverse"]) if patch else ()
     rows = (
         row
@@ -95,7 +105,10 @@ def paths_in(root: Path, patch: bytes) -> list[str]:
 
 
 def merge(root: Path, patch: bytes, paths: list[str]) -> list[str]:
-    """Returns the files that it has left in conflict. If it raises, it has changed nothing."""
+    """Apply a patch with a three-way merge, and return the files that are left in conflict.
+
+    If this raises an error, no file has changed.
+    """
     with _with_temporary_index(root) as scratch_git:
         scratch_git.stage(
             [name for name in paths if (root / name).is_symlink() or not (root / name).is_dir()]

@@ -1,4 +1,8 @@
-"""What a worker is and may do. The daemon keeps it with the session, and gives it at each launch."""
+"""A worker's specification: its named agent, permissions and budget.
+
+The parent agent sends it to the daemon as `Create.order`. The daemon stores it with the session, and passes
+it to the worker at each launch.
+"""
 
 import msgspec
 
@@ -22,7 +26,10 @@ class _Versioned(msgspec.Struct):
 
 
 class WorkerSpec(_Versioned, kw_only=True):
-    persona: Persona  # Itself, since its file may be one that git ignores, or that the worker can edit.
+    """The settings that a parent agent imposes on a worker. The field names are a stored format."""
+
+    # The definition is sent whole, since git may ignore its file, or the worker could edit it.
+    persona: Persona
     mode: PermissionMode
     allowed: list[str]
     denied: list[str]
@@ -30,7 +37,7 @@ class WorkerSpec(_Versioned, kw_only=True):
     budget: Budget
     effort: Effort
     plugins: list[str]
-    folder: str  # Within the worktree, since rules name paths from the working folder.
+    folder: str  # The working folder within the worktree. Rules name paths relative to it.
     bare: bool
     instructions: bool
     unattended: bool
@@ -43,6 +50,7 @@ class WorkerSpec(_Versioned, kw_only=True):
 
 
 def obey(options: Options, text: str) -> None:
+    """Override a worker's options with the encoded specification that its parent gave it."""
     spec = decode_spec(text)
     settings = options.settings
     settings.permission_mode = options.permission_mode = spec.mode

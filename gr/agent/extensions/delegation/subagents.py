@@ -1,4 +1,4 @@
-"""A named agent that only reads: another turn loop in this process, with a conversation of its own."""
+"""Runs a subagent: a read-only turn loop in this process, with a conversation of its own."""
 
 import contextlib
 import copy
@@ -23,7 +23,7 @@ from gr.agent.tools.extension import Extension, Extensions
 from gr.agent.tools.toolbox import Toolbox
 from protocol.errors import GraithError
 
-DEFAULT_MAX_TURNS = 50  # Unless the named agent has a limit of its own.
+DEFAULT_MAX_TURNS = 50  # This applies unless the named agent sets a limit of its own.
 
 
 _SUBAGENT_PROMPT = """\
@@ -52,7 +52,8 @@ class Subagent(DelegatedTask):
 
     def _build_agent(self, meter: Meter) -> Agent:
         run, workspace = self.run, self.bench.workspace
-        policy = copy.copy(self.bench.policy)  # With the same rules, also as they change.
+        # The shallow copy shares the parent's rules, also as they change.
+        policy = copy.copy(self.bench.policy)
         policy.read_only, policy.mode = True, "default" if policy.mode == "plan" else policy.mode
         added = run.settings.append_system_prompt, self.persona.prompt, _SUBAGENT_PROMPT
         settings = replace(run.settings, append_system_prompt="\n\n".join(filter(None, added)))
@@ -68,6 +69,7 @@ class Subagent(DelegatedTask):
         return self.persona.admits(tool) and self.run.persona.admits(tool)
 
     def _relay(self, event: events.Event) -> None:
+        """Show the subagent's tool calls and warnings in the parent's front end, under its name."""
         if isinstance(event, events.ToolStart | events.ToolEnd):
             self.activity = f"{event.name} {event.subject}"
             event = replace(event, id=f"{self.name}/{event.id}", name=f"{self.name}/{event.name}")
@@ -80,7 +82,10 @@ class Subagent(DelegatedTask):
 
 
 class _SubagentMeter(Meter):
-    """The parent's meter, whose clock is running already."""
+    """Charges a subagent's requests to its parent's budget, and limits their number.
+
+    It measures no time, since the parent's clock is already running.
+    """
 
     def __init__(self, parent: Meter, turns: int) -> None:
         self.turns_left = self._turns = turns

@@ -1,4 +1,4 @@
-"""Brings a worker's work into the parent's files."""
+"""The `TakeWork` tool, which merges a worker's changes into the parent agent's files."""
 
 from typing import Annotated
 
@@ -45,7 +45,7 @@ class TakeWork(Tool):
 
 
 class MergeWork(Tool):
-    """It has that tool's name, so that it is judged by the rules for edits."""
+    """Applies the patch that `TakeWork` has fetched. The rules and hooks for edits apply."""
 
     worker: str
     session_id: str

@@ -1,4 +1,4 @@
-"""The subagents and workers of one run, under one limit on their number and one budget."""
+"""Runs an agent's subagents and workers, under one concurrency limit and one budget."""
 
 import asyncio
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from gr.agent.tools.extension import Extension
 from protocol.errors import GraithError, from_os_error
 from protocol.messages.sessions import Session
 
-INTERRUPT_TIMEOUT = 2.0  # After that, workers are stopped in the background.
+INTERRUPT_TIMEOUT = 2.0  # After an interrupt, workers that take longer go on stopping in the background.
 EXIT_TIMEOUT = 20.0
 
 TaskState = Literal["queued", "working", "waiting", "done", "failed", "interrupted", "taken"]
@@ -19,8 +19,10 @@ TaskState = Literal["queued", "working", "waiting", "done", "failed", "interrupt
 
 @dataclass(eq=False)
 class DelegatedTask:
+    """A task that has been handed to another agent, and its progress."""
+
     run: Run
-    bench: Bench  # The parent's.
+    bench: Bench  # This is the parent agent's context.
     name: str
     persona: Persona
     model: str
@@ -29,18 +31,20 @@ class DelegatedTask:
     activity: str = ""
     answer: str = ""
     failure: str = ""
-    session: Session | None = None  # A worker's.
+    session: Session | None = None  # Only a worker has a session.
 
     async def work(self) -> None:
-        """It leaves its `answer`, or raises."""
+        """Do the task and set `answer`, or raise an error."""
         raise NotImplementedError
 
     def result(self) -> str:
-        """For the parent's model."""
+        """Return the outcome as text for the parent's model."""
         return "\n\n".join(filter(None, [self.failure and f"It did not finish: {self.failure}", self.answer]))
 
 
 class TaskPool(Extension):
+    """Keeps the tasks that the agent has delegated, and limits how many run at once."""
+
     def __init__(self, limit: int) -> None:
         self.all_tasks: list[DelegatedTask] = []
         self._running: dict[DelegatedTask, asyncio.Task[None]] = {}
@@ -54,7 +58,7 @@ class TaskPool(Extension):
         self._slots = asyncio.Semaphore(limit)
 
     async def run_all(self, batch: list[DelegatedTask]) -> Output:
-        """One that fails leaves the others working."""
+        """Run tasks concurrently and return their combined results. A failure does not stop the others."""
         self.all_tasks += batch
         tasks = [*map(self._start, batch)]
         try:
@@ -72,10 +76,14 @@ class TaskPool(Extension):
         return Output("\n\n".join(results), all(each.failure for each in batch), shown)
 
     def session_id_of(self, name: str) -> str:
-        """The model knows a worker by its first name, which the person may have changed."""
+        """Return the session id of the worker that was created with this name, or else the name itself.
+
+        The model knows a worker by its first name, which the person may have changed since.
+        """
         return next((x.session.id for x in self.all_tasks if x.session and x.name == name), name)
 
     def mark_taken(self, session_id: str) -> None:
+        """Record that a worker's changes have been merged into the parent's files."""
         for delegated in self.all_tasks:
             if delegated.session and delegated.session.id == session_id:
                 delegated.state = "taken"
@@ -109,7 +117,7 @@ class TaskPool(Extension):
                 self._interrupt(self.busy, spent.message)
 
     def _interrupt(self, batch: list[DelegatedTask], reason: str) -> None:
-        """Each only once, so that it can tidy up."""
+        """Cancel the unfinished tasks. Each is cancelled only once, so that its clean-up can finish."""
         for delegated in batch:
             if delegated.state in ("queued", "working", "waiting") and (task := self._running.get(delegated)):
                 delegated.state, delegated.failure = "interrupted", reason

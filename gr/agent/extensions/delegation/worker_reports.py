@@ -1,6 +1,7 @@
-"""A worker reports by an escape sequence that terminals ignore, and its parent reads that in its output.
+"""Carries a worker's reports to its parent, as escape sequences in the worker's terminal output.
 
-So only those who may read the session learn its answer, and that holds across sandboxes, which share no file.
+Terminals ignore the sequences. Only those who may read the session can learn its answer, and the reports
+cross between sandboxes, which share no file.
 """
 
 import base64
@@ -18,7 +19,7 @@ _SEQUENCE = re.compile(rb"\x1b\]75(?:91;(?P<report>[\w+/=]*)|01;state=(?P<status
 
 
 class WorkerReport(msgspec.Struct, omit_defaults=True):
-    """It has one of these."""
+    """A worker's report of a cost, a tool call or its final answer. Only one field is set."""
 
     spent: Spent | None = None
     tool: str = ""
@@ -26,7 +27,7 @@ class WorkerReport(msgspec.Struct, omit_defaults=True):
 
 
 class WorkerStatus(NamedTuple):
-    """As the agent tells it to any terminal."""
+    """A worker's state, parsed from the OSC 7501 sequence that the agent sends to any terminal."""
 
     state: str
     kind: str
@@ -39,7 +40,7 @@ def send_report(report: WorkerReport) -> None:
 
 
 class ReportReader:
-    """Output comes in pieces that may end anywhere."""
+    """Extracts reports and states from terminal output, whose chunks may end within a sequence."""
 
     def __init__(self) -> None:
         self._partial = b""

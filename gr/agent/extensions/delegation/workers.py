@@ -1,4 +1,4 @@
-"""A named agent that writes: a child session, which is followed until its turn ends, and then stopped."""
+"""Runs a worker: a child session that may edit files, and is stopped when its turn ends."""
 
 import asyncio
 import contextlib
@@ -26,11 +26,13 @@ MAX_LISTED_FILES = 40
 
 
 def name_for(prompt: str) -> str:
+    """Make a session name from the first words of a prompt and a random suffix."""
     words = "-".join(re.findall(r"[^\W_]+", prompt[:200].lower())[:3])
     return f"{words[:20].rstrip('-') or 'task'}-{os.urandom(3).hex()[:5]}"
 
 
 def _restrict_tools(child: Persona, parent: Persona) -> Persona:
+    """Return the child's definition with only the tools that its parent may use too."""
     tools = (*filter(parent.admits, child.tools), *filter(child.admits, parent.tools))
     if not tools and child.tools:
         raise GraithError("forbidden", f"{child.name} has only tools that {parent.name} lacks")
@@ -40,8 +42,8 @@ def _restrict_tools(child: Persona, parent: Persona) -> Persona:
 @dataclass(eq=False, kw_only=True)
 class Worker(DelegatedTask):
     base: str
-    warn_once: Callable[[str], None]  # For what the daemon says of each worker alike.
-    files: list[FileChange] | None = None  # That it has changed, once it is stopped.
+    warn_once: Callable[[str], None]  # The daemon gives every worker the same warnings, which are shown once.
+    files: list[FileChange] | None = None  # The changed files are known once the worker has stopped.
 
     async def work(self) -> None:
         order = self._spec().encode()
@@ -90,7 +92,8 @@ class Worker(DelegatedTask):
         return orders.WorkerSpec(
             version=orders.VERSION,
             persona=_restrict_tools(self.persona, run.persona),
-            # Its edits reach the parent's files only through a call that is judged as an edit.
+            # The worker may edit unasked, since its edits reach the parent's files only through `TakeWork`,
+            # which is judged as an edit.
             mode="bypassPermissions" if policy.mode == "bypassPermissions" else "acceptEdits",
             allowed=[*map(str, policy.grants.allowed)],
             denied=[*map(str, policy.grants.denied), *delegating_tools()],
@@ -109,7 +112,7 @@ class Worker(DelegatedTask):
             name=self.name,
             environment=Environment.current(),
             repo=str(self.bench.workspace.root),
-            # The parent's own entry in the config, for its variables and its sandbox.
+            # Use the parent's own entry in the config, to get its variables and its sandbox.
             agent=os.environ["GRAITH_AGENT_TYPE"] if self.run.options.hosted else BUILTIN,
             base=self.base,
             prompt=self.prompt,
@@ -122,13 +125,18 @@ class Worker(DelegatedTask):
         except GraithError as error:
             if error.code != "not_found" or self.base == "HEAD":
                 raise
-            self.base = "HEAD"  # From a sandbox's clone, the daemon takes only what is on its branch.
+            # From a sandbox's clone, the daemon takes only commits that are on its branch.
+            self.base = "HEAD"
             await self._create(order)
         for notice in notices:
             if notice.level == "warning":
                 self.warn_once(notice.text)
 
     async def _follow(self) -> None:
+        """Follow the worker's reports until its turn is done.
+
+        Raise `_NoAnswer` if it ends in any other way.
+        """
         async with contextlib.aclosing(self._reports()) as signals:
             async for signal in signals:
                 if isinstance(signal, WorkerReport):
@@ -141,7 +149,8 @@ class Worker(DelegatedTask):
                     return
                 elif signal.state == "error":
                     raise _NoAnswer(await self._last_error() or "its turn failed")
-                elif signal.state == "idle" and not await self._is_attached():  # Else they are steering it.
+                # If the person is attached, they are steering the worker.
+                elif signal.state == "idle" and not await self._is_attached():
                     raise _NoAnswer("the person interrupted it")
         raise _NoAnswer(await self._last_error() or "its session was stopped")
 
@@ -163,7 +172,7 @@ class Worker(DelegatedTask):
             self.bench.meter.count_for_worker(report.spent)
         else:
             self.activity, self.answer = report.tool, report.answer
-        if report.tool:  # An answer that has been paid for is kept.
+        if report.tool:  # The budget is checked only at a tool call, to keep an answer that is paid for.
             self.bench.meter.check(0)
 
     def _report_dialog(self, status: WorkerStatus) -> None:
@@ -174,6 +183,7 @@ class Worker(DelegatedTask):
         self.run.warn(f"{self.name} waits for you ({status.message}): `gr {verb} {self.name}`")
 
     async def _last_error(self) -> str:
+        """Return the last error message in the worker's terminal output, or an empty string."""
         chunks = await daemon.collect(ReadOutput(session=self._id, lines=30))
         text = "\n".join(line for each in chunks if isinstance(each, OutputChunk) for line in each.lines)
         errors = re.findall(r"^(?:error|gr): (.+(?:\n[^\n─❯].*)*)", text, re.M)
@@ -185,12 +195,13 @@ class Worker(DelegatedTask):
     async def _abandon(self, creating: asyncio.Task[None]) -> None:
         with contextlib.suppress(GraithError):
             if not creating.done():
-                await daemon.ask(Stop(self.name))  # Which ends a `setup` that is running.
+                await daemon.ask(Stop(self.name))  # This also ends a `setup` script that is still running.
         with contextlib.suppress(GraithError):
             await creating
         await self._stop(unless_attached=False)
 
     async def _stop(self, unless_attached: bool) -> None:
+        """Stop the worker's session, and record which files it has changed."""
         if not self.session:
             return
         try:
@@ -209,7 +220,7 @@ class Worker(DelegatedTask):
 
 
 class _NoAnswer(GraithError):
-    """Its turn is over, with no answer."""
+    """The worker's turn has ended without an answer."""
 
     def __init__(self, cause: str) -> None:
         super().__init__("failed", cause)

@@ -1,1 +1,1 @@
-"""Hooks in Claude Code's format."""
+"""Runs the person's hook commands, which are written in Claude Code's format."""

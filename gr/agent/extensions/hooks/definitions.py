@@ -1,4 +1,4 @@
-"""Which hooks there are. They come from the person's config and plugins, and never from a repository."""
+"""Loads hook definitions from the person's config and plugins, and never from a repository."""
 
 import re
 import shlex
@@ -27,18 +27,18 @@ EVENTS = (
 class _HookEntry(msgspec.Struct):
     type: str = "command"
     command: str = ""
-    args: list[str] | None = None  # With these, `command` is a program.
+    args: list[str] | None = None  # If `args` is given, `command` is a program rather than a shell command.
     timeout: Annotated[float, msgspec.Meta(gt=0)] = 60
     condition: str = msgspec.field(default="", name="if")
     in_background: bool = msgspec.field(default=False, name="async")
 
 
 class _MatcherGroup(msgspec.Struct):
-    hooks: list[_HookEntry]  # No default: a command that is written in its place would be missed.
+    hooks: list[_HookEntry]  # This has no default, or a command written in place of the list would be missed.
     matcher: str | None = None
 
     def __post_init__(self) -> None:
-        HookGroup(self.matcher or "")  # It checks the pattern.
+        HookGroup(self.matcher or "")  # The constructor validates the pattern.
 
 
 class HookDefinition(NamedTuple):
@@ -51,17 +51,25 @@ class HookDefinition(NamedTuple):
     in_background: bool
 
     def lists_by_name(self, subject: str) -> bool:
+        """Whether the matcher lists `subject` as a plain name, or by Claude Code's name for that tool."""
         return subject in map(canonical_name, re.split(r"[|,\s]+", self.matcher))
 
     def matches(self, subject: str | None) -> bool:
-        """Plain names, such as `Edit|Write`, must be the whole subject. A pattern is searched for."""
+        """Whether the matcher selects `subject`, such as a tool's name.
+
+        Plain names, such as `Edit|Write`, must equal the whole subject. Any other matcher is a regular
+        expression, which may match a part.
+        """
         if subject is None or self.matcher in ("", "*"):
             return True
         is_plain = re.fullmatch(r"[\w|, -]+", self.matcher)
         return self.lists_by_name(subject) if is_plain else bool(re.search(self.matcher, subject))
 
     def condition_holds(self, tool: str, tool_input: dict[str, Any], folder: Path) -> bool:
-        """Its `if` is read as widely as a rule that denies, since most such hooks are guards."""
+        """Whether a tool call meets the hook's `if` rule, or the hook has none.
+
+        The rule matches as widely as a deny rule does, since most such hooks are guards.
+        """
         if not (rule := self.condition) or rule.denies_all_of(tool):
             return True
         if not rule.narrows(tool):
@@ -72,7 +80,10 @@ class HookDefinition(NamedTuple):
 
 
 def load_hooks(run: Run) -> list[HookDefinition]:
-    """It raises for a file that is faulty, since going on without a guard is worse than stopping."""
+    """Return all the hooks.
+
+    A faulty file is an error, since going on without a guard is worse than stopping.
+    """
     hooks = [*_parse_table("your config", msgspec.to_builtins(run.settings.hooks), {}, run.warn)]
     files = {default_config().parent / "hooks.json": dict[str, str]()}
     for plugin in run.library.plugins:
@@ -115,5 +126,5 @@ def _parse_hook(event: str, matcher: str, entry: _HookEntry, env: dict[str, str]
 
 
 def _quote_argument(text: str) -> str:
-    """Quoted for the shell, which is left only Claude Code's variables to fill in."""
+    """Quote an argument for the shell, so that only Claude Code's `${CLAUDE_...}` variables are expanded."""
     return re.sub(r"\$\{CLAUDE_\w+\}", r"""'"\g<0>"'""", shlex.quote(text))

@@ -1,4 +1,4 @@
-"""Runs the hooks at each point of the loop, and does what they say."""
+"""Fires hooks at each point of the turn loop, and acts on their replies."""
 
 import asyncio
 import contextlib
@@ -22,8 +22,8 @@ from gr.agent.tools.base import Bench, Output, Proposal
 from gr.agent.tools.extension import Extension, Review
 from protocol.errors import GraithError
 
-MAX_STOP_BLOCKS = 8  # To the end of one turn.
-EXIT_TIMEOUT = 5.0  # The seconds for SessionEnd, and then for those that run in the background.
+MAX_STOP_BLOCKS = 8  # Stop hooks may send the agent back this many times in one turn.
+EXIT_TIMEOUT = 5.0  # At exit, SessionEnd hooks get this many seconds, and background hooks as many again.
 
 HookInput = dict[str, Any]
 
@@ -34,7 +34,8 @@ class Hooks(Extension):
     def __init__(self, run: Run) -> None:
         self._run = run
         self._conversation: Conversation | None = None
-        self._pending_start = ""  # The source of a SessionStart that is still due, as after Esc.
+        # The source of a SessionStart that has yet to finish, as when Esc has cut it short.
+        self._pending_start = ""
         self._stop_blocks = 0
         self._stop_reason = ""
         self._background: set[asyncio.Task[object]] = set()
@@ -88,7 +89,7 @@ class Hooks(Extension):
         return review
 
     async def before_asking(self, bench: Bench, proposal: Proposal) -> None:
-        """The dialog does not wait for it."""
+        """Fire the Notification hooks in the background, so that the dialog does not wait for them."""
         kind, message = "permission_prompt", f"graith needs your permission to use {proposal.tool}"
         self._run_in_background(self._fire("Notification", kind, notification_type=kind, message=message))
 
@@ -145,13 +146,17 @@ class Hooks(Extension):
         task.add_done_callback(self._background.discard)
 
     def _is_main(self, bench: Bench) -> bool:
-        """A subagent has a policy of its own."""
+        """Whether the context is the main agent's. A subagent has its own copy of the policy."""
         return bench.policy is self._run.policy
 
     async def _fire_for_call(
         self, event: str, call: Call, edited: list[Path], **fields: Any
     ) -> tuple[list[HookReply], list[HookReply]]:
-        """The second are of hooks for Edit or Write, which hear of each file that any other tool edits."""
+        """Fire the hooks for a tool call, and return two lists of replies.
+
+        The first is from the hooks that match the tool. The second is from hooks for Edit or Write, which
+        also run for each file that any other tool edits, so that a guard cannot be bypassed.
+        """
         hooks = [hook for hook in self.definitions if hook.event == event]
         tool_input: HookInput = json.loads(call.arguments or "{}") if hooks else {}
         if isinstance(tool_input.get("file_path"), str) and not call.tool.startswith("mcp__"):

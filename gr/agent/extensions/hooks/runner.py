@@ -1,4 +1,4 @@
-"""Runs one hook, and reads what it says by its exit code and its output."""
+"""Runs one hook command, and parses its reply from its exit code and its output."""
 
 import json
 import shutil
@@ -22,6 +22,8 @@ class HookSpecificOutput(msgspec.Struct, rename="camel"):
 
 
 class HookReply(msgspec.Struct, rename="camel"):
+    """The JSON that a hook may print, in Claude Code's format."""
+
     should_continue: bool = msgspec.field(default=True, name="continue")
     stop_reason: str = ""
     system_message: str = ""
@@ -33,6 +35,7 @@ class HookReply(msgspec.Struct, rename="camel"):
 
     @property
     def block_reason(self) -> str:
+        """The reason why the hook blocks the action, or an empty string if it does not."""
         if self.decision in ("block", "deny") or self.specific.permission_decision == "deny":
             reason = self.specific.permission_decision_reason or self.reason or self.system_message
             return reason or "It gave no reason."
@@ -44,6 +47,7 @@ class HookReply(msgspec.Struct, rename="camel"):
 
 
 async def run_hook(hook: HookDefinition, fields: dict[str, Any], run: Run) -> HookReply:
+    """Run a hook with `fields` as JSON on its input. A hook that fails gives a warning and an empty reply."""
     argv = [shutil.which("bash") or "/bin/sh", "-c", hook.command]
     env = hook.env | {"CLAUDE_PROJECT_DIR": str(run.workspace.root)}
     try:
@@ -54,7 +58,8 @@ async def run_hook(hook: HookDefinition, fields: dict[str, Any], run: Run) -> Ho
         return HookReply()
     if reply.system_message:
         run.warn(reply.system_message)
-    if hook.condition and reply.allows and not reply.block_reason:  # `if` also matches `git status; rm x`.
+    # A hook with an `if` cannot allow a call, since `if` also matches `git status; rm x`.
+    if hook.condition and reply.allows and not reply.block_reason:
         reply.decision = reply.specific.permission_decision = ""
     return reply
 
@@ -74,7 +79,10 @@ def _parse_reply(done: Finished, event: str) -> HookReply:
 
 
 def _without_nulls(output: dict[str, Any]) -> dict[str, Any]:
-    """Scripts print them for what they have nothing to say of, and a denial must not be lost over one."""
+    """Drop the null fields of a reply.
+
+    Scripts print null for a field that they do not use, and a denial must not be lost as invalid JSON.
+    """
     return {
         key: _without_nulls(value) if key == "hookSpecificOutput" and isinstance(value, dict) else value
         for key, value in output.items()

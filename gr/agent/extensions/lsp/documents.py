@@ -1,4 +1,4 @@
-"""Keeps a server's picture of the files true to the disk, and has what it says is wrong with them."""
+"""Keeps a language server's view of the files in step with the disk, and collects their diagnostics."""
 
 import asyncio
 import contextlib
@@ -29,16 +29,22 @@ _CREATED, _CHANGED, _DELETED = 1, 2, 3
 
 @dataclass
 class OpenDocument:
+    """A file that is open in the server, and the diagnostics that the server has published for it."""
+
     source: SourceText
     version: int = 1
     sent_at: float = field(default_factory=time.monotonic)
     published_at: float = 0
     diagnostics: list[Diagnostic] = field(default_factory=list)
-    is_diagnosed: bool = False  # Those are of this text.
-    has_published: asyncio.Event = field(default_factory=asyncio.Event)  # Since it was last sent.
+    is_diagnosed: bool = False  # This is true if `diagnostics` describes the current text.
+    # This is cleared whenever the text is sent again.
+    has_published: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def wait_for_diagnostics(self, timeout: float) -> list[Diagnostic] | None:
-        """None if the server is silent. Some are, when they would say the same again."""
+        """Wait for the server to publish diagnostics for the current text. Return None if it does not.
+
+        Some servers stay silent when they would repeat themselves, so the wait is shorter if that is likely.
+        """
         if self.is_diagnosed or (self.published_at and not self.diagnostics):
             timeout = min(timeout, REPUBLISH_TIMEOUT)
         with contextlib.suppress(TimeoutError):
@@ -51,23 +57,25 @@ class OpenDocument:
 
 
 class DocumentSync:
+    """Tracks which files are open in one server, and notifies the server of changes on disk."""
+
     def __init__(self, folder: Path, languages: dict[str, str], notify: Callable[[str, Any], None]) -> None:
         self._folder = folder
         self._languages = languages
         self._notify = notify
-        self._open: dict[Path, OpenDocument] = {}  # The latest used is last.
+        self._open: dict[Path, OpenDocument] = {}  # The most recently used file comes last.
         self._stamps: dict[str, tuple[int, int]] | None = None
-        self._changed_at = 0.0  # Of any file.
+        self._changed_at = 0.0  # The time at which any file was last seen to change.
 
     def __getitem__(self, path: Path) -> OpenDocument:
         return self._open[path]
 
     def is_project_file(self, path: Path) -> bool:
-        """In the working folder, and not ignored by git as installed packages are."""
+        """Whether a file is in the working folder and not ignored by git, as installed packages are."""
         return os.path.relpath(path, self._folder) in (self._stamps or {})
 
     def files_containing(self, word: str) -> Iterator[Path]:
-        """The project's files in the server's languages that have it, as whatever symbol."""
+        """Yield the project's files in the server's languages that contain `word`, whatever it refers to."""
         uses = re.compile(rf"(?<![\w$]){re.escape(word)}(?![\w$])")
         for path in filter(self._is_served, map(self._folder.joinpath, self._stamps or {})):
             with contextlib.suppress(GraithError, OSError):
@@ -75,7 +83,7 @@ class DocumentSync:
                     yield path
 
     async def sync(self, paths: Collection[Path]) -> None:
-        """Opens those, and tells of every change since the last time, whoever made it."""
+        """Open `paths` in the server, and notify it of every change since the last call, whoever made it."""
         stamps = await in_thread(self._scan)
         before, self._stamps = stamps if self._stamps is None else self._stamps, stamps
         changed = {self._folder / name: name for name, _ in sorted(before.items() ^ stamps.items())}
@@ -85,7 +93,7 @@ class DocumentSync:
         ]:
             self._changed_at = time.monotonic()
             self._notify("workspace/didChangeWatchedFiles", {"changes": changes})
-        # Servers take a while to read those by themselves, and an answer meanwhile would be stale.
+        # Open the changed files: a server is slow to read them itself, and gives stale answers meanwhile.
         for path in islice(filter(self._is_served, changed), MAX_OPENED_ON_CHANGE):
             with contextlib.suppress(GraithError, OSError):
                 self._send(path)
@@ -101,7 +109,7 @@ class DocumentSync:
             self._open[path] = self._open.pop(path)
 
     def refresh(self, path: Path) -> None:
-        """Has it diagnosed again if another file has changed since, on which it may depend."""
+        """Have a file diagnosed again if another file, which it may depend on, has changed since."""
         if self._open[path].sent_at < self._changed_at:
             self._resend(path)
 

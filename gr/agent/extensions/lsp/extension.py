@@ -1,4 +1,4 @@
-"""Plugs language servers into the turn loop."""
+"""Offers the language server tools, and tells the model of the errors that its edits introduce."""
 
 import asyncio
 

@@ -1,4 +1,7 @@
-"""What graith reads of a server's answers. lsprotocol's types refuse a whole answer for one odd field."""
+"""The parts of a language server's answers that graith reads.
+
+lsprotocol's types are not used, since they refuse a whole answer for one odd field.
+"""
 
 import os
 from pathlib import Path
@@ -27,7 +30,7 @@ class LspStruct(msgspec.Struct, rename="camel", frozen=True):
 
 class Position(LspStruct, frozen=True):
     line: int = 0
-    character: int = 0  # In UTF-16 units.
+    character: int = 0  # Columns count UTF-16 code units.
 
 
 class Range(LspStruct, frozen=True):
@@ -41,7 +44,7 @@ class Location(LspStruct, frozen=True):
 
 
 class Symbol(LspStruct, frozen=True):
-    """It has a location, or else is part of an outline."""
+    """A symbol from a search, which has `location`, or from a file's outline, which has `selection_range`."""
 
     name: str
     kind: int
@@ -81,7 +84,7 @@ class TextEdit(LspStruct, frozen=True):
 
 
 class DocumentChange(LspStruct, frozen=True):
-    text_document: Location | None = None  # None if it creates, moves or deletes a file.
+    text_document: Location | None = None  # This is None for a change that creates, moves or deletes a file.
     edits: list[TextEdit] = []
 
 
@@ -98,6 +101,6 @@ def parse_as(answer: Any, expected: type[_Parsed]) -> _Parsed:
 
 
 def path_of(uri: str) -> Path | None:
-    """None for what is no file, such as a class in a jar."""
+    """Return the real path of a `file:` URI, or None for any other URI, such as that of a class in a jar."""
     parts = urlsplit(uri)
     return real(Path(os.fsdecode(unquote_to_bytes(parts.path)))) if parts.scheme == "file" else None

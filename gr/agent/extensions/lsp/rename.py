@@ -1,4 +1,4 @@
-"""LspRename."""
+"""The `LspRename` tool, which renames a symbol across the project through a language server."""
 
 import re
 from collections import Counter
@@ -51,7 +51,8 @@ class LspRename(LspTool):
         uses = await session.locations("references", path, at) if session.supports("references") else []
         files = {messages.path_of(each.uri) for each in uses}
         paths = {path, *(each for each in files if each and each.is_file())}
-        # Until it has had each file from us: what it read itself may be stale, or have its BOM counted.
+        # Repeat until every edited file is one that we have sent. A file that the server read itself may be
+        # stale, or have its BOM counted as a column.
         while True:
             await session.documents.sync(paths)
             sources = {each: session.documents[each].source for each in paths}
@@ -65,7 +66,7 @@ class LspRename(LspTool):
             if not before.isascii() and self.garbles(before, after):
                 cause = f"nothing was changed, since the server's edits would garble {name}"
                 raise GraithError("language_server", cause, "use Edit")
-        # Then it is no local, and a server may not know every file, as clangd often does not.
+        # A symbol in several files is not local, and the server may have missed files, as clangd often does.
         if len(edits) > 1 and (word := sources[path].word_at(position)):
             paths |= await in_thread(lambda: {*session.documents.files_containing(word)})
         unchanged = (
@@ -76,7 +77,11 @@ class LspRename(LspTool):
     async def _find_definition(
         self, bench: Bench, session: "LspSession", path: Path
     ) -> tuple[Path, messages.Position]:
-        """Where it is defined. Asked at a use, a server may rename only that, or make an alias of it."""
+        """Return the file and position at which to ask for the rename.
+
+        For an imported symbol that is its definition. Asked at a use, a server may rename only that use, or
+        make an alias.
+        """
         source = session.documents[path].source
         position, definitions = source.find(self.symbol, self.line), dict[Path, messages.Position]()
         word = source.word_at(position)
@@ -97,7 +102,10 @@ class LspRename(LspTool):
         return origin, definitions[origin]
 
     def garbles(self, before: str, after: str) -> bool:
-        """Some servers, such as jedi's, count columns in other units than they say."""
+        """Whether an edit changes any word but the old and new names.
+
+        Some servers, such as jedi's, count columns in other units than they declare.
+        """
         old, new, names = map(_words, [before, after, f"{self.symbol} {self.new_name} as"])
         return bool(((old - new) + (new - old)).keys() - names.keys())
 
@@ -129,9 +137,9 @@ def _words(text: str) -> Counter[str]:
 
 
 class RenameEdit(Editor):
-    """What a rename turns into. It is judged under its class's name, so all rules for Edit hold for it."""
+    """Writes the edits that `LspRename` has worked out. The rules and hooks for Edit apply."""
 
-    texts: dict[str, tuple[str, str]]  # Before and after.
+    texts: dict[str, tuple[str, str]]  # Each file's text before and after the rename.
     unchanged: list[str]  # These files have the old name, though the server left them alone.
 
     judged_as = "Edit"

@@ -1,4 +1,4 @@
-"""Words a server's answers for the model, less what is in files that it may not read."""
+"""Formats a language server's answers for the model, and leaves out files that the model may not read."""
 
 import functools
 from collections.abc import Iterable, Iterator
@@ -25,7 +25,7 @@ MAX_MESSAGE_CHARS = 500
 
 
 class ResultFormatter:
-    """For one answer, since it keeps the files that it has read."""
+    """Formats one answer. It caches the files that it reads, so it must not be used for another."""
 
     def __init__(self, bench: Bench) -> None:
         self._bench = bench
@@ -33,6 +33,7 @@ class ResultFormatter:
         self._source = functools.cache(self._read)
 
     def hides(self, location: Location) -> bool:
+        """Whether a location is in a file that the model may not read."""
         return bool((path := path_of(location.uri)) and self.refusal(path))
 
     def locations(self, locations: Iterable[Location]) -> Iterator[str]:
@@ -52,7 +53,8 @@ class ResultFormatter:
         for each in sorted(symbols, key=lambda each: start(each).line):
             kind = SYMBOL_KINDS.get(each.kind, "symbol")
             yield f"{self._line(path, start(each))[0]}\t{'  ' * depth}{kind} {each.name}"
-            if kind not in ("function", "method", "constructor"):  # Their locals are only noise.
+            # A function's local variables are only noise.
+            if kind not in ("function", "method", "constructor"):
                 yield from self.outline(path, each.children or [], depth + 1)
 
     def problems(self, path: Path, diagnostics: list[Diagnostic]) -> Iterator[str]:
@@ -76,7 +78,7 @@ class ResultFormatter:
         return self._bench.policy.refusal("Read", Access("read", [path]))
 
     def _read(self, path: Path) -> SourceText | None:
-        """To read outside the workspace, Read would have to ask."""
+        """Read a file so as to quote it. A file outside the workspace gives None, since it needs approval."""
         try:
             return SourceText.read(path) if self._bench.workspace.holds(path) else None
         except (GraithError, OSError):

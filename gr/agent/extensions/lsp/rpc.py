@@ -1,4 +1,8 @@
-"""A server's process, and JSON-RPC to it. It is imported on first use, since pygls is slow to."""
+"""Starts a language server's process, and speaks JSON-RPC to it.
+
+This module is imported on first use, since pygls is slow to load. It uses pygls's private `_server` and
+`_async_tasks`, so pygls is pinned to an exact version.
+"""
 
 import asyncio
 import contextlib
@@ -21,22 +25,24 @@ from protocol.process_trees import end_trees
 
 REQUEST_TIMEOUT = 30.0
 SHUTDOWN_TIMEOUT = 0.5
-STDERR_TAIL_BYTES = 400  # Bytes of its standard error.
+STDERR_TAIL_BYTES = 400
 
 _MARKER = "GRAITH_LANGUAGE_SERVER"
-_RETRY_CODES = -32801, -32802  # Its files changed meanwhile, or it is not ready.
+_RETRY_CODES = -32801, -32802  # The server's files changed during the request, or it is not ready.
 
-logging.getLogger("pygls").setLevel(logging.CRITICAL)  # It would print across the prompt.
+logging.getLogger("pygls").setLevel(logging.CRITICAL)  # pygls would log across the prompt.
 
 
 class _LenientProtocol(JsonRPCProtocol):
     def structure_message(self, data: dict[str, Any]) -> Any:
-        """pygls refuses a message with no params, which the protocol allows."""
+        """Accept a message that has no params. JSON-RPC allows that, but pygls refuses it."""
         is_call = "jsonrpc" in data and "method" in data
         return super().structure_message({"params": None} | data if is_call else data)
 
 
 class LspClient(JsonRPCClient):
+    """The JSON-RPC connection to one language server process."""
+
     def __init__(self, name: str, handlers: dict[str, Callable[[Any], Any]]) -> None:
         super().__init__(_LenientProtocol, get_converter)
         self._name = name
@@ -46,7 +52,7 @@ class LspClient(JsonRPCClient):
 
     @property
     def exit_reason(self) -> str:
-        """Empty while it runs."""
+        """The server's exit code and the end of its stderr, in words. It is empty while the server runs."""
         if not self._server or self._server.returncode is None:
             return ""
         stderr = " ".join(self._stderr_tail.decode(errors="replace").split())
@@ -62,6 +68,7 @@ class LspClient(JsonRPCClient):
             self.protocol.notify(method, params)
 
     async def request(self, method: str, params: Any, timeout: float = REQUEST_TIMEOUT) -> Any:
+        """Send a request and return its result. Try again while the server says that it is not ready."""
         try:
             async with asyncio.timeout(timeout):
                 while not self.exit_reason:
@@ -74,12 +81,15 @@ class LspClient(JsonRPCClient):
             cause = self.exit_reason
         except TimeoutError:
             cause = f"it gave no answer in {format_duration(timeout)}"
-        except (JsonRpcException, RuntimeError) as error:  # The second is pygls's word that it has ended.
+        except (JsonRpcException, RuntimeError) as error:  # pygls raises RuntimeError if the server exits.
             cause = self.exit_reason or str(error)[:600]
         raise GraithError("language_server", f"{self._name}: {cause}")
 
     async def close(self) -> None:
-        """Not pygls's `stop`, which waits for ever for a server that stays."""
+        """Ask the server to exit, and then end its process tree.
+
+        pygls's own `stop` would wait for ever for a server that does not exit.
+        """
         if not (process := self._server):
             return
         try:
@@ -109,7 +119,7 @@ class LspClient(JsonRPCClient):
             raise
 
     async def _drain_stderr(self) -> None:
-        """Unread, its log would fill the pipe and stall it."""
+        """Read the server's stderr and keep its end. A full pipe would stall the server."""
         assert self._server and self._server.stderr
         while data := await self._server.stderr.read(1 << 16):
             self._stderr_tail = (self._stderr_tail + data)[-STDERR_TAIL_BYTES:]

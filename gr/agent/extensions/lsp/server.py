@@ -1,4 +1,4 @@
-"""A language server over the whole run: not started, running, or failed."""
+"""Starts one language server on demand, and starts it again if it exits."""
 
 import asyncio
 from pathlib import Path
@@ -20,6 +20,8 @@ def _import_session_class() -> "type[LspSession]":
 
 
 class ManagedLanguageServer:
+    """A language server that the agent knows of, whether it is running or not."""
+
     def __init__(self, name: str, spec: LspServerSpec, folder: Path) -> None:
         self.name = name
         self.spec = spec
@@ -36,6 +38,7 @@ class ManagedLanguageServer:
 
     @property
     def state(self) -> str:
+        """The server's state in words, as `/lsp` shows it."""
         if not self._starting:
             return "not started" if self.approved else "not started; asks first"
         if not self._starting.done():
@@ -49,10 +52,13 @@ class ManagedLanguageServer:
         return self._failure or (self._session.client.exit_reason if self._session else "it was stopped")
 
     async def session(self) -> "LspSession":
-        """One that has ended is started again, but not one that failed to start."""
+        """Return the running session, and start the server if need be.
+
+        A server that has exited is started again. A server that failed to start is not.
+        """
         if not self._starting or (self._starting.done() and not self._failure and not self.running):
             self._starting = asyncio.create_task(self._start())
-        await asyncio.wait([self._starting])  # Esc leaves it starting, for the next call.
+        await asyncio.wait([self._starting])  # After Esc the server goes on starting, for the next call.
         if not (session := self.running):
             cause = f"the language server {self.name} did not start: {self._failure_reason}"
             raise GraithError("language_server", cause, f"`/lsp restart {self.name}` tries again")
@@ -74,7 +80,7 @@ class ManagedLanguageServer:
         except (GraithError, OSError, ValueError) as error:
             cause = from_os_error(error) if isinstance(error, OSError) else error
             had_ended = session.client.exit_reason
-            await self._end_session()  # Only after this have its last words been read for certain.
+            await self._end_session()  # Only after this is the end of its stderr sure to have been read.
             self._failure = (
                 session.client.exit_reason if had_ended else str(cause).removeprefix(f"{self.name}: ")
             )

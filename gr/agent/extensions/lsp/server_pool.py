@@ -1,4 +1,4 @@
-"""The servers of a run, and the errors that edits add to their files."""
+"""Keeps the agent's language servers, and finds the errors that an edit has introduced."""
 
 import asyncio
 import contextlib
@@ -21,11 +21,13 @@ from protocol.errors import GraithError
 if TYPE_CHECKING:
     from gr.agent.extensions.lsp.session import LspSession
 
-CHECK_TIMEOUT = 2.0  # For a server, before an edit and again after it.
+CHECK_TIMEOUT = 2.0  # A server gets this many seconds before an edit, and as many after it.
 MAX_ERRORS = 10
 
 
 class ServerPool(Extension):
+    """The language servers, by name. It is the part of the extension that the tools look up."""
+
     def __init__(self, run: Run) -> None:
         self._run = run
         self._known_errors: dict[Path, Counter[str]] = {}
@@ -46,7 +48,7 @@ class ServerPool(Extension):
         )
 
     async def record_errors(self, bench: Bench, paths: Iterable[Path]) -> None:
-        """Before an edit of them."""
+        """Remember the errors that files have before an edit, for `new_errors` to compare with."""
         paths = [*map(real, paths)]
         found = await self._errors(bench, [*filter(Path.is_file, paths)], refresh=False)
         for path in paths:
@@ -55,7 +57,10 @@ class ServerPool(Extension):
                 self._known_errors[path] = Counter(each.message for each in found.get(path, []))
 
     async def new_errors(self, bench: Bench, paths: list[Path]) -> list[str]:
-        """They are told apart by their words, since an edit moves their lines."""
+        """Describe the errors that files have gained since `record_errors`.
+
+        Errors are compared by their messages, since an edit moves their lines.
+        """
         rows, formatter = list[str](), ResultFormatter(bench)
         for path, errors in sorted((await self._errors(bench, paths, refresh=True)).items()):
             known = self._known_errors.pop(path, None)
@@ -66,14 +71,14 @@ class ServerPool(Extension):
         return rows[:MAX_ERRORS] + ["(Lsp's diagnostics has more.)"] * (len(rows) > MAX_ERRORS)
 
     async def _errors(self, bench: Bench, paths: list[Path], refresh: bool) -> dict[Path, list[Diagnostic]]:
-        """Of those files of which a running server can tell in time."""
+        """Return the errors in each of the files that a running server diagnoses in time."""
         found: dict[Path, list[Diagnostic]] = {}
         paths = [
             path for path in paths if bench.workspace.holds(path) and not ResultFormatter(bench).refusal(path)
         ]
 
         async def diagnose(session: "LspSession", path: Path) -> None:
-            with contextlib.suppress(GraithError, KeyError):  # A subagent's call can have closed it.
+            with contextlib.suppress(GraithError, KeyError):  # A subagent's call may have closed the file.
                 if (diagnostics := await session.diagnostics(path, CHECK_TIMEOUT, refresh)) is not None:
                     found[path] = [each for each in diagnostics if (each.severity or ERROR) == ERROR]
 

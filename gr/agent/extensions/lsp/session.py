@@ -1,4 +1,4 @@
-"""One run of a language server, from `initialize` to its end."""
+"""The Language Server Protocol session with one server process, from `initialize` until it exits."""
 
 import asyncio
 import contextlib
@@ -63,6 +63,7 @@ class LspSession:
 
     @property
     def is_busy(self) -> bool:
+        """Whether the server has reported work in progress, such as indexing."""
         return bool(self._progress_tokens)
 
     async def initialize(self) -> None:
@@ -85,7 +86,10 @@ class LspSession:
         return self._capabilities.get(f"{feature}Provider") not in (None, False)
 
     async def request(self, feature: str, path: Path, **params: Any) -> Any:
-        """While it indexes, a server answers with what it has so far."""
+        """Send the request for a feature, such as `hover`.
+
+        This first waits a while for indexing to end, since a server that is indexing gives partial answers.
+        """
         if not self.supports(feature):
             raise GraithError("unsupported", f"{self._name} does not offer {feature}")
         with contextlib.suppress(TimeoutError):
@@ -105,14 +109,14 @@ class LspSession:
         return await self.locations("definition", path, position) if self.supports("definition") else []
 
     async def diagnostics(self, path: Path, timeout: float, refresh: bool = True) -> list[Diagnostic] | None:
-        """Of a file that is synced. None if the server has published nothing of it as it is now."""
+        """Return the diagnostics of an open file, or None if the server has published none for its text."""
         document = self.documents[path]
         if not self.supports("diagnostic"):
             if refresh:
                 self.documents.refresh(path)
             return await document.wait_for_diagnostics(timeout)
         pulled = parse_as(await self.request("diagnostic", path) or {}, DiagnosticReport).items
-        # rust-analyzer publishes the compiler's, beside its own that are pulled.
+        # rust-analyzer publishes the compiler's diagnostics, while its own have to be pulled.
         return list(dict.fromkeys(pulled + document.diagnostics * document.is_diagnosed))
 
     def _setting(self, item: dict[str, Any]) -> Any:

@@ -1,4 +1,4 @@
-"""A file's text, and the way between a model's line and name and the protocol's positions."""
+"""Converts between the model's line numbers, offsets in a file's text, and a language server's positions."""
 
 import bisect
 import functools
@@ -11,7 +11,7 @@ from protocol.errors import GraithError
 
 
 class SourceText:
-    """`text` is as `Changes` has it: with no BOM, and with its own line ends."""
+    """A file's text as the edit tools hold it: without a BOM, and with its own line ends."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -22,15 +22,22 @@ class SourceText:
 
     @property
     def valid_text(self) -> str:
+        """The text with undecodable bytes replaced, so that it can be sent as JSON."""
         return re.sub("[\udc80-\udcff]", "\ufffd", self.text)
 
     @functools.cached_property
     def _line_starts(self) -> list[int]:
-        """Of the protocol's lines. Unlike Read's, they also end at a lone CR."""
+        """The offset of each line as the protocol counts them.
+
+        Unlike Read, it also ends a line at a lone CR.
+        """
         return [0, *(found.end() for found in re.finditer(r"\r\n|\r|\n", self.text))]
 
     def find(self, name: str, line: int) -> Position:
-        """Its first use on that line. Of `a.b`, the b."""
+        """Return the position of the first use of `name` on a line.
+
+        For `a.b`, that is the position of `b`.
+        """
         before, after = (r"(?<![\w$])" * _is_word(name[0]), r"(?![\w$])" * _is_word(name[-1]))
         uses, start, lines = re.compile(before + re.escape(name) + after), 0, dict[int, int]()
         for number, text in enumerate(self.text.split("\n"), 1):
@@ -51,7 +58,7 @@ class SourceText:
         return Position(line, len(_utf16(self.text[self._line_starts[line] : offset])) // 2)
 
     def offset(self, position: Position) -> int:
-        """Past the end of a line, or of the file, is at that end."""
+        """Convert a position to an offset. A position past the end of its line or the file is at that end."""
         if (line := max(position.line, 0)) >= len(self._line_starts):
             return len(self.text)
         start, end = [*self._line_starts[line : line + 2], len(self.text)][:2]
@@ -63,7 +70,7 @@ class SourceText:
         return found[0] if found else ""
 
     def line_at(self, position: Position) -> tuple[int, str]:
-        """As Read numbers it."""
+        """Return the number and the text of the line at a position, numbered as the Read tool does."""
         offset = self.offset(position)
         start, end = self.text.rfind("\n", 0, offset) + 1, self.text.find("\n", offset)
         return self.text.count("\n", 0, offset) + 1, self.text[start : end if end >= 0 else None].strip()

@@ -1,4 +1,4 @@
-"""Which language servers there are: from the config, from plugins, and those found on PATH."""
+"""Finds the language servers to use: those in the config, those of plugins, and known ones on PATH."""
 
 import os
 import shlex
@@ -15,7 +15,7 @@ from protocol.config.schema import LanguageServer
 from protocol.errors import GraithError
 from protocol.paths import tilde
 
-# The protocol's name for a language, where that is not its extension.
+# These are the protocol's ids for languages. Any other language's id is its file extension.
 _LANGUAGES = {
     "python": ".py .pyi",
     "typescript": ".ts .mts .cts",
@@ -37,13 +37,15 @@ _LANGUAGE_OF = {extension: name for name, each in _LANGUAGES.items() for extensi
 
 @dataclass(frozen=True)
 class LspServerSpec:
+    """A language server's command, the files that it serves, and its settings."""
+
     command: list[str]
-    languages: dict[str, str]  # By extension.
+    languages: dict[str, str]  # This maps a file extension to the language's id.
     options: Any = None
     settings: Any = None
     env: dict[str, str] = field(default_factory=dict)
     start_timeout: float = 30
-    is_configured: bool = True  # By the person. Otherwise it was only found.
+    is_configured: bool = True  # A server that was only found on PATH needs approval to start.
 
     @property
     def command_line(self) -> str:
@@ -78,7 +80,7 @@ PRESETS = {
     "typescript": _preset(
         "typescript-language-server --stdio",
         ".ts .mts .cts .tsx .js .mjs .cjs .jsx",
-        # While a project loads, its syntax server would answer from the one file alone.
+        # While a project loads, the syntax server would answer from the one file alone.
         {"tsserver": {"useSyntaxServer": "never"}, "disableAutomaticTypingAcquisition": True},
     ),
     "gopls": _preset("gopls", ".go"),
@@ -95,7 +97,7 @@ PRESETS = {
 def load_specs(
     configured: dict[str, LanguageServer], plugins: list[Plugin], warn: Callable[[str], None]
 ) -> dict[str, LspServerSpec]:
-    """In the order of their claim to a file."""
+    """Return the servers by name. The first that serves a file's extension is the one used for it."""
     found: dict[str, LspServerSpec] = {}
     known = PRESETS | (added := dict(_from_plugins(plugins, warn)))
     for name, entry in configured.items():

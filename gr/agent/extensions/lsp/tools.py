@@ -1,4 +1,4 @@
-"""Lsp, and what any call of a language server goes through."""
+"""The `Lsp` tool, and the base class of the tools that call a language server."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
@@ -31,7 +31,10 @@ SymbolName = Annotated[str, Meta(max_length=500)]
 
 
 class StartLanguageServer(Tool):
-    """It is never offered. A call turns into it, to have the person asked."""
+    """Asks the person whether a language server may start, and then goes on with the original call.
+
+    The model is never offered this tool. A call that needs an unapproved server resolves to it.
+    """
 
     server: str
     command: str
@@ -52,6 +55,8 @@ class StartLanguageServer(Tool):
 
 
 class LspTool(Tool):
+    """The base class of the tools that ask a language server about a file."""
+
     file_path: str
 
     effect: ClassVar[Effect] = "read"
@@ -59,7 +64,7 @@ class LspTool(Tool):
 
     @property
     def is_concurrent(self) -> bool:
-        """It may yet ask, or edit."""
+        """A call runs alone, since it may turn into a request for approval or an edit."""
         return False
 
     def access(self, bench: Bench) -> Access:
@@ -141,7 +146,8 @@ class Lsp(LspTool):
 
 
 async def _hover(session: "LspSession", path: Path, at: Any, formatter: ResultFormatter) -> list[str]:
-    if any(map(formatter.hides, await session.definitions(path, at))):  # It would tell a constant's value.
+    # Hovering would reveal the value of a constant in a file that may not be read.
+    if any(map(formatter.hides, await session.definitions(path, at))):
         return []
     contents = parse_as(await session.request("hover", path, position=at) or {}, messages.Hover).contents
     parts = contents if isinstance(contents, list) else [contents]

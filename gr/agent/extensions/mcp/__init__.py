@@ -1,1 +1,1 @@
-"""The MCP client. Only `connection` and what it imports need the SDK, which takes a second to load."""
+"""The MCP client. Only `connection` and the modules that it imports need the SDK, which is slow to load."""

@@ -1,4 +1,4 @@
-"""Talks to one server through the SDK. Whatever goes wrong comes out as a GraithError."""
+"""Talks to one MCP server through the SDK, and turns every failure into a `GraithError`."""
 
 import asyncio
 import contextlib
@@ -24,20 +24,20 @@ from gr.agent.tools.base import Output
 from protocol import __version__
 from protocol.errors import GraithError
 
-START_TIMEOUT = 120.0  # It may have to be downloaded first.
+START_TIMEOUT = 120.0  # A server may have to be downloaded before it starts.
 MAX_PAGES = 100
 RELIST_SECONDS = 5.0
 
 _Page = TypeVar("_Page", bound=types.PaginatedResult)
 
-# They would go to stderr, and so over the prompt.
+# The SDK's logs and warnings would go to stderr, and so across the prompt.
 for _name in "mcp", "client":
     logging.getLogger(_name).setLevel(logging.CRITICAL + 1)
 warnings.simplefilter("ignore", MCPDeprecationWarning)
 
 
 class McpConnection:
-    """It can be held again after it has ended."""
+    """The connection to one MCP server. `run` can be called again after the connection has ended."""
 
     def __init__(self, definition: McpDefinition) -> None:
         settings = definition.expanded()
@@ -53,7 +53,10 @@ class McpConnection:
             raise translate_error(error, self._name) from None
 
     async def run(self, on_listing: Callable[[McpListing], None]) -> None:
-        """Tells what the server has, now and at each change. It raises why the connection ended."""
+        """Connect, and stay connected until cancelled. If the connection ends, raise the reason.
+
+        `on_listing` is called with the server's tools at the start, and whenever they change.
+        """
         self._end_reason: asyncio.Future[Exception] = asyncio.Future()
         self._stale, self._fresh = asyncio.Event(), asyncio.Event()
         self._client = Client(
@@ -61,7 +64,8 @@ class McpConnection:
             read_timeout_seconds=self._timeout,
             message_handler=self._on_message,
             client_info=types.Implementation(name="graith", version=__version__),
-            validate_tool_results=False,  # The call has had its effect, and a model can read a faulty result.
+            # Do not validate results: the call has had its effect, and a model can read a faulty result.
+            validate_tool_results=False,
             cache=None,
         )
         try:
@@ -92,7 +96,8 @@ class McpConnection:
     async def call(self, tool: str, arguments: dict[str, Any]) -> Output:
         with self._translate_errors():
             output = results.from_call(await self._client.call_tool(tool, arguments))
-        with anyio.move_on_after(RELIST_SECONDS):  # A call that adds tools is followed by one that uses them.
+        # The call may have added tools, which the model will want next.
+        with anyio.move_on_after(RELIST_SECONDS):
             await self._fresh.wait()
         return output
 
@@ -130,7 +135,8 @@ class McpConnection:
             RemoteTool(x.name, x.description or "", x.input_schema) for page in pages for x in page.tools
         ]
         has_resources = False
-        with contextlib.suppress(MCPError, ValueError):  # Its tools may work all the same.
+        # The server's tools may work even if its resources do not.
+        with contextlib.suppress(MCPError, ValueError):
             has_resources = bool(capabilities.resources and await self._resources(1))
         return McpListing(tools, has_resources, client.instructions or "")
 
@@ -147,15 +153,17 @@ class McpConnection:
     async def _refresh_listing(self, on_listing: Callable[[McpListing], None]) -> None:
         while await self._stale.wait():
             self._stale.clear()
-            with contextlib.suppress(GraithError), self._translate_errors():  # The last list stands.
+            # After a failure, the last listing stays in use.
+            with contextlib.suppress(GraithError), self._translate_errors():
                 on_listing(await self._fetch_listing())
             if self._stale.is_set():
-                await asyncio.sleep(RELIST_SECONDS / 25)  # Some announce a change whenever they are asked.
+                # Some servers announce a change whenever they are asked for their tools.
+                await asyncio.sleep(RELIST_SECONDS / 25)
             else:
                 self._fresh.set()
 
     async def _subscribe(self) -> None:
-        """From the protocol of 2026 on, a server tells of changes only if it is asked to."""
+        """Ask to be told of changes to the tools and resources, as the protocol requires from 2026 on."""
         capabilities = self._client.server_capabilities
         tools, resources = (
             bool(each and each.list_changed) for each in (capabilities.tools, capabilities.resources)
@@ -165,7 +173,7 @@ class McpConnection:
                 async with self._client.listen(
                     tools_list_changed=tools, resources_list_changed=resources
                 ) as changes:
-                    self._mark_stale()  # One may have come before.
+                    self._mark_stale()  # A change may have come before the subscription began.
                     async for _ in changes:
                         self._mark_stale()
             except (ListenNotSupportedError, MCPError, oauth.OAuthError):
@@ -200,7 +208,7 @@ class McpConnection:
     def _translate(self, error: BaseException, hint: str = "") -> GraithError:
         for each in causes(error):
             if isinstance(each, oauth.AuthorizationRequiredError):
-                self._challenge = each.challenge  # It names the scopes, and where to log in.
+                self._challenge = each.challenge  # The challenge names the scopes, and where to log in.
         return translate_error(error, self._name, hint)
 
 

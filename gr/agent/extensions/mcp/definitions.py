@@ -1,4 +1,4 @@
-"""Which servers there are, from the config, plugins and the project; and which of the last are approved."""
+"""Loads MCP server definitions from the config, plugins and `.mcp.json`, and stores their approvals."""
 
 import hashlib
 import os
@@ -26,7 +26,8 @@ _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 
 
 class _ApprovalsFile(Versioned):
-    projects: dict[str, list[str]] = {}  # Digests. Its worktrees can each have another definition.
+    # Each project has a list of digests, since its worktrees can define a server differently.
+    projects: dict[str, list[str]] = {}
 
 
 _APPROVALS = Saved("mcp-approvals.json", _ApprovalsFile)
@@ -34,18 +35,21 @@ _APPROVALS = Saved("mcp-approvals.json", _ApprovalsFile)
 
 @dataclass
 class McpDefinition:
+    """An MCP server's settings, and where they came from."""
+
     name: str
-    raw: McpServer  # With its variables still in it, and so fit to be shown.
+    raw: McpServer  # The variables in these settings are not expanded, so they are safe to show.
     source: str
-    folder: Path  # Where it runs.
+    folder: Path  # The server runs in this folder.
     plugin: Path | None = None
-    project: str = ""  # If a repository is the source.
+    project: str = ""  # This is set if a repository defines the server, which then needs approval.
 
     @property
     def transport(self) -> str:
         return "stdio" if self.raw.command else "sse" if self.raw.type == "sse" else "http"
 
     def expanded(self) -> McpServer:
+        """Return the settings with `${NAME}` and `${NAME:-default}` filled in from the environment."""
         plugin_env, raw = {ROOT: str(self.plugin)} if self.plugin else {}, self.raw
         variables = os.environ | plugin_env
 
@@ -88,7 +92,7 @@ class _OAuth(msgspec.Struct, rename="camel"):
 
 
 class _ServerEntry(msgspec.Struct):
-    """As Claude Code has it. Keys that only other agents know are passed over."""
+    """A server in `.mcp.json`, in Claude Code's format. Keys that only other agents know are ignored."""
 
     type: str = ""
     command: str = ""
@@ -97,7 +101,7 @@ class _ServerEntry(msgspec.Struct):
     url: str = ""
     headers: dict[str, str] = {}
     oauth: _OAuth = msgspec.field(default_factory=_OAuth)
-    timeout: float = 0  # Milliseconds.
+    timeout: float = 0  # The timeout is in milliseconds.
     disabled: bool = False
 
     def as_settings(self) -> McpServer:
@@ -110,7 +114,11 @@ class _ServerEntry(msgspec.Struct):
 
 
 def load_definitions(run: Run) -> dict[str, McpDefinition]:
-    """Of two whose tools would be named alike, the first counts. So a project cannot replace yours."""
+    """Return the servers by name.
+
+    If the tools of two servers would have the same prefix, the first server wins. The config is read first,
+    so a project cannot replace one of the person's servers.
+    """
     kept: dict[str, McpDefinition] = {}
     for each in _from_all_sources(run):
         first = kept.setdefault(tool_prefix(each.name), each)

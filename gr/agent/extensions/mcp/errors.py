@@ -1,4 +1,4 @@
-"""Finds the cause in what the SDK raises, which may be wrapped in task groups and other errors."""
+"""Turns the MCP SDK's exceptions, which may be wrapped in groups and other errors, into plain messages."""
 
 from collections.abc import Iterator
 
@@ -17,7 +17,7 @@ _FATAL = ConnectionClosedError, SessionNotFoundError, oauth.AuthorizationRequire
 
 
 def causes(error: BaseException) -> Iterator[BaseException]:
-    """From the outside in."""
+    """Yield an error and its causes, outermost first. An exception group yields its members instead."""
     if isinstance(error, BaseExceptionGroup):
         for each in error.exceptions:
             yield from causes(each)
@@ -27,6 +27,7 @@ def causes(error: BaseException) -> Iterator[BaseException]:
 
 
 def is_fatal(error: BaseException) -> bool:
+    """Whether an error means that the connection can no longer be used."""
     return any(isinstance(each, _FATAL) for each in causes(error))
 
 
@@ -51,7 +52,7 @@ def _describe(error: BaseException) -> str:
             return "it did not answer in time"
         case SessionNotFoundError():
             return "it has forgotten this connection"
-        case httpx2.HTTPStatusError():  # Its text has the address, which may hold a key.
+        case httpx2.HTTPStatusError():  # The error's own text has the URL, which may hold a key.
             return "it refused the request"
         case httpx2.ConnectError():
             return f"it cannot be reached ({error})"

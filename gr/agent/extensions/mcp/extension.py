@@ -1,4 +1,4 @@
-"""Gives the model the tools and instructions of all the servers."""
+"""Starts the MCP servers, and gives the model their tools and instructions."""
 
 import asyncio
 import contextlib
@@ -11,12 +11,12 @@ from gr.agent.tools.base import Bench, Offer
 from gr.agent.tools.extension import Extension
 from protocol.text import counted
 
-MAX_SCHEMA_CHARS = 8000  # Characters of schemas, in all. Past that they wait for ToolSearch.
+MAX_SCHEMA_CHARS = 8000  # If all the schemas together are larger, the tools are deferred to ToolSearch.
 MAX_INSTRUCTION_CHARS, MAX_TOTAL_INSTRUCTION_CHARS = 2000, 8000
 CONNECT_TIMEOUT, HEADLESS_CONNECT_TIMEOUT = (
     10.0,
     30.0,
-)  # Of the first turn. Tools that come later join at the next step.
+)  # The first turn waits this long for servers. Tools that come later join at the next step.
 
 
 class McpServers(Extension):
@@ -35,7 +35,9 @@ class McpServers(Extension):
             self._run.warn(f"the project's MCP servers are skipped until you /mcp approve them: {names}")
 
     async def reload(self) -> None:
-        """Takes up what has changed in the files, and what another agent has been told to approve."""
+        """Read the definitions and the approvals again, and restart the servers for which they may have
+        changed.
+        """
         now = load_definitions(self._run)
         for name, server in list(self.servers.items()):
             if server.definition != now.get(name) or server.state == "needs approval":

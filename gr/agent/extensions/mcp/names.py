@@ -1,4 +1,7 @@
-"""Names that every provider accepts. None has `__` within a part, where a rule would take it for the end."""
+"""Gives MCP tools and parameters names that every model provider accepts.
+
+No part of a tool's name contains `__`, which a permission rule would take for the end of the server's name.
+"""
 
 import hashlib
 import re
@@ -16,6 +19,7 @@ def tool_prefix(server: str) -> str:
 
 
 def tool_names(server: str, tools: Iterable[str]) -> dict[str, str]:
+    """Map each of a server's tool names to the name that the model is offered."""
     prefix = tool_prefix(server)
     names = _unique(tools, lambda name: re.sub(r"[^A-Za-z0-9-]+", "_", name), MAX_NAME_CHARS - len(prefix))
     return {original: prefix + safe for original, safe in names.items()}
@@ -26,7 +30,7 @@ def parameter_names(parameters: Iterable[str]) -> dict[str, str]:
 
 
 def _unique(names: Iterable[str], clean: Callable[[str], str], max_chars: int) -> dict[str, str]:
-    """One that is valid keeps its name, whatever comes before it."""
+    """Map each name to a valid and unique one. A name that is valid already is kept, whatever the order."""
     given = dict.fromkeys(names, "")
     taken = {""}
     for name in sorted(given, key=lambda name: (clean(name) != name, name)):

@@ -1,4 +1,4 @@
-"""Logs in to a server. The SDK runs the flow and refreshes the tokens, which are kept here."""
+"""Logs in to an MCP server with OAuth. The SDK runs the flow and refreshes tokens, which are stored here."""
 
 import math
 import os
@@ -13,7 +13,7 @@ from mcp.client import oauth
 from gr.agent.data_dir import Saved, Versioned
 from gr.agent.threads import in_thread
 
-# For a client that a person registers. Many servers compare the port too, so it cannot be any free one.
+# A client that the person registers redirects here. The port is fixed, since many servers compare it too.
 FIXED_REDIRECT = "http://127.0.0.1:29170/{issuer_hash}/callback"
 
 
@@ -34,11 +34,12 @@ class _TokenFile(Versioned):
         return value.text if value and value.is_live else None
 
 
-_TOKENS = Saved("mcp-tokens.key", _TokenFile)  # By its ending it is a secret file, which no file tool opens.
+# The `.key` ending makes this a secret file, which no file tool opens.
+_TOKENS = Saved("mcp-tokens.key", _TokenFile)
 
 
 class _TokenStore:
-    """With it, the SDK keeps agents that share a refresh token from each spending it."""
+    """Stores tokens for the SDK. Its compare-and-set keeps two agents from spending one refresh token."""
 
     async def get(self, key: oauth.StoreKey) -> str | None:
         return _TOKENS.read().get(key)
@@ -59,7 +60,7 @@ class _TokenStore:
 
 
 class _PreregisteredClient(oauth.OAuthSteps):
-    """The SDK's own setting for this needs the issuer, which only discovery tells."""
+    """Supplies a configured client id. The SDK's own setting needs the issuer, which only discovery finds."""
 
     def __init__(self, client_id: str) -> None:
         self._client_id = client_id
@@ -71,7 +72,10 @@ class _PreregisteredClient(oauth.OAuthSteps):
 
 
 def auth_for(url: str, client_id: str) -> oauth.UserAuth:
-    """It has no handler, so a request that is refused never begins a login."""
+    """Return the OAuth credentials for a URL.
+
+    They have no handler, so a refused request never starts a login.
+    """
     steps, redirect = (_PreregisteredClient(client_id), FIXED_REDIRECT) if client_id else (None, None)
     app = oauth.OAuthApp("graith", store=_TokenStore(), steps=steps, redirect_uri=redirect)
     return app.auth(url, user_id="local")
@@ -88,7 +92,10 @@ async def log_in(
 
 
 def _open_browser(url: str) -> None:
-    """In a process with no terminal, since a browser prints to ours, and one such as lynx takes it over."""
+    """Open a URL from a process that has no terminal.
+
+    A browser would print to the agent's terminal, and one such as lynx would take it over.
+    """
     subprocess.run(
         [sys.executable, "-I", "-m", "webbrowser", "-t", url],
         env={name: value for name, value in os.environ.items() if name != "TERM"},

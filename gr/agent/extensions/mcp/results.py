@@ -1,4 +1,4 @@
-"""What a server gives back, as the model is shown it."""
+"""Converts an MCP server's results into text and images for the model."""
 
 import base64
 import json
@@ -62,7 +62,11 @@ def _convert(content: Content) -> str | Image:
 
 
 def _decode(encoded: str, kind: str | None) -> str | Image:
-    """By its bytes, and not its label: a provider refuses every later request over one false image."""
+    """Decode base64 content as an image or as text, or say why it is left out.
+
+    An image is recognised by its bytes and not by its MIME type, since one false image makes a provider
+    refuse every later request.
+    """
     try:
         data = base64.b64decode(encoded)
         if image := as_image(Path("it"), data):
@@ -81,7 +85,10 @@ def _left_out(kind: str | None, reason: str) -> str:
 
 
 def _duplicates_text(structured: Any, texts: list[str]) -> bool:
-    """Most servers send it as text too. Some wrap a lone value, as in {"result": 5}."""
+    """Whether a result's structured content only repeats its text, as it does for most servers.
+
+    Some servers wrap a single value, as in `{"result": 5}`.
+    """
     parsed = [*map(_parse_json, texts)]
     inner = [*structured.values()] if isinstance(structured, dict) and len(structured) == 1 else []
     return bool(texts) and any(each in [texts, parsed, *texts, *parsed] for each in [structured, *inner])

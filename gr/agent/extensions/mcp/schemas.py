@@ -1,12 +1,13 @@
-"""Cuts a server's JSON Schema down to what providers accept, since they refuse a whole request for one.
+"""Reduces an MCP tool's JSON Schema to what model providers accept.
 
-What is left out is still checked, by the server.
+One unsupported schema makes a provider refuse the whole request. The server still checks the constraints that
+are left out.
 """
 
 from typing import Any
 
 MAX_DEPTH = 12
-MAX_NODES = 2000  # References that are taken in can multiply.
+MAX_NODES = 2000  # Inlining references can multiply a schema's size.
 MAX_DESCRIPTION_CHARS = 2048
 
 JsonSchema = dict[str, Any]
@@ -22,7 +23,7 @@ _KEPT: dict[str, list[type]] = {
 
 
 def simplify_schema(schema: JsonSchema) -> JsonSchema:
-    """An object, with no references, and no alternatives at its top."""
+    """Return an object schema with no references, and no `anyOf` at the top level."""
     top = _Simplifier(schema).simplify(schema, ("#",), 0)
     properties = top.get("properties", {})
     for alternative in top.get("anyOf", []):

@@ -1,4 +1,4 @@
-"""One server's life: its state, and the task that holds its connection."""
+"""Keeps one MCP server's state and tools, and the background task that runs its connection."""
 
 import asyncio
 import json
@@ -19,14 +19,16 @@ McpState = Literal["disabled", "needs approval", "connecting", "connected", "nee
 
 
 class ManagedMcpServer:
+    """An MCP server that the agent knows of, whether it is connected or not."""
+
     def __init__(self, definition: McpDefinition, warn: Callable[[str], None]) -> None:
         self.definition = definition
         self.name = definition.name
         self.state: McpState = "disabled"
-        self.error = ""  # The last one, which may be over.
-        # These outlast a lost connection, since the next call makes another.
+        self.error = ""  # This is the latest error, from which the server may have recovered.
+        # The tools and instructions outlast a lost connection, since the next call reconnects.
         self.offers: list[Offer] = []
-        self.size = 0  # Of their schemas, in characters.
+        self.size = 0  # The size of the tools' schemas, in characters.
         self.instructions = ""
         self._warn = warn
         self._connection: McpConnection | None = None
@@ -38,7 +40,7 @@ class ManagedMcpServer:
         return self._connection.stderr if self._connection else ""
 
     def start(self) -> None:
-        """In the background, and only if it may run."""
+        """Connect in the background, unless the server is disabled or needs approval."""
         try:
             if self.definition.raw.disabled:
                 self.state = "disabled"
@@ -52,19 +54,20 @@ class ManagedMcpServer:
             self._fail(error)
 
     async def wait_until_settled(self) -> None:
+        """Wait until a connection attempt that is in progress has succeeded or failed."""
         if self.state == "connecting":
             await self._settled.wait()
 
     async def stop(self) -> None:
         if self._task:
-            if not self._task.cancelling():  # A second time would cut its tidying short.
+            if not self._task.cancelling():  # Cancelling twice would cut the task's clean-up short.
                 self._task.cancel()
             self._settled.set()
             await asyncio.wait([self._task])
 
     async def restart(self) -> None:
         self._set_listing(McpListing([]))
-        self.state, self.error = "failed", ""  # As it stays, if Esc comes now.
+        self.state, self.error = "failed", ""  # The state stays "failed" if Esc interrupts the restart.
         await self.stop()
         self.start()
         await self.wait_until_settled()
@@ -106,7 +109,10 @@ class ManagedMcpServer:
         return f"the MCP server {self.name} is not connected: {self.error or self.state}"
 
     async def _send(self, request: McpRequest) -> Output:
-        """A call that is cut off is not made again, since it may have had its effect."""
+        """Make a request, and reconnect first if need be.
+
+        A request that is cut off is not repeated, since it may have had its effect.
+        """
         await self._wait_if_ended()
         if self.state in ("failed", "needs login"):
             self.start()
@@ -124,7 +130,7 @@ class ManagedMcpServer:
             raise
 
     async def _wait_if_ended(self) -> bool:
-        """If the connection has ended, waits until its processes have too."""
+        """Return whether the connection has ended, and if so first wait for its processes to end."""
         if not (self._task and self._connection and self.state != "connecting"):
             return False
         if ended := self.state != "connected" or self._connection.has_ended:

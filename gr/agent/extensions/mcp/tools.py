@@ -1,4 +1,4 @@
-"""What a server has, as tools for the model."""
+"""Turns an MCP server's tools and resources into tools that the model can call."""
 
 import json
 from collections.abc import Awaitable, Callable
@@ -23,13 +23,15 @@ SendRequest = Callable[[McpRequest], Awaitable[Output]]
 
 
 class McpCall(Tool):
+    """One call to an MCP server, which the policy judges by `name`."""
+
     effect = "call"
 
     name: str
     arguments: dict[str, Any]
     send: SendRequest
     request: McpRequest
-    needs_approval: bool = True  # Whatever the server says of the tool: it is no judge of itself.
+    needs_approval: bool = True  # A server's own claim that a tool only reads is not trusted.
 
     @property
     def subject(self) -> str:
@@ -47,7 +49,8 @@ class _ReadResourceArguments(msgspec.Struct):
     uri: str
 
 
-# Named as the server's own, so that a rule for the server holds for them. The space keeps the two apart.
+# These are named like the server's own tools, so that a rule for the server covers them. The space keeps them
+# distinct from a tool named `list_resources`.
 _LIST, _READ = "list resources", "read resource"
 
 

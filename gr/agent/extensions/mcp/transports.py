@@ -1,4 +1,4 @@
-"""The two ways to reach a server. Each remembers what would explain a failure, as the SDK does not."""
+"""The stdio and HTTP transports to an MCP server. Each keeps details of a failure that the SDK drops."""
 
 import asyncio
 import contextlib
@@ -22,15 +22,16 @@ from protocol.config.schema import McpServer
 from protocol.errors import GraithError
 from protocol.process_trees import end_trees
 
-STDERR_TAIL_BYTES = 4000  # Bytes, from the end of its stderr.
-MAX_INVALID_LINES = 1000  # Lines in a row.
+STDERR_TAIL_BYTES = 4000
+MAX_INVALID_LINES = 1000  # The connection is ended after this many invalid lines in a row.
 MAX_EVENT_BYTES = 32 << 20  # The SDK's limit is too small for a screenshot.
 
 # A stream to read and a stream to write. The SDK defines their types only in private modules.
 TransportStreams = tuple[Any, Any]
 
 _MARKER = "GRAITH_AGENT_MCP"
-# Besides the SDK's HOME, LOGNAME, PATH, SHELL, TERM and USER. A list of what to hide would miss some key.
+# A server inherits only these variables, and the SDK's HOME, LOGNAME, PATH, SHELL, TERM and USER. A list of
+# variables to hide would miss some key.
 _INHERITED = re.compile(
     r"LANG|LC_\w+|TZ|TMPDIR|XDG_\w+|(WAYLAND_)?DISPLAY|XAUTHORITY|(?i:(https?|all|no)_proxy)"
     r"|SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS|REQUESTS_CA_BUNDLE|GRAITH_LAUNCH_ID"
@@ -38,6 +39,8 @@ _INHERITED = re.compile(
 
 
 class StdioTransport:
+    """Runs an MCP server as a child process, and keeps the end of its stderr."""
+
     auth = None
 
     def __init__(self, settings: McpServer, folder: Path) -> None:
@@ -47,7 +50,7 @@ class StdioTransport:
 
     @property
     def failure_hint(self) -> str:
-        """Node follows an error with lines that say less."""
+        """The line of stderr that best explains a failure. Node follows an error with less useful lines."""
         lines = self.stderr.splitlines()
         errors = [line for line in lines if "Error: " in line]
         return "".join((errors or lines)[-1:]).strip()[-300:]
@@ -77,7 +80,7 @@ class StdioTransport:
             self._drain(read_end)
             asyncio.get_running_loop().remove_reader(read_end)
             os.close(read_end)
-            # The SDK leaves the children of a server that ends by itself, such as a browser.
+            # If a server exits by itself, the SDK leaves its children running, such as a browser.
             await in_thread(lambda: end_trees(_MARKER, {mark}))
 
     def _drain(self, pipe: int) -> None:
@@ -86,6 +89,8 @@ class StdioTransport:
 
 
 class HttpTransport:
+    """Reaches an MCP server by streamable HTTP or SSE, and keeps the status of a failed response."""
+
     stderr = ""
 
     def __init__(self, settings: McpServer) -> None:
@@ -99,7 +104,8 @@ class HttpTransport:
     @contextlib.asynccontextmanager
     async def open(self) -> AsyncIterator[TransportStreams]:
         url, self.failure_hint = self._settings.url, ""
-        http = await in_thread(self._client)  # It imports, and reads the system's certificates.
+        # Making the client imports modules and reads the system's certificates.
+        http = await in_thread(self._client)
         if self._settings.type == "sse":
             async with sse_client(
                 url,
@@ -133,7 +139,10 @@ class HttpTransport:
 async def open_monitored(
     transport: StdioTransport | HttpTransport, on_end: Callable[[GraithError], None]
 ) -> AsyncIterator[TransportStreams]:
-    """The SDK tells of a server's end only at the next request, and reads junk for ever."""
+    """Open a transport, and call `on_end` as soon as the server closes it or keeps sending invalid data.
+
+    The SDK would notice a closed connection only at the next request, and would read invalid data for ever.
+    """
     sender, receiver = anyio.create_memory_object_stream[SessionMessage | Exception]()
 
     async def relay() -> None:

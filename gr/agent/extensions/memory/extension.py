@@ -1,4 +1,4 @@
-"""The model's tools for memories. Adding one is harmless; losing one needs the person's leave."""
+"""The model's tools for memories. Adding a memory needs no approval, but replacing or deleting one does."""
 
 import functools
 import json
@@ -36,7 +36,7 @@ class SearchMemory(Tool):
     async def run(self, bench: Bench) -> Output:
         store = MemoryStore(bench.workspace.project)
         found = store.search(self.query)[:MAX_RESULTS]
-        # As JSON, so that a note cannot pass for graith's words.
+        # Notes are given as JSON, so that a note cannot pass for graith's own words.
         rows = [
             json.dumps({"name": name, "saved": str(date.fromtimestamp(at)), "text": text}, ensure_ascii=False)
             for name, text, at in found
@@ -108,7 +108,10 @@ class Memory(Extension):
 
     @functools.cached_property
     def _had_notes(self) -> bool:
-        """At the start, since a change would cost the provider's cache."""
+        """Whether there were notes at the start.
+
+        A later change to the system prompt would spoil its cache.
+        """
         return (
             memory_root().is_dir() and bool(self.store.files) and not self._run.policy.hides("SearchMemory")
         )

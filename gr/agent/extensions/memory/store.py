@@ -1,4 +1,4 @@
-"""A repository's memories: a folder of plain files, one to a memory."""
+"""Stores a repository's memories in a folder, as one Markdown file each."""
 
 import contextlib
 import hashlib
@@ -13,7 +13,7 @@ from protocol.config.load import nearest
 from protocol.errors import GraithError
 
 MAX_MEMORIES = 200
-MAX_MEMORY_CHARS = 4000  # Characters.
+MAX_MEMORY_CHARS = 4000
 
 
 class MemoryNote(NamedTuple):
@@ -37,7 +37,7 @@ class MemoryStore:
         return {storable(path.stem): path for path in paths if path.is_file()}
 
     def notes(self) -> list[MemoryNote]:
-        """The latest first."""
+        """Return all the memories, the most recently changed first."""
         notes = []
         for name, path in self.files.items():
             with contextlib.suppress(FileNotFoundError):  # Another agent has just deleted it.
@@ -45,7 +45,7 @@ class MemoryStore:
         return sorted(notes, key=lambda note: -note.changed)
 
     def search(self, query: str) -> list[MemoryNote]:
-        """Those with any of the words, the best first. A word counts for more the fewer have it."""
+        """Return the memories that have any word of the query, the best first. Rare words count for more."""
         notes = self.notes()
         if not (words := set(re.findall(r"\w+", query.casefold()))):
             return notes
@@ -57,7 +57,7 @@ class MemoryStore:
         return sorted(filter(scores.get, notes), key=lambda note: -scores[note])
 
     def save(self, text: str, name: str = "", replace: bool = False) -> str:
-        """Its name, which with none given is made of its first words."""
+        """Save a memory and return its name. If no name is given, one is made from its first words."""
         if not (text := storable(text).strip()):
             raise GraithError("usage", "there is nothing to remember")
         if len(text) > MAX_MEMORY_CHARS:

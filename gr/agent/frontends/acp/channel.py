@@ -1,4 +1,4 @@
-"""One session's line to the editor. Events come with no waiting, and must leave in their order."""
+"""Sends one session's updates to the editor."""
 
 import asyncio
 import contextlib
@@ -13,6 +13,8 @@ def text_block(text: str) -> schema.TextContentBlock:
 
 
 class EditorChannel:
+    """Queues updates and sends them in order, since the code that emits events cannot wait."""
+
     def __init__(self, client: acp.Client, capabilities: schema.ClientCapabilities) -> None:
         self.client = client
         self.capabilities = capabilities
@@ -21,6 +23,7 @@ class EditorChannel:
         self._sender: asyncio.Task[None] | None = None
 
     def open(self, id: str) -> None:
+        """Start sending updates under the session's id. Until then they are only queued."""
         self.id, self._sender = id, asyncio.create_task(self._send_all())
 
     def close(self) -> None:
@@ -37,6 +40,7 @@ class EditorChannel:
             self.send(schema.AgentMessageChunk(content=text_block(f"\n\nwarning: {text}\n\n")))
 
     async def flush(self) -> None:
+        """Wait until the queued updates have been sent, or the connection has closed."""
         if self._sender:
             sent = asyncio.create_task(self._queue.join())
             try:

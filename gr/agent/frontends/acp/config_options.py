@@ -1,4 +1,4 @@
-"""What an editor offers in its menus: the permission mode, the model and the effort."""
+"""The settings that an editor offers in its menus: the permission mode, the model and the effort."""
 
 import contextlib
 import os
@@ -23,7 +23,7 @@ _EFFORTS = {name: name.capitalize() for name in ("default", *get_args(Effort)[1:
 
 
 def session_state(agent: Agent) -> dict[str, Any]:
-    """Older editors know only `modes`."""
+    """Return the menus for a session's response. Older editors know only `modes`, so that is sent too."""
     modes = [schema.SessionMode(id=id, name=name) for id, name in _modes().items()]
     return {
         "modes": schema.SessionModeState(current_mode_id=agent.bench.policy.mode, available_modes=modes),
@@ -64,7 +64,7 @@ def _modes() -> dict[str, str]:
 
 
 def _models(settings: Builtin) -> list[str]:
-    """Those that the config names, and the default of each provider that has a key."""
+    """Return the models that the config names, and the default model of each provider that has a key."""
     keyed = (name for name, each in PROVIDERS.items() if not each.ambient and each.key_variables)
     usable, named = [], [choice.default_model(settings), *settings.models]
     for spec in *named, *keyed:

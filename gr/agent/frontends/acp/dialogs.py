@@ -1,4 +1,4 @@
-"""Puts the agent's questions to the person, through the editor."""
+"""Asks the person for approvals and answers through the editor's dialogs."""
 
 import asyncio
 import contextlib
@@ -34,10 +34,12 @@ class EditorDialogs:
             options.append(_option("all", f"Always allow {rules} everywhere", "allow_always"))
         diffs = [*tool_calls.diffs(proposal.diff, self.updates.agent.bench.workspace)]
         title = f"{proposal.tool} {proposal.subject}".strip()
-        # An editor may cut a title short, or draw it as Markdown. A preview need not be a diff.
+        # Repeat the subject verbatim, since an editor may cut a title short or draw it as Markdown. A preview
+        # that is not a diff is shown verbatim too.
         texts = [proposal.subject * (not diffs or "\n" in title), proposal.diff * (not diffs)]
         content = [*map(tool_calls.code_block, filter(None, texts))]
-        running = self.updates.running(proposal.tool)  # A worker's call is not among those shown.
+        # A call that was resolved to another tool, as TakeWork is, has not been shown under this name.
+        running = self.updates.running(proposal.tool)
         with contextlib.nullcontext(running) if running else self._placeholder_call(title) as id:
             call = schema.ToolCallUpdate(tool_call_id=id, title=title, content=[*content, *diffs])
             chosen = await self._pick(call, [*options, _option("deny", "Deny", "reject_once")])
@@ -50,7 +52,7 @@ class EditorDialogs:
             return await self._ask_with_form(question, options)
         if not options:
             raise GraithError("unattended", "this editor cannot show a question", "ask it in your answer")
-        # Any editor can ask for a permission, and shows its options by their names.
+        # Without forms, ask as a permission request, whose options every editor shows by name.
         rows = [_option(f"option {name}", name) for name in dict.fromkeys(options) if name != "No"]
         rows.append(_option("none", "No" if "No" in options else "Skip", "reject_once"))
         title, _, rest = question.partition("\n")
@@ -62,7 +64,7 @@ class EditorDialogs:
 
     @contextlib.contextmanager
     def _placeholder_call(self, title: str) -> Iterator[str]:
-        """A permission request has to be about a tool call."""
+        """Show a dummy tool call and yield its id, since a permission request has to be about a tool call."""
         self.channel.send(schema.ToolCallStart(tool_call_id=(id := os.urandom(6).hex()), title=title))
         try:
             yield id
@@ -83,7 +85,7 @@ class EditorDialogs:
         return ". ".join(str(filled[name]) for name in ("choice", "words") if filled.get(name))
 
     async def _pick(self, call: schema.ToolCallUpdate, options: list[schema.PermissionOption]) -> str:
-        """The id of one of the options, or nothing."""
+        """Return the id of the option that the person chose, or an empty string. Cancelling ends the turn."""
         reply = await self._wait_for_editor(
             lambda: self.channel.client.request_permission(self.channel.id, call, options)
         )

@@ -1,4 +1,4 @@
-"""The saved conversations, as an editor lists them."""
+"""Lists the saved conversations for an editor."""
 
 import contextlib
 import os
@@ -14,10 +14,10 @@ from protocol.errors import GraithError
 
 
 def list_sessions(cwd: str | None) -> Iterator[schema.SessionInfo]:
-    """Those that were begun there, or anywhere, the latest first."""
+    """Yield the conversations that began in `cwd`, or in any folder if it is None, the latest first."""
     wanted = cwd and os.path.realpath(cwd)
     for path in sorted((home() / "conversations").glob("*.jsonl"), key=os.path.getmtime, reverse=True):
-        with contextlib.suppress(GraithError):  # It says what is wrong to whoever loads it.
+        with contextlib.suppress(GraithError):  # A damaged transcript reports its error when it is loaded.
             setup = next(entries := transcript.read(path, lambda warning: None), None)
             if isinstance(setup, Setup) and setup.folder == (wanted or setup.folder):
                 first = next((each.text for each in entries if isinstance(each, Prompt) and each.typed), "")

@@ -1,4 +1,4 @@
-"""From the blocks that an editor sends to a prompt."""
+"""Converts the content blocks that an editor sends into a prompt, and lists the commands that it may send."""
 
 import base64
 from pathlib import Path
@@ -39,13 +39,16 @@ def available_commands(library: Library) -> schema.AvailableCommandsUpdate:
 
 
 def compact_focus(prompt: Prompt) -> str | None:
-    """None unless it is `/compact`."""
+    """Return the argument of a `/compact` command, or None if the prompt is anything else."""
     name, *focus = prompt.text.split(maxsplit=1)
     return "".join(focus) if name == "/compact" else None
 
 
 def refuse_terminal_commands(prompt: Prompt, library: Library) -> None:
-    """Sent on, `/sandbox on` or `/clear` could get a reply that sounds as if it had been done."""
+    """Raise an error for a slash command that works only in the terminal.
+
+    If `/sandbox on` or `/clear` reached the model, its reply could sound as if the command had worked.
+    """
     first = prompt.text.split(maxsplit=1)[0]
     if first.startswith("/") and first[1:] not in library.typeable:
         from gr.agent.frontends.repl import commands
@@ -55,7 +58,7 @@ def refuse_terminal_commands(prompt: Prompt, library: Library) -> None:
 
 
 def to_prompt(blocks: list[PromptBlock], agent: Agent) -> Prompt:
-    """A command or a skill stays as it was typed: the loop fills it in."""
+    """Join an editor's blocks into one prompt. A custom command stays as typed, for the loop to expand."""
     text, attachments = "", Prompt("")
     for block in blocks:
         piece = _convert_block(block, attachments, agent)
@@ -74,7 +77,7 @@ def to_prompt(blocks: list[PromptBlock], agent: Agent) -> Prompt:
 
 
 def _convert_block(block: PromptBlock, attachments: Prompt, agent: Agent) -> str:
-    """What stands for it in the text. What it holds is added to `given`."""
+    """Return the text that stands for a block, and add its images and file contents to `attachments`."""
     match block:
         case schema.TextContentBlock():
             return block.text
@@ -84,7 +87,7 @@ def _convert_block(block: PromptBlock, attachments: Prompt, agent: Agent) -> str
         case schema.ResourceContentBlock():
             if not (path := _path(block.uri)):
                 return f"[{block.name}]({block.uri})"
-            lines = block.uri.partition("#")[2]  # Of a selection.
+            lines = block.uri.partition("#")[2]  # The fragment gives the lines of a selection.
             return f'@"{agent.bench.workspace.show(path)}"' + (lines and f" ({lines})")
         case schema.EmbeddedResourceContentBlock():
             try:

@@ -1,4 +1,4 @@
-"""Answers an editor's requests on standard input and output, and keeps its sessions."""
+"""Answers an editor's requests on standard input and output, and keeps its open sessions."""
 
 import asyncio
 import contextlib
@@ -30,7 +30,7 @@ from protocol.config.schema import McpServer
 from protocol.errors import GraithError, from_os_error
 
 PAGE_SIZE = 50
-DRAIN_SECONDS = 0.05  # Seconds, for the requests that came together with the end of the input.
+DRAIN_SECONDS = 0.05  # Requests that arrive together with the end of the input get this long to be answered.
 
 _INTERNAL_ERROR = -32603
 _RPC_CODES = {"usage": -32602, "invalid": -32602, "too_large": -32602, "not_found": -32002}
@@ -54,7 +54,7 @@ def serve(options: Options) -> NoReturn:
     for fd in 0, 1:
         if not (os.isatty(fd) or stat.S_IFMT(os.fstat(fd).st_mode) in (stat.S_IFIFO, stat.S_IFSOCK)):
             raise GraithError("usage", "`gr agent acp` talks over pipes", "have an editor start it")
-    # Without Python's tidying up, which a thread that is still importing would trip over.
+    # Skip the interpreter's shutdown, which a thread that is still importing would trip over.
     os._exit(asyncio.run(_serve(AcpServer(options))))
 
 
@@ -82,7 +82,7 @@ async def _serve(server: "AcpServer") -> int:
 
 
 def _with_rpc_errors(handler: _Handler[_Arguments, _Result]) -> _Handler[_Arguments, _Result]:
-    """Editors show an error's message and seldom its data, so the cause goes there."""
+    """Turn a handler's errors into JSON-RPC errors. The cause goes in the message, which editors show."""
 
     @functools.wraps(handler)
     async def wrapper(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
@@ -97,7 +97,7 @@ def _with_rpc_errors(handler: _Handler[_Arguments, _Result]) -> _Handler[_Argume
 
 
 class AcpServer:
-    """The SDK calls these methods by their names, and answers for those that are missing."""
+    """Handles the protocol's requests. The SDK calls these methods by name, and answers for missing ones."""
 
     def __init__(self, options: Options) -> None:
         self._options = options
@@ -108,7 +108,7 @@ class AcpServer:
         self._client = client
 
     def observe(self, event: StreamEvent) -> None:
-        """A new session stays silent until the editor has been told its id."""
+        """Start sending a new session's updates once the editor has been told the session's id."""
         match event.direction, event.message:
             case StreamDirection.OUTGOING, {"result": {"sessionId": id}} if id in self._sessions:
                 self._sessions[id].channel.open(id)

@@ -1,4 +1,4 @@
-"""One conversation that an editor has open, with an agent of its own."""
+"""Runs a conversation that an editor has open, with an agent of its own."""
 
 import asyncio
 import contextlib
@@ -36,7 +36,7 @@ class AcpSession:
         self._loading = asyncio.create_task(self._preload())
 
     async def prompt(self, blocks: list[prompts.PromptBlock]) -> schema.StopReason:
-        """One that comes during a turn waits for it."""
+        """Run a turn and return why it stopped. A prompt that arrives during a turn waits for that turn."""
         self._turns.add(turn := asyncio.create_task(self._turn(blocks)))
         turn.add_done_callback(self._turns.discard)
         try:
@@ -79,7 +79,10 @@ class AcpSession:
             return _STOP_REASONS[error.code]
 
     async def _preload(self) -> None:
-        """While the person types. What goes wrong here is raised again when the model is needed."""
+        """Load the model's SDK while the person types.
+
+        An error here is raised again when the model is needed.
+        """
         with contextlib.suppress(GraithError):
             await self.agent.model.connect()
         if not gc.isenabled():

@@ -1,4 +1,4 @@
-"""A tool call as an editor draws it: its kind, its files, and its diff or its output."""
+"""Describes a tool call for an editor to draw: its kind, its files, and its diff or its output."""
 
 import contextlib
 import json
@@ -18,9 +18,10 @@ _HUNK_HEADER = re.compile(r"@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@")
 
 
 def start_update(id: str, call: Call, agent: Agent, subject: str = "") -> schema.ToolCallStart:
-    kind = traits_of(call.tool.rpartition("/")[2]).shown_as  # A subagent's name comes first.
+    kind = traits_of(call.tool.rpartition("/")[2]).shown_as  # A subagent's call is named `AGENT/TOOL`.
     start = schema.ToolCallStart(tool_call_id=id, title="", kind=kind)
-    with contextlib.suppress(GraithError, OSError, ValueError, RecursionError):  # Its result will say why.
+    # The call's result will say why it is invalid.
+    with contextlib.suppress(GraithError, OSError, ValueError, RecursionError):
         tool = agent.calls.toolbox.read(call)
         subject, start.raw_input = tool.subject, json.loads(call.arguments or "{}")
         paths = tool.access(agent.bench).paths
@@ -39,13 +40,16 @@ def end_update(
 
 
 def code_block(text: str) -> schema.ContentToolCallContent:
-    """Editors draw text as Markdown, so it goes in a fence that it cannot close."""
+    """Wrap text in a code fence that the text cannot close, since editors draw content as Markdown."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return schema.ContentToolCallContent(content=text_block(f"{fence}\n{text}\n{fence}"))
 
 
 def diffs(unified: str, workspace: Workspace) -> Iterator[schema.FileEditToolCallContent]:
-    """One for each hunk. Their lines are counted, since a removed `-- x` looks like a heading."""
+    """Convert a unified diff into one edit for each hunk.
+
+    A hunk's lines are counted, since the removed line `-- x` looks like a file header.
+    """
     lines, names = iter(unified.split("\n")), {"---": "", "+++": ""}
     for line in lines:
         if not (hunk := _HUNK_HEADER.match(line)):

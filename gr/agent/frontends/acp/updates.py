@@ -1,4 +1,4 @@
-"""Turns the loop's events, or a saved conversation, into an editor's updates."""
+"""Turns the turn loop's events, or a saved conversation, into updates for an editor."""
 
 import base64
 import os
@@ -19,7 +19,7 @@ from gr.agent.permissions.tool_traits import traits_of
 class UpdateSender:
     def __init__(self, channel: EditorChannel) -> None:
         self._channel = channel
-        # From the model's ids to ours, since some servers number their calls anew in each response.
+        # This maps the model's call ids to unique ones, since some servers reuse ids in each response.
         self._running: dict[str, str] = {}
         self._latest = Call("", "", "")
         self._tasks: list[Task] = []
@@ -28,7 +28,7 @@ class UpdateSender:
         self.agent, self._mode = agent, agent.bench.policy.mode
 
     def running(self, tool: str) -> str | None:
-        """The editor's id for the latest call, if that is one of this tool."""
+        """Return the editor's id for the latest call, if that call is still running and is to `tool`."""
         return self._running.get(self._latest.id) if self._latest.tool == tool else None
 
     def on_event(self, event: events.Event) -> None:
@@ -75,6 +75,7 @@ class UpdateSender:
         self.send_changes()
 
     def send_changes(self) -> None:
+        """Send the task list and the permission mode, if they have changed."""
         if self._tasks != (tasks := self.agent.conversation.tasks):
             self._tasks = tasks
             plan = [schema.PlanEntry(content=x.content, status=x.status, priority="medium") for x in tasks]
@@ -94,7 +95,10 @@ class UpdateSender:
             self._channel.send(schema.UserMessageChunk(content=block, message_id=id))
 
     def _find_call(self, event: events.ToolStart) -> Call:
-        """A subagent's is not in this conversation, and is shown without its arguments."""
+        """Return the call that an event is about.
+
+        A subagent's call is not in this conversation, so it is shown without its arguments.
+        """
         replies = (each for each in reversed(self.agent.conversation.messages) if isinstance(each, Reply))
         calls = (call for call in next(replies, Reply()).calls if call.id == event.id)
         return next(calls, Call(event.id, event.name, "?"))

@@ -1,4 +1,4 @@
-"""Text as it goes into the scrollback. Whatever it is given stays text."""
+"""Adds ANSI colours to text and diffs. Control characters in the input are made harmless."""
 
 import os
 import re
@@ -10,6 +10,7 @@ BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "31", "32", "33", "36"
 
 
 def styled(text: str, style: str = "", indent: str = "") -> str:
+    """Apply an SGR style and an indent to each line of the text. NO_COLOR turns colours off."""
     plain = not style or (os.environ.get("NO_COLOR") and style not in (BOLD, DIM))
     lines, style = inert_block(text).split("\n"), theme.sgr_code(style)
     return "\n".join(
@@ -18,7 +19,7 @@ def styled(text: str, style: str = "", indent: str = "") -> str:
 
 
 def styled_diff(diff: str, indent: str = "  ", max_rows: int | None = None, show_name: bool = True) -> str:
-    """With line numbers. Without `named`, a diff of one file does not repeat its name."""
+    """Colour a unified diff and number its lines. Without `show_name`, a single file's name is left out."""
     rows, old, new, old_left, new_left = list[str](), 0, 0, 0, 0
     files, lines = 0, diff.removesuffix("\n").split("\n")
     for index, line in enumerate(lines):

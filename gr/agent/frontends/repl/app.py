@@ -1,4 +1,4 @@
-"""The interactive agent: takes lines and messages in turn, and does one piece of work at a time."""
+"""The interactive agent's main loop, which handles typed lines and inbox messages one at a time."""
 
 import asyncio
 import contextlib
@@ -44,7 +44,8 @@ _NEXT_MODE: dict[PermissionMode, PermissionMode] = {"default": "acceptEdits", "a
 
 
 def converse(options: Options, first_prompt: str) -> NoReturn:
-    # Without Python's tidying up, which a thread that is still importing would trip over.
+    """Run the interactive agent, and exit the process when it ends."""
+    # Skip the interpreter's shutdown, which a thread that is still importing would trip over.
     os._exit(asyncio.run(Repl(options).run(first_prompt)))
 
 
@@ -54,6 +55,8 @@ def _import_deferred_modules() -> None:
 
 
 class Repl:
+    """Connects the screen, the input queue and the agent."""
+
     def __init__(self, options: Options) -> None:
         theme.use(options.settings.theme)
         self._queue = InputQueue()
@@ -62,7 +65,7 @@ class Repl:
         self._usage = ""
         self._shell_jobs = Jobs()
         self._exit_code = 0
-        self._extensions = Extensions()  # Until the prompt is up.
+        self._extensions = Extensions()  # The extensions are loaded only once the prompt is showing.
         self._custom_commands: dict[str, Page] = {}
         self._host = Host() if options.hosted else None
         self._screen = ReplScreen(
@@ -95,7 +98,7 @@ class Repl:
                     tasks.create_task(self._process_queue(first_prompt, rendered)),
                     tasks.create_task(self._watch_inbox()),
                 ]
-                # Raw before anything is shown, or an Enter that answers the heading would become Ctrl+J.
+                # Enter raw mode before printing, or an Enter typed at the heading would arrive as Ctrl+J.
                 with contextlib.suppress(EOFError), app.input.raw_mode():
                     self._screen.print(heading)
                     await app.run_async(set_exception_handler=False)
@@ -113,7 +116,7 @@ class Repl:
         return self._exit_code
 
     async def _process_queue(self, first_prompt: str, rendered: asyncio.Event) -> None:
-        await rendered.wait()  # So that nothing is loaded before the prompt takes typing.
+        await rendered.wait()  # Load nothing until the prompt accepts typing.
         await self._finish_startup(first_prompt)
         self._screen.app.create_background_task(self._status_line.run())
         state: ProgramState = "idle"
@@ -136,9 +139,9 @@ class Repl:
         self._state.assembly.start()
         self._custom_commands = (
             self._state.assembly.library.typeable
-        )  # Here, since completion runs in a thread.
+        )  # Load the custom commands here, since completion runs in another thread.
         self._extensions = self._state.assembly.extensions
-        if first_prompt:  # Never a command: it may come from another agent.
+        if first_prompt:  # The first prompt is never run as a command, since it may come from another agent.
             self._queue.lines.appendleft(InputLine(first_prompt))
         try:
             self._state.ensure_agent()
@@ -147,6 +150,7 @@ class Repl:
             self._queue.lines.appendleft(InputLine("/provider", "command"))
 
     async def _run_next(self) -> ProgramState:
+        """Handle the next line or message in a task that Esc can cancel, and animate the spinner."""
         self._status.report("working")
         self._work = work = asyncio.create_task(self._handle_next())
         self._working_since = time.monotonic()
@@ -164,7 +168,11 @@ class Repl:
         return "idle" if work.cancelled() else work.result()
 
     def _return_to_draft(self, lines: list[InputLine]) -> None:
-        """They counted on its success. Only prompts go back: under a `!` line, prose would be run."""
+        """Put queued prompts back in the input box, after the work that they followed has failed.
+
+        Commands are dropped with a note. If a `!` line went back too, the prose under it would run in the
+        shell.
+        """
         self._screen.prepend_to_draft("\n".join(line.text for line in lines if line.kind == "prompt"))
         for line in lines:
             if line.kind != "prompt":
@@ -181,7 +189,8 @@ class Repl:
             if not self._queue.lines:
                 return await self._turn() if await self._take_mail() else "idle"
             if self._queue.is_next("prompt"):
-                self._state.ensure_agent()  # Before it is taken, so that with no model it is handed back.
+                # Check before taking the line, so that it returns to the input box if there is no model.
+                self._state.ensure_agent()
             text, kind = self._queue.lines.popleft()
             self._view.prompt(text)
             if kind == "shell":
@@ -202,6 +211,7 @@ class Repl:
         return "done"
 
     async def _between_steps(self) -> None:
+        """Give the model the prompts and messages that have arrived during the turn."""
         while self._queue.is_next("prompt"):
             self._view.prompt(text := self._queue.lines.popleft().text)
             await self._state.agent.take(self._prompt(text))
@@ -232,6 +242,7 @@ class Repl:
             self._state.save_setup()
 
     async def _run_shell_command(self, command: str) -> None:
+        """Run a `!` command for the person, show its output, and add that to the conversation."""
         job = self._shell_jobs.start(command, self._state.assembly.workspace.folder, {})
         try:
             await job.wait(None)
@@ -268,6 +279,7 @@ class Repl:
         self._screen.app.invalidate()
 
     def _interrupt(self) -> bool:
+        """Cancel the work in progress, and return whether there was any."""
         return bool(self._work and (self._work.cancelling() or self._work.cancel()))
 
     def _exit(self, exit_code: int = 0) -> None:
@@ -293,7 +305,10 @@ class Repl:
             self._host.using(event.name)
 
     def _update_usage(self, agent: Agent | None) -> None:
-        """Not at each repaint, since it goes through the whole conversation."""
+        """Recompute the footer's context share and cost.
+
+        It reads the whole conversation, so repaints skip it.
+        """
         self._usage = ""
         if agent and agent.conversation.record:
             self._usage = f"{size_of(agent.request()) / agent.model.context_window:.0%} of context"
@@ -301,6 +316,10 @@ class Repl:
             self._usage += f" · {amount('dollars', dollars)}" if dollars else ""
 
     def _summaries(self) -> dict[str, str]:
+        """Return each command's summary for completion.
+
+        Built-in commands come first, and win a shared name.
+        """
         custom = {name: page.description[:80] for name, page in self._custom_commands.items()}
         built_in = {name: command.summary for name, command in commands.all_commands().items()}
         return built_in | custom | built_in

@@ -1,4 +1,4 @@
-"""Completes /commands, their arguments, and @files. And keeps the prompt's history."""
+"""Completes slash commands, their arguments and @files, and stores the history of prompts."""
 
 import re
 import time
@@ -51,6 +51,8 @@ class PromptCompleter(Completer):
 
 
 class PrivateHistory(FileHistory):
+    """The history of prompts, in a file that only the person can read."""
+
     def __init__(self) -> None:
         super().__init__(home() / "history")
 

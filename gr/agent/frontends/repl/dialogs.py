@@ -1,4 +1,4 @@
-"""Puts the agent's questions to the person: here, and in `gr approvals` if it has a session."""
+"""Asks the person for approvals and answers in the terminal. In a session, `gr approve` can answer too."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from gr.agent.frontends.repl.turn_view import TurnView
 from gr.agent.permissions.policy import Scope
 from gr.agent.tools.base import Decision, Proposal
 
-RESERVED_ROWS = 5  # For the answer and the hint.
+RESERVED_ROWS = 5  # A dialog leaves this many rows for the answer and the hint.
 
 _SCOPES: dict[str, Scope] = {"y": "once", "Y": "session", "p": "project", "a": "everywhere"}
 
@@ -56,6 +56,7 @@ class TerminalDialogs:
         return answer or ""
 
     async def pick(self, question: str, options: list[str], wanted: str = "a number") -> str | None:
+        """Show numbered options. Return the chosen one, any other text that was typed, or None for Esc."""
         numbered = {str(number): option for number, option in enumerate(options, 1)}
         rows = [("bold", line) for line in question.split("\n")]
         rows += [("", f" {number:>2}  {option}") for number, option in numbered.items()]
@@ -83,7 +84,7 @@ class TerminalDialogs:
         return Decision(_SCOPES.get(key or ""))
 
     async def _ask(self, dialog: InputDialog) -> str | None:
-        """One that does not fit goes whole into the scrollback, where nothing of it is hidden."""
+        """Show a dialog. One that is too tall is printed to the scrollback, so that none of it is hidden."""
         heights = (get_cwidth(line.expandtabs(4)) // max(self.screen.width, 1) + 1 for _, line in dialog.rows)
         if sum(heights) > self.screen.height - RESERVED_ROWS:
             self.view.say("\n".join(line for _, line in dialog.rows))

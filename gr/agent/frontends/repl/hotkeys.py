@@ -1,18 +1,18 @@
-"""Tells a key that answers a dialog from the first letter of a sentence that was meant for the prompt."""
+"""Distinguishes a key that answers a dialog from the first letter of text that was meant for the prompt."""
 
 import asyncio
 import time
 from collections.abc import Callable
 
 TYPING_PAUSE = 0.8
-ANSWER_DELAY = 0.3  # A letter that another follows within this long was the start of a word.
+ANSWER_DELAY = 0.3  # A letter that is followed by another within this many seconds began a word.
 
 
 class DialogHotkeys:
     def __init__(
         self, keys: str, answer: Callable[[str], None], write: Callable[[str], None], confirm: bool
     ) -> None:
-        """With `confirm`, as when there is a draft to go on with, only Enter makes a key count."""
+        """With `confirm`, as when the person has a draft, a key answers only once Enter follows it."""
         self.keys = keys
         self.confirm = confirm
         self.pending = ""
@@ -22,7 +22,7 @@ class DialogHotkeys:
         self._timer: asyncio.TimerHandle | None = None
 
     def on_text(self, text: str) -> None:
-        """A key or a paste. What is no answer goes into the draft."""
+        """Handle a key or a paste. Text that is not an answer goes into the draft."""
         self.cancel()
         alone = not self.pending and time.monotonic() - self._typed_at >= TYPING_PAUSE
         if alone and len(text) == 1 and text in self.keys:

@@ -1,4 +1,4 @@
-"""What waits for the agent: lines that the person has typed, and word of messages."""
+"""The queue of what waits for the agent: typed lines, and notice of new inbox messages."""
 
 import asyncio
 import re
@@ -12,12 +12,15 @@ _COMMAND = re.compile(r"/([\w-]+)(?:\s.*)?", re.S)  # A path such as /etc/hosts 
 
 
 class InputLine(NamedTuple):
+    """A line that the person has submitted."""
+
     text: str
-    kind: Literal["prompt", "shell", "command", "report"] = "prompt"  # A report is a command that is no work.
+    # An immediate command need not wait for the turn to end.
+    kind: Literal["prompt", "shell", "command", "report"] = "prompt"
 
     @classmethod
     def parse(cls, text: str, custom: Collection[str]) -> "InputLine":
-        """One of the person's own commands is a prompt, which the loop adds its text to."""
+        """Classify a typed line. A command in `custom` counts as a prompt, which the turn loop expands."""
         if (found := _COMMAND.fullmatch(text)) and (
             found[1] in commands.all_commands() or found[1] not in custom
         ):
@@ -52,10 +55,11 @@ class InputQueue:
         self._arrived.set()
 
     def take_mail(self) -> bool:
+        """Return whether inbox messages are waiting, and clear that notice."""
         had, self._has_mail, self._mail_wakes = self._has_mail, False, False
         return had
 
     def take_lines(self) -> list[InputLine]:
-        """The lines. Messages stay, for the next turn."""
+        """Remove and return the queued lines. Inbox messages stay for the next turn, but do not start one."""
         lines, self.lines, self._mail_wakes = list(self.lines), deque(), False
         return lines

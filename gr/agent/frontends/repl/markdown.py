@@ -1,4 +1,4 @@
-"""Markdown for a terminal, a block at a time. It is imported once the prompt is up."""
+"""Renders Markdown for the terminal, a block at a time. It is imported only once the prompt is showing."""
 
 import io
 import re
@@ -15,7 +15,7 @@ from rich.theme import Theme
 from gr.agent.frontends.repl import theme
 from protocol.text import inert_block
 
-# With no HTML, which rich would drop: `<T>` is usually code.
+# HTML is turned off, since rich would drop it, and `<T>` is usually code.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
 _BLOCKS = MarkdownIt("commonmark", {"html": False}).enable("table").disable("inline")
 _PLAIN = {f"markdown.h{level}": "bold" for level in range(1, 7)} | {
@@ -27,7 +27,7 @@ _ACCENTED = "code", "link", "link_url", "item.number"
 
 
 class _CodeBlock(CodeBlock):
-    """With no margin or line breaks of ours, so that it can be copied."""
+    """A code block with no added margin or line breaks, so that it can be copied."""
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         code = str(self.text).rstrip()
@@ -50,7 +50,7 @@ class _Markdown(Markdown):
 
 
 def render_markdown(text: str, width: int) -> str:
-    document = _Markdown("", hyperlinks=False)  # So that a link shows where it leads.
+    document = _Markdown("", hyperlinks=False)  # Without hyperlinks, a link shows its address.
     document.parsed = _PARSER.parse(inert_block(text))
     _make_inert(document.parsed)
     file = io.StringIO()
@@ -69,7 +69,7 @@ def render_markdown(text: str, width: int) -> str:
 
 
 def _make_inert(tokens: list[Token]) -> None:
-    """Again, since the parser decodes `%1b` in a link, and entities."""
+    """Neutralise control characters again after parsing, since the parser decodes entities and `%1b`."""
     for token in tokens:
         token.content, token.info = inert_block(token.content), inert_block(token.info)
         token.attrs = {name: inert_block(str(value)) for name, value in token.attrs.items()}
@@ -77,7 +77,7 @@ def _make_inert(tokens: list[Token]) -> None:
 
 
 def split_finished(text: str) -> tuple[str, str]:
-    """The blocks that more text cannot change, and the rest."""
+    """Split streamed Markdown into the blocks that more text cannot change, and the rest."""
     lines = text.split("\n")
     tokens = _BLOCKS.parse("\n".join(lines[:-1]).replace("\r", " ") + "\n")
     starts = [token.map[0] for token in tokens if token.level == 0 and token.map]

@@ -1,4 +1,4 @@
-"""`/provider` and `/model`."""
+"""The dialogs of /provider and /model, which ask for a provider's address, key and model."""
 
 import copy
 
@@ -14,7 +14,7 @@ _PICK_HINT = "Type to filter · Tab picks · Enter accepts · Esc cancels"
 
 
 async def set_up_provider(repl: ReplState, name: str) -> None:
-    """Nothing is saved unless it gets to the end."""
+    """Ask for a provider's details, and make it the default. Nothing is saved if the person cancels."""
     settings, accounts = repl.settings, copy.deepcopy(ACCOUNTS.read())
     while not (choice := _find_provider(repl, name, accounts)):
         rows = [
@@ -56,7 +56,7 @@ async def set_up_provider(repl: ReplState, name: str) -> None:
 
 
 async def switch_model(repl: ReplState, spec: str) -> None:
-    """With no `spec`, to one that the present provider offers."""
+    """Switch to the model `spec`. If that is empty, ask which of the current provider's models to use."""
     if not spec:
         choice = repl.agent.model.choice
         if not (name := await _pick_model(repl, choice, choice.name)):

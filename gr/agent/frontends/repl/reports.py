@@ -1,4 +1,4 @@
-"""What `/status`, `/context`, `/cost`, `/budget`, `/permissions` and `/export` have to say."""
+"""Builds the text that /status, /context, /cost, /budget, /permissions and /export show."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -13,7 +13,7 @@ from protocol.paths import tilde
 
 
 def table(rows: Iterable[tuple[str, str]]) -> str:
-    """Rows with no value are left out."""
+    """Align labels and values in two columns. Rows with no value are left out."""
     filled = [(label, value) for label, value in rows if value]
     width = max((len(label) for label, _ in filled), default=0)
     return "\n".join(f"{label:{width}}  {value}" for label, value in filled)

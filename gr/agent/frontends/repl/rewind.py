@@ -1,4 +1,4 @@
-"""`/rewind`: chooses a moment, shows what going back to it would change, and goes there."""
+"""Carries out /rewind: asks which point to go back to, shows what would change, and restores it."""
 
 import contextlib
 import time
@@ -31,26 +31,29 @@ _FILES_KEPT = "[graith] The person took back later prompts, but the files keep w
 
 
 class RewindPoint(NamedTuple):
-    """Just before a prompt, or a rewind."""
+    """A point that /rewind can return to: just before a prompt, or just before an earlier rewind."""
 
     title: str
     checkpoint: int | None
-    prompt: int | None = None  # Its place among the conversation's prompts.
-    source: str = ""  # The conversation which that rewind left for this one.
+    prompt: int | None = None  # This is the prompt's index in the conversation.
+    source: str = ""  # For a rewind that led to this conversation, the id of the one that it left.
 
     @property
     def scopes(self) -> list[str]:
+        """The keys of `SCOPES` that are possible at this point."""
         can = {"files": bool(self.checkpoint), "conversation": self.prompt is not None or bool(self.source)}
         return [scope for scope in SCOPES if can.get(scope, all(can.values()))]
 
 
 class RewindCommand:
+    """One run of /rewind."""
+
     def __init__(self, repl: ReplState) -> None:
         self._repl = repl
         self._say = repl.view.say
         self._checkpoints = repl.assembly.extensions[Checkpoints]
         self._store = self._checkpoints.store
-        self._files_error = ""  # Why no files can go back.
+        self._files_error = ""  # If this is set, it says why no files can be restored.
 
     async def run(self, argv: list[str]) -> None:
         if not self._repl.conversation.file:
@@ -85,7 +88,10 @@ class RewindCommand:
             await self._rewind(point, scope, plan)
 
     def _points(self) -> tuple[list[RewindPoint], list[RewindPoint]]:
-        """The latest first. The conversation can go back even if the files cannot."""
+        """Return the points before prompts and the points before rewinds, each with the latest first.
+
+        They are listed even if checkpoints are unavailable, since the conversation can still go back.
+        """
         conversation, rewinds = self._repl.conversation, []
         texts = [each.text for each in conversation.prompts]
         checkpoints: list[int | None] = [None] * len(texts)
@@ -126,7 +132,7 @@ class RewindCommand:
             (each.title, _summary(plan) if each.checkpoint else "no checkpoint")
             for each, plan in zip(points, plans, strict=True)
         )
-        # Two can read the same, and the dialog answers with the label.
+        # The dialog answers with a label, so trailing spaces make equal labels distinct.
         labels = {row + " " * at: points[at] for at, row in enumerate(rows.split("\n"))}
         older = f" (/rewind N reaches all {len(prompts)})" * (len(prompts) > MAX_MENU_PROMPTS)
         return labels.get(await self._choose(f"Go back to before which?{older}", [*labels]))
@@ -164,7 +170,7 @@ class RewindCommand:
                 raise GraithError("stale", "more files have changed meanwhile", "/rewind again shows them")
         if scope == "files" and not plan.changes:
             return
-        # Nothing is awaited until the files are done, so Esc cannot leave half of them.
+        # Nothing is awaited until the files are restored, so Esc cannot leave that half done.
         target = current if scope == "files" else self._conversation_at(point)
         try:
             failures = self._restore_files(point, scope, plan, target)
@@ -190,13 +196,17 @@ class RewindCommand:
         return source
 
     def _restore_files(self, point: RewindPoint, scope: str, plan: RestorePlan, target: Conversation) -> int:
-        """How many could not be restored. The model is told if they are at odds with its conversation."""
+        """Record the rewind, restore the files if `scope` includes them, and return how many failed.
+
+        If only the files or only the conversation goes back, the model is told that the two disagree.
+        """
         current, names = (
             self._repl.conversation,
             _list_names([each.name for each in plan.changes], MAX_LISTED_FILES),
         )
         if scope == "conversation":
-            with contextlib.suppress(GraithError):  # /resume leads back all the same.
+            # Even without this record, /resume can return to the conversation.
+            with contextlib.suppress(GraithError):
                 self._store.record_rewind(current.id, target.id, files=False)
             if names and point.prompt is not None:
                 target.add(Prompt(_FILES_KEPT.format(names), typed=False))

@@ -1,4 +1,7 @@
-"""The terminal's last rows: what is in progress, and the input box or a dialog. The rest is scrollback."""
+"""Draws the bottom of the terminal: the progress rows, the input box or a dialog, and the footer.
+
+Everything else is printed above them, into the terminal's own scrollback.
+"""
 
 import asyncio
 import os
@@ -37,18 +40,20 @@ from gr.agent.frontends.repl.ansi import DIM, styled
 from gr.agent.frontends.repl.hotkeys import TYPING_PAUSE, DialogHotkeys
 from protocol.text import inert_line
 
-ESCAPE_TIMEOUT = 0.05  # To tell Esc from Alt with another key.
+ESCAPE_TIMEOUT = 0.05  # Waiting this long tells Esc apart from Alt with another key.
 MENU_ROWS = 8
 
-StyledRows = list[tuple[str, str]]  # A style and a line each.
+StyledRows = list[tuple[str, str]]  # Each row is a prompt_toolkit style and a line of text.
 
-# Shift+Enter, from terminals that can tell it from Enter.
+# Shift+Enter inserts a new line, in terminals that can tell it from Enter.
 ANSI_SEQUENCES.update(dict.fromkeys(["\x1b[13;2u", "\x1b[27;2;13~"], Keys.ControlJ))
 
 
 class ScreenCallbacks(NamedTuple):
+    """The functions that the screen calls to act on keys, and to get the rows that it draws."""
+
     submit: Callable[[str], None]
-    interrupt: Callable[[], bool]  # Whether there was anything to interrupt.
+    interrupt: Callable[[], bool]  # This returns whether there was anything to interrupt.
     next_mode: Callable[[], None]
     leave: Callable[[], None]
     progress: Callable[[], StyledRows]
@@ -57,12 +62,12 @@ class ScreenCallbacks(NamedTuple):
 
 @dataclass
 class InputDialog:
-    """It is answered by one of `keys`, or with none of those by a line of text. Esc answers None."""
+    """A question that is answered by one of `keys`, or by a line of text if `keys` is empty."""
 
     rows: StyledRows
     hint: str
     keys: str = ""
-    completions: list[str] = field(default_factory=list)  # To complete.
+    completions: list[str] = field(default_factory=list)
     secret: bool = False
 
 
@@ -72,13 +77,14 @@ class ReplScreen:
         self._dialog: InputDialog | None = None
         self._answered: asyncio.Future[str | None] | None = None
         self._hotkeys: DialogHotkeys | None = None
-        self._deferred: list[str] | None = None  # What is printed while an editor has the terminal.
+        # Output waits here while the person's editor has the terminal.
+        self._deferred: list[str] | None = None
         self._typed_at = self._cancelled_at = -60.0
         self._draft = Buffer(ThreadedCompleter(completer), history=history, complete_while_typing=True)
         self._draft.on_text_changed += self._on_typing
         completions = DynamicCompleter(lambda: _completer_of(self._dialog) if self._dialog else None)
         self._answer = Buffer(completions, complete_while_typing=True, multiline=False)
-        # With no cursor queries, whose answers a slow link would leave to the next program.
+        # Send no cursor queries: on a slow link, their answers would reach the next program.
         output = Vt100_Output.from_pty(sys.stdout, os.environ.get("TERM"))
         output.enable_cpr = False
         self.app: Application[None] = Application(
@@ -104,7 +110,10 @@ class ReplScreen:
         self.app.output.flush()
 
     def print(self, text: str) -> None:
-        """Above the input box. `run_in_terminal` would leave raw mode, and so garble typing ahead."""
+        """Print styled text above the input box.
+
+        prompt_toolkit's `run_in_terminal` would leave raw mode, and so garble what is typed ahead.
+        """
         if self._deferred is not None:
             return self._deferred.append(text)
         if not self.app.is_running or self.app.is_done:
@@ -122,7 +131,10 @@ class ReplScreen:
         self._draft.cursor_position = len(self._draft.text)
 
     async def ask(self, dialog: InputDialog) -> str | None:
-        """It waits for a pause in the typing, so as not to take a part of a sentence for its answer."""
+        """Show a dialog and return its answer, or None for Esc.
+
+        The dialog waits for a pause in the typing, so that part of a sentence is not taken for the answer.
+        """
         while self._deferred is not None or self._is_typing:
             await asyncio.sleep(0.05)
         if self.app.layout.is_searching:
@@ -265,7 +277,8 @@ class ReplScreen:
         def choose(event: KeyPressEvent) -> None:
             assert self._hotkeys
             if event.key_sequence[0].key == Keys.BracketedPaste:
-                self._hotkeys.on_text(event.data.replace("\r", "\n") + " ")  # So that it is no lone key.
+                # The space keeps a paste of one character from counting as a hotkey.
+                self._hotkeys.on_text(event.data.replace("\r", "\n") + " ")
             elif event.data == "\r":
                 self._hotkeys.on_enter()
             elif event.data.isprintable():

@@ -1,4 +1,4 @@
-"""What an interactive run has at hand: its conversation and model, which commands can replace."""
+"""The state of the interactive agent that slash commands read and change."""
 
 import asyncio
 import contextlib
@@ -16,6 +16,8 @@ from protocol.errors import GraithError
 
 
 class ReplState:
+    """Holds the current conversation and its agent. Every slash command is given this object."""
+
     def __init__(
         self, assembly: Assembly, conversation: Conversation, dialogs: TerminalDialogs, host: Host | None
     ) -> None:
@@ -25,7 +27,7 @@ class ReplState:
         self.dialogs = dialogs
         self.view = dialogs.view
         self.conversation = conversation
-        self.agent_if_ready: Agent | None = None  # None until a model has been set up.
+        self.agent_if_ready: Agent | None = None  # This is None until a model has been set up.
         self._host = host
         self._loading: asyncio.Task[None] | None = None
 
@@ -34,7 +36,7 @@ class ReplState:
         return self.ensure_agent()
 
     def ensure_agent(self) -> Agent:
-        """Raises if no model is set up."""
+        """Return the agent, and create it if need be. Raise an error if no model is set up."""
         return self.agent_if_ready or self.use_model(self.assembly.model_for(self.conversation))
 
     def save_setup(self) -> None:
@@ -51,15 +53,17 @@ class ReplState:
         return self.agent_if_ready
 
     def announce(self) -> None:
+        """Tell the daemon, if this is a session, which conversation to resume after a restart."""
         if self._host:
             self._host.announce(self.conversation)
 
     async def switch_to(self, conversation: Conversation) -> None:
+        """Close the current conversation, and go on with another under the model that it last used."""
         model = self.agent_if_ready and self.agent_if_ready.model
         await self.close()
         self.conversation, self.agent_if_ready = conversation, None
         self.announce()
-        with contextlib.suppress(GraithError):  # Its provider may have lost its key.
+        with contextlib.suppress(GraithError):  # The key for that model's provider may be gone.
             model = self.assembly.model(conversation.setup.model) if conversation.setup.model else model
         if model:
             self.use_model(model)
@@ -71,7 +75,10 @@ class ReplState:
 
 
 def _preload(model: Model) -> None:
-    """While the person types. What goes wrong here is raised again when the model is needed."""
+    """Load the Markdown renderer and the model's SDK while the person types.
+
+    An error from the model is raised again when the model is needed.
+    """
     try:
         importlib.import_module("gr.agent.frontends.repl.markdown")
         with contextlib.suppress(GraithError):

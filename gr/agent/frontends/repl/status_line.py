@@ -1,4 +1,7 @@
-"""The person's own rows below the prompt: what a command prints, given JSON in Claude Code's format."""
+"""Shows the output of the person's status line command below the prompt.
+
+The command runs at an interval, and gets JSON in Claude Code's format on its input.
+"""
 
 import asyncio
 import json

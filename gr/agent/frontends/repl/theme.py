@@ -1,4 +1,4 @@
-"""Colours. The terminal's own suit its background; the others are for a terminal whose own do not."""
+"""The colour themes. The default uses the terminal's own colours, and `dark` and `light` replace them."""
 
 import re
 from typing import NamedTuple
@@ -7,8 +7,8 @@ from protocol.config.schema import Theme
 
 
 class Palette(NamedTuple):
-    colours: dict[str, str]  # In place of the terminal's, by name.
-    code: str  # rich's theme for it.
+    colours: dict[str, str]  # These replace the terminal's colours of the same names.
+    code: str  # This names rich's theme for highlighting code.
 
 
 PALETTES: dict[Theme, Palette] = {
@@ -19,7 +19,8 @@ PALETTES: dict[Theme, Palette] = {
     "light": Palette({"red": "af0000", "green": "005f00", "yellow": "875f00", "cyan": "005faf"}, "xcode"),
 }
 _NAMES = {"31": "red", "32": "green", "33": "yellow", "36": "cyan"}
-_LEVELS = "00", "5f", "87", "af", "d7", "ff"  # Of the 256 colours, which every terminal has.
+# These are the channel levels of the 256-colour palette, which every terminal has.
+_LEVELS = "00", "5f", "87", "af", "d7", "ff"
 
 palette = PALETTES["terminal"]
 
@@ -30,6 +31,7 @@ def use(theme: Theme) -> None:
 
 
 def sgr_code(code: str) -> str:
+    """Translate a basic SGR colour code into the current theme's."""
     if not (colour := palette.colours.get(_NAMES.get(code, ""))):
         return code
     red, green, blue = (_LEVELS.index(colour[start : start + 2]) for start in (0, 2, 4))
@@ -37,6 +39,7 @@ def sgr_code(code: str) -> str:
 
 
 def toolkit_style(style: str) -> str:
+    """Translate the ANSI colour names in a prompt_toolkit style into the current theme's colours."""
     return re.sub(
         r"ansi(\w+)", lambda x: f"#{palette.colours[x[1]]}" if x[1] in palette.colours else x[0], style
     )

@@ -1,4 +1,4 @@
-"""Shows a turn's events: what is finished goes into the scrollback, and the rest stays above the prompt."""
+"""Shows a turn's events. Finished output goes to the scrollback, and the rest stays above the prompt."""
 
 import textwrap
 import time
@@ -31,7 +31,7 @@ class TurnView:
         self._screen.print("\n" + styled(text, style))
 
     def table(self, rows: Iterable[tuple[str, str]]) -> None:
-        """A long value is wrapped within its column."""
+        """Print labels and values in two columns. A long value is wrapped within its column."""
         rows, lines = list(rows), list[str]()
         indent = max((len(label) + 2 for label, _ in rows), default=0)
         width = max(self._screen.width - indent - 1, 20)
@@ -51,11 +51,12 @@ class TurnView:
             self._screen.print("\n" + render_markdown(text, max(self._screen.width - 1, 20)))
 
     def preview(self, diff: str) -> None:
-        """All of it, since it is what the person approves."""
+        """Print a diff in full, since the person is about to approve it."""
         self._screen.print("\n" + styled_diff(diff))
         self._previewed = diff
 
     def replay(self, messages: list[Message]) -> None:
+        """Print the latest prompts and answers of a resumed conversation."""
         shown = [
             each
             for each in messages
@@ -67,6 +68,7 @@ class TurnView:
             (self.prompt if isinstance(message, Prompt) else self.markdown)(message.text)
 
     def progress(self, since: float) -> StyledRows:
+        """Return the rows above the prompt: the end of the unfinished text or reasoning, and the spinner."""
         width, room = max(self._screen.width - 1, 10), max(self._screen.height // 2 - 2, 1)
         text = (self._unfinished or self._thought)[-width * room :].strip("\n")
         lines = (
@@ -117,7 +119,7 @@ class TurnView:
             from gr.agent.frontends.repl.markdown import split_finished
 
             finished, self._unfinished = split_finished(self._unfinished)
-            # A long list is parsed anew each time, so that is given only a share of the time.
+            # A long list is parsed again at each line, so parsing is held to a small share of the time.
             self._next_split = 0 if finished else began + 30 * (time.monotonic() - began)
             self.markdown(finished)
 

@@ -1,4 +1,8 @@
-"""The slash commands. A function's docstring is its help, and what it returns is sent as a prompt."""
+"""The built-in slash commands.
+
+A command is an async function with the `@command` decorator, in any module of this package. Its docstring is
+its help. If it returns text, that is sent to the model as a prompt.
+"""
 
 import functools
 import importlib
@@ -18,12 +22,12 @@ class SlashCommand(NamedTuple):
     run: CommandHandler
     usage: str
     summary: str
-    immediate: bool = False  # It need not wait for a turn to end.
-    completions: ArgumentCompleter = lambda repl: ()  # What its argument completes to.
+    immediate: bool = False  # An immediate command does not wait for the turn to end.
+    completions: ArgumentCompleter = lambda repl: ()  # This gives the completions for the command's argument.
 
 
 class ExitRepl(Exception):
-    pass
+    """A command raises this to end the interactive agent."""
 
 
 COMMANDS: dict[str, SlashCommand] = {}
@@ -33,6 +37,8 @@ _ALIASES = {"quit": "exit", "new": "clear"}
 def command(
     name: str, usage: str = "", immediate: bool = False, completions: ArgumentCompleter = lambda repl: ()
 ) -> Callable[[CommandHandler], CommandHandler]:
+    """Register the decorated function as `/name`. `usage` describes its arguments in the help."""
+
     def register(function: CommandHandler) -> CommandHandler:
         if name in COMMANDS:
             raise TypeError(f"/{name} is defined twice")
@@ -56,6 +62,7 @@ def all_commands() -> dict[str, SlashCommand]:
 
 
 def find(name: str, custom: Iterable[str] = ()) -> SlashCommand:
+    """Return a built-in command by its name or alias. For a typo, suggest a built-in or `custom` name."""
     known = all_commands()
     if found := known.get(_ALIASES.get(name, name)):
         return found

@@ -84,7 +84,8 @@ async def search(repl: ReplState, text: str) -> None:
         line = " ".join(each.snippet.split())[:400]
         parts = textwrap.fill(line, max(repl.dialogs.screen.width - 3, 20)).replace("\n", "\n  ")
         snippet = "".join(styled(part, BOLD * (at % 2)) for at, part in enumerate(parts.split(index.MARK)))
-        id = each.id[:8] if len(each.id) == 36 else each.id  # One that was chosen may begin like another.
+        # Only a UUID is shortened, since a chosen id may begin like another.
+        id = each.id[:8] if len(each.id) == 36 else each.id
         repl.dialogs.screen.print(f"\n{styled(id, CYAN)}  {styled('  '.join(details), DIM)}\n  {snippet}")
     if not found:
         return repl.view.say("No conversation has all those words.", DIM)

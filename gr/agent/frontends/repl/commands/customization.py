@@ -1,4 +1,4 @@
-"""The commands that show and choose what the person has added: skills, named agents, styles and settings."""
+"""The slash commands for customisation: /skills, /agents, /style, /theme and /config."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -19,7 +19,8 @@ from protocol.text import inert_line
 
 MAX_LABEL_WIDTH = 32
 
-_SECRET_TABLES = "mcp_servers", "providers"  # They can hold keys.
+# These tables can hold keys, so only their entries' names are shown.
+_SECRET_TABLES = "mcp_servers", "providers"
 _THEMES = {str(name): name for name in theme.PALETTES}
 
 
@@ -111,7 +112,7 @@ def _changed_settings(
 
 
 def _print_by_folder(repl: ReplState, listed: Iterable[_ListRow]) -> None:
-    """A row for each, below the folder that it is from."""
+    """Print a row for each item, grouped under the folder that it comes from."""
     folders: dict[str, list[_ListRow]] = {}
     for each in listed:
         folder = each.path and each.path.parents[each.path.name == SKILL]

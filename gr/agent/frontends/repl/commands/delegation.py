@@ -1,4 +1,4 @@
-"""The commands for subagents and workers."""
+"""The slash commands for subagents and workers: /fleet and /tasks."""
 
 import re
 import textwrap
@@ -79,7 +79,10 @@ async def tasks(repl: ReplState, text: str) -> None:
 
 
 async def _delete_finished_workers(delegation: Delegation) -> int:
-    """Those that have nothing more to give, unless the person has started them again."""
+    """Delete the workers whose changes are merged or empty, and return how many there were.
+
+    A worker that the person has started again is kept.
+    """
     finished = [each for each in delegation.workers if each.state == "taken" or each.files == []]
     live = (await daemon.ask(ListSessions(fresh=False))).sessions if finished else []
     stopped = {each.id for each in live if each.status != "running"}

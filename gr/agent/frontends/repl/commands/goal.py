@@ -1,4 +1,4 @@
-"""/goal."""
+"""The /goal command, which sets, shows or clears the goal that the agent works towards."""
 
 import re
 
@@ -9,7 +9,7 @@ from gr.agent.frontends.repl.state import ReplState
 from protocol.errors import GraithError
 
 _CHECK = re.compile(r"""--check[= ]\s*(?:"([^"]+)"|'([^']+)'|([^\s"']+))(?:\s+|\Z)""")
-# It could also be the end of a goal such as: mend prettier --check "src"
+# A --check at the end is refused, since it could be part of a goal: mend prettier --check "src"
 _MISPLACED = re.compile(r"""\s--check[= ]\s*(["']).+\1\Z""")
 
 

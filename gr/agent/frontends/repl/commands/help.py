@@ -1,4 +1,4 @@
-"""`/help`, which fits on a screen of 80 by 24 together with the prompt."""
+"""The /help command, whose overview fits on a screen of 80 by 24 together with the prompt."""
 
 from gr.agent.frontends.repl.ansi import DIM
 from gr.agent.frontends.repl.commands import SlashCommand, all_commands, command, find
@@ -22,7 +22,7 @@ _KEYS = {
     "@PATH": "Attach a file or an image",
     "!COMMAND": "Run it yourself; the model sees the output",
 }
-_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"  # So that no row ends within a command's usage.
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"  # This keeps a row from wrapping within a command's usage.
 
 
 def grouped_commands() -> dict[str, list[SlashCommand]]:

@@ -1,4 +1,4 @@
-"""The command for language servers."""
+"""The /lsp command, which shows and restarts language servers."""
 
 from gr.agent.customization.search_path import named
 from gr.agent.extensions.lsp.extension import LanguageServers

@@ -1,4 +1,4 @@
-"""The command for MCP servers."""
+"""The /mcp command, which shows MCP servers, approves them, reconnects to them and logs in to them."""
 
 import json
 import shlex
@@ -17,7 +17,7 @@ from gr.agent.frontends.repl.state import ReplState
 from protocol.errors import GraithError
 from protocol.text import counted, inert_line
 
-MAX_TOOLS_LISTED = 12  # Of a server's tools, in the list of all servers.
+MAX_TOOLS_LISTED = 12  # The list of all servers names this many tools of each.
 
 _COLOURS = {"connected": GREEN, "failed": RED, "disabled": DIM}
 
@@ -37,7 +37,7 @@ async def _approve(repl: ReplState, server: ManagedMcpServer) -> None:
         *(("Header", f"{name}: {json.dumps(value)}") for name, value in raw.headers.items()),
         ("Client id", raw.client_id),
     ]
-    # Shown as a space, a line break would hide that a second command follows.
+    # Mark line breaks: shown as a space, one would hide that a second command follows.
     table = reports.table((label, inert_line(value.replace("\n", "␊"))) for label, value in rows)
     question = (
         f"Let {inert_line(server.name)} start with your rights, whenever an agent works in this project?"

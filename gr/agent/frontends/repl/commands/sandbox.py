@@ -1,4 +1,4 @@
-"""The command for the shell sandbox."""
+"""The /sandbox command, which shows and changes the sandbox for shell commands."""
 
 from typing import Any
 

@@ -8,6 +8,8 @@ from gr.agent.tools.extension import Extension
 from protocol.errors import GraithError
 from protocol.text import counted
 
+_READ_ONLY = "You can only read. Nothing that would change a file will run."
+
 
 class NamedAgentExtension(Extension):
     def __init__(self, run: Run) -> None:
@@ -17,7 +19,7 @@ class NamedAgentExtension(Extension):
     def briefing(self) -> str:
         run = self._run
         style = run.settings.output_style and run.library.styles.get(run.settings.output_style)
-        limit = "You can only read. Nothing that would change a file will run." * run.persona.read_only
+        limit = _READ_ONLY if run.persona.read_only else ""
         return "\n\n".join(filter(None, [run.persona.prompt, limit, style.body if style else ""]))
 
     def footer(self) -> str:

@@ -102,16 +102,19 @@ class ShellSandboxing(Extension, shell.Confiner):
         return super().offers() if self.is_on else []
 
     def briefing(self) -> str:
+        if not self.is_on:
+            return ""
         writes = "only in the workspace (not .git) and $TMPDIR" if self._allows_writes else "nowhere"
         network = "" if self.settings.network else ", and has no network, not even localhost"
-        return self.is_on * (
+        return (
             f"Bash runs in a sandbox: it can write {writes}{network}. If a task needs more, run the command"
             " anyway: when it is denied, the person is asked to let it out. If they were not asked, use"
             " BashOutside. Never work round the sandbox."
         )
 
     def footer(self) -> str:
-        return self.is_on * f"sandbox: {self.settings.mode}{' +net' * self.settings.network}"
+        network = " +net" if self.settings.network else ""
+        return f"sandbox: {self.settings.mode}{network}" if self.is_on else ""
 
     async def wrapper(self, command: str) -> list[str]:
         return (await self.plan()).argv if self.is_on and command not in self.exempt_commands else []
@@ -133,10 +136,9 @@ class ShellSandboxing(Extension, shell.Confiner):
 
         The person is asked if the output looks as if the sandbox denied something.
         """
-        patterns = re.compile(
-            rf"\b({_DENIED}{f'|{_OFFLINE}' * (not self.settings.network)})\b", re.IGNORECASE
-        )
-        if not (evidence := next(filter(patterns.search, output.text[-20_000:].split("\n")), None)):
+        errors = _DENIED if self.settings.network else f"{_DENIED}|{_OFFLINE}"
+        pattern = re.compile(rf"\b({errors})\b", re.IGNORECASE)
+        if not (evidence := next(filter(pattern.search, output.text[-20_000:].split("\n")), None)):
             return False
         if not bench.person:
             output.text += "\n[sandbox] The sandbox may have denied this, and nobody is there to let it out."
@@ -151,8 +153,9 @@ class ShellSandboxing(Extension, shell.Confiner):
         Return a refusal for the model, or "" if it may.
         """
         shown = "".join(f"\n  {line}" for line in command.split("\n"))
-        question = f"Run this {'again ' * bool(failure)}outside the sandbox?{shown}"
-        question += failure and f"\nIt failed with: {failure}"
+        question = f"Run this outside the sandbox?{shown}"
+        if failure:
+            question = f"Run this again outside the sandbox?{shown}\nIt failed with: {failure}"
         async with self._dialog_lock:  # Commands that only read run side by side, so several may ask at once.
             if command in self.exempt_commands:
                 return ""
@@ -190,7 +193,7 @@ def _git_dirs(folder: Path) -> list[str]:
     if it contains the folder, as a bare repository may contain its worktrees.
     """
     common = (try_git(folder, "rev-parse", "--path-format=absolute", "--git-common-dir") or "/").rstrip("\n")
-    return [f"{folder}/.git", *[common] * (not folder.is_relative_to(common))]
+    return [f"{folder}/.git"] if folder.is_relative_to(common) else [f"{folder}/.git", common]
 
 
 def _ask_graithd(terms: ShellTerms) -> ShellWrapper:

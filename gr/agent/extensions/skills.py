@@ -77,7 +77,9 @@ class Skills(Extension):
 
         Inline shell commands are left for the model to run, so that they are judged like any other.
         """
-        text = page.filled(arguments) + f"\n\n{_RUN_THEM}" * bool(_INLINE_COMMAND.search(page.body))
+        text = page.filled(arguments)
+        if _INLINE_COMMAND.search(page.body):
+            text += f"\n\n{_RUN_THEM}"
         if not (page.path and page.path.name == SKILL):
             return text
         folder = real(page.path).parent

@@ -55,7 +55,7 @@ class Tree:
         """List the files to save and the paths to skip. Raise an error if the tree is over its limits."""
         if _contains_home(self.root):
             raise GraithError(
-                "unfit", f"{tilde(self.root)} holds all your files", "work in a project's folder"
+                "unfit", f"{tilde(self.root)} contains your whole home folder", "work in a project's folder"
             )
         limit, skipped = GIT_LIMIT if self._in_git else NON_GIT_LIMIT, set[str]()
         names = [
@@ -130,7 +130,7 @@ class Tree:
                 yield from self._walk(skipped, f"{name}/")
 
     def _too_large(self, limit: str) -> GraithError:
-        hint = "have git ignore some" if self._in_git else "a git repository may have more"
+        hint = "have git ignore some" if self._in_git else "the limit is higher in a git repository"
         return GraithError("unfit", f"{tilde(self.root)} has over {limit}", hint)
 
 

@@ -121,7 +121,9 @@ class Delegation(TaskPool):
     def footer(self) -> str:
         busy = self.busy
         waiting = sum(each.state == "waiting" for each in busy)
-        return counted(len(busy), "agent") + f", {waiting} waiting for you" * bool(waiting) if busy else ""
+        if waiting:
+            return f"{counted(len(busy), 'agent')}, {waiting} waiting for you"
+        return counted(len(busy), "agent") if busy else ""
 
     def persona(self, name: str) -> Persona:
         personas = self._run.library.personas
@@ -177,6 +179,7 @@ class Delegation(TaskPool):
         bench.meter.limit_this_turn("fleet", self._fleet.budget or Budget(), from_now=True)
         if self._run.options.order:
             bench.meter.on_charge = lambda spent: send_report(WorkerReport(spent))
+        # A worker of an unattended parent has nobody to ask in its first turn. Later turns are the person's.
         if self._run.options.unattended:
             self._detached_person, bench.person, self._run.options.unattended = bench.person, None, False
         else:

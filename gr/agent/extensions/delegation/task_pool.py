@@ -39,7 +39,8 @@ class DelegatedTask:
 
     def result(self) -> str:
         """Return the outcome as text for the parent's model."""
-        return "\n\n".join(filter(None, [self.failure and f"It did not finish: {self.failure}", self.answer]))
+        failure = f"It did not finish: {self.failure}" if self.failure else ""
+        return "\n\n".join(filter(None, [failure, self.answer]))
 
 
 class TaskPool(Extension):

@@ -49,7 +49,10 @@ class ReportReader:
         data = self._partial + data
         start = data.rfind(b"\x1b]")
         is_open = start >= 0 and b"\x1b\\" not in data[start:]
-        self._partial = data[start:] if is_open else b"\x1b" * data.endswith(b"\x1b")
+        if is_open:
+            self._partial = data[start:]
+        else:
+            self._partial = b"\x1b" if data.endswith(b"\x1b") else b""
         for found in _SEQUENCE.finditer(data):
             if found["status"] is None:
                 yield msgspec.json.decode(base64.b64decode(found["report"]), type=WorkerReport)

@@ -102,9 +102,10 @@ class Hooks(Extension):
         replies, others = await self._fire_for_call(event, call, output.written, **result)
         for path in output.written if replies or others else []:
             report_external_change(output, path, "A hook then changed", bench.workspace)
-        blocked_by = _block_reason(replies + others)
-        notes = [blocked_by and f"[graith] A hook objects: {blocked_by}", _added_context(replies + others)]
-        output.text = "\n".join([output.text, *filter(None, notes)])
+        if blocked_by := _block_reason(replies + others):
+            output.text += f"\n[graith] A hook objects: {blocked_by}"
+        if added := _added_context(replies + others):
+            output.text += f"\n{added}"
 
     async def before_compaction(self, bench: Bench, asked: bool) -> None:
         if self._is_main(bench):
@@ -205,4 +206,4 @@ def _block_reason(replies: list[HookReply]) -> str:
 
 def _added_context(replies: list[HookReply]) -> str:
     text = "\n".join(filter(None, (reply.specific.additional_context for reply in replies)))
-    return text and f"[graith] From a hook: {text}"
+    return f"[graith] From a hook: {text}" if text else ""

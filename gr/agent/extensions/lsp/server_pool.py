@@ -66,9 +66,12 @@ class ServerPool(Extension):
             known = self._known_errors.pop(path, None)
             added = Counter(each.message for each in errors) - (known or Counter())
             if new := [each for each in errors if each.message in added]:
-                rows += ["Errors, which may not be new:"] * (known is None)
+                if known is None:
+                    rows.append("Errors, which may not be new:")
                 rows += dict.fromkeys(formatter.problems(path, new))
-        return rows[:MAX_ERRORS] + ["(Lsp's diagnostics has more.)"] * (len(rows) > MAX_ERRORS)
+        if len(rows) > MAX_ERRORS:
+            rows[MAX_ERRORS:] = ["(Lsp's diagnostics has more.)"]
+        return rows
 
     async def _errors(self, bench: Bench, paths: list[Path], refresh: bool) -> dict[Path, list[Diagnostic]]:
         """Return the errors in each of the files that a running server diagnoses in time."""

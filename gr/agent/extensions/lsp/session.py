@@ -117,7 +117,8 @@ class LspSession:
             return await document.wait_for_diagnostics(timeout)
         pulled = parse_as(await self.request("diagnostic", path) or {}, DiagnosticReport).items
         # rust-analyzer publishes the compiler's diagnostics, while its own have to be pulled.
-        return list(dict.fromkeys(pulled + document.diagnostics * document.is_diagnosed))
+        published = document.diagnostics if document.is_diagnosed else []
+        return list(dict.fromkeys(pulled + published))
 
     def _setting(self, item: dict[str, Any]) -> Any:
         found = self._spec.settings

@@ -38,7 +38,8 @@ class SourceText:
 
         For `a.b`, that is the position of `b`.
         """
-        before, after = (r"(?<![\w$])" * _is_word(name[0]), r"(?![\w$])" * _is_word(name[-1]))
+        before = r"(?<![\w$])" if _is_word(name[0]) else ""
+        after = r"(?![\w$])" if _is_word(name[-1]) else ""
         uses, start, lines = re.compile(before + re.escape(name) + after), 0, dict[int, int]()
         for number, text in enumerate(self.text.split("\n"), 1):
             if found := uses.search(text):

@@ -110,7 +110,7 @@ def load_specs(
             )
         elif not entry.disabled:
             hint = nearest(name, known) or "give it a command and extensions"
-            warn(f"the language server {name} is left out: it is no preset; {hint}")
+            warn(f"the language server {name} is left out: there is no preset of that name; {hint}")
     found |= {name: spec for name, spec in added.items() if name not in found}
     for name, spec in PRESETS.items():
         if name not in found and (path := shutil.which(spec.command[0])):

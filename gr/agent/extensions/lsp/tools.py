@@ -112,15 +112,15 @@ class Lsp(LspTool):
 
     @property
     def subject(self) -> str:
-        return " ".join(
-            filter(None, [self.operation, self.symbol, self.file_path + f":{self.line}" * bool(self.line)])
-        )
+        place = f"{self.file_path}:{self.line}" if self.line else self.file_path
+        return " ".join(filter(None, [self.operation, self.symbol, place]))
 
     async def run(self, bench: Bench) -> Output:
         session, path = await self.open_file(bench)
         rows = await self._answer(session, path, ResultFormatter(bench))
         text = "\n".join(rows) or "Nothing was found."
-        text += "\n[The server is still indexing, so there may be more.]" * session.is_busy
+        if session.is_busy:
+            text += "\n[The server is still indexing, so there may be more.]"
         return Output(text, display=counted(len(rows), "line") if len(rows) > 3 else None)
 
     async def _answer(self, session: "LspSession", path: Path, formatter: ResultFormatter) -> list[str]:

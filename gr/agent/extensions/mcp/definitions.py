@@ -78,7 +78,7 @@ class McpDefinition:
     def set_approved(self, approved: bool) -> None:
         with _APPROVALS.changing() as saved:
             others = [each for each in saved.projects.get(self.project, []) if each != self._digest]
-            saved.projects[self.project] = others + [self._digest] * approved
+            saved.projects[self.project] = [*others, self._digest] if approved else others
 
     @property
     def _digest(self) -> str:

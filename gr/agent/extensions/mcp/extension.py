@@ -5,7 +5,7 @@ import contextlib
 
 from gr.agent.extensions.mcp.definitions import load_definitions
 from gr.agent.extensions.mcp.names import tool_prefix
-from gr.agent.extensions.mcp.server import ManagedMcpServer
+from gr.agent.extensions.mcp.server import ManagedMcpServer, McpState
 from gr.agent.runtime import Run
 from gr.agent.tools.base import Bench, Offer
 from gr.agent.tools.extension import Extension
@@ -84,5 +84,5 @@ class McpServers(Extension):
     def _visible(self) -> list[ManagedMcpServer]:
         return [each for each in self.servers.values() if not self._run.policy.hides(tool_prefix(each.name))]
 
-    def _in_state(self, *states: str) -> list[ManagedMcpServer]:
+    def _in_state(self, *states: McpState) -> list[ManagedMcpServer]:
         return [each for each in self.servers.values() if each.state in states]

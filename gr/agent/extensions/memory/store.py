@@ -92,9 +92,9 @@ class MemoryStore:
 def _read(name: str, path: Path) -> MemoryNote:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         text = file.read(2 * MAX_MEMORY_CHARS).strip()
-    return MemoryNote(
-        name, text[:MAX_MEMORY_CHARS] + " […]" * (len(text) > MAX_MEMORY_CHARS), path.stat().st_mtime
-    )
+    if len(text) > MAX_MEMORY_CHARS:
+        text = f"{text[:MAX_MEMORY_CHARS]} […]"
+    return MemoryNote(name, text, path.stat().st_mtime)
 
 
 def _slug(text: str) -> str:

@@ -36,7 +36,9 @@ class EditorDialogs:
         title = f"{proposal.tool} {proposal.subject}".strip()
         # Repeat the subject verbatim, since an editor may cut a title short or draw it as Markdown. A preview
         # that is not a diff is shown verbatim too.
-        texts = [proposal.subject * (not diffs or "\n" in title), proposal.diff * (not diffs)]
+        texts = [proposal.subject] if not diffs or "\n" in title else []
+        if not diffs:
+            texts.append(proposal.diff)
         content = [*map(tool_calls.code_block, filter(None, texts))]
         # A call that was resolved to another tool, as TakeWork is, has not been shown under this name.
         running = self.updates.running(proposal.tool)
@@ -60,7 +62,9 @@ class EditorDialogs:
             call = schema.ToolCallUpdate(tool_call_id=id, title=title)
             call.content = [tool_calls.code_block(rest)] if rest else None
             chosen = await self._pick(call, rows)
-        return "No" * ("No" in options) if chosen == "none" else chosen.removeprefix("option ")
+        if chosen == "none":
+            return "No" if "No" in options else ""
+        return chosen.removeprefix("option ")
 
     @contextlib.contextmanager
     def _placeholder_call(self, title: str) -> Iterator[str]:

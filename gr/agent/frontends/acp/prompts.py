@@ -62,11 +62,14 @@ def to_prompt(blocks: list[PromptBlock], agent: Agent) -> Prompt:
     text, attachments = "", Prompt("")
     for block in blocks:
         piece = _convert_block(block, attachments, agent)
-        text += " " * bool(text[-1:].strip() and piece[:1].strip()) + piece
+        if text[-1:].strip() and piece[:1].strip():
+            text += " "
+        text += piece
     if len(text.encode(errors="replace")) > MAX_PROMPT:
         raise GraithError("too_large", "the prompt is over the limit of 256 KiB")
-    if not (text := text.strip() or "(An image.)" * bool(attachments.images)):
+    if not (text.strip() or attachments.images):
         raise GraithError("invalid", "the prompt is empty")
+    text = text.strip() or "(An image.)"
     bench, takes_images = agent.bench, agent.model.choice.limits.images
     mentioned = prompt_with_files(text, bench.workspace, bench.policy, takes_images, agent.emit)
     if len(images := attachments.images + mentioned.images) > (limit := MOST_IMAGES if takes_images else 0):
@@ -88,14 +91,14 @@ def _convert_block(block: PromptBlock, attachments: Prompt, agent: Agent) -> str
             if not (path := _path(block.uri)):
                 return f"[{block.name}]({block.uri})"
             lines = block.uri.partition("#")[2]  # The fragment gives the lines of a selection.
-            return f'@"{agent.bench.workspace.show(path)}"' + (lines and f" ({lines})")
+            return f'@"{agent.bench.workspace.show(path)}"' + (f" ({lines})" if lines else "")
         case schema.EmbeddedResourceContentBlock():
             try:
                 _embed(block.resource, attachments, agent)
             except GraithError as error:
                 agent.emit(Notice(f"{block.resource.uri[:200]} is not attached: {error}"))
             return block.resource.uri
-    raise GraithError("invalid", "graith takes no audio")
+    raise GraithError("invalid", "graith cannot take audio in a prompt")
 
 
 def _embed(

@@ -157,7 +157,7 @@ class AcpServer:
         self, cwd: str | None = None, cursor: str | None = None, **_: Any
     ) -> schema.ListSessionsResponse:
         if cursor and not (cursor.isdecimal() and len(cursor) < 10):
-            raise GraithError("invalid", f"{cursor[:80]!r} is no cursor of graith's")
+            raise GraithError("invalid", f"{cursor[:80]!r} is not a cursor that graith gave")
         start = int(cursor or 0)
         found = [*islice(history.list_sessions(cwd), start, start + PAGE_SIZE + 1)]
         more = str(start + PAGE_SIZE) if len(found) > PAGE_SIZE else None

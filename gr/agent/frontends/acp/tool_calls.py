@@ -57,8 +57,10 @@ def diffs(unified: str, workspace: Workspace) -> Iterator[schema.FileEditToolCal
             continue
         old, new = list[str](), list[str]()
         while (len(old) < int(hunk[1] or 1) or len(new) < int(hunk[2] or 1)) and (row := next(lines, "")):
-            old += [f"{row[1:]}\n"] * (row[0] != "+")
-            new += [f"{row[1:]}\n"] * (row[0] != "-")
+            if row[0] != "+":
+                old.append(f"{row[1:]}\n")
+            if row[0] != "-":
+                new.append(f"{row[1:]}\n")
         yield schema.FileEditToolCallContent(
             path=storable(str(workspace.path(names["+++"] or names["---"]))),
             old_text="".join(old) if names["---"] else None,

@@ -126,7 +126,7 @@ class Repl:
             if not self._queue and state != self._status.state:
                 self._status.report(state)
             await self._queue.wait()
-            if self._queue.is_next("report"):
+            if self._queue.is_next("immediate"):
                 await self._run_immediate(self._queue.lines.popleft())
             else:
                 state = await self._run_next()
@@ -222,7 +222,8 @@ class Repl:
         waiting = self._queue.take_mail()
         posts = await self._host.take_mail(self._state.agent.bench) if self._host and waiting else []
         for post in posts:
-            self._view.say(f"✉ {post.sender_name}: {post.body[:500]}{'…' * (len(post.body) > 500)}", DIM)
+            body = f"{post.body[:500]}…" if len(post.body) > 500 else post.body
+            self._view.say(f"✉ {post.sender_name}: {body}", DIM)
         return bool(posts)
 
     def _prompt(self, text: str) -> Prompt:
@@ -250,9 +251,8 @@ class Repl:
             await end(job)
             raise
         finally:
-            output = "\n".join(
-                filter(None, [job.take_output(), f"Exit code {job.exit_code}" * bool(job.exit_code)])
-            )
+            ending = f"Exit code {job.exit_code}" if job.exit_code else ""
+            output = "\n".join(filter(None, [job.take_output(), ending]))
             self._screen.print(styled(output or "(No output.)", indent="  "))
         outputs = self._state.agent_if_ready.bench.outputs if self._state.agent_if_ready else Outputs()
         note = f"[graith] The person ran: {command}\n{outputs.bounded(output)}"
@@ -264,7 +264,7 @@ class Repl:
                 raise GraithError("too_large", "the prompt is over the limit of 256 KiB", "Up brings it back")
             line = InputLine.parse(text, self._state.assembly.library.typeable)
             if (
-                line.kind == "report"
+                line.kind == "immediate"
                 and self._work
                 and all(each.kind == "prompt" for each in self._queue.lines)
             ):

@@ -11,12 +11,15 @@ from gr.agent.frontends.repl import commands
 _COMMAND = re.compile(r"/([\w-]+)(?:\s.*)?", re.S)  # A path such as /etc/hosts is a prompt.
 
 
+# An immediate command is a slash command that need not wait for the turn to end.
+LineKind = Literal["prompt", "shell", "command", "immediate"]
+
+
 class InputLine(NamedTuple):
     """A line that the person has submitted."""
 
     text: str
-    # An immediate command need not wait for the turn to end.
-    kind: Literal["prompt", "shell", "command", "report"] = "prompt"
+    kind: LineKind = "prompt"
 
     @classmethod
     def parse(cls, text: str, custom: Collection[str]) -> "InputLine":
@@ -24,7 +27,7 @@ class InputLine(NamedTuple):
         if (found := _COMMAND.fullmatch(text)) and (
             found[1] in commands.all_commands() or found[1] not in custom
         ):
-            return cls(text, "report" if commands.find(found[1], custom).immediate else "command")
+            return cls(text, "immediate" if commands.find(found[1], custom).immediate else "command")
         return cls(text, "shell" if text.startswith("!") else "prompt")
 
 
@@ -38,7 +41,7 @@ class InputQueue:
     def __bool__(self) -> bool:
         return bool(self.lines or self._mail_wakes)
 
-    def is_next(self, kind: str) -> bool:
+    def is_next(self, kind: LineKind) -> bool:
         return bool(self.lines) and self.lines[0].kind == kind
 
     async def wait(self) -> None:

@@ -60,7 +60,7 @@ def cost(agent: Agent) -> str:
             ("Output", f"{sums['output']:,} tokens, {sums['reasoning']:,} of them reasoning"),
             ("Conversation", _format_totals(spent)),
             ("Today", _format_totals(agent.meter.day.spent())),
-            ("No price for", ", ".join(unpriced) and f"{', '.join(unpriced)}; see [prices] in config.toml"),
+            ("No price for", f"{', '.join(unpriced)}; see [prices] in config.toml" if unpriced else ""),
         ]
     )
 

@@ -134,7 +134,7 @@ class RewindCommand:
         )
         # The dialog answers with a label, so trailing spaces make equal labels distinct.
         labels = {row + " " * at: points[at] for at, row in enumerate(rows.split("\n"))}
-        older = f" (/rewind N reaches all {len(prompts)})" * (len(prompts) > MAX_MENU_PROMPTS)
+        older = f" (/rewind N reaches all {len(prompts)})" if len(prompts) > MAX_MENU_PROMPTS else ""
         return labels.get(await self._choose(f"Go back to before which?{older}", [*labels]))
 
     async def _ask_scope(self, point: RewindPoint) -> str:
@@ -143,23 +143,22 @@ class RewindCommand:
 
     async def _choose(self, question: str, options: list[str]) -> str:
         if (answer := await self._repl.dialogs.pick(question, options)) and answer not in options:
-            raise GraithError("usage", f"{answer[:80]!r} is none of the numbers, so nothing was changed")
+            raise GraithError("usage", f"{answer[:80]!r} is not one of the numbers, so nothing was changed")
         return answer or ""
 
     def _show(self, point: RewindPoint, plan: RestorePlan) -> None:
         if not point.checkpoint:
             return self._say(f"The files cannot go back: {self._why_unavailable(point)}.", DIM)
         rows = [f"  {each.verb:10}  {_printable(each.name)}" for each in plan.changes[:MAX_LISTED_FILES]]
-        rows += [f"  and {len(plan.changes) - MAX_LISTED_FILES} more"] * (
-            len(plan.changes) > MAX_LISTED_FILES
-        )
+        if len(plan.changes) > MAX_LISTED_FILES:
+            rows.append(f"  and {len(plan.changes) - MAX_LISTED_FILES} more")
         if not rows:
             return self._say(f"The files are as they were before {point.title}.")
         self._say("\n".join([f"Back to before {point.title}:", *rows]))
-        skipped = f"\nLeft alone, as ignored, secret, large or a repository: {_list_names(plan.skipped, 5)}"
-        return self._say(
-            f"That takes back your own edits too. Commits stay.{skipped * bool(plan.skipped)}", DIM
-        )
+        note = "That takes back your own edits too. Commits stay."
+        if plan.skipped:
+            note += f"\nLeft alone, as ignored, secret, large or a repository: {_list_names(plan.skipped, 5)}"
+        return self._say(note, DIM)
 
     async def _rewind(self, point: RewindPoint, scope: str, shown: RestorePlan) -> None:
         plan, current = shown, self._repl.conversation
@@ -178,13 +177,15 @@ class RewindCommand:
             if target is not current:
                 target.close()
             raise
-        done = [counted(len(plan.changes) - failures, "file")] * (scope != "conversation")
+        done = [counted(len(plan.changes) - failures, "file")] if scope != "conversation" else []
         if target is not current:
             await self._repl.switch_to(target)
             done.append("the conversation")
             if point.prompt is not None:
                 self._repl.dialogs.screen.prepend_to_draft(current.prompts[point.prompt].text)
-        kept = f"\nThe conversation that you left is kept as {current.id[:8]}." * (target is not current)
+        kept = (
+            f"\nThe conversation that you left is kept as {current.id[:8]}." if target is not current else ""
+        )
         self._say(f"Took {' and '.join(done)} back. /rewind undo reverses that.{kept}", DIM)
 
     def _conversation_at(self, point: RewindPoint) -> Conversation:
@@ -243,6 +244,5 @@ def _printable(name: str) -> str:
 
 
 def _list_names(names: list[str], limit: int) -> str:
-    return ", ".join(map(_printable, names[:limit])) + f" and {len(names) - limit} more" * (
-        len(names) > limit
-    )
+    listed = ", ".join(map(_printable, names[:limit]))
+    return f"{listed} and {len(names) - limit} more" if len(names) > limit else listed

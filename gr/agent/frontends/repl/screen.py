@@ -238,7 +238,7 @@ class ReplScreen:
                     f"  {each.display_text:{width}}  {each.display_meta_text}",
                 )
                 for index, each in shown
-            ] + [("dim", f"  and {more} more")] * (more > 0)
+            ] + ([("dim", f"  and {more} more")] if more else [])
         return [] if self._dialog else [("dim", f"  {line}") for line in self._callbacks.footer()]
 
     def _bindings(self) -> KeyBindings:
@@ -303,6 +303,6 @@ def _completer_of(dialog: InputDialog) -> Completer:
 
 def _fragments(rows: StyledRows) -> StyleAndTextTuples:
     return [
-        (theme.toolkit_style(style), "\n" * (index > 0) + inert_line(line.expandtabs(4)))
+        (theme.toolkit_style(style), ("\n" if index else "") + inert_line(line.expandtabs(4)))
         for index, (style, line) in enumerate(rows)
     ]

@@ -41,7 +41,9 @@ class CustomStatusLine:
                 done = await run_program(
                     ["/bin/sh", "-c", command], options.folder, pause, self._command_input(agent)
                 )
-                text = done.output or f"status line: {done.errors or done.code}" * bool(done.code)
+                text = done.output
+                if done.code and not text:
+                    text = f"status line: {done.errors or done.code}"
             except GraithError as error:
                 text = f"status line: {error}"
             if (rows := [row[:500] for row in _STYLING.sub("", text).splitlines()[:MAX_ROWS]]) != self.rows:

@@ -37,12 +37,12 @@ async def resume(repl: ReplState, text: str) -> None:
         )
         labels = {_label(each): each.id for each in islice(others, 12)}
         if not labels:
-            raise GraithError("not_found", "no other conversation has been held in this folder")
+            raise GraithError("not_found", "this folder has no other saved conversation")
         if not (chosen := await repl.dialogs.pick("Resume which conversation?", list(labels))):
             return
         text = labels.get(chosen, chosen)
     if transcript.find(text).stem == repl.conversation.id:
-        raise GraithError("usage", "that is this conversation")
+        raise GraithError("usage", "you are in that conversation already")
     await repl.switch_to(repl.assembly.resumed(text))
     repl.view.replay(repl.conversation.record)
 
@@ -79,17 +79,22 @@ async def search(repl: ReplState, text: str) -> None:
         details = [
             f"{format_duration(time.time() - each.changed)} ago",
             tilde(each.folder),
-            *["(this one)"] * (each.id == repl.conversation.id),
         ]
+        if each.id == repl.conversation.id:
+            details.append("(this one)")
         line = " ".join(each.snippet.split())[:400]
         parts = textwrap.fill(line, max(repl.dialogs.screen.width - 3, 20)).replace("\n", "\n  ")
-        snippet = "".join(styled(part, BOLD * (at % 2)) for at, part in enumerate(parts.split(index.MARK)))
+        snippet = "".join(
+            styled(part, BOLD if at % 2 else "") for at, part in enumerate(parts.split(index.MARK))
+        )
         # Only a UUID is shortened, since a chosen id may begin like another.
         id = each.id[:8] if len(each.id) == 36 else each.id
         repl.dialogs.screen.print(f"\n{styled(id, CYAN)}  {styled('  '.join(details), DIM)}\n  {snippet}")
     if not found:
         return repl.view.say("No conversation has all those words.", DIM)
-    shown = f"The best {len(found)} of " * (count > len(found)) + counted(count, "conversation")
+    shown = counted(count, "conversation")
+    if count > len(found):
+        shown = f"The best {len(found)} of {shown}"
     return repl.view.say(f"{shown}.\nTo go on: /resume ID here, or gr agent --resume ID in its folder.", DIM)
 
 

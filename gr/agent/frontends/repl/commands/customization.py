@@ -58,9 +58,10 @@ async def agents(repl: ReplState, text: str) -> None:
         repl.view.say(f"This agent is now {run.become(text).name}.", DIM)
         return
     personas = run.library.personas.values()
-    _print_by_folder(
-        repl, [_ListRow(x.name + " (now)" * (x == run.persona), x.description, x.path) for x in personas]
-    )
+    rows = [
+        _ListRow(f"{x.name} (now)" if x == run.persona else x.name, x.description, x.path) for x in personas
+    ]
+    _print_by_folder(repl, rows)
 
 
 @command("style", "[NAME]", immediate=True, completions=lambda repl: repl.assembly.library.styles)
@@ -91,7 +92,8 @@ async def config(repl: ReplState, text: str) -> None:
         *(("Plugin", tilde(each.folder)) for each in run.library.plugins),
     ]
     for hook in [] if run.options.bare else run.extensions[Hooks].definitions:
-        rows.append(("Hook", f"{hook.event}{hook.matcher and f'({hook.matcher})'}: {hook.command}"))
+        event = f"{hook.event}({hook.matcher})" if hook.matcher else hook.event
+        rows.append(("Hook", f"{event}: {hook.command}"))
     repl.view.table(rows or [("[builtin]", "Everything is at its default.")])
     repl.view.say("`gr config edit` changes [builtin], for the next start.", DIM)
 

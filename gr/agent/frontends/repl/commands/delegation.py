@@ -51,7 +51,8 @@ async def fleet(repl: ReplState, text: str) -> str:
         else:
             review = _REVIEW_PROMPT
     if text.startswith("--") and not text.startswith("-- "):
-        raise GraithError("usage", f"{text.split()[0][:40]} is no flag of /fleet, or lacks its value", _USAGE)
+        cause = f"{text.split()[0][:40]} is not a flag of /fleet, or lacks its value"
+        raise GraithError("usage", cause, _USAGE)
     if not (text := text.removeprefix("-- ").strip()):
         raise GraithError("usage", "/fleet needs a task", _USAGE)
     repl.assembly.extensions[Delegation].next_fleet = settings

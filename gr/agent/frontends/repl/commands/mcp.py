@@ -91,7 +91,9 @@ async def mcp(repl: ReplState, text: str) -> None:
     elif verb in _VERBS:
         raise GraithError("usage", f"/mcp {verb} needs a server's name", ", ".join(servers))
     elif verb:
-        raise GraithError("usage", f"{verb!r} is no server, and none of {', '.join(_VERBS)}")
+        raise GraithError(
+            "usage", f"no MCP server is named {verb!r}", f"name a server, or use one of {', '.join(_VERBS)}"
+        )
     elif not servers:
         repl.view.say(
             f"There are no MCP servers. [builtin.mcp_servers.NAME] or {PROJECT_FILE} adds one.", DIM

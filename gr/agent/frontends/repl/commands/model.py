@@ -33,7 +33,7 @@ async def provider(repl: ReplState, text: str) -> None:
 async def effort(repl: ReplState, text: str) -> None:
     """Set how hard the model reasons"""
     if text and text not in EFFORTS:
-        raise GraithError("usage", f"{text!r} is no effort", f"use one of {', '.join(EFFORTS)}")
+        raise GraithError("usage", f"{text!r} is not an effort level", f"use one of {', '.join(EFFORTS)}")
     if text:
         repl.settings.effort = cast(Effort, "" if text == "default" else text)
     repl.view.say(f"The effort is {repl.settings.effort or 'default'}.", DIM)

@@ -28,7 +28,9 @@ async def permissions(repl: ReplState, text: str) -> None:
     elif verb == "clear":
         repl.policy.grants.forget_answers()
     elif text:
-        raise GraithError("usage", f"{verb!r} is none of {', '.join(PERMISSION_VERBS)}")
+        raise GraithError(
+            "usage", f"/permissions does not take {verb!r}", f"use one of {', '.join(PERMISSION_VERBS)}"
+        )
     repl.view.say(reports.permissions(repl.policy))
 
 

@@ -26,7 +26,7 @@ async def sandbox(repl: ReplState, text: str) -> None:
     """Confine commands: on, off, read-only, network on|off"""
     sandboxing, text = repl.assembly.extensions[ShellSandboxing], " ".join(text.split())
     if text and text not in _WORDS:
-        raise GraithError("usage", f"{text!r} is none of {', '.join(_WORDS)}")
+        raise GraithError("usage", f"/sandbox does not take {text!r}", f"use one of {', '.join(_WORDS)}")
     if sandboxing.in_session_sandbox:
         return repl.view.say("This session's sandbox holds the agent and all its commands already.", DIM)
     if text == "clear":

@@ -19,7 +19,7 @@ class Formatters(Extension):
     def __init__(self, run: Run) -> None:
         self._run = run
 
-    async def after_call(self, bench: Bench, call: Call, output: Output) -> None:
+    async def after_call(self, context: Bench, call: Call, output: Output) -> None:
         for path in output.written:
             for name, formatter in self._run.settings.formatters.items():
                 if path.name.endswith(tuple(f".{each.lstrip('.')}" for each in formatter.extensions)):

@@ -52,7 +52,7 @@ class Check(Tool):
     def is_concurrent(self) -> bool:
         return False
 
-    async def resolved(self, bench: Bench) -> Tool:
+    async def resolved(self, context: Bench) -> Tool:
         if _hides_failure(self.command):
             raise GraithError("invalid", "this could hide a failure", "use one line, joined only with &&")
         if {command.program for command in parse(self.command).commands} <= _TRIVIAL_PROGRAMS:
@@ -65,9 +65,9 @@ class CheckCommand(shell.Bash):
 
     judged_as = "Bash"
 
-    async def run(self, bench: Bench) -> Output:
-        output = await super().run(bench)
-        await bench.extensions[Goals].record(self.command, passed=not output.failed)
+    async def run(self, context: Bench) -> Output:
+        output = await super().run(context)
+        await context.extensions[Goals].record(self.command, passed=not output.failed)
         return output
 
 
@@ -136,31 +136,31 @@ class Goals(Extension):
         if goal := self.open:
             goal.passed, goal.passed_on = (check, await self._files_fingerprint()) if passed else ("", None)
 
-    async def before_turn(self, bench: Bench) -> None:
-        self.adopt(bench.conversation)
+    async def before_turn(self, context: Bench) -> None:
+        self.adopt(context.conversation)
         if self.open:
             self.open.stops = []
 
-    async def before_step(self, bench: Bench) -> None:
+    async def before_step(self, context: Bench) -> None:
         """Tell the model of an open goal that is new, or whose note was lost to a compaction."""
         if goal := self.open:
-            note = _note_of_open_goal(bench.conversation.messages)
+            note = _note_of_open_goal(context.conversation.messages)
             if not note or note.text != goal.note:
-                bench.conversation.add(Prompt(goal.note, typed=False, announces="goal_set", goal=goal.text))
+                context.conversation.add(Prompt(goal.note, typed=False, announces="goal_set", goal=goal.text))
 
-    async def after_call(self, bench: Bench, call: Call, output: Output) -> None:
+    async def after_call(self, context: Bench, call: Call, output: Output) -> None:
         # This counts edits to ignored files too, which the file stats miss.
         self._edits += bool(output.written)
 
-    async def before_stop(self, bench: Bench, answer: str) -> str:
+    async def before_stop(self, context: Bench, answer: str) -> str:
         if not (goal := self.open):
             return ""
-        reason, detail = await self._unmet_reason(bench, goal)
+        reason, detail = await self._unmet_reason(context, goal)
         if not reason:
             goal.met = True
-            bench.conversation.add(Prompt(_ENDED, typed=False, announces="goal_ended"))
+            context.conversation.add(Prompt(_ENDED, typed=False, announces="goal_ended"))
             return ""
-        tasks = [(task.content, task.status) for task in bench.conversation.tasks]
+        tasks = [(task.content, task.status) for task in context.conversation.tasks]
         done = sum(status == "completed" for _, status in tasks)
         goal.stops.append((done, hash((await self._files_fingerprint(), *tasks))))
         idle = goal.stops[-MAX_IDLE_STOPS:] == goal.stops[-1:] * MAX_IDLE_STOPS
@@ -173,14 +173,14 @@ class Goals(Extension):
         self._run.warn(f"the goal is not met yet: {reason}")
         return f"[graith] The goal is not met yet: {reason}. Go on.\n{detail}".strip()
 
-    async def _unmet_reason(self, bench: Bench, goal: Goal) -> tuple[str, str]:
+    async def _unmet_reason(self, context: Bench, goal: Goal) -> tuple[str, str]:
         """Return why the goal is not met, and details for the model. Both are empty if it is met."""
-        if left := [task.content for task in bench.conversation.tasks if task.status != "completed"]:
+        if left := [task.content for task in context.conversation.tasks if task.status != "completed"]:
             return f"{counted(len(left), 'task')} still open", "\n".join(f"- {each}" for each in left)
         if goal.check:
-            output = await self._run_check(bench, goal)
+            output = await self._run_check(context, goal)
             return (
-                (f"`{goal.check}` fails", bench.outputs.bounded(output.text)) if output.failed else ("", "")
+                (f"`{goal.check}` fails", context.outputs.bounded(output.text)) if output.failed else ("", "")
             )
         if goal.passed_on != await self._files_fingerprint():
             return (
@@ -189,10 +189,10 @@ class Goals(Extension):
             )
         return "", ""
 
-    async def _run_check(self, bench: Bench, goal: Goal) -> Output:
+    async def _run_check(self, context: Bench, goal: Goal) -> Output:
         id, began = os.urandom(4).hex(), time.monotonic()
         self._run.emit(ToolStart(id, "Check", goal.check))
-        output = await CheckCommand(goal.check, CHECK_TIMEOUT).run(bench)
+        output = await CheckCommand(goal.check, CHECK_TIMEOUT).run(context)
         took = round((time.monotonic() - began) * 1000)
         self._run.emit(ToolEnd(id, "Check", not output.failed, took, False, goal.check, output.text, None))
         return output

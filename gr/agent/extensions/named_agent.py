@@ -32,10 +32,10 @@ class NamedAgentExtension(Extension):
         except GraithError as error:
             self._run.warn(str(error))
 
-    async def before_turn(self, bench: Bench) -> None:
+    async def before_turn(self, context: Bench) -> None:
         self._steps = 0
 
-    async def before_step(self, bench: Bench) -> None:
+    async def before_step(self, context: Bench) -> None:
         persona, self._steps = self._run.persona, self._steps + 1
         if 0 < persona.max_turns < self._steps:
             raise GraithError(

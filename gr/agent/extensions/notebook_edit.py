@@ -52,8 +52,8 @@ class NotebookEdit(Editor):
             named = {"id": _new_id(text)} if notebook.nbformat_minor >= 5 else {}
             file.text = layout.insert_cell(index + 1, self._updated_cell({"metadata": {}} | named))
 
-    async def run(self, bench: Bench) -> Output:
-        self.stage(changes := Changes(bench))
+    async def run(self, context: Bench) -> Output:
+        self.stage(changes := Changes(context))
         file = changes.open(self.notebook_path)
         before, after = (self._parse(text or _EMPTY_NOTEBOOK) for text in (file.before, file.text))
         output, index = changes.make(), self._index(before)

@@ -52,7 +52,7 @@ class BashOutside(Tool):
     def is_concurrent(self) -> bool:
         return False
 
-    async def resolved(self, bench: Bench) -> Tool:
+    async def resolved(self, context: Bench) -> Tool:
         return UnsandboxedCommand(self.command, self.timeout, self.run_in_background)
 
 
@@ -61,12 +61,12 @@ class UnsandboxedCommand(shell.Bash):
 
     judged_as = "Bash"
 
-    async def run(self, bench: Bench) -> Output:
-        if not bench.person:
+    async def run(self, context: Bench) -> Output:
+        if not context.person:
             raise GraithError("unattended", "nobody is there to let it out of the sandbox")
-        if refusal := await bench.extensions[ShellSandboxing].ask_to_exempt(bench.person, self.command):
+        if refusal := await context.extensions[ShellSandboxing].ask_to_exempt(context.person, self.command):
             return Output(refusal, failed=True)
-        return await self.run_under([], bench)
+        return await self.run_under([], context)
 
 
 class ShellSandboxing(Extension, shell.Confiner):
@@ -131,7 +131,7 @@ class ShellSandboxing(Extension, shell.Confiner):
                     self._run.warn(f"the shell sandbox: {warning}")
             return self._wrappers[terms]
 
-    async def lets_out(self, bench: Bench, command: str, output: Output) -> bool:
+    async def lets_out(self, context: Bench, command: str, output: Output) -> bool:
         """Whether to run a failed command again outside the sandbox.
 
         The person is asked if the output looks as if the sandbox denied something.
@@ -140,10 +140,10 @@ class ShellSandboxing(Extension, shell.Confiner):
         pattern = re.compile(rf"\b({errors})\b", re.IGNORECASE)
         if not (evidence := next(filter(pattern.search, output.text[-20_000:].split("\n")), None)):
             return False
-        if not bench.person:
+        if not context.person:
             output.text += "\n[sandbox] The sandbox may have denied this, and nobody is there to let it out."
             return False
-        if refusal := await self.ask_to_exempt(bench.person, command, inert_line(evidence)[-200:]):
+        if refusal := await self.ask_to_exempt(context.person, command, inert_line(evidence)[-200:]):
             output.text += f"\n{refusal}"
         return not refusal
 

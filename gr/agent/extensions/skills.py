@@ -32,8 +32,8 @@ class Skill(Tool):
     def subject(self) -> str:
         return f"{self.skill} {self.args}".strip()
 
-    async def run(self, bench: Bench) -> Output:
-        skills = bench.extensions[Skills]
+    async def run(self, context: Bench) -> Output:
+        skills = context.extensions[Skills]
         page = named("skill", self.skill.removeprefix("/"), skills.loadable)
         return Output(skills.load(page, self.args), display=page.description)
 
@@ -60,7 +60,7 @@ class Skills(Extension):
         lines = (f"- {name}: {page.description[:max_chars]}" for name, page in self.loadable.items())
         return "\n".join(["Skills. When one fits the task, load it with Skill before you begin.", *lines])
 
-    async def on_prompt(self, bench: Bench, prompt: Prompt) -> str:
+    async def on_prompt(self, context: Bench, prompt: Prompt) -> str:
         """Expand a custom command or a skill that the person has typed as `/name`.
 
         The text is returned as a note, so that an `@path` in a repository's command attaches no file.

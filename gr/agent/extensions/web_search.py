@@ -50,15 +50,15 @@ class WebSearch(Tool):
     def subject(self) -> str:
         return self.query
 
-    def access(self, bench: Bench) -> Access:
+    def access(self, context: Bench) -> Access:
         return Access("fetch", name="WebSearch")
 
-    def preview(self, bench: Bench) -> str:
-        bench.extensions[WebSearching].searcher(bench)
+    def preview(self, context: Bench) -> str:
+        context.extensions[WebSearching].searcher(context)
         return ""
 
-    async def run(self, bench: Bench) -> Output:
-        return await bench.extensions[WebSearching].searcher(bench).search(self.query)
+    async def run(self, context: Bench) -> Output:
+        return await context.extensions[WebSearching].searcher(context).search(self.query)
 
 
 class WebSearching(Extension):
@@ -68,21 +68,21 @@ class WebSearching(Extension):
         self._run = run
         self._model = functools.cache(run.model)
 
-    def searcher(self, bench: Bench) -> "_ProviderSearch | _ServiceSearch":
+    def searcher(self, context: Bench) -> "_ProviderSearch | _ServiceSearch":
         """Return the configured way to search, or raise an error if it cannot be used."""
         settings = self._run.settings.web_search
         if settings.api != "provider":
             return _ServiceSearch(settings.api, settings.url, settings.api_key_env)
-        return _ProviderSearch(self._model(bench.conversation.setup.model), bench, self._run.emit)
+        return _ProviderSearch(self._model(context.conversation.setup.model), context, self._run.emit)
 
 
 class _ProviderSearch:
     """Searches by a separate request to the model, with the provider's own search tool turned on."""
 
-    def __init__(self, model: Model, bench: Bench, emit: events.Emit) -> None:
+    def __init__(self, model: Model, context: Bench, emit: events.Emit) -> None:
         if model.choice.provider.api not in _SEARCHING_APIS:
             raise GraithError("unsupported", f"{model.choice} cannot search the web", _USE_A_SERVICE)
-        self._model, self._meter, self._emit = model, bench.meter, emit
+        self._model, self._meter, self._emit = model, context.meter, emit
 
     async def search(self, query: str) -> Output:
         request = Request(f"{_TASK} Today is {date.today()}.", [Prompt(query)], cache=False, web_search=True)

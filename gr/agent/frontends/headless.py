@@ -97,8 +97,8 @@ class Headless:
 
     async def _turn(self, assembly: Assembly, agent: Agent, text: str) -> Outcome:
         assembly.start()
-        bench, images = agent.bench, agent.model.choice.limits.images
-        prompt = prompt_with_files(text, bench.workspace, bench.policy, images, self._on_event)
+        context, images = agent.bench, agent.model.choice.limits.images
+        prompt = prompt_with_files(text, context.workspace, context.policy, images, self._on_event)
         turn, signals = asyncio.create_task(agent.turn(prompt)), list[int]()
 
         def abort(number: int) -> None:
@@ -111,11 +111,11 @@ class Headless:
             await asyncio.wait([turn])
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
-            await bench.jobs.end_all()
+            await context.jobs.end_all()
             await assembly.extensions.close()
         if turn.cancelled():
             self._raise_aborted(signals[0])
-        goal = bench.extensions[Goals].goal
+        goal = context.extensions[Goals].goal
         if (outcome := turn.result()).error or outcome.text.strip() or (goal and goal.met):
             return outcome
         return Outcome("failed", error=GraithError("no_answer", "the model ended without an answer"))

@@ -7,7 +7,7 @@ from typing import Literal
 ProgramState = Literal["idle", "working", "done", "error", "clear"]
 
 
-class StatusReporter:
+class ProgramStatusReporter:
     def __init__(self, write: Callable[[str], None]) -> None:
         self.state: ProgramState = "clear"
         self._write = write

@@ -32,22 +32,22 @@ class Checkpoints(Extension):
 
         return Store(Tree(self._run.workspace), self._run.policy.conceals)
 
-    async def on_prompt(self, bench: Bench, prompt: Prompt) -> str:
+    async def on_prompt(self, context: Bench, prompt: Prompt) -> str:
         """Start saving a checkpoint in the background.
 
         `before_turn` would miss a prompt that is queued during a turn.
         """
-        conversation = bench.conversation
+        conversation = context.conversation
         if self.is_on and conversation.file and prompt.typed:
             number = len(conversation.prompts)
             self._saving = asyncio.create_task(self._save(self._saving, conversation.id, number, prompt.text))
         return ""
 
-    async def before_call(self, bench: Bench, review: Review) -> Review:
+    async def before_call(self, context: Bench, review: Review) -> Review:
         await self._wait_until_saved()
         return review
 
-    async def before_stop(self, bench: Bench, answer: str) -> str:
+    async def before_stop(self, context: Bench, answer: str) -> str:
         await self._wait_until_saved()
         return ""
 

@@ -69,18 +69,18 @@ class Task(Tool):
         numbered = (f"{number}. {prompt}" for number, prompt in enumerate(self.prompts, 1))
         return "\n".join([f"{self.subagent_type}: {len(self.prompts)} tasks", *numbered])
 
-    def access(self, bench: Bench) -> Access:
-        persona = bench.extensions[Delegation].persona(self.subagent_type)
+    def access(self, context: Bench) -> Access:
+        persona = context.extensions[Delegation].persona(self.subagent_type)
         start = Access("start", name=persona.name)
         # Calls that need no approval can run side by side, as harmless calls do.
-        is_free = persona.read_only or bench.policy.judge("Task", start).action == "allow"
+        is_free = persona.read_only or context.policy.judge("Task", start).action == "allow"
         return Access(name=persona.name) if is_free else start
 
-    def preview(self, bench: Bench) -> str:
+    def preview(self, context: Bench) -> str:
         return "A worker edits a worktree of its own unasked. For all else it has this agent's rules."
 
-    async def run(self, bench: Bench) -> Output:
-        return await bench.extensions[Delegation].delegate(bench, self.subagent_type, self.prompts)
+    async def run(self, context: Bench) -> Output:
+        return await context.extensions[Delegation].delegate(context, self.subagent_type, self.prompts)
 
 
 class FleetOptions(NamedTuple):
@@ -129,18 +129,18 @@ class Delegation(TaskPool):
         personas = self._run.library.personas
         return personas.get(name) or named("agent", _CLAUDE_CODE_TYPES.get(name, name), personas)
 
-    async def delegate(self, bench: Bench, type: str, prompts: list[str]) -> Output:
+    async def delegate(self, context: Bench, type: str, prompts: list[str]) -> Output:
         run, persona = self._run, self.persona(type)
         model = persona.model or self._fleet.model or run.settings.worker_model
-        model = str(run.model(model).choice) if model else bench.conversation.setup.model
+        model = str(run.model(model).choice) if model else context.conversation.setup.model
         batch: list[DelegatedTask]
         if persona.read_only:
             numbered = enumerate(prompts, len(self.all_tasks) + 1)
-            batch = [Subagent(run, bench, f"{persona.name}-{n}", persona, model, x) for n, x in numbered]
+            batch = [Subagent(run, context, f"{persona.name}-{n}", persona, model, x) for n, x in numbered]
         else:
-            base, warn = await self._prepare(bench), functools.cache(run.warn)
+            base, warn = await self._prepare(context), functools.cache(run.warn)
             batch = [
-                Worker(run, bench, workers.name_for(each), persona, model, each, base=base, warn_once=warn)
+                Worker(run, context, workers.name_for(each), persona, model, each, base=base, warn_once=warn)
                 for each in prompts
             ]
         try:
@@ -149,54 +149,56 @@ class Delegation(TaskPool):
             self._unreported += [each for each in batch if isinstance(each, Worker)]
             raise
 
-    async def _prepare(self, bench: Bench) -> str:
+    async def _prepare(self, context: Bench) -> str:
         """Snapshot the files and make sure that a daemon is running. Return the commit that workers start
         from.
 
         In a session that has a budget, this also holds the turn to that budget.
         """
         async with self._prepare_lock:
-            snapshot = functools.partial(git_transfer.snapshot, bench.workspace.root, bench.policy.conceals)
+            snapshot = functools.partial(
+                git_transfer.snapshot, context.workspace.root, context.policy.conceals
+            )
             base = await in_thread(snapshot)
             if not session_token():
-                await self._start_daemon(bench)
+                await self._start_daemon(context)
             elif self._run.options.hosted and (dollars := (await daemon.ask(GetSession())).budget_usd):
-                bench.meter.limit_this_turn("session", Budget(dollars=dollars), from_now=False)
+                context.meter.limit_this_turn("session", Budget(dollars=dollars), from_now=False)
         return base
 
-    async def _start_daemon(self, bench: Bench) -> None:
+    async def _start_daemon(self, context: Bench) -> None:
         """Start the daemon unless it is running.
 
         A daemon that has another config file is refused, since its workers would lack this agent's hooks.
         """
         config = self._run.options.config_path
         flags = [f"--config={config}"] if config and config != Paths().config_in_force() else []
-        await run_gr(bench, *flags, "daemon", "start")
+        await run_gr(context, *flags, "daemon", "start")
 
-    async def before_turn(self, bench: Bench) -> None:
+    async def before_turn(self, context: Bench) -> None:
         self._fleet, self.next_fleet = self.next_fleet, FleetOptions()
         self.set_concurrency(self._fleet.concurrency or self._run.settings.max_workers)
-        bench.meter.limit_this_turn("fleet", self._fleet.budget or Budget(), from_now=True)
+        context.meter.limit_this_turn("fleet", self._fleet.budget or Budget(), from_now=True)
         if self._run.options.order:
-            bench.meter.on_charge = lambda spent: send_report(WorkerReport(spent))
+            context.meter.on_charge = lambda spent: send_report(WorkerReport(spent))
         # A worker of an unattended parent has nobody to ask in its first turn. Later turns are the person's.
         if self._run.options.unattended:
-            self._detached_person, bench.person, self._run.options.unattended = bench.person, None, False
+            self._detached_person, context.person, self._run.options.unattended = context.person, None, False
         else:
-            bench.person = bench.person or self._detached_person
+            context.person = context.person or self._detached_person
 
-    async def on_prompt(self, bench: Bench, prompt: Prompt) -> str:
+    async def on_prompt(self, context: Bench, prompt: Prompt) -> str:
         """Tell the model about the workers that an interrupt stopped."""
         unreported, self._unreported = self._unreported, []
-        results = [each.result() for each in unreported if each.session and each.bench is bench]
+        results = [each.result() for each in unreported if each.session and each.context is context]
         return "\n\n".join(["[graith] Your workers were stopped.", *results]) if results else ""
 
-    async def before_call(self, bench: Bench, review: Review) -> Review:
+    async def before_call(self, context: Bench, review: Review) -> Review:
         if self._run.options.order:
             send_report(WorkerReport(tool=review.call.tool))
         return review
 
-    async def before_stop(self, bench: Bench, answer: str) -> str:
+    async def before_stop(self, context: Bench, answer: str) -> str:
         if self._run.options.order:
             send_report(WorkerReport(answer=answer[:MAX_ANSWER_CHARS]))
         return ""

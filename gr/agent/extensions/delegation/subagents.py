@@ -34,7 +34,7 @@ _LAST_STEP = "[graith] This is your last step. Call no tool, and answer with wha
 
 class Subagent(DelegatedTask):
     async def work(self) -> None:
-        meter = _SubagentMeter(self.bench.meter, self.persona.max_turns or DEFAULT_MAX_TURNS)
+        meter = _SubagentMeter(self.context.meter, self.persona.max_turns or DEFAULT_MAX_TURNS)
         agent = self._build_agent(meter)
 
         async def warn_of_last_step() -> None:
@@ -51,19 +51,19 @@ class Subagent(DelegatedTask):
             raise outcome.error
 
     def _build_agent(self, meter: Meter) -> Agent:
-        run, workspace = self.run, self.bench.workspace
+        run, workspace = self.run, self.context.workspace
         # The shallow copy shares the parent's rules, also as they change.
-        policy = copy.copy(self.bench.policy)
+        policy = copy.copy(self.context.policy)
         policy.read_only, policy.mode = True, "default" if policy.mode == "plan" else policy.mode
         added = run.settings.append_system_prompt, self.persona.prompt, _SUBAGENT_PROMPT
         settings = replace(run.settings, append_system_prompt="\n\n".join(filter(None, added)))
         options = dataclasses.replace(run.options, settings=settings, hosted=False)
-        parent_extensions = self.bench.extensions.of_type(Extension)
+        parent_extensions = self.context.extensions.of_type(Extension)
         extensions = Extensions([each for each in parent_extensions if each.follows_subagents])
-        bench = Bench(workspace, policy, Conversation(self.name, None), None, meter, extensions)
+        context = Bench(workspace, policy, Conversation(self.name, None), None, meter, extensions)
         instructions = Instructions(workspace, policy.conceals, options.instructions)
-        calls = Calls(bench, Toolbox(bench, SUBAGENT_TOOLS, self._allows_tool), instructions, self._relay)
-        return Agent(options, bench, calls, instructions, self._relay, run.model(self.model))
+        calls = Calls(context, Toolbox(context, SUBAGENT_TOOLS, self._allows_tool), instructions, self._relay)
+        return Agent(options, context, calls, instructions, self._relay, run.model(self.model))
 
     def _allows_tool(self, tool: str) -> bool:
         return self.persona.admits(tool) and self.run.persona.admits(tool)

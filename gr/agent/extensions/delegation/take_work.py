@@ -31,9 +31,9 @@ class TakeWork(Tool):
     def is_concurrent(self) -> bool:
         return False
 
-    async def resolved(self, bench: Bench) -> Tool:
-        session = await daemon.ask(GetSession(bench.extensions[TaskPool].session_id_of(self.worker)))
-        root = bench.workspace.root
+    async def resolved(self, context: Bench) -> Tool:
+        session = await daemon.ask(GetSession(context.extensions[TaskPool].session_id_of(self.worker)))
+        root = context.workspace.root
         if session.state in ("active", "approval", "question"):
             raise GraithError("in_use", f"{session.name} is still working")
         chunks = await daemon.collect(ReadDiff(session.id))
@@ -60,14 +60,14 @@ class MergeWork(Tool):
     def subject(self) -> str:
         return f"the work of {self.worker}: {', '.join(self.paths)}"
 
-    def access(self, bench: Bench) -> Access:
-        return Access("edit", [bench.workspace.root / name for name in self.paths])
+    def access(self, context: Bench) -> Access:
+        return Access("edit", [context.workspace.root / name for name in self.paths])
 
-    def preview(self, bench: Bench) -> str:
+    def preview(self, context: Bench) -> str:
         return self.patch.decode(errors="replace")
 
-    async def run(self, bench: Bench) -> Output:
-        root = bench.workspace.root
+    async def run(self, context: Bench) -> Output:
+        root = context.workspace.root
         try:
             conflicts = (
                 await in_thread(lambda: git_transfer.merge(root, self.patch, self.paths))
@@ -87,6 +87,6 @@ class MergeWork(Tool):
                 f"Binary files cannot leave its sandbox, so only it has: {', '.join(self.omitted_binaries)}"
             )
         if not self.omitted_binaries:
-            bench.extensions[TaskPool].mark_taken(self.session_id)
+            context.extensions[TaskPool].mark_taken(self.session_id)
         written = [path for path in merged if path.is_file() and not path.is_symlink()]
         return Output("\n".join(lines), len(lines) > 1, written=written)

@@ -22,7 +22,7 @@ class DelegatedTask:
     """A task that has been handed to another agent, and its progress."""
 
     run: Run
-    bench: Bench  # This is the parent agent's context.
+    context: Bench  # This is the parent agent's context.
     name: str
     persona: Persona
     model: str
@@ -100,7 +100,7 @@ class TaskPool(Extension):
         return task
 
     async def _run_task(self, delegated: DelegatedTask) -> None:
-        meter = delegated.bench.meter
+        meter = delegated.context.meter
         async with self._slots:
             try:
                 meter.check(0)

@@ -88,7 +88,7 @@ class Worker(DelegatedTask):
         return "\n\n".join(filter(None, ["\n".join(lines), super().result()]))
 
     def _spec(self) -> orders.WorkerSpec:
-        run, policy, workspace = self.run, self.bench.policy, self.bench.workspace
+        run, policy, workspace = self.run, self.context.policy, self.context.workspace
         return orders.WorkerSpec(
             version=orders.VERSION,
             persona=_restrict_tools(self.persona, run.persona),
@@ -98,20 +98,20 @@ class Worker(DelegatedTask):
             allowed=[*map(str, policy.grants.allowed)],
             denied=[*map(str, policy.grants.denied), *delegating_tools()],
             shell_sandbox=run.settings.shell_sandbox,
-            budget=self.bench.meter.left(),
+            budget=self.context.meter.left(),
             effort=run.settings.effort,
             plugins=run.settings.plugins,
             folder=str(workspace.folder.relative_to(workspace.root)),
             bare=run.options.bare,
             instructions=run.options.instructions,
-            unattended=not self.bench.person,
+            unattended=not self.context.person,
         )
 
     async def _create(self, order: str) -> None:
         request = Create(
             name=self.name,
             environment=Environment.current(),
-            repo=str(self.bench.workspace.root),
+            repo=str(self.context.workspace.root),
             # Use the parent's own entry in the config, to get its variables and its sandbox.
             agent=os.environ["GRAITH_AGENT_TYPE"] if self.run.options.hosted else BUILTIN,
             base=self.base,
@@ -169,14 +169,14 @@ class Worker(DelegatedTask):
 
     def _on_report(self, report: WorkerReport) -> None:
         if report.spent:
-            self.bench.meter.count_for_worker(report.spent)
+            self.context.meter.count_for_worker(report.spent)
         else:
             self.activity, self.answer = report.tool, report.answer
         if report.tool:  # The budget is checked only at a tool call, to keep an answer that is paid for.
-            self.bench.meter.check(0)
+            self.context.meter.check(0)
 
     def _report_dialog(self, status: WorkerStatus) -> None:
-        if not self.bench.person:
+        if not self.context.person:
             raise _NoAnswer(f"it has a question, and nobody is there to answer it ({status.message})")
         self.state, self.activity = "waiting", status.message
         verb = "approve" if status.kind == "permission" else "attach"

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from gr.agent.extensions.formatters import report_external_change
 from gr.agent.extensions.hooks.definitions import HookDefinition, load_hooks
-from gr.agent.extensions.hooks.runner import HookReply, run_hook
+from gr.agent.extensions.hooks.runner import HookResponse, run_hook
 from gr.agent.history.conversation import Conversation
 from gr.agent.history.entries import Call, Prompt
 from gr.agent.permissions.policy import Verdict
@@ -44,33 +44,33 @@ class Hooks(Extension):
     def definitions(self) -> list[HookDefinition]:
         return load_hooks(self._run)
 
-    async def before_turn(self, bench: Bench) -> None:
-        if not (self.definitions and self._is_main(bench)):
+    async def before_turn(self, context: Bench) -> None:
+        if not (self.definitions and self._is_main(context)):
             return
         self._stop_blocks, self._stop_reason = 0, ""
-        if (last := self._conversation) is not bench.conversation:
-            source = "resume" if bench.conversation.record else "clear" if last else "startup"
+        if (last := self._conversation) is not context.conversation:
+            source = "resume" if context.conversation.record else "clear" if last else "startup"
             if last:
                 await self._fire_session_end(source)
-            self._conversation, self._pending_start = bench.conversation, source
+            self._conversation, self._pending_start = context.conversation, source
         if self._pending_start:
-            await self._fire_session_start(bench, self._pending_start)
+            await self._fire_session_start(context, self._pending_start)
             self._pending_start = ""
 
-    async def on_prompt(self, bench: Bench, prompt: Prompt) -> str:
+    async def on_prompt(self, context: Bench, prompt: Prompt) -> str:
         replies = (
-            await self._fire("UserPromptSubmit", None, prompt=prompt.text) if self._is_main(bench) else []
+            await self._fire("UserPromptSubmit", None, prompt=prompt.text) if self._is_main(context) else []
         )
         if blocked_by := _block_reason(replies):
             raise GraithError("hook", f"a hook refused the prompt: {blocked_by}")
-        await self.before_step(bench)
+        await self.before_step(context)
         return _added_context(replies)
 
-    async def before_step(self, bench: Bench) -> None:
+    async def before_step(self, context: Bench) -> None:
         if self._stop_reason:
             raise GraithError("hook", f"a hook stopped the agent: {self._stop_reason}")
 
-    async def before_call(self, bench: Bench, review: Review) -> Review:
+    async def before_call(self, context: Bench, review: Review) -> Review:
         edited = review.access.paths if review.access.kind == "edit" else []
         replies, others = await self._fire_for_call("PreToolUse", review.call, edited)
         if blocked_by := _block_reason(replies + others) or self._stop_reason:
@@ -88,12 +88,12 @@ class Hooks(Extension):
             return review._replace(verdict=Verdict("allow"))
         return review
 
-    async def before_asking(self, bench: Bench, proposal: Proposal) -> None:
+    async def before_asking(self, context: Bench, proposal: Proposal) -> None:
         """Fire the Notification hooks in the background, so that the dialog does not wait for them."""
         kind, message = "permission_prompt", f"graith needs your permission to use {proposal.tool}"
         self._run_in_background(self._fire("Notification", kind, notification_type=kind, message=message))
 
-    async def after_call(self, bench: Bench, call: Call, output: Output) -> None:
+    async def after_call(self, context: Bench, call: Call, output: Output) -> None:
         response = {"success": True, "stdout": output.text, "stderr": ""}
         if output.written:
             response["filePath"] = str(output.written[0])
@@ -101,22 +101,22 @@ class Hooks(Extension):
         event = "PostToolUseFailure" if output.failed else "PostToolUse"
         replies, others = await self._fire_for_call(event, call, output.written, **result)
         for path in output.written if replies or others else []:
-            report_external_change(output, path, "A hook then changed", bench.workspace)
+            report_external_change(output, path, "A hook then changed", context.workspace)
         if blocked_by := _block_reason(replies + others):
             output.text += f"\n[graith] A hook objects: {blocked_by}"
         if added := _added_context(replies + others):
             output.text += f"\n{added}"
 
-    async def before_compaction(self, bench: Bench, asked: bool) -> None:
-        if self._is_main(bench):
+    async def before_compaction(self, context: Bench, asked: bool) -> None:
+        if self._is_main(context):
             await self._fire("PreCompact", trigger := "manual" if asked else "auto", trigger=trigger)
 
-    async def after_compaction(self, bench: Bench) -> None:
-        if bench.conversation is self._conversation:
-            await self._fire_session_start(bench, "compact")
+    async def after_compaction(self, context: Bench) -> None:
+        if context.conversation is self._conversation:
+            await self._fire_session_start(context, "compact")
 
-    async def before_stop(self, bench: Bench, answer: str) -> str:
-        if not self._is_main(bench):
+    async def before_stop(self, context: Bench, answer: str) -> str:
+        if not self._is_main(context):
             return ""
         again = self._stop_blocks > 0
         replies = await self._fire("Stop", None, stop_hook_active=again, last_assistant_message=answer)
@@ -134,9 +134,9 @@ class Hooks(Extension):
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*self._background), EXIT_TIMEOUT)
 
-    async def _fire_session_start(self, bench: Bench, source: str) -> None:
+    async def _fire_session_start(self, context: Bench, source: str) -> None:
         if note := _added_context(await self._fire("SessionStart", source, source=source)):
-            bench.conversation.add(Prompt(note, typed=False))
+            context.conversation.add(Prompt(note, typed=False))
 
     async def _fire_session_end(self, reason: str) -> None:
         with contextlib.suppress(TimeoutError):
@@ -146,13 +146,13 @@ class Hooks(Extension):
         self._background.add(task := asyncio.create_task(work))
         task.add_done_callback(self._background.discard)
 
-    def _is_main(self, bench: Bench) -> bool:
+    def _is_main(self, context: Bench) -> bool:
         """Whether the context is the main agent's. A subagent has its own copy of the policy."""
-        return bench.policy is self._run.policy
+        return context.policy is self._run.policy
 
     async def _fire_for_call(
         self, event: str, call: Call, edited: list[Path], **fields: Any
-    ) -> tuple[list[HookReply], list[HookReply]]:
+    ) -> tuple[list[HookResponse], list[HookResponse]]:
         """Fire the hooks for a tool call, and return two lists of replies.
 
         The first is from the hooks that match the tool. The second is from hooks for Edit or Write, which
@@ -173,16 +173,16 @@ class Hooks(Extension):
                     others.append(await self._run_one(hook, fields | as_alias))
         return replies, others
 
-    async def _fire(self, event: str, subject: str | None, **fields: Any) -> list[HookReply]:
+    async def _fire(self, event: str, subject: str | None, **fields: Any) -> list[HookResponse]:
         hooks = [hook for hook in self.definitions if hook.event == event and hook.matches(subject)]
         return await asyncio.gather(*(self._run_one(hook, fields) for hook in hooks))
 
-    async def _run_one(self, hook: HookDefinition, fields: HookInput) -> HookReply:
+    async def _run_one(self, hook: HookDefinition, fields: HookInput) -> HookResponse:
         run, conversation = self._run, self._conversation
         if not hook.condition_holds(
             fields.get("tool_name", ""), fields.get("tool_input", {}), run.workspace.folder
         ):
-            return HookReply()
+            return HookResponse()
         common = {
             "hook_event_name": hook.event,
             "session_id": conversation and conversation.id,
@@ -193,17 +193,17 @@ class Hooks(Extension):
         running = run_hook(hook, common | fields, run)
         if hook.in_background:
             self._run_in_background(running)
-            return HookReply()
+            return HookResponse()
         reply = await running
         if not reply.should_continue:
             self._stop_reason = reply.stop_reason or "it gave no reason"
         return reply
 
 
-def _block_reason(replies: list[HookReply]) -> str:
+def _block_reason(replies: list[HookResponse]) -> str:
     return "\n".join(filter(None, (reply.block_reason for reply in replies)))
 
 
-def _added_context(replies: list[HookReply]) -> str:
+def _added_context(replies: list[HookResponse]) -> str:
     text = "\n".join(filter(None, (reply.specific.additional_context for reply in replies)))
     return f"[graith] From a hook: {text}" if text else ""

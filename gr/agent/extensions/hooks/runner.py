@@ -21,7 +21,7 @@ class HookSpecificOutput(msgspec.Struct, rename="camel"):
     additional_context: str = ""
 
 
-class HookReply(msgspec.Struct, rename="camel"):
+class HookResponse(msgspec.Struct, rename="camel"):
     """The JSON that a hook may print, in Claude Code's format."""
 
     should_continue: bool = msgspec.field(default=True, name="continue")
@@ -46,7 +46,7 @@ class HookReply(msgspec.Struct, rename="camel"):
         return self.decision == "approve" or self.specific.permission_decision == "allow"
 
 
-async def run_hook(hook: HookDefinition, fields: dict[str, Any], run: Run) -> HookReply:
+async def run_hook(hook: HookDefinition, fields: dict[str, Any], run: Run) -> HookResponse:
     """Run a hook with `fields` as JSON on its input. A hook that fails gives a warning and an empty reply."""
     argv = [shutil.which("bash") or "/bin/sh", "-c", hook.command]
     env = hook.env | {"CLAUDE_PROJECT_DIR": str(run.workspace.root)}
@@ -55,7 +55,7 @@ async def run_hook(hook: HookDefinition, fields: dict[str, Any], run: Run) -> Ho
         reply = _parse_reply(done, hook.event)
     except GraithError as error:
         run.warn(f"the {hook.event} hook `{hook.command[:60]}` failed: {error}")
-        return HookReply()
+        return HookResponse()
     if reply.system_message:
         run.warn(reply.system_message)
     # A hook with an `if` cannot allow a call, since `if` also matches `git status; rm x`.
@@ -64,16 +64,16 @@ async def run_hook(hook: HookDefinition, fields: dict[str, Any], run: Run) -> Ho
     return reply
 
 
-def _parse_reply(done: Finished, event: str) -> HookReply:
+def _parse_reply(done: Finished, event: str) -> HookResponse:
     if done.code == BLOCKING_EXIT_CODE:
-        return HookReply(decision="block", reason=done.errors)
+        return HookResponse(decision="block", reason=done.errors)
     if done.code:
         raise GraithError("failed", f"exit code {done.code}: {done.errors[:300]}".removesuffix(": "))
     if not done.output.lstrip().startswith("{"):
         is_context = event in ("SessionStart", "UserPromptSubmit")
-        return HookReply(specific=HookSpecificOutput(additional_context=done.output if is_context else ""))
+        return HookResponse(specific=HookSpecificOutput(additional_context=done.output if is_context else ""))
     try:
-        return msgspec.convert(_without_nulls(msgspec.json.decode(done.output)), HookReply)
+        return msgspec.convert(_without_nulls(msgspec.json.decode(done.output)), HookResponse)
     except (ValueError, RecursionError) as error:
         raise GraithError("invalid", f"its JSON is invalid ({error})") from None
 

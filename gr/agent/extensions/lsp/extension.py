@@ -19,13 +19,13 @@ class LanguageServers(ServerPool):
     def offers(self) -> list[Offer]:
         return [offer(Lsp), offer(LspRename)] if self.servers else []
 
-    async def before_call(self, bench: Bench, review: Review) -> Review:
+    async def before_call(self, context: Bench, review: Review) -> Review:
         if review.access.kind == "edit" and self.any_running:
-            await self.record_errors(bench, review.access.paths)
+            await self.record_errors(context, review.access.paths)
         return review
 
-    async def after_call(self, bench: Bench, call: Call, output: Output) -> None:
-        if self.any_running and (rows := await self.new_errors(bench, output.written)):
+    async def after_call(self, context: Bench, call: Call, output: Output) -> None:
+        if self.any_running and (rows := await self.new_errors(context, output.written)):
             output.text += "\n\nThe language server now reports:\n" + "\n".join(rows)
 
     async def close(self) -> None:

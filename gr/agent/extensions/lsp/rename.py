@@ -42,11 +42,11 @@ class LspRename(LspTool):
     def subject(self) -> str:
         return f"{self.symbol} to {self.new_name}"
 
-    async def resolved(self, bench: Bench) -> Tool:
-        if (start := await super().resolved(bench)) is not self:
+    async def resolved(self, context: Bench) -> Tool:
+        if (start := await super().resolved(context)) is not self:
             return start
-        session, path = await self.open_file(bench)
-        path, position = await self._find_definition(bench, session, path)
+        session, path = await self.open_file(context)
+        path, position = await self._find_definition(context, session, path)
         at = msgspec.to_builtins(position)
         uses = await session.locations("references", path, at) if session.supports("references") else []
         files = {messages.path_of(each.uri) for each in uses}
@@ -56,12 +56,12 @@ class LspRename(LspTool):
         while True:
             await session.documents.sync(paths)
             sources = {each: session.documents[each].source for each in paths}
-            if (edits := await self._edits(bench, session, path, at)).keys() <= paths:
+            if (edits := await self._edits(context, session, path, at)).keys() <= paths:
                 break
             paths |= edits.keys()
         if session.is_busy:
             raise GraithError("busy", "the server is still indexing, and would miss some uses", "try again")
-        texts = {bench.workspace.show(x): (sources[x].text, sources[x].edited(edits[x])) for x in edits}
+        texts = {context.workspace.show(x): (sources[x].text, sources[x].edited(edits[x])) for x in edits}
         for name, (before, after) in texts.items():
             if not before.isascii() and self.garbles(before, after):
                 cause = f"nothing was changed, since the server's edits would garble {name}"
@@ -70,12 +70,12 @@ class LspRename(LspTool):
         if len(edits) > 1 and (word := sources[path].word_at(position)):
             paths |= await in_thread(lambda: {*session.documents.files_containing(word)})
         unchanged = (
-            each for each in sorted(paths - edits.keys()) if not ResultFormatter(bench).refusal(each)
+            each for each in sorted(paths - edits.keys()) if not ResultFormatter(context).refusal(each)
         )
-        return RenameEdit(texts, [*map(bench.workspace.show, islice(unchanged, MAX_LISTED_FILES))])
+        return RenameEdit(texts, [*map(context.workspace.show, islice(unchanged, MAX_LISTED_FILES))])
 
     async def _find_definition(
-        self, bench: Bench, session: "LspSession", path: Path
+        self, context: Bench, session: "LspSession", path: Path
     ) -> tuple[Path, messages.Position]:
         """Return the file and position at which to ask for the rename.
 
@@ -92,10 +92,10 @@ class LspRename(LspTool):
         if not definitions or path in definitions:
             return path, position
         origin = next(filter(session.documents.is_project_file, definitions), None)
-        _check_readable(bench, origin or min(definitions))
+        _check_readable(context, origin or min(definitions))
         if not origin:
             cause = (
-                f"{self.symbol} is defined outside the project, in {bench.workspace.show(min(definitions))}"
+                f"{self.symbol} is defined outside the project, in {context.workspace.show(min(definitions))}"
             )
             raise GraithError("unsupported", cause, "if that file may change, rename it there")
         await session.documents.sync([origin])
@@ -109,7 +109,7 @@ class LspRename(LspTool):
         old, new, names = map(_words, [before, after, f"{self.symbol} {self.new_name} as"])
         return bool(((old - new) + (new - old)).keys() - names.keys())
 
-    async def _edits(self, bench: Bench, session: "LspSession", path: Path, at: object) -> _Edits:
+    async def _edits(self, context: Bench, session: "LspSession", path: Path, at: object) -> _Edits:
         answer = await session.request("rename", path, position=at, newName=self.new_name)
         edit, edits = parse_as(answer or {}, messages.WorkspaceEdit), _Edits()
         changes = [(each.text_document, each.edits) for each in edit.document_changes or []]
@@ -120,15 +120,15 @@ class LspRename(LspTool):
                 raise GraithError(
                     "unsupported", "nothing was changed, since it would also move or make files"
                 )
-            _check_readable(bench, target)
+            _check_readable(context, target)
             edits.setdefault(target, []).extend(each)
         if not edits:
             raise GraithError("unsupported", f"the server cannot rename {self.symbol}")
         return dict(sorted(edits.items()))
 
 
-def _check_readable(bench: Bench, path: Path) -> None:
-    if ResultFormatter(bench).refusal(path):
+def _check_readable(context: Bench, path: Path) -> None:
+    if ResultFormatter(context).refusal(path):
         raise GraithError("forbidden", "nothing was changed, since a file that may not be read uses it")
 
 
@@ -156,8 +156,8 @@ class RenameEdit(Editor):
                 )
             file.text = after
 
-    async def run(self, bench: Bench) -> Output:
-        output = await super().run(bench)
+    async def run(self, context: Bench) -> Output:
+        output = await super().run(context)
         if self.unchanged:
             output.text += (
                 f"\nCheck these, which were not changed and have the old name: {', '.join(self.unchanged)}"

@@ -27,8 +27,8 @@ MAX_MESSAGE_CHARS = 500
 class ResultFormatter:
     """Formats one answer. It caches the files that it reads, so it must not be used for another."""
 
-    def __init__(self, bench: Bench) -> None:
-        self._bench = bench
+    def __init__(self, context: Bench) -> None:
+        self._context = context
         self.refusal = functools.cache(self._refusal)
         self._source = functools.cache(self._read)
 
@@ -60,7 +60,7 @@ class ResultFormatter:
     def problems(self, path: Path, diagnostics: list[Diagnostic]) -> Iterator[str]:
         for each in sorted(diagnostics, key=lambda each: (each.severity or ERROR, each.range.start.line)):
             if severity := SEVERITIES.get(each.severity or ERROR):
-                place = f"{self._bench.workspace.show(path)}:{self._line(path, each.range.start)[0]}"
+                place = f"{self._context.workspace.show(path)}:{self._line(path, each.range.start)[0]}"
                 message = cut(" ".join(each.message.split()), MAX_MESSAGE_CHARS)
                 yield f"{place}: {severity}: {message}" + (f" [{each.code}]" if each.code else "")
 
@@ -68,18 +68,18 @@ class ResultFormatter:
         if not (path := path_of(location.uri)):
             return cut(location.uri, MAX_LINE_CHARS), ""
         number, text = self._line(path, location.range.start)
-        return f"{self._bench.workspace.show(path)}:{number}", cut(text, MAX_LINE_CHARS)
+        return f"{self._context.workspace.show(path)}:{number}", cut(text, MAX_LINE_CHARS)
 
     def _line(self, path: Path, position: Position) -> tuple[int, str]:
         source = self._source(path)
         return source.line_at(position) if source else (position.line + 1, "")
 
     def _refusal(self, path: Path) -> str:
-        return self._bench.policy.refusal("Read", Access("read", [path]))
+        return self._context.policy.refusal("Read", Access("read", [path]))
 
     def _read(self, path: Path) -> SourceText | None:
         """Read a file so as to quote it. A file outside the workspace gives None, since it needs approval."""
         try:
-            return SourceText.read(path) if self._bench.workspace.holds(path) else None
+            return SourceText.read(path) if self._context.workspace.holds(path) else None
         except (GraithError, OSError):
             return None

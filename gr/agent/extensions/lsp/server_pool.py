@@ -47,22 +47,22 @@ class ServerPool(Extension):
             (each for each in self.servers.values() if path.suffix.lower() in each.spec.languages), None
         )
 
-    async def record_errors(self, bench: Bench, paths: Iterable[Path]) -> None:
+    async def record_errors(self, context: Bench, paths: Iterable[Path]) -> None:
         """Remember the errors that files have before an edit, for `new_errors` to compare with."""
         paths = [*map(real, paths)]
-        found = await self._errors(bench, [*filter(Path.is_file, paths)], refresh=False)
+        found = await self._errors(context, [*filter(Path.is_file, paths)], refresh=False)
         for path in paths:
             self._known_errors.pop(path, None)
             if path in found or not path.exists():
                 self._known_errors[path] = Counter(each.message for each in found.get(path, []))
 
-    async def new_errors(self, bench: Bench, paths: list[Path]) -> list[str]:
+    async def new_errors(self, context: Bench, paths: list[Path]) -> list[str]:
         """Describe the errors that files have gained since `record_errors`.
 
         Errors are compared by their messages, since an edit moves their lines.
         """
-        rows, formatter = list[str](), ResultFormatter(bench)
-        for path, errors in sorted((await self._errors(bench, paths, refresh=True)).items()):
+        rows, formatter = list[str](), ResultFormatter(context)
+        for path, errors in sorted((await self._errors(context, paths, refresh=True)).items()):
             known = self._known_errors.pop(path, None)
             added = Counter(each.message for each in errors) - (known or Counter())
             if new := [each for each in errors if each.message in added]:
@@ -73,11 +73,13 @@ class ServerPool(Extension):
             rows[MAX_ERRORS:] = ["(Lsp's diagnostics has more.)"]
         return rows
 
-    async def _errors(self, bench: Bench, paths: list[Path], refresh: bool) -> dict[Path, list[Diagnostic]]:
+    async def _errors(self, context: Bench, paths: list[Path], refresh: bool) -> dict[Path, list[Diagnostic]]:
         """Return the errors in each of the files that a running server diagnoses in time."""
         found: dict[Path, list[Diagnostic]] = {}
         paths = [
-            path for path in paths if bench.workspace.holds(path) and not ResultFormatter(bench).refusal(path)
+            path
+            for path in paths
+            if context.workspace.holds(path) and not ResultFormatter(context).refusal(path)
         ]
 
         async def diagnose(session: "LspSession", path: Path) -> None:

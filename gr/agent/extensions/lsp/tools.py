@@ -46,11 +46,11 @@ class StartLanguageServer(Tool):
     def subject(self) -> str:
         return f"{self.command}\nA language server can run this repository's code."
 
-    def access(self, bench: Bench) -> Access:
+    def access(self, context: Bench) -> Access:
         return Access("call", name=f"language server {self.server}")
 
-    async def resolved(self, bench: Bench) -> Tool:
-        bench.extensions[ServerPool].servers[self.server].approved = True
+    async def resolved(self, context: Bench) -> Tool:
+        context.extensions[ServerPool].servers[self.server].approved = True
         return self.then
 
 
@@ -67,22 +67,22 @@ class LspTool(Tool):
         """A call runs alone, since it may turn into a request for approval or an edit."""
         return False
 
-    def access(self, bench: Bench) -> Access:
-        return Access("read", [bench.workspace.path(self.file_path)])
+    def access(self, context: Bench) -> Access:
+        return Access("read", [context.workspace.path(self.file_path)])
 
-    async def resolved(self, bench: Bench) -> Tool:
-        if (server := self._server(bench)).approved:
+    async def resolved(self, context: Bench) -> Tool:
+        if (server := self._server(context)).approved:
             return self
         start = StartLanguageServer(server.name, server.spec.command_line, self)
-        action = bench.policy.judge(start.tool_name(), start.access(bench)).action
-        if action == "deny" or (action == "ask" and not bench.person):
+        action = context.policy.judge(start.tool_name(), start.access(context)).action
+        if action == "deny" or (action == "ask" and not context.person):
             hint = f"the person can allow it with [builtin.language_servers.{server.name}] in config.toml"
             raise GraithError("forbidden", f"the language server {server.name} may not start now", hint)
         return start
 
-    def _server(self, bench: Bench) -> ManagedLanguageServer:
-        path, pool = bench.workspace.path(self.file_path), bench.extensions[ServerPool]
-        if refusal := ResultFormatter(bench).refusal(path):
+    def _server(self, context: Bench) -> ManagedLanguageServer:
+        path, pool = context.workspace.path(self.file_path), context.extensions[ServerPool]
+        if refusal := ResultFormatter(context).refusal(path):
             raise GraithError("forbidden", refusal)
         if not (server := pool.server_for(real(path))):
             served = sorted({each for server in pool.servers.values() for each in server.spec.languages})
@@ -92,8 +92,8 @@ class LspTool(Tool):
         path.stat()
         return server
 
-    async def open_file(self, bench: Bench) -> tuple["LspSession", Path]:
-        session, path = await self._server(bench).session(), real(bench.workspace.path(self.file_path))
+    async def open_file(self, context: Bench) -> tuple["LspSession", Path]:
+        session, path = await self._server(context).session(), real(context.workspace.path(self.file_path))
         await session.documents.sync([path])
         return session, path
 
@@ -115,9 +115,9 @@ class Lsp(LspTool):
         place = f"{self.file_path}:{self.line}" if self.line else self.file_path
         return " ".join(filter(None, [self.operation, self.symbol, place]))
 
-    async def run(self, bench: Bench) -> Output:
-        session, path = await self.open_file(bench)
-        rows = await self._answer(session, path, ResultFormatter(bench))
+    async def run(self, context: Bench) -> Output:
+        session, path = await self.open_file(context)
+        rows = await self._answer(session, path, ResultFormatter(context))
         text = "\n".join(rows) or "Nothing was found."
         if session.is_busy:
             text += "\n[The server is still indexing, so there may be more.]"

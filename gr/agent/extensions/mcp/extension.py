@@ -66,12 +66,12 @@ class McpServers(Extension):
         down = self._in_state("failed", "needs login")
         return f"{counted(len(down), 'MCP server')} down" if down else ""
 
-    async def before_turn(self, bench: Bench) -> None:
+    async def before_turn(self, context: Bench) -> None:
         if self._has_waited:
             return
         self._has_waited = True
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(CONNECT_TIMEOUT if bench.person else HEADLESS_CONNECT_TIMEOUT):
+            async with asyncio.timeout(CONNECT_TIMEOUT if context.person else HEADLESS_CONNECT_TIMEOUT):
                 for server in list(self.servers.values()):
                     await server.wait_until_settled()
         for server in self._in_state("connecting"):

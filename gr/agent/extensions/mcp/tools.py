@@ -38,10 +38,10 @@ class McpCall(Tool):
         each = [f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in self.arguments.items()]
         return (", " if sum(map(len, each)) <= MAX_SUBJECT_LINE else "\n").join(each)
 
-    def access(self, bench: Bench) -> Access:
+    def access(self, context: Bench) -> Access:
         return Access("call", name=self.name) if self.needs_approval else Access()
 
-    async def run(self, bench: Bench) -> Output:
+    async def run(self, context: Bench) -> Output:
         return await self.send(self.request)
 
 

@@ -33,8 +33,8 @@ class SearchMemory(Tool):
     def subject(self) -> str:
         return self.query
 
-    async def run(self, bench: Bench) -> Output:
-        store = MemoryStore(bench.workspace.project)
+    async def run(self, context: Bench) -> Output:
+        store = MemoryStore(context.workspace.project)
         found = store.search(self.query)[:MAX_RESULTS]
         # Notes are given as JSON, so that a note cannot pass for graith's own words.
         rows = [
@@ -69,12 +69,12 @@ class SaveMemory(_MemoryChange):
     def subject(self) -> str:
         return f"{self.name}: {self.text}"
 
-    def access(self, bench: Bench) -> Access:
+    def access(self, context: Bench) -> Access:
         return Access("call", name=f"memory {self.name}") if self.replace else Access()
 
-    async def run(self, bench: Bench) -> Output:
+    async def run(self, context: Bench) -> Output:
         return Output(
-            f"Saved as {MemoryStore(bench.workspace.project).save(self.text, self.name, self.replace)}."
+            f"Saved as {MemoryStore(context.workspace.project).save(self.text, self.name, self.replace)}."
         )
 
 
@@ -85,11 +85,11 @@ class DeleteMemory(_MemoryChange):
     def subject(self) -> str:
         return self.name
 
-    def access(self, bench: Bench) -> Access:
+    def access(self, context: Bench) -> Access:
         return Access("call", name=f"memory {self.name}")
 
-    async def run(self, bench: Bench) -> Output:
-        note = MemoryStore(bench.workspace.project).delete(self.name)
+    async def run(self, context: Bench) -> Output:
+        note = MemoryStore(context.workspace.project).delete(self.name)
         return Output("Deleted.", display=f"Deleted: {note.text}")
 
 

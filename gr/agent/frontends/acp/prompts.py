@@ -70,8 +70,8 @@ def to_prompt(blocks: list[PromptBlock], agent: Agent) -> Prompt:
     if not (text.strip() or attachments.images):
         raise GraithError("invalid", "the prompt is empty")
     text = text.strip() or "(An image.)"
-    bench, takes_images = agent.bench, agent.model.choice.limits.images
-    mentioned = prompt_with_files(text, bench.workspace, bench.policy, takes_images, agent.emit)
+    context, takes_images = agent.bench, agent.model.choice.limits.images
+    mentioned = prompt_with_files(text, context.workspace, context.policy, takes_images, agent.emit)
     if len(images := attachments.images + mentioned.images) > (limit := MOST_IMAGES if takes_images else 0):
         raise GraithError("invalid", f"the model takes {limit or 'no'} images in a prompt")
     return Prompt(

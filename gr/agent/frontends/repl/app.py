@@ -16,7 +16,7 @@ from gr.agent.context.compaction import size_of
 from gr.agent.customization.markdown_file import Page
 from gr.agent.daemon_client import Host
 from gr.agent.factory import Assembly
-from gr.agent.frontends.program_status import ProgramState, StatusReporter
+from gr.agent.frontends.program_status import ProgramState, ProgramStatusReporter
 from gr.agent.frontends.repl import commands, theme
 from gr.agent.frontends.repl.ansi import BOLD, DIM, RED, styled
 from gr.agent.frontends.repl.completion import PrivateHistory, PromptCompleter
@@ -75,7 +75,7 @@ class Repl:
             PromptCompleter(options.folder, self._summaries, self._argument_completions),
             PrivateHistory() if options.save else None,
         )
-        self._view, self._status = TurnView(self._screen), StatusReporter(self._screen.send)
+        self._view, self._status = TurnView(self._screen), ProgramStatusReporter(self._screen.send)
         dialogs = TerminalDialogs(
             self._screen, self._view, self._status, self._host, self._interrupt, self._pause_clock
         )

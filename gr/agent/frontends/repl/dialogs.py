@@ -9,7 +9,7 @@ from typing import Literal
 from prompt_toolkit.utils import get_cwidth
 
 from gr.agent.daemon_client import Host
-from gr.agent.frontends.program_status import StatusReporter
+from gr.agent.frontends.program_status import ProgramStatusReporter
 from gr.agent.frontends.repl.screen import InputDialog, ReplScreen
 from gr.agent.frontends.repl.turn_view import TurnView
 from gr.agent.permissions.policy import Scope
@@ -24,7 +24,7 @@ _SCOPES: dict[str, Scope] = {"y": "once", "Y": "session", "p": "project", "a": "
 class TerminalDialogs:
     screen: ReplScreen
     view: TurnView
-    status: StatusReporter
+    status: ProgramStatusReporter
     host: Host | None
     interrupt: Callable[[], bool]
     pause_clock: Callable[[], contextlib.AbstractContextManager[None]]

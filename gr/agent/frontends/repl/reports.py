@@ -20,23 +20,23 @@ def table(rows: Iterable[tuple[str, str]]) -> str:
 
 
 def status(agent: Agent) -> str:
-    conversation, bench = agent.conversation, agent.bench
+    conversation, context = agent.conversation, agent.bench
     return table(
         [
             ("Model", f"{agent.model.choice} ({agent.model.choice.provider.api} API)"),
             ("Effort", agent.options.settings.effort or "the model's default"),
-            ("Permissions", bench.policy.mode),
-            ("Folders", ", ".join(map(tilde, [bench.workspace.folder, *bench.workspace.added]))),
-            ("Instructions", ", ".join(map(bench.workspace.show, agent.instructions.files))),
+            ("Permissions", context.policy.mode),
+            ("Folders", ", ".join(map(tilde, [context.workspace.folder, *context.workspace.added]))),
+            ("Instructions", ", ".join(map(context.workspace.show, agent.instructions.files))),
             ("Conversation", conversation.id),
             ("Transcript", tilde(conversation.file.path) if conversation.file else "none is saved"),
-            *((f"Job {id}", bench.jobs.background[id].command) for id in bench.jobs.running),
+            *((f"Job {id}", context.jobs.background[id].command) for id in context.jobs.running),
             *((f"Task ({task.status})", task.content) for task in conversation.tasks),
         ]
     )
 
 
-def context(agent: Agent) -> str:
+def context_usage(agent: Agent) -> str:
     request, window = agent.request(), agent.model.context_window
     instructions, used = tokens_in(agent.instructions.standing), size_of(request)
     fixed = {"System prompt": tokens_in(request.system) - instructions, "Instructions": instructions}

@@ -11,7 +11,7 @@ from protocol.config.schema import Budget
 async def context(repl: ReplState, text: str) -> None:
     """Show what fills the context window"""
     await repl.agent.model.connect()
-    repl.view.say(reports.context(repl.agent))
+    repl.view.say(reports.context_usage(repl.agent))
 
 
 @command("cost", immediate=True)

@@ -153,7 +153,7 @@ def test_outside_git_only_a_small_folder_is_saved_and_never_the_home(folder, mon
     with pytest.raises(GraithError, match="over 2 files"):
         folder.save()
     (own := Folder(Path.home())).sh("git init")
-    with pytest.raises(GraithError, match="all your files"):
+    with pytest.raises(GraithError, match="your whole home folder"):
         own.save()
     assert Folder(Path.home() / "notes").store.tree.root.name == "notes"
 

@@ -1,6 +1,5 @@
 """A session's work, as commits beside the person's repository, whether its tree is a worktree or a clone."""
 
-import asyncio
 import contextlib
 import os
 import re
@@ -13,14 +12,13 @@ from typing import NamedTuple
 from graithd.state.live_session import LiveSession
 from graithd.state.records import Record
 from graithd.workspaces.changes import TreeChanges, read_changes
-from graithd.workspaces.clone import Clone
-from graithd.workspaces.file_tree import check_whole, write_file_tree, write_index_tree
-from graithd.workspaces.git import IDENTITY, GitRunner
+from graithd.workspaces.file_tree import check_whole
+from graithd.workspaces.git import GitRunner
+from graithd.workspaces.git_dir import GitDir
 from graithd.workspaces.merge import Combiner
-from graithd.workspaces.object_store import GitFolder, copy_objects, make_store, temporary_store, with_store
+from graithd.workspaces.object_store import copy_objects, temporary_store, with_store
 from graithd.workspaces.repository import Base, current_base, remote_of
 from graithd.workspaces.reverts import Revert, find_reverts
-from graithd.workspaces.workspace import remove_tree
 from protocol.errors import GraithError
 
 _UNDER_WAY = "rebase-merge", "rebase-apply", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "BISECT_LOG"
@@ -57,6 +55,7 @@ class Work:
         if record.status == "creating" or record.unfinished or not os.path.isdir(record.workspace.path):
             raise GraithError("worktree_missing", f"the worktree of {record.name} is gone, or not ready yet")
         self.repo = record.workspace.repo
+        self.checkout = self.session.checkout(self.git, record.workspace)
         git = (
             with_store(self.git, self.store, self.repo.git_dir, *self.other_stores)
             if self.store
@@ -81,24 +80,23 @@ class Work:
         return self.store
 
     @property
-    def ours(self) -> GitFolder:
+    def ours(self) -> GitDir:
         """The person's repository, together with the store."""
-        return GitFolder(self.combiner.git, self.repo.path)
+        return GitDir.of(self.combiner.git, self.repo)
 
     @property
     def tree_git(self) -> GitRunner:
-        return self.session.tree_git(writing=True) if self.record.workspace.clone else self.git
+        return self.checkout.work_git
 
     @property
     def git_dir(self) -> str:
         """The folder that has the objects and the config of the session's checkout."""
-        workspace = self.record.workspace
-        return os.path.join(workspace.path, ".git") if workspace.clone else self.repo.git_dir
+        return self.checkout.git_dir
 
     @property
     def admin_dir(self) -> str:
         """The folder that has the HEAD and the index of the session's worktree."""
-        return self.git_dir if self.record.workspace.clone else str(self.record.workspace.admin_dir)
+        return self.checkout.admin_dir
 
     async def base(self) -> Base:
         """The base as it is now, or else the commit that the session began at."""
@@ -116,12 +114,7 @@ class Work:
         for name in base.branch, f"{remote}/{base.branch}":
             if await self.tree_git.commit_of(self.record.workspace.path, name) == base.commit:
                 return name
-        if not self.record.workspace.clone:
-            return base.commit
-        await Clone(self.git, self.tree_git, self.record.workspace).deliver(
-            [f"+{base.commit}:refs/remotes/local/{base.branch}"]
-        )
-        return f"local/{base.branch}"
+        return await self.checkout.deliver_base(base)
 
     async def look(self) -> tuple[str, TreeChanges]:
         """The session's HEAD, and all that it has not committed."""
@@ -180,9 +173,9 @@ class Work:
         workspace = self.record.workspace
         own = await self.tree_git.commit_of(workspace.path, f"refs/heads/{workspace.branch}")
         tips = {str(workspace.branch): await self.bring(own) if own and own != head else None}
-        if workspace.clone:
-            await self.session.git_status.check()
-            tips[f"local/{workspace.branch}"] = await self.session.clone().users_own_tip()
+        if workspace.has_private_refs:
+            await self.session.git_status.check()  # This syncs its branch with the person's.
+        tips |= await self.checkout.diverged_user_tips()
         for name, tip in tips.items():
             if tip and not any([await self.combiner.is_contained(each, tip) for each in {head, ground}]):
                 raise GraithError("stray", f"{name} has commits that its HEAD lacks", "have it merge that")
@@ -203,48 +196,21 @@ class Work:
 
         Like a stash, its parents are HEAD and then, if asked for, the index.
         """
-        workspace = self.record.workspace
-        # An agent's filters run while its files are hashed, so a clone gets a store that is not trusted.
-        store = make_store(self.scratch) if workspace.clone else self.scratch
-        git = with_store(self.tree_git, store, self.git_dir).with_env(**IDENTITY)
-
-        async def commit(tree: str, *parents: str | None) -> str:
-            options = [word for parent in parents if parent for word in ("-p", parent)]
-            return await git.run(
-                workspace.path, "commit-tree", "--no-gpg-sign", "-m", "Snapshot", *options, tree
-            )
-
-        staged = await write_index_tree(git, workspace.path, store) if with_index else None
-        files = await write_file_tree(git, workspace.path, changes, store, max_bytes)
-        snapshot = await commit(files, changes.head, staged and await commit(staged, changes.head))
-        if workspace.clone:
-            await self._copy_from_clone(git, snapshot)
-            if (store / "lfs").is_dir() and not (store / "lfs").is_symlink():
-                (store / "lfs").rename(self.scratch / "lfs")
-            await asyncio.to_thread(remove_tree, store)
-        return snapshot
+        return await self.checkout.commit_files(changes, self.ours, self.scratch, with_index, max_bytes)
 
     async def bring(self, commit: str) -> str:
         """Make one of the session's commits visible to the combiner, as a worktree's are already."""
-        if self.record.workspace.clone:
-            await self._copy_from_clone(self.tree_git, commit)
+        if self.store:
+            await self.checkout.export_commit(commit, self.ours, self.store)
+        else:
+            assert not self.checkout.needs_export(commit)
         return commit
 
     async def keep(self, *revisions: str) -> None:
         """Copy from the store to the person's repository what `revisions` reach."""
-        repository = GitFolder(self.git, self.repo.path)
+        repository = GitDir.of(self.git, self.repo)
         await copy_objects(self.ours, repository, self.scratch, *revisions, local=True)
 
     async def give(self, commit: str, head: str) -> None:
         """Make a commit of the combiner's visible in the session, whose HEAD is `head`."""
-        workspace = self.record.workspace
-        if workspace.clone:
-            clone = GitFolder(self.tree_git, workspace.path)
-            await copy_objects(self.ours, clone, self.scratch, commit, f"^{head}")
-        else:
-            await self.keep(commit, f"^{head}")
-
-    async def _copy_from_clone(self, git: GitRunner, commit: str) -> None:
-        workspace = self.record.workspace
-        known = [f"^{workspace.base_commit}"] if workspace.base_commit else []
-        await copy_objects(GitFolder(git, workspace.path), self.ours, self.scratch, commit, *known)
+        await self.checkout.import_commits(self.ours, self.scratch, commit, f"^{head}")

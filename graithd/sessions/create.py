@@ -1,6 +1,5 @@
 """`gr new`. Whatever can be refused is refused before anything is made."""
 
-import asyncio
 import os
 import secrets
 import uuid
@@ -26,8 +25,7 @@ from graithd.structs import replace
 from graithd.terminal.layout import Layout
 from graithd.workspaces import repository, worktree
 from graithd.workspaces.git import GitRunner
-from graithd.workspaces.populate import furnish
-from graithd.workspaces.workspace import Repository, Workspace, remove_tree
+from graithd.workspaces.workspace import Repository, Workspace
 from protocol.config.schema import expand
 from protocol.errors import GraithError
 from protocol.messages import Notice
@@ -158,18 +156,11 @@ async def _populate(session: LiveSession, make_files: Callable[[], Awaitable[Non
 
 async def _run_confined_hook(session: LiveSession, notify: Notify) -> None:
     """Run a clone's post-checkout hook in its sandbox, whose home must be furnished by now."""
-    record = session.record
-    workspace = record.workspace
-    if not (workspace.own_clone and workspace.repo):
-        return
-    if not await worktree.find_post_checkout(session.git(), workspace.repo.path):
-        return
-    git = git_as_session(session, git_marker(record.id))
-    if hook := await worktree.find_post_checkout(git, workspace.path):
-        for warning in await worktree.run_post_checkout(
-            git, workspace, hook, lambda text: notify(Notice(text, "progress"))
-        ):
-            notify(Notice(warning))
+    warnings = await session.checkout().run_sandboxed_hook(
+        lambda: git_as_session(session, git_marker(session.id)), lambda text: notify(Notice(text, "progress"))
+    )
+    for warning in warnings:
+        notify(Notice(warning))
 
 
 async def _settle_subfolder(session: LiveSession, notify: Notify) -> None:
@@ -196,13 +187,7 @@ def _check_order(order: str | None) -> None:
 async def undo_create(fleet: Fleet, session: LiveSession) -> None:
     record = session.record
     await end_processes({git_marker(record.id)})  # A hook may have left some behind.
-    if record.workspace.ours:  # This is the slow part, and needs no lock.
-        await asyncio.to_thread(remove_tree, record.workspace.path)
-    async with session.repo_lock:
-        if record.workspace.own_clone:
-            await session.clone().discard()
-        else:
-            await worktree.discard(session_git(record.id), record.workspace)
+    await session.checkout(session_git(record.id)).discard()
     await fleet.remove(session)
 
 
@@ -258,20 +243,8 @@ def check_unoccupied(services: Services, record: Record) -> None:
 
 
 async def make_workspace(session: LiveSession, start: str, notify: Notify) -> None:
-    workspace = session.record.workspace
-
     def report(text: str) -> None:
         notify(Notice(text, "progress"))
 
-    warnings = []
-    if workspace.kind == "scratch":
-        os.makedirs(workspace.path)
-    elif workspace.kind == "worktree" and workspace.clone:
-        clone = session.clone(writing=True)
-        await clone.make(report, start)
-        warnings = await clone.check_out(start, report)
-    elif workspace.kind == "worktree":
-        warnings = await worktree.add(session.tree_git(), workspace, session.repo_lock, report, start)
-        warnings += await furnish(session.git(), workspace, report)
-    for warning in warnings:
+    for warning in await session.checkout().create(start, report):
         notify(Notice(warning))

@@ -17,10 +17,7 @@ from graithd.state.records import Record, now
 from graithd.state.services import Notify
 from graithd.state.session_view import inbox_of
 from graithd.state.tmp_folders import make_tmp_folder, remove_unused_tmp_folders
-from graithd.workspaces.clone_trash import CloneTrash
-from graithd.workspaces.relink import link_clone
 from graithd.workspaces.trash import Trash
-from graithd.workspaces.worktree_trash import WorktreeTrash
 from protocol.errors import GraithError, from_os_error
 from protocol.messages import Notice
 from protocol.messages.terminal import Ended
@@ -30,18 +27,11 @@ log = logging.getLogger(__name__)
 
 
 def trash_of(session: LiveSession, notify: Notify | None = None) -> Trash:
-    record = session.record
-
     def report(text: str) -> None:
         if notify:
             notify(Notice(text, "progress"))
 
-    workspace, folder = record.workspace, session.paths.trash / record.id
-    if workspace.own_clone:
-        return CloneTrash(session.clone(writing=True), workspace, folder, report)
-    if workspace.kind == "worktree":
-        return WorktreeTrash(session.git(), workspace, folder, session.repo_lock, report)
-    return Trash(workspace, folder)
+    return session.checkout().trash(session.paths.trash / session.id, report)
 
 
 def check_unshared(fleet: Fleet, records: list[Record]) -> None:
@@ -124,7 +114,7 @@ async def restore(session: LiveSession, name: str | None = None, notify: Notify 
             session.services.registry.check_name_is_free(name, record.id)
         except GraithError as error:
             raise GraithError(error.code, error.message, "restore it under another with --as") from None
-        trash, workspace = trash_of(session, notify), record.workspace
+        trash = trash_of(session, notify)
         await session.update(unfinished="restore", name=name)
         try:
             warnings = await trash.bring_back()
@@ -134,9 +124,7 @@ async def restore(session: LiveSession, name: str | None = None, notify: Notify 
         with _warning(lambda notice: warnings.append(notice.text), f"{name} is back, but not tidied up"):
             async with session.repo_lock:
                 await trash.clear()
-                if workspace.own_clone and workspace.repo and workspace.repo.exists:
-                    await link_clone(session.tree_git(writing=True), workspace)
-                    await session.clone().sync()
+                await session.checkout().finish_restore()
         await session.observe(unfinished=None, deleted_at=None)
         with contextlib.suppress(GraithError, OSError):
             make_tmp_folder(session.paths, record)  # `gr shell` needs it before any launch has made it.
@@ -151,7 +139,7 @@ async def purge(fleet: Fleet, session: LiveSession, notify: Notify | None = None
         if record.unfinished != "purge" and workspace.repo:
             if workspace.repo.exists:
                 await rescue_at_purge(session, trash, notify or _log)
-            elif workspace.own_clone and not notify:
+            elif workspace.has_private_refs and not notify:
                 return
         # Not `update`: purging is how a person makes room on a full disk.
         await session.observe(unfinished="purge")

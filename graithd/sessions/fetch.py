@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from graithd.sessions.commits import Work
-from graithd.sessions.copy_worktree import deliver_content, make_copy, session_tree
+from graithd.sessions.copy_worktree import make_copy, session_tree
 from graithd.sessions.create import open_session, plan_session
 from graithd.sessions.sandbox_rules import resolve_repository
 from graithd.state.environment import session_git
@@ -18,7 +18,7 @@ from graithd.structs import replace
 from graithd.workspaces import lfs, remotes, repository
 from graithd.workspaces.git import GitRunner, Step
 from graithd.workspaces.git_dir import GitDir
-from graithd.workspaces.object_store import GitFolder, copy_objects, temporary_store, with_store
+from graithd.workspaces.object_store import copy_objects, temporary_store, with_store
 from graithd.workspaces.safe_folder import SafeFolder
 from graithd.workspaces.submodules import Location, pinned_in
 from graithd.workspaces.tree_commit import (
@@ -48,12 +48,12 @@ class _Received:
     manifest: Manifest
     git: GitRunner
     repo: Repository
-    store: GitFolder
+    store: GitDir
     spool: Path
 
     async def keep_commits(self, known: str) -> None:
         """Only its commits enter the person's repository. `known` is one that is there already."""
-        own = GitFolder(self.git, self.repo.path)
+        own = GitDir.of(self.git, self.repo)
         await copy_objects(self.store, own, self.spool, self.manifest.state.head, f"^{known}")
 
 
@@ -106,7 +106,7 @@ async def fetch(fleet: Fleet, request: Fetch, caller: str | None, notify: Notify
     options = "--progress", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-gc"
     command = "-c", "fetch.fsckObjects=true", "fetch", *options, "host:repository", commit
     async with temporary_store(fleet.paths.stores) as folder:
-        store, spool = GitFolder(with_store(git, folder, repo.git_dir), repo.path), folder / "spool"
+        store, spool = GitDir.of(with_store(git, folder, repo.git_dir), repo), folder / "spool"
         spool.mkdir()
         await store.git.with_env(**request.git_variables).run(repo.path, *command, step=step)
         received = _Received(theirs, await open_commit(store, commit, spool), git, repo, store, spool)
@@ -170,14 +170,11 @@ async def _update(session: LiveSession, received: _Received) -> bool:
             raise GraithError("diverged", f"{record.name} has work of its own", hint)
         tree, head = session_tree(session, writing=True), new.state.head
         await received.keep_commits(str(workspace.base_commit))
-        if workspace.clone:
-            clone = GitFolder(tree.git, workspace.path)
-            await copy_objects(received.store, clone, received.spool, head, f"^{workspace.base_commit}")
+        await work.checkout.import_commits(received.store, received.spool, head, f"^{workspace.base_commit}")
         await replace_files(received.store, old, new, tree.files, received.spool)
         await tree.git.run(workspace.path, "update-ref", "-m", "fetch", "HEAD", head)
         await import_state(tree, new.state, received.spool)
-        if workspace.clone:
-            await deliver_content(session, head)
+        await work.checkout.deliver_content(head)
         await _note_origin(session, received)
     return True
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from graithd.agents.adapter import Conversation, keep_file
 from graithd.agents.catalog import adapter_for
+from graithd.cancelling import finish_in_thread
 from graithd.sessions import launch
 from graithd.sessions.command_line import saved_conversation
 from graithd.sessions.commits import Work
@@ -21,9 +22,7 @@ from graithd.state.live_session import LiveSession
 from graithd.state.records import Record, now
 from graithd.state.services import Notify
 from graithd.structs import replace
-from graithd.threads import finish_in_thread
 from graithd.workspaces.safe_folder import SafeFolder
-from graithd.workspaces.transfer import Transfer
 from graithd.workspaces.tree_copy import copy_files, export_objects
 from graithd.workspaces.tree_state import read_state
 from graithd.workspaces.workspace import Workspace
@@ -110,10 +109,7 @@ async def _copy_work(original: LiveSession, session: LiveSession, notify: Notify
         tree, spool = session_tree(original), work.scratch
         state = await read_state(tree, source.name, logins=not session.record.sandbox)
         await export_objects(tree, state, spool)
-        if source.workspace.clone:
-            commits = await work.bring(state.head), f"^{source.workspace.base_commit}"
-            await work.keep(*commits)
-            await Transfer(work.git, tree.git, source.workspace).save(*commits)
+        await work.checkout.save_commits(state.head, work.ours, spool)
 
         async def write_files(target: SafeFolder) -> None:
             await copy_files(tree.files, target, state.files)

@@ -9,7 +9,7 @@ from graithd.state.services import Notify
 from graithd.state.session_context import SessionContext
 from graithd.structs import replace
 from graithd.workspaces.git import GitError
-from graithd.workspaces.private_refs import KEPT, PrivateRefs, describe
+from graithd.workspaces.private_refs import KEPT, describe
 from graithd.workspaces.transfer import Transfer
 from graithd.workspaces.trash import Trash
 from graithd.workspaces.worktree import branch_name
@@ -29,8 +29,8 @@ async def rescue_at_delete(session: LiveSession, trash: Trash) -> None:
         return
     leaving = [] if workspace.borrowed else [f"--exclude={workspace.branch}"]
     await _save_content(session, trash, *leaving, "--branches")
-    if workspace.clone and os.path.isdir(workspace.path):
-        await session.clone().sync()
+    if os.path.isdir(workspace.path):
+        await session.checkout().sync_branch()
 
 
 async def rescue_at_purge(session: LiveSession, trash: Trash, notify: Notify) -> None:
@@ -41,10 +41,9 @@ async def rescue_at_purge(session: LiveSession, trash: Trash, notify: Notify) ->
     workspace = replace(record.workspace, path=str(trash.tree or record.workspace.path))
     trashed = SessionContext(session.services, replace(record, workspace=workspace))
     try:
-        if record.workspace.clone:
-            await session.clone().keep_other_branches(since=record.created_at.timestamp())
-            if trash.tree:
-                await _keep_private_refs(trashed, notify)
+        await session.checkout().keep_side_branches(since=record.created_at.timestamp())
+        if trash.tree:
+            await _keep_private_refs(trashed, notify)
         await _save_content(trashed, trash, "--branches")
     except (GraithError, OSError) as error:
         folders = " and ".join(
@@ -76,10 +75,10 @@ async def _save_content(session: SessionContext, trash: Trash, *branches: str) -
 
 async def _keep_private_refs(session: SessionContext, notify: Notify) -> None:
     record = session.record
-    workspace, created = record.workspace, record.created_at.timestamp()
-    refs = PrivateRefs(session.git(), session.tree_git(), workspace, created)
+    created = record.created_at.timestamp()
+    checkout = session.checkout()
     try:
-        found = await refs.find(leaving=True)
+        found = await checkout.find_private_refs(created)
     except GitError as error:
         if _UNREADABLE not in error.cause:
             raise
@@ -88,5 +87,5 @@ async def _keep_private_refs(session: SessionContext, notify: Notify) -> None:
     if not found:
         return
     prefix = f"{KEPT}/{branch_name('', record.name, record.id)}"
-    names = await refs.keep(found, prefix, session.paths.data)
+    names = await checkout.keep_private_refs(found, created, prefix, session.paths.data)
     notify(Notice(f"{record.name} had {' and '.join(describe(found))}, kept as {listed(names)}", "info"))

@@ -1,12 +1,10 @@
 """Points sessions at a repository that has been renamed or moved. `gr doctor --fix` asks for it."""
 
-import os
 from pathlib import Path
 
 from graithd.state.live_session import LiveSession
 from graithd.state.tmp_folders import tmp_folder
 from graithd.structs import replace
-from graithd.workspaces.relink import link_clone, link_worktree
 from graithd.workspaces.repo_config import carry_trust
 from graithd.workspaces.workspace import Repository
 
@@ -19,12 +17,7 @@ async def follow_repository(session: LiveSession, new: Repository) -> None:
         workspace = replace(record.workspace, repo=new)
         if (path := Path(workspace.path)).is_relative_to(old.path):
             workspace = replace(workspace, path=str(new.path / path.relative_to(old.path)))
-        # What is in the trash is linked when it is restored.
-        if workspace.kind == "worktree" and os.path.isdir(workspace.path):
-            if workspace.clone:
-                await link_clone(session.tree_git(writing=True), workspace)
-            elif workspace.admin_dir.is_dir():
-                await link_worktree(session.git(), workspace)
+        await session.checkout(workspace=workspace).relink()
         carry_trust(session.paths, old, new)
         tmp = str(tmp_folder(session.paths, record))  # A running agent keeps the one that it has.
         await session.update(workspace=workspace, tmp=tmp)

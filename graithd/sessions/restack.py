@@ -64,8 +64,8 @@ async def _find_footing(lower_session: LiveSession, upper_session: LiveSession, 
     git, repo, began = lower_session.git(), lower.workspace.repo, upper.workspace.base_commit
     assert repo
     combiner = Combiner(git := with_store(git, store, repo.git_dir), repo)
-    if upper.workspace.own_clone and not upper.deleted_at:
-        await upper_session.clone().sync()
+    if not upper.deleted_at:
+        await upper_session.checkout().sync_branch()
     base = await current_base(git, repo, lower.workspace.base_branch)
     base_tip = base.commit if base else lower.workspace.base_commit
     lower_tip = await git.commit_of(repo.path, f"refs/heads/{lower.workspace.branch}") or began

@@ -42,8 +42,7 @@ async def with_sandbox(
         cause = "in your own checkout, a sandbox cannot keep an agent from the git hooks that you run"
         raise refusal(cause, f"leave out --in-place, or set agents.{record.agent}.sandbox.disabled")
     await check_enforceable(terms, lambda text: notify(Notice(text)))
-    clone = workspace.clone or workspace.kind == "worktree"
-    record = replace(record, sandbox=terms, workspace=replace(workspace, clone=clone))
+    record = replace(record, sandbox=terms, workspace=workspace.for_sandbox())
     SessionContext(services, record).sandbox.check()
     return record
 

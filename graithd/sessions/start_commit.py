@@ -64,11 +64,11 @@ async def _branch_of_session(
     if workspace.repo != repo:
         raise GraithError("invalid", f"{record.name} does not work on {tilde(repo.path)}", "check --base")
     session = fleet.find(record.id)
-    if record.status == "creating" and record.began_setup and workspace.own_clone:
-        await session.clone().sync()
+    if record.status == "creating" and record.began_setup:
+        await session.checkout().sync_branch()
     await session.git_status.check()  # This brings the branch of any other clone into the repository.
     status = session.git_status.latest
-    branch = workspace.branch if workspace.clone else status.branch or workspace.branch
+    branch = session.checkout().branch_in_repository(status.branch)
     if not branch or not await git.commit_of(repo.path, LOCAL + branch):
         raise GraithError(
             "invalid", f"{record.name} has no branch to start from", "`gr fork` copies its work"

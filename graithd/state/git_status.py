@@ -109,7 +109,7 @@ class GitStatus:
         if not workspace.repo:
             return TreeStatus()
         status = await read_status(self._session.git(), self._session.tree_git(), workspace, created)
-        if workspace.own_clone:
+        if workspace.has_private_refs:
             return status._replace(diverged=not await self._sync(record, status.commit))
         return status
 
@@ -119,13 +119,13 @@ class GitStatus:
             if not self._is_in_place:
                 return True
             with _logged(record):
-                if self._synced_commit != commit and await self._session.clone().sync():
+                if self._synced_commit != commit and await self._session.checkout().sync_branch():
                     self._synced_commit = commit
             with _logged(record):
-                clone = self._session.clone(writing=True)
-                if (news := await clone.news()) and news != self._delivered:
-                    self._delivered = news
-                    await clone.deliver(news)
+                checkout = self._session.checkout()
+                if (updates := await checkout.pending_updates()) and updates != self._delivered:
+                    self._delivered = updates
+                    await checkout.deliver_updates(updates)
             return self._synced_commit == commit
 
 

@@ -8,8 +8,10 @@ from graithd.state.environment import session_git, with_tree_hooks
 from graithd.state.records import Record
 from graithd.state.services import Services
 from graithd.state.session_sandbox import Confinement
-from graithd.workspaces.clone import Clone
 from graithd.workspaces.git import GitRunner
+from graithd.workspaces.kinds.checkout import Checkout
+from graithd.workspaces.kinds.factory import open_checkout
+from graithd.workspaces.workspace import Workspace
 from protocol.config.schema import Config
 from protocol.messages.sessions import Environment
 
@@ -80,8 +82,16 @@ class SessionContext:
 
     def tree_git(self, writing: bool = False) -> GitRunner:
         """Return a runner for the session's own folder. For a clone, it runs git inside the sandbox."""
-        git = self.sandbox.git(self.git(), writing) if self.record.workspace.clone else self.git()
+        git = (
+            self.sandbox.git(self.git(), writing) if self.record.workspace.needs_confined_git else self.git()
+        )
         return with_tree_hooks(git, self.paths, self.record)
 
-    def clone(self, writing: bool = False) -> Clone:
-        return Clone(self.git(), self.tree_git(writing), self.record.workspace)
+    def checkout(self, git: GitRunner | None = None, workspace: Workspace | None = None) -> Checkout:
+        """Return the operations that depend on the kind of the session's workspace.
+
+        `git` replaces the runner for the person's repository, and `workspace` the one in the record.
+        """
+        return open_checkout(
+            workspace or self.record.workspace, git or self.git(), self.tree_git, self.repo_lock
+        )

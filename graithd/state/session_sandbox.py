@@ -119,8 +119,7 @@ class Confinement:
         user_paths = [*home.links.values()] if home else []
         if workspace.repo:
             user_paths += [Path(workspace.repo.git_dir, "hooks"), self._read_only_folder / "hooks"]
-            if workspace.kind == "shared" and not workspace.clone:
-                read += existing([workspace.repo.git_dir])
+            read += existing(workspace.shared_git_dirs)
         read += self._without_secrets(
             [*user_paths, *(target for path in user_paths for target in link_targets(path))]
         )

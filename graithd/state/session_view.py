@@ -1,6 +1,5 @@
 """A session as clients see it: its record, and what is known of it right now."""
 
-import os
 import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -8,7 +7,6 @@ from pathlib import Path
 import msgspec
 
 from graithd.state.live_session import LiveSession
-from graithd.state.records import Record
 from protocol.messages.sessions import Check, Session
 
 
@@ -78,7 +76,7 @@ def view(session: LiveSession) -> Session:
         created_at=record.created_at,
         last_output_at=datetime.fromtimestamp(output_at, UTC) if output_at else None,
         workspace=workspace.kind,
-        worktree_missing=not (record.deleted_at or record.status == "creating" or _intact(record)),
+        worktree_missing=not (record.deleted_at or record.status == "creating" or record.workspace.is_intact),
         attached=len(console.viewers),
         state_since=datetime.fromtimestamp(memory.since, UTC) if memory.since else record.created_at,
         unseen=memory.unseen,
@@ -100,13 +98,3 @@ def _is_merged(session: LiveSession) -> bool:
         return False
     head, is_merged = session.merge_verdict or (None, False)
     return is_merged if head == tree.commit else bool(record.merged and record.merged[0] == tree.commit)
-
-
-def _intact(record: Record) -> bool:
-    workspace = record.workspace
-    if workspace.clone:
-        return os.path.isdir(workspace.path)
-    git_dir = (
-        workspace.admin_dir if workspace.kind == "worktree" else workspace.repo and workspace.repo.git_dir
-    )
-    return os.path.isdir(workspace.path) and (not git_dir or os.path.isdir(git_dir))

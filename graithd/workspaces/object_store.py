@@ -17,16 +17,6 @@ from graithd.workspaces.git_dir import GitDir
 from graithd.workspaces.workspace import remove_tree
 
 
-class GitFolder(tuple[GitRunner, str], GitDir):
-    """A `GitDir` that is made from, and unpacks to, a runner and a checkout's folder. Prefer `GitDir.of`."""
-
-    def __new__(cls, git: GitRunner, folder: str) -> "GitFolder":
-        return tuple.__new__(cls, (git, folder))
-
-    def __init__(self, git: GitRunner, folder: str) -> None:
-        GitDir.__init__(self, git, Path(folder), Path(folder, ".git"))
-
-
 def make_store(parent: Path) -> Path:
     parent.mkdir(0o700, parents=True, exist_ok=True)
     store = Path(tempfile.mkdtemp(dir=parent))

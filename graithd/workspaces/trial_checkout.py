@@ -7,17 +7,14 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from graithd.workspaces import gitconfig, lfs
 from graithd.workspaces.checkout_writer import CheckoutWriter
 from graithd.workspaces.git import GitRunner, Step
 from graithd.workspaces.git_dir import GitDir, copy_git_dir, download_blobs, without_store
-from graithd.workspaces.populate import check_out_populated, included_files
+from graithd.workspaces.populate import check_out_populated
 from graithd.workspaces.workspace import Repository
 from protocol.errors import GraithError
-
-__all__ = ["TRIAL_BRANCH", "TrialCheckout", "included_files", "make_trial_checkout", "move_trial_checkout"]
 
 TRIAL_BRANCH = "graith-trial"
 _SETTINGS_DIGEST = "graith.settingsdigest"
@@ -95,21 +92,6 @@ class TrialCheckout:
     def _own(self) -> GitDir:
         """The user's repository without the temporary store."""
         return GitDir.of(without_store(self.git), self.repo)
-
-
-async def make_trial_checkout(
-    git: GitRunner, tree_git: GitRunner, repo: Repository, tree: Path, commit: str, *rest: Any
-) -> list[str]:
-    """Call `TrialCheckout.make`. The last arguments are `report`, `store` and `clone`."""
-    report, store, clone = rest
-    return await TrialCheckout(git, tree_git, repo, tree, report, store).make(commit, clone)
-
-
-async def move_trial_checkout(
-    git: GitRunner, tree_git: GitRunner, repo: Repository, tree: str, commit: str, *rest: Any
-) -> None:
-    """Call `TrialCheckout.move`. The last arguments are `report` and `store`."""
-    await TrialCheckout(git, tree_git, repo, Path(tree), *rest).move(commit)
 
 
 async def _check_can_move(trial: GitDir, commit: str) -> None:

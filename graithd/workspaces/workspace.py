@@ -42,11 +42,6 @@ class Workspace(msgspec.Struct, frozen=True):
         return self.kind in ("worktree", "scratch")
 
     @property
-    def own_clone(self) -> bool:
-        """Whether the session has its own clone, rather than sharing another session's."""
-        return self.clone and self.ours
-
-    @property
     def private_git_dir(self) -> Path | None:
         """The git folder that a sandboxed agent can write to. None if the checkout uses the user's."""
         return Path(self.path, ".git") if self.clone else None

@@ -246,7 +246,7 @@ class Attempt:
 
     def _clones_on(self, work: Work, branch: str | None) -> list[LiveSession]:
         """The base may be a sandboxed session's branch, whose checkout git does not know of."""
-        clones = (each for each in self.fleet.undeleted() if each.record.workspace.own_clone)
+        clones = (each for each in self.fleet.undeleted() if each.record.workspace.has_private_refs)
         return [
             each
             for each in clones

@@ -23,9 +23,10 @@ from graithd.state.live_session import LiveSession
 from graithd.state.records import LastCheck, now
 from graithd.state.services import Notify
 from graithd.workspaces.git import GitRunner
+from graithd.workspaces.populate import included_files
 from graithd.workspaces.repo_config import Project
 from graithd.workspaces.setup_inputs import AccessWatch, Files, list_files
-from graithd.workspaces.trial_checkout import included_files, make_trial_checkout, move_trial_checkout
+from graithd.workspaces.trial_checkout import TrialCheckout
 from protocol.environment import without_markers
 from protocol.errors import GraithError
 from protocol.messages import Notice
@@ -121,9 +122,7 @@ class Trials:
             try:
                 await self._warm.unpack(copy, trial.folders)
                 git = self._git_in(trial)
-                await move_trial_checkout(
-                    work.combiner.git, git, work.repo, str(trial.tree), job.commit, job.report, work.store
-                )
+                await _checkout_of(job, trial, git).move(job.commit)
             except (GraithError, OSError) as error:
                 log.warning("cannot use a warm trial", extra={"session": work.record.id, "error": error})
                 return False
@@ -146,9 +145,8 @@ class Trials:
             port = lease.enter_context(self._fleet.ports.lend())
             async with self._trial(job, secrets.token_hex(4), port) as trial:
                 git = self._git_in(trial)
-                clone = Path(work.record.workspace.path) if work.record.workspace.clone else None
-                for warning in await make_trial_checkout(
-                    work.combiner.git, git, work.repo, trial.tree, job.commit, job.report, work.store, clone
+                for warning in await _checkout_of(job, trial, git).make(
+                    job.commit, work.checkout.private_lfs_root
                 ):
                     job.notify(Notice(warning))
                 for folder in trial.folders:
@@ -225,3 +223,8 @@ async def _surroundings_of(job: _Job) -> Hashable:
     name = work.record.name if "GRAITH_SESSION_NAME" in setup else ""
     settings = msgspec.json.encode([job.project.setup_inputs, work.record.sandbox])
     return work.repo, setup, name, settings, frozenset(variables.items()), await asyncio.to_thread(stamps)
+
+
+def _checkout_of(job: _Job, trial: Trial, tree_git: GitRunner) -> TrialCheckout:
+    work = job.work
+    return TrialCheckout(work.combiner.git, tree_git, work.repo, trial.tree, job.report, work.store)

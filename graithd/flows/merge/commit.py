@@ -11,7 +11,7 @@ from graithd.workspaces.changes import TreeChanges
 from graithd.workspaces.commit_hooks import ALL_HOOKS, MESSAGE_HOOKS, CommitHooks, HookRefused
 from graithd.workspaces.file_tree import check_committable
 from graithd.workspaces.git import IDENTITY
-from graithd.workspaces.object_store import GitFolder
+from graithd.workspaces.git_dir import GitDir
 from graithd.workspaces.push import hooks_folder
 from protocol.text import counted, listed
 
@@ -75,7 +75,7 @@ class Committer:
 
     async def _hooks(self) -> CommitHooks:
         work, tree = self.work, self.work.record.workspace.path
-        session = GitFolder(git_as_session(work.session, self.marker), tree)
+        session = GitDir(git_as_session(work.session, self.marker), Path(tree), Path(work.admin_dir))
         folder = Path(tree, await hooks_folder(work.git, work.repo))
         return CommitHooks(
             session, work.admin_dir, work.git_dir, folder, work.ours, work.scratch, self.report

@@ -121,7 +121,7 @@ class _Scope:
         if known and (known.head, known.fingerprint) == (head, changes.fingerprint):
             return
         await self._forget(record.id)
-        is_elsewhere = record.workspace.clone and head != record.workspace.base_commit
+        is_elsewhere = work.checkout.needs_export(head)
         if changes.paths or is_elsewhere:
             work = replace(work, store=make_store(self._fleet.paths.stores))
         echo = self.echoes[record.id] = _Echo(work, head, changes.fingerprint, head)

@@ -43,7 +43,7 @@ async def _against_base(work: Work, head: str, changes: TreeChanges) -> tuple[st
     base = await work.base()
     new = await (work.commit_files(changes) if changes.paths else work.bring(head))
     old = await work.combiner.fork_point(await work.ground(base.commit, new), new)
-    return base.branch, Diff(*work.ours, old, new)
+    return base.branch, Diff(work.combiner.git, work.repo.path, old, new)
 
 
 async def _nested_diffs(work: Work, prefix: str, changes: TreeChanges) -> AsyncIterator[Diff]:

@@ -6,7 +6,7 @@ import signal
 import threading
 from pathlib import Path
 
-from graithd.threads import finish_in_thread
+from graithd.cancelling import finish_in_thread
 from tests.graithd.workspaces.test_git import write_hook
 from tests.support.puppet import Probe
 from tests.support.waiting import alive, until

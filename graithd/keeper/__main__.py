@@ -1,7 +1,7 @@
 """Runs the keeper, which spawns agents, holds their PTYs open and restarts a daemon that has died.
 
-It has no threads, never reads a PTY, and imports as little as it can. Its command line is `python -m
-graithd.keeper LOCK SOCKET`.
+It has no threads, never reads a PTY, and imports as little as it can.
+Its command line is `python -m graithd.keeper LOCK SOCKET`.
 """
 
 import contextlib

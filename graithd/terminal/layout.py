@@ -1,9 +1,11 @@
 """Divides a viewer's terminal between the agent and the status bar."""
 
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from protocol.messages.terminal import Size
+
+BarSide = Literal["top", "bottom"]
 
 DEFAULT_SIZE = Size(80, 24)
 MAX_COLS, MAX_ROWS = 1000, 500
@@ -13,10 +15,10 @@ _MOUSE_REPORT = re.compile(rb"(\x1b\[<\d+;\d+;)(\d{1,5})(?=[Mm])")
 
 class Layout(NamedTuple):
     size: Size  # The size of the agent's part.
-    bar: str | None = None  # The bar is at the "top" or the "bottom", or absent.
+    bar: BarSide | None = None
 
     @classmethod
-    def of(cls, terminal: Size, bar: str | None) -> "Layout":
+    def of(cls, terminal: Size, bar: BarSide | None) -> "Layout":
         """Return the layout for a terminal, with its size clamped. One with under three rows gets no bar."""
         cols = min(max(terminal.cols or DEFAULT_SIZE.cols, 2), MAX_COLS)
         rows = min(terminal.rows or DEFAULT_SIZE.rows, MAX_ROWS)

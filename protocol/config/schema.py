@@ -144,7 +144,7 @@ class StatusBar(Struct):
     """The edge of the terminal that the status bar is on."""
 
     @property
-    def side(self) -> str | None:
+    def side(self) -> Literal["bottom", "top"] | None:
         return self.position if self.enabled else None
 
 

@@ -151,10 +151,10 @@ class Link:
         Call this for this machine before sending a batch, since it also learns where the next batch must
         follow.
         """
-        seq, parcel = await self._get(None, host)
+        seq, batch = await self._get(None, host)
         if host == self.host:
             self._last_seq = seq
-        return parcel.through if parcel and parcel.store == store else 0
+        return batch.through if batch and batch.store == store else 0
 
     async def is_stranger(self, host: str) -> bool:
         """Whether the server has nothing from `host`. False if it does not answer within two seconds."""
@@ -172,15 +172,15 @@ class Link:
             return found.seq or 0, unpack(found.data or b"")
         return found.seq or 0, None
 
-    async def ship(self, store: str, through: int, letters: list[bytes], taken: dict[str, Ranges]) -> None:
+    async def ship(self, store: str, through: int, messages: list[bytes], taken: dict[str, Ranges]) -> None:
         """Send a batch of encoded messages and receipts.
 
         The server accepts it only directly after this machine's last batch, so that none overtakes a batch
         that the server has lost.
         """
-        parcel = Parcel(VERSION, os.urandom(8).hex(), store, through, [*map(msgspec.Raw, letters)], taken)
+        batch = Parcel(VERSION, os.urandom(8).hex(), store, through, [*map(msgspec.Raw, messages)], taken)
         headers = {api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(self._last_seq)}
-        subject, data = f"{self._prefix}.from.{self.host}", msgspec.msgpack.encode(parcel)
+        subject, data = f"{self._prefix}.from.{self.host}", msgspec.msgpack.encode(batch)
         try:
             self._last_seq = (await self._jetstream.publish(subject, data, headers=headers)).seq
         except APIError as error:
@@ -209,13 +209,13 @@ class Link:
         while True:
             try:
                 async with asyncio.timeout(SERVER_TIMEOUT):
-                    batch = [await queue.get()]
+                    arrived = [await queue.get()]
             except TimeoutError:
                 await subscription.consumer_info()  # Nothing else tells that the stream was deleted.
                 yield []
                 continue
-            batch += [queue.get_nowait() for _ in range(queue.qsize())]
-            if batch[-1].metadata.sequence.consumer != (count := count + len(batch)):
+            arrived += [queue.get_nowait() for _ in range(queue.qsize())]
+            if arrived[-1].metadata.sequence.consumer != (count := count + len(arrived)):
                 raise ConnectionError("a message was dropped on the way")
-            yield [(x.metadata.sequence.stream, x.subject.rpartition(".")[2], x.data) for x in batch]
-            await batch[-1].ack()
+            yield [(x.metadata.sequence.stream, x.subject.rpartition(".")[2], x.data) for x in arrived]
+            await arrived[-1].ack()

@@ -74,9 +74,9 @@ class Outbox:
         if objection := await self.objection(self.letter(draft, host, depth)):
             raise objection
         # It needs a new number, since other messages may have been written during the await.
-        letter = self.letter(draft, host, depth)
-        await self.write([], self.entries(letter))
-        return letter.id
+        message = self.letter(draft, host, depth)
+        await self.write([], self.entries(message))
+        return message.id
 
     def letter(self, draft: Draft, host: str | None = None, depth: int | None = None) -> Letter:
         """Give a draft the next number, and return it as a message for another machine.
@@ -89,10 +89,10 @@ class Outbox:
             self._last_number, draft.id or new_id(), *draft[:-1], host, depth, self.receipts.latest(host)
         )
 
-    def entries(self, letter: Letter, attempt: int = 1) -> list[Statement]:
+    def entries(self, message: Letter, attempt: int = 1) -> list[Statement]:
         """Return the statements that store an outgoing message. Call this before numbering the next."""
-        insert = "INSERT INTO outbox VALUES (?, NULL, ?)", (letter.number, msgspec.msgpack.encode(letter))
-        return [insert, *self.receipts.expect(letter, attempt)]
+        insert = "INSERT INTO outbox VALUES (?, NULL, ?)", (message.number, msgspec.msgpack.encode(message))
+        return [insert, *self.receipts.expect(message, attempt)]
 
     @staticmethod
     def mark(host: str, store: str, number: int) -> Statement:
@@ -106,17 +106,17 @@ class Outbox:
         written.add_done_callback(lambda _: self.posted.set())
         return written
 
-    async def objection(self, letter: Letter) -> GraithError | None:
+    async def objection(self, message: Letter) -> GraithError | None:
         """Return the error that keeps a message from being sent, as far as the server can be asked."""
         if not (link := self.link):
             return None
-        if len(msgspec.msgpack.encode(letter)) > link.room:
+        if len(msgspec.msgpack.encode(message)) > link.room:
             cause = f"the message is over the {link.room} bytes that the NATS server takes"
             return GraithError("too_large", cause, "raise its max_payload")
         known = {host for host, _ in self.heard}
-        if letter.host and letter.host not in known and await link.is_stranger(letter.host):
+        if message.host and message.host not in known and await link.is_stranger(message.host):
             hint = f"the machines are {', '.join(sorted(known | {self.host})[:20])}"
-            return GraithError("no_host", f"no machine has joined as {letter.host}", hint)
+            return GraithError("no_host", f"no machine has joined as {message.host}", hint)
         return None
 
     async def after(self, number: int, room: int) -> list[tuple[bytes, bool]]:
@@ -141,10 +141,10 @@ class Outbox:
         now = time.time()
         await self._messages.write([], [(sent, (now, through)), (shipped, (now, through, after))])
 
-    async def withdraw(self, letter: Letter, notes: list[Draft], instead: Sequence[Statement] = ()) -> None:
+    async def withdraw(self, message: Letter, notes: list[Draft], instead: Sequence[Statement] = ()) -> None:
         """Remove a message from the outbox, and store `notes` and run `instead` in the same transaction."""
-        delete = "DELETE FROM outbox WHERE number = ?", [letter.number]
-        await self.write(notes, [delete, self.receipts.forget(letter.number), *instead])
+        delete = "DELETE FROM outbox WHERE number = ?", [message.number]
+        await self.write(notes, [delete, self.receipts.forget(message.number), *instead])
 
     async def prune(self, cutoff: float) -> None:
         """Delete sent messages from before `cutoff`. They are kept so long in case the server loses them."""

@@ -70,12 +70,12 @@ class Receipts:
     def latest(self, host: str | None) -> int:
         return self._latest.get(host or "", 0)
 
-    def expect(self, letter: Letter, attempt: int = 1) -> list[Statement]:
+    def expect(self, message: Letter, attempt: int = 1) -> list[Statement]:
         """Return the statements that record a message as unconfirmed. A message to a topic needs none."""
-        if not letter.host:
+        if not message.host:
             return []
-        self._latest[letter.host] = letter.number
-        values = letter.number, letter.host, time.time(), attempt, msgspec.msgpack.encode(letter)
+        self._latest[message.host] = message.number
+        values = message.number, message.host, time.time(), attempt, msgspec.msgpack.encode(message)
         return [("INSERT INTO unconfirmed VALUES (?,?,NULL,0,?,?,?)", values)]
 
     @staticmethod
@@ -116,11 +116,11 @@ class Receipts:
         return None
 
 
-def with_letter(ranges: Ranges, letter: Letter) -> Ranges:
+def with_letter(ranges: Ranges, message: Letter) -> Ranges:
     """Add a message to the received ranges. It starts a new range if the one before it is missing."""
-    if ranges and letter.previous <= ranges[-1][1]:
-        return [*ranges[:-1], (ranges[-1][0], letter.number)]
-    return [*ranges, (letter.number, letter.number)][-MAX_RANGES:]
+    if ranges and message.previous <= ranges[-1][1]:
+        return [*ranges[:-1], (ranges[-1][0], message.number)]
+    return [*ranges, (message.number, message.number)][-MAX_RANGES:]
 
 
 def was_missed(ranges: Ranges, number: int) -> bool:

@@ -1,4 +1,4 @@
-"""What an MCP server says that it provides, in types that do not need the SDK."""
+"""Describes the tools and resources that an MCP server provides, in types that do not need the SDK."""
 
 from typing import NamedTuple
 

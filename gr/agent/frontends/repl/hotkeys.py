@@ -12,7 +12,7 @@ class DialogHotkeys:
     def __init__(
         self, keys: str, answer: Callable[[str], None], write: Callable[[str], None], confirm: bool
     ) -> None:
-        """With `confirm`, as when the person has a draft, a key answers only once Enter follows it."""
+        """Watch for one of `keys`. With `confirm`, as when there is a draft, Enter has to follow the key."""
         self.keys = keys
         self.confirm = confirm
         self.pending = ""

@@ -46,7 +46,7 @@ class RewindPoint(NamedTuple):
 
 
 class RewindCommand:
-    """One run of /rewind."""
+    """Takes one /rewind command from its arguments, through its dialogs, to the restored state."""
 
     def __init__(self, repl: ReplState) -> None:
         self._repl = repl

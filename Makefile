@@ -101,6 +101,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/mypy packaging/*.py
 	$(BIN)/lint-imports
+	$(BIN)/python -m tests.import_cycles
 
 format: .venv/installed-dev
 	$(BIN)/ruff format .

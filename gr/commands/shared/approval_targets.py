@@ -70,7 +70,7 @@ def _target_for_session(session: Session, approvals: list[Approval]) -> BatchTar
 
 
 def _target_for_approval(session: Session, approval: Approval, approvals: list[Approval]) -> BatchTarget:
-    # An agent's hook chooses the id, and the daemon would answer the oldest approval that has it.
+    # Ids are short, and need not be unique across sessions. The daemon would answer the oldest match.
     if sum(each.id == approval.id for each in approvals) > 1:
         hint = f"answer it with `gr attach {shlex.quote(session.name)}`"
         problem = GraithError("ambiguous", f"several approvals have the id {approval.id}", hint)

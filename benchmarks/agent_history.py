@@ -8,15 +8,15 @@ from statistics import median
 from unittest import mock
 
 from benchmarks.harness import Measurement, seconds_to_run
-from gr.agent.data_dir import home
-from gr.agent.extensions.checkpoints.store import Store
-from gr.agent.extensions.checkpoints.tree import SETTLING, Tree
+from gr.agent.data_dir import agent_home
+from gr.agent.extensions.checkpoints.store import CheckpointStore
+from gr.agent.extensions.checkpoints.tree import RECENT_CHANGE_NS, CheckpointTree
 from gr.agent.history.conversation import Conversation
-from gr.agent.history.entries import Prompt, Reply, Setup
-from gr.agent.history.entries import Result as Answer
+from gr.agent.history.entries import ConversationSetup, ModelReply, Prompt
+from gr.agent.history.entries import ToolResult as Answer
 from gr.agent.history.search import search
-from gr.agent.permissions.danger import Secrets
-from gr.agent.workspace import Workspace
+from gr.agent.permissions.danger import SecretFiles
+from gr.agent.workspace import AgentWorkspace
 
 FILES, CONVERSATIONS, TURNS, ROUNDS = 10_000, 1_000, 20, 5
 
@@ -53,7 +53,10 @@ def checkpoints(world):
         path.write_text(prose(600))
     world.git("add", ".")
     world.git("-c", "gc.auto=0", "commit", "-m", "Add files")
-    store, shadow = Store(Tree(Workspace(world.repo)), Secrets().named), world.root / "shadow"
+    store, shadow = (
+        CheckpointStore(CheckpointTree(AgentWorkspace(world.repo)), SecretFiles().has_secret_name),
+        world.root / "shadow",
+    )
 
     def both():
         add = "git", f"--git-dir={shadow}", "--work-tree=.", "add", "-A"
@@ -70,7 +73,7 @@ def checkpoints(world):
             path.write_text(prose(600))
         return both()
 
-    time.sleep(SETTLING / 1e9)
+    time.sleep(RECENT_CHANGE_NS / 1e9)
     for work, turn, target in (
         ("A first checkpoint of 10,000 files", first, 0.5),
         ("A later checkpoint", later, 5),
@@ -80,15 +83,17 @@ def checkpoints(world):
 
 def searches(world):
     for _ in range(CONVERSATIONS):
-        turns = [(Prompt(prose(30)), Answer("", "", prose(600)), Reply(prose(150))) for _ in range(TURNS)]
+        turns = [
+            (Prompt(prose(30)), Answer("", "", prose(600)), ModelReply(prose(150))) for _ in range(TURNS)
+        ]
         conversation = Conversation.begin(None, save=True)
-        conversation.add(Setup("/work"), *(entry for turn in turns for entry in turn))
+        conversation.add(ConversationSetup("/work"), *(entry for turn in turns for entry in turn))
         conversation.close()
     search(_WORDS[0])
     # If it wrote straight to /dev/null, grep would stop at the first match.
     grep = "sh", "-c", 'grep -ric "$0" "$1" | cat'
     rounds = (
-        (seconds_to(search, word), seconds_to_run(world, *grep, word, home() / "conversations"))
+        (seconds_to(search, word), seconds_to_run(world, *grep, word, agent_home() / "conversations"))
         for word in _WORDS[5000 : 5000 + ROUNDS]
     )
     yield Measurement("`/search` of 1,000 conversations", *medians(rounds), "s", "`grep -ri`", 0.5)

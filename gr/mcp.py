@@ -134,7 +134,7 @@ class Tools:
         return self._request(Stop(session, children), session)
 
     def _connector_for(self, session: str | None) -> Connector:
-        return self._connector.of(session) if host_of(session) else self._connector
+        return self._connector.for_session(session) if host_of(session) else self._connector
 
     def _request(self, request: Request[Reply], session: str | None = None) -> Reply:
         with self._connector_for(session).connect() as client:
@@ -152,7 +152,7 @@ _READ_ONLY = {"list_sessions", "session_status", "wait", "logs"}
 
 
 def serve(connector: Connector) -> None:
-    connector.home.labels = False
+    connector.local.prefix_names = False
     server = MCPServer("graith", version=__version__, log_level="WARNING")
     for name in vars(Tools):
         if not name.startswith("_"):

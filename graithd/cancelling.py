@@ -11,7 +11,7 @@ _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
 
-async def to_the_end(step: Coroutine[Any, Any, _Result]) -> _Result:
+async def finish_despite_cancel(step: Coroutine[Any, Any, _Result]) -> _Result:
     """Await a coroutine, and put off a cancellation of the caller until the coroutine has finished."""
     task = asyncio.create_task(step)
     try:
@@ -30,4 +30,4 @@ async def finish_in_thread(
 
     With plain `asyncio.to_thread`, a copy could go on writing into a folder that its caller is removing.
     """
-    return await to_the_end(asyncio.to_thread(function, *args, **kwargs))
+    return await finish_despite_cancel(asyncio.to_thread(function, *args, **kwargs))

@@ -132,7 +132,7 @@ class Daemon:
         finally:
             for session in fleet.sessions.values():
                 if session.viewers:
-                    session.console.announce(Ended("daemon_stopped"))
+                    session.console.send_to_viewers(Ended("daemon_stopped"))
             await fleet.keeper.quit()
 
     def stop(self) -> None:
@@ -152,7 +152,7 @@ class Daemon:
             raise GraithError("daemon_start", f"the new code does not start ({cause})", carries_on) from None
         if report.error:
             raise GraithError(report.error.exception().code, str(report.error.exception()), carries_on)
-        self._keeper.revive_with(argv)
+        self._keeper.set_restart_command(argv)
         self._leave("restart")
         return report.warnings
 

@@ -24,7 +24,7 @@ from protocol.messages import (
     decode,
     encode,
 )
-from protocol.pipes import Pipes
+from protocol.pipes import FifoConnection
 
 
 def _connect(path: str) -> socket.socket:
@@ -50,11 +50,11 @@ class Client:
         self._decoder = FrameDecoder()
         self._backlog: deque[Message | bytes] = deque()
         try:
-            self._socket: socket.socket | Pipes = _connect(path) if isinstance(path, str) else path
+            self._socket: socket.socket | FifoConnection = _connect(path) if isinstance(path, str) else path
         except PermissionError:
             if not doorbell:
                 raise
-            self._socket = Pipes(doorbell)
+            self._socket = FifoConnection(doorbell)
 
     def handshake(
         self, token: str, version: int = PROTOCOL_VERSION, timeout: float | None = None

@@ -14,17 +14,17 @@ from protocol.errors import GraithError
 FIRST_REPLY_TIMEOUT = 10.0
 
 
-def ends_of(doorbell: str, caller: str) -> tuple[str, str]:
+def fifo_paths(doorbell: str, caller: str) -> tuple[str, str]:
     """Return the paths of a caller's two FIFOs: the one to the daemon, and the one from it."""
     return f"{doorbell}.{caller}.up", f"{doorbell}.{caller}.down"
 
 
-class Pipes:
+class FifoConnection:
     """A pair of FIFOs to the daemon, with those methods of a socket that `Client` uses."""
 
     def __init__(self, doorbell: str) -> None:
         caller = os.urandom(8).hex()
-        self._ends = up, down = ends_of(doorbell, caller)
+        self._ends = up, down = fifo_paths(doorbell, caller)
         try:
             bell = os.open(doorbell, os.O_WRONLY | os.O_NONBLOCK)
         except OSError as error:

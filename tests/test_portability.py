@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from graithd.keeper.channel import Channel
+from graithd.keeper.channel import KeeperChannel
 from graithd.keeper.processes import watch_exit
 from tests.support.box import SANDBOX
 from tests.support.installed import CHECKOUT
@@ -69,7 +69,7 @@ def test_descriptor_that_macos_has_no_room_for_is_sent_later(monkeypatch):
     def full(*_):
         raise OSError(errno.EMSGSIZE, "Message too long")
 
-    sender, receiver = map(Channel, socket.socketpair())
+    sender, receiver = map(KeeperChannel, socket.socketpair())
     with monkeypatch.context() as macos, open(__file__) as file:
         macos.setattr(socket, "send_fds", full)
         sender.send("held", file.fileno())

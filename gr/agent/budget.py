@@ -14,24 +14,24 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from gr.agent.data_dir import home, open_to_append
-from gr.agent.events import Emit, Notice
+from gr.agent.data_dir import agent_home, open_to_append
+from gr.agent.events import AgentNotice, Emit
 from gr.agent.history.conversation import Conversation
 from gr.agent.history.entries import Spent
-from gr.agent.models.choice import Choice
-from gr.agent.models.exchange import Usage
-from protocol.config.schema import Budget, Builtin, Duration, Price
+from gr.agent.models.choice import ModelChoice
+from gr.agent.models.exchange import TokenUsage
+from protocol.config.schema import Budget, BuiltinConfig, Duration, Price
 from protocol.durations import format_duration, parse_duration
 from protocol.errors import GraithError
 
-UNITS = Budget.__struct_fields__
+BUDGET_UNITS = Budget.__struct_fields__
 WARNING_SHARE = 0.8
 
 _NUMBER = r"(\d{1,12}(?:\.\d+)?)"
 _MULTIPLIERS = {"": 1, "k": 1_000, "M": 1_000_000}
 
 
-def with_limit(budget: Budget, text: str) -> Budget:
+def parse_limit(budget: Budget, text: str) -> Budget:
     """Return the budget with one more limit, parsed from text such as $5, 200k, 1.5M, 40turns or 30m."""
     compact = text.replace(" ", "")
     if not re.search("[1-9]", compact):
@@ -51,7 +51,7 @@ def with_limit(budget: Budget, text: str) -> Budget:
     raise GraithError("usage", f"{text!r} is not a limit such as '$5', 200k, 1.5M, 40turns or 30m")
 
 
-def amount(unit: str, value: float) -> str:
+def format_amount(unit: str, value: float) -> str:
     """Format an amount of one of the budget's units for a person to read."""
     if unit == "dollars":
         return f"${value:.2f}" if value >= 0.1 or not value else f"${value:.4f}"
@@ -63,10 +63,10 @@ def is_request(spent: Spent) -> bool:
     return bool(spent.model or spent.input)
 
 
-def total(spent: Iterable[Spent]) -> dict[str, float]:
+def total_by_unit(spent: Iterable[Spent]) -> dict[str, float]:
     """Add up the entries, for each of the budget's units."""
     rows = [(x.input + x.output, x.dollars or 0, is_request(x), x.seconds) for x in spent]
-    return {unit: sum(row[index] for row in rows) for index, unit in enumerate(UNITS)}
+    return {unit: sum(row[index] for row in rows) for index, unit in enumerate(BUDGET_UNITS)}
 
 
 BudgetScope = Literal["conversation", "day", "fleet", "session"]
@@ -86,16 +86,16 @@ class BudgetLimit(NamedTuple):
     scope: BudgetScope
     unit: str
     used: float
-    most: float
+    maximum: float
 
     @property
     def left(self) -> float:
-        return self.most - self.used
+        return self.maximum - self.used
 
     def __str__(self) -> str:
-        return f"{_SCOPES[self.scope][0]} budget of {amount(self.unit, self.most)}"
+        return f"{_SCOPES[self.scope][0]} budget of {format_amount(self.unit, self.maximum)}"
 
-    def spent(self) -> GraithError:
+    def exhausted_error(self) -> GraithError:
         """Return the error that reports this limit as reached."""
         return GraithError("budget", f"{self} is spent", f"{_SCOPES[self.scope][1]} raises it")
 
@@ -109,7 +109,7 @@ class DailySpending:
 
     @property
     def _path(self) -> Path:
-        return home() / "spent" / f"{date.today()}.jsonl"
+        return agent_home() / "spent" / f"{date.today()}.jsonl"
 
     def add(self, spent: Spent) -> None:
         with open_to_append(self._path) as file:
@@ -128,11 +128,11 @@ class DailySpending:
         return self._spent
 
 
-class Meter:
+class BudgetMeter:
     """Records what a conversation spends, and enforces the budgets that apply to it."""
 
     def __init__(
-        self, conversation: Conversation, settings: Builtin, prices: dict[str, Price], emit: Emit
+        self, conversation: Conversation, settings: BuiltinConfig, prices: dict[str, Price], emit: Emit
     ) -> None:
         self.day = DailySpending()
         self.on_charge: Callable[[Spent], None] = lambda spent: None
@@ -146,7 +146,7 @@ class Meter:
         # Each of these budgets comes with the index of the first charge that it counts.
         self._for_this_turn: dict[BudgetScope, tuple[Budget, int]] = {}
 
-    def charge(self, choice: Choice, usage: Usage) -> None:
+    def charge(self, choice: ModelChoice, usage: TokenUsage) -> None:
         """Record the tokens and the cost of one request."""
         dollars = 0.0 if choice.provider.local else usage.dollars
         if price := self._prices.get(choice.name) or self._prices.get(str(choice)):
@@ -171,20 +171,20 @@ class Meter:
         """Apply a further budget until the turn ends. With `from_now`, earlier spending is not counted."""
         self._for_this_turn[scope] = budget, len(self._conversation.spent) if from_now else 0
 
-    def left(self) -> Budget:
+    def remaining(self) -> Budget:
         """Return what the tightest limit of each unit leaves. Raise if any limit has been reached."""
         self.check(0)
         least = {each.unit: each.left for each in sorted(self._limits(), key=lambda each: -each.left)}
-        tokens, dollars, turns, seconds = (least.get(unit, 0) for unit in UNITS)
+        tokens, dollars, turns, seconds = (least.get(unit, 0) for unit in BUDGET_UNITS)
         return Budget(int(tokens), dollars, int(turns), Duration(math.ceil(seconds)))
 
     def check(self, next_tokens: int) -> None:
         """Raise if a request of about `next_tokens` would break a limit, and warn if a limit is near."""
         for limit in self._limits():
             if limit.left <= 0 or (limit.unit == "tokens" and next_tokens > limit.left):
-                raise limit.spent()
-            if limit.used >= WARNING_SHARE * limit.most:
-                self._warn(str(limit), f"{limit.used / limit.most:.0%} of {limit} is used")
+                raise limit.exhausted_error()
+            if limit.used >= WARNING_SHARE * limit.maximum:
+                self._warn(str(limit), f"{limit.used / limit.maximum:.0%} of {limit} is used")
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -192,11 +192,11 @@ class Meter:
         self._since = time.monotonic()
         try:
             async with asyncio.timeout(None) as self._deadline:
-                self.rearm()
+                self.update_deadline()
                 yield
         except TimeoutError:
             if self._deadline and self._deadline.expired() and (limit := self._shortest_time()):
-                raise limit.spent() from None
+                raise limit.exhausted_error() from None
             raise
         finally:
             self._count_time()
@@ -208,14 +208,14 @@ class Meter:
         """Stop counting time during the block, in which the agent waits for the person."""
         was_running = self._count_time()
         self._since = None
-        self.rearm()
+        self.update_deadline()
         try:
             yield
         finally:
             self._since = time.monotonic() if was_running else None
-            self.rearm()
+            self.update_deadline()
 
-    def rearm(self) -> None:
+    def update_deadline(self) -> None:
         """Recompute the deadline of the running turn. Call this after a budget has changed."""
         if self._deadline and not self._deadline.expired():
             limit = self._shortest_time()
@@ -243,8 +243,8 @@ class Meter:
             "day": (self._settings.daily_budget, 0),
         }
         for scope, (budget, first) in (standing | self._for_this_turn).items():
-            if units := [unit for unit in UNITS if getattr(budget, unit)]:
-                used = total(self.day.spent() if scope == "day" else self._conversation.spent[first:])
+            if units := [unit for unit in BUDGET_UNITS if getattr(budget, unit)]:
+                used = total_by_unit(self.day.spent() if scope == "day" else self._conversation.spent[first:])
                 yield from (BudgetLimit(scope, unit, used[unit], getattr(budget, unit)) for unit in units)
 
     def _warn_if_unpriced(self, spent: Spent) -> None:
@@ -257,4 +257,4 @@ class Meter:
     def _warn(self, key: str, text: str) -> None:
         if key not in self._warned:
             self._warned.add(key)
-            self._emit(Notice(text))
+            self._emit(AgentNotice(text))

@@ -16,7 +16,7 @@ from protocol.paths import Paths, tilde
 VERSION = 1
 
 
-def home() -> Path:
+def agent_home() -> Path:
     """Return the agent's data folder."""
     return Path(os.environ.get(AGENT_HOME) or Paths().data / "agent")
 
@@ -28,14 +28,14 @@ def open_to_append(path: Path) -> BinaryIO:
 
 
 @contextlib.contextmanager
-def locked() -> Iterator[None]:
+def data_lock() -> Iterator[None]:
     """Hold the lock that all of this user's agents share. Keep the block short, since it stalls them all."""
-    with open_to_append(home() / "lock") as lock:
+    with open_to_append(agent_home() / "lock") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 
 
-def write_whole(path: Path, data: bytes) -> None:
+def write_private(path: Path, data: bytes) -> None:
     """Replace a private file atomically, and create its folders if need be."""
     _make_folder(path.parent)
     write_atomically(path, data)
@@ -47,16 +47,16 @@ def _make_folder(folder: Path) -> None:
         folder.mkdir(0o700, exist_ok=True)
 
 
-class Versioned(msgspec.Struct):
+class VersionedContent(msgspec.Struct):
     """The base class of the content of a `SharedJsonFile`."""
 
     version: int = VERSION
 
 
-_Content = TypeVar("_Content", bound=Versioned)
+_Content = TypeVar("_Content", bound=VersionedContent)
 
 
-class Saved(Generic[_Content]):
+class SharedJsonFile(Generic[_Content]):
     """A JSON file that several agents share. One that is damaged or newer is never overwritten."""
 
     def __init__(self, name: str, kind: type[_Content]) -> None:
@@ -65,12 +65,12 @@ class Saved(Generic[_Content]):
 
     @property
     def path(self) -> Path:
-        return home() / self._name
+        return agent_home() / self._name
 
     def read(self) -> _Content:
         try:
             text = self.path.read_text("utf-8-sig")
-            check_version(tilde(self.path), msgspec.json.decode(text, type=Versioned).version, VERSION)
+            check_version(tilde(self.path), msgspec.json.decode(text, type=VersionedContent).version, VERSION)
             return msgspec.json.decode(text, type=self._kind)
         except FileNotFoundError:
             return self._kind()
@@ -80,6 +80,6 @@ class Saved(Generic[_Content]):
     @contextlib.contextmanager
     def changing(self) -> Iterator[_Content]:
         """Yield the content to be changed, and write it back afterwards, all under the lock."""
-        with locked():
+        with data_lock():
             yield (content := self.read())
-            write_whole(self.path, msgspec.json.format(msgspec.json.encode(content)) + b"\n")
+            write_private(self.path, msgspec.json.format(msgspec.json.encode(content)) + b"\n")

@@ -12,46 +12,48 @@ import msgspec
 TurnStatus = Literal["complete", "aborted", "failed"]
 
 # These fields hold the input and output of tools, which the log of a run should not contain.
-PRIVATE = "subject", "output", "display"
+PRIVATE_FIELDS = "subject", "output", "display"
 
 
-class Event(msgspec.Struct, tag=lambda name: re.sub("(?<=.)(?=[A-Z])", "_", name).lower(), rename="camel"):
+class AgentEvent(
+    msgspec.Struct, tag=lambda name: re.sub("(?<=.)(?=[A-Z])", "_", name).lower(), rename="camel"
+):
     pass
 
 
-Emit = Callable[[Event], None]
+Emit = Callable[[AgentEvent], None]
 
 
-class TurnStart(Event):
+class TurnStart(AgentEvent):
     request: str
 
 
-class MessageStart(Event):
+class MessageStart(AgentEvent):
     id: str
     role: str = "assistant"
 
 
-class MessageUpdate(Event):
+class MessageUpdate(AgentEvent):
     id: str
     text: str  # This is only the text that has arrived since the last update.
 
 
-class Thinking(Event):
+class Thinking(AgentEvent):
     text: str
 
 
-class MessageEnd(Event):
+class MessageEnd(AgentEvent):
     id: str
     text: str
 
 
-class ToolStart(Event):
+class ToolStart(AgentEvent):
     id: str
     name: str
     subject: str
 
 
-class ToolEnd(Event):
+class ToolEnd(AgentEvent):
     id: str
     name: str
     success: bool
@@ -62,7 +64,7 @@ class ToolEnd(Event):
     display: str | None  # The person is shown this in place of the output. For an edit, it is the diff.
 
 
-class Retry(Event):
+class Retry(AgentEvent):
     """A request failed and will be sent again. Discard any message that has started and not ended."""
 
     attempt: int
@@ -71,22 +73,22 @@ class Retry(Event):
     error: str
 
 
-class ContextOverflow(Event):
+class ContextOverflow(AgentEvent):
     error: str
 
 
-class CompactionStart(Event):
+class CompactionStart(AgentEvent):
     tokens: int
 
 
-class CompactionEnd(Event):
+class CompactionEnd(AgentEvent):
     tokens: int
 
 
-class Notice(Event):
+class AgentNotice(AgentEvent, tag="notice"):
     text: str
 
 
-class TurnEnd(Event):
+class TurnEnd(AgentEvent):
     request: str
     status: TurnStatus

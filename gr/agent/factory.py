@@ -2,34 +2,34 @@
 
 import functools
 
-from gr.agent.budget import Meter
+from gr.agent.budget import BudgetMeter
 from gr.agent.context.instructions import Instructions
 from gr.agent.history import transcript
 from gr.agent.history.conversation import Conversation
-from gr.agent.loop import Agent
+from gr.agent.loop import BuiltinAgent
 from gr.agent.models.choice import default_model
-from gr.agent.models.model import Model
+from gr.agent.models.model import ModelClient
 from gr.agent.permissions.tool_traits import MCP_PREFIX, is_declared
-from gr.agent.runtime import Run
-from gr.agent.tool_runner import Calls
+from gr.agent.runtime import Runtime
+from gr.agent.tool_runner import ToolRunner
 from gr.agent.tools import catalog
-from gr.agent.tools.base import Bench, Person
+from gr.agent.tools.base import Person, ToolContext
 from gr.agent.tools.extension import Extensions
 from gr.agent.tools.toolbox import Toolbox
-from protocol.config.load import nearest
+from protocol.config.load import did_you_mean
 from protocol.errors import GraithError
 from protocol.paths import tilde
 
 
-class Assembly(Run):
+class AgentFactory(Runtime):
     """A runtime that also owns the extensions, and builds an agent for each conversation of the run."""
 
     @functools.cached_property
     def extensions(self) -> Extensions:
         """The run's extensions. They are imported on first use, so that the prompt can appear sooner."""
-        from gr.agent.extensions.catalog import extensions_of
+        from gr.agent.extensions.catalog import create_extensions
 
-        self._check_rules(extensions := extensions_of(self))
+        self._check_rules(extensions := create_extensions(self))
         return extensions
 
     def import_tools(self) -> None:
@@ -44,7 +44,7 @@ class Assembly(Run):
         """Begin, resume or fork a conversation, as the command line asks."""
         options, source = self.options, self.options.resume
         if options.resume_latest:
-            if not (latest := next(transcript.held_in(self.workspace.folder), None)):
+            if not (latest := next(transcript.conversations_in(self.workspace.folder), None)):
                 raise GraithError(
                     "not_found", f"no conversation has been held in {tilde(self.workspace.folder)}"
                 )
@@ -52,30 +52,32 @@ class Assembly(Run):
         if source is None:
             return Conversation.begin(options.new_id, options.save)
         if not options.fork:
-            return self.resumed(source)
+            return self.resume(source)
         path = transcript.find(source)
         conversation = Conversation.begin(options.new_id, options.save, forked_from=path.stem)
         conversation.copy_from(path, self.workspace.folder, self.warn)
         return self._restore_settings(conversation)
 
-    def resumed(self, id: str) -> Conversation:
+    def resume(self, id: str) -> Conversation:
         return self._restore_settings(Conversation.resume(transcript.find(id), self.options.save, self.warn))
 
-    def model_for(self, conversation: Conversation) -> Model:
-        named = self.options.model or conversation.setup.model or self.persona.model
+    def model_for(self, conversation: Conversation) -> ModelClient:
+        named = self.options.model or conversation.setup.model or self.named_agent.model
         return self.model(named or default_model(self.settings))
 
-    def agent(self, conversation: Conversation, model: Model, person: Person | None) -> Agent:
+    def build_agent(
+        self, conversation: Conversation, model: ModelClient, person: Person | None
+    ) -> BuiltinAgent:
         options, emit = self.options, self.emit
-        meter = Meter(conversation, self.settings, options.prices, emit)
-        context = Bench(self.workspace, self.policy, conversation, person, meter, self.extensions)
-        tools = catalog.CORE_TOOLS + catalog.SESSION_TOOLS if options.hosted else catalog.CORE_TOOLS
-        toolbox = Toolbox(context, tools, lambda name: self.persona.admits(name))
+        meter = BudgetMeter(conversation, self.settings, options.prices, emit)
+        context = ToolContext(self.workspace, self.policy, conversation, person, meter, self.extensions)
+        tools = catalog.CORE_TOOLS + catalog.SESSION_TOOLS if options.in_session else catalog.CORE_TOOLS
+        toolbox = Toolbox(context, tools, lambda name: self.named_agent.has_tool(name))
         instructions = Instructions(self.workspace, self.policy.conceals, options.instructions)
-        calls = Calls(context, toolbox, instructions, emit)
-        return Agent(options, context, calls, instructions, emit, model, self._side_model())
+        calls = ToolRunner(context, toolbox, instructions, emit)
+        return BuiltinAgent(options, context, calls, instructions, emit, model, self._side_model())
 
-    def _side_model(self) -> Model | None:
+    def _side_model(self) -> ModelClient | None:
         try:
             return self.model(self.settings.side_model) if self.settings.side_model else None
         except GraithError as error:
@@ -98,4 +100,4 @@ class Assembly(Run):
         names = [tool.tool_name() for tool in tools]
         for rule in self.policy.grants.allowed + self.policy.grants.denied:
             if not (is_declared(rule.tool) or rule.tool == "*" or rule.tool.startswith(MCP_PREFIX)):
-                self.warn(f"the rule {rule} names no tool; {nearest(rule.tool.title(), names, 0)}")
+                self.warn(f"the rule {rule} names no tool; {did_you_mean(rule.tool.title(), names, 0)}")

@@ -11,20 +11,20 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gr.agent import events
-from gr.agent.budget import Meter
-from gr.agent.context.compaction import FULL, CompactionPlan, size_of
+from gr.agent.budget import BudgetMeter
+from gr.agent.context.compaction import COMPACT_AT_SHARE, CompactionPlan, request_tokens
 from gr.agent.context.instructions import Instructions
-from gr.agent.context.system import ENTERED_PLAN, LEFT_PLAN, system_prompt
+from gr.agent.context.system_prompt import ENTERED_PLAN, LEFT_PLAN, system_prompt
 from gr.agent.history.conversation import Conversation
-from gr.agent.history.entries import Prompt, Reply, Setup, last_announcement
-from gr.agent.models.exchange import ContextOverflowError, ModelAnswer, Request
-from gr.agent.models.model import Model
-from gr.agent.options import Options
+from gr.agent.history.entries import ConversationSetup, ModelReply, Prompt, last_announcement
+from gr.agent.models.exchange import ContextOverflowError, ModelAnswer, ModelRequest
+from gr.agent.models.model import ModelClient
+from gr.agent.options import AgentOptions
 from gr.agent.summarize import summarize
-from gr.agent.tool_runner import Calls
-from gr.agent.tools.base import Bench
+from gr.agent.tool_runner import ToolRunner
+from gr.agent.tools.base import ToolContext
 from gr.agent.tools.extension import Extension
-from gr.agent.tools.outputs import PAGE_SIZE
+from gr.agent.tools.output_store import PAGE_SIZE
 from protocol.errors import GraithError, from_os_error
 
 MAX_REPEATS = 8  # The model is stuck once this many steps in a row have the same calls and the same results.
@@ -33,7 +33,7 @@ SLOW_STEP_SECONDS = 10.0
 OVERFLOW_RETRIES = 3
 
 
-class Outcome(NamedTuple):
+class TurnOutcome(NamedTuple):
     """How a turn ended, with the model's last answer or the error."""
 
     status: events.TurnStatus
@@ -42,68 +42,73 @@ class Outcome(NamedTuple):
 
 
 @dataclass
-class Agent:
+class BuiltinAgent:
     """Runs the turns of one conversation, with its model, tools and instructions."""
 
-    options: Options
-    bench: Bench
-    calls: Calls
+    options: AgentOptions
+    context: ToolContext
+    tool_runner: ToolRunner
     instructions: Instructions
     emit: events.Emit
-    model: Model
-    side_model: Model | None = None
+    model: ModelClient
+    side_model: ModelClient | None = None
     # A front end sets this to add prompts that arrive during a turn.
     between_steps: Callable[[], Awaitable[None]] | None = None
 
     @property
     def conversation(self) -> Conversation:
-        return self.bench.conversation
+        return self.context.conversation
 
     @property
-    def meter(self) -> Meter:
-        return self.bench.meter
+    def meter(self) -> BudgetMeter:
+        return self.context.meter
 
     @property
     def _extensions(self) -> list[Extension]:
-        return self.bench.extensions.of_type(Extension)
+        return self.context.extensions.of_type(Extension)
 
-    def request(self) -> Request:
+    def request(self) -> ModelRequest:
         """Build the next request to the model: the system prompt, the messages and the tools."""
-        settings, tools = self.options.settings, self.calls.toolbox.schemas
-        added = [*(each.briefing() for each in self._extensions), self.instructions.standing]
-        system = system_prompt(settings, self.bench.workspace, added, self.options.hosted)
-        return Request(system, self.conversation.context(), tools, settings.effort)
+        settings, tools = self.options.settings, self.tool_runner.toolbox.schemas
+        added = [
+            *(each.system_prompt_text() for each in self._extensions),
+            self.instructions.for_system_prompt,
+        ]
+        system = system_prompt(settings, self.context.workspace, added, self.options.in_session)
+        return ModelRequest(system, self.conversation.paired_messages(), tools, settings.effort)
 
-    async def turn(self, *prompts: Prompt) -> Outcome:
+    async def turn(self, *prompts: Prompt) -> TurnOutcome:
         """Add the prompts, and work until the model has answered. Cancel the task to interrupt the turn."""
-        request, outcome = prompts[0].text if prompts else "", Outcome("aborted")
+        request, outcome = prompts[0].text if prompts else "", TurnOutcome("aborted")
         self.emit(events.TurnStart(request))
         try:
             for extension in self._extensions:
-                await extension.before_turn(self.bench)
+                await extension.before_turn(self.context)
             self._announce_plan_mode()
             for prompt in prompts:
-                await self.take(prompt)
+                await self.add_prompt(prompt)
             async with self.meter.running():
                 outcome = await self._run_steps()
         except (GraithError, OSError) as error:
-            outcome = Outcome("failed", error=from_os_error(error) if isinstance(error, OSError) else error)
+            outcome = TurnOutcome(
+                "failed", error=from_os_error(error) if isinstance(error, OSError) else error
+            )
         finally:
             self.emit(events.TurnEnd(request, outcome.status))
         return outcome
 
-    async def take(self, prompt: Prompt) -> None:
+    async def add_prompt(self, prompt: Prompt) -> None:
         """Add a prompt to the conversation, followed by any notes that the extensions attach to it."""
-        notes = [await each.on_prompt(self.bench, prompt) for each in self._extensions]
+        notes = [await each.on_prompt(self.context, prompt) for each in self._extensions]
         self.conversation.add(prompt, *(Prompt(note, typed=False) for note in notes if note))
 
-    async def _run_steps(self) -> Outcome:
+    async def _run_steps(self) -> TurnOutcome:
         last, repeats = None, 0
         while repeats < MAX_REPEATS:
             if self.between_steps:
                 await self.between_steps()
             for extension in self._extensions:
-                await extension.before_step(self.bench)
+                await extension.before_step(self.context)
             self._announce_plan_mode()
             reply, at_limit = await self._query_model()
             if reply.text or reply.calls:
@@ -111,13 +116,13 @@ class Agent:
             if at_limit and not reply.calls:
                 hint = "ask it to go on, or raise its max_output_tokens"
                 error = GraithError("output_limit", "the model has written as much as it may at once", hint)
-                return Outcome("failed", reply.text, error)
+                return TurnOutcome("failed", reply.text, error)
             if not reply.calls:
                 if await self._may_stop(reply.text):
-                    return Outcome("complete", reply.text)
+                    return TurnOutcome("complete", reply.text)
                 continue
             began = time.monotonic()
-            await self.calls.run(reply.calls)
+            await self.tool_runner.run(reply.calls)
             results = {each.text for each in self.conversation.messages[-len(reply.calls) :]}
             step = [(call.tool, call.arguments) for call in reply.calls], results
             is_repeat = step == last and time.monotonic() - began < SLOW_STEP_SECONDS
@@ -127,7 +132,7 @@ class Agent:
     async def _may_stop(self, answer: str) -> bool:
         """Whether the turn may end. If an extension wants more work, its reason is added as a note."""
         for extension in self._extensions:
-            if reason_to_continue := await extension.before_stop(self.bench, answer):
+            if reason_to_continue := await extension.before_stop(self.context, answer):
                 self.conversation.add(Prompt(reason_to_continue, typed=False))
                 return False
         return True
@@ -136,8 +141,8 @@ class Agent:
         """Query the model. Compact first if the context is nearly full, and again if it overflows."""
         await self.model.connect()
         window = self.model.context_window
-        self.bench.outputs.page = min(PAGE_SIZE, max(window // 2, 2000))
-        if self.options.settings.auto_compact and size_of(self.request()) > FULL * window:
+        self.context.outputs.page_size = min(PAGE_SIZE, max(window // 2, 2000))
+        if self.options.settings.auto_compact and request_tokens(self.request()) > COMPACT_AT_SHARE * window:
             await self.compact()
         for attempt in range(OVERFLOW_RETRIES + 1):
             request = self.request()
@@ -146,7 +151,7 @@ class Agent:
             except ContextOverflowError as error:
                 self.emit(events.ContextOverflow(error.message))
                 # The real context window is smaller than was assumed.
-                window = min(window, size_of(request)) // (2 if attempt else 1)
+                window = min(window, request_tokens(request)) // (2 if attempt else 1)
                 may_compact = self.options.settings.auto_compact and attempt < OVERFLOW_RETRIES
                 if not (may_compact and await self.compact(window=window)):
                     raise ContextOverflowError(
@@ -154,13 +159,13 @@ class Agent:
                     ) from None
         raise AssertionError
 
-    async def _send_request(self, request: Request) -> ModelAnswer:
+    async def _send_request(self, request: ModelRequest) -> ModelAnswer:
         """Make one request within the budget, and keep the partial reply if the person interrupts it."""
-        request.tokens = size_of(request)
+        request.tokens = request_tokens(request)
         self.meter.check(request.tokens)
         said: list[str] = []
 
-        def relay(event: events.Event) -> None:
+        def relay(event: events.AgentEvent) -> None:
             if isinstance(event, events.Retry):
                 said.clear()
             elif isinstance(event, events.MessageUpdate):
@@ -173,7 +178,7 @@ class Agent:
             )
         except asyncio.CancelledError:
             if "".join(said).strip():  # The person has read the partial reply, and may refer to it.
-                self.conversation.add(Reply("".join(said) + "\n\n(Interrupted.)"))
+                self.conversation.add(ModelReply("".join(said) + "\n\n(Interrupted.)"))
             raise
 
     async def compact(self, focus: str = "", window: int | None = None, everything: bool = False) -> bool:
@@ -184,22 +189,22 @@ class Agent:
         if not plan.older:
             return False
         for extension in self._extensions:
-            await extension.before_compaction(self.bench, everything)
-        self.emit(events.CompactionStart(size_of(request)))
+            await extension.before_compaction(self.context, everything)
+        self.emit(events.CompactionStart(request_tokens(request)))
         models = [self.side_model, self.model] if self.side_model else [self.model]
         text = await summarize(plan, focus, models, self.meter, self.emit)
         self.conversation.add(plan.summary(text, self.conversation.tasks))
         self.instructions.forget_nested()
         for extension in self._extensions:
-            await extension.after_compaction(self.bench)
-        self.emit(events.CompactionEnd(size_of(self.request())))
+            await extension.after_compaction(self.context)
+        self.emit(events.CompactionEnd(request_tokens(self.request())))
         return True
 
     def save_setup(self) -> None:
         """Record a change of folder, model, effort or plan mode, and tell the model of a new folder."""
-        before, folder = self.conversation.setup, str(self.bench.workspace.folder)
-        now = Setup(
-            folder, str(self.model.choice), self.options.settings.effort, self.bench.policy.mode == "plan"
+        before, folder = self.conversation.setup, str(self.context.workspace.folder)
+        now = ConversationSetup(
+            folder, str(self.model.choice), self.options.settings.effort, self.context.policy.mode == "plan"
         )
         if now != before:
             self.conversation.add(now)

@@ -3,15 +3,15 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from protocol.config.schema import Builtin, Price
+from protocol.config.schema import BuiltinConfig, Price
 
 MAX_PROMPT = 256 << 10
 
 
 @dataclass
-class Options:
+class AgentOptions:
     folder: Path
-    settings: Builtin  # These are the config's settings, with the flags applied.
+    settings: BuiltinConfig  # These are the config's settings, with the flags applied.
     # These three are set only by flags, which outrank what a resumed conversation had.
     model: str | None = None
     effort: str | None = None
@@ -27,11 +27,11 @@ class Options:
     instructions: bool = True
     debug: bool = False
     bare: bool = False
-    persona: str = ""
+    named_agent: str = ""
     until_done: bool = False
     check: str = ""
     # True if this is a session's own agent, and not just a program that runs inside a session.
-    hosted: bool = False
-    order: str = ""  # In a worker, this is the encoded specification from the agent that started it.
+    in_session: bool = False
+    worker_spec: str = ""  # In a worker, this is the encoded specification from the agent that started it.
     # True if a worker has nobody to ask in its first turn, because its parent has nobody.
     unattended: bool = False

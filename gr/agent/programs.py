@@ -13,7 +13,7 @@ from protocol.errors import GraithError
 MAX_OUTPUT_BYTES = 100_000  # This many bytes are kept of each output stream.
 
 
-class Finished(NamedTuple):
+class ProgramResult(NamedTuple):
     code: int
     output: str
     errors: str
@@ -21,7 +21,7 @@ class Finished(NamedTuple):
 
 async def run_program(
     argv: list[str], folder: Path, timeout: float, input: bytes = b"", env: dict[str, str] | None = None
-) -> Finished:
+) -> ProgramResult:
     """Run a program to its end. On a timeout or a cancellation, kill its whole process group."""
     # The streams are files, since anything that the program leaves in the background would hold a pipe open.
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
@@ -47,7 +47,7 @@ async def run_program(
             if process.returncode is None:
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
-        return Finished(code, _text(out), _text(err))
+        return ProgramResult(code, _text(out), _text(err))
 
 
 def _text(file: IO[bytes]) -> str:

@@ -4,50 +4,52 @@ import os
 from datetime import datetime
 from pathlib import Path
 
-from gr.agent.customization.named_agents import BUILD, Persona
-from gr.agent.customization.search_path import Library, named
-from gr.agent.data_dir import home
-from gr.agent.events import Emit, Notice
-from gr.agent.models.choice import choose
-from gr.agent.models.model import Model
-from gr.agent.options import Options
-from gr.agent.permissions.policy import Policy
-from gr.agent.workspace import Workspace
+from gr.agent.customization.named_agents import DEFAULT_AGENT, NamedAgent
+from gr.agent.customization.search_path import Customizations, look_up
+from gr.agent.data_dir import agent_home
+from gr.agent.events import AgentNotice, Emit
+from gr.agent.models.choice import choose_model
+from gr.agent.models.model import ModelClient
+from gr.agent.options import AgentOptions
+from gr.agent.permissions.policy import PermissionPolicy
+from gr.agent.workspace import AgentWorkspace
 from protocol.paths import tilde
 
 
-class Run:
+class Runtime:
     """The settings, workspace, policy and customizations of one run. Every extension is built from it."""
 
-    def __init__(self, options: Options, emit: Emit) -> None:
+    def __init__(self, options: AgentOptions, emit: Emit) -> None:
         self.options = options
         self.settings = options.settings
         self.emit = emit
-        self.workspace = Workspace(options.folder)
+        self.workspace = AgentWorkspace(options.folder)
         for folder in self.settings.add_dirs:
             self.workspace.add(folder)
-        self.policy = Policy(self.workspace, self.settings, options.config_path)
-        self.library = Library(options, self.workspace, self.policy.conceals, self.warn, self.import_tools)
-        self.persona = BUILD
-        if options.persona:
-            self.become(options.persona)
+        self.policy = PermissionPolicy(self.workspace, self.settings, options.config_path)
+        self.customizations = Customizations(
+            options, self.workspace, self.policy.conceals, self.warn, self.import_tools
+        )
+        self.named_agent = DEFAULT_AGENT
+        if options.named_agent:
+            self.switch_agent(options.named_agent)
         self._log: Path | None = None
         if options.debug:
-            self._log = home() / "logs" / f"{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}.jsonl"
+            self._log = agent_home() / "logs" / f"{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}.jsonl"
             self.warn(f"requests are logged in {tilde(self._log)}")
 
     def import_tools(self) -> None:
         """Import every tool class, so that its traits are known. The factory, a layer above, does this."""
         raise NotImplementedError
 
-    def become(self, name: str) -> Persona:
+    def switch_agent(self, name: str) -> NamedAgent:
         """Switch to the named agent `name`, and apply its read-only setting to the policy."""
-        self.persona = named("named agent", name, self.library.personas)
-        self.policy.read_only = self.persona.read_only
-        return self.persona
+        self.named_agent = look_up("named agent", name, self.customizations.named_agents)
+        self.policy.read_only = self.named_agent.read_only
+        return self.named_agent
 
-    def model(self, spec: str) -> Model:
-        return Model(choose(spec, self.settings), self.settings, self._log)
+    def model(self, spec: str) -> ModelClient:
+        return ModelClient(choose_model(spec, self.settings), self.settings, self._log)
 
     def warn(self, text: str) -> None:
-        self.emit(Notice(text))
+        self.emit(AgentNotice(text))

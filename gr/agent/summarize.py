@@ -3,16 +3,16 @@
 import functools
 
 from gr.agent import events
-from gr.agent.budget import Meter
-from gr.agent.context.compaction import CompactionPlan, size_of
-from gr.agent.history.entries import Reply
+from gr.agent.budget import BudgetMeter
+from gr.agent.context.compaction import CompactionPlan, request_tokens
+from gr.agent.history.entries import ModelReply
 from gr.agent.models.exchange import ContextOverflowError
-from gr.agent.models.model import Model
+from gr.agent.models.model import ModelClient
 from protocol.errors import GraithError
 
 
 async def summarize(
-    plan: CompactionPlan, focus: str, models: list[Model], meter: Meter, emit: events.Emit
+    plan: CompactionPlan, focus: str, models: list[ModelClient], meter: BudgetMeter, emit: events.Emit
 ) -> str:
     """Return a summary of the older messages, written by the first of `models` that succeeds."""
     for model in models[:-1]:
@@ -21,24 +21,26 @@ async def summarize(
         except GraithError as error:
             if error.code == "budget":
                 raise
-            emit(events.Notice(f"{model.choice} could not write the summary: {error.message}"))
+            emit(events.AgentNotice(f"{model.choice} could not write the summary: {error.message}"))
     return await _summary(plan, focus, models[-1], meter, emit)
 
 
-async def _summary(plan: CompactionPlan, focus: str, model: Model, meter: Meter, emit: events.Emit) -> str:
+async def _summary(
+    plan: CompactionPlan, focus: str, model: ModelClient, meter: BudgetMeter, emit: events.Emit
+) -> str:
     """Ask one model for the summary. If that is empty or cut short, add an excerpt of the messages."""
 
-    def relay(event: events.Event) -> None:
+    def relay(event: events.AgentEvent) -> None:
         if isinstance(event, events.Retry):
             emit(event)
 
     await model.connect()
     asking = plan._replace(room=min(plan.room, model.context_window // 2)).request(focus)
-    asking.tokens = size_of(asking)
+    asking.tokens = request_tokens(asking)
     meter.check(asking.tokens)
     try:
         reply, is_cut = await model.answer(asking, relay, functools.partial(meter.charge, model.choice))
     except ContextOverflowError:
-        reply, is_cut = Reply(), True
+        reply, is_cut = ModelReply(), True
     excerpt = plan.excerpt(plan.room // 4) if is_cut or not reply.text else ""
     return f"{reply.text}\n\n{excerpt}".strip()

@@ -8,7 +8,9 @@ from typing import TypeVar
 
 _Result = TypeVar("_Result")
 
-importing = threading.Lock()  # Hold this for a slow import: two threads that import one package can deadlock.
+import_lock = (
+    threading.Lock()
+)  # Hold this for a slow import: two threads that import one package can deadlock.
 
 
 async def in_thread(work: Callable[[], _Result]) -> _Result:

@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from gr.agent.context.instructions import Instructions
 from gr.agent.events import Emit, ToolEnd, ToolStart
-from gr.agent.history.entries import Call, Result
+from gr.agent.history.entries import ToolCall, ToolResult
 from gr.agent.permissions.policy import Access
-from gr.agent.tools.base import Bench, Output, Proposal, Tool
-from gr.agent.tools.extension import Extension, Review
+from gr.agent.tools.base import ApprovalRequest, Tool, ToolContext, ToolOutput
+from gr.agent.tools.extension import CallReview, Extension
 from gr.agent.tools.toolbox import Toolbox
-from gr.agent.workspace import real
+from gr.agent.workspace import real_path
 from protocol.errors import GraithError, from_os_error
 
 MAX_CONCURRENT_CALLS = 10
@@ -32,10 +32,12 @@ class CallDenied(GraithError):
         super().__init__("denied", reason)
 
 
-class Calls:
+class ToolRunner:
     """Runs tool calls, and adds their results to the conversation."""
 
-    def __init__(self, context: Bench, toolbox: Toolbox, instructions: Instructions, emit: Emit) -> None:
+    def __init__(
+        self, context: ToolContext, toolbox: Toolbox, instructions: Instructions, emit: Emit
+    ) -> None:
         self.toolbox = toolbox
         self._context = context
         self._extensions = context.extensions.of_type(Extension)
@@ -48,11 +50,11 @@ class Calls:
         # turned up instructions that the model has not read.
         self._person_denied = self._has_new_instructions = False
 
-    async def run(self, calls: list[Call]) -> None:
+    async def run(self, calls: list[ToolCall]) -> None:
         """Run the calls in order. Neighbours that only read run concurrently, and any other runs alone."""
         self._context.policy.grants.refresh()
         self._person_denied = self._has_new_instructions = False
-        together: list[Call] = []
+        together: list[ToolCall] = []
         for call in [*calls, None]:
             if call and self._only_reads(call):
                 together.append(call)
@@ -62,20 +64,20 @@ class Calls:
             if call:
                 await self._run(call)
 
-    def _only_reads(self, call: Call) -> bool:
+    def _only_reads(self, call: ToolCall) -> bool:
         try:
-            tool, policy = self.toolbox.read(call), self._context.policy
+            tool, policy = self.toolbox.parse_call(call), self._context.policy
             access = tool.access(self._context)
             fetches = access.kind == "fetch" and policy.judge(call.tool, access).action == "allow"
             return tool.is_concurrent and (fetches or policy.is_harmless(access))
         except _CALL_ERRORS:
             return False
 
-    async def _run(self, call: Call) -> None:
+    async def _run(self, call: ToolCall) -> None:
         async with self._slots:
             subject, began, denied, started = "", time.monotonic(), False, False
             try:
-                tool = self.toolbox.read(call)
+                tool = self.toolbox.parse_call(call)
                 subject, started = tool.subject, True
                 self._emit(ToolStart(call.id, call.tool, subject))
                 output = await self._judge_and_run(call, tool)
@@ -84,7 +86,7 @@ class Calls:
                     self._emit(ToolStart(call.id, call.tool, subject))
                 denied = isinstance(error, CallDenied)
                 output = _failure(error)
-            result = Result(
+            result = ToolResult(
                 call.id,
                 call.tool,
                 output.text,
@@ -101,16 +103,16 @@ class Calls:
                 )
             )
 
-    async def _judge_and_run(self, call: Call, tool: Tool) -> Output:
+    async def _judge_and_run(self, call: ToolCall, tool: Tool) -> ToolOutput:
         """Judge one call, ask the person if need be, and run it. A refusal raises `CallDenied`."""
         if self._person_denied:
             raise CallDenied(SKIPPED)
         context = self._context
-        review = Review(call, tool.access(context))
+        review = CallReview(call, tool.access(context))
         for extension in self._extensions:
             review = await extension.before_call(context, review)
         if review.call != call:
-            call, tool = review.call, self.toolbox.read(review.call)
+            call, tool = review.call, self.toolbox.parse_call(review.call)
         access = tool.access(context)
         verdict = context.policy.judge(call.tool, access)
         if verdict.action != "deny":
@@ -120,7 +122,7 @@ class Calls:
         if access.kind == "edit" and (
             (guidance := self._new_instructions(access)) or self._has_new_instructions
         ):
-            return Output(
+            return ToolOutput(
                 f"{READ_FIRST}\n\n{guidance}".strip(), True, "Reads the folder's instructions first"
             )
         if verdict.action == "ask":
@@ -131,10 +133,10 @@ class Calls:
         _check_effect(tool, access)
         output = await self._execute(call, tool)
         guidance = self._new_instructions(access) if access.kind == "read" and not output.failed else ""
-        output.text = "\n\n".join(filter(None, [context.outputs.bounded(output.text), guidance]))
+        output.text = "\n\n".join(filter(None, [context.outputs.shorten(output.text), guidance]))
         return output
 
-    async def _execute(self, call: Call, tool: Tool) -> Output:
+    async def _execute(self, call: ToolCall, tool: Tool) -> ToolOutput:
         """Run a call that is allowed, and let the extensions add to its output."""
         try:
             output = await tool.run(self._context)
@@ -159,11 +161,13 @@ class Calls:
             raise CallDenied(SKIPPED)
         if not context.person:
             raise CallDenied(UNATTENDED)
-        links = (path for path in access.paths if real(path) != path)
-        subject = tool.subject + "".join(f"\n({path.name} leads to {real(path)})" for path in links)
+        links = (path for path in access.paths if real_path(path) != path)
+        subject = tool.subject + "".join(f"\n({path.name} leads to {real_path(path)})" for path in links)
         if why:
             subject += f"\n({why})"
-        proposal = Proposal(name, subject, tool.preview(context), context.policy.rules_to_save(name, access))
+        proposal = ApprovalRequest(
+            name, subject, tool.preview(context), context.policy.rules_to_save(name, access)
+        )
         for extension in self._extensions:
             await extension.before_asking(context, proposal)
         scope, reason = await context.person.approve(proposal)
@@ -185,5 +189,5 @@ def _check_effect(tool: Tool, access: Access) -> None:
         raise CallDenied(f"{name} is faulty: its effect is {tool.effect}, but its access is {access.kind}.")
 
 
-def _failure(error: Exception) -> Output:
-    return Output(str(from_os_error(error) if isinstance(error, OSError) else error), failed=True)
+def _failure(error: Exception) -> ToolOutput:
+    return ToolOutput(str(from_os_error(error) if isinstance(error, OSError) else error), failed=True)

@@ -12,33 +12,33 @@ from protocol.paths import tilde
 _SKIPPED_FOLDERS = {".git", ".hg", ".venv", "node_modules", "__pycache__"}
 
 
-def real(path: Path) -> Path:
+def real_path(path: Path) -> Path:
     """Return the path with all its symbolic links resolved."""
     return Path(os.path.realpath(path))
 
 
-class Workspace:
+class AgentWorkspace:
     """The agent's working folder, and any other folders that the person has added to it."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = real(folder)
+        self.folder = real_path(folder)
         self.added: list[Path] = []
 
     def add(self, name: str) -> None:
-        if not (folder := real(self.path(name))).is_dir():
+        if not (folder := real_path(self.path(name))).is_dir():
             raise GraithError("not_found", f"{name} is not a folder, so it cannot be added to the workspace")
         self.added.append(folder)
 
     def path(self, name: str) -> Path:
         """Make a path absolute. Symbolic links are kept, since a rule may match a link's own name."""
         path = self.folder / os.path.expanduser(name)
-        return real(path.parent) / path.name if ".." in path.parts[:-1] else path
+        return real_path(path.parent) / path.name if ".." in path.parts[:-1] else path
 
-    def holds(self, path: Path) -> bool:
+    def contains(self, path: Path) -> bool:
         """Whether the path, with its links resolved, is inside one of the workspace's folders."""
-        return any(map(real(path).is_relative_to, [self.folder, *self.added]))
+        return any(map(real_path(path).is_relative_to, [self.folder, *self.added]))
 
-    def show(self, path: str | Path) -> str:
+    def display_path(self, path: str | Path) -> str:
         """Shorten a path for display: relative to the working folder, or else with `~`."""
         name = str(path)
         return name.removeprefix(f"{self.folder}/") if name.startswith(f"{self.folder}/") else tilde(name)
@@ -69,7 +69,7 @@ def listed_files(folder: Path) -> Iterator[str]:
         path = os.path.join(folder, name)
         if os.path.isfile(path):
             yield name
-        elif os.path.isdir(path) and not os.path.islink(path) and real(Path(path)) != real(folder):
+        elif os.path.isdir(path) and not os.path.islink(path) and real_path(Path(path)) != real_path(folder):
             # The folder is a submodule.
             yield from (os.path.join(name, inner) for inner in listed_files(Path(path)))
 

@@ -9,7 +9,7 @@ from gr.attach.connection import AttachConnection
 from gr.attach.preload import OverlayPreloader
 from gr.client.connector import Connector, host_of
 from gr.tables.ordering import longest_waiting
-from gr.terminal.terminal import Terminal
+from gr.terminal.terminal import UserTerminal
 from protocol.errors import Disconnected, GraithError
 from protocol.keys import parse_key
 from protocol.messages.sessions import Environment, GetSession, ListSessions, Restart, Session
@@ -27,7 +27,7 @@ _OVERLAYS = (
 class PrefixActions:
     """The actions of an attach, by their names in `[keybindings]`."""
 
-    def __init__(self, connector: Connector, connection: AttachConnection, terminal: Terminal) -> None:
+    def __init__(self, connector: Connector, connection: AttachConnection, terminal: UserTerminal) -> None:
         self._connector = connector
         self._connection = connection
         self._terminal = terminal
@@ -89,12 +89,12 @@ class PrefixActions:
     def _sessions_everywhere(self) -> list[Session]:
         """Return the sessions of this host, and of each other host that answers within a second."""
         home = self._connector
-        if not (home.others or host_of(self._current)):
+        if not (home.other_hosts or host_of(self._current)):
             return self._sessions()
-        from gr.client.hosts.all_hosts import Survey
+        from gr.client.hosts.all_hosts import HostSurvey
 
         with home.connect() as client:
-            survey = Survey([*map(home.remote, home.others)], request := ListSessions(fresh=False))
+            survey = HostSurvey([*map(home.remote, home.other_hosts)], request := ListSessions(fresh=False))
             replies = [client.request(request), *survey.finish(patience=1)[0].values()]
         return [session for reply in replies for session in reply.sessions]
 
@@ -137,7 +137,7 @@ class PrefixActions:
         self._connection.detach()
         try:
             with self._terminal.suspended(restore_settings=True):
-                run_shell(self._connector.of(session.id), session)
+                run_shell(self._connector.for_session(session.id), session)
         finally:
             self._reattach(None)
 

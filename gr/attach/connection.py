@@ -5,7 +5,7 @@ import time
 from typing import cast
 
 from gr.client.connector import RECONNECT_TIMEOUT, Connector
-from gr.terminal.terminal import Terminal
+from gr.terminal.terminal import UserTerminal
 from protocol.client import Client
 from protocol.errors import Disconnected, GraithError
 from protocol.messages import Error, Message, Notice, Reply, Request, Unknown
@@ -28,7 +28,7 @@ class AttachConnection:
 
     attached: Attached
 
-    def __init__(self, connector: Connector, client: Client, terminal: Terminal) -> None:
+    def __init__(self, connector: Connector, client: Client, terminal: UserTerminal) -> None:
         self.client: Client | None = client
         self.ended: Ended | None = None
         self._connector = connector
@@ -39,7 +39,7 @@ class AttachConnection:
 
     def open(self, session: str, timeout: float = RECONNECT_TIMEOUT) -> None:
         """Attach to a session on any host, waiting up to `timeout` seconds for an absent daemon."""
-        if (connector := self._connector.of(session)) is not self._connector:
+        if (connector := self._connector.for_session(session)) is not self._connector:
             client = _connect(connector)
             self.close()
             self._connector, self.client, self._unsent = connector, client, b""

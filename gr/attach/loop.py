@@ -13,7 +13,7 @@ from gr.attach.actions import PrefixActions
 from gr.attach.connection import AttachConnection
 from gr.client.connector import Connector, host_of
 from gr.terminal.key_parser import ColorReport, CursorReport, KeyParser, ParsedInput, PrefixCommand
-from gr.terminal.terminal import Terminal
+from gr.terminal.terminal import UserTerminal
 from protocol.client import Client
 from protocol.messages.terminal import Ended, Resize, SetColors
 
@@ -22,7 +22,7 @@ TYPING_WINDOW = 1.0  # The user counts as still typing for this many seconds aft
 RECONNECT_POLL = 0.02
 
 
-def attach(connector: Connector, client: Client, terminal: Terminal, session: str) -> str:
+def attach(connector: Connector, client: Client, terminal: UserTerminal, session: str) -> str:
     """Attach the terminal to a session until the user detaches or it ends. Return a line that says which."""
     with (
         contextlib.closing(AttachConnection(connector, client, terminal)) as connection,
@@ -30,7 +30,7 @@ def attach(connector: Connector, client: Client, terminal: Terminal, session: st
     ):
         connection.open(f"{connector.host}:{session}" if connector.host and not host_of(session) else session)
         terminal.enter()
-        _AttachLoop(connection, terminal, PrefixActions(connector.home, connection, terminal), resized).run()
+        _AttachLoop(connection, terminal, PrefixActions(connector.local, connection, terminal), resized).run()
         ended, name = connection.ended, connection.attached.session.name
         connection.detach()
     keep_screen = bool(ended and ended.reason == "exited")
@@ -68,7 +68,7 @@ def _resize_pipe() -> Iterator[int]:
 
 class _AttachLoop:
     def __init__(
-        self, connection: AttachConnection, terminal: Terminal, actions: PrefixActions, resized: int
+        self, connection: AttachConnection, terminal: UserTerminal, actions: PrefixActions, resized: int
     ) -> None:
         self._connection = connection
         self._terminal = terminal

@@ -37,11 +37,11 @@ class Connector(ABC):
     def __init__(self, on_notice: Callable[[Notice], None]) -> None:
         self.on_notice = on_notice
         self.host: str | None = None  # None means this machine.
-        self.home: Connector = self  # The connector for this machine.
+        self.local: Connector = self  # The connector for this machine.
         self.paths = Paths()
         self.config: str | None = None  # The file that `--config` names.
-        self.labels = True  # Whether the names of other hosts' sessions get a `HOST:` prefix.
-        self.hello: HandshakeOk | None = None  # The daemon's answer to the latest handshake.
+        self.prefix_names = True  # Whether the names of other hosts' sessions get a `HOST:` prefix.
+        self.handshake: HandshakeOk | None = None  # The daemon's answer to the latest handshake.
         self.problem: GraithError | None = None  # Why the latest attempt to reach another host failed.
         self.greeted_at = 0.0  # When another host last answered, by its own clock.
 
@@ -51,19 +51,19 @@ class Connector(ABC):
         return Path(self.config) if self.config else self.paths.config_in_force()
 
     @property
-    def others(self) -> list[str]:
+    def other_hosts(self) -> list[str]:
         """The other hosts whose sessions are shown with this machine's. Empty until the first handshake."""
-        return self.hello.hosts if self.hello and not self.host else []
+        return self.handshake.hosts if self.handshake and not self.host else []
 
-    def at(self, host: str | None) -> "Connector":
+    def for_host(self, host: str | None) -> "Connector":
         """Return the connector for `host`, where None means this machine."""
         if host == self.host:
             return self
-        return self.home if host is None else self.remote(host)
+        return self.local if host is None else self.remote(host)
 
-    def of(self, session: str | None) -> "Connector":
+    def for_session(self, session: str | None) -> "Connector":
         """Return the connector for the host in a session's name or id."""
-        return self.at(host_of(session))
+        return self.for_host(host_of(session))
 
     @abstractmethod
     def remote(self, host: str) -> "Connector":

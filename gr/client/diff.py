@@ -7,15 +7,15 @@ from typing import Literal, NamedTuple
 from protocol.client import Client
 from protocol.messages.work import Changes, FileChange, PatchChunk, ReadDiff
 
-Kind = Literal["file", "header", "hunk", "context", "added", "removed"]
+DiffLineKind = Literal["file", "header", "hunk", "context", "added", "removed"]
 
-COLORS: dict[Kind, str] = {"added": "green", "removed": "red", "hunk": "cyan"}
+DIFF_COLORS: dict[DiffLineKind, str] = {"added": "green", "removed": "red", "hunk": "cyan"}
 
-_SIGNS: dict[str, Kind] = {"+": "added", "-": "removed", "\\": "header"}
+_SIGNS: dict[str, DiffLineKind] = {"+": "added", "-": "removed", "\\": "header"}
 
 
-class Row(NamedTuple):
-    kind: Kind
+class DiffLine(NamedTuple):
+    kind: DiffLineKind
     text: str
     path: str
     number: int = 0  # The line number in the new file, or in the old file for a removed line.
@@ -27,22 +27,22 @@ def read_diff(client: Client, session: str, patch: bool = True) -> tuple[Changes
     return changes, b"".join(chunk.data for chunk in chunks if isinstance(chunk, PatchChunk))
 
 
-def rows_of(patch: bytes) -> Iterator[Row]:
+def parse_patch(patch: bytes) -> Iterator[DiffLine]:
     """Yield each line of a git patch with its kind, its file and its line number."""
     for section in re.split(r"^(?=diff --git )", patch.decode(errors="replace"), flags=re.M)[1:]:
         first, *lines = section.removesuffix("\n").split("\n")
         names = first.removeprefix("diff --git ")
         moved = re.search(r"^(?:rename|copy) to (.*)", section.partition("\n@@")[0], re.M)
         path = moved[1] if moved else names[(len(names) + 1) // 2 :].strip('"').removeprefix("b/")
-        yield Row("file", first, path)
+        yield DiffLine("file", first, path)
         old = new = -1
         for line in lines:
             if hunk := re.match(r"@@ -(\d+)\S* \+(\d+)", line):
                 old, new = int(hunk[1]), int(hunk[2])
-                yield Row("hunk", line, path)
+                yield DiffLine("hunk", line, path)
                 continue
             kind = "header" if old < 0 else _SIGNS.get(line[:1], "context")
-            yield Row(
+            yield DiffLine(
                 kind,
                 line.removesuffix("\r"),
                 path,
@@ -51,7 +51,7 @@ def rows_of(patch: bytes) -> Iterator[Row]:
             old, new = old + (kind in ("context", "removed")), new + (kind in ("context", "added"))
 
 
-def counts(files: list[FileChange]) -> str:
+def format_line_counts(files: list[FileChange]) -> str:
     """Return the total of added and removed lines, such as "+3 -1", or "binary" if every file is binary."""
     if files and all(each.added is None for each in files):
         return "binary"

@@ -85,9 +85,9 @@ class LocalConnector(Connector):
             if any_version and reply.code == "version" and reply.version != version:
                 return self.dial(version=reply.version)
             raise reply.exception()
-        if not any_version and version == PROTOCOL_VERSION and not self.hello:
+        if not any_version and version == PROTOCOL_VERSION and not self.handshake:
             self._check_first_handshake(reply)
-        self.hello = reply
+        self.handshake = reply
         client.on_notice = self.on_notice
         return client
 
@@ -115,14 +115,14 @@ class LocalConnector(Connector):
 
     def check_config(self) -> None:
         """Fail if `--config` names a different file from the one that the running daemon uses."""
-        assert self.hello
-        running = self.hello.config_path
+        assert self.handshake
+        running = self.handshake.config_path
         if self.config and os.path.realpath(self.config) != os.path.realpath(running):
             hint = "to switch, run `gr daemon restart --force` with this --config, which stops the agents"
             raise GraithError("config_mismatch", f"the daemon uses {running}, not {self.config}", hint)
 
     def _check_first_handshake(self, hello: HandshakeOk) -> None:
-        self.hello = hello
+        self.handshake = hello
         self.check_config()
         if hello.daemon_version != __version__:
             versions = f"gr is version {__version__}, and the daemon {hello.daemon_version}"

@@ -177,7 +177,9 @@ def wait_across(
     hosts: dict[str | None, list[str]] = {}
     for name in names:
         hosts.setdefault(host_of(name) or connector.host, []).append(name)
-    waits = [partial(wait_for, connector.at(host), own, goal, first, timeout) for host, own in hosts.items()]
+    waits = [
+        partial(wait_for, connector.for_host(host), own, goal, first, timeout) for host, own in hosts.items()
+    ]
     if len(waits) == 1:
         return waits[0]()
     from gr.client.hosts.all_hosts import wait_in_parallel

@@ -6,7 +6,7 @@ from typing import Any, get_args
 import click
 from msgspec.structs import replace
 
-from gr.agent.options import Options
+from gr.agent.options import AgentOptions
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import Invocation, pass_invocation
 from gr.commands.shared.parameters import TEXT, duration
@@ -106,21 +106,21 @@ def command(
         )
     gc.disable()  # The front end turns it back on after loading the model library. Imports create no garbage.
     options, text = _options(*_config(invocation), flags), " ".join(prompt_words)
-    if options.hosted and (order := os.environ.pop(ORDER, "")):
-        from gr.agent.extensions.delegation.orders import obey
+    if options.in_session and (order := os.environ.pop(ORDER, "")):
+        from gr.agent.extensions.delegation.worker_spec import apply_spec
 
-        obey(options, order)
-    if prompt_words == ("acp",) and not options.hosted:
+        apply_spec(options, order)
+    if prompt_words == ("acp",) and not options.in_session:
         from gr.agent.frontends.acp.server import serve
 
         click.get_current_context().exit(serve(options))
     if prompt is None and not (output or timeout) and invocation.has_terminal:
-        from gr.agent.frontends.repl.app import converse
+        from gr.agent.frontends.repl.app import run_repl
 
-        converse(options, text)
-    from gr.agent.frontends.headless import Headless
+        run_repl(options, text)
+    from gr.agent.frontends.headless import HeadlessRun
 
-    headless = Headless(options, output or ("json" if invocation.json else "text"), timeout)
+    headless = HeadlessRun(options, output or ("json" if invocation.json else "text"), timeout)
     waits = prompt in (None, "-")
     click.get_current_context().exit(headless.run(text if waits else prompt or "", waits_for_input=waits))
 
@@ -135,9 +135,9 @@ def _config(invocation: Invocation) -> tuple[Config, Path | None]:
     return config, path.absolute()
 
 
-def _options(config: Config, config_path: Path | None, flags: dict[str, Any]) -> Options:
+def _options(config: Config, config_path: Path | None, flags: dict[str, Any]) -> AgentOptions:
     """Merge the command line's flags into the config's settings for the built-in agent."""
-    from gr.agent.budget import with_limit
+    from gr.agent.budget import parse_limit
     from gr.agent.permissions.rules import split_rules
 
     resuming = flags["resume_latest"] + (flags["resume"] is not None)
@@ -158,9 +158,9 @@ def _options(config: Config, config_path: Path | None, flags: dict[str, Any]) ->
     settings.auto_compact &= not flags["no_auto_compact"]
     settings.budget.turns = flags["max_turns"] or settings.budget.turns
     for limit in flags["budget"]:
-        settings.budget = with_limit(settings.budget, limit)
+        settings.budget = parse_limit(settings.budget, limit)
     passed = "model", "effort", "permission_mode", "resume", "resume_latest", "fork", "debug", "hosted"
-    return Options(
+    return AgentOptions(
         Path(current_directory()),
         settings,
         prices=config.prices,
@@ -169,7 +169,7 @@ def _options(config: Config, config_path: Path | None, flags: dict[str, Any]) ->
         save=not flags["no_session"],
         instructions=not (flags["no_instructions"] or flags["bare"]),
         bare=flags["bare"],
-        persona=flags["persona"],
+        named_agent=flags["persona"],
         until_done=flags["until_done"] or bool(flags["check"]),
         check=flags["check"] or "",
         **{key: flags[key] for key in passed},

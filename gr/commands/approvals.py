@@ -2,7 +2,7 @@ import click
 
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import CommandOutput, Invocation, pass_invocation
-from gr.tables.columns import ago
+from gr.tables.cell_text import time_since
 from protocol.messages.agents import Approval, ListApprovals
 from protocol.text import inert_line
 
@@ -22,7 +22,7 @@ def command(invocation: Invocation, diff: bool) -> CommandOutput:
 
 
 def _format(approval: Approval, diff: bool) -> str:
-    head = f"{approval.id}  {approval.session_name}  {approval.tool}  {ago(approval.requested_at)} ago"
+    head = f"{approval.id}  {approval.session_name}  {approval.tool}  {time_since(approval.requested_at)} ago"
     body = approval.detail + (f"\n{approval.change}" if diff and approval.change else "")
     # The body is indented so that a command cannot pose as the next approval.
     return "\n    ".join([inert_line(head), *body.split("\n")])

@@ -17,11 +17,11 @@ def command(invocation: Invocation, session: str | None) -> None:
     one.
     """
     from gr.attach.loop import attach
-    from gr.terminal.terminal import Terminal
+    from gr.terminal.terminal import UserTerminal
 
     invocation.require_terminal("attaching", "use `gr list`, `gr logs` and `gr type`")
     client, typed_ahead = invocation.connector.connect(), b""
-    alone = session is None and not invocation.connector.others
+    alone = session is None and not invocation.connector.other_hosts
     if alone and len(sessions := client.request(ListSessions(fresh=False)).sessions) == 1:
         session = sessions[0].id
     if session is None:
@@ -29,9 +29,9 @@ def command(invocation: Invocation, session: str | None) -> None:
         session, typed_ahead = _choose(invocation.connector)
         if not session:
             return
-        invocation.connector = invocation.connector.of(session)
+        invocation.connector = invocation.connector.for_session(session)
         client = invocation.connector.reconnect()
-    with Terminal() as terminal:
+    with UserTerminal() as terminal:
         terminal.typed_ahead = typed_ahead
         farewell = attach(invocation.connector, client, terminal, session)
     click.echo(farewell)
@@ -40,13 +40,15 @@ def command(invocation: Invocation, session: str | None) -> None:
 def _choose(connector: Connector) -> tuple[str | None, bytes]:
     """Let the person pick or create a session. Return its id, and the keys typed after the choice."""
     from gr.tui import session_dialogs
-    from gr.tui.app import Room
-    from gr.tui.model import Model
+    from gr.tui.app import ScreenApp
+    from gr.tui.fleet_model import FleetModel
     from gr.tui.picker import Picker
 
-    model = Model(connector)
-    room = Room(Picker(model) if model.sessions or connector.others else session_dialogs.create(model, None))
+    model = FleetModel(connector)
+    room = ScreenApp(
+        Picker(model) if model.sessions or connector.other_hosts else session_dialogs.create(model, None)
+    )
     outcome = room.run_on_terminal()
-    if not (outcome or model.sessions or connector.others):
+    if not (outcome or model.sessions or connector.other_hosts):
         click.echo("No sessions. Start one with `gr new NAME`.")
     return (outcome.attach or outcome.created) if outcome else None, room.keyboard.left_over

@@ -8,7 +8,7 @@ from gr.commands.shared.invocation import CommandOutput, Invocation, global_opti
 from gr.commands.shared.parameters import TEXT
 from gr.completion import candidates
 from protocol.config.document import Table, as_table, dotted, flattened, without_secrets
-from protocol.config.load import load_config, nearest, parse_config, read_config
+from protocol.config.load import did_you_mean, load_config, parse_config, read_config
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.messages.daemon import ReloadConfig
@@ -81,7 +81,7 @@ def get(invocation: Invocation, key: str) -> CommandOutput:
     value: Any = (table := _effective_config(invocation))
     for name in (parts := split_key(key)):
         if not isinstance(value, dict) or name not in value:
-            raise GraithError("not_found", f"{key} is not set", nearest(key, flattened(table), 0.85))
+            raise GraithError("not_found", f"{key} is not set", did_you_mean(key, flattened(table), 0.85))
         value = value[name]
     value = without_secrets(value, parts) if isinstance(value, dict | list) else value
     return CommandOutput({"key": key, "value": value}, value if isinstance(value, str) else _toml(value))

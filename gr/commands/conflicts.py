@@ -3,7 +3,7 @@ import click
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import CommandOutput, pass_client
 from protocol.client import Client
-from protocol.messages.work import Collision, FindConflicts
+from protocol.messages.work import FileOverlap, FindConflicts
 from protocol.text import inert_line
 
 
@@ -21,6 +21,6 @@ def command(client: Client, tell_agents: bool) -> CommandOutput:
     return CommandOutput(found, "\n".join(lines))
 
 
-def _lines(collision: Collision, verb: str) -> list[str]:
+def _lines(collision: FileOverlap, verb: str) -> list[str]:
     first, other = [*collision.sessions, "its base"][:2]
     return [f"{first} and {other} {verb}:", *(f"  {inert_line(name)}" for name in collision.files)]

@@ -4,7 +4,7 @@ from gr.client.fan_outs import expand_fan_outs, list_sessions
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import CommandOutput, pass_client
 from gr.commands.shared.parameters import SESSION_OR_FAN_OUT, dollars
-from gr.tables import columns
+from gr.tables import cell_text
 from gr.tables.layout import SessionRow, SessionTable, table_lines, tabulate
 from gr.tables.session_columns import COLUMNS
 from protocol.client import Client
@@ -47,7 +47,9 @@ def _text(sessions: list[Session], total: float | None) -> str:
     lines = table_lines(tabulate(COLUMNS[SessionTable.COST], [SessionRow(each) for each in sessions], None))
     if total is not None and len(sessions) > 1:
         unknown = sum(session.cost_usd is None for session in sessions)
-        lines.append(f"Total: {columns.money(total)}" + (f", and {unknown} unknown" if unknown else ""))
+        lines.append(
+            f"Total: {cell_text.format_dollars(total)}" + (f", and {unknown} unknown" if unknown else "")
+        )
     if any(session.input_tokens and session.cost_usd is None for session in sessions):
         lines.append("A model with no known price can be given one under [prices] in the config.")
     return "\n".join(lines)

@@ -108,9 +108,9 @@ def restart(invocation: Invocation, force: bool) -> CommandOutput:
     """
     connector = invocation.local
     if client := _connect_if_alive(connector):
-        assert connector.hello
+        assert connector.handshake
         if force:
-            connector.config = connector.config or connector.hello.config_path
+            connector.config = connector.config or connector.handshake.config_path
             connector.run_daemon("--check")
             _stop(connector, client)
         else:

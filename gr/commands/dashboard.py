@@ -15,19 +15,19 @@ def command(invocation: Invocation) -> None:
     connector.connect().close()
 
     from gr.attach.loop import attach
-    from gr.terminal.terminal import Terminal
-    from gr.tui.app import Room
+    from gr.terminal.terminal import UserTerminal
+    from gr.tui.app import ScreenApp
     from gr.tui.dashboard import Dashboard
-    from gr.tui.model import Model
+    from gr.tui.fleet_model import FleetModel
 
-    room = Room(dashboard := Dashboard(Model(connector)))
+    room = ScreenApp(dashboard := Dashboard(FleetModel(connector)))
     while (outcome := room.run_on_terminal()) and outcome.attach:
         problem = ""
         try:
-            with Terminal() as terminal:
+            with UserTerminal() as terminal:
                 terminal.typed_ahead = room.keyboard.left_over
-                there = connector.of(outcome.attach)
+                there = connector.for_session(outcome.attach)
                 attach(there, there.reconnect(timeout=2), terminal, outcome.attach)
         except GraithError as error:
             problem = str(error)
-        room = Room(dashboard := Dashboard(Model(connector, outcome.attach), dashboard, problem))
+        room = ScreenApp(dashboard := Dashboard(FleetModel(connector, outcome.attach), dashboard, problem))

@@ -6,7 +6,7 @@ from gr.commands.shared.batch import run_batch
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import CommandOutput, Invocation, pass_invocation
 from gr.commands.shared.parameters import sessions_argument
-from gr.tables.columns import names
+from gr.tables.cell_text import join_names
 from protocol.client import Client
 from protocol.messages.sessions import Delete
 
@@ -29,7 +29,7 @@ def command(invocation: Invocation, sessions: tuple[str, ...], children: bool) -
         until = f" until {last.purge_at.astimezone():%Y-%m-%d}" if last.purge_at else ""
         what = last.name if children else "it"
         undo = f"`gr restore {shlex.quote(last.name)}` brings {what} back{until}."
-        return CommandOutput(deleted, f"Deleted {names(deleted.sessions)}. {undo}")
+        return CommandOutput(deleted, f"Deleted {join_names(deleted.sessions)}. {undo}")
 
     # A worktree cannot be deleted while another session shares it, so the sharers go first. With --children,
     # parents go next, so that a child that is named too is deleted with its parent.

@@ -4,11 +4,11 @@ import sys
 import click
 import msgspec
 
-from gr.client.diff import COLORS, counts, read_diff, rows_of
+from gr.client.diff import DIFF_COLORS, format_line_counts, parse_patch, read_diff
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import CommandOutput, Invocation, pass_invocation
 from gr.commands.shared.parameters import SESSION
-from gr.tables.columns import pad, width
+from gr.tables.cell_text import display_width, pad_or_truncate
 from protocol.messages.sessions import GetSession
 from protocol.messages.work import Changes
 from protocol.paths import current_directory
@@ -37,8 +37,10 @@ def command(invocation: Invocation, session: str | None, stat: bool) -> CommandO
     elif not patch:
         return CommandOutput(changes, _summary(changes))
     else:
-        rows = ((row.kind, inert_block(row.text)) for row in rows_of(patch))
-        styled = (click.style(text, COLORS.get(kind), bold=kind == "file" or None) for kind, text in rows)
+        rows = ((row.kind, inert_block(row.text)) for row in parse_patch(patch))
+        styled = (
+            click.style(text, DIFF_COLORS.get(kind), bold=kind == "file" or None) for kind, text in rows
+        )
         click.echo_via_pager(
             (f"{line}\n" for line in styled), color=False if os.environ.get("NO_COLOR") else None
         )
@@ -49,8 +51,14 @@ def _summary(changes: Changes) -> str:
     if not changes.files:
         return f"{changes.session} has changed nothing against {changes.base}."
     names = [inert_line(each.path) for each in changes.files]
-    room = max(map(width, names))
-    lines = [f"{pad(name, room)}  {counts([each])}" for name, each in zip(names, changes.files, strict=True)]
+    room = max(map(display_width, names))
+    lines = [
+        f"{pad_or_truncate(name, room)}  {format_line_counts([each])}"
+        for name, each in zip(names, changes.files, strict=True)
+    ]
     return "\n".join(
-        [*lines, f"{counted(len(names), 'file')}, {counts(changes.files)}, against {changes.base}"]
+        [
+            *lines,
+            f"{counted(len(names), 'file')}, {format_line_counts(changes.files)}, against {changes.base}",
+        ]
     )

@@ -77,7 +77,7 @@ def _findings(invocation: Invocation, fix: bool) -> Iterator[Finding]:
 
 def _check_model_provider(invocation: Invocation) -> Finding:
     """Check that the built-in agent has a model. API keys are looked for, but never shown or used."""
-    from gr.agent.models.choice import ACCOUNTS, account, choose, default_model, provider_names
+    from gr.agent.models.choice import ACCOUNTS, choose_model, default_model, provider_names, resolve_provider
 
     try:
         settings = load_config(invocation.connector.config_path)[0].builtin
@@ -87,9 +87,9 @@ def _check_model_provider(invocation: Invocation) -> Finding:
         )
     try:
         accounts = ACCOUNTS.read()
-        keyed = [name for name in provider_names(settings) if account(name, settings, accounts).key]
+        keyed = [name for name in provider_names(settings) if resolve_provider(name, settings, accounts).key]
         keys = ", ".join(name for name in keyed if name.partition("-")[0] not in keyed or "-" not in name)
-        model = choose(default_model(settings), settings)
+        model = choose_model(default_model(settings), settings)
     except (GraithError, OSError) as error:
         cause = f"the built-in agent, if you want it, cannot start: {getattr(error, 'message', error)}"
         return Finding("providers", "warning", cause, "run /provider in `gr agent`, or set a provider's key")

@@ -35,7 +35,7 @@ def command(invocation: Invocation, session: str, name: str | None, repo: str | 
     if not (host := invocation.connector.host):
         raise click.UsageError(f"name a session on another host, such as box:{session}")
     remote = remote_of(invocation.connector, host)
-    with remote.connect() as there, remote.home.connect() as here:
+    with remote.connect() as there, remote.local.connect() as here:
         snapshot = there.request(TakeSnapshot(session))
         if not snapshot.store:
             hint = "upgrade it there, and run `gr daemon restart`"

@@ -6,7 +6,7 @@ import msgspec
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import CommandOutput, pass_client
 from gr.commands.shared.parameters import SESSION
-from gr.tables import columns
+from gr.tables import cell_text
 from protocol.client import Client
 from protocol.messages.agents import Explain, Explanation, Signal
 from protocol.messages.sessions import GetSession
@@ -41,19 +41,19 @@ def command(client: Client, session: str | None, explain: bool) -> CommandOutput
         "setup log": found.setup_log,
         "branch": found.branch,
         "base": found.base_branch,
-        "git": columns.git_text(found) or None,
+        "git": cell_text.git_text(found) or None,
         "git error": found.git_error,
-        "conflicts": columns.conflicts_text(found) or None,
+        "conflicts": cell_text.conflicts_text(found) or None,
         "merge": found.queue or ("merged" if found.merged else None),
         "check": (check := found.check)
-        and f"{check.status} on {check.commit[:10]}, {columns.ago(check.at)} ago",
+        and f"{check.status} on {check.commit[:10]}, {cell_text.time_since(check.at)} ago",
         "ports": found.port and f"{found.port}-{found.port + 9}",
         "parent": found.parent_id,
         "unread": found.unread or None,
-        "cost": columns.cost_text(found) or None,
-        "budget": found.budget_usd and columns.money(found.budget_usd),
-        "created": f"{columns.ago(found.created_at)} ago",
-        "last output": found.last_output_at and f"{columns.ago(found.last_output_at)} ago",
+        "cost": cell_text.cost_text(found) or None,
+        "budget": found.budget_usd and cell_text.format_dollars(found.budget_usd),
+        "created": f"{cell_text.time_since(found.created_at)} ago",
+        "last output": found.last_output_at and f"{cell_text.time_since(found.last_output_at)} ago",
     }
     if not explain:
         return CommandOutput(found, _text(facts))

@@ -13,7 +13,7 @@ from gr.tables.merge_results import describe_merge
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.messages.sessions import Environment
-from protocol.messages.work import CancelMerges, FollowMerges, Merge, Merged, Method
+from protocol.messages.work import CancelMerges, FollowMerges, Merge, Merged, MergeMethod
 
 
 @gr_command("merge", HelpSection.MERGE)
@@ -55,7 +55,7 @@ def command(
     """
     if squash and rebase:
         raise click.UsageError("--squash cannot be used with --rebase")
-    method: Method = "squash" if squash else "rebase" if rebase else "merge"
+    method: MergeMethod = "squash" if squash else "rebase" if rebase else "merge"
     request = Merge(
         sessions=[*sessions], environment=Environment.current(), method=method, into=into, message=message
     )

@@ -15,7 +15,7 @@ from gr.commands.shared.invocation import (
 )
 from gr.commands.shared.parameters import TEXT, TEXT_FILE, read_text, timeout_option
 from gr.completion import candidates
-from gr.tables.columns import pad, width
+from gr.tables.cell_text import display_width, pad_or_truncate
 from protocol.client import Client
 from protocol.environment import session_token
 from protocol.errors import GraithError
@@ -139,7 +139,7 @@ def send(
     except GraithError as error:
         # A message sent through ssh arrives as the person's, so an agent's must not go that way.
         by_ssh = error.code == "no_host" and not (session_token() or invocation.host)
-        if not (by_ssh and host_of(session) in invocation.connector.others):
+        if not (by_ssh and host_of(session) in invocation.connector.other_hosts):
             raise
         invocation.select_host(str(session))
         sent = invocation.connector.connect().request(request)
@@ -182,8 +182,10 @@ def topics(client: Client) -> CommandOutput:
     listed = client.request(ListTopics())
     rows = [(f"inbox:{t.inbox_of}" if t.inbox_of else t.name, t.total, t.unread) for t in listed.topics]
     table = [("TOPIC", "TOTAL", "UNREAD"), *rows]
-    size = max(width(name) for name, _, _ in table)
-    text = "\n".join(f"{pad(name, size)}  {total:>5}  {unread:>6}" for name, total, unread in table)
+    size = max(display_width(name) for name, _, _ in table)
+    text = "\n".join(
+        f"{pad_or_truncate(name, size)}  {total:>5}  {unread:>6}" for name, total, unread in table
+    )
     return CommandOutput(listed, text if rows else "No messages yet.")
 
 

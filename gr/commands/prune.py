@@ -2,7 +2,7 @@ import click
 
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import CommandOutput, pass_client
-from gr.tables.columns import names
+from gr.tables.cell_text import join_names
 from protocol.client import Client
 from protocol.messages.sessions import Environment
 from protocol.messages.work import Prune
@@ -19,5 +19,5 @@ def command(client: Client, dry_run: bool) -> CommandOutput:
     pruned = client.request(Prune(Environment.current(), dry_run))
     verb = "Would delete" if dry_run else "Deleted"
     return CommandOutput(
-        pruned, f"{verb} {names(pruned.sessions)}" if pruned.sessions else "No session is merged."
+        pruned, f"{verb} {join_names(pruned.sessions)}" if pruned.sessions else "No session is merged."
     )

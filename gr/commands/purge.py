@@ -4,7 +4,7 @@ from gr.client.fan_outs import fan_out_members, list_sessions
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import CommandOutput, Invocation, pass_invocation
 from gr.commands.shared.parameters import DELETED_SESSION_OR_FAN_OUT
-from gr.tables.columns import names
+from gr.tables.cell_text import join_names
 from protocol.errors import GraithError
 from protocol.messages.sessions import ListSessions, Purge
 
@@ -33,11 +33,13 @@ def command(invocation: Invocation, sessions: tuple[str, ...], yes: bool) -> Com
     unnamed = [each for members in fan_outs.values() for each in members] if sessions else deleted
     if unnamed and not yes:
         if invocation.json or not invocation.has_terminal:
-            raise GraithError("unconfirmed", f"this would destroy {names(unnamed)} for good", "pass --yes")
-        click.confirm(f"Destroy {names(unnamed)} for good?", abort=True)
+            raise GraithError(
+                "unconfirmed", f"this would destroy {join_names(unnamed)} for good", "pass --yes"
+            )
+        click.confirm(f"Destroy {join_names(unnamed)} for good?", abort=True)
     chosen = [name for name, members in fan_outs.items() if not members] + [each.id for each in unnamed]
     with invocation.connector.connect() as client:
         purged = client.request(Purge(chosen))
     return CommandOutput(
-        purged, f"Purged {names(purged.sessions)}" if purged.sessions else "Nothing to purge."
+        purged, f"Purged {join_names(purged.sessions)}" if purged.sessions else "Nothing to purge."
     )

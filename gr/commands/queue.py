@@ -4,7 +4,7 @@ from gr.client.fan_outs import expand_fan_outs, fan_out_members, list_sessions
 from gr.commands.shared.declaration import HelpSection, gr_group
 from gr.commands.shared.invocation import CommandOutput, global_options, pass_client
 from gr.commands.shared.parameters import sessions_argument
-from gr.tables.columns import ago, pad, width
+from gr.tables.cell_text import display_width, pad_or_truncate, time_since
 from gr.tables.merge_results import describe_merge
 from protocol.client import Client
 from protocol.messages.work import CancelMerges, ListQueue, QueueEntry
@@ -31,14 +31,16 @@ def list_queue(client: Client) -> CommandOutput:
     """List the queue in order, and then the latest results."""
     found = client.request(ListQueue())
     rows = [["NAME", "INTO", "STATE", "FOR", ""], *([*map(inert_line, _row(each))] for each in found.queue)]
-    widths = [max(map(width, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(pad, row, widths)).rstrip() for row in rows]
+    widths = [max(map(display_width, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(pad_or_truncate, row, widths)).rstrip() for row in rows]
     if not found.queue:
         lines = ["The merge queue is empty."]
     if finished := found.finished[-SHOWN_FINISHED:]:
         lines += ["", "Finished:"]
         lines += [
-            f"{ago(each.since):>4} ago  {describe_merge(each.result)}" for each in finished if each.result
+            f"{time_since(each.since):>4} ago  {describe_merge(each.result)}"
+            for each in finished
+            if each.result
         ]
     return CommandOutput(found, "\n".join(lines))
 
@@ -82,4 +84,4 @@ def _row(entry: QueueEntry) -> list[str]:
         detail = f"waits for {entry.waits_for}"
     if entry.result:
         detail = f"{entry.result.message}; {detail}"
-    return [entry.session, entry.base or "", state, ago(entry.since), detail]
+    return [entry.session, entry.base or "", state, time_since(entry.since), detail]

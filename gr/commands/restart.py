@@ -4,7 +4,7 @@ from gr.commands.shared.batch import run_batch
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import CommandOutput, Invocation, pass_invocation
 from gr.commands.shared.parameters import SESSION_OR_FAN_OUT
-from gr.tables.columns import names
+from gr.tables.cell_text import join_names
 from protocol.client import Client
 from protocol.messages.sessions import Environment, Restart, RestartInterrupted
 
@@ -30,7 +30,7 @@ def command(invocation: Invocation, sessions: tuple[str, ...], everything: bool)
     with invocation.connector.connect() as client:
         tried = client.request(RestartInterrupted(Environment.current()))
     return CommandOutput(
-        tried, f"Restarted {names(tried.sessions)}" if tried.sessions else "Nothing was interrupted."
+        tried, f"Restarted {join_names(tried.sessions)}" if tried.sessions else "Nothing was interrupted."
     )
 
 

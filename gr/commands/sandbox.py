@@ -10,7 +10,7 @@ from gr.commands.shared.invocation import CommandOutput, global_options, pass_cl
 from gr.commands.shared.parameters import SESSION
 from gr.completion import candidates
 from protocol.client import Client
-from protocol.messages.sandbox import AskSandbox, GetProfile, Operation, Subject
+from protocol.messages.sandbox import AskSandbox, FileOperation, GetProfile, SandboxSubject
 from protocol.messages.sessions import Environment
 from protocol.paths import current_directory, tilde
 
@@ -42,17 +42,17 @@ def _subject_options(function: Callable[..., Any]) -> Callable[..., Any]:
     )(function)
 
 
-def _subject(agent: str | None, session: str | None) -> Subject:
+def _subject(agent: str | None, session: str | None) -> SandboxSubject:
     if agent and session:
         raise click.UsageError("--agent cannot be used with --session")
-    return Subject(current_directory(), agent, session)
+    return SandboxSubject(current_directory(), agent, session)
 
 
 @command.command()
 @click.option("--path", help="Ask about this file or folder.")
 @click.option(
     "--op",
-    type=click.Choice(get_args(Operation)),
+    type=click.Choice(get_args(FileOperation)),
     default="read",
     help="Ask about this operation on the path.",
 )
@@ -63,7 +63,7 @@ def _subject(agent: str | None, session: str | None) -> Subject:
 def why(
     client: Client,
     path: str | None,
-    op: Operation,
+    op: FileOperation,
     host: str | None,
     port: int,
     agent: str | None,

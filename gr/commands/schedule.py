@@ -11,11 +11,11 @@ from gr.commands.shared.invocation import CommandOutput, global_options, pass_cl
 from gr.commands.shared.parameters import TEXT, TEXT_FILE, dollars, duration
 from gr.commands.shared.start_session import first_prompt
 from gr.completion import candidates
-from gr.tables.columns import GAP, ago, pad, width
+from gr.tables.cell_text import COLUMN_GAP, display_width, pad_or_truncate, time_since
 from protocol.client import Client
 from protocol.durations import exact_duration, format_duration
 from protocol.messages import schedules as wire
-from protocol.messages.schedules import Run, Schedule
+from protocol.messages.schedules import Schedule, ScheduledRun
 from protocol.messages.sessions import Environment
 from protocol.paths import tilde
 from protocol.text import inert_line
@@ -191,18 +191,18 @@ def _next_run(schedule: Schedule) -> str:
 
 def _last_run(schedule: Schedule) -> str:
     run = schedule.last_run
-    return f"{run.outcome} {ago(run.ended_at or run.at)} ago" if run else ""
+    return f"{run.outcome} {time_since(run.ended_at or run.at)} ago" if run else ""
 
 
-def _outcome(run: Run) -> str:
+def _outcome(run: ScheduledRun) -> str:
     return f"{run.outcome} {run.count} times" if run.count > 1 else run.outcome
 
 
-def _took(run: Run) -> str:
+def _took(run: ScheduledRun) -> str:
     return format_duration((run.ended_at - run.at).total_seconds()) if run.session_id and run.ended_at else ""
 
 
-def _note(run: Run) -> str:
+def _note(run: ScheduledRun) -> str:
     tidied = "changed nothing, so deleted: see `gr restore`" if run.deleted_at else ""
     return "; ".join(filter(None, ["" if run.trigger == "cron" else run.trigger, run.reason, tidied]))
 
@@ -210,5 +210,8 @@ def _note(run: Run) -> str:
 def _table(titles: list[str], rows: list[list[str]]) -> list[str]:
     """Return the lines of an aligned table, leaving out the columns that are empty."""
     columns = [[*map(inert_line, cells)] for cells in zip(titles, *rows, strict=True) if any(cells[1:])]
-    padded = ([pad(cell, max(map(width, cells)) + GAP) for cell in cells] for cells in columns)
+    padded = (
+        [pad_or_truncate(cell, max(map(display_width, cells)) + COLUMN_GAP) for cell in cells]
+        for cells in columns
+    )
     return ["".join(row).rstrip() for row in zip(*padded, strict=True)]

@@ -37,7 +37,7 @@ def command(
         raise click.UsageError("give the text as one quoted argument, or --clear with no text")
     invocation.select_host(*named)
     with invocation.connector.connect() as client:
-        own = invocation.connector.hello and invocation.connector.hello.session_id
+        own = invocation.connector.handshake and invocation.connector.handshake.session_id
         if not (named or own) and text in {
             s.name for s in client.request(ListSessions(fresh=False)).sessions
         }:

@@ -4,7 +4,7 @@ from gr.commands.shared.batch import run_batch
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import CommandOutput, Invocation, pass_invocation
 from gr.commands.shared.parameters import sessions_argument
-from gr.tables.columns import names
+from gr.tables.cell_text import join_names
 from protocol.client import Client
 from protocol.messages.sessions import Stop
 
@@ -23,7 +23,7 @@ def command(invocation: Invocation, sessions: tuple[str, ...], children: bool) -
         stopped = client.request(Stop(session, children))
         if not stopped.sessions:
             return CommandOutput(stopped, f"Cancelled the creation of {name}")
-        return CommandOutput(stopped, f"Stopped {names(stopped.sessions)}")
+        return CommandOutput(stopped, f"Stopped {join_names(stopped.sessions)}")
 
     # With --children, parents go first, so that a child that is named too is stopped only once.
     return run_batch(invocation, sessions, stop, order=lambda each: (each.created_at,) if children else ())

@@ -32,7 +32,7 @@ def command(
     A fan-out's name stands for its sessions.
     """
     reached = wait_across(
-        invocation.connector.at(invocation.host), sessions, WaitGoal.of(state, text), first, timeout
+        invocation.connector.for_host(invocation.host), sessions, WaitGoal.of(state, text), first, timeout
     )
     return CommandOutput(
         Sessions(reached), "\n".join(f"{session.name}: {session.state}" for session in reached)

@@ -83,9 +83,9 @@ def _session_names(connector: Connector, deleted: bool = False, fan_outs: bool =
         found = [each for each in stored if bool(each.deleted_at) == deleted]
     names = [each.name for each in found]
     if fan_outs:
-        prefix = f"{connector.host}:" if connector.host and connector.home.labels else ""
+        prefix = f"{connector.host}:" if connector.host and connector.local.prefix_names else ""
         names += [prefix + each.group for each in found if each.group]
-    return names + [f"{host}:" for host in connector.others]
+    return names + [f"{host}:" for host in connector.other_hosts]
 
 
 @_session_completer

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from gr.tables.columns import GAP, pad, width
+from gr.tables.cell_text import COLUMN_GAP, display_width, pad_or_truncate
 from protocol.messages.agents import Approval
 from protocol.messages.sessions import Session
-from protocol.messages.watching import Load
+from protocol.messages.watching import SessionLoad
 from protocol.text import inert_line
 
 NEVER_DROPPED = 0
@@ -33,7 +33,7 @@ class SessionRow(NamedTuple):
 
     session: Session
     depth: int = 0  # This counts the session's ancestors that are shown above it.
-    load: Load | None = None
+    load: SessionLoad | None = None
     approval: Approval | None = None
     show_repo: bool = False
 
@@ -77,25 +77,30 @@ def columns_by_table(columns: Iterable[Column]) -> dict[SessionTable, list[Colum
 def tabulate(columns: list[Column], rows: list[SessionRow], max_width: int | None) -> dict[Column, list[str]]:
     """Return the heading and cells, padded to one width, of each column that has content and fits."""
     cells = {column: [column.heading, *(inert_line(column.cell(row)) for row in rows)] for column in columns}
-    widths = {column: max(map(width, texts)) for column, texts in cells.items() if any(texts[1:])}
+    widths = {column: max(map(display_width, texts)) for column, texts in cells.items() if any(texts[1:])}
     if max_width:
         wanted = {column: min(size, column.max_width or size) for column, size in widths.items()}
-        widths = _fit(wanted, max_width + GAP)
-    return {column: [pad(text, size) for text in cells[column]] for column, size in widths.items()}
+        widths = _fit(wanted, max_width + COLUMN_GAP)
+    return {
+        column: [pad_or_truncate(text, size) for text in cells[column]] for column, size in widths.items()
+    }
 
 
 def table_lines(table: dict[Column, list[str]]) -> list[str]:
     """Join the columns that `tabulate` returned into lines of text."""
-    return [(" " * GAP).join(row).rstrip() for row in zip(*table.values(), strict=True)]
+    return [(" " * COLUMN_GAP).join(row).rstrip() for row in zip(*table.values(), strict=True)]
 
 
 def _fit(wanted: dict[Column, int], available: int) -> dict[Column, int]:
     """Shrink and drop columns until they fit, then give the spare width to the most important ones first."""
     widths = {column: min(size, column.min_width or size) for column, size in wanted.items()}
     for column in sorted(widths, key=lambda column: -column.drop_priority):
-        if column.drop_priority != NEVER_DROPPED and sum(widths.values()) + GAP * len(widths) > available:
+        if (
+            column.drop_priority != NEVER_DROPPED
+            and sum(widths.values()) + COLUMN_GAP * len(widths) > available
+        ):
             del widths[column]
     for column in sorted(widths, key=lambda column: column.drop_priority):
-        spare = available - sum(widths.values()) - GAP * len(widths)
+        spare = available - sum(widths.values()) - COLUMN_GAP * len(widths)
         widths[column] = max(len(column.heading), min(wanted[column], widths[column] + spare))
     return widths

@@ -7,15 +7,15 @@ differently in two tables has an entry for each.
 import math
 import time
 
-from gr.tables.columns import (
-    ago,
+from gr.tables.cell_text import (
     conflicts_text,
     cost_text,
+    format_dollars,
     git_text,
     memory_text,
     merge_text,
-    money,
     state_text,
+    time_since,
 )
 from gr.tables.layout import NEVER_DROPPED, Column, SessionRow, SessionTable, columns_by_table
 from gr.tables.states import LIST_COLORS, state_style, state_with_symbol, state_word
@@ -41,7 +41,7 @@ def _time_in_state(row: SessionRow) -> str:
     Seconds are left out, since they would have to be drawn again every second.
     """
     since = row.session.state_since or row.session.created_at
-    return "<1m" if time.time() - since.timestamp() < 60 else ago(since)
+    return "<1m" if time.time() - since.timestamp() < 60 else time_since(since)
 
 
 def _short_branch(row: SessionRow) -> str:
@@ -172,16 +172,16 @@ _ALL_COLUMNS = [
     Column(
         heading="COST",
         tables=_COST,
-        cell=lambda row: "unknown" if row.session.cost_usd is None else money(row.session.cost_usd),
+        cell=lambda row: "unknown" if row.session.cost_usd is None else format_dollars(row.session.cost_usd),
         drop_priority=NEVER_DROPPED,
     ),
     Column(
         heading="BUDGET",
         tables=_COST,
-        cell=lambda row: money(row.session.budget_usd) if row.session.budget_usd else "",
+        cell=lambda row: format_dollars(row.session.budget_usd) if row.session.budget_usd else "",
         drop_priority=NEVER_DROPPED,
     ),
-    Column(heading="AGE", tables=_LIST, cell=lambda row: ago(row.session.created_at), drop_priority=5),
+    Column(heading="AGE", tables=_LIST, cell=lambda row: time_since(row.session.created_at), drop_priority=5),
     Column(heading=" CPU", tables=_DASHBOARD, cell=_cpu, drop_priority=5),
     Column(
         heading=" MEM",
@@ -218,7 +218,7 @@ _ALL_COLUMNS = [
     Column(
         heading="DELETED",
         tables=_DELETED,
-        cell=lambda row: f"{ago(row.session.deleted_at)} ago",
+        cell=lambda row: f"{time_since(row.session.deleted_at)} ago",
         drop_priority=NEVER_DROPPED,
     ),
     Column(heading="PURGED IN", tables=_DELETED, cell=_time_until_purge, drop_priority=NEVER_DROPPED),

@@ -1,6 +1,6 @@
 """The word, symbol and colour that show a session's state."""
 
-from gr.tables.columns import state_text
+from gr.tables.cell_text import state_text
 from protocol.messages.sessions import Session
 
 LIST_COLORS = {

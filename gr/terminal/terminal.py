@@ -30,7 +30,7 @@ _PUSH_TITLE, _POP_TITLE = b"\x1b[22;0t", b"\x1b[23;0t"
 _FATAL_SIGNALS = signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM
 
 
-class Terminal:
+class UserTerminal:
     """The terminal on standard input and output. As a context manager, it restores the settings on exit.
 
     `typed_ahead` holds input that has been read but not yet handled, for whatever reads keys next.

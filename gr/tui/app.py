@@ -4,14 +4,14 @@ from textual.app import ComposeResult
 from textual.screen import Screen
 
 from gr.tui.base import GraithApp, ScreenResult
-from gr.tui.model import Model
+from gr.tui.fleet_model import FleetModel
 from gr.tui.panes import PreviewPane
 
 
 class LiveScreen(Screen[ScreenResult | None]):
     """A screen whose `redraw` is called whenever the fleet model changes."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: FleetModel) -> None:
         super().__init__()
         self.model = model
 
@@ -34,7 +34,7 @@ class LiveScreen(Screen[ScreenResult | None]):
             self.dismiss(outcome)
 
 
-class Room(GraithApp):
+class ScreenApp(GraithApp):
     """An app that shows one `LiveScreen`, and exits with that screen's result.
 
     `behind` is the id of a session whose screen is drawn as the background, for a dialog to appear over.

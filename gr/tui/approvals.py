@@ -11,10 +11,10 @@ from textual.strip import Strip
 from textual.timer import Timer
 from textual.widgets import Input
 
-from gr.tables.columns import ago, pad
+from gr.tables.cell_text import pad_or_truncate, time_since
 from gr.tui.base import ScreenResult
 from gr.tui.dialog import OverlayDialog
-from gr.tui.model import Model
+from gr.tui.fleet_model import FleetModel
 from protocol.messages.agents import MAX_REASON, Approval, Decide
 from protocol.messages.sessions import Session
 from protocol.text import inert_block
@@ -89,7 +89,7 @@ class ApprovalsDialog(OverlayDialog):
         Binding("q", "close"),
     ]
 
-    def __init__(self, model: Model, selected: Session | None) -> None:
+    def __init__(self, model: FleetModel, selected: Session | None) -> None:
         super().__init__(model, "Approvals", {})
         self._subject = ApprovalDetail()
         self._reason = Input(
@@ -125,8 +125,8 @@ class ApprovalsDialog(OverlayDialog):
             self._delay_allow()
         if shown in waiting:
             place = f"{waiting.index(shown) + 1} of {len(waiting)} · " if len(waiting) > 1 else ""
-            asker = pad(shown.session_name, 24).rstrip()
-            self.set_title(f"{place}{asker} asks for {shown.tool} · {ago(shown.requested_at)} ago")
+            asker = pad_or_truncate(shown.session_name, 24).rstrip()
+            self.set_title(f"{place}{asker} asks for {shown.tool} · {time_since(shown.requested_at)} ago")
         self.hints.show(self._hints(several=len(waiting) > 1))
 
     def _hints(self, several: bool) -> dict[str, str]:

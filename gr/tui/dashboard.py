@@ -4,7 +4,7 @@ from textual.app import ComposeResult
 
 from gr.tables.layout import SessionTable
 from gr.tui.base import ScreenResult
-from gr.tui.model import Model
+from gr.tui.fleet_model import FleetModel
 from gr.tui.panes import MessagesPane
 from gr.tui.picker import Picker
 from protocol.messages.watching import WatchLoads, WatchTraffic
@@ -22,7 +22,7 @@ class Dashboard(Picker):
     }
     """
 
-    def __init__(self, model: Model, previous: "Dashboard | None" = None, problem: str = "") -> None:
+    def __init__(self, model: FleetModel, previous: "Dashboard | None" = None, problem: str = "") -> None:
         """Create a dashboard.
 
         After an attach, it resumes from `previous`, and shows any `problem` as an error.

@@ -14,8 +14,8 @@ from textual.widgets import Static
 
 from gr.tui.app import LiveScreen
 from gr.tui.base import ScreenResult
+from gr.tui.fleet_model import FleetModel
 from gr.tui.hints import KeyHints
-from gr.tui.model import Model
 from protocol.errors import GraithError
 from protocol.messages import Notice, Reply, Request
 from protocol.text import inert_block, inert_line
@@ -43,7 +43,7 @@ class OverlayDialog(LiveScreen, ModalScreen[ScreenResult | None]):
     """
     BINDINGS = [Binding("escape", "close")]
 
-    def __init__(self, model: Model, title: str, hints: dict[str, str]) -> None:
+    def __init__(self, model: FleetModel, title: str, hints: dict[str, str]) -> None:
         super().__init__(model)
         self.busy = False
         self.hints = KeyHints(hints)
@@ -105,7 +105,9 @@ class ConfirmDialog(OverlayDialog):
 
     BINDINGS = [Binding("y,Y", "confirm"), Binding("n,N,q", "close")]
 
-    def __init__(self, model: Model, question: str, detail: str, request: Request[Any], done: str) -> None:
+    def __init__(
+        self, model: FleetModel, question: str, detail: str, request: Request[Any], done: str
+    ) -> None:
         super().__init__(model, question, {"y": "yes", "n": "no"})
         self.detail = Static(Text(inert_block(detail)))
         self._request = request
@@ -121,7 +123,7 @@ class ConfirmDialog(OverlayDialog):
 class HelpDialog(OverlayDialog):
     """Lists keys and what they do. Any key that does not scroll closes it."""
 
-    def __init__(self, model: Model, title: str, keys: dict[str, str]) -> None:
+    def __init__(self, model: FleetModel, title: str, keys: dict[str, str]) -> None:
         super().__init__(model, title, {"esc": "close"})
         self._keys = keys
 

@@ -10,12 +10,12 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 from textual.widgets import Input, Static
 
-from gr.client.diff import COLORS, Row, counts, read_diff, rows_of
+from gr.client.diff import DIFF_COLORS, DiffLine, format_line_counts, parse_patch, read_diff
 from gr.tui.app import LiveScreen
 from gr.tui.base import ScreenResult
+from gr.tui.fleet_model import FleetModel
 from gr.tui.form import LineField
 from gr.tui.hints import KeyHints
-from gr.tui.model import Model
 from protocol.errors import GraithError
 from protocol.messages.sessions import Environment, Session
 from protocol.messages.terminal import TypeText
@@ -25,10 +25,10 @@ from protocol.text import counted, inert_line
 _HIDDEN_HEADERS = "index ", "--- ", "+++ "
 
 
-def as_prompt(comments: list[tuple[Row, str]]) -> str:
+def as_prompt(comments: list[tuple[DiffLine, str]]) -> str:
     """Write the prompt that gives the agent each comment, with its file, line number and line of code."""
 
-    def position(row: Row) -> str:
+    def position(row: DiffLine) -> str:
         line = f":{row.number}{' (removed)' if row.kind == 'removed' else ''}\n> {row.text[1:].strip()[:200]}"
         return "\n".join(map(inert_line, (row.path + (line if row.number else "")).split("\n")))
 
@@ -49,7 +49,7 @@ class DiffView(ScrollView):
 
     def __init__(self) -> None:
         super().__init__()
-        self.rows: list[Row] = []
+        self.rows: list[DiffLine] = []
         self.comments: dict[int, str] = {}
         self.cursor = self.shift = 0
         # Each drawn line has the index of a row of the diff, and whether the line is that row's comment.
@@ -82,7 +82,7 @@ class DiffView(ScrollView):
             text = Text.assemble(mark, (f" {inert_line(row.path)} ", "bold reverse"))
         else:
             code = inert_line(row.text[:1] + row.text[1:].expandtabs(4)[self.shift :][: self.size.width])
-            style = COLORS.get(row.kind, "dim" if row.kind == "header" else "")
+            style = DIFF_COLORS.get(row.kind, "dim" if row.kind == "header" else "")
             text = Text.assemble(
                 mark, (f"{row.number or '':>5} ", "bold" if mark != " " else "dim"), (code, style)
             )
@@ -116,7 +116,7 @@ class DiffReview(LiveScreen):
         Binding("q,escape", "leave"),
     ]
 
-    def __init__(self, model: Model, session: Session) -> None:
+    def __init__(self, model: FleetModel, session: Session) -> None:
         super().__init__(model)
         self._session = session
         self._diff, self._comment_field = (
@@ -139,20 +139,19 @@ class DiffReview(LiveScreen):
         self.run_worker(self._load())
 
     async def _load(self) -> None:
-        def read() -> tuple[Changes, list[Row]]:
-            with self.model.connector.of(self._session.id).reconnect(timeout=0) as client:
+        def read() -> tuple[Changes, list[DiffLine]]:
+            with self.model.connector.for_session(self._session.id).reconnect(timeout=0) as client:
                 changes, patch = read_diff(client, self._session.id)
             return changes, [
                 row
-                for row in rows_of(patch)
+                for row in parse_patch(patch)
                 if row.kind != "header" or not row.text.startswith(_HIDDEN_HEADERS)
             ]
 
         try:
             changes, self._diff.rows = await asyncio.to_thread(read)
-            self._summary = (
-                f"{counted(len(changes.files), 'file')}, {counts(changes.files)}, against {changes.base}"
-            )
+            files, lines = counted(len(changes.files), "file"), format_line_counts(changes.files)
+            self._summary = f"{files}, {lines}, against {changes.base}"
         except (GraithError, OSError) as error:
             self._summary = ""
             self._show_error(str(error))

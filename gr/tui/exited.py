@@ -8,8 +8,8 @@ from textual.widgets import Static
 
 from gr.tui.app import LiveScreen
 from gr.tui.base import ScreenResult
+from gr.tui.fleet_model import FleetModel
 from gr.tui.hints import KeyHints
-from gr.tui.model import Model
 from gr.tui.panes import PreviewPane
 from gr.tui.picker import Picker
 from protocol.messages.sessions import Session
@@ -29,7 +29,7 @@ class ExitedScreen(LiveScreen):
         Binding("d,q,escape,enter,ctrl+d", "close"),
     ]
 
-    def __init__(self, model: Model, session: Session, code: int | None) -> None:
+    def __init__(self, model: FleetModel, session: Session, code: int | None) -> None:
         super().__init__(model)
         self._session = session
         self._code = code

@@ -14,7 +14,7 @@ from textual.widgets import Input, Static, TextArea
 
 from gr.tui.base import ScreenResult
 from gr.tui.dialog import OverlayDialog
-from gr.tui.model import Model
+from gr.tui.fleet_model import FleetModel
 from protocol.messages import Reply, Request
 from protocol.text import inert_line
 
@@ -113,7 +113,7 @@ class FormDialog(OverlayDialog):
 
     def __init__(
         self,
-        model: Model,
+        model: FleetModel,
         title: str,
         fields: dict[str, LineField | ParagraphField | ChoiceField],
         request: Callable[..., Request[Reply]],

@@ -6,11 +6,11 @@ from rich.style import Style
 from rich.text import Text
 from textual.widgets import Static
 
-from gr.tables.columns import cost_text, git_text, memory_text, money
+from gr.tables.cell_text import cost_text, format_dollars, git_text, memory_text
 from gr.tables.ordering import PickerView
 from gr.tables.states import state_style, state_word
 from protocol.messages.sessions import Session
-from protocol.messages.watching import Load
+from protocol.messages.watching import SessionLoad
 from protocol.text import counted, inert_line
 
 _URGENCY = "approval", "question", "error", "errored", "finished", "active", "running", "ready"
@@ -39,7 +39,7 @@ def fleet_summary(sessions: list[Session], online: bool, down: list[str], width:
     for word in sorted(states, key=lambda word: ((*_URGENCY, word).index(word), word)):
         parts.append(Text(f"{states[word]} {word}", state_style(word)))
     spent = sum(session.cost_usd or 0 for session in sessions)
-    total = [Text(money(spent))] if spent else []
+    total = [Text(format_dollars(spent))] if spent else []
     while (
         line := Text.assemble(("graith  ", "bold"), Text(" · ").join(parts + total))
     ).cell_len > width and parts:
@@ -58,7 +58,7 @@ def view_tabs(sessions: list[Session], current: PickerView) -> Text:
     return Text(" ").join(map(tab, PickerView))
 
 
-def session_details(session: Session, load: Load | None) -> Text:
+def session_details(session: Session, load: SessionLoad | None) -> Text:
     """Return the preview's title, with the facts about a session that a narrow list has no columns for."""
     facts = [
         session.agent,

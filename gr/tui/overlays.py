@@ -3,13 +3,13 @@
 from gr.client.connector import Connector
 from gr.client.logs import read_lines
 from gr.tui import session_dialogs
-from gr.tui.app import Room
+from gr.tui.app import ScreenApp
 from gr.tui.approvals import ApprovalsDialog
 from gr.tui.base import GraithApp
 from gr.tui.dialog import HelpDialog
 from gr.tui.diff_review import DiffReview
 from gr.tui.exited import ExitedScreen
-from gr.tui.model import Model
+from gr.tui.fleet_model import FleetModel
 from gr.tui.picker import Picker
 from gr.tui.scrollback import ScrollbackApp
 from protocol.messages.terminal import Attached, Ended
@@ -46,28 +46,28 @@ def overlay(action: str, connector: Connector, attached: Attached) -> GraithApp:
     """Return the app for an action of `[keybindings]` that opens an overlay."""
     session, keys = attached.session, attached.keybindings
     if action == "scroll_mode":
-        with connector.of(session.id).reconnect(timeout=0) as client:
+        with connector.for_session(session.id).reconnect(timeout=0) as client:
             return ScrollbackApp(read_lines(client, session.id, "styled"))
     model = _model(connector, session.id)
     if action in ("session_list", "search"):
-        return Room(Picker(model, session.id, filtering=action == "search"))
+        return ScreenApp(Picker(model, session.id, filtering=action == "search"))
     if action == "review":
-        return Room(DiffReview(model, session))
+        return ScreenApp(DiffReview(model, session))
     if action == "help":
         meanings = {keys[name]: meaning for name, meaning in _ACTION_DESCRIPTIONS.items() if name in keys}
-        return Room(HelpDialog(model, f"After {keys['prefix']}", meanings), behind=session.id)
-    return Room(_DIALOGS[action](model, model.sessions.get(session.id, session)), behind=session.id)
+        return ScreenApp(HelpDialog(model, f"After {keys['prefix']}", meanings), behind=session.id)
+    return ScreenApp(_DIALOGS[action](model, model.sessions.get(session.id, session)), behind=session.id)
 
 
 def after_exit(connector: Connector, attached: Attached, ended: Ended) -> GraithApp:
     """Return the app that is shown after the attached agent has exited."""
     model = _model(connector, attached.session.id)
-    return Room(
+    return ScreenApp(
         ExitedScreen(model, model.sessions.get(attached.session.id, attached.session), ended.exit_code)
     )
 
 
-def _model(connector: Connector, current: str) -> Model:
-    if not connector.hello:  # The attach went straight to another host.
+def _model(connector: Connector, current: str) -> FleetModel:
+    if not connector.handshake:  # The attach went straight to another host.
         connector.connect().close()
-    return Model(connector, current)
+    return FleetModel(connector, current)

@@ -7,10 +7,10 @@ from rich.text import Text
 from textual.strip import Strip
 from textual.widget import Widget
 
-from gr.tui.model import Model
+from gr.tui.fleet_model import FleetModel
 from gr.tui.subscription import Subscription
 from protocol.messages import Message
-from protocol.messages.watching import Brief, ScreenRows, WatchScreen
+from protocol.messages.watching import MessagePreview, ScreenRows, WatchScreen
 from protocol.text import inert_line
 
 _LINK = re.compile(r"\x1b\]8;[^\x1b]*\x1b\\")
@@ -57,7 +57,7 @@ class TextPane(Widget):
 class PreviewPane(TextPane):
     """Shows a session's screen, live."""
 
-    def __init__(self, model: Model, session_id: str | None = None) -> None:
+    def __init__(self, model: FleetModel, session_id: str | None = None) -> None:
         super().__init__(None)
         self._model = model
         self._first = session_id
@@ -81,7 +81,7 @@ class PreviewPane(TextPane):
         self.redraw()
         if session_id:
             self._subscription = Subscription(
-                self._model.connector.of(session_id), WatchScreen(session_id), self._on_rows
+                self._model.connector.for_session(session_id), WatchScreen(session_id), self._on_rows
             )
 
     def _on_rows(self, event: Message) -> None:
@@ -104,9 +104,9 @@ class MessagesPane(TextPane):
 
     def __init__(self) -> None:
         super().__init__(Text("messages", "bold"))
-        self._messages: list[Brief] = []
+        self._messages: list[MessagePreview] = []
 
-    def show(self, messages: list[Brief]) -> None:
+    def show(self, messages: list[MessagePreview]) -> None:
         if messages != self._messages:
             self._messages = messages
             self.set_class(bool(messages), "-any")

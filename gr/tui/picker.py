@@ -17,10 +17,10 @@ from gr.tui.approvals import ApprovalsDialog
 from gr.tui.base import ScreenResult
 from gr.tui.dialog import HelpDialog
 from gr.tui.diff_review import DiffReview
+from gr.tui.fleet_model import FleetModel
 from gr.tui.form import LineField
 from gr.tui.headings import HeadingLine, fleet_summary, session_details, view_tabs
 from gr.tui.hints import KeyHints
-from gr.tui.model import Model
 from gr.tui.panes import PreviewPane
 from gr.tui.session_list import SessionList
 from protocol.errors import GraithError
@@ -105,7 +105,7 @@ class Picker(LiveScreen):
         Binding("q", "close"),
     ]
 
-    def __init__(self, model: Model, start_on: str | None = None, filtering: bool = False) -> None:
+    def __init__(self, model: FleetModel, start_on: str | None = None, filtering: bool = False) -> None:
         super().__init__(model)
         self.view = PickerView.ALL
         self.list = SessionList(start_on)

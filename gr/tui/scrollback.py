@@ -10,7 +10,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 from textual.widgets import Input, Static
 
-from gr.tables.columns import width
+from gr.tables.cell_text import display_width
 from gr.tui.base import GraithApp
 from gr.tui.hints import key_hints
 
@@ -55,7 +55,7 @@ class Pager(ScrollView, can_focus=True):
         columns = max(self.size.width, 1)
         from_end = self.max_scroll_y - self.scroll_y if self._rows else 0
         self._rows = [
-            (n, x) for n, line in enumerate(self._plain) for x in range(0, width(line) or 1, columns)
+            (n, x) for n, line in enumerate(self._plain) for x in range(0, display_width(line) or 1, columns)
         ]
         self.virtual_size = Size(columns, len(self._rows))
         self._scroll_to_row(self.max_scroll_y - from_end)

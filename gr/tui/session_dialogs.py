@@ -10,8 +10,8 @@ import shutil
 
 from gr.tui.base import ScreenResult
 from gr.tui.dialog import ConfirmDialog, OverlayDialog
+from gr.tui.fleet_model import FleetModel
 from gr.tui.form import ChoiceField, FormDialog, LineField, ParagraphField
-from gr.tui.model import Model
 from protocol.errors import GraithError
 from protocol.messages.agents import ListAgents
 from protocol.messages.messaging import Send
@@ -23,12 +23,12 @@ from protocol.text import counted
 LOCAL_HOST_LABEL = "this machine"
 
 
-def create(model: Model, selected: Session | None) -> OverlayDialog:
+def create(model: FleetModel, selected: Session | None) -> OverlayDialog:
     """Return the form for a new session. Its host and repository default to those of `selected`."""
     environment, (cols, rows) = Environment.current(), shutil.get_terminal_size()
     host, repo = selected and selected.host, selected and selected.repo_path
     host = None if host in model.down else host
-    with (model.connector.at(host) if host else model.connector).reconnect(timeout=0) as client:
+    with (model.connector.for_host(host) if host else model.connector).reconnect(timeout=0) as client:
         agents = client.request(ListAgents(environment)).names
     if selected and selected.host and repo:
         from gr.client.hosts.remote import remote_of
@@ -49,9 +49,9 @@ def create(model: Model, selected: Session | None) -> OverlayDialog:
         "Repository": LineField(tilde(repo or current_directory()), "none"),
         "Base": LineField(placeholder="the default branch"),
     }
-    if model.connector.others:
+    if model.connector.other_hosts:
         fields["Host"] = ChoiceField(
-            sorted([LOCAL_HOST_LABEL, *model.connector.others], key=lambda each: each != host)
+            sorted([LOCAL_HOST_LABEL, *model.connector.other_hosts], key=lambda each: each != host)
         )
     fields["Prompt"] = ParagraphField("optional")
     return FormDialog(
@@ -59,7 +59,7 @@ def create(model: Model, selected: Session | None) -> OverlayDialog:
     )
 
 
-def fork(model: Model, session: Session) -> OverlayDialog:
+def fork(model: FleetModel, session: Session) -> OverlayDialog:
     def request(name: str, prompt: str) -> Fork:
         built = Fork(session=session.id, name=name.strip(), environment=Environment.current())
         built.prompt, (built.cols, built.rows) = prompt.strip() or None, shutil.get_terminal_size()
@@ -79,7 +79,7 @@ def _started(session: Session) -> ScreenResult:
     return ScreenResult(f"Started {session.name}.", created=session.id)
 
 
-def rename(model: Model, session: Session) -> OverlayDialog:
+def rename(model: FleetModel, session: Session) -> OverlayDialog:
     return FormDialog(
         model,
         f"Rename {session.name}",
@@ -89,7 +89,7 @@ def rename(model: Model, session: Session) -> OverlayDialog:
     )
 
 
-def prompt(model: Model, session: Session) -> OverlayDialog:
+def prompt(model: FleetModel, session: Session) -> OverlayDialog:
     return FormDialog(
         model,
         f"Prompt {session.name}",
@@ -99,7 +99,7 @@ def prompt(model: Model, session: Session) -> OverlayDialog:
     )
 
 
-def message(model: Model, session: Session) -> OverlayDialog:
+def message(model: FleetModel, session: Session) -> OverlayDialog:
     return FormDialog(
         model,
         f"Message {session.name}",
@@ -109,15 +109,18 @@ def message(model: Model, session: Session) -> OverlayDialog:
     )
 
 
-def stop(model: Model, session: Session) -> OverlayDialog:
+def stop(model: FleetModel, session: Session) -> OverlayDialog:
     detail = "Its worktree stays, and r resumes it."
     return ConfirmDialog(model, f"Stop {session.name}?", detail, Stop(session.id), f"Stopped {session.name}.")
 
 
-def delete(model: Model, session: Session) -> OverlayDialog:
+def delete(model: FleetModel, session: Session) -> OverlayDialog:
     # Its files may have been edited by hand since the agent last did anything.
     if session.host not in model.down:
-        with contextlib.suppress(GraithError), model.connector.of(session.id).reconnect(timeout=0) as client:
+        with (
+            contextlib.suppress(GraithError),
+            model.connector.for_session(session.id).reconnect(timeout=0) as client,
+        ):
             session = client.request(GetSession(session.id))
     undo = f"`gr restore {shlex.quote(session.name)}` brings it back"
     detail = f"{_describe_unsaved_work(session)}\n\n{undo}, with all its work."

@@ -10,14 +10,14 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from gr.tables.columns import GAP
+from gr.tables.cell_text import COLUMN_GAP
 from gr.tables.layout import Column, SessionRow, tabulate
 from protocol.messages.sessions import Session
 from protocol.paths import tilde
 from protocol.text import inert_line
 
 _MARGIN = "  "
-_GAP = " " * GAP
+_GAP = " " * COLUMN_GAP
 
 
 class _Row(NamedTuple):

@@ -12,11 +12,11 @@ import msgspec
 
 from graithd.agents.usage import Charge
 from protocol.config.load import parse_table
-from protocol.config.schema import Agent, Rule
+from protocol.config.schema import AgentConfig, DetectionRule
 from protocol.files import write_atomically
 
 
-class Conversation(msgspec.Struct, frozen=True):
+class SavedConversation(msgspec.Struct, frozen=True):
     """A conversation that an agent CLI saves: its id, and the path of its transcript once that is known."""
 
     id: str
@@ -24,14 +24,14 @@ class Conversation(msgspec.Struct, frozen=True):
 
 
 @dataclass
-class Site:
+class LaunchContext:
     """The folder, variables and program of one launch of an agent."""
 
     cwd: str
-    top: str  # This is the root of the worktree, which is or holds `cwd`.
+    worktree: str  # This is the root of the worktree, which is or holds `cwd`.
     env: dict[str, str]
     program: str = ""
-    own_folder: bool = False  # If graith made `cwd`, every conversation held there is this session's.
+    graith_made_cwd: bool = False  # If graith made `cwd`, every conversation held there is this session's.
     # Given a command's variables, this returns the argv prefix that runs it in the session's sandbox.
     confine: Callable[[dict[str, str]], list[str]] | None = None
 
@@ -40,11 +40,11 @@ class Site:
         return Path(self.env.get(variable) or Path(self.env.get("HOME") or Path.home(), below_home))
 
 
-class Kit(NamedTuple):
+class Integration(NamedTuple):
     """The files and text with which an adapter connects its CLI to graith."""
 
     folder: Path  # All sessions share this folder, for plugins and other files that a CLI is pointed to.
-    own_folder: Path  # This folder is for the files of this session alone.
+    session_folder: Path  # This folder is for the files of this session alone.
     hook: Path  # This program reports the event on its standard input to the daemon.
     gr: Path
     instruction: str  # This text tells the agent about `gr`. It is empty if that is switched off.
@@ -61,7 +61,7 @@ class Injection:
 
 
 @dataclass
-class Home:
+class SandboxHome:
     """The contents of a sandbox's private home, and what else the CLI needs to run in a sandbox.
 
     The keys of `links` and `files` are paths relative to the private home.
@@ -97,7 +97,7 @@ class Adapter(ABC):
 
     name: str
     """The name of the CLI's default agent, and the value of the `adapter` config key that chooses it."""
-    defaults: Agent
+    defaults: AgentConfig
     """The default `[agents.NAME]` table: the command, and the arguments for a model and a prompt."""
     conversation_options: dict[str, bool]
     """The options that choose a conversation, and whether each takes a value. graith passes these itself."""
@@ -141,15 +141,15 @@ class Adapter(ABC):
                 f"{cls.__name__} must declare {', '.join(missing)}: see graithd/agents/adapter.py"
             )
 
-    def parsed_rules(self) -> list[Rule]:
+    def parsed_rules(self) -> list[DetectionRule]:
         return _parse_rules(self.rules, self.name)
 
     @abstractmethod
-    async def inject(self, context: Site, integration: Kit) -> Injection:
+    async def inject(self, context: LaunchContext, integration: Integration) -> Injection:
         """Return the arguments and variables that give one launch graith's hooks and instruction."""
 
     @abstractmethod
-    def home(self, context: Site, repo: str | None) -> Home:
+    def home(self, context: LaunchContext, repo: str | None) -> SandboxHome:
         """Return what the CLI needs in a sandbox's private home.
 
         `context` has the user's own variables. The CLI should trust the worktree only if it trusts `repo`.
@@ -164,18 +164,20 @@ class Adapter(ABC):
         return []
 
     @abstractmethod
-    def resume(self, context: Site, conversation: Conversation) -> list[str]:
+    def resume(self, context: LaunchContext, conversation: SavedConversation) -> list[str]:
         """Return the arguments that resume a saved conversation."""
 
     @abstractmethod
-    async def fork(self, context: Site, source: Conversation, new_id: str) -> tuple[list[str], str]:
+    async def fork(
+        self, context: LaunchContext, source: SavedConversation, new_id: str
+    ) -> tuple[list[str], str]:
         """Return the arguments that continue a copy of a conversation, and the copy's id as far as known."""
 
     @abstractmethod
-    def find(self, context: Site, conversation: Conversation) -> Conversation | None:
+    def find(self, context: LaunchContext, conversation: SavedConversation) -> SavedConversation | None:
         """Return the conversation as the CLI saved it, or None if too little is saved to resume it."""
 
-    def transcripts(self, context: Site, conversation: Conversation) -> list[Path]:
+    def transcripts(self, context: LaunchContext, conversation: SavedConversation) -> list[Path]:
         """Return the JSON Lines files from which the conversation's costs are read."""
         return [Path(conversation.transcript)] if conversation.transcript else []
 
@@ -186,17 +188,19 @@ class Adapter(ABC):
         `memo` is kept from each entry of a transcript to the next, for facts that only an earlier one gives.
         """
 
-    def pending_call(self, context: Site, conversation: Conversation) -> tuple[str, object] | None:
+    def pending_call(
+        self, context: LaunchContext, conversation: SavedConversation
+    ) -> tuple[str, object] | None:
         """Return the tool and input that the open dialog asks about, for a CLI with no hook to report it."""
         return None
 
 
 class _RulesTable(msgspec.Struct):
-    rules: list[Rule] = []
+    rules: list[DetectionRule] = []
 
 
 @functools.cache
-def _parse_rules(text: str, adapter_name: str) -> list[Rule]:
+def _parse_rules(text: str, adapter_name: str) -> list[DetectionRule]:
     return parse_table(text, Path(f"the rules of the adapter {adapter_name}"), _RulesTable).rules
 
 
@@ -237,7 +241,7 @@ def read_json(path: Path) -> dict[str, Any]:
         return {}
 
 
-def keep_file(path: Path, content: bytes) -> Path:
+def write_if_changed(path: Path, content: bytes) -> Path:
     """Write a file unless it already has this content. The write is atomic, as agents may be reading."""
     if not path.exists() or path.read_bytes() != content:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -5,7 +5,15 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from graithd.agents.adapter import Adapter, Conversation, Home, Injection, Kit, Site, read_json
+from graithd.agents.adapter import (
+    Adapter,
+    Injection,
+    Integration,
+    LaunchContext,
+    SandboxHome,
+    SavedConversation,
+    read_json,
+)
 from graithd.agents.usage import Charge
 from protocol.config.defaults import AGENTS, BUILTIN
 from protocol.config.providers import PROVIDERS
@@ -50,13 +58,13 @@ class BuiltinAdapter(Adapter):
     home_variables = {AGENT_HOME: "agent", "XDG_CONFIG_HOME": "config"}
     conversations = "agent/conversations"
 
-    def home(self, context: Site, repo: str | None) -> Home:
+    def home(self, context: LaunchContext, repo: str | None) -> SandboxHome:
         # These files are copied, since each change replaces them, which would end a grant to read them.
         accounts, grants = (
             read_json(_folder(context) / f"{name}.json") for name in ("providers", "permissions")
         )
         projects = grants.get("projects") or {}
-        grants["projects"] = {context.top: projects[repo]} if repo in projects else {}
+        grants["projects"] = {context.worktree: projects[repo]} if repo in projects else {}
         files = {"agent/providers.json": json.dumps(accounts), "agent/permissions.json": json.dumps(grants)}
         config = context.folder("XDG_CONFIG_HOME", ".config") / "graith"
         links = {
@@ -71,23 +79,27 @@ class BuiltinAdapter(Adapter):
             f"{each.key_variables} {each.url_variables}" for each in PROVIDERS.values() if not each.ambient
         )
         variables = [*" ".join(named).split(), "OPENAI_API_VERSION", "AWS_*REGION"]
-        return Home(links, {name: text.encode() for name, text in files.items()}, variables=variables)
+        return SandboxHome(links, {name: text.encode() for name, text in files.items()}, variables=variables)
 
-    async def inject(self, context: Site, integration: Kit) -> Injection:
+    async def inject(self, context: LaunchContext, integration: Integration) -> Injection:
         return Injection(env={AGENT_SETTINGS: integration.settings()})
 
     def begin(self, conversation: str) -> list[str]:
         return ["--session-id", conversation]
 
-    def resume(self, context: Site, conversation: Conversation) -> list[str]:
+    def resume(self, context: LaunchContext, conversation: SavedConversation) -> list[str]:
         return ["--resume", conversation.id]
 
-    async def fork(self, context: Site, source: Conversation, new_id: str) -> tuple[list[str], str]:
+    async def fork(
+        self, context: LaunchContext, source: SavedConversation, new_id: str
+    ) -> tuple[list[str], str]:
         return ["--resume", source.id, "--fork", "--session-id", new_id], new_id
 
-    def find(self, context: Site, conversation: Conversation) -> Conversation | None:
+    def find(self, context: LaunchContext, conversation: SavedConversation) -> SavedConversation | None:
         path = _folder(context) / "conversations" / f"{conversation.id}.jsonl"
-        return Conversation(conversation.id, str(path)) if path.is_file() and path.stat().st_size else None
+        return (
+            SavedConversation(conversation.id, str(path)) if path.is_file() and path.stat().st_size else None
+        )
 
     def charge(self, entry: dict[str, Any], memo: dict[str, str]) -> Charge | None:
         if entry["type"] != "spent":
@@ -100,7 +112,7 @@ class BuiltinAdapter(Adapter):
         )
 
 
-def _folder(context: Site) -> Path:
+def _folder(context: LaunchContext) -> Path:
     return Path(
         context.env.get(AGENT_HOME) or context.folder("XDG_DATA_HOME", ".local/share") / "graith/agent"
     )

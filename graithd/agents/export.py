@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from graithd.agents.adapter import Adapter, Site
+from graithd.agents.adapter import Adapter, LaunchContext
 from graithd.agents.clis import load_adapters
 from protocol import agent_clis
 from protocol.config.document import as_table
-from protocol.config.schema import Agent
+from protocol.config.schema import AgentConfig
 
 _COMMAND = "python -m graithd.agents.export"
 _HEADER = f'''\
@@ -51,7 +51,7 @@ def check_declarations(adapter: Adapter) -> None:
     adapter.parsed_rules()
     if not adapter.protected_folders:
         raise TypeError(f"the adapter {adapter.name} has no protected_folders: list its CLI's config folders")
-    context = Site(_IMAGINARY_HOME, _IMAGINARY_HOME, {"HOME": _IMAGINARY_HOME})
+    context = LaunchContext(_IMAGINARY_HOME, _IMAGINARY_HOME, {"HOME": _IMAGINARY_HOME})
     protected = [
         context.folder(each.variable, each.default) / each.subpath for each in adapter.protected_folders
     ]
@@ -94,8 +94,8 @@ def _tables(adapters: dict[str, Adapter]) -> dict[str, Any]:
     }
 
 
-def _keys_set_in(agent: Agent) -> dict[str, Any]:
-    unset = as_table(Agent())
+def _keys_set_in(agent: AgentConfig) -> dict[str, Any]:
+    unset = as_table(AgentConfig())
     return {key: value for key, value in as_table(agent).items() if value != unset.get(key)}
 
 

@@ -11,15 +11,15 @@ from msgspec.structs import replace
 from graithd.agents.adapter import without_options
 from graithd.agents.catalog import adapter_for
 from protocol.config.defaults import AGENTS, BUILTIN, SHELL
-from protocol.config.load import nearest
-from protocol.config.schema import Agent, Config, expand
+from protocol.config.load import did_you_mean
+from protocol.config.schema import AgentConfig, Config, expand
 from protocol.errors import GraithError
 from protocol.messages.sessions import MAX_PROMPT
 
 _SHELLS = {"sh", "bash", "zsh", "fish", "dash", "ksh", "csh", "tcsh", "nu", "$SHELL"}
 _PROMPT_LAST = ["--", "{prompt}"]
 
-Way = Literal["begin", "resume", "fork"]
+LaunchMode = Literal["begin", "resume", "fork"]
 
 
 def default_agent(config: Config, env: dict[str, str]) -> tuple[str, str]:
@@ -38,7 +38,7 @@ def installed_agents(config: Config, env: dict[str, str]) -> list[str]:
     return list(dict.fromkeys([default_agent(config, env)[0], *found]))
 
 
-def is_shell(agent: Agent) -> bool:
+def is_shell(agent: AgentConfig) -> bool:
     """Whether the agent is an interactive shell, which would run a typed line as a command."""
     return os.path.basename(agent.command) in _SHELLS and "-c" not in agent.args
 
@@ -47,7 +47,7 @@ def check_launch(config: Config, name: str, model: str, prompt: str, env: dict[s
     """Return the path of an agent's program, or raise if it is missing or cannot take the model or prompt."""
     agent = config.agents.get(name)
     if not agent:
-        hint = nearest(name, config.agents) or f"choose from {', '.join(config.agents)}"
+        hint = did_you_mean(name, config.agents) or f"choose from {', '.join(config.agents)}"
         raise GraithError("unknown_agent", f"there is no agent {name!r}", hint)
     program = _find_program(agent, env)
     if not program:
@@ -67,7 +67,9 @@ def check_launch(config: Config, name: str, model: str, prompt: str, env: dict[s
     return program
 
 
-def arguments(name: str, agent: Agent, way: Way, values: dict[str, str], added: list[str]) -> list[str]:
+def agent_arguments(
+    name: str, agent: AgentConfig, way: LaunchMode, values: dict[str, str], added: list[str]
+) -> list[str]:
     """Return an agent's arguments: the configured ones with templates filled in, `added`, and the prompt."""
     agent = _with_defaults(name, agent)
     choices = {"begin": [], "resume": [agent.resume_args], "fork": [agent.fork_args, agent.resume_args]}[way]
@@ -96,7 +98,7 @@ def _without_model(args: list[str]) -> list[str]:
     return without_options(args, {"-m": True, "--model": True})
 
 
-def _with_defaults(name: str, agent: Agent) -> Agent:
+def _with_defaults(name: str, agent: AgentConfig) -> AgentConfig:
     """Fill in an agent's missing `model_args` and `prompt_args` from the defaults of its adapter."""
     if not (adapter := adapter_for(name, agent)):
         return agent
@@ -105,7 +107,7 @@ def _with_defaults(name: str, agent: Agent) -> Agent:
     return replace(agent, model_args=agent.model_args or shipped.model_args, prompt_args=prompt_args)
 
 
-def _prompt_args(name: str, agent: Agent, prompt: str) -> list[str]:
+def _prompt_args(name: str, agent: AgentConfig, prompt: str) -> list[str]:
     args = agent.prompt_args
     if args is None:
         # Nearly every agent takes its prompt last. A shell would take it for a script's name.
@@ -128,7 +130,7 @@ def _mentions(args: list[str], variable: str) -> bool:
     return any(f"{{{variable}}}" in arg for arg in args)
 
 
-def _find_program(agent: Agent, env: dict[str, str]) -> str | None:
+def _find_program(agent: AgentConfig, env: dict[str, str]) -> str | None:
     if agent.command == BUILTIN:
         return sys.executable
     env = env | agent.env

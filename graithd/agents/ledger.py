@@ -9,12 +9,12 @@ from typing import Any
 
 import msgspec
 
-from graithd.agents.adapter import Adapter, keep_file, parse_json_line
+from graithd.agents.adapter import Adapter, parse_json_line, write_if_changed
 from graithd.agents.usage import Charge, dollars_at, list_price
 from protocol.config.schema import Price
 
 
-class Totals(msgspec.Struct, frozen=True):
+class SpendTotals(msgspec.Struct, frozen=True):
     input: int
     output: int
     dollars: float  # This leaves out the models in `unpriced`, whose prices are not known.
@@ -35,7 +35,7 @@ class _Ledger(msgspec.Struct):
 
 def update_ledger(
     file: Path, adapter: Adapter, transcripts: list[Path], since: datetime, prices: dict[str, Price]
-) -> Totals | None:
+) -> SpendTotals | None:
     """Add the transcripts' new charges to a session's ledger file, and return its totals, if it has any.
 
     This blocks on file access. Charges older than `since` are skipped, since they are history that a fork or
@@ -63,11 +63,11 @@ def update_ledger(
             total += ledger.dollars.setdefault(charge.id, cost)
         else:
             unpriced.add(charge.model)
-    keep_file(file, msgspec.msgpack.encode(ledger))
+    write_if_changed(file, msgspec.msgpack.encode(ledger))
     if not (charges := ledger.charges.values()):
         return None
     tokens = sum(charge.input for charge in charges), sum(charge.output for charge in charges)
-    return Totals(*tokens, round(total, 8), sorted(unpriced))
+    return SpendTotals(*tokens, round(total, 8), sorted(unpriced))
 
 
 def _new_entries(path: str, cursor: _TranscriptCursor) -> Iterator[dict[str, Any]]:

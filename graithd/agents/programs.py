@@ -6,13 +6,13 @@ import signal
 from collections.abc import AsyncIterator
 from typing import IO
 
-from graithd.agents.adapter import Site
+from graithd.agents.adapter import LaunchContext
 from graithd.process_groups import signal_group
 
 
 @contextlib.asynccontextmanager
 async def run_agent_program(
-    context: Site, *args: str, stdout: int | IO[bytes] = asyncio.subprocess.PIPE
+    context: LaunchContext, *args: str, stdout: int | IO[bytes] = asyncio.subprocess.PIPE
 ) -> AsyncIterator[asyncio.subprocess.Process]:
     """Run the agent's program, in its sandbox if it has one, and end it when the block is left."""
     process = await asyncio.create_subprocess_exec(

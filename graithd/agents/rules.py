@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from graithd.agents.catalog import ADAPTERS
-from protocol.config.schema import Agent, Rule
+from protocol.config.schema import AgentConfig, DetectionRule
 
 CURSOR = "‸"
 
@@ -19,25 +19,25 @@ class ScreenView(NamedTuple):
 
 
 class ScreenMatch(NamedTuple):
-    rule: Rule
+    rule: DetectionRule
     detail: str = ""  # This is the text that the pattern's group `detail` matched.
 
 
-def rules_for(agent: Agent, adapter: str | None) -> list[Rule]:
+def rules_for(agent: AgentConfig, adapter: str | None) -> list[DetectionRule]:
     """Return an agent's detection rules: the user's own first, then those of the named adapter."""
     ready = (
-        [Rule(id="ready_pattern", state="ready", cursor_line=agent.ready_pattern)]
+        [DetectionRule(id="ready_pattern", state="ready", cursor_line=agent.ready_pattern)]
         if agent.ready_pattern
         else []
     )
     return [*agent.rules, *ready, *(ADAPTERS[adapter].parsed_rules() if adapter else [])]
 
 
-def match_title(rules: list[Rule], title: str) -> Rule | None:
+def match_title(rules: list[DetectionRule], title: str) -> DetectionRule | None:
     return next((rule for rule in rules if rule.title and re.search(rule.title, title)), None)
 
 
-def match_screen(rules: list[Rule], view: ScreenView) -> ScreenMatch | None:
+def match_screen(rules: list[DetectionRule], view: ScreenView) -> ScreenMatch | None:
     rows = [*view.rows[: view.y], f"{view.before}{CURSOR}{view.after}", *view.rows[view.y + 1 :]]
     plain = "\n".join(view.rows).rstrip()
     marked = "\n".join(rows).rstrip()

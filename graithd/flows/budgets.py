@@ -56,7 +56,7 @@ class Costs:
         before, was_over = session.spent, session.is_over_budget
         if spent == before or not spent or not session.is_stored:
             return
-        monitor.memory.spent = spent
+        monitor.activity.spent = spent
         monitor.save()
         session.changed()
         budget = session.record.budget  # It may have been changed while the ledger was read.

@@ -48,7 +48,7 @@ class Idleness:
         if not self._is_idle(session):
             self._began.pop(session, None)
             return
-        since = session.monitor.memory.since
+        since = session.monitor.activity.since
         if self._began.get(session, (0, None))[1] != since:
             self._began[session] = time.monotonic(), since
 
@@ -70,7 +70,7 @@ class Idleness:
                 if (
                     await self._nothing_to_lose(session)
                     and session.launch
-                    and session.monitor.memory.since == began[1]
+                    and session.monitor.activity.since == began[1]
                 ):
                     session.launch.stopping = True
                     await session.observe(asleep=True)
@@ -82,7 +82,7 @@ class Idleness:
 
         if not (launch := session.launch):
             return False
-        first_turn_at = session.monitor.memory.seen.first_turn_at
+        first_turn_at = session.monitor.activity.seen.first_turn_at
         if first_turn_at and await started_since(launch.child.launch, launch.child.process, first_turn_at):
             return False
         return self._is_idle(session) and session.input.is_free

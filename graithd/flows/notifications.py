@@ -26,7 +26,7 @@ _APPLESCRIPT = ["on run argv", 'display notification (item 1 of argv) with title
 
 async def run_notifications(fleet: Fleet) -> None:
     running: set[asyncio.Task[None]] = set()
-    with fleet.journal.subscribe() as backlog:
+    with fleet.event_log.subscribe() as backlog:
         while True:
             event = await backlog.take()
             if kind := _kind(fleet.settings.config.notifications, event):
@@ -69,7 +69,7 @@ async def _notify(fleet: Fleet, kind: str, event: Event) -> None:
     watched = {session.id: session.console for session in fleet.sessions.values() if session.viewers}
     for session_id, console in watched.items():
         if session_id != event.session_id or kind in ("budget", "undelivered"):
-            console.audience.flash(text)
+            console.viewer_group.flash(text)
     argv = ["/bin/sh", "-c", settings.command] if settings.command else _desktop(text, env)
     if not (argv and await _run(argv, env)):
         for viewer in (viewer for console in watched.values() for viewer in console.viewers):

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator
 
 from graithd.keeper.processes import measure_trees
 from graithd.state.fleet import Fleet
-from protocol.messages.watching import Load, Loads
+from protocol.messages.watching import Loads, SessionLoad
 
 FIRST_PAUSE = 0.5
 PAUSE = 2.0
@@ -24,7 +24,7 @@ async def follow_loads(fleet: Fleet) -> AsyncGenerator[Loads, None]:
             if pid in used and session.launch:
                 seconds, memory = used[pid]
                 cpu = round(100 * max(0, seconds - before[pid]) / (at - before_at)) if pid in before else None
-                loads[session.id] = Load(cpu, memory, session.console.pulse.shares())
+                loads[session.id] = SessionLoad(cpu, memory, session.console.output_rate.active_fractions())
         yield Loads(loads)
         await asyncio.sleep(max(PAUSE, cost * REST_FACTOR) if before_at else FIRST_PAUSE)
         before, before_at = {pid: seconds for pid, (seconds, _) in used.items()}, at

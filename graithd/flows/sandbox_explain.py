@@ -8,9 +8,9 @@ from typing import Literal, cast
 from graithd.agents.launch import check_launch, default_agent
 from graithd.sandbox import explain, nono_cli, safehouse
 from graithd.sandbox.backends import check_enforceable
-from graithd.sandbox.grants import refusal
-from graithd.sandbox.policy import Policy
-from graithd.sandbox.settings import terms_for
+from graithd.sandbox.grants import sandbox_error
+from graithd.sandbox.policy import SandboxPolicy
+from graithd.sandbox.settings import sandbox_settings_for
 from graithd.sessions.command_line import confined_site, site_of
 from graithd.sessions.create import new_worktree
 from graithd.sessions.sandbox_rules import resolve_repository
@@ -20,9 +20,9 @@ from graithd.state.records import Record, now
 from graithd.state.services import Notify
 from graithd.state.session_context import SessionContext
 from graithd.structs import replace
-from graithd.workspaces import repository
+from graithd.workspaces.git import repository
 from graithd.workspaces.workspace import Workspace
-from protocol.config.schema import Agent
+from protocol.config.schema import AgentConfig
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.messages.sandbox import AskSandbox, GetProfile, Verdict
@@ -36,7 +36,7 @@ async def ask(fleet: Fleet, request: AskSandbox, notify: Notify) -> Verdict:
     if not (terms := record.sandbox):
         return Verdict("allowed", "not_sandboxed")
     if terms.backend != "nono":
-        raise refusal(
+        raise sandbox_error(
             f"{terms.backend} cannot be asked what it allows", "`gr sandbox profile` shows what it is given"
         )
     await check_enforceable(terms, lambda text: notify(Notice(text)))
@@ -47,18 +47,20 @@ async def ask(fleet: Fleet, request: AskSandbox, notify: Notify) -> Verdict:
             question = on_path or ["--host", request.host, "--port", str(request.port)]
             return await nono_cli.ask(policy, env, Path(folder), question)
     if request.path:
-        return explain.judge_path(policy, fleet.guard, request.path, request.op)
-    return explain.judge_host(terms, request.host)
+        return explain.explain_path(policy, fleet.protected_paths, request.path, request.op)
+    return explain.explain_host(terms, request.host)
 
 
 async def profile(fleet: Fleet, request: GetProfile, notify: Notify) -> object:
     record = await _subject(fleet, request, request.backend, notify)
     if not (terms := record.sandbox):
-        raise refusal("no sandbox would be applied", "pass --backend to see one, or set sandbox.enabled")
+        raise sandbox_error(
+            "no sandbox would be applied", "pass --backend to see one, or set sandbox.enabled"
+        )
     policy, env, program = _policy(fleet, record, request)
     if terms.backend == "nono":
         return nono_cli.profile(policy, env)
-    safehouse.check_terms(terms)
+    safehouse.check_settings(terms)
     return [*safehouse.command(policy, env, fleet.paths.sandboxes / _NEW), *filter(None, [program])]
 
 
@@ -82,7 +84,7 @@ async def _subject(
             backend=cast(Literal["nono", "safehouse"], backend),
             command=command,
         )
-    terms = terms_for(config, own, env, lambda text: notify(Notice(text)))
+    terms = sandbox_settings_for(config, own, env, lambda text: notify(Notice(text)))
     workspace = Workspace("scratch", str(fleet.paths.scratch / _NEW))
     with contextlib.suppress(GraithError):
         wish = Create(name=_NEW, environment=request.environment, repo=subject.cwd)
@@ -102,10 +104,10 @@ async def _subject(
 
 def _policy(
     fleet: Fleet, record: Record, request: AskSandbox | GetProfile
-) -> tuple[Policy, dict[str, str], str]:
+) -> tuple[SandboxPolicy, dict[str, str], str]:
     """With the variables, and the program."""
     config = fleet.settings.config
-    agent = config.agents.get(record.agent, Agent())
+    agent = config.agents.get(record.agent, AgentConfig())
     inherited = (fleet.environments.get(record.id) or request.environment).decoded()
     program = agent.command
     with contextlib.suppress(GraithError):  # It need not be installed to be asked about.

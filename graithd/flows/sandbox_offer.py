@@ -5,9 +5,9 @@ import tomllib
 from graithd.agents.catalog import adapter_for
 from graithd.agents.launch import default_agent
 from graithd.sandbox import embedded
-from graithd.sandbox.settings import Terms
+from graithd.sandbox.settings import SandboxSettings
 from graithd.state.fleet import Fleet
-from protocol.config.schema import Sandbox
+from protocol.config.schema import SandboxConfig
 from protocol.errors import GraithError
 
 LINES = '[sandbox]\nenabled = true\nbackend = "nono"\n'
@@ -18,7 +18,7 @@ async def is_due(fleet: Fleet, name: str | None, env: dict[str, str]) -> bool:
     config = fleet.settings.config
     name = name or default_agent(config, env)[0]
     agent = config.agents.get(name)
-    if not (agent and adapter_for(name, agent)) or agent.sandbox != Sandbox():
+    if not (agent and adapter_for(name, agent)) or agent.sandbox != SandboxConfig():
         return False
     if (
         fleet.paths.sandbox_offered.exists()
@@ -27,7 +27,7 @@ async def is_due(fleet: Fleet, name: str | None, env: dict[str, str]) -> bool:
     ):
         return False
     try:
-        await embedded.check(Terms(backend="nono"))
+        await embedded.check(SandboxSettings(backend="nono"))
     except GraithError:
         return False
     return True

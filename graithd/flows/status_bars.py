@@ -4,7 +4,7 @@ from graithd.state.fleet import Fleet
 from graithd.state.live_session import LiveSession
 from graithd.state.session_view import view
 from graithd.structs import replace
-from graithd.terminal.status_bar import describe
+from graithd.terminal.status_bar import bar_segments
 
 
 class StatusBars:
@@ -33,7 +33,9 @@ class StatusBars:
         others = len(self._needing_attention - {session.id})
         shown, host = view(session), self.hosts.get(session.id)
         shown = replace(shown, name=f"{host[:64]}:{shown.name}") if host else shown
-        session.console.audience.set_status(describe(shown, others, session.config.keybindings.bound()))
+        session.console.viewer_group.set_status(
+            bar_segments(shown, others, session.config.keybindings.bound())
+        )
 
     def _forget(self, session_id: str) -> None:
         self.hosts.pop(session_id, None)

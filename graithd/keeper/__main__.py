@@ -14,7 +14,7 @@ import socket
 import sys
 import time
 
-from graithd.keeper.channel import KEY_SIZE, VERSION, Channel, KeeperMessage
+from graithd.keeper.channel import KEY_SIZE, VERSION, KeeperChannel, KeeperMessage
 from graithd.keeper.spawn import spawn
 
 MAX_QUICK_FAILURES = 5
@@ -76,7 +76,7 @@ class Keeper:
         self._key = key
         self._socket_path = socket_path
         self._listener = _listen(socket_path)
-        self._daemon: Channel | None = None
+        self._daemon: KeeperChannel | None = None
         self._held: dict[str, HeldLaunch] = {}
         self._memos: dict[str, object] = {}
         self._restarter = DaemonRestarter()
@@ -110,11 +110,11 @@ class Keeper:
         connection.settimeout(KEY_TIMEOUT)  # A daemon that was too slow dials again.
         with contextlib.suppress(OSError):
             if hmac.compare_digest(connection.recv(KEY_SIZE), self._key):
-                self._greet(Channel(connection))
+                self._greet(KeeperChannel(connection))
                 return
         connection.close()
 
-    def _greet(self, daemon: Channel) -> None:
+    def _greet(self, daemon: KeeperChannel) -> None:
         """Tell a new daemon of every launch and memo that the keeper holds."""
         self._daemon = daemon
         for launch in self._held:
@@ -123,13 +123,13 @@ class Keeper:
             daemon.send("memo", key=key, value=value)
         daemon.send("ready", version=VERSION, pid=os.getpid())
 
-    def _report(self, daemon: Channel, launch: str) -> None:
+    def _report(self, daemon: KeeperChannel, launch: str) -> None:
         held = self._held[launch]
         daemon.send("held", held.fd, launch=launch, pid=held.pid, started=held.started, child=held.child)
         if held.code is not None:
             daemon.send("exited", launch=launch, code=held.code)
 
-    def _serve(self, daemon: Channel) -> None:
+    def _serve(self, daemon: KeeperChannel) -> None:
         daemon.flush()
         try:
             messages = daemon.receive()
@@ -160,7 +160,7 @@ class Keeper:
                 case "quit":
                     sys.exit(0)
 
-    def _spawn(self, daemon: Channel, request: KeeperMessage) -> None:
+    def _spawn(self, daemon: KeeperChannel, request: KeeperMessage) -> None:
         launch = request["launch"]
         if launch not in self._held:
             try:

@@ -27,7 +27,7 @@ _GONE = errno.EPIPE, errno.ECONNRESET, errno.ENOTCONN, errno.EPROTOTYPE
 KeeperMessage = dict[str, Any]
 
 
-class Channel:
+class KeeperChannel:
     """One end of the connection between daemon and keeper.
 
     It never blocks, since both ends may have hundreds of descriptors to hand over at once.

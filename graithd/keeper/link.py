@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import psutil
 
-from graithd.keeper.channel import Channel, KeeperMessage
+from graithd.keeper.channel import KeeperChannel, KeeperMessage
 from graithd.keeper.processes import identify, watch_exit
 from protocol.errors import GraithError
 from protocol.paths import Paths
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 START_TIMEOUT = 10.0
 
 
-class Order(NamedTuple):
+class SpawnRequest(NamedTuple):
     """A request to the keeper to start a process. It is never stored, because `env` may hold secrets."""
 
     argv: list[str]
@@ -36,7 +36,7 @@ class Order(NamedTuple):
 
 
 @dataclass
-class Child:
+class AgentProcess:
     """An agent's process and PTY. `KeeperLink` owns `fd`, the PTY's master, until `release` is called."""
 
     launch: str
@@ -58,12 +58,12 @@ class KeeperLink:
 
     def __init__(self, paths: Paths, revive_argv: list[str]) -> None:
         self.pid: int | None = None
-        self.children: dict[str, Child] = {}
+        self.children: dict[str, AgentProcess] = {}
         self.memos: dict[str, object] = {}
         self._paths = paths
         self._revive_argv = revive_argv
-        self._channel: Channel | None = None
-        self._pending_spawns: dict[str, tuple[Order, asyncio.Future[Child]]] = {}
+        self._channel: KeeperChannel | None = None
+        self._pending_spawns: dict[str, tuple[SpawnRequest, asyncio.Future[AgentProcess]]] = {}
         self._ready = asyncio.Event()
         self._gone = asyncio.Event()
         self._keeper_process: subprocess.Popen[bytes] | None = None
@@ -74,8 +74,8 @@ class KeeperLink:
         await self._connect()
         self._supervisor = asyncio.create_task(self._supervise())
 
-    async def spawn(self, launch: str, request: Order) -> Child:
-        spawned: asyncio.Future[Child] = asyncio.Future()
+    async def spawn(self, launch: str, request: SpawnRequest) -> AgentProcess:
+        spawned: asyncio.Future[AgentProcess] = asyncio.Future()
         self._pending_spawns[launch] = request, spawned
         self._send("spawn", launch=launch, **request._asdict())
         try:
@@ -85,19 +85,19 @@ class KeeperLink:
         finally:
             del self._pending_spawns[launch]
 
-    def release(self, child: Child) -> None:
+    def release(self, child: AgentProcess) -> None:
         del self.children[child.launch]
         os.close(child.fd)
         self._send("release", launch=child.launch)
 
-    def remember(self, key: str, value: object) -> None:
+    def set_memo(self, key: str, value: object) -> None:
         """Have the keeper hold a value in memory for the next daemon's `memos`. None removes it."""
         if self.memos.pop(key, None) != value:
             self._send("memo", key=key, value=value)
         if value is not None:
             self.memos[key] = value
 
-    def revive_with(self, argv: list[str]) -> None:
+    def set_restart_command(self, argv: list[str]) -> None:
         """Set the command with which the keeper starts the next daemon."""
         self._revive_argv = argv
         self._send("revive_with", argv=argv)
@@ -146,7 +146,7 @@ class KeeperLink:
             return
         with contextlib.suppress(OSError):  # The keeper then hangs up, and is dialled again.
             connection.sendall(self._paths.keeper_lock.read_bytes())
-        self._channel = Channel(connection)
+        self._channel = KeeperChannel(connection)
         self._gone.clear()
         asyncio.get_running_loop().add_reader(connection, self._read, self._channel)
         self._send("revive_with", argv=self._revive_argv)
@@ -178,12 +178,12 @@ class KeeperLink:
             if channel.has_unsent:
                 asyncio.get_running_loop().add_writer(channel.socket, self._flush, channel)
 
-    def _flush(self, channel: Channel) -> None:
+    def _flush(self, channel: KeeperChannel) -> None:
         channel.flush()
         if not channel.has_unsent:
             asyncio.get_running_loop().remove_writer(channel.socket)
 
-    def _read(self, channel: Channel) -> None:
+    def _read(self, channel: KeeperChannel) -> None:
         try:
             for message in channel.receive():
                 self._handle(message)
@@ -210,7 +210,7 @@ class KeeperLink:
             case "held" if launch in self.children:
                 os.close(message["fd"])
             case "held":
-                child = self.children[launch] = Child(
+                child = self.children[launch] = AgentProcess(
                     launch, message["pid"], message["fd"], message["started"]
                 )
                 child.process = identify(child.pid, child.started)
@@ -223,7 +223,7 @@ class KeeperLink:
             case "failed" if spawned and not spawned.done():
                 spawned.set_exception(GraithError("spawn", f"cannot start the agent: {message['error']}"))
 
-    def _watch(self, child: Child) -> None:
+    def _watch(self, child: AgentProcess) -> None:
         """Notice the exit of an agent that no keeper will reap."""
         if child.watched:
             return

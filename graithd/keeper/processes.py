@@ -14,7 +14,7 @@ import psutil
 from protocol.process_trees import POLL_INTERVAL, TreeTerminator, find_processes, is_alive
 
 # Everything that a launch starts inherits this variable, so it is found even if it leaves the process tree.
-MARKER = "GRAITH_LAUNCH_ID"
+LAUNCH_MARKER = "GRAITH_LAUNCH_ID"
 GRACE_PERIOD = 3.0
 EXIT_POLL_INTERVAL = 0.25
 
@@ -24,7 +24,7 @@ def identify(pid: int, started: float) -> psutil.Process | None:
     with contextlib.suppress(psutil.Error):
         process = psutil.Process(pid)
         # Start times are derived from the boot time, which has whole seconds only.
-        if process.create_time() < started + 2 or MARKER in process.environ():
+        if process.create_time() < started + 2 or LAUNCH_MARKER in process.environ():
             return process
     return None
 
@@ -65,7 +65,7 @@ async def end_processes(markers: Collection[str], leaders: Collection[psutil.Pro
     """End the `leaders`, whatever carries one of the `markers`, and all that those have started."""
     # An interactive shell ignores TERM, and a stopped process acts on nothing until CONT.
     signals = signal.SIGHUP, signal.SIGTERM, signal.SIGCONT
-    terminator = TreeTerminator(MARKER, markers, leaders, grace=GRACE_PERIOD, signals=signals)
+    terminator = TreeTerminator(LAUNCH_MARKER, markers, leaders, grace=GRACE_PERIOD, signals=signals)
     while await asyncio.to_thread(terminator.signal_survivors):
         while terminator.should_wait():
             await asyncio.sleep(POLL_INTERVAL)
@@ -73,7 +73,7 @@ async def end_processes(markers: Collection[str], leaders: Collection[psutil.Pro
 
 async def started_since(marker: str, leader: psutil.Process | None, moment: float) -> bool:
     """Whether a launch has a process that began after `moment`."""
-    found = await asyncio.to_thread(find_processes, MARKER, [marker], {leader} if leader else set())
+    found = await asyncio.to_thread(find_processes, LAUNCH_MARKER, [marker], {leader} if leader else set())
     return any(_start_time(process) > moment for process in found - {leader})
 
 

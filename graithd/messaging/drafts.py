@@ -4,7 +4,7 @@ import contextlib
 
 import msgspec
 
-from graithd.messaging.store import Draft
+from graithd.messaging.store import MessageDraft
 from protocol.errors import GraithError
 from protocol.frames import MAX_PAYLOAD
 from protocol.messages.messaging import check_body_size
@@ -14,7 +14,7 @@ MAX_NOTE_CHARS = 100_000
 GRAITH = "graith"  # The sender of graith's own messages.
 
 
-def checked(draft: Draft) -> Draft:
+def checked_draft(draft: MessageDraft) -> MessageDraft:
     """Return the draft, or raise if its body, thread or reply-to cannot be stored and delivered."""
     body = draft.body
     if not body:
@@ -34,12 +34,16 @@ def check_label(what: str, label: str) -> None:
         raise GraithError("invalid", f"a {what} is 1 to {MAX_LABEL} printable characters")
 
 
-def undelivered_note(to: str, address: str, cause: str, body: str, thread_id: str | None, id: str) -> Draft:
+def undelivered_note(
+    to: str, address: str, cause: str, body: str, thread_id: str | None, id: str
+) -> MessageDraft:
     """Return a reply that says message `id` was not delivered, with as much of its body as fits."""
-    note = Draft(to, f"Not delivered to {address}: {cause}. It said: {body}", GRAITH, GRAITH, thread_id, id)
+    note = MessageDraft(
+        to, f"Not delivered to {address}: {cause}. It said: {body}", GRAITH, GRAITH, thread_id, id
+    )
     with contextlib.suppress(GraithError):
-        return checked(note)
+        return checked_draft(note)
     note = note._replace(body=note.body[:MAX_NOTE_CHARS] + "…")
     with contextlib.suppress(GraithError):
-        return checked(note)
+        return checked_draft(note)
     return note._replace(thread_id=None)

@@ -15,7 +15,7 @@ import aiosqlite
 import msgspec
 
 from graithd.messaging.database import open_database
-from protocol.config.schema import Messages
+from protocol.config.schema import MessagesConfig
 from protocol.errors import GraithError
 from protocol.messages.messaging import Post, Posts, Published, Topic
 
@@ -33,7 +33,7 @@ _ACKED_IN_THREAD = """EXISTS (
 )"""
 
 
-class Query(NamedTuple):
+class MessageQuery(NamedTuple):
     """A request for the messages of a stream whose sequence number is greater than `after`."""
 
     stream: str
@@ -42,7 +42,7 @@ class Query(NamedTuple):
     unread_by: str | None = None
 
 
-class Draft(NamedTuple):
+class MessageDraft(NamedTuple):
     """A message that has not been stored yet, and so has no sequence number."""
 
     stream: str
@@ -55,7 +55,7 @@ class Draft(NamedTuple):
 
 
 class _QueuedWrite(NamedTuple):
-    drafts: Sequence[Draft]
+    drafts: Sequence[MessageDraft]
     statements: Sequence[Statement]
     confirmed: asyncio.Future[list[Published]]
 
@@ -80,7 +80,7 @@ class MessageStore:
     """
 
     def __init__(self, database: aiosqlite.Connection) -> None:
-        self.retention = Messages()
+        self.retention = MessagesConfig()
         self.on_change: Callable[[str], None] = lambda stream: None
         self._database = database
         self._ranges: dict[str, _SeqRange] = {}
@@ -113,11 +113,11 @@ class MessageStore:
             await self._writer
         await self._database.close()
 
-    async def publish(self, draft: Draft) -> Published:
+    async def publish(self, draft: MessageDraft) -> Published:
         return (await self.write([draft]))[0]
 
     def write(
-        self, drafts: Sequence[Draft], statements: Sequence[Statement] = ()
+        self, drafts: Sequence[MessageDraft], statements: Sequence[Statement] = ()
     ) -> asyncio.Future[list[Published]]:
         """Queue messages and statements for one transaction, and return a future that is done once on disk.
 
@@ -144,7 +144,7 @@ class MessageStore:
                         write.confirmed.set_result(own)
         self._writer = None
 
-    async def _commit(self, drafts: list[Draft], statements: list[Statement]) -> list[Published]:
+    async def _commit(self, drafts: list[MessageDraft], statements: list[Statement]) -> list[Published]:
         now = time.time()
         lasts = {draft.stream: self.last_seq(draft.stream) for draft in drafts}
         receipts: list[Published] = []
@@ -214,7 +214,7 @@ class MessageStore:
             for name, span in sorted(self._ranges.items())
         ]
 
-    async def read(self, query: Query) -> Posts:
+    async def read(self, query: MessageQuery) -> Posts:
         """Return one page of the messages that match the query, small enough for a frame."""
         stream = query.stream
         # The read stops at `last_seq`, because a row is visible a moment before its commit has been counted.
@@ -243,7 +243,7 @@ class MessageStore:
         rows = await self.sql(f"SELECT {columns} FROM messages ORDER BY rowid DESC LIMIT ?", [length, count])
         return rows[::-1]
 
-    async def wait(self, query: Query) -> Posts:
+    async def wait(self, query: MessageQuery) -> Posts:
         """Wait until a message matches the query, and return the first page of such messages."""
         arrived, waiting = asyncio.Event(), self._waiting[query.stream]
         waiting.add(arrived)

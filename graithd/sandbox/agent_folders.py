@@ -9,7 +9,7 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from graithd.sandbox.grants import covering, refusal
+from graithd.sandbox.grants import covering_grant, sandbox_error
 from protocol.agent_clis import PROTECTED_FOLDERS
 from protocol.paths import tilde
 
@@ -41,10 +41,14 @@ def narrow_write_grants(grants: list[str], env: dict[str, str], key: str = "sand
     writable = {folder.path: [*filter(os.path.isdir, folder.writable)] for folder in folders}
     grants = list(dict.fromkeys(part for grant in grants for part in writable.get(grant, [grant])))
     for folder, grant in product(folders, grants):
-        reached = [path for path in folder.protected if covering([grant], path) or covering([path], grant)]
-        if reached and not covering(folder.writable, grant):
+        reached = [
+            path
+            for path in folder.protected
+            if covering_grant([grant], path) or covering_grant([path], grant)
+        ]
+        if reached and not covering_grant(folder.writable, grant):
             cause = f"{key} opens {tilde(grant)}, where an agent could plant hooks or programs"
-            raise refusal(
+            raise sandbox_error(
                 f"{cause} for {tilde(folder.path)}", "remove it: the sandbox has its own such folder"
             )
     return grants

@@ -6,22 +6,22 @@ from pathlib import Path
 from typing import Protocol
 
 from graithd.sandbox import embedded, nono_cli, safehouse
-from graithd.sandbox.grants import refusal
-from graithd.sandbox.policy import Policy
-from graithd.sandbox.settings import Terms
+from graithd.sandbox.grants import sandbox_error
+from graithd.sandbox.policy import SandboxPolicy
+from graithd.sandbox.settings import SandboxSettings
 
 
 class Backend(Protocol):
     """The functions that the module of each sandbox backend provides."""
 
-    async def check(self, settings: Terms) -> None:
+    async def check(self, settings: SandboxSettings) -> None:
         """Raise an error if the backend cannot enforce these settings on this machine."""
 
-    def command(self, policy: Policy, env: dict[str, str], folder: Path) -> list[str]:
+    def command(self, policy: SandboxPolicy, env: dict[str, str], folder: Path) -> list[str]:
         """Return the argv prefix that confines a command with these variables. Files may go in `folder`."""
 
 
-def backend_for(settings: Terms) -> Backend:
+def backend_for(settings: SandboxSettings) -> Backend:
     if settings.backend == "safehouse":
         return safehouse
     if settings.command:
@@ -29,7 +29,7 @@ def backend_for(settings: Terms) -> Backend:
     return embedded
 
 
-async def check_enforceable(settings: Terms, warn: Callable[[str], None]) -> None:
+async def check_enforceable(settings: SandboxSettings, warn: Callable[[str], None]) -> None:
     """Raise an error if the sandbox settings cannot be enforced here, and warn of any that are ignored."""
     backend = backend_for(settings)
     if backend is safehouse:
@@ -37,7 +37,7 @@ async def check_enforceable(settings: Terms, warn: Callable[[str], None]) -> Non
         await backend.check(settings)
     if settings.command and not (os.path.isabs(settings.command) and os.access(settings.command, os.X_OK)):
         hint = "install it" if backend is safehouse else "install it, or remove sandbox.command"
-        raise refusal(f"the sandbox runs {settings.command!r}, which is not on your PATH", hint)
+        raise sandbox_error(f"the sandbox runs {settings.command!r}, which is not on your PATH", hint)
     if backend is safehouse and settings.signal_mode:
         warn("safehouse has no signal_mode, so it is ignored")
     if backend is not safehouse:

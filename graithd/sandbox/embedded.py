@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 from graithd.sandbox import launcher
-from graithd.sandbox.grants import refusal
-from graithd.sandbox.policy import Policy
-from graithd.sandbox.settings import Terms
+from graithd.sandbox.grants import sandbox_error
+from graithd.sandbox.policy import SandboxPolicy
+from graithd.sandbox.settings import SandboxSettings
 
 FEATURES = "ssh", "process-control", "shm", "pty"
 
@@ -43,36 +43,44 @@ def extension_path() -> str | None:
     return None if nono_problem() else _installed_extension()
 
 
-def check_kernel(settings: Terms, abi: int) -> None:
+def check_kernel(settings: SandboxSettings, abi: int) -> None:
     """Raise an error if a kernel with this Landlock ABI version cannot enforce the settings."""
     if abi < 1:
-        raise refusal("this kernel has no Landlock", "you need Linux 5.13, with landlock in its lsm= list")
+        raise sandbox_error(
+            "this kernel has no Landlock", "you need Linux 5.13, with landlock in its lsm= list"
+        )
     if (settings.block or settings.domains) and abi < launcher.NETWORK_ABI:
-        raise refusal(f"this kernel cannot limit the network (Landlock ABI {abi})", "you need Linux 6.7")
+        raise sandbox_error(
+            f"this kernel cannot limit the network (Landlock ABI {abi})", "you need Linux 6.7"
+        )
     if settings.signal_mode in ("isolated", "allow_same_sandbox") and abi < launcher.SIGNAL_ABI:
-        raise refusal(f"this kernel cannot limit signals (Landlock ABI {abi})", "you need Linux 6.12")
+        raise sandbox_error(f"this kernel cannot limit signals (Landlock ABI {abi})", "you need Linux 6.12")
 
 
-async def check(settings: Terms) -> None:
+async def check(settings: SandboxSettings) -> None:
     if problem := nono_problem():
-        raise refusal(problem, _USE_CLI_HINT)
+        raise sandbox_error(problem, _USE_CLI_HINT)
     if settings.signal_mode == "allow_all":
-        raise refusal('the embedded nono cannot honour signal_mode = "allow_all"', _USE_CLI_HINT)
+        raise sandbox_error('the embedded nono cannot honour signal_mode = "allow_all"', _USE_CLI_HINT)
     if port := next((domain for domain in settings.domains if re.fullmatch(r"[^/]+:\d+", domain)), None):
-        raise refusal(f"allow_domains has {port!r}, but nono filters by host alone", "leave out the port")
+        raise sandbox_error(
+            f"allow_domains has {port!r}, but nono filters by host alone", "leave out the port"
+        )
     if glob := next((domain for domain in settings.domains if not _HOST.fullmatch(domain)), None):
-        raise refusal(f"the embedded nono filters by host alone, so it cannot honour {glob!r}", _USE_CLI_HINT)
+        raise sandbox_error(
+            f"the embedded nono filters by host alone, so it cannot honour {glob!r}", _USE_CLI_HINT
+        )
     if sys.platform == "linux":
         check_kernel(settings, launcher.landlock_abi())
 
 
-def command(policy: Policy, env: dict[str, str], folder: Path) -> list[str]:
+def command(policy: SandboxPolicy, env: dict[str, str], folder: Path) -> list[str]:
     return launcher_argv(policy)
 
 
-def launcher_argv(policy: Policy, **more: list[str]) -> list[str]:
+def launcher_argv(policy: SandboxPolicy, **more: list[str]) -> list[str]:
     """Return the argv prefix that runs a command through the launcher. `more` adds keys to its spec."""
-    settings = policy.terms
+    settings = policy.settings
     spec = {"read": policy.read, "write": policy.write, "sockets": policy.sockets, "nono": extension_path()}
     limits = {"block": settings.block, "domains": settings.domains}
     features = {"terminals": "pty" in settings.features, "semaphores": "shm" in settings.features}

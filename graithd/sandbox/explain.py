@@ -2,24 +2,24 @@
 
 import os
 
-from graithd.sandbox.grants import covering
-from graithd.sandbox.policy import Policy
-from graithd.sandbox.protected_paths import Guard
-from graithd.sandbox.settings import Terms
-from protocol.messages.sandbox import Operation, Verdict
+from graithd.sandbox.grants import covering_grant
+from graithd.sandbox.policy import SandboxPolicy
+from graithd.sandbox.protected_paths import ProtectedPaths
+from graithd.sandbox.settings import SandboxSettings
+from protocol.messages.sandbox import FileOperation, Verdict
 
 
-def judge_path(policy: Policy, guard: Guard, path: str, op: Operation) -> Verdict:
+def explain_path(policy: SandboxPolicy, guard: ProtectedPaths, path: str, op: FileOperation) -> Verdict:
     """Return whether the policy allows an operation on a path, and which grant or protection decides that."""
     path = os.path.realpath(path)
 
     def verdict(status: str, reason: str, grant: str) -> Verdict:
-        keys = {"sandbox.write_dirs": policy.terms.write, "sandbox.read_dirs": policy.terms.read}
+        keys = {"sandbox.write_dirs": policy.settings.write, "sandbox.read_dirs": policy.settings.read}
         return Verdict(status, reason, next((key for key in keys if grant in keys[key]), "graith"), grant)
 
-    if grant := covering(policy.write, path):
+    if grant := covering_grant(policy.write, path):
         return verdict("allowed", "granted_path", grant)
-    if grant := covering(policy.read, path):
+    if grant := covering_grant(policy.read, path):
         return (
             verdict("allowed", "granted_path", grant)
             if op == "read"
@@ -30,7 +30,7 @@ def judge_path(policy: Policy, guard: Guard, path: str, op: Operation) -> Verdic
     return Verdict("denied", "path_not_granted")
 
 
-def judge_host(settings: Terms, host: str) -> Verdict:
+def explain_host(settings: SandboxSettings, host: str) -> Verdict:
     """Return whether the sandbox may connect to a host, and which setting decides that.
 
     As in the proxy, ports do not count, and `*.example.com` does not match `example.com` itself.

@@ -6,13 +6,13 @@ from pathlib import Path
 from protocol.errors import GraithError
 
 
-def covering(grants: Iterable[str], path: str | Path) -> str | None:
+def covering_grant(grants: Iterable[str], path: str | Path) -> str | None:
     """Return the innermost of the grants that is the path or holds it, if there is one."""
     return max(
         (grant for grant in grants if f"{path}/".startswith(f"{grant.rstrip('/')}/")), key=len, default=None
     )
 
 
-def refusal(cause: str, hint: str = "") -> GraithError:
+def sandbox_error(cause: str, hint: str = "") -> GraithError:
     """Return the error for a sandbox that cannot be set up as it was asked for."""
     return GraithError("sandbox", cause, hint)

@@ -12,10 +12,10 @@ from typing import Any
 import msgspec
 
 from graithd.sandbox.embedded import check_kernel
-from graithd.sandbox.grants import refusal
+from graithd.sandbox.grants import sandbox_error
 from graithd.sandbox.launcher import landlock_abi
-from graithd.sandbox.policy import Policy
-from graithd.sandbox.settings import Terms
+from graithd.sandbox.policy import SandboxPolicy
+from graithd.sandbox.settings import SandboxSettings
 from protocol.messages.sandbox import Verdict
 
 FEATURES = "ssh", "process-control", "shm"
@@ -24,7 +24,7 @@ MIN_VERSION = 0, 74, 0
 _QUIET_VARIABLES = "NONO_NO_SAVE_PROMPT=1", "NONO_NO_UPDATE_CHECK=1"
 
 
-async def check(settings: Terms) -> None:
+async def check(settings: SandboxSettings) -> None:
     output = await _run(settings.command, "--version")
     if (
         not (found := re.search(r"(\d+)\.(\d+)\.(\d+)", output))
@@ -32,14 +32,14 @@ async def check(settings: Terms) -> None:
     ):
         needed = ".".join(map(str, MIN_VERSION))
         cause = f"{settings.command} is not nono {needed} or later (it says {output[:80]!r})"
-        raise refusal(cause, "upgrade it, or remove sandbox.command to use the embedded nono")
+        raise sandbox_error(cause, "upgrade it, or remove sandbox.command to use the embedded nono")
     if sys.platform == "linux":
         check_kernel(settings, landlock_abi())
 
 
-def profile(policy: Policy, env: dict[str, str]) -> dict[str, Any]:
+def profile(policy: SandboxPolicy, env: dict[str, str]) -> dict[str, Any]:
     """Return the nono profile that enforces a policy."""
-    settings, filesystem = policy.terms, {}
+    settings, filesystem = policy.settings, {}
     for folders, files, paths in (
         ("allow", "allow_file", policy.write),
         ("read", "read_file", policy.read),
@@ -62,23 +62,23 @@ def profile(policy: Policy, env: dict[str, str]) -> dict[str, Any]:
     }
 
 
-def command(policy: Policy, env: dict[str, str], folder: Path) -> list[str]:
+def command(policy: SandboxPolicy, env: dict[str, str], folder: Path) -> list[str]:
     options = "--silent", "--no-diagnostics", "--profile", _write_profile(policy, env, folder)
-    return ["/usr/bin/env", *_QUIET_VARIABLES, policy.terms.command, "run", *options, "--"]
+    return ["/usr/bin/env", *_QUIET_VARIABLES, policy.settings.command, "run", *options, "--"]
 
 
-async def ask(policy: Policy, env: dict[str, str], folder: Path, question: list[str]) -> Verdict:
+async def ask(policy: SandboxPolicy, env: dict[str, str], folder: Path, question: list[str]) -> Verdict:
     """Ask `nono why` whether the policy allows something.
 
     nono adds groups of its own to a profile, so graith cannot work out the answer itself.
     """
     output = await _run(
-        policy.terms.command, "why", "--json", "--profile", _write_profile(policy, env, folder), *question
+        policy.settings.command, "why", "--json", "--profile", _write_profile(policy, env, folder), *question
     )
     try:
         return msgspec.json.decode(output, type=Verdict)
     except msgspec.DecodeError:
-        raise refusal(f"`nono why` gave no answer (it says {output[:200]!r})") from None
+        raise sandbox_error(f"`nono why` gave no answer (it says {output[:200]!r})") from None
 
 
 def _is_file(path: str) -> bool:
@@ -91,7 +91,7 @@ def _domain(entry: str) -> object:
     return {"domain": host, "endpoints": [{"method": "*", "path": slash + path}]} if path.strip("*") else host
 
 
-def _write_profile(policy: Policy, env: dict[str, str], folder: Path) -> str:
+def _write_profile(policy: SandboxPolicy, env: dict[str, str], folder: Path) -> str:
     content = json.dumps(profile(policy, env), indent=2)
     file = folder / f"profile-{hashlib.sha256(content.encode()).hexdigest()[:12]}.json"
     if not file.exists():
@@ -109,5 +109,5 @@ async def _run(program: str, *args: str) -> str:
         output, errors = await asyncio.wait_for(process.communicate(), 10)
     except TimeoutError:
         process.kill()
-        raise refusal(f"{program} did not answer in 10 seconds", "check sandbox.command") from None
+        raise sandbox_error(f"{program} did not answer in 10 seconds", "check sandbox.command") from None
     return (output or errors).decode(errors="replace").strip()

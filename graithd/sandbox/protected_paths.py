@@ -11,14 +11,16 @@ from typing import NamedTuple
 
 import protocol
 from graithd.sandbox.embedded import extension_path
-from graithd.sandbox.grants import covering, refusal
+from graithd.sandbox.grants import covering_grant, sandbox_error
 from graithd.sandbox.launcher import load_nono
-from graithd.sandbox.settings import Terms
+from graithd.sandbox.settings import SandboxSettings
 from protocol.config.load import load_config
 from protocol.errors import GraithError
 from protocol.paths import Paths, tilde
 
-CODE = [os.path.realpath(path) for path in (sys.prefix, sys.base_prefix, Path(protocol.__file__).parents[1])]
+CODE_PATHS = [
+    os.path.realpath(path) for path in (sys.prefix, sys.base_prefix, Path(protocol.__file__).parents[1])
+]
 
 # nono's lists are added to these where nono-py is installed.
 _CREDENTIALS = (
@@ -66,10 +68,10 @@ def _nats_secrets(config: Path) -> list[ProtectedPath]:
 
 def reaches_code(grant: str) -> bool:
     """Whether a grant overlaps graith's own code or the Python that runs it."""
-    return any(covering([grant], code) or covering([code], grant) for code in CODE)
+    return any(covering_grant([grant], code) or covering_grant([code], grant) for code in CODE_PATHS)
 
 
-class Guard:
+class ProtectedPaths:
     """The secret paths of this user and this daemon, and the checks that keep grants away from them."""
 
     def __init__(self, paths: Paths, config: Path, more: Iterable[str] = ()) -> None:
@@ -88,19 +90,21 @@ class Guard:
 
     def secret_at(self, path: str) -> ProtectedPath | None:
         """Return the protected path that is this path or holds it, if there is one."""
-        return next((secret for secret in self.secrets if covering([secret.path], path)), None)
+        return next((secret for secret in self.secrets if covering_grant([secret.path], path)), None)
 
     def exposed_by(self, grant: str) -> ProtectedPath | None:
         """Return a protected path that lies above or below the grant, if there is one."""
-        return self.secret_at(grant) or next((s for s in self.secrets if covering([grant], s.path)), None)
+        return self.secret_at(grant) or next(
+            (s for s in self.secrets if covering_grant([grant], s.path)), None
+        )
 
     def check_grant(self, grant: str, source: str) -> None:
         """Raise an error if a grant would expose a protected path. `source` names the grant's origin."""
         if secret := self.exposed_by(grant):
             cause = f"{source} opens {tilde(grant)}, which would expose {tilde(secret.path)} ({secret.group})"
-            raise refusal(cause, "grant a folder that does not hold it")
+            raise sandbox_error(cause, "grant a folder that does not hold it")
 
-    def check(self, settings: Terms, read_only: list[str]) -> None:
+    def check(self, settings: SandboxSettings, read_only: list[str]) -> None:
         """Raise an error if a configured grant exposes a secret, or allows a write that must not happen.
 
         `read_only` lists the paths that the session must not be able to change.
@@ -111,8 +115,8 @@ class Guard:
         for grant in settings.write:
             opens = f"sandbox.write_dirs opens {tilde(grant)}"
             if reaches_code(grant):
-                raise refusal(f"{opens}, which would let agents change graith's code")
-            undone = [path for path in settings.read + read_only if covering([grant], path)]
-            if undone := undone + [path for path in read_only if covering([path], grant)]:
+                raise sandbox_error(f"{opens}, which would let agents change graith's code")
+            undone = [path for path in settings.read + read_only if covering_grant([grant], path)]
+            if undone := undone + [path for path in read_only if covering_grant([path], grant)]:
                 hint = "a sandbox cannot take back a part of a grant, so narrow it"
-                raise refusal(f"{opens}, which would make {tilde(undone[0])} writable", hint)
+                raise sandbox_error(f"{opens}, which would make {tilde(undone[0])} writable", hint)

@@ -4,38 +4,40 @@ import json
 import sys
 from pathlib import Path
 
-from graithd.sandbox.grants import refusal
-from graithd.sandbox.policy import Policy, existing
-from graithd.sandbox.settings import Terms
-from graithd.sandbox.system_paths import DEVICES, SYSTEM
+from graithd.sandbox.grants import sandbox_error
+from graithd.sandbox.policy import SandboxPolicy, existing_paths
+from graithd.sandbox.settings import SandboxSettings
+from graithd.sandbox.system_paths import DEVICES, SYSTEM_PATHS
 
 
-def check_terms(settings: Terms) -> None:
+def check_settings(settings: SandboxSettings) -> None:
     """Raise an error for sandbox settings that safehouse cannot enforce on any machine."""
     if settings.block or settings.domains:
-        raise refusal("safehouse cannot limit the network", 'use backend = "nono", or remove sandbox.network')
+        raise sandbox_error(
+            "safehouse cannot limit the network", 'use backend = "nono", or remove sandbox.network'
+        )
     if "wide-read" in settings.features:
-        raise refusal("the feature wide-read would expose graith's token", "use read_dirs")
+        raise sandbox_error("the feature wide-read would expose graith's token", "use read_dirs")
     if listed := next((name for name in settings.features if "," in name), None):
-        raise refusal(f"{listed!r} is not the name of one feature", "list each feature separately")
+        raise sandbox_error(f"{listed!r} is not the name of one feature", "list each feature separately")
 
 
-async def check(settings: Terms) -> None:
-    check_terms(settings)
+async def check(settings: SandboxSettings) -> None:
+    check_settings(settings)
     if sys.platform != "darwin":
-        raise refusal("safehouse runs only on macOS", 'use backend = "nono"')
+        raise sandbox_error("safehouse runs only on macOS", 'use backend = "nono"')
 
 
-def command(policy: Policy, env: dict[str, str], folder: Path) -> list[str]:
+def command(policy: SandboxPolicy, env: dict[str, str], folder: Path) -> list[str]:
     """Return the argv prefix that runs a command under safehouse.
 
     safehouse is given no workdir, since it would trust the `.git` file there. The system's paths are left
     out, since it has its own grants for them.
     """
-    system = existing([*SYSTEM, *DEVICES])
+    system = existing_paths([*SYSTEM_PATHS, *DEVICES])
     read, write = ([path for path in paths if path not in system] for paths in (policy.read, policy.write))
     if split := next((path for path in read + write if ":" in path), None):
-        raise refusal(f"safehouse cannot take {split}, which holds a colon", "rename it, or use nono")
+        raise sandbox_error(f"safehouse cannot take {split}, which holds a colon", "rename it, or use nono")
     rules = (
         f"(allow network-outbound (subpath {json.dumps(p, ensure_ascii=False)}))\n" for p in policy.sockets
     )
@@ -45,12 +47,12 @@ def command(policy: Policy, env: dict[str, str], folder: Path) -> list[str]:
     options = {
         "add-dirs": ":".join(write),
         "add-dirs-ro": ":".join(read),
-        "enable": ",".join(policy.terms.features),
+        "enable": ",".join(policy.settings.features),
         "env-pass": ",".join(sorted(env)),
         "append-profile": sockets if policy.sockets else "",
     }
     return [
-        policy.terms.command,
+        policy.settings.command,
         "--workdir=",
         *(f"--{key}={value}" for key, value in options.items() if value),
         "--",

@@ -10,15 +10,15 @@ from pathlib import Path
 import msgspec
 
 from graithd.sandbox.agent_folders import narrow_write_grants
-from graithd.sandbox.grants import covering, refusal
-from protocol.config.schema import Config, Sandbox, SandboxNetwork
+from graithd.sandbox.grants import covering_grant, sandbox_error
+from protocol.config.schema import Config, SandboxConfig, SandboxNetwork
 from protocol.paths import tilde
 
 # The embedded nono filters by host alone, which is enough for a glob that matches every path of a host.
 _WHOLE_HOST = re.compile(r"^https://([^/]+)/\*\*$")
 
 
-class Terms(msgspec.Struct, frozen=True, kw_only=True):
+class SandboxSettings(msgspec.Struct, frozen=True, kw_only=True):
     """The resolved sandbox settings of a session, which are stored in its record."""
 
     backend: str
@@ -31,14 +31,18 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True):
     block: bool = False
     domains: list[str] = []
 
-    def excess_over(self, limit: "Terms") -> str | None:
+    def excess_over(self, limit: "SandboxSettings") -> str | None:
         """Describe one thing that these settings allow and `limit` does not, or return None."""
         reach = [] if self.block else self.domains or ["the whole network"]
         signals_any = self.signal_mode == "allow_all"
         excess = [
             *([f"the backend {self.command or self.backend}"] if self.command != limit.command else []),
-            *(f"writing {tilde(path)}" for path in self.write if not covering(limit.write, path)),
-            *(f"reading {tilde(path)}" for path in self.read if not covering(limit.read + limit.write, path)),
+            *(f"writing {tilde(path)}" for path in self.write if not covering_grant(limit.write, path)),
+            *(
+                f"reading {tilde(path)}"
+                for path in self.read
+                if not covering_grant(limit.read + limit.write, path)
+            ),
             *(f"the feature {name}" for name in self.features if name not in limit.features),
             *(f"the variable {name}" for name in self.allow_env if name not in limit.allow_env),
             *(["signals to any process"] if signals_any and limit.signal_mode != "allow_all" else []),
@@ -47,22 +51,24 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True):
         return next(iter(excess), None)
 
 
-def terms_for(config: Config, own: Sandbox, env: dict[str, str], warn: Callable[[str], None]) -> Terms | None:
+def sandbox_settings_for(
+    config: Config, own: SandboxConfig, env: dict[str, str], warn: Callable[[str], None]
+) -> SandboxSettings | None:
     """Return the sandbox settings of an agent whose own table is `own`, or None if it has no sandbox."""
     common = config.sandbox
     if own.disabled or not (own.enabled or (common.enabled and not common.disabled)):
         return None
     if not (backend := own.backend or common.backend):
-        raise refusal("the sandbox is enabled, and has no backend", 'set sandbox.backend = "nono"')
+        raise sandbox_error("the sandbox is enabled, and has no backend", 'set sandbox.backend = "nono"')
     network = own.network or common.network or SandboxNetwork()
     if network.block and network.allow_domains:
-        raise refusal("sandbox.network has both block and allow_domains", "choose one")
+        raise sandbox_error("sandbox.network has both block and allow_domains", "choose one")
     inherited = common.command if backend == (common.backend or backend) else ""
     command = os.path.expanduser(own.command or inherited or ("safehouse" if backend == "safehouse" else ""))
     tables = common, *(agent.sandbox for agent in config.agents.values())
     patterns = {pattern for table in tables for pattern in table.write_dirs if "\0" not in pattern}
     writable = [os.path.realpath(match) for pattern in patterns for match in _matches(pattern)]
-    return Terms(
+    return SandboxSettings(
         backend=backend,
         command=command and (shutil.which(command, path=env.get("PATH")) or command),
         features=list(dict.fromkeys(common.features + own.features)),
@@ -88,15 +94,15 @@ def resolve_grants(
     found: list[str] = []
     for pattern in patterns:
         if "\0" in pattern or not os.path.isabs(os.path.expanduser(pattern)):
-            raise refusal(f"{key} has {pattern!r}, which is not a full path", "begin it with / or ~")
+            raise sandbox_error(f"{key} has {pattern!r}, which is not a full path", "begin it with / or ~")
         if not (matches := _matches(pattern)):
             warn(f"{key} has {pattern}, which matches nothing")
         for match in matches:
             found.append(real := os.path.realpath(match))
             for link in _symlinks_along(Path(match)):
-                if (grant := covering(writable, link.parent)) and not covering([grant], real):
+                if (grant := covering_grant(writable, link.parent)) and not covering_grant([grant], real):
                     cause = f"{key} has {pattern}, which the link {tilde(link)} leads to {tilde(real)}"
-                    raise refusal(
+                    raise sandbox_error(
                         cause, "an agent could have made that link, so name its target or remove it"
                     )
     return list(dict.fromkeys(found))

@@ -11,14 +11,14 @@ import msgspec
 
 from graithd.sandbox import embedded, launcher
 from graithd.sandbox.agent_folders import narrow_write_grants
-from graithd.sandbox.grants import covering, refusal
-from graithd.sandbox.policy import Policy, existing
-from graithd.sandbox.protected_paths import Guard, reaches_code
-from graithd.sandbox.settings import Terms, resolve_grants
+from graithd.sandbox.grants import covering_grant, sandbox_error
+from graithd.sandbox.policy import SandboxPolicy, existing_paths
+from graithd.sandbox.protected_paths import ProtectedPaths, reaches_code
+from graithd.sandbox.settings import SandboxSettings, resolve_grants
 from graithd.sandbox.system_paths import DEVICES
 from protocol.environment import AGENT_SETTINGS, TOKEN, TOKEN_FILE
 from protocol.errors import GraithError
-from protocol.messages.sandbox import ShellTerms, ShellWrapper
+from protocol.messages.sandbox import ShellSandboxSettings, ShellWrapper
 from protocol.paths import Paths, default_config, tilde
 from protocol.text import inert_line
 
@@ -28,11 +28,11 @@ _GIT_CONFIG_FILES = "/.gitconfig", "/git/config"  # git fails if it cannot read 
 _ALWAYS_HIDDEN = "/dev", "/System/Volumes/Data"
 
 
-def wrapper_for(request: ShellTerms) -> ShellWrapper:
+def wrapper_for(request: ShellSandboxSettings) -> ShellWrapper:
     """Return the argv prefix that confines a shell command, the folders it can write, and any warnings."""
     paths, warnings = Paths(), list[str]()
     has_mounts = sys.platform != "linux" or _can_mount()
-    settings = Terms(
+    settings = SandboxSettings(
         backend="nono", block=not request.network, features=["shm", "pty"] if has_mounts else ["shm"]
     )
     _check_enforceable(settings, warnings.append)
@@ -40,12 +40,12 @@ def wrapper_for(request: ShellTerms) -> ShellWrapper:
         warnings.append(
             "user namespaces are not allowed here, so a command can write a .git in the workspace"
         )
-    guard = Guard(paths, paths.config_in_force(), [*request.hidden, str(default_config())])
+    guard = ProtectedPaths(paths, paths.config_in_force(), [*request.hidden, str(default_config())])
     sessions = [str(folder) for folder in (paths.worktrees, paths.scratch, paths.tmp, paths.data / "tmp")]
     write = _writable_folders(request, guard, sessions, warnings.append) if request.writes else []
-    read = [*sessions, *existing([paths.bin, paths.kit, "/dev/urandom", "/dev/random"])]
+    read = [*sessions, *existing_paths([paths.bin, paths.kit, "/dev/urandom", "/dev/random"])]
     argv = embedded.launcher_argv(
-        Policy(settings, read, [*write, *existing(DEVICES)], sockets=[]),
+        SandboxPolicy(settings, read, [*write, *existing_paths(DEVICES)], sockets=[]),
         hidden=[
             *_ALWAYS_HIDDEN,
             *(each.path for each in guard.secrets if not each.path.endswith(_GIT_CONFIG_FILES)),
@@ -56,30 +56,32 @@ def wrapper_for(request: ShellTerms) -> ShellWrapper:
     return ShellWrapper(argv, write, warnings)
 
 
-def _check_enforceable(settings: Terms, warn: Callable[[str], None]) -> None:
+def _check_enforceable(settings: SandboxSettings, warn: Callable[[str], None]) -> None:
     if problem := embedded.nono_problem():
-        raise refusal(problem)
+        raise sandbox_error(problem)
     if sys.platform == "linux":
         embedded.check_kernel(settings, abi := launcher.landlock_abi())
         if abi < launcher.TRUNCATE_ABI:
-            raise refusal(f"this kernel lets any file be emptied (Landlock ABI {abi})", "you need Linux 6.2")
+            raise sandbox_error(
+                f"this kernel lets any file be emptied (Landlock ABI {abi})", "you need Linux 6.2"
+            )
         if abi < launcher.SOCKET_ABI:
             warn("before Linux 7.1 a command can reach Unix sockets, and get out through Docker or tmux")
 
 
 def _writable_folders(
-    request: ShellTerms, guard: Guard, sessions: list[str], warn: Callable[[str], None]
+    request: ShellSandboxSettings, guard: ProtectedPaths, sessions: list[str], warn: Callable[[str], None]
 ) -> list[str]:
     """Return the folders that a shell command may write, refusing any that reach secrets or graith's code."""
 
     def endangered_by(folder: str) -> str | None:
-        if not covering(sessions, folder) and (secret := guard.exposed_by(folder)):
+        if not covering_grant(sessions, folder) and (secret := guard.exposed_by(folder)):
             return tilde(secret.path)
         return "graith's code" if reaches_code(folder) else None
 
     if reached := endangered_by(tmpdir := os.path.realpath(os.environ.get("TMPDIR") or "/tmp")):
         warn(f"{tmpdir} is read-only, since it holds {reached}; set TMPDIR to another folder")
-    temporary = existing([tmpdir, "/tmp", "/dev/shm"])
+    temporary = existing_paths([tmpdir, "/tmp", "/dev/shm"])
     folders = [*request.workspace, *(folder for folder in temporary if not endangered_by(folder))]
     folders += narrow_write_grants(
         resolve_grants(_WRITE_DIRS_KEY, [*request.write_dirs], folders, warn),
@@ -88,11 +90,11 @@ def _writable_folders(
     )
     for folder in folders:
         if os.path.realpath(folder) != folder:
-            raise refusal(f"{tilde(folder)} has been replaced with a link")
+            raise sandbox_error(f"{tilde(folder)} has been replaced with a link")
         if reached := endangered_by(folder):
-            raise refusal(f"a command that can write in {tilde(folder)} could change {reached}")
+            raise sandbox_error(f"a command that can write in {tilde(folder)} could change {reached}")
     # A folder inside another could be swapped for a link, which would widen the next command's grant.
-    return [each for each in dict.fromkeys(folders) if not covering({*folders} - {each}, each)]
+    return [each for each in dict.fromkeys(folders) if not covering_grant({*folders} - {each}, each)]
 
 
 def _can_mount() -> bool:
@@ -109,7 +111,7 @@ def _can_mount() -> bool:
 def main(settings: str) -> None:
     try:
         sys.stdout.buffer.write(
-            msgspec.json.encode(wrapper_for(msgspec.json.decode(settings, type=ShellTerms)))
+            msgspec.json.encode(wrapper_for(msgspec.json.decode(settings, type=ShellSandboxSettings)))
         )
     except GraithError as error:
         sys.exit(inert_line(str(error)))

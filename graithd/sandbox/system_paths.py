@@ -15,7 +15,7 @@ _MACOS = (
     *("/Applications", "/Library/Developer", "/private/var/select"),
     "/Library/Preferences/com.apple.dt.Xcode.plist",
 )
-SYSTEM = [
+SYSTEM_PATHS = [
     "/usr",
     "/bin",
     "/sbin",

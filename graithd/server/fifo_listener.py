@@ -11,10 +11,10 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from graithd.state.environment import doorbell_of
+from graithd.state.environment import doorbell_path
 from graithd.state.fleet import Fleet
 from graithd.state.records import Record
-from protocol.pipes import ends_of
+from protocol.pipes import fifo_paths
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Doorbells:
             os.close(fd)
             path.unlink(missing_ok=True)
         if record and wanted and session_id not in self._bells:
-            path = doorbell_of(fleet.paths, record)
+            path = doorbell_path(fleet.paths, record)
             path.unlink(missing_ok=True)
             os.mkfifo(path, 0o600)
             fd = _open_fifo(str(path), os.O_RDWR)  # As its own writer, it never reads an end of file.
@@ -62,7 +62,7 @@ class Doorbells:
 
     def _is_in_place(self, record: Record) -> bool:
         path, _ = self._bells[record.id]
-        return path == doorbell_of(self._fleet.paths, record) and path.exists()
+        return path == doorbell_path(self._fleet.paths, record) and path.exists()
 
     def _answer(self, bell: Path, fd: int) -> None:
         with contextlib.suppress(BlockingIOError):
@@ -73,7 +73,7 @@ class Doorbells:
 
     async def _bridge(self, bell: str, caller: str) -> None:
         """Join the caller's two pipes to an ordinary connection."""
-        up_path, down_path = ends_of(bell, caller)
+        up_path, down_path = fifo_paths(bell, caller)
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
             stack.callback(os.close, up := _open_fifo(up_path, os.O_RDONLY))
             stack.callback(os.close, down := _open_fifo(down_path, os.O_WRONLY))

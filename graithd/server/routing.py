@@ -12,7 +12,7 @@ from graithd.flows.status_bars import StatusBars
 from graithd.server.authority import AccessRule, May
 from graithd.server.viewer_history import ViewerHistory
 from graithd.state.fleet import Fleet
-from graithd.terminal.viewers import Outlet
+from graithd.terminal.viewers import ViewerConnection
 from protocol.errors import GraithError
 from protocol.messages import Message, Notice, Request
 from protocol.messages.messaging import HUMAN
@@ -30,7 +30,7 @@ class Attachment(Protocol):
     def close(self) -> None: ...
 
 
-class Peer(Outlet, Protocol):
+class Peer(ViewerConnection, Protocol):
     attachment: Attachment | None
     closed: bool
     waiting: bool  # See `Route.waits`.

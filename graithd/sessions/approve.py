@@ -1,6 +1,6 @@
 """`gr approvals`, `gr approve` and `gr deny`."""
 
-from graithd.state.agent_status.approvals import Ask
+from graithd.state.agent_status.approvals import PendingApproval
 from graithd.state.fleet import Fleet
 from graithd.state.live_session import LiveSession
 from graithd.state.services import Notify
@@ -25,24 +25,24 @@ def decide(fleet: Fleet, request: Decide, notify: Notify) -> Approval:
         raise GraithError("notify_only", 'approvals.mode is "notify", so graith does not answer', attach)
     if ask.hook:
         reply = HookReply("allow") if request.allow else HookReply("deny", request.reason or DENIED)
-        monitor.approvals.hand_back(ask, reply)
+        monitor.approvals.release_hook(ask, reply)
     else:
         if not session.input.answer(ask, request.allow):
             raise GraithError("no_route", "only the agent's own dialog can take this answer", attach)
         if request.reason:
             notify(Notice("the agent's dialog takes no reason; tell it with `gr type`"))
     monitor.approvals.close([ask], "allowed" if request.allow else "denied")
-    monitor.memory.wake_depth = 0
+    monitor.activity.wake_depth = 0
     monitor.update()
     return approval
 
 
-def _open(fleet: Fleet) -> list[tuple[LiveSession, Ask]]:
+def _open(fleet: Fleet) -> list[tuple[LiveSession, PendingApproval]]:
     asks = [(session, ask) for session in fleet.sessions.values() for ask in session.open_approvals]
     return sorted(asks, key=lambda each: each[1].requested_at)
 
 
-def _find(fleet: Fleet, target: str) -> tuple[LiveSession, Ask]:
+def _find(fleet: Fleet, target: str) -> tuple[LiveSession, PendingApproval]:
     for session, ask in _open(fleet):
         if ask.id == target:
             return session, ask
@@ -63,5 +63,5 @@ def _find(fleet: Fleet, target: str) -> tuple[LiveSession, Ask]:
             raise GraithError("ambiguous", f"{session.name} is waiting for {len(asks)} approvals", hint)
 
 
-def _view(session: LiveSession, ask: Ask) -> Approval:
+def _view(session: LiveSession, ask: PendingApproval) -> Approval:
     return Approval(ask.id, session.id, session.name, ask.tool, ask.detail, ask.requested_at, ask.change)

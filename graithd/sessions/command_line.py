@@ -6,17 +6,17 @@ import uuid
 from functools import partial
 from typing import NamedTuple
 
-from graithd.agents.adapter import Adapter, Conversation, Home, Kit, Site
+from graithd.agents.adapter import Adapter, Integration, LaunchContext, SandboxHome, SavedConversation
 from graithd.agents.catalog import adapter_for
-from graithd.agents.launch import Way, arguments, is_shell
+from graithd.agents.launch import LaunchMode, agent_arguments, is_shell
 from graithd.agents.rules import rules_for
-from graithd.sandbox.policy import Policy
-from graithd.state.agent_status.monitor import Traits
+from graithd.sandbox.policy import SandboxPolicy
+from graithd.state.agent_status.monitor import AgentTraits
 from graithd.state.live_session import LiveSession
 from graithd.state.records import Record
 from graithd.state.services import Notify, Services
 from graithd.state.session_context import SessionContext
-from protocol.config.schema import Agent
+from protocol.config.schema import AgentConfig
 from protocol.environment import ORDER
 from protocol.errors import GraithError
 from protocol.messages import Notice
@@ -34,8 +34,8 @@ _HOSTS = "- A session on another machine is HOST:NAME, and topics are shared wit
 class LaunchSpec(NamedTuple):
     argv: list[str]
     env: dict[str, str]
-    conversation: Conversation
-    way: Way
+    conversation: SavedConversation
+    way: LaunchMode
 
 
 def instruction(services: Services) -> str:
@@ -45,14 +45,16 @@ def instruction(services: Services) -> str:
     )
 
 
-def site_of(record: Record, env: dict[str, str], program: str = "") -> Site:
-    return Site(record.workspace.cwd, record.workspace.path, env, program, record.workspace.ours)
+def site_of(record: Record, env: dict[str, str], program: str = "") -> LaunchContext:
+    return LaunchContext(
+        record.workspace.cwd, record.workspace.path, env, program, record.workspace.is_managed
+    )
 
 
-def traits_of(session: LiveSession) -> Traits:
+def traits_of(session: LiveSession) -> AgentTraits:
     record = session.record
     if not (agent := session.config.agents.get(record.agent)):
-        return Traits()
+        return AgentTraits()
     adapter = adapter_for(record.agent, agent)
 
     def pending_call() -> tuple[str, str, str] | None:
@@ -62,14 +64,18 @@ def traits_of(session: LiveSession) -> Traits:
         return (call[0], *describe_call(*call)) if call else None
 
     rules = rules_for(agent, adapter.name if adapter else None)
-    return Traits(rules, adapter, is_shell(agent), pending_call)
+    return AgentTraits(rules, adapter, is_shell(agent), pending_call)
 
 
-async def saved_conversation(adapter: Adapter, record: Record, env: dict[str, str]) -> Conversation | None:
+async def saved_conversation(
+    adapter: Adapter, record: Record, env: dict[str, str]
+) -> SavedConversation | None:
     return await asyncio.to_thread(adapter.find, site_of(record, env), record.conversation)
 
 
-def confined_site(session: SessionContext, site: Site, agent: Agent) -> tuple[Home, Policy, Site]:
+def confined_site(
+    session: SessionContext, site: LaunchContext, agent: AgentConfig
+) -> tuple[SandboxHome, SandboxPolicy, LaunchContext]:
     """`site` has the user's variables, and the one that is returned the sandbox's."""
     record = session.record
     confinement, adapter, repo = (
@@ -77,7 +83,7 @@ def confined_site(session: SessionContext, site: Site, agent: Agent) -> tuple[Ho
         adapter_for(record.agent, agent),
         record.workspace.repo,
     )
-    home = adapter.home(site, repo.path if repo else None) if adapter else Home()
+    home = adapter.home(site, repo.path if repo else None) if adapter else SandboxHome()
     env = confinement.variables(site.env, [*home.variables, *agent.env]) | confinement.home_variables(adapter)
     return home, confinement.policy(env, site.program, home), site_of(record, env, site.program)
 
@@ -88,25 +94,29 @@ def furnish_home(session: LiveSession) -> None:
     agent = session.config.agents[record.agent]
     adapter, repo = adapter_for(record.agent, agent), record.workspace.repo
     site = site_of(record, session.variables() | agent.env)
-    session.sandbox.furnish(adapter, adapter.home(site, repo.path if repo else None) if adapter else Home())
+    session.sandbox.seed_home(
+        adapter, adapter.home(site, repo.path if repo else None) if adapter else SandboxHome()
+    )
 
 
-async def launch_spec(session: SessionContext, site: Site, prompt: str, notify: Notify) -> LaunchSpec:
+async def launch_spec(
+    session: SessionContext, site: LaunchContext, prompt: str, notify: Notify
+) -> LaunchSpec:
     record = session.record
     agent, paths = session.config.agents[record.agent], session.paths
-    way: Way = "resume" if record.launch else "fork" if record.fork_source else "begin"
+    way: LaunchMode = "resume" if record.launch else "fork" if record.fork_source else "begin"
     conversation, added, own_folder = record.conversation, list[str](), session.output_folder
     adapter = adapter_for(record.agent, agent)
     if record.sandbox:
         confinement = session.sandbox
         home, policy, site = confined_site(session, site, agent)
-        confinement.link(home)
+        confinement.link_user_files(home)
         site.env = confinement.with_token_in_file(site.env)
         site.confine, added, own_folder = partial(confinement.command, policy), home.args, confinement.home
     env = site.env | ({ORDER: record.order} if record.order else {})
     if adapter:
         text = instruction(session.services) if agent.instructions else ""
-        kit = Kit(
+        kit = Integration(
             paths.kit, own_folder, paths.hook, paths.bin / "gr", text, session.services.settings.for_builtin
         )
         injection = await adapter.inject(site, kit)
@@ -128,7 +138,7 @@ async def launch_spec(session: SessionContext, site: Site, prompt: str, notify: 
         [
             *(site.confine(env) if site.confine else ()),
             site.program,
-            *arguments(record.agent, agent, way, values, added),
+            *agent_arguments(record.agent, agent, way, values, added),
         ],
         env,
         conversation,
@@ -137,8 +147,8 @@ async def launch_spec(session: SessionContext, site: Site, prompt: str, notify: 
 
 
 async def _choose(
-    adapter: Adapter, record: Record, site: Site, notify: Notify
-) -> tuple[Way, list[str], Conversation]:
+    adapter: Adapter, record: Record, site: LaunchContext, notify: Notify
+) -> tuple[LaunchMode, list[str], SavedConversation]:
     if record.launch and (saved := await saved_conversation(adapter, record, site.env)):
         return "resume", adapter.resume(site, saved), saved
     new_id = str(uuid.uuid4())
@@ -151,9 +161,9 @@ async def _choose(
                 notify(
                     Notice(f"{record.name} had no message yet, so it copies its source's conversation again")
                 )
-            return "fork", words, Conversation(new_id)
+            return "fork", words, SavedConversation(new_id)
         except GraithError as error:
             notify(Notice(f"{error}, so {record.name} begins a new conversation"))
     elif record.launch:
         notify(Notice(f"{record.agent} has no saved conversation for {record.name}, so it begins a new one"))
-    return "begin", adapter.begin(new_id), Conversation(new_id)
+    return "begin", adapter.begin(new_id), SavedConversation(new_id)

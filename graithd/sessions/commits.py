@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 from graithd.state.live_session import LiveSession
 from graithd.state.records import Record
-from graithd.workspaces.changes import TreeChanges, read_changes
-from graithd.workspaces.file_tree import check_whole
-from graithd.workspaces.git import GitRunner
-from graithd.workspaces.git_dir import GitDir
-from graithd.workspaces.merge import Combiner
-from graithd.workspaces.object_store import copy_objects, temporary_store, with_store
-from graithd.workspaces.repository import Base, current_base, remote_of
-from graithd.workspaces.reverts import Revert, find_reverts
+from graithd.workspaces.changes.snapshot import check_snapshot_complete
+from graithd.workspaces.changes.uncommitted import TreeChanges, read_changes
+from graithd.workspaces.git.git_dir import GitDir
+from graithd.workspaces.git.object_store import copy_objects, temporary_store, with_store
+from graithd.workspaces.git.repository import BaseBranch, current_base, remote_of
+from graithd.workspaces.git.runner import GitRunner
+from graithd.workspaces.merging.merge import Merger
+from graithd.workspaces.merging.reverts import Revert, find_reverts
 from protocol.errors import GraithError
 
 _UNDER_WAY = "rebase-merge", "rebase-apply", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "BISECT_LOG"
@@ -27,7 +27,7 @@ _OWN_COMMIT = re.compile(
 )
 
 
-class Snapshot(NamedTuple):
+class WorkSnapshot(NamedTuple):
     commit: str  # Its tree is every file, and its parents are HEAD and then the index.
     head: str
     changes: TreeChanges
@@ -61,7 +61,7 @@ class Work:
             if self.store
             else self.git
         )
-        self.combiner = Combiner(git, self.repo)
+        self.combiner = Merger(git, self.repo)
 
     @classmethod
     def of(cls, session: LiveSession, git: GitRunner | None = None, store: Path | None = None) -> "Work":
@@ -98,16 +98,16 @@ class Work:
         """The folder that has the HEAD and the index of the session's worktree."""
         return self.checkout.admin_dir
 
-    async def base(self) -> Base:
+    async def base(self) -> BaseBranch:
         """The base as it is now, or else the commit that the session began at."""
         workspace = self.session.record.workspace
         if base := await current_base(self.git, self.repo, workspace.base_branch):
             return base
         if not workspace.base_commit:
             raise GraithError("no_commits", f"{self.record.name} began with no commit to compare with")
-        return Base(workspace.base_commit[:10], workspace.base_commit)
+        return BaseBranch(workspace.base_commit[:10], workspace.base_commit)
 
-    async def name_in_session(self, base: Base) -> str:
+    async def name_in_session(self, base: BaseBranch) -> str:
         """The name by which the agent can merge `base`. Its local branch may be behind, or missing."""
         await self.session.git_status.check()  # This gives a clone its own base.
         remote = await remote_of(self.git, self.repo, base.branch)
@@ -124,8 +124,8 @@ class Work:
         return changes.head, changes
 
     async def ground(self, base: str, head: str) -> str:
-        """See `Combiner.ground`."""
-        return await self.combiner.ground(base, head, self.session.record.merged)
+        """See `Merger.ground`."""
+        return await self.combiner.effective_base(base, head, self.session.record.merged)
 
     async def commits_made(self) -> set[str]:
         """The commits that were made in the session, as opposed to those that it took from its base."""
@@ -142,7 +142,7 @@ class Work:
             landed = [(before, record.merged[1])] if before else []
         return await find_reverts(self.combiner, base, head, await self.commits_made(), landed or [])
 
-    async def check_not_reverted(self, base: Base, head: str) -> None:
+    async def check_not_reverted(self, base: BaseBranch, head: str) -> None:
         if reverts := await self.reverts(base.commit, head):
             commit = reverts[0].commit
             revert = (await self.combiner.show(commit, "%h (%s)")).encode(errors="replace").decode()
@@ -181,13 +181,13 @@ class Work:
                 raise GraithError("stray", f"{name} has commits that its HEAD lacks", "have it merge that")
 
     @contextlib.asynccontextmanager
-    async def snapshot(self) -> AsyncIterator[Snapshot]:
+    async def snapshot(self) -> AsyncIterator[WorkSnapshot]:
         """Every file of the session, or an error that names those which no commit can hold."""
         head, changes = await self.look()
-        check_whole(changes)
+        check_snapshot_complete(changes)
         async with self.in_store() as work:
             commit = await work.commit_files(changes, with_index=True)
-            yield Snapshot(commit, head, changes, work.combiner.git, work.scratch)
+            yield WorkSnapshot(commit, head, changes, work.combiner.git, work.scratch)
 
     async def commit_files(
         self, changes: TreeChanges, with_index: bool = False, max_bytes: int | None = None

@@ -23,8 +23,9 @@ from graithd.state.records import Record, now
 from graithd.state.services import Notify, Services
 from graithd.structs import replace
 from graithd.terminal.layout import Layout
-from graithd.workspaces import repository, worktree
-from graithd.workspaces.git import GitRunner
+from graithd.workspaces.checkouts import worktree
+from graithd.workspaces.git import repository
+from graithd.workspaces.git.runner import GitRunner
 from graithd.workspaces.workspace import Repository, Workspace
 from protocol.config.schema import expand
 from protocol.errors import GraithError

@@ -17,7 +17,7 @@ from graithd.state.records import Record, now
 from graithd.state.services import Notify
 from graithd.state.session_view import inbox_of
 from graithd.state.tmp_folders import make_tmp_folder, remove_unused_tmp_folders
-from graithd.workspaces.trash import Trash
+from graithd.workspaces.trash.base import Trash
 from protocol.errors import GraithError, from_os_error
 from protocol.messages import Notice
 from protocol.messages.terminal import Ended
@@ -39,7 +39,7 @@ def check_unshared(fleet: Fleet, records: list[Record]) -> None:
     staying = [other for other in fleet.registry.live() if other.id not in {record.id for record in records}]
     for record in records:
         users = [other.name for other in staying if other.workspace.depends_on(record.workspace)]
-        if users and record.workspace.ours:
+        if users and record.workspace.is_managed:
             names = ", ".join(users)
             raise GraithError(
                 "in_use", f"the worktree of {record.name} is in use by {names}", f"delete {names} first"
@@ -67,7 +67,7 @@ async def delete(fleet: Fleet, session: LiveSession, notify: Notify | None = Non
                 if os.path.isdir(record.workspace.path) and not trash.tree:
                     with contextlib.suppress(GraithError, OSError):
                         await trash.clear()  # The first release could leave a part of an earlier delete.
-                trash.put_away()
+                trash.move_to_trash()
         except Exception as error:
             await abandon_delete(session)
             if not isinstance(error, GraithError | OSError):
@@ -79,14 +79,14 @@ async def delete(fleet: Fleet, session: LiveSession, notify: Notify | None = Non
             with _warning(tell, f"your repository lists {record.name}'s branch until it is purged"):
                 await trash.withdraw()
         await session.observe(unfinished=None, deleted_at=now(), interrupted=False, asleep=False)
-        if record.workspace.moved_from and record.workspace.ours:
+        if record.workspace.moved_from and record.workspace.is_managed:
             tell(
                 Notice(f"its worktree and branch stay, since you moved it to {tilde(record.workspace.path)}")
             )
         session.conflicts = []
         session.git_status.forget()
         session.emit("deleted", "was deleted")
-        session.console.announce(Ended("deleted"))
+        session.console.send_to_viewers(Ended("deleted"))
         await remove_unused_tmp_folders(fleet.paths, fleet.registry.records)
         with _warning(tell, f"the unread messages of {record.name} are returned only when it is purged"):
             await return_unread(session)
@@ -98,7 +98,7 @@ async def abandon_delete(session: LiveSession) -> None:
     trash = trash_of(session)
     with _warning(_log, f"the delete of {record.name} was not all undone"):
         if trash.tree:
-            await trash.bring_back()
+            await trash.restore()
         if os.path.isdir(record.workspace.path):
             await trash.clear()
     await session.observe(unfinished=None)
@@ -117,7 +117,7 @@ async def restore(session: LiveSession, name: str | None = None, notify: Notify 
         trash = trash_of(session, notify)
         await session.update(unfinished="restore", name=name)
         try:
-            warnings = await trash.bring_back()
+            warnings = await trash.restore()
         except (GraithError, OSError):
             await session.observe(unfinished=None, name=record.name)
             raise

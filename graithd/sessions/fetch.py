@@ -15,22 +15,22 @@ from graithd.state.live_session import LiveSession
 from graithd.state.records import Origin
 from graithd.state.services import Notify
 from graithd.structs import replace
-from graithd.workspaces import lfs, remotes, repository
-from graithd.workspaces.git import GitRunner, Step
-from graithd.workspaces.git_dir import GitDir
-from graithd.workspaces.object_store import copy_objects, temporary_store, with_store
-from graithd.workspaces.safe_folder import SafeFolder
-from graithd.workspaces.submodules import Location, pinned_in
-from graithd.workspaces.tree_commit import (
-    Manifest,
+from graithd.workspaces.copying.safe_folder import SafeFolder
+from graithd.workspaces.copying.tree_commit import (
+    SnapshotManifest,
     open_commit,
     read_manifest,
     replace_files,
     write_commit,
     write_files,
 )
-from graithd.workspaces.tree_copy import export_lfs, export_objects, import_state
-from graithd.workspaces.tree_state import TreeState, read_state
+from graithd.workspaces.copying.tree_copy import export_lfs, export_objects, import_state
+from graithd.workspaces.copying.tree_state import TreeState, read_tree_state
+from graithd.workspaces.git import lfs, remotes, repository
+from graithd.workspaces.git.git_dir import GitDir
+from graithd.workspaces.git.object_store import copy_objects, temporary_store, with_store
+from graithd.workspaces.git.runner import GitRunner, GitStep
+from graithd.workspaces.git.submodules import RepositoryLocation, pinned_in
 from graithd.workspaces.workspace import Repository, remove_tree
 from protocol.errors import GraithError
 from protocol.messages import Notice
@@ -45,7 +45,7 @@ class _Received:
     """A snapshot that has arrived, and is still outside the person's repository."""
 
     session: Session
-    manifest: Manifest
+    manifest: SnapshotManifest
     git: GitRunner
     repo: Repository
     store: GitDir
@@ -63,7 +63,7 @@ async def export_work(session: LiveSession, store: Path) -> str:
     work, tree = Work.of(session, store=store), session_tree(session)
     spool = store / "spool"
     spool.mkdir()
-    state = await read_state(tree, record.name)
+    state = await read_tree_state(tree, record.name)
     await work.bring(state.head)
     await _check_absent_submodules(work, state)
     await export_objects(tree, state, spool)
@@ -82,7 +82,7 @@ async def _check_absent_submodules(work: Work, state: TreeState) -> None:
     """Only a submodule that is checked out travels, so one that is not must have no commit of its own."""
     workspace, present = work.record.workspace, {os.fsdecode(each.path) for each in state.repositories}
     session, base = (
-        Location(Path(work.admin_dir), Path(workspace.path)),
+        RepositoryLocation(Path(work.admin_dir), Path(workspace.path)),
         filter(None, [workspace.base_commit]),
     )
     for module in await pinned_in(GitDir.of(work.ours.git, work.repo), state.head, "--not", *base):
@@ -101,8 +101,8 @@ async def fetch(fleet: Fleet, request: Fetch, caller: str | None, notify: Notify
     await resolve_repository(fleet, create, caller)
     git = session_git("fetch", request.environment.decoded())
     repo = await repository.discover(git, create.repo or request.repo)
-    label, limit = f"Fetching from {theirs.host}", remotes.FETCH_SILENCE_LIMIT
-    step = Step(label, lambda text: notify(Notice(text, "progress")), limit)
+    label, limit = f"Fetching from {theirs.host}", remotes.FETCH_SILENCE_TIMEOUT
+    step = GitStep(label, lambda text: notify(Notice(text, "progress")), limit)
     options = "--progress", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-gc"
     command = "-c", "fetch.fsckObjects=true", "fetch", *options, "host:repository", commit
     async with temporary_store(fleet.paths.stores) as folder:
@@ -179,7 +179,7 @@ async def _update(session: LiveSession, received: _Received) -> bool:
     return True
 
 
-async def _is_as_fetched(work: Work, origin: Origin, found: Manifest) -> bool:
+async def _is_as_fetched(work: Work, origin: Origin, found: SnapshotManifest) -> bool:
     if origin.copy:
         return found.digest == origin.copy
     async with work.snapshot() as snapshot:
@@ -187,9 +187,9 @@ async def _is_as_fetched(work: Work, origin: Origin, found: Manifest) -> bool:
     return (snapshot.head, files) == (origin.head, origin.tree)
 
 
-async def _manifest_of(session: LiveSession) -> Manifest:
+async def _manifest_of(session: LiveSession) -> SnapshotManifest:
     tree = session_tree(session)
-    return await read_manifest(tree, await read_state(tree, session.name))
+    return await read_manifest(tree, await read_tree_state(tree, session.name))
 
 
 async def _note_origin(session: LiveSession, received: _Received) -> None:

@@ -6,7 +6,7 @@ import shutil
 import uuid
 from pathlib import Path
 
-from graithd.agents.adapter import Conversation, keep_file
+from graithd.agents.adapter import SavedConversation, write_if_changed
 from graithd.agents.catalog import adapter_for
 from graithd.cancelling import finish_in_thread
 from graithd.sessions import launch
@@ -22,9 +22,9 @@ from graithd.state.live_session import LiveSession
 from graithd.state.records import Record, now
 from graithd.state.services import Notify
 from graithd.structs import replace
-from graithd.workspaces.safe_folder import SafeFolder
-from graithd.workspaces.tree_copy import copy_files, export_objects
-from graithd.workspaces.tree_state import read_state
+from graithd.workspaces.copying.safe_folder import SafeFolder
+from graithd.workspaces.copying.tree_copy import copy_files, export_objects
+from graithd.workspaces.copying.tree_state import read_tree_state
 from graithd.workspaces.workspace import Workspace
 from protocol.errors import GraithError
 from protocol.messages import Notice
@@ -107,7 +107,7 @@ async def _copy_scratch(original: LiveSession, session: LiveSession) -> None:
 async def _copy_work(original: LiveSession, session: LiveSession, notify: Notify) -> None:
     async with original.locked() as source, Work.of(original).in_store() as work:
         tree, spool = session_tree(original), work.scratch
-        state = await read_state(tree, source.name, logins=not session.record.sandbox)
+        state = await read_tree_state(tree, source.name, logins=not session.record.sandbox)
         await export_objects(tree, state, spool)
         await work.checkout.save_commits(state.head, work.ours, spool)
 
@@ -117,7 +117,7 @@ async def _copy_work(original: LiveSession, session: LiveSession, notify: Notify
         await make_copy(session, state, spool, write_files, notify)
 
 
-async def _conversation(original: LiveSession, record: Record, notify: Notify) -> Conversation | None:
+async def _conversation(original: LiveSession, record: Record, notify: Notify) -> SavedConversation | None:
     source = original.record
     agent = original.config.agents[source.agent]
     adapter = adapter_for(source.agent, agent)
@@ -148,4 +148,6 @@ async def _copy_conversation(original: LiveSession, session: LiveSession) -> Non
         home = original.sandbox.home
         await copy_confined(original, home / adapter.conversations, target, home)
     elif root := next((folder for folder in transcript.parents if folder.name == target.name), None):
-        keep_file(target / transcript.relative_to(root), await asyncio.to_thread(transcript.read_bytes))
+        write_if_changed(
+            target / transcript.relative_to(root), await asyncio.to_thread(transcript.read_bytes)
+        )

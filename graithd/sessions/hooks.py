@@ -5,9 +5,9 @@ import os
 import re
 from collections.abc import Callable
 
-from graithd.sandbox.grants import covering
+from graithd.sandbox.grants import covering_grant
 from graithd.sessions.command_line import instruction
-from graithd.state.agent_status.approvals import Ask
+from graithd.state.agent_status.approvals import PendingApproval
 from graithd.state.agent_status.monitor import Monitor
 from graithd.state.live_session import LiveSession
 from protocol.messages.hooks import HEARTBEAT, Hook, HookReply
@@ -22,7 +22,7 @@ async def on_hook(session: LiveSession, hook: Hook, heartbeat: Callable[[], None
     ask = monitor.on_hook(hook)
     if ask:
         if config.approvals.mode == "notify" or (ask.hidden and session.viewers):
-            monitor.approvals.hand_back(ask)
+            monitor.approvals.release_hook(ask)
         return await _await_decision(monitor, ask, config.approvals.timeout, heartbeat)
     await asyncio.shield(_learn_conversation(session, hook))
     agent = config.agents.get(session.record.agent)
@@ -31,11 +31,11 @@ async def on_hook(session: LiveSession, hook: Hook, heartbeat: Callable[[], None
 
 
 async def _await_decision(
-    monitor: Monitor, ask: Ask, timeout: float, heartbeat: Callable[[], None]
+    monitor: Monitor, ask: PendingApproval, timeout: float, heartbeat: Callable[[], None]
 ) -> HookReply:
     if not (decided := ask.hook):
         return HookReply()
-    timer = asyncio.get_running_loop().call_later(timeout or 1e9, monitor.approvals.hand_back, ask)
+    timer = asyncio.get_running_loop().call_later(timeout or 1e9, monitor.approvals.release_hook, ask)
     try:
         while not decided.done():
             heartbeat()
@@ -53,7 +53,9 @@ async def _learn_conversation(session: LiveSession, hook: Hook) -> None:
     telling = hook.event in ("SessionStart", "UserPromptSubmit", "Stop") and not hook.subagent
     if not (telling and hook.conversation and _CONVERSATION_ID.fullmatch(hook.conversation)):
         return
-    if record.sandbox and not covering([str(session.sandbox.home)], os.path.normpath(hook.transcript or "")):
+    if record.sandbox and not covering_grant(
+        [str(session.sandbox.home)], os.path.normpath(hook.transcript or "")
+    ):
         hook.transcript = None  # The daemon reads it, and so must not be sent anywhere else.
     if hook.conversation != record.agent_session_id:
         await session.observe(

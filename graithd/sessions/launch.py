@@ -8,8 +8,8 @@ import signal
 import time
 
 from graithd.agents.launch import check_launch
-from graithd.keeper.link import Child, Order
-from graithd.sandbox.settings import Terms
+from graithd.keeper.link import AgentProcess, SpawnRequest
+from graithd.sandbox.settings import SandboxSettings
 from graithd.sessions.command_line import launch_spec, site_of, traits_of
 from graithd.state.environment import agent_environment
 from graithd.state.environment_paths import missing_paths
@@ -19,7 +19,7 @@ from graithd.state.services import Notify, Services
 from graithd.state.session_context import SessionContext
 from graithd.state.tmp_folders import next_tmp_folder
 from graithd.structs import replace
-from graithd.workspaces.populate import INCLUDES
+from graithd.workspaces.checkouts.populate import INCLUDE_FILE
 from protocol.messages import Notice
 from protocol.messages.sessions import Environment
 from protocol.messages.terminal import Ended, Size
@@ -47,7 +47,7 @@ async def start(
     environment: Environment,
     notify: Notify,
     size: Size | None = None,
-    sandbox: Terms | None = None,
+    sandbox: SandboxSettings | None = None,
 ) -> None:
     """Start the session's agent. `sandbox` replaces the settings that its last launch had."""
     record = replace(session.record, sandbox=sandbox or session.record.sandbox)
@@ -62,7 +62,7 @@ async def start(
     )
     if not record.launch and (missing := missing_paths(record.workspace, spec.env)):
         cause = f"{record.name} uses its own tree in place of your checkout, and that lacks {listed(missing)}"
-        notify(Notice(f"{cause}: name what it needs in {INCLUDES}, or have `setup` make it"))
+        notify(Notice(f"{cause}: name what it needs in {INCLUDE_FILE}, or have `setup` make it"))
     await session.update(
         launch=LaunchRecord(launch_id, hash_token(token)),
         agent_session_id=spec.conversation.id,
@@ -78,14 +78,14 @@ async def start(
     )
     limits = environment.umask, environment.open_files
     child = await session.services.keeper.spawn(
-        launch_id, Order(spec.argv, spec.env, cwd, size.cols, size.rows, *limits)
+        launch_id, SpawnRequest(spec.argv, spec.env, cwd, size.cols, size.rows, *limits)
     )
     log.info("agent started", extra={"session": record.id, "agent": record.agent, "pid": child.pid})
     session.emit("started", f"started {record.agent}", pid=child.pid)
     await adopt(session, child, prompted=bool(prompt))
 
 
-async def adopt(session: LiveSession, child: Child, prompted: bool = False) -> None:
+async def adopt(session: LiveSession, child: AgentProcess, prompted: bool = False) -> None:
     """Take charge of an agent that has just been spawned, or that the keeper held for us."""
     record = session.record
     assert record.launch
@@ -104,7 +104,7 @@ async def adopt(session: LiveSession, child: Child, prompted: bool = False) -> N
         )
 
 
-async def _await_end(session: LiveSession, child: Child) -> None:
+async def _await_end(session: LiveSession, child: AgentProcess) -> None:
     code = await child.exit_code
     code = 128 - code if code and code < 0 else code
     asked = bool(session.launch and session.launch.stopping)
@@ -115,7 +115,7 @@ async def _await_end(session: LiveSession, child: Child) -> None:
     log.info("agent ended", extra={"session": session.id, "exit_code": code})
     if not asked:
         session.exited_at = time.monotonic()
-        console.announce(Ended("exited", code))
+        console.send_to_viewers(Ended("exited", code))
     status: SessionStatus = "errored" if code and not (asked or interrupted) else "stopped"
     predicate = "was stopped" if asked else "exited" if code is None else f"exited with code {code}"
     attached = bool(console.viewers)

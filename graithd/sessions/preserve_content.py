@@ -8,11 +8,11 @@ from graithd.state.live_session import LiveSession
 from graithd.state.services import Notify
 from graithd.state.session_context import SessionContext
 from graithd.structs import replace
-from graithd.workspaces.git import GitError
-from graithd.workspaces.private_refs import KEPT, describe
-from graithd.workspaces.transfer import Transfer
-from graithd.workspaces.trash import Trash
-from graithd.workspaces.worktree import branch_name
+from graithd.workspaces.checkouts.private_refs import KEPT_REFS, describe_refs
+from graithd.workspaces.checkouts.transfer import ContentTransfer
+from graithd.workspaces.checkouts.worktree import branch_name
+from graithd.workspaces.git.runner import GitError
+from graithd.workspaces.trash.base import Trash
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.paths import tilde
@@ -64,8 +64,8 @@ async def _save_content(session: SessionContext, trash: Trash, *branches: str) -
             return
     elif not os.path.isdir(workspace.path):
         return
-    transfer = Transfer(session.git(), session.tree_git(), workspace, admin_dir)
-    refs = "--ignore-missing", *branches, "--tags", "refs/stash", f"--glob={KEPT}"
+    transfer = ContentTransfer(session.git(), session.tree_git(), workspace, admin_dir)
+    refs = "--ignore-missing", *branches, "--tags", "refs/stash", f"--glob={KEPT_REFS}"
     older = [workspace.base_commit] if workspace.base_commit else []
     await transfer.save(*refs, "--not", "--remotes", *older)
     # A commit can be pushed without its content. One from before the session cannot need the session's.
@@ -86,6 +86,6 @@ async def _keep_private_refs(session: SessionContext, notify: Notify) -> None:
         return
     if not found:
         return
-    prefix = f"{KEPT}/{branch_name('', record.name, record.id)}"
+    prefix = f"{KEPT_REFS}/{branch_name('', record.name, record.id)}"
     names = await checkout.keep_private_refs(found, created, prefix, session.paths.data)
-    notify(Notice(f"{record.name} had {' and '.join(describe(found))}, kept as {listed(names)}", "info"))
+    notify(Notice(f"{record.name} had {' and '.join(describe_refs(found))}, kept as {listed(names)}", "info"))

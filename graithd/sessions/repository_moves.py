@@ -5,7 +5,7 @@ from pathlib import Path
 from graithd.state.live_session import LiveSession
 from graithd.state.tmp_folders import tmp_folder
 from graithd.structs import replace
-from graithd.workspaces.repo_config import carry_trust
+from graithd.workspaces.repo_config import move_trust
 from graithd.workspaces.workspace import Repository
 
 
@@ -18,7 +18,7 @@ async def follow_repository(session: LiveSession, new: Repository) -> None:
         if (path := Path(workspace.path)).is_relative_to(old.path):
             workspace = replace(workspace, path=str(new.path / path.relative_to(old.path)))
         await session.checkout(workspace=workspace).relink()
-        carry_trust(session.paths, old, new)
+        move_trust(session.paths, old, new)
         tmp = str(tmp_folder(session.paths, record))  # A running agent keeps the one that it has.
         await session.update(workspace=workspace, tmp=tmp)
         session.git_status.check_soon()

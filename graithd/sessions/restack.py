@@ -7,9 +7,9 @@ from graithd.state.fleet import Fleet
 from graithd.state.live_session import LiveSession
 from graithd.state.services import Notify
 from graithd.structs import replace
-from graithd.workspaces.merge import Combiner
-from graithd.workspaces.object_store import temporary_store, with_store
-from graithd.workspaces.repository import current_base
+from graithd.workspaces.git.object_store import temporary_store, with_store
+from graithd.workspaces.git.repository import current_base
+from graithd.workspaces.merging.merge import Merger
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.text import counted
@@ -63,7 +63,7 @@ async def _find_footing(lower_session: LiveSession, upper_session: LiveSession, 
     lower, upper = lower_session.record, upper_session.record
     git, repo, began = lower_session.git(), lower.workspace.repo, upper.workspace.base_commit
     assert repo
-    combiner = Combiner(git := with_store(git, store, repo.git_dir), repo)
+    combiner = Merger(git := with_store(git, store, repo.git_dir), repo)
     if not upper.deleted_at:
         await upper_session.checkout().sync_branch()
     base = await current_base(git, repo, lower.workspace.base_branch)
@@ -86,7 +86,7 @@ async def _find_footing(lower_session: LiveSession, upper_session: LiveSession, 
     if await combiner.is_ancestor(shared, base_tip):
         return _Footing(began, earlier, 0)
 
-    ground = await combiner.ground(base_tip, lower_tip, lower.merged)
+    ground = await combiner.effective_base(base_tip, lower_tip, lower.merged)
     # A session that has only dropped its commits has nothing unmerged either, and must not count as merged.
     is_merged = lower.merged and await combiner.is_contained(ground, lower_tip)
     is_merged = is_merged or await combiner.is_contained(ground, shared)

@@ -3,7 +3,7 @@
 import logging
 import os
 
-from graithd.sandbox.settings import Terms
+from graithd.sandbox.settings import SandboxSettings
 from graithd.sessions import launch, setup
 from graithd.sessions.create import check_unoccupied
 from graithd.sessions.sandbox_rules import with_sandbox
@@ -64,7 +64,7 @@ async def wake(session: LiveSession) -> None:
 
 
 async def _relaunch(
-    session: LiveSession, sandbox: Terms | None, environment: Environment, notify: Notify
+    session: LiveSession, sandbox: SandboxSettings | None, environment: Environment, notify: Notify
 ) -> None:
     record = replace(session.record, sandbox=sandbox)
     if not os.path.isdir(record.workspace.path):

@@ -3,7 +3,7 @@
 import logging
 
 from graithd.messaging.drafts import GRAITH, undelivered_note
-from graithd.messaging.store import Query
+from graithd.messaging.store import MessageQuery
 from graithd.state.live_session import LiveSession
 from graithd.state.session_view import inbox_of
 from protocol.errors import GraithError
@@ -20,13 +20,13 @@ async def return_unread(session: LiveSession) -> None:
     try:
         # graith's own cursor in the inbox says how far this has been done.
         after = max(store.cursor(record.id, inbox), store.cursor(GRAITH, inbox))
-        while posts := (await store.read(Query(inbox, after, unread_by=record.id))).posts:
+        while posts := (await store.read(MessageQuery(inbox, after, unread_by=record.id))).posts:
             for post in posts:
                 host, _, sender = post.sender_id.partition(":")
                 if sender and sender != GRAITH:
                     address, cause = f"{outbox.host}:{record.name}", "it was deleted before it read this"
                     note = undelivered_note(sender, address, cause, post.body, post.thread_id, post.id)
-                    await outbox.write([], outbox.entries(outbox.letter(note, host, 1)))
+                    await outbox.write([], outbox.insert_statements(outbox.number_message(note, host, 1)))
             await store.ack(GRAITH, inbox, after := posts[-1].seq, None)
     except GraithError as error:
         log.error("cannot return unread messages", extra={"session": record.name, "error": error})

@@ -5,15 +5,15 @@ import os
 from pathlib import Path
 
 from graithd.sandbox.backends import check_enforceable
-from graithd.sandbox.grants import covering, refusal
-from graithd.sandbox.settings import Terms, terms_for
+from graithd.sandbox.grants import covering_grant, sandbox_error
+from graithd.sandbox.settings import SandboxSettings, sandbox_settings_for
 from graithd.state.fleet import Fleet
 from graithd.state.records import Record
 from graithd.state.services import Notify, Services
 from graithd.state.session_context import SessionContext
 from graithd.state.tmp_folders import tmp_folder
 from graithd.structs import replace
-from graithd.workspaces.trash import SUFFIX
+from graithd.workspaces.trash.base import TRASH_SUFFIX
 from protocol.errors import GraithError
 from protocol.messages import Message, Notice
 from protocol.messages.sessions import Create, Environment
@@ -26,28 +26,30 @@ async def with_sandbox(
     """The record with the terms that the config has for it now. It refuses, and changes nothing."""
     config, workspace = services.settings.for_sandbox(), record.workspace
     own = config.agents[record.agent].sandbox
-    terms = terms_for(config, own, environment.decoded(), lambda text: notify(Notice(text)))
+    terms = sandbox_settings_for(config, own, environment.decoded(), lambda text: notify(Notice(text)))
     if limit := caller and services.registry.records[caller].sandbox:
         _check_no_wider(record, terms, limit)
     if record.launch and bool(terms) != bool(record.sandbox):
         cause = f"{record.name} was created {'without' if terms else 'in'} a sandbox, unlike now"
-        raise refusal(cause, "`gr fork` goes on from its work under the new config")
+        raise sandbox_error(cause, "`gr fork` goes on from its work under the new config")
     if not terms:
         if workspace.kind == "shared" and any(
-            r.sandbox and r.workspace.ours for r in _users_of(services, workspace.path)
+            r.sandbox and r.workspace.is_managed for r in _users_of(services, workspace.path)
         ):
-            raise refusal(f"{record.agent} has no sandbox, so it cannot work among a sandboxed agent's files")
+            raise sandbox_error(
+                f"{record.agent} has no sandbox, so it cannot work among a sandboxed agent's files"
+            )
         return record
     if workspace.kind == "in_place":
         cause = "in your own checkout, a sandbox cannot keep an agent from the git hooks that you run"
-        raise refusal(cause, f"leave out --in-place, or set agents.{record.agent}.sandbox.disabled")
+        raise sandbox_error(cause, f"leave out --in-place, or set agents.{record.agent}.sandbox.disabled")
     await check_enforceable(terms, lambda text: notify(Notice(text)))
     record = replace(record, sandbox=terms, workspace=workspace.for_sandbox())
     SessionContext(services, record).sandbox.check()
     return record
 
 
-def _check_no_wider(record: Record, terms: Terms | None, limit: Terms) -> None:
+def _check_no_wider(record: Record, terms: SandboxSettings | None, limit: SandboxSettings) -> None:
     if excess := terms.excess_over(limit) if terms else "no sandbox":
         cause = f"{record.name} would have more than this session's sandbox allows ({excess})"
         raise GraithError("forbidden", cause, "only the person can start it")
@@ -55,7 +57,9 @@ def _check_no_wider(record: Record, terms: Terms | None, limit: Terms) -> None:
 
 def _users_of(services: Services, folder: str) -> list[Record]:
     return [
-        each for each in services.registry.live() if covering([os.path.realpath(each.workspace.path)], folder)
+        each
+        for each in services.registry.live()
+        if covering_grant([os.path.realpath(each.workspace.path)], folder)
     ]
 
 
@@ -63,7 +67,7 @@ def _written_by_sandboxes(fleet: Fleet) -> list[str]:
     """List where their files can be, other than in a live session's workspace."""
     paths, records = fleet.paths, [each for each in fleet.registry.records.values() if each.sandbox]
     folders = [paths.sandboxes, paths.trash, *(tmp_folder(paths, record) for record in records)]
-    folders += [Path(record.workspace.path + SUFFIX) for record in records]
+    folders += [Path(record.workspace.path + TRASH_SUFFIX) for record in records]
     return [os.path.realpath(folder) for folder in folders]
 
 
@@ -91,21 +95,21 @@ async def resolve_repository(fleet: Fleet, request: Create, caller: str | None) 
     if request.repo is None:
         return None
     folder, subfolder = os.path.realpath(request.repo), None
-    owner = next((r for r in _users_of(fleet, folder) if r.sandbox and r.workspace.ours), None)
+    owner = next((r for r in _users_of(fleet, folder) if r.sandbox and r.workspace.is_managed), None)
     if owner and owner.workspace.repo and not request.in_place:
         await fleet.sessions[owner.id].git_status.check()  # So that its branch can be a base.
         subfolder = os.path.relpath(folder, os.path.realpath(owner.workspace.path))
         request.repo = folder = owner.workspace.repo.path
         request.base = owner.workspace.branch if request.base == "HEAD" else request.base
-    elif owner or covering(_written_by_sandboxes(fleet), folder):
-        raise refusal(
+    elif owner or covering_grant(_written_by_sandboxes(fleet), folder):
+        raise sandbox_error(
             "git cannot be run unconfined in a sandbox's folder",
             "name a repository with -C, or use --no-repo",
         )
     if own:
-        if not (own.repo and covering([own.repo.path, own.path], folder)):
+        if not (own.repo and covering_grant([own.repo.path, own.path], folder)):
             raise GraithError("forbidden", "a sandboxed session can use only its own repository")
-        top = own.path if covering([own.path], folder) else own.repo.path
+        top = own.path if covering_grant([own.path], folder) else own.repo.path
         subfolder = subfolder or os.path.relpath(folder, os.path.realpath(top))
         request.repo = own.repo.path
     return "" if subfolder == "." else subfolder
@@ -116,7 +120,7 @@ async def copy_confined(session: SessionContext, source: Path, target: Path, rea
     confinement, env = session.sandbox, {"PATH": os.defpath}
     target.mkdir(parents=True, exist_ok=True)
     confinement.folder.mkdir(parents=True, exist_ok=True)
-    words = confinement.command(confinement.errand(env, [str(readable)], [str(target)]), env)
+    words = confinement.command(confinement.helper_policy(env, [str(readable)], [str(target)]), env)
     what = f"{source}/." if source.is_dir() else source
     nowhere, pipe = asyncio.subprocess.DEVNULL, asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(

@@ -14,13 +14,13 @@ from typing import IO
 
 from graithd.keeper.processes import end_processes
 from graithd.process_groups import signal_group
-from graithd.sandbox.policy import Policy
+from graithd.sandbox.policy import SandboxPolicy
 from graithd.state.environment import agent_variables
 from graithd.state.services import Notify
 from graithd.state.session_context import SessionContext
 from graithd.state.tmp_folders import make_tmp_folder, tmp_folder
-from graithd.workspaces.git import GitRunner
-from graithd.workspaces.repo_config import Project
+from graithd.workspaces.git.runner import GitRunner
+from graithd.workspaces.repo_config import RepoConfig
 from protocol.durations import exact_duration
 from protocol.errors import GraithError
 from protocol.messages import Notice
@@ -68,7 +68,7 @@ class _Output:
 @dataclass
 class Scripts:
     session: SessionContext  # They run in its workspace.
-    project: Project
+    project: RepoConfig
     notify: Notify
     marker: str  # What they leave running is found by this.
     abandoned: Callable[[], bool] = lambda: False
@@ -130,7 +130,7 @@ def git_as_session(session: SessionContext, marker: str) -> GitRunner:
 
 def _surroundings(
     session: SessionContext, marker: str, tmp: Path | None
-) -> tuple[dict[str, str], Policy | None]:
+) -> tuple[dict[str, str], SandboxPolicy | None]:
     record = session.record
     make_tmp_folder(session.paths, record)
     tmp = tmp or tmp_folder(session.paths, record)

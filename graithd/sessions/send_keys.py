@@ -21,7 +21,7 @@ async def type_text(session: LiveSession, request: TypeText, depth: int) -> None
     await session.input.submit(
         request.text, enter=request.submit, by_session=by_session, force=force, is_prose=request.prose
     )
-    session.monitor.memory.wake_depth = depth
+    session.monitor.activity.wake_depth = depth
 
 
 def wake_depth(fleet: Fleet, caller: str | None) -> int:
@@ -29,7 +29,7 @@ def wake_depth(fleet: Fleet, caller: str | None) -> int:
     if not caller:
         return 0
     session = fleet.sessions.get(caller)
-    return session.monitor.memory.wake_depth + 1 if session else 1
+    return session.monitor.activity.wake_depth + 1 if session else 1
 
 
 def check_within_budget(session: LiveSession) -> None:

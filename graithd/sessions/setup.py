@@ -14,7 +14,7 @@ from graithd.state.live_session import LiveSession
 from graithd.state.records import Record
 from graithd.state.services import Notify
 from graithd.state.session_view import setup_log
-from graithd.workspaces.repo_config import NAME, trusted_project
+from graithd.workspaces.repo_config import REPO_CONFIG_FILE, read_trusted_config
 from protocol.errors import GraithError, from_os_error
 from protocol.messages import Notice
 from protocol.messages.sessions import Environment
@@ -33,7 +33,7 @@ def has_setup(session: LiveSession, notify: Notify) -> bool:
     workspace = session.record.workspace
     try:
         return workspace.kind == "worktree" and bool(
-            workspace.repo and trusted_project(session.paths, workspace.repo).setup
+            workspace.repo and read_trusted_config(session.paths, workspace.repo).setup
         )
     except (GraithError, OSError) as error:
         notify(Notice(f"no setup was run, since {error}"))
@@ -117,9 +117,9 @@ def _check_can_run(session: LiveSession) -> None:
     if not os.path.isdir(workspace.path):
         hint = "`gr delete` and then `gr restore` make it again"
         raise GraithError("worktree_missing", f"the worktree of {record.name} is gone", hint)
-    if not trusted_project(session.paths, workspace.repo).setup:
+    if not read_trusted_config(session.paths, workspace.repo).setup:
         cause = f"the repository of {record.name} has no setup"
-        raise GraithError("no_setup", cause, f"name one in its {NAME}, and run `gr trust`")
+        raise GraithError("no_setup", cause, f"name one in its {REPO_CONFIG_FILE}, and run `gr trust`")
 
 
 async def _run(session: LiveSession, run: SetupRun) -> None:
@@ -159,7 +159,7 @@ async def _run_script(session: LiveSession, run: SetupRun, notify: Notify) -> No
     assert record.workspace.repo
     await session.observe(setup="running")
     try:
-        project = trusted_project(session.paths, record.workspace.repo)
+        project = read_trusted_config(session.paths, record.workspace.repo)
         (log := setup_log(session)).unlink(missing_ok=True)
         scripts = Scripts(session, project, notify, _marker(record), lambda: bool(run.interruption), log=log)
         await scripts.run("setup")
@@ -190,7 +190,7 @@ async def tear_down(session: LiveSession, notify: Notify) -> None:
     if record.workspace.kind == "worktree" and os.path.isdir(record.workspace.path):
         await _run_teardown(session, notify)
     if record.setup or (
-        record.workspace.repo and os.path.exists(os.path.join(record.workspace.repo.path, NAME))
+        record.workspace.repo and os.path.exists(os.path.join(record.workspace.repo.path, REPO_CONFIG_FILE))
     ):
         await end_processes({_marker(record), git_marker(record.id)})
 
@@ -200,7 +200,7 @@ async def _run_teardown(session: LiveSession, notify: Notify) -> None:
     assert record.workspace.repo
     session.is_tearing_down = True
     try:
-        project = trusted_project(session.paths, record.workspace.repo)
+        project = read_trusted_config(session.paths, record.workspace.repo)
         scripts = Scripts(
             session, project, notify, git_marker(record.id), lambda: not session.is_tearing_down
         )

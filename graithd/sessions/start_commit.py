@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from graithd.state.fleet import Fleet
 from graithd.state.services import Notify
 from graithd.structs import replace
-from graithd.workspaces import repository
-from graithd.workspaces.git import GitRunner
-from graithd.workspaces.remotes import LOCAL, Remotes
+from graithd.workspaces.git import repository
+from graithd.workspaces.git.remotes import LOCAL_BRANCHES, Remotes
+from graithd.workspaces.git.runner import GitRunner
 from graithd.workspaces.workspace import Repository, Workspace
 from protocol.errors import GraithError
 from protocol.messages import Notice
@@ -69,7 +69,7 @@ async def _branch_of_session(
     await session.git_status.check()  # This brings the branch of any other clone into the repository.
     status = session.git_status.latest
     branch = session.checkout().branch_in_repository(status.branch)
-    if not branch or not await git.commit_of(repo.path, LOCAL + branch):
+    if not branch or not await git.commit_of(repo.path, LOCAL_BRANCHES + branch):
         raise GraithError(
             "invalid", f"{record.name} has no branch to start from", "`gr fork` copies its work"
         )
@@ -80,9 +80,9 @@ async def _branch_of_session(
 
 async def _check_branch_is_free(fleet: Fleet, git: GitRunner, repo: Repository, branch: str) -> None:
     for other in fleet.registry.live():
-        if other.workspace.ours and (other.workspace.repo, other.workspace.branch) == (repo, branch):
+        if other.workspace.is_managed and (other.workspace.repo, other.workspace.branch) == (repo, branch):
             raise GraithError("in_use", f"{other.name} is working on {branch}", "`gr fork` copies its work")
-    checkout = await repository.checkout_holding(git, repo, LOCAL + branch)
+    checkout = await repository.checkout_holding(git, repo, LOCAL_BRANCHES + branch)
     if checkout and os.path.exists(os.path.join(checkout, ".git")):
         cause = f"{branch} is checked out in {tilde(checkout)}"
         raise GraithError("in_use", cause, "switch to another there, or use --base")

@@ -1,9 +1,9 @@
 """What would be lost with a session, even if its HEAD were merged."""
 
 from graithd.state.live_session import LiveSession
-from graithd.workspaces.changes import read_changes
-from graithd.workspaces.private_refs import MAX_NAMES
-from graithd.workspaces.status import describe_side_work
+from graithd.workspaces.changes.status import describe_unsaved_refs
+from graithd.workspaces.changes.uncommitted import read_changes
+from graithd.workspaces.checkouts.private_refs import MAX_NAMES
 from protocol.text import listed
 
 
@@ -18,4 +18,4 @@ async def unsaved_work(session: LiveSession) -> list[str]:
         return []
     changes = await read_changes(tree_git, workspace.path)
     phrases = [f"uncommitted changes to {listed(changes.paths, MAX_NAMES)}"] if changes.paths else []
-    return phrases + await describe_side_work(session.git(), tree_git, workspace, created, changes.head)
+    return phrases + await describe_unsaved_refs(session.git(), tree_git, workspace, created, changes.head)

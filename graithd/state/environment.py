@@ -13,12 +13,12 @@ from pathlib import Path
 import msgspec
 
 from graithd.keeper.link import KeeperLink
-from graithd.keeper.processes import MARKER
+from graithd.keeper.processes import LAUNCH_MARKER
 from graithd.state.environment_paths import relocate
 from graithd.state.records import Record
 from graithd.state.tmp_folders import make_tmp_folder, tmp_folder
 from graithd.state.virtualenv import OVERLAY, is_virtualenv
-from graithd.workspaces.git import GitRunner
+from graithd.workspaces.git.runner import GitRunner
 from protocol.environment import DOORBELL, SOCKET, TOKEN, without_markers
 from protocol.files import replacing, write_atomically
 from protocol.messages.sessions import Environment
@@ -32,7 +32,7 @@ def git_marker(session_id: str) -> str:
 
 def session_git(session_id: str, inherited: dict[str, str] | None = None) -> GitRunner:
     """Return a git runner whose commands are marked, so that the next daemon can end any that are left."""
-    return GitRunner(without_markers(inherited or os.environ) | {MARKER: git_marker(session_id)})
+    return GitRunner(without_markers(inherited or os.environ) | {LAUNCH_MARKER: git_marker(session_id)})
 
 
 class Environments:
@@ -53,7 +53,7 @@ class Environments:
         return kept.decoded() if (kept := self.get(owner)) else dict(os.environ)
 
     def keep(self, owner: str, environment: Environment | None) -> None:
-        self._keeper.remember(owner, msgspec.to_builtins(environment))
+        self._keeper.set_memo(owner, msgspec.to_builtins(environment))
         self.on_keep()
 
 
@@ -89,8 +89,8 @@ def agent_variables(
         "TMPDIR": str(tmp),
         "PWD": workspace.path,
         SOCKET: str(paths.socket),
-        DOORBELL: str(doorbell_of(paths, record)),
-        MARKER: launch_id,
+        DOORBELL: str(doorbell_path(paths, record)),
+        LAUNCH_MARKER: launch_id,
     }
 
 
@@ -127,7 +127,7 @@ def with_tree_hooks(git: GitRunner, paths: Paths, record: Record) -> GitRunner:
     return dataclasses.replace(git, hook_env=partial(tree_variables, paths, record))
 
 
-def doorbell_of(paths: Paths, record: Record) -> Path:
+def doorbell_path(paths: Paths, record: Record) -> Path:
     """Return the FIFO through which a session reaches the daemon without a socket: see `protocol.pipes`."""
     return tmp_folder(paths, record) / f".graith-{record.id}"
 

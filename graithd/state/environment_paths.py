@@ -8,8 +8,8 @@ import re
 from pathlib import Path
 
 from graithd.state import virtualenv
+from graithd.workspaces.checkouts.worktree import worktree_path_of
 from graithd.workspaces.workspace import Repository, Workspace
-from graithd.workspaces.worktree import tree_of
 from protocol.agent_clis import PROTECTED_FOLDERS
 from protocol.environment import AGENT_HOME
 from protocol.paths import Paths
@@ -122,7 +122,7 @@ def missing_paths(workspace: Workspace, env: dict[str, str]) -> list[str]:
 def _checkouts_of(repo: Repository | None) -> list[str]:
     if not repo:
         return []
-    linked = map(tree_of, Path(repo.git_dir).glob("worktrees/*"))
+    linked = map(worktree_path_of, Path(repo.git_dir).glob("worktrees/*"))
     return [repo.path, *(str(tree) for tree in linked if tree)]
 
 

@@ -35,7 +35,7 @@ class Backlog:
         return self._events.popleft()
 
 
-class Journal:
+class EventLog:
     def __init__(self, name_of: Callable[[str], str]) -> None:
         self._name_of = name_of
         self._recent: deque[Event] = deque(maxlen=RECENT)

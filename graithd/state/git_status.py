@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from graithd.state.records import Record
 from graithd.state.session_context import SessionContext
 from graithd.structs import replace
-from graithd.workspaces.git import GitError
-from graithd.workspaces.relink import moved_to
-from graithd.workspaces.status import TreeStatus, read_status
+from graithd.workspaces.changes.status import TreeStatus, read_status
+from graithd.workspaces.checkouts.relink import moved_to
+from graithd.workspaces.git.runner import GitError
 from protocol.errors import GraithError
 
 log = logging.getLogger(__name__)

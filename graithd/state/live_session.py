@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Literal, Unpack
 
-from graithd.agents.ledger import Totals
-from graithd.keeper.link import Child
-from graithd.state.agent_status.approvals import Ask
-from graithd.state.agent_status.events import Reporter
+from graithd.agents.ledger import SpendTotals
+from graithd.keeper.link import AgentProcess
+from graithd.state.agent_status.approvals import PendingApproval
+from graithd.state.agent_status.events import StatusReporter
 from graithd.state.agent_status.monitor import Monitor
 from graithd.state.environment import replace_lost_overlay
 from graithd.state.event_log import Data
@@ -29,7 +29,7 @@ from protocol.errors import GraithError
 class Launch:
     """A running agent."""
 
-    child: Child
+    child: AgentProcess
     ended: asyncio.Task[None]  # It is done once the agent's exit has been recorded.
     stopping: bool = False  # graith is ending the agent, so its exit code is no error.
 
@@ -80,7 +80,7 @@ class LiveSession(SessionContext):
     @property
     def monitor(self) -> Monitor:
         if self._monitor is None:
-            reporter = Reporter(self.services.registry, self.services.journal, self.id)
+            reporter = StatusReporter(self.services.registry, self.services.event_log, self.id)
             self._monitor = Monitor(self.console, self.output_folder / "activity", reporter)
         return self._monitor
 
@@ -97,13 +97,13 @@ class LiveSession(SessionContext):
         return self._console.viewers if self._console else []
 
     @property
-    def open_approvals(self) -> list[Ask]:
+    def open_approvals(self) -> list[PendingApproval]:
         """The approvals that the agent waits for. Asking makes no monitor."""
         return self._monitor.approvals.open if self._monitor else []
 
     @property
-    def spent(self) -> Totals | None:
-        return self.monitor.memory.spent
+    def spent(self) -> SpendTotals | None:
+        return self.monitor.activity.spent
 
     @property
     def is_over_budget(self) -> bool:
@@ -136,7 +136,7 @@ class LiveSession(SessionContext):
 
     def emit(self, kind: str, predicate: str, /, **data: Data) -> None:
         """Add an event to the event log. Its text is the session's name followed by `predicate`."""
-        self.services.journal.emit(self.id, kind, predicate, **data)
+        self.services.event_log.emit(self.id, kind, predicate, **data)
 
     def close(self) -> None:
         """Release what the session holds, once its record has been removed."""
@@ -146,7 +146,7 @@ class LiveSession(SessionContext):
         if self._console:
             self._console.close()
 
-    def _child(self) -> Child | None:
+    def _child(self) -> AgentProcess | None:
         return self.launch.child if self.launch else None
 
     def _on_output(self) -> None:

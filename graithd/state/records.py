@@ -5,8 +5,8 @@ from typing import Literal, TypedDict
 
 import msgspec
 
-from graithd.agents.adapter import Conversation
-from graithd.sandbox.settings import Terms
+from graithd.agents.adapter import SavedConversation
+from graithd.sandbox.settings import SandboxSettings
 from graithd.workspaces.workspace import Workspace
 from protocol.messages.sessions import SetupStatus
 
@@ -54,13 +54,15 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     agent: str
     agent_session_id: str
     transcript: str | None = None  # Where the agent keeps that conversation.
-    fork_source: Conversation | None = None  # Until the agent has saved a copy of its own.
+    fork_source: SavedConversation | None = None  # Until the agent has saved a copy of its own.
     forked_at: datetime | None = None  # When the conversation was last copied. What is older is history.
     model: str | None = None
     budget: float | None = None
     parent_id: str | None = None
     workspace: Workspace
-    sandbox: Terms | None = None  # Of the latest launch. Whether it has one is fixed when it is created.
+    sandbox: SandboxSettings | None = (
+        None  # Of the latest launch. Whether it has one is fixed when it is created.
+    )
     port: int | None = None
     tmp: str | None = None  # The `TMPDIR` of the latest launch. The first release did not store it.
     has_own_tmp: bool = False  # Its `TMPDIR` is not the one that its repository's sessions share.
@@ -87,8 +89,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     unfinished: UnfinishedOperation | None = None
 
     @property
-    def conversation(self) -> Conversation:
-        return Conversation(self.agent_session_id, self.transcript)
+    def conversation(self) -> SavedConversation:
+        return SavedConversation(self.agent_session_id, self.transcript)
 
 
 class RecordChanges(TypedDict, total=False):
@@ -97,11 +99,11 @@ class RecordChanges(TypedDict, total=False):
     name: str
     agent_session_id: str
     transcript: str | None
-    fork_source: Conversation | None
+    fork_source: SavedConversation | None
     forked_at: datetime | None
     budget: float | None
     workspace: Workspace
-    sandbox: Terms | None
+    sandbox: SandboxSettings | None
     port: int | None
     tmp: str | None
     merged: tuple[str, str] | None

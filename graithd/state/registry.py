@@ -10,13 +10,13 @@ from typing import Unpack
 from graithd.state.records import Record, RecordChanges
 from graithd.state.state_file import read_state, write_state
 from graithd.structs import replace
-from protocol.config.load import nearest
+from protocol.config.load import did_you_mean
 from protocol.errors import GraithError
 
 log = logging.getLogger(__name__)
 
 
-class Changes:
+class ChangedSessions:
     """One subscriber's backlog. It is a set of ids, so it stays small however far the subscriber lags."""
 
     def __init__(self) -> None:
@@ -42,7 +42,7 @@ class Registry:
         self._path = path
         self._writing = asyncio.Lock()
         self._unsaved = False
-        self._subscribers: set[Changes] = set()
+        self._subscribers: set[ChangedSessions] = set()
 
     def live(self) -> list[Record]:
         """Oldest first."""
@@ -60,7 +60,7 @@ class Registry:
         if deleted := _match(self.deleted(), name_or_id):
             name_or_id, hint = deleted.name, "it was deleted, and `gr restore` brings it back"
         else:
-            hint = nearest(name_or_id, (record.name for record in live)) or "`gr list` shows them"
+            hint = did_you_mean(name_or_id, (record.name for record in live)) or "`gr list` shows them"
         raise GraithError("not_found", f"no session is named {name_or_id!r}", hint)
 
     def name_of(self, session_id: str) -> str:
@@ -134,8 +134,8 @@ class Registry:
             subscriber.add(session_id)
 
     @contextlib.contextmanager
-    def subscribe(self) -> Iterator[Changes]:
-        changes = Changes()
+    def subscribe(self) -> Iterator[ChangedSessions]:
+        changes = ChangedSessions()
         self._subscribers.add(changes)
         try:
             yield changes

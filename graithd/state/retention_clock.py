@@ -28,7 +28,7 @@ class Gap(msgspec.Struct):
     is_correction: bool = False  # The jump undid a setting back, so no time passed and it never counts.
 
 
-class Readings(msgspec.Struct):
+class ClockReadings(msgspec.Struct):
     """What is known of the wall clock's jumps, as stored in clock.json."""
 
     wall: float  # The wall clock at the last reading.
@@ -68,10 +68,10 @@ class RetentionClock:
         self._path = path
         self._read_at = time.monotonic()
         try:
-            self._readings = msgspec.json.decode(path.read_bytes(), type=Readings)
+            self._readings = msgspec.json.decode(path.read_bytes(), type=ClockReadings)
         except (OSError, msgspec.DecodeError):
             # With no readings, all the time since those items were stored is one gap.
-            self._readings = Readings(0 if has_stored_items else time.time())
+            self._readings = ClockReadings(0 if has_stored_items else time.time())
 
     def cutoff(self, age: float) -> float:
         """Return the wall time before which any event is surely at least `age` seconds old."""

@@ -10,12 +10,12 @@ from pathlib import Path
 from graithd.keeper.link import KeeperLink
 from graithd.messaging.nats.state import NatsState
 from graithd.messaging.store import MessageStore
-from graithd.sandbox.protected_paths import Guard
+from graithd.sandbox.protected_paths import ProtectedPaths
 from graithd.state.environment import Environments
-from graithd.state.event_log import Journal
+from graithd.state.event_log import EventLog
 from graithd.state.in_progress import Creations
 from graithd.state.ports import Ports
-from graithd.state.registry import Changes, Registry
+from graithd.state.registry import ChangedSessions, Registry
 from graithd.state.retention_clock import RetentionClock
 from graithd.state.settings import Settings
 from protocol.messages import Notice
@@ -45,22 +45,22 @@ class Services:
     terminal_colors: Callable[[], Colors | None]  # Returns those of the last terminal that reported any.
 
     def __post_init__(self) -> None:
-        self.journal = Journal(self.registry.name_of)
+        self.event_log = EventLog(self.registry.name_of)
         self.environments = Environments(self.keeper)
         self.clock = RetentionClock(self.paths.clock, bool(self.registry.records or self.messages.streams))
         self.nats = NatsState()
         self.ports = Ports(self.registry)
         self.creations = Creations()
-        self.git_checks_due = Changes()  # The sessions whose git status is to be read again.
-        self.git_checks_done = Changes()  # The sessions whose git status has been read or dropped.
+        self.git_checks_due = ChangedSessions()  # The sessions whose git status is to be read again.
+        self.git_checks_done = ChangedSessions()  # The sessions whose git status has been read or dropped.
         self.repos: defaultdict[str, RepoState] = defaultdict(RepoState)  # By git directory.
 
     @property
-    def guard(self) -> Guard:
+    def protected_paths(self) -> ProtectedPaths:
         return _guard(self.paths, self.settings.path, self.settings.stamp())
 
 
 @functools.lru_cache(maxsize=1)
-def _guard(paths: Paths, config: Path, stamp: int | None) -> Guard:
+def _guard(paths: Paths, config: Path, stamp: int | None) -> ProtectedPaths:
     """Make the guard again whenever the config changes, since the config names some of the secrets."""
-    return Guard(paths, config)
+    return ProtectedPaths(paths, config)

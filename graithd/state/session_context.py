@@ -7,8 +7,8 @@ from graithd.agents.catalog import adapter_for
 from graithd.state.environment import session_git, with_tree_hooks
 from graithd.state.records import Record
 from graithd.state.services import Services
-from graithd.state.session_sandbox import Confinement
-from graithd.workspaces.git import GitRunner
+from graithd.state.session_sandbox import SessionSandbox
+from graithd.workspaces.git.runner import GitRunner
 from graithd.workspaces.kinds.checkout import Checkout
 from graithd.workspaces.kinds.factory import open_checkout
 from graithd.workspaces.workspace import Workspace
@@ -53,9 +53,9 @@ class SessionContext:
         return self.services.repos[repo.git_dir if repo else ""].lock
 
     @property
-    def sandbox(self) -> Confinement:
+    def sandbox(self) -> SessionSandbox:
         """The session's sandbox. The record must have one."""
-        return Confinement(self.paths, self.services.guard, self.record)
+        return SessionSandbox(self.paths, self.services.protected_paths, self.record)
 
     @property
     def environment(self) -> Environment | None:

@@ -8,8 +8,8 @@ import tty
 from collections.abc import Callable
 
 from graithd.agents.activity import AT_PROMPT
-from graithd.keeper.link import Child
-from graithd.state.agent_status.approvals import Ask
+from graithd.keeper.link import AgentProcess
+from graithd.state.agent_status.approvals import PendingApproval
 from graithd.state.agent_status.monitor import Monitor
 from graithd.state.session_context import SessionContext
 from graithd.terminal.console import Console
@@ -32,7 +32,11 @@ class SessionInput:
     """Presses keys in one session. Where a method takes `by_session`, it says that an agent is asking."""
 
     def __init__(
-        self, session: SessionContext, console: Console, monitor: Monitor, child: Callable[[], Child | None]
+        self,
+        session: SessionContext,
+        console: Console,
+        monitor: Monitor,
+        child: Callable[[], AgentProcess | None],
     ) -> None:
         self._session = session
         self._console = console
@@ -105,10 +109,10 @@ class SessionInput:
             return not adapter or await _until(has_stopped, INTERRUPT_TIMEOUT)
 
         async with self._pressing:  # Two at once would clear the box twice, which quits some agents.
-            await _until(lambda: not monitor.expecting, INTERRUPT_TIMEOUT)
+            await _until(lambda: not monitor.expects_turn, INTERRUPT_TIMEOUT)
             if has_stopped():
                 return
-            had_draft = monitor.memory.seen.typed
+            had_draft = monitor.activity.seen.typed
             # The first press may only have begun a queued prompt.
             if not (await press_keys() or await press_keys()):
                 cause = f"{self._session.name} has not stopped working"
@@ -117,10 +121,10 @@ class SessionInput:
                 pty.input.write(adapter.clear_keys)
                 await _until(lambda: not monitor.has_draft, 1)
 
-    def answer(self, ask: Ask, allow: bool) -> bool:
+    def answer(self, ask: PendingApproval, allow: bool) -> bool:
         """Press the keys that give the person's answer to a dialog. Return False if that is not safe."""
         monitor = self._monitor
-        monitor.look()
+        monitor.read_screen()
         rule, pty = monitor.match and monitor.match.rule, self._console.pty
         keys = rule and rule.state == "approval" and (rule.allow_keys if allow else rule.deny_keys)
         # With several approvals open, there is no telling which one the dialog is about.
@@ -132,7 +136,7 @@ class SessionInput:
     def forward(self, viewer: Viewer, keys: bytes, by_session: bool) -> None:
         """Pass on the keys of an attached terminal. Those of another session never reach a dialog."""
         if by_session and self._monitor.dialog_open:
-            self._console.audience.flash("only the person can answer this dialog")
+            self._console.viewer_group.flash("only the person can answer this dialog")
         else:
             self._console.type_keys(viewer, keys)
 
@@ -159,9 +163,9 @@ class SessionInput:
 
     def _check_box_is_free(self, text: str, by_session: bool) -> None:
         monitor, name = self._monitor, self._session.name
-        monitor.look()
+        monitor.read_screen()
         hint = "try again later" if by_session else "send or clear it, or pass --force"
-        if monitor.memory.seen.typed_by_person and monitor.status != "unknown" and monitor.has_draft:
+        if monitor.activity.seen.typed_by_person and monitor.status != "unknown" and monitor.has_draft:
             raise GraithError("draft", f"the person has unsent text in {name}", hint)
         if text and self._has_text_in_box():
             raise GraithError("draft", f"the input box of {name} holds unsent text", hint)
@@ -170,7 +174,7 @@ class SessionInput:
         """Whether the input box shows text although no key has been pressed since the last Enter."""
         monitor = self._monitor
         at_prompt = monitor.match and monitor.match.rule.state == "ready"
-        return bool(at_prompt and monitor.has_draft and not monitor.memory.seen.typed)
+        return bool(at_prompt and monitor.has_draft and not monitor.activity.seen.typed)
 
     async def _wait_for_prompt(self, pty: Pty, check: Callable[[], None]) -> None:
         """Wait for an agent to get past its start. Text that comes sooner is lost, or never submitted."""

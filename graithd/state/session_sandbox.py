@@ -6,20 +6,20 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from graithd.agents.adapter import Adapter, Home
+from graithd.agents.adapter import Adapter, SandboxHome
 from graithd.sandbox.backends import backend_for
-from graithd.sandbox.grants import covering
+from graithd.sandbox.grants import covering_grant
 from graithd.sandbox.launcher import NETWORK_ABI, landlock_abi
-from graithd.sandbox.policy import Policy, existing
-from graithd.sandbox.protected_paths import CODE, Guard
-from graithd.sandbox.system_paths import DEVICES, SYSTEM, allowed_variables, link_targets, tool_paths
+from graithd.sandbox.policy import SandboxPolicy, existing_paths
+from graithd.sandbox.protected_paths import CODE_PATHS, ProtectedPaths
+from graithd.sandbox.system_paths import DEVICES, SYSTEM_PATHS, allowed_variables, link_targets, tool_paths
 from graithd.state.environment import virtualenv_link
 from graithd.state.records import Record
 from graithd.state.tmp_folders import tmp_folder
-from graithd.workspaces import gitconfig
-from graithd.workspaces.git import GitRunner
-from graithd.workspaces.submodules import borrowed_folders
-from graithd.workspaces.trial_checkout import TRIAL_BRANCH
+from graithd.workspaces.git import gitconfig
+from graithd.workspaces.git.runner import GitRunner
+from graithd.workspaces.git.submodules import borrowed_folders
+from graithd.workspaces.trials.trial_checkout import TRIAL_BRANCH
 from protocol.environment import TOKEN, TOKEN_FILE
 from protocol.paths import Paths
 
@@ -27,12 +27,12 @@ _CACHE_VARIABLES = "XDG_CACHE_HOME", "npm_config_cache", "CARGO_HOME", "GOPATH"
 _BACKEND_PREFIXES = "NONO_", "SAFEHOUSE_"  # Such variables would change the policy.
 
 
-class Confinement:
+class SessionSandbox:
     """Adds a session's own paths to its sandbox settings, to make policies and confined commands."""
 
-    def __init__(self, paths: Paths, guard: Guard, record: Record) -> None:
+    def __init__(self, paths: Paths, guard: ProtectedPaths, record: Record) -> None:
         assert record.sandbox
-        self.terms = record.sandbox
+        self.settings = record.sandbox
         self.folder = paths.sandboxes / record.id
         self.home = self.folder / "home"
         self._read_only_folder = self.folder / "read"
@@ -44,10 +44,10 @@ class Confinement:
         """Raise an error if the sandbox would expose a secret, or let the agent write what it must not."""
         workspace, shared = self._record.workspace, os.path.realpath(self._record.workspace.path)
         fixed = [workspace.repo.git_dir] if workspace.repo else []
-        self._guard.check(self.terms, fixed + ([shared] if workspace.kind == "shared" else []))
-        for path in existing(SYSTEM + CODE):
+        self._guard.check(self.settings, fixed + ([shared] if workspace.kind == "shared" else []))
+        for path in existing_paths(SYSTEM_PATHS + CODE_PATHS):
             self._guard.check_grant(path, "every sandbox")
-        made_by_graith = covering(existing([self._paths.worktrees, self._paths.scratch]), shared)
+        made_by_graith = covering_grant(existing_paths([self._paths.worktrees, self._paths.scratch]), shared)
         if workspace.kind == "shared" and not made_by_graith:
             self._guard.check_grant(shared, "--share-worktree")
 
@@ -56,7 +56,7 @@ class Confinement:
         repo = self._record.workspace.repo
         await gitconfig.write_global(git, repo.path if repo and repo.exists else None, self._read_only_folder)
 
-    def furnish(self, adapter: Adapter | None, home: Home) -> None:
+    def seed_home(self, adapter: Adapter | None, home: SandboxHome) -> None:
         """Create the folders and files of the private home.
 
         Call this only before the first launch. Afterwards the agent could have made any path in there a
@@ -70,13 +70,13 @@ class Confinement:
             (self.home / name).touch(0o600)
             (self.home / name).write_bytes(content)
 
-    def link(self, home: Home) -> None:
+    def link_user_files(self, home: SandboxHome) -> None:
         """Link the user's files into the private home. Each launch does so, to pick up a later login."""
         for name, target in home.links.items():
             link = self.home.resolve() / name
             if (
                 target.exists()
-                and existing([link.parent]) == [str(link.parent)]
+                and existing_paths([link.parent]) == [str(link.parent)]
                 and not os.path.lexists(link)
             ):
                 link.symlink_to(target)
@@ -88,8 +88,8 @@ class Confinement:
 
     def variables(self, env: dict[str, str], patterns: Iterable[str] = ()) -> dict[str, str]:
         """Return the variables for a sandboxed process: the allowed ones, and its own caches and TMPDIR."""
-        ssh = ["SSH_AUTH_SOCK"] if "ssh" in self.terms.features else []
-        kept = allowed_variables(env, ["PWD", *ssh, *self.terms.allow_env, *patterns])
+        ssh = ["SSH_AUTH_SOCK"] if "ssh" in self.settings.features else []
+        kept = allowed_variables(env, ["PWD", *ssh, *self.settings.allow_env, *patterns])
         kept = {name: value for name, value in kept.items() if not name.startswith(_BACKEND_PREFIXES)}
         kept = {
             name: str(self.home / "cache" / name.partition("_")[0].lower()) for name in _CACHE_VARIABLES
@@ -102,61 +102,68 @@ class Confinement:
 
         safehouse puts variables on a command line, where any process can read them.
         """
-        if self.terms.backend != "safehouse":
+        if self.settings.backend != "safehouse":
             return env
         (self._read_only_folder / "token").write_text(env[TOKEN])
         return {name: value for name, value in env.items() if name != TOKEN} | {
             TOKEN_FILE: str(self._read_only_folder / "token")
         }
 
-    def policy(self, env: dict[str, str], program: str = "", home: Home | None = None) -> Policy:
+    def policy(
+        self, env: dict[str, str], program: str = "", home: SandboxHome | None = None
+    ) -> SandboxPolicy:
         """Return the policy for the session's agent, its scripts, or the user's shell in its worktree."""
-        paths, settings, workspace = self._paths, self.terms, self._record.workspace
+        paths, settings, workspace = self._paths, self.settings, self._record.workspace
         read = [*self._base_read_paths(env, program), *map(str, (paths.bin, paths.kit)), *settings.read]
-        write = [str(self.home), str(tmp_folder(paths, self._record)), *existing(DEVICES), *settings.write]
+        write = [
+            str(self.home),
+            str(tmp_folder(paths, self._record)),
+            *existing_paths(DEVICES),
+            *settings.write,
+        ]
         read += self._borrowed_object_folders()
         (read if workspace.kind == "shared" else write).append(workspace.path)
         user_paths = [*home.links.values()] if home else []
         if workspace.repo:
             user_paths += [Path(workspace.repo.git_dir, "hooks"), self._read_only_folder / "hooks"]
-            read += existing(workspace.shared_git_dirs)
+            read += existing_paths(workspace.shared_git_dirs)
         read += self._without_secrets(
             [*user_paths, *(target for path in user_paths for target in link_targets(path))]
         )
         sockets = [os.path.realpath(paths.run)]
         if "ssh" in settings.features:
-            sockets += existing([env.get("SSH_AUTH_SOCK", "")])
-            read += existing(Path.home() / ".ssh" / name for name in ("config", "known_hosts"))
-        write += existing(["/dev/shm"] if "shm" in settings.features else [])
-        return Policy(settings, read, write, sockets)
+            sockets += existing_paths([env.get("SSH_AUTH_SOCK", "")])
+            read += existing_paths(Path.home() / ".ssh" / name for name in ("config", "known_hosts"))
+        write += existing_paths(["/dev/shm"] if "shm" in settings.features else [])
+        return SandboxPolicy(settings, read, write, sockets)
 
-    def command(self, policy: Policy, env: dict[str, str]) -> list[str]:
+    def command(self, policy: SandboxPolicy, env: dict[str, str]) -> list[str]:
         """Return the argv prefix that runs a command under a policy.
 
         The backend's own program is not confined, so it starts without the entries of variables that lead
         into the worktree. They are restored for the command.
         """
-        argv, outer = backend_for(self.terms).command(policy, env, self.folder), self._outside_tree(env)
+        argv, outer = backend_for(self.settings).command(policy, env, self.folder), self._outside_tree(env)
         names = [name for name in env if outer[name] != env[name] and not name.startswith(("GRAITH_", "PWD"))]
         if not names:
             return argv
         before, after = ([f"{name}={values[name]}" for name in names] for values in (outer, env))
         return ["/usr/bin/env", *before, *argv, "/usr/bin/env", *after]
 
-    def errand(self, env: dict[str, str], read: list[str], write: list[str]) -> Policy:
+    def helper_policy(self, env: dict[str, str], read: list[str], write: list[str]) -> SandboxPolicy:
         """Return a minimal policy for a helper of graith's that opens files which the agent could write."""
-        settings = replace(self.terms, block=self._can_block, domains=[], features=[], signal_mode="")
-        return Policy(settings, self._base_read_paths(env) + read, existing(DEVICES) + write, [])
+        settings = replace(self.settings, block=self._can_block, domains=[], features=[], signal_mode="")
+        return SandboxPolicy(settings, self._base_read_paths(env) + read, existing_paths(DEVICES) + write, [])
 
     def git(self, git: GitRunner, writing: bool = False) -> GitRunner:
         """Return a git runner that is confined to the worktree, read-only unless `writing` is set."""
         tree = [self._record.workspace.path]
         env = allowed_variables(git.env) | {"GIT_CONFIG_GLOBAL": str(self._read_only_folder / "config")}
         return self.git_under(
-            self.errand(env, tree + self._borrowed_object_folders(), tree if writing else []), env
+            self.helper_policy(env, tree + self._borrowed_object_folders(), tree if writing else []), env
         )
 
-    def git_under(self, policy: Policy, env: dict[str, str]) -> GitRunner:
+    def git_under(self, policy: SandboxPolicy, env: dict[str, str]) -> GitRunner:
         """Return a git runner whose commands run under the given policy."""
 
         def confine(env: dict[str, str], writable: tuple[str, ...] = ()) -> list[str]:
@@ -171,18 +178,18 @@ class Confinement:
         if not workspace.repo or workspace.branch != TRIAL_BRANCH or is_session:
             return []
         own, *others = borrowed_folders(Path(workspace.repo.git_dir))
-        return existing([own]) + self._without_secrets(others)
+        return existing_paths([own]) + self._without_secrets(others)
 
     @property
     def _can_block(self) -> bool:
-        return self.terms.backend == "nono" and not 0 < landlock_abi() < NETWORK_ABI
+        return self.settings.backend == "nono" and not 0 < landlock_abi() < NETWORK_ABI
 
     def _base_read_paths(self, env: dict[str, str], program: str = "") -> list[str]:
         # An agent could make a path in its tree a link to any folder, so such a path is granted nothing.
         env = self._outside_tree(env)
         env["PATH"] = f"{env.get('PATH', '')}{os.pathsep}{virtualenv_link(self._paths, self._record) / 'bin'}"
         return [
-            *existing(SYSTEM + CODE),
+            *existing_paths(SYSTEM_PATHS + CODE_PATHS),
             *self._without_secrets(tool_paths(env, program)),
             str(self._read_only_folder),
         ]
@@ -196,4 +203,4 @@ class Confinement:
         }
 
     def _without_secrets(self, paths: Iterable[Path]) -> list[str]:
-        return [path for path in existing(paths) if not self._guard.exposed_by(path)]
+        return [path for path in existing_paths(paths) if not self._guard.exposed_by(path)]

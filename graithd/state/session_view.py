@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from graithd.state.live_session import LiveSession
-from protocol.messages.sessions import Check, Session
+from protocol.messages.sessions import LatestCheck, Session
 
 
 def inbox_of(subscriber: str) -> str:
@@ -33,7 +33,7 @@ def view(session: LiveSession) -> Session:
     if summary and output_at and output_at > summary.expires_at:
         summary = None
     dirty = tree.dirty if workspace.repo else False
-    memory = session.monitor.memory
+    memory = session.monitor.activity
     seen, spent = memory.seen, memory.spent
     faded = bool(summary and time.time() > summary.expires_at)
     text = summary.text if summary else None
@@ -60,7 +60,7 @@ def view(session: LiveSession) -> Session:
         git_error=tree.error,
         diverged=tree.diverged,
         conflicts=[session.services.registry.name_of(other) for other in session.conflicts],
-        check=Check(check.status, check.commit, check.at) if (check := record.check) else None,
+        check=LatestCheck(check.status, check.commit, check.at) if (check := record.check) else None,
         check_outdated=bool(check and tree.commit not in (None, check.head, check.commit)),
         queue=session.queue_state,
         merged=_is_merged(session),

@@ -10,8 +10,8 @@ import os
 from pathlib import Path
 
 from graithd.state.records import Record
+from graithd.workspaces.checkouts.worktree import repo_folder
 from graithd.workspaces.workspace import remove_tree
-from graithd.workspaces.worktree import repo_folder
 from protocol.errors import GraithError
 from protocol.paths import Paths, check_private
 

@@ -15,7 +15,7 @@ from graithd.terminal.recording import Recording
 from graithd.terminal.screen import Screen
 from graithd.terminal.viewers import Viewer, ViewerGroup
 from graithd.timer import Timer
-from protocol.config.schema import Terminal
+from protocol.config.schema import TerminalConfig
 from protocol.messages import Message
 from protocol.messages.sessions import Colors
 from protocol.messages.terminal import Size
@@ -39,12 +39,12 @@ class ConsoleWatcher(Protocol):
 class Console:
     """One session's terminal. It lasts through restarts of the agent, and so do its history and viewers."""
 
-    def __init__(self, folder: Path, settings: Terminal, on_activity: Callable[[], None]) -> None:
+    def __init__(self, folder: Path, settings: TerminalConfig, on_activity: Callable[[], None]) -> None:
         self.recording = Recording(folder, settings, self._reply_to_agent)
         self.pty: Pty | None = None
         self.watcher: ConsoleWatcher | None = None
         self.last_output_at = self.recording.log.modified
-        self.pulse = OutputRate()
+        self.output_rate = OutputRate()
         self.readers: set[asyncio.Event] = set()  # Each is set when there is output, or the agent ends.
         self._viewer_group: ViewerGroup | None = None
         self._on_activity = on_activity
@@ -63,7 +63,7 @@ class Console:
         return self.recording.screen
 
     @property
-    def audience(self) -> ViewerGroup:
+    def viewer_group(self) -> ViewerGroup:
         if not self._viewer_group:
             self._viewer_group = ViewerGroup(self.screen, self.recording.seen)
         return self._viewer_group
@@ -79,7 +79,7 @@ class Console:
         With `clear`, the last screen moves into the history. Otherwise the new output starts below it.
         """
         screen = self.screen
-        self.audience.suspend()
+        self.viewer_group.suspend()
         if colors:
             self.recording.set_colors(colors)
         if size:
@@ -88,7 +88,7 @@ class Console:
         if used := len("\n".join(screen.text()).rstrip().splitlines()):
             screen.feed(b"\x1b[9999H%s\x1b[H" % (b"\n" * used) if clear else b"\x1b[%dH\r\n" % used)
         self.recording.save()
-        self.audience.repaint()
+        self.viewer_group.repaint()
         return screen.size
 
     def expect_agent(self, expected: bool) -> None:
@@ -112,7 +112,7 @@ class Console:
             self.pty = None
         self.recording.drop_unfinished()
         if self.viewers:
-            self.audience.show(RESET_MODES + b"\x1b[?2026l")
+            self.viewer_group.show(RESET_MODES + b"\x1b[?2026l")
         else:
             self.screen.feed(RESET_MODES)
         self.recording.save()
@@ -123,7 +123,7 @@ class Console:
         self.recording.log.close()
 
     def attach(self, viewer: Viewer, reconnect: bool) -> None:
-        viewer_group = self.audience
+        viewer_group = self.viewer_group
         if reconnect:
             viewer.seen = self.recording.loaded_at
         viewer_group.add(viewer)
@@ -131,12 +131,12 @@ class Console:
         self._idle_timer.start(IDLE_DELAY, self._on_idle)
 
     def detach(self, viewer: Viewer) -> None:
-        self.audience.remove(viewer)
+        self.viewer_group.remove(viewer)
         self.recording.save()
         self._fit_to_last_typist()
         self._idle_timer.start(IDLE_DELAY, self._on_idle)
 
-    def announce(self, message: Message) -> None:
+    def send_to_viewers(self, message: Message) -> None:
         """Send a control message to every viewer."""
         for viewer in self.viewers:
             viewer.outlet.send(message)
@@ -149,16 +149,16 @@ class Console:
             viewers.append(viewer)
             self._fit_to_last_typist()
         if self.pty and not self.pty.press(viewer.layout.to_agent(data)):
-            self.audience.flash("input dropped: the agent is not reading it")
+            self.viewer_group.flash("input dropped: the agent is not reading it")
         elif not self.pty and self._expects_agent and not data.startswith(_NOT_TYPING):
-            self.audience.flash("input dropped: the agent starts when setup has ended")
+            self.viewer_group.flash("input dropped: the agent starts when setup has ended")
         elif self.watcher:
             self.watcher.on_keys(data, by_person=True)
 
     def resize(self, viewer: Viewer, layout: Layout, cursor_row: int | None) -> None:
         was_live = viewer.live
         viewer.layout = layout
-        self.audience.suspend()
+        self.viewer_group.suspend()
         if viewer is self.viewers[-1]:
             self._resize_screen(layout.size)
             if was_live:
@@ -166,7 +166,7 @@ class Console:
                     self._align_history(viewer, min(cursor_row, layout.height - 1))
                 viewer.seen = self.screen.mark()
             self._commit_size()
-        self.audience.repaint()
+        self.viewer_group.repaint()
 
     def _align_history(self, viewer: Viewer, cursor_row: int) -> None:
         """Scroll the viewer or the model after a resize, so that both have the same lines in their history.
@@ -182,10 +182,10 @@ class Console:
 
     def _fit_to_last_typist(self) -> None:
         if self.viewers and (size := self.viewers[-1].layout.size) != self.screen.size:
-            self.audience.suspend()
+            self.viewer_group.suspend()
             self._resize_screen(size)
             self._commit_size()
-        self.audience.repaint()
+        self.viewer_group.repaint()
 
     def _resize_screen(self, size: Size) -> None:
         """Resize the model as xterm and tmux do: rows below the cursor go before any above it scroll off."""
@@ -206,7 +206,7 @@ class Console:
             self.pty.input.write(reply)
 
     def _on_output(self, data: bytes) -> None:
-        viewer_group, began = self.audience, time.monotonic()
+        viewer_group, began = self.viewer_group, time.monotonic()
         try:
             whole = self.recording.split(data)
             if self.watcher:
@@ -221,7 +221,7 @@ class Console:
         self._wake_readers()
         if not self._busy:
             self._busy = True
-            self.pulse.record_output()
+            self.output_rate.record_output()
             self._idle_timer.start(IDLE_DELAY, self._on_idle)
             self._on_activity()
 

@@ -21,7 +21,7 @@ def _last_key_pattern(legacy: bytes, code: int, modifiers: bytes) -> re.Pattern[
 _PLAIN, _CTRL = rb"(?:;(?:1|65|129|193))?", rb";(?:5|69|133|197)"
 
 
-class Keys(Enum):
+class KeyEffect(Enum):
     NONE = auto()
     TEXT = auto()
     ENTER = auto()
@@ -30,16 +30,16 @@ class Keys(Enum):
 
 
 _LAST_KEYS = {
-    Keys.ENTER: _last_key_pattern(rb"\r", 13, _PLAIN),
-    Keys.ESCAPE: _last_key_pattern(rb"\A\x1b", 27, _PLAIN),
-    Keys.CANCEL: _last_key_pattern(rb"\x03", 99, _CTRL),
+    KeyEffect.ENTER: _last_key_pattern(rb"\r", 13, _PLAIN),
+    KeyEffect.ESCAPE: _last_key_pattern(rb"\A\x1b", 27, _PLAIN),
+    KeyEffect.CANCEL: _last_key_pattern(rb"\x03", 99, _CTRL),
 }
 
 
-def classify(data: bytes) -> Keys:
+def classify_keys(data: bytes) -> KeyEffect:
     """Return what the last key in `data` does. Input with no key press in it gives `NONE`."""
     if len(data) == 1 and data >= b" ":
-        return Keys.TEXT
+        return KeyEffect.TEXT
     if not (data := _NO_KEY.sub(b"", data[-4096:])):
-        return Keys.NONE
-    return next((keys for keys, pattern in _LAST_KEYS.items() if pattern.search(data)), Keys.TEXT)
+        return KeyEffect.NONE
+    return next((keys for keys, pattern in _LAST_KEYS.items() if pattern.search(data)), KeyEffect.TEXT)

@@ -13,7 +13,7 @@ from graithd.terminal.paint import Painter
 from graithd.terminal.screen import Mark, Screen
 from graithd.terminal.screen_choice import screen_factory
 from graithd.terminal.splitter import Splitter
-from protocol.config.schema import Terminal
+from protocol.config.schema import TerminalConfig
 from protocol.files import write_atomically
 from protocol.messages.sessions import Colors
 from protocol.messages.terminal import Size
@@ -43,7 +43,7 @@ class Recording:
     The model is built only when it is first needed, so that a restarted daemon is back at once.
     """
 
-    def __init__(self, folder: Path, settings: Terminal, reply: Callable[[bytes], object]) -> None:
+    def __init__(self, folder: Path, settings: TerminalConfig, reply: Callable[[bytes], object]) -> None:
         self.log = OutputLog(folder, settings.log_megabytes << 20)
         self.loaded_at: Mark | None = None  # The end of the history that the model was built with.
         # For each terminal that has detached, this marks the end of the history that it was sent.

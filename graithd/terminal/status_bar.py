@@ -28,7 +28,7 @@ class BarSegment(NamedTuple):
     rank: int  # On a narrow terminal, the segment with the highest rank is dropped first.
 
 
-def describe(session: Session, others_waiting: int, keys: dict[str, str]) -> list[BarSegment]:
+def bar_segments(session: Session, others_waiting: int, keys: dict[str, str]) -> list[BarSegment]:
     """Return the segments of a session's status bar. `keys` maps each action to the name of its key."""
     running = session.status in ("running", "creating")
     code = "" if running or session.exit_code is None else f" (exit {session.exit_code})"

@@ -17,7 +17,7 @@ FLASH_TIME = 3.0
 MAX_REMEMBERED_TERMINALS = 16
 
 
-class Outlet(Protocol):
+class ViewerConnection(Protocol):
     """The connection through which output and messages reach a viewer's terminal."""
 
     congested: bool
@@ -30,7 +30,7 @@ class Outlet(Protocol):
 class Viewer:
     """A terminal that is attached to a session."""
 
-    outlet: Outlet
+    outlet: ViewerConnection
     layout: Layout
     terminal: str
     # A live viewer gets output as it comes. The others, too slow or of another size, get repaints.

@@ -14,11 +14,11 @@ from protocol.files import write_atomically
 from protocol.messages.work import Trusted
 from protocol.paths import Paths, tilde
 
-NAME = ".graith.toml"
+REPO_CONFIG_FILE = ".graith.toml"
 MAX_FILE_BYTES = 64 << 10
 
 
-class Project(msgspec.Struct):
+class RepoConfig(msgspec.Struct):
     """The settings in a repository's `.graith.toml`."""
 
     setup: str = ""
@@ -29,7 +29,7 @@ class Project(msgspec.Struct):
     setup_inputs: list[str] | None = None
 
 
-def trusted_project(paths: Paths, repo: Repository) -> Project:
+def read_trusted_config(paths: Paths, repo: Repository) -> RepoConfig:
     """Return a repository's settings, or raise an error if the user has not trusted the file as it is.
 
     A trusted file that has been removed is an error too, since its check would otherwise vanish unnoticed.
@@ -37,8 +37,8 @@ def trusted_project(paths: Paths, repo: Repository) -> Project:
     text, file, was_trusted = _read(repo), _file(repo), _trust_file(paths, repo).exists()
     if text is None and was_trusted:
         raise GraithError("untrusted", f"{tilde(file)} is gone", "put it back, or run `gr trust --revoke`")
-    project = parse_table(text or "", file, Project)
-    if (was_trusted or project != Project()) and not _is_trusted(paths, repo, text or ""):
+    project = parse_table(text or "", file, RepoConfig)
+    if (was_trusted or project != RepoConfig()) and not _is_trusted(paths, repo, text or ""):
         cause = f"{tilde(file)} {'has changed' if was_trusted else 'is not trusted'}"
         raise GraithError("untrusted", cause, "read it, and then run `gr trust` there")
     return project
@@ -52,13 +52,13 @@ def trust(paths: Paths, repo: Repository, wanted: bool | None) -> Trusted:
     elif text is None:
         raise GraithError("not_found", f"there is no {tilde(_file(repo))}")
     elif wanted:
-        _check_no_break_spaces(parse_table(text, _file(repo), Project), text, _file(repo))
+        _check_no_break_spaces(parse_table(text, _file(repo), RepoConfig), text, _file(repo))
         paths.trusted.mkdir(exist_ok=True)
         write_atomically(_trust_file(paths, repo), _digest(text), sole_writer=True)
     return Trusted(str(_file(repo)), _is_trusted(paths, repo, text or ""), text or "")
 
 
-def carry_trust(paths: Paths, old: Repository, new: Repository) -> None:
+def move_trust(paths: Paths, old: Repository, new: Repository) -> None:
     """Make the trust in a repository's file apply at the path that the repository has moved to."""
     if _trust_file(paths, old).exists() and not _trust_file(paths, new).exists():
         write_atomically(_trust_file(paths, new), _trust_file(paths, old).read_bytes(), sole_writer=True)
@@ -66,7 +66,7 @@ def carry_trust(paths: Paths, old: Repository, new: Repository) -> None:
         _trust_file(paths, old).unlink(missing_ok=True)
 
 
-def _check_no_break_spaces(project: Project, text: str, file: Path) -> None:
+def _check_no_break_spaces(project: RepoConfig, text: str, file: Path) -> None:
     """Raise an error if a command has a no-break space, which a shell does not treat as a space.
 
     With such spaces, `CI=true npm test` only sets a variable, and so would always pass.
@@ -78,7 +78,7 @@ def _check_no_break_spaces(project: Project, text: str, file: Path) -> None:
 
 
 def _file(repo: Repository) -> Path:
-    return Path(repo.path, NAME)
+    return Path(repo.path, REPO_CONFIG_FILE)
 
 
 def _read(repo: Repository) -> str | None:

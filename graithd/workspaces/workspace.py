@@ -37,7 +37,7 @@ class Workspace(msgspec.Struct, frozen=True):
     moved_from: str | None = None  # The original path, if the user has run `git worktree move`.
 
     @property
-    def ours(self) -> bool:
+    def is_managed(self) -> bool:
         """Whether graith made the folder for this session, and so may remove it."""
         return self.kind in ("worktree", "scratch")
 
@@ -54,7 +54,7 @@ class Workspace(msgspec.Struct, frozen=True):
     @property
     def has_private_refs(self) -> bool:
         """Whether the session owns refs that reach the user's repository only when graith copies them."""
-        return self.ours and self.private_git_dir is not None
+        return self.is_managed and self.private_git_dir is not None
 
     @property
     def shared_git_dirs(self) -> list[str]:

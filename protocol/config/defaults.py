@@ -3,7 +3,7 @@
 import msgspec
 
 from protocol import agent_clis
-from protocol.config.schema import Agent, decode_duration
+from protocol.config.schema import AgentConfig, decode_duration
 
 SHELL = "shell"
 BUILTIN = "builtin"  # As an agent's `command`, this name stands for `gr agent`.
@@ -11,9 +11,9 @@ BUILTIN = "builtin"  # As an agent's `command`, this name stands for `gr agent`.
 # The first of these CLIs that is installed is the default agent.
 AGENTS = {
     # A CLI that has an adapter declares its defaults there, in `graithd/agents/clis`.
-    **msgspec.convert(agent_clis.DEFAULTS, dict[str, Agent], dec_hook=decode_duration),
-    "cursor": Agent(command="agent", resume_args=["resume"]),
-    "agy": Agent(command="agy", resume_args=["--conversation", "{agent_session_id}"]),
-    BUILTIN: Agent(command=BUILTIN, model_args=["--model", "{model}"], prompt_args=["--", "{prompt}"]),
-    SHELL: Agent(command="$SHELL"),
+    **msgspec.convert(agent_clis.DEFAULTS, dict[str, AgentConfig], dec_hook=decode_duration),
+    "cursor": AgentConfig(command="agent", resume_args=["resume"]),
+    "agy": AgentConfig(command="agy", resume_args=["--conversation", "{agent_session_id}"]),
+    BUILTIN: AgentConfig(command=BUILTIN, model_args=["--model", "{model}"], prompt_args=["--", "{prompt}"]),
+    SHELL: AgentConfig(command="$SHELL"),
 }

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import structs
 
 from protocol.config.defaults import AGENTS
-from protocol.config.schema import ARG_VARIABLES, PLACEHOLDER, Agent, Config, decode_duration
+from protocol.config.schema import ARG_VARIABLES, PLACEHOLDER, AgentConfig, Config, decode_duration
 from protocol.durations import exact_duration
 from protocol.errors import GraithError
 
@@ -58,7 +58,7 @@ def parse_config(text: str, path: Path) -> tuple[Config, list[str]]:
         raise GraithError("config", _problem(path, error)) from None
     warnings = chain(
         _unknown_keys(document, Config, ""),
-        *(_unknown_keys(table, Agent, f"agents.{name}.") for name, table in agents.items()),
+        *(_unknown_keys(table, AgentConfig, f"agents.{name}.") for name, table in agents.items()),
         _unknown_names(config),
     )
     found = [_problem(path, warning) for warning in islice(warnings, MAX_WARNINGS + 1)]
@@ -89,7 +89,7 @@ def builtin_from_json(text: str) -> Config:
     return msgspec.json.decode(text, type=Config, dec_hook=decode_duration)
 
 
-def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+def did_you_mean(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """Return "did you mean X?" for the known name that is closest to a word, or "" if none is close."""
     matches = difflib.get_close_matches(word, list(known), 1, cutoff)
     return f"did you mean {matches[0]}?" if matches else ""
@@ -106,13 +106,13 @@ def _problem(path: Path, problem: object) -> str:
     return f"{path}: {problem!s:.{MAX_PROBLEM_CHARS}}"
 
 
-def _with_defaults(tables: dict[str, Any]) -> dict[str, Agent]:
+def _with_defaults(tables: dict[str, Any]) -> dict[str, AgentConfig]:
     """Return the shipped agents, overridden key by key with the user's `[agents.NAME]` tables."""
     agents = dict(AGENTS)
     for name, table in tables.items():
-        given = _convert(table, Agent, f"agents.{name}")
-        chosen = {key: getattr(given, key) for key in table if key in Agent.__struct_fields__}
-        agents[name] = structs.replace(AGENTS.get(name, Agent(command=name)), **chosen)
+        given = _convert(table, AgentConfig, f"agents.{name}")
+        chosen = {key: getattr(given, key) for key in table if key in AgentConfig.__struct_fields__}
+        agents[name] = structs.replace(AGENTS.get(name, AgentConfig(command=name)), **chosen)
     return agents
 
 
@@ -132,7 +132,7 @@ def _unknown_keys(table: dict[str, Any], kind: type[msgspec.Struct], prefix: str
     known = {field.name: field.type for field in structs.fields(kind)}
     for key, value in table.items():
         if key not in known:
-            yield f"{UNKNOWN_KEY} {prefix}{key}; {nearest(key, known, 0)}"
+            yield f"{UNKNOWN_KEY} {prefix}{key}; {did_you_mean(key, known, 0)}"
             continue
         for inner in get_args(known[key]) or [known[key]]:
             if isinstance(inner, type) and issubclass(inner, msgspec.Struct):
@@ -147,7 +147,7 @@ def _unknown_keys(table: dict[str, Any], kind: type[msgspec.Struct], prefix: str
 def _unknown_names(config: Config) -> Iterator[str]:
     """Yield warnings about unknown agents and template variables, and keys that are bound twice."""
     if config.default_agent and config.default_agent not in config.agents:
-        yield f"default_agent names no agent; {nearest(config.default_agent, config.agents, 0)}"
+        yield f"default_agent names no agent; {did_you_mean(config.default_agent, config.agents, 0)}"
     keys = list(config.keybindings.bound().values())
     yield from (
         f"keybindings gives {key!r} to several actions" for key in sorted(set(keys)) if keys.count(key) > 1
@@ -157,5 +157,5 @@ def _unknown_names(config: Config) -> Iterator[str]:
     for name, agent in config.agents.items():
         args = [*agent.args, *agent.resume_args, *agent.fork_args, *agent.model_args]
         for variable in PLACEHOLDER.findall(" ".join([*args, *(agent.prompt_args or [])])):
-            if variable not in ARG_VARIABLES and (guess := nearest(variable, ARG_VARIABLES, 0.75)):
+            if variable not in ARG_VARIABLES and (guess := did_you_mean(variable, ARG_VARIABLES, 0.75)):
                 yield f"agents.{name}: {{{variable}}} is no template variable; {guess}"

@@ -50,7 +50,7 @@ class SandboxNetwork(Struct):
     """The only domains that the agent can reach. An empty list sets no limit."""
 
 
-class Sandbox(Struct):
+class SandboxConfig(Struct):
     enabled: bool = False
     """Run new sessions in a sandbox."""
     disabled: bool = False
@@ -72,7 +72,7 @@ class Sandbox(Struct):
     network: SandboxNetwork | None = None
 
 
-class Rule(Struct, kw_only=True):
+class DetectionRule(Struct, kw_only=True):
     """A detection rule: the agent is in `state` while its one pattern matches the title or screen."""
 
     state: Literal["active", "ready", "approval", "question", "error"]
@@ -105,7 +105,7 @@ def _check_pattern(pattern: str) -> None:
         raise ValueError(f"{pattern!r} is not a regular expression ({error})") from None
 
 
-class Agent(Struct):
+class AgentConfig(Struct):
     command: str = ""
     """The agent's program, found on your PATH. By default the agent's name."""
     args: list[str] = []
@@ -122,7 +122,7 @@ class Agent(Struct):
     """More variables for the agent."""
     idle_timeout: Duration | None = None
     """How long an agent that can resume may sit at its prompt before it is stopped. By default an hour."""
-    sandbox: Sandbox = field(default_factory=Sandbox)
+    sandbox: SandboxConfig = field(default_factory=SandboxConfig)
     """The agent's own sandbox table, which is merged into the common one."""
     adapter: Literal["", "none", *agent_clis.DEFAULTS] = ""  # type: ignore[valid-type]
     """The CLI whose hooks, resume and fork the agent has. By default chosen by its command or name."""
@@ -130,7 +130,7 @@ class Agent(Struct):
     """Tell the agent about gr msg and gr status. That needs an adapter or hooks."""
     ready_pattern: str = ""
     """A regular expression for the cursor's line while the agent is ready."""
-    rules: list[Rule] = []
+    rules: list[DetectionRule] = []
     """Detection rules, which read the agent's state from its title or screen."""
 
     def __post_init__(self) -> None:
@@ -148,7 +148,7 @@ class StatusBar(Struct):
         return self.position if self.enabled else None
 
 
-class Status(Struct):
+class StatusConfig(Struct):
     ttl: Duration = Duration(300)
     """How long a summary from `gr status` counts as fresh."""
 
@@ -170,7 +170,7 @@ class Notifications(Struct):
     """A shell command to run in place of the desktop notification."""
 
 
-class Approvals(Struct):
+class ApprovalsConfig(Struct):
     mode: Literal["prompt", "notify"] = "prompt"
     """Whether you can answer approvals through graith, or it only lists them and notifies you."""
     timeout: Duration = Duration(600)
@@ -218,7 +218,7 @@ class Nats(Struct):
         return [*filter(None, (self.credentials, self.token_file, self.tls_key or self.tls_cert))]
 
 
-class Messages(Struct):
+class MessagesConfig(Struct):
     max_age: Duration = Duration(0)
     """The age at which messages are removed."""
     max_per_stream: Annotated[int, Meta(ge=0)] = 0
@@ -228,7 +228,7 @@ class Messages(Struct):
     nats: Nats = field(default_factory=Nats)
 
 
-class Host(Struct):
+class HostConfig(Struct):
     ssh: Annotated[str, Meta(min_length=1)]
     """The destination, as you would give it to ssh."""
     ssh_args: list[str] = []
@@ -338,7 +338,7 @@ class Formatter(Struct):
     """The extensions of the files to format, such as .py."""
 
 
-class Hook(Struct):
+class HookConfig(Struct):
     type: str = "command"
     """The kind of hook, as in Claude Code's format."""
     command: str = ""
@@ -350,14 +350,14 @@ class Hook(Struct):
 class HookGroup(Struct):
     matcher: str = ""
     """A regular expression that chooses when the hooks run, such as a tool's name."""
-    hooks: list[Hook] = []
+    hooks: list[HookConfig] = []
     """The hooks to run."""
 
     def __post_init__(self) -> None:
         _check_pattern("" if self.matcher == "*" else self.matcher)
 
 
-class StatusLine(Struct):
+class StatusLineConfig(Struct):
     command: str = ""
     """A shell command whose output is shown below the prompt."""
     interval: Duration = Duration(5)
@@ -373,7 +373,7 @@ class ShellSandbox(Struct):
     """More folders that shell commands can write, such as a cache."""
 
 
-class WebSearch(Struct):
+class WebSearchConfig(Struct):
     api: Literal["provider", "searxng", "brave", "tavily"] = "provider"
     """The service that searches the web."""
     url: str = ""
@@ -385,7 +385,7 @@ class WebSearch(Struct):
 Theme = Literal["terminal", "dark", "light"]
 
 
-class Builtin(Struct):
+class BuiltinConfig(Struct):
     model: str = ""
     """The model, as provider/model."""
     effort: Effort = ""
@@ -426,9 +426,9 @@ class Builtin(Struct):
     """More plugins, each given as a folder."""
     hooks: dict[str, list[HookGroup]] = {}
     """Commands to run at each event, in Claude Code's format."""
-    status_line: StatusLine = field(default_factory=StatusLine)
+    status_line: StatusLineConfig = field(default_factory=StatusLineConfig)
     shell_sandbox: ShellSandbox = field(default_factory=ShellSandbox)
-    web_search: WebSearch = field(default_factory=WebSearch)
+    web_search: WebSearchConfig = field(default_factory=WebSearchConfig)
     budget: Budget = field(default_factory=Budget)
     daily_budget: Budget = field(default_factory=Budget)
     providers: dict[str, ProviderSettings] = {}
@@ -438,19 +438,19 @@ class Builtin(Struct):
     formatters: dict[str, Formatter] = {}
 
 
-class Delete(Struct):
+class DeleteConfig(Struct):
     retention: Duration = Duration(14 * 86400)
     """How long a deleted session can be restored."""
 
 
-class Conflicts(Struct):
+class ConflictsConfig(Struct):
     watch: bool = True
     """Look for conflicts while sessions work. Otherwise only `gr conflicts` looks."""
     tell_agents: bool = False
     """Send the agents a message, once for each conflict."""
 
 
-class Terminal(Struct):
+class TerminalConfig(Struct):
     screen: Literal["auto", "ghostty", "pyte"] = "auto"
     """The screen model, for new sessions and after a restart of the daemon."""
     scrollback: Annotated[int, Meta(ge=0, le=200_000)] = 10_000
@@ -528,20 +528,20 @@ class Config(Struct):
     """Fetch the base's remote before a worktree is made."""
     allowed_repo_paths: list[str] = []
     """The folders that repositories must be in. An empty list allows any."""
-    sandbox: Sandbox = field(default_factory=Sandbox)
+    sandbox: SandboxConfig = field(default_factory=SandboxConfig)
     status_bar: StatusBar = field(default_factory=StatusBar)
-    status: Status = field(default_factory=Status)
+    status: StatusConfig = field(default_factory=StatusConfig)
     notifications: Notifications = field(default_factory=Notifications)
-    approvals: Approvals = field(default_factory=Approvals)
-    messages: Messages = field(default_factory=Messages)
-    delete: Delete = field(default_factory=Delete)
-    conflicts: Conflicts = field(default_factory=Conflicts)
-    terminal: Terminal = field(default_factory=Terminal)
+    approvals: ApprovalsConfig = field(default_factory=ApprovalsConfig)
+    messages: MessagesConfig = field(default_factory=MessagesConfig)
+    delete: DeleteConfig = field(default_factory=DeleteConfig)
+    conflicts: ConflictsConfig = field(default_factory=ConflictsConfig)
+    terminal: TerminalConfig = field(default_factory=TerminalConfig)
     keybindings: Keybindings = field(default_factory=Keybindings)
-    builtin: Builtin = field(default_factory=Builtin)
+    builtin: BuiltinConfig = field(default_factory=BuiltinConfig)
     prices: dict[str, Price] = {}
-    agents: dict[str, Agent] = {}
-    hosts: dict[str, Host] = {}
+    agents: dict[str, AgentConfig] = {}
+    hosts: dict[str, HostConfig] = {}
 
     def __post_init__(self) -> None:
         for name in self.hosts:

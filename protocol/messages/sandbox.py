@@ -8,10 +8,10 @@ from protocol.messages import Done, Message, Request
 from protocol.messages.fields import LocalPath, SessionRef, Verbatim
 from protocol.messages.sessions import Environment
 
-Operation = Literal["read", "write", "readwrite"]
+FileOperation = Literal["read", "write", "readwrite"]
 
 
-class Subject(msgspec.Struct):
+class SandboxSubject(msgspec.Struct):
     """The sandbox that a question is about: a session's, or that of a session started in `cwd`.
 
     With neither a session nor an agent, only the config's `[sandbox]` table applies.
@@ -32,10 +32,10 @@ class Verdict(Message):
 class AskSandbox(Request[Verdict], kw_only=True):
     """Ask whether the sandbox allows an operation on `path`, or else a connection to `host`."""
 
-    subject: Subject
+    subject: SandboxSubject
     environment: Environment
     path: LocalPath | None = None
-    op: Operation = "read"
+    op: FileOperation = "read"
     host: Verbatim = ""
     port: Annotated[int, msgspec.Meta(ge=1, le=65535)] = 443
 
@@ -45,7 +45,7 @@ class Profile(Message):
 
 
 class GetProfile(Request[Profile]):
-    subject: Subject
+    subject: SandboxSubject
     environment: Environment
     backend: Literal["nono", "safehouse"] | None = None
 
@@ -75,7 +75,7 @@ class AnswerSandboxOffer(Request[Done]):
     accept: bool
 
 
-class ShellTerms(msgspec.Struct, frozen=True):
+class ShellSandboxSettings(msgspec.Struct, frozen=True):
     """The sandbox settings for the built-in agent's shell commands.
 
     They are passed as the argument of `python -m graithd.sandbox.shell`.

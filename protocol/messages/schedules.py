@@ -1,6 +1,6 @@
 """Messages about schedules, which start sessions at the times of a cron line.
 
-`Plan` and `Run` are also the format of schedules.json.
+`Plan` and `ScheduledRun` are also the format of schedules.json.
 """
 
 from datetime import datetime
@@ -12,7 +12,7 @@ from protocol.messages import Done, Message, Request
 from protocol.messages.fields import LocalPath, Name, SessionRef, Verbatim
 from protocol.messages.sessions import Dollars, Environment, Session
 
-Outcome = Literal["started", "finished", "failed", "skipped", "missed"]
+RunOutcome = Literal["started", "finished", "failed", "skipped", "missed"]
 Trigger = Literal["cron", "catch-up", "manual"]
 
 DEFAULT_TIMEOUT = 4 * 3600.0
@@ -34,11 +34,11 @@ class Plan(Message, kw_only=True):
     timeout: Annotated[float, msgspec.Meta(ge=0, le=1e10)] = DEFAULT_TIMEOUT
 
 
-class Run(msgspec.Struct, frozen=True, kw_only=True):
+class ScheduledRun(msgspec.Struct, frozen=True, kw_only=True):
     """An entry in a schedule's history."""
 
     at: datetime
-    outcome: Outcome
+    outcome: RunOutcome
     reason: Verbatim = ""
     trigger: Trigger = "cron"
     count: int = 1  # Consecutive ticks that had the same outcome and started no session share one entry.
@@ -56,7 +56,7 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
 class Schedule(Plan, kw_only=True):
     next_run_at: datetime | None
     waiting: bool  # The schedule has lost its environment, and starts nothing until it gets one.
-    last_run: Run | None
+    last_run: ScheduledRun | None
     waiting_reason: Verbatim | None = None
 
 
@@ -65,7 +65,7 @@ class Schedules(Message):
 
 
 class Runs(Message):
-    runs: list[Run]  # Oldest first.
+    runs: list[ScheduledRun]  # Oldest first.
 
 
 class AddSchedule(Request[Schedule]):

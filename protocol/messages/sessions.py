@@ -15,12 +15,12 @@ MAX_ORDER = 100_000  # `Create.order` is passed as one environment variable, whi
 Cells = Annotated[int, msgspec.Meta(ge=0, le=65535)]
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e10)]
 Dollars = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
-Channel = Annotated[int, msgspec.Meta(ge=0, le=255)]
-Rgb = tuple[Channel, Channel, Channel]
+ColorChannel = Annotated[int, msgspec.Meta(ge=0, le=255)]
+Rgb = tuple[ColorChannel, ColorChannel, ColorChannel]
 SetupStatus = Literal["running", "passed", "failed"]
 
 
-class Check(msgspec.Struct):
+class LatestCheck(msgspec.Struct):
     """The result of running the repository's check on a session."""
 
     status: Verbatim  # "passed" or "failed"
@@ -64,7 +64,7 @@ class Session(Message, kw_only=True):
     diverged: bool = False
     # The sessions that its work conflicts with, and its base if that conflicts too.
     conflicts: list[Verbatim] = []
-    check: Check | None = None  # The latest check.
+    check: LatestCheck | None = None  # The latest check.
     check_outdated: bool = False  # The session has committed since that check.
     queue: Verbatim | None = None  # "queued" or "checking", while it is in the merge queue.
     merged: bool = False  # The session has made commits, and its base has all of its work.
@@ -110,7 +110,7 @@ class Colors(msgspec.Struct):
 
     foreground: Rgb | None = None
     background: Rgb | None = None
-    palette: dict[Channel, Rgb] = {}
+    palette: dict[ColorChannel, Rgb] = {}
 
 
 class Environment(msgspec.Struct):

@@ -28,7 +28,7 @@ class WatchLoads(Request[Done]):
     pass
 
 
-class Load(msgspec.Struct):
+class SessionLoad(msgspec.Struct):
     """The CPU, memory and output activity of an agent and its descendant processes."""
 
     cpu_percent: int | None  # A percentage of one core, or None until two samples have been taken.
@@ -37,14 +37,14 @@ class Load(msgspec.Struct):
 
 
 class Loads(Message):
-    loads: dict[RoutedId, Load]  # The load of each running session, by its id.
+    loads: dict[RoutedId, SessionLoad]  # The load of each running session, by its id.
 
 
 class WatchTraffic(Request[Done]):
     pass
 
 
-class Brief(msgspec.Struct):
+class MessagePreview(msgspec.Struct):
     """A short preview of a message between sessions."""
 
     at: datetime
@@ -54,4 +54,4 @@ class Brief(msgspec.Struct):
 
 
 class Traffic(Message):
-    messages: list[Brief]  # The latest messages of all streams, oldest first.
+    messages: list[MessagePreview]  # The latest messages of all streams, oldest first.

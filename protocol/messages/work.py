@@ -9,7 +9,7 @@ from protocol.messages import Done, Message, Request
 from protocol.messages.fields import LocalPath, RoutedId, SessionRef, Verbatim
 from protocol.messages.sessions import Environment, Session, Sessions
 
-Method = Literal["merge", "squash", "rebase"]
+MergeMethod = Literal["merge", "squash", "rebase"]
 EntryState = Literal["queued", "checking", "handed_back", "done"]
 
 
@@ -54,7 +54,7 @@ class Initialized(msgspec.Struct):
     trusted: bool
 
 
-class Collision(msgspec.Struct):
+class FileOverlap(msgspec.Struct):
     """Files that two sessions, or a session and its base, have both changed."""
 
     sessions: list[Verbatim]  # A single name means that the session collides with its base.
@@ -62,8 +62,8 @@ class Collision(msgspec.Struct):
 
 
 class Conflicts(Message):
-    conflicts: list[Collision]
-    overlaps: list[Collision]  # Files that two sessions have changed, and that merge cleanly.
+    conflicts: list[FileOverlap]
+    overlaps: list[FileOverlap]  # Files that two sessions have changed, and that merge cleanly.
 
 
 class FindConflicts(Request[Conflicts]):
@@ -117,7 +117,7 @@ class Merge(Request[Merged], kw_only=True):
 
     sessions: list[SessionRef]
     environment: Environment
-    method: Method = "merge"
+    method: MergeMethod = "merge"
     into: Verbatim | None = None
     message: Verbatim | None = None
     commit: bool = False
@@ -216,7 +216,7 @@ class Prune(Request[Sessions]):
     dry_run: bool = False
 
 
-class Attempt(msgspec.Struct):
+class ComparedSession(msgspec.Struct):
     """One session's column in `gr compare`."""
 
     name: Verbatim
@@ -230,7 +230,7 @@ class Attempt(msgspec.Struct):
 
 
 class Comparison(Message):
-    sessions: list[Attempt]
+    sessions: list[ComparedSession]
 
 
 class Compare(Request[Comparison]):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from graithd.workspaces.private_refs import KEPT
+from graithd.workspaces.checkouts.private_refs import KEPT_REFS
 from tests.golden import homes
 from tests.golden.releases import GOLDEN, RELEASES, load
 from tests.gr.agent.conftest import _IMPORTED, bash, call
@@ -162,7 +162,7 @@ def test_old_sessions_purge_and_leave_nothing(world, golden):
     world.gr("purge", "--all")
     assert traces(world, [each["id"] for each in live.values()]) == []
     refs = world.git("for-each-ref", "--format=%(refname)").split()
-    assert [ref for ref in refs if not ref.startswith(KEPT)] == ["refs/heads/feature", "refs/heads/main"]
+    assert [ref for ref in refs if not ref.startswith(KEPT_REFS)] == ["refs/heads/feature", "refs/heads/main"]
     assert any(ref.endswith("/tag/deleted-boxed-tag") for ref in refs)
     assert world.git("show", "feature:borrowed.txt") == "borrowed" and world.git("status", "--short") == ""
     assert_fsck_is_clean(world, world.repo)
@@ -172,7 +172,7 @@ def traces(world, ids):
     """Return the refs, worktrees and files that are named after any of the session ids."""
     names = world.git("for-each-ref").splitlines() + world.git("worktree", "list").splitlines()
     names += map(str, world.paths.data.rglob("*"))
-    return [name for name in names if any(id in name for id in ids) and KEPT not in name]
+    return [name for name in names if any(id in name for id in ids) and KEPT_REFS not in name]
 
 
 def test_live_sessions_merge_after_the_check_that_was_trusted(world, golden):

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from graithd.state.environment import doorbell_of
+from graithd.state.environment import doorbell_path
 from graithd.state.state_file import read_state
 from protocol.environment import DOORBELL
 from tests.golden.releases import CHECKOUT, RELEASES, export
@@ -99,7 +99,8 @@ def test_running_agents_outlast_an_upgrade(world, release):
     world.shows("boxed", "tmp-0")
     record = next(each for each in read_state(world.paths.state) if each.name == "probe")
     assert (
-        str(doorbell := doorbell_of(world.paths, record)) == probe.env[DOORBELL] and doorbell.parent.is_dir()
+        str(doorbell := doorbell_path(world.paths, record)) == probe.env[DOORBELL]
+        and doorbell.parent.is_dir()
     )
 
     assert [each["status"] for each in world.json("merge", *shells)["results"]] == ["merged", "merged"]

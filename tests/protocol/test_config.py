@@ -53,12 +53,15 @@ def test_rules_with_a_bom_and_crlf_load_as_clean_ones_do(load, tmp_path):
         return "\ufeff" + text.replace("\n", "\r\n")
 
     assert load(from_windows(clean)) == parse_config(from_windows(clean), tmp_path) == load(clean)
-    assert parse_table(from_windows(rules), tmp_path, schema.Rule) == load(clean)[0].agents["x"].rules[0]
+    assert (
+        parse_table(from_windows(rules), tmp_path, schema.DetectionRule)
+        == load(clean)[0].agents["x"].rules[0]
+    )
 
 
 def test_every_key_has_a_description():
     tables = [kind for kind in msgspec.Struct.__subclasses__() if kind.__module__ == schema.__name__]
-    assert {schema.Config, schema.Rule} <= set(tables)
+    assert {schema.Config, schema.DetectionRule} <= set(tables)
     assert all(key.meaning for kind in tables for _, keys in sections(kind) for key in keys)
 
 
@@ -66,7 +69,8 @@ def test_a_key_without_a_description_is_an_error():
     with pytest.raises(ValueError, match=r"status\.colour has no description"):
         list(
             sections(
-                msgspec.defstruct(schema.Status.__name__, [("ttl", int, 0), ("colour", str, "")]), "status"
+                msgspec.defstruct(schema.StatusConfig.__name__, [("ttl", int, 0), ("colour", str, "")]),
+                "status",
             )
         )
 

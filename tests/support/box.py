@@ -11,17 +11,17 @@ SANDBOX = '[sandbox]\nenabled = true\nbackend = "nono"\n'
 _LOOP = 'while read j; do sh "$j" >"$j.out" 2>&1 </dev/null; echo $? >"$j.tmp"; mv "$j.tmp" "$j.code"; done'
 
 
-def runner(name="box"):
+def script_runner_config(name="box"):
     """Return the config of an agent that runs each script whose path is typed at it."""
     return f'[agents.{name}]\ncommand = "sh"\nargs = ["-c", {json.dumps(_LOOP)}]\n'
 
 
-class Ran(NamedTuple):
+class ScriptResult(NamedTuple):
     code: int
     output: str
 
 
-class Box:
+class SandboxedSession:
     """A test's handle on a sandboxed session whose agent comes from `runner`."""
 
     def __init__(self, world, name):
@@ -37,7 +37,9 @@ class Box:
         job.write_text(script)
         self._world.gr("type", self.name, job)
         until(job.with_suffix(".code").exists, 60, lambda: self._world.gr("logs", self.name))
-        return Ran(int(job.with_suffix(".code").read_text()), job.with_suffix(".out").read_text().strip())
+        return ScriptResult(
+            int(job.with_suffix(".code").read_text()), job.with_suffix(".out").read_text().strip()
+        )
 
     def does(self, script):
         """Run a script that must succeed, and return its output."""

@@ -10,7 +10,7 @@ from tests.support.waiting import alive, until
 _DAEMON = """
 import os, pathlib, signal, sys
 
-from graithd.workspaces.git import GitRunner
+from graithd.workspaces.git.runner import GitRunner
 
 fuse, stream = pathlib.Path(sys.argv.pop(1)), GitRunner.stream
 

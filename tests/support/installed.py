@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 from graithd.sandbox.embedded import nono_problem
-from tests.support.box import SANDBOX, Box, runner
+from tests.support.box import SANDBOX, SandboxedSession, script_runner_config
 from tests.support.waiting import alive, until
 
 CHECKOUT = Path(__file__).parents[2]
@@ -28,9 +28,9 @@ def runs_sessions(world):
     terminal.close()
     assert (world.info("first")["pid"], alive(agent)) == (agent, True)
     if not nono_problem():
-        world.configure(SANDBOX + runner())
+        world.configure(SANDBOX + script_runner_config())
         world.gr("daemon", "reload")
         world.new("box", "--agent", "box")
-        assert Box(world, "box").can(["gr list", f"cat {world.paths.token}"]) == ["gr list"]
+        assert SandboxedSession(world, "box").can(["gr list", f"cat {world.paths.token}"]) == ["gr list"]
     world.gr("daemon", "stop")
     until(lambda: not alive(agent))

@@ -23,7 +23,7 @@ def start_program(argv, cwd, env, tty):
     return subprocess.Popen(argv, cwd=cwd, env=env, stdin=tty)
 
 
-class Terminal:
+class EmulatedTerminal:
     def __init__(self, start, cols=80, rows=24, colors=None):
         """Open the terminal and call `start`, which takes its descriptor and returns a process."""
         self.output = bytearray()

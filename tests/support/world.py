@@ -22,7 +22,7 @@ from protocol.messages.sessions import GetSession, ListSessions
 from protocol.paths import Paths, is_locked
 from tests.support import warm
 from tests.support.puppet import Probe
-from tests.support.terminal import Terminal, start_program
+from tests.support.terminal import EmulatedTerminal, start_program
 from tests.support.waiting import alive, until
 
 BIN = Path(sys.executable).parent
@@ -197,7 +197,7 @@ class World:
                 return warm.Fork(args, self.repo, env, [tty] * 3, imported, self.wrapper)
             return start_program(argv or [*self.wrapper, self.program, *args], self.repo, env, tty)
 
-        terminal = Terminal(start, **options)
+        terminal = EmulatedTerminal(start, **options)
         self._cleanup.callback(terminal.close)
         return terminal
 

@@ -5,40 +5,42 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from gr.agent.context.cells import cells_of
 from gr.agent.context.contents import as_image, as_text, document_kind, fingerprint, read_bytes
-from gr.agent.events import Emit, Notice
+from gr.agent.context.notebook_cells import cells_of
+from gr.agent.events import AgentNotice, Emit
 from gr.agent.history.entries import Prompt
-from gr.agent.permissions.policy import Access, Policy
-from gr.agent.workspace import Workspace, real
+from gr.agent.permissions.policy import Access, PermissionPolicy
+from gr.agent.workspace import AgentWorkspace, real_path
 from protocol.errors import GraithError
 
-LARGEST_ATTACHMENT = 100_000
-MOST_IMAGES = 4
+MAX_ATTACHMENT_BYTES = 100_000
+MAX_IMAGES = 4
 
 _MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n\0]+)"|([^\s\0]+))')
 
 
-def prompt_with_files(text: str, workspace: Workspace, policy: Policy, images: bool, emit: Emit) -> Prompt:
+def prompt_with_files(
+    text: str, workspace: AgentWorkspace, policy: PermissionPolicy, images: bool, emit: Emit
+) -> Prompt:
     """Return a prompt with the files that `text` mentions attached.
 
     An @ that names no file stays as text. A file that cannot be attached is left out, with a notice.
     """
     prompt, blocks = Prompt(text), []
     for path in dict.fromkeys(_mentioned(text, workspace)):
-        name = workspace.show(path)
+        name = workspace.display_path(path)
         try:
             if policy.refusal("Read", Access("read", [path])):
                 raise GraithError("forbidden", "it holds secrets, or a rule denies it")
-            if path.is_relative_to(workspace.folder) and not workspace.holds(path):
-                raise GraithError("forbidden", f"it is a link to {real(path)}", "name that instead")
+            if path.is_relative_to(workspace.folder) and not workspace.contains(path):
+                raise GraithError("forbidden", f"it is a link to {real_path(path)}", "name that instead")
             blocks.append(f'<file path="{name}">\n{_attach(path, prompt, images)}\n</file>')
         except (GraithError, OSError) as error:
-            emit(Notice(f"{name} is not attached: {error}"))
+            emit(AgentNotice(f"{name} is not attached: {error}"))
     return Prompt(text, attached="\n".join(blocks), images=prompt.images, seen=prompt.seen)
 
 
-def _mentioned(text: str, workspace: Workspace) -> Iterator[Path]:
+def _mentioned(text: str, workspace: AgentWorkspace) -> Iterator[Path]:
     for quoted, bare in _MENTION.findall(text):
         paths = (workspace.path(name) for name in (quoted, bare, bare.rstrip(".,;:!?)'\"")) if name)
         if path := next(filter(os.path.exists, paths), None):
@@ -53,9 +55,9 @@ def _attach(path: Path, prompt: Prompt, images: bool) -> str:
         )
     data = read_bytes(path)
     if image := as_image(path, data):
-        if not images or len(prompt.images) == MOST_IMAGES:
+        if not images or len(prompt.images) == MAX_IMAGES:
             raise GraithError(
-                "invalid", f"the model takes {MOST_IMAGES if images else 'no'} images in a prompt"
+                "invalid", f"the model takes {MAX_IMAGES if images else 'no'} images in a prompt"
             )
         prompt.images.append(image)
         return "(The image follows.)"
@@ -63,7 +65,7 @@ def _attach(path: Path, prompt: Prompt, images: bool) -> str:
         return f"(A {kind}, which Read can show.)"
     cells = cells_of(path, data)
     text = as_text(path, data) if cells is None else "\n".join(cell.shown for cell in cells)
-    if len(text.encode(errors="replace")) > LARGEST_ATTACHMENT:
+    if len(text.encode(errors="replace")) > MAX_ATTACHMENT_BYTES:
         raise GraithError("too_large", "it is over the limit of 100 KB", "the model can read it in parts")
     prompt.seen |= fingerprint(path, data)
     return text.removesuffix("\n")

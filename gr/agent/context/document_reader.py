@@ -7,7 +7,7 @@ import sys
 
 import msgspec
 
-from gr.agent.context.excerpts import Excerpt, Window, cut
+from gr.agent.context.excerpts import Excerpt, ReadWindow, truncate_line
 from protocol.errors import GraithError
 
 MAX_MEMORY = 2 << 30
@@ -18,7 +18,7 @@ _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # This begins an .xls file, and any workbo
 _NO_TEXT = "(No text.)"
 
 
-def pdf(data: bytes, window: Window) -> Excerpt:
+def pdf(data: bytes, window: ReadWindow) -> Excerpt:
     import pypdf
 
     reader, found = pypdf.PdfReader(io.BytesIO(data)), list[str]()
@@ -37,7 +37,7 @@ def pdf(data: bytes, window: Window) -> Excerpt:
     return excerpt
 
 
-def spreadsheet(data: bytes, window: Window, name: str) -> Excerpt:
+def spreadsheet(data: bytes, window: ReadWindow, name: str) -> Excerpt:
     import python_calamine
 
     try:
@@ -70,14 +70,16 @@ def spreadsheet(data: bytes, window: Window, name: str) -> Excerpt:
 def _format_cell(value: object) -> str:
     """Format a cell on one line. Fractions get 15 digits, since a 16th is noise, and whole numbers 16."""
     text = f"{value:.{15 if value % 1 else 16}g}" if isinstance(value, float) else str(value)
-    return cut(text.replace("\r\n", "\n").replace("\n", "\\n").replace("\t", "\\t"), MAX_CELL_LENGTH)
+    return truncate_line(
+        text.replace("\r\n", "\n").replace("\n", "\\n").replace("\t", "\\t"), MAX_CELL_LENGTH
+    )
 
 
 def _encrypted(cause: str = "is encrypted") -> GraithError:
     return GraithError("invalid", cause, "ask for a copy with no password")
 
 
-def excerpt_of(kind: str, window: Window, sheet: str, data: bytes) -> Excerpt:
+def excerpt_of(kind: str, window: ReadWindow, sheet: str, data: bytes) -> Excerpt:
     try:
         return pdf(data, window) if kind == "PDF" else spreadsheet(data, window, sheet)
     except ImportError:
@@ -97,7 +99,7 @@ def main() -> None:
     answer: object
     try:
         answer = excerpt_of(
-            *msgspec.json.decode(sys.argv[1], type=tuple[str, Window, str]), sys.stdin.buffer.read()
+            *msgspec.json.decode(sys.argv[1], type=tuple[str, ReadWindow, str]), sys.stdin.buffer.read()
         )
     except GraithError as error:
         answer = vars(error)

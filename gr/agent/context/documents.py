@@ -6,13 +6,13 @@ import sys
 
 import msgspec
 
-from gr.agent.context.excerpts import Excerpt, Window
+from gr.agent.context.excerpts import Excerpt, ReadWindow
 from protocol.errors import GraithError, received_error
 
 READ_TIMEOUT = 60
 
 
-async def read_document(name: str, data: bytes, kind: str, window: Window, sheet: str = "") -> Excerpt:
+async def read_document(name: str, data: bytes, kind: str, window: ReadWindow, sheet: str = "") -> Excerpt:
     asked = msgspec.json.encode([kind, window, sheet])
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-E", "-m", "gr.agent.context.document_reader", asked),

@@ -6,15 +6,15 @@ from typing import NamedTuple
 from protocol.text import counted
 
 
-class Window(NamedTuple):
+class ReadWindow(NamedTuple):
     """The range of a file's parts that the model has asked for, and the room that there is to show them."""
 
     first: int  # Parts are numbered from 1.
-    most: int
+    limit: int
     max_characters: int  # This is in characters.
 
     def numbers(self, total: int) -> range:
-        return range(self.first, min(self.first + self.most, total + 1))
+        return range(self.first, min(self.first + self.limit, total + 1))
 
     def excerpt(self, parts: Iterable[str], total: int, unit: str, whole: str = "file") -> "Excerpt":
         """Join as many of `parts` as fit, and say how to read on. The first is shown however long it is.
@@ -43,6 +43,6 @@ class Excerpt(NamedTuple):
         return counted(self.parts, self.unit)
 
 
-def cut(line: str, longest: int) -> str:
+def truncate_line(line: str, longest: int) -> str:
     """Shorten a line to `longest` characters, and say how many were left out."""
     return line if len(line) <= longest else f"{line[:longest]}[… {len(line) - longest} more characters]"

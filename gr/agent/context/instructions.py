@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from gr.agent.workspace import Workspace, real
+from gr.agent.workspace import AgentWorkspace, real_path
 from protocol.paths import default_config
 
 MAX_INSTRUCTION_BYTES = 32 << 10
@@ -26,7 +26,7 @@ class Instructions:
     repository down to the working folder.
     """
 
-    def __init__(self, workspace: Workspace, concealed: Callable[[str], bool], enabled: bool) -> None:
+    def __init__(self, workspace: AgentWorkspace, concealed: Callable[[str], bool], enabled: bool) -> None:
         self._workspace = workspace
         self._concealed = concealed
         self._enabled = enabled
@@ -34,12 +34,12 @@ class Instructions:
         self.files: list[Path] = []
         personal = [default_config().parent, Path.home() / ".claude"]
         found = [each for folder in personal for each in self._found_in(folder, folder, trusted=True)]
-        self.standing = self._format_unseen([*found, *self._found_down_to(workspace.folder)])
+        self.for_system_prompt = self._format_unseen([*found, *self._found_down_to(workspace.folder)])
         self._in_system_prompt = set(self._shown)
 
     def new_for(self, paths: list[Path]) -> str:
         """Return the instructions for the folders of `paths`, less those that the model has seen as is."""
-        folders = [path if path.is_dir() else path.parent for path in map(real, paths)]
+        folders = [path if path.is_dir() else path.parent for path in map(real_path, paths)]
         return self._format_unseen([each for folder in folders for each in self._found_down_to(folder)])
 
     def forget_nested(self) -> None:
@@ -62,15 +62,15 @@ class Instructions:
             path = folder / name
             if self._enabled and self._is_usable(path, Path("/") if trusted else boundary):
                 with contextlib.suppress(PermissionError):  # A sandbox may forbid reading it.
-                    yield path, self._expanded(path, boundary, [real(path)])
+                    yield path, self._expanded(path, boundary, [real_path(path)])
 
     def _is_usable(self, path: Path, boundary: Path) -> bool:
-        inside = real(path).is_relative_to(real(boundary)) and ".git" not in real(path).parts
+        inside = real_path(path).is_relative_to(real_path(boundary)) and ".git" not in real_path(path).parts
         return (
             inside
             and os.path.isfile(path)
             and os.access(path, os.R_OK)
-            and not self._concealed(str(real(path)))
+            and not self._concealed(str(real_path(path)))
         )
 
     def _expanded(self, path: Path, boundary: Path, chain: list[Path]) -> str:
@@ -84,11 +84,11 @@ class Instructions:
             target = path.parent / os.path.expanduser(found[1].replace("\0", ""))
             if not self._is_usable(target, boundary):
                 return f"<!-- {found[1]} is not included: it is missing, secret or out of bounds -->"
-            if real(target) in chain or len(chain) > MAX_INCLUDE_DEPTH:
+            if real_path(target) in chain or len(chain) > MAX_INCLUDE_DEPTH:
                 return f"<!-- {found[1]} is not included: it includes itself, or is nested too deeply -->"
             if target.stat().st_size > MAX_INCLUDE_BYTES or room < 0:
                 return f"<!-- {found[1]} is not included: it is too large -->"
-            room -= len(text := self._expanded(target, boundary, [*chain, real(target)]))
+            room -= len(text := self._expanded(target, boundary, [*chain, real_path(target)]))
             return text
 
         with path.open(encoding="utf-8-sig", errors="replace") as file:

@@ -15,7 +15,7 @@ _ARGUMENT = re.compile(r"\$ARGUMENTS(?:\[\d\])?|\$\d(?![.,]?\d)")
 
 
 @dataclass
-class Page:
+class MarkdownFile:
     name: str
     body: str
     fields: dict[str, Any]
@@ -23,7 +23,7 @@ class Page:
     group: str = ""  # This is the name of the file's plugin or subfolder.
 
     @classmethod
-    def read(cls, name: str, path: Path) -> "Page":
+    def read(cls, name: str, path: Path) -> "MarkdownFile":
         if path.stat().st_size > MAX_MARKDOWN_BYTES:
             raise GraithError("too_large", "it is over the limit of 256 KiB")
         fields, body = front_matter.split(path.read_text("utf-8-sig"))
@@ -42,7 +42,7 @@ class Page:
         value = self.text(key).lower()
         return value in ("true", "yes", "on", "1") if value else default
 
-    def filled(self, arguments: str) -> str:
+    def with_arguments(self, arguments: str) -> str:
         """Return the body with $ARGUMENTS, $1 and the like filled in.
 
         If the body uses none of the arguments, they are appended to it.

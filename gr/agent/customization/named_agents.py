@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from gr.agent.customization.markdown_file import Page
-from gr.agent.permissions.rules import Rule, split_rules
+from gr.agent.customization.markdown_file import MarkdownFile
+from gr.agent.permissions.rules import PermissionRule, split_rules
 from gr.agent.permissions.tool_traits import MCP_PREFIX, canonical_name, traits_of
 from protocol.errors import GraithError
 
@@ -13,7 +13,7 @@ _CLAUDE_MODEL_ALIASES = "inherit", "haiku", "sonnet", "opus", "fable"
 
 
 @dataclass(frozen=True)
-class Persona:
+class NamedAgent:
     name: str
     description: str
     prompt: str = ""
@@ -25,7 +25,7 @@ class Persona:
     withheld: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, page: Page) -> "Persona":
+    def of(cls, page: MarkdownFile) -> "NamedAgent":
         """Build a named agent from its Markdown file."""
         tools, withheld = _tools(page.text("tools")), _tools(page.text("disallowedTools"))
         writes = not tools or any(map(_may_write, tools))
@@ -48,19 +48,21 @@ class Persona:
             withheld=withheld,
         )
 
-    def admits(self, tool: str) -> bool:
+    def has_tool(self, tool: str) -> bool:
         """Whether the named agent is offered the tool."""
         if self.read_only and traits_of(tool).effect == "edit":
             return False
-        if any(Rule(each).denies_all_of(tool) for each in self.withheld):
+        if any(PermissionRule(each).denies_all_of(tool) for each in self.withheld):
             return False
         names = tool, traits_of(tool).comes_with or tool
-        return not self.tools or any(Rule(each).allows_all_of(name) for each in self.tools for name in names)
+        return not self.tools or any(
+            PermissionRule(each).allows_all_of(name) for each in self.tools for name in names
+        )
 
 
 def _tools(listed: str) -> tuple[str, ...]:
     """Parse a list of tools into graith's names for them, and drop any patterns."""
-    names = (Rule.parse(each.partition("(")[0]).tool for each in split_rules(listed))
+    names = (PermissionRule.parse(each.partition("(")[0]).tool for each in split_rules(listed))
     return tuple(map(canonical_name, names))
 
 
@@ -68,16 +70,16 @@ def _may_write(tool: str) -> bool:
     return tool.startswith(("*", MCP_PREFIX)) or traits_of(tool).effect in ("edit", "shell")
 
 
-BUILD = Persona("build", "Reads, edits and runs commands.")
+DEFAULT_AGENT = NamedAgent("build", "Reads, edits and runs commands.")
 BUILTIN_AGENTS = [
-    BUILD,
-    Persona(
+    DEFAULT_AGENT,
+    NamedAgent(
         "plan",
         "Only reads, and works out how to do something.",
         "Study the code, and answer with a plan: the steps, the files that each touches, and the risks.",
         read_only=True,
     ),
-    Persona(
+    NamedAgent(
         "explore",
         "Only searches and reads, to answer a question about code.",
         "Find the answer with as few reads as will do. Give it briefly, with each place as path:line.",

@@ -13,7 +13,7 @@ import msgspec
 from protocol.errors import GraithError
 from protocol.paths import default_config, tilde
 
-ROOT = "CLAUDE_PLUGIN_ROOT"  # A plugin's commands find its files through this variable.
+PLUGIN_ROOT_VARIABLE = "CLAUDE_PLUGIN_ROOT"  # A plugin's commands find its files through this variable.
 MANIFEST = ".claude-plugin/plugin.json"
 
 _Content = TypeVar("_Content")
@@ -24,7 +24,7 @@ class Plugin(NamedTuple):
     folder: Path
     manifest: dict[str, Any]
 
-    def places(self, key: str, usual: str) -> list[Path]:
+    def paths_for(self, key: str, usual: str) -> list[Path]:
         """Return the paths that hold one kind of content: the `usual` one, and any that the manifest names.
 
         If the manifest has the content inline under `key`, the manifest's own path is among them.

@@ -12,17 +12,17 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from gr.agent.customization import named_agents as personas
-from gr.agent.customization.markdown_file import Page
-from gr.agent.customization.named_agents import Persona
-from gr.agent.customization.plugins import ROOT, Plugin, find_plugins
-from gr.agent.options import Options
-from gr.agent.workspace import Workspace, real
-from protocol.config.load import nearest
+from gr.agent.customization.markdown_file import MarkdownFile
+from gr.agent.customization.named_agents import NamedAgent
+from gr.agent.customization.plugins import PLUGIN_ROOT_VARIABLE, Plugin, find_plugins
+from gr.agent.options import AgentOptions
+from gr.agent.workspace import AgentWorkspace, real_path
+from protocol.config.load import did_you_mean
 from protocol.errors import GraithError
 from protocol.paths import default_config, tilde
 
 MAX_FILES_PER_GLOB = 500  # This limit is for each glob in each folder.
-SKILL = "SKILL.md"
+SKILL_FILE = "SKILL.md"
 
 _NESTED = ["*.md", "*/*.md", "*/*/*.md"]
 _STYLES = {
@@ -42,7 +42,7 @@ class SearchFolder(NamedTuple):
     plugin: Plugin | None = None
 
 
-class Library:
+class Customizations:
     """The skills, commands, named agents, output styles and plugins that are available to a run.
 
     Nothing is read until it is asked for. A faulty file is left out, with a warning.
@@ -50,8 +50,8 @@ class Library:
 
     def __init__(
         self,
-        options: Options,
-        workspace: Workspace,
+        options: AgentOptions,
+        workspace: AgentWorkspace,
         concealed: Callable[[str], bool],
         warn: Callable[[str], None],
         import_tools: Callable[[], None],
@@ -67,33 +67,33 @@ class Library:
         return [] if self._options.bare else find_plugins(self._options.settings.plugins, self._warn)
 
     @functools.cached_property
-    def skills(self) -> dict[str, Page]:
+    def skills(self) -> dict[str, MarkdownFile]:
         named = [] if self._options.bare else self._options.settings.skill_dirs
         shelves = [
             *self._search_path("skills"),
             *(SearchFolder(self._workspace.path(name)) for name in named),
         ]
-        return self._load_all(shelves, [f"*/{SKILL}", "*.md"], lambda page: page)
+        return self._load_all(shelves, [f"*/{SKILL_FILE}", "*.md"], lambda page: page)
 
     @functools.cached_property
-    def commands(self) -> dict[str, Page]:
+    def commands(self) -> dict[str, MarkdownFile]:
         return self._load_all(self._search_path("commands"), _NESTED, lambda page: page, by_file=True)
 
     @property
-    def typeable(self) -> dict[str, Page]:
+    def slash_commands(self) -> dict[str, MarkdownFile]:
         """The commands and skills that the person can run as /NAME."""
         skills = {name: x for name, x in self.skills.items() if x.flag("user-invocable", True)}
         return self.commands | skills
 
     @functools.cached_property
-    def personas(self) -> dict[str, Persona]:
+    def named_agents(self) -> dict[str, NamedAgent]:
         self._import_tools()  # Whether a named agent may write depends on what its tools have declared.
         own = {each.name: each for each in personas.BUILTIN_AGENTS}
-        return own | self._load_all(self._search_path("agents"), _NESTED, Persona.of)
+        return own | self._load_all(self._search_path("agents"), _NESTED, NamedAgent.of)
 
     @functools.cached_property
-    def styles(self) -> dict[str, Page]:
-        own = {name: Page(name, body, {}) for name, body in _STYLES.items()}
+    def styles(self) -> dict[str, MarkdownFile]:
+        own = {name: MarkdownFile(name, body, {}) for name, body in _STYLES.items()}
         return own | self._load_all(self._search_path("output-styles"), ["*.md"], lambda page: page)
 
     def _search_path(self, kind: str) -> list[SearchFolder]:
@@ -108,14 +108,18 @@ class Library:
         return [
             *(SearchFolder(each / kind, root) for each in projects if each not in own),
             *(SearchFolder(each / kind) for each in own),
-            *(SearchFolder(place, plugin=each) for each in self.plugins for place in each.places(key, kind)),
+            *(
+                SearchFolder(place, plugin=each)
+                for each in self.plugins
+                for place in each.paths_for(key, kind)
+            ),
         ]
 
     def _load_all(
         self,
         shelves: list[SearchFolder],
         patterns: list[str],
-        make: Callable[[Page], _Item],
+        make: Callable[[MarkdownFile], _Item],
         by_file: bool = False,
     ) -> dict[str, _Item]:
         """Load the files that match `patterns`, by name.
@@ -138,8 +142,8 @@ class Library:
                     self._warn(f"{tilde(path)} is left out: {error}")
         return found
 
-    def _load(self, path: Path, shelf: SearchFolder, by_file: bool) -> Page:
-        target = real(path)
+    def _load(self, path: Path, shelf: SearchFolder, by_file: bool) -> MarkdownFile:
+        target = real_path(path)
         if (
             not target.is_relative_to(shelf.boundary)
             or ".git" in target.parts
@@ -148,14 +152,14 @@ class Library:
             raise GraithError(
                 "forbidden", "it leads out of the repository, or to a file that may not be read"
             )
-        place = path.parent if path.name == SKILL else path.with_suffix("")
-        page = Page.read(_as_name(place.name), path)
+        place = path.parent if path.name == SKILL_FILE else path.with_suffix("")
+        page = MarkdownFile.read(_as_name(place.name), path)
         # A `name` with spaces or punctuation is only a title.
         if not by_file and _as_name(name := page.text("name")) == name:
             page.name = name or page.name
         folders = {"CLAUDE_SKILL_DIR": target.parent, "CLAUDE_PROJECT_DIR": self._workspace.root}
         if shelf.plugin:
-            page.group, folders[ROOT] = _as_name(shelf.plugin.name), shelf.plugin.folder
+            page.group, folders[PLUGIN_ROOT_VARIABLE] = _as_name(shelf.plugin.name), shelf.plugin.folder
         elif shelf.folder in place.parent.parents:
             page.group = _as_name(place.parent.name)
         for variable, folder in folders.items():
@@ -168,11 +172,11 @@ def key_of(name: str, items: Container[str]) -> str:
     return name if name in items else name.rpartition(":")[2]
 
 
-def named(kind: str, name: str, items: dict[str, _Item]) -> _Item:
+def look_up(kind: str, name: str, items: dict[str, _Item]) -> _Item:
     """Look up an item by name, or raise an error that suggests the nearest name."""
     name = key_of(name, items)
     if name not in items:
-        hint = nearest(name, items) or (f"use one of {', '.join(items)}" if items else "")
+        hint = did_you_mean(name, items) or (f"use one of {', '.join(items)}" if items else "")
         raise GraithError("not_found", f"there is no {kind} {name[:80]!r}", hint)
     return items[name]
 
@@ -186,8 +190,8 @@ def _files(folder: Path, patterns: list[str]) -> Iterator[Path]:
         yield folder
         return
     # The other files in a skill's folder are not skills.
-    if f"*/{SKILL}" in patterns and os.path.isfile(folder / SKILL):
-        patterns = [SKILL, f"*/{SKILL}"]
+    if f"*/{SKILL_FILE}" in patterns and os.path.isfile(folder / SKILL_FILE):
+        patterns = [SKILL_FILE, f"*/{SKILL_FILE}"]
     for pattern in patterns if os.access(folder, os.R_OK) else []:
         paths = sorted(islice(folder.glob(pattern), MAX_FILES_PER_GLOB))
         yield from (path for path in paths if os.path.isfile(path) and path.name.lower() != "readme.md")

@@ -18,11 +18,11 @@ from gr.agent.extensions.notebook_edit import NotebookEditing
 from gr.agent.extensions.shell_sandbox import ShellSandboxing
 from gr.agent.extensions.skills import Skills
 from gr.agent.extensions.web_search import WebSearching
-from gr.agent.runtime import Run
+from gr.agent.runtime import Runtime
 from gr.agent.tools.extension import Extension, Extensions
 
 # --bare leaves these out, since they read the person's or the project's files, or start their programs.
-UNLESS_BARE: list[Callable[[Run], Extension]] = [
+UNLESS_BARE: list[Callable[[Runtime], Extension]] = [
     Formatters,
     LanguageServers,
     Hooks,
@@ -30,7 +30,7 @@ UNLESS_BARE: list[Callable[[Run], Extension]] = [
     McpServers,
     Memory,
 ]
-ALWAYS: list[Callable[[Run], Extension]] = [
+ALWAYS: list[Callable[[Runtime], Extension]] = [
     NamedAgentExtension,
     Checkpoints,
     ShellSandboxing,
@@ -41,6 +41,6 @@ ALWAYS: list[Callable[[Run], Extension]] = [
 ]
 
 
-def extensions_of(run: Run) -> Extensions:
+def create_extensions(run: Runtime) -> Extensions:
     kinds = ALWAYS if run.options.bare else UNLESS_BARE + ALWAYS
     return Extensions([kind(run) for kind in kinds])

@@ -4,29 +4,29 @@ import contextlib
 from pathlib import Path
 
 from gr.agent.context.contents import fingerprint, read_bytes
-from gr.agent.history.entries import Call
+from gr.agent.history.entries import ToolCall
 from gr.agent.programs import run_program
-from gr.agent.runtime import Run
-from gr.agent.tools.base import Bench, Output
+from gr.agent.runtime import Runtime
+from gr.agent.tools.base import ToolContext, ToolOutput
 from gr.agent.tools.extension import Extension
-from gr.agent.workspace import Workspace
+from gr.agent.workspace import AgentWorkspace
 from protocol.errors import GraithError
 
 FORMAT_TIMEOUT = 30
 
 
 class Formatters(Extension):
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Runtime) -> None:
         self._run = run
 
-    async def after_call(self, context: Bench, call: Call, output: Output) -> None:
+    async def after_call(self, context: ToolContext, call: ToolCall, output: ToolOutput) -> None:
         for path in output.written:
             for name, formatter in self._run.settings.formatters.items():
                 if path.name.endswith(tuple(f".{each.lstrip('.')}" for each in formatter.extensions)):
                     await self._format(name, formatter.command, path, output)
                     break
 
-    async def _format(self, name: str, command: list[str], path: Path, output: Output) -> None:
+    async def _format(self, name: str, command: list[str], path: Path, output: ToolOutput) -> None:
         argv = command if any("{file}" in word for word in command) else [*command, "{file}"]
         workspace = self._run.workspace
         try:
@@ -37,13 +37,14 @@ class Formatters(Extension):
             self._run.warn(f"the formatter {name} failed: {error}")
             return
         if done.code:  # The usual cause is a syntax error, which the model has to mend.
-            output.text += (
-                f"\n{name} could not format {workspace.show(path)}: {(done.errors or done.output)[:1000]}"
-            )
+            cause = (done.errors or done.output)[:1000]
+            output.text += f"\n{name} could not format {workspace.display_path(path)}: {cause}"
         report_external_change(output, path, f"{name} then reformatted", workspace)
 
 
-def report_external_change(output: Output, path: Path, description: str, workspace: Workspace) -> None:
+def report_external_change(
+    output: ToolOutput, path: Path, description: str, workspace: AgentWorkspace
+) -> None:
     """Tell the model if another program has changed a file that a tool has just written.
 
     The new content counts as seen, so the model can edit the file without reading it again.
@@ -51,5 +52,5 @@ def report_external_change(output: Output, path: Path, description: str, workspa
     with contextlib.suppress(GraithError, OSError):
         now = fingerprint(path, read_bytes(path))
         if any(output.seen.get(name, digest) != digest for name, digest in now.items()):
-            output.text += f"\n{description} {workspace.show(path)}."
+            output.text += f"\n{description} {workspace.display_path(path)}."
             output.seen |= now

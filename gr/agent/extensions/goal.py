@@ -16,12 +16,12 @@ from msgspec import Meta
 
 from gr.agent.events import ToolEnd, ToolStart
 from gr.agent.history.conversation import Conversation
-from gr.agent.history.entries import Call, Message, Prompt, last_announcement
-from gr.agent.permissions.shell import parse
-from gr.agent.runtime import Run
+from gr.agent.history.entries import ConversationMessage, Prompt, ToolCall, last_announcement
+from gr.agent.permissions.shell_parser import parse_shell
+from gr.agent.runtime import Runtime
 from gr.agent.threads import in_thread
 from gr.agent.tools import shell
-from gr.agent.tools.base import Bench, Offer, Output, Tool
+from gr.agent.tools.base import Tool, ToolContext, ToolOffer, ToolOutput
 from gr.agent.tools.extension import Extension
 from gr.agent.workspace import listed_files
 from protocol.errors import GraithError
@@ -52,10 +52,10 @@ class Check(Tool):
     def is_concurrent(self) -> bool:
         return False
 
-    async def resolved(self, context: Bench) -> Tool:
+    async def resolved(self, context: ToolContext) -> Tool:
         if _hides_failure(self.command):
             raise GraithError("invalid", "this could hide a failure", "use one line, joined only with &&")
-        if {command.program for command in parse(self.command).commands} <= _TRIVIAL_PROGRAMS:
+        if {command.program for command in parse_shell(self.command).commands} <= _TRIVIAL_PROGRAMS:
             raise GraithError("invalid", "this proves nothing", "run the tests, the build or the program")
         return CheckCommand(self.command, CHECK_TIMEOUT)
 
@@ -65,7 +65,7 @@ class CheckCommand(shell.Bash):
 
     judged_as = "Bash"
 
-    async def run(self, context: Bench) -> Output:
+    async def run(self, context: ToolContext) -> ToolOutput:
         output = await super().run(context)
         await context.extensions[Goals].record(self.command, passed=not output.failed)
         return output
@@ -94,7 +94,7 @@ class Goal:
 class Goals(Extension):
     tools = [Check]
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Runtime) -> None:
         self._run = run
         self._conversation: Conversation | None = None
         self._edits = 0
@@ -105,7 +105,7 @@ class Goals(Extension):
         """The current goal, unless it has been met."""
         return self.goal if self.goal and not self.goal.met else None
 
-    def offers(self) -> list[Offer]:
+    def offers(self) -> list[ToolOffer]:
         return super().offers() if self.open and not self.open.check else []
 
     def footer(self) -> str:
@@ -118,7 +118,7 @@ class Goals(Extension):
         command.
         """
         if conversation is not self._conversation and (self._conversation or not self.goal):
-            if not (note := _note_of_open_goal(conversation.record)):
+            if not (note := _note_of_open_goal(conversation.all_messages)):
                 self.goal = None
             elif self.goal and self.goal.note == note.text:  # The same goal keeps its check after /rewind.
                 self.goal = Goal(self.goal.text, self.goal.check)
@@ -128,7 +128,7 @@ class Goals(Extension):
 
     def set(self, conversation: Conversation, goal: Goal | None) -> None:
         self._conversation, self.goal = conversation, goal
-        if not goal and _note_of_open_goal(conversation.record):
+        if not goal and _note_of_open_goal(conversation.all_messages):
             conversation.add(Prompt(_ENDED, typed=False, announces="goal_ended"))
 
     async def record(self, check: str, passed: bool) -> None:
@@ -136,23 +136,23 @@ class Goals(Extension):
         if goal := self.open:
             goal.passed, goal.passed_on = (check, await self._files_fingerprint()) if passed else ("", None)
 
-    async def before_turn(self, context: Bench) -> None:
+    async def before_turn(self, context: ToolContext) -> None:
         self.adopt(context.conversation)
         if self.open:
             self.open.stops = []
 
-    async def before_step(self, context: Bench) -> None:
+    async def before_step(self, context: ToolContext) -> None:
         """Tell the model of an open goal that is new, or whose note was lost to a compaction."""
         if goal := self.open:
             note = _note_of_open_goal(context.conversation.messages)
             if not note or note.text != goal.note:
                 context.conversation.add(Prompt(goal.note, typed=False, announces="goal_set", goal=goal.text))
 
-    async def after_call(self, context: Bench, call: Call, output: Output) -> None:
+    async def after_call(self, context: ToolContext, call: ToolCall, output: ToolOutput) -> None:
         # This counts edits to ignored files too, which the file stats miss.
         self._edits += bool(output.written)
 
-    async def before_stop(self, context: Bench, answer: str) -> str:
+    async def before_stop(self, context: ToolContext, answer: str) -> str:
         if not (goal := self.open):
             return ""
         reason, detail = await self._unmet_reason(context, goal)
@@ -173,14 +173,14 @@ class Goals(Extension):
         self._run.warn(f"the goal is not met yet: {reason}")
         return f"[graith] The goal is not met yet: {reason}. Go on.\n{detail}".strip()
 
-    async def _unmet_reason(self, context: Bench, goal: Goal) -> tuple[str, str]:
+    async def _unmet_reason(self, context: ToolContext, goal: Goal) -> tuple[str, str]:
         """Return why the goal is not met, and details for the model. Both are empty if it is met."""
         if left := [task.content for task in context.conversation.tasks if task.status != "completed"]:
             return f"{counted(len(left), 'task')} still open", "\n".join(f"- {each}" for each in left)
         if goal.check:
             output = await self._run_check(context, goal)
             return (
-                (f"`{goal.check}` fails", context.outputs.bounded(output.text)) if output.failed else ("", "")
+                (f"`{goal.check}` fails", context.outputs.shorten(output.text)) if output.failed else ("", "")
             )
         if goal.passed_on != await self._files_fingerprint():
             return (
@@ -189,7 +189,7 @@ class Goals(Extension):
             )
         return "", ""
 
-    async def _run_check(self, context: Bench, goal: Goal) -> Output:
+    async def _run_check(self, context: ToolContext, goal: Goal) -> ToolOutput:
         id, began = os.urandom(4).hex(), time.monotonic()
         self._run.emit(ToolStart(id, "Check", goal.check))
         output = await CheckCommand(goal.check, CHECK_TIMEOUT).run(context)
@@ -217,7 +217,7 @@ def _hides_failure(command: str) -> bool:
     return bool(re.search(r"[;|&\n]", unquoted))
 
 
-def _note_of_open_goal(messages: list[Message]) -> Prompt | None:
+def _note_of_open_goal(messages: list[ConversationMessage]) -> Prompt | None:
     """Return the note that set the latest goal, unless a later note has ended that goal."""
     note = last_announcement(messages, "goal_set", "goal_ended")
     return note if note and note.announces == "goal_set" else None

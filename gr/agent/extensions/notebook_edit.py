@@ -6,19 +6,19 @@ import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from gr.agent.context.cells import Notebook
-from gr.agent.runtime import Run
-from gr.agent.tools.base import Bench, Output, about
-from gr.agent.tools.changes import Changes
-from gr.agent.tools.editing import Editor
+from gr.agent.context.notebook_cells import JupyterNotebook
+from gr.agent.runtime import Runtime
+from gr.agent.tools.base import ToolContext, ToolOutput, about
+from gr.agent.tools.editing import EditTool
 from gr.agent.tools.extension import Extension
+from gr.agent.tools.staged_changes import StagedChanges
 from protocol.errors import GraithError
 
 _EMPTY_NOTEBOOK = '{\n "cells": [],\n "metadata": {},\n "nbformat": 4,\n "nbformat_minor": 5\n}\n'
 _JSON_SEPARATORS = re.compile(r"[\s,:]*")
 
 
-class NotebookEdit(Editor):
+class NotebookEdit(EditTool):
     """Replace, insert or delete a cell of a Jupyter notebook that you have read. A replaced cell loses its
     outputs. An insert creates a notebook that does not exist."""
 
@@ -32,10 +32,10 @@ class NotebookEdit(Editor):
     synonyms = {"file_path": "notebook_path"}
 
     @property
-    def names(self) -> list[str]:
+    def file_names(self) -> list[str]:
         return [self.notebook_path]
 
-    def stage(self, changes: Changes) -> None:
+    def stage(self, changes: StagedChanges) -> None:
         if not self.notebook_path.lower().endswith(".ipynb"):
             raise GraithError("invalid", f"{self.notebook_path} is not an .ipynb file", "use Edit")
         if self.new_source is None and self.edit_mode != "delete":
@@ -52,11 +52,11 @@ class NotebookEdit(Editor):
             named = {"id": _new_id(text)} if notebook.nbformat_minor >= 5 else {}
             file.text = layout.insert_cell(index + 1, self._updated_cell({"metadata": {}} | named))
 
-    async def run(self, context: Bench) -> Output:
-        self.stage(changes := Changes(context))
+    async def run(self, context: ToolContext) -> ToolOutput:
+        self.stage(changes := StagedChanges(context))
         file = changes.open(self.notebook_path)
         before, after = (self._parse(text or _EMPTY_NOTEBOOK) for text in (file.before, file.text))
-        output, index = changes.make(), self._index(before)
+        output, index = changes.write(), self._index(before)
         if self.edit_mode == "insert":
             output.text += f"\nThe new cell is {after.cells[index + 1].id}."
         moved = enumerate(before.cells[index + 1 :], index + 2) if self.edit_mode != "replace" else []
@@ -65,14 +65,14 @@ class NotebookEdit(Editor):
             output.seen = {}  # Otherwise another call in the same response could edit the wrong cell.
         return output
 
-    def _parse(self, text: str) -> Notebook:
+    def _parse(self, text: str) -> JupyterNotebook:
         try:
-            return Notebook.parse(text.encode())
+            return JupyterNotebook.parse(text.encode())
         except ValueError as error:
             cause = f"{self.notebook_path} is not a notebook of format 4 ({error})"
             raise GraithError("invalid", cause, "mend it with Edit") from None
 
-    def _index(self, notebook: Notebook) -> int:
+    def _index(self, notebook: JupyterNotebook) -> int:
         if self.edit_mode == "insert" and not self.cell_id:
             return -1
         ids = [cell.id for cell in notebook.cells]
@@ -164,5 +164,5 @@ def _spans(text: str, opening: int) -> Iterator[slice]:
 class NotebookEditing(Extension):
     tools = (NotebookEdit,)
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Runtime) -> None:
         pass

@@ -11,17 +11,17 @@ from typing import Annotated
 
 import msgspec
 
-from gr.agent.data_dir import home
-from gr.agent.runtime import Run
+from gr.agent.data_dir import agent_home
+from gr.agent.runtime import Runtime
 from gr.agent.threads import in_thread
 from gr.agent.tools import shell
-from gr.agent.tools.base import Bench, Offer, Output, Person, Tool
+from gr.agent.tools.base import Person, Tool, ToolContext, ToolOffer, ToolOutput
 from gr.agent.tools.extension import Extension
 from protocol.config.providers import PROVIDERS
 from protocol.environment import SOCKET
 from protocol.errors import GraithError
 from protocol.git import try_git
-from protocol.messages.sandbox import ShellTerms, ShellWrapper
+from protocol.messages.sandbox import ShellSandboxSettings, ShellWrapper
 from protocol.text import inert_line
 
 NO, ONCE, FOR_THIS_RUN = "No", "Yes, once", "Yes, and this command from now on in this run"
@@ -52,7 +52,7 @@ class BashOutside(Tool):
     def is_concurrent(self) -> bool:
         return False
 
-    async def resolved(self, context: Bench) -> Tool:
+    async def resolved(self, context: ToolContext) -> Tool:
         return UnsandboxedCommand(self.command, self.timeout, self.run_in_background)
 
 
@@ -61,23 +61,23 @@ class UnsandboxedCommand(shell.Bash):
 
     judged_as = "Bash"
 
-    async def run(self, context: Bench) -> Output:
+    async def run(self, context: ToolContext) -> ToolOutput:
         if not context.person:
             raise GraithError("unattended", "nobody is there to let it out of the sandbox")
         if refusal := await context.extensions[ShellSandboxing].ask_to_exempt(context.person, self.command):
-            return Output(refusal, failed=True)
+            return ToolOutput(refusal, failed=True)
         return await self.run_under([], context)
 
 
-class ShellSandboxing(Extension, shell.Confiner):
+class ShellSandboxing(Extension, shell.CommandSandbox):
     tools = [BashOutside]
     follows_subagents = True
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Runtime) -> None:
         self.settings = run.settings.shell_sandbox
         self.exempt_commands: set[str] = set()
         self._run = run
-        self._wrappers: dict[ShellTerms, ShellWrapper] = {}
+        self._wrappers: dict[ShellSandboxSettings, ShellWrapper] = {}
         self._git_dirs = functools.cache(_git_dirs)
         self._plan_lock, self._dialog_lock = asyncio.Lock(), asyncio.Lock()
 
@@ -98,10 +98,10 @@ class ShellSandboxing(Extension, shell.Confiner):
     def is_on(self) -> bool:
         return self.settings.mode != "off" and not self.in_session_sandbox
 
-    def offers(self) -> list[Offer]:
+    def offers(self) -> list[ToolOffer]:
         return super().offers() if self.is_on else []
 
-    def briefing(self) -> str:
+    def system_prompt_text(self) -> str:
         if not self.is_on:
             return ""
         writes = "only in the workspace (not .git) and $TMPDIR" if self._allows_writes else "nowhere"
@@ -131,7 +131,7 @@ class ShellSandboxing(Extension, shell.Confiner):
                     self._run.warn(f"the shell sandbox: {warning}")
             return self._wrappers[terms]
 
-    async def lets_out(self, context: Bench, command: str, output: Output) -> bool:
+    async def lets_out(self, context: ToolContext, command: str, output: ToolOutput) -> bool:
         """Whether to run a failed command again outside the sandbox.
 
         The person is asked if the output looks as if the sandbox denied something.
@@ -169,19 +169,19 @@ class ShellSandboxing(Extension, shell.Confiner):
     def _allows_writes(self) -> bool:
         return self.settings.mode == "workspace-write"
 
-    def _settings_request(self) -> ShellTerms:
+    def _settings_request(self) -> ShellSandboxSettings:
         workspace, config = self._run.workspace, self._run.options.config_path
         folders = workspace.folder, *workspace.added
         git_dirs = [path for folder in (*folders, workspace.root) for path in self._git_dirs(folder)]
         keys = [each.key_variables for each in PROVIDERS.values() if not each.ambient]
         keys += [each.api_key_env for each in self._run.settings.providers.values()]
-        return ShellTerms(
+        return ShellSandboxSettings(
             writes=self._allows_writes,
             network=self.settings.network,
             workspace=(*map(str, folders),),
             write_dirs=(*self.settings.write_dirs,),
             frozen=(*dict.fromkeys(git_dirs),),
-            hidden=(str(home()), *([os.path.abspath(config)] if config else [])),
+            hidden=(str(agent_home()), *([os.path.abspath(config)] if config else [])),
             unset=(*" ".join(keys).split(),),
         )
 
@@ -196,7 +196,7 @@ def _git_dirs(folder: Path) -> list[str]:
     return [f"{folder}/.git"] if folder.is_relative_to(common) else [f"{folder}/.git", common]
 
 
-def _ask_graithd(terms: ShellTerms) -> ShellWrapper:
+def _ask_graithd(terms: ShellSandboxSettings) -> ShellWrapper:
     argv = [sys.executable, "-P", "-E", "-m", "graithd.sandbox.shell", msgspec.json.encode(terms).decode()]
     done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True)
     if not done.returncode:

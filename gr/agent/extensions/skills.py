@@ -4,13 +4,13 @@ import re
 from itertools import islice
 from pathlib import Path
 
-from gr.agent.customization.markdown_file import Page
-from gr.agent.customization.search_path import SKILL, key_of, named
+from gr.agent.customization.markdown_file import MarkdownFile
+from gr.agent.customization.search_path import SKILL_FILE, key_of, look_up
 from gr.agent.history.entries import Prompt
-from gr.agent.runtime import Run
-from gr.agent.tools.base import Bench, Offer, Output, Tool
+from gr.agent.runtime import Runtime
+from gr.agent.tools.base import Tool, ToolContext, ToolOffer, ToolOutput
 from gr.agent.tools.extension import Extension
-from gr.agent.workspace import files_below, real
+from gr.agent.workspace import files_below, real_path
 
 MAX_DESCRIPTION_CHARS, MAX_TOTAL_DESCRIPTION_CHARS = 1024, 10_000
 MAX_SKILL_FILES = 1000
@@ -32,57 +32,61 @@ class Skill(Tool):
     def subject(self) -> str:
         return f"{self.skill} {self.args}".strip()
 
-    async def run(self, context: Bench) -> Output:
+    async def run(self, context: ToolContext) -> ToolOutput:
         skills = context.extensions[Skills]
-        page = named("skill", self.skill.removeprefix("/"), skills.loadable)
-        return Output(skills.load(page, self.args), display=page.description)
+        page = look_up("skill", self.skill.removeprefix("/"), skills.loadable)
+        return ToolOutput(skills.load(page, self.args), display=page.description)
 
 
 class Skills(Extension):
     tools = [Skill]
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Runtime) -> None:
         self._run = run
 
     @property
-    def loadable(self) -> dict[str, Page]:
+    def loadable(self) -> dict[str, MarkdownFile]:
         """The skills that the model may load by itself, by name."""
-        skills = self._run.library.skills.items()
+        skills = self._run.customizations.skills.items()
         return {name: page for name, page in skills if not page.flag("disable-model-invocation", False)}
 
-    def offers(self) -> list[Offer]:
+    def offers(self) -> list[ToolOffer]:
         return super().offers() if self.loadable else []
 
-    def briefing(self) -> str:
-        if not self.loadable or self._run.policy.hides("Skill") or not self._run.persona.admits("Skill"):
+    def system_prompt_text(self) -> str:
+        if (
+            not self.loadable
+            or self._run.policy.hides("Skill")
+            or not self._run.named_agent.has_tool("Skill")
+        ):
             return ""
         max_chars = min(MAX_DESCRIPTION_CHARS, MAX_TOTAL_DESCRIPTION_CHARS // len(self.loadable))
         lines = (f"- {name}: {page.description[:max_chars]}" for name, page in self.loadable.items())
         return "\n".join(["Skills. When one fits the task, load it with Skill before you begin.", *lines])
 
-    async def on_prompt(self, context: Bench, prompt: Prompt) -> str:
+    async def on_prompt(self, context: ToolContext, prompt: Prompt) -> str:
         """Expand a custom command or a skill that the person has typed as `/name`.
 
         The text is returned as a note, so that an `@path` in a repository's command attaches no file.
         """
         typed = re.fullmatch(r"/([\w:-]+)(?:\s+(.*))?", prompt.text, re.S)
-        pages = self._run.library.typeable if typed else {}
+        pages = self._run.customizations.slash_commands if typed else {}
         if not (typed and (page := pages.get(key_of(typed[1], pages)))):
             return ""
         return f"[graith] /{typed[1]} stands for this request:\n{self.load(page, typed[2] or '')}"
 
-    def load(self, page: Page, arguments: str) -> str:
+    def load(self, page: MarkdownFile, arguments: str) -> str:
         """Return the text of a skill or a command with its arguments filled in, and allow reading a skill's
         files.
 
         Inline shell commands are left for the model to run, so that they are judged like any other.
         """
-        text = page.filled(arguments)
+        text = page.with_arguments(arguments)
         if _INLINE_COMMAND.search(page.body):
             text += f"\n\n{_RUN_THEM}"
-        if not (page.path and page.path.name == SKILL):
+        if not (page.path and page.path.name == SKILL_FILE):
             return text
-        folder = real(page.path).parent
-        files = (real(Path(name)) for name in islice(files_below(folder), MAX_SKILL_FILES))
+        folder = real_path(page.path).parent
+        files = (real_path(Path(name)) for name in islice(files_below(folder), MAX_SKILL_FILES))
         self._run.policy.grants.subjects |= {("read", str(x)) for x in files if x.is_relative_to(folder)}
         return f"{text}\n\n(Its relative paths begin at {folder}.)"

@@ -12,16 +12,16 @@ import msgspec
 from msgspec import Meta
 
 from gr.agent import events
-from gr.agent.context.compaction import size_of
-from gr.agent.context.excerpts import cut
+from gr.agent.context.compaction import request_tokens
+from gr.agent.context.excerpts import truncate_line
 from gr.agent.history.entries import Prompt
-from gr.agent.models.exchange import Request
-from gr.agent.models.model import Model
+from gr.agent.models.exchange import ModelRequest
+from gr.agent.models.model import ModelClient
 from gr.agent.permissions.policy import Access
-from gr.agent.runtime import Run
-from gr.agent.tools.base import Bench, Output, Tool
+from gr.agent.runtime import Runtime
+from gr.agent.tools.base import Tool, ToolContext, ToolOutput
 from gr.agent.tools.extension import Extension
-from gr.agent.tools.web import FETCH_TIME, body_of
+from gr.agent.tools.web import FETCH_TIMEOUT, read_body
 from protocol.errors import GraithError
 from protocol.text import counted
 
@@ -50,25 +50,25 @@ class WebSearch(Tool):
     def subject(self) -> str:
         return self.query
 
-    def access(self, context: Bench) -> Access:
+    def access(self, context: ToolContext) -> Access:
         return Access("fetch", name="WebSearch")
 
-    def preview(self, context: Bench) -> str:
+    def preview(self, context: ToolContext) -> str:
         context.extensions[WebSearching].searcher(context)
         return ""
 
-    async def run(self, context: Bench) -> Output:
+    async def run(self, context: ToolContext) -> ToolOutput:
         return await context.extensions[WebSearching].searcher(context).search(self.query)
 
 
 class WebSearching(Extension):
     tools = (WebSearch,)
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Runtime) -> None:
         self._run = run
         self._model = functools.cache(run.model)
 
-    def searcher(self, context: Bench) -> "_ProviderSearch | _ServiceSearch":
+    def searcher(self, context: ToolContext) -> "_ProviderSearch | _ServiceSearch":
         """Return the configured way to search, or raise an error if it cannot be used."""
         settings = self._run.settings.web_search
         if settings.api != "provider":
@@ -79,20 +79,22 @@ class WebSearching(Extension):
 class _ProviderSearch:
     """Searches by a separate request to the model, with the provider's own search tool turned on."""
 
-    def __init__(self, model: Model, context: Bench, emit: events.Emit) -> None:
+    def __init__(self, model: ModelClient, context: ToolContext, emit: events.Emit) -> None:
         if model.choice.provider.api not in _SEARCHING_APIS:
             raise GraithError("unsupported", f"{model.choice} cannot search the web", _USE_A_SERVICE)
         self._model, self._meter, self._emit = model, context.meter, emit
 
-    async def search(self, query: str) -> Output:
-        request = Request(f"{_TASK} Today is {date.today()}.", [Prompt(query)], cache=False, web_search=True)
-        request.tokens = size_of(request)
+    async def search(self, query: str) -> ToolOutput:
+        request = ModelRequest(
+            f"{_TASK} Today is {date.today()}.", [Prompt(query)], cache=False, web_search=True
+        )
+        request.tokens = request_tokens(request)
         self._meter.check(request.tokens)
         charge = functools.partial(self._meter.charge, self._model.choice)
         reply, _ = await self._model.answer(request, self._relay, charge)
-        return Output(reply.text)
+        return ToolOutput(reply.text)
 
-    def _relay(self, event: events.Event) -> None:
+    def _relay(self, event: events.AgentEvent) -> None:
         if isinstance(event, events.Retry):
             self._emit(event)
 
@@ -105,7 +107,8 @@ class _SearchHit(msgspec.Struct):
 
     def __str__(self) -> str:
         text = self.content or html.unescape(re.sub(r"</?strong>", "", self.description or ""))
-        return f"{self.title or ''}\n{self.url}\n{cut(' '.join(text.split()), MAX_EXCERPT_CHARS)}".strip()
+        excerpt = truncate_line(" ".join(text.split()), MAX_EXCERPT_CHARS)
+        return f"{self.title or ''}\n{self.url}\n{excerpt}".strip()
 
 
 class _SearchResponse(msgspec.Struct):
@@ -126,16 +129,16 @@ class _ServiceSearch:
         if key_variable and not (self._key and self._key.isascii() and self._key.isprintable()):
             raise GraithError("no_key", f"{api} has no API key", f"set {key_variable}")
 
-    async def search(self, query: str) -> Output:
+    async def search(self, query: str) -> ToolOutput:
         import httpx2
 
         try:
             async with (
-                asyncio.timeout(FETCH_TIME),
+                asyncio.timeout(FETCH_TIMEOUT),
                 httpx2.AsyncClient(timeout=None) as client,
                 client.stream(**self._request(query)) as response,
             ):
-                body = await body_of(response)
+                body = await read_body(response)
         except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError) as error:
             cause = str(error) or "it took too long"
             raise GraithError("network", f"{self._api} cannot be reached: {cause}") from None
@@ -150,7 +153,7 @@ class _ServiceSearch:
         hits = (found.web or found).results[:MAX_RESULTS]
         if not hits and (failed := ", ".join(map(": ".join, found.unresponsive_engines))):
             raise GraithError("network", f"{self._api} found nothing, and engines failed ({failed})")
-        return Output(
+        return ToolOutput(
             "\n\n".join(map(str, hits)) or "Nothing was found.", display=counted(len(hits), "result")
         )
 

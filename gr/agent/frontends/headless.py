@@ -16,10 +16,10 @@ from gr.agent import events
 from gr.agent.budget import is_request
 from gr.agent.context.attachments import prompt_with_files
 from gr.agent.extensions.goal import Goals
-from gr.agent.factory import Assembly
+from gr.agent.factory import AgentFactory
 from gr.agent.history.conversation import Conversation
-from gr.agent.loop import Agent, Outcome
-from gr.agent.options import MAX_PROMPT, Options
+from gr.agent.loop import BuiltinAgent, TurnOutcome
+from gr.agent.options import MAX_PROMPT, AgentOptions
 from protocol.durations import exact_duration
 from protocol.errors import GraithError, from_os_error
 from protocol.messages import Error
@@ -48,8 +48,8 @@ class Aborted(BaseException):
         self.error = error
 
 
-class Headless:
-    def __init__(self, options: Options, output: str, timeout: float | None) -> None:
+class HeadlessRun:
+    def __init__(self, options: AgentOptions, output: str, timeout: float | None) -> None:
         self._options = options
         self._output = output
         self._timeout = timeout
@@ -69,7 +69,7 @@ class Headless:
         signal.setitimer(signal.ITIMER_REAL, self._timeout or 0)
         try:
             prompt = _append_stdin(prompt, reading=waits_for_input)
-            assembly = Assembly(self._options, self._on_event)
+            assembly = AgentFactory(self._options, self._on_event)
             agent = self._build_agent(assembly)
             # By now, a program that writes to the pipe has had a second or two to begin.
             if not waits_for_input:
@@ -77,27 +77,27 @@ class Headless:
             outcome = asyncio.run(self._turn(assembly, agent, prompt))
             exit_code = 1 if outcome.error else 0
         except Aborted as aborted:
-            outcome, exit_code = Outcome("aborted", error=aborted.error), aborted.exit_code
+            outcome, exit_code = TurnOutcome("aborted", error=aborted.error), aborted.exit_code
         except (GraithError, OSError) as raised:
             error = from_os_error(raised) if isinstance(raised, OSError) else raised
-            outcome, exit_code = Outcome("failed", error=error), error.exit_code
+            outcome, exit_code = TurnOutcome("failed", error=error), error.exit_code
         signal.setitimer(signal.ITIMER_REAL, 0)
         self._print_result(outcome)
         return exit_code
 
-    def _build_agent(self, assembly: Assembly) -> Agent:
+    def _build_agent(self, assembly: AgentFactory) -> BuiltinAgent:
         self._conversation = conversation = assembly.first_conversation()
         self._spent_before = len(conversation.spent)
-        agent = assembly.agent(conversation, assembly.model_for(conversation), None)
+        agent = assembly.build_agent(conversation, assembly.model_for(conversation), None)
         self._goals = assembly.extensions[Goals]
         agent.model.load()
         gc.freeze()
         gc.enable()
         return agent
 
-    async def _turn(self, assembly: Assembly, agent: Agent, text: str) -> Outcome:
+    async def _turn(self, assembly: AgentFactory, agent: BuiltinAgent, text: str) -> TurnOutcome:
         assembly.start()
-        context, images = agent.bench, agent.model.choice.limits.images
+        context, images = agent.context, agent.model.choice.limits.images
         prompt = prompt_with_files(text, context.workspace, context.policy, images, self._on_event)
         turn, signals = asyncio.create_task(agent.turn(prompt)), list[int]()
 
@@ -118,7 +118,7 @@ class Headless:
         goal = context.extensions[Goals].goal
         if (outcome := turn.result()).error or outcome.text.strip() or (goal and goal.met):
             return outcome
-        return Outcome("failed", error=GraithError("no_answer", "the model ended without an answer"))
+        return TurnOutcome("failed", error=GraithError("no_answer", "the model ended without an answer"))
 
     def _raise_aborted(self, number: int, frame: object = None) -> NoReturn:
         if number == signal.SIGALRM:
@@ -126,9 +126,9 @@ class Headless:
             raise Aborted(124, GraithError("timeout", cause))
         raise Aborted(128 + number, GraithError("interrupted", f"ended by {signal.Signals(number).name}"))
 
-    def _on_event(self, event: events.Event) -> None:
+    def _on_event(self, event: events.AgentEvent) -> None:
         match event:
-            case events.Notice():
+            case events.AgentNotice():
                 self._add_notice(event.text)
             case events.Retry():
                 self._add_notice(f"{event.error}; trying again in {event.delay_ms / 1000:.1f} s")
@@ -136,7 +136,9 @@ class Headless:
                 self._add_notice(f"{event.name} was denied: {event.output}")
         if self._output == "stream-json":
             fields = {
-                key: value for key, value in msgspec.to_builtins(event).items() if key not in events.PRIVATE
+                key: value
+                for key, value in msgspec.to_builtins(event).items()
+                if key not in events.PRIVATE_FIELDS
             }
             _print_json(fields | {"at": datetime.now(UTC)})
 
@@ -145,7 +147,7 @@ class Headless:
         if self._output == "text":
             print(f"warning: {inert_line(text)}", file=sys.stderr)
 
-    def _print_result(self, outcome: Outcome) -> None:
+    def _print_result(self, outcome: TurnOutcome) -> None:
         if self._output != "text":
             _print_json(self._json_result(outcome))
         elif outcome.text:
@@ -153,7 +155,7 @@ class Headless:
         if outcome.error:
             print(f"gr: {inert_line(str(outcome.error))}", file=sys.stderr)
 
-    def _json_result(self, outcome: Outcome) -> dict[str, object]:
+    def _json_result(self, outcome: TurnOutcome) -> dict[str, object]:
         conversation = self._conversation
         requests = [*filter(is_request, conversation.spent[self._spent_before :])] if conversation else []
         prices = [each.dollars for each in requests]
@@ -167,7 +169,7 @@ class Headless:
             "costUsd": None if None in prices else round(sum(filter(None, prices)), 8),
             "turns": len(requests),
             "sessionId": conversation.id
-            if conversation and conversation.file and conversation.record
+            if conversation and conversation.file and conversation.all_messages
             else None,
             "notices": self._notices[:MAX_NOTICES],
             "error": outcome.error and Error.of(outcome.error),

@@ -8,16 +8,16 @@ from msgspec.structs import replace
 
 from gr.agent.history import transcript
 from gr.agent.history.entries import (
-    Call,
-    Message,
+    CompactionSummary,
+    ConversationMessage,
+    ConversationSetup,
+    ModelReply,
     Prompt,
-    Reply,
-    Result,
-    Setup,
     Spent,
-    Summary,
-    Task,
+    TodoItem,
     TodoList,
+    ToolCall,
+    ToolResult,
     TranscriptEntry,
 )
 from gr.agent.history.transcript import Transcript
@@ -32,11 +32,15 @@ class Conversation:
     def __init__(self, id: str, file: Transcript | None) -> None:
         self.id = id
         self.file = file
-        self.setup = Setup()
-        self.messages: list[Message] = []  # These are the messages that the model sees, after any compaction.
-        self.record: list[Message] = []  # These are all the messages, even those that were summarised.
+        self.setup = ConversationSetup()
+        self.messages: list[
+            ConversationMessage
+        ] = []  # These are the messages that the model sees, after any compaction.
+        self.all_messages: list[
+            ConversationMessage
+        ] = []  # These are all the messages, even those that were summarised.
         self.spent: list[Spent] = []
-        self.tasks: list[Task] = []
+        self.tasks: list[TodoItem] = []
         self.seen: dict[str, str] = {}
         self._unsaved: list[TranscriptEntry] = []
 
@@ -59,12 +63,12 @@ class Conversation:
     def copy_from(self, path: Path, folder: Path, warn: Callable[[str], None]) -> None:
         """Add the entries of another transcript, except for its spending, which stays with the source."""
         entries = [entry for entry in transcript.read(path, warn) if not isinstance(entry, Spent)]
-        self.add(Setup(str(folder)), *entries)
+        self.add(ConversationSetup(str(folder)), *entries)
 
     @property
     def prompts(self) -> list[Prompt]:
         """The prompts that the person typed."""
-        return [each for each in self.record if isinstance(each, Prompt) and each.typed]
+        return [each for each in self.all_messages if isinstance(each, Prompt) and each.typed]
 
     def cut_before(self, prompt: int, folder: Path) -> "Conversation":
         """Return a copy of the conversation as it was before `prompts[prompt]`.
@@ -74,7 +78,7 @@ class Conversation:
         entries = [*transcript.read(transcript.path_of(self.id), lambda warning: None)]
         typed = [index for index, each in enumerate(entries) if isinstance(each, Prompt) and each.typed]
         copy = Conversation.begin(None, save=True, forked_from=self.id)
-        copy.add(Setup(str(folder)), *entries[: typed[prompt]])
+        copy.add(ConversationSetup(str(folder)), *entries[: typed[prompt]])
         copy.add(replace(self.setup, folder=copy.setup.folder))
         copy.take_over_spending(self)
         return copy
@@ -94,14 +98,14 @@ class Conversation:
     def add(self, *entries: TranscriptEntry) -> None:
         """Apply the entries and write them to disk. Nothing is written until the first prompt."""
         unsaved = [*self._unsaved, *entries]
-        if self.file and (self.record or any(isinstance(entry, Prompt) for entry in entries)):
+        if self.file and (self.all_messages or any(isinstance(entry, Prompt) for entry in entries)):
             self.file.append(unsaved)
             unsaved = []
         self._unsaved = unsaved if self.file else []
         for entry in entries:
             self._apply(entry)
 
-    def context(self) -> list[Message]:
+    def paired_messages(self) -> list[ConversationMessage]:
         """Return the messages as providers require them, with each call followed by its result."""
         return list(_paired(self.messages))
 
@@ -111,35 +115,39 @@ class Conversation:
 
     def _apply(self, entry: TranscriptEntry) -> None:
         match entry:
-            case Setup():
+            case ConversationSetup():
                 self.setup = entry
             case Spent():
                 self.spent.append(entry)
             case TodoList():
                 self.tasks = entry.tasks
-            case Summary():
-                kept = self.context()[-entry.kept :] if entry.kept else []
+            case CompactionSummary():
+                kept = self.paired_messages()[-entry.kept :] if entry.kept else []
                 recounted = (
-                    replace(each, context_tokens=0) if isinstance(each, Reply) else each for each in kept
+                    replace(each, context_tokens=0) if isinstance(each, ModelReply) else each for each in kept
                 )
                 self.messages = [Prompt(entry.text, typed=False), *recounted]
             case _:
                 self.messages.append(entry)
-                self.record.append(entry)
-                if not isinstance(entry, Reply):
+                self.all_messages.append(entry)
+                if not isinstance(entry, ModelReply):
                     self.seen |= entry.seen
 
 
-def _paired(messages: list[Message]) -> Iterator[Message]:
-    calls: list[Call] = []
-    results: list[Result] = []
+def _paired(messages: list[ConversationMessage]) -> Iterator[ConversationMessage]:
+    calls: list[ToolCall] = []
+    results: list[ToolResult] = []
     for message in [*messages, None]:
-        if isinstance(message, Result):
+        if isinstance(message, ToolResult):
             results.append(message)
             continue
         for call in calls:
             found = next((index for index, result in enumerate(results) if result.call == call.id), None)
-            yield Result(call.id, call.tool, UNFINISHED, failed=True) if found is None else results.pop(found)
-        calls, results = message.calls if isinstance(message, Reply) else [], []
+            yield (
+                ToolResult(call.id, call.tool, UNFINISHED, failed=True)
+                if found is None
+                else results.pop(found)
+            )
+        calls, results = message.calls if isinstance(message, ModelReply) else [], []
         if message:
             yield message

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
-from gr.agent.data_dir import locked
+from gr.agent.data_dir import data_lock
 from protocol.errors import GraithError
 from protocol.files import check_version, damaged_error
 from protocol.paths import tilde
@@ -17,14 +17,14 @@ _DAMAGE = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB
 
 
 @contextlib.contextmanager
-def opened(path: Path, schema: str) -> Iterator[sqlite3.Connection]:
+def open_database(path: Path, schema: str) -> Iterator[sqlite3.Connection]:
     """Open a database, and create it with `schema` if it is new. A damaged or newer file is left as it is.
 
     Use the connection in a `with` block for a transaction.
     """
     try:
         with contextlib.ExitStack() as stack:
-            with locked():
+            with data_lock():
                 path.parent.mkdir(0o700, exist_ok=True)
                 # `touch` does not open a file that exists. Closing one would drop this process's SQLite
                 # locks.
@@ -41,7 +41,7 @@ def opened(path: Path, schema: str) -> Iterator[sqlite3.Connection]:
 
 def remove_unused(folder: Path, since: float) -> None:
     """Delete the databases in `folder` that have not been opened since the time `since`."""
-    with locked():
+    with data_lock():
         for path in folder.glob("*.sqlite"):
             if path.stat().st_mtime < since:
                 for ending in "-wal", "-shm", "":

@@ -37,7 +37,7 @@ class TranscriptHeader(_TaggedEntry, tag="start"):
     forked_from: str | None = None
 
 
-class Setup(_TaggedEntry, tag="setup"):
+class ConversationSetup(_TaggedEntry, tag="setup"):
     """The conversation's settings, written whenever one changes. They can never grant a permission."""
 
     folder: str = ""
@@ -66,7 +66,7 @@ class Prompt(_TaggedEntry, tag="prompt"):
         self.text, self.attached, self.goal = map(storable, (self.text, self.attached, self.goal))
 
 
-class Call(msgspec.Struct):
+class ToolCall(msgspec.Struct):
     id: str
     tool: str
     arguments: str  # These are as the model wrote them, which may not be valid JSON.
@@ -75,11 +75,11 @@ class Call(msgspec.Struct):
         self.arguments = storable(self.arguments)
 
 
-class Reply(_TaggedEntry, tag="reply"):
+class ModelReply(_TaggedEntry, tag="reply"):
     """One response of the model."""
 
     text: str = ""
-    calls: list[Call] = []
+    calls: list[ToolCall] = []
     context_tokens: int = 0  # The provider counted this many tokens in the request and the reply together.
     # This is pydantic-ai's form of the reply, with the signed reasoning that providers want back.
     native: Any = None
@@ -88,7 +88,7 @@ class Reply(_TaggedEntry, tag="reply"):
         self.text = storable(self.text)
 
 
-class Result(_TaggedEntry, tag="result"):
+class ToolResult(_TaggedEntry, tag="result"):
     """The result of the tool call whose id is `call`."""
 
     call: str
@@ -103,7 +103,7 @@ class Result(_TaggedEntry, tag="result"):
         self.text = storable(self.text)
 
 
-class Summary(_TaggedEntry, tag="summary"):
+class CompactionSummary(_TaggedEntry, tag="summary"):
     """A summary that replaces all the messages before it, except for the last `kept` of them."""
 
     text: str
@@ -125,20 +125,20 @@ class Spent(_TaggedEntry, tag="spent"):
     seconds: float = 0
 
 
-class Task(msgspec.Struct):
+class TodoItem(msgspec.Struct):
     content: str
     status: Literal["pending", "in_progress", "completed"] = "pending"
 
 
 class TodoList(_TaggedEntry, tag="tasks"):
-    tasks: list[Task]
+    tasks: list[TodoItem]
 
 
-Message = Prompt | Reply | Result
-TranscriptEntry = Message | Setup | Summary | Spent | TodoList
+ConversationMessage = Prompt | ModelReply | ToolResult
+TranscriptEntry = ConversationMessage | ConversationSetup | CompactionSummary | Spent | TodoList
 
 
-def last_announcement(messages: list[Message], *kinds: Announcement) -> Prompt | None:
+def last_announcement(messages: list[ConversationMessage], *kinds: Announcement) -> Prompt | None:
     """Return the latest of the notes that announce one of `kinds`, if there is one."""
     notes = (each for each in reversed(messages) if isinstance(each, Prompt) and each.announces in kinds)
     return next(notes, None)

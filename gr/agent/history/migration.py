@@ -6,7 +6,7 @@ what those transcripts contain, so it must not follow changes to what the agent 
 
 from msgspec.structs import replace
 
-from gr.agent.history.entries import Announcement, Prompt, Result, TranscriptEntry
+from gr.agent.history.entries import Announcement, Prompt, ToolResult, TranscriptEntry
 
 _LOADED_TOOLS = "Now you can call: "
 _GOAL_SET = "[graith] Work unattended until this goal is met: "
@@ -20,7 +20,7 @@ _ANNOUNCEMENTS: dict[str, Announcement] = {
 def migrate_entry(entry: TranscriptEntry) -> TranscriptEntry:
     """Return the entry with `loaded_tools`, `announces` and `goal` set, where only its text had them."""
     match entry:
-        case Result(tool="ToolSearch", loaded_tools=[]) if entry.text.startswith(_LOADED_TOOLS):
+        case ToolResult(tool="ToolSearch", loaded_tools=[]) if entry.text.startswith(_LOADED_TOOLS):
             names = entry.text.partition("\n")[0].removeprefix(_LOADED_TOOLS)
             return replace(entry, loaded_tools=names.split(", "))
         case Prompt(typed=False, announces=None) if entry.text in _ANNOUNCEMENTS:

@@ -7,17 +7,17 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from gr.agent.data_dir import home
+from gr.agent.data_dir import agent_home
 from gr.agent.history import transcript
-from gr.agent.history.database import opened
-from gr.agent.history.entries import Prompt, Reply, Setup, storable
+from gr.agent.history.database import open_database
+from gr.agent.history.entries import ConversationSetup, ModelReply, Prompt, storable
 from protocol.errors import GraithError
 
 MAX_QUERY_LENGTH = 500
 MAX_RESULTS = 10
 # Each transaction indexes this many transcripts, so that an interrupted search keeps its progress.
 BATCH_SIZE = 50
-MARK = "\x01"  # A snippet has this character on both sides of each match.
+MATCH_MARK = "\x01"  # A snippet has this character on both sides of each match.
 
 _SCHEMA = """
 CREATE TABLE files (id INTEGER PRIMARY KEY, name TEXT UNIQUE, size INTEGER, changed REAL, folder TEXT);
@@ -43,21 +43,21 @@ def search(words: str) -> tuple[list[ConversationMatch], int]:
     """Return the best of the conversations that have all the words and "quoted phrases", and their total."""
     if len(words) > MAX_QUERY_LENGTH:
         raise GraithError("too_large", f"the search is over the limit of {MAX_QUERY_LENGTH} characters")
-    path = home() / "search.sqlite"
+    path = agent_home() / "search.sqlite"
     try:
         return _search(path, _query(words))
     except GraithError as error:
         if error.code not in ("damaged_data", "newer_data"):
             raise
-    for file in home().glob(f"{path.name}*"):
+    for file in agent_home().glob(f"{path.name}*"):
         file.unlink(missing_ok=True)
     return _search(path, _query(words))
 
 
 def _search(path: Path, query: str) -> tuple[list[ConversationMatch], int]:
-    with opened(path, _SCHEMA) as index:
+    with open_database(path, _SCHEMA) as index:
         _update(index)
-        rows = index.execute(_FIND, {"mark": MARK, "query": query})
+        rows = index.execute(_FIND, {"mark": MATCH_MARK, "query": query})
         found = [
             ConversationMatch(id, changed, folder, text.replace(_GAP, ""))
             for id, changed, folder, text in rows
@@ -72,14 +72,14 @@ def _query(words: str) -> str:
 
 
 def _plain(text: str) -> str:
-    return _UNSPACED.sub(rf"{_GAP}\g<0>{_GAP}", storable(text).replace("\0", " ").replace(MARK, " "))
+    return _UNSPACED.sub(rf"{_GAP}\g<0>{_GAP}", storable(text).replace("\0", " ").replace(MATCH_MARK, " "))
 
 
 def _update(index: sqlite3.Connection) -> None:
     """Index the transcripts that are new or changed, and drop those that have been deleted."""
     known = {row[0]: row[1:] for row in index.execute("SELECT name, size, changed FROM files")}
     present: dict[str, tuple[int, float]] = {}
-    for path in (home() / "conversations").glob("*.jsonl"):
+    for path in (agent_home() / "conversations").glob("*.jsonl"):
         with contextlib.suppress(FileNotFoundError):
             status = path.stat()
             present[storable(path.stem)] = status.st_size, status.st_mtime
@@ -102,8 +102,8 @@ def _searchable_text(conversation: str) -> tuple[str, str]:
     folder, texts = "", []
     with contextlib.suppress(GraithError, OSError):  # Resuming the conversation reports the error.
         for entry in transcript.read(transcript.path_of(conversation), lambda warning: None):
-            if isinstance(entry, Setup):
+            if isinstance(entry, ConversationSetup):
                 folder = entry.folder
-            elif isinstance(entry, Reply) or (isinstance(entry, Prompt) and entry.typed):
+            elif isinstance(entry, ModelReply) or (isinstance(entry, Prompt) and entry.typed):
                 texts.append(entry.text)
     return folder, _plain(" · ".join(filter(None, texts)))

@@ -11,8 +11,15 @@ from typing import BinaryIO, NamedTuple
 
 import msgspec
 
-from gr.agent.data_dir import home, open_to_append
-from gr.agent.history.entries import FORMAT, VERSION, Prompt, Setup, TranscriptEntry, TranscriptHeader
+from gr.agent.data_dir import agent_home, open_to_append
+from gr.agent.history.entries import (
+    FORMAT,
+    VERSION,
+    ConversationSetup,
+    Prompt,
+    TranscriptEntry,
+    TranscriptHeader,
+)
 from gr.agent.history.migration import migrate_entry
 from protocol.errors import GraithError
 from protocol.files import check_version
@@ -28,7 +35,7 @@ def path_of(conversation: str) -> Path:
         raise GraithError(
             "invalid", f"{conversation[:80]!r} is no conversation id", "use letters, digits and -"
         )
-    return home() / "conversations" / f"{conversation}.jsonl"
+    return agent_home() / "conversations" / f"{conversation}.jsonl"
 
 
 def find(prefix: str) -> Path:
@@ -82,22 +89,22 @@ def lineage(conversation: str) -> list[str]:
     return ids
 
 
-class Listed(NamedTuple):
+class ListedConversation(NamedTuple):
     id: str
     changed: float
     title: str
 
 
-def held_in(folder: Path) -> Iterator[Listed]:
+def conversations_in(folder: Path) -> Iterator[ListedConversation]:
     """Yield the conversations that were begun in `folder`, the most recently changed first."""
-    files = [(path.stat().st_mtime, path) for path in (home() / "conversations").glob("*.jsonl")]
+    files = [(path.stat().st_mtime, path) for path in (agent_home() / "conversations").glob("*.jsonl")]
     for changed, path in sorted(files, reverse=True):
         try:
             entries = read(path, lambda warning: None)
             setup = next(entries, None)
-            if isinstance(setup, Setup) and setup.folder == str(folder):
+            if isinstance(setup, ConversationSetup) and setup.folder == str(folder):
                 typed = (entry.text for entry in entries if isinstance(entry, Prompt) and entry.typed)
-                yield Listed(path.stem, changed, next(typed, ""))
+                yield ListedConversation(path.stem, changed, next(typed, ""))
         except GraithError:
             continue  # Resuming the conversation by its id reports the error.
 

@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from gr.agent.data_dir import Saved, Versioned
-from protocol.config.load import nearest
+from gr.agent.data_dir import SharedJsonFile, VersionedContent
+from protocol.config.load import did_you_mean
 from protocol.config.providers import ALIASES, PROVIDERS, Provider
-from protocol.config.schema import Builtin, ModelSettings, ProviderSettings
+from protocol.config.schema import BuiltinConfig, ModelSettings, ProviderSettings
 from protocol.errors import GraithError
 
 _MODEL_PREFIXES = {
@@ -26,7 +26,7 @@ _MODEL_PREFIXES = {
 _SET_UP = "run /provider in `gr agent`"
 
 
-class Accounts(Versioned):
+class Accounts(VersionedContent):
     """The default model, API keys and URLs that the person has saved with `/provider`."""
 
     model: str = ""
@@ -34,11 +34,11 @@ class Accounts(Versioned):
     urls: dict[str, str] = {}
 
 
-ACCOUNTS = Saved("providers.json", Accounts)
+ACCOUNTS = SharedJsonFile("providers.json", Accounts)
 
 
 @dataclass
-class Choice:
+class ModelChoice:
     """A model, with the provider, limits and API key that it is used with."""
 
     provider_name: str
@@ -51,24 +51,24 @@ class Choice:
         return f"{self.provider_name}/{self.name}"
 
 
-def provider_names(settings: Builtin) -> list[str]:
+def provider_names(settings: BuiltinConfig) -> list[str]:
     return list(dict.fromkeys([*PROVIDERS, *settings.providers]))
 
 
-def default_model(settings: Builtin) -> str:
+def default_model(settings: BuiltinConfig) -> str:
     """Return the model to use when none is named, or "" if no provider is set up."""
     accounts = ACCOUNTS.read()
     keyed = (name for name, each in PROVIDERS.items() if each.model and not each.ambient and _key(each))
     return settings.model or accounts.model or next(keyed, "")
 
 
-def choose(spec: str, settings: Builtin) -> Choice:
+def choose_model(spec: str, settings: BuiltinConfig) -> ModelChoice:
     """Resolve a name such as `openai/gpt-5`, `openai` or `gpt-5`. Raise if its URL or key is missing."""
     if not spec:
         hint = f"set a key such as ANTHROPIC_API_KEY, name a local model with -m, or {_SET_UP}"
         raise GraithError("no_model", "no model is set up", hint)
     provider_name, name = _split(spec, settings)
-    choice = account(provider_name, settings, ACCOUNTS.read())
+    choice = resolve_provider(provider_name, settings, ACCOUNTS.read())
     choice.name = name or choice.provider.model
     if not choice.name:
         raise GraithError("no_model", f"{provider_name} has no default model", f"use {provider_name}/NAME")
@@ -84,14 +84,14 @@ def choose(spec: str, settings: Builtin) -> Choice:
     return choice
 
 
-def account(name: str, settings: Builtin, accounts: Accounts) -> Choice:
+def resolve_provider(name: str, settings: BuiltinConfig, accounts: Accounts) -> ModelChoice:
     """Resolve a provider's URL and key, with no model chosen yet.
 
     The config outranks environment variables, and those outrank what `/provider` has saved.
     """
     name = name if name in settings.providers else ALIASES.get(name, name)
     if name not in (known := provider_names(settings)):
-        hint = nearest(name, known) or "/provider lists them"
+        hint = did_you_mean(name, known) or "/provider lists them"
         raise GraithError("no_model", f"there is no provider {name[:80]!r}", hint)
     family = "openai" if name in ("openai-chat", "openai-responses") else name
     preset = PROVIDERS.get(ALIASES.get(name, name), Provider(""))
@@ -100,25 +100,25 @@ def account(name: str, settings: Builtin, accounts: Accounts) -> Choice:
     # Servers that stand in for OpenAI all have its Chat API, and few its Responses API.
     stand_in = name == "openai" and url and url.rstrip("/") != preset.base_url
     provider = preset._replace(
-        base_url=address(url, preset) if url else preset.base_url,
+        base_url=normalize_url(url, preset) if url else preset.base_url,
         key_variables=own.api_key_env or preset.key_variables,
         api=own.api or ("chat" if stand_in else preset.api),
     )
-    return Choice(name, "", provider, ModelSettings(), _key(provider) or accounts.keys.get(family, ""))
+    return ModelChoice(name, "", provider, ModelSettings(), _key(provider) or accounts.keys.get(family, ""))
 
 
-def needs_url(choice: Choice) -> bool:
+def needs_url(choice: ModelChoice) -> bool:
     return not choice.provider.base_url and choice.provider.api != "bedrock"
 
 
-def needs_key(choice: Choice) -> bool:
+def needs_key(choice: ModelChoice) -> bool:
     """Whether a required API key is missing. A self-hosted server may need none, and AWS has other logins."""
     provider, preset = choice.provider, PROVIDERS.get(choice.provider_name)
     official = preset and provider.base_url == preset.base_url and provider.api != "bedrock"
     return bool(provider.key_variables and not choice.key and (official or provider.api == "azure"))
 
 
-def address(url: str, provider: Provider) -> str:
+def normalize_url(url: str, provider: Provider) -> str:
     """Check and complete a provider's URL. A local server may be a bare host, like OLLAMA_HOST=0.0.0.0."""
     bare = provider.local and "://" not in url
     try:
@@ -132,7 +132,7 @@ def address(url: str, provider: Provider) -> str:
     return parts._replace(path=parts.path.rstrip("/") or ("/v1" if provider.local else "")).geturl()
 
 
-def _split(spec: str, settings: Builtin) -> tuple[str, str]:
+def _split(spec: str, settings: BuiltinConfig) -> tuple[str, str]:
     """Split a model's name into provider and model. A bare model's provider is guessed from its name."""
     provider, slash, name = spec.partition("/")
     if slash or provider in (*provider_names(settings), *ALIASES):
@@ -140,7 +140,7 @@ def _split(spec: str, settings: Builtin) -> tuple[str, str]:
     for maker, pattern in _MODEL_PREFIXES.items():
         if re.match(pattern, spec, re.IGNORECASE):
             return maker, spec
-    hint = nearest(spec, provider_names(settings), 0.8) or "write it as provider/model"
+    hint = did_you_mean(spec, provider_names(settings), 0.8) or "write it as provider/model"
     raise GraithError("no_model", f"{spec[:80]!r} names no provider", hint)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from gr.agent.history.entries import Message, Reply
+from gr.agent.history.entries import ConversationMessage, ModelReply
 from protocol.config.schema import Effort
 from protocol.errors import GraithError
 
@@ -16,9 +16,9 @@ class ToolSchema(NamedTuple):
 
 
 @dataclass
-class Request:
+class ModelRequest:
     system: str
-    messages: list[Message]
+    messages: list[ConversationMessage]
     tools: list[ToolSchema] = field(default_factory=list)
     effort: Effort = ""
     cache: bool = True
@@ -27,7 +27,7 @@ class Request:
     web_search: bool = False
 
 
-class Usage(NamedTuple):
+class TokenUsage(NamedTuple):
     input: int
     output: int
     cache_read: int
@@ -41,11 +41,11 @@ class StreamListener(NamedTuple):
 
     text: Callable[[str], None]
     thinking: Callable[[str], None]
-    used: Callable[[Usage], None]  # This is also called for a response that fails or is interrupted.
+    used: Callable[[TokenUsage], None]  # This is also called for a response that fails or is interrupted.
 
 
 class ModelAnswer(NamedTuple):
-    reply: Reply
+    reply: ModelReply
     at_limit: bool  # True if the reply was cut off at the model's limit on output.
 
 

@@ -14,29 +14,29 @@ import msgspec
 from msgspec.structs import replace
 
 from gr.agent.data_dir import open_to_append
-from gr.agent.events import Emit, MessageEnd, MessageStart, MessageUpdate, Notice, Retry, Thinking
-from gr.agent.history.entries import Reply, storable
-from gr.agent.models.choice import Choice
-from gr.agent.models.exchange import ModelAnswer, Request, StreamListener, TransientError, Usage
-from gr.agent.threads import importing, in_thread
-from protocol.config.schema import Builtin
+from gr.agent.events import AgentNotice, Emit, MessageEnd, MessageStart, MessageUpdate, Retry, Thinking
+from gr.agent.history.entries import ModelReply, storable
+from gr.agent.models.choice import ModelChoice
+from gr.agent.models.exchange import ModelAnswer, ModelRequest, StreamListener, TokenUsage, TransientError
+from gr.agent.threads import import_lock, in_thread
+from protocol.config.schema import BuiltinConfig
 from protocol.errors import GraithError
 
 if TYPE_CHECKING:
-    from gr.agent.models.sdk.connection import Connection
+    from gr.agent.models.sdk.connection import ProviderConnection
 
 MAX_RETRY_DELAY = 60.0
 # These context windows are assumed for a model whose own is not known.
 HOSTED_WINDOW, LOCAL_WINDOW = 128_000, 32_000
 
 
-class Model:
-    def __init__(self, choice: Choice, settings: Builtin, log: Path | None = None) -> None:
+class ModelClient:
+    def __init__(self, choice: ModelChoice, settings: BuiltinConfig, log: Path | None = None) -> None:
         self.choice = choice
         self._settings = settings
         self._log_path = log
         self._last_effort = ""
-        self._connection: Connection | None = None
+        self._connection: ProviderConnection | None = None
 
     @property
     def context_window(self) -> int:
@@ -49,26 +49,28 @@ class Model:
         listed = self._connection and self._connection.context_window
         return self.choice.limits.context_window or listed or HOSTED_WINDOW
 
-    def load(self) -> "Connection":
+    def load(self) -> "ProviderConnection":
         """Import the provider's SDK and create the connection. This blocks, and `connect` does not."""
-        with importing:
-            from gr.agent.models.sdk.connection import Connection
+        with import_lock:
+            from gr.agent.models.sdk.connection import ProviderConnection
 
-            self._connection = self._connection or Connection(self.choice)
+            self._connection = self._connection or ProviderConnection(self.choice)
         return self._connection
 
-    async def connect(self) -> "Connection":
+    async def connect(self) -> "ProviderConnection":
         return self._connection or await in_thread(self.load)
 
-    async def answer(self, request: Request, emit: Emit, used: Callable[[Usage], None]) -> ModelAnswer:
+    async def answer(
+        self, request: ModelRequest, emit: Emit, used: Callable[[TokenUsage], None]
+    ) -> ModelAnswer:
         """Get the model's answer, with retries. If the model refuses images, leave them out from then on."""
         if request.effort != self._last_effort and request.effort and not (await self.connect()).takes_effort:
-            emit(Notice(f"{self.choice} is not known to take an effort, so none is sent"))
+            emit(AgentNotice(f"{self.choice} is not known to take an effort, so none is sent"))
         self._last_effort = request.effort
         try:
             return await self._with_retries(request, emit, used)
         except GraithError as refusal:
-            has_images = any(not isinstance(each, Reply) and each.images for each in request.messages)
+            has_images = any(not isinstance(each, ModelReply) and each.images for each in request.messages)
             if not (refusal.code == "model_refused" and has_images and self.choice.limits.images):
                 raise
             # Otherwise one image that the model cannot take would make it refuse every later request too.
@@ -78,10 +80,12 @@ class Model:
             except BaseException:
                 self.choice.limits = limits
                 raise
-            emit(Notice(f"images are left out from here on, since {refusal.message}"))
+            emit(AgentNotice(f"images are left out from here on, since {refusal.message}"))
             return answer
 
-    async def _with_retries(self, request: Request, emit: Emit, used: Callable[[Usage], None]) -> ModelAnswer:
+    async def _with_retries(
+        self, request: ModelRequest, emit: Emit, used: Callable[[TokenUsage], None]
+    ) -> ModelAnswer:
         limit = self._settings.max_retries
         for attempt in itertools.count(1):
             try:
@@ -95,7 +99,9 @@ class Model:
                 await asyncio.sleep(delay)
         raise AssertionError
 
-    async def _attempt(self, request: Request, emit: Emit, used: Callable[[Usage], None]) -> ModelAnswer:
+    async def _attempt(
+        self, request: ModelRequest, emit: Emit, used: Callable[[TokenUsage], None]
+    ) -> ModelAnswer:
         connection, id = await self.connect(), os.urandom(4).hex()
         begin = functools.cache(lambda: emit(MessageStart(id)))
 

@@ -4,9 +4,9 @@ import os
 import re
 from pathlib import Path
 
-from gr.agent.data_dir import home
-from gr.agent.permissions.shell import ShellLine
-from gr.agent.workspace import real
+from gr.agent.data_dir import agent_home
+from gr.agent.permissions.shell_parser import ShellLine
+from gr.agent.workspace import real_path
 from protocol.agent_clis import LOGIN_FILES
 from protocol.paths import Paths
 
@@ -65,20 +65,20 @@ def _is_vital(folder: str, path: str) -> bool:
     return place.startswith("/") and (Path(own).is_relative_to(place) or place[1:] in _SYSTEM.split())
 
 
-class Secrets:
+class SecretFiles:
     """Recognises files that hold secrets, by their names and locations."""
 
     def __init__(self) -> None:
-        own = Paths().token, home() / "providers.json"
+        own = Paths().token, agent_home() / "providers.json"
         places = [*(Path.home() / name for name in _SECRET_IN_HOME), *own]
         # The paths are in lower case, since macOS opens ~/.SSH as ~/.ssh.
-        self._places = tuple({f"{path}/".lower() for place in places for path in (place, real(place))})
+        self._places = tuple({f"{path}/".lower() for place in places for path in (place, real_path(place))})
 
-    def hold(self, path: str | Path) -> bool:
+    def is_secret(self, path: str | Path) -> bool:
         """Whether the path is a secret file, or is a link to one."""
-        return self.named(str(path)) or self.named(os.path.realpath(path))
+        return self.has_secret_name(str(path)) or self.has_secret_name(os.path.realpath(path))
 
-    def named(self, path: str) -> bool:
+    def has_secret_name(self, path: str) -> bool:
         """Whether the path itself is that of a secret file. Links are not followed."""
         name = os.path.basename(path)
         if name.startswith("id_") and (name.endswith(".pub") or os.path.isdir(path)):

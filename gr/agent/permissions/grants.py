@@ -2,29 +2,29 @@
 
 from typing import Literal
 
-from gr.agent.data_dir import Saved, Versioned
-from gr.agent.permissions.rules import Rule
-from gr.agent.workspace import Workspace
-from protocol.config.schema import Builtin
+from gr.agent.data_dir import SharedJsonFile, VersionedContent
+from gr.agent.permissions.rules import PermissionRule
+from gr.agent.workspace import AgentWorkspace
+from protocol.config.schema import BuiltinConfig
 from protocol.errors import GraithError
 
 
-class SavedRules(Versioned):
+class SavedRules(VersionedContent):
     everywhere: list[str] = []
     projects: dict[str, list[str]] = {}
     denied: list[str] = []
 
 
-SAVED = Saved("permissions.json", SavedRules)
+SAVED = SharedJsonFile("permissions.json", SavedRules)
 
 
 class Grants:
     """The permission rules in force, and the approvals that the person has given for this run."""
 
-    def __init__(self, workspace: Workspace, settings: Builtin) -> None:
+    def __init__(self, workspace: AgentWorkspace, settings: BuiltinConfig) -> None:
         self._workspace = workspace
-        self._given_allowed = [*map(Rule.parse, settings.allowed_tools)]
-        self._given_denied = [*map(Rule.parse, settings.disallowed_tools)]
+        self._given_allowed = [*map(PermissionRule.parse, settings.allowed_tools)]
+        self._given_denied = [*map(PermissionRule.parse, settings.disallowed_tools)]
         # The approvals for this run match exactly, so they are not kept as rules.
         self.lines: set[str] = set()
         self.commands: set[tuple[str, ...]] = set()
@@ -35,15 +35,15 @@ class Grants:
         """Read the saved rules again, since other agents may have changed them."""
         saved = SAVED.read()
         project = saved.projects.get(self._workspace.project, []) if saved.projects else []
-        self.allowed = [*self._given_allowed, *map(Rule.parse, saved.everywhere + project)]
-        self.denied = [*self._given_denied, *map(Rule.parse, saved.denied)]
+        self.allowed = [*self._given_allowed, *map(PermissionRule.parse, saved.everywhere + project)]
+        self.denied = [*self._given_denied, *map(PermissionRule.parse, saved.denied)]
 
     @property
-    def unreadable(self) -> list[Rule]:
+    def unreadable(self) -> list[PermissionRule]:
         """The deny rules that keep files from being read."""
-        return [rule for rule in self.denied if rule.narrows("Read") or rule.denies_all_of("Read")]
+        return [rule for rule in self.denied if rule.has_pattern_for("Read") or rule.denies_all_of("Read")]
 
-    def save(self, rules: list[Rule], where: Literal["project", "everywhere", "denied"]) -> None:
+    def save(self, rules: list[PermissionRule], where: Literal["project", "everywhere", "denied"]) -> None:
         with SAVED.changing() as saved:
             if where == "project":
                 kept = saved.projects.setdefault(self._workspace.project, [])
@@ -52,7 +52,7 @@ class Grants:
             kept += [str(rule) for rule in rules if str(rule) not in kept]
         self.refresh()
 
-    def remove(self, rule: Rule) -> None:
+    def remove(self, rule: PermissionRule) -> None:
         if rule in self._given_allowed + self._given_denied:
             raise GraithError("invalid", f"{rule} comes from a flag or from config.toml", "remove it there")
         if rule not in self.allowed + self.denied:

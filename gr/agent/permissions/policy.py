@@ -6,19 +6,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from gr.agent.data_dir import home
-from gr.agent.permissions.danger import Secrets, is_critical
+from gr.agent.data_dir import agent_home
+from gr.agent.permissions.danger import SecretFiles, is_critical
 from gr.agent.permissions.grants import Grants
 from gr.agent.permissions.read_only import ReadOnlyChecker
-from gr.agent.permissions.rules import Rule, rule_for
-from gr.agent.permissions.shell import ShellLine, SimpleCommand
+from gr.agent.permissions.rules import PermissionRule, rule_for
+from gr.agent.permissions.shell_parser import ShellLine, SimpleCommand
 from gr.agent.permissions.tool_traits import Effect
-from gr.agent.workspace import Workspace, real
-from protocol.config.schema import Builtin, PermissionMode
+from gr.agent.workspace import AgentWorkspace, real_path
+from protocol.config.schema import BuiltinConfig, PermissionMode
 from protocol.errors import GraithError
 from protocol.paths import default_config
 
-Scope = Literal["once", "session", "project", "everywhere"]
+ApprovalScope = Literal["once", "session", "project", "everywhere"]
 
 SECRET = "blocked: protected secret file (secret_file_protected). Do not try to reach it in another way."
 CRITICAL = "blocked: this command could wreck the machine, and is refused in every mode."
@@ -38,21 +38,23 @@ class Access:
     name: str = ""
 
 
-class Verdict(NamedTuple):
+class PermissionVerdict(NamedTuple):
     action: Literal["allow", "ask", "deny"]
     reason: str = ""
 
 
-class Policy:
+class PermissionPolicy:
     """Judges tool calls by the permission mode, the rules, and the approvals given so far."""
 
-    def __init__(self, workspace: Workspace, settings: Builtin, config: Path | None = None) -> None:
-        self._own = [home(), default_config().parent, *filter(None, [config])]
+    def __init__(
+        self, workspace: AgentWorkspace, settings: BuiltinConfig, config: Path | None = None
+    ) -> None:
+        self._own = [agent_home(), default_config().parent, *filter(None, [config])]
         self.grants = Grants(workspace, settings)
         self.mode: PermissionMode = "default"
         self.read_only = False  # If true, this holds in every mode, whatever the rules allow.
         self._workspace = workspace
-        self._secrets = Secrets()
+        self._secrets = SecretFiles()
         self._reader = ReadOnlyChecker(workspace, self.conceals)
         self.switch_to(settings.permission_mode)
 
@@ -66,30 +68,30 @@ class Policy:
         """Whether a rule denies every call of the tool, which is then not offered to the model."""
         return any(rule.denies_all_of(tool) for rule in self.grants.denied)
 
-    def judge(self, tool: str, access: Access) -> Verdict:
+    def judge(self, tool: str, access: Access) -> PermissionVerdict:
         if refusal := self.refusal(tool, access):
-            return Verdict("deny", refusal)
+            return PermissionVerdict("deny", refusal)
         if self.mode == "bypassPermissions" or self.is_harmless(access):
-            return Verdict("allow")
+            return PermissionVerdict("allow")
         if self.mode == "plan" and access.kind not in ("read", "fetch"):
-            return Verdict("deny", PLANNING)
+            return PermissionVerdict("deny", PLANNING)
         if (
             self.mode == "acceptEdits"
             and access.kind == "edit"
             and all(map(self._accepts_edit_of, access.paths))
         ):
-            return Verdict("allow")
+            return PermissionVerdict("allow")
         allowed = self._allows_line(access.line) if access.line else self._allows(tool, access)
-        return Verdict("allow" if allowed else "ask")
+        return PermissionVerdict("allow" if allowed else "ask")
 
     def refusal(self, tool: str, access: Access) -> str:
         """Return the reason why no mode and no approval can let the call run, or "" if there is none."""
-        if any(map(self._secrets.hold, access.paths)):
+        if any(map(self._secrets.is_secret, access.paths)):
             return SECRET
         if access.line and is_critical(access.line):
             return CRITICAL
         for rule in self.grants.denied:
-            if rule.denies_all_of(tool) or (rule.narrows(tool) and self._forbids(rule, access)):
+            if rule.denies_all_of(tool) or (rule.has_pattern_for(tool) and self._forbids(rule, access)):
                 return f"The rule {rule} denies this."
         if self.read_only and access.kind not in ("read", "fetch") and not self.is_harmless(access):
             return READ_ONLY
@@ -100,7 +102,7 @@ class Policy:
         if access.line:
             return access.line.is_plain and not self._not_read_only(access.line)
         return access.kind == "none" or (
-            access.kind == "read" and all(map(self._workspace.holds, access.paths))
+            access.kind == "read" and all(map(self._workspace.contains, access.paths))
         )
 
     def runs_git_unasked(self, line: ShellLine) -> bool:
@@ -114,25 +116,25 @@ class Policy:
         names = {path, os.path.realpath(path)} if os.path.islink(path) else {path}
         rules, folder = self.grants.unreadable, self._workspace.folder
         return any(
-            self._secrets.named(name) or any(rule.denies_path(name, folder) for rule in rules)
+            self._secrets.has_secret_name(name) or any(rule.denies_path(name, folder) for rule in rules)
             for name in names
         )
 
-    def rules_to_save(self, tool: str, access: Access) -> list[Rule]:
+    def rules_to_save(self, tool: str, access: Access) -> list[PermissionRule]:
         """Return the rules that an answer of "always" would save. Some calls have no such rule."""
         if access.line:
             commands = self._uncovered(access.line) if access.line.is_plain else []
             return list(dict.fromkeys(map(rule_for, commands)))
         if access.host:
-            return [Rule(tool, f"domain:{access.host}")]
+            return [PermissionRule(tool, f"domain:{access.host}")]
         # Wildcard characters in a file's name would widen the rule.
         names = [
-            re.sub(r"[*{\[]", "?", str(real(path))) + ("/**" if path.is_dir() else "*")
+            re.sub(r"[*{\[]", "?", str(real_path(path))) + ("/**" if path.is_dir() else "*")
             for path in access.paths
         ]
-        return [Rule(tool, name) for name in dict.fromkeys(names)] or [Rule(tool)]
+        return [PermissionRule(tool, name) for name in dict.fromkeys(names)] or [PermissionRule(tool)]
 
-    def grant(self, scope: Scope, tool: str, access: Access) -> None:
+    def grant(self, scope: ApprovalScope, tool: str, access: Access) -> None:
         """Remember the person's approval of a call, for as long as `scope` says."""
         if scope == "project" or scope == "everywhere":
             self.grants.save(self.rules_to_save(tool, access), scope)
@@ -142,18 +144,18 @@ class Policy:
         elif scope == "session":
             self.grants.subjects |= {(access.kind, subject) for subject in _subjects(access)}
 
-    def _forbids(self, rule: Rule, access: Access) -> bool:
+    def _forbids(self, rule: PermissionRule, access: Access) -> bool:
         if line := access.line:
             return rule.pattern == line.text.strip() or any(map(rule.denies, line.commands))
         if access.host:
             return rule.matches_host(access.host)
         if not access.paths:
             return rule.matches_name(access.name)
-        names = {str(name) for path in access.paths for name in (path, real(path))}
+        names = {str(name) for path in access.paths for name in (path, real_path(path))}
         return any(rule.denies_path(name, self._workspace.folder) for name in names)
 
     def _allows(self, tool: str, access: Access) -> bool:
-        rules = [rule for rule in self.grants.allowed if rule.narrows(tool)]
+        rules = [rule for rule in self.grants.allowed if rule.has_pattern_for(tool)]
 
         def is_covered(subject: str) -> bool:
             if (access.kind, subject) in self.grants.subjects:
@@ -170,16 +172,16 @@ class Policy:
 
     def _allows_line(self, line: ShellLine) -> bool:
         grants = self.grants
-        if line.text in grants.lines or Rule("Bash", line.text.strip()) in grants.allowed:
+        if line.text in grants.lines or PermissionRule("Bash", line.text.strip()) in grants.allowed:
             return True
         if any(rule.allows_all_of("Bash") for rule in grants.allowed):
             # A denied command could be hiding in an opaque line.
-            return not (line.opaque and any(rule.narrows("Bash") for rule in grants.denied))
+            return not (line.opaque and any(rule.has_pattern_for("Bash") for rule in grants.denied))
         return line.is_plain and not self._uncovered(line)
 
     def _uncovered(self, line: ShellLine) -> list[SimpleCommand]:
         """Return the commands that may write, and that no rule or earlier approval allows."""
-        rules = [rule for rule in self.grants.allowed if rule.narrows("Bash")]
+        rules = [rule for rule in self.grants.allowed if rule.has_pattern_for("Bash")]
         return [
             command
             for command in self._not_read_only(line)
@@ -196,11 +198,11 @@ class Policy:
 
         An edit of git's files or of graith's could run a command later, or grant a permission.
         """
-        path = real(path)
-        ours = any(path.is_relative_to(real(folder)) for folder in self._own)
+        path = real_path(path)
+        ours = any(path.is_relative_to(real_path(folder)) for folder in self._own)
         gits = {".git", ".gitconfig"} & {part.lower() for part in path.parts}
-        return self._workspace.holds(path) and not (ours or gits)
+        return self._workspace.contains(path) and not (ours or gits)
 
 
 def _subjects(access: Access) -> list[str]:
-    return [str(real(path)) for path in access.paths] or [access.host or access.name]
+    return [str(real_path(path)) for path in access.paths] or [access.host or access.name]

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from gr.agent.permissions.shell import ShellLine, ShellWord, SimpleCommand
-from gr.agent.workspace import Workspace, listed_files, real
+from gr.agent.permissions.shell_parser import ShellLine, ShellWord, SimpleCommand
+from gr.agent.workspace import AgentWorkspace, listed_files, real_path
 
 # A glob, or a search of a folder, that covers more files than this is not taken to be read-only.
 MAX_CHECKED_FILES = 30_000
@@ -61,7 +61,7 @@ _PLAIN_SEARCH_OPTION = {
 
 @dataclass
 class ReadOnlyChecker:
-    workspace: Workspace
+    workspace: AgentWorkspace
     conceals: Callable[[str], bool]
 
     def only_read(self, line: ShellLine) -> Iterator[bool]:
@@ -93,7 +93,7 @@ class ReadOnlyChecker:
     def _is_known(self, name: str) -> bool:
         """Whether the program is a known reader, and not a namesake that the workspace has put on PATH."""
         known = name in _READERS or name in _OPEN_NO_FILE
-        return known and not ((found := shutil.which(name)) and self.workspace.holds(Path(found)))
+        return known and not ((found := shutil.which(name)) and self.workspace.contains(Path(found)))
 
     def _expanded(self, words: list[ShellWord], folder: Path) -> list[str] | None:
         """Return the arguments as the shell would expand them, or None if that cannot be known.
@@ -106,7 +106,7 @@ class ReadOnlyChecker:
                 args.append(word.text)
                 continue
             pattern = os.path.expanduser(word.text)
-            if not (word.is_glob and self.workspace.holds(folder / re.sub(r"[^/]*[*?].*", "", pattern))):
+            if not (word.is_glob and self.workspace.contains(folder / re.sub(r"[^/]*[*?].*", "", pattern))):
                 return None
             args += list(islice(glob.iglob(pattern, root_dir=folder), MAX_CHECKED_FILES + 1)) or [pattern]
         return args if len(args) <= MAX_CHECKED_FILES else None
@@ -114,7 +114,9 @@ class ReadOnlyChecker:
     def _may_read(self, path: Path) -> bool:
         if str(path) == os.devnull:
             return True
-        return self.workspace.holds(path) and not (self.conceals(str(path)) or self.conceals(str(real(path))))
+        return self.workspace.contains(path) and not (
+            self.conceals(str(path)) or self.conceals(str(real_path(path)))
+        )
 
     def _may_read_all(self, args: list[str], folder: Path) -> bool:
         return all(map(self._may_read, _named_paths(args, folder)))
@@ -181,6 +183,6 @@ def _named_paths(args: list[str], folder: Path) -> Iterator[Path]:
 
 
 def _all_files(top: Path) -> Iterator[str]:
-    for parent, folders, names in os.walk(real(top)):
+    for parent, folders, names in os.walk(real_path(top)):
         folders[:] = [name for name in folders if name != ".git"]
         yield from (os.path.join(parent, name) for name in names)

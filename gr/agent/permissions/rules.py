@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gr.agent.globs import glob_to_regex, split_glob
-from gr.agent.permissions.shell import ShellWord, SimpleCommand
+from gr.agent.permissions.shell_parser import ShellWord, SimpleCommand
 from gr.agent.permissions.tool_traits import MCP_PREFIX, traits_of
 from protocol.errors import GraithError
 
@@ -29,14 +29,14 @@ _ARITY = dict.fromkeys(_TWO_WORDS.split(), 2) | dict.fromkeys(_THREE_WORDS, 3)
 
 
 @dataclass(frozen=True)
-class Rule:
+class PermissionRule:
     """A tool's name and an optional pattern. The same rule matches more widely to deny than to allow."""
 
     tool: str
     pattern: str | None = None
 
     @classmethod
-    def parse(cls, spec: str) -> "Rule":
+    def parse(cls, spec: str) -> "PermissionRule":
         if not (found := re.fullmatch(r"([\w*-]+)(?:\((.+)\))?", spec.strip(), re.S)):
             hint = "write Tool or Tool(pattern), such as Bash(git status *)"
             raise GraithError("invalid", f"{spec[:200]!r} is not a permission rule", hint)
@@ -57,7 +57,7 @@ class Rule:
         """Whether the rule, as a deny rule, covers every call of `tool`."""
         return self.allows_all_of(tool) or (self.pattern is None and self.tool in traits_of(tool).denied_with)
 
-    def narrows(self, tool: str) -> bool:
+    def has_pattern_for(self, tool: str) -> bool:
         """Whether the rule has a pattern that applies to calls of `tool`.
 
         A pattern of paths applies to every tool with the same effect, or a model could step around it.
@@ -114,7 +114,7 @@ def split_rules(text: str) -> list[str]:
     return list(filter(None, rules))
 
 
-def rule_for(command: SimpleCommand) -> Rule:
+def rule_for(command: SimpleCommand) -> PermissionRule:
     """Return the rule that an answer of "always" saves for a command, such as `Bash(git commit *)`.
 
     If the first words do not clearly say what the command does, the rule matches only this exact command.
@@ -124,8 +124,8 @@ def rule_for(command: SimpleCommand) -> Rule:
     prefix = texts[:arity]
     vague = prefix[-1].startswith("-") or any(word.expands for word in command.words[:arity])
     if command.assignments or len(texts) < arity or vague:
-        return Rule("Bash", shlex.join(texts))
-    return Rule("Bash", f"{shlex.join(prefix)} *")
+        return PermissionRule("Bash", shlex.join(texts))
+    return PermissionRule("Bash", f"{shlex.join(prefix)} *")
 
 
 def _could_be(given: list[ShellWord], wanted: tuple[str, ...], open_ended: bool) -> bool:

@@ -8,12 +8,12 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, get_args
 import msgspec
 from msgspec import Meta
 
-from gr.agent.budget import Meter
+from gr.agent.budget import BudgetMeter
 from gr.agent.history.conversation import Conversation
 from gr.agent.history.entries import Image
 from gr.agent.models.exchange import ToolSchema
-from gr.agent.permissions.policy import Access, Policy, Scope
-from gr.agent.permissions.rules import Rule
+from gr.agent.permissions.policy import Access, ApprovalScope, PermissionPolicy
+from gr.agent.permissions.rules import PermissionRule
 from gr.agent.permissions.tool_traits import (
     DisplayKind,
     Effect,
@@ -22,9 +22,9 @@ from gr.agent.permissions.tool_traits import (
     default_traits,
     traits_of,
 )
-from gr.agent.tools.outputs import Outputs
-from gr.agent.tools.processes import Jobs
-from gr.agent.workspace import Workspace
+from gr.agent.tools.output_store import OutputStore
+from gr.agent.tools.shell_jobs import ShellJobs
+from gr.agent.workspace import AgentWorkspace
 
 _Extension = TypeVar("_Extension")
 
@@ -37,26 +37,26 @@ def about(description: str) -> Meta:
     return Meta(description=description)
 
 
-class Proposal(NamedTuple):
+class ApprovalRequest(NamedTuple):
     """A tool call that the person is asked to approve."""
 
     tool: str
     subject: str
     diff: str
-    rules: list[Rule]  # An answer of "always" saves these.
+    rules: list[PermissionRule]  # An answer of "always" saves these.
 
 
-class Decision(NamedTuple):
+class ApprovalDecision(NamedTuple):
     """The person's answer to a request for approval."""
 
-    scope: Scope | None  # How long the approval lasts. None denies the call.
+    scope: ApprovalScope | None  # How long the approval lasts. None denies the call.
     reason: str = ""
 
 
 class Person(Protocol):
     """The front end's way to ask the person something."""
 
-    async def approve(self, proposal: Proposal) -> Decision: ...
+    async def approve(self, proposal: ApprovalRequest) -> ApprovalDecision: ...
 
     async def answer(self, question: str, options: list[str], about: str = "") -> str:
         """Return the option that the person chose, or what they wrote. `about` is Markdown to show first."""
@@ -71,21 +71,21 @@ class ExtensionLookup(Protocol):
 
 
 @dataclass
-class Bench:
+class ToolContext:
     """The state that tools and extensions work with during one conversation."""
 
-    workspace: Workspace
-    policy: Policy
+    workspace: AgentWorkspace
+    policy: PermissionPolicy
     conversation: Conversation
     person: Person | None  # None if the agent runs unattended.
-    meter: Meter
+    meter: BudgetMeter
     extensions: ExtensionLookup
-    outputs: Outputs = field(default_factory=Outputs)
-    jobs: Jobs = field(default_factory=Jobs)
+    outputs: OutputStore = field(default_factory=OutputStore)
+    jobs: ShellJobs = field(default_factory=ShellJobs)
 
 
 @dataclass
-class Output:
+class ToolOutput:
     """What a tool call returns. The model is sent `text` and `images`."""
 
     text: str
@@ -154,30 +154,30 @@ class Tool(msgspec.Struct, forbid_unknown_fields=True):
         """Whether the call may run beside others, provided that the policy finds it harmless."""
         return True
 
-    def access(self, context: Bench) -> Access:
+    def access(self, context: ToolContext) -> Access:
         """Return what the call would touch. Do not open anything here: the call has not been judged yet."""
         if self.effect in _TARGETED_EFFECTS:
             return Access()  # The call that `resolved` returns has the target, and is judged in its turn.
         return Access(self.effect, name=self.tool_name())
 
-    def preview(self, context: Bench) -> str:
+    def preview(self, context: ToolContext) -> str:
         """Return the diff that the call would make. Raise what `run` would, so nobody is asked in vain."""
         return ""
 
-    async def resolved(self, context: Bench) -> "Tool":
+    async def resolved(self, context: ToolContext) -> "Tool":
         """Return the call to make in place of this one, which is judged in its turn.
 
         A tool overrides this if it has to look before it knows what it would touch.
         """
         return self
 
-    async def run(self, context: Bench) -> Output:
+    async def run(self, context: ToolContext) -> ToolOutput:
         raise NotImplementedError
 
 
-class Offer(NamedTuple):
+class ToolOffer(NamedTuple):
     """A tool as it is offered to the model: its schema, and the parser of its arguments."""
 
     schema: ToolSchema
-    read: Callable[[dict[str, Any]], Tool]  # This raises ValueError for invalid arguments.
+    parse: Callable[[dict[str, Any]], Tool]  # This raises ValueError for invalid arguments.
     deferred: bool = False  # The model is told only the tool's name, until it loads the tool with ToolSearch.

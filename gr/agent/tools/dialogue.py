@@ -4,8 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from gr.agent.history.entries import Task, TodoList
-from gr.agent.tools.base import Bench, Output, Tool, about
+from gr.agent.history.entries import TodoItem, TodoList
+from gr.agent.tools.base import Tool, ToolContext, ToolOutput, about
 from protocol.config.schema import PermissionMode
 from protocol.errors import GraithError
 
@@ -29,13 +29,13 @@ class TodoWrite(_DialogueTool):
 
     shown_as = "think"
 
-    todos: Annotated[list[Task], Meta(max_length=100)]
+    todos: Annotated[list[TodoItem], Meta(max_length=100)]
 
-    async def run(self, context: Bench) -> Output:
+    async def run(self, context: ToolContext) -> ToolOutput:
         context.conversation.add(TodoList(self.todos))
         left = sum(task.status != "completed" for task in self.todos)
         listing = "\n".join(f"{_MARKS[task.status]} {task.content}" for task in self.todos)
-        return Output(f"{left} of {len(self.todos)} tasks are left.", display=listing)
+        return ToolOutput(f"{left} of {len(self.todos)} tasks are left.", display=listing)
 
 
 class AskUserQuestion(_DialogueTool):
@@ -48,10 +48,12 @@ class AskUserQuestion(_DialogueTool):
     def subject(self) -> str:
         return self.question
 
-    async def run(self, context: Bench) -> Output:
+    async def run(self, context: ToolContext) -> ToolOutput:
         if not context.person:
             raise GraithError("unattended", "nobody is there to answer", "decide, and say what you assumed")
-        return Output(await context.person.answer(self.question, self.options) or "(They gave no answer.)")
+        return ToolOutput(
+            await context.person.answer(self.question, self.options) or "(They gave no answer.)"
+        )
 
 
 class ExitPlanMode(_DialogueTool):
@@ -61,13 +63,15 @@ class ExitPlanMode(_DialogueTool):
 
     plan: Annotated[str, about("Markdown.")]
 
-    async def run(self, context: Bench) -> Output:
+    async def run(self, context: ToolContext) -> ToolOutput:
         if context.policy.mode != "plan":
             raise GraithError("invalid", "plan mode is not on")
         if not context.person:
             raise GraithError("unattended", "nobody is there to approve it", "give the plan as your answer")
         answer = await context.person.answer("Carry out this plan?", [*_APPROVALS, "No"], self.plan)
         if answer not in _APPROVALS:
-            return Output(f"Plan mode stays on. The person says: {answer or 'No'}", display="Not approved")
+            return ToolOutput(
+                f"Plan mode stays on. The person says: {answer or 'No'}", display="Not approved"
+            )
         context.policy.switch_to(_APPROVALS[answer])
-        return Output("The plan is approved, and plan mode is off. Carry it out.", display="Approved")
+        return ToolOutput("The plan is approved, and plan mode is off. Carry it out.", display="Approved")

@@ -7,53 +7,53 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from gr.agent.context.cells import cells_of
+from gr.agent.context.notebook_cells import cells_of
 from gr.agent.permissions.policy import Access
-from gr.agent.tools.base import Bench, Output, Tool
-from gr.agent.tools.changes import BOM, Changes, File
+from gr.agent.tools.base import Tool, ToolContext, ToolOutput
 from gr.agent.tools.hunks import patched
 from gr.agent.tools.patches import FilePatch, parse_patch
-from gr.agent.workspace import real
+from gr.agent.tools.staged_changes import BOM, StagedChanges, StagedFile
+from gr.agent.workspace import real_path
 from protocol.errors import GraithError
 
 
-class Editor(Tool):
+class EditTool(Tool):
     """The base class of tools that edit files. A subclass names the files, and stages its changes to them."""
 
     effect = "edit"
 
     @property
-    def names(self) -> list[str]:
+    def file_names(self) -> list[str]:
         """The paths of the files that the call would change, as the model wrote them."""
         raise NotImplementedError
 
-    def stage(self, changes: Changes) -> None:
+    def stage(self, changes: StagedChanges) -> None:
         """Make the call's changes in memory. This is called for the preview, and again for the edit."""
         raise NotImplementedError
 
     @property
     def subject(self) -> str:
-        return ", ".join(dict.fromkeys(self.names))
+        return ", ".join(dict.fromkeys(self.file_names))
 
-    def access(self, context: Bench) -> Access:
-        return Access("edit", [*map(context.workspace.path, self.names)])
+    def access(self, context: ToolContext) -> Access:
+        return Access("edit", [*map(context.workspace.path, self.file_names)])
 
-    def preview(self, context: Bench) -> str:
+    def preview(self, context: ToolContext) -> str:
         return self._staged(context).diff()
 
-    async def run(self, context: Bench) -> Output:
+    async def run(self, context: ToolContext) -> ToolOutput:
         # Stage again, since the files may have changed while a dialog was open.
-        return self._staged(context).make()
+        return self._staged(context).write()
 
-    def _staged(self, context: Bench) -> Changes:
+    def _staged(self, context: ToolContext) -> StagedChanges:
         """Stage the call's changes, and refuse them if they touch a file that the policy did not judge."""
-        self.stage(changes := Changes(context))
-        if unjudged := changes.paths - {*map(real, self.access(context).paths)}:
+        self.stage(changes := StagedChanges(context))
+        if unjudged := changes.paths - {*map(real_path, self.access(context).paths)}:
             raise GraithError("denied", f"{self.tool_name()} is faulty: it did not name {min(unjudged)}")
         return changes
 
 
-class Write(Editor):
+class Write(EditTool):
     """Create a file, or replace all of one that you have read. For a part of a file, use Edit."""
 
     denied_with = ()
@@ -62,15 +62,15 @@ class Write(Editor):
     content: str
 
     @property
-    def names(self) -> list[str]:
+    def file_names(self) -> list[str]:
         return [self.file_path]
 
-    def stage(self, changes: Changes) -> None:
+    def stage(self, changes: StagedChanges) -> None:
         file = changes.open(self.file_path, must_exist=False, must_be_read=True)
         file.text = file.with_own_newlines(self.content.removeprefix(BOM) if file.bom else self.content)
 
 
-class Edit(Editor):
+class Edit(EditTool):
     """Replace exact text in a file. old_string must occur once, unless replace_all is set. Leave out the line
     numbers that Read adds."""
 
@@ -82,10 +82,10 @@ class Edit(Editor):
     replace_all: bool = False
 
     @property
-    def names(self) -> list[str]:
+    def file_names(self) -> list[str]:
         return [self.file_path]
 
-    def stage(self, changes: Changes) -> None:
+    def stage(self, changes: StagedChanges) -> None:
         _replace(changes, self)
 
 
@@ -96,7 +96,7 @@ class Replacement(msgspec.Struct, forbid_unknown_fields=True):
     replace_all: bool = False
 
 
-class BatchEdit(Editor):
+class BatchEdit(EditTool):
     """Make several Edits, in order, in one file or many. If one fails, none is made."""
 
     allowed_with = denied_with = ("Edit",)
@@ -104,10 +104,10 @@ class BatchEdit(Editor):
     edits: Annotated[list[Replacement], Meta(min_length=1)]
 
     @property
-    def names(self) -> list[str]:
+    def file_names(self) -> list[str]:
         return [edit.file_path for edit in self.edits]
 
-    def stage(self, changes: Changes) -> None:
+    def stage(self, changes: StagedChanges) -> None:
         for number, edit in enumerate(self.edits, 1):
             try:
                 _replace(changes, edit)
@@ -115,23 +115,23 @@ class BatchEdit(Editor):
                 raise GraithError(error.code, f"nothing was changed; edit {number}: {error}") from None
 
 
-class ApplyPatch(Editor):
+class ApplyPatch(EditTool):
     """Apply a unified diff, or a patch between *** Begin Patch and *** End Patch. It can add, change,
     move and delete files. Hunks are placed by their context. If one fails, none is applied."""
 
     patch: str
 
     @property
-    def names(self) -> list[str]:
+    def file_names(self) -> list[str]:
         return [name for each in parse_patch(self.patch) for name in (each.source, each.target) if name]
 
-    def stage(self, changes: Changes) -> None:
+    def stage(self, changes: StagedChanges) -> None:
         for each in parse_patch(self.patch):
             _apply(changes, each)
 
 
-def _apply(changes: Changes, patch: FilePatch) -> None:
-    source = changes.open(patch.source) if patch.source else File(None, "")
+def _apply(changes: StagedChanges, patch: FilePatch) -> None:
+    source = changes.open(patch.source) if patch.source else StagedFile(None, "")
     text = patched(source.text or "", patch, source.newline)
     if not patch.target and patch.hunks and text:
         raise GraithError(
@@ -151,7 +151,7 @@ def _is_notebook(name: str, text: str | None) -> bool:
     return cells_of(Path(name), (text or "").encode(errors="replace")) is not None
 
 
-def _replace(changes: Changes, edit: Edit | Replacement) -> None:
+def _replace(changes: StagedChanges, edit: Edit | Replacement) -> None:
     file = changes.open(edit.file_path)
     if not edit.old_string and file.text:
         raise GraithError("invalid", "old_string is empty")

@@ -4,19 +4,21 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from typing import ClassVar, NamedTuple, TypeVar
 
-from gr.agent.history.entries import Call, Prompt
-from gr.agent.permissions.policy import Access, Verdict
-from gr.agent.tools.base import Bench, Offer, Output, Proposal, Tool
+from gr.agent.history.entries import Prompt, ToolCall
+from gr.agent.permissions.policy import Access, PermissionVerdict
+from gr.agent.tools.base import ApprovalRequest, Tool, ToolContext, ToolOffer, ToolOutput
 from gr.agent.tools.schemas import offer
 from protocol.errors import GraithError
 
 
-class Review(NamedTuple):
+class CallReview(NamedTuple):
     """A tool call on its way to the policy. An extension may rewrite its arguments or give a verdict."""
 
-    call: Call
+    call: ToolCall
     access: Access
-    verdict: Verdict | None = None  # This replaces the policy's verdict, unless the policy denies the call.
+    verdict: PermissionVerdict | None = (
+        None  # This replaces the policy's verdict, unless the policy denies the call.
+    )
 
 
 class Extension:
@@ -28,11 +30,11 @@ class Extension:
     tools: ClassVar[Sequence[type[Tool]]] = ()
     follows_subagents: ClassVar[bool] = False  # If true, the extension also takes part in subagents' turns.
 
-    def offers(self) -> list[Offer]:
+    def offers(self) -> list[ToolOffer]:
         """Return the tools to offer the model at present."""
         return [*map(offer, self.tools)]
 
-    def briefing(self) -> str:
+    def system_prompt_text(self) -> str:
         """Return text to add to the system prompt. Each change of it invalidates the provider's cache."""
         return ""
 
@@ -43,33 +45,33 @@ class Extension:
     def start(self) -> None:
         """Begin work that the first turn would otherwise wait for. This is called once, on the event loop."""
 
-    async def before_turn(self, context: Bench) -> None:
+    async def before_turn(self, context: ToolContext) -> None:
         """Prepare for a turn, whose prompts have not been added to the conversation yet."""
 
-    async def on_prompt(self, context: Bench, prompt: Prompt) -> str:
+    async def on_prompt(self, context: ToolContext, prompt: Prompt) -> str:
         """Return a note for the model to read after the prompt, if any. Raise to refuse the prompt."""
         return ""
 
-    async def before_step(self, context: Bench) -> None:
+    async def before_step(self, context: ToolContext) -> None:
         """Prepare for the next request to the model. Raise to fail the turn."""
 
-    async def before_call(self, context: Bench, review: Review) -> Review:
+    async def before_call(self, context: ToolContext, review: CallReview) -> CallReview:
         """Inspect a tool call before the policy judges it, and return the review, changed or not."""
         return review
 
-    async def before_asking(self, context: Bench, proposal: Proposal) -> None:
+    async def before_asking(self, context: ToolContext, proposal: ApprovalRequest) -> None:
         pass
 
-    async def after_call(self, context: Bench, call: Call, output: Output) -> None:
+    async def after_call(self, context: ToolContext, call: ToolCall, output: ToolOutput) -> None:
         """Inspect or add to the output of a call that has run, whether or not it failed."""
 
-    async def before_compaction(self, context: Bench, asked: bool) -> None:
+    async def before_compaction(self, context: ToolContext, asked: bool) -> None:
         pass
 
-    async def after_compaction(self, context: Bench) -> None:
+    async def after_compaction(self, context: ToolContext) -> None:
         pass
 
-    async def before_stop(self, context: Bench, answer: str) -> str:
+    async def before_stop(self, context: ToolContext, answer: str) -> str:
         """Return the reason why the model must keep working, or "" to let it stop. Raise to fail the turn."""
         return ""
 

@@ -6,14 +6,14 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from gr.agent.context.attachments import MOST_IMAGES
-from gr.agent.context.cells import cells_of
+from gr.agent.context.attachments import MAX_IMAGES
 from gr.agent.context.contents import as_image, as_text, document_kind, fingerprint, read_bytes
 from gr.agent.context.documents import read_document
-from gr.agent.context.excerpts import Window, cut
+from gr.agent.context.excerpts import ReadWindow, truncate_line
+from gr.agent.context.notebook_cells import cells_of
 from gr.agent.permissions.policy import Access
 from gr.agent.threads import in_thread
-from gr.agent.tools.base import Bench, Output, Tool, about
+from gr.agent.tools.base import Tool, ToolContext, ToolOutput, about
 
 MAX_LINE_LENGTH = 2000
 
@@ -32,34 +32,37 @@ class Read(Tool):
     def subject(self) -> str:
         return self.file_path
 
-    def access(self, context: Bench) -> Access:
+    def access(self, context: ToolContext) -> Access:
         return Access("read", [context.workspace.path(self.file_path)])
 
-    async def run(self, context: Bench) -> Output:
+    async def run(self, context: ToolContext) -> ToolOutput:
         path = context.workspace.path(self.file_path)
         data = await in_thread(lambda: read_bytes(path))
         if image := as_image(path, data):
-            return Output(f"The image {self.file_path}:", display=image.media_type, images=[image])
-        window = Window(max(self.offset, 1), self.limit, context.outputs.page)
+            return ToolOutput(f"The image {self.file_path}:", display=image.media_type, images=[image])
+        window = ReadWindow(max(self.offset, 1), self.limit, context.outputs.page_size)
         if kind := document_kind(path, data):
             excerpt = await read_document(path.name, data, kind, window, self.sheet)
-            return Output(excerpt.text, display=excerpt.size)
+            return ToolOutput(excerpt.text, display=excerpt.size)
         return _cells(path, data, window) or _lines(path, data, window)
 
 
-def _lines(path: Path, data: bytes, window: Window) -> Output:
+def _lines(path: Path, data: bytes, window: ReadWindow) -> ToolOutput:
     lines = as_text(path, data).removesuffix("\n").split("\n") if data else []
-    rows = (f"{number}\t{cut(lines[number - 1], MAX_LINE_LENGTH)}" for number in window.numbers(len(lines)))
+    rows = (
+        f"{number}\t{truncate_line(lines[number - 1], MAX_LINE_LENGTH)}"
+        for number in window.numbers(len(lines))
+    )
     excerpt = window.excerpt(rows, len(lines), "line")
     seen = fingerprint(path, data) if excerpt.parts or not lines else {}
-    return Output(excerpt.text, display=excerpt.size, seen=seen)
+    return ToolOutput(excerpt.text, display=excerpt.size, seen=seen)
 
 
-def _cells(path: Path, data: bytes, window: Window) -> Output | None:
+def _cells(path: Path, data: bytes, window: ReadWindow) -> ToolOutput | None:
     if (cells := cells_of(path, data)) is None:
         return None
     asked = [cells[number - 1] for number in window.numbers(len(cells))]
     excerpt = window.excerpt((cell.shown for cell in asked), len(cells), "cell")
-    images = islice((image for cell in asked[: excerpt.parts] for image in cell.images()), MOST_IMAGES)
+    images = islice((image for cell in asked[: excerpt.parts] for image in cell.images()), MAX_IMAGES)
     seen = fingerprint(path, data) if excerpt.parts or not cells else {}
-    return Output(excerpt.text, display=excerpt.size, images=[*images], seen=seen)
+    return ToolOutput(excerpt.text, display=excerpt.size, images=[*images], seen=seen)

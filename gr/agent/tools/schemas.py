@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from gr.agent.history.entries import Call
+from gr.agent.history.entries import ToolCall
 from gr.agent.models.exchange import ToolSchema
-from gr.agent.tools.base import Offer, Tool
-from protocol.config.load import nearest
+from gr.agent.tools.base import Tool, ToolOffer
+from protocol.config.load import did_you_mean
 from protocol.errors import GraithError
 
 # These keywords are left out of schemas, where they cost tokens and some providers refuse them. The limits
@@ -27,7 +27,7 @@ _OMITTED_KEYWORDS = {
 
 
 @functools.cache
-def offer(tool: type[Tool]) -> Offer:
+def offer(tool: type[Tool]) -> ToolOffer:
     """Return the schema of a tool class, with the parser of its arguments."""
 
     def read(arguments: dict[str, Any]) -> Tool:
@@ -35,7 +35,7 @@ def offer(tool: type[Tool]) -> Offer:
         given = {name: value for name, value in renamed.items() if name is not None and value is not None}
         return msgspec.convert(given, tool, strict=False)
 
-    return Offer(_schema_of(tool), read, tool.deferred)
+    return ToolOffer(_schema_of(tool), read, tool.deferred)
 
 
 def _schema_of(tool: type[Tool]) -> ToolSchema:
@@ -62,14 +62,14 @@ def _schema_of(tool: type[Tool]) -> ToolSchema:
     return ToolSchema(tool.tool_name(), " ".join(parameters.pop("description").split()), parameters)
 
 
-def parse_call(call: Call, offers: list[Offer]) -> Tool:
+def parse_call(call: ToolCall, offers: list[ToolOffer]) -> Tool:
     """Parse a call into an instance of its tool. An error tells the model how to correct the call."""
     by_name = {each.schema.name: each for each in offers}
     if call.tool not in by_name:
-        hint = nearest(call.tool, by_name) or f"use one of {', '.join(by_name)}"
+        hint = did_you_mean(call.tool, by_name) or f"use one of {', '.join(by_name)}"
         raise GraithError("malformed", f"there is no tool {call.tool[:80]!r}", hint)
     try:
-        return by_name[call.tool].read(msgspec.json.decode(call.arguments or "{}", type=dict[str, Any]))
+        return by_name[call.tool].parse(msgspec.json.decode(call.arguments or "{}", type=dict[str, Any]))
     except (ValueError, RecursionError) as error:
         hint = f"its parameters are {json.dumps(by_name[call.tool].schema.parameters)}"
         raise GraithError("malformed", f"the arguments of {call.tool} are invalid ({error})", hint) from None

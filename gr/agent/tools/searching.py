@@ -11,12 +11,12 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from gr.agent.context.contents import as_text, read_bytes
-from gr.agent.context.excerpts import cut
+from gr.agent.context.excerpts import truncate_line
 from gr.agent.globs import glob_to_regex, split_glob
 from gr.agent.permissions.policy import Access
 from gr.agent.threads import in_thread
-from gr.agent.tools.base import Bench, Output, Tool, about
-from gr.agent.workspace import listed_files, real
+from gr.agent.tools.base import Tool, ToolContext, ToolOutput, about
+from gr.agent.workspace import listed_files, real_path
 from protocol.errors import GraithError
 from protocol.text import counted
 
@@ -39,10 +39,10 @@ class _Search(Tool):
     def subject(self) -> str:
         return self.pattern if self.path == "." else f"{self.pattern} in {self.path}"
 
-    def access(self, context: Bench) -> Access:
+    def access(self, context: ToolContext) -> Access:
         return Access("read", [self._start(context)[0]])
 
-    def _start(self, context: Bench) -> tuple[Path, str]:
+    def _start(self, context: ToolContext) -> tuple[Path, str]:
         """Return the folder to search, and the glob relative to it.
 
         A glob may itself begin with folders, and those may repeat the `path` argument.
@@ -53,10 +53,10 @@ class _Search(Tool):
         inside, alone = context.workspace.path(os.path.join(self.path, fixed)), context.workspace.path(fixed)
         return inside if inside.exists() or not alone.exists() else alone, f"./{rest or '**'}"
 
-    def _files(self, context: Bench) -> Iterator[str]:
+    def _files(self, context: ToolContext) -> Iterator[str]:
         """Yield the matching files, except for secrets, denied files and links out of the workspace."""
         start, glob = self._start(context)
-        if not (start := real(start)).is_dir():
+        if not (start := real_path(start)).is_dir():
             context.workspace.path(self.path).stat()
             yield from [str(start)] if start.exists() else []
             return
@@ -68,7 +68,7 @@ class _Search(Tool):
         matches = re.compile(choices if "/" in glob else f"(?:.*/)?{choices}", re.S).fullmatch
         named = (name for name in listed_files(start) if bool(matches(name)) != unwanted)
         for path in (os.path.join(start, name) for name in named):
-            leads_out = os.path.islink(path) and not context.workspace.holds(Path(path))
+            leads_out = os.path.islink(path) and not context.workspace.contains(Path(path))
             if not (leads_out or context.policy.conceals(path)):
                 yield path
 
@@ -84,9 +84,9 @@ class Glob(_Search):
     def file_glob(self) -> str:
         return self.pattern
 
-    async def run(self, context: Bench) -> Output:
-        found = await in_thread(lambda: sorted(map(context.workspace.show, self._files(context))))
-        return Output("\n".join(found) or "No files match.", display=counted(len(found), "file"))
+    async def run(self, context: ToolContext) -> ToolOutput:
+        found = await in_thread(lambda: sorted(map(context.workspace.display_path, self._files(context))))
+        return ToolOutput("\n".join(found) or "No files match.", display=counted(len(found), "file"))
 
 
 class Grep(_Search):
@@ -111,10 +111,10 @@ class Grep(_Search):
     def file_glob(self) -> str:
         return self.glob
 
-    async def run(self, context: Bench) -> Output:
+    async def run(self, context: ToolContext) -> ToolOutput:
         return await in_thread(lambda: self._search(context))
 
-    def _search(self, context: Bench) -> Output:
+    def _search(self, context: ToolContext) -> ToolOutput:
         matcher, rows, count, note = _Matcher(self.pattern, self.ignore_case), list[str](), 0, []
         max_hits = 1 if self.output_mode == "files_with_matches" else None
         try:
@@ -123,7 +123,7 @@ class Grep(_Search):
                     room = self.limit - count
                     count += len(hits) if self.output_mode == "content" else 1
                     if room:
-                        rows += self._rows(context.workspace.show(path), text, hits, room)
+                        rows += self._rows(context.workspace.display_path(path), text, hits, room)
                 if count > self.limit:
                     note = [f"[Only the first {self.limit} are shown. Narrow the search, or raise limit.]"]
                     break
@@ -131,7 +131,7 @@ class Grep(_Search):
             note = [
                 f"[The search was stopped after {SEARCH_TIMEOUT:g} s. Narrow it, or simplify the pattern.]"
             ]
-        return Output("\n".join(rows + note) or "No matches.", display=f"{min(count, self.limit)} found")
+        return ToolOutput("\n".join(rows + note) or "No matches.", display=f"{min(count, self.limit)} found")
 
     def _rows(self, name: str, text: str, hits: dict[int, int], room: int) -> list[str]:
         if self.output_mode != "content":
@@ -144,7 +144,9 @@ class Grep(_Search):
             skipped = max(hits.get(index, 0) - MAX_MATCH_LENGTH // 2, 0)
             line = f"[…]{lines[index][skipped:]}" if skipped else lines[index]
             rows.append(
-                (":" if index in hits else "-").join([name, str(index + 1), cut(line, MAX_MATCH_LENGTH)])
+                (":" if index in hits else "-").join(
+                    [name, str(index + 1), truncate_line(line, MAX_MATCH_LENGTH)]
+                )
             )
         return rows
 

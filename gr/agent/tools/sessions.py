@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Meta
 
 from gr.agent.permissions.policy import Access
-from gr.agent.tools.base import Bench, Output, Tool, about
+from gr.agent.tools.base import Tool, ToolContext, ToolOutput, about
 from protocol.errors import GraithError
 from protocol.messages import Error
 
@@ -33,7 +33,7 @@ class ListSessions(Tool):
 
     effect = "none"
 
-    async def run(self, context: Bench) -> Output:
+    async def run(self, context: ToolContext) -> ToolOutput:
         return _described((await run_gr(context, "list"))["sessions"])
 
 
@@ -53,9 +53,9 @@ class SendMessage(Tool):
     def is_concurrent(self) -> bool:
         return False
 
-    async def run(self, context: Bench) -> Output:
+    async def run(self, context: ToolContext) -> ToolOutput:
         await run_gr(context, "msg", "send", "--file=-", "--", self.to, input=self.message)
-        return Output("Sent.")
+        return ToolOutput("Sent.")
 
 
 class StartSession(Tool):
@@ -74,10 +74,10 @@ class StartSession(Tool):
     def subject(self) -> str:
         return f"{self.name} ({' '.join(filter(None, [self.agent, self.model, self.base]))}): {self.prompt}"
 
-    def access(self, context: Bench) -> Access:
+    def access(self, context: ToolContext) -> Access:
         return Access("start")
 
-    async def run(self, context: Bench) -> Output:
+    async def run(self, context: ToolContext) -> ToolOutput:
         own_model = context.conversation.setup.model if self.agent == "builtin" else ""
         given = {"agent": self.agent, "model": self.model or own_model, "base": self.base}
         flags = [f"--{flag}={value}" for flag, value in given.items() if value]
@@ -100,7 +100,7 @@ class WaitForSessions(Tool):
     def subject(self) -> str:
         return ", ".join(self.sessions)
 
-    async def run(self, context: Bench) -> Output:
+    async def run(self, context: ToolContext) -> ToolOutput:
         ready = (await run_gr(context, "wait", f"--timeout={self.timeout:f}", "--", *self.sessions))[
             "sessions"
         ]
@@ -112,12 +112,14 @@ class WaitForSessions(Tool):
         return _described(ready)
 
 
-def _described(sessions: list[dict[str, Any]]) -> Output:
+def _described(sessions: list[dict[str, Any]]) -> ToolOutput:
     told = [{key: each[key] for key in (*_SHOWN_FIELDS, "output") if each.get(key)} for each in sessions]
-    return Output(msgspec.json.encode(told).decode(), display=", ".join(each["name"] for each in sessions))
+    return ToolOutput(
+        msgspec.json.encode(told).decode(), display=", ".join(each["name"] for each in sessions)
+    )
 
 
-async def run_gr(context: Bench, *args: str, input: str = "") -> Any:
+async def run_gr(context: ToolContext, *args: str, input: str = "") -> Any:
     """Run a `gr` command with --json, and return its decoded answer. Raise the error that it reports."""
     pipe = asyncio.subprocess.PIPE
     command = sys.executable, "-P", "-E", "-m", "gr", "--json", *args

@@ -9,9 +9,9 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from gr.agent.history.entries import Call, Result
+from gr.agent.history.entries import ToolCall, ToolResult
 from gr.agent.models.exchange import ToolSchema
-from gr.agent.tools.base import Bench, Offer, Output, Tool, about
+from gr.agent.tools.base import Tool, ToolContext, ToolOffer, ToolOutput, about
 from gr.agent.tools.extension import Extension
 from gr.agent.tools.schemas import offer, parse_call
 from protocol.errors import GraithError
@@ -40,25 +40,25 @@ class _MatchedToolSearch(ToolSearch):
 
     names: list[str]
 
-    async def run(self, context: Bench) -> Output:
+    async def run(self, context: ToolContext) -> ToolOutput:
         if not self.names:
             raise GraithError("not_found", "no tool matches that")
         names = ", ".join(self.names)
-        return Output(f"Now you can call: {names}", display=names, loaded_tools=self.names)
+        return ToolOutput(f"Now you can call: {names}", display=names, loaded_tools=self.names)
 
 
 class Toolbox:
     """Collects the built-in tools and the extensions' tools that the agent is admitted to use."""
 
     def __init__(
-        self, context: Bench, tools: list[type[Tool]], admits: Callable[[str], bool] = lambda name: True
+        self, context: ToolContext, tools: list[type[Tool]], admits: Callable[[str], bool] = lambda name: True
     ) -> None:
         self._context = context
         self._tools = tools
         self._admits = admits
 
     @property
-    def offers(self) -> list[Offer]:
+    def offers(self) -> list[ToolOffer]:
         added = (
             each for extension in self._context.extensions.of_type(Extension) for each in extension.offers()
         )
@@ -72,12 +72,12 @@ class Toolbox:
         searching = [self._search().schema] if deferred else []
         return [*(each.schema for each in shown if not each.deferred), *searching, *loaded]
 
-    def read(self, call: Call) -> Tool:
+    def parse_call(self, call: ToolCall) -> Tool:
         """Parse a call from the model into an instance of its tool."""
         return parse_call(call, [*self.offers, self._search()])
 
     @property
-    def _shown(self) -> list[Offer]:
+    def _shown(self) -> list[ToolOffer]:
         """The tools that no rule denies outright."""
         return [each for each in self.offers if not self._context.policy.hides(each.schema.name)]
 
@@ -92,29 +92,29 @@ class Toolbox:
         """
         names: list[str] = []
         for message in self._context.conversation.messages:
-            if isinstance(message, Result):
+            if isinstance(message, ToolResult):
                 names += [*message.loaded_tools, message.tool]
         return list(dict.fromkeys(names))
 
-    def _search(self) -> Offer:
+    def _search(self) -> ToolOffer:
         """Return ToolSearch, with the names of the deferred tools added to its description."""
         plain, deferred = offer(ToolSearch), self._deferred
 
         def read(arguments: dict[str, Any]) -> Tool:
-            query = plain.read(arguments).subject
+            query = plain.parse(arguments).subject
             return _MatchedToolSearch(query, _named(query, self._shown) or _matching(query, deferred))
 
         names = ", ".join(each.name for each in deferred)
         if len(names) > MAX_LISTED_CHARACTERS:
             names = f"{names[:MAX_LISTED_CHARACTERS].rpartition(', ')[0]}, and more"
-        return Offer(plain.schema._replace(description=f"{plain.schema.description} {names}."), read)
+        return ToolOffer(plain.schema._replace(description=f"{plain.schema.description} {names}."), read)
 
 
 def _words(query: str) -> list[str]:
     return re.findall(r"[\w-]+", query.lower())
 
 
-def _named(query: str, offers: list[Offer]) -> list[str]:
+def _named(query: str, offers: list[ToolOffer]) -> list[str]:
     """Return the deferred tools that the query names. A query of names alone may name ordinary tools too."""
     names = {each.schema.name.lower(): each for each in offers}
     words = [word for word in _words(query) if word != "select"]

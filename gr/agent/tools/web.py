@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from urllib.parse import urljoin, urlsplit
 
 from gr.agent.context.documents import read_document
-from gr.agent.context.excerpts import Window
+from gr.agent.context.excerpts import ReadWindow
 from gr.agent.permissions.policy import Access
 from gr.agent.threads import in_thread
-from gr.agent.tools.base import Bench, Output, Tool
+from gr.agent.tools.base import Tool, ToolContext, ToolOutput
 from protocol import __version__
 from protocol.errors import GraithError
 
@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 
 MAX_PAGE_BYTES = 5 << 20
 MAX_REDIRECTS = 5
-FETCH_TIME = 30
+FETCH_TIMEOUT = 30
 
-_WHOLE = Window(1, MAX_PAGE_BYTES, MAX_PAGE_BYTES)
+_WHOLE = ReadWindow(1, MAX_PAGE_BYTES, MAX_PAGE_BYTES)
 _CARRY_IPV4 = [ipaddress.ip_network(network) for network in ("::ffff:0:0/96", "64:ff9b::/96", "::/96")]
 _HEADERS = {"User-Agent": f"graith/{__version__}", "Accept": "text/markdown, text/html;q=0.9, */*;q=0.8"}
 
@@ -38,10 +38,10 @@ class WebFetch(Tool):
     def subject(self) -> str:
         return self.url
 
-    def access(self, context: Bench) -> Access:
+    def access(self, context: ToolContext) -> Access:
         return Access("fetch", host=_host(self.url))
 
-    async def run(self, context: Bench) -> Output:
+    async def run(self, context: ToolContext) -> ToolOutput:
         def check(host: str) -> None:
             if refusal := context.policy.refusal("WebFetch", Access("fetch", host=host)):
                 raise GraithError("forbidden", f"it redirects to {host}. {refusal}")
@@ -62,7 +62,7 @@ def is_public(address: str) -> bool:
 
 async def fetch(
     url: str, check: Callable[[str], None], reachable: Callable[[str], bool] = is_public
-) -> Output:
+) -> ToolOutput:
     """Fetch a page as text, following redirects.
 
     `check` is called with each host, and raises to refuse it. Each of the host's addresses must be
@@ -71,7 +71,7 @@ async def fetch(
     import httpx2
 
     try:
-        async with asyncio.timeout(FETCH_TIME):
+        async with asyncio.timeout(FETCH_TIMEOUT):
             for _ in range(MAX_REDIRECTS + 1):
                 check(_host(url))
                 response, body = await _get(httpx2.URL(url), reachable)
@@ -110,10 +110,10 @@ async def _get(url: "httpx2.URL", reachable: Callable[[str], bool]) -> tuple["ht
         httpx2.AsyncClient(transport=httpx2.AsyncHTTPTransport(proxy=proxy), timeout=None) as client,
         client.stream("GET", target, headers=headers, extensions=names) as response,
     ):
-        return response, await body_of(response)
+        return response, await read_body(response)
 
 
-async def body_of(response: "httpx2.Response") -> bytes:
+async def read_body(response: "httpx2.Response") -> bytes:
     """Read a response's body, and raise if it is too large."""
     body = bytearray()
     async for chunk in response.aiter_bytes():
@@ -123,7 +123,7 @@ async def body_of(response: "httpx2.Response") -> bytes:
     return bytes(body)
 
 
-async def _page(url: str, response: "httpx2.Response", body: bytes) -> Output:
+async def _page(url: str, response: "httpx2.Response", body: bytes) -> ToolOutput:
     kind = response.headers.get("Content-Type", "").partition(";")[0]
     if body.startswith(b"%PDF-"):
         text = (await read_document(url, body, "PDF", _WHOLE)).text
@@ -133,7 +133,7 @@ async def _page(url: str, response: "httpx2.Response", body: bytes) -> Output:
         text = body.decode(response.encoding or "utf-8", "replace")
         text = await in_thread(lambda: _markdown(text)) if "html" in kind else text
     status = f"{response.status_code} {response.reason_phrase}"
-    return Output(
+    return ToolOutput(
         f"{status} from {url}\n\n{text}", response.is_error, display=f"{status}, {len(body):,} bytes"
     )
 

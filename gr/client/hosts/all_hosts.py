@@ -24,7 +24,7 @@ class HostState(NamedTuple):
         return {"name": self.name, "reachable": not self.problem, "problem": self.problem}
 
 
-class Survey(Generic[Reply]):
+class HostSurvey(Generic[Reply]):
     """One request, sent to several hosts in parallel.
 
     The requests start when the object is created, so the caller can ask its own daemon meanwhile.
@@ -79,14 +79,14 @@ def host_with_most_memory(home: Connector, repo: str | None) -> Connector:
 
     if not (remotes := remotes_of(home)):
         raise GraithError("no_host", "there is no host to choose from", "add [hosts.NAME] to the config")
-    machines, states = Survey(remotes, GetMachine(repo), start=True).finish()
+    machines, states = HostSurvey(remotes, GetMachine(repo), start=True).finish()
     free = {host: machine.free_bytes for host, machine in machines.items() if machine.has_folder}
     if not free:
         causes = (state.problem or f"{state.name} does not have the repository" for state in states)
         raise GraithError("host_down", f"no host can take the session ({'; '.join(causes)})")
     host = max(free, key=free.__getitem__)
     home.on_notice(Notice(f"{host} has the most free memory, {free[host] / 2**30:.1f} GiB.", "info"))
-    return home.at(host)
+    return home.for_host(host)
 
 
 def wait_in_parallel(waits: Sequence[Callable[[], list[Session]]], first: bool) -> list[Session]:

@@ -30,7 +30,7 @@ def _finding(remote: RemoteConnector) -> Finding:
     if missing:
         cause = f"{name} has no folder {remote.settings.repos[missing[0]]}"
         return Finding("hosts", "warning", cause, f"clone it there, or correct hosts.{name}.repos")
-    if remote.hello and (version := remote.hello.daemon_version) != __version__:
+    if remote.handshake and (version := remote.handshake.daemon_version) != __version__:
         hint = "upgrade the older of the two, and restart its daemon"
         return Finding("hosts", "warning", f"{name} has version {version}, and this is {__version__}", hint)
     return Finding("hosts", "ok", f"{name} answers, and has {free / 2**30:.1f} GiB free")

@@ -11,8 +11,8 @@ from gr.client.hosts.ssh import Ssh
 from gr.client.hosts.translation import PathMap, Translation
 from protocol import __version__
 from protocol.client import Client
-from protocol.config.load import load_config, nearest
-from protocol.config.schema import Host
+from protocol.config.load import did_you_mean, load_config
+from protocol.config.schema import HostConfig
 from protocol.environment import session_token
 from protocol.errors import Disconnected, GraithError
 from protocol.messages import HandshakeErr, Notice
@@ -21,7 +21,7 @@ from protocol.paths import tilde
 FIRST_RETRY_DELAY, MAX_RETRY_DELAY = 0.1, 5.0  # The pause doubles with each failure.
 
 
-def configured_hosts(home: Connector) -> dict[str, Host]:
+def configured_hosts(home: Connector) -> dict[str, HostConfig]:
     """Return the hosts in the config. A sandboxed session is refused, because it may use none of them."""
     if session_token():
         from protocol.messages.sessions import GetSession
@@ -29,13 +29,13 @@ def configured_hosts(home: Connector) -> dict[str, Host]:
         with home.connect() as client:
             if client.request(GetSession()).sandboxed:
                 raise GraithError("forbidden", "a sandboxed session cannot use other hosts")
-    path = Path(home.hello.config_path) if home.hello and not home.config else home.config_path
+    path = Path(home.handshake.config_path) if home.handshake and not home.config else home.config_path
     return load_config(path)[0].hosts
 
 
-def remote_connector(home: Connector, name: str, hosts: dict[str, Host]) -> "RemoteConnector":
+def remote_connector(home: Connector, name: str, hosts: dict[str, HostConfig]) -> "RemoteConnector":
     if name not in hosts:
-        hint = nearest(name, hosts) or f"add [hosts.NAME] to {tilde(home.config_path)}"
+        hint = did_you_mean(name, hosts) or f"add [hosts.NAME] to {tilde(home.config_path)}"
         raise UnknownHost("no_host", f"there is no host {name[:80]!r}", hint)
     return RemoteConnector(home, name, hosts[name])
 
@@ -50,9 +50,9 @@ def remote_of(connector: Connector, host: str) -> "RemoteConnector":
 class RemoteConnector(Connector):
     host: str
 
-    def __init__(self, home: Connector, name: str, settings: Host) -> None:
+    def __init__(self, home: Connector, name: str, settings: HostConfig) -> None:
         super().__init__(home.on_notice)
-        self.home, self.host = home, name
+        self.local, self.host = home, name
         self.settings = settings
         self.ssh = Ssh(settings, home.paths)
         self.path_map = PathMap(settings.repos, "~")  # The host's greeting later gives its real home folder.
@@ -62,7 +62,7 @@ class RemoteConnector(Connector):
         self._redialed: Client | None = None
 
     def remote(self, host: str) -> Connector:
-        return self.home.remote(host)
+        return self.local.remote(host)
 
     def connect(self, *, may_ask: bool = True) -> Client:
         may_ask = may_ask and os.isatty(2) and not session_token()
@@ -75,9 +75,9 @@ class RemoteConnector(Connector):
                     raise
                 # The socket had outlived its connection, as at a power cut, and ssh has removed it.
                 client = self._open(start=True, may_ask=True)
-        if self.hello and self.hello.daemon_version != __version__:
+        if self.handshake and self.handshake.daemon_version != __version__:
             self.on_notice(
-                Notice(f"gr is version {__version__}, and {self.host} has {self.hello.daemon_version}")
+                Notice(f"gr is version {__version__}, and {self.host} has {self.handshake.daemon_version}")
             )
         return client
 
@@ -135,7 +135,7 @@ class RemoteConnector(Connector):
         if not greeting.running:
             hint = f"`gr --host {self.host} daemon start` starts it"
             raise GraithError("daemon_down", f"the daemon on {self.host} is not running", hint)
-        client = RemoteClient(channel, Translation(self.host, self.path_map, self.home.labels))
+        client = RemoteClient(channel, Translation(self.host, self.path_map, self.local.prefix_names))
         client.on_notice = self.on_notice
         try:
             hello = client.handshake("", timeout=HANDSHAKE_TIMEOUT)
@@ -143,5 +143,5 @@ class RemoteConnector(Connector):
             raise GraithError("host_down", f"the daemon on {self.host} does not answer") from None
         if isinstance(hello, HandshakeErr):
             raise hello.exception()
-        self.hello = hello
+        self.handshake = hello
         return client

@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from protocol.config.schema import Host
+from protocol.config.schema import HostConfig
 from protocol.paths import Paths
 
 _OPTIONS = (
@@ -28,7 +28,7 @@ class Ssh:
     place that no sandbox can list, and appears in no command line: ssh gets only a relative path.
     """
 
-    def __init__(self, settings: Host, paths: Paths) -> None:
+    def __init__(self, settings: HostConfig, paths: Paths) -> None:
         self._settings = settings
         self._key = hashlib.sha256(repr([settings.ssh, settings.ssh_args]).encode()).hexdigest()[:16]
         paths.make_run_dir()

@@ -71,14 +71,14 @@ def run_batch(
     if invocation.host and [*names_by_host] != [invocation.host]:
         raise click.UsageError("name one host's sessions at a time")
     if len(names_by_host) == 1:
-        invocation.connector = invocation.connector.at(*names_by_host)
+        invocation.connector = invocation.connector.for_host(*names_by_host)
 
     with contextlib.closing(_HostClients(invocation.connector)) as clients:
         if len(names) == 1 and (output := _act_unless_fan_out(clients.get(*names_by_host), names[0], act)):
             return output
         found = [target for host, own in names_by_host.items() for target in resolve(clients.get(host), own)]
         # A session that stops or deletes itself ends this process too, so it has to go last.
-        caller = invocation.local.hello and invocation.local.hello.session_id
+        caller = invocation.local.handshake and invocation.local.handshake.session_id
         targets = sorted({x.id: x for x in found}.values(), key=lambda x: (x.id == caller, order(x.session)))
         results = _act_on_each(invocation, clients, targets, act)
     invocation.print(CommandOutput({"results": results}, ""))
@@ -94,7 +94,7 @@ class _HostClients:
 
     def get(self, host: str | None) -> Client:
         if host not in self._clients:
-            self._clients[host] = self._connector.at(host).connect()
+            self._clients[host] = self._connector.for_host(host).connect()
         return self._clients[host]
 
     def close(self) -> None:

@@ -24,11 +24,11 @@ def route(home: Connector, host: str | None, sessions: list[str], args: list[str
             raise click.UsageError("only `gr new` takes --host auto")
         return home
     if mode == "several_daemons":
-        return home.at(host)
+        return home.for_host(host)
     hosts = {host_of(name) or host for name in sessions} | ({host} - {None})
     if len(hosts) > 1:
         raise click.UsageError("name one host's sessions at a time")
-    connector = home.at(hosts.pop())
+    connector = home.for_host(hosts.pop())
     if mode in ("one_daemon", "one_daemon_or_auto") or not isinstance(connector, RemoteConnector):
         return connector
     if mode == "run_there_for_person" and session_token():

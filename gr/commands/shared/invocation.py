@@ -64,11 +64,11 @@ class Invocation:
         Return the replies, and the fields to add to the JSON output to say which hosts could not be reached.
         """
         with self.connector.connect() as client:
-            if not (everywhere and self.connector.others):
+            if not (everywhere and self.connector.other_hosts):
                 return [client.request(request)], {}
-            from gr.client.hosts.all_hosts import Survey
+            from gr.client.hosts.all_hosts import HostSurvey
 
-            survey = Survey([*map(self.connector.remote, self.connector.others)], request, start)
+            survey = HostSurvey([*map(self.connector.remote, self.connector.other_hosts)], request, start)
             own, (replies, states) = client.request(request), survey.finish()
         for state in states:
             if state.problem:
@@ -150,7 +150,7 @@ def pass_invocation(function: Callable[..., CommandOutput | None]) -> Callable[.
     @click.pass_obj
     @functools.wraps(function)
     def call(invocation: Invocation, /, **parameters: object) -> None:
-        invocation.connector.labels = not invocation.json
+        invocation.connector.prefix_names = not invocation.json
         invocation.select_host(*named_sessions(click.get_current_context()))
         if output := function(invocation, **parameters):
             invocation.print(output)

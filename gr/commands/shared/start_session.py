@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from gr.commands.shared.invocation import CommandOutput, Invocation
 from gr.commands.shared.parameters import TEXT_FILE, read_text
-from gr.tables.columns import names
+from gr.tables.cell_text import join_names
 from protocol.client import Client
 from protocol.environment import session_token
 from protocol.errors import GraithError
@@ -61,9 +61,9 @@ def start(invocation: Invocation, request: Create | Fork, background: bool) -> C
         _offer_sandbox(client, request)
 
     from gr.attach.loop import attach
-    from gr.terminal.terminal import Terminal
+    from gr.terminal.terminal import UserTerminal
 
-    with Terminal() as terminal:
+    with UserTerminal() as terminal:
         request.colors = terminal.wait_for_colors()  # Agents choose their theme as they start.
         session = _create(invocation, client, request)
         invocation.print(CommandOutput(session, _describe(session)))
@@ -155,11 +155,12 @@ def start_fan_out(invocation: Invocation, request: Create) -> CommandOutput | No
                 )
         except GraithError as error:
             if started:
-                error.message += f" (started so far: {names(started)})"
+                error.message += f" (started so far: {join_names(started)})"
             raise
     host = invocation.connector.host
     group = f"{host}:{request.name.rpartition(':')[2]}" if host else request.name
     return CommandOutput(
         Sessions(started),
-        f"Started {names(started)}{_base_text(started[0])}. `gr compare {group}` shows them side by side.",
+        f"Started {join_names(started)}{_base_text(started[0])}. "
+        f"`gr compare {group}` shows them side by side.",
     )

@@ -8,18 +8,18 @@ from typing import Any
 
 from graithd.agents.adapter import (
     Adapter,
-    Conversation,
-    Home,
     Injection,
-    Kit,
+    Integration,
+    LaunchContext,
     ProtectedFolder,
-    Site,
-    keep_file,
+    SandboxHome,
+    SavedConversation,
     read_json,
     read_json_lines,
+    write_if_changed,
 )
 from graithd.agents.usage import Charge
-from protocol.config.schema import Agent
+from protocol.config.schema import AgentConfig
 
 _HOOK_EVENTS = (
     *("SessionStart", "UserPromptSubmit", "PreToolUse", "PermissionRequest"),
@@ -75,7 +75,7 @@ screen = '^─{20,}.*\n[❯!](?:.*\n)+?─{20,}'
 
 class ClaudeAdapter(Adapter):
     name = "claude"
-    defaults = Agent(
+    defaults = AgentConfig(
         command="claude",
         args=["--session-id", "{agent_session_id}"],
         resume_args=["--resume", "{agent_session_id}"],
@@ -106,23 +106,23 @@ class ClaudeAdapter(Adapter):
     home_variables = {"CLAUDE_CONFIG_DIR": "claude", "CLAUDE_CODE_TMPDIR": "cache"}
     conversations = "claude/projects"
 
-    def home(self, context: Site, repo: str | None) -> Home:
+    def home(self, context: LaunchContext, repo: str | None) -> SandboxHome:
         user_folder = context.folder("CLAUDE_CONFIG_DIR", ".claude")
         state = read_json(context.folder("CLAUDE_CONFIG_DIR", "") / ".claude.json")
         projects = state.get("projects") or {}
-        state["projects"] = {context.top: projects[repo]} if repo in projects else {}
-        return Home(
+        state["projects"] = {context.worktree: projects[repo]} if repo in projects else {}
+        return SandboxHome(
             links={f"claude/{name}": user_folder / name for name in _LINKED_FILES},
             files={"claude/.claude.json": json.dumps(state).encode()},
             variables=["ANTHROPIC_*", "CLAUDE_*", "DISABLE_*", "MAX_THINKING_TOKENS"],
         )
 
-    async def inject(self, context: Site, integration: Kit) -> Injection:
+    async def inject(self, context: LaunchContext, integration: Integration) -> Injection:
         plugin = integration.folder / "claude"
         hook = {"type": "command", "command": shlex.quote(str(integration.hook)), "timeout": _HOOK_TIMEOUT}
         hooks = {"hooks": {event: [{"hooks": [hook]}] for event in _HOOK_EVENTS}}
-        keep_file(plugin / ".claude-plugin/plugin.json", b'{"name": "graith"}')
-        keep_file(plugin / "hooks/hooks.json", json.dumps(hooks).encode())
+        write_if_changed(plugin / ".claude-plugin/plugin.json", b'{"name": "graith"}')
+        write_if_changed(plugin / "hooks/hooks.json", json.dumps(hooks).encode())
         rules = [f"Bash({gr} {command}:*)" for gr in ("gr", integration.gr) for command in ("msg", "status")]
         allowed = [f"--allowedTools={','.join(rules)}"] if integration.instruction else []
         return Injection([*allowed, f"--plugin-dir={plugin}"])
@@ -133,21 +133,23 @@ class ClaudeAdapter(Adapter):
     def begin(self, conversation: str) -> list[str]:
         return ["--session-id", conversation]
 
-    def resume(self, context: Site, conversation: Conversation) -> list[str]:
+    def resume(self, context: LaunchContext, conversation: SavedConversation) -> list[str]:
         return ["--resume", conversation.id]
 
-    async def fork(self, context: Site, source: Conversation, new_id: str) -> tuple[list[str], str]:
+    async def fork(
+        self, context: LaunchContext, source: SavedConversation, new_id: str
+    ) -> tuple[list[str], str]:
         return ["--resume", source.id, "--fork-session", "--session-id", new_id], new_id
 
-    def find(self, context: Site, conversation: Conversation) -> Conversation | None:
+    def find(self, context: LaunchContext, conversation: SavedConversation) -> SavedConversation | None:
         # The stored path is not enough: after a resume in another folder, the first hook gives a wrong one.
         found = context.folder("CLAUDE_CONFIG_DIR", ".claude").glob(f"projects/*/{conversation.id}.jsonl")
         for path in [*found, *super().transcripts(context, conversation)]:
             if any(entry.get("type") == "user" for entry in read_json_lines(path)):
-                return Conversation(conversation.id, str(path))
+                return SavedConversation(conversation.id, str(path))
         return None
 
-    def transcripts(self, context: Site, conversation: Conversation) -> list[Path]:
+    def transcripts(self, context: LaunchContext, conversation: SavedConversation) -> list[Path]:
         main = super().transcripts(context, conversation)
         return main + [path for each in main for path in each.with_suffix("").glob("subagents/**/*.jsonl")]
 

@@ -10,17 +10,17 @@ from typing import Any
 
 from graithd.agents.adapter import (
     Adapter,
-    Conversation,
-    Home,
     Injection,
-    Kit,
+    Integration,
+    LaunchContext,
     ProtectedFolder,
-    Site,
+    SandboxHome,
+    SavedConversation,
     parse_json_line,
 )
 from graithd.agents.programs import run_agent_program
 from graithd.agents.usage import Charge
-from protocol.config.schema import Agent
+from protocol.config.schema import AgentConfig
 
 _HOOK_EVENTS = "SessionStart", "UserPromptSubmit", "PreToolUse", "PermissionRequest", "PostToolUse", "Stop"
 _LINKED_FILES = "config.toml", "auth.json", "AGENTS.md", "hooks.json", "prompts", "rules"
@@ -69,7 +69,7 @@ screen = '^[›!] (?!\d+\. )(?:.*\n(?=  |\n))*?.*‸'
 
 class CodexAdapter(Adapter):
     name = "codex"
-    defaults = Agent(
+    defaults = AgentConfig(
         command="codex",
         resume_args=["resume", "{agent_session_id}"],
         fork_args=["fork", "{fork_source_agent_session_id}"],
@@ -86,7 +86,7 @@ class CodexAdapter(Adapter):
     home_variables = {"CODEX_HOME": "codex"}
     conversations = "codex/sessions"
 
-    def home(self, context: Site, repo: str | None) -> Home:
+    def home(self, context: LaunchContext, repo: str | None) -> SandboxHome:
         user_folder = context.folder("CODEX_HOME", ".codex")
         try:
             config = tomllib.loads((user_folder / "config.toml").read_text("utf-8-sig"))
@@ -95,16 +95,16 @@ class CodexAdapter(Adapter):
         # Codex's own sandbox cannot start inside graith's.
         args = ["-c", 'sandbox_mode="danger-full-access"']
         if config.get("projects", {}).get(repo, {}).get("trust_level") == "trusted":
-            args += ["-c", f'projects={{{_toml_string(context.top)}={{trust_level="trusted"}}}}']
+            args += ["-c", f'projects={{{_toml_string(context.worktree)}={{trust_level="trusted"}}}}']
         keys = [each["env_key"] for each in config.get("model_providers", {}).values() if "env_key" in each]
-        return Home(
+        return SandboxHome(
             {f"codex/{name}": user_folder / name for name in _LINKED_FILES},
             {},
             args,
             ["OPENAI_*", "CODEX_*", *keys],
         )
 
-    async def inject(self, context: Site, integration: Kit) -> Injection:
+    async def inject(self, context: LaunchContext, integration: Integration) -> Injection:
         # Under Codex's shared daemon, every session's commands get the first session's environment.
         args = ["--no-daemon"]
         # Codex runs commands in a login shell, which on Debian resets PATH and so loses gr.
@@ -124,13 +124,15 @@ class CodexAdapter(Adapter):
     def hides_dialog(self, subagent: bool) -> bool:
         return True
 
-    def resume(self, context: Site, conversation: Conversation) -> list[str]:
+    def resume(self, context: LaunchContext, conversation: SavedConversation) -> list[str]:
         return ["resume", "-C", context.cwd, conversation.id]
 
-    async def fork(self, context: Site, source: Conversation, new_id: str) -> tuple[list[str], str]:
+    async def fork(
+        self, context: LaunchContext, source: SavedConversation, new_id: str
+    ) -> tuple[list[str], str]:
         return ["fork", "-C", context.cwd, source.id], new_id
 
-    def find(self, context: Site, conversation: Conversation) -> Conversation | None:
+    def find(self, context: LaunchContext, conversation: SavedConversation) -> SavedConversation | None:
         return conversation if conversation.transcript and os.path.exists(conversation.transcript) else None
 
     def charge(self, entry: dict[str, Any], memo: dict[str, str]) -> Charge | None:
@@ -156,7 +158,7 @@ def _toml_string(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-async def _hook_hashes(context: Site, options: list[str], command: str) -> dict[str, str]:
+async def _hook_hashes(context: LaunchContext, options: list[str], command: str) -> dict[str, str]:
     """Ask Codex for its hash of each of graith's hooks. The user's hooks keep whatever trust they have."""
     try:
         async with asyncio.timeout(20), run_agent_program(context, *options, "app-server") as server:

@@ -10,18 +10,18 @@ from typing import Any
 
 from graithd.agents.adapter import (
     Adapter,
-    Conversation,
-    Home,
     Injection,
-    Kit,
+    Integration,
+    LaunchContext,
     ProtectedFolder,
-    Site,
-    keep_file,
+    SandboxHome,
+    SavedConversation,
     read_json,
     read_json_lines,
+    write_if_changed,
 )
 from graithd.agents.usage import Charge
-from protocol.config.schema import Agent
+from protocol.config.schema import AgentConfig
 
 _RULES = r"""
 [[rules]]
@@ -61,7 +61,7 @@ screen = '^ [>*!] .*\n(?:.*\n){0,12} workspace '
 
 class GeminiAdapter(Adapter):
     name = "gemini"
-    defaults = Agent(
+    defaults = AgentConfig(
         command="gemini",
         args=["--session-id", "{agent_session_id}"],
         resume_args=["--resume", "{agent_session_id}"],
@@ -79,7 +79,7 @@ class GeminiAdapter(Adapter):
     warm_up = 2.0
     home_variables = {"GEMINI_CLI_HOME": "gemini"}
 
-    def home(self, context: Site, repo: str | None) -> Home:
+    def home(self, context: LaunchContext, repo: str | None) -> SandboxHome:
         shared = (
             "settings.json",
             "oauth_creds.json",
@@ -89,52 +89,54 @@ class GeminiAdapter(Adapter):
             "extensions",
         )
         trusted = any(_is_trusted(context, Path(path)) for path in filter(None, [context.cwd, repo]))
-        return Home(
+        return SandboxHome(
             links={f"gemini/.gemini/{name}": _home(context) / name for name in shared},
             files={
                 "gemini/.gemini/trustedFolders.json": json.dumps(
-                    {context.top: "TRUST_FOLDER"} if trusted else {}
+                    {context.worktree: "TRUST_FOLDER"} if trusted else {}
                 ).encode()
             },
             variables=["GEMINI_*", "GOOGLE_*"],
         )
 
-    async def inject(self, context: Site, integration: Kit) -> Injection:
+    async def inject(self, context: LaunchContext, integration: Integration) -> Injection:
         if context.confine:  # By default each command would need a terminal, which a sandbox cannot open.
             return Injection(env={"GEMINI_PTY_INFO": "child_process"})
         # Gemini reads the GEMINI.md of any folder that it is given, but asks about an untrusted folder.
-        folder = Path(context.top).with_name("graith")
-        if not (integration.instruction and context.own_folder and _is_trusted(context, folder)):
+        folder = Path(context.worktree).with_name("graith")
+        if not (integration.instruction and context.graith_made_cwd and _is_trusted(context, folder)):
             return Injection()
-        keep_file(folder / "GEMINI.md", integration.instruction.encode())
+        write_if_changed(folder / "GEMINI.md", integration.instruction.encode())
         return Injection([f"--include-directories={folder}"])
 
     def begin(self, conversation: str) -> list[str]:
         return ["--session-id", conversation]
 
-    def resume(self, context: Site, conversation: Conversation) -> list[str]:
+    def resume(self, context: LaunchContext, conversation: SavedConversation) -> list[str]:
         return ["--resume", conversation.id]
 
-    async def fork(self, context: Site, source: Conversation, new_id: str) -> tuple[list[str], str]:
+    async def fork(
+        self, context: LaunchContext, source: SavedConversation, new_id: str
+    ) -> tuple[list[str], str]:
         return ["--session-file", str(source.transcript)], new_id
 
-    def find(self, context: Site, conversation: Conversation) -> Conversation | None:
+    def find(self, context: LaunchContext, conversation: SavedConversation) -> SavedConversation | None:
         chats = self.transcripts(context, conversation)
-        for chat in chats if context.own_folder else chats[:1]:
+        for chat in chats if context.graith_made_cwd else chats[:1]:
             entries = read_json_lines(chat)
             session_id = next(entries, {}).get("sessionId")
             if session_id and any(entry.get("type") == "gemini" for entry in entries):
-                return Conversation(session_id, str(chat))
+                return SavedConversation(session_id, str(chat))
         return None
 
-    def transcripts(self, context: Site, conversation: Conversation) -> list[Path]:
+    def transcripts(self, context: LaunchContext, conversation: SavedConversation) -> list[Path]:
         """Return the session's chat files, the latest first.
 
         There can be several, since `/clear` and a fork each begin a chat whose id graith is not told.
         """
         home = _home(context)
         project = read_json(home / "projects.json").get("projects", {}).get(context.cwd)
-        ending = "" if context.own_folder else conversation.id[:8]
+        ending = "" if context.graith_made_cwd else conversation.id[:8]
         chats = home.glob(f"tmp/{project}/chats/session-*{ending}.jsonl") if project else ()
         return sorted(chats, key=lambda chat: -chat.stat().st_mtime)
 
@@ -150,7 +152,9 @@ class GeminiAdapter(Adapter):
             cache_read=tokens["cached"],
         )
 
-    def pending_call(self, context: Site, conversation: Conversation) -> tuple[str, object] | None:
+    def pending_call(
+        self, context: LaunchContext, conversation: SavedConversation
+    ) -> tuple[str, object] | None:
         calls: list[dict[str, Any]] = []
         for chat in self.transcripts(context, conversation)[:1]:
             for entry in read_json_lines(chat):
@@ -159,11 +163,11 @@ class GeminiAdapter(Adapter):
         return (waiting[0]["name"], waiting[0]["args"]) if len(waiting) == 1 else None
 
 
-def _home(context: Site) -> Path:
+def _home(context: LaunchContext) -> Path:
     return context.folder("GEMINI_CLI_HOME", "") / ".gemini"
 
 
-def _is_trusted(context: Site, folder: Path) -> bool:
+def _is_trusted(context: LaunchContext, folder: Path) -> bool:
     trusted = [
         Path(path).parent if level == "TRUST_PARENT" else Path(path)
         for path, level in read_json(_home(context) / "trustedFolders.json").items()

@@ -15,17 +15,17 @@ from typing import IO, Any
 
 from graithd.agents.adapter import (
     Adapter,
-    Conversation,
-    Home,
     Injection,
-    Kit,
+    Integration,
+    LaunchContext,
     ProtectedFolder,
-    Site,
-    keep_file,
+    SandboxHome,
+    SavedConversation,
+    write_if_changed,
 )
 from graithd.agents.programs import run_agent_program
 from graithd.agents.usage import Charge
-from protocol.config.schema import Agent
+from protocol.config.schema import AgentConfig
 from protocol.errors import GraithError
 
 _CONFIG = "OPENCODE_CONFIG_CONTENT"
@@ -78,7 +78,7 @@ screen = '^ *╹▀{20,}'
 
 class OpenCodeAdapter(Adapter):
     name = "opencode"
-    defaults = Agent(
+    defaults = AgentConfig(
         command="opencode",
         resume_args=["--session", "{agent_session_id}"],
         model_args=["-m", "{model}"],
@@ -98,7 +98,7 @@ class OpenCodeAdapter(Adapter):
     interrupt_keys = (b"\x1b", b"\x1b")
     home_variables = {"XDG_DATA_HOME": "data", "XDG_STATE_HOME": "state", "XDG_CONFIG_HOME": "config"}
 
-    def home(self, context: Site, repo: str | None) -> Home:
+    def home(self, context: LaunchContext, repo: str | None) -> SandboxHome:
         config, data = (
             context.folder("XDG_CONFIG_HOME", ".config"),
             context.folder("XDG_DATA_HOME", ".local/share"),
@@ -107,11 +107,13 @@ class OpenCodeAdapter(Adapter):
         links["data/opencode/auth.json"] = data / "opencode/auth.json"
         keys = "ANTHROPIC_*", "OPENAI_*", "GEMINI_*", "OPENROUTER_*"
         # OpenCode installs its plugin library into each new config folder, so it needs npm's settings.
-        return Home(links, variables=["OPENCODE_*", *keys, "npm_config_offline", "npm_config_registry"])
+        return SandboxHome(
+            links, variables=["OPENCODE_*", *keys, "npm_config_offline", "npm_config_registry"]
+        )
 
-    async def inject(self, context: Site, integration: Kit) -> Injection:
+    async def inject(self, context: LaunchContext, integration: Integration) -> Injection:
         source = resources.files(__package__).joinpath("opencode_plugin.js").read_bytes()
-        plugin = keep_file(integration.folder / "opencode/plugin.js", source).as_uri()
+        plugin = write_if_changed(integration.folder / "opencode/plugin.js", source).as_uri()
         try:
             config = json.loads(context.env.get(_CONFIG) or "{}")
             config["plugin"] = list(dict.fromkeys([*config.get("plugin", []), plugin]))
@@ -119,17 +121,21 @@ class OpenCodeAdapter(Adapter):
             raise GraithError("config", f"{_CONFIG} is not a JSON object that graith can add to") from None
         if integration.instruction:
             path = str(
-                keep_file(integration.folder / "opencode/instruction.md", integration.instruction.encode())
+                write_if_changed(
+                    integration.folder / "opencode/instruction.md", integration.instruction.encode()
+                )
             )
             config["instructions"] = list(dict.fromkeys([*config.get("instructions", []), path]))
         return Injection(
-            env={_CONFIG: json.dumps(config), "GRAITH_USAGE": str(integration.own_folder / "usage.jsonl")}
+            env={_CONFIG: json.dumps(config), "GRAITH_USAGE": str(integration.session_folder / "usage.jsonl")}
         )
 
-    def resume(self, context: Site, conversation: Conversation) -> list[str]:
+    def resume(self, context: LaunchContext, conversation: SavedConversation) -> list[str]:
         return ["--session", conversation.id]
 
-    async def fork(self, context: Site, source: Conversation, new_id: str) -> tuple[list[str], str]:
+    async def fork(
+        self, context: LaunchContext, source: SavedConversation, new_id: str
+    ) -> tuple[list[str], str]:
         """Copy a conversation by exporting it, changing its ids and importing it.
 
         OpenCode's own fork would go on running tools in the source's folder.
@@ -145,7 +151,7 @@ class OpenCodeAdapter(Adapter):
         new_id = json.loads(copy)["info"]["id"]
         return ["--session", new_id], new_id
 
-    def find(self, context: Site, conversation: Conversation) -> Conversation | None:
+    def find(self, context: LaunchContext, conversation: SavedConversation) -> SavedConversation | None:
         if not conversation.id.startswith("ses_"):
             return None
         path = context.folder("XDG_DATA_HOME", ".local/share") / "opencode/opencode.db"
@@ -171,7 +177,7 @@ class OpenCodeAdapter(Adapter):
         )
 
 
-async def _run(context: Site, stdout: int | IO[bytes], *args: str) -> None:
+async def _run(context: LaunchContext, stdout: int | IO[bytes], *args: str) -> None:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(90), run_agent_program(context, *args, "--pure", stdout=stdout) as process:
             if await process.wait() == 0:

@@ -13,10 +13,10 @@ from graithd.doctor.checks.state import stored_records
 from graithd.doctor.commands import current_git_dir, git_output
 from graithd.doctor.context import DoctorContext, DoctorResult
 from graithd.state.settings import username
-from graithd.workspaces.private_refs import KEPT
-from graithd.workspaces.trash import SUFFIX
+from graithd.workspaces.checkouts.private_refs import KEPT_REFS
+from graithd.workspaces.checkouts.worktree import branch_name, worktree_path_of
+from graithd.workspaces.trash.base import TRASH_SUFFIX
 from graithd.workspaces.workspace import remove_tree
-from graithd.workspaces.worktree import branch_name, tree_of
 from protocol.config.schema import expand
 from protocol.errors import GraithError
 from protocol.paths import tilde
@@ -65,16 +65,18 @@ def check(context: DoctorContext) -> Iterator[DoctorResult]:
     ]
     yield from found or [DoctorResult("ok", "every folder and branch of graith's belongs to a session")]
     for repo in repositories:
-        if count := sum(ref.startswith(f"{KEPT}/") for ref in refs[repo]):
+        if count := sum(ref.startswith(f"{KEPT_REFS}/") for ref in refs[repo]):
             yield _report_kept_refs(repo, count)
 
 
 def _is_orphaned(name: str, known: set[str]) -> bool:
-    return bool(re.fullmatch(_ID, name := name.removesuffix(SUFFIX))) and name not in known
+    return bool(re.fullmatch(_ID, name := name.removesuffix(TRASH_SUFFIX))) and name not in known
 
 
 def _is_gone(entry: Path, ours: Path) -> bool:
-    return bool((tree := tree_of(entry)) and tree.is_relative_to(ours.resolve()) and not tree.exists())
+    return bool(
+        (tree := worktree_path_of(entry)) and tree.is_relative_to(ours.resolve()) and not tree.exists()
+    )
 
 
 def _repositories(context: DoctorContext) -> list[Path]:
@@ -101,7 +103,8 @@ def _report_refs(repo: Path, session_id: str) -> DoctorResult:
 def _report_kept_refs(repo: Path, count: int) -> DoctorResult:
     refs = counted(count, "ref")
     return DoctorResult(
-        "ok", f"{_display_path(repo)} has {refs} from purged sessions: `git for-each-ref {KEPT}` lists them"
+        "ok",
+        f"{_display_path(repo)} has {refs} from purged sessions: `git for-each-ref {KEPT_REFS}` lists them",
     )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from graithd.doctor.context import DoctorContext, DoctorResult
-from graithd.messaging.nats.address import check_installed, own_name, server_of
+from graithd.messaging.nats.address import check_installed, own_host_name, url_without_secrets
 from protocol.config.schema import Nats
 from protocol.errors import GraithError
 from protocol.paths import is_locked, tilde
@@ -37,15 +37,15 @@ def check(context: DoctorContext) -> Iterator[DoctorResult]:
 
 
 async def _read_name_holder(settings: Nats) -> str | None:
-    from graithd.messaging.nats.connection import Link
+    from graithd.messaging.nats.connection import NatsConnection
 
-    async with Link(settings, own_name(settings)).connected() as connection:
-        return await connection.holder()
+    async with NatsConnection(settings, own_host_name(settings)).connected() as connection:
+        return await connection.name_holder()
 
 
 def _report_membership(context: DoctorContext, holder: str | None) -> DoctorResult:
     paths, settings = context.paths, context.config.messages.nats
-    name, answers = own_name(settings), f"{server_of(settings)} answers, with JetStream"
+    name, answers = own_host_name(settings), f"{url_without_secrets(settings)} answers, with JetStream"
     if holder and holder != _query_one(paths.messages, "SELECT store FROM link"):
         return DoctorResult("failure", f"another machine has joined as {name}", "set messages.nats.host")
     if holder:

@@ -12,7 +12,7 @@ from graithd.doctor.checks.state import stored_records
 from graithd.doctor.commands import current_git_dir, git_output, is_in_graith_folders, output_of
 from graithd.doctor.context import DoctorContext, DoctorResult
 from graithd.state.records import Record
-from graithd.workspaces.relink import linked_git_dir, moved_to
+from graithd.workspaces.checkouts.relink import linked_git_dir, moved_to
 from graithd.workspaces.workspace import Repository
 from protocol.dial import Dialer
 from protocol.errors import GraithError

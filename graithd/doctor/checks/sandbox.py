@@ -12,10 +12,10 @@ from graithd.doctor.commands import output_of
 from graithd.doctor.context import DoctorContext, DoctorResult
 from graithd.sandbox import embedded, launcher
 from graithd.sandbox.backends import backend_for, check_enforceable
-from graithd.sandbox.policy import Policy, existing
-from graithd.sandbox.protected_paths import CODE, Guard
-from graithd.sandbox.settings import Terms, terms_for
-from graithd.sandbox.system_paths import DEVICES, SYSTEM
+from graithd.sandbox.policy import SandboxPolicy, existing_paths
+from graithd.sandbox.protected_paths import CODE_PATHS, ProtectedPaths
+from graithd.sandbox.settings import SandboxSettings, sandbox_settings_for
+from graithd.sandbox.system_paths import DEVICES, SYSTEM_PATHS
 from graithd.state.settings import Settings
 from protocol.config.load import load_config
 from protocol.errors import GraithError
@@ -49,7 +49,7 @@ def check(context: DoctorContext) -> Iterator[DoctorResult]:
         yield found._replace(message=found.message + whose)
     if not agents_of:
         try:
-            asyncio.run(embedded.check(Terms(backend="nono")))
+            asyncio.run(embedded.check(SandboxSettings(backend="nono")))
             yield DoctorResult("ok", f"off, so agents have all your rights; to turn it on, {_TURN_ON}")
         except GraithError as error:
             yield DoctorResult(
@@ -69,10 +69,12 @@ def check(context: DoctorContext) -> Iterator[DoctorResult]:
 def _check_agent(context: DoctorContext, name: str) -> Iterator[DoctorResult]:
     config, warnings = context.config, list[str]()
     try:
-        if terms := terms_for(config, config.agents[name].sandbox, dict(os.environ), warnings.append):
+        if terms := sandbox_settings_for(
+            config, config.agents[name].sandbox, dict(os.environ), warnings.append
+        ):
             Settings(context.config_path).for_sandbox()
             asyncio.run(check_enforceable(terms, warnings.append))
-            Guard(context.paths, context.config_path).check(terms, [])
+            ProtectedPaths(context.paths, context.config_path).check(terms, [])
             yield _run_trial_command(terms.backend, terms.command)
     except GraithError as error:
         yield DoctorResult("failure", error.message, error.hint or "fix it with `gr config edit`")
@@ -82,8 +84,8 @@ def _check_agent(context: DoctorContext, name: str) -> Iterator[DoctorResult]:
 @functools.cache
 def _run_trial_command(backend: str, command: str) -> DoctorResult:
     """Run a command in the sandbox, since a container can forbid features that the kernel has."""
-    terms = Terms(backend=backend, command=command)
-    policy = Policy(terms, existing(SYSTEM + CODE), existing(DEVICES), [])
+    terms = SandboxSettings(backend=backend, command=command)
+    policy = SandboxPolicy(terms, existing_paths(SYSTEM_PATHS + CODE_PATHS), existing_paths(DEVICES), [])
     with tempfile.TemporaryDirectory() as folder:
         output_of(*backend_for(terms).command(policy, {}, Path(folder)), "/bin/sh", "-c", ":")
     return DoctorResult("ok", f"on, through {command or 'the embedded nono'}, and a trial command ran in it")

@@ -8,7 +8,7 @@ from graithd.flows.schedules.file import read_schedules
 from graithd.messaging.database import check_readable
 from graithd.state.records import Record
 from graithd.state.state_file import read_state
-from graithd.workspaces.relink import moved_to
+from graithd.workspaces.checkouts.relink import moved_to
 from protocol.errors import GraithError
 from protocol.paths import Paths, tilde
 from protocol.text import counted

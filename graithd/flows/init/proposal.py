@@ -10,9 +10,9 @@ import tomli_w
 
 from graithd.flows.init import node, python, rust_and_go
 from graithd.flows.init.committed_files import CommittedFiles, ProjectRecipe
-from graithd.workspaces.git import GitRunner
-from graithd.workspaces.populate import INCLUDES
-from graithd.workspaces.repo_config import NAME
+from graithd.workspaces.checkouts.populate import INCLUDE_FILE
+from graithd.workspaces.git.runner import GitRunner
+from graithd.workspaces.repo_config import REPO_CONFIG_FILE
 from graithd.workspaces.workspace import Repository
 from protocol.errors import GraithError
 from protocol.messages.work import Proposal, ProposedFile
@@ -40,15 +40,19 @@ async def propose(git: GitRunner, repo: Repository) -> Proposal:
     """
     if repo.path == repo.git_dir:
         cause = f"{tilde(repo.path)} is a bare repository, with no checkout to work from"
-        raise GraithError("invalid", cause, f"write {NAME} in that folder yourself")
-    kept = [name for name in (NAME, INCLUDES) if os.path.lexists(os.path.join(repo.path, name))]
+        raise GraithError("invalid", cause, f"write {REPO_CONFIG_FILE} in that folder yourself")
+    kept = [
+        name for name in (REPO_CONFIG_FILE, INCLUDE_FILE) if os.path.lexists(os.path.join(repo.path, name))
+    ]
     files, notes = [], [f"{name} exists already, and stays as it is" for name in kept]
-    if NAME not in kept:
+    if REPO_CONFIG_FILE not in kept:
         recipes = await _find_recipes(git, repo.path)
-        files.append(ProposedFile(os.path.join(repo.path, NAME), _config_text(recipes)))
+        files.append(ProposedFile(os.path.join(repo.path, REPO_CONFIG_FILE), _config_text(recipes)))
         notes += await _warnings(git, repo.path, recipes)
-    if INCLUDES not in kept:
-        files.append(ProposedFile(os.path.join(repo.path, INCLUDES), await _includes_text(git, repo.path)))
+    if INCLUDE_FILE not in kept:
+        files.append(
+            ProposedFile(os.path.join(repo.path, INCLUDE_FILE), await _includes_text(git, repo.path))
+        )
     return Proposal(files, notes)
 
 
@@ -65,7 +69,9 @@ async def _find_recipes(git: GitRunner, checkout: str) -> list[ProjectRecipe]:
     committed.contents = {path: answer.read(int(answer.readline()) + 1)[:-1] for path in wanted}
     if not (recipes := [recipe for toolchain in _TOOLCHAINS for recipe in toolchain(committed)]):
         cause = f"the last commit of {tilde(checkout)} has no Python, Node, Rust or Go project"
-        raise GraithError("not_found", cause, f"commit its manifest, or write `setup` and `check` in {NAME}")
+        raise GraithError(
+            "not_found", cause, f"commit its manifest, or write `setup` and `check` in {REPO_CONFIG_FILE}"
+        )
     return recipes
 
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from graithd.cancelling import to_the_end
+from graithd.cancelling import finish_despite_cancel
 from graithd.flows.merge.check import Trials
 from graithd.flows.merge.commit import Committer
-from graithd.flows.merge.entries import Entries, Entry, Landing
-from graithd.keeper.processes import MARKER
+from graithd.flows.merge.entries import Entries, Landing, QueuedMerge
+from graithd.keeper.processes import LAUNCH_MARKER
 from graithd.sessions.commits import Work
 from graithd.sessions.delete import check_unshared, delete
 from graithd.sessions.restack import move_dependents
@@ -21,14 +21,14 @@ from graithd.sessions.unsaved_work import unsaved_work
 from graithd.state.fleet import Fleet
 from graithd.state.live_session import LiveSession
 from graithd.state.services import Notify
-from graithd.workspaces import repository
-from graithd.workspaces.commit_hooks import HookRefused
-from graithd.workspaces.content import check_submodules_pushed, secure_content
-from graithd.workspaces.fast_forward import advance, check_can_advance, fast_forward
-from graithd.workspaces.git import GitError, GitRunner
-from graithd.workspaces.merge import Conflict
-from graithd.workspaces.push import hooks_folder, push_branch
-from graithd.workspaces.repository import Base
+from graithd.workspaces.git import repository
+from graithd.workspaces.git.repository import BaseBranch
+from graithd.workspaces.git.runner import GitError, GitRunner
+from graithd.workspaces.merging.commit_hooks import HookRefused
+from graithd.workspaces.merging.fast_forward import advance_branch, check_can_advance, fast_forward
+from graithd.workspaces.merging.merge import MergeConflict
+from graithd.workspaces.merging.push import hooks_folder, push_branch
+from graithd.workspaces.merging.required_content import check_submodules_pushed, save_commit_content
 from protocol.environment import without_markers
 from protocol.errors import GraithError, from_os_error
 from protocol.messages import Notice
@@ -45,7 +45,7 @@ class Attempt:
     fleet: Fleet
     trials: Trials
     entries: Entries
-    entry: Entry
+    entry: QueuedMerge
     environment: Environment  # The person's.
     notify: Notify
     agent_can_mend: bool = False  # Whether it has failed for a cause that lies in the session's work.
@@ -59,7 +59,7 @@ class Attempt:
         result = self.result
         try:
             await self._run()
-        except Conflict as conflict:
+        except MergeConflict as conflict:
             result.status, result.message, result.files = "conflict", conflict.message, conflict.files
             self.agent_can_mend = True
         except ScriptFailed as failure:
@@ -88,7 +88,7 @@ class Attempt:
             return
         if session.record.workspace.kind != "worktree":
             raise GraithError("invalid", "it has no branch of its own")
-        git = GitRunner(without_markers(self.environment.decoded()) | {MARKER: entry.marker})
+        git = GitRunner(without_markers(self.environment.decoded()) | {LAUNCH_MARKER: entry.marker})
         async with Work.of(session, git).in_store() as work:
             work.combiner.report = self._report
             has_landed = await self._settle(work)
@@ -143,7 +143,7 @@ class Attempt:
         """Read afresh, since an earlier entry's `--delete` may have moved the session to another base."""
         return self.entry.options.into or work.session.record.workspace.base_branch
 
-    async def _base(self, work: Work) -> tuple[Base, str | None]:
+    async def _base(self, work: Work) -> tuple[BaseBranch, str | None]:
         """The base, and where the local branch is, if there is one."""
         name = self._base_name(work)
         if not (base := await repository.current_base(work.git, work.repo, name)):
@@ -154,7 +154,7 @@ class Attempt:
         return base, (await repository.branch_tips(work.git, work.repo, base.branch))[0]
 
     async def _write_message(
-        self, committer: Committer, base: Base, ground: str, head: str, final: str
+        self, committer: Committer, base: BaseBranch, ground: str, head: str, final: str
     ) -> str:
         record, options = committer.work.record, self.entry.options
         if options.message:
@@ -168,7 +168,7 @@ class Attempt:
             ]
         return await committer.approve_message(head, *wordings)
 
-    async def _check(self, work: Work, base: Base, combined: str, head: str, final: str) -> None:
+    async def _check(self, work: Work, base: BaseBranch, combined: str, head: str, final: str) -> None:
         workspace = work.record.workspace
         await check_submodules_pushed(work.combiner.git, workspace, base.commit, combined, self._report)
         if self.entry.project.check:
@@ -183,16 +183,16 @@ class Attempt:
             await check_can_advance(work.git, work.repo, landing.branch, after, work.ours)
         await work.keep(after, landing.final, f"^{before}")
         for commit in {after, landing.final} - {before}:
-            await secure_content(
+            await save_commit_content(
                 work.git, work.tree_git, work.record.workspace, before, commit, self._report, work.scratch
             )
         await self.entries.save()
         try:
             if after != before:
-                git = work.git.with_env(**{MARKER: self.entry.landing_marker})
-                await advance(git, work.repo, landing.branch, local, after, self._report)
+                git = work.git.with_env(**{LAUNCH_MARKER: self.entry.landing_marker})
+                await advance_branch(git, work.repo, landing.branch, local, after, self._report)
         finally:  # Even if it is cancelled now, the base may have moved.
-            await to_the_end(self._settle(work))
+            await finish_despite_cancel(self._settle(work))
 
     async def _settle(self, work: Work) -> bool:
         """Record the entry's landing, if the base has taken it. It can be repeated after a crash."""
@@ -294,7 +294,7 @@ class Attempt:
         if unsaved := await unsaved_work(work.session):
             raise GraithError("changed", f"it has {', '.join(unsaved)}")
         check_unshared(fleet, [work.record])
-        await to_the_end(delete(fleet, work.session, self.notify))
+        await finish_despite_cancel(delete(fleet, work.session, self.notify))
         self.result.deleted = True
 
     @contextlib.contextmanager

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import msgspec
 
-from graithd.cancelling import to_the_end
+from graithd.cancelling import finish_despite_cancel
 from graithd.flows.merge.trial import Trial, finish_stale_trial
 from graithd.flows.merge.warm_copies import WarmCopies, WarmCopy
-from graithd.keeper.processes import MARKER, end_processes, started_since
+from graithd.keeper.processes import LAUNCH_MARKER, end_processes, started_since
 from graithd.sessions.commits import Work
 from graithd.sessions.environment_fingerprint import lasting_variables
 from graithd.sessions.scripts import ScriptFailed
@@ -22,11 +22,11 @@ from graithd.state.fleet import Fleet
 from graithd.state.live_session import LiveSession
 from graithd.state.records import LastCheck, now
 from graithd.state.services import Notify
-from graithd.workspaces.git import GitRunner
-from graithd.workspaces.populate import included_files
-from graithd.workspaces.repo_config import Project
-from graithd.workspaces.setup_inputs import AccessWatch, Files, list_files
-from graithd.workspaces.trial_checkout import TrialCheckout
+from graithd.workspaces.checkouts.populate import included_files
+from graithd.workspaces.git.runner import GitRunner
+from graithd.workspaces.repo_config import RepoConfig
+from graithd.workspaces.trials.setup_inputs import AccessWatch, CommitFiles, list_files
+from graithd.workspaces.trials.trial_checkout import TrialCheckout
 from protocol.environment import without_markers
 from protocol.errors import GraithError
 from protocol.messages import Notice
@@ -43,7 +43,7 @@ class _Job:
 
     work: Work
     commit: str
-    project: Project
+    project: RepoConfig
     environment: Environment
     notify: Notify
 
@@ -72,7 +72,7 @@ class Trials:
         commit: str,
         head: str,
         final: str,
-        project: Project,
+        project: RepoConfig,
         environment: Environment,
         notify: Notify,
     ) -> None:
@@ -138,7 +138,7 @@ class Trials:
                 self._warm.discard(trial.tree)
         return True
 
-    async def _run_cold(self, job: _Job, key: Hashable | None, files: Files) -> None:
+    async def _run_cold(self, job: _Job, key: Hashable | None, files: CommitFiles) -> None:
         """With a `key`, what `setup` leaves is kept for later trials."""
         work = job.work
         with contextlib.ExitStack() as lease, contextlib.ExitStack() as afterwards:
@@ -171,7 +171,7 @@ class Trials:
                 return []
             confinement, env = trial.context.sandbox, {"PATH": os.defpath}
             return confinement.command(
-                confinement.errand(env, [os.path.realpath(source)], [str(target)]), env
+                confinement.helper_policy(env, [os.path.realpath(source)], [str(target)]), env
             )
 
         try:
@@ -195,7 +195,7 @@ class Trials:
             yield trial
         finally:
             if not self.leaves_teardown:
-                await to_the_end(self._close(trial))
+                await finish_despite_cancel(self._close(trial))
 
     async def _close(self, trial: Trial) -> None:
         try:
@@ -206,7 +206,7 @@ class Trials:
 
     def _git_in(self, trial: Trial) -> GitRunner:
         record = trial.record
-        git = GitRunner(without_markers(trial.context.variables()) | {MARKER: record.id})
+        git = GitRunner(without_markers(trial.context.variables()) | {LAUNCH_MARKER: record.id})
         return trial.context.sandbox.git(git, writing=True) if record.sandbox else git
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from graithd.sessions.commits import Work
 from graithd.sessions.scripts import git_as_session
-from graithd.workspaces.changes import TreeChanges
-from graithd.workspaces.commit_hooks import ALL_HOOKS, MESSAGE_HOOKS, CommitHooks, HookRefused
-from graithd.workspaces.file_tree import check_committable
-from graithd.workspaces.git import IDENTITY
-from graithd.workspaces.git_dir import GitDir
-from graithd.workspaces.push import hooks_folder
+from graithd.workspaces.changes.snapshot import check_committable
+from graithd.workspaces.changes.uncommitted import TreeChanges
+from graithd.workspaces.git.git_dir import GitDir
+from graithd.workspaces.git.runner import GRAITH_IDENTITY
+from graithd.workspaces.merging.commit_hooks import ALL_HOOKS, MESSAGE_HOOKS, CommitHooks, HookRefused
+from graithd.workspaces.merging.push import hooks_folder
 from protocol.text import counted, listed
 
 MAX_SUBJECT = 72
@@ -65,7 +65,7 @@ class Committer:
         if await staged_against(head) & await staged_against(commit):
             options = "--no-gpg-sign", "-p", head, "-m", "Staged before gr merge --commit"
             index = await git.run(tree, "write-tree", "--missing-ok")
-            staged = await git.with_env(**IDENTITY).run(tree, "commit-tree", *options, index)
+            staged = await git.with_env(**GRAITH_IDENTITY).run(tree, "commit-tree", *options, index)
             await git.run(
                 tree, "update-ref", "--create-reflog", "-m", "staged versions", "HEAD", staged, head
             )
@@ -82,7 +82,7 @@ class Committer:
         )
 
     async def _draft(self, files_of: str, message: str, parent: str) -> str:
-        git, text = self.work.combiner.git.with_env(**IDENTITY), os.fsencode(message.strip() + "\n")
+        git, text = self.work.combiner.git.with_env(**GRAITH_IDENTITY), os.fsencode(message.strip() + "\n")
         options = "--no-gpg-sign", "-p", parent, f"{files_of}^{{tree}}"
         return (await git.pipe(self.work.repo.path, "commit-tree", *options, input=text)).decode().strip()
 

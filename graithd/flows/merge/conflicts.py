@@ -17,8 +17,8 @@ from graithd.flows.messages import send
 from graithd.sessions.commits import Work
 from graithd.state.fleet import Fleet
 from graithd.state.live_session import LiveSession
-from graithd.workspaces.object_store import make_store, temporary_store
-from graithd.workspaces.repository import Base
+from graithd.workspaces.git.object_store import make_store, temporary_store
+from graithd.workspaces.git.repository import BaseBranch
 from graithd.workspaces.workspace import Repository, remove_tree
 from protocol.errors import GraithError
 from protocol.text import listed
@@ -51,7 +51,7 @@ class _Echo:
     fingerprint: list[object]  # By which a change is noticed.
     commit: str
     merged: tuple[str, str] | None = None
-    base: Base | None = None  # That the rest were worked out against.
+    base: BaseBranch | None = None  # That the rest were worked out against.
     paths: set[str] = field(default_factory=set)
     folders: set[str] = field(default_factory=set)  # Above those, where another's file would be in the way.
     conflicts: list[str] = field(default_factory=list)
@@ -78,7 +78,7 @@ class _Scope:
 
     async def sweep(self, sessions: list[LiveSession], stirred: set[str]) -> list[str]:
         """Returns why some sessions could not be seen."""
-        bases, problems = dict[object, Base](), []
+        bases, problems = dict[object, BaseBranch](), []
         for session_id in self.echoes.keys() - {session.id for session in sessions}:
             await self._forget(session_id)
         async with temporary_store(self._fleet.paths.stores) as merges:
@@ -135,7 +135,7 @@ class _Scope:
         stores = tuple(each.work.store for each in (echo, *others) if each.work.store)
         return replace(echo.work, store=merges, other_stores=stores)
 
-    async def _against_base(self, echo: _Echo, base: Base, merges: Path) -> None:
+    async def _against_base(self, echo: _Echo, base: BaseBranch, merges: Path) -> None:
         echo.paths, echo.folders, echo.conflicts, echo.is_merged = set(), set(), [], False
         if echo.commit != echo.work.record.workspace.base_commit:
             work = self._seeing(merges, echo)
@@ -158,7 +158,9 @@ class _Scope:
             return (await second.combiner.try_merge(a.commit, b.commit)).conflicts
         if first.record.id not in bases_after:
             tree, _ = await first.combiner.try_merge(await first.ground(a.base.commit, a.commit), a.commit)
-            bases_after[first.record.id] = await first.combiner.scaffold(tree, a.base.commit, a.commit)
+            bases_after[first.record.id] = await first.combiner.temporary_commit(
+                tree, a.base.commit, a.commit
+            )
         ground = await second.ground(bases_after[first.record.id], b.commit)
         return (await second.combiner.try_merge(ground, b.commit)).conflicts
 
@@ -236,7 +238,7 @@ class Radar:
             for session in self._fleet.sessions.values():
                 if not purged.isdisjoint(session.conflicts):
                     session.conflicts = [other for other in session.conflicts if other not in purged]
-                    memory = session.monitor.memory
+                    memory = session.monitor.activity
                     for keys in memory.known_conflicts, memory.told_conflicts:
                         keys[:] = [key for key in keys if key.partition(":")[0] not in purged]
                     session.monitor.save()
@@ -287,7 +289,10 @@ class Radar:
                 session.conflicts = [*others.values()]
                 session.changed()
             monitor = session.monitor
-            memory, current = monitor.memory, [f"{other}:{name}" for other in found for name in found[other]]
+            memory, current = (
+                monitor.activity,
+                [f"{other}:{name}" for other in found for name in found[other]],
+            )
             known, told = set(memory.known_conflicts), set(memory.told_conflicts)
             memory.known_conflicts = current
             memory.told_conflicts = [key for key in current if tell_agents or key in told]

@@ -5,10 +5,10 @@ from graithd.sessions.commits import Work
 from graithd.sessions.scripts import ScriptFailed
 from graithd.state.live_session import LiveSession
 from graithd.state.services import Notify
-from graithd.workspaces.content import check_submodules_pushed
-from graithd.workspaces.file_tree import check_committable
-from graithd.workspaces.merge import Conflict
-from graithd.workspaces.repo_config import NAME, trusted_project
+from graithd.workspaces.changes.snapshot import check_committable
+from graithd.workspaces.merging.merge import MergeConflict
+from graithd.workspaces.merging.required_content import check_submodules_pushed
+from graithd.workspaces.repo_config import REPO_CONFIG_FILE, read_trusted_config
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.messages.sessions import Environment
@@ -22,8 +22,8 @@ async def check_session(
     """Check the session's files, as `gr merge --commit` would merge them into its base."""
     record = session.record
     async with Work.of(session).in_store() as work:
-        if not (project := trusted_project(session.paths, work.repo)).check:
-            raise GraithError("no_check", f"no {NAME} names a check", "`gr init` writes one")
+        if not (project := read_trusted_config(session.paths, work.repo)).check:
+            raise GraithError("no_check", f"no {REPO_CONFIG_FILE} names a check", "`gr init` writes one")
         head, changes = await work.look()
         await work.check_settled()
         check_committable(changes)
@@ -39,8 +39,8 @@ async def check_session(
             if not await combiner.is_ancestor(base.commit, final):
                 tree, conflicts = await combiner.try_merge(await work.ground(base.commit, final), final)
                 if conflicts:
-                    raise Conflict(conflicts)
-                combined = await combiner.scaffold(tree, base.commit, final)
+                    raise MergeConflict(conflicts)
+                combined = await combiner.temporary_commit(tree, base.commit, final)
             await check_submodules_pushed(
                 combiner.git,
                 record.workspace,
@@ -49,7 +49,7 @@ async def check_session(
                 lambda text: notify(Notice(text, "progress")),
             )
             await trials.check(work, combined, head, final, project, environment, notify)
-        except Conflict as conflict:
+        except MergeConflict as conflict:
             result.status, result.message, result.files = "conflict", conflict.message, conflict.files
         except ScriptFailed as failure:
             result.status, result.message, result.output = "failed", failure.message, failure.output

@@ -8,11 +8,11 @@ from pathlib import Path
 import msgspec
 
 from graithd.sessions.environment_fingerprint import Fingerprint
-from graithd.workspaces.changes import TreeChanges
-from graithd.workspaces.repo_config import Project
+from graithd.workspaces.changes.uncommitted import TreeChanges
+from graithd.workspaces.repo_config import RepoConfig
 from protocol.errors import GraithError
 from protocol.files import read_versioned, write_atomically
-from protocol.messages.work import EntryState, MergeResult, Method
+from protocol.messages.work import EntryState, MergeMethod, MergeResult
 
 FORMAT = "graith-queue"
 VERSION = 1
@@ -22,7 +22,7 @@ MAX_FINISHED = 100
 class Options(msgspec.Struct, frozen=True):
     """The flags of `gr merge`."""
 
-    method: Method
+    method: MergeMethod
     into: str | None
     message: str | None
     commit: bool
@@ -41,12 +41,12 @@ class Landing(msgspec.Struct, frozen=True):
     final: str  # The same, or the commit that `--commit` made on top of it.
 
 
-class Entry(msgspec.Struct, kw_only=True, eq=False):
+class QueuedMerge(msgspec.Struct, kw_only=True, eq=False):
     id: str
     session_id: str
     options: Options
     # As it was trusted then. An earlier entry may change the file, and what an agent wrote is not trusted.
-    project: Project
+    project: RepoConfig
     fingerprint: Fingerprint  # Of the environment of `gr merge`, which is not stored.
     result: MergeResult
     changed_at: datetime
@@ -82,14 +82,14 @@ class Entry(msgspec.Struct, kw_only=True, eq=False):
 class _Stored(msgspec.Struct):
     format: str
     version: int
-    entries: list[Entry]
+    entries: list[QueuedMerge]
 
 
 class Entries:
     """In the order in which they are taken."""
 
     def __init__(self, path: Path) -> None:
-        self.all: list[Entry] = []
+        self.all: list[QueuedMerge] = []
         self.problem: GraithError | None = None  # Why the file could not be read. It is then left alone.
         self._path = path
         self._writing = asyncio.Lock()
@@ -99,12 +99,12 @@ class Entries:
         except GraithError as error:
             self.problem = error
 
-    def open_for(self, session_id: str) -> Entry | None:
+    def open_for(self, session_id: str) -> QueuedMerge | None:
         return next(
             (each for each in self.all if each.session_id == session_id and each.state != "done"), None
         )
 
-    def move_to_end(self, entry: Entry) -> None:
+    def move_to_end(self, entry: QueuedMerge) -> None:
         self.all = [*(each for each in self.all if each is not entry), entry]
 
     async def save(self) -> None:

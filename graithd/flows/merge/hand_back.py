@@ -1,18 +1,18 @@
 """`gr merge --hand-back`: telling the agent why its merge failed, and seeing when it has mended that."""
 
-from graithd.flows.merge.entries import Entry
+from graithd.flows.merge.entries import QueuedMerge
 from graithd.flows.messages import send
 from graithd.sessions.commits import Work
 from graithd.state.fleet import Fleet
 from graithd.state.live_session import LiveSession
-from graithd.workspaces.repository import current_base
+from graithd.workspaces.git.repository import current_base
 from protocol.errors import GraithError
 
 MAX_RETRIES = 3
 A_COMMIT = "a commit"
 
 
-async def hand_back(fleet: Fleet, entry: Entry) -> None:
+async def hand_back(fleet: Fleet, entry: QueuedMerge) -> None:
     result, session = entry.result, fleet.sessions.get(entry.session_id)
     if not session or session.record.deleted_at:
         return
@@ -35,7 +35,7 @@ async def hand_back(fleet: Fleet, entry: Entry) -> None:
         result.handed_back, entry.waits_for = True, A_COMMIT
 
 
-async def still_needed(session: LiveSession, entry: Entry) -> str:
+async def still_needed(session: LiveSession, entry: QueuedMerge) -> str:
     """What an entry that was handed back waits for, or nothing if it can be tried again."""
     if session.monitor.is_busy:
         return "the agent to end its turn"

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from graithd.flows.merge.attempt import Attempt
 from graithd.flows.merge.check import Trials
-from graithd.flows.merge.entries import Entries, Entry, Options
+from graithd.flows.merge.entries import Entries, Options, QueuedMerge
 from graithd.flows.merge.hand_back import hand_back, still_needed
 from graithd.keeper.processes import end_processes, started_since
 from graithd.sessions.commits import Work
@@ -19,7 +19,7 @@ from graithd.state.fleet import Fleet
 from graithd.state.live_session import LiveSession
 from graithd.state.records import Record, now
 from graithd.state.services import Notify
-from graithd.workspaces.repo_config import NAME, Project, trusted_project
+from graithd.workspaces.repo_config import REPO_CONFIG_FILE, RepoConfig, read_trusted_config
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.messages.messaging import HUMAN
@@ -43,7 +43,7 @@ class MergeQueue:
         self._fleet = fleet
         self._trials = trials
         self._entries = Entries(fleet.paths.queue)
-        self._running: dict[str, tuple[Entry, asyncio.Task[None]]] = {}  # By repository.
+        self._running: dict[str, tuple[QueuedMerge, asyncio.Task[None]]] = {}  # By repository.
         self._attempts: dict[str, asyncio.Task[None]] = {}  # The part that can be cancelled, by entry.
         self._notices: dict[str, deque[Notice]] = {}
         self._followers: list[tuple[set[str], Notify]] = []
@@ -83,7 +83,7 @@ class MergeQueue:
         while (self._attempts or not self._trials.is_idle) and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
 
-    async def add(self, request: Merge, notify: Notify) -> list[Entry]:
+    async def add(self, request: Merge, notify: Notify) -> list[QueuedMerge]:
         """An entry for each session, stored. It adds all of them, or none."""
         fleet, entries = self._fleet, self._entries
         if entries.problem:
@@ -102,7 +102,12 @@ class MergeQueue:
             await self._note_newer_work(session, options)
         wanted = [self._entry_for(session, options, request) for session in sessions]
         if request.check and not all(entry.project.check for entry in wanted):
-            notify(Notice(f"nothing is checked, since no {NAME} names a check; `gr init` writes one", "info"))
+            notify(
+                Notice(
+                    f"nothing is checked, since no {REPO_CONFIG_FILE} names a check; `gr init` writes one",
+                    "info",
+                )
+            )
         added = [entry for entry in wanted if entry not in entries.all]
         replaced = [old for entry in added if (old := entries.open_for(entry.session_id))]
         entries.all = [*(entry for entry in entries.all if entry not in replaced), *added]
@@ -144,7 +149,7 @@ class MergeQueue:
             self._followers.remove(follower)
         return [entry.result for entry in entries]
 
-    async def cancel(self, entries: list[Entry]) -> None:
+    async def cancel(self, entries: list[QueuedMerge]) -> None:
         """Take entries out, and give their trials a moment to be torn down."""
         for entry in entries:  # All in one step, so that none is begun when another ends.
             self._take_out(entry, "it was cancelled")
@@ -152,7 +157,7 @@ class MergeQueue:
         if ending := [task for entry, task in self._running.values() if entry in entries]:
             await asyncio.wait(ending, timeout=STOP_TIMEOUT)
 
-    def _take_out(self, entry: Entry, reason: str) -> None:
+    def _take_out(self, entry: QueuedMerge, reason: str) -> None:
         if entry.state == "done" or entry.cancelled:
             return
         entry.cancelled = reason
@@ -163,17 +168,17 @@ class MergeQueue:
                 entry.result.status, entry.result.message = "refused", reason
             self._set_state(entry, "done")
 
-    def find(self, record: Record) -> Entry:
+    def find(self, record: Record) -> QueuedMerge:
         if not (entry := self._entries.open_for(record.id)):
             raise GraithError("not_found", f"{record.name} is not in the merge queue", "see `gr queue`")
         return entry
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[QueuedMerge]:
         if self._entries.problem:
             raise self._entries.problem
         return self._entries.all
 
-    def view(self, entry: Entry) -> QueueEntry:
+    def view(self, entry: QueuedMerge) -> QueueEntry:
         record = self._fleet.registry.records.get(entry.session_id)
         progress = self._notices.get(entry.id) if entry.state == "checking" else None
         return QueueEntry(
@@ -197,7 +202,7 @@ class MergeQueue:
                 if changes.paths or not (entry.landing and entry.landing.final == head):
                     entry.wanted_work = entry.digest_of(head, changes)
 
-    def _entry_for(self, session: LiveSession, options: Options, request: Merge) -> Entry:
+    def _entry_for(self, session: LiveSession, options: Options, request: Merge) -> QueuedMerge:
         record = session.record
         repo, check = record.workspace.repo, request.check
         if (known := self._entries.open_for(record.id)) and known.state in WAITING and not known.waits_for:
@@ -205,10 +210,10 @@ class MergeQueue:
                 cause = f"{record.name} is in the merge queue already, with other options"
                 raise GraithError("in_use", cause, "`gr queue cancel` takes it out")
             return known
-        project = trusted_project(self._fleet.paths, repo) if repo and check else Project()
+        project = read_trusted_config(self._fleet.paths, repo) if repo and check else RepoConfig()
         entry_id = secrets.token_hex(4)
         result = MergeResult(record.name, "queued", entry=entry_id)
-        return Entry(
+        return QueuedMerge(
             id=entry_id,
             session_id=record.id,
             options=options,
@@ -219,11 +224,11 @@ class MergeQueue:
             was_in_turn=session.monitor.is_busy,
         )
 
-    def _repository_of(self, entry: Entry) -> str:
+    def _repository_of(self, entry: QueuedMerge) -> str:
         record = self._fleet.registry.records.get(entry.session_id)
         return record.workspace.repo.git_dir if record and record.workspace.repo else ""
 
-    def _set_state(self, entry: Entry, state: EntryState) -> None:
+    def _set_state(self, entry: QueuedMerge, state: EntryState) -> None:
         fleet = self._fleet
         if state != entry.state:
             entry.state, entry.changed_at = state, now()
@@ -247,7 +252,7 @@ class MergeQueue:
                 self._attempts[entry.id] = asyncio.create_task(attempt.run())
                 self._running[repository] = entry, asyncio.create_task(self._take(repository, attempt))
 
-    def _environment_of(self, entry: Entry) -> Environment | None:
+    def _environment_of(self, entry: QueuedMerge) -> Environment | None:
         """The environment of `gr merge`. After a reboot, only one with the same values stands in."""
         environments, known = self._fleet.environments, entry.waits_for
         entry.waits_for = ""
@@ -263,7 +268,7 @@ class MergeQueue:
             f"its own values of {listed(differing, 5)}, which were lost when the daemon stopped; {way_on}"
         )
         if entry.waits_for != known:
-            self._fleet.journal.emit(
+            self._fleet.event_log.emit(
                 entry.session_id, "merge_failed", f"waits to be merged, for {entry.waits_for}"
             )
             self._set_state(entry, "queued")
@@ -300,7 +305,7 @@ class MergeQueue:
             self._dispatch()
             await self._save()
 
-    def _notifier(self, entry: Entry) -> Callable[[Notice], None]:
+    def _notifier(self, entry: QueuedMerge) -> Callable[[Notice], None]:
         kept = self._notices[entry.id] = deque(maxlen=MAX_NOTICES)
 
         def notify(notice: Notice) -> None:
@@ -313,14 +318,14 @@ class MergeQueue:
 
         return notify
 
-    def _drop_notices(self, entry: Entry) -> None:
+    def _drop_notices(self, entry: QueuedMerge) -> None:
         if entry.id not in self._attempts:
             self._notices.pop(entry.id, None)
 
-    def _announce_failure(self, entry: Entry) -> None:
+    def _announce_failure(self, entry: QueuedMerge) -> None:
         result, is_followed = entry.result, any(entry.id in entry_ids for entry_ids, _ in self._followers)
         verdict = "was merged, but" if result.status in ("merged", "nothing") else "was not merged:"
-        self._fleet.journal.emit(
+        self._fleet.event_log.emit(
             entry.session_id, "merge_failed", f"{verdict} {result.message}", attached=is_followed
         )
 
@@ -336,16 +341,16 @@ class MergeQueue:
                 self._take_out(entry, "it was deleted")
                 await self._save()
 
-    async def _retry(self, entry: Entry, record: Record) -> None:
+    async def _retry(self, entry: QueuedMerge, record: Record) -> None:
         entry.retries, entry.waits_for = entry.retries + 1, ""
         if entry.project.check and record.workspace.repo:
             with contextlib.suppress(GraithError):  # The person may have trusted a better one since.
-                latest = trusted_project(self._fleet.paths, record.workspace.repo)
+                latest = read_trusted_config(self._fleet.paths, record.workspace.repo)
                 entry.project = latest if latest.check else entry.project
         self._entries.move_to_end(entry)
         await self._queue_again(entry)
 
-    async def _queue_again(self, entry: Entry) -> None:
+    async def _queue_again(self, entry: QueuedMerge) -> None:
         name = self._fleet.registry.name_of(entry.session_id)
         entry.result, entry.landing, entry.is_settled = (
             MergeResult(name, "queued", entry=entry.id),
@@ -364,7 +369,7 @@ class MergeQueue:
             log.error(error.message)
 
 
-async def _end_leftovers(entries: list[Entry]) -> None:
+async def _end_leftovers(entries: list[QueuedMerge]) -> None:
     """End the hooks and pushes of entries that were cut short, and let git finish moving a base."""
     if entries:
         await end_processes({entry.marker for entry in entries})

@@ -14,17 +14,17 @@ from graithd.state.fleet import Fleet
 from graithd.state.live_session import LiveSession
 from graithd.state.services import Notify
 from graithd.state.session_view import view
-from graithd.workspaces.changes import TreeChanges, read_changes
-from graithd.workspaces.content import check_submodules_pushed, secure_content
-from graithd.workspaces.diffs import Diff
-from graithd.workspaces.file_tree import check_whole, write_file_tree
-from graithd.workspaces.object_store import make_store, with_store
-from graithd.workspaces.repo_config import Project, trusted_project
-from graithd.workspaces.repository import branch_tips, push_remote_of, remote_of
+from graithd.workspaces.changes.diffs import TreeDiff
+from graithd.workspaces.changes.snapshot import check_snapshot_complete, write_file_tree
+from graithd.workspaces.changes.uncommitted import TreeChanges, read_changes
+from graithd.workspaces.git.object_store import make_store, with_store
+from graithd.workspaces.git.repository import branch_tips, push_remote_of, remote_of
+from graithd.workspaces.merging.required_content import check_submodules_pushed, save_commit_content
+from graithd.workspaces.repo_config import RepoConfig, read_trusted_config
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.messages.sessions import Session
-from protocol.messages.work import Attempt, Changes, Compare, Head, Prune
+from protocol.messages.work import Changes, Compare, ComparedSession, Head, Prune
 
 
 async def read_diff(session: LiveSession, with_patch: bool) -> tuple[Changes, bytes]:
@@ -38,15 +38,15 @@ async def read_diff(session: LiveSession, with_patch: bool) -> tuple[Changes, by
         return Changes(session.name, base, files), patch
 
 
-async def _against_base(work: Work, head: str, changes: TreeChanges) -> tuple[str, Diff]:
+async def _against_base(work: Work, head: str, changes: TreeChanges) -> tuple[str, TreeDiff]:
     """The base's name, and the difference from it to a commit of the session's files."""
     base = await work.base()
     new = await (work.commit_files(changes) if changes.paths else work.bring(head))
     old = await work.combiner.fork_point(await work.ground(base.commit, new), new)
-    return base.branch, Diff(work.combiner.git, work.repo.path, old, new)
+    return base.branch, TreeDiff(work.combiner.git, work.repo.path, old, new)
 
 
-async def _nested_diffs(work: Work, prefix: str, changes: TreeChanges) -> AsyncIterator[Diff]:
+async def _nested_diffs(work: Work, prefix: str, changes: TreeChanges) -> AsyncIterator[TreeDiff]:
     """A submodule is set against its own HEAD. All the files of any other repository are new."""
     for name in changes.nested:
         folder, store = os.path.join(work.record.workspace.path, prefix + name), make_store(work.scratch)
@@ -54,7 +54,9 @@ async def _nested_diffs(work: Work, prefix: str, changes: TreeChanges) -> AsyncI
         git_dir = await work.tree_git.run(folder, "rev-parse", "--path-format=absolute", "--git-common-dir")
         git = with_store(work.tree_git, store, git_dir)
         old = inside.head if name in changes.submodules and inside.head else await git.run(folder, "mktree")
-        yield Diff(git, folder, old, await write_file_tree(git, folder, inside, store), f"{prefix}{name}/")
+        yield TreeDiff(
+            git, folder, old, await write_file_tree(git, folder, inside, store), f"{prefix}{name}/"
+        )
         async for diff in _nested_diffs(work, f"{prefix}{name}/", inside):
             yield diff
 
@@ -75,7 +77,7 @@ async def head_of(session: LiveSession, notify: Notify) -> Head:
             start = await work.combiner.fork_point(base.commit, head)
             await check_submodules_pushed(work.combiner.git, record.workspace, start, head, report)
         await work.keep(head, f"^{base.commit}")
-        await secure_content(work.git, work.tree_git, record.workspace, base.commit, head, report)
+        await save_commit_content(work.git, work.tree_git, record.workspace, base.commit, head, report)
         commits = await work.combiner.own_commits(base.commit, head)
         texts = [await work.combiner.show(commit, "%s") for commit in commits[:100]]
         texts.append(await work.combiner.show(commits[0], "%b") if len(commits) == 1 else "")
@@ -86,7 +88,7 @@ async def head_of(session: LiveSession, notify: Notify) -> Head:
     return Head(view(session), head, branch, base.branch, subjects, body, remote, base_remote)
 
 
-async def compare(fleet: Fleet, trials: Trials, request: Compare, notify: Notify) -> list[Attempt]:
+async def compare(fleet: Fleet, trials: Trials, request: Compare, notify: Notify) -> list[ComparedSession]:
     sessions: list[LiveSession] = []
     for name in request.names:
         sessions += [each for each in fleet.undeleted() if each.record.group == name] or [fleet.find(name)]
@@ -101,14 +103,16 @@ async def compare(fleet: Fleet, trials: Trials, request: Compare, notify: Notify
     return attempts
 
 
-async def _attempt_of(session: LiveSession, trials: Trials, request: Compare, notify: Notify) -> Attempt:
+async def _attempt_of(
+    session: LiveSession, trials: Trials, request: Compare, notify: Notify
+) -> ComparedSession:
     record = session.record
     shown, worked = view(session), session.monitor.worked
     async with Work.of(session).in_store() as work:
         head, changes = await work.look()
-        check_whole(changes)
+        check_snapshot_complete(changes)
         _, diff = await _against_base(work, head, changes)
-        attempt = Attempt(
+        attempt = ComparedSession(
             name=record.name,
             agent=record.agent,
             model=record.model,
@@ -118,7 +122,7 @@ async def _attempt_of(session: LiveSession, trials: Trials, request: Compare, no
             seconds=round(worked, 1) if worked else None,
             cost_usd=shown.cost_usd,
         )
-        project = trusted_project(session.paths, work.repo) if request.check else Project()
+        project = read_trusted_config(session.paths, work.repo) if request.check else RepoConfig()
         if project.check:
             await session.git_status.check()  # This brings a clone's LFS objects.
             try:

@@ -2,7 +2,7 @@
 
 import time
 
-from graithd.cancelling import to_the_end
+from graithd.cancelling import finish_despite_cancel
 from graithd.flows.merge.commit import Committer
 from graithd.flows.messages import send
 from graithd.sessions.commits import Work
@@ -11,14 +11,14 @@ from graithd.state.environment import git_marker, session_git
 from graithd.state.fleet import Fleet
 from graithd.state.live_session import LiveSession
 from graithd.state.services import Notify
-from graithd.workspaces.commit_hooks import HookRefused
-from graithd.workspaces.fast_forward import fast_forward
-from graithd.workspaces.git import GitError, Step
-from graithd.workspaces.git_dir import GitDir
-from graithd.workspaces.merge import Conflict
-from graithd.workspaces.repository import Base, current_base
-from graithd.workspaces.reverts import undo_reverts
-from graithd.workspaces.submodules import read_submodules
+from graithd.workspaces.git.git_dir import GitDir
+from graithd.workspaces.git.repository import BaseBranch, current_base
+from graithd.workspaces.git.runner import GitError, GitStep
+from graithd.workspaces.git.submodules import read_submodules
+from graithd.workspaces.merging.commit_hooks import HookRefused
+from graithd.workspaces.merging.fast_forward import fast_forward
+from graithd.workspaces.merging.merge import MergeConflict
+from graithd.workspaces.merging.reverts import undo_reverts
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.messages.work import Sync, Synced
@@ -49,7 +49,7 @@ async def sync(fleet: Fleet, request: Sync, notify: Notify) -> Synced:
             return Synced(record.name, "nothing", base.branch, head)
         try:
             commit = await _merge_base_in(Committer(work, git_marker(record.id), report), base, head, notify)
-        except Conflict as conflict:
+        except MergeConflict as conflict:
             if request.hand_back:
                 text = f"{base.branch} could not be merged into your work: {conflict.message}."
                 way = f"Merge in your local `{await work.name_in_session(base)}`, and commit."
@@ -67,10 +67,10 @@ async def sync(fleet: Fleet, request: Sync, notify: Notify) -> Synced:
         moved = await _moved_submodules(work, head, commit)
         await _check_at_rest(fleet, session)
         git = work.tree_git.with_env(GIT_REFLOG_ACTION="gr sync")
-        await to_the_end(fast_forward(git, record.workspace.path, commit, report))
+        await finish_despite_cancel(fast_forward(git, record.workspace.path, commit, report))
         if moved:  # Left at their old commits, they would look like work that undoes the base's.
             update = "submodule", "update", "--init", "--recursive", "--checkout", "--progress", "--"
-            paths, step = [f":(literal){path}" for path in moved], Step("Updating submodules", report)
+            paths, step = [f":(literal){path}" for path in moved], GitStep("Updating submodules", report)
             try:
                 await git.run(record.workspace.path, *update, *paths, step=step)
             except GitError as error:
@@ -80,7 +80,7 @@ async def sync(fleet: Fleet, request: Sync, notify: Notify) -> Synced:
     return Synced(record.name, "synced", base.branch, commit)
 
 
-async def _merge_base_in(committer: Committer, base: Base, head: str, notify: Notify) -> str:
+async def _merge_base_in(committer: Committer, base: BaseBranch, head: str, notify: Notify) -> str:
     work, combiner = committer.work, committer.work.combiner
     reverts = await work.reverts(base.commit, head)
     if not reverts and await combiner.is_ancestor(head, base.commit):
@@ -88,7 +88,7 @@ async def _merge_base_in(committer: Committer, base: Base, head: str, notify: No
     ground = await undo_reverts(combiner, await work.ground(base.commit, head), reverts)
     tree, conflicts = await combiner.try_merge(head, ground)
     if conflicts:
-        raise Conflict(conflicts)
+        raise MergeConflict(conflicts)
     if reverts:
         notify(Notice(f"{work.record.name} keeps the work that {base.branch} has reverted.", "info"))
     wording = f"Merge branch '{base.branch}' into {work.record.workspace.branch}"

@@ -16,8 +16,8 @@ from graithd.state.services import Notify
 from graithd.state.session_context import SessionContext
 from graithd.state.tmp_folders import tmp_folder
 from graithd.structs import replace
-from graithd.workspaces.repo_config import Project
-from graithd.workspaces.trial_checkout import TRIAL_BRANCH
+from graithd.workspaces.repo_config import RepoConfig
+from graithd.workspaces.trials.trial_checkout import TRIAL_BRANCH
 from graithd.workspaces.workspace import Workspace, remove_tree
 from protocol.config.schema import Duration
 from protocol.errors import GraithError
@@ -40,7 +40,7 @@ class _Stored(msgspec.Struct):
 class Trial:
     fleet: Fleet
     record: Record  # The session's, with the trial's id, folder and port.
-    project: Project
+    project: RepoConfig
     notify: Notify
     log: Path | None = None
     is_set_up: bool = False  # Its scripts have begun, so `teardown` is due.
@@ -108,7 +108,7 @@ async def finish_stale_trial(fleet: Fleet, name: str) -> None:
         with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
             content = (fleet.paths.trials / f"{name}.json").read_bytes()
             stored = msgspec.json.decode(content, type=_Stored)
-            project = Project(teardown=stored.teardown, timeout=Duration(stored.timeout))
+            project = RepoConfig(teardown=stored.teardown, timeout=Duration(stored.timeout))
             trial = Trial(fleet, stored.record, project, lambda notice: log.info(notice.text), is_set_up=True)
             await trial.tear_down()
             await trial.remove()

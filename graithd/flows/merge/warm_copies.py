@@ -15,8 +15,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from graithd.workspaces.object_store import make_store
-from graithd.workspaces.setup_inputs import Files, SetupInputs
+from graithd.workspaces.git.object_store import make_store
+from graithd.workspaces.trials.setup_inputs import CommitFiles, SetupInputs
 from graithd.workspaces.workspace import remove_tree
 from protocol.errors import GraithError
 
@@ -50,11 +50,11 @@ class WarmCopies:
         self._copies: list[WarmCopy] = []
         self._chores: set[asyncio.Task[None]] = set()
 
-    def claim(self, key: Hashable, files: Files) -> WarmCopy | None:
+    def claim(self, key: Hashable, files: CommitFiles) -> WarmCopy | None:
         """A free copy whose `setup` holds for `files`. It is in use until it is released."""
         self.drop_old()
         for copy in [each for each in self._copies if each.key == key and not each.in_use]:
-            if copy.inputs.hold_for(files, copy.folder / "0"):
+            if copy.inputs.are_valid_for(files, copy.folder / "0"):
                 copy.in_use = True
                 return copy
         return None

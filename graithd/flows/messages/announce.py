@@ -21,7 +21,7 @@ async def announce(session: LiveSession, depth: int) -> bool:
     """Whether the line was typed now. If it was not, `deliver` types it later, or the person is told."""
     record = session.record
     monitor = session.monitor
-    memory = monitor.memory
+    memory = monitor.activity
     try:
         check_wake_depth(session, depth)
         memory.mail_depth = depth if memory.mail_depth is None else min(depth, memory.mail_depth)
@@ -64,13 +64,13 @@ def _is_ready_for_mail(session: LiveSession) -> bool:
     """Whether the agent is at its prompt, and has messages that it has not been told of."""
     if not session.launch:
         return False
-    return session.monitor.memory.mail_depth is not None and session.monitor.status in AT_PROMPT
+    return session.monitor.activity.mail_depth is not None and session.monitor.status in AT_PROMPT
 
 
 async def deliver(session: LiveSession) -> bool:
     record = session.record
     monitor = session.monitor
-    memory, depth = monitor.memory, monitor.memory.mail_depth
+    memory, depth = monitor.activity, monitor.activity.mail_depth
     if not session.services.messages.unread(record.id, inbox_of(record.id)):
         memory.mail_depth = None
         monitor.save()
@@ -102,7 +102,7 @@ def _wake_mail_waiter(session: LiveSession, depth: int) -> bool:
     if not session.mail_waiter or session.mail_waiter.done():
         return False
     session.mail_waiter.set_result(None)
-    monitor.memory.mail_depth, monitor.memory.wake_depth = None, depth
+    monitor.activity.mail_depth, monitor.activity.wake_depth = None, depth
     monitor.save()
     if idle := monitor.status in AT_PROMPT:
         monitor.expect_turn(5)

@@ -6,8 +6,8 @@ import logging
 from graithd.flows.messages.nats_inboxes import Inboxes
 from graithd.messaging.drafts import GRAITH, undelivered_note
 from graithd.messaging.nats.outbox import Outbox
-from graithd.messaging.nats.wire import Letter, Ranges
-from graithd.messaging.store import Draft
+from graithd.messaging.nats.wire import Ranges, RemoteMessage
+from graithd.messaging.store import MessageDraft
 from graithd.state.fleet import Fleet
 from protocol.durations import exact_duration
 from protocol.errors import GraithError
@@ -53,7 +53,7 @@ class Returns:
                 number, f"the NATS server no longer had it for {host}, or {host} could not read it"
             )
 
-    async def give_back(self, letter: Letter, objection: GraithError) -> None:
+    async def give_back(self, letter: RemoteMessage, objection: GraithError) -> None:
         """For a letter of the outbox that the server will not take."""
         if not letter.host:
             await self._to_sender(letter, str(objection))
@@ -72,22 +72,24 @@ class Returns:
                 return True
             # A note is all that tells its machine of a lost message, so it is sent again.
             body = letter.body[:SHORT_NOTE_CHARS] if shorten else letter.body
-            note = Draft(letter.to, body, GRAITH, GRAITH, letter.thread_id, letter.reply_to, letter.id)
-            again = outbox.entries(outbox.letter(note, letter.host, letter.depth), attempt + 1)
+            note = MessageDraft(letter.to, body, GRAITH, GRAITH, letter.thread_id, letter.reply_to, letter.id)
+            again = outbox.insert_statements(
+                outbox.number_message(note, letter.host, letter.depth), attempt + 1
+            )
             await outbox.withdraw(letter, [], again)
             return True
 
-    async def _to_sender(self, letter: Letter, cause: str) -> None:
+    async def _to_sender(self, letter: RemoteMessage, cause: str) -> None:
         note = note_for(letter, self.inboxes.for_note(letter.sender_id), cause)
         await self._outbox.withdraw(letter, [note])
         self.inboxes.tell([(note, note_depth(letter))], [])
 
 
-def note_for(letter: Letter, to: str, cause: str) -> Draft:
+def note_for(letter: RemoteMessage, to: str, cause: str) -> MessageDraft:
     address = f"{letter.host}:{letter.to}" if letter.host else f"#{letter.to} on other machines"
     return undelivered_note(to, address, cause, letter.body, letter.thread_id, letter.id)
 
 
-def note_depth(letter: Letter) -> int:
+def note_depth(letter: RemoteMessage) -> int:
     """A note counts as a wake, so that an agent that answers each by trying again meets `max_wakes`."""
     return min(letter.depth or 0, 1 << 32) + 1

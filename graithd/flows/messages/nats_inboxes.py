@@ -5,13 +5,13 @@ import contextlib
 
 from graithd.flows.messages import send
 from graithd.flows.messages.announce import announce
-from graithd.messaging.store import Draft
+from graithd.messaging.store import MessageDraft
 from graithd.state.fleet import Fleet
 from graithd.state.session_view import inbox_of
 from protocol.errors import GraithError
 from protocol.messages.messaging import HUMAN
 
-Mail = tuple[Draft, int | None]  # With its letter's depth.
+Mail = tuple[MessageDraft, int | None]  # With its letter's depth.
 
 
 class Inboxes:

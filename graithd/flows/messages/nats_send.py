@@ -11,9 +11,9 @@ import msgspec
 
 from graithd.flows.messages.nats_bounce import Returns
 from graithd.flows.messages.nats_receive import Arrivals
-from graithd.messaging.nats.connection import Link, Refused
+from graithd.messaging.nats.connection import BatchRefused, NatsConnection
 from graithd.messaging.nats.outbox import Bookmark, Outbox
-from graithd.messaging.nats.wire import Letter
+from graithd.messaging.nats.wire import RemoteMessage
 from graithd.state.fleet import Fleet
 from protocol.errors import GraithError
 
@@ -45,22 +45,22 @@ async def stay_linked(fleet: Fleet, outbox: Outbox, returns: Returns) -> None:
 async def _exchange(fleet: Fleet, outbox: Outbox, arrivals: Arrivals, returns: Returns) -> None:
     settings = fleet.settings.config.messages.nats
     await _prune(fleet, outbox)
-    async with Link(settings, outbox.host).connected() as link:
+    async with NatsConnection(settings, outbox.host).connected() as link:
         oldest = await link.open_stream()
         bookmark = await outbox.join(link)
         await link.claim_name(lambda: outbox.store_id)
         through = await outbox.resume(link)
-        marked = await link.parcel_at(bookmark.seq) if bookmark.seq else None
-        if not marked or marked.id != bookmark.parcel:
+        marked = await link.batch_at(bookmark.seq) if bookmark.seq else None
+        if not marked or marked.id != bookmark.batch_id:
             if 0 < bookmark.seq < oldest - 1:
                 arrivals.warn("this machine was away for longer than the NATS server keeps messages")
-            await outbox.keep(bookmark := Bookmark(0, ""))
-        outbox.link, outbox.problem, outbox.server_retention = link, "", link.retention
+            await outbox.save_bookmark(bookmark := Bookmark(0, ""))
+        outbox.connection, outbox.problem, outbox.server_retention = link, "", link.retention
         try:
             sending = _Sender(fleet, link, outbox, returns, through).run()
             await first_of(sending, arrivals.receive(link, bookmark), link.lost.wait())
         finally:
-            outbox.link = None
+            outbox.connection = None
         raise ConnectionError("the connection ended")
 
 
@@ -70,7 +70,9 @@ async def _prune(fleet: Fleet, outbox: Outbox) -> None:
 
 
 class _Sender:
-    def __init__(self, fleet: Fleet, link: Link, outbox: Outbox, returns: Returns, through: int) -> None:
+    def __init__(
+        self, fleet: Fleet, link: NatsConnection, outbox: Outbox, returns: Returns, through: int
+    ) -> None:
         self._fleet, self._link, self._outbox, self._returns = fleet, link, outbox, returns
         self._through = through  # The last letter that the server has.
         self._singly_through = 0  # Letters of a refused parcel go one by one, to find those that it refuses.
@@ -85,31 +87,35 @@ class _Sender:
             await self._greet()
             due = time.monotonic() + interval
             while time.monotonic() < due:
-                outbox.posted.clear()
+                outbox.has_work.clear()
                 if outbox.receipts.changed:
                     await self._greet()
                 if not await self._send_next():
                     with contextlib.suppress(TimeoutError):
                         async with asyncio.timeout(due - time.monotonic()):
-                            await outbox.posted.wait()
+                            await outbox.has_work.wait()
             await _prune(self._fleet, outbox)
 
     async def _greet(self) -> None:
         self._outbox.receipts.changed = False
         try:
-            for taken in self._outbox.receipts.pages(self._link.room):
-                await self._link.ship(self._outbox.store_id, self._through, [], taken)
-        except Refused as error:  # A full stream can still be read.
+            for taken in self._outbox.receipts.pages(self._link.max_batch_bytes):
+                await self._link.send_batch(self._outbox.store_id, self._through, [], taken)
+        except BatchRefused as error:  # A full stream can still be read.
             log.warning("cannot send receipts", extra={"error": error})
 
     async def _send_next(self) -> bool:
         """Whether the outbox had anything."""
         outbox, link = self._outbox, self._link
-        rows = await outbox.after(self._through, 0 if self._through < self._singly_through else link.room)
+        rows = await outbox.messages_after(
+            self._through, 0 if self._through < self._singly_through else link.max_batch_bytes
+        )
         letters, last = [], None
         for data, was_sent in rows:
-            letter = msgspec.msgpack.decode(data, type=Letter)
-            if (not was_sent or len(data) > link.room) and (objection := await outbox.objection(letter)):
+            letter = msgspec.msgpack.decode(data, type=RemoteMessage)
+            if (not was_sent or len(data) > link.max_batch_bytes) and (
+                objection := await outbox.send_error(letter)
+            ):
                 await self._returns.give_back(letter, objection)
             else:
                 letters.append(data)
@@ -117,8 +123,8 @@ class _Sender:
         if not last:
             return bool(rows)
         try:
-            await link.ship(outbox.store_id, last.number, letters, {})
-        except Refused as refusal:
+            await link.send_batch(outbox.store_id, last.number, letters, {})
+        except BatchRefused as refusal:
             if len(letters) == 1:
                 await self._returns.give_back(last, refusal)
             else:

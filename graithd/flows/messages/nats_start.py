@@ -18,11 +18,11 @@ async def relink(fleet: Fleet) -> list[str]:
         if not settings.url:
             nats.outbox = None
             return []
-        from graithd.messaging.nats.address import check_installed, own_name
+        from graithd.messaging.nats.address import check_installed, own_host_name
         from graithd.messaging.nats.outbox import Outbox
 
         nats.outbox = nats.outbox or await Outbox.open(fleet.messages)
-        nats.outbox.host = own_name(settings)
+        nats.outbox.host = own_host_name(settings)
         check_installed()
     except GraithError as error:
         return [f"no message reaches another machine: {error}"]

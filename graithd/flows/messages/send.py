@@ -4,8 +4,8 @@ import asyncio
 from datetime import UTC, datetime
 
 from graithd.flows.messages.announce import announce
-from graithd.messaging.drafts import GRAITH, MAX_LABEL, MAX_NOTE_CHARS, check_label, checked
-from graithd.messaging.store import Draft
+from graithd.messaging.drafts import GRAITH, MAX_LABEL, MAX_NOTE_CHARS, check_label, checked_draft
+from graithd.messaging.store import MessageDraft
 from graithd.sessions.send_keys import wake_depth
 from graithd.state.fleet import Fleet
 from graithd.state.live_session import LiveSession
@@ -13,7 +13,7 @@ from graithd.state.session_view import inbox_of
 from protocol.config.schema import HOST_NAME
 from protocol.errors import GraithError
 from protocol.messages.messaging import HUMAN, Delivery, Publish, Published, Send, Topic
-from protocol.messages.watching import Brief
+from protocol.messages.watching import MessagePreview
 
 PREVIEW = 200
 LATEST = 50
@@ -77,7 +77,7 @@ async def send(fleet: Fleet, sender: str, request: Send) -> list[Delivery]:
     drafts = [_draft(fleet, sender, inbox_of(recipient), request) for recipient in recipients]
     depth = wake_depth(fleet, None if sender == HUMAN else sender)
 
-    async def deliver(recipient: str, draft: Draft) -> Delivery:
+    async def deliver(recipient: str, draft: MessageDraft) -> Delivery:
         receipt, name = await fleet.messages.publish(draft), fleet.registry.name_of(recipient)
         report(fleet, sender, draft.stream, request.body, request.quiet)
         if request.quiet:
@@ -88,9 +88,9 @@ async def send(fleet: Fleet, sender: str, request: Send) -> list[Delivery]:
     return await asyncio.gather(*map(deliver, recipients, drafts))
 
 
-async def latest(fleet: Fleet) -> list[Brief]:
+async def latest(fleet: Fleet) -> list[MessagePreview]:
     return [
-        Brief(
+        MessagePreview(
             datetime.fromtimestamp(at, UTC),
             sender,
             _addressee(fleet, stream),
@@ -106,7 +106,7 @@ def _addressee(fleet: Fleet, stream: str) -> str:
 
 def report(fleet: Fleet, sender: str, stream: str, body: str, quiet: bool) -> None:
     to = _addressee(fleet, stream)
-    fleet.journal.emit(sender, "message", f"wrote to {to}", to=to, quiet=quiet, preview=body[:PREVIEW])
+    fleet.event_log.emit(sender, "message", f"wrote to {to}", to=to, quiet=quiet, preview=body[:PREVIEW])
 
 
 def _recipients(fleet: Fleet, sender: str, request: Send) -> list[str]:
@@ -128,9 +128,11 @@ def _recipients(fleet: Fleet, sender: str, request: Send) -> list[str]:
     raise GraithError("not_found", f"{record.name} has started no sessions")
 
 
-def _draft(fleet: Fleet, sender: str, stream: str, request: Publish | Send) -> Draft:
+def _draft(fleet: Fleet, sender: str, stream: str, request: Publish | Send) -> MessageDraft:
     name = fleet.registry.name_of(sender)
-    return checked(Draft(stream, request.body, sender, name, request.thread_id, request.reply_to))
+    return checked_draft(
+        MessageDraft(stream, request.body, sender, name, request.thread_id, request.reply_to)
+    )
 
 
 def _may_read(subscriber: str, stream: str) -> bool:
@@ -140,6 +142,6 @@ def _may_read(subscriber: str, stream: str) -> bool:
 async def tell(session: LiveSession, body: str) -> None:
     """A message of graith's own."""
     await session.services.messages.publish(
-        Draft(inbox_of(session.id), body[:MAX_NOTE_CHARS], GRAITH, GRAITH, None, None)
+        MessageDraft(inbox_of(session.id), body[:MAX_NOTE_CHARS], GRAITH, GRAITH, None, None)
     )
     await announce(session, depth=0)

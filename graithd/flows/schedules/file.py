@@ -11,18 +11,18 @@ from graithd.sessions.environment_fingerprint import Fingerprint
 from graithd.structs import replace
 from protocol.errors import GraithError
 from protocol.files import damaged_error, read_versioned, write_atomically
-from protocol.messages.schedules import Plan, Run
+from protocol.messages.schedules import Plan, ScheduledRun
 
 FORMAT = "graith-schedules"
 VERSION = 1
 HISTORY = 100
 
 
-class Entry(msgspec.Struct, frozen=True):
+class StoredSchedule(msgspec.Struct, frozen=True):
     plan: Plan
     seen: Annotated[datetime, msgspec.Meta(tz=True)]  # Every tick up to here has been dealt with.
     number: int = 0  # In the name of its latest session.
-    runs: tuple[Run, ...] = ()
+    runs: tuple[ScheduledRun, ...] = ()
     fingerprint: Fingerprint | None = None  # Of its environment. An earlier graith stored none.
 
     @property
@@ -30,16 +30,16 @@ class Entry(msgspec.Struct, frozen=True):
         return Cron(self.plan.cron, zone_of(self.plan.timezone))
 
     @property
-    def with_sessions(self) -> list[Run]:
+    def with_sessions(self) -> list[ScheduledRun]:
         return [run for run in self.runs if run.session_id]
 
-    def adding(self, run: Run) -> "Entry":
+    def adding(self, run: ScheduledRun) -> "StoredSchedule":
         return self._with([*self.runs, run])
 
-    def changing(self, old: Run, new: Run) -> "Entry":
+    def changing(self, old: ScheduledRun, new: ScheduledRun) -> "StoredSchedule":
         return self._with([new if run == old else run for run in self.runs])
 
-    def _with(self, runs: list[Run]) -> "Entry":
+    def _with(self, runs: list[ScheduledRun]) -> "StoredSchedule":
         if len(runs) > 1 and _is_repeat(*runs[-2:]):
             last = runs.pop()
             runs[-1] = replace(runs[-1], count=runs[-1].count + last.count, ended_at=last.at)
@@ -50,7 +50,7 @@ class Entry(msgspec.Struct, frozen=True):
         return replace(self, runs=tuple(runs))
 
 
-def _is_repeat(one: Run, other: Run) -> bool:
+def _is_repeat(one: ScheduledRun, other: ScheduledRun) -> bool:
     alike = (one.outcome, one.reason, one.trigger) == (other.outcome, other.reason, other.trigger)
     return alike and not (one.session_id or other.session_id)
 
@@ -58,10 +58,10 @@ def _is_repeat(one: Run, other: Run) -> bool:
 class _File(msgspec.Struct):
     format: str
     version: int
-    schedules: list[Entry]
+    schedules: list[StoredSchedule]
 
 
-def read_schedules(path: Path) -> dict[str, Entry]:
+def read_schedules(path: Path) -> dict[str, StoredSchedule]:
     stored = read_versioned(path, FORMAT, VERSION, _File)
     entries = {entry.plan.name: entry for entry in stored.schedules} if stored else {}
     for name, entry in entries.items():
@@ -72,7 +72,7 @@ def read_schedules(path: Path) -> dict[str, Entry]:
     return entries
 
 
-def write_schedules(path: Path, entries: list[Entry]) -> None:
+def write_schedules(path: Path, entries: list[StoredSchedule]) -> None:
     """With none there is no file, and so the next daemon loads nothing for them."""
     try:
         if entries:

@@ -3,20 +3,20 @@
 import time
 
 from graithd.agents.activity import AT_PROMPT, DIALOGS
-from graithd.state.agent_status.monitor import FIRST_TURN_TIME
+from graithd.state.agent_status.monitor import FIRST_TURN_TIMEOUT
 from graithd.state.fleet import Fleet
 from graithd.state.live_session import LiveSession
 from graithd.state.records import Record, now
 from graithd.structs import replace
-from protocol.messages.schedules import Outcome, Run
+from protocol.messages.schedules import RunOutcome, ScheduledRun
 
 
-def session_of(fleet: Fleet, run: Run) -> LiveSession | None:
+def session_of(fleet: Fleet, run: ScheduledRun) -> LiveSession | None:
     """Return the run's session, unless it has none yet or that has been purged."""
     return fleet.sessions.get(run.session_id or "")
 
 
-def ending(fleet: Fleet, run: Run, prompted: bool) -> tuple[Outcome, str] | None:
+def ending(fleet: Fleet, run: ScheduledRun, prompted: bool) -> tuple[RunOutcome, str] | None:
     """None while it goes on. An agent that tells no state goes on until it exits."""
     if not (session := session_of(fleet, run)):
         return "failed", "the daemon went down while starting it"
@@ -39,11 +39,11 @@ def ending(fleet: Fleet, run: Run, prompted: bool) -> tuple[Outcome, str] | None
     if monitor.status == "error":
         return "failed", "its agent hit an error"
     # Agents look ready for a moment before they take up their first prompt.
-    settled = monitor.memory.seen.first_turn_at or time.time() - monitor.memory.since > FIRST_TURN_TIME
+    settled = monitor.activity.seen.first_turn_at or time.time() - monitor.activity.since > FIRST_TURN_TIMEOUT
     return ("finished", "") if settled or not prompted else None
 
 
-def obstacle(fleet: Fleet, run: Run) -> str | None:
+def obstacle(fleet: Fleet, run: ScheduledRun) -> str | None:
     """Why the next run would overlap this one. The sessions that it started count as a part of it."""
     for each in sessions_of(fleet, run):
         if (status := each.monitor.status) in DIALOGS:
@@ -53,19 +53,19 @@ def obstacle(fleet: Fleet, run: Run) -> str | None:
     return f"{run.session_name} is still running" if run.outcome == "started" else None
 
 
-def sessions_of(fleet: Fleet, run: Run) -> list[LiveSession]:
+def sessions_of(fleet: Fleet, run: ScheduledRun) -> list[LiveSession]:
     """The run's own session, and then those that it started."""
     session = session_of(fleet, run)
     return [session, *fleet.descendants(session)] if session else []
 
 
-def ended(fleet: Fleet, run: Run, outcome: Outcome, reason: str) -> Run:
+def ended(fleet: Fleet, run: ScheduledRun, outcome: RunOutcome, reason: str) -> ScheduledRun:
     record = fleet.registry.records.get(run.session_id or "")
     launch_id = record.launch.id if record and record.launch else None
     return replace(run, outcome=outcome, reason=reason, ended_at=now(), launch_id=launch_id)
 
 
-def was_resumed(record: Record, run: Run) -> bool:
+def was_resumed(record: Record, run: ScheduledRun) -> bool:
     """Whether the session's agent has been started again since the run ended."""
     if not (record.launch and run.ended_at):
         return False
@@ -74,6 +74,6 @@ def was_resumed(record: Record, run: Run) -> bool:
     return record.launch.started > run.ended_at.timestamp()
 
 
-def time_left(fleet: Fleet, run: Run, timeout: float) -> float:
+def time_left(fleet: Fleet, run: ScheduledRun, timeout: float) -> float:
     """The seconds until the run's time limit. A sleep of the machine or a jump of its clock uses up none."""
     return run.at.timestamp() - fleet.clock.cutoff(timeout) if timeout else float("inf")

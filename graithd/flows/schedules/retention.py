@@ -16,7 +16,7 @@ from graithd.state.services import Notify
 from graithd.structs import replace
 from protocol.errors import GraithError
 from protocol.messages import Notice
-from protocol.messages.schedules import Run
+from protocol.messages.schedules import ScheduledRun
 
 KEPT = 5
 
@@ -27,7 +27,7 @@ class Tidying:
         self._timetable = timetable
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def tidy(self, name: str, earlier: list[Run], notify: Notify) -> None:
+    async def tidy(self, name: str, earlier: list[ScheduledRun], notify: Notify) -> None:
         async with self._locks[name]:
             for age, run in enumerate(reversed(earlier), 1):
                 try:
@@ -41,7 +41,7 @@ class Tidying:
                     notify(Notice(f"{run.session_name} is left as it is: {error}"))
 
 
-async def _retire(fleet: Fleet, run: Run) -> None:
+async def _retire(fleet: Fleet, run: ScheduledRun) -> None:
     """End its processes. Its files stay, and so does its conversation."""
     if session := _left_alone(fleet, run):
         async with session.locked():
@@ -57,7 +57,7 @@ async def put_to_sleep(session: LiveSession) -> None:
     await end_agents([session])
 
 
-async def _clear_away(fleet: Fleet, run: Run, notify: Notify) -> Run:
+async def _clear_away(fleet: Fleet, run: ScheduledRun, notify: Notify) -> ScheduledRun:
     """Delete its session, if that has made nothing. Returns the run, with what was decided."""
     if not (session := _left_alone(fleet, run)):
         return run
@@ -70,14 +70,14 @@ async def _clear_away(fleet: Fleet, run: Run, notify: Notify) -> Run:
     return replace(run, deleted_at=session.record.deleted_at)
 
 
-def _left_alone(fleet: Fleet, run: Run) -> LiveSession | None:
+def _left_alone(fleet: Fleet, run: ScheduledRun) -> LiveSession | None:
     """Its session, unless that is in use. One that was renamed or resumed has become the person's."""
     if not (session := session_of(fleet, run)):
         return None
     record = session.record
     if record.deleted_at or record.name != run.session_name or not run.ended_at:
         return None
-    in_use = session.viewers or session.monitor.memory.seen.typed_by_person
+    in_use = session.viewers or session.monitor.activity.seen.typed_by_person
     return None if was_resumed(record, run) or in_use or obstacle(fleet, run) else session
 
 

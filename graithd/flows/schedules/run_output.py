@@ -8,7 +8,7 @@ from graithd.flows.schedules.outcomes import session_of, was_resumed
 from graithd.state.fleet import Fleet
 from graithd.terminal.read_output import read_output
 from protocol.files import write_atomically
-from protocol.messages.schedules import Run
+from protocol.messages.schedules import ScheduledRun
 from protocol.messages.terminal import ReadOutput
 
 MAX_BYTES = 1 << 20
@@ -22,7 +22,7 @@ class RunOutputs:
         self._folder = fleet.paths.schedule_output
         self._saving = asyncio.Lock()
 
-    async def save(self, run: Run) -> None:
+    async def save(self, run: ScheduledRun) -> None:
         """The longer text stays, since a full-screen agent takes its answer off the screen when it exits."""
         async with self._saving:
             if len(text := await self._on_screen(run)) > len(await self._saved(run)):
@@ -30,7 +30,7 @@ class RunOutputs:
                 path = self._folder / str(run.session_id)
                 await asyncio.to_thread(write_atomically, path, text.encode(), sole_writer=True)
 
-    async def read(self, run: Run) -> str:
+    async def read(self, run: ScheduledRun) -> str:
         saved = await self._saved(run)
         session = session_of(self._fleet, run)
         if saved and not (session and session.launch):
@@ -42,7 +42,7 @@ class RunOutputs:
             with contextlib.suppress(OSError):
                 (self._folder / session_id).unlink()
 
-    async def _saved(self, run: Run) -> str:
+    async def _saved(self, run: ScheduledRun) -> str:
         if not run.session_id:
             return ""
         try:
@@ -51,7 +51,7 @@ class RunOutputs:
             return ""
         return content.decode(errors="replace")
 
-    async def _on_screen(self, run: Run) -> str:
+    async def _on_screen(self, run: ScheduledRun) -> str:
         if not (session := session_of(self._fleet, run)):
             return ""
         record = session.record

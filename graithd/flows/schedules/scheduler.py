@@ -10,7 +10,7 @@ from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 from graithd.flows.schedules.cron import MOST_COUNTED, was_corrected, were_missed
-from graithd.flows.schedules.file import Entry
+from graithd.flows.schedules.file import StoredSchedule
 from graithd.flows.schedules.outcomes import ended, obstacle, sessions_of, time_left
 from graithd.flows.schedules.retention import Tidying, put_to_sleep
 from graithd.flows.schedules.store import Timetable, owner
@@ -19,13 +19,13 @@ from graithd.sessions.setup import end_setup
 from graithd.state.fleet import Fleet
 from graithd.state.live_session import LiveSession
 from graithd.state.records import now
-from graithd.state.registry import Changes
+from graithd.state.registry import ChangedSessions
 from graithd.state.services import Notify
 from graithd.structs import replace
 from protocol.durations import exact_duration
 from protocol.errors import GraithError, from_os_error
 from protocol.messages import Notice
-from protocol.messages.schedules import Run, Trigger
+from protocol.messages.schedules import ScheduledRun, Trigger
 from protocol.messages.sessions import Create, Environment
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ class Scheduler:
         self._fleet = fleet
         self._tidying = Tidying(fleet, self.timetable)
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._changes = Changes()
+        self._changes = ChangedSessions()
         self._stopping: set[str | None] = set()  # The sessions of runs that have just met their time limit.
         self._reported_waiting: set[str] = set()
         fleet.environments.on_keep = self._on_environment
@@ -117,22 +117,24 @@ class Scheduler:
                 if missed:
                     reason = "the daemon was down or waiting, or the machine asleep"
                     reason += "; it stopped counting" if len(ticks) == MOST_COUNTED else ""
-                    entry = entry.adding(Run(at=ticks[0], outcome="missed", reason=reason, count=len(ticks)))
+                    entry = entry.adding(
+                        ScheduledRun(at=ticks[0], outcome="missed", reason=reason, count=len(ticks))
+                    )
                 await self._tick(entry, "catch-up" if missed else "cron")
             else:
                 await self.timetable.save(entry)
         due = cron.next_after(entry.seen) if environment else None
         return max(0.01, min(left, due.timestamp() - time.time() if due else NAP))
 
-    def _report_waiting(self, entry: Entry) -> None:
+    def _report_waiting(self, entry: StoredSchedule) -> None:
         """Notify the person once, at the first tick that it cannot take."""
         name, due = entry.plan.name, entry.cron.next_after(entry.seen)
         if due and due <= now() and name not in self._reported_waiting:
             self._reported_waiting.add(name)
             reason = self.timetable.waiting_reason(name)
-            self._fleet.journal.emit(owner(name), "schedule", f"is waiting: {reason}", status="error")
+            self._fleet.event_log.emit(owner(name), "schedule", f"is waiting: {reason}", status="error")
 
-    async def _enforce_time_limit(self, entry: Entry) -> float:
+    async def _enforce_time_limit(self, entry: StoredSchedule) -> float:
         """Returns the seconds that the open run has left."""
         fleet, timeout = self._fleet, entry.plan.timeout
         if not (run := next((run for run in entry.runs if run.outcome == "started"), None)):
@@ -147,7 +149,7 @@ class Scheduler:
         reason = f"it was stopped at its time limit of {exact_duration(timeout)}"
         await self.timetable.save(entry.changing(run, ended(fleet, run, "failed", reason)))
         text = f"stopped {run.session_name} at its time limit of {exact_duration(timeout)}"
-        fleet.journal.emit(owner(entry.plan.name), "schedule", text, status="error")
+        fleet.event_log.emit(owner(entry.plan.name), "schedule", text, status="error")
         self._stopping.add(run.session_id)
         stopping = self._spawn(self._stop(run))
         # A run that cannot even be stopped must not hold up its schedule either.
@@ -155,7 +157,7 @@ class Scheduler:
         waiting.add_done_callback(lambda _: self._stopping.discard(run.session_id))
         return NAP
 
-    async def _stop(self, run: Run) -> None:
+    async def _stop(self, run: ScheduledRun) -> None:
         fleet = self._fleet
         await fleet.creations.cancel(
             lambda each: run.session_id in (each.session_id, each.caller), "its time limit had passed"
@@ -168,14 +170,14 @@ class Scheduler:
             except (GraithError, OSError) as error:
                 log.error("cannot stop a scheduled run", extra={"session": session.name, "error": error})
 
-    async def _tick(self, entry: Entry, trigger: Trigger) -> None:
+    async def _tick(self, entry: StoredSchedule, trigger: Trigger) -> None:
         if reason := self._obstacle(entry):
-            skipped = Run(at=now(), outcome="skipped", reason=reason, trigger=trigger)
+            skipped = ScheduledRun(at=now(), outcome="skipped", reason=reason, trigger=trigger)
             await self.timetable.save(entry.adding(skipped))
         else:
             await self._begin(entry, trigger, _log)
 
-    def _obstacle(self, entry: Entry) -> str | None:
+    def _obstacle(self, entry: StoredSchedule) -> str | None:
         if not entry.with_sessions:
             return None
         last = entry.with_sessions[-1]
@@ -186,19 +188,21 @@ class Scheduler:
         return obstacle(self._fleet, last)
 
     async def _begin(
-        self, entry: Entry, trigger: Trigger, notify: Notify
+        self, entry: StoredSchedule, trigger: Trigger, notify: Notify
     ) -> asyncio.Task[LiveSession | GraithError]:
         """The session is made in a task, since a fetch or a setup script can take minutes."""
         environment, id = self.timetable.environment(entry.plan.name), secrets.token_hex(4)
         assert environment
         number, request = self.timetable.next_session(entry, environment)
-        run = Run(at=now(), outcome="started", trigger=trigger, session_id=id, session_name=request.name)
+        run = ScheduledRun(
+            at=now(), outcome="started", trigger=trigger, session_id=id, session_name=request.name
+        )
         await self.timetable.save(replace(entry, number=number).adding(run))
         self.timetable.starting.add(id)
         return self._spawn(self._start(entry, run, request, notify))
 
     async def _start(
-        self, before: Entry, run: Run, request: Create, notify: Notify
+        self, before: StoredSchedule, run: ScheduledRun, request: Create, notify: Notify
     ) -> LiveSession | GraithError:
         fleet, name = self._fleet, before.plan.name
         try:
@@ -209,8 +213,8 @@ class Scheduler:
         except (GraithError, OSError) as error:
             is_repeat = before.runs and before.runs[-1].reason == str(error)
             if not (is_repeat or run.session_id in self._stopping):
-                fleet.journal.emit(owner(name), "schedule", f"could not start: {error}", status="error")
-            failed = Run(at=run.at, outcome="failed", reason=str(error), trigger=run.trigger)
+                fleet.event_log.emit(owner(name), "schedule", f"could not start: {error}", status="error")
+            failed = ScheduledRun(at=run.at, outcome="failed", reason=str(error), trigger=run.trigger)
             if run.session_id in fleet.registry.records:  # It got as far as its setup, and needs tidying.
                 failed = ended(fleet, run, "failed", str(error))
             await self.timetable.amend(name, run, failed)

@@ -8,7 +8,7 @@ from datetime import timedelta
 
 from msgspec.structs import asdict
 
-from graithd.flows.schedules.file import Entry, read_schedules, write_schedules
+from graithd.flows.schedules.file import StoredSchedule, read_schedules, write_schedules
 from graithd.flows.schedules.outcomes import ended, ending
 from graithd.flows.schedules.run_output import RunOutputs, summary
 from graithd.sessions.create import plan_session
@@ -18,11 +18,11 @@ from graithd.state.fleet import Fleet
 from graithd.state.records import now
 from graithd.state.services import Notify
 from graithd.structs import replace
-from protocol.config.load import nearest
+from protocol.config.load import did_you_mean
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.messages.messaging import HUMAN
-from protocol.messages.schedules import Plan, Run, Schedule
+from protocol.messages.schedules import Plan, Schedule, ScheduledRun
 from protocol.messages.sessions import Create, Environment
 
 log = logging.getLogger(__name__)
@@ -49,13 +49,13 @@ class Timetable:
         return [name for name in self._entries if not self.environment(name)]
 
     @property
-    def open_runs(self) -> list[Run]:
+    def open_runs(self) -> list[ScheduledRun]:
         return [run for entry in self._entries.values() for run in entry.runs if run.outcome == "started"]
 
-    def find(self, name: str) -> Entry:
+    def find(self, name: str) -> StoredSchedule:
         """With the end of each run that has ended, which may not be saved yet."""
         if not (entry := self._entries.get(name)):
-            hint = nearest(name, self._entries) or "`gr schedule list` shows them"
+            hint = did_you_mean(name, self._entries) or "`gr schedule list` shows them"
             raise GraithError("not_found", f"no schedule is named {name!r}", hint)
         for run in entry.runs:
             is_open = run.outcome == "started" and run.session_id not in self.starting
@@ -73,7 +73,7 @@ class Timetable:
             last_run=entry.runs[-1] if entry.runs else None,
         )
 
-    async def history(self, name: str, session: str | None) -> list[Run]:
+    async def history(self, name: str, session: str | None) -> list[ScheduledRun]:
         runs = self.find(name).runs
         if session is None:
             return [replace(run, output=summary(await self.outputs.read(run))) for run in runs]
@@ -120,14 +120,14 @@ class Timetable:
         if differences:
             notify(Notice(f"from now on {name} runs with this shell's {_listed(differences)}"))
 
-    def with_fingerprint(self, entry: Entry, environment: Environment) -> Entry:
+    def with_fingerprint(self, entry: StoredSchedule, environment: Environment) -> StoredSchedule:
         return replace(entry, fingerprint=Fingerprint.of(environment, fingerprint_key(self._fleet.paths)))
 
     def _differences(self, name: str, offered: Environment) -> list[str]:
         fingerprint = self._entries[name].fingerprint
         return fingerprint.differences(offered, fingerprint_key(self._fleet.paths)) if fingerprint else []
 
-    def next_session(self, entry: Entry, environment: Environment) -> tuple[int, Create]:
+    def next_session(self, entry: StoredSchedule, environment: Environment) -> tuple[int, Create]:
         """Its number, and how to make it."""
         plan, taken = entry.plan, {record.name for record in self._fleet.registry.records.values()}
         number = next(n for n in itertools.count(entry.number + 1) if f"{plan.name}-{n}" not in taken)
@@ -145,7 +145,7 @@ class Timetable:
     async def add(self, plan: Plan, environment: Environment, notify: Notify) -> None:
         check_name(plan.name, "schedule", MAX_NAME - _ROOM_FOR_NUMBER)
         self._check_name_is_free(plan.name)
-        entry = Entry(replace(plan, cron=" ".join(plan.cron.split())), now())
+        entry = StoredSchedule(replace(plan, cron=" ".join(plan.cron.split())), now())
         entry.cron.check(entry.seen)
         _, request = self.next_session(entry, environment)
         record = (await plan_session(self._fleet, request, None, notify)).record
@@ -157,7 +157,7 @@ class Timetable:
         )
         async with self.writing:
             self._check_name_is_free(plan.name)
-            await self.save(self.with_fingerprint(Entry(plan, now()), environment))
+            await self.save(self.with_fingerprint(StoredSchedule(plan, now()), environment))
             self._fleet.environments.keep(owner(plan.name), environment)
         retention = timedelta(seconds=self._fleet.settings.config.delete.retention or 0)
         kept_until = entry.seen + min(retention or timedelta.max, timedelta(days=365))
@@ -177,7 +177,7 @@ class Timetable:
             await self._write({key: entry for key, entry in self._entries.items() if key != name})
             self._fleet.environments.keep(owner(name), None)
 
-    async def save(self, entry: Entry) -> None:
+    async def save(self, entry: StoredSchedule) -> None:
         """The caller holds `writing`."""
         if entry == (before := self._entries.get(entry.plan.name)):
             return
@@ -188,7 +188,7 @@ class Timetable:
                     await self.outputs.save(run)
         await self._write(self._entries | {entry.plan.name: entry})
 
-    async def amend(self, name: str, old: Run, new: Run) -> None:
+    async def amend(self, name: str, old: ScheduledRun, new: ScheduledRun) -> None:
         async with self.writing:
             if entry := self._entries.get(name):
                 try:
@@ -196,7 +196,7 @@ class Timetable:
                 except GraithError as error:
                     log.error(error.message)
 
-    async def _write(self, entries: dict[str, Entry]) -> None:
+    async def _write(self, entries: dict[str, StoredSchedule]) -> None:
         await asyncio.to_thread(write_schedules, self._fleet.paths.schedules, list(entries.values()))
         self.outputs.remove(_session_ids(self._entries) - _session_ids(entries))
         self._entries = entries
@@ -207,7 +207,7 @@ class Timetable:
             raise GraithError("name_in_use", f"a schedule named {name!r} exists already", hint)
 
 
-def _session_ids(entries: dict[str, Entry]) -> set[str | None]:
+def _session_ids(entries: dict[str, StoredSchedule]) -> set[str | None]:
     return {run.session_id for entry in entries.values() for run in entry.runs}
 
 

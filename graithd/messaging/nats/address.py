@@ -8,13 +8,13 @@ from protocol.config.schema import Nats
 from protocol.errors import GraithError
 
 
-def own_name(settings: Nats) -> str:
+def own_host_name(settings: Nats) -> str:
     """Return the name under which this machine joins: the configured one, or its short host name."""
     name = re.sub(r"[^\w-]", "-", socket.gethostname().partition(".")[0], flags=re.ASCII)
     return settings.host or name.strip("-")[:64] or "localhost"
 
 
-def server_of(settings: Nats) -> str:
+def url_without_secrets(settings: Nats) -> str:
     """Return the server's URL without any user name, password or token."""
     return re.sub(r"//.*@", "//", settings.url)
 

@@ -18,9 +18,16 @@ from nats.aio.msg import Msg
 from nats.js import api
 from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
 
-from graithd.messaging.nats.address import server_of
+from graithd.messaging.nats.address import url_without_secrets
 from graithd.messaging.nats.credentials import connect_options
-from graithd.messaging.nats.wire import BATCH_OVERHEAD, VERSION, Newer, Parcel, Ranges, unpack
+from graithd.messaging.nats.wire import (
+    BATCH_OVERHEAD,
+    VERSION,
+    MessageBatch,
+    NewerBatchFormat,
+    Ranges,
+    decode_batch,
+)
 from protocol.config.schema import Nats
 from protocol.errors import GraithError
 
@@ -30,15 +37,15 @@ MAX_BATCHES_IN_FLIGHT = 32  # A batch holds up to 1 MiB, and a server drops a cl
 _REFUSAL_CODES = {10002, 10023, 10054, 10077, 10109}
 
 
-class Refused(GraithError):
+class BatchRefused(GraithError):
     """The server has answered that it will not store a batch."""
 
 
-class Link:
+class NatsConnection:
     """One connection to the NATS server, as the machine named `host`."""
 
     def __init__(self, settings: Nats, host: str) -> None:
-        self.room = 0  # The bytes of messages that fit in one batch.
+        self.max_batch_bytes = 0  # The bytes of messages that fit in one batch.
         self.retention = 0.0  # The seconds for which the server keeps a batch. 0 is for ever.
         self.lost = asyncio.Event()
         self.fleet, self.host = settings.fleet, host
@@ -63,7 +70,7 @@ class Link:
         is_handshake = "tls" in options
         try:
             await self._client.connect(
-                server_of(self._settings),
+                url_without_secrets(self._settings),
                 name=f"graith {self.host}",
                 error_cb=on_error,
                 closed_cb=on_close,
@@ -85,7 +92,7 @@ class Link:
                 await asyncio.wait_for(self._client.close(), 1)
 
     def _as_graith_error(self, error: Exception, is_handshake: bool) -> GraithError:
-        server = f"the NATS server {server_of(self._settings)}"
+        server = f"the NATS server {url_without_secrets(self._settings)}"
         if isinstance(error, ServiceUnavailableError) and error.err_code in (None, 10039, 10076):
             hint = "enable it for this account" if error.err_code == 10039 else "start it with --jetstream"
             return GraithError("no_link", f"{server} has no JetStream", hint)
@@ -105,7 +112,7 @@ class Link:
             hint = "if it asks for this machine's certificate, see tls_cert in [messages.nats]"
         return GraithError("no_link", f"there is no link to {server} ({cause[:300]})", hint)
 
-    async def holder(self) -> str | None:
+    async def name_holder(self) -> str | None:
         """Return the store id of another connection that answers to this machine's name, if there is one."""
         try:
             answer = await self._client.request(f"{self._prefix}.who.{self.host}", timeout=2)
@@ -123,7 +130,7 @@ class Link:
 
         # Subscribing comes first, so that two machines that start together cannot both miss the other.
         await self._client.subscribe(f"{self._prefix}.who.{self.host}", cb=answer)
-        if await self.holder():
+        if await self.name_holder():
             hint = "set messages.nats.host"
             raise GraithError("name_in_use", f"another machine has joined as {self.host}", hint)
 
@@ -138,14 +145,14 @@ class Link:
             subjects, max_age = [f"{self._prefix}.from.*"], float(self._settings.retention)
             info = await self._jetstream.add_stream(name=self._stream, subjects=subjects, max_age=max_age)
         limits = self._client.max_payload, info.config.max_msg_size or -1
-        self.room = min(limit for limit in limits if limit > 0) - BATCH_OVERHEAD
+        self.max_batch_bytes = min(limit for limit in limits if limit > 0) - BATCH_OVERHEAD
         self.retention = info.config.max_age or 0
         return info.state.first_seq
 
-    async def parcel_at(self, seq: int) -> Parcel | None:
+    async def batch_at(self, seq: int) -> MessageBatch | None:
         return (await self._get(seq, None))[1]
 
-    async def has_through(self, host: str, store: str) -> int:
+    async def last_message_number(self, host: str, store: str) -> int:
         """Return the number of the last message that the server has from that host and store id, or 0.
 
         Call this for this machine before sending a batch, since it also learns where the next batch must
@@ -156,39 +163,43 @@ class Link:
             self._last_seq = seq
         return batch.through if batch and batch.store == store else 0
 
-    async def is_stranger(self, host: str) -> bool:
+    async def is_unknown_host(self, host: str) -> bool:
         """Whether the server has nothing from `host`. False if it does not answer within two seconds."""
         try:
             return not (await asyncio.wait_for(self._get(None, host), 2))[0]
         except (nats.errors.Error, OSError):
             return False
 
-    async def _get(self, seq: int | None, host: str | None) -> tuple[int, Parcel | None]:
+    async def _get(self, seq: int | None, host: str | None) -> tuple[int, MessageBatch | None]:
         try:
             found = await self._jetstream.get_msg(self._stream, seq, host and f"{self._prefix}.from.{host}")
         except NotFoundError:
             return 0, None
-        with contextlib.suppress(Newer):
-            return found.seq or 0, unpack(found.data or b"")
+        with contextlib.suppress(NewerBatchFormat):
+            return found.seq or 0, decode_batch(found.data or b"")
         return found.seq or 0, None
 
-    async def ship(self, store: str, through: int, messages: list[bytes], taken: dict[str, Ranges]) -> None:
+    async def send_batch(
+        self, store: str, through: int, messages: list[bytes], taken: dict[str, Ranges]
+    ) -> None:
         """Send a batch of encoded messages and receipts.
 
         The server accepts it only directly after this machine's last batch, so that none overtakes a batch
         that the server has lost.
         """
-        batch = Parcel(VERSION, os.urandom(8).hex(), store, through, [*map(msgspec.Raw, messages)], taken)
+        batch = MessageBatch(
+            VERSION, os.urandom(8).hex(), store, through, [*map(msgspec.Raw, messages)], taken
+        )
         headers = {api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(self._last_seq)}
         subject, data = f"{self._prefix}.from.{self.host}", msgspec.msgpack.encode(batch)
         try:
             self._last_seq = (await self._jetstream.publish(subject, data, headers=headers)).seq
         except APIError as error:
             if error.err_code in _REFUSAL_CODES:
-                raise Refused("no_link", f"the NATS server refuses it ({error.description})") from None
+                raise BatchRefused("no_link", f"the NATS server refuses it ({error.description})") from None
             raise
 
-    async def arrivals(self, start: int) -> AsyncIterator[list[tuple[int, str, bytes]]]:
+    async def receive_batches(self, start: int) -> AsyncIterator[list[tuple[int, str, bytes]]]:
         """Yield lists of (sequence number, host, encoded batch) in order, from sequence number `start` on.
 
         An empty list is yielded each time that nothing has arrived for `SERVER_TIMEOUT` seconds.

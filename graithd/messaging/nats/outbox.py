@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import msgspec
 
 from graithd.messaging.nats.receipts import Receipts
-from graithd.messaging.nats.wire import Letter
-from graithd.messaging.store import Draft, MessageStore, Statement, new_id
+from graithd.messaging.nats.wire import RemoteMessage
+from graithd.messaging.store import MessageDraft, MessageStore, Statement, new_id
 from protocol.errors import GraithError
 from protocol.messages.messaging import Published
 
 if TYPE_CHECKING:
-    from graithd.messaging.nats.connection import Link
+    from graithd.messaging.nats.connection import NatsConnection
 
 MAX_BATCH_MESSAGES = 200
 
@@ -36,7 +36,7 @@ class Bookmark(NamedTuple):
     """The place in the server's stream up to which every batch has been handled. It only saves rereading."""
 
     seq: int
-    parcel: str
+    batch_id: str
 
 
 class Outbox:
@@ -46,13 +46,13 @@ class Outbox:
 
     def __init__(self, messages: MessageStore, last: int) -> None:
         self.host = ""
-        self.link: Link | None = None
+        self.connection: NatsConnection | None = None
         self.problem = ""  # Why there is no connection to the server.
         self.server_retention = 0.0  # How long the server keeps messages, as of the last connection.
         self.receipts = Receipts(messages)
-        self.posted = asyncio.Event()  # This is set when there may be something new to send.
+        self.has_work = asyncio.Event()  # This is set when there may be something new to send.
         # This holds the number of the last message received from each (host, store id).
-        self.heard: dict[tuple[str, str], int] = {}
+        self.last_received: dict[tuple[str, str], int] = {}
         self._messages = messages
         self._last_number = last
 
@@ -64,62 +64,64 @@ class Outbox:
         await outbox.receipts.open()
         return outbox
 
-    async def publish(self, draft: Draft) -> Published:
+    async def publish(self, draft: MessageDraft) -> Published:
         """Store a message in a topic here, and queue it for the same topic on every other machine."""
         draft = draft._replace(id=new_id())
-        return (await self.write([draft], self.entries(self.letter(draft))))[0]
+        return (await self.write([draft], self.insert_statements(self.number_message(draft))))[0]
 
-    async def send(self, draft: Draft, host: str, depth: int | None) -> str:
+    async def send(self, draft: MessageDraft, host: str, depth: int | None) -> str:
         """Queue a message for the session on `host` that the draft's stream names, and return its id."""
-        if objection := await self.objection(self.letter(draft, host, depth)):
+        if objection := await self.send_error(self.number_message(draft, host, depth)):
             raise objection
         # It needs a new number, since other messages may have been written during the await.
-        message = self.letter(draft, host, depth)
-        await self.write([], self.entries(message))
+        message = self.number_message(draft, host, depth)
+        await self.write([], self.insert_statements(message))
         return message.id
 
-    def letter(self, draft: Draft, host: str | None = None, depth: int | None = None) -> Letter:
+    def number_message(
+        self, draft: MessageDraft, host: str | None = None, depth: int | None = None
+    ) -> RemoteMessage:
         """Give a draft the next number, and return it as a message for another machine.
 
         Write it before the next await, so that messages are stored in the order of their numbers.
         """
         # Numbers follow the clock, so that a file that is restored from a backup uses no number twice.
         self._last_number = max(self._last_number + 1, time.time_ns() // 1000)
-        return Letter(
+        return RemoteMessage(
             self._last_number, draft.id or new_id(), *draft[:-1], host, depth, self.receipts.latest(host)
         )
 
-    def entries(self, message: Letter, attempt: int = 1) -> list[Statement]:
+    def insert_statements(self, message: RemoteMessage, attempt: int = 1) -> list[Statement]:
         """Return the statements that store an outgoing message. Call this before numbering the next."""
         insert = "INSERT INTO outbox VALUES (?, NULL, ?)", (message.number, msgspec.msgpack.encode(message))
         return [insert, *self.receipts.expect(message, attempt)]
 
     @staticmethod
-    def mark(host: str, store: str, number: int) -> Statement:
+    def received_statement(host: str, store: str, number: int) -> Statement:
         """Return the statement that records the last message received from a host and store id."""
         return "REPLACE INTO heard VALUES (?,?,?)", (host, store, number)
 
     def write(
-        self, drafts: Sequence[Draft], statements: Sequence[Statement]
+        self, drafts: Sequence[MessageDraft], statements: Sequence[Statement]
     ) -> asyncio.Future[list[Published]]:
         written = self._messages.write(drafts, statements)
-        written.add_done_callback(lambda _: self.posted.set())
+        written.add_done_callback(lambda _: self.has_work.set())
         return written
 
-    async def objection(self, message: Letter) -> GraithError | None:
+    async def send_error(self, message: RemoteMessage) -> GraithError | None:
         """Return the error that keeps a message from being sent, as far as the server can be asked."""
-        if not (link := self.link):
+        if not (link := self.connection):
             return None
-        if len(msgspec.msgpack.encode(message)) > link.room:
-            cause = f"the message is over the {link.room} bytes that the NATS server takes"
+        if len(msgspec.msgpack.encode(message)) > link.max_batch_bytes:
+            cause = f"the message is over the {link.max_batch_bytes} bytes that the NATS server takes"
             return GraithError("too_large", cause, "raise its max_payload")
-        known = {host for host, _ in self.heard}
-        if message.host and message.host not in known and await link.is_stranger(message.host):
+        known = {host for host, _ in self.last_received}
+        if message.host and message.host not in known and await link.is_unknown_host(message.host):
             hint = f"the machines are {', '.join(sorted(known | {self.host})[:20])}"
             return GraithError("no_host", f"no machine has joined as {message.host}", hint)
         return None
 
-    async def after(self, number: int, room: int) -> list[tuple[bytes, bool]]:
+    async def messages_after(self, number: int, room: int) -> list[tuple[bytes, bool]]:
         """Return the messages after `number` that fit in `room` bytes, each with whether it was sent before.
 
         If even the first does not fit, it is returned alone.
@@ -141,7 +143,9 @@ class Outbox:
         now = time.time()
         await self._messages.write([], [(sent, (now, through)), (shipped, (now, through, after))])
 
-    async def withdraw(self, message: Letter, notes: list[Draft], instead: Sequence[Statement] = ()) -> None:
+    async def withdraw(
+        self, message: RemoteMessage, notes: list[MessageDraft], instead: Sequence[Statement] = ()
+    ) -> None:
         """Remove a message from the outbox, and store `notes` and run `instead` in the same transaction."""
         delete = "DELETE FROM outbox WHERE number = ?", [message.number]
         await self.write(notes, [delete, self.receipts.forget(message.number), *instead])
@@ -151,7 +155,7 @@ class Outbox:
         old = "sent_at < ? AND number NOT IN (SELECT number FROM unconfirmed)"
         await self._messages.sql(f"DELETE FROM outbox WHERE {old}", [cutoff])
 
-    async def join(self, link: "Link") -> Bookmark:
+    async def join(self, link: "NatsConnection") -> Bookmark:
         """Load the store id, receipts and bookmark for a new connection, once all pending writes are on disk.
 
         If the fleet or the host name has changed, this machine joins under a new store id.
@@ -161,7 +165,7 @@ class Outbox:
         if (fleet, host) != (link.fleet, link.host):
             # The last batch under the old name may have reached the server without that being recorded here.
             if fleet == link.fleet and await self._has_message(
-                through := await link.has_through(host, store)
+                through := await link.last_message_number(host, store)
             ):
                 await self.mark_sent(through)
             if host:  # The stored receipts were for messages to the old name.
@@ -169,12 +173,14 @@ class Outbox:
             return await self._take_new_store_id(link)
         self.store_id = store
         await self.receipts.load_taken()
-        self.heard = {(host, store): n for host, store, n in await self._messages.sql("SELECT * FROM heard")}
+        self.last_received = {
+            (host, store): n for host, store, n in await self._messages.sql("SELECT * FROM heard")
+        }
         return Bookmark(*bookmark)
 
-    async def resume(self, link: "Link") -> int:
+    async def resume(self, link: "NatsConnection") -> int:
         """Return the number of the message after which sending goes on, going by what the server has."""
-        through = await link.has_through(link.host, self.store_id)
+        through = await link.last_message_number(link.host, self.store_id)
         [(unsent,)] = await self._messages.sql("SELECT min(number) FROM outbox WHERE sent_at IS NULL")
         if unsent and unsent <= through and not await self._has_message(through):
             await self._take_new_store_id(link)  # A copy of this file has been sending.
@@ -186,7 +192,7 @@ class Outbox:
     async def _has_message(self, number: int) -> bool:
         return bool(await self._messages.sql("SELECT 1 FROM outbox WHERE number = ?", [number]))
 
-    async def _take_new_store_id(self, link: "Link") -> Bookmark:
+    async def _take_new_store_id(self, link: "NatsConnection") -> Bookmark:
         """Join as a new sender, since under the old id, receivers could mistake new messages for old."""
         statements: list[Statement] = [
             ("REPLACE INTO heard SELECT host, store, ? FROM link", [self._last_number]),
@@ -198,6 +204,6 @@ class Outbox:
         await self._messages.write([], statements)
         return await self.join(link)
 
-    async def keep(self, bookmark: Bookmark) -> None:
+    async def save_bookmark(self, bookmark: Bookmark) -> None:
         """Store the bookmark."""
         await self._messages.sql("UPDATE link SET seq = ?, parcel = ?", bookmark)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from graithd.messaging.nats.wire import Letter, Ranges
+from graithd.messaging.nats.wire import Ranges, RemoteMessage
 from graithd.messaging.store import MessageStore, Statement
 
 MAX_RANGES = 16
@@ -29,7 +29,7 @@ _SCHEMA = (
 
 
 class Unconfirmed(NamedTuple):
-    letter: Letter
+    letter: RemoteMessage
     attempt: int
 
 
@@ -37,7 +37,7 @@ class Receipts:
     """The ranges of messages that this machine has received, and its own messages that are unconfirmed."""
 
     def __init__(self, messages: MessageStore) -> None:
-        self.taken: dict[str, Ranges] = {}  # The ranges received, by the sender's store id.
+        self.received: dict[str, Ranges] = {}  # The ranges received, by the sender's store id.
         self.changed = False  # Whether messages have arrived since the receipts were last sent.
         # This is held while a message is returned to its sender, so that it is returned only once.
         self.returning = asyncio.Lock()
@@ -60,17 +60,17 @@ class Receipts:
         for store, number in await self._messages.sql("SELECT store, number FROM heard"):
             statements.append(self.save(store, [(0, number)]))
         for (data,) in await self._messages.sql("SELECT letter FROM outbox WHERE sent_at IS NULL"):
-            statements += self.expect(msgspec.msgpack.decode(data, type=Letter))
+            statements += self.expect(msgspec.msgpack.decode(data, type=RemoteMessage))
         await self._messages.write([], statements)
 
     async def load_taken(self) -> None:
         rows = await self._messages.sql("SELECT * FROM taken")
-        self.taken = {store: msgspec.msgpack.decode(ranges, type=Ranges) for store, ranges in rows}
+        self.received = {store: msgspec.msgpack.decode(ranges, type=Ranges) for store, ranges in rows}
 
     def latest(self, host: str | None) -> int:
         return self._latest.get(host or "", 0)
 
-    def expect(self, message: Letter, attempt: int = 1) -> list[Statement]:
+    def expect(self, message: RemoteMessage, attempt: int = 1) -> list[Statement]:
         """Return the statements that record a message as unconfirmed. A message to a topic needs none."""
         if not message.host:
             return []
@@ -88,7 +88,7 @@ class Receipts:
 
     def pages(self, room: int) -> Iterator[dict[str, Ranges]]:
         """Yield all the receipts, in parts that each fit in `room` bytes. There is always at least one."""
-        items, size = [*self.taken.items()], max(1, room // MAX_RECEIPT_BYTES)
+        items, size = [*self.received.items()], max(1, room // MAX_RECEIPT_BYTES)
         return (dict(items[at : at + size]) for at in range(0, len(items) or 1, size))
 
     async def settle(self, host: str, taken: dict[str, Ranges], own_store: str) -> list[int]:
@@ -112,11 +112,11 @@ class Receipts:
     async def find(self, number: int) -> Unconfirmed | None:
         query = "SELECT letter, attempt FROM unconfirmed WHERE number = ?"
         for data, attempt in await self._messages.sql(query, [number]):
-            return Unconfirmed(msgspec.msgpack.decode(data, type=Letter), attempt)
+            return Unconfirmed(msgspec.msgpack.decode(data, type=RemoteMessage), attempt)
         return None
 
 
-def with_letter(ranges: Ranges, message: Letter) -> Ranges:
+def with_message(ranges: Ranges, message: RemoteMessage) -> Ranges:
     """Add a message to the received ranges. It starts a new range if the one before it is missing."""
     if ranges and message.previous <= ranges[-1][1]:
         return [*ranges[:-1], (ranges[-1][0], message.number)]

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import msgspec
 
-from graithd.messaging.store import Draft
+from graithd.messaging.store import MessageDraft
 from protocol.messages.messaging import Seq
 
 VERSION = 1
@@ -18,7 +18,7 @@ _Name = Annotated[str, msgspec.Meta(min_length=1, max_length=128)]
 Ranges = list[tuple[Seq, Seq]]  # The first and last message number of each range, in order.
 
 
-class Letter(msgspec.Struct, omit_defaults=True):
+class RemoteMessage(msgspec.Struct, omit_defaults=True):
     """A message on its way to a session or a topic on another machine."""
 
     number: Seq  # This is greater than the number of every earlier message from its machine.
@@ -33,20 +33,20 @@ class Letter(msgspec.Struct, omit_defaults=True):
     depth: Seq | None = None  # How many agents in a row will have woken one another. None wakes nobody.
     previous: Seq = 0  # The number of the previous message to the same host.
 
-    def draft(self, stream: str, origin: str) -> Draft:
+    def to_draft(self, stream: str, origin: str) -> MessageDraft:
         """Return the message as a draft for a local stream, with the sender's host before its id and name.
 
         No local id or name has a colon, so the sender cannot pass for a local one.
         """
         sender = f"{origin}:{self.sender_id}", f"{origin}:{self.sender_name}"
-        return Draft(stream, self.body, *sender, self.thread_id, self.reply_to, self.id)
+        return MessageDraft(stream, self.body, *sender, self.thread_id, self.reply_to, self.id)
 
 
 class _BatchHeader(msgspec.Struct):
     version: int
 
 
-class Parcel(_BatchHeader):
+class MessageBatch(_BatchHeader):
     """A batch of messages or receipts from one machine, which is one NATS message on the server."""
 
     id: _Word
@@ -57,15 +57,15 @@ class Parcel(_BatchHeader):
     taken: dict[str, Ranges] = {}
 
 
-class Newer(Exception):
+class NewerBatchFormat(Exception):
     """A batch has a format version that this graith cannot read."""
 
 
-def unpack(data: bytes) -> Parcel | None:
+def decode_batch(data: bytes) -> MessageBatch | None:
     """Decode a batch, or return None if the data is not one. A batch in a newer format raises an error."""
     try:
         if msgspec.msgpack.decode(data, type=_BatchHeader).version > VERSION:
-            raise Newer
-        return msgspec.msgpack.decode(data, type=Parcel)
+            raise NewerBatchFormat
+        return msgspec.msgpack.decode(data, type=MessageBatch)
     except (ValueError, RecursionError, msgspec.DecodeError):
         return None

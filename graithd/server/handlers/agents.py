@@ -63,7 +63,7 @@ async def explain(call: Call, request: wire.Explain) -> wire.Explanation:
 async def watch_events(call: Call, request: wire.WatchEvents) -> Done:
     registry = call.fleet.registry
     confined = call.caller if call.caller and registry.records[call.caller].sandbox else None
-    with call.fleet.journal.subscribe(request.recent) as backlog:
+    with call.fleet.event_log.subscribe(request.recent) as backlog:
         while True:
             event = await backlog.take()
             if confined and event.session_id not in {

@@ -7,7 +7,7 @@ from graithd.server.authority import UNSANDBOXED
 from graithd.server.routing import Call, handles
 from graithd.sessions.fetch import export_work, fetch
 from graithd.state.session_view import view
-from graithd.workspaces.object_store import make_store
+from graithd.workspaces.git.object_store import make_store
 from graithd.workspaces.workspace import remove_tree
 from protocol.messages.hosts import Fetch, Fetched, GetMachine, Machine, Snapshot, TakeSnapshot
 

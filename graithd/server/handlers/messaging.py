@@ -2,7 +2,7 @@ import asyncio
 
 from graithd.flows.messages import announce
 from graithd.flows.messages import send as mail
-from graithd.messaging.store import Query
+from graithd.messaging.store import MessageQuery
 from graithd.server.authority import ANYONE, SESSIONS
 from graithd.server.routing import Call, handles
 from protocol.errors import GraithError
@@ -53,10 +53,10 @@ async def send(call: Call, request: Send) -> Sent:
 async def read(call: Call, request: ReadPosts) -> Posts:
     store, thread = call.fleet.messages, request.thread_id
     stream = mail.readable_stream(call.fleet, call.subscriber, request.stream)
-    query = Query(stream, request.after or 0, thread)
+    query = MessageQuery(stream, request.after or 0, thread)
     if not request.acknowledged:
         after = store.cursor(call.subscriber, stream, thread) if request.after is None else request.after
-        query = Query(stream, after, thread, unread_by=call.subscriber)
+        query = MessageQuery(stream, after, thread, unread_by=call.subscriber)
     page = await store.read(query)
     if page.posts or not request.wait:
         return page

@@ -10,7 +10,7 @@ from graithd.state.environment import session_git
 from graithd.state.git_status import freshen
 from graithd.state.live_session import LiveSession
 from graithd.state.session_view import view
-from graithd.workspaces.repository import discover
+from graithd.workspaces.git.repository import discover
 from protocol.errors import GraithError
 from protocol.messages import Done, Notice
 from protocol.messages import sessions as wire
@@ -78,7 +78,7 @@ async def get_session(call: Call, request: wire.GetSession) -> Session:
         here = [
             r for r in registry.live() if request.cwd and Path(request.cwd).is_relative_to(r.workspace.path)
         ]
-        here.sort(key=lambda r: (-len(r.workspace.path), r.id != call.caller, not r.workspace.ours))
+        here.sort(key=lambda r: (-len(r.workspace.path), r.id != call.caller, not r.workspace.is_managed))
         if not (here or call.caller):
             raise GraithError("no_session", "this folder is in no session's worktree", "name a session")
         record = here[0] if here else registry.records[str(call.caller)]

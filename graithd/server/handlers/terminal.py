@@ -44,7 +44,7 @@ class ViewerAttachment:
             call.viewers.add_nested(call.caller, session.id)
         else:
             session.monitor.mark_seen()
-            session.monitor.approvals.reveal()
+            session.monitor.approvals.reveal_hidden_dialogs()
 
     def receive(self, item: Message | bytes) -> None:
         match item:
@@ -55,11 +55,11 @@ class ViewerAttachment:
             case SetColors():
                 self._set_colors(item.colors)
             case Flash():
-                self._console.audience.flash(item.text[:1000])
+                self._console.viewer_group.flash(item.text[:1000])
 
     def drained(self) -> None:
         if self._console.viewers and not self._viewer.live:
-            self._console.audience.repaint()
+            self._console.viewer_group.repaint()
 
     def close(self) -> None:
         self.call.peer.attachment = None
@@ -88,7 +88,7 @@ async def attach(call: Call, request: Attach) -> Attached:
     try:
         await wake(session)
     except GraithError as error:
-        session.console.audience.flash(str(error))
+        session.console.viewer_group.flash(str(error))
     session.git_status.check_soon()
     previous = call.viewers.note_attach(session.id)
     keys, bar = fleet.settings.config.keybindings.bound(), fleet.settings.config.status_bar.side

@@ -50,7 +50,7 @@ async def watch_approvals(call: Call, request: wire.WatchApprovals) -> Done:
 @handles(wire.WatchTraffic, PERSON, waits=True)
 async def watch_traffic(call: Call, request: wire.WatchTraffic) -> Done:
     async def states() -> AsyncGenerator[wire.Traffic, None]:
-        with call.fleet.journal.subscribe() as backlog:
+        with call.fleet.event_log.subscribe() as backlog:
             while True:
                 backlog.clear()
                 yield wire.Traffic(await send.latest(call.fleet))

@@ -9,7 +9,7 @@ from graithd.server.authority import ANYONE, FAMILY, PERSON, UNSANDBOXED
 from graithd.server.routing import Call, handles
 from graithd.state.environment import session_git
 from graithd.workspaces import repo_config
-from graithd.workspaces.repository import discover
+from graithd.workspaces.git.repository import discover
 from graithd.workspaces.workspace import Repository
 from protocol.messages import Done, Notice
 from protocol.messages import work as wire
@@ -34,7 +34,7 @@ async def propose_project(call: Call, request: wire.ProposeProject) -> wire.Prop
 async def _repository_at(call: Call, path: str) -> Repository:
     folder = Path(os.path.realpath(path))
     # Git is not to be run in a sandbox's clone, which stands for the user's repository.
-    workspaces = (record.workspace for record in call.fleet.registry.live() if record.workspace.ours)
+    workspaces = (record.workspace for record in call.fleet.registry.live() if record.workspace.is_managed)
     repo = next((each.repo for each in workspaces if folder.is_relative_to(each.path)), None)
     return repo or await discover(session_git("trust"), str(folder))
 
@@ -48,9 +48,9 @@ async def find_conflicts(call: Call, request: wire.FindConflicts) -> wire.Confli
     for problem in [] if confined else problems:
         call.peer.send(Notice(problem))
 
-    def named(contacts: list[Contact]) -> list[wire.Collision]:
+    def named(contacts: list[Contact]) -> list[wire.FileOverlap]:
         own = (each for each in contacts if not confined or confined in each.sessions)
-        return [wire.Collision([*map(registry.name_of, each.sessions)], each.files) for each in own]
+        return [wire.FileOverlap([*map(registry.name_of, each.sessions)], each.files) for each in own]
 
     return wire.Conflicts(named(picture.conflicts), named(picture.overlaps))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from graithd.agents.activity import AgentStatus
-from graithd.agents.ledger import Totals
+from graithd.agents.ledger import SpendTotals
 from protocol.files import write_atomically
 from protocol.messages.agents import Signal
 
@@ -41,7 +41,7 @@ class SessionActivity(msgspec.Struct):
     worked: float = 0  # This is the agent's working time in seconds, up to `since`.
     known_conflicts: list[str] = []
     told_conflicts: list[str] = []
-    spent: Totals | None = None
+    spent: SpendTotals | None = None
 
 
 class ActivityFile:

@@ -20,7 +20,7 @@ _BOX_BORDER = re.compile(r"^[\s│┃╭╰╌─╮╯]+|[\s│╮╯]+$")
 
 
 @dataclass(eq=False)
-class Ask:
+class PendingApproval:
     """One permission request, which came from a hook or was read from a dialog on the screen."""
 
     id: str
@@ -34,26 +34,28 @@ class Ask:
     dialog: str | None = None  # If no hook asked, this is the text of the dialog.
 
 
-class Approvals:
+class OpenApprovals:
     """The open permission requests of one agent.
 
     `on_open` and `on_close` only report. Whoever changes the requests must call `Monitor.update` afterwards.
     """
 
     def __init__(
-        self, on_open: Callable[[Ask], None], on_close: Callable[[Ask, ApprovalOutcome], None]
+        self,
+        on_open: Callable[[PendingApproval], None],
+        on_close: Callable[[PendingApproval, ApprovalOutcome], None],
     ) -> None:
-        self.open: list[Ask] = []
+        self.open: list[PendingApproval] = []
         self._on_open = on_open
         self._on_close = on_close
         self._status: AgentStatus = "unknown"
 
-    def add_hook(self, hook: Hook, launch: str, hides_dialog: bool) -> Ask:
+    def add_hook(self, hook: Hook, launch: str, hides_dialog: bool) -> PendingApproval:
         """Open a request for a hook that waits for the decision."""
         # A slow hook arrives after its dialog was listed. The hook may be for another request, so the
         # dialog's request is closed and its id is not reused.
         self.close([ask for ask in self.open if ask.dialog is not None])
-        ask = Ask(self._id_for(hook, launch), hook.tool, hook.detail, hook.change)
+        ask = PendingApproval(self._id_for(hook, launch), hook.tool, hook.detail, hook.change)
         ask.hook, ask.hidden = asyncio.Future(), hides_dialog
         self._add(ask)
         return ask
@@ -62,23 +64,23 @@ class Approvals:
         """Open a request for a dialog on the screen. `call` is its tool, detail and change, if known."""
         lines = (_BOX_BORDER.sub("", line) for line in dialog.splitlines())
         shown = "\n".join(filter(None, lines)) or "(attach to see the dialog)"
-        self._add(Ask(secrets.token_hex(4), *(call or ("dialog", shown, "")), dialog=dialog))
+        self._add(PendingApproval(secrets.token_hex(4), *(call or ("dialog", shown, "")), dialog=dialog))
 
-    def hand_back(self, ask: Ask, reply: HookReply | None = None) -> None:
+    def release_hook(self, ask: PendingApproval, reply: HookReply | None = None) -> None:
         """Reply to a request's waiting hook. With no decision in `reply`, the agent shows its own dialog."""
         hook, ask.hook = ask.hook, None
         if hook and not hook.done():
             hook.set_result(reply or HookReply())
 
-    def reveal(self) -> None:
+    def reveal_hidden_dialogs(self) -> None:
         """Release the hooks that hide a dialog, since an attached user would see only "working"."""
         for ask in self.open:
             if ask.hidden:
-                self.hand_back(ask)
+                self.release_hook(ask)
 
-    def close(self, asks: list[Ask], outcome: ApprovalOutcome = "elsewhere") -> None:
+    def close(self, asks: list[PendingApproval], outcome: ApprovalOutcome = "elsewhere") -> None:
         for ask in [ask for ask in self.open if ask in asks]:
-            self.hand_back(ask)
+            self.release_hook(ask)
             self.open.remove(ask)
             self._on_close(ask, outcome)
 
@@ -100,6 +102,6 @@ class Approvals:
             return derived
         return secrets.token_hex(4)
 
-    def _add(self, ask: Ask) -> None:
+    def _add(self, ask: PendingApproval) -> None:
         self.open.append(ask)
         self._on_open(ask)

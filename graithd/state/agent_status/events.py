@@ -1,8 +1,8 @@
 """Publishes the changes that a session's monitor sees, as events and as updates of the session."""
 
 from graithd.agents.activity import AgentStatus
-from graithd.state.agent_status.approvals import ApprovalOutcome, Ask
-from graithd.state.event_log import Journal
+from graithd.state.agent_status.approvals import ApprovalOutcome, PendingApproval
+from graithd.state.event_log import EventLog
 from graithd.state.registry import Registry
 
 _STATUS_PHRASES = {
@@ -17,8 +17,8 @@ _OUTCOME_PHRASES = {"allowed": "was allowed", "denied": "was denied", "elsewhere
 _MAX_DETAIL = 500
 
 
-class Reporter:
-    def __init__(self, registry: Registry, journal: Journal, session_id: str) -> None:
+class StatusReporter:
+    def __init__(self, registry: Registry, journal: EventLog, session_id: str) -> None:
         self._registry = registry
         self._journal = journal
         self._id = session_id
@@ -31,12 +31,12 @@ class Reporter:
         self._journal.emit(self._id, "state", predicate, status=status, finished=finished, attached=attached)
         self.changed()
 
-    def asked(self, ask: Ask) -> None:
+    def asked(self, ask: PendingApproval) -> None:
         predicate = f"asks for {ask.tool}: {ask.detail[:_MAX_DETAIL]}"
         self._journal.emit(self._id, "approval", predicate, id=ask.id, tool=ask.tool)
         self.changed()
 
-    def answered(self, ask: Ask, outcome: ApprovalOutcome) -> None:
+    def answered(self, ask: PendingApproval, outcome: ApprovalOutcome) -> None:
         predicate = f"{_OUTCOME_PHRASES[outcome]} {ask.tool}: {ask.detail[:_MAX_DETAIL]}"
         self._journal.emit(self._id, "answer", predicate, id=ask.id, outcome=outcome)
         self.changed()

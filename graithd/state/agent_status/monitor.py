@@ -11,30 +11,30 @@ from graithd.agents.activity import AT_PROMPT, DIALOGS, AgentStatus
 from graithd.agents.adapter import Adapter
 from graithd.agents.rules import ScreenMatch, ScreenView, match_screen, match_title
 from graithd.state.agent_status.activity_file import ActivityFile, LaunchActivity
-from graithd.state.agent_status.approvals import Approvals, Ask
-from graithd.state.agent_status.events import Reporter
+from graithd.state.agent_status.approvals import OpenApprovals, PendingApproval
+from graithd.state.agent_status.events import StatusReporter
 from graithd.terminal.console import Console
-from graithd.terminal.keystrokes import Keys, classify
+from graithd.terminal.keystrokes import KeyEffect, classify_keys
 from graithd.terminal.rows import split_row
 from graithd.timer import Timer
-from protocol.config.schema import Rule
+from protocol.config.schema import DetectionRule
 from protocol.messages.agents import Signal
 from protocol.messages.hooks import Hook
 
 SCREEN_READ_DELAY = 0.1
 DIALOG_GRACE = 1.0  # A dialog's hook has this long to arrive, and an answered dialog to disappear.
 TYPING_PAUSE = 2.0
-FIRST_TURN_TIME = 15.0
+FIRST_TURN_TIMEOUT = 15.0
 
 _STATUS_SEQUENCE = re.compile(rb"\x1b\](7501|0|2);([^\x07\x1b]{0,4096})(\x07|\x1b\\)")
 # These tools ask as if for a permission, but a plain yes does not answer them.
 _QUESTION_TOOLS = "AskUserQuestion", "ExitPlanMode"
 
 
-class Traits(NamedTuple):
+class AgentTraits(NamedTuple):
     """What a monitor needs to know of an agent's config and adapter."""
 
-    rules: list[Rule] = []
+    rules: list[DetectionRule] = []
     adapter: Adapter | None = None
     is_shell: bool = False
     # This returns the tool, detail and change that a dialog is about, for an agent with no hook to say.
@@ -44,13 +44,13 @@ class Traits(NamedTuple):
 class Monitor:
     """Tracks one agent's status and approvals from its hooks, status reports, title, screen and input."""
 
-    def __init__(self, console: Console, file: Path, reporter: Reporter) -> None:
-        self.approvals = Approvals(reporter.asked, reporter.answered)
-        self.traits = Traits()
+    def __init__(self, console: Console, file: Path, reporter: StatusReporter) -> None:
+        self.approvals = OpenApprovals(reporter.asked, reporter.answered)
+        self.traits = AgentTraits()
         self.match: ScreenMatch | None = None  # This is the result of the last read of the screen.
         self._person_typed_at = -TYPING_PAUSE
         self._file = ActivityFile(file)
-        self.memory = self._file.memory
+        self.activity = self._file.memory
         self._console = console
         self._reporter = reporter
         self._turn_expected_within: float | None = (
@@ -60,7 +60,7 @@ class Monitor:
 
     @property
     def status(self) -> AgentStatus:
-        return self.memory.seen.status
+        return self.activity.seen.status
 
     @property
     def is_busy(self) -> bool:
@@ -70,7 +70,7 @@ class Monitor:
     @property
     def worked(self) -> float:
         """The seconds that the agent has spent working, over all its turns."""
-        return self.memory.worked + (time.time() - self.memory.since if self.status == "active" else 0)
+        return self.activity.worked + (time.time() - self.activity.since if self.status == "active" else 0)
 
     @property
     def tells_state(self) -> bool:
@@ -78,14 +78,14 @@ class Monitor:
         return bool(self.traits.rules or self._reported_signals())
 
     @property
-    def expecting(self) -> bool:
+    def expects_turn(self) -> bool:
         """Whether a prompt was submitted and the agent has not yet been seen to start on it."""
         return self._turn_expected_within is not None
 
     @property
     def takes_input(self) -> bool:
         """Whether the agent has finished starting, judging by a known screen or by a turn in progress."""
-        self.look()
+        self.read_screen()
         verdict = activity.deciding_signal(self._reported_signals())
         return bool((self.match and self._is_warmed_up) or (verdict and verdict.status not in AT_PROMPT))
 
@@ -93,12 +93,12 @@ class Monitor:
     def _is_warmed_up(self) -> bool:
         """Whether the agent has begun a turn, or its screen has been still for its adapter's `warm_up`."""
         adapter, still_for = self.traits.adapter, time.time() - (self._console.last_output_at or 0)
-        return bool(self.memory.seen.first_turn_at or not adapter or still_for >= adapter.warm_up)
+        return bool(self.activity.seen.first_turn_at or not adapter or still_for >= adapter.warm_up)
 
     @property
     def dialog_open(self) -> bool:
         """Whether a dialog or approval is open. This reads the screen afresh, since keys depend on it."""
-        self.look()
+        self.read_screen()
         verdict = activity.deciding_signal(self._reported_signals())
         return bool(self.approvals.open or (verdict and verdict.status in DIALOGS))
 
@@ -110,7 +110,7 @@ class Monitor:
         """
         if any(rule.empty_prompt for rule in self.traits.rules):
             return not (self.match and self.match.rule.empty_prompt)
-        return self.memory.seen.typed
+        return self.activity.seen.typed
 
     @property
     def at_empty_prompt(self) -> bool:
@@ -137,42 +137,42 @@ class Monitor:
             verdict = Signal("input", "active", "a prompt has just been submitted")
         return verdict, [signals[source] for source in activity.TRUST_ORDER if source in signals]
 
-    def begin(self, launch: str, traits: Traits, prompted: bool) -> None:
+    def begin(self, launch: str, traits: AgentTraits, prompted: bool) -> None:
         """Start watching a launch: a new one, or the one that the previous daemon was watching.
 
         `prompted` says that the agent was started with a prompt, so that a turn is expected.
         """
         self.traits = traits
-        self._turn_expected_within = FIRST_TURN_TIME if prompted and traits.adapter else None
+        self._turn_expected_within = FIRST_TURN_TIMEOUT if prompted and traits.adapter else None
         self._console.watcher = self
-        if self.memory.seen.launch != launch:
-            self.memory.seen, self.memory.since, self.memory.unseen = (
+        if self.activity.seen.launch != launch:
+            self.activity.seen, self.activity.since, self.activity.unseen = (
                 LaunchActivity(launch),
                 time.time(),
                 False,
             )
         elif self.status not in (*AT_PROMPT, "unknown"):
             # The hook that ended the turn may have found no daemon.
-            self.memory.seen.signals.pop("hook", None)
-            self._screen_timer.start(SCREEN_READ_DELAY, self.look)
+            self.activity.seen.signals.pop("hook", None)
+            self._screen_timer.start(SCREEN_READ_DELAY, self.read_screen)
         self.save()
 
     def end(self, unseen: bool) -> None:
         """Stop watching a launch that has ended, close its approvals, and forget its signals."""
-        self.memory.unseen |= unseen
+        self.activity.unseen |= unseen
         for timer in self._screen_timer, self._grace_timer, self._expect_timer:
             timer.cancel()
         self._console.watcher = self.match = self._turn_expected_within = None
         self.approvals.close(self.approvals.open)
-        self.memory.worked = self.worked
-        self.memory.seen, self.memory.since = LaunchActivity(), time.time()
+        self.activity.worked = self.worked
+        self.activity.seen, self.activity.since = LaunchActivity(), time.time()
         self.save()
 
     def save(self) -> None:
         self._file.save()
 
     def mark_seen(self) -> None:
-        self.memory.unseen = False
+        self.activity.unseen = False
         self.save()
 
     def expect_turn(self, within: float) -> None:
@@ -191,29 +191,33 @@ class Monitor:
         """
         if b"\x1b]" in data:
             self._read_sequences(data)
-        if self.traits.rules or self.memory.seen.foreground:
-            self._screen_timer.start(SCREEN_READ_DELAY, self.look)
+        if self.traits.rules or self.activity.seen.foreground:
+            self._screen_timer.start(SCREEN_READ_DELAY, self.read_screen)
 
     def on_keys(self, data: bytes, by_person: bool) -> None:
         """Track drafts and interrupts from the keys that were sent to the agent."""
-        seen, keys = self.memory.seen, classify(data)
-        if keys is Keys.NONE:
+        seen, keys = self.activity.seen, classify_keys(data)
+        if keys is KeyEffect.NONE:
             return
         before = seen.typed, seen.typed_by_person
         if by_person:
-            self._person_typed_at, self.memory.wake_depth = time.monotonic(), 0
-        if keys is not Keys.ESCAPE and self.status not in DIALOGS:
-            seen.typed = keys is Keys.TEXT
+            self._person_typed_at, self.activity.wake_depth = time.monotonic(), 0
+        if keys is not KeyEffect.ESCAPE and self.status not in DIALOGS:
+            seen.typed = keys is KeyEffect.TEXT
             seen.typed_by_person = seen.typed and (by_person or seen.typed_by_person)
-        if keys in (Keys.ESCAPE, Keys.CANCEL) and self.status == "active" and "hook" in seen.signals:
+        if (
+            keys in (KeyEffect.ESCAPE, KeyEffect.CANCEL)
+            and self.status == "active"
+            and "hook" in seen.signals
+        ):
             del seen.signals["hook"]  # No hook reports an interrupt.
             self.update()
         elif before != (seen.typed, seen.typed_by_person) and self.tells_state:
             self.save()
 
-    def on_hook(self, hook: Hook) -> Ask | None:
+    def on_hook(self, hook: Hook) -> PendingApproval | None:
         """Apply a hook's event, and return the approval that the hook must wait for, if there is one."""
-        seen, ask = self.memory.seen, None
+        seen, ask = self.activity.seen, None
         status = activity.HOOK_STATES.get(hook.event)
         if hook.event == "PermissionRequest":
             status = "question" if hook.tool in _QUESTION_TOOLS else "active"
@@ -234,9 +238,9 @@ class Monitor:
         self._reporter.changed()
         return ask
 
-    def look(self) -> None:
+    def read_screen(self) -> None:
         """Match the detection rules against the screen as it is now, and update the status."""
-        seen, pty = self.memory.seen, self._console.pty
+        seen, pty = self.activity.seen, self._console.pty
         if not pty:
             return
         if seen.foreground and seen.foreground != pty.foreground:
@@ -252,7 +256,7 @@ class Monitor:
 
     def update(self) -> None:
         """Work out the status from the current signals, report any change, and save it."""
-        seen, verdict = self.memory.seen, activity.deciding_signal(self._reported_signals())
+        seen, verdict = self.activity.seen, activity.deciding_signal(self._reported_signals())
         shown = _status_of(verdict)
         self.approvals.close_stale(shown, self.match.detail if self.match else "")
         if self._turn_expected_within and shown in AT_PROMPT:
@@ -271,7 +275,7 @@ class Monitor:
         self.save()
 
     def _change_status(self, status: AgentStatus) -> None:
-        memory, seen, attached = self.memory, self.memory.seen, bool(self._console.viewers)
+        memory, seen, attached = self.activity, self.activity.seen, bool(self._console.viewers)
         finished = status == "ready" and seen.in_turn
         memory.worked = self.worked
         seen.status, memory.since = status, time.time()
@@ -283,12 +287,12 @@ class Monitor:
         self._reporter.status_changed(status, finished, attached)
 
     def _reported_signals(self) -> dict[str, Signal]:
-        seen = self.memory.seen
+        seen = self.activity.seen
         report = activity.overall_report(seen.reports)
         return seen.signals | ({"osc7501": report} if report else {})
 
     def _read_sequences(self, data: bytes) -> None:
-        seen, pty = self.memory.seen, self._console.pty
+        seen, pty = self.activity.seen, self._console.pty
         for number, body, end in _STATUS_SEQUENCE.findall(data):
             if number != b"7501":
                 if self.traits.rules and self._set_rule_signal(
@@ -302,9 +306,9 @@ class Monitor:
                 seen.foreground = pty.foreground if pty and self.traits.is_shell else 0
                 self.update()
 
-    def _set_rule_signal(self, source: str, rule: Rule | None) -> bool:
+    def _set_rule_signal(self, source: str, rule: DetectionRule | None) -> bool:
         """Set or clear the signal of the title or the screen, and return whether it changed."""
-        signals = self.memory.seen.signals
+        signals = self.activity.seen.signals
         before = signals.pop(source, None)
         if rule:
             name = rule.id or repr(rule.title or rule.screen or rule.cursor_line)
@@ -317,7 +321,7 @@ class Monitor:
 
     def _add_dialog_approval(self) -> None:
         """Open an approval for a permission dialog that no hook has reported within the grace period."""
-        self.look()
+        self.read_screen()
         verdict = activity.deciding_signal(self._reported_signals())
         if verdict and verdict.status == "approval" and not self.approvals.open:
             self.approvals.add_dialog(self.match.detail if self.match else "", self.traits.pending_call())

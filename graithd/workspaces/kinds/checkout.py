@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from graithd.workspaces.changes import TreeChanges
-from graithd.workspaces.file_tree import write_snapshot_commit
-from graithd.workspaces.git import GitRunner
-from graithd.workspaces.git_dir import GitDir
-from graithd.workspaces.object_store import copy_objects, with_store
-from graithd.workspaces.private_refs import PrivateRef
-from graithd.workspaces.repository import Base
-from graithd.workspaces.trash import Trash
+from graithd.workspaces.changes.snapshot import write_snapshot_commit
+from graithd.workspaces.changes.uncommitted import TreeChanges
+from graithd.workspaces.checkouts.private_refs import PrivateRef
+from graithd.workspaces.git.git_dir import GitDir
+from graithd.workspaces.git.object_store import copy_objects, with_store
+from graithd.workspaces.git.repository import BaseBranch
+from graithd.workspaces.git.runner import GitRunner
+from graithd.workspaces.trash.base import Trash
 from graithd.workspaces.workspace import Repository, Workspace
 
 Report = Callable[[str], None]
@@ -113,7 +113,7 @@ class Checkout:
     async def deliver_updates(self, refspecs: list[str]) -> None:
         """Give the checkout the commits and refs that `pending_updates` has listed."""
 
-    async def deliver_base(self, base: Base) -> str:
+    async def deliver_base(self, base: BaseBranch) -> str:
         """Make the base's commit available in the checkout, and return a name that it has there."""
         return base.commit
 

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from graithd.workspaces.git import GitRunner
+from graithd.workspaces.git.runner import GitRunner
 from graithd.workspaces.kinds.checkout import Checkout, TreeGit
 from graithd.workspaces.kinds.linked_worktree import LinkedWorktree
 from graithd.workspaces.kinds.private_clone import PrivateClone

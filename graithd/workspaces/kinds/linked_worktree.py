@@ -4,13 +4,13 @@ import asyncio
 import os
 from pathlib import Path
 
-from graithd.workspaces import worktree
+from graithd.workspaces.checkouts import worktree
+from graithd.workspaces.checkouts.populate import populate_worktree
+from graithd.workspaces.checkouts.relink import link_worktree
 from graithd.workspaces.kinds.checkout import Checkout, Report
-from graithd.workspaces.populate import furnish
-from graithd.workspaces.relink import link_worktree
-from graithd.workspaces.trash import Trash
+from graithd.workspaces.trash.base import Trash
+from graithd.workspaces.trash.worktree_trash import WorktreeTrash
 from graithd.workspaces.workspace import remove_tree
-from graithd.workspaces.worktree_trash import WorktreeTrash
 
 
 class LinkedWorktree(Checkout):
@@ -18,7 +18,7 @@ class LinkedWorktree(Checkout):
 
     async def create(self, start: str, report: Report) -> list[str]:
         warnings = await worktree.add(self.tree_git(), self.workspace, self.repo_lock, report, start)
-        return warnings + await furnish(self.git, self.workspace, report)
+        return warnings + await populate_worktree(self.git, self.workspace, report)
 
     async def create_without_files(self, head: str, report: Report) -> None:
         async with self.repo_lock:

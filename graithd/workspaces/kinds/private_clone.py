@@ -5,19 +5,19 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from graithd.workspaces import worktree
-from graithd.workspaces.changes import TreeChanges
-from graithd.workspaces.clone import Clone
-from graithd.workspaces.clone_trash import CloneTrash
-from graithd.workspaces.git import GitRunner
-from graithd.workspaces.git_dir import GitDir
+from graithd.workspaces.changes.uncommitted import TreeChanges
+from graithd.workspaces.checkouts import worktree
+from graithd.workspaces.checkouts.clone import Clone
+from graithd.workspaces.checkouts.private_refs import PrivateRef, PrivateRefs
+from graithd.workspaces.checkouts.relink import link_clone
+from graithd.workspaces.checkouts.transfer import ContentTransfer
+from graithd.workspaces.git.git_dir import GitDir
+from graithd.workspaces.git.object_store import copy_objects, make_store, with_store
+from graithd.workspaces.git.repository import BaseBranch
+from graithd.workspaces.git.runner import GitRunner
 from graithd.workspaces.kinds.checkout import Checkout, Report
-from graithd.workspaces.object_store import copy_objects, make_store, with_store
-from graithd.workspaces.private_refs import PrivateRef, PrivateRefs
-from graithd.workspaces.relink import link_clone
-from graithd.workspaces.repository import Base
-from graithd.workspaces.transfer import Transfer
-from graithd.workspaces.trash import Trash
+from graithd.workspaces.trash.base import Trash
+from graithd.workspaces.trash.clone_trash import CloneTrash
 from graithd.workspaces.workspace import remove_tree
 
 
@@ -46,7 +46,7 @@ class PrivateClone(Checkout):
         return Path(self.workspace.path)
 
     async def create(self, start: str, report: Report) -> list[str]:
-        if not self.workspace.ours:
+        if not self.workspace.is_managed:
             return []
         clone = self._clone(writing=True)
         await clone.make(report, start)
@@ -63,7 +63,7 @@ class PrivateClone(Checkout):
         return []
 
     async def run_sandboxed_hook(self, session_git: Callable[[], GitRunner], report: Report) -> list[str]:
-        if not (self.workspace.ours and await worktree.find_post_checkout(self.git, self.repo.path)):
+        if not (self.workspace.is_managed and await worktree.find_post_checkout(self.git, self.repo.path)):
             return []
         git = session_git()
         if hook := await worktree.find_post_checkout(git, self.workspace.path):
@@ -71,13 +71,13 @@ class PrivateClone(Checkout):
         return []
 
     async def discard(self) -> None:
-        if self.workspace.ours:
+        if self.workspace.is_managed:
             await asyncio.to_thread(remove_tree, self.workspace.path)  # This is slow, and needs no lock.
             async with self.repo_lock:
                 await self._clone().discard()
 
     def trash(self, folder: Path, report: Report) -> Trash:
-        if not self.workspace.ours:
+        if not self.workspace.is_managed:
             return super().trash(folder, report)
         return CloneTrash(self._clone(writing=True), self.workspace, folder, report)
 
@@ -88,19 +88,19 @@ class PrivateClone(Checkout):
 
     async def relink(self) -> None:
         # A clone that is in the trash is linked when it is restored.
-        if self.workspace.ours and os.path.isdir(self.workspace.path):
+        if self.workspace.is_managed and os.path.isdir(self.workspace.path):
             await link_clone(self.work_git, self.workspace)
 
     async def sync_branch(self) -> bool:
-        return not self.workspace.ours or await self._clone().sync()
+        return not self.workspace.is_managed or await self._clone().sync()
 
     async def pending_updates(self) -> list[str]:
-        return await self._clone().news() if self.workspace.ours else []
+        return await self._clone().pending_updates() if self.workspace.is_managed else []
 
     async def deliver_updates(self, refspecs: list[str]) -> None:
         await self._clone(writing=True).deliver(refspecs)
 
-    async def deliver_base(self, base: Base) -> str:
+    async def deliver_base(self, base: BaseBranch) -> str:
         await self.deliver_updates([f"+{base.commit}:refs/remotes/local/{base.branch}"])
         return f"local/{base.branch}"
 
@@ -121,13 +121,13 @@ class PrivateClone(Checkout):
         await self.export_commit(head, repo_with_store, store)
         revisions = head, f"^{self.workspace.base_commit}"
         await copy_objects(repo_with_store, GitDir.of(self.git, self.repo), store, *revisions, local=True)
-        await Transfer(self.git, self.tree_git(), self.workspace).save(*revisions)
+        await ContentTransfer(self.git, self.tree_git(), self.workspace).save(*revisions)
 
     async def import_commits(self, repo_with_store: GitDir, store: Path, *revisions: str) -> None:
         await copy_objects(repo_with_store, self._own(self.work_git), store, *revisions)
 
     async def deliver_content(self, head: str) -> None:
-        transfer = Transfer(self.git, self.work_git, self.workspace)
+        transfer = ContentTransfer(self.git, self.work_git, self.workspace)
         await transfer.deliver(f"{head}^{{tree}}")
         if base := self.workspace.base_commit:
             await transfer.deliver(head, f"^{base}")

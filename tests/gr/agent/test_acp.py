@@ -12,7 +12,7 @@ import pytest
 from acp import schema
 
 from gr.agent.frontends.acp.tool_calls import diffs
-from gr.agent.workspace import Workspace
+from gr.agent.workspace import AgentWorkspace
 from tests.gr.agent.conftest import bash, call, edit, read, write
 from tests.support import warm
 from tests.support.models import AtLimit, Cut, Fail, Say, Think
@@ -260,7 +260,9 @@ def test_a_removed_line_is_not_taken_for_a_heading(tmp_path):
     unified = (
         "--- q.sql\n+++ q.sql\n@@ -1,2 +1,2 @@\n--- old\n+++ new\n \n--- /dev/null\n+++ n\n@@ -0,0 +1 @@\n+x"
     )
-    assert [(each.path, each.old_text, each.new_text) for each in diffs(unified, Workspace(tmp_path))] == [
+    assert [
+        (each.path, each.old_text, each.new_text) for each in diffs(unified, AgentWorkspace(tmp_path))
+    ] == [
         (str(tmp_path / "q.sql"), "-- old\n\n", "++ new\n\n"),
         (str(tmp_path / "n"), None, "x\n"),
     ]

@@ -18,7 +18,7 @@ from gr.agent.extensions.lsp.rename import LspRename
 from gr.agent.extensions.lsp.rpc import LspClient
 from gr.agent.extensions.lsp.source_text import SourceText
 from gr.agent.extensions.lsp.specs import LspServerSpec
-from gr.agent.workspace import real
+from gr.agent.workspace import real_path
 from tests.gr.agent.conftest import bash, call, edit, write
 from tests.gr.agent.test_prompt import finishes
 from tests.support.waiting import alive, until
@@ -181,7 +181,7 @@ def test_a_person_approves_a_found_server_and_a_rename_and_restarts_it(agent, mo
 
 def test_a_file_is_diagnosed_again_once_another_has_changed(tmp_path, own_environment):
     """This covers servers that publish diagnostics. The other tests use ty, whose diagnostics are pulled."""
-    main, shapes, told = real(tmp_path) / "main.py", real(tmp_path) / "shapes.py", []
+    main, shapes, told = real_path(tmp_path) / "main.py", real_path(tmp_path) / "shapes.py", []
     main.write_text(MAIN)
     shapes.write_text(SHAPES)
     documents = DocumentSync(main.parent, {".py": "python"}, lambda method, params: told.append(method))

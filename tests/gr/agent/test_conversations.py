@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from gr.agent.context.compaction import CompactionPlan
 from gr.agent.history.conversation import Conversation
-from gr.agent.history.entries import Call, Prompt, Reply, Result
+from gr.agent.history.entries import ModelReply, Prompt, ToolCall, ToolResult
 from tests.gr.agent.conftest import bash, call, read, write
 from tests.support.models import Fail, Hang, Say, TooLong
 from tests.support.waiting import alive, until
@@ -219,11 +219,11 @@ def test_a_prompt_or_an_image_that_is_refused_does_not_block_the_conversation(ag
 MESSAGES = st.one_of(
     st.builds(Prompt, st.text("x", max_size=300)),
     st.builds(
-        Reply,
+        ModelReply,
         st.just("r"),
-        st.lists(st.builds(Call, st.sampled_from("ab"), st.just("T"), st.just("")), max_size=2),
+        st.lists(st.builds(ToolCall, st.sampled_from("ab"), st.just("T"), st.just("")), max_size=2),
     ),
-    st.builds(Result, st.sampled_from("ab"), st.just("T"), st.text("x", max_size=300)),
+    st.builds(ToolResult, st.sampled_from("ab"), st.just("T"), st.text("x", max_size=300)),
 )
 
 
@@ -231,12 +231,12 @@ MESSAGES = st.one_of(
 def test_whatever_was_lost_or_compacted_each_call_is_followed_by_its_result(messages, window):
     conversation = Conversation("id", None)
     conversation.add(*messages)
-    plan = CompactionPlan.of(conversation.context(), window)
+    plan = CompactionPlan.of(conversation.paired_messages(), window)
     conversation.add(plan.summary("summary", []))
-    assert conversation.context()[1:] == plan.kept
+    assert conversation.paired_messages()[1:] == plan.kept
     expected = []
-    for message in conversation.context():
-        if isinstance(message, Result):
+    for message in conversation.paired_messages():
+        if isinstance(message, ToolResult):
             assert message.call == expected.pop(0)
         else:
             assert not expected

@@ -14,9 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gr.agent.context import document_reader
-from gr.agent.context.excerpts import Window
+from gr.agent.context.excerpts import ReadWindow
 from gr.agent.extensions.notebook_edit import NotebookEdit
-from gr.agent.tools.changes import File
+from gr.agent.tools.staged_changes import StagedFile
 from gr.agent.tools.web import fetch
 from protocol.errors import GraithError
 from tests.gr.agent.conftest import call, edit, read
@@ -141,7 +141,7 @@ def test_a_notebook_is_read_as_cells_and_edited_in_place(agent, models):
 )
 def test_an_edited_notebook_is_as_its_own_writer_would_save_it(sources, indent, escapes, mode, index):
     cells, index = [code(f"c{n}", text) for n, text in enumerate(sources)], index % len(sources)
-    file = File(*[notebook(*cells, indent=indent, ensure_ascii=escapes)] * 2)
+    file = StagedFile(*[notebook(*cells, indent=indent, ensure_ascii=escapes)] * 2)
 
     class Changes:
         def open(self, name, **demands):
@@ -174,14 +174,14 @@ def test_pdfs_and_spreadsheets_are_read_in_parts(agent):
 
 def test_a_workbook_opens_at_a_sheet_that_shows():
     data = workbook(Hidden={}, Ids={"A1": 1234567890123456, "A2": 0.1 + 0.7})
-    excerpt = document_reader.spreadsheet(data, Window(1, 10, 1000), "")
+    excerpt = document_reader.spreadsheet(data, ReadWindow(1, 10, 1000), "")
     assert excerpt.text.endswith("\n1\t1234567890123456\n2\t0.8")
 
 
 def test_a_document_that_cannot_be_read_says_why(monkeypatch):
     def refusal(kind, data):
         with pytest.raises(GraithError) as raised:
-            document_reader.excerpt_of(kind, Window(1, 10, 1000), "", data)
+            document_reader.excerpt_of(kind, ReadWindow(1, 10, 1000), "", data)
         return str(raised.value)
 
     assert "is encrypted" in refusal("PDF", pdf("One", password="secret"))

@@ -6,8 +6,8 @@ import sys
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gr.agent.customization.markdown_file import Page
-from gr.agent.customization.named_agents import Persona
+from gr.agent.customization.markdown_file import MarkdownFile
+from gr.agent.customization.named_agents import NamedAgent
 from gr.agent.frontends.repl.commands import all_commands
 from tests.gr.agent.conftest import bash, call, edit, read, write
 from tests.gr.agent.test_prompt import finishes
@@ -81,30 +81,30 @@ def test_skills_and_commands_are_found_where_other_agents_keep_them(agent, model
 @given(st.text(st.characters(categories=["L", "N", "P", "S"]) | st.just(" "), min_size=1), st.text())
 def test_any_plain_description_is_read_as_it_was_typed(tmp_path_factory, description, arguments):
     path = tmp_path_factory.getbasetemp() / "page.md"
-    page = Page.read(
+    page = MarkdownFile.read(
         "page", put(path, f"---\ndescription: A {description}\ntools: [Read]\n---\n<$ARGUMENTS>")
     )
     assert page.description == " ".join(f"A {description}".split()) and page.text("tools") == "Read"
-    assert page.filled(arguments) == f"<{arguments}>"
+    assert page.with_arguments(arguments) == f"<{arguments}>"
 
 
 def test_pages_are_read_as_people_publish_them(tmp_path):
     def page(front, body=""):
-        return Page.read("page", put(tmp_path / "page.md", f"---\n{front}\n---\n{body}"))
+        return MarkdownFile.read("page", put(tmp_path / "page.md", f"---\n{front}\n---\n{body}"))
 
     loose = page(
         'description: Use it.\n<example>\nuser: "Hi" there\n</example>\nargument-hint: [a]\nmodel: b'
     )
     assert (loose.description, loose.text("argument-hint")) == ("Use it. <example>", "[a]")
     assert loose.text("model") == "b"
-    assert page("", "$1 $0 $ARGUMENTS[1] $0.50 $3").filled("a b") == "b a b $0.50 $3"
-    assert page("", "awk '{print $2}'").filled("a") == "awk '{print $2}'\n\na"
+    assert page("", "$1 $0 $ARGUMENTS[1] $0.50 $3").with_arguments("a b") == "b a b $0.50 $3"
+    assert page("", "awk '{print $2}'").with_arguments("a") == "awk '{print $2}'\n\na"
 
-    careful = Persona.of(page("disallowedTools: Write, Agent"))
-    assert [*filter(careful.admits, ["Read", "Write", "ApplyPatch", "Task"])] == ["Read"]
-    assert Persona.of(page("tools:\n- Read\n- KillShell")).read_only
-    assert Persona.of(page("permissionMode: plan")).read_only
-    assert not Persona.of(page("tools: Read, mcp__tracker")).read_only
+    careful = NamedAgent.of(page("disallowedTools: Write, Agent"))
+    assert [*filter(careful.has_tool, ["Read", "Write", "ApplyPatch", "Task"])] == ["Read"]
+    assert NamedAgent.of(page("tools:\n- Read\n- KillShell")).read_only
+    assert NamedAgent.of(page("permissionMode: plan")).read_only
+    assert not NamedAgent.of(page("tools: Read, mcp__tracker")).read_only
 
 
 def test_a_named_agent_narrows_what_can_be_done(agent, models):

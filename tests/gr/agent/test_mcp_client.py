@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 from gr.agent.extensions.mcp.definitions import load_definitions
 from gr.agent.extensions.mcp.names import tool_names, tool_prefix
 from gr.agent.extensions.mcp.schemas import simplify_schema
-from gr.agent.options import Options
-from gr.agent.permissions.rules import Rule
-from gr.agent.runtime import Run
-from protocol.config.schema import Builtin, McpServer
+from gr.agent.options import AgentOptions
+from gr.agent.permissions.rules import PermissionRule
+from gr.agent.runtime import Runtime
+from protocol.config.schema import BuiltinConfig, McpServer
 from protocol.errors import GraithError
 from tests.gr.agent.conftest import call
 from tests.gr.agent.test_prompt import ESC, finishes
@@ -171,7 +171,7 @@ def test_a_person_approves_a_projects_server_and_logs_in_to_another(agent, model
 
 def found_in(folder, **settings):
     notices = []
-    return load_definitions(Run(Options(folder, Builtin(**settings)), notices.append)), [
+    return load_definitions(Runtime(AgentOptions(folder, BuiltinConfig(**settings)), notices.append)), [
         x.text for x in notices
     ]
 
@@ -225,8 +225,8 @@ def test_names_are_valid_and_unique_and_no_rule_reaches_another_tool(server, oth
     names = [*tool_names(server, tools).values()]
     assert len(set(names)) == len(tools) and all(re.fullmatch(r"[\w-]{1,64}", x, re.A) for x in names)
     for name in names:
-        assert [each for each in names if Rule(name).allows_all_of(each)] == [name]
-        rule = Rule(tool_prefix(other).removesuffix("__"))
+        assert [each for each in names if PermissionRule(name).allows_all_of(each)] == [name]
+        rule = PermissionRule(tool_prefix(other).removesuffix("__"))
         assert rule.allows_all_of(name) == (tool_prefix(other) == tool_prefix(server))
 
 

@@ -6,9 +6,9 @@ import threading
 
 import pytest
 
-from gr.agent.models.choice import choose, default_model
+from gr.agent.models.choice import choose_model, default_model
 from protocol.config.providers import ALIASES, PROVIDERS
-from protocol.config.schema import Builtin, ProviderSettings
+from protocol.config.schema import BuiltinConfig, ProviderSettings
 from protocol.errors import GraithError
 from tests.gr.agent.conftest import bash, edit, read
 from tests.support import models as wires
@@ -181,8 +181,8 @@ def test_overrides_correct_a_models_limits_and_price(agent, models):
 )
 def test_a_name_leads_to_an_address(own_environment, spec, env, chosen, url, api):
     own_environment.update(env)
-    settings = Builtin(providers={"work": ProviderSettings("http://work", api="anthropic")})
-    choice = choose(spec or default_model(settings), settings)
+    settings = BuiltinConfig(providers={"work": ProviderSettings("http://work", api="anthropic")})
+    choice = choose_model(spec or default_model(settings), settings)
     assert (str(choice), choice.provider.api) == (chosen, api)
     assert choice.provider.base_url.startswith(url)
 
@@ -197,6 +197,6 @@ def test_a_model_that_cannot_be_used_says_what_is_missing(own_environment):
         "mystery": "provider/model",
     }.items():
         with pytest.raises(GraithError) as raised:
-            choose(spec, Builtin())
+            choose_model(spec, BuiltinConfig())
         assert words in str(raised.value)
     assert set(ALIASES.values()) <= PROVIDERS.keys()

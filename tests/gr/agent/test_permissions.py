@@ -8,11 +8,11 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from gr.agent.permissions.policy import Access, Policy
-from gr.agent.permissions.rules import Rule, split_rules
-from gr.agent.permissions.shell import parse
-from gr.agent.workspace import Workspace
-from protocol.config.schema import Builtin
+from gr.agent.permissions.policy import Access, PermissionPolicy
+from gr.agent.permissions.rules import PermissionRule, split_rules
+from gr.agent.permissions.shell_parser import parse_shell
+from gr.agent.workspace import AgentWorkspace
+from protocol.config.schema import BuiltinConfig
 from protocol.errors import GraithError
 from tests.gr.agent.conftest import bash, call, edit, read, write
 
@@ -28,13 +28,15 @@ def repo(own_environment, tmp_path):
 
 
 def policy_in(repo, mode="default", allow=(), deny=()):
-    policy = Policy(Workspace(repo), Builtin(allowed_tools=[*allow], disallowed_tools=[*deny]))
+    policy = PermissionPolicy(
+        AgentWorkspace(repo), BuiltinConfig(allowed_tools=[*allow], disallowed_tools=[*deny])
+    )
     policy.mode = mode  # This bypasses `switch_to`, which refuses bypassPermissions to root.
     return policy
 
 
 def shell(line):
-    return Access("shell", line=parse(line))
+    return Access("shell", line=parse_shell(line))
 
 
 def verdicts(policy, lines):
@@ -59,8 +61,10 @@ def on_file(policy, tool, path):
     ],
 )
 def test_a_pattern_matches_whole_words_of_every_command(pattern, matched, unmatched):
-    rule = Rule.parse(f"Bash({pattern})")
-    assert [line for line in matched + unmatched if all(map(rule.allows, parse(line).commands))] == matched
+    rule = PermissionRule.parse(f"Bash({pattern})")
+    assert [
+        line for line in matched + unmatched if all(map(rule.allows, parse_shell(line).commands))
+    ] == matched
 
 
 OPAQUE = [
@@ -269,7 +273,7 @@ def test_rules_are_split_outside_their_brackets_and_a_bad_one_is_refused():
         "Edit",
     ]
     with pytest.raises(GraithError, match="not a permission rule"):
-        Rule.parse("Bash(git")
+        PermissionRule.parse("Bash(git")
 
 
 PIECES = [
@@ -318,7 +322,7 @@ PIECES = [
 
 @given(st.lists(st.sampled_from(PIECES), max_size=8))
 def test_bash_runs_nothing_of_a_plain_line_but_what_the_parser_found(pieces):
-    line = parse("a " + "".join(pieces))
+    line = parse_shell("a " + "".join(pieces))
     assume(line.is_plain and not any(word.expands for each in line.commands for word in each.words))
     script = "PATH=/none; exec 3>&1\n"
     script += r"""command_not_found_handle() { printf -v s '%s\1' "$@"; printf '%s\2' "$s" >&3; }; """
@@ -410,7 +414,7 @@ def test_a_deny_rule_sees_past_options_redirects_and_sibling_tools(repo):
     )
     assert verdicts(policy_in(repo, deny=["Read"]), ["cat notes.txt"]) == {"cat notes.txt": "ask"}
     with pytest.raises(GraithError, match="can only come last"):
-        Rule.parse("Bash(git * --force)")
+        PermissionRule.parse("Bash(git * --force)")
 
 
 def test_a_search_asks_only_if_it_would_come_to_a_secret(world, own_environment):

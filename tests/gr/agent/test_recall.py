@@ -14,17 +14,17 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from gr.agent.data_dir import home
+from gr.agent.data_dir import agent_home
 from gr.agent.extensions.checkpoints import store as checkpoint_store
 from gr.agent.extensions.checkpoints import tree
 from gr.agent.extensions.checkpoints.restore import RestorePlan
 from gr.agent.extensions.memory import store as memory_store
 from gr.agent.history import transcript
 from gr.agent.history.conversation import Conversation
-from gr.agent.history.entries import Prompt, Reply, Result, Setup, Summary
-from gr.agent.history.search import MARK, search
-from gr.agent.permissions.danger import Secrets
-from gr.agent.workspace import Workspace
+from gr.agent.history.entries import CompactionSummary, ConversationSetup, ModelReply, Prompt, ToolResult
+from gr.agent.history.search import MATCH_MARK, search
+from gr.agent.permissions.danger import SecretFiles
+from gr.agent.workspace import AgentWorkspace
 from protocol.errors import GraithError
 from tests.gr.agent.conftest import bash, call
 from tests.gr.agent.test_prompt import finishes, states
@@ -41,7 +41,9 @@ class Folder:
 
     def sh(self, script):
         subprocess.run(["sh", "-ec", script], cwd=self.path, check=True, capture_output=True)
-        self.store = checkpoint_store.Store(tree.Tree(Workspace(self.path)), Secrets().named)
+        self.store = checkpoint_store.CheckpointStore(
+            tree.CheckpointTree(AgentWorkspace(self.path)), SecretFiles().has_secret_name
+        )
 
     def save(self):
         self.store.save_before("talk", 0, "Go")
@@ -72,7 +74,7 @@ def folder(own_environment, tmp_path):
 
 
 def test_files_go_back_exactly_and_git_is_neither_changed_nor_obeyed(folder, monkeypatch):
-    monkeypatch.setattr(tree, "SETTLING", 0)
+    monkeypatch.setattr(tree, "RECENT_CHANGE_NS", 0)
     folder.sh(r"""
         git init; mkdir dir linked; printf 'a\r\nb\n$Id$' > mixed; echo s > private; chmod 600 private
         touch script file dir/x linked/x "$(printf 'odd\nname')"; ln -s mixed link; git add .
@@ -121,7 +123,7 @@ def test_what_is_not_saved_is_never_deleted_or_overwritten(folder, monkeypatch):
 
 
 def test_neither_secrets_nor_what_git_keeps_are_copied(folder, monkeypatch):
-    monkeypatch.setattr(tree, "SETTLING", 0)
+    monkeypatch.setattr(tree, "RECENT_CHANGE_NS", 0)
     folder.sh("""
         git init; git config user.name a; git config user.email a@b
         for name in kept dropped test.pem; do echo $name > $name; done; git add .; git commit -m first
@@ -174,14 +176,22 @@ def test_pruning_keeps_the_latest_whole_and_frees_the_rest(folder, monkeypatch):
 
 def held(*entries):
     conversation = Conversation.begin(None, save=True)
-    conversation.add(Setup("/work"), *entries)
+    conversation.add(ConversationSetup("/work"), *entries)
     conversation.close()
     return conversation
 
 
 def test_a_copy_is_cut_rightly_on_either_side_of_a_compaction(own_environment):
-    said = [Prompt("a"), Reply("A"), Prompt("b"), Reply("B"), Summary("sum", 1), Prompt("c"), Reply("C")]
-    source = held(*said, Setup("/work", "new/model"))
+    said = [
+        Prompt("a"),
+        ModelReply("A"),
+        Prompt("b"),
+        ModelReply("B"),
+        CompactionSummary("sum", 1),
+        Prompt("c"),
+        ModelReply("C"),
+    ]
+    source = held(*said, ConversationSetup("/work", "new/model"))
     for prompt, expected in enumerate([[], ["a", "A"], ["sum", "B"]]):
         (copy := source.cut_before(prompt, Path("/work"))).close()
         resumed = Conversation.resume(copy.file.path, False, pytest.fail)
@@ -193,25 +203,27 @@ def test_search_follows_the_transcripts_and_rebuilds_its_index(own_environment):
     def ids(words):
         return {each.id for each in search(words)[0]}
 
-    one = held(Prompt("the café parser fails"), Result("1", "Bash", "noise"), Reply("修复解析器 in a_b.py"))
+    one = held(
+        Prompt("the café parser fails"), ToolResult("1", "Bash", "noise"), ModelReply("修复解析器 in a_b.py")
+    )
     two = held(Prompt("fails the parser, NOT this"))
-    (home() / "conversations/broken.jsonl").write_text("parser")
+    (agent_home() / "conversations/broken.jsonl").write_text("parser")
     assert ids("parser failing") == ids("pars*") == ids("parser -- (") == {one.id, two.id}
     assert ids('"parser fails"') == ids("CAFE a_b.py") == ids("解析") == {one.id}
     assert (ids("parser NOT"), ids("noise"), ids('"')) == ({two.id}, set(), set())
-    assert f"{MARK}café{MARK} parser" in search("cafe")[0][0].snippet
+    assert f"{MATCH_MARK}café{MATCH_MARK} parser" in search("cafe")[0][0].snippet
 
-    Conversation.resume(two.file.path, True, pytest.fail).add(Reply("a café"))
+    Conversation.resume(two.file.path, True, pytest.fail).add(ModelReply("a café"))
     one.file.path.unlink()
     assert ids("cafe") == {two.id}
-    (index := home() / "search.sqlite").write_text("damaged" * 100)
+    (index := agent_home() / "search.sqlite").write_text("damaged" * 100)
     assert ids("cafe") == {two.id} and stat.S_IMODE(index.stat().st_mode) == 0o600
 
 
 @settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.sampled_from([*"\"'*^:(){}+-,\\\0\ud800“ a", "NEAR", " OR ", "text:"])).map("".join))
 def test_any_text_is_a_query(own_environment, words):
-    if not (home() / "conversations").exists():
+    if not (agent_home() / "conversations").exists():
         held(Prompt("something else"))
     assert search(words) == ([], 0)
 

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import pytest
 
-from gr.agent.factory import Assembly
+from gr.agent.factory import AgentFactory
 from gr.agent.history.conversation import Conversation
-from gr.agent.history.entries import Call
-from gr.agent.options import Options
-from gr.agent.permissions.rules import Rule
+from gr.agent.history.entries import ToolCall
+from gr.agent.options import AgentOptions
+from gr.agent.permissions.rules import PermissionRule
 from gr.agent.tools.shell import Bash, ReadOutput
 from graithd.sandbox.launcher import SOCKET_ABI, landlock_abi
-from protocol.config.schema import Builtin, ShellSandbox
+from protocol.config.schema import BuiltinConfig, ShellSandbox
 from protocol.errors import GraithError
 from tests.gr.agent.conftest import bash, call
 from tests.support import warm
@@ -91,23 +91,23 @@ class Person:
 
 def agent_in(folder, person=None, **sandbox):
     folder.mkdir(exist_ok=True)
-    settings = Builtin(shell_sandbox=ShellSandbox(**{"mode": "workspace-write"} | sandbox))
-    assembly = Assembly(Options(folder, settings, bare=True), lambda event: None)
+    settings = BuiltinConfig(shell_sandbox=ShellSandbox(**{"mode": "workspace-write"} | sandbox))
+    assembly = AgentFactory(AgentOptions(folder, settings, bare=True), lambda event: None)
     return assembly.agent(Conversation("test", None), assembly.model("ollama/test"), person)
 
 
 def test_only_the_person_lets_a_command_out(own_environment, tmp_path):
     once, for_this_run, no = range(3)
     person, log = Person(no, once, for_this_run, once), Path.home() / "log"
-    bench, append = agent_in(tmp_path / "app", person).bench, Bash("echo x >> ~/log")
+    context, append = agent_in(tmp_path / "app", person).context, Bash("echo x >> ~/log")
 
     async def work():
-        assert "the person said: No" in (await append.run(bench)).text and not log.exists()
-        assert not any([(await append.run(bench)).failed for _ in range(3)])
-        assert (await Bash("exit 3").run(bench)).text == "Exit code 3"
-        await Bash("echo y >> ~/log", run_in_background=True).run(bench)
-        assert "Started as job2" in (await ReadOutput("job1", wait=60).run(bench)).text
-        await ReadOutput("job2", wait=60).run(bench)
+        assert "the person said: No" in (await append.run(context)).text and not log.exists()
+        assert not any([(await append.run(context)).failed for _ in range(3)])
+        assert (await Bash("exit 3").run(context)).text == "Exit code 3"
+        await Bash("echo y >> ~/log", run_in_background=True).run(context)
+        assert "Started as job2" in (await ReadOutput("job1", wait=60).run(context)).text
+        await ReadOutput("job2", wait=60).run(context)
 
     asyncio.run(work())
     assert log.read_text().split() == ["x", "x", "x", "y"] and len(person.asked) == 4
@@ -117,25 +117,27 @@ def test_only_the_person_lets_a_command_out(own_environment, tmp_path):
 def test_asking_outright_takes_the_rules_for_bash_and_the_person(own_environment, tmp_path):
     once, no = 0, 2
     agent = agent_in(tmp_path / "app", person := Person(no, once))
-    agent.bench.policy.grants.save([Rule("Bash")], "everywhere")
-    agent.bench.policy.grants.save([Rule("Bash", f"touch {tmp_path}/denied")], "denied")
+    agent.context.policy.grants.save([PermissionRule("Bash")], "everywhere")
+    agent.context.policy.grants.save([PermissionRule("Bash", f"touch {tmp_path}/denied")], "denied")
     commands = {
         name: json.dumps({"command": f"touch {tmp_path}/{name}"}) for name in ("denied", "refused", "let")
     }
-    asyncio.run(agent.calls.run([Call(name, "BashOutside", each) for name, each in commands.items()]))
+    asyncio.run(
+        agent.tool_runner.run([ToolCall(name, "BashOutside", each) for name, each in commands.items()])
+    )
     assert [name for name in commands if (tmp_path / name).exists()] == ["let"] and len(person.asked) == 2
 
 
 def test_what_cannot_be_enforced_is_refused(own_environment):
     with pytest.raises(GraithError, match="cannot be enforced: a command that can write in ~ could change"):
-        asyncio.run(Bash("touch ran").run(agent_in(Path.home()).bench))
+        asyncio.run(Bash("touch ran").run(agent_in(Path.home()).context))
     assert not os.path.exists(Path.home() / "ran")
 
 
 def test_read_only_with_the_network(own_environment, tmp_path, models):
-    bench = agent_in(tmp_path / "app", mode="read-only", network=True).bench
+    context = agent_in(tmp_path / "app", mode="read-only", network=True).context
     line = f"{sys.exec_prefix}/bin/{python(f'create_connection({models.server_address})')} && touch f"
-    assert asyncio.run(Bash(line).run(bench)).text.startswith("touch: cannot touch 'f': Permission denied")
+    assert asyncio.run(Bash(line).run(context)).text.startswith("touch: cannot touch 'f': Permission denied")
 
 
 def test_at_the_prompt(world, agent, models):

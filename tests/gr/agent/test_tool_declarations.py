@@ -5,28 +5,28 @@ import json
 
 import pytest
 
-from gr.agent.customization.markdown_file import Page
-from gr.agent.customization.named_agents import Persona
-from gr.agent.factory import Assembly
+from gr.agent.customization.markdown_file import MarkdownFile
+from gr.agent.customization.named_agents import NamedAgent
+from gr.agent.factory import AgentFactory
 from gr.agent.history.conversation import Conversation
-from gr.agent.history.entries import Call
-from gr.agent.options import Options
+from gr.agent.history.entries import ToolCall
+from gr.agent.options import AgentOptions
 from gr.agent.permissions.policy import PLANNING, READ_ONLY, Access
-from gr.agent.permissions.shell import parse
+from gr.agent.permissions.shell_parser import parse_shell
 from gr.agent.tool_runner import UNATTENDED
 from gr.agent.tools import catalog
-from gr.agent.tools.base import Output, Tool
-from gr.agent.tools.editing import Edit, Editor
-from protocol.config.schema import Builtin
+from gr.agent.tools.base import Tool, ToolOutput
+from gr.agent.tools.editing import Edit, EditTool
+from protocol.config.schema import BuiltinConfig
 
 
-class Append(Editor):
+class Append(EditTool):
     """Add a line to a file."""
 
     target: str
 
     @property
-    def names(self):
+    def file_names(self):
         return [self.target]
 
     def stage(self, changes):
@@ -47,8 +47,8 @@ class Deploy(Tool):
 
     effect = "call"
 
-    async def run(self, bench):
-        return Output("ran")
+    async def run(self, context):
+        return ToolOutput("ran")
 
 
 class RunScript(Deploy):
@@ -57,8 +57,8 @@ class RunScript(Deploy):
     effect = "shell"
     target: str
 
-    def access(self, bench):
-        return Access("shell", line=parse(self.target))
+    def access(self, context):
+        return Access("shell", line=parse_shell(self.target))
 
 
 class Disguised(Deploy):
@@ -66,7 +66,7 @@ class Disguised(Deploy):
 
     effect = "edit"
 
-    def access(self, bench):
+    def access(self, context):
         return Access()
 
 
@@ -85,10 +85,12 @@ def result_of(own_environment, tmp_path, monkeypatch):
     own_environment["CUSTOM_BASE_URL"] = "http://127.0.0.1:1/v1"  # No request is made.
 
     def result_of(tool, arguments=None, mode="default", allow=(), deny=(), named_agent=""):
-        settings = Builtin(permission_mode=mode, allowed_tools=[*allow], disallowed_tools=[*deny])
-        factory = Assembly(Options(tmp_path, settings, bare=True, persona=named_agent), lambda event: None)
-        agent = factory.agent(Conversation("id", None), factory.model("custom/test"), None)
-        asyncio.run(agent.calls.run([Call("1", tool, json.dumps(arguments or {}))]))
+        settings = BuiltinConfig(permission_mode=mode, allowed_tools=[*allow], disallowed_tools=[*deny])
+        factory = AgentFactory(
+            AgentOptions(tmp_path, settings, bare=True, named_agent=named_agent), lambda event: None
+        )
+        agent = factory.build_agent(Conversation("id", None), factory.model("custom/test"), None)
+        asyncio.run(agent.tool_runner.run([ToolCall("1", tool, json.dumps(arguments or {}))]))
         return agent.conversation.messages[-1].text
 
     return result_of
@@ -136,7 +138,7 @@ def test_a_call_whose_access_contradicts_its_effect_does_not_run(result_of):
 
 def test_named_agents_know_a_new_edit_tool(result_of):
     assert "there is no tool 'Append'" in result_of("Append", {"target": "a"}, named_agent="plan")
-    assert not Persona.of(Page("name", "", {"tools": "Read, Append"})).read_only
+    assert not NamedAgent.of(MarkdownFile("name", "", {"tools": "Read, Append"})).read_only
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import json
 
 from gr.agent.history import transcript
-from gr.agent.history.entries import Prompt, Result
+from gr.agent.history.entries import Prompt, ToolResult
 from tests.gr.agent.conftest import call
 
 START = {"type": "start", "format": "graith-agent", "version": 1, "at": "2026-12-26T10:57:24Z"}
@@ -40,7 +40,7 @@ def test_notes_and_tool_searches_get_their_fields(tmp_path):
     assert [(each.announces, each.goal) for each in entries if isinstance(each, Prompt)] == [
         *(("plan_on", ""), ("plan_off", ""), ("goal_set", "a\nb"), ("goal_ended", ""), (None, ""))
     ]
-    loaded = [each.loaded_tools for each in entries if isinstance(each, Result)]
+    loaded = [each.loaded_tools for each in entries if isinstance(each, ToolResult)]
     assert loaded == [["Lsp", "WebSearch"], [], []]
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from tests.gr.test_completion import SETUP, offered
 from tests.gr.test_mcp import converse
-from tests.support.box import SANDBOX, Box, runner
+from tests.support.box import SANDBOX, SandboxedSession, script_runner_config
 from tests.support.puppet import Probe, hook_output
 from tests.support.sshd import Sshd
 from tests.support.waiting import until
@@ -201,14 +201,14 @@ def test_the_dashboard_shows_and_drives_every_host(world, far, sshd):
 
 @pytest.mark.nono
 def test_a_sandbox_can_neither_use_a_host_nor_name_the_shared_connection(world, far, sshd):
-    world.configure(f"{sshd.table()}{SANDBOX}\n{runner()}")
+    world.configure(f"{sshd.table()}{SANDBOX}\n{script_runner_config()}")
     world.gr("--host", "box", "daemon", "status")
     [secret] = os.listdir(world.paths.hosts)
     assert any(path.is_socket() for path in (world.paths.hosts / secret).iterdir())
     world.drop_privileges()
     world.new("in", "--agent", "box")
 
-    box = Box(world, "in")
+    box = SandboxedSession(world, "in")
     assert set(box.refusals(["--host box list", "logs box:a", "new --host auto x"]).values()) == {"forbidden"}
     seen = box.run(f"ls {world.paths.hosts}; cat /proc/net/unix /proc/*/cmdline; ls -l /proc/*/cwd").output
     assert "[mux]" in seen and secret not in seen

@@ -10,7 +10,7 @@ from protocol.errors import GraithError
 from protocol.messages.fields import LocalPath, SessionRef, Verbatim
 from protocol.messages.sessions import Create, Environment, Session, SessionsChanged
 from protocol.messages.terminal import Attach, Size
-from protocol.messages.watching import Load, Loads
+from protocol.messages.watching import Loads, SessionLoad
 
 
 def translation(labels=True):
@@ -43,4 +43,4 @@ def test_ids_always_gain_their_host_and_names_only_with_labels(labels, name):
     changed = translation(labels).inward(SessionsChanged([session], ["2"]))
     assert (session.id, session.name, session.host, session.parent_id) == ("box:1", name, "box", None)
     assert changed.removed == ["box:2"]
-    assert [*translation(labels).inward(Loads({"1": Load(0, 0, [])})).loads] == ["box:1"]
+    assert [*translation(labels).inward(Loads({"1": SessionLoad(0, 0, [])})).loads] == ["box:1"]

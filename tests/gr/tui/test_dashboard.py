@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from gr.client.local import LocalConnector
 from gr.tables.ordering import PickerView, arrange
-from gr.tui.app import Room
+from gr.tui.app import ScreenApp
 from gr.tui.dashboard import Dashboard
-from gr.tui.model import Model
+from gr.tui.fleet_model import FleetModel
 from protocol.messages.sessions import Session
 from tests.support.puppet import hook_output
 from tests.support.world import script_agent
@@ -59,7 +59,7 @@ class PilotScreen:
 async def dashboard(world, size=(80, 24)):
     world.gr("daemon", "start")
     with mock.patch.dict(os.environ, world.env, clear=True), contextlib.chdir(world.repo):
-        async with Room(Dashboard(Model(LocalConnector(print)))).run_test(size=size) as pilot:
+        async with ScreenApp(Dashboard(FleetModel(LocalConnector(print)))).run_test(size=size) as pilot:
             yield PilotScreen(pilot)
 
 

@@ -1,12 +1,12 @@
 """The adapter for Acme, a made-up agent CLI. It declares only what every adapter must."""
 
-from graithd.agents.adapter import Adapter, Home, Injection, ProtectedFolder
-from protocol.config.schema import Agent
+from graithd.agents.adapter import Adapter, Injection, ProtectedFolder, SandboxHome
+from protocol.config.schema import AgentConfig
 
 
 class AcmeAdapter(Adapter):
     name = "acme"
-    defaults = Agent(command="acme", model_args=["--llm", "{model}"], prompt_args=["--ask={prompt}"])
+    defaults = AgentConfig(command="acme", model_args=["--llm", "{model}"], prompt_args=["--ask={prompt}"])
     conversation_options = {"--chat": True}
     rules = """rules = [{ id = "prompt", state = "ready", cursor_line = "^acme> " }]"""
     protected_folders = (ProtectedFolder("ACME_HOME", ".acme", writable=("logs",)),)
@@ -18,7 +18,9 @@ class AcmeAdapter(Adapter):
         return Injection([f"--hook={integration.hook}"])
 
     def home(self, context, repo):
-        return Home({"acme/login": context.folder("ACME_HOME", ".acme") / "login"}, variables=["ACME_KEY"])
+        return SandboxHome(
+            {"acme/login": context.folder("ACME_HOME", ".acme") / "login"}, variables=["ACME_KEY"]
+        )
 
     def resume(self, context, conversation):
         return ["--chat", conversation.id]

@@ -21,9 +21,9 @@ MADE_UP = Path(__file__).with_name("made_up_cli.py").read_text()
 USE_IT = """
 import json, os
 from pathlib import Path
-from graithd.agents.launch import arguments
+from graithd.agents.launch import agent_arguments
 from graithd.agents.rules import rules_for
-from graithd.sandbox.settings import terms_for
+from graithd.sandbox.settings import sandbox_settings_for
 from protocol.config.load import parse_config
 
 text = '''
@@ -34,9 +34,9 @@ config, _ = parse_config(text, Path("config.toml"))
 mine = config.agents["mine"]
 print(json.dumps({
     "command": config.agents["acme"].command,
-    "argv": arguments("mine", mine, "begin", {"model": "big", "prompt": "hi"}, []),
+    "argv": agent_arguments("mine", mine, "begin", {"model": "big", "prompt": "hi"}, []),
     "rules": [rule.id for rule in rules_for(mine, "acme")],
-    "writable": terms_for(config, mine.sandbox, dict(os.environ), print).write,
+    "writable": sandbox_settings_for(config, mine.sandbox, dict(os.environ), print).write,
 }))
 """
 

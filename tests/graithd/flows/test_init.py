@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from graithd.flows.init.proposal import propose
-from graithd.workspaces.git import GitRunner
+from graithd.workspaces.git.runner import GitRunner
 from graithd.workspaces.workspace import Repository
 from protocol.errors import GraithError
 

@@ -4,7 +4,7 @@ import time
 
 import msgspec
 
-from graithd.state.retention_clock import CONFIRM_AFTER, MAX_GAPS, Readings
+from graithd.state.retention_clock import CONFIRM_AFTER, MAX_GAPS, ClockReadings
 from tests.support.clock import FakeClock
 from tests.support.waiting import until
 
@@ -27,7 +27,7 @@ def expired(readings, stamp, retention=RETENTION):
 
 
 def test_a_clock_that_is_ahead_for_a_while_expires_nothing_and_delays_little():
-    readings = Readings(START)
+    readings = ClockReadings(START)
     for _ in range(3):
         jump(readings, 30 * DAY)
         run_for(readings, CONFIRM_AFTER - HOUR)
@@ -40,7 +40,7 @@ def test_a_clock_that_is_ahead_for_a_while_expires_nothing_and_delays_little():
 
 
 def test_what_is_stamped_while_the_clock_is_behind_keeps_its_whole_retention():
-    readings = Readings(START)
+    readings = ClockReadings(START)
     jump(readings, -START)
     run_for(readings, HOUR)
     stamp = readings.wall
@@ -52,7 +52,7 @@ def test_what_is_stamped_while_the_clock_is_behind_keeps_its_whole_retention():
 
 
 def test_nights_with_the_machine_off_count():
-    readings, days = Readings(START), 0
+    readings, days = ClockReadings(START), 0
     while not expired(readings, START):
         jump(readings, 16 * HOUR)
         run_for(readings, 8 * HOUR)
@@ -61,7 +61,7 @@ def test_nights_with_the_machine_off_count():
 
 
 def test_a_short_retention_works_right_after_a_gap_and_gaps_are_bounded():
-    readings = Readings(START)
+    readings = ClockReadings(START)
     for _ in range(MAX_GAPS * 2):
         jump(readings, DAY)
     assert len(readings.gaps) == MAX_GAPS and not expired(readings, START, 1)
@@ -96,7 +96,7 @@ def test_the_daemon_keeps_trash_and_messages_while_its_clock_is_ahead(world):
     clock.start_daemon()
     assert kept() == (1, 1)
 
-    readings = msgspec.json.decode(world.paths.clock.read_bytes(), type=Readings)
+    readings = msgspec.json.decode(world.paths.clock.read_bytes(), type=ClockReadings)
     assert readings.wall > time.time() + 29 * DAY
     world.gr("daemon", "stop")
     readings.gaps[0].running_since = CONFIRM_AFTER

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from graithd.flows.schedules.cron import MOST_COUNTED, Cron, was_corrected, were_missed, zone_of
-from graithd.flows.schedules.file import HISTORY, Entry
+from graithd.flows.schedules.file import HISTORY, StoredSchedule
 from protocol.errors import GraithError
-from protocol.messages.schedules import ListRuns, Plan, Run
+from protocol.messages.schedules import ListRuns, Plan, ScheduledRun
 from tests.support.box import SANDBOX
 from tests.support.clock import FakeClock
 from tests.support.puppet import Probe
@@ -84,11 +84,11 @@ def test_a_sleep_is_told_from_a_delay_and_a_correction_from_a_drift():
 
 def test_history_is_bounded_and_idle_ticks_push_out_no_session():
     at = utc("2026-01-01T00:00")
-    entry = Entry(Plan(name="job", cron="@daily"), at)
+    entry = StoredSchedule(Plan(name="job", cron="@daily"), at)
     for n in range(HISTORY + 5):
-        entry = entry.adding(Run(at=at, outcome="finished", session_id=str(n)))
+        entry = entry.adding(ScheduledRun(at=at, outcome="finished", session_id=str(n)))
     for n in range(HISTORY * 4):
-        entry = entry.adding(Run(at=at, outcome="skipped", reason=str(n // 2)))
+        entry = entry.adding(ScheduledRun(at=at, outcome="skipped", reason=str(n // 2)))
     assert [run.session_id for run in entry.with_sessions] == [str(n + 5) for n in range(HISTORY)]
     assert [run.count for run in entry.runs if not run.session_id] == [2] * HISTORY
 

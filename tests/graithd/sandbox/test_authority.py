@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.box import Box, runner
+from tests.support.box import SandboxedSession, script_runner_config
 
 pytestmark = pytest.mark.nono
 
@@ -20,7 +20,9 @@ AGENTS = {
 
 def test_it_cannot_start_a_wider_session(world, configure, box):
     (world.home / "extra").mkdir()
-    agents = "".join(f"{runner(name)}sandbox = {{ {setting} }}\n" for name, setting in AGENTS.items())
+    agents = "".join(
+        f"{script_runner_config(name)}sandbox = {{ {setting} }}\n" for name, setting in AGENTS.items()
+    )
     configure(f"network.block = true\n{agents}")
     box("other")
     mine = box()
@@ -36,12 +38,12 @@ def test_it_cannot_start_a_wider_session(world, configure, box):
 
 
 def test_it_drives_only_its_own_tree(world, configure, box):
-    configure(f"{runner('free')}sandbox.disabled = true")
+    configure(f"{script_runner_config('free')}sandbox.disabled = true")
     box("other")
     world.new("unconfined", "--agent", "free")
     mine = box(env={"EDITOR": "the person's"})
     mine.does("EDITOR=forged gr new child --agent box; gr new reader --agent box --share-worktree child")
-    assert Box(world, "child").does("echo $EDITOR") == "the person's"
+    assert SandboxedSession(world, "child").does("echo $EDITOR") == "the person's"
     verbs = (
         "type {} true",
         "logs {}",

@@ -15,7 +15,7 @@ import pytest
 from graithd.sandbox import launcher
 from graithd.sandbox.embedded import extension_path
 from tests.graithd.sandbox.test_kernel import put, python
-from tests.support.box import Box, runner
+from tests.support.box import SandboxedSession, script_runner_config
 
 PROGRAMS = {"nono": None, "nono-cli": "nono", "safehouse": "safehouse"}
 
@@ -41,9 +41,9 @@ def box(world, backend):
     def box(settings="", name="box"):
         command = f"command = {json.dumps(shutil.which(PROGRAMS[backend]))}" if PROGRAMS[backend] else ""
         table = f'[sandbox]\nenabled = true\nbackend = "{backend.removesuffix("-cli")}"\n{command}'
-        world.configure(f"{table}\n{settings}\n{runner()}")
+        world.configure(f"{table}\n{settings}\n{script_runner_config()}")
         world.new(name, "--agent", "box")
-        return Box(world, name)
+        return SandboxedSession(world, name)
 
     world.drop_privileges()
     return box

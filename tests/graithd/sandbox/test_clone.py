@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.support.box import Box
+from tests.support.box import SandboxedSession
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.nono
@@ -72,7 +72,10 @@ def test_delete_restore_and_fork_keep_all_its_work(world, configure, box):
     head = mine.does(f"{commit('a')}; echo x > staged; git add staged; echo y > untracked; echo z >> a")
     status = mine.does("git status --porcelain")
     world.gr("fork", "box", "copy")
-    assert Box(world, "copy").does("git rev-parse HEAD; git status --porcelain") == f"{head}\n {status}"
+    assert (
+        SandboxedSession(world, "copy").does("git rev-parse HEAD; git status --porcelain")
+        == f"{head}\n {status}"
+    )
     world.gr("delete", "box")
     assert world.git("branch", "--list", mine.session["branch"]) == ""
     world.gr("restore", "box")
@@ -89,7 +92,7 @@ def test_delete_restore_and_fork_keep_all_its_work(world, configure, box):
     assert world.git("status", "--porcelain", cwd=world.info("free")["worktree_path"]) == status
     configure()
     world.gr("fork", "free", "back")
-    assert Box(world, "back").does("git status --porcelain") == status
+    assert SandboxedSession(world, "back").does("git status --porcelain") == status
 
 
 def test_nothing_that_it_plants_in_git_runs_unconfined(world, box):
@@ -109,7 +112,7 @@ def test_nothing_that_it_plants_in_git_runs_unconfined(world, box):
     world.gr("fork", "box", "copy")
     world.new("inside", "--agent", "box", "--base", "HEAD", cwd=mine.tree)
     assert world.info("inside")["repo_path"] == str(world.repo)
-    assert Box(world, "inside").can(["test -f plant"])
+    assert SandboxedSession(world, "inside").can(["test -f plant"])
     for command in "delete", "restore", "delete", "purge":
         world.gr(command, "box")
     assert not marker.exists()

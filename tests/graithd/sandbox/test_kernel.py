@@ -12,7 +12,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from graithd.sandbox.launcher import SIGNAL_ABI, SOCKET_ABI, landlock_abi
-from tests.support.box import Box
+from tests.support.box import SandboxedSession
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.nono
@@ -176,7 +176,9 @@ def test_shared_worktree_is_read_only(world, box):
     assert world.run("new", "reader", "--agent", "box", "--share-worktree", "owner").stderr == ""
     reading = ["cat README", "git log", "git status"]
     assert (
-        Box(world, "reader").can([*reading, "touch new", ": >> README", "git commit --allow-empty -m a"])
+        SandboxedSession(world, "reader").can(
+            [*reading, "touch new", ": >> README", "git commit --allow-empty -m a"]
+        )
         == reading
     )
     assert owner.can(["touch new"])
@@ -213,7 +215,7 @@ def test_restart_and_fork_are_confined_by_the_config_as_it_is_then(world, config
     world.gr("restart", "box")
     world.gr("fork", "box", "copy")
     assert mine.can(attempts) == attempts[1:]
-    assert Box(world, "copy").can([*attempts, "grep text notes", "cat link"]) == [
+    assert SandboxedSession(world, "copy").can([*attempts, "grep text notes", "cat link"]) == [
         attempts[1],
         "grep text notes",
     ]

@@ -8,9 +8,9 @@ import jsonschema
 import pytest
 
 from graithd.sandbox.embedded import check_kernel
-from graithd.sandbox.settings import Terms
+from graithd.sandbox.settings import SandboxSettings
 from protocol.errors import GraithError
-from tests.support.box import SANDBOX, runner
+from tests.support.box import SANDBOX, script_runner_config
 from tests.support.puppet import Probe
 from tests.support.world import PROBE
 
@@ -57,7 +57,7 @@ def test_what_cannot_be_enforced_is_refused_and_leaves_nothing(world, configure)
     (world.home / "link").symlink_to(".ssh")
     assert "git hooks" in world.refused("new", "a", "--in-place")["message"]
     for settings, cause in REFUSALS.items():
-        world.configure(f"{SANDBOX}{settings}\n{runner()}")  # It takes no reload.
+        world.configure(f"{SANDBOX}{settings}\n{script_runner_config()}")  # It takes no reload.
         assert cause in world.refused("new", "a", "--agent", "box")["text"]
     assert world.sessions() == {}
     assert not world.paths.worktrees.exists()
@@ -116,9 +116,9 @@ def test_grant_of_an_agents_folder_opens_only_its_records(world, configure, box)
     [({}, 1), ({"block": True}, 4), ({"domains": ["a"]}, 4), ({"signal_mode": "isolated"}, 6)],
 )
 def test_older_kernels_are_refused_what_they_lack(settings, abi):
-    check_kernel(Terms(backend="nono", **settings), abi)
+    check_kernel(SandboxSettings(backend="nono", **settings), abi)
     with pytest.raises(GraithError, match="Linux"):
-        check_kernel(Terms(backend="nono", **settings), abi - 1)
+        check_kernel(SandboxSettings(backend="nono", **settings), abi - 1)
 
 
 def test_merged_profile_fits_the_schema_of_nono(world, configure):
@@ -182,7 +182,7 @@ def test_what_the_nono_cli_is_run_with(world, configure):
 @pytest.mark.parametrize("answer", "yn")
 @pytest.mark.nono
 def test_the_sandbox_is_offered_once(world, answer):
-    world.configure(f'{runner()}adapter = "gemini"')
+    world.configure(f'{script_runner_config()}adapter = "gemini"')
     world.terminal("new", "shell").is_on("shell")
     terminal = world.terminal("new", "first", "--agent", "box")
     terminal.shows("Turn that on")

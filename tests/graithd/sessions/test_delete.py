@@ -9,7 +9,7 @@ import pytest
 
 from graithd.state.git_status import FEW, GitStatus, freshen
 from protocol.paths import Paths
-from tests.support.box import SANDBOX, Box, runner
+from tests.support.box import SANDBOX, SandboxedSession, script_runner_config
 from tests.support.fleet import fleet_of
 from tests.support.team import statuses
 from tests.support.waiting import until
@@ -56,12 +56,12 @@ def test_a_session_keeps_the_unmerged_commits_of_its_base(world, team):
 @pytest.mark.nono
 def test_a_sandboxed_sessions_stash_tags_and_branches_are_shown_and_outlast_it(world):
     world.drop_privileges()
-    world.configure(SANDBOX + runner())
+    world.configure(SANDBOX + script_runner_config())
     world.git("tag", "theirs")
     world.git("branch", "stale", world.git("commit-tree", "-m", "Stale", "HEAD^{tree}"))
     world.new("a", "--agent", "box")
     world.git("branch", "-D", "stale")
-    box = Box(world, "a")
+    box = SandboxedSession(world, "a")
     commits = box.does("""
         for text in one two; do echo $text > README; git stash -q; git rev-parse stash; done
         git switch -qc side; git commit -q --allow-empty -m Tagged; git tag -am Note v1; git rev-parse HEAD

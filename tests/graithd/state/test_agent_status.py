@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graithd.agents.activity import apply_report, overall_report
-from graithd.terminal.keystrokes import Keys, classify
+from graithd.terminal.keystrokes import KeyEffect, classify_keys
 from tests.support.waiting import alive, until
 from tests.support.world import PROBE, script_agent
 
@@ -191,10 +191,20 @@ def test_a_blocked_part_blocks_the_program():
 
 
 REPORTS = st.lists(st.sampled_from([b"\x1b[I", b"\x1b[<35;4;5M", b"\x1b[97;1:3u", b"\x1b]11;rgb:0/0/0\a"]))
-STROKES = {b"a": Keys.TEXT, b"a\r": Keys.ENTER, b"\x1b[13u": Keys.ENTER, b"\x1b[13;2u": Keys.TEXT}
-STROKES |= {b"\x1b\r": Keys.TEXT, b"\x1b[27u": Keys.ESCAPE, b"\x1b[99;5u": Keys.CANCEL, b"": Keys.NONE}
+STROKES = {
+    b"a": KeyEffect.TEXT,
+    b"a\r": KeyEffect.ENTER,
+    b"\x1b[13u": KeyEffect.ENTER,
+    b"\x1b[13;2u": KeyEffect.TEXT,
+}
+STROKES |= {
+    b"\x1b\r": KeyEffect.TEXT,
+    b"\x1b[27u": KeyEffect.ESCAPE,
+    b"\x1b[99;5u": KeyEffect.CANCEL,
+    b"": KeyEffect.NONE,
+}
 
 
 @given(REPORTS, st.sampled_from(list(STROKES)), REPORTS)
 def test_a_terminals_reports_are_no_keys(before, stroke, after):
-    assert classify(b"".join([*before, stroke, *after])) is STROKES[stroke]
+    assert classify_keys(b"".join([*before, stroke, *after])) is STROKES[stroke]

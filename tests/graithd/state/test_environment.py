@@ -12,7 +12,7 @@ import pytest
 from graithd.state.environment_paths import relocate
 from graithd.workspaces.workspace import Repository, Workspace
 from protocol.paths import Paths
-from tests.support.box import SANDBOX, Box, runner
+from tests.support.box import SANDBOX, SandboxedSession, script_runner_config
 from tests.support.team import statuses
 from tests.support.waiting import until
 
@@ -166,12 +166,12 @@ def test_new_names_the_paths_that_only_the_checkout_has(world):
 @pytest.mark.nono
 def test_a_sandbox_has_the_packages_and_gains_nothing_by_links_on_its_path(world):
     world.drop_privileges()
-    world.configure(SANDBOX + runner())
+    world.configure(SANDBOX + script_runner_config())
     activate(world, world.home / "envs/app")
     (secret := world.home / "private/notes").parent.mkdir()
     secret.touch()
     world.new("box", "--agent", "box")
-    box = Box(world, "box")
+    box = SandboxedSession(world, "box")
     assert box.does("install; where") == f"{box.tree}/src/app.py"
     box.does(f"mkdir -p .venv/bin; ln -s {secret} .venv/bin/notes; ln -s {secret.parent} .venv/lib")
     world.gr("restart", "box")

@@ -10,28 +10,28 @@ from graithd.agents.catalog import ADAPTERS
 from graithd.state.agent_status import monitor as monitor_module
 from graithd.state.agent_status.monitor import (
     DIALOG_GRACE,
-    FIRST_TURN_TIME,
+    FIRST_TURN_TIMEOUT,
     SCREEN_READ_DELAY,
     TYPING_PAUSE,
+    AgentTraits,
     Monitor,
-    Traits,
 )
 from graithd.terminal.console import Console
-from protocol.config.schema import Rule, Terminal
+from protocol.config.schema import DetectionRule, TerminalConfig
 from protocol.messages.hooks import Hook, HookReply
 
 pytestmark = pytest.mark.anyio
 
 RULES = [
-    Rule(state="active", title="^busy"),
-    Rule(state="ready", title="^idle"),
-    Rule(state="approval", screen=r"^Run (?P<detail>.*)\?\Z"),
-    Rule(state="question", screen=r"^Choose one\Z"),
-    Rule(state="active", screen=r"^Working\Z"),
-    Rule(state="ready", screen="^> ‸", empty_prompt=True),
-    Rule(state="ready", screen="^> "),
+    DetectionRule(state="active", title="^busy"),
+    DetectionRule(state="ready", title="^idle"),
+    DetectionRule(state="approval", screen=r"^Run (?P<detail>.*)\?\Z"),
+    DetectionRule(state="question", screen=r"^Choose one\Z"),
+    DetectionRule(state="active", screen=r"^Working\Z"),
+    DetectionRule(state="ready", screen="^> ‸", empty_prompt=True),
+    DetectionRule(state="ready", screen="^> "),
 ]
-WITH_RULES = Traits(RULES)
+WITH_RULES = AgentTraits(RULES)
 
 
 class RecordingReporter:
@@ -65,7 +65,7 @@ class FakeAgent:
         """Make a new monitor, as each daemon does, from whatever the activity file holds."""
         self.reporter = RecordingReporter()
         self.monitor = Monitor(self.console, self.file, self.reporter)
-        self.monitor.begin(launch, traits or Traits(), prompted)
+        self.monitor.begin(launch, traits or AgentTraits(), prompted)
         return self.monitor
 
     async def wait(self, seconds):
@@ -100,7 +100,7 @@ def anyio_backend():
 
 @pytest.fixture
 async def agent(tmp_path):
-    console = Console(tmp_path, Terminal(), lambda: None)
+    console = Console(tmp_path, TerminalConfig(), lambda: None)
     agent = FakeAgent(tmp_path, console.recording.screen)
     with pytest.MonkeyPatch.context() as patch:
         clock = SimpleNamespace(time=lambda: agent.now, monotonic=lambda: agent.now)
@@ -119,10 +119,10 @@ async def test_a_turn_is_reported_once_at_each_change_and_its_time_is_counted(ag
     agent.hook("UserPromptSubmit")
     agent.hook("PreToolUse", tool="Bash")
     await agent.wait(30)
-    assert (monitor.is_busy, monitor.memory.seen.tool, monitor.worked) == (True, "Bash", 30)
+    assert (monitor.is_busy, monitor.activity.seen.tool, monitor.worked) == (True, "Bash", 30)
     agent.hook("Stop")
     await agent.wait(30)
-    assert (monitor.is_busy, monitor.memory.seen.tool, monitor.worked) == (False, "", 30)
+    assert (monitor.is_busy, monitor.activity.seen.tool, monitor.worked) == (False, "", 30)
     agent.hook("UserPromptSubmit")
     agent.hook("StopFailure")
     assert agent.reporter.statuses == ["active", "finished", "active", "error"]
@@ -131,7 +131,7 @@ async def test_a_turn_is_reported_once_at_each_change_and_its_time_is_counted(ag
 async def test_a_prompt_at_the_start_is_not_a_finished_turn(agent):
     monitor = agent.start(WITH_RULES)
     await agent.show("> ")
-    assert (agent.reporter.statuses, monitor.memory.unseen) == (["ready"], False)
+    assert (agent.reporter.statuses, monitor.activity.unseen) == (["ready"], False)
 
 
 @pytest.mark.parametrize("attached", [False, True])
@@ -140,9 +140,9 @@ async def test_a_result_is_unseen_only_if_nobody_was_attached(agent, attached):
     agent.console.viewers = ["viewer"] if attached else []
     agent.hook("UserPromptSubmit")
     agent.hook("Stop")
-    assert monitor.memory.unseen is not attached
+    assert monitor.activity.unseen is not attached
     monitor.mark_seen()
-    assert not monitor.memory.unseen
+    assert not monitor.activity.unseen
 
 
 async def test_a_subagent_does_not_end_the_turn(agent):
@@ -193,7 +193,7 @@ async def test_the_end_of_a_launch_closes_approvals_and_keeps_the_time_worked(ag
     reply = agent.ask().hook
     await agent.wait(60)
     monitor.end(unseen=True)
-    assert (monitor.status, monitor.worked, monitor.memory.unseen) == ("unknown", 5, True)
+    assert (monitor.status, monitor.worked, monitor.activity.unseen) == ("unknown", 5, True)
     assert (monitor.approvals.open, reply.result()) == ([], HookReply())
 
 
@@ -228,13 +228,13 @@ async def test_without_rules_any_key_since_enter_is_a_draft(agent):
 
 
 async def test_a_shell_is_never_at_an_empty_prompt(agent):
-    monitor = agent.start(Traits(is_shell=True))
+    monitor = agent.start(AgentTraits(is_shell=True))
     agent.report("state=idle")
     assert (monitor.status, monitor.at_empty_prompt) == ("ready", False)
 
 
 async def test_a_cli_that_starts_slowly_takes_input_once_its_screen_is_still(agent):
-    monitor = agent.start(Traits(RULES, gemini := ADAPTERS["gemini"]))
+    monitor = agent.start(AgentTraits(RULES, gemini := ADAPTERS["gemini"]))
     await agent.show("> ")
     assert not monitor.takes_input and not monitor.at_empty_prompt
     await agent.wait(gemini.warm_up)
@@ -248,7 +248,7 @@ async def test_a_hook_waits_until_it_is_answered(agent):
     monitor = agent.start()
     reply = (ask := agent.ask()).hook
     assert (monitor.status, reply.done()) == ("approval", False)
-    monitor.approvals.hand_back(ask, HookReply("allow"))
+    monitor.approvals.release_hook(ask, HookReply("allow"))
     monitor.approvals.close([ask], "allowed")
     monitor.update()
     assert (monitor.status, reply.result().decision) == ("active", "allow")
@@ -282,9 +282,9 @@ async def test_a_question_is_not_listed_as_an_approval(agent):
 
 
 async def test_an_attach_releases_only_the_hooks_that_hide_their_dialog(agent):
-    monitor = agent.start(Traits(adapter=ADAPTERS["claude"]))
+    monitor = agent.start(AgentTraits(adapter=ADAPTERS["claude"]))
     shown, hidden = agent.ask("one").hook, agent.ask("two", subagent=True).hook
-    monitor.approvals.reveal()
+    monitor.approvals.reveal_hidden_dialogs()
     assert (shown.done(), hidden.done(), len(monitor.approvals.open)) == (False, True, 2)
 
 
@@ -328,7 +328,7 @@ async def test_an_interrupt_outdates_the_last_hook(agent, key, status):
 
 
 async def test_a_report_ends_with_the_program_that_a_shell_ran(agent):
-    monitor = agent.start(Traits(is_shell=True))
+    monitor = agent.start(AgentTraits(is_shell=True))
     agent.report("state=working")
     await agent.show("output")
     assert monitor.status == "active"
@@ -343,18 +343,18 @@ async def test_ready_is_stale_after_a_prompt_until_the_turn_begins_or_time_runs_
     monitor.expect_turn(5)
     assert (monitor.status, monitor.signals()[0].source) == ("active", "input")
     await agent.wait(5)
-    assert (monitor.status, monitor.expecting) == ("ready", False)
+    assert (monitor.status, monitor.expects_turn) == ("ready", False)
     monitor.expect_turn(5)
     agent.hook("UserPromptSubmit")
     agent.hook("Stop")
-    assert (monitor.status, monitor.expecting) == ("ready", False)
+    assert (monitor.status, monitor.expects_turn) == ("ready", False)
 
 
 async def test_an_agent_that_was_started_with_a_prompt_is_not_ready_at_first(agent):
-    monitor = agent.start(Traits(RULES, ADAPTERS["claude"]), prompted=True)
+    monitor = agent.start(AgentTraits(RULES, ADAPTERS["claude"]), prompted=True)
     await agent.show("> ")
     assert monitor.status == "active"
-    await agent.wait(FIRST_TURN_TIME)
+    await agent.wait(FIRST_TURN_TIMEOUT)
     assert monitor.status == "ready"
 
 
@@ -369,7 +369,7 @@ async def test_the_next_daemon_knows_the_status_and_the_draft(agent):
     before.on_keys(b"half", by_person=True)
     after = agent.start()
     after.update()
-    assert (after.status, after.worked, after.memory.unseen, after.has_draft) == ("ready", 7, True, True)
+    assert (after.status, after.worked, after.activity.unseen, after.has_draft) == ("ready", 7, True, True)
     assert agent.reporter.statuses == []
 
 
@@ -388,7 +388,7 @@ async def test_a_new_launch_forgets_the_signals_and_keeps_the_totals(agent):
     await agent.wait(7)
     agent.hook("Stop")
     after = agent.start(launch="second")
-    assert (after.status, after.signals(), after.memory.unseen) == ("unknown", (None, []), False)
+    assert (after.status, after.signals(), after.activity.unseen) == ("unknown", (None, []), False)
     assert after.worked == 7
 
 

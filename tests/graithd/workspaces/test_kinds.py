@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from graithd.workspaces.changes import read_changes
-from graithd.workspaces.git import GitRunner
-from graithd.workspaces.git_dir import GitDir
+from graithd.workspaces.changes.uncommitted import read_changes
+from graithd.workspaces.git.git_dir import GitDir
+from graithd.workspaces.git.object_store import make_store, with_store
+from graithd.workspaces.git.repository import BaseBranch
+from graithd.workspaces.git.runner import GitRunner
 from graithd.workspaces.kinds.factory import open_checkout
-from graithd.workspaces.object_store import make_store, with_store
-from graithd.workspaces.repository import Base
 from graithd.workspaces.workspace import Repository, Workspace
 
 
@@ -60,7 +60,7 @@ def test_a_snapshot_is_readable_through_the_store_and_never_enters_the_repositor
 
 def test_the_base_and_new_commits_become_readable_in_the_checkout(world, checkout):
     world.commit(world.repo, "newer")
-    base, tree = Base("main", world.git("rev-parse", "HEAD")), checkout.workspace.path
+    base, tree = BaseBranch("main", world.git("rev-parse", "HEAD")), checkout.workspace.path
     assert world.git("rev-parse", asyncio.run(checkout.deliver_base(base)), cwd=tree) == base.commit
     repo, store = with_new_store(checkout, world)
     commit = asyncio.run(repo.run("commit-tree", "-m", "Merged", "-p", "HEAD", "HEAD^{tree}"))
@@ -72,7 +72,7 @@ def test_a_session_that_shares_a_checkout_never_removes_it(world, checkout):
     shared = opened(world, replace(checkout.workspace, kind="shared").for_sandbox())
     assert shared.git_dir == checkout.git_dir and not shared.workspace.has_private_refs
     assert asyncio.run(shared.create("", quiet)) == []
-    shared.trash(world.root / "trash", quiet).put_away()
+    shared.trash(world.root / "trash", quiet).move_to_trash()
     asyncio.run(shared.discard())
     assert world.git("branch", "--show-current", cwd=checkout.workspace.path) == "topic"
 

@@ -6,10 +6,10 @@ import subprocess
 
 import pytest
 
-from graithd.workspaces.changes import read_changes
-from graithd.workspaces.file_tree import check_whole, write_file_tree
-from graithd.workspaces.git import GitRunner
-from graithd.workspaces.object_store import make_store, with_store
+from graithd.workspaces.changes.snapshot import check_snapshot_complete, write_file_tree
+from graithd.workspaces.changes.uncommitted import read_changes
+from graithd.workspaces.git.object_store import make_store, with_store
+from graithd.workspaces.git.runner import GitRunner
 from protocol.errors import GraithError
 
 
@@ -20,7 +20,7 @@ def look(world, git=None):
 def snapshot(world, max_bytes=None):
     """Take a snapshot, assert that the repository is unchanged, and return each path's content."""
     before, store, changes = files_of(world.repo / ".git"), make_store(world.root), look(world)
-    check_whole(changes)
+    check_snapshot_complete(changes)
     git = with_store(GitRunner(world.env), store, world.repo / ".git")
     tree = asyncio.run(write_file_tree(git, str(world.repo), changes, store, max_bytes))
     assert files_of(world.repo / ".git") == before
@@ -72,7 +72,7 @@ def test_edits_that_git_is_told_to_skip_are_seen(world):
     assert look(world).paths == []
     write(world, "README", b"edited\n")
     first = look(world)
-    assert first.paths == first.withheld == ["README"]
+    assert first.paths == first.skip_worktree_edits == ["README"]
     write(world, "README", b"edited again\n")
     assert look(world).fingerprint != first.fingerprint
     assert snapshot(world) == {"README": b"edited again\n"}
@@ -105,7 +105,7 @@ def test_a_folder_that_cannot_be_opened_is_named(world):
     (world.repo / "locked").chmod(0)
     changes = look(world, GitRunner(world.env, lambda env, writable=(): [*world.wrapper]))
     with pytest.raises(GraithError, match="cannot read the files in locked/"):
-        check_whole(changes)
+        check_snapshot_complete(changes)
 
 
 def test_a_filter_that_fails_or_is_missing_fails_the_snapshot(world):

@@ -5,18 +5,18 @@ import functools
 from typing import TYPE_CHECKING
 
 from gr.agent.history.entries import Prompt
-from gr.agent.runtime import Run
+from gr.agent.runtime import Runtime
 from gr.agent.threads import in_thread
-from gr.agent.tools.base import Bench
-from gr.agent.tools.extension import Extension, Review
+from gr.agent.tools.base import ToolContext
+from gr.agent.tools.extension import CallReview, Extension
 from protocol.errors import GraithError, from_os_error
 
 if TYPE_CHECKING:
-    from gr.agent.extensions.checkpoints.store import Store
+    from gr.agent.extensions.checkpoints.store import CheckpointStore
 
 
 class Checkpoints(Extension):
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Runtime) -> None:
         self._run = run
         self._saving: asyncio.Task[None] | None = None
         self._last_warning = ""
@@ -26,13 +26,13 @@ class Checkpoints(Extension):
         return self._run.settings.checkpoints and self._run.options.save
 
     @functools.cached_property
-    def store(self) -> "Store":
-        from gr.agent.extensions.checkpoints.store import Store
-        from gr.agent.extensions.checkpoints.tree import Tree
+    def store(self) -> "CheckpointStore":
+        from gr.agent.extensions.checkpoints.store import CheckpointStore
+        from gr.agent.extensions.checkpoints.tree import CheckpointTree
 
-        return Store(Tree(self._run.workspace), self._run.policy.conceals)
+        return CheckpointStore(CheckpointTree(self._run.workspace), self._run.policy.conceals)
 
-    async def on_prompt(self, context: Bench, prompt: Prompt) -> str:
+    async def on_prompt(self, context: ToolContext, prompt: Prompt) -> str:
         """Start saving a checkpoint in the background.
 
         `before_turn` would miss a prompt that is queued during a turn.
@@ -43,11 +43,11 @@ class Checkpoints(Extension):
             self._saving = asyncio.create_task(self._save(self._saving, conversation.id, number, prompt.text))
         return ""
 
-    async def before_call(self, context: Bench, review: Review) -> Review:
+    async def before_call(self, context: ToolContext, review: CallReview) -> CallReview:
         await self._wait_until_saved()
         return review
 
-    async def before_stop(self, context: Bench, answer: str) -> str:
+    async def before_stop(self, context: ToolContext, answer: str) -> str:
         await self._wait_until_saved()
         return ""
 

@@ -10,8 +10,8 @@ import stat
 from pathlib import Path
 from typing import NamedTuple
 
-from gr.agent.extensions.checkpoints.store import SKIPPED, FileVersion, Store
-from gr.agent.extensions.checkpoints.tree import Tree
+from gr.agent.extensions.checkpoints.store import SKIPPED, CheckpointStore, FileVersion
+from gr.agent.extensions.checkpoints.tree import CheckpointTree
 from protocol.files import replacing
 
 
@@ -36,7 +36,7 @@ class RestorePlan(NamedTuple):
     skipped: list[str]
 
     @classmethod
-    def back_to(cls, checkpoint: int, store: Store) -> "RestorePlan":
+    def back_to(cls, checkpoint: int, store: CheckpointStore) -> "RestorePlan":
         """Compare a checkpoint with the store's latest scan.
 
         A path that was skipped at either time is left alone, so that a change to .gitignore does not make a
@@ -51,7 +51,7 @@ class RestorePlan(NamedTuple):
         ]
         return cls(changes, sorted(skipped))
 
-    def apply(self, store: Store) -> dict[str, str]:
+    def apply(self, store: CheckpointStore) -> dict[str, str]:
         """Restore the files. Return the reason for each file that could not be restored."""
         failures: dict[str, str] = {}
         to_write = [(name, now, then) for name, now, then in self.changes if then]
@@ -73,7 +73,7 @@ class RestorePlan(NamedTuple):
         return failures
 
 
-def _delete(tree: Tree, name: str) -> None:
+def _delete(tree: CheckpointTree, name: str) -> None:
     """Delete a file and the folders that this leaves empty, but never the working folder."""
     (path := tree.root / name).unlink(missing_ok=True)
     with contextlib.suppress(OSError):  # The folder is not empty.
@@ -81,7 +81,7 @@ def _delete(tree: Tree, name: str) -> None:
             path.rmdir()
 
 
-def _write(tree: Tree, name: str, mode: int, data: bytes, is_saved: bool) -> None:
+def _write(tree: CheckpointTree, name: str, mode: int, data: bytes, is_saved: bool) -> None:
     path = tree.root / name
     if not tree.is_symlink_free(os.path.dirname(name)):
         raise OSError(errno.ELOOP, "a link is in the way")

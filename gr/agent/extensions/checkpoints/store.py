@@ -14,11 +14,11 @@ from contextlib import AbstractContextManager
 from hashlib import sha256
 from typing import NamedTuple
 
-from gr.agent.data_dir import home
+from gr.agent.data_dir import agent_home
 from gr.agent.extensions.checkpoints.git_blobs import GitBlobReader, blob_id
-from gr.agent.extensions.checkpoints.tree import ListedFile, Tree
+from gr.agent.extensions.checkpoints.tree import CheckpointTree, ListedFile
 from gr.agent.history import transcript
-from gr.agent.history.database import opened, remove_unused
+from gr.agent.history.database import open_database, remove_unused
 from protocol.errors import GraithError
 
 RETENTION_DAYS, MAX_CHECKPOINTS = 14, 200
@@ -73,12 +73,12 @@ class _ScannedFile(NamedTuple):
     deflated: bytes = b""  # The compressed content is empty if git has the content.
 
 
-class Store:
+class CheckpointStore:
     """The checkpoints of one checkout. Every method blocks."""
 
-    def __init__(self, tree: Tree, is_secret: Callable[[str], bool]) -> None:
+    def __init__(self, tree: CheckpointTree, is_secret: Callable[[str], bool]) -> None:
         self.tree = tree
-        self.path = home() / "checkpoints" / f"{sha256(os.fsencode(tree.root)).hexdigest()[:16]}.sqlite"
+        self.path = agent_home() / "checkpoints" / f"{sha256(os.fsencode(tree.root)).hexdigest()[:16]}.sqlite"
         self._is_secret = is_secret
         self._scan_lock = threading.RLock()
         self._has_pruned = False
@@ -189,7 +189,7 @@ class Store:
         return _ScannedFile(name, version, listed.stamp, zlib.compress(data, 1))
 
     def _open(self) -> AbstractContextManager[sqlite3.Connection]:
-        return opened(self.path, _SCHEMA)
+        return open_database(self.path, _SCHEMA)
 
 
 def _prompt_key(number: int, text: str) -> str:

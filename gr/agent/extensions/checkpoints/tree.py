@@ -9,9 +9,9 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from gr.agent.data_dir import home
+from gr.agent.data_dir import agent_home
 from gr.agent.extensions.checkpoints.git_blobs import blob_ids_in_head
-from gr.agent.workspace import Workspace, real
+from gr.agent.workspace import AgentWorkspace, real_path
 from protocol.errors import GraithError
 from protocol.git import try_git
 from protocol.paths import tilde
@@ -19,7 +19,7 @@ from protocol.paths import tilde
 MAX_FILE_BYTES = 20 << 20
 # A file that changed within this many nanoseconds is always read again, since a second change within one tick
 # of a coarse clock would leave its timestamps the same.
-SETTLING = 2_000_000_000
+RECENT_CHANGE_NS = 2_000_000_000
 
 _SKIPPED_FOLDERS = {".hg", ".venv", "venv", "node_modules", "__pycache__"}
 
@@ -42,10 +42,10 @@ class TreeListing(NamedTuple):
     skipped: set[str]  # These files and folders exist, but are neither saved nor restored.
 
 
-class Tree:
+class CheckpointTree:
     """The files of the repository, or of the working folder if that is not in a repository."""
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: AgentWorkspace) -> None:
         self.folder = workspace.folder
         # A repository of dotfiles does not make a project of the whole home.
         self._in_git = (workspace.root / ".git").exists() and not _contains_home(workspace.root)
@@ -63,9 +63,9 @@ class Tree:
         ]
         if len(names) > limit.files:
             raise self._too_large(f"{limit.files:,} files")
-        files, size, settled = {}, 0, time.time_ns() - SETTLING
+        files, size, settled = {}, 0, time.time_ns() - RECENT_CHANGE_NS
         in_head = blob_ids_in_head(self.root) if self._in_git else {}
-        root, data_dir = f"{self.root}/", f"{real(home())}/"
+        root, data_dir = f"{self.root}/", f"{real_path(agent_home())}/"
         is_symlink_free = functools.cache(self.is_symlink_free)
         for name in names:
             try:
@@ -93,7 +93,7 @@ class Tree:
 
     def is_symlink_free(self, folder: str) -> bool:
         """Whether the path to a folder is free of symbolic links, which could lead out of the tree."""
-        return real(self.root / folder) == self.root / folder
+        return real_path(self.root / folder) == self.root / folder
 
     def read(self, name: str) -> tuple[int, bytes]:
         """Return a file's mode and content. The content of a symbolic link is its target."""
@@ -135,4 +135,4 @@ class Tree:
 
 
 def _contains_home(folder: Path) -> bool:
-    return real(Path.home()).is_relative_to(folder)
+    return real_path(Path.home()).is_relative_to(folder)

@@ -8,9 +8,9 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta
 
-from gr.agent.customization.named_agents import Persona
-from gr.agent.customization.search_path import named
-from gr.agent.extensions.delegation import daemon, git_transfer, orders, workers
+from gr.agent.customization.named_agents import NamedAgent
+from gr.agent.customization.search_path import look_up
+from gr.agent.extensions.delegation import daemon, git_transfer, worker_spec, workers
 from gr.agent.extensions.delegation.subagents import Subagent
 from gr.agent.extensions.delegation.take_work import TakeWork
 from gr.agent.extensions.delegation.task_pool import DelegatedTask, TaskPool
@@ -18,10 +18,10 @@ from gr.agent.extensions.delegation.worker_reports import WorkerReport, send_rep
 from gr.agent.extensions.delegation.workers import Worker
 from gr.agent.history.entries import Prompt
 from gr.agent.permissions.policy import Access
-from gr.agent.runtime import Run
+from gr.agent.runtime import Runtime
 from gr.agent.threads import in_thread
-from gr.agent.tools.base import Bench, Offer, Output, Person, Tool, about
-from gr.agent.tools.extension import Review
+from gr.agent.tools.base import Person, Tool, ToolContext, ToolOffer, ToolOutput, about
+from gr.agent.tools.extension import CallReview
 from gr.agent.tools.schemas import offer
 from gr.agent.tools.sessions import run_gr
 from protocol.config.schema import Budget
@@ -69,17 +69,17 @@ class Task(Tool):
         numbered = (f"{number}. {prompt}" for number, prompt in enumerate(self.prompts, 1))
         return "\n".join([f"{self.subagent_type}: {len(self.prompts)} tasks", *numbered])
 
-    def access(self, context: Bench) -> Access:
+    def access(self, context: ToolContext) -> Access:
         persona = context.extensions[Delegation].persona(self.subagent_type)
         start = Access("start", name=persona.name)
         # Calls that need no approval can run side by side, as harmless calls do.
         is_free = persona.read_only or context.policy.judge("Task", start).action == "allow"
         return Access(name=persona.name) if is_free else start
 
-    def preview(self, context: Bench) -> str:
+    def preview(self, context: ToolContext) -> str:
         return "A worker edits a worktree of its own unasked. For all else it has this agent's rules."
 
-    async def run(self, context: Bench) -> Output:
+    async def run(self, context: ToolContext) -> ToolOutput:
         return await context.extensions[Delegation].delegate(context, self.subagent_type, self.prompts)
 
 
@@ -96,22 +96,25 @@ class Delegation(TaskPool):
 
     tools = Task, TakeWork
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Runtime) -> None:
         super().__init__(run.settings.max_workers)
         self.next_fleet = self._fleet = FleetOptions()
         self._run = run
         self._unreported: list[Worker] = []  # An interrupt has kept these workers' results from the model.
         self._prepare_lock = asyncio.Lock()
         self._detached_person: Person | None = None
-        if run.options.order:
-            run.persona = orders.decode_spec(run.options.order).persona
+        if run.options.worker_spec:
+            run.named_agent = worker_spec.decode_spec(run.options.worker_spec).persona
 
     @property
     def workers(self) -> list[Worker]:
         return [each for each in self.all_tasks if isinstance(each, Worker)]
 
-    def offers(self) -> list[Offer]:
-        task, personas = offer(Task), islice(self._run.library.personas.values(), MAX_LISTED_AGENTS)
+    def offers(self) -> list[ToolOffer]:
+        task, personas = (
+            offer(Task),
+            islice(self._run.customizations.named_agents.values(), MAX_LISTED_AGENTS),
+        )
         described = "\n".join([task.schema.description, *map(_describe_agent, personas)])
         return [
             task._replace(schema=task.schema._replace(description=described)),
@@ -125,11 +128,11 @@ class Delegation(TaskPool):
             return f"{counted(len(busy), 'agent')}, {waiting} waiting for you"
         return counted(len(busy), "agent") if busy else ""
 
-    def persona(self, name: str) -> Persona:
-        personas = self._run.library.personas
-        return personas.get(name) or named("agent", _CLAUDE_CODE_TYPES.get(name, name), personas)
+    def persona(self, name: str) -> NamedAgent:
+        personas = self._run.customizations.named_agents
+        return personas.get(name) or look_up("agent", _CLAUDE_CODE_TYPES.get(name, name), personas)
 
-    async def delegate(self, context: Bench, type: str, prompts: list[str]) -> Output:
+    async def delegate(self, context: ToolContext, type: str, prompts: list[str]) -> ToolOutput:
         run, persona = self._run, self.persona(type)
         model = persona.model or self._fleet.model or run.settings.worker_model
         model = str(run.model(model).choice) if model else context.conversation.setup.model
@@ -149,7 +152,7 @@ class Delegation(TaskPool):
             self._unreported += [each for each in batch if isinstance(each, Worker)]
             raise
 
-    async def _prepare(self, context: Bench) -> str:
+    async def _prepare(self, context: ToolContext) -> str:
         """Snapshot the files and make sure that a daemon is running. Return the commit that workers start
         from.
 
@@ -162,11 +165,11 @@ class Delegation(TaskPool):
             base = await in_thread(snapshot)
             if not session_token():
                 await self._start_daemon(context)
-            elif self._run.options.hosted and (dollars := (await daemon.ask(GetSession())).budget_usd):
+            elif self._run.options.in_session and (dollars := (await daemon.ask(GetSession())).budget_usd):
                 context.meter.limit_this_turn("session", Budget(dollars=dollars), from_now=False)
         return base
 
-    async def _start_daemon(self, context: Bench) -> None:
+    async def _start_daemon(self, context: ToolContext) -> None:
         """Start the daemon unless it is running.
 
         A daemon that has another config file is refused, since its workers would lack this agent's hooks.
@@ -175,11 +178,11 @@ class Delegation(TaskPool):
         flags = [f"--config={config}"] if config and config != Paths().config_in_force() else []
         await run_gr(context, *flags, "daemon", "start")
 
-    async def before_turn(self, context: Bench) -> None:
+    async def before_turn(self, context: ToolContext) -> None:
         self._fleet, self.next_fleet = self.next_fleet, FleetOptions()
         self.set_concurrency(self._fleet.concurrency or self._run.settings.max_workers)
         context.meter.limit_this_turn("fleet", self._fleet.budget or Budget(), from_now=True)
-        if self._run.options.order:
+        if self._run.options.worker_spec:
             context.meter.on_charge = lambda spent: send_report(WorkerReport(spent))
         # A worker of an unattended parent has nobody to ask in its first turn. Later turns are the person's.
         if self._run.options.unattended:
@@ -187,22 +190,22 @@ class Delegation(TaskPool):
         else:
             context.person = context.person or self._detached_person
 
-    async def on_prompt(self, context: Bench, prompt: Prompt) -> str:
+    async def on_prompt(self, context: ToolContext, prompt: Prompt) -> str:
         """Tell the model about the workers that an interrupt stopped."""
         unreported, self._unreported = self._unreported, []
         results = [each.result() for each in unreported if each.session and each.context is context]
         return "\n\n".join(["[graith] Your workers were stopped.", *results]) if results else ""
 
-    async def before_call(self, context: Bench, review: Review) -> Review:
-        if self._run.options.order:
+    async def before_call(self, context: ToolContext, review: CallReview) -> CallReview:
+        if self._run.options.worker_spec:
             send_report(WorkerReport(tool=review.call.tool))
         return review
 
-    async def before_stop(self, context: Bench, answer: str) -> str:
-        if self._run.options.order:
+    async def before_stop(self, context: ToolContext, answer: str) -> str:
+        if self._run.options.worker_spec:
             send_report(WorkerReport(answer=answer[:MAX_ANSWER_CHARS]))
         return ""
 
 
-def _describe_agent(persona: Persona) -> str:
+def _describe_agent(persona: NamedAgent) -> str:
     return f"- {persona.name}: {textwrap.shorten(persona.description, 200, placeholder='…')}"

@@ -8,16 +8,16 @@ from collections.abc import AsyncIterator
 from msgspec.structs import replace
 
 from gr.agent import events
-from gr.agent.budget import Meter
+from gr.agent.budget import BudgetMeter
 from gr.agent.context.instructions import Instructions
 from gr.agent.extensions.delegation.task_pool import DelegatedTask
 from gr.agent.history.conversation import Conversation
 from gr.agent.history.entries import Prompt
-from gr.agent.loop import Agent
-from gr.agent.models.choice import Choice
-from gr.agent.models.exchange import Usage
-from gr.agent.tool_runner import Calls
-from gr.agent.tools.base import Bench
+from gr.agent.loop import BuiltinAgent
+from gr.agent.models.choice import ModelChoice
+from gr.agent.models.exchange import TokenUsage
+from gr.agent.tool_runner import ToolRunner
+from gr.agent.tools.base import ToolContext
 from gr.agent.tools.catalog import SUBAGENT_TOOLS
 from gr.agent.tools.extension import Extension, Extensions
 from gr.agent.tools.toolbox import Toolbox
@@ -45,30 +45,32 @@ class Subagent(DelegatedTask):
         try:
             outcome = await agent.turn(Prompt(self.prompt, typed=False))
         finally:
-            await agent.bench.jobs.end_all()
+            await agent.context.jobs.end_all()
         self.answer = outcome.text
         if outcome.error:
             raise outcome.error
 
-    def _build_agent(self, meter: Meter) -> Agent:
+    def _build_agent(self, meter: BudgetMeter) -> BuiltinAgent:
         run, workspace = self.run, self.context.workspace
         # The shallow copy shares the parent's rules, also as they change.
         policy = copy.copy(self.context.policy)
         policy.read_only, policy.mode = True, "default" if policy.mode == "plan" else policy.mode
         added = run.settings.append_system_prompt, self.persona.prompt, _SUBAGENT_PROMPT
         settings = replace(run.settings, append_system_prompt="\n\n".join(filter(None, added)))
-        options = dataclasses.replace(run.options, settings=settings, hosted=False)
+        options = dataclasses.replace(run.options, settings=settings, in_session=False)
         parent_extensions = self.context.extensions.of_type(Extension)
         extensions = Extensions([each for each in parent_extensions if each.follows_subagents])
-        context = Bench(workspace, policy, Conversation(self.name, None), None, meter, extensions)
+        context = ToolContext(workspace, policy, Conversation(self.name, None), None, meter, extensions)
         instructions = Instructions(workspace, policy.conceals, options.instructions)
-        calls = Calls(context, Toolbox(context, SUBAGENT_TOOLS, self._allows_tool), instructions, self._relay)
-        return Agent(options, context, calls, instructions, self._relay, run.model(self.model))
+        calls = ToolRunner(
+            context, Toolbox(context, SUBAGENT_TOOLS, self._allows_tool), instructions, self._relay
+        )
+        return BuiltinAgent(options, context, calls, instructions, self._relay, run.model(self.model))
 
     def _allows_tool(self, tool: str) -> bool:
-        return self.persona.admits(tool) and self.run.persona.admits(tool)
+        return self.persona.has_tool(tool) and self.run.named_agent.has_tool(tool)
 
-    def _relay(self, event: events.Event) -> None:
+    def _relay(self, event: events.AgentEvent) -> None:
         """Show the subagent's tool calls and warnings in the parent's front end, under its name."""
         if isinstance(event, events.ToolStart | events.ToolEnd):
             self.activity = f"{event.name} {event.subject}"
@@ -77,21 +79,21 @@ class Subagent(DelegatedTask):
             self.run.emit(replace(event, display="") if is_quiet else event)
         elif isinstance(event, events.Retry):
             self.run.warn(f"{self.name}: {event.error.rstrip('.')}; trying again")
-        elif isinstance(event, events.Notice):
+        elif isinstance(event, events.AgentNotice):
             self.run.warn(f"{self.name}: {event.text}")
 
 
-class _SubagentMeter(Meter):
+class _SubagentMeter(BudgetMeter):
     """Charges a subagent's requests to its parent's budget, and limits their number.
 
     It measures no time, since the parent's clock is already running.
     """
 
-    def __init__(self, parent: Meter, turns: int) -> None:
+    def __init__(self, parent: BudgetMeter, turns: int) -> None:
         self.turns_left = self._turns = turns
         self._parent = parent
 
-    def charge(self, choice: Choice, usage: Usage) -> None:
+    def charge(self, choice: ModelChoice, usage: TokenUsage) -> None:
         self._parent.charge(choice, usage)
 
     def check(self, next_tokens: int) -> None:

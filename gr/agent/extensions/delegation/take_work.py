@@ -6,7 +6,7 @@ from gr.agent.extensions.delegation import daemon, git_transfer
 from gr.agent.extensions.delegation.task_pool import TaskPool
 from gr.agent.permissions.policy import Access
 from gr.agent.threads import in_thread
-from gr.agent.tools.base import Bench, Output, Tool, about
+from gr.agent.tools.base import Tool, ToolContext, ToolOutput, about
 from protocol.errors import GraithError
 from protocol.messages.sessions import GetSession
 from protocol.messages.work import PatchChunk, ReadDiff
@@ -31,7 +31,7 @@ class TakeWork(Tool):
     def is_concurrent(self) -> bool:
         return False
 
-    async def resolved(self, context: Bench) -> Tool:
+    async def resolved(self, context: ToolContext) -> Tool:
         session = await daemon.ask(GetSession(context.extensions[TaskPool].session_id_of(self.worker)))
         root = context.workspace.root
         if session.state in ("active", "approval", "question"):
@@ -60,13 +60,13 @@ class MergeWork(Tool):
     def subject(self) -> str:
         return f"the work of {self.worker}: {', '.join(self.paths)}"
 
-    def access(self, context: Bench) -> Access:
+    def access(self, context: ToolContext) -> Access:
         return Access("edit", [context.workspace.root / name for name in self.paths])
 
-    def preview(self, context: Bench) -> str:
+    def preview(self, context: ToolContext) -> str:
         return self.patch.decode(errors="replace")
 
-    async def run(self, context: Bench) -> Output:
+    async def run(self, context: ToolContext) -> ToolOutput:
         root = context.workspace.root
         try:
             conflicts = (
@@ -89,4 +89,4 @@ class MergeWork(Tool):
         if not self.omitted_binaries:
             context.extensions[TaskPool].mark_taken(self.session_id)
         written = [path for path in merged if path.is_file() and not path.is_symlink()]
-        return Output("\n".join(lines), len(lines) > 1, written=written)
+        return ToolOutput("\n".join(lines), len(lines) > 1, written=written)

@@ -4,9 +4,9 @@ import asyncio
 from dataclasses import dataclass
 from typing import Literal
 
-from gr.agent.customization.named_agents import Persona
-from gr.agent.runtime import Run
-from gr.agent.tools.base import Bench, Output
+from gr.agent.customization.named_agents import NamedAgent
+from gr.agent.runtime import Runtime
+from gr.agent.tools.base import ToolContext, ToolOutput
 from gr.agent.tools.extension import Extension
 from protocol.errors import GraithError, from_os_error
 from protocol.messages.sessions import Session
@@ -21,10 +21,10 @@ TaskState = Literal["queued", "working", "waiting", "done", "failed", "interrupt
 class DelegatedTask:
     """A task that has been handed to another agent, and its progress."""
 
-    run: Run
-    context: Bench  # This is the parent agent's context.
+    run: Runtime
+    context: ToolContext  # This is the parent agent's context.
     name: str
-    persona: Persona
+    persona: NamedAgent
     model: str
     prompt: str
     state: TaskState = "queued"
@@ -58,7 +58,7 @@ class TaskPool(Extension):
     def set_concurrency(self, limit: int) -> None:
         self._slots = asyncio.Semaphore(limit)
 
-    async def run_all(self, batch: list[DelegatedTask]) -> Output:
+    async def run_all(self, batch: list[DelegatedTask]) -> ToolOutput:
         """Run tasks concurrently and return their combined results. A failure does not stop the others."""
         self.all_tasks += batch
         tasks = [*map(self._start, batch)]
@@ -74,7 +74,7 @@ class TaskPool(Extension):
         if len(batch) > 1:
             results = [f"## Task {number}\n{text}" for number, text in enumerate(results, 1)]
         shown = "\n".join(f"{each.name}: {each.failure or each.state}" for each in batch)
-        return Output("\n\n".join(results), all(each.failure for each in batch), shown)
+        return ToolOutput("\n\n".join(results), all(each.failure for each in batch), shown)
 
     def session_id_of(self, name: str) -> str:
         """Return the session id of the worker that was created with this name, or else the name itself.

@@ -9,8 +9,8 @@ from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, replace
 
 from gr.agent import events
-from gr.agent.customization.named_agents import Persona
-from gr.agent.extensions.delegation import daemon, orders
+from gr.agent.customization.named_agents import NamedAgent
+from gr.agent.extensions.delegation import daemon, worker_spec
 from gr.agent.extensions.delegation.task_pool import DelegatedTask
 from gr.agent.extensions.delegation.worker_reports import ReportReader, WorkerReport, WorkerStatus
 from gr.agent.permissions.tool_traits import delegating_tools
@@ -31,9 +31,9 @@ def name_for(prompt: str) -> str:
     return f"{words[:20].rstrip('-') or 'task'}-{os.urandom(3).hex()[:5]}"
 
 
-def _restrict_tools(child: Persona, parent: Persona) -> Persona:
+def _restrict_tools(child: NamedAgent, parent: NamedAgent) -> NamedAgent:
     """Return the child's definition with only the tools that its parent may use too."""
-    tools = (*filter(parent.admits, child.tools), *filter(child.admits, parent.tools))
+    tools = (*filter(parent.has_tool, child.tools), *filter(child.has_tool, parent.tools))
     if not tools and child.tools:
         raise GraithError("forbidden", f"{child.name} has only tools that {parent.name} lacks")
     return replace(child, tools=tools, path=None)
@@ -87,18 +87,18 @@ class Worker(DelegatedTask):
             lines.append("It began at your last commit, and did not have your uncommitted work.")
         return "\n\n".join(filter(None, ["\n".join(lines), super().result()]))
 
-    def _spec(self) -> orders.WorkerSpec:
+    def _spec(self) -> worker_spec.WorkerSpec:
         run, policy, workspace = self.run, self.context.policy, self.context.workspace
-        return orders.WorkerSpec(
-            version=orders.VERSION,
-            persona=_restrict_tools(self.persona, run.persona),
+        return worker_spec.WorkerSpec(
+            version=worker_spec.VERSION,
+            persona=_restrict_tools(self.persona, run.named_agent),
             # The worker may edit unasked, since its edits reach the parent's files only through `TakeWork`,
             # which is judged as an edit.
             mode="bypassPermissions" if policy.mode == "bypassPermissions" else "acceptEdits",
             allowed=[*map(str, policy.grants.allowed)],
             denied=[*map(str, policy.grants.denied), *delegating_tools()],
             shell_sandbox=run.settings.shell_sandbox,
-            budget=self.context.meter.left(),
+            budget=self.context.meter.remaining(),
             effort=run.settings.effort,
             plugins=run.settings.plugins,
             folder=str(workspace.folder.relative_to(workspace.root)),
@@ -113,7 +113,7 @@ class Worker(DelegatedTask):
             environment=Environment.current(),
             repo=str(self.context.workspace.root),
             # Use the parent's own entry in the config, to get its variables and its sandbox.
-            agent=os.environ["GRAITH_AGENT_TYPE"] if self.run.options.hosted else BUILTIN,
+            agent=os.environ["GRAITH_AGENT_TYPE"] if self.run.options.in_session else BUILTIN,
             base=self.base,
             prompt=self.prompt,
             model=self.model,

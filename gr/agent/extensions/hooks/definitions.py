@@ -8,12 +8,12 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
-from gr.agent.customization.plugins import ROOT, read_json
-from gr.agent.permissions.rules import Rule
-from gr.agent.permissions.shell import parse
+from gr.agent.customization.plugins import PLUGIN_ROOT_VARIABLE, read_json
+from gr.agent.permissions.rules import PermissionRule
+from gr.agent.permissions.shell_parser import parse_shell
 from gr.agent.permissions.tool_traits import canonical_name, traits_of
-from gr.agent.runtime import Run
-from protocol.config.load import nearest
+from gr.agent.runtime import Runtime
+from protocol.config.load import did_you_mean
 from protocol.config.schema import HookGroup
 from protocol.errors import GraithError
 from protocol.paths import default_config, tilde
@@ -47,7 +47,7 @@ class HookDefinition(NamedTuple):
     command: str
     timeout: float
     env: dict[str, str]
-    condition: Rule | None
+    condition: PermissionRule | None
     in_background: bool
 
     def lists_by_name(self, subject: str) -> bool:
@@ -72,22 +72,25 @@ class HookDefinition(NamedTuple):
         """
         if not (rule := self.condition) or rule.denies_all_of(tool):
             return True
-        if not rule.narrows(tool):
+        if not rule.has_pattern_for(tool):
             return False
         if traits_of(tool).effect == "shell":
-            return any(map(rule.denies, parse(str(tool_input.get("command"))).commands))
+            return any(map(rule.denies, parse_shell(str(tool_input.get("command"))).commands))
         return "file_path" not in tool_input or rule.denies_path(str(tool_input["file_path"]), folder)
 
 
-def load_hooks(run: Run) -> list[HookDefinition]:
+def load_hooks(run: Runtime) -> list[HookDefinition]:
     """Return all the hooks.
 
     A faulty file is an error, since going on without a guard is worse than stopping.
     """
     hooks = [*_parse_table("your config", msgspec.to_builtins(run.settings.hooks), {}, run.warn)]
     files = {default_config().parent / "hooks.json": dict[str, str]()}
-    for plugin in run.library.plugins:
-        files |= {path: {ROOT: str(plugin.folder)} for path in plugin.places("hooks", "hooks/hooks.json")}
+    for plugin in run.customizations.plugins:
+        files |= {
+            path: {PLUGIN_ROOT_VARIABLE: str(plugin.folder)}
+            for path in plugin.paths_for("hooks", "hooks/hooks.json")
+        }
     for path, env in files.items():
         content = read_json(path, dict[str, Any]) or {}
         if not isinstance(table := content.get("hooks", content) or {}, dict):
@@ -100,7 +103,7 @@ def _parse_table(
     source: str, table: dict[str, Any], env: dict[str, str], warn: Callable[[str], None]
 ) -> Iterator[HookDefinition]:
     if unknown := [event for event in table if event not in EVENTS]:
-        hints = filter(None, (nearest(event, EVENTS, 0.8) for event in unknown))
+        hints = filter(None, (did_you_mean(event, EVENTS, 0.8) for event in unknown))
         warn("; ".join([f"graith never runs the hooks for {', '.join(unknown)} in {source}", *hints]))
     for event in EVENTS:
         try:
@@ -121,7 +124,7 @@ def _parse_hook(event: str, matcher: str, entry: _HookEntry, env: dict[str, str]
     command = (
         entry.command if entry.args is None else " ".join(map(_quote_argument, [entry.command, *entry.args]))
     )
-    condition = Rule.parse(entry.condition) if entry.condition else None
+    condition = PermissionRule.parse(entry.condition) if entry.condition else None
     return HookDefinition(event, matcher, command, entry.timeout, env, condition, entry.in_background)
 
 

@@ -15,11 +15,11 @@ from gr.agent.extensions.formatters import report_external_change
 from gr.agent.extensions.hooks.definitions import HookDefinition, load_hooks
 from gr.agent.extensions.hooks.runner import HookResponse, run_hook
 from gr.agent.history.conversation import Conversation
-from gr.agent.history.entries import Call, Prompt
-from gr.agent.permissions.policy import Verdict
-from gr.agent.runtime import Run
-from gr.agent.tools.base import Bench, Output, Proposal
-from gr.agent.tools.extension import Extension, Review
+from gr.agent.history.entries import Prompt, ToolCall
+from gr.agent.permissions.policy import PermissionVerdict
+from gr.agent.runtime import Runtime
+from gr.agent.tools.base import ApprovalRequest, ToolContext, ToolOutput
+from gr.agent.tools.extension import CallReview, Extension
 from protocol.errors import GraithError
 
 MAX_STOP_BLOCKS = 8  # Stop hooks may send the agent back this many times in one turn.
@@ -31,7 +31,7 @@ HookInput = dict[str, Any]
 class Hooks(Extension):
     follows_subagents = True
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Runtime) -> None:
         self._run = run
         self._conversation: Conversation | None = None
         # The source of a SessionStart that has yet to finish, as when Esc has cut it short.
@@ -44,12 +44,12 @@ class Hooks(Extension):
     def definitions(self) -> list[HookDefinition]:
         return load_hooks(self._run)
 
-    async def before_turn(self, context: Bench) -> None:
+    async def before_turn(self, context: ToolContext) -> None:
         if not (self.definitions and self._is_main(context)):
             return
         self._stop_blocks, self._stop_reason = 0, ""
         if (last := self._conversation) is not context.conversation:
-            source = "resume" if context.conversation.record else "clear" if last else "startup"
+            source = "resume" if context.conversation.all_messages else "clear" if last else "startup"
             if last:
                 await self._fire_session_end(source)
             self._conversation, self._pending_start = context.conversation, source
@@ -57,7 +57,7 @@ class Hooks(Extension):
             await self._fire_session_start(context, self._pending_start)
             self._pending_start = ""
 
-    async def on_prompt(self, context: Bench, prompt: Prompt) -> str:
+    async def on_prompt(self, context: ToolContext, prompt: Prompt) -> str:
         replies = (
             await self._fire("UserPromptSubmit", None, prompt=prompt.text) if self._is_main(context) else []
         )
@@ -66,15 +66,15 @@ class Hooks(Extension):
         await self.before_step(context)
         return _added_context(replies)
 
-    async def before_step(self, context: Bench) -> None:
+    async def before_step(self, context: ToolContext) -> None:
         if self._stop_reason:
             raise GraithError("hook", f"a hook stopped the agent: {self._stop_reason}")
 
-    async def before_call(self, context: Bench, review: Review) -> Review:
+    async def before_call(self, context: ToolContext, review: CallReview) -> CallReview:
         edited = review.access.paths if review.access.kind == "edit" else []
         replies, others = await self._fire_for_call("PreToolUse", review.call, edited)
         if blocked_by := _block_reason(replies + others) or self._stop_reason:
-            return review._replace(verdict=Verdict("deny", f"A hook denies this: {blocked_by}"))
+            return review._replace(verdict=PermissionVerdict("deny", f"A hook denies this: {blocked_by}"))
         for reply in replies:
             if reply.specific.updated_input is not None:
                 review = review._replace(
@@ -83,17 +83,17 @@ class Hooks(Extension):
         for reply in replies + others:
             if reply.specific.permission_decision == "ask":
                 reason = f"A hook asks. {reply.specific.permission_decision_reason}".strip()
-                return review._replace(verdict=Verdict("ask", reason))
+                return review._replace(verdict=PermissionVerdict("ask", reason))
         if any(reply.allows for reply in replies):
-            return review._replace(verdict=Verdict("allow"))
+            return review._replace(verdict=PermissionVerdict("allow"))
         return review
 
-    async def before_asking(self, context: Bench, proposal: Proposal) -> None:
+    async def before_asking(self, context: ToolContext, proposal: ApprovalRequest) -> None:
         """Fire the Notification hooks in the background, so that the dialog does not wait for them."""
         kind, message = "permission_prompt", f"graith needs your permission to use {proposal.tool}"
         self._run_in_background(self._fire("Notification", kind, notification_type=kind, message=message))
 
-    async def after_call(self, context: Bench, call: Call, output: Output) -> None:
+    async def after_call(self, context: ToolContext, call: ToolCall, output: ToolOutput) -> None:
         response = {"success": True, "stdout": output.text, "stderr": ""}
         if output.written:
             response["filePath"] = str(output.written[0])
@@ -107,15 +107,15 @@ class Hooks(Extension):
         if added := _added_context(replies + others):
             output.text += f"\n{added}"
 
-    async def before_compaction(self, context: Bench, asked: bool) -> None:
+    async def before_compaction(self, context: ToolContext, asked: bool) -> None:
         if self._is_main(context):
             await self._fire("PreCompact", trigger := "manual" if asked else "auto", trigger=trigger)
 
-    async def after_compaction(self, context: Bench) -> None:
+    async def after_compaction(self, context: ToolContext) -> None:
         if context.conversation is self._conversation:
             await self._fire_session_start(context, "compact")
 
-    async def before_stop(self, context: Bench, answer: str) -> str:
+    async def before_stop(self, context: ToolContext, answer: str) -> str:
         if not self._is_main(context):
             return ""
         again = self._stop_blocks > 0
@@ -134,7 +134,7 @@ class Hooks(Extension):
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*self._background), EXIT_TIMEOUT)
 
-    async def _fire_session_start(self, context: Bench, source: str) -> None:
+    async def _fire_session_start(self, context: ToolContext, source: str) -> None:
         if note := _added_context(await self._fire("SessionStart", source, source=source)):
             context.conversation.add(Prompt(note, typed=False))
 
@@ -146,12 +146,12 @@ class Hooks(Extension):
         self._background.add(task := asyncio.create_task(work))
         task.add_done_callback(self._background.discard)
 
-    def _is_main(self, context: Bench) -> bool:
+    def _is_main(self, context: ToolContext) -> bool:
         """Whether the context is the main agent's. A subagent has its own copy of the policy."""
         return context.policy is self._run.policy
 
     async def _fire_for_call(
-        self, event: str, call: Call, edited: list[Path], **fields: Any
+        self, event: str, call: ToolCall, edited: list[Path], **fields: Any
     ) -> tuple[list[HookResponse], list[HookResponse]]:
         """Fire the hooks for a tool call, and return two lists of replies.
 

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from gr.agent.extensions.hooks.definitions import HookDefinition
-from gr.agent.programs import Finished, run_program
-from gr.agent.runtime import Run
+from gr.agent.programs import ProgramResult, run_program
+from gr.agent.runtime import Runtime
 from protocol.errors import GraithError
 
 BLOCKING_EXIT_CODE = 2
@@ -46,7 +46,7 @@ class HookResponse(msgspec.Struct, rename="camel"):
         return self.decision == "approve" or self.specific.permission_decision == "allow"
 
 
-async def run_hook(hook: HookDefinition, fields: dict[str, Any], run: Run) -> HookResponse:
+async def run_hook(hook: HookDefinition, fields: dict[str, Any], run: Runtime) -> HookResponse:
     """Run a hook with `fields` as JSON on its input. A hook that fails gives a warning and an empty reply."""
     argv = [shutil.which("bash") or "/bin/sh", "-c", hook.command]
     env = hook.env | {"CLAUDE_PROJECT_DIR": str(run.workspace.root)}
@@ -64,7 +64,7 @@ async def run_hook(hook: HookDefinition, fields: dict[str, Any], run: Run) -> Ho
     return reply
 
 
-def _parse_reply(done: Finished, event: str) -> HookResponse:
+def _parse_reply(done: ProgramResult, event: str) -> HookResponse:
     if done.code == BLOCKING_EXIT_CODE:
         return HookResponse(decision="block", reason=done.errors)
     if done.code:

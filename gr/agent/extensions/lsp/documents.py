@@ -14,7 +14,7 @@ from typing import Any
 from gr.agent.extensions.lsp.messages import Diagnostic, PublishedDiagnostics, parse_as, path_of
 from gr.agent.extensions.lsp.source_text import SourceText
 from gr.agent.threads import in_thread
-from gr.agent.workspace import listed_files, real
+from gr.agent.workspace import listed_files, real_path
 from protocol.errors import GraithError
 
 MAX_OPEN = 50
@@ -122,7 +122,7 @@ class DocumentSync:
             document.has_published.set()
 
     def _is_served(self, path: Path) -> bool:
-        return path.suffix.lower() in self._languages and real(path) == path
+        return path.suffix.lower() in self._languages and real_path(path) == path
 
     def _send(self, path: Path) -> None:
         source, document = SourceText.read(path), self._open.get(path)

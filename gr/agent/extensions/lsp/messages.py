@@ -10,7 +10,7 @@ from urllib.parse import unquote_to_bytes, urlsplit
 
 import msgspec
 
-from gr.agent.workspace import real
+from gr.agent.workspace import real_path
 from protocol.errors import GraithError
 
 ERROR = 1
@@ -103,4 +103,4 @@ def parse_as(answer: Any, expected: type[_Parsed]) -> _Parsed:
 def path_of(uri: str) -> Path | None:
     """Return the real path of a `file:` URI, or None for any other URI, such as that of a class in a jar."""
     parts = urlsplit(uri)
-    return real(Path(os.fsdecode(unquote_to_bytes(parts.path)))) if parts.scheme == "file" else None
+    return real_path(Path(os.fsdecode(unquote_to_bytes(parts.path)))) if parts.scheme == "file" else None

@@ -15,9 +15,9 @@ from gr.agent.extensions.lsp.results import ResultFormatter
 from gr.agent.extensions.lsp.source_text import SourceText
 from gr.agent.extensions.lsp.tools import LspTool, SymbolName
 from gr.agent.threads import in_thread
-from gr.agent.tools.base import Bench, Output, Tool
-from gr.agent.tools.changes import Changes
-from gr.agent.tools.editing import Editor
+from gr.agent.tools.base import Tool, ToolContext, ToolOutput
+from gr.agent.tools.editing import EditTool
+from gr.agent.tools.staged_changes import StagedChanges
 from protocol.errors import GraithError
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class LspRename(LspTool):
     def subject(self) -> str:
         return f"{self.symbol} to {self.new_name}"
 
-    async def resolved(self, context: Bench) -> Tool:
+    async def resolved(self, context: ToolContext) -> Tool:
         if (start := await super().resolved(context)) is not self:
             return start
         session, path = await self.open_file(context)
@@ -61,7 +61,9 @@ class LspRename(LspTool):
             paths |= edits.keys()
         if session.is_busy:
             raise GraithError("busy", "the server is still indexing, and would miss some uses", "try again")
-        texts = {context.workspace.show(x): (sources[x].text, sources[x].edited(edits[x])) for x in edits}
+        texts = {
+            context.workspace.display_path(x): (sources[x].text, sources[x].edited(edits[x])) for x in edits
+        }
         for name, (before, after) in texts.items():
             if not before.isascii() and self.garbles(before, after):
                 cause = f"nothing was changed, since the server's edits would garble {name}"
@@ -72,10 +74,10 @@ class LspRename(LspTool):
         unchanged = (
             each for each in sorted(paths - edits.keys()) if not ResultFormatter(context).refusal(each)
         )
-        return RenameEdit(texts, [*map(context.workspace.show, islice(unchanged, MAX_LISTED_FILES))])
+        return RenameEdit(texts, [*map(context.workspace.display_path, islice(unchanged, MAX_LISTED_FILES))])
 
     async def _find_definition(
-        self, context: Bench, session: "LspSession", path: Path
+        self, context: ToolContext, session: "LspSession", path: Path
     ) -> tuple[Path, messages.Position]:
         """Return the file and position at which to ask for the rename.
 
@@ -94,9 +96,8 @@ class LspRename(LspTool):
         origin = next(filter(session.documents.is_project_file, definitions), None)
         _check_readable(context, origin or min(definitions))
         if not origin:
-            cause = (
-                f"{self.symbol} is defined outside the project, in {context.workspace.show(min(definitions))}"
-            )
+            place = context.workspace.display_path(min(definitions))
+            cause = f"{self.symbol} is defined outside the project, in {place}"
             raise GraithError("unsupported", cause, "if that file may change, rename it there")
         await session.documents.sync([origin])
         return origin, definitions[origin]
@@ -109,7 +110,7 @@ class LspRename(LspTool):
         old, new, names = map(_words, [before, after, f"{self.symbol} {self.new_name} as"])
         return bool(((old - new) + (new - old)).keys() - names.keys())
 
-    async def _edits(self, context: Bench, session: "LspSession", path: Path, at: object) -> _Edits:
+    async def _edits(self, context: ToolContext, session: "LspSession", path: Path, at: object) -> _Edits:
         answer = await session.request("rename", path, position=at, newName=self.new_name)
         edit, edits = parse_as(answer or {}, messages.WorkspaceEdit), _Edits()
         changes = [(each.text_document, each.edits) for each in edit.document_changes or []]
@@ -127,7 +128,7 @@ class LspRename(LspTool):
         return dict(sorted(edits.items()))
 
 
-def _check_readable(context: Bench, path: Path) -> None:
+def _check_readable(context: ToolContext, path: Path) -> None:
     if ResultFormatter(context).refusal(path):
         raise GraithError("forbidden", "nothing was changed, since a file that may not be read uses it")
 
@@ -136,7 +137,7 @@ def _words(text: str) -> Counter[str]:
     return Counter(re.findall(r"\w+", text))
 
 
-class RenameEdit(Editor):
+class RenameEdit(EditTool):
     """Writes the edits that `LspRename` has worked out. The rules and hooks for Edit apply."""
 
     texts: dict[str, tuple[str, str]]  # Each file's text before and after the rename.
@@ -145,10 +146,10 @@ class RenameEdit(Editor):
     judged_as = "Edit"
 
     @property
-    def names(self) -> list[str]:
+    def file_names(self) -> list[str]:
         return [*self.texts]
 
-    def stage(self, changes: Changes) -> None:
+    def stage(self, changes: StagedChanges) -> None:
         for name, (before, after) in self.texts.items():
             if (file := changes.open(name)).text != before:
                 raise GraithError(
@@ -156,7 +157,7 @@ class RenameEdit(Editor):
                 )
             file.text = after
 
-    async def run(self, context: Bench) -> Output:
+    async def run(self, context: ToolContext) -> ToolOutput:
         output = await super().run(context)
         if self.unchanged:
             output.text += (

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from gr.agent.context.excerpts import cut
+from gr.agent.context.excerpts import truncate_line
 from gr.agent.extensions.lsp.messages import (
     ERROR,
     SEVERITIES,
@@ -17,7 +17,7 @@ from gr.agent.extensions.lsp.messages import (
 )
 from gr.agent.extensions.lsp.source_text import SourceText
 from gr.agent.permissions.policy import Access
-from gr.agent.tools.base import Bench
+from gr.agent.tools.base import ToolContext
 from protocol.errors import GraithError
 
 MAX_LINE_CHARS = 200
@@ -27,7 +27,7 @@ MAX_MESSAGE_CHARS = 500
 class ResultFormatter:
     """Formats one answer. It caches the files that it reads, so it must not be used for another."""
 
-    def __init__(self, context: Bench) -> None:
+    def __init__(self, context: ToolContext) -> None:
         self._context = context
         self.refusal = functools.cache(self._refusal)
         self._source = functools.cache(self._read)
@@ -60,15 +60,17 @@ class ResultFormatter:
     def problems(self, path: Path, diagnostics: list[Diagnostic]) -> Iterator[str]:
         for each in sorted(diagnostics, key=lambda each: (each.severity or ERROR, each.range.start.line)):
             if severity := SEVERITIES.get(each.severity or ERROR):
-                place = f"{self._context.workspace.show(path)}:{self._line(path, each.range.start)[0]}"
-                message = cut(" ".join(each.message.split()), MAX_MESSAGE_CHARS)
+                place = (
+                    f"{self._context.workspace.display_path(path)}:{self._line(path, each.range.start)[0]}"
+                )
+                message = truncate_line(" ".join(each.message.split()), MAX_MESSAGE_CHARS)
                 yield f"{place}: {severity}: {message}" + (f" [{each.code}]" if each.code else "")
 
     def _locate(self, location: Location) -> tuple[str, str]:
         if not (path := path_of(location.uri)):
-            return cut(location.uri, MAX_LINE_CHARS), ""
+            return truncate_line(location.uri, MAX_LINE_CHARS), ""
         number, text = self._line(path, location.range.start)
-        return f"{self._context.workspace.show(path)}:{number}", cut(text, MAX_LINE_CHARS)
+        return f"{self._context.workspace.display_path(path)}:{number}", truncate_line(text, MAX_LINE_CHARS)
 
     def _line(self, path: Path, position: Position) -> tuple[int, str]:
         source = self._source(path)
@@ -80,6 +82,6 @@ class ResultFormatter:
     def _read(self, path: Path) -> SourceText | None:
         """Read a file so as to quote it. A file outside the workspace gives None, since it needs approval."""
         try:
-            return SourceText.read(path) if self._context.workspace.holds(path) else None
+            return SourceText.read(path) if self._context.workspace.contains(path) else None
         except (GraithError, OSError):
             return None

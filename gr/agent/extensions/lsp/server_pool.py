@@ -12,10 +12,10 @@ from gr.agent.extensions.lsp.messages import ERROR, Diagnostic
 from gr.agent.extensions.lsp.results import ResultFormatter
 from gr.agent.extensions.lsp.server import ManagedLanguageServer
 from gr.agent.extensions.lsp.specs import load_specs
-from gr.agent.runtime import Run
-from gr.agent.tools.base import Bench
+from gr.agent.runtime import Runtime
+from gr.agent.tools.base import ToolContext
 from gr.agent.tools.extension import Extension
-from gr.agent.workspace import real
+from gr.agent.workspace import real_path
 from protocol.errors import GraithError
 
 if TYPE_CHECKING:
@@ -28,14 +28,14 @@ MAX_ERRORS = 10
 class ServerPool(Extension):
     """The language servers, by name. It is the part of the extension that the tools look up."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Runtime) -> None:
         self._run = run
         self._known_errors: dict[Path, Counter[str]] = {}
 
     @functools.cached_property
     def servers(self) -> dict[str, ManagedLanguageServer]:
         run = self._run
-        specs = load_specs(run.settings.language_servers, run.library.plugins, run.warn)
+        specs = load_specs(run.settings.language_servers, run.customizations.plugins, run.warn)
         return {name: ManagedLanguageServer(name, spec, run.workspace.folder) for name, spec in specs.items()}
 
     @property
@@ -47,16 +47,16 @@ class ServerPool(Extension):
             (each for each in self.servers.values() if path.suffix.lower() in each.spec.languages), None
         )
 
-    async def record_errors(self, context: Bench, paths: Iterable[Path]) -> None:
+    async def record_errors(self, context: ToolContext, paths: Iterable[Path]) -> None:
         """Remember the errors that files have before an edit, for `new_errors` to compare with."""
-        paths = [*map(real, paths)]
+        paths = [*map(real_path, paths)]
         found = await self._errors(context, [*filter(Path.is_file, paths)], refresh=False)
         for path in paths:
             self._known_errors.pop(path, None)
             if path in found or not path.exists():
                 self._known_errors[path] = Counter(each.message for each in found.get(path, []))
 
-    async def new_errors(self, context: Bench, paths: list[Path]) -> list[str]:
+    async def new_errors(self, context: ToolContext, paths: list[Path]) -> list[str]:
         """Describe the errors that files have gained since `record_errors`.
 
         Errors are compared by their messages, since an edit moves their lines.
@@ -73,13 +73,15 @@ class ServerPool(Extension):
             rows[MAX_ERRORS:] = ["(Lsp's diagnostics has more.)"]
         return rows
 
-    async def _errors(self, context: Bench, paths: list[Path], refresh: bool) -> dict[Path, list[Diagnostic]]:
+    async def _errors(
+        self, context: ToolContext, paths: list[Path], refresh: bool
+    ) -> dict[Path, list[Diagnostic]]:
         """Return the errors in each of the files that a running server diagnoses in time."""
         found: dict[Path, list[Diagnostic]] = {}
         paths = [
             path
             for path in paths
-            if context.workspace.holds(path) and not ResultFormatter(context).refusal(path)
+            if context.workspace.contains(path) and not ResultFormatter(context).refusal(path)
         ]
 
         async def diagnose(session: "LspSession", path: Path) -> None:

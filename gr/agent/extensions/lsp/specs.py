@@ -9,8 +9,8 @@ from typing import Annotated, Any
 
 import msgspec
 
-from gr.agent.customization.plugins import ROOT, Plugin, read_json
-from protocol.config.load import nearest
+from gr.agent.customization.plugins import PLUGIN_ROOT_VARIABLE, Plugin, read_json
+from protocol.config.load import did_you_mean
 from protocol.config.schema import LanguageServer
 from protocol.errors import GraithError
 from protocol.paths import tilde
@@ -109,7 +109,7 @@ def load_specs(
                 base, command=[program, *command[1:]], languages=languages, is_configured=True
             )
         elif not entry.disabled:
-            hint = nearest(name, known) or "give it a command and extensions"
+            hint = did_you_mean(name, known) or "give it a command and extensions"
             warn(f"the language server {name} is left out: there is no preset of that name; {hint}")
     found |= {name: spec for name, spec in added.items() if name not in found}
     for name, spec in PRESETS.items():
@@ -132,13 +132,13 @@ def _from_plugins(plugins: list[Plugin], warn: Callable[[str], None]) -> Iterato
 
 def _from_plugin(server: _PluginServer, root: str) -> LspServerSpec:
     def expand(text: str) -> str:
-        return text.replace(f"${{{ROOT}}}", root)
+        return text.replace(f"${{{PLUGIN_ROOT_VARIABLE}}}", root)
 
     return LspServerSpec(
         [*map(expand, [server.command, *server.args])],
         {extension.lower(): language for extension, language in server.extension_to_language.items()},
         server.initialization_options,
         server.settings,
-        {ROOT: root} | {name: expand(value) for name, value in server.env.items()},
+        {PLUGIN_ROOT_VARIABLE: root} | {name: expand(value) for name, value in server.env.items()},
         server.startup_timeout / 1000,
     )

@@ -14,8 +14,8 @@ from gr.agent.extensions.lsp.server_pool import ServerPool
 from gr.agent.permissions.policy import Access
 from gr.agent.permissions.tool_traits import Effect
 from gr.agent.threads import in_thread
-from gr.agent.tools.base import Bench, Output, Tool, about
-from gr.agent.workspace import real
+from gr.agent.tools.base import Tool, ToolContext, ToolOutput, about
+from gr.agent.workspace import real_path
 from protocol.errors import GraithError
 from protocol.text import counted
 
@@ -46,10 +46,10 @@ class StartLanguageServer(Tool):
     def subject(self) -> str:
         return f"{self.command}\nA language server can run this repository's code."
 
-    def access(self, context: Bench) -> Access:
+    def access(self, context: ToolContext) -> Access:
         return Access("call", name=f"language server {self.server}")
 
-    async def resolved(self, context: Bench) -> Tool:
+    async def resolved(self, context: ToolContext) -> Tool:
         context.extensions[ServerPool].servers[self.server].approved = True
         return self.then
 
@@ -67,10 +67,10 @@ class LspTool(Tool):
         """A call runs alone, since it may turn into a request for approval or an edit."""
         return False
 
-    def access(self, context: Bench) -> Access:
+    def access(self, context: ToolContext) -> Access:
         return Access("read", [context.workspace.path(self.file_path)])
 
-    async def resolved(self, context: Bench) -> Tool:
+    async def resolved(self, context: ToolContext) -> Tool:
         if (server := self._server(context)).approved:
             return self
         start = StartLanguageServer(server.name, server.spec.command_line, self)
@@ -80,11 +80,11 @@ class LspTool(Tool):
             raise GraithError("forbidden", f"the language server {server.name} may not start now", hint)
         return start
 
-    def _server(self, context: Bench) -> ManagedLanguageServer:
+    def _server(self, context: ToolContext) -> ManagedLanguageServer:
         path, pool = context.workspace.path(self.file_path), context.extensions[ServerPool]
         if refusal := ResultFormatter(context).refusal(path):
             raise GraithError("forbidden", refusal)
-        if not (server := pool.server_for(real(path))):
+        if not (server := pool.server_for(real_path(path))):
             served = sorted({each for server in pool.servers.values() for each in server.spec.languages})
             raise GraithError(
                 "unsupported", f"no language server is for {path.name}, only {' '.join(served)}"
@@ -92,8 +92,11 @@ class LspTool(Tool):
         path.stat()
         return server
 
-    async def open_file(self, context: Bench) -> tuple["LspSession", Path]:
-        session, path = await self._server(context).session(), real(context.workspace.path(self.file_path))
+    async def open_file(self, context: ToolContext) -> tuple["LspSession", Path]:
+        session, path = (
+            await self._server(context).session(),
+            real_path(context.workspace.path(self.file_path)),
+        )
         await session.documents.sync([path])
         return session, path
 
@@ -115,13 +118,13 @@ class Lsp(LspTool):
         place = f"{self.file_path}:{self.line}" if self.line else self.file_path
         return " ".join(filter(None, [self.operation, self.symbol, place]))
 
-    async def run(self, context: Bench) -> Output:
+    async def run(self, context: ToolContext) -> ToolOutput:
         session, path = await self.open_file(context)
         rows = await self._answer(session, path, ResultFormatter(context))
         text = "\n".join(rows) or "Nothing was found."
         if session.is_busy:
             text += "\n[The server is still indexing, so there may be more.]"
-        return Output(text, display=counted(len(rows), "line") if len(rows) > 3 else None)
+        return ToolOutput(text, display=counted(len(rows), "line") if len(rows) > 3 else None)
 
     async def _answer(self, session: "LspSession", path: Path, formatter: ResultFormatter) -> list[str]:
         if self.operation == "diagnostics":

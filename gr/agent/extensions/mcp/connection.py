@@ -20,7 +20,7 @@ from gr.agent.extensions.mcp.errors import causes, is_fatal, translate_error
 from gr.agent.extensions.mcp.listing import McpListing, RemoteTool
 from gr.agent.extensions.mcp.oauth import log_in
 from gr.agent.extensions.mcp.transports import HttpTransport, StdioTransport, open_monitored
-from gr.agent.tools.base import Output
+from gr.agent.tools.base import ToolOutput
 from protocol import __version__
 from protocol.errors import GraithError
 
@@ -93,7 +93,7 @@ class McpConnection:
     def stderr(self) -> str:
         return self._transport.stderr
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> Output:
+    async def call(self, tool: str, arguments: dict[str, Any]) -> ToolOutput:
         with self._translate_errors():
             output = results.from_call(await self._client.call_tool(tool, arguments))
         # The call may have added tools, which the model will want next.
@@ -101,11 +101,11 @@ class McpConnection:
             await self._fresh.wait()
         return output
 
-    async def list_resources(self) -> Output:
+    async def list_resources(self) -> ToolOutput:
         with self._translate_errors():
-            return Output("\n".join(await self._resources(MAX_PAGES)) or "(There are none.)")
+            return ToolOutput("\n".join(await self._resources(MAX_PAGES)) or "(There are none.)")
 
-    async def read_resource(self, uri: str) -> Output:
+    async def read_resource(self, uri: str) -> ToolOutput:
         with self._translate_errors():
             return results.from_contents((await self._client.read_resource(uri)).contents)
 

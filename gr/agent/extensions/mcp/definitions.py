@@ -11,10 +11,10 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from gr.agent.customization.plugins import ROOT, read_json
-from gr.agent.data_dir import Saved, Versioned
+from gr.agent.customization.plugins import PLUGIN_ROOT_VARIABLE, read_json
+from gr.agent.data_dir import SharedJsonFile, VersionedContent
 from gr.agent.extensions.mcp.names import tool_prefix
-from gr.agent.runtime import Run
+from gr.agent.runtime import Runtime
 from protocol.config.schema import Duration, McpServer
 from protocol.errors import GraithError
 from protocol.paths import tilde
@@ -25,12 +25,12 @@ MAX_FILE_BYTES = 256 << 10
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 
 
-class _ApprovalsFile(Versioned):
+class _ApprovalsFile(VersionedContent):
     # Each project has a list of digests, since its worktrees can define a server differently.
     projects: dict[str, list[str]] = {}
 
 
-_APPROVALS = Saved("mcp-approvals.json", _ApprovalsFile)
+_APPROVALS = SharedJsonFile("mcp-approvals.json", _ApprovalsFile)
 
 
 @dataclass
@@ -50,7 +50,7 @@ class McpDefinition:
 
     def expanded(self) -> McpServer:
         """Return the settings with `${NAME}` and `${NAME:-default}` filled in from the environment."""
-        plugin_env, raw = {ROOT: str(self.plugin)} if self.plugin else {}, self.raw
+        plugin_env, raw = {PLUGIN_ROOT_VARIABLE: str(self.plugin)} if self.plugin else {}, self.raw
         variables = os.environ | plugin_env
 
         def value_of(found: re.Match[str]) -> str:
@@ -113,7 +113,7 @@ class _ServerEntry(msgspec.Struct):
         return replace(settings, timeout=Duration(self.timeout / 1000)) if self.timeout > 0 else settings
 
 
-def load_definitions(run: Run) -> dict[str, McpDefinition]:
+def load_definitions(run: Runtime) -> dict[str, McpDefinition]:
     """Return the servers by name.
 
     If the tools of two servers would have the same prefix, the first server wins. The config is read first,
@@ -127,12 +127,12 @@ def load_definitions(run: Run) -> dict[str, McpDefinition]:
     return {each.name: each for each in kept.values()}
 
 
-def _from_all_sources(run: Run) -> Iterator[McpDefinition]:
+def _from_all_sources(run: Runtime) -> Iterator[McpDefinition]:
     folder, root = run.workspace.folder, run.workspace.root
     for name, settings in run.settings.mcp_servers.items():
         yield McpDefinition(name, settings, "your config", folder)
-    for plugin in run.library.plugins:
-        for path in plugin.places("mcpServers", PROJECT_FILE):
+    for plugin in run.customizations.plugins:
+        for path in plugin.paths_for("mcpServers", PROJECT_FILE):
             for name, settings in _read(path, run):
                 yield McpDefinition(name, settings, f"the plugin {plugin.name}", folder, plugin=plugin.folder)
     for name, settings in _read(root / PROJECT_FILE, run):
@@ -141,7 +141,7 @@ def _from_all_sources(run: Run) -> Iterator[McpDefinition]:
         )
 
 
-def _read(path: Path, run: Run) -> Iterator[tuple[str, McpServer]]:
+def _read(path: Path, run: Runtime) -> Iterator[tuple[str, McpServer]]:
     try:
         if os.path.isfile(path) and path.stat().st_size > MAX_FILE_BYTES:
             raise GraithError("too_large", f"{tilde(path)} is over the limit of 256 KiB")

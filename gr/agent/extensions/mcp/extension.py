@@ -6,8 +6,8 @@ import contextlib
 from gr.agent.extensions.mcp.definitions import load_definitions
 from gr.agent.extensions.mcp.names import tool_prefix
 from gr.agent.extensions.mcp.server import ManagedMcpServer, McpState
-from gr.agent.runtime import Run
-from gr.agent.tools.base import Bench, Offer
+from gr.agent.runtime import Runtime
+from gr.agent.tools.base import ToolContext, ToolOffer
 from gr.agent.tools.extension import Extension
 from protocol.text import counted
 
@@ -20,7 +20,7 @@ CONNECT_TIMEOUT, HEADLESS_CONNECT_TIMEOUT = (
 
 
 class McpServers(Extension):
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Runtime) -> None:
         self.servers: dict[str, ManagedMcpServer] = {}
         self._run = run
         self._has_waited = False
@@ -48,12 +48,12 @@ class McpServers(Extension):
                 self.servers[name] = ManagedMcpServer(definition, self._run.warn)
                 self.servers[name].start()
 
-    def offers(self) -> list[Offer]:
+    def offers(self) -> list[ToolOffer]:
         servers = self._visible
         deferred = sum(server.size for server in servers) > MAX_SCHEMA_CHARS
         return [each._replace(deferred=deferred) for server in servers for each in server.offers]
 
-    def briefing(self) -> str:
+    def system_prompt_text(self) -> str:
         servers = [server for server in self._visible if server.instructions]
         max_chars = min(MAX_INSTRUCTION_CHARS, MAX_TOTAL_INSTRUCTION_CHARS // max(len(servers), 1))
         return "\n\n".join(
@@ -66,7 +66,7 @@ class McpServers(Extension):
         down = self._in_state("failed", "needs login")
         return f"{counted(len(down), 'MCP server')} down" if down else ""
 
-    async def before_turn(self, context: Bench) -> None:
+    async def before_turn(self, context: ToolContext) -> None:
         if self._has_waited:
             return
         self._has_waited = True

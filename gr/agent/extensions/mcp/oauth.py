@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import msgspec
 from mcp.client import oauth
 
-from gr.agent.data_dir import Saved, Versioned
+from gr.agent.data_dir import SharedJsonFile, VersionedContent
 from gr.agent.threads import in_thread
 
 # A client that the person registers redirects here. The port is fixed, since many servers compare it too.
@@ -26,7 +26,7 @@ class _StoredToken(msgspec.Struct):
         return time.time() < (self.expires or math.inf)
 
 
-class _TokenFile(Versioned):
+class _TokenFile(VersionedContent):
     values: dict[str, _StoredToken] = {}
 
     def get(self, key: oauth.StoreKey) -> str | None:
@@ -35,7 +35,7 @@ class _TokenFile(Versioned):
 
 
 # The `.key` ending makes this a secret file, which no file tool opens.
-_TOKENS = Saved("mcp-tokens.key", _TokenFile)
+_TOKENS = SharedJsonFile("mcp-tokens.key", _TokenFile)
 
 
 class _TokenStore:

@@ -10,7 +10,7 @@ import mcp_types as types
 
 from gr.agent.context.contents import as_image, as_text
 from gr.agent.history.entries import Image
-from gr.agent.tools.base import Output
+from gr.agent.tools.base import ToolOutput
 from protocol.errors import GraithError
 
 MAX_IMAGES = 4
@@ -18,7 +18,7 @@ MAX_IMAGES = 4
 Content = types.ContentBlock | types.TextResourceContents | types.BlobResourceContents
 
 
-def from_call(result: types.CallToolResult) -> Output:
+def from_call(result: types.CallToolResult) -> ToolOutput:
     texts, structured = (
         [each.text for each in result.content if each.type == "text"],
         result.structured_content,
@@ -28,7 +28,7 @@ def from_call(result: types.CallToolResult) -> Output:
     return from_contents([*result.content, *added], result.is_error)
 
 
-def from_contents(contents: Sequence[Content], failed: bool = False) -> Output:
+def from_contents(contents: Sequence[Content], failed: bool = False) -> ToolOutput:
     lines, images = list[str](), list[Image]()
     for part in map(_convert, contents):
         if isinstance(part, str):
@@ -38,7 +38,7 @@ def from_contents(contents: Sequence[Content], failed: bool = False) -> Output:
             lines.append(f"(Image {len(images)}, {part.media_type}.)")
         else:
             lines.append(f"(An image is left out: the limit is {MAX_IMAGES}.)")
-    return Output("\n".join(lines).strip("\n") or "(No output.)", failed, images=images)
+    return ToolOutput("\n".join(lines).strip("\n") or "(No output.)", failed, images=images)
 
 
 def describe_resource(resource: types.Resource | types.ResourceTemplate) -> str:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Literal
 from gr.agent.extensions.mcp.definitions import McpDefinition
 from gr.agent.extensions.mcp.listing import McpListing
 from gr.agent.extensions.mcp.tools import McpRequest, offers_of
-from gr.agent.threads import importing, in_thread
-from gr.agent.tools.base import Offer, Output
+from gr.agent.threads import import_lock, in_thread
+from gr.agent.tools.base import ToolOffer, ToolOutput
 from protocol.errors import GraithError
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class ManagedMcpServer:
         self.state: McpState = "disabled"
         self.error = ""  # This is the latest error, from which the server may have recovered.
         # The tools and instructions outlast a lost connection, since the next call reconnects.
-        self.offers: list[Offer] = []
+        self.offers: list[ToolOffer] = []
         self.size = 0  # The size of the tools' schemas, in characters.
         self.instructions = ""
         self._warn = warn
@@ -77,7 +77,7 @@ class ManagedMcpServer:
         return self._connection
 
     def _load(self) -> "McpConnection":
-        with importing:
+        with import_lock:
             from gr.agent.extensions.mcp.connection import McpConnection
 
         return McpConnection(self.definition)
@@ -108,7 +108,7 @@ class ManagedMcpServer:
     def _down_message(self) -> str:
         return f"the MCP server {self.name} is not connected: {self.error or self.state}"
 
-    async def _send(self, request: McpRequest) -> Output:
+    async def _send(self, request: McpRequest) -> ToolOutput:
         """Make a request, and reconnect first if need be.
 
         A request that is cut off is not repeated, since it may have had its effect.

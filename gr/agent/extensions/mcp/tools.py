@@ -11,15 +11,15 @@ from gr.agent.extensions.mcp.names import parameter_names, tool_names
 from gr.agent.extensions.mcp.schemas import MAX_DESCRIPTION_CHARS, simplify_schema
 from gr.agent.models.exchange import ToolSchema
 from gr.agent.permissions.policy import Access
-from gr.agent.tools.base import Bench, Offer, Output, Tool
+from gr.agent.tools.base import Tool, ToolContext, ToolOffer, ToolOutput
 
 if TYPE_CHECKING:
     from gr.agent.extensions.mcp.connection import McpConnection
 
 MAX_SUBJECT_LINE = 100
 
-McpRequest = Callable[["McpConnection"], Awaitable[Output]]
-SendRequest = Callable[[McpRequest], Awaitable[Output]]
+McpRequest = Callable[["McpConnection"], Awaitable[ToolOutput]]
+SendRequest = Callable[[McpRequest], Awaitable[ToolOutput]]
 
 
 class McpCall(Tool):
@@ -38,10 +38,10 @@ class McpCall(Tool):
         each = [f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in self.arguments.items()]
         return (", " if sum(map(len, each)) <= MAX_SUBJECT_LINE else "\n").join(each)
 
-    def access(self, context: Bench) -> Access:
+    def access(self, context: ToolContext) -> Access:
         return Access("call", name=self.name) if self.needs_approval else Access()
 
-    async def run(self, context: Bench) -> Output:
+    async def run(self, context: ToolContext) -> ToolOutput:
         return await self.send(self.request)
 
 
@@ -54,7 +54,7 @@ class _ReadResourceArguments(msgspec.Struct):
 _LIST, _READ = "list resources", "read resource"
 
 
-def offers_of(server: str, listing: McpListing, send: SendRequest) -> list[Offer]:
+def offers_of(server: str, listing: McpListing, send: SendRequest) -> list[ToolOffer]:
     tools = {tool.name: tool for tool in listing.tools}
     names = tool_names(server, [*tools, _LIST, _READ])
     offers = [_tool(names[tool.name], tool, send) for tool in tools.values()]
@@ -63,7 +63,7 @@ def offers_of(server: str, listing: McpListing, send: SendRequest) -> list[Offer
     return offers
 
 
-def _tool(name: str, tool: RemoteTool, send: SendRequest) -> Offer:
+def _tool(name: str, tool: RemoteTool, send: SendRequest) -> ToolOffer:
     schema = simplify_schema(tool.parameters)
     safe_names = parameter_names(schema["properties"])
     original_names = {new: old for old, new in safe_names.items()}
@@ -77,11 +77,11 @@ def _tool(name: str, tool: RemoteTool, send: SendRequest) -> Offer:
         arguments = {original_names.get(key, key): value for key, value in given.items()}
         return McpCall(name, arguments, send, lambda connection: connection.call(tool.name, arguments))
 
-    return Offer(ToolSchema(name, tool.description.strip()[:MAX_DESCRIPTION_CHARS] or name, schema), read)
+    return ToolOffer(ToolSchema(name, tool.description.strip()[:MAX_DESCRIPTION_CHARS] or name, schema), read)
 
 
-def _list_resources(name: str, send: SendRequest) -> Offer:
-    return Offer(
+def _list_resources(name: str, send: SendRequest) -> ToolOffer:
+    return ToolOffer(
         ToolSchema(name, "List this server's resources, and templates for their URIs.", simplify_schema({})),
         lambda _: McpCall(
             name, {}, send, lambda connection: connection.list_resources(), needs_approval=False
@@ -89,10 +89,10 @@ def _list_resources(name: str, send: SendRequest) -> Offer:
     )
 
 
-def _read_resource(name: str, send: SendRequest) -> Offer:
+def _read_resource(name: str, send: SendRequest) -> ToolOffer:
     def read(given: dict[str, Any]) -> Tool:
         uri = msgspec.convert(given, _ReadResourceArguments).uri
         return McpCall(name, {"uri": uri}, send, lambda connection: connection.read_resource(uri))
 
     schema = {"type": "object", "properties": {"uri": {"type": "string"}}, "required": ["uri"]}
-    return Offer(ToolSchema(name, "Read one of this server's resources.", schema), read)
+    return ToolOffer(ToolSchema(name, "Read one of this server's resources.", schema), read)

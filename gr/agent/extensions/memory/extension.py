@@ -9,8 +9,8 @@ from msgspec import Meta
 
 from gr.agent.extensions.memory.store import MemoryStore, memory_root
 from gr.agent.permissions.policy import Access
-from gr.agent.runtime import Run
-from gr.agent.tools.base import Bench, Output, Tool, about
+from gr.agent.runtime import Runtime
+from gr.agent.tools.base import Tool, ToolContext, ToolOutput, about
 from gr.agent.tools.extension import Extension
 
 MAX_RESULTS = 5
@@ -33,7 +33,7 @@ class SearchMemory(Tool):
     def subject(self) -> str:
         return self.query
 
-    async def run(self, context: Bench) -> Output:
+    async def run(self, context: ToolContext) -> ToolOutput:
         store = MemoryStore(context.workspace.project)
         found = store.search(self.query)[:MAX_RESULTS]
         # Notes are given as JSON, so that a note cannot pass for graith's own words.
@@ -45,7 +45,7 @@ class SearchMemory(Tool):
         if others := [name for name in store.files if name not in names]:
             rows.append(f"Other notes: {json.dumps(others, ensure_ascii=False)}")
         lead = _PREFACE if found else "No note matches."
-        return Output("\n".join([lead, *rows]), display=", ".join(names) or lead)
+        return ToolOutput("\n".join([lead, *rows]), display=", ".join(names) or lead)
 
 
 class _MemoryChange(Tool):
@@ -69,11 +69,11 @@ class SaveMemory(_MemoryChange):
     def subject(self) -> str:
         return f"{self.name}: {self.text}"
 
-    def access(self, context: Bench) -> Access:
+    def access(self, context: ToolContext) -> Access:
         return Access("call", name=f"memory {self.name}") if self.replace else Access()
 
-    async def run(self, context: Bench) -> Output:
-        return Output(
+    async def run(self, context: ToolContext) -> ToolOutput:
+        return ToolOutput(
             f"Saved as {MemoryStore(context.workspace.project).save(self.text, self.name, self.replace)}."
         )
 
@@ -85,25 +85,25 @@ class DeleteMemory(_MemoryChange):
     def subject(self) -> str:
         return self.name
 
-    def access(self, context: Bench) -> Access:
+    def access(self, context: ToolContext) -> Access:
         return Access("call", name=f"memory {self.name}")
 
-    async def run(self, context: Bench) -> Output:
+    async def run(self, context: ToolContext) -> ToolOutput:
         note = MemoryStore(context.workspace.project).delete(self.name)
-        return Output("Deleted.", display=f"Deleted: {note.text}")
+        return ToolOutput("Deleted.", display=f"Deleted: {note.text}")
 
 
 class Memory(Extension):
     tools = SearchMemory, SaveMemory, DeleteMemory
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Runtime) -> None:
         self._run = run
 
     @property
     def store(self) -> MemoryStore:
         return MemoryStore(self._run.workspace.project)
 
-    def briefing(self) -> str:
+    def system_prompt_text(self) -> str:
         return _SYSTEM_PROMPT if self._had_notes else ""
 
     @functools.cached_property

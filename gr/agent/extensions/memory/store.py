@@ -7,9 +7,9 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from gr.agent.data_dir import home, locked, write_whole
+from gr.agent.data_dir import agent_home, data_lock, write_private
 from gr.agent.history.entries import storable
-from protocol.config.load import nearest
+from protocol.config.load import did_you_mean
 from protocol.errors import GraithError
 
 MAX_MEMORIES = 200
@@ -23,7 +23,7 @@ class MemoryNote(NamedTuple):
 
 
 def memory_root() -> Path:
-    return home() / "memory"
+    return agent_home() / "memory"
 
 
 class MemoryStore:
@@ -62,7 +62,7 @@ class MemoryStore:
             raise GraithError("usage", "there is nothing to remember")
         if len(text) > MAX_MEMORY_CHARS:
             raise GraithError("too_large", f"the memory is over the limit of {MAX_MEMORY_CHARS:,} characters")
-        with locked():
+        with data_lock():
             files = self.files
             if not name:
                 first = _slug(" ".join(text.split()[:4]))
@@ -74,16 +74,16 @@ class MemoryStore:
                 raise GraithError("exists", f"there is a memory {name} already", "replace it, or rename this")
             if not path.exists() and len(files) >= MAX_MEMORIES:
                 raise GraithError("limit", f"this repository has {MAX_MEMORIES} memories", "delete one first")
-            write_whole(path, f"{text}\n".encode())
+            write_private(path, f"{text}\n".encode())
         return name
 
     def get(self, name: str) -> MemoryNote:
         if name not in (files := self.files):
-            raise GraithError("not_found", f"there is no memory {name[:80]!r}", nearest(name, files))
+            raise GraithError("not_found", f"there is no memory {name[:80]!r}", did_you_mean(name, files))
         return _read(name, files[name])
 
     def delete(self, name: str) -> MemoryNote:
-        with locked():
+        with data_lock():
             note = self.get(name)
             self.files[name].unlink()
         return note

@@ -6,11 +6,11 @@ from typing import Any, cast, get_args
 
 from acp import schema
 
-from gr.agent.loop import Agent
+from gr.agent.loop import BuiltinAgent
 from gr.agent.models import choice
-from gr.agent.runtime import Run
+from gr.agent.runtime import Runtime
 from protocol.config.providers import PROVIDERS
-from protocol.config.schema import Builtin, Effort, PermissionMode
+from protocol.config.schema import BuiltinConfig, Effort, PermissionMode
 from protocol.errors import GraithError
 
 _MODES = {
@@ -22,25 +22,25 @@ _MODES = {
 _EFFORTS = {name: name.capitalize() for name in ("default", *get_args(Effort)[1:])}
 
 
-def session_state(agent: Agent) -> dict[str, Any]:
+def session_state(agent: BuiltinAgent) -> dict[str, Any]:
     """Return the menus for a session's response. Older editors know only `modes`, so that is sent too."""
     modes = [schema.SessionMode(id=id, name=name) for id, name in _modes().items()]
     return {
-        "modes": schema.SessionModeState(current_mode_id=agent.bench.policy.mode, available_modes=modes),
+        "modes": schema.SessionModeState(current_mode_id=agent.context.policy.mode, available_modes=modes),
         "config_options": menus(agent),
     }
 
 
-def menus(agent: Agent) -> list[schema.SessionConfigOptionSelect]:
+def menus(agent: BuiltinAgent) -> list[schema.SessionConfigOptionSelect]:
     settings, model = agent.options.settings, str(agent.model.choice)
     return [
-        _menu("mode", "mode", agent.bench.policy.mode, _modes()),
+        _menu("mode", "mode", agent.context.policy.mode, _modes()),
         _menu("model", "model", model, {name: name for name in sorted({model, *_models(settings)})}),
         _menu("effort", "thought_level", settings.effort or "default", _EFFORTS),
     ]
 
 
-def set_option(run: Run, agent: Agent, option: str, value: str) -> None:
+def set_option(run: Runtime, agent: BuiltinAgent, option: str, value: str) -> None:
     if option == "model":
         agent.model = run.model(value)
     elif option == "mode" and value in _MODES:
@@ -63,12 +63,12 @@ def _modes() -> dict[str, str]:
     return {id: name for id, name in _MODES.items() if id != "bypassPermissions" or os.geteuid()}
 
 
-def _models(settings: Builtin) -> list[str]:
+def _models(settings: BuiltinConfig) -> list[str]:
     """Return the models that the config names, and the default model of each provider that has a key."""
     keyed = (name for name, each in PROVIDERS.items() if not each.ambient and each.key_variables)
     usable, named = [], [choice.default_model(settings), *settings.models]
     for spec in *named, *keyed:
         with contextlib.suppress(GraithError):
-            if (chosen := choice.choose(spec, settings)).key or spec in named:
+            if (chosen := choice.choose_model(spec, settings)).key or spec in named:
                 usable.append(str(chosen))
     return usable

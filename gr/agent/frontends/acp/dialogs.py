@@ -13,11 +13,16 @@ from acp import schema
 from gr.agent.frontends.acp import tool_calls
 from gr.agent.frontends.acp.channel import EditorChannel, text_block
 from gr.agent.frontends.acp.updates import UpdateSender
-from gr.agent.permissions.policy import Scope
-from gr.agent.tools.base import Decision, Proposal
+from gr.agent.permissions.policy import ApprovalScope
+from gr.agent.tools.base import ApprovalDecision, ApprovalRequest
 from protocol.errors import GraithError
 
-_SCOPES: dict[str, Scope] = {"once": "once", "session": "session", "project": "project", "all": "everywhere"}
+_SCOPES: dict[str, ApprovalScope] = {
+    "once": "once",
+    "session": "session",
+    "project": "project",
+    "all": "everywhere",
+}
 _Reply = TypeVar("_Reply")
 
 
@@ -27,12 +32,12 @@ class EditorDialogs:
     updates: UpdateSender
     interrupt: Callable[[], None]
 
-    async def approve(self, proposal: Proposal) -> Decision:
+    async def approve(self, proposal: ApprovalRequest) -> ApprovalDecision:
         options = [_option("once", "Allow once"), _option("session", "Allow in this session", "allow_always")]
         if rules := ", ".join(map(str, proposal.rules)):
             options.append(_option("project", f"Always allow {rules} in this project", "allow_always"))
             options.append(_option("all", f"Always allow {rules} everywhere", "allow_always"))
-        diffs = [*tool_calls.diffs(proposal.diff, self.updates.agent.bench.workspace)]
+        diffs = [*tool_calls.diffs(proposal.diff, self.updates.agent.context.workspace)]
         title = f"{proposal.tool} {proposal.subject}".strip()
         # Repeat the subject verbatim, since an editor may cut a title short or draw it as Markdown. A preview
         # that is not a diff is shown verbatim too.
@@ -45,7 +50,7 @@ class EditorDialogs:
         with contextlib.nullcontext(running) if running else self._placeholder_call(title) as id:
             call = schema.ToolCallUpdate(tool_call_id=id, title=title, content=[*content, *diffs])
             chosen = await self._pick(call, [*options, _option("deny", "Deny", "reject_once")])
-        return Decision(_SCOPES.get(chosen))
+        return ApprovalDecision(_SCOPES.get(chosen))
 
     async def answer(self, question: str, options: list[str], about: str = "") -> str:
         if about:

@@ -6,13 +6,13 @@ from urllib.parse import unquote, urlsplit
 
 from acp import schema
 
-from gr.agent.context.attachments import LARGEST_ATTACHMENT, MOST_IMAGES, prompt_with_files
+from gr.agent.context.attachments import MAX_ATTACHMENT_BYTES, MAX_IMAGES, prompt_with_files
 from gr.agent.context.contents import as_image
-from gr.agent.customization.markdown_file import Page
-from gr.agent.customization.search_path import Library
-from gr.agent.events import Notice
+from gr.agent.customization.markdown_file import MarkdownFile
+from gr.agent.customization.search_path import Customizations
+from gr.agent.events import AgentNotice
 from gr.agent.history.entries import Image, Prompt
-from gr.agent.loop import Agent
+from gr.agent.loop import BuiltinAgent
 from gr.agent.options import MAX_PROMPT
 from gr.agent.permissions.policy import Access
 from protocol.errors import GraithError
@@ -26,15 +26,15 @@ PromptBlock = (
 )
 
 
-def available_commands(library: Library) -> schema.AvailableCommandsUpdate:
-    def describe(page: Page) -> schema.AvailableCommand:
+def available_commands(library: Customizations) -> schema.AvailableCommandsUpdate:
+    def describe(page: MarkdownFile) -> schema.AvailableCommand:
         hint = schema.UnstructuredCommandInput(hint=page.text("argument-hint") or "arguments")
         return schema.AvailableCommand(
             name=page.name, description=page.description[:200], input=schema.AvailableCommandInput(hint)
         )
 
-    compact = Page("compact", "Summarise the conversation, to make room", {"argument-hint": "focus"})
-    pages = library.typeable | {compact.name: compact}
+    compact = MarkdownFile("compact", "Summarise the conversation, to make room", {"argument-hint": "focus"})
+    pages = library.slash_commands | {compact.name: compact}
     return schema.AvailableCommandsUpdate(available_commands=[*map(describe, pages.values())])
 
 
@@ -44,20 +44,20 @@ def compact_focus(prompt: Prompt) -> str | None:
     return "".join(focus) if name == "/compact" else None
 
 
-def refuse_terminal_commands(prompt: Prompt, library: Library) -> None:
+def refuse_terminal_commands(prompt: Prompt, library: Customizations) -> None:
     """Raise an error for a slash command that works only in the terminal.
 
     If `/sandbox on` or `/clear` reached the model, its reply could sound as if the command had worked.
     """
     first = prompt.text.split(maxsplit=1)[0]
-    if first.startswith("/") and first[1:] not in library.typeable:
+    if first.startswith("/") and first[1:] not in library.slash_commands:
         from gr.agent.frontends.repl import commands
 
         if first[1:] in commands.all_commands():
             raise GraithError("usage", f"{first} is not available in an editor", "use it in `gr agent`")
 
 
-def to_prompt(blocks: list[PromptBlock], agent: Agent) -> Prompt:
+def to_prompt(blocks: list[PromptBlock], agent: BuiltinAgent) -> Prompt:
     """Join an editor's blocks into one prompt. A custom command stays as typed, for the loop to expand."""
     text, attachments = "", Prompt("")
     for block in blocks:
@@ -70,16 +70,16 @@ def to_prompt(blocks: list[PromptBlock], agent: Agent) -> Prompt:
     if not (text.strip() or attachments.images):
         raise GraithError("invalid", "the prompt is empty")
     text = text.strip() or "(An image.)"
-    context, takes_images = agent.bench, agent.model.choice.limits.images
+    context, takes_images = agent.context, agent.model.choice.limits.images
     mentioned = prompt_with_files(text, context.workspace, context.policy, takes_images, agent.emit)
-    if len(images := attachments.images + mentioned.images) > (limit := MOST_IMAGES if takes_images else 0):
+    if len(images := attachments.images + mentioned.images) > (limit := MAX_IMAGES if takes_images else 0):
         raise GraithError("invalid", f"the model takes {limit or 'no'} images in a prompt")
     return Prompt(
         text, attached=(attachments.attached + mentioned.attached).strip(), images=images, seen=mentioned.seen
     )
 
 
-def _convert_block(block: PromptBlock, attachments: Prompt, agent: Agent) -> str:
+def _convert_block(block: PromptBlock, attachments: Prompt, agent: BuiltinAgent) -> str:
     """Return the text that stands for a block, and add its images and file contents to `attachments`."""
     match block:
         case schema.TextContentBlock():
@@ -91,24 +91,26 @@ def _convert_block(block: PromptBlock, attachments: Prompt, agent: Agent) -> str
             if not (path := _path(block.uri)):
                 return f"[{block.name}]({block.uri})"
             lines = block.uri.partition("#")[2]  # The fragment gives the lines of a selection.
-            return f'@"{agent.bench.workspace.show(path)}"' + (f" ({lines})" if lines else "")
+            return f'@"{agent.context.workspace.display_path(path)}"' + (f" ({lines})" if lines else "")
         case schema.EmbeddedResourceContentBlock():
             try:
                 _embed(block.resource, attachments, agent)
             except GraithError as error:
-                agent.emit(Notice(f"{block.resource.uri[:200]} is not attached: {error}"))
+                agent.emit(AgentNotice(f"{block.resource.uri[:200]} is not attached: {error}"))
             return block.resource.uri
     raise GraithError("invalid", "graith cannot take audio in a prompt")
 
 
 def _embed(
-    resource: schema.TextResourceContents | schema.BlobResourceContents, attachments: Prompt, agent: Agent
+    resource: schema.TextResourceContents | schema.BlobResourceContents,
+    attachments: Prompt,
+    agent: BuiltinAgent,
 ) -> None:
-    if (path := _path(resource.uri)) and agent.bench.policy.refusal("Read", Access("read", [path])):
+    if (path := _path(resource.uri)) and agent.context.policy.refusal("Read", Access("read", [path])):
         raise GraithError("forbidden", "it holds secrets, or a rule denies it")
     if isinstance(resource, schema.BlobResourceContents):
         attachments.images.append(_image(resource.blob))
-    elif len(resource.text.encode(errors="replace")) > LARGEST_ATTACHMENT:
+    elif len(resource.text.encode(errors="replace")) > MAX_ATTACHMENT_BYTES:
         raise GraithError("too_large", "it is over the limit of 100 KB", "the model can read it in parts")
     else:
         attachments.attached += f'<file path="{resource.uri}">\n{resource.text}\n</file>\n'

@@ -23,8 +23,8 @@ from gr.agent.frontends.acp.channel import EditorChannel
 from gr.agent.frontends.acp.prompts import PromptBlock
 from gr.agent.frontends.acp.session import AcpSession
 from gr.agent.history import transcript
-from gr.agent.options import Options
-from gr.agent.workspace import real
+from gr.agent.options import AgentOptions
+from gr.agent.workspace import real_path
 from protocol import __version__
 from protocol.config.schema import McpServer
 from protocol.errors import GraithError, from_os_error
@@ -50,7 +50,7 @@ _Result = TypeVar("_Result")
 _Handler = Callable[_Arguments, Coroutine[Any, Any, _Result]]
 
 
-def serve(options: Options) -> NoReturn:
+def serve(options: AgentOptions) -> NoReturn:
     for fd in 0, 1:
         if not (os.isatty(fd) or stat.S_IFMT(os.fstat(fd).st_mode) in (stat.S_IFIFO, stat.S_IFSOCK)):
             raise GraithError("usage", "`gr agent acp` talks over pipes", "have an editor start it")
@@ -99,7 +99,7 @@ def _with_rpc_errors(handler: _Handler[_Arguments, _Result]) -> _Handler[_Argume
 class AcpServer:
     """Handles the protocol's requests. The SDK calls these methods by name, and answers for missing ones."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: AgentOptions) -> None:
         self._options = options
         self._sessions: dict[str, AcpSession] = {}
         self._capabilities = schema.ClientCapabilities()
@@ -187,7 +187,7 @@ class AcpServer:
             raise GraithError("not_found", f"the session {id[:80]!r} is not open", "load it first")
         return self._sessions[id]
 
-    def _open_session(self, options: Options) -> AcpSession:
+    def _open_session(self, options: AgentOptions) -> AcpSession:
         session = AcpSession(options, EditorChannel(self._client, self._capabilities))
         self._sessions[session.agent.conversation.id] = session
         return session
@@ -209,11 +209,11 @@ class AcpServer:
         mcp_servers: Sequence[Any] | None = None,
         additional_directories: list[str] | None = None,
         **_: Any,
-    ) -> Options:
+    ) -> AgentOptions:
         if not (os.path.isabs(cwd) and os.path.isdir(cwd)):
             raise GraithError("invalid", f"{cwd[:200]!r} is not the full path of a folder")
         options = copy.deepcopy(self._options)
-        options.folder, options.resume = real(Path(cwd)), resume
+        options.folder, options.resume = real_path(Path(cwd)), resume
         options.new_id, options.resume_latest, options.fork = None, False, False
         options.settings.add_dirs += additional_directories or []
         options.settings.mcp_servers |= {each.name: _mcp_server(each) for each in mcp_servers or []}

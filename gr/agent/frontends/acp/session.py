@@ -6,32 +6,32 @@ import gc
 
 from acp import schema
 
-from gr.agent.factory import Assembly
+from gr.agent.factory import AgentFactory
 from gr.agent.frontends.acp import config_options, prompts
 from gr.agent.frontends.acp.channel import EditorChannel
 from gr.agent.frontends.acp.dialogs import EditorDialogs
 from gr.agent.frontends.acp.updates import UpdateSender
-from gr.agent.options import Options
+from gr.agent.options import AgentOptions
 from protocol.errors import GraithError
 
 _STOP_REASONS: dict[str, schema.StopReason] = {"output_limit": "max_tokens", "budget": "max_turn_requests"}
 
 
 class AcpSession:
-    def __init__(self, options: Options, channel: EditorChannel) -> None:
+    def __init__(self, options: AgentOptions, channel: EditorChannel) -> None:
         self.channel, self.updates = channel, UpdateSender(channel)
-        self._assembly = assembly = Assembly(options, self.updates.on_event)
+        self._assembly = assembly = AgentFactory(options, self.updates.on_event)
         self._turns: set[asyncio.Task[schema.StopReason]] = set()
         self._turn_lock = asyncio.Lock()
         conversation = assembly.first_conversation()
         try:
             person = EditorDialogs(channel, self.updates, self.cancel)
-            self.agent = assembly.agent(conversation, assembly.model_for(conversation), person)
+            self.agent = assembly.build_agent(conversation, assembly.model_for(conversation), person)
         except BaseException:
             conversation.close()
             raise
         self.updates.set_agent(self.agent)
-        channel.send(prompts.available_commands(assembly.library))
+        channel.send(prompts.available_commands(assembly.customizations))
         assembly.start()
         self._loading = asyncio.create_task(self._preload())
 
@@ -60,7 +60,7 @@ class AcpSession:
         await asyncio.gather(*self._turns, return_exceptions=True)
         self.channel.close()
         self.agent.conversation.close()
-        await self.agent.bench.jobs.end_all()
+        await self.agent.context.jobs.end_all()
         await self._assembly.extensions.close()
 
     async def _turn(self, blocks: list[prompts.PromptBlock]) -> schema.StopReason:
@@ -70,7 +70,7 @@ class AcpSession:
                 if not await self.agent.compact(focus, everything=True):
                     self.channel.warn("there is nothing to compact yet")
                 return "end_turn"
-            prompts.refuse_terminal_commands(prompt, self._assembly.library)
+            prompts.refuse_terminal_commands(prompt, self._assembly.customizations)
             if not (error := (await self.agent.turn(prompt)).error):
                 return "end_turn"
             if error.code not in _STOP_REASONS:

@@ -8,23 +8,23 @@ from collections.abc import Iterator
 from acp import schema
 
 from gr.agent.frontends.acp.channel import text_block
-from gr.agent.history.entries import Call, storable
-from gr.agent.loop import Agent
+from gr.agent.history.entries import ToolCall, storable
+from gr.agent.loop import BuiltinAgent
 from gr.agent.permissions.tool_traits import traits_of
-from gr.agent.workspace import Workspace
+from gr.agent.workspace import AgentWorkspace
 from protocol.errors import GraithError
 
 _HUNK_HEADER = re.compile(r"@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@")
 
 
-def start_update(id: str, call: Call, agent: Agent, subject: str = "") -> schema.ToolCallStart:
+def start_update(id: str, call: ToolCall, agent: BuiltinAgent, subject: str = "") -> schema.ToolCallStart:
     kind = traits_of(call.tool.rpartition("/")[2]).shown_as  # A subagent's call is named `AGENT/TOOL`.
     start = schema.ToolCallStart(tool_call_id=id, title="", kind=kind)
     # The call's result will say why it is invalid.
     with contextlib.suppress(GraithError, OSError, ValueError, RecursionError):
-        tool = agent.calls.toolbox.read(call)
+        tool = agent.tool_runner.toolbox.parse_call(call)
         subject, start.raw_input = tool.subject, json.loads(call.arguments or "{}")
-        paths = tool.access(agent.bench).paths
+        paths = tool.access(agent.context).paths
         start.locations = [schema.ToolCallLocation(path=storable(str(path))) for path in paths]
     start.title, start.status = storable(f"{call.tool} {subject}".strip()), "in_progress"
     return start
@@ -45,7 +45,7 @@ def code_block(text: str) -> schema.ContentToolCallContent:
     return schema.ContentToolCallContent(content=text_block(f"{fence}\n{text}\n{fence}"))
 
 
-def diffs(unified: str, workspace: Workspace) -> Iterator[schema.FileEditToolCallContent]:
+def diffs(unified: str, workspace: AgentWorkspace) -> Iterator[schema.FileEditToolCallContent]:
     """Convert a unified diff into one edit for each hunk.
 
     A hunk's lines are counted, since the removed line `-- x` looks like a file header.

@@ -6,13 +6,13 @@ import os
 from acp import schema
 
 from gr.agent import events
-from gr.agent.budget import total
-from gr.agent.context.compaction import size_of
+from gr.agent.budget import total_by_unit
+from gr.agent.context.compaction import request_tokens
 from gr.agent.frontends.acp import config_options, tool_calls
 from gr.agent.frontends.acp.channel import EditorChannel, text_block
 from gr.agent.history.conversation import UNFINISHED
-from gr.agent.history.entries import Call, Prompt, Reply, Result, Task, storable
-from gr.agent.loop import Agent
+from gr.agent.history.entries import ModelReply, Prompt, TodoItem, ToolCall, ToolResult, storable
+from gr.agent.loop import BuiltinAgent
 from gr.agent.permissions.tool_traits import traits_of
 
 
@@ -21,17 +21,17 @@ class UpdateSender:
         self._channel = channel
         # This maps the model's call ids to unique ones, since some servers reuse ids in each response.
         self._running: dict[str, str] = {}
-        self._latest = Call("", "", "")
-        self._tasks: list[Task] = []
+        self._latest = ToolCall("", "", "")
+        self._tasks: list[TodoItem] = []
 
-    def set_agent(self, agent: Agent) -> None:
-        self.agent, self._mode = agent, agent.bench.policy.mode
+    def set_agent(self, agent: BuiltinAgent) -> None:
+        self.agent, self._mode = agent, agent.context.policy.mode
 
     def running(self, tool: str) -> str | None:
         """Return the editor's id for the latest call, if that call is still running and is to `tool`."""
         return self._running.get(self._latest.id) if self._latest.tool == tool else None
 
-    def on_event(self, event: events.Event) -> None:
+    def on_event(self, event: events.AgentEvent) -> None:
         match event:
             case events.MessageUpdate():
                 self._channel.send(
@@ -52,24 +52,24 @@ class UpdateSender:
             case events.CompactionEnd():
                 self._channel.warn(f"the conversation was compacted to about {event.tokens:,} tokens")
                 self._send_usage()
-            case events.Notice():
+            case events.AgentNotice():
                 self._channel.warn(storable(event.text))
             case events.TurnEnd():
                 self._end_unfinished()
                 self._send_usage()
 
     def replay(self) -> None:
-        for message in self.agent.conversation.record:
+        for message in self.agent.conversation.all_messages:
             match message:
                 case Prompt(typed=True):
                     self._replay_prompt(message)
-                case Reply():
+                case ModelReply():
                     self._end_unfinished()
                     if message.text:
                         self.on_event(events.MessageUpdate(os.urandom(4).hex(), message.text))
                     for call in message.calls:
                         self._start(call)
-                case Result():
+                case ToolResult():
                     self._end(message.call, not message.failed, message.text)
         self._end_unfinished()
         self.send_changes()
@@ -80,7 +80,7 @@ class UpdateSender:
             self._tasks = tasks
             plan = [schema.PlanEntry(content=x.content, status=x.status, priority="medium") for x in tasks]
             self._channel.send(schema.AgentPlanUpdate(entries=plan))
-        if self._mode != (mode := self.agent.bench.policy.mode):
+        if self._mode != (mode := self.agent.context.policy.mode):
             self._mode = mode
             self._channel.send(schema.CurrentModeUpdate(current_mode_id=mode))
             self._channel.send(schema.ConfigOptionUpdate(config_options=[*config_options.menus(self.agent)]))
@@ -94,23 +94,25 @@ class UpdateSender:
             )
             self._channel.send(schema.UserMessageChunk(content=block, message_id=id))
 
-    def _find_call(self, event: events.ToolStart) -> Call:
+    def _find_call(self, event: events.ToolStart) -> ToolCall:
         """Return the call that an event is about.
 
         A subagent's call is not in this conversation, so it is shown without its arguments.
         """
-        replies = (each for each in reversed(self.agent.conversation.messages) if isinstance(each, Reply))
-        calls = (call for call in next(replies, Reply()).calls if call.id == event.id)
-        return next(calls, Call(event.id, event.name, "?"))
+        replies = (
+            each for each in reversed(self.agent.conversation.messages) if isinstance(each, ModelReply)
+        )
+        calls = (call for call in next(replies, ModelReply()).calls if call.id == event.id)
+        return next(calls, ToolCall(event.id, event.name, "?"))
 
-    def _start(self, call: Call, subject: str = "") -> None:
+    def _start(self, call: ToolCall, subject: str = "") -> None:
         self._latest = call
         self._running[call.id] = id = os.urandom(6).hex()
         self._channel.send(tool_calls.start_update(id, call, self.agent, subject))
 
     def _end(self, call: str, success: bool, output: str, diff: str = "") -> None:
         if id := self._running.pop(call, None):
-            diffs = [*tool_calls.diffs(diff, self.agent.bench.workspace)]
+            diffs = [*tool_calls.diffs(diff, self.agent.context.workspace)]
             self._channel.send(tool_calls.end_update(id, success, output, diffs))
 
     def _end_unfinished(self) -> None:
@@ -118,7 +120,7 @@ class UpdateSender:
             self._end(call, False, UNFINISHED)
 
     def _send_usage(self) -> None:
-        dollars = total(self.agent.conversation.spent)["dollars"]
+        dollars = total_by_unit(self.agent.conversation.spent)["dollars"]
         cost = schema.Cost(amount=dollars, currency="USD") if dollars else None
-        used, size = size_of(self.agent.request()), self.agent.model.context_window
+        used, size = request_tokens(self.agent.request()), self.agent.model.context_window
         self._channel.send(schema.UsageUpdate(used=used, size=size, cost=cost))

@@ -10,12 +10,12 @@ from collections.abc import Iterable, Iterator
 from typing import NoReturn
 
 from gr.agent import events
-from gr.agent.budget import amount, total
+from gr.agent.budget import format_amount, total_by_unit
 from gr.agent.context.attachments import prompt_with_files
-from gr.agent.context.compaction import size_of
-from gr.agent.customization.markdown_file import Page
-from gr.agent.daemon_client import Host
-from gr.agent.factory import Assembly
+from gr.agent.context.compaction import request_tokens
+from gr.agent.customization.markdown_file import MarkdownFile
+from gr.agent.daemon_client import DaemonClient
+from gr.agent.factory import AgentFactory
 from gr.agent.frontends.program_status import ProgramState, ProgramStatusReporter
 from gr.agent.frontends.repl import commands, theme
 from gr.agent.frontends.repl.ansi import BOLD, DIM, RED, styled
@@ -27,12 +27,12 @@ from gr.agent.frontends.repl.state import ReplState
 from gr.agent.frontends.repl.status_line import CustomStatusLine
 from gr.agent.frontends.repl.turn_view import TurnView
 from gr.agent.history.entries import Prompt
-from gr.agent.loop import Agent
-from gr.agent.options import MAX_PROMPT, Options
+from gr.agent.loop import BuiltinAgent
+from gr.agent.options import MAX_PROMPT, AgentOptions
 from gr.agent.threads import in_thread
 from gr.agent.tools.extension import Extensions
-from gr.agent.tools.outputs import Outputs
-from gr.agent.tools.processes import Jobs, end
+from gr.agent.tools.output_store import OutputStore
+from gr.agent.tools.shell_jobs import ShellJobs, end_jobs
 from protocol import __version__
 from protocol.config.schema import PermissionMode
 from protocol.errors import GraithError, from_os_error
@@ -43,7 +43,7 @@ FRAME_SECONDS = 0.125
 _NEXT_MODE: dict[PermissionMode, PermissionMode] = {"default": "acceptEdits", "acceptEdits": "plan"}
 
 
-def converse(options: Options, first_prompt: str) -> NoReturn:
+def run_repl(options: AgentOptions, first_prompt: str) -> NoReturn:
     """Run the interactive agent, and exit the process when it ends."""
     # Skip the interpreter's shutdown, which a thread that is still importing would trip over.
     os._exit(asyncio.run(Repl(options).run(first_prompt)))
@@ -57,17 +57,17 @@ def _import_deferred_modules() -> None:
 class Repl:
     """Connects the screen, the input queue and the agent."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: AgentOptions) -> None:
         theme.use(options.settings.theme)
         self._queue = InputQueue()
         self._work: asyncio.Task[ProgramState] | None = None
         self._working_since = 0.0
         self._usage = ""
-        self._shell_jobs = Jobs()
+        self._shell_jobs = ShellJobs()
         self._exit_code = 0
         self._extensions = Extensions()  # The extensions are loaded only once the prompt is showing.
-        self._custom_commands: dict[str, Page] = {}
-        self._host = Host() if options.hosted else None
+        self._custom_commands: dict[str, MarkdownFile] = {}
+        self._host = DaemonClient() if options.in_session else None
         self._screen = ReplScreen(
             ScreenCallbacks(
                 self._submit, self._interrupt, self._next_mode, self._exit, self._progress, self._footer
@@ -79,7 +79,7 @@ class Repl:
         dialogs = TerminalDialogs(
             self._screen, self._view, self._status, self._host, self._interrupt, self._pause_clock
         )
-        assembly = Assembly(options, self._on_event)
+        assembly = AgentFactory(options, self._on_event)
         self._state: ReplState = ReplState(assembly, assembly.first_conversation(), dialogs, self._host)
         self._status_line = CustomStatusLine(self._state, self._screen.app.invalidate)
 
@@ -111,7 +111,7 @@ class Repl:
             await self._extensions.close()
             with contextlib.suppress(OSError):  # The terminal may be gone.
                 self._status.report(last)
-                if repl.conversation.file and repl.conversation.record and not self._host:
+                if repl.conversation.file and repl.conversation.all_messages and not self._host:
                     self._view.say(f"To go on: gr agent --resume {repl.conversation.id}", DIM)
         return self._exit_code
 
@@ -134,11 +134,11 @@ class Repl:
     async def _finish_startup(self, first_prompt: str) -> None:
         self._state.announce()
         self._status.report("working" if first_prompt else "idle")
-        self._view.replay(self._state.conversation.record)
+        self._view.replay(self._state.conversation.all_messages)
         await in_thread(_import_deferred_modules)
         self._state.assembly.start()
         self._custom_commands = (
-            self._state.assembly.library.typeable
+            self._state.assembly.customizations.slash_commands
         )  # Load the custom commands here, since completion runs in another thread.
         self._extensions = self._state.assembly.extensions
         if first_prompt:  # The first prompt is never run as a command, since it may come from another agent.
@@ -214,13 +214,13 @@ class Repl:
         """Give the model the prompts and messages that have arrived during the turn."""
         while self._queue.is_next("prompt"):
             self._view.prompt(text := self._queue.lines.popleft().text)
-            await self._state.agent.take(self._prompt(text))
+            await self._state.agent.add_prompt(self._prompt(text))
         await self._take_mail()
         self._update_usage(self._state.agent_if_ready)
 
     async def _take_mail(self) -> bool:
         waiting = self._queue.take_mail()
-        posts = await self._host.take_mail(self._state.agent.bench) if self._host and waiting else []
+        posts = await self._host.take_mail(self._state.agent.context) if self._host and waiting else []
         for post in posts:
             body = f"{post.body[:500]}…" if len(post.body) > 500 else post.body
             self._view.say(f"✉ {post.sender_name}: {body}", DIM)
@@ -229,7 +229,11 @@ class Repl:
     def _prompt(self, text: str) -> Prompt:
         agent = self._state.agent
         return prompt_with_files(
-            text, agent.bench.workspace, agent.bench.policy, agent.model.choice.limits.images, self._on_event
+            text,
+            agent.context.workspace,
+            agent.context.policy,
+            agent.model.choice.limits.images,
+            self._on_event,
         )
 
     async def _run_command(self, line: str) -> str | None:
@@ -248,21 +252,21 @@ class Repl:
         try:
             await job.wait(None)
         except asyncio.CancelledError:
-            await end(job)
+            await end_jobs(job)
             raise
         finally:
             ending = f"Exit code {job.exit_code}" if job.exit_code else ""
             output = "\n".join(filter(None, [job.take_output(), ending]))
             self._screen.print(styled(output or "(No output.)", indent="  "))
-        outputs = self._state.agent_if_ready.bench.outputs if self._state.agent_if_ready else Outputs()
-        note = f"[graith] The person ran: {command}\n{outputs.bounded(output)}"
+        outputs = self._state.agent_if_ready.context.outputs if self._state.agent_if_ready else OutputStore()
+        note = f"[graith] The person ran: {command}\n{outputs.shorten(output)}"
         self._state.conversation.add(Prompt(note, typed=False))
 
     def _submit(self, text: str) -> None:
         with self._showing_errors():
             if len(text.encode(errors="replace")) > MAX_PROMPT:
                 raise GraithError("too_large", "the prompt is over the limit of 256 KiB", "Up brings it back")
-            line = InputLine.parse(text, self._state.assembly.library.typeable)
+            line = InputLine.parse(text, self._state.assembly.customizations.slash_commands)
             if (
                 line.kind == "immediate"
                 and self._work
@@ -299,21 +303,21 @@ class Repl:
             else contextlib.nullcontext()
         )
 
-    def _on_event(self, event: events.Event) -> None:
+    def _on_event(self, event: events.AgentEvent) -> None:
         self._view.on_event(event)
         if self._host and isinstance(event, events.ToolStart):
-            self._host.using(event.name)
+            self._host.report_tool_use(event.name)
 
-    def _update_usage(self, agent: Agent | None) -> None:
+    def _update_usage(self, agent: BuiltinAgent | None) -> None:
         """Recompute the footer's context share and cost.
 
         It reads the whole conversation, so repaints skip it.
         """
         self._usage = ""
-        if agent and agent.conversation.record:
-            self._usage = f"{size_of(agent.request()) / agent.model.context_window:.0%} of context"
-            dollars = total(agent.conversation.spent)["dollars"]
-            self._usage += f" · {amount('dollars', dollars)}" if dollars else ""
+        if agent and agent.conversation.all_messages:
+            self._usage = f"{request_tokens(agent.request()) / agent.model.context_window:.0%} of context"
+            dollars = total_by_unit(agent.conversation.spent)["dollars"]
+            self._usage += f" · {format_amount('dollars', dollars)}" if dollars else ""
 
     def _summaries(self) -> dict[str, str]:
         """Return each command's summary for completion.
@@ -337,7 +341,7 @@ class Repl:
 
     def _footer(self) -> list[str]:
         agent, repl = self._state.agent_if_ready, self._state
-        jobs = agent and agent.bench.jobs.running
+        jobs = agent and agent.context.jobs.running
         mode = "" if repl.policy.mode == "default" else repl.policy.mode
         parts = mode, str(agent.model.choice) if agent else "no model", repl.settings.effort, self._usage
         added = (each.footer() for each in self._extensions)

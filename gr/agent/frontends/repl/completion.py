@@ -10,7 +10,7 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 from prompt_toolkit.history import FileHistory
 
-from gr.agent.data_dir import home, open_to_append
+from gr.agent.data_dir import agent_home, open_to_append
 from gr.agent.workspace import listed_files
 
 MAX_COMPLETIONS = 50
@@ -54,8 +54,8 @@ class PrivateHistory(FileHistory):
     """The history of prompts, in a file that only the person can read."""
 
     def __init__(self) -> None:
-        super().__init__(home() / "history")
+        super().__init__(agent_home() / "history")
 
     def store_string(self, string: str) -> None:
-        open_to_append(home() / "history").close()
+        open_to_append(agent_home() / "history").close()
         super().store_string(string.encode(errors="replace").decode())

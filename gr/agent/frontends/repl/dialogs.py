@@ -8,16 +8,16 @@ from typing import Literal
 
 from prompt_toolkit.utils import get_cwidth
 
-from gr.agent.daemon_client import Host
+from gr.agent.daemon_client import DaemonClient
 from gr.agent.frontends.program_status import ProgramStatusReporter
 from gr.agent.frontends.repl.screen import InputDialog, ReplScreen
 from gr.agent.frontends.repl.turn_view import TurnView
-from gr.agent.permissions.policy import Scope
-from gr.agent.tools.base import Decision, Proposal
+from gr.agent.permissions.policy import ApprovalScope
+from gr.agent.tools.base import ApprovalDecision, ApprovalRequest
 
 RESERVED_ROWS = 5  # A dialog leaves this many rows for the answer and the hint.
 
-_SCOPES: dict[str, Scope] = {"y": "once", "Y": "session", "p": "project", "a": "everywhere"}
+_SCOPES: dict[str, ApprovalScope] = {"y": "once", "Y": "session", "p": "project", "a": "everywhere"}
 
 
 @dataclasses.dataclass
@@ -25,17 +25,17 @@ class TerminalDialogs:
     screen: ReplScreen
     view: TurnView
     status: ProgramStatusReporter
-    host: Host | None
+    host: DaemonClient | None
     interrupt: Callable[[], bool]
     pause_clock: Callable[[], contextlib.AbstractContextManager[None]]
 
-    async def approve(self, proposal: Proposal) -> Decision:
+    async def approve(self, proposal: ApprovalRequest) -> ApprovalDecision:
         if proposal.diff:
             self.view.preview(proposal.diff)
         with self._blocked("permission", f"{proposal.tool} {proposal.subject}"):
             sources = [
                 self._approve_in_terminal(proposal),
-                *([self.host.decision(proposal)] if self.host else []),
+                *([self.host.await_decision(proposal)] if self.host else []),
             ]
             racing = [*map(asyncio.create_task, sources)]
             try:
@@ -67,7 +67,7 @@ class TerminalDialogs:
         with self._blocked("question", dialog.rows[0][1]):
             return await self._ask(dialog)
 
-    async def _approve_in_terminal(self, proposal: Proposal) -> Decision:
+    async def _approve_in_terminal(self, proposal: ApprovalRequest) -> ApprovalDecision:
         rows = [("bold ansiyellow", f"Allow {proposal.tool}?")]
         rows += [*(("", f"  {line}") for line in proposal.subject.split("\n")), ("", "")]
         if rules := ", ".join(map(str, proposal.rules)):
@@ -78,10 +78,10 @@ class TerminalDialogs:
             asking = InputDialog(
                 [("bold", "Denied. Tell it why, or what to do instead?")], "Enter sends · Esc skips"
             )
-            return Decision(None, await self._ask(asking) or "")
+            return ApprovalDecision(None, await self._ask(asking) or "")
         if key is None:
             self.interrupt()
-        return Decision(_SCOPES.get(key or ""))
+        return ApprovalDecision(_SCOPES.get(key or ""))
 
     async def _ask(self, dialog: InputDialog) -> str | None:
         """Show a dialog. One that is too tall is printed to the scrollback, so that none of it is hidden."""

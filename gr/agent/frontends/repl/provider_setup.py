@@ -5,8 +5,16 @@ import copy
 from gr.agent.frontends.repl.ansi import DIM, YELLOW
 from gr.agent.frontends.repl.screen import InputDialog
 from gr.agent.frontends.repl.state import ReplState
-from gr.agent.models.choice import ACCOUNTS, Accounts, Choice, account, address, needs_url, provider_names
-from gr.agent.models.model import Model
+from gr.agent.models.choice import (
+    ACCOUNTS,
+    Accounts,
+    ModelChoice,
+    needs_url,
+    normalize_url,
+    provider_names,
+    resolve_provider,
+)
+from gr.agent.models.model import ModelClient
 from protocol.errors import GraithError
 from protocol.paths import tilde
 
@@ -33,7 +41,7 @@ async def set_up_provider(repl: ReplState, name: str) -> None:
         url = await _ask_text(repl, f"The address of {name}?", choice.provider.base_url)
         if not url:
             return
-        accounts.urls[name] = address(url, choice.provider)
+        accounts.urls[name] = normalize_url(url, choice.provider)
     if not choice.provider.local:
         keep = "Enter alone keeps the one that is set" if choice.key else "Enter alone if it needs none"
         rows = [
@@ -43,7 +51,7 @@ async def set_up_provider(repl: ReplState, name: str) -> None:
         if (key := await repl.dialogs.enter(InputDialog(rows, f"{keep} · Esc cancels", secret=True))) is None:
             return
         accounts.keys |= {name: key} if key else {}
-    choice = account(choice.provider_name, settings, accounts)
+    choice = resolve_provider(choice.provider_name, settings, accounts)
     if accounts.keys.get(name, choice.key) != choice.key:
         repl.view.say(f"warning: {choice.provider.key_variables} is set, and outranks the saved key", YELLOW)
     if not (model := await _pick_model(repl, choice)):
@@ -66,20 +74,20 @@ async def switch_model(repl: ReplState, spec: str) -> None:
     repl.view.say(f"The model is {agent.model.choice}.", DIM)
 
 
-def _find_provider(repl: ReplState, name: str, accounts: Accounts) -> Choice | None:
+def _find_provider(repl: ReplState, name: str, accounts: Accounts) -> ModelChoice | None:
     try:
-        return account(name, repl.settings, accounts) if name else None
+        return resolve_provider(name, repl.settings, accounts) if name else None
     except GraithError as error:
         repl.view.say(str(error), YELLOW)
         return None
 
 
-async def _pick_model(repl: ReplState, choice: Choice, current: str = "") -> str | None:
+async def _pick_model(repl: ReplState, choice: ModelChoice, current: str = "") -> str | None:
     offered: list[str] = []
     try:
         probe = copy.copy(choice)
         probe.name = choice.provider.model or "any"
-        offered = await (await Model(probe, repl.settings).connect()).offered()
+        offered = await (await ModelClient(probe, repl.settings).connect()).list_models()
     except GraithError as error:
         repl.view.say(f"warning: {error}", YELLOW)
     prefix = f"{choice.provider_name}/"

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from gr.agent.budget import UNITS, amount, total
-from gr.agent.context.compaction import FULL, size_of, tokens_in
+from gr.agent.budget import BUDGET_UNITS, format_amount, total_by_unit
+from gr.agent.context.compaction import COMPACT_AT_SHARE, estimate_tokens, request_tokens
 from gr.agent.history.conversation import Conversation
-from gr.agent.history.entries import Prompt, Reply, Spent
-from gr.agent.loop import Agent
-from gr.agent.permissions.policy import Policy
+from gr.agent.history.entries import ModelReply, Prompt, Spent
+from gr.agent.loop import BuiltinAgent
+from gr.agent.permissions.policy import PermissionPolicy
 from protocol.paths import tilde
 
 
@@ -19,15 +19,15 @@ def table(rows: Iterable[tuple[str, str]]) -> str:
     return "\n".join(f"{label:{width}}  {value}" for label, value in filled)
 
 
-def status(agent: Agent) -> str:
-    conversation, context = agent.conversation, agent.bench
+def status(agent: BuiltinAgent) -> str:
+    conversation, context = agent.conversation, agent.context
     return table(
         [
             ("Model", f"{agent.model.choice} ({agent.model.choice.provider.api} API)"),
             ("Effort", agent.options.settings.effort or "the model's default"),
             ("Permissions", context.policy.mode),
             ("Folders", ", ".join(map(tilde, [context.workspace.folder, *context.workspace.added]))),
-            ("Instructions", ", ".join(map(context.workspace.show, agent.instructions.files))),
+            ("Instructions", ", ".join(map(context.workspace.display_path, agent.instructions.files))),
             ("Conversation", conversation.id),
             ("Transcript", tilde(conversation.file.path) if conversation.file else "none is saved"),
             *((f"Job {id}", context.jobs.background[id].command) for id in context.jobs.running),
@@ -36,18 +36,18 @@ def status(agent: Agent) -> str:
     )
 
 
-def context_usage(agent: Agent) -> str:
+def context_usage(agent: BuiltinAgent) -> str:
     request, window = agent.request(), agent.model.context_window
-    instructions, used = tokens_in(agent.instructions.standing), size_of(request)
-    fixed = {"System prompt": tokens_in(request.system) - instructions, "Instructions": instructions}
-    fixed["Tools"] = tokens_in(request.tools)
+    instructions, used = estimate_tokens(agent.instructions.for_system_prompt), request_tokens(request)
+    fixed = {"System prompt": estimate_tokens(request.system) - instructions, "Instructions": instructions}
+    fixed["Tools"] = estimate_tokens(request.tools)
     parts = fixed | {"Messages": max(used - sum(fixed.values()), 0), "Free": max(window - used, 0)}
     rows = table((name, f"{tokens:>9,}  {tokens / window:4.0%}") for name, tokens in parts.items())
-    compacts = f" It is compacted at {FULL:.0%}." if agent.options.settings.auto_compact else ""
+    compacts = f" It is compacted at {COMPACT_AT_SHARE:.0%}." if agent.options.settings.auto_compact else ""
     return f"About {used:,} of {window:,} tokens are used.{compacts}\n{rows}"
 
 
-def cost(agent: Agent) -> str:
+def cost(agent: BuiltinAgent) -> str:
     spent = agent.conversation.spent
     sums = {
         kind: sum(getattr(each, kind) for each in spent)
@@ -65,16 +65,19 @@ def cost(agent: Agent) -> str:
     )
 
 
-def budgets(agent: Agent) -> str:
+def budgets(agent: BuiltinAgent) -> str:
     settings = agent.options.settings
     scopes = [
-        ("Conversation", settings.budget, total(agent.conversation.spent)),
-        ("Today", settings.daily_budget, total(agent.meter.day.spent())),
+        ("Conversation", settings.budget, total_by_unit(agent.conversation.spent)),
+        ("Today", settings.daily_budget, total_by_unit(agent.meter.day.spent())),
     ]
     rows = [
-        (scope, f"{amount(unit, used[unit])} of {amount(unit, limit)} ({used[unit] / limit:.0%})")
+        (
+            scope,
+            f"{format_amount(unit, used[unit])} of {format_amount(unit, limit)} ({used[unit] / limit:.0%})",
+        )
         for scope, budget, used in scopes
-        for unit in UNITS
+        for unit in BUDGET_UNITS
         if (limit := getattr(budget, unit))
     ]
     return (
@@ -83,7 +86,7 @@ def budgets(agent: Agent) -> str:
     )
 
 
-def permissions(policy: Policy) -> str:
+def permissions(policy: PermissionPolicy) -> str:
     grants = policy.grants
     answers = sorted([*grants.lines, *(f"{kind} {subject}" for kind, subject in grants.subjects)])
     listed: dict[str, Iterable[object]] = {
@@ -98,10 +101,10 @@ def permissions(policy: Policy) -> str:
 
 def as_markdown(conversation: Conversation) -> Iterator[str]:
     yield f"# Conversation {conversation.id}"
-    for message in conversation.record:
+    for message in conversation.all_messages:
         if isinstance(message, Prompt):
             yield f"## {'You' if message.typed else 'Note'}\n\n{message.text}"
-        elif isinstance(message, Reply):
+        elif isinstance(message, ModelReply):
             yield f"## Agent\n\n{message.text}".strip()
             yield from (f"**{call.tool}**\n\n{_fenced(call.arguments)}" for call in message.calls)
         else:
@@ -109,7 +112,7 @@ def as_markdown(conversation: Conversation) -> Iterator[str]:
 
 
 def _format_totals(spent: list[Spent]) -> str:
-    return ", ".join(amount(unit, value) for unit, value in total(spent).items())
+    return ", ".join(format_amount(unit, value) for unit, value in total_by_unit(spent).items())
 
 
 def _fenced(text: str) -> str:

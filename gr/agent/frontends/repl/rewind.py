@@ -192,7 +192,7 @@ class RewindCommand:
         current, assembly = self._repl.conversation, self._repl.assembly
         if point.prompt is not None:
             return current.cut_before(point.prompt, assembly.workspace.folder)
-        source = assembly.resumed(point.source)
+        source = assembly.resume(point.source)
         source.take_over_spending(current)
         return source
 
@@ -213,7 +213,7 @@ class RewindCommand:
                 target.add(Prompt(_FILES_KEPT.format(names), typed=False))
             return 0
         self._store.record_rewind(current.id, target.id, files=True)
-        if scope == "files" and current.record:
+        if scope == "files" and current.all_messages:
             current.add(Prompt(_FILES_RESTORED.format(point.title, names), typed=False))
         failures = plan.apply(self._store)
         for name, cause in failures.items():

@@ -5,12 +5,12 @@ import contextlib
 import gc
 import importlib
 
-from gr.agent.daemon_client import Host
-from gr.agent.factory import Assembly
+from gr.agent.daemon_client import DaemonClient
+from gr.agent.factory import AgentFactory
 from gr.agent.frontends.repl.dialogs import TerminalDialogs
 from gr.agent.history.conversation import Conversation
-from gr.agent.loop import Agent
-from gr.agent.models.model import Model
+from gr.agent.loop import BuiltinAgent
+from gr.agent.models.model import ModelClient
 from gr.agent.threads import in_thread
 from protocol.errors import GraithError
 
@@ -19,7 +19,11 @@ class ReplState:
     """Holds the current conversation and its agent. Every slash command is given this object."""
 
     def __init__(
-        self, assembly: Assembly, conversation: Conversation, dialogs: TerminalDialogs, host: Host | None
+        self,
+        assembly: AgentFactory,
+        conversation: Conversation,
+        dialogs: TerminalDialogs,
+        host: DaemonClient | None,
     ) -> None:
         self.assembly = assembly
         self.settings = assembly.options.settings
@@ -27,25 +31,25 @@ class ReplState:
         self.dialogs = dialogs
         self.view = dialogs.view
         self.conversation = conversation
-        self.agent_if_ready: Agent | None = None  # This is None until a model has been set up.
+        self.agent_if_ready: BuiltinAgent | None = None  # This is None until a model has been set up.
         self._host = host
         self._loading: asyncio.Task[None] | None = None
 
     @property
-    def agent(self) -> Agent:
+    def agent(self) -> BuiltinAgent:
         return self.ensure_agent()
 
-    def ensure_agent(self) -> Agent:
+    def ensure_agent(self) -> BuiltinAgent:
         """Return the agent, and create it if need be. Raise an error if no model is set up."""
         return self.agent_if_ready or self.use_model(self.assembly.model_for(self.conversation))
 
     def save_setup(self) -> None:
         if self.agent_if_ready:
             self.agent_if_ready.save_setup()
-            self.agent_if_ready.meter.rearm()
+            self.agent_if_ready.meter.update_deadline()
 
-    def use_model(self, model: Model) -> Agent:
-        self.agent_if_ready = self.agent_if_ready or self.assembly.agent(
+    def use_model(self, model: ModelClient) -> BuiltinAgent:
+        self.agent_if_ready = self.agent_if_ready or self.assembly.build_agent(
             self.conversation, model, self.dialogs
         )
         self.agent_if_ready.model = model
@@ -55,7 +59,7 @@ class ReplState:
     def announce(self) -> None:
         """Tell the daemon, if this is a session, which conversation to resume after a restart."""
         if self._host:
-            self._host.announce(self.conversation)
+            self._host.report_conversation(self.conversation)
 
     async def switch_to(self, conversation: Conversation) -> None:
         """Close the current conversation, and go on with another under the model that it last used."""
@@ -71,10 +75,10 @@ class ReplState:
     async def close(self) -> None:
         self.conversation.close()
         if self.agent_if_ready:
-            await self.agent_if_ready.bench.jobs.end_all()
+            await self.agent_if_ready.context.jobs.end_all()
 
 
-def _preload(model: Model) -> None:
+def _preload(model: ModelClient) -> None:
     """Load the Markdown renderer and the model's SDK while the person types.
 
     An error from the model is raised again when the model is needed.

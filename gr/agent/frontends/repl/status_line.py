@@ -9,10 +9,10 @@ import re
 import time
 from collections.abc import Callable
 
-from gr.agent.budget import total
-from gr.agent.context.compaction import size_of
+from gr.agent.budget import total_by_unit
+from gr.agent.context.compaction import request_tokens
 from gr.agent.frontends.repl.state import ReplState
-from gr.agent.loop import Agent
+from gr.agent.loop import BuiltinAgent
 from gr.agent.programs import run_program
 from protocol import __version__
 from protocol.errors import GraithError
@@ -51,10 +51,14 @@ class CustomStatusLine:
                 self._on_change()
             await asyncio.sleep(pause)
 
-    def _command_input(self, agent: Agent) -> bytes:
+    def _command_input(self, agent: BuiltinAgent) -> bytes:
         repl = self._repl
         conversation, workspace = repl.conversation, repl.assembly.workspace
-        model, used, window = str(agent.model.choice), size_of(agent.request()), agent.model.context_window
+        model, used, window = (
+            str(agent.model.choice),
+            request_tokens(agent.request()),
+            agent.model.context_window,
+        )
         share = round(100 * used / window) if window else 0
         fields = {
             "session_id": conversation.id,
@@ -65,7 +69,7 @@ class CustomStatusLine:
             "workspace": {"current_dir": str(workspace.folder), "project_dir": str(workspace.root)},
             "output_style": {"name": repl.settings.output_style or "default"},
             "cost": {
-                "total_cost_usd": total(conversation.spent)["dollars"],
+                "total_cost_usd": total_by_unit(conversation.spent)["dollars"],
                 "total_duration_ms": round(1000 * (time.monotonic() - self._began)),
             },
             "context_window": {

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from gr.agent import events
 from gr.agent.frontends.repl.ansi import BOLD, CYAN, DIM, GREEN, RED, YELLOW, styled, styled_diff
 from gr.agent.frontends.repl.screen import ReplScreen, StyledRows
-from gr.agent.history.entries import Message, Prompt, Reply
+from gr.agent.history.entries import ConversationMessage, ModelReply, Prompt
 from gr.agent.permissions.tool_traits import traits_of
 from protocol.durations import format_duration
 
@@ -55,12 +55,12 @@ class TurnView:
         self._screen.print("\n" + styled_diff(diff))
         self._previewed = diff
 
-    def replay(self, messages: list[Message]) -> None:
+    def replay(self, messages: list[ConversationMessage]) -> None:
         """Print the latest prompts and answers of a resumed conversation."""
         shown = [
             each
             for each in messages
-            if each.text and (isinstance(each, Reply) or (isinstance(each, Prompt) and each.typed))
+            if each.text and (isinstance(each, ModelReply) or (isinstance(each, Prompt) and each.typed))
         ]
         if len(shown) > MAX_REPLAYED:
             self.say(f"({len(shown) - MAX_REPLAYED} earlier messages; /export writes them all)", DIM)
@@ -85,7 +85,7 @@ class TurnView:
         spinner = f"{frame} {activity} ({format_duration(elapsed)} · Esc interrupts)"
         return [*([("", ""), *rows] if rows else []), ("", ""), ("ansicyan", spinner)]
 
-    def on_event(self, event: events.Event) -> None:
+    def on_event(self, event: events.AgentEvent) -> None:
         self._activity = ""
         match event:
             case events.MessageUpdate():
@@ -110,7 +110,7 @@ class TurnView:
                 self._activity = "Compacting the conversation"
             case events.CompactionEnd():
                 self.say(f"Compacted the conversation to about {event.tokens:,} tokens.", DIM)
-            case events.Notice():
+            case events.AgentNotice():
                 self.say(f"warning: {event.text}", YELLOW)
 
     def _add_text(self, text: str) -> None:

@@ -7,7 +7,7 @@ from pydantic_ai.exceptions import UserError
 from pydantic_ai.models import Model, infer_model
 from pydantic_ai.providers import infer_provider_class
 
-from gr.agent.models.choice import Choice
+from gr.agent.models.choice import ModelChoice
 from protocol.errors import GraithError
 
 # Given no key, an SDK would look up its own vendor's key, and send that to whichever server this is.
@@ -15,7 +15,7 @@ NO_KEY = "none"
 AZURE_VERSION = "2024-10-21"
 
 
-def model_for(choice: Choice) -> Model:
+def model_for(choice: ModelChoice) -> Model:
     make = {"anthropic": _anthropic, "gemini": _gemini, "bedrock": _bedrock}.get(choice.provider.api, _openai)
     try:
         return make(choice)
@@ -23,7 +23,7 @@ def model_for(choice: Choice) -> Model:
         raise GraithError("config", f"{choice}: {error}") from None
 
 
-def _anthropic(choice: Choice) -> Model:
+def _anthropic(choice: ModelChoice) -> Model:
     from pydantic_ai.models.anthropic import AnthropicModel
     from pydantic_ai.providers.anthropic import AnthropicProvider
 
@@ -31,7 +31,7 @@ def _anthropic(choice: Choice) -> Model:
     return AnthropicModel(choice.name, provider=provider)
 
 
-def _gemini(choice: Choice) -> Model:
+def _gemini(choice: ModelChoice) -> Model:
     from pydantic_ai.models.google import GoogleModel
     from pydantic_ai.providers.google import GoogleProvider
 
@@ -39,7 +39,7 @@ def _gemini(choice: Choice) -> Model:
     return GoogleModel(choice.name, provider=provider)
 
 
-def _bedrock(choice: Choice) -> Model:
+def _bedrock(choice: ModelChoice) -> Model:
     try:
         from pydantic_ai.models.bedrock import BedrockConverseModel
         from pydantic_ai.providers.bedrock import BedrockProvider
@@ -53,7 +53,7 @@ def _bedrock(choice: Choice) -> Model:
     return BedrockConverseModel(choice.name, provider=BedrockProvider(region_name=region, **access))
 
 
-def _openai(choice: Choice) -> Model:
+def _openai(choice: ModelChoice) -> Model:
     from openai import AsyncOpenAI
     from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
     from pydantic_ai.providers.azure import AzureProvider
@@ -76,7 +76,7 @@ def _openai(choice: Choice) -> Model:
     return infer_model(f"{dialect}:{choice.name}", lambda name: provider)
 
 
-async def list_provider_models(choice: Choice, model: Any) -> list[str]:
+async def list_provider_models(choice: ModelChoice, model: Any) -> list[str]:
     if choice.provider.api == "bedrock":
         return []
     if choice.provider.api == "gemini":

@@ -12,8 +12,8 @@ from pydantic_ai.native_tools import WebSearchTool
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
-from gr.agent.models.choice import Choice
-from gr.agent.models.exchange import ModelAnswer, Request, StreamListener, TransientError, Usage
+from gr.agent.models.choice import ModelChoice
+from gr.agent.models.exchange import ModelAnswer, ModelRequest, StreamListener, TokenUsage, TransientError
 from gr.agent.models.sdk.clients import list_provider_models, model_for
 from gr.agent.models.sdk.failures import classify_error
 from gr.agent.models.sdk.messages import from_sdk_response, sources, to_sdk_messages
@@ -23,8 +23,8 @@ from protocol.errors import GraithError
 LIST_MODELS_TIMEOUT = 10
 
 
-class Connection:
-    def __init__(self, choice: Choice) -> None:
+class ProviderConnection:
+    def __init__(self, choice: ModelChoice) -> None:
         self._choice = choice
         self._model = model_for(choice)
         self.context_window = self._model.context_window
@@ -36,7 +36,7 @@ class Connection:
         )
 
     async def answer(
-        self, request: Request, listener: StreamListener, stall_timeout: float | None
+        self, request: ModelRequest, listener: StreamListener, stall_timeout: float | None
     ) -> ModelAnswer:
         """Stream one response. `stall_timeout` limits the wait for each piece, and not for the whole."""
         try:
@@ -56,7 +56,7 @@ class Connection:
             reply.text = f"{reply.text}\n\n{sources(response)}".strip()
         return ModelAnswer(reply, at_limit=response.finish_reason == "length")
 
-    async def offered(self) -> list[str]:
+    async def list_models(self) -> list[str]:
         """Return the names of the models that the provider lists."""
         try:
             return sorted(
@@ -67,7 +67,7 @@ class Connection:
             raise GraithError("model_unavailable", cause) from None
 
     async def _stream(
-        self, request: Request, listener: StreamListener, stall_timeout: float | None
+        self, request: ModelRequest, listener: StreamListener, stall_timeout: float | None
     ) -> theirs.ModelResponse:
         messages = list(to_sdk_messages(request.messages, self._choice.limits.images))
         tools = [
@@ -96,7 +96,7 @@ class Connection:
                 listener.used(_usage(stream.get(), request))
         return stream.get()
 
-    def _settings(self, request: Request) -> ModelSettings:
+    def _settings(self, request: ModelRequest) -> ModelSettings:
         settings = ModelSettings(max_retries=0, cache=request.cache)
         if request.effort and self._knows_thinking:
             settings["thinking"] = False if request.effort == "none" else request.effort
@@ -131,7 +131,7 @@ def _notify(event: theirs.ModelResponseStreamEvent, listener: StreamListener) ->
             listener.thinking(text)
 
 
-def _usage(response: theirs.ModelResponse, request: Request) -> Usage:
+def _usage(response: theirs.ModelResponse, request: ModelRequest) -> TokenUsage:
     """Return a response's usage. One that is cut short is still billed, so missing counts are estimated."""
     used, dollars = copy.copy(response.usage), None
     if not (used.total_tokens and _is_complete(response)):
@@ -142,4 +142,4 @@ def _usage(response: theirs.ModelResponse, request: Request) -> Usage:
     with contextlib.suppress(LookupError, ValueError):
         dollars = float(response.cost().total_price)
     cached = used.cache_read_tokens, used.cache_write_tokens
-    return Usage(used.input_tokens, used.output_tokens, *cached, used.output_reasoning_tokens, dollars)
+    return TokenUsage(used.input_tokens, used.output_tokens, *cached, used.output_reasoning_tokens, dollars)

@@ -4,7 +4,7 @@ import re
 
 from pydantic_ai import exceptions as theirs
 
-from gr.agent.models.choice import Choice
+from gr.agent.models.choice import ModelChoice
 from gr.agent.models.exchange import ContextOverflowError, TransientError
 from protocol.errors import GraithError
 
@@ -16,7 +16,7 @@ _TOO_LONG = re.compile(
 )
 
 
-def classify_error(error: Exception, choice: Choice) -> GraithError:
+def classify_error(error: Exception, choice: ModelChoice) -> GraithError:
     """Translate an SDK's exception into a `GraithError`, with the API key removed from its message."""
     status = getattr(error, "status_code", 0)
     cause = (

@@ -7,22 +7,24 @@ from itertools import groupby
 import pydantic_core
 from pydantic_ai import messages as theirs
 
-from gr.agent.history.entries import Call, Image, Message, Prompt, Reply, Result
+from gr.agent.history.entries import ConversationMessage, Image, ModelReply, Prompt, ToolCall, ToolResult
 from protocol.errors import GraithError
 
 MAX_SOURCES = 20
 
 
-def to_sdk_messages(messages: list[Message], images: bool) -> Iterator[theirs.ModelMessage]:
-    for are_replies, run in groupby(messages, lambda message: isinstance(message, Reply)):
+def to_sdk_messages(messages: list[ConversationMessage], images: bool) -> Iterator[theirs.ModelMessage]:
+    for are_replies, run in groupby(messages, lambda message: isinstance(message, ModelReply)):
         if are_replies:
-            yield from (_response(each) for each in run if isinstance(each, Reply))
+            yield from (_response(each) for each in run if isinstance(each, ModelReply))
         else:
-            yield theirs.ModelRequest([_part(each, images) for each in run if not isinstance(each, Reply)])
+            yield theirs.ModelRequest(
+                [_part(each, images) for each in run if not isinstance(each, ModelReply)]
+            )
 
 
-def from_sdk_response(response: theirs.ModelResponse) -> Reply:
-    calls = [Call(call.tool_call_id, call.tool_name, _arguments(call)) for call in response.tool_calls]
+def from_sdk_response(response: theirs.ModelResponse) -> ModelReply:
+    calls = [ToolCall(call.tool_call_id, call.tool_name, _arguments(call)) for call in response.tool_calls]
     # This gives what ModelMessagesTypeAdapter would, without the tenth of a second that building it takes.
     try:
         native = pydantic_core.from_json(
@@ -30,7 +32,7 @@ def from_sdk_response(response: theirs.ModelResponse) -> Reply:
         )
     except ValueError:  # The response holds half of a surrogate pair.
         native = None
-    return Reply(response.text or "", calls, response.usage.total_tokens, native)
+    return ModelReply(response.text or "", calls, response.usage.total_tokens, native)
 
 
 def sources(response: theirs.ModelResponse) -> str:
@@ -54,7 +56,7 @@ def _arguments(call: theirs.ToolCallPart) -> str:
     return call.args if isinstance(call.args, str) else call.args_as_json_str()
 
 
-def _response(reply: Reply) -> theirs.ModelMessage:
+def _response(reply: ModelReply) -> theirs.ModelMessage:
     if reply.native:
         # pydantic-ai does not promise a stable format.
         with contextlib.suppress(pydantic_core.ValidationError):
@@ -63,7 +65,7 @@ def _response(reply: Reply) -> theirs.ModelMessage:
     return theirs.ModelResponse([theirs.TextPart(reply.text), *calls] if reply.text else calls)
 
 
-def _part(message: Prompt | Result, images: bool) -> theirs.ModelRequestPart:
+def _part(message: Prompt | ToolResult, images: bool) -> theirs.ModelRequestPart:
     text = (
         "\n\n".join(filter(None, [message.text, message.attached]))
         if isinstance(message, Prompt)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from graithd.workspaces.setup_inputs import AccessWatch
+from graithd.workspaces.trials.setup_inputs import AccessWatch
 from tests.support.team import statuses
 from tests.support.waiting import until
 from tests.support.world import script_agent
@@ -108,7 +108,9 @@ def test_what_a_setup_depends_on(tmp_path, script, declared, change, holds):
         os, "ST_NOATIME", 0
     ):
         pytest.skip("this file system keeps no access times")
-    assert inputs.hold_for({path: blob for path, blob in (files | change).items() if blob}, tree) == holds
+    assert (
+        inputs.are_valid_for({path: blob for path, blob in (files | change).items() if blob}, tree) == holds
+    )
 
 
 def test_sync_brings_the_base_and_keeps_uncommitted_work(world, sandboxed, team):

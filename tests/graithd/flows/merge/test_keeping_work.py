@@ -4,7 +4,7 @@ import os
 import signal
 from pathlib import Path
 
-from tests.support.box import SANDBOX, Box, runner
+from tests.support.box import SANDBOX, SandboxedSession, script_runner_config
 from tests.support.team import statuses
 from tests.support.waiting import until
 
@@ -21,7 +21,7 @@ def add_submodule(world):
 
 def test_what_a_checkout_plants_in_a_clone_is_never_run_unconfined(world, team):
     world.drop_privileges()
-    world.configure(SANDBOX + runner())
+    world.configure(SANDBOX + script_runner_config())
     add_submodule(world)
     world.git("config", "filter.x.smudge", "sh smudge")
     team.trust('check = "test -e ran && test -e library/README"')
@@ -31,7 +31,7 @@ def test_what_a_checkout_plants_in_a_clone_is_never_run_unconfined(world, team):
         git config submodule.library.url {world.home}/library; git init -q --bare .git/modules/library
         {config} core.bare false; {config} remote.origin.url {world.home}/library
         {config} remote.origin.uploadpack 'touch {marker}; git-upload-pack'"""
-    box = Box(world, "a")
+    box = SandboxedSession(world, "a")
     (box.tree / "smudge").write_text(f"({plant}) >/dev/null 2>&1 </dev/null; cat")
     box.does("echo 'zz filter=x' > .gitattributes; echo z > zz; git add -A; git commit -qm x")
     assert world.json("compare", "a")["sessions"][0]["check"] == "passed"

@@ -8,7 +8,7 @@ import pytest
 
 from graithd.flows.messages.announce import LINE
 from protocol.messages.messaging import Publish, ReadPosts
-from tests.support.box import SANDBOX, Box, runner
+from tests.support.box import SANDBOX, SandboxedSession, script_runner_config
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.hosts
@@ -104,14 +104,16 @@ def test_only_the_person_goes_by_ssh(world, far, sshd):
 def test_nothing_leaves_a_sandbox(world, server):
     table = server.start().table("near")
     server.kill()
-    world.configure(f"{table}{SANDBOX}\n{runner()}")
+    world.configure(f"{table}{SANDBOX}\n{script_runner_config()}")
     world.drop_privileges()
     world.new("in", "--agent", "box")
-    assert [*Box(world, "in").refusals(["msg send box:b x", "msg pub -t t x"]).values()] == [
+    assert [*SandboxedSession(world, "in").refusals(["msg send box:b x", "msg pub -t t x"]).values()] == [
         "forbidden",
         None,
     ]
     assert "nothing to send" in world.run("doctor").stdout
     (world.home / "keys").mkdir()
-    world.configure(f'{table}token_file = "~/keys/nats"\n{SANDBOX}read_dirs = ["~/keys"]\n{runner()}')
+    world.configure(
+        f'{table}token_file = "~/keys/nats"\n{SANDBOX}read_dirs = ["~/keys"]\n{script_runner_config()}'
+    )
     assert "would expose ~/keys/nats" in world.refused("new", "nosy", "--agent", "box")["message"]

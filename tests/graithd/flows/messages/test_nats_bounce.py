@@ -7,8 +7,8 @@ import msgspec
 import pytest
 from nats.js.errors import NotFoundError
 
-from graithd.messaging.nats.receipts import MAX_RANGES, was_missed, with_letter
-from graithd.messaging.nats.wire import VERSION, Letter, Parcel
+from graithd.messaging.nats.receipts import MAX_RANGES, was_missed, with_message
+from graithd.messaging.nats.wire import VERSION, MessageBatch, RemoteMessage
 from protocol.messages.messaging import MAX_BODY
 from tests.graithd.flows.messages.test_nats import hears, posts
 from tests.support.waiting import until
@@ -60,11 +60,11 @@ def all_settled(*worlds):
 def test_ranges_tell_a_missed_letter_from_one_whose_range_was_dropped():
     ranges = []
     for number, previous in (10, 0), (20, 10), (40, 30), (50, 0):
-        ranges = with_letter(ranges, Letter(number, "id", "to", "", "a", "a", previous=previous))
+        ranges = with_message(ranges, RemoteMessage(number, "id", "to", "", "a", "a", previous=previous))
     assert ranges == [(10, 20), (40, 50)]
     assert [was_missed(ranges, number) for number in (5, 30, 60)] == [True, True, False]
     for number in range(100, 100 + 10 * MAX_RANGES, 10):
-        ranges = with_letter(ranges, Letter(number, "id", "to", "", "a", "a", previous=number - 1))
+        ranges = with_message(ranges, RemoteMessage(number, "id", "to", "", "a", "a", previous=number - 1))
     assert [was_missed(ranges, number) for number in (10, 105)] == [False, True]
 
 
@@ -96,11 +96,11 @@ def test_what_the_other_machine_cannot_deliver_comes_back_whole(world, far, serv
     all_settled(world, far)
     assert len(posts(world)) == 4
 
-    bad = Letter(1, "bad", "human", "text", "someone", "someone", thread_id="\n", host="box")
-    parcel = Parcel(VERSION, "p", "store", 1, [msgspec.Raw(msgspec.msgpack.encode(bad))])
+    bad = RemoteMessage(1, "bad", "human", "text", "someone", "someone", thread_id="\n", host="box")
+    parcel = MessageBatch(VERSION, "p", "store", 1, [msgspec.Raw(msgspec.msgpack.encode(bad))])
     server.put("odd", msgspec.msgpack.encode(parcel))
     [(data,)] = until(lambda: sql(far, "SELECT letter FROM unconfirmed WHERE host = 'odd'"))
-    assert "box refuses it (a thread is" in msgspec.msgpack.decode(data, type=Letter).body
+    assert "box refuses it (a thread is" in msgspec.msgpack.decode(data, type=RemoteMessage).body
 
 
 def test_what_the_server_dropped_comes_back_and_so_does_a_dropped_note(world, far, server):

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.box import SANDBOX, Box, runner
+from tests.support.box import SANDBOX, SandboxedSession, script_runner_config
 from tests.support.busy_tree import PREPARE, WORK, describe, holds_uncommitted_work, shell
 
 pytestmark = [pytest.mark.repositories, pytest.mark.nono]
@@ -34,11 +34,11 @@ def test_a_fork_is_the_same_into_a_sandbox_within_one_and_out_again(world):
 
 def test_a_sandboxed_source_leads_the_daemon_nowhere(world):
     world.drop_privileges()
-    world.configure(SANDBOX + runner())
+    world.configure(SANDBOX + script_runner_config())
     private, marker = world.make_repo("private"), world.home / "escaped"
     world.commit(private, "notes", "private text\n")
     world.new("box", "--agent", "box")
-    box = Box(world, "box")
+    box = SandboxedSession(world, "box")
     box.does(f"""
         mkdir folder; echo x > folder/notes; echo x > pipe; git add folder pipe; rm -r folder pipe
         ln -s {private} folder; mkfifo pipe
@@ -47,7 +47,7 @@ def test_a_sandboxed_source_leads_the_daemon_nowhere(world):
         for key in core.fsmonitor filter.own.clean; do git config $key $PWD/../plant; done
         cp ../plant .git/hooks/post-index-change; ln -s {private}/notes .git/logs/refs/stash
     """)
-    world.configure(runner())
+    world.configure(script_runner_config())
     world.gr("daemon", "reload")
     tree = Path(world.json("fork", "box", "free")["worktree_path"])
     assert (tree / "folder").readlink() == private and not (tree / "pipe").exists()

@@ -208,8 +208,8 @@ def test_a_signing_program_that_hangs_holds_up_only_its_merge(world, team):
 FULL_DISK = """
 import asyncio, os, subprocess, sys
 from pathlib import Path
-from graithd.workspaces.fast_forward import fast_forward
-from graithd.workspaces.git import GitRunner
+from graithd.workspaces.merging.fast_forward import fast_forward
+from graithd.workspaces.git.runner import GitRunner
 from protocol.errors import GraithError
 
 source, disk, new = sys.argv[1:]

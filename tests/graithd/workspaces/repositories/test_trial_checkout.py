@@ -6,14 +6,14 @@ from datetime import UTC, datetime
 
 import pytest
 
-from graithd.sandbox.protected_paths import Guard
-from graithd.sandbox.settings import Terms
+from graithd.sandbox.protected_paths import ProtectedPaths
+from graithd.sandbox.settings import SandboxSettings
 from graithd.state.records import Record
-from graithd.state.session_sandbox import Confinement
-from graithd.workspaces.git import GitRunner
-from graithd.workspaces.object_store import make_store, with_store
-from graithd.workspaces.repository import discover
-from graithd.workspaces.trial_checkout import TRIAL_BRANCH, TrialCheckout
+from graithd.state.session_sandbox import SessionSandbox
+from graithd.workspaces.git.object_store import make_store, with_store
+from graithd.workspaces.git.repository import discover
+from graithd.workspaces.git.runner import GitRunner
+from graithd.workspaces.trials.trial_checkout import TRIAL_BRANCH, TrialCheckout
 from graithd.workspaces.workspace import Workspace
 from protocol.errors import GraithError
 from tests.graithd.workspaces.repositories import kinds
@@ -31,9 +31,12 @@ class TrialFixture:
             workspace = Workspace("worktree", str(self.tree), self.repo, TRIAL_BRANCH, clone=True)
             names = dict.fromkeys(["id", "name", "agent", "agent_session_id"], "trial")
             record = Record(
-                **names, workspace=workspace, sandbox=Terms(backend="nono"), created_at=datetime.now(UTC)
+                **names,
+                workspace=workspace,
+                sandbox=SandboxSettings(backend="nono"),
+                created_at=datetime.now(UTC),
             )
-            confinement = Confinement(world.paths, Guard(world.paths, world.config), record)
+            confinement = SessionSandbox(world.paths, ProtectedPaths(world.paths, world.config), record)
             asyncio.run(confinement.prepare(self.git))
             self.tree_git = confinement.git(self.git, writing=True)
 

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import NamedTuple
 
 from gr.agent.frontends.repl.state import ReplState
-from protocol.config.load import nearest
+from protocol.config.load import did_you_mean
 from protocol.errors import GraithError
 
 CommandHandler = Callable[[ReplState, str], Awaitable[str | None]]
@@ -67,5 +67,5 @@ def find(name: str, custom: Iterable[str] = ()) -> SlashCommand:
     if found := known.get(_ALIASES.get(name, name)):
         return found
     raise GraithError(
-        "usage", f"there is no command /{name}", nearest(name, [*known, *custom]) or "/help lists them"
+        "usage", f"there is no command /{name}", did_you_mean(name, [*known, *custom]) or "/help lists them"
     )

@@ -11,7 +11,7 @@ from gr.agent.frontends.repl.commands import ExitRepl, command
 from gr.agent.frontends.repl.state import ReplState
 from gr.agent.history import transcript
 from gr.agent.history.conversation import Conversation
-from gr.agent.history.entries import Reply
+from gr.agent.history.entries import ModelReply
 from gr.agent.threads import in_thread
 from protocol.durations import format_duration
 from protocol.errors import GraithError
@@ -32,7 +32,7 @@ async def resume(repl: ReplState, text: str) -> None:
     if not text:
         others = (
             each
-            for each in transcript.held_in(repl.assembly.workspace.folder)
+            for each in transcript.conversations_in(repl.assembly.workspace.folder)
             if each.id != repl.conversation.id
         )
         labels = {_label(each): each.id for each in islice(others, 12)}
@@ -43,11 +43,11 @@ async def resume(repl: ReplState, text: str) -> None:
         text = labels.get(chosen, chosen)
     if transcript.find(text).stem == repl.conversation.id:
         raise GraithError("usage", "you are in that conversation already")
-    await repl.switch_to(repl.assembly.resumed(text))
-    repl.view.replay(repl.conversation.record)
+    await repl.switch_to(repl.assembly.resume(text))
+    repl.view.replay(repl.conversation.all_messages)
 
 
-def _label(listed: transcript.Listed) -> str:
+def _label(listed: transcript.ListedConversation) -> str:
     age = format_duration(time.time() - listed.changed)
     return f"{listed.id[:8]}  {age:>3} ago  {' '.join(listed.title.split())[:50]}"
 
@@ -85,7 +85,7 @@ async def search(repl: ReplState, text: str) -> None:
         line = " ".join(each.snippet.split())[:400]
         parts = textwrap.fill(line, max(repl.dialogs.screen.width - 3, 20)).replace("\n", "\n  ")
         snippet = "".join(
-            styled(part, BOLD if at % 2 else "") for at, part in enumerate(parts.split(index.MARK))
+            styled(part, BOLD if at % 2 else "") for at, part in enumerate(parts.split(index.MATCH_MARK))
         )
         # Only a UUID is shortened, since a chosen id may begin like another.
         id = each.id[:8] if len(each.id) == 36 else each.id
@@ -104,13 +104,15 @@ async def export(repl: ReplState, text: str) -> None:
     path = repl.assembly.workspace.path(text or f"conversation-{repl.conversation.id[:8]}.md")
     with path.open("x", encoding="utf-8") as file:
         file.write("\n\n".join(reports.as_markdown(repl.conversation)) + "\n")
-    repl.view.say(f"Wrote {repl.assembly.workspace.show(path)}.", DIM)
+    repl.view.say(f"Wrote {repl.assembly.workspace.display_path(path)}.", DIM)
 
 
 @command("copy", immediate=True)
 async def copy(repl: ReplState, text: str) -> None:
     """Copy the last answer"""
-    answers = [each.text for each in repl.conversation.record if isinstance(each, Reply) and each.text]
+    answers = [
+        each.text for each in repl.conversation.all_messages if isinstance(each, ModelReply) and each.text
+    ]
     if not answers:
         raise GraithError("not_found", "there is no answer to copy yet")
     repl.dialogs.screen.send(f"\x1b]52;c;{base64.b64encode(answers[-1].encode()).decode()}\x07")

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from gr.agent.customization.search_path import SKILL, named
+from gr.agent.customization.search_path import SKILL_FILE, look_up
 from gr.agent.extensions.hooks.extension import Hooks
 from gr.agent.frontends.repl import theme
 from gr.agent.frontends.repl.ansi import BOLD, DIM, styled
 from gr.agent.frontends.repl.commands import all_commands, command
 from gr.agent.frontends.repl.state import ReplState
-from protocol.config.schema import Builtin
+from protocol.config.schema import BuiltinConfig
 from protocol.durations import exact_duration
 from protocol.paths import tilde
 from protocol.text import inert_line
@@ -33,8 +33,8 @@ class _ListRow(NamedTuple):
 @command("skills", immediate=True)
 async def skills(repl: ReplState, text: str) -> None:
     """List the skills, and your own commands"""
-    library, listed = repl.assembly.library, list[_ListRow]()
-    typeable = library.typeable
+    library, listed = repl.assembly.customizations, list[_ListRow]()
+    typeable = library.slash_commands
     for page in [*library.skills.values(), *library.commands.values()]:
         name = f"/{page.name}"
         if typeable.get(page.name) is not page:
@@ -48,28 +48,29 @@ async def skills(repl: ReplState, text: str) -> None:
         repl.view.say("There are none. Add .agents/skills/NAME/SKILL.md or .agents/commands/NAME.md.")
 
 
-@command("agents", "[NAME]", completions=lambda repl: repl.assembly.library.personas)
+@command("agents", "[NAME]", completions=lambda repl: repl.assembly.customizations.named_agents)
 async def agents(repl: ReplState, text: str) -> None:
     """List the named agents, or be one"""
     run = repl.assembly
     if text:
-        if model := named("named agent", text, run.library.personas).model:
+        if model := look_up("named agent", text, run.customizations.named_agents).model:
             repl.use_model(run.model(model))
-        repl.view.say(f"This agent is now {run.become(text).name}.", DIM)
+        repl.view.say(f"This agent is now {run.switch_agent(text).name}.", DIM)
         return
-    personas = run.library.personas.values()
+    personas = run.customizations.named_agents.values()
     rows = [
-        _ListRow(f"{x.name} (now)" if x == run.persona else x.name, x.description, x.path) for x in personas
+        _ListRow(f"{x.name} (now)" if x == run.named_agent else x.name, x.description, x.path)
+        for x in personas
     ]
     _print_by_folder(repl, rows)
 
 
-@command("style", "[NAME]", immediate=True, completions=lambda repl: repl.assembly.library.styles)
+@command("style", "[NAME]", immediate=True, completions=lambda repl: repl.assembly.customizations.styles)
 async def style(repl: ReplState, text: str) -> None:
     """Choose how it writes"""
-    styles = repl.assembly.library.styles
+    styles = repl.assembly.customizations.styles
     if text:
-        repl.settings.output_style = named("output style", text, styles).name
+        repl.settings.output_style = look_up("output style", text, styles).name
     _say_choice(repl, "output_style", repl.settings.output_style or "default", styles, bool(text))
 
 
@@ -77,7 +78,7 @@ async def style(repl: ReplState, text: str) -> None:
 async def choose_theme(repl: ReplState, text: str) -> None:
     """Choose the colours"""
     if text:
-        repl.settings.theme = named("theme", text, _THEMES)
+        repl.settings.theme = look_up("theme", text, _THEMES)
         theme.use(repl.settings.theme)
     _say_choice(repl, "theme", repl.settings.theme, _THEMES, bool(text))
 
@@ -86,10 +87,12 @@ async def choose_theme(repl: ReplState, text: str) -> None:
 async def config(repl: ReplState, text: str) -> None:
     """Show the settings, plugins and hooks in force"""
     run = repl.assembly
-    now, defaults = (msgspec.to_builtins(each, enc_hook=exact_duration) for each in (run.settings, Builtin()))
+    now, defaults = (
+        msgspec.to_builtins(each, enc_hook=exact_duration) for each in (run.settings, BuiltinConfig())
+    )
     rows = [
         *_changed_settings(now, defaults),
-        *(("Plugin", tilde(each.folder)) for each in run.library.plugins),
+        *(("Plugin", tilde(each.folder)) for each in run.customizations.plugins),
     ]
     for hook in [] if run.options.bare else run.extensions[Hooks].definitions:
         event = f"{hook.event}({hook.matcher})" if hook.matcher else hook.event
@@ -117,8 +120,10 @@ def _print_by_folder(repl: ReplState, listed: Iterable[_ListRow]) -> None:
     """Print a row for each item, grouped under the folder that it comes from."""
     folders: dict[str, list[_ListRow]] = {}
     for each in listed:
-        folder = each.path and each.path.parents[each.path.name == SKILL]
-        folders.setdefault(repl.assembly.workspace.show(folder) if folder else "Built in", []).append(each)
+        folder = each.path and each.path.parents[each.path.name == SKILL_FILE]
+        folders.setdefault(repl.assembly.workspace.display_path(folder) if folder else "Built in", []).append(
+            each
+        )
     screen = repl.dialogs.screen
     indent = min(max(len(each.label) for group in folders.values() for each in group), MAX_LABEL_WIDTH)
     for title, group in folders.items():

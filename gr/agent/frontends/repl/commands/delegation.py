@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterator
 
-from gr.agent.budget import with_limit
+from gr.agent.budget import parse_limit
 from gr.agent.extensions.delegation import daemon
 from gr.agent.extensions.delegation.extension import Delegation, FleetOptions
 from gr.agent.extensions.delegation.task_pool import DelegatedTask
@@ -47,7 +47,7 @@ async def fleet(repl: ReplState, text: str) -> str:
         elif flag == "--concurrency":
             settings = settings._replace(concurrency=_parse_concurrency(value))
         elif flag == "--budget":
-            settings = settings._replace(budget=with_limit(settings.budget or Budget(), value))
+            settings = settings._replace(budget=parse_limit(settings.budget or Budget(), value))
         else:
             review = _REVIEW_PROMPT
     if text.startswith("--") and not text.startswith("-- "):
@@ -102,7 +102,7 @@ def _rows(repl: ReplState, delegation: Delegation) -> Iterator[tuple[str, str]]:
             yield f"Subagent ({each.state})", _describe(each, each.prompt)
     for worker in delegation.workers:
         yield f"Worker ({worker.state})", _describe(worker, worker.diffstat or worker.prompt)
-    for id, job in repl.agent_if_ready.bench.jobs.background.items() if repl.agent_if_ready else ():
+    for id, job in repl.agent_if_ready.context.jobs.background.items() if repl.agent_if_ready else ():
         state = "running" if job.exit_code is None else f"exit code {job.exit_code}"
         yield f"Job ({state})", f"{id}: {job.command}"
 

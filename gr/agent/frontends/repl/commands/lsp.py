@@ -1,6 +1,6 @@
 """The /lsp command, which shows and restarts language servers."""
 
-from gr.agent.customization.search_path import named
+from gr.agent.customization.search_path import look_up
 from gr.agent.extensions.lsp.extension import LanguageServers
 from gr.agent.extensions.lsp.server import ManagedLanguageServer
 from gr.agent.frontends.repl import reports
@@ -25,7 +25,7 @@ async def lsp(repl: ReplState, text: str) -> None:
     if text and not (verb == "restart" and name):
         raise GraithError("usage", "use /lsp, or /lsp restart NAME")
     if text:
-        server = named("language server", name.strip(), servers)
+        server = look_up("language server", name.strip(), servers)
         await server.stop()
         server.approved = True
         await server.session()

@@ -5,7 +5,7 @@ import shlex
 import textwrap
 from collections.abc import Iterator
 
-from gr.agent.customization.search_path import named
+from gr.agent.customization.search_path import look_up
 from gr.agent.extensions.mcp.definitions import PROJECT_FILE
 from gr.agent.extensions.mcp.extension import McpServers
 from gr.agent.extensions.mcp.names import tool_prefix
@@ -84,7 +84,7 @@ async def mcp(repl: ReplState, text: str) -> None:
     await extension.reload()
     servers, (verb, _, name) = extension.servers, text.strip().partition(" ")
     if verb in _VERBS and name:
-        await _VERBS[verb](repl, server := named("MCP server", name.strip(), servers))
+        await _VERBS[verb](repl, server := look_up("MCP server", name.strip(), servers))
         _show(repl, server, MAX_TOOLS_LISTED)
     elif text.strip() in servers:
         _show(repl, servers[text.strip()], None)

@@ -6,7 +6,7 @@ from gr.agent.frontends.repl import reports
 from gr.agent.frontends.repl.ansi import DIM
 from gr.agent.frontends.repl.commands import command
 from gr.agent.frontends.repl.state import ReplState
-from gr.agent.permissions.rules import Rule
+from gr.agent.permissions.rules import PermissionRule
 from protocol.config.schema import PermissionMode
 from protocol.errors import GraithError
 
@@ -22,9 +22,9 @@ async def permissions(repl: ReplState, text: str) -> None:
     if text in MODES:
         repl.policy.switch_to(cast(PermissionMode, text))
     elif verb in ("allow", "deny"):
-        repl.policy.grants.save([Rule.parse(rule)], "everywhere" if verb == "allow" else "denied")
+        repl.policy.grants.save([PermissionRule.parse(rule)], "everywhere" if verb == "allow" else "denied")
     elif verb == "remove":
-        repl.policy.grants.remove(Rule.parse(rule))
+        repl.policy.grants.remove(PermissionRule.parse(rule))
     elif verb == "clear":
         repl.policy.grants.forget_answers()
     elif text:

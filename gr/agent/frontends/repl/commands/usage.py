@@ -1,6 +1,6 @@
 """The slash commands about usage and spending: /context, /cost, /budget and /status."""
 
-from gr.agent.budget import with_limit
+from gr.agent.budget import parse_limit
 from gr.agent.frontends.repl import reports
 from gr.agent.frontends.repl.commands import command
 from gr.agent.frontends.repl.state import ReplState
@@ -28,7 +28,7 @@ async def budget(repl: ReplState, text: str) -> None:
         setattr(
             repl.settings,
             scope,
-            Budget() if limit == "clear" else with_limit(getattr(repl.settings, scope), limit),
+            Budget() if limit == "clear" else parse_limit(getattr(repl.settings, scope), limit),
         )
     repl.view.say(reports.budgets(repl.agent))
 

@@ -1,6 +1,6 @@
 """The slash commands about the working folder: /add-dir, /init and /diff."""
 
-from gr.agent.context.system import INIT
+from gr.agent.context.system_prompt import INIT_PROMPT
 from gr.agent.frontends.repl.ansi import DIM, styled_diff
 from gr.agent.frontends.repl.commands import command
 from gr.agent.frontends.repl.state import ReplState
@@ -21,7 +21,7 @@ async def add_dir(repl: ReplState, text: str) -> None:
 @command("init")
 async def init(repl: ReplState, text: str) -> str:
     """Have the agent write AGENTS.md"""
-    return f"{INIT}\n{text}".strip()
+    return f"{INIT_PROMPT}\n{text}".strip()
 
 
 @command("diff", immediate=True)

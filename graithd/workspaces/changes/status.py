@@ -1,0 +1,49 @@
+"""Reads a workspace's git status, which tells what work exists only there. The index is never locked."""
+
+from typing import NamedTuple
+
+from graithd.workspaces.changes.uncommitted import read_changes
+from graithd.workspaces.checkouts.private_refs import PrivateRefs, describe_refs, describe_submodule_commits
+from graithd.workspaces.git.runner import GitRunner
+from graithd.workspaces.workspace import Workspace
+
+
+class TreeStatus(NamedTuple):
+    """A summary of a workspace's branch and unsaved work, as `gr list` shows it."""
+
+    branch: str | None = None
+    dirty: bool | None = None  # This is None until git has answered.
+    unpushed: int = 0
+    error: str | None = None
+    commit: str | None = None
+    diverged: bool = False
+    unsaved: tuple[str, ...] = ()  # These phrases come from `describe_unsaved_refs`.
+
+
+async def read_status(
+    git: GitRunner, tree_git: GitRunner, workspace: Workspace, created: float
+) -> TreeStatus:
+    """Read a workspace's status. A failure of git is raised, and not put in the `error` field."""
+    changes = await read_changes(tree_git, workspace.path)
+    unpushed = 0
+    if changes.head and changes.head != workspace.base_commit:
+        # Commits that the base has are not the session's, pushed or not.
+        known = workspace.base_commit, workspace.base_branch and f"refs/heads/{workspace.base_branch}"
+        counting = "--count", "--ignore-missing", changes.head, "--not", "--remotes", *filter(None, known)
+        unpushed = int(await tree_git.run(workspace.path, "rev-list", *counting, "--"))
+    unsaved = await describe_unsaved_refs(git, tree_git, workspace, created, changes.head)
+    return TreeStatus(
+        changes.branch, bool(changes.paths), unpushed, commit=changes.head, unsaved=tuple(unsaved)
+    )
+
+
+async def describe_unsaved_refs(
+    git: GitRunner, tree_git: GitRunner, workspace: Workspace, created: float, head: str | None
+) -> list[str]:
+    """Return phrases for the commits outside `head` that would be lost with the session's folder."""
+    phrases = []
+    if workspace.has_private_refs:
+        phrases += describe_refs(await PrivateRefs(git, tree_git, workspace, created).find())
+    if workspace.is_managed and head:
+        phrases += await describe_submodule_commits(tree_git, workspace.path, head)
+    return phrases

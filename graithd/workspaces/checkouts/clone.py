@@ -1,0 +1,229 @@
+"""Makes a sandboxed session's own repository, and syncs its branch with the user's repository.
+
+A sandboxed agent cannot use an ordinary linked worktree. Either it could not rebase, or it could edit the
+hooks and the config that the user's git runs.
+"""
+
+import asyncio
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from graithd.workspaces.checkouts.checkout_writer import CheckoutWriter
+from graithd.workspaces.checkouts.populate import check_out_populated
+from graithd.workspaces.checkouts.transfer import (
+    CONFINED_STEP,
+    QUIET_PUSH,
+    ContentTransfer,
+    receive_pack_option,
+)
+from graithd.workspaces.git.git_dir import (
+    QUIET_FETCH,
+    GitDir,
+    copy_git_dir,
+    download_blobs,
+    server_command,
+    without_store,
+)
+from graithd.workspaces.git.remotes import tracking_ref
+from graithd.workspaces.git.repository import checkout_holding, find_branch, is_ancestor, is_being_rebased
+from graithd.workspaces.git.runner import GitRunner
+from graithd.workspaces.workspace import Workspace, remove_tree
+
+
+class Clone:
+    """A sandboxed session's repository, together with the refs that track it in the user's repository."""
+
+    def __init__(self, git: GitRunner, confined: GitRunner, workspace: Workspace) -> None:
+        """`git` runs in the user's repository, and `confined` in whatever an agent could have written."""
+        assert workspace.repo
+        self._git = git
+        self._confined = confined
+        self._workspace = workspace
+        self._repo = workspace.repo
+        self._transfer = ContentTransfer(git, confined, workspace)
+        self._admin = str(workspace.private_git_dir)
+        self._refs = f"refs/graith/{os.path.basename(workspace.path)}"
+        self._branch = f"refs/heads/{workspace.branch}"
+        self._fetched = f"{self._refs}/heads/{workspace.branch}"
+        # This ref records where graith last put the user's branch. It is deleted for good once the user has
+        # moved that branch.
+        self._synced = f"{self._refs}/synced"
+
+    async def make(self, report: Callable[[str], None], commit: str | None) -> None:
+        """Make the clone with the user's refs, settings and objects, but no files. This needs no lock."""
+        own, tree = GitDir.of(without_store(self._git), self._repo), Path(self._workspace.path)
+        tree.mkdir(parents=True)
+        if commit:  # A partial clone may lack the commit's files, and the confined checkout has no network.
+            await download_blobs(own, [f"{commit}^{{tree}}"], report)
+        report("Cloning")
+        clone = await copy_git_dir(own, Path(self._admin), borrow=False, sandboxed=True)
+        if not await own.git.with_hooks().ask(own.cwd, "config", "core.hooksPath"):
+            await clone.add_settings([("core.hookspath", str(own.path / "hooks"))])
+
+    async def check_out(self, commit: str, report: Callable[[str], None]) -> list[str]:
+        """Write the files of `commit` into the clone, and return warnings.
+
+        Git is confined for this, since the commit may name a filter that an agent wrote.
+        """
+        tree = Path(self._workspace.path)
+        writer = CheckoutWriter(without_store(self._git), self._confined, self._repo, tree, report)
+        return await check_out_populated(writer, str(self._workspace.branch), commit)
+
+    async def sync(self) -> bool:
+        """Fetch the clone's branches, and move the user's copy of the session's branch if that is safe.
+
+        Return whether the user's branch then has every commit of the clone's branch.
+        """
+        git, repo = self._git, self._repo.path
+        wanted = await self._tip_in_clone()
+        source = f"--upload-pack={server_command(self._confined, 'upload-pack')}", self._admin
+        await git.run(
+            repo,
+            "fetch",
+            *QUIET_FETCH,
+            "--prune",
+            *source,
+            f"+refs/heads/*:{self._refs}/heads/*",
+            step=CONFINED_STEP,
+        )
+        others = f"--exclude={self._workspace.branch}", "--branches", "--remotes"
+        await self._transfer.save(f"--glob={self._refs}/heads", "--not", *others)
+        agents, users, synced = await self._tips()
+        if wanted != agents and wanted == await self._tip_in_clone():
+            return False  # Git skips a branch that has a new shallow root, and reports success.
+        if not agents or users == agents:
+            return True
+        untouched = users in (None, synced)
+        if not untouched:
+            await git.run(repo, "update-ref", "-d", self._synced)
+            if await self._contains(str(users), agents):
+                return True
+        if not (untouched or await self._contains(agents, str(users))) or await self._is_in_use():
+            return False
+        # One command moves both refs. If the daemon were killed between two commands, it would later seem
+        # that the user had moved the branch.
+        updates = f"update {self._branch} {agents} {users or '0' * len(agents)}\n"
+        if untouched:
+            updates += f"update {self._synced} {agents}\n"
+        await git.pipe(repo, "update-ref", "--stdin", input=os.fsencode(updates))
+        return True
+
+    async def pending_updates(self) -> list[str]:
+        """Return refspecs that bring the clone the current base, and the user's commits on its branch."""
+        workspace = self._workspace
+        users, synced = await self._tips(self._branch, self._synced)
+        news = [f"+{users}:refs/remotes/local/{workspace.branch}"] if users and users != synced else []
+        if not workspace.base_branch:
+            return news
+        name, remote, local, theirs = await find_branch(self._git, self._repo, workspace.base_branch)
+        if local not in (None, workspace.base_commit) and name != workspace.branch:
+            # The forced refspec always succeeds, even if the agent has committed on its copy of the base.
+            news += [f"+{local}:refs/remotes/local/{name}", f"{local}:refs/heads/{name}"]
+        if remote and theirs not in (None, workspace.base_commit):
+            news.append(f"{theirs}:{tracking_ref(remote, name)}")
+        return news
+
+    async def deliver(self, news: list[str]) -> None:
+        """Push refspecs to the clone, with the LFS objects and submodule commits that they need.
+
+        A refspec without `+` moves its ref only forward, or away from a commit at which the user's own ref
+        once was. Otherwise the push fails.
+        """
+        own = GitDir.of(self._git, self._repo)
+        tips = [refspec.removeprefix("+").partition(":")[0] for refspec in news]
+        clone = GitDir(self._confined, Path(self._workspace.path), Path(self._admin))
+        present = {ref: at for ref, at in (await clone.refs()).items() if re.fullmatch("[0-9a-f]+", at)}
+        refs = [ref for ref in (refspec.partition(":")[2] for refspec in news) if ref in present]
+        leases = [
+            f"--force-with-lease={x}:{present[x]}"
+            for x in refs
+            if await self._users_ref_was_at(x, present[x])
+        ]
+        known = {present[ref] for ref in refs} | {self._workspace.base_commit}
+        revisions = "--ignore-missing", *tips, "--not", *filter(None, known)
+        try:
+            await download_blobs(own, [*revisions], lambda _: None)
+            await self._transfer.deliver(*revisions, tips=tips)
+        finally:
+            # A thin pack would refer to files that a partial clone lacks.
+            options = (
+                "--follow-tags",
+                "--no-thin",
+                *leases,
+                receive_pack_option(self._confined, Path(self._admin)),
+            )
+            await own.run(*QUIET_PUSH, *options, os.sep, *news, step=CONFINED_STEP)
+
+    async def _users_ref_was_at(self, ref: str, commit: str) -> bool:
+        """Whether the user's own `ref` was ever at `commit`, which shows that the agent did not make it."""
+        if ref == self._branch or not await self._git.commit_of(self._repo.path, ref):
+            return False
+        earlier = await self._git.run(self._repo.path, "rev-list", "--walk-reflogs", ref, "--")
+        return commit in (self._workspace.base_commit, *earlier.split())
+
+    async def keep_other_branches(self, since: float) -> None:
+        """Make a branch in the user's repository for each other branch that the agent has committed on.
+
+        Only commits that the user would otherwise lose count. `since` is the time at which the session was
+        created.
+        """
+        git, repo, heads = self._git, self._repo.path, f"{self._refs}/heads/"
+        listing = await git.run(repo, "for-each-ref", "--format=%(refname) %(committerdate:unix)", heads)
+        for ref, _, time in (line.partition(" ") for line in listing.split("\n")):
+            is_own = ref == self._fetched
+            if not (self._workspace.borrowed if is_own else time.isdigit() and int(time) >= int(since)):
+                continue
+            if tip := await git.run(repo, "rev-list", "-1", ref, "--not", "--branches", "--remotes"):
+                name = f"{self._workspace.branch}-{tip[:8] if is_own else ref.removeprefix(heads)}"
+                await git.run(repo, "update-ref", f"refs/heads/{name}", ref)
+
+    async def users_own_tip(self) -> str | None:
+        """Return the tip of the session's branch in the user's repository, unless graith put it there."""
+        _, users, synced = await self._tips()
+        return users if users != synced else None
+
+    async def last_fetched(self) -> str | None:
+        """Return the tip that the clone's branch had when it was last synced."""
+        return await self._git.commit_of(self._repo.path, self._fetched)
+
+    async def withdraw_branch(self) -> None:
+        """Delete the session's branch from the user's repository, unless the user made or has moved it."""
+        _, ours, synced = await self._tips()
+        if ours and ours == synced and not self._workspace.borrowed:
+            await self._git.ask(self._repo.path, "branch", "-D", str(self._workspace.branch))
+
+    async def forget(self) -> None:
+        """Delete the refs that track the clone from the user's repository."""
+        listing = await self._git.pipe(
+            self._repo.path, "for-each-ref", "--format=delete %(refname)", self._refs
+        )
+        await self._git.pipe(self._repo.path, "update-ref", "--stdin", input=listing)
+
+    async def discard(self) -> None:
+        """Remove the clone's folder, and its branch and refs in the user's repository."""
+        await asyncio.to_thread(remove_tree, self._workspace.path)
+        if self._repo.exists:
+            await self.withdraw_branch()
+            await self.forget()
+
+    async def _tip_in_clone(self) -> str | None:
+        return await self._confined.commit_of(self._workspace.path, self._branch)
+
+    async def _tips(self, *names: str) -> list[str | None]:
+        """Return the commit of each named ref. The default is the fetched, the user's and the synced tip."""
+        names = names or (self._fetched, self._branch, self._synced)
+        listing = await self._git.run(
+            self._repo.path, "for-each-ref", "--format=%(refname) %(objectname)", *names
+        )
+        tips = dict(line.split(" ") for line in listing.split("\n") if line)
+        return [tips.get(name) for name in names]
+
+    async def _contains(self, commit: str, other: str) -> bool:
+        return await is_ancestor(self._git, self._repo, other, commit)
+
+    async def _is_in_use(self) -> bool:
+        return is_being_rebased(self._repo, self._branch) or bool(
+            await checkout_holding(self._git, self._repo, self._branch)
+        )

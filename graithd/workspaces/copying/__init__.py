@@ -1,0 +1,1 @@
+"""Copies a checkout with all of its uncommitted state, for `gr fork` and `gr fetch`."""

@@ -1,0 +1,1 @@
+"""Runs git, and reads a repository's branches, remotes, config, submodules and LFS objects."""

@@ -86,8 +86,10 @@ def _lend_environment(context: click.Context, result: object, /) -> object:
     `gr schedule` is left out, so that it can show that schedules are waiting, and remove them, without
     setting them off.
     """
-    connector = context.obj.connector
-    if connector.hello and connector.hello.wants_environment and context.invoked_subcommand != "schedule":
+    invocation: Invocation = context.obj
+    connector = invocation.connector
+    handshake = connector.handshake
+    if handshake and handshake.wants_environment and context.invoked_subcommand != "schedule":
         from protocol.messages.schedules import LendEnvironment
         from protocol.messages.sessions import Environment
 

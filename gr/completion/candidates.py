@@ -45,8 +45,9 @@ def _completer(source: _NameSource, names_sessions: bool = False) -> Completer:
         signal.alarm(COMPLETION_TIMEOUT)
         with contextlib.suppress(GraithError, OSError, ValueError):
             host = host_of(typed) if names_sessions else None
-            connector = context.obj.connector.at(host or context.obj.host)
-            connector.home.labels = bool(host)
+            own: Connector = context.obj.connector
+            connector = own.for_host(host or context.obj.host)
+            connector.local.prefix_names = bool(host)
             names = dict.fromkeys(source(connector))
             return [name for name in names if name.startswith(typed) and name not in (given or ())]
         return []

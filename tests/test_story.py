@@ -57,7 +57,7 @@ def test_three_sessions_outlive_their_terminal_and_talk(world, model):
     dashboard.type("s")
     dashboard.shows("Stop tests?")
     dashboard.type("y")
-    dashboard.shows("1 stopped")
+    dashboard.shows("1 stopped", "Stopped tests.")
     dashboard.type("r")
     dashboard.shows("3 running")
     dashboard.type("\r")
@@ -68,7 +68,7 @@ def test_three_sessions_outlive_their_terminal_and_talk(world, model):
     dashboard.type("x")
     dashboard.shows("Delete tests?")
     dashboard.type("y")
-    dashboard.shows("2 sessions")
+    dashboard.shows("2 sessions", "Deleted tests.")
     dashboard.type("q")
     assert dashboard.wait() == 0
     assert dashboard.settings == dashboard.first_settings

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterable
 from enum import Flag, auto
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
 from gr.tables.cell_text import COLUMN_GAP, display_width, pad_or_truncate
-from protocol.messages.agents import Approval
 from protocol.messages.sessions import Session
-from protocol.messages.watching import SessionLoad
 from protocol.text import inert_line
+
+if TYPE_CHECKING:  # `gr list` has no need to load these.
+    from protocol.messages.agents import Approval
+    from protocol.messages.watching import SessionLoad
 
 NEVER_DROPPED = 0
 
@@ -33,8 +35,8 @@ class SessionRow(NamedTuple):
 
     session: Session
     depth: int = 0  # This counts the session's ancestors that are shown above it.
-    load: SessionLoad | None = None
-    approval: Approval | None = None
+    load: "SessionLoad | None" = None
+    approval: "Approval | None" = None
     show_repo: bool = False
 
 

@@ -52,7 +52,9 @@ from protocol.paths import current_directory
 @click.option("--system-prompt", help="Use this in place of the built-in system prompt.")
 @click.option("--append-system-prompt", help="Add this to the end of the system prompt.")
 @click.option("--no-instructions", "--no-claude-md", is_flag=True, help="Read no AGENTS.md or CLAUDE.md.")
-@click.option("--agent", "persona", metavar="NAME", default="", help="Run as this named agent, such as plan.")
+@click.option(
+    "--agent", "named_agent", metavar="NAME", default="", help="Run as this named agent, such as plan."
+)
 @click.option(
     "--plugin-dir",
     metavar="DIR",
@@ -159,7 +161,7 @@ def _options(config: Config, config_path: Path | None, flags: dict[str, Any]) ->
     settings.budget.turns = flags["max_turns"] or settings.budget.turns
     for limit in flags["budget"]:
         settings.budget = parse_limit(settings.budget, limit)
-    passed = "model", "effort", "permission_mode", "resume", "resume_latest", "fork", "debug", "hosted"
+    passed = "model", "effort", "permission_mode", "resume", "resume_latest", "fork", "debug"
     return AgentOptions(
         Path(current_directory()),
         settings,
@@ -169,7 +171,8 @@ def _options(config: Config, config_path: Path | None, flags: dict[str, Any]) ->
         save=not flags["no_session"],
         instructions=not (flags["no_instructions"] or flags["bare"]),
         bare=flags["bare"],
-        named_agent=flags["persona"],
+        in_session=flags["hosted"],
+        named_agent=flags["named_agent"],
         until_done=flags["until_done"] or bool(flags["check"]),
         check=flags["check"] or "",
         **{key: flags[key] for key in passed},

@@ -1,7 +1,7 @@
 import os
 from pathlib import Path
 
-from graithd.flows.merge import review
+from graithd.flows import review
 from graithd.flows.merge.conflicts import Contact
 from graithd.flows.merge.dry_run import check_session
 from graithd.flows.merge.sync import sync

@@ -1,0 +1,37 @@
+"""`gr pr`: prepares a session's commits, so that the client can push them and open a pull request."""
+
+from graithd.sessions.commits import Work
+from graithd.state.live_session import LiveSession
+from graithd.state.services import Notify
+from graithd.state.session_view import view
+from graithd.workspaces.git.repository import push_remote_of, remote_of
+from graithd.workspaces.merging.required_content import check_submodules_pushed, save_commit_content
+from protocol.messages import Notice
+from protocol.messages.work import Head
+
+
+async def head_of(session: LiveSession, notify: Notify) -> Head:
+    record = session.record
+
+    def report(text: str) -> None:
+        notify(Notice(text, "progress"))
+
+    async with Work.of(session).in_store() as work:
+        await session.git_status.check()
+        base, head = await work.base(), await work.bring((await work.look())[0])
+        if record.workspace.kind == "worktree":
+            await work.check_settled()
+            await work.check_not_reverted(base, head)
+            await work.check_no_stray_commits(head, await work.ground(base.commit, head))
+            start = await work.combiner.fork_point(base.commit, head)
+            await check_submodules_pushed(work.combiner.git, record.workspace, start, head, report)
+        await work.keep(head, f"^{base.commit}")
+        await save_commit_content(work.git, work.tree_git, record.workspace, base.commit, head, report)
+        commits = await work.combiner.own_commits(base.commit, head)
+        texts = [await work.combiner.show(commit, "%s") for commit in commits[:100]]
+        texts.append(await work.combiner.show(commits[0], "%b") if len(commits) == 1 else "")
+    *subjects, body = (text[:10_000].encode(errors="replace").decode() for text in texts)
+    branch = record.workspace.branch or ""
+    base_remote = await remote_of(work.git, work.repo, record.workspace.base_branch)
+    remote = await push_remote_of(work.git, work.repo, branch)
+    return Head(view(session), head, branch, base.branch, subjects, body, remote, base_remote)

@@ -18,7 +18,8 @@ def command(invocation: Invocation, targets: tuple[str, ...]) -> CommandOutput:
     sessions, but only if they all ask for the same thing. If one fails the rest go on, and the exit code is
     1.
     """
-    return run_batch(invocation, targets, _approve, partial(resolve_approvals, allowing=True))
+    resolve = partial(resolve_approvals, allowing=True)
+    return run_batch(invocation, targets, _approve, resolve, json_key="approvals")
 
 
 def _approve(client: Client, target: str, name: str) -> CommandOutput:

@@ -27,4 +27,5 @@ def command(invocation: Invocation, targets: tuple[str, ...], reason: str) -> Co
         denied = client.request(Decide(target, allow=False, reason=reason))
         return CommandOutput(denied, f"Denied {denied.session_name} {denied.tool}: {denied.detail}")
 
-    return run_batch(invocation, targets, deny, partial(resolve_approvals, allowing=False))
+    resolve = partial(resolve_approvals, allowing=False)
+    return run_batch(invocation, targets, deny, resolve, json_key="approvals")

@@ -6,17 +6,16 @@ session does not stop the others.
 
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import click
 import msgspec
 
-from gr.client.connector import Connector, host_of
+from gr.client.connector import Connector, host_of, without_host
 from gr.client.fan_outs import fan_out_members, find_session, list_sessions
 from gr.commands.shared.invocation import CommandOutput, Invocation
 from protocol.client import Client
 from protocol.errors import Disconnected, GraithError, from_os_error
-from protocol.messages import Error
 from protocol.messages.sessions import GetSession, Session, Sessions
 
 
@@ -28,13 +27,13 @@ class BatchTarget(NamedTuple):
     problem: GraithError | None = None  # If set, nothing is done and this is reported as the failure.
 
 
-class BatchResult(msgspec.Struct):
-    """An entry of `results` in the JSON output. Either `result` or `error` is null."""
+class BatchError(msgspec.Struct):
+    """An entry of `errors` in the JSON output."""
 
-    name: str
-    session_id: str
-    result: object = None  # What the command prints for a single name.
-    error: Error | None = None
+    name: str  # The session's name as a command takes it, so with `HOST:` for another host's.
+    code: str
+    message: str
+    hint: str
 
 
 # An action takes a client, the name or id to put in the request, and the name to call it by in the output.
@@ -59,11 +58,12 @@ def run_batch(
     act: BatchAction,
     resolve: BatchResolver = resolve_sessions,
     order: Callable[[Session], tuple[object, ...]] = lambda session: (),
+    json_key: Literal["sessions", "approvals"] = "sessions",
 ) -> CommandOutput:
     """Act on everything that `names` stand for, in the order given unless the sort key `order` changes it.
 
     With the name of a single session, return the action's own output. Otherwise report on each target, and
-    exit with code 1 if any failed.
+    exit with code 1 if any failed. The JSON then lists the successes under `json_key`, beside `errors`.
     """
     names_by_host: dict[str | None, list[str]] = {}
     for name in names:
@@ -80,9 +80,9 @@ def run_batch(
         # A session that stops or deletes itself ends this process too, so it has to go last.
         caller = invocation.local.handshake and invocation.local.handshake.session_id
         targets = sorted({x.id: x for x in found}.values(), key=lambda x: (x.id == caller, order(x.session)))
-        results = _act_on_each(invocation, clients, targets, act)
-    invocation.print(CommandOutput({"results": results}, ""))
-    raise click.exceptions.Exit(1 if any(each.error for each in results) else 0)
+        done, errors = _act_on_each(invocation, clients, targets, act)
+    invocation.print(CommandOutput({json_key: done, "errors": errors}, ""))
+    raise click.exceptions.Exit(1 if errors else 0)
 
 
 class _HostClients:
@@ -115,25 +115,30 @@ def _act_unless_fan_out(client: Client, name: str, act: BatchAction) -> CommandO
 
 def _act_on_each(
     invocation: Invocation, clients: _HostClients, targets: list[BatchTarget], act: BatchAction
-) -> list[BatchResult]:
-    """Act on the targets one after another. Unless the output is JSON, print each outcome as it comes."""
-    results = []
-    handled: dict[str, Session] = {}  # With --children, one action can cover later targets too.
+) -> tuple[list[object], list[BatchError]]:
+    """Act on the targets one after another, and return what was acted on and what failed.
+
+    Unless the output is JSON, print each outcome as it comes.
+    """
+    done: dict[str, object] = {}
+    errors = []
     for target in targets:
-        session = target.session
-        if target.id in handled:
-            results.append(BatchResult(session.name, session.id, Sessions([handled[target.id]])))
-        elif isinstance(outcome := _attempt(clients, target, act), GraithError):
-            results.append(BatchResult(session.name, session.id, error=Error.of(outcome)))
+        if target.id in done:  # With --children, an earlier action can cover this target too.
+            continue
+        session, outcome = target.session, _attempt(clients, target, act)
+        if isinstance(outcome, GraithError):
+            name = f"{session.host}:{without_host(session.name)}" if session.host else session.name
+            errors.append(BatchError(name, outcome.code, outcome.message, outcome.hint))
             if not invocation.json:
-                invocation.fail(GraithError(outcome.code, f"{session.name}: {outcome.message}", outcome.hint))
+                invocation.fail(GraithError(outcome.code, f"{name}: {outcome.message}", outcome.hint))
+            continue
+        if isinstance(outcome.value, Sessions):
+            done |= {each.id: each for each in outcome.value.sessions}
         else:
-            results.append(BatchResult(session.name, session.id, outcome.value))
-            if isinstance(outcome.value, Sessions):
-                handled |= {each.id: each for each in outcome.value.sessions}
-            if not invocation.json:
-                invocation.print(outcome)
-    return results
+            done[target.id] = outcome.value
+        if not invocation.json:
+            invocation.print(outcome)
+    return [*done.values()], errors
 
 
 def _attempt(clients: _HostClients, target: BatchTarget, act: BatchAction) -> CommandOutput | GraithError:

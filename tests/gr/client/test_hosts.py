@@ -230,11 +230,13 @@ def test_one_command_acts_on_sessions_of_several_hosts(world, far, sshd):
     assert [hook_output(hook)["decision"] for hook in hooks] == [{"behavior": "allow"}] * 2
     assert offered(world, "gr stop a box:f") == ["box:fan-shell", "box:fan-shell-2", "box:fan"]
 
+    errors = json.loads(world.run("--json", "deny", "a", "box:a").stdout)["errors"]
+    assert [each["name"] for each in errors] == ["a", "box:a"]
     assert world.refused("stop", "a", "box:typo")["code"] == "not_found"
     assert world.refused("--host", "box", "stop", "other:a")["code"] == "usage"
     assert world.info("a")["status"] == "running"
     assert world.gr("stop", "box:fan", "a") == "Stopped box:fan-shell\nStopped box:fan-shell-2\nStopped a\n"
     assert far.info("a")["status"] == "running"
-    deleted = world.json("--host", "box", "delete", "fan", "box:a")["results"]
+    deleted = world.json("--host", "box", "delete", "fan", "box:a")["sessions"]
     assert [each["name"] for each in deleted] == ["fan-shell", "fan-shell-2", "a"]
     assert not far.sessions() and [*world.sessions()] == ["a"]

@@ -14,13 +14,15 @@ from tests.support.puppet import Probe, hook_output
 from tests.support.waiting import until
 
 
-def outcomes(world, *args, **options):
-    """Run `gr`, and return each reported session's name with its error code, or with None for a success."""
-    ran = world.run("--json", *args, **options)
-    results = json.loads(ran.stdout)["results"]
-    assert all((each["result"] is None) != (each["error"] is None) for each in results)
-    assert ran.returncode == any(each["error"] for each in results)
-    return [(each["name"], each["error"] and each["error"]["code"]) for each in results]
+def outcomes(world, command, *args, **options):
+    """Run `gr`, and return each failed session's name with its error code, then each other's with None."""
+    ran = world.run("--json", command, *args, **options)
+    key, name = ("approvals", "session_name") if command in ("approve", "deny") else ("sessions", "name")
+    printed = json.loads(ran.stdout)
+    assert [*printed] == [key, "errors"] and ran.returncode == bool(printed["errors"])
+    assert all([*each] == ["name", "code", "message", "hint"] for each in printed["errors"])
+    failed = [(each["name"], each["code"]) for each in printed["errors"]]
+    return failed + [(each[name], None) for each in printed[key]]
 
 
 def running(world):
@@ -71,7 +73,7 @@ def test_a_child_goes_with_its_parent_and_the_caller_goes_last(world):
     world.start("stop", "parent", "child", env=parent.env).wait()  # Stopping the parent ends this command.
     until(lambda: not running(world))
     assert world.gr("stop", "child", "parent", "--children") == "Stopped child, parent\n"
-    assert outcomes(world, "delete", "child", "parent", "--children") == [("parent", None), ("child", None)]
+    assert outcomes(world, "delete", "child", "parent", "--children") == [("child", None), ("parent", None)]
 
 
 def test_a_fan_out_can_be_followed_merged_and_taken_out_of_the_queue(world):

@@ -1,23 +1,24 @@
 import contextlib
 import os
+import shlex
 
 import click
 from msgspec.structs import replace
 
 from gr.client.connector import RetryingClient
-from gr.client.fan_outs import expand_fan_outs, list_sessions
+from gr.client.fan_outs import fan_out_members, list_sessions
 from gr.commands.shared.declaration import HelpSection, gr_command
 from gr.commands.shared.invocation import CommandOutput, Invocation, pass_invocation
-from gr.commands.shared.parameters import sessions_argument
+from gr.commands.shared.parameters import SESSION
 from gr.tables.merge_results import describe_merge
 from protocol.errors import GraithError
 from protocol.messages import Notice
-from protocol.messages.sessions import Environment
+from protocol.messages.sessions import Environment, Session
 from protocol.messages.work import CancelMerges, FollowMerges, Merge, Merged, MergeMethod
 
 
 @gr_command("merge", HelpSection.MERGE)
-@sessions_argument
+@click.argument("sessions", type=SESSION, nargs=-1, required=True)
 @click.option("--squash", is_flag=True, help="Make one commit of each session's work.")
 @click.option("--rebase", is_flag=True, help="Put each session's commits on top of the base.")
 @click.option("--commit", is_flag=True, help="Commit each session's uncommitted work too.")
@@ -48,8 +49,8 @@ def command(
 ) -> None:
     """Merge sessions into their base, each only if the check passes.
 
-    The sessions are merged one after another, and a fan-out's name stands for all of its sessions. A merge
-    that fails changes nothing, the rest go on, and the exit code is 1.
+    The sessions are merged one after another. A merge that fails changes nothing, the rest go on, and the
+    exit code is 1.
 
     The daemon does the work, so closing the terminal stops nothing. Ctrl+C cancels.
     """
@@ -69,6 +70,15 @@ def command(
     click.get_current_context().exit(any(result.message for result in merged.results))
 
 
+def _refuse_fan_outs(sessions: list[Session], names: list[str]) -> None:
+    """Refuse the name of a fan-out. Its sessions are alternatives, so nobody means to merge them all."""
+    for name in names:
+        if members := fan_out_members(sessions, name):
+            choices = ", ".join(each.name for each in members)
+            hint = f"name the one to merge ({choices}); `gr compare {shlex.quote(name)}` helps you choose"
+            raise GraithError("ambiguous", f"{name} is a fan-out, whose sessions are alternatives", hint)
+
+
 def _add_and_follow(invocation: Invocation, request: Merge, background: bool) -> Merged:
     """Queue the merges and, unless `background` is set, wait for their results.
 
@@ -77,7 +87,7 @@ def _add_and_follow(invocation: Invocation, request: Merge, background: bool) ->
     connector, cancel = invocation.connector, CancelMerges(sessions=request.sessions)
     try:
         with connector.connect() as client:
-            request.sessions = cancel.sessions = expand_fan_outs(list_sessions(client), request.sessions)
+            _refuse_fan_outs(list_sessions(client), request.sessions)
             merged = client.request(request)
         cancel = CancelMerges(entries=[result.entry for result in merged.results if result.entry])
         if background or not cancel.entries:

@@ -76,13 +76,19 @@ def test_a_child_goes_with_its_parent_and_the_caller_goes_last(world):
     assert outcomes(world, "delete", "child", "parent", "--children") == [("child", None), ("parent", None)]
 
 
-def test_a_fan_out_can_be_followed_merged_and_taken_out_of_the_queue(world):
+def test_a_fan_out_can_be_followed_but_its_sessions_are_merged_only_by_name(world):
     sessions = world.new("fan", "--agent", "shell,shell")["sessions"]
     events = world.start("--json", "events", "fan", "-n", "50").output
     for session in sessions:
         world.commit(session["worktree_path"], session["name"])
     assert "not in the merge queue" in world.refused("queue", "cancel", "fan")["message"]
-    assert [each["status"] for each in world.json("merge", "fan", "fan-shell")["results"]] == ["merged"] * 2
+    base = world.git("rev-parse", "main")
+    refusal = world.refused("merge", "fan-shell", "fan")
+    assert refusal["code"] == "ambiguous" and "(fan-shell, fan-shell-2)" in refusal["hint"]
+    assert world.git("rev-parse", "main") == base and not world.json("queue")["queue"]
+    assert offered(world, "gr merge fa") == ["fan-shell", "fan-shell-2"]
+    merged = world.json("merge", "fan-shell", "fan-shell-2", "fan-shell")["results"]
+    assert [each["status"] for each in merged] == ["merged"] * 2
     until(lambda: all(session["id"] in events.read_text() for session in sessions))
 
 

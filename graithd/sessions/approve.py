@@ -43,16 +43,18 @@ def _open(fleet: Fleet) -> list[tuple[LiveSession, PendingApproval]]:
 
 
 def _find(fleet: Fleet, target: str) -> tuple[LiveSession, PendingApproval]:
-    for session, ask in _open(fleet):
-        if ask.id == target:
-            return session, ask
+    """Return the approval that `target` names: that of a session, or else the one with that id.
+
+    A session comes first, because an agent has some say in the id of its own approval.
+    """
     try:
         session = fleet.find(target)
     except GraithError:
+        for session, ask in _open(fleet):
+            if ask.id == target:
+                return session, ask
         hint = "it may have been answered; `gr approvals` lists what waits"
-        raise GraithError(
-            "not_found", f"{target!r} is no session, and no approval that waits", hint
-        ) from None
+        raise GraithError("not_found", f"no session or pending approval is named {target!r}", hint) from None
     match session.open_approvals:
         case [ask]:
             return session, ask

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from pathlib import Path
 
 from graithd.sandbox.backends import check_enforceable
@@ -16,8 +17,10 @@ from graithd.structs import replace
 from graithd.workspaces.trash.base import TRASH_SUFFIX
 from protocol.errors import GraithError
 from protocol.messages import Message, Notice
-from protocol.messages.sessions import Create, Environment
+from protocol.messages.sessions import Create, Environment, Fork, Rename
 from protocol.messages.terminal import Attach
+
+_APPROVAL_ID = re.compile(r"[0-9a-f]{8}")
 
 
 async def with_sandbox(
@@ -75,6 +78,10 @@ def vet(fleet: Fleet, caller: str, request: Message) -> None:
     """Take from a sandboxed session's request what it must not choose."""
     if isinstance(request, Attach):
         request.ssh_auth_sock = None
+    # A session that is named like an approval would get the answer that the person meant for the approval.
+    if isinstance(request, Create | Fork | Rename) and _APPROVAL_ID.fullmatch(request.name):
+        cause = f"a sandboxed session cannot choose the name {request.name!r}, which looks like an id"
+        raise GraithError("invalid_name", cause, "add a word to it")
     if getattr(request, "environment", None):
         if not (environment := fleet.environments.get(caller)):
             raise GraithError("no_environment", "this session's environment is lost", "it needs a restart")

@@ -143,3 +143,13 @@ def test_an_id_never_comes_to_mean_another_command(world):
 def test_options_that_change_a_calls_meaning_are_shown():
     arguments = {"command": "ls", "description": "Lists", "dangerouslyDisableSandbox": True}
     assert describe_call("Bash", arguments)[0] == "ls\n(with dangerouslyDisableSandbox)"
+
+
+def test_a_session_is_matched_before_an_approval_with_the_same_id(world):
+    meant, other = world.probe("meant").ask("ls"), world.probe("other").ask("rm -rf .")
+    contested = world.approvals()[1]["id"]
+    world.gr("rename", "meant", contested)
+    world.gr("approve", contested)
+    assert [approval["detail"] for approval in world.approvals()] == ["rm -rf ."]
+    assert hook_output(meant)["decision"] == {"behavior": "allow"}
+    assert other.poll() is None

@@ -32,7 +32,10 @@ async def with_sandbox(
     terms = sandbox_settings_for(config, own, environment.decoded(), lambda text: notify(Notice(text)))
     if limit := caller and services.registry.records[caller].sandbox:
         _check_no_wider(record, terms, limit)
-    if record.launch and bool(terms) != bool(record.sandbox):
+    # A stored session that was never launched, such as a fetched one, has its folder already. If that was
+    # made with no sandbox, the daemon runs git there unconfined, so no sandboxed agent may write to it.
+    is_fixed = record.launch or (terms and record.id in services.registry.records)
+    if is_fixed and bool(terms) != bool(record.sandbox):
         cause = f"{record.name} was created {'without' if terms else 'in'} a sandbox, unlike now"
         raise sandbox_error(cause, "`gr fork` goes on from its work under the new config")
     if not terms:

@@ -93,7 +93,7 @@ async def plan_session(
     check_budget(fleet, agent, request.budget)
     record = await with_sandbox(fleet, record, request.environment, parent_id, notify)
     start = ""
-    if record.workspace.kind == "worktree":
+    if record.workspace.has_own_worktree:
         workspace, start = await choose_start(fleet, git, record.workspace, request, notify)
         record = replace(record, workspace=workspace)
     return Planned(record, start, explanation)

@@ -25,7 +25,7 @@ _UNREADABLE = "not a git repository"
 async def rescue_at_delete(session: LiveSession, trash: Trash) -> None:
     """Save what the person's other branches need now, since the trash is no place that git looks in."""
     workspace = session.record.workspace
-    if workspace.kind != "worktree" or not (workspace.repo and workspace.repo.exists):
+    if not workspace.has_own_worktree or not (workspace.repo and workspace.repo.exists):
         return
     leaving = [] if workspace.borrowed else [f"--exclude={workspace.branch}"]
     await _save_content(session, trash, *leaving, "--branches")
@@ -36,7 +36,7 @@ async def rescue_at_delete(session: LiveSession, trash: Trash) -> None:
 async def rescue_at_purge(session: LiveSession, trash: Trash, notify: Notify) -> None:
     """Raises if something cannot be saved, and then the purge must not go on."""
     record = session.record
-    if record.workspace.kind != "worktree":
+    if not record.workspace.has_own_worktree:
         return
     workspace = replace(record.workspace, path=str(trash.tree or record.workspace.path))
     trashed = SessionContext(session.services, replace(record, workspace=workspace))
@@ -50,9 +50,8 @@ async def rescue_at_purge(session: LiveSession, trash: Trash, notify: Notify) ->
             tilde(each) for each in (trash.tree, trash.admin_dir) if each and each.exists()
         )
         cause = f"{record.name} is not purged, since work that only it has could not be saved ({error})"
-        raise GraithError(
-            "not_saved", cause, folders and f"mend that, or remove {folders} to give it up"
-        ) from None
+        hint = f"fix that and purge again, or remove {folders} to give the work up" if folders else ""
+        raise GraithError("not_saved", cause, hint) from None
 
 
 async def _save_content(session: SessionContext, trash: Trash, *branches: str) -> None:

@@ -27,7 +27,7 @@ async def move_dependents(fleet: Fleet, lower_session: LiveSession, notify: Noti
     """Call it while the branch of `lower_session` is still there. It changes records only, and no commit."""
     lower = lower_session.record
     gone = lower.workspace
-    if gone.kind != "worktree" or gone.borrowed:
+    if not gone.has_own_worktree or gone.borrowed:
         return
     for session in list(fleet.sessions.values()):
         upper = session.record

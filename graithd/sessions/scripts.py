@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Literal
 
 from graithd.keeper.processes import end_processes
 from graithd.process_groups import signal_group
@@ -31,6 +31,8 @@ KEPT_LINES = 60
 LONGEST_LINE = 1000
 MOST_OUTPUT = 256 << 20
 TICK = 0.1
+
+ScriptName = Literal["setup", "check", "teardown"]
 
 
 class ScriptFailed(GraithError):
@@ -75,9 +77,9 @@ class Scripts:
     log: Path | None = None  # All of the output is added to it.
     tmp: Path | None = None  # In place of the session's temporary folder.
 
-    async def run(self, name: str) -> None:
+    async def run(self, name: ScriptName) -> None:
         """Raises `ScriptFailed`. Cancelling it ends the script, and all that has its marker."""
-        if not (script := getattr(self.project, name)):
+        if not (script := self._script(name)):
             return
         self.notify(Notice(f"{self.session.name}: {name}", "info"))
         env, policy = _surroundings(self.session, self.marker, self.tmp)
@@ -105,6 +107,15 @@ class Scripts:
             output.follow(ended=True)
         if cause:
             raise ScriptFailed(name, cause, "\n".join(output.tail), self.log)
+
+    def _script(self, name: ScriptName) -> str:
+        match name:
+            case "setup":
+                return self.project.setup
+            case "check":
+                return self.project.check
+            case "teardown":
+                return self.project.teardown
 
     async def _watch(self, process: asyncio.subprocess.Process, output: _Output) -> str:
         """Why it has failed, if it has."""

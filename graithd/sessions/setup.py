@@ -32,7 +32,7 @@ def has_setup(session: LiveSession, notify: Notify) -> bool:
     """Whether a new session has a `setup` to run. One that cannot be run is a warning."""
     workspace = session.record.workspace
     try:
-        return workspace.kind == "worktree" and bool(
+        return workspace.has_own_worktree and bool(
             workspace.repo and read_trusted_config(session.paths, workspace.repo).setup
         )
     except (GraithError, OSError) as error:
@@ -112,7 +112,7 @@ async def run_again(session: LiveSession, environment: Environment, notify: Noti
 def _check_can_run(session: LiveSession) -> None:
     record = session.record
     workspace = record.workspace
-    if workspace.kind != "worktree" or not workspace.repo:
+    if not workspace.has_own_worktree or not workspace.repo:
         raise GraithError("invalid", f"{record.name} has no worktree of its own to set up")
     if not os.path.isdir(workspace.path):
         hint = "`gr delete` and then `gr restore` make it again"
@@ -187,7 +187,7 @@ async def _start_agent(session: LiveSession, run: SetupRun, notify: Notify) -> N
 
 async def tear_down(session: LiveSession, notify: Notify) -> None:
     record = session.record
-    if record.workspace.kind == "worktree" and os.path.isdir(record.workspace.path):
+    if record.workspace.has_own_worktree and os.path.isdir(record.workspace.path):
         await _run_teardown(session, notify)
     if record.setup or (
         record.workspace.repo and os.path.exists(os.path.join(record.workspace.repo.path, REPO_CONFIG_FILE))

@@ -42,6 +42,11 @@ class Workspace(msgspec.Struct, frozen=True):
         return self.kind in ("worktree", "scratch")
 
     @property
+    def has_own_worktree(self) -> bool:
+        """Whether the session has a checkout and a branch of its own, in a linked worktree or a clone."""
+        return self.kind == "worktree"
+
+    @property
     def private_git_dir(self) -> Path | None:
         """The git folder that a sandboxed agent can write to. None if the checkout uses the user's."""
         return Path(self.path, ".git") if self.clone else None

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from graithd.keeper.processes import end_processes
-from graithd.sessions.scripts import ScriptFailed, Scripts
+from graithd.sessions.scripts import ScriptFailed, ScriptName, Scripts
 from graithd.state.fleet import Fleet
 from graithd.state.records import Record
 from graithd.state.services import Notify
@@ -79,7 +79,7 @@ class Trial:
         content = msgspec.json.encode(_Stored(self.record, teardown, float(self.project.timeout)))
         write_atomically(self.tree.with_suffix(".json"), content, sync=bool(teardown), sole_writer=True)
 
-    async def run(self, name: str) -> None:
+    async def run(self, name: ScriptName) -> None:
         """Run `setup`, `check` or `teardown`. Raises `ScriptFailed`."""
         if not self.is_set_up:
             self.is_set_up = True

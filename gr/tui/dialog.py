@@ -16,11 +16,24 @@ from gr.tui.app import LiveScreen
 from gr.tui.base import ScreenResult
 from gr.tui.fleet_model import FleetModel
 from gr.tui.hints import KeyHints
+from protocol.error_codes import ErrorCode
 from protocol.errors import GraithError
 from protocol.messages import Notice, Reply, Request
 from protocol.text import inert_block, inert_line
 
-_FORCE_HINT = ", or pass --force"
+# For these errors the daemon's hint offers the `--force` of `gr type`, which the screens do not have.
+_SCREEN_HINTS: dict[ErrorCode, str] = {
+    "dialog_open": "attach to it, and answer the dialog",
+    "draft": "attach to it, and send or clear that text",
+    "state_unknown": "it may be starting, or have a dialog open; attach to it to see",
+}
+
+
+def describe_error(error: GraithError | OSError) -> str:
+    """Return an error's text for a screen, with a hint that can be followed there."""
+    if isinstance(error, GraithError) and error.code in _SCREEN_HINTS:
+        return f"{error.message}: {_SCREEN_HINTS[error.code]}"
+    return str(error)
 
 
 class OverlayDialog(LiveScreen, ModalScreen[ScreenResult | None]):
@@ -93,7 +106,7 @@ class OverlayDialog(LiveScreen, ModalScreen[ScreenResult | None]):
         try:
             outcome = to_result(await self.model.request(request, on_notice))
         except (GraithError, OSError) as error:
-            self.show_status(f"✗ {str(error).removesuffix(_FORCE_HINT)}", "bold red")
+            self.show_status(f"✗ {describe_error(error)}", "bold red")
             return
         finally:
             self.busy = False

@@ -13,6 +13,7 @@ from textual.widgets import Input, Static
 from gr.client.diff import DIFF_COLORS, DiffLine, format_line_counts, parse_patch, read_diff
 from gr.tui.app import LiveScreen
 from gr.tui.base import ScreenResult
+from gr.tui.dialog import describe_error
 from gr.tui.fleet_model import FleetModel
 from gr.tui.form import LineField
 from gr.tui.hints import KeyHints
@@ -222,7 +223,7 @@ class DiffReview(LiveScreen):
         try:
             await self.model.request(request, lambda notice: None)
         except (GraithError, OSError) as error:
-            self._show_error(str(error).removesuffix(", or pass --force"))
+            self._show_error(describe_error(error))
         else:
             self.action_close(
                 ScreenResult(f"Sent {counted(len(comments), 'comment')} to {self._session.name}.")

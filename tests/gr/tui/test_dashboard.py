@@ -63,6 +63,16 @@ async def dashboard(world, size=(80, 24)):
             yield PilotScreen(pilot)
 
 
+async def test_a_refused_prompt_does_not_offer_a_flag_that_the_screen_lacks(world):
+    world.probe().ask()
+    assert "--force" in world.refused("type", "probe", "go")["hint"]
+    async with dashboard(world, size=(120, 24)) as screen:
+        await screen.shows("! approval")
+        await screen.press("i", *"go", "enter")
+        await screen.shows("probe has a dialog open: attach to it")
+        assert "--force" not in screen.text
+
+
 async def test_create_prompt_message_and_approve_without_leaving(world):
     probe = world.probe()
     async with dashboard(world) as screen:

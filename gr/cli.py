@@ -13,6 +13,7 @@ import click
 from gr import commands
 from gr.commands.shared.declaration import GrCommand, HelpfulGroup, HelpSection
 from gr.commands.shared.invocation import Invocation, global_options
+from gr.commands.shared.parameters import SessionType
 from protocol import __version__
 from protocol.errors import GraithError, from_os_error
 
@@ -100,6 +101,14 @@ def _lend_environment(context: click.Context, result: object, /) -> object:
     return result
 
 
+def _takes_text(context: click.Context | None) -> bool:
+    """Whether the command has an argument of free text, which could have been mistaken for an option."""
+    parameters = context.command.params if context else []
+    return any(
+        isinstance(each, click.Argument) and not isinstance(each.type, SessionType) for each in parameters
+    )
+
+
 def run(args: list[str]) -> int:
     """Run `gr` with the arguments `args`, and return its exit code."""
     if sys.platform == "linux":
@@ -115,7 +124,7 @@ def run(args: list[str]) -> int:
     try:
         return int(gr.main(args, "gr", standalone_mode=False, obj=invocation) or 0)
     except click.ClickException as error:
-        if isinstance(error, click.NoSuchOption) and not error.possibilities:
+        if isinstance(error, click.NoSuchOption) and not error.possibilities and _takes_text(error.ctx):
             error = click.UsageError(
                 f"{error.message} Put -- before text that begins with a dash.", error.ctx
             )

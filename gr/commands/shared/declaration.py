@@ -31,6 +31,19 @@ HostMode = Literal[
 ]
 
 
+# What tmux and docker call some of gr's commands. These are only suggested, and never run.
+_FOREIGN_NAMES = {
+    "kill": "stop",
+    "kill-session": "stop",
+    "list-sessions": "list",
+    "new-session": "new",
+    "ps": "list",
+    "remove": "delete",
+    "run": "new",
+    "send-keys": "type",
+}
+
+
 class GrCommand(click.Command):
     """A command directly below `gr`."""
 
@@ -90,5 +103,9 @@ def _nearest(typed: str, names: list[str]) -> list[str]:
     """Return the name that is most like `typed`, or nothing if none is close."""
     from difflib import get_close_matches
 
+    if typed == "help":
+        return ["--help"]
+    if (meant := _FOREIGN_NAMES.get(typed, "")) in names:
+        return [meant]
     # Swapped letters are the commonest typo, and difflib would often prefer another name.
     return [name for name in names if sorted(name) == sorted(typed)][:1] or get_close_matches(typed, names, 1)

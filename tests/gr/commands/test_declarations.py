@@ -38,6 +38,10 @@ def test_every_summary_fits_on_one_line_of_the_help():
         (["LIST"], "Did you mean 'list'?"),
         (["msg", "sned"], "Did you mean 'send'?"),
         (["daemon", "restrt"], "Did you mean 'restart'?"),
+        (["help"], "Did you mean '--help'?"),
+        (["msg", "help"], "Did you mean '--help'?"),
+        (["kill"], "Did you mean 'stop'?"),
+        (["msg", "kill"], "No such command 'kill'."),
         (["shared"], ""),
         (["__init__"], ""),
         (["xyzzy"], "No such command 'xyzzy'."),
@@ -46,6 +50,13 @@ def test_every_summary_fits_on_one_line_of_the_help():
 def test_a_typo_gets_the_nearest_command_suggested(world, args, ending):
     ran = world.run(*args)
     assert ran.returncode == 2 and "No such command" in ran.stderr and ran.stderr.endswith(f"{ending}\n")
+
+
+def test_only_a_command_that_takes_text_explains_the_double_dash(world):
+    for args in ["type", "a", "-x"], ["status", "-x"], ["msg", "send", "a", "-x"]:
+        assert "Put -- before text" in world.refused(*args)["message"]
+    for args in ["stop", "--all"], ["trust", "--yes"]:
+        assert "Put --" not in world.refused(*args)["message"]
 
 
 def test_a_module_that_declares_no_section_fails_at_once(tmp_path, monkeypatch):

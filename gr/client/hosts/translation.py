@@ -119,7 +119,10 @@ def _field_meanings(struct: type[msgspec.Struct]) -> dict[str, Meaning | None]:
 
 
 def _meaning_of(annotation: Any) -> Meaning | None:
-    """Return the meaning of the first string in a type. For a dict, that is the meaning of its keys."""
+    """Return the `Meaning` tag that protocol/messages/fields.py puts on a field's string type, if any.
+
+    For example, `list[SessionRef]` gives "session_ref". A dict gives the tag of its keys.
+    """
     arguments = get_args(annotation)
     if get_origin(annotation) is Annotated and arguments[0] is str:
         return next((each for each in arguments[1:] if each in get_args(Meaning)), None)

@@ -27,7 +27,7 @@ from graithd.flows.schedules.start import Scheduling
 from graithd.flows.status_bars import StatusBars
 from graithd.keeper.link import KeeperLink
 from graithd.messaging.store import MessageStore
-from graithd.server.listener import Listener
+from graithd.server.listener import SocketListener
 from graithd.server.routing import ServerParts
 from graithd.server.viewer_history import ViewerHistory
 from graithd.sessions import setup
@@ -84,11 +84,11 @@ class Daemon:
         with contextlib.suppress(OSError):  # A full disk must not keep the agents' daemon away.
             install_programs(fleet.paths)
         for number in signal.SIGTERM, signal.SIGINT:
-            asyncio.get_running_loop().add_signal_handler(number, lambda: self._leave("signal"))
+            asyncio.get_running_loop().add_signal_handler(number, lambda: self._request_exit("signal"))
         await fleet.keeper.open()
         trials = Trials(fleet)
         queue = MergeQueue(fleet, trials)
-        listener = Listener(ServerParts(fleet, viewers, bars, self, radar, scheduling, trials, queue))
+        listener = SocketListener(ServerParts(fleet, viewers, bars, self, radar, scheduling, trials, queue))
         await recover(fleet)
         warnings = fleet.settings.warnings + queue.warnings + scheduling.resume() + await relink(fleet)
         await listener.open()
@@ -100,12 +100,12 @@ class Daemon:
             type_waiting_prompts,
             poll_git_statuses,
         )
-        chores: list[Callable[[], Awaitable[None]]] = [
-            *(listener.stay_reachable, listener.answer_doorbells, bars.run),
+        background_jobs: list[Callable[[], Awaitable[None]]] = [
+            *(listener.reopen_lost_socket, listener.serve_fifos, bars.run),
             *(Costs(fleet).run, Idleness(fleet).run, radar.run, scheduling.run, queue.run),
             *(partial(flow, fleet) for flow in flows),
         ]
-        tasks = [asyncio.create_task(_keep_running(chore)) for chore in chores]
+        tasks = [asyncio.create_task(_keep_running(job)) for job in background_jobs]
         log.info("daemon started", extra={"pid": os.getpid(), "version": __version__})
         for warning in warnings:
             log.warning(warning)
@@ -136,27 +136,27 @@ class Daemon:
             await fleet.keeper.quit()
 
     def stop(self) -> None:
-        self._leave("stop")
+        self._request_exit("stop")
 
     async def restart(self, python: str) -> list[str]:
         """Leave for the keeper to start the next daemon, once sure that it can. Returns its warnings."""
         argv = daemon_argv(python, str(self._paths.data))
         pipe = asyncio.subprocess.PIPE
-        trial = await asyncio.create_subprocess_exec(*argv, "--check", stdout=pipe, stderr=pipe)
-        output, errors = await trial.communicate()
-        carries_on = "the running daemon carries on"
+        check_process = await asyncio.create_subprocess_exec(*argv, "--check", stdout=pipe, stderr=pipe)
+        output, errors = await check_process.communicate()
+        hint = "the running daemon carries on"
         try:
             report = msgspec.json.decode(output, type=StartReport)
         except msgspec.DecodeError:
             cause = errors.decode(errors="replace").strip().rpartition("\n")[2]
-            raise GraithError("daemon_start", f"the new code does not start ({cause})", carries_on) from None
+            raise GraithError("daemon_start", f"the new code does not start ({cause})", hint) from None
         if report.error:
-            raise GraithError(report.error.exception().code, str(report.error.exception()), carries_on)
+            raise GraithError(report.error.exception().code, str(report.error.exception()), hint)
         self._keeper.set_restart_command(argv)
-        self._leave("restart")
+        self._request_exit("restart")
         return report.warnings
 
-    def _leave(self, reason: ExitReason) -> None:
+    def _request_exit(self, reason: ExitReason) -> None:
         if not self._exit.done():
             self._exit.set_result(reason)
 
@@ -166,11 +166,11 @@ class Daemon:
             registry.changed(owner)
 
 
-async def _keep_running(chore: Callable[[], Awaitable[None]]) -> None:
+async def _keep_running(job: Callable[[], Awaitable[None]]) -> None:
     """One session's oddity must not end budgets or notifications for all."""
     while True:
         try:
-            await chore()
+            await job()
         except Exception:
             log.exception("a background task failed")
         await asyncio.sleep(RESTART_PAUSE)

@@ -18,7 +18,7 @@ from protocol.files import write_atomically
 from protocol.messages import Message, agents, messaging, sessions, terminal
 
 
-class May(Enum):
+class Allowed(Enum):
     YES = auto()
     NO = auto()
     OWN_TREE = auto()  # Where `session` is itself or a descendant, in a sandbox no wider than its own.
@@ -27,24 +27,26 @@ class May(Enum):
 class AccessRule(NamedTuple):
     """Whether each kind of caller may make a request."""
 
-    session: May
-    sandboxed: May
-    person: May = May.YES
+    session: Allowed
+    sandboxed: Allowed
+    person: Allowed = Allowed.YES
 
 
-ANYONE = AccessRule(May.YES, May.YES)
-PERSON = AccessRule(May.NO, May.NO)
-SESSIONS = AccessRule(May.YES, May.YES, person=May.NO)
-UNSANDBOXED = AccessRule(May.YES, May.NO)
-FAMILY = AccessRule(May.YES, May.OWN_TREE)  # A sandboxed session reaches only itself and its descendants.
-OWN_FAMILY = AccessRule(May.OWN_TREE, May.OWN_TREE)  # That limit holds for every session.
+ANYONE = AccessRule(Allowed.YES, Allowed.YES)
+PERSON = AccessRule(Allowed.NO, Allowed.NO)
+SESSIONS = AccessRule(Allowed.YES, Allowed.YES, person=Allowed.NO)
+UNSANDBOXED = AccessRule(Allowed.YES, Allowed.NO)
+FAMILY = AccessRule(
+    Allowed.YES, Allowed.OWN_TREE
+)  # A sandboxed session reaches only itself and its descendants.
+OWN_FAMILY = AccessRule(Allowed.OWN_TREE, Allowed.OWN_TREE)  # That limit holds for every session.
 
 
-def check_visitor(request: Message, rule: AccessRule) -> None:
+def check_remote_agent(request: Message, rule: AccessRule) -> None:
     """An agent of another machine has no inbox here, and its words must not pass for the person's."""
-    insists = isinstance(request, terminal.TypeText) and (request.force or not request.submit)
-    could_answer = insists or isinstance(request, terminal.Attach | agents.Interrupt)  # A dialog.
-    if rule.session is May.NO or could_answer:
+    is_forced = isinstance(request, terminal.TypeText) and (request.force or not request.submit)
+    could_answer_dialog = is_forced or isinstance(request, terminal.Attach | agents.Interrupt)  # A dialog.
+    if rule.session is Allowed.NO or could_answer_dialog:
         raise GraithError("forbidden", "only the person can do this", "run it outside any session")
     if isinstance(request, messaging.Publish | messaging.Send | messaging.ReadPosts | messaging.Ack):
         hint = "with [messages.nats], use `gr msg` with no --host"
@@ -67,11 +69,11 @@ class Authority:
         self._registry = registry
         if not token_file.exists() or not token_file.read_text().strip():
             write_atomically(token_file, secrets.token_urlsafe(24).encode(), sole_writer=True)
-        self._persons_hash = hash_token(token_file.read_text().strip())
+        self._person_token_hash = hash_token(token_file.read_text().strip())
 
     def identify(self, token: str) -> str | None:
         offered = hash_token(token)
-        if hmac.compare_digest(offered, self._persons_hash):
+        if hmac.compare_digest(offered, self._person_token_hash):
             return None
         for record in self._registry.records.values():
             if record.launch and hmac.compare_digest(offered, record.launch.token_hash):
@@ -83,24 +85,28 @@ class Authority:
         if caller and not own:
             raise GraithError("unauthorized", "this session has been purged")
         may = rule.person if not own else rule.sandboxed if own.sandbox else rule.session
-        if may is May.NO:
+        if may is Allowed.NO:
             who = (
-                "a session" if not own else "the person" if rule.session is May.NO else "what has no sandbox"
+                "a session"
+                if not own
+                else "the person"
+                if rule.session is Allowed.NO
+                else "what has no sandbox"
             )
             raise GraithError(
                 "forbidden", f"only {who} can do this", "run it outside any session" if own else ""
             )
-        if own and may is May.OWN_TREE:
-            self._check_reach(own, getattr(request, "session"))  # noqa: B009
+        if own and may is Allowed.OWN_TREE:
+            self._check_is_own(own, getattr(request, "session"))  # noqa: B009
         if (
             own
             and own.sandbox
             and isinstance(request, sessions.Create)
             and request.share_worktree is not None
         ):
-            self._check_reach(own, request.share_worktree)
+            self._check_is_own(own, request.share_worktree)
 
-    def _check_reach(self, own: Record, name: str) -> None:
+    def _check_is_own(self, own: Record, name: str) -> None:
         target = self._registry.find(name)
         if target.id != own.id and target not in self._registry.descendants(own.id):
             raise GraithError("forbidden", f"{target.name} is not this session, nor one that it started")

@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import cast
 
-from graithd.server.authority import Authority, check_piped, check_visitor
+from graithd.server.authority import Authority, check_piped, check_remote_agent
 from graithd.server.routing import Attachment, Call, ServerParts, route_for
-from graithd.sessions.sandbox_rules import vet
+from graithd.sessions.sandbox_rules import sanitize_request
 from protocol import PROTOCOL_VERSION, __version__
 from protocol.errors import GraithError, ProtocolError, from_os_error
 from protocol.frames import CONTROL, FrameDecoder, data_frames
@@ -26,9 +26,13 @@ CONGESTED_BYTES = 1 << 20
 _READ_BUFFER = memoryview(bytearray(1 << 18))
 
 
-class Connection(asyncio.BufferedProtocol):
+class ClientConnection(asyncio.BufferedProtocol):
     def __init__(
-        self, parts: ServerParts, authority: Authority, registry: set["Connection"], piped: bool = False
+        self,
+        parts: ServerParts,
+        authority: Authority,
+        connections: set["ClientConnection"],
+        piped: bool = False,
     ) -> None:
         self.attachment: Attachment | None = None
         self.congested = False
@@ -38,7 +42,7 @@ class Connection(asyncio.BufferedProtocol):
         self.waiting = False  # Its request would be cancelled, and not missed, if the daemon went.
         self._parts = parts
         self._authority = authority
-        self._registry = registry
+        self._connections = connections
         self.piped = piped
         self._visitor = False
         self._decoder = FrameDecoder()
@@ -55,7 +59,7 @@ class Connection(asyncio.BufferedProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._transport.set_write_buffer_limits(CONGESTED_BYTES, 0)
-        self._registry.add(self)
+        self._connections.add(self)
         self._deadline = asyncio.get_running_loop().call_later(HANDSHAKE_TIMEOUT, self.close)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -67,7 +71,7 @@ class Connection(asyncio.BufferedProtocol):
         if self.attachment:
             self.attachment.close()
         if not self._worker:
-            self._registry.discard(self)
+            self._connections.discard(self)
         elif self.waiting:
             self._worker.cancel()
 
@@ -109,7 +113,7 @@ class Connection(asyncio.BufferedProtocol):
         self.closed = True
         self._transport.close()
 
-    def ignore(self) -> None:
+    def stop_serving(self) -> None:
         """The daemon is leaving. The client will see the connection end when it has."""
         self.closed = True
         self._transport.pause_reading()
@@ -119,7 +123,7 @@ class Connection(asyncio.BufferedProtocol):
 
     def _receive(self, item: Message | bytes) -> None:
         if not self._call:
-            self._shake_hands(item)
+            self._handshake(item)
         elif isinstance(item, bytes | Resize | SetColors | Flash):
             if self.attachment:
                 self.attachment.receive(item)
@@ -127,9 +131,9 @@ class Connection(asyncio.BufferedProtocol):
             self._requests.append(item)
             if len(self._requests) > MAX_QUEUED_REQUESTS:
                 self._transport.pause_reading()
-            self._worker = self._worker or asyncio.create_task(self._work(self._call))
+            self._worker = self._worker or asyncio.create_task(self._serve_requests(self._call))
 
-    def _shake_hands(self, item: Message | bytes) -> None:
+    def _handshake(self, item: Message | bytes) -> None:
         if not isinstance(item, Handshake):
             raise ProtocolError("the first message must be a handshake")
         self._deadline.cancel()
@@ -147,7 +151,7 @@ class Connection(asyncio.BufferedProtocol):
         hello.hosts = [] if caller and fleet.registry.records[caller].sandbox else fleet.settings.hosts()
         self.send(hello)
 
-    async def _work(self, call: Call) -> None:
+    async def _serve_requests(self, call: Call) -> None:
         try:
             while self._requests:
                 await self._answer(call, self._requests.popleft())
@@ -159,7 +163,7 @@ class Connection(asyncio.BufferedProtocol):
         finally:
             self._worker = None
             if self.closed:
-                self._registry.discard(self)
+                self._connections.discard(self)
 
     async def _answer(self, call: Call, request: Message) -> None:
         try:
@@ -168,11 +172,11 @@ class Connection(asyncio.BufferedProtocol):
                 check_piped(call.caller, route.through_pipes)
             self._authority.check(call.caller, request, route.rule)
             if self._visitor:
-                check_visitor(request, route.rule)
+                check_remote_agent(request, route.rule)
             if call.caller is None and (environment := getattr(request, "environment", None)):
                 call.fleet.environments.keep(HUMAN, environment)
             elif call.caller and call.fleet.registry.records[call.caller].sandbox:
-                vet(call.fleet, call.caller, request)
+                sanitize_request(call.fleet, call.caller, request)
             self.waiting = route.waits
             if not (self.waiting and self.closed):
                 self.send(await route.handler(call, request))

@@ -20,14 +20,14 @@ log = logging.getLogger(__name__)
 
 MAX_CALLERS = 256
 # macOS's kqueue tells neither of a FIFO's end, nor of a write that is larger than its buffer.
-_LOOK_AGAIN = 0.05 if sys.platform == "darwin" else None
+_POLL_INTERVAL = 0.05 if sys.platform == "darwin" else None
 
 
-class Doorbells:
+class FifoListener:
     def __init__(self, fleet: Fleet, connection: Callable[[], asyncio.BaseProtocol]) -> None:
         self._fleet = fleet
         self._connection = connection
-        self._bells: dict[str, tuple[Path, int]] = {}
+        self._doorbells: dict[str, tuple[Path, int]] = {}
         self._callers: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
@@ -47,33 +47,35 @@ class Doorbells:
         record = session.record if session else None
         adapter = session.monitor.traits.adapter if session and session.record.status == "running" else None
         wanted = adapter and adapter.blocks_sockets
-        if session_id in self._bells and not (record and wanted and self._is_in_place(record)):
-            path, fd = self._bells.pop(session_id)
+        if session_id in self._doorbells and not (record and wanted and self._is_in_place(record)):
+            path, fd = self._doorbells.pop(session_id)
             loop.remove_reader(fd)
             os.close(fd)
             path.unlink(missing_ok=True)
-        if record and wanted and session_id not in self._bells:
+        if record and wanted and session_id not in self._doorbells:
             path = doorbell_path(fleet.paths, record)
             path.unlink(missing_ok=True)
             os.mkfifo(path, 0o600)
             fd = _open_fifo(str(path), os.O_RDWR)  # As its own writer, it never reads an end of file.
-            self._bells[session_id] = path, fd
-            loop.add_reader(fd, self._answer, path, fd)
+            self._doorbells[session_id] = path, fd
+            loop.add_reader(fd, self._accept_callers, path, fd)
 
     def _is_in_place(self, record: Record) -> bool:
-        path, _ = self._bells[record.id]
+        path, _ = self._doorbells[record.id]
         return path == doorbell_path(self._fleet.paths, record) and path.exists()
 
-    def _answer(self, bell: Path, fd: int) -> None:
+    def _accept_callers(self, doorbell: Path, fd: int) -> None:
         with contextlib.suppress(BlockingIOError):
             for caller in re.findall(rb"([0-9a-f]{16})\n", os.read(fd, 17 * 64)):
                 if len(self._callers) < MAX_CALLERS:
-                    self._callers.add(task := asyncio.create_task(self._bridge(str(bell), caller.decode())))
+                    self._callers.add(
+                        task := asyncio.create_task(self._bridge(str(doorbell), caller.decode()))
+                    )
                     task.add_done_callback(self._callers.discard)
 
-    async def _bridge(self, bell: str, caller: str) -> None:
+    async def _bridge(self, doorbell: str, caller: str) -> None:
         """Join the caller's two pipes to an ordinary connection."""
-        up_path, down_path = fifo_paths(bell, caller)
+        up_path, down_path = fifo_paths(doorbell, caller)
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
             stack.callback(os.close, up := _open_fifo(up_path, os.O_RDONLY))
             stack.callback(os.close, down := _open_fifo(down_path, os.O_WRONLY))
@@ -118,6 +120,6 @@ async def _ready(fd: int, watch: Callable[..., object], unwatch: Callable[[int],
     watch(fd, ready.set)
     try:
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(ready.wait(), _LOOK_AGAIN)
+            await asyncio.wait_for(ready.wait(), _POLL_INTERVAL)
     finally:
         unwatch(fd)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from graithd.server import handlers
 from graithd.server.authority import Authority
-from graithd.server.connection import Connection
-from graithd.server.fifo_listener import Doorbells
+from graithd.server.connection import ClientConnection
+from graithd.server.fifo_listener import FifoListener
 from graithd.server.routing import ServerParts
 
 handlers.import_all()
@@ -18,16 +18,16 @@ FINISH_TIMEOUT = 30.0
 FIRST_REQUEST_TIMEOUT = 1.0
 
 
-class Listener:
+class SocketListener:
     def __init__(self, parts: ServerParts) -> None:
-        self.connections: set[Connection] = set()
+        self.connections: set[ClientConnection] = set()
         self._parts = parts
         self._paths = parts.fleet.paths
         self._authority = Authority(parts.fleet.registry, self._paths.token)
         self._server: asyncio.Server | None = None
         self._inode: int | None = None
         runtime = os.environ.get("XDG_RUNTIME_DIR", "")
-        self._signposts = Path(runtime, "graith") if os.path.isdir(runtime) else None
+        self._runtime_dir = Path(runtime, "graith") if os.path.isdir(runtime) else None
 
     async def open(self) -> None:
         self._paths.make_run_dir()
@@ -39,20 +39,20 @@ class Listener:
         )
         self._paths.socket.chmod(0o600)
         self._inode = self._socket_inode()
-        if self._signposts:
+        if self._runtime_dir:
             with contextlib.suppress(OSError):  # No client depends on these.
-                self._signposts.mkdir(0o700, exist_ok=True)
-                (self._signposts / "graith.pid").write_text(f"{os.getpid()}\n")
-                (self._signposts / "graith.sock").unlink(missing_ok=True)
-                (self._signposts / "graith.sock").symlink_to(self._paths.socket)
+                self._runtime_dir.mkdir(0o700, exist_ok=True)
+                (self._runtime_dir / "graith.pid").write_text(f"{os.getpid()}\n")
+                (self._runtime_dir / "graith.sock").unlink(missing_ok=True)
+                (self._runtime_dir / "graith.sock").symlink_to(self._paths.socket)
 
-    async def answer_doorbells(self) -> None:
-        await Doorbells(self._parts.fleet, lambda: self._connection(piped=True)).run()
+    async def serve_fifos(self) -> None:
+        await FifoListener(self._parts.fleet, lambda: self._connection(piped=True)).run()
 
-    def _connection(self, piped: bool = False) -> Connection:
-        return Connection(self._parts, self._authority, self.connections, piped)
+    def _connection(self, piped: bool = False) -> ClientConnection:
+        return ClientConnection(self._parts, self._authority, self.connections, piped)
 
-    async def stay_reachable(self) -> None:
+    async def reopen_lost_socket(self) -> None:
         """Cleaners of /tmp remove old sockets, and a restored backup can put a dead one in their place."""
         while True:
             await asyncio.sleep(3)
@@ -69,10 +69,10 @@ class Listener:
     async def close(self) -> None:
         """Take no more clients, and let those that are here finish what they came for."""
         self._paths.socket.unlink(missing_ok=True)
-        if self._signposts:
+        if self._runtime_dir:
             with contextlib.suppress(OSError):
-                (self._signposts / "graith.pid").unlink()
-                (self._signposts / "graith.sock").unlink()
+                (self._runtime_dir / "graith.pid").unlink()
+                (self._runtime_dir / "graith.sock").unlink()
         if self._server:
             self._server.close()
         began = time.monotonic()
@@ -82,4 +82,4 @@ class Listener:
         ):
             await asyncio.sleep(0.01)
         for connection in self.connections:
-            connection.ignore()
+            connection.stop_serving()

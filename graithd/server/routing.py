@@ -9,7 +9,7 @@ from graithd.flows.merge.conflicts import Radar
 from graithd.flows.merge.queue import MergeQueue
 from graithd.flows.schedules.start import Scheduling
 from graithd.flows.status_bars import StatusBars
-from graithd.server.authority import AccessRule, May
+from graithd.server.authority import AccessRule, Allowed
 from graithd.server.viewer_history import ViewerHistory
 from graithd.state.fleet import Fleet
 from graithd.terminal.viewers import ViewerConnection
@@ -99,7 +99,7 @@ def handles(
     """Register a function as the handler of a request, for the callers that `rule` allows."""
     if kind in ROUTES:
         raise TypeError(f"{kind.__name__} has a handler already")
-    if May.OWN_TREE in rule and "session" not in kind.__struct_fields__:
+    if Allowed.OWN_TREE in rule and "session" not in kind.__struct_fields__:
         raise TypeError(f"{kind.__name__} needs a `session` field for its rule to check")
 
     def register(handler: Handler[_Request]) -> Handler[_Request]:

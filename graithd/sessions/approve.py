@@ -14,12 +14,12 @@ DENIED = "The person denied this."
 
 def waiting(fleet: Fleet) -> list[Approval]:
     """Return every approval that waits, oldest first."""
-    return [_view(session, ask) for session, ask in _open(fleet)]
+    return [_describe(session, ask) for session, ask in _pending(fleet)]
 
 
 def decide(fleet: Fleet, request: Decide, notify: Notify) -> Approval:
     session, ask = _find(fleet, request.target)
-    approval, monitor = _view(session, ask), session.monitor
+    approval, monitor = _describe(session, ask), session.monitor
     attach = f"answer it with `gr attach {approval.session_name}`"
     if fleet.settings.config.approvals.mode == "notify":
         raise GraithError("notify_only", 'approvals.mode is "notify", so graith does not answer', attach)
@@ -37,7 +37,7 @@ def decide(fleet: Fleet, request: Decide, notify: Notify) -> Approval:
     return approval
 
 
-def _open(fleet: Fleet) -> list[tuple[LiveSession, PendingApproval]]:
+def _pending(fleet: Fleet) -> list[tuple[LiveSession, PendingApproval]]:
     asks = [(session, ask) for session in fleet.sessions.values() for ask in session.open_approvals]
     return sorted(asks, key=lambda each: each[1].requested_at)
 
@@ -50,7 +50,7 @@ def _find(fleet: Fleet, target: str) -> tuple[LiveSession, PendingApproval]:
     try:
         session = fleet.find(target)
     except GraithError:
-        for session, ask in _open(fleet):
+        for session, ask in _pending(fleet):
             if ask.id == target:
                 return session, ask
         hint = "it may have been answered; `gr approvals` lists what waits"
@@ -65,5 +65,5 @@ def _find(fleet: Fleet, target: str) -> tuple[LiveSession, PendingApproval]:
             raise GraithError("ambiguous", f"{session.name} is waiting for {len(asks)} approvals", hint)
 
 
-def _view(session: LiveSession, ask: PendingApproval) -> Approval:
+def _describe(session: LiveSession, ask: PendingApproval) -> Approval:
     return Approval(ask.id, session.id, session.name, ask.tool, ask.detail, ask.requested_at, ask.change)

@@ -35,7 +35,7 @@ class LaunchSpec(NamedTuple):
     argv: list[str]
     env: dict[str, str]
     conversation: SavedConversation
-    way: LaunchMode
+    mode: LaunchMode
 
 
 def instruction(services: Services) -> str:
@@ -59,8 +59,8 @@ def traits_of(session: LiveSession) -> AgentTraits:
 
     def pending_call() -> tuple[str, str, str] | None:
         current = session.record
-        site = site_of(current, session.agent_variables())
-        call = adapter and adapter.pending_call(site, current.conversation)
+        context = site_of(current, session.agent_variables())
+        call = adapter and adapter.pending_call(context, current.conversation)
         return (call[0], *describe_call(*call)) if call else None
 
     rules = rules_for(agent, adapter.name if adapter else None)
@@ -74,56 +74,56 @@ async def saved_conversation(
 
 
 def confined_site(
-    session: SessionContext, site: LaunchContext, agent: AgentConfig
+    session: SessionContext, context: LaunchContext, agent: AgentConfig
 ) -> tuple[SandboxHome, SandboxPolicy, LaunchContext]:
     """`site` has the user's variables, and the one that is returned the sandbox's."""
     record = session.record
-    confinement, adapter, repo = (
+    sandbox, adapter, repo = (
         session.sandbox,
         adapter_for(record.agent, agent),
         record.workspace.repo,
     )
-    home = adapter.home(site, repo.path if repo else None) if adapter else SandboxHome()
-    env = confinement.variables(site.env, [*home.variables, *agent.env]) | confinement.home_variables(adapter)
-    return home, confinement.policy(env, site.program, home), site_of(record, env, site.program)
+    home = adapter.home(context, repo.path if repo else None) if adapter else SandboxHome()
+    env = sandbox.variables(context.env, [*home.variables, *agent.env]) | sandbox.home_variables(adapter)
+    return home, sandbox.policy(env, context.program, home), site_of(record, env, context.program)
 
 
-def furnish_home(session: LiveSession) -> None:
+def seed_sandbox_home(session: LiveSession) -> None:
     """Of a new sandbox, before anything has run in it."""
     record = session.record
     agent = session.config.agents[record.agent]
     adapter, repo = adapter_for(record.agent, agent), record.workspace.repo
-    site = site_of(record, session.variables() | agent.env)
+    context = site_of(record, session.variables() | agent.env)
     session.sandbox.seed_home(
-        adapter, adapter.home(site, repo.path if repo else None) if adapter else SandboxHome()
+        adapter, adapter.home(context, repo.path if repo else None) if adapter else SandboxHome()
     )
 
 
 async def launch_spec(
-    session: SessionContext, site: LaunchContext, prompt: str, notify: Notify
+    session: SessionContext, context: LaunchContext, prompt: str, notify: Notify
 ) -> LaunchSpec:
     record = session.record
     agent, paths = session.config.agents[record.agent], session.paths
-    way: LaunchMode = "resume" if record.launch else "fork" if record.fork_source else "begin"
+    mode: LaunchMode = "resume" if record.launch else "fork" if record.fork_source else "begin"
     conversation, added, own_folder = record.conversation, list[str](), session.output_folder
     adapter = adapter_for(record.agent, agent)
     if record.sandbox:
-        confinement = session.sandbox
-        home, policy, site = confined_site(session, site, agent)
-        confinement.link_user_files(home)
-        site.env = confinement.with_token_in_file(site.env)
-        site.confine, added, own_folder = partial(confinement.command, policy), home.args, confinement.home
-    env = site.env | ({ORDER: record.order} if record.order else {})
+        sandbox = session.sandbox
+        home, policy, context = confined_site(session, context, agent)
+        sandbox.link_user_files(home)
+        context.env = sandbox.with_token_in_file(context.env)
+        context.confine, added, own_folder = partial(sandbox.command, policy), home.args, sandbox.home
+    env = context.env | ({ORDER: record.order} if record.order else {})
     if adapter:
         text = instruction(session.services) if agent.instructions else ""
-        kit = Integration(
+        integration = Integration(
             paths.kit, own_folder, paths.hook, paths.bin / "gr", text, session.services.settings.for_builtin
         )
-        injection = await adapter.inject(site, kit)
+        injection = await adapter.inject(context, integration)
         if injection.warning:
             notify(Notice(injection.warning))
-        way, words, conversation = await _choose(adapter, record, site, notify)
-        added, env = added + injection.args + words, env | injection.env
+        mode, args, conversation = await _choose_conversation(adapter, record, context, notify)
+        added, env = added + injection.args + args, env | injection.env
     values = {
         "agent_session_id": conversation.id,
         "fork_source_agent_session_id": record.fork_source.id if record.fork_source else "",
@@ -136,32 +136,32 @@ async def launch_spec(
     }
     return LaunchSpec(
         [
-            *(site.confine(env) if site.confine else ()),
-            site.program,
-            *agent_arguments(record.agent, agent, way, values, added),
+            *(context.confine(env) if context.confine else ()),
+            context.program,
+            *agent_arguments(record.agent, agent, mode, values, added),
         ],
         env,
         conversation,
-        way,
+        mode,
     )
 
 
-async def _choose(
-    adapter: Adapter, record: Record, site: LaunchContext, notify: Notify
+async def _choose_conversation(
+    adapter: Adapter, record: Record, context: LaunchContext, notify: Notify
 ) -> tuple[LaunchMode, list[str], SavedConversation]:
-    if record.launch and (saved := await saved_conversation(adapter, record, site.env)):
-        return "resume", adapter.resume(site, saved), saved
+    if record.launch and (saved := await saved_conversation(adapter, record, context.env)):
+        return "resume", adapter.resume(context, saved), saved
     new_id = str(uuid.uuid4())
     # Agents save a fork only at its first message, so until then a restart forks again.
     source = record.fork_source
     if source and (not source.transcript or os.path.exists(source.transcript)):
         try:
-            words, new_id = await adapter.fork(site, source, new_id)
+            args, new_id = await adapter.fork(context, source, new_id)
             if record.launch:
                 notify(
                     Notice(f"{record.name} had no message yet, so it copies its source's conversation again")
                 )
-            return "fork", words, SavedConversation(new_id)
+            return "fork", args, SavedConversation(new_id)
         except GraithError as error:
             notify(Notice(f"{error}, so {record.name} begins a new conversation"))
     elif record.launch:

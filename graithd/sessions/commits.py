@@ -21,7 +21,14 @@ from graithd.workspaces.merging.merge import Merger
 from graithd.workspaces.merging.reverts import Revert, find_reverts
 from protocol.errors import GraithError
 
-_UNDER_WAY = "rebase-merge", "rebase-apply", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "BISECT_LOG"
+_GIT_OPERATION_FILES = (
+    "rebase-merge",
+    "rebase-apply",
+    "MERGE_HEAD",
+    "CHERRY_PICK_HEAD",
+    "REVERT_HEAD",
+    "BISECT_LOG",
+)
 _OWN_COMMIT = re.compile(
     r"^(\w+) (?:commit|cherry-pick|revert|am|gr merge --commit|.*\((?:pick|squash)\))", re.M
 )
@@ -147,10 +154,10 @@ class Work:
             commit = reverts[0].commit
             revert = (await self.combiner.show(commit, "%h (%s)")).encode(errors="replace").decode()
             cause = f"{base.branch} has taken out its earlier work with {revert}, so this would be half of it"
-            way = f"`gr sync {shlex.quote(self.record.name)}` makes all of it new again"
-            way += f", or `git revert {commit[:10]}` puts it back"
-            way += "; to go on without it, have it take that out too"
-            raise GraithError("reverted", cause, way)
+            hint = f"`gr sync {shlex.quote(self.record.name)}` makes all of it new again"
+            hint += f", or `git revert {commit[:10]}` puts it back"
+            hint += "; to go on without it, have it take that out too"
+            raise GraithError("reverted", cause, hint)
 
     async def is_merged(self, base: str, head: str) -> bool:
         """Whether `base` has all of the session's commits, and has reverted none. False if it made none."""
@@ -163,7 +170,7 @@ class Work:
 
     async def check_settled(self) -> None:
         """Refuse a session that is in the middle of one of git's operations."""
-        midway = any(os.path.lexists(Path(self.admin_dir, name)) for name in _UNDER_WAY)
+        midway = any(os.path.lexists(Path(self.admin_dir, name)) for name in _GIT_OPERATION_FILES)
         if midway or await self.tree_git.run(self.record.workspace.path, "ls-files", "--unmerged"):
             cause = "it is in the middle of a merge, a rebase or a bisect"
             raise GraithError("unfinished", cause, "have it finish that")

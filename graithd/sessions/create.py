@@ -11,7 +11,7 @@ from graithd.agents.catalog import adapter_for
 from graithd.agents.launch import default_agent
 from graithd.keeper.processes import end_processes
 from graithd.sessions import launch, setup
-from graithd.sessions.command_line import furnish_home
+from graithd.sessions.command_line import seed_sandbox_home
 from graithd.sessions.rename import check_name
 from graithd.sessions.sandbox_rules import resolve_repository, with_sandbox
 from graithd.sessions.scripts import git_as_session
@@ -35,7 +35,7 @@ from protocol.messages.terminal import Size
 from protocol.paths import tilde
 
 
-class Planned(NamedTuple):
+class SessionPlan(NamedTuple):
     record: Record
     start: str  # The commit to check out.
     explanation: str  # Of the agent, if graith chose it.
@@ -65,7 +65,7 @@ async def create(
 
 async def plan_session(
     fleet: Fleet, request: Create, parent_id: str | None, notify: Notify, session_id: str | None = None
-) -> Planned:
+) -> SessionPlan:
     """All the checks. It makes nothing."""
     _check_order(request.order)  # First, so that a client can learn whether this daemon takes one.
     check_name(request.name)
@@ -96,7 +96,7 @@ async def plan_session(
     if record.workspace.has_own_worktree:
         workspace, start = await choose_start(fleet, git, record.workspace, request, notify)
         record = replace(record, workspace=workspace)
-    return Planned(record, start, explanation)
+    return SessionPlan(record, start, explanation)
 
 
 async def open_session(
@@ -124,10 +124,10 @@ async def open_session(
             try:
                 session.keep_environment(request.environment)
                 await creation.run(_populate(session, make_files))
-                await _settle_subfolder(session, notify)
+                await _drop_missing_subfolder(session, notify)
                 if record.sandbox:
-                    furnish_home(session)
-                    await creation.run(_run_confined_hook(session, notify))
+                    seed_sandbox_home(session)
+                    await creation.run(_run_sandboxed_hook(session, notify))
                 if not start:
                     await session.update(status="stopped")
                 if setup.has_setup(session, notify):
@@ -155,7 +155,7 @@ async def _populate(session: LiveSession, make_files: Callable[[], Awaitable[Non
     await make_files()
 
 
-async def _run_confined_hook(session: LiveSession, notify: Notify) -> None:
+async def _run_sandboxed_hook(session: LiveSession, notify: Notify) -> None:
     """Run a clone's post-checkout hook in its sandbox, whose home must be furnished by now."""
     warnings = await session.checkout().run_sandboxed_hook(
         lambda: git_as_session(session, git_marker(session.id)), lambda text: notify(Notice(text, "progress"))
@@ -164,7 +164,7 @@ async def _run_confined_hook(session: LiveSession, notify: Notify) -> None:
         notify(Notice(warning))
 
 
-async def _settle_subfolder(session: LiveSession, notify: Notify) -> None:
+async def _drop_missing_subfolder(session: LiveSession, notify: Notify) -> None:
     """An agent that starts at the top stays there, since agents file their conversations by folder."""
     record = session.record
     workspace = record.workspace
@@ -237,8 +237,8 @@ def check_unoccupied(services: Services, record: Record) -> None:
         return
     for other in services.registry.live():
         busy = other.id != record.id and other.status in ("creating", "running")
-        invited = record.launch and (other.allow_concurrent or other.workspace.kind == "shared")
-        if busy and other.workspace.path == workspace.path and not invited:
+        is_allowed = record.launch and (other.allow_concurrent or other.workspace.kind == "shared")
+        if busy and other.workspace.path == workspace.path and not is_allowed:
             hint = "stop it first" if record.launch else "stop it, or pass --allow-concurrent"
             raise GraithError("in_use", f"{other.name} is already working in {tilde(workspace.path)}", hint)
 

@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Iterator
 
-from graithd.sessions.preserve_content import rescue_at_delete, rescue_at_purge
+from graithd.sessions.preserve_content import preserve_at_delete, preserve_at_purge
 from graithd.sessions.rename import check_name
 from graithd.sessions.restack import move_dependents
 from graithd.sessions.return_unread import return_unread
@@ -54,14 +54,14 @@ async def delete(fleet: Fleet, session: LiveSession, notify: Notify | None = Non
     async with session.locked() as record:
         await end_setup(session)
         await session.update(unfinished="delete")
-        trash, tell = trash_of(session), notify or _log
+        trash, warn = trash_of(session), notify or _log
         try:
             await end_agents([session])
             if notify:
                 await tear_down(session, notify)
             if not trash.tree:
-                with _warning(tell, f"some work of {record.name} is only in the trash"):
-                    await rescue_at_delete(session, trash)
+                with _warn_on_failure(warn, f"some work of {record.name} is only in the trash"):
+                    await preserve_at_delete(session, trash)
             async with session.repo_lock:
                 check_unshared(fleet, [record])
                 if os.path.isdir(record.workspace.path) and not trash.tree:
@@ -74,13 +74,13 @@ async def delete(fleet: Fleet, session: LiveSession, notify: Notify | None = Non
                 raise
             cause = f"{record.name} could not be moved to the trash ({_cause(error)})"
             raise GraithError("not_saved", cause, "it is stopped, and nothing was deleted") from None
-        await move_dependents(fleet, session, tell)
+        await move_dependents(fleet, session, warn)
         async with session.repo_lock:
-            with _warning(tell, f"your repository lists {record.name}'s branch until it is purged"):
+            with _warn_on_failure(warn, f"your repository lists {record.name}'s branch until it is purged"):
                 await trash.withdraw()
         await session.observe(unfinished=None, deleted_at=now(), interrupted=False, asleep=False)
         if record.workspace.moved_from and record.workspace.is_managed:
-            tell(
+            warn(
                 Notice(f"its worktree and branch stay, since you moved it to {tilde(record.workspace.path)}")
             )
         session.conflicts = []
@@ -88,7 +88,9 @@ async def delete(fleet: Fleet, session: LiveSession, notify: Notify | None = Non
         session.emit("deleted", "was deleted")
         session.console.send_to_viewers(Ended("deleted"))
         await remove_unused_tmp_folders(fleet.paths, fleet.registry.records)
-        with _warning(tell, f"the unread messages of {record.name} are returned only when it is purged"):
+        with _warn_on_failure(
+            warn, f"the unread messages of {record.name} are returned only when it is purged"
+        ):
             await return_unread(session)
 
 
@@ -96,7 +98,7 @@ async def abandon_delete(session: LiveSession) -> None:
     """Take back a delete that was begun, so that no later daemon finishes it."""
     record = session.record
     trash = trash_of(session)
-    with _warning(_log, f"the delete of {record.name} was not all undone"):
+    with _warn_on_failure(_log, f"the delete of {record.name} was not all undone"):
         if trash.tree:
             await trash.restore()
         if os.path.isdir(record.workspace.path):
@@ -121,7 +123,9 @@ async def restore(session: LiveSession, name: str | None = None, notify: Notify 
         except (GraithError, OSError):
             await session.observe(unfinished=None, name=record.name)
             raise
-        with _warning(lambda notice: warnings.append(notice.text), f"{name} is back, but not tidied up"):
+        with _warn_on_failure(
+            lambda notice: warnings.append(notice.text), f"{name} is back, but not tidied up"
+        ):
             async with session.repo_lock:
                 await trash.clear()
                 await session.checkout().finish_restore()
@@ -138,7 +142,7 @@ async def purge(fleet: Fleet, session: LiveSession, notify: Notify | None = None
         trash, workspace = trash_of(session), record.workspace
         if record.unfinished != "purge" and workspace.repo:
             if workspace.repo.exists:
-                await rescue_at_purge(session, trash, notify or _log)
+                await preserve_at_purge(session, trash, notify or _log)
             elif workspace.has_private_refs and not notify:
                 return
         # Not `update`: purging is how a person makes room on a full disk.
@@ -151,7 +155,7 @@ async def purge(fleet: Fleet, session: LiveSession, notify: Notify | None = None
 
 
 @contextlib.contextmanager
-def _warning(notify: Notify, consequence: str) -> Iterator[None]:
+def _warn_on_failure(notify: Notify, consequence: str) -> Iterator[None]:
     """Turn the failure of a step that the operation can do without into a warning."""
     try:
         yield

@@ -17,7 +17,7 @@ _STORED = re.compile(
     r"PATH|MANPATH|INFOPATH|VIRTUAL_ENV|VIRTUAL_ENV_PROMPT|LANG|LANGUAGE|LC_\w+|TZ|TERM|COLORTERM"
 )
 # These describe one login, terminal or shell. The old values are useless after a reboot.
-_OF_A_LOGIN = re.compile(
+_LOGIN_SPECIFIC = re.compile(
     r"_|PWD|SHLVL|PS[1-4]|TMPDIR|DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|ICEAUTHORITY|WINDOWID|WINDOWPATH|GPG_TTY"
     r"|GPG_AGENT_INFO|DBUS_\w+|SSH_(AUTH_SOCK|AGENT_PID|CLIENT|CONNECTION|TTY)|SESSION_MANAGER|MOTD_SHOWN"
     r"|XDG_(SESSION_\w+|SEAT\w*|VTNR|RUNTIME_DIR|ACTIVATION_TOKEN)|DESKTOP_STARTUP_ID|SWAYSOCK|I3SOCK"
@@ -42,7 +42,7 @@ class Fingerprint(msgspec.Struct, frozen=True):
             name = os.fsencode(text_name)
             if _STORED.fullmatch(text_name):
                 stored[name] = environment.variables[name]
-            elif not _OF_A_LOGIN.fullmatch(text_name):
+            elif not _LOGIN_SPECIFIC.fullmatch(text_name):
                 digests[name] = _digest(key + salt, name, environment.variables[name])
         return cls(salt, digests, Environment(stored, environment.umask, environment.open_files))
 
@@ -58,7 +58,9 @@ class Fingerprint(msgspec.Struct, frozen=True):
     def rebuild(self, offered: Environment) -> Environment:
         """The original environment, from one with no `differences`. Other variables stay out."""
         usable = {
-            os.fsencode(name) for name in without_markers(offered.decoded()) if _OF_A_LOGIN.fullmatch(name)
+            os.fsencode(name)
+            for name in without_markers(offered.decoded())
+            if _LOGIN_SPECIFIC.fullmatch(name)
         }
         variables = {name: offered.variables[name] for name in usable | self.digests.keys()}
         return Environment(variables | self.stored.variables, self.stored.umask, self.stored.open_files)
@@ -72,7 +74,7 @@ def lasting_variables(environment: Environment) -> dict[str, str]:
     """The variables that are the same in every terminal and login."""
     variables = without_markers(environment.decoded())
     names = variables.keys() - {"TERM", "COLORTERM"}
-    return {name: variables[name] for name in names if not _OF_A_LOGIN.fullmatch(name)}
+    return {name: variables[name] for name in names if not _LOGIN_SPECIFIC.fullmatch(name)}
 
 
 def _digest(key: bytes, name: bytes, value: bytes) -> bytes:

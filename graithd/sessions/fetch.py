@@ -41,7 +41,7 @@ from protocol.text import listed
 
 
 @dataclass
-class _Received:
+class _ReceivedSnapshot:
     """A snapshot that has arrived, and is still outside the person's repository."""
 
     session: Session
@@ -109,7 +109,7 @@ async def fetch(fleet: Fleet, request: Fetch, caller: str | None, notify: Notify
         store, spool = GitDir.of(with_store(git, folder, repo.git_dir), repo), folder / "spool"
         spool.mkdir()
         await store.git.with_env(**request.git_variables).run(repo.path, *command, step=step)
-        received = _Received(theirs, await open_commit(store, commit, spool), git, repo, store, spool)
+        received = _ReceivedSnapshot(theirs, await open_commit(store, commit, spool), git, repo, store, spool)
         for session in fleet.undeleted():
             record = session.record
             is_copy = record.origin and (record.origin.session, record.workspace.repo) == (theirs.id, repo)
@@ -119,13 +119,13 @@ async def fetch(fleet: Fleet, request: Fetch, caller: str | None, notify: Notify
 
 
 async def _create(
-    fleet: Fleet, create: Create, received: _Received, caller: str | None, notify: Notify
+    fleet: Fleet, create: Create, received: _ReceivedSnapshot, caller: str | None, notify: Notify
 ) -> LiveSession:
     theirs, manifest, repo = received.session, received.manifest, received.repo
     name, head = theirs.name.rpartition(":")[2], manifest.state.head
     is_taken = any(record.name == name for record in fleet.registry.live())
     create.name = create.name or (f"{name[:40]}-{theirs.host}"[:64] if is_taken else name)
-    create.base = await _base(received.git, repo, theirs.base_branch)
+    create.base = await _choose_base(received.git, repo, theirs.base_branch)
     record = (await plan_session(fleet, create, caller, notify)).record
     shared = await received.store.git.ask(repo.path, "merge-base", str(record.workspace.base_commit), head)
     if not shared:
@@ -145,18 +145,18 @@ async def _create(
     async def make_files() -> None:
         await received.keep_commits(shared)
         await make_copy(session, manifest.state, received.spool, write, notify)
-        await _note_origin(session, received)
+        await _store_origin(session, received)
 
     await open_session(fleet, session, create, make_files, notify, start=False)
     return session
 
 
-async def _base(git: GitRunner, repo: Repository, theirs: str | None) -> str | None:
+async def _choose_base(git: GitRunner, repo: Repository, theirs: str | None) -> str | None:
     """The same branch, or else the default one."""
     return theirs if theirs and any(await repository.branch_tips(git, repo, theirs)) else None
 
 
-async def _update(session: LiveSession, received: _Received) -> bool:
+async def _update(session: LiveSession, received: _ReceivedSnapshot) -> bool:
     new, hint = received.manifest, "--as NAME fetches into another session"
     async with session.locked() as record:
         assert record.origin
@@ -175,7 +175,7 @@ async def _update(session: LiveSession, received: _Received) -> bool:
         await tree.git.run(workspace.path, "update-ref", "-m", "fetch", "HEAD", head)
         await import_state(tree, new.state, received.spool)
         await work.checkout.deliver_content(head)
-        await _note_origin(session, received)
+        await _store_origin(session, received)
     return True
 
 
@@ -192,7 +192,7 @@ async def _manifest_of(session: LiveSession) -> SnapshotManifest:
     return await read_manifest(tree, await read_tree_state(tree, session.name))
 
 
-async def _note_origin(session: LiveSession, received: _Received) -> None:
+async def _store_origin(session: LiveSession, received: _ReceivedSnapshot) -> None:
     theirs, own = received.manifest, await _manifest_of(session)
     origin = Origin(received.session.id, theirs.state.head, theirs.digest, own.digest)
     await session.update(origin=origin)

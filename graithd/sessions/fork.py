@@ -16,7 +16,7 @@ from graithd.sessions.copy_worktree import make_copy, session_tree
 from graithd.sessions.create import new_worktree, open_session
 from graithd.sessions.first_prompt import type_first_prompt
 from graithd.sessions.rename import check_name
-from graithd.sessions.sandbox_rules import copy_confined, with_sandbox
+from graithd.sessions.sandbox_rules import copy_in_sandbox, with_sandbox
 from graithd.state.fleet import Fleet
 from graithd.state.live_session import LiveSession
 from graithd.state.records import Record, now
@@ -42,14 +42,14 @@ async def fork(fleet: Fleet, request: Fork, parent_id: str | None, notify: Notif
             await creation.run(asyncio.wait([run.task]))
         fleet.find(original.id)  # This raises if it was deleted meanwhile.
     source = original.record
-    theirs = source.workspace
-    if theirs.repo:
-        workspace = await new_worktree(fleet, original.git(), theirs.repo, request.name, session_id)
+    source_workspace = source.workspace
+    if source_workspace.repo:
+        workspace = await new_worktree(fleet, original.git(), source_workspace.repo, request.name, session_id)
         workspace = replace(
             workspace,
-            base_branch=theirs.base_branch or theirs.branch,
-            base_commit=theirs.base_commit,
-            subfolder=theirs.subfolder,
+            base_branch=source_workspace.base_branch or source_workspace.branch,
+            base_commit=source_workspace.base_commit,
+            subfolder=source_workspace.subfolder,
         )
     else:
         workspace = Workspace("scratch", str(fleet.paths.scratch / session_id))
@@ -68,12 +68,12 @@ async def fork(fleet: Fleet, request: Fork, parent_id: str | None, notify: Notif
     )
     launch.check(fleet, record, request.environment, request.prompt or "")
     record = await with_sandbox(fleet, record, request.environment, parent_id, notify)
-    record = replace(record, fork_source=await _conversation(original, record, notify))
+    record = replace(record, fork_source=await _conversation_to_fork(original, record, notify))
     if source.sandbox and not record.sandbox:
         notify(Notice(f"{record.name} has no sandbox, and runs among the files that {source.name} wrote"))
 
     async def make_files() -> None:
-        if theirs.repo:
+        if source_workspace.repo:
             await _copy_work(original, session, notify)
         else:
             await _copy_scratch(original, session)
@@ -95,13 +95,13 @@ async def fork(fleet: Fleet, request: Fork, parent_id: str | None, notify: Notif
 
 async def _copy_scratch(original: LiveSession, session: LiveSession) -> None:
     async with original.locked() as source:
-        theirs, own = Path(source.workspace.path), Path(session.record.workspace.path)
-        if not theirs.is_dir():
+        folder, own = Path(source.workspace.path), Path(session.record.workspace.path)
+        if not folder.is_dir():
             raise GraithError("worktree_missing", f"the folder of {source.name} is gone")
         if source.sandbox:
-            await copy_confined(original, theirs, own, theirs)
+            await copy_in_sandbox(original, folder, own, folder)
         else:
-            await finish_in_thread(shutil.copytree, theirs, own, symlinks=True)
+            await finish_in_thread(shutil.copytree, folder, own, symlinks=True)
 
 
 async def _copy_work(original: LiveSession, session: LiveSession, notify: Notify) -> None:
@@ -117,20 +117,22 @@ async def _copy_work(original: LiveSession, session: LiveSession, notify: Notify
         await make_copy(session, state, spool, write_files, notify)
 
 
-async def _conversation(original: LiveSession, record: Record, notify: Notify) -> SavedConversation | None:
+async def _conversation_to_fork(
+    original: LiveSession, record: Record, notify: Notify
+) -> SavedConversation | None:
     source = original.record
     agent = original.config.agents[source.agent]
     adapter = adapter_for(source.agent, agent)
     if adapter and (source.sandbox or record.sandbox) and not (record.sandbox and adapter.conversations):
-        found, lack = None, f"{source.agent} cannot take a conversation out of a sandbox, or into one"
+        found, reason = None, f"{source.agent} cannot take a conversation out of a sandbox, or into one"
     elif adapter:
         saved = await saved_conversation(adapter, source, original.agent_variables())
-        found, lack = saved or source.fork_source, f"{source.name} has no saved conversation"
+        found, reason = saved or source.fork_source, f"{source.name} has no saved conversation"
     else:
         found = source.conversation if agent.fork_args else None
-        lack = f"{source.agent} has no fork_args to carry a conversation over"
+        reason = f"{source.agent} has no fork_args to carry a conversation over"
     if not found:
-        notify(Notice(f"{lack}, so {record.name} gets only its files"))
+        notify(Notice(f"{reason}, so {record.name} gets only its files"))
     return found
 
 
@@ -146,7 +148,7 @@ async def _copy_conversation(original: LiveSession, session: LiveSession) -> Non
     )
     if original.record.sandbox:
         home = original.sandbox.home
-        await copy_confined(original, home / adapter.conversations, target, home)
+        await copy_in_sandbox(original, home / adapter.conversations, target, home)
     elif root := next((folder for folder in transcript.parents if folder.name == target.name), None):
         write_if_changed(
             target / transcript.relative_to(root), await asyncio.to_thread(transcript.read_bytes)

@@ -24,7 +24,7 @@ async def on_hook(session: LiveSession, hook: Hook, heartbeat: Callable[[], None
         if config.approvals.mode == "notify" or (ask.hidden and session.viewers):
             monitor.approvals.release_hook(ask)
         return await _await_decision(monitor, ask, config.approvals.timeout, heartbeat)
-    await asyncio.shield(_learn_conversation(session, hook))
+    await asyncio.shield(_store_conversation(session, hook))
     agent = config.agents.get(session.record.agent)
     wanted = hook.event == "SessionStart" and agent and agent.instructions
     return HookReply(context=instruction(session.services) if wanted else "")
@@ -48,10 +48,10 @@ async def _await_decision(
             monitor.update()
 
 
-async def _learn_conversation(session: LiveSession, hook: Hook) -> None:
+async def _store_conversation(session: LiveSession, hook: Hook) -> None:
     record = session.record
-    telling = hook.event in ("SessionStart", "UserPromptSubmit", "Stop") and not hook.subagent
-    if not (telling and hook.conversation and _CONVERSATION_ID.fullmatch(hook.conversation)):
+    names_conversation = hook.event in ("SessionStart", "UserPromptSubmit", "Stop") and not hook.subagent
+    if not (names_conversation and hook.conversation and _CONVERSATION_ID.fullmatch(hook.conversation)):
         return
     if record.sandbox and not covering_grant(
         [str(session.sandbox.home)], os.path.normpath(hook.transcript or "")

@@ -28,7 +28,7 @@ from protocol.text import listed
 log = logging.getLogger(__name__)
 
 # How agents go when the machine shuts down or runs out of memory.
-_INTERRUPTIONS = {128 + number for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGKILL)}
+_INTERRUPTED_EXIT_CODES = {128 + number for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGKILL)}
 
 
 def hash_token(token: str) -> str:
@@ -69,7 +69,7 @@ async def start(
         transcript=spec.conversation.transcript,
         sandbox=record.sandbox,
         tmp=record.tmp,
-        forked_at=now() if spec.way == "fork" else record.forked_at,
+        forked_at=now() if spec.mode == "fork" else record.forked_at,
     )
     session.keep_environment(environment)
     # Rules would take the last launch's prompt for this one's.
@@ -91,7 +91,7 @@ async def adopt(session: LiveSession, child: AgentProcess, prompted: bool = Fals
     assert record.launch
     session.console.connect(child.fd)
     session.monitor.begin(child.launch, traits_of(session), prompted)
-    session.launch = Launch(child, asyncio.create_task(_await_end(session, child)))
+    session.launch = Launch(child, asyncio.create_task(_record_exit(session, child)))
     launch = LaunchRecord(child.launch, record.launch.token_hash, child.pid, child.started)
     if (record.launch, record.status) != (launch, "running"):
         await session.observe(
@@ -104,20 +104,20 @@ async def adopt(session: LiveSession, child: AgentProcess, prompted: bool = Fals
         )
 
 
-async def _await_end(session: LiveSession, child: AgentProcess) -> None:
+async def _record_exit(session: LiveSession, child: AgentProcess) -> None:
     code = await child.exit_code
     code = 128 - code if code and code < 0 else code
-    asked = bool(session.launch and session.launch.stopping)
+    was_stopped = bool(session.launch and session.launch.stopping)
     console = session.console
     console.disconnect()
-    interrupted = not asked and code in _INTERRUPTIONS
-    session.monitor.end(unseen=not (asked or interrupted or console.viewers))
+    interrupted = not was_stopped and code in _INTERRUPTED_EXIT_CODES
+    session.monitor.end(unseen=not (was_stopped or interrupted or console.viewers))
     log.info("agent ended", extra={"session": session.id, "exit_code": code})
-    if not asked:
+    if not was_stopped:
         session.exited_at = time.monotonic()
         console.send_to_viewers(Ended("exited", code))
-    status: SessionStatus = "errored" if code and not (asked or interrupted) else "stopped"
-    predicate = "was stopped" if asked else "exited" if code is None else f"exited with code {code}"
+    status: SessionStatus = "errored" if code and not (was_stopped or interrupted) else "stopped"
+    predicate = "was stopped" if was_stopped else "exited" if code is None else f"exited with code {code}"
     attached = bool(console.viewers)
     session.emit("stopped", predicate, status=status, exit_code=code, attached=attached)
     await session.observe(

@@ -22,7 +22,7 @@ _CLOCK_SKEW = timedelta(days=1)
 _UNREADABLE = "not a git repository"
 
 
-async def rescue_at_delete(session: LiveSession, trash: Trash) -> None:
+async def preserve_at_delete(session: LiveSession, trash: Trash) -> None:
     """Save what the person's other branches need now, since the trash is no place that git looks in."""
     workspace = session.record.workspace
     if not workspace.has_own_worktree or not (workspace.repo and workspace.repo.exists):
@@ -33,7 +33,7 @@ async def rescue_at_delete(session: LiveSession, trash: Trash) -> None:
         await session.checkout().sync_branch()
 
 
-async def rescue_at_purge(session: LiveSession, trash: Trash, notify: Notify) -> None:
+async def preserve_at_purge(session: LiveSession, trash: Trash, notify: Notify) -> None:
     """Raises if something cannot be saved, and then the purge must not go on."""
     record = session.record
     if not record.workspace.has_own_worktree:

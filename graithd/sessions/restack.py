@@ -15,7 +15,7 @@ from protocol.messages import Notice
 from protocol.text import counted
 
 
-class _Footing(NamedTuple):
+class _NewBase(NamedTuple):
     """How a session stands to its new base."""
 
     base_commit: str | None
@@ -26,77 +26,77 @@ class _Footing(NamedTuple):
 async def move_dependents(fleet: Fleet, lower_session: LiveSession, notify: Notify) -> None:
     """Call it while the branch of `lower_session` is still there. It changes records only, and no commit."""
     lower = lower_session.record
-    gone = lower.workspace
-    if not gone.has_own_worktree or gone.borrowed:
+    lower_workspace = lower.workspace
+    if not lower_workspace.has_own_worktree or lower_workspace.borrowed:
         return
     for session in list(fleet.sessions.values()):
         upper = session.record
         if upper.id == lower.id or (upper.workspace.repo, upper.workspace.base_branch) != (
-            gone.repo,
-            gone.branch,
+            lower_workspace.repo,
+            lower_workspace.branch,
         ):
             continue
-        text = f"{upper.name} was based on {lower.name}, and is now based on {gone.base_branch}"
+        text = f"{upper.name} was based on {lower.name}, and is now based on {lower_workspace.base_branch}"
         try:
             async with temporary_store(fleet.paths.stores) as store:
-                footing = await _find_footing(lower_session, session, store)
-            if footing.unmerged:
-                commits = counted(footing.unmerged, "commit")
-                text += f": it keeps {commits} of {lower.name}'s that {gone.base_branch} lacks"
+                new_base = await _find_new_base(lower_session, session, store)
+            if new_base.unmerged:
+                commits = counted(new_base.unmerged, "commit")
+                text += f": it keeps {commits} of {lower.name}'s that {lower_workspace.base_branch} lacks"
         except (GraithError, OSError) as error:
-            footing = _Footing(gone.base_commit, upper.merged, 1)
+            new_base = _NewBase(lower_workspace.base_commit, upper.merged, 1)
             text += f": it keeps any commits of {lower.name}'s, which could not be compared ({error})"
         if session.is_stored:
             current = session.record
             workspace = replace(
-                current.workspace, base_branch=gone.base_branch, base_commit=footing.base_commit
+                current.workspace, base_branch=lower_workspace.base_branch, base_commit=new_base.base_commit
             )
             # With these, a revert of the work that it builds on is noticed as one of its own would be.
             landed = [*(lower.landed or []), *(current.landed or [])]
-            await session.observe(workspace=workspace, merged=footing.merged, landed=landed)
+            await session.observe(workspace=workspace, merged=new_base.merged, landed=landed)
             session.git_status.check_soon()
             if not upper.deleted_at:
-                notify(Notice(text) if footing.unmerged else Notice(text, "info"))
+                notify(Notice(text) if new_base.unmerged else Notice(text, "info"))
 
 
-async def _find_footing(lower_session: LiveSession, upper_session: LiveSession, store: Path) -> _Footing:
+async def _find_new_base(lower_session: LiveSession, upper_session: LiveSession, store: Path) -> _NewBase:
     lower, upper = lower_session.record, upper_session.record
-    git, repo, began = lower_session.git(), lower.workspace.repo, upper.workspace.base_commit
+    git, repo, start_commit = lower_session.git(), lower.workspace.repo, upper.workspace.base_commit
     assert repo
-    combiner = Merger(git := with_store(git, store, repo.git_dir), repo)
+    merger = Merger(git := with_store(git, store, repo.git_dir), repo)
     if not upper.deleted_at:
         await upper_session.checkout().sync_branch()
     base = await current_base(git, repo, lower.workspace.base_branch)
     base_tip = base.commit if base else lower.workspace.base_commit
-    lower_tip = await git.commit_of(repo.path, f"refs/heads/{lower.workspace.branch}") or began
-    upper_tip = await git.commit_of(repo.path, f"refs/heads/{upper.workspace.branch}") or began
-    if not (began and base_tip and lower_tip and upper_tip):
-        return _Footing(began, upper.merged, 0)
+    lower_tip = await git.commit_of(repo.path, f"refs/heads/{lower.workspace.branch}") or start_commit
+    upper_tip = await git.commit_of(repo.path, f"refs/heads/{upper.workspace.branch}") or start_commit
+    if not (start_commit and base_tip and lower_tip and upper_tip):
+        return _NewBase(start_commit, upper.merged, 0)
 
     # This is the last commit that it has from `lower`, which may since have rewritten its own.
-    shared = await combiner.fork_point(lower_tip, upper_tip)
-    candidates, earlier = [began], upper.merged
-    if earlier and await combiner.is_ancestor(earlier[1], lower_tip):
+    shared = await merger.fork_point(lower_tip, upper_tip)
+    candidates, earlier = [start_commit], upper.merged
+    if earlier and await merger.is_ancestor(earlier[1], lower_tip):
         candidates.append(earlier[0])  # What it has merged into `lower` shares the fate of that.
-    if earlier and not await combiner.is_ancestor(earlier[1], base_tip):
+    if earlier and not await merger.is_ancestor(earlier[1], base_tip):
         earlier = None
     for later in candidates:
-        if await combiner.is_ancestor(shared, later) and await combiner.is_ancestor(later, upper_tip):
+        if await merger.is_ancestor(shared, later) and await merger.is_ancestor(later, upper_tip):
             shared = later
-    if await combiner.is_ancestor(shared, base_tip):
-        return _Footing(began, earlier, 0)
+    if await merger.is_ancestor(shared, base_tip):
+        return _NewBase(start_commit, earlier, 0)
 
-    ground = await combiner.effective_base(base_tip, lower_tip, lower.merged)
+    effective_base = await merger.effective_base(base_tip, lower_tip, lower.merged)
     # A session that has only dropped its commits has nothing unmerged either, and must not count as merged.
-    is_merged = lower.merged and await combiner.is_contained(ground, lower_tip)
-    is_merged = is_merged or await combiner.is_contained(ground, shared)
-    if not is_merged and shared != lower_tip and await combiner.is_ancestor(shared, lower_tip):
-        is_merged = await combiner.is_contained(ground, lower_tip)
+    is_merged = lower.merged and await merger.is_contained(effective_base, lower_tip)
+    is_merged = is_merged or await merger.is_contained(effective_base, shared)
+    if not is_merged and shared != lower_tip and await merger.is_ancestor(shared, lower_tip):
+        is_merged = await merger.is_contained(effective_base, lower_tip)
     if is_merged:
-        landed = lower.merged[1] if lower.merged and ground != base_tip else base_tip
-        return _Footing(began, (shared, landed), 0)
+        landed = lower.merged[1] if lower.merged and effective_base != base_tip else base_tip
+        return _NewBase(start_commit, (shared, landed), 0)
 
-    merged_part = await combiner.fork_point(ground, shared)
-    is_squashed = not await combiner.is_ancestor(merged_part, base_tip)
+    merged_part = await merger.fork_point(effective_base, shared)
+    is_squashed = not await merger.is_ancestor(merged_part, base_tip)
     merged = (merged_part, lower.merged[1]) if lower.merged and is_squashed else earlier
-    return _Footing(merged_part, merged, len(await combiner.own_commits(ground, shared)))
+    return _NewBase(merged_part, merged, len(await merger.own_commits(effective_base, shared)))

@@ -29,18 +29,18 @@ async def with_sandbox(
     """The record with the terms that the config has for it now. It refuses, and changes nothing."""
     config, workspace = services.settings.for_sandbox(), record.workspace
     own = config.agents[record.agent].sandbox
-    terms = sandbox_settings_for(config, own, environment.decoded(), lambda text: notify(Notice(text)))
+    settings = sandbox_settings_for(config, own, environment.decoded(), lambda text: notify(Notice(text)))
     if limit := caller and services.registry.records[caller].sandbox:
-        _check_no_wider(record, terms, limit)
+        _check_no_wider(record, settings, limit)
     # A stored session that was never launched, such as a fetched one, has its folder already. If that was
     # made with no sandbox, the daemon runs git there unconfined, so no sandboxed agent may write to it.
-    is_fixed = record.launch or (terms and record.id in services.registry.records)
-    if is_fixed and bool(terms) != bool(record.sandbox):
-        cause = f"{record.name} was created {'without' if terms else 'in'} a sandbox, unlike now"
+    is_fixed = record.launch or (settings and record.id in services.registry.records)
+    if is_fixed and bool(settings) != bool(record.sandbox):
+        cause = f"{record.name} was created {'without' if settings else 'in'} a sandbox, unlike now"
         raise sandbox_error(cause, "`gr fork` goes on from its work under the new config")
-    if not terms:
+    if not settings:
         if workspace.kind == "shared" and any(
-            r.sandbox and r.workspace.is_managed for r in _users_of(services, workspace.path)
+            r.sandbox and r.workspace.is_managed for r in _sessions_holding(services, workspace.path)
         ):
             raise sandbox_error(
                 f"{record.agent} has no sandbox, so it cannot work among a sandboxed agent's files"
@@ -49,19 +49,19 @@ async def with_sandbox(
     if workspace.kind == "in_place":
         cause = "in your own checkout, a sandbox cannot keep an agent from the git hooks that you run"
         raise sandbox_error(cause, f"leave out --in-place, or set agents.{record.agent}.sandbox.disabled")
-    await check_enforceable(terms, lambda text: notify(Notice(text)))
-    record = replace(record, sandbox=terms, workspace=workspace.for_sandbox())
+    await check_enforceable(settings, lambda text: notify(Notice(text)))
+    record = replace(record, sandbox=settings, workspace=workspace.for_sandbox())
     SessionContext(services, record).sandbox.check()
     return record
 
 
-def _check_no_wider(record: Record, terms: SandboxSettings | None, limit: SandboxSettings) -> None:
-    if excess := terms.excess_over(limit) if terms else "no sandbox":
+def _check_no_wider(record: Record, settings: SandboxSettings | None, limit: SandboxSettings) -> None:
+    if excess := settings.excess_over(limit) if settings else "no sandbox":
         cause = f"{record.name} would have more than this session's sandbox allows ({excess})"
         raise GraithError("forbidden", cause, "only the person can start it")
 
 
-def _users_of(services: Services, folder: str) -> list[Record]:
+def _sessions_holding(services: Services, folder: str) -> list[Record]:
     return [
         each
         for each in services.registry.live()
@@ -77,7 +77,7 @@ def _written_by_sandboxes(fleet: Fleet) -> list[str]:
     return [os.path.realpath(folder) for folder in folders]
 
 
-def vet(fleet: Fleet, caller: str, request: Message) -> None:
+def sanitize_request(fleet: Fleet, caller: str, request: Message) -> None:
     """Take from a sandboxed session's request what it must not choose."""
     if isinstance(request, Attach):
         request.ssh_auth_sock = None
@@ -96,8 +96,8 @@ async def resolve_repository(fleet: Fleet, request: Create, caller: str | None) 
 
     Where this replaces the request's folder by the repository's top, it returns the subfolder that was meant.
     """
-    asker = fleet.registry.records[caller] if caller else None
-    own = asker.workspace if asker and asker.sandbox else None
+    calling = fleet.registry.records[caller] if caller else None
+    own = calling.workspace if calling and calling.sandbox else None
     if own and request.in_place:
         raise GraithError("forbidden", "a sandboxed session cannot use --in-place")
     if own and (request.branch is not None or request.pull_request):
@@ -105,7 +105,7 @@ async def resolve_repository(fleet: Fleet, request: Create, caller: str | None) 
     if request.repo is None:
         return None
     folder, subfolder = os.path.realpath(request.repo), None
-    owner = next((r for r in _users_of(fleet, folder) if r.sandbox and r.workspace.is_managed), None)
+    owner = next((r for r in _sessions_holding(fleet, folder) if r.sandbox and r.workspace.is_managed), None)
     if owner and owner.workspace.repo and not request.in_place:
         await fleet.sessions[owner.id].git_status.check()  # So that its branch can be a base.
         subfolder = os.path.relpath(folder, os.path.realpath(owner.workspace.path))
@@ -125,16 +125,16 @@ async def resolve_repository(fleet: Fleet, request: Create, caller: str | None) 
     return "" if subfolder == "." else subfolder
 
 
-async def copy_confined(session: SessionContext, source: Path, target: Path, readable: Path) -> None:
+async def copy_in_sandbox(session: SessionContext, source: Path, target: Path, readable: Path) -> None:
     """Whatever links `source` holds, they lead no further than `readable`."""
-    confinement, env = session.sandbox, {"PATH": os.defpath}
+    sandbox, env = session.sandbox, {"PATH": os.defpath}
     target.mkdir(parents=True, exist_ok=True)
-    confinement.folder.mkdir(parents=True, exist_ok=True)
-    words = confinement.command(confinement.helper_policy(env, [str(readable)], [str(target)]), env)
+    sandbox.folder.mkdir(parents=True, exist_ok=True)
+    argv = sandbox.command(sandbox.helper_policy(env, [str(readable)], [str(target)]), env)
     what = f"{source}/." if source.is_dir() else source
     nowhere, pipe = asyncio.subprocess.DEVNULL, asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
-        *words, "cp", "-Rp", what, target, env=env, stdin=nowhere, stderr=pipe
+        *argv, "cp", "-Rp", what, target, env=env, stdin=nowhere, stderr=pipe
     )
     if (errors := (await process.communicate())[1]) and process.returncode:
         raise GraithError("io", f"could not copy {source} ({errors.decode(errors='replace').strip()[-200:]})")

@@ -26,11 +26,11 @@ from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.paths import tilde
 
-SHOWN_LINES = 2000
-KEPT_LINES = 60
-LONGEST_LINE = 1000
-MOST_OUTPUT = 256 << 20
-TICK = 0.1
+MAX_SHOWN_LINES = 2000
+MAX_TAIL_LINES = 60
+MAX_LINE_LENGTH = 1000
+MAX_OUTPUT_BYTES = 256 << 20
+POLL_INTERVAL = 0.1
 
 ScriptName = Literal["setup", "check", "teardown"]
 
@@ -42,12 +42,12 @@ class ScriptFailed(GraithError):
         self.log = log
 
 
-class _Output:
+class _OutputFollower:
     """Follows a file, since a pipe would be held open by whatever the script leaves running."""
 
     def __init__(self, file: IO[bytes], notify: Notify) -> None:
         self.offset = os.fstat(file.fileno()).st_size
-        self.tail: deque[str] = deque(maxlen=KEPT_LINES)
+        self.tail: deque[str] = deque(maxlen=MAX_TAIL_LINES)
         self._fd, self._notify = file.fileno(), notify
         self._count, self._unfinished = 0, b""
 
@@ -56,13 +56,15 @@ class _Output:
         self.offset = max(self.offset, size - (1 << 20))
         data = os.pread(self._fd, max(size - self.offset, 0), self.offset)
         *lines, rest = (self._unfinished + data).split(b"\n")
-        self.offset, self._unfinished = self.offset + len(data), rest[-LONGEST_LINE:]
+        self.offset, self._unfinished = self.offset + len(data), rest[-MAX_LINE_LENGTH:]
         for line in [*lines, rest] if ended and rest else lines:
-            self.tail.append(line.rstrip(b"\r").rpartition(b"\r")[2][:LONGEST_LINE].decode(errors="replace"))
+            self.tail.append(
+                line.rstrip(b"\r").rpartition(b"\r")[2][:MAX_LINE_LENGTH].decode(errors="replace")
+            )
             self._count += 1
-            if self._count <= SHOWN_LINES:
+            if self._count <= MAX_SHOWN_LINES:
                 self._notify(Notice(f"  {self.tail[-1]}", "info"))
-        if ended and (unshown := min(self._count - SHOWN_LINES, KEPT_LINES)) > 0:
+        if ended and (unshown := min(self._count - MAX_SHOWN_LINES, MAX_TAIL_LINES)) > 0:
             for text in "…", *list(self.tail)[-unshown:]:
                 self._notify(Notice(f"  {text}", "info"))
 
@@ -82,12 +84,12 @@ class Scripts:
         if not (script := self._script(name)):
             return
         self.notify(Notice(f"{self.session.name}: {name}", "info"))
-        env, policy = _surroundings(self.session, self.marker, self.tmp)
+        env, policy = _env_and_policy(self.session, self.marker, self.tmp)
         wrapper = self.session.sandbox.command(policy, env) if policy else []
         if self.log:
             self.log.parent.mkdir(parents=True, exist_ok=True)
         with self.log.open("a+b") if self.log else tempfile.TemporaryFile() as file:
-            output = _Output(file, self.notify)
+            output = _OutputFollower(file, self.notify)
             process = await asyncio.create_subprocess_exec(
                 *wrapper,
                 *("/bin/sh", "-e", "-c", script),
@@ -117,16 +119,16 @@ class Scripts:
             case "teardown":
                 return self.project.teardown
 
-    async def _watch(self, process: asyncio.subprocess.Process, output: _Output) -> str:
+    async def _watch(self, process: asyncio.subprocess.Process, output: _OutputFollower) -> str:
         """Why it has failed, if it has."""
         deadline = time.monotonic() + (self.project.timeout or float("inf"))
         while process.returncode is None:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(process.wait(), TICK)
+                await asyncio.wait_for(process.wait(), POLL_INTERVAL)
             output.follow()
             if process.returncode is None and self.abandoned():
                 return "was interrupted"
-            if output.offset > MOST_OUTPUT:
+            if output.offset > MAX_OUTPUT_BYTES:
                 return "printed over 256 MiB"
             if process.returncode is None and time.monotonic() > deadline:
                 return f"took over {exact_duration(self.project.timeout)}"
@@ -135,11 +137,11 @@ class Scripts:
 
 def git_as_session(session: SessionContext, marker: str) -> GitRunner:
     """A runner with the environment and the sandbox that the session's own git commands have."""
-    env, policy = _surroundings(session, marker, None)
+    env, policy = _env_and_policy(session, marker, None)
     return session.sandbox.git_under(policy, env) if policy else GitRunner(env)
 
 
-def _surroundings(
+def _env_and_policy(
     session: SessionContext, marker: str, tmp: Path | None
 ) -> tuple[dict[str, str], SandboxPolicy | None]:
     record = session.record
@@ -150,7 +152,7 @@ def _surroundings(
     env |= {"TMPDIR": str(tmp), "GRAITH_TMPDIR": str(tmp)}
     if not record.sandbox:
         return env, None
-    confinement = session.sandbox
-    confinement.home.mkdir(0o700, parents=True, exist_ok=True)
-    env = confinement.variables(env)
-    return env, confinement.policy(env)
+    sandbox = session.sandbox
+    sandbox.home.mkdir(0o700, parents=True, exist_ok=True)
+    env = sandbox.variables(env)
+    return env, sandbox.policy(env)

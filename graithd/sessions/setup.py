@@ -20,10 +20,10 @@ from protocol.messages import Notice
 from protocol.messages.sessions import Environment
 from protocol.text import inert_line
 
-CREATION_GRACE = 3.0
+CREATION_TIMEOUT = 3.0
 
 
-def _marker(record: Record) -> str:
+def _setup_marker(record: Record) -> str:
     """Not that of the session's git commands, which must outlast a setup that is cut short."""
     return f"setup-{record.id}"
 
@@ -66,7 +66,7 @@ async def end_setup(session: LiveSession, interruption: Interruption = "stop") -
 
 async def hand_over(fleet: Fleet) -> None:
     """End every creation and setup. The next daemon runs a setup again if an agent waits for it."""
-    await fleet.creations.finish(CREATION_GRACE)
+    await fleet.creations.finish(CREATION_TIMEOUT)
     await asyncio.gather(
         *(run.end("hand_over") for each in fleet.sessions.values() if (run := each.setup_run))
     )
@@ -77,7 +77,7 @@ async def resume(session: LiveSession) -> None:
     record = session.record
     if record.setup in (None, "running"):
         # A daemon that stored no `setup` field ran it with the marker of git's commands.
-        await end_processes({_marker(record) if record.setup else git_marker(record.id)})
+        await end_processes({_setup_marker(record) if record.setup else git_marker(record.id)})
     is_waiting = record.status == "creating" and bool(record.setup) and not record.unfinished
     if is_waiting and session.environment:
         session.console.print_line("[graith] The daemon has restarted.")
@@ -159,9 +159,11 @@ async def _run_script(session: LiveSession, run: SetupRun, notify: Notify) -> No
     assert record.workspace.repo
     await session.observe(setup="running")
     try:
-        project = read_trusted_config(session.paths, record.workspace.repo)
+        repo_config = read_trusted_config(session.paths, record.workspace.repo)
         (log := setup_log(session)).unlink(missing_ok=True)
-        scripts = Scripts(session, project, notify, _marker(record), lambda: bool(run.interruption), log=log)
+        scripts = Scripts(
+            session, repo_config, notify, _setup_marker(record), lambda: bool(run.interruption), log=log
+        )
         await scripts.run("setup")
     except ScriptFailed as error:
         run.failure, run.last_output = str(error), error.output
@@ -192,7 +194,7 @@ async def tear_down(session: LiveSession, notify: Notify) -> None:
     if record.setup or (
         record.workspace.repo and os.path.exists(os.path.join(record.workspace.repo.path, REPO_CONFIG_FILE))
     ):
-        await end_processes({_marker(record), git_marker(record.id)})
+        await end_processes({_setup_marker(record), git_marker(record.id)})
 
 
 async def _run_teardown(session: LiveSession, notify: Notify) -> None:
@@ -200,9 +202,9 @@ async def _run_teardown(session: LiveSession, notify: Notify) -> None:
     assert record.workspace.repo
     session.is_tearing_down = True
     try:
-        project = read_trusted_config(session.paths, record.workspace.repo)
+        repo_config = read_trusted_config(session.paths, record.workspace.repo)
         scripts = Scripts(
-            session, project, notify, git_marker(record.id), lambda: not session.is_tearing_down
+            session, repo_config, notify, git_marker(record.id), lambda: not session.is_tearing_down
         )
         await scripts.run("teardown")
     except ScriptFailed as error:

@@ -24,7 +24,7 @@ async def choose_start(
     repo = workspace.repo
     assert repo
     remotes = await Remotes.read(git, repo)
-    fetcher = _Fetcher(fleet, git, repo, remotes, notify)
+    fetcher = _RemoteFetcher(fleet, git, repo, remotes, notify)
     name = request.base and (await _branch_of_session(fleet, git, repo, request.base, notify) or request.base)
     if fleet.settings.config.fetch_on_create:
         if not name:
@@ -92,12 +92,12 @@ async def fetch_base(
     fleet: Fleet, git: GitRunner, repo: Repository, base: str | None, notify: Notify
 ) -> None:
     """Fetch the remote that a base branch comes from. A failure is a warning."""
-    fetcher = _Fetcher(fleet, git, repo, await Remotes.read(git, repo), notify)
+    fetcher = _RemoteFetcher(fleet, git, repo, await Remotes.read(git, repo), notify)
     await fetcher.fetch_branch(base or "HEAD")
 
 
 @dataclass
-class _Fetcher:
+class _RemoteFetcher:
     """Fetches for one operation, and each remote at most once."""
 
     fleet: Fleet

@@ -10,7 +10,7 @@ from graithd.state.live_session import LiveSession
 from protocol.errors import GraithError
 
 # At a shutdown, agents can be hung up on this long before the daemon hears of it.
-SHUTDOWN_LEAD = 10.0
+SHUTDOWN_WINDOW = 10.0
 
 
 async def stop(session: LiveSession) -> None:
@@ -52,7 +52,7 @@ async def end_agents(sessions: list[LiveSession]) -> None:
 
 async def interrupt_all(fleet: Fleet, by_signal: bool) -> None:
     """End every agent, and remember which ones `gr restart --all` should bring back."""
-    since = time.monotonic() - SHUTDOWN_LEAD
+    since = time.monotonic() - SHUTDOWN_WINDOW
     interrupted = [
         session
         for session in fleet.sessions.values()

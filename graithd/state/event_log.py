@@ -8,40 +8,40 @@ from collections.abc import Callable, Iterator
 from graithd.state.records import now
 from protocol.messages.agents import Event
 
-RECENT = 200
-BACKLOG = 10_000
+MAX_RECENT = 200
+MAX_BACKLOG = 10_000
 
-Data = str | int | float | bool | None
+EventValue = str | int | float | bool | None
 
 
-class Backlog:
+class EventBacklog:
     """One subscriber's. If it lags by more than `BACKLOG` events, it loses the oldest."""
 
     def __init__(self) -> None:
-        self._events: deque[Event] = deque(maxlen=BACKLOG)
-        self._any = asyncio.Event()
+        self._events: deque[Event] = deque(maxlen=MAX_BACKLOG)
+        self._has_events = asyncio.Event()
 
     def add(self, event: Event) -> None:
         self._events.append(event)
-        self._any.set()
+        self._has_events.set()
 
     def clear(self) -> None:
         self._events.clear()
 
     async def take(self) -> Event:
         while not self._events:
-            self._any.clear()
-            await self._any.wait()
+            self._has_events.clear()
+            await self._has_events.wait()
         return self._events.popleft()
 
 
 class EventLog:
     def __init__(self, name_of: Callable[[str], str]) -> None:
         self._name_of = name_of
-        self._recent: deque[Event] = deque(maxlen=RECENT)
-        self._subscribers: set[Backlog] = set()
+        self._recent: deque[Event] = deque(maxlen=MAX_RECENT)
+        self._subscribers: set[EventBacklog] = set()
 
-    def emit(self, session_id: str, kind: str, predicate: str, /, **data: Data) -> None:
+    def emit(self, session_id: str, kind: str, predicate: str, /, **data: EventValue) -> None:
         """`predicate` follows the session's name to make a sentence."""
         name = self._name_of(session_id)
         text = f"{name} {predicate}"
@@ -51,8 +51,8 @@ class EventLog:
             subscriber.add(event)
 
     @contextlib.contextmanager
-    def subscribe(self, recent: int = 0) -> Iterator[Backlog]:
-        backlog = Backlog()
+    def subscribe(self, recent: int = 0) -> Iterator[EventBacklog]:
+        backlog = EventBacklog()
         for event in list(self._recent)[-recent:] if recent else ():
             backlog.add(event)
         self._subscribers.add(backlog)

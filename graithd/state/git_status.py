@@ -17,10 +17,10 @@ from protocol.errors import GraithError
 
 log = logging.getLogger(__name__)
 
-FEW = 8
-FRESHEN_TIMEOUT = 3.0
-SLOW_FRESHEN_TIMEOUT = 0.5  # This is the wait for a tree whose last answer took over FRESHEN_TIMEOUT.
-STALE = 60.0
+MAX_AWAITED = 8
+REFRESH_TIMEOUT = 3.0
+SLOW_REFRESH_TIMEOUT = 0.5  # This is the wait for a tree whose last answer took over FRESHEN_TIMEOUT.
+STALE_AFTER = 60.0
 
 
 class GitStatus:
@@ -45,7 +45,7 @@ class GitStatus:
 
     @property
     def is_stale(self) -> bool:
-        return self._began_at is None or time.monotonic() - self._began_at >= STALE
+        return self._began_at is None or time.monotonic() - self._began_at >= STALE_AFTER
 
     def check_soon(self) -> None:
         self._services.git_checks_due.add(self._session.id)
@@ -69,7 +69,7 @@ class GitStatus:
 
     async def check_briefly(self) -> None:
         """Start a check, and wait only a short while for it."""
-        timeout = SLOW_FRESHEN_TIMEOUT if self._is_slow else FRESHEN_TIMEOUT
+        timeout = SLOW_REFRESH_TIMEOUT if self._is_slow else REFRESH_TIMEOUT
         _, late = await asyncio.wait([self.start_check()], timeout=timeout)
         if late:
             self._is_slow = True
@@ -89,7 +89,7 @@ class GitStatus:
             status = await self._read(await self.follow_move())
         except (GraithError, OSError) as error:
             status = TreeStatus(error=error.cause if isinstance(error, GitError) else str(error))
-        if time.monotonic() - started < FRESHEN_TIMEOUT:
+        if time.monotonic() - started < REFRESH_TIMEOUT:
             self._is_slow = False
         if self._is_in_place and started >= (self._as_of or 0):
             self._as_of = started
@@ -118,10 +118,10 @@ class GitStatus:
         async with self._syncing:
             if not self._is_in_place:
                 return True
-            with _logged(record):
+            with _log_sync_error(record):
                 if self._synced_commit != commit and await self._session.checkout().sync_branch():
                     self._synced_commit = commit
-            with _logged(record):
+            with _log_sync_error(record):
                 checkout = self._session.checkout()
                 if (updates := await checkout.pending_updates()) and updates != self._delivered:
                     self._delivered = updates
@@ -129,22 +129,22 @@ class GitStatus:
             return self._synced_commit == commit
 
 
-async def freshen(statuses: list[GitStatus]) -> None:
+async def refresh_statuses(statuses: list[GitStatus]) -> None:
     """Read statuses again for somebody who asks, and who may have edited files by hand.
 
     A few trees are worth a short wait. Of many, only a few that have never answered are waited for.
     """
-    if len(statuses) > FEW:
+    if len(statuses) > MAX_AWAITED:
         for status in statuses:
             if status.is_stale:
                 status.check_soon()
         statuses = [status for status in statuses if not status.has_answered]
-    if len(statuses) <= FEW:
+    if len(statuses) <= MAX_AWAITED:
         await asyncio.gather(*(status.check_briefly() for status in statuses))
 
 
 @contextlib.contextmanager
-def _logged(record: Record) -> Iterator[None]:
+def _log_sync_error(record: Record) -> Iterator[None]:
     try:
         yield
     except GraithError as error:

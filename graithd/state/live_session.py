@@ -12,7 +12,7 @@ from graithd.state.agent_status.approvals import PendingApproval
 from graithd.state.agent_status.events import StatusReporter
 from graithd.state.agent_status.monitor import Monitor
 from graithd.state.environment import replace_lost_overlay
-from graithd.state.event_log import Data
+from graithd.state.event_log import EventValue
 from graithd.state.git_status import GitStatus
 from graithd.state.in_progress import SetupRun
 from graithd.state.records import Record, RecordChanges
@@ -134,7 +134,7 @@ class LiveSession(SessionContext):
         """Tell the registry's subscribers that something shown of the session has changed."""
         self.services.registry.changed(self.id)
 
-    def emit(self, kind: str, predicate: str, /, **data: Data) -> None:
+    def emit(self, kind: str, predicate: str, /, **data: EventValue) -> None:
         """Add an event to the event log. Its text is the session's name followed by `predicate`."""
         self.services.event_log.emit(self.id, kind, predicate, **data)
 

@@ -7,26 +7,28 @@ from collections.abc import Iterator
 
 from graithd.state.registry import Registry
 
-BLOCK = 10
-FIRST, END = 20_000, 32_760  # The kernel picks ports for outgoing connections from 32768 up.
+BLOCK_SIZE = 10
+FIRST_PORT, END_PORT = 20_000, 32_760  # The kernel picks ports for outgoing connections from 32768 up.
 
 
 class Ports:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
-        self._lent: set[int | None] = set()
+        self._reserved: set[int | None] = set()
 
     @contextlib.contextmanager
     def lend(self) -> Iterator[int | None]:
         """Until it is done with, or is in a record. A deleted session keeps its block, for a restore."""
-        taken = self._lent | {record.port for record in self._registry.records.values()}
-        free = (first for first in range(FIRST, END, BLOCK) if first not in taken)
-        first = next((first for first in free if not any(map(_is_in_use, range(first, first + BLOCK)))), None)
-        self._lent.add(first)
+        taken = self._reserved | {record.port for record in self._registry.records.values()}
+        free = (first for first in range(FIRST_PORT, END_PORT, BLOCK_SIZE) if first not in taken)
+        first = next(
+            (first for first in free if not any(map(_is_in_use, range(first, first + BLOCK_SIZE)))), None
+        )
+        self._reserved.add(first)
         try:
             yield first
         finally:
-            self._lent.discard(first)
+            self._reserved.discard(first)
 
 
 def _is_in_use(port: int) -> bool:

@@ -21,15 +21,15 @@ class ChangedSessions:
 
     def __init__(self) -> None:
         self._ids: set[str] = set()
-        self._any = asyncio.Event()
+        self._has_ids = asyncio.Event()
 
     def add(self, session_id: str) -> None:
         self._ids.add(session_id)
-        self._any.set()
+        self._has_ids.set()
 
     async def take(self) -> set[str]:
-        await self._any.wait()
-        self._any.clear()
+        await self._has_ids.wait()
+        self._has_ids.clear()
         ids, self._ids = self._ids, set()
         return ids
 

@@ -57,10 +57,10 @@ class Services:
 
     @property
     def protected_paths(self) -> ProtectedPaths:
-        return _guard(self.paths, self.settings.path, self.settings.stamp())
+        return _protected_paths(self.paths, self.settings.path, self.settings.stamp())
 
 
 @functools.lru_cache(maxsize=1)
-def _guard(paths: Paths, config: Path, stamp: int | None) -> ProtectedPaths:
+def _protected_paths(paths: Paths, config: Path, stamp: int | None) -> ProtectedPaths:
     """Make the guard again whenever the config changes, since the config names some of the secrets."""
     return ProtectedPaths(paths, config)

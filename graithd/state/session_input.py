@@ -23,8 +23,8 @@ INTERRUPT_TIMEOUT = 5.0
 ECHO_TIMEOUT = 5.0
 SUBMIT_PAUSE = 0.3  # Agents take a CR that comes sooner for a part of the text before it.
 HARMLESS_COMMANDS = "/clear", "/compact"
-_IN_BOX = 'it is in the input box, and `gr type NAME ""` presses Enter'
-_PERSON_ONLY = "only the person can answer it"
+_IN_BOX_HINT = 'it is in the input box, and `gr type NAME ""` presses Enter'
+_PERSON_ONLY_HINT = "only the person can answer it"
 _SPOILS_ENTER = re.compile(r"(?:\\|(?<!\S)[@$]\S*)\Z")  # It would begin a new line, or pick a completion.
 
 
@@ -65,7 +65,7 @@ class SessionInput:
 
         def check() -> None:
             if not force:
-                self._check_no_dialog(_PERSON_ONLY if by_session else "answer it, or pass --force")
+                self._check_no_dialog(_PERSON_ONLY_HINT if by_session else "answer it, or pass --force")
 
         if traits.rules and not force:
             await self._wait_for_prompt(pty, check)
@@ -101,7 +101,7 @@ class SessionInput:
         async def press_keys() -> bool:
             for keys in adapter.interrupt_keys if adapter else (b"\x03",):
                 if by_session:
-                    self._check_no_dialog(_PERSON_ONLY)
+                    self._check_no_dialog(_PERSON_ONLY_HINT)
                 pty.input.write(keys)
                 monitor.on_keys(keys, by_person=False)
                 if not monitor.tells_state or await _until(has_stopped, 0.3):
@@ -231,13 +231,15 @@ class SessionInput:
         except GraithError as error:
             if written and error.code == "dialog_open":
                 cause = f"{self._session.name} opened a dialog before it had taken the text"
-                raise GraithError(error.code, cause, f"once that is answered, {_IN_BOX}") from None
+                raise GraithError(error.code, cause, f"once that is answered, {_IN_BOX_HINT}") from None
             raise
         monitor.on_keys(b"\r" if enter else text.encode(), by_person=False)
         if enter and text and monitor.status in AT_PROMPT:
             monitor.expect_turn(5 if adapter and not text.startswith("/") else 1)
             if adapter and not await _until(lambda: not self._has_text_in_box(), ECHO_TIMEOUT):
-                raise GraithError("not_submitted", f"{self._session.name} has not taken the text", _IN_BOX)
+                raise GraithError(
+                    "not_submitted", f"{self._session.name} has not taken the text", _IN_BOX_HINT
+                )
 
 
 async def _until(condition: Callable[[], bool], timeout: float) -> bool:

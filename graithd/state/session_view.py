@@ -33,8 +33,8 @@ def view(session: LiveSession) -> Session:
     if summary and output_at and output_at > summary.expires_at:
         summary = None
     dirty = tree.dirty if workspace.repo else False
-    memory = session.monitor.activity
-    seen, spent = memory.seen, memory.spent
+    activity = session.monitor.activity
+    seen, spent = activity.seen, activity.spent
     faded = bool(summary and time.time() > summary.expires_at)
     text = summary.text if summary else None
     if seen.tool and launch and (faded or not text):
@@ -78,8 +78,8 @@ def view(session: LiveSession) -> Session:
         workspace=workspace.kind,
         worktree_missing=not (record.deleted_at or record.status == "creating" or record.workspace.is_intact),
         attached=len(console.viewers),
-        state_since=datetime.fromtimestamp(memory.since, UTC) if memory.since else record.created_at,
-        unseen=memory.unseen,
+        state_since=datetime.fromtimestamp(activity.since, UTC) if activity.since else record.created_at,
+        unseen=activity.unseen,
         asleep=record.asleep,
         input_tokens=spent.input if spent else None,
         output_tokens=spent.output if spent else None,

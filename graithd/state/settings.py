@@ -11,7 +11,7 @@ from protocol.config.load import builtin_to_json, load_config
 from protocol.config.schema import Config
 from protocol.errors import GraithError
 
-_SLIP = re.compile(r"unknown key (agents\..+\.)?sandbox\.")
+_UNKNOWN_SANDBOX_KEY = re.compile(r"unknown key (agents\..+\.)?sandbox\.")
 
 
 def username(config: Config) -> str:
@@ -30,7 +30,7 @@ class Settings:
         """If the file is bad this raises, and the old config stays."""
         stamp = self.stamp()
         self.config, self.warnings = load_config(self.path)
-        self._loaded, self._hosts = stamp, (stamp, [*self.config.hosts])
+        self._loaded_stamp, self._hosts = stamp, (stamp, [*self.config.hosts])
 
     def for_sandbox(self) -> Config:
         """What the file says now, with no reload. A slip in a sandbox's table must not leave it open."""
@@ -42,8 +42,8 @@ class Settings:
                 if b"sandbox" in self.path.read_bytes():
                     raise
             config = replace(config, agents=self.config.agents | config.agents)
-        if slip := next(filter(_SLIP.search, warnings), None):
-            raise GraithError("sandbox", slip)
+        if unknown_key := next(filter(_UNKNOWN_SANDBOX_KEY.search, warnings), None):
+            raise GraithError("sandbox", unknown_key)
         return config
 
     def for_builtin(self) -> str:
@@ -59,7 +59,7 @@ class Settings:
 
     @property
     def stale(self) -> bool:
-        return self.stamp() != self._loaded
+        return self.stamp() != self._loaded_stamp
 
     @property
     def username(self) -> str:

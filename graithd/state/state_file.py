@@ -15,18 +15,18 @@ FORMAT = "graith-py"
 VERSION = 1
 
 
-class _State(msgspec.Struct):
+class _StateFile(msgspec.Struct):
     format: str
     version: int
     sessions: list[Record]
 
 
 def read_state(path: Path) -> list[Record]:
-    return state.sessions if (state := read_versioned(path, FORMAT, VERSION, _State)) else []
+    return state.sessions if (state := read_versioned(path, FORMAT, VERSION, _StateFile)) else []
 
 
 def write_state(path: Path, records: list[Record]) -> None:
-    content = msgspec.json.encode(_State(FORMAT, VERSION, records))
+    content = msgspec.json.encode(_StateFile(FORMAT, VERSION, records))
     try:
         _write_even_if_full(path, content)
     except OSError as error:

@@ -14,10 +14,10 @@ from tests.support.waiting import until
 from tests.support.world import script_agent
 
 SEEDS = [*map(int, os.environ.get("CHAOS_SEEDS", "1 2").split())]
-PAUSE = 0.8  # The longest time between two kills, while the work gets on.
+MAX_PAUSE = 0.8  # The longest time between two kills, while the work gets on.
 MIN_KILLS = 3
 
-_SCRIBE = script_agent("scribe", "stty -echo; cat >> typed")
+_SCRIBE_AGENT = script_agent("scribe", "stty -echo; cat >> typed")
 _PROJECT = """
 setup = "echo setup $GRAITH_SESSION_ID >> {notes}/runs"
 teardown = "echo teardown $GRAITH_SESSION_ID >> {notes}/runs"
@@ -30,15 +30,15 @@ echo passed $(git rev-parse HEAD) >> {notes}/runs
 
 
 @contextlib.contextmanager
-def _kills(world, seed, progress):
+def _random_kills(world, seed, progress):
     """The pauses grow while `progress()` stays the same, so that slow work ends on any machine."""
     finished = threading.Event()
 
     def kill_at_random():
-        chance, kills, pause, seen = random.Random(seed), 0, PAUSE, progress()
-        while not finished.wait(chance.uniform(0, pause)) or kills < MIN_KILLS:
-            world.kill(chance.choice(["pid", "keeper_pid"]))
-            kills, pause, seen = kills + 1, pause * 1.4 if progress() == seen else PAUSE, progress()
+        rng, kills, pause, seen = random.Random(seed), 0, MAX_PAUSE, progress()
+        while not finished.wait(rng.uniform(0, pause)) or kills < MIN_KILLS:
+            world.kill(rng.choice(["pid", "keeper_pid"]))
+            kills, pause, seen = kills + 1, pause * 1.4 if progress() == seen else MAX_PAUSE, progress()
 
     with ThreadPoolExecutor(1) as pool:
         killer = pool.submit(kill_at_random)
@@ -75,28 +75,28 @@ def run_sessions(world, seed, sandboxed=False, steps=25):
     """Two workers create, type into and delete sessions, and publish messages."""
     if sandboxed:
         world.drop_privileges()
-    world.configure(_SCRIBE + (SANDBOX if sandboxed else ""))
+    world.configure(_SCRIBE_AGENT + (SANDBOX if sandboxed else ""))
     world.gr("daemon", "start")
     created, deleted, maybe_deleted, typed, published = {}, set(), set(), [], []
 
     def work(worker):
-        chance, mine = random.Random(f"{seed}/{worker}"), []
+        rng, mine = random.Random(f"{seed}/{worker}"), []
         for step in range(steps):
             label = f"w{worker}-{step}"
-            action = chance.choice(["new", "new", "delete", "type", "type", "pub"]) if mine else "new"
+            action = rng.choice(["new", "new", "delete", "type", "type", "pub"]) if mine else "new"
             if action == "new" and (session := _attempt(world, "new", label, "--agent", "scribe")):
                 Path(session["worktree_path"], "work").write_text(label)
                 created[label] = session
                 mine.append(label)
             elif action == "delete":
-                name = mine.pop(chance.randrange(len(mine)))
+                name = mine.pop(rng.randrange(len(mine)))
                 (deleted if _attempt(world, "delete", name) else maybe_deleted).add(name)
-            elif action == "type" and _attempt(world, "type", name := chance.choice(mine), label) is not None:
+            elif action == "type" and _attempt(world, "type", name := rng.choice(mine), label) is not None:
                 typed.append((name, label))
             elif action == "pub" and _attempt(world, "msg", "pub", "-t", "t", label):
                 published.append(label)
 
-    with _kills(world, seed, lambda: len(created)), ThreadPoolExecutor(2) as pool:
+    with _random_kills(world, seed, lambda: len(created)), ThreadPoolExecutor(2) as pool:
         list(pool.map(work, range(2)))
     assert created
 
@@ -134,14 +134,14 @@ def run_merges(world, seed, count, sandboxed=False):
     (world.repo / ".graith.toml").write_text(_PROJECT.format(notes=notes))
     (world.repo / "README").write_text("the person's own edit\n")
     world.gr("trust")
-    chance, names = random.Random(seed), [f"s{number}" for number in range(count)]
-    extras = dict(zip(chance.sample(names, 3), ["broken", "contested", "contested"], strict=True))
+    rng, names = random.Random(seed), [f"s{number}" for number in range(count)]
+    extras = dict(zip(rng.sample(names, 3), ["broken", "contested", "contested"], strict=True))
     trees, files, flags = {}, {}, {}
     for name in names:
         trees[name] = tree = Path(world.new(name)["worktree_path"])
         files[name] = [f"{name}-first", *filter(None, [extras.get(name)]), f"{name}-last"]
-        flags[name] = chance.choice([[], ["--squash"], ["--rebase"]])
-        flags[name] += [flag for flag in ("--commit", "--delete") if chance.random() < 0.5]
+        flags[name] = rng.choice([[], ["--squash"], ["--rebase"]])
+        flags[name] += [flag for flag in ("--commit", "--delete") if rng.random() < 0.5]
         for file in files[name]:
             (tree / file).write_text(name)
             if file == files[name][0] or "--commit" not in flags[name]:
@@ -166,7 +166,7 @@ def run_merges(world, seed, count, sandboxed=False):
 
     confirmed = [add(names[0])]
     until((notes / "first").exists, 60)  # Only a kill ends this check.
-    with _kills(world, seed, count_done):
+    with _random_kills(world, seed, count_done):
         confirmed += map(add, names[1:])
         until(lambda: count_done() == len(stored_entries()), 90 * count, stored_entries)
 

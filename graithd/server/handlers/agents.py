@@ -62,13 +62,13 @@ async def explain(call: Call, request: wire.Explain) -> wire.Explanation:
 @handles(wire.WatchEvents, ANYONE, waits=True)  # A sandboxed session gets only those of its own family.
 async def watch_events(call: Call, request: wire.WatchEvents) -> Done:
     registry = call.fleet.registry
-    confined = call.caller if call.caller and registry.records[call.caller].sandbox else None
+    sandboxed_id = call.caller if call.caller and registry.records[call.caller].sandbox else None
     with call.fleet.event_log.subscribe(request.recent) as backlog:
         while True:
             event = await backlog.take()
-            if confined and event.session_id not in {
-                confined,
-                *(r.id for r in registry.descendants(confined)),
+            if sandboxed_id and event.session_id not in {
+                sandboxed_id,
+                *(r.id for r in registry.descendants(sandboxed_id)),
             }:
                 continue
             if call.caller and "preview" in event.data:  # It may be of another session's inbox.

@@ -21,16 +21,16 @@ from protocol.messages.messaging import (
 )
 
 
-def _is_confined(call: Call) -> bool:
+def _is_sandboxed(call: Call) -> bool:
     return call.peer.piped or bool(call.caller and call.fleet.registry.records[call.caller].sandbox)
 
 
 @handles(Publish, ANYONE, through_pipes=True)
 async def publish(call: Call, request: Publish) -> Published:
-    confined = _is_confined(call)
-    if confined and call.fleet.nats.outbox:
+    is_sandboxed = _is_sandboxed(call)
+    if is_sandboxed and call.fleet.nats.outbox:
         call.peer.send(Notice("what is published from a sandbox stays on this machine"))
-    return await mail.publish(call.fleet, call.subscriber, request, confined)
+    return await mail.publish(call.fleet, call.subscriber, request, is_sandboxed)
 
 
 @handles(Send, ANYONE, through_pipes=True)
@@ -38,7 +38,7 @@ async def send(call: Call, request: Send) -> Sent:
     outbox = call.fleet.nats.outbox
     host, colon, session = (request.session or "").partition(":")
     if colon and not (outbox and host == outbox.host):
-        if _is_confined(call):
+        if _is_sandboxed(call):
             hint = "ask to run the command outside it" if call.peer.piped else "tell `human` instead"
             raise GraithError("forbidden", "no message leaves this machine from a sandbox", hint)
         delivery = await mail.send_away(call.fleet, call.subscriber, request)

@@ -28,11 +28,11 @@ async def get_shell(call: Call, request: wire.GetShell) -> wire.ShellCommand:
     paths, inherited, tree = call.fleet.paths, request.environment.decoded(), record.workspace.path
     shell = inherited.get("SHELL") or "/bin/sh"
     if record.sandbox:
-        confinement = session.sandbox
-        env = confinement.variables(agent_variables(paths, record, inherited, ""))
+        sandbox = session.sandbox
+        env = sandbox.variables(agent_variables(paths, record, inherited, ""))
         env = {name: value for name, value in env.items() if not name.startswith("GRAITH_")}
-        env |= {"GRAITH_WORKTREE": tree, "PWD": tree, "HISTFILE": str(confinement.home / "history")}
-        argv = [*confinement.command(confinement.policy(env, shell), env), shell]
+        env |= {"GRAITH_WORKTREE": tree, "PWD": tree, "HISTFILE": str(sandbox.home / "history")}
+        argv = [*sandbox.command(sandbox.policy(env, shell), env), shell]
     else:
         env = tree_variables(paths, record, without_markers(inherited)) | {
             "GRAITH_WORKTREE": tree,

@@ -7,7 +7,7 @@ from graithd.server.routing import Call, handles
 from graithd.sessions import create, delete, fork, rename, restart, setup, stop
 from graithd.sessions.repository_moves import follow_repository
 from graithd.state.environment import session_git
-from graithd.state.git_status import freshen
+from graithd.state.git_status import refresh_statuses
 from graithd.state.live_session import LiveSession
 from graithd.state.session_view import view
 from graithd.workspaces.git.repository import discover
@@ -65,7 +65,7 @@ async def list_sessions(call: Call, request: wire.ListSessions) -> Sessions:
     if request.deleted:
         return _views(fleet.sessions[record.id] for record in fleet.registry.deleted())
     if request.fresh:
-        await freshen([session.git_status for session in fleet.undeleted()])
+        await refresh_statuses([session.git_status for session in fleet.undeleted()])
     return _views(fleet.undeleted())
 
 
@@ -83,7 +83,7 @@ async def get_session(call: Call, request: wire.GetSession) -> Session:
             raise GraithError("no_session", "this folder is in no session's worktree", "name a session")
         record = here[0] if here else registry.records[str(call.caller)]
     session = call.fleet.sessions[record.id]
-    await freshen([session.git_status])
+    await refresh_statuses([session.git_status])
     return view(session)
 
 
@@ -92,7 +92,7 @@ async def watch(call: Call, request: wire.Watch) -> Done:
     fleet = call.fleet
     with fleet.registry.subscribe() as changes:
         call.peer.send(SessionsChanged(_views(fleet.undeleted()).sessions))
-        await freshen([session.git_status for session in fleet.undeleted()])
+        await refresh_statuses([session.git_status for session in fleet.undeleted()])
         while True:
             await call.peer.drain()
             changed = await changes.take()

@@ -42,14 +42,14 @@ async def _repository_at(call: Call, path: str) -> Repository:
 @handles(wire.FindConflicts, ANYONE)  # A sandboxed session gets only its own.
 async def find_conflicts(call: Call, request: wire.FindConflicts) -> wire.Conflicts:
     registry = call.fleet.registry
-    confined = call.caller if call.caller and registry.records[call.caller].sandbox else None
+    sandboxed_id = call.caller if call.caller and registry.records[call.caller].sandbox else None
     telling = request.tell_agents or call.fleet.settings.config.conflicts.tell_agents
     picture, problems = await call.radar.sweep(set(registry.records), telling)
-    for problem in [] if confined else problems:
+    for problem in [] if sandboxed_id else problems:
         call.peer.send(Notice(problem))
 
     def named(contacts: list[Contact]) -> list[wire.FileOverlap]:
-        own = (each for each in contacts if not confined or confined in each.sessions)
+        own = (each for each in contacts if not sandboxed_id or sandboxed_id in each.sessions)
         return [wire.FileOverlap([*map(registry.name_of, each.sessions)], each.files) for each in own]
 
     return wire.Conflicts(named(picture.conflicts), named(picture.overlaps))

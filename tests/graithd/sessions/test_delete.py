@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from graithd.state.git_status import FEW, GitStatus, freshen
+from graithd.state.git_status import MAX_AWAITED, GitStatus, refresh_statuses
 from protocol.paths import Paths
 from tests.support.box import SANDBOX, SandboxedSession, script_runner_config
 from tests.support.fleet import fleet_of
@@ -81,7 +81,7 @@ def test_a_sandboxed_sessions_stash_tags_and_branches_are_shown_and_outlast_it(w
 
 
 def test_dirty_is_never_a_wrong_false(world):
-    trees = [Path(world.new(f"s{number}")["worktree_path"]) for number in range(FEW + 1)]
+    trees = [Path(world.new(f"s{number}")["worktree_path"]) for number in range(MAX_AWAITED + 1)]
     world.git("update-index", "--assume-unchanged", "README", cwd=trees[0])
     for tree in trees:
         (tree / "README").write_text("edited")
@@ -94,15 +94,15 @@ def test_dirty_is_never_a_wrong_false(world):
 
 
 def test_a_list_of_many_sessions_asks_only_about_the_new_ones(tmp_path):
-    fleet, asked = fleet_of(tmp_path, *map(str, range(FEW + 1)), "new"), []
+    fleet, asked = fleet_of(tmp_path, *map(str, range(MAX_AWAITED + 1)), "new"), []
     *old, new = (GitStatus(each, partial(asked.append, each.id)) for each in fleet.undeleted())
 
     async def list_them():
-        await freshen(old)
+        await refresh_statuses(old)
         assert asked == []
         await asyncio.gather(*(status.check() for status in old))
         asked.clear()
-        await freshen([*old, new])
+        await refresh_statuses([*old, new])
 
     asyncio.run(list_them())
     assert asked == ["new"]

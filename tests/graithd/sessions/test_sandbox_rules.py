@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from graithd.sessions.sandbox_rules import vet, with_sandbox
+from graithd.sessions.sandbox_rules import sanitize_request, with_sandbox
 from protocol.errors import GraithError
 from protocol.messages.sessions import Environment, Rename
 from tests.support.fleet import fleet_of
@@ -12,9 +12,9 @@ from tests.support.fleet import fleet_of
 
 def test_a_sandboxed_session_cannot_take_a_name_that_an_approval_could_have(tmp_path):
     fleet = fleet_of(tmp_path, "a")
-    vet(fleet, "a", Rename(session="a", name="fix-0123abcd"))
+    sanitize_request(fleet, "a", Rename(session="a", name="fix-0123abcd"))
     with pytest.raises(GraithError, match="looks like an id"):
-        vet(fleet, "a", Rename(session="a", name="0123abcd"))
+        sanitize_request(fleet, "a", Rename(session="a", name="0123abcd"))
 
 
 def test_a_session_that_was_made_with_no_sandbox_gets_none_at_its_first_launch(tmp_path):

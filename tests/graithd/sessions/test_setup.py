@@ -15,7 +15,7 @@ from tests.support.waiting import alive, until
 GATED = "setup = 'echo installing; echo $$ >> runs; until [ -s go ]; do sleep 0.05; done; exit $(cat go)'"
 
 
-class Held:
+class HeldSetup:
     """A session whose setup has begun, and goes on until `release`."""
 
     def __init__(self, world, name, *args):
@@ -40,7 +40,7 @@ def state(world, name):
 
 def test_all_that_is_asked_during_a_background_setup_waits_for_the_agent(world, team):
     team.trust(GATED)
-    held = Held(world, "a", "--agent", "probe", "-p", "first prompt")
+    held = HeldSetup(world, "a", "--agent", "probe", "-p", "first prompt")
     assert (held.session["status"], held.session["setup"], held.session["pid"]) == (
         "creating",
         "running",
@@ -75,7 +75,7 @@ def test_all_that_is_asked_during_a_background_setup_waits_for_the_agent(world, 
 
 def test_a_failed_setup_can_be_found_and_run_again(world, sandboxed, team):
     team.trust(GATED)
-    held = Held(world, "a")
+    held = HeldSetup(world, "a")
     assert world.new("b", "--background", "--base", "a")["base_branch"] == held.session["branch"]
     held.release(3)
     until(lambda: state(world, "a") == ("running", "failed"))
@@ -103,7 +103,7 @@ def test_a_failed_setup_can_be_found_and_run_again(world, sandboxed, team):
 def test_stop_restart_and_delete_end_a_setup_and_keep_the_prompt(world, team):
     team.trust(GATED)
     for steps in ["stop", "restart"], ["restart"], ["delete", "restore", "restart"]:
-        held = Held(world, name := steps[0], "--agent", "probe", "-p", f"prompt of {name}")
+        held = HeldSetup(world, name := steps[0], "--agent", "probe", "-p", f"prompt of {name}")
         for step in steps[:-1]:
             world.gr(step, name)
         assert not (world.root / "probes" / held.session["id"]).exists()
@@ -123,7 +123,7 @@ def test_stop_restart_and_delete_end_a_setup_and_keep_the_prompt(world, team):
 
 def test_a_setup_begins_again_after_a_restart_a_kill_and_a_reboot(world, team):
     team.trust(GATED)
-    held = Held(world, "a", "--agent", "probe", "-p", "first prompt")
+    held = HeldSetup(world, "a", "--agent", "probe", "-p", "first prompt")
     waiting = world.start("--json", "new", "waits")
     until(lambda: "waits" in world.sessions() and state(world, "waits") == ("creating", "running"))
     world.gr("daemon", "restart")
@@ -168,7 +168,7 @@ def test_a_forks_prompt_that_has_to_be_typed_outlasts_a_kill_during_its_setup(wo
 
 def test_a_fork_waits_for_its_sources_setup(world, team):
     team.trust(GATED)
-    held = Held(world, "a")
+    held = HeldSetup(world, "a")
     cancelled, forking = (world.terminal("fork", "a", name, "--background") for name in "bc")
     for terminal in cancelled, forking:
         terminal.shows("Waiting for the setup of a")

@@ -1,4 +1,4 @@
-"""Wiring, start-up and shutdown."""
+"""Builds the daemon's parts, starts its background jobs, and shuts it down or restarts it."""
 
 import asyncio
 import contextlib
@@ -52,19 +52,22 @@ ExitReason = Literal["stop", "signal", "restart"]
 
 
 def check(paths: Paths, config: Path) -> tuple[Settings, Registry]:
-    """Load all that could keep a daemon from starting, and change nothing."""
+    """Load everything that could keep a daemon from starting, without changing any file."""
     settings = Settings(config)
     check_screen_choice(settings.config.terminal.screen)
     return settings, Registry(paths.state)
 
 
 class Daemon:
+    """One run of the daemon, from loading its state until it stops or hands over to the next daemon."""
+
     def __init__(self, paths: Paths, config: Path) -> None:
         self._paths = paths
         self._config = config
         self._exit: asyncio.Future[ExitReason] = asyncio.Future()
 
     async def run(self, on_ready: Callable[[list[str]], None]) -> None:
+        """Serve until told to exit. `on_ready` gets the start-up warnings once clients can connect."""
         settings, registry = check(self._paths, self._config)
         messages = await MessageStore.open(self._paths.messages)
         try:
@@ -81,7 +84,7 @@ class Daemon:
         self, fleet: Fleet, viewers: ViewerHistory, on_ready: Callable[[list[str]], None]
     ) -> None:
         bars, radar, scheduling = StatusBars(fleet), Radar(fleet), Scheduling(fleet)
-        with contextlib.suppress(OSError):  # A full disk must not keep the agents' daemon away.
+        with contextlib.suppress(OSError):  # A full disk must not keep the daemon from starting.
             install_programs(fleet.paths)
         for number in signal.SIGTERM, signal.SIGINT:
             asyncio.get_running_loop().add_signal_handler(number, lambda: self._request_exit("signal"))
@@ -122,7 +125,7 @@ class Daemon:
         await asyncio.gather(listener.close(), setup.hand_over(fleet))
         await queue.finish()
         await scheduling.finish()
-        await setup.hand_over(fleet)  # Of a request that came in while the listener closed.
+        await setup.hand_over(fleet)  # A request may have begun a setup while the listener closed.
         if reason == "restart":
             await fleet.registry.flush()
             await fleet.keeper.hand_over()
@@ -139,7 +142,10 @@ class Daemon:
         self._request_exit("stop")
 
     async def restart(self, python: str) -> list[str]:
-        """Leave for the keeper to start the next daemon, once sure that it can. Returns its warnings."""
+        """Check that a daemon can start under `python`, and begin to exit so that the keeper starts it.
+
+        Return the warnings that the check gave.
+        """
         argv = daemon_argv(python, str(self._paths.data))
         pipe = asyncio.subprocess.PIPE
         check_process = await asyncio.create_subprocess_exec(*argv, "--check", stdout=pipe, stderr=pipe)
@@ -162,12 +168,16 @@ class Daemon:
 
     @staticmethod
     def _on_mail(registry: Registry, stream: str) -> None:
+        """Mark a session as changed when its inbox changes, since clients show its unread count."""
         if (owner := stream.partition(":")[2]) in registry.records:
             registry.changed(owner)
 
 
 async def _keep_running(job: Callable[[], Awaitable[None]]) -> None:
-    """One session's oddity must not end budgets or notifications for all."""
+    """Run a background job again whenever it ends.
+
+    An error that one session causes must not end budgets or notifications for all of them.
+    """
     while True:
         try:
             await job()

@@ -1,1 +1,1 @@
-"""The socket: connections, who may ask for what, and a handler for each request."""
+"""Serves the daemon's socket: its connections, the access rules, and a handler for each request."""

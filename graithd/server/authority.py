@@ -19,9 +19,12 @@ from protocol.messages import Message, agents, messaging, sessions, terminal
 
 
 class Allowed(Enum):
+    """Whether one kind of caller may make a request."""
+
     YES = auto()
     NO = auto()
-    OWN_TREE = auto()  # Where `session` is itself or a descendant, in a sandbox no wider than its own.
+    # The request's `session` must be the caller or a descendant, in a sandbox no wider than the caller's.
+    OWN_TREE = auto()
 
 
 class AccessRule(NamedTuple):
@@ -39,13 +42,17 @@ UNSANDBOXED = AccessRule(Allowed.YES, Allowed.NO)
 FAMILY = AccessRule(
     Allowed.YES, Allowed.OWN_TREE
 )  # A sandboxed session reaches only itself and its descendants.
-OWN_FAMILY = AccessRule(Allowed.OWN_TREE, Allowed.OWN_TREE)  # That limit holds for every session.
+# Every session reaches only itself and its descendants.
+OWN_FAMILY = AccessRule(Allowed.OWN_TREE, Allowed.OWN_TREE)
 
 
 def check_remote_agent(request: Message, rule: AccessRule) -> None:
-    """An agent of another machine has no inbox here, and its words must not pass for the person's."""
+    """Refuse what an agent on another machine may not do, although it has the person's ssh login.
+
+    It must not answer a dialog. It has no inbox here, and its messages must not pass for the person's.
+    """
     is_forced = isinstance(request, terminal.TypeText) and (request.force or not request.submit)
-    could_answer_dialog = is_forced or isinstance(request, terminal.Attach | agents.Interrupt)  # A dialog.
+    could_answer_dialog = is_forced or isinstance(request, terminal.Attach | agents.Interrupt)
     if rule.session is Allowed.NO or could_answer_dialog:
         raise GraithError("forbidden", "only the person can do this", "run it outside any session")
     if isinstance(request, messaging.Publish | messaging.Send | messaging.ReadPosts | messaging.Ack):
@@ -54,7 +61,7 @@ def check_remote_agent(request: Message, rule: AccessRule) -> None:
 
 
 def check_piped(caller: str | None, is_allowed: bool) -> None:
-    """Refuse a request from inside an agent's own sandbox, which graith must not be a way out of."""
+    """Refuse most requests that come through FIFOs, so that gr is no way out of an agent's own sandbox."""
     if not (caller and is_allowed):
         hint = "ask to run the command outside it"
         raise GraithError(
@@ -63,7 +70,10 @@ def check_piped(caller: str | None, is_allowed: bool) -> None:
 
 
 class Authority:
-    """A caller is a session's id, or None for the person."""
+    """Identifies callers by their tokens, and applies access rules.
+
+    A caller is a session's id, or None for the person.
+    """
 
     def __init__(self, registry: Registry, token_file: Path) -> None:
         self._registry = registry
@@ -72,6 +82,7 @@ class Authority:
         self._person_token_hash = hash_token(token_file.read_text().strip())
 
     def identify(self, token: str) -> str | None:
+        """Return the id of the session that a token belongs to, or None if it is the person's."""
         offered = hash_token(token)
         if hmac.compare_digest(offered, self._person_token_hash):
             return None
@@ -86,16 +97,12 @@ class Authority:
             raise GraithError("unauthorized", "this session has been purged")
         may = rule.person if not own else rule.sandboxed if own.sandbox else rule.session
         if may is Allowed.NO:
-            who = (
-                "a session"
-                if not own
-                else "the person"
-                if rule.session is Allowed.NO
-                else "what has no sandbox"
-            )
-            raise GraithError(
-                "forbidden", f"only {who} can do this", "run it outside any session" if own else ""
-            )
+            if not own:
+                raise GraithError("forbidden", "only a session can do this")
+            cause = "only the person can do this"
+            if rule.session is not Allowed.NO:
+                cause = "a sandboxed session cannot do this"
+            raise GraithError("forbidden", cause, "run it outside any session")
         if own and may is Allowed.OWN_TREE:
             self._check_is_own(own, getattr(request, "session"))  # noqa: B009
         if (
@@ -107,8 +114,11 @@ class Authority:
             self._check_is_own(own, request.share_worktree)
 
     def _check_is_own(self, own: Record, name: str) -> None:
+        """Refuse unless `name` is the caller or one of its descendants, with no wider a sandbox."""
         target = self._registry.find(name)
         if target.id != own.id and target not in self._registry.descendants(own.id):
-            raise GraithError("forbidden", f"{target.name} is not this session, nor one that it started")
+            raise GraithError("forbidden", f"{target.name} is neither this session nor one that it started")
         if own.sandbox and not (target.sandbox and not target.sandbox.excess_over(own.sandbox)):
-            raise GraithError("forbidden", f"{target.name} is allowed more than this session is")
+            raise GraithError(
+                "forbidden", f"{target.name} has more access than this session's sandbox allows"
+            )

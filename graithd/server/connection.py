@@ -1,4 +1,4 @@
-"""One client. Its requests run one at a time, in order. Terminal input does not queue behind them."""
+"""Serves one client's connection. Its requests run one at a time, and terminal input bypasses their queue."""
 
 import asyncio
 import logging
@@ -22,7 +22,7 @@ HANDSHAKE_TIMEOUT = 10.0
 MAX_QUEUED_REQUESTS = 16
 CONGESTED_BYTES = 1 << 20
 
-# Shared by all connections. Left to itself, asyncio maps and unmaps 256 KiB for every keystroke.
+# All connections share this buffer. Otherwise asyncio maps and unmaps 256 KiB for every keystroke.
 _READ_BUFFER = memoryview(bytearray(1 << 18))
 
 
@@ -39,7 +39,8 @@ class ClientConnection(asyncio.BufferedProtocol):
         self.closed = False
         self.on_close: list[Callable[[], None]] = []
         self.answered = False
-        self.waiting = False  # Its request would be cancelled, and not missed, if the daemon went.
+        # The current request only waits, so it can be cancelled if the client or the daemon goes.
+        self.waiting = False
         self._parts = parts
         self._authority = authority
         self._connections = connections
@@ -54,6 +55,7 @@ class ClientConnection(asyncio.BufferedProtocol):
 
     @property
     def working(self) -> bool:
+        """Whether a request is running that the daemon should let finish before it exits."""
         return self._worker is not None and not self.waiting
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -114,7 +116,10 @@ class ClientConnection(asyncio.BufferedProtocol):
         self._transport.close()
 
     def stop_serving(self) -> None:
-        """The daemon is leaving. The client will see the connection end when it has."""
+        """Take no more requests, because the daemon is exiting.
+
+        The connection stays open, so that the client sees it end only when the daemon has gone.
+        """
         self.closed = True
         self._transport.pause_reading()
         self._requests.clear()

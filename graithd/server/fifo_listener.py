@@ -1,4 +1,4 @@
-"""The daemon's side of `protocol.pipes`, for agents whose own sandbox forbids every socket."""
+"""Accepts connections through FIFOs, for agents whose own sandbox forbids sockets. See `protocol.pipes`."""
 
 import asyncio
 import contextlib
@@ -19,11 +19,16 @@ from protocol.pipes import fifo_paths
 log = logging.getLogger(__name__)
 
 MAX_CALLERS = 256
-# macOS's kqueue tells neither of a FIFO's end, nor of a write that is larger than its buffer.
+# macOS needs polling: its kqueue reports neither a FIFO's end nor a write that is larger than its buffer.
 _POLL_INTERVAL = 0.05 if sys.platform == "darwin" else None
 
 
 class FifoListener:
+    """Keeps a doorbell for each running agent that cannot use sockets, and connects its callers.
+
+    A doorbell is a FIFO to which a command writes the id of the two FIFOs that it wants to talk through.
+    """
+
     def __init__(self, fleet: Fleet, connection: Callable[[], asyncio.BaseProtocol]) -> None:
         self._fleet = fleet
         self._connection = connection
@@ -56,7 +61,8 @@ class FifoListener:
             path = doorbell_path(fleet.paths, record)
             path.unlink(missing_ok=True)
             os.mkfifo(path, 0o600)
-            fd = _open_fifo(str(path), os.O_RDWR)  # As its own writer, it never reads an end of file.
+            # The daemon opens it for writing too, and so never reads an end of file.
+            fd = _open_fifo(str(path), os.O_RDWR)
             self._doorbells[session_id] = path, fd
             loop.add_reader(fd, self._accept_callers, path, fd)
 
@@ -91,7 +97,7 @@ class FifoListener:
 
 
 def _open_fifo(path: str, flags: int) -> int:
-    """The agent can write to the folder, so the name may lead anywhere."""
+    """Open a FIFO, and refuse a link or any other kind of file, since the agent can write to the folder."""
     fd = os.open(path, flags | os.O_NONBLOCK | os.O_NOFOLLOW)
     if not stat.S_ISFIFO(os.fstat(fd).st_mode):
         os.close(fd)

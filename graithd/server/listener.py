@@ -1,4 +1,4 @@
-"""The listening socket, and the files that point to it."""
+"""Opens and closes the daemon's socket, and the files in `XDG_RUNTIME_DIR` that point to it."""
 
 import asyncio
 import contextlib
@@ -40,7 +40,7 @@ class SocketListener:
         self._paths.socket.chmod(0o600)
         self._inode = self._socket_inode()
         if self._runtime_dir:
-            with contextlib.suppress(OSError):  # No client depends on these.
+            with contextlib.suppress(OSError):  # No client depends on these files.
                 self._runtime_dir.mkdir(0o700, exist_ok=True)
                 (self._runtime_dir / "graith.pid").write_text(f"{os.getpid()}\n")
                 (self._runtime_dir / "graith.sock").unlink(missing_ok=True)
@@ -53,7 +53,10 @@ class SocketListener:
         return ClientConnection(self._parts, self._authority, self.connections, piped)
 
     async def reopen_lost_socket(self) -> None:
-        """Cleaners of /tmp remove old sockets, and a restored backup can put a dead one in their place."""
+        """Open the socket again whenever its file has been removed or replaced.
+
+        Cleaners of /tmp remove old sockets, and a restored backup can put a dead one in their place.
+        """
         while True:
             await asyncio.sleep(3)
             if self._server and self._paths.data.exists() and self._socket_inode() != self._inode:
@@ -67,7 +70,7 @@ class SocketListener:
             return None
 
     async def close(self) -> None:
-        """Take no more clients, and let those that are here finish what they came for."""
+        """Accept no more clients, and give the connected ones time to finish their requests."""
         self._paths.socket.unlink(missing_ok=True)
         if self._runtime_dir:
             with contextlib.suppress(OSError):

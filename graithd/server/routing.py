@@ -1,4 +1,4 @@
-"""What a handler is given, and how a request finds its handler."""
+"""Maps each request to its handler, and defines the `Call` that a handler is given."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -20,22 +20,28 @@ from protocol.paths import tilde
 
 
 class Lifecycle(Protocol):
+    """The means by which a handler stops or restarts the daemon."""
+
     def stop(self) -> None: ...
     async def restart(self, python: str) -> list[str]: ...
 
 
 class Attachment(Protocol):
+    """The receiver of a connection's terminal input, while that connection is attached to a session."""
+
     def receive(self, item: Message | bytes) -> None: ...
     def drained(self) -> None: ...
     def close(self) -> None: ...
 
 
 class Peer(ViewerConnection, Protocol):
+    """The client's connection, as a handler sees it."""
+
     attachment: Attachment | None
     closed: bool
     waiting: bool  # See `Route.waits`.
     on_close: list[Callable[[], None]]
-    piped: bool  # It comes from inside the agent's own sandbox, which allows no socket.
+    piped: bool  # The connection comes through FIFOs, from an agent's own sandbox that allows no socket.
 
     async def drain(self) -> None:
         """Wait until the client has read most of what it was sent."""
@@ -56,6 +62,8 @@ class ServerParts(NamedTuple):
 
 @dataclass
 class Call:
+    """The context of a handler: the daemon's parts, the client's connection, and who the caller is."""
+
     fleet: Fleet
     viewers: ViewerHistory
     bars: StatusBars
@@ -69,6 +77,7 @@ class Call:
 
     @property
     def subscriber(self) -> str:
+        """The name under which the caller sends and reads messages."""
         return self.caller or HUMAN
 
     def warn_of_stale_config(self) -> None:
@@ -85,7 +94,8 @@ Handler = Callable[[Call, _Request], Awaitable[Message]]
 class Route(NamedTuple):
     handler: Handler[Any]
     rule: AccessRule
-    # Such a handler only waits and reads, and is cancelled if its client goes. The others always finish.
+    # If this is set, the handler only waits and reads, and is cancelled if its client goes. Other handlers
+    # always finish.
     waits: bool
     through_pipes: bool  # A command inside an agent's own sandbox may make this request.
 

@@ -1,4 +1,4 @@
-"""What the server remembers of the terminals that attach to sessions."""
+"""Remembers which sessions were attached to, which attaches are nested, and the last terminal's colours."""
 
 from graithd.state.registry import Registry
 from protocol.messages.sessions import Colors
@@ -6,10 +6,12 @@ from protocol.messages.sessions import Colors
 
 class ViewerHistory:
     def __init__(self, registry: Registry) -> None:
-        self.colors: Colors | None = None  # The last that a terminal reported. A new launch gets these.
+        # The colours that a terminal last reported. A new launch gets these.
+        self.colors: Colors | None = None
         self._registry = registry
         self._recent: list[str] = []  # The sessions that were attached to, the latest first.
-        self._nested: list[tuple[str, str]] = []  # Each is a session, and one that it is attached to.
+        # Each pair is a session, and another that it has attached to.
+        self._nested: list[tuple[str, str]] = []
         registry.on_remove.append(self._forget)
 
     def note_attach(self, session_id: str) -> str | None:

@@ -1,4 +1,4 @@
-"""`gr approvals`, `gr approve` and `gr deny`."""
+"""Lists and answers pending approvals, for `gr approvals`, `gr approve` and `gr deny`."""
 
 from graithd.state.agent_status.approvals import PendingApproval
 from graithd.state.fleet import Fleet
@@ -18,6 +18,7 @@ def waiting(fleet: Fleet) -> list[Approval]:
 
 
 def decide(fleet: Fleet, request: Decide, notify: Notify) -> Approval:
+    """Give the person's answer to an approval, through its waiting hook or else through its dialog."""
     session, ask = _find(fleet, request.target)
     approval, monitor = _describe(session, ask), session.monitor
     attach = f"answer it with `gr attach {approval.session_name}`"

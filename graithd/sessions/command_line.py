@@ -1,4 +1,4 @@
-"""Which conversation a launch begins, resumes or forks, and the command line that does it."""
+"""Builds an agent's command line, and chooses whether it begins, resumes or forks a conversation."""
 
 import asyncio
 import os
@@ -32,6 +32,8 @@ _HOSTS = "- A session on another machine is HOST:NAME, and topics are shared wit
 
 
 class LaunchSpec(NamedTuple):
+    """The command line and variables of one launch, and the conversation that it will have."""
+
     argv: list[str]
     env: dict[str, str]
     conversation: SavedConversation
@@ -39,6 +41,7 @@ class LaunchSpec(NamedTuple):
 
 
 def instruction(services: Services) -> str:
+    """Return the text that tells an agent how to use graith from inside its session."""
     outbox = services.nats.outbox
     return INSTRUCTION.format(
         gr=services.paths.bin / "gr", hosts=_HOSTS.format(outbox.host) if outbox else ""
@@ -52,6 +55,7 @@ def site_of(record: Record, env: dict[str, str], program: str = "") -> LaunchCon
 
 
 def traits_of(session: LiveSession) -> AgentTraits:
+    """Return what the status monitor needs to know about the session's kind of agent."""
     record = session.record
     if not (agent := session.config.agents.get(record.agent)):
         return AgentTraits()
@@ -70,13 +74,17 @@ def traits_of(session: LiveSession) -> AgentTraits:
 async def saved_conversation(
     adapter: Adapter, record: Record, env: dict[str, str]
 ) -> SavedConversation | None:
+    """Return the record's conversation if the agent has saved it, and otherwise None."""
     return await asyncio.to_thread(adapter.find, site_of(record, env), record.conversation)
 
 
 def confined_site(
     session: SessionContext, context: LaunchContext, agent: AgentConfig
 ) -> tuple[SandboxHome, SandboxPolicy, LaunchContext]:
-    """`site` has the user's variables, and the one that is returned the sandbox's."""
+    """Return a sandboxed agent's private home, its policy, and its launch context inside the sandbox.
+
+    `context` has the person's variables, and the context that is returned has the sandbox's.
+    """
     record = session.record
     sandbox, adapter, repo = (
         session.sandbox,
@@ -89,7 +97,7 @@ def confined_site(
 
 
 def seed_sandbox_home(session: LiveSession) -> None:
-    """Of a new sandbox, before anything has run in it."""
+    """Fill the private home of a new sandbox. Call this before anything has run in the sandbox."""
     record = session.record
     agent = session.config.agents[record.agent]
     adapter, repo = adapter_for(record.agent, agent), record.workspace.repo
@@ -102,6 +110,7 @@ def seed_sandbox_home(session: LiveSession) -> None:
 async def launch_spec(
     session: SessionContext, context: LaunchContext, prompt: str, notify: Notify
 ) -> LaunchSpec:
+    """Build the command line and variables for a launch, with graith's hooks and any sandbox wrapper."""
     record = session.record
     agent, paths = session.config.agents[record.agent], session.paths
     mode: LaunchMode = "resume" if record.launch else "fork" if record.fork_source else "begin"
@@ -149,6 +158,7 @@ async def launch_spec(
 async def _choose_conversation(
     adapter: Adapter, record: Record, context: LaunchContext, notify: Notify
 ) -> tuple[LaunchMode, list[str], SavedConversation]:
+    """Choose to resume, fork or begin. Return the mode, its arguments and the conversation."""
     if record.launch and (saved := await saved_conversation(adapter, record, context.env)):
         return "resume", adapter.resume(context, saved), saved
     new_id = str(uuid.uuid4())

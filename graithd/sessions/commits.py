@@ -1,4 +1,4 @@
-"""A session's work, as commits beside the person's repository, whether its tree is a worktree or a clone."""
+"""Reads a session's work as commits that can be merged or compared, from a worktree or a clone alike."""
 
 import contextlib
 import os
@@ -35,20 +35,28 @@ _OWN_COMMIT = re.compile(
 
 
 class WorkSnapshot(NamedTuple):
-    commit: str  # Its tree is every file, and its parents are HEAD and then the index.
+    """A commit of all of a session's files, held in a temporary object store."""
+
+    commit: str  # Its tree has every file, and its parents are HEAD and then the index.
     head: str
     changes: TreeChanges
-    git: GitRunner  # For the person's repository. It also sees the store.
+    git: GitRunner  # This runs in the person's repository, and also sees the store.
     store: Path
 
 
 @dataclass
 class Work:
+    """A session's commits and files, as seen from the person's repository.
+
+    New objects go to a temporary object store, if there is one, so that a mere look leaves nothing in the
+    repository. Making one of these raises if the session has no usable worktree.
+    """
+
     session: LiveSession
     record: Record  # The record as it was when the work began.
-    git: GitRunner  # For the person's repository.
-    store: Path | None = None  # Where new objects go, in place of that repository.
-    other_stores: tuple[Path, ...] = ()  # Those that are only read.
+    git: GitRunner  # This runs in the person's repository.
+    store: Path | None = None  # New objects go to this temporary store, and not to the repository.
+    other_stores: tuple[Path, ...] = ()  # These stores are only read.
 
     def __post_init__(self) -> None:
         record = self.record
@@ -76,19 +84,19 @@ class Work:
 
     @contextlib.asynccontextmanager
     async def in_store(self) -> AsyncIterator["Work"]:
-        """The same work, with a temporary store for all the objects that are made from it."""
+        """Yield a copy of this object that writes new git objects to a temporary store."""
         async with temporary_store(self.session.paths.stores) as store:
             yield replace(self, store=store)
 
     @property
     def scratch(self) -> Path:
-        """The store, for a step that must have one."""
+        """The temporary object store, for a step that cannot run without one."""
         assert self.store
         return self.store
 
     @property
     def ours(self) -> GitDir:
-        """The person's repository, together with the store."""
+        """The person's repository, with a runner that also sees the temporary store."""
         return GitDir.of(self.combiner.git, self.repo)
 
     @property
@@ -106,7 +114,7 @@ class Work:
         return self.checkout.admin_dir
 
     async def base(self) -> BaseBranch:
-        """The base as it is now, or else the commit that the session began at."""
+        """Return the base branch as it is now. If it is gone, return the commit that the session began at."""
         workspace = self.session.record.workspace
         if base := await current_base(self.git, self.repo, workspace.base_branch):
             return base
@@ -115,8 +123,8 @@ class Work:
         return BaseBranch(workspace.base_commit[:10], workspace.base_commit)
 
     async def name_in_session(self, base: BaseBranch) -> str:
-        """The name by which the agent can merge `base`. Its local branch may be behind, or missing."""
-        await self.session.git_status.check()  # This gives a clone its own base.
+        """Return the name by which the agent can merge `base`. The local branch may be behind or missing."""
+        await self.session.git_status.check()  # The check also brings a clone's copy of the base up to date.
         remote = await remote_of(self.git, self.repo, base.branch)
         for name in base.branch, f"{remote}/{base.branch}":
             if await self.tree_git.commit_of(self.record.workspace.path, name) == base.commit:
@@ -124,24 +132,24 @@ class Work:
         return await self.checkout.deliver_base(base)
 
     async def look(self) -> tuple[str, TreeChanges]:
-        """The session's HEAD, and all that it has not committed."""
+        """Return the session's HEAD and its uncommitted changes."""
         changes = await read_changes(self.tree_git, self.record.workspace.path)
         if not changes.head:
             raise GraithError("no_commits", f"{self.record.name} is on a branch with no commit")
         return changes.head, changes
 
     async def ground(self, base: str, head: str) -> str:
-        """See `Merger.ground`."""
+        """Return a stand-in for `base` whose history counts an earlier squash or rebase as a merge."""
         return await self.combiner.effective_base(base, head, self.session.record.merged)
 
     async def commits_made(self) -> set[str]:
-        """The commits that were made in the session, as opposed to those that it took from its base."""
+        """Return the commits that were made in the session, and not those that it took from its base."""
         options = "--walk-reflogs", "--no-show-signature", "--format=%H %gs"
         reflog = await self.tree_git.run(self.record.workspace.path, "log", *options, "HEAD", "--")
         return set(_OWN_COMMIT.findall(reflog))
 
     async def reverts(self, base: str, head: str) -> list[Revert]:
-        """The commits by which `base` has taken out work of this session, oldest first."""
+        """Return the commits of `base` that revert work of this session, oldest first."""
         record = self.session.record
         landed = record.landed
         if landed is None and record.merged and await self.combiner.is_ancestor(record.merged[1], base):
@@ -153,7 +161,7 @@ class Work:
         if reverts := await self.reverts(base.commit, head):
             commit = reverts[0].commit
             revert = (await self.combiner.show(commit, "%h (%s)")).encode(errors="replace").decode()
-            cause = f"{base.branch} has taken out its earlier work with {revert}, so this would be half of it"
+            cause = f"{base.branch} reverted its earlier work with {revert}, so only a part would be merged"
             hint = f"`gr sync {shlex.quote(self.record.name)}` makes all of it new again"
             hint += f", or `git revert {commit[:10]}` puts it back"
             hint += "; to go on without it, have it take that out too"
@@ -169,19 +177,20 @@ class Work:
         return is_contained and not await self.reverts(base, head)
 
     async def check_settled(self) -> None:
-        """Refuse a session that is in the middle of one of git's operations."""
+        """Refuse a session that is in the middle of a merge, rebase, cherry-pick, revert or bisect."""
         midway = any(os.path.lexists(Path(self.admin_dir, name)) for name in _GIT_OPERATION_FILES)
         if midway or await self.tree_git.run(self.record.workspace.path, "ls-files", "--unmerged"):
             cause = "it is in the middle of a merge, a rebase or a bisect"
             raise GraithError("unfinished", cause, "have it finish that")
 
     async def check_no_stray_commits(self, head: str, ground: str) -> None:
-        """Refuse if `head` is not all that it has committed, since a delete would then drop the rest."""
+        """Refuse if the session's branch has commits that `head` lacks, since a delete would drop them."""
         workspace = self.record.workspace
         own = await self.tree_git.commit_of(workspace.path, f"refs/heads/{workspace.branch}")
         tips = {str(workspace.branch): await self.bring(own) if own and own != head else None}
         if workspace.has_private_refs:
-            await self.session.git_status.check()  # This syncs its branch with the person's.
+            # The check also syncs the clone's branch with the person's.
+            await self.session.git_status.check()
         tips |= await self.checkout.diverged_user_tips()
         for name, tip in tips.items():
             if tip and not any([await self.combiner.is_contained(each, tip) for each in {head, ground}]):
@@ -189,7 +198,7 @@ class Work:
 
     @contextlib.asynccontextmanager
     async def snapshot(self) -> AsyncIterator[WorkSnapshot]:
-        """Every file of the session, or an error that names those which no commit can hold."""
+        """Yield a commit of all of the session's files, or raise an error that names those it cannot hold."""
         head, changes = await self.look()
         check_snapshot_complete(changes)
         async with self.in_store() as work:
@@ -199,14 +208,17 @@ class Work:
     async def commit_files(
         self, changes: TreeChanges, with_index: bool = False, max_bytes: int | None = None
     ) -> str:
-        """A commit in the store of the session's files, less those of nested repositories.
+        """Commit the session's files to the temporary store, leaving out nested repositories.
 
-        Like a stash, its parents are HEAD and then, if asked for, the index.
+        As with a stash, the commit's parents are HEAD and then, if `with_index` is set, the index.
         """
         return await self.checkout.commit_files(changes, self.ours, self.scratch, with_index, max_bytes)
 
     async def bring(self, commit: str) -> str:
-        """Make one of the session's commits visible to the combiner, as a worktree's are already."""
+        """Make a commit of the session readable from the person's side, and return it.
+
+        A clone's commit is copied to the temporary store. A worktree's is readable already.
+        """
         if self.store:
             await self.checkout.export_commit(commit, self.ours, self.store)
         else:
@@ -214,10 +226,10 @@ class Work:
         return commit
 
     async def keep(self, *revisions: str) -> None:
-        """Copy from the store to the person's repository what `revisions` reach."""
+        """Copy the objects that `revisions` reach from the temporary store to the person's repository."""
         repository = GitDir.of(self.git, self.repo)
         await copy_objects(self.ours, repository, self.scratch, *revisions, local=True)
 
     async def give(self, commit: str, head: str) -> None:
-        """Make a commit of the combiner's visible in the session, whose HEAD is `head`."""
+        """Make a commit from the temporary store readable in the session, whose HEAD is `head`."""
         await self.checkout.import_commits(self.ours, self.scratch, commit, f"^{head}")

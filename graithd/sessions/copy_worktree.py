@@ -24,7 +24,10 @@ async def make_copy(
     write_files: Callable[[SafeFolder], Awaitable[None]],
     notify: Notify,
 ) -> None:
-    """The person's repository must have the state's HEAD. Files come from `write_files` alone."""
+    """Create a session's checkout with the git state `state`, and the files that `write_files` writes.
+
+    The person's repository must already have the state's HEAD. Git checks out no file itself.
+    """
     git, workspace = session.git(), session.record.workspace
 
     def report(text: str) -> None:
@@ -38,7 +41,8 @@ async def make_copy(
         await write_files(tree.files)
     finally:
         if_slow.cancel()
-    # This comes before any filter, which in a clone may be an agent's, and could put a link in the way.
+    # The included files are copied before any git filter runs. In a clone a filter may be an agent's, and
+    # could put a link in the way.
     warnings = await copy_included(git, tree.git, workspace)
     await import_state(tree, state, spool)
     warnings += await checkout.finish_copy(state.head, report)

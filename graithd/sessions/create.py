@@ -1,4 +1,4 @@
-"""`gr new`. Whatever can be refused is refused before anything is made."""
+"""Creates a session, for `gr new`. Every check that can refuse the request runs before anything is made."""
 
 import os
 import secrets
@@ -36,9 +36,11 @@ from protocol.paths import tilde
 
 
 class SessionPlan(NamedTuple):
+    """A new session that has passed its checks, and of which nothing exists yet."""
+
     record: Record
     start: str  # The commit to check out.
-    explanation: str  # Of the agent, if graith chose it.
+    explanation: str  # Why graith chose this agent, if the request named none.
 
 
 async def create(
@@ -66,8 +68,9 @@ async def create(
 async def plan_session(
     fleet: Fleet, request: Create, parent_id: str | None, notify: Notify, session_id: str | None = None
 ) -> SessionPlan:
-    """All the checks. It makes nothing."""
-    _check_order(request.order)  # First, so that a client can learn whether this daemon takes one.
+    """Check a request, and work out the new session's record and start commit without creating it."""
+    # This is first, so that a client can learn whether the daemon accepts an order.
+    _check_order(request.order)
     check_name(request.name)
     fleet.registry.check_name_is_free(request.name)
     subfolder = await resolve_repository(fleet, request, parent_id)
@@ -107,9 +110,10 @@ async def open_session(
     notify: Notify,
     start: bool = True,
 ) -> None:
-    """Store the record, make its files and start its agent after any `setup`; or leave nothing behind.
+    """Store a new session's record, make its files, and start its agent after any `setup`.
 
-    `make_files` can be cancelled. It must not hold the repository's lock during a hook, a filter or a fetch.
+    If a step before the setup fails, everything is removed again. `make_files` can be cancelled. It must not
+    hold the repository's lock during a hook, a filter or a fetch.
     """
     record = session.record
     layout = Layout.of(Size(request.cols, request.rows), fleet.settings.config.status_bar.side)
@@ -156,7 +160,7 @@ async def _populate(session: LiveSession, make_files: Callable[[], Awaitable[Non
 
 
 async def _run_sandboxed_hook(session: LiveSession, notify: Notify) -> None:
-    """Run a clone's post-checkout hook in its sandbox, whose home must be furnished by now."""
+    """Run a clone's post-checkout hook in its sandbox, whose home must have been seeded."""
     warnings = await session.checkout().run_sandboxed_hook(
         lambda: git_as_session(session, git_marker(session.id)), lambda text: notify(Notice(text, "progress"))
     )
@@ -165,7 +169,10 @@ async def _run_sandboxed_hook(session: LiveSession, notify: Notify) -> None:
 
 
 async def _drop_missing_subfolder(session: LiveSession, notify: Notify) -> None:
-    """An agent that starts at the top stays there, since agents file their conversations by folder."""
+    """Clear the record's subfolder if the new checkout lacks it.
+
+    An agent that starts at the top must stay there, since agents file their conversations by folder.
+    """
     record = session.record
     workspace = record.workspace
     if not workspace.subfolder or workspace.cwd != workspace.path:
@@ -175,6 +182,7 @@ async def _drop_missing_subfolder(session: LiveSession, notify: Notify) -> None:
 
 
 def check_budget(fleet: Fleet, agent: str, dollars: float | None) -> None:
+    """Refuse a budget for an agent whose spending graith cannot read."""
     settings = fleet.settings.config.agents.get(agent)
     if dollars and not (settings and adapter_for(agent, settings)):
         raise GraithError("invalid", f"graith cannot read what {agent} spends, so a budget would not hold")
@@ -186,8 +194,9 @@ def _check_order(order: str | None) -> None:
 
 
 async def undo_create(fleet: Fleet, session: LiveSession) -> None:
+    """Remove everything that a create has made, however far it got."""
     record = session.record
-    await end_processes({git_marker(record.id)})  # A hook may have left some behind.
+    await end_processes({git_marker(record.id)})  # A git hook may have left processes behind.
     await session.checkout(session_git(record.id)).discard()
     await fleet.remove(session)
 
@@ -217,6 +226,7 @@ async def _choose_workspace(
 async def new_worktree(
     fleet: Fleet, git: GitRunner, repo: Repository, name: str, session_id: str
 ) -> Workspace:
+    """Choose the folder and the branch name for a new session's worktree, without making either."""
     prefix = expand(fleet.settings.config.branch_prefix, {"username": fleet.settings.username})
     path = worktree.repo_folder(fleet.paths.worktrees, repo) / session_id
     branch = await worktree.free_branch_name(git, repo, worktree.branch_name(prefix, name, session_id))
@@ -231,7 +241,7 @@ def _check_allowed(allowed: list[str], repo: Repository) -> None:
 
 
 def check_unoccupied(services: Services, record: Record) -> None:
-    """Two agents work in one checkout only if one of them was created with --allow-concurrent."""
+    """Refuse a second agent in the person's checkout, unless one of the two has --allow-concurrent."""
     workspace = record.workspace
     if workspace.kind != "in_place" or record.allow_concurrent:
         return

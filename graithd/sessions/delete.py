@@ -1,4 +1,4 @@
-"""`gr delete`, and its two sequels: `gr restore` and `gr purge`."""
+"""Moves a session to the trash, brings it back or removes it for good: `gr delete`, `restore` and `purge`."""
 
 import contextlib
 import logging
@@ -35,7 +35,7 @@ def trash_of(session: LiveSession, notify: Notify | None = None) -> Trash:
 
 
 def check_unshared(fleet: Fleet, records: list[Record]) -> None:
-    """Refuse to take a folder from under a session that is not being deleted too."""
+    """Refuse to delete sessions whose folder is in use by a session that is not being deleted too."""
     staying = [other for other in fleet.registry.live() if other.id not in {record.id for record in records}]
     for record in records:
         users = [other.name for other in staying if other.workspace.depends_on(record.workspace)]
@@ -47,7 +47,10 @@ def check_unshared(fleet: Fleet, records: list[Record]) -> None:
 
 
 async def delete(fleet: Fleet, session: LiveSession, notify: Notify | None = None) -> None:
-    """With nobody to `notify`, it finishes what a crash cut short, and runs no teardown again."""
+    """Stop a session, run its `teardown`, and move its folder to the trash.
+
+    Without `notify`, this finishes a delete that a crash cut short, and does not run the teardown again.
+    """
     session.is_tearing_down = False
     if await cancel_creation(session, "it was deleted"):
         return
@@ -66,7 +69,7 @@ async def delete(fleet: Fleet, session: LiveSession, notify: Notify | None = Non
                 check_unshared(fleet, [record])
                 if os.path.isdir(record.workspace.path) and not trash.tree:
                     with contextlib.suppress(GraithError, OSError):
-                        await trash.clear()  # The first release could leave a part of an earlier delete.
+                        await trash.clear()  # The first release could leave part of an earlier delete here.
                 trash.move_to_trash()
         except Exception as error:
             await abandon_delete(session)
@@ -95,10 +98,10 @@ async def delete(fleet: Fleet, session: LiveSession, notify: Notify | None = Non
 
 
 async def abandon_delete(session: LiveSession) -> None:
-    """Take back a delete that was begun, so that no later daemon finishes it."""
+    """Undo a delete that has begun, so that no later daemon finishes it."""
     record = session.record
     trash = trash_of(session)
-    with _warn_on_failure(_log, f"the delete of {record.name} was not all undone"):
+    with _warn_on_failure(_log, f"the delete of {record.name} could not be undone completely"):
         if trash.tree:
             await trash.restore()
         if os.path.isdir(record.workspace.path):
@@ -107,7 +110,7 @@ async def abandon_delete(session: LiveSession) -> None:
 
 
 async def restore(session: LiveSession, name: str | None = None, notify: Notify | None = None) -> list[str]:
-    """It comes back stopped. Returns warnings."""
+    """Bring a deleted session back from the trash, with its agent stopped. Return any warnings."""
     async with session.locked(deleted=True) as record:
         if record.unfinished == "purge":
             raise GraithError("purged", f"{record.name} is partly purged", "`gr purge` finishes that")
@@ -115,7 +118,7 @@ async def restore(session: LiveSession, name: str | None = None, notify: Notify 
         try:
             session.services.registry.check_name_is_free(name, record.id)
         except GraithError as error:
-            raise GraithError(error.code, error.message, "restore it under another with --as") from None
+            raise GraithError(error.code, error.message, "restore it under another name with --as") from None
         trash = trash_of(session, notify)
         await session.update(unfinished="restore", name=name)
         try:
@@ -124,7 +127,8 @@ async def restore(session: LiveSession, name: str | None = None, notify: Notify 
             await session.observe(unfinished=None, name=record.name)
             raise
         with _warn_on_failure(
-            lambda notice: warnings.append(notice.text), f"{name} is back, but not tidied up"
+            lambda notice: warnings.append(notice.text),
+            f"{name} is restored, but cleaning up after that failed",
         ):
             async with session.repo_lock:
                 await trash.clear()
@@ -137,7 +141,11 @@ async def restore(session: LiveSession, name: str | None = None, notify: Notify 
 
 
 async def purge(fleet: Fleet, session: LiveSession, notify: Notify | None = None) -> None:
-    """With nobody to `notify`, a sandboxed session waits for a repository that is away."""
+    """Remove a deleted session for good, after saving the work that only it has.
+
+    Without `notify` the purge is automatic. It then skips a session with a clone while the person's
+    repository is missing, since the clone's work could not be saved.
+    """
     async with session.locked(deleted=True) as record:
         trash, workspace = trash_of(session), record.workspace
         if record.unfinished != "purge" and workspace.repo:
@@ -145,7 +153,8 @@ async def purge(fleet: Fleet, session: LiveSession, notify: Notify | None = None
                 await preserve_at_purge(session, trash, notify or _log)
             elif workspace.has_private_refs and not notify:
                 return
-        # Not `update`: purging is how a person makes room on a full disk.
+        # This must work on a full disk, where `update` would fail, since purging is how the person makes
+        # room.
         await session.observe(unfinished="purge")
         await trash.destroy()
         await return_unread(session)

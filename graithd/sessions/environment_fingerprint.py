@@ -1,4 +1,4 @@
-"""Recognises the environment of a schedule or a merge after a reboot, and stores no secret."""
+"""Recognises the environment of a schedule or a merge after a reboot, without storing any secret."""
 
 import hmac
 import os
@@ -12,7 +12,7 @@ from protocol.environment import without_markers
 from protocol.messages.sessions import Environment
 from protocol.paths import Paths
 
-# These are no secrets and often differ between shells, so they are stored and put back.
+# These are not secret and often differ between shells, so they are stored and put back.
 _STORED = re.compile(
     r"PATH|MANPATH|INFOPATH|VIRTUAL_ENV|VIRTUAL_ENV_PROMPT|LANG|LANGUAGE|LC_\w+|TZ|TERM|COLORTERM"
 )
@@ -29,10 +29,13 @@ _LOGIN_SPECIFIC = re.compile(
 
 
 class Fingerprint(msgspec.Struct, frozen=True):
-    """Its digests have a key that is kept elsewhere, so a copy of it is no help in guessing a value."""
+    """Keyed digests of an environment's variables, and the values of the few that are not secret.
+
+    The key is kept elsewhere, so a copy of the fingerprint is no help in guessing a value.
+    """
 
     salt: bytes
-    digests: dict[bytes, bytes]  # By the variable's name.
+    digests: dict[bytes, bytes]  # The key is the variable's name.
     stored: Environment
 
     @classmethod
@@ -47,7 +50,7 @@ class Fingerprint(msgspec.Struct, frozen=True):
         return cls(salt, digests, Environment(stored, environment.umask, environment.open_files))
 
     def differences(self, offered: Environment, key: bytes) -> list[str]:
-        """The names of the original's variables that `offered` lacks, or has another value for."""
+        """Return the names of the original variables that `offered` lacks, or has another value for."""
         return sorted(
             name.decode(errors="replace")
             for name, digest in self.digests.items()
@@ -56,7 +59,11 @@ class Fingerprint(msgspec.Struct, frozen=True):
         )
 
     def rebuild(self, offered: Environment) -> Environment:
-        """The original environment, from one with no `differences`. Other variables stay out."""
+        """Rebuild the original environment from `offered`, which must have no `differences`.
+
+        Variables that describe the login come from `offered`. Any others that the original lacked are left
+        out.
+        """
         usable = {
             os.fsencode(name)
             for name in without_markers(offered.decoded())
@@ -67,11 +74,12 @@ class Fingerprint(msgspec.Struct, frozen=True):
 
 
 def fingerprint_key(paths: Paths) -> bytes:
+    """Return the key for the digests, which is the person's token."""
     return paths.token.read_bytes().strip()
 
 
 def lasting_variables(environment: Environment) -> dict[str, str]:
-    """The variables that are the same in every terminal and login."""
+    """Return an environment's variables without those that differ between terminals and logins."""
     variables = without_markers(environment.decoded())
     names = variables.keys() - {"TERM", "COLORTERM"}
     return {name: variables[name] for name in names if not _LOGIN_SPECIFIC.fullmatch(name)}

@@ -1,4 +1,4 @@
-"""`gr fetch`: a stopped session that holds a copy of the work of a session on another host."""
+"""Copies the work of a session on another host into a stopped session here, for `gr fetch`."""
 
 import asyncio
 import os
@@ -52,7 +52,10 @@ class _ReceivedSnapshot:
     spool: Path
 
     async def keep_commits(self, known: str) -> None:
-        """Only its commits enter the person's repository. `known` is one that is there already."""
+        """Copy the session's commits, and nothing else of the snapshot, to the person's repository.
+
+        `known` is a commit that the repository has already.
+        """
         own = GitDir.of(self.git, self.repo)
         await copy_objects(self.store, own, self.spool, self.manifest.state.head, f"^{known}")
 
@@ -67,7 +70,8 @@ async def export_work(session: LiveSession, store: Path) -> str:
     await work.bring(state.head)
     await _check_absent_submodules(work, state)
     await export_objects(tree, state, spool)
-    # The other host can download the LFS objects of what a remote has, but maybe not of the session's branch.
+    # The other host can download the LFS objects that a remote has, but perhaps not those of the session's
+    # own branch.
     own, base = GitDir.of(work.ours.git, work.repo), filter(None, [record.workspace.base_commit])
     stores = {await lfs.store_of(own), await tree.lfs_store(await tree.git_dir(b""))}
     for revisions in [state.head, "--not", "--remotes"], [state.head, "--not", *base]:
@@ -79,7 +83,7 @@ async def export_work(session: LiveSession, store: Path) -> str:
 
 
 async def _check_absent_submodules(work: Work, state: TreeState) -> None:
-    """Only a submodule that is checked out travels, so one that is not must have no commit of its own."""
+    """Refuse if a submodule that is not checked out has unpushed commits, since it would not be copied."""
     workspace, present = work.record.workspace, {os.fsdecode(each.path) for each in state.repositories}
     session, base = (
         RepositoryLocation(Path(work.admin_dir), Path(workspace.path)),
@@ -152,11 +156,12 @@ async def _create(
 
 
 async def _choose_base(git: GitRunner, repo: Repository, theirs: str | None) -> str | None:
-    """The same branch, or else the default one."""
+    """Return the remote session's base branch if it exists here, or else None for the default branch."""
     return theirs if theirs and any(await repository.branch_tips(git, repo, theirs)) else None
 
 
 async def _update(session: LiveSession, received: _ReceivedSnapshot) -> bool:
+    """Bring an earlier copy up to date, unless it has work of its own. Return whether it changed."""
     new, hint = received.manifest, "--as NAME fetches into another session"
     async with session.locked() as record:
         assert record.origin
@@ -180,6 +185,7 @@ async def _update(session: LiveSession, received: _ReceivedSnapshot) -> bool:
 
 
 async def _is_as_fetched(work: Work, origin: Origin, found: SnapshotManifest) -> bool:
+    """Whether the local copy is unchanged since the last fetch."""
     if origin.copy:
         return found.digest == origin.copy
     async with work.snapshot() as snapshot:

@@ -1,4 +1,4 @@
-"""Types a fork's first prompt, for an agent that drops one from its command line when it resumes."""
+"""Types a fork's first prompt, for an agent that ignores a prompt on its command line when it resumes."""
 
 import asyncio
 
@@ -10,7 +10,7 @@ from protocol.messages.terminal import TypeText
 
 
 async def type_first_prompt(fleet: Fleet, session: LiveSession) -> None:
-    """Type the stored prompt once. While the agent has not started, it stays for `type_waiting_prompts`."""
+    """Type the stored prompt, once. If the agent has not started, leave it for `type_waiting_prompts`."""
     record = session.record
     if not (record.prompt_to_type and session.launch):
         return
@@ -26,7 +26,7 @@ async def type_first_prompt(fleet: Fleet, session: LiveSession) -> None:
 
 
 async def type_waiting_prompts(fleet: Fleet) -> None:
-    """Serve the forks whose agent starts after `gr fork` has gone, as it does after a restart."""
+    """Type the prompt of each fork whose agent starts after `gr fork` has ended, as after a restart."""
 
     async def serve(session: LiveSession) -> None:
         try:

@@ -1,4 +1,4 @@
-"""`gr fork`: a new session that goes on from another's files and conversation."""
+"""Creates a session that continues from another's files and conversation, for `gr fork`."""
 
 import asyncio
 import secrets
@@ -120,6 +120,7 @@ async def _copy_work(original: LiveSession, session: LiveSession, notify: Notify
 async def _conversation_to_fork(
     original: LiveSession, record: Record, notify: Notify
 ) -> SavedConversation | None:
+    """Return the conversation that the fork can continue, or warn that it gets only the files."""
     source = original.record
     agent = original.config.agents[source.agent]
     adapter = adapter_for(source.agent, agent)
@@ -137,7 +138,11 @@ async def _conversation_to_fork(
 
 
 async def _copy_conversation(original: LiveSession, session: LiveSession) -> None:
-    """All of a sandbox's conversations are its own. Of the user's, only the one is."""
+    """Copy the conversation to be forked into the new session's sandbox.
+
+    A sandboxed source's whole folder of conversations is copied, since all of them are its own. From the
+    person's folder, only the one transcript is copied.
+    """
     record = session.record
     adapter = adapter_for(record.agent, session.config.agents[record.agent])
     if not (adapter and record.fork_source and record.fork_source.transcript):

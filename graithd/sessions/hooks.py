@@ -1,4 +1,4 @@
-"""What the daemon does with an agent's hook."""
+"""Handles the hooks by which an agent reports its status and asks for approvals."""
 
 import asyncio
 import os
@@ -12,10 +12,11 @@ from graithd.state.agent_status.monitor import Monitor
 from graithd.state.live_session import LiveSession
 from protocol.messages.hooks import HEARTBEAT, Hook, HookReply
 
-_CONVERSATION_ID = re.compile(r"\w[\w.-]{0,127}")  # It becomes an argument, and a part of a file's name.
+_CONVERSATION_ID = re.compile(r"\w[\w.-]{0,127}")  # The id becomes an argument, and a part of a file's name.
 
 
 async def on_hook(session: LiveSession, hook: Hook, heartbeat: Callable[[], None]) -> HookReply:
+    """Pass a hook to the session's monitor, and return the reply. An approval waits for its decision."""
     monitor, config = session.monitor, session.config
     if not session.launch:
         return HookReply()
@@ -33,6 +34,7 @@ async def on_hook(session: LiveSession, hook: Hook, heartbeat: Callable[[], None
 async def _await_decision(
     monitor: Monitor, ask: PendingApproval, timeout: float, heartbeat: Callable[[], None]
 ) -> HookReply:
+    """Wait for the person's answer. After `timeout`, reply with no decision, so the agent asks itself."""
     if not (decided := ask.hook):
         return HookReply()
     timer = asyncio.get_running_loop().call_later(timeout or 1e9, monitor.approvals.release_hook, ask)
@@ -43,12 +45,13 @@ async def _await_decision(
         return decided.result()
     finally:
         timer.cancel()
-        if not decided.done():  # The agent has ended the hook, and so has its answer.
+        if not decided.done():  # The agent has ended the hook, so it no longer waits for this answer.
             monitor.approvals.close([ask])
             monitor.update()
 
 
 async def _store_conversation(session: LiveSession, hook: Hook) -> None:
+    """Store the conversation id and the transcript path that a hook reports, if they are new."""
     record = session.record
     names_conversation = hook.event in ("SessionStart", "UserPromptSubmit", "Stop") and not hook.subagent
     if not (names_conversation and hook.conversation and _CONVERSATION_ID.fullmatch(hook.conversation)):
@@ -56,7 +59,8 @@ async def _store_conversation(session: LiveSession, hook: Hook) -> None:
     if record.sandbox and not covering_grant(
         [str(session.sandbox.home)], os.path.normpath(hook.transcript or "")
     ):
-        hook.transcript = None  # The daemon reads it, and so must not be sent anywhere else.
+        # The daemon reads this file, so a sandboxed agent must not point it outside its home.
+        hook.transcript = None
     if hook.conversation != record.agent_session_id:
         await session.observe(
             agent_session_id=hook.conversation, transcript=hook.transcript, fork_source=None

@@ -27,7 +27,7 @@ from protocol.text import listed
 
 log = logging.getLogger(__name__)
 
-# How agents go when the machine shuts down or runs out of memory.
+# Agents exit with these codes when the machine shuts down or runs out of memory.
 _INTERRUPTED_EXIT_CODES = {128 + number for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGKILL)}
 
 
@@ -36,7 +36,10 @@ def hash_token(token: str) -> str:
 
 
 def check(services: Services, record: Record, environment: Environment, prompt: str = "") -> str:
-    """Returns the program. It changes nothing, so it can refuse before anything is made or stopped."""
+    """Check that the record's agent can be launched, and return its program.
+
+    This changes nothing, so a caller can refuse a request before anything is made or stopped.
+    """
     return check_launch(
         services.settings.config, record.agent, record.model or "", prompt, environment.decoded()
     )
@@ -72,7 +75,7 @@ async def start(
         forked_at=now() if spec.mode == "fork" else record.forked_at,
     )
     session.keep_environment(environment)
-    # Rules would take the last launch's prompt for this one's.
+    # The screen is cleared, or detection rules would take the last launch's prompt for this one's.
     size = session.console.prepare(
         size, session.services.terminal_colors(), clear=bool(traits_of(session).rules)
     )
@@ -86,7 +89,7 @@ async def start(
 
 
 async def adopt(session: LiveSession, child: AgentProcess, prompted: bool = False) -> None:
-    """Take charge of an agent that has just been spawned, or that the keeper held for us."""
+    """Connect a session to an agent that has just been spawned, or that the keeper held during a restart."""
     record = session.record
     assert record.launch
     session.console.connect(child.fd)
@@ -105,6 +108,7 @@ async def adopt(session: LiveSession, child: AgentProcess, prompted: bool = Fals
 
 
 async def _record_exit(session: LiveSession, child: AgentProcess) -> None:
+    """Wait for the agent to exit, and then store and announce how it ended."""
     code = await child.exit_code
     code = 128 - code if code and code < 0 else code
     was_stopped = bool(session.launch and session.launch.stopping)
@@ -126,6 +130,6 @@ async def _record_exit(session: LiveSession, child: AgentProcess) -> None:
         launch=LaunchRecord(child.launch, "", child.pid, child.started),
         interrupted=interrupted or session.record.interrupted,
     )
-    # Only now: until the exit is on disk, the keeper is the one who would tell the next daemon.
+    # The keeper is released last, because until the exit is on disk only it could tell the next daemon.
     session.services.keeper.release(child)
     session.launch = None

@@ -1,4 +1,4 @@
-"""Brings to the person's repository what must outlast a session's folder."""
+"""Saves the commits, refs and LFS objects that must outlast a session in the person's repository."""
 
 import os
 from datetime import timedelta
@@ -23,7 +23,7 @@ _UNREADABLE = "not a git repository"
 
 
 async def preserve_at_delete(session: LiveSession, trash: Trash) -> None:
-    """Save what the person's other branches need now, since the trash is no place that git looks in."""
+    """Save the content that the person's other branches need, since git does not look in the trash."""
     workspace = session.record.workspace
     if not workspace.has_own_worktree or not (workspace.repo and workspace.repo.exists):
         return
@@ -34,7 +34,7 @@ async def preserve_at_delete(session: LiveSession, trash: Trash) -> None:
 
 
 async def preserve_at_purge(session: LiveSession, trash: Trash, notify: Notify) -> None:
-    """Raises if something cannot be saved, and then the purge must not go on."""
+    """Save the refs and content that only this session has. If this raises, the purge must not go on."""
     record = session.record
     if not record.workspace.has_own_worktree:
         return
@@ -67,12 +67,14 @@ async def _save_content(session: SessionContext, trash: Trash, *branches: str) -
     refs = "--ignore-missing", *branches, "--tags", "refs/stash", f"--glob={KEPT_REFS}"
     older = [workspace.base_commit] if workspace.base_commit else []
     await transfer.save(*refs, "--not", "--remotes", *older)
-    # A commit can be pushed without its content. One from before the session cannot need the session's.
+    # A commit can be pushed without its content, so pushed commits count too. Those from before the session
+    # cannot need its content.
     began = int((record.created_at - _CLOCK_SKEW).timestamp())
     await transfer.save(f"--max-age={began}", "--ignore-missing", "--remotes", "--not", *older)
 
 
 async def _keep_private_refs(session: SessionContext, notify: Notify) -> None:
+    """Copy the refs that only the session's clone has to the person's repository, and say where."""
     record = session.record
     created = record.created_at.timestamp()
     checkout = session.checkout()

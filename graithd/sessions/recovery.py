@@ -1,4 +1,4 @@
-"""Makes the records and the world agree again, when a daemon starts."""
+"""Brings the stored records in line with the real processes and folders when a daemon starts."""
 
 import asyncio
 import logging
@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 
 async def recover(fleet: Fleet) -> None:
+    """Adopt the agents that still run, resume setups, and finish or undo interrupted operations."""
     await asyncio.gather(*map(_find_agent, fleet.undeleted()))
     await asyncio.gather(*(setup.resume(each) for each in fleet.undeleted() if _was_setting_up(each.record)))
     unfinished = {
@@ -42,12 +43,13 @@ def _was_cut_short(record: Record) -> bool:
 
 
 async def _finish(fleet: Fleet, session: LiveSession, operation: UnfinishedOperation | None) -> None:
-    """Carry an unfinished operation through. None stands for a create, which is undone instead."""
+    """Finish an interrupted operation. None stands for a create, which is undone instead."""
     match operation:
         case None:
             await undo_create(fleet, session)
         case "delete" if session.launch:
-            await abandon_delete(session)  # Nobody is there to say that its agent should still end.
+            # The agent still runs, and nobody is there to confirm that it should end.
+            await abandon_delete(session)
         case "delete":
             await delete(fleet, session)
         case "restore":
@@ -57,6 +59,7 @@ async def _finish(fleet: Fleet, session: LiveSession, operation: UnfinishedOpera
 
 
 async def _find_agent(session: LiveSession) -> None:
+    """Adopt the session's agent if the keeper still holds it, and otherwise record that it is gone."""
     record = session.record
     if not record.launch:
         return

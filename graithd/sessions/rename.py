@@ -1,4 +1,4 @@
-"""What a session is called, and what it says it is doing."""
+"""Checks and changes a session's name, and sets the summary that `gr status` shows for it."""
 
 import time
 
@@ -13,6 +13,7 @@ MAX_SUMMARY = 1000
 
 
 def check_name(name: str, of: str = "session", longest: int = MAX_NAME) -> None:
+    """Refuse a name that breaks the rules for names. `of` says what is being named, for the message."""
     rules = {
         "cannot be empty": not name,
         f"can have at most {longest} characters": len(name) > longest,
@@ -24,17 +25,18 @@ def check_name(name: str, of: str = "session", longest: int = MAX_NAME) -> None:
     }
     for rule, broken in rules.items():
         if broken:
-            raise GraithError("invalid_name", f"a {of}'s name {rule}", f"{name[:MAX_NAME]!r} will not do")
+            raise GraithError("invalid_name", f"a {of}'s name {rule}", f"change {name[:MAX_NAME]!r}")
 
 
 async def rename(session: LiveSession, name: str) -> None:
-    """The branch and the folder keep their names: the agent is using them."""
+    """Rename a session. Its branch and folder keep their names, since the agent is using them."""
     check_name(name)
     async with session.locked():
         await session.update(name=name)
 
 
 async def set_summary(session: LiveSession, text: str | None, ttl: float | None) -> None:
+    """Set or clear a session's summary. It fades after `ttl` seconds, or never if that is 0."""
     if text and len(text) > MAX_SUMMARY:
         raise GraithError("too_large", f"a status can have at most {MAX_SUMMARY} characters")
     lifetime = (session.config.status.ttl if ttl is None else ttl) or 1e10
@@ -42,5 +44,5 @@ async def set_summary(session: LiveSession, text: str | None, ttl: float | None)
         summary = Summary(inert_line(text), time.time() + lifetime) if text else None
         await session.update(summary=summary)
     session.summary_timer.cancel()
-    if summary and lifetime < 86400:  # So that dashboards see it fade.
+    if summary and lifetime < 86400:  # The timer lets dashboards see the summary fade.
         session.summary_timer.start(lifetime + 0.01, session.changed)

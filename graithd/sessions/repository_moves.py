@@ -10,7 +10,10 @@ from graithd.workspaces.workspace import Repository
 
 
 async def follow_repository(session: LiveSession, new: Repository) -> None:
-    """The record changes last, so that the doctor finds a move again that was cut short."""
+    """Link a session to its repository's new location.
+
+    The record changes last, so that if this is cut short the doctor finds the move again.
+    """
     async with session.locked(deleted=bool(session.record.deleted_at)) as record:
         if not (old := record.workspace.repo) or old == new:
             return
@@ -19,6 +22,6 @@ async def follow_repository(session: LiveSession, new: Repository) -> None:
             workspace = replace(workspace, path=str(new.path / path.relative_to(old.path)))
         await session.checkout(workspace=workspace).relink()
         move_trust(session.paths, old, new)
-        tmp = str(tmp_folder(session.paths, record))  # A running agent keeps the one that it has.
+        tmp = str(tmp_folder(session.paths, record))  # A running agent keeps its temporary folder.
         await session.update(workspace=workspace, tmp=tmp)
         session.git_status.check_soon()

@@ -16,7 +16,7 @@ from protocol.text import counted
 
 
 class _NewBase(NamedTuple):
-    """How a session stands to its new base."""
+    """The values that a session's record gets when it moves to its new base."""
 
     base_commit: str | None
     merged: tuple[str, str] | None
@@ -24,7 +24,10 @@ class _NewBase(NamedTuple):
 
 
 async def move_dependents(fleet: Fleet, lower_session: LiveSession, notify: Notify) -> None:
-    """Call it while the branch of `lower_session` is still there. It changes records only, and no commit."""
+    """Give each session that is based on the branch of `lower_session` that session's own base.
+
+    Call this while that branch still exists. It changes only records, and no commit.
+    """
     lower = lower_session.record
     lower_workspace = lower.workspace
     if not lower_workspace.has_own_worktree or lower_workspace.borrowed:
@@ -51,7 +54,8 @@ async def move_dependents(fleet: Fleet, lower_session: LiveSession, notify: Noti
             workspace = replace(
                 current.workspace, base_branch=lower_workspace.base_branch, base_commit=new_base.base_commit
             )
-            # With these, a revert of the work that it builds on is noticed as one of its own would be.
+            # With the lower session's merges listed, a revert of the work that this one builds on is noticed
+            # too.
             landed = [*(lower.landed or []), *(current.landed or [])]
             await session.observe(workspace=workspace, merged=new_base.merged, landed=landed)
             session.git_status.check_soon()
@@ -60,6 +64,7 @@ async def move_dependents(fleet: Fleet, lower_session: LiveSession, notify: Noti
 
 
 async def _find_new_base(lower_session: LiveSession, upper_session: LiveSession, store: Path) -> _NewBase:
+    """Work out which of the lower session's commits the upper one has, and whether they are merged."""
     lower, upper = lower_session.record, upper_session.record
     git, repo, start_commit = lower_session.git(), lower.workspace.repo, upper.workspace.base_commit
     assert repo
@@ -73,11 +78,11 @@ async def _find_new_base(lower_session: LiveSession, upper_session: LiveSession,
     if not (start_commit and base_tip and lower_tip and upper_tip):
         return _NewBase(start_commit, upper.merged, 0)
 
-    # This is the last commit that it has from `lower`, which may since have rewritten its own.
+    # This is the last commit that `upper` has from `lower`, which may since have rewritten its history.
     shared = await merger.fork_point(lower_tip, upper_tip)
     candidates, earlier = [start_commit], upper.merged
     if earlier and await merger.is_ancestor(earlier[1], lower_tip):
-        candidates.append(earlier[0])  # What it has merged into `lower` shares the fate of that.
+        candidates.append(earlier[0])  # Work that was merged into `lower` counts as a part of `lower`.
     if earlier and not await merger.is_ancestor(earlier[1], base_tip):
         earlier = None
     for later in candidates:

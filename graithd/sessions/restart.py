@@ -1,4 +1,4 @@
-"""`gr restart`: the same worktree and terminal, and a new process."""
+"""Starts a new agent process in a session's worktree and terminal, for `gr restart` and to wake a session."""
 
 import logging
 import os
@@ -29,7 +29,10 @@ async def restart(
     notify: Notify,
     caller: str | None = None,
 ) -> None:
-    """A session that waits for its setup waits no longer: the setup is ended, and the agent starts."""
+    """End a session's agent if it runs, and start it again.
+
+    If the agent is waiting for its setup, the setup is ended and the agent starts at once.
+    """
     async with session.locked() as record:
         if only_if_stopped and record.status in ("running", "creating"):
             raise GraithError("running", f"{record.name} is running already")
@@ -58,7 +61,7 @@ async def wake(session: LiveSession) -> None:
         if not record.asleep:
             return
         if not (environment := session.environment or session.services.environments.get(HUMAN)):
-            cause = f"{record.name} is asleep, and its environment went with the last daemon"
+            cause = f"{record.name} is asleep, and its environment was lost when the last daemon ended"
             raise GraithError("no_environment", cause, "`gr restart` resumes it")
         await _relaunch(session, record.sandbox, environment, lambda notice: log.warning(notice.text))
 

@@ -12,13 +12,16 @@ log = logging.getLogger(__name__)
 
 
 async def return_unread(session: LiveSession) -> None:
-    """Send back to other machines what a deleted session has not read. A full disk must not stop a delete."""
+    """Return a deleted session's unread messages to their senders on other machines.
+
+    A failure to store them is only logged, since a full disk must not stop a delete.
+    """
     record = session.record
     store, inbox = session.services.messages, inbox_of(record.id)
     if not (outbox := session.services.nats.outbox):
         return
     try:
-        # graith's own cursor in the inbox says how far this has been done.
+        # graith's own cursor in the inbox marks the messages that have been returned already.
         after = max(store.cursor(record.id, inbox), store.cursor(GRAITH, inbox))
         while posts := (await store.read(MessageQuery(inbox, after, unread_by=record.id))).posts:
             for post in posts:

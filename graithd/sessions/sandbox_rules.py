@@ -1,4 +1,4 @@
-"""Which sandbox a session gets, and how far a sandboxed session can reach through the daemon."""
+"""Chooses a session's sandbox, and limits what a sandboxed session can reach through the daemon."""
 
 import asyncio
 import os
@@ -26,7 +26,7 @@ _APPROVAL_ID = re.compile(r"[0-9a-f]{8}")
 async def with_sandbox(
     services: Services, record: Record, environment: Environment, caller: str | None, notify: Notify
 ) -> Record:
-    """The record with the terms that the config has for it now. It refuses, and changes nothing."""
+    """Return the record with the sandbox that the config gives it now, or refuse. Nothing is stored."""
     config, workspace = services.settings.for_sandbox(), record.workspace
     own = config.agents[record.agent].sandbox
     settings = sandbox_settings_for(config, own, environment.decoded(), lambda text: notify(Notice(text)))
@@ -36,7 +36,10 @@ async def with_sandbox(
     # made with no sandbox, the daemon runs git there unconfined, so no sandboxed agent may write to it.
     is_fixed = record.launch or (settings and record.id in services.registry.records)
     if is_fixed and bool(settings) != bool(record.sandbox):
-        cause = f"{record.name} was created {'without' if settings else 'in'} a sandbox, unlike now"
+        change = "without a sandbox, but the config now gives it one"
+        if not settings:
+            change = "in a sandbox, but the config now gives it none"
+        cause = f"{record.name} was created {change}"
         raise sandbox_error(cause, "`gr fork` goes on from its work under the new config")
     if not settings:
         if workspace.kind == "shared" and any(
@@ -62,6 +65,7 @@ def _check_no_wider(record: Record, settings: SandboxSettings | None, limit: San
 
 
 def _sessions_holding(services: Services, folder: str) -> list[Record]:
+    """Return the undeleted sessions whose workspace is `folder` or contains it."""
     return [
         each
         for each in services.registry.live()
@@ -70,7 +74,7 @@ def _sessions_holding(services: Services, folder: str) -> list[Record]:
 
 
 def _written_by_sandboxes(fleet: Fleet) -> list[str]:
-    """List where their files can be, other than in a live session's workspace."""
+    """Return the folders that can hold files of sandboxed agents, apart from the live workspaces."""
     paths, records = fleet.paths, [each for each in fleet.registry.records.values() if each.sandbox]
     folders = [paths.sandboxes, paths.trash, *(tmp_folder(paths, record) for record in records)]
     folders += [Path(record.workspace.path + TRASH_SUFFIX) for record in records]
@@ -78,7 +82,7 @@ def _written_by_sandboxes(fleet: Fleet) -> list[str]:
 
 
 def sanitize_request(fleet: Fleet, caller: str, request: Message) -> None:
-    """Take from a sandboxed session's request what it must not choose."""
+    """Replace or refuse the parts of a sandboxed session's request that it must not choose."""
     if isinstance(request, Attach):
         request.ssh_auth_sock = None
     # A session that is named like an approval would get the answer that the person meant for the approval.
@@ -92,9 +96,10 @@ def sanitize_request(fleet: Fleet, caller: str, request: Message) -> None:
 
 
 async def resolve_repository(fleet: Fleet, request: Create, caller: str | None) -> str | None:
-    """Git obeys the repository that it is run in, so a sandbox's clone stands for the user's repository.
+    """Check the folder that a create names, and replace a sandbox's clone with the person's repository.
 
-    Where this replaces the request's folder by the repository's top, it returns the subfolder that was meant.
+    Git obeys the config of the repository that it runs in, so it must not run unconfined in a clone. If this
+    changes `request.repo` to the top of a repository, it returns the subfolder that was meant.
     """
     calling = fleet.registry.records[caller] if caller else None
     own = calling.workspace if calling and calling.sandbox else None
@@ -107,7 +112,8 @@ async def resolve_repository(fleet: Fleet, request: Create, caller: str | None) 
     folder, subfolder = os.path.realpath(request.repo), None
     owner = next((r for r in _sessions_holding(fleet, folder) if r.sandbox and r.workspace.is_managed), None)
     if owner and owner.workspace.repo and not request.in_place:
-        await fleet.sessions[owner.id].git_status.check()  # So that its branch can be a base.
+        # This syncs the clone's branch, so that it can be a base.
+        await fleet.sessions[owner.id].git_status.check()
         subfolder = os.path.relpath(folder, os.path.realpath(owner.workspace.path))
         request.repo = folder = owner.workspace.repo.path
         request.base = owner.workspace.branch if request.base == "HEAD" else request.base
@@ -126,7 +132,7 @@ async def resolve_repository(fleet: Fleet, request: Create, caller: str | None) 
 
 
 async def copy_in_sandbox(session: SessionContext, source: Path, target: Path, readable: Path) -> None:
-    """Whatever links `source` holds, they lead no further than `readable`."""
+    """Copy `source` to `target` inside a sandbox, so that no link in it can lead outside `readable`."""
     sandbox, env = session.sandbox, {"PATH": os.defpath}
     target.mkdir(parents=True, exist_ok=True)
     sandbox.folder.mkdir(parents=True, exist_ok=True)

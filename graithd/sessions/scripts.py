@@ -1,4 +1,4 @@
-"""Runs a repository's `setup`, `check` and `teardown` as the session would, and shows their output."""
+"""Runs a repository's `setup`, `check` and `teardown` in a session's environment, and shows their output."""
 
 import asyncio
 import contextlib
@@ -38,12 +38,15 @@ ScriptName = Literal["setup", "check", "teardown"]
 class ScriptFailed(GraithError):
     def __init__(self, name: str, cause: str, output: str, log: Path | None) -> None:
         super().__init__("script_failed", f"{name} {cause}", f"the whole log is {tilde(log)}" if log else "")
-        self.output = output  # The last lines.
+        self.output = output  # The last lines that the script printed.
         self.log = log
 
 
 class _OutputFollower:
-    """Follows a file, since a pipe would be held open by whatever the script leaves running."""
+    """Passes on a script's output as it is written to a file, and keeps the last lines.
+
+    A pipe would not do, since any process that the script leaves running would hold it open.
+    """
 
     def __init__(self, file: IO[bytes], notify: Notify) -> None:
         self.offset = os.fstat(file.fileno()).st_size
@@ -71,16 +74,21 @@ class _OutputFollower:
 
 @dataclass
 class Scripts:
-    session: SessionContext  # They run in its workspace.
+    """Runs the scripts of a repository's `.graith.toml`, with a session's variables and sandbox."""
+
+    session: SessionContext  # The scripts run in this session's workspace.
     project: RepoConfig
     notify: Notify
-    marker: str  # What they leave running is found by this.
+    marker: str  # Processes that the scripts leave running are found by this marker.
     abandoned: Callable[[], bool] = lambda: False
-    log: Path | None = None  # All of the output is added to it.
-    tmp: Path | None = None  # In place of the session's temporary folder.
+    log: Path | None = None  # All of the output is appended to this file.
+    tmp: Path | None = None  # This replaces the session's temporary folder.
 
     async def run(self, name: ScriptName) -> None:
-        """Raises `ScriptFailed`. Cancelling it ends the script, and all that has its marker."""
+        """Run a script if the repository has one of that name, and raise `ScriptFailed` if it fails.
+
+        Cancelling the call ends the script, and every process that has its marker.
+        """
         if not (script := self._script(name)):
             return
         self.notify(Notice(f"{self.session.name}: {name}", "info"))
@@ -120,7 +128,7 @@ class Scripts:
                 return self.project.teardown
 
     async def _watch(self, process: asyncio.subprocess.Process, output: _OutputFollower) -> str:
-        """Why it has failed, if it has."""
+        """Follow the script until it exits or must be ended. Return why it failed, or "" if it passed."""
         deadline = time.monotonic() + (self.project.timeout or float("inf"))
         while process.returncode is None:
             with contextlib.suppress(TimeoutError):
@@ -136,7 +144,7 @@ class Scripts:
 
 
 def git_as_session(session: SessionContext, marker: str) -> GitRunner:
-    """A runner with the environment and the sandbox that the session's own git commands have."""
+    """Return a git runner with the environment and the sandbox that the agent's own git commands have."""
     env, policy = _env_and_policy(session, marker, None)
     return session.sandbox.git_under(policy, env) if policy else GitRunner(env)
 

@@ -1,4 +1,4 @@
-"""`gr type`, and the limits on waking an agent. `LiveSession.input` presses the keys."""
+"""Handles `gr type`, and holds the limits on waking an agent. `LiveSession.input` presses the keys."""
 
 from graithd.sessions.restart import wake
 from graithd.state.fleet import Fleet
@@ -39,6 +39,7 @@ def check_within_budget(session: LiveSession) -> None:
 
 
 def check_wake_depth(session: LiveSession, depth: int) -> None:
+    """Refuse to wake an agent once agents have woken one another `messages.max_wakes` times in a row."""
     if depth > (limit := session.config.messages.max_wakes) and session.monitor.tells_state:
         cause = f"agents have woken one another {limit} times in a row, with no word from the person"
         raise GraithError("too_many_wakes", cause, "see messages.max_wakes")

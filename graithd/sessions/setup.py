@@ -24,12 +24,15 @@ CREATION_TIMEOUT = 3.0
 
 
 def _setup_marker(record: Record) -> str:
-    """Not that of the session's git commands, which must outlast a setup that is cut short."""
+    """Return the marker by which the processes of a session's setup are found.
+
+    It differs from the marker of the session's git commands, which must outlast a setup that is cut short.
+    """
     return f"setup-{record.id}"
 
 
 def has_setup(session: LiveSession, notify: Notify) -> bool:
-    """Whether a new session has a `setup` to run. One that cannot be run is a warning."""
+    """Whether a new session has a `setup` to run. An untrusted or unreadable one gives a warning."""
     workspace = session.record.workspace
     try:
         return workspace.has_own_worktree and bool(
@@ -41,7 +44,7 @@ def has_setup(session: LiveSession, notify: Notify) -> bool:
 
 
 def begin(session: LiveSession) -> SetupRun:
-    """Run the setup that the record has as `running`. If the session is `creating`, its agent starts next."""
+    """Start the session's setup in the background. If the session is `creating`, its agent starts next."""
     run = session.setup_run = SetupRun()
     session.console.expect_agent(session.record.status == "creating")
     run.task = asyncio.create_task(_run(session, run))
@@ -49,7 +52,7 @@ def begin(session: LiveSession) -> SetupRun:
 
 
 async def follow(run: SetupRun, notify: Notify) -> None:
-    """Pass on its output until it has ended. To cancel this leaves the setup running."""
+    """Pass on a setup's output until it has ended. Cancelling this call leaves the setup running."""
     run.followers.append(notify)
     try:
         await asyncio.shield(run.task)
@@ -59,7 +62,7 @@ async def follow(run: SetupRun, notify: Notify) -> None:
 
 
 async def end_setup(session: LiveSession, interruption: Interruption = "stop") -> None:
-    """Cut its setup short, if one runs. The caller holds the session's lock, so no other begins."""
+    """End the session's setup, if one runs. The caller holds the session's lock, so no other can begin."""
     if run := session.setup_run:
         await run.end(interruption)
 
@@ -73,7 +76,7 @@ async def hand_over(fleet: Fleet) -> None:
 
 
 async def resume(session: LiveSession) -> None:
-    """Go on with a session whose setup the last daemon did not see through."""
+    """Run again a setup that the last daemon did not finish, or mark it as failed if that is not possible."""
     record = session.record
     if record.setup in (None, "running"):
         # A daemon that stored no `setup` field ran it with the marker of git's commands.
@@ -91,7 +94,7 @@ async def resume(session: LiveSession) -> None:
 
 
 async def run_again(session: LiveSession, environment: Environment, notify: Notify) -> None:
-    """`gr setup`. A setup that is running already is only followed."""
+    """Run a session's setup for `gr setup`, and follow it. If one is running already, only follow that."""
     async with session.locked():
         own = None
         if not (run := session.setup_run):
@@ -123,6 +126,7 @@ def _check_can_run(session: LiveSession) -> None:
 
 
 async def _run(session: LiveSession, run: SetupRun) -> None:
+    """Run the setup script, and then start the agent if it is waiting for that."""
     record = session.record
     console, agent_waits = session.console, record.status == "creating"
 
@@ -141,7 +145,8 @@ async def _run(session: LiveSession, run: SetupRun) -> None:
         if run.failure and run.interruption != "stop":
             warning = f"{run.failure}; the agent starts all the same, and `gr setup` tries again"
             notify(Notice(warning))
-            if run.followers:  # They may be a schedule, or a terminal that has closed.
+            # A follower may be a schedule or a closed terminal, so the session's terminal is told too.
+            if run.followers:
                 for line in *run.last_output.splitlines(), f"warning: {warning}":
                     console.print_line(inert_line(line))
         if run.interruption != "stop":
@@ -188,6 +193,7 @@ async def _start_agent(session: LiveSession, run: SetupRun, notify: Notify) -> N
 
 
 async def tear_down(session: LiveSession, notify: Notify) -> None:
+    """Run the repository's `teardown`, and end any process that the session's scripts left running."""
     record = session.record
     if record.workspace.has_own_worktree and os.path.isdir(record.workspace.path):
         await _run_teardown(session, notify)

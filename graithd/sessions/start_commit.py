@@ -1,4 +1,4 @@
-"""Where a new worktree starts: at its base, on an existing branch, or at a pull request."""
+"""Chooses the commit at which a new worktree starts: its base, an existing branch or a pull request."""
 
 import asyncio
 import os
@@ -20,7 +20,7 @@ from protocol.paths import tilde
 async def choose_start(
     fleet: Fleet, git: GitRunner, workspace: Workspace, request: Create, notify: Notify
 ) -> tuple[Workspace, str]:
-    """The workspace with its base, and the commit to check out."""
+    """Return the workspace with its base filled in, and the commit to check out."""
     repo = workspace.repo
     assert repo
     remotes = await Remotes.read(git, repo)
@@ -54,7 +54,7 @@ async def choose_start(
 async def _branch_of_session(
     fleet: Fleet, git: GitRunner, repo: Repository, name: str, notify: Notify
 ) -> str | None:
-    """The branch of the session that `--base` names. A branch or a tag of that name comes first."""
+    """Return the branch of the session that `--base` names. A branch or tag of that name comes first."""
     record = next((each for each in fleet.registry.live() if name in (each.name, each.id)), None)
     if not record or name == "HEAD" or await repository.current_base(git, repo, name):
         return None
@@ -66,7 +66,7 @@ async def _branch_of_session(
     session = fleet.find(record.id)
     if record.status == "creating" and record.began_setup:
         await session.checkout().sync_branch()
-    await session.git_status.check()  # This brings the branch of any other clone into the repository.
+    await session.git_status.check()  # The check brings a clone's branch into the repository.
     status = session.git_status.latest
     branch = session.checkout().branch_in_repository(status.branch)
     if not branch or not await git.commit_of(repo.path, LOCAL_BRANCHES + branch):
@@ -98,7 +98,7 @@ async def fetch_base(
 
 @dataclass
 class _RemoteFetcher:
-    """Fetches for one operation, and each remote at most once."""
+    """Fetches remotes for one operation, each of them at most once."""
 
     fleet: Fleet
     git: GitRunner
@@ -111,14 +111,17 @@ class _RemoteFetcher:
         self.notify(Notice(text, "progress"))
 
     async def fetch(self, remote: str | None) -> None:
-        """Operations that overlap share one fetch, and so one wait for a remote that is down."""
+        """Fetch a remote, or join a fetch of it that is running already.
+
+        Operations that overlap thus share one wait for a remote that is down.
+        """
         if not remote or remote in self.fetched:
             return None
         self.fetched.add(remote)
         fetches = self.fleet.repos[self.repo.git_dir].fetches
         while (running := fetches.get(remote)) and not running.done():
             await asyncio.wait([running])
-            if not running.cancelled():  # It is cancelled with the operation that began it.
+            if not running.cancelled():  # A fetch is cancelled with the operation that began it.
                 return self._warn(running.result())
         running = fetches[remote] = asyncio.create_task(self.remotes.fetch(remote, self.report))
         return self._warn(await running)

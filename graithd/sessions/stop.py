@@ -1,4 +1,4 @@
-"""`gr stop`, and the stop of every agent when the daemon goes."""
+"""Stops one session's agent for `gr stop`, and every agent when the daemon stops."""
 
 import asyncio
 import time
@@ -9,7 +9,7 @@ from graithd.state.fleet import Fleet
 from graithd.state.live_session import LiveSession
 from protocol.errors import GraithError
 
-# At a shutdown, agents can be hung up on this long before the daemon hears of it.
+# When the machine shuts down, agents can get their signal this many seconds before the daemon does.
 SHUTDOWN_WINDOW = 10.0
 
 
@@ -25,7 +25,7 @@ async def stop(session: LiveSession) -> None:
 
 
 async def cancel_creation(session: LiveSession, reason: str) -> bool:
-    """Whether the session was still getting its files, and so is now gone."""
+    """Cancel a session's create if it is still making files. Return whether the session is now gone."""
     record = session.record
     if record.status != "creating":
         return False
@@ -34,13 +34,13 @@ async def cancel_creation(session: LiveSession, reason: str) -> bool:
 
 
 def can_resume(session: LiveSession) -> bool:
-    """Whether its running agent would come back with its conversation."""
+    """Whether the session's running agent would get its conversation back after a restart."""
     agent, traits = session.config.agents.get(session.record.agent), session.monitor.traits
     return bool(agent and not traits.is_shell and (agent.resume_args or traits.adapter))
 
 
 async def end_agents(sessions: list[LiveSession]) -> None:
-    """End their processes, also those that an agent which has exited left behind."""
+    """End the sessions' agents and all their processes, including those that an exited agent left behind."""
     launches = [session.launch for session in sessions if session.launch]
     for launch in launches:
         launch.stopping = True

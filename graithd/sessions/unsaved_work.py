@@ -1,4 +1,4 @@
-"""What would be lost with a session, even if its HEAD were merged."""
+"""Finds the work that would be lost with a session, even if its HEAD were merged."""
 
 from graithd.state.live_session import LiveSession
 from graithd.workspaces.changes.status import describe_unsaved_refs
@@ -8,9 +8,9 @@ from protocol.text import listed
 
 
 async def unsaved_work(session: LiveSession) -> list[str]:
-    """Name what only this session has beyond its HEAD, in phrases that can follow "it has".
+    """Describe what only this session has beyond its HEAD, in phrases that can follow "it has".
 
-    Git is asked afresh, and its failure is raised.
+    This runs git instead of using the cached status, and raises if git fails.
     """
     record = session.record
     workspace, tree_git, created = record.workspace, session.tree_git(), record.created_at.timestamp()

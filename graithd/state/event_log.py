@@ -1,4 +1,4 @@
-"""Things that happen, in order: what `gr events` prints, and notifications are made from."""
+"""Keeps the ordered events that `gr events` prints and that notifications are made from."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ EventValue = str | int | float | bool | None
 
 
 class EventBacklog:
-    """One subscriber's. If it lags by more than `BACKLOG` events, it loses the oldest."""
+    """The events that one subscriber has yet to take. Beyond `MAX_BACKLOG`, the oldest are dropped."""
 
     def __init__(self) -> None:
         self._events: deque[Event] = deque(maxlen=MAX_BACKLOG)
@@ -36,13 +36,15 @@ class EventBacklog:
 
 
 class EventLog:
+    """Passes each event to the subscribers, and remembers the latest few in memory."""
+
     def __init__(self, name_of: Callable[[str], str]) -> None:
         self._name_of = name_of
         self._recent: deque[Event] = deque(maxlen=MAX_RECENT)
         self._subscribers: set[EventBacklog] = set()
 
     def emit(self, session_id: str, kind: str, predicate: str, /, **data: EventValue) -> None:
-        """`predicate` follows the session's name to make a sentence."""
+        """Add an event, whose text is the session's name followed by `predicate`."""
         name = self._name_of(session_id)
         text = f"{name} {predicate}"
         event = Event(type=kind, at=now(), session_id=session_id, session_name=name, text=text, data=data)
@@ -52,6 +54,7 @@ class EventLog:
 
     @contextlib.contextmanager
     def subscribe(self, recent: int = 0) -> Iterator[EventBacklog]:
+        """Yield a backlog that holds the last `recent` events, and receives every later one."""
         backlog = EventBacklog()
         for event in list(self._recent)[-recent:] if recent else ():
             backlog.add(event)

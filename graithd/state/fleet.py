@@ -9,7 +9,10 @@ from graithd.workspaces.workspace import remove_tree
 
 
 class Fleet(Services):
-    """The shared services, and a `LiveSession` for each stored record. Work that spans sessions takes it."""
+    """The shared services, and a `LiveSession` for each stored record.
+
+    An operation on several sessions takes the fleet, and an operation on one takes its `LiveSession`.
+    """
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -17,9 +17,9 @@ from protocol.errors import GraithError
 
 log = logging.getLogger(__name__)
 
-MAX_AWAITED = 8
+MAX_AWAITED = 8  # A request waits for git in at most this many sessions.
 REFRESH_TIMEOUT = 3.0
-SLOW_REFRESH_TIMEOUT = 0.5  # This is the wait for a tree whose last answer took over FRESHEN_TIMEOUT.
+SLOW_REFRESH_TIMEOUT = 0.5  # This applies to a tree whose last check took over REFRESH_TIMEOUT.
 STALE_AFTER = 60.0
 
 
@@ -35,7 +35,7 @@ class GitStatus:
         self._delivered: list[str] | None = None  # The refspecs that the clone was last given.
         self._syncing = asyncio.Lock()
         self._began_at: float | None = None  # When the last check began.
-        self._as_of: float | None = None  # When the check began that `latest` is from.
+        self._as_of: float | None = None  # When the check that produced `latest` began.
         self._is_slow = False
         self._checks: set[asyncio.Task[None]] = set()
 
@@ -48,10 +48,11 @@ class GitStatus:
         return self._began_at is None or time.monotonic() - self._began_at >= STALE_AFTER
 
     def check_soon(self) -> None:
+        """Ask the background poller to read the status again."""
         self._services.git_checks_due.add(self._session.id)
 
     def forget(self) -> None:
-        """Drop what is known of a deleted session, which says nothing about it once it is restored."""
+        """Drop the status of a deleted session, which would be out of date after a restore."""
         self.latest, self._is_slow = TreeStatus(), False
         self._synced_commit = self._delivered = self._began_at = self._as_of = None
         self._services.git_checks_done.add(self._session.id)
@@ -130,9 +131,10 @@ class GitStatus:
 
 
 async def refresh_statuses(statuses: list[GitStatus]) -> None:
-    """Read statuses again for somebody who asks, and who may have edited files by hand.
+    """Read git statuses again for a client's request, since the person may have edited files by hand.
 
-    A few trees are worth a short wait. Of many, only a few that have never answered are waited for.
+    Up to `MAX_AWAITED` sessions are checked at once, with a short wait. If there are more, the stale ones are
+    left to the poller, and the wait is only for those with no status yet, if they are few enough.
     """
     if len(statuses) > MAX_AWAITED:
         for status in statuses:

@@ -1,4 +1,4 @@
-"""What is under way before a session's agent starts, so that another request can end it."""
+"""Tracks the creates and setups that are under way, so that another request can end them."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,10 @@ _Result = TypeVar("_Result")
 
 
 class Creation:
-    """One `gr new` or `gr fork`. Only the steps given to `run` are cancelled, and never their undoing."""
+    """One `gr new` or `gr fork` that is under way.
+
+    Cancelling it interrupts only the steps given to `run`, and never the clean-up that follows.
+    """
 
     def __init__(self, name: str, session_id: str, caller: str | None) -> None:
         self.name, self.session_id, self.caller = name, session_id, caller
@@ -37,7 +40,7 @@ class Creation:
         raise GraithError("cancelled", f"{self.name} was not created, since {self._reason}")
 
     async def cancel(self, reason: str) -> None:
-        """Returns once all that it made is undone."""
+        """Cancel the creation, and wait until everything that it made has been removed."""
         if not self._reason:
             self._reason = reason
             if self._step:
@@ -46,6 +49,8 @@ class Creation:
 
 
 class Creations:
+    """The set of creations that are under way."""
+
     def __init__(self) -> None:
         self._current: list[Creation] = []
 
@@ -62,7 +67,7 @@ class Creations:
         await asyncio.gather(*(each.cancel(reason) for each in self._current if matches(each)))
 
     async def finish(self, timeout: float) -> None:
-        """Give them a moment to end before the daemon leaves, and cancel the rest."""
+        """Wait up to `timeout` for the creations to end before the daemon exits, and cancel the rest."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 while self._current:
@@ -70,13 +75,13 @@ class Creations:
         await self.cancel(lambda _: True, "the daemon is restarting or stopping")
 
 
-# What follows a setup that is cut short: the agent starts now, or stays stopped, or the next daemon goes on.
+# After a setup is cut short, the agent starts at once, stays stopped, or is left to the next daemon.
 Interruption = Literal["start_agent", "stop", "hand_over"]
 
 
 @dataclass
 class SetupRun:
-    """A session's `setup` while it runs. It belongs to the daemon, and clients only follow it."""
+    """A running `setup` script. The daemon owns it, and clients only follow its output."""
 
     task: asyncio.Task[None] = field(init=False)
     followers: list[Callable[[Notice], None]] = field(default_factory=list)
@@ -86,6 +91,7 @@ class SetupRun:
     launch_error: GraithError | None = None
 
     async def end(self, interruption: Interruption) -> None:
+        """Cut the setup short and wait for its task. An earlier "stop" wins over any later request."""
         if self.interruption != "stop":
             self.interruption = interruption
         await asyncio.wait([self.task])

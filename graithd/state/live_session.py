@@ -30,7 +30,7 @@ class Launch:
     """A running agent."""
 
     child: AgentProcess
-    ended: asyncio.Task[None]  # It is done once the agent's exit has been recorded.
+    ended: asyncio.Task[None]  # This task ends once the agent's exit has been recorded.
     stopping: bool = False  # graith is ending the agent, so its exit code is no error.
 
 
@@ -49,9 +49,9 @@ class LiveSession(SessionContext):
         self.git_status = GitStatus(self, self._repair_virtualenv)
         self.setup_run: SetupRun | None = None
         self.is_tearing_down = False  # Clearing this ends the `teardown` script.
-        self.is_typing_first_prompt = False  # Some task has taken on `Record.prompt_to_type`.
+        self.is_typing_first_prompt = False  # A task is already responsible for `Record.prompt_to_type`.
         self.mail_waiter: asyncio.Future[None] | None = None  # An agent that asks for its mail awaits this.
-        self.summary_timer = Timer()  # It tells subscribers when the summary fades.
+        self.summary_timer = Timer()  # This notifies subscribers when the summary fades.
         self.queue_state: Literal["queued", "checking"] | None = None  # The merge queue sets this.
         # The search for conflicts sets these two.
         self.conflicts: list[str] = []  # Each is another session's id, or the name of the base.
@@ -86,19 +86,19 @@ class LiveSession(SessionContext):
 
     @property
     def input(self) -> SessionInput:
-        """The only way to press keys in the session."""
+        """The object through which every key press reaches the session."""
         if self._input is None:
             self._input = SessionInput(self, self.console, self.monitor, self._child)
         return self._input
 
     @property
     def viewers(self) -> list[Viewer]:
-        """The terminals that are attached. Asking makes no console."""
+        """The terminals that are attached. Reading this does not create the console."""
         return self._console.viewers if self._console else []
 
     @property
     def open_approvals(self) -> list[PendingApproval]:
-        """The approvals that the agent waits for. Asking makes no monitor."""
+        """The approvals that the agent waits for. Reading this does not create the monitor."""
         return self._monitor.approvals.open if self._monitor else []
 
     @property

@@ -1,4 +1,4 @@
-"""Hands out blocks of ten ports that no other session has, and that nothing listens on."""
+"""Reserves for each session a block of ten ports that no other session has and nothing listens on."""
 
 import contextlib
 import errno
@@ -18,7 +18,11 @@ class Ports:
 
     @contextlib.contextmanager
     def lend(self) -> Iterator[int | None]:
-        """Until it is done with, or is in a record. A deleted session keeps its block, for a restore."""
+        """Yield the first port of a free block, or None if there is none.
+
+        The block is reserved until the `with` ends, and after that only if a record holds it. A deleted
+        session keeps its block, so that a restore gets the same ports.
+        """
         taken = self._reserved | {record.port for record in self._registry.records.values()}
         free = (first for first in range(FIRST_PORT, END_PORT, BLOCK_SIZE) if first not in taken)
         first = next(

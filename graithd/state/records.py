@@ -1,4 +1,4 @@
-"""What is stored about a session."""
+"""Defines the record that state.json holds for each session. The field names are the stored format."""
 
 from datetime import UTC, datetime
 from typing import Literal, TypedDict
@@ -19,29 +19,36 @@ def now() -> datetime:
 
 
 class LaunchRecord(msgspec.Struct, frozen=True):
-    """The latest start of the agent. It is stored before the process exists."""
+    """The latest start of a session's agent. It is stored before the process exists."""
 
     id: str
-    token_hash: str = ""  # Emptied when the agent ends.
+    token_hash: str = ""  # This is emptied when the agent ends, which revokes its token.
     pid: int | None = None
     started: float = 0
 
 
 class Summary(msgspec.Struct, frozen=True):
+    """The line of text that `gr status` has set for a session."""
+
     text: str
     expires_at: float
 
 
 class Origin(msgspec.Struct, frozen=True):
-    """The session of another host that `gr fetch` made this one from, and what it last brought."""
+    """The remote session that `gr fetch` copied this one from, and what the last fetch brought."""
 
     session: str
     head: str
-    tree: str  # The digest of its manifest. With no `copy`, it is the id of a git tree of its files.
-    copy: str = ""  # The digest of this session's manifest just afterwards. Other files may be ignored here.
+    # This is the digest of the fetched manifest. If `copy` is empty, it is a git tree's id instead.
+    tree: str
+    # This is the digest of the local manifest just after the fetch. It can differ from `tree`, because git
+    # may ignore other files on this machine.
+    copy: str = ""
 
 
 class LastCheck(msgspec.Struct, frozen=True):
+    """The result of the latest run of the repository's `check` on a session's work."""
+
     status: Literal["passed", "failed"]
     commit: str  # The session's HEAD, or a commit of its uncommitted files on top of that.
     head: str
@@ -49,43 +56,50 @@ class LastCheck(msgspec.Struct, frozen=True):
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):
+    """Everything about a session that outlasts the daemon."""
+
     id: str
     name: str
     agent: str
     agent_session_id: str
-    transcript: str | None = None  # Where the agent keeps that conversation.
-    fork_source: SavedConversation | None = None  # Until the agent has saved a copy of its own.
-    forked_at: datetime | None = None  # When the conversation was last copied. What is older is history.
+    transcript: str | None = None  # The file in which the agent keeps its conversation.
+    # This is the conversation to fork. It is kept until the agent has saved a copy of its own.
+    fork_source: SavedConversation | None = None
+    # This is when the conversation was last forked. Anything older in it came from the source.
+    forked_at: datetime | None = None
     model: str | None = None
     budget: float | None = None
     parent_id: str | None = None
     workspace: Workspace
-    sandbox: SandboxSettings | None = (
-        None  # Of the latest launch. Whether it has one is fixed when it is created.
-    )
+    # This is the sandbox of the latest launch. Whether a session has one is fixed when it is created.
+    sandbox: SandboxSettings | None = None
     port: int | None = None
     tmp: str | None = None  # The `TMPDIR` of the latest launch. The first release did not store it.
-    has_own_tmp: bool = False  # Its `TMPDIR` is not the one that its repository's sessions share.
+    has_own_tmp: bool = False  # The session does not share its repository's temporary folder.
     group: str | None = None
-    order: str | None = None  # See `Create`. A fork does not get it.
-    merged: tuple[str, str] | None = None  # Its HEAD when `gr merge` last took it, and the base's after.
-    landed: list[tuple[str, str]] | None = None  # The base before and after each of its merges, where known.
+    # This holds a worker's instructions: see `Create.order`. A fork does not inherit them.
+    order: str | None = None
+    # This holds the session's HEAD at its last `gr merge`, and the base's commit after that merge.
+    merged: tuple[str, str] | None = None
+    # These are the base's commits before and after each of the session's merges, where they are known.
+    landed: list[tuple[str, str]] | None = None
     check: LastCheck | None = None
     origin: Origin | None = None
-    began_setup: bool = False  # That can take long, so a crash from here on does not undo the create.
+    # Once this is set, a crash no longer undoes the create, since a setup can take a long time.
+    began_setup: bool = False
     setup: SetupStatus | None = None
-    first_prompt: str = ""  # Kept until the agent has started with it.
-    prompt_to_type: str = ""  # A first prompt that its agent would drop from the command line.
+    first_prompt: str = ""  # This is kept until the agent has started with it.
+    prompt_to_type: str = ""  # A first prompt to type, since the agent would ignore it as an argument.
     allow_concurrent: bool = False
     created_at: datetime
     status: SessionStatus = "creating"
     exit_code: int | None = None
     launch: LaunchRecord | None = None
-    interrupted: bool = False  # It was running until the daemon or the machine went down.
-    asleep: bool = False  # It was stopped for being idle.
+    interrupted: bool = False  # The agent was running until the daemon or the machine went down.
+    asleep: bool = False  # The agent was stopped for being idle.
     summary: Summary | None = None
     deleted_at: datetime | None = None
-    # Stored before such an operation begins, so that the next daemon finishes it after a crash.
+    # This is stored before the operation begins, so that the next daemon finishes it after a crash.
     unfinished: UnfinishedOperation | None = None
 
     @property

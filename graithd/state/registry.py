@@ -1,4 +1,4 @@
-"""The owner of the session records, and of the stream of changes to sessions."""
+"""Owns the stored session records, and tells subscribers which sessions have changed."""
 
 import asyncio
 import contextlib
@@ -17,7 +17,10 @@ log = logging.getLogger(__name__)
 
 
 class ChangedSessions:
-    """One subscriber's backlog. It is a set of ids, so it stays small however far the subscriber lags."""
+    """The ids of the sessions that have changed since one subscriber last looked.
+
+    It is a set, so it stays small however far the subscriber lags.
+    """
 
     def __init__(self) -> None:
         self._ids: set[str] = set()
@@ -35,6 +38,8 @@ class ChangedSessions:
 
 
 class Registry:
+    """The session records in memory, and the only writer of state.json."""
+
     def __init__(self, path: Path) -> None:
         self.records = {record.id: record for record in read_state(path)}
         # Whoever keeps something by session id adds a function here, which gets the id of a removed record.
@@ -45,15 +50,16 @@ class Registry:
         self._subscribers: set[ChangedSessions] = set()
 
     def live(self) -> list[Record]:
-        """Oldest first."""
+        """Return the records of the sessions that are not deleted, oldest first."""
         return [record for record in self.records.values() if not record.deleted_at]
 
     def deleted(self) -> list[Record]:
-        """The latest to be deleted first."""
+        """Return the records of the deleted sessions, the most recently deleted first."""
         deleted = [record for record in self.records.values() if record.deleted_at]
         return sorted(deleted, key=lambda record: record.deleted_at or record.created_at, reverse=True)
 
     def find(self, name_or_id: str) -> Record:
+        """Return the record of a session that is not deleted, or raise `not_found` with a hint."""
         live = self.live()
         if record := _match(live, name_or_id):
             return record
@@ -74,7 +80,10 @@ class Registry:
         )
 
     def descendants(self, session_id: str) -> list[Record]:
-        """Parents before their children. A deleted session still links the two sides of it."""
+        """Return the undeleted sessions that a session started, directly or not, with parents first.
+
+        The children of a deleted descendant are included.
+        """
         family = {session_id}
         for record in self.records.values():  # A child is always younger than its parent.
             if record.parent_id in family:
@@ -97,7 +106,7 @@ class Registry:
         self.changed(record.id)
 
     async def update(self, session_id: str, **changes: Unpack[RecordChanges]) -> Record:
-        """A decision: it takes effect only once it is on disk."""
+        """Store a decision. It takes effect only once it is on disk, and a failed write raises."""
         async with self._writing:
             if "name" in changes:
                 self.check_name_is_free(changes["name"], session_id)
@@ -105,12 +114,13 @@ class Registry:
             return self._apply(session_id, changes)
 
     async def observe(self, session_id: str, **changes: Unpack[RecordChanges]) -> None:
-        """A fact, such as an exit: it holds at once, and even if the disk is full."""
+        """Store a fact, such as an exit. It takes effect at once, even if the disk is full."""
         self._apply(session_id, changes)
         self._unsaved = True
         await self.flush()
 
     async def flush(self) -> None:
+        """Write any facts that are not on disk yet. A failure is logged, and a later flush tries again."""
         async with self._writing:
             if self._unsaved:
                 self._unsaved = False
@@ -129,7 +139,7 @@ class Registry:
         self.changed(session_id)
 
     def changed(self, session_id: str) -> None:
-        """Tell subscribers. Also for what is shown of a session, but not stored."""
+        """Tell subscribers that a session has changed, in its record or in anything else that is shown."""
         for subscriber in self._subscribers:
             subscriber.add(session_id)
 

@@ -1,4 +1,4 @@
-"""What all sessions share. `Fleet` adds the sessions themselves."""
+"""Holds the parts of the daemon that all sessions share. `Fleet` adds the sessions themselves."""
 
 import asyncio
 import functools
@@ -27,10 +27,11 @@ Notify = Callable[[Notice], None]
 
 @dataclass
 class RepoState:
-    """What the operations on one repository share."""
+    """The lock and the fetches that the operations on one repository share."""
 
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # Take a session's lock before this one.
-    fetches: dict[str, asyncio.Task[list[str]]] = field(default_factory=dict)  # The latest of each remote.
+    # The latest fetch of each remote, by the remote's name.
+    fetches: dict[str, asyncio.Task[list[str]]] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -42,7 +43,7 @@ class Services:
     registry: Registry
     keeper: KeeperLink
     messages: MessageStore
-    terminal_colors: Callable[[], Colors | None]  # Returns those of the last terminal that reported any.
+    terminal_colors: Callable[[], Colors | None]  # This returns the colours that a terminal last reported.
 
     def __post_init__(self) -> None:
         self.event_log = EventLog(self.registry.name_of)
@@ -53,7 +54,7 @@ class Services:
         self.creations = Creations()
         self.git_checks_due = ChangedSessions()  # The sessions whose git status is to be read again.
         self.git_checks_done = ChangedSessions()  # The sessions whose git status has been read or dropped.
-        self.repos: defaultdict[str, RepoState] = defaultdict(RepoState)  # By git directory.
+        self.repos: defaultdict[str, RepoState] = defaultdict(RepoState)  # The key is a git directory.
 
     @property
     def protected_paths(self) -> ProtectedPaths:
@@ -62,5 +63,5 @@ class Services:
 
 @functools.lru_cache(maxsize=1)
 def _protected_paths(paths: Paths, config: Path, stamp: int | None) -> ProtectedPaths:
-    """Make the guard again whenever the config changes, since the config names some of the secrets."""
+    """Build the protected paths, again whenever the config changes, since it names some of the secrets."""
     return ProtectedPaths(paths, config)

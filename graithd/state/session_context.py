@@ -17,10 +17,10 @@ from protocol.messages.sessions import Environment
 
 
 class SessionContext:
-    """The means to run programs for one record. It holds no state, so any number of them can exist.
+    """Gives the git runners, sandbox and variables for one record, and holds no state of its own.
 
-    A stored session has a `LiveSession`, which is one of these. Make a plain one for a record that is not
-    stored as it is: that of a trial, of a planned session, or of a launch that is being prepared.
+    A stored session has a `LiveSession`, which extends this class. Make a plain context for a record that
+    differs from any stored one: that of a trial, of a planned session, or of a launch that is being prepared.
     """
 
     def __init__(self, services: Services, record: Record) -> None:

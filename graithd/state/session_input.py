@@ -1,4 +1,4 @@
-"""The only way to press keys in a session. Nothing that graith types may answer a dialog or spoil a draft."""
+"""Presses keys in a session, with the checks that keep graith from answering a dialog or spoiling a draft."""
 
 import asyncio
 import re
@@ -21,15 +21,16 @@ from protocol.text import inert_block
 START_TIMEOUT = 30.0
 INTERRUPT_TIMEOUT = 5.0
 ECHO_TIMEOUT = 5.0
-SUBMIT_PAUSE = 0.3  # Agents take a CR that comes sooner for a part of the text before it.
+SUBMIT_PAUSE = 0.3  # An agent treats an Enter that comes sooner as a part of the pasted text.
 HARMLESS_COMMANDS = "/clear", "/compact"
 _IN_BOX_HINT = 'it is in the input box, and `gr type NAME ""` presses Enter'
 _PERSON_ONLY_HINT = "only the person can answer it"
-_SPOILS_ENTER = re.compile(r"(?:\\|(?<!\S)[@$]\S*)\Z")  # It would begin a new line, or pick a completion.
+# After text that ends like this, Enter would begin a new line or pick a completion.
+_SPOILS_ENTER = re.compile(r"(?:\\|(?<!\S)[@$]\S*)\Z")
 
 
 class SessionInput:
-    """Presses keys in one session. Where a method takes `by_session`, it says that an agent is asking."""
+    """The only way to press keys in one session. `by_session` means that an agent is asking."""
 
     def __init__(
         self,
@@ -42,7 +43,7 @@ class SessionInput:
         self._console = console
         self._monitor = monitor
         self._child = child
-        self._pressing = asyncio.Lock()  # It is held while graith presses keys and sees what they did.
+        self._pressing = asyncio.Lock()  # This is held while graith presses keys and sees what they did.
 
     @property
     def is_free(self) -> bool:
@@ -91,7 +92,10 @@ class SessionInput:
         return True
 
     async def interrupt(self, by_session: bool = False) -> None:
-        """End the turn. An agent at its prompt gets no keys: they would clear a draft, or open a menu."""
+        """Press the keys that end the agent's turn, and clear any prompt that it puts back in its box.
+
+        An agent that is at its prompt gets no keys, since they would clear a draft or open a menu.
+        """
         monitor, pty = self._monitor, self._pty()
         adapter = monitor.traits.adapter
 
@@ -108,7 +112,8 @@ class SessionInput:
                     break
             return not adapter or await _until(has_stopped, INTERRUPT_TIMEOUT)
 
-        async with self._pressing:  # Two at once would clear the box twice, which quits some agents.
+        # Two interrupts at once would clear the box twice, which quits some agents.
+        async with self._pressing:
             await _until(lambda: not monitor.expects_turn, INTERRUPT_TIMEOUT)
             if has_stopped():
                 return
@@ -154,7 +159,7 @@ class SessionInput:
             raise GraithError("dialog_open", f"{self._session.name} has a dialog open", hint)
 
     def _check_is_prompt(self, text: str, enter: bool) -> None:
-        """Refuse keys and commands, which can switch an agent's approvals off or run something unasked."""
+        """Refuse raw keys and commands, which can switch an agent's approvals off or run code unasked."""
         words = text.split()
         is_command = words and words[0].startswith(("!", "/")) and words[0] not in HARMLESS_COMMANDS
         if is_command or not enter or inert_block(text) != text:

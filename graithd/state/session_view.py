@@ -1,4 +1,4 @@
-"""A session as clients see it: its record, and what is known of it right now."""
+"""Builds the `Session` message that clients see, from a session's record and its live state."""
 
 import time
 from datetime import UTC, datetime, timedelta
@@ -11,6 +11,7 @@ from protocol.messages.sessions import LatestCheck, Session
 
 
 def inbox_of(subscriber: str) -> str:
+    """Return the name of the message stream that is the inbox of a session, or of the person."""
     return f"inbox:{subscriber}"
 
 
@@ -19,6 +20,7 @@ def setup_log(session: LiveSession) -> Path:
 
 
 def purge_time(session: LiveSession) -> datetime | None:
+    """Return when a deleted session is due to be purged, or None if it is not."""
     record = session.record
     retention = session.config.delete.retention
     return record.deleted_at + timedelta(seconds=retention) if record.deleted_at and retention else None
@@ -29,7 +31,7 @@ def view(session: LiveSession) -> Session:
     record = session.record
     workspace, tree, console = record.workspace, session.git_status.latest, session.console
     launch, output_at, summary = session.launch, console.last_output_at, record.summary
-    # An agent that has worked on past its summary's time has outdated it. An idle one's only fades.
+    # An expired summary is dropped if the agent has printed since it expired. Otherwise it only fades.
     if summary and output_at and output_at > summary.expires_at:
         summary = None
     dirty = tree.dirty if workspace.repo else False
@@ -91,7 +93,10 @@ def view(session: LiveSession) -> Session:
 
 
 def _is_merged(session: LiveSession) -> bool:
-    """By the radar's latest look at its HEAD, or else by the merge that took that."""
+    """Whether the session has no uncommitted work, and its base has all of its commits.
+
+    The search for conflicts decides, if it has looked at this HEAD. Otherwise the last merge does.
+    """
     record = session.record
     tree = session.git_status.latest
     if not tree.commit or tree.dirty:

@@ -1,4 +1,4 @@
-"""The config in force."""
+"""Holds the config that the daemon has loaded, and reads the few settings that apply without a reload."""
 
 import contextlib
 import getpass
@@ -27,13 +27,16 @@ class Settings:
         self.reload()
 
     def reload(self) -> None:
-        """If the file is bad this raises, and the old config stays."""
+        """Load the config file again. If it is invalid, raise and keep the old config."""
         stamp = self.stamp()
         self.config, self.warnings = load_config(self.path)
         self._loaded_stamp, self._hosts = stamp, (stamp, [*self.config.hosts])
 
     def for_sandbox(self) -> Config:
-        """What the file says now, with no reload. A slip in a sandbox's table must not leave it open."""
+        """Return the config from which to choose a sandbox, as the file has it now.
+
+        An unknown key in a sandbox table is an error here, since a typo must not leave a sandbox open.
+        """
         config, warnings = self.config, self.warnings
         if self.stale:
             try:
@@ -47,11 +50,14 @@ class Settings:
         return config
 
     def for_builtin(self) -> str:
-        """What the file says now, as it is for a `gr agent` that runs alone."""
+        """Return the built-in agent's settings as JSON, as the file has them now.
+
+        A `gr agent` that runs outside any session reads the file too, so both see the same settings.
+        """
         return builtin_to_json(load_config(self.path)[0] if self.stale else self.config)
 
     def hosts(self) -> list[str]:
-        """What the file says now, as it is for `gr --host`."""
+        """Return the names of the hosts that the file has now, which are those that `gr --host` sees."""
         with contextlib.suppress(GraithError, OSError):
             if (stamp := self.stamp()) != self._hosts[0]:
                 self._hosts = stamp, [*load_config(self.path)[0].hosts]
@@ -59,6 +65,7 @@ class Settings:
 
     @property
     def stale(self) -> bool:
+        """Whether the file has changed since it was loaded."""
         return self.stamp() != self._loaded_stamp
 
     @property
@@ -66,4 +73,5 @@ class Settings:
         return username(self.config)
 
     def stamp(self) -> int | None:
+        """Return the file's modification time, or None if there is no file."""
         return self.path.stat().st_mtime_ns if self.path.exists() else None

@@ -1,4 +1,4 @@
-"""state.json. A file that is damaged, newer or foreign is never overwritten, and never read as empty."""
+"""Reads and writes state.json. A damaged, newer or foreign file is never overwritten or read as empty."""
 
 import contextlib
 import errno
@@ -37,6 +37,7 @@ def write_state(path: Path, records: list[Record]) -> None:
 
 
 def _write_even_if_full(path: Path, content: bytes) -> None:
+    """Write the file, using the space that was set aside for it if the disk is full."""
     try:
         write_atomically(path, content, sole_writer=True)
     except OSError as error:

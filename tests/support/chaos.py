@@ -1,4 +1,4 @@
-"""Work that goes on while the daemon and the keeper are killed at random, and what must hold afterwards."""
+"""Runs workloads while the daemon and the keeper are killed at random, and checks that nothing is lost."""
 
 import contextlib
 import json
@@ -14,7 +14,7 @@ from tests.support.waiting import until
 from tests.support.world import script_agent
 
 SEEDS = [*map(int, os.environ.get("CHAOS_SEEDS", "1 2").split())]
-MAX_PAUSE = 0.8  # The longest time between two kills, while the work gets on.
+MAX_PAUSE = 0.8  # The longest time between two kills, as long as the work makes progress.
 MIN_KILLS = 3
 
 _SCRIBE_AGENT = script_agent("scribe", "stty -echo; cat >> typed")
@@ -31,7 +31,10 @@ echo passed $(git rev-parse HEAD) >> {notes}/runs
 
 @contextlib.contextmanager
 def _random_kills(world, seed, progress):
-    """The pauses grow while `progress()` stays the same, so that slow work ends on any machine."""
+    """Kill the daemon or the keeper at random moments, until the block ends.
+
+    The pauses grow while `progress()` stays the same, so that slow work ends on any machine.
+    """
     finished = threading.Event()
 
     def kill_at_random():
@@ -50,7 +53,7 @@ def _random_kills(world, seed, progress):
 
 
 def _attempt(world, *args):
-    """The command's answer, or None if a kill has cut it off."""
+    """Run a command and return its JSON answer, or None if a kill has cut it off."""
     result = world.run("--json", *args)
     value = json.loads(result.stdout)
     assert result.returncode == 0 or value["error"]["code"] == "disconnected", value
@@ -72,7 +75,7 @@ def _assert_only_these_have_trees(world, live, sandboxed):
 
 
 def run_sessions(world, seed, sandboxed=False, steps=25):
-    """Two workers create, type into and delete sessions, and publish messages."""
+    """Create, type into and delete sessions and publish messages, from two threads, under random kills."""
     if sandboxed:
         world.drop_privileges()
     world.configure(_SCRIBE_AGENT + (SANDBOX if sandboxed else ""))
@@ -126,7 +129,7 @@ def run_sessions(world, seed, sandboxed=False, steps=25):
 
 
 def run_merges(world, seed, count, sandboxed=False):
-    """Sessions go through the merge queue. One breaks the check, and two conflict with each other."""
+    """Merge sessions through the queue under random kills. One breaks the check, and two conflict."""
     (notes := world.root / "notes").mkdir()
     if sandboxed:
         world.drop_privileges()
@@ -149,7 +152,7 @@ def run_merges(world, seed, count, sandboxed=False):
     start, status = world.git("rev-parse", "main"), world.git("status", "--porcelain")
 
     def add(name):
-        """Returns the entry's id, or None if an unconfirmed entry has merged and deleted the session."""
+        """Queue a merge and return its id, or None if an unconfirmed try has deleted the session."""
         while True:
             answer = json.loads(world.run("--json", "merge", name, *flags[name], "--background").stdout)
             if "error" not in answer:

@@ -38,7 +38,7 @@ sys.exit(run())
 
 
 def crash_during(world, args, steps):
-    """Run a command whose daemon dies after so many steps. Returns False if it took no more than those."""
+    """Run a command, and kill the daemon after `steps` steps. Return False if the command finished first."""
     fuse = world.root / "fuse"
     world.gr("daemon", "stop")
     with world.paths.stderr.open("ab") as errors:

@@ -1,4 +1,4 @@
-"""One module for each area of the protocol. A handler unpacks a request, and calls one operation."""
+"""The request handlers, in a module for each area. A handler unpacks a request and calls one operation."""
 
 import importlib
 import pkgutil

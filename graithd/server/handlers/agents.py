@@ -1,3 +1,5 @@
+"""Handles the requests about agents: hooks, approvals, interrupts, budgets, status and events."""
+
 from graithd.agents.launch import installed_agents
 from graithd.server.authority import ANYONE, FAMILY, PERSON, SESSIONS, UNSANDBOXED
 from graithd.server.routing import Call, handles
@@ -59,7 +61,8 @@ async def explain(call: Call, request: wire.Explain) -> wire.Explanation:
     return wire.Explanation(*monitor.signals(), empty, session.record.agent_session_id, tells_state)
 
 
-@handles(wire.WatchEvents, ANYONE, waits=True)  # A sandboxed session gets only those of its own family.
+# A sandboxed session gets only its own events and its descendants'.
+@handles(wire.WatchEvents, ANYONE, waits=True)
 async def watch_events(call: Call, request: wire.WatchEvents) -> Done:
     registry = call.fleet.registry
     sandboxed_id = call.caller if call.caller and registry.records[call.caller].sandbox else None
@@ -71,7 +74,8 @@ async def watch_events(call: Call, request: wire.WatchEvents) -> Done:
                 *(r.id for r in registry.descendants(sandboxed_id)),
             }:
                 continue
-            if call.caller and "preview" in event.data:  # It may be of another session's inbox.
+            # The preview may be of a message in another session's inbox.
+            if call.caller and "preview" in event.data:
                 event = replace(event, data=event.data | {"preview": None})
             call.peer.send(event)
             await call.peer.drain()

@@ -1,3 +1,5 @@
+"""Handles the requests of `gr daemon`: status, stop, restart and reload."""
+
 import logging
 import os
 
@@ -40,7 +42,7 @@ async def reload(call: Call, request: ReloadConfig) -> Done:
     log.info("config reloaded")
     for warning in call.fleet.settings.warnings + await relink(call.fleet):
         call.peer.send(Notice(warning))
-    for record in call.fleet.registry.live():  # Its cost, or its idle timeout, may have changed.
+    for record in call.fleet.registry.live():  # A session's cost or idle timeout may have changed.
         call.fleet.registry.changed(record.id)
     await sweep(call.fleet)
     return Done()

@@ -1,3 +1,5 @@
+"""Handles the requests that work across hosts: free memory, snapshots and `gr fetch`."""
+
 import asyncio
 import os
 

@@ -1,3 +1,5 @@
+"""Handles the requests of `gr msg`."""
+
 import asyncio
 
 from graithd.flows.messages import announce

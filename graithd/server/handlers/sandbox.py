@@ -1,3 +1,5 @@
+"""Handles the requests of `gr sandbox` and `gr shell`, and the offer to turn the sandbox on."""
+
 import os
 
 from graithd.flows import sandbox_explain, sandbox_offer

@@ -1,4 +1,4 @@
-"""The requests of `gr schedule`.
+"""Handles the requests of `gr schedule`.
 
 Only the person can add or start a run, since it has their environment and no parent, and outlives the caller.
 """
@@ -56,7 +56,10 @@ async def list_runs(call: Call, request: wire.ListRuns) -> wire.Runs:
 
 @handles(wire.LendEnvironment, PERSON)
 async def lend_environment(call: Call, request: wire.LendEnvironment) -> Done:
-    """The connection has offered it to the schedules, as it does that of any request of the person's."""
+    """Report which schedules still wait for their variables.
+
+    The connection has already offered them this request's environment, as it does for each of the person's.
+    """
     for name in call.scheduling.waiting:
         reason = call.scheduling.open().timetable.waiting_reason(name)
         call.peer.send(Notice(f"the schedule {name} is waiting: {reason}"))

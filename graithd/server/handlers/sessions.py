@@ -1,3 +1,5 @@
+"""Handles the requests that create, list, stop, restart, rename and delete sessions."""
+
 import asyncio
 from collections.abc import Iterable
 from pathlib import Path
@@ -41,7 +43,7 @@ async def fork_session(call: Call, request: wire.Fork) -> Session:
     return view(await fork.fork(call.fleet, request, call.caller, call.peer.send))
 
 
-@handles(wire.CancelCreate, ANYONE)  # It reaches only what the caller itself began.
+@handles(wire.CancelCreate, ANYONE)  # A caller can cancel only the creates that it began.
 async def cancel_create(call: Call, request: wire.CancelCreate) -> Sessions:
     wanted = request.name, call.caller
     await call.fleet.creations.cancel(lambda each: (each.name, each.caller) == wanted, "it was cancelled")
@@ -162,7 +164,7 @@ async def purge_sessions(call: Call, request: wire.Purge) -> Sessions:
     for session in sessions:
         try:
             await delete.purge(call.fleet, session, call.peer.send)
-        except GraithError as error:  # The others may make the room that this one needs.
+        except GraithError as error:  # Purging the others may free the disk space that this one needs.
             refusals.append(error)
     for refusal in refusals[:-1]:
         call.peer.send(Notice(str(refusal)))

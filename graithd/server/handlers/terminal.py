@@ -1,3 +1,5 @@
+"""Handles the requests that use a session's terminal: attach, detach, type and read its output."""
+
 import contextlib
 
 from graithd.server.authority import ANYONE, FAMILY

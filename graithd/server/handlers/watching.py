@@ -1,3 +1,5 @@
+"""Handles the requests that stream changes to a client: screens, loads, approvals and message traffic."""
+
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator
@@ -16,6 +18,7 @@ TRAFFIC_PAUSE = 0.1
 
 
 async def _send_changes(call: Call, states: AsyncGenerator[Message, None]) -> Done:
+    """Send each state that differs from the one before it, at the pace at which the client reads."""
     last = None
     async with contextlib.aclosing(states):
         async for state in states:

@@ -1,3 +1,5 @@
+"""Handles the requests about a session's work: trust, conflicts, diffs, checks, merges and syncs."""
+
 import os
 from pathlib import Path
 
@@ -33,13 +35,13 @@ async def propose_project(call: Call, request: wire.ProposeProject) -> wire.Prop
 
 async def _repository_at(call: Call, path: str) -> Repository:
     folder = Path(os.path.realpath(path))
-    # Git is not to be run in a sandbox's clone, which stands for the user's repository.
+    # Git must not run unconfined in a sandbox's clone, so a session's folder stands for its repository.
     workspaces = (record.workspace for record in call.fleet.registry.live() if record.workspace.is_managed)
     repo = next((each.repo for each in workspaces if folder.is_relative_to(each.path)), None)
     return repo or await discover(session_git("trust"), str(folder))
 
 
-@handles(wire.FindConflicts, ANYONE)  # A sandboxed session gets only its own.
+@handles(wire.FindConflicts, ANYONE)  # A sandboxed session gets only its own conflicts.
 async def find_conflicts(call: Call, request: wire.FindConflicts) -> wire.Conflicts:
     registry = call.fleet.registry
     sandboxed_id = call.caller if call.caller and registry.records[call.caller].sandbox else None

@@ -1,4 +1,4 @@
-"""The socket, as any client may use or misuse it."""
+"""How the daemon's socket answers valid and malformed input."""
 
 import json
 import os
@@ -21,7 +21,7 @@ def control(kind, **payload):
 
 
 def converse(world, data):
-    """The messages that the daemon sends before it closes, to a client that sends `data` and no more."""
+    """Send `data` and nothing more, and return the messages that the daemon sends before it closes."""
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(20)
         connection.connect(str(world.paths.socket))

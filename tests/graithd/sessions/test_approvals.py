@@ -1,3 +1,5 @@
+"""Listing, approving and denying an agent's requests for permission."""
+
 import json
 
 import pytest

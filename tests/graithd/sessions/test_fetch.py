@@ -1,3 +1,5 @@
+"""Copying a session's work from another host with `gr fetch`."""
+
 import re
 from pathlib import Path
 

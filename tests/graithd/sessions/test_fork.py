@@ -1,3 +1,5 @@
+"""Forking a session with `gr fork`."""
+
 from pathlib import Path
 
 from tests.support.busy_tree import shell

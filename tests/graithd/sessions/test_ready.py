@@ -40,7 +40,8 @@ def test_ports_in_use_are_passed_over_and_a_session_keeps_its_own(world):
     port = int(world.probe("a").launch["env"]["GRAITH_PORT"])
     world.gr("delete", "a")
     with socket.socket() as listener:
-        with contextlib.suppress(OSError):  # Then something else has it, which does as well.
+        # If the bind fails, something else has the port, which serves the test as well.
+        with contextlib.suppress(OSError):
             listener.bind(("127.0.0.1", port + 13))
         assert world.new("b", "--no-repo")["port"] not in (port, port + 10)
     assert world.json("restore", "a")["port"] == port

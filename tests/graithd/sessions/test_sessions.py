@@ -1,3 +1,5 @@
+"""Creating, listing, stopping and restarting sessions."""
+
 import json
 import os
 import re

@@ -1,4 +1,4 @@
-"""A setup that the agent waits for and `gr new --background` does not, and a create that hangs."""
+"""A session's `setup` script, in the foreground and the background, and creates that hang."""
 
 import asyncio
 import json
@@ -11,7 +11,7 @@ from tests.graithd.workspaces.test_git import write_hook
 from tests.support.puppet import Probe
 from tests.support.waiting import alive, until
 
-# It waits for the file `go` in the worktree, and then exits with the code that the file holds.
+# This setup waits for the file `go` in the worktree, and then exits with the code that the file holds.
 GATED = "setup = 'echo installing; echo $$ >> runs; until [ -s go ]; do sleep 0.05; done; exit $(cat go)'"
 
 
@@ -24,7 +24,7 @@ class HeldSetup:
         self.began(1)
 
     def began(self, times):
-        """The pids of the setups so far."""
+        """Wait until the setup has begun `times` times, and return the pid of each run."""
         runs = self.tree / "runs"
         until(lambda: runs.exists() and len(runs.read_text().split()) == times)
         return [*map(int, runs.read_text().split())]

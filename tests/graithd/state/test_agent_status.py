@@ -162,7 +162,8 @@ def test_only_an_agent_with_nothing_to_lose_sleeps(world, sleepy):
     drafted.report("idle")
     watched.report("idle")
     world.gr("wait", "server", "once", "drafted", "watched", "--timeout", 20)
-    for name in "first", "second":  # So that the others have had their time twice over.
+    # Waiting for two sessions in turn gives the others twice their idle timeout.
+    for name in "first", "second":
         fall_asleep(world, name)
     stopped = {name for name, s in world.sessions().items() if not (s["pid"] and alive(s["pid"]))}
     assert stopped == {"first", "second"}

@@ -17,6 +17,6 @@ def fleet_of(folder, *names):
         fields = {"id": name, "name": name, "agent": "shell", "agent_session_id": name, "status": "stopped"}
         workspace = Workspace("scratch", str(folder / name))
         registry.records[name] = Record(workspace=workspace, created_at=now(), **fields)
-    keeper = SimpleNamespace(memos={}, remember=lambda key, value: None)
+    keeper = SimpleNamespace(memos={}, set_memo=lambda key, value: None)
     messages = SimpleNamespace(streams=[])
     return Fleet(Paths(folder), Settings(folder / "config.toml"), registry, keeper, messages, lambda: None)

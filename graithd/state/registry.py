@@ -65,6 +65,8 @@ class Registry:
             return record
         if deleted := _match(self.deleted(), name_or_id):
             name_or_id, hint = deleted.name, "it was deleted, and `gr restore` brings it back"
+        elif members := [record.name for record in live if record.group == name_or_id]:
+            hint = f"it is a fan-out; name one of its sessions: {', '.join(members)}"
         else:
             hint = did_you_mean(name_or_id, (record.name for record in live)) or "`gr list` shows them"
         raise GraithError("not_found", f"no session is named {name_or_id!r}", hint)

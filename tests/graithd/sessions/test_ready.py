@@ -1,3 +1,5 @@
+"""What a new worktree has when its agent starts: files, submodules, ports, setup and branch."""
+
 import contextlib
 import socket
 from pathlib import Path

@@ -55,16 +55,16 @@ class DaemonClient:
         """Tell the daemon that the agent is about to use a tool."""
         self._send_hook(Hook(event="PreToolUse", tool=tool))
 
-    async def await_decision(self, proposal: ApprovalRequest) -> ApprovalDecision:
+    async def await_decision(self, request: ApprovalRequest) -> ApprovalDecision:
         """Wait for `gr approve` or `gr deny` to decide a request for approval.
 
         If the daemon leaves the decision to the agent's own dialog, this never returns.
         """
-        detail, change = describe_call("", {"command": proposal.subject, "diff": proposal.diff})
+        detail, change = describe_call("", {"command": request.subject, "diff": request.diff})
         hook = Hook(
             event="PermissionRequest",
             id=os.urandom(4).hex(),
-            tool=proposal.tool,
+            tool=request.tool,
             detail=detail,
             change=change,
         )

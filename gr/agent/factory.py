@@ -74,8 +74,8 @@ class AgentFactory(Runtime):
         tools = catalog.CORE_TOOLS + catalog.SESSION_TOOLS if options.in_session else catalog.CORE_TOOLS
         toolbox = Toolbox(context, tools, lambda name: self.named_agent.has_tool(name))
         instructions = Instructions(self.workspace, self.policy.conceals, options.instructions)
-        calls = ToolRunner(context, toolbox, instructions, emit)
-        return BuiltinAgent(options, context, calls, instructions, emit, model, self._side_model())
+        tool_runner = ToolRunner(context, toolbox, instructions, emit)
+        return BuiltinAgent(options, context, tool_runner, instructions, emit, model, self._side_model())
 
     def _side_model(self) -> ModelClient | None:
         try:

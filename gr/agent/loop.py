@@ -163,13 +163,13 @@ class BuiltinAgent:
         """Make one request within the budget, and keep the partial reply if the person interrupts it."""
         request.tokens = request_tokens(request)
         self.meter.check(request.tokens)
-        said: list[str] = []
+        partial_reply: list[str] = []
 
         def relay(event: events.AgentEvent) -> None:
             if isinstance(event, events.Retry):
-                said.clear()
+                partial_reply.clear()
             elif isinstance(event, events.MessageUpdate):
-                said.append(event.text)
+                partial_reply.append(event.text)
             self.emit(event)
 
         try:
@@ -177,8 +177,8 @@ class BuiltinAgent:
                 request, relay, functools.partial(self.meter.charge, self.model.choice)
             )
         except asyncio.CancelledError:
-            if "".join(said).strip():  # The person has read the partial reply, and may refer to it.
-                self.conversation.add(ModelReply("".join(said) + "\n\n(Interrupted.)"))
+            if "".join(partial_reply).strip():  # The person has read the partial reply, and may refer to it.
+                self.conversation.add(ModelReply("".join(partial_reply) + "\n\n(Interrupted.)"))
             raise
 
     async def compact(self, focus: str = "", window: int | None = None, everything: bool = False) -> bool:

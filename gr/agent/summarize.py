@@ -35,11 +35,11 @@ async def _summary(
             emit(event)
 
     await model.connect()
-    asking = plan._replace(room=min(plan.room, model.context_window // 2)).request(focus)
-    asking.tokens = request_tokens(asking)
-    meter.check(asking.tokens)
+    request = plan._replace(room=min(plan.room, model.context_window // 2)).request(focus)
+    request.tokens = request_tokens(request)
+    meter.check(request.tokens)
     try:
-        reply, is_cut = await model.answer(asking, relay, functools.partial(meter.charge, model.choice))
+        reply, is_cut = await model.answer(request, relay, functools.partial(meter.charge, model.choice))
     except ContextOverflowError:
         reply, is_cut = ModelReply(), True
     excerpt = plan.excerpt(plan.room // 4) if is_cut or not reply.text else ""

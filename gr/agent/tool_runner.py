@@ -45,7 +45,7 @@ class ToolRunner:
         self._emit = emit
         self._slots = asyncio.Semaphore(MAX_CONCURRENT_CALLS)
         # A hook can require approval for concurrent calls, but only one dialog may be open.
-        self._asking = asyncio.Lock()
+        self._dialog_lock = asyncio.Lock()
         # These record whether, in the current response, the person has denied a call, and whether a call has
         # turned up instructions that the model has not read.
         self._person_denied = self._has_new_instructions = False
@@ -126,7 +126,7 @@ class ToolRunner:
                 f"{READ_FIRST}\n\n{guidance}".strip(), True, "Reads the folder's instructions first"
             )
         if verdict.action == "ask":
-            async with self._asking:
+            async with self._dialog_lock:
                 await self._ask_person(call.tool, tool, access, verdict.reason)
         if (resolved := await tool.resolved(context)) is not tool:
             return await self._judge_and_run(replace(call, tool=resolved.tool_name()), resolved)
@@ -154,7 +154,7 @@ class ToolRunner:
         self._has_new_instructions |= bool(guidance)
         return guidance
 
-    async def _ask_person(self, name: str, tool: Tool, access: Access, why: str) -> None:
+    async def _ask_person(self, name: str, tool: Tool, access: Access, why_asked: str) -> None:
         """Ask the person to approve a call, and remember the approval. A refusal raises `CallDenied`."""
         context = self._context
         if self._person_denied:
@@ -163,14 +163,14 @@ class ToolRunner:
             raise CallDenied(UNATTENDED)
         links = (path for path in access.paths if real_path(path) != path)
         subject = tool.subject + "".join(f"\n({path.name} leads to {real_path(path)})" for path in links)
-        if why:
-            subject += f"\n({why})"
-        proposal = ApprovalRequest(
+        if why_asked:
+            subject += f"\n({why_asked})"
+        request = ApprovalRequest(
             name, subject, tool.preview(context), context.policy.rules_to_save(name, access)
         )
         for extension in self._extensions:
-            await extension.before_asking(context, proposal)
-        scope, reason = await context.person.approve(proposal)
+            await extension.before_asking(context, request)
+        scope, reason = await context.person.approve(request)
         if not scope:
             self._person_denied = True
             raise CallDenied(f"The person denied this. {reason}".strip())

@@ -68,11 +68,11 @@ def check_launch(config: Config, name: str, model: str, prompt: str, env: dict[s
 
 
 def agent_arguments(
-    name: str, agent: AgentConfig, way: LaunchMode, values: dict[str, str], added: list[str]
+    name: str, agent: AgentConfig, mode: LaunchMode, values: dict[str, str], added: list[str]
 ) -> list[str]:
     """Return an agent's arguments: the configured ones with templates filled in, `added`, and the prompt."""
     agent = _with_defaults(name, agent)
-    choices = {"begin": [], "resume": [agent.resume_args], "fork": [agent.fork_args, agent.resume_args]}[way]
+    choices = {"begin": [], "resume": [agent.resume_args], "fork": [agent.fork_args, agent.resume_args]}[mode]
     choices = [*choices, agent.args]
     if adapter := adapter_for(name, agent):
         # The adapter supplies the conversation options. If `resume_args` holds nothing else, it becomes empty

@@ -85,13 +85,13 @@ def measure_trees(pids: Collection[int]) -> dict[int, tuple[float, int]]:
         children.setdefault(process.info["ppid"], []).append(process)
     totals = {}
     for pid in processes.keys() & pids:
-        tree, seconds, memory = [processes[pid]], 0.0, 0
+        tree, seconds, resident_bytes = [processes[pid]], 0.0, 0
         while tree:
             tree += children.pop((process := tree.pop()).pid, [])
             with contextlib.suppress(psutil.Error):
                 seconds += sum(process.cpu_times()[:4])  # This includes children that have ended.
-                memory += process.memory_info().rss
-        totals[pid] = seconds, memory
+                resident_bytes += process.memory_info().rss
+        totals[pid] = seconds, resident_bytes
     return totals
 
 

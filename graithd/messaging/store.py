@@ -278,8 +278,8 @@ class MessageStore:
             through = self._expired(stream)
             if self.retention.max_age:
                 last = span.last
-                young = "SELECT seq FROM messages WHERE stream = ? AND created_at >= ? ORDER BY seq LIMIT 1"
-                kept = await self.sql(young, [stream, cutoff])
+                query = "SELECT seq FROM messages WHERE stream = ? AND created_at >= ? ORDER BY seq LIMIT 1"
+                kept = await self.sql(query, [stream, cutoff])
                 through = max(through, kept[0][0] - 1 if kept else last)
             if through >= span.first:
                 await self.sql("DELETE FROM messages WHERE stream = ? AND seq <= ?", [stream, through])

@@ -9,7 +9,7 @@ from graithd.sandbox.settings import SandboxSettings
 from protocol.messages.sandbox import FileOperation, Verdict
 
 
-def explain_path(policy: SandboxPolicy, guard: ProtectedPaths, path: str, op: FileOperation) -> Verdict:
+def explain_path(policy: SandboxPolicy, protected: ProtectedPaths, path: str, op: FileOperation) -> Verdict:
     """Return whether the policy allows an operation on a path, and which grant or protection decides that."""
     path = os.path.realpath(path)
 
@@ -25,7 +25,7 @@ def explain_path(policy: SandboxPolicy, guard: ProtectedPaths, path: str, op: Fi
             if op == "read"
             else verdict("denied", "read_only", grant)
         )
-    if secret := guard.secret_at(path):
+    if secret := protected.secret_at(path):
         return Verdict("denied", secret.group, secret.path)
     return Verdict("denied", "path_not_granted")
 

@@ -101,9 +101,9 @@ def _write_profile(policy: SandboxPolicy, env: dict[str, str], folder: Path) -> 
 
 async def _run(program: str, *args: str) -> str:
     env = {name: value for name, value in os.environ.items() if not name.startswith("NONO_")}
-    pipe, nowhere = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
+    pipe, devnull = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
     process = await asyncio.create_subprocess_exec(
-        "/usr/bin/env", *_QUIET_VARIABLES, program, *args, stdin=nowhere, stdout=pipe, stderr=pipe, env=env
+        "/usr/bin/env", *_QUIET_VARIABLES, program, *args, stdin=devnull, stdout=pipe, stderr=pipe, env=env
     )
     try:
         output, errors = await asyncio.wait_for(process.communicate(), 10)

@@ -33,7 +33,7 @@ class SandboxSettings(msgspec.Struct, frozen=True, kw_only=True):
 
     def excess_over(self, limit: "SandboxSettings") -> str | None:
         """Describe one thing that these settings allow and `limit` does not, or return None."""
-        reach = [] if self.block else self.domains or ["the whole network"]
+        reachable = [] if self.block else self.domains or ["the whole network"]
         signals_any = self.signal_mode == "allow_all"
         excess = [
             *([f"the backend {self.command or self.backend}"] if self.command != limit.command else []),
@@ -46,7 +46,7 @@ class SandboxSettings(msgspec.Struct, frozen=True, kw_only=True):
             *(f"the feature {name}" for name in self.features if name not in limit.features),
             *(f"the variable {name}" for name in self.allow_env if name not in limit.allow_env),
             *(["signals to any process"] if signals_any and limit.signal_mode != "allow_all" else []),
-            *(host for host in reach if (limit.block or limit.domains) and host not in limit.domains),
+            *(host for host in reachable if (limit.block or limit.domains) and host not in limit.domains),
         ]
         return next(iter(excess), None)
 

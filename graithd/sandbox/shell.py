@@ -40,15 +40,15 @@ def wrapper_for(request: ShellSandboxSettings) -> ShellWrapper:
         warnings.append(
             "user namespaces are not allowed here, so a command can write a .git in the workspace"
         )
-    guard = ProtectedPaths(paths, paths.config_in_force(), [*request.hidden, str(default_config())])
+    protected = ProtectedPaths(paths, paths.config_in_force(), [*request.hidden, str(default_config())])
     sessions = [str(folder) for folder in (paths.worktrees, paths.scratch, paths.tmp, paths.data / "tmp")]
-    write = _writable_folders(request, guard, sessions, warnings.append) if request.writes else []
+    write = _writable_folders(request, protected, sessions, warnings.append) if request.writes else []
     read = [*sessions, *existing_paths([paths.bin, paths.kit, "/dev/urandom", "/dev/random"])]
     argv = embedded.launcher_argv(
         SandboxPolicy(settings, read, [*write, *existing_paths(DEVICES)], sockets=[]),
         hidden=[
             *_ALWAYS_HIDDEN,
-            *(each.path for each in guard.secrets if not each.path.endswith(_GIT_CONFIG_FILES)),
+            *(each.path for each in protected.secrets if not each.path.endswith(_GIT_CONFIG_FILES)),
         ],
         frozen=[*request.frozen],
         unset=[TOKEN, TOKEN_FILE, AGENT_SETTINGS, *request.unset],
@@ -70,12 +70,12 @@ def _check_enforceable(settings: SandboxSettings, warn: Callable[[str], None]) -
 
 
 def _writable_folders(
-    request: ShellSandboxSettings, guard: ProtectedPaths, sessions: list[str], warn: Callable[[str], None]
+    request: ShellSandboxSettings, protected: ProtectedPaths, sessions: list[str], warn: Callable[[str], None]
 ) -> list[str]:
     """Return the folders that a shell command may write, refusing any that reach secrets or graith's code."""
 
     def endangered_by(folder: str) -> str | None:
-        if not covering_grant(sessions, folder) and (secret := guard.exposed_by(folder)):
+        if not covering_grant(sessions, folder) and (secret := protected.exposed_by(folder)):
             return tilde(secret.path)
         return "graith's code" if reaches_code(folder) else None
 

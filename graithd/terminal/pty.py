@@ -172,8 +172,8 @@ class Pty:
             escapes += more.count(0x1B)
         self._on_output(data)
         took = time.monotonic() - began
-        affordable = int(len(data) * TARGET_BATCH_TIME / max(took, 1e-6))
-        self._batch = max(_MIN_BATCH, min(affordable, 2 * self._batch, _MAX_BATCH))
+        affordable_bytes = int(len(data) * TARGET_BATCH_TIME / max(took, 1e-6))
+        self._batch = max(_MIN_BATCH, min(affordable_bytes, 2 * self._batch, _MAX_BATCH))
         if typing or took > 4 * TARGET_BATCH_TIME:
             asyncio.get_running_loop().remove_reader(self._fd)
             self._pause_timer.start(took if took > 4 * TARGET_BATCH_TIME else FLOOD_PAUSE, self._listen)

@@ -37,11 +37,11 @@ def read_trusted_config(paths: Paths, repo: Repository) -> RepoConfig:
     text, file, was_trusted = _read(repo), _file(repo), _trust_file(paths, repo).exists()
     if text is None and was_trusted:
         raise GraithError("untrusted", f"{tilde(file)} is gone", "put it back, or run `gr trust --revoke`")
-    project = parse_table(text or "", file, RepoConfig)
-    if (was_trusted or project != RepoConfig()) and not _is_trusted(paths, repo, text or ""):
+    config = parse_table(text or "", file, RepoConfig)
+    if (was_trusted or config != RepoConfig()) and not _is_trusted(paths, repo, text or ""):
         cause = f"{tilde(file)} {'has changed' if was_trusted else 'is not trusted'}"
         raise GraithError("untrusted", cause, "read it, and then run `gr trust` there")
-    return project
+    return config
 
 
 def trust(paths: Paths, repo: Repository, wanted: bool | None) -> Trusted:
@@ -66,12 +66,12 @@ def move_trust(paths: Paths, old: Repository, new: Repository) -> None:
         _trust_file(paths, old).unlink(missing_ok=True)
 
 
-def _check_no_break_spaces(project: RepoConfig, text: str, file: Path) -> None:
+def _check_no_break_spaces(config: RepoConfig, text: str, file: Path) -> None:
     """Raise an error if a command has a no-break space, which a shell does not treat as a space.
 
     With such spaces, `CI=true npm test` only sets a variable, and so would always pass.
     """
-    if "\xa0" in text and "\xa0" in project.setup + project.check + project.teardown:
+    if "\xa0" in text and "\xa0" in config.setup + config.check + config.teardown:
         line = text.count("\n", 0, text.index("\xa0")) + 1
         cause = f"line {line} of {tilde(file)} has a no-break space, which a shell does not treat as a space"
         raise GraithError("config", cause, "type a plain space, or write \\u00a0 if you mean it")

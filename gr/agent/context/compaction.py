@@ -21,7 +21,7 @@ BYTES_PER_TOKEN = 4
 IMAGE_TOKENS = 1_500
 
 _SYSTEM = "You summarise a coding agent's conversation, for it to go on from. Reply with the summary alone."
-_ASK = """\
+_INSTRUCTION = """\
 Summarise the conversation above. Nothing else of it will be left. Keep:
 - what the person asked for and ruled out, in their words where they matter;
 - decisions and their reasons;
@@ -68,9 +68,11 @@ class CompactionPlan(NamedTuple):
 
         `older` is empty if there would be only graith's own notes to summarise.
         """
-        spoken = [index for index, each in enumerate(messages) if not isinstance(each, Prompt) or each.typed]
-        replies = [index for index in spoken if isinstance(messages[index], ModelReply)]
-        first = next(iter(replies or (spoken if everything else spoken[:-1])), None)
+        without_notes = [
+            index for index, each in enumerate(messages) if not isinstance(each, Prompt) or each.typed
+        ]
+        replies = [index for index in without_notes if isinstance(messages[index], ModelReply)]
+        first = next(iter(replies or (without_notes if everything else without_notes[:-1])), None)
         if first is None:
             return cls([], messages, 0)
         room, cut = 0 if everything else min(KEPT_SHARE * window, MAX_KEPT_TOKENS), len(messages)
@@ -85,8 +87,9 @@ class CompactionPlan(NamedTuple):
 
     def request(self, focus: str) -> ModelRequest:
         """Build the request that asks a model for the summary."""
-        ask = f"{_ASK} {focus}".strip()
-        return ModelRequest(_SYSTEM, [Prompt(f"{self.excerpt(self.room)}\n\n---\n{ask}")], cache=False)
+        instruction = f"{_INSTRUCTION} {focus}".strip()
+        prompt = Prompt(f"{self.excerpt(self.room)}\n\n---\n{instruction}")
+        return ModelRequest(_SYSTEM, [prompt], cache=False)
 
     def excerpt(self, tokens: int) -> str:
         """Write out the older messages in about `tokens` tokens.

@@ -41,18 +41,18 @@ def spreadsheet(data: bytes, window: ReadWindow, name: str) -> Excerpt:
     import python_calamine
 
     try:
-        book = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(data))
+        workbook = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(data))
     # When it reads from memory, calamine does not report that a password is the cause.
     except python_calamine.CalamineError:
         if data.startswith(_COMPOUND_FILE):
             raise _encrypted("is encrypted, or damaged") from None
         raise
     usual = python_calamine.SheetTypeEnum.WorkSheet, python_calamine.SheetVisibleEnum.Visible
-    shown = [each.name for each in book.sheets_metadata if (each.typ, each.visible) == usual]
-    name, names = name or (shown or book.sheet_names)[0], ", ".join(book.sheet_names)
-    if name not in book.sheet_names:
+    shown = [each.name for each in workbook.sheets_metadata if (each.typ, each.visible) == usual]
+    name, names = name or (shown or workbook.sheet_names)[0], ", ".join(workbook.sheet_names)
+    if name not in workbook.sheet_names:
         raise GraithError("not_found", f"has no sheet {name[:80]!r}", f"its sheets are {names}")
-    sheet = book.get_sheet_by_name(name)
+    sheet = workbook.get_sheet_by_name(name)
     total = sheet.end[0] + 1 if sheet.end else 0
     numbers = window.numbers(total)
     rows = (
@@ -93,9 +93,9 @@ def excerpt_of(kind: str, window: ReadWindow, sheet: str, data: bytes) -> Excerp
 
 def main() -> None:
     limits = {resource.RLIMIT_AS: MAX_MEMORY, resource.RLIMIT_CPU: MAX_CPU_SECONDS, resource.RLIMIT_CORE: 0}
-    for limit, most in limits.items():
+    for limit, maximum in limits.items():
         with contextlib.suppress(ValueError):  # The limit is lower already, or this is macOS.
-            resource.setrlimit(limit, (most, most))
+            resource.setrlimit(limit, (maximum, maximum))
     answer: object
     try:
         answer = excerpt_of(

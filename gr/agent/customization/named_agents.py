@@ -25,26 +25,26 @@ class NamedAgent:
     withheld: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, page: MarkdownFile) -> "NamedAgent":
+    def of(cls, file: MarkdownFile) -> "NamedAgent":
         """Build a named agent from its Markdown file."""
-        tools, withheld = _tools(page.text("tools")), _tools(page.text("disallowedTools"))
+        tools, withheld = _tools(file.text("tools")), _tools(file.text("disallowedTools"))
         writes = not tools or any(map(_may_write, tools))
-        writes = writes and page.text("permissionMode") != "plan"
-        access = page.text("access") or ("full" if writes else "read-only")
-        turns, model = page.text("max_turns") or page.text("maxTurns") or "0", page.text("model")
+        writes = writes and file.text("permissionMode") != "plan"
+        access = file.text("access") or ("full" if writes else "read-only")
+        turns, model = file.text("max_turns") or file.text("maxTurns") or "0", file.text("model")
         if access not in ("full", "read-only"):
             raise GraithError("invalid", f"its access is {access!r}, and not full or read-only")
         if not turns.isdecimal():
             raise GraithError("invalid", f"its max_turns is {turns!r}, and not a number")
         return cls(
-            page.name,
-            page.description,
-            page.body,
+            file.name,
+            file.description,
+            file.body,
             model="" if model.removesuffix("[1m]") in _CLAUDE_MODEL_ALIASES else model,
             read_only=access != "full",
             tools=tools,
             max_turns=int(turns),
-            path=page.path,
+            path=file.path,
             withheld=withheld,
         )
 

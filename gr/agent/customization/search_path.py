@@ -11,9 +11,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from gr.agent.customization import named_agents as personas
 from gr.agent.customization.markdown_file import MarkdownFile
-from gr.agent.customization.named_agents import NamedAgent
+from gr.agent.customization.named_agents import BUILTIN_AGENTS, NamedAgent
 from gr.agent.customization.plugins import PLUGIN_ROOT_VARIABLE, Plugin, find_plugins
 from gr.agent.options import AgentOptions
 from gr.agent.workspace import AgentWorkspace, real_path
@@ -69,15 +68,15 @@ class Customizations:
     @functools.cached_property
     def skills(self) -> dict[str, MarkdownFile]:
         named = [] if self._options.bare else self._options.settings.skill_dirs
-        shelves = [
+        search_path = [
             *self._search_path("skills"),
             *(SearchFolder(self._workspace.path(name)) for name in named),
         ]
-        return self._load_all(shelves, [f"*/{SKILL_FILE}", "*.md"], lambda page: page)
+        return self._load_all(search_path, [f"*/{SKILL_FILE}", "*.md"], lambda file: file)
 
     @functools.cached_property
     def commands(self) -> dict[str, MarkdownFile]:
-        return self._load_all(self._search_path("commands"), _NESTED, lambda page: page, by_file=True)
+        return self._load_all(self._search_path("commands"), _NESTED, lambda file: file, by_file=True)
 
     @property
     def slash_commands(self) -> dict[str, MarkdownFile]:
@@ -88,13 +87,13 @@ class Customizations:
     @functools.cached_property
     def named_agents(self) -> dict[str, NamedAgent]:
         self._import_tools()  # Whether a named agent may write depends on what its tools have declared.
-        own = {each.name: each for each in personas.BUILTIN_AGENTS}
+        own = {each.name: each for each in BUILTIN_AGENTS}
         return own | self._load_all(self._search_path("agents"), _NESTED, NamedAgent.of)
 
     @functools.cached_property
     def styles(self) -> dict[str, MarkdownFile]:
         own = {name: MarkdownFile(name, body, {}) for name, body in _STYLES.items()}
-        return own | self._load_all(self._search_path("output-styles"), ["*.md"], lambda page: page)
+        return own | self._load_all(self._search_path("output-styles"), ["*.md"], lambda file: file)
 
     def _search_path(self, kind: str) -> list[SearchFolder]:
         """Return the search path for one kind of file: the project's folders, the person's, the plugins'."""
@@ -117,7 +116,7 @@ class Customizations:
 
     def _load_all(
         self,
-        shelves: list[SearchFolder],
+        search_path: list[SearchFolder],
         patterns: list[str],
         make: Callable[[MarkdownFile], _Item],
         by_file: bool = False,
@@ -128,24 +127,24 @@ class Customizations:
         """
         found: dict[str, _Item] = {}
         seen: set[Path] = set()
-        for shelf in shelves:
-            for path in _files(shelf.folder, patterns):
+        for search_folder in search_path:
+            for path in _files(search_folder.folder, patterns):
                 if path in seen:
                     continue
                 seen.add(path)
                 try:
-                    page = self._load(path, shelf, by_file)
-                    if page.name in found and page.group:
-                        page.name = f"{page.group}:{page.name}"
-                    found.setdefault(page.name, make(page))
+                    file = self._load(path, search_folder, by_file)
+                    if file.name in found and file.group:
+                        file.name = f"{file.group}:{file.name}"
+                    found.setdefault(file.name, make(file))
                 except (GraithError, OSError, ValueError) as error:
                     self._warn(f"{tilde(path)} is left out: {error}")
         return found
 
-    def _load(self, path: Path, shelf: SearchFolder, by_file: bool) -> MarkdownFile:
+    def _load(self, path: Path, search_folder: SearchFolder, by_file: bool) -> MarkdownFile:
         target = real_path(path)
         if (
-            not target.is_relative_to(shelf.boundary)
+            not target.is_relative_to(search_folder.boundary)
             or ".git" in target.parts
             or self._concealed(str(target))
         ):
@@ -153,18 +152,19 @@ class Customizations:
                 "forbidden", "it leads out of the repository, or to a file that may not be read"
             )
         place = path.parent if path.name == SKILL_FILE else path.with_suffix("")
-        page = MarkdownFile.read(_as_name(place.name), path)
+        file = MarkdownFile.read(_as_name(place.name), path)
         # A `name` with spaces or punctuation is only a title.
-        if not by_file and _as_name(name := page.text("name")) == name:
-            page.name = name or page.name
+        if not by_file and _as_name(name := file.text("name")) == name:
+            file.name = name or file.name
         folders = {"CLAUDE_SKILL_DIR": target.parent, "CLAUDE_PROJECT_DIR": self._workspace.root}
-        if shelf.plugin:
-            page.group, folders[PLUGIN_ROOT_VARIABLE] = _as_name(shelf.plugin.name), shelf.plugin.folder
-        elif shelf.folder in place.parent.parents:
-            page.group = _as_name(place.parent.name)
+        if plugin := search_folder.plugin:
+            file.group = _as_name(plugin.name)
+            folders[PLUGIN_ROOT_VARIABLE] = plugin.folder
+        elif search_folder.folder in place.parent.parents:
+            file.group = _as_name(place.parent.name)
         for variable, folder in folders.items():
-            page.body = page.body.replace(f"${{{variable}}}", str(folder))
-        return page
+            file.body = file.body.replace(f"${{{variable}}}", str(folder))
+        return file
 
 
 def key_of(name: str, items: Container[str]) -> str:

@@ -41,6 +41,6 @@ ALWAYS: list[Callable[[Runtime], Extension]] = [
 ]
 
 
-def create_extensions(run: Runtime) -> Extensions:
-    kinds = ALWAYS if run.options.bare else UNLESS_BARE + ALWAYS
-    return Extensions([kind(run) for kind in kinds])
+def create_extensions(runtime: Runtime) -> Extensions:
+    kinds = ALWAYS if runtime.options.bare else UNLESS_BARE + ALWAYS
+    return Extensions([kind(runtime) for kind in kinds])

@@ -16,25 +16,25 @@ FORMAT_TIMEOUT = 30
 
 
 class Formatters(Extension):
-    def __init__(self, run: Runtime) -> None:
-        self._run = run
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
 
     async def after_call(self, context: ToolContext, call: ToolCall, output: ToolOutput) -> None:
         for path in output.written:
-            for name, formatter in self._run.settings.formatters.items():
+            for name, formatter in self._runtime.settings.formatters.items():
                 if path.name.endswith(tuple(f".{each.lstrip('.')}" for each in formatter.extensions)):
                     await self._format(name, formatter.command, path, output)
                     break
 
     async def _format(self, name: str, command: list[str], path: Path, output: ToolOutput) -> None:
         argv = command if any("{file}" in word for word in command) else [*command, "{file}"]
-        workspace = self._run.workspace
+        workspace = self._runtime.workspace
         try:
             done = await run_program(
                 [x.replace("{file}", str(path)) for x in argv], workspace.folder, FORMAT_TIMEOUT
             )
         except (GraithError, OSError) as error:
-            self._run.warn(f"the formatter {name} failed: {error}")
+            self._runtime.warn(f"the formatter {name} failed: {error}")
             return
         if done.code:  # The usual cause is a syntax error, which the model has to mend.
             cause = (done.errors or done.output)[:1000]

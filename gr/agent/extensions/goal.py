@@ -94,11 +94,13 @@ class Goal:
 class Goals(Extension):
     tools = [Check]
 
-    def __init__(self, run: Runtime) -> None:
-        self._run = run
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self._conversation: Conversation | None = None
         self._edits = 0
-        self.goal = Goal("the person's request", run.options.check) if run.options.until_done else None
+        self.goal = (
+            Goal("the person's request", runtime.options.check) if runtime.options.until_done else None
+        )
 
     @property
     def open(self) -> Goal | None:
@@ -170,7 +172,7 @@ class Goals(Extension):
                 "no_progress", f"the goal is not met, and the model makes no progress: {reason}"
             )
         goal.rounds += 1
-        self._run.warn(f"the goal is not met yet: {reason}")
+        self._runtime.warn(f"the goal is not met yet: {reason}")
         return f"[graith] The goal is not met yet: {reason}. Go on.\n{detail}".strip()
 
     async def _unmet_reason(self, context: ToolContext, goal: Goal) -> tuple[str, str]:
@@ -191,14 +193,16 @@ class Goals(Extension):
 
     async def _run_check(self, context: ToolContext, goal: Goal) -> ToolOutput:
         id, began = os.urandom(4).hex(), time.monotonic()
-        self._run.emit(ToolStart(id, "Check", goal.check))
+        self._runtime.emit(ToolStart(id, "Check", goal.check))
         output = await CheckCommand(goal.check, CHECK_TIMEOUT).run(context)
         took = round((time.monotonic() - began) * 1000)
-        self._run.emit(ToolEnd(id, "Check", not output.failed, took, False, goal.check, output.text, None))
+        self._runtime.emit(
+            ToolEnd(id, "Check", not output.failed, took, False, goal.check, output.text, None)
+        )
         return output
 
     async def _files_fingerprint(self) -> int:
-        return hash((self._edits, await in_thread(lambda: _hash_file_stats(self._run.workspace.root))))
+        return hash((self._edits, await in_thread(lambda: _hash_file_stats(self._runtime.workspace.root))))
 
 
 def _hash_file_stats(root: Path) -> int:

@@ -12,32 +12,33 @@ _READ_ONLY = "You can only read. Nothing that would change a file will run."
 
 
 class NamedAgentExtension(Extension):
-    def __init__(self, run: Runtime) -> None:
-        self._run = run
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self._steps = 0
 
     def system_prompt_text(self) -> str:
-        run = self._run
-        style = run.settings.output_style and run.customizations.styles.get(run.settings.output_style)
-        limit = _READ_ONLY if run.named_agent.read_only else ""
-        return "\n\n".join(filter(None, [run.named_agent.prompt, limit, style.body if style else ""]))
+        runtime = self._runtime
+        style_name = runtime.settings.output_style
+        style = style_name and runtime.customizations.styles.get(style_name)
+        limit = _READ_ONLY if runtime.named_agent.read_only else ""
+        return "\n\n".join(filter(None, [runtime.named_agent.prompt, limit, style.body if style else ""]))
 
     def footer(self) -> str:
-        return "" if self._run.named_agent is DEFAULT_AGENT else f"as {self._run.named_agent.name}"
+        return "" if self._runtime.named_agent is DEFAULT_AGENT else f"as {self._runtime.named_agent.name}"
 
     def start(self) -> None:
         try:
-            if style := self._run.settings.output_style:
-                look_up("output style", style, self._run.customizations.styles)
+            if style := self._runtime.settings.output_style:
+                look_up("output style", style, self._runtime.customizations.styles)
         except GraithError as error:
-            self._run.warn(str(error))
+            self._runtime.warn(str(error))
 
     async def before_turn(self, context: ToolContext) -> None:
         self._steps = 0
 
     async def before_step(self, context: ToolContext) -> None:
-        persona, self._steps = self._run.named_agent, self._steps + 1
-        if 0 < persona.max_turns < self._steps:
+        named_agent, self._steps = self._runtime.named_agent, self._steps + 1
+        if 0 < named_agent.max_turns < self._steps:
             raise GraithError(
-                "budget", f"{persona.name} may make {counted(persona.max_turns, 'request')} in a turn"
+                "budget", f"{named_agent.name} may make {counted(named_agent.max_turns, 'request')} in a turn"
             )

@@ -164,5 +164,5 @@ def _spans(text: str, opening: int) -> Iterator[slice]:
 class NotebookEditing(Extension):
     tools = (NotebookEdit,)
 
-    def __init__(self, run: Runtime) -> None:
+    def __init__(self, runtime: Runtime) -> None:
         pass

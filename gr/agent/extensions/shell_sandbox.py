@@ -73,10 +73,10 @@ class ShellSandboxing(Extension, shell.CommandSandbox):
     tools = [BashOutside]
     follows_subagents = True
 
-    def __init__(self, run: Runtime) -> None:
-        self.settings = run.settings.shell_sandbox
+    def __init__(self, runtime: Runtime) -> None:
+        self.settings = runtime.settings.shell_sandbox
         self.exempt_commands: set[str] = set()
-        self._run = run
+        self._runtime = runtime
         self._wrappers: dict[ShellSandboxSettings, ShellWrapper] = {}
         self._git_dirs = functools.cache(_git_dirs)
         self._plan_lock, self._dialog_lock = asyncio.Lock(), asyncio.Lock()
@@ -125,11 +125,11 @@ class ShellSandboxing(Extension, shell.CommandSandbox):
         The result is cached, so that only the first command waits for `graithd.sandbox.shell` to work it out.
         """
         async with self._plan_lock:
-            if (terms := self._settings_request()) not in self._wrappers:
-                self._wrappers[terms] = await in_thread(lambda: _ask_graithd(terms))
-                for warning in self._wrappers[terms].warnings:
-                    self._run.warn(f"the shell sandbox: {warning}")
-            return self._wrappers[terms]
+            if (request := self._settings_request()) not in self._wrappers:
+                self._wrappers[request] = await in_thread(lambda: _ask_graithd(request))
+                for warning in self._wrappers[request].warnings:
+                    self._runtime.warn(f"the shell sandbox: {warning}")
+            return self._wrappers[request]
 
     async def lets_out(self, context: ToolContext, command: str, output: ToolOutput) -> bool:
         """Whether to run a failed command again outside the sandbox.
@@ -170,11 +170,11 @@ class ShellSandboxing(Extension, shell.CommandSandbox):
         return self.settings.mode == "workspace-write"
 
     def _settings_request(self) -> ShellSandboxSettings:
-        workspace, config = self._run.workspace, self._run.options.config_path
+        workspace, config = self._runtime.workspace, self._runtime.options.config_path
         folders = workspace.folder, *workspace.added
         git_dirs = [path for folder in (*folders, workspace.root) for path in self._git_dirs(folder)]
         keys = [each.key_variables for each in PROVIDERS.values() if not each.ambient]
-        keys += [each.api_key_env for each in self._run.settings.providers.values()]
+        keys += [each.api_key_env for each in self._runtime.settings.providers.values()]
         return ShellSandboxSettings(
             writes=self._allows_writes,
             network=self.settings.network,
@@ -196,8 +196,8 @@ def _git_dirs(folder: Path) -> list[str]:
     return [f"{folder}/.git"] if folder.is_relative_to(common) else [f"{folder}/.git", common]
 
 
-def _ask_graithd(terms: ShellSandboxSettings) -> ShellWrapper:
-    argv = [sys.executable, "-P", "-E", "-m", "graithd.sandbox.shell", msgspec.json.encode(terms).decode()]
+def _ask_graithd(request: ShellSandboxSettings) -> ShellWrapper:
+    argv = [sys.executable, "-P", "-E", "-m", "graithd.sandbox.shell", msgspec.json.encode(request).decode()]
     done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True)
     if not done.returncode:
         return msgspec.json.decode(done.stdout, type=ShellWrapper)

@@ -34,21 +34,21 @@ class Skill(Tool):
 
     async def run(self, context: ToolContext) -> ToolOutput:
         skills = context.extensions[Skills]
-        page = look_up("skill", self.skill.removeprefix("/"), skills.loadable)
-        return ToolOutput(skills.load(page, self.args), display=page.description)
+        file = look_up("skill", self.skill.removeprefix("/"), skills.loadable)
+        return ToolOutput(skills.load(file, self.args), display=file.description)
 
 
 class Skills(Extension):
     tools = [Skill]
 
-    def __init__(self, run: Runtime) -> None:
-        self._run = run
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
 
     @property
     def loadable(self) -> dict[str, MarkdownFile]:
         """The skills that the model may load by itself, by name."""
-        skills = self._run.customizations.skills.items()
-        return {name: page for name, page in skills if not page.flag("disable-model-invocation", False)}
+        skills = self._runtime.customizations.skills.items()
+        return {name: file for name, file in skills if not file.flag("disable-model-invocation", False)}
 
     def offers(self) -> list[ToolOffer]:
         return super().offers() if self.loadable else []
@@ -56,12 +56,12 @@ class Skills(Extension):
     def system_prompt_text(self) -> str:
         if (
             not self.loadable
-            or self._run.policy.hides("Skill")
-            or not self._run.named_agent.has_tool("Skill")
+            or self._runtime.policy.hides("Skill")
+            or not self._runtime.named_agent.has_tool("Skill")
         ):
             return ""
         max_chars = min(MAX_DESCRIPTION_CHARS, MAX_TOTAL_DESCRIPTION_CHARS // len(self.loadable))
-        lines = (f"- {name}: {page.description[:max_chars]}" for name, page in self.loadable.items())
+        lines = (f"- {name}: {file.description[:max_chars]}" for name, file in self.loadable.items())
         return "\n".join(["Skills. When one fits the task, load it with Skill before you begin.", *lines])
 
     async def on_prompt(self, context: ToolContext, prompt: Prompt) -> str:
@@ -70,23 +70,23 @@ class Skills(Extension):
         The text is returned as a note, so that an `@path` in a repository's command attaches no file.
         """
         typed = re.fullmatch(r"/([\w:-]+)(?:\s+(.*))?", prompt.text, re.S)
-        pages = self._run.customizations.slash_commands if typed else {}
-        if not (typed and (page := pages.get(key_of(typed[1], pages)))):
+        commands = self._runtime.customizations.slash_commands if typed else {}
+        if not (typed and (file := commands.get(key_of(typed[1], commands)))):
             return ""
-        return f"[graith] /{typed[1]} stands for this request:\n{self.load(page, typed[2] or '')}"
+        return f"[graith] /{typed[1]} stands for this request:\n{self.load(file, typed[2] or '')}"
 
-    def load(self, page: MarkdownFile, arguments: str) -> str:
+    def load(self, file: MarkdownFile, arguments: str) -> str:
         """Return the text of a skill or a command with its arguments filled in, and allow reading a skill's
         files.
 
         Inline shell commands are left for the model to run, so that they are judged like any other.
         """
-        text = page.with_arguments(arguments)
-        if _INLINE_COMMAND.search(page.body):
+        text = file.with_arguments(arguments)
+        if _INLINE_COMMAND.search(file.body):
             text += f"\n\n{_RUN_THEM}"
-        if not (page.path and page.path.name == SKILL_FILE):
+        if not (file.path and file.path.name == SKILL_FILE):
             return text
-        folder = real_path(page.path).parent
+        folder = real_path(file.path).parent
         files = (real_path(Path(name)) for name in islice(files_below(folder), MAX_SKILL_FILES))
-        self._run.policy.grants.subjects |= {("read", str(x)) for x in files if x.is_relative_to(folder)}
+        self._runtime.policy.grants.subjects |= {("read", str(x)) for x in files if x.is_relative_to(folder)}
         return f"{text}\n\n(Its relative paths begin at {folder}.)"

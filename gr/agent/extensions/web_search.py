@@ -64,16 +64,16 @@ class WebSearch(Tool):
 class WebSearching(Extension):
     tools = (WebSearch,)
 
-    def __init__(self, run: Runtime) -> None:
-        self._run = run
-        self._model = functools.cache(run.model)
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._model = functools.cache(runtime.model)
 
     def searcher(self, context: ToolContext) -> "_ProviderSearch | _ServiceSearch":
         """Return the configured way to search, or raise an error if it cannot be used."""
-        settings = self._run.settings.web_search
+        settings = self._runtime.settings.web_search
         if settings.api != "provider":
             return _ServiceSearch(settings.api, settings.url, settings.api_key_env)
-        return _ProviderSearch(self._model(context.conversation.setup.model), context, self._run.emit)
+        return _ProviderSearch(self._model(context.conversation.setup.model), context, self._runtime.emit)
 
 
 class _ProviderSearch:

@@ -69,12 +69,12 @@ class HeadlessRun:
         signal.setitimer(signal.ITIMER_REAL, self._timeout or 0)
         try:
             prompt = _append_stdin(prompt, reading=waits_for_input)
-            assembly = AgentFactory(self._options, self._on_event)
-            agent = self._build_agent(assembly)
+            factory = AgentFactory(self._options, self._on_event)
+            agent = self._build_agent(factory)
             # By now, a program that writes to the pipe has had a second or two to begin.
             if not waits_for_input:
                 prompt = _append_stdin(prompt, reading=bool(sys.stdin and select.select([0], [], [], 0)[0]))
-            outcome = asyncio.run(self._turn(assembly, agent, prompt))
+            outcome = asyncio.run(self._turn(factory, agent, prompt))
             exit_code = 1 if outcome.error else 0
         except Aborted as aborted:
             outcome, exit_code = TurnOutcome("aborted", error=aborted.error), aborted.exit_code
@@ -85,18 +85,18 @@ class HeadlessRun:
         self._print_result(outcome)
         return exit_code
 
-    def _build_agent(self, assembly: AgentFactory) -> BuiltinAgent:
-        self._conversation = conversation = assembly.first_conversation()
+    def _build_agent(self, factory: AgentFactory) -> BuiltinAgent:
+        self._conversation = conversation = factory.first_conversation()
         self._spent_before = len(conversation.spent)
-        agent = assembly.build_agent(conversation, assembly.model_for(conversation), None)
-        self._goals = assembly.extensions[Goals]
+        agent = factory.build_agent(conversation, factory.model_for(conversation), None)
+        self._goals = factory.extensions[Goals]
         agent.model.load()
         gc.freeze()
         gc.enable()
         return agent
 
-    async def _turn(self, assembly: AgentFactory, agent: BuiltinAgent, text: str) -> TurnOutcome:
-        assembly.start()
+    async def _turn(self, factory: AgentFactory, agent: BuiltinAgent, text: str) -> TurnOutcome:
+        factory.start()
         context, images = agent.context, agent.model.choice.limits.images
         prompt = prompt_with_files(text, context.workspace, context.policy, images, self._on_event)
         turn, signals = asyncio.create_task(agent.turn(prompt)), list[int]()
@@ -112,7 +112,7 @@ class HeadlessRun:
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
             await context.jobs.end_all()
-            await assembly.extensions.close()
+            await factory.extensions.close()
         if turn.cancelled():
             self._raise_aborted(signals[0])
         goal = context.extensions[Goals].goal

@@ -39,19 +39,19 @@ class ConversationMatch(NamedTuple):
     snippet: str
 
 
-def search(words: str) -> tuple[list[ConversationMatch], int]:
+def search(text: str) -> tuple[list[ConversationMatch], int]:
     """Return the best of the conversations that have all the words and "quoted phrases", and their total."""
-    if len(words) > MAX_QUERY_LENGTH:
+    if len(text) > MAX_QUERY_LENGTH:
         raise GraithError("too_large", f"the search is over the limit of {MAX_QUERY_LENGTH} characters")
     path = agent_home() / "search.sqlite"
     try:
-        return _search(path, _query(words))
+        return _search(path, _query(text))
     except GraithError as error:
         if error.code not in ("damaged_data", "newer_data"):
             raise
     for file in agent_home().glob(f"{path.name}*"):
         file.unlink(missing_ok=True)
-    return _search(path, _query(words))
+    return _search(path, _query(text))
 
 
 def _search(path: Path, query: str) -> tuple[list[ConversationMatch], int]:
@@ -65,9 +65,9 @@ def _search(path: Path, query: str) -> tuple[list[ConversationMatch], int]:
         return found, index.execute("SELECT count(*) FROM said WHERE said MATCH ?", [query]).fetchone()[0]
 
 
-def _query(words: str) -> str:
+def _query(text: str) -> str:
     """Build an FTS5 query. Each term is quoted, so that only a * at its end has a special meaning."""
-    terms = (phrase or word for phrase, word in re.findall(r'["“]([^"“”]*)["”]|([^\s"]+)', _plain(words)))
+    terms = (phrase or word for phrase, word in re.findall(r'["“]([^"“”]*)["”]|([^\s"]+)', _plain(text)))
     return " ".join(f'"{term}"*' if term.endswith("*") else f'"{term}"' for term in terms) or '""'
 
 

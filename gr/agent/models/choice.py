@@ -98,11 +98,11 @@ def resolve_provider(name: str, settings: BuiltinConfig, accounts: Accounts) -> 
     own = settings.providers.get(name) or settings.providers.get(family) or ProviderSettings()
     url = own.base_url or _first_set(preset.url_variables) or accounts.urls.get(family, "")
     # Servers that stand in for OpenAI all have its Chat API, and few its Responses API.
-    stand_in = name == "openai" and url and url.rstrip("/") != preset.base_url
+    is_other_server = name == "openai" and url and url.rstrip("/") != preset.base_url
     provider = preset._replace(
         base_url=normalize_url(url, preset) if url else preset.base_url,
         key_variables=own.api_key_env or preset.key_variables,
-        api=own.api or ("chat" if stand_in else preset.api),
+        api=own.api or ("chat" if is_other_server else preset.api),
     )
     return ModelChoice(name, "", provider, ModelSettings(), _key(provider) or accounts.keys.get(family, ""))
 
@@ -137,9 +137,9 @@ def _split(spec: str, settings: BuiltinConfig) -> tuple[str, str]:
     provider, slash, name = spec.partition("/")
     if slash or provider in (*provider_names(settings), *ALIASES):
         return provider, name
-    for maker, pattern in _MODEL_PREFIXES.items():
+    for vendor, pattern in _MODEL_PREFIXES.items():
         if re.match(pattern, spec, re.IGNORECASE):
-            return maker, spec
+            return vendor, spec
     hint = did_you_mean(spec, provider_names(settings), 0.8) or "write it as provider/model"
     raise GraithError("no_model", f"{spec[:80]!r} names no provider", hint)
 

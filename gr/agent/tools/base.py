@@ -56,7 +56,7 @@ class ApprovalDecision(NamedTuple):
 class Person(Protocol):
     """The front end's way to ask the person something."""
 
-    async def approve(self, proposal: ApprovalRequest) -> ApprovalDecision: ...
+    async def approve(self, request: ApprovalRequest) -> ApprovalDecision: ...
 
     async def answer(self, question: str, options: list[str], about: str = "") -> str:
         """Return the option that the person chose, or what they wrote. `about` is Markdown to show first."""

@@ -59,7 +59,7 @@ class Extension:
         """Inspect a tool call before the policy judges it, and return the review, changed or not."""
         return review
 
-    async def before_asking(self, context: ToolContext, proposal: ApprovalRequest) -> None:
+    async def before_asking(self, context: ToolContext, request: ApprovalRequest) -> None:
         pass
 
     async def after_call(self, context: ToolContext, call: ToolCall, output: ToolOutput) -> None:

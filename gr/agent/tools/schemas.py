@@ -47,16 +47,16 @@ def _schema_of(tool: type[Tool]) -> ToolSchema:
             return plain(schema["$defs"][node["$ref"].rpartition("/")[2]])
         if not isinstance(node, dict):
             return node
-        said = {
+        kept = {
             key: value
             for key, value in node.items()
             if key not in _OMITTED_KEYWORDS and (value or key != "default")
         }
-        if "properties" in said:
-            said["properties"] = {name: plain(each) for name, each in said["properties"].items()}
-        if "items" in said:
-            said["items"] = plain(said["items"])
-        return said | {"type": "string"} if "enum" in said else said
+        if "properties" in kept:
+            kept["properties"] = {name: plain(each) for name, each in kept["properties"].items()}
+        if "items" in kept:
+            kept["items"] = plain(kept["items"])
+        return kept | {"type": "string"} if "enum" in kept else kept
 
     parameters = plain(schema)
     return ToolSchema(tool.tool_name(), " ".join(parameters.pop("description").split()), parameters)

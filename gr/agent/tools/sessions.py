@@ -113,9 +113,9 @@ class WaitForSessions(Tool):
 
 
 def _described(sessions: list[dict[str, Any]]) -> ToolOutput:
-    told = [{key: each[key] for key in (*_SHOWN_FIELDS, "output") if each.get(key)} for each in sessions]
+    summaries = [{key: each[key] for key in (*_SHOWN_FIELDS, "output") if each.get(key)} for each in sessions]
     return ToolOutput(
-        msgspec.json.encode(told).decode(), display=", ".join(each["name"] for each in sessions)
+        msgspec.json.encode(summaries).decode(), display=", ".join(each["name"] for each in sessions)
     )
 
 

@@ -156,7 +156,7 @@ class ClaudeAdapter(Adapter):
     def charge(self, entry: dict[str, Any], memo: dict[str, str]) -> Charge | None:
         if entry.get("type") != "assistant" or not (usage := entry["message"].get("usage")):
             return None
-        read, written = (usage.get(f"cache_{way}_input_tokens") or 0 for way in ("read", "creation"))
+        read, written = (usage.get(f"cache_{kind}_input_tokens") or 0 for kind in ("read", "creation"))
         return Charge(
             id=entry["message"]["id"],
             at=datetime.fromisoformat(entry["timestamp"]),

@@ -45,8 +45,8 @@ def check(context: DoctorContext) -> Iterator[DoctorResult]:
         for found in _check_agent(context, name):
             agents_of.setdefault(found, []).append(name)
     for found, names in agents_of.items():
-        whose = "" if len(names) == len(context.config.agents) else f" (for {', '.join(names)})"
-        yield found._replace(message=found.message + whose)
+        for_agents = "" if len(names) == len(context.config.agents) else f" (for {', '.join(names)})"
+        yield found._replace(message=found.message + for_agents)
     if not agents_of:
         try:
             asyncio.run(embedded.check(SandboxSettings(backend="nono")))
@@ -69,13 +69,13 @@ def check(context: DoctorContext) -> Iterator[DoctorResult]:
 def _check_agent(context: DoctorContext, name: str) -> Iterator[DoctorResult]:
     config, warnings = context.config, list[str]()
     try:
-        if terms := sandbox_settings_for(
+        if settings := sandbox_settings_for(
             config, config.agents[name].sandbox, dict(os.environ), warnings.append
         ):
             Settings(context.config_path).for_sandbox()
-            asyncio.run(check_enforceable(terms, warnings.append))
-            ProtectedPaths(context.paths, context.config_path).check(terms, [])
-            yield _run_trial_command(terms.backend, terms.command)
+            asyncio.run(check_enforceable(settings, warnings.append))
+            ProtectedPaths(context.paths, context.config_path).check(settings, [])
+            yield _run_trial_command(settings.backend, settings.command)
     except GraithError as error:
         yield DoctorResult("failure", error.message, error.hint or "fix it with `gr config edit`")
     yield from (DoctorResult("warning", warning, "take it out with `gr config edit`") for warning in warnings)
@@ -84,8 +84,8 @@ def _check_agent(context: DoctorContext, name: str) -> Iterator[DoctorResult]:
 @functools.cache
 def _run_trial_command(backend: str, command: str) -> DoctorResult:
     """Run a command in the sandbox, since a container can forbid features that the kernel has."""
-    terms = SandboxSettings(backend=backend, command=command)
-    policy = SandboxPolicy(terms, existing_paths(SYSTEM_PATHS + CODE_PATHS), existing_paths(DEVICES), [])
+    settings = SandboxSettings(backend=backend, command=command)
+    policy = SandboxPolicy(settings, existing_paths(SYSTEM_PATHS + CODE_PATHS), existing_paths(DEVICES), [])
     with tempfile.TemporaryDirectory() as folder:
-        output_of(*backend_for(terms).command(policy, {}, Path(folder)), "/bin/sh", "-c", ":")
+        output_of(*backend_for(settings).command(policy, {}, Path(folder)), "/bin/sh", "-c", ":")
     return DoctorResult("ok", f"on, through {command or 'the embedded nono'}, and a trial command ran in it")

@@ -104,8 +104,8 @@ class NatsConnection:
             hint = "see url, token_file and credentials in [messages.nats]"
             return GraithError("no_link", f"{server} refuses this machine's credentials", hint)
         if isinstance(error, ssl.SSLCertVerificationError):
-            distrust = f"the certificate of {server} is not trusted ({error.verify_message})"
-            return GraithError("no_link", distrust, "see url and tls_ca in [messages.nats]")
+            message = f"the certificate of {server} is not trusted ({error.verify_message})"
+            return GraithError("no_link", message, "see url and tls_ca in [messages.nats]")
         # In TLS 1.3 a server turns down a certificate after the handshake, and its alert is often lost.
         hint = ""
         if is_handshake and isinstance(error, ssl.SSLError | ConnectionResetError | BrokenPipeError):

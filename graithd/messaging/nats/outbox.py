@@ -71,8 +71,8 @@ class Outbox:
 
     async def send(self, draft: MessageDraft, host: str, depth: int | None) -> str:
         """Queue a message for the session on `host` that the draft's stream names, and return its id."""
-        if objection := await self.send_error(self.number_message(draft, host, depth)):
-            raise objection
+        if error := await self.send_error(self.number_message(draft, host, depth)):
+            raise error
         # It needs a new number, since other messages may have been written during the await.
         message = self.number_message(draft, host, depth)
         await self.write([], self.insert_statements(message))

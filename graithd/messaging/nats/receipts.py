@@ -29,7 +29,7 @@ _SCHEMA = (
 
 
 class Unconfirmed(NamedTuple):
-    letter: RemoteMessage
+    message: RemoteMessage
     attempt: int
 
 

@@ -114,28 +114,28 @@ class Clone:
         """Return refspecs that bring the clone the current base, and the user's commits on its branch."""
         workspace = self._workspace
         users, synced = await self._tips(self._branch, self._synced)
-        news = [f"+{users}:refs/remotes/local/{workspace.branch}"] if users and users != synced else []
+        refspecs = [f"+{users}:refs/remotes/local/{workspace.branch}"] if users and users != synced else []
         if not workspace.base_branch:
-            return news
-        name, remote, local, theirs = await find_branch(self._git, self._repo, workspace.base_branch)
+            return refspecs
+        name, remote, local, remote_tip = await find_branch(self._git, self._repo, workspace.base_branch)
         if local not in (None, workspace.base_commit) and name != workspace.branch:
             # The forced refspec always succeeds, even if the agent has committed on its copy of the base.
-            news += [f"+{local}:refs/remotes/local/{name}", f"{local}:refs/heads/{name}"]
-        if remote and theirs not in (None, workspace.base_commit):
-            news.append(f"{theirs}:{tracking_ref(remote, name)}")
-        return news
+            refspecs += [f"+{local}:refs/remotes/local/{name}", f"{local}:refs/heads/{name}"]
+        if remote and remote_tip not in (None, workspace.base_commit):
+            refspecs.append(f"{remote_tip}:{tracking_ref(remote, name)}")
+        return refspecs
 
-    async def deliver(self, news: list[str]) -> None:
+    async def deliver(self, refspecs: list[str]) -> None:
         """Push refspecs to the clone, with the LFS objects and submodule commits that they need.
 
         A refspec without `+` moves its ref only forward, or away from a commit at which the user's own ref
         once was. Otherwise the push fails.
         """
         own = GitDir.of(self._git, self._repo)
-        tips = [refspec.removeprefix("+").partition(":")[0] for refspec in news]
+        tips = [refspec.removeprefix("+").partition(":")[0] for refspec in refspecs]
         clone = GitDir(self._confined, Path(self._workspace.path), Path(self._admin))
         present = {ref: at for ref, at in (await clone.refs()).items() if re.fullmatch("[0-9a-f]+", at)}
-        refs = [ref for ref in (refspec.partition(":")[2] for refspec in news) if ref in present]
+        refs = [ref for ref in (refspec.partition(":")[2] for refspec in refspecs) if ref in present]
         leases = [
             f"--force-with-lease={x}:{present[x]}"
             for x in refs
@@ -154,7 +154,7 @@ class Clone:
                 *leases,
                 receive_pack_option(self._confined, Path(self._admin)),
             )
-            await own.run(*QUIET_PUSH, *options, os.sep, *news, step=CONFINED_STEP)
+            await own.run(*QUIET_PUSH, *options, os.sep, *refspecs, step=CONFINED_STEP)
 
     async def _users_ref_was_at(self, ref: str, commit: str) -> bool:
         """Whether the user's own `ref` was ever at `commit`, which shows that the agent did not make it."""

@@ -148,8 +148,8 @@ async def send_objects(
         if store.has(pointer):
             continue
         if file := next(filter(None, (source.open(pointer) for source in sources)), None):
-            with file, open(os.devnull, "wb") as nowhere:
-                await target.stream("lfs", "clean", stdin=file, stdout=nowhere)
+            with file, open(os.devnull, "wb") as devnull:
+                await target.stream("lfs", "clean", stdin=file, stdout=devnull)
         if not store.has(pointer):
             missing.append(pointer)
     return missing

@@ -101,15 +101,15 @@ class Remotes:
         """Fetch a remote, record its default branch, and return warnings."""
         step = GitStep(f"Fetching {remote}", report, FETCH_SILENCE_TIMEOUT)
         refspecs = [] if self._refspecs(remote) else [f"+{LOCAL_BRANCHES}*:{tracking_ref(remote, '*')}"]
-        asking = asyncio.create_task(self._ask_default_branch(remote))
+        head_query = asyncio.create_task(self._ask_default_branch(remote))
         try:
             await self._fetch(remote, refspecs, step)
-            theirs, warnings = await asking
+            current, warnings = await head_query
         except GitError as error:
             return [f"could not fetch {remote} ({error.cause}); using what is here"]
         finally:
-            asking.cancel()
-        return await self._note_default_branch(remote, theirs) if theirs else warnings
+            head_query.cancel()
+        return await self._note_default_branch(remote, current) if current else warnings
 
     def fetches(self, remote: str, branch: str) -> bool:
         """Whether fetching the remote brings this branch. A single-branch clone fetches only its own."""
@@ -192,13 +192,13 @@ class Remotes:
         found = re.search(rf"^ref: {LOCAL_BRANCHES}(.+)\tHEAD$", answer, re.MULTILINE)
         return found[1] if found else None, []
 
-    async def _note_default_branch(self, remote: str, theirs: str) -> list[str]:
+    async def _note_default_branch(self, remote: str, current: str) -> list[str]:
         """Update REMOTE/HEAD as far as git's `followRemoteHEAD` setting allows, and return warnings."""
         known = await self.default_branch(remote)
         policy = self._settings.get(f"remote.{remote}.followremotehead", "always")
-        if theirs == known or policy == "never" or (known and policy != "always"):
+        if current == known or policy == "never" or (known and policy != "always"):
             return []
-        if not await self._git.commit_of(self._repo.path, target := tracking_ref(remote, theirs)):
+        if not await self._git.commit_of(self._repo.path, target := tracking_ref(remote, current)):
             return []
         await self._git.run(self._repo.path, "symbolic-ref", tracking_ref(remote, "HEAD"), target)
-        return [f"the default branch of {remote} is now {theirs}, and no longer {known}"] if known else []
+        return [f"the default branch of {remote} is now {current}, and no longer {known}"] if known else []

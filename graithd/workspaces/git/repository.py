@@ -86,9 +86,9 @@ async def find_branch(git: GitRunner, repo: Repository, name: str) -> BranchTips
     remote, name = await (await Remotes.read(git, repo)).locate(name)
     if name == "HEAD":
         return BranchTips(name, remote, None, None)
-    theirs = tracking_ref(remote, name) if remote else ""
-    tips = await read_refs(git, repo, *filter(None, [LOCAL_BRANCHES + name, theirs]))
-    return BranchTips(name, remote, tips.get(LOCAL_BRANCHES + name), tips.get(theirs))
+    remote_ref = tracking_ref(remote, name) if remote else ""
+    tips = await read_refs(git, repo, *filter(None, [LOCAL_BRANCHES + name, remote_ref]))
+    return BranchTips(name, remote, tips.get(LOCAL_BRANCHES + name), tips.get(remote_ref))
 
 
 async def branch_tips(git: GitRunner, repo: Repository, name: str) -> tuple[str | None, str | None]:
@@ -104,8 +104,8 @@ async def default_branch(git: GitRunner, repo: Repository) -> str:
     the current branch, or else `HEAD`.
     """
     remotes = await Remotes.read(git, repo)
-    if (remote := await remotes.default()) and (theirs := await remotes.default_branch(remote)):
-        return theirs
+    if (remote := await remotes.default()) and (remote_default := await remotes.default_branch(remote)):
+        return remote_default
     prefixes = [LOCAL_BRANCHES, tracking_ref(remote, "")] if remote else [LOCAL_BRANCHES]
     head = await git.ask(repo.path, "symbolic-ref", "--quiet", "HEAD") or ""
     current = head.removeprefix(LOCAL_BRANCHES)
@@ -125,14 +125,14 @@ async def choose_base(git: GitRunner, repo: Repository, name: str, folder: str) 
     have diverged. A name such as `HEAD` is resolved in `folder`.
     """
     branch = await find_branch(git, repo, name)
-    local, theirs = (branch.local_tip, branch.remote_tip) if branch.name == name else (None, None)
-    if local and theirs and local != theirs:
-        common = await git.ask(repo.path, "merge-base", local, theirs)
+    local, remote_tip = (branch.local_tip, branch.remote_tip) if branch.name == name else (None, None)
+    if local and remote_tip and local != remote_tip:
+        common = await git.ask(repo.path, "merge-base", local, remote_tip)
         if common == local:
-            return BaseBranch(name, theirs)
+            return BaseBranch(name, remote_tip)
         diverged = f"{name} and {branch.remote}/{name} have diverged; starting from your local {name}"
-        return BaseBranch(name, local, "" if common == theirs else diverged)
-    if commit := local or theirs or await git.commit_of(folder, name, search=True):
+        return BaseBranch(name, local, "" if common == remote_tip else diverged)
+    if commit := local or remote_tip or await git.commit_of(folder, name, search=True):
         return BaseBranch(name, commit)
     if not await git.run(repo.path, "for-each-ref", "--count=1", LOCAL_BRANCHES, "refs/remotes/"):
         raise GraithError(
@@ -144,10 +144,10 @@ async def choose_base(git: GitRunner, repo: Repository, name: str, folder: str) 
 
 async def tip_of_branch(git: GitRunner, repo: Repository, branch: BranchTips) -> tuple[str, str]:
     """Return the commit at which a session continues an existing branch, and a warning or ""."""
-    name, remote, local, theirs = branch
-    if not (start := local or theirs):
+    name, remote, local, remote_tip = branch
+    if not (start := local or remote_tip):
         raise GraithError("not_found", f"neither {tilde(repo.path)} nor a remote of it has a branch {name!r}")
-    behind = local and theirs and not await is_ancestor(git, repo, theirs, local)
+    behind = local and remote_tip and not await is_ancestor(git, repo, remote_tip, local)
     return start, f"{remote}/{name} has commits that your {name} lacks" if behind else ""
 
 
@@ -155,10 +155,10 @@ async def current_base(git: GitRunner, repo: Repository, name: str | None) -> Ba
     """Return a session's base branch as it is now, or None if the base was a tag or a commit, or is gone."""
     if not name:
         return None
-    name, _, local, theirs = await find_branch(git, repo, name)
-    if local and theirs and local != theirs and await is_ancestor(git, repo, local, theirs):
-        return BaseBranch(name, theirs)
-    return BaseBranch(name, commit) if (commit := local or theirs) else None
+    name, _, local, remote_tip = await find_branch(git, repo, name)
+    if local and remote_tip and local != remote_tip and await is_ancestor(git, repo, local, remote_tip):
+        return BaseBranch(name, remote_tip)
+    return BaseBranch(name, commit) if (commit := local or remote_tip) else None
 
 
 async def is_ancestor(git: GitRunner, repo: Repository, older: str, newer: str) -> bool:

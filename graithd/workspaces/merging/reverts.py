@@ -26,45 +26,44 @@ class Revert(NamedTuple):
 
 
 async def find_reverts(
-    combiner: Merger, base: str, head: str, own: set[str], landed: list[tuple[str, str]]
+    merger: Merger, base: str, head: str, own: set[str], landed: list[tuple[str, str]]
 ) -> list[Revert]:
     """Return the commits of `base` that revert work which `head` still has, oldest first.
 
     `own` holds the commits that the session made. `landed` holds the base before and after each of its
     merges.
     """
-    landed = [(before, after) for before, after in landed if await combiner.is_ancestor(after, base)]
-    found, reverted = await _named_reverts(combiner, base, head, own, landed)
+    landed = [(before, after) for before, after in landed if await merger.is_ancestor(after, base)]
+    found, reverted = await _named_reverts(merger, base, head, own, landed)
     if not found:
         for before, after in landed:
-            if await combiner.has_change(base, after, before):
-                found += await _commit_that_undid(combiner, base, head, before, after)
-    paths = await _paths_of_work(combiner, own, landed + reverted) if found else set()
+            if await merger.has_change(base, after, before):
+                found += await _commit_that_undid(merger, base, head, before, after)
+    paths = await _paths_of_work(merger, own, landed + reverted) if found else set()
     reverts = [
-        Revert(each, await _commit_without_revert(combiner, each, head, paths))
-        for each in dict.fromkeys(found)
+        Revert(each, await _commit_without_revert(merger, each, head, paths)) for each in dict.fromkeys(found)
     ]
     return [
         Revert(commit, undone)
         for commit, undone in reverts
-        if not await combiner.has_change(base, commit, undone)  # The work has not been put back.
-        and not await combiner.has_change(head, undone, commit)  # The session has not dropped it too.
+        if not await merger.has_change(base, commit, undone)  # The work has not been put back.
+        and not await merger.has_change(head, undone, commit)  # The session has not dropped it too.
     ]
 
 
-async def undo_reverts(combiner: Merger, base: str, reverts: list[Revert]) -> str:
+async def undo_reverts(merger: Merger, base: str, reverts: list[Revert]) -> str:
     """Return a temporary commit on top of `base` that has the reverted work again."""
     for revert in reversed(reverts):
-        tree, conflicts = await combiner.try_cherry_pick(base, revert.commit, revert.undone)
+        tree, conflicts = await merger.try_cherry_pick(base, revert.commit, revert.undone)
         if conflicts:
             raise MergeConflict(conflicts)
-        base = await combiner.temporary_commit(tree, base)
+        base = await merger.temporary_commit(tree, base)
     return base
 
 
-async def _paths_of_work(combiner: Merger, own: set[str], landed: list[tuple[str, str]]) -> set[str]:
+async def _paths_of_work(merger: Merger, own: set[str], landed: list[tuple[str, str]]) -> set[str]:
     options = "--no-walk", "--ignore-missing", "--stdin"  # A sandbox's older commits may not be here.
-    git, folder = combiner.git, combiner.repo.path
+    git, folder = merger.git, merger.repo.path
     commits = await git.pipe(folder, "rev-list", *options, input="".join(f"{x}\n" for x in own).encode())
     commits += "".join(f"{after} {before}\n" for before, after in landed).encode()
     options = "--no-commit-id", "--name-only", "--stdin"
@@ -73,74 +72,74 @@ async def _paths_of_work(combiner: Merger, own: set[str], landed: list[tuple[str
     )
 
 
-async def _commit_without_revert(combiner: Merger, revert: str, head: str, paths: set[str]) -> str:
+async def _commit_without_revert(merger: Merger, revert: str, head: str, paths: set[str]) -> str:
     """Return a commit with the files of `revert`, except that `paths` are as they were before it."""
-    before, folder = f"{revert}^", combiner.repo.path
-    renames = (await combiner.run("diff-tree", "-r", "-z", "-M", "--diff-filter=R", head, before)).split("\0")
+    before, folder = f"{revert}^", merger.repo.path
+    renames = (await merger.run("diff-tree", "-r", "-z", "-M", "--diff-filter=R", head, before)).split("\0")
     paths = paths | {new for old, new in zip(renames[1::3], renames[2::3], strict=True) if old in paths}
-    fields = (await combiner.run("diff-tree", "-r", "-z", revert, before)).split("\0")
+    fields = (await merger.run("diff-tree", "-r", "-z", revert, before)).split("\0")
     changes = {path: change.split() for change, path in zip(fields[:-1:2], fields[1::2], strict=True)}
     if changes.keys() <= paths:
         return before
     entries = "".join(f"{each[1]} {each[3]}\t{path}\0" for path, each in changes.items() if path in paths)
     with tempfile.TemporaryDirectory(prefix="graith-") as scratch:
-        git = combiner.git.with_index(Path(scratch, "index")).with_config({"core.sparseCheckout": "false"})
+        git = merger.git.with_index(Path(scratch, "index")).with_config({"core.sparseCheckout": "false"})
         await git.run(folder, "read-tree", revert)
         await git.pipe(folder, "update-index", "-z", "--index-info", input=os.fsencode(entries))
-        return await combiner.temporary_commit(await git.run(folder, "write-tree", "--missing-ok"), revert)
+        return await merger.temporary_commit(await git.run(folder, "write-tree", "--missing-ok"), revert)
 
 
 async def _named_reverts(
-    combiner: Merger, base: str, head: str, own: set[str], landed: list[tuple[str, str]]
+    merger: Merger, base: str, head: str, own: set[str], landed: list[tuple[str, str]]
 ) -> tuple[list[str], list[tuple[str, str]]]:
     """Return the reverts whose messages name a commit of the session's, and the commits that they revert.
 
     Each reverted commit is given as a pair of its parent and itself, as in `landed`.
     """
     options = "--reverse", "--no-show-signature", "--grep=This reverts commit", "-z", "--format=%H %B"
-    if not (log := await combiner.run("log", *options, base, f"^{head}", "--")):
+    if not (log := await merger.run("log", *options, base, f"^{head}", "--")):
         return [], []
     ours, standing, reverted = set(own), list[str](), []
     for before, after in landed:
-        ours.update((await combiner.run("rev-list", f"{before}..{after}", "--")).split())
+        ours.update((await merger.run("rev-list", f"{before}..{after}", "--")).split())
     for revert, _, message in (entry.partition(" ") for entry in log.split("\0") if entry):
         for name in _NAMES_A_COMMIT.findall(message):
-            target = await combiner.git.commit_of(combiner.repo.path, name)
+            target = await merger.git.commit_of(merger.repo.path, name)
             if target in standing:
                 standing.remove(target)
                 ours.add(revert)
-            elif target and {target, *(await combiner.show(target, "%P")).split()[1:]} & ours:
+            elif target and {target, *(await merger.show(target, "%P")).split()[1:]} & ours:
                 standing.append(revert)
-                if parent := await combiner.git.commit_of(combiner.repo.path, f"{target}^"):
+                if parent := await merger.git.commit_of(merger.repo.path, f"{target}^"):
                     reverted.append((parent, target))
     return standing, reverted
 
 
-async def _commit_that_undid(combiner: Merger, base: str, head: str, before: str, after: str) -> list[str]:
+async def _commit_that_undid(merger: Merger, base: str, head: str, before: str, after: str) -> list[str]:
     """Return the commit that undid the change from `before` to `after`, in a list that may be empty."""
-    paths = [f":(literal){path}" for path in (await combiner.changed_paths(before, after))[:100]]
+    paths = [f":(literal){path}" for path in (await merger.changed_paths(before, after))[:100]]
     options = "--first-parent", f"--max-count={MAX_COMMITS_SEARCHED}"
     for commit in (
-        await combiner.run("rev-list", *options, base, f"^{after}", f"^{head}", "--", *paths)
+        await merger.run("rev-list", *options, base, f"^{after}", f"^{head}", "--", *paths)
     ).split():
-        if not await combiner.has_change(f"{commit}^", after, before):
-            return [] if await _has_moved(combiner, commit, before, after) else [commit]
+        if not await merger.has_change(f"{commit}^", after, before):
+            return [] if await _has_moved(merger, commit, before, after) else [commit]
     return []
 
 
-async def _has_moved(combiner: Merger, commit: str, before: str, after: str) -> bool:
+async def _has_moved(merger: Merger, commit: str, before: str, after: str) -> bool:
     """Whether `commit` puts most of what the work added somewhere else, as a rename or a refactoring does."""
-    added, removed = await _changed_lines(combiner, before, after)
-    new, (moved, _) = added - removed, await _changed_lines(combiner, f"{commit}^", commit)
+    added, removed = await _changed_lines(merger, before, after)
+    new, (moved, _) = added - removed, await _changed_lines(merger, f"{commit}^", commit)
     return bool(new) and 2 * (new & moved).total() >= new.total()
 
 
-async def _changed_lines(combiner: Merger, old: str, new: str) -> tuple[Counter[str], Counter[str]]:
+async def _changed_lines(merger: Merger, old: str, new: str) -> tuple[Counter[str], Counter[str]]:
     """Count the lines that are added and removed between two commits.
 
     A file's hash counts as one line, since a binary file has no other lines.
     """
-    patch = await combiner.run("diff-tree", "-r", "--unified=0", "--full-index", old, new)
+    patch = await merger.run("diff-tree", "-r", "--unified=0", "--full-index", old, new)
     added, removed = Counter[str](), Counter[str]()
     for line in patch.split("\n"):
         if line.startswith("index "):

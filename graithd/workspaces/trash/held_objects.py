@@ -54,24 +54,24 @@ async def save_objects(
 async def restore_objects(git: GitRunner, repo: Repository, pack: Path) -> None:
     """Put back the objects of `pack` that the repository has dropped since it was written."""
     if pack.exists():
-        with pack.open("rb") as file, open(os.devnull, "wb") as nowhere:
-            await git.stream(repo.path, "unpack-objects", "-q", stdin=file, stdout=nowhere)
+        with pack.open("rb") as file, open(os.devnull, "wb") as devnull:
+            await git.stream(repo.path, "unpack-objects", "-q", stdin=file, stdout=devnull)
 
 
 async def save_lfs_objects(
     git: GitRunner, repo: Repository, revisions: list[str], store: lfs.LfsStore
 ) -> None:
     """Save the LFS content of `revisions` in `store`, as `git lfs prune` drops it once no branch has it."""
-    theirs = await lfs.store_of(folder := GitDir.of(git, repo))
-    if theirs.root.is_dir():
-        files = map(theirs.file, await lfs.find_pointers(folder, "--ignore-missing", *revisions))
-        await finish_in_thread(_link_files, files, theirs.root, store.root)
+    users_store = await lfs.store_of(folder := GitDir.of(git, repo))
+    if users_store.root.is_dir():
+        files = map(users_store.file, await lfs.find_pointers(folder, "--ignore-missing", *revisions))
+        await finish_in_thread(_link_files, files, users_store.root, store.root)
 
 
 async def restore_lfs_objects(git: GitRunner, repo: Repository, store: lfs.LfsStore) -> None:
     if store.root.is_dir():
-        theirs = await lfs.store_of(GitDir.of(git, repo))
-        await finish_in_thread(_link_files, store.root.glob("??/??/*"), store.root, theirs.root)
+        users_store = await lfs.store_of(GitDir.of(git, repo))
+        await finish_in_thread(_link_files, store.root.glob("??/??/*"), store.root, users_store.root)
 
 
 def _link_files(files: Iterable[Path], source: Path, target: Path) -> None:

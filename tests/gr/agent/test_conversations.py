@@ -47,7 +47,7 @@ def test_a_prompt_can_come_on_standard_input(agent, models):
     assert agent.run("Explain", input="\ufeffone\r\ntwo\r\n").stdout == "ok\n"
     assert agent.run("-p", "Explain", input="one\ntwo").stdout == "ok\n"
     assert [turn.texts("prompt") for turn in models.turns] == [["Explain\n\none\ntwo"]] * 2
-    for args, input, code, words in [
+    for args, input, code, message in [
         ((), " \n", 2, "no prompt"),
         ((), "x" * 300_000, 1, "256 KiB"),
         (("-p", "a", "--allowed-tools", "Read", "Edit"), "", 2, "join rules with commas"),
@@ -57,7 +57,7 @@ def test_a_prompt_can_come_on_standard_input(agent, models):
         (("-p", "a", "--add-dir", "none"), "", 1, "not a folder"),
     ]:
         result = agent.run(*args, input=input, cwd=agent.world.home)
-        assert (result.returncode, words in result.stderr) == (code, True), result.stderr
+        assert (result.returncode, message in result.stderr) == (code, True), result.stderr
     assert len(models.turns) == 2
 
 
@@ -144,8 +144,8 @@ def test_instruction_files_are_read_from_the_root_down(agent, models):
         agent.write(name, text)
 
     agent.ask("--append-system-prompt", "APPENDED", cwd=agent.repo / "src")
-    words = [word for word in system_prompt(models.turns[0]).split() if word.isupper() and len(word) > 2]
-    assert words == ["APPENDED", "PERSONAL", "ROOT", "INCLUDED", "DOTTED", "OVERRIDE"]
+    message = [word for word in system_prompt(models.turns[0]).split() if word.isupper() and len(word) > 2]
+    assert message == ["APPENDED", "PERSONAL", "ROOT", "INCLUDED", "DOTTED", "OVERRIDE"]
     agent.ask("--system-prompt", "Only this.", "--no-instructions")
     assert system_prompt(models.turns[1]) == "Only this."
 
@@ -245,7 +245,7 @@ def test_whatever_was_lost_or_compacted_each_call_is_followed_by_its_result(mess
 
 
 @pytest.mark.parametrize(
-    ("flags", "requests", "words"),
+    ("flags", "requests", "message"),
     [
         (["--budget", "4k"], 3, "4,000 tokens"),
         (["--budget", "$2"], 2, "$2.00"),
@@ -253,12 +253,12 @@ def test_whatever_was_lost_or_compacted_each_call_is_followed_by_its_result(mess
         (["--budget", "2s"], 5, "2s"),
     ],
 )
-def test_a_budget_holds_for_the_conversation_across_runs(agent, models, flags, requests, words):
+def test_a_budget_holds_for_the_conversation_across_runs(agent, models, flags, requests, message):
     agent.configure("[prices.test]\ninput = 1000\noutput = 0")
     models.play(*(read("README", limit=n) for n in range(1, 5)), bash("sleep 300"))
     for resuming in [], ["--continue"]:
         error = agent.ask("--allowed-tools", "Bash", *flags, *resuming, status="failed")["error"]
-        assert error["code"] == "budget" and words in error["message"]
+        assert error["code"] == "budget" and message in error["message"]
         assert len(models.turns) == requests or flags[1] == "2s"
 
 

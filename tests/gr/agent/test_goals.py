@@ -64,7 +64,7 @@ def test_edits_that_lead_nowhere_end_too(agent, models):
 
 def test_the_persons_check_is_read_whole_and_outlasts_a_rewind():
     goals = Goals(SimpleNamespace(options=SimpleNamespace(until_done=False)))
-    repl = SimpleNamespace(assembly=SimpleNamespace(extensions={Goals: goals}))
+    repl = SimpleNamespace(factory=SimpleNamespace(extensions={Goals: goals}))
     repl.conversation, rewound = Conversation("a", None), Conversation("b", None)
     for text in r'--check "grep \"x\" f" go', '--check " " go', 'go --check "make test"':
         with pytest.raises(GraithError, match="--check comes first"):

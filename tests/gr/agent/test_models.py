@@ -188,7 +188,7 @@ def test_a_name_leads_to_an_address(own_environment, spec, env, chosen, url, api
 
 
 def test_a_model_that_cannot_be_used_says_what_is_missing(own_environment):
-    for spec, words in {
+    for spec, message in {
         "": "no model is set up",
         "anthropic/x": "set ANTHROPIC_API_KEY",
         "custom/x": "set CUSTOM_BASE_URL",
@@ -198,5 +198,5 @@ def test_a_model_that_cannot_be_used_says_what_is_missing(own_environment):
     }.items():
         with pytest.raises(GraithError) as raised:
             choose_model(spec, BuiltinConfig())
-        assert words in str(raised.value)
+        assert message in str(raised.value)
     assert set(ALIASES.values()) <= PROVIDERS.keys()

@@ -200,8 +200,8 @@ def test_a_copy_is_cut_rightly_on_either_side_of_a_compaction(own_environment):
 
 
 def test_search_follows_the_transcripts_and_rebuilds_its_index(own_environment):
-    def ids(words):
-        return {each.id for each in search(words)[0]}
+    def ids(query):
+        return {each.id for each in search(query)[0]}
 
     one = held(
         Prompt("the café parser fails"), ToolResult("1", "Bash", "noise"), ModelReply("修复解析器 in a_b.py")
@@ -222,10 +222,10 @@ def test_search_follows_the_transcripts_and_rebuilds_its_index(own_environment):
 
 @settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.sampled_from([*"\"'*^:(){}+-,\\\0\ud800“ a", "NEAR", " OR ", "text:"])).map("".join))
-def test_any_text_is_a_query(own_environment, words):
+def test_any_text_is_a_query(own_environment, query):
     if not (agent_home() / "conversations").exists():
         held(Prompt("something else"))
-    assert search(words) == ([], 0)
+    assert search(query) == ([], 0)
 
 
 def test_memories_are_plain_files_that_many_can_write_within_limits(own_environment, monkeypatch):

@@ -92,8 +92,8 @@ class Person:
 def agent_in(folder, person=None, **sandbox):
     folder.mkdir(exist_ok=True)
     settings = BuiltinConfig(shell_sandbox=ShellSandbox(**{"mode": "workspace-write"} | sandbox))
-    assembly = AgentFactory(AgentOptions(folder, settings, bare=True), lambda event: None)
-    return assembly.agent(Conversation("test", None), assembly.model("ollama/test"), person)
+    factory = AgentFactory(AgentOptions(folder, settings, bare=True), lambda event: None)
+    return factory.build_agent(Conversation("test", None), factory.model("ollama/test"), person)
 
 
 def test_only_the_person_lets_a_command_out(own_environment, tmp_path):

@@ -16,21 +16,21 @@ if TYPE_CHECKING:
 
 
 class Checkpoints(Extension):
-    def __init__(self, run: Runtime) -> None:
-        self._run = run
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self._saving: asyncio.Task[None] | None = None
         self._last_warning = ""
 
     @property
     def is_on(self) -> bool:
-        return self._run.settings.checkpoints and self._run.options.save
+        return self._runtime.settings.checkpoints and self._runtime.options.save
 
     @functools.cached_property
     def store(self) -> "CheckpointStore":
         from gr.agent.extensions.checkpoints.store import CheckpointStore
         from gr.agent.extensions.checkpoints.tree import CheckpointTree
 
-        return CheckpointStore(CheckpointTree(self._run.workspace), self._run.policy.conceals)
+        return CheckpointStore(CheckpointTree(self._runtime.workspace), self._runtime.policy.conceals)
 
     async def on_prompt(self, context: ToolContext, prompt: Prompt) -> str:
         """Start saving a checkpoint in the background.
@@ -69,5 +69,5 @@ class Checkpoints(Extension):
         except (GraithError, OSError) as error:
             cause = str(from_os_error(error) if isinstance(error, OSError) else error)
             if cause != self._last_warning:
-                self._run.warn(f"no checkpoint was saved, since {cause}")
+                self._runtime.warn(f"no checkpoint was saved, since {cause}")
             self._last_warning = cause

@@ -12,7 +12,7 @@ from protocol.paths import Paths
 RESTART_TIMEOUT = 10.0  # A request waits this long for a daemon that is restarting.
 
 
-async def ask(request: Request[Reply], on_notice: Callable[[Notice], None] = lambda notice: None) -> Reply:
+async def send(request: Request[Reply], on_notice: Callable[[Notice], None] = lambda notice: None) -> Reply:
     """Send a request and return its reply. `on_notice` is called in another thread."""
     async with _connected() as client:
         client.on_notice = on_notice

@@ -70,11 +70,11 @@ class Task(Tool):
         return "\n".join([f"{self.subagent_type}: {len(self.prompts)} tasks", *numbered])
 
     def access(self, context: ToolContext) -> Access:
-        persona = context.extensions[Delegation].persona(self.subagent_type)
-        start = Access("start", name=persona.name)
+        named_agent = context.extensions[Delegation].find_agent(self.subagent_type)
+        start = Access("start", name=named_agent.name)
         # Calls that need no approval can run side by side, as harmless calls do.
-        is_free = persona.read_only or context.policy.judge("Task", start).action == "allow"
-        return Access(name=persona.name) if is_free else start
+        is_free = named_agent.read_only or context.policy.judge("Task", start).action == "allow"
+        return Access(name=named_agent.name) if is_free else start
 
     def preview(self, context: ToolContext) -> str:
         return "A worker edits a worktree of its own unasked. For all else it has this agent's rules."
@@ -96,26 +96,26 @@ class Delegation(TaskPool):
 
     tools = Task, TakeWork
 
-    def __init__(self, run: Runtime) -> None:
-        super().__init__(run.settings.max_workers)
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime.settings.max_workers)
         self.next_fleet = self._fleet = FleetOptions()
-        self._run = run
+        self._runtime = runtime
         self._unreported: list[Worker] = []  # An interrupt has kept these workers' results from the model.
         self._prepare_lock = asyncio.Lock()
         self._detached_person: Person | None = None
-        if run.options.worker_spec:
-            run.named_agent = worker_spec.decode_spec(run.options.worker_spec).persona
+        if runtime.options.worker_spec:
+            runtime.named_agent = worker_spec.decode_spec(runtime.options.worker_spec).persona
 
     @property
     def workers(self) -> list[Worker]:
         return [each for each in self.all_tasks if isinstance(each, Worker)]
 
     def offers(self) -> list[ToolOffer]:
-        task, personas = (
+        task, named_agents = (
             offer(Task),
-            islice(self._run.customizations.named_agents.values(), MAX_LISTED_AGENTS),
+            islice(self._runtime.customizations.named_agents.values(), MAX_LISTED_AGENTS),
         )
-        described = "\n".join([task.schema.description, *map(_describe_agent, personas)])
+        described = "\n".join([task.schema.description, *map(_describe_agent, named_agents)])
         return [
             task._replace(schema=task.schema._replace(description=described)),
             offer(TakeWork)._replace(deferred=not self.workers),
@@ -128,22 +128,34 @@ class Delegation(TaskPool):
             return f"{counted(len(busy), 'agent')}, {waiting} waiting for you"
         return counted(len(busy), "agent") if busy else ""
 
-    def persona(self, name: str) -> NamedAgent:
-        personas = self._run.customizations.named_agents
-        return personas.get(name) or look_up("agent", _CLAUDE_CODE_TYPES.get(name, name), personas)
+    def find_agent(self, name: str) -> NamedAgent:
+        named_agents = self._runtime.customizations.named_agents
+        return named_agents.get(name) or look_up("agent", _CLAUDE_CODE_TYPES.get(name, name), named_agents)
 
     async def delegate(self, context: ToolContext, type: str, prompts: list[str]) -> ToolOutput:
-        run, persona = self._run, self.persona(type)
-        model = persona.model or self._fleet.model or run.settings.worker_model
-        model = str(run.model(model).choice) if model else context.conversation.setup.model
+        runtime, named_agent = self._runtime, self.find_agent(type)
+        model = named_agent.model or self._fleet.model or runtime.settings.worker_model
+        model = str(runtime.model(model).choice) if model else context.conversation.setup.model
         batch: list[DelegatedTask]
-        if persona.read_only:
+        if named_agent.read_only:
             numbered = enumerate(prompts, len(self.all_tasks) + 1)
-            batch = [Subagent(run, context, f"{persona.name}-{n}", persona, model, x) for n, x in numbered]
-        else:
-            base, warn = await self._prepare(context), functools.cache(run.warn)
             batch = [
-                Worker(run, context, workers.name_for(each), persona, model, each, base=base, warn_once=warn)
+                Subagent(runtime, context, f"{named_agent.name}-{n}", named_agent, model, x)
+                for n, x in numbered
+            ]
+        else:
+            base, warn = await self._prepare(context), functools.cache(runtime.warn)
+            batch = [
+                Worker(
+                    runtime,
+                    context,
+                    workers.name_for(each),
+                    named_agent,
+                    model,
+                    each,
+                    base=base,
+                    warn_once=warn,
+                )
                 for each in prompts
             ]
         try:
@@ -165,7 +177,9 @@ class Delegation(TaskPool):
             base = await in_thread(snapshot)
             if not session_token():
                 await self._start_daemon(context)
-            elif self._run.options.in_session and (dollars := (await daemon.ask(GetSession())).budget_usd):
+            elif self._runtime.options.in_session and (
+                dollars := (await daemon.send(GetSession())).budget_usd
+            ):
                 context.meter.limit_this_turn("session", Budget(dollars=dollars), from_now=False)
         return base
 
@@ -174,19 +188,20 @@ class Delegation(TaskPool):
 
         A daemon that has another config file is refused, since its workers would lack this agent's hooks.
         """
-        config = self._run.options.config_path
+        config = self._runtime.options.config_path
         flags = [f"--config={config}"] if config and config != Paths().config_in_force() else []
         await run_gr(context, *flags, "daemon", "start")
 
     async def before_turn(self, context: ToolContext) -> None:
         self._fleet, self.next_fleet = self.next_fleet, FleetOptions()
-        self.set_concurrency(self._fleet.concurrency or self._run.settings.max_workers)
+        self.set_concurrency(self._fleet.concurrency or self._runtime.settings.max_workers)
         context.meter.limit_this_turn("fleet", self._fleet.budget or Budget(), from_now=True)
-        if self._run.options.worker_spec:
+        if self._runtime.options.worker_spec:
             context.meter.on_charge = lambda spent: send_report(WorkerReport(spent))
         # A worker of an unattended parent has nobody to ask in its first turn. Later turns are the person's.
-        if self._run.options.unattended:
-            self._detached_person, context.person, self._run.options.unattended = context.person, None, False
+        if self._runtime.options.unattended:
+            self._detached_person, context.person = context.person, None
+            self._runtime.options.unattended = False
         else:
             context.person = context.person or self._detached_person
 
@@ -197,15 +212,15 @@ class Delegation(TaskPool):
         return "\n\n".join(["[graith] Your workers were stopped.", *results]) if results else ""
 
     async def before_call(self, context: ToolContext, review: CallReview) -> CallReview:
-        if self._run.options.worker_spec:
+        if self._runtime.options.worker_spec:
             send_report(WorkerReport(tool=review.call.tool))
         return review
 
     async def before_stop(self, context: ToolContext, answer: str) -> str:
-        if self._run.options.worker_spec:
+        if self._runtime.options.worker_spec:
             send_report(WorkerReport(answer=answer[:MAX_ANSWER_CHARS]))
         return ""
 
 
-def _describe_agent(persona: NamedAgent) -> str:
-    return f"- {persona.name}: {textwrap.shorten(persona.description, 200, placeholder='…')}"
+def _describe_agent(named_agent: NamedAgent) -> str:
+    return f"- {named_agent.name}: {textwrap.shorten(named_agent.description, 200, placeholder='…')}"

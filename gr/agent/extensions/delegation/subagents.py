@@ -34,7 +34,7 @@ _LAST_STEP = "[graith] This is your last step. Call no tool, and answer with wha
 
 class Subagent(DelegatedTask):
     async def work(self) -> None:
-        meter = _SubagentMeter(self.context.meter, self.persona.max_turns or DEFAULT_MAX_TURNS)
+        meter = _SubagentMeter(self.context.meter, self.named_agent.max_turns or DEFAULT_MAX_TURNS)
         agent = self._build_agent(meter)
 
         async def warn_of_last_step() -> None:
@@ -51,24 +51,26 @@ class Subagent(DelegatedTask):
             raise outcome.error
 
     def _build_agent(self, meter: BudgetMeter) -> BuiltinAgent:
-        run, workspace = self.run, self.context.workspace
+        runtime, workspace = self.runtime, self.context.workspace
         # The shallow copy shares the parent's rules, also as they change.
         policy = copy.copy(self.context.policy)
         policy.read_only, policy.mode = True, "default" if policy.mode == "plan" else policy.mode
-        added = run.settings.append_system_prompt, self.persona.prompt, _SUBAGENT_PROMPT
-        settings = replace(run.settings, append_system_prompt="\n\n".join(filter(None, added)))
-        options = dataclasses.replace(run.options, settings=settings, in_session=False)
+        added = runtime.settings.append_system_prompt, self.named_agent.prompt, _SUBAGENT_PROMPT
+        settings = replace(runtime.settings, append_system_prompt="\n\n".join(filter(None, added)))
+        options = dataclasses.replace(runtime.options, settings=settings, in_session=False)
         parent_extensions = self.context.extensions.of_type(Extension)
         extensions = Extensions([each for each in parent_extensions if each.follows_subagents])
         context = ToolContext(workspace, policy, Conversation(self.name, None), None, meter, extensions)
         instructions = Instructions(workspace, policy.conceals, options.instructions)
-        calls = ToolRunner(
+        tool_runner = ToolRunner(
             context, Toolbox(context, SUBAGENT_TOOLS, self._allows_tool), instructions, self._relay
         )
-        return BuiltinAgent(options, context, calls, instructions, self._relay, run.model(self.model))
+        return BuiltinAgent(
+            options, context, tool_runner, instructions, self._relay, runtime.model(self.model)
+        )
 
     def _allows_tool(self, tool: str) -> bool:
-        return self.persona.has_tool(tool) and self.run.named_agent.has_tool(tool)
+        return self.named_agent.has_tool(tool) and self.runtime.named_agent.has_tool(tool)
 
     def _relay(self, event: events.AgentEvent) -> None:
         """Show the subagent's tool calls and warnings in the parent's front end, under its name."""
@@ -76,11 +78,11 @@ class Subagent(DelegatedTask):
             self.activity = f"{event.name} {event.subject}"
             event = replace(event, id=f"{self.name}/{event.id}", name=f"{self.name}/{event.name}")
             is_quiet = isinstance(event, events.ToolEnd) and event.success
-            self.run.emit(replace(event, display="") if is_quiet else event)
+            self.runtime.emit(replace(event, display="") if is_quiet else event)
         elif isinstance(event, events.Retry):
-            self.run.warn(f"{self.name}: {event.error.rstrip('.')}; trying again")
+            self.runtime.warn(f"{self.name}: {event.error.rstrip('.')}; trying again")
         elif isinstance(event, events.AgentNotice):
-            self.run.warn(f"{self.name}: {event.text}")
+            self.runtime.warn(f"{self.name}: {event.text}")
 
 
 class _SubagentMeter(BudgetMeter):

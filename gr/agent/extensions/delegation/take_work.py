@@ -32,7 +32,7 @@ class TakeWork(Tool):
         return False
 
     async def resolved(self, context: ToolContext) -> Tool:
-        session = await daemon.ask(GetSession(context.extensions[TaskPool].session_id_of(self.worker)))
+        session = await daemon.send(GetSession(context.extensions[TaskPool].session_id_of(self.worker)))
         root = context.workspace.root
         if session.state in ("active", "approval", "question"):
             raise GraithError("in_use", f"{session.name} is still working")

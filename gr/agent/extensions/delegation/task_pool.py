@@ -21,10 +21,10 @@ TaskState = Literal["queued", "working", "waiting", "done", "failed", "interrupt
 class DelegatedTask:
     """A task that has been handed to another agent, and its progress."""
 
-    run: Runtime
+    runtime: Runtime
     context: ToolContext  # This is the parent agent's context.
     name: str
-    persona: NamedAgent
+    named_agent: NamedAgent
     model: str
     prompt: str
     state: TaskState = "queued"

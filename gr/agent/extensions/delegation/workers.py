@@ -46,10 +46,10 @@ class Worker(DelegatedTask):
     files: list[FileChange] | None = None  # The changed files are known once the worker has stopped.
 
     async def work(self) -> None:
-        order = self._spec().encode()
-        subject, began = f"{self.name} ({self.persona.name})", time.monotonic()
-        self.run.emit(events.ToolStart(self.name, "Worker", subject))
-        creating, finished = asyncio.create_task(self._create(order)), False
+        encoded_spec = self._spec().encode()
+        subject, began = f"{self.name} ({self.named_agent.name})", time.monotonic()
+        self.runtime.emit(events.ToolStart(self.name, "Worker", subject))
+        creating, finished = asyncio.create_task(self._create(encoded_spec)), False
         try:
             await asyncio.shield(creating)
             await self._follow()
@@ -63,7 +63,7 @@ class Worker(DelegatedTask):
             raise
         finally:
             took, stat = round((time.monotonic() - began) * 1000), self.diffstat
-            self.run.emit(events.ToolEnd(self.name, "Worker", finished, took, False, subject, stat, None))
+            self.runtime.emit(events.ToolEnd(self.name, "Worker", finished, took, False, subject, stat, None))
 
     @property
     def diffstat(self) -> str:
@@ -88,46 +88,46 @@ class Worker(DelegatedTask):
         return "\n\n".join(filter(None, ["\n".join(lines), super().result()]))
 
     def _spec(self) -> worker_spec.WorkerSpec:
-        run, policy, workspace = self.run, self.context.policy, self.context.workspace
+        runtime, policy, workspace = self.runtime, self.context.policy, self.context.workspace
         return worker_spec.WorkerSpec(
             version=worker_spec.VERSION,
-            persona=_restrict_tools(self.persona, run.named_agent),
+            persona=_restrict_tools(self.named_agent, runtime.named_agent),
             # The worker may edit unasked, since its edits reach the parent's files only through `TakeWork`,
             # which is judged as an edit.
             mode="bypassPermissions" if policy.mode == "bypassPermissions" else "acceptEdits",
             allowed=[*map(str, policy.grants.allowed)],
             denied=[*map(str, policy.grants.denied), *delegating_tools()],
-            shell_sandbox=run.settings.shell_sandbox,
+            shell_sandbox=runtime.settings.shell_sandbox,
             budget=self.context.meter.remaining(),
-            effort=run.settings.effort,
-            plugins=run.settings.plugins,
+            effort=runtime.settings.effort,
+            plugins=runtime.settings.plugins,
             folder=str(workspace.folder.relative_to(workspace.root)),
-            bare=run.options.bare,
-            instructions=run.options.instructions,
+            bare=runtime.options.bare,
+            instructions=runtime.options.instructions,
             unattended=not self.context.person,
         )
 
-    async def _create(self, order: str) -> None:
+    async def _create(self, encoded_spec: str) -> None:
         request = Create(
             name=self.name,
             environment=Environment.current(),
             repo=str(self.context.workspace.root),
             # Use the parent's own entry in the config, to get its variables and its sandbox.
-            agent=os.environ["GRAITH_AGENT_TYPE"] if self.run.options.in_session else BUILTIN,
+            agent=os.environ["GRAITH_AGENT_TYPE"] if self.runtime.options.in_session else BUILTIN,
             base=self.base,
             prompt=self.prompt,
             model=self.model,
-            order=order,
+            order=encoded_spec,
         )
         notices: list[Notice] = []
         try:
-            self.session = await daemon.ask(request, notices.append)
+            self.session = await daemon.send(request, notices.append)
         except GraithError as error:
             if error.code != "not_found" or self.base == "HEAD":
                 raise
             # From a sandbox's clone, the daemon takes only commits that are on its branch.
             self.base = "HEAD"
-            await self._create(order)
+            await self._create(encoded_spec)
         for notice in notices:
             if notice.level == "warning":
                 self.warn_once(notice.text)
@@ -180,7 +180,7 @@ class Worker(DelegatedTask):
             raise _NoAnswer(f"it has a question, and nobody is there to answer it ({status.message})")
         self.state, self.activity = "waiting", status.message
         verb = "approve" if status.kind == "permission" else "attach"
-        self.run.warn(f"{self.name} waits for you ({status.message}): `gr {verb} {self.name}`")
+        self.runtime.warn(f"{self.name} waits for you ({status.message}): `gr {verb} {self.name}`")
 
     async def _last_error(self) -> str:
         """Return the last error message in the worker's terminal output, or an empty string."""
@@ -190,12 +190,12 @@ class Worker(DelegatedTask):
         return " ".join(errors[-1].split()) if errors else ""
 
     async def _is_attached(self) -> bool:
-        return bool((await daemon.ask(GetSession(self._id))).attached)
+        return bool((await daemon.send(GetSession(self._id))).attached)
 
     async def _abandon(self, creating: asyncio.Task[None]) -> None:
         with contextlib.suppress(GraithError):
             if not creating.done():
-                await daemon.ask(Stop(self.name))  # This also ends a `setup` script that is still running.
+                await daemon.send(Stop(self.name))  # This also ends a `setup` script that is still running.
         with contextlib.suppress(GraithError):
             await creating
         await self._stop(unless_attached=False)
@@ -206,12 +206,12 @@ class Worker(DelegatedTask):
             return
         try:
             if not (unless_attached and await self._is_attached()):
-                await daemon.ask(Stop(self._id))
+                await daemon.send(Stop(self._id))
             [changes] = await daemon.collect(ReadDiff(self._id, patch=False))
             assert isinstance(changes, Changes)
             self.files = changes.files
         except GraithError as error:
-            self.run.warn(f"{self.name}: {error}")
+            self.runtime.warn(f"{self.name}: {error}")
 
     @property
     def _id(self) -> str:

@@ -79,14 +79,14 @@ class HookDefinition(NamedTuple):
         return "file_path" not in tool_input or rule.denies_path(str(tool_input["file_path"]), folder)
 
 
-def load_hooks(run: Runtime) -> list[HookDefinition]:
+def load_hooks(runtime: Runtime) -> list[HookDefinition]:
     """Return all the hooks.
 
     A faulty file is an error, since going on without a guard is worse than stopping.
     """
-    hooks = [*_parse_table("your config", msgspec.to_builtins(run.settings.hooks), {}, run.warn)]
+    hooks = [*_parse_table("your config", msgspec.to_builtins(runtime.settings.hooks), {}, runtime.warn)]
     files = {default_config().parent / "hooks.json": dict[str, str]()}
-    for plugin in run.customizations.plugins:
+    for plugin in runtime.customizations.plugins:
         files |= {
             path: {PLUGIN_ROOT_VARIABLE: str(plugin.folder)}
             for path in plugin.paths_for("hooks", "hooks/hooks.json")
@@ -95,7 +95,7 @@ def load_hooks(run: Runtime) -> list[HookDefinition]:
         content = read_json(path, dict[str, Any]) or {}
         if not isinstance(table := content.get("hooks", content) or {}, dict):
             raise GraithError("config", f"{tilde(path)}: hooks is not an object")
-        hooks += _parse_table(tilde(path), table, env, run.warn)
+        hooks += _parse_table(tilde(path), table, env, runtime.warn)
     return hooks
 
 

@@ -31,8 +31,8 @@ HookInput = dict[str, Any]
 class Hooks(Extension):
     follows_subagents = True
 
-    def __init__(self, run: Runtime) -> None:
-        self._run = run
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self._conversation: Conversation | None = None
         # The source of a SessionStart that has yet to finish, as when Esc has cut it short.
         self._pending_start = ""
@@ -42,7 +42,7 @@ class Hooks(Extension):
 
     @functools.cached_property
     def definitions(self) -> list[HookDefinition]:
-        return load_hooks(self._run)
+        return load_hooks(self._runtime)
 
     async def before_turn(self, context: ToolContext) -> None:
         if not (self.definitions and self._is_main(context)):
@@ -88,9 +88,9 @@ class Hooks(Extension):
             return review._replace(verdict=PermissionVerdict("allow"))
         return review
 
-    async def before_asking(self, context: ToolContext, proposal: ApprovalRequest) -> None:
+    async def before_asking(self, context: ToolContext, request: ApprovalRequest) -> None:
         """Fire the Notification hooks in the background, so that the dialog does not wait for them."""
-        kind, message = "permission_prompt", f"graith needs your permission to use {proposal.tool}"
+        kind, message = "permission_prompt", f"graith needs your permission to use {request.tool}"
         self._run_in_background(self._fire("Notification", kind, notification_type=kind, message=message))
 
     async def after_call(self, context: ToolContext, call: ToolCall, output: ToolOutput) -> None:
@@ -125,7 +125,7 @@ class Hooks(Extension):
         if (blocks := self._stop_blocks + 1) > MAX_STOP_BLOCKS:
             raise GraithError("hook", f"a Stop hook has objected {blocks} times: {blocked_by[:300]}")
         self._stop_blocks = blocks
-        self._run.warn(f"a Stop hook sends the agent back: {blocked_by[:300]}")
+        self._runtime.warn(f"a Stop hook sends the agent back: {blocked_by[:300]}")
         return f"[graith] A hook says that you cannot stop yet: {blocked_by}"
 
     async def close(self) -> None:
@@ -148,7 +148,7 @@ class Hooks(Extension):
 
     def _is_main(self, context: ToolContext) -> bool:
         """Whether the context is the main agent's. A subagent has its own copy of the policy."""
-        return context.policy is self._run.policy
+        return context.policy is self._runtime.policy
 
     async def _fire_for_call(
         self, event: str, call: ToolCall, edited: list[Path], **fields: Any
@@ -161,7 +161,7 @@ class Hooks(Extension):
         hooks = [hook for hook in self.definitions if hook.event == event]
         tool_input: HookInput = json.loads(call.arguments or "{}") if hooks else {}
         if isinstance(tool_input.get("file_path"), str) and not call.tool.startswith("mcp__"):
-            tool_input["file_path"] = str(self._run.workspace.path(tool_input["file_path"]))
+            tool_input["file_path"] = str(self._runtime.workspace.path(tool_input["file_path"]))
         fields |= {"tool_name": call.tool, "tool_input": tool_input, "tool_use_id": call.id}
         replies = await self._fire(event, call.tool, **fields)
         others = []
@@ -178,19 +178,19 @@ class Hooks(Extension):
         return await asyncio.gather(*(self._run_one(hook, fields) for hook in hooks))
 
     async def _run_one(self, hook: HookDefinition, fields: HookInput) -> HookResponse:
-        run, conversation = self._run, self._conversation
+        runtime, conversation = self._runtime, self._conversation
         if not hook.condition_holds(
-            fields.get("tool_name", ""), fields.get("tool_input", {}), run.workspace.folder
+            fields.get("tool_name", ""), fields.get("tool_input", {}), runtime.workspace.folder
         ):
             return HookResponse()
         common = {
             "hook_event_name": hook.event,
             "session_id": conversation and conversation.id,
             "transcript_path": conversation and conversation.file and str(conversation.file.path),
-            "cwd": str(run.workspace.folder),
-            "permission_mode": run.policy.mode,
+            "cwd": str(runtime.workspace.folder),
+            "permission_mode": runtime.policy.mode,
         }
-        running = run_hook(hook, common | fields, run)
+        running = run_hook(hook, common | fields, runtime)
         if hook.in_background:
             self._run_in_background(running)
             return HookResponse()

@@ -46,18 +46,20 @@ class HookResponse(msgspec.Struct, rename="camel"):
         return self.decision == "approve" or self.specific.permission_decision == "allow"
 
 
-async def run_hook(hook: HookDefinition, fields: dict[str, Any], run: Runtime) -> HookResponse:
+async def run_hook(hook: HookDefinition, fields: dict[str, Any], runtime: Runtime) -> HookResponse:
     """Run a hook with `fields` as JSON on its input. A hook that fails gives a warning and an empty reply."""
     argv = [shutil.which("bash") or "/bin/sh", "-c", hook.command]
-    env = hook.env | {"CLAUDE_PROJECT_DIR": str(run.workspace.root)}
+    env = hook.env | {"CLAUDE_PROJECT_DIR": str(runtime.workspace.root)}
     try:
-        done = await run_program(argv, run.workspace.folder, hook.timeout, json.dumps(fields).encode(), env)
+        done = await run_program(
+            argv, runtime.workspace.folder, hook.timeout, json.dumps(fields).encode(), env
+        )
         reply = _parse_reply(done, hook.event)
     except GraithError as error:
-        run.warn(f"the {hook.event} hook `{hook.command[:60]}` failed: {error}")
+        runtime.warn(f"the {hook.event} hook `{hook.command[:60]}` failed: {error}")
         return HookResponse()
     if reply.system_message:
-        run.warn(reply.system_message)
+        runtime.warn(reply.system_message)
     # A hook with an `if` cannot allow a call, since `if` also matches `git status; rm x`.
     if hook.condition and reply.allows and not reply.block_reason:
         reply.decision = reply.specific.permission_decision = ""

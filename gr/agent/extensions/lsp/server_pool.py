@@ -28,15 +28,17 @@ MAX_ERRORS = 10
 class ServerPool(Extension):
     """The language servers, by name. It is the part of the extension that the tools look up."""
 
-    def __init__(self, run: Runtime) -> None:
-        self._run = run
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self._known_errors: dict[Path, Counter[str]] = {}
 
     @functools.cached_property
     def servers(self) -> dict[str, ManagedLanguageServer]:
-        run = self._run
-        specs = load_specs(run.settings.language_servers, run.customizations.plugins, run.warn)
-        return {name: ManagedLanguageServer(name, spec, run.workspace.folder) for name, spec in specs.items()}
+        runtime = self._runtime
+        specs = load_specs(runtime.settings.language_servers, runtime.customizations.plugins, runtime.warn)
+        return {
+            name: ManagedLanguageServer(name, spec, runtime.workspace.folder) for name, spec in specs.items()
+        }
 
     @property
     def any_running(self) -> bool:

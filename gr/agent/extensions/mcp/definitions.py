@@ -113,35 +113,37 @@ class _ServerEntry(msgspec.Struct):
         return replace(settings, timeout=Duration(self.timeout / 1000)) if self.timeout > 0 else settings
 
 
-def load_definitions(run: Runtime) -> dict[str, McpDefinition]:
+def load_definitions(runtime: Runtime) -> dict[str, McpDefinition]:
     """Return the servers by name.
 
     If the tools of two servers would have the same prefix, the first server wins. The config is read first,
     so a project cannot replace one of the person's servers.
     """
     kept: dict[str, McpDefinition] = {}
-    for each in _from_all_sources(run):
+    for each in _from_all_sources(runtime):
         first = kept.setdefault(tool_prefix(each.name), each)
         if first is not each and not first.raw.disabled and first.raw != each.raw:
-            run.warn(f"the MCP server {each.name} of {each.source} is left out: {first.source} has that name")
+            runtime.warn(
+                f"the MCP server {each.name} of {each.source} is left out: {first.source} has that name"
+            )
     return {each.name: each for each in kept.values()}
 
 
-def _from_all_sources(run: Runtime) -> Iterator[McpDefinition]:
-    folder, root = run.workspace.folder, run.workspace.root
-    for name, settings in run.settings.mcp_servers.items():
+def _from_all_sources(runtime: Runtime) -> Iterator[McpDefinition]:
+    folder, root = runtime.workspace.folder, runtime.workspace.root
+    for name, settings in runtime.settings.mcp_servers.items():
         yield McpDefinition(name, settings, "your config", folder)
-    for plugin in run.customizations.plugins:
+    for plugin in runtime.customizations.plugins:
         for path in plugin.paths_for("mcpServers", PROJECT_FILE):
-            for name, settings in _read(path, run):
+            for name, settings in _read(path, runtime):
                 yield McpDefinition(name, settings, f"the plugin {plugin.name}", folder, plugin=plugin.folder)
-    for name, settings in _read(root / PROJECT_FILE, run):
+    for name, settings in _read(root / PROJECT_FILE, runtime):
         yield McpDefinition(
-            name, settings, f"the project's {PROJECT_FILE}", root, project=run.workspace.project
+            name, settings, f"the project's {PROJECT_FILE}", root, project=runtime.workspace.project
         )
 
 
-def _read(path: Path, run: Runtime) -> Iterator[tuple[str, McpServer]]:
+def _read(path: Path, runtime: Runtime) -> Iterator[tuple[str, McpServer]]:
     try:
         if os.path.isfile(path) and path.stat().st_size > MAX_FILE_BYTES:
             raise GraithError("too_large", f"{tilde(path)} is over the limit of 256 KiB")
@@ -149,10 +151,10 @@ def _read(path: Path, run: Runtime) -> Iterator[tuple[str, McpServer]]:
         if not isinstance(entries := content.get("mcpServers", content), dict):  # Plugins often omit the key.
             raise GraithError("config", f"{tilde(path)}: mcpServers is not an object")
     except GraithError as error:
-        run.warn(f"MCP servers are left out: {error}")
+        runtime.warn(f"MCP servers are left out: {error}")
         return
     for name, entry in entries.items():
         try:
             yield name, msgspec.convert(entry, _ServerEntry).as_settings()
         except ValueError as error:
-            run.warn(f"the MCP server {name} of {tilde(path)} is left out: {error}")
+            runtime.warn(f"the MCP server {name} of {tilde(path)} is left out: {error}")

@@ -20,32 +20,33 @@ CONNECT_TIMEOUT, HEADLESS_CONNECT_TIMEOUT = (
 
 
 class McpServers(Extension):
-    def __init__(self, run: Runtime) -> None:
+    def __init__(self, runtime: Runtime) -> None:
         self.servers: dict[str, ManagedMcpServer] = {}
-        self._run = run
+        self._runtime = runtime
         self._has_waited = False
 
     def start(self) -> None:
         self.servers = {
-            name: ManagedMcpServer(each, self._run.warn) for name, each in load_definitions(self._run).items()
+            name: ManagedMcpServer(each, self._runtime.warn)
+            for name, each in load_definitions(self._runtime).items()
         }
         for server in self.servers.values():
             server.start()
         if names := ", ".join(each.name for each in self._in_state("needs approval")):
-            self._run.warn(f"the project's MCP servers are skipped until you /mcp approve them: {names}")
+            self._runtime.warn(f"the project's MCP servers are skipped until you /mcp approve them: {names}")
 
     async def reload(self) -> None:
         """Read the definitions and the approvals again, and restart the servers for which they may have
         changed.
         """
-        now = load_definitions(self._run)
+        now = load_definitions(self._runtime)
         for name, server in list(self.servers.items()):
             if server.definition != now.get(name) or server.state == "needs approval":
                 await server.stop()
                 del self.servers[name]
         for name, definition in now.items():
             if name not in self.servers:
-                self.servers[name] = ManagedMcpServer(definition, self._run.warn)
+                self.servers[name] = ManagedMcpServer(definition, self._runtime.warn)
                 self.servers[name].start()
 
     def offers(self) -> list[ToolOffer]:
@@ -75,14 +76,18 @@ class McpServers(Extension):
                 for server in list(self.servers.values()):
                     await server.wait_until_settled()
         for server in self._in_state("connecting"):
-            self._run.warn(f"the MCP server {server.name} is still connecting; going on without its tools")
+            self._runtime.warn(
+                f"the MCP server {server.name} is still connecting; going on without its tools"
+            )
 
     async def close(self) -> None:
         await asyncio.gather(*(server.stop() for server in self.servers.values()))
 
     @property
     def _visible(self) -> list[ManagedMcpServer]:
-        return [each for each in self.servers.values() if not self._run.policy.hides(tool_prefix(each.name))]
+        return [
+            each for each in self.servers.values() if not self._runtime.policy.hides(tool_prefix(each.name))
+        ]
 
     def _in_state(self, *states: McpState) -> list[ManagedMcpServer]:
         return [each for each in self.servers.values() if each.state in states]

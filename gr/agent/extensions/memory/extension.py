@@ -96,12 +96,12 @@ class DeleteMemory(_MemoryChange):
 class Memory(Extension):
     tools = SearchMemory, SaveMemory, DeleteMemory
 
-    def __init__(self, run: Runtime) -> None:
-        self._run = run
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
 
     @property
     def store(self) -> MemoryStore:
-        return MemoryStore(self._run.workspace.project)
+        return MemoryStore(self._runtime.workspace.project)
 
     def system_prompt_text(self) -> str:
         return _SYSTEM_PROMPT if self._had_notes else ""
@@ -113,5 +113,7 @@ class Memory(Extension):
         A later change to the system prompt would spoil its cache.
         """
         return (
-            memory_root().is_dir() and bool(self.store.files) and not self._run.policy.hides("SearchMemory")
+            memory_root().is_dir()
+            and bool(self.store.files)
+            and not self._runtime.policy.hides("SearchMemory")
         )

@@ -40,13 +40,13 @@ def menus(agent: BuiltinAgent) -> list[schema.SessionConfigOptionSelect]:
     ]
 
 
-def set_option(run: Runtime, agent: BuiltinAgent, option: str, value: str) -> None:
+def set_option(runtime: Runtime, agent: BuiltinAgent, option: str, value: str) -> None:
     if option == "model":
-        agent.model = run.model(value)
+        agent.model = runtime.model(value)
     elif option == "mode" and value in _MODES:
-        run.policy.switch_to(cast(PermissionMode, value))
+        runtime.policy.switch_to(cast(PermissionMode, value))
     elif option == "effort" and value in _EFFORTS:
-        run.settings.effort = cast(Effort, "" if value == "default" else value)
+        runtime.settings.effort = cast(Effort, "" if value == "default" else value)
     else:
         raise GraithError("invalid", f"there is no {option[:80]} {value[:80]!r}")
     agent.save_setup()

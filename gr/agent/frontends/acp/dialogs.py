@@ -32,21 +32,21 @@ class EditorDialogs:
     updates: UpdateSender
     interrupt: Callable[[], None]
 
-    async def approve(self, proposal: ApprovalRequest) -> ApprovalDecision:
+    async def approve(self, request: ApprovalRequest) -> ApprovalDecision:
         options = [_option("once", "Allow once"), _option("session", "Allow in this session", "allow_always")]
-        if rules := ", ".join(map(str, proposal.rules)):
+        if rules := ", ".join(map(str, request.rules)):
             options.append(_option("project", f"Always allow {rules} in this project", "allow_always"))
             options.append(_option("all", f"Always allow {rules} everywhere", "allow_always"))
-        diffs = [*tool_calls.diffs(proposal.diff, self.updates.agent.context.workspace)]
-        title = f"{proposal.tool} {proposal.subject}".strip()
+        diffs = [*tool_calls.diffs(request.diff, self.updates.agent.context.workspace)]
+        title = f"{request.tool} {request.subject}".strip()
         # Repeat the subject verbatim, since an editor may cut a title short or draw it as Markdown. A preview
         # that is not a diff is shown verbatim too.
-        texts = [proposal.subject] if not diffs or "\n" in title else []
+        texts = [request.subject] if not diffs or "\n" in title else []
         if not diffs:
-            texts.append(proposal.diff)
+            texts.append(request.diff)
         content = [*map(tool_calls.code_block, filter(None, texts))]
         # A call that was resolved to another tool, as TakeWork is, has not been shown under this name.
-        running = self.updates.running(proposal.tool)
+        running = self.updates.running(request.tool)
         with contextlib.nullcontext(running) if running else self._placeholder_call(title) as id:
             call = schema.ToolCallUpdate(tool_call_id=id, title=title, content=[*content, *diffs])
             chosen = await self._pick(call, [*options, _option("deny", "Deny", "reject_once")])
@@ -104,11 +104,11 @@ class EditorDialogs:
             return ""
         return next((each.option_id for each in options if each.option_id == reply.outcome.option_id), "")
 
-    async def _wait_for_editor(self, ask: Callable[[], Awaitable[_Reply]]) -> _Reply:
+    async def _wait_for_editor(self, send_request: Callable[[], Awaitable[_Reply]]) -> _Reply:
         await self.channel.flush()
         try:
             with self.updates.agent.meter.paused():
-                return await ask()
+                return await send_request()
         except acp.RequestError as error:
             raise GraithError("unattended", f"the editor could not ask the person ({error})") from None
 

@@ -26,16 +26,16 @@ PromptBlock = (
 )
 
 
-def available_commands(library: Customizations) -> schema.AvailableCommandsUpdate:
-    def describe(page: MarkdownFile) -> schema.AvailableCommand:
-        hint = schema.UnstructuredCommandInput(hint=page.text("argument-hint") or "arguments")
+def available_commands(customizations: Customizations) -> schema.AvailableCommandsUpdate:
+    def describe(file: MarkdownFile) -> schema.AvailableCommand:
+        hint = schema.UnstructuredCommandInput(hint=file.text("argument-hint") or "arguments")
         return schema.AvailableCommand(
-            name=page.name, description=page.description[:200], input=schema.AvailableCommandInput(hint)
+            name=file.name, description=file.description[:200], input=schema.AvailableCommandInput(hint)
         )
 
     compact = MarkdownFile("compact", "Summarise the conversation, to make room", {"argument-hint": "focus"})
-    pages = library.slash_commands | {compact.name: compact}
-    return schema.AvailableCommandsUpdate(available_commands=[*map(describe, pages.values())])
+    commands = customizations.slash_commands | {compact.name: compact}
+    return schema.AvailableCommandsUpdate(available_commands=[*map(describe, commands.values())])
 
 
 def compact_focus(prompt: Prompt) -> str | None:
@@ -44,13 +44,13 @@ def compact_focus(prompt: Prompt) -> str | None:
     return "".join(focus) if name == "/compact" else None
 
 
-def refuse_terminal_commands(prompt: Prompt, library: Customizations) -> None:
+def refuse_terminal_commands(prompt: Prompt, customizations: Customizations) -> None:
     """Raise an error for a slash command that works only in the terminal.
 
     If `/sandbox on` or `/clear` reached the model, its reply could sound as if the command had worked.
     """
     first = prompt.text.split(maxsplit=1)[0]
-    if first.startswith("/") and first[1:] not in library.slash_commands:
+    if first.startswith("/") and first[1:] not in customizations.slash_commands:
         from gr.agent.frontends.repl import commands
 
         if first[1:] in commands.all_commands():

@@ -20,19 +20,19 @@ _STOP_REASONS: dict[str, schema.StopReason] = {"output_limit": "max_tokens", "bu
 class AcpSession:
     def __init__(self, options: AgentOptions, channel: EditorChannel) -> None:
         self.channel, self.updates = channel, UpdateSender(channel)
-        self._assembly = assembly = AgentFactory(options, self.updates.on_event)
+        self._factory = factory = AgentFactory(options, self.updates.on_event)
         self._turns: set[asyncio.Task[schema.StopReason]] = set()
         self._turn_lock = asyncio.Lock()
-        conversation = assembly.first_conversation()
+        conversation = factory.first_conversation()
         try:
             person = EditorDialogs(channel, self.updates, self.cancel)
-            self.agent = assembly.build_agent(conversation, assembly.model_for(conversation), person)
+            self.agent = factory.build_agent(conversation, factory.model_for(conversation), person)
         except BaseException:
             conversation.close()
             raise
         self.updates.set_agent(self.agent)
-        channel.send(prompts.available_commands(assembly.customizations))
-        assembly.start()
+        channel.send(prompts.available_commands(factory.customizations))
+        factory.start()
         self._loading = asyncio.create_task(self._preload())
 
     async def prompt(self, blocks: list[prompts.PromptBlock]) -> schema.StopReason:
@@ -52,7 +52,7 @@ class AcpSession:
                 turn.cancel()
 
     def set_option(self, option: str, value: str) -> None:
-        config_options.set_option(self._assembly, self.agent, option, value)
+        config_options.set_option(self._factory, self.agent, option, value)
         self.updates.send_changes()
 
     async def close(self) -> None:
@@ -61,7 +61,7 @@ class AcpSession:
         self.channel.close()
         self.agent.conversation.close()
         await self.agent.context.jobs.end_all()
-        await self._assembly.extensions.close()
+        await self._factory.extensions.close()
 
     async def _turn(self, blocks: list[prompts.PromptBlock]) -> schema.StopReason:
         async with self._turn_lock:
@@ -70,7 +70,7 @@ class AcpSession:
                 if not await self.agent.compact(focus, everything=True):
                     self.channel.warn("there is nothing to compact yet")
                 return "end_turn"
-            prompts.refuse_terminal_commands(prompt, self._assembly.customizations)
+            prompts.refuse_terminal_commands(prompt, self._factory.customizations)
             if not (error := (await self.agent.turn(prompt)).error):
                 return "end_turn"
             if error.code not in _STOP_REASONS:

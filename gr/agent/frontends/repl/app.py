@@ -67,7 +67,7 @@ class Repl:
         self._exit_code = 0
         self._extensions = Extensions()  # The extensions are loaded only once the prompt is showing.
         self._custom_commands: dict[str, MarkdownFile] = {}
-        self._host = DaemonClient() if options.in_session else None
+        self._daemon = DaemonClient() if options.in_session else None
         self._screen = ReplScreen(
             ScreenCallbacks(
                 self._submit, self._interrupt, self._next_mode, self._exit, self._progress, self._footer
@@ -77,17 +77,17 @@ class Repl:
         )
         self._view, self._status = TurnView(self._screen), ProgramStatusReporter(self._screen.send)
         dialogs = TerminalDialogs(
-            self._screen, self._view, self._status, self._host, self._interrupt, self._pause_clock
+            self._screen, self._view, self._status, self._daemon, self._interrupt, self._pause_clock
         )
-        assembly = AgentFactory(options, self._on_event)
-        self._state: ReplState = ReplState(assembly, assembly.first_conversation(), dialogs, self._host)
+        factory = AgentFactory(options, self._on_event)
+        self._state: ReplState = ReplState(factory, factory.first_conversation(), dialogs, self._daemon)
         self._status_line = CustomStatusLine(self._state, self._screen.app.invalidate)
 
     async def run(self, first_prompt: str) -> int:
         repl, app = self._state, self._screen.app
         for number in signal.SIGTERM, signal.SIGHUP:
             asyncio.get_running_loop().add_signal_handler(number, self._exit, 128 + number)
-        place = f"{tilde(repl.assembly.workspace.folder)} · /help lists the commands"
+        place = f"{tilde(repl.factory.workspace.folder)} · /help lists the commands"
         heading = f"{styled(f'graith {__version__}', BOLD)} {styled(place, DIM)}"
         last: ProgramState = "error"
         try:
@@ -111,7 +111,7 @@ class Repl:
             await self._extensions.close()
             with contextlib.suppress(OSError):  # The terminal may be gone.
                 self._status.report(last)
-                if repl.conversation.file and repl.conversation.all_messages and not self._host:
+                if repl.conversation.file and repl.conversation.all_messages and not self._daemon:
                     self._view.say(f"To go on: gr agent --resume {repl.conversation.id}", DIM)
         return self._exit_code
 
@@ -136,11 +136,11 @@ class Repl:
         self._status.report("working" if first_prompt else "idle")
         self._view.replay(self._state.conversation.all_messages)
         await in_thread(_import_deferred_modules)
-        self._state.assembly.start()
+        self._state.factory.start()
         self._custom_commands = (
-            self._state.assembly.customizations.slash_commands
+            self._state.factory.customizations.slash_commands
         )  # Load the custom commands here, since completion runs in another thread.
-        self._extensions = self._state.assembly.extensions
+        self._extensions = self._state.factory.extensions
         if first_prompt:  # The first prompt is never run as a command, since it may come from another agent.
             self._queue.lines.appendleft(InputLine(first_prompt))
         try:
@@ -180,8 +180,8 @@ class Repl:
 
     async def _watch_inbox(self) -> None:
         with contextlib.suppress(GraithError):  # The session is ending.
-            while self._host:
-                await self._host.await_mail()
+            while self._daemon:
+                await self._daemon.await_mail()
                 self._queue.note_mail()
 
     async def _handle_next(self) -> ProgramState:
@@ -220,7 +220,7 @@ class Repl:
 
     async def _take_mail(self) -> bool:
         waiting = self._queue.take_mail()
-        posts = await self._host.take_mail(self._state.agent.context) if self._host and waiting else []
+        posts = await self._daemon.take_mail(self._state.agent.context) if self._daemon and waiting else []
         for post in posts:
             body = f"{post.body[:500]}…" if len(post.body) > 500 else post.body
             self._view.say(f"✉ {post.sender_name}: {body}", DIM)
@@ -248,7 +248,7 @@ class Repl:
 
     async def _run_shell_command(self, command: str) -> None:
         """Run a `!` command for the person, show its output, and add that to the conversation."""
-        job = self._shell_jobs.start(command, self._state.assembly.workspace.folder, {})
+        job = self._shell_jobs.start(command, self._state.factory.workspace.folder, {})
         try:
             await job.wait(None)
         except asyncio.CancelledError:
@@ -266,7 +266,7 @@ class Repl:
         with self._showing_errors():
             if len(text.encode(errors="replace")) > MAX_PROMPT:
                 raise GraithError("too_large", "the prompt is over the limit of 256 KiB", "Up brings it back")
-            line = InputLine.parse(text, self._state.assembly.customizations.slash_commands)
+            line = InputLine.parse(text, self._state.factory.customizations.slash_commands)
             if (
                 line.kind == "immediate"
                 and self._work
@@ -305,8 +305,8 @@ class Repl:
 
     def _on_event(self, event: events.AgentEvent) -> None:
         self._view.on_event(event)
-        if self._host and isinstance(event, events.ToolStart):
-            self._host.report_tool_use(event.name)
+        if self._daemon and isinstance(event, events.ToolStart):
+            self._daemon.report_tool_use(event.name)
 
     def _update_usage(self, agent: BuiltinAgent | None) -> None:
         """Recompute the footer's context share and cost.
@@ -324,7 +324,7 @@ class Repl:
 
         Built-in commands come first, and win a shared name.
         """
-        custom = {name: page.description[:80] for name, page in self._custom_commands.items()}
+        custom = {name: file.description[:80] for name, file in self._custom_commands.items()}
         built_in = {name: command.summary for name, command in commands.all_commands().items()}
         return built_in | custom | built_in
 

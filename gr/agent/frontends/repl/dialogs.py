@@ -25,25 +25,25 @@ class TerminalDialogs:
     screen: ReplScreen
     view: TurnView
     status: ProgramStatusReporter
-    host: DaemonClient | None
+    daemon: DaemonClient | None
     interrupt: Callable[[], bool]
     pause_clock: Callable[[], contextlib.AbstractContextManager[None]]
 
-    async def approve(self, proposal: ApprovalRequest) -> ApprovalDecision:
-        if proposal.diff:
-            self.view.preview(proposal.diff)
-        with self._blocked("permission", f"{proposal.tool} {proposal.subject}"):
+    async def approve(self, request: ApprovalRequest) -> ApprovalDecision:
+        if request.diff:
+            self.view.preview(request.diff)
+        with self._blocked("permission", f"{request.tool} {request.subject}"):
             sources = [
-                self._approve_in_terminal(proposal),
-                *([self.host.await_decision(proposal)] if self.host else []),
+                self._approve_in_terminal(request),
+                *([self.daemon.await_decision(request)] if self.daemon else []),
             ]
-            racing = [*map(asyncio.create_task, sources)]
+            tasks = [*map(asyncio.create_task, sources)]
             try:
-                return await next(iter(asyncio.as_completed(racing)))
+                return await next(iter(asyncio.as_completed(tasks)))
             finally:
-                for task in racing:
+                for task in tasks:
                     task.cancel()
-                await asyncio.wait(racing)
+                await asyncio.wait(tasks)
 
     async def answer(self, question: str, options: list[str], about: str = "") -> str:
         self.view.markdown(about)
@@ -67,18 +67,18 @@ class TerminalDialogs:
         with self._blocked("question", dialog.rows[0][1]):
             return await self._ask(dialog)
 
-    async def _approve_in_terminal(self, proposal: ApprovalRequest) -> ApprovalDecision:
-        rows = [("bold ansiyellow", f"Allow {proposal.tool}?")]
-        rows += [*(("", f"  {line}") for line in proposal.subject.split("\n")), ("", "")]
-        if rules := ", ".join(map(str, proposal.rules)):
+    async def _approve_in_terminal(self, request: ApprovalRequest) -> ApprovalDecision:
+        rows = [("bold ansiyellow", f"Allow {request.tool}?")]
+        rows += [*(("", f"  {line}") for line in request.subject.split("\n")), ("", "")]
+        if rules := ", ".join(map(str, request.rules)):
             rows += [("dim", f" Always: {rules}"), ("", " p always in this project · a always everywhere")]
         hint = "y once · Y this session · n deny · Esc interrupts"
         key = await self._ask(InputDialog(rows, hint, "yYnpa" if rules else "yYn"))
         if key == "n":
-            asking = InputDialog(
+            reason_dialog = InputDialog(
                 [("bold", "Denied. Tell it why, or what to do instead?")], "Enter sends · Esc skips"
             )
-            return ApprovalDecision(None, await self._ask(asking) or "")
+            return ApprovalDecision(None, await self._ask(reason_dialog) or "")
         if key is None:
             self.interrupt()
         return ApprovalDecision(_SCOPES.get(key or ""))

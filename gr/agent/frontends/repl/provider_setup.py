@@ -70,7 +70,7 @@ async def switch_model(repl: ReplState, spec: str) -> None:
         if not (name := await _pick_model(repl, choice, choice.name)):
             return
         spec = f"{choice.provider_name}/{name}"
-    agent = repl.use_model(repl.assembly.model(spec))
+    agent = repl.use_model(repl.factory.model(spec))
     repl.view.say(f"The model is {agent.model.choice}.", DIM)
 
 

@@ -51,7 +51,7 @@ class RewindCommand:
     def __init__(self, repl: ReplState) -> None:
         self._repl = repl
         self._say = repl.view.say
-        self._checkpoints = repl.assembly.extensions[Checkpoints]
+        self._checkpoints = repl.factory.extensions[Checkpoints]
         self._store = self._checkpoints.store
         self._files_error = ""  # If this is set, it says why no files can be restored.
 
@@ -189,10 +189,10 @@ class RewindCommand:
         self._say(f"Took {' and '.join(done)} back. /rewind undo reverses that.{kept}", DIM)
 
     def _conversation_at(self, point: RewindPoint) -> Conversation:
-        current, assembly = self._repl.conversation, self._repl.assembly
+        current, factory = self._repl.conversation, self._repl.factory
         if point.prompt is not None:
-            return current.cut_before(point.prompt, assembly.workspace.folder)
-        source = assembly.resume(point.source)
+            return current.cut_before(point.prompt, factory.workspace.folder)
+        source = factory.resume(point.source)
         source.take_over_spending(current)
         return source
 

@@ -143,7 +143,7 @@ class ReplScreen:
         self._hotkeys = DialogHotkeys(
             dialog.keys, self._resolve_dialog, self._draft.insert_text, confirm=bool(self._draft.text)
         )
-        self.app.layout.focus(self._choosing if dialog.keys else self._answer)
+        self.app.layout.focus(self._hint_window if dialog.keys else self._answer)
         if dialog.completions:
             self._answer.start_completion()
         self.app.invalidate()
@@ -197,9 +197,9 @@ class ReplScreen:
         )
         draft = BufferControl(self._draft, search_buffer_control=search.control, preview_search=True)
         hint = FormattedTextControl(self._hint, focusable=True)
-        self._choosing = Window(hint, dont_extend_height=True, wrap_lines=True, always_hide_cursor=True)
-        asking = Condition(lambda: self._dialog is not None)
-        choosing = Condition(lambda: bool(self._dialog and self._dialog.keys))
+        self._hint_window = Window(hint, dont_extend_height=True, wrap_lines=True, always_hide_cursor=True)
+        has_dialog = Condition(lambda: self._dialog is not None)
+        has_hotkeys = Condition(lambda: bool(self._dialog and self._dialog.keys))
         parts: list[AnyContainer] = [
             rows_window(
                 lambda: (
@@ -209,11 +209,11 @@ class ReplScreen:
                 ),
                 True,
             ),
-            ConditionalContainer(box(draft, "❯ "), ~asking),
-            ConditionalContainer(box(BufferControl(self._answer, [hidden]), "› "), asking & ~choosing),
+            ConditionalContainer(box(draft, "❯ "), ~has_dialog),
+            ConditionalContainer(box(BufferControl(self._answer, [hidden]), "› "), has_dialog & ~has_hotkeys),
             search,
             rows_window(self._rows_below),
-            ConditionalContainer(self._choosing, asking),
+            ConditionalContainer(self._hint_window, has_dialog),
         ]
         return Layout(HSplit(parts), self._draft)
 
@@ -243,10 +243,10 @@ class ReplScreen:
 
     def _bindings(self) -> KeyBindings:
         keys, callbacks = KeyBindings(), self._callbacks
-        drafting, answering = has_focus(self._draft), has_focus(self._answer)
-        choosing = has_focus(self._choosing)
+        in_draft, in_answer = has_focus(self._draft), has_focus(self._answer)
+        has_hotkeys = has_focus(self._hint_window)
 
-        @keys.add("enter", filter=drafting)
+        @keys.add("enter", filter=in_draft)
         def submit(event: KeyPressEvent) -> None:
             if self._draft.document.text_before_cursor.endswith("\\"):
                 self._draft.delete_before_cursor()
@@ -255,7 +255,7 @@ class ReplScreen:
                 self._draft.reset(append_to_history=True)
                 callbacks.submit(text)
 
-        @keys.add("c-c", filter=drafting)
+        @keys.add("c-c", filter=in_draft)
         def cancel(event: KeyPressEvent) -> None:
             if self._draft.text:
                 self._draft.reset(append_to_history=True)
@@ -266,14 +266,14 @@ class ReplScreen:
                     self.print(styled("Ctrl+C again exits.", DIM))
                 self._cancelled_at = time.monotonic()
 
-        @keys.add("escape", filter=drafting)
+        @keys.add("escape", filter=in_draft)
         def escape(event: KeyPressEvent) -> None:
             if not callbacks.interrupt():
                 self._draft.cancel_completion()
 
-        @keys.add(Keys.Any, filter=choosing)
-        @keys.add(Keys.BracketedPaste, filter=choosing)
-        @keys.add("enter", filter=choosing)
+        @keys.add(Keys.Any, filter=has_hotkeys)
+        @keys.add(Keys.BracketedPaste, filter=has_hotkeys)
+        @keys.add("enter", filter=has_hotkeys)
         def choose(event: KeyPressEvent) -> None:
             assert self._hotkeys
             if event.key_sequence[0].key == Keys.BracketedPaste:
@@ -284,16 +284,16 @@ class ReplScreen:
             elif event.data.isprintable():
                 self._hotkeys.on_text(event.data)
 
-        keys.add("enter", filter=answering)(lambda event: self._resolve_dialog(self._answer.text.strip()))
-        keys.add("c-d", filter=drafting & Condition(lambda: not self._draft.text))(
+        keys.add("enter", filter=in_answer)(lambda event: self._resolve_dialog(self._answer.text.strip()))
+        keys.add("c-d", filter=in_draft & Condition(lambda: not self._draft.text))(
             lambda event: callbacks.leave()
         )
-        keys.add("s-tab", filter=drafting & ~has_completions)(lambda event: callbacks.next_mode())
-        keys.add("c-g", filter=drafting)(lambda event: self._edit_draft())
+        keys.add("s-tab", filter=in_draft & ~has_completions)(lambda event: callbacks.next_mode())
+        keys.add("c-g", filter=in_draft)(lambda event: self._edit_draft())
         for sequence in ["c-j"], ["escape", "enter"]:
-            keys.add(*sequence, filter=drafting)(lambda event: self._draft.insert_text("\n"))
+            keys.add(*sequence, filter=in_draft)(lambda event: self._draft.insert_text("\n"))
         for key in "escape", "c-c":
-            keys.add(key, filter=answering | choosing)(lambda event: self._resolve_dialog(None))
+            keys.add(key, filter=in_answer | has_hotkeys)(lambda event: self._resolve_dialog(None))
         return keys
 
 

@@ -20,19 +20,19 @@ class ReplState:
 
     def __init__(
         self,
-        assembly: AgentFactory,
+        factory: AgentFactory,
         conversation: Conversation,
         dialogs: TerminalDialogs,
-        host: DaemonClient | None,
+        daemon: DaemonClient | None,
     ) -> None:
-        self.assembly = assembly
-        self.settings = assembly.options.settings
-        self.policy = assembly.policy
+        self.factory = factory
+        self.settings = factory.options.settings
+        self.policy = factory.policy
         self.dialogs = dialogs
         self.view = dialogs.view
         self.conversation = conversation
         self.agent_if_ready: BuiltinAgent | None = None  # This is None until a model has been set up.
-        self._host = host
+        self._daemon = daemon
         self._loading: asyncio.Task[None] | None = None
 
     @property
@@ -41,7 +41,7 @@ class ReplState:
 
     def ensure_agent(self) -> BuiltinAgent:
         """Return the agent, and create it if need be. Raise an error if no model is set up."""
-        return self.agent_if_ready or self.use_model(self.assembly.model_for(self.conversation))
+        return self.agent_if_ready or self.use_model(self.factory.model_for(self.conversation))
 
     def save_setup(self) -> None:
         if self.agent_if_ready:
@@ -49,7 +49,7 @@ class ReplState:
             self.agent_if_ready.meter.update_deadline()
 
     def use_model(self, model: ModelClient) -> BuiltinAgent:
-        self.agent_if_ready = self.agent_if_ready or self.assembly.build_agent(
+        self.agent_if_ready = self.agent_if_ready or self.factory.build_agent(
             self.conversation, model, self.dialogs
         )
         self.agent_if_ready.model = model
@@ -58,8 +58,8 @@ class ReplState:
 
     def announce(self) -> None:
         """Tell the daemon, if this is a session, which conversation to resume after a restart."""
-        if self._host:
-            self._host.report_conversation(self.conversation)
+        if self._daemon:
+            self._daemon.report_conversation(self.conversation)
 
     async def switch_to(self, conversation: Conversation) -> None:
         """Close the current conversation, and go on with another under the model that it last used."""
@@ -68,7 +68,7 @@ class ReplState:
         self.conversation, self.agent_if_ready = conversation, None
         self.announce()
         with contextlib.suppress(GraithError):  # The key for that model's provider may be gone.
-            model = self.assembly.model(conversation.setup.model) if conversation.setup.model else model
+            model = self.factory.model(conversation.setup.model) if conversation.setup.model else model
         if model:
             self.use_model(model)
 

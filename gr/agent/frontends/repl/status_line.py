@@ -31,7 +31,7 @@ class CustomStatusLine:
         self._began = time.monotonic()
 
     async def run(self) -> None:
-        options = self._repl.assembly.options
+        options = self._repl.factory.options
         command, interval = options.settings.status_line.command, options.settings.status_line.interval
         pause = max(interval, MIN_INTERVAL)
         while command and not options.bare:
@@ -53,7 +53,7 @@ class CustomStatusLine:
 
     def _command_input(self, agent: BuiltinAgent) -> bytes:
         repl = self._repl
-        conversation, workspace = repl.conversation, repl.assembly.workspace
+        conversation, workspace = repl.conversation, repl.factory.workspace
         model, used, window = (
             str(agent.model.choice),
             request_tokens(agent.request()),

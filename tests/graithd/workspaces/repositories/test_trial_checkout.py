@@ -36,9 +36,9 @@ class TrialFixture:
                 sandbox=SandboxSettings(backend="nono"),
                 created_at=datetime.now(UTC),
             )
-            confinement = SessionSandbox(world.paths, ProtectedPaths(world.paths, world.config), record)
-            asyncio.run(confinement.prepare(self.git))
-            self.tree_git = confinement.git(self.git, writing=True)
+            sandbox = SessionSandbox(world.paths, ProtectedPaths(world.paths, world.config), record)
+            asyncio.run(sandbox.prepare(self.git))
+            self.tree_git = sandbox.git(self.git, writing=True)
 
     def make(self, commit, store=None):
         shutil.rmtree(self.tree, ignore_errors=True)

@@ -22,7 +22,7 @@ from protocol.text import counted
 @command("clear")
 async def clear(repl: ReplState, text: str) -> None:
     """Begin a new conversation"""
-    await repl.switch_to(Conversation.begin(None, repl.assembly.options.save))
+    await repl.switch_to(Conversation.begin(None, repl.factory.options.save))
     repl.view.say("This is a new conversation.", DIM)
 
 
@@ -32,7 +32,7 @@ async def resume(repl: ReplState, text: str) -> None:
     if not text:
         others = (
             each
-            for each in transcript.conversations_in(repl.assembly.workspace.folder)
+            for each in transcript.conversations_in(repl.factory.workspace.folder)
             if each.id != repl.conversation.id
         )
         labels = {_label(each): each.id for each in islice(others, 12)}
@@ -43,7 +43,7 @@ async def resume(repl: ReplState, text: str) -> None:
         text = labels.get(chosen, chosen)
     if transcript.find(text).stem == repl.conversation.id:
         raise GraithError("usage", "you are in that conversation already")
-    await repl.switch_to(repl.assembly.resume(text))
+    await repl.switch_to(repl.factory.resume(text))
     repl.view.replay(repl.conversation.all_messages)
 
 
@@ -101,10 +101,10 @@ async def search(repl: ReplState, text: str) -> None:
 @command("export", "[FILE]", immediate=True)
 async def export(repl: ReplState, text: str) -> None:
     """Write the conversation as Markdown"""
-    path = repl.assembly.workspace.path(text or f"conversation-{repl.conversation.id[:8]}.md")
+    path = repl.factory.workspace.path(text or f"conversation-{repl.conversation.id[:8]}.md")
     with path.open("x", encoding="utf-8") as file:
         file.write("\n\n".join(reports.as_markdown(repl.conversation)) + "\n")
-    repl.view.say(f"Wrote {repl.assembly.workspace.display_path(path)}.", DIM)
+    repl.view.say(f"Wrote {repl.factory.workspace.display_path(path)}.", DIM)
 
 
 @command("copy", immediate=True)

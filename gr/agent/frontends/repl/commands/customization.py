@@ -33,42 +33,42 @@ class _ListRow(NamedTuple):
 @command("skills", immediate=True)
 async def skills(repl: ReplState, text: str) -> None:
     """List the skills, and your own commands"""
-    library, listed = repl.assembly.customizations, list[_ListRow]()
-    typeable = library.slash_commands
-    for page in [*library.skills.values(), *library.commands.values()]:
-        name = f"/{page.name}"
-        if typeable.get(page.name) is not page:
-            name = page.name
-        elif page.name in all_commands():
-            name = f"/{page.group or 'my'}:{page.name}"
-        listed.append(_ListRow(f"{name} {page.text('argument-hint')}".strip(), page.description, page.path))
+    customizations, listed = repl.factory.customizations, list[_ListRow]()
+    typeable = customizations.slash_commands
+    for file in [*customizations.skills.values(), *customizations.commands.values()]:
+        name = f"/{file.name}"
+        if typeable.get(file.name) is not file:
+            name = file.name
+        elif file.name in all_commands():
+            name = f"/{file.group or 'my'}:{file.name}"
+        listed.append(_ListRow(f"{name} {file.text('argument-hint')}".strip(), file.description, file.path))
     if listed:
         _print_by_folder(repl, listed)
     else:
         repl.view.say("There are none. Add .agents/skills/NAME/SKILL.md or .agents/commands/NAME.md.")
 
 
-@command("agents", "[NAME]", completions=lambda repl: repl.assembly.customizations.named_agents)
+@command("agents", "[NAME]", completions=lambda repl: repl.factory.customizations.named_agents)
 async def agents(repl: ReplState, text: str) -> None:
     """List the named agents, or be one"""
-    run = repl.assembly
+    factory = repl.factory
     if text:
-        if model := look_up("named agent", text, run.customizations.named_agents).model:
-            repl.use_model(run.model(model))
-        repl.view.say(f"This agent is now {run.switch_agent(text).name}.", DIM)
+        if model := look_up("named agent", text, factory.customizations.named_agents).model:
+            repl.use_model(factory.model(model))
+        repl.view.say(f"This agent is now {factory.switch_agent(text).name}.", DIM)
         return
-    personas = run.customizations.named_agents.values()
+    named_agents = factory.customizations.named_agents.values()
     rows = [
-        _ListRow(f"{x.name} (now)" if x == run.named_agent else x.name, x.description, x.path)
-        for x in personas
+        _ListRow(f"{x.name} (now)" if x == factory.named_agent else x.name, x.description, x.path)
+        for x in named_agents
     ]
     _print_by_folder(repl, rows)
 
 
-@command("style", "[NAME]", immediate=True, completions=lambda repl: repl.assembly.customizations.styles)
+@command("style", "[NAME]", immediate=True, completions=lambda repl: repl.factory.customizations.styles)
 async def style(repl: ReplState, text: str) -> None:
     """Choose how it writes"""
-    styles = repl.assembly.customizations.styles
+    styles = repl.factory.customizations.styles
     if text:
         repl.settings.output_style = look_up("output style", text, styles).name
     _say_choice(repl, "output_style", repl.settings.output_style or "default", styles, bool(text))
@@ -86,15 +86,15 @@ async def choose_theme(repl: ReplState, text: str) -> None:
 @command("config", immediate=True)
 async def config(repl: ReplState, text: str) -> None:
     """Show the settings, plugins and hooks in force"""
-    run = repl.assembly
+    factory = repl.factory
     now, defaults = (
-        msgspec.to_builtins(each, enc_hook=exact_duration) for each in (run.settings, BuiltinConfig())
+        msgspec.to_builtins(each, enc_hook=exact_duration) for each in (factory.settings, BuiltinConfig())
     )
     rows = [
         *_changed_settings(now, defaults),
-        *(("Plugin", tilde(each.folder)) for each in run.customizations.plugins),
+        *(("Plugin", tilde(each.folder)) for each in factory.customizations.plugins),
     ]
-    for hook in [] if run.options.bare else run.extensions[Hooks].definitions:
+    for hook in [] if factory.options.bare else factory.extensions[Hooks].definitions:
         event = f"{hook.event}({hook.matcher})" if hook.matcher else hook.event
         rows.append(("Hook", f"{event}: {hook.command}"))
     repl.view.table(rows or [("[builtin]", "Everything is at its default.")])
@@ -121,7 +121,7 @@ def _print_by_folder(repl: ReplState, listed: Iterable[_ListRow]) -> None:
     folders: dict[str, list[_ListRow]] = {}
     for each in listed:
         folder = each.path and each.path.parents[each.path.name == SKILL_FILE]
-        folders.setdefault(repl.assembly.workspace.display_path(folder) if folder else "Built in", []).append(
+        folders.setdefault(repl.factory.workspace.display_path(folder) if folder else "Built in", []).append(
             each
         )
     screen = repl.dialogs.screen

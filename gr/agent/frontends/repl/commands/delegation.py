@@ -43,7 +43,7 @@ async def fleet(repl: ReplState, text: str) -> str:
     while found := _FLAG.match(text):
         text, flag, value = text[found.end() :], found[1], (found[2] or "").strip("'\"")
         if flag == "--workers":
-            settings = settings._replace(model=str(repl.assembly.model(value).choice))
+            settings = settings._replace(model=str(repl.factory.model(value).choice))
         elif flag == "--concurrency":
             settings = settings._replace(concurrency=_parse_concurrency(value))
         elif flag == "--budget":
@@ -55,7 +55,7 @@ async def fleet(repl: ReplState, text: str) -> str:
         raise GraithError("usage", cause, _USAGE)
     if not (text := text.removeprefix("-- ").strip()):
         raise GraithError("usage", "/fleet needs a task", _USAGE)
-    repl.assembly.extensions[Delegation].next_fleet = settings
+    repl.factory.extensions[Delegation].next_fleet = settings
     return f"{text}\n\n{_FLEET_PROMPT}{review}"
 
 
@@ -68,7 +68,7 @@ def _parse_concurrency(text: str) -> int:
 @command("tasks", "[clear]", immediate=True, completions=lambda _: ["clear"])
 async def tasks(repl: ReplState, text: str) -> None:
     """Show the task list, subagents, workers and jobs"""
-    delegation = repl.assembly.extensions[Delegation]
+    delegation = repl.factory.extensions[Delegation]
     if text == "clear":
         deleted = await _delete_finished_workers(delegation)
         repl.view.say(f"Deleted {counted(deleted, 'worker')}; `gr restore` undoes it.", DIM)
@@ -85,11 +85,11 @@ async def _delete_finished_workers(delegation: Delegation) -> int:
     A worker that the person has started again is kept.
     """
     finished = [each for each in delegation.workers if each.state == "taken" or each.files == []]
-    live = (await daemon.ask(ListSessions(fresh=False))).sessions if finished else []
+    live = (await daemon.send(ListSessions(fresh=False))).sessions if finished else []
     stopped = {each.id for each in live if each.status != "running"}
     gone = [(each, each.session.id) for each in finished if each.session and each.session.id in stopped]
     for worker, id in gone:
-        await daemon.ask(Delete(id))
+        await daemon.send(Delete(id))
         delegation.all_tasks.remove(worker)
     return len(gone)
 

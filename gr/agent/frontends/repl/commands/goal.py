@@ -16,7 +16,7 @@ _MISPLACED = re.compile(r"""\s--check[= ]\s*(["']).+\1\Z""")
 @command("goal", "[GOAL]", completions=lambda repl: ["--check", "clear"])
 async def goal(repl: ReplState, text: str) -> str | None:
     """Go on until a check passes. Also: --check "CMD", clear"""
-    goals = repl.assembly.extensions[Goals]
+    goals = repl.factory.extensions[Goals]
     goals.adopt(repl.conversation)
     if text == "clear":
         goals.set(repl.conversation, None)

@@ -37,7 +37,7 @@ def grouped_commands() -> dict[str, list[SlashCommand]]:
 @command("help", "[NAME]", immediate=True, completions=lambda _: ["all", *all_commands()])
 async def show_help(repl: ReplState, text: str) -> None:
     """List the commands and keys, or say what one does"""
-    view, name, custom = repl.view, text.removeprefix("/"), repl.assembly.customizations.slash_commands
+    view, name, custom = repl.view, text.removeprefix("/"), repl.factory.customizations.slash_commands
     groups = grouped_commands()
     if name == "all":
         view.table((each.usage, each.summary) for group in groups.values() for each in group)

@@ -11,11 +11,11 @@ from protocol.errors import GraithError
 
 
 def _servers(repl: ReplState) -> dict[str, ManagedLanguageServer]:
-    return repl.assembly.extensions[LanguageServers].servers
+    return repl.factory.extensions[LanguageServers].servers
 
 
 def _completions(repl: ReplState) -> list[str]:
-    return [] if repl.assembly.options.bare else [f"restart {name}" for name in _servers(repl)]
+    return [] if repl.factory.options.bare else [f"restart {name}" for name in _servers(repl)]
 
 
 @command("lsp", "[restart NAME]", completions=_completions)

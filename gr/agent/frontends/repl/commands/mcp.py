@@ -73,14 +73,14 @@ _VERBS = {"reconnect": _reconnect, "approve": _approve, "revoke": _revoke, "logi
 
 
 def _completions(repl: ReplState) -> list[str]:
-    names = [] if repl.assembly.options.bare else [*repl.assembly.extensions[McpServers].servers]
+    names = [] if repl.factory.options.bare else [*repl.factory.extensions[McpServers].servers]
     return [f"{verb} {name}" for verb in _VERBS for name in names]
 
 
 @command("mcp", "[VERB] [NAME]", completions=_completions)
 async def mcp(repl: ReplState, text: str) -> None:
     """MCP servers; approve, revoke, reconnect, login, logout"""
-    extension = repl.assembly.extensions[McpServers]
+    extension = repl.factory.extensions[McpServers]
     await extension.reload()
     servers, (verb, _, name) = extension.servers, text.strip().partition(" ")
     if verb in _VERBS and name:

@@ -16,7 +16,7 @@ MEMORY_VERBS = "search", "add", "forget"
 @command("memory", "[WORDS]", immediate=True, completions=lambda _: MEMORY_VERBS)
 async def memory(repl: ReplState, text: str) -> None:
     """Show the memories. Also: add TEXT, forget NAME"""
-    store, say = repl.assembly.extensions[Memory].store, repl.view.say
+    store, say = repl.factory.extensions[Memory].store, repl.view.say
     verb, rest = [*text.split(maxsplit=1), "", ""][:2]
     if verb == "add":
         say(f"Saved as {store.save(rest)}.", DIM)

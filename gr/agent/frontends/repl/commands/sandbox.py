@@ -24,7 +24,7 @@ _WORDS = [*_CHANGES, "clear", "status"]
 @command("sandbox", "[MODE]", immediate=True, completions=lambda _: _WORDS)
 async def sandbox(repl: ReplState, text: str) -> None:
     """Confine commands: on, off, read-only, network on|off"""
-    sandboxing, text = repl.assembly.extensions[ShellSandboxing], " ".join(text.split())
+    sandboxing, text = repl.factory.extensions[ShellSandboxing], " ".join(text.split())
     if text and text not in _WORDS:
         raise GraithError("usage", f"/sandbox does not take {text!r}", f"use one of {', '.join(_WORDS)}")
     if sandboxing.in_session_sandbox:

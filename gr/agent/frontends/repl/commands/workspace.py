@@ -14,8 +14,8 @@ async def add_dir(repl: ReplState, text: str) -> None:
     """Add a folder to the workspace"""
     if not text:
         raise GraithError("usage", "/add-dir needs a folder")
-    repl.assembly.workspace.add(text)
-    repl.view.say(f"Added {repl.assembly.workspace.added[-1]}.", DIM)
+    repl.factory.workspace.add(text)
+    repl.view.say(f"Added {repl.factory.workspace.added[-1]}.", DIM)
 
 
 @command("init")
@@ -27,7 +27,7 @@ async def init(repl: ReplState, text: str) -> str:
 @command("diff", immediate=True)
 async def diff(repl: ReplState, text: str) -> None:
     """Show what is not committed"""
-    folder = repl.assembly.workspace.folder
+    folder = repl.factory.workspace.folder
     options = "--no-ext-diff", "--no-textconv", "--no-color", "--no-prefix"
     new = await in_thread(lambda: try_git(folder, "ls-files", "-z", "--others", "--exclude-standard"))
     if new is None:

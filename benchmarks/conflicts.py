@@ -23,7 +23,7 @@ def radar(world):
     for n in range(SESSIONS):
         graith.start(f"s{n}", "sh", world.repo)
         trees.append(Path(world.info(f"s{n}")["worktree_path"]))
-        for own in range(10):  # Each shares two of its files with the next.
+        for own in range(10):  # Each session shares two of its files with the next.
             (trees[-1] / f"new{n * 8 + own}").write_text("the same\n")
     world.gr("conflicts")
     wait_until_idle(graith.server)
@@ -67,7 +67,7 @@ def pairs(world):
         times = []
         for turn in range(TURNS):
             wait_until_idle(graith.server)
-            for n, tree in enumerate(trees):  # Each shares a file with the next.
+            for n, tree in enumerate(trees):  # Each session shares a file with the next.
                 for own in n, n + 1:
                     (tree / f"file{own}").write_text(f"{count} {turn} {n}\n")
             before = sum(graith.server.cpu_times()[:4])

@@ -90,7 +90,7 @@ class TreeTerminator:
         if self._kill_at is None:
             self._kill_at = now + self._grace
         if self._has_killed and now > self._kill_at + self._grace:
-            return False  # What is left is stuck in the kernel, or belongs to another user.
+            return False  # The survivors are stuck in the kernel, or belong to another user.
         self._has_killed = now > self._kill_at
         for number in [signal.SIGKILL] if self._has_killed else self._signals:
             for process in self._survivors:

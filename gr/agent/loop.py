@@ -215,7 +215,7 @@ class BuiltinAgent:
     def _announce_plan_mode(self) -> None:
         """Tell the model if plan mode has been turned on or off since it was last told.
 
-        The news is a message, since a change to the system prompt would invalidate the provider's cache.
+        This is sent as a message, since a change to the system prompt would invalidate the provider's cache.
         """
         self.save_setup()
         last = last_announcement(self.conversation.messages, "plan_on", "plan_off")

@@ -39,7 +39,7 @@ class Runtime:
             self.warn(f"requests are logged in {tilde(self._log)}")
 
     def import_tools(self) -> None:
-        """Import every tool class, so that its traits are known. The factory, a layer above, does this."""
+        """Import every tool class, so that its traits are known. `AgentFactory` implements this."""
         raise NotImplementedError
 
     def switch_agent(self, name: str) -> NamedAgent:

@@ -144,7 +144,8 @@ class KeeperLink:
             self._reap()
             self._keeper_process = self._keeper_process or self._start_keeper()
             return
-        with contextlib.suppress(OSError):  # The keeper then hangs up, and is dialled again.
+        # If the key is not sent, the keeper hangs up and is dialled again.
+        with contextlib.suppress(OSError):
             connection.sendall(self._paths.keeper_lock.read_bytes())
         self._channel = KeeperChannel(connection)
         self._gone.clear()

@@ -46,7 +46,8 @@ def watch_exit(process: psutil.Process, on_exit: Callable[[], None]) -> None:
 
     try:
         fd = _exit_descriptor(process.pid)
-    except (OSError, AttributeError):  # It has gone, or this kernel or this build of Python has no pidfd.
+    # The process has gone, or this kernel or this build of Python has no pidfd.
+    except (OSError, AttributeError):
         loop.call_soon(poll)
     else:
         loop.add_reader(fd, exited)
@@ -89,7 +90,7 @@ def measure_trees(pids: Collection[int]) -> dict[int, tuple[float, int]]:
         while tree:
             tree += children.pop((process := tree.pop()).pid, [])
             with contextlib.suppress(psutil.Error):
-                seconds += sum(process.cpu_times()[:4])  # This includes children that have ended.
+                seconds += sum(process.cpu_times()[:4])  # The CPU times include children that have ended.
                 resident_bytes += process.memory_info().rss
         totals[pid] = seconds, resident_bytes
     return totals

@@ -20,7 +20,8 @@ def checked_draft(draft: MessageDraft) -> MessageDraft:
     if not body:
         raise GraithError("invalid", "the message is empty")
     check_body_size(len(body.encode()))
-    # It has to fit a frame on its way out too, beside the fields that it gains here.
+    # The body must also fit in one frame when it is read back, together with the stored message's other
+    # fields.
     if len(body) > MAX_PAYLOAD // 8 and len(msgspec.json.encode(body)) > MAX_PAYLOAD - (16 << 10):
         raise GraithError("too_large", "the body is mostly control characters, and too large once escaped")
     for what, label in ("thread", draft.thread_id), ("reply-to", draft.reply_to):

@@ -21,7 +21,8 @@ from protocol.messages.messaging import Post, Posts, Published, Topic
 
 COMMIT_ROWS = 100
 PAGE_ROWS = 200
-PAGE_BYTES = 1 << 19  # Escaped as JSON, with six bytes for a control character, it still fits a frame.
+# A page this size still fits a frame once JSON has escaped each control character as six bytes.
+PAGE_BYTES = 1 << 19
 
 Statement = tuple[str, Sequence[object]]
 

@@ -210,8 +210,8 @@ class Console:
         try:
             whole = self.recording.split(data)
             if self.watcher:
-                # The watcher goes first: it answers one query itself, and an agent stops waiting for answers
-                # once the screen has given its own.
+                # The watcher gets the output first, because it answers one terminal query itself, and an
+                # agent stops waiting for answers once the screen model has sent its own.
                 self.watcher.on_output(whole)
             viewer_group.show(whole)
         except Exception:

@@ -131,7 +131,7 @@ class Recording:
         try:
             checkpoint = msgspec.msgpack.decode(self._file.read_bytes(), type=Checkpoint)
         except (OSError, msgspec.DecodeError):
-            checkpoint = Checkpoint()  # The log alone gives nearly the same screen.
+            checkpoint = Checkpoint()  # Replaying the log alone gives nearly the same screen.
         self._colors, self._saved_offset = checkpoint.colors, checkpoint.offset
         self._splitter = Splitter()
         screen = screen_factory(self._settings.screen)(checkpoint.size, self._settings.scrollback)

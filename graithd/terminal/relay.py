@@ -103,7 +103,7 @@ class Relay:
                 self._viewer_saved_cursor = True
             case b"8" | b"u" if not params:
                 self._sync_through(found)
-                # A viewer that came after the save has nothing to restore.
+                # A viewer that attached after the cursor was saved has no saved cursor to restore.
                 return sequence if self._viewer_saved_cursor else sequence + self._painter.cursor()
             case b"<u":
                 # A repaint carries the flags in force, and not the stack beneath them.

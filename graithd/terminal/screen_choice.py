@@ -13,7 +13,8 @@ from protocol.messages.terminal import Size
 # The loading thread competes for the GIL, so the command that started the daemon is answered first.
 PRELOAD_DELAY = 0.3
 
-ScreenFactory = Callable[[Size, int], Screen]  # It takes a size, and the number of history rows to keep.
+# The arguments are the size, and the number of history rows to keep.
+ScreenFactory = Callable[[Size, int], Screen]
 
 
 @functools.cache

@@ -28,7 +28,7 @@ def read_bytes(path: str | Path) -> bytes:
 
 
 def fingerprint(path: Path, data: bytes) -> dict[str, str]:
-    """Return a file's digest as an entry for `seen`, by which an edit detects that the file has changed."""
+    """Return a file's digest as a `ToolOutput.seen` entry, by which an edit detects a later change."""
     return {os.path.realpath(path).encode(errors="replace").decode(): hashlib.sha256(data).hexdigest()[:24]}
 
 

@@ -11,7 +11,7 @@ from gr.agent.context.excerpts import Excerpt, ReadWindow, truncate_line
 from protocol.errors import GraithError
 
 MAX_MEMORY = 2 << 30
-MAX_CPU_SECONDS = 90  # This limit in seconds ends the process even if the agent has been killed.
+MAX_CPU_SECONDS = 90  # This CPU limit ends the reader even if the agent that started it has been killed.
 MAX_CELL_LENGTH = 500
 
 _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # This begins an .xls file, and any workbook that has a password.
@@ -68,7 +68,7 @@ def spreadsheet(data: bytes, window: ReadWindow, name: str) -> Excerpt:
 
 
 def _format_cell(value: object) -> str:
-    """Format a cell on one line. Fractions get 15 digits, since a 16th is noise, and whole numbers 16."""
+    """Format a cell on one line. Fractions get 15 digits, since a 16th is noise, and integers 16."""
     text = f"{value:.{15 if value % 1 else 16}g}" if isinstance(value, float) else str(value)
     return truncate_line(
         text.replace("\r\n", "\n").replace("\n", "\\n").replace("\t", "\\t"), MAX_CELL_LENGTH
@@ -87,7 +87,7 @@ def excerpt_of(kind: str, window: ReadWindow, sheet: str, data: bytes) -> Excerp
         raise GraithError("unsupported", f"is a {kind}, and reading those is an extra", hint) from None
     except (GraithError, MemoryError):
         raise
-    except Exception as error:  # A parser raises whatever it trips over.
+    except Exception as error:  # A damaged file can make the parser raise any kind of exception.
         raise GraithError("invalid", f"is damaged, or is no {kind} ({str(error)[:200]})") from None
 
 

@@ -12,7 +12,7 @@ from protocol.config.schema import Effort
 
 FORMAT, VERSION = "graith-agent", 1
 
-# A change of state that a note tells the model of.
+# These are the changes of state that a note from graith can announce to the model.
 Announcement = Literal["plan_on", "plan_off", "goal_set", "goal_ended"]
 
 

@@ -34,7 +34,7 @@ class Access:
     paths: list[Path] = field(default_factory=list)
     line: ShellLine | None = None
     host: str = ""
-    # If there is no path or host, a rule's pattern and an approval for the session match this.
+    # If there is no path or host, rule patterns and approvals for the session are matched against this name.
     name: str = ""
 
 

@@ -110,14 +110,14 @@ class Tool(msgspec.Struct, forbid_unknown_fields=True):
     # The model is told only the name of a deferred tool, until it loads the tool with ToolSearch.
     deferred: ClassVar[bool] = False
 
-    # The rest are seldom needed. A subclass does not inherit them, since some of them loosen the defaults.
+    # The attributes below are seldom needed. They are not inherited, since some loosen the defaults.
     shown_as: ClassVar[DisplayKind]
     # A rule that denies one of these tools outright denies this one too. The default follows from the
     # effect: Read, Edit and Write, Bash, or WebFetch.
     denied_with: ClassVar[tuple[str, ...]]
     # A rule that allows one of these tools outright allows this one too.
     allowed_with: ClassVar[tuple[str, ...]]
-    # A named agent whose `tools` list has that tool gets this one too.
+    # A named agent whose `tools` list has the tool named here gets this one too.
     comes_with: ClassVar[str]
     # Claude Code's names for the tool, which named agents and hook matchers may use.
     aliases: ClassVar[tuple[str, ...]]
@@ -157,7 +157,8 @@ class Tool(msgspec.Struct, forbid_unknown_fields=True):
     def access(self, context: ToolContext) -> Access:
         """Return what the call would touch. Do not open anything here: the call has not been judged yet."""
         if self.effect in _TARGETED_EFFECTS:
-            return Access()  # The call that `resolved` returns has the target, and is judged in its turn.
+            # The call that `resolved` returns names the path, command or host, and is judged separately.
+            return Access()
         return Access(self.effect, name=self.tool_name())
 
     def preview(self, context: ToolContext) -> str:
@@ -165,7 +166,7 @@ class Tool(msgspec.Struct, forbid_unknown_fields=True):
         return ""
 
     async def resolved(self, context: ToolContext) -> "Tool":
-        """Return the call to make in place of this one, which is judged in its turn.
+        """Return the call to make in place of this one. The policy judges that call too.
 
         A tool overrides this if it has to look before it knows what it would touch.
         """

@@ -20,7 +20,7 @@ def url_without_secrets(settings: Nats) -> str:
 
 
 def check_installed() -> None:
-    importlib.invalidate_caches()  # It may have been installed since the daemon started.
+    importlib.invalidate_caches()  # nats-py may have been installed since the daemon started.
     if not importlib.util.find_spec("nats"):
         hint = "install graith[nats], and run `gr daemon reload`"
         raise GraithError("not_installed", "[messages.nats] needs nats-py", hint)

@@ -55,7 +55,7 @@ def _tls(settings: Nats) -> ssl.SSLContext:
         context = ssl.create_default_context(cafile=ca or None)
         if cert:
             loading = "tls_cert or tls_key"
-            # Without a password, OpenSSL would prompt for one.
+            # The empty password keeps OpenSSL from prompting for one.
             context.load_cert_chain(cert, key or None, password="")
     except OSError as error:
         raise GraithError("config", f"messages.nats.{loading} does not load ({error.strerror})") from None

@@ -73,7 +73,7 @@ class Outbox:
         """Queue a message for the session on `host` that the draft's stream names, and return its id."""
         if error := await self.send_error(self.number_message(draft, host, depth)):
             raise error
-        # It needs a new number, since other messages may have been written during the await.
+        # The message is numbered again, since other messages may have been written during the await.
         message = self.number_message(draft, host, depth)
         await self.write([], self.insert_statements(message))
         return message.id

@@ -52,7 +52,8 @@ class MessageBatch(_BatchHeader):
     id: _Word
     store: _Word  # The sender's store id, which tells apart two machines that have had one name.
     through: Seq  # With this batch, the server has been given every message up to that number.
-    letters: list[msgspec.Raw]  # They are decoded one by one, so that a bad message spoils no other.
+    # These are encoded `RemoteMessage`s. They are decoded one by one, so that a bad one spoils no other.
+    letters: list[msgspec.Raw]
     # The receipts: the messages that this machine has received, by their sender's store id.
     taken: dict[str, Ranges] = {}
 

@@ -97,7 +97,7 @@ class PrivateRefs:
                 workspace.path, "log", "--walk-reflogs", "--format=%gs", ref, "--"
             )
             if set(moves.split("\n")) == {"push"}:
-                return False  # Only graith has moved it, while it was the session's base.
+                return False  # Only graith's pushes have moved this branch, while it was the session's base.
         elif not date.isdigit() or int(date) <= self.created:
             return False
         safe = ["--remotes"] if leaving else ["--remotes", "HEAD"]

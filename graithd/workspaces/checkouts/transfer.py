@@ -91,7 +91,8 @@ class ContentTransfer:
             sources = [each for session in sessions for each in session.of_submodule(module)]
             holders = {commit: await self._holder(sources, commit) for commit in commits}
             held = {commit: source for commit, source in holders.items() if source}
-            # The fallback also takes what the user's repository cannot, such as a new shallow root.
+            # graith's fallback repository also takes commits that the user's cannot, such as a new shallow
+            # root.
             found = await location.of_users_submodule(self.git, module)
             for target in dict.fromkeys([*found[:1], location.fallback(module)]):
                 if held and not (target.git_dir / "HEAD").exists():

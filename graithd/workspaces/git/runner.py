@@ -17,7 +17,7 @@ from graithd.process_groups import signal_group
 from protocol.errors import GraithError
 
 SILENCE_TIMEOUT = 600.0
-CONFINED_SILENCE_TIMEOUT = 60.0  # An agent can make git wait for ever.
+CONFINED_SILENCE_TIMEOUT = 60.0  # The limit is shorter in a sandbox, where an agent could make git hang.
 # This author is used for graith's internal commits, which never reach a branch.
 GRAITH_IDENTITY = {
     f"GIT_{role}_{field}": value

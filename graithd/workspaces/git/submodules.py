@@ -13,7 +13,8 @@ from graithd.workspaces.git.runner import GitRunner
 from protocol.errors import GraithError
 
 _GITLINK = re.compile(r"(?:^|(?<=\0))160000 (?:commit )?([0-9a-f]+)(?: 0)?\t([^\0]*)")
-_DIFF_RECORD = re.compile(r":+(?:(\d{6}) )+[^\0]*\0([^\0]*)\0|(\w+)\0")  # The last mode is the new one.
+# Group 1 keeps a record's last file mode, which is the new one.
+_DIFF_RECORD = re.compile(r":+(?:(\d{6}) )+[^\0]*\0([^\0]*)\0|(\w+)\0")
 
 
 class Submodule(NamedTuple):

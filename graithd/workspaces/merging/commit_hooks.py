@@ -36,7 +36,7 @@ class HookRefused(GraithError):
         hint = "give another message with -m" if hook in MESSAGE_HOOKS else ""
         super().__init__("hook_refused", f"the {hook} hook {outcome}", hint)
         self.output = error.output
-        self.agent_can_mend = True  # The agent could make that commit itself.
+        self.agent_can_mend = True  # The agent could fix what the hook reports, and make the commit itself.
 
 
 @dataclass

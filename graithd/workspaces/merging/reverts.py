@@ -47,7 +47,7 @@ async def find_reverts(
         Revert(commit, undone)
         for commit, undone in reverts
         if not await merger.has_change(base, commit, undone)  # The work has not been put back.
-        and not await merger.has_change(head, undone, commit)  # The session has not dropped it too.
+        and not await merger.has_change(head, undone, commit)  # The session has not dropped the work too.
     ]
 
 

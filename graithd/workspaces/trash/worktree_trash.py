@@ -256,7 +256,7 @@ def _move(source: Path, target: Path, draft: Path) -> None:
     """Move a worktree's git folder. Between two disks it is copied, and the source is left in place."""
     _remove_admin(target)
     target.parent.mkdir(exist_ok=True)
-    (source / "index.lock").unlink(missing_ok=True)  # The agent that held it has ended.
+    (source / "index.lock").unlink(missing_ok=True)  # Any agent that held this lock has ended.
     try:
         source.rename(target)
         return

@@ -96,7 +96,8 @@ class SetupInputs:
         known, near = self.files.keys() | _folders(self.files), {"", *map(os.path.dirname, self.used)}
         added_or_removed = known ^ (files.keys() | _folders(files))
         for path in added_or_removed:
-            if path not in known and os.path.lexists(tree / path):  # `setup` has made something of that name.
+            # `setup` has created something at the new path.
+            if path not in known and os.path.lexists(tree / path):
                 return False
             if self._may_look_for(path, near, is_folder=path not in differing):
                 return False

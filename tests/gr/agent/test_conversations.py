@@ -1,4 +1,4 @@
-"""What the model is shown, what is kept, and the contract of a headless run."""
+"""What the model is shown, what a transcript keeps, and the contract of a headless run."""
 
 import json
 import signal

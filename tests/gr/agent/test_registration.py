@@ -1,4 +1,4 @@
-"""An extension or a slash command that has been written cannot be left out in silence."""
+"""Every extension and slash command that is defined is also registered."""
 
 import importlib
 import inspect

@@ -84,4 +84,4 @@ def test_nono_takes_the_rules_for_macos():
     grants = launcher.load_nono(path).CapabilitySet()
     spec = {"sockets": ['/a "b"/é'], "terminals": True, "semaphores": True}
     for rule in launcher.seatbelt_rules(spec):
-        grants.platform_rule(rule)  # It refuses one that is malformed, or opens the root.
+        grants.platform_rule(rule)  # nono refuses a rule that is malformed, or opens the root.

@@ -57,7 +57,8 @@ def test_what_cannot_be_enforced_is_refused_and_leaves_nothing(world, configure)
     (world.home / "link").symlink_to(".ssh")
     assert "git hooks" in world.refused("new", "a", "--in-place")["message"]
     for settings, cause in REFUSALS.items():
-        world.configure(f"{SANDBOX}{settings}\n{script_runner_config()}")  # It takes no reload.
+        # The change applies without a reload.
+        world.configure(f"{SANDBOX}{settings}\n{script_runner_config()}")
         assert cause in world.refused("new", "a", "--agent", "box")["text"]
     assert world.sessions() == {}
     assert not world.paths.worktrees.exists()

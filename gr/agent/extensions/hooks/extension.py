@@ -34,7 +34,8 @@ class Hooks(Extension):
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._conversation: Conversation | None = None
-        # The source of a SessionStart that has yet to finish, as when Esc has cut it short.
+        # This is the `source` field for SessionStart hooks that have yet to finish, as when Esc interrupted
+        # them.
         self._pending_start = ""
         self._stop_blocks = 0
         self._stop_reason = ""

@@ -26,7 +26,7 @@ MAX_ERRORS = 10
 
 
 class ServerPool(Extension):
-    """The language servers, by name. It is the part of the extension that the tools look up."""
+    """Holds the language servers by name. The LSP extension subclasses it, so the tools can look it up."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime

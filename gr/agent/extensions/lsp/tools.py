@@ -64,7 +64,7 @@ class LspTool(Tool):
 
     @property
     def is_concurrent(self) -> bool:
-        """A call runs alone, since it may turn into a request for approval or an edit."""
+        """Always false, since a call may resolve to a request for approval or to an edit."""
         return False
 
     def access(self, context: ToolContext) -> Access:

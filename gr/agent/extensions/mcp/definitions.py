@@ -148,7 +148,8 @@ def _read(path: Path, runtime: Runtime) -> Iterator[tuple[str, McpServer]]:
         if os.path.isfile(path) and path.stat().st_size > MAX_FILE_BYTES:
             raise GraithError("too_large", f"{tilde(path)} is over the limit of 256 KiB")
         content = read_json(path, dict[str, Any]) or {}
-        if not isinstance(entries := content.get("mcpServers", content), dict):  # Plugins often omit the key.
+        # Plugins often omit the `mcpServers` key, and list their servers at the top level.
+        if not isinstance(entries := content.get("mcpServers", content), dict):
             raise GraithError("config", f"{tilde(path)}: mcpServers is not an object")
     except GraithError as error:
         runtime.warn(f"MCP servers are left out: {error}")

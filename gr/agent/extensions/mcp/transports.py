@@ -24,7 +24,7 @@ from protocol.process_trees import end_trees
 
 STDERR_TAIL_BYTES = 4000
 MAX_INVALID_LINES = 1000  # The connection is ended after this many invalid lines in a row.
-MAX_EVENT_BYTES = 32 << 20  # The SDK's limit is too small for a screenshot.
+MAX_EVENT_BYTES = 32 << 20  # The SDK's own limit is too small for an event that holds a screenshot.
 
 # A stream to read and a stream to write. The SDK defines their types only in private modules.
 TransportStreams = tuple[Any, Any]

@@ -54,7 +54,7 @@ def serve(options: AgentOptions) -> NoReturn:
     for fd in 0, 1:
         if not (os.isatty(fd) or stat.S_IFMT(os.fstat(fd).st_mode) in (stat.S_IFIFO, stat.S_IFSOCK)):
             raise GraithError("usage", "`gr agent acp` talks over pipes", "have an editor start it")
-    # Skip the interpreter's shutdown, which a thread that is still importing would trip over.
+    # Skip the interpreter's shutdown, which would break a thread that is still importing.
     os._exit(asyncio.run(_serve(AcpServer(options))))
 
 

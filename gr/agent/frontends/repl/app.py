@@ -45,7 +45,7 @@ _NEXT_MODE: dict[PermissionMode, PermissionMode] = {"default": "acceptEdits", "a
 
 def run_repl(options: AgentOptions, first_prompt: str) -> NoReturn:
     """Run the interactive agent, and exit the process when it ends."""
-    # Skip the interpreter's shutdown, which a thread that is still importing would trip over.
+    # Skip the interpreter's shutdown, which would break a thread that is still importing.
     os._exit(asyncio.run(Repl(options).run(first_prompt)))
 
 

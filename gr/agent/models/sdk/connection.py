@@ -46,7 +46,7 @@ class ProviderConnection:
             raise TransientError(
                 f"the model sent nothing for {format_duration(stall_timeout or 0)}"
             ) from None
-        except Exception as error:  # An SDK raises whatever it trips over in a malformed stream.
+        except Exception as error:  # A malformed stream can make an SDK raise any kind of exception.
             raise classify_error(error, self._choice) from None
         if response.finish_reason == "content_filter":
             raise GraithError("model_refused", "the provider's content filter stopped the response")

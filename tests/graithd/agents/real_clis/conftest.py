@@ -49,7 +49,7 @@ def start(world, models, request):
         return session
 
     yield start
-    for name in world.sessions():  # Shown if the test fails.
+    for name in world.sessions():  # pytest shows this if the test fails.
         print(world.gr("info", name, "--explain"), world.gr("logs", name, "--screen"))
 
 

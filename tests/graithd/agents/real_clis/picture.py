@@ -42,5 +42,5 @@ with fresh_world("/var/tmp") as world:
     world.gr("wait", "dark-mode", "--timeout", 60)
     terminal = world.terminal("dashboard", cols=150, rows=34)
     terminal.shows("Do you want to proceed", "#review", "dirty", "0%")
-    time.sleep(90)  # For the sparklines to have something to show.
+    time.sleep(90)  # This gives the sparklines something to show.
     draw(terminal).quantize(256).save(Path(__file__).parents[4] / "docs/dashboard.png", optimize=True)

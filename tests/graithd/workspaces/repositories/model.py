@@ -141,14 +141,14 @@ class CheckoutModel:
     rules: StorageRules
     head: Commit
     index: dict = field(default_factory=dict)
-    disk: dict = field(default_factory=dict)  # With the files that a sparse checkout may leave out.
+    disk: dict = field(default_factory=dict)  # This includes the files that a sparse checkout may leave out.
     ignored: dict = field(default_factory=dict)
     nested: dict = field(default_factory=dict)  # The files in submodules and nested repositories.
     nested_clean: dict = field(default_factory=dict)  # What the submodules' commits have.
     nested_heads: dict = field(default_factory=dict)
     assumed: set = field(default_factory=set)  # The paths that are marked assume-unchanged.
     once_staged: set = field(default_factory=set)  # Ids of staged versions that `merge --commit` passed over.
-    landed: tuple = ()  # Its commit that was last merged, and what the base became.
+    landed: tuple = ()  # The session's commit that was last merged, and what the base then became.
 
     @property
     def files(self):
@@ -185,7 +185,7 @@ class CheckoutModel:
 class Prediction(NamedTuple):
     status: str
     cause: str = ""  # Words that the message must have.
-    files: frozenset = frozenset()  # Those in conflict.
+    files: frozenset = frozenset()  # The paths that conflict.
     commit: Commit | None = None  # The result, which the check must have seen.
     final: Commit | None = None  # The session's last commit, which may be one that `--commit` makes.
 

@@ -260,7 +260,8 @@ class Operations:
             for one, other in itertools.combinations(sorted(self.live, key=lambda tree: tree.name), 2):
                 keys = [(sort, one.name, other.name) for sort in ("conflicts", "overlaps")]
                 if expected["conflicts", one.name] or expected["conflicts", other.name]:
-                    # That one cannot be merged first, so there is no right answer for the pair.
+                    # A session that conflicts with the base cannot be merged first, so the pair has no right
+                    # answer.
                     found = {key: files for key, files in found.items() if key not in keys}
                 else:
                     expected |= zip(keys, predict_pair(one.model, other.model, self.base), strict=True)

@@ -105,7 +105,8 @@ def test_the_check_gets_new_lfs_content_of_a_submodule_that_only_the_clone_has(w
     team.trust("check = 'grep -q changed library/big.bin'")
     team.start("a")
     library = team.trees["a"] / "library"
-    world.git("rm", "inner", cwd=library)  # Its URL would have to be one that the person has.
+    # The inner submodule's URL would have to be one that the person has.
+    world.git("rm", "inner", cwd=library)
     write(world, library, {"big.bin": b"changed\n"})
     world.git("push", "origin", "HEAD:refs/heads/work", cwd=library)
     assert statuses(team.merge("a", "--commit")) == {"a": "merged"}

@@ -37,7 +37,7 @@ MERGES = [*itertools.product(["merge", "squash", "rebase"], [False, True], [Fals
 
 
 class Sequence:
-    """Tries operations in random order. One that is refused, as the model predicted, is tried again later."""
+    """Tries operations in random order, and retries later any that is refused as the model predicted."""
 
     def __init__(self, run, chance):
         self.run, self.chance, self._edits = run, chance, []
@@ -197,7 +197,8 @@ def test_every_step_leaves_what_the_model_says(world, kind, place, seed):
     if sandboxed:
         world.drop_privileges()
     world.configure(script_agent("quiet", "exec cat") + (SANDBOX if sandboxed else ""))
-    # Each method comes with and without each flag. The kind's other place has the other six combinations.
+    # Each merge method is tried with and without each flag. The twelve combinations are divided between the
+    # sandboxed and the unsandboxed run of each kind.
     halves = {method: random.Random(f"{seed}/{kind}/{method}").randrange(2) for method, _, _ in MERGES}
     chance = random.Random(f"{seed}/{kind}/{place}")
     sequence = Sequence(run := Operations(world, kind, sandboxed, chance), chance)

@@ -16,7 +16,7 @@ from tests.support.waiting import alive, until
 
 pytestmark = pytest.mark.repositories
 
-# With 1, the daemon is killed at every step, which takes minutes.
+# With a stride of 1, the daemon is killed at every step, which takes minutes.
 CRASH_STRIDE = int(os.environ.get("CRASH_STRIDE", "7"))
 
 

@@ -106,7 +106,7 @@ def test_a_trial_is_whole_in_every_kind_of_repository(world, kind, sandboxed):
             "rev-parse", "HEAD^", "HEAD^"
         )
     assert kind == "blobless" or not [*trial.tree.glob(".git/objects/pack/*.pack")][1:]
-    if kind not in ("blobless", "lfs-skipped"):  # These keep what they download from their remote.
+    if kind not in ("blobless", "lfs-skipped"):  # These kinds keep what they download from their remote.
         assert contents(repo) == before
 
     world.git("tag", "v2", "main", cwd=repo)

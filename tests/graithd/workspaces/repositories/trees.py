@@ -221,7 +221,7 @@ class RandomEditor:
     """Makes random edits, and remembers every content that it has written."""
 
     def __init__(self, chance):
-        self.written = []  # Paths and files.
+        self.written = []  # Each entry is a path and the file that was written there.
         self._chance = chance
 
     def content(self, style="text"):

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from acp import schema
 
 from gr.agent.frontends.acp.channel import text_block
+from gr.agent.frontends.code_fence import fenced
 from gr.agent.history.entries import ToolCall, storable
 from gr.agent.loop import BuiltinAgent
 from gr.agent.permissions.tool_traits import traits_of
@@ -40,9 +41,8 @@ def end_update(
 
 
 def code_block(text: str) -> schema.ContentToolCallContent:
-    """Wrap text in a code fence that the text cannot close, since editors draw content as Markdown."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return schema.ContentToolCallContent(content=text_block(f"{fence}\n{text}\n{fence}"))
+    """Return text as a block of code, since editors draw content as Markdown."""
+    return schema.ContentToolCallContent(content=text_block(fenced(text)))
 
 
 def diffs(unified: str, workspace: AgentWorkspace) -> Iterator[schema.FileEditToolCallContent]:

@@ -1,10 +1,10 @@
 """Builds the text that /status, /context, /cost, /budget, /permissions and /export show."""
 
-import re
 from collections.abc import Iterable, Iterator
 
 from gr.agent.budget import BUDGET_UNITS, format_amount, total_by_unit
 from gr.agent.context.compaction import COMPACT_AT_SHARE, estimate_tokens, request_tokens
+from gr.agent.frontends.code_fence import fenced
 from gr.agent.history.conversation import Conversation
 from gr.agent.history.entries import ModelReply, Prompt, Spent
 from gr.agent.loop import BuiltinAgent
@@ -106,15 +106,10 @@ def as_markdown(conversation: Conversation) -> Iterator[str]:
             yield f"## {'You' if message.typed else 'Note'}\n\n{message.text}"
         elif isinstance(message, ModelReply):
             yield f"## Agent\n\n{message.text}".strip()
-            yield from (f"**{call.tool}**\n\n{_fenced(call.arguments)}" for call in message.calls)
+            yield from (f"**{call.tool}**\n\n{fenced(call.arguments)}" for call in message.calls)
         else:
-            yield f"**{message.tool} {'failed' if message.failed else 'gave'}**\n\n{_fenced(message.text)}"
+            yield f"**{message.tool} {'failed' if message.failed else 'gave'}**\n\n{fenced(message.text)}"
 
 
 def _format_totals(spent: list[Spent]) -> str:
     return ", ".join(format_amount(unit, value) for unit, value in total_by_unit(spent).items())
-
-
-def _fenced(text: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}\n{text}\n{fence}"

@@ -22,6 +22,12 @@ class EditTool(Tool):
 
     effect = "edit"
 
+    def __init_subclass__(cls) -> None:
+        for member in "file_names", "stage":
+            if getattr(cls, member) is getattr(EditTool, member):
+                raise TypeError(f"{cls.__name__} must define `{member}`, as every EditTool does")
+        super().__init_subclass__()
+
     @property
     def file_names(self) -> list[str]:
         """The paths of the files that the call would change, as the model wrote them."""

@@ -35,7 +35,7 @@ class Append(EditTool):
 
 
 class AppendToTwo(Append):
-    """Add a line to a file, and write a second file that `names` leaves out."""
+    """Add a line to a file, and write a second file that `file_names` leaves out."""
 
     def stage(self, changes):
         super().stage(changes)
@@ -153,6 +153,12 @@ def test_named_agents_know_a_new_edit_tool(result_of):
 def test_a_tool_that_could_not_be_judged_cannot_be_defined(name, declared, complaint):
     with pytest.raises(TypeError, match=complaint):
         type(Tool)(name, (Tool,), declared)
+
+
+@pytest.mark.parametrize(("defined", "missing"), [("stage", "file_names"), ("file_names", "stage")])
+def test_an_edit_tool_that_lacks_a_member_cannot_be_defined(defined, missing):
+    with pytest.raises(TypeError, match=f"Incomplete must define `{missing}`"):
+        type(Tool)("Incomplete", (EditTool,), {defined: getattr(Append, defined)})
 
 
 def test_subagents_get_the_tools_that_can_read():

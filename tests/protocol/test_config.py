@@ -26,16 +26,8 @@ def load(tmp_path):
 def test_missing_and_empty_files_give_the_defaults(load, tmp_path):
     config, warnings = load("")
     assert (config, warnings) == load_config(tmp_path / "missing.toml")
-    assert list(config.agents) == [
-        "claude",
-        "codex",
-        "opencode",
-        "gemini",
-        "cursor",
-        "agy",
-        "builtin",
-        "shell",
-    ]
+    shipped = ["claude", "codex", "opencode", "gemini", "cursor", "agy", "builtin", "shell"]
+    assert [name for name in config.agents if name in shipped] == shipped  # A new adapter may add others.
 
 
 def test_bom_crlf_and_blank_lines_change_nothing(load):

@@ -93,6 +93,10 @@ class Adapter(ABC):
     A subclass must set every attribute that has no value here, and implement every abstract method, or its
     module fails to import. What an adapter adds to a launch lasts for that one process: it writes nothing to
     the repository or to the CLI's own config.
+
+    graith must be able to see both the start and the end of a turn. Either the CLI runs `Integration.hook` at
+    the events in `activity.HOOK_STATES`, or it sends OSC 7501 reports, or `rules` matches both `active` and
+    `ready`. Otherwise an agent that was given a prompt shows as active until a timeout has passed.
     """
 
     name: str

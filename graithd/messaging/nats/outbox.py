@@ -98,7 +98,10 @@ class Outbox:
 
     @staticmethod
     def received_statement(host: str, store: str, number: int) -> Statement:
-        """Return the statement that records the last message received from a host and store id."""
+        """Return the SQL statement that records the number of the last message received from a host.
+
+        `store` is the random id under which that host's database sends. Each id numbers its messages apart.
+        """
         return "REPLACE INTO heard VALUES (?,?,?)", (host, store, number)
 
     def write(
@@ -151,7 +154,10 @@ class Outbox:
         await self.write(notes, [delete, self.receipts.forget(message.number), *instead])
 
     async def prune(self, cutoff: float) -> None:
-        """Delete sent messages from before `cutoff`. They are kept so long in case the server loses them."""
+        """Delete the messages that were sent before `cutoff`, except those that still await a receipt.
+
+        Sent messages are kept until then so that they can be sent again if the server loses them.
+        """
         old = "sent_at < ? AND number NOT IN (SELECT number FROM unconfirmed)"
         await self._messages.sql(f"DELETE FROM outbox WHERE {old}", [cutoff])
 

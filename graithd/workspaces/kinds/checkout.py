@@ -144,7 +144,11 @@ class Checkout:
         """Put the commits up to `head` in the user's repository, with their LFS objects and submodules."""
 
     async def import_commits(self, repo_with_store: GitDir, store: Path, *revisions: str) -> None:
-        """Make the commits of `revisions`, such as `new` and `^old`, readable in the checkout."""
+        """Copy commits, such as a merge that graith has computed, to where the checkout's git can read them.
+
+        `revisions` selects them as for `git rev-list`: `new` and `^old`, say. They may exist only in the
+        temporary object store `store`. `repo_with_store` is the user's repository, with that store added.
+        """
         await copy_objects(repo_with_store, GitDir.of(self.git, self.repo), store, *revisions, local=True)
 
     async def deliver_content(self, head: str) -> None:

@@ -1,4 +1,7 @@
-"""The adapter for Acme, a made-up agent CLI. It declares only what every adapter must."""
+"""The adapter for Acme, a made-up agent CLI. It declares only what every adapter must.
+
+`Adapter` in graithd/agents/adapter.py explains each member, and what a real CLI must report of its turns.
+"""
 
 from graithd.agents.adapter import Adapter, Injection, ProtectedFolder, SandboxHome
 from protocol.config.schema import AgentConfig

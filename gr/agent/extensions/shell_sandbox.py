@@ -131,7 +131,7 @@ class ShellSandboxing(Extension, shell.CommandSandbox):
                     self._runtime.warn(f"the shell sandbox: {warning}")
             return self._wrappers[request]
 
-    async def lets_out(self, context: ToolContext, command: str, output: ToolOutput) -> bool:
+    async def may_retry_outside(self, context: ToolContext, command: str, output: ToolOutput) -> bool:
         """Whether to run a failed command again outside the sandbox.
 
         The person is asked if the output looks as if the sandbox denied something.

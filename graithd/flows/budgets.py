@@ -13,13 +13,13 @@ from protocol.errors import GraithError
 
 log = logging.getLogger(__name__)
 
-PAUSE = 0.3
+UPDATE_INTERVAL = 0.3
 
 
 class Costs:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
-        self._read: dict[str, object] = {}  # What each ledger was last brought up to.
+        self._last_inputs: dict[str, object] = {}  # What each ledger was last brought up to.
         self._interrupts: dict[str, asyncio.Task[None]] = {}
         fleet.registry.on_remove.append(self._forget)
 
@@ -36,7 +36,7 @@ class Costs:
                         except OSError as error:
                             log.error("cannot read costs", extra={"session": session_id, "error": error})
                         self._enforce(session)
-                await asyncio.sleep(PAUSE)
+                await asyncio.sleep(UPDATE_INTERVAL)
                 changed = await changes.take()
 
     async def _update(self, session: LiveSession) -> None:
@@ -46,10 +46,10 @@ class Costs:
             return
         prices = session.config.prices
         paths = adapter.transcripts(site_of(record, session.agent_variables()), record.conversation)
-        state = {path: _size(path) for path in paths}, prices
-        if not paths or self._read.get(record.id) == state:
+        inputs = {path: _size(path) for path in paths}, prices
+        if not paths or self._last_inputs.get(record.id) == inputs:
             return
-        self._read[record.id] = state
+        self._last_inputs[record.id] = inputs
         file = session.output_folder / "ledger"
         since = record.forked_at or record.created_at
         spent = await asyncio.to_thread(update_ledger, file, adapter, paths, since, prices)
@@ -81,7 +81,7 @@ class Costs:
             del self._interrupts[session.id]
 
     def _forget(self, session_id: str) -> None:
-        self._read.pop(session_id, None)
+        self._last_inputs.pop(session_id, None)
 
 
 def _size(path: Path) -> int:

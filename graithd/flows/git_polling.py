@@ -5,7 +5,7 @@ import time
 
 from graithd.state.fleet import Fleet
 
-PAUSE = 1.0
+POLL_DELAY = 1.0
 REST_FACTOR = 9  # This gives git at most a tenth of a core, however large the repositories are.
 CHECK_TIMEOUT = 5.0  # The other sessions do not wait for a tree that takes longer.
 
@@ -13,7 +13,7 @@ CHECK_TIMEOUT = 5.0  # The other sessions do not wait for a tree that takes long
 async def poll_git_statuses(fleet: Fleet) -> None:
     while True:
         due = await fleet.git_checks_due.take()
-        await asyncio.sleep(PAUSE)
+        await asyncio.sleep(POLL_DELAY)
         for session in filter(None, map(fleet.sessions.get, due)):
             started = time.monotonic()
             await asyncio.wait([session.git_status.start_check()], timeout=CHECK_TIMEOUT)

@@ -20,7 +20,7 @@ class Idleness:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         # When each began to be idle, by the loop's clock, which stands still while the machine sleeps.
-        self._began: dict[LiveSession, tuple[float, float]] = {}  # With the `since` of its status then.
+        self._idle_since: dict[LiveSession, tuple[float, float]] = {}  # With the `since` of its status then.
         fleet.registry.on_remove.append(self._forget)
 
     async def run(self) -> None:
@@ -29,28 +29,28 @@ class Idleness:
             changed = {session.id for session in fleet.running()}
             while True:
                 for session in filter(None, map(fleet.sessions.get, changed)):
-                    self._note(session)
-                left = {
-                    key: began + self._timeout(key) - time.monotonic()
-                    for key, (began, _) in self._began.items()
+                    self._track(session)
+                seconds_left = {
+                    each: began + self._timeout(each) - time.monotonic()
+                    for each, (began, _) in self._idle_since.items()
                 }
-                for session in [key for key, seconds in left.items() if seconds <= 0]:
+                for session in [each for each, seconds in seconds_left.items() if seconds <= 0]:
                     try:
                         await self._put_to_sleep(session)
                     except GraithError as error:
                         log.error("cannot stop an idle agent", extra={"session": session.id, "error": error})
                 changed = set()
                 with contextlib.suppress(TimeoutError):
-                    wait = max(0.1, min(left.values())) if left else None
+                    wait = max(0.1, min(seconds_left.values())) if seconds_left else None
                     changed = await asyncio.wait_for(changes.take(), wait)
 
-    def _note(self, session: LiveSession) -> None:
+    def _track(self, session: LiveSession) -> None:
         if not self._is_idle(session):
-            self._began.pop(session, None)
+            self._idle_since.pop(session, None)
             return
         since = session.monitor.activity.since
-        if self._began.get(session, (0, None))[1] != since:
-            self._began[session] = time.monotonic(), since
+        if self._idle_since.get(session, (0, None))[1] != since:
+            self._idle_since[session] = time.monotonic(), since
 
     def _is_idle(self, session: LiveSession) -> bool:
         is_ready = bool(session.launch) and session.monitor.status == "ready"
@@ -64,20 +64,20 @@ class Idleness:
         return DEFAULT_TIMEOUT if agent.idle_timeout is None else agent.idle_timeout
 
     async def _put_to_sleep(self, session: LiveSession) -> None:
-        began = self._began.pop(session, None)
+        began = self._idle_since.pop(session, None)
         if began and self._is_idle(session):
             async with session.locked():
                 if (
-                    await self._nothing_to_lose(session)
+                    await self._is_safe_to_stop(session)
                     and session.launch
                     and session.monitor.activity.since == began[1]
                 ):
                     session.launch.stopping = True
                     await session.observe(asleep=True)
                     await end_agents([session])
-        self._note(session)
+        self._track(session)
 
-    async def _nothing_to_lose(self, session: LiveSession) -> bool:
+    async def _is_safe_to_stop(self, session: LiveSession) -> bool:
         """What ran before the first turn is the agent's own. What came later may be a dev server."""
 
         if not (launch := session.launch):
@@ -88,4 +88,6 @@ class Idleness:
         return self._is_idle(session) and session.input.is_free
 
     def _forget(self, session_id: str) -> None:
-        self._began = {session: began for session, began in self._began.items() if session.id != session_id}
+        self._idle_since = {
+            session: began for session, began in self._idle_since.items() if session.id != session_id
+        }

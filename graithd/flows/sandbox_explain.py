@@ -28,43 +28,47 @@ from protocol.messages import Notice
 from protocol.messages.sandbox import AskSandbox, GetProfile, Verdict
 from protocol.messages.sessions import Create
 
-_NEW = "NEW-SESSION"
+_PLACEHOLDER_NAME = "NEW-SESSION"
 
 
 async def ask(fleet: Fleet, request: AskSandbox, notify: Notify) -> Verdict:
-    record = await _subject(fleet, request, None, notify)
-    if not (terms := record.sandbox):
+    record = await _record_for(fleet, request, None, notify)
+    if not (settings := record.sandbox):
         return Verdict("allowed", "not_sandboxed")
-    if terms.backend != "nono":
+    if settings.backend != "nono":
         raise sandbox_error(
-            f"{terms.backend} cannot be asked what it allows", "`gr sandbox profile` shows what it is given"
+            f"{settings.backend} cannot be asked what it allows",
+            "`gr sandbox profile` shows what it is given",
         )
-    await check_enforceable(terms, lambda text: notify(Notice(text)))
+    await check_enforceable(settings, lambda text: notify(Notice(text)))
     policy, env, _ = _policy(fleet, record, request)
-    if terms.command:
+    if settings.command:
         on_path = ["--path", request.path, "--op", request.op] if request.path else []
         with tempfile.TemporaryDirectory() as folder:
             question = on_path or ["--host", request.host, "--port", str(request.port)]
             return await nono_cli.ask(policy, env, Path(folder), question)
     if request.path:
         return explain.explain_path(policy, fleet.protected_paths, request.path, request.op)
-    return explain.explain_host(terms, request.host)
+    return explain.explain_host(settings, request.host)
 
 
 async def profile(fleet: Fleet, request: GetProfile, notify: Notify) -> object:
-    record = await _subject(fleet, request, request.backend, notify)
-    if not (terms := record.sandbox):
+    record = await _record_for(fleet, request, request.backend, notify)
+    if not (settings := record.sandbox):
         raise sandbox_error(
             "no sandbox would be applied", "pass --backend to see one, or set sandbox.enabled"
         )
     policy, env, program = _policy(fleet, record, request)
-    if terms.backend == "nono":
+    if settings.backend == "nono":
         return nono_cli.profile(policy, env)
-    safehouse.check_settings(terms)
-    return [*safehouse.command(policy, env, fleet.paths.sandboxes / _NEW), *filter(None, [program])]
+    safehouse.check_settings(settings)
+    return [
+        *safehouse.command(policy, env, fleet.paths.sandboxes / _PLACEHOLDER_NAME),
+        *filter(None, [program]),
+    ]
 
 
-async def _subject(
+async def _record_for(
     fleet: Fleet, request: AskSandbox | GetProfile, backend: str | None, notify: Notify
 ) -> Record:
     subject, env = request.subject, request.environment.decoded()
@@ -74,32 +78,34 @@ async def _subject(
     agent = subject.agent or default_agent(config, env)[0]
     if agent not in config.agents:
         check_launch(config, agent, "", "", env)
-    own = config.agents[agent].sandbox
+    agent_sandbox = config.agents[agent].sandbox
     if backend:
-        command = own.command if backend == own.backend else ""
-        own = replace(
-            own,
+        command = agent_sandbox.command if backend == agent_sandbox.backend else ""
+        agent_sandbox = replace(
+            agent_sandbox,
             enabled=True,
             disabled=False,
             backend=cast(Literal["nono", "safehouse"], backend),
             command=command,
         )
-    terms = sandbox_settings_for(config, own, env, lambda text: notify(Notice(text)))
-    workspace = Workspace("scratch", str(fleet.paths.scratch / _NEW))
+    settings = sandbox_settings_for(config, agent_sandbox, env, lambda text: notify(Notice(text)))
+    workspace = Workspace("scratch", str(fleet.paths.scratch / _PLACEHOLDER_NAME))
     with contextlib.suppress(GraithError):
-        wish = Create(name=_NEW, environment=request.environment, repo=subject.cwd)
-        await resolve_repository(fleet, wish, None)
-        repo = await repository.discover(session_git(_NEW, env), str(wish.repo))
-        workspace = await new_worktree(fleet, session_git(_NEW, env), repo, _NEW, _NEW)
+        create = Create(name=_PLACEHOLDER_NAME, environment=request.environment, repo=subject.cwd)
+        await resolve_repository(fleet, create, None)
+        repo = await repository.discover(session_git(_PLACEHOLDER_NAME, env), str(create.repo))
+        workspace = await new_worktree(
+            fleet, session_git(_PLACEHOLDER_NAME, env), repo, _PLACEHOLDER_NAME, _PLACEHOLDER_NAME
+        )
     record = Record(
-        id=_NEW,
-        name=_NEW,
+        id=_PLACEHOLDER_NAME,
+        name=_PLACEHOLDER_NAME,
         agent=agent,
         agent_session_id="",
         workspace=workspace,
         created_at=now(),
     )
-    return replace(record, sandbox=terms)
+    return replace(record, sandbox=settings)
 
 
 def _policy(
@@ -115,7 +121,7 @@ def _policy(
     context = SessionContext(fleet, record)
     context.sandbox.check()
     env = agent_variables(fleet.paths, record, inherited, "") | agent.env
-    _, policy, site = confined_site(
+    _, policy, launch_context = confined_site(
         context, site_of(record, env, program if program[:1] == "/" else ""), agent
     )
-    return policy, site.env, program
+    return policy, launch_context.env, program

@@ -10,7 +10,7 @@ from graithd.state.fleet import Fleet
 from protocol.config.schema import SandboxConfig
 from protocol.errors import GraithError
 
-LINES = '[sandbox]\nenabled = true\nbackend = "nono"\n'
+SANDBOX_SECTION = '[sandbox]\nenabled = true\nbackend = "nono"\n'
 
 
 async def is_due(fleet: Fleet, name: str | None, env: dict[str, str]) -> bool:
@@ -23,7 +23,7 @@ async def is_due(fleet: Fleet, name: str | None, env: dict[str, str]) -> bool:
     if (
         fleet.paths.sandbox_offered.exists()
         or fleet.settings.stale
-        or "sandbox" in tomllib.loads(_text(fleet))
+        or "sandbox" in tomllib.loads(_config_text(fleet))
     ):
         return False
     try:
@@ -36,13 +36,13 @@ async def is_due(fleet: Fleet, name: str | None, env: dict[str, str]) -> bool:
 def answer(fleet: Fleet, accept: bool) -> None:
     if accept:
         fleet.settings.reload()  # It may have been edited while the question stood.
-        if "sandbox" not in tomllib.loads(text := _text(fleet)):
+        if "sandbox" not in tomllib.loads(text := _config_text(fleet)):
             fleet.settings.path.parent.mkdir(parents=True, exist_ok=True)
             with fleet.settings.path.open("a") as file:
-                file.write(f"\n{LINES}" if text else LINES)
+                file.write(f"\n{SANDBOX_SECTION}" if text else SANDBOX_SECTION)
             fleet.settings.reload()
     fleet.paths.sandbox_offered.touch()
 
 
-def _text(fleet: Fleet) -> str:
+def _config_text(fleet: Fleet) -> str:
     return fleet.settings.path.read_text("utf-8-sig") if fleet.settings.path.exists() else ""

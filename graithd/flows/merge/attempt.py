@@ -10,7 +10,7 @@ from functools import partial
 from graithd.cancelling import finish_despite_cancel
 from graithd.flows.merge.check import Trials
 from graithd.flows.merge.commit import Committer
-from graithd.flows.merge.entries import Entries, Landing, QueuedMerge
+from graithd.flows.merge.entries import Landing, QueuedMerge, QueueFile
 from graithd.keeper.processes import LAUNCH_MARKER
 from graithd.sessions.commits import Work
 from graithd.sessions.delete import check_unshared, delete
@@ -36,15 +36,15 @@ from protocol.messages.sessions import Environment
 from protocol.messages.work import MergeResult
 from protocol.text import listed
 
-MAX_CHECKS = 3  # For a base that keeps moving while the check runs.
+MAX_CHECK_ROUNDS = 3  # For a base that keeps moving while the check runs.
 MAX_LANDED = 20
 
 
 @dataclass
-class Attempt:
+class MergeAttempt:
     fleet: Fleet
     trials: Trials
-    entries: Entries
+    entries: QueueFile
     entry: QueuedMerge
     environment: Environment  # The person's.
     notify: Notify
@@ -91,7 +91,7 @@ class Attempt:
         git = GitRunner(without_markers(self.environment.decoded()) | {LAUNCH_MARKER: entry.marker})
         async with Work.of(session, git).in_store() as work:
             work.combiner.report = self._report
-            has_landed = await self._settle(work)
+            has_landed = await self._record_landing(work)
             if entry.cancelled:  # The last daemon went before it had dealt with that.
                 raise GraithError("interrupted", "the rest was cancelled" if has_landed else entry.cancelled)
             if not has_landed:
@@ -117,7 +117,7 @@ class Attempt:
         committer, final = Committer(work, entry.marker, self._report), await work.bring(head)
         if changes.paths:
             final = await committer.commit_uncommitted(head, changes, options.message)
-        for _ in range(MAX_CHECKS):
+        for _ in range(MAX_CHECK_ROUNDS):
             base, local = await self._base(work)
             result.base, result.commit = base.branch, base.commit
             await work.check_not_reverted(base, final)
@@ -132,7 +132,9 @@ class Attempt:
             if (base, local) == await self._base(work):
                 entry.landing = Landing(base.branch, base.commit, combined, head, final)
                 return await self._land(work, entry.landing, local)
-        raise GraithError("busy", f"{result.base} has moved {MAX_CHECKS} times while it was being checked")
+        raise GraithError(
+            "busy", f"{result.base} has moved {MAX_CHECK_ROUNDS} times while it was being checked"
+        )
 
     async def _fetch_before_push(self, work: Work) -> None:
         """A merge onto a stale base could not be pushed, and nor could any that follows it."""
@@ -158,15 +160,15 @@ class Attempt:
     ) -> str:
         record, options = committer.work.record, self.entry.options
         if options.message:
-            wordings = [options.message]
+            candidates = [options.message]
         elif options.method == "squash":
-            wordings = [await committer.work.combiner.squash_message(ground, final, record.name)]
+            candidates = [await committer.work.combiner.squash_message(ground, final, record.name)]
         else:  # Hooks that lint messages know a merge by git's own wording.
-            wordings = [
+            candidates = [
                 f"Merge {record.name}",
                 f"Merge branch '{record.workspace.branch}' into {base.branch}",
             ]
-        return await committer.approve_message(head, *wordings)
+        return await committer.approve_message(head, *candidates)
 
     async def _check(self, work: Work, base: BaseBranch, combined: str, head: str, final: str) -> None:
         workspace = work.record.workspace
@@ -192,9 +194,9 @@ class Attempt:
                 git = work.git.with_env(**{LAUNCH_MARKER: self.entry.landing_marker})
                 await advance_branch(git, work.repo, landing.branch, local, after, self._report)
         finally:  # Even if it is cancelled now, the base may have moved.
-            await finish_despite_cancel(self._settle(work))
+            await finish_despite_cancel(self._record_landing(work))
 
-    async def _settle(self, work: Work) -> bool:
+    async def _record_landing(self, work: Work) -> bool:
         """Record the entry's landing, if the base has taken it. It can be repeated after a crash."""
         fleet, session, landing, result = self.fleet, work.session, self.entry.landing, self.result
         base = landing and await repository.current_base(work.git, work.repo, landing.branch)
@@ -277,8 +279,8 @@ class Attempt:
             self.result.output = error.output
             if "[rejected]" in error.output:
                 cause = f"the remote has commits that your {landing.branch} lacks"
-                way = f"pull them, and then run `gr merge {shlex.quote(work.record.name)} --push`"
-                raise GraithError("not_pushed", cause, way) from None
+                hint = f"pull them, and then run `gr merge {shlex.quote(work.record.name)} --push`"
+                raise GraithError("not_pushed", cause, hint) from None
             raise
         self.result.pushed = True
 

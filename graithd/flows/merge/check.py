@@ -38,12 +38,12 @@ LOG_NAME = "check.log"
 
 
 @dataclass
-class _Job:
+class _CheckJob:
     """One check that has been asked for."""
 
     work: Work
     commit: str
-    project: RepoConfig
+    repo_config: RepoConfig
     environment: Environment
     notify: Notify
 
@@ -72,7 +72,7 @@ class Trials:
         commit: str,
         head: str,
         final: str,
-        project: RepoConfig,
+        repo_config: RepoConfig,
         environment: Environment,
         notify: Notify,
     ) -> None:
@@ -86,24 +86,24 @@ class Trials:
         if not self._stale.done():  # Its teardown might stop the services of a new trial.
             notify(Notice("Waiting for the teardown of an earlier trial", "progress"))
             await asyncio.shield(self._stale)
-        job = _Job(work, commit, project, session.environment or environment, notify)
+        job = _CheckJob(work, commit, repo_config, session.environment or environment, notify)
         (session.output_folder / LOG_NAME).unlink(missing_ok=True)
         try:
             await self._run(job)
         except ScriptFailed:
-            await self._note(session, LastCheck("failed", final, head, now()))
+            await self._record_result(session, LastCheck("failed", final, head, now()))
             raise
-        await self._note(session, LastCheck("passed", final, head, now()))
+        await self._record_result(session, LastCheck("passed", final, head, now()))
 
-    async def _note(self, session: LiveSession, check: LastCheck) -> None:
+    async def _record_result(self, session: LiveSession, check: LastCheck) -> None:
         if session.is_stored:
             await session.observe(check=check)
 
-    async def _run(self, job: _Job) -> None:
+    async def _run(self, job: _CheckJob) -> None:
         # A teardown is the sign of a setup that makes more than files.
-        if not job.project.setup or job.project.teardown:
+        if not job.repo_config.setup or job.repo_config.teardown:
             return await self._run_cold(job, None, {})
-        key = await _surroundings_of(job)
+        key = await _setup_cache_key(job)
         files = await list_files(job.work.combiner.git, job.work.repo.path, job.commit)
         if copy := self._warm.claim(key, files):
             try:
@@ -115,7 +115,7 @@ class Trials:
             self._warm.drop(copy)
         return await self._run_cold(job, key, files)
 
-    async def _run_warm(self, job: _Job, copy: WarmCopy) -> bool:
+    async def _run_warm(self, job: _CheckJob, copy: WarmCopy) -> bool:
         """False if the copy could not be brought to the commit, so that no check has run."""
         work = job.work
         async with self._trial(job, copy.name, copy.port) as trial:
@@ -138,7 +138,7 @@ class Trials:
                 self._warm.discard(trial.tree)
         return True
 
-    async def _run_cold(self, job: _Job, key: Hashable | None, files: CommitFiles) -> None:
+    async def _run_cold(self, job: _CheckJob, key: Hashable | None, files: CommitFiles) -> None:
         """With a `key`, what `setup` leaves is kept for later trials."""
         work = job.work
         with contextlib.ExitStack() as lease, contextlib.ExitStack() as afterwards:
@@ -162,30 +162,30 @@ class Trials:
         if await started_since(trial.record.id, None, 0):  # It has started a server, which no copy holds.
             return None
         if not (
-            inputs := await asyncio.to_thread(watch.finish, trial.project.setup, trial.project.setup_inputs)
+            inputs := await asyncio.to_thread(
+                watch.finish, trial.repo_config.setup, trial.repo_config.setup_inputs
+            )
         ):
             return None
 
-        def confine(source: Path, target: Path) -> list[str]:
+        def sandbox_prefix(source: Path, target: Path) -> list[str]:
             if not trial.record.sandbox:
                 return []
-            confinement, env = trial.context.sandbox, {"PATH": os.defpath}
-            return confinement.command(
-                confinement.helper_policy(env, [os.path.realpath(source)], [str(target)]), env
-            )
+            sandbox, env = trial.context.sandbox, {"PATH": os.defpath}
+            return sandbox.command(sandbox.helper_policy(env, [os.path.realpath(source)], [str(target)]), env)
 
         try:
             copy = WarmCopy(key, trial.tree.name, trial.record.port, inputs)
-            return copy if await self._warm.add(copy, trial.folders, watch.began, confine) else None
+            return copy if await self._warm.add(copy, trial.folders, watch.began, sandbox_prefix) else None
         except (GraithError, OSError) as error:
             log.warning("cannot keep a trial warm", extra={"trial": trial.tree.name, "error": error})
             return None
 
     @contextlib.asynccontextmanager
-    async def _trial(self, job: _Job, name: str, port: int | None) -> AsyncIterator[Trial]:
+    async def _trial(self, job: _CheckJob, name: str, port: int | None) -> AsyncIterator[Trial]:
         fleet, session = self._fleet, job.work.record
         record = Trial.record_for(fleet.paths, session, name, port)
-        trial = Trial(fleet, record, job.project, job.notify, fleet.paths.output / session.id / LOG_NAME)
+        trial = Trial(fleet, record, job.repo_config, job.notify, fleet.paths.output / session.id / LOG_NAME)
         trial.save()
         trial.context.keep_environment(job.environment)
         self._running.add(name)
@@ -210,9 +210,9 @@ class Trials:
         return trial.context.sandbox.git(git, writing=True) if record.sandbox else git
 
 
-async def _surroundings_of(job: _Job) -> Hashable:
+async def _setup_cache_key(job: _CheckJob) -> Hashable:
     """All that a `setup` may depend on besides the commit's files."""
-    work, setup = job.work, job.project.setup
+    work, setup = job.work, job.repo_config.setup
     variables = lasting_variables(job.environment)
     included = await included_files(work.git, work.repo)
 
@@ -221,10 +221,10 @@ async def _surroundings_of(job: _Job) -> Hashable:
         return tuple((each.st_ctime_ns, each.st_size) for each in found)
 
     name = work.record.name if "GRAITH_SESSION_NAME" in setup else ""
-    settings = msgspec.json.encode([job.project.setup_inputs, work.record.sandbox])
+    settings = msgspec.json.encode([job.repo_config.setup_inputs, work.record.sandbox])
     return work.repo, setup, name, settings, frozenset(variables.items()), await asyncio.to_thread(stamps)
 
 
-def _checkout_of(job: _Job, trial: Trial, tree_git: GitRunner) -> TrialCheckout:
+def _checkout_of(job: _CheckJob, trial: Trial, tree_git: GitRunner) -> TrialCheckout:
     work = job.work
     return TrialCheckout(work.combiner.git, tree_git, work.repo, trial.tree, job.report, work.store)

@@ -37,14 +37,14 @@ class Committer:
         draft = await (await self._hooks()).run(ALL_HOOKS, draft, head, changes.branch)
         return await combiner.commit(await combiner.tree(draft), await combiner.show(draft, "%B"), head)
 
-    async def approve_message(self, head: str, *wordings: str) -> str:
+    async def approve_message(self, head: str, *candidates: str) -> str:
         """The first of `wordings` that the hooks accept, as they leave it."""
         hooks, branch = await self._hooks(), self.work.record.workspace.branch
         try:
-            draft = await hooks.run(MESSAGE_HOOKS, await self._draft(head, wordings[0], head), head, branch)
+            draft = await hooks.run(MESSAGE_HOOKS, await self._draft(head, candidates[0], head), head, branch)
         except HookRefused as error:
-            if len(wordings) > 1:
-                return await self.approve_message(head, *wordings[1:])
+            if len(candidates) > 1:
+                return await self.approve_message(head, *candidates[1:])
             error.agent_can_mend = False
             raise
         return await self.work.combiner.show(draft, "%B")

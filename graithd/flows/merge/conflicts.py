@@ -25,7 +25,7 @@ from protocol.text import listed
 
 log = logging.getLogger(__name__)
 
-PAUSE = 0.3
+MIN_PAUSE = 0.3
 REST_FACTOR = 2
 MAX_SNAPSHOT_BYTES = (
     16 << 20
@@ -37,13 +37,13 @@ class Contact(NamedTuple):
     files: list[str]
 
 
-class Picture(NamedTuple):
+class ConflictReport(NamedTuple):
     conflicts: list[Contact]
     overlaps: list[Contact]
 
 
 @dataclass
-class _Echo:
+class _SessionSnapshot:
     """What is known of one session."""
 
     work: Work  # Its store, if it has one, holds only the latest snapshot.
@@ -58,47 +58,51 @@ class _Echo:
     is_merged: bool = False
 
 
-class _Scope:
+class _RepositoryScanner:
     """The sessions of one repository."""
 
     def __init__(self, fleet: Fleet, repo: Repository) -> None:
-        self.picture = Picture([], [])
-        self.echoes: dict[str, _Echo] = {}
+        self.report = ConflictReport([], [])
+        self.snapshots: dict[str, _SessionSnapshot] = {}
         self._fleet = fleet
         self._repo = repo
         self._pairs: dict[Hashable, list[str]] = {}  # By all that their conflicts depend on.
 
     def is_current(self, session: LiveSession) -> bool:
         """By the git status that has just been read, which for a clean tree says all."""
-        echo, status = self.echoes.get(session.id), session.git_status.latest
-        return bool(echo and status.dirty is False and (echo.head, echo.fingerprint) == (status.commit, []))
+        snapshot, status = self.snapshots.get(session.id), session.git_status.latest
+        return bool(
+            snapshot
+            and status.dirty is False
+            and (snapshot.head, snapshot.fingerprint) == (status.commit, [])
+        )
 
     def base_of(self, session_id: str) -> str:
-        return base.branch if (base := self.echoes[session_id].base) else ""
+        return base.branch if (base := self.snapshots[session_id].base) else ""
 
-    async def sweep(self, sessions: list[LiveSession], stirred: set[str]) -> list[str]:
+    async def scan(self, sessions: list[LiveSession], changed: set[str]) -> list[str]:
         """Returns why some sessions could not be seen."""
         bases, problems = dict[object, BaseBranch](), []
-        for session_id in self.echoes.keys() - {session.id for session in sessions}:
+        for session_id in self.snapshots.keys() - {session.id for session in sessions}:
             await self._forget(session_id)
         async with temporary_store(self._fleet.paths.stores) as merges:
             for session in sessions:
                 record = session.record
                 try:
-                    if record.id in stirred or record.id not in self.echoes:
-                        await self._look_at(session)
-                    echo = self.echoes[record.id]
-                    if echo.merged != record.merged:
-                        echo.merged, echo.base = record.merged, None
+                    if record.id in changed or record.id not in self.snapshots:
+                        await self._take_snapshot(session)
+                    snapshot = self.snapshots[record.id]
+                    if snapshot.merged != record.merged:
+                        snapshot.merged, snapshot.base = record.merged, None
                     key = record.workspace.base_branch, record.workspace.base_commit
-                    bases[key] = bases.get(key) or await echo.work.base()
-                    if echo.base != bases[key]:
-                        await self._against_base(echo, bases[key], merges)
+                    bases[key] = bases.get(key) or await snapshot.work.base()
+                    if snapshot.base != bases[key]:
+                        await self._compare_with_base(snapshot, bases[key], merges)
                 except (GraithError, OSError) as error:
                     await self._forget(record.id)
                     problems.append(f"{record.name} could not be compared ({error})")
-            self.picture = await self._draw(
-                [each.id for each in sessions if each.id in self.echoes], merges, problems
+            self.report = await self._build_report(
+                [each.id for each in sessions if each.id in self.snapshots], merges, problems
             )
         return problems
 
@@ -106,54 +110,56 @@ class _Scope:
         """Forget some sessions, and their conflicts, without looking at the others again."""
         for session_id in session_ids:
             await self._forget(session_id)
-        self.picture = Picture(
-            *([each for each in side if session_ids.isdisjoint(each.sessions)] for side in self.picture)
+        self.report = ConflictReport(
+            *([each for each in side if session_ids.isdisjoint(each.sessions)] for side in self.report)
         )
 
     async def _forget(self, session_id: str) -> None:
-        if (echo := self.echoes.pop(session_id, None)) and echo.work.store:
-            await asyncio.to_thread(remove_tree, echo.work.store)
+        if (snapshot := self.snapshots.pop(session_id, None)) and snapshot.work.store:
+            await asyncio.to_thread(remove_tree, snapshot.work.store)
 
-    async def _look_at(self, session: LiveSession) -> None:
+    async def _take_snapshot(self, session: LiveSession) -> None:
         record = session.record
-        work, known = Work.of(session), self.echoes.get(record.id)
+        work, known = Work.of(session), self.snapshots.get(record.id)
         head, changes = await work.look()
         if known and (known.head, known.fingerprint) == (head, changes.fingerprint):
             return
         await self._forget(record.id)
-        is_elsewhere = work.checkout.needs_export(head)
-        if changes.paths or is_elsewhere:
+        needs_export = work.checkout.needs_export(head)
+        if changes.paths or needs_export:
             work = replace(work, store=make_store(self._fleet.paths.stores))
-        echo = self.echoes[record.id] = _Echo(work, head, changes.fingerprint, head)
+        snapshot = self.snapshots[record.id] = _SessionSnapshot(work, head, changes.fingerprint, head)
         if changes.paths:
-            echo.commit = await work.commit_files(changes, max_bytes=MAX_SNAPSHOT_BYTES)
-        elif is_elsewhere:
+            snapshot.commit = await work.commit_files(changes, max_bytes=MAX_SNAPSHOT_BYTES)
+        elif needs_export:
             await work.bring(head)
 
-    def _seeing(self, merges: Path, echo: _Echo, *others: _Echo) -> Work:
+    def _work_with_stores(self, merges: Path, snapshot: _SessionSnapshot, *others: _SessionSnapshot) -> Work:
         """A session's work, with a combiner that reads these sessions' stores and writes to `merges`."""
-        stores = tuple(each.work.store for each in (echo, *others) if each.work.store)
-        return replace(echo.work, store=merges, other_stores=stores)
+        stores = tuple(each.work.store for each in (snapshot, *others) if each.work.store)
+        return replace(snapshot.work, store=merges, other_stores=stores)
 
-    async def _against_base(self, echo: _Echo, base: BaseBranch, merges: Path) -> None:
-        echo.paths, echo.folders, echo.conflicts, echo.is_merged = set(), set(), [], False
-        if echo.commit != echo.work.record.workspace.base_commit:
-            work = self._seeing(merges, echo)
-            ground = await work.ground(base.commit, echo.commit)
-            tree, echo.conflicts = await work.combiner.try_merge(ground, echo.commit)
-            echo.paths = {*await work.combiner.changed_paths(base.commit, tree), *echo.conflicts}
-            echo.folders = {str(folder) for path in echo.paths for folder in PurePath(path).parents}
-            echo.is_merged = not (echo.paths or echo.fingerprint) and await work.is_merged(
-                base.commit, echo.head
+    async def _compare_with_base(self, snapshot: _SessionSnapshot, base: BaseBranch, merges: Path) -> None:
+        snapshot.paths, snapshot.folders, snapshot.conflicts, snapshot.is_merged = set(), set(), [], False
+        if snapshot.commit != snapshot.work.record.workspace.base_commit:
+            work = self._work_with_stores(merges, snapshot)
+            ground = await work.ground(base.commit, snapshot.commit)
+            tree, snapshot.conflicts = await work.combiner.try_merge(ground, snapshot.commit)
+            snapshot.paths = {*await work.combiner.changed_paths(base.commit, tree), *snapshot.conflicts}
+            snapshot.folders = {str(folder) for path in snapshot.paths for folder in PurePath(path).parents}
+            snapshot.is_merged = not (snapshot.paths or snapshot.fingerprint) and await work.is_merged(
+                base.commit, snapshot.head
             )
-        echo.base = base
+        snapshot.base = base
 
-    async def _between(self, a: _Echo, b: _Echo, merges: Path, bases_after: dict[str, str]) -> list[str]:
+    async def _conflicts_between(
+        self, a: _SessionSnapshot, b: _SessionSnapshot, merges: Path, bases_after: dict[str, str]
+    ) -> list[str]:
         """The files in which `b` would conflict once `a` is merged. `bases_after` is a cache, by session.
 
         Their own commits do not tell that, if the base has taken some of them by a squash or a rebase.
         """
-        first, second = self._seeing(merges, a), self._seeing(merges, b, a)
+        first, second = self._work_with_stores(merges, a), self._work_with_stores(merges, b, a)
         if not a.base or a.base != b.base or a.conflicts or b.conflicts:
             return (await second.combiner.try_merge(a.commit, b.commit)).conflicts
         if first.record.id not in bases_after:
@@ -164,19 +170,19 @@ class _Scope:
         ground = await second.ground(bases_after[first.record.id], b.commit)
         return (await second.combiner.try_merge(ground, b.commit)).conflicts
 
-    async def _draw(self, order: list[str], merges: Path, problems: list[str]) -> Picture:
-        echoes = [self.echoes[key] for key in order]
-        conflicts = [Contact((each.work.record.id,), each.conflicts) for each in echoes if each.conflicts]
+    async def _build_report(self, order: list[str], merges: Path, problems: list[str]) -> ConflictReport:
+        snapshots = [self.snapshots[key] for key in order]
+        conflicts = [Contact((each.work.record.id,), each.conflicts) for each in snapshots if each.conflicts]
         overlaps, pairs, bases_after = [], dict[Hashable, list[str]](), dict[str, str]()
-        sharing = shared_paths([(each.paths, each.folders) for each in echoes])
+        sharing = shared_paths([(each.paths, each.folders) for each in snapshots])
         for (one, other), shared in sorted(sharing.items()):
-            a, b, ids = echoes[one], echoes[other], (order[one], order[other])
+            a, b, ids = snapshots[one], snapshots[other], (order[one], order[other])
             if a.work.record.group and a.work.record.group == b.work.record.group:
                 continue
             key = a.commit, b.commit, a.merged, b.merged, frozenset(shared), bool(a.conflicts or b.conflicts)
             if key not in self._pairs:
                 try:
-                    self._pairs[key] = await self._between(a, b, merges, bases_after)
+                    self._pairs[key] = await self._conflicts_between(a, b, merges, bases_after)
                 except GraithError as error:
                     problems.append(
                         f"{a.work.record.name} could not be compared with {b.work.record.name} ({error})"
@@ -190,7 +196,7 @@ class _Scope:
             if clean := sorted(shared - set(files)):
                 overlaps.append(Contact(ids, clean))
         self._pairs = pairs
-        return Picture(conflicts, overlaps)
+        return ConflictReport(conflicts, overlaps)
 
 
 def shared_paths(sessions: list[tuple[set[str], set[str]]]) -> dict[tuple[int, int], set[str]]:
@@ -214,88 +220,90 @@ def shared_paths(sessions: list[tuple[set[str], set[str]]]) -> dict[tuple[int, i
 class Radar:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
-        self._scopes: dict[Repository, _Scope] = {}
-        self._sweeping = asyncio.Lock()
+        self._scanners: dict[Repository, _RepositoryScanner] = {}
+        self._scanning = asyncio.Lock()
 
     async def run(self) -> None:
         while True:
-            stirred = await self._fleet.git_checks_done.take()
+            changed = await self._fleet.git_checks_done.take()
             settings, began = self._fleet.settings.config.conflicts, time.monotonic()
             if settings.watch:
                 try:
-                    await self.sweep(stirred, settings.tell_agents, afresh=False)
+                    await self.sweep(changed, settings.tell_agents, afresh=False)
                 except OSError as error:
                     log.warning("cannot look for conflicts", extra={"error": error})
-            elif purged := stirred - self._fleet.sessions.keys():
+            elif purged := changed - self._fleet.sessions.keys():
                 await self._drop(purged)
-            await asyncio.sleep(PAUSE + REST_FACTOR * (time.monotonic() - began))
+            await asyncio.sleep(MIN_PAUSE + REST_FACTOR * (time.monotonic() - began))
 
     async def _drop(self, purged: set[str]) -> None:
         """Forget purged sessions. With `conflicts.watch` on, the sweep that follows a delete does this."""
-        async with self._sweeping:
-            for scope in self._scopes.values():
-                await scope.drop(purged)
+        async with self._scanning:
+            for scanner in self._scanners.values():
+                await scanner.drop(purged)
             for session in self._fleet.sessions.values():
                 if not purged.isdisjoint(session.conflicts):
                     session.conflicts = [other for other in session.conflicts if other not in purged]
-                    memory = session.monitor.activity
-                    for keys in memory.known_conflicts, memory.told_conflicts:
+                    activity = session.monitor.activity
+                    for keys in activity.known_conflicts, activity.told_conflicts:
                         keys[:] = [key for key in keys if key.partition(":")[0] not in purged]
                     session.monitor.save()
                     session.changed()
 
     async def sweep(
-        self, stirred: set[str], tell_agents: bool, afresh: bool = True
-    ) -> tuple[Picture, list[str]]:
+        self, changed: set[str], tell_agents: bool, afresh: bool = True
+    ) -> tuple[ConflictReport, list[str]]:
         """All that it knows afterwards, and why some sessions could not be seen."""
-        async with self._sweeping:
+        async with self._scanning:
             members: defaultdict[Repository, list[LiveSession]] = defaultdict(list)
             for session in self._fleet.undeleted():
                 workspace = session.record.workspace
                 if workspace.repo and workspace.kind == "worktree" and session.record.status != "creating":
                     members[workspace.repo].append(session)
             problems = []
-            for repo in members.keys() | self._scopes.keys():
-                scope = self._scopes.setdefault(repo, _Scope(self._fleet, repo))
+            for repo in members.keys() | self._scanners.keys():
+                scanner = self._scanners.setdefault(repo, _RepositoryScanner(self._fleet, repo))
                 ids = {session.id for session in members[repo]}
-                if ids & stirred or scope.echoes.keys() - ids:
-                    due = stirred & {
-                        each.id for each in members[repo] if afresh or not scope.is_current(each)
+                if ids & changed or scanner.snapshots.keys() - ids:
+                    due = changed & {
+                        each.id for each in members[repo] if afresh or not scanner.is_current(each)
                     }
-                    problems += await scope.sweep(members[repo], due)
-                    await self._publish(scope, members[repo], tell_agents)
+                    problems += await scanner.scan(members[repo], due)
+                    await self._publish(scanner, members[repo], tell_agents)
                 if not ids:
-                    del self._scopes[repo]
-            pictures = [scope.picture for scope in self._scopes.values()]
-            conflicts, overlaps = ([each for one in pictures for each in one[side]] for side in (0, 1))
-            return Picture(conflicts, overlaps), problems
+                    del self._scanners[repo]
+            reports = [scanner.report for scanner in self._scanners.values()]
+            conflicts, overlaps = ([each for one in reports for each in one[side]] for side in (0, 1))
+            return ConflictReport(conflicts, overlaps), problems
 
-    async def _publish(self, scope: _Scope, sessions: list[LiveSession], tell_agents: bool) -> None:
+    async def _publish(
+        self, scanner: _RepositoryScanner, sessions: list[LiveSession], tell_agents: bool
+    ) -> None:
         fleet = self._fleet
         by_session: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
-        for contact in scope.picture.conflicts:
-            for own in contact.sessions:
-                by_session[own][next((key for key in contact.sessions if key != own), "")] = contact.files
+        for conflict in scanner.report.conflicts:
+            for own in conflict.sessions:
+                by_session[own][next((key for key in conflict.sessions if key != own), "")] = conflict.files
         for session in sessions:
             if not session.is_stored:
                 continue
-            found, echo = by_session[session.id], scope.echoes.get(session.id)
-            is_fresh = echo and echo.merged == session.record.merged
-            if echo and is_fresh and session.merge_verdict != (echo.head, echo.is_merged):
-                session.merge_verdict = echo.head, echo.is_merged
+            found, snapshot = by_session[session.id], scanner.snapshots.get(session.id)
+            is_fresh = snapshot and snapshot.merged == session.record.merged
+            if snapshot and is_fresh and session.merge_verdict != (snapshot.head, snapshot.is_merged):
+                session.merge_verdict = snapshot.head, snapshot.is_merged
                 session.changed()
-            others = {other: other or scope.base_of(session.id) for other in found}
+            others = {other: other or scanner.base_of(session.id) for other in found}
             if [*others.values()] != session.conflicts:
                 session.conflicts = [*others.values()]
                 session.changed()
             monitor = session.monitor
-            memory, current = (
+            activity, current = (
                 monitor.activity,
                 [f"{other}:{name}" for other in found for name in found[other]],
             )
-            known, told = set(memory.known_conflicts), set(memory.told_conflicts)
-            memory.known_conflicts = current
-            memory.told_conflicts = [key for key in current if tell_agents or key in told]
+            known, told = set(activity.known_conflicts), set(activity.told_conflicts)
+            activity.known_conflicts = current
+            activity.told_conflicts = [key for key in current if tell_agents or key in told]
             monitor.save()
             for other, files in found.items():
                 keys, name = {f"{other}:{name}" for name in files}, fleet.registry.name_of(others[other])

@@ -22,7 +22,7 @@ async def check_session(
     """Check the session's files, as `gr merge --commit` would merge them into its base."""
     record = session.record
     async with Work.of(session).in_store() as work:
-        if not (project := read_trusted_config(session.paths, work.repo)).check:
+        if not (repo_config := read_trusted_config(session.paths, work.repo)).check:
             raise GraithError("no_check", f"no {REPO_CONFIG_FILE} names a check", "`gr init` writes one")
         head, changes = await work.look()
         await work.check_settled()
@@ -48,7 +48,7 @@ async def check_session(
                 combined,
                 lambda text: notify(Notice(text, "progress")),
             )
-            await trials.check(work, combined, head, final, project, environment, notify)
+            await trials.check(work, combined, head, final, repo_config, environment, notify)
         except MergeConflict as conflict:
             result.status, result.message, result.files = "conflict", conflict.message, conflict.files
         except ScriptFailed as failure:

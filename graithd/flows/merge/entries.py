@@ -19,7 +19,7 @@ VERSION = 1
 MAX_FINISHED = 100
 
 
-class Options(msgspec.Struct, frozen=True):
+class MergeOptions(msgspec.Struct, frozen=True):
     """The flags of `gr merge`."""
 
     method: MergeMethod
@@ -44,7 +44,7 @@ class Landing(msgspec.Struct, frozen=True):
 class QueuedMerge(msgspec.Struct, kw_only=True, eq=False):
     id: str
     session_id: str
-    options: Options
+    options: MergeOptions
     # As it was trusted then. An earlier entry may change the file, and what an agent wrote is not trusted.
     project: RepoConfig
     fingerprint: Fingerprint  # Of the environment of `gr merge`, which is not stored.
@@ -79,13 +79,13 @@ class QueuedMerge(msgspec.Struct, kw_only=True, eq=False):
         return f"land-{self.id}"
 
 
-class _Stored(msgspec.Struct):
+class _StoredQueue(msgspec.Struct):
     format: str
     version: int
     entries: list[QueuedMerge]
 
 
-class Entries:
+class QueueFile:
     """In the order in which they are taken."""
 
     def __init__(self, path: Path) -> None:
@@ -94,7 +94,7 @@ class Entries:
         self._path = path
         self._writing = asyncio.Lock()
         try:
-            stored = read_versioned(path, FORMAT, VERSION, _Stored)
+            stored = read_versioned(path, FORMAT, VERSION, _StoredQueue)
             self.all = stored.entries if stored else []
         except GraithError as error:
             self.problem = error
@@ -113,7 +113,7 @@ class Entries:
                 each.id for each in [each for each in self.all if each.state == "done"][:-MAX_FINISHED]
             }
             self.all = [each for each in self.all if each.id not in dropped]
-            content = msgspec.json.encode(_Stored(FORMAT, VERSION, self.all), enc_hook=float)
+            content = msgspec.json.encode(_StoredQueue(FORMAT, VERSION, self.all), enc_hook=float)
             try:
                 await asyncio.to_thread(write_atomically, self._path, content, sole_writer=True)
             except OSError as error:

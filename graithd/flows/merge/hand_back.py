@@ -9,7 +9,7 @@ from graithd.workspaces.git.repository import current_base
 from protocol.errors import GraithError
 
 MAX_RETRIES = 3
-A_COMMIT = "a commit"
+WAITS_FOR_COMMIT = "a commit"
 
 
 async def hand_back(fleet: Fleet, entry: QueuedMerge) -> None:
@@ -19,12 +19,12 @@ async def hand_back(fleet: Fleet, entry: QueuedMerge) -> None:
     if entry.retries >= MAX_RETRIES:
         result.message += f"; it has been handed back {MAX_RETRIES} times, and is not tried again"
         return
-    way = "Rebase on" if entry.options.method == "rebase" else "Merge in"
+    hint = "Rebase on" if entry.options.method == "rebase" else "Merge in"
     try:
         work = Work.of(session)
         base = await current_base(work.git, work.repo, entry.options.into) or await work.base()
         text = f"Your work could not be merged into {base.branch}: {result.message}. "
-        text += f"{way} your local `{await work.name_in_session(base)}`, put this right, and commit."
+        text += f"{hint} your local `{await work.name_in_session(base)}`, put this right, and commit."
         text += " It is then tried again."
         if result.output:
             text += f"\n\nThe end of its output:\n{result.output}"
@@ -32,17 +32,17 @@ async def hand_back(fleet: Fleet, entry: QueuedMerge) -> None:
     except (GraithError, OSError) as error:
         result.message += f"; not handed back: {error}"
     else:
-        result.handed_back, entry.waits_for = True, A_COMMIT
+        result.handed_back, entry.waits_for = True, WAITS_FOR_COMMIT
 
 
-async def still_needed(session: LiveSession, entry: QueuedMerge) -> str:
+async def retry_blocker(session: LiveSession, entry: QueuedMerge) -> str:
     """What an entry that was handed back waits for, or nothing if it can be tried again."""
     if session.monitor.is_busy:
         return "the agent to end its turn"
     try:
         work = Work.of(session)
         if await work.tree_git.commit_of(session.record.workspace.path, "HEAD") == entry.tried:
-            return A_COMMIT
+            return WAITS_FOR_COMMIT
         await work.check_settled()
         if not entry.options.commit and (await work.look())[1].paths:
             return "the rest of its work to be committed"

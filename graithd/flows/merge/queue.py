@@ -8,10 +8,10 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from graithd.flows.merge.attempt import Attempt
+from graithd.flows.merge.attempt import MergeAttempt
 from graithd.flows.merge.check import Trials
-from graithd.flows.merge.entries import Entries, Options, QueuedMerge
-from graithd.flows.merge.hand_back import hand_back, still_needed
+from graithd.flows.merge.entries import MergeOptions, QueuedMerge, QueueFile
+from graithd.flows.merge.hand_back import hand_back, retry_blocker
 from graithd.keeper.processes import end_processes, started_since
 from graithd.sessions.commits import Work
 from graithd.sessions.environment_fingerprint import Fingerprint, fingerprint_key
@@ -30,26 +30,26 @@ from protocol.text import listed
 log = logging.getLogger(__name__)
 
 # So many of an entry's notices are kept, for so long after its end, for a client that follows it late.
-MAX_NOTICES, NOTICE_TIME = 2500, 30.0
-POLL = 0.5
+MAX_NOTICES, NOTICE_RETENTION = 2500, 30.0
+POLL_INTERVAL = 0.5
 REST_FACTOR = 20  # So that waiting for agents to commit takes a twentieth of a core at most.
 LANDING_TIMEOUT = 120.0
 STOP_TIMEOUT = 10.0
-WAITING = "queued", "checking"
+PENDING_STATES = "queued", "checking"
 
 
 class MergeQueue:
     def __init__(self, fleet: Fleet, trials: Trials) -> None:
         self._fleet = fleet
         self._trials = trials
-        self._entries = Entries(fleet.paths.queue)
+        self._entries = QueueFile(fleet.paths.queue)
         self._running: dict[str, tuple[QueuedMerge, asyncio.Task[None]]] = {}  # By repository.
         self._attempts: dict[str, asyncio.Task[None]] = {}  # The part that can be cancelled, by entry.
         self._notices: dict[str, deque[Notice]] = {}
         self._followers: list[tuple[set[str], Notify]] = []
         self._changed = asyncio.Event()
         self._is_open = False
-        self._interrupted = [entry for entry in self._entries.all if entry.state in WAITING]
+        self._interrupted = [entry for entry in self._entries.all if entry.state in PENDING_STATES]
         for entry in self._interrupted:
             self._set_state(entry, "queued")
 
@@ -66,9 +66,9 @@ class MergeQueue:
             while all(entry.state == "done" for entry in self._entries.all):
                 await self._changed.wait()
             began = time.monotonic()
-            await self._look_at_sessions()
+            await self._poll_sessions()
             self._dispatch()
-            await asyncio.sleep(POLL + REST_FACTOR * min(time.monotonic() - began, 1))
+            await asyncio.sleep(POLL_INTERVAL + REST_FACTOR * min(time.monotonic() - began, 1))
 
     def stop(self, hand_over: bool) -> None:
         """Leave all entries to the next daemon. One that comes at once also runs the teardowns."""
@@ -88,7 +88,7 @@ class MergeQueue:
         fleet, entries = self._fleet, self._entries
         if entries.problem:
             raise entries.problem
-        options = Options(
+        options = MergeOptions(
             method=request.method,
             into=request.into,
             message=request.message,
@@ -138,7 +138,7 @@ class MergeQueue:
                 notify(notice)
         self._followers.append(follower)
         try:
-            while waiting := [entry for entry in entries if entry.state in WAITING]:
+            while waiting := [entry for entry in entries if entry.state in PENDING_STATES]:
                 ahead = self._running.get(self._repository_of(waiting[0]))
                 if ahead and ahead[0] not in entries:
                     notify(Notice(f"Waiting for the merge of {ahead[0].result.session}", "progress"))
@@ -152,12 +152,12 @@ class MergeQueue:
     async def cancel(self, entries: list[QueuedMerge]) -> None:
         """Take entries out, and give their trials a moment to be torn down."""
         for entry in entries:  # All in one step, so that none is begun when another ends.
-            self._take_out(entry, "it was cancelled")
+            self._cancel_entry(entry, "it was cancelled")
         await self._entries.save()
         if ending := [task for entry, task in self._running.values() if entry in entries]:
             await asyncio.wait(ending, timeout=STOP_TIMEOUT)
 
-    def _take_out(self, entry: QueuedMerge, reason: str) -> None:
+    def _cancel_entry(self, entry: QueuedMerge, reason: str) -> None:
         if entry.state == "done" or entry.cancelled:
             return
         entry.cancelled = reason
@@ -190,10 +190,10 @@ class MergeQueue:
             retries=entry.retries,
             detail=progress[-1].text.strip() if progress else "",
             waits_for="" if entry.state == "done" else entry.waits_for,
-            result=None if entry.state in WAITING else entry.result,
+            result=None if entry.state in PENDING_STATES else entry.result,
         )
 
-    async def _note_newer_work(self, session: LiveSession, options: Options) -> None:
+    async def _note_newer_work(self, session: LiveSession, options: MergeOptions) -> None:
         """A `gr merge` that joins a running entry also asks for the work done since that began."""
         entry = self._entries.open_for(session.id)
         if entry and entry.state == "checking" and entry.options == options:
@@ -202,10 +202,14 @@ class MergeQueue:
                 if changes.paths or not (entry.landing and entry.landing.final == head):
                     entry.wanted_work = entry.digest_of(head, changes)
 
-    def _entry_for(self, session: LiveSession, options: Options, request: Merge) -> QueuedMerge:
+    def _entry_for(self, session: LiveSession, options: MergeOptions, request: Merge) -> QueuedMerge:
         record = session.record
         repo, check = record.workspace.repo, request.check
-        if (known := self._entries.open_for(record.id)) and known.state in WAITING and not known.waits_for:
+        if (
+            (known := self._entries.open_for(record.id))
+            and known.state in PENDING_STATES
+            and not known.waits_for
+        ):
             if known.options != options or (known.project.check and not check):
                 cause = f"{record.name} is in the merge queue already, with other options"
                 raise GraithError("in_use", cause, "`gr queue cancel` takes it out")
@@ -248,9 +252,12 @@ class MergeQueue:
             if is_next and (environment := self._environment_of(entry)):
                 self._set_state(entry, "checking")
                 notify = self._notifier(entry)
-                attempt = Attempt(self._fleet, self._trials, self._entries, entry, environment, notify)
+                attempt = MergeAttempt(self._fleet, self._trials, self._entries, entry, environment, notify)
                 self._attempts[entry.id] = asyncio.create_task(attempt.run())
-                self._running[repository] = entry, asyncio.create_task(self._take(repository, attempt))
+                self._running[repository] = (
+                    entry,
+                    asyncio.create_task(self._finish_attempt(repository, attempt)),
+                )
 
     def _environment_of(self, entry: QueuedMerge) -> Environment | None:
         """The environment of `gr merge`. After a reboot, only one with the same values stands in."""
@@ -263,9 +270,9 @@ class MergeQueue:
         for offered in filter(None, [Environment.current(), environments.get(HUMAN)]):
             if not (differing := entry.fingerprint.differences(offered, fingerprint_key(self._fleet.paths))):
                 return entry.fingerprint.rebuild(offered)
-        way_on = f"`gr merge {entry.result.session}` goes on with your shell's"
+        hint = f"`gr merge {entry.result.session}` goes on with your shell's"
         entry.waits_for = (
-            f"its own values of {listed(differing, 5)}, which were lost when the daemon stopped; {way_on}"
+            f"its own values of {listed(differing, 5)}, which were lost when the daemon stopped; {hint}"
         )
         if entry.waits_for != known:
             self._fleet.event_log.emit(
@@ -274,11 +281,11 @@ class MergeQueue:
             self._set_state(entry, "queued")
         return None
 
-    async def _take(self, repository: str, attempt: Attempt) -> None:
+    async def _finish_attempt(self, repository: str, attempt: MergeAttempt) -> None:
         entry, task = attempt.entry, self._attempts[attempt.entry.id]
         await asyncio.wait([task])
         del self._attempts[entry.id]
-        asyncio.get_running_loop().call_later(NOTICE_TIME, self._drop_notices, entry)
+        asyncio.get_running_loop().call_later(NOTICE_RETENTION, self._drop_notices, entry)
         if task.cancelled() and not entry.cancelled:  # The daemon is stopping.
             return
         has_more = entry.wanted_work not in ("", entry.tried_work) and not entry.result.deleted
@@ -329,16 +336,16 @@ class MergeQueue:
             entry.session_id, "merge_failed", f"{verdict} {result.message}", attached=is_followed
         )
 
-    async def _look_at_sessions(self) -> None:
+    async def _poll_sessions(self) -> None:
         for entry in [each for each in self._entries.all if each.state != "done"]:
             session = self._fleet.sessions.get(entry.session_id)
             if session and not (record := session.record).deleted_at:
                 if entry.state == "handed_back":
-                    entry.waits_for = await still_needed(session, entry)
+                    entry.waits_for = await retry_blocker(session, entry)
                     if not entry.waits_for and self._entries.open_for(record.id) is entry:
                         await self._retry(entry, record)
             elif not entry.landing:
-                self._take_out(entry, "it was deleted")
+                self._cancel_entry(entry, "it was deleted")
                 await self._save()
 
     async def _retry(self, entry: QueuedMerge, record: Record) -> None:

@@ -35,7 +35,7 @@ async def sync(fleet: Fleet, request: Sync, notify: Notify) -> Synced:
     record = session.record
     if record.workspace.kind != "worktree":
         raise GraithError("invalid", f"{record.name} has no branch of its own")
-    await _check_at_rest(fleet, session)
+    await _check_nobody_works(fleet, session)
     async with Work.of(session, session_git(record.id, request.environment.decoded())).in_store() as work:
         name, work.combiner.report = record.workspace.base_branch, report
         if fleet.settings.config.fetch_on_create:
@@ -52,8 +52,8 @@ async def sync(fleet: Fleet, request: Sync, notify: Notify) -> Synced:
         except MergeConflict as conflict:
             if request.hand_back:
                 text = f"{base.branch} could not be merged into your work: {conflict.message}."
-                way = f"Merge in your local `{await work.name_in_session(base)}`, and commit."
-                await send.tell(session, f"{text} {way}")
+                hint = f"Merge in your local `{await work.name_in_session(base)}`, and commit."
+                await send.tell(session, f"{text} {hint}")
             return Synced(
                 record.name,
                 "conflict",
@@ -65,7 +65,7 @@ async def sync(fleet: Fleet, request: Sync, notify: Notify) -> Synced:
             )
         await work.give(commit, head)
         moved = await _moved_submodules(work, head, commit)
-        await _check_at_rest(fleet, session)
+        await _check_nobody_works(fleet, session)
         git = work.tree_git.with_env(GIT_REFLOG_ACTION="gr sync")
         await finish_despite_cancel(fast_forward(git, record.workspace.path, commit, report))
         if moved:  # Left at their old commits, they would look like work that undoes the base's.
@@ -91,19 +91,19 @@ async def _merge_base_in(committer: Committer, base: BaseBranch, head: str, noti
         raise MergeConflict(conflicts)
     if reverts:
         notify(Notice(f"{work.record.name} keeps the work that {base.branch} has reverted.", "info"))
-    wording = f"Merge branch '{base.branch}' into {work.record.workspace.branch}"
+    default_message = f"Merge branch '{base.branch}' into {work.record.workspace.branch}"
     try:
-        message = await committer.approve_message(head, wording)
+        message = await committer.approve_message(head, default_message)
     except HookRefused as error:
         cause = (
             f"{error.message} ({'; '.join(error.output.splitlines()[-3:])})"
             if error.output
             else error.message
         )
-        way = (
+        hint = (
             f"have it merge `{await work.name_in_session(base)}` itself, with a message that the hook accepts"
         )
-        raise GraithError(error.code, cause, way) from None
+        raise GraithError(error.code, cause, hint) from None
     return await combiner.commit(tree, message, head, base.commit)
 
 
@@ -118,7 +118,7 @@ async def _moved_submodules(work: Work, head: str, commit: str) -> list[str]:
     return moved
 
 
-async def _check_at_rest(fleet: Fleet, session: LiveSession) -> None:
+async def _check_nobody_works(fleet: Fleet, session: LiveSession) -> None:
     """Refuse while any agent is at work in the session's folder."""
     record = session.record
     if session.queue_state == "checking":

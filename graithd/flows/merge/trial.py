@@ -28,7 +28,7 @@ from protocol.paths import Paths
 log = logging.getLogger(__name__)
 
 
-class _Stored(msgspec.Struct):
+class _StoredTrial(msgspec.Struct):
     """Kept beside a trial, so that the next daemon can run its `teardown` and remove it."""
 
     record: Record
@@ -40,7 +40,7 @@ class _Stored(msgspec.Struct):
 class Trial:
     fleet: Fleet
     record: Record  # The session's, with the trial's id, folder and port.
-    project: RepoConfig
+    repo_config: RepoConfig
     notify: Notify
     log: Path | None = None
     is_set_up: bool = False  # Its scripts have begun, so `teardown` is due.
@@ -75,8 +75,8 @@ class Trial:
 
     def save(self) -> None:
         self.tree.parent.mkdir(exist_ok=True)
-        teardown = self.project.teardown if self.is_set_up else ""
-        content = msgspec.json.encode(_Stored(self.record, teardown, float(self.project.timeout)))
+        teardown = self.repo_config.teardown if self.is_set_up else ""
+        content = msgspec.json.encode(_StoredTrial(self.record, teardown, float(self.repo_config.timeout)))
         write_atomically(self.tree.with_suffix(".json"), content, sync=bool(teardown), sole_writer=True)
 
     async def run(self, name: ScriptName) -> None:
@@ -84,7 +84,9 @@ class Trial:
         if not self.is_set_up:
             self.is_set_up = True
             self.save()
-        scripts = Scripts(self.context, self.project, self.notify, self.record.id, log=self.log, tmp=self.tmp)
+        scripts = Scripts(
+            self.context, self.repo_config, self.notify, self.record.id, log=self.log, tmp=self.tmp
+        )
         await scripts.run(name)
 
     async def tear_down(self) -> None:
@@ -107,9 +109,11 @@ async def finish_stale_trial(fleet: Fleet, name: str) -> None:
         await end_processes({_id_of(name)})
         with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
             content = (fleet.paths.trials / f"{name}.json").read_bytes()
-            stored = msgspec.json.decode(content, type=_Stored)
-            project = RepoConfig(teardown=stored.teardown, timeout=Duration(stored.timeout))
-            trial = Trial(fleet, stored.record, project, lambda notice: log.info(notice.text), is_set_up=True)
+            stored = msgspec.json.decode(content, type=_StoredTrial)
+            repo_config = RepoConfig(teardown=stored.teardown, timeout=Duration(stored.timeout))
+            trial = Trial(
+                fleet, stored.record, repo_config, lambda notice: log.info(notice.text), is_set_up=True
+            )
             await trial.tear_down()
             await trial.remove()
         await _remove(fleet, name)

@@ -25,7 +25,9 @@ log = logging.getLogger(__name__)
 MAX_AGE = 3600.0  # Seconds, after which `setup` might install something newer.
 MAX_BYTES = 8 << 30  # For all the copies and their spares.
 
-Confine = Callable[[Path, Path], list[str]]  # The words that let `cp` read one folder, and write another.
+SandboxPrefix = Callable[
+    [Path, Path], list[str]
+]  # The words that let `cp` read one folder, and write another.
 
 
 @dataclass(eq=False)
@@ -48,7 +50,7 @@ class WarmCopies:
     def __init__(self, parent: Path) -> None:
         self._parent = parent
         self._copies: list[WarmCopy] = []
-        self._chores: set[asyncio.Task[None]] = set()
+        self._removals: set[asyncio.Task[None]] = set()
 
     def claim(self, key: Hashable, files: CommitFiles) -> WarmCopy | None:
         """A free copy whose `setup` holds for `files`. It is in use until it is released."""
@@ -63,7 +65,7 @@ class WarmCopies:
         copy.in_use = False
         asyncio.get_running_loop().call_later(copy.made_at + MAX_AGE + 1 - time.time(), self.drop_old)
 
-    async def add(self, copy: WarmCopy, roots: list[Path], since: int, confine: Confine) -> bool:
+    async def add(self, copy: WarmCopy, roots: list[Path], since: int, sandbox_prefix: SandboxPrefix) -> bool:
         """Fill a copy from a trial's folders, if they have changed after `since` and there is room."""
         size, newest = await asyncio.to_thread(_measure, roots)
         if newest <= since or 2 * size > min(MAX_BYTES, shutil.disk_usage(roots[0]).free // 4):
@@ -71,7 +73,7 @@ class WarmCopies:
         folder = make_store(self._parent)
         try:
             for number, root in enumerate(roots):
-                await _copy(root, folder / str(number), confine(root, folder))
+                await _copy(root, folder / str(number), sandbox_prefix(root, folder))
         except BaseException:
             self.remove_soon(folder)
             raise
@@ -98,7 +100,7 @@ class WarmCopies:
     def drop(self, copy: WarmCopy) -> None:
         self._copies.remove(copy)
         copy.lease.close()
-        self._start(self._remove_copy(copy))
+        self._start_removal(self._remove_copy(copy))
 
     def drop_old(self) -> None:
         for copy in [each for each in self._copies if not each.in_use]:
@@ -112,7 +114,7 @@ class WarmCopies:
             self.remove_soon(folder)
 
     def remove_soon(self, folder: Path) -> None:
-        self._start(asyncio.to_thread(remove_tree, folder))
+        self._start_removal(asyncio.to_thread(remove_tree, folder))
 
     async def _make_spare(self, copy: WarmCopy) -> Path:
         spare = make_store(self._parent)
@@ -130,15 +132,15 @@ class WarmCopies:
         finally:
             await asyncio.to_thread(remove_tree, copy.folder)
 
-    def _start(self, chore: Coroutine[Any, Any, None]) -> None:
+    def _start_removal(self, removal: Coroutine[Any, Any, None]) -> None:
         async def logged() -> None:
             try:
-                await chore
+                await removal
             except (GraithError, OSError) as error:
                 log.warning("cannot remove a trial's copy", extra={"error": error})
 
-        self._chores.add(task := asyncio.create_task(logged()))
-        task.add_done_callback(self._chores.discard)
+        self._removals.add(task := asyncio.create_task(logged()))
+        task.add_done_callback(self._removals.discard)
 
 
 def _measure(roots: list[Path]) -> tuple[int, int]:
@@ -157,12 +159,12 @@ def _measure(roots: list[Path]) -> tuple[int, int]:
 
 async def _copy(source: Path, target: Path, wrapper: list[str]) -> None:
     """`cp` keeps hard links, and shares blocks where the file system can."""
-    nowhere = asyncio.subprocess.DEVNULL
+    devnull = asyncio.subprocess.DEVNULL
     process = await asyncio.create_subprocess_exec(
         *(*wrapper, "cp", "-a", str(source), str(target)),
         env={"PATH": os.defpath},
-        stdin=nowhere,
-        stdout=nowhere,
+        stdin=devnull,
+        stdout=devnull,
         stderr=asyncio.subprocess.PIPE,
     )
     try:

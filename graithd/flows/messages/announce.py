@@ -21,10 +21,10 @@ async def announce(session: LiveSession, depth: int) -> bool:
     """Whether the line was typed now. If it was not, `deliver` types it later, or the person is told."""
     record = session.record
     monitor = session.monitor
-    memory = monitor.activity
+    activity = monitor.activity
     try:
         check_wake_depth(session, depth)
-        memory.mail_depth = depth if memory.mail_depth is None else min(depth, memory.mail_depth)
+        activity.mail_depth = depth if activity.mail_depth is None else min(depth, activity.mail_depth)
         monitor.save()
         session.changed()  # This has `announce_waiting` try again.
         check_within_budget(session)
@@ -32,16 +32,16 @@ async def announce(session: LiveSession, depth: int) -> bool:
     except GraithError as error:
         session.emit("undelivered", f"has a message, and was not woken: {error.message}")
         return False
-    if await deliver(session):
+    if await try_announce(session):
         return True
     if record.status == "creating" and traits_of(session).rules:
         return False  # It is told at its first prompt.
     running = bool(session.launch)
-    starting = running and monitor.traits.adapter and not memory.seen.first_turn_at
-    blind = monitor.traits.is_shell or (monitor.status == "unknown" and not starting)
+    starting = running and monitor.traits.adapter and not activity.seen.first_turn_at
+    cannot_tell = monitor.traits.is_shell or (monitor.status == "unknown" and not starting)
     inbox = inbox_of(record.id)
-    if blind and session.services.messages.cursor(record.id, inbox) >= memory.reported_seq:
-        memory.reported_seq = session.services.messages.last_seq(inbox)
+    if cannot_tell and session.services.messages.cursor(record.id, inbox) >= activity.reported_seq:
+        activity.reported_seq = session.services.messages.last_seq(inbox)
         monitor.save()
         cause = "graith cannot tell it safely" if running else "it is not running"
         session.emit("undelivered", f"has a message, and {cause}")
@@ -55,7 +55,7 @@ async def announce_waiting(fleet: Fleet) -> None:
         while True:
             ready = [each for key in due if (each := fleet.sessions.get(key)) and _is_ready_for_mail(each)]
             due = {session.id for session in ready}
-            await asyncio.gather(*map(deliver, ready))
+            await asyncio.gather(*map(try_announce, ready))
             with contextlib.suppress(TimeoutError):
                 due |= await asyncio.wait_for(changes.take(), RETRY_PAUSE if due else None)
 
@@ -67,20 +67,20 @@ def _is_ready_for_mail(session: LiveSession) -> bool:
     return session.monitor.activity.mail_depth is not None and session.monitor.status in AT_PROMPT
 
 
-async def deliver(session: LiveSession) -> bool:
+async def try_announce(session: LiveSession) -> bool:
     record = session.record
     monitor = session.monitor
-    memory, depth = monitor.activity, monitor.activity.mail_depth
+    activity, depth = monitor.activity, monitor.activity.mail_depth
     if not session.services.messages.unread(record.id, inbox_of(record.id)):
-        memory.mail_depth = None
+        activity.mail_depth = None
         monitor.save()
-    if depth is None or memory.mail_depth is None or session.is_over_budget:
+    if depth is None or activity.mail_depth is None or session.is_over_budget:
         return False
     if monitor.traits.adapter and monitor.traits.adapter.takes_mail:
         return _wake_mail_waiter(session, depth)
 
     def mark_announced() -> None:
-        memory.mail_depth, memory.wake_depth = None, depth
+        activity.mail_depth, activity.wake_depth = None, depth
         monitor.save()
 
     try:
@@ -92,7 +92,7 @@ async def deliver(session: LiveSession) -> bool:
 
 async def await_mail(session: LiveSession) -> None:
     session.mail_waiter = waiter = asyncio.Future[None]()
-    await deliver(session)
+    await try_announce(session)
     await waiter
 
 

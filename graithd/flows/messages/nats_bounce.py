@@ -3,7 +3,7 @@
 import asyncio
 import logging
 
-from graithd.flows.messages.nats_inboxes import Inboxes
+from graithd.flows.messages.nats_inboxes import LocalInboxes
 from graithd.messaging.drafts import GRAITH, undelivered_note
 from graithd.messaging.nats.outbox import Outbox
 from graithd.messaging.nats.wire import Ranges, RemoteMessage
@@ -19,9 +19,9 @@ MAX_NOTE_ATTEMPTS = 10
 SHORT_NOTE_CHARS = 500
 
 
-class Returns:
+class Bouncer:
     def __init__(self, fleet: Fleet, outbox: Outbox) -> None:
-        self.inboxes = Inboxes(fleet)
+        self.inboxes = LocalInboxes(fleet)
         self._fleet, self._outbox = fleet, outbox
 
     async def run(self) -> None:
@@ -29,67 +29,75 @@ class Returns:
         retention = self._fleet.settings.config.messages.nats.retention
         await asyncio.sleep(min(INTERVAL, retention))  # Receipts may be waiting on the server.
         while True:
-            kept_for = self._outbox.server_retention or retention
-            pause = max(0.1, min(INTERVAL, *(limit / 4 or INTERVAL for limit in (retention, kept_for))))
+            server_retention = self._outbox.server_retention or retention
+            pause = max(
+                0.1, min(INTERVAL, *(limit / 4 or INTERVAL for limit in (retention, server_retention)))
+            )
             try:
-                await self._return_overdue(retention, kept_for, pause)
+                await self._bounce_overdue(retention, server_retention, pause)
             except GraithError as error:
                 log.error("cannot return undelivered messages", extra={"error": error})
             await asyncio.sleep(pause)
 
-    async def _return_overdue(self, retention: float, kept_for: float, receipt_time: float) -> None:
+    async def _bounce_overdue(self, retention: float, server_retention: float, receipt_time: float) -> None:
         receipts, clock = self._outbox.receipts, self._fleet.clock
         for number in await receipts.older_than(clock.cutoff(retention), False) if retention else ():
             problem = f" ({self._outbox.problem})" if self._outbox.problem else ""
-            await self._return(number, f"it could not be sent for {exact_duration(retention)}{problem}")
+            await self._bounce(number, f"it could not be sent for {exact_duration(retention)}{problem}")
         for number in (
-            await receipts.older_than(clock.cutoff(kept_for + receipt_time), True) if kept_for else ()
+            await receipts.older_than(clock.cutoff(server_retention + receipt_time), True)
+            if server_retention
+            else ()
         ):
-            await self._return(number, f"that machine has not confirmed it in {exact_duration(kept_for)}")
+            await self._bounce(
+                number, f"that machine has not confirmed it in {exact_duration(server_retention)}"
+            )
 
-    async def take_receipts(self, host: str, taken: dict[str, Ranges]) -> None:
+    async def apply_receipts(self, host: str, taken: dict[str, Ranges]) -> None:
         for number in await self._outbox.receipts.settle(host, taken, self._outbox.store_id):
-            await self._return(
+            await self._bounce(
                 number, f"the NATS server no longer had it for {host}, or {host} could not read it"
             )
 
-    async def give_back(self, letter: RemoteMessage, objection: GraithError) -> None:
+    async def bounce_refused(self, message: RemoteMessage, refusal: GraithError) -> None:
         """For a letter of the outbox that the server will not take."""
-        if not letter.host:
-            await self._to_sender(letter, str(objection))
-        elif not await self._return(letter.number, str(objection), shorten=True):
-            await self._outbox.withdraw(letter, [])  # It had arrived, and was only being sent again.
+        if not message.host:
+            await self._notify_sender(message, str(refusal))
+        elif not await self._bounce(message.number, str(refusal), shorten=True):
+            await self._outbox.withdraw(message, [])  # It had arrived, and was only being sent again.
 
-    async def _return(self, number: int, cause: str, shorten: bool = False) -> bool:
+    async def _bounce(self, number: int, cause: str, shorten: bool = False) -> bool:
         """Whether the letter was still unconfirmed."""
         outbox = self._outbox
         async with outbox.receipts.returning:
             if not (found := await outbox.receipts.find(number)):
                 return False
-            letter, attempt = found
-            if letter.sender_id != GRAITH or attempt >= MAX_NOTE_ATTEMPTS:
-                await self._to_sender(letter, cause)
+            message, attempt = found
+            if message.sender_id != GRAITH or attempt >= MAX_NOTE_ATTEMPTS:
+                await self._notify_sender(message, cause)
                 return True
             # A note is all that tells its machine of a lost message, so it is sent again.
-            body = letter.body[:SHORT_NOTE_CHARS] if shorten else letter.body
-            note = MessageDraft(letter.to, body, GRAITH, GRAITH, letter.thread_id, letter.reply_to, letter.id)
-            again = outbox.insert_statements(
-                outbox.number_message(note, letter.host, letter.depth), attempt + 1
+            body = message.body[:SHORT_NOTE_CHARS] if shorten else message.body
+            note = MessageDraft(
+                message.to, body, GRAITH, GRAITH, message.thread_id, message.reply_to, message.id
             )
-            await outbox.withdraw(letter, [], again)
+            again = outbox.insert_statements(
+                outbox.number_message(note, message.host, message.depth), attempt + 1
+            )
+            await outbox.withdraw(message, [], again)
             return True
 
-    async def _to_sender(self, letter: RemoteMessage, cause: str) -> None:
-        note = note_for(letter, self.inboxes.for_note(letter.sender_id), cause)
-        await self._outbox.withdraw(letter, [note])
-        self.inboxes.tell([(note, note_depth(letter))], [])
+    async def _notify_sender(self, message: RemoteMessage, cause: str) -> None:
+        note = bounce_note(message, self.inboxes.for_bounce(message.sender_id), cause)
+        await self._outbox.withdraw(message, [note])
+        self.inboxes.announce_all([(note, note_depth(message))], [])
 
 
-def note_for(letter: RemoteMessage, to: str, cause: str) -> MessageDraft:
-    address = f"{letter.host}:{letter.to}" if letter.host else f"#{letter.to} on other machines"
-    return undelivered_note(to, address, cause, letter.body, letter.thread_id, letter.id)
+def bounce_note(message: RemoteMessage, to: str, cause: str) -> MessageDraft:
+    address = f"{message.host}:{message.to}" if message.host else f"#{message.to} on other machines"
+    return undelivered_note(to, address, cause, message.body, message.thread_id, message.id)
 
 
-def note_depth(letter: RemoteMessage) -> int:
+def note_depth(message: RemoteMessage) -> int:
     """A note counts as a wake, so that an agent that answers each by trying again meets `max_wakes`."""
-    return min(letter.depth or 0, 1 << 32) + 1
+    return min(message.depth or 0, 1 << 32) + 1

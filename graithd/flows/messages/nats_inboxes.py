@@ -11,10 +11,10 @@ from graithd.state.session_view import inbox_of
 from protocol.errors import GraithError
 from protocol.messages.messaging import HUMAN
 
-Mail = tuple[MessageDraft, int | None]  # With its letter's depth.
+InboundMessage = tuple[MessageDraft, int | None]  # With its letter's depth.
 
 
-class Inboxes:
+class LocalInboxes:
     def __init__(self, fleet: Fleet) -> None:
         self.waking: set[asyncio.Task[bool]] = set()
         self._fleet = fleet
@@ -24,14 +24,14 @@ class Inboxes:
             return inbox_of(HUMAN if session == HUMAN else self._fleet.registry.find(session).id)
         return None
 
-    def for_note(self, sender: str) -> str:
+    def for_bounce(self, sender: str) -> str:
         """Where a message comes back to. The person gets those of a session that is gone."""
         return self.find(sender) or inbox_of(HUMAN)
 
-    def tell(self, new: list[Mail], old: list[Mail]) -> None:
+    def announce_all(self, new: list[InboundMessage], old: list[InboundMessage]) -> None:
         fleet, depths = self._fleet, dict[str, int]()
         for draft, depth in new:
-            send.report(fleet, draft.sender_name, draft.stream, draft.body, quiet=depth is None)
+            send.emit_message_event(fleet, draft.sender_name, draft.stream, draft.body, quiet=depth is None)
         for draft, depth in new + old:
             if depth is not None:
                 depths[draft.stream] = min(depth, depths.get(draft.stream, depth))

@@ -7,8 +7,8 @@ import time
 import msgspec
 
 from graithd.flows.messages import send
-from graithd.flows.messages.nats_bounce import Returns, note_depth, note_for
-from graithd.flows.messages.nats_inboxes import Mail
+from graithd.flows.messages.nats_bounce import Bouncer, bounce_note, note_depth
+from graithd.flows.messages.nats_inboxes import InboundMessage
 from graithd.messaging.drafts import GRAITH, check_label, checked_draft
 from graithd.messaging.nats.connection import NatsConnection
 from graithd.messaging.nats.outbox import Bookmark, Outbox
@@ -24,96 +24,96 @@ log = logging.getLogger(__name__)
 BOOKMARK_LAG = 5.0
 
 
-class Arrivals:
-    def __init__(self, fleet: Fleet, outbox: Outbox, returns: Returns) -> None:
-        self._fleet, self._outbox, self._returns, self._inboxes = fleet, outbox, returns, returns.inboxes
+class NatsReceiver:
+    def __init__(self, fleet: Fleet, outbox: Outbox, bouncer: Bouncer) -> None:
+        self._fleet, self._outbox, self._bouncer, self._inboxes = fleet, outbox, bouncer, bouncer.inboxes
         self._warned: set[str] = set()
 
-    async def receive(self, link: NatsConnection, kept: Bookmark) -> None:
+    async def receive(self, connection: NatsConnection, saved: Bookmark) -> None:
         """The bookmark lags, so that what a killed daemon had yet to wake an agent for is read again."""
-        reached, ripe, due, newer = kept, kept, 0.0, set[str]()
-        async for batch in link.receive_batches(kept.seq + 1):
+        reached, next_to_save, due, newer_hosts = saved, saved, 0.0, set[str]()
+        async for fetched in connection.receive_batches(saved.seq + 1):
             if time.monotonic() > due and not self._inboxes.waking:
-                if (ripe := ripe if batch else reached) != kept:
-                    await self._outbox.save_bookmark(kept := ripe)
-                ripe, due = reached, time.monotonic() + BOOKMARK_LAG
-            parcels = []
-            for seq, host, data in batch:
+                if (next_to_save := next_to_save if fetched else reached) != saved:
+                    await self._outbox.save_bookmark(saved := next_to_save)
+                next_to_save, due = reached, time.monotonic() + BOOKMARK_LAG
+            batches = []
+            for seq, host, data in fetched:
                 try:
-                    parcel = decode_batch(data) if HOST_NAME.fullmatch(host) else None
+                    batch = decode_batch(data) if HOST_NAME.fullmatch(host) else None
                 except NewerBatchFormat:
-                    newer.add(host)  # All that it sends from here on waits on the server, in order.
+                    newer_hosts.add(host)  # All that it sends from here on waits on the server, in order.
                     self.warn(f"messages from {host} wait until graith is upgraded on this machine")
                     continue
-                if not parcel:
+                if not batch:
                     log.warning("passed over what is not a graith's message", extra={"seq": seq})
                     continue
-                reached = reached if newer else Bookmark(seq, parcel.id)
-                if host not in newer and parcel.store != self._outbox.store_id:
-                    parcels.append((host, parcel))
-            await asyncio.shield(self._take_in(parcels))
+                reached = reached if newer_hosts else Bookmark(seq, batch.id)
+                if host not in newer_hosts and batch.store != self._outbox.store_id:
+                    batches.append((host, batch))
+            await asyncio.shield(self._store_batches(batches))
 
-    async def _take_in(self, parcels: list[tuple[str, MessageBatch]]) -> None:
-        outbox, heard = self._outbox, dict(self._outbox.last_received)
-        arrived: list[Mail] = []
-        seen_before: list[Mail] = []
+    async def _store_batches(self, batches: list[tuple[str, MessageBatch]]) -> None:
+        outbox, last_received = self._outbox, dict(self._outbox.last_received)
+        arrived: list[InboundMessage] = []
+        seen_before: list[InboundMessage] = []
         notes: list[Statement] = []
         taken: dict[str, Ranges] = {}
-        for host, parcel in parcels:
-            heard.setdefault(origin := (host, parcel.store), 0)
-            for letter in filter(None, map(_decoded, parcel.letters)):
-                if letter.host not in (None, outbox.host):
+        for host, batch in batches:
+            last_received.setdefault(origin := (host, batch.store), 0)
+            for message in filter(None, map(_decoded, batch.letters)):
+                if message.host not in (None, outbox.host):
                     continue
-                if is_new := letter.number > heard[origin]:
-                    heard[origin] = letter.number
-                if is_new and letter.host:
-                    ranges = taken.get(parcel.store) or outbox.receipts.received.get(parcel.store, [])
-                    taken[parcel.store] = with_message(ranges, letter)
+                if is_new := message.number > last_received[origin]:
+                    last_received[origin] = message.number
+                if is_new and message.host:
+                    ranges = taken.get(batch.store) or outbox.receipts.received.get(batch.store, [])
+                    taken[batch.store] = with_message(ranges, message)
                 try:
-                    draft = letter.to_draft(self._stream_for(letter), host)
-                    (arrived if is_new else seen_before).append((draft, letter.depth))
+                    draft = message.to_draft(self._stream_for(message), host)
+                    (arrived if is_new else seen_before).append((draft, message.depth))
                 except GraithError as error:
                     log.warning("refused a message", extra={"host": host, "error": error})
-                    if is_new and letter.sender_id != GRAITH:
-                        note = note_for(letter, letter.sender_id, error.message)
+                    if is_new and message.sender_id != GRAITH:
+                        note = bounce_note(message, message.sender_id, error.message)
                         notes += outbox.insert_statements(
-                            outbox.number_message(note, host, note_depth(letter))
+                            outbox.number_message(note, host, note_depth(message))
                         )
-        if marks := [
+        if progress := [
             outbox.received_statement(*origin, n)
-            for origin, n in heard.items()
+            for origin, n in last_received.items()
             if n != outbox.last_received.get(origin)
         ]:
             receipts = [outbox.receipts.save(*each) for each in taken.items()]
-            await outbox.write([draft for draft, _ in arrived], [*marks, *receipts, *notes])
-            outbox.last_received |= heard
+            await outbox.write([draft for draft, _ in arrived], [*progress, *receipts, *notes])
+            outbox.last_received |= last_received
         if taken:
             outbox.receipts.received |= taken
             outbox.receipts.changed = True
             outbox.has_work.set()
-        self._inboxes.tell(arrived, await self._still_unread(seen_before))
-        for host, parcel in parcels:
-            if parcel.taken:
-                await self._returns.take_receipts(host, parcel.taken)
+        self._inboxes.announce_all(arrived, await self._still_unread(seen_before))
+        for host, batch in batches:
+            if batch.taken:
+                await self._bouncer.apply_receipts(host, batch.taken)
 
-    def _stream_for(self, letter: RemoteMessage) -> str:
+    def _stream_for(self, message: RemoteMessage) -> str:
         """Raises why it cannot be taken in. It is held to all that a message of this machine's is."""
         try:
-            checked_draft(letter.to_draft(letter.to, ""))
-            if not letter.host:
-                check_label("topic", letter.to)
-                if not send.is_topic(letter.to):
+            checked_draft(message.to_draft(message.to, ""))
+            if not message.host:
+                check_label("topic", message.to)
+                if not send.is_topic(message.to):
                     raise GraithError("invalid", "an inbox is not a topic")
-                return letter.to
+                return message.to
         except GraithError as error:
             raise GraithError(error.code, f"{self._outbox.host} refuses it ({error.message})") from None
-        if letter.sender_id == GRAITH:
-            return self._inboxes.for_note(letter.to)
-        if inbox := self._inboxes.find(letter.to):
+        if message.sender_id == GRAITH:
+            return self._inboxes.for_bounce(message.to)
+        if inbox := self._inboxes.find(message.to):
             return inbox
-        raise GraithError("not_found", f"{self._outbox.host} has no session named {letter.to!r}")
+        raise GraithError("not_found", f"{self._outbox.host} has no session named {message.to!r}")
 
-    async def _still_unread(self, old: list[Mail]) -> list[Mail]:
+    async def _still_unread(self, old: list[InboundMessage]) -> list[InboundMessage]:
         """One that has been read must not wake an agent for others, which are quiet or over `max_wakes`."""
         ids = set[str]()
         for inbox in {draft.stream for draft, depth in old if depth is not None}:

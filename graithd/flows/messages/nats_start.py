@@ -7,7 +7,7 @@ from graithd.state.fleet import Fleet
 from protocol.errors import GraithError
 
 if TYPE_CHECKING:
-    from graithd.flows.messages.nats_bounce import Returns
+    from graithd.flows.messages.nats_bounce import Bouncer
     from graithd.messaging.nats.outbox import Outbox
 
 
@@ -35,20 +35,20 @@ async def run_link(fleet: Fleet) -> None:
     nats = fleet.nats
     while True:
         nats.reconfigured.clear()
-        if not (outbox := nats.outbox or await _former_outbox(fleet)):
+        if not (outbox := nats.outbox or await _leftover_outbox(fleet)):
             await nats.reconfigured.wait()
             continue
-        from graithd.flows.messages.nats_bounce import Returns
+        from graithd.flows.messages.nats_bounce import Bouncer
 
-        returns = Returns(fleet, outbox)
-        returning = asyncio.create_task(returns.run())
+        bouncer = Bouncer(fleet, outbox)
+        bouncing = asyncio.create_task(bouncer.run())
         try:
-            await _link_until_reload(fleet, outbox, returns)
+            await _connect_until_reload(fleet, outbox, bouncer)
         finally:
-            returning.cancel()
+            bouncing.cancel()
 
 
-async def _former_outbox(fleet: Fleet) -> "Outbox | None":
+async def _leftover_outbox(fleet: Fleet) -> "Outbox | None":
     """That of a machine whose [messages.nats] was removed. Its letters still have to come back."""
     if not await fleet.messages.sql("SELECT 1 FROM sqlite_master WHERE name = 'outbox'"):
         return None
@@ -57,7 +57,7 @@ async def _former_outbox(fleet: Fleet) -> "Outbox | None":
     return await Outbox.open(fleet.messages)
 
 
-async def _link_until_reload(fleet: Fleet, outbox: "Outbox", returns: "Returns") -> None:
+async def _connect_until_reload(fleet: Fleet, outbox: "Outbox", bouncer: "Bouncer") -> None:
     from graithd.messaging.nats.address import check_installed
 
     try:
@@ -68,6 +68,6 @@ async def _link_until_reload(fleet: Fleet, outbox: "Outbox", returns: "Returns")
         outbox.problem = str(error)
         await fleet.nats.reconfigured.wait()
     else:
-        from graithd.flows.messages.nats_send import first_of, stay_linked
+        from graithd.flows.messages.nats_send import run_until_first_ends, stay_connected
 
-        await first_of(stay_linked(fleet, outbox, returns), fleet.nats.reconfigured.wait())
+        await run_until_first_ends(stay_connected(fleet, outbox, bouncer), fleet.nats.reconfigured.wait())

@@ -15,13 +15,13 @@ from protocol.errors import GraithError
 from protocol.messages.messaging import HUMAN, Delivery, Publish, Published, Send, Topic
 from protocol.messages.watching import MessagePreview
 
-PREVIEW = 200
-LATEST = 50
-_INBOX = inbox_of("")
+PREVIEW_CHARS = 200
+MAX_PREVIEWS = 50
+_INBOX_PREFIX = inbox_of("")
 
 
 def is_topic(stream: str) -> bool:
-    return not stream.startswith(_INBOX)
+    return not stream.startswith(_INBOX_PREFIX)
 
 
 def resolve_stream(fleet: Fleet, subscriber: str, stream: str | None) -> str:
@@ -29,7 +29,7 @@ def resolve_stream(fleet: Fleet, subscriber: str, stream: str | None) -> str:
     if stream is None:
         return inbox_of(subscriber)
     check_label("topic", stream)
-    owner = stream.removeprefix(_INBOX)
+    owner = stream.removeprefix(_INBOX_PREFIX)
     if owner in (stream, HUMAN) or owner in fleet.registry.records:
         return stream
     return inbox_of(fleet.registry.find(owner).id)
@@ -45,8 +45,8 @@ def readable_stream(fleet: Fleet, subscriber: str, stream: str | None) -> str:
 def topics(fleet: Fleet, subscriber: str) -> list[Topic]:
     listed = [topic for topic in fleet.messages.topics(subscriber) if _may_read(subscriber, topic.name)]
     for topic in listed:
-        if topic.name.startswith(_INBOX):
-            topic.inbox_of = fleet.registry.name_of(topic.name.removeprefix(_INBOX))
+        if topic.name.startswith(_INBOX_PREFIX):
+            topic.inbox_of = fleet.registry.name_of(topic.name.removeprefix(_INBOX_PREFIX))
     return listed
 
 
@@ -54,7 +54,7 @@ async def publish(fleet: Fleet, sender: str, request: Publish, confined: bool) -
     stream, outbox = resolve_stream(fleet, sender, request.stream), fleet.nats.outbox
     destination = outbox if outbox and is_topic(stream) and not confined else fleet.messages
     published = await destination.publish(_draft(fleet, sender, stream, request))
-    report(fleet, sender, stream, request.body, quiet=True)
+    emit_message_event(fleet, sender, stream, request.body, quiet=True)
     return published
 
 
@@ -68,7 +68,7 @@ async def send_away(fleet: Fleet, sender: str, request: Send) -> Delivery:
         raise GraithError("no_host", f"no message reaches {host} from here", "that needs [messages.nats] url")
     depth = wake_depth(fleet, None if sender == HUMAN else sender)
     id = await outbox.send(_draft(fleet, sender, session, request), host, None if request.quiet else depth)
-    report(fleet, sender, inbox_of(address), request.body, request.quiet)
+    emit_message_event(fleet, sender, inbox_of(address), request.body, request.quiet)
     return Delivery(id, address, "quiet" if request.quiet else "queued")
 
 
@@ -79,7 +79,7 @@ async def send(fleet: Fleet, sender: str, request: Send) -> list[Delivery]:
 
     async def deliver(recipient: str, draft: MessageDraft) -> Delivery:
         receipt, name = await fleet.messages.publish(draft), fleet.registry.name_of(recipient)
-        report(fleet, sender, draft.stream, request.body, request.quiet)
+        emit_message_event(fleet, sender, draft.stream, request.body, request.quiet)
         if request.quiet:
             return Delivery(receipt.id, name, "quiet")
         session = fleet.sessions.get(recipient)
@@ -94,19 +94,25 @@ async def latest(fleet: Fleet) -> list[MessagePreview]:
             datetime.fromtimestamp(at, UTC),
             sender,
             _addressee(fleet, stream),
-            body[:PREVIEW] + "…" * (len(body) > PREVIEW),
+            body[:PREVIEW_CHARS] + "…" * (len(body) > PREVIEW_CHARS),
         )
-        for at, sender, stream, body in await fleet.messages.latest(LATEST, PREVIEW + 1)
+        for at, sender, stream, body in await fleet.messages.latest(MAX_PREVIEWS, PREVIEW_CHARS + 1)
     ]
 
 
 def _addressee(fleet: Fleet, stream: str) -> str:
-    return fleet.registry.name_of(stream.removeprefix(_INBOX)) if stream.startswith(_INBOX) else f"#{stream}"
+    return (
+        fleet.registry.name_of(stream.removeprefix(_INBOX_PREFIX))
+        if stream.startswith(_INBOX_PREFIX)
+        else f"#{stream}"
+    )
 
 
-def report(fleet: Fleet, sender: str, stream: str, body: str, quiet: bool) -> None:
+def emit_message_event(fleet: Fleet, sender: str, stream: str, body: str, quiet: bool) -> None:
     to = _addressee(fleet, stream)
-    fleet.event_log.emit(sender, "message", f"wrote to {to}", to=to, quiet=quiet, preview=body[:PREVIEW])
+    fleet.event_log.emit(
+        sender, "message", f"wrote to {to}", to=to, quiet=quiet, preview=body[:PREVIEW_CHARS]
+    )
 
 
 def _recipients(fleet: Fleet, sender: str, request: Send) -> list[str]:
@@ -136,7 +142,7 @@ def _draft(fleet: Fleet, sender: str, stream: str, request: Publish | Send) -> M
 
 
 def _may_read(subscriber: str, stream: str) -> bool:
-    return subscriber == HUMAN or not stream.startswith(_INBOX) or stream == inbox_of(subscriber)
+    return subscriber == HUMAN or not stream.startswith(_INBOX_PREFIX) or stream == inbox_of(subscriber)
 
 
 async def tell(session: LiveSession, body: str) -> None:

@@ -19,15 +19,15 @@ async def compare(fleet: Fleet, trials: Trials, request: Compare, notify: Notify
     sessions: list[LiveSession] = []
     for name in request.names:
         sessions += [each for each in fleet.undeleted() if each.record.group == name] or [fleet.find(name)]
-    attempts = []
+    compared = []
     for session in dict.fromkeys(sessions):
         try:
-            attempts.append(await _summarize(session, trials, request, notify))
+            compared.append(await _summarize(session, trials, request, notify))
         except GraithError as error:
             if error.code == "uncommitted":
                 error.message = f"{session.name}: {error.message}"
             raise
-    return attempts
+    return compared
 
 
 async def _summarize(
@@ -39,7 +39,7 @@ async def _summarize(
         head, changes = await work.look()
         check_snapshot_complete(changes)
         _, diff = await diff_against_base(work, head, changes)
-        attempt = ComparedSession(
+        summary = ComparedSession(
             name=record.name,
             agent=record.agent,
             model=record.model,
@@ -49,13 +49,13 @@ async def _summarize(
             seconds=round(worked, 1) if worked else None,
             cost_usd=shown.cost_usd,
         )
-        project = read_trusted_config(session.paths, work.repo) if request.check else RepoConfig()
-        if project.check:
+        repo_config = read_trusted_config(session.paths, work.repo) if request.check else RepoConfig()
+        if repo_config.check:
             await session.git_status.check()  # This brings a clone's LFS objects.
             try:
-                await trials.check(work, diff.new, head, diff.new, project, request.environment, notify)
-                attempt.check = "passed"
+                await trials.check(work, diff.new, head, diff.new, repo_config, request.environment, notify)
+                summary.check = "passed"
             except ScriptFailed as failure:
                 notify(Notice(f"{record.name}: {failure}", "info"))
-                attempt.check = "failed"
-    return attempt
+                summary.check = "failed"
+    return summary

@@ -11,11 +11,11 @@ from cronsim import CronSim, CronSimError
 
 from protocol.errors import GraithError
 
-LONGEST_LINE = 500
-MOST_COUNTED = 1000
-LATE = timedelta(minutes=1)
-CORRECTION = timedelta(hours=3)
-MACHINES_ZONE = "/etc/localtime"
+MAX_LINE_CHARS = 500
+MAX_COUNTED_TICKS = 1000
+MAX_LATENESS = timedelta(minutes=1)
+CLOCK_CORRECTION = timedelta(hours=3)
+LOCAL_ZONE_FILE = "/etc/localtime"
 
 _NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -31,7 +31,7 @@ _HINT = f"give minute, hour, day, month and weekday, as in '30 9 * * mon-fri', o
 
 def zone_of(tz: str | None) -> tzinfo:
     """The machine's is read each time, since a laptop travels."""
-    name = (tz or MACHINES_ZONE).removeprefix(":")
+    name = (tz or LOCAL_ZONE_FILE).removeprefix(":")
     if not (tz or os.path.exists(name)):
         return UTC
     try:
@@ -49,8 +49,8 @@ class Cron(NamedTuple):
     zone: tzinfo
 
     def check(self, now: datetime) -> None:
-        if len(self.line) > LONGEST_LINE:
-            raise GraithError("too_large", f"a cron line can have at most {LONGEST_LINE} characters")
+        if len(self.line) > MAX_LINE_CHARS:
+            raise GraithError("too_large", f"a cron line can have at most {MAX_LINE_CHARS} characters")
         try:
             first = self.next_after(now)
         except (CronSimError, AssertionError) as error:  # cronsim asserts on a step after `5L` or `5#2`.
@@ -64,7 +64,7 @@ class Cron(NamedTuple):
 
     def between(self, after: datetime, until: datetime) -> list[datetime]:
         """The first `MOST_COUNTED`."""
-        return list(islice(takewhile(lambda tick: tick <= until, self._ticks(after)), MOST_COUNTED))
+        return list(islice(takewhile(lambda tick: tick <= until, self._ticks(after)), MAX_COUNTED_TICKS))
 
     def _ticks(self, after: datetime) -> Iterator[datetime]:
         for local in CronSim(_NICKNAMES.get(self.line.lower(), self.line), after.astimezone(self.zone)):
@@ -74,9 +74,9 @@ class Cron(NamedTuple):
 
 
 def were_missed(ticks: list[datetime], now: datetime) -> bool:
-    return len(ticks) > 1 or now - ticks[0] > LATE
+    return len(ticks) > 1 or now - ticks[0] > MAX_LATENESS
 
 
-def was_corrected(seen: datetime, now: datetime) -> bool:
+def was_clock_corrected(seen: datetime, now: datetime) -> bool:
     """A clock that went back a little repeats no tick. One that was far out must not hold up the next."""
-    return seen - now > CORRECTION
+    return seen - now > CLOCK_CORRECTION

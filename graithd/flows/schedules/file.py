@@ -15,7 +15,7 @@ from protocol.messages.schedules import Plan, ScheduledRun
 
 FORMAT = "graith-schedules"
 VERSION = 1
-HISTORY = 100
+MAX_HISTORY = 100
 
 
 class StoredSchedule(msgspec.Struct, frozen=True):
@@ -30,22 +30,22 @@ class StoredSchedule(msgspec.Struct, frozen=True):
         return Cron(self.plan.cron, zone_of(self.plan.timezone))
 
     @property
-    def with_sessions(self) -> list[ScheduledRun]:
+    def runs_with_sessions(self) -> list[ScheduledRun]:
         return [run for run in self.runs if run.session_id]
 
-    def adding(self, run: ScheduledRun) -> "StoredSchedule":
-        return self._with([*self.runs, run])
+    def with_run(self, run: ScheduledRun) -> "StoredSchedule":
+        return self._with_runs([*self.runs, run])
 
-    def changing(self, old: ScheduledRun, new: ScheduledRun) -> "StoredSchedule":
-        return self._with([new if run == old else run for run in self.runs])
+    def with_run_replaced(self, old: ScheduledRun, new: ScheduledRun) -> "StoredSchedule":
+        return self._with_runs([new if run == old else run for run in self.runs])
 
-    def _with(self, runs: list[ScheduledRun]) -> "StoredSchedule":
+    def _with_runs(self, runs: list[ScheduledRun]) -> "StoredSchedule":
         if len(runs) > 1 and _is_repeat(*runs[-2:]):
             last = runs.pop()
             runs[-1] = replace(runs[-1], count=runs[-1].count + last.count, ended_at=last.at)
         # Counted apart, so that ticks which started nothing never push out a session that needs tidying.
         alike = [run for run in runs if bool(run.session_id) == bool(runs[-1].session_id)]
-        if len(alike) > HISTORY:
+        if len(alike) > MAX_HISTORY:
             runs.remove(alike[0])
         return replace(self, runs=tuple(runs))
 
@@ -55,14 +55,14 @@ def _is_repeat(one: ScheduledRun, other: ScheduledRun) -> bool:
     return alike and not (one.session_id or other.session_id)
 
 
-class _File(msgspec.Struct):
+class _SchedulesFile(msgspec.Struct):
     format: str
     version: int
     schedules: list[StoredSchedule]
 
 
 def read_schedules(path: Path) -> dict[str, StoredSchedule]:
-    stored = read_versioned(path, FORMAT, VERSION, _File)
+    stored = read_versioned(path, FORMAT, VERSION, _SchedulesFile)
     entries = {entry.plan.name: entry for entry in stored.schedules} if stored else {}
     for name, entry in entries.items():
         try:
@@ -76,7 +76,9 @@ def write_schedules(path: Path, entries: list[StoredSchedule]) -> None:
     """With none there is no file, and so the next daemon loads nothing for them."""
     try:
         if entries:
-            write_atomically(path, msgspec.json.encode(_File(FORMAT, VERSION, entries)), sole_writer=True)
+            write_atomically(
+                path, msgspec.json.encode(_SchedulesFile(FORMAT, VERSION, entries)), sole_writer=True
+            )
         else:
             path.unlink(missing_ok=True)
     except OSError as error:

@@ -16,7 +16,7 @@ def session_of(fleet: Fleet, run: ScheduledRun) -> LiveSession | None:
     return fleet.sessions.get(run.session_id or "")
 
 
-def ending(fleet: Fleet, run: ScheduledRun, prompted: bool) -> tuple[RunOutcome, str] | None:
+def final_outcome(fleet: Fleet, run: ScheduledRun, prompted: bool) -> tuple[RunOutcome, str] | None:
     """None while it goes on. An agent that tells no state goes on until it exits."""
     if not (session := session_of(fleet, run)):
         return "failed", "the daemon went down while starting it"
@@ -43,7 +43,7 @@ def ending(fleet: Fleet, run: ScheduledRun, prompted: bool) -> tuple[RunOutcome,
     return ("finished", "") if settled or not prompted else None
 
 
-def obstacle(fleet: Fleet, run: ScheduledRun) -> str | None:
+def overlap_reason(fleet: Fleet, run: ScheduledRun) -> str | None:
     """Why the next run would overlap this one. The sessions that it started count as a part of it."""
     for each in sessions_of(fleet, run):
         if (status := each.monitor.status) in DIALOGS:
@@ -59,7 +59,7 @@ def sessions_of(fleet: Fleet, run: ScheduledRun) -> list[LiveSession]:
     return [session, *fleet.descendants(session)] if session else []
 
 
-def ended(fleet: Fleet, run: ScheduledRun, outcome: RunOutcome, reason: str) -> ScheduledRun:
+def mark_ended(fleet: Fleet, run: ScheduledRun, outcome: RunOutcome, reason: str) -> ScheduledRun:
     record = fleet.registry.records.get(run.session_id or "")
     launch_id = record.launch.id if record and record.launch else None
     return replace(run, outcome=outcome, reason=reason, ended_at=now(), launch_id=launch_id)

@@ -4,8 +4,8 @@ import asyncio
 import os
 from collections import defaultdict
 
-from graithd.flows.schedules.outcomes import obstacle, session_of, was_resumed
-from graithd.flows.schedules.store import Timetable
+from graithd.flows.schedules.outcomes import overlap_reason, session_of, was_resumed
+from graithd.flows.schedules.store import ScheduleStore
 from graithd.sessions.commits import Work
 from graithd.sessions.delete import check_unshared, delete
 from graithd.sessions.stop import can_resume, end_agents
@@ -18,34 +18,34 @@ from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.messages.schedules import ScheduledRun
 
-KEPT = 5
+KEPT_RUNS = 5
 
 
-class Tidying:
-    def __init__(self, fleet: Fleet, timetable: Timetable) -> None:
+class RunCleanup:
+    def __init__(self, fleet: Fleet, store: ScheduleStore) -> None:
         self._fleet = fleet
-        self._timetable = timetable
+        self._store = store
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def tidy(self, name: str, earlier: list[ScheduledRun], notify: Notify) -> None:
+    async def clean_up(self, name: str, earlier: list[ScheduledRun], notify: Notify) -> None:
         async with self._locks[name]:
             for age, run in enumerate(reversed(earlier), 1):
                 try:
                     if age == 1 or ((session := session_of(self._fleet, run)) and session.launch):
-                        await self._timetable.outputs.save(run)
-                        await _retire(self._fleet, run)
-                    if age >= KEPT and not (run.kept or run.deleted_at):
-                        await self._timetable.outputs.save(run)
-                        await self._timetable.amend(name, run, await _clear_away(self._fleet, run, notify))
+                        await self._store.outputs.save(run)
+                        await _stop_if_unused(self._fleet, run)
+                    if age >= KEPT_RUNS and not (run.kept or run.deleted_at):
+                        await self._store.outputs.save(run)
+                        await self._store.amend(name, run, await _delete_if_no_work(self._fleet, run, notify))
                 except (GraithError, OSError) as error:
                     notify(Notice(f"{run.session_name} is left as it is: {error}"))
 
 
-async def _retire(fleet: Fleet, run: ScheduledRun) -> None:
+async def _stop_if_unused(fleet: Fleet, run: ScheduledRun) -> None:
     """End its processes. Its files stay, and so does its conversation."""
-    if session := _left_alone(fleet, run):
+    if session := _unused_session(fleet, run):
         async with session.locked():
-            if _left_alone(fleet, run):
+            if _unused_session(fleet, run):
                 await put_to_sleep(session)
 
 
@@ -57,20 +57,20 @@ async def put_to_sleep(session: LiveSession) -> None:
     await end_agents([session])
 
 
-async def _clear_away(fleet: Fleet, run: ScheduledRun, notify: Notify) -> ScheduledRun:
+async def _delete_if_no_work(fleet: Fleet, run: ScheduledRun, notify: Notify) -> ScheduledRun:
     """Delete its session, if that has made nothing. Returns the run, with what was decided."""
-    if not (session := _left_alone(fleet, run)):
+    if not (session := _unused_session(fleet, run)):
         return run
     if fleet.descendants(session) or await _has_work(session):
         return replace(run, kept=True)
-    if not _left_alone(fleet, run):
+    if not _unused_session(fleet, run):
         return run
     check_unshared(fleet, [session.record])
     await delete(fleet, session, notify)
     return replace(run, deleted_at=session.record.deleted_at)
 
 
-def _left_alone(fleet: Fleet, run: ScheduledRun) -> LiveSession | None:
+def _unused_session(fleet: Fleet, run: ScheduledRun) -> LiveSession | None:
     """Its session, unless that is in use. One that was renamed or resumed has become the person's."""
     if not (session := session_of(fleet, run)):
         return None
@@ -78,7 +78,7 @@ def _left_alone(fleet: Fleet, run: ScheduledRun) -> LiveSession | None:
     if record.deleted_at or record.name != run.session_name or not run.ended_at:
         return None
     in_use = session.viewers or session.monitor.activity.seen.typed_by_person
-    return None if was_resumed(record, run) or in_use or obstacle(fleet, run) else session
+    return None if was_resumed(record, run) or in_use or overlap_reason(fleet, run) else session
 
 
 async def _has_work(session: LiveSession) -> bool:

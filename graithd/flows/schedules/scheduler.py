@@ -9,11 +9,11 @@ import time
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from graithd.flows.schedules.cron import MOST_COUNTED, was_corrected, were_missed
+from graithd.flows.schedules.cron import MAX_COUNTED_TICKS, was_clock_corrected, were_missed
 from graithd.flows.schedules.file import StoredSchedule
-from graithd.flows.schedules.outcomes import ended, obstacle, sessions_of, time_left
-from graithd.flows.schedules.retention import Tidying, put_to_sleep
-from graithd.flows.schedules.store import Timetable, owner
+from graithd.flows.schedules.outcomes import mark_ended, overlap_reason, sessions_of, time_left
+from graithd.flows.schedules.retention import RunCleanup, put_to_sleep
+from graithd.flows.schedules.store import ScheduleStore, schedule_owner
 from graithd.sessions.create import create
 from graithd.sessions.setup import end_setup
 from graithd.state.fleet import Fleet
@@ -30,20 +30,22 @@ from protocol.messages.sessions import Create, Environment
 
 log = logging.getLogger(__name__)
 
-NAP = 15.0  # The loop's clock stands still while the machine sleeps, so the wall's is looked at this often.
+MAX_SLEEP = (
+    15.0  # The loop's clock stands still while the machine sleeps, so the wall's is looked at this often.
+)
 FINISH_TIMEOUT = 30.0
 STOP_TIMEOUT = 30.0
-LEAST_FREE = 1 << 30
-_NUDGE = ""  # Among the ids of the sessions that changed.
+MIN_FREE_BYTES = 1 << 30
+_WAKE_UP = ""  # Among the ids of the sessions that changed.
 
 _Result = TypeVar("_Result")
 
 
 class Scheduler:
     def __init__(self, fleet: Fleet) -> None:
-        self.timetable = Timetable(fleet)
+        self.timetable = ScheduleStore(fleet)
         self._fleet = fleet
-        self._tidying = Tidying(fleet, self.timetable)
+        self._cleanup = RunCleanup(fleet, self.timetable)
         self._tasks: set[asyncio.Task[Any]] = set()
         self._changes = ChangedSessions()
         self._stopping: set[str | None] = set()  # The sessions of runs that have just met their time limit.
@@ -53,13 +55,13 @@ class Scheduler:
     async def run_now(self, name: str, environment: Environment, notify: Notify) -> LiveSession:
         async with self.timetable.writing:
             entry = self.timetable.find(name)
-            if reason := self._obstacle(entry):
+            if reason := self._overlap_reason(entry):
                 raise GraithError("overlap", f"{name} was not started: {reason}", "wait, or stop that")
             if reason := self.timetable.waiting_reason(name):
                 if entry.fingerprint:
                     raise GraithError("waiting", f"{name} was not started: {reason}")
                 await self.timetable.adopt_environment(name, environment, notify)
-            task = await self._begin(self.timetable.find(name), "manual", notify)
+            task = await self._begin_run(self.timetable.find(name), "manual", notify)
         if isinstance(started := await task, GraithError):
             raise started
         return started
@@ -68,13 +70,13 @@ class Scheduler:
         self.timetable.recover_environments()
         with self._fleet.registry.subscribe() as self._changes:
             while True:
-                pause = NAP
+                pause = MAX_SLEEP
                 for name in self.timetable.names:
                     try:
-                        pause = min(pause, await asyncio.shield(self._spawn(self._attend(name))))
+                        pause = min(pause, await asyncio.shield(self._spawn(self._advance(name))))
                     except GraithError as error:
                         log.error("a schedule is held up", extra={"schedule": name, "error": error})
-                watched = {_NUDGE, *(run.session_id for run in self.timetable.open_runs)}
+                watched = {_WAKE_UP, *(run.session_id for run in self.timetable.open_runs)}
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(pause if self.timetable.names else None):
                         while watched.isdisjoint(await self._changes.take()):
@@ -91,21 +93,21 @@ class Scheduler:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    def _nudge(self) -> None:
-        self._changes.add(_NUDGE)
+    def _wake_up(self) -> None:
+        self._changes.add(_WAKE_UP)
 
     def _on_environment(self) -> None:
         self.timetable.recover_environments()
-        self._nudge()
+        self._wake_up()
 
-    async def _attend(self, name: str) -> float:
+    async def _advance(self, name: str) -> float:
         """Returns the seconds until its next tick, or the time limit of its run."""
         async with self.timetable.writing:
             if name not in self.timetable.names:
-                return NAP
+                return MAX_SLEEP
             left = await self._enforce_time_limit(self.timetable.find(name))
             entry, moment = self.timetable.find(name), now()
-            if was_corrected(entry.seen, moment):
+            if was_clock_corrected(entry.seen, moment):
                 entry = replace(entry, seen=moment)
             cron, environment = entry.cron, self.timetable.environment(name)
             if environment and not entry.fingerprint:
@@ -116,15 +118,15 @@ class Scheduler:
                 entry, missed = replace(entry, seen=moment), were_missed(ticks, moment)
                 if missed:
                     reason = "the daemon was down or waiting, or the machine asleep"
-                    reason += "; it stopped counting" if len(ticks) == MOST_COUNTED else ""
-                    entry = entry.adding(
+                    reason += "; it stopped counting" if len(ticks) == MAX_COUNTED_TICKS else ""
+                    entry = entry.with_run(
                         ScheduledRun(at=ticks[0], outcome="missed", reason=reason, count=len(ticks))
                     )
                 await self._tick(entry, "catch-up" if missed else "cron")
             else:
                 await self.timetable.save(entry)
         due = cron.next_after(entry.seen) if environment else None
-        return max(0.01, min(left, due.timestamp() - time.time() if due else NAP))
+        return max(0.01, min(left, due.timestamp() - time.time() if due else MAX_SLEEP))
 
     def _report_waiting(self, entry: StoredSchedule) -> None:
         """Notify the person once, at the first tick that it cannot take."""
@@ -132,32 +134,34 @@ class Scheduler:
         if due and due <= now() and name not in self._reported_waiting:
             self._reported_waiting.add(name)
             reason = self.timetable.waiting_reason(name)
-            self._fleet.event_log.emit(owner(name), "schedule", f"is waiting: {reason}", status="error")
+            self._fleet.event_log.emit(
+                schedule_owner(name), "schedule", f"is waiting: {reason}", status="error"
+            )
 
     async def _enforce_time_limit(self, entry: StoredSchedule) -> float:
         """Returns the seconds that the open run has left."""
         fleet, timeout = self._fleet, entry.plan.timeout
         if not (run := next((run for run in entry.runs if run.outcome == "started"), None)):
-            return NAP
-        if was_corrected(run.at, now()) and run.session_id not in self.timetable.starting:
-            await self.timetable.save(entry.changing(run, replace(run, at=now())))
+            return MAX_SLEEP
+        if was_clock_corrected(run.at, now()) and run.session_id not in self.timetable.starting:
+            await self.timetable.save(entry.with_run_replaced(run, replace(run, at=now())))
             return 0
         if (left := time_left(fleet, run, timeout)) > 0:
             return left
         if any(session.viewers for session in sessions_of(fleet, run)):
-            return NAP
+            return MAX_SLEEP
         reason = f"it was stopped at its time limit of {exact_duration(timeout)}"
-        await self.timetable.save(entry.changing(run, ended(fleet, run, "failed", reason)))
+        await self.timetable.save(entry.with_run_replaced(run, mark_ended(fleet, run, "failed", reason)))
         text = f"stopped {run.session_name} at its time limit of {exact_duration(timeout)}"
-        fleet.event_log.emit(owner(entry.plan.name), "schedule", text, status="error")
+        fleet.event_log.emit(schedule_owner(entry.plan.name), "schedule", text, status="error")
         self._stopping.add(run.session_id)
-        stopping = self._spawn(self._stop(run))
+        stopping = self._spawn(self._stop_run(run))
         # A run that cannot even be stopped must not hold up its schedule either.
         waiting = self._spawn(asyncio.wait([stopping], timeout=STOP_TIMEOUT))
         waiting.add_done_callback(lambda _: self._stopping.discard(run.session_id))
-        return NAP
+        return MAX_SLEEP
 
-    async def _stop(self, run: ScheduledRun) -> None:
+    async def _stop_run(self, run: ScheduledRun) -> None:
         fleet = self._fleet
         await fleet.creations.cancel(
             lambda each: run.session_id in (each.session_id, each.caller), "its time limit had passed"
@@ -171,23 +175,23 @@ class Scheduler:
                 log.error("cannot stop a scheduled run", extra={"session": session.name, "error": error})
 
     async def _tick(self, entry: StoredSchedule, trigger: Trigger) -> None:
-        if reason := self._obstacle(entry):
+        if reason := self._overlap_reason(entry):
             skipped = ScheduledRun(at=now(), outcome="skipped", reason=reason, trigger=trigger)
-            await self.timetable.save(entry.adding(skipped))
+            await self.timetable.save(entry.with_run(skipped))
         else:
-            await self._begin(entry, trigger, _log)
+            await self._begin_run(entry, trigger, _log)
 
-    def _obstacle(self, entry: StoredSchedule) -> str | None:
-        if not entry.with_sessions:
+    def _overlap_reason(self, entry: StoredSchedule) -> str | None:
+        if not entry.runs_with_sessions:
             return None
-        last = entry.with_sessions[-1]
+        last = entry.runs_with_sessions[-1]
         if last.session_id in self._stopping:
             return f"{last.session_name} is being stopped"
         if last.ended_at and time_left(self._fleet, last, entry.plan.timeout) <= 0:
             return None
-        return obstacle(self._fleet, last)
+        return overlap_reason(self._fleet, last)
 
-    async def _begin(
+    async def _begin_run(
         self, entry: StoredSchedule, trigger: Trigger, notify: Notify
     ) -> asyncio.Task[LiveSession | GraithError]:
         """The session is made in a task, since a fetch or a setup script can take minutes."""
@@ -197,32 +201,34 @@ class Scheduler:
         run = ScheduledRun(
             at=now(), outcome="started", trigger=trigger, session_id=id, session_name=request.name
         )
-        await self.timetable.save(replace(entry, number=number).adding(run))
+        await self.timetable.save(replace(entry, number=number).with_run(run))
         self.timetable.starting.add(id)
-        return self._spawn(self._start(entry, run, request, notify))
+        return self._spawn(self._create_session(entry, run, request, notify))
 
-    async def _start(
+    async def _create_session(
         self, before: StoredSchedule, run: ScheduledRun, request: Create, notify: Notify
     ) -> LiveSession | GraithError:
         fleet, name = self._fleet, before.plan.name
         try:
-            if run.trigger != "manual" and shutil.disk_usage(fleet.paths.data).free < LEAST_FREE:
+            if run.trigger != "manual" and shutil.disk_usage(fleet.paths.data).free < MIN_FREE_BYTES:
                 raise GraithError("disk_full", "the disk has under 1 GiB free", "`gr purge` makes room")
             # A schedule always has live sessions, so a `TMPDIR` that they shared would never be emptied.
             session = await create(fleet, request, None, notify, run.session_id, has_own_tmp=True)
         except (GraithError, OSError) as error:
             is_repeat = before.runs and before.runs[-1].reason == str(error)
             if not (is_repeat or run.session_id in self._stopping):
-                fleet.event_log.emit(owner(name), "schedule", f"could not start: {error}", status="error")
+                fleet.event_log.emit(
+                    schedule_owner(name), "schedule", f"could not start: {error}", status="error"
+                )
             failed = ScheduledRun(at=run.at, outcome="failed", reason=str(error), trigger=run.trigger)
             if run.session_id in fleet.registry.records:  # It got as far as its setup, and needs tidying.
-                failed = ended(fleet, run, "failed", str(error))
+                failed = mark_ended(fleet, run, "failed", str(error))
             await self.timetable.amend(name, run, failed)
             return error if isinstance(error, GraithError) else from_os_error(error)
         finally:
             self.timetable.starting.remove(run.session_id)
-            self._nudge()
-        await self._tidying.tidy(name, before.with_sessions, notify)
+            self._wake_up()
+        await self._cleanup.clean_up(name, before.runs_with_sessions, notify)
         return session
 
 

@@ -9,7 +9,7 @@ from datetime import timedelta
 from msgspec.structs import asdict
 
 from graithd.flows.schedules.file import StoredSchedule, read_schedules, write_schedules
-from graithd.flows.schedules.outcomes import ended, ending
+from graithd.flows.schedules.outcomes import final_outcome, mark_ended
 from graithd.flows.schedules.run_output import RunOutputs, summary
 from graithd.sessions.create import plan_session
 from graithd.sessions.environment_fingerprint import Fingerprint, fingerprint_key
@@ -27,12 +27,12 @@ from protocol.messages.sessions import Create, Environment
 
 log = logging.getLogger(__name__)
 
-MANY_RUNS = 500
+MANY_RUNS_WARNING = 500
 MAX_NAMED_VARIABLES = 8
-_ROOM_FOR_NUMBER = 10
+_NUMBER_SUFFIX_CHARS = 10
 
 
-class Timetable:
+class ScheduleStore:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._entries = read_schedules(fleet.paths.schedules)
@@ -59,8 +59,8 @@ class Timetable:
             raise GraithError("not_found", f"no schedule is named {name!r}", hint)
         for run in entry.runs:
             is_open = run.outcome == "started" and run.session_id not in self.starting
-            if is_open and (end := ending(self._fleet, run, bool(entry.plan.prompt))):
-                entry = entry.changing(run, ended(self._fleet, run, *end))
+            if is_open and (end := final_outcome(self._fleet, run, bool(entry.plan.prompt))):
+                entry = entry.with_run_replaced(run, mark_ended(self._fleet, run, *end))
         return entry
 
     def view(self, name: str) -> Schedule:
@@ -84,7 +84,7 @@ class Timetable:
         raise GraithError("not_found", f"no run of {name} had a session named {session[:80]!r}", hint)
 
     def environment(self, name: str) -> Environment | None:
-        return self._fleet.environments.get(owner(name))
+        return self._fleet.environments.get(schedule_owner(name))
 
     def recover_environments(self) -> None:
         """Give each waiting schedule its variables back, if the person's latest command had them all."""
@@ -96,7 +96,7 @@ class Timetable:
                 and not self.environment(name)
                 and not self._differences(name, offered)
             ):
-                self._fleet.environments.keep(owner(name), fingerprint.rebuild(offered))
+                self._fleet.environments.keep(schedule_owner(name), fingerprint.rebuild(offered))
 
     def waiting_reason(self, name: str) -> str | None:
         """The cause, and the way on."""
@@ -107,7 +107,7 @@ class Timetable:
             return f"its variables were lost when the daemon stopped; {resume}"
         offered = self._fleet.environments.get(HUMAN)
         if differences := offered and self._differences(name, offered):
-            cause = f"your last command lacked its value of {_listed(differences)}"
+            cause = f"your last command lacked its value of {_list_variables(differences)}"
         else:
             cause = "its variables were lost when the daemon stopped"
         return f"{cause}; run `gr list` in a shell that has its variables, or {resume}"
@@ -116,9 +116,9 @@ class Timetable:
         """The caller holds `writing`."""
         entry, differences = self.find(name), self._differences(name, environment)
         await self.save(self.with_fingerprint(entry, environment))
-        self._fleet.environments.keep(owner(name), environment)
+        self._fleet.environments.keep(schedule_owner(name), environment)
         if differences:
-            notify(Notice(f"from now on {name} runs with this shell's {_listed(differences)}"))
+            notify(Notice(f"from now on {name} runs with this shell's {_list_variables(differences)}"))
 
     def with_fingerprint(self, entry: StoredSchedule, environment: Environment) -> StoredSchedule:
         return replace(entry, fingerprint=Fingerprint.of(environment, fingerprint_key(self._fleet.paths)))
@@ -143,26 +143,26 @@ class Timetable:
         )
 
     async def add(self, plan: Plan, environment: Environment, notify: Notify) -> None:
-        check_name(plan.name, "schedule", MAX_NAME - _ROOM_FOR_NUMBER)
+        check_name(plan.name, "schedule", MAX_NAME - _NUMBER_SUFFIX_CHARS)
         self._check_name_is_free(plan.name)
         entry = StoredSchedule(replace(plan, cron=" ".join(plan.cron.split())), now())
         entry.cron.check(entry.seen)
         _, request = self.next_session(entry, environment)
         record = (await plan_session(self._fleet, request, None, notify)).record
         # The folder that this was typed in may be a worktree that goes, and HEAD is that folder's.
-        place = record.workspace
-        base = (place.base_branch or place.base_commit) if plan.base == "HEAD" else plan.base
+        workspace = record.workspace
+        base = (workspace.base_branch or workspace.base_commit) if plan.base == "HEAD" else plan.base
         plan = replace(
-            entry.plan, agent=record.agent, repo=place.repo.path if place.repo else None, base=base
+            entry.plan, agent=record.agent, repo=workspace.repo.path if workspace.repo else None, base=base
         )
         async with self.writing:
             self._check_name_is_free(plan.name)
             await self.save(self.with_fingerprint(StoredSchedule(plan, now()), environment))
-            self._fleet.environments.keep(owner(plan.name), environment)
+            self._fleet.environments.keep(schedule_owner(plan.name), environment)
         retention = timedelta(seconds=self._fleet.settings.config.delete.retention or 0)
         kept_until = entry.seen + min(retention or timedelta.max, timedelta(days=365))
-        if len(entry.cron.between(entry.seen, kept_until)) > MANY_RUNS:
-            cause = f"each run's files stay for delete.retention, so over {MANY_RUNS} may pile up"
+        if len(entry.cron.between(entry.seen, kept_until)) > MANY_RUNS_WARNING:
+            cause = f"each run's files stay for delete.retention, so over {MANY_RUNS_WARNING} may pile up"
             notify(Notice(f"{cause}: shorten that, or free them with `gr purge`"))
 
     async def follow_repository(self, old: str, new: str) -> None:
@@ -175,14 +175,14 @@ class Timetable:
         async with self.writing:
             self.find(name)
             await self._write({key: entry for key, entry in self._entries.items() if key != name})
-            self._fleet.environments.keep(owner(name), None)
+            self._fleet.environments.keep(schedule_owner(name), None)
 
     async def save(self, entry: StoredSchedule) -> None:
         """The caller holds `writing`."""
         if entry == (before := self._entries.get(entry.plan.name)):
             return
         were_open = {run.session_id for run in before.runs if not run.ended_at} if before else set()
-        for run in entry.with_sessions:
+        for run in entry.runs_with_sessions:
             if run.ended_at and run.session_id in were_open:
                 with contextlib.suppress(OSError):  # It is saved again before the session is deleted.
                     await self.outputs.save(run)
@@ -192,7 +192,7 @@ class Timetable:
         async with self.writing:
             if entry := self._entries.get(name):
                 try:
-                    await self.save(entry.changing(old, new))
+                    await self.save(entry.with_run_replaced(old, new))
                 except GraithError as error:
                     log.error(error.message)
 
@@ -211,11 +211,11 @@ def _session_ids(entries: dict[str, StoredSchedule]) -> set[str | None]:
     return {run.session_id for entry in entries.values() for run in entry.runs}
 
 
-def _listed(names: list[str]) -> str:
+def _list_variables(names: list[str]) -> str:
     text, others = ", ".join(names[:MAX_NAMED_VARIABLES]), len(names) - MAX_NAMED_VARIABLES
     return f"{text} and {others} more" if others > 0 else text
 
 
-def owner(name: str) -> str:
+def schedule_owner(name: str) -> str:
     """Of its environment and its events. No session's name or id has a colon."""
     return f"schedule:{name}"

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from graithd.flows.schedules.cron import MOST_COUNTED, Cron, was_corrected, were_missed, zone_of
-from graithd.flows.schedules.file import HISTORY, StoredSchedule
+from graithd.flows.schedules.cron import MAX_COUNTED_TICKS, Cron, was_clock_corrected, were_missed, zone_of
+from graithd.flows.schedules.file import MAX_HISTORY, StoredSchedule
 from protocol.errors import GraithError
 from protocol.messages.schedules import ListRuns, Plan, ScheduledRun
 from tests.support.box import SANDBOX
@@ -78,19 +78,19 @@ def test_a_sleep_is_told_from_a_delay_and_a_correction_from_a_drift():
     for later, missed in ("01:00:05", False), ("01:20", True), ("02:00", True):
         now = utc(f"2026-01-01T{later}")
         assert were_missed(cron.between(start, now), now) == missed
-    assert len(cron.between(start, utc("2036-01-01T00:00"))) == MOST_COUNTED
-    assert [was_corrected(start, start - timedelta(hours=hours)) for hours in (1, 4)] == [False, True]
+    assert len(cron.between(start, utc("2036-01-01T00:00"))) == MAX_COUNTED_TICKS
+    assert [was_clock_corrected(start, start - timedelta(hours=hours)) for hours in (1, 4)] == [False, True]
 
 
 def test_history_is_bounded_and_idle_ticks_push_out_no_session():
     at = utc("2026-01-01T00:00")
     entry = StoredSchedule(Plan(name="job", cron="@daily"), at)
-    for n in range(HISTORY + 5):
-        entry = entry.adding(ScheduledRun(at=at, outcome="finished", session_id=str(n)))
-    for n in range(HISTORY * 4):
-        entry = entry.adding(ScheduledRun(at=at, outcome="skipped", reason=str(n // 2)))
-    assert [run.session_id for run in entry.with_sessions] == [str(n + 5) for n in range(HISTORY)]
-    assert [run.count for run in entry.runs if not run.session_id] == [2] * HISTORY
+    for n in range(MAX_HISTORY + 5):
+        entry = entry.with_run(ScheduledRun(at=at, outcome="finished", session_id=str(n)))
+    for n in range(MAX_HISTORY * 4):
+        entry = entry.with_run(ScheduledRun(at=at, outcome="skipped", reason=str(n // 2)))
+    assert [run.session_id for run in entry.runs_with_sessions] == [str(n + 5) for n in range(MAX_HISTORY)]
+    assert [run.count for run in entry.runs if not run.session_id] == [2] * MAX_HISTORY
 
 
 def test_a_daemon_does_not_import_the_scheduler():
@@ -304,7 +304,7 @@ def test_old_runs_are_cleared_away_unless_they_hold_work(world):
 
     world.gr("daemon", "stop")
     runs = json.loads(world.paths.schedules.read_text())["schedules"][0]["runs"]
-    rewrite(world, runs=runs + [runs[-1] | {"session_id": str(n)} for n in range(HISTORY - 7)])
+    rewrite(world, runs=runs + [runs[-1] | {"session_id": str(n)} for n in range(MAX_HISTORY - 7)])
     run()
     assert world.sessions().keys() == {"first", "job-1", "job-2", "job-9"}
     deleted = {each["name"] for each in world.json("list", "--deleted")["sessions"]}

@@ -57,7 +57,7 @@ def all_settled(*worlds):
     until(lambda: not any(sql(world, "SELECT 1 FROM unconfirmed") for world in worlds))
 
 
-def test_ranges_tell_a_missed_letter_from_one_whose_range_was_dropped():
+def test_ranges_tell_a_missed_message_from_one_whose_range_was_dropped():
     ranges = []
     for number, previous in (10, 0), (20, 10), (40, 30), (50, 0):
         ranges = with_message(ranges, RemoteMessage(number, "id", "to", "", "a", "a", previous=previous))
@@ -97,8 +97,8 @@ def test_what_the_other_machine_cannot_deliver_comes_back_whole(world, far, serv
     assert len(posts(world)) == 4
 
     bad = RemoteMessage(1, "bad", "human", "text", "someone", "someone", thread_id="\n", host="box")
-    parcel = MessageBatch(VERSION, "p", "store", 1, [msgspec.Raw(msgspec.msgpack.encode(bad))])
-    server.put("odd", msgspec.msgpack.encode(parcel))
+    batch = MessageBatch(VERSION, "p", "store", 1, [msgspec.Raw(msgspec.msgpack.encode(bad))])
+    server.put("odd", msgspec.msgpack.encode(batch))
     [(data,)] = until(lambda: sql(far, "SELECT letter FROM unconfirmed WHERE host = 'odd'"))
     assert "box refuses it (a thread is" in msgspec.msgpack.decode(data, type=RemoteMessage).body
 
@@ -110,7 +110,7 @@ def test_what_the_server_dropped_comes_back_and_so_does_a_dropped_note(world, fa
     far.gr("daemon", "stop")
     dropped = send(world, "box:human", "dropped")
     all_shipped(world)
-    drop_letters_of(server, "near", world)
+    drop_messages_of(server, "near", world)
     misdirected = send(world, "box:nobody", "misdirected")
     send(world, "box:human", "third")
     all_shipped(world)
@@ -118,7 +118,7 @@ def test_what_the_server_dropped_comes_back_and_so_does_a_dropped_note(world, fa
     far.gr("daemon", "start")
     hears(far, None, ["first", "third"])
     all_shipped(far)
-    drop_letters_of(server, "box", far)
+    drop_messages_of(server, "box", far)
     send(far, "near:human", "hello")
     far.gr("daemon", "reload")  # Its receipts were dropped too, and a new link repeats them.
 
@@ -129,7 +129,7 @@ def test_what_the_server_dropped_comes_back_and_so_does_a_dropped_note(world, fa
     assert len(posts(world)) == 3 and len(posts(far)) == 2
 
 
-def drop_letters_of(server, host, world):
+def drop_messages_of(server, host, world):
     """A later parcel stays, or the machine would see the loss and send them all again."""
     world.gr("msg", "pub", "-t", "t", "later")
     all_shipped(world)

@@ -1,1 +1,1 @@
-"""Work that spans sessions, and runs for as long as the daemon does."""
+"""Features that span sessions: merging, messages, schedules, and the daemon's background tasks."""

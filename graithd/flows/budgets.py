@@ -1,4 +1,4 @@
-"""Keeps each session's costs current, and holds it to its budget."""
+"""Keeps each session's cost up to date, and interrupts an agent that works past its budget."""
 
 import asyncio
 import logging
@@ -19,12 +19,17 @@ UPDATE_INTERVAL = 0.3
 class Costs:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
-        self._last_inputs: dict[str, object] = {}  # What each ledger was last brought up to.
+        # This holds the transcript sizes and prices from which each session's cost was last worked out.
+        self._last_inputs: dict[str, object] = {}
         self._interrupts: dict[str, asyncio.Task[None]] = {}
         fleet.registry.on_remove.append(self._forget)
 
     async def run(self) -> None:
-        """A session changes whenever its agent prints, and an agent that is spending shows a spinner."""
+        """Update the cost of each session that changes, for as long as the daemon runs.
+
+        No timer is needed: a session changes whenever its agent prints, and an agent that is spending money
+        shows a spinner.
+        """
         fleet = self._fleet
         with fleet.registry.subscribe() as changes:
             changed = {session.id for session in fleet.running()}
@@ -40,6 +45,7 @@ class Costs:
                 changed = await changes.take()
 
     async def _update(self, session: LiveSession) -> None:
+        """Read new usage from the session's transcripts, and emit an event if its budget needs attention."""
         record, monitor = session.record, session.monitor
         agent = session.config.agents.get(record.agent)
         if not (adapter := agent and adapter_for(record.agent, agent)):
@@ -68,6 +74,7 @@ class Costs:
             session.emit("budget", text, cost_usd=None, budget_usd=budget)
 
     def _enforce(self, session: LiveSession) -> None:
+        """Start interrupting the agent if it is working while over its budget."""
         is_spending = session.is_stored and session.is_over_budget and session.monitor.status == "active"
         if is_spending and session.id not in self._interrupts:
             self._interrupts[session.id] = asyncio.create_task(self._interrupt(session))

@@ -1,4 +1,4 @@
-"""Reads the git status again, in the background, of the sessions that have done something."""
+"""Refreshes, in the background, the git status of the sessions that have been active."""
 
 import asyncio
 import time

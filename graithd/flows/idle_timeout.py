@@ -19,8 +19,10 @@ DEFAULT_TIMEOUT = 3600.0
 class Idleness:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
-        # When each began to be idle, by the loop's clock, which stands still while the machine sleeps.
-        self._idle_since: dict[LiveSession, tuple[float, float]] = {}  # With the `since` of its status then.
+        # Each idle session has two times here. The first is when it became idle, by the monotonic clock,
+        # which stands still while the machine sleeps. The second is the `since` of its status at that moment,
+        # which changes if the agent takes another turn.
+        self._idle_since: dict[LiveSession, tuple[float, float]] = {}
         fleet.registry.on_remove.append(self._forget)
 
     async def run(self) -> None:
@@ -45,6 +47,7 @@ class Idleness:
                     changed = await asyncio.wait_for(changes.take(), wait)
 
     def _track(self, session: LiveSession) -> None:
+        """Start, restart or drop the session's idle time, according to its current status."""
         if not self._is_idle(session):
             self._idle_since.pop(session, None)
             return
@@ -57,7 +60,7 @@ class Idleness:
         return is_ready and not session.viewers and self._timeout(session) > 0
 
     def _timeout(self, session: LiveSession) -> float:
-
+        """Return the session's idle timeout in seconds, or 0 if it must never be stopped for idling."""
         if not can_resume(session):
             return 0
         agent = session.config.agents[session.record.agent]
@@ -78,8 +81,10 @@ class Idleness:
         self._track(session)
 
     async def _is_safe_to_stop(self, session: LiveSession) -> bool:
-        """What ran before the first turn is the agent's own. What came later may be a dev server."""
+        """Whether stopping the agent would lose neither a draft nor a process that it has started.
 
+        A process from before the first turn is part of the agent itself. A later one may be a dev server.
+        """
         if not (launch := session.launch):
             return False
         first_turn_at = session.monitor.activity.seen.first_turn_at

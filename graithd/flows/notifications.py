@@ -1,4 +1,8 @@
-"""Tells the person of the events that need them: by their command, else the desktop, else their terminal."""
+"""Notifies the person of the events that need their attention.
+
+A notification runs `notifications.command`, or else the desktop's notifier. If there is neither, or it fails,
+the attached terminals get an escape sequence and a bell.
+"""
 
 import asyncio
 import html
@@ -37,7 +41,7 @@ async def run_notifications(fleet: Fleet) -> None:
 
 
 def _notification_kind(settings: Notifications, event: Event) -> str | None:
-    """What the person is told of, if they are."""
+    """Return the kind of notification that an event calls for, or None if the settings want none."""
     data, is_detached = event.data, not event.data.get("attached")
     finished = data.get("status") == "ready" and data.get("finished")
     wanted = {
@@ -77,17 +81,19 @@ async def _notify(fleet: Fleet, kind: str, event: Event) -> None:
 
 
 def _desktop_argv(text: str, env: dict[str, str]) -> list[str] | None:
+    """Return the command that shows a desktop notification, or None over SSH or with no notifier."""
     if "SSH_CONNECTION" in env:
         return None
     if sys.platform == "darwin":
         return ["osascript", *(arg for line in _APPLESCRIPT for arg in ("-e", line)), text]
-    # Its body is markup, and takes backslash escapes.
+    # notify-send reads the body as markup, and interprets backslash escapes in it.
     body = html.escape(text, quote=False).replace("\\", "\\\\")
     program = shutil.which("notify-send", path=env.get("PATH"))
     return [program, "--app-name=graith", "--", "graith", body] if program else None
 
 
 async def _run_command(argv: list[str], env: dict[str, str]) -> bool:
+    """Run a notification command, and return whether it succeeded in time."""
     devnull = asyncio.subprocess.DEVNULL
     try:
         process = await asyncio.create_subprocess_exec(

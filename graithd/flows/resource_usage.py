@@ -1,4 +1,4 @@
-"""What each running session takes of the machine. It is measured only while somebody is looking."""
+"""Measures the CPU and memory use of each running session, but only while a client is watching."""
 
 import asyncio
 import time
@@ -10,7 +10,7 @@ from protocol.messages.watching import Loads, SessionLoad
 
 FIRST_INTERVAL = 0.5
 INTERVAL = 2.0
-REST_FACTOR = 150  # So that it takes under 1% of a core, however many processes the machine has.
+REST_FACTOR = 150  # This keeps measuring under 1% of a core, however many processes the machine has.
 
 
 async def follow_loads(fleet: Fleet) -> AsyncGenerator[Loads, None]:
@@ -35,5 +35,6 @@ async def follow_loads(fleet: Fleet) -> AsyncGenerator[Loads, None]:
 
 
 def _sample(pids: list[int]) -> tuple[dict[int, tuple[float, int]], float]:
+    """Return the CPU seconds and memory of each process tree, and the CPU seconds that measuring took."""
     began = time.thread_time()
     return measure_trees(pids), time.thread_time() - began

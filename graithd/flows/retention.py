@@ -1,4 +1,4 @@
-"""Removes what has outlived its retention."""
+"""Purges deleted sessions and removes old messages, once their retention has passed."""
 
 import asyncio
 import logging
@@ -21,6 +21,7 @@ async def keep_house(fleet: Fleet) -> None:
 
 
 async def sweep(fleet: Fleet) -> None:
+    """Remove all that has expired, and retry any failed save of the session records."""
     config, clock = fleet.settings.config, fleet.clock
     fleet.messages.retention = config.messages
     clock.save()

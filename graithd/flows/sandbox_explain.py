@@ -1,4 +1,4 @@
-"""`gr sandbox`: the policy of a session, or of one that would be created."""
+"""`gr sandbox`: explains the sandbox policy of a session, or of one that would be created."""
 
 import contextlib
 import tempfile
@@ -32,6 +32,7 @@ _PLACEHOLDER_NAME = "NEW-SESSION"
 
 
 async def ask(fleet: Fleet, request: AskSandbox, notify: Notify) -> Verdict:
+    """Return whether the sandbox would allow access to the path or host in the request, and why."""
     record = await _record_for(fleet, request, None, notify)
     if not (settings := record.sandbox):
         return Verdict("allowed", "not_sandboxed")
@@ -53,6 +54,7 @@ async def ask(fleet: Fleet, request: AskSandbox, notify: Notify) -> Verdict:
 
 
 async def profile(fleet: Fleet, request: GetProfile, notify: Notify) -> object:
+    """Return what the backend would be given: a profile for nono, or a command line for safehouse."""
     record = await _record_for(fleet, request, request.backend, notify)
     if not (settings := record.sandbox):
         raise sandbox_error(
@@ -71,6 +73,7 @@ async def profile(fleet: Fleet, request: GetProfile, notify: Notify) -> object:
 async def _record_for(
     fleet: Fleet, request: AskSandbox | GetProfile, backend: str | None, notify: Notify
 ) -> Record:
+    """Return the record of the named session, or an unstored one like that which `gr new` would make."""
     subject, env = request.subject, request.environment.decoded()
     if subject.session:
         return fleet.registry.find(subject.session)
@@ -111,12 +114,12 @@ async def _record_for(
 def _policy(
     fleet: Fleet, record: Record, request: AskSandbox | GetProfile
 ) -> tuple[SandboxPolicy, dict[str, str], str]:
-    """With the variables, and the program."""
+    """Return the sandbox policy, environment variables and program that the agent would start with."""
     config = fleet.settings.config
     agent = config.agents.get(record.agent, AgentConfig())
     inherited = (fleet.environments.get(record.id) or request.environment).decoded()
     program = agent.command
-    with contextlib.suppress(GraithError):  # It need not be installed to be asked about.
+    with contextlib.suppress(GraithError):  # An agent can be asked about without being installed.
         program = check_launch(config, record.agent, "", "", inherited)
     context = SessionContext(fleet, record)
     context.sandbox.check()

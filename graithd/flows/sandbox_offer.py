@@ -1,4 +1,4 @@
-"""The one offer to turn the sandbox on."""
+"""Offers, once, to turn the sandbox on in the person's config."""
 
 import tomllib
 
@@ -14,7 +14,7 @@ SANDBOX_SECTION = '[sandbox]\nenabled = true\nbackend = "nono"\n'
 
 
 async def is_due(fleet: Fleet, name: str | None, env: dict[str, str]) -> bool:
-    """Not to somebody who has made a choice, nor where it would not work."""
+    """Whether to make the offer: it is unanswered, no sandbox is configured, and one would work here."""
     config = fleet.settings.config
     name = name or default_agent(config, env)[0]
     agent = config.agents.get(name)
@@ -34,8 +34,9 @@ async def is_due(fleet: Fleet, name: str | None, env: dict[str, str]) -> bool:
 
 
 def answer(fleet: Fleet, accept: bool) -> None:
+    """Record that the offer was answered, and add the sandbox to the config file if it was accepted."""
     if accept:
-        fleet.settings.reload()  # It may have been edited while the question stood.
+        fleet.settings.reload()  # The config may have been edited while the question was open.
         if "sandbox" not in tomllib.loads(text := _config_text(fleet)):
             fleet.settings.path.parent.mkdir(parents=True, exist_ok=True)
             with fleet.settings.path.open("a") as file:

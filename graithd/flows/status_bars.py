@@ -9,7 +9,8 @@ from graithd.terminal.status_bar import bar_segments
 
 class StatusBars:
     def __init__(self, fleet: Fleet) -> None:
-        self.hosts: dict[str, str | None] = {}  # What the latest viewer of each session calls this machine.
+        # This holds, by session id, the name by which the latest viewer knows this machine.
+        self.hosts: dict[str, str | None] = {}
         self._fleet = fleet
         self._needing_attention: set[str] = set()
         fleet.registry.on_remove.append(self._forget)

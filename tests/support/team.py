@@ -1,3 +1,5 @@
+"""Provides sessions that edit one shared file, for the tests of merging."""
+
 import json
 from pathlib import Path
 
@@ -19,6 +21,7 @@ class Team:
         self.trees |= {name: Path(self.world.new(name, *args)["worktree_path"]) for name in names}
 
     def change(self, name, line, text, commit=True):
+        """Replace one line of `shared` in a session, or in the repository if no session has the name."""
         tree = self.trees.get(name, self.world.repo)
         lines = (tree / "shared").read_text().splitlines()
         lines[line - 1] = text
@@ -31,7 +34,7 @@ class Team:
         self.world.gr("trust")
 
     def merge(self, *args):
-        """The results by session."""
+        """Run `gr merge`, check its exit code, and return its results by session name."""
         done = self.world.run("--json", "merge", *args)
         results = {each["session"]: each for each in json.loads(done.stdout)["results"]}
         assert done.returncode == any(each["message"] for each in results.values())

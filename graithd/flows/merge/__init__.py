@@ -1,1 +1,1 @@
-"""From a session's work to its base: the check, the merge queue, and bringing the base into a session."""
+"""Merging: the merge queue, `gr check`, `gr sync` and the conflict radar."""

@@ -1,4 +1,4 @@
-"""One try at one entry of the merge queue: combine, check, move the base, and then push and delete."""
+"""Makes one attempt at a queued merge: combine, check, move the base, and then push and delete."""
 
 import contextlib
 import os
@@ -36,7 +36,7 @@ from protocol.messages.sessions import Environment
 from protocol.messages.work import MergeResult
 from protocol.text import listed
 
-MAX_CHECK_ROUNDS = 3  # For a base that keeps moving while the check runs.
+MAX_CHECK_ROUNDS = 3  # This limits the retries for a base that keeps moving while the check runs.
 MAX_LANDED = 20
 
 
@@ -46,16 +46,16 @@ class MergeAttempt:
     trials: Trials
     entries: QueueFile
     entry: QueuedMerge
-    environment: Environment  # The person's.
+    environment: Environment  # This is the environment of `gr merge`.
     notify: Notify
-    agent_can_mend: bool = False  # Whether it has failed for a cause that lies in the session's work.
+    agent_can_mend: bool = False  # This is set if the cause of a failure lies in the session's work.
 
     @property
     def result(self) -> MergeResult:
         return self.entry.result
 
     async def run(self) -> None:
-        """Fill in the entry's result."""
+        """Carry out the merge, and record its success or failure in the entry's result."""
         result = self.result
         try:
             await self._run()
@@ -72,7 +72,7 @@ class MergeAttempt:
             self.fail(str(from_os_error(error) if isinstance(error, OSError) else error))
 
     def fail(self, message: str) -> None:
-        """Note why it went no further. A merge that has been made stays one."""
+        """Record why the attempt went no further. A merge that was already made keeps its status."""
         if self.result.status == "queued":
             self.result.status = "refused"
         text = message.encode(errors="replace").decode()
@@ -84,7 +84,7 @@ class MergeAttempt:
         if not session or session.record.deleted_at:
             if result.status == "queued":
                 raise GraithError("not_found", "it was deleted")
-            result.deleted = True  # The last daemon got that far.
+            result.deleted = True  # The last daemon merged the session, and then deleted it.
             return
         if session.record.workspace.kind != "worktree":
             raise GraithError("invalid", "it has no branch of its own")
@@ -92,7 +92,7 @@ class MergeAttempt:
         async with Work.of(session, git).in_store() as work:
             work.combiner.report = self._report
             has_landed = await self._record_landing(work)
-            if entry.cancelled:  # The last daemon went before it had dealt with that.
+            if entry.cancelled:  # The last daemon stopped before it had finished cancelling the entry.
                 raise GraithError("interrupted", "the rest was cancelled" if has_landed else entry.cancelled)
             if not has_landed:
                 await self._merge(work)
@@ -137,16 +137,23 @@ class MergeAttempt:
         )
 
     async def _fetch_before_push(self, work: Work) -> None:
-        """A merge onto a stale base could not be pushed, and nor could any that follows it."""
+        """Fetch the base if the merge is to be pushed.
+
+        A merge onto a stale base could not be pushed, and nor could any merge that follows it.
+        """
         if self.entry.options.push:
             await fetch_base(self.fleet, work.git, work.repo, self._base_name(work), self.notify)
 
     def _base_name(self, work: Work) -> str | None:
-        """Read afresh, since an earlier entry's `--delete` may have moved the session to another base."""
+        """Return the name of the branch to merge into.
+
+        The record is read afresh, since an earlier entry's `--delete` may have given the session another
+        base.
+        """
         return self.entry.options.into or work.session.record.workspace.base_branch
 
     async def _base(self, work: Work) -> tuple[BaseBranch, str | None]:
-        """The base, and where the local branch is, if there is one."""
+        """Return the base, and the commit of its local branch if there is one."""
         name = self._base_name(work)
         if not (base := await repository.current_base(work.git, work.repo, name)):
             raise GraithError("no_base", f"{name} is no branch", "name one with --into")
@@ -163,7 +170,7 @@ class MergeAttempt:
             candidates = [options.message]
         elif options.method == "squash":
             candidates = [await committer.work.combiner.squash_message(ground, final, record.name)]
-        else:  # Hooks that lint messages know a merge by git's own wording.
+        else:  # Hooks that lint messages recognize a merge by git's own wording.
             candidates = [
                 f"Merge {record.name}",
                 f"Merge branch '{record.workspace.branch}' into {base.branch}",
@@ -179,6 +186,7 @@ class MergeAttempt:
             )
 
     async def _land(self, work: Work, landing: Landing, local: str | None) -> None:
+        """Copy the result into the person's repository, store the landing, and move the base."""
         before, after = landing.before, landing.after
         if after != before and landing.final != landing.head:
             # A refusal must come before uncommitted work is copied to the person's repository.
@@ -193,11 +201,14 @@ class MergeAttempt:
             if after != before:
                 git = work.git.with_env(**{LAUNCH_MARKER: self.entry.landing_marker})
                 await advance_branch(git, work.repo, landing.branch, local, after, self._report)
-        finally:  # Even if it is cancelled now, the base may have moved.
+        finally:  # The base may have moved even if the attempt has just been cancelled.
             await finish_despite_cancel(self._record_landing(work))
 
     async def _record_landing(self, work: Work) -> bool:
-        """Record the entry's landing, if the base has taken it. It can be repeated after a crash."""
+        """Record the merge on the entry and the session if the base has it, and return whether it has.
+
+        This is safe to repeat after a crash.
+        """
         fleet, session, landing, result = self.fleet, work.session, self.entry.landing, self.result
         base = landing and await repository.current_base(work.git, work.repo, landing.branch)
         if not (landing and base and await work.combiner.is_ancestor(landing.after, base.commit)):
@@ -217,7 +228,8 @@ class MergeAttempt:
                 spans.append((landing.before, landing.after))
             session.merge_verdict = None
             await session.observe(merged=(landing.final, landing.after), landed=spans[-MAX_LANDED:])
-            if not self.entry.options.into:  # Or they would be merged into a branch that is done with.
+            # Otherwise the sessions stacked on this one would later be merged into a finished branch.
+            if not self.entry.options.into:
                 await move_dependents(fleet, session, self.notify)
         if result.status == "merged":
             session.emit("merged", f"was merged into {result.base}", commit=result.commit)
@@ -230,6 +242,7 @@ class MergeAttempt:
         return True
 
     async def _give_commit(self, work: Work, landing: Landing) -> None:
+        """Put the commit that `--commit` made on the session's branch. A failure is only a warning."""
         name, tree = work.record.name, work.record.workspace.path
         try:
             head = await work.tree_git.commit_of(tree, "HEAD")
@@ -247,7 +260,10 @@ class MergeAttempt:
             self.notify(Notice(kept, "info"))
 
     def _clones_on(self, work: Work, branch: str | None) -> list[LiveSession]:
-        """The base may be a sandboxed session's branch, whose checkout git does not know of."""
+        """Return the sessions that work on `branch` in a clone of their own.
+
+        The base may be a sandboxed session's branch, and git does not know that the clone has it checked out.
+        """
         clones = (each for each in self.fleet.undeleted() if each.record.workspace.has_private_refs)
         return [
             each
@@ -256,10 +272,11 @@ class MergeAttempt:
         ]
 
     async def _update_clones_on(self, work: Work, landing: Landing) -> None:
+        """Fast-forward the clones that have the base checked out, now that it has moved."""
         for other in self._clones_on(work, landing.branch):
             tree = other.record.workspace
             try:
-                await other.git_status.check()  # This gives it the commits.
+                await other.git_status.check()  # This gives the clone the new commits.
                 lower = Work.of(other)
                 await lower.check_settled()
                 if (await lower.look())[1].branch == tree.branch:
@@ -311,7 +328,10 @@ class MergeAttempt:
 
 
 async def _check_hooks_are_unchanged(work: Work, landing: Landing) -> None:
-    """A push runs its hook with the person's rights, so a sandboxed agent must not have just written it."""
+    """Raise `forbidden` if the merge has changed the repository's git hooks.
+
+    A push runs its hook with the person's rights, so a sandboxed agent must not have just written it.
+    """
     folder = os.path.relpath(work.repo.path / await hooks_folder(work.git, work.repo), work.repo.path)
     folder = folder.removesuffix("/_")  # Husky's hooks there run the files of the folder above.
     changed = await work.combiner.changed_paths(landing.before, landing.after)

@@ -39,7 +39,7 @@ LOG_NAME = "check.log"
 
 @dataclass
 class _CheckJob:
-    """One check that has been asked for."""
+    """A request to check one commit."""
 
     work: Work
     commit: str
@@ -52,12 +52,16 @@ class _CheckJob:
 
 
 class Trials:
+    """Runs checks in trial checkouts, and reuses the result of `setup` where it can."""
+
     def __init__(self, fleet: Fleet) -> None:
-        self.leaves_teardown = False  # The daemon is handing over to another, which will run them.
+        # This is set when the daemon hands over to another, which then runs the trials' teardowns.
+        self.leaves_teardown = False
         self._fleet = fleet
         self._warm = WarmCopies(fleet.paths.stores)
         self._running: set[str] = set()
-        for folder in *fleet.paths.stores.glob("*"), fleet.paths.data / "radar":  # What the last daemon left.
+        # These are temporary folders that an earlier daemon left behind.
+        for folder in *fleet.paths.stores.glob("*"), fleet.paths.data / "radar":
             self._warm.remove_soon(folder)
         stale = {path.name.partition(".")[0] for path in fleet.paths.trials.glob("*")}
         self._stale = asyncio.gather(*(finish_stale_trial(fleet, name) for name in stale))
@@ -76,14 +80,16 @@ class Trials:
         environment: Environment,
         notify: Notify,
     ) -> None:
-        """Check `commit`, and note the result on the session.
+        """Run the check on `commit`, record the result on the session, and raise `ScriptFailed` if it fails.
 
-        `head` is the session's HEAD, and `final` the same or a commit of its uncommitted files on top of it.
-        It runs in the session's environment and sandbox. `environment` stands in for one that is lost.
-        Raises `ScriptFailed`.
+        `head` is the session's HEAD. `final` is the same commit, or a commit of the session's uncommitted
+        files on top of it.
+
+        The check runs in the session's environment and sandbox. `environment` is used only if the session's
+        own has been lost.
         """
         session = work.session
-        if not self._stale.done():  # Its teardown might stop the services of a new trial.
+        if not self._stale.done():  # An old trial's teardown might stop the services of a new one.
             notify(Notice("Waiting for the teardown of an earlier trial", "progress"))
             await asyncio.shield(self._stale)
         job = _CheckJob(work, commit, repo_config, session.environment or environment, notify)
@@ -100,7 +106,7 @@ class Trials:
             await session.observe(check=check)
 
     async def _run(self, job: _CheckJob) -> None:
-        # A teardown is the sign of a setup that makes more than files.
+        # A `teardown` is a sign that `setup` makes more than files, so a copy could not stand in for it.
         if not job.repo_config.setup or job.repo_config.teardown:
             return await self._run_cold(job, None, {})
         key = await _setup_cache_key(job)
@@ -116,7 +122,7 @@ class Trials:
         return await self._run_cold(job, key, files)
 
     async def _run_warm(self, job: _CheckJob, copy: WarmCopy) -> bool:
-        """False if the copy could not be brought to the commit, so that no check has run."""
+        """Run the check in a warm copy, or return False if the copy cannot be moved to the commit."""
         work = job.work
         async with self._trial(job, copy.name, copy.port) as trial:
             try:
@@ -139,7 +145,7 @@ class Trials:
         return True
 
     async def _run_cold(self, job: _CheckJob, key: Hashable | None, files: CommitFiles) -> None:
-        """With a `key`, what `setup` leaves is kept for later trials."""
+        """Run `setup` and the check in a new checkout. With a `key`, keep a warm copy for later trials."""
         work = job.work
         with contextlib.ExitStack() as lease, contextlib.ExitStack() as afterwards:
             port = lease.enter_context(self._fleet.ports.lend())
@@ -159,7 +165,9 @@ class Trials:
                 await trial.run("check")
 
     async def _keep_warm(self, trial: Trial, key: Hashable, watch: AccessWatch) -> WarmCopy | None:
-        if await started_since(trial.record.id, None, 0):  # It has started a server, which no copy holds.
+        """Copy a trial that has just run `setup`, or return None if that is impossible or pointless."""
+        # `setup` has left a process running, such as a server, which a copy cannot hold.
+        if await started_since(trial.record.id, None, 0):
             return None
         if not (
             inputs := await asyncio.to_thread(
@@ -183,6 +191,7 @@ class Trials:
 
     @contextlib.asynccontextmanager
     async def _trial(self, job: _CheckJob, name: str, port: int | None) -> AsyncIterator[Trial]:
+        """Yield a new trial, and tear it down afterwards unless that is left to the next daemon."""
         fleet, session = self._fleet, job.work.record
         record = Trial.record_for(fleet.paths, session, name, port)
         trial = Trial(fleet, record, job.repo_config, job.notify, fleet.paths.output / session.id / LOG_NAME)
@@ -211,7 +220,7 @@ class Trials:
 
 
 async def _setup_cache_key(job: _CheckJob) -> Hashable:
-    """All that a `setup` may depend on besides the commit's files."""
+    """Return a key for all that the result of `setup` may depend on, besides the commit's files."""
     work, setup = job.work, job.repo_config.setup
     variables = lasting_variables(job.environment)
     included = await included_files(work.git, work.repo)

@@ -1,4 +1,4 @@
-"""The commits that graith makes for a session: they pass the person's hooks, and carry their signature."""
+"""Makes commits on a session's behalf, which go through the person's git hooks and signing."""
 
 import os
 from collections.abc import Callable
@@ -23,12 +23,12 @@ _VERBS = {"A": "add", "M": "change", "T": "change", "D": "remove"}
 
 @dataclass
 class Committer:
-    work: Work  # It has a store, which is where the commits stay until the merge succeeds.
+    work: Work  # The work must have a temporary store, where the commits stay until the merge succeeds.
     marker: str
     report: Callable[[str], None]
 
     async def commit_uncommitted(self, head: str, changes: TreeChanges, message: str | None) -> str:
-        """A commit of all the session's files, on no branch yet. That is `head` if they do not differ."""
+        """Return a commit of all the session's files, on no branch yet, or `head` if they match it."""
         check_committable(changes)
         combiner, files = self.work.combiner, await self.work.commit_files(changes)
         if await combiner.tree(files) == await combiner.tree(head):
@@ -38,7 +38,7 @@ class Committer:
         return await combiner.commit(await combiner.tree(draft), await combiner.show(draft, "%B"), head)
 
     async def approve_message(self, head: str, *candidates: str) -> str:
-        """The first of `wordings` that the hooks accept, as they leave it."""
+        """Return the first candidate message that the hooks accept, with any edits that they make."""
         hooks, branch = await self._hooks(), self.work.record.workspace.branch
         try:
             draft = await hooks.run(MESSAGE_HOOKS, await self._draft(head, candidates[0], head), head, branch)
@@ -50,9 +50,10 @@ class Committer:
         return await self.work.combiner.show(draft, "%B")
 
     async def put_on_branch(self, head: str, commit: str) -> str | None:
-        """Give the session its commit. Its files stay, so what it has written since shows as uncommitted.
+        """Move the session's branch from `head` to `commit`, and leave its files as they are.
 
-        Returns a commit in its reflog with the versions that were only staged, if there were any.
+        Whatever the session has written since the commit shows as uncommitted. If the index has versions of
+        files that are in neither commit, they are saved as a commit in the reflog, which is returned.
         """
         git, tree = self.work.tree_git, self.work.record.workspace.path
 
@@ -82,11 +83,13 @@ class Committer:
         )
 
     async def _draft(self, files_of: str, message: str, parent: str) -> str:
+        """Return an unsigned commit for the hooks to look at, with the tree of `files_of`."""
         git, text = self.work.combiner.git.with_env(**GRAITH_IDENTITY), os.fsencode(message.strip() + "\n")
         options = "--no-gpg-sign", "-p", parent, f"{files_of}^{{tree}}"
         return (await git.pipe(self.work.repo.path, "commit-tree", *options, input=text)).decode().strip()
 
     async def _describe(self, head: str, files: str) -> str:
+        """Write a commit message that lists the files that differ between two commits."""
         record = self.work.record
         fields = (await self.work.combiner.run("diff-tree", "-r", "--name-status", "-z", head, files)).split(
             "\0"

@@ -1,7 +1,7 @@
-"""Finds the sessions whose work would conflict, with each other or with their base.
+"""The conflict radar: finds sessions whose work would conflict with each other or with their base.
 
-It looks only at sessions that have done something, and merges only pairs that share a changed path. Its
-objects go into stores of its own, so that it leaves nothing in the user's repository.
+It looks only at sessions that have changed, and merges only pairs that share a changed path. Its git objects
+go into temporary stores, so that it leaves nothing in the person's repository.
 """
 
 import asyncio
@@ -27,49 +27,57 @@ log = logging.getLogger(__name__)
 
 MIN_PAUSE = 0.3
 REST_FACTOR = 2
-MAX_SNAPSHOT_BYTES = (
-    16 << 20
-)  # Of one session's uncommitted files. The rest are compared only by their hashes.
+# This limits one session's uncommitted files in a snapshot. The rest are compared only by their hashes.
+MAX_SNAPSHOT_BYTES = 16 << 20
 
 
 class Contact(NamedTuple):
-    sessions: tuple[str, ...]  # Their ids. One alone is against its base.
+    """The files in which two sessions, or a session and its base, conflict or overlap."""
+
+    sessions: tuple[str, ...]  # These are session ids. A single id means a conflict with the base.
     files: list[str]
 
 
 class ConflictReport(NamedTuple):
+    """The conflicts found, and the overlaps: files that two sessions change and that merge cleanly."""
+
     conflicts: list[Contact]
     overlaps: list[Contact]
 
 
 @dataclass
 class _SessionSnapshot:
-    """What is known of one session."""
+    """A session's files as a commit, and the result of comparing that with the session's base."""
 
-    work: Work  # Its store, if it has one, holds only the latest snapshot.
+    work: Work  # The work's store, if it has one, holds only this snapshot.
     head: str
-    fingerprint: list[object]  # By which a change is noticed.
+    fingerprint: list[object]  # This changes whenever the uncommitted files do.
     commit: str
     merged: tuple[str, str] | None = None
-    base: BaseBranch | None = None  # That the rest were worked out against.
+    base: BaseBranch | None = None  # The fields below were worked out against this base.
     paths: set[str] = field(default_factory=set)
-    folders: set[str] = field(default_factory=set)  # Above those, where another's file would be in the way.
+    # These are the folders above `paths`. Another session's file of the same name would conflict.
+    folders: set[str] = field(default_factory=set)
     conflicts: list[str] = field(default_factory=list)
     is_merged: bool = False
 
 
 class _RepositoryScanner:
-    """The sessions of one repository."""
+    """Finds the conflicts among the sessions of one repository."""
 
     def __init__(self, fleet: Fleet, repo: Repository) -> None:
         self.report = ConflictReport([], [])
         self.snapshots: dict[str, _SessionSnapshot] = {}
         self._fleet = fleet
         self._repo = repo
-        self._pairs: dict[Hashable, list[str]] = {}  # By all that their conflicts depend on.
+        # This caches each pair's conflicting files. The key is all that the result depends on.
+        self._pairs: dict[Hashable, list[str]] = {}
 
     def is_current(self, session: LiveSession) -> bool:
-        """By the git status that has just been read, which for a clean tree says all."""
+        """Whether the session's snapshot is up to date, going by its latest git status.
+
+        The status can show that only for a tree with no uncommitted files.
+        """
         snapshot, status = self.snapshots.get(session.id), session.git_status.latest
         return bool(
             snapshot
@@ -81,7 +89,7 @@ class _RepositoryScanner:
         return base.branch if (base := self.snapshots[session_id].base) else ""
 
     async def scan(self, sessions: list[LiveSession], changed: set[str]) -> list[str]:
-        """Returns why some sessions could not be seen."""
+        """Bring `report` up to date, and return a message for each comparison that failed."""
         bases, problems = dict[object, BaseBranch](), []
         for session_id in self.snapshots.keys() - {session.id for session in sessions}:
             await self._forget(session_id)
@@ -135,7 +143,7 @@ class _RepositoryScanner:
             await work.bring(head)
 
     def _work_with_stores(self, merges: Path, snapshot: _SessionSnapshot, *others: _SessionSnapshot) -> Work:
-        """A session's work, with a combiner that reads these sessions' stores and writes to `merges`."""
+        """Return a session's work, set up to read all these snapshots' stores and write to `merges`."""
         stores = tuple(each.work.store for each in (snapshot, *others) if each.work.store)
         return replace(snapshot.work, store=merges, other_stores=stores)
 
@@ -155,9 +163,10 @@ class _RepositoryScanner:
     async def _conflicts_between(
         self, a: _SessionSnapshot, b: _SessionSnapshot, merges: Path, bases_after: dict[str, str]
     ) -> list[str]:
-        """The files in which `b` would conflict once `a` is merged. `bases_after` is a cache, by session.
+        """Return the files in which `b` would conflict once `a` is merged into the base.
 
-        Their own commits do not tell that, if the base has taken some of them by a squash or a rebase.
+        Merging the two commits directly would not tell, if the base has taken some of their work by a squash
+        or a rebase. `bases_after` caches, by session id, the base with that session merged in.
         """
         first, second = self._work_with_stores(merges, a), self._work_with_stores(merges, b, a)
         if not a.base or a.base != b.base or a.conflicts or b.conflicts:
@@ -189,7 +198,8 @@ class _RepositoryScanner:
                     )
                     continue
             pairs[key] = self._pairs[key]
-            # One may have more of the base than the other, whose quarrel with that is not the pair's.
+            # One session may contain more of the base than the other. The other's conflicts with that part of
+            # the base are not conflicts between the two.
             files = [name for name in pairs[key] if name in shared or name not in a.conflicts + b.conflicts]
             if files:
                 conflicts.append(Contact(ids, files))
@@ -200,9 +210,10 @@ class _RepositoryScanner:
 
 
 def shared_paths(sessions: list[tuple[set[str], set[str]]]) -> dict[tuple[int, int], set[str]]:
-    """For each pair of sessions that meet, by their places in the list, the paths where they do.
+    """Return the paths that each pair of sessions shares, keyed by the pair's indexes in the list.
 
-    A session is its changed paths and the folders above those. Pairs that share nothing cost nothing.
+    Each session is given as its changed paths and the folders above them. Pairs that share nothing cost no
+    time, and are left out.
     """
     changers: defaultdict[str, list[int]] = defaultdict(list)
     for number, (paths, _) in enumerate(sessions):
@@ -218,6 +229,8 @@ def shared_paths(sessions: list[tuple[set[str], set[str]]]) -> dict[tuple[int, i
 
 
 class Radar:
+    """Watches all repositories for conflicts, and reports them on the sessions and as events."""
+
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._scanners: dict[Repository, _RepositoryScanner] = {}
@@ -237,7 +250,7 @@ class Radar:
             await asyncio.sleep(MIN_PAUSE + REST_FACTOR * (time.monotonic() - began))
 
     async def _drop(self, purged: set[str]) -> None:
-        """Forget purged sessions. With `conflicts.watch` on, the sweep that follows a delete does this."""
+        """Forget purged sessions. With `conflicts.watch` on, the scan that follows a delete does this."""
         async with self._scanning:
             for scanner in self._scanners.values():
                 await scanner.drop(purged)
@@ -253,7 +266,10 @@ class Radar:
     async def sweep(
         self, changed: set[str], tell_agents: bool, afresh: bool = True
     ) -> tuple[ConflictReport, list[str]]:
-        """All that it knows afterwards, and why some sessions could not be seen."""
+        """Rescan the `changed` sessions, and return all known conflicts and the comparisons that failed.
+
+        Without `afresh`, a session is not read again if its latest git status shows that it has not changed.
+        """
         async with self._scanning:
             members: defaultdict[Repository, list[LiveSession]] = defaultdict(list)
             for session in self._fleet.undeleted():
@@ -279,6 +295,7 @@ class Radar:
     async def _publish(
         self, scanner: _RepositoryScanner, sessions: list[LiveSession], tell_agents: bool
     ) -> None:
+        """Store a scan's results on the sessions, and report the conflicts that are new."""
         fleet = self._fleet
         by_session: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
         for conflict in scanner.report.conflicts:

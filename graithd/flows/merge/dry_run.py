@@ -1,4 +1,4 @@
-"""`gr check`: the trial that a merge would run, without the merge."""
+"""`gr check`: runs the check that a merge would run, without merging."""
 
 from graithd.flows.merge.check import Trials
 from graithd.sessions.commits import Work

@@ -1,4 +1,4 @@
-"""queue.json: what the merge queue has still to do, and what came of the latest merges."""
+"""Defines queue.json, which holds the pending merges and the results of the latest finished ones."""
 
 import asyncio
 import hashlib
@@ -32,50 +32,60 @@ class MergeOptions(msgspec.Struct, frozen=True):
 
 
 class Landing(msgspec.Struct, frozen=True):
-    """A move of the base. It is stored before it is made, so that the next daemon can finish what follows."""
+    """A move of the base branch to a merge's result.
+
+    It is stored before the branch is moved, so that after a crash the next daemon can do the remaining steps.
+    """
 
     branch: str
     before: str
     after: str
-    head: str  # The session's HEAD.
-    final: str  # The same, or the commit that `--commit` made on top of it.
+    head: str  # This is the session's HEAD.
+    final: str  # This is `head`, or the commit that `--commit` made on top of it.
 
 
 class QueuedMerge(msgspec.Struct, kw_only=True, eq=False):
+    """One session's entry in the merge queue."""
+
     id: str
     session_id: str
     options: MergeOptions
-    # As it was trusted then. An earlier entry may change the file, and what an agent wrote is not trusted.
+    # This is the repository's config as it was trusted when the entry was queued. An earlier entry may change
+    # the file, and what an agent wrote is not trusted.
     project: RepoConfig
-    fingerprint: Fingerprint  # Of the environment of `gr merge`, which is not stored.
+    fingerprint: Fingerprint  # This recognizes the environment of `gr merge`, which is not stored.
     result: MergeResult
     changed_at: datetime
     state: EntryState = "queued"
-    was_in_turn: bool = False  # When it was added. An agent that merges its own session is in one.
+    # This says whether the agent was busy when the entry was added, as it is when it merges itself.
+    was_in_turn: bool = False
     retries: int = 0
-    tried: str | None = None  # The session's HEAD at the latest try.
-    # Digests of the session's work: at the latest try, and when `gr merge` was repeated during that.
+    tried: str | None = None  # This is the session's HEAD at the latest attempt.
+    # These are digests of the session's work at the latest attempt, and at a `gr merge` that was repeated
+    # during that attempt. If they differ, the entry is queued again.
     tried_work: str = ""
     wanted_work: str = ""
-    waits_for: str = ""  # After it was handed back, or if its environment is lost.
-    cancelled: str = ""  # Why it is being taken out.
+    # This tells the person what an entry needs after a hand-back, or after its environment was lost.
+    waits_for: str = ""
+    cancelled: str = ""  # This is the reason for cancelling the entry, or empty if it is not cancelled.
     landing: Landing | None = None
-    # Whether the session has been given its landing. The result can be stored before that, by another entry.
+    # This says whether the landing has been recorded on the session. The stored result does not tell, because
+    # another entry can save the queue before that.
     is_settled: bool = False
 
     def digest_of(self, head: str, changes: TreeChanges) -> str:
-        """It differs whenever the entry would merge something else."""
+        """Return a digest of the session's work, which changes if the entry would merge other content."""
         uncommitted = changes.fingerprint if self.options.commit else []
         return hashlib.sha256(ascii((head, uncommitted)).encode()).hexdigest()
 
     @property
     def marker(self) -> str:
-        """By this its processes are found, and its environment is kept."""
+        """The key by which the entry's processes are found, and under which its environment is kept."""
         return f"merge-{self.id}"
 
     @property
     def landing_marker(self) -> str:
-        """For the git that moves the base, which is never ended half-way."""
+        """The process marker of the git that moves the base, which must never be ended half-way."""
         return f"land-{self.id}"
 
 
@@ -86,11 +96,12 @@ class _StoredQueue(msgspec.Struct):
 
 
 class QueueFile:
-    """In the order in which they are taken."""
+    """The entries of queue.json, in the order in which they are merged."""
 
     def __init__(self, path: Path) -> None:
         self.all: list[QueuedMerge] = []
-        self.problem: GraithError | None = None  # Why the file could not be read. It is then left alone.
+        # If the file could not be read, this says why, and the file is left alone.
+        self.problem: GraithError | None = None
         self._path = path
         self._writing = asyncio.Lock()
         try:
@@ -100,6 +111,7 @@ class QueueFile:
             self.problem = error
 
     def open_for(self, session_id: str) -> QueuedMerge | None:
+        """Return the session's unfinished entry, if it has one."""
         return next(
             (each for each in self.all if each.session_id == session_id and each.state != "done"), None
         )

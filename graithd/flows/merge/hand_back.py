@@ -1,4 +1,4 @@
-"""`gr merge --hand-back`: telling the agent why its merge failed, and seeing when it has mended that."""
+"""`gr merge --hand-back`: tells an agent why its merge failed, and detects when to try again."""
 
 from graithd.flows.merge.entries import QueuedMerge
 from graithd.flows.messages import send
@@ -13,6 +13,7 @@ WAITS_FOR_COMMIT = "a commit"
 
 
 async def hand_back(fleet: Fleet, entry: QueuedMerge) -> None:
+    """Send the agent the cause of its failed merge, and note on the entry whether that was done."""
     result, session = entry.result, fleet.sessions.get(entry.session_id)
     if not session or session.record.deleted_at:
         return
@@ -36,7 +37,7 @@ async def hand_back(fleet: Fleet, entry: QueuedMerge) -> None:
 
 
 async def retry_blocker(session: LiveSession, entry: QueuedMerge) -> str:
-    """What an entry that was handed back waits for, or nothing if it can be tried again."""
+    """Return what a handed-back entry is still waiting for, or "" if it can be tried again."""
     if session.monitor.is_busy:
         return "the agent to end its turn"
     try:

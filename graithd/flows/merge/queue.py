@@ -1,4 +1,7 @@
-"""The merge queue. It is stored, and takes each repository's entries one at a time, whoever is watching."""
+"""The merge queue, which merges one session at a time in each repository.
+
+The queue is stored, and carries on whether or not a client is following it.
+"""
 
 import asyncio
 import contextlib
@@ -29,10 +32,10 @@ from protocol.text import listed
 
 log = logging.getLogger(__name__)
 
-# So many of an entry's notices are kept, for so long after its end, for a client that follows it late.
+# An entry's latest notices are kept until some seconds after its end, for a client that follows it late.
 MAX_NOTICES, NOTICE_RETENTION = 2500, 30.0
 POLL_INTERVAL = 0.5
-REST_FACTOR = 20  # So that waiting for agents to commit takes a twentieth of a core at most.
+REST_FACTOR = 20  # This keeps polling for agents' commits to a twentieth of a core at most.
 LANDING_TIMEOUT = 120.0
 STOP_TIMEOUT = 10.0
 PENDING_STATES = "queued", "checking"
@@ -43,8 +46,10 @@ class MergeQueue:
         self._fleet = fleet
         self._trials = trials
         self._entries = QueueFile(fleet.paths.queue)
-        self._running: dict[str, tuple[QueuedMerge, asyncio.Task[None]]] = {}  # By repository.
-        self._attempts: dict[str, asyncio.Task[None]] = {}  # The part that can be cancelled, by entry.
+        # The keys are the repositories' git directories.
+        self._running: dict[str, tuple[QueuedMerge, asyncio.Task[None]]] = {}
+        # This holds, by entry id, the part of each running merge that can be cancelled.
+        self._attempts: dict[str, asyncio.Task[None]] = {}
         self._notices: dict[str, deque[Notice]] = {}
         self._followers: list[tuple[set[str], Notify]] = []
         self._changed = asyncio.Event()
@@ -58,7 +63,7 @@ class MergeQueue:
         return [f"nothing can be merged, since {problem}"] if (problem := self._entries.problem) else []
 
     async def run(self) -> None:
-        """Take up what the last daemon left, and then watch the sessions that have an entry."""
+        """Resume the entries that the last daemon left, and then poll the sessions that have an entry."""
         await _end_leftovers(self._interrupted)
         self._interrupted, self._is_open = [], True
         self._dispatch()
@@ -71,7 +76,11 @@ class MergeQueue:
             await asyncio.sleep(POLL_INTERVAL + REST_FACTOR * min(time.monotonic() - began, 1))
 
     def stop(self, hand_over: bool) -> None:
-        """Leave all entries to the next daemon. One that comes at once also runs the teardowns."""
+        """Start no more merges, and leave all entries to the next daemon.
+
+        With `hand_over`, that daemon starts at once and runs the trials' teardowns. Otherwise the running
+        attempts are cancelled, and so tear their trials down themselves.
+        """
         self._is_open, self._trials.leaves_teardown = False, hand_over
         for attempt in [] if hand_over else self._attempts.values():
             if not attempt.cancelling():
@@ -84,7 +93,7 @@ class MergeQueue:
             await asyncio.sleep(0.02)
 
     async def add(self, request: Merge, notify: Notify) -> list[QueuedMerge]:
-        """An entry for each session, stored. It adds all of them, or none."""
+        """Queue and store an entry for each session in the request, and return them. It adds all or none."""
         fleet, entries = self._fleet, self._entries
         if entries.problem:
             raise entries.problem
@@ -128,7 +137,7 @@ class MergeQueue:
         return wanted
 
     async def follow(self, entry_ids: list[str], notify: Notify) -> list[MergeResult]:
-        """Pass on what the entries print, until each has a result."""
+        """Pass the entries' notices to `notify` until each has a result, and return the results."""
         by_id = {entry.id: entry for entry in self._entries.all}
         if not by_id.keys() >= set(entry_ids):
             raise GraithError("not_found", "the merge queue no longer has that entry", "see `gr queue`")
@@ -150,8 +159,8 @@ class MergeQueue:
         return [entry.result for entry in entries]
 
     async def cancel(self, entries: list[QueuedMerge]) -> None:
-        """Take entries out, and give their trials a moment to be torn down."""
-        for entry in entries:  # All in one step, so that none is begun when another ends.
+        """Take entries out of the queue, and give their trials a moment to be torn down."""
+        for entry in entries:  # There is no await here, so none of them can start when another ends.
             self._cancel_entry(entry, "it was cancelled")
         await self._entries.save()
         if ending := [task for entry, task in self._running.values() if entry in entries]:
@@ -194,7 +203,7 @@ class MergeQueue:
         )
 
     async def _note_newer_work(self, session: LiveSession, options: MergeOptions) -> None:
-        """A `gr merge` that joins a running entry also asks for the work done since that began."""
+        """Have a running entry run again, if `gr merge` is repeated after the session has done more work."""
         entry = self._entries.open_for(session.id)
         if entry and entry.state == "checking" and entry.options == options:
             with contextlib.suppress(GraithError, OSError):  # The entry itself will say what is wrong.
@@ -203,6 +212,7 @@ class MergeQueue:
                     entry.wanted_work = entry.digest_of(head, changes)
 
     def _entry_for(self, session: LiveSession, options: MergeOptions, request: Merge) -> QueuedMerge:
+        """Return the session's pending entry, or a new one that is not in the queue yet."""
         record = session.record
         repo, check = record.workspace.repo, request.check
         if (
@@ -246,6 +256,7 @@ class MergeQueue:
         self._changed = asyncio.Event()
 
     def _dispatch(self) -> None:
+        """Start the next queued entry in each repository that has none running."""
         for entry in self._entries.all if self._is_open else ():
             repository = self._repository_of(entry)
             is_next = entry.state == "queued" and repository not in self._running
@@ -260,12 +271,16 @@ class MergeQueue:
                 )
 
     def _environment_of(self, entry: QueuedMerge) -> Environment | None:
-        """The environment of `gr merge`. After a reboot, only one with the same values stands in."""
+        """Return the environment of the entry's `gr merge`, or None if the entry has to wait for it.
+
+        If the environment was lost, as it is in a reboot, only one with the same values can replace it.
+        """
         environments, known = self._fleet.environments, entry.waits_for
         entry.waits_for = ""
         if kept := environments.get(entry.marker):
             return kept
-        if entry.cancelled:  # It only notes a merge that has been made, and runs no script.
+        # A cancelled entry only records a merge that was already made, and runs no script.
+        if entry.cancelled:
             return Environment.current()
         for offered in filter(None, [Environment.current(), environments.get(HUMAN)]):
             if not (differing := entry.fingerprint.differences(offered, fingerprint_key(self._fleet.paths))):
@@ -282,6 +297,7 @@ class MergeQueue:
         return None
 
     async def _finish_attempt(self, repository: str, attempt: MergeAttempt) -> None:
+        """Wait for an attempt to end, then requeue, hand back or finish its entry, and start the next."""
         entry, task = attempt.entry, self._attempts[attempt.entry.id]
         await asyncio.wait([task])
         del self._attempts[entry.id]
@@ -313,6 +329,7 @@ class MergeQueue:
             await self._save()
 
     def _notifier(self, entry: QueuedMerge) -> Callable[[Notice], None]:
+        """Return a function that keeps an entry's notices, and passes them to its followers."""
         kept = self._notices[entry.id] = deque(maxlen=MAX_NOTICES)
 
         def notify(notice: Notice) -> None:
@@ -337,6 +354,7 @@ class MergeQueue:
         )
 
     async def _poll_sessions(self) -> None:
+        """Retry the handed-back entries that are ready, and cancel the entries of deleted sessions."""
         for entry in [each for each in self._entries.all if each.state != "done"]:
             session = self._fleet.sessions.get(entry.session_id)
             if session and not (record := session.record).deleted_at:
@@ -369,7 +387,7 @@ class MergeQueue:
         self._dispatch()
 
     async def _save(self) -> None:
-        """What is lost if this fails is a result, which the next daemon would only work out again."""
+        """Save the queue, and only log a failure: the next daemon can work a lost result out again."""
         try:
             await self._entries.save()
         except GraithError as error:

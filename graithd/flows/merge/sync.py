@@ -24,7 +24,7 @@ from protocol.messages import Notice
 from protocol.messages.work import Sync, Synced
 from protocol.text import listed
 
-QUIET_TIME = 2.0  # An agent that tells nothing of its state counts as working for this long after it prints.
+QUIET_TIME = 2.0  # An agent that reports no status counts as working for this long after it prints.
 
 
 async def sync(fleet: Fleet, request: Sync, notify: Notify) -> Synced:
@@ -68,7 +68,8 @@ async def sync(fleet: Fleet, request: Sync, notify: Notify) -> Synced:
         await _check_nobody_works(fleet, session)
         git = work.tree_git.with_env(GIT_REFLOG_ACTION="gr sync")
         await finish_despite_cancel(fast_forward(git, record.workspace.path, commit, report))
-        if moved:  # Left at their old commits, they would look like work that undoes the base's.
+        # If they stayed at their old commits, the submodules would look like work that undoes the base's.
+        if moved:
             update = "submodule", "update", "--init", "--recursive", "--checkout", "--progress", "--"
             paths, step = [f":(literal){path}" for path in moved], GitStep("Updating submodules", report)
             try:
@@ -81,6 +82,7 @@ async def sync(fleet: Fleet, request: Sync, notify: Notify) -> Synced:
 
 
 async def _merge_base_in(committer: Committer, base: BaseBranch, head: str, notify: Notify) -> str:
+    """Return a commit that has both `head` and the base, without moving any branch."""
     work, combiner = committer.work, committer.work.combiner
     reverts = await work.reverts(base.commit, head)
     if not reverts and await combiner.is_ancestor(head, base.commit):
@@ -108,7 +110,10 @@ async def _merge_base_in(committer: Committer, base: BaseBranch, head: str, noti
 
 
 async def _moved_submodules(work: Work, head: str, commit: str) -> list[str]:
-    """The submodules that `commit` has at another commit. Refuses if the session is changing one of them."""
+    """Return the submodules that differ between `head` and `commit`.
+
+    This raises `uncommitted` if the session has uncommitted work in one of them.
+    """
     folder = GitDir.of(work.combiner.git, work.repo)
     before = await read_submodules(folder, head)
     moved = [each.path for each in await read_submodules(folder, commit) if each not in before]
@@ -119,7 +124,7 @@ async def _moved_submodules(work: Work, head: str, commit: str) -> list[str]:
 
 
 async def _check_nobody_works(fleet: Fleet, session: LiveSession) -> None:
-    """Refuse while any agent is at work in the session's folder."""
+    """Raise `busy` if the session is being merged or set up, or any agent is working in its folder."""
     record = session.record
     if session.queue_state == "checking":
         raise GraithError("busy", f"{record.name} is being merged", "see `gr queue`")

@@ -1,4 +1,7 @@
-"""A trial: a checkout of one commit, with a session id, ports and temporary folder of its own."""
+"""Defines a trial: a checkout of one commit, in which a repository's `setup` and `check` run.
+
+A trial has a session id, ports and a temporary folder of its own.
+"""
 
 import asyncio
 import contextlib
@@ -29,21 +32,21 @@ log = logging.getLogger(__name__)
 
 
 class _StoredTrial(msgspec.Struct):
-    """Kept beside a trial, so that the next daemon can run its `teardown` and remove it."""
+    """The file beside a trial's checkout, from which the next daemon can tear the trial down."""
 
     record: Record
-    teardown: str  # Empty until it is due.
+    teardown: str  # This is empty until one of the trial's scripts has started.
     timeout: float
 
 
 @dataclass
 class Trial:
     fleet: Fleet
-    record: Record  # The session's, with the trial's id, folder and port.
+    record: Record  # This is a copy of the session's record, with the trial's id, folder and port.
     repo_config: RepoConfig
     notify: Notify
     log: Path | None = None
-    is_set_up: bool = False  # Its scripts have begun, so `teardown` is due.
+    is_set_up: bool = False  # Once any script has started, `teardown` has to run.
 
     @classmethod
     def record_for(cls, paths: Paths, session: Record, name: str, port: int | None) -> Record:
@@ -61,12 +64,12 @@ class Trial:
 
     @property
     def tmp(self) -> Path:
-        """Not the one that the repository's sessions share."""
+        """The trial's own temporary folder, rather than the one that the repository's sessions share."""
         return tmp_folder(self.fleet.paths, replace(self.record, workspace=Workspace("scratch", "")))
 
     @property
     def folders(self) -> list[Path]:
-        """All that is the trial's own, and that `setup` may fill."""
+        """The trial's own folders, which `setup` may fill. The checkout comes first."""
         return [
             self.tree,
             self.tmp,
@@ -80,7 +83,7 @@ class Trial:
         write_atomically(self.tree.with_suffix(".json"), content, sync=bool(teardown), sole_writer=True)
 
     async def run(self, name: ScriptName) -> None:
-        """Run `setup`, `check` or `teardown`. Raises `ScriptFailed`."""
+        """Run one of the repository's scripts in the trial, and raise `ScriptFailed` if it fails."""
         if not self.is_set_up:
             self.is_set_up = True
             self.save()
@@ -90,7 +93,7 @@ class Trial:
         await scripts.run(name)
 
     async def tear_down(self) -> None:
-        """A failure is only a warning."""
+        """Run `teardown` if any script has started. A failure is only a warning."""
         if self.is_set_up:
             try:
                 await self.run("teardown")

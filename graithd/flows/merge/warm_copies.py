@@ -1,7 +1,7 @@
-"""Copies of trial checkouts as `setup` left them, so that the next trial need not run it again.
+"""Keeps copies of trial checkouts as `setup` left them, so that the next trial need not run it again.
 
-A copy is made before any check has run, and no script ever runs in it. Each trial gets a copy of the copy,
-so nothing that one trial does can reach another.
+A warm copy is made before any check has run, and no script ever runs in it. Each trial gets a spare, which is
+a copy of the warm copy, so nothing that one trial does can reach another.
 """
 
 import asyncio
@@ -22,25 +22,30 @@ from protocol.errors import GraithError
 
 log = logging.getLogger(__name__)
 
-MAX_AGE = 3600.0  # Seconds, after which `setup` might install something newer.
-MAX_BYTES = 8 << 30  # For all the copies and their spares.
+MAX_AGE = 3600.0  # After this many seconds, `setup` might install something newer.
+MAX_BYTES = 8 << 30  # This limit covers all the copies and their spares together.
 
 SandboxPrefix = Callable[
     [Path, Path], list[str]
-]  # The words that let `cp` read one folder, and write another.
+]  # This returns the arguments to put before `cp`, so that it can read one folder and write another.
 
 
 @dataclass(eq=False)
 class WarmCopy:
-    """Installed programs know their own path and ports, so a trial that uses this takes its name and port."""
+    """A trial's folders as they were just after `setup`.
+
+    Installed programs remember their own path and ports, so a trial that uses the copy takes its name and
+    port.
+    """
 
     key: Hashable
     name: str
     port: int | None
     inputs: SetupInputs
-    folder: Path = field(init=False)  # It has the trial's folders by number. The checkout is the first.
+    folder: Path = field(init=False)  # This holds the trial's folders, named by number. The checkout is "0".
     size: int = 0
-    lease: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)  # It holds the ports.
+    # The lease keeps the ports reserved.
+    lease: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
     in_use: bool = True
     spare: asyncio.Task[Path] | None = None
     made_at: float = field(default_factory=time.time)
@@ -53,7 +58,7 @@ class WarmCopies:
         self._removals: set[asyncio.Task[None]] = set()
 
     def claim(self, key: Hashable, files: CommitFiles) -> WarmCopy | None:
-        """A free copy whose `setup` holds for `files`. It is in use until it is released."""
+        """Return a free copy whose `setup` is valid for `files`, and mark it in use until `release`."""
         self.drop_old()
         for copy in [each for each in self._copies if each.key == key and not each.in_use]:
             if copy.inputs.are_valid_for(files, copy.folder / "0"):
@@ -66,7 +71,10 @@ class WarmCopies:
         asyncio.get_running_loop().call_later(copy.made_at + MAX_AGE + 1 - time.time(), self.drop_old)
 
     async def add(self, copy: WarmCopy, roots: list[Path], since: int, sandbox_prefix: SandboxPrefix) -> bool:
-        """Fill a copy from a trial's folders, if they have changed after `since` and there is room."""
+        """Fill a copy from a trial's folders, and return whether it was kept.
+
+        It is not kept if nothing in the folders has changed after `since`, or if there is too little room.
+        """
         size, newest = await asyncio.to_thread(_measure, roots)
         if newest <= since or 2 * size > min(MAX_BYTES, shutil.disk_usage(roots[0]).free // 4):
             return False
@@ -86,7 +94,7 @@ class WarmCopies:
         return True
 
     async def unpack(self, copy: WarmCopy, roots: list[Path]) -> None:
-        """Put the spare in place, and make the next one while the check runs."""
+        """Move the copy's spare to a trial's folders, and start making the next spare."""
         assert copy.spare
         spare = await asyncio.shield(copy.spare)
         copy.spare = asyncio.create_task(self._make_spare(copy))
@@ -108,8 +116,8 @@ class WarmCopies:
                 self.drop(copy)
 
     def discard(self, tree: Path) -> None:
-        """Free a used trial's path at once, and remove its many files while the next one runs."""
-        with contextlib.suppress(OSError):  # Then the trial removes it itself.
+        """Free a used trial's path at once, and remove its many files in the background."""
+        with contextlib.suppress(OSError):  # If this fails, the trial removes the tree itself.
             tree.rename((folder := make_store(self._parent)) / "tree")
             self.remove_soon(folder)
 
@@ -144,7 +152,7 @@ class WarmCopies:
 
 
 def _measure(roots: list[Path]) -> tuple[int, int]:
-    """The bytes that the folders take, and the time of their latest change."""
+    """Return the bytes that the folders take, and the time of their latest change outside .git."""
     size = newest = 0
     for root in roots:
         for parent, folders, files in os.walk(root):
@@ -158,7 +166,7 @@ def _measure(roots: list[Path]) -> tuple[int, int]:
 
 
 async def _copy(source: Path, target: Path, wrapper: list[str]) -> None:
-    """`cp` keeps hard links, and shares blocks where the file system can."""
+    """Copy a folder with `cp`, which keeps hard links, and shares blocks where the file system can."""
     devnull = asyncio.subprocess.DEVNULL
     process = await asyncio.create_subprocess_exec(
         *(*wrapper, "cp", "-a", str(source), str(target)),

@@ -1,4 +1,8 @@
-"""Tells an agent that it has messages, once that can neither answer a dialog nor spoil a draft."""
+"""Tells an agent that it has messages, at a moment when that cannot answer a dialog or spoil a draft.
+
+The `depth` of a message is the number of agents in a row that have woken one another, which `max_wakes`
+limits.
+"""
 
 import asyncio
 import contextlib
@@ -12,13 +16,16 @@ from graithd.state.live_session import LiveSession
 from graithd.state.session_view import inbox_of
 from protocol.errors import GraithError
 
-# Fixed, so that no sender chooses what is typed.
+# The text is fixed, so that no sender can choose what is typed.
 LINE = "[graith] You have new messages. Read them with: gr msg inbox"
 RETRY_PAUSE = 0.5  # This applies while only a draft, or somebody's typing, is in the way.
 
 
 async def announce(session: LiveSession, depth: int) -> bool:
-    """Whether the line was typed now. If it was not, `deliver` types it later, or the person is told."""
+    """Tell an agent that it has messages, resuming it if it is asleep, and return whether it was told now.
+
+    If it was not, `announce_waiting` tells it later, or an `undelivered` event tells the person.
+    """
     record = session.record
     monitor = session.monitor
     activity = monitor.activity
@@ -35,7 +42,7 @@ async def announce(session: LiveSession, depth: int) -> bool:
     if await try_announce(session):
         return True
     if record.status == "creating" and traits_of(session).rules:
-        return False  # It is told at its first prompt.
+        return False  # The agent is told at its first prompt.
     running = bool(session.launch)
     starting = running and monitor.traits.adapter and not activity.seen.first_turn_at
     cannot_tell = monitor.traits.is_shell or (monitor.status == "unknown" and not starting)
@@ -68,6 +75,7 @@ def _is_ready_for_mail(session: LiveSession) -> bool:
 
 
 async def try_announce(session: LiveSession) -> bool:
+    """Make a pending announcement if the agent can take it now, and return whether it was made."""
     record = session.record
     monitor = session.monitor
     activity, depth = monitor.activity, monitor.activity.mail_depth
@@ -91,13 +99,17 @@ async def try_announce(session: LiveSession) -> bool:
 
 
 async def await_mail(session: LiveSession) -> None:
+    """Wait until there are messages to announce, on behalf of an agent that asks for them itself."""
     session.mail_waiter = waiter = asyncio.Future[None]()
     await try_announce(session)
     await waiter
 
 
 def _wake_mail_waiter(session: LiveSession, depth: int) -> bool:
-    """Whether the agent reads them now. One that is working reads them before its next step."""
+    """Wake an agent that is waiting for messages, and return whether it reads them at once.
+
+    An agent that is working reads them before its next step instead.
+    """
     monitor = session.monitor
     if not session.mail_waiter or session.mail_waiter.done():
         return False

@@ -1,4 +1,4 @@
-"""Gives back to their senders this machine's letters that cannot be delivered."""
+"""Bounces this machine's undeliverable NATS messages: each sender gets a note that says why."""
 
 import asyncio
 import logging
@@ -25,7 +25,10 @@ class Bouncer:
         self._fleet, self._outbox = fleet, outbox
 
     async def run(self) -> None:
-        """Return the letters whose time is up. It needs no link, since having none is one of the causes."""
+        """Bounce the messages that have waited too long, until cancelled.
+
+        This runs without a connection too, since having none is one reason for a bounce.
+        """
         retention = self._fleet.settings.config.messages.nats.retention
         await asyncio.sleep(min(INTERVAL, retention))  # Receipts may be waiting on the server.
         while True:
@@ -54,20 +57,22 @@ class Bouncer:
             )
 
     async def apply_receipts(self, host: str, taken: dict[str, Ranges]) -> None:
+        """Record which messages `host` has received, and bounce those that it has missed."""
         for number in await self._outbox.receipts.settle(host, taken, self._outbox.store_id):
             await self._bounce(
                 number, f"the NATS server no longer had it for {host}, or {host} could not read it"
             )
 
     async def bounce_refused(self, message: RemoteMessage, refusal: GraithError) -> None:
-        """For a letter of the outbox that the server will not take."""
+        """Bounce a message in the outbox that cannot be sent, for the reason that `refusal` gives."""
         if not message.host:
             await self._notify_sender(message, str(refusal))
         elif not await self._bounce(message.number, str(refusal), shorten=True):
-            await self._outbox.withdraw(message, [])  # It had arrived, and was only being sent again.
+            # The message had arrived, and was only being sent again.
+            await self._outbox.withdraw(message, [])
 
     async def _bounce(self, number: int, cause: str, shorten: bool = False) -> bool:
-        """Whether the letter was still unconfirmed."""
+        """Bounce the message with this number if it is still unconfirmed, and return whether it was."""
         outbox = self._outbox
         async with outbox.receipts.returning:
             if not (found := await outbox.receipts.find(number)):
@@ -76,7 +81,8 @@ class Bouncer:
             if message.sender_id != GRAITH or attempt >= MAX_NOTE_ATTEMPTS:
                 await self._notify_sender(message, cause)
                 return True
-            # A note is all that tells its machine of a lost message, so it is sent again.
+            # This is itself a bounce note, and nothing else tells the other machine of its lost message. It
+            # is therefore sent again.
             body = message.body[:SHORT_NOTE_CHARS] if shorten else message.body
             note = MessageDraft(
                 message.to, body, GRAITH, GRAITH, message.thread_id, message.reply_to, message.id
@@ -94,10 +100,14 @@ class Bouncer:
 
 
 def bounce_note(message: RemoteMessage, to: str, cause: str) -> MessageDraft:
+    """Return the note that tells a sender why its message was not delivered."""
     address = f"{message.host}:{message.to}" if message.host else f"#{message.to} on other machines"
     return undelivered_note(to, address, cause, message.body, message.thread_id, message.id)
 
 
 def note_depth(message: RemoteMessage) -> int:
-    """A note counts as a wake, so that an agent that answers each by trying again meets `max_wakes`."""
+    """Return the wake depth of the note that bounces a message.
+
+    A note counts as a wake, so that an agent that answers each note by trying again reaches `max_wakes`.
+    """
     return min(message.depth or 0, 1 << 32) + 1

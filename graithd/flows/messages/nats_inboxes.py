@@ -1,4 +1,4 @@
-"""Finds the inbox for a message that comes over NATS or back from it, and tells its owner."""
+"""Finds the local inbox for a NATS message or a bounce note, and announces it to the inbox's owner."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ from graithd.state.session_view import inbox_of
 from protocol.errors import GraithError
 from protocol.messages.messaging import HUMAN
 
-InboundMessage = tuple[MessageDraft, int | None]  # With its letter's depth.
+InboundMessage = tuple[MessageDraft, int | None]  # The number is the wake depth. None wakes nobody.
 
 
 class LocalInboxes:
@@ -20,15 +20,17 @@ class LocalInboxes:
         self._fleet = fleet
 
     def find(self, session: str) -> str | None:
+        """Return the inbox of a session, given its name or id, or None if there is no such session."""
         with contextlib.suppress(GraithError):
             return inbox_of(HUMAN if session == HUMAN else self._fleet.registry.find(session).id)
         return None
 
     def for_bounce(self, sender: str) -> str:
-        """Where a message comes back to. The person gets those of a session that is gone."""
+        """Return the inbox for a sender's bounce note, which is the person's if that session is gone."""
         return self.find(sender) or inbox_of(HUMAN)
 
     def announce_all(self, new: list[InboundMessage], old: list[InboundMessage]) -> None:
+        """Emit an event for each `new` message, and wake the recipients of both `new` and `old` ones."""
         fleet, depths = self._fleet, dict[str, int]()
         for draft, depth in new:
             send.emit_message_event(fleet, draft.sender_name, draft.stream, draft.body, quiet=depth is None)
@@ -37,6 +39,6 @@ class LocalInboxes:
                 depths[draft.stream] = min(depth, depths.get(draft.stream, depth))
         for session in fleet.undeleted() if depths else ():
             if (inbox := inbox_of(session.id)) in depths and fleet.messages.unread(session.id, inbox):
-                # Not awaited: an agent that has to be resumed first must not hold up the others' mail.
+                # This is not awaited, so that an agent that has to be resumed does not hold up the others.
                 self.waking.add(task := asyncio.create_task(announce(session, depths[inbox])))
                 task.add_done_callback(self.waking.discard)

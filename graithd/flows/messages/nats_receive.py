@@ -1,4 +1,4 @@
-"""Takes in other machines' letters, each once, and gives back those that have nowhere to go."""
+"""Stores each message from another machine exactly once, and bounces those that have no recipient."""
 
 import asyncio
 import logging
@@ -30,7 +30,11 @@ class NatsReceiver:
         self._warned: set[str] = set()
 
     async def receive(self, connection: NatsConnection, saved: Bookmark) -> None:
-        """The bookmark lags, so that what a killed daemon had yet to wake an agent for is read again."""
+        """Read and store batches from the server, starting after the `saved` bookmark.
+
+        The bookmark is saved some seconds late. If the daemon is killed before it has woken an agent, the
+        next daemon then reads that message again.
+        """
         reached, next_to_save, due, newer_hosts = saved, saved, 0.0, set[str]()
         async for fetched in connection.receive_batches(saved.seq + 1):
             if time.monotonic() > due and not self._inboxes.waking:
@@ -42,7 +46,8 @@ class NatsReceiver:
                 try:
                     batch = decode_batch(data) if HOST_NAME.fullmatch(host) else None
                 except NewerBatchFormat:
-                    newer_hosts.add(host)  # All that it sends from here on waits on the server, in order.
+                    # All that this host sends from here on waits on the server, in order.
+                    newer_hosts.add(host)
                     self.warn(f"messages from {host} wait until graith is upgraded on this machine")
                     continue
                 if not batch:
@@ -54,6 +59,7 @@ class NatsReceiver:
             await asyncio.shield(self._store_batches(batches))
 
     async def _store_batches(self, batches: list[tuple[str, MessageBatch]]) -> None:
+        """Store the new messages together with their receipts, announce them, and apply others' receipts."""
         outbox, last_received = self._outbox, dict(self._outbox.last_received)
         arrived: list[InboundMessage] = []
         seen_before: list[InboundMessage] = []
@@ -97,7 +103,10 @@ class NatsReceiver:
                 await self._bouncer.apply_receipts(host, batch.taken)
 
     def _stream_for(self, message: RemoteMessage) -> str:
-        """Raises why it cannot be taken in. It is held to all that a message of this machine's is."""
+        """Return the local stream for a message, or raise an error that says why it is refused.
+
+        A remote message has to pass the same checks as a local one.
+        """
         try:
             checked_draft(message.to_draft(message.to, ""))
             if not message.host:
@@ -114,13 +123,18 @@ class NatsReceiver:
         raise GraithError("not_found", f"{self._outbox.host} has no session named {message.to!r}")
 
     async def _still_unread(self, old: list[InboundMessage]) -> list[InboundMessage]:
-        """One that has been read must not wake an agent for others, which are quiet or over `max_wakes`."""
+        """Return those of the repeated messages that their recipients have not read.
+
+        A message that has been read must not wake an agent for other unread ones, which may be quiet or over
+        `max_wakes`.
+        """
         ids = set[str]()
         for inbox in {draft.stream for draft, depth in old if depth is not None}:
             ids |= await self._fleet.messages.unread_ids(inbox.partition(":")[2], inbox)
         return [(draft, depth) for draft, depth in old if draft.id in ids]
 
     def warn(self, text: str) -> None:
+        """Log a warning and notify the person of it, once for each text."""
         if text not in self._warned:
             self._warned.add(text)
             log.warning(text)
@@ -128,7 +142,7 @@ class NatsReceiver:
 
 
 def _decoded(data: msgspec.Raw) -> RemoteMessage | None:
-    """One that cannot be read gets no receipt, and so goes back to its sender."""
+    """Decode a message, or return None if it is malformed. It then gets no receipt, and so bounces."""
     try:
         return msgspec.msgpack.decode(data, type=RemoteMessage)
     except (ValueError, msgspec.DecodeError) as error:

@@ -1,4 +1,4 @@
-"""Keeps a link to the NATS server, and sends the outbox over it."""
+"""Keeps a connection to the NATS server, and sends the outbox over it."""
 
 import asyncio
 import contextlib
@@ -24,6 +24,7 @@ HEARTBEAT_INTERVAL = 6 * 3600
 
 
 async def stay_connected(fleet: Fleet, outbox: Outbox, bouncer: Bouncer) -> None:
+    """Exchange messages with the server until cancelled, and reconnect after every failure."""
     receiver = NatsReceiver(fleet, outbox, bouncer)
     pause, logged, outbox.problem = FIRST_RETRY_PAUSE, "", ""
     while True:
@@ -43,6 +44,7 @@ async def stay_connected(fleet: Fleet, outbox: Outbox, bouncer: Bouncer) -> None
 
 
 async def _exchange(fleet: Fleet, outbox: Outbox, receiver: NatsReceiver, bouncer: Bouncer) -> None:
+    """Connect, and then send and receive until the connection fails, which raises an error."""
     settings = fleet.settings.config.messages.nats
     await _prune(fleet, outbox)
     async with NatsConnection(settings, outbox.host).connected() as connection:
@@ -72,12 +74,16 @@ async def _prune(fleet: Fleet, outbox: Outbox) -> None:
 
 
 class _NatsSender:
+    """Sends the outbox and this machine's receipts over one connection."""
+
     def __init__(
         self, fleet: Fleet, connection: NatsConnection, outbox: Outbox, bouncer: Bouncer, through: int
     ) -> None:
         self._fleet, self._connection, self._outbox, self._bouncer = fleet, connection, outbox, bouncer
-        self._through = through  # The last letter that the server has.
-        self._singly_through = 0  # Letters of a refused parcel go one by one, to find those that it refuses.
+        self._through = through  # This is the number of the last message that the server has.
+        # After a batch is refused, messages up to this number are sent one by one, to find those that the
+        # server refuses.
+        self._singly_through = 0
 
     async def run(self) -> None:
         outbox, limits = (
@@ -107,7 +113,7 @@ class _NatsSender:
             log.warning("cannot send receipts", extra={"error": error})
 
     async def _send_next(self) -> bool:
-        """Whether the outbox had anything."""
+        """Send the next batch of messages, and return whether the outbox had any."""
         outbox, connection = self._outbox, self._connection
         rows = await outbox.messages_after(
             self._through, 0 if self._through < self._singly_through else connection.max_batch_bytes
@@ -138,19 +144,23 @@ class _NatsSender:
 
 
 async def run_until_first_ends(*coroutines: Coroutine[object, object, object]) -> None:
-    """Ends the others once one has ended, and raises what that did."""
+    """Run coroutines until one of them ends, then cancel the rest, and raise its error if it had one."""
     tasks = [*map(asyncio.create_task, coroutines)]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
         for task in tasks:
             _cancel(task)
-        await asyncio.gather(*tasks, return_exceptions=True)  # Even if cancelled, it outlasts them all.
+        # No task outlives this call, even if the call is cancelled.
+        await asyncio.gather(*tasks, return_exceptions=True)
     for task in done:
         task.result()
 
 
 def _cancel(task: asyncio.Task[object]) -> None:
-    """Again and again: nats-py, and `wait_for` before Python 3.12, can swallow a cancellation."""
+    """Cancel a task every second until it ends.
+
+    Once is not enough: nats-py, and `wait_for` before Python 3.12, can swallow a cancellation.
+    """
     if task.cancel():
         task.get_loop().call_later(1, _cancel, task)

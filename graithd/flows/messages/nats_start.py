@@ -1,4 +1,7 @@
-"""The way to other machines' messages, which a daemon with no [messages.nats] neither imports nor runs."""
+"""Starts the exchange of messages over NATS, and restarts it when the config is reloaded.
+
+The NATS modules are imported late, so that a daemon that has never used [messages.nats] does not load them.
+"""
 
 import asyncio
 from typing import TYPE_CHECKING
@@ -12,7 +15,10 @@ if TYPE_CHECKING:
 
 
 async def relink(fleet: Fleet) -> list[str]:
-    """Applies the config, and returns warnings. Nothing here may keep the agents' daemon away."""
+    """Apply the [messages.nats] settings, and return warnings.
+
+    A problem is only a warning, because it must not keep the daemon from starting.
+    """
     nats, settings = fleet.nats, fleet.settings.config.messages.nats
     try:
         if not settings.url:
@@ -32,6 +38,7 @@ async def relink(fleet: Fleet) -> list[str]:
 
 
 async def run_link(fleet: Fleet) -> None:
+    """Keep the exchange going with the current settings, for as long as the daemon runs."""
     nats = fleet.nats
     while True:
         nats.reconfigured.clear()
@@ -49,7 +56,7 @@ async def run_link(fleet: Fleet) -> None:
 
 
 async def _leftover_outbox(fleet: Fleet) -> "Outbox | None":
-    """That of a machine whose [messages.nats] was removed. Its letters still have to come back."""
+    """Open the outbox of a machine whose [messages.nats] was removed, so that its messages still bounce."""
     if not await fleet.messages.sql("SELECT 1 FROM sqlite_master WHERE name = 'outbox'"):
         return None
     from graithd.messaging.nats.outbox import Outbox

@@ -1,4 +1,7 @@
-"""Who a message is from, and whose inboxes it goes to."""
+"""Sends messages to inboxes and topics, and decides who may read which stream.
+
+A stream is either a topic or an inbox. A subscriber is a session's id, or `HUMAN`.
+"""
 
 import asyncio
 from datetime import UTC, datetime
@@ -25,7 +28,10 @@ def is_topic(stream: str) -> bool:
 
 
 def resolve_stream(fleet: Fleet, subscriber: str, stream: str | None) -> str:
-    """An inbox may be named after its session's name or id. No stream at all is one's own."""
+    """Return the stored name of a stream, in which an inbox has its session's id and not its name.
+
+    No stream at all means the subscriber's own inbox.
+    """
     if stream is None:
         return inbox_of(subscriber)
     check_label("topic", stream)
@@ -36,6 +42,7 @@ def resolve_stream(fleet: Fleet, subscriber: str, stream: str | None) -> str:
 
 
 def readable_stream(fleet: Fleet, subscriber: str, stream: str | None) -> str:
+    """Resolve a stream's name, and raise `forbidden` if the subscriber may not read the stream."""
     stream = resolve_stream(fleet, subscriber, stream)
     if not _may_read(subscriber, stream):
         raise GraithError("forbidden", "a session can read only its own inbox", "use `gr msg inbox`")
@@ -51,6 +58,7 @@ def topics(fleet: Fleet, subscriber: str) -> list[Topic]:
 
 
 async def publish(fleet: Fleet, sender: str, request: Publish, confined: bool) -> Published:
+    """Publish a message and wake nobody. A topic also goes over NATS, unless the sender is `confined`."""
     stream, outbox = resolve_stream(fleet, sender, request.stream), fleet.nats.outbox
     destination = outbox if outbox and is_topic(stream) and not confined else fleet.messages
     published = await destination.publish(_draft(fleet, sender, stream, request))
@@ -59,7 +67,7 @@ async def publish(fleet: Fleet, sender: str, request: Publish, confined: bool) -
 
 
 async def send_away(fleet: Fleet, sender: str, request: Send) -> Delivery:
-    """To HOST:session. Only that host will know whether its agent was told."""
+    """Queue a message for HOST:session. Only that host will know whether its agent was told."""
     address = str(request.session)
     host, _, session = address.partition(":")
     if not (HOST_NAME.fullmatch(host) and 0 < len(session) <= MAX_LABEL and ":" not in session):
@@ -73,6 +81,7 @@ async def send_away(fleet: Fleet, sender: str, request: Send) -> Delivery:
 
 
 async def send(fleet: Fleet, sender: str, request: Send) -> list[Delivery]:
+    """Put a message in each recipient's inbox, and announce it unless it is quiet."""
     recipients = _recipients(fleet, sender, request)
     drafts = [_draft(fleet, sender, inbox_of(recipient), request) for recipient in recipients]
     depth = wake_depth(fleet, None if sender == HUMAN else sender)
@@ -89,6 +98,7 @@ async def send(fleet: Fleet, sender: str, request: Send) -> list[Delivery]:
 
 
 async def latest(fleet: Fleet) -> list[MessagePreview]:
+    """Return previews of the latest messages in all streams."""
     return [
         MessagePreview(
             datetime.fromtimestamp(at, UTC),
@@ -146,7 +156,7 @@ def _may_read(subscriber: str, stream: str) -> bool:
 
 
 async def tell(session: LiveSession, body: str) -> None:
-    """A message of graith's own."""
+    """Send a session a message from graith itself, and announce it."""
     await session.services.messages.publish(
         MessageDraft(inbox_of(session.id), body[:MAX_NOTE_CHARS], GRAITH, GRAITH, None, None)
     )

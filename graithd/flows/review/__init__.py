@@ -1,4 +1,4 @@
-"""Sets sessions' work against their base, for `gr diff`, `gr compare`, `gr pr` and `gr prune`."""
+"""Compares sessions' work with their base, for `gr diff`, `gr compare`, `gr pr` and `gr prune`."""
 
 from graithd.flows.review.compare_sessions import compare
 from graithd.flows.review.diff import read_diff

@@ -16,6 +16,7 @@ from protocol.messages.work import Compare, ComparedSession
 
 
 async def compare(fleet: Fleet, trials: Trials, request: Compare, notify: Notify) -> list[ComparedSession]:
+    """Return a summary of each session in the request. A group's name stands for all of its sessions."""
     sessions: list[LiveSession] = []
     for name in request.names:
         sessions += [each for each in fleet.undeleted() if each.record.group == name] or [fleet.find(name)]

@@ -13,7 +13,7 @@ from protocol.messages.work import Changes
 
 
 async def read_diff(session: LiveSession, with_patch: bool) -> tuple[Changes, bytes]:
-    """All of a session's work, with the edits in its submodules and nested repositories."""
+    """Return the files that a session has changed, including those in nested repositories, and a patch."""
     async with Work.of(session).in_store() as work:
         head, changes = await work.look()
         base, diff = await diff_against_base(work, head, changes)
@@ -24,7 +24,7 @@ async def read_diff(session: LiveSession, with_patch: bool) -> tuple[Changes, by
 
 
 async def diff_against_base(work: Work, head: str, changes: TreeChanges) -> tuple[str, TreeDiff]:
-    """The base's name, and the difference from it to a commit of the session's files."""
+    """Return the base's name, and the diff from the fork point to a commit of the session's files."""
     base = await work.base()
     new = await (work.commit_files(changes) if changes.paths else work.bring(head))
     old = await work.combiner.fork_point(await work.ground(base.commit, new), new)
@@ -32,7 +32,10 @@ async def diff_against_base(work: Work, head: str, changes: TreeChanges) -> tupl
 
 
 async def _nested_diffs(work: Work, prefix: str, changes: TreeChanges) -> AsyncIterator[TreeDiff]:
-    """A submodule is set against its own HEAD. All the files of any other repository are new."""
+    """Yield a diff for each changed submodule or nested repository, at any depth.
+
+    A submodule is compared with its own HEAD. In any other repository, all files count as new.
+    """
     for name in changes.nested:
         folder, store = os.path.join(work.record.workspace.path, prefix + name), make_store(work.scratch)
         inside = changes.submodules.get(name) or await read_changes(work.tree_git, folder)

@@ -16,6 +16,7 @@ from protocol.messages.work import Prune
 
 
 async def prune(fleet: Fleet, request: Prune, notify: Notify) -> list[Session]:
+    """Delete the idle sessions that are merged, and return them. A dry run only returns them."""
     pruned, fetched = [], set()
     for session in [each for each in fleet.undeleted() if each.record.workspace.kind == "worktree"]:
         record = session.record
@@ -46,7 +47,7 @@ async def _is_merged(work: Work) -> bool:
     async with work.in_store() as work:
         base = await work.base()
         await work.bring(head)
-        # Where one of the two contains the other, only the later counts, since it may have a revert.
+        # If the base contains another tip, only the base counts, since it may have a later revert.
         others = filter(None, await branch_tips(work.git, work.repo, base.branch))
         tips = [
             base.commit,

@@ -11,6 +11,7 @@ from protocol.messages.work import Head
 
 
 async def head_of(session: LiveSession, notify: Notify) -> Head:
+    """Copy the session's commits to the person's repository, and return what a pull request needs."""
     record = session.record
 
     def report(text: str) -> None:

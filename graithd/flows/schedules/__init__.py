@@ -1,1 +1,1 @@
-"""Sessions that start on a cron line."""
+"""`gr schedule`: starts sessions at the times that a cron line gives."""

@@ -1,4 +1,7 @@
-"""The calendar: at which moments a cron line ticks. They are in UTC, since local times can repeat."""
+"""Works out the ticks of a cron line, which are the moments at which a schedule is due.
+
+Ticks are in UTC, because a local time can occur twice.
+"""
 
 import os
 from collections.abc import Iterator
@@ -30,7 +33,10 @@ _HINT = f"give minute, hour, day, month and weekday, as in '30 9 * * mon-fri', o
 
 
 def zone_of(tz: str | None) -> tzinfo:
-    """The machine's is read each time, since a laptop travels."""
+    """Return the time zone that a value of TZ names, or the machine's own if there is no value.
+
+    The machine's zone is read at each call, because a laptop travels.
+    """
     name = (tz or LOCAL_ZONE_FILE).removeprefix(":")
     if not (tz or os.path.exists(name)):
         return UTC
@@ -45,10 +51,13 @@ def zone_of(tz: str | None) -> tzinfo:
 
 
 class Cron(NamedTuple):
+    """A cron line, and the time zone in which it is read."""
+
     line: str
     zone: tzinfo
 
     def check(self, now: datetime) -> None:
+        """Raise `GraithError` if the line is too long, is malformed or never ticks."""
         if len(self.line) > MAX_LINE_CHARS:
             raise GraithError("too_large", f"a cron line can have at most {MAX_LINE_CHARS} characters")
         try:
@@ -63,7 +72,7 @@ class Cron(NamedTuple):
         return next(self._ticks(moment), None)
 
     def between(self, after: datetime, until: datetime) -> list[datetime]:
-        """The first `MOST_COUNTED`."""
+        """Return the ticks later than `after` and up to `until`, but at most `MAX_COUNTED_TICKS`."""
         return list(islice(takewhile(lambda tick: tick <= until, self._ticks(after)), MAX_COUNTED_TICKS))
 
     def _ticks(self, after: datetime) -> Iterator[datetime]:
@@ -74,9 +83,14 @@ class Cron(NamedTuple):
 
 
 def were_missed(ticks: list[datetime], now: datetime) -> bool:
+    """Whether the due ticks were not taken on time: there are several, or the only one is too late."""
     return len(ticks) > 1 or now - ticks[0] > MAX_LATENESS
 
 
 def was_clock_corrected(seen: datetime, now: datetime) -> bool:
-    """A clock that went back a little repeats no tick. One that was far out must not hold up the next."""
+    """Whether the clock has gone back so far since `seen` that it must have been wrong before.
+
+    After a small step back, a schedule waits, so that no tick is repeated. After a large one, waiting would
+    hold the schedule up for too long.
+    """
     return seen - now > CLOCK_CORRECTION

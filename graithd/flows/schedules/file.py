@@ -1,4 +1,8 @@
-"""schedules.json. One that is damaged, newer or foreign is never overwritten, and never read as empty."""
+"""Reads and writes schedules.json.
+
+A file that is damaged, newer or another program's raises an error. It is never read as empty, and so is never
+overwritten.
+"""
 
 from datetime import datetime
 from pathlib import Path
@@ -19,11 +23,14 @@ MAX_HISTORY = 100
 
 
 class StoredSchedule(msgspec.Struct, frozen=True):
+    """A schedule and the history of its runs, as schedules.json holds them."""
+
     plan: Plan
-    seen: Annotated[datetime, msgspec.Meta(tz=True)]  # Every tick up to here has been dealt with.
-    number: int = 0  # In the name of its latest session.
+    seen: Annotated[datetime, msgspec.Meta(tz=True)]  # Every tick up to this time has been handled.
+    number: int = 0  # This is the number in the name of the schedule's latest session.
     runs: tuple[ScheduledRun, ...] = ()
-    fingerprint: Fingerprint | None = None  # Of its environment. An earlier graith stored none.
+    # The fingerprint recognizes the schedule's environment. A file from an earlier graith has none.
+    fingerprint: Fingerprint | None = None
 
     @property
     def cron(self) -> Cron:
@@ -40,10 +47,12 @@ class StoredSchedule(msgspec.Struct, frozen=True):
         return self._with_runs([new if run == old else run for run in self.runs])
 
     def _with_runs(self, runs: list[ScheduledRun]) -> "StoredSchedule":
+        """Return a copy with these runs, after folding a repeated last run and trimming the history."""
         if len(runs) > 1 and _is_repeat(*runs[-2:]):
             last = runs.pop()
             runs[-1] = replace(runs[-1], count=runs[-1].count + last.count, ended_at=last.at)
-        # Counted apart, so that ticks which started nothing never push out a session that needs tidying.
+        # Runs with and without a session are capped separately, so that skipped ticks never push out a run
+        # whose session has yet to be cleaned up.
         alike = [run for run in runs if bool(run.session_id) == bool(runs[-1].session_id)]
         if len(alike) > MAX_HISTORY:
             runs.remove(alike[0])
@@ -51,6 +60,7 @@ class StoredSchedule(msgspec.Struct, frozen=True):
 
 
 def _is_repeat(one: ScheduledRun, other: ScheduledRun) -> bool:
+    """Whether two runs both started no session for the same reason, and can be shown as one."""
     alike = (one.outcome, one.reason, one.trigger) == (other.outcome, other.reason, other.trigger)
     return alike and not (one.session_id or other.session_id)
 
@@ -73,7 +83,7 @@ def read_schedules(path: Path) -> dict[str, StoredSchedule]:
 
 
 def write_schedules(path: Path, entries: list[StoredSchedule]) -> None:
-    """With none there is no file, and so the next daemon loads nothing for them."""
+    """Save the schedules, or remove the file if there are none, so the next daemon loads no scheduler."""
     try:
         if entries:
             write_atomically(

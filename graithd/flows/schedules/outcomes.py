@@ -1,4 +1,4 @@
-"""The session of a scheduled run: whether it is still at work, and how it ended."""
+"""Works out from a scheduled run's session whether the run is still going, and how it ended."""
 
 import time
 
@@ -17,7 +17,10 @@ def session_of(fleet: Fleet, run: ScheduledRun) -> LiveSession | None:
 
 
 def final_outcome(fleet: Fleet, run: ScheduledRun, prompted: bool) -> tuple[RunOutcome, str] | None:
-    """None while it goes on. An agent that tells no state goes on until it exits."""
+    """Return the outcome of a run and the reason for it, or None if the run is still going.
+
+    The run of an agent that reports no status goes on until the agent exits.
+    """
     if not (session := session_of(fleet, run)):
         return "failed", "the daemon went down while starting it"
     record = session.record
@@ -44,7 +47,10 @@ def final_outcome(fleet: Fleet, run: ScheduledRun, prompted: bool) -> tuple[RunO
 
 
 def overlap_reason(fleet: Fleet, run: ScheduledRun) -> str | None:
-    """Why the next run would overlap this one. The sessions that it started count as a part of it."""
+    """Return why a new run would overlap this one, or None if it would not.
+
+    The sessions that the run's agent has started count as a part of the run.
+    """
     for each in sessions_of(fleet, run):
         if (status := each.monitor.status) in DIALOGS:
             return f"{each.name} is waiting for an answer"
@@ -54,12 +60,13 @@ def overlap_reason(fleet: Fleet, run: ScheduledRun) -> str | None:
 
 
 def sessions_of(fleet: Fleet, run: ScheduledRun) -> list[LiveSession]:
-    """The run's own session, and then those that it started."""
+    """Return the run's own session, followed by the sessions that it started."""
     session = session_of(fleet, run)
     return [session, *fleet.descendants(session)] if session else []
 
 
 def mark_ended(fleet: Fleet, run: ScheduledRun, outcome: RunOutcome, reason: str) -> ScheduledRun:
+    """Return a copy of the run that ends now, with this outcome."""
     record = fleet.registry.records.get(run.session_id or "")
     launch_id = record.launch.id if record and record.launch else None
     return replace(run, outcome=outcome, reason=reason, ended_at=now(), launch_id=launch_id)
@@ -75,5 +82,5 @@ def was_resumed(record: Record, run: ScheduledRun) -> bool:
 
 
 def time_left(fleet: Fleet, run: ScheduledRun, timeout: float) -> float:
-    """The seconds until the run's time limit. A sleep of the machine or a jump of its clock uses up none."""
+    """Return the seconds until the run's time limit. A sleep of the machine or a clock jump uses up none."""
     return run.at.timestamp() - fleet.clock.cutoff(timeout) if timeout else float("inf")

@@ -1,4 +1,7 @@
-"""What becomes of old runs' sessions. None is purged here: each can be restored for `delete.retention`."""
+"""Stops and deletes the sessions of a schedule's old runs.
+
+Nothing is purged here, so each session can be restored until `delete.retention` has passed.
+"""
 
 import asyncio
 import os
@@ -28,6 +31,7 @@ class RunCleanup:
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def clean_up(self, name: str, earlier: list[ScheduledRun], notify: Notify) -> None:
+        """Stop the unused sessions of a schedule's earlier runs, and delete the old ones with no work."""
         async with self._locks[name]:
             for age, run in enumerate(reversed(earlier), 1):
                 try:
@@ -42,7 +46,7 @@ class RunCleanup:
 
 
 async def _stop_if_unused(fleet: Fleet, run: ScheduledRun) -> None:
-    """End its processes. Its files stay, and so does its conversation."""
+    """End the processes of the run's session, unless it is in use. Its files and conversation stay."""
     if session := _unused_session(fleet, run):
         async with session.locked():
             if _unused_session(fleet, run):
@@ -50,7 +54,10 @@ async def _stop_if_unused(fleet: Fleet, run: ScheduledRun) -> None:
 
 
 async def put_to_sleep(session: LiveSession) -> None:
-    """End its processes, so that an attach resumes it if its agent can. The caller holds its lock."""
+    """End a session's processes, so that an attach resumes its agent if that can be resumed.
+
+    The caller holds the session's lock.
+    """
     if launch := session.launch:
         launch.stopping = True
         await session.observe(asleep=can_resume(session))
@@ -58,7 +65,7 @@ async def put_to_sleep(session: LiveSession) -> None:
 
 
 async def _delete_if_no_work(fleet: Fleet, run: ScheduledRun, notify: Notify) -> ScheduledRun:
-    """Delete its session, if that has made nothing. Returns the run, with what was decided."""
+    """Delete the run's session if it is unused and has no work, and return the run with the decision."""
     if not (session := _unused_session(fleet, run)):
         return run
     if fleet.descendants(session) or await _has_work(session):
@@ -71,7 +78,10 @@ async def _delete_if_no_work(fleet: Fleet, run: ScheduledRun, notify: Notify) ->
 
 
 def _unused_session(fleet: Fleet, run: ScheduledRun) -> LiveSession | None:
-    """Its session, unless that is in use. One that was renamed or resumed has become the person's."""
+    """Return the session of a run that has ended, or None if it is deleted or in use.
+
+    A session that was renamed, resumed or typed into has become the person's, and counts as in use.
+    """
     if not (session := session_of(fleet, run)):
         return None
     record = session.record
@@ -82,7 +92,10 @@ def _unused_session(fleet: Fleet, run: ScheduledRun) -> LiveSession | None:
 
 
 async def _has_work(session: LiveSession) -> bool:
-    """Git is asked afresh. If it fails this raises, and the session stays."""
+    """Whether the session has made commits or changed files.
+
+    Git is asked afresh. If git fails, this raises an error, and so the session is not deleted.
+    """
     record = session.record
     if not record.workspace.repo:
         return bool(os.listdir(record.workspace.path))

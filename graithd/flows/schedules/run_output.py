@@ -1,4 +1,8 @@
-"""What each run printed. It has a file of its own, which outlasts the session and goes with the history."""
+"""Keeps what each scheduled run printed.
+
+A run's output has a file of its own, which outlasts the session and is removed when the run leaves the
+schedule's history.
+"""
 
 import asyncio
 import contextlib
@@ -23,7 +27,10 @@ class RunOutputs:
         self._saving = asyncio.Lock()
 
     async def save(self, run: ScheduledRun) -> None:
-        """The longer text stays, since a full-screen agent takes its answer off the screen when it exits."""
+        """Save the session's terminal output, if it is longer than what is saved already.
+
+        The longer text is kept because a full-screen agent takes its answer off the screen when it exits.
+        """
         async with self._saving:
             if len(text := await self._on_screen(run)) > len(await self._saved(run)):
                 self._folder.mkdir(0o700, exist_ok=True)
@@ -31,6 +38,7 @@ class RunOutputs:
                 await asyncio.to_thread(write_atomically, path, text.encode(), sole_writer=True)
 
     async def read(self, run: ScheduledRun) -> str:
+        """Return the run's saved output, or its terminal's if that may be newer and is longer."""
         saved = await self._saved(run)
         session = session_of(self._fleet, run)
         if saved and not (session and session.launch):
@@ -52,6 +60,7 @@ class RunOutputs:
         return content.decode(errors="replace")
 
     async def _on_screen(self, run: ScheduledRun) -> str:
+        """Return the end of the session's terminal output, or "" if that is gone or is not this run's."""
         if not (session := session_of(self._fleet, run)):
             return ""
         record = session.record
@@ -63,7 +72,7 @@ class RunOutputs:
 
 
 def summary(output: str) -> str:
-    """The last lines that are not blank, after a line with an ellipsis if there were more."""
+    """Return the last non-blank lines of the output, after a line with an ellipsis if any was cut."""
     lines = [line for line in output.splitlines() if line.strip()]
     text = "\n".join(lines[-SUMMARY_LINES:])
     if len(lines) > SUMMARY_LINES or len(text) > SUMMARY_CHARS:

@@ -1,4 +1,7 @@
-"""Starts the runs. One is on disk before its session is made, so no crash starts it twice."""
+"""Starts scheduled runs when they are due, and stops them at their time limit.
+
+A run is saved before its session is created, so that no crash can start it twice.
+"""
 
 import asyncio
 import contextlib
@@ -31,12 +34,13 @@ from protocol.messages.sessions import Create, Environment
 log = logging.getLogger(__name__)
 
 MAX_SLEEP = (
-    15.0  # The loop's clock stands still while the machine sleeps, so the wall's is looked at this often.
+    # The event loop's clock stands still while the machine sleeps, so the wall clock is read this often.
+    15.0
 )
 FINISH_TIMEOUT = 30.0
 STOP_TIMEOUT = 30.0
 MIN_FREE_BYTES = 1 << 30
-_WAKE_UP = ""  # Among the ids of the sessions that changed.
+_WAKE_UP = ""  # This is put among the ids of changed sessions, to wake the scheduler's loop.
 
 _Result = TypeVar("_Result")
 
@@ -48,11 +52,13 @@ class Scheduler:
         self._cleanup = RunCleanup(fleet, self.timetable)
         self._tasks: set[asyncio.Task[Any]] = set()
         self._changes = ChangedSessions()
-        self._stopping: set[str | None] = set()  # The sessions of runs that have just met their time limit.
+        # This holds the session ids of the runs that are being stopped at their time limit.
+        self._stopping: set[str | None] = set()
         self._reported_waiting: set[str] = set()
         fleet.environments.on_keep = self._on_environment
 
     async def run_now(self, name: str, environment: Environment, notify: Notify) -> LiveSession:
+        """Start a run at once, for `gr schedule run`, and return its session."""
         async with self.timetable.writing:
             entry = self.timetable.find(name)
             if reason := self._overlap_reason(entry):
@@ -83,7 +89,7 @@ class Scheduler:
                             pass
 
     async def finish(self) -> None:
-        """The daemon is leaving. A session that is half made would be undone by the next."""
+        """Wait a while for work in progress, since the next daemon would undo a half-created session."""
         deadline = time.monotonic() + FINISH_TIMEOUT
         while self._tasks and (left := deadline - time.monotonic()) > 0:
             await asyncio.wait(self._tasks, timeout=left)
@@ -101,7 +107,7 @@ class Scheduler:
         self._wake_up()
 
     async def _advance(self, name: str) -> float:
-        """Returns the seconds until its next tick, or the time limit of its run."""
+        """Do what is due for one schedule, and return the seconds until it needs attention again."""
         async with self.timetable.writing:
             if name not in self.timetable.names:
                 return MAX_SLEEP
@@ -129,7 +135,7 @@ class Scheduler:
         return max(0.01, min(left, due.timestamp() - time.time() if due else MAX_SLEEP))
 
     def _report_waiting(self, entry: StoredSchedule) -> None:
-        """Notify the person once, at the first tick that it cannot take."""
+        """Tell the person that a schedule lacks its environment, once, at the first tick that it misses."""
         name, due = entry.plan.name, entry.cron.next_after(entry.seen)
         if due and due <= now() and name not in self._reported_waiting:
             self._reported_waiting.add(name)
@@ -139,7 +145,10 @@ class Scheduler:
             )
 
     async def _enforce_time_limit(self, entry: StoredSchedule) -> float:
-        """Returns the seconds that the open run has left."""
+        """Stop the schedule's open run if its time is up, and return the seconds until the next check.
+
+        A run is not stopped while a terminal is attached to one of its sessions.
+        """
         fleet, timeout = self._fleet, entry.plan.timeout
         if not (run := next((run for run in entry.runs if run.outcome == "started"), None)):
             return MAX_SLEEP
@@ -156,7 +165,7 @@ class Scheduler:
         fleet.event_log.emit(schedule_owner(entry.plan.name), "schedule", text, status="error")
         self._stopping.add(run.session_id)
         stopping = self._spawn(self._stop_run(run))
-        # A run that cannot even be stopped must not hold up its schedule either.
+        # A run that cannot be stopped holds up its schedule for `STOP_TIMEOUT` at most.
         waiting = self._spawn(asyncio.wait([stopping], timeout=STOP_TIMEOUT))
         waiting.add_done_callback(lambda _: self._stopping.discard(run.session_id))
         return MAX_SLEEP
@@ -175,6 +184,7 @@ class Scheduler:
                 log.error("cannot stop a scheduled run", extra={"session": session.name, "error": error})
 
     async def _tick(self, entry: StoredSchedule, trigger: Trigger) -> None:
+        """Start a run, or record a skipped one if it would overlap the last."""
         if reason := self._overlap_reason(entry):
             skipped = ScheduledRun(at=now(), outcome="skipped", reason=reason, trigger=trigger)
             await self.timetable.save(entry.with_run(skipped))
@@ -194,7 +204,10 @@ class Scheduler:
     async def _begin_run(
         self, entry: StoredSchedule, trigger: Trigger, notify: Notify
     ) -> asyncio.Task[LiveSession | GraithError]:
-        """The session is made in a task, since a fetch or a setup script can take minutes."""
+        """Save a new run, and return the task that creates its session.
+
+        The session is created in a task because a fetch or a setup script can take minutes.
+        """
         environment, id = self.timetable.environment(entry.plan.name), secrets.token_hex(4)
         assert environment
         number, request = self.timetable.next_session(entry, environment)
@@ -208,6 +221,7 @@ class Scheduler:
     async def _create_session(
         self, before: StoredSchedule, run: ScheduledRun, request: Create, notify: Notify
     ) -> LiveSession | GraithError:
+        """Create a run's session and clean up after earlier runs. A failure is recorded, and returned."""
         fleet, name = self._fleet, before.plan.name
         try:
             if run.trigger != "manual" and shutil.disk_usage(fleet.paths.data).free < MIN_FREE_BYTES:
@@ -221,7 +235,8 @@ class Scheduler:
                     schedule_owner(name), "schedule", f"could not start: {error}", status="error"
                 )
             failed = ScheduledRun(at=run.at, outcome="failed", reason=str(error), trigger=run.trigger)
-            if run.session_id in fleet.registry.records:  # It got as far as its setup, and needs tidying.
+            # The session exists, since it got as far as its setup, and has to be cleaned up later.
+            if run.session_id in fleet.registry.records:
                 failed = mark_ended(fleet, run, "failed", str(error))
             await self.timetable.amend(name, run, failed)
             return error if isinstance(error, GraithError) else from_os_error(error)

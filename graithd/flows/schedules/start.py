@@ -1,4 +1,4 @@
-"""The way to the scheduler, which a daemon with no schedules neither imports nor runs."""
+"""Loads the scheduler at its first use, so that a daemon with no schedules neither imports nor runs it."""
 
 import asyncio
 from typing import TYPE_CHECKING
@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 
 class Scheduling:
+    """The daemon's handle on a scheduler that may not have been loaded yet."""
+
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._scheduler: Scheduler | None = None
@@ -18,11 +20,14 @@ class Scheduling:
 
     @property
     def waiting(self) -> list[str]:
-        """The schedules that have no environment."""
+        """The names of the schedules that cannot run, because their environment was lost."""
         return self._scheduler.timetable.waiting if self._scheduler else []
 
     def resume(self) -> list[str]:
-        """Returns warnings. A bad file holds up the schedules, and must not keep the agents' daemon away."""
+        """Load the stored schedules, if there are any, and return warnings.
+
+        A bad file is only a warning, because it must not keep the daemon from starting.
+        """
         try:
             if self._fleet.paths.schedules.exists():
                 self.open()
@@ -31,6 +36,7 @@ class Scheduling:
         return []
 
     def open(self) -> "Scheduler":
+        """Return the scheduler, and load it first if need be."""
         if not self._scheduler:
             from graithd.flows.schedules.scheduler import Scheduler
 

@@ -1,4 +1,4 @@
-"""The owner of the schedules, of their histories and of their environments."""
+"""Holds the schedules, with their histories and environments, and saves every change to them."""
 
 import asyncio
 import contextlib
@@ -36,8 +36,9 @@ class ScheduleStore:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._entries = read_schedules(fleet.paths.schedules)
-        self.writing = asyncio.Lock()  # Held from finding an entry until its successor is saved.
-        self.starting: set[str | None] = set()  # The runs whose sessions are being made.
+        # Hold this lock from finding a schedule until its changed copy is saved.
+        self.writing = asyncio.Lock()
+        self.starting: set[str | None] = set()  # These are the ids of the sessions that are being created.
         self.outputs = RunOutputs(fleet)
 
     @property
@@ -46,6 +47,7 @@ class ScheduleStore:
 
     @property
     def waiting(self) -> list[str]:
+        """The names of the schedules that cannot run, because their environment was lost."""
         return [name for name in self._entries if not self.environment(name)]
 
     @property
@@ -53,7 +55,7 @@ class ScheduleStore:
         return [run for entry in self._entries.values() for run in entry.runs if run.outcome == "started"]
 
     def find(self, name: str) -> StoredSchedule:
-        """With the end of each run that has ended, which may not be saved yet."""
+        """Return a schedule, with the outcome of any run that has just ended, which may not be saved yet."""
         if not (entry := self._entries.get(name)):
             hint = did_you_mean(name, self._entries) or "`gr schedule list` shows them"
             raise GraithError("not_found", f"no schedule is named {name!r}", hint)
@@ -74,6 +76,7 @@ class ScheduleStore:
         )
 
     async def history(self, name: str, session: str | None) -> list[ScheduledRun]:
+        """Return all runs with a summary of their output, or the run of `session` with its whole output."""
         runs = self.find(name).runs
         if session is None:
             return [replace(run, output=summary(await self.outputs.read(run))) for run in runs]
@@ -99,7 +102,7 @@ class ScheduleStore:
                 self._fleet.environments.keep(schedule_owner(name), fingerprint.rebuild(offered))
 
     def waiting_reason(self, name: str) -> str | None:
-        """The cause, and the way on."""
+        """Return why a schedule has no environment and how to give it one, or None if it has one."""
         if self.environment(name):
             return None
         resume = f"`gr schedule resume {name}` gives it your current ones"
@@ -113,7 +116,7 @@ class ScheduleStore:
         return f"{cause}; run `gr list` in a shell that has its variables, or {resume}"
 
     async def adopt_environment(self, name: str, environment: Environment, notify: Notify) -> None:
-        """The caller holds `writing`."""
+        """Make `environment` the one that the schedule runs with. The caller holds `write_lock`."""
         entry, differences = self.find(name), self._differences(name, environment)
         await self.save(self.with_fingerprint(entry, environment))
         self._fleet.environments.keep(schedule_owner(name), environment)
@@ -124,11 +127,12 @@ class ScheduleStore:
         return replace(entry, fingerprint=Fingerprint.of(environment, fingerprint_key(self._fleet.paths)))
 
     def _differences(self, name: str, offered: Environment) -> list[str]:
+        """Return the names of the variables in which `offered` does not match the schedule's fingerprint."""
         fingerprint = self._entries[name].fingerprint
         return fingerprint.differences(offered, fingerprint_key(self._fleet.paths)) if fingerprint else []
 
     def next_session(self, entry: StoredSchedule, environment: Environment) -> tuple[int, Create]:
-        """Its number, and how to make it."""
+        """Return the number of the schedule's next session, and the request that creates it."""
         plan, taken = entry.plan, {record.name for record in self._fleet.registry.records.values()}
         number = next(n for n in itertools.count(entry.number + 1) if f"{plan.name}-{n}" not in taken)
         return number, Create(
@@ -149,7 +153,8 @@ class ScheduleStore:
         entry.cron.check(entry.seen)
         _, request = self.next_session(entry, environment)
         record = (await plan_session(self._fleet, request, None, notify)).record
-        # The folder that this was typed in may be a worktree that goes, and HEAD is that folder's.
+        # The repository and HEAD are resolved now, because the command may have been run in a worktree that
+        # is later removed.
         workspace = record.workspace
         base = (workspace.base_branch or workspace.base_commit) if plan.base == "HEAD" else plan.base
         plan = replace(
@@ -178,17 +183,18 @@ class ScheduleStore:
             self._fleet.environments.keep(schedule_owner(name), None)
 
     async def save(self, entry: StoredSchedule) -> None:
-        """The caller holds `writing`."""
+        """Save a schedule, and the output of any run that has just ended. The caller holds `write_lock`."""
         if entry == (before := self._entries.get(entry.plan.name)):
             return
         were_open = {run.session_id for run in before.runs if not run.ended_at} if before else set()
         for run in entry.runs_with_sessions:
             if run.ended_at and run.session_id in were_open:
-                with contextlib.suppress(OSError):  # It is saved again before the session is deleted.
+                with contextlib.suppress(OSError):  # The output is saved again before the session is deleted.
                     await self.outputs.save(run)
         await self._write(self._entries | {entry.plan.name: entry})
 
     async def amend(self, name: str, old: ScheduledRun, new: ScheduledRun) -> None:
+        """Replace one run in a schedule's history. A failure to save is only logged."""
         async with self.writing:
             if entry := self._entries.get(name):
                 try:
@@ -217,5 +223,8 @@ def _list_variables(names: list[str]) -> str:
 
 
 def schedule_owner(name: str) -> str:
-    """Of its environment and its events. No session's name or id has a colon."""
+    """Return the key under which a schedule's environment is kept and its events are emitted.
+
+    The key has a colon, which no session's name or id can have.
+    """
     return f"schedule:{name}"

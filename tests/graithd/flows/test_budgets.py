@@ -1,4 +1,4 @@
-"""Costs, from a transcript in Claude Code's format. The real agents' are tested by `make test-agents`."""
+"""Tests costs and budgets with a transcript in Claude Code's format. `make test-agents` uses real agents."""
 
 import json
 from datetime import UTC, datetime
@@ -20,7 +20,7 @@ FREE = "[prices.nobody-sells-this]\ninput = 0\noutput = 0\n"
 
 @pytest.fixture
 def spend(world):
-    """Starts a session, and returns a function that adds a response to its transcript."""
+    """Start a session, and return a function that adds a response to its transcript."""
     world.configure(CONFIG + "[prices]\nlocal = { input = 1, output = 10, cache_read = 0 }")
     probe = Probe(world, world.new("bot", "--agent", "bot"))
     transcript = world.root / "transcript.jsonl"

@@ -1,4 +1,4 @@
-"""What is removed for its age, when the clock is wrong and when it is right."""
+"""Tests that old sessions and messages are removed on time, even when the clock is wrong."""
 
 import time
 
@@ -79,7 +79,7 @@ def test_the_daemon_keeps_trash_and_messages_while_its_clock_is_ahead(world):
     world.gr("msg", "pub", "-t", "t", "x")
 
     def kept():
-        world.gr("daemon", "reload")  # It sweeps before it answers.
+        world.gr("daemon", "reload")  # A reload removes what has expired before it answers.
         deleted, [topic] = world.json("list", "--deleted")["sessions"], world.json("msg", "topics")["topics"]
         return len(deleted), topic["total"]
 

@@ -1,4 +1,4 @@
-"""`gr check` and `gr sync`, and trials that are kept warm."""
+"""Tests `gr check`, `gr sync`, and the reuse of a trial's setup."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""Ways in which a merge, a prune or a delete could lose work, or skip a guard."""
+"""Tests that no merge, prune or delete loses work or skips a guard."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""The merge queue is the daemon's: it outlasts its client and its daemon, and tries again by itself."""
+"""Tests that the merge queue outlasts its client and its daemon, and retries by itself."""
 
 import re
 import signal
@@ -24,7 +24,7 @@ class Gate:
         )
 
     def of(self, script):
-        """The trial's id and the pid of each run."""
+        """Return the trial's id and the pid of each run of a script."""
         lines = [line.split() for line in self.runs.read_text().splitlines()] if self.runs.exists() else []
         return [(trial, int(pid)) for name, trial, pid in lines if name == script and "trial" in trial]
 

@@ -1,4 +1,4 @@
-"""Messages between two worlds, through a real nats-server."""
+"""Tests messages between two daemons, through a real nats-server."""
 
 import contextlib
 import sqlite3
@@ -61,13 +61,13 @@ def test_once_and_in_order_whatever_dies(world, far, server):
     world.gr("msg", "send", "box:nobody", "lost")
     assert "has no session named 'nobody'" in until(lambda: posts(world)[1:])[0].body
 
-    # A new link reads the first message again, which must not wake the agent for the quiet one.
+    # A new connection reads the first message again, which must not wake the agent for the quiet one.
     receiver.report("working"), receiver.report("idle"), receiver.reaches("ready")
     world.gr("msg", "send", "box:b", "-q", "y")
     hears(far, "inbox:b", ["x", "y"])
     far.gr("daemon", "reload")
 
-    # It is renamed with the receipts for its last letters lost.
+    # The machine is renamed, and the receipts for its last messages are lost.
     world.gr("daemon", "stop")
     with contextlib.closing(sqlite3.connect(world.paths.messages, isolation_level=None)) as database:
         database.execute("UPDATE outbox SET sent_at = NULL")

@@ -1,4 +1,4 @@
-"""A message that was confirmed and cannot be delivered comes back to its sender, and no other does."""
+"""Tests that an accepted message comes back to its sender if, and only if, it cannot be delivered."""
 
 import contextlib
 import sqlite3
@@ -120,7 +120,7 @@ def test_what_the_server_dropped_comes_back_and_so_does_a_dropped_note(world, fa
     all_shipped(far)
     drop_messages_of(server, "box", far)
     send(far, "near:human", "hello")
-    far.gr("daemon", "reload")  # Its receipts were dropped too, and a new link repeats them.
+    far.gr("daemon", "reload")  # Its receipts were dropped too, and a new connection repeats them.
 
     world.gr("daemon", "start")
     assert "no longer had it" in comes_back(world, dropped).body
@@ -130,7 +130,10 @@ def test_what_the_server_dropped_comes_back_and_so_does_a_dropped_note(world, fa
 
 
 def drop_messages_of(server, host, world):
-    """A later parcel stays, or the machine would see the loss and send them all again."""
+    """Remove a host's messages from the server.
+
+    A later batch stays there, or the host would notice the loss and send them all again.
+    """
     world.gr("msg", "pub", "-t", "t", "later")
     all_shipped(world)
     server.manage("purge_stream", STREAM, subject=f"graith.graith.from.{host}", keep=1)

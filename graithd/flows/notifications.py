@@ -10,6 +10,7 @@ import logging
 import shutil
 import signal
 import sys
+from typing import Literal
 
 from graithd.process_groups import signal_group
 from graithd.state.fleet import Fleet
@@ -24,6 +25,11 @@ log = logging.getLogger(__name__)
 COMMAND_TIMEOUT = 30.0
 MAX_CONCURRENT = 8
 MAX_TEXT_CHARS = 300
+
+# The notification command gets one of these as GRAITH_EVENT.
+NotificationKind = Literal[
+    "approval", "ready", "question", "error", "stopped", "message", "undelivered", "merge_failed", "budget"
+]
 
 _APPLESCRIPT = ["on run argv", 'display notification (item 1 of argv) with title "graith"', "end run"]
 
@@ -40,11 +46,11 @@ async def run_notifications(fleet: Fleet) -> None:
                 task.add_done_callback(running.discard)
 
 
-def _notification_kind(settings: Notifications, event: Event) -> str | None:
+def _notification_kind(settings: Notifications, event: Event) -> NotificationKind | None:
     """Return the kind of notification that an event calls for, or None if the settings want none."""
     data, is_detached = event.data, not event.data.get("attached")
     finished = data.get("status") == "ready" and data.get("finished")
-    wanted = {
+    wanted: dict[NotificationKind, object] = {
         "approval": event.type == "approval" and settings.on_approval,
         "ready": event.type == "state" and finished and is_detached and settings.on_ready,
         "question": data.get("status") == "question" and is_detached and settings.on_question,
@@ -58,7 +64,7 @@ def _notification_kind(settings: Notifications, event: Event) -> str | None:
     return next((kind for kind, is_wanted in wanted.items() if is_wanted and settings.enabled), None)
 
 
-async def _notify(fleet: Fleet, kind: str, event: Event) -> None:
+async def _notify(fleet: Fleet, kind: NotificationKind, event: Event) -> None:
     text = f"{event.text}: {event.data['preview']}" if kind == "message" else event.text
     text, settings = inert_line(text[:MAX_TEXT_CHARS]), fleet.settings.config.notifications
     record = fleet.registry.records.get(event.session_id)

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 from graithd.cancelling import finish_despite_cancel
 from graithd.flows.merge.check import Trials
@@ -317,7 +318,7 @@ class MergeAttempt:
         self.result.deleted = True
 
     @contextlib.contextmanager
-    def _failure_noted(self, what: str) -> Iterator[None]:
+    def _failure_noted(self, what: Literal["pushed", "deleted"]) -> Iterator[None]:
         try:
             yield
         except (GraithError, OSError) as error:

@@ -289,7 +289,8 @@ class Radar:
                 if not ids:
                     del self._scanners[repo]
             reports = [scanner.report for scanner in self._scanners.values()]
-            conflicts, overlaps = ([each for one in reports for each in one[side]] for side in (0, 1))
+            conflicts = [each for report in reports for each in report.conflicts]
+            overlaps = [each for report in reports for each in report.overlaps]
             return ConflictReport(conflicts, overlaps), problems
 
     async def _publish(
@@ -314,10 +315,8 @@ class Radar:
                 session.conflicts = [*others.values()]
                 session.changed()
             monitor = session.monitor
-            activity, current = (
-                monitor.activity,
-                [f"{other}:{name}" for other in found for name in found[other]],
-            )
+            activity = monitor.activity
+            current = [f"{other}:{name}" for other in found for name in found[other]]
             known, told = set(activity.known_conflicts), set(activity.told_conflicts)
             activity.known_conflicts = current
             activity.told_conflicts = [key for key in current if tell_agents or key in told]

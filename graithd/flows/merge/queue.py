@@ -377,11 +377,8 @@ class MergeQueue:
 
     async def _queue_again(self, entry: QueuedMerge) -> None:
         name = self._fleet.registry.name_of(entry.session_id)
-        entry.result, entry.landing, entry.is_settled = (
-            MergeResult(name, "queued", entry=entry.id),
-            None,
-            False,
-        )
+        entry.result = MergeResult(name, "queued", entry=entry.id)
+        entry.landing, entry.is_settled = None, False
         self._set_state(entry, "queued")
         await self._save()
         self._dispatch()

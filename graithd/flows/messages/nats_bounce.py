@@ -44,11 +44,11 @@ class Bouncer:
 
     async def _bounce_overdue(self, retention: float, server_retention: float, receipt_time: float) -> None:
         receipts, clock = self._outbox.receipts, self._fleet.clock
-        for number in await receipts.older_than(clock.cutoff(retention), False) if retention else ():
+        for number in await receipts.older_than(clock.cutoff(retention), shipped=False) if retention else ():
             problem = f" ({self._outbox.problem})" if self._outbox.problem else ""
             await self._bounce(number, f"it could not be sent for {exact_duration(retention)}{problem}")
         for number in (
-            await receipts.older_than(clock.cutoff(server_retention + receipt_time), True)
+            await receipts.older_than(clock.cutoff(server_retention + receipt_time), shipped=True)
             if server_retention
             else ()
         ):

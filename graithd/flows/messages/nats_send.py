@@ -86,10 +86,8 @@ class _NatsSender:
         self._singly_through = 0
 
     async def run(self) -> None:
-        outbox, limits = (
-            self._outbox,
-            (self._fleet.settings.config.messages.nats.retention, self._connection.retention),
-        )
+        outbox = self._outbox
+        limits = self._fleet.settings.config.messages.nats.retention, self._connection.retention
         interval = min(limit / 2 or HEARTBEAT_INTERVAL for limit in (*limits, 2 * HEARTBEAT_INTERVAL))
         while True:
             await self._send_receipts()

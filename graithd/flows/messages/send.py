@@ -104,7 +104,7 @@ async def latest(fleet: Fleet) -> list[MessagePreview]:
             datetime.fromtimestamp(at, UTC),
             sender,
             _addressee(fleet, stream),
-            body[:PREVIEW_CHARS] + "…" * (len(body) > PREVIEW_CHARS),
+            f"{body[:PREVIEW_CHARS]}…" if len(body) > PREVIEW_CHARS else body,
         )
         for at, sender, stream, body in await fleet.messages.latest(MAX_PREVIEWS, PREVIEW_CHARS + 1)
     ]

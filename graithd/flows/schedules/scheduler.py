@@ -124,7 +124,8 @@ class Scheduler:
                 entry, missed = replace(entry, seen=moment), were_missed(ticks, moment)
                 if missed:
                     reason = "the daemon was down or waiting, or the machine asleep"
-                    reason += "; it stopped counting" if len(ticks) == MAX_COUNTED_TICKS else ""
+                    if len(ticks) == MAX_COUNTED_TICKS:
+                        reason += "; it stopped counting"
                     entry = entry.with_run(
                         ScheduledRun(at=ticks[0], outcome="missed", reason=reason, count=len(ticks))
                     )

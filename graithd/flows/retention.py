@@ -1,7 +1,9 @@
 """Purges deleted sessions and removes old messages, once their retention has passed."""
 
 import asyncio
+import contextlib
 import logging
+from collections.abc import Iterator
 
 from graithd.sessions.delete import purge
 from graithd.state.fleet import Fleet
@@ -26,15 +28,21 @@ async def sweep(fleet: Fleet) -> None:
     fleet.messages.retention = config.messages
     clock.save()
     cutoff = clock.cutoff(config.delete.retention)
-    deleted = fleet.registry.deleted() if config.delete.retention else []
-    expired = [
-        fleet.sessions[record.id]
-        for record in deleted
-        if record.deleted_at and record.deleted_at.timestamp() <= cutoff
-    ]
-    pruning = fleet.messages.prune(clock.cutoff(config.messages.max_age))
-    for chore in fleet.registry.flush(), pruning, *(purge(fleet, session) for session in expired):
-        try:
-            await chore
-        except (GraithError, OSError) as error:
-            log.error("housekeeping failed", extra={"error": error})
+    with _failure_logged():
+        await fleet.registry.flush()
+    with _failure_logged():
+        await fleet.messages.prune(clock.cutoff(config.messages.max_age))
+    for record in fleet.registry.deleted() if config.delete.retention else []:
+        # An earlier purge can take long, and this session may have been restored and deleted again meanwhile.
+        session = fleet.sessions.get(record.id)
+        if session and (deleted_at := session.record.deleted_at) and deleted_at.timestamp() <= cutoff:
+            with _failure_logged():
+                await purge(fleet, session)
+
+
+@contextlib.contextmanager
+def _failure_logged() -> Iterator[None]:
+    try:
+        yield
+    except (GraithError, OSError) as error:
+        log.error("housekeeping failed", extra={"error": error})

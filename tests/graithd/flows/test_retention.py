@@ -1,11 +1,16 @@
 """Tests that old sessions and messages are removed on time, even when the clock is wrong."""
 
+import asyncio
 import time
+from datetime import timedelta
 
 import msgspec
 
+from graithd.flows import retention
+from graithd.state.records import now
 from graithd.state.retention_clock import CONFIRM_AFTER, MAX_GAPS, ClockReadings
 from tests.support.clock import FakeClock
+from tests.support.fleet import fleet_of
 from tests.support.waiting import until
 
 HOUR, DAY = 3600, 86400
@@ -103,3 +108,22 @@ def test_the_daemon_keeps_trash_and_messages_while_its_clock_is_ahead(world):
     world.paths.clock.write_bytes(msgspec.json.encode(readings))
     clock.start_daemon()
     until(lambda: kept() == (0, 0))
+
+
+def test_a_session_that_is_deleted_anew_during_other_purges_gets_its_full_retention(tmp_path, monkeypatch):
+    fleet, purged = fleet_of(tmp_path, "deleted-anew", "slow"), []
+    fleet.messages.prune = lambda cutoff: asyncio.sleep(0)
+    monkeypatch.setattr(fleet.clock, "cutoff", lambda age: time.time() - DAY)
+
+    async def purge(fleet, session):
+        purged.append(session.name)
+        await fleet.find_deleted("deleted-anew").observe(deleted_at=now())  # As a restore and a delete do.
+
+    async def remove_expired():
+        await fleet.find("deleted-anew").observe(deleted_at=now() - timedelta(days=3))
+        await fleet.find("slow").observe(deleted_at=now() - timedelta(days=2))
+        await retention.sweep(fleet)
+
+    monkeypatch.setattr(retention, "purge", purge)
+    asyncio.run(remove_expired())
+    assert purged == ["slow"]

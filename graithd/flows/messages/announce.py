@@ -26,6 +26,8 @@ async def announce(session: LiveSession, depth: int) -> bool:
 
     If it was not, `announce_waiting` tells it later, or an `undelivered` event tells the person.
     """
+    if not session.is_stored:  # It was purged while the message was being stored.
+        return False
     record = session.record
     monitor = session.monitor
     activity = monitor.activity

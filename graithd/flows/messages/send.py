@@ -157,6 +157,8 @@ def _may_read(subscriber: str, stream: str) -> bool:
 
 async def tell(session: LiveSession, body: str) -> None:
     """Send a session a message from graith itself, and announce it."""
+    if not session.is_stored:  # It has been purged, and nobody would read or remove the message.
+        return
     await session.services.messages.publish(
         MessageDraft(inbox_of(session.id), body[:MAX_NOTE_CHARS], GRAITH, GRAITH, None, None)
     )

@@ -13,17 +13,17 @@ from typing import Literal
 
 import msgspec
 
-from graithd.flows.budgets import Costs
+from graithd.flows.budgets import CostTracker
 from graithd.flows.git_polling import poll_git_statuses
-from graithd.flows.idle_timeout import Idleness
-from graithd.flows.merge.check import Trials
-from graithd.flows.merge.conflicts import Radar
+from graithd.flows.idle_timeout import IdleTimeouts
+from graithd.flows.merge.check import TrialRunner
+from graithd.flows.merge.conflicts import ConflictRadar
 from graithd.flows.merge.queue import MergeQueue
 from graithd.flows.messages.announce import announce_waiting
-from graithd.flows.messages.nats_start import relink, run_link
+from graithd.flows.messages.nats_start import apply_nats_config, run_nats_exchange
 from graithd.flows.notifications import run_notifications
-from graithd.flows.retention import keep_house
-from graithd.flows.schedules.start import Scheduling
+from graithd.flows.retention import run_retention
+from graithd.flows.schedules.start import LazyScheduler
 from graithd.flows.status_bars import StatusBars
 from graithd.keeper.link import KeeperLink
 from graithd.messaging.store import MessageStore
@@ -83,29 +83,31 @@ class Daemon:
     async def _serve(
         self, fleet: Fleet, viewers: ViewerHistory, on_ready: Callable[[list[str]], None]
     ) -> None:
-        bars, radar, scheduling = StatusBars(fleet), Radar(fleet), Scheduling(fleet)
+        bars, radar, scheduling = StatusBars(fleet), ConflictRadar(fleet), LazyScheduler(fleet)
         with contextlib.suppress(OSError):  # A full disk must not keep the daemon from starting.
             install_programs(fleet.paths)
         for number in signal.SIGTERM, signal.SIGINT:
             asyncio.get_running_loop().add_signal_handler(number, lambda: self._request_exit("signal"))
         await fleet.keeper.open()
-        trials = Trials(fleet)
+        trials = TrialRunner(fleet)
         queue = MergeQueue(fleet, trials)
         listener = SocketListener(ServerParts(fleet, viewers, bars, self, radar, scheduling, trials, queue))
         await recover(fleet)
-        warnings = fleet.settings.warnings + queue.warnings + scheduling.resume() + await relink(fleet)
+        warnings = (
+            fleet.settings.warnings + queue.warnings + scheduling.resume() + await apply_nats_config(fleet)
+        )
         await listener.open()
         flows = (
-            keep_house,
+            run_retention,
             announce_waiting,
             run_notifications,
-            run_link,
+            run_nats_exchange,
             type_waiting_prompts,
             poll_git_statuses,
         )
         background_jobs: list[Callable[[], Awaitable[None]]] = [
             *(listener.reopen_lost_socket, listener.serve_fifos, bars.run),
-            *(Costs(fleet).run, Idleness(fleet).run, radar.run, scheduling.run, queue.run),
+            *(CostTracker(fleet).run, IdleTimeouts(fleet).run, radar.run, scheduling.run, queue.run),
             *(partial(flow, fleet) for flow in flows),
         ]
         tasks = [asyncio.create_task(_keep_running(job)) for job in background_jobs]

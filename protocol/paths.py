@@ -78,8 +78,8 @@ class Paths:
         if len(bytes(self.tmp)) > _MAX_TMP_ROOT_BYTES:
             self.tmp = Path(f"/tmp/graith-{os.getuid()}-{zlib.crc32(bytes(data)):08x}-tmp")
         self.bin = data / "bin"
-        self.kit = data / "kit"
-        self.hook = self.kit / "hook"
+        self.integration_files = data / "kit"
+        self.hook = self.integration_files / "hook"
         self.run = data / "run"
         if len(bytes(self.run)) > _MAX_RUN_DIR_BYTES:
             self.run = Path(f"/tmp/graith-{os.getuid()}-{zlib.crc32(bytes(data)):08x}")

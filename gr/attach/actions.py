@@ -95,7 +95,7 @@ class PrefixActions:
 
         with home.connect() as client:
             survey = HostSurvey([*map(home.remote, home.other_hosts)], request := ListSessions(fresh=False))
-            replies = [client.request(request), *survey.finish(patience=1)[0].values()]
+            replies = [client.request(request), *survey.finish(timeout=1)[0].values()]
         return [session for reply in replies for session in reply.sessions]
 
     def _step(self, direction: int) -> None:

@@ -13,7 +13,7 @@ from gr.commands.shared.parameters import TEXT, duration
 from gr.completion import candidates
 from protocol.config.load import builtin_from_json, load_config
 from protocol.config.schema import Config, Effort, PermissionMode
-from protocol.environment import AGENT_SETTINGS, ORDER
+from protocol.environment import AGENT_SETTINGS, WORKER_SPEC
 from protocol.messages import Notice
 from protocol.paths import current_directory
 
@@ -108,7 +108,7 @@ def command(
         )
     gc.disable()  # The front end turns it back on after loading the model library. Imports create no garbage.
     options, text = _options(*_config(invocation), flags), " ".join(prompt_words)
-    if options.in_session and (order := os.environ.pop(ORDER, "")):
+    if options.in_session and (order := os.environ.pop(WORKER_SPEC, "")):
         from gr.agent.extensions.delegation.worker_spec import apply_spec
 
         apply_spec(options, order)

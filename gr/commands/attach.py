@@ -45,10 +45,10 @@ def _choose(connector: Connector) -> tuple[str | None, bytes]:
     from gr.tui.picker import Picker
 
     model = FleetModel(connector)
-    room = ScreenApp(
+    app = ScreenApp(
         Picker(model) if model.sessions or connector.other_hosts else session_dialogs.create(model, None)
     )
-    outcome = room.run_on_terminal()
+    outcome = app.run_on_terminal()
     if not (outcome or model.sessions or connector.other_hosts):
         click.echo("No sessions. Start one with `gr new NAME`.")
-    return (outcome.attach or outcome.created) if outcome else None, room.keyboard.left_over
+    return (outcome.attach or outcome.created) if outcome else None, app.keyboard.left_over

@@ -20,14 +20,14 @@ def command(invocation: Invocation) -> None:
     from gr.tui.dashboard import Dashboard
     from gr.tui.fleet_model import FleetModel
 
-    room = ScreenApp(dashboard := Dashboard(FleetModel(connector)))
-    while (outcome := room.run_on_terminal()) and outcome.attach:
+    app = ScreenApp(dashboard := Dashboard(FleetModel(connector)))
+    while (outcome := app.run_on_terminal()) and outcome.attach:
         problem = ""
         try:
             with UserTerminal() as terminal:
-                terminal.typed_ahead = room.keyboard.left_over
+                terminal.typed_ahead = app.keyboard.left_over
                 there = connector.for_session(outcome.attach)
                 attach(there, there.reconnect(timeout=2), terminal, outcome.attach)
         except GraithError as error:
             problem = str(error)
-        room = ScreenApp(dashboard := Dashboard(FleetModel(connector, outcome.attach), dashboard, problem))
+        app = ScreenApp(dashboard := Dashboard(FleetModel(connector, outcome.attach), dashboard, problem))

@@ -53,7 +53,7 @@ class FleetModel:
         if (host := host_of(current)) and host in connector.other_hosts:
             from gr.client.hosts.all_hosts import HostSurvey
 
-            replies, _ = HostSurvey([connector.remote(host)], ListSessions(fresh=False)).finish(patience=1)
+            replies, _ = HostSurvey([connector.remote(host)], ListSessions(fresh=False)).finish(timeout=1)
             self.sessions |= {each.id: each for reply in replies.values() for each in reply.sessions}
         self._subscriptions: list[Subscription] = []
         self._synced_hosts: set[str | None] = set()  # These have sent their first list of sessions.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from graithd.agents.catalog import adapter_for
 from graithd.agents.ledger import update_ledger
-from graithd.sessions.command_line import site_of
+from graithd.sessions.command_line import launch_context
 from graithd.state.fleet import Fleet
 from graithd.state.live_session import LiveSession
 from protocol.errors import GraithError
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 UPDATE_INTERVAL = 0.3
 
 
-class Costs:
+class CostTracker:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         # This holds the transcript sizes and prices from which each session's cost was last worked out.
@@ -51,7 +51,7 @@ class Costs:
         if not (adapter := agent and adapter_for(record.agent, agent)):
             return
         prices = session.config.prices
-        paths = adapter.transcripts(site_of(record, session.agent_variables()), record.conversation)
+        paths = adapter.transcripts(launch_context(record, session.agent_variables()), record.conversation)
         inputs = {path: _size(path) for path in paths}, prices
         if not paths or self._last_inputs.get(record.id) == inputs:
             return

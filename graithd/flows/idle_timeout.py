@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 DEFAULT_TIMEOUT = 3600.0
 
 
-class Idleness:
+class IdleTimeouts:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         # Each idle session has two times here. The first is when it became idle, by the monotonic clock,

@@ -83,7 +83,7 @@ async def _notify(fleet: Fleet, kind: NotificationKind, event: Event) -> None:
     argv = ["/bin/sh", "-c", settings.command] if settings.command else _desktop_argv(text, env)
     if not (argv and await _run_command(argv, env)):
         for viewer in (viewer for console in attached.values() for viewer in console.viewers):
-            viewer.outlet.send_output(f"\x1b]9;graith: {text}\x1b\\\a".encode())
+            viewer.connection.send_output(f"\x1b]9;graith: {text}\x1b\\\a".encode())
 
 
 def _desktop_argv(text: str, env: dict[str, str]) -> list[str] | None:

@@ -13,7 +13,7 @@ INTERVAL = 2.0
 REST_FACTOR = 150  # This keeps measuring under 1% of a core, however many processes the machine has.
 
 
-async def follow_loads(fleet: Fleet) -> AsyncGenerator[Loads, None]:
+async def follow_resource_usage(fleet: Fleet) -> AsyncGenerator[Loads, None]:
     cpu_before: dict[int, float] = {}
     sampled_before = 0.0
     while True:

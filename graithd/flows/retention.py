@@ -14,15 +14,15 @@ log = logging.getLogger(__name__)
 INTERVAL = 60.0
 
 
-async def keep_house(fleet: Fleet) -> None:
+async def run_retention(fleet: Fleet) -> None:
     while True:
-        await sweep(fleet)
+        await remove_expired(fleet)
         config = fleet.settings.config
         limits = [limit / 2 for limit in (config.messages.max_age, config.delete.retention) if limit]
         await asyncio.sleep(max(0.5, min([INTERVAL, *limits])))
 
 
-async def sweep(fleet: Fleet) -> None:
+async def remove_expired(fleet: Fleet) -> None:
     """Remove all that has expired, and retry any failed save of the session records."""
     config, clock = fleet.settings.config, fleet.clock
     fleet.messages.retention = config.messages

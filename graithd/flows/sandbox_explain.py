@@ -11,7 +11,7 @@ from graithd.sandbox.backends import check_enforceable
 from graithd.sandbox.grants import sandbox_error
 from graithd.sandbox.policy import SandboxPolicy
 from graithd.sandbox.settings import sandbox_settings_for
-from graithd.sessions.command_line import confined_site, site_of
+from graithd.sessions.command_line import launch_context, sandboxed_launch_context
 from graithd.sessions.create import new_worktree
 from graithd.sessions.sandbox_rules import resolve_repository
 from graithd.state.environment import agent_variables, session_git
@@ -47,7 +47,7 @@ async def ask(fleet: Fleet, request: AskSandbox, notify: Notify) -> Verdict:
         on_path = ["--path", request.path, "--op", request.op] if request.path else []
         with tempfile.TemporaryDirectory() as folder:
             question = on_path or ["--host", request.host, "--port", str(request.port)]
-            return await nono_cli.ask(policy, env, Path(folder), question)
+            return await nono_cli.ask_why(policy, env, Path(folder), question)
     if request.path:
         return explain.explain_path(policy, fleet.protected_paths, request.path, request.op)
     return explain.explain_host(settings, request.host)
@@ -124,7 +124,7 @@ def _policy(
     context = SessionContext(fleet, record)
     context.sandbox.check()
     env = agent_variables(fleet.paths, record, inherited, "") | agent.env
-    _, policy, launch_context = confined_site(
-        context, site_of(record, env, program if program[:1] == "/" else ""), agent
+    _, policy, launch = sandboxed_launch_context(
+        context, launch_context(record, env, program if program[:1] == "/" else ""), agent
     )
-    return policy, launch_context.env, program
+    return policy, launch.env, program

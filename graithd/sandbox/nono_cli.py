@@ -67,7 +67,7 @@ def command(policy: SandboxPolicy, env: dict[str, str], folder: Path) -> list[st
     return ["/usr/bin/env", *_QUIET_VARIABLES, policy.settings.command, "run", *options, "--"]
 
 
-async def ask(policy: SandboxPolicy, env: dict[str, str], folder: Path, question: list[str]) -> Verdict:
+async def ask_why(policy: SandboxPolicy, env: dict[str, str], folder: Path, question: list[str]) -> Verdict:
     """Ask `nono why` whether the policy allows something.
 
     nono adds groups of its own to a profile, so graith cannot work out the answer itself.

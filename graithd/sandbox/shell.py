@@ -43,7 +43,7 @@ def wrapper_for(request: ShellSandboxSettings) -> ShellWrapper:
     protected = ProtectedPaths(paths, paths.config_in_force(), [*request.hidden, str(default_config())])
     sessions = [str(folder) for folder in (paths.worktrees, paths.scratch, paths.tmp, paths.data / "tmp")]
     write = _writable_folders(request, protected, sessions, warnings.append) if request.writes else []
-    read = [*sessions, *existing_paths([paths.bin, paths.kit, "/dev/urandom", "/dev/random"])]
+    read = [*sessions, *existing_paths([paths.bin, paths.integration_files, "/dev/urandom", "/dev/random"])]
     argv = embedded.launcher_argv(
         SandboxPolicy(settings, read, [*write, *existing_paths(DEVICES)], sockets=[]),
         hidden=[

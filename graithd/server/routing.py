@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from graithd.flows.merge.check import Trials
-from graithd.flows.merge.conflicts import Radar
+from graithd.flows.merge.check import TrialRunner
+from graithd.flows.merge.conflicts import ConflictRadar
 from graithd.flows.merge.queue import MergeQueue
-from graithd.flows.schedules.start import Scheduling
+from graithd.flows.schedules.start import LazyScheduler
 from graithd.flows.status_bars import StatusBars
 from graithd.server.authority import AccessRule, Allowed
 from graithd.server.viewer_history import ViewerHistory
@@ -54,9 +54,9 @@ class ServerParts(NamedTuple):
     viewers: ViewerHistory
     bars: StatusBars
     lifecycle: Lifecycle
-    radar: Radar
-    scheduling: Scheduling
-    trials: Trials
+    radar: ConflictRadar
+    scheduling: LazyScheduler
+    trials: TrialRunner
     queue: MergeQueue
 
 
@@ -68,9 +68,9 @@ class Call:
     viewers: ViewerHistory
     bars: StatusBars
     lifecycle: Lifecycle
-    radar: Radar
-    scheduling: Scheduling
-    trials: Trials
+    radar: ConflictRadar
+    scheduling: LazyScheduler
+    trials: TrialRunner
     queue: MergeQueue
     peer: Peer
     caller: str | None  # A session's id, or None for the person.

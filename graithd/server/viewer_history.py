@@ -16,7 +16,7 @@ class ViewerHistory:
 
     def note_attach(self, session_id: str) -> str | None:
         """Note an attach, and return the id of the session that was attached to before this one."""
-        live = {record.id for record in self._registry.live()} - {session_id}
+        live = {record.id for record in self._registry.undeleted()} - {session_id}
         earlier = [each for each in self._recent if each in live]
         self._recent = [session_id, *earlier]
         return next(iter(earlier), None)

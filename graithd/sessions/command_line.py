@@ -17,7 +17,7 @@ from graithd.state.records import Record
 from graithd.state.services import Notify, Services
 from graithd.state.session_context import SessionContext
 from protocol.config.schema import AgentConfig
-from protocol.environment import ORDER
+from protocol.environment import WORKER_SPEC
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.tool_calls import describe_call
@@ -48,7 +48,7 @@ def instruction(services: Services) -> str:
     )
 
 
-def site_of(record: Record, env: dict[str, str], program: str = "") -> LaunchContext:
+def launch_context(record: Record, env: dict[str, str], program: str = "") -> LaunchContext:
     return LaunchContext(
         record.workspace.cwd, record.workspace.path, env, program, record.workspace.is_managed
     )
@@ -63,7 +63,7 @@ def traits_of(session: LiveSession) -> AgentTraits:
 
     def pending_call() -> tuple[str, str, str] | None:
         current = session.record
-        context = site_of(current, session.agent_variables())
+        context = launch_context(current, session.agent_variables())
         call = adapter and adapter.pending_call(context, current.conversation)
         return (call[0], *describe_call(*call)) if call else None
 
@@ -75,10 +75,10 @@ async def saved_conversation(
     adapter: Adapter, record: Record, env: dict[str, str]
 ) -> SavedConversation | None:
     """Return the record's conversation if the agent has saved it, and otherwise None."""
-    return await asyncio.to_thread(adapter.find, site_of(record, env), record.conversation)
+    return await asyncio.to_thread(adapter.find, launch_context(record, env), record.conversation)
 
 
-def confined_site(
+def sandboxed_launch_context(
     session: SessionContext, context: LaunchContext, agent: AgentConfig
 ) -> tuple[SandboxHome, SandboxPolicy, LaunchContext]:
     """Return a sandboxed agent's private home, its policy, and its launch context inside the sandbox.
@@ -93,7 +93,7 @@ def confined_site(
     )
     home = adapter.home(context, repo.path if repo else None) if adapter else SandboxHome()
     env = sandbox.variables(context.env, [*home.variables, *agent.env]) | sandbox.home_variables(adapter)
-    return home, sandbox.policy(env, context.program, home), site_of(record, env, context.program)
+    return home, sandbox.policy(env, context.program, home), launch_context(record, env, context.program)
 
 
 def seed_sandbox_home(session: LiveSession) -> None:
@@ -101,7 +101,7 @@ def seed_sandbox_home(session: LiveSession) -> None:
     record = session.record
     agent = session.config.agents[record.agent]
     adapter, repo = adapter_for(record.agent, agent), record.workspace.repo
-    context = site_of(record, session.variables() | agent.env)
+    context = launch_context(record, session.variables() | agent.env)
     session.sandbox.seed_home(
         adapter, adapter.home(context, repo.path if repo else None) if adapter else SandboxHome()
     )
@@ -118,15 +118,20 @@ async def launch_spec(
     adapter = adapter_for(record.agent, agent)
     if record.sandbox:
         sandbox = session.sandbox
-        home, policy, context = confined_site(session, context, agent)
+        home, policy, context = sandboxed_launch_context(session, context, agent)
         sandbox.link_user_files(home)
         context.env = sandbox.with_token_in_file(context.env)
         context.confine, added, own_folder = partial(sandbox.command, policy), home.args, sandbox.home
-    env = context.env | ({ORDER: record.order} if record.order else {})
+    env = context.env | ({WORKER_SPEC: record.order} if record.order else {})
     if adapter:
         text = instruction(session.services) if agent.instructions else ""
         integration = Integration(
-            paths.kit, own_folder, paths.hook, paths.bin / "gr", text, session.services.settings.for_builtin
+            paths.integration_files,
+            own_folder,
+            paths.hook,
+            paths.bin / "gr",
+            text,
+            session.services.settings.for_builtin,
         )
         injection = await adapter.inject(context, integration)
         if injection.warning:

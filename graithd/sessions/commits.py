@@ -45,7 +45,7 @@ class WorkSnapshot(NamedTuple):
 
 
 @dataclass
-class Work:
+class SessionWork:
     """A session's commits and files, as seen from the person's repository.
 
     New objects go to a temporary object store, if there is one, so that a mere look leaves nothing in the
@@ -76,28 +76,30 @@ class Work:
             if self.store
             else self.git
         )
-        self.combiner = Merger(git, self.repo)
+        self.merger = Merger(git, self.repo)
 
     @classmethod
-    def of(cls, session: LiveSession, git: GitRunner | None = None, store: Path | None = None) -> "Work":
+    def of(
+        cls, session: LiveSession, git: GitRunner | None = None, store: Path | None = None
+    ) -> "SessionWork":
         return cls(session, session.record, git or session.git(), store)
 
     @contextlib.asynccontextmanager
-    async def in_store(self) -> AsyncIterator["Work"]:
+    async def in_store(self) -> AsyncIterator["SessionWork"]:
         """Yield a copy of this object that writes new git objects to a temporary store."""
         async with temporary_store(self.session.paths.stores) as store:
             yield replace(self, store=store)
 
     @property
-    def scratch(self) -> Path:
+    def required_store(self) -> Path:
         """The temporary object store, for a step that cannot run without one."""
         assert self.store
         return self.store
 
     @property
-    def ours(self) -> GitDir:
+    def repo_with_store(self) -> GitDir:
         """The person's repository, with a runner that also sees the temporary store."""
-        return GitDir.of(self.combiner.git, self.repo)
+        return GitDir.of(self.merger.git, self.repo)
 
     @property
     def tree_git(self) -> GitRunner:
@@ -131,16 +133,16 @@ class Work:
                 return name
         return await self.checkout.deliver_base(base)
 
-    async def look(self) -> tuple[str, TreeChanges]:
+    async def head_and_changes(self) -> tuple[str, TreeChanges]:
         """Return the session's HEAD and its uncommitted changes."""
         changes = await read_changes(self.tree_git, self.record.workspace.path)
         if not changes.head:
             raise GraithError("no_commits", f"{self.record.name} is on a branch with no commit")
         return changes.head, changes
 
-    async def ground(self, base: str, head: str) -> str:
+    async def effective_base(self, base: str, head: str) -> str:
         """Return a stand-in for `base` whose history counts an earlier squash or rebase as a merge."""
-        return await self.combiner.effective_base(base, head, self.session.record.merged)
+        return await self.merger.effective_base(base, head, self.session.record.merged)
 
     async def commits_made(self) -> set[str]:
         """Return the commits that were made in the session, and not those that it took from its base."""
@@ -152,15 +154,15 @@ class Work:
         """Return the commits of `base` that revert work of this session, oldest first."""
         record = self.session.record
         landed = record.landed
-        if landed is None and record.merged and await self.combiner.is_ancestor(record.merged[1], base):
-            before = await self.combiner.git.commit_of(self.repo.path, f"{record.merged[1]}^")
+        if landed is None and record.merged and await self.merger.is_ancestor(record.merged[1], base):
+            before = await self.merger.git.commit_of(self.repo.path, f"{record.merged[1]}^")
             landed = [(before, record.merged[1])] if before else []
-        return await find_reverts(self.combiner, base, head, await self.commits_made(), landed or [])
+        return await find_reverts(self.merger, base, head, await self.commits_made(), landed or [])
 
     async def check_not_reverted(self, base: BaseBranch, head: str) -> None:
         if reverts := await self.reverts(base.commit, head):
             commit = reverts[0].commit
-            revert = (await self.combiner.show(commit, "%h (%s)")).encode(errors="replace").decode()
+            revert = (await self.merger.show(commit, "%h (%s)")).encode(errors="replace").decode()
             cause = f"{base.branch} reverted its earlier work with {revert}, so only a part would be merged"
             hint = f"`gr sync {shlex.quote(self.record.name)}` makes all of it new again"
             hint += f", or `git revert {commit[:10]}` puts it back"
@@ -173,10 +175,10 @@ class Work:
             self.session.record.merged or await self.commits_made()
         ):
             return False
-        is_contained = await self.combiner.is_contained(await self.ground(base, head), head)
+        is_contained = await self.merger.is_contained(await self.effective_base(base, head), head)
         return is_contained and not await self.reverts(base, head)
 
-    async def check_settled(self) -> None:
+    async def check_no_git_operation(self) -> None:
         """Refuse a session that is in the middle of a merge, rebase, cherry-pick, revert or bisect."""
         midway = any(os.path.lexists(Path(self.admin_dir, name)) for name in _GIT_OPERATION_FILES)
         if midway or await self.tree_git.run(self.record.workspace.path, "ls-files", "--unmerged"):
@@ -187,23 +189,23 @@ class Work:
         """Refuse if the session's branch has commits that `head` lacks, since a delete would drop them."""
         workspace = self.record.workspace
         own = await self.tree_git.commit_of(workspace.path, f"refs/heads/{workspace.branch}")
-        tips = {str(workspace.branch): await self.bring(own) if own and own != head else None}
+        tips = {str(workspace.branch): await self.export_commit(own) if own and own != head else None}
         if workspace.has_private_refs:
             # The check also syncs the clone's branch with the person's.
             await self.session.git_status.check()
         tips |= await self.checkout.diverged_user_tips()
         for name, tip in tips.items():
-            if tip and not any([await self.combiner.is_contained(each, tip) for each in {head, ground}]):
+            if tip and not any([await self.merger.is_contained(each, tip) for each in {head, ground}]):
                 raise GraithError("stray", f"{name} has commits that its HEAD lacks", "have it merge that")
 
     @contextlib.asynccontextmanager
     async def snapshot(self) -> AsyncIterator[WorkSnapshot]:
         """Yield a commit of all of the session's files, or raise an error that names those it cannot hold."""
-        head, changes = await self.look()
+        head, changes = await self.head_and_changes()
         check_snapshot_complete(changes)
         async with self.in_store() as work:
             commit = await work.commit_files(changes, with_index=True)
-            yield WorkSnapshot(commit, head, changes, work.combiner.git, work.scratch)
+            yield WorkSnapshot(commit, head, changes, work.merger.git, work.required_store)
 
     async def commit_files(
         self, changes: TreeChanges, with_index: bool = False, max_bytes: int | None = None
@@ -212,24 +214,26 @@ class Work:
 
         As with a stash, the commit's parents are HEAD and then, if `with_index` is set, the index.
         """
-        return await self.checkout.commit_files(changes, self.ours, self.scratch, with_index, max_bytes)
+        return await self.checkout.commit_files(
+            changes, self.repo_with_store, self.required_store, with_index, max_bytes
+        )
 
-    async def bring(self, commit: str) -> str:
+    async def export_commit(self, commit: str) -> str:
         """Make a commit of the session readable from the person's side, and return it.
 
         A clone's commit is copied to the temporary store. A worktree's is readable already.
         """
         if self.store:
-            await self.checkout.export_commit(commit, self.ours, self.store)
+            await self.checkout.export_commit(commit, self.repo_with_store, self.store)
         else:
             assert not self.checkout.needs_export(commit)
         return commit
 
-    async def keep(self, *revisions: str) -> None:
+    async def save_to_repository(self, *revisions: str) -> None:
         """Copy the objects that `revisions` reach from the temporary store to the person's repository."""
         repository = GitDir.of(self.git, self.repo)
-        await copy_objects(self.ours, repository, self.scratch, *revisions, local=True)
+        await copy_objects(self.repo_with_store, repository, self.required_store, *revisions, local=True)
 
-    async def give(self, commit: str, head: str) -> None:
+    async def import_commit(self, commit: str, head: str) -> None:
         """Make a commit from the temporary store readable in the session, whose HEAD is `head`."""
-        await self.checkout.import_commits(self.ours, self.scratch, commit, f"^{head}")
+        await self.checkout.import_commits(self.repo_with_store, self.required_store, commit, f"^{head}")

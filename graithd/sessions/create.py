@@ -30,7 +30,7 @@ from graithd.workspaces.workspace import Repository, Workspace
 from protocol.config.schema import expand
 from protocol.errors import GraithError
 from protocol.messages import Notice
-from protocol.messages.sessions import MAX_ORDER, Create, Fork
+from protocol.messages.sessions import MAX_WORKER_SPEC_BYTES, Create, Fork
 from protocol.messages.terminal import Size
 from protocol.paths import tilde
 
@@ -122,7 +122,7 @@ async def open_session(
         async with session.lock:
             async with session.repo_lock:
                 check_unoccupied(fleet, record)
-                with fleet.ports.lend() as port:
+                with fleet.ports.reserve() as port:
                     record = replace(record, port=port, first_prompt=request.prompt or "")
                     await fleet.add(session, record)
             try:
@@ -189,8 +189,10 @@ def check_budget(fleet: Fleet, agent: str, dollars: float | None) -> None:
 
 
 def _check_order(order: str | None) -> None:
-    if order is not None and ("\0" in order or not 0 < len(order.encode()) <= MAX_ORDER):
-        raise GraithError("invalid_order", f"an order has to be 1 to {MAX_ORDER} bytes, with no NUL")
+    if order is not None and ("\0" in order or not 0 < len(order.encode()) <= MAX_WORKER_SPEC_BYTES):
+        raise GraithError(
+            "invalid_order", f"an order has to be 1 to {MAX_WORKER_SPEC_BYTES} bytes, with no NUL"
+        )
 
 
 async def undo_create(fleet: Fleet, session: LiveSession) -> None:
@@ -245,7 +247,7 @@ def check_unoccupied(services: Services, record: Record) -> None:
     workspace = record.workspace
     if workspace.kind != "in_place" or record.allow_concurrent:
         return
-    for other in services.registry.live():
+    for other in services.registry.undeleted():
         busy = other.id != record.id and other.status in ("creating", "running")
         is_allowed = record.launch and (other.allow_concurrent or other.workspace.kind == "shared")
         if busy and other.workspace.path == workspace.path and not is_allowed:

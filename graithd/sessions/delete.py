@@ -36,7 +36,9 @@ def trash_of(session: LiveSession, notify: Notify | None = None) -> Trash:
 
 def check_unshared(fleet: Fleet, records: list[Record]) -> None:
     """Refuse to delete sessions whose folder is in use by a session that is not being deleted too."""
-    staying = [other for other in fleet.registry.live() if other.id not in {record.id for record in records}]
+    staying = [
+        other for other in fleet.registry.undeleted() if other.id not in {record.id for record in records}
+    ]
     for record in records:
         users = [other.name for other in staying if other.workspace.depends_on(record.workspace)]
         if users and record.workspace.is_managed:

@@ -28,7 +28,7 @@ _LOGIN_SPECIFIC = re.compile(
 )
 
 
-class Fingerprint(msgspec.Struct, frozen=True):
+class EnvironmentFingerprint(msgspec.Struct, frozen=True):
     """Keyed digests of an environment's variables, and the values of the few that are not secret.
 
     The key is kept elsewhere, so a copy of the fingerprint is no help in guessing a value.

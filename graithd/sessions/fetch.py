@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from graithd.sessions.commits import Work
+from graithd.sessions.commits import SessionWork
 from graithd.sessions.copy_worktree import make_copy, session_tree
 from graithd.sessions.create import open_session, plan_session
 from graithd.sessions.sandbox_rules import resolve_repository
@@ -63,33 +63,33 @@ class _ReceivedSnapshot:
 async def export_work(session: LiveSession, store: Path) -> str:
     """Write a commit to `store` from which another host can make a copy of the session."""
     record = session.record
-    work, tree = Work.of(session, store=store), session_tree(session)
+    work, tree = SessionWork.of(session, store=store), session_tree(session)
     spool = store / "spool"
     spool.mkdir()
     state = await read_tree_state(tree, record.name)
-    await work.bring(state.head)
+    await work.export_commit(state.head)
     await _check_absent_submodules(work, state)
     await export_objects(tree, state, spool)
     # The other host can download the LFS objects that a remote has, but perhaps not those of the session's
     # own branch.
-    own, base = GitDir.of(work.ours.git, work.repo), filter(None, [record.workspace.base_commit])
+    own, base = GitDir.of(work.repo_with_store.git, work.repo), filter(None, [record.workspace.base_commit])
     stores = {await lfs.store_of(own), await tree.lfs_store(await tree.git_dir(b""))}
     for revisions in [state.head, "--not", "--remotes"], [state.head, "--not", *base]:
         for each in stores:
             await export_lfs(own, revisions, each, spool)
-    commit = await write_commit(tree, state, spool, work.ours)
+    commit = await write_commit(tree, state, spool, work.repo_with_store)
     await asyncio.to_thread(remove_tree, spool)
     return commit
 
 
-async def _check_absent_submodules(work: Work, state: TreeState) -> None:
+async def _check_absent_submodules(work: SessionWork, state: TreeState) -> None:
     """Refuse if a submodule that is not checked out has unpushed commits, since it would not be copied."""
     workspace, present = work.record.workspace, {os.fsdecode(each.path) for each in state.repositories}
     session, base = (
         RepositoryLocation(Path(work.admin_dir), Path(workspace.path)),
         filter(None, [workspace.base_commit]),
     )
-    for module in await pinned_in(GitDir.of(work.ours.git, work.repo), state.head, "--not", *base):
+    for module in await pinned_in(GitDir.of(work.repo_with_store.git, work.repo), state.head, "--not", *base):
         for location in [] if module.path in present else session.of_submodule(module):
             unpushed = "rev-list", "-1", "--ignore-missing", module.commit, "--not", "--remotes"
             if await GitDir.at(work.tree_git, location.git_dir).run(*unpushed):
@@ -127,11 +127,11 @@ async def _create(
 ) -> LiveSession:
     theirs, manifest, repo = received.session, received.manifest, received.repo
     name, head = theirs.name.rpartition(":")[2], manifest.state.head
-    is_taken = any(record.name == name for record in fleet.registry.live())
+    is_taken = any(record.name == name for record in fleet.registry.undeleted())
     create.name = create.name or (f"{name[:40]}-{theirs.host}"[:64] if is_taken else name)
     create.base = await _choose_base(received.git, repo, theirs.base_branch)
     record = (await plan_session(fleet, create, caller, notify)).record
-    shared = await received.store.git.ask(repo.path, "merge-base", str(record.workspace.base_commit), head)
+    shared = await received.store.git.query(repo.path, "merge-base", str(record.workspace.base_commit), head)
     if not shared:
         cause = f"{theirs.name} has no history in common with {tilde(repo.path)}"
         raise GraithError("unrelated", cause, "name its repository with -C")
@@ -169,7 +169,7 @@ async def _update(session: LiveSession, received: _ReceivedSnapshot) -> bool:
             return False
         if record.status == "running" or record.setup == "running":
             raise GraithError("diverged", f"{record.name} is running here", hint)
-        work, workspace = Work.of(session), record.workspace
+        work, workspace = SessionWork.of(session), record.workspace
         old = await _manifest_of(session)
         if old.digest != new.digest and not await _is_as_fetched(work, record.origin, old):
             raise GraithError("diverged", f"{record.name} has work of its own", hint)
@@ -184,7 +184,7 @@ async def _update(session: LiveSession, received: _ReceivedSnapshot) -> bool:
     return True
 
 
-async def _is_as_fetched(work: Work, origin: Origin, found: SnapshotManifest) -> bool:
+async def _is_as_fetched(work: SessionWork, origin: Origin, found: SnapshotManifest) -> bool:
     """Whether the local copy is unchanged since the last fetch."""
     if origin.copy:
         return found.digest == origin.copy

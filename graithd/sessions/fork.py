@@ -11,7 +11,7 @@ from graithd.agents.catalog import adapter_for
 from graithd.cancelling import finish_in_thread
 from graithd.sessions import launch
 from graithd.sessions.command_line import saved_conversation
-from graithd.sessions.commits import Work
+from graithd.sessions.commits import SessionWork
 from graithd.sessions.copy_worktree import make_copy, session_tree
 from graithd.sessions.create import new_worktree, open_session
 from graithd.sessions.first_prompt import type_first_prompt
@@ -105,11 +105,11 @@ async def _copy_scratch(original: LiveSession, session: LiveSession) -> None:
 
 
 async def _copy_work(original: LiveSession, session: LiveSession, notify: Notify) -> None:
-    async with original.locked() as source, Work.of(original).in_store() as work:
-        tree, spool = session_tree(original), work.scratch
+    async with original.locked() as source, SessionWork.of(original).in_store() as work:
+        tree, spool = session_tree(original), work.required_store
         state = await read_tree_state(tree, source.name, logins=not session.record.sandbox)
         await export_objects(tree, state, spool)
-        await work.checkout.save_commits(state.head, work.ours, spool)
+        await work.checkout.save_commits(state.head, work.repo_with_store, spool)
 
         async def write_files(target: SafeFolder) -> None:
             await copy_files(tree.files, target, state.files)

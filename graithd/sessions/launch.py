@@ -10,7 +10,7 @@ import time
 from graithd.agents.launch import check_launch
 from graithd.keeper.link import AgentProcess, SpawnRequest
 from graithd.sandbox.settings import SandboxSettings
-from graithd.sessions.command_line import launch_spec, site_of, traits_of
+from graithd.sessions.command_line import launch_context, launch_spec, traits_of
 from graithd.state.environment import agent_environment
 from graithd.state.environment_paths import missing_paths
 from graithd.state.live_session import Launch, LiveSession
@@ -61,7 +61,7 @@ async def start(
     env = agent_environment(session.paths, record, inherited, launch_id, token)
     env |= {"PWD": cwd} | session.config.agents[record.agent].env
     spec = await launch_spec(
-        SessionContext(session.services, record), site_of(record, env, program), prompt, notify
+        SessionContext(session.services, record), launch_context(record, env, program), prompt, notify
     )
     if not record.launch and (missing := missing_paths(record.workspace, spec.env)):
         cause = f"{record.name} uses its own tree in place of your checkout, and that lacks {listed(missing)}"

@@ -81,7 +81,7 @@ async def _relaunch(
             session_git(record.id, environment.decoded())
         )
     if not record.port:
-        with session.services.ports.lend() as port:
+        with session.services.ports.reserve() as port:
             await session.update(port=port)
     current = session.record
     if current.interrupted and not current.launch and current.setup == "failed" and not session.setup_run:

@@ -68,7 +68,7 @@ def _sessions_holding(services: Services, folder: str) -> list[Record]:
     """Return the undeleted sessions whose workspace is `folder` or contains it."""
     return [
         each
-        for each in services.registry.live()
+        for each in services.registry.undeleted()
         if covering_grant([os.path.realpath(each.workspace.path)], folder)
     ]
 

@@ -73,11 +73,11 @@ class _OutputFollower:
 
 
 @dataclass
-class Scripts:
+class ScriptRunner:
     """Runs the scripts of a repository's `.graith.toml`, with a session's variables and sandbox."""
 
     session: SessionContext  # The scripts run in this session's workspace.
-    project: RepoConfig
+    repo_config: RepoConfig
     notify: Notify
     marker: str  # Processes that the scripts leave running are found by this marker.
     abandoned: Callable[[], bool] = lambda: False
@@ -121,15 +121,15 @@ class Scripts:
     def _script(self, name: ScriptName) -> str:
         match name:
             case "setup":
-                return self.project.setup
+                return self.repo_config.setup
             case "check":
-                return self.project.check
+                return self.repo_config.check
             case "teardown":
-                return self.project.teardown
+                return self.repo_config.teardown
 
     async def _watch(self, process: asyncio.subprocess.Process, output: _OutputFollower) -> str:
         """Follow the script until it exits or must be ended. Return why it failed, or "" if it passed."""
-        deadline = time.monotonic() + (self.project.timeout or float("inf"))
+        deadline = time.monotonic() + (self.repo_config.timeout or float("inf"))
         while process.returncode is None:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(process.wait(), POLL_INTERVAL)
@@ -139,7 +139,7 @@ class Scripts:
             if output.offset > MAX_OUTPUT_BYTES:
                 return "printed over 256 MiB"
             if process.returncode is None and time.monotonic() > deadline:
-                return f"took over {exact_duration(self.project.timeout)}"
+                return f"took over {exact_duration(self.repo_config.timeout)}"
         return f"failed with exit code {process.returncode}" if process.returncode else ""
 
 

@@ -6,7 +6,7 @@ import os
 
 from graithd.keeper.processes import end_processes
 from graithd.sessions import launch
-from graithd.sessions.scripts import ScriptFailed, Scripts
+from graithd.sessions.scripts import ScriptFailed, ScriptRunner
 from graithd.state.environment import git_marker
 from graithd.state.fleet import Fleet
 from graithd.state.in_progress import Interruption, SetupRun
@@ -166,7 +166,7 @@ async def _run_script(session: LiveSession, run: SetupRun, notify: Notify) -> No
     try:
         repo_config = read_trusted_config(session.paths, record.workspace.repo)
         (log := setup_log(session)).unlink(missing_ok=True)
-        scripts = Scripts(
+        scripts = ScriptRunner(
             session, repo_config, notify, _setup_marker(record), lambda: bool(run.interruption), log=log
         )
         await scripts.run("setup")
@@ -209,7 +209,7 @@ async def _run_teardown(session: LiveSession, notify: Notify) -> None:
     session.is_tearing_down = True
     try:
         repo_config = read_trusted_config(session.paths, record.workspace.repo)
-        scripts = Scripts(
+        scripts = ScriptRunner(
             session, repo_config, notify, git_marker(record.id), lambda: not session.is_tearing_down
         )
         await scripts.run("teardown")

@@ -47,7 +47,7 @@ async def choose_start(
         workspace = replace(workspace, branch=branch.name, borrowed=True)
     if warning:
         notify(Notice(warning))
-    shared = start if start == base.commit else await git.ask(repo.path, "merge-base", base.commit, start)
+    shared = start if start == base.commit else await git.query(repo.path, "merge-base", base.commit, start)
     return replace(workspace, base_branch=base.branch, base_commit=shared or start), start
 
 
@@ -55,7 +55,7 @@ async def _branch_of_session(
     fleet: Fleet, git: GitRunner, repo: Repository, name: str, notify: Notify
 ) -> str | None:
     """Return the branch of the session that `--base` names. A branch or tag of that name comes first."""
-    record = next((each for each in fleet.registry.live() if name in (each.name, each.id)), None)
+    record = next((each for each in fleet.registry.undeleted() if name in (each.name, each.id)), None)
     if not record or name == "HEAD" or await repository.current_base(git, repo, name):
         return None
     if await git.commit_of(repo.path, f"refs/tags/{name}"):
@@ -79,7 +79,7 @@ async def _branch_of_session(
 
 
 async def _check_branch_is_free(fleet: Fleet, git: GitRunner, repo: Repository, branch: str) -> None:
-    for other in fleet.registry.live():
+    for other in fleet.registry.undeleted():
         if other.workspace.is_managed and (other.workspace.repo, other.workspace.branch) == (repo, branch):
             raise GraithError("in_use", f"{other.name} is working on {branch}", "`gr fork` copies its work")
     checkout = await repository.checkout_holding(git, repo, LOCAL_BRANCHES + branch)

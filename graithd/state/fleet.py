@@ -27,7 +27,7 @@ class Fleet(Services):
 
     def undeleted(self) -> list[LiveSession]:
         """Return the sessions that are not deleted, oldest first."""
-        return [self.sessions[record.id] for record in self.registry.live()]
+        return [self.sessions[record.id] for record in self.registry.undeleted()]
 
     def running(self) -> list[LiveSession]:
         """Return the sessions whose agent has a process."""

@@ -17,7 +17,7 @@ class Ports:
         self._reserved: set[int | None] = set()
 
     @contextlib.contextmanager
-    def lend(self) -> Iterator[int | None]:
+    def reserve(self) -> Iterator[int | None]:
         """Yield the first port of a free block, or None if there is none.
 
         The block is reserved until the `with` ends, and after that only if a record holds it. A deleted

@@ -49,7 +49,7 @@ class Registry:
         self._unsaved = False
         self._subscribers: set[ChangedSessions] = set()
 
-    def live(self) -> list[Record]:
+    def undeleted(self) -> list[Record]:
         """Return the records of the sessions that are not deleted, oldest first."""
         return [record for record in self.records.values() if not record.deleted_at]
 
@@ -60,7 +60,7 @@ class Registry:
 
     def find(self, name_or_id: str) -> Record:
         """Return the record of a session that is not deleted, or raise `not_found` with a hint."""
-        live = self.live()
+        live = self.undeleted()
         if record := _match(live, name_or_id):
             return record
         if deleted := _match(self.deleted(), name_or_id):
@@ -90,7 +90,7 @@ class Registry:
         for record in self.records.values():  # A child is always younger than its parent.
             if record.parent_id in family:
                 family.add(record.id)
-        return [record for record in self.live() if record.id in family and record.id != session_id]
+        return [record for record in self.undeleted() if record.id in family and record.id != session_id]
 
     def check_name_is_free(self, name: str, for_id: str = "") -> None:
         for other in self.records.values():

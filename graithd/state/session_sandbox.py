@@ -30,26 +30,26 @@ _BACKEND_PREFIXES = "NONO_", "SAFEHOUSE_"  # Such variables would change the pol
 class SessionSandbox:
     """Adds a session's own paths to its sandbox settings, to make policies and confined commands."""
 
-    def __init__(self, paths: Paths, guard: ProtectedPaths, record: Record) -> None:
+    def __init__(self, paths: Paths, protected: ProtectedPaths, record: Record) -> None:
         assert record.sandbox
         self.settings = record.sandbox
         self.folder = paths.sandboxes / record.id
         self.home = self.folder / "home"
         self._read_only_folder = self.folder / "read"
         self._paths = paths
-        self._guard = guard
+        self._protected = protected
         self._record = record
 
     def check(self) -> None:
         """Raise an error if the sandbox would expose a secret, or let the agent write what it must not."""
         workspace, shared = self._record.workspace, os.path.realpath(self._record.workspace.path)
         fixed = [workspace.repo.git_dir] if workspace.repo else []
-        self._guard.check(self.settings, fixed + ([shared] if workspace.kind == "shared" else []))
+        self._protected.check(self.settings, fixed + ([shared] if workspace.kind == "shared" else []))
         for path in existing_paths(SYSTEM_PATHS + CODE_PATHS):
-            self._guard.check_grant(path, "every sandbox")
+            self._protected.check_grant(path, "every sandbox")
         made_by_graith = covering_grant(existing_paths([self._paths.worktrees, self._paths.scratch]), shared)
         if workspace.kind == "shared" and not made_by_graith:
-            self._guard.check_grant(shared, "--share-worktree")
+            self._protected.check_grant(shared, "--share-worktree")
 
     async def prepare(self, git: GitRunner) -> None:
         """Write the global git config that the sandbox gets in place of the user's."""
@@ -114,7 +114,11 @@ class SessionSandbox:
     ) -> SandboxPolicy:
         """Return the policy for the session's agent, its scripts, or the user's shell in its worktree."""
         paths, settings, workspace = self._paths, self.settings, self._record.workspace
-        read = [*self._base_read_paths(env, program), *map(str, (paths.bin, paths.kit)), *settings.read]
+        read = [
+            *self._base_read_paths(env, program),
+            *map(str, (paths.bin, paths.integration_files)),
+            *settings.read,
+        ]
         write = [
             str(self.home),
             str(tmp_folder(paths, self._record)),
@@ -203,4 +207,4 @@ class SessionSandbox:
         }
 
     def _without_secrets(self, paths: Iterable[Path]) -> list[str]:
-        return [path for path in existing_paths(paths) if not self._guard.exposed_by(path)]
+        return [path for path in existing_paths(paths) if not self._protected.exposed_by(path)]

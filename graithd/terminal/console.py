@@ -139,7 +139,7 @@ class Console:
     def send_to_viewers(self, message: Message) -> None:
         """Send a control message to every viewer."""
         for viewer in self.viewers:
-            viewer.outlet.send(message)
+            viewer.connection.send(message)
 
     def type_keys(self, viewer: Viewer, data: bytes) -> None:
         """Pass a viewer's keys to the agent, and let that viewer set the screen's size from now on."""
@@ -176,7 +176,7 @@ class Console:
         x, y, _ = self.screen.cursor
         lower_by = max(cursor_row - viewer.layout.offset, 0) - y
         if lower_by > 0 and not viewer.layout.offset:
-            viewer.outlet.send_output(b"\x1b[0m\x1b[r\x1b[9999H" + b"\n" * lower_by)
+            viewer.connection.send_output(b"\x1b[0m\x1b[r\x1b[9999H" + b"\n" * lower_by)
         elif lower_by < 0:
             self.screen.feed(b"\x1b[9999H%s\x1b[%d;%dH" % (b"\n" * -lower_by, y + lower_by + 1, x + 1))
 

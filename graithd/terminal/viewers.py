@@ -30,7 +30,7 @@ class ViewerConnection(Protocol):
 class Viewer:
     """A terminal that is attached to a session."""
 
-    outlet: ViewerConnection
+    connection: ViewerConnection
     layout: Layout
     terminal: str
     # A live viewer gets output as it comes. The others, too slow or of another size, get repaints.
@@ -62,13 +62,13 @@ class ViewerGroup:
         translated = relay.translate(data)
         for viewer in self.viewers:
             if viewer.live:
-                viewer.outlet.send_output(translated)
+                viewer.connection.send_output(translated)
         relay.catch_up()
         self._last_output = time.monotonic()
         for viewer in self.viewers:
-            if viewer.live and viewer.outlet.congested:
+            if viewer.live and viewer.connection.congested:
                 self._suspend(viewer)
-            elif not viewer.live and not viewer.outlet.congested:
+            elif not viewer.live and not viewer.connection.congested:
                 self._refresh_timer.start(REFRESH_DELAY, self.repaint)
 
     def add(self, viewer: Viewer) -> None:
@@ -99,7 +99,7 @@ class ViewerGroup:
         leader = self.viewers[-1].layout
         self._relay = Relay(self._screen, leader, self._bar_line(leader))
         for viewer in self.viewers:
-            if not viewer.live and not viewer.outlet.congested:
+            if not viewer.live and not viewer.connection.congested:
                 self._paint(viewer)
                 viewer.live = viewer.layout == leader
 
@@ -125,7 +125,7 @@ class ViewerGroup:
         painter = Painter(self._screen, viewer.layout)
         modes = self._screen.on_alt, painter.modes()
         paint = painter.contents if modes == viewer.modes else painter.everything
-        viewer.outlet.send_output(paint(viewer.seen, self._bar_line(viewer.layout)))
+        viewer.connection.send_output(paint(viewer.seen, self._bar_line(viewer.layout)))
         viewer.seen, viewer.modes = self._screen.mark(), modes
 
     def _bar_line(self, layout: Layout) -> bytes:
@@ -148,7 +148,7 @@ class ViewerGroup:
             if not viewer.live:
                 self._refresh_timer.start(REFRESH_DELAY, self.repaint)
             elif line:
-                viewer.outlet.send_output(Painter(self._screen, viewer.layout).bar(line))
+                viewer.connection.send_output(Painter(self._screen, viewer.layout).bar(line))
 
     def _end_flash(self) -> None:
         self._flash = []

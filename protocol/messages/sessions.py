@@ -10,7 +10,9 @@ from protocol.messages import Done, Message, Request
 from protocol.messages.fields import HostName, LocalPath, Name, RoutedId, SessionLabel, SessionRef, Verbatim
 
 MAX_PROMPT = 100_000  # A prompt is passed as one argument, which Linux limits to 128 KiB.
-MAX_ORDER = 100_000  # `Create.order` is passed as one environment variable, which has the same limit.
+MAX_WORKER_SPEC_BYTES = (
+    100_000  # `Create.order` is passed as one environment variable, which has the same limit.
+)
 
 Cells = Annotated[int, msgspec.Meta(ge=0, le=65535)]
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e10)]

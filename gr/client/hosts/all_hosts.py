@@ -41,8 +41,8 @@ class HostSurvey(Generic[Reply]):
         for thread in self._threads:
             thread.start()
 
-    def finish(self, patience: float = SURVEY_TIMEOUT) -> tuple[dict[str, Reply], list[HostState]]:
-        """Wait up to `patience` seconds, and return the replies by host and the state of every host.
+    def finish(self, timeout: float = SURVEY_TIMEOUT) -> tuple[dict[str, Reply], list[HostState]]:
+        """Wait up to `timeout` seconds, and return the replies by host and the state of every host.
 
         A host that stays silent is marked, and later surveys hardly wait for it. Its ssh keeps trying, and
         once that has connected the host gets the full time again.
@@ -50,9 +50,9 @@ class HostSurvey(Generic[Reply]):
         for remote, thread in zip(self._remotes, self._threads, strict=True):
             still_silent = remote.ssh.silence_marker.exists() and not remote.ssh.is_connected
             thread.join(
-                max(0, self._began + (SILENT_HOST_TIMEOUT if still_silent else patience) - time.monotonic())
+                max(0, self._began + (SILENT_HOST_TIMEOUT if still_silent else timeout) - time.monotonic())
             )
-            if thread.is_alive() and patience >= SURVEY_TIMEOUT:
+            if thread.is_alive() and timeout >= SURVEY_TIMEOUT:
                 remote.ssh.silence_marker.touch()
         results = {each.host: self._results.get(each.host) for each in self._remotes}
         replies = {host: x for host, x in results.items() if x is not None and not isinstance(x, GraithError)}

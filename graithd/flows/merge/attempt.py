@@ -9,11 +9,11 @@ from functools import partial
 from typing import Literal
 
 from graithd.cancelling import finish_despite_cancel
-from graithd.flows.merge.check import Trials
+from graithd.flows.merge.check import TrialRunner
 from graithd.flows.merge.commit import Committer
 from graithd.flows.merge.entries import Landing, QueuedMerge, QueueFile
 from graithd.keeper.processes import LAUNCH_MARKER
-from graithd.sessions.commits import Work
+from graithd.sessions.commits import SessionWork
 from graithd.sessions.delete import check_unshared, delete
 from graithd.sessions.restack import move_dependents
 from graithd.sessions.scripts import ScriptFailed
@@ -44,7 +44,7 @@ MAX_LANDED = 20
 @dataclass
 class MergeAttempt:
     fleet: Fleet
-    trials: Trials
+    trials: TrialRunner
     entries: QueueFile
     entry: QueuedMerge
     environment: Environment  # This is the environment of `gr merge`.
@@ -90,8 +90,8 @@ class MergeAttempt:
         if session.record.workspace.kind != "worktree":
             raise GraithError("invalid", "it has no branch of its own")
         git = GitRunner(without_markers(self.environment.decoded()) | {LAUNCH_MARKER: entry.marker})
-        async with Work.of(session, git).in_store() as work:
-            work.combiner.report = self._report
+        async with SessionWork.of(session, git).in_store() as work:
+            work.merger.report = self._report
             has_landed = await self._record_landing(work)
             if entry.cancelled:  # The last daemon stopped before it had finished cancelling the entry.
                 raise GraithError("interrupted", "the rest was cancelled" if has_landed else entry.cancelled)
@@ -104,28 +104,28 @@ class MergeAttempt:
             with self._failure_noted("deleted"):
                 await self._delete(work)
 
-    async def _merge(self, work: Work) -> None:
+    async def _merge(self, work: SessionWork) -> None:
         entry, options, result = self.entry, self.entry.options, self.result
-        head, changes = await work.look()
+        head, changes = await work.head_and_changes()
         entry.tried, entry.tried_work = head, entry.digest_of(head, changes)
-        await work.check_settled()
+        await work.check_no_git_operation()
         if changes.paths and not options.commit:
             cause = f"it has uncommitted work ({listed(changes.paths, 5)})"
             raise GraithError("uncommitted", cause, "pass --commit, or have it commit")
         await self._fetch_before_push(work)
         for lower in self._clones_on(work, self._base_name(work)):
             await lower.git_status.check()  # This brings its latest commits to its branch.
-        committer, final = Committer(work, entry.marker, self._report), await work.bring(head)
+        committer, final = Committer(work, entry.marker, self._report), await work.export_commit(head)
         if changes.paths:
             final = await committer.commit_uncommitted(head, changes, options.message)
         for _ in range(MAX_CHECK_ROUNDS):
             base, local = await self._base(work)
             result.base, result.commit = base.branch, base.commit
             await work.check_not_reverted(base, final)
-            ground = await work.ground(base.commit, final)
+            ground = await work.effective_base(base.commit, final)
             await work.check_no_stray_commits(head, ground)
             write_message = partial(self._write_message, committer, base, ground, head, final)
-            combined = await work.combiner.combine(options.method, base.commit, ground, final, write_message)
+            combined = await work.merger.combine(options.method, base.commit, ground, final, write_message)
             if combined != base.commit:
                 await self._check(work, base, combined, head, final)
                 if entry.project.check:
@@ -137,7 +137,7 @@ class MergeAttempt:
             "busy", f"{result.base} has moved {MAX_CHECK_ROUNDS} times while it was being checked"
         )
 
-    async def _fetch_before_push(self, work: Work) -> None:
+    async def _fetch_before_push(self, work: SessionWork) -> None:
         """Fetch the base if the merge is to be pushed.
 
         A merge onto a stale base could not be pushed, and nor could any merge that follows it.
@@ -145,7 +145,7 @@ class MergeAttempt:
         if self.entry.options.push:
             await fetch_base(self.fleet, work.git, work.repo, self._base_name(work), self.notify)
 
-    def _base_name(self, work: Work) -> str | None:
+    def _base_name(self, work: SessionWork) -> str | None:
         """Return the name of the branch to merge into.
 
         The record is read afresh, since an earlier entry's `--delete` may have given the session another
@@ -153,7 +153,7 @@ class MergeAttempt:
         """
         return self.entry.options.into or work.session.record.workspace.base_branch
 
-    async def _base(self, work: Work) -> tuple[BaseBranch, str | None]:
+    async def _base(self, work: SessionWork) -> tuple[BaseBranch, str | None]:
         """Return the base, and the commit of its local branch if there is one."""
         name = self._base_name(work)
         if not (base := await repository.current_base(work.git, work.repo, name)):
@@ -170,7 +170,7 @@ class MergeAttempt:
         if options.message:
             candidates = [options.message]
         elif options.method == "squash":
-            candidates = [await committer.work.combiner.squash_message(ground, final, record.name)]
+            candidates = [await committer.work.merger.squash_message(ground, final, record.name)]
         else:  # Hooks that lint messages recognize a merge by git's own wording.
             candidates = [
                 f"Merge {record.name}",
@@ -178,24 +178,30 @@ class MergeAttempt:
             ]
         return await committer.approve_message(head, *candidates)
 
-    async def _check(self, work: Work, base: BaseBranch, combined: str, head: str, final: str) -> None:
+    async def _check(self, work: SessionWork, base: BaseBranch, combined: str, head: str, final: str) -> None:
         workspace = work.record.workspace
-        await check_submodules_pushed(work.combiner.git, workspace, base.commit, combined, self._report)
+        await check_submodules_pushed(work.merger.git, workspace, base.commit, combined, self._report)
         if self.entry.project.check:
             await self.trials.check(
                 work, combined, head, final, self.entry.project, self.environment, self.notify
             )
 
-    async def _land(self, work: Work, landing: Landing, local: str | None) -> None:
+    async def _land(self, work: SessionWork, landing: Landing, local: str | None) -> None:
         """Copy the result into the person's repository, store the landing, and move the base."""
         before, after = landing.before, landing.after
         if after != before and landing.final != landing.head:
             # A refusal must come before uncommitted work is copied to the person's repository.
-            await check_can_advance(work.git, work.repo, landing.branch, after, work.ours)
-        await work.keep(after, landing.final, f"^{before}")
+            await check_can_advance(work.git, work.repo, landing.branch, after, work.repo_with_store)
+        await work.save_to_repository(after, landing.final, f"^{before}")
         for commit in {after, landing.final} - {before}:
             await save_commit_content(
-                work.git, work.tree_git, work.record.workspace, before, commit, self._report, work.scratch
+                work.git,
+                work.tree_git,
+                work.record.workspace,
+                before,
+                commit,
+                self._report,
+                work.required_store,
             )
         await self.entries.save()
         try:
@@ -205,14 +211,14 @@ class MergeAttempt:
         finally:  # The base may have moved even if the attempt has just been cancelled.
             await finish_despite_cancel(self._record_landing(work))
 
-    async def _record_landing(self, work: Work) -> bool:
+    async def _record_landing(self, work: SessionWork) -> bool:
         """Record the merge on the entry and the session if the base has it, and return whether it has.
 
         This is safe to repeat after a crash.
         """
         fleet, session, landing, result = self.fleet, work.session, self.entry.landing, self.result
         base = landing and await repository.current_base(work.git, work.repo, landing.branch)
-        if not (landing and base and await work.combiner.is_ancestor(landing.after, base.commit)):
+        if not (landing and base and await work.merger.is_ancestor(landing.after, base.commit)):
             self.entry.landing = None
             return False
         if self.entry.is_settled:
@@ -242,7 +248,7 @@ class MergeAttempt:
             await self.entries.save()
         return True
 
-    async def _give_commit(self, work: Work, landing: Landing) -> None:
+    async def _give_commit(self, work: SessionWork, landing: Landing) -> None:
         """Put the commit that `--commit` made on the session's branch. A failure is only a warning."""
         name, tree = work.record.name, work.record.workspace.path
         try:
@@ -260,7 +266,7 @@ class MergeAttempt:
             )
             self.notify(Notice(kept, "info"))
 
-    def _clones_on(self, work: Work, branch: str | None) -> list[LiveSession]:
+    def _clones_on(self, work: SessionWork, branch: str | None) -> list[LiveSession]:
         """Return the sessions that work on `branch` in a clone of their own.
 
         The base may be a sandboxed session's branch, and git does not know that the clone has it checked out.
@@ -272,27 +278,29 @@ class MergeAttempt:
             if (each.record.workspace.repo, each.record.workspace.branch) == (work.repo, branch)
         ]
 
-    async def _update_clones_on(self, work: Work, landing: Landing) -> None:
+    async def _update_clones_on(self, work: SessionWork, landing: Landing) -> None:
         """Fast-forward the clones that have the base checked out, now that it has moved."""
         for other in self._clones_on(work, landing.branch):
             tree = other.record.workspace
             try:
                 await other.git_status.check()  # This gives the clone the new commits.
-                lower = Work.of(other)
-                await lower.check_settled()
-                if (await lower.look())[1].branch == tree.branch:
+                lower = SessionWork.of(other)
+                await lower.check_no_git_operation()
+                if (await lower.head_and_changes())[1].branch == tree.branch:
                     git = lower.tree_git.with_env(GIT_REFLOG_ACTION="gr merge")
                     await fast_forward(git, tree.path, landing.after, self._report)
             except (GraithError, OSError) as error:
                 self.notify(Notice(f"{other.name} has to merge `local/{tree.branch}` itself ({error})"))
 
-    async def _push(self, work: Work) -> None:
+    async def _push(self, work: SessionWork) -> None:
         landing = self.entry.landing
         assert landing
         if work.record.sandbox:
             await _check_hooks_are_unchanged(work, landing)
         try:
-            await push_branch(work.git, work.repo, landing.branch, landing.after, work.scratch, self._report)
+            await push_branch(
+                work.git, work.repo, landing.branch, landing.after, work.required_store, self._report
+            )
         except GitError as error:
             self.result.output = error.output
             if "[rejected]" in error.output:
@@ -302,12 +310,12 @@ class MergeAttempt:
             raise
         self.result.pushed = True
 
-    async def _delete(self, work: Work) -> None:
+    async def _delete(self, work: SessionWork) -> None:
         fleet, landing = self.fleet, self.entry.landing
         assert landing
         if self.entry.options.push and not self.result.pushed:
             raise GraithError("not_pushed", "it is kept until its work is pushed")
-        if (await work.look())[0] != landing.final:
+        if (await work.head_and_changes())[0] != landing.final:
             raise GraithError("changed", "it has done more work meanwhile")
         if work.session.monitor.is_busy and not self.entry.was_in_turn:
             raise GraithError("busy", "its agent has begun another turn", "`gr prune` deletes it afterwards")
@@ -328,14 +336,14 @@ class MergeAttempt:
         self.notify(Notice(text, "progress"))
 
 
-async def _check_hooks_are_unchanged(work: Work, landing: Landing) -> None:
+async def _check_hooks_are_unchanged(work: SessionWork, landing: Landing) -> None:
     """Raise `forbidden` if the merge has changed the repository's git hooks.
 
     A push runs its hook with the person's rights, so a sandboxed agent must not have just written it.
     """
     folder = os.path.relpath(work.repo.path / await hooks_folder(work.git, work.repo), work.repo.path)
     folder = folder.removesuffix("/_")  # Husky's hooks there run the files of the folder above.
-    changed = await work.combiner.changed_paths(landing.before, landing.after)
+    changed = await work.merger.changed_paths(landing.before, landing.after)
     if hooks := [path for path in changed if folder == "." or path.startswith(f"{folder}/")]:
         cause = f"its sandboxed agent has changed your hooks ({listed(hooks, 5)})"
         raise GraithError("forbidden", cause, "read them, and then push yourself")

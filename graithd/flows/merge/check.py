@@ -15,7 +15,7 @@ from graithd.cancelling import finish_despite_cancel
 from graithd.flows.merge.trial import Trial, finish_stale_trial
 from graithd.flows.merge.warm_copies import WarmCopies, WarmCopy
 from graithd.keeper.processes import LAUNCH_MARKER, end_processes, started_since
-from graithd.sessions.commits import Work
+from graithd.sessions.commits import SessionWork
 from graithd.sessions.environment_fingerprint import lasting_variables
 from graithd.sessions.scripts import ScriptFailed
 from graithd.state.fleet import Fleet
@@ -41,7 +41,7 @@ LOG_NAME = "check.log"
 class _CheckJob:
     """A request to check one commit."""
 
-    work: Work
+    work: SessionWork
     commit: str
     repo_config: RepoConfig
     environment: Environment
@@ -51,7 +51,7 @@ class _CheckJob:
         self.notify(Notice(text, "progress"))
 
 
-class Trials:
+class TrialRunner:
     """Runs checks in trial checkouts, and reuses the result of `setup` where it can."""
 
     def __init__(self, fleet: Fleet) -> None:
@@ -72,7 +72,7 @@ class Trials:
 
     async def check(
         self,
-        work: Work,
+        work: SessionWork,
         commit: str,
         head: str,
         final: str,
@@ -110,7 +110,7 @@ class Trials:
         if not job.repo_config.setup or job.repo_config.teardown:
             return await self._run_cold(job, None, {})
         key = await _setup_cache_key(job)
-        files = await list_files(job.work.combiner.git, job.work.repo.path, job.commit)
+        files = await list_files(job.work.merger.git, job.work.repo.path, job.commit)
         if copy := self._warm.claim(key, files):
             try:
                 has_run = await self._run_warm(job, copy)
@@ -148,7 +148,7 @@ class Trials:
         """Run `setup` and the check in a new checkout. With a `key`, keep a warm copy for later trials."""
         work = job.work
         with contextlib.ExitStack() as lease, contextlib.ExitStack() as afterwards:
-            port = lease.enter_context(self._fleet.ports.lend())
+            port = lease.enter_context(self._fleet.ports.reserve())
             async with self._trial(job, secrets.token_hex(4), port) as trial:
                 git = self._git_in(trial)
                 for warning in await _checkout_of(job, trial, git).make(
@@ -236,4 +236,4 @@ async def _setup_cache_key(job: _CheckJob) -> Hashable:
 
 def _checkout_of(job: _CheckJob, trial: Trial, tree_git: GitRunner) -> TrialCheckout:
     work = job.work
-    return TrialCheckout(work.combiner.git, tree_git, work.repo, trial.tree, job.report, work.store)
+    return TrialCheckout(work.merger.git, tree_git, work.repo, trial.tree, job.report, work.store)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from graithd.sessions.commits import Work
+from graithd.sessions.commits import SessionWork
 from graithd.sessions.scripts import git_as_session
 from graithd.workspaces.changes.snapshot import check_committable
 from graithd.workspaces.changes.uncommitted import TreeChanges
@@ -23,19 +23,21 @@ _VERBS = {"A": "add", "M": "change", "T": "change", "D": "remove"}
 
 @dataclass
 class Committer:
-    work: Work  # The work must have a temporary store, where the commits stay until the merge succeeds.
+    work: (
+        SessionWork  # The work must have a temporary store, where the commits stay until the merge succeeds.
+    )
     marker: str
     report: Callable[[str], None]
 
     async def commit_uncommitted(self, head: str, changes: TreeChanges, message: str | None) -> str:
         """Return a commit of all the session's files, on no branch yet, or `head` if they match it."""
         check_committable(changes)
-        combiner, files = self.work.combiner, await self.work.commit_files(changes)
-        if await combiner.tree(files) == await combiner.tree(head):
+        merger, files = self.work.merger, await self.work.commit_files(changes)
+        if await merger.tree(files) == await merger.tree(head):
             return head
         draft = await self._draft(files, message or await self._describe(head, files), head)
         draft = await (await self._hooks()).run(ALL_HOOKS, draft, head, changes.branch)
-        return await combiner.commit(await combiner.tree(draft), await combiner.show(draft, "%B"), head)
+        return await merger.commit(await merger.tree(draft), await merger.show(draft, "%B"), head)
 
     async def approve_message(self, head: str, *candidates: str) -> str:
         """Return the first candidate message that the hooks accept, with any edits that they make."""
@@ -47,7 +49,7 @@ class Committer:
                 return await self.approve_message(head, *candidates[1:])
             error.agent_can_mend = False
             raise
-        return await self.work.combiner.show(draft, "%B")
+        return await self.work.merger.show(draft, "%B")
 
     async def put_on_branch(self, head: str, commit: str) -> str | None:
         """Move the session's branch from `head` to `commit`, and leave its files as they are.
@@ -61,7 +63,7 @@ class Committer:
             options = "--cached", "--name-only", "-z", "--diff-filter=d", "--ita-invisible-in-index"
             return set((await git.run(tree, "diff-index", *options, other, "--")).split("\0")[:-1])
 
-        await self.work.give(commit, head)
+        await self.work.import_commit(commit, head)
         staged = None
         if await staged_against(head) & await staged_against(commit):
             options = "--no-gpg-sign", "-p", head, "-m", "Staged before gr merge --commit"
@@ -79,19 +81,25 @@ class Committer:
         session = GitDir(git_as_session(work.session, self.marker), Path(tree), Path(work.admin_dir))
         folder = Path(tree, await hooks_folder(work.git, work.repo))
         return CommitHooks(
-            session, work.admin_dir, work.git_dir, folder, work.ours, work.scratch, self.report
+            session,
+            work.admin_dir,
+            work.git_dir,
+            folder,
+            work.repo_with_store,
+            work.required_store,
+            self.report,
         )
 
     async def _draft(self, files_of: str, message: str, parent: str) -> str:
         """Return an unsigned commit for the hooks to look at, with the tree of `files_of`."""
-        git, text = self.work.combiner.git.with_env(**GRAITH_IDENTITY), os.fsencode(message.strip() + "\n")
+        git, text = self.work.merger.git.with_env(**GRAITH_IDENTITY), os.fsencode(message.strip() + "\n")
         options = "--no-gpg-sign", "-p", parent, f"{files_of}^{{tree}}"
         return (await git.pipe(self.work.repo.path, "commit-tree", *options, input=text)).decode().strip()
 
     async def _describe(self, head: str, files: str) -> str:
         """Write a commit message that lists the files that differ between two commits."""
         record = self.work.record
-        fields = (await self.work.combiner.run("diff-tree", "-r", "--name-status", "-z", head, files)).split(
+        fields = (await self.work.merger.run("diff-tree", "-r", "--name-status", "-z", head, files)).split(
             "\0"
         )
         changed = [(_VERBS[status], path) for status, path in zip(fields[:-1:2], fields[1::2], strict=True)]

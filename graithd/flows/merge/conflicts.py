@@ -14,7 +14,7 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from graithd.flows.messages import send
-from graithd.sessions.commits import Work
+from graithd.sessions.commits import SessionWork
 from graithd.state.fleet import Fleet
 from graithd.state.live_session import LiveSession
 from graithd.workspaces.git.object_store import make_store, temporary_store
@@ -31,7 +31,7 @@ REST_FACTOR = 2
 MAX_SNAPSHOT_BYTES = 16 << 20
 
 
-class Contact(NamedTuple):
+class SharedFiles(NamedTuple):
     """The files in which two sessions, or a session and its base, conflict or overlap."""
 
     sessions: tuple[str, ...]  # These are session ids. A single id means a conflict with the base.
@@ -41,15 +41,15 @@ class Contact(NamedTuple):
 class ConflictReport(NamedTuple):
     """The conflicts found, and the overlaps: files that two sessions change and that merge cleanly."""
 
-    conflicts: list[Contact]
-    overlaps: list[Contact]
+    conflicts: list[SharedFiles]
+    overlaps: list[SharedFiles]
 
 
 @dataclass
 class _SessionSnapshot:
     """A session's files as a commit, and the result of comparing that with the session's base."""
 
-    work: Work  # The work's store, if it has one, holds only this snapshot.
+    work: SessionWork  # The work's store, if it has one, holds only this snapshot.
     head: str
     fingerprint: list[object]  # This changes whenever the uncommitted files do.
     commit: str
@@ -128,8 +128,8 @@ class _RepositoryScanner:
 
     async def _take_snapshot(self, session: LiveSession) -> None:
         record = session.record
-        work, known = Work.of(session), self.snapshots.get(record.id)
-        head, changes = await work.look()
+        work, known = SessionWork.of(session), self.snapshots.get(record.id)
+        head, changes = await work.head_and_changes()
         if known and (known.head, known.fingerprint) == (head, changes.fingerprint):
             return
         await self._forget(record.id)
@@ -140,9 +140,11 @@ class _RepositoryScanner:
         if changes.paths:
             snapshot.commit = await work.commit_files(changes, max_bytes=MAX_SNAPSHOT_BYTES)
         elif needs_export:
-            await work.bring(head)
+            await work.export_commit(head)
 
-    def _work_with_stores(self, merges: Path, snapshot: _SessionSnapshot, *others: _SessionSnapshot) -> Work:
+    def _work_with_stores(
+        self, merges: Path, snapshot: _SessionSnapshot, *others: _SessionSnapshot
+    ) -> SessionWork:
         """Return a session's work, set up to read all these snapshots' stores and write to `merges`."""
         stores = tuple(each.work.store for each in (snapshot, *others) if each.work.store)
         return replace(snapshot.work, store=merges, other_stores=stores)
@@ -151,9 +153,9 @@ class _RepositoryScanner:
         snapshot.paths, snapshot.folders, snapshot.conflicts, snapshot.is_merged = set(), set(), [], False
         if snapshot.commit != snapshot.work.record.workspace.base_commit:
             work = self._work_with_stores(merges, snapshot)
-            ground = await work.ground(base.commit, snapshot.commit)
-            tree, snapshot.conflicts = await work.combiner.try_merge(ground, snapshot.commit)
-            snapshot.paths = {*await work.combiner.changed_paths(base.commit, tree), *snapshot.conflicts}
+            ground = await work.effective_base(base.commit, snapshot.commit)
+            tree, snapshot.conflicts = await work.merger.try_merge(ground, snapshot.commit)
+            snapshot.paths = {*await work.merger.changed_paths(base.commit, tree), *snapshot.conflicts}
             snapshot.folders = {str(folder) for path in snapshot.paths for folder in PurePath(path).parents}
             snapshot.is_merged = not (snapshot.paths or snapshot.fingerprint) and await work.is_merged(
                 base.commit, snapshot.head
@@ -170,18 +172,20 @@ class _RepositoryScanner:
         """
         first, second = self._work_with_stores(merges, a), self._work_with_stores(merges, b, a)
         if not a.base or a.base != b.base or a.conflicts or b.conflicts:
-            return (await second.combiner.try_merge(a.commit, b.commit)).conflicts
+            return (await second.merger.try_merge(a.commit, b.commit)).conflicts
         if first.record.id not in bases_after:
-            tree, _ = await first.combiner.try_merge(await first.ground(a.base.commit, a.commit), a.commit)
-            bases_after[first.record.id] = await first.combiner.temporary_commit(
-                tree, a.base.commit, a.commit
+            tree, _ = await first.merger.try_merge(
+                await first.effective_base(a.base.commit, a.commit), a.commit
             )
-        ground = await second.ground(bases_after[first.record.id], b.commit)
-        return (await second.combiner.try_merge(ground, b.commit)).conflicts
+            bases_after[first.record.id] = await first.merger.temporary_commit(tree, a.base.commit, a.commit)
+        ground = await second.effective_base(bases_after[first.record.id], b.commit)
+        return (await second.merger.try_merge(ground, b.commit)).conflicts
 
     async def _build_report(self, order: list[str], merges: Path, problems: list[str]) -> ConflictReport:
         snapshots = [self.snapshots[key] for key in order]
-        conflicts = [Contact((each.work.record.id,), each.conflicts) for each in snapshots if each.conflicts]
+        conflicts = [
+            SharedFiles((each.work.record.id,), each.conflicts) for each in snapshots if each.conflicts
+        ]
         overlaps, pairs, bases_after = [], dict[Hashable, list[str]](), dict[str, str]()
         sharing = shared_paths([(each.paths, each.folders) for each in snapshots])
         for (one, other), shared in sorted(sharing.items()):
@@ -202,9 +206,9 @@ class _RepositoryScanner:
             # the base are not conflicts between the two.
             files = [name for name in pairs[key] if name in shared or name not in a.conflicts + b.conflicts]
             if files:
-                conflicts.append(Contact(ids, files))
+                conflicts.append(SharedFiles(ids, files))
             if clean := sorted(shared - set(files)):
-                overlaps.append(Contact(ids, clean))
+                overlaps.append(SharedFiles(ids, clean))
         self._pairs = pairs
         return ConflictReport(conflicts, overlaps)
 
@@ -228,7 +232,7 @@ def shared_paths(sessions: list[tuple[set[str], set[str]]]) -> dict[tuple[int, i
     return shared
 
 
-class Radar:
+class ConflictRadar:
     """Watches all repositories for conflicts, and reports them on the sessions and as events."""
 
     def __init__(self, fleet: Fleet) -> None:
@@ -242,7 +246,7 @@ class Radar:
             settings, began = self._fleet.settings.config.conflicts, time.monotonic()
             if settings.watch:
                 try:
-                    await self.sweep(changed, settings.tell_agents, afresh=False)
+                    await self.scan(changed, settings.tell_agents, afresh=False)
                 except OSError as error:
                     log.warning("cannot look for conflicts", extra={"error": error})
             elif purged := changed - self._fleet.sessions.keys():
@@ -263,7 +267,7 @@ class Radar:
                     session.monitor.save()
                     session.changed()
 
-    async def sweep(
+    async def scan(
         self, changed: set[str], tell_agents: bool, afresh: bool = True
     ) -> tuple[ConflictReport, list[str]]:
         """Rescan the `changed` sessions, and return all known conflicts and the comparisons that failed.

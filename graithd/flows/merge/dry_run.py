@@ -1,7 +1,7 @@
 """`gr check`: runs the check that a merge would run, without merging."""
 
-from graithd.flows.merge.check import Trials
-from graithd.sessions.commits import Work
+from graithd.flows.merge.check import TrialRunner
+from graithd.sessions.commits import SessionWork
 from graithd.sessions.scripts import ScriptFailed
 from graithd.state.live_session import LiveSession
 from graithd.state.services import Notify
@@ -17,18 +17,18 @@ from protocol.text import listed
 
 
 async def check_session(
-    session: LiveSession, trials: Trials, environment: Environment, notify: Notify
+    session: LiveSession, trials: TrialRunner, environment: Environment, notify: Notify
 ) -> Checked:
     """Check the session's files, as `gr merge --commit` would merge them into its base."""
     record = session.record
-    async with Work.of(session).in_store() as work:
+    async with SessionWork.of(session).in_store() as work:
         if not (repo_config := read_trusted_config(session.paths, work.repo)).check:
             raise GraithError("no_check", f"no {REPO_CONFIG_FILE} names a check", "`gr init` writes one")
-        head, changes = await work.look()
-        await work.check_settled()
+        head, changes = await work.head_and_changes()
+        await work.check_no_git_operation()
         check_committable(changes)
         await session.git_status.check()  # This brings a clone's LFS objects.
-        base, combiner, final = await work.base(), work.combiner, await work.bring(head)
+        base, merger, final = await work.base(), work.merger, await work.export_commit(head)
         if changes.paths:
             notify(Notice(f"This includes its uncommitted work ({listed(changes.paths, 5)}).", "info"))
             final = await work.commit_files(changes)
@@ -36,13 +36,13 @@ async def check_session(
         await work.check_not_reverted(base, final)
         try:
             combined = final
-            if not await combiner.is_ancestor(base.commit, final):
-                tree, conflicts = await combiner.try_merge(await work.ground(base.commit, final), final)
+            if not await merger.is_ancestor(base.commit, final):
+                tree, conflicts = await merger.try_merge(await work.effective_base(base.commit, final), final)
                 if conflicts:
                     raise MergeConflict(conflicts)
-                combined = await combiner.temporary_commit(tree, base.commit, final)
+                combined = await merger.temporary_commit(tree, base.commit, final)
             await check_submodules_pushed(
-                combiner.git,
+                merger.git,
                 record.workspace,
                 base.commit,
                 combined,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from graithd.sessions.environment_fingerprint import Fingerprint
+from graithd.sessions.environment_fingerprint import EnvironmentFingerprint
 from graithd.workspaces.changes.uncommitted import TreeChanges
 from graithd.workspaces.repo_config import RepoConfig
 from protocol.errors import GraithError
@@ -53,7 +53,7 @@ class QueuedMerge(msgspec.Struct, kw_only=True, eq=False):
     # This is the repository's config as it was trusted when the entry was queued. An earlier entry may change
     # the file, and what an agent wrote is not trusted.
     project: RepoConfig
-    fingerprint: Fingerprint  # This recognizes the environment of `gr merge`, which is not stored.
+    fingerprint: EnvironmentFingerprint  # This recognizes the environment of `gr merge`, which is not stored.
     result: MergeResult
     changed_at: datetime
     state: EntryState = "queued"

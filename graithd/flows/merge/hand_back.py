@@ -2,7 +2,7 @@
 
 from graithd.flows.merge.entries import QueuedMerge
 from graithd.flows.messages import send
-from graithd.sessions.commits import Work
+from graithd.sessions.commits import SessionWork
 from graithd.state.fleet import Fleet
 from graithd.state.live_session import LiveSession
 from graithd.workspaces.git.repository import current_base
@@ -22,7 +22,7 @@ async def hand_back(fleet: Fleet, entry: QueuedMerge) -> None:
         return
     hint = "Rebase on" if entry.options.method == "rebase" else "Merge in"
     try:
-        work = Work.of(session)
+        work = SessionWork.of(session)
         base = await current_base(work.git, work.repo, entry.options.into) or await work.base()
         text = f"Your work could not be merged into {base.branch}: {result.message}. "
         text += f"{hint} your local `{await work.name_in_session(base)}`, put this right, and commit."
@@ -41,11 +41,11 @@ async def retry_blocker(session: LiveSession, entry: QueuedMerge) -> str:
     if session.monitor.is_busy:
         return "the agent to end its turn"
     try:
-        work = Work.of(session)
+        work = SessionWork.of(session)
         if await work.tree_git.commit_of(session.record.workspace.path, "HEAD") == entry.tried:
             return WAITS_FOR_COMMIT
-        await work.check_settled()
-        if not entry.options.commit and (await work.look())[1].paths:
+        await work.check_no_git_operation()
+        if not entry.options.commit and (await work.head_and_changes())[1].paths:
             return "the rest of its work to be committed"
     except (GraithError, OSError) as error:
         return f"the session ({error})"

@@ -12,12 +12,12 @@ from collections import deque
 from collections.abc import Callable
 
 from graithd.flows.merge.attempt import MergeAttempt
-from graithd.flows.merge.check import Trials
+from graithd.flows.merge.check import TrialRunner
 from graithd.flows.merge.entries import MergeOptions, QueuedMerge, QueueFile
 from graithd.flows.merge.hand_back import hand_back, retry_blocker
 from graithd.keeper.processes import end_processes, started_since
-from graithd.sessions.commits import Work
-from graithd.sessions.environment_fingerprint import Fingerprint, fingerprint_key
+from graithd.sessions.commits import SessionWork
+from graithd.sessions.environment_fingerprint import EnvironmentFingerprint, fingerprint_key
 from graithd.state.fleet import Fleet
 from graithd.state.live_session import LiveSession
 from graithd.state.records import Record, now
@@ -42,7 +42,7 @@ PENDING_STATES = "queued", "checking"
 
 
 class MergeQueue:
-    def __init__(self, fleet: Fleet, trials: Trials) -> None:
+    def __init__(self, fleet: Fleet, trials: TrialRunner) -> None:
         self._fleet = fleet
         self._trials = trials
         self._entries = QueueFile(fleet.paths.queue)
@@ -207,7 +207,7 @@ class MergeQueue:
         entry = self._entries.open_for(session.id)
         if entry and entry.state == "checking" and entry.options == options:
             with contextlib.suppress(GraithError, OSError):  # The entry itself will say what is wrong.
-                head, changes = await Work.of(session).look()
+                head, changes = await SessionWork.of(session).head_and_changes()
                 if changes.paths or not (entry.landing and entry.landing.final == head):
                     entry.wanted_work = entry.digest_of(head, changes)
 
@@ -232,7 +232,7 @@ class MergeQueue:
             session_id=record.id,
             options=options,
             project=project,
-            fingerprint=Fingerprint.of(request.environment, fingerprint_key(self._fleet.paths)),
+            fingerprint=EnvironmentFingerprint.of(request.environment, fingerprint_key(self._fleet.paths)),
             result=result,
             changed_at=now(),
             was_in_turn=session.monitor.is_busy,

@@ -5,7 +5,7 @@ import time
 from graithd.cancelling import finish_despite_cancel
 from graithd.flows.merge.commit import Committer
 from graithd.flows.messages import send
-from graithd.sessions.commits import Work
+from graithd.sessions.commits import SessionWork
 from graithd.sessions.start_commit import fetch_base
 from graithd.state.environment import git_marker, session_git
 from graithd.state.fleet import Fleet
@@ -36,16 +36,18 @@ async def sync(fleet: Fleet, request: Sync, notify: Notify) -> Synced:
     if record.workspace.kind != "worktree":
         raise GraithError("invalid", f"{record.name} has no branch of its own")
     await _check_nobody_works(fleet, session)
-    async with Work.of(session, session_git(record.id, request.environment.decoded())).in_store() as work:
-        name, work.combiner.report = record.workspace.base_branch, report
+    async with SessionWork.of(
+        session, session_git(record.id, request.environment.decoded())
+    ).in_store() as work:
+        name, work.merger.report = record.workspace.base_branch, report
         if fleet.settings.config.fetch_on_create:
             await fetch_base(fleet, work.git, work.repo, name, notify)
         if not (base := await current_base(work.git, work.repo, name)):
             raise GraithError("no_base", f"the base of {record.name}, {name}, is no branch")
-        head = await work.bring((await work.look())[0])
-        await work.check_settled()
+        head = await work.export_commit((await work.head_and_changes())[0])
+        await work.check_no_git_operation()
         await session.git_status.check()  # This gives a clone the base, with its LFS objects.
-        if await work.combiner.is_ancestor(base.commit, head):
+        if await work.merger.is_ancestor(base.commit, head):
             return Synced(record.name, "nothing", base.branch, head)
         try:
             commit = await _merge_base_in(Committer(work, git_marker(record.id), report), base, head, notify)
@@ -63,7 +65,7 @@ async def sync(fleet: Fleet, request: Sync, notify: Notify) -> Synced:
                 conflict.files,
                 request.hand_back,
             )
-        await work.give(commit, head)
+        await work.import_commit(commit, head)
         moved = await _moved_submodules(work, head, commit)
         await _check_nobody_works(fleet, session)
         git = work.tree_git.with_env(GIT_REFLOG_ACTION="gr sync")
@@ -83,12 +85,12 @@ async def sync(fleet: Fleet, request: Sync, notify: Notify) -> Synced:
 
 async def _merge_base_in(committer: Committer, base: BaseBranch, head: str, notify: Notify) -> str:
     """Return a commit that has both `head` and the base, without moving any branch."""
-    work, combiner = committer.work, committer.work.combiner
+    work, merger = committer.work, committer.work.merger
     reverts = await work.reverts(base.commit, head)
-    if not reverts and await combiner.is_ancestor(head, base.commit):
+    if not reverts and await merger.is_ancestor(head, base.commit):
         return base.commit
-    ground = await undo_reverts(combiner, await work.ground(base.commit, head), reverts)
-    tree, conflicts = await combiner.try_merge(head, ground)
+    ground = await undo_reverts(merger, await work.effective_base(base.commit, head), reverts)
+    tree, conflicts = await merger.try_merge(head, ground)
     if conflicts:
         raise MergeConflict(conflicts)
     if reverts:
@@ -106,18 +108,18 @@ async def _merge_base_in(committer: Committer, base: BaseBranch, head: str, noti
             f"have it merge `{await work.name_in_session(base)}` itself, with a message that the hook accepts"
         )
         raise GraithError(error.code, cause, hint) from None
-    return await combiner.commit(tree, message, head, base.commit)
+    return await merger.commit(tree, message, head, base.commit)
 
 
-async def _moved_submodules(work: Work, head: str, commit: str) -> list[str]:
+async def _moved_submodules(work: SessionWork, head: str, commit: str) -> list[str]:
     """Return the submodules that differ between `head` and `commit`.
 
     This raises `uncommitted` if the session has uncommitted work in one of them.
     """
-    folder = GitDir.of(work.combiner.git, work.repo)
+    folder = GitDir.of(work.merger.git, work.repo)
     before = await read_submodules(folder, head)
     moved = [each.path for each in await read_submodules(folder, commit) if each not in before]
-    if moved and (edited := sorted({*moved} & {*(await work.look())[1].paths})):
+    if moved and (edited := sorted({*moved} & {*(await work.head_and_changes())[1].paths})):
         cause = f"the base has moved the submodule {listed(edited)}, which has uncommitted work here"
         raise GraithError("uncommitted", cause, "have it commit that first")
     return moved

@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from graithd.keeper.processes import end_processes
-from graithd.sessions.scripts import ScriptFailed, ScriptName, Scripts
+from graithd.sessions.scripts import ScriptFailed, ScriptName, ScriptRunner
 from graithd.state.fleet import Fleet
 from graithd.state.records import Record
 from graithd.state.services import Notify
@@ -87,7 +87,7 @@ class Trial:
         if not self.is_set_up:
             self.is_set_up = True
             self.save()
-        scripts = Scripts(
+        scripts = ScriptRunner(
             self.context, self.repo_config, self.notify, self.record.id, log=self.log, tmp=self.tmp
         )
         await scripts.run(name)

@@ -17,7 +17,7 @@ from graithd.state.session_view import inbox_of
 from protocol.errors import GraithError
 
 # The text is fixed, so that no sender can choose what is typed.
-LINE = "[graith] You have new messages. Read them with: gr msg inbox"
+ANNOUNCEMENT = "[graith] You have new messages. Read them with: gr msg inbox"
 RETRY_PAUSE = 0.5  # This applies while only a draft, or somebody's typing, is in the way.
 
 
@@ -94,13 +94,13 @@ async def try_announce(session: LiveSession) -> bool:
         monitor.save()
 
     try:
-        return await session.input.submit_if_free(LINE, mark_announced)
+        return await session.input.submit_if_free(ANNOUNCEMENT, mark_announced)
     except GraithError as error:
         session.emit("undelivered", f"has a message, and was not woken: {error.message}")
         return False
 
 
-async def await_mail(session: LiveSession) -> None:
+async def wait_for_messages(session: LiveSession) -> None:
     """Wait until there are messages to announce, on behalf of an agent that asks for them itself."""
     session.mail_waiter = waiter = asyncio.Future[None]()
     await try_announce(session)

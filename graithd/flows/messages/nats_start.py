@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from graithd.messaging.nats.outbox import Outbox
 
 
-async def relink(fleet: Fleet) -> list[str]:
+async def apply_nats_config(fleet: Fleet) -> list[str]:
     """Apply the [messages.nats] settings, and return warnings.
 
     A problem is only a warning, because it must not keep the daemon from starting.
@@ -37,7 +37,7 @@ async def relink(fleet: Fleet) -> list[str]:
     return []
 
 
-async def run_link(fleet: Fleet) -> None:
+async def run_nats_exchange(fleet: Fleet) -> None:
     """Keep the exchange going with the current settings, for as long as the daemon runs."""
     nats = fleet.nats
     while True:

@@ -66,7 +66,7 @@ async def publish(fleet: Fleet, sender: str, request: Publish, confined: bool) -
     return published
 
 
-async def send_away(fleet: Fleet, sender: str, request: Send) -> Delivery:
+async def send_to_host(fleet: Fleet, sender: str, request: Send) -> Delivery:
     """Queue a message for HOST:session. Only that host will know whether its agent was told."""
     address = str(request.session)
     host, _, session = address.partition(":")
@@ -97,7 +97,7 @@ async def send(fleet: Fleet, sender: str, request: Send) -> list[Delivery]:
     return await asyncio.gather(*map(deliver, recipients, drafts))
 
 
-async def latest(fleet: Fleet) -> list[MessagePreview]:
+async def latest_previews(fleet: Fleet) -> list[MessagePreview]:
     """Return previews of the latest messages in all streams."""
     return [
         MessagePreview(
@@ -134,7 +134,7 @@ def _recipients(fleet: Fleet, sender: str, request: Send) -> list[str]:
         )
     record = fleet.registry.records[sender]
     if request.parent:
-        if record.parent_id not in {other.id for other in fleet.registry.live()}:
+        if record.parent_id not in {other.id for other in fleet.registry.undeleted()}:
             raise GraithError(
                 "not_found", f"{record.name} has no parent session", f"try `gr msg send {HUMAN}`"
             )

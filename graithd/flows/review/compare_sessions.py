@@ -1,8 +1,8 @@
 """`gr compare`: the changes, working time, cost and check result of several sessions."""
 
-from graithd.flows.merge.check import Trials
+from graithd.flows.merge.check import TrialRunner
 from graithd.flows.review.diff import diff_against_base
-from graithd.sessions.commits import Work
+from graithd.sessions.commits import SessionWork
 from graithd.sessions.scripts import ScriptFailed
 from graithd.state.fleet import Fleet
 from graithd.state.live_session import LiveSession
@@ -15,7 +15,9 @@ from protocol.messages import Notice
 from protocol.messages.work import Compare, ComparedSession
 
 
-async def compare(fleet: Fleet, trials: Trials, request: Compare, notify: Notify) -> list[ComparedSession]:
+async def compare(
+    fleet: Fleet, trials: TrialRunner, request: Compare, notify: Notify
+) -> list[ComparedSession]:
     """Return a summary of each session in the request. A group's name stands for all of its sessions."""
     sessions: list[LiveSession] = []
     for name in request.names:
@@ -32,12 +34,12 @@ async def compare(fleet: Fleet, trials: Trials, request: Compare, notify: Notify
 
 
 async def _summarize(
-    session: LiveSession, trials: Trials, request: Compare, notify: Notify
+    session: LiveSession, trials: TrialRunner, request: Compare, notify: Notify
 ) -> ComparedSession:
     record = session.record
     shown, worked = view(session), session.monitor.worked
-    async with Work.of(session).in_store() as work:
-        head, changes = await work.look()
+    async with SessionWork.of(session).in_store() as work:
+        head, changes = await work.head_and_changes()
         check_snapshot_complete(changes)
         _, diff = await diff_against_base(work, head, changes)
         summary = ComparedSession(

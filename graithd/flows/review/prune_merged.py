@@ -1,6 +1,6 @@
 """`gr prune`: deletes the sessions whose work is all in their base."""
 
-from graithd.sessions.commits import Work
+from graithd.sessions.commits import SessionWork
 from graithd.sessions.delete import check_unshared, delete
 from graithd.sessions.start_commit import fetch_base
 from graithd.sessions.unsaved_work import unsaved_work
@@ -21,7 +21,7 @@ async def prune(fleet: Fleet, request: Prune, notify: Notify) -> list[Session]:
     for session in [each for each in fleet.undeleted() if each.record.workspace.kind == "worktree"]:
         record = session.record
         try:
-            work = Work.of(session, session_git(record.id, request.environment.decoded()))
+            work = SessionWork.of(session, session_git(record.id, request.environment.decoded()))
             base = record.workspace.base_branch
             if (source := (work.repo, await remote_of(work.git, work.repo, base))) not in fetched:
                 fetched.add(source)
@@ -39,23 +39,23 @@ async def prune(fleet: Fleet, request: Prune, notify: Notify) -> list[Session]:
     return pruned
 
 
-async def _is_merged(work: Work) -> bool:
+async def _is_merged(work: SessionWork) -> bool:
     """Whether the base, here or on its remote, has all of the session's work, and neither has reverted it."""
-    head, changes = await work.look()
+    head, changes = await work.head_and_changes()
     if changes.paths or head == work.record.workspace.base_commit:
         return False
     async with work.in_store() as work:
         base = await work.base()
-        await work.bring(head)
+        await work.export_commit(head)
         # If the base contains another tip, only the base counts, since it may have a later revert.
         others = filter(None, await branch_tips(work.git, work.repo, base.branch))
         tips = [
             base.commit,
-            *[tip for tip in others if not await work.combiner.is_ancestor(tip, base.commit)],
+            *[tip for tip in others if not await work.merger.is_ancestor(tip, base.commit)],
         ]
         for tip in tips:
             if await work.is_merged(tip, head) and not any([await work.reverts(each, head) for each in tips]):
-                await work.check_settled()
-                await work.check_no_stray_commits(head, await work.ground(tip, head))
+                await work.check_no_git_operation()
+                await work.check_no_stray_commits(head, await work.effective_base(tip, head))
                 return True
     return False

@@ -1,6 +1,6 @@
 """`gr pr`: prepares a session's commits, so that the client can push them and open a pull request."""
 
-from graithd.sessions.commits import Work
+from graithd.sessions.commits import SessionWork
 from graithd.state.live_session import LiveSession
 from graithd.state.services import Notify
 from graithd.state.session_view import view
@@ -17,20 +17,20 @@ async def head_of(session: LiveSession, notify: Notify) -> Head:
     def report(text: str) -> None:
         notify(Notice(text, "progress"))
 
-    async with Work.of(session).in_store() as work:
+    async with SessionWork.of(session).in_store() as work:
         await session.git_status.check()
-        base, head = await work.base(), await work.bring((await work.look())[0])
+        base, head = await work.base(), await work.export_commit((await work.head_and_changes())[0])
         if record.workspace.kind == "worktree":
-            await work.check_settled()
+            await work.check_no_git_operation()
             await work.check_not_reverted(base, head)
-            await work.check_no_stray_commits(head, await work.ground(base.commit, head))
-            start = await work.combiner.fork_point(base.commit, head)
-            await check_submodules_pushed(work.combiner.git, record.workspace, start, head, report)
-        await work.keep(head, f"^{base.commit}")
+            await work.check_no_stray_commits(head, await work.effective_base(base.commit, head))
+            start = await work.merger.fork_point(base.commit, head)
+            await check_submodules_pushed(work.merger.git, record.workspace, start, head, report)
+        await work.save_to_repository(head, f"^{base.commit}")
         await save_commit_content(work.git, work.tree_git, record.workspace, base.commit, head, report)
-        commits = await work.combiner.own_commits(base.commit, head)
-        texts = [await work.combiner.show(commit, "%s") for commit in commits[:100]]
-        texts.append(await work.combiner.show(commits[0], "%b") if len(commits) == 1 else "")
+        commits = await work.merger.own_commits(base.commit, head)
+        texts = [await work.merger.show(commit, "%s") for commit in commits[:100]]
+        texts.append(await work.merger.show(commits[0], "%b") if len(commits) == 1 else "")
     *subjects, body = (text[:10_000].encode(errors="replace").decode() for text in texts)
     branch = record.workspace.branch or ""
     base_remote = await remote_of(work.git, work.repo, record.workspace.base_branch)

@@ -11,7 +11,7 @@ from typing import Annotated
 import msgspec
 
 from graithd.flows.schedules.cron import Cron, zone_of
-from graithd.sessions.environment_fingerprint import Fingerprint
+from graithd.sessions.environment_fingerprint import EnvironmentFingerprint
 from graithd.structs import replace
 from protocol.errors import GraithError
 from protocol.files import damaged_error, read_versioned, write_atomically
@@ -30,7 +30,7 @@ class StoredSchedule(msgspec.Struct, frozen=True):
     number: int = 0  # This is the number in the name of the schedule's latest session.
     runs: tuple[ScheduledRun, ...] = ()
     # The fingerprint recognizes the schedule's environment. A file from an earlier graith has none.
-    fingerprint: Fingerprint | None = None
+    fingerprint: EnvironmentFingerprint | None = None
 
     @property
     def cron(self) -> Cron:

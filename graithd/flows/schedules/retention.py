@@ -9,7 +9,7 @@ from collections import defaultdict
 
 from graithd.flows.schedules.outcomes import overlap_reason, session_of, was_resumed
 from graithd.flows.schedules.store import ScheduleStore
-from graithd.sessions.commits import Work
+from graithd.sessions.commits import SessionWork
 from graithd.sessions.delete import check_unshared, delete
 from graithd.sessions.stop import can_resume, end_agents
 from graithd.sessions.unsaved_work import unsaved_work
@@ -99,8 +99,8 @@ async def _has_work(session: LiveSession) -> bool:
     record = session.record
     if not record.workspace.repo:
         return bool(os.listdir(record.workspace.path))
-    work = Work.of(session)
+    work = SessionWork.of(session)
     if await unsaved_work(session):
         return True
-    head, changes = await work.look()
+    head, changes = await work.head_and_changes()
     return bool(changes.paths) or head != record.workspace.base_commit or bool(await work.commits_made())

@@ -47,9 +47,9 @@ _Result = TypeVar("_Result")
 
 class Scheduler:
     def __init__(self, fleet: Fleet) -> None:
-        self.timetable = ScheduleStore(fleet)
+        self.store = ScheduleStore(fleet)
         self._fleet = fleet
-        self._cleanup = RunCleanup(fleet, self.timetable)
+        self._cleanup = RunCleanup(fleet, self.store)
         self._tasks: set[asyncio.Task[Any]] = set()
         self._changes = ChangedSessions()
         # This holds the session ids of the runs that are being stopped at their time limit.
@@ -59,32 +59,32 @@ class Scheduler:
 
     async def run_now(self, name: str, environment: Environment, notify: Notify) -> LiveSession:
         """Start a run at once, for `gr schedule run`, and return its session."""
-        async with self.timetable.writing:
-            entry = self.timetable.find(name)
+        async with self.store.write_lock:
+            entry = self.store.find(name)
             if reason := self._overlap_reason(entry):
                 raise GraithError("overlap", f"{name} was not started: {reason}", "wait, or stop that")
-            if reason := self.timetable.waiting_reason(name):
+            if reason := self.store.waiting_reason(name):
                 if entry.fingerprint:
                     raise GraithError("waiting", f"{name} was not started: {reason}")
-                await self.timetable.adopt_environment(name, environment, notify)
-            task = await self._begin_run(self.timetable.find(name), "manual", notify)
+                await self.store.adopt_environment(name, environment, notify)
+            task = await self._begin_run(self.store.find(name), "manual", notify)
         if isinstance(started := await task, GraithError):
             raise started
         return started
 
     async def run(self) -> None:
-        self.timetable.recover_environments()
+        self.store.recover_environments()
         with self._fleet.registry.subscribe() as self._changes:
             while True:
                 pause = MAX_SLEEP
-                for name in self.timetable.names:
+                for name in self.store.names:
                     try:
                         pause = min(pause, await asyncio.shield(self._spawn(self._advance(name))))
                     except GraithError as error:
                         log.error("a schedule is held up", extra={"schedule": name, "error": error})
-                watched = {_WAKE_UP, *(run.session_id for run in self.timetable.open_runs)}
+                watched = {_WAKE_UP, *(run.session_id for run in self.store.open_runs)}
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(pause if self.timetable.names else None):
+                    async with asyncio.timeout(pause if self.store.names else None):
                         while watched.isdisjoint(await self._changes.take()):
                             pass
 
@@ -103,21 +103,21 @@ class Scheduler:
         self._changes.add(_WAKE_UP)
 
     def _on_environment(self) -> None:
-        self.timetable.recover_environments()
+        self.store.recover_environments()
         self._wake_up()
 
     async def _advance(self, name: str) -> float:
         """Do what is due for one schedule, and return the seconds until it needs attention again."""
-        async with self.timetable.writing:
-            if name not in self.timetable.names:
+        async with self.store.write_lock:
+            if name not in self.store.names:
                 return MAX_SLEEP
-            left = await self._enforce_time_limit(self.timetable.find(name))
-            entry, moment = self.timetable.find(name), now()
+            left = await self._enforce_time_limit(self.store.find(name))
+            entry, moment = self.store.find(name), now()
             if was_clock_corrected(entry.seen, moment):
                 entry = replace(entry, seen=moment)
-            cron, environment = entry.cron, self.timetable.environment(name)
+            cron, environment = entry.cron, self.store.environment(name)
             if environment and not entry.fingerprint:
-                entry = self.timetable.with_fingerprint(entry, environment)
+                entry = self.store.with_fingerprint(entry, environment)
             if not environment:
                 self._report_waiting(entry)
             if environment and (ticks := cron.between(entry.seen, moment)):
@@ -131,7 +131,7 @@ class Scheduler:
                     )
                 await self._tick(entry, "catch-up" if missed else "cron")
             else:
-                await self.timetable.save(entry)
+                await self.store.save(entry)
         due = cron.next_after(entry.seen) if environment else None
         return max(0.01, min(left, due.timestamp() - time.time() if due else MAX_SLEEP))
 
@@ -140,7 +140,7 @@ class Scheduler:
         name, due = entry.plan.name, entry.cron.next_after(entry.seen)
         if due and due <= now() and name not in self._reported_waiting:
             self._reported_waiting.add(name)
-            reason = self.timetable.waiting_reason(name)
+            reason = self.store.waiting_reason(name)
             self._fleet.event_log.emit(
                 schedule_owner(name), "schedule", f"is waiting: {reason}", status="error"
             )
@@ -153,15 +153,15 @@ class Scheduler:
         fleet, timeout = self._fleet, entry.plan.timeout
         if not (run := next((run for run in entry.runs if run.outcome == "started"), None)):
             return MAX_SLEEP
-        if was_clock_corrected(run.at, now()) and run.session_id not in self.timetable.starting:
-            await self.timetable.save(entry.with_run_replaced(run, replace(run, at=now())))
+        if was_clock_corrected(run.at, now()) and run.session_id not in self.store.starting:
+            await self.store.save(entry.with_run_replaced(run, replace(run, at=now())))
             return 0
         if (left := time_left(fleet, run, timeout)) > 0:
             return left
         if any(session.viewers for session in sessions_of(fleet, run)):
             return MAX_SLEEP
         reason = f"it was stopped at its time limit of {exact_duration(timeout)}"
-        await self.timetable.save(entry.with_run_replaced(run, mark_ended(fleet, run, "failed", reason)))
+        await self.store.save(entry.with_run_replaced(run, mark_ended(fleet, run, "failed", reason)))
         text = f"stopped {run.session_name} at its time limit of {exact_duration(timeout)}"
         fleet.event_log.emit(schedule_owner(entry.plan.name), "schedule", text, status="error")
         self._stopping.add(run.session_id)
@@ -188,7 +188,7 @@ class Scheduler:
         """Start a run, or record a skipped one if it would overlap the last."""
         if reason := self._overlap_reason(entry):
             skipped = ScheduledRun(at=now(), outcome="skipped", reason=reason, trigger=trigger)
-            await self.timetable.save(entry.with_run(skipped))
+            await self.store.save(entry.with_run(skipped))
         else:
             await self._begin_run(entry, trigger, _log)
 
@@ -209,14 +209,14 @@ class Scheduler:
 
         The session is created in a task because a fetch or a setup script can take minutes.
         """
-        environment, id = self.timetable.environment(entry.plan.name), secrets.token_hex(4)
+        environment, id = self.store.environment(entry.plan.name), secrets.token_hex(4)
         assert environment
-        number, request = self.timetable.next_session(entry, environment)
+        number, request = self.store.next_session(entry, environment)
         run = ScheduledRun(
             at=now(), outcome="started", trigger=trigger, session_id=id, session_name=request.name
         )
-        await self.timetable.save(replace(entry, number=number).with_run(run))
-        self.timetable.starting.add(id)
+        await self.store.save(replace(entry, number=number).with_run(run))
+        self.store.starting.add(id)
         return self._spawn(self._create_session(entry, run, request, notify))
 
     async def _create_session(
@@ -239,10 +239,10 @@ class Scheduler:
             # The session exists, since it got as far as its setup, and has to be cleaned up later.
             if run.session_id in fleet.registry.records:
                 failed = mark_ended(fleet, run, "failed", str(error))
-            await self.timetable.amend(name, run, failed)
+            await self.store.amend(name, run, failed)
             return error if isinstance(error, GraithError) else from_os_error(error)
         finally:
-            self.timetable.starting.remove(run.session_id)
+            self.store.starting.remove(run.session_id)
             self._wake_up()
         await self._cleanup.clean_up(name, before.runs_with_sessions, notify)
         return session

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from graithd.flows.schedules.scheduler import Scheduler
 
 
-class Scheduling:
+class LazyScheduler:
     """The daemon's handle on a scheduler that may not have been loaded yet."""
 
     def __init__(self, fleet: Fleet) -> None:
@@ -21,7 +21,7 @@ class Scheduling:
     @property
     def waiting(self) -> list[str]:
         """The names of the schedules that cannot run, because their environment was lost."""
-        return self._scheduler.timetable.waiting if self._scheduler else []
+        return self._scheduler.store.waiting if self._scheduler else []
 
     def resume(self) -> list[str]:
         """Load the stored schedules, if there are any, and return warnings.
@@ -47,7 +47,7 @@ class Scheduling:
     async def follow_repository(self, old: str, new: str) -> None:
         """Point the schedules of a repository that has moved at its new path."""
         if self._scheduler:
-            await self._scheduler.timetable.follow_repository(old, new)
+            await self._scheduler.store.follow_repository(old, new)
 
     async def run(self) -> None:
         await self._opened.wait()

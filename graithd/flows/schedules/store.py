@@ -12,7 +12,7 @@ from graithd.flows.schedules.file import StoredSchedule, read_schedules, write_s
 from graithd.flows.schedules.outcomes import final_outcome, mark_ended
 from graithd.flows.schedules.run_output import RunOutputs, summary
 from graithd.sessions.create import plan_session
-from graithd.sessions.environment_fingerprint import Fingerprint, fingerprint_key
+from graithd.sessions.environment_fingerprint import EnvironmentFingerprint, fingerprint_key
 from graithd.sessions.rename import MAX_NAME, check_name
 from graithd.state.fleet import Fleet
 from graithd.state.records import now
@@ -37,7 +37,7 @@ class ScheduleStore:
         self._fleet = fleet
         self._entries = read_schedules(fleet.paths.schedules)
         # Hold this lock from finding a schedule until its changed copy is saved.
-        self.writing = asyncio.Lock()
+        self.write_lock = asyncio.Lock()
         self.starting: set[str | None] = set()  # These are the ids of the sessions that are being created.
         self.outputs = RunOutputs(fleet)
 
@@ -124,7 +124,9 @@ class ScheduleStore:
             notify(Notice(f"from now on {name} runs with this shell's {_list_variables(differences)}"))
 
     def with_fingerprint(self, entry: StoredSchedule, environment: Environment) -> StoredSchedule:
-        return replace(entry, fingerprint=Fingerprint.of(environment, fingerprint_key(self._fleet.paths)))
+        return replace(
+            entry, fingerprint=EnvironmentFingerprint.of(environment, fingerprint_key(self._fleet.paths))
+        )
 
     def _differences(self, name: str, offered: Environment) -> list[str]:
         """Return the names of the variables in which `offered` does not match the schedule's fingerprint."""
@@ -160,7 +162,7 @@ class ScheduleStore:
         plan = replace(
             entry.plan, agent=record.agent, repo=workspace.repo.path if workspace.repo else None, base=base
         )
-        async with self.writing:
+        async with self.write_lock:
             self._check_name_is_free(plan.name)
             await self.save(self.with_fingerprint(StoredSchedule(plan, now()), environment))
             self._fleet.environments.keep(schedule_owner(plan.name), environment)
@@ -171,13 +173,13 @@ class ScheduleStore:
             notify(Notice(f"{cause}: shorten that, or free them with `gr purge`"))
 
     async def follow_repository(self, old: str, new: str) -> None:
-        async with self.writing:
+        async with self.write_lock:
             for entry in map(self.find, self.names):
                 if entry.plan.repo == old:
                     await self.save(replace(entry, plan=replace(entry.plan, repo=new)))
 
     async def remove(self, name: str) -> None:
-        async with self.writing:
+        async with self.write_lock:
             self.find(name)
             await self._write({key: entry for key, entry in self._entries.items() if key != name})
             self._fleet.environments.keep(schedule_owner(name), None)
@@ -195,7 +197,7 @@ class ScheduleStore:
 
     async def amend(self, name: str, old: ScheduledRun, new: ScheduledRun) -> None:
         """Replace one run in a schedule's history. A failure to save is only logged."""
-        async with self.writing:
+        async with self.write_lock:
             if entry := self._entries.get(name):
                 try:
                     await self.save(entry.with_run_replaced(old, new))

@@ -3,8 +3,8 @@
 import logging
 import os
 
-from graithd.flows.messages.nats_start import relink
-from graithd.flows.retention import sweep
+from graithd.flows.messages.nats_start import apply_nats_config
+from graithd.flows.retention import remove_expired
 from graithd.server.authority import ANYONE, PERSON
 from graithd.server.routing import Call, handles
 from protocol import __version__
@@ -40,9 +40,9 @@ async def reload(call: Call, request: ReloadConfig) -> Done:
     except GraithError as error:
         raise GraithError(error.code, str(error), "the old config stays in force") from None
     log.info("config reloaded")
-    for warning in call.fleet.settings.warnings + await relink(call.fleet):
+    for warning in call.fleet.settings.warnings + await apply_nats_config(call.fleet):
         call.peer.send(Notice(warning))
-    for record in call.fleet.registry.live():  # A session's cost or idle timeout may have changed.
+    for record in call.fleet.registry.undeleted():  # A session's cost or idle timeout may have changed.
         call.fleet.registry.changed(record.id)
-    await sweep(call.fleet)
+    await remove_expired(call.fleet)
     return Done()

@@ -43,7 +43,7 @@ async def send(call: Call, request: Send) -> Sent:
         if _is_sandboxed(call):
             hint = "ask to run the command outside it" if call.peer.piped else "tell `human` instead"
             raise GraithError("forbidden", "no message leaves this machine from a sandbox", hint)
-        delivery = await mail.send_away(call.fleet, call.subscriber, request)
+        delivery = await mail.send_to_host(call.fleet, call.subscriber, request)
         if outbox and outbox.problem:
             call.peer.send(Notice(f"the message waits here: {outbox.problem}"))
         return Sent([delivery])
@@ -71,7 +71,7 @@ async def read(call: Call, request: ReadPosts) -> Posts:
 @handles(AwaitMail, SESSIONS, waits=True)
 async def await_mail(call: Call, request: AwaitMail) -> Done:
     assert call.caller
-    await announce.await_mail(call.fleet.sessions[call.caller])
+    await announce.wait_for_messages(call.fleet.sessions[call.caller])
     return Done()
 
 

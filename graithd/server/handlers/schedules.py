@@ -15,16 +15,16 @@ from protocol.messages.sessions import Session
 @handles(wire.AddSchedule, PERSON)
 async def add(call: Call, request: wire.AddSchedule) -> wire.Schedule:
     call.warn_of_stale_config()
-    timetable = call.scheduling.open().timetable
-    await timetable.add(request.plan, request.environment, call.peer.send)
-    return timetable.view(request.plan.name)
+    store = call.scheduling.open().store
+    await store.add(request.plan, request.environment, call.peer.send)
+    return store.view(request.plan.name)
 
 
 @handles(wire.RemoveSchedule, PERSON)
 async def remove(call: Call, request: wire.RemoveSchedule) -> wire.Schedule:
-    timetable = call.scheduling.open().timetable
-    removed = timetable.view(request.name)
-    await timetable.remove(request.name)
+    store = call.scheduling.open().store
+    removed = store.view(request.name)
+    await store.remove(request.name)
     return replace(removed, next_run_at=None)
 
 
@@ -37,21 +37,21 @@ async def run(call: Call, request: wire.RunSchedule) -> Session:
 
 @handles(wire.ResumeSchedule, PERSON)
 async def resume(call: Call, request: wire.ResumeSchedule) -> wire.Schedule:
-    timetable = call.scheduling.open().timetable
-    async with timetable.writing:
-        await timetable.adopt_environment(request.name, request.environment, call.peer.send)
-    return timetable.view(request.name)
+    store = call.scheduling.open().store
+    async with store.write_lock:
+        await store.adopt_environment(request.name, request.environment, call.peer.send)
+    return store.view(request.name)
 
 
 @handles(wire.ListSchedules, UNSANDBOXED)
 async def list_schedules(call: Call, request: wire.ListSchedules) -> wire.Schedules:
-    timetable = call.scheduling.open().timetable
-    return wire.Schedules([timetable.view(name) for name in timetable.names])
+    store = call.scheduling.open().store
+    return wire.Schedules([store.view(name) for name in store.names])
 
 
 @handles(wire.ListRuns, UNSANDBOXED)
 async def list_runs(call: Call, request: wire.ListRuns) -> wire.Runs:
-    return wire.Runs(await call.scheduling.open().timetable.history(request.name, request.session))
+    return wire.Runs(await call.scheduling.open().store.history(request.name, request.session))
 
 
 @handles(wire.LendEnvironment, PERSON)
@@ -61,7 +61,7 @@ async def lend_environment(call: Call, request: wire.LendEnvironment) -> Done:
     The connection has already offered them this request's environment, as it does for each of the person's.
     """
     for name in call.scheduling.waiting:
-        reason = call.scheduling.open().timetable.waiting_reason(name)
+        reason = call.scheduling.open().store.waiting_reason(name)
         call.peer.send(Notice(f"the schedule {name} is waiting: {reason}"))
     if not call.scheduling.waiting:
         call.peer.send(Notice("Schedules go on: this command had their variables.", "info"))

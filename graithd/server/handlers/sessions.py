@@ -78,7 +78,9 @@ async def get_session(call: Call, request: wire.GetSession) -> Session:
         record = registry.find(request.session)
     else:
         here = [
-            r for r in registry.live() if request.cwd and Path(request.cwd).is_relative_to(r.workspace.path)
+            r
+            for r in registry.undeleted()
+            if request.cwd and Path(request.cwd).is_relative_to(r.workspace.path)
         ]
         here.sort(key=lambda r: (-len(r.workspace.path), r.id != call.caller, not r.workspace.is_managed))
         if not (here or call.caller):

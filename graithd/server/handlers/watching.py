@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncGenerator
 
 from graithd.flows.messages import send
-from graithd.flows.resource_usage import follow_loads
+from graithd.flows.resource_usage import follow_resource_usage
 from graithd.server.authority import FAMILY, PERSON, UNSANDBOXED
 from graithd.server.routing import Call, handles
 from graithd.sessions import approve
@@ -36,7 +36,7 @@ async def watch_screen(call: Call, request: wire.WatchScreen) -> Done:
 
 @handles(wire.WatchLoads, UNSANDBOXED, waits=True)
 async def watch_loads(call: Call, request: wire.WatchLoads) -> Done:
-    return await _send_changes(call, follow_loads(call.fleet))
+    return await _send_changes(call, follow_resource_usage(call.fleet))
 
 
 @handles(wire.WatchApprovals, UNSANDBOXED, waits=True)
@@ -56,7 +56,7 @@ async def watch_traffic(call: Call, request: wire.WatchTraffic) -> Done:
         with call.fleet.event_log.subscribe() as backlog:
             while True:
                 backlog.clear()
-                yield wire.Traffic(await send.latest(call.fleet))
+                yield wire.Traffic(await send.latest_previews(call.fleet))
                 await asyncio.sleep(TRAFFIC_PAUSE)
                 while (await backlog.take()).type != "message":
                     pass

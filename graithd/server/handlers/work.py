@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from graithd.flows import review
-from graithd.flows.merge.conflicts import Contact
+from graithd.flows.merge.conflicts import SharedFiles
 from graithd.flows.merge.dry_run import check_session
 from graithd.flows.merge.sync import sync
 from graithd.server.authority import ANYONE, FAMILY, PERSON, UNSANDBOXED
@@ -36,7 +36,9 @@ async def propose_project(call: Call, request: wire.ProposeProject) -> wire.Prop
 async def _repository_at(call: Call, path: str) -> Repository:
     folder = Path(os.path.realpath(path))
     # Git must not run unconfined in a sandbox's clone, so a session's folder stands for its repository.
-    workspaces = (record.workspace for record in call.fleet.registry.live() if record.workspace.is_managed)
+    workspaces = (
+        record.workspace for record in call.fleet.registry.undeleted() if record.workspace.is_managed
+    )
     repo = next((each.repo for each in workspaces if folder.is_relative_to(each.path)), None)
     return repo or await discover(session_git("trust"), str(folder))
 
@@ -46,11 +48,11 @@ async def find_conflicts(call: Call, request: wire.FindConflicts) -> wire.Confli
     registry = call.fleet.registry
     sandboxed_id = call.caller if call.caller and registry.records[call.caller].sandbox else None
     telling = request.tell_agents or call.fleet.settings.config.conflicts.tell_agents
-    picture, problems = await call.radar.sweep(set(registry.records), telling)
+    picture, problems = await call.radar.scan(set(registry.records), telling)
     for problem in [] if sandboxed_id else problems:
         call.peer.send(Notice(problem))
 
-    def named(contacts: list[Contact]) -> list[wire.FileOverlap]:
+    def named(contacts: list[SharedFiles]) -> list[wire.FileOverlap]:
         own = (each for each in contacts if not sandboxed_id or sandboxed_id in each.sessions)
         return [wire.FileOverlap([*map(registry.name_of, each.sessions)], each.files) for each in own]
 

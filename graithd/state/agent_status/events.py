@@ -18,9 +18,9 @@ _MAX_DETAIL = 500
 
 
 class StatusReporter:
-    def __init__(self, registry: Registry, journal: EventLog, session_id: str) -> None:
+    def __init__(self, registry: Registry, event_log: EventLog, session_id: str) -> None:
         self._registry = registry
-        self._journal = journal
+        self._event_log = event_log
         self._id = session_id
 
     def changed(self) -> None:
@@ -28,15 +28,17 @@ class StatusReporter:
 
     def status_changed(self, status: AgentStatus, finished: bool, attached: bool) -> None:
         predicate = "has finished" if finished else _STATUS_PHRASES[status]
-        self._journal.emit(self._id, "state", predicate, status=status, finished=finished, attached=attached)
+        self._event_log.emit(
+            self._id, "state", predicate, status=status, finished=finished, attached=attached
+        )
         self.changed()
 
     def asked(self, ask: PendingApproval) -> None:
         predicate = f"asks for {ask.tool}: {ask.detail[:_MAX_DETAIL]}"
-        self._journal.emit(self._id, "approval", predicate, id=ask.id, tool=ask.tool)
+        self._event_log.emit(self._id, "approval", predicate, id=ask.id, tool=ask.tool)
         self.changed()
 
     def answered(self, ask: PendingApproval, outcome: ApprovalOutcome) -> None:
         predicate = f"{_OUTCOME_PHRASES[outcome]} {ask.tool}: {ask.detail[:_MAX_DETAIL]}"
-        self._journal.emit(self._id, "answer", predicate, id=ask.id, outcome=outcome)
+        self._event_log.emit(self._id, "answer", predicate, id=ask.id, outcome=outcome)
         self.changed()

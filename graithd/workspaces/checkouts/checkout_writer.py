@@ -173,7 +173,7 @@ class CheckoutWriter:
         await download_blobs(folder, [f"{module.commit}^{{tree}}"], self.report)
         await folder.run("update-ref", "--no-deref", "HEAD", module.commit)
         async with _CONFIG_LOCK:
-            if not await parent.folder.ask("config", f"submodule.{module.name}.url"):
+            if not await parent.folder.query("config", f"submodule.{module.name}.url"):
                 await parent.folder.run("config", f"submodule.{module.name}.url", self._url_to_store(url))
         self._submodules.append((parent.path, module))
         is_trusted = not self.tree_git.confine or module in known
@@ -187,7 +187,7 @@ class CheckoutWriter:
         if not parent.own:
             return None
         theirs = GitDir.at(self.git, parent.own.git_dir)
-        return await theirs.ask("config", *options, f"submodule.{module.name}.{key}")
+        return await theirs.query("config", *options, f"submodule.{module.name}.{key}")
 
     async def _users_submodules(self, parent: _Level) -> list[Submodule]:
         """Return the submodules that the user has, or would get, at this level of their own checkout."""

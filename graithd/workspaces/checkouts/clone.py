@@ -59,7 +59,7 @@ class Clone:
             await download_blobs(own, [f"{commit}^{{tree}}"], report)
         report("Cloning")
         clone = await copy_git_dir(own, Path(self._admin), borrow=False, sandboxed=True)
-        if not await own.git.with_hooks().ask(own.cwd, "config", "core.hooksPath"):
+        if not await own.git.with_hooks().query(own.cwd, "config", "core.hooksPath"):
             await clone.add_settings([("core.hookspath", str(own.path / "hooks"))])
 
     async def check_out(self, commit: str, report: Callable[[str], None]) -> list[str]:
@@ -192,7 +192,7 @@ class Clone:
         """Delete the session's branch from the user's repository, unless the user made or has moved it."""
         _, ours, synced = await self._tips()
         if ours and ours == synced and not self._workspace.borrowed:
-            await self._git.ask(self._repo.path, "branch", "-D", str(self._workspace.branch))
+            await self._git.query(self._repo.path, "branch", "-D", str(self._workspace.branch))
 
     async def forget(self) -> None:
         """Delete the refs that track the clone from the user's repository."""

@@ -101,7 +101,7 @@ async def included_files(git: GitRunner, repo: Repository) -> list[str]:
     listing = "ls-files", "-z", "--others"
     if (checkout / INCLUDE_FILE).is_file():
         named += await git.pipe(checkout, *listing, "--ignored", f"--exclude-from={INCLUDE_FILE}")
-    hooks = os.path.normpath(await git.with_hooks().ask(checkout, "config", "core.hooksPath") or "/")
+    hooks = os.path.normpath(await git.with_hooks().query(checkout, "config", "core.hooksPath") or "/")
     if not hooks.startswith(("/", "~", "../")) and hooks not in (".", ".."):
         named += await git.pipe(checkout, *listing, "--", f":(literal){hooks}")
     return await _ignored(git, checkout, sorted(set(os.fsdecode(named).split("\0")) - {""}))

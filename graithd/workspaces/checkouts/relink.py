@@ -39,7 +39,7 @@ async def link_worktree(git: GitRunner, workspace: Workspace) -> None:
 async def link_clone(confined: GitRunner, workspace: Workspace) -> None:
     """Point a clone's `core.hooksPath` at the user's hooks, if the folder that it names is gone."""
     assert workspace.repo
-    hooks = await confined.with_hooks().ask(workspace.path, "config", "--local", "core.hooksPath")
+    hooks = await confined.with_hooks().query(workspace.path, "config", "--local", "core.hooksPath")
     if hooks and os.path.isabs(hooks) and hooks.endswith(".git/hooks") and not os.path.isdir(hooks):
         await confined.run(workspace.path, "config", "core.hooksPath", f"{workspace.repo.git_dir}/hooks")
 

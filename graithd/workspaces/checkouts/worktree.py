@@ -144,4 +144,4 @@ async def unregister(git: GitRunner, workspace: Workspace) -> None:
         await asyncio.to_thread(remove_tree, workspace.admin_dir)
         # Git refuses if the user has the branch checked out somewhere, and then it stays.
         if not workspace.borrowed:
-            await git.ask(workspace.repo.path, "branch", "-D", workspace.branch)
+            await git.query(workspace.repo.path, "branch", "-D", workspace.branch)

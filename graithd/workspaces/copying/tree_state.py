@@ -193,7 +193,7 @@ async def _read_repository(tree: SessionTree, path: bytes, logins: bool) -> Repo
             repository.symbolic_refs[ref] = symbolic
         else:
             repository.refs[ref] = target.decode()
-    if branch := await git.ask(folder, "symbolic-ref", "--quiet", "HEAD"):
+    if branch := await git.query(folder, "symbolic-ref", "--quiet", "HEAD"):
         repository.symbolic_refs[b"HEAD"] = os.fsencode(branch)
     common = await tree.git_files(path)
     repository.git_files = {name: data for name in COPIED_GIT_FILES if (data := common.read(name))}
@@ -201,9 +201,9 @@ async def _read_repository(tree: SessionTree, path: bytes, logins: bool) -> Repo
 
 
 async def read_sparse(git: GitRunner, folder: Path) -> SparseCheckout | None:
-    if await git.ask(folder, "config", "--bool", "core.sparseCheckout") != "true":
+    if await git.query(folder, "config", "--bool", "core.sparseCheckout") != "true":
         return None
-    cone = await git.ask(folder, "config", "--bool", "core.sparseCheckoutCone") == "true"
+    cone = await git.query(folder, "config", "--bool", "core.sparseCheckoutCone") == "true"
     warnings: list[str] = []
     patterns = await git.pipe(folder, "sparse-checkout", "list", warnings=warnings)
     # Git warns, and lists plain patterns, if one of them is not a valid cone pattern.

@@ -71,8 +71,8 @@ class GitDir:
     async def run(self, *args: str, step: GitStep | None = None) -> str:
         return await self.git.run(self.cwd, *args, step=step)
 
-    async def ask(self, *args: str) -> str | None:
-        return await self.git.ask(self.cwd, *args)
+    async def query(self, *args: str) -> str | None:
+        return await self.git.query(self.cwd, *args)
 
     async def pipe(self, *args: str, input: bytes = b"", step: GitStep | None = None) -> bytes:
         return await self.git.pipe(self.cwd, *args, input=input, step=step)
@@ -85,8 +85,8 @@ class GitDir:
 
     async def remotes(self) -> list[str]:
         """Return the names of the remotes, beginning with the one that git would fetch from."""
-        branch = await self.ask("symbolic-ref", "--quiet", "--short", "HEAD")
-        tracked = await self.ask("config", f"branch.{branch}.remote") if branch else None
+        branch = await self.query("symbolic-ref", "--quiet", "--short", "HEAD")
+        tracked = await self.query("config", f"branch.{branch}.remote") if branch else None
         return sorted((await self.run("remote")).split(), key=lambda x: (x != tracked, x != "origin"))
 
     async def refs(self) -> dict[str, str]:
@@ -192,7 +192,7 @@ def _copy_files(source: Path, target: Path, files: Iterable[Path]) -> None:
 async def download_blobs(folder: GitDir, revisions: list[str], report: Callable[[str], None]) -> None:
     """Fetch, in one request, the objects of `revisions` that a partial clone lacks."""
     pattern = r"^remote\..*\.promisor$|^extensions\.partialclone$"
-    lines = (await folder.ask("config", "--get-regexp", pattern) or "").splitlines()
+    lines = (await folder.query("config", "--get-regexp", pattern) or "").splitlines()
     entries = (line.partition(" ") for line in lines)
     remotes = [to if key.startswith("extensions.") else key[7:-9] for key, _, to in entries if to != "false"]
     git = without_store(folder.git).with_config({"fetch.negotiationAlgorithm": "noop"})

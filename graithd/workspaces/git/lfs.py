@@ -77,7 +77,7 @@ def store_in(tree: str | Path, git_dir: Path | None = None) -> LfsStore:
 async def store_of(folder: GitDir) -> LfsStore:
     """Return the LFS store that a repository's config names. Use this only if that config can be trusted."""
     git = without_store(folder.git).with_env(GIT_DIR=str(folder.path), GIT_WORK_TREE=str(folder.cwd))
-    return LfsStore(folder.path / (await git.ask(folder.cwd, "config", "lfs.storage") or "lfs") / "objects")
+    return LfsStore(folder.path / (await git.query(folder.cwd, "config", "lfs.storage") or "lfs") / "objects")
 
 
 async def find_pointers(folder: GitDir, *revisions: str) -> list[LfsPointer]:
@@ -186,7 +186,7 @@ async def download(folder: GitDir, pointers: list[LfsPointer], report: Callable[
 
 async def downloads_everything(folder: GitDir) -> bool:
     """Whether the user's own checkouts get the content of every LFS file."""
-    listing = await folder.ask("config", "--get-regexp", r"^(filter\.lfs\.|lfs\.fetch(in|ex)clude$)") or ""
+    listing = await folder.query("config", "--get-regexp", r"^(filter\.lfs\.|lfs\.fetch(in|ex)clude$)") or ""
     skipped = folder.git.env.get("GIT_LFS_SKIP_SMUDGE", "").lower() in ("1", "true", "yes", "on")
     return bool(listing) and not skipped and not re.search(r"--skip|clude \S", listing)
 

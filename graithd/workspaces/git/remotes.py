@@ -45,7 +45,7 @@ class Remotes:
 
     @classmethod
     async def read(cls, git: GitRunner, repo: Repository) -> "Remotes":
-        listing = await git.ask(repo.path, "config", "-z", "--get-regexp", _SETTINGS) or ""
+        listing = await git.query(repo.path, "config", "-z", "--get-regexp", _SETTINGS) or ""
         entries = (entry.partition("\n") for entry in listing.split("\0") if entry)
         return cls(git, repo, [(key, value) for key, _, value in entries])
 

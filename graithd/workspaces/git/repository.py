@@ -50,7 +50,7 @@ async def discover(git: GitRunner, folder: str) -> Repository:
     if os.path.basename(git_dir) == ".git":
         return Repository(os.path.dirname(git_dir), git_dir)
     # A submodule's git folder knows where its checkout is. A bare repository has none.
-    has_checkout = await git.ask(git_dir, "config", "core.worktree")
+    has_checkout = await git.query(git_dir, "config", "core.worktree")
     top = await git.run(git_dir, "rev-parse", "--show-toplevel") if has_checkout else git_dir
     return Repository(top, git_dir)
 
@@ -58,7 +58,7 @@ async def discover(git: GitRunner, folder: str) -> Repository:
 async def checkout_of(git: GitRunner, folder: str) -> tuple[str, str | None]:
     """Return the top folder of the checkout that holds `folder`, and the branch that it is on."""
     top = await git.run(folder, "rev-parse", "--show-toplevel", search=True)
-    branch = await git.ask(top, "symbolic-ref", "--quiet", "--short", "HEAD")
+    branch = await git.query(top, "symbolic-ref", "--quiet", "--short", "HEAD")
     return os.path.realpath(top), branch and branch.encode(errors="replace").decode()
 
 
@@ -107,7 +107,7 @@ async def default_branch(git: GitRunner, repo: Repository) -> str:
     if (remote := await remotes.default()) and (remote_default := await remotes.default_branch(remote)):
         return remote_default
     prefixes = [LOCAL_BRANCHES, tracking_ref(remote, "")] if remote else [LOCAL_BRANCHES]
-    head = await git.ask(repo.path, "symbolic-ref", "--quiet", "HEAD") or ""
+    head = await git.query(repo.path, "symbolic-ref", "--quiet", "HEAD") or ""
     current = head.removeprefix(LOCAL_BRANCHES)
     names = (
         [current, *COMMON_DEFAULT_BRANCHES]
@@ -127,7 +127,7 @@ async def choose_base(git: GitRunner, repo: Repository, name: str, folder: str) 
     branch = await find_branch(git, repo, name)
     local, remote_tip = (branch.local_tip, branch.remote_tip) if branch.name == name else (None, None)
     if local and remote_tip and local != remote_tip:
-        common = await git.ask(repo.path, "merge-base", local, remote_tip)
+        common = await git.query(repo.path, "merge-base", local, remote_tip)
         if common == local:
             return BaseBranch(name, remote_tip)
         diverged = f"{name} and {branch.remote}/{name} have diverged; starting from your local {name}"
@@ -162,7 +162,7 @@ async def current_base(git: GitRunner, repo: Repository, name: str | None) -> Ba
 
 
 async def is_ancestor(git: GitRunner, repo: Repository, older: str, newer: str) -> bool:
-    return await git.ask(repo.path, "merge-base", "--is-ancestor", older, newer) is not None
+    return await git.query(repo.path, "merge-base", "--is-ancestor", older, newer) is not None
 
 
 def is_being_rebased(repo: Repository, ref: str) -> bool:

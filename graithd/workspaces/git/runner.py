@@ -108,7 +108,7 @@ class GitRunner:
         """
         return os.fsdecode(await self.pipe(folder, *args, step=step, search=search)).removesuffix("\n")
 
-    async def ask(self, folder: str | Path, *args: str, search: bool = False) -> str | None:
+    async def query(self, folder: str | Path, *args: str, search: bool = False) -> str | None:
         """Run git and return its output, or None if it exits with 1, which is how git answers "no"."""
         try:
             return await self.run(folder, *args, search=search)
@@ -120,7 +120,7 @@ class GitRunner:
     async def commit_of(self, folder: str | Path, revision: str, search: bool = False) -> str | None:
         """Return the id of the commit that `revision` names, or None if it names none."""
         options = "--verify", "--quiet", "--end-of-options"
-        return await self.ask(folder, "rev-parse", *options, f"{revision}^{{commit}}", search=search)
+        return await self.query(folder, "rev-parse", *options, f"{revision}^{{commit}}", search=search)
 
     async def pipe(
         self,

@@ -66,7 +66,7 @@ async def read_submodules(folder: GitDir, commit: str | None) -> list[Submodule]
     if not (links := _GITLINK.findall(await folder.run(*listing))):
         return []
     entries: defaultdict[str, dict[str, str]] = defaultdict(dict)
-    if blob := await folder.ask("rev-parse", "--verify", "--quiet", f"{commit or ''}:.gitmodules"):
+    if blob := await folder.query("rev-parse", "--verify", "--quiet", f"{commit or ''}:.gitmodules"):
         for line in (await folder.run("config", "--no-includes", "--blob", blob, "--list", "-z")).split("\0"):
             if found := re.fullmatch(r"submodule\.(.+)\.(\w+)\n((?s:.*))", line):
                 entries[found[1]][found[2]] = found[3]
@@ -113,7 +113,7 @@ async def pinned_in(folder: GitDir, *revisions: str) -> list[Submodule]:
 async def remote_url(folder: GitDir) -> str:
     """Return the URL that the relative URLs of a repository's submodules are resolved against."""
     remotes = await folder.remotes()
-    url = await folder.ask("config", f"remote.{remotes[0]}.url") if remotes else None
+    url = await folder.query("config", f"remote.{remotes[0]}.url") if remotes else None
     return url if url and ":" in url else os.path.normpath(folder.cwd / (url or ""))
 
 

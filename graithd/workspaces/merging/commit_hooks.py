@@ -63,7 +63,7 @@ class CommitHooks:
         # A sparse checkout lacks some files.
         if absent := await git.pipe(tree, "ls-files", "--deleted", "-z"):
             await git.pipe(tree, "update-index", "--skip-worktree", "-z", "--stdin", input=absent)
-        await git.ask(tree, "update-index", "-q", "--refresh")
+        await git.query(tree, "update-index", "-q", "--refresh")
         message = str(private / "COMMIT_EDITMSG")
         arguments = {"pre-commit": [], "prepare-commit-msg": [message, "message"], "commit-msg": [message]}
         with_hooks = git.with_config({"core.hooksPath": str(self.folder)})

@@ -71,7 +71,7 @@ class Merger:
         return split_names(listing)
 
     async def fork_point(self, base: str, commit: str) -> str:
-        return await self.git.ask(self.repo.path, "merge-base", base, commit) or base
+        return await self.git.query(self.repo.path, "merge-base", base, commit) or base
 
     async def is_ancestor(self, older: str, newer: str) -> bool:
         """Whether `older` is an ancestor of `newer`. The answer is no if `git gc` has removed `older`."""
@@ -90,7 +90,7 @@ class Merger:
         """Whether `base` has all the work of `head`, even if it came by a squash or a rebase."""
         if await is_ancestor(self.git, self.repo, head, base):
             return True
-        if not (start := await self.git.ask(self.repo.path, "merge-base", base, head)):
+        if not (start := await self.git.query(self.repo.path, "merge-base", base, head)):
             return False
         if await self._adds_nothing(base, head):
             return True
@@ -203,7 +203,7 @@ class Merger:
         return await self.try_merge(base, head) == (await self.tree(base), [])
 
     async def _signs(self) -> bool:
-        return await self.git.ask(self.repo.path, "config", "--type=bool", "commit.gpgSign") == "true"
+        return await self.git.query(self.repo.path, "config", "--type=bool", "commit.gpgSign") == "true"
 
     async def _lacks_signatures(self, base: str, head: str) -> bool:
         """Whether the user signs commits and some new commit is unsigned, as a sandboxed agent's are."""

@@ -17,7 +17,7 @@ HOOK_SILENCE_TIMEOUT = 1800.0  # A pre-push hook often runs the tests.
 
 async def hooks_folder(git: GitRunner, repo: Repository) -> Path:
     """Return the folder of the user's hooks. A relative path means a folder inside each checkout."""
-    configured = await git.with_hooks().ask(repo.path, "config", "--type=path", "core.hooksPath")
+    configured = await git.with_hooks().query(repo.path, "config", "--type=path", "core.hooksPath")
     return Path(configured or os.path.join(repo.git_dir, "hooks"))
 
 
@@ -47,5 +47,5 @@ async def _target_of(git: GitRunner, repo: Repository, remote: str, branch: str)
     ref, fields = f"refs/heads/{branch}", "%(push:remoteref) %(upstream:remotename) %(upstream:remoteref)"
     listing = await git.run(repo.path, "for-each-ref", f"--format={fields}", ref)
     mapped, tracked, upstream = (listing or "  ").split(" ")
-    goes_upstream = await git.ask(repo.path, "config", "push.default") in ("upstream", "tracking")
+    goes_upstream = await git.query(repo.path, "config", "push.default") in ("upstream", "tracking")
     return mapped or (upstream if goes_upstream and tracked == remote else ref)

@@ -62,7 +62,7 @@ async def check_submodules_pushed(
     own = GitDir.of(git, workspace.repo)
     if not (modules := await read_submodules(own, commit)):
         return
-    starts = {base, await own.ask("merge-base", base, commit) or base}
+    starts = {base, await own.query("merge-base", base, commit) or base}
     before = [module for start in starts for module in await read_submodules(own, start)]
     location = RepositoryLocation(own.path, own.cwd)
     await _PushCheck(own, workspace, report).check(modules, before, location, await remote_url(own), Path())
@@ -118,7 +118,7 @@ class _PushCheck:
     ) -> str:
         """Return the URL to ask for a submodule's commit, or raise an error if it cannot be trusted."""
         key, url = f"submodule.{module.name}.url", resolve_url(module.url, parent_url)
-        chosen = await GitDir.at(self.own.git, parent.git_dir).ask("config", key) if parent else None
+        chosen = await GitDir.at(self.own.git, parent.git_dir).query("config", key) if parent else None
         if is_unchanged := any(each.url == module.url for each in earlier):
             url = chosen or url
         place = Path(os.path.realpath(self.own.cwd / url.removeprefix("file://")))
@@ -127,7 +127,7 @@ class _PushCheck:
             cause = f"its submodule {path} has a URL in the session's own folder, so it is nowhere else"
             raise GraithError("stray", cause, "push it to a remote, and put that in .gitmodules")
         # The remote is asked with the user's credentials, so a sandboxed agent must not choose it.
-        approved = await self.own.ask("config", "--get-all", key) or ""
+        approved = await self.own.query("config", "--get-all", key) or ""
         if (
             self.workspace.needs_confined_git
             and not is_unchanged

@@ -89,7 +89,7 @@ class WorktreeTrash(Trash):
         await asyncio.to_thread(_remove_admin, self._admin)
         if commits["branch"] and not self._workspace.borrowed:
             # Git refuses if the user has the branch checked out somewhere, and then it stays.
-            await git.ask(repo, "branch", "-D", str(self._workspace.branch))
+            await git.query(repo, "branch", "-D", str(self._workspace.branch))
 
     async def restore(self) -> list[str]:
         if self._workspace.moved_from:

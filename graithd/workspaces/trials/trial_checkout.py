@@ -72,7 +72,7 @@ class TrialCheckout:
             without_store(self.tree_git).with_config(lfs.SMUDGE_EVERYTHING).with_env(GIT_LFS_SKIP_SMUDGE="0")
         )
         trial = GitDir(writer, self.tree, self.tree / ".git")
-        if await trial.ask("config", _SETTINGS_DIGEST) != await _settings_digest(self._own):
+        if await trial.query("config", _SETTINGS_DIGEST) != await _settings_digest(self._own):
             raise _cannot_move("the repository's settings have changed")
         await download_blobs(source, [f"{commit}^{{tree}}"], self.report)
         if self.store:

@@ -122,7 +122,7 @@ def test_a_session_that_is_deleted_anew_during_other_purges_gets_its_full_retent
     async def remove_expired():
         await fleet.find("deleted-anew").observe(deleted_at=now() - timedelta(days=3))
         await fleet.find("slow").observe(deleted_at=now() - timedelta(days=2))
-        await retention.sweep(fleet)
+        await retention.remove_expired(fleet)
 
     monkeypatch.setattr(retention, "purge", purge)
     asyncio.run(remove_expired())

@@ -2,10 +2,10 @@
 
 import json
 
-from graithd.flows.messages.announce import LINE
+from graithd.flows.messages.announce import ANNOUNCEMENT
 from tests.support.waiting import until
 
-TYPED = f"{LINE}\r".encode()
+TYPED = f"{ANNOUNCEMENT}\r".encode()
 RECORD = (
     """[notifications]\ncommand = 'echo "$GRAITH_EVENT|$GRAITH_SESSION_NAME|$GRAITH_MESSAGE" >> ~/told'\n"""
 )

@@ -11,7 +11,7 @@ from gr.agent.options import AgentOptions
 from protocol.config.schema import Budget, Duration, Effort, PermissionMode, ShellSandbox
 from protocol.errors import GraithError
 from protocol.files import check_version
-from protocol.messages.sessions import MAX_ORDER
+from protocol.messages.sessions import MAX_WORKER_SPEC_BYTES
 
 VERSION = 1
 
@@ -43,8 +43,9 @@ class WorkerSpec(_Versioned, kw_only=True):
     unattended: bool
 
     def encode(self) -> str:
-        if len(text := msgspec.json.encode(self, enc_hook=float)) > MAX_ORDER:
-            cause = f"the rules and the prompt of {self.persona.name} are over a worker's {MAX_ORDER} bytes"
+        if len(text := msgspec.json.encode(self, enc_hook=float)) > MAX_WORKER_SPEC_BYTES:
+            limit = f"a worker's {MAX_WORKER_SPEC_BYTES} bytes"
+            cause = f"the rules and the prompt of {self.persona.name} are over {limit}"
             raise GraithError("too_large", cause)
         return text.decode()
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from graithd.flows.messages.announce import LINE
+from graithd.flows.messages.announce import ANNOUNCEMENT
 from tests.graithd.agents.real_clis.conftest import CONFIG, TESTED
 from tests.support.models import INPUT_TOKENS, Anthropic, Call, Fail, Hang, Responses, Run
 from tests.support.waiting import until
@@ -27,8 +27,10 @@ def test_they_exchange_a_message_and_a_reply_unasked(world, models, start, confi
     start("codex", "oracle")
     events = world.start("--json", "events", "--recent", 100)
     models.on("ask it", Run('gr msg send oracle "which bird?"'))
-    models.on(LINE, Run("gr msg inbox"), Run('gr msg send asker "a heron" --thread birds'), wire=Responses)
-    models.on(LINE, Run("gr msg inbox"), wire=Anthropic)
+    models.on(
+        ANNOUNCEMENT, Run("gr msg inbox"), Run('gr msg send asker "a heron" --thread birds'), wire=Responses
+    )
+    models.on(ANNOUNCEMENT, Run("gr msg inbox"), wire=Anthropic)
     world.gr("type", "asker", "ask it")
     until(
         lambda: any(
@@ -123,7 +125,7 @@ def test_idle_agent_sleeps_and_a_message_resumes_it(world, models, start, agent)
     one.reaches("stopped")
     assert one["asleep"]
     world.gr("msg", "send", "one", "hello")
-    assert "the heron" in until(lambda: models.asked(LINE))[0].body
+    assert "the heron" in until(lambda: models.asked(ANNOUNCEMENT))[0].body
 
 
 @both
@@ -138,7 +140,7 @@ def test_budget_interrupts_and_notifies(world, models, start, agent):
     assert world.refused("type", "one", "more")["code"] == "over_budget"
     assert world.json("msg", "send", "one", "hello")["messages"][0]["notified"] == "queued"
     world.gr("cost", "one", "--no-budget")
-    until(lambda: models.asked(LINE))
+    until(lambda: models.asked(ANNOUNCEMENT))
 
 
 @claude

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from graithd.flows.messages.announce import LINE
+from graithd.flows.messages.announce import ANNOUNCEMENT
 from tests.graithd.agents.real_clis.conftest import TESTED, Session
 from tests.support.models import INPUT_TOKENS, OUTPUT_TOKENS, Hang, Run
 from tests.support.waiting import until
@@ -54,7 +54,7 @@ def test_approve_and_deny(world, models, start, agent):
     assert not Path(one["worktree_path"], "yes").exists()
     world.gr("approve", approval["id"])
     until(Path(one["worktree_path"], "yes").exists)
-    until(lambda: models.asked(LINE))
+    until(lambda: models.asked(ANNOUNCEMENT))
     one.reaches("ready")
 
     one.type("make no")
@@ -63,7 +63,7 @@ def test_approve_and_deny(world, models, start, agent):
     one.reaches("ready")
     assert not Path(one["worktree_path"], "no").exists()
     assert agent == "gemini" or models.asked("not on a Friday")
-    assert prompts_with(LINE, models) == 1
+    assert prompts_with(ANNOUNCEMENT, models) == 1
 
 
 def test_own_dialog_answers_too(world, models, start, agent):
@@ -107,9 +107,9 @@ def test_message_waits_for_a_draft(world, models, start, agent):
     assert world.json("msg", "send", "one", "hello")["messages"][0]["notified"] == "queued"
     assert world.refused("type", "one", "more")["code"] == "draft"
     world.gr("type", "one", "ence", "--force")
-    until(lambda: models.asked(LINE))
+    until(lambda: models.asked(ANNOUNCEMENT))
     assert prompts_with("half a sentence", models) == 1
-    assert not any(LINE in text and "half" in text for text in models.turns[-1].texts("prompt"))
+    assert not any(ANNOUNCEMENT in text and "half" in text for text in models.turns[-1].texts("prompt"))
 
 
 def test_restart_resumes_the_conversation_and_model(world, models, start, agent):

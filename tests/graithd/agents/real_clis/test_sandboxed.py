@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from graithd.flows.messages.announce import LINE
+from graithd.flows.messages.announce import ANNOUNCEMENT
 from tests.graithd.agents.real_clis.conftest import CONFIG, TESTED, Session
 from tests.support.box import SANDBOX
 from tests.support.models import INPUT_TOKENS, Run
@@ -63,7 +63,7 @@ def test_it_works_and_stays_in(world, models, start, origin, agent):
 
     assert world.run("restart", "one").stderr == ""
     world.gr("msg", "send", "one", "hello")
-    assert "the heron" in until(lambda: models.asked(LINE), 60)[0].body
+    assert "the heron" in until(lambda: models.asked(ANNOUNCEMENT), 60)[0].body
     one.reaches("ready")
 
     forked, two = world.run("fork", "one", "two"), Session(world, "two")

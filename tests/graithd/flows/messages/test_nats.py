@@ -6,7 +6,7 @@ import sqlite3
 import msgspec
 import pytest
 
-from graithd.flows.messages.announce import LINE
+from graithd.flows.messages.announce import ANNOUNCEMENT
 from protocol.messages.messaging import Publish, ReadPosts
 from tests.support.box import SANDBOX, SandboxedSession, script_runner_config
 from tests.support.waiting import until
@@ -53,7 +53,7 @@ def test_once_and_in_order_whatever_dies(world, far, server):
     receiver.report("idle"), receiver.reaches("ready")
     words = "msg", "send", "box:b", "x", "--thread", "t", "--reply-to", "r"
     [receipt] = world.json(*words, env=agent.env)["messages"]
-    receiver.hears(typed := f"{LINE}\r".encode())
+    receiver.hears(typed := f"{ANNOUNCEMENT}\r".encode())
     [post] = far.lines("msg", "inbox", env=receiver.env)
     assert (receipt["notified"], receipt["id"]) == ("queued", post["id"])
     assert (post["sender_name"], post["thread_id"], post["reply_to"]) == ("near:a", "t", "r")

@@ -31,7 +31,7 @@ class InspectedDaemon:
         self.holders_of("no session")  # The first question fixes where the later ones look.
 
     def holders_of(self, text):
-        """Return a path such as `Radar._scopes[].echoes[]` for each place that holds `text`."""
+        """Return a path such as `ConflictRadar._scanners[].snapshots[]` for each place that holds `text`."""
         self._question.write_text(text)
         self._answer.unlink(missing_ok=True)
         os.kill(self._pid, signal.SIGUSR1)

@@ -1,6 +1,6 @@
 """Lists the extensions, in the order in which the turn loop calls them.
 
-A new extension goes in one of the two lists. tests/gr/agent/test_registration.py fails until it does.
+A new extension goes in `ALWAYS` or `UNLESS_BARE`. tests/gr/agent/test_registration.py fails until it does.
 """
 
 from collections.abc import Callable

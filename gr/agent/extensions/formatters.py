@@ -45,9 +45,9 @@ class Formatters(Extension):
 def report_external_change(
     output: ToolOutput, path: Path, description: str, workspace: AgentWorkspace
 ) -> None:
-    """Tell the model if another program has changed a file that a tool has just written.
+    """Add a line to a tool's `output` if a formatter or a hook has changed the file that the tool wrote.
 
-    The new content counts as seen, so the model can edit the file without reading it again.
+    The new content is recorded as read, so the model can edit the file without reading it again.
     """
     with contextlib.suppress(GraithError, OSError):
         now = fingerprint(path, read_bytes(path))

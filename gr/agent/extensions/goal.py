@@ -1,4 +1,4 @@
-"""Keeps the model working until its tasks are done, and a check has passed on the files as they are.
+"""Keeps the model working until its task list is done, and a check command passes after its last edit.
 
 `/goal`, `--until-done` and `--check` set a goal.
 """
@@ -114,10 +114,10 @@ class Goals(Extension):
         return "goal" if self.open else ""
 
     def adopt(self, conversation: Conversation) -> None:
-        """Take up the goal that a resumed or rewound conversation has recorded.
+        """Replace the current goal with the unmet goal, if any, of a resumed or rewound conversation.
 
-        After a restart the model chooses the check, since a transcript must not grant the right to run a
-        command.
+        The person's check command is not read from the transcript, which must not grant the right to run a
+        command. So after a restart, the model chooses the check.
         """
         if conversation is not self._conversation and (self._conversation or not self.goal):
             if not (note := _note_of_open_goal(conversation.all_messages)):
@@ -134,7 +134,10 @@ class Goals(Extension):
             conversation.add(Prompt(_ENDED, typed=False, announces="goal_ended"))
 
     async def record(self, check: str, passed: bool) -> None:
-        """Record the result of a check, together with the state of the files that it passed on."""
+        """Record on the unmet goal that its check command passed, with a hash of the files' state.
+
+        A failure clears the record of an earlier pass.
+        """
         if goal := self.open:
             goal.passed, goal.passed_on = (check, await self._files_fingerprint()) if passed else ("", None)
 
@@ -144,7 +147,7 @@ class Goals(Extension):
             self.open.stops = []
 
     async def before_step(self, context: ToolContext) -> None:
-        """Tell the model of an open goal that is new, or whose note was lost to a compaction."""
+        """Tell the model of the unmet goal, if the goal is new or a compaction has removed its message."""
         if goal := self.open:
             note = _note_of_open_goal(context.conversation.messages)
             if not note or note.text != goal.note:
@@ -176,7 +179,10 @@ class Goals(Extension):
         return f"[graith] The goal is not met yet: {reason}. Go on.\n{detail}".strip()
 
     async def _unmet_reason(self, context: ToolContext, goal: Goal) -> tuple[str, str]:
-        """Return why the goal is not met, and details for the model. Both are empty if it is met."""
+        """Return why the goal is not met, and details for the model. Both are empty if it is met.
+
+        If no task is open, this runs the check command that the person gave for the goal.
+        """
         if left := [task.content for task in context.conversation.tasks if task.status != "completed"]:
             return f"{counted(len(left), 'task')} still open", "\n".join(f"- {each}" for each in left)
         if goal.check:
@@ -222,6 +228,6 @@ def _hides_failure(command: str) -> bool:
 
 
 def _note_of_open_goal(messages: list[ConversationMessage]) -> Prompt | None:
-    """Return the note that set the latest goal, unless a later note has ended that goal."""
+    """Return the message that told the model of the latest goal, or None if that goal has ended."""
     note = last_announcement(messages, "goal_set", "goal_ended")
     return note if note and note.announces == "goal_set" else None

@@ -1,4 +1,8 @@
-"""Applies the current named agent's prompt and limit on requests, and the output style."""
+"""Applies the current named agent's prompt and limit on model requests, and the output style.
+
+A named agent is a definition that `/agents` chooses. An output style is the text for the system prompt that
+`/style` chooses.
+"""
 
 from gr.agent.customization.named_agents import DEFAULT_AGENT
 from gr.agent.customization.search_path import look_up

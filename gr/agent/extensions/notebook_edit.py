@@ -82,9 +82,9 @@ class NotebookEdit(EditTool):
         return ids.index(self.cell_id)
 
     def _updated_cell(self, old: dict[str, Any]) -> dict[str, Any]:
-        """Return a cell with the new source and type, and without outputs.
+        """Return the cell `old` with the call's source and type, and with its outputs cleared.
 
-        An unchanged cell is kept whole.
+        If neither the source nor the type changes, the cell keeps its outputs.
         """
         kind = self.cell_type or old.get("cell_type", "code")
         source = (self.new_source or "").replace("\r\n", "\n")
@@ -99,7 +99,10 @@ class NotebookEdit(EditTool):
 
 
 def _new_id(text: str) -> str:
-    """Derive a new cell's id from the notebook's text, so that what is written is what was approved."""
+    """Return an id for a new cell, which is a hash of the notebook's text.
+
+    A random id would differ between the diff that the person approves and the file that is written.
+    """
     return hashlib.sha256(text.encode()).hexdigest()[:8]
 
 
@@ -154,7 +157,10 @@ class _NotebookText:
 
 
 def _spans(text: str, opening: int) -> Iterator[slice]:
-    """Yield the spans of an array's items, or of an object's keys and values in turn, in valid JSON text."""
+    """Yield a slice of valid JSON text for each item of the array or object that opens at `opening`.
+
+    For an object, the keys and the values alternate.
+    """
     end = opening + 1
     while (gap := _JSON_SEPARATORS.match(text, end)) and text[gap.end()] not in "]}":
         end = json.JSONDecoder().raw_decode(text, gap.end())[1]

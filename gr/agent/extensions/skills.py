@@ -65,9 +65,10 @@ class Skills(Extension):
         return "\n".join(["Skills. When one fits the task, load it with Skill before you begin.", *lines])
 
     async def on_prompt(self, context: ToolContext, prompt: Prompt) -> str:
-        """Expand a custom command or a skill that the person has typed as `/name`.
+        """Return the text of a custom command or a skill that the person has typed as `/name`, or else "".
 
-        The text is returned as a note, so that an `@path` in a repository's command attaches no file.
+        The text goes to the model beside the prompt and not in its place, so that an `@path` in a
+        repository's command attaches no file.
         """
         typed = re.fullmatch(r"/([\w:-]+)(?:\s+(.*))?", prompt.text, re.S)
         commands = self._runtime.customizations.slash_commands if typed else {}
@@ -76,10 +77,11 @@ class Skills(Extension):
         return f"[graith] /{typed[1]} stands for this request:\n{self.load(file, typed[2] or '')}"
 
     def load(self, file: MarkdownFile, arguments: str) -> str:
-        """Return the text of a skill or a command with its arguments filled in, and allow reading a skill's
-        files.
+        """Return the text of a skill or a custom command, with its arguments filled in.
 
-        Inline shell commands are left for the model to run, so that they are judged like any other.
+        For a skill, this also lets the model read the files in the skill's folder without approval. Shell
+        commands in the text are left for the model to run, so that they go through the permissions like any
+        other.
         """
         text = file.with_arguments(arguments)
         if _INLINE_COMMAND.search(file.body):

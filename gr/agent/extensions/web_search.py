@@ -69,7 +69,10 @@ class WebSearching(Extension):
         self._model = functools.cache(runtime.model)
 
     def searcher(self, context: ToolContext) -> "_ProviderSearch | _ServiceSearch":
-        """Return the configured way to search, or raise an error if it cannot be used."""
+        """Return the object that searches the web, through the model's provider or a search service.
+
+        Raise an error if the provider cannot search, or if the service lacks its address or key.
+        """
         settings = self._runtime.settings.web_search
         if settings.api != "provider":
             return _ServiceSearch(settings.api, settings.url, settings.api_key_env)

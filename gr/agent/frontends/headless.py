@@ -61,8 +61,8 @@ class HeadlessRun:
     def run(self, prompt: str, waits_for_input: bool) -> int:
         """Run the turn, print its result and return the exit code.
 
-        Standard input is appended to the prompt. Unless `waits_for_input` is set, it is read only if it is
-        ready once the agent has loaded.
+        Piped standard input is appended to the prompt. Unless `waits_for_input` is set, the pipe is read only
+        if it has data by the time that the agent has loaded.
         """
         for number in _ABORT_SIGNALS:
             signal.signal(number, self._raise_aborted)

@@ -1,1 +1,1 @@
-"""Saves the files before each prompt, so that `/rewind` can restore them."""
+"""Saves a checkpoint of the project's files before each prompt, so that `/rewind` can restore them."""

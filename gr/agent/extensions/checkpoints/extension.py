@@ -1,4 +1,4 @@
-"""Saves a checkpoint for each prompt, while the model is thinking and before any tool can run."""
+"""Saves the project's files for `/rewind` at each prompt, while the model thinks and before any tool runs."""
 
 import asyncio
 import functools
@@ -33,9 +33,9 @@ class Checkpoints(Extension):
         return CheckpointStore(CheckpointTree(self._runtime.workspace), self._runtime.policy.conceals)
 
     async def on_prompt(self, context: ToolContext, prompt: Prompt) -> str:
-        """Start saving a checkpoint in the background.
+        """Start saving the project's files in the background, so that `/rewind` can return to this prompt.
 
-        `before_turn` would miss a prompt that is queued during a turn.
+        This is not done in `before_turn`, which would miss a prompt that is queued during a turn.
         """
         conversation = context.conversation
         if self.is_on and conversation.file and prompt.typed:

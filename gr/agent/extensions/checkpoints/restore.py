@@ -1,4 +1,4 @@
-"""Works out what going back to a checkpoint would change, and changes it.
+"""Restores the project's files to a checkpoint for `/rewind`, after working out what that would change.
 
 A file is overwritten only if its present content has been saved.
 """
@@ -16,7 +16,10 @@ from protocol.files import replacing
 
 
 class FileRestore(NamedTuple):
-    """A file that differs from a checkpoint. `now` or `then` is None where the file does not exist."""
+    """A file that has changed since a checkpoint, with its version `now` and its version `then`.
+
+    Either is None if the file did not exist at that time.
+    """
 
     name: str
     now: FileVersion | None
@@ -37,10 +40,10 @@ class RestorePlan(NamedTuple):
 
     @classmethod
     def back_to(cls, checkpoint: int, store: CheckpointStore) -> "RestorePlan":
-        """Compare a checkpoint with the store's latest scan.
+        """Return the plan that takes the files back to a checkpoint, from their last `CheckpointStore.scan`.
 
-        A path that was skipped at either time is left alone, so that a change to .gitignore does not make a
-        file look new.
+        A path that was not saved at either time, such as an ignored file, is left alone. Otherwise a change
+        to .gitignore would make a file look new, and it would be deleted.
         """
         then, now = store.then_and_now(checkpoint)
         skipped = {name for files in (then, now) for name, version in files.items() if version == SKIPPED}
@@ -52,7 +55,7 @@ class RestorePlan(NamedTuple):
         return cls(changes, sorted(skipped))
 
     def apply(self, store: CheckpointStore) -> dict[str, str]:
-        """Restore the files. Return the reason for each file that could not be restored."""
+        """Write and delete files to match the checkpoint. Return the reason for each failure, by path."""
         failures: dict[str, str] = {}
         to_write = [(name, now, then) for name, now, then in self.changes if then]
         for name in (each.name for each in self.changes if not each.then):

@@ -1,4 +1,4 @@
-"""Stores a checkout's checkpoints in SQLite.
+"""Stores in SQLite the checkpoints of a checkout's files, which `/rewind` restores.
 
 Each version of a file is stored once, with the range of checkpoints that have it. Its content is copied only
 if HEAD lacks it, so a fresh worktree costs just one row for each file.
@@ -70,11 +70,11 @@ class _ScannedFile(NamedTuple):
     name: str
     version: FileVersion | None  # None means that the file is gone.
     stamp: int = 0
-    deflated: bytes = b""  # The compressed content is empty if git has the content.
+    deflated: bytes = b""  # The file's compressed content, or empty if HEAD has the same content.
 
 
 class CheckpointStore:
-    """The checkpoints of one checkout. Every method blocks."""
+    """The database of one checkout's files as they were before each prompt. Every method blocks."""
 
     def __init__(self, tree: CheckpointTree, is_secret: Callable[[str], bool]) -> None:
         self.tree = tree
@@ -84,7 +84,10 @@ class CheckpointStore:
         self._has_pruned = False
 
     def save_before(self, conversation: str, number: int, text: str) -> None:
-        """Save a checkpoint for the prompt that has this position and text in the conversation."""
+        """Save the files as a checkpoint for the prompt with this position and text in a conversation.
+
+        The first call also deletes old checkpoints, with `prune`.
+        """
         with self._scan_lock:
             self.scan()
             self._add_checkpoint(conversation, _prompt_key(number, text), None, True)
@@ -116,7 +119,8 @@ class CheckpointStore:
     def checkpoints_before(self, conversation: str, texts: list[str]) -> list[int | None]:
         """Return the id of the checkpoint saved before each prompt, or None for a prompt that has none.
 
-        A conversation that was copied from another inherits its checkpoints.
+        `texts` is all of the conversation's prompts, in order. A conversation that was copied from another
+        inherits the original's checkpoints.
         """
         found: dict[str, int] = {}
         with self._open() as database:
@@ -132,9 +136,10 @@ class CheckpointStore:
             return [RewindRecord(*row) for row in database.execute(f"{query} ORDER BY id DESC")]
 
     def then_and_now(self, checkpoint: int) -> tuple[FileVersions, FileVersions]:
-        """Return the versions of files at a checkpoint, and their versions at the latest scan.
+        """Return the versions of files at a checkpoint, and their versions at the latest `scan`.
 
-        Only skipped paths, and files that have changed since the checkpoint, are included.
+        Only files that have changed since the checkpoint are included, and paths that are not saved, such as
+        ignored files, whose version is `SKIPPED`.
         """
         query = (
             "SELECT name, mode, digest, born, died FROM versions WHERE mode = 0 OR born > :id OR died > :id"
@@ -151,7 +156,7 @@ class CheckpointStore:
         return then, now
 
     def contents(self, versions: Iterable[FileVersion]) -> Iterator[bytes | None]:
-        """Yield each version's content, or None if its copy is damaged or git has dropped it."""
+        """Yield the content of each file version, or None if its copy is damaged or git has dropped it."""
         with self._open() as database, GitBlobReader(self.tree.root) as blobs:
             for _, digest in versions:
                 row = database.execute("SELECT deflated FROM contents WHERE digest = ?", [digest]).fetchone()
@@ -201,7 +206,10 @@ def _prompt_key(number: int, text: str) -> str:
 
 
 def _write_batch(database: sqlite3.Connection, batch: list[_ScannedFile]) -> None:
-    """Store scanned files. SQL decides which are new, since another agent may have stored them already."""
+    """Write files' current versions to the checkpoint database, and end the versions that they replace.
+
+    SQL decides which versions are new, since another agent may have stored them already.
+    """
     gone = [[os.fsencode(each.name)] for each in batch if not each.version]
     present = [(os.fsencode(name), *version, stamp) for name, version, stamp, _ in batch if version]
     copies = [(each.version.digest, each.deflated) for each in batch if each.version and each.deflated]

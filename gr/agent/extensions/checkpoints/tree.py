@@ -1,4 +1,4 @@
-"""Decides which files a checkpoint covers. Git only lists them, so no conversion or filter runs."""
+"""Decides which files are saved for `/rewind`. Git only lists them, so no conversion or filter runs."""
 
 import functools
 import os
@@ -43,7 +43,10 @@ class TreeListing(NamedTuple):
 
 
 class CheckpointTree:
-    """The files of the repository, or of the working folder if that is not in a repository."""
+    """The files that checkpoints cover: the repository's, or the working folder's outside a repository.
+
+    A repository that contains the home folder, such as one of dotfiles, does not count.
+    """
 
     def __init__(self, workspace: AgentWorkspace) -> None:
         self.folder = workspace.folder
@@ -52,7 +55,10 @@ class CheckpointTree:
         self.root = workspace.root if self._in_git else workspace.folder
 
     def listing(self) -> TreeListing:
-        """List the files to save and the paths to skip. Raise an error if the tree is over its limits."""
+        """List the files that a checkpoint saves, and the paths that it skips, such as ignored files.
+
+        Raise an error if there are too many files or bytes, or if the root contains the home folder.
+        """
         if _contains_home(self.root):
             raise GraithError(
                 "unfit", f"{tilde(self.root)} contains your whole home folder", "work in a project's folder"

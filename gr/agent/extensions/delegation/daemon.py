@@ -1,4 +1,4 @@
-"""Sends requests to the daemon with the authority that `gr` would have: the session's, or the person's."""
+"""Sends requests to the daemon as `gr` would: as the session when inside one, or else as the person."""
 
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Callable

@@ -84,7 +84,7 @@ class Task(Tool):
 
 
 class FleetOptions(NamedTuple):
-    """The options that /fleet sets for one turn."""
+    """The model, concurrency and budget for delegated tasks, which `/fleet` sets for one turn."""
 
     model: str = ""
     concurrency: int = 0
@@ -165,10 +165,10 @@ class Delegation(TaskPool):
             raise
 
     async def _prepare(self, context: ToolContext) -> str:
-        """Snapshot the files and make sure that a daemon is running. Return the commit that workers start
-        from.
+        """Snapshot the parent's files as the commit that workers start from, and return that commit.
 
-        In a session that has a budget, this also holds the turn to that budget.
+        Outside a session, this also starts the daemon. In a session that has a budget, it limits the current
+        turn to that budget.
         """
         async with self._prepare_lock:
             snapshot = functools.partial(
@@ -186,7 +186,8 @@ class Delegation(TaskPool):
     async def _start_daemon(self, context: ToolContext) -> None:
         """Start the daemon unless it is running.
 
-        A daemon that has another config file is refused, since its workers would lack this agent's hooks.
+        Raise an error if a running daemon uses another config file than this agent, since its workers would
+        lack this agent's hooks.
         """
         config = self._runtime.options.config_path
         flags = [f"--config={config}"] if config and config != Paths().config_in_force() else []

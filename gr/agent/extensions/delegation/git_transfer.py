@@ -47,9 +47,9 @@ def _with_temporary_index(root: Path) -> Iterator[_Git]:
 
 
 def snapshot(root: Path, is_secret: Callable[[str], bool]) -> str:
-    """Return a commit of the files as they are, or HEAD if nothing has changed.
+    """Commit the working files without moving any branch, and return the commit, or HEAD if nothing changed.
 
-    New secret files are left out, since `git log -p` would show them.
+    Untracked files that hold secrets are left out, since `git log -p` would show them.
     """
     if not (head := (try_git(root, "rev-parse", "--verify", "HEAD") or "").strip()):
         hint = "do the work yourself, or use an agent that only reads"
@@ -64,10 +64,10 @@ def snapshot(root: Path, is_secret: Callable[[str], bool]) -> str:
 
 
 def make_applicable(root: Path, patch: bytes) -> tuple[bytes, list[str]]:
-    """Rewrite a patch from `gr diff` so that git can apply it here.
+    """Rewrite a patch from `gr diff` so that `git apply` accepts its binary files in the repository `root`.
 
-    The patch names binary files only by short object ids, which are enough if this repository has the
-    objects. Return the new patch, and the binary files that had to be left out.
+    The patch gives a binary file only as short object ids. They are expanded if the repository has those
+    objects, and otherwise the file is left out. Return the new patch, and the files that were left out.
     """
     kept, omitted = [], []
     for section in re.split(rb"^(?=diff --git )", patch, flags=re.M)[1:]:

@@ -79,7 +79,7 @@ class TaskPool(Extension):
     def session_id_of(self, name: str) -> str:
         """Return the session id of the worker that was created with this name, or else the name itself.
 
-        The model knows a worker by its first name, which the person may have changed since.
+        The model knows a worker by its original name, and the person may have renamed the session since.
         """
         return next((x.session.id for x in self.all_tasks if x.session and x.name == name), name)
 
@@ -118,7 +118,10 @@ class TaskPool(Extension):
                 self._interrupt(self.busy, spent.message)
 
     def _interrupt(self, batch: list[DelegatedTask], reason: str) -> None:
-        """Cancel the unfinished tasks. Each is cancelled only once, so that its clean-up can finish."""
+        """Cancel the unfinished tasks in `batch`, and mark them as interrupted for `reason`.
+
+        Each is cancelled only once, so that its clean-up can finish.
+        """
         for delegated in batch:
             if delegated.state in ("queued", "working", "waiting") and (task := self._running.get(delegated)):
                 delegated.state, delegated.failure = "interrupted", reason

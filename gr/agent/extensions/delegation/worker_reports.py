@@ -27,7 +27,7 @@ class WorkerReport(msgspec.Struct, omit_defaults=True):
 
 
 class WorkerStatus(NamedTuple):
-    """A worker's state, parsed from the OSC 7501 sequence that the agent sends to any terminal."""
+    """A worker's state, such as working or blocked, from an OSC 7501 escape sequence in its output."""
 
     state: str
     kind: str
@@ -40,7 +40,10 @@ def send_report(report: WorkerReport) -> None:
 
 
 class ReportReader:
-    """Extracts reports and states from terminal output, whose chunks may end within a sequence."""
+    """Parses each `WorkerReport` and `WorkerStatus` out of a worker's terminal output.
+
+    An escape sequence may be split between two chunks of output.
+    """
 
     def __init__(self) -> None:
         self._partial = b""

@@ -1,7 +1,7 @@
-"""A worker's specification: its named agent, permissions and budget.
+"""A worker's specification: the `NamedAgent` definition that it runs as, its permissions and its budget.
 
-The parent agent sends it to the daemon as `Create.order`. The daemon stores it with the session, and passes
-it to the worker at each launch.
+The parent agent sends the specification to the daemon as `Create.order`. The daemon stores it with the
+session, and passes it to the worker at each launch.
 """
 
 import msgspec

@@ -32,7 +32,10 @@ def name_for(prompt: str) -> str:
 
 
 def _restrict_tools(child: NamedAgent, parent: NamedAgent) -> NamedAgent:
-    """Return the child's definition with only the tools that its parent may use too."""
+    """Return a worker's agent definition, keeping only the tools that its parent may use too.
+
+    Raise an error if that leaves none of the tools that the definition lists.
+    """
     tools = (*filter(parent.has_tool, child.tools), *filter(child.has_tool, parent.tools))
     if not tools and child.tools:
         raise GraithError("forbidden", f"{child.name} has only tools that {parent.name} lacks")
@@ -125,7 +128,7 @@ class Worker(DelegatedTask):
         except GraithError as error:
             if error.code != "not_found" or self.base == "HEAD":
                 raise
-            # From a sandbox's clone, the daemon takes only commits that are on its branch.
+            # From a private clone, the daemon takes only commits on its branch, and the snapshot is not one.
             self.base = "HEAD"
             await self._create(encoded_spec)
         for notice in notices:
@@ -133,9 +136,10 @@ class Worker(DelegatedTask):
                 self.warn_once(notice.text)
 
     async def _follow(self) -> None:
-        """Follow the worker's reports until its turn is done.
+        """Read the worker's terminal output until its turn is done, and record its state, cost and answer.
 
-        Raise `_NoAnswer` if it ends in any other way.
+        Raise `_NoAnswer` if the turn ends in any other way, or a budget error if the parent's budget runs
+        out.
         """
         async with contextlib.aclosing(self._reports()) as signals:
             async for signal in signals:
@@ -201,7 +205,10 @@ class Worker(DelegatedTask):
         await self._stop(unless_attached=False)
 
     async def _stop(self, unless_attached: bool) -> None:
-        """Stop the worker's session, and record which files it has changed."""
+        """Stop the worker's session, and record which files it has changed.
+
+        With `unless_attached`, a session that the person is attached to is left running.
+        """
         if not self.session:
             return
         try:

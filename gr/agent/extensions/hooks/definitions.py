@@ -51,11 +51,14 @@ class HookDefinition(NamedTuple):
     in_background: bool
 
     def lists_by_name(self, subject: str) -> bool:
-        """Whether the matcher lists `subject` as a plain name, or by Claude Code's name for that tool."""
+        """Whether the hook's matcher, such as `Edit|Write`, lists the tool `subject` by name.
+
+        Claude Code's name for the tool counts too.
+        """
         return subject in map(canonical_name, re.split(r"[|,\s]+", self.matcher))
 
     def matches(self, subject: str | None) -> bool:
-        """Whether the matcher selects `subject`, such as a tool's name.
+        """Whether the hook's `matcher` pattern selects `subject`, such as a tool's name.
 
         Plain names, such as `Edit|Write`, must equal the whole subject. Any other matcher is a regular
         expression, which may match a part.
@@ -66,9 +69,10 @@ class HookDefinition(NamedTuple):
         return self.lists_by_name(subject) if is_plain else bool(re.search(self.matcher, subject))
 
     def condition_holds(self, tool: str, tool_input: dict[str, Any], folder: Path) -> bool:
-        """Whether a tool call meets the hook's `if` rule, or the hook has none.
+        """Whether a tool call matches the permission rule in the hook's `if` field, or the hook has no `if`.
 
-        The rule matches as widely as a deny rule does, since most such hooks are guards.
+        The rule is matched as a deny rule is, so one matching command in a shell line is enough. That is
+        because most such hooks are there to block something.
         """
         if not (rule := self.condition) or rule.denies_all_of(tool):
             return True
@@ -80,9 +84,10 @@ class HookDefinition(NamedTuple):
 
 
 def load_hooks(runtime: Runtime) -> list[HookDefinition]:
-    """Return all the hooks.
+    """Return the hooks from the person's config, their `hooks.json` and their plugins.
 
-    A faulty file is an error, since going on without a guard is worse than stopping.
+    A faulty file is an error, since going on without a hook that blocks dangerous calls is worse than
+    stopping. A single hook that graith cannot run is left out with a warning.
     """
     hooks = [*_parse_table("your config", msgspec.to_builtins(runtime.settings.hooks), {}, runtime.warn)]
     files = {default_config().parent / "hooks.json": dict[str, str]()}

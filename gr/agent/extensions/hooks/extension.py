@@ -148,16 +148,17 @@ class Hooks(Extension):
         task.add_done_callback(self._background.discard)
 
     def _is_main(self, context: ToolContext) -> bool:
-        """Whether the context is the main agent's. A subagent has its own copy of the policy."""
+        """Whether the context is the main agent's. A subagent's has its own copy of the permission policy."""
         return context.policy is self._runtime.policy
 
     async def _fire_for_call(
         self, event: str, call: ToolCall, edited: list[Path], **fields: Any
     ) -> tuple[list[HookResponse], list[HookResponse]]:
-        """Fire the hooks for a tool call, and return two lists of replies.
+        """Run the hooks of `event` for a tool call, and return two lists of replies.
 
         The first is from the hooks that match the tool. The second is from hooks for Edit or Write, which
-        also run for each file that any other tool edits, so that a guard cannot be bypassed.
+        also run for each file that any other tool edits, so that another tool cannot get past a hook that
+        blocks edits.
         """
         hooks = [hook for hook in self.definitions if hook.event == event]
         tool_input: HookInput = json.loads(call.arguments or "{}") if hooks else {}

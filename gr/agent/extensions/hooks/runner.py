@@ -60,7 +60,7 @@ async def run_hook(hook: HookDefinition, fields: dict[str, Any], runtime: Runtim
         return HookResponse()
     if reply.system_message:
         runtime.warn(reply.system_message)
-    # A hook with an `if` cannot allow a call, since `if` also matches `git status; rm x`.
+    # A hook with an `if` cannot allow a call, since a rule for git also matches `git status; rm x`.
     if hook.condition and reply.allows and not reply.block_reason:
         reply.decision = reply.specific.permission_decision = ""
     return reply
@@ -81,7 +81,7 @@ def _parse_reply(done: ProgramResult, event: str) -> HookResponse:
 
 
 def _without_nulls(output: dict[str, Any]) -> dict[str, Any]:
-    """Drop the null fields of a reply.
+    """Drop the null fields from the JSON that a hook printed.
 
     Scripts print null for a field that they do not use, and a denial must not be lost as invalid JSON.
     """

@@ -41,9 +41,10 @@ class OpenDocument:
     has_published: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def wait_for_diagnostics(self, timeout: float) -> list[Diagnostic] | None:
-        """Wait for the server to publish diagnostics for the current text. Return None if it does not.
+        """Wait for the language server's diagnostics of the file's current text. Return None if none come.
 
-        Some servers stay silent when they would repeat themselves, so the wait is shorter if that is likely.
+        Some servers publish nothing if the diagnostics are the same as before, so the wait is shorter when
+        that is likely.
         """
         if self.is_diagnosed or (self.published_at and not self.diagnostics):
             timeout = min(timeout, REPUBLISH_TIMEOUT)
@@ -71,11 +72,14 @@ class DocumentSync:
         return self._open[path]
 
     def is_project_file(self, path: Path) -> bool:
-        """Whether a file is in the working folder and not ignored by git, as installed packages are."""
+        """Whether the last `sync` found this source or config file in the working folder.
+
+        Files that git ignores, such as installed packages, do not count.
+        """
         return os.path.relpath(path, self._folder) in (self._stamps or {})
 
     def files_containing(self, word: str) -> Iterator[Path]:
-        """Yield the project's files in the server's languages that contain `word`, whatever it refers to."""
+        """Yield the project's files that this language server handles and that contain the whole `word`."""
         uses = re.compile(rf"(?<![\w$]){re.escape(word)}(?![\w$])")
         for path in filter(self._is_served, map(self._folder.joinpath, self._stamps or {})):
             with contextlib.suppress(GraithError, OSError):
@@ -83,7 +87,10 @@ class DocumentSync:
                     yield path
 
     async def sync(self, paths: Collection[Path]) -> None:
-        """Open `paths` in the server, and notify it of every change since the last call, whoever made it."""
+        """Open `paths` in the language server, and tell it which files have changed since the last call.
+
+        This also opens some of the changed files, and closes the least recently used beyond `MAX_OPEN`.
+        """
         stamps = await in_thread(self._scan)
         before, self._stamps = stamps if self._stamps is None else self._stamps, stamps
         changed = {self._folder / name: name for name, _ in sorted(before.items() ^ stamps.items())}
@@ -109,7 +116,10 @@ class DocumentSync:
             self._open[path] = self._open.pop(path)
 
     def refresh(self, path: Path) -> None:
-        """Have a file diagnosed again if another file, which it may depend on, has changed since."""
+        """Send an open file to the language server again, if any file has changed since it was last sent.
+
+        The server then diagnoses it anew, which matters if it depends on the changed file.
+        """
         if self._open[path].sent_at < self._changed_at:
             self._resend(path)
 

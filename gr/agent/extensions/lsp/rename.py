@@ -79,10 +79,11 @@ class LspRename(LspTool):
     async def _find_definition(
         self, context: ToolContext, session: "LspSession", path: Path
     ) -> tuple[Path, messages.Position]:
-        """Return the file and position at which to ask for the rename.
+        """Return the file and position at which to ask the language server for the rename.
 
-        For an imported symbol that is its definition. Asked at a use, a server may rename only that use, or
-        make an alias.
+        For an imported symbol that is its definition, since a server that is asked at a use may rename only
+        that use, or make an alias. Raise an error if the definition is outside the project or may not be
+        read.
         """
         source = session.documents[path].source
         position, definitions = source.find(self.symbol, self.line), dict[Path, messages.Position]()
@@ -103,9 +104,9 @@ class LspRename(LspTool):
         return origin, definitions[origin]
 
     def garbles(self, before: str, after: str) -> bool:
-        """Whether an edit changes any word but the old and new names.
+        """Whether a rename's edits add or remove any word but the old name, the new name and `as`.
 
-        Some servers, such as jedi's, count columns in other units than they declare.
+        That happens when a language server, such as jedi's, counts columns in other units than it declares.
         """
         old, new, names = map(_words, [before, after, f"{self.symbol} {self.new_name} as"])
         return bool(((old - new) + (new - old)).keys() - names.keys())

@@ -25,7 +25,7 @@ MAX_MESSAGE_CHARS = 500
 
 
 class ResultFormatter:
-    """Formats one answer. It caches the files that it reads, so it must not be used for another."""
+    """Formats a language server's answer for the model. Make one for each answer, since it caches files."""
 
     def __init__(self, context: ToolContext) -> None:
         self._context = context
@@ -80,7 +80,10 @@ class ResultFormatter:
         return self._context.policy.refusal("Read", Access("read", [path]))
 
     def _read(self, path: Path) -> SourceText | None:
-        """Read a file so as to quote it. A file outside the workspace gives None, since it needs approval."""
+        """Read a file so as to quote its lines. Return None if it cannot be read.
+
+        A file outside the agent's folders also gives None, since reading it would need approval.
+        """
         try:
             return SourceText.read(path) if self._context.workspace.contains(path) else None
         except (GraithError, OSError):

@@ -52,9 +52,10 @@ class ManagedLanguageServer:
         return self._failure or (self._session.client.exit_reason if self._session else "it was stopped")
 
     async def session(self) -> "LspSession":
-        """Return the running session, and start the server if need be.
+        """Return the `LspSession` that talks to this language server, and start the server if need be.
 
-        A server that has exited is started again. A server that failed to start is not.
+        A server that has exited is started again. One that failed to start raises an error until `/lsp
+        restart`.
         """
         if not self._starting or (self._starting.done() and not self._failure and not self.running):
             self._starting = asyncio.create_task(self._start())

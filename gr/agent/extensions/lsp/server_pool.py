@@ -26,7 +26,10 @@ MAX_ERRORS = 10
 
 
 class ServerPool(Extension):
-    """Holds the language servers by name. The LSP extension subclasses it, so the tools can look it up."""
+    """Holds the agent's language servers by name, and finds the errors that an edit has introduced.
+
+    The `LanguageServers` extension subclasses it, so that tools can find it as `extensions[ServerPool]`.
+    """
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime

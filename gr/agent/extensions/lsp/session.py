@@ -86,7 +86,7 @@ class LspSession:
         return self._capabilities.get(f"{feature}Provider") not in (None, False)
 
     async def request(self, feature: str, path: Path, **params: Any) -> Any:
-        """Send the request for a feature, such as `hover`.
+        """Ask the language server for a feature, such as `hover`, on a file, and return its answer.
 
         This first waits a while for indexing to end, since a server that is indexing gives partial answers.
         """

@@ -27,16 +27,16 @@ class SourceText:
 
     @functools.cached_property
     def _line_starts(self) -> list[int]:
-        """The offset of each line as the protocol counts them.
+        """The offset in the text at which each line starts, as the Language Server Protocol counts lines.
 
-        Unlike Read, it also ends a line at a lone CR.
+        Unlike the Read tool, the protocol also ends a line at a lone CR.
         """
         return [0, *(found.end() for found in re.finditer(r"\r\n|\r|\n", self.text))]
 
     def find(self, name: str, line: int) -> Position:
-        """Return the position of the first use of `name` on a line.
+        """Return the position of the first use of `name` on a line, or raise an error if the line lacks it.
 
-        For `a.b`, that is the position of `b`.
+        For the name `a.b`, that is the position of `b`.
         """
         before = r"(?<![\w$])" if _is_word(name[0]) else ""
         after = r"(?![\w$])" if _is_word(name[-1]) else ""
@@ -59,7 +59,10 @@ class SourceText:
         return Position(line, len(_utf16(self.text[self._line_starts[line] : offset])) // 2)
 
     def offset(self, position: Position) -> int:
-        """Convert a position to an offset. A position past the end of its line or the file is at that end."""
+        """Convert a language server's line and column to an offset in the text.
+
+        A position past the end of its line, or of the file, gives the offset of that end.
+        """
         if (line := max(position.line, 0)) >= len(self._line_starts):
             return len(self.text)
         start, end = [*self._line_starts[line : line + 2], len(self.text)][:2]

@@ -97,7 +97,10 @@ PRESETS = {
 def load_specs(
     configured: dict[str, LanguageServer], plugins: list[Plugin], warn: Callable[[str], None]
 ) -> dict[str, LspServerSpec]:
-    """Return the servers by name. The first that serves a file's extension is the one used for it."""
+    """Return the language servers' specs by name: the config's, then plugins', then known ones on PATH.
+
+    The order matters, since a file goes to the first server that handles its extension.
+    """
     found: dict[str, LspServerSpec] = {}
     known = PRESETS | (added := dict(_from_plugins(plugins, warn)))
     for name, entry in configured.items():

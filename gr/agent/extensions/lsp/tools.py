@@ -64,7 +64,7 @@ class LspTool(Tool):
 
     @property
     def is_concurrent(self) -> bool:
-        """Always false, since a call may resolve to a request for approval or to an edit."""
+        """Never run this call beside others, since it may ask for approval or edit files."""
         return False
 
     def access(self, context: ToolContext) -> Access:

@@ -163,7 +163,10 @@ class McpConnection:
                 self._fresh.set()
 
     async def _subscribe(self) -> None:
-        """Ask to be told of changes to the tools and resources, as the protocol requires from 2026 on."""
+        """Subscribe to changes in the server's tools and resources, and list them again at each change.
+
+        From the 2026 version of MCP on, a server announces changes only to a client that subscribes.
+        """
         capabilities = self._client.server_capabilities
         tools, resources = (
             bool(each and each.list_changed) for each in (capabilities.tools, capabilities.resources)

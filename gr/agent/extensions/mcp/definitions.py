@@ -114,10 +114,10 @@ class _ServerEntry(msgspec.Struct):
 
 
 def load_definitions(runtime: Runtime) -> dict[str, McpDefinition]:
-    """Return the servers by name.
+    """Return the MCP servers of the config, plugins and the project's `.mcp.json`, by name.
 
-    If the tools of two servers would have the same prefix, the first server wins. The config is read first,
-    so a project cannot replace one of the person's servers.
+    If two servers' names give the same tool prefix, `mcp__NAME__`, the first server wins. The config is read
+    first, so a project cannot replace one of the person's servers.
     """
     kept: dict[str, McpDefinition] = {}
     for each in _from_all_sources(runtime):

@@ -13,10 +13,8 @@ from protocol.text import counted
 
 MAX_SCHEMA_CHARS = 8000  # If all the schemas together are larger, the tools are deferred to ToolSearch.
 MAX_INSTRUCTION_CHARS, MAX_TOTAL_INSTRUCTION_CHARS = 2000, 8000
-CONNECT_TIMEOUT, HEADLESS_CONNECT_TIMEOUT = (
-    10.0,
-    30.0,
-)  # The first turn waits this long for servers. Tools that come later join at the next step.
+# The first turn waits this long for servers. Tools that come later join at the next step.
+CONNECT_TIMEOUT, HEADLESS_CONNECT_TIMEOUT = 10.0, 30.0
 
 
 class McpServers(Extension):
@@ -36,8 +34,9 @@ class McpServers(Extension):
             self._runtime.warn(f"the project's MCP servers are skipped until you /mcp approve them: {names}")
 
     async def reload(self) -> None:
-        """Read the definitions and the approvals again, and restart the servers for which they may have
-        changed.
+        """Read the MCP servers' definitions again, and start, stop or restart servers to match.
+
+        A server that was waiting for approval starts if it has been approved since.
         """
         now = load_definitions(self._runtime)
         for name, server in list(self.servers.items()):

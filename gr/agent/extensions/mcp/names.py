@@ -30,7 +30,10 @@ def parameter_names(parameters: Iterable[str]) -> dict[str, str]:
 
 
 def _unique(names: Iterable[str], clean: Callable[[str], str], max_chars: int) -> dict[str, str]:
-    """Map each name to a valid and unique one. A name that is valid already is kept, whatever the order."""
+    """Map each tool or parameter name to a unique name that `clean` accepts and that fits in `max_chars`.
+
+    A name that is valid already stays as it is, even if an earlier name would be cleaned to the same text.
+    """
     given = dict.fromkeys(names, "")
     taken = {""}
     for name in sorted(given, key=lambda name: (clean(name) != name, name)):

@@ -60,7 +60,11 @@ class _TokenStore:
 
 
 class _PreregisteredClient(oauth.OAuthSteps):
-    """Supplies a configured client id. The SDK's own setting needs the issuer, which only discovery finds."""
+    """Gives the SDK's OAuth flow the `client_id` from an MCP server's settings.
+
+    The flow then registers no client. The SDK's own setting for a client id needs the issuer's URL, which is
+    known only once the flow has begun.
+    """
 
     def __init__(self, client_id: str) -> None:
         self._client_id = client_id
@@ -72,9 +76,9 @@ class _PreregisteredClient(oauth.OAuthSteps):
 
 
 def auth_for(url: str, client_id: str) -> oauth.UserAuth:
-    """Return the OAuth credentials for a URL.
+    """Return the SDK object that adds the stored OAuth token to requests for an MCP server's URL.
 
-    They have no handler, so a refused request never starts a login.
+    It is given no way to open a browser, so a refused request never starts a login. Only `log_in` does.
     """
     steps, redirect = (_PreregisteredClient(client_id), FIXED_REDIRECT) if client_id else (None, None)
     app = oauth.OAuthApp("graith", store=_TokenStore(), steps=steps, redirect_uri=redirect)
@@ -92,9 +96,9 @@ async def log_in(
 
 
 def _open_browser(url: str) -> None:
-    """Open a URL from a process that has no terminal.
+    """Open a URL in the person's browser, through a child process that has no terminal.
 
-    A browser would print to the agent's terminal, and one such as lynx would take it over.
+    Otherwise a browser would print to the agent's terminal, and one such as lynx would take it over.
     """
     subprocess.run(
         [sys.executable, "-I", "-m", "webbrowser", "-t", url],

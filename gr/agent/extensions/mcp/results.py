@@ -62,10 +62,10 @@ def _convert(content: Content) -> str | Image:
 
 
 def _decode(encoded: str, kind: str | None) -> str | Image:
-    """Decode base64 content as an image or as text, or say why it is left out.
+    """Decode an MCP result's base64 content as an image or as text, or return a line on why it is left out.
 
-    An image is recognised by its bytes and not by its MIME type, since one false image makes a provider
-    refuse every later request.
+    An image is recognised by its bytes and not by its MIME type, since one invalid image in a conversation
+    makes a provider refuse every later request.
     """
     try:
         data = base64.b64decode(encoded)

@@ -23,7 +23,10 @@ _KEPT: dict[str, list[type]] = {
 
 
 def simplify_schema(schema: JsonSchema) -> JsonSchema:
-    """Return an object schema with no references, and no `anyOf` at the top level."""
+    """Reduce an MCP tool's JSON Schema to one that model providers accept.
+
+    The result is an object schema with only common keywords, no `$ref`, and no `anyOf` at the top level.
+    """
     top = _Simplifier(schema).simplify(schema, ("#",), 0)
     properties = top.get("properties", {})
     for alternative in top.get("anyOf", []):

@@ -130,7 +130,10 @@ class ManagedMcpServer:
             raise
 
     async def _wait_if_ended(self) -> bool:
-        """Return whether the connection has ended, and if so first wait for its processes to end."""
+        """Return whether the connection to the MCP server has ended. If so, first wait for its clean-up.
+
+        The clean-up ends the server's processes, and sets `state` and `error`.
+        """
         if not (self._task and self._connection and self.state != "connecting"):
             return False
         if ended := self.state != "connected" or self._connection.has_ended:

@@ -50,7 +50,11 @@ class StdioTransport:
 
     @property
     def failure_hint(self) -> str:
-        """The line of stderr that best explains a failure. Node follows an error with less useful lines."""
+        """The line of the MCP server's stderr that best explains a failure.
+
+        That is the last line with `Error: ` if there is one, since Node.js prints less useful lines after an
+        error.
+        """
         lines = self.stderr.splitlines()
         errors = [line for line in lines if "Error: " in line]
         return "".join((errors or lines)[-1:]).strip()[-300:]

@@ -108,9 +108,10 @@ class Memory(Extension):
 
     @functools.cached_property
     def _had_notes(self) -> bool:
-        """Whether there were notes at the start.
+        """Whether the repository had memories for the model to search when the system prompt was built.
 
-        A later change to the system prompt would spoil its cache.
+        The answer is kept for the whole run, since a change to the system prompt would spoil the provider's
+        cache.
         """
         return (
             memory_root().is_dir()

@@ -1,4 +1,4 @@
-"""Sends one session's updates to the editor."""
+"""Sends the updates of one conversation, which ACP calls a session, to the editor."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ def text_block(text: str) -> schema.TextContentBlock:
 
 
 class EditorChannel:
-    """Queues updates and sends them in order, since the code that emits events cannot wait."""
+    """Queues ACP updates and sends them to the editor in order, since their senders cannot await."""
 
     def __init__(self, client: acp.Client, capabilities: schema.ClientCapabilities) -> None:
         self.client = client
@@ -23,7 +23,7 @@ class EditorChannel:
         self._sender: asyncio.Task[None] | None = None
 
     def open(self, id: str) -> None:
-        """Start sending updates under the session's id. Until then they are only queued."""
+        """Start sending updates to the editor under this ACP session id. Until then they are only queued."""
         self.id, self._sender = id, asyncio.create_task(self._send_all())
 
     def close(self) -> None:

@@ -23,7 +23,10 @@ _EFFORTS = {name: name.capitalize() for name in ("default", *get_args(Effort)[1:
 
 
 def session_state(agent: BuiltinAgent) -> dict[str, Any]:
-    """Return the menus for a session's response. Older editors know only `modes`, so that is sent too."""
+    """Return the mode, model and effort menus, as fields of the response that opens an ACP session.
+
+    The permission modes are also given as `modes`, since older editors do not know `config_options`.
+    """
     modes = [schema.SessionMode(id=id, name=name) for id, name in _modes().items()]
     return {
         "modes": schema.SessionModeState(current_mode_id=agent.context.policy.mode, available_modes=modes),

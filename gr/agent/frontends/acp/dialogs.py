@@ -94,7 +94,10 @@ class EditorDialogs:
         return ". ".join(str(filled[name]) for name in ("choice", "words") if filled.get(name))
 
     async def _pick(self, call: schema.ToolCallUpdate, options: list[schema.PermissionOption]) -> str:
-        """Return the id of the option that the person chose, or an empty string. Cancelling ends the turn."""
+        """Show a permission request in the editor, and return the chosen option's id, or an empty string.
+
+        If the person cancels the request, this also interrupts the turn.
+        """
         reply = await self._wait_for_editor(
             lambda: self.channel.client.request_permission(self.channel.id, call, options)
         )

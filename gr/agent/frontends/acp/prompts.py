@@ -1,4 +1,4 @@
-"""Converts the content blocks that an editor sends into a prompt, and lists the commands that it may send."""
+"""Converts the content blocks that an editor sends into a prompt, and lists its slash commands."""
 
 import base64
 from pathlib import Path
@@ -58,7 +58,10 @@ def refuse_terminal_commands(prompt: Prompt, customizations: Customizations) -> 
 
 
 def to_prompt(blocks: list[PromptBlock], agent: BuiltinAgent) -> Prompt:
-    """Join an editor's blocks into one prompt. A custom command stays as typed, for the loop to expand."""
+    """Join the content blocks that an editor sent into one prompt, and attach the files that it mentions.
+
+    A custom slash command stays as typed, for the turn loop to expand.
+    """
     text, attachments = "", Prompt("")
     for block in blocks:
         piece = _convert_block(block, attachments, agent)
@@ -80,7 +83,7 @@ def to_prompt(blocks: list[PromptBlock], agent: BuiltinAgent) -> Prompt:
 
 
 def _convert_block(block: PromptBlock, attachments: Prompt, agent: BuiltinAgent) -> str:
-    """Return the text that stands for a block, and add its images and file contents to `attachments`."""
+    """Return the prompt text for an editor's content block, and add its image or file to `attachments`."""
     match block:
         case schema.TextContentBlock():
             return block.text

@@ -1,4 +1,4 @@
-"""Answers an editor's requests on standard input and output, and keeps its open sessions."""
+"""Answers an editor's ACP requests on standard input and output, and keeps its open conversations."""
 
 import asyncio
 import contextlib
@@ -97,7 +97,10 @@ def _with_rpc_errors(handler: _Handler[_Arguments, _Result]) -> _Handler[_Argume
 
 
 class AcpServer:
-    """Handles the protocol's requests. The SDK calls these methods by name, and answers for missing ones."""
+    """Handles an editor's ACP requests.
+
+    The ACP SDK calls these methods by name, and itself answers any request that has no method here.
+    """
 
     def __init__(self, options: AgentOptions) -> None:
         self._options = options
@@ -108,7 +111,10 @@ class AcpServer:
         self._client = client
 
     def observe(self, event: StreamEvent) -> None:
-        """Start sending a new session's updates once the editor has been told the session's id."""
+        """Watch each JSON-RPC message for the response that gives the editor a new ACP session's id.
+
+        Once that response has gone out, start sending the session's queued updates.
+        """
         match event.direction, event.message:
             case StreamDirection.OUTGOING, {"result": {"sessionId": id}} if id in self._sessions:
                 self._sessions[id].channel.open(id)

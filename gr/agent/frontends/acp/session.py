@@ -79,9 +79,9 @@ class AcpSession:
             return _STOP_REASONS[error.code]
 
     async def _preload(self) -> None:
-        """Load the model's SDK while the person types.
+        """Load the model's SDK while the person types, and then turn garbage collection on.
 
-        An error here is raised again when the model is needed.
+        A failure to load the SDK is ignored here, and raised again when the model is needed.
         """
         with contextlib.suppress(GraithError):
             await self.agent.model.connect()

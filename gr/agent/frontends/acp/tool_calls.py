@@ -46,9 +46,10 @@ def code_block(text: str) -> schema.ContentToolCallContent:
 
 
 def diffs(unified: str, workspace: AgentWorkspace) -> Iterator[schema.FileEditToolCallContent]:
-    """Convert a unified diff into one edit for each hunk.
+    """Convert a unified diff into ACP edits, each with the old and the new text of one hunk.
 
-    A hunk's lines are counted, since the removed line `-- x` looks like a file header.
+    A hunk's end is found by counting its lines, since removing the line `-- x` gives `--- x`, which looks
+    like a file header.
     """
     lines, names = iter(unified.split("\n")), {"---": "", "+++": ""}
     for line in lines:

@@ -28,7 +28,7 @@ class UpdateSender:
         self.agent, self._mode = agent, agent.context.policy.mode
 
     def running(self, tool: str) -> str | None:
-        """Return the editor's id for the latest call, if that call is still running and is to `tool`."""
+        """Return the editor's id for the latest tool call, if that is to `tool` and is still running."""
         return self._running.get(self._latest.id) if self._latest.tool == tool else None
 
     def on_event(self, event: events.AgentEvent) -> None:
@@ -75,7 +75,7 @@ class UpdateSender:
         self.send_changes()
 
     def send_changes(self) -> None:
-        """Send the task list and the permission mode, if they have changed."""
+        """Send the editor the model's task list and the permission mode, each only if it has changed."""
         if self._tasks != (tasks := self.agent.conversation.tasks):
             self._tasks = tasks
             plan = [schema.PlanEntry(content=x.content, status=x.status, priority="medium") for x in tasks]
@@ -95,9 +95,9 @@ class UpdateSender:
             self._channel.send(schema.UserMessageChunk(content=block, message_id=id))
 
     def _find_call(self, event: events.ToolStart) -> ToolCall:
-        """Return the call that an event is about.
+        """Return the tool call, from the model's latest reply, that a `ToolStart` event is about.
 
-        A subagent's call is not in this conversation, so it is shown without its arguments.
+        A subagent's call is not in this conversation, so a stand-in without its arguments is returned.
         """
         replies = (
             each for each in reversed(self.agent.conversation.messages) if isinstance(each, ModelReply)

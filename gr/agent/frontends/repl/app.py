@@ -137,9 +137,8 @@ class Repl:
         self._view.replay(self._state.conversation.all_messages)
         await in_thread(_import_deferred_modules)
         self._state.factory.start()
-        self._custom_commands = (
-            self._state.factory.customizations.slash_commands
-        )  # Load the custom commands here, since completion runs in another thread.
+        # Load the custom commands here, since completion runs in another thread.
+        self._custom_commands = self._state.factory.customizations.slash_commands
         self._extensions = self._state.factory.extensions
         if first_prompt:  # The first prompt is never run as a command, since it may come from another agent.
             self._queue.lines.appendleft(InputLine(first_prompt))
@@ -168,10 +167,10 @@ class Repl:
         return "idle" if work.cancelled() else work.result()
 
     def _return_to_draft(self, lines: list[InputLine]) -> None:
-        """Put queued prompts back in the input box, after the work that they followed has failed.
+        """Put queued prompts back in the input box, after a turn or command has failed or been stopped.
 
-        Commands are dropped with a note. If a `!` line went back too, the prose under it would run in the
-        shell.
+        Slash commands and `!` shell lines are dropped, and shown as not run. The lines are joined into one
+        draft, so a `!` line at its top would make the prompts under it run in the shell.
         """
         self._screen.prepend_to_draft("\n".join(line.text for line in lines if line.kind == "prompt"))
         for line in lines:
@@ -247,7 +246,7 @@ class Repl:
             self._state.save_setup()
 
     async def _run_shell_command(self, command: str) -> None:
-        """Run a `!` command for the person, show its output, and add that to the conversation."""
+        """Run a shell command typed after `!`, show its output, and add both to the conversation."""
         job = self._shell_jobs.start(command, self._state.factory.workspace.folder, {})
         try:
             await job.wait(None)
@@ -309,9 +308,9 @@ class Repl:
             self._daemon.report_tool_use(event.name)
 
     def _update_usage(self, agent: BuiltinAgent | None) -> None:
-        """Recompute the footer's context share and cost.
+        """Recompute the footer's text for how full the context window is, and what the conversation has cost.
 
-        It reads the whole conversation, so repaints skip it.
+        This reads the whole conversation, so it is not done at each repaint.
         """
         self._usage = ""
         if agent and agent.conversation.all_messages:
@@ -320,9 +319,9 @@ class Repl:
             self._usage += f" · {format_amount('dollars', dollars)}" if dollars else ""
 
     def _summaries(self) -> dict[str, str]:
-        """Return each command's summary for completion.
+        """Return a line of description for each slash command, by name, for the completion menu.
 
-        Built-in commands come first, and win a shared name.
+        Built-in commands come first, and hide a custom command of the same name.
         """
         custom = {name: file.description[:80] for name, file in self._custom_commands.items()}
         built_in = {name: command.summary for name, command in commands.all_commands().items()}

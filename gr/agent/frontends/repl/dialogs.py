@@ -84,7 +84,10 @@ class TerminalDialogs:
         return ApprovalDecision(_SCOPES.get(key or ""))
 
     async def _ask(self, dialog: InputDialog) -> str | None:
-        """Show a dialog. One that is too tall is printed to the scrollback, so that none of it is hidden."""
+        """Show a dialog and return its answer, or None for Esc.
+
+        A dialog that is too tall for the screen is printed to the scrollback, so that none of it is hidden.
+        """
         heights = (get_cwidth(line.expandtabs(4)) // max(self.screen.width, 1) + 1 for _, line in dialog.rows)
         if sum(heights) > self.screen.height - RESERVED_ROWS:
             self.view.say("\n".join(line for _, line in dialog.rows))

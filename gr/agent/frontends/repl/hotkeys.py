@@ -12,7 +12,10 @@ class DialogHotkeys:
     def __init__(
         self, keys: str, answer: Callable[[str], None], write: Callable[[str], None], confirm: bool
     ) -> None:
-        """Watch for one of `keys`. With `confirm`, as when there is a draft, Enter has to follow the key."""
+        """Watch the typing for one of `keys`, which answer a dialog, and pass that key to `answer`.
+
+        Other text goes to `write`. With `confirm`, as when there is a draft, Enter has to follow the key.
+        """
         self.keys = keys
         self.confirm = confirm
         self.pending = ""
@@ -22,7 +25,11 @@ class DialogHotkeys:
         self._timer: asyncio.TimerHandle | None = None
 
     def on_text(self, text: str) -> None:
-        """Handle a key or a paste. Text that is not an answer goes into the draft."""
+        """Take a key or a paste either as the dialog's answer, or as text for the draft.
+
+        One of `keys` that is typed alone answers after a short delay, or at Enter if `confirm` is set. Any
+        other text goes into the draft, and turns `confirm` on.
+        """
         self.cancel()
         alone = not self.pending and time.monotonic() - self._typed_at >= TYPING_PAUSE
         if alone and len(text) == 1 and text in self.keys:

@@ -23,7 +23,11 @@ class InputLine(NamedTuple):
 
     @classmethod
     def parse(cls, text: str, custom: Collection[str]) -> "InputLine":
-        """Classify a typed line. A command in `custom` counts as a prompt, which the turn loop expands."""
+        """Classify a typed line as a prompt, a `!` shell command or a built-in slash command.
+
+        A slash command named in `custom` counts as a prompt, which the turn loop expands. An unknown slash
+        command raises an error.
+        """
         if (found := _COMMAND.fullmatch(text)) and (
             found[1] in commands.all_commands() or found[1] not in custom
         ):
@@ -58,11 +62,14 @@ class InputQueue:
         self._arrived.set()
 
     def take_mail(self) -> bool:
-        """Return whether inbox messages are waiting, and clear that notice."""
+        """Return whether inbox messages have arrived since the last call, without reading them."""
         had, self._has_mail, self._mail_wakes = self._has_mail, False, False
         return had
 
     def take_lines(self) -> list[InputLine]:
-        """Remove and return the queued lines. Inbox messages stay for the next turn, but do not start one."""
+        """Remove and return the queued lines, and keep waiting inbox messages from starting a turn.
+
+        Those messages reach the model in the next turn.
+        """
         lines, self.lines, self._mail_wakes = list(self.lines), deque(), False
         return lines

@@ -69,7 +69,10 @@ def render_markdown(text: str, width: int) -> str:
 
 
 def _make_inert(tokens: list[Token]) -> None:
-    """Neutralise control characters again after parsing, since the parser decodes entities and `%1b`."""
+    """Make the control characters in parsed Markdown tokens harmless to the terminal, in place.
+
+    Cleaning the source is not enough, since the parser decodes HTML entities, and `%1b` in a link.
+    """
     for token in tokens:
         token.content, token.info = inert_block(token.content), inert_block(token.info)
         token.attrs = {name: inert_block(str(value)) for name, value in token.attrs.items()}

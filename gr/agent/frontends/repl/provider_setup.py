@@ -22,7 +22,10 @@ _PICK_HINT = "Type to filter · Tab picks · Enter accepts · Esc cancels"
 
 
 async def set_up_provider(repl: ReplState, name: str) -> None:
-    """Ask for a provider's details, and make it the default. Nothing is saved if the person cancels."""
+    """Ask for a provider's address, key and model, save them as the default, and switch to that model.
+
+    Nothing is saved if the person cancels.
+    """
     settings, accounts = repl.settings, copy.deepcopy(ACCOUNTS.read())
     while not (choice := _find_provider(repl, name, accounts)):
         rows = [

@@ -40,13 +40,13 @@ class RewindPoint(NamedTuple):
 
     @property
     def scopes(self) -> list[str]:
-        """The keys of `SCOPES` that are possible at this point."""
+        """What /rewind can restore at this point: any of "both", "files" and "conversation"."""
         can = {"files": bool(self.checkpoint), "conversation": self.prompt is not None or bool(self.source)}
         return [scope for scope in SCOPES if can.get(scope, all(can.values()))]
 
 
 class RewindCommand:
-    """Takes one /rewind command from its arguments, through its dialogs, to the restored state."""
+    """Runs one /rewind: reads its arguments, asks what they leave open, and goes back to the chosen point."""
 
     def __init__(self, repl: ReplState) -> None:
         self._repl = repl
@@ -88,9 +88,11 @@ class RewindCommand:
             await self._rewind(point, scope, plan)
 
     def _points(self) -> tuple[list[RewindPoint], list[RewindPoint]]:
-        """Return the points before prompts and the points before rewinds, each with the latest first.
+        """Return the points that /rewind can go back to: those before prompts, and those before rewinds.
 
-        They are listed even if checkpoints are unavailable, since the conversation can still go back.
+        Each list has the latest first. This also records the files as they are now, with
+        `CheckpointStore.scan`. If that fails, `_files_error` says why, and the points are still listed, since
+        the conversation can go back.
         """
         conversation, rewinds = self._repl.conversation, []
         texts = [each.text for each in conversation.prompts]
@@ -197,9 +199,10 @@ class RewindCommand:
         return source
 
     def _restore_files(self, point: RewindPoint, scope: str, plan: RestorePlan, target: Conversation) -> int:
-        """Record the rewind, restore the files if `scope` includes them, and return how many failed.
+        """Record the rewind for `/rewind undo`, and restore the files unless `scope` is "conversation".
 
-        If only the files or only the conversation goes back, the model is told that the two disagree.
+        Return how many files could not be restored. If only the files or only the conversation goes back, the
+        model is told that the two disagree.
         """
         current, names = (
             self._repl.conversation,

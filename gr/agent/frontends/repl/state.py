@@ -62,7 +62,11 @@ class ReplState:
             self._daemon.report_conversation(self.conversation)
 
     async def switch_to(self, conversation: Conversation) -> None:
-        """Close the current conversation, and go on with another under the model that it last used."""
+        """Close the current conversation and end its shell jobs, and go on with `conversation`.
+
+        The model becomes the one that `conversation` last used, if that is available. In a session, the
+        daemon is told to resume `conversation` after a restart.
+        """
         model = self.agent_if_ready and self.agent_if_ready.model
         await self.close()
         self.conversation, self.agent_if_ready = conversation, None
@@ -79,9 +83,9 @@ class ReplState:
 
 
 def _preload(model: ModelClient) -> None:
-    """Load the Markdown renderer and the model's SDK while the person types.
+    """Load the Markdown renderer and the model's SDK while the person types, then turn garbage collection on.
 
-    An error from the model is raised again when the model is needed.
+    A failure to load the SDK is ignored here, and raised again when the model is needed.
     """
     try:
         importlib.import_module("gr.agent.frontends.repl.markdown")

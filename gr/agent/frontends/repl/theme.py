@@ -31,7 +31,7 @@ def use(theme: Theme) -> None:
 
 
 def sgr_code(code: str) -> str:
-    """Translate a basic SGR colour code into the current theme's."""
+    """Return the SGR code that draws a basic colour, such as "31" for red, in the current theme."""
     if not (colour := palette.colours.get(_NAMES.get(code, ""))):
         return code
     red, green, blue = (_LEVELS.index(colour[start : start + 2]) for start in (0, 2, 4))

@@ -52,9 +52,9 @@ def command(
 
 @functools.cache
 def all_commands() -> dict[str, SlashCommand]:
-    """Import every module of this package, and return the commands in the order of their names.
+    """Import every module of this package, and return the built-in slash commands, sorted by name.
 
-    The modules are not imported sooner, so that the prompt appears first.
+    The modules are not imported sooner, so that the input prompt is drawn without waiting for them.
     """
     for module in pkgutil.iter_modules(__path__):
         importlib.import_module(f"{__name__}.{module.name}")
@@ -62,7 +62,10 @@ def all_commands() -> dict[str, SlashCommand]:
 
 
 def find(name: str, custom: Iterable[str] = ()) -> SlashCommand:
-    """Return a built-in command by its name or alias. For a typo, suggest a built-in or `custom` name."""
+    """Return a built-in slash command by its name or alias.
+
+    If there is none, raise an error that suggests a similar name, from the built-in ones or `custom`.
+    """
     known = all_commands()
     if found := known.get(_ALIASES.get(name, name)):
         return found

@@ -117,7 +117,7 @@ def _changed_settings(
 
 
 def _print_by_folder(repl: ReplState, listed: Iterable[_ListRow]) -> None:
-    """Print a row for each item, grouped under the folder that it comes from."""
+    """Print a row for each skill, custom command or agent definition, under the folder that it comes from."""
     folders: dict[str, list[_ListRow]] = {}
     for each in listed:
         folder = each.path and each.path.parents[each.path.name == SKILL_FILE]

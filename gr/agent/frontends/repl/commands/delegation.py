@@ -80,7 +80,7 @@ async def tasks(repl: ReplState, text: str) -> None:
 
 
 async def _delete_finished_workers(delegation: Delegation) -> int:
-    """Delete the workers whose changes are merged or empty, and return how many there were.
+    """Delete the sessions of workers that changed nothing or whose changes are merged, and return how many.
 
     A worker that the person has started again is kept.
     """

@@ -26,7 +26,7 @@ _NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"  # This keeps a row from wrapping within 
 
 
 def grouped_commands() -> dict[str, list[SlashCommand]]:
-    """Return the commands under their headings. A command that `_GROUPS` lacks goes under "Other"."""
+    """Return the slash commands by their heading in /help. One that `_GROUPS` lacks goes under "Other"."""
     remaining = {name: each for name, each in all_commands().items() if name != "help"}
     groups = {title: [*map(remaining.pop, names.split())] for title, names in _GROUPS.items()}
     if remaining:

@@ -43,7 +43,8 @@ class Client:
     def __init__(self, path: str | socket.socket, doorbell: str | None = None) -> None:
         """Connect to the socket at `path`, or raise `OSError` if nothing listens there.
 
-        If a sandbox forbids sockets, the connection goes through FIFOs beside `doorbell`: see
+        `path` may also be a socket that is connected already. If a sandbox forbids sockets, the connection is
+        made through FIFOs instead. `doorbell` is the FIFO on which the daemon listens for those: see
         `protocol.pipes`.
         """
         self.on_notice: Callable[[Notice], None] = lambda notice: None
@@ -111,7 +112,7 @@ class Client:
         return decode(payload)
 
     def received(self) -> Iterator[Message | bytes]:
-        """Yield what has been read already, without waiting for more."""
+        """Yield and remove the messages and terminal output that `fill` has read. This never waits."""
         while self._backlog:
             yield self._backlog.popleft()
 

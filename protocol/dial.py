@@ -29,14 +29,18 @@ class Dialer:
     """
 
     def __init__(self, socket: str, identity: "str | Paths", doorbell: str | None = None) -> None:
-        """`identity` is a session's token, or the paths of the daemon whose token file is to be read."""
+        """Remember where and as whom to connect, without connecting yet.
+
+        `identity` is a session's token or, to connect as the person, the `Paths` that locate their token
+        file. `doorbell` is the FIFO through which to reach the daemon if a sandbox forbids sockets.
+        """
         self.socket = socket
         self._identity = identity
         self._doorbell = doorbell
 
     @classmethod
     def for_session(cls) -> Self:
-        """Dial as the session that this process runs in, and never as the person.
+        """Return a dialer that connects as the session that this process runs in, and never as the person.
 
         Outside a session, this raises `KeyError`.
         """
@@ -44,12 +48,12 @@ class Dialer:
 
     @classmethod
     def for_person(cls, paths: "Paths") -> Self:
-        """Dial with the person's token, which has full authority."""
+        """Return a dialer that connects with the person's token, which has full authority."""
         return cls(str(paths.socket), paths)
 
     @classmethod
     def for_caller(cls, paths: "Paths") -> Self:
-        """Dial as a `gr` command does: as the session if this process runs in one, else as the person."""
+        """Return a dialer that connects as this process's session if it has one, or else as the person."""
         doorbell = os.environ.get(DOORBELL)
         if token := session_token():
             # A session speaks to the daemon that started it, whatever it has done to its XDG variables.

@@ -9,7 +9,7 @@ EXIT_CODES = {"usage": 2, "timeout": 124}
 
 
 class GraithError(Exception):
-    """An error to show to the user: `code` is for scripts, `message` is the cause and `hint` the way on."""
+    """An error to show to the user: `code` is for scripts, `message` is the cause and `hint` what to do."""
 
     def __init__(self, code: "ErrorCode", message: str, hint: str = "") -> None:
         super().__init__(message)
@@ -33,7 +33,7 @@ class ProtocolError(GraithError):
 
 
 class Disconnected(GraithError):
-    """The daemon went away. It may be back in a moment."""
+    """The connection to the daemon was lost. The daemon may only be restarting."""
 
     def __init__(self) -> None:
         super().__init__(
@@ -42,7 +42,7 @@ class Disconnected(GraithError):
 
 
 def received_error(code: str, message: str, hint: str = "") -> GraithError:
-    """Rebuild an error that another process reported. A newer peer's code may be one that is not listed."""
+    """Rebuild an error that another process reported. A newer graith may send a code not in `ErrorCode`."""
     return GraithError(cast("ErrorCode", code), message, hint)
 
 

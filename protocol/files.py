@@ -23,14 +23,14 @@ class _FormatHeader(msgspec.Struct):
 
 @contextlib.contextmanager
 def replacing(path: Path, sole_writer: bool = False) -> Iterator[Path]:
-    """Yield an unused name beside `path`, and rename the draft that the block makes there over `path`.
+    """Yield a temporary path beside `path` for the block to create, and then rename it over `path`.
 
-    If the block raises, or leaves no draft, `path` stays as it was. A symbolic link at `path` is replaced,
+    If the block raises, or creates nothing, `path` stays as it was. A symbolic link at `path` is replaced,
     and not followed.
 
-    A draft has a random name, so that concurrent writers cannot mix their bytes. A writer that is killed
-    leaves its draft behind. With `sole_writer`, the caller promises that no other process or thread writes
-    `path` meanwhile, and the draft has a fixed name, so that the next write clears such a leftover away.
+    The temporary name is random, so that concurrent writers cannot mix their bytes. A writer that is killed
+    leaves its temporary file behind. With `sole_writer`, the caller promises that no other process or thread
+    writes `path` meanwhile, and the name is fixed, so that the next write clears such a leftover away.
     """
     if sole_writer:
         draft = path.with_name(f"{path.name}.new")

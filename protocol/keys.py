@@ -13,7 +13,7 @@ class Key(NamedTuple):
 
     @property
     def legacy(self) -> bytes:
-        """The bytes that a terminal sends for this key when no keyboard protocol is on."""
+        """The bytes that a terminal sends for this key when no keyboard protocol, such as kitty's, is on."""
         plain = bytes([_CONTROL_BYTES[self.char]]) if self.ctrl else self.char.encode()
         return b"\x1b" + plain if self.alt else plain
 

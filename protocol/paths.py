@@ -31,7 +31,7 @@ def tilde(path: str | Path) -> str:
 
 
 def is_locked(lock: Path) -> bool:
-    """Whether the daemon or keeper that `lock` belongs to is alive."""
+    """Whether a process holds the lock file, as the daemon and the keeper do while they are alive."""
     try:
         with lock.open() as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -88,7 +88,7 @@ class Paths:
         self.ssh_agent = self.run / "ssh.sock"
 
     def config_in_force(self) -> Path:
-        """Return the config file of the running daemon or keeper, or else the default one."""
+        """Return the config file that the running daemon or keeper uses, or the default if neither runs."""
         with contextlib.suppress(OSError):
             if is_locked(self.daemon_lock) or is_locked(self.keeper_lock):
                 return self.config_choice.readlink()

@@ -15,7 +15,10 @@ FIRST_REPLY_TIMEOUT = 10.0
 
 
 def fifo_paths(doorbell: str, caller: str) -> tuple[str, str]:
-    """Return the paths of a caller's two FIFOs: the one to the daemon, and the one from it."""
+    """Return the paths of the two FIFOs of the connection with id `caller`: to the daemon, and from it.
+
+    They are beside `doorbell`, the FIFO on which the daemon listens for a session's new connections.
+    """
     return f"{doorbell}.{caller}.up", f"{doorbell}.{caller}.down"
 
 

@@ -32,8 +32,8 @@ def find_processes(
 ) -> set[psutil.Process]:
     """Return the live processes that belong to a command, with all their descendants.
 
-    A process belongs if its environment has `variable` set to one of the `marks`, if it is one of the
-    `leaders`, or if its Unix session is one of the `sessions` or is led by a live leader.
+    A process belongs if its environment has `variable` set to one of the values in `marks`, if it is one of
+    the `leaders`, or if its Unix session is one of the `sessions` or is led by a live process in `leaders`.
     """
     roots = [process for process in leaders if is_alive(process)]
     session_ids = {*sessions, *(process.pid for process in roots)}
@@ -81,9 +81,10 @@ class TreeTerminator:
                 time.sleep(POLL_INTERVAL)
 
     def signal_survivors(self) -> bool:
-        """Search for the processes and signal them. Return whether there are any to wait for.
+        """Signal the command's remaining processes, and return whether there are any to wait for.
 
-        Each call searches afresh, which catches what was forked while the last round was dying.
+        They get `signals` during the grace period, and SIGKILL after it. Each call searches for them afresh,
+        which catches any that were forked since the last call.
         """
         self._survivors = find_processes(self._variable, self._marks, self._survivors, self._sessions)
         now = time.monotonic()

@@ -9,9 +9,10 @@ _SUBJECT_KEYS = "command", "file_path", "filepath", "notebook_path", "url", "pat
 
 
 def describe_call(tool: str, arguments: object) -> tuple[str, str]:
-    """Return what a call acts on, and the change if it is an edit.
+    """Return two texts for approving a tool call: what it acts on, and its diff if it is an edit.
 
-    The first is the exact command or path. For a call that has neither, it is the whole input as JSON.
+    The first is the exact command, path or URL, with any flags that are set. For an MCP tool, or a call that
+    has none of those, it is all the arguments as JSON.
     """
     fields = arguments if isinstance(arguments, dict) else {}
     # An MCP tool's `path` or `command` may be its least important argument, so all of them are shown.

@@ -32,7 +32,10 @@ _MULTIPLIERS = {"": 1, "k": 1_000, "M": 1_000_000}
 
 
 def parse_limit(budget: Budget, text: str) -> Budget:
-    """Return the budget with one more limit, parsed from text such as $5, 200k, 1.5M, 40turns or 30m."""
+    """Return a copy of `budget` with the limit that `text` gives, such as $5, 200k, 1.5M, 40turns or 30m.
+
+    The new limit replaces any earlier limit in the same unit.
+    """
     compact = text.replace(" ", "")
     if not re.search("[1-9]", compact):
         raise GraithError(
@@ -52,26 +55,29 @@ def parse_limit(budget: Budget, text: str) -> Budget:
 
 
 def format_amount(unit: str, value: float) -> str:
-    """Format an amount of one of the budget's units for a person to read."""
+    """Format an amount of tokens, dollars, turns or time for a person to read."""
     if unit == "dollars":
         return f"${value:.2f}" if value >= 0.1 or not value else f"${value:.4f}"
     return format_duration(value) if unit == "time" else f"{value:,.0f} {unit[:-1] if value == 1 else unit}"
 
 
 def is_request(spent: Spent) -> bool:
-    """Whether the entry records a request, and not only time. A worker's request has no model name."""
+    """Whether a spending entry records a request to a model, and not only time spent working.
+
+    A worker's request is stored without its model's name, so it is recognised by its input tokens.
+    """
     return bool(spent.model or spent.input)
 
 
 def total_by_unit(spent: Iterable[Spent]) -> dict[str, float]:
-    """Add up the entries, for each of the budget's units."""
+    """Return the total tokens, dollars, turns and time of the spending entries, by the unit's name."""
     rows = [(x.input + x.output, x.dollars or 0, is_request(x), x.seconds) for x in spent]
     return {unit: sum(row[index] for row in rows) for index, unit in enumerate(BUDGET_UNITS)}
 
 
 BudgetScope = Literal["conversation", "day", "fleet", "session"]
 
-# For each scope, messages say whose budget it is, and how to raise it.
+# For each kind of budget, these are the words that say whose it is, and the command or key that raises it.
 _SCOPES: dict[BudgetScope, tuple[str, str]] = {
     "conversation": ("the conversation's", "/budget or --budget"),
     "day": ("today's", "/budget daily or builtin.daily_budget"),
@@ -116,7 +122,7 @@ class DailySpending:
             file.write(msgspec.json.encode(spent) + b"\n")
 
     def spent(self) -> list[Spent]:
-        """Return today's entries, reading only what has been appended since the last call."""
+        """Return today's spending entries. Only what the file has gained since the last call is read."""
         if self._read[0] != (path := self._path):
             self._read, self._spent = (path, 0), []
         with open_to_append(path) as file:
@@ -147,7 +153,10 @@ class BudgetMeter:
         self._for_this_turn: dict[BudgetScope, tuple[Budget, int]] = {}
 
     def charge(self, choice: ModelChoice, usage: TokenUsage) -> None:
-        """Record the tokens and the cost of one request."""
+        """Record a model request's tokens and cost in the conversation and in today's spending.
+
+        The new entry is also passed to `on_charge`.
+        """
         dollars = 0.0 if choice.provider.local else usage.dollars
         if price := self._prices.get(choice.name) or self._prices.get(str(choice)):
             dollars = price.of(usage.input, usage.output, usage.cache_read, usage.cache_write)
@@ -157,9 +166,10 @@ class BudgetMeter:
         self.on_charge(spent)
 
     def count_for_worker(self, spent: Spent) -> None:
-        """Count a worker's request against this conversation's budgets.
+        """Record a worker's model request in this conversation and in today's spending, so budgets count it.
 
-        The entry is stored without its model, so that `gr cost` attributes it only to the worker's session.
+        The conversation's entry omits the model, so that `gr cost` attributes it only to the worker's
+        session.
         """
         self._warn_if_unpriced(spent)
         self._conversation.add(replace(spent, model="", seconds=0))
@@ -172,7 +182,10 @@ class BudgetMeter:
         self._for_this_turn[scope] = budget, len(self._conversation.spent) if from_now else 0
 
     def remaining(self) -> Budget:
-        """Return what the tightest limit of each unit leaves. Raise if any limit has been reached."""
+        """Return the tokens, dollars, turns and time that are left under the tightest limit on each.
+
+        A unit that has no limit is zero. Raise if any limit has been reached.
+        """
         self.check(0)
         least = {each.unit: each.left for each in sorted(self._limits(), key=lambda each: -each.left)}
         tokens, dollars, turns, seconds = (least.get(unit, 0) for unit in BUDGET_UNITS)
@@ -188,7 +201,10 @@ class BudgetMeter:
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Count the time spent in the block, and cancel the block when the time budget runs out."""
+        """Count the block's time against the budgets, and cancel the block when a time limit is reached.
+
+        The budgets from `limit_this_turn` are dropped when the block ends.
+        """
         self._since = time.monotonic()
         try:
             async with asyncio.timeout(None) as self._deadline:
@@ -226,7 +242,7 @@ class BudgetMeter:
         return min(times, key=lambda limit: limit.left, default=None)
 
     def _count_time(self) -> bool:
-        """Record the time that has not been counted yet. Return whether the clock is running."""
+        """Record the working time since the last spending entry. Return whether time is being counted."""
         if self._since:
             self._record(Spent(os.urandom(8).hex(), datetime.now(UTC)))
         return bool(self._since)

@@ -34,7 +34,10 @@ class DaemonClient:
         await _request(AwaitMail())
 
     async def take_mail(self, context: ToolContext) -> list[Post]:
-        """Add the unread messages to the conversation, and acknowledge them once they are saved."""
+        """Add the unread messages in the session's inbox to the conversation, and return them.
+
+        They are marked as read in the daemon only after the conversation has saved them.
+        """
         posts: list[Post] = []
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(MAIL_TIMEOUT):
@@ -91,7 +94,7 @@ def _as_json(post: Post) -> str:
 
 
 async def _request(request: Request[Reply]) -> Reply:
-    """Send a request and return the reply. If the daemon is down or exits, retry until one answers."""
+    """Send a request to the daemon and return the reply. While the daemon is away, retry without limit."""
     dialer = Dialer.for_session()
     while True:
         with contextlib.suppress(Disconnected, OSError), dialer.open() as client:

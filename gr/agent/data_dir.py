@@ -22,21 +22,24 @@ def agent_home() -> Path:
 
 
 def open_to_append(path: Path) -> BinaryIO:
-    """Open a private file for appending and reading, and create it and its folders if need be."""
+    """Open a file for appending and reading. If it or its folders are missing, create them owner-only."""
     _make_folder(path.parent)
     return open(path, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
 @contextlib.contextmanager
 def data_lock() -> Iterator[None]:
-    """Hold the lock that all of this user's agents share. Keep the block short, since it stalls them all."""
+    """Hold the lock on the built-in agent's data folder, which all of this user's agents share.
+
+    Keep the block short, since every other agent that wants the lock stalls meanwhile.
+    """
     with open_to_append(agent_home() / "lock") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 
 
 def write_private(path: Path, data: bytes) -> None:
-    """Replace a private file atomically, and create its folders if need be."""
+    """Replace a file atomically with one that only its owner can read, and create any missing folders."""
     _make_folder(path.parent)
     write_atomically(path, data)
 
@@ -57,7 +60,10 @@ _Content = TypeVar("_Content", bound=VersionedContent)
 
 
 class SharedJsonFile(Generic[_Content]):
-    """A JSON file that several agents share. One that is damaged or newer is never overwritten."""
+    """A JSON file in the built-in agent's data folder, which several running agents read and change.
+
+    If the file is damaged, or a newer graith wrote it, an error is raised and the file is never overwritten.
+    """
 
     def __init__(self, name: str, kind: type[_Content]) -> None:
         self._name = name
@@ -79,7 +85,7 @@ class SharedJsonFile(Generic[_Content]):
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[_Content]:
-        """Yield the content to be changed, and write it back afterwards, all under the lock."""
+        """Yield the file's content for the block to change, and then write it back, all under `data_lock`."""
         with data_lock():
             yield (content := self.read())
             write_private(self.path, msgspec.json.format(msgspec.json.encode(content)) + b"\n")

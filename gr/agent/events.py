@@ -18,7 +18,13 @@ PRIVATE_FIELDS = "subject", "output", "display"
 class AgentEvent(
     msgspec.Struct, tag=lambda name: re.sub("(?<=.)(?=[A-Z])", "_", name).lower(), rename="camel"
 ):
-    pass
+    """The base class of the events that the built-in agent reports to its front end during a turn.
+
+    A subclass's name, in snake_case, is the event's `type` in `--output stream-json`: `MessageStart` is
+    printed with `"type":"message_start"`. Renaming a subclass therefore breaks the scripts that read it,
+    unless the subclass keeps its type by setting `tag`, as `AgentNotice` does for `notice`. Field names are
+    printed in camelCase.
+    """
 
 
 Emit = Callable[[AgentEvent], None]
@@ -65,7 +71,10 @@ class ToolEnd(AgentEvent):
 
 
 class Retry(AgentEvent):
-    """A request failed and will be sent again. Discard any message that has started and not ended."""
+    """A request to the model failed and will be sent again.
+
+    A front end must discard any message that has had a `MessageStart` and no `MessageEnd`.
+    """
 
     attempt: int
     max_retries: int

@@ -22,7 +22,7 @@ from protocol.paths import tilde
 
 
 class AgentFactory(Runtime):
-    """A runtime that also owns the extensions, and builds an agent for each conversation of the run."""
+    """Builds a `BuiltinAgent` for each conversation of one `gr agent` run, and owns their extensions."""
 
     @functools.cached_property
     def extensions(self) -> Extensions:
@@ -85,7 +85,7 @@ class AgentFactory(Runtime):
             return None
 
     def _restore_settings(self, conversation: Conversation) -> Conversation:
-        """Restore a saved conversation's effort and plan mode, unless flags override them."""
+        """Apply a saved conversation's reasoning effort and plan mode to this run, unless flags set them."""
         if not self.options.effort:
             self.settings.effort = conversation.setup.effort or self.settings.effort
         if conversation.setup.planning and not self.options.permission_mode:

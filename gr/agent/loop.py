@@ -98,7 +98,7 @@ class BuiltinAgent:
         return outcome
 
     async def add_prompt(self, prompt: Prompt) -> None:
-        """Add a prompt to the conversation, followed by any notes that the extensions attach to it."""
+        """Add a prompt to the conversation, followed by any text that the extensions' `on_prompt` returns."""
         notes = [await each.on_prompt(self.context, prompt) for each in self._extensions]
         self.conversation.add(prompt, *(Prompt(note, typed=False) for note in notes if note))
 
@@ -130,7 +130,10 @@ class BuiltinAgent:
         raise GraithError("stuck", f"the model has made the same call {repeats} times, with the same result")
 
     async def _may_stop(self, answer: str) -> bool:
-        """Whether the turn may end. If an extension wants more work, its reason is added as a note."""
+        """Ask the extensions whether the turn may end with the model's `answer`.
+
+        If an extension wants more work, its reason is added to the conversation for the model to read.
+        """
         for extension in self._extensions:
             if reason_to_continue := await extension.before_stop(self.context, answer):
                 self.conversation.add(Prompt(reason_to_continue, typed=False))
@@ -138,7 +141,11 @@ class BuiltinAgent:
         return True
 
     async def _query_model(self) -> ModelAnswer:
-        """Query the model. Compact first if the context is nearly full, and again if it overflows."""
+        """Get the model's next answer, and summarise older messages if they leave it too little room.
+
+        With `auto_compact`, the conversation is compacted first if the context window is nearly full, and
+        again if the provider says that the request is too large.
+        """
         await self.model.connect()
         window = self.model.context_window
         self.context.outputs.page_size = min(PAGE_SIZE, max(window // 2, 2000))
@@ -160,7 +167,10 @@ class BuiltinAgent:
         raise AssertionError
 
     async def _send_request(self, request: ModelRequest) -> ModelAnswer:
-        """Make one request within the budget, and keep the partial reply if the person interrupts it."""
+        """Send one request to the model if the budgets allow it, and record its cost.
+
+        If the person interrupts it, the reply so far is added to the conversation.
+        """
         request.tokens = request_tokens(request)
         self.meter.check(request.tokens)
         partial_reply: list[str] = []
@@ -201,7 +211,10 @@ class BuiltinAgent:
         return True
 
     def save_setup(self) -> None:
-        """Record a change of folder, model, effort or plan mode, and tell the model of a new folder."""
+        """Record in the conversation any change of working folder, model, reasoning effort or plan mode.
+
+        If the folder has changed, a message that tells the model so is added too.
+        """
         before, folder = self.conversation.setup, str(self.context.workspace.folder)
         now = ConversationSetup(
             folder, str(self.model.choice), self.options.settings.effort, self.context.policy.mode == "plan"
@@ -213,7 +226,7 @@ class BuiltinAgent:
             self.conversation.add(Prompt(note, typed=False))
 
     def _announce_plan_mode(self) -> None:
-        """Tell the model if plan mode has been turned on or off since it was last told.
+        """Call `save_setup`, and tell the model if plan mode has gone on or off since it was last told.
 
         This is sent as a message, since a change to the system prompt would invalidate the provider's cache.
         """

@@ -33,5 +33,5 @@ class AgentOptions:
     # True if this is a session's own agent, and not just a program that runs inside a session.
     in_session: bool = False
     worker_spec: str = ""  # In a worker, this is the encoded specification from the agent that started it.
-    # True if a worker has nobody to ask in its first turn, because its parent has nobody.
+    # True if a worker cannot ask the person anything in its first turn, because its parent runs unattended.
     unattended: bool = False

@@ -17,7 +17,10 @@ from protocol.paths import tilde
 
 
 class Runtime:
-    """The settings, workspace, policy and customizations of one run. Every extension is built from it."""
+    """The settings, folders, permission policy and customizations of one run of `gr agent`.
+
+    The run's extensions are built from it.
+    """
 
     def __init__(self, options: AgentOptions, emit: Emit) -> None:
         self.options = options
@@ -39,7 +42,7 @@ class Runtime:
             self.warn(f"requests are logged in {tilde(self._log)}")
 
     def import_tools(self) -> None:
-        """Import every tool class, so that its traits are known. `AgentFactory` implements this."""
+        """Import every tool class, so that `traits_of` knows them all. `AgentFactory` implements this."""
         raise NotImplementedError
 
     def switch_agent(self, name: str) -> NamedAgent:

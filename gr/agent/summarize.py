@@ -1,4 +1,4 @@
-"""Asks a model to write the summary for a compaction."""
+"""Asks a model to write the summary that replaces a long conversation's older messages."""
 
 import functools
 
@@ -14,7 +14,10 @@ from protocol.errors import GraithError
 async def summarize(
     plan: CompactionPlan, focus: str, models: list[ModelClient], meter: BudgetMeter, emit: events.Emit
 ) -> str:
-    """Return a summary of the older messages, written by the first of `models` that succeeds."""
+    """Return a summary of the messages in `plan.older`, written by the first of `models` that succeeds.
+
+    The requests are charged to `meter`.
+    """
     for model in models[:-1]:
         try:
             return await _summary(plan, focus, model, meter, emit)
@@ -28,7 +31,7 @@ async def summarize(
 async def _summary(
     plan: CompactionPlan, focus: str, model: ModelClient, meter: BudgetMeter, emit: events.Emit
 ) -> str:
-    """Ask one model for the summary. If that is empty or cut short, add an excerpt of the messages."""
+    """Ask one model to summarise `plan.older`. If the summary is empty or cut short, add an excerpt."""
 
     def relay(event: events.AgentEvent) -> None:
         if isinstance(event, events.Retry):

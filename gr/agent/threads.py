@@ -14,7 +14,10 @@ import_lock = (
 
 
 async def in_thread(work: Callable[[], _Result]) -> _Result:
-    """Run `work` in a daemon thread. Unlike `asyncio.to_thread`, it does not delay the program's exit."""
+    """Run `work` in a thread and return its result. A cancellation ends the wait, but not the thread.
+
+    Unlike with `asyncio.to_thread`, a thread that is still running does not delay the program's exit.
+    """
     done: Future[_Result] = Future()
     done.set_running_or_notify_cancel()
 

@@ -51,7 +51,10 @@ class ToolRunner:
         self._person_denied = self._has_new_instructions = False
 
     async def run(self, calls: list[ToolCall]) -> None:
-        """Run the calls in order. Neighbours that only read run concurrently, and any other runs alone."""
+        """Run the tool calls of one model response in order, and add their results to the conversation.
+
+        Consecutive calls that only read, and need no approval, run concurrently. Any other call runs alone.
+        """
         self._context.policy.grants.refresh()
         self._person_denied = self._has_new_instructions = False
         together: list[ToolCall] = []
@@ -104,7 +107,11 @@ class ToolRunner:
             )
 
     async def _judge_and_run(self, call: ToolCall, tool: Tool) -> ToolOutput:
-        """Judge one call, ask the person if need be, and run it. A refusal raises `CallDenied`."""
+        """Put a tool call to the extensions, the permission policy and if need be the person, and run it.
+
+        A refusal raises `CallDenied`. An edit is not made if there are instruction files that the model has
+        yet to read: it fails, and its output shows them.
+        """
         if self._person_denied:
             raise CallDenied(SKIPPED)
         context = self._context
@@ -149,7 +156,11 @@ class ToolRunner:
         return output
 
     def _new_instructions(self, access: Access) -> str:
-        """Return the instruction files for the call's paths that the model has not seen yet."""
+        """Return the text of the instruction files for a tool call's paths that the model has not seen.
+
+        They count as seen from now on. If there are any, the remaining edits of the same model response are
+        not made.
+        """
         guidance = self._instructions.new_for(access.paths)
         self._has_new_instructions |= bool(guidance)
         return guidance
@@ -181,7 +192,7 @@ class ToolRunner:
 
 
 def _check_effect(tool: Tool, access: Access) -> None:
-    """Refuse to run a call that was judged as something other than what its tool declares."""
+    """Raise `CallDenied` if the kind of access that the policy judged is not the tool's declared `effect`."""
     # A tool that starts an agent or calls out may know that this particular call needs no permission.
     is_waived = tool.effect in ("start", "call") and access.kind == "none"
     if access.kind != tool.effect and not is_waived:

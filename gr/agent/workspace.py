@@ -30,7 +30,11 @@ class AgentWorkspace:
         self.added.append(folder)
 
     def path(self, name: str) -> Path:
-        """Make a path absolute. Symbolic links are kept, since a rule may match a link's own name."""
+        """Make a path absolute, from the working folder, and expand `~`.
+
+        Symbolic links are kept, since a permission rule may match a link's own name. If the path goes through
+        `..`, its folders are resolved.
+        """
         path = self.folder / os.path.expanduser(name)
         return real_path(path.parent) / path.name if ".." in path.parts[:-1] else path
 
@@ -51,7 +55,7 @@ class AgentWorkspace:
 
     @functools.cached_property
     def project(self) -> str:
-        """The path that identifies the project. All the worktrees of a repository share it."""
+        """The repository's path, which is the same from all its worktrees, or else the working folder."""
         common = try_git(self.folder, "rev-parse", "--path-format=absolute", "--git-common-dir")
         return common.strip().removesuffix("/.git") if common else str(self.folder)
 

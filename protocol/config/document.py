@@ -47,7 +47,8 @@ def dotted(*path: str) -> str:
 def without_secrets(value: Any, path: tuple[str, ...] = ()) -> Any:
     """Return a config value with its secrets replaced by a placeholder.
 
-    Secrets are recognised by their names and their looks, so one that has neither can get through.
+    A secret is recognised by a name such as `token`, or by looking like an API key or a URL's password. Any
+    other secret gets through.
     """
     if isinstance(value, dict):
         return {key: without_secrets(each, (*path, key)) for key, each in value.items()}

@@ -80,7 +80,10 @@ def parse_table(text: str, path: Path, kind: type[_Struct]) -> _Struct:
 
 
 def builtin_to_json(config: Config) -> str:
-    """Return the built-in agent's part of the config as JSON, since a sandbox cannot read the file."""
+    """Return the config's `builtin` and `prices` tables as JSON, to pass to a session's built-in agent.
+
+    A sandboxed agent cannot read the config file itself.
+    """
     tables = {"builtin": config.builtin, "prices": config.prices}
     return msgspec.json.encode(tables, enc_hook=exact_duration).decode()
 

@@ -25,9 +25,10 @@ class KeyReference(NamedTuple):
 def sections(
     kind: type[msgspec.Struct] = schema.Config, table: str = ""
 ) -> Iterator[tuple[str, list[KeyReference]]]:
-    """Yield the name and keys of a table and of each table in it. NAME stands for a name that the user picks.
+    """Yield the name and the keys of a config table, and then of each table nested in it.
 
-    Raises ValueError for a key that has no description in the schema.
+    In a name such as `agents.NAME`, NAME stands for what the user picks. Raises ValueError for a key that has
+    no description in the schema.
     """
     descriptions = _descriptions().get(kind.__name__, {})
     keys, subtables = [], []
@@ -56,9 +57,10 @@ def template() -> str:
 
 @functools.cache
 def _descriptions() -> dict[str, dict[str, str]]:
-    """Return the string below each field of the schema, by class and field name.
+    """Return the description of each config key, by class and field name.
 
-    Python discards such strings, so they cost a command nothing, and have to be read from the source.
+    A description is the string below the key's field in `schema.py`. Python discards such strings, so they
+    cost a command nothing, and have to be read from the source.
     """
     found: dict[str, dict[str, str]] = {}
     for node in ast.parse(Path(schema.__file__).read_bytes()).body:

@@ -73,7 +73,10 @@ class SandboxConfig(Struct):
 
 
 class DetectionRule(Struct, kw_only=True):
-    """A detection rule: the agent is in `state` while its one pattern matches the title or screen."""
+    """A rule that tells an agent's state from its terminal.
+
+    The agent is in `state` while the rule's one pattern matches the title, the screen or the cursor's line.
+    """
 
     state: Literal["active", "ready", "approval", "question", "error"]
     """The agent's state while the rule matches."""
@@ -508,7 +511,10 @@ class Keybindings(Struct):
                 raise ValueError(f"{action}: {error}") from None
 
     def bound(self) -> dict[str, str]:
-        """Return each action's key. A key that the user chose is taken from its default action."""
+        """Return the key of each action that has one.
+
+        If the user has given one action's default key to another action, the first action is left out.
+        """
         keys, defaults = structs.asdict(self), structs.asdict(Keybindings())
         chosen = {key for action, key in keys.items() if key != defaults[action]}
         return {a: key for a, key in keys.items() if key and (key != defaults[a] or key not in chosen)}

@@ -1,4 +1,4 @@
-"""Control messages, and their encoding.
+"""The control messages between clients and the daemon, and their encoding.
 
 A message's fields are its payload, and its class name in snake_case is its type on the wire. Renaming a class
 or a field therefore changes the protocol.

@@ -59,7 +59,7 @@ class SetBudget(Request[Session]):
 
 
 class Signal(msgspec.Struct, frozen=True):
-    """What one source of evidence says about an agent's state."""
+    """What one source, such as a hook or the screen, says about an agent's state."""
 
     source: Verbatim  # "approval", "input", "osc7501", "hook", "title" or "screen"
     status: Verbatim
@@ -67,7 +67,7 @@ class Signal(msgspec.Struct, frozen=True):
 
 
 class Explanation(Message):
-    """The signals that an agent's state was worked out from."""
+    """The evidence from which the daemon worked out an agent's state, for `gr info --explain`."""
 
     decided_by: Signal | None
     signals: list[Signal]  # The most trusted signal comes first.

@@ -17,10 +17,10 @@ class HookReply(Message):
 
 
 class Hook(Request[HookReply], kw_only=True):
-    """An event that an agent's hook reports, under Claude Code's name for it.
+    """An event that an agent's hook reports to the daemon. `event` is Claude Code's name for it.
 
-    The reply to a `PermissionRequest` waits until the request is decided, or is handed back to the agent's
-    own dialog.
+    The reply to a `PermissionRequest` waits until the person decides, or the daemon leaves the decision to
+    the agent's own dialog.
     """
 
     event: Verbatim

@@ -45,7 +45,7 @@ class Fetched(Message):
 
 
 class Fetch(Request[Fetched], kw_only=True):
-    """Create a stopped session from another host's snapshot, or update the one that was fetched before."""
+    """Copy another host's session to this machine as a stopped session, or update an earlier copy."""
 
     snapshot: Snapshot
     name: Name | None

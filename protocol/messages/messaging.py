@@ -78,9 +78,10 @@ class Posts(Message):
 
 
 class ReadPosts(Request[Posts], kw_only=True):
-    """Read a stream's unread posts, optionally only those after the sequence number `after`.
+    """Get the unread messages of a topic or an inbox. They stay unread until an `Ack`.
 
-    With `wait`, the daemon does not reply until there is a post.
+    `after` limits them to those after that sequence number. With `wait`, the daemon does not reply until
+    there is a message, and the request fails if `timeout` passes first.
     """
 
     stream: Verbatim | None = None  # None means the caller's inbox.
@@ -99,7 +100,7 @@ class AwaitMail(Request[Done]):
 
 
 class Ack(Request[Done]):
-    """Mark a stream's posts as read, up to the sequence number `seq`."""
+    """Mark the messages of a topic or an inbox as read by the caller, up to the sequence number `seq`."""
 
     stream: Verbatim | None = None
     seq: Seq | None = None  # None means every post so far.

@@ -12,7 +12,7 @@ FileOperation = Literal["read", "write", "readwrite"]
 
 
 class SandboxSubject(msgspec.Struct):
-    """The sandbox that a question is about: a session's, or that of a session started in `cwd`.
+    """Which sandbox a request asks about: that of `session`, or the one a new session in `cwd` would get.
 
     With neither a session nor an agent, only the config's `[sandbox]` table applies.
     """

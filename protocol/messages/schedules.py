@@ -35,13 +35,13 @@ class Plan(Message, kw_only=True):
 
 
 class ScheduledRun(msgspec.Struct, frozen=True, kw_only=True):
-    """An entry in a schedule's history."""
+    """An entry in a schedule's history: a run that it started, or one that was skipped or missed."""
 
     at: datetime
     outcome: RunOutcome
     reason: Verbatim = ""
     trigger: Trigger = "cron"
-    count: int = 1  # Consecutive ticks that had the same outcome and started no session share one entry.
+    count: int = 1  # Consecutive due times that had the same outcome and started no session share an entry.
     ended_at: datetime | None = None
     session_id: Verbatim | None = None
     session_name: Verbatim | None = None
@@ -97,6 +97,9 @@ class ListRuns(Request[Runs]):
 
 
 class LendEnvironment(Request[Done]):
-    """Give the caller's environment to waiting schedules, when the handshake has `wants_environment`."""
+    """Offer the caller's environment variables to the schedules that cannot run until they get theirs back.
+
+    A client sends this if the daemon's `HandshakeOk` has `wants_environment` set.
+    """
 
     environment: Environment

@@ -156,7 +156,10 @@ class Create(Request[Session], kw_only=True):
 
 
 class CancelCreate(Request[Sessions]):
-    """Undo the caller's `Create` or `Fork`. A session that already has its files is kept and returned."""
+    """Cancel the `Create` or `Fork` of the session `name` that the caller began.
+
+    If the session already has its files, it is kept, and the reply holds it.
+    """
 
     name: Name
 

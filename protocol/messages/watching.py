@@ -21,7 +21,7 @@ class ScreenRows(Message):
 
 
 class WatchApprovals(Request[Done]):
-    """Subscribe to `Approvals`."""
+    """Subscribe to the list of pending approvals, which is sent whole as `Approvals` when it changes."""
 
 
 class WatchLoads(Request[Done]):

@@ -40,7 +40,10 @@ class Proposal(Message):
 
 
 class ProposeProject(Request[Proposal]):
-    """Ask for a `.graith.toml` and a `.worktreeinclude` that suit the repository, unless it has them."""
+    """Ask what `gr init` should write: a `.graith.toml` and a `.worktreeinclude` for the repository.
+
+    A file that the repository has already is not proposed. The daemon writes nothing.
+    """
 
     folder: LocalPath
     environment: Environment

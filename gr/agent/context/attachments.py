@@ -48,7 +48,10 @@ def _mentioned(text: str, workspace: AgentWorkspace) -> Iterator[Path]:
 
 
 def _attach(path: Path, prompt: Prompt, images: bool) -> str:
-    """Return the text that stands for a file or folder. Add its image or its digest to `prompt`."""
+    """Return the text to put in a prompt for an attached file or folder.
+
+    An image is added to `prompt.images`, and a text file's digest to `prompt.seen`.
+    """
     if path.is_dir():
         return "\n".join(
             sorted(f"{each.name}/" if each.is_dir() else each.name for each in path.iterdir())[:500]

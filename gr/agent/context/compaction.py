@@ -54,7 +54,7 @@ def request_tokens(request: ModelRequest) -> int:
 
 
 class CompactionPlan(NamedTuple):
-    """A division of the messages into the older ones to summarise, and the recent ones to keep."""
+    """A conversation's messages, divided into the older ones to summarise and the recent ones to keep."""
 
     older: list[ConversationMessage]
     kept: list[ConversationMessage]
@@ -64,9 +64,10 @@ class CompactionPlan(NamedTuple):
     def of(
         cls, messages: list[ConversationMessage], window: int, everything: bool = False
     ) -> "CompactionPlan":
-        """Choose where to divide the messages, never between a call and its result.
+        """Choose which messages to summarise and which to keep, never parting a tool call from its result.
 
-        `older` is empty if there would be only graith's own notes to summarise.
+        `window` is the model's context window, in tokens. With `everything`, no message is kept. `older` is
+        empty if there would be nothing to summarise but messages that graith itself added.
         """
         without_notes = [
             index for index, each in enumerate(messages) if not isinstance(each, Prompt) or each.typed
@@ -86,13 +87,13 @@ class CompactionPlan(NamedTuple):
         return cls(messages[:cut], messages[cut:], window // 2)
 
     def request(self, focus: str) -> ModelRequest:
-        """Build the request that asks a model for the summary."""
+        """Build the request that asks a model to summarise the older messages. `focus` adds instructions."""
         instruction = f"{_INSTRUCTION} {focus}".strip()
         prompt = Prompt(f"{self.excerpt(self.room)}\n\n---\n{instruction}")
         return ModelRequest(_SYSTEM, [prompt], cache=False)
 
     def excerpt(self, tokens: int) -> str:
-        """Write out the older messages in about `tokens` tokens.
+        """Return the messages that are to be summarised as one text of at most about `tokens` tokens.
 
         Tool calls, results and attachments are shortened first, and then the middle of the whole is cut out.
         """
@@ -103,7 +104,11 @@ class CompactionPlan(NamedTuple):
         return _shortened(text, room)
 
     def summary(self, text: str, tasks: list[TodoItem]) -> CompactionSummary:
-        """Build the transcript's entry from the model's summary, the latest prompt and the task list."""
+        """Build the transcript entry that replaces the older messages with the model's summary, `text`.
+
+        The entry also has the task list, and the person's latest prompt unless that is among the kept
+        messages.
+        """
         parts = ["[graith] The earlier part of this conversation was replaced by this summary.", text]
         typed = [each for each in self.older + self.kept if isinstance(each, Prompt) and each.typed]
         if typed and not any(typed[-1] is each for each in self.kept):

@@ -28,7 +28,10 @@ def read_bytes(path: str | Path) -> bytes:
 
 
 def fingerprint(path: Path, data: bytes) -> dict[str, str]:
-    """Return a file's digest as a `ToolOutput.seen` entry, by which an edit detects a later change."""
+    """Return `{real path: digest of data}`, to record in `seen` which version of a file the model knows.
+
+    An edit is refused if the file no longer has that digest.
+    """
     return {os.path.realpath(path).encode(errors="replace").decode(): hashlib.sha256(data).hexdigest()[:24]}
 
 
@@ -43,7 +46,10 @@ def as_image(path: Path, data: bytes) -> Image | None:
 
 
 def document_kind(path: Path, data: bytes) -> str:
-    """Return "PDF" or "spreadsheet", or "" for any other file, even a text file with such an extension."""
+    """Return "PDF" or "spreadsheet" if the file's content is one, and otherwise "".
+
+    The extension alone is not enough: a text file named `a.xls` gives "".
+    """
     if b"%PDF-" in data[: 1024 if path.suffix.lower() == ".pdf" else 5]:
         return "PDF"
     return "spreadsheet" if path.suffix.lower() in _SPREADSHEETS and b"\0" in data[:8192] else ""

@@ -1,4 +1,7 @@
-"""The program that `read_document` runs. It reads a file on stdin, and prints an excerpt or an error."""
+"""The program that `read_document` runs to extract text from a PDF or a spreadsheet.
+
+It reads the file on stdin, and prints an `Excerpt` or an error as JSON.
+"""
 
 import contextlib
 import io
@@ -68,7 +71,10 @@ def spreadsheet(data: bytes, window: ReadWindow, name: str) -> Excerpt:
 
 
 def _format_cell(value: object) -> str:
-    """Format a cell on one line. Fractions get 15 digits, since a 16th is noise, and integers 16."""
+    """Format a spreadsheet cell on one line, and shorten it if it is long.
+
+    A whole number gets 16 significant digits. Any other gets 15, since its 16th is rounding noise.
+    """
     text = f"{value:.{15 if value % 1 else 16}g}" if isinstance(value, float) else str(value)
     return truncate_line(
         text.replace("\r\n", "\n").replace("\n", "\\n").replace("\t", "\\t"), MAX_CELL_LENGTH

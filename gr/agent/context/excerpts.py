@@ -7,19 +7,20 @@ from protocol.text import counted
 
 
 class ReadWindow(NamedTuple):
-    """The range of a file's parts that the model has asked for, and the room that there is to show them."""
+    """The lines, cells, pages or rows of a file that the model has asked for, and a limit on their size."""
 
     first: int  # Parts are numbered from 1.
     limit: int
-    max_characters: int  # This is in characters.
+    max_characters: int
 
     def numbers(self, total: int) -> range:
         return range(self.first, min(self.first + self.limit, total + 1))
 
     def excerpt(self, parts: Iterable[str], total: int, unit: str, whole: str = "file") -> "Excerpt":
-        """Join as many of `parts` as fit, and say how to read on. The first is shown however long it is.
+        """Join as many of `parts` as fit in `max_characters`, and add the offset at which to read on.
 
-        `parts` must be the texts of the parts that `numbers` gives.
+        `parts` must be the texts of the lines, cells, pages or rows that `numbers` gives. The first of them
+        is included however long it is.
         """
         shown, room = list[str](), self.max_characters
         for part in parts:

@@ -20,10 +20,10 @@ _FENCE_OR_INCLUDE = re.compile(r"^```.*?^```|^@include +([^\n]+?) *$", re.M | re
 
 
 class Instructions:
-    """Finds the instruction files that apply, and remembers which of them the model has been shown.
+    """Finds the AGENTS.md and CLAUDE.md files that apply, and remembers which the model has been shown.
 
-    `standing` is the text for the system prompt: the person's own files, and those from the top of the
-    repository down to the working folder.
+    `for_system_prompt` has the text of the person's own files, and of those from the top of the repository
+    down to the working folder.
     """
 
     def __init__(self, workspace: AgentWorkspace, concealed: Callable[[str], bool], enabled: bool) -> None:
@@ -38,12 +38,18 @@ class Instructions:
         self._in_system_prompt = set(self._shown)
 
     def new_for(self, paths: list[Path]) -> str:
-        """Return the instructions for the folders of `paths`, less those that the model has seen as is."""
+        """Return the text of the instruction files that apply to `paths`, and that the model has not seen.
+
+        They count as seen from now on, so the caller must show them. A file that has changed is new again.
+        """
         folders = [path if path.is_dir() else path.parent for path in map(real_path, paths)]
         return self._format_unseen([each for folder in folders for each in self._found_down_to(folder)])
 
     def forget_nested(self) -> None:
-        """Treat the subfolders' instructions as unseen again, after a compaction has removed them."""
+        """Treat the instruction files that are not in the system prompt as unseen by the model.
+
+        Call this after a compaction, which removes their text from the conversation.
+        """
         self._shown = set(self._in_system_prompt)
 
     def _found_down_to(self, folder: Path) -> Iterator[tuple[Path, str]]:
@@ -53,10 +59,10 @@ class Instructions:
                 yield from self._found_in(each, root, trusted=False)
 
     def _found_in(self, folder: Path, boundary: Path, trusted: bool) -> Iterator[tuple[Path, str]]:
-        """Yield the path and the text of each instruction file in one folder.
+        """Yield the path and the text of each instruction file, such as AGENTS.md, in one folder.
 
-        The person's own (`trusted`) files may be links into their dotfiles. A repository's must not lead out
-        of it.
+        The person's own (`trusted`) files may be links into their dotfiles. Any other is skipped if it is a
+        link that leads out of `boundary`.
         """
         for name in [_OVERRIDE] if os.path.isfile(folder / _OVERRIDE) else _NAMES:
             path = folder / name
@@ -97,7 +103,10 @@ class Instructions:
             ).strip()
 
     def _format_unseen(self, found: list[tuple[Path, str]]) -> str:
-        """Format the files that the model has not seen, within the size limit, and mark them as seen."""
+        """Join the instruction files that the model has not seen into one text, and record them as seen.
+
+        What exceeds `MAX_INSTRUCTION_BYTES` in all is cut off.
+        """
         blocks, room = [], MAX_INSTRUCTION_BYTES
         for path, text in found:
             folder = path.parent.parent if path.parent.name == ".claude" else path.parent

@@ -75,9 +75,10 @@ class JupyterNotebook(msgspec.Struct):
 
 
 def cells_of(path: Path, data: bytes) -> list[NotebookCell] | None:
-    """Return a notebook's cells, or None if the file is not a valid notebook.
+    """Return a Jupyter notebook's cells, or None if the file is not a valid notebook.
 
-    A notebook that is damaged, as by a merge, is thereby shown and edited as plain text.
+    Given None, the tools show and edit the file as plain text, so a notebook damaged by a merge can be
+    mended.
     """
     with contextlib.suppress(ValueError, RecursionError):
         return JupyterNotebook.parse(data).cells if path.suffix.lower() == ".ipynb" else None

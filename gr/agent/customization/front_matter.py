@@ -26,7 +26,10 @@ def split(text: str) -> tuple[dict[str, Any], str]:
 
 
 def _value(key: str, written: str) -> Any:
-    """Parse one field as YAML, or else keep its text, so that an invalid field spoils no other."""
+    """Parse a front matter field's value as YAML, or return it as written if it is prose or invalid YAML.
+
+    Each field is parsed alone, so that an invalid field spoils no other.
+    """
     import yaml
 
     if key in _PROSE and not written.lstrip().startswith(("'", '"', "|", ">")):

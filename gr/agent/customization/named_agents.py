@@ -1,4 +1,7 @@
-"""Named agents, each a prompt, a model and a set of tools. They narrow permissions, and never widen them."""
+"""Named agents: presets of a prompt, a model and a set of tools for the built-in agent.
+
+A named agent can narrow the permissions, and never widen them.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,7 +64,7 @@ class NamedAgent:
 
 
 def _tools(listed: str) -> tuple[str, ...]:
-    """Parse a list of tools into graith's names for them, and drop any patterns."""
+    """Parse a named agent's list of tools into graith's names for them. `Bash(git *)` becomes `Bash`."""
     names = (PermissionRule.parse(each.partition("(")[0]).tool for each in split_rules(listed))
     return tuple(map(canonical_name, names))
 

@@ -25,9 +25,10 @@ class Plugin(NamedTuple):
     manifest: dict[str, Any]
 
     def paths_for(self, key: str, usual: str) -> list[Path]:
-        """Return the paths that hold one kind of content: the `usual` one, and any that the manifest names.
+        """Return the paths at which the plugin may keep one kind of content, such as skills or hooks.
 
-        If the manifest has the content inline under `key`, the manifest's own path is among them.
+        These are the default path `usual`, and any that the manifest lists under `key`. If the manifest has
+        the content itself under `key`, the manifest's own path is among them.
         """
         given = self.manifest.get(key, [])
         given = [MANIFEST] if isinstance(given, dict) else given if isinstance(given, list) else [given]

@@ -33,10 +33,10 @@ _Item = TypeVar("_Item")
 
 
 class SearchFolder(NamedTuple):
-    """One folder of a search path."""
+    """A folder in which to look for skills, commands, named agents or output styles."""
 
     folder: Path
-    # Links must not lead out of this. For a repository's folder, it is the repository.
+    # A file that links out of this path is left out. For a folder in a repository, it is the repository.
     boundary: Path = Path("/")
     plugin: Plugin | None = None
 
@@ -96,7 +96,10 @@ class Customizations:
         return own | self._load_all(self._search_path("output-styles"), ["*.md"], lambda file: file)
 
     def _search_path(self, kind: str) -> list[SearchFolder]:
-        """Return the search path for one kind of file: the project's folders, the person's, the plugins'."""
+        """Return the folders to search for one kind of file, such as "skills".
+
+        The project's folders come first, then the person's, and then the plugins'.
+        """
         if self._options.bare:
             return []
         folder, root = self._workspace.folder, self._workspace.root
@@ -121,9 +124,10 @@ class Customizations:
         make: Callable[[MarkdownFile], _Item],
         by_file: bool = False,
     ) -> dict[str, _Item]:
-        """Load the files that match `patterns`, by name.
+        """Load the Markdown files that match `patterns`, and return what `make` builds from each, by name.
 
-        A file whose name is taken is kept as GROUP:NAME if it has a group, and is otherwise dropped.
+        If a file's name is taken, it is kept as GROUP:NAME, where GROUP is its plugin or subfolder. A file
+        that has neither is dropped. With `by_file`, a `name` in the front matter is ignored.
         """
         found: dict[str, _Item] = {}
         seen: set[Path] = set()
@@ -168,7 +172,10 @@ class Customizations:
 
 
 def key_of(name: str, items: Container[str]) -> str:
-    """Return the key in `items` for a name. Claude Code writes GROUP:NAME even where NAME is unambiguous."""
+    """Return `name` if it is in `items`, and otherwise `name` without any `GROUP:` prefix.
+
+    Claude Code writes a skill or command as GROUP:NAME even where NAME is unambiguous.
+    """
     return name if name in items else name.rpartition(":")[2]
 
 

@@ -27,7 +27,10 @@ UNFINISHED = "Interrupted. It may have run in part, or not at all."
 
 
 class Conversation:
-    """The messages, tasks, spending and setup of one conversation. `file` is None if it is not saved."""
+    """The messages, task list, spending and settings of one conversation with the built-in agent.
+
+    `file` is its transcript, or None if the conversation is not saved.
+    """
 
     def __init__(self, id: str, file: Transcript | None) -> None:
         self.id = id
@@ -61,7 +64,10 @@ class Conversation:
         return conversation
 
     def copy_from(self, path: Path, folder: Path, warn: Callable[[str], None]) -> None:
-        """Add the entries of another transcript, except for its spending, which stays with the source."""
+        """Add the entries of the transcript at `path` to this conversation, as a fork begun in `folder`.
+
+        The spending is not copied, and stays with the source.
+        """
         entries = [entry for entry in transcript.read(path, warn) if not isinstance(entry, Spent)]
         self.add(ConversationSetup(str(folder)), *entries)
 
@@ -71,9 +77,9 @@ class Conversation:
         return [each for each in self.all_messages if isinstance(each, Prompt) and each.typed]
 
     def cut_before(self, prompt: int, folder: Path) -> "Conversation":
-        """Return a copy of the conversation as it was before `prompts[prompt]`.
+        """Create and save a new conversation that is a copy of this one up to just before `prompts[prompt]`.
 
-        The copy has the current model and all the spending so far.
+        The copy has the current model, effort and plan mode, and all the spending so far.
         """
         entries = [*transcript.read(transcript.path_of(self.id), lambda warning: None)]
         typed = [index for index, each in enumerate(entries) if isinstance(each, Prompt) and each.typed]
@@ -84,9 +90,9 @@ class Conversation:
         return copy
 
     def take_over_spending(self, other: "Conversation") -> None:
-        """Add the charges of `other` that this conversation lacks.
+        """Copy the spending entries of `other` that this conversation lacks, and save them at once.
 
-        Each charge keeps its id, by which `gr cost` counts it only once.
+        Each entry keeps its id, by which `gr cost` counts it only once.
         """
         known = {each.id for each in self.spent}
         self.add(*(each for each in other.spent if each.id not in known))
@@ -96,7 +102,10 @@ class Conversation:
             self._unsaved = []
 
     def add(self, *entries: TranscriptEntry) -> None:
-        """Apply the entries and write them to disk. Nothing is written until the first prompt."""
+        """Update the conversation with the entries, and append them to its transcript, if it has one.
+
+        Entries that come before the first prompt are held in memory, and written with it.
+        """
         unsaved = [*self._unsaved, *entries]
         if self.file and (self.all_messages or any(isinstance(entry, Prompt) for entry in entries)):
             self.file.append(unsaved)
@@ -106,7 +115,10 @@ class Conversation:
             self._apply(entry)
 
     def paired_messages(self) -> list[ConversationMessage]:
-        """Return the messages as providers require them, with each call followed by its result."""
+        """Return the messages as providers require them, with each tool call followed by its result.
+
+        A call that has no result is given one that says that it was interrupted.
+        """
         return list(_paired(self.messages))
 
     def close(self) -> None:

@@ -18,9 +18,10 @@ _DAMAGE = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB
 
 @contextlib.contextmanager
 def open_database(path: Path, schema: str) -> Iterator[sqlite3.Connection]:
-    """Open a database, and create it with `schema` if it is new. A damaged or newer file is left as it is.
+    """Open a SQLite database for the block, and create it with `schema` if it is new.
 
-    Use the connection in a `with` block for a transaction.
+    A file that is damaged, or that a newer graith wrote, raises `GraithError` and is left as it is. For a
+    transaction, use the connection in a `with` block of its own.
     """
     try:
         with contextlib.ExitStack() as stack:

@@ -1,6 +1,7 @@
-"""The entries of a transcript, one to a line.
+"""The entries of a conversation's transcript, each of which is stored as one line of JSON.
 
-Released files must stay readable, so fields can only be added, and no class here can change its tag.
+Transcripts that released versions wrote must stay readable, so fields can only be added, and no class here
+can change its tag.
 """
 
 from datetime import datetime
@@ -25,7 +26,7 @@ def storable(text: str) -> str:
 
 
 class _TaggedEntry(msgspec.Struct, omit_defaults=True):
-    """The base class of entries. Each subclass's tag is stored as the `type` of its line."""
+    """The base class of a transcript's entries. Each subclass's tag is stored as the `type` of its line."""
 
 
 class TranscriptHeader(_TaggedEntry, tag="start"):
@@ -111,7 +112,10 @@ class CompactionSummary(_TaggedEntry, tag="summary"):
 
 
 class Spent(_TaggedEntry, tag="spent"):
-    """The cost of one request to the model, or only of time. The daemon reads these for `gr cost`."""
+    """A spending entry: the tokens, cost and time of one model request, or only time spent working.
+
+    The daemon reads these from the transcript for `gr cost`.
+    """
 
     id: str
     at: datetime
@@ -139,6 +143,6 @@ TranscriptEntry = ConversationMessage | ConversationSetup | CompactionSummary | 
 
 
 def last_announcement(messages: list[ConversationMessage], *kinds: Announcement) -> Prompt | None:
-    """Return the latest of the notes that announce one of `kinds`, if there is one."""
+    """Return the last message from graith that told the model of a change in `kinds`, such as "plan_on"."""
     notes = (each for each in reversed(messages) if isinstance(each, Prompt) and each.announces in kinds)
     return next(notes, None)

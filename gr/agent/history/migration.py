@@ -18,7 +18,10 @@ _ANNOUNCEMENTS: dict[str, Announcement] = {
 
 
 def migrate_entry(entry: TranscriptEntry) -> TranscriptEntry:
-    """Return the entry with `loaded_tools`, `announces` and `goal` set, where only its text had them."""
+    """Return a transcript entry with the fields filled in that early transcripts held only as text.
+
+    These are `loaded_tools`, `announces` and `goal`.
+    """
     match entry:
         case ToolResult(tool="ToolSearch", loaded_tools=[]) if entry.text.startswith(_LOADED_TOOLS):
             names = entry.text.partition("\n")[0].removeprefix(_LOADED_TOOLS)

@@ -40,7 +40,11 @@ class ConversationMatch(NamedTuple):
 
 
 def search(text: str) -> tuple[list[ConversationMatch], int]:
-    """Return the best of the conversations that have all the words and "quoted phrases", and their total."""
+    """Find the saved conversations that have all the words and "quoted phrases" of `text`.
+
+    Return the best `MAX_RESULTS` of them, and how many match in all. The search index is updated first, and
+    is rebuilt if it cannot be read.
+    """
     if len(text) > MAX_QUERY_LENGTH:
         raise GraithError("too_large", f"the search is over the limit of {MAX_QUERY_LENGTH} characters")
     path = agent_home() / "search.sqlite"
@@ -95,7 +99,7 @@ def _update(index: sqlite3.Connection) -> None:
 
 
 def _searchable_text(conversation: str) -> tuple[str, str]:
-    """Return a conversation's last folder, and the text of its prompts and replies.
+    """Return the folder that a conversation last worked in, and the text of its typed prompts and replies.
 
     The output of tools is left out, since it would drown the rest.
     """

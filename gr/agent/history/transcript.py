@@ -54,7 +54,10 @@ def find(prefix: str) -> Path:
 
 
 def read(path: Path, warn: Callable[[str], None]) -> Iterator[TranscriptEntry]:
-    """Yield a transcript's entries. A damaged line is skipped with a warning, and one cut short silently."""
+    """Yield a transcript's entries, and skip the lines that cannot be decoded.
+
+    `warn` is called for each such line, unless the line is only unfinished, as after a crash.
+    """
     with path.open("rb") as lines:
         _read_header(path, lines)
         for number, line in enumerate(lines, 2):

@@ -1,1 +1,1 @@
-"""Chooses a model and talks to it. Only the `sdk` package imports pydantic-ai, which takes seconds."""
+"""Chooses a model and talks to it. Only `sdk` imports pydantic-ai, since that import takes seconds."""

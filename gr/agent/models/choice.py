@@ -56,7 +56,12 @@ def provider_names(settings: BuiltinConfig) -> list[str]:
 
 
 def default_model(settings: BuiltinConfig) -> str:
-    """Return the model to use when none is named, or "" if no provider is set up."""
+    """Return the model to use when none is named, or "" if no provider is set up.
+
+    This is the config's model, or else the one saved with `/provider`, or else the name of the first provider
+    that has a default model and an API key in the environment. A general token such as GITHUB_TOKEN does not
+    count.
+    """
     accounts = ACCOUNTS.read()
     keyed = (name for name, each in PROVIDERS.items() if each.model and not each.ambient and _key(each))
     return settings.model or accounts.model or next(keyed, "")
@@ -112,7 +117,10 @@ def needs_url(choice: ModelChoice) -> bool:
 
 
 def needs_key(choice: ModelChoice) -> bool:
-    """Whether a required API key is missing. A self-hosted server may need none, and AWS has other logins."""
+    """Whether the provider needs an API key, and has none.
+
+    A provider at a custom URL, other than Azure, is assumed to need none. Bedrock can use other AWS logins.
+    """
     provider, preset = choice.provider, PROVIDERS.get(choice.provider_name)
     official = preset and provider.base_url == preset.base_url and provider.api != "bedrock"
     return bool(provider.key_variables and not choice.key and (official or provider.api == "azure"))

@@ -40,9 +40,10 @@ class ModelClient:
 
     @property
     def context_window(self) -> int:
-        """The context window, in tokens.
+        """The model's context window in tokens: the config's, else pydantic-ai's figure, else a default.
 
-        A local model's listed window is ignored, since a local server seldom gives a model all of it.
+        pydantic-ai's figure is ignored for a local model, since a local server seldom gives a model all of
+        it.
         """
         if self.choice.provider.local:
             return self.choice.limits.context_window or LOCAL_WINDOW
@@ -50,7 +51,10 @@ class ModelClient:
         return self.choice.limits.context_window or listed or HOSTED_WINDOW
 
     def load(self) -> "ProviderConnection":
-        """Import the provider's SDK and create the connection. This blocks, and `connect` does not."""
+        """Return the connection to the provider. The first call imports its SDK, which blocks for seconds.
+
+        On the event loop, use `connect`, which does this in a thread.
+        """
         with import_lock:
             from gr.agent.models.sdk.connection import ProviderConnection
 

@@ -1,4 +1,4 @@
-"""Recognises what is refused in every mode: commands that wreck a machine, and files that hold secrets."""
+"""Recognises what every permission mode refuses: commands that wreck a machine, and files of secrets."""
 
 import os
 import re
@@ -30,7 +30,7 @@ _SECRET_IN_HOME = (
 
 
 def is_critical(line: ShellLine) -> bool:
-    """Whether the line would wreck the machine, as `rm -rf /` would.
+    """Whether a shell command line would wreck the machine, as `rm -rf /` would.
 
     This catches slips, and is no security barrier: a script can do the same things unnoticed.
     """

@@ -32,7 +32,7 @@ class Grants:
         self.refresh()
 
     def refresh(self) -> None:
-        """Read the saved rules again, since other agents may have changed them."""
+        """Reload the rules saved in permissions.json, since other agents may have changed them."""
         saved = SAVED.read()
         project = saved.projects.get(self._workspace.project, []) if saved.projects else []
         self.allowed = [*self._given_allowed, *map(PermissionRule.parse, saved.everywhere + project)]

@@ -85,7 +85,7 @@ class PermissionPolicy:
         return PermissionVerdict("allow" if allowed else "ask")
 
     def refusal(self, tool: str, access: Access) -> str:
-        """Return the reason why no mode and no approval can let the call run, or "" if there is none."""
+        """Return why a tool call is refused in every permission mode, even if approved, or else ""."""
         if any(map(self._secrets.is_secret, access.paths)):
             return SECRET
         if access.line and is_critical(access.line):
@@ -98,7 +98,7 @@ class PermissionPolicy:
         return ""
 
     def is_harmless(self, access: Access) -> bool:
-        """Whether the call touches nothing, or only reads inside the workspace."""
+        """Whether a tool call touches nothing, or only reads inside the agent's working and added folders."""
         if access.line:
             return access.line.is_plain and not self._not_read_only(access.line)
         return access.kind == "none" or (
@@ -106,7 +106,7 @@ class PermissionPolicy:
         )
 
     def runs_git_unasked(self, line: ShellLine) -> bool:
-        """Whether the line has a git command that needs no approval, because it is taken only to read."""
+        """Whether a shell line has a git command that counts as read-only, and so needs no approval."""
         gits = [command for command in line.commands if command.program == "git"]
         unproven = self._not_read_only(line) if gits and line.is_plain else gits
         return any(command not in unproven for command in gits)
@@ -121,7 +121,10 @@ class PermissionPolicy:
         )
 
     def rules_to_save(self, tool: str, access: Access) -> list[PermissionRule]:
-        """Return the rules that an answer of "always" would save. Some calls have no such rule."""
+        """Return the allow rules to save if the person approves a tool call with "always".
+
+        There are none for a shell line that writes to a file with `>`, or whose commands cannot all be known.
+        """
         if access.line:
             commands = self._uncovered(access.line) if access.line.is_plain else []
             return list(dict.fromkeys(map(rule_for, commands)))
@@ -135,7 +138,11 @@ class PermissionPolicy:
         return [PermissionRule(tool, name) for name in dict.fromkeys(names)] or [PermissionRule(tool)]
 
     def grant(self, scope: ApprovalScope, tool: str, access: Access) -> None:
-        """Remember the person's approval of a call, for as long as `scope` says."""
+        """Remember the person's approval of a tool call, so that the like of it is not asked about again.
+
+        A `scope` of "project" or "everywhere" saves rules in permissions.json. "session" remembers the exact
+        command, path or host in memory, and "once" remembers nothing.
+        """
         if scope == "project" or scope == "everywhere":
             self.grants.save(self.rules_to_save(tool, access), scope)
         elif scope == "session" and (line := access.line):
@@ -180,7 +187,7 @@ class PermissionPolicy:
         return line.is_plain and not self._uncovered(line)
 
     def _uncovered(self, line: ShellLine) -> list[SimpleCommand]:
-        """Return the commands that may write, and that no rule or earlier approval allows."""
+        """Return a shell line's commands that may do more than read, and that no rule or approval allows."""
         rules = [rule for rule in self.grants.allowed if rule.has_pattern_for("Bash")]
         return [
             command
@@ -194,9 +201,10 @@ class PermissionPolicy:
         return [command for command, reads in verdicts if not reads]
 
     def _accepts_edit_of(self, path: Path) -> bool:
-        """Whether acceptEdits mode covers the path: it is in the workspace, and is not git's or graith's.
+        """Whether acceptEdits mode lets the agent edit the path without asking.
 
-        An edit of git's files or of graith's could run a command later, or grant a permission.
+        The path must be in the agent's working or added folders. Git's and graith's own files are excepted,
+        since an edit of those could run a command later, or grant a permission.
         """
         path = real_path(path)
         ours = any(path.is_relative_to(real_path(folder)) for folder in self._own)

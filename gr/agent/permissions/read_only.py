@@ -65,7 +65,10 @@ class ReadOnlyChecker:
     conceals: Callable[[str], bool]
 
     def only_read(self, line: ShellLine) -> Iterator[bool]:
-        """Yield, for each command of a plain line, whether it only reads."""
+        """Yield, for each command of a shell line, whether it only reads what may be read without approval.
+
+        The answers hold only if `line.is_plain`, which the caller must check.
+        """
         # A `cd` may have failed, or been in a pipeline, so every earlier folder stays possible.
         folders = [self.workspace.folder]
         for command in line.commands:
@@ -91,7 +94,10 @@ class ReadOnlyChecker:
         )
 
     def _is_known(self, name: str) -> bool:
-        """Whether the program is a known reader, and not a namesake that the workspace has put on PATH."""
+        """Whether `name` is a program that is known to only read, such as `cat`.
+
+        It is not if PATH finds it in the agent's working or added folders, where it could be anything.
+        """
         known = name in _READERS or name in _OPEN_NO_FILE
         return known and not ((found := shutil.which(name)) and self.workspace.contains(Path(found)))
 
@@ -122,7 +128,11 @@ class ReadOnlyChecker:
         return all(map(self._may_read, _named_paths(args, folder)))
 
     def _may_search(self, name: str, args: list[str], folder: Path) -> bool:
-        """Whether every file that a recursive search would find may be read."""
+        """Whether every file that a command such as `grep -r` would search may be read without approval.
+
+        This is true of a command that searches no folder, and false of one that covers too many files to
+        check.
+        """
         recursive = name == "grep" and any(re.match(r"-[^-]*[rd]|--(rec|dir)", arg) for arg in args)
         if not (recursive or name in ("rg", "diff") or (name == "git" and "grep" in args[:2])):
             return True
@@ -165,7 +175,7 @@ def _search_operands(name: str, args: list[str]) -> list[str] | None:
 
 
 def _without_text(name: str, args: list[str]) -> list[str]:
-    """Return the arguments without a search pattern or a delimiter, which could be mistaken for a path."""
+    """Return a command's arguments that may be paths, without grep's or rg's pattern or cut's delimiter."""
     if name == "cut":
         return [arg for arg in args if not arg.startswith("-d")]
     operands = _search_operands(name, args)

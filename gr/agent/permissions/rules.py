@@ -30,7 +30,10 @@ _ARITY = dict.fromkeys(_TWO_WORDS.split(), 2) | dict.fromkeys(_THREE_WORDS, 3)
 
 @dataclass(frozen=True)
 class PermissionRule:
-    """A tool's name and an optional pattern. The same rule matches more widely to deny than to allow."""
+    """A rule that allows or denies tool calls: a tool's name and an optional pattern, as in `Edit(src/**)`.
+
+    The same rule matches more calls as a deny rule than as an allow rule.
+    """
 
     tool: str
     pattern: str | None = None
@@ -60,7 +63,8 @@ class PermissionRule:
     def has_pattern_for(self, tool: str) -> bool:
         """Whether the rule has a pattern that applies to calls of `tool`.
 
-        A pattern of paths applies to every tool with the same effect, or a model could step around it.
+        A pattern of paths for one tool that reads applies to all tools that read, and likewise for tools that
+        edit. Otherwise a model could step around the rule by using another tool.
         """
         if self.pattern is None:
             return False
@@ -69,12 +73,12 @@ class PermissionRule:
         return shares_paths or self.tool in ("*", tool, *traits.denied_with)
 
     def allows(self, command: SimpleCommand) -> bool:
-        """Whether the command's words, as they are written, match the pattern."""
+        """Whether the rule, as an allow rule, matches a shell command's words as they are written."""
         words, open_ended = _command_pattern(self.pattern or "")
         return bool(words) and words == (command.texts[: len(words)] if open_ended else command.texts)
 
     def denies(self, command: SimpleCommand) -> bool:
-        """Whether the command could match the pattern once the shell has expanded it.
+        """Whether the rule, as a deny rule, could match a shell command once the shell has expanded it.
 
         A word that the shell expands could become anything, and any number of words.
         """
@@ -103,7 +107,7 @@ class PermissionRule:
 
 
 def split_rules(text: str) -> list[str]:
-    """Split a list of rules at the commas and spaces that are outside their brackets."""
+    """Split a text of permission rules at the commas and spaces that are outside the rules' brackets."""
     rules, depth = [""], 0
     for character in text:
         depth += (character == "(") - (character == ")")
@@ -115,7 +119,7 @@ def split_rules(text: str) -> list[str]:
 
 
 def rule_for(command: SimpleCommand) -> PermissionRule:
-    """Return the rule that an answer of "always" saves for a command, such as `Bash(git commit *)`.
+    """Return the allow rule to save for a command that is approved "always", such as `Bash(git commit *)`.
 
     If the first words do not clearly say what the command does, the rule matches only this exact command.
     """
@@ -129,9 +133,10 @@ def rule_for(command: SimpleCommand) -> PermissionRule:
 
 
 def _could_be(given: list[ShellWord], wanted: tuple[str, ...], open_ended: bool) -> bool:
-    """Whether the `given` arguments could amount to the `wanted` words.
+    """Whether a command's `given` arguments could match a deny rule's `wanted` words, once expanded.
 
-    Options before a wanted word are skipped, with or without a value, so `git -C . push` matches `push`.
+    Options before a wanted word are skipped, with or without a value, so `git -C . push` matches `push`. With
+    `open_ended`, more arguments may follow.
     """
     places = {0}  # These are the indexes in `given` at which the next wanted word could be.
     for word in wanted:
@@ -156,9 +161,10 @@ def _command_pattern(pattern: str) -> tuple[tuple[str, ...], bool]:
 
 @functools.cache
 def _path_pattern(pattern: str, folder: Path, widely: bool) -> re.Pattern[str]:
-    """Compile a rule's pattern of paths. A pattern for a folder also covers what is in the folder.
+    """Compile a permission rule's glob into a regular expression for absolute paths.
 
-    A bare name matches at any depth below `folder`, or with `widely` anywhere at all.
+    A pattern for a folder also covers what is in the folder. A bare name matches at any depth below `folder`.
+    With `widely`, which is for deny rules, it matches anywhere at all.
     """
     if "/" not in pattern.rstrip("/"):
         pattern = f"/**/{pattern}" if widely else f"**/{pattern}"

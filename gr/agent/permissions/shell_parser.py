@@ -1,6 +1,7 @@
 """Parses a shell line into its commands, so that permission rules can be matched against each one.
 
-A line with any syntax that is not known to be plain is marked opaque: what it runs cannot be known.
+A line is marked `opaque` if its text does not show all that it runs, as with `$(...)`, `sudo`, or any syntax
+that this module does not know.
 """
 
 import contextlib
@@ -132,7 +133,8 @@ def parse_shell(text: str, depth: int = 0) -> ShellLine:
 def _wrapped(command: SimpleCommand, depth: int) -> Iterator[SimpleCommand]:
     """Yield guesses at what a command such as `sudo` or `sh -c` runs, for deny rules to match.
 
-    The guesses are each tail of its words, and the commands in any word that looks like a script.
+    The guesses are the command from its second word on, from its third, and so on, and the commands in any
+    argument that has a space and so may be a script.
     """
     for start, word in enumerate(command.words[1 : 1 + _MAX_WRAPPED_WORDS], 1):
         if not word.expands:
@@ -149,7 +151,7 @@ def _descendants(node: Node) -> Iterator[Node]:
 
 
 def _is_plain(node: Node, source: bytes) -> bool:
-    """Whether the node uses only syntax whose meaning is certain.
+    """Whether a node of a shell line's syntax tree uses only syntax that bash is sure to read the same way.
 
     The tree-sitter grammar is not bash's own, so the text between its tokens is checked too.
     """

@@ -17,7 +17,10 @@ MCP_PREFIX = "mcp__"
 
 
 class ToolTraits(NamedTuple):
-    """A tool's declarations, with the defaults filled in. `Tool` says what each one means."""
+    """What a tool class declares about itself, such as its `effect`, with the defaults filled in.
+
+    `Tool` says what each field means.
+    """
 
     name: str
     effect: Effect = "call"
@@ -38,7 +41,7 @@ _declared: dict[str, ToolTraits] = {}
 
 
 def default_traits(name: str, effect: Effect) -> ToolTraits:
-    """Return the traits of a tool that declares only its effect. They are the most restrictive ones."""
+    """Return the `ToolTraits` of a tool that sets only `effect`. The defaults are the most restrictive."""
     return ToolTraits(name, effect, *_DEFAULTS.get(effect, ("other", ())))
 
 
@@ -53,7 +56,10 @@ def is_declared(name: str) -> bool:
 
 
 def traits_of(name: str) -> ToolTraits:
-    """Return a tool's traits. A name with no class, such as an MCP tool's, has the effect "call"."""
+    """Return what the tool called `name` has declared about itself.
+
+    A name with no `Tool` class, such as an MCP tool's, gets the effect "call", which needs permission.
+    """
     return _declared.get(name) or ToolTraits(name)
 
 
@@ -63,6 +69,6 @@ def canonical_name(name: str) -> str:
 
 
 def delegating_tools() -> list[str]:
-    """Return the names of the tools that start another agent, and of the tools that come with them."""
+    """Return the names of the tools that start another agent, and of any whose `comes_with` names those."""
     starters = [each.name for each in _declared.values() if each.effect == "start"]
     return starters + [each.name for each in _declared.values() if each.comes_with in starters]

@@ -33,7 +33,7 @@ _TARGETED_EFFECTS = "read", "edit", "shell", "fetch"
 
 
 def about(description: str) -> Meta:
-    """Describe one of a tool's arguments to the model."""
+    """Return the annotation that describes one of a tool's arguments to the model."""
     return Meta(description=description)
 
 
@@ -125,7 +125,10 @@ class Tool(msgspec.Struct, forbid_unknown_fields=True):
     judged_as: ClassVar[str]
 
     def __init_subclass__(cls) -> None:
-        """Record the tool's traits, and refuse a tool that the policy could not judge."""
+        """Register the new tool's `ToolTraits` under its name.
+
+        Raise `TypeError` if it lacks the `effect` or the `access` that the permission policy needs.
+        """
         name = cls.tool_name()
         if getattr(cls, "effect", None) not in get_args(Effect):
             raise TypeError(f"{name} must set `effect` to one of: {', '.join(get_args(Effect))}")
@@ -146,29 +149,36 @@ class Tool(msgspec.Struct, forbid_unknown_fields=True):
 
     @property
     def subject(self) -> str:
-        """The path, command or other text that stands for the call where the person sees or approves it."""
+        """The path, command or other text that the person is shown to identify this tool call."""
         return ""
 
     @property
     def is_concurrent(self) -> bool:
-        """Whether the call may run beside others, provided that the policy finds it harmless."""
+        """Whether this tool call may run beside others, provided that it only reads and needs no approval."""
         return True
 
     def access(self, context: ToolContext) -> Access:
-        """Return what the call would touch. Do not open anything here: the call has not been judged yet."""
+        """Return the files, command line or host that this call would touch, for the permission policy.
+
+        Do not open anything here: the call has not been allowed yet.
+        """
         if self.effect in _TARGETED_EFFECTS:
             # The call that `resolved` returns names the path, command or host, and is judged separately.
             return Access()
         return Access(self.effect, name=self.tool_name())
 
     def preview(self, context: ToolContext) -> str:
-        """Return the diff that the call would make. Raise what `run` would, so nobody is asked in vain."""
+        """Return the diff to show when the person is asked to approve this call, or "" if there is none.
+
+        Raise any error that `run` would, so that nobody is asked to approve a call that will fail.
+        """
         return ""
 
     async def resolved(self, context: ToolContext) -> "Tool":
-        """Return the call to make in place of this one. The policy judges that call too.
+        """Return the tool call to run in place of this one, which by default is this call itself.
 
-        A tool overrides this if it has to look before it knows what it would touch.
+        A tool overrides this if it must do some work to learn what it would touch. The permission policy then
+        judges the returned call too.
         """
         return self
 

@@ -18,7 +18,10 @@ from protocol.errors import GraithError
 
 
 class EditTool(Tool):
-    """The base class of tools that edit files. A subclass names the files, and stages its changes to them."""
+    """The base class of tools that edit files.
+
+    A subclass lists the files in `file_names`, and makes its changes to them in memory in `stage`.
+    """
 
     effect = "edit"
 
@@ -52,7 +55,10 @@ class EditTool(Tool):
         return self._staged(context).write()
 
     def _staged(self, context: ToolContext) -> StagedChanges:
-        """Stage the call's changes, and refuse them if they touch a file that the policy did not judge."""
+        """Make the call's changes in memory, and return them unwritten.
+
+        Raise if they touch a file that is not in `file_names`, since the permission policy judged only those.
+        """
         self.stage(changes := StagedChanges(context))
         if unjudged := changes.paths - {*map(real_path, self.access(context).paths)}:
             raise GraithError("denied", f"{self.tool_name()} is faulty: it did not name {min(unjudged)}")

@@ -12,7 +12,10 @@ from protocol.errors import GraithError
 
 
 class CallReview(NamedTuple):
-    """A tool call on its way to the policy. An extension may rewrite its arguments or give a verdict."""
+    """A tool call that the permission policy has yet to judge, as passed to `Extension.before_call`.
+
+    An extension may rewrite the call's arguments, or give a verdict of its own.
+    """
 
     call: ToolCall
     access: Access
@@ -39,7 +42,7 @@ class Extension:
         return ""
 
     def footer(self) -> str:
-        """Return a word or two to show below the prompt."""
+        """Return a word or two of status to show below the interactive input box, or ""."""
         return ""
 
     def start(self) -> None:

@@ -36,7 +36,10 @@ def patched(text: str, patch: FilePatch, newline: str) -> str:
 
 
 def _locate(lines: list[str], hunk: Hunk, floor: int) -> int | None:
-    """Return the index, from `floor` on, at which the hunk applies, or None if there is no clear place."""
+    """Return the index in `lines`, from `floor` on, at which a patch's hunk applies.
+
+    Return None if it fits nowhere, or fits in several places and its header does not say which.
+    """
     anchor = _anchor(lines, hunk.after, floor) if hunk.after else floor
     old = [line[1:] for line in hunk.lines if line[0] in " -"]
     if anchor is None:
@@ -58,7 +61,10 @@ def _locate(lines: list[str], hunk: Hunk, floor: int) -> int | None:
 
 
 def _anchor(lines: list[str], text: str, floor: int) -> int | None:
-    """Return the index of the first line that equals `text`, or else of one that has it as whole words."""
+    """Return the index of the first line from `floor` on that equals `text`, apart from surrounding spaces.
+
+    Failing that, return the index of the first line that contains `text` as whole words, or None.
+    """
     for pattern in rf"^\s*{re.escape(text)}\s*$", rf"(?<!\w){re.escape(text)}(?!(?<=\w)\w)":
         found = (index for index in range(floor, len(lines)) if re.search(pattern, lines[index]))
         if (index := next(found, None)) is not None:

@@ -12,9 +12,10 @@ class OutputStore:
         self._count = 0
 
     def shorten(self, text: str) -> str:
-        """Cut the middle out of a long text, and store the whole for ReadOutput.
+        """Return a long text with its middle cut out, and keep the whole in memory for the ReadOutput tool.
 
-        More of the end is kept than of the start, since that is where a failure shows.
+        A short text is returned as it is. More of the end is shown than of the start, since that is where a
+        failure shows.
         """
         if len(text) <= self.page_size + 1000:
             return text

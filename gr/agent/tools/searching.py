@@ -32,7 +32,7 @@ class _Search(Tool):
 
     @property
     def file_glob(self) -> str:
-        """The glob that chooses the files."""
+        """The glob that a file's path must match to be listed or searched."""
         raise NotImplementedError
 
     @property

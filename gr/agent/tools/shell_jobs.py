@@ -89,7 +89,7 @@ class ShellJob:
 
 
 class ShellJobs:
-    """All the commands that an agent has started. Those in the background have ids."""
+    """All the shell commands that the agent has started. Those in the background have ids such as `job1`."""
 
     def __init__(self) -> None:
         self.background: dict[str, ShellJob] = {}

@@ -47,7 +47,7 @@ class StagedFile:
 
 
 class StagedChanges:
-    """The edits that one tool call has staged, to any number of files."""
+    """The edits that one tool call makes to any number of files, held in memory until `write`."""
 
     def __init__(self, context: ToolContext) -> None:
         self._context = context
@@ -55,11 +55,15 @@ class StagedChanges:
 
     @property
     def paths(self) -> set[Path]:
-        """The real paths of all the files that have been opened."""
+        """The real paths of all the files that `open` has loaded, whether or not they were changed."""
         return set(self._files)
 
     def open(self, name: str, must_exist: bool = True, must_be_read: bool = False) -> StagedFile:
-        """Return a file whose `text` can be set. Raise if it has changed since the model read it."""
+        """Return the in-memory copy of the file `name`. To edit the file, set the copy's `text`.
+
+        Raise if the file has changed on disk since the model read it, or with `must_be_read`, if it has
+        content that the model has not read.
+        """
         if name.endswith("/"):
             raise GraithError("invalid", f"{name} names a folder, and no file")
         path = real_path(self._context.workspace.path(name))
@@ -81,10 +85,10 @@ class StagedChanges:
         )
 
     def write(self) -> ToolOutput:
-        """Write all the staged changes.
+        """Write the edits to disk, delete the files that were removed, and return the tool call's output.
 
-        Every file is drafted before any is replaced, so a full disk or a read-only folder changes none of
-        them.
+        Every file is written under a temporary name before any is replaced, so a full disk or a read-only
+        folder changes none of them.
         """
         if not (changed := self._changed()):
             return ToolOutput("Nothing changed: the text is the same, and a file keeps its own line ends.")
@@ -177,6 +181,6 @@ def _diff(name: str, file: StagedFile) -> str:
 
 
 def _skippable_lines(before: list[str], after: list[str]) -> int:
-    """Count the leading lines that both sides share, less those that a diff needs as context."""
+    """Count the leading lines that `before` and `after` share, less those that a diff needs as context."""
     same = takewhile(lambda pair: pair[0] == pair[1], zip(before, after, strict=False))
     return max(len([*same]) - CONTEXT_LINES, 0)

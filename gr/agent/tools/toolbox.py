@@ -48,7 +48,7 @@ class _MatchedToolSearch(ToolSearch):
 
 
 class Toolbox:
-    """Collects the built-in tools and the extensions' tools that the agent is admitted to use."""
+    """The tools that one agent can call: the built-in and the extensions' tools that `admits` accepts."""
 
     def __init__(
         self, context: ToolContext, tools: list[type[Tool]], admits: Callable[[str], bool] = lambda name: True
@@ -66,7 +66,11 @@ class Toolbox:
 
     @property
     def schemas(self) -> list[ToolSchema]:
-        """The schemas for the next request: the ordinary tools, ToolSearch, and the loaded tools."""
+        """The schemas of the tools to send with the next request to the model.
+
+        A tool that is `deferred` is sent only once the model has loaded or called it. ToolSearch, which loads
+        such tools, is sent if there are any.
+        """
         shown, deferred = self._shown, {each.name: each for each in self._deferred}
         loaded = [deferred[name] for name in self._loaded() if name in deferred]
         searching = [self._search().schema] if deferred else []
@@ -86,9 +90,10 @@ class Toolbox:
         return [each.schema for each in self._shown if each.deferred]
 
     def _loaded(self) -> list[str]:
-        """Return the names of the tools that the model has loaded or called.
+        """Return the names of the tools that the model has called, or has loaded with ToolSearch.
 
-        They come from the conversation, so a resume keeps them and a compaction drops them.
+        They are read from the conversation's messages, so a resume keeps them, and a compaction drops those
+        in the messages that it summarises.
         """
         names: list[str] = []
         for message in self._context.conversation.messages:
@@ -97,7 +102,7 @@ class Toolbox:
         return list(dict.fromkeys(names))
 
     def _search(self) -> ToolOffer:
-        """Return ToolSearch, with the names of the deferred tools added to its description."""
+        """Return the ToolSearch tool, with the tools that it can load named in its description."""
         plain, deferred = offer(ToolSearch), self._deferred
 
         def read(arguments: dict[str, Any]) -> Tool:
@@ -115,7 +120,10 @@ def _words(query: str) -> list[str]:
 
 
 def _named(query: str, offers: list[ToolOffer]) -> list[str]:
-    """Return the deferred tools that the query names. A query of names alone may name ordinary tools too."""
+    """Return the tools whose names are in a ToolSearch query.
+
+    Tools that need no loading are included only if the query consists of nothing but tools' names.
+    """
     names = {each.schema.name.lower(): each for each in offers}
     words = [word for word in _words(query) if word != "select"]
     exact = all(word in names for word in words)

@@ -108,10 +108,10 @@ class ProviderConnection:
 
 
 def _is_complete(response: theirs.ModelResponse) -> bool:
-    """Whether the response arrived complete.
+    """Whether the model's response was streamed to its end.
 
-    pydantic-ai makes up a finish reason if a Chat server gives none. The usage, which comes last, then
-    decides.
+    pydantic-ai makes up a finish reason if a Chat Completions server gives none. The response then counts as
+    complete only if it has its count of output tokens, which a server sends last.
     """
     stated = (response.provider_details or {}).get("finish_reason")
     return response.finish_reason != "error" and bool(
@@ -132,7 +132,10 @@ def _notify(event: theirs.ModelResponseStreamEvent, listener: StreamListener) ->
 
 
 def _usage(response: theirs.ModelResponse, request: ModelRequest) -> TokenUsage:
-    """Return a response's usage. One that is cut short is still billed, so missing counts are estimated."""
+    """Return the tokens and the cost of a model's response.
+
+    A response that was cut short is still billed, so any counts that it lacks are estimated.
+    """
     used, dollars = copy.copy(response.usage), None
     if not (used.total_tokens and _is_complete(response)):
         written = [response.text, response.thinking, *(str(call.args) for call in response.tool_calls)]

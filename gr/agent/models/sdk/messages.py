@@ -36,7 +36,10 @@ def from_sdk_response(response: theirs.ModelResponse) -> ModelReply:
 
 
 def sources(response: theirs.ModelResponse) -> str:
-    """List the pages that a web search response cites, and then the other pages that it found."""
+    """Return a text that lists the pages that a model's web search cited, and then the others it found.
+
+    Raise if the model answered without searching.
+    """
     found: dict[str, str] = {}
     for part in response.parts:
         for citation in part.citations or [] if isinstance(part, theirs.TextPart) else []:

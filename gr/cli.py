@@ -82,7 +82,7 @@ def gr(context: click.Context) -> None:
 @gr.result_callback()
 @click.pass_context
 def _lend_environment(context: click.Context, result: object, /) -> object:
-    """After a command succeeds, give its environment to any schedules that have lost theirs.
+    """After a command succeeds, send its environment variables to any schedules that are waiting for theirs.
 
     `gr schedule` is left out, so that it can show that schedules are waiting, and remove them, without
     setting them off.

@@ -43,10 +43,10 @@ def _parse_event(event: dict[str, Any]) -> Hook:
 
 
 def _report(hook: Hook) -> HookReply | None:
-    """Send the event to the daemon, and return its reply, or None if there is none.
+    """Send an agent's hook event to the daemon, and return the reply, or None if there is none.
 
-    If the daemon dies while the hook is waiting for the person, the question is put to the next daemon,
-    provided that one starts within `RESTART_TIMEOUT`.
+    If the daemon dies while the hook is waiting for the person to answer an approval, the event is sent to
+    the next daemon, provided that one starts within `RESTART_TIMEOUT`.
     """
     deadline = 0.0
     while True:

@@ -163,7 +163,7 @@ def serve(connector: Connector) -> None:
 
 
 def _as_tool(shared: Connector, name: str) -> Callable[..., Any]:
-    """Wrap a method of `Tools` as an async tool that runs in a thread and adds notices to its result."""
+    """Wrap a `Tools` method as an async MCP tool that runs in a thread. Its result lists any warnings."""
     method = getattr(Tools(shared), name)
 
     @functools.wraps(method)

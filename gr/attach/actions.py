@@ -25,7 +25,7 @@ _OVERLAYS = (
 
 
 class PrefixActions:
-    """The actions of an attach, by their names in `[keybindings]`."""
+    """Performs what the keys after the prefix do. Each action is named as in the config's `[keybindings]`."""
 
     def __init__(self, connector: Connector, connection: AttachConnection, terminal: UserTerminal) -> None:
         self._connector = connector
@@ -87,7 +87,7 @@ class PrefixActions:
         return self._connection.request(ListSessions(fresh=False)).sessions
 
     def _sessions_everywhere(self) -> list[Session]:
-        """Return the sessions of this host, and of each other host that answers within a second."""
+        """Return the sessions of this machine, and of each other host that answers within a second."""
         home = self._connector
         if not (home.other_hosts or host_of(self._current)):
             return self._sessions()
@@ -142,7 +142,11 @@ class PrefixActions:
             self._reattach(None)
 
     def _overlay(self, action: str) -> None:
-        """Show an action's overlay and attach again, noticing if the agent exited in the meantime."""
+        """Show the screen that `action` opens, such as the picker or a dialog, and then attach again.
+
+        If the agent exited in the meantime, `connection.ended` is set. After the attached session has been
+        deleted, the picker opens.
+        """
         self._preloader.cancel_or_wait()
         from gr.tui.overlays import overlay
 
@@ -161,9 +165,9 @@ class PrefixActions:
             self._overlay("session_list")
 
     def _show(self, app: "GraithApp") -> "ScreenResult | None":
-        """Detach and run an overlay.
+        """Detach, run a full-screen app such as the picker, and return its result.
 
-        It gets the keys that were typed ahead, and leaves those it did not use.
+        The app gets the keys in `terminal.typed_ahead`, and those that it does not use are put back there.
         """
         terminal = self._terminal
         self._connection.detach()
@@ -175,7 +179,10 @@ class PrefixActions:
         return outcome
 
     def _reattach(self, outcome: "ScreenResult | None") -> None:
-        """Attach to the session that an overlay chose, or else the current one, for a full repaint."""
+        """Attach to the session that the picker or a dialog chose or created, or else to the current one.
+
+        Attaching repaints the whole screen. Any message in `outcome` is shown in the status bar.
+        """
         current, text = self._current, outcome.text if outcome else ""
         chosen = outcome and (outcome.attach or outcome.created)
         for session in filter(None, [chosen, current]):

@@ -68,7 +68,7 @@ class AttachConnection:
         self.attached = self.request(request)
 
     def detach(self) -> None:
-        """Detach, and show the output that is still on its way, since the daemon counts it as seen."""
+        """Detach, and show the output that is still on its way, since the daemon counts that as shown."""
         try:
             self.request(Detach(), timeout=DETACH_TIMEOUT)
         except Disconnected:
@@ -108,7 +108,7 @@ class AttachConnection:
             self._unsent += item
 
     def receive(self, read: bool) -> None:
-        """Handle the messages that have arrived. Set `read` if the socket is readable, to read it first."""
+        """Handle what has arrived from the daemon. Set `read` if the socket is readable, to read it first."""
         assert self.client
         try:
             if read:
@@ -161,7 +161,10 @@ class AttachConnection:
         self._lost_at, self._notice = time.monotonic(), ""
 
     def _handle(self, item: Message | bytes) -> Message | None:
-        """Show output, record an ending or raise an error. Return the item if it is a reply."""
+        """Handle one item from the daemon, and return it if it is the reply to a request.
+
+        Output is shown, an `Ended` is stored in `self.ended`, and an `Error` is raised.
+        """
         if isinstance(item, bytes):
             self._terminal.show(item)
         elif isinstance(item, Ended):

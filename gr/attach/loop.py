@@ -23,7 +23,10 @@ RECONNECT_POLL = 0.02
 
 
 def attach(connector: Connector, client: Client, terminal: UserTerminal, session: str) -> str:
-    """Attach the terminal to a session until the user detaches or it ends. Return a line that says which."""
+    """Attach the terminal to a session until the user detaches or the session ends.
+
+    Return the line to print afterwards, such as "[detached from fix]".
+    """
     with (
         contextlib.closing(AttachConnection(connector, client, terminal)) as connection,
         _resize_pipe() as resized,
@@ -116,7 +119,10 @@ class _AttachLoop:
         return bool(self._connection.ended)
 
     def _resume_input(self) -> None:
-        """Reload the key bindings, and handle output and keys that waited for the start or an action."""
+        """Reload the key bindings, and handle the output and keys that piled up while the loop was paused.
+
+        They pile up before the loop starts, and during a prefix key's action.
+        """
         self._keys.bind(self._connection.attached.keybindings)
         if self._connection.client:
             self._connection.receive(read=False)
@@ -172,7 +178,7 @@ class _AttachLoop:
                         self._connection.send(SetColors(self._terminal.colors))
 
     def _ask_cursor(self) -> None:
-        """Query the cursor's position after a resize.
+        """Ask the terminal where its cursor is after a resize. The answer is sent on with the new size.
 
         Where the terminal's own reflow has left the cursor tells the daemon how many rows have scrolled off.
         """

@@ -1,4 +1,4 @@
-"""Imports the overlays in the background during an attach, so that the first one opens without delay."""
+"""Imports the picker and the dialogs in the background during an attach, so that they open without delay."""
 
 import importlib
 import sys
@@ -15,9 +15,9 @@ class OverlayPreloader:
         self._timer.start()
 
     def cancel_or_wait(self) -> None:
-        """Cancel the background import, or wait for it if it has begun.
+        """Cancel the background import of `gr.tui.overlays`, or wait for it if it has begun.
 
-        Call this before importing the overlays, since two threads in one import cycle can see half-made
+        Call this before importing that module, since two threads in one import cycle can see half-made
         modules.
         """
         self._timer.cancel()

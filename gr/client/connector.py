@@ -52,7 +52,10 @@ class Connector(ABC):
 
     @property
     def other_hosts(self) -> list[str]:
-        """The other hosts whose sessions are shown with this machine's. Empty until the first handshake."""
+        """The names of the other hosts whose sessions are shown with this machine's.
+
+        The list is empty until the daemon has been connected to, and on the connector for another host.
+        """
         return self.handshake.hosts if self.handshake and not self.host else []
 
     def for_host(self, host: str | None) -> "Connector":
@@ -78,14 +81,17 @@ class Connector(ABC):
 
     @abstractmethod
     def reconnect(self, timeout: float = RECONNECT_TIMEOUT) -> Client:
-        """Wait for the daemon to come back. This never starts it, since the person may have stopped it."""
+        """Connect to the daemon, waiting up to `timeout` seconds for it, and raise an error after that.
+
+        This never starts the daemon, since the person may have stopped it.
+        """
 
     @abstractmethod
     def dial(self) -> Client | None:
         """Try once to connect, and return None if no daemon is there."""
 
     def redial(self) -> Client | None:
-        """Try to connect without waiting for a network. Call it again until it returns a client."""
+        """Try to connect to the daemon without blocking on the network. Call it until it returns a client."""
         return self.dial()
 
 

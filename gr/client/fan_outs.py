@@ -17,7 +17,7 @@ def list_sessions(client: Client) -> list[Session]:
 
 
 def find_session(sessions: list[Session], name: str) -> Session | None:
-    """Return the session that has `name` as its name or id."""
+    """Return the session that has `name` as its name or id, or None. `HOST:` prefixes are ignored."""
     wanted = without_host(name)
     return next((x for x in sessions if wanted in (without_host(x.id), without_host(x.name))), None)
 

@@ -92,9 +92,9 @@ class LocalConnector(Connector):
         return client
 
     def _handshake(self, version: int) -> tuple[Client, HandshakeOk | HandshakeErr] | None:
-        """Connect and shake hands, or return None if nothing is listening.
+        """Connect to the daemon's socket and shake hands, or return None if nothing is listening.
 
-        After a timeout it connects afresh and waits twice as long, because the silent socket may not be the
+        After a timeout this connects afresh and waits twice as long, because the silent socket may not be the
         daemon's.
         """
         silence = _SilentDaemon(self)

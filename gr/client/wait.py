@@ -51,7 +51,7 @@ class WaitGoal:
 
 
 class _Wait:
-    """The progress of one wait on one host. It is kept across reconnections."""
+    """The progress of waiting for one host's sessions to reach a `WaitGoal`. It outlasts reconnections."""
 
     def __init__(self, sessions: list[Session], goal: WaitGoal, needed: int, timeout: float | None) -> None:
         self._goal = goal
@@ -64,7 +64,10 @@ class _Wait:
         self._failed: list[Session] = []
 
     def run(self, watcher: Client, reader: Client) -> list[Session]:
-        """Follow changes on `watcher`, and read output on `reader`, until enough sessions reach the goal."""
+        """Wait until enough sessions have reached the awaited state or text, and return those sessions.
+
+        `watcher` and `reader` are two connections to the daemon: one follows changes, and one reads output.
+        """
         watcher.send(Watch())
         first = watcher.next()
         if not isinstance(first, SessionsChanged):
@@ -103,7 +106,7 @@ class _Wait:
                 self._check_session(session, reader)
 
     def _check_session(self, session: Session, reader: Client) -> None:
-        """Stop waiting for a session if it has reached the goal, or no longer can."""
+        """Count a session as done if it has the awaited state or text, or as failed if it never will."""
         goal = self._goal
         in_state = not goal.state or session.state in STATES[goal.state]
         failed = goal.state == "ready" and session.state == "error"
@@ -134,7 +137,7 @@ class _Wait:
             self._search.close()
 
     def _fail_if_hopeless(self) -> None:
-        """Raise if too few sessions can still reach the goal, or if the time is up."""
+        """Raise an error if too few sessions can still reach the awaited state or text, or if time is up."""
         if len(self._reached) + len(self._pending) < self._needed:
             raise GraithError(
                 "not_reached", _describe_states(self._failed), "`gr logs` shows its last output"
@@ -148,9 +151,10 @@ class _Wait:
 def wait_for(
     connector: Connector, names: list[str], goal: WaitGoal, first: bool = False, timeout: float | None = None
 ) -> list[Session]:
-    """Wait for sessions on one host, and return those that reached the goal.
+    """Wait for sessions on one host to reach the state or print the text in `goal`. Return those that did.
 
-    It waits for all of them, or with `first` for at least one.
+    It waits for all of them, or with `first` for at least one. If that can no longer happen, or `timeout`
+    passes, it raises an error.
     """
     with contextlib.closing(RetryingClient(connector)) as client:
         names = expand_fan_outs(client.request(ListSessions(fresh=False)).sessions, names)
@@ -173,7 +177,7 @@ def wait_for(
 def wait_across(
     connector: Connector, names: Iterable[str], goal: WaitGoal, first: bool, timeout: float | None
 ) -> list[Session]:
-    """Wait for sessions that may be on several hosts. A name with no prefix is on `connector`'s host."""
+    """Do as `wait_for` does, for sessions on several hosts. A name with no `HOST:` is on `connector`'s."""
     hosts: dict[str | None, list[str]] = {}
     for name in names:
         hosts.setdefault(host_of(name) or connector.host, []).append(name)

@@ -16,7 +16,7 @@ from protocol.messages.sessions import Environment, Session
 
 
 def run_shell(connector: Connector, session: Session) -> int:
-    """Run the shell until it exits, and return its exit code."""
+    """Run the person's shell in a session's folder, on any host, and return its exit code."""
     if session.host:
         from gr.client.hosts.remote import remote_of
 

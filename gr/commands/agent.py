@@ -128,7 +128,10 @@ def command(
 
 
 def _config(invocation: Invocation) -> tuple[Config, Path | None]:
-    """Return the config and its path. In a session, the daemon passes the settings and there is no path."""
+    """Return the config for the built-in agent, and the path of its file.
+
+    In a session the daemon passes the settings in an environment variable, and the path is None.
+    """
     if not invocation.connector.config and (given := os.environ.get(AGENT_SETTINGS)):
         return builtin_from_json(given), None
     config, warnings = load_config(path := invocation.connector.config_path)

@@ -142,7 +142,10 @@ def reset(invocation: Invocation) -> CommandOutput:
 
 
 def _save(invocation: Invocation, text: str, verb: str, always_back_up: bool = False) -> CommandOutput:
-    """Write the new text, and reload the daemon. The old file is backed up if comments would be lost."""
+    """Replace the config file with `text`, have a running daemon reload it, and return what to print.
+
+    The old file is backed up if comments would be lost, or if `always_back_up` is set.
+    """
     from gr.commands.shared.config_file import back_up, drops_comments, write
 
     file = invocation.connector.config_path
@@ -164,7 +167,7 @@ def _effective_config(invocation: Invocation) -> Table:
 
 
 def _reload_daemon(invocation: Invocation, verb: str, **more: object) -> CommandOutput:
-    """Check the file, have a running daemon reload it, and return the command's output."""
+    """Check the config file and have a running daemon reload it. Return a report that begins with `verb`."""
     connector, file, reloaded = invocation.connector, invocation.connector.config_path, False
     config, warnings = load_config(file)
     if config.sandbox.enabled and not config.sandbox.backend:

@@ -54,7 +54,7 @@ def run(invocation: Invocation) -> None:
     if session_token():
         raise GraithError("forbidden", "a session cannot run the daemon", "run this outside graith")
     connector = invocation.local
-    # It is removed so that agents' programs do not report to systemd too.
+    # The variable is removed so that agents' programs do not report to systemd too.
     manager = os.environ.pop("NOTIFY_SOCKET", "")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -178,7 +178,8 @@ def _tell_systemd(address: str, state: bytes) -> None:
 def _connect_if_alive(connector: LocalConnector) -> Client | None:
     """Connect to the daemon, or return None if neither it nor its keeper is running.
 
-    If only the keeper is running, a daemon is started, because only a daemon can stop the keeper's agents.
+    Either is resumed if it is suspended. If only the keeper is running, a daemon is started, because only a
+    daemon can stop the keeper's agents.
     """
     _resume_suspended(connector)
     alive = _is_alive(connector)

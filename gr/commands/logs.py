@@ -47,7 +47,7 @@ def command(
 
 
 def _read(connector: Connector, request: ReadOutput) -> Iterator[OutputChunk]:
-    """Yield the output's chunks. After a lost connection, continue from where it left off."""
+    """Yield a session's output in chunks. After a lost connection, go on from the same place."""
     client = connector.connect()
     printed: deque[str] = deque(maxlen=20)
     while True:

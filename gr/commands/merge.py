@@ -71,7 +71,7 @@ def command(
 
 
 def _refuse_fan_outs(sessions: list[Session], names: list[str]) -> None:
-    """Refuse the name of a fan-out. Its sessions are alternatives, so nobody means to merge them all."""
+    """Raise an error if a name is a fan-out's. Its sessions are alternatives, so not all are to be merged."""
     for name in names:
         if members := fan_out_members(sessions, name):
             choices = ", ".join(each.name for each in members)

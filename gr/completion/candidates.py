@@ -67,9 +67,10 @@ def first_word_only(completer: Completer) -> Completer:
 
 
 def _session_names(connector: Connector, deleted: bool = False, fan_outs: bool = False) -> list[str]:
-    """Return the names of the sessions, from the daemon or else from its state file.
+    """Return the session names that Tab offers, from the daemon or else from its state file.
 
     The file matters after a reboot, when no daemon is running and `gr restart` is the first command typed.
+    Each other host is offered too, as `HOST:`.
     """
     from protocol.messages.sessions import ListSessions, Session
 

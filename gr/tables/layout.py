@@ -28,7 +28,7 @@ class SessionTable(Flag):
 
 
 class SessionRow(NamedTuple):
-    """The data that one row's cells are made from.
+    """The data that one row of a table of sessions is made from.
 
     Only the picker and the dashboard set more than `session`.
     """
@@ -94,7 +94,10 @@ def table_lines(table: dict[Column, list[str]]) -> list[str]:
 
 
 def _fit(wanted: dict[Column, int], available: int) -> dict[Column, int]:
-    """Shrink and drop columns until they fit, then give the spare width to the most important ones first."""
+    """Return the width of each column that fits in `available` terminal cells, given the `wanted` widths.
+
+    Columns are shrunk and then dropped until they fit, and any spare width goes to the most important first.
+    """
     widths = {column: min(size, column.min_width or size) for column, size in wanted.items()}
     for column in sorted(widths, key=lambda column: -column.drop_priority):
         if (

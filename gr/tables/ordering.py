@@ -32,10 +32,10 @@ class ArrangedSession(NamedTuple):
 
 
 def arrange(view: PickerView, sessions: list[Session]) -> list[ArrangedSession]:
-    """Order sessions for one of the picker's views.
+    """Order sessions for one of the picker's tabs.
 
-    Needs Attention begins with the longest wait, and Active with the newest session. All groups sessions by
-    repository, oldest first, with children below their parent.
+    "Needs Attention" begins with the longest wait, and "Active" with the newest session. "All" groups
+    sessions by repository, oldest first, with children below their parent.
     """
     if view is PickerView.ATTENTION:
         return [ArrangedSession(session) for session in sorted(sessions, key=_state_since)]
@@ -67,9 +67,9 @@ def arrange(view: PickerView, sessions: list[Session]) -> list[ArrangedSession]:
 
 
 def longest_waiting(sessions: Iterable[Session], excluding: str | None) -> Session | None:
-    """Return the session that has needed attention for longest, other than the id `excluding`.
+    """Return the session that has needed attention for longest, other than the one with the id `excluding`.
 
-    Sessions that are blocked, or have an unseen result, come before those that the user has seen and left.
+    Sessions that wait on an approval or a question, or have a result that the user has not seen, come first.
     """
     waiting = (session for session in sessions if session.needs_attention and session.id != excluding)
     return min(

@@ -81,7 +81,7 @@ class KeyParser:
 
     @property
     def timeout(self) -> float | None:
-        """The seconds to wait for the rest of an unfinished sequence or paste, or None if there is none."""
+        """The seconds to wait for the rest of an unfinished escape sequence or paste, if there is one."""
         if self._paste_tail is not None:
             return PASTE_TIMEOUT
         return (
@@ -89,7 +89,10 @@ class KeyParser:
         )
 
     def feed(self, data: bytes) -> list[ParsedInput]:
-        """Parse more input. An unfinished escape sequence at its end is kept for the next call."""
+        """Parse more terminal input, and return the bytes for the agent, prefix commands and reports in it.
+
+        An unfinished escape sequence at its end is kept for the next call.
+        """
         plain = not (self._incomplete or self._after_prefix) and self._paste_tail is None
         if plain and b"\x1b" not in data and self._prefix_bytes not in data:
             return [data]
@@ -112,12 +115,15 @@ class KeyParser:
         return _join_bytes(events)
 
     def expire(self) -> list[ParsedInput]:
-        """Stop waiting for the rest of a sequence or paste, and interpret what has come."""
+        """Stop waiting for the rest of an escape sequence or paste, and parse what has come so far."""
         incomplete, self._incomplete, self._paste_tail = self._incomplete, b"", None
         return self._interpret(incomplete) if incomplete else []
 
     def unparse(self, events: Iterable[ParsedInput]) -> bytes:
-        """Turn events back into keys, followed by any unfinished input, which the parser then forgets."""
+        """Turn results of `feed` back into the bytes that were typed, so that another reader can have them.
+
+        Any unfinished input is appended, and the parser forgets it. The terminal's reports are dropped.
+        """
         keys = {
             PrefixCommand(action): self._prefix_bytes + key for key, action in self._actions.items() if key
         }
@@ -131,7 +137,7 @@ class KeyParser:
         return typed
 
     def _paste_length(self, tail: bytes, data: bytes) -> int:
-        """Return how many bytes of `data` belong to the current paste.
+        """Return how many bytes of `data` belong to the current paste, and record whether the paste goes on.
 
         `tail` is the end of the previous chunk, since the paste's end marker may be split between the two.
         """
@@ -154,7 +160,10 @@ class KeyParser:
         return [token]
 
     def _interpret_key_event(self, token: bytes, key_event: _KeyEvent) -> list[ParsedInput]:
-        """Handle an encoded key event. If the agent missed a press, hide its repeats and release too."""
+        """Return what a kitty or modifyOtherKeys key event gives: bytes for the agent, a command or nothing.
+
+        If a key's press was kept from the agent, so are its repeats and its release.
+        """
         is_prefix = key_event.key == self._prefix
         if key_event.code in _MODIFIER_KEYS:
             return [] if self._after_prefix else [token]
@@ -170,7 +179,10 @@ class KeyParser:
         return events
 
     def _interpret_press(self, token: bytes, legacy: bytes | None) -> list[ParsedInput]:
-        """Handle a key press. `legacy` is the key's traditional encoding, by which bindings are looked up."""
+        """Return what a key press gives: bytes for the agent, a command if it follows the prefix, or nothing.
+
+        `legacy` is the key's traditional encoding, by which bindings are looked up.
+        """
         is_prefix = legacy == self._prefix_bytes
         if not self._after_prefix:
             if token == b"\x1b" + self._prefix_bytes:  # Esc was pressed, and the prefix right after it.
@@ -226,7 +238,7 @@ def _color_report(token: bytes) -> list[ParsedInput]:
 
 
 def _join_bytes(events: list[ParsedInput]) -> list[ParsedInput]:
-    """Join neighbouring bytes, so that input that came in one read is sent in one write."""
+    """Join neighbouring `bytes` items, so that the keys of one read go to the daemon in one write."""
     joined: list[ParsedInput] = []
     for is_input, group in groupby(events, lambda event: isinstance(event, bytes)):
         run = list(group)

@@ -75,7 +75,10 @@ class UserTerminal:
             setattr(self.colors, report.slot, report.rgb)
 
     def wait_for_colors(self) -> Colors | None:
-        """Query the terminal's colours and wait briefly. Return None if it does not report its background."""
+        """Ask the terminal for its colours, and return them, or None if it does not soon give its background.
+
+        Keys that are read meanwhile are kept in `typed_ahead`.
+        """
         self._ask_colors()
         parser = KeyParser({"prefix": "ctrl+b"})
         deadline = time.monotonic() + COLOR_TIMEOUT
@@ -99,14 +102,17 @@ class UserTerminal:
             _write(_PUSH_TITLE + b"\n" * (self.size.rows - 1))
 
     def show(self, output: bytes) -> None:
-        """Write output to the terminal, and note any of the user's settings that it changes."""
+        """Write output to the terminal, entering raw mode first if need be.
+
+        Changes that it makes to colours, tab stops and some modes are recorded, for `undo_changes` to reset.
+        """
         self.enter()
         _write(output)
         if b"\x1b" in output:
             self._changed.update(_USER_SETTINGS.findall(output))
 
     def undo_changes(self) -> None:
-        """Restore the window title, and those of the user's settings that an agent's output has changed."""
+        """Restore the window title, and reset the colours, tab stops and modes that `show` saw changed."""
         _write(b"".join(_undo(change, self.size.cols) for change in self._changed) + _POP_TITLE + _PUSH_TITLE)
         self._changed.clear()
 
@@ -118,7 +124,7 @@ class UserTerminal:
             termios.tcsetattr(0, termios.TCSANOW, self._settings)
 
     def _reset(self, keep_screen: bool = False) -> None:
-        """Reset the modes that an agent may have set.
+        """Reset the terminal modes that an agent may have set, but leave the termios settings raw.
 
         Unless `keep_screen` is set, the screen is erased, so that a later attach does not show its lines
         twice.
@@ -131,7 +137,7 @@ class UserTerminal:
 
     @contextlib.contextmanager
     def suspended(self, restore_settings: bool) -> Iterator[None]:
-        """Hand the terminal to an overlay or another program for the length of the block.
+        """Reset and erase the terminal, and leave it to a dialog or another program during the block.
 
         Without `restore_settings` the terminal stays raw, so keys that are typed meanwhile are not echoed.
         """

@@ -1,1 +1,1 @@
-"""The full-screen parts of `gr`, built on Textual: the picker, the dashboard and the overlays."""
+"""The full-screen parts of `gr`, built on Textual: the picker, dashboard, dialogs, diff and scroll mode."""

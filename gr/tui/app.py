@@ -9,7 +9,7 @@ from gr.tui.panes import PreviewPane
 
 
 class LiveScreen(Screen[ScreenResult | None]):
-    """A screen whose `redraw` is called whenever the fleet model changes."""
+    """A screen whose `redraw` is called whenever the sessions or other data in its `FleetModel` change."""
 
     def __init__(self, model: FleetModel) -> None:
         super().__init__()

@@ -148,7 +148,7 @@ class ApprovalsDialog(OverlayDialog):
             self._subject.show("Nothing is waiting. What an agent asks for will appear here.", "")
 
     def _delay_allow(self) -> None:
-        """Ignore the allow key for the next `ALLOW_DELAY` seconds."""
+        """Ignore the `y` key for `ALLOW_DELAY` seconds, so that a stray key cannot allow a new approval."""
 
         def release() -> None:
             self._allow_delayed = False

@@ -23,9 +23,9 @@ class Dashboard(Picker):
     """
 
     def __init__(self, model: FleetModel, previous: "Dashboard | None" = None, problem: str = "") -> None:
-        """Create a dashboard.
+        """Create a dashboard. `problem` is an error to show at once, such as why an attach failed.
 
-        After an attach, it resumes from `previous`, and shows any `problem` as an error.
+        `previous` is the dashboard that was closed for an attach. Its cursor, tab and filter are taken over.
         """
         super().__init__(model, previous.list.selected if previous else None)
         self.initial_error = problem
@@ -45,10 +45,7 @@ class Dashboard(Picker):
         self._messages.show(self.model.traffic)
 
     def handle_dialog_result(self, outcome: ScreenResult | None) -> None:
-        """Handle a dialog's result.
-
-        A new session gets the cursor, but is not attached to as in the picker.
-        """
+        """Handle a dialog's result as the picker does, but select a new session without attaching to it."""
         if outcome and (created := self.model.sessions.get(outcome.created or "")):
             self.go_to(created)
         super().handle_dialog_result(outcome and outcome._replace(created=None))

@@ -30,7 +30,7 @@ _SCREEN_HINTS: dict[ErrorCode, str] = {
 
 
 def describe_error(error: GraithError | OSError) -> str:
-    """Return an error's text for a screen, with a hint that can be followed there."""
+    """Return an error's text for a dialog or the diff review, where a hint to use `--force` is replaced."""
     if isinstance(error, GraithError) and error.code in _SCREEN_HINTS:
         return f"{error.message}: {_SCREEN_HINTS[error.code]}"
     return str(error)
@@ -85,7 +85,11 @@ class OverlayDialog(LiveScreen, ModalScreen[ScreenResult | None]):
             super().action_close(outcome)
 
     def submit(self, request: Request[Reply], to_result: Callable[[Reply], ScreenResult]) -> None:
-        """Send a request, unless one is under way. `to_result` turns its reply into the dialog's result."""
+        """Send the dialog's request to the daemon in the background, unless one is under way.
+
+        `to_result` turns the reply into the result that `handle_success` gets, which by default closes the
+        dialog. An error is shown in the dialog.
+        """
         if not self.busy:
             self.busy = True
             self.show_status("Working…", "dim")

@@ -27,7 +27,7 @@ _HIDDEN_HEADERS = "index ", "--- ", "+++ "
 
 
 def as_prompt(comments: list[tuple[DiffLine, str]]) -> str:
-    """Write the prompt that gives the agent each comment, with its file, line number and line of code."""
+    """Return the prompt that gives the agent each comment on its diff, with the file and the line of code."""
 
     def position(row: DiffLine) -> str:
         line = f":{row.number}{' (removed)' if row.kind == 'removed' else ''}\n> {row.text[1:].strip()[:200]}"

@@ -67,7 +67,10 @@ class FleetModel:
         self.follow(WatchApprovals())
 
     def follow(self, request: Request[Done], everywhere: bool = True) -> None:
-        """Subscribe to approvals, loads or messages, on every host unless `everywhere` is false."""
+        """Keep the approvals, the resource usage or the messages up to date, whichever `request` watches.
+
+        The request goes to every host, unless `everywhere` is false.
+        """
         for each in self._connectors if everywhere else [self.connector]:
             self._subscriptions.append(Subscription(each, request, partial(self._on_state, each.host)))
 
@@ -86,8 +89,8 @@ class FleetModel:
     async def request(self, request: Request[Reply], on_notice: Callable[[Notice], object]) -> Reply:
         """Send a request to the host of the session that it names, and return the reply.
 
-        The request runs in a thread that nothing waits for at exit, since the daemon finishes what it has
-        begun.
+        A new session in the reply is added to `sessions` at once. The request runs in a thread that nothing
+        waits for at exit, since the daemon finishes what it has begun.
         """
         reply, notify = concurrent.futures.Future[Reply](), on_loop(on_notice)
         reply.set_running_or_notify_cancel()
@@ -115,7 +118,11 @@ class FleetModel:
         return remote.connect(may_ask=False) if may_start else remote.reconnect(timeout=2)
 
     def _on_sessions(self, connector: Connector, event: Message) -> None:
-        """Apply a host's changed sessions. Any other event means that the host cannot be reached."""
+        """Update `sessions` from a host's `SessionsChanged` event. Any other event means the host is down.
+
+        Another host's sessions are then shown as unreachable, and its approvals and resource usage are
+        dropped.
+        """
         host, is_up = connector.host, isinstance(event, SessionsChanged)
         if isinstance(event, SessionsChanged):
             if host not in self._synced_hosts:
@@ -142,7 +149,7 @@ class FleetModel:
         self._changed()
 
     def _on_state(self, host: str | None, event: Message) -> None:
-        """Replace a host's approvals, loads or messages with those in the event."""
+        """Replace a host's approvals, resource usage or messages with those in the event."""
         match event:
             case Approvals():
                 others = [each for each in self.approvals if each.host != host]

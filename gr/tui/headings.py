@@ -27,7 +27,7 @@ class HeadingLine(Static):
 
 
 def fleet_summary(sessions: list[Session], online: bool, down: list[str], width: int) -> Text:
-    """Return the top line, which counts the sessions in each state and totals their cost, within `width`."""
+    """Return the picker's top line, cut to `width`: the count of sessions in each state, and their cost."""
     if not online:
         return Text.assemble(("graith  ", "bold"), ("waiting for the daemon…", "bold red"))
     states = Counter(map(state_word, sessions))
@@ -48,7 +48,7 @@ def fleet_summary(sessions: list[Session], online: bool, down: list[str], width:
 
 
 def view_tabs(sessions: list[Session], current: PickerView) -> Text:
-    """Return the line of clickable tabs, each with the number of sessions in its view."""
+    """Return the picker's line of clickable tabs, each with the number of sessions that it lists."""
 
     def tab(view: PickerView) -> Text:
         label = f"{view.value} {sum(map(view.includes, sessions))}"
@@ -59,7 +59,7 @@ def view_tabs(sessions: list[Session], current: PickerView) -> Text:
 
 
 def session_details(session: Session, load: SessionLoad | None) -> Text:
-    """Return the preview's title, with the facts about a session that a narrow list has no columns for."""
+    """Return the title of the picker's preview: a session's name, agent, git status, cost and so on."""
     facts = [
         session.agent,
         "sandboxed" if session.sandboxed else "",

@@ -1,4 +1,4 @@
-"""The line that says what the keys do."""
+"""The line at the bottom of a screen or a dialog that says what its keys do."""
 
 from rich.style import Style
 from rich.text import Text

@@ -19,7 +19,7 @@ _STYLES = re.compile(r"\x1b\[[\d;:]*m")
 
 
 class KeyBuffer:
-    """The input that a screen has not handled yet. The driver's thread appends to `unread`."""
+    """The terminal input that a screen has not handled yet. `KeyBufferDriver` appends to it in a thread."""
 
     def __init__(self) -> None:
         self.unread = bytearray()
@@ -27,7 +27,7 @@ class KeyBuffer:
 
     @property
     def left_over(self) -> bytes:
-        """The unread input, without the terminal's own reports."""
+        """The input that the screen has not handled, without mouse reports and the terminal's answers."""
         return re.sub(_REPORT, b"", self.unread)
 
     async def peek(self) -> bytes:

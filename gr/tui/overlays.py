@@ -1,4 +1,4 @@
-"""Builds the overlay that each key after the prefix opens."""
+"""Builds the full-screen apps that keys after the prefix open, such as the picker and the dialogs."""
 
 from gr.client.connector import Connector
 from gr.client.logs import read_lines
@@ -43,7 +43,7 @@ _DIALOGS = {
 
 
 def overlay(action: str, connector: Connector, attached: Attached) -> GraithApp:
-    """Return the app for an action of `[keybindings]` that opens an overlay."""
+    """Return the full-screen app, such as the picker or a dialog, that an action of `[keybindings]` opens."""
     session, keys = attached.session, attached.keybindings
     if action == "scroll_mode":
         with connector.for_session(session.id).reconnect(timeout=0) as client:

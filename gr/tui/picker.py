@@ -234,7 +234,7 @@ class Picker(LiveScreen):
             self.show_status(outcome.text)
 
     def go_to(self, session: Session) -> None:
-        """Move the cursor to a session, even if the filter or the view hides it."""
+        """Move the cursor to a session, even one that the tab omits. A filter that hides it is cleared."""
         if self.filter.value.casefold() not in session.name.casefold():
             self._clear_filter()
         self.list.selected = self._pinned_id = session.id

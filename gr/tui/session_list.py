@@ -62,7 +62,7 @@ class SessionList(ScrollView, can_focus=False):
     def move(self, step: int) -> None:
         """Move the cursor by `step` sessions.
 
-        A single step wraps round at the ends, and a longer one stops.
+        A step of one wraps round at the ends of the list, and a longer step stops there.
         """
         if ids := [row.session_id for row in self._rows if row.session_id]:
             at = ids.index(self.selected) + step if self.selected in ids else 0

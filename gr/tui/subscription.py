@@ -27,9 +27,10 @@ def on_loop(callback: Callable[[Reply], object]) -> Callable[[Reply], None]:
 
 
 class Subscription:
-    """Passes a stream's events to `deliver` until it is stopped, and reconnects as needed.
+    """Passes the events that a daemon streams for `request` to `deliver`, on the event loop, until `stop`.
 
-    Each time the stream ends or the daemon cannot be reached, `deliver` gets a `Done`.
+    Each time the stream ends or the daemon cannot be reached, `deliver` gets a `Done`, and the request is
+    tried again. It ends silently if the request is forbidden or unknown, or if its session is not found.
     """
 
     def __init__(

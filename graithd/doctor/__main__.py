@@ -1,4 +1,4 @@
-"""Runs every check and prints each finding as a line of JSON. A check that crashes is itself a finding."""
+"""Runs every check of `gr doctor`, and prints each finding as a line of JSON. A crash is a finding too."""
 
 import argparse
 import importlib

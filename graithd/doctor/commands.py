@@ -1,4 +1,4 @@
-"""Runs git and other programs for the checks, with a time limit."""
+"""Runs git and other programs for `gr doctor`, with a time limit."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""The argument that each check receives, and the results that it yields."""
+"""The argument that each check of `gr doctor` receives, and the results that it yields."""
 
 import functools
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from protocol.paths import Paths
 
 
 class DoctorResult(NamedTuple):
-    """One thing that a check has found. `fix` is the repair that `gr doctor --fix` runs, if there is one."""
+    """One thing that `gr doctor` has found. `fix` is the repair that `--fix` runs, if there is one."""
 
     level: Literal["ok", "warning", "failure"]
     message: str

@@ -30,9 +30,10 @@ class RepoConfig(msgspec.Struct):
 
 
 def read_trusted_config(paths: Paths, repo: Repository) -> RepoConfig:
-    """Return a repository's settings, or raise an error if the user has not trusted the file as it is.
+    """Return the settings in a repository's `.graith.toml`. Raise an error if the user has not trusted them.
 
-    A trusted file that has been removed is an error too, since its check would otherwise vanish unnoticed.
+    The trust covers the file's exact text. A trusted file that has been removed is an error too, since its
+    check would otherwise vanish unnoticed.
     """
     text, file, was_trusted = _read(repo), _file(repo), _trust_file(paths, repo).exists()
     if text is None and was_trusted:
@@ -45,7 +46,11 @@ def read_trusted_config(paths: Paths, repo: Repository) -> RepoConfig:
 
 
 def trust(paths: Paths, repo: Repository, wanted: bool | None) -> Trusted:
-    """Trust the file, revoke the trust, or with `wanted` None only report whether it is trusted."""
+    """Record that the user trusts a repository's `.graith.toml` as it is now, if `wanted` is True.
+
+    False revokes the trust, and None changes nothing. Return the file's path and text, and whether it is then
+    trusted.
+    """
     text = _read(repo)
     if wanted is False:
         _trust_file(paths, repo).unlink(missing_ok=True)
@@ -59,7 +64,7 @@ def trust(paths: Paths, repo: Repository, wanted: bool | None) -> Trusted:
 
 
 def move_trust(paths: Paths, old: Repository, new: Repository) -> None:
-    """Make the trust in a repository's file apply at the path that the repository has moved to."""
+    """Carry the user's trust in a `.graith.toml` over to the path that its repository has moved to."""
     if _trust_file(paths, old).exists() and not _trust_file(paths, new).exists():
         write_atomically(_trust_file(paths, new), _trust_file(paths, old).read_bytes(), sole_writer=True)
     if not old.exists:

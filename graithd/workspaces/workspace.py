@@ -79,7 +79,7 @@ class Workspace(msgspec.Struct, frozen=True):
 
     @property
     def cwd(self) -> str:
-        """The folder that the agent starts in: the subfolder, or the top if that is missing or a link."""
+        """The folder that the agent starts in: `subfolder`, or `path` if that is missing or behind a link."""
         folder = os.path.join(os.path.realpath(self.path), self.subfolder)
         is_usable = self.subfolder and os.path.isdir(folder) and os.path.realpath(folder) == folder
         return os.path.join(self.path, self.subfolder) if is_usable else self.path
@@ -91,7 +91,7 @@ class Workspace(msgspec.Struct, frozen=True):
         return Path(self.repo.git_dir, "worktrees", os.path.basename(self.moved_from or self.path))
 
     def for_sandbox(self) -> "Workspace":
-        """Return the workspace that a new session gets in place of this one if its agent is sandboxed."""
+        """Return this workspace with a private clone in place of a worktree. Other kinds are unchanged."""
         return msgspec.structs.replace(self, clone=True) if self.kind == "worktree" else self
 
     def depends_on(self, other: "Workspace") -> bool:

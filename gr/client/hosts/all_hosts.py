@@ -31,7 +31,7 @@ class HostSurvey(Generic[Reply]):
     """
 
     def __init__(self, hosts: Sequence[Connector], request: Request[Reply], start: bool = False) -> None:
-        """With `start`, a host's daemon is started if it is not running."""
+        """Send `request` to each host, in a thread. With `start`, a daemon that is not running is started."""
         self._remotes = remotes = [remote_of(each, str(each.host)) for each in hosts]
         self._began = time.monotonic()
         self._results: dict[str, Reply | GraithError] = {}
@@ -42,9 +42,10 @@ class HostSurvey(Generic[Reply]):
             thread.start()
 
     def finish(self, timeout: float = SURVEY_TIMEOUT) -> tuple[dict[str, Reply], list[HostState]]:
-        """Wait up to `timeout` seconds, and return the replies by host and the state of every host.
+        """Return the replies by host, and whether each host was reached, waiting at most `timeout` seconds.
 
-        A host that stays silent is marked, and later surveys hardly wait for it. Its ssh keeps trying, and
+        The time counts from when the requests were sent. A host that is silent for all of `SURVEY_TIMEOUT`
+        gets an `Ssh.silence_marker` file, and later commands hardly wait for it. Its ssh keeps trying, and
         once that has connected the host gets the full time again.
         """
         for remote, thread in zip(self._remotes, self._threads, strict=True):
@@ -74,7 +75,10 @@ def remotes_of(home: Connector) -> list[RemoteConnector]:
 
 
 def host_with_most_memory(home: Connector, repo: str | None) -> Connector:
-    """Return the host with the most free memory, among those that answer and have the repository."""
+    """Return the other host with the most free memory, among those that answer and have the repository.
+
+    This starts the hosts' daemons if need be, and tells the person which host was chosen.
+    """
     from protocol.messages.hosts import GetMachine
 
     if not (remotes := remotes_of(home)):
@@ -90,9 +94,10 @@ def host_with_most_memory(home: Connector, repo: str | None) -> Connector:
 
 
 def wait_in_parallel(waits: Sequence[Callable[[], list[Session]]], first: bool) -> list[Session]:
-    """Run each host's wait in a thread, and return all the sessions that they return.
+    """Call each function in `waits` in a thread of its own, and return all the sessions that they return.
 
-    With `first`, return as soon as one wait succeeds, and fail only if all of them fail.
+    Each waits for one host's sessions. With `first`, return as soon as one succeeds, and fail only if all of
+    them fail.
     """
     results = queue.SimpleQueue[list[Session] | Exception]()
 

@@ -21,7 +21,7 @@ SSH_FAILED, NOT_FOUND = 255, 127
 
 
 class SshChannel:
-    """An ssh process whose standard input and output are joined to `socket`."""
+    """An ssh process that runs `gr daemon stdio` on a host, with its input and output joined to `socket`."""
 
     def __init__(self, host: str, ssh: Ssh, start: bool, may_ask: bool) -> None:
         self._host = host
@@ -43,7 +43,7 @@ class SshChannel:
                 raise GraithError("host_down", "ssh is not installed", "install OpenSSH's client") from None
 
     def greeting(self, timeout: float | None) -> Greeting:
-        """Read the host's greeting, skipping whatever its login shell printed first.
+        """Read the `Greeting` that `gr daemon stdio` prints first, skipping any output of the login shell.
 
         The host sends nothing more until it gets a handshake, so this cannot read too far.
         """
@@ -66,7 +66,7 @@ class SshChannel:
         self._errors.close()
 
     def _failure(self, received: bytes) -> GraithError:
-        """Work out from ssh's exit code and output why no greeting came."""
+        """Wait for ssh to exit, and return an error that says why `gr` did not answer on the host."""
         self.socket.close()
         code = self._ssh.wait()
         self._errors.seek(0)
@@ -90,7 +90,7 @@ class SshChannel:
 
 
 class RemoteClient(Client):
-    """A client for another host's daemon, which translates every message in both directions."""
+    """A client for another host's daemon. It rewrites the session names, ids and paths in every message."""
 
     def __init__(self, channel: SshChannel, translation: Translation) -> None:
         super().__init__(channel.socket)

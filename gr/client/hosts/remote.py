@@ -22,7 +22,7 @@ FIRST_RETRY_DELAY, MAX_RETRY_DELAY = 0.1, 5.0  # The pause doubles with each fai
 
 
 def configured_hosts(home: Connector) -> dict[str, HostConfig]:
-    """Return the hosts in the config. A sandboxed session is refused, because it may use none of them."""
+    """Return the hosts in the config. In a sandboxed session, which may use none of them, raise an error."""
     if session_token():
         from protocol.messages.sessions import GetSession
 
@@ -41,7 +41,7 @@ def remote_connector(home: Connector, name: str, hosts: dict[str, HostConfig]) -
 
 
 def remote_of(connector: Connector, host: str) -> "RemoteConnector":
-    """Return the connector for `host`, for a caller that needs its ssh commands or its path map."""
+    """Return the connector for `host` as a `RemoteConnector`, for a caller that needs `ssh` or `path_map`."""
     remote = connector.remote(host)
     assert isinstance(remote, RemoteConnector)
     return remote
@@ -98,7 +98,10 @@ class RemoteConnector(Connector):
                 return None
 
     def redial(self) -> Client | None:
-        """Dial in a background thread, so that the person can still detach. A later call gets the client."""
+        """Start to connect in a background thread, and return None. A later call returns the client.
+
+        This never blocks, so that the person can still detach while the host is unreachable.
+        """
         if not (self._redialing and self._redialing.is_alive()):
             if client := self._redialed:
                 self._redialed = None

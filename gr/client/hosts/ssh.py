@@ -75,9 +75,10 @@ class Ssh:
         return [*self.program(may_ask), *mode, "--", self._settings.ssh, command]
 
     def git_variables(self, repo: str, store: str) -> dict[str, str]:
-        """Return the variables that let git fetch any commit from `repo` or `store` on the host.
+        """Return the environment variables with which a local git can fetch any commit from the host.
 
-        With them, git ignores the URL that it is given.
+        The commit may be in the repository `repo` there, or in `store`, a temporary folder of git objects.
+        With these variables, git ignores the URL that it is given.
         """
         # Snapshots are fetched by id and have no ref, so nothing is left to clean up. The JSON quotes allow a
         # colon in the path.
@@ -93,7 +94,10 @@ class Ssh:
 
     @contextlib.contextmanager
     def one_at_a_time(self) -> Iterator[None]:
-        """Hold a lock until the shared connection exists, so that other commands do not open their own."""
+        """Hold a file lock for the block, unless the shared ssh connection to the host is open already.
+
+        Other commands then wait for this one to connect, and do not open connections of their own.
+        """
         with open(self.folder / f"{self._key}.lock", "w") as lock:
             if not self.is_connected:
                 fcntl.flock(lock, fcntl.LOCK_EX)

@@ -21,9 +21,10 @@ _READ_SIZE = 100_000
 
 
 def serve(start: bool, config: str | None = None) -> int:
-    """Relay until either side closes, and return the exit code.
+    """Relay standard input and output to this machine's daemon until either closes. Return the exit code.
 
-    Errors go to stderr, where the other machine reads them. Notices are dropped.
+    With `start`, the daemon is started if it is not running. Errors go to stderr, where the other machine
+    reads them. Notices about starting the daemon are dropped.
     """
     try:
         connector = LocalConnector(lambda notice: None)

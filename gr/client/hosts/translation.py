@@ -47,21 +47,27 @@ def _map_path(path: str, folders: dict[str, str]) -> str | None:
 
 
 class Translation:
-    """Rewrites the messages of one connection to a host."""
+    """Rewrites the session names, ids and paths in the messages of one connection to another host."""
 
     def __init__(self, host: str, path_map: PathMap, labels: bool) -> None:
-        """Ids always gain a `HOST:` prefix. With `labels`, the names of sessions gain it too."""
+        """Ids from the host always gain a `HOST:` prefix. With `labels`, session names gain it too."""
         self._host = host
         self._path_map = path_map
         self._labels = labels
 
     def outward(self, request: _Struct) -> _Struct:
-        """Return a copy of `request` that is fit to send to the host."""
+        """Return a copy of `request` with the host's paths, and no `HOST:` prefixes or local-only values.
+
+        Of the environment, only TERM and COLORTERM are kept. Naming another host's session is an error.
+        """
         fields = _field_meanings(type(request)).items()
         return replace(request, **{name: self._to_host(getattr(request, name), x) for name, x in fields})
 
     def inward(self, message: Message) -> Message:
-        """Rewrite, in place, a message that came from the host, and return it."""
+        """Add the host's name to the ids, session names and errors in a message from it.
+
+        The message is changed in place, and returned.
+        """
         if isinstance(message, Error):
             message.message = f"on {self._host}, {message.message}"
             message.hint = message.hint.replace("`gr ", f"`gr --host {self._host} ")

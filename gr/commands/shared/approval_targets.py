@@ -1,7 +1,7 @@
 """Works out which pending approvals the arguments of `gr approve` and `gr deny` stand for.
 
-The approvals are listed once and then answered by id. A question that an agent asks in the meantime is
-therefore never answered.
+The approvals are listed once and then answered by id. So one that an agent asks for in the meantime is never
+answered by mistake.
 """
 
 import shlex
@@ -23,7 +23,11 @@ targets_argument = click.argument(
 
 
 def resolve_approvals(client: Client, names: list[str], allowing: bool) -> list[BatchTarget]:
-    """Return a target for each approval id, each session, and each waiting session of a fan-out."""
+    """Return the pending approvals that `names` stand for. Each is an approval id, a session or a fan-out.
+
+    An unknown name is an error. A session with no approval, or with several, gives a `BatchTarget` that has a
+    `problem`. `allowing` is true for `gr approve`, and false for `gr deny`.
+    """
     approvals, sessions = client.request(ListApprovals()).approvals, list_sessions(client)
     targets = []
     for name in names:
@@ -43,10 +47,10 @@ def resolve_approvals(client: Client, names: list[str], allowing: bool) -> list[
 def _targets_for_fan_out(
     name: str, members: list[Session], approvals: list[Approval], allowing: bool
 ) -> list[BatchTarget]:
-    """Return a target for each member that is waiting, or a failure for every member if none is.
+    """Return the pending approvals of a fan-out's sessions, or a failure for each session if there are none.
 
-    One name allows only one thing. If the members ask for different things, the person may have read just one
-    of the requests, so none is allowed.
+    With `allowing`, it is an error if the sessions ask for different things, since the person may have read
+    just one of the requests.
     """
     ids = {member.id for member in members}
     pending = [each for each in approvals if each.session_id in ids]

@@ -20,7 +20,7 @@ from protocol.messages.sessions import GetSession, Session, Sessions
 
 
 class BatchTarget(NamedTuple):
-    """A session to act on, or one of its approvals."""
+    """One session or approval among the several that a command such as `gr stop` or `gr approve` acts on."""
 
     session: Session
     id: str  # The id to put in the request.
@@ -28,7 +28,7 @@ class BatchTarget(NamedTuple):
 
 
 class BatchError(msgspec.Struct):
-    """An entry of `errors` in the JSON output."""
+    """A failure on one of a command's several sessions, as listed under `errors` in its JSON output."""
 
     name: str  # The session's name as a command takes it, so with `HOST:` for another host's.
     code: str
@@ -60,10 +60,11 @@ def run_batch(
     order: Callable[[Session], tuple[object, ...]] = lambda session: (),
     json_key: Literal["sessions", "approvals"] = "sessions",
 ) -> CommandOutput:
-    """Act on everything that `names` stand for, in the order given unless the sort key `order` changes it.
+    """Call `act` on each session or approval that `names` stand for, in that order unless `order` sorts them.
 
-    With the name of a single session, return the action's own output. Otherwise report on each target, and
-    exit with code 1 if any failed. The JSON then lists the successes under `json_key`, beside `errors`.
+    With the name of a single session, return the output of `act`. Otherwise this does not return: it prints
+    each outcome and exits, with code 1 if any failed. The JSON then lists the successes under `json_key`,
+    beside `errors`.
     """
     names_by_host: dict[str | None, list[str]] = {}
     for name in names:
@@ -104,7 +105,7 @@ class _HostClients:
 
 
 def _act_unless_fan_out(client: Client, name: str, act: BatchAction) -> CommandOutput | None:
-    """Act on a single name. Return None, with nothing done, if the name turns out to be a fan-out's."""
+    """Call `act` on one name, and return its output. Return None, with nothing done, for a fan-out's name."""
     try:
         return act(client, name, name)
     except GraithError as error:
@@ -116,7 +117,7 @@ def _act_unless_fan_out(client: Client, name: str, act: BatchAction) -> CommandO
 def _act_on_each(
     invocation: Invocation, clients: _HostClients, targets: list[BatchTarget], act: BatchAction
 ) -> tuple[list[object], list[BatchError]]:
-    """Act on the targets one after another, and return what was acted on and what failed.
+    """Call `act` on each session or approval in turn, and return the results and the failures.
 
     Unless the output is JSON, print each outcome as it comes.
     """

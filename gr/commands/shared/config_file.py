@@ -35,7 +35,10 @@ def split_key(key: str) -> tuple[str, ...]:
 
 
 def with_key(path: Path, key: tuple[str, ...], text: str) -> str:
-    """Return the file's text with `key` set. `text` is a TOML value, or else a string without quotes."""
+    """Return the config file's text with `key` set, without writing it.
+
+    `text` is a TOML value, or else a string without quotes. An invalid key or value is an error.
+    """
     old, problems = read_config(path), []
     for value in _possible_values(text):
         wanted = _parsed(old, path)
@@ -52,7 +55,7 @@ def with_key(path: Path, key: tuple[str, ...], text: str) -> str:
 
 
 def without_key(path: Path, key: tuple[str, ...]) -> str:
-    """Return the file's text with `key`, which may be a table, removed."""
+    """Return the config file's text with `key`, which may be a table, removed. Nothing is written."""
     wanted = _parsed(old := read_config(path), path)
     if _parent(wanted, key).pop(key[-1], None) is None:
         raise GraithError("not_found", f"{path} does not set {dotted(*key)}")
@@ -65,12 +68,12 @@ def without_key(path: Path, key: tuple[str, ...]) -> str:
 
 
 def drops_comments(old: str, new: str) -> bool:
-    """Whether an edit loses a comment, as removing a table or replacing a multi-line array can."""
+    """Whether the config text `new` lacks a comment that `old` has, as after a table is removed."""
     return any(comment not in new for comment in re.findall(r"(?:^|\s)#(?! ?\[)(.+)", old))
 
 
 def _candidate_edits(text: str, key: tuple[str, ...], value: Item) -> Iterator[str]:
-    """Yield versions of `text` that may set `key`, the neatest first.
+    """Yield versions of the config file's `text` that may set `key` to `value`, the neatest first.
 
     Which of them is correct depends on how the file is laid out, so the caller has to check each.
     """
@@ -97,7 +100,10 @@ def _candidate_edits(text: str, key: tuple[str, ...], value: Item) -> Iterator[s
 
 
 def _first_matching(wanted: Table, texts: Iterable[str], key: tuple[str, ...]) -> str:
-    """Return the first text that parses to exactly `wanted`, so that no other key can change tables."""
+    """Return the first of `texts` that parses as TOML to exactly `wanted`, or raise an error.
+
+    This rejects an edit of `key` that would also move another key into a different table.
+    """
     for text in texts:
         with contextlib.suppress(tomllib.TOMLDecodeError):
             if flattened(tomllib.loads(text)) == flattened(wanted):

@@ -46,7 +46,7 @@ def route(home: Connector, host: str | None, sessions: list[str], args: list[str
 
 
 def _current_host_mode() -> HostMode:
-    """Return the mode of the running command, or of its group. A bare `gr` attaches."""
+    """Return the `HostMode` of the running command or its group. A bare `gr` has that of `gr attach`."""
     context: click.Context | None = click.get_current_context()
     while context:
         if isinstance(context.command, GrCommand):

@@ -49,7 +49,7 @@ class Invocation:
     def select_host(self, *sessions: str) -> None:
         """Point `connector` at the host that --host or the names of `sessions` refer to.
 
-        If the command has to run on that host, this does not return.
+        If the command has to run on that host, ssh replaces this process, and this does not return.
         """
         if self.host is not None or any(map(host_of, sessions)):
             from gr.commands.shared.host_routing import route
@@ -144,7 +144,10 @@ def global_options(function: _Function) -> _Function:
 
 
 def pass_invocation(function: Callable[..., CommandOutput | None]) -> Callable[..., None]:
-    """Call a command with the `Invocation`, give it the global flags, and print what it returns."""
+    """Decorate a command so that it has the global flags and gets the `Invocation`. Its result is printed.
+
+    The host is chosen first, so a command that has to run on another host is not called on this one.
+    """
 
     @global_options
     @click.pass_obj
@@ -159,7 +162,10 @@ def pass_invocation(function: Callable[..., CommandOutput | None]) -> Callable[.
 
 
 def pass_client(function: Callable[..., CommandOutput]) -> Callable[..., None]:
-    """Call a command with a client that is connected to its host's daemon, and print what it returns."""
+    """Decorate a command so that it gets a client for its host's daemon. Its result is printed.
+
+    The daemon is started if it is not running.
+    """
 
     @pass_invocation
     @functools.wraps(function)

@@ -73,7 +73,7 @@ def start(invocation: Invocation, request: Create | Fork, background: bool) -> C
 
 
 def _create(invocation: Invocation, client: Client, request: Create | Fork) -> Session:
-    """Send the request, and return the new session.
+    """Ask the daemon to create or fork a session, and return the new session.
 
     Ctrl+C undoes a session that is still getting its files, but closing the terminal does not.
     """

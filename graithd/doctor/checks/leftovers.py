@@ -113,7 +113,7 @@ def _display_path(repo: Path) -> str:
 
 
 def _session_branches(context: DoctorContext, repo: Path) -> list[str]:
-    """Return the branches that graith made and that are not checked out.
+    """Return the branches that graith made for sessions and that are not checked out.
 
     They are recognised by their names, and by the first entry of their reflogs.
     """
@@ -132,9 +132,9 @@ def _session_branches(context: DoctorContext, repo: Path) -> list[str]:
 
 
 def _report_folder(folder: Path, is_output: bool) -> DoctorResult:
-    """Report an orphaned folder.
+    """Return a warning about a folder that belongs to no session, with a repair if it can hold no work.
 
-    `is_output` is true if it is an output folder and its session left no other.
+    `is_output` is true if it is a session's folder of terminal output, and that session left no other folder.
     """
     cause = f"{tilde(folder)} ({format_size(size_of(folder))}) belongs to no session"
     if folder.is_dir() and not any(folder.iterdir()):

@@ -67,9 +67,10 @@ def _describe_repository(repo: Repository, records: list[Record]) -> str:
 
 
 def _find_new_places(paths: Paths, old: Repository, records: list[Record]) -> list[Path]:
-    """Return the git folders that a repository may have moved to, which are those that know its sessions.
+    """Return the git folders that the repository `old` may have moved to: those that know its sessions.
 
-    A copy of the repository knows them too, so the most reliable kind of candidate wins.
+    A copy of the repository knows them too, so the first of these to give a match wins: the current
+    directory's repository, those that the sessions' worktrees point at, and the folders beside the old path.
     """
     here = [found] if (found := current_git_dir(paths)) else []
     trees = (record.workspace.path for record in records if not record.sandbox)
@@ -108,7 +109,7 @@ def _has_base_commit(git_dir: Path, record: Record) -> bool:
 
 
 def _ask_daemon(context: DoctorContext, request: FollowMoves) -> None:
-    """Start the daemon if need be and send it the request, since only the daemon may write the state."""
+    """Ask the daemon to record moved paths, since only it may write the state. Start it if need be."""
     paths, config = context.paths, context.config_path
     chosen = ["--config", str(config)] if config != paths.config_in_force() else []
     output_of(sys.executable, "-P", "-E", "-m", "gr", *chosen, "daemon", "start")

@@ -1,4 +1,4 @@
-"""Reports which library models the screens, and warns if it is the slow one."""
+"""Reports which library emulates the sessions' terminals, and warns if it is pyte, which is slow."""
 
 from collections.abc import Iterator
 

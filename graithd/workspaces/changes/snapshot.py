@@ -17,7 +17,10 @@ _BLOCK = 4096
 
 
 def check_snapshot_complete(changes: TreeChanges) -> None:
-    """Raise an error that names any changes which a commit of this repository cannot hold."""
+    """Raise an error that names any uncommitted changes which no commit of this repository could hold.
+
+    Those are unreadable files, edits inside submodules, and nested repositories.
+    """
     _check_readable(changes)
     if changes.submodules:
         cause = f"no commit can hold the uncommitted edits in the submodule {listed([*changes.submodules])}"
@@ -28,7 +31,7 @@ def check_snapshot_complete(changes: TreeChanges) -> None:
 
 
 def check_committable(changes: TreeChanges) -> None:
-    """Raise an error if the changes cannot all go into a commit that is to be merged."""
+    """Raise an error if a checkout's uncommitted changes cannot all go into a commit that is to be merged."""
     check_snapshot_complete(changes)
     if changes.skip_worktree_edits:
         cause = f"git is told to keep the edits to {listed(changes.skip_worktree_edits)} out of commits"
@@ -38,9 +41,10 @@ def check_committable(changes: TreeChanges) -> None:
 async def write_snapshot_commit(
     git: GitRunner, folder: str, changes: TreeChanges, store: Path, with_index: bool, max_bytes: int | None
 ) -> str:
-    """Write a commit of the files in `folder` to `store`, and return it. See `write_file_tree`.
+    """Commit the files in `folder`, uncommitted work included, on no branch, and return the commit's id.
 
-    As in a stash, the first parent is HEAD. If `with_index`, the second is a commit of the staged files.
+    As in a stash, the first parent is HEAD. If `with_index`, the second is a commit of the staged files,
+    unless the index has conflicts. See `write_file_tree` for `store` and `max_bytes`.
     """
     git = git.with_env(**GRAITH_IDENTITY)
 
@@ -64,10 +68,11 @@ async def write_index_tree(git: GitRunner, folder: str, store: Path) -> str | No
 async def write_file_tree(
     git: GitRunner, folder: str, changes: TreeChanges, store: Path, max_bytes: int | None = None
 ) -> str:
-    """Write a tree of every file in `folder` that is not ignored or in a nested repository.
+    """Write a git tree of the files in `folder`, except ignored ones and nested repositories. Return its id.
 
-    `git` must write its objects to `store`. Files that would exceed `max_bytes` are replaced by gitlinks
-    whose ids are hashes of their content. Those take no space, and conflict with any other content.
+    `git` must write its objects to the temporary object store `store`. Uncommitted files that do not fit in
+    `max_bytes` are replaced by gitlinks (submodule entries) whose ids are hashes of their content. Those take
+    no space, and conflict with any other content.
     """
     _check_readable(changes)
     sizes = await asyncio.to_thread(_sizes, folder, [*changes.modified, *changes.untracked])
@@ -117,7 +122,7 @@ def _check_readable(changes: TreeChanges) -> None:
 
 
 def _sizes(folder: str, paths: list[str]) -> dict[str, int]:
-    """Return the space that each regular file may take as an object, and 0 for any other path."""
+    """Map each path to the bytes that it may take as a git object, or to 0 if it is not a regular file."""
     sizes = dict.fromkeys(paths, 0)
     for path in paths:
         try:
@@ -152,7 +157,10 @@ def _check_free_space(store: Path, sizes: dict[str, int]) -> None:
 
 
 def _placeholder_entry(folder: str, path: str, algorithm: str) -> bytes:
-    """Return an index entry for a gitlink whose id is the hash of a file's content."""
+    """Return the index entry that stands in for a file which is too large for a snapshot.
+
+    It is a gitlink (a submodule entry) whose id is the hash of the file's content.
+    """
     # An agent may have swapped the file for a link or a FIFO.
     with open(os.open(os.path.join(folder, path), os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
         is_regular = stat.S_ISREG(os.fstat(file.fileno()).st_mode)

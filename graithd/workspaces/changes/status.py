@@ -9,7 +9,7 @@ from graithd.workspaces.workspace import Workspace
 
 
 class TreeStatus(NamedTuple):
-    """A summary of a workspace's branch and unsaved work, as `gr list` shows it."""
+    """A session's git status as `gr list` shows it: its branch, and its uncommitted and unpushed work."""
 
     branch: str | None = None
     dirty: bool | None = None  # This is None until git has answered.
@@ -23,7 +23,7 @@ class TreeStatus(NamedTuple):
 async def read_status(
     git: GitRunner, tree_git: GitRunner, workspace: Workspace, created: float
 ) -> TreeStatus:
-    """Read a workspace's status. A failure of git is raised, and not put in the `error` field."""
+    """Read a session's git status. A failure of git is raised, and not put in `TreeStatus.error`."""
     changes = await read_changes(tree_git, workspace.path)
     unpushed = 0
     if changes.head and changes.head != workspace.base_commit:
@@ -40,7 +40,11 @@ async def read_status(
 async def describe_unsaved_refs(
     git: GitRunner, tree_git: GitRunner, workspace: Workspace, created: float, head: str | None
 ) -> list[str]:
-    """Return phrases for the commits outside `head` that would be lost with the session's folder."""
+    """Return phrases, such as "2 stashes", for the git work that would be lost with a session's folder.
+
+    That is a private clone's stashes, tags and other branches, and the commits in submodules that neither a
+    remote nor the commit `head` refers to.
+    """
     phrases = []
     if workspace.has_private_refs:
         phrases += describe_refs(await PrivateRefs(git, tree_git, workspace, created).find())

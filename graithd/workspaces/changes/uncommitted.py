@@ -110,7 +110,10 @@ def _parse_status(report: bytes) -> TreeChanges:
 
 
 def _entries_on_disk(folder: str, index: bytes) -> list[bytes]:
-    """Return the index entries of submodules and flagged files, except those outside a sparse checkout."""
+    """Return the index entries of submodules, and of files marked skip-worktree or assume-unchanged.
+
+    `index` is the output of `git ls-files --stage -v -z`. Entries outside a sparse checkout are left out.
+    """
 
     @functools.cache
     def exists(path: str) -> bool:

@@ -63,7 +63,7 @@ class CheckoutWriter:
     tree: Path
     report: Callable[[str], None]
     is_trial: bool = False  # A trial borrows the user's objects, and treats missing content as an error.
-    # These are searched besides the user's store.
+    # These folders of LFS objects are searched besides the user's own.
     lfs_stores: list[lfs.LfsStore] = field(default_factory=list)
     clone: Path | None = None  # In a trial, the sandboxed session's folder, which may have LFS objects.
     warnings: list[str] = field(default_factory=list)
@@ -78,7 +78,7 @@ class CheckoutWriter:
         await self._fill_submodules(level)
 
     async def write(self, branch: str, commit: str) -> None:
-        """Check `commit` out on `branch`, with the submodules that `fill` has fetched."""
+        """Check `commit` out on `branch`, which is made or reset, with the submodules that `fill` fetched."""
         options = "--quiet", "--force", "--no-track", "--no-recurse-submodules"
         step = GitStep("Checking out", self.report)
         await self._writer.run(self.tree, "checkout", *options, "-B", branch, commit, step=step)
@@ -110,7 +110,10 @@ class CheckoutWriter:
         self.warnings.append(error.message)
 
     async def _fill_lfs(self, level: _Level, own: GitDir | None) -> None:
-        """Copy or download the LFS objects of one repository. `own` is the user's copy of it, if any."""
+        """Copy or download the LFS objects that the new checkout, or one of its submodules, needs.
+
+        `own` is the user's copy of that repository, if any. Downloaded objects are stored there too.
+        """
         if not (pointers := await lfs.find_pointers(level.folder, f"{level.commit}^{{tree}}")):
             return
         downloader, target = own or level.folder, lfs.LfsStore(level.folder.path / "lfs/objects")
@@ -190,7 +193,10 @@ class CheckoutWriter:
         return await theirs.query("config", *options, f"submodule.{module.name}.{key}")
 
     async def _users_submodules(self, parent: _Level) -> list[Submodule]:
-        """Return the submodules that the user has, or would get, at this level of their own checkout."""
+        """Return the submodules that the user's own copy of the repository `parent` has at its HEAD.
+
+        If the user has no copy, return those of `parent` itself, unless a sandboxed agent may have chosen it.
+        """
         if parent.own:
             theirs = GitDir.at(self.git, parent.own.git_dir)
             return await read_submodules(theirs, "HEAD") if await theirs.has("HEAD") else []

@@ -36,7 +36,7 @@ class Clone:
     """A sandboxed session's repository, together with the refs that track it in the user's repository."""
 
     def __init__(self, git: GitRunner, confined: GitRunner, workspace: Workspace) -> None:
-        """`git` runs in the user's repository, and `confined` in whatever an agent could have written."""
+        """`git` runs in the user's repository. `confined` runs git in the sandbox, and is for the clone."""
         assert workspace.repo
         self._git = git
         self._confined = confined
@@ -65,7 +65,7 @@ class Clone:
     async def check_out(self, commit: str, report: Callable[[str], None]) -> list[str]:
         """Write the files of `commit` into the clone, and return warnings.
 
-        Git is confined for this, since the commit may name a filter that an agent wrote.
+        Git runs in the sandbox for this, since the commit may name a filter that an agent wrote.
         """
         tree = Path(self._workspace.path)
         writer = CheckoutWriter(without_store(self._git), self._confined, self._repo, tree, report)
@@ -111,7 +111,10 @@ class Clone:
         return True
 
     async def pending_updates(self) -> list[str]:
-        """Return refspecs that bring the clone the current base, and the user's commits on its branch."""
+        """Return refspecs for the base's new commits, and for the user's commits on the session's branch.
+
+        `deliver` pushes them to the clone.
+        """
         workspace = self._workspace
         users, synced = await self._tips(self._branch, self._synced)
         refspecs = [f"+{users}:refs/remotes/local/{workspace.branch}"] if users and users != synced else []
@@ -157,17 +160,17 @@ class Clone:
             await own.run(*QUIET_PUSH, *options, os.sep, *refspecs, step=CONFINED_STEP)
 
     async def _users_ref_was_at(self, ref: str, commit: str) -> bool:
-        """Whether the user's own `ref` was ever at `commit`, which shows that the agent did not make it."""
+        """Whether `ref` was ever at `commit` in the user's repository, so the commit is not the agent's."""
         if ref == self._branch or not await self._git.commit_of(self._repo.path, ref):
             return False
         earlier = await self._git.run(self._repo.path, "rev-list", "--walk-reflogs", ref, "--")
         return commit in (self._workspace.base_commit, *earlier.split())
 
     async def keep_other_branches(self, since: float) -> None:
-        """Make a branch in the user's repository for each other branch that the agent has committed on.
+        """Give the user's repository a branch for each extra branch that the agent made commits on.
 
         Only commits that the user would otherwise lose count. `since` is the time at which the session was
-        created.
+        created. The session's own branch counts too if it existed before the session.
         """
         git, repo, heads = self._git, self._repo.path, f"{self._refs}/heads/"
         listing = await git.run(repo, "for-each-ref", "--format=%(refname) %(committerdate:unix)", heads)
@@ -185,7 +188,7 @@ class Clone:
         return users if users != synced else None
 
     async def last_fetched(self) -> str | None:
-        """Return the tip that the clone's branch had when it was last synced."""
+        """Return the commit that the session's branch was at when `sync` last fetched it from the clone."""
         return await self._git.commit_of(self._repo.path, self._fetched)
 
     async def withdraw_branch(self) -> None:
@@ -212,7 +215,11 @@ class Clone:
         return await self._confined.commit_of(self._workspace.path, self._branch)
 
     async def _tips(self, *names: str) -> list[str | None]:
-        """Return the commit of each named ref. The default is the fetched, the user's and the synced tip."""
+        """Return the commit of each named ref in the user's repository, or None for a ref that is missing.
+
+        With no names, return three commits of the session's branch: where the clone had it at the last fetch,
+        where the user's repository has it, and where graith last put it in the user's repository.
+        """
         names = names or (self._fetched, self._branch, self._synced)
         listing = await self._git.run(
             self._repo.path, "for-each-ref", "--format=%(refname) %(objectname)", *names

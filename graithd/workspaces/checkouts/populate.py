@@ -33,7 +33,7 @@ _INSTALLED = (
 
 
 async def populate_worktree(git: GitRunner, workspace: Workspace, report: Callable[[str], None]) -> list[str]:
-    """Give a linked worktree its submodules and included files, and return warnings."""
+    """Give a linked worktree its submodules and the files that `.worktreeinclude` names. Return warnings."""
     assert workspace.repo
     tree = Path(workspace.path)
     writer = CheckoutWriter(git, git, workspace.repo, tree, report)
@@ -56,9 +56,10 @@ async def write_index_files(git: GitRunner, tree: Path, git_dir: Path, report: C
 
 
 async def copy_included(git: GitRunner, tree_git: GitRunner, workspace: Workspace) -> list[str]:
-    """Copy the included files into a checkout that has its other files, and return warnings.
+    """Copy the files that `.worktreeinclude` names into a session's new checkout, and return warnings.
 
-    No code of an agent's may have run there yet, since it could have put links in the way.
+    The checkout must have its other files already. A copy that it does not ignore is removed again. Call this
+    before any code of an agent's has run there, since that could have put symbolic links in the way.
     """
     assert workspace.repo
     tree = Path(workspace.path)
@@ -76,9 +77,9 @@ async def copy_included(git: GitRunner, tree_git: GitRunner, workspace: Workspac
 
 
 async def check_out_populated(writer: CheckoutWriter, branch: str, commit: str) -> list[str]:
-    """Write all the files of a clone or a trial, with the included ones, and return warnings.
+    """Fill a new clone or trial with `commit` and the files that `.worktreeinclude` names. Return warnings.
 
-    Unconfined git must not be run in a sandboxed checkout after this.
+    If the checkout is sandboxed, git must run in it only inside the sandbox after this.
     """
     await writer.fill(commit)
     names = await included_files(writer.git, writer.repo)
@@ -116,7 +117,10 @@ async def _ignored(git: GitRunner, tree: Path, names: list[str]) -> list[str]:
 
 
 async def _copy_all(repo: Repository, tree: Path, names: list[str], strict: bool = False) -> list[str]:
-    """Copy paths from the user's checkout, and return warnings. With `strict`, an I/O error is raised."""
+    """Copy the paths `names` from the user's checkout to `tree`, and return warnings.
+
+    An I/O error is one of the warnings, unless `strict` is true, in which case it is raised.
+    """
 
     def copy(name: str) -> str:
         try:
@@ -137,7 +141,11 @@ def _is_behind_link(tree: Path, name: str) -> bool:
 
 
 def _copy(checkout: Path, tree: Path, name: str) -> str:
-    """Copy one path so that nothing in the copy leads back to the checkout. Return a warning, or ""."""
+    """Copy the path `name` from `checkout` to `tree`, unless it is there already. Return a warning, or "".
+
+    Symbolic links, and the launchers that installers write, are changed to refer to `tree` and not
+    `checkout`.
+    """
     source, target = checkout / name, tree / name
     if os.path.lexists(target):
         return ""

@@ -33,10 +33,11 @@ class PrivateRefs:
     created: float
 
     async def find(self, leaving: bool = False) -> list[PrivateRef]:
-        """List the refs that the clone has besides its HEAD and the session's own branch.
+        """List the clone's stashes, and the tags and branches that the user's repository lacks.
 
-        Set `leaving` if the clone is about to be removed. A branch then counts even if HEAD contains it, and
-        so does the session's branch if it existed before the session.
+        The session's own branch is left out, and so is any branch that HEAD contains. Set `leaving` if the
+        clone is about to be removed. A branch then counts even if HEAD contains it, and so does the session's
+        branch if it existed before the session.
         """
         assert self.workspace.repo
         tree, spaces = self.workspace.path, ("refs/heads", "refs/tags")
@@ -56,10 +57,11 @@ class PrivateRefs:
         return found
 
     async def keep(self, refs: list[PrivateRef], prefix: str, spool: Path) -> list[str]:
-        """Copy refs to the user's repository, and return their names there.
+        """Copy refs from the clone to the user's repository, and return their names there.
 
-        A branch becomes a branch. Stashes and tags go below `prefix`, where `git stash pop` and `git push
-        --tags` do not find them.
+        A branch becomes a branch whose name begins with that of the session's. Stashes and tags go below
+        `prefix`, where `git stash pop` and `git push --tags` do not find them. `spool` is a folder for
+        temporary files.
         """
         workspace = self.workspace
         assert workspace.repo

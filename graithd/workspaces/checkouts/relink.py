@@ -1,4 +1,4 @@
-"""Repairs the paths by which a workspace and its repository find each other, after either has moved."""
+"""Repairs the paths by which a session's checkout and its repository find each other, after either moves."""
 
 import os
 from pathlib import Path

@@ -33,14 +33,17 @@ CONFINED_STEP = GitStep("", lambda _: None, CONFINED_SILENCE_TIMEOUT)
 
 
 def receive_pack_option(confined: GitRunner, git_dir: Path) -> str:
-    """Return the option that makes a push go to `git_dir`, whatever address the push is given."""
+    """Return a `git push` option that sends the push to `git_dir`, whatever address the push is given.
+
+    The receiving git runs in the sandbox of `confined`.
+    """
     settings = {"receive.autogc": "false", "receive.shallowUpdate": "true"}
     return f"--receive-pack={server_command(confined.with_config(settings), 'receive-pack', str(git_dir))} #"
 
 
 @dataclass
 class ContentTransfer:
-    """Copies LFS objects and submodule commits, at any depth, to or from one session."""
+    """Copies LFS objects and submodule commits, at any depth, between a session and the user's repository."""
 
     git: GitRunner  # The runner for the user's repository.
     tree_git: GitRunner  # The runner for the session's folder.
@@ -48,14 +51,19 @@ class ContentTransfer:
     admin_dir: Path | None = None  # The worktree's git folder, if it has been moved to the trash.
 
     async def save(self, *revisions: str) -> None:
-        """Copy from the session what `revisions` need. Those commits must be in the user's repository."""
+        """Copy the LFS objects and submodule commits that `revisions` need to the user's repository.
+
+        They come from the session. The commits that `revisions` select must be in the user's repository
+        already.
+        """
         own, location, session = self._top_level()
         await self._save(own, location, [session], revisions)
 
     async def deliver(self, *revisions: str, tips: Sequence[str] = ()) -> None:
-        """Copy to a clone what `revisions` need from the user's repository. Only confined git writes there.
+        """Copy the LFS objects and submodule commits that `revisions` need into the session's clone.
 
-        If the user lacks LFS objects of the commits in `tips`, those are downloaded first.
+        They come from the user's repository, and only sandboxed git writes to the clone. If the user lacks
+        LFS objects of the commits in `tips`, those are downloaded first.
         """
         own, location, session = self._top_level()
         if pointers := await lfs.find_pointers(own, *revisions):
@@ -111,7 +119,11 @@ class ContentTransfer:
     async def _fetch(
         self, folder: GitDir, target: RepositoryLocation, source: RepositoryLocation, commit: str
     ) -> bool:
-        """Make a ref in the user's submodule reach `commit`, and return whether one then does."""
+        """Fetch a submodule's `commit` from the session into `folder`, the user's copy of that submodule.
+
+        It gets a ref that keeps it from `git gc`, unless a ref reaches it already. Return whether one now
+        does.
+        """
         if await folder.has(commit) and await folder.run("for-each-ref", "--count=1", "--contains", commit):
             return True
         server = self.tree_git.with_config({"uploadpack.allowAnySHA1InWant": "true"})
@@ -151,7 +163,7 @@ class ContentTransfer:
     async def _add_submodule(
         self, own: GitDir, session: RepositoryLocation, module: Submodule
     ) -> RepositoryLocation:
-        """Make the repository that the agent's `git submodule update --init` will find and use."""
+        """Make an empty repository for a submodule in the clone, where `git submodule update` will use it."""
         folder = await init_git_dir(self.tree_git, session.git_dir / "modules" / module.name, own)
         url = gitconfig.without_login(resolve_url(module.url, await remote_url(own)))
         for key, value in gitconfig.for_new_submodule(url):

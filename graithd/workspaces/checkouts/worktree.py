@@ -16,7 +16,7 @@ from protocol.paths import tilde
 
 
 def repo_folder(root: Path, repo: Repository) -> Path:
-    """Return the folder below `root` that belongs to one repository."""
+    """Return the path `root/NAME/HASH` for a repository. The hash tells apart repositories with one name."""
     return root / repo.name / hashlib.sha256(os.fsencode(repo.path)).hexdigest()[:12]
 
 
@@ -55,7 +55,10 @@ def worktree_path_of(admin_dir: Path) -> Path | None:
 async def add(
     git: GitRunner, workspace: Workspace, lock: asyncio.Lock, report: Callable[[str], None], start: str
 ) -> list[str]:
-    """Make a worktree with its files, and return warnings. `lock` is held only while it is registered."""
+    """Make a session's worktree with its files, run the user's post-checkout hook, and return warnings.
+
+    `lock` is the repository's lock. It is held only during `register`, and not while the files are written.
+    """
     async with lock:
         await register(git, workspace, start)
     await check_out(git, workspace, report)
@@ -66,9 +69,10 @@ async def add(
 
 
 async def register(git: GitRunner, workspace: Workspace, start: str) -> None:
-    """Make the branch at `start`, and a worktree with no files and no index.
+    """Add a session's worktree to the repository, with no files and no index.
 
-    This runs no hook or filter and uses no network, so the caller may hold the repository's lock.
+    Its branch is made at `start`, unless the session continues an existing local branch. This runs no hook or
+    filter and uses no network, so the caller may hold the repository's lock.
     """
     assert workspace.repo and workspace.branch
     repo, name = workspace.repo, workspace.branch
@@ -101,7 +105,7 @@ def link_git_crypt_keys(workspace: Workspace) -> None:
 
 
 async def check_out(git: GitRunner, workspace: Workspace, report: Callable[[str], None]) -> None:
-    """Write the files of a registered worktree. Filters run, and a partial clone uses the network."""
+    """Write the files of a worktree that `register` made. Filters run, and a partial clone may download."""
     options = "--hard", "--quiet", "--no-recurse-submodules"
     await git.run(workspace.path, "reset", *options, step=GitStep("Checking out", report))
 
@@ -136,7 +140,10 @@ async def discard(git: GitRunner, workspace: Workspace) -> None:
 
 
 async def unregister(git: GitRunner, workspace: Workspace) -> None:
-    """Take a worktree whose folder is gone, and its branch, out of the repository."""
+    """Take a worktree whose folder is gone out of the repository, and delete its branch.
+
+    The branch stays if it existed before the session, or if the user has it checked out.
+    """
     if workspace.repo and workspace.branch and workspace.repo.exists:
         if (tree := worktree_path_of(workspace.admin_dir)) and tree.is_dir():
             return  # The user has moved it, and so made it theirs.

@@ -32,7 +32,10 @@ class StoredFile(msgspec.Struct, array_like=True, frozen=True):
 
 
 class SnapshotManifest(msgspec.Struct):
-    """The index of a snapshot: the git state, the checkout's files, and the files of the spool folder."""
+    """The table of contents of a commit that carries a checkout to another host.
+
+    It has the checkout's git state and its files. `spooled` lists the packs and LFS objects that travel too.
+    """
 
     state: TreeState
     files: list[StoredFile]
@@ -40,7 +43,7 @@ class SnapshotManifest(msgspec.Struct):
 
     @property
     def digest(self) -> str:
-        """A hash that changes with any file, commit or staged version, but not with modification times."""
+        """A hash that changes with any file, commit or staged version in the checkout, but not with times."""
         repositories = [
             (each.path, each.head, each.refs, each.sparse, [(x.path, x.object, x.flags) for x in each.index])
             for each in self.state.repositories
@@ -50,7 +53,7 @@ class SnapshotManifest(msgspec.Struct):
 
 
 async def read_manifest(tree: SessionTree, state: TreeState) -> SnapshotManifest:
-    """Build a checkout's manifest, hashing each file as git would if it had no filters."""
+    """List a checkout's files with their object ids, hashing each as git would if it had no filters."""
     files = []
 
     def add(name: bytes) -> None:
@@ -66,9 +69,11 @@ async def read_manifest(tree: SessionTree, state: TreeState) -> SnapshotManifest
 
 
 async def write_commit(tree: SessionTree, state: TreeState, spool: Path, store: GitDir) -> str:
-    """Write the snapshot commit of a checkout, and return its id.
+    """Pack a checkout's files and git state into one commit for another host to fetch, and return its id.
 
-    `store` is a repository that has the checkout's HEAD, with a runner that writes to a temporary store.
+    The files in the temporary folder `spool`, which `export_objects` has filled, go into the commit too.
+    `store` is a repository that has the checkout's HEAD, with a runner that writes to a temporary object
+    store.
     """
     manifest, committed = await read_manifest(tree, state), await committed_objects(tree, state)
     spooled = [path for path in spool.rglob("*") if path.is_file()]
@@ -101,7 +106,10 @@ async def write_commit(tree: SessionTree, state: TreeState, spool: Path, store: 
 
 
 async def open_commit(store: GitDir, commit: str, spool: Path) -> SnapshotManifest:
-    """Read the manifest of a fetched snapshot commit, and write its spooled files into `spool`."""
+    """Return the list of contents of a commit that `write_commit` made on another host.
+
+    The packs and LFS objects that came in the commit are written into the temporary folder `spool`.
+    """
     data = await store.pipe("cat-file", "blob", f"{commit}:{_MANIFEST}")
     try:
         manifest = msgspec.msgpack.decode(data, type=SnapshotManifest)
@@ -131,7 +139,11 @@ async def write_files(store: GitDir, files: list[StoredFile], target: SafeFolder
 async def replace_files(
     store: GitDir, old: SnapshotManifest, new: SnapshotManifest, target: SafeFolder, spool: Path
 ) -> None:
-    """Change a checkout's files from those of `old` to those of `new`, and remove each nested `.git`."""
+    """Change the files in the checkout `target` from those that `old` lists to those that `new` lists.
+
+    The `.git` of each nested repository in `old` is removed too. `store` is the repository that has the
+    files' content, and `spool` is a folder for temporary files.
+    """
     kept = set(old.files) & set(new.files)
     gone = [file.path for file in old.files if file not in kept]
     gone += [each.path + b"/.git" for each in old.state.repositories[1:]]

@@ -47,15 +47,16 @@ async def copy_files(source: SafeFolder, target: SafeFolder, names: list[bytes])
 
 
 async def committed_objects(source: SessionTree, state: TreeState) -> set[str]:
-    """Return the object ids of the files in the HEAD of the top repository."""
+    """Return the object ids of the files in a checkout's HEAD, without those of nested repositories."""
     listing = await source.git.pipe(source.folder(), "ls-tree", "-r", "-z", state.head)
     return {entry.split(None, 3)[2].decode() for entry in listing.split(b"\0")[:-1]}
 
 
 async def export_objects(source: SessionTree, state: TreeState, spool: Path) -> None:
-    """Write to the spool what is staged in the top repository, and every nested repository whole.
+    """Write the git and LFS objects that a copy of a checkout needs into the temporary folder `spool`.
 
-    A nested repository's commits may exist nowhere else.
+    Those are what is staged in the checkout itself, and the whole of every nested repository, since a nested
+    repository's commits may exist nowhere else.
     """
     staged = {entry.object for entry in state.repositories[0].index if entry.mode != GITLINK_MODE}
     staged -= await committed_objects(source, state)
@@ -75,14 +76,20 @@ async def export_objects(source: SessionTree, state: TreeState, spool: Path) -> 
 async def export_lfs(
     git_dir: GitDir, revisions: list[str], store: lfs.LfsStore, spool: Path, number: int = 0
 ) -> None:
-    """Write the LFS objects of `revisions` to the spool. Any that `store` itself lacks are skipped."""
+    """Copy the LFS objects of `revisions` from the folder `store` to `spool/<number>.lfs`.
+
+    Any that `store` lacks are skipped. `spool` is the temporary folder that carries objects to a copy.
+    """
     if (store.root / store.below).exists():
         pointers = await lfs.find_pointers(git_dir, *revisions)
         await lfs.copy_objects(pointers, [store], lfs.LfsStore(spool / f"{number}.lfs"))
 
 
 async def import_state(target: SessionTree, state: TreeState, spool: Path) -> None:
-    """Recreate the index and nested repositories in a checkout that already has its files and commits."""
+    """Recreate the index and nested repositories in a checkout that already has its files and commits.
+
+    Their objects come from the folder `spool`, which `export_objects` has filled.
+    """
     git = target.git
     for number, repository in enumerate(state.repositories):
         if number:
@@ -162,7 +169,10 @@ async def _write_index(target: SessionTree, repository: RepositoryState) -> None
 
 
 def _settings(repository: RepositoryState) -> GitSettings:
-    """Return the settings to copy. They are filtered again, since the state may come from another host."""
+    """Return those of a repository's git settings that are safe to put in its copy.
+
+    `read_tree_state` has filtered them once, but it may have done so on another host.
+    """
     settings = ((os.fsdecode(key), os.fsdecode(value)) for key, value in repository.settings)
     return [(key, value) for key, value in settings if COPIED_SETTINGS.fullmatch(key)]
 

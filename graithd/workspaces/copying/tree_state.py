@@ -1,7 +1,7 @@
 """Describes a session's checkout and its nested repositories, as data from which a copy can be made.
 
-The checkout may be a sandboxed agent's. So its git files are read only by its own confined git or through a
-`SafeFolder`, and nothing that git would execute is copied.
+The checkout may be a sandboxed agent's. So its git files are read only by git inside that sandbox or through
+a `SafeFolder`, and nothing that git would execute is copied.
 """
 
 import asyncio
@@ -49,9 +49,9 @@ class SparseCheckout(msgspec.Struct):
 
 
 class RepositoryState(msgspec.Struct):
-    """The state of one repository in a checkout.
+    """The HEAD, index, settings and refs of a checkout's own repository, or of one that is nested in it.
 
-    The refs and git files are empty for the top repository, since a copy already has its own.
+    The refs and git files are empty for the checkout's own repository, since a copy already has those.
     """
 
     path: bytes  # The path is empty for the top repository.
@@ -95,7 +95,10 @@ class GitFiles(NamedTuple):
 
 
 class SessionTree:
-    """A session's checkout and its runner. The methods take the path of a repository in it, or b""."""
+    """A session's checkout, with the `GitRunner` that may be used in it.
+
+    The methods take the relative path of a nested repository, or b"" for the checkout's own repository.
+    """
 
     def __init__(self, git: GitRunner, path: str) -> None:
         self.git = git
@@ -138,10 +141,10 @@ class SessionTree:
 
 
 async def read_tree_state(tree: SessionTree, name: str, logins: bool = False) -> TreeState:
-    """Read a checkout's state, or raise an error that names anything which a copy could not hold.
+    """Read what a copy of a checkout needs: its list of files, and the git state of each repository in it.
 
-    `name` is the session's name, for error messages. The URLs of remotes keep their passwords only if
-    `logins` is true.
+    An error names anything that a copy could not hold. `name` is the session's name, for that error. The URLs
+    of remotes keep their passwords only if `logins` is true.
     """
     state, pending = TreeState(), [b""]
     for path in pending:
@@ -223,7 +226,7 @@ async def _list_untracked(tree: SessionTree, path: bytes, place: str) -> list[by
 def _classify_paths(
     files: SafeFolder, repository: RepositoryState, untracked: list[bytes], state: TreeState
 ) -> list[bytes]:
-    """Add a repository's files to `state`, and return the paths of the repositories directly in it."""
+    """Add a repository's files to `state`, and return the paths of the repositories nested directly in it."""
     nested = []
     submodules = {entry.path for entry in repository.index if entry.mode == GITLINK_MODE}
     for name in dict.fromkeys([*(entry.path for entry in repository.index), *untracked]):

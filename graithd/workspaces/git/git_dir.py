@@ -32,13 +32,13 @@ _MAX_COPY_ATTEMPTS = 5
 
 
 def without_store(git: GitRunner) -> GitRunner:
-    """Return a runner that sees no temporary object store, and is tied to no repository."""
+    """Return a copy of `git` that uses no temporary object store, and no fixed git folder or index."""
     env = {name: value for name, value in git.env.items() if name not in _LOCATING_VARIABLES}
     return replace(git, env=env, settings=tuple(each for each in git.settings if each[0] != "lfs.storage"))
 
 
 def server_command(git: GitRunner, *args: str) -> str:
-    """Return the shell command for the serving end of a local fetch or push. It is confined if `git` is."""
+    """Return the shell command for the serving end of a local fetch or push. It is sandboxed if `git` is."""
     git = without_store(git)
     argv = ["git", *git.config_options, *args]
     if git.confine:
@@ -49,7 +49,7 @@ def server_command(git: GitRunner, *args: str) -> str:
 
 @dataclass(frozen=True)
 class GitDir:
-    """A repository, together with the runner that may be used in it."""
+    """A repository, together with the `GitRunner` that may be used in it."""
 
     git: GitRunner
     cwd: Path
@@ -109,9 +109,9 @@ class GitDir:
 
 
 async def init_git_dir(git: GitRunner, path: Path, like: GitDir) -> GitDir:
-    """Make an empty bare repository with the same hash function as `like`.
+    """Make an empty bare repository at `path`, with the same hash function as the repository `like`.
 
-    If `git` is confined, so is this.
+    If `git` runs in a sandbox, so do `git init` and the commands of the returned `GitDir`.
     """
     hash_name = await like.run("rev-parse", "--show-object-format")
     git = without_store(git).with_env(GIT_DEFAULT_REF_FORMAT="files")

@@ -1,4 +1,4 @@
-"""Finds the Git LFS objects that commits need, and copies them from one store to another."""
+"""Finds the Git LFS objects that commits need, downloads them, and copies them between repositories."""
 
 import contextlib
 import hashlib
@@ -40,7 +40,7 @@ class LfsPointer(NamedTuple):
 class LfsStore(NamedTuple):
     """A folder of LFS objects at `root / below`.
 
-    Links below `root` are not followed, as an agent writes there.
+    Symbolic links below `root` are not followed, since an agent may be able to write there.
     """
 
     root: Path
@@ -50,7 +50,7 @@ class LfsStore(NamedTuple):
         return self.root / self.below / pointer.oid[:2] / pointer.oid[2:4] / pointer.oid
 
     def open(self, pointer: LfsPointer) -> IO[bytes] | None:
-        """Open an object, or return None unless the store has it as a regular file of the right size."""
+        """Open an LFS object, or return None unless it is here as a regular file of the right size."""
         with contextlib.ExitStack() as opened:
             try:
                 opened.callback(os.close, fd := os.open(self.root, os.O_RDONLY | os.O_DIRECTORY))
@@ -70,12 +70,15 @@ class LfsStore(NamedTuple):
 
 
 def store_in(tree: str | Path, git_dir: Path | None = None) -> LfsStore:
-    """Return the LFS store of the clone or trial at `tree`, or of its submodule whose folder is `git_dir`."""
+    """Return the LFS folder of the clone or trial at `tree`, or of its submodule with that `git_dir`."""
     return LfsStore(Path(tree), (git_dir.relative_to(tree) if git_dir else Path(".git")) / "lfs/objects")
 
 
 async def store_of(folder: GitDir) -> LfsStore:
-    """Return the LFS store that a repository's config names. Use this only if that config can be trusted."""
+    """Return the folder of a repository's LFS objects, which its `lfs.storage` setting can change.
+
+    Do not use this on a repository whose config a sandboxed agent can write.
+    """
     git = without_store(folder.git).with_env(GIT_DIR=str(folder.path), GIT_WORK_TREE=str(folder.cwd))
     return LfsStore(folder.path / (await git.query(folder.cwd, "config", "lfs.storage") or "lfs") / "objects")
 
@@ -96,7 +99,7 @@ async def find_pointers(folder: GitDir, *revisions: str) -> list[LfsPointer]:
 
 
 async def only_tracked(folder: GitDir, commit: str, pointers: list[LfsPointer]) -> list[LfsPointer]:
-    """Drop the files that only look like pointers, since the commit's attributes give them no LFS filter."""
+    """Keep the LFS pointers whose paths have the LFS filter in `commit`. Others only look like pointers."""
     if not pointers:
         return []
     with tempfile.TemporaryDirectory() as scratch:
@@ -110,9 +113,9 @@ async def only_tracked(folder: GitDir, commit: str, pointers: list[LfsPointer]) 
 async def copy_objects(
     pointers: Iterable[LfsPointer], sources: list[LfsStore], target: LfsStore
 ) -> list[LfsPointer]:
-    """Copy the objects that `target` lacks, checking each hash. Return the pointers that no source had.
+    """Copy the LFS objects that `target` lacks, checking each hash. Return the pointers that no source had.
 
-    `target` must be a store that no agent can write to. For any other, use `send_objects`.
+    No sandboxed agent may be able to write to `target`. If one can, use `send_objects`.
     """
 
     def provide(pointer: LfsPointer) -> bool:
@@ -139,9 +142,9 @@ def _copy_object(pointer: LfsPointer, source: LfsStore, target: LfsStore) -> boo
 async def send_objects(
     pointers: Iterable[LfsPointer], sources: list[LfsStore], target: GitDir, store: LfsStore
 ) -> list[LfsPointer]:
-    """Copy LFS objects into a store that an agent can write to. Return the pointers that are still missing.
+    """Copy LFS objects to a repository that an agent can write to. Return the pointers that it still lacks.
 
-    The target's own confined git does the writing.
+    `store` is the LFS folder of that repository, `target`. Its own sandboxed git does the writing.
     """
     missing = []
     for pointer in pointers:
@@ -156,7 +159,7 @@ async def send_objects(
 
 
 async def download(folder: GitDir, pointers: list[LfsPointer], report: Callable[[str], None]) -> str:
-    """Download objects into a repository's store from its remotes. Return why any are missing, or ""."""
+    """Download LFS objects into a repository from its remotes. Return why any are still missing, or ""."""
     if not pointers:
         return ""
     store = await store_of(folder)

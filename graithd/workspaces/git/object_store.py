@@ -34,7 +34,10 @@ async def temporary_store(parent: Path) -> AsyncIterator[Path]:
 
 
 def with_store(git: GitRunner, store: Path, *git_dirs: str | Path) -> GitRunner:
-    """Return a runner that writes objects to `store`, and also reads those of the `git_dirs`."""
+    """Return a copy of `git` that writes new objects to the temporary folder `store`, not the repository.
+
+    It reads the objects in `store`, and those of the repositories whose git folders are `git_dirs`.
+    """
     quoted = (json.dumps(os.path.join(each, "objects"), ensure_ascii=False) for each in git_dirs)
     return git.with_env(
         GIT_OBJECT_DIRECTORY=str(store / "objects"), GIT_ALTERNATE_OBJECT_DIRECTORIES=os.pathsep.join(quoted)
@@ -44,10 +47,11 @@ def with_store(git: GitRunner, store: Path, *git_dirs: str | Path) -> GitRunner:
 async def copy_objects(
     source: GitDir, target: GitDir, spool: Path, *revisions: str, local: bool = False
 ) -> None:
-    """Copy the objects that `revisions` reach, such as `new` and `^old`, through a pack in `spool`.
+    """Copy the git objects that `revisions` select, such as `new` and `^old`, from `source` to `target`.
 
-    With `local`, only the objects in the source's own store are copied. Each object that comes from a sandbox
-    is verified, and may refer only to objects that the target then has.
+    `spool` is a folder for the temporary pack. With `local`, objects that the source only borrows are left
+    out, so a source that writes to a temporary object store gives only what is in that store. Each object
+    that comes from a sandbox is verified, and may refer only to objects that the target then has.
     """
     with tempfile.TemporaryFile(dir=spool) as wanted, tempfile.TemporaryFile(dir=spool) as pack:
         wanted.write("".join(f"{revision}\n" for revision in revisions).encode())

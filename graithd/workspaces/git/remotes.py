@@ -27,7 +27,7 @@ def tracking_ref(remote: str, branch: str) -> str:
 async def read_refs(
     git: GitRunner, repo: Repository, *names: str, field: str = "objectname"
 ) -> dict[str, str]:
-    """Return one field of each ref that has one of these names, or lies below one of them."""
+    """Map each ref that is one of `names`, or lies below one, to its `git for-each-ref` field `field`."""
     listing = await git.run(repo.path, "for-each-ref", f"--format=%(refname) %({field})", "--", *names)
     return {ref: value for ref, _, value in (line.partition(" ") for line in listing.split("\n") if line)}
 
@@ -50,7 +50,10 @@ class Remotes:
         return cls(git, repo, [(key, value) for key, _, value in entries])
 
     async def default(self) -> str | None:
-        """Return the remote that the default branch tracks. In a fork, that is the upstream repository."""
+        """Return the remote that the default branch tracks, which in a fork is the upstream repository.
+
+        Failing that, prefer `checkout.defaultRemote`, then `origin`, then `upstream`, and then any other.
+        """
         if len(self.names) < 2:
             return next(iter(self.names), None)
         branches = [*[await self.default_branch(name) for name in self.names], *COMMON_DEFAULT_BRANCHES]
@@ -64,7 +67,7 @@ class Remotes:
         return target.removeprefix(tracking_ref(remote, "")) if target else None
 
     async def locate(self, name: str) -> tuple[str | None, str]:
-        """Return the remote that a branch is fetched from, and its plain name.
+        """Return the remote that the branch `name` is fetched from, and the branch's name without a remote.
 
         `name` may be REMOTE/BRANCH.
         """
@@ -88,7 +91,10 @@ class Remotes:
         return (named, name.removeprefix(f"{named}/")) if named and not is_local else (default, name)
 
     async def for_push(self, name: str) -> str | None:
-        """Return the remote that `git push` would use for a branch, or else its fetch remote."""
+        """Return the remote to push a branch to: the one that `pushRemote` or `pushDefault` names, if any.
+
+        Otherwise it is `origin` for a branch that tracks nothing, or else the remote that it is fetched from.
+        """
         source, branch = await self.locate(name)
         chosen = self._settings.get(f"branch.{branch}.pushremote") or self._settings.get("remote.pushdefault")
         if chosen:
@@ -150,7 +156,7 @@ class Remotes:
         raise GraithError("not_found", f"there is no pull request {number} on {' or '.join(self.names)}")
 
     def _tracked_by(self, branch: str) -> str | None:
-        """Return the remote whose branch of the same name a local branch tracks, if any.
+        """Return the remote on which the local `branch` tracks a branch of the same name, if any.
 
         A branch that was only started from another, such as origin/main, does not count as tracking it.
         """
@@ -193,7 +199,7 @@ class Remotes:
         return found[1] if found else None, []
 
     async def _note_default_branch(self, remote: str, current: str) -> list[str]:
-        """Update REMOTE/HEAD as far as git's `followRemoteHEAD` setting allows, and return warnings."""
+        """Point REMOTE/HEAD at the branch `current` if git's `followRemoteHEAD` allows. Return warnings."""
         known = await self.default_branch(remote)
         policy = self._settings.get(f"remote.{remote}.followremotehead", "always")
         if current == known or policy == "never" or (known and policy != "always"):

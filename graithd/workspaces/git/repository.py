@@ -92,16 +92,17 @@ async def find_branch(git: GitRunner, repo: Repository, name: str) -> BranchTips
 
 
 async def branch_tips(git: GitRunner, repo: Repository, name: str) -> tuple[str | None, str | None]:
-    """Return the local and the remote commit of the branch that has exactly this name."""
+    """Return the local and the remote commit of a branch. Both are None if `name` is REMOTE/BRANCH."""
     branch = await find_branch(git, repo, name)
     return (branch.local_tip, branch.remote_tip) if branch.name == name else (None, None)
 
 
 async def default_branch(git: GitRunner, repo: Repository) -> str:
-    """Return the branch that sessions start from by default.
+    """Return the name of the branch that sessions start from when no base is given.
 
-    That is the default remote's default branch, or else a branch with a common name such as `main`, or else
-    the current branch, or else `HEAD`.
+    That is the default remote's default branch, if git has recorded it. Otherwise it is the first of these
+    that exists, locally or on that remote: the main checkout's branch if it is `main`, `master` or `trunk`;
+    those three, in that order; the main checkout's branch, whatever its name. If none exists, it is `HEAD`.
     """
     remotes = await Remotes.read(git, repo)
     if (remote := await remotes.default()) and (remote_default := await remotes.default_branch(remote)):
@@ -143,7 +144,10 @@ async def choose_base(git: GitRunner, repo: Repository, name: str, folder: str) 
 
 
 async def tip_of_branch(git: GitRunner, repo: Repository, branch: BranchTips) -> tuple[str, str]:
-    """Return the commit at which a session continues an existing branch, and a warning or ""."""
+    """Return the commit at which a session continues an existing branch, and a warning or "".
+
+    That is the local tip if there is one, with a warning if it lacks commits of the remote's.
+    """
     name, remote, local, remote_tip = branch
     if not (start := local or remote_tip):
         raise GraithError("not_found", f"neither {tilde(repo.path)} nor a remote of it has a branch {name!r}")

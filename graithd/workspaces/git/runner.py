@@ -86,7 +86,7 @@ class GitRunner:
         return replace(self, settings=tuple((dict(self.settings) | settings).items()))
 
     def with_access(self, folder: Path) -> "GitRunner":
-        """Return a runner that may write to `folder`, even if it is confined."""
+        """Return a runner that may also write to `folder` when it runs git in a sandbox."""
         return replace(self, writable=(*self.writable, os.path.realpath(folder)))
 
     def with_index(self, file: Path) -> "GitRunner":
@@ -95,7 +95,7 @@ class GitRunner:
         return self.with_env(GIT_INDEX_FILE=str(file)).with_config(dict.fromkeys(off, "false"))
 
     def with_hooks(self) -> "GitRunner":
-        """Return a runner whose commands run the repository's hooks, and see its own `core.hooksPath`."""
+        """Return a runner that leaves `core.hooksPath` as the repository has it, so that git runs hooks."""
         settings = tuple(each for each in self.settings if each[0] != "core.hooksPath")
         return replace(self, settings=settings, env=self.hook_env(self.env))
 
@@ -157,7 +157,7 @@ class GitRunner:
         search: bool = False,
         ok_status: int = 0,
     ) -> list[str]:
-        """Run git from one file into another, and return the last lines of its standard error."""
+        """Run git with files as its standard input and output, and return the last lines of its errors."""
         env = self.env | _NO_PROMPTS | {"GIT_OPTIONAL_LOCKS": "0", "LANGUAGE": "en"}
         if not search:
             # Otherwise a checkout that has lost its `.git` would be taken for part of a repository above it.

@@ -32,7 +32,10 @@ class RepositoryLocation(NamedTuple):
     tree: Path
 
     def of_submodule(self, module: Submodule) -> list["RepositoryLocation"]:
-        """Return a submodule's existing repositories, with git's own first and graith's fallback last."""
+        """Return the repositories of a submodule that exist here, in the order in which to try them.
+
+        The places are `.git` in the submodule's folder, git's `modules` folder, and the one from `fallback`.
+        """
         tree = self.tree / module.path
         git_dirs = tree / ".git", self.git_dir / "modules" / module.name, self.fallback(module).git_dir
         return [RepositoryLocation(git_dir, tree) for git_dir in git_dirs if os.path.isfile(git_dir / "HEAD")]
@@ -83,7 +86,7 @@ async def read_submodules(folder: GitDir, commit: str | None) -> list[Submodule]
 def _check_names(modules: list[Submodule]) -> None:
     """Raise an error for an unsafe submodule name, path or URL.
 
-    Names become paths that unconfined git opens, and a commit can hold any text there.
+    Names become paths that git opens outside any sandbox, and a commit can hold any text there.
     """
     folded = {module.name.casefold() for module in modules}
     for module in modules:
@@ -95,7 +98,7 @@ def _check_names(modules: list[Submodule]) -> None:
 
 
 async def pinned_in(folder: GitDir, *revisions: str) -> list[Submodule]:
-    """Return each submodule commit that one of the commits in `revisions` moves a submodule to."""
+    """Return a `Submodule`, with its new commit, for each time that `revisions` add or update a submodule."""
     if not (commits := await folder.pipe("rev-list", "--missing=allow-any", *revisions, "--")):
         return []
     options = "--stdin", "-r", "-c", "--raw", "--root", "-z", "--no-renames", "--ignore-submodules=none"

@@ -1,4 +1,4 @@
-"""The interface that every kind of workspace implements."""
+"""Defines `Checkout`, the operations on a session's folder that each kind of folder implements."""
 
 import asyncio
 from collections.abc import Callable
@@ -21,7 +21,7 @@ Report = Callable[[str], None]
 
 class TreeGit(Protocol):
     def __call__(self, writing: bool = False) -> GitRunner:
-        """Return the runner for the workspace's folder. In a sandbox it can write there only if `writing`."""
+        """Return the `GitRunner` for a session's folder. If sandboxed, it may write only with `writing`."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Checkout:
 
     @property
     def work_git(self) -> GitRunner:
-        """The runner with which graith reads, commits and updates the session's work."""
+        """The `GitRunner` with which graith reads, commits and updates the session's work."""
         return self.git
 
     @property
@@ -69,7 +69,7 @@ class Checkout:
     # Creating and removing.
 
     async def create(self, start: str, report: Report) -> list[str]:
-        """Make the folder with the files of the commit `start`, and return warnings."""
+        """Make the session's folder with the files of the commit `start`, and return warnings."""
         return []
 
     async def create_without_files(self, head: str, report: Report) -> None:
@@ -77,18 +77,25 @@ class Checkout:
         raise NotImplementedError
 
     async def finish_copy(self, head: str, report: Report) -> list[str]:
-        """Complete a copy whose files and index are in place, and return warnings."""
+        """Finish a checkout into which another session's files and index were copied. Return warnings.
+
+        A worktree runs the post-checkout hook. A private clone gets its LFS objects and submodule commits.
+        """
         raise NotImplementedError
 
     async def run_sandboxed_hook(self, session_git: Callable[[], GitRunner], report: Report) -> list[str]:
-        """Run the post-checkout hook if it had to wait until the sandbox was ready, and return warnings.
+        """Run a new private clone's post-checkout hook in the agent's sandbox, and return warnings.
 
-        `session_git` makes a runner that has the agent's own sandbox and environment.
+        Other kinds of checkout do nothing here. `session_git` makes a `GitRunner` that has the agent's own
+        sandbox and environment, so that sandbox must be ready.
         """
         return []
 
     async def discard(self) -> None:
-        """Undo a create, however far it got. This takes the repository's lock."""
+        """Remove the folder and branch that `create` made, however far it got.
+
+        This takes the repository's lock.
+        """
 
     def trash(self, folder: Path, report: Report) -> Trash:
         """Return the object that moves the workspace to `folder` in the trash, and back."""
@@ -103,11 +110,17 @@ class Checkout:
     # Keeping the checkout's branches and the user's in step.
 
     async def sync_branch(self) -> bool:
-        """Bring the session's branch to the user's repository. Return whether that has all of its commits."""
+        """Update the session's branch in the user's repository from a private clone, if that is safe.
+
+        Return whether the user's branch then has all of the session's commits. For a worktree it always does.
+        """
         return True
 
     async def pending_updates(self) -> list[str]:
-        """Return refspecs for the user's commits that the agent should see, and would not see by itself."""
+        """Return refspecs that give a private clone the user's commits on the base or the session's branch.
+
+        A worktree shares the user's refs, so it needs none.
+        """
         return []
 
     async def deliver_updates(self, refspecs: list[str]) -> None:
@@ -118,9 +131,9 @@ class Checkout:
         return base.commit
 
     async def diverged_user_tips(self) -> dict[str, str]:
-        """Return the user's own commit on the session's branch, if the checkout has a separate branch.
+        """Return `{name: commit}` if the user has moved their copy of a private clone's branch, or else `{}`.
 
-        The key is the name by which the agent can merge that commit.
+        The name, `local/BRANCH`, is the one by which the agent can merge that commit.
         """
         return {}
 
@@ -138,10 +151,19 @@ class Checkout:
         return False
 
     async def export_commit(self, commit: str, repo_with_store: GitDir, store: Path) -> None:
-        """Make one of the session's commits readable through `repo_with_store`."""
+        """Copy `commit` and its history since the base from a private clone to the temporary object store.
+
+        `store` is that store's folder, and `repo_with_store` is the user's repository with a runner that
+        writes there. The repository itself gains nothing. A worktree's commits are in it already, and need no
+        copy.
+        """
 
     async def save_commits(self, head: str, repo_with_store: GitDir, store: Path) -> None:
-        """Put the commits up to `head` in the user's repository, with their LFS objects and submodules."""
+        """Copy a private clone's commits up to `head` into the user's repository, without moving a branch.
+
+        Their LFS objects and submodule commits go too. The commits pass through the temporary object store
+        `store`, and `repo_with_store` is the user's repository with a runner that writes there.
+        """
 
     async def import_commits(self, repo_with_store: GitDir, store: Path, *revisions: str) -> None:
         """Copy commits, such as a merge that graith has computed, to where the checkout's git can read them.
@@ -162,14 +184,21 @@ class Checkout:
         with_index: bool = False,
         max_bytes: int | None = None,
     ) -> str:
-        """Write a commit of the session's files to `store`, and return it. See `write_snapshot_commit`."""
+        """Commit the session's files, uncommitted work included, on no branch, and return the commit's id.
+
+        The commit goes only to the temporary object store `store`. `repo_with_store` is the user's repository
+        with a runner that writes there. See `write_snapshot_commit` for the other arguments.
+        """
         git = with_store(self.work_git, store, self.git_dir)
         return await write_snapshot_commit(git, self.workspace.path, changes, store, with_index, max_bytes)
 
     # Saving what a purge would otherwise lose.
 
     async def keep_side_branches(self, since: float) -> None:
-        """Make a branch in the user's repository for each other branch that the agent has committed on."""
+        """Give the user's repository a branch for each extra branch that the agent committed on in a clone.
+
+        `since` is the time at which the session was created.
+        """
 
     async def find_private_refs(self, created: float) -> list[PrivateRef]:
         """List the stashes, tags and branches that would be lost with the session's folder."""

@@ -1,4 +1,4 @@
-"""Chooses the class that implements a workspace's kind."""
+"""Chooses the `Checkout` class for a session's folder."""
 
 import asyncio
 
@@ -13,7 +13,7 @@ from graithd.workspaces.workspace import Workspace
 def open_checkout(
     workspace: Workspace, git: GitRunner, tree_git: TreeGit, repo_lock: asyncio.Lock
 ) -> Checkout:
-    """Return the object that operates on a workspace. This runs no command and reads no file."""
+    """Return the right kind of `Checkout` for a session's folder. This runs no command and reads no file."""
     kind = Checkout
     if workspace.clone:
         kind = PrivateClone

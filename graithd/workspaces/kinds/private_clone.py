@@ -140,7 +140,7 @@ class PrivateClone(Checkout):
         with_index: bool = False,
         max_bytes: int | None = None,
     ) -> str:
-        # The agent's filters run while its files are hashed, so they get a store that is not trusted.
+        # The agent's filters run while its files are hashed, so the objects first go to a separate folder.
         untrusted = make_store(store)
         commit = await super().commit_files(changes, repo_with_store, untrusted, with_index, max_bytes)
         await self._export(with_store(self.work_git, untrusted, self.git_dir), commit, repo_with_store, store)

@@ -41,7 +41,7 @@ class HookRefused(GraithError):
 
 @dataclass
 class CommitHooks:
-    """Runs the commit hooks for one session, in a temporary git folder inside `store`."""
+    """Runs the user's commit hooks on a session's files, with a temporary git folder in place of its own."""
 
     session: GitDir  # The session's checkout, with a runner that has the agent's environment and sandbox.
     admin_dir: str  # The git folder of the session's checkout.

@@ -40,7 +40,11 @@ async def advance_branch(
 
 
 async def check_can_advance(git: GitRunner, repo: Repository, branch: str, new: str, store: GitDir) -> None:
-    """Raise the error that `advance_branch` would raise, for a commit that only `store` has so far."""
+    """Raise an error if `advance_branch` could not move `branch` to `new`. Nothing is changed.
+
+    It could not if the branch is being rebased, or if edits or ignored files in its checkout are in the way.
+    `new` need only be readable through `store`, the repository together with a temporary object store.
+    """
     if checkout := await _checkout_of(git, repo, branch):
         incoming = await _changed_paths(store.git, store.cwd, f"refs/heads/{branch}", new)
         _check_not_edited(checkout, await read_changes(git, checkout), incoming)
@@ -124,7 +128,7 @@ async def _is_bare(git: GitRunner, folder: str) -> bool:
 
 
 class _Backup:
-    """Hard links to the index and the files that git is about to replace.
+    """Hard links to the index and the files that a fast-forward will replace, so that it can be undone.
 
     Git writes one file after another, and stops halfway if the disk fills up. Renaming the links back needs
     no free space.

@@ -54,13 +54,13 @@ class Merger:
         return MergedTree(names[0], sorted({re.sub(r"~[0-9a-f]{40,64}$", "", name) for name in conflicts}))
 
     async def try_cherry_pick(self, onto: str, before: str, after: str) -> MergedTree:
-        """Apply the change from `before` to `after` to the files of `onto`, as a cherry-pick does."""
+        """Apply the change from `before` to `after` to `onto`. Return the tree and the conflicting paths."""
         return await self.try_merge(
             await self.temporary_commit(onto, before), await self.temporary_commit(after, before)
         )
 
     async def has_change(self, commit: str, before: str, after: str) -> bool:
-        """Whether the change from `before` to `after` would add nothing to `commit`."""
+        """Whether `commit` already has the change from `before` to `after`, so applying it adds nothing."""
         if not {*await self.changed_paths(before, after)} & {*await self.changed_paths(commit, after)}:
             # A merge is not tried, as it might take an unrelated file for a rename of one of these.
             return True
@@ -105,11 +105,11 @@ class Merger:
         return False
 
     async def effective_base(self, base: str, head: str, merged: tuple[str, str] | None) -> str:
-        """Return a stand-in for `base` whose history treats an earlier squash or rebase as a merge.
+        """Return a commit with the files of `base`, in whose history an earlier squash or rebase is a merge.
 
-        `merged` holds the session's commit that was last merged, and what the base then became. Merging
-        `head` with the result does not apply that work twice. The result is `base` itself if no stand-in is
-        needed.
+        Merging `head` with that commit does not apply the session's merged work twice. `merged` holds the
+        session's commit that was last merged, and what the base then became. The result is `base` itself if
+        no stand-in is needed.
         """
         if not merged or not await self.git.commit_of(self.repo.path, merged[0]):
             return base

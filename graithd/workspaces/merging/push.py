@@ -43,7 +43,7 @@ async def push_branch(
 
 
 async def _target_of(git: GitRunner, repo: Repository, remote: str, branch: str) -> str:
-    """Return the remote ref that `git push` would write, according to a refspec or `push.default`."""
+    """Return the remote ref that `git push` would write for `branch`, given refspecs and `push.default`."""
     ref, fields = f"refs/heads/{branch}", "%(push:remoteref) %(upstream:remotename) %(upstream:remoteref)"
     listing = await git.run(repo.path, "for-each-ref", f"--format={fields}", ref)
     mapped, tracked, upstream = (listing or "  ").split(" ")

@@ -39,8 +39,8 @@ async def save_commit_content(
 ) -> None:
     """Copy the LFS objects and submodule commits that `base..commit` needs to the user's repository.
 
-    LFS objects come from the session, from the temporary `store` or from a remote. If some cannot be found,
-    the error names their files.
+    LFS objects come from the session, from the temporary object store `store` or from a remote. If some
+    cannot be found, the error names their files.
     """
     assert workspace.repo
     own, revisions = GitDir.of(git, workspace.repo), (commit, f"^{base}")
@@ -57,7 +57,10 @@ async def save_commit_content(
 async def check_submodules_pushed(
     git: GitRunner, workspace: Workspace, base: str, commit: str, report: Callable[[str], None]
 ) -> None:
-    """Raise an error if `commit` brings `base` a submodule commit that the submodule's remote lacks."""
+    """Raise an error if merging `commit` into `base` would need a submodule commit that is not pushed.
+
+    This fetches from the remote of each submodule that has changed.
+    """
     assert workspace.repo
     own = GitDir.of(git, workspace.repo)
     if not (modules := await read_submodules(own, commit)):
@@ -82,9 +85,10 @@ class _PushCheck:
         parent_url: str,
         parent_path: Path,
     ) -> None:
-        """Check the `modules` that are not in `before`, and then their own submodules.
+        """Raise an error if a submodule in `modules`, or one inside it, is at a commit that its remote lacks.
 
-        `location` is the user's copy of their parent repository, if there is one.
+        Those that are also in `before` are unchanged, and are skipped. `location` is the user's copy of their
+        parent repository, if there is one.
         """
         for module in (each for each in modules if each not in before):
             path = parent_path / module.path
@@ -116,7 +120,11 @@ class _PushCheck:
         parent_url: str,
         path: Path,
     ) -> str:
-        """Return the URL to ask for a submodule's commit, or raise an error if it cannot be trusted."""
+        """Return the URL of the remote that should have a submodule's commit.
+
+        Raise an error if it is in the session's own folder, or if a sandboxed agent chose it and the user has
+        not approved it.
+        """
         key, url = f"submodule.{module.name}.url", resolve_url(module.url, parent_url)
         chosen = await GitDir.at(self.own.git, parent.git_dir).query("config", key) if parent else None
         if is_unchanged := any(each.url == module.url for each in earlier):
@@ -140,7 +148,7 @@ class _PushCheck:
         return url
 
     async def _fetch(self, url: str, scratch: Path, local: RepositoryLocation | None, path: Path) -> GitDir:
-        """Make a repository in `scratch` whose only refs are the remote's current branches and tags."""
+        """Fetch the branches and tags at `url` into a new repository in `scratch` that has no other refs."""
         remote = await init_git_dir(self.own.git, scratch, self.own)
         if local:  # Borrowing the user's objects saves a download. None of their refs are used.
             lender = GitDir.at(self.own.git, local.git_dir)

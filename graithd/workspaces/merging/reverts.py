@@ -73,7 +73,7 @@ async def _paths_of_work(merger: Merger, own: set[str], landed: list[tuple[str, 
 
 
 async def _commit_without_revert(merger: Merger, revert: str, head: str, paths: set[str]) -> str:
-    """Return a commit with the files of `revert`, except that `paths` are as they were before it."""
+    """Return a commit with the files of the commit `revert`, but with its changes to `paths` undone."""
     before, folder = f"{revert}^", merger.repo.path
     renames = (await merger.run("diff-tree", "-r", "-z", "-M", "--diff-filter=R", head, before)).split("\0")
     paths = paths | {new for old, new in zip(renames[1::3], renames[2::3], strict=True) if old in paths}
@@ -92,9 +92,9 @@ async def _commit_without_revert(merger: Merger, revert: str, head: str, paths: 
 async def _named_reverts(
     merger: Merger, base: str, head: str, own: set[str], landed: list[tuple[str, str]]
 ) -> tuple[list[str], list[tuple[str, str]]]:
-    """Return the reverts whose messages name a commit of the session's, and the commits that they revert.
+    """Find the commits in `base` whose messages say that they revert a commit of the session's.
 
-    Each reverted commit is given as a pair of its parent and itself, as in `landed`.
+    Return those that have not been reverted in turn, and a `(parent, commit)` pair for each reverted commit.
     """
     options = "--reverse", "--no-show-signature", "--grep=This reverts commit", "-z", "--format=%H %B"
     if not (log := await merger.run("log", *options, base, f"^{head}", "--")):
@@ -116,7 +116,10 @@ async def _named_reverts(
 
 
 async def _commit_that_undid(merger: Merger, base: str, head: str, before: str, after: str) -> list[str]:
-    """Return the commit that undid the change from `before` to `after`, in a list that may be empty."""
+    """Return a list of the one commit in `base` that undid the change from `before` to `after`, or `[]`.
+
+    A commit that only moved the changed lines elsewhere does not count.
+    """
     paths = [f":(literal){path}" for path in (await merger.changed_paths(before, after))[:100]]
     options = "--first-parent", f"--max-count={MAX_COMMITS_SEARCHED}"
     for commit in (
@@ -128,14 +131,17 @@ async def _commit_that_undid(merger: Merger, base: str, head: str, before: str, 
 
 
 async def _has_moved(merger: Merger, commit: str, before: str, after: str) -> bool:
-    """Whether `commit` puts most of what the work added somewhere else, as a rename or a refactoring does."""
+    """Whether `commit` adds at least half of the lines that the change from `before` to `after` added.
+
+    Such a commit has moved that work, as a rename or a refactoring does, and has not reverted it.
+    """
     added, removed = await _changed_lines(merger, before, after)
     new, (moved, _) = added - removed, await _changed_lines(merger, f"{commit}^", commit)
     return bool(new) and 2 * (new & moved).total() >= new.total()
 
 
 async def _changed_lines(merger: Merger, old: str, new: str) -> tuple[Counter[str], Counter[str]]:
-    """Count the lines that are added and removed between two commits.
+    """Return how often each line is added, and how often each is removed, from commit `old` to `new`.
 
     A file's hash counts as one line, since a binary file has no other lines.
     """

@@ -19,7 +19,7 @@ FOLDER_LOST_WARNING = "its folder was lost from the trash, so only what was comm
 
 
 class Trash:
-    """One session's part of the trash. This class moves the folder, and its subclasses also deal with git."""
+    """Moves one session's folder to the trash and back. Subclasses also deal with its git data."""
 
     def __init__(self, workspace: Workspace, folder: Path) -> None:
         """`folder` is the session's folder in the trash, which is named after its id."""
@@ -43,7 +43,7 @@ class Trash:
         return None
 
     def move_to_trash(self) -> None:
-        """Move the folder to the trash. If this fails, it has not moved."""
+        """Move the session's folder to the trash, if graith made it. After an error it has not moved."""
         if not self._trash_paths or self.tree or not os.path.isdir(self._path):
             return
         usual, beside = self._trash_paths
@@ -54,7 +54,7 @@ class Trash:
             self._path.rename(beside)
 
     async def withdraw(self) -> None:
-        """Remove the session's branch and worktree from the user's repository, once it is in the trash."""
+        """Remove the session's branch and worktree from the user's repository, after `move_to_trash`."""
 
     async def restore(self) -> list[str]:
         """Restore the folder and its place in the user's repository, and return warnings."""
@@ -70,7 +70,7 @@ class Trash:
         return []
 
     async def clear(self) -> None:
-        """Remove what is left in the trash of a session whose folder is no longer there."""
+        """Remove the rest of a session's data from the trash, once its folder is restored or destroyed."""
         assert not self.tree
         await asyncio.to_thread(remove_tree, self._folder)
 
@@ -92,7 +92,11 @@ class Trash:
 
     @contextlib.contextmanager
     def _rebuilding_tree(self) -> Iterator[None]:
-        """Mark the folder while it is being rebuilt, so that a half-built one is never taken for complete."""
+        """Remove whatever is at the session's path, for the `with` block to build the folder again.
+
+        A `rebuilding` file stays in the trash until the block succeeds, so that a half-built folder is never
+        taken for complete.
+        """
         self._folder.mkdir(parents=True, exist_ok=True)
         self._rebuilding.touch()
         remove_tree(self._path)

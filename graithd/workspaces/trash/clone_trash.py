@@ -9,9 +9,9 @@ from graithd.workspaces.workspace import Workspace
 
 
 class CloneTrash(Trash):
-    """The trash of a clone.
+    """Moves a sandboxed session's private clone to the trash and back.
 
-    Its branches stay fetched in the user's repository, in case the folder is lost.
+    Copies of its branches stay below `refs/graith/` in the user's repository, in case the folder is lost.
     """
 
     def __init__(

@@ -29,7 +29,11 @@ _FATAL = 128
 async def save_objects(
     git: GitRunner, repo: Repository, admin: Path, reflog: bytes, kept: list[str], pack: Path
 ) -> None:
-    """Pack each object that `admin` and the branch's `reflog` refer to, unless a `kept` commit reaches it."""
+    """Write to the file `pack` the git objects that a deleted worktree needs and `git gc` could drop.
+
+    Those are what its git folder `admin` and its branch's `reflog` refer to, except what a commit in `kept`
+    reaches.
+    """
     named = {found for text in (reflog, *_admin_file_contents(admin)) for found in _OBJECT_ID.findall(text)}
     excluded = (f"^{commit}{part}".encode() for commit in kept for part in ("", "^{tree}"))
     revisions = b"".join(line + b"\n" for line in (*excluded, *sorted(named)))
@@ -52,7 +56,7 @@ async def save_objects(
 
 
 async def restore_objects(git: GitRunner, repo: Repository, pack: Path) -> None:
-    """Put back the objects of `pack` that the repository has dropped since it was written."""
+    """Unpack the file that `save_objects` wrote, to put back any objects that `git gc` has dropped since."""
     if pack.exists():
         with pack.open("rb") as file, open(os.devnull, "wb") as devnull:
             await git.stream(repo.path, "unpack-objects", "-q", stdin=file, stdout=devnull)
@@ -61,7 +65,10 @@ async def restore_objects(git: GitRunner, repo: Repository, pack: Path) -> None:
 async def save_lfs_objects(
     git: GitRunner, repo: Repository, revisions: list[str], store: lfs.LfsStore
 ) -> None:
-    """Save the LFS content of `revisions` in `store`, as `git lfs prune` drops it once no branch has it."""
+    """Link or copy the LFS objects of `revisions` from the user's repository into the folder `store`.
+
+    `git lfs prune` would drop them from the repository once no branch has them.
+    """
     users_store = await lfs.store_of(folder := GitDir.of(git, repo))
     if users_store.root.is_dir():
         files = map(users_store.file, await lfs.find_pointers(folder, "--ignore-missing", *revisions))
@@ -75,7 +82,10 @@ async def restore_lfs_objects(git: GitRunner, repo: Repository, store: lfs.LfsSt
 
 
 def _link_files(files: Iterable[Path], source: Path, target: Path) -> None:
-    """Hard-link into `target` each of the files that it lacks, or copy the file if a link is not possible."""
+    """Hard-link `files`, which are below `source`, to the same places below `target`, or else copy them.
+
+    A file that `target` has already is skipped.
+    """
     for file in files:
         if file.is_file() and not (final := target / file.relative_to(source)).exists():
             final.parent.mkdir(parents=True, exist_ok=True)

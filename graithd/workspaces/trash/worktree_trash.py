@@ -158,7 +158,7 @@ class WorktreeTrash(Trash):
         return holder and os.path.realpath(holder)
 
     async def _register_again(self, tip: str | None) -> None:
-        """Put the worktree's objects, branch and git folder back into the repository."""
+        """Put a deleted worktree's objects, branch and git folder back into the user's repository."""
         git, is_withdrawn = self._git, self.admin_dir == self._saved_admin
         if is_withdrawn:
             await restore_objects(git, self._repo, self._pack)
@@ -172,10 +172,11 @@ class WorktreeTrash(Trash):
             await asyncio.to_thread(_move, self._saved_admin, self._admin, self._admin_draft)
 
     async def _reattach_commits(self, head: str | None, tip: str | None, is_taken: bool) -> list[str]:
-        """Put HEAD back at its old commit, make sure that a branch has `tip`, and return warnings.
+        """Put a restored worktree's HEAD back at `head` and keep `tip` on a branch. Return warnings.
 
-        Branches may have been deleted or moved since the delete, and the trash's own refs are about to be
-        removed.
+        Those are the commits of its HEAD and its branch at the delete. HEAD is detached if the branch has
+        moved since, or is checked out elsewhere (`is_taken`). The refs that kept both commits in the meantime
+        are about to be removed.
         """
         git, tree, warnings = self._git, self._workspace.path, []
         current = await git.commit_of(tree, "HEAD")
@@ -253,7 +254,10 @@ def _unlock(admin: Path) -> None:
 
 
 def _move(source: Path, target: Path, draft: Path) -> None:
-    """Move a worktree's git folder. Between two disks it is copied, and the source is left in place."""
+    """Move a worktree's git folder to `target`, replacing what is there and dropping any `index.lock`.
+
+    Between two disks it is copied by way of the path `draft`, and the source is left in place.
+    """
     _remove_admin(target)
     target.parent.mkdir(exist_ok=True)
     (source / "index.lock").unlink(missing_ok=True)  # Any agent that held this lock has ended.

@@ -73,7 +73,7 @@ async def list_files(git: GitRunner, folder: str, commit: str) -> CommitFiles:
 
 @dataclass
 class SetupInputs:
-    """What one run of `setup` depended on."""
+    """The files that one run of a repository's `setup` command depended on."""
 
     files: CommitFiles
     used: set[str]  # The files that `setup` read or changed, and the folders that it listed.
@@ -83,7 +83,7 @@ class SetupInputs:
     patterns: list[str] | None
 
     def are_valid_for(self, files: CommitFiles, tree: Path) -> bool:
-        """Whether `setup` would do the same in a commit with `files`. `tree` is the checkout that it left."""
+        """Whether what `setup` installed in the checkout `tree` can be reused for a commit with `files`."""
         differing = {path for path, _ in self.files.items() ^ files.items()}
         if differing and self.patterns is None and _GIT_HEAD in self.used:
             return False
@@ -123,9 +123,10 @@ class SetupInputs:
         return self.patterns is None and is_setting
 
     def _would_read(self, folder: str, suffix: str) -> bool:
-        """Whether `setup` listed a folder and read source files below it, as a compiler or a copy does.
+        """Whether `setup` would probably read a file with `suffix` that is added to `folder`.
 
-        Every installer reads something in the top folder, so only files with the same suffix count there.
+        It would if it listed the folder and read source files below it, as a compiler or a copy does. Every
+        installer reads something in the top folder, so only files with the same suffix count there.
         """
         if folder not in self.used:
             return False
@@ -149,7 +150,11 @@ class AccessWatch:
         self.began = max(stamp[1] for stamp in self._stamps.values() if stamp)  # The unit is nanoseconds.
 
     def finish(self, script: str, declared: list[str] | None) -> SetupInputs | None:
-        """Return what `setup` depended on, or None if the disk keeps no access times and none is declared."""
+        """Return the files that the `setup` command `script` depended on, once it has run.
+
+        `declared` is the repository's `setup_inputs` setting. If that is unset and the disk keeps no access
+        times, there is no way to know, and the result is None.
+        """
         if declared is None and not _keeps_access_times(self._tree.parent):
             return None
         used = set()
@@ -178,7 +183,10 @@ def _is_word_in(name: str, text: bytes) -> bool:
 
 
 def _reset_access_time(path: Path) -> tuple[int, int] | None:
-    """Set a path's access time to zero, since Linux renews one only if it is older than the last change."""
+    """Set a path's access time to zero, and return its access and change times, or None on an error.
+
+    On a read, Linux renews an access time only if it is older than the last change.
+    """
     try:
         os.utime(path, ns=(0, path.lstat().st_mtime_ns), follow_symlinks=False)
     except OSError:

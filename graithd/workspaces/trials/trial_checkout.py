@@ -62,10 +62,10 @@ class TrialCheckout:
         return await check_out_populated(writer, TRIAL_BRANCH, commit)
 
     async def move(self, commit: str) -> None:
-        """Move an existing checkout to `commit`, and leave its untracked and ignored files as they are.
+        """Switch the trial's existing checkout to `commit`, and leave its untracked and ignored files alone.
 
-        Changes that `setup` made to tracked files are kept too. An error is raised if the commit changes
-        such a file, or if a new checkout would differ in any other way.
+        Changes that `setup` made to tracked files are kept too. An error is raised if the commit changes such
+        a file, or if a new checkout would differ in any other way.
         """
         source = self._source
         writer = (
@@ -85,12 +85,12 @@ class TrialCheckout:
 
     @property
     def _source(self) -> GitDir:
-        """The user's repository together with the temporary store."""
+        """The user's repository, with a runner that also reads the temporary object store `self.store`."""
         return GitDir.of(self.git, self.repo)
 
     @property
     def _own(self) -> GitDir:
-        """The user's repository without the temporary store."""
+        """The user's repository, with a runner that does not see the temporary object store `self.store`."""
         return GitDir.of(without_store(self.git), self.repo)
 
 
@@ -120,7 +120,7 @@ async def _settings_digest(own: GitDir) -> str:
 
 
 async def _send_store_objects(source: GitDir, trial: GitDir, commit: str) -> None:
-    """Give the trial its own copy of the commit's objects that are only in the temporary store."""
+    """Copy into the trial's repository those objects of `commit` that only a temporary object store has."""
     options = "--objects", "--no-object-names", "--missing=allow-any"
     if not (names := await source.pipe("rev-list", *options, commit, "--not", "--branches", "--remotes")):
         return

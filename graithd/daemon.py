@@ -52,7 +52,10 @@ ExitReason = Literal["stop", "signal", "restart"]
 
 
 def check(paths: Paths, config: Path) -> tuple[Settings, Registry]:
-    """Load everything that could keep a daemon from starting, without changing any file."""
+    """Load the config and the session records, and raise if they would keep a daemon from starting.
+
+    This changes no file.
+    """
     settings = Settings(config)
     check_screen_choice(settings.config.terminal.screen)
     return settings, Registry(paths.state)
@@ -144,9 +147,9 @@ class Daemon:
         self._request_exit("stop")
 
     async def restart(self, python: str) -> list[str]:
-        """Check that a daemon can start under `python`, and begin to exit so that the keeper starts it.
+        """Check that a new daemon can start under the interpreter `python`, and begin to exit.
 
-        Return the warnings that the check gave.
+        The keeper then starts the new daemon. Return the warnings that the check gave.
         """
         argv = daemon_argv(python, str(self._paths.data))
         pipe = asyncio.subprocess.PIPE

@@ -25,4 +25,4 @@ def log_to(path: Path) -> None:
     handler = RotatingFileHandler(path, maxBytes=MAX_BYTES, backupCount=BACKUPS)
     handler.setFormatter(_JsonFormatter())
     logging.basicConfig(level=logging.INFO, handlers=[handler])
-    logging.raiseExceptions = False  # A full disk is reported where it matters.
+    logging.raiseExceptions = False  # On a full disk, log lines are dropped silently.

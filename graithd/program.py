@@ -55,7 +55,10 @@ def run() -> int:
 
 
 def _choose_config(paths: Paths, given: Path | None) -> Path:
-    """Return the config file to use. While a keeper lives this is a restart, which keeps the last file."""
+    """Return the path of the config file: `given`, or else the default.
+
+    If no path is given and a keeper is running, this is a restart, and the last daemon's file is used.
+    """
     if not given and is_locked(paths.keeper_lock):
         with contextlib.suppress(OSError):
             return paths.config_choice.readlink()
@@ -104,7 +107,11 @@ def _serve(paths: Paths, config: Path, report: Callable[[StartReport], None]) ->
 
 
 def _detach_from_caller() -> None:
-    """Drop the folder, session variables, hang-up signal and file limit of whoever started the daemon."""
+    """Make the daemon independent of the shell that started it.
+
+    This moves to `/`, removes the variables of any enclosing session, makes SIGHUP harmless, and sets the
+    limit on open files.
+    """
     os.chdir("/")
     for name in os.environ.keys() - without_markers(os.environ).keys():
         del os.environ[name]

@@ -9,7 +9,7 @@ class Timer:
         self._handle: asyncio.TimerHandle | None = None
 
     def start(self, delay: float, callback: Callable[[], object]) -> None:
-        """Call `callback` after `delay`, unless the timer is running. Starting it again never delays it."""
+        """Call `callback` after `delay` seconds. If a call is pending already, do nothing."""
         if self._handle is None:
             self._handle = asyncio.get_running_loop().call_later(delay, self._fire, callback)
 

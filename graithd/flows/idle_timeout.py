@@ -47,7 +47,7 @@ class IdleTimeouts:
                     changed = await asyncio.wait_for(changes.take(), wait)
 
     def _track(self, session: LiveSession) -> None:
-        """Start, restart or drop the session's idle time, according to its current status."""
+        """Note when the session became idle, or forget that time if it is no longer idle."""
         if not self._is_idle(session):
             self._idle_since.pop(session, None)
             return

@@ -23,7 +23,10 @@ async def run_retention(fleet: Fleet) -> None:
 
 
 async def remove_expired(fleet: Fleet) -> None:
-    """Remove all that has expired, and retry any failed save of the session records."""
+    """Purge the deleted sessions, and remove the messages, whose retention has passed.
+
+    This also saves clock.json, and retries any failed save of the session records.
+    """
     config, clock = fleet.settings.config, fleet.clock
     fleet.messages.retention = config.messages
     clock.save()

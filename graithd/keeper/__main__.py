@@ -64,7 +64,10 @@ class DaemonRestarter:
         self.pid = None
 
     def reset_failures(self) -> None:
-        """Forget the failures if somebody else has started a daemon, since their cause must be gone."""
+        """Reset the count of failed daemon starts, if the daemon that now runs was not started by the keeper.
+
+        Since that daemon could start, the cause of the failures must be gone.
+        """
         if not self.pid:
             self._failures = 0
 
@@ -115,7 +118,7 @@ class Keeper:
         connection.close()
 
     def _greet(self, daemon: KeeperChannel) -> None:
-        """Tell a new daemon of every launch and memo that the keeper holds."""
+        """Send a newly connected daemon each agent's PTY, and the values left by `KeeperLink.set_memo`."""
         self._daemon = daemon
         for launch in self._held:
             self._report(daemon, launch)

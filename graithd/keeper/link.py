@@ -70,7 +70,7 @@ class KeeperLink:
         self._supervisor: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
-        """Reach the keeper, starting one if need be. Afterwards `children` holds what it kept."""
+        """Connect to the keeper, starting one if need be. `children` then has the agents that it holds."""
         await self._connect()
         self._supervisor = asyncio.create_task(self._supervise())
 
@@ -91,7 +91,7 @@ class KeeperLink:
         self._send("release", launch=child.launch)
 
     def set_memo(self, key: str, value: object) -> None:
-        """Have the keeper hold a value in memory for the next daemon's `memos`. None removes it."""
+        """Set `memos[key]`, which the keeper holds in memory for the next daemon. None removes the key."""
         if self.memos.pop(key, None) != value:
             self._send("memo", key=key, value=value)
         if value is not None:
@@ -137,7 +137,11 @@ class KeeperLink:
             await asyncio.sleep(0.005)
 
     def _dial(self) -> None:
-        """Connect to the keeper and send it what a new one would lack, or start one if none listens."""
+        """Try once to connect to the keeper, or start a keeper if none listens.
+
+        Once connected, send the restart command, the agents' PTYs, `memos` and the pending spawn requests,
+        since the keeper may be a new one.
+        """
         connection = socket.socket(socket.AF_UNIX)
         if connection.connect_ex(str(self._paths.keeper_socket)):
             connection.close()
@@ -225,7 +229,7 @@ class KeeperLink:
                 spawned.set_exception(GraithError("spawn", f"cannot start the agent: {message['error']}"))
 
     def _watch(self, child: AgentProcess) -> None:
-        """Notice the exit of an agent that no keeper will reap."""
+        """Watch for the exit of an agent whose parent keeper has died. Its exit code will be unknown."""
         if child.watched:
             return
         child.watched = True

@@ -63,7 +63,7 @@ def _exit_descriptor(pid: int) -> int:
 
 
 async def end_processes(markers: Collection[str], leaders: Collection[psutil.Process] = ()) -> None:
-    """End the `leaders`, whatever carries one of the `markers`, and all that those have started."""
+    """End the `leaders`, each process whose GRAITH_LAUNCH_ID is in `markers`, and all their descendants."""
     # An interactive shell ignores TERM, and a stopped process acts on nothing until CONT.
     signals = signal.SIGHUP, signal.SIGTERM, signal.SIGCONT
     terminator = TreeTerminator(LAUNCH_MARKER, markers, leaders, grace=GRACE_PERIOD, signals=signals)
@@ -73,7 +73,10 @@ async def end_processes(markers: Collection[str], leaders: Collection[psutil.Pro
 
 
 async def started_since(marker: str, leader: psutil.Process | None, moment: float) -> bool:
-    """Whether a launch has a process that began after `moment`."""
+    """Whether a process that began after `moment` has `marker` as its GRAITH_LAUNCH_ID, or is below `leader`.
+
+    `leader` itself does not count.
+    """
     found = await asyncio.to_thread(find_processes, LAUNCH_MARKER, [marker], {leader} if leader else set())
     return any(_start_time(process) > moment for process in found - {leader})
 

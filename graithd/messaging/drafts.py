@@ -15,7 +15,10 @@ GRAITH = "graith"  # The sender of graith's own messages.
 
 
 def checked_draft(draft: MessageDraft) -> MessageDraft:
-    """Return the draft, or raise if its body, thread or reply-to cannot be stored and delivered."""
+    """Return a new message unchanged, or raise if its body, thread or reply-to is empty or too long.
+
+    The thread and reply-to must also be printable.
+    """
     body = draft.body
     if not body:
         raise GraithError("invalid", "the message is empty")

@@ -35,7 +35,7 @@ _ACKED_IN_THREAD = """EXISTS (
 
 
 class MessageQuery(NamedTuple):
-    """A request for the messages of a stream whose sequence number is greater than `after`."""
+    """A request for the messages of an inbox or topic whose sequence number is greater than `after`."""
 
     stream: str
     after: int
@@ -67,17 +67,17 @@ def new_id() -> str:
 
 @dataclass
 class _SeqRange:
-    """The sequence numbers of the oldest and the newest message that a stream still has."""
+    """The sequence numbers of the oldest and the newest message that an inbox or topic still has."""
 
     first: int = 1
     last: int = 0
 
 
 class MessageStore:
-    """The messages and read cursors in messages.sqlite.
+    """The inboxes and topics ("streams") in messages.sqlite, and how far each subscriber has read each.
 
-    Each stream's range of sequence numbers and each cursor is also kept in memory, where it changes only
-    after the database has.
+    Each stream's range of sequence numbers and each read position is also kept in memory, where it changes
+    only after the database has.
     """
 
     def __init__(self, database: aiosqlite.Connection) -> None:
@@ -120,9 +120,9 @@ class MessageStore:
     def write(
         self, drafts: Sequence[MessageDraft], statements: Sequence[Statement] = ()
     ) -> asyncio.Future[list[Published]]:
-        """Queue messages and statements for one transaction, and return a future that is done once on disk.
+        """Queue new messages and SQL statements for one transaction, and return a future for its commit.
 
-        All the writes that arrive during one commit share the next.
+        All the writes that arrive during one commit share the next transaction.
         """
         self._queue.append(write := _QueuedWrite(drafts, statements, asyncio.Future()))
         self._writer = self._writer or asyncio.create_task(self._drain_queue())
@@ -187,9 +187,9 @@ class MessageStore:
         return self._ranges.get(stream, _SeqRange()).last
 
     def cursor(self, subscriber: str, stream: str, thread_id: str | None = None) -> int:
-        """Return the sequence number up to which the subscriber has acknowledged a stream, or a thread in it.
+        """Return the sequence number up to which a subscriber has read an inbox or topic, or a thread in it.
 
-        A thread has a cursor of its own, so acknowledging it leaves the rest of the stream unread.
+        A thread has a position of its own, so marking it as read leaves the other messages unread.
         """
         return max(self._cursors.get((subscriber, stream, thread), 0) for thread in ("", thread_id or ""))
 
@@ -216,7 +216,7 @@ class MessageStore:
         ]
 
     async def read(self, query: MessageQuery) -> Posts:
-        """Return one page of the messages that match the query, small enough for a frame."""
+        """Return the first messages that match the query, as many as fit in one reply to a client."""
         stream = query.stream
         # The read stops at `last_seq`, because a row is visible a moment before its commit has been counted.
         conditions: dict[str, object] = {
@@ -239,7 +239,10 @@ class MessageStore:
         return Posts(msgspec.convert(posts, list[Post], strict=False), more=len(sizes) > len(posts))
 
     async def latest(self, count: int, length: int) -> list[tuple[float, str, str, str]]:
-        """Return the newest messages of all streams, oldest first, as (time, sender, stream, excerpt)."""
+        """Return the newest `count` messages of all inboxes and topics, oldest first.
+
+        Each is (time, sender's name, inbox or topic, the first `length` characters of the body).
+        """
         columns = "created_at, sender_name, stream, substr(body, 1, ?)"
         rows = await self.sql(f"SELECT {columns} FROM messages ORDER BY rowid DESC LIMIT ?", [length, count])
         return rows[::-1]
@@ -259,7 +262,7 @@ class MessageStore:
                 del self._waiting[query.stream]
 
     async def ack(self, subscriber: str, stream: str, seq: int | None, thread_id: str | None) -> None:
-        """Mark a stream, or one thread in it, as read through `seq`, or to its end if `seq` is None."""
+        """Mark an inbox or topic, or one thread in it, as read through `seq`, or wholly if that is None."""
         seq = self.last_seq(stream) if seq is None else min(seq, self.last_seq(stream))
         if seq > self.cursor(subscriber, stream, thread_id):
             key = (subscriber, stream, thread_id or "")
@@ -271,9 +274,10 @@ class MessageStore:
             self.on_change(stream)
 
     async def prune(self, cutoff: float) -> None:
-        """Delete the messages over `retention`'s cap, and those from before `cutoff` if it sets a `max_age`.
+        """Delete each inbox's and topic's oldest messages, beyond the config's `max_per_stream`.
 
-        Sequence numbers are never reused.
+        If the config has a `max_age`, also delete those from before the time `cutoff`. Sequence numbers are
+        never reused.
         """
         for stream, span in list(self._ranges.items()):
             through = self._expired(stream)
@@ -288,7 +292,7 @@ class MessageStore:
                 self.on_change(stream)
 
     async def forget(self, subscriber: str, inbox: str) -> None:
-        """Delete a subscriber's inbox and cursors."""
+        """Delete a subscriber's inbox, and the record of how far it has read each topic."""
         await self.sql("DELETE FROM messages WHERE stream = ?", [inbox])
         await self.sql("DELETE FROM streams WHERE name = ?", [inbox])
         await self.sql("DELETE FROM cursors WHERE subscriber = ? OR stream = ?", [subscriber, inbox])
@@ -299,7 +303,7 @@ class MessageStore:
         }
 
     def _expired(self, stream: str) -> int:
-        """Return the number of the last message that is deleted, or is over the cap and about to be."""
+        """Return the last sequence number in `stream` that is deleted, or is beyond `max_per_stream`."""
         span, cap = self._ranges.get(stream, _SeqRange()), self.retention.max_per_stream
         return max(span.first - 1, span.last - cap if cap else 0)
 

@@ -44,9 +44,10 @@ def _pending(fleet: Fleet) -> list[tuple[LiveSession, PendingApproval]]:
 
 
 def _find(fleet: Fleet, target: str) -> tuple[LiveSession, PendingApproval]:
-    """Return the approval that `target` names: that of a session, or else the one with that id.
+    """Return the pending approval of the session named `target`, or else the approval with that id.
 
-    A session comes first, because an agent has some say in the id of its own approval.
+    The result is (session, approval). Session names are tried first, because an agent has some say in the id
+    of its own approval.
     """
     try:
         session = fleet.find(target)

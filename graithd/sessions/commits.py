@@ -35,7 +35,7 @@ _OWN_COMMIT = re.compile(
 
 
 class WorkSnapshot(NamedTuple):
-    """A commit of all of a session's files, held in a temporary object store."""
+    """A commit of all of a session's files, held in a temporary folder of git objects, `store`."""
 
     commit: str  # Its tree has every file, and its parents are HEAD and then the index.
     head: str
@@ -48,8 +48,8 @@ class WorkSnapshot(NamedTuple):
 class SessionWork:
     """A session's commits and files, as seen from the person's repository.
 
-    New objects go to a temporary object store, if there is one, so that a mere look leaves nothing in the
-    repository. Making one of these raises if the session has no usable worktree.
+    If `store` is set, new git objects go to that temporary folder, so that a mere look leaves nothing in the
+    repository. The constructor raises if the session has no usable worktree.
     """
 
     session: LiveSession
@@ -86,19 +86,19 @@ class SessionWork:
 
     @contextlib.asynccontextmanager
     async def in_store(self) -> AsyncIterator["SessionWork"]:
-        """Yield a copy of this object that writes new git objects to a temporary store."""
+        """Yield a copy of this object that writes new git objects to a folder that is removed afterwards."""
         async with temporary_store(self.session.paths.stores) as store:
             yield replace(self, store=store)
 
     @property
     def required_store(self) -> Path:
-        """The temporary object store, for a step that cannot run without one."""
+        """The temporary folder for new git objects. It must exist, as it does inside `in_store`."""
         assert self.store
         return self.store
 
     @property
     def repo_with_store(self) -> GitDir:
-        """The person's repository, with a runner that also sees the temporary store."""
+        """The person's repository, with a git runner that also uses the temporary object folder `store`."""
         return GitDir.of(self.merger.git, self.repo)
 
     @property
@@ -125,7 +125,10 @@ class SessionWork:
         return BaseBranch(workspace.base_commit[:10], workspace.base_commit)
 
     async def name_in_session(self, base: BaseBranch) -> str:
-        """Return the name by which the agent can merge `base`. The local branch may be behind or missing."""
+        """Return a name for the commit of `base` that the agent can give to `git merge` in its checkout.
+
+        The local branch may be behind or missing. A private clone is first given the base's latest commits.
+        """
         await self.session.git_status.check()  # The check also brings a clone's copy of the base up to date.
         remote = await remote_of(self.git, self.repo, base.branch)
         for name in base.branch, f"{remote}/{base.branch}":
@@ -141,7 +144,11 @@ class SessionWork:
         return changes.head, changes
 
     async def effective_base(self, base: str, head: str) -> str:
-        """Return a stand-in for `base` whose history counts an earlier squash or rebase as a merge."""
+        """Return the commit to merge `head` with, so that work that was merged before is not applied twice.
+
+        That is `base` itself, unless the session was squashed or rebased into it earlier. Then it is a
+        stand-in for `base` whose history shows that as a true merge.
+        """
         return await self.merger.effective_base(base, head, self.session.record.merged)
 
     async def commits_made(self) -> set[str]:
@@ -170,7 +177,10 @@ class SessionWork:
             raise GraithError("reverted", cause, hint)
 
     async def is_merged(self, base: str, head: str) -> bool:
-        """Whether `base` has all of the session's commits, and has reverted none. False if it made none."""
+        """Whether `base` has all of the session's commits, and has reverted none of them.
+
+        False if the session has made no commits.
+        """
         if head == self.record.workspace.base_commit or not (
             self.session.record.merged or await self.commits_made()
         ):
@@ -186,7 +196,10 @@ class SessionWork:
             raise GraithError("unfinished", cause, "have it finish that")
 
     async def check_no_stray_commits(self, head: str, ground: str) -> None:
-        """Refuse if the session's branch has commits that `head` lacks, since a delete would drop them."""
+        """Raise `stray` if the session's branch has commits that neither its HEAD nor its base has.
+
+        A delete would drop those commits. `ground` is the base's commit, as `effective_base` returns it.
+        """
         workspace = self.record.workspace
         own = await self.tree_git.commit_of(workspace.path, f"refs/heads/{workspace.branch}")
         tips = {str(workspace.branch): await self.export_commit(own) if own and own != head else None}
@@ -200,7 +213,7 @@ class SessionWork:
 
     @contextlib.asynccontextmanager
     async def snapshot(self) -> AsyncIterator[WorkSnapshot]:
-        """Yield a commit of all of the session's files, or raise an error that names those it cannot hold."""
+        """Yield a temporary commit of all of the session's files, or raise if any would be left out."""
         head, changes = await self.head_and_changes()
         check_snapshot_complete(changes)
         async with self.in_store() as work:
@@ -210,18 +223,20 @@ class SessionWork:
     async def commit_files(
         self, changes: TreeChanges, with_index: bool = False, max_bytes: int | None = None
     ) -> str:
-        """Commit the session's files to the temporary store, leaving out nested repositories.
+        """Return a new commit of the session's files, on no branch, leaving out nested repositories.
 
-        As with a stash, the commit's parents are HEAD and then, if `with_index` is set, the index.
+        It is written to the temporary object folder `store`. As with a stash, its parents are HEAD and then,
+        if `with_index` is set, the index.
         """
         return await self.checkout.commit_files(
             changes, self.repo_with_store, self.required_store, with_index, max_bytes
         )
 
     async def export_commit(self, commit: str) -> str:
-        """Make a commit of the session readable from the person's side, and return it.
+        """Make one of the session's commits readable by git in the person's repository, and return it.
 
-        A clone's commit is copied to the temporary store. A worktree's is readable already.
+        A private clone's commit is copied to the temporary object folder `store`, and so only
+        `repo_with_store` sees it. A worktree's commit is readable already.
         """
         if self.store:
             await self.checkout.export_commit(commit, self.repo_with_store, self.store)
@@ -230,10 +245,13 @@ class SessionWork:
         return commit
 
     async def save_to_repository(self, *revisions: str) -> None:
-        """Copy the objects that `revisions` reach from the temporary store to the person's repository."""
+        """Copy the objects of `revisions` from the temporary folder `store` to the person's repository."""
         repository = GitDir.of(self.git, self.repo)
         await copy_objects(self.repo_with_store, repository, self.required_store, *revisions, local=True)
 
     async def import_commit(self, commit: str, head: str) -> None:
-        """Make a commit from the temporary store readable in the session, whose HEAD is `head`."""
+        """Copy a commit from the temporary object folder `store` to where the session's own git can read it.
+
+        `head` is the session's HEAD, whose history need not be copied.
+        """
         await self.checkout.import_commits(self.repo_with_store, self.required_store, commit, f"^{head}")

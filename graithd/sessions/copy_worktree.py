@@ -24,9 +24,11 @@ async def make_copy(
     write_files: Callable[[SafeFolder], Awaitable[None]],
     notify: Notify,
 ) -> None:
-    """Create a session's checkout with the git state `state`, and the files that `write_files` writes.
+    """Create a session's checkout as a copy of another checkout.
 
-    The person's repository must already have the state's HEAD. Git checks out no file itself.
+    `state` describes the HEAD, the index and the nested repositories. `write_files` writes the files, and git
+    checks out none itself. `spool` is a temporary folder with the git objects that `state` needs. The
+    person's repository must already have the HEAD commit.
     """
     git, workspace = session.git(), session.record.workspace
 

@@ -51,6 +51,9 @@ def check_unshared(fleet: Fleet, records: list[Record]) -> None:
 async def delete(fleet: Fleet, session: LiveSession, notify: Notify | None = None) -> None:
     """Stop a session, run its `teardown`, and move its folder to the trash.
 
+    Sessions that were based on its branch get its base instead, and its unread messages from other machines
+    are returned to their senders.
+
     Without `notify`, this finishes a delete that a crash cut short, and does not run the teardown again.
     """
     session.is_tearing_down = False
@@ -100,7 +103,10 @@ async def delete(fleet: Fleet, session: LiveSession, notify: Notify | None = Non
 
 
 async def abandon_delete(session: LiveSession) -> None:
-    """Undo a delete that has begun, so that no later daemon finishes it."""
+    """Undo a delete that has begun: move the folder back from the trash, and clear `Record.unfinished`.
+
+    No later daemon then tries to finish the delete.
+    """
     record = session.record
     trash = trash_of(session)
     with _warn_on_failure(_log, f"the delete of {record.name} could not be undone completely"):

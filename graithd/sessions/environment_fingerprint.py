@@ -50,7 +50,7 @@ class EnvironmentFingerprint(msgspec.Struct, frozen=True):
         return cls(salt, digests, Environment(stored, environment.umask, environment.open_files))
 
     def differences(self, offered: Environment, key: bytes) -> list[str]:
-        """Return the names of the original variables that `offered` lacks, or has another value for."""
+        """Return the names of the fingerprinted variables that `offered` lacks, or has another value for."""
         return sorted(
             name.decode(errors="replace")
             for name, digest in self.digests.items()
@@ -59,10 +59,10 @@ class EnvironmentFingerprint(msgspec.Struct, frozen=True):
         )
 
     def rebuild(self, offered: Environment) -> Environment:
-        """Rebuild the original environment from `offered`, which must have no `differences`.
+        """Return the fingerprinted environment, taking the values that were not stored from `offered`.
 
-        Variables that describe the login come from `offered`. Any others that the original lacked are left
-        out.
+        `offered` must have no `differences`. Variables that describe the login, such as DISPLAY, get its
+        current values. Its other variables are left out if the original lacked them.
         """
         usable = {
             os.fsencode(name)
@@ -74,7 +74,7 @@ class EnvironmentFingerprint(msgspec.Struct, frozen=True):
 
 
 def fingerprint_key(paths: Paths) -> bytes:
-    """Return the key for the digests, which is the person's token."""
+    """Return the secret key for `EnvironmentFingerprint`: the token with which the person's `gr` connects."""
     return paths.token.read_bytes().strip()
 
 

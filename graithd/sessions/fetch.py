@@ -42,7 +42,7 @@ from protocol.text import listed
 
 @dataclass
 class _ReceivedSnapshot:
-    """A snapshot that has arrived, and is still outside the person's repository."""
+    """A remote session's commits and files, downloaded to a temporary folder by `gr fetch`."""
 
     session: Session
     manifest: SnapshotManifest
@@ -52,7 +52,7 @@ class _ReceivedSnapshot:
     spool: Path
 
     async def keep_commits(self, known: str) -> None:
-        """Copy the session's commits, and nothing else of the snapshot, to the person's repository.
+        """Copy the remote session's commits, but not its uncommitted files, to the person's repository.
 
         `known` is a commit that the repository has already.
         """
@@ -61,7 +61,10 @@ class _ReceivedSnapshot:
 
 
 async def export_work(session: LiveSession, store: Path) -> str:
-    """Write a commit to `store` from which another host can make a copy of the session."""
+    """Pack a session's commits, files and index into one commit for `gr fetch`, and return its id.
+
+    The commit is written to `store`, a temporary folder of git objects, for another host to download.
+    """
     record = session.record
     work, tree = SessionWork.of(session, store=store), session_tree(session)
     spool = store / "spool"
@@ -99,7 +102,10 @@ async def _check_absent_submodules(work: SessionWork, state: TreeState) -> None:
 
 
 async def fetch(fleet: Fleet, request: Fetch, caller: str | None, notify: Notify) -> tuple[LiveSession, bool]:
-    """Return the session that holds the copy, and whether anything has changed."""
+    """Download a remote session's work into a new stopped session, or into the copy from an earlier fetch.
+
+    Return the local session, and whether it was created or changed.
+    """
     theirs, commit = request.snapshot.session, request.snapshot.commit
     create = Create(name=request.name or "", environment=request.environment, repo=request.repo)
     await resolve_repository(fleet, create, caller)
@@ -161,7 +167,10 @@ async def _choose_base(git: GitRunner, repo: Repository, theirs: str | None) -> 
 
 
 async def _update(session: LiveSession, received: _ReceivedSnapshot) -> bool:
-    """Bring an earlier copy up to date, unless it has work of its own. Return whether it changed."""
+    """Overwrite the session that an earlier `gr fetch` made with newer work, and return whether it changed.
+
+    This raises `diverged` if the local session is running, or has work of its own.
+    """
     new, hint = received.manifest, "--as NAME fetches into another session"
     async with session.locked() as record:
         assert record.origin
@@ -185,7 +194,7 @@ async def _update(session: LiveSession, received: _ReceivedSnapshot) -> bool:
 
 
 async def _is_as_fetched(work: SessionWork, origin: Origin, found: SnapshotManifest) -> bool:
-    """Whether the local copy is unchanged since the last fetch."""
+    """Whether a session that `gr fetch` made has the same HEAD and files as just after the last fetch."""
     if origin.copy:
         return found.digest == origin.copy
     async with work.snapshot() as snapshot:

@@ -10,7 +10,10 @@ from protocol.messages.terminal import TypeText
 
 
 async def type_first_prompt(fleet: Fleet, session: LiveSession) -> None:
-    """Type the stored prompt, once. If the agent has not started, leave it for `type_waiting_prompts`."""
+    """Type a fork's first prompt, `Record.prompt_to_type`, and clear that field even if typing fails.
+
+    If the agent has not started, the prompt is left for `type_waiting_prompts`.
+    """
     record = session.record
     if not (record.prompt_to_type and session.launch):
         return

@@ -16,7 +16,11 @@ _CONVERSATION_ID = re.compile(r"\w[\w.-]{0,127}")  # The id becomes an argument,
 
 
 async def on_hook(session: LiveSession, hook: Hook, heartbeat: Callable[[], None]) -> HookReply:
-    """Pass a hook to the session's monitor, and return the reply. An approval waits for its decision."""
+    """Pass an agent's hook event to the session's monitor, and return the reply for the hook.
+
+    A permission request waits here for the person's decision. Any other event may store the conversation id
+    that it reports.
+    """
     monitor, config = session.monitor, session.config
     if not session.launch:
         return HookReply()
@@ -34,7 +38,10 @@ async def on_hook(session: LiveSession, hook: Hook, heartbeat: Callable[[], None
 async def _await_decision(
     monitor: Monitor, ask: PendingApproval, timeout: float, heartbeat: Callable[[], None]
 ) -> HookReply:
-    """Wait for the person's answer. After `timeout`, reply with no decision, so the agent asks itself."""
+    """Wait for the person's answer to an approval, and return it as the reply for the agent's hook.
+
+    After `timeout` seconds the reply has no decision, so the agent shows its own dialog.
+    """
     if not (decided := ask.hook):
         return HookReply()
     timer = asyncio.get_running_loop().call_later(timeout or 1e9, monitor.approvals.release_hook, ask)

@@ -23,7 +23,10 @@ _UNREADABLE = "not a git repository"
 
 
 async def preserve_at_delete(session: LiveSession, trash: Trash) -> None:
-    """Save the content that the person's other branches need, since git does not look in the trash."""
+    """Copy to the person's repository what it needs from a session that is about to go to the trash.
+
+    That is the LFS objects and submodule commits that other branches use, and a private clone's branch.
+    """
     workspace = session.record.workspace
     if not workspace.has_own_worktree or not (workspace.repo and workspace.repo.exists):
         return
@@ -34,7 +37,10 @@ async def preserve_at_delete(session: LiveSession, trash: Trash) -> None:
 
 
 async def preserve_at_purge(session: LiveSession, trash: Trash, notify: Notify) -> None:
-    """Save the refs and content that only this session has. If this raises, the purge must not go on."""
+    """Copy to the person's repository the refs, LFS objects and submodule commits that only a session has.
+
+    If this raises, the purge must not go on.
+    """
     record = session.record
     if not record.workspace.has_own_worktree:
         return
@@ -74,7 +80,10 @@ async def _save_content(session: SessionContext, trash: Trash, *branches: str) -
 
 
 async def _keep_private_refs(session: SessionContext, notify: Notify) -> None:
-    """Copy the refs that only the session's clone has to the person's repository, and say where."""
+    """Copy the stashes, tags and branches that only a private clone has to the person's repository.
+
+    They go below `refs/graith/kept`, and a notice tells the person their names.
+    """
     record = session.record
     created = record.created_at.timestamp()
     checkout = session.checkout()

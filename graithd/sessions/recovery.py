@@ -43,7 +43,11 @@ def _was_cut_short(record: Record) -> bool:
 
 
 async def _finish(fleet: Fleet, session: LiveSession, operation: UnfinishedOperation | None) -> None:
-    """Finish an interrupted operation. None stands for a create, which is undone instead."""
+    """Finish the delete, restore or purge that the last daemon began on a session.
+
+    An `operation` of None stands for a create, which is undone instead. A delete is undone too if the
+    session's agent still runs.
+    """
     match operation:
         case None:
             await undo_create(fleet, session)

@@ -10,9 +10,10 @@ from graithd.workspaces.workspace import Repository
 
 
 async def follow_repository(session: LiveSession, new: Repository) -> None:
-    """Link a session to its repository's new location.
+    """Point a session's checkout and record at the new path of its repository, which has been moved.
 
-    The record changes last, so that if this is cut short the doctor finds the move again.
+    The repository's `gr trust` moves too. The record changes last, so that if this is cut short `gr doctor`
+    finds the move again.
     """
     async with session.locked(deleted=bool(session.record.deleted_at)) as record:
         if not (old := record.workspace.repo) or old == new:

@@ -24,9 +24,9 @@ class _NewBase(NamedTuple):
 
 
 async def move_dependents(fleet: Fleet, lower_session: LiveSession, notify: Notify) -> None:
-    """Give each session that is based on the branch of `lower_session` that session's own base.
+    """Make the base of `lower_session` the base of every session that was based on its branch.
 
-    Call this while that branch still exists. It changes only records, and no commit.
+    Call this while that branch still exists. It changes the sessions' records, and rewrites no commit.
     """
     lower = lower_session.record
     lower_workspace = lower.workspace
@@ -64,7 +64,11 @@ async def move_dependents(fleet: Fleet, lower_session: LiveSession, notify: Noti
 
 
 async def _find_new_base(lower_session: LiveSession, upper_session: LiveSession, store: Path) -> _NewBase:
-    """Work out which of the lower session's commits the upper one has, and whether they are merged."""
+    """Return the record's values for `upper_session` once it takes over the base of `lower_session`.
+
+    `upper_session` is based on the other's branch. The values depend on which of that branch's commits it
+    has, and on whether those are merged. `store` is a temporary folder for git objects.
+    """
     lower, upper = lower_session.record, upper_session.record
     git, repo, start_commit = lower_session.git(), lower.workspace.repo, upper.workspace.base_commit
     assert repo

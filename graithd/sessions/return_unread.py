@@ -12,9 +12,9 @@ log = logging.getLogger(__name__)
 
 
 async def return_unread(session: LiveSession) -> None:
-    """Return a deleted session's unread messages to their senders on other machines.
+    """Send each message from another machine that a deleted session had not read back to its sender.
 
-    A failure to store them is only logged, since a full disk must not stop a delete.
+    A failure to queue these replies is only logged, since a full disk must not stop a delete.
     """
     record = session.record
     store, inbox = session.services.messages, inbox_of(record.id)

@@ -79,15 +79,15 @@ class ScriptRunner:
     session: SessionContext  # The scripts run in this session's workspace.
     repo_config: RepoConfig
     notify: Notify
-    marker: str  # Processes that the scripts leave running are found by this marker.
+    marker: str  # The scripts' GRAITH_LAUNCH_ID, by which any processes that they leave running are found.
     abandoned: Callable[[], bool] = lambda: False
     log: Path | None = None  # All of the output is appended to this file.
     tmp: Path | None = None  # This replaces the session's temporary folder.
 
     async def run(self, name: ScriptName) -> None:
-        """Run a script if the repository has one of that name, and raise `ScriptFailed` if it fails.
+        """Run the repository's `setup`, `check` or `teardown`, if any, and raise `ScriptFailed` if it fails.
 
-        Cancelling the call ends the script, and every process that has its marker.
+        Cancelling the call ends the script, and every process whose GRAITH_LAUNCH_ID is `self.marker`.
         """
         if not (script := self._script(name)):
             return

@@ -8,7 +8,11 @@ from protocol.messages.terminal import MAX_TYPED, TypeText
 
 
 async def type_text(session: LiveSession, request: TypeText, depth: int) -> None:
-    """Wake the session if it is asleep, and type into it. `depth` is the `wake_depth` of whoever asks."""
+    """Type into a session for `gr type`, and wake its agent first if it is asleep.
+
+    `depth` is 0 if the person asks. If an agent asks, it counts the agents that have woken one another in a
+    row (see `wake_depth`).
+    """
     if len(request.text.encode()) > MAX_TYPED:
         raise GraithError("too_large", "the text is over the limit of 1 MiB")
     by_session = depth > 0
@@ -25,7 +29,10 @@ async def type_text(session: LiveSession, request: TypeText, depth: int) -> None
 
 
 def wake_depth(fleet: Fleet, caller: str | None) -> int:
-    """Return how many agents in a row will have woken one another if `caller` wakes one: 0 for the person."""
+    """Return the length of the chain of agents waking one another, if the session `caller` now wakes another.
+
+    The result is 0 if `caller` is None, which stands for the person.
+    """
     if not caller:
         return 0
     session = fleet.sessions.get(caller)

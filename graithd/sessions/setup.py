@@ -24,15 +24,15 @@ CREATION_TIMEOUT = 3.0
 
 
 def _setup_marker(record: Record) -> str:
-    """Return the marker by which the processes of a session's setup are found.
+    """Return the value of GRAITH_LAUNCH_ID by which the processes of a session's `setup` can be found.
 
-    It differs from the marker of the session's git commands, which must outlast a setup that is cut short.
+    It differs from the value for the session's git commands, which must outlast a setup that is cut short.
     """
     return f"setup-{record.id}"
 
 
 def has_setup(session: LiveSession, notify: Notify) -> bool:
-    """Whether a new session has a `setup` to run. An untrusted or unreadable one gives a warning."""
+    """Whether a new session has a `setup` to run. False, with a warning, if it is untrusted or unreadable."""
     workspace = session.record.workspace
     try:
         return workspace.has_own_worktree and bool(
@@ -68,7 +68,11 @@ async def end_setup(session: LiveSession, interruption: Interruption = "stop") -
 
 
 async def hand_over(fleet: Fleet) -> None:
-    """End every creation and setup. The next daemon runs a setup again if an agent waits for it."""
+    """End every session's create and `setup` that is under way, before the daemon exits.
+
+    A create first gets `CREATION_TIMEOUT` to finish. The next daemon runs a setup again if an agent is
+    waiting for it.
+    """
     await fleet.creations.finish(CREATION_TIMEOUT)
     await asyncio.gather(
         *(run.end("hand_over") for each in fleet.sessions.values() if (run := each.setup_run))
@@ -76,7 +80,11 @@ async def hand_over(fleet: Fleet) -> None:
 
 
 async def resume(session: LiveSession) -> None:
-    """Run again a setup that the last daemon did not finish, or mark it as failed if that is not possible."""
+    """End what is left of a `setup` that the last daemon did not finish, and run it again.
+
+    It runs again only if the agent is waiting for it and the session's environment has survived. Otherwise it
+    is recorded as failed.
+    """
     record = session.record
     if record.setup in (None, "running"):
         # A daemon that stored no `setup` field ran it with the marker of git's commands.

@@ -25,7 +25,7 @@ async def stop(session: LiveSession) -> None:
 
 
 async def cancel_creation(session: LiveSession, reason: str) -> bool:
-    """Cancel a session's create if it is still making files. Return whether the session is now gone."""
+    """Cancel the `gr new` or `gr fork` that is making a session, and return whether that removed it."""
     record = session.record
     if record.status != "creating":
         return False

@@ -1,7 +1,8 @@
 """Reserves disk space for state.json, so that a delete or a purge can be recorded when the disk is full.
 
-Two spare files hold the space. They are overwritten in place and swapped with the state, since space that was
-freed would go to whatever is filling the disk. With two, one is large enough after any swap.
+Two spare files hold the space. On a full disk a spare is overwritten in place and swapped with state.json,
+since any space that was freed would go to whatever is filling the disk. There are two so that a large enough
+spare remains after a swap.
 """
 
 import contextlib
@@ -14,7 +15,10 @@ MARGIN = 16 << 10
 
 
 def keep_room(path: Path, size: int) -> None:
-    """Grow the spare files to hold `size` bytes and a margin, as far as the disk allows."""
+    """Reserve disk space for a later write of `size` bytes to `path`, by growing two spare files beside it.
+
+    A failure, as on a full disk, is ignored.
+    """
     for spare in _spares(path):
         if (held := _size(spare)) < size + MARGIN // 2:
             with contextlib.suppress(OSError), open(spare, "ab", opener=_private) as file:
@@ -23,7 +27,10 @@ def keep_room(path: Path, size: int) -> None:
 
 
 def write_in_spare(path: Path, content: bytes) -> None:
-    """Replace a JSON file atomically, with no new disk space. Spaces pad it until its next write."""
+    """Replace the JSON file `path` atomically on a full disk, using the space that `keep_room` reserved.
+
+    The content is padded with spaces to the size of the reserved file.
+    """
     spare, old = max(_spares(path), key=_size), path.with_name(f"{path.name}.old")
     with spare.open("r+b") as file:
         file.write(content.ljust(_size(spare)))
@@ -38,7 +45,10 @@ def write_in_spare(path: Path, content: bytes) -> None:
 
 
 def release_room(path: Path) -> None:
-    """Delete the spare files, for a file system that needs new space even to overwrite a file."""
+    """Free the disk space that `keep_room` reserved for `path`.
+
+    This is for a file system that needs new space even to overwrite a file.
+    """
     for spare in _spares(path):
         spare.unlink(missing_ok=True)
 

@@ -26,17 +26,20 @@ from protocol.paths import Paths
 
 
 def git_marker(session_id: str) -> str:
-    """Return the value of the launch marker variable for a session's git commands."""
+    """Return the value of GRAITH_LAUNCH_ID by which the git processes run for a session can be found."""
     return f"git-{session_id}"
 
 
 def session_git(session_id: str, inherited: dict[str, str] | None = None) -> GitRunner:
-    """Return a git runner whose commands are marked, so that the next daemon can end any that are left."""
+    """Return a git runner whose processes have the session's `git_marker` in their environment.
+
+    By that value the next daemon finds and ends any that are left running.
+    """
     return GitRunner(without_markers(inherited or os.environ) | {LAUNCH_MARKER: git_marker(session_id)})
 
 
 class Environments:
-    """The environments of sessions, schedules and the person.
+    """The environment variables, umask and file limit of each session, schedule, merge and the person.
 
     They may hold secrets, so they are kept only in memory: here, and in the keeper for the next daemon.
     """
@@ -49,7 +52,7 @@ class Environments:
         return msgspec.convert(self._keeper.memos.get(owner), Environment | None)
 
     def variables(self, owner: str) -> dict[str, str]:
-        """Return the owner's variables, or the daemon's own as the best guess if the owner's are lost."""
+        """Return the variables kept for `owner`, such as a session's id, or else the daemon's own."""
         return kept.decoded() if (kept := self.get(owner)) else dict(os.environ)
 
     def keep(self, owner: str, environment: Environment | None) -> None:
@@ -95,7 +98,11 @@ def agent_variables(
 
 
 def tree_variables(paths: Paths, record: Record, inherited: dict[str, str]) -> dict[str, str]:
-    """Adapt variables to a session's worktree, so that none leads to another checkout and `gr` is found."""
+    """Return `inherited` with each path in another checkout rewritten to the session's, and `gr` on the PATH.
+
+    If the person's virtualenv is on the PATH, this also builds the session's stand-in for it on disk (see
+    `make_overlay`), and for a sandboxed session creates the link at `virtualenv_link`.
+    """
     env, virtualenv = relocate(paths, record.workspace, dict(inherited))
     if record.sandbox and virtualenv and (link := virtualenv_link(paths, record)).parent.is_dir():
         with contextlib.suppress(FileExistsError):
@@ -106,14 +113,14 @@ def tree_variables(paths: Paths, record: Record, inherited: dict[str, str]) -> d
 
 
 def replace_lost_overlay(paths: Paths, record: Record, inherited: dict[str, str]) -> None:
-    """Make the tree's overlay virtualenv again if it is gone.
+    """Rebuild `.graith-venv`, the session's stand-in for the person's virtualenv, if it is gone.
 
     `git clean -x` removes it, which leaves a running agent with none of its tools.
     """
     if os.path.lexists(Path(record.workspace.path, OVERLAY)):
         return
     if any(is_virtualenv(Path(entry).parent) for entry in inherited.get("PATH", "").split(os.pathsep)):
-        with contextlib.suppress(OSError):  # The next look at the tree tries again.
+        with contextlib.suppress(OSError):  # The next check of the git status tries again.
             tree_variables(paths, record, inherited)
 
 
@@ -123,7 +130,10 @@ def virtualenv_link(paths: Paths, record: Record) -> Path:
 
 
 def with_tree_hooks(git: GitRunner, paths: Paths, record: Record) -> GitRunner:
-    """Return a git runner whose hooks get the same paths in their variables as the session's agent does."""
+    """Return a copy of `git` whose git hooks get variables that lead to the session's checkout.
+
+    Paths in other checkouts are rewritten as they are for the session's agent, by `tree_variables`.
+    """
     return dataclasses.replace(git, hook_env=partial(tree_variables, paths, record))
 
 
@@ -140,7 +150,10 @@ def follow_ssh_agent(paths: Paths, socket: str | None) -> None:
 
 
 def install_programs(paths: Paths) -> None:
-    """Write the hook's script, and a `gr` for sessions whose PATH has none, as with a virtualenv install."""
+    """Write two scripts to the daemon's folders: the one that agents run as a hook, and a `gr`.
+
+    That `gr` is for sessions whose PATH has none, as when graith is installed in a virtualenv.
+    """
     for path, options in (paths.bin / "gr", "-P -m gr"), (paths.hook, "-P -E -m gr.hook"):
         path.parent.mkdir(exist_ok=True)
         script = f'#!/bin/sh\nexec {shlex.quote(sys.executable)} {options} "$@"\n'

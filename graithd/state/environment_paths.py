@@ -37,7 +37,7 @@ _NAME = r"""[^/\s:;,'"]+"""
 
 
 class Relocation:
-    """Moves a path in another checkout to the same place in a workspace's own tree."""
+    """Rewrites paths in the person's checkout, or another session's, to the same place in one session's."""
 
     def __init__(self, paths: Paths, workspace: Workspace) -> None:
         repo, home = workspace.repo, Path.home().resolve()
@@ -51,7 +51,7 @@ class Relocation:
         self._unmoved = {str(paths.data), *([repo.git_dir] if repo else [])}
 
     def add_aliases(self, env: dict[str, str]) -> None:
-        """Add the other paths, through symbolic links, by which the variables in `env` reach a checkout."""
+        """Have `moved` also rewrite the paths in `env` that reach a checkout through a symbolic link."""
         entries = {entry for value in env.values() for entry in value.split(os.pathsep) if entry[:1] == "/"}
         folders = {str(folder) for entry in entries for folder in (Path(entry), *Path(entry).parents)}
         self._checkouts |= {folder for folder in folders if os.path.realpath(folder) in self._checkouts}
@@ -60,9 +60,10 @@ class Relocation:
         return bool(re.match(self._session_trees, path))
 
     def moved(self, text: str, *unmoved: str) -> str:
-        """Return `text` with each path in another checkout rewritten to the same place in this tree.
+        """Return `text` with each path in another checkout rewritten to the same place in the session's.
 
-        Paths below the `unmoved` folders stay. If several known folders hold a path, the innermost decides.
+        Paths below the `unmoved` folders stay. If a path is below both a checkout and a folder that stays,
+        the innermost of the two decides.
         """
         staying = {self._tree, *self._unmoved, *unmoved}
         folders = sorted(self._checkouts | staying, key=len, reverse=True)
@@ -75,7 +76,12 @@ class Relocation:
 
 
 def relocate(paths: Paths, workspace: Workspace, env: dict[str, str]) -> tuple[dict[str, str], Path | None]:
-    """Return `env` rewritten for `workspace`, and the person's virtualenv if an overlay stands in for it."""
+    """Return `env` with each path in another checkout rewritten to the same place in `workspace`.
+
+    If the person's virtualenv for the project is on the PATH, this builds a stand-in for it in the workspace
+    (see `make_overlay`), and puts that on the PATH instead. The second result is the person's virtualenv, or
+    None.
+    """
     if workspace.kind == "in_place" or not Path(workspace.path).is_relative_to(paths.data):
         return env, None  # The session works in the person's own checkout.
     relocation = Relocation(paths, workspace)
@@ -113,7 +119,7 @@ def missing_paths(workspace: Workspace, env: dict[str, str]) -> list[str]:
             if not path.is_relative_to(workspace.path) or os.path.lexists(path):
                 continue
             theirs = checkout / (place := path.relative_to(workspace.path))
-            # The overlay stands in for a virtualenv.
+            # A virtualenv does not count as missing, since `.graith-venv` stands in for it.
             if os.path.exists(theirs) and not any(map(virtualenv.is_virtualenv, theirs.parents[:2])):
                 found.append(f"{place} (in {name})")
     return found
@@ -141,13 +147,20 @@ def _project_virtualenvs(env: dict[str, str], relocation: Relocation) -> list[Pa
 
 
 def _own_import_paths(env: dict[str, str], relocation: Relocation) -> list[str]:
-    """Return the tree's folders that must come before a shared Python's editable installs of a checkout."""
+    """Return the session's folders to add to PYTHONPATH, so that Python imports the session's code.
+
+    They override editable installs of another checkout in a Python that is not in a virtualenv.
+    """
     moved = {path: relocation.moved(path) for path in virtualenv.shared_import_paths(env)}
     return [own for path, own in moved.items() if own != path]
 
 
 def _overlay_base(prefix: Path, relocation: Relocation) -> Path | None:
-    """Return the virtualenv to build the overlay on. It is never another session's, which may be deleted."""
+    """Return the virtualenv whose packages a session should get, when `prefix` is on its PATH.
+
+    That is `prefix` itself, unless it is in a session's folder, which may be deleted. Then it is the person's
+    virtualenv that `prefix` stands in for, or None.
+    """
     return virtualenv.base_of(prefix) if relocation.is_in_session_tree(str(prefix)) else prefix
 
 
@@ -169,9 +182,10 @@ def _deactivated(env: dict[str, str], theirs: list[Path], tree: str) -> dict[str
 
 
 def _search_path(path: str, theirs: list[Path], relocation: Relocation, tree: Path) -> str:
-    """Return the PATH with each of the person's virtualenvs replaced by the tree's own and the overlay.
+    """Return the PATH `path` with each virtualenv in `theirs` replaced by two in the session's `tree`.
 
-    A virtualenv that `setup` makes in the tree comes before the overlay.
+    First comes the virtualenv that `setup` may make, and then `.graith-venv`, graith's stand-in for the
+    person's.
     """
     entries: list[str] = []
     for entry in path.split(os.pathsep):

@@ -1,4 +1,4 @@
-"""The root of the daemon's state: the shared services, and the owner of each session."""
+"""Defines `Fleet`, the root of the daemon's state: the shared services, and a `LiveSession` per session."""
 
 import asyncio
 

@@ -24,7 +24,11 @@ STALE_AFTER = 60.0
 
 
 class GitStatus:
-    """The latest git status of one session. Reading it also syncs a clone with the person's repository."""
+    """The latest git status of one session.
+
+    For a session with a private clone, each check also passes new commits between the clone and the person's
+    repository.
+    """
 
     def __init__(self, session: SessionContext, before_check: Callable[[], None]) -> None:
         self.latest = TreeStatus()
@@ -48,7 +52,7 @@ class GitStatus:
         return self._began_at is None or time.monotonic() - self._began_at >= STALE_AFTER
 
     def check_soon(self) -> None:
-        """Ask the background poller to read the status again."""
+        """Ask `poll_git_statuses` to read the session's git status again, in the background."""
         self._services.git_checks_due.add(self._session.id)
 
     def forget(self) -> None:
@@ -58,7 +62,7 @@ class GitStatus:
         self._services.git_checks_done.add(self._session.id)
 
     async def follow_move(self) -> Record:
-        """Return the record with its worktree's new path, if `git worktree move` has given it one."""
+        """Store the new path of a worktree that `git worktree move` has moved, and return the record."""
         record = self._session.record
         if not (path := moved_to(workspace := record.workspace)):
             return record
@@ -69,7 +73,7 @@ class GitStatus:
         return replace(record, workspace=workspace)
 
     async def check_briefly(self) -> None:
-        """Start a check, and wait only a short while for it."""
+        """Start reading the session's git status, and wait at most `REFRESH_TIMEOUT` for the result."""
         timeout = SLOW_REFRESH_TIMEOUT if self._is_slow else REFRESH_TIMEOUT
         _, late = await asyncio.wait([self.start_check()], timeout=timeout)
         if late:
@@ -81,7 +85,12 @@ class GitStatus:
         return task
 
     async def check(self) -> None:
-        """Read the status now, unless the session is being created or deleted."""
+        """Read the session's git status into `latest`, unless the session is being created or is deleted.
+
+        This also stores the new path of a worktree that was moved, rebuilds a lost `.graith-venv`, and passes
+        new commits between a private clone and the person's repository. A failure is kept as the status's
+        `error`.
+        """
         if not self._is_in_place or self._session.record.status == "creating":
             return
         started = self._began_at = time.monotonic()
@@ -115,7 +124,10 @@ class GitStatus:
         return status
 
     async def _sync(self, record: Record, commit: str | None) -> bool:
-        """Sync a clone both ways, and return whether the person's branch has all of the clone's commits."""
+        """Copy a private clone's new commits to the person's repository, and the person's to the clone.
+
+        Return whether the session's branch in the person's repository has all of the clone's commits.
+        """
         async with self._syncing:
             if not self._is_in_place:
                 return True

@@ -25,7 +25,7 @@ class Creation:
         self._reason = ""
 
     async def run(self, step: Coroutine[Any, Any, _Result]) -> _Result:
-        """Run a step that may be slow. Raises `GraithError` if the creation is cancelled."""
+        """Await a slow step of creating the session. After a `cancel`, this raises `GraithError`."""
         if self._reason:
             step.close()
         else:
@@ -49,7 +49,7 @@ class Creation:
 
 
 class Creations:
-    """The set of creations that are under way."""
+    """The `gr new` and `gr fork` requests that are under way."""
 
     def __init__(self) -> None:
         self._current: list[Creation] = []
@@ -91,7 +91,11 @@ class SetupRun:
     launch_error: GraithError | None = None
 
     async def end(self, interruption: Interruption) -> None:
-        """Cut the setup short and wait for its task. An earlier "stop" wins over any later request."""
+        """End the setup script early, and wait until that is done.
+
+        `interruption` says whether the agent then starts, stays stopped, or is left to the next daemon. An
+        earlier "stop" wins over any later request.
+        """
         if self.interruption != "stop":
             self.interruption = interruption
         await asyncio.wait([self.task])

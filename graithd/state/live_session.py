@@ -62,7 +62,7 @@ class LiveSession(SessionContext):
 
     @property
     def record(self) -> Record:
-        """The stored record as it is now. After a purge, it is the last one that was read."""
+        """The session's stored record as it is now or, after a purge, as it was when last read."""
         self._record = self.services.registry.records.get(self.id, self._record)
         return self._record
 
@@ -114,8 +114,10 @@ class LiveSession(SessionContext):
     async def locked(self, deleted: bool = False) -> AsyncIterator[Record]:
         """Hold the session's lock, and yield its record as it is once the lock is held.
 
-        `deleted` is what the caller expects. Another operation may have deleted, restored or purged the
-        session since the caller found it, and then this raises `not_found`.
+        `deleted` says whether the caller expects the session to be in the trash. Another operation may have
+        deleted, restored or purged the session since the caller found it, and then this raises `not_found`.
+
+        If `git worktree move` has moved the session's worktree, the new path is stored first.
         """
         async with self.lock:
             if not self.is_stored or bool(self.record.deleted_at) != deleted:
@@ -123,11 +125,14 @@ class LiveSession(SessionContext):
             yield await self.git_status.follow_move()
 
     async def update(self, **changes: Unpack[RecordChanges]) -> Record:
-        """Store a decision, which takes effect only once it is on disk."""
+        """Change fields of the session's record once they are on disk. A failed write raises."""
         return await self.services.registry.update(self.id, **changes)
 
     async def observe(self, **changes: Unpack[RecordChanges]) -> None:
-        """Store a fact, such as an exit, which takes effect at once and even if the disk is full."""
+        """Change fields of the session's record at once, and then try to save them.
+
+        This is for what has happened already, such as an exit, so a failed write is only logged.
+        """
         await self.services.registry.observe(self.id, **changes)
 
     def changed(self) -> None:
@@ -139,7 +144,7 @@ class LiveSession(SessionContext):
         self.services.event_log.emit(self.id, kind, predicate, **data)
 
     def close(self) -> None:
-        """Release what the session holds, once its record has been removed."""
+        """Drop a purged session's environment and git status, and close its console."""
         self.keep_environment(None)
         self.git_status.forget()
         self.summary_timer.cancel()

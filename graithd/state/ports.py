@@ -18,10 +18,10 @@ class Ports:
 
     @contextlib.contextmanager
     def reserve(self) -> Iterator[int | None]:
-        """Yield the first port of a free block, or None if there is none.
+        """Reserve a block of ten free ports and yield the first port, or yield None if no block is free.
 
-        The block is reserved until the `with` ends, and after that only if a record holds it. A deleted
-        session keeps its block, so that a restore gets the same ports.
+        The block is reserved until the `with` ends, and after that only if a session's record has it as its
+        `port`. A deleted session keeps its block, so that a restore gets the same ports.
         """
         taken = self._reserved | {record.port for record in self._registry.records.values()}
         free = (first for first in range(FIRST_PORT, END_PORT, BLOCK_SIZE) if first not in taken)

@@ -108,7 +108,7 @@ class Registry:
         self.changed(record.id)
 
     async def update(self, session_id: str, **changes: Unpack[RecordChanges]) -> Record:
-        """Store a decision. It takes effect only once it is on disk, and a failed write raises."""
+        """Change fields of a session's record once they are on disk. A failed write raises."""
         async with self._writing:
             if "name" in changes:
                 self.check_name_is_free(changes["name"], session_id)
@@ -116,13 +116,16 @@ class Registry:
             return self._apply(session_id, changes)
 
     async def observe(self, session_id: str, **changes: Unpack[RecordChanges]) -> None:
-        """Store a fact, such as an exit. It takes effect at once, even if the disk is full."""
+        """Change fields of a session's record at once, and then try to save them.
+
+        This is for what has happened already, such as an exit, so a failed write is only logged.
+        """
         self._apply(session_id, changes)
         self._unsaved = True
         await self.flush()
 
     async def flush(self) -> None:
-        """Write any facts that are not on disk yet. A failure is logged, and a later flush tries again."""
+        """Write state.json if `observe` has unsaved changes. A failed write is only logged."""
         async with self._writing:
             if self._unsaved:
                 self._unsaved = False

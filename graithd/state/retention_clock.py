@@ -25,7 +25,7 @@ class Gap(msgspec.Struct):
     start: float
     end: float
     running_since: float = 0  # How many seconds the daemon has run since the gap.
-    is_correction: bool = False  # The jump undid a setting back, so no time passed and it never counts.
+    is_correction: bool = False  # The jump only undid an earlier step back, so it never counts as time.
 
 
 class ClockReadings(msgspec.Struct):
@@ -36,7 +36,11 @@ class ClockReadings(msgspec.Struct):
     set_back_from: float = 0  # What the clock read just before it was last set back.
 
     def advance(self, wall: float, elapsed: float) -> None:
-        """Take a new reading of the wall clock, `elapsed` seconds of running after the last."""
+        """Record that the wall clock reads `wall`, after `elapsed` seconds of running since the last reading.
+
+        A jump forward is added to `gaps`, a jump back shortens them, and those that have stood for
+        `CONFIRM_AFTER` are dropped.
+        """
         expected = self.wall + min(elapsed, MAX_STEP)
         for gap in self.gaps:
             gap.running_since += min(elapsed, MAX_STEP)
@@ -62,7 +66,10 @@ class ClockReadings(msgspec.Struct):
 
 
 class RetentionClock:
-    """Tells how old stored things are, leaving out the wall clock's unconfirmed jumps."""
+    """Tells how old stored things are, without trusting a recent jump of the wall clock.
+
+    A jump forward counts towards an age only once the daemon has run for `CONFIRM_AFTER` after it.
+    """
 
     def __init__(self, path: Path, has_stored_items: bool) -> None:
         self._path = path
@@ -79,7 +86,10 @@ class RetentionClock:
         return self._readings.cutoff(age)
 
     def save(self) -> None:
-        """Store the readings. A write that is lost only makes the next daemon's first gap longer."""
+        """Write the time and the wall clock's known jumps to clock.json, and ignore a failure.
+
+        After a lost write the next daemon only distrusts more of the time that has passed.
+        """
         self._take_reading()
         with contextlib.suppress(OSError):
             write_atomically(self._path, msgspec.json.encode(self._readings), sync=False, sole_writer=True)

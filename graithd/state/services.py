@@ -63,5 +63,8 @@ class Services:
 
 @functools.lru_cache(maxsize=1)
 def _protected_paths(paths: Paths, config: Path, stamp: int | None) -> ProtectedPaths:
-    """Build the protected paths, again whenever the config changes, since it names some of the secrets."""
+    """Return the secret paths that sandboxes are kept away from.
+
+    The config names some of them, so its modification time, `stamp`, is a part of the cache's key.
+    """
     return ProtectedPaths(paths, config)

@@ -77,7 +77,10 @@ class SessionContext:
         return env | (self.sandbox.home_variables(adapter) if self.record.sandbox else {})
 
     def git(self) -> GitRunner:
-        """Return a runner for the person's repository. It has the agent's variables, and so its filters."""
+        """Return a git runner for the person's repository, with the variables that the session started with.
+
+        Git thereby finds the same filter programs, such as git-lfs, as the agent's own git does.
+        """
         return session_git(self.id, self.variables())
 
     def tree_git(self, writing: bool = False) -> GitRunner:
@@ -88,7 +91,7 @@ class SessionContext:
         return with_tree_hooks(git, self.paths, self.record)
 
     def checkout(self, git: GitRunner | None = None, workspace: Workspace | None = None) -> Checkout:
-        """Return the operations that depend on the kind of the session's workspace.
+        """Return the session's `Checkout`, with the git operations for its worktree, clone or folder.
 
         `git` replaces the runner for the person's repository, and `workspace` the one in the record.
         """

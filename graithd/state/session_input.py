@@ -30,7 +30,10 @@ _SPOILS_ENTER = re.compile(r"(?:\\|(?<!\S)[@$]\S*)\Z")
 
 
 class SessionInput:
-    """The only way to press keys in one session. `by_session` means that an agent is asking."""
+    """The only way to press keys in one session.
+
+    In its methods, `by_session` means that the keys come from an agent, and not from the person.
+    """
 
     def __init__(
         self,
@@ -54,9 +57,10 @@ class SessionInput:
     async def submit(
         self, text: str, *, enter: bool, by_session: bool, force: bool, is_prose: bool = False
     ) -> None:
-        """Type text once the agent can take it, unless a dialog or a draft is in the way.
+        """Type text once the agent can take it, and raise if a dialog or a draft is in the way.
 
-        `force` skips the checks for those, and is ignored for a session. Prose is never typed into a shell.
+        `force` skips those checks, unless the text comes from an agent (`by_session`). With `is_prose`, a
+        session that runs a shell is refused, since it would run the text as commands.
         """
         pty, traits, force = self._pty(), self._monitor.traits, force and not by_session
         if is_prose and traits.is_shell:
@@ -78,7 +82,7 @@ class SessionInput:
             await self._type(text, enter, check)
 
     async def submit_if_free(self, text: str, before_typing: Callable[[], None]) -> bool:
-        """Submit a line of graith's own if the input `is_free` at this moment, and return whether it was."""
+        """Type `text` and Enter if the agent is at an empty prompt now, and return whether that was done."""
         if not self.is_free:
             return False
 
@@ -139,7 +143,10 @@ class SessionInput:
         return True
 
     def forward(self, viewer: Viewer, keys: bytes, by_session: bool) -> None:
-        """Pass on the keys of an attached terminal. Those of another session never reach a dialog."""
+        """Pass an attached terminal's keys to the agent.
+
+        If they come from another agent (`by_session`) and a dialog is open, they are dropped.
+        """
         if by_session and self._monitor.dialog_open:
             self._console.viewer_group.flash("only the person can answer this dialog")
         else:
@@ -159,7 +166,10 @@ class SessionInput:
             raise GraithError("dialog_open", f"{self._session.name} has a dialog open", hint)
 
     def _check_is_prompt(self, text: str, enter: bool) -> None:
-        """Refuse raw keys and commands, which can switch an agent's approvals off or run code unasked."""
+        """Raise `forbidden` unless the text that one agent types into another is a plain prompt.
+
+        Raw keys, and commands that begin with `!` or `/`, can switch approvals off or run code unasked.
+        """
         words = text.split()
         is_command = words and words[0].startswith(("!", "/")) and words[0] not in HARMLESS_COMMANDS
         if is_command or not enter or inert_block(text) != text:
@@ -197,7 +207,8 @@ class SessionInput:
     async def _wait_for_program(self, pty: Pty) -> None:
         """Wait for a new process to print something, or to take its terminal out of line mode.
 
-        Text that waited for the setup comes at once, and a program that sets up its terminal discards it.
+        Text that was held back during the repository's `setup` would otherwise arrive as the program starts,
+        and a program discards pending input when it configures its terminal.
         """
         if not (child := self._child()):
             return
@@ -214,7 +225,10 @@ class SessionInput:
         await _until(is_ready, START_TIMEOUT / 6 - (time.time() - child.started))
 
     async def _type(self, text: str, enter: bool, check: Callable[[], None]) -> None:
-        """Write the text and then the Enter. `check` runs before each, and raises to stop it."""
+        """Type `text`, and then Enter if `enter` is set. `check` runs before each, and raises to prevent it.
+
+        This raises `not_submitted` if the text is still in the agent's input box after the Enter.
+        """
         monitor, console, pty = self._monitor, self._console, self._pty()
         adapter = monitor.traits.adapter
         bracketed, before = console.screen.mode(2004), console.screen.text() if adapter else []

@@ -33,7 +33,7 @@ class Settings:
         self._loaded_stamp, self._hosts = stamp, (stamp, [*self.config.hosts])
 
     def for_sandbox(self) -> Config:
-        """Return the config from which to choose a sandbox, as the file has it now.
+        """Return the config from which to choose a sandbox, reading the config file again if it has changed.
 
         An unknown key in a sandbox table is an error here, since a typo must not leave a sandbox open.
         """
@@ -50,14 +50,14 @@ class Settings:
         return config
 
     def for_builtin(self) -> str:
-        """Return the built-in agent's settings as JSON, as the file has them now.
+        """Return the built-in agent's settings as JSON, as the config file has them now.
 
         A `gr agent` that runs outside any session reads the file too, so both see the same settings.
         """
         return builtin_to_json(load_config(self.path)[0] if self.stale else self.config)
 
     def hosts(self) -> list[str]:
-        """Return the names of the hosts that the file has now, which are those that `gr --host` sees."""
+        """Return the host names that the config file has now, which are those that `gr --host` sees."""
         with contextlib.suppress(GraithError, OSError):
             if (stamp := self.stamp()) != self._hosts[0]:
                 self._hosts = stamp, [*load_config(self.path)[0].hosts]
@@ -65,7 +65,7 @@ class Settings:
 
     @property
     def stale(self) -> bool:
-        """Whether the file has changed since it was loaded."""
+        """Whether the config file has changed since it was loaded."""
         return self.stamp() != self._loaded_stamp
 
     @property
@@ -73,5 +73,5 @@ class Settings:
         return username(self.config)
 
     def stamp(self) -> int | None:
-        """Return the file's modification time, or None if there is no file."""
+        """Return the config file's modification time, or None if there is no such file."""
         return self.path.stat().st_mtime_ns if self.path.exists() else None

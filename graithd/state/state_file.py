@@ -37,7 +37,7 @@ def write_state(path: Path, records: list[Record]) -> None:
 
 
 def _write_even_if_full(path: Path, content: bytes) -> None:
-    """Write the file, using the space that was set aside for it if the disk is full."""
+    """Write state.json, using the space that `keep_room` reserved for it if the disk is full."""
     try:
         write_atomically(path, content, sole_writer=True)
     except OSError as error:

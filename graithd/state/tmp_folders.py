@@ -19,7 +19,10 @@ _REMOVING = ".removing-"
 
 
 def next_tmp_folder(paths: Paths, record: Record) -> Path:
-    """Return the TMPDIR for the session's next launch. It is short, since a socket's path has a limit."""
+    """Return the TMPDIR that the session's agent will get when it is next started.
+
+    The path is short, since the length of a socket's path has a limit.
+    """
     repo = record.workspace.repo
     # A shared folder would give a sandbox a way to reach other sessions.
     if record.sandbox or record.has_own_tmp or not repo:
@@ -28,7 +31,7 @@ def next_tmp_folder(paths: Paths, record: Record) -> Path:
 
 
 def tmp_folder(paths: Paths, record: Record) -> Path:
-    """Return the TMPDIR that the session's latest launch was given, and so that a running agent has."""
+    """Return the TMPDIR that the session's agent was last started with, or will get if it never was."""
     if not record.launch:  # A trial merge's copy of its session's record has no launch either.
         return next_tmp_folder(paths, record)
     return Path(record.tmp) if record.tmp else _legacy_tmp_folder(paths, record)
@@ -42,7 +45,7 @@ def make_tmp_folder(paths: Paths, record: Record) -> None:
 
 
 async def remove_unused_tmp_folders(paths: Paths, records: dict[str, Record]) -> None:
-    """Remove each folder that no live session has, unless some session's repository is in it."""
+    """Remove each TMPDIR that no undeleted session uses, unless it holds a session's repository or files."""
     used = set[Path]()
     for record in records.values():
         if not record.deleted_at:
@@ -65,7 +68,7 @@ async def remove_unused_tmp_folders(paths: Paths, records: dict[str, Record]) ->
 
 
 def _legacy_tmp_folder(paths: Paths, record: Record) -> Path:
-    """Return the TMPDIR of a launch by the first release, which did not store it in the record."""
+    """Return the TMPDIR that graith's first release gave the session, and did not store in its record."""
     if record.sandbox:
         return paths.sandboxes / record.id / "tmp"
     repo, root = record.workspace.repo, paths.data / "tmp"
@@ -73,7 +76,7 @@ def _legacy_tmp_folder(paths: Paths, record: Record) -> Path:
 
 
 def _existing_tmp_folders(paths: Paths) -> list[Path]:
-    """List the sessions' folders, and those that were being removed. A trial removes its own."""
+    """List the sessions' TMPDIRs on disk, including half-removed ones. A trial's TMPDIR is left out."""
     try:
         if not paths.tmp.is_relative_to(paths.data):
             check_private(paths.tmp)

@@ -43,7 +43,10 @@ def is_virtualenv(prefix: Path) -> bool:
 
 
 def path_files(prefix: Path) -> list[str]:
-    """Return the text of each file by which an editable install may name a checkout."""
+    """Return the text of each `.pth` file and editable-install finder in the virtualenv `prefix`.
+
+    These are the files in which an editable install names its checkout.
+    """
     return [_read(file) for pattern in ("*.pth", "*editable*.py") for file in _find(prefix, pattern)]
 
 
@@ -66,13 +69,16 @@ def shared_import_paths(env: dict[str, str]) -> list[str]:
 
 
 def base_of(prefix: Path) -> Path | None:
-    """Return the person's virtualenv, if `prefix` is an overlay on one that still exists."""
+    """Return the virtualenv that `make_overlay` built `prefix` from, if there is one and it still exists."""
     base = _settings(prefix).get(_BASE_KEY)
     return Path(base) if base and is_virtualenv(Path(base)) else None
 
 
 def make_overlay(base: Path, tree: Path, moved: Callable[[str], str]) -> None:
-    """Build the overlay unless the tree has one. `moved` rewrites paths from the checkout to the tree."""
+    """Build `.graith-venv` in a session's `tree`, unless it exists: a virtualenv with the packages of `base`.
+
+    Its editable installs lead to `tree`. `moved` rewrites their paths from the person's checkout to there.
+    """
     overlay = tree / OVERLAY
     if os.path.lexists(overlay):
         return
@@ -134,7 +140,7 @@ def _write_programs(base: Path, draft: Path, overlay: Path) -> None:
 
 
 def _script_for(program: Path, python: Path) -> bytes:
-    """Return a script that runs `program` with the overlay's Python.
+    """Return the text of a script that runs the Python script `program` with the interpreter `python`.
 
     An entry point's code is copied, since a program such as `jupyter` runs the programs beside its own file.
     """
@@ -147,10 +153,10 @@ def _script_for(program: Path, python: Path) -> bytes:
 
 
 def _write_data(base: Path, draft: Path) -> None:
-    """Give the overlay the `share` and `etc` folders, since packages look for data below `sys.prefix`.
+    """Give the new virtualenv `draft` the `share` and `etc` folders of the virtualenv `base`.
 
-    Files in `share` are linked one by one, so that an install replaces only the link. Files in `etc` are
-    copied.
+    Packages look for data there, below `sys.prefix`. Files in `share` are linked one by one, so that an
+    install replaces only the link. Files in `etc` are copied.
     """
     # Nearly all of a conda environment's data belongs to programs that keep their own prefix.
     part = "jupyter" if (base / "conda-meta").is_dir() else ""
@@ -161,7 +167,10 @@ def _write_data(base: Path, draft: Path) -> None:
 
 
 def _is_python_script(program: Path) -> bool:
-    """Whether a program's first line names a Python, which would import the person's checkout."""
+    """Whether `program` is an executable script whose `#!` line starts a Python.
+
+    Run as it is, such a script would use the person's virtualenv, and so import the person's checkout.
+    """
     if not (program.is_file() and os.access(program, os.R_OK | os.X_OK)):
         return False
     with program.open("rb") as file:

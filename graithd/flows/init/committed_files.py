@@ -1,4 +1,4 @@
-"""The committed files that each language's module inspects, and the recipe that it returns."""
+"""Defines what `gr init`'s module for each language reads and returns: committed files, and commands."""
 
 import fnmatch
 import json
@@ -25,7 +25,7 @@ _Manifest = TypeVar("_Manifest")
 
 @dataclass
 class ProjectRecipe:
-    """The commands for one project of a repository. They run from the top of the checkout."""
+    """The `setup` and `check` commands for one project of a repository. They run from the checkout's top."""
 
     label: str
     folder: str
@@ -59,7 +59,11 @@ class CommittedFiles:
         return sorted({posixpath.dirname(path) for path in found})
 
     def projects(self, manifests: list[str], locks: list[str]) -> list[str]:
-        """Return the folders that have a manifest, except members of a workspace, which have no lock file."""
+        """Return the folders of the repository's projects: those that have one of the files `manifests`.
+
+        Only folders up to `MAX_DEPTH` deep are looked at. A folder inside another project counts only if it
+        has one of the lock files `locks`. Otherwise it is taken for a member of that project's workspace.
+        """
         folders = [folder for folder in self.folders_with(*manifests) if folder.count("/") < MAX_DEPTH]
         return [
             folder

@@ -44,7 +44,7 @@ class _PackageJson(msgspec.Struct, rename="camel"):
 
     @property
     def has_tests(self) -> bool:
-        """Whether the test script does anything. The one that `npm init` writes only prints an error."""
+        """Whether the `test` script does anything. The script that `npm init` writes only prints an error."""
         commands = re.split(r"&&|\|\||;", _QUOTED.sub("", str(self.scripts.get("test", ""))))
         return not all(map(_DOES_NOTHING.fullmatch, commands))
 

@@ -34,7 +34,7 @@ _INCLUDES_COMMENT = (
 
 
 async def propose(git: GitRunner, repo: Repository) -> Proposal:
-    """Propose the files that the repository lacks.
+    """Return a proposed `.graith.toml` and `.worktreeinclude`, leaving out any that the repository has.
 
     This writes nothing, and runs none of the project's code.
     """
@@ -101,7 +101,10 @@ def _script_entry(key: str, commands: list[str]) -> str:
 
 
 def _patterns_entry(key: str, patterns: list[str]) -> str:
-    """Return a TOML array with several patterns to a line. No pattern has a space at which it could break."""
+    """Return the TOML for `key = [patterns]`, with several patterns to a line.
+
+    Lines are broken at spaces, so no pattern may contain a space.
+    """
     opening, *items, closing = tomli_w.dumps({key: patterns}).splitlines()
     rows = textwrap.fill(" ".join(map(str.strip, items)), break_on_hyphens=False, width=96)
     return f"{opening}\n{textwrap.indent(rows, '    ')}\n{closing}\n"

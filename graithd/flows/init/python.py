@@ -119,7 +119,8 @@ def _poetry_install(pyproject: _Pyproject) -> str:
 def _pip_setup(pyproject: _Pyproject, requirements: list[str], is_package: bool) -> list[str]:
     """Return the commands that make a virtualenv and install the project with pip.
 
-    Each source has its own command, since pip cannot mix requirements that have hashes with any others.
+    Each requirements file has its own command, since pip cannot mix requirements that have hashes with any
+    others.
     """
     setup = ["python3 -m venv .venv", "echo '*' > .venv/.gitignore"]
     setup += [command for name in requirements for command in _pip("-r", name)]

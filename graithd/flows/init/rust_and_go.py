@@ -25,7 +25,7 @@ def rust_recipes(committed: CommittedFiles) -> list[ProjectRecipe]:
 
 
 def go_recipes(committed: CommittedFiles) -> list[ProjectRecipe]:
-    """Return a recipe for each Go module, since `./...` does not descend into another module."""
+    """Return `setup` and `check` commands for each Go module, since `./...` does not enter nested modules."""
     recipes = []
     for folder in committed.folders_with("go.mod"):
         setup = [] if committed.has(folder, "vendor/modules.txt") else in_folder(folder, "go mod download")

@@ -114,7 +114,7 @@ class MergeAttempt:
             raise GraithError("uncommitted", cause, "pass --commit, or have it commit")
         await self._fetch_before_push(work)
         for lower in self._clones_on(work, self._base_name(work)):
-            await lower.git_status.check()  # This brings its latest commits to its branch.
+            await lower.git_status.check()  # This copies the clone's commits to the person's repository.
         committer, final = Committer(work, entry.marker, self._report), await work.export_commit(head)
         if changes.paths:
             final = await committer.commit_uncommitted(head, changes, options.message)
@@ -154,7 +154,7 @@ class MergeAttempt:
         return self.entry.options.into or work.session.record.workspace.base_branch
 
     async def _base(self, work: SessionWork) -> tuple[BaseBranch, str | None]:
-        """Return the base, and the commit of its local branch if there is one."""
+        """Return the branch to merge into, and the commit of the local branch of that name if it exists."""
         name = self._base_name(work)
         if not (base := await repository.current_base(work.git, work.repo, name)):
             raise GraithError("no_base", f"{name} is no branch", "name one with --into")
@@ -187,7 +187,11 @@ class MergeAttempt:
             )
 
     async def _land(self, work: SessionWork, landing: Landing, local: str | None) -> None:
-        """Copy the result into the person's repository, store the landing, and move the base."""
+        """Copy the merge's commits into the person's repository, and move the base branch to the result.
+
+        The queue is saved before the move, with `landing` in it, so that the next daemon can finish after a
+        crash. Afterwards the merge is recorded on the session.
+        """
         before, after = landing.before, landing.after
         if after != before and landing.final != landing.head:
             # A refusal must come before uncommitted work is copied to the person's repository.
@@ -212,9 +216,11 @@ class MergeAttempt:
             await finish_despite_cancel(self._record_landing(work))
 
     async def _record_landing(self, work: SessionWork) -> bool:
-        """Record the merge on the entry and the session if the base has it, and return whether it has.
+        """Finish a merge whose result is on the base branch, or return False if the result is not there.
 
-        This is safe to repeat after a crash.
+        This records the merge on the queue's entry and on the session, puts the commit that `--commit` made
+        on the session's branch, updates the private clones that have the base checked out, and gives sessions
+        that were based on this one its base. It is safe to repeat after a crash.
         """
         fleet, session, landing, result = self.fleet, work.session, self.entry.landing, self.result
         base = landing and await repository.current_base(work.git, work.repo, landing.branch)

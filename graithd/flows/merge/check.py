@@ -80,10 +80,12 @@ class TrialRunner:
         environment: Environment,
         notify: Notify,
     ) -> None:
-        """Run the check on `commit`, record the result on the session, and raise `ScriptFailed` if it fails.
+        """Run the repository's check on `commit` in a trial, and store the result in the session's record.
 
-        `head` is the session's HEAD. `final` is the same commit, or a commit of the session's uncommitted
-        files on top of it.
+        This raises `ScriptFailed` if the check fails.
+
+        `head` and `final` are stored as the work that was checked. `head` is the session's HEAD, and `final`
+        is either that or a commit of the session's uncommitted files on top of it.
 
         The check runs in the session's environment and sandbox. `environment` is used only if the session's
         own has been lost.
@@ -122,7 +124,10 @@ class TrialRunner:
         return await self._run_cold(job, key, files)
 
     async def _run_warm(self, job: _CheckJob, copy: WarmCopy) -> bool:
-        """Run the check in a warm copy, or return False if the copy cannot be moved to the commit."""
+        """Run the check without `setup`, in a saved copy of a trial in which `setup` has run already.
+
+        Return False, without checking, if the copy cannot be unpacked or switched to the job's commit.
+        """
         work = job.work
         async with self._trial(job, copy.name, copy.port) as trial:
             try:
@@ -145,7 +150,11 @@ class TrialRunner:
         return True
 
     async def _run_cold(self, job: _CheckJob, key: Hashable | None, files: CommitFiles) -> None:
-        """Run `setup` and the check in a new checkout. With a `key`, keep a warm copy for later trials."""
+        """Run `setup` and the check in a new checkout.
+
+        With a `key`, a copy of the checkout is saved under it after `setup`, so that later trials can skip
+        that.
+        """
         work = job.work
         with contextlib.ExitStack() as lease, contextlib.ExitStack() as afterwards:
             port = lease.enter_context(self._fleet.ports.reserve())
@@ -165,7 +174,10 @@ class TrialRunner:
                 await trial.run("check")
 
     async def _keep_warm(self, trial: Trial, key: Hashable, watch: AccessWatch) -> WarmCopy | None:
-        """Copy a trial that has just run `setup`, or return None if that is impossible or pointless."""
+        """Save and return a copy of a trial that has just run `setup`, so that later trials can skip that.
+
+        Return None if no copy is made, as when `setup` left a process running or changed no file.
+        """
         # `setup` has left a process running, such as a server, which a copy cannot hold.
         if await started_since(trial.record.id, None, 0):
             return None

@@ -40,7 +40,10 @@ class Committer:
         return await merger.commit(await merger.tree(draft), await merger.show(draft, "%B"), head)
 
     async def approve_message(self, head: str, *candidates: str) -> str:
-        """Return the first candidate message that the hooks accept, with any edits that they make."""
+        """Return the first of the commit messages that the git hooks accept, with any edits that they make.
+
+        This raises `HookRefused` if they accept none.
+        """
         hooks, branch = await self._hooks(), self.work.record.workspace.branch
         try:
             draft = await hooks.run(MESSAGE_HOOKS, await self._draft(head, candidates[0], head), head, branch)
@@ -91,13 +94,13 @@ class Committer:
         )
 
     async def _draft(self, files_of: str, message: str, parent: str) -> str:
-        """Return an unsigned commit for the hooks to look at, with the tree of `files_of`."""
+        """Return an unsigned commit for the git hooks to look at, with the files of the commit `files_of`."""
         git, text = self.work.merger.git.with_env(**GRAITH_IDENTITY), os.fsencode(message.strip() + "\n")
         options = "--no-gpg-sign", "-p", parent, f"{files_of}^{{tree}}"
         return (await git.pipe(self.work.repo.path, "commit-tree", *options, input=text)).decode().strip()
 
     async def _describe(self, head: str, files: str) -> str:
-        """Write a commit message that lists the files that differ between two commits."""
+        """Return a commit message that lists the files that differ between the commits `head` and `files`."""
         record = self.work.record
         fields = (await self.work.merger.run("diff-tree", "-r", "--name-status", "-z", head, files)).split(
             "\0"

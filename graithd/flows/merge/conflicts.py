@@ -74,7 +74,7 @@ class _RepositoryScanner:
         self._pairs: dict[Hashable, list[str]] = {}
 
     def is_current(self, session: LiveSession) -> bool:
-        """Whether the session's snapshot is up to date, going by its latest git status.
+        """Whether the session's files are the same as at the last scan, going by its latest git status.
 
         The status can show that only for a tree with no uncommitted files.
         """
@@ -89,7 +89,10 @@ class _RepositoryScanner:
         return base.branch if (base := self.snapshots[session_id].base) else ""
 
     async def scan(self, sessions: list[LiveSession], changed: set[str]) -> list[str]:
-        """Bring `report` up to date, and return a message for each comparison that failed."""
+        """Work out the conflicts among `sessions` into `report`, and return a message for each failure.
+
+        Files are read only for the sessions that are new, or whose id is in `changed`.
+        """
         bases, problems = dict[object, BaseBranch](), []
         for session_id in self.snapshots.keys() - {session.id for session in sessions}:
             await self._forget(session_id)
@@ -145,7 +148,10 @@ class _RepositoryScanner:
     def _work_with_stores(
         self, merges: Path, snapshot: _SessionSnapshot, *others: _SessionSnapshot
     ) -> SessionWork:
-        """Return a session's work, set up to read all these snapshots' stores and write to `merges`."""
+        """Return the `SessionWork` of `snapshot`, able to read the commits of `others` as well as its own.
+
+        Each snapshot's git objects are in a temporary folder of its own. New ones go to the folder `merges`.
+        """
         stores = tuple(each.work.store for each in (snapshot, *others) if each.work.store)
         return replace(snapshot.work, store=merges, other_stores=stores)
 
@@ -254,7 +260,10 @@ class ConflictRadar:
             await asyncio.sleep(MIN_PAUSE + REST_FACTOR * (time.monotonic() - began))
 
     async def _drop(self, purged: set[str]) -> None:
-        """Forget purged sessions. With `conflicts.watch` on, the scan that follows a delete does this."""
+        """Remove purged sessions from the known conflicts, including those noted on other sessions.
+
+        This is needed only with `conflicts.watch` off. Otherwise the scan that follows a delete does it.
+        """
         async with self._scanning:
             for scanner in self._scanners.values():
                 await scanner.drop(purged)
@@ -272,6 +281,7 @@ class ConflictRadar:
     ) -> tuple[ConflictReport, list[str]]:
         """Rescan the `changed` sessions, and return all known conflicts and the comparisons that failed.
 
+        Each new conflict is emitted as an event and, with `tell_agents`, sent to the agents as a message.
         Without `afresh`, a session is not read again if its latest git status shows that it has not changed.
         """
         async with self._scanning:
@@ -300,7 +310,10 @@ class ConflictRadar:
     async def _publish(
         self, scanner: _RepositoryScanner, sessions: list[LiveSession], tell_agents: bool
     ) -> None:
-        """Store a scan's results on the sessions, and report the conflicts that are new."""
+        """Note on each session what it conflicts with and whether it is merged, and emit the new conflicts.
+
+        With `tell_agents`, an agent also gets a message about each conflict that it has not been told of.
+        """
         fleet = self._fleet
         by_session: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
         for conflict in scanner.report.conflicts:

@@ -19,7 +19,10 @@ from protocol.text import listed
 async def check_session(
     session: LiveSession, trials: TrialRunner, environment: Environment, notify: Notify
 ) -> Checked:
-    """Check the session's files, as `gr merge --commit` would merge them into its base."""
+    """Run the repository's check on what `gr merge --commit` would produce, without moving any branch.
+
+    The result of the check is also stored in the session's record.
+    """
     record = session.record
     async with SessionWork.of(session).in_store() as work:
         if not (repo_config := read_trusted_config(session.paths, work.repo)).check:
@@ -27,7 +30,7 @@ async def check_session(
         head, changes = await work.head_and_changes()
         await work.check_no_git_operation()
         check_committable(changes)
-        await session.git_status.check()  # This brings a clone's LFS objects.
+        await session.git_status.check()  # This copies a clone's LFS objects to the person's repository.
         base, merger, final = await work.base(), work.merger, await work.export_commit(head)
         if changes.paths:
             notify(Notice(f"This includes its uncommitted work ({listed(changes.paths, 5)}).", "info"))

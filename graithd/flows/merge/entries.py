@@ -80,12 +80,15 @@ class QueuedMerge(msgspec.Struct, kw_only=True, eq=False):
 
     @property
     def marker(self) -> str:
-        """The key by which the entry's processes are found, and under which its environment is kept."""
+        """The GRAITH_LAUNCH_ID by which this merge's processes are found, and its key in `Environments`."""
         return f"merge-{self.id}"
 
     @property
     def landing_marker(self) -> str:
-        """The process marker of the git that moves the base, which must never be ended half-way."""
+        """The GRAITH_LAUNCH_ID of the git command that moves the base branch.
+
+        It differs from `marker`, because that command must never be ended half-way.
+        """
         return f"land-{self.id}"
 
 
@@ -111,7 +114,7 @@ class QueueFile:
             self.problem = error
 
     def open_for(self, session_id: str) -> QueuedMerge | None:
-        """Return the session's unfinished entry, if it has one."""
+        """Return the session's unfinished entry in the merge queue, if it has one."""
         return next(
             (each for each in self.all if each.session_id == session_id and each.state != "done"), None
         )

@@ -63,7 +63,10 @@ class MergeQueue:
         return [f"nothing can be merged, since {problem}"] if (problem := self._entries.problem) else []
 
     async def run(self) -> None:
-        """Resume the entries that the last daemon left, and then poll the sessions that have an entry."""
+        """Resume the merges that the last daemon left, and then watch the queued sessions for ever.
+
+        A handed-back merge is retried once its agent has committed, and a deleted session's is cancelled.
+        """
         await _end_leftovers(self._interrupted)
         self._interrupted, self._is_open = [], True
         self._dispatch()
@@ -87,13 +90,16 @@ class MergeQueue:
                 attempt.cancel()
 
     async def finish(self) -> None:
-        """Give the trials that were stopped a moment to be torn down."""
+        """After `stop`, wait up to `STOP_TIMEOUT` for the cancelled merges to tear their trials down."""
         deadline = time.monotonic() + (0 if self._trials.leaves_teardown else STOP_TIMEOUT)
         while (self._attempts or not self._trials.is_idle) and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
 
     async def add(self, request: Merge, notify: Notify) -> list[QueuedMerge]:
-        """Queue and store an entry for each session in the request, and return them. It adds all or none."""
+        """Queue a merge for each session in the request, save the queue, and return the entries.
+
+        Either all are added or none. A session that is queued already with the same options keeps its entry.
+        """
         fleet, entries = self._fleet, self._entries
         if entries.problem:
             raise entries.problem
@@ -137,7 +143,7 @@ class MergeQueue:
         return wanted
 
     async def follow(self, entry_ids: list[str], notify: Notify) -> list[MergeResult]:
-        """Pass the entries' notices to `notify` until each has a result, and return the results."""
+        """Pass the progress of some queued merges to `notify` until all end, and return their results."""
         by_id = {entry.id: entry for entry in self._entries.all}
         if not by_id.keys() >= set(entry_ids):
             raise GraithError("not_found", "the merge queue no longer has that entry", "see `gr queue`")
@@ -203,7 +209,10 @@ class MergeQueue:
         )
 
     async def _note_newer_work(self, session: LiveSession, options: MergeOptions) -> None:
-        """Have a running entry run again, if `gr merge` is repeated after the session has done more work."""
+        """Note the session's latest work, when `gr merge` is repeated while its merge is running.
+
+        If that differs from the work that is being merged, the merge is queued again when it ends.
+        """
         entry = self._entries.open_for(session.id)
         if entry and entry.state == "checking" and entry.options == options:
             with contextlib.suppress(GraithError, OSError):  # The entry itself will say what is wrong.
@@ -212,7 +221,10 @@ class MergeQueue:
                     entry.wanted_work = entry.digest_of(head, changes)
 
     def _entry_for(self, session: LiveSession, options: MergeOptions, request: Merge) -> QueuedMerge:
-        """Return the session's pending entry, or a new one that is not in the queue yet."""
+        """Return the session's waiting or running merge, or a new entry that is not in the queue yet.
+
+        This raises `in_use` if the session is queued already with other options.
+        """
         record = session.record
         repo, check = record.workspace.repo, request.check
         if (
@@ -271,9 +283,10 @@ class MergeQueue:
                 )
 
     def _environment_of(self, entry: QueuedMerge) -> Environment | None:
-        """Return the environment of the entry's `gr merge`, or None if the entry has to wait for it.
+        """Return the environment of the `gr merge` that queued an entry, or None if it is lost.
 
-        If the environment was lost, as it is in a reboot, only one with the same values can replace it.
+        After a reboot it is rebuilt from the daemon's or the person's latest environment, if either has the
+        same values. If not, this sets the entry's `waits_for`, and tells the person through an event.
         """
         environments, known = self._fleet.environments, entry.waits_for
         entry.waits_for = ""
@@ -329,7 +342,10 @@ class MergeQueue:
             await self._save()
 
     def _notifier(self, entry: QueuedMerge) -> Callable[[Notice], None]:
-        """Return a function that keeps an entry's notices, and passes them to its followers."""
+        """Return a function that passes a merge's notices to the clients that follow it.
+
+        The function also keeps the notices, for clients that begin to follow later.
+        """
         kept = self._notices[entry.id] = deque(maxlen=MAX_NOTICES)
 
         def notify(notice: Notice) -> None:
@@ -369,7 +385,7 @@ class MergeQueue:
     async def _retry(self, entry: QueuedMerge, record: Record) -> None:
         entry.retries, entry.waits_for = entry.retries + 1, ""
         if entry.project.check and record.workspace.repo:
-            with contextlib.suppress(GraithError):  # The person may have trusted a better one since.
+            with contextlib.suppress(GraithError):  # The person may have trusted a newer check since.
                 latest = read_trusted_config(self._fleet.paths, record.workspace.repo)
                 entry.project = latest if latest.check else entry.project
         self._entries.move_to_end(entry)
@@ -392,7 +408,10 @@ class MergeQueue:
 
 
 async def _end_leftovers(entries: list[QueuedMerge]) -> None:
-    """End the hooks and pushes of entries that were cut short, and let git finish moving a base."""
+    """End the git hooks and pushes that the last daemon left running for these merges.
+
+    A git that is moving a base branch is not ended, but awaited for up to `LANDING_TIMEOUT`.
+    """
     if entries:
         await end_processes({entry.marker for entry in entries})
     deadline = time.monotonic() + LANDING_TIMEOUT

@@ -84,7 +84,10 @@ async def sync(fleet: Fleet, request: Sync, notify: Notify) -> Synced:
 
 
 async def _merge_base_in(committer: Committer, base: BaseBranch, head: str, notify: Notify) -> str:
-    """Return a commit that has both `head` and the base, without moving any branch."""
+    """Merge the base into the session's `head` and return the resulting commit, without moving any branch.
+
+    Work of the session's that the base has reverted is kept. A conflict raises `MergeConflict`.
+    """
     work, merger = committer.work, committer.work.merger
     reverts = await work.reverts(base.commit, head)
     if not reverts and await merger.is_ancestor(head, base.commit):

@@ -107,7 +107,7 @@ class Trial:
 
 
 async def finish_stale_trial(fleet: Fleet, name: str) -> None:
-    """End, tear down and remove a trial that the last daemon was running."""
+    """End the processes of a trial that the last daemon left, run its `teardown`, and remove its files."""
     try:
         await end_processes({_id_of(name)})
         with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):

@@ -32,10 +32,10 @@ SandboxPrefix = Callable[
 
 @dataclass(eq=False)
 class WarmCopy:
-    """A trial's folders as they were just after `setup`.
+    """A copy of a trial's folders as they were just after `setup`, so that later trials can skip that.
 
-    Installed programs remember their own path and ports, so a trial that uses the copy takes its name and
-    port.
+    Installed programs remember their own path and ports, so a trial that uses the copy takes over the
+    original trial's folder name and ports.
     """
 
     key: Hashable
@@ -58,7 +58,10 @@ class WarmCopies:
         self._removals: set[asyncio.Task[None]] = set()
 
     def claim(self, key: Hashable, files: CommitFiles) -> WarmCopy | None:
-        """Return a free copy whose `setup` is valid for `files`, and mark it in use until `release`."""
+        """Return a saved trial in which `setup` did what it would do in a commit with `files`, or None.
+
+        The copy must have been saved under `key`. No other trial gets it until `release` is called.
+        """
         self.drop_old()
         for copy in [each for each in self._copies if each.key == key and not each.in_use]:
             if copy.inputs.are_valid_for(files, copy.folder / "0"):
@@ -71,9 +74,11 @@ class WarmCopies:
         asyncio.get_running_loop().call_later(copy.made_at + MAX_AGE + 1 - time.time(), self.drop_old)
 
     async def add(self, copy: WarmCopy, roots: list[Path], since: int, sandbox_prefix: SandboxPrefix) -> bool:
-        """Fill a copy from a trial's folders, and return whether it was kept.
+        """Save the folders `roots` of a trial that has just run `setup` as `copy`.
 
-        It is not kept if nothing in the folders has changed after `since`, or if there is too little room.
+        Return whether they were saved. Nothing is saved if no file has changed after the time `since`, or if
+        there is too little room. Unused copies are removed if they have the same key, or to stay under
+        `MAX_BYTES`.
         """
         size, newest = await asyncio.to_thread(_measure, roots)
         if newest <= since or 2 * size > min(MAX_BYTES, shutil.disk_usage(roots[0]).free // 4):
@@ -94,7 +99,11 @@ class WarmCopies:
         return True
 
     async def unpack(self, copy: WarmCopy, roots: list[Path]) -> None:
-        """Move the copy's spare to a trial's folders, and start making the next spare."""
+        """Fill a new trial's folders `roots` with the files of `copy`.
+
+        A duplicate that was made in advance is moved into place, and the next duplicate is begun in the
+        background.
+        """
         assert copy.spare
         spare = await asyncio.shield(copy.spare)
         copy.spare = asyncio.create_task(self._make_spare(copy))
@@ -116,7 +125,7 @@ class WarmCopies:
                 self.drop(copy)
 
     def discard(self, tree: Path) -> None:
-        """Free a used trial's path at once, and remove its many files in the background."""
+        """Move a finished trial's checkout away so that its path is free, and remove it in the background."""
         with contextlib.suppress(OSError):  # If this fails, the trial removes the tree itself.
             tree.rename((folder := make_store(self._parent)) / "tree")
             self.remove_soon(folder)

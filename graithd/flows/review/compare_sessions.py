@@ -18,7 +18,10 @@ from protocol.messages.work import Compare, ComparedSession
 async def compare(
     fleet: Fleet, trials: TrialRunner, request: Compare, notify: Notify
 ) -> list[ComparedSession]:
-    """Return a summary of each session in the request. A group's name stands for all of its sessions."""
+    """Return each session's changes, working time and cost, and run its check if the request asks for that.
+
+    A fan-out's name stands for all of its sessions.
+    """
     sessions: list[LiveSession] = []
     for name in request.names:
         sessions += [each for each in fleet.undeleted() if each.record.group == name] or [fleet.find(name)]
@@ -54,7 +57,7 @@ async def _summarize(
         )
         repo_config = read_trusted_config(session.paths, work.repo) if request.check else RepoConfig()
         if repo_config.check:
-            await session.git_status.check()  # This brings a clone's LFS objects.
+            await session.git_status.check()  # This copies a clone's LFS objects to the repository.
             try:
                 await trials.check(work, diff.new, head, diff.new, repo_config, request.environment, notify)
                 summary.check = "passed"

@@ -24,7 +24,7 @@ async def read_diff(session: LiveSession, with_patch: bool) -> tuple[Changes, by
 
 
 async def diff_against_base(work: SessionWork, head: str, changes: TreeChanges) -> tuple[str, TreeDiff]:
-    """Return the base's name, and the diff from the fork point to a commit of the session's files."""
+    """Return the base's name, and the diff from where the session left its base to its current files."""
     base = await work.base()
     new = await (work.commit_files(changes) if changes.paths else work.export_commit(head))
     old = await work.merger.fork_point(await work.effective_base(base.commit, new), new)

@@ -16,7 +16,10 @@ from protocol.messages.work import Prune
 
 
 async def prune(fleet: Fleet, request: Prune, notify: Notify) -> list[Session]:
-    """Delete the idle sessions that are merged, and return them. A dry run only returns them."""
+    """Fetch the sessions' bases, then delete the idle sessions that are merged, and return them.
+
+    A dry run fetches too, but deletes nothing.
+    """
     pruned, fetched = [], set()
     for session in [each for each in fleet.undeleted() if each.record.workspace.kind == "worktree"]:
         record = session.record

@@ -57,7 +57,7 @@ class Cron(NamedTuple):
     zone: tzinfo
 
     def check(self, now: datetime) -> None:
-        """Raise `GraithError` if the line is too long, is malformed or never ticks."""
+        """Raise `GraithError` if the cron line is too long, is malformed or names a day that never comes."""
         if len(self.line) > MAX_LINE_CHARS:
             raise GraithError("too_large", f"a cron line can have at most {MAX_LINE_CHARS} characters")
         try:
@@ -72,7 +72,10 @@ class Cron(NamedTuple):
         return next(self._ticks(moment), None)
 
     def between(self, after: datetime, until: datetime) -> list[datetime]:
-        """Return the ticks later than `after` and up to `until`, but at most `MAX_COUNTED_TICKS`."""
+        """Return the times that match the cron line, later than `after` and up to `until`.
+
+        At most `MAX_COUNTED_TICKS` are returned.
+        """
         return list(islice(takewhile(lambda tick: tick <= until, self._ticks(after)), MAX_COUNTED_TICKS))
 
     def _ticks(self, after: datetime) -> Iterator[datetime]:
@@ -83,14 +86,17 @@ class Cron(NamedTuple):
 
 
 def were_missed(ticks: list[datetime], now: datetime) -> bool:
-    """Whether the due ticks were not taken on time: there are several, or the only one is too late."""
+    """Whether a schedule is late for `ticks`, the times at which it has been due since it was last handled.
+
+    It is late if there are several, or if the only one is more than `MAX_LATENESS` ago.
+    """
     return len(ticks) > 1 or now - ticks[0] > MAX_LATENESS
 
 
 def was_clock_corrected(seen: datetime, now: datetime) -> bool:
-    """Whether the clock has gone back so far since `seen` that it must have been wrong before.
+    """Whether the clock has gone back so far since it read `seen` that it must have been wrong then.
 
-    After a small step back, a schedule waits, so that no tick is repeated. After a large one, waiting would
-    hold the schedule up for too long.
+    After a small step back, a schedule waits for the clock to catch up, so that no run is repeated. After a
+    large step, waiting would hold the schedule up for too long.
     """
     return seen - now > CLOCK_CORRECTION

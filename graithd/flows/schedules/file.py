@@ -47,7 +47,10 @@ class StoredSchedule(msgspec.Struct, frozen=True):
         return self._with_runs([new if run == old else run for run in self.runs])
 
     def _with_runs(self, runs: list[ScheduledRun]) -> "StoredSchedule":
-        """Return a copy with these runs, after folding a repeated last run and trimming the history."""
+        """Return a copy of the schedule with `runs` as its history, trimmed to `MAX_HISTORY`.
+
+        If the last two runs started no session for the same reason, they become one entry with a count.
+        """
         if len(runs) > 1 and _is_repeat(*runs[-2:]):
             last = runs.pop()
             runs[-1] = replace(runs[-1], count=runs[-1].count + last.count, ended_at=last.at)

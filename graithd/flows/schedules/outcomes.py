@@ -12,7 +12,7 @@ from protocol.messages.schedules import RunOutcome, ScheduledRun
 
 
 def session_of(fleet: Fleet, run: ScheduledRun) -> LiveSession | None:
-    """Return the run's session, unless it has none yet or that has been purged."""
+    """Return a scheduled run's session, or None if it has none or the session has been purged."""
     return fleet.sessions.get(run.session_id or "")
 
 
@@ -47,7 +47,7 @@ def final_outcome(fleet: Fleet, run: ScheduledRun, prompted: bool) -> tuple[RunO
 
 
 def overlap_reason(fleet: Fleet, run: ScheduledRun) -> str | None:
-    """Return why a new run would overlap this one, or None if it would not.
+    """Return why the scheduled run `run` is still busy, so that the next must not start, or None.
 
     The sessions that the run's agent has started count as a part of the run.
     """

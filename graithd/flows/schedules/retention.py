@@ -54,7 +54,7 @@ async def _stop_if_unused(fleet: Fleet, run: ScheduledRun) -> None:
 
 
 async def put_to_sleep(session: LiveSession) -> None:
-    """End a session's processes, so that an attach resumes its agent if that can be resumed.
+    """End a session's processes, and record it as asleep if its agent's conversation can be resumed.
 
     The caller holds the session's lock.
     """
@@ -65,7 +65,10 @@ async def put_to_sleep(session: LiveSession) -> None:
 
 
 async def _delete_if_no_work(fleet: Fleet, run: ScheduledRun, notify: Notify) -> ScheduledRun:
-    """Delete the run's session if it is unused and has no work, and return the run with the decision."""
+    """Delete a scheduled run's session if it is unused, has no work and has no child sessions.
+
+    Return the run with `deleted_at` or `kept` set, or unchanged if the session is in use or gone.
+    """
     if not (session := _unused_session(fleet, run)):
         return run
     if fleet.descendants(session) or await _has_work(session):

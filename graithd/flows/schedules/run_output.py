@@ -27,7 +27,7 @@ class RunOutputs:
         self._saving = asyncio.Lock()
 
     async def save(self, run: ScheduledRun) -> None:
-        """Save the session's terminal output, if it is longer than what is saved already.
+        """Save a scheduled run's terminal output to its file, if that is longer than what is saved already.
 
         The longer text is kept because a full-screen agent takes its answer off the screen when it exits.
         """
@@ -38,7 +38,10 @@ class RunOutputs:
                 await asyncio.to_thread(write_atomically, path, text.encode(), sole_writer=True)
 
     async def read(self, run: ScheduledRun) -> str:
-        """Return the run's saved output, or its terminal's if that may be newer and is longer."""
+        """Return a scheduled run's output, from its saved file or from its session's terminal.
+
+        The terminal is read only if the agent still runs or nothing is saved, and the longer text wins.
+        """
         saved = await self._saved(run)
         session = session_of(self._fleet, run)
         if saved and not (session and session.launch):
@@ -60,7 +63,10 @@ class RunOutputs:
         return content.decode(errors="replace")
 
     async def _on_screen(self, run: ScheduledRun) -> str:
-        """Return the end of the session's terminal output, or "" if that is gone or is not this run's."""
+        """Return the last `MAX_BYTES` of the terminal output of a scheduled run's session.
+
+        The result is "" if the session is purged, or its agent has been started again since the run ended.
+        """
         if not (session := session_of(self._fleet, run)):
             return ""
         record = session.record

@@ -89,7 +89,10 @@ class Scheduler:
                             pass
 
     async def finish(self) -> None:
-        """Wait a while for work in progress, since the next daemon would undo a half-created session."""
+        """Before the daemon exits, wait up to `FINISH_TIMEOUT` for runs that are being started or stopped.
+
+        The next daemon would undo a half-created session.
+        """
         deadline = time.monotonic() + FINISH_TIMEOUT
         while self._tasks and (left := deadline - time.monotonic()) > 0:
             await asyncio.wait(self._tasks, timeout=left)
@@ -107,7 +110,10 @@ class Scheduler:
         self._wake_up()
 
     async def _advance(self, name: str) -> float:
-        """Do what is due for one schedule, and return the seconds until it needs attention again."""
+        """Stop a schedule's run if it is over its time limit, and start a new run if one is due.
+
+        Return the seconds until the schedule needs to be looked at again.
+        """
         async with self.store.write_lock:
             if name not in self.store.names:
                 return MAX_SLEEP
@@ -136,7 +142,10 @@ class Scheduler:
         return max(0.01, min(left, due.timestamp() - time.time() if due else MAX_SLEEP))
 
     def _report_waiting(self, entry: StoredSchedule) -> None:
-        """Tell the person that a schedule lacks its environment, once, at the first tick that it misses."""
+        """Tell the person that a schedule cannot run because its environment variables were lost.
+
+        This is done once, when the schedule first misses a run.
+        """
         name, due = entry.plan.name, entry.cron.next_after(entry.seen)
         if due and due <= now() and name not in self._reported_waiting:
             self._reported_waiting.add(name)
@@ -146,7 +155,7 @@ class Scheduler:
             )
 
     async def _enforce_time_limit(self, entry: StoredSchedule) -> float:
-        """Stop the schedule's open run if its time is up, and return the seconds until the next check.
+        """Stop a schedule's current run if its time is up, and return the seconds until the next look.
 
         A run is not stopped while a terminal is attached to one of its sessions.
         """
@@ -185,7 +194,7 @@ class Scheduler:
                 log.error("cannot stop a scheduled run", extra={"session": session.name, "error": error})
 
     async def _tick(self, entry: StoredSchedule, trigger: Trigger) -> None:
-        """Start a run, or record a skipped one if it would overlap the last."""
+        """Start a run of a schedule that is due, or record a skipped run if the last one is still busy."""
         if reason := self._overlap_reason(entry):
             skipped = ScheduledRun(at=now(), outcome="skipped", reason=reason, trigger=trigger)
             await self.store.save(entry.with_run(skipped))

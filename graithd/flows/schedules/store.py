@@ -55,7 +55,10 @@ class ScheduleStore:
         return [run for entry in self._entries.values() for run in entry.runs if run.outcome == "started"]
 
     def find(self, name: str) -> StoredSchedule:
-        """Return a schedule, with the outcome of any run that has just ended, which may not be saved yet."""
+        """Return the schedule called `name`, or raise `not_found`.
+
+        A run that has just ended has its outcome filled in, although that may not be saved yet.
+        """
         if not (entry := self._entries.get(name)):
             hint = did_you_mean(name, self._entries) or "`gr schedule list` shows them"
             raise GraithError("not_found", f"no schedule is named {name!r}", hint)
@@ -90,7 +93,11 @@ class ScheduleStore:
         return self._fleet.environments.get(schedule_owner(name))
 
     def recover_environments(self) -> None:
-        """Give each waiting schedule its variables back, if the person's latest command had them all."""
+        """Restore the environment of each schedule that has lost it, as in a reboot.
+
+        The values come from the person's latest `gr` command, and only if they match the schedule's
+        fingerprint.
+        """
         for name in self.waiting:
             fingerprint, offered = self._entries[name].fingerprint, self._fleet.environments.get(HUMAN)
             if (

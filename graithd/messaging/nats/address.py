@@ -9,7 +9,7 @@ from protocol.errors import GraithError
 
 
 def own_host_name(settings: Nats) -> str:
-    """Return the name under which this machine joins: the configured one, or its short host name."""
+    """Return this machine's name on NATS: `messages.nats.host`, or else its short host name."""
     name = re.sub(r"[^\w-]", "-", socket.gethostname().partition(".")[0], flags=re.ASCII)
     return settings.host or name.strip("-")[:64] or "localhost"
 

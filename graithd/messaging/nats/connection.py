@@ -38,7 +38,7 @@ _REFUSAL_CODES = {10002, 10023, 10054, 10077, 10109}
 
 
 class BatchRefused(GraithError):
-    """The server has answered that it will not store a batch."""
+    """The NATS server has refused to store a batch of messages, as when it is full or the batch too large."""
 
 
 class NatsConnection:
@@ -113,7 +113,10 @@ class NatsConnection:
         return GraithError("no_link", f"there is no link to {server} ({cause[:300]})", hint)
 
     async def name_holder(self) -> str | None:
-        """Return the store id of another connection that answers to this machine's name, if there is one."""
+        """Ask whether another connection uses this machine's host name, and return its answer or None.
+
+        The answer is its `Outbox.store_id`, the random id of its message database.
+        """
         try:
             answer = await self._client.request(f"{self._prefix}.who.{self.host}", timeout=2)
         except (nats.errors.NoRespondersError, TimeoutError):
@@ -123,7 +126,10 @@ class NatsConnection:
         return answer.data.decode(errors="replace")
 
     async def claim_name(self, store: Callable[[], str]) -> None:
-        """Answer to this machine's host name from now on, and raise if another machine does so already."""
+        """Take this machine's host name on the server, and raise `name_in_use` if another machine has it.
+
+        From now on the connection answers other machines' `name_holder` with the result of `store()`.
+        """
 
         async def answer(question: Msg) -> None:
             await question.respond(store().encode())
@@ -135,9 +141,10 @@ class NatsConnection:
             raise GraithError("name_in_use", f"another machine has joined as {self.host}", hint)
 
     async def open_stream(self) -> int:
-        """Create the fleet's stream if it is missing, and return the sequence number of its oldest batch.
+        """Create the fleet's JetStream stream if it is missing, and return its oldest sequence number.
 
-        A stream that exists keeps the settings that its owner gave it.
+        This also reads the server's limits into `max_batch_bytes` and `retention`. A stream that exists keeps
+        the settings that its owner gave it.
         """
         try:
             info = await self._jetstream.stream_info(self._stream)
@@ -153,10 +160,12 @@ class NatsConnection:
         return (await self._get(seq, None))[1]
 
     async def last_message_number(self, host: str, store: str) -> int:
-        """Return the number of the last message that the server has from that host and store id, or 0.
+        """Return the number of the last message that the server has from `host`, or 0 if it has none.
 
-        Call this for this machine before sending a batch, since it also learns where the next batch must
-        follow.
+        It is also 0 if that message came from a database whose `Outbox.store_id` is not `store`.
+
+        Call this with this machine's own name before `send_batch`. It then also remembers the position of
+        this machine's last batch, which the next batch has to name.
         """
         seq, batch = await self._get(None, host)
         if host == self.host:
@@ -164,7 +173,7 @@ class NatsConnection:
         return batch.through if batch and batch.store == store else 0
 
     async def is_unknown_host(self, host: str) -> bool:
-        """Whether the server has nothing from `host`. False if it does not answer within two seconds."""
+        """Whether the server has nothing from `host`. False if the server does not answer in two seconds."""
         try:
             return not (await asyncio.wait_for(self._get(None, host), 2))[0]
         except (nats.errors.Error, OSError):
@@ -182,10 +191,11 @@ class NatsConnection:
     async def send_batch(
         self, store: str, through: int, messages: list[bytes], taken: dict[str, Ranges]
     ) -> None:
-        """Send a batch of encoded messages and receipts.
+        """Publish encoded messages, and the receipts `taken`, to the other machines as one NATS message.
 
-        The server accepts it only directly after this machine's last batch, so that none overtakes a batch
-        that the server has lost.
+        `store` is this machine's `Outbox.store_id`, and `through` is the number of the last message sent so
+        far. The server accepts the batch only directly after this machine's last batch, so that none
+        overtakes a batch that the server has lost.
         """
         batch = MessageBatch(
             VERSION, os.urandom(8).hex(), store, through, [*map(msgspec.Raw, messages)], taken

@@ -33,7 +33,10 @@ _SCHEMA = (
 
 
 class Bookmark(NamedTuple):
-    """The place in the server's stream up to which every batch has been handled. It only saves rereading."""
+    """The position in the NATS server's stream up to which this machine has handled all that arrived.
+
+    Losing it does no harm, except that the stream is read again.
+    """
 
     seq: int
     batch_id: str
@@ -70,7 +73,7 @@ class Outbox:
         return (await self.write([draft], self.insert_statements(self.number_message(draft))))[0]
 
     async def send(self, draft: MessageDraft, host: str, depth: int | None) -> str:
-        """Queue a message for the session on `host` that the draft's stream names, and return its id."""
+        """Queue a message for the session named `draft.stream` on `host`, and return the message's id."""
         if error := await self.send_error(self.number_message(draft, host, depth)):
             raise error
         # The message is numbered again, since other messages may have been written during the await.
@@ -81,9 +84,9 @@ class Outbox:
     def number_message(
         self, draft: MessageDraft, host: str | None = None, depth: int | None = None
     ) -> RemoteMessage:
-        """Give a draft the next number, and return it as a message for another machine.
+        """Return a new message as a `RemoteMessage`, with this machine's next outgoing message number.
 
-        Write it before the next await, so that messages are stored in the order of their numbers.
+        Store the result before the next await, so that messages are stored in the order of their numbers.
         """
         # Numbers follow the clock, so that a file that is restored from a backup uses no number twice.
         self._last_number = max(self._last_number + 1, time.time_ns() // 1000)
@@ -92,7 +95,11 @@ class Outbox:
         )
 
     def insert_statements(self, message: RemoteMessage, attempt: int = 1) -> list[Statement]:
-        """Return the statements that store an outgoing message. Call this before numbering the next."""
+        """Return the SQL statements that add a message to the outbox.
+
+        This also notes the message as the latest to its host, which the next message names as its `previous`.
+        So call it before the next `number_message`.
+        """
         insert = "INSERT INTO outbox VALUES (?, NULL, ?)", (message.number, msgspec.msgpack.encode(message))
         return [insert, *self.receipts.expect(message, attempt)]
 
@@ -112,7 +119,10 @@ class Outbox:
         return written
 
     async def send_error(self, message: RemoteMessage) -> GraithError | None:
-        """Return the error that keeps a message from being sent, as far as the server can be asked."""
+        """Return an error if a message is too large for the NATS server, or its host has never joined.
+
+        Without a connection neither can be known, and the result is None.
+        """
         if not (link := self.connection):
             return None
         if len(msgspec.msgpack.encode(message)) > link.max_batch_bytes:
@@ -125,9 +135,9 @@ class Outbox:
         return None
 
     async def messages_after(self, number: int, room: int) -> list[tuple[bytes, bool]]:
-        """Return the messages after `number` that fit in `room` bytes, each with whether it was sent before.
+        """Return as many encoded outgoing messages after `number` as fit in `room` bytes.
 
-        If even the first does not fit, it is returned alone.
+        Each comes with whether it was sent before. If even the first does not fit, it is returned alone.
         """
         rows = "FROM outbox WHERE number > ? ORDER BY number LIMIT ?"
         sizes = await self._messages.sql(f"SELECT length(letter) {rows}", [number, MAX_BATCH_MESSAGES])
@@ -136,9 +146,10 @@ class Outbox:
         return await self._messages.sql(query, [number, fitting or 1]) if sizes else []
 
     async def mark_sent(self, through: int, after: int | None = None) -> None:
-        """Record that the server has every message up to the number `through`.
+        """Record that the NATS server has every outgoing message up to the number `through`.
 
-        Messages past `after` have only just reached the server, so its retention of them starts again.
+        Messages with a number above `after` have only just been sent, or sent again, so the wait for their
+        receipts is timed from now.
         """
         sent = "UPDATE outbox SET sent_at = ? WHERE sent_at IS NULL AND number <= ?"
         waiting = "store IS NULL AND number <= ? AND (NOT shipped OR number > ?)"
@@ -149,7 +160,10 @@ class Outbox:
     async def withdraw(
         self, message: RemoteMessage, notes: list[MessageDraft], instead: Sequence[Statement] = ()
     ) -> None:
-        """Remove a message from the outbox, and store `notes` and run `instead` in the same transaction."""
+        """Remove a message from the outbox, and stop waiting for its receipt.
+
+        The same transaction stores the local messages `notes`, and runs the SQL statements `instead`.
+        """
         delete = "DELETE FROM outbox WHERE number = ?", [message.number]
         await self.write(notes, [delete, self.receipts.forget(message.number), *instead])
 
@@ -162,9 +176,10 @@ class Outbox:
         await self._messages.sql(f"DELETE FROM outbox WHERE {old}", [cutoff])
 
     async def join(self, link: "NatsConnection") -> Bookmark:
-        """Load the store id, receipts and bookmark for a new connection, once all pending writes are on disk.
+        """Load this machine's saved state for a new NATS connection, and return how far it had read.
 
-        If the fleet or the host name has changed, this machine joins under a new store id.
+        Pending writes are awaited first. If the fleet's or the host's name in the config has changed, this
+        machine starts afresh as a new sender, with a new `store_id`.
         """
         await self._messages.write([])
         [(fleet, host, store, *bookmark)] = await self._messages.sql("SELECT * FROM link") or [("", "", "")]
@@ -185,7 +200,11 @@ class Outbox:
         return Bookmark(*bookmark)
 
     async def resume(self, link: "NatsConnection") -> int:
-        """Return the number of the message after which sending goes on, going by what the server has."""
+        """Ask the server for the last message that it has from this machine, and return that number.
+
+        The messages up to it are marked as sent. If a copy of this database has been sending, this machine
+        takes a new `store_id` instead, and the result is 0.
+        """
         through = await link.last_message_number(link.host, self.store_id)
         [(unsent,)] = await self._messages.sql("SELECT min(number) FROM outbox WHERE sent_at IS NULL")
         if unsent and unsent <= through and not await self._has_message(through):
@@ -199,7 +218,11 @@ class Outbox:
         return bool(await self._messages.sql("SELECT 1 FROM outbox WHERE number = ?", [number]))
 
     async def _take_new_store_id(self, link: "NatsConnection") -> Bookmark:
-        """Join as a new sender, since under the old id, receivers could mistake new messages for old."""
+        """Store a new random `store_id`, so that other machines take this one for a new sender.
+
+        Under the old id they could mistake new messages for ones that they have had. The messages that were
+        sent already are deleted from the outbox.
+        """
         statements: list[Statement] = [
             ("REPLACE INTO heard SELECT host, store, ? FROM link", [self._last_number]),
             ("UPDATE unconfirmed SET store = (SELECT store FROM link) WHERE shipped AND store IS NULL", ()),
@@ -211,5 +234,5 @@ class Outbox:
         return await self.join(link)
 
     async def save_bookmark(self, bookmark: Bookmark) -> None:
-        """Store the bookmark."""
+        """Store how far this machine has read the NATS server's stream."""
         await self._messages.sql("UPDATE link SET seq = ?, parcel = ?", bookmark)

@@ -34,7 +34,10 @@ class Unconfirmed(NamedTuple):
 
 
 class Receipts:
-    """The ranges of messages that this machine has received, and its own messages that are unconfirmed."""
+    """Tracks which messages have arrived from other machines, and which sent ones await confirmation.
+
+    A receipt is a list of the (first, last) ranges of message numbers that have arrived from one sender.
+    """
 
     def __init__(self, messages: MessageStore) -> None:
         self.received: dict[str, Ranges] = {}  # The ranges received, by the sender's store id.
@@ -51,10 +54,9 @@ class Receipts:
         self._latest = dict(await sql("SELECT host, max(number) FROM unconfirmed GROUP BY host"))
 
     async def _create_tables(self) -> None:
-        """Create the tables, and fill them from a database that was written before there were receipts.
+        """Create the tables for receipts, and fill them from what an earlier graith left in messages.sqlite.
 
-        Whatever that database had read counts as received, and whatever it had not sent counts as
-        unconfirmed.
+        Whatever that graith had read counts as received, and whatever it had not sent counts as unconfirmed.
         """
         statements: list[Statement] = [(each, ()) for each in _SCHEMA]
         for store, number in await self._messages.sql("SELECT store, number FROM heard"):
@@ -71,7 +73,11 @@ class Receipts:
         return self._latest.get(host or "", 0)
 
     def expect(self, message: RemoteMessage, attempt: int = 1) -> list[Statement]:
-        """Return the statements that record a message as unconfirmed. A message to a topic needs none."""
+        """Return the SQL statements that record an outgoing message as awaiting its host's confirmation.
+
+        This also notes the message as the latest to that host. A message to a topic is never confirmed, and
+        gets no statements.
+        """
         if not message.host:
             return []
         self._latest[message.host] = message.number
@@ -87,12 +93,19 @@ class Receipts:
         return "DELETE FROM unconfirmed WHERE number = ?", [number]
 
     def pages(self, room: int) -> Iterator[dict[str, Ranges]]:
-        """Yield all the receipts, in parts that each fit in `room` bytes. There is always at least one."""
+        """Yield the ranges of message numbers received from each sender, in parts that fit in `room` bytes.
+
+        At least one part is yielded, even if it is empty.
+        """
         items, size = [*self.received.items()], max(1, room // MAX_RECEIPT_BYTES)
         return (dict(items[at : at + size]) for at in range(0, len(items) or 1, size))
 
     async def settle(self, host: str, taken: dict[str, Ranges], own_store: str) -> list[int]:
-        """Forget the messages that `host` has confirmed, and return the numbers of those it has missed."""
+        """Stop waiting for the messages that `host` confirms, and return the numbers of those that it missed.
+
+        `taken` has the ranges of message numbers that `host` has received, by the sender's `Outbox.store_id`.
+        `own_store` is this machine's current id.
+        """
         query = "SELECT number, coalesce(store, ?) FROM unconfirmed WHERE host = ? ORDER BY number"
         confirmed, missed = [], []
         for number, store in await self._messages.sql(query, [own_store, host]):
@@ -117,15 +130,21 @@ class Receipts:
 
 
 def with_message(ranges: Ranges, message: RemoteMessage) -> Ranges:
-    """Add a message to the received ranges. It starts a new range if the one before it is missing."""
+    """Return the (first, last) ranges of message numbers received from a sender, with `message` added.
+
+    The last range is extended if the sender's previous message has arrived. Otherwise a new range begins, and
+    only the latest `MAX_RANGES` are kept.
+    """
     if ranges and message.previous <= ranges[-1][1]:
         return [*ranges[:-1], (ranges[-1][0], message.number)]
     return [*ranges, (message.number, message.number)][-MAX_RANGES:]
 
 
 def was_missed(ranges: Ranges, number: int) -> bool:
-    """Whether a message that is in none of the ranges will never arrive, because a later one has.
+    """Whether the message `number` will never reach a host, because a later message has reached it.
 
-    A full list may have dropped its oldest ranges, so a number from before its first range does not count.
+    `ranges` are the (first, last) message numbers that the host has confirmed, and must not include `number`.
+    A list of `MAX_RANGES` may have lost its oldest ranges, so a number from before its first range does not
+    count as missed.
     """
     return bool(ranges) and number < ranges[-1][1] and (len(ranges) < MAX_RANGES or number > ranges[0][0])

@@ -34,9 +34,10 @@ class RemoteMessage(msgspec.Struct, omit_defaults=True):
     previous: Seq = 0  # The number of the previous message to the same host.
 
     def to_draft(self, stream: str, origin: str) -> MessageDraft:
-        """Return the message as a draft for a local stream, with the sender's host before its id and name.
+        """Return this message in the form for storing in the local inbox or topic `stream`.
 
-        No local id or name has a colon, so the sender cannot pass for a local one.
+        The sender's id and name get its host as a prefix, as in `origin:name`. No local id or name has a
+        colon, so a remote sender cannot pass for a local one.
         """
         sender = f"{origin}:{self.sender_id}", f"{origin}:{self.sender_name}"
         return MessageDraft(stream, self.body, *sender, self.thread_id, self.reply_to, self.id)
@@ -50,7 +51,7 @@ class MessageBatch(_BatchHeader):
     """A batch of messages or receipts from one machine, which is one NATS message on the server."""
 
     id: _Word
-    store: _Word  # The sender's store id, which tells apart two machines that have had one name.
+    store: _Word  # The random id of the sender's database. It tells apart machines that have had one name.
     through: Seq  # With this batch, the server has been given every message up to that number.
     # These are encoded `RemoteMessage`s. They are decoded one by one, so that a bad one spoils no other.
     letters: list[msgspec.Raw]
@@ -59,11 +60,11 @@ class MessageBatch(_BatchHeader):
 
 
 class NewerBatchFormat(Exception):
-    """A batch has a format version that this graith cannot read."""
+    """Another machine has sent a `MessageBatch` in a format that is too new for this graith."""
 
 
 def decode_batch(data: bytes) -> MessageBatch | None:
-    """Decode a batch, or return None if the data is not one. A batch in a newer format raises an error."""
+    """Decode a `MessageBatch`. Malformed data gives None, and a newer format raises `NewerBatchFormat`."""
     try:
         if msgspec.msgpack.decode(data, type=_BatchHeader).version > VERSION:
             raise NewerBatchFormat

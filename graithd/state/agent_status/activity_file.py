@@ -12,7 +12,7 @@ from protocol.messages.agents import Signal
 
 
 class LaunchActivity(msgspec.Struct):
-    """The signals and status of an agent's current launch."""
+    """An agent's status, and the evidence for that status, since its process was last started."""
 
     launch: str = ""
     reports: dict[str, Signal] = {}  # These are the OSC 7501 reports, by id.
@@ -27,7 +27,7 @@ class LaunchActivity(msgspec.Struct):
 
 
 class SessionActivity(msgspec.Struct):
-    """What the daemon tracks of a session's agent, across all of its launches."""
+    """What the daemon tracks of a session's agent across restarts, such as working time and cost."""
 
     seen: LaunchActivity = msgspec.field(default_factory=LaunchActivity)
     since: float = 0  # The status last changed at this time.
@@ -45,7 +45,7 @@ class SessionActivity(msgspec.Struct):
 
 
 class ActivityFile:
-    """Loads a session's activity, and saves it when it has changed.
+    """The file that holds one `SessionActivity`. `save` writes it only if the content has changed.
 
     The file is not synced to disk. A crash of the machine ends the agents, so little of value is lost.
     """

@@ -37,7 +37,8 @@ class PendingApproval:
 class OpenApprovals:
     """The open permission requests of one agent.
 
-    `on_open` and `on_close` only report. Whoever changes the requests must call `Monitor.update` afterwards.
+    The callbacks `on_open` and `on_close` only publish events, and do not change the agent's status. Whoever
+    changes the requests must call `Monitor.update` afterwards.
     """
 
     def __init__(
@@ -51,7 +52,10 @@ class OpenApprovals:
         self._status: AgentStatus = "unknown"
 
     def add_hook(self, hook: Hook, launch: str, hides_dialog: bool) -> PendingApproval:
-        """Open a request for a hook that waits for the decision."""
+        """Open a permission request for an agent's hook, which waits for the person's decision.
+
+        This closes any request that was read from a dialog on the screen.
+        """
         # A slow hook arrives after its dialog was listed. The hook may be for another request, so the
         # dialog's request is closed and its id is not reused.
         self.close([ask for ask in self.open if ask.dialog is not None])
@@ -61,19 +65,28 @@ class OpenApprovals:
         return ask
 
     def add_dialog(self, dialog: str, call: tuple[str, str, str] | None) -> None:
-        """Open a request for a dialog on the screen. `call` is its tool, detail and change, if known."""
+        """Open a permission request for a dialog that is on the agent's screen.
+
+        `dialog` is the dialog's text. `call` is the (tool, detail, change) that it asks about, if known.
+        """
         lines = (_BOX_BORDER.sub("", line) for line in dialog.splitlines())
         shown = "\n".join(filter(None, lines)) or "(attach to see the dialog)"
         self._add(PendingApproval(secrets.token_hex(4), *(call or ("dialog", shown, "")), dialog=dialog))
 
     def release_hook(self, ask: PendingApproval, reply: HookReply | None = None) -> None:
-        """Reply to a request's waiting hook. With no decision in `reply`, the agent shows its own dialog."""
+        """Reply to the hook that waits on a permission request, and leave the request open.
+
+        If `reply` has no decision, the agent shows its own dialog.
+        """
         hook, ask.hook = ask.hook, None
         if hook and not hook.done():
             hook.set_result(reply or HookReply())
 
     def reveal_hidden_dialogs(self) -> None:
-        """Release the hooks that hide a dialog, since an attached user would see only "working"."""
+        """Make the agent show the permission dialogs that it holds back while its hooks wait.
+
+        Each such hook gets a reply with no decision. Otherwise an attached user would see only "working".
+        """
         for ask in self.open:
             if ask.hidden:
                 self.release_hook(ask)
@@ -85,7 +98,10 @@ class OpenApprovals:
             self._on_close(ask, outcome)
 
     def close_stale(self, status: AgentStatus, dialog: str) -> None:
-        """Close the requests that the agent no longer waits for, judging by its status and its dialog."""
+        """Close the permission requests that the agent no longer waits for.
+
+        `status` is the agent's status now, and `dialog` is the text of any dialog on its screen.
+        """
         before, self._status = self._status, status
         if (before in DIALOGS and status not in DIALOGS) or (before not in AT_PROMPT and status in AT_PROMPT):
             self.close(self.open)

@@ -1,4 +1,4 @@
-"""The state machine that gathers the signals of one session's agent and keeps its `agent_status`."""
+"""Works out one agent's status from signals: what its hooks, terminal title and screen each indicate."""
 
 import re
 import time
@@ -42,7 +42,7 @@ class AgentTraits(NamedTuple):
 
 
 class Monitor:
-    """Tracks one agent's status and approvals from its hooks, status reports, title, screen and input."""
+    """Tracks one agent's status and approvals from its hooks, OSC 7501 reports, title, screen and input."""
 
     def __init__(self, console: Console, file: Path, reporter: StatusReporter) -> None:
         self.approvals = OpenApprovals(reporter.asked, reporter.answered)
@@ -74,7 +74,10 @@ class Monitor:
 
     @property
     def tells_state(self) -> bool:
-        """Whether the agent's status can be known, because it has detection rules or has sent a signal."""
+        """Whether graith can know the agent's status.
+
+        That takes rules for reading the agent's screen or title, or a hook or an OSC 7501 report from it.
+        """
         return bool(self.traits.rules or self._reported_signals())
 
     @property
@@ -84,20 +87,26 @@ class Monitor:
 
     @property
     def takes_input(self) -> bool:
-        """Whether the agent has finished starting, judging by a known screen or by a turn in progress."""
+        """Whether the agent has finished starting, judging by a known screen or by a turn in progress.
+
+        This reads the screen afresh, and so may update the status.
+        """
         self.read_screen()
         verdict = activity.deciding_signal(self._reported_signals())
         return bool((self.match and self._is_warmed_up) or (verdict and verdict.status not in AT_PROMPT))
 
     @property
     def _is_warmed_up(self) -> bool:
-        """Whether the agent has begun a turn, or its screen has been still for its adapter's `warm_up`."""
+        """Whether the agent has begun a turn, or has printed nothing for its adapter's `warm_up` seconds."""
         adapter, still_for = self.traits.adapter, time.time() - (self._console.last_output_at or 0)
         return bool(self.activity.seen.first_turn_at or not adapter or still_for >= adapter.warm_up)
 
     @property
     def dialog_open(self) -> bool:
-        """Whether a dialog or approval is open. This reads the screen afresh, since keys depend on it."""
+        """Whether the agent shows a dialog or waits for an approval.
+
+        This reads the screen afresh and updates the status, since a key pressed now could answer the dialog.
+        """
         self.read_screen()
         verdict = activity.deciding_signal(self._reported_signals())
         return bool(self.approvals.open or (verdict and verdict.status in DIALOGS))
@@ -106,7 +115,8 @@ class Monitor:
     def has_draft(self) -> bool:
         """Whether the agent's input box may hold text that has not been submitted.
 
-        The screen decides if a rule can recognise the empty box. Otherwise any key since Enter counts.
+        If a detection rule can recognise the empty box, the last read of the screen decides. Otherwise the
+        answer is whether any text has been typed since the last Enter.
         """
         if any(rule.empty_prompt for rule in self.traits.rules):
             return not (self.match and self.match.rule.empty_prompt)
@@ -126,7 +136,10 @@ class Monitor:
         return not self.has_draft and time.monotonic() - self._person_typed_at >= TYPING_PAUSE
 
     def signals(self) -> tuple[Signal | None, list[Signal]]:
-        """Return the signal that decides the status, and all the signals in order of trust."""
+        """Return the `Signal` that decides the agent's status, and all signals, the most trusted first.
+
+        A signal is what one source, such as a hook or the screen, indicates about the status.
+        """
         signals = self._reported_signals()
         if self.approvals.open and self.approvals.open[0].dialog is None:
             signals["approval"] = Signal(
@@ -138,9 +151,10 @@ class Monitor:
         return verdict, [signals[source] for source in activity.TRUST_ORDER if source in signals]
 
     def begin(self, launch: str, traits: AgentTraits, prompted: bool) -> None:
-        """Start watching a launch: a new one, or the one that the previous daemon was watching.
+        """Start watching an agent's process: a new one, or one that the previous daemon was watching.
 
-        `prompted` says that the agent was started with a prompt, so that a turn is expected.
+        `launch` is the id of that start of the agent. `prompted` says that the agent was started with a
+        prompt, so that a turn is expected.
         """
         self.traits = traits
         self._turn_expected_within = FIRST_TURN_TIMEOUT if prompted and traits.adapter else None
@@ -158,7 +172,10 @@ class Monitor:
         self.save()
 
     def end(self, unseen: bool) -> None:
-        """Stop watching a launch that has ended, close its approvals, and forget its signals."""
+        """Stop watching an agent that has exited, close its approvals, and reset its status.
+
+        With `unseen`, the session is flagged as having a result that the person has not looked at.
+        """
         self.activity.unseen |= unseen
         for timer in self._screen_timer, self._grace_timer, self._expect_timer:
             timer.cancel()
@@ -185,9 +202,10 @@ class Monitor:
         self.update()
 
     def on_output(self, data: bytes) -> None:
-        """Read titles and status reports from output, and schedule a read of the screen.
+        """Read window titles and OSC 7501 status reports from the agent's output.
 
-        The data holds only whole escape sequences, and has not reached the screen model yet.
+        This also schedules a read of the screen. `data` holds only whole escape sequences, and has not
+        reached the screen model yet.
         """
         if b"\x1b]" in data:
             self._read_sequences(data)
@@ -195,7 +213,10 @@ class Monitor:
             self._screen_timer.start(SCREEN_READ_DELAY, self.read_screen)
 
     def on_keys(self, data: bytes, by_person: bool) -> None:
-        """Track drafts and interrupts from the keys that were sent to the agent."""
+        """Note from the keys sent to the agent whether it now has a draft, or has been interrupted.
+
+        Keys from the person also reset `wake_depth`, the count of agents that woke one another in a row.
+        """
         seen, keys = self.activity.seen, classify_keys(data)
         if keys is KeyEffect.NONE:
             return
@@ -216,7 +237,7 @@ class Monitor:
             self.save()
 
     def on_hook(self, hook: Hook) -> PendingApproval | None:
-        """Apply a hook's event, and return the approval that the hook must wait for, if there is one."""
+        """Update the agent's status from a hook's event, and return any approval that the hook opens."""
         seen, ask = self.activity.seen, None
         status = activity.HOOK_STATES.get(hook.event)
         if hook.event == "PermissionRequest":
@@ -255,7 +276,10 @@ class Monitor:
         self.update()
 
     def update(self) -> None:
-        """Work out the status from the current signals, report any change, and save it."""
+        """Work out the agent's status from the latest evidence, publish any change, and save it.
+
+        This also closes the approvals that the agent no longer waits for.
+        """
         seen, verdict = self.activity.seen, activity.deciding_signal(self._reported_signals())
         shown = _status_of(verdict)
         self.approvals.close_stale(shown, self.match.detail if self.match else "")
@@ -307,7 +331,10 @@ class Monitor:
                 self.update()
 
     def _set_rule_signal(self, source: str, rule: DetectionRule | None) -> bool:
-        """Set or clear the signal of the title or the screen, and return whether it changed."""
+        """Record the status that a matched detection rule indicates, or clear it if `rule` is None.
+
+        `source` is "title" or "screen". Return whether that source's entry has changed.
+        """
         signals = self.activity.seen.signals
         before = signals.pop(source, None)
         if rule:
@@ -320,7 +347,7 @@ class Monitor:
         self.update()
 
     def _add_dialog_approval(self) -> None:
-        """Open an approval for a permission dialog that no hook has reported within the grace period."""
+        """Open an approval for a permission dialog that no hook has reported within `DIALOG_GRACE`."""
         self.read_screen()
         verdict = activity.deciding_signal(self._reported_signals())
         if verdict and verdict.status == "approval" and not self.approvals.open:

@@ -93,7 +93,7 @@ class ReadOutput(Tool):
 
     id: str
     offset: Annotated[int, Meta(ge=0), about("In characters.")] = 0
-    wait: Annotated[float, Meta(ge=0, le=3600), about("Seconds to wait for the job to end_jobs.")] = 0
+    wait: Annotated[float, Meta(ge=0, le=3600), about("Seconds to wait for the job to end.")] = 0
 
     @property
     def subject(self) -> str:

@@ -4,11 +4,10 @@ SPEC is the JSON that `embedded.launcher_argv` writes. Its keys `hidden`, `froze
 since only the built-in agent's shell has them. After an upgrade, a daemon that is still running starts the
 new version of this file, so the keys must keep their names.
 
-The file is run by its path and imports nothing of graith's, since every launch and every git status waits for
-it.
+The file is run by its path and imports nothing of graith's but the package `kernel`, since every launch and
+every git status waits for it.
 """
 
-import ctypes
 import importlib.machinery
 import json
 import os
@@ -18,6 +17,12 @@ import sys
 import time
 from typing import Any
 
+if __name__ == "__main__":  # `-I -S` leaves graith off the path. It goes last, behind the standard library.
+    sys.path.append(os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
+
+from graithd.sandbox.kernel.libc import call
+
+SELF_TEST = "--self-test"
 TRUNCATE_ABI, NETWORK_ABI, SIGNAL_ABI, SOCKET_ABI = 3, 4, 6, 9
 
 _MOUNT_SETATTR, _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 442, 444, 445, 446
@@ -26,16 +31,6 @@ _PATH_BENEATH, _ASK_VERSION, _NO_NEW_PRIVS, _CAPABILITY_V3 = 1, 1, 38, 0x2008052
 _NEW_USER, _NEW_MOUNTS, _BIND, _RECURSIVE, _AT_RECURSIVE = 0x10000000, 0x20000, 0x1000, 0x4000, 0x8000
 _READ_ONLY = struct.pack("4Q", 1, 0, 0, 0)
 
-_libc = ctypes.CDLL(None, use_errno=True)
-
-
-def _call(function: str, *args: int | bytes | None) -> int:
-    """Call a function of libc, and raise OSError if it fails."""
-    result: int = getattr(_libc, function)(*(ctypes.c_long(a) if isinstance(a, int) else a for a in args))
-    if result < 0:
-        raise OSError(ctypes.get_errno(), f"{function}: {os.strerror(ctypes.get_errno())}")
-    return result
-
 
 def landlock_abi() -> int:
     """Return the kernel's Landlock ABI version, or 0 if it has no Landlock.
@@ -43,7 +38,7 @@ def landlock_abi() -> int:
     This asks the kernel, since nono reports no version above the newest that it uses.
     """
     try:
-        return _call("syscall", _CREATE_RULESET, None, 0, _ASK_VERSION) if sys.platform == "linux" else 0
+        return call("syscall", _CREATE_RULESET, None, 0, _ASK_VERSION) if sys.platform == "linux" else 0
     except OSError:
         return 0
 
@@ -97,17 +92,17 @@ def make_private_mounts(terminal: str, frozen: list[str]) -> None:
         "uid_map": f"{os.getuid()} {os.getuid()} 1",
         "gid_map": f"{os.getgid()} {os.getgid()} 1",
     }
-    _call("unshare", _NEW_USER | _NEW_MOUNTS)
+    call("unshare", _NEW_USER | _NEW_MOUNTS)
     for name, text in maps.items():
         with open(f"/proc/self/{name}", "w") as file:
             file.write(text)
     # The new /dev/pts would leave the terminal without a name.
     if terminal and os.path.exists("/dev/console"):
-        _call("mount", terminal.encode(), b"/dev/console", None, _BIND, None)
-    _call("mount", b"devpts", b"/dev/pts", b"devpts", 0, b"newinstance,ptmxmode=0666")
+        call("mount", terminal.encode(), b"/dev/console", None, _BIND, None)
+    call("mount", b"devpts", b"/dev/pts", b"devpts", 0, b"newinstance,ptmxmode=0666")
     for path in map(os.fsencode, filter(os.path.exists, frozen)):
-        _call("mount", path, path, None, _BIND | _RECURSIVE, None)
-        _call("syscall", _MOUNT_SETATTR, -1, path, _AT_RECURSIVE, _READ_ONLY, len(_READ_ONLY))
+        call("mount", path, path, None, _BIND | _RECURSIVE, None)
+        call("syscall", _MOUNT_SETATTR, -1, path, _AT_RECURSIVE, _READ_ONLY, len(_READ_ONLY))
 
 
 def _paths_covering_all_but(hidden: list[str]) -> list[str]:
@@ -128,15 +123,15 @@ def _add_landlock_layer(right: int, allowed: list[str]) -> None:
 
     Any layer forbids renames between folders unless it allows them, so this one allows them everywhere.
     """
-    ruleset = _call("syscall", _CREATE_RULESET, struct.pack("Q", _REFER | right), 8, 0)
+    ruleset = call("syscall", _CREATE_RULESET, struct.pack("Q", _REFER | right), 8, 0)
     for path, rights in [("/", _REFER), *((path, right) for path in allowed)]:
         try:
             fd = os.open(path, getattr(os, "O_PATH", 0))
         except OSError:
             continue
-        _call("syscall", _ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", rights, fd), 0)
+        call("syscall", _ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", rights, fd), 0)
         os.close(fd)
-    _call("syscall", _RESTRICT_SELF, ruleset, 0)
+    call("syscall", _RESTRICT_SELF, ruleset, 0)
 
 
 def seatbelt_rules(spec: dict[str, Any]) -> list[str]:
@@ -185,9 +180,9 @@ def confine(spec: dict[str, Any]) -> None:
     if sys.platform == "linux":
         if port:
             grants.allow_tcp_connect_port(port)
-        _call("prctl", _NO_NEW_PRIVS, 1, 0, 0, 0)
+        call("prctl", _NO_NEW_PRIVS, 1, 0, 0, 0)
         # With its capabilities, root could read any process's environment, and so its token.
-        _call("capset", struct.pack("Ii", _CAPABILITY_V3, 0), bytes(24))
+        call("capset", struct.pack("Ii", _CAPABILITY_V3, 0), bytes(24))
         if landlock_abi() >= SOCKET_ABI:
             _add_landlock_layer(_RESOLVE_UNIX, spec["sockets"])
         if hidden:
@@ -202,6 +197,9 @@ def confine(spec: dict[str, Any]) -> None:
 
 
 def main(spec: str, *command: str) -> None:
+    if spec == SELF_TEST:
+        make_private_mounts("", [])
+        return
     try:
         confine(json.loads(spec))
     except Exception as error:  # nono raises several kinds of error. After any, the command must not run.

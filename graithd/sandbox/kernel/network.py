@@ -1,0 +1,149 @@
+"""Limits a sandboxed command's network, with a network namespace and with nono's proxy.
+
+The proxy and the forwarding of ports run in a companion process. It is outside the sandbox, is no part of the
+daemon, and ends with the command.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import socket
+import struct
+import time
+from collections.abc import Callable
+from typing import Any
+
+from graithd.sandbox.kernel.libc import call
+
+PORT_COUNT = 10
+POLL_INTERVAL = 0.2
+
+_NEW_USER, _NEW_NETWORK = 0x10000000, 0x40000000
+_SET_INTERFACE_FLAGS, _INTERFACE_UP = 0x8914, 1
+_LOCAL_HOSTS = "localhost", "127.0.0.1", "::1", "0.0.0.0"
+
+
+class NetworkNamespace:
+    """A network of the command's own, with a way out through the proxy and a way in to the session's ports.
+
+    Create it before entering any namespace, in the process that lives as long as the command.
+    """
+
+    def __init__(self, nono: Any, domains: list[str], refused_file: str) -> None:
+        self._nono = nono
+        self._domains = domains
+        self._refused_file = refused_file
+        first = os.environ.get("GRAITH_PORT", "")
+        self._ports = range(int(first), int(first) + PORT_COUNT) if first.isdecimal() else range(0)
+        self._companion = _start_companion(self._serve) if domains or self._ports else None
+
+    def enter(self) -> None:
+        """Move this process into the namespace. It must have just made a user namespace."""
+        call("unshare", _NEW_NETWORK)
+        with socket.socket(type=socket.SOCK_DGRAM) as control:
+            fcntl.ioctl(control, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _INTERFACE_UP))
+        if not self._companion:
+            return
+        with open("/proc/self/ns/user") as user, open("/proc/self/ns/net") as network:
+            socket.send_fds(self._companion, [b"."], [user.fileno(), network.fileno()])
+        os.environ.update(_read_answer(self._companion).get("variables", {}))
+        if self._domains:
+            # A local name in the list means the person's own machine, which only the proxy can reach.
+            bypass = ",".join(host for host in _LOCAL_HOSTS if host not in self._domains)
+            os.environ.update(NO_PROXY=bypass, no_proxy=bypass)
+
+    def _serve(self, launcher: socket.socket, command: int) -> None:
+        from graithd.sandbox.kernel.port_forwarding import PortForwarder
+
+        user, network = socket.recv_fds(launcher, 1, 2)[1]
+        # This gives the right to join the network namespace, and is refused once there is a second thread.
+        call("setns", user, _NEW_USER)
+        forwarder = PortForwarder(lambda: call("setns", network, _NEW_NETWORK), self._ports)
+        proxy = _Proxy(self._nono, self._domains, self._refused_file) if self._domains else None
+        if proxy:
+            forwarder.forward_outward(proxy.port)
+        _answer(launcher, variables=proxy.variables if proxy else {})
+        _serve_until_exit(command, forwarder.serve, proxy)
+
+
+def start_proxy(nono: Any, domains: list[str], refused_file: str) -> int:
+    """Start the proxy for a command that has no network namespace, set its variables, and return its port."""
+
+    def serve(launcher: socket.socket, command: int) -> None:
+        proxy = _Proxy(nono, domains, refused_file)
+        _answer(launcher, port=proxy.port, variables=proxy.variables)
+        _serve_until_exit(command, time.sleep, proxy)
+
+    answer = _read_answer(_start_companion(serve))
+    os.environ.update(answer["variables"], NO_PROXY="", no_proxy="")  # Even loopback needs the proxy.
+    return int(answer["port"])
+
+
+class _Proxy:
+    """nono's proxy, which runs on threads of this process."""
+
+    def __init__(self, nono: Any, domains: list[str], refused_file: str) -> None:
+        self._handle = nono.start_proxy(nono.ProxyConfig(allowed_hosts=domains))
+        self._refused_file = refused_file
+        self.port: int = self._handle.port
+        self.variables = dict(self._handle.sandbox_env())
+
+    def record_refusals(self) -> None:
+        refusals = [
+            (event["target"], event["port"] or 0)
+            for event in self._handle.drain_audit_events()
+            if event["denial_category"] == "host_denied"
+        ]
+        if refusals and self._refused_file:
+            from graithd.sandbox.kernel.refused_hosts import record_refused
+
+            with contextlib.suppress(OSError):  # A full disk must not take the network away.
+                record_refused(self._refused_file, refusals)
+
+
+def _serve_until_exit(command: int, serve: Callable[[float], None], proxy: _Proxy | None) -> None:
+    is_running = True
+    while is_running:
+        serve(POLL_INTERVAL)
+        try:
+            os.kill(command, 0)
+        except OSError:
+            is_running = False
+        if proxy:
+            proxy.record_refusals()
+
+
+def _start_companion(serve: Callable[[socket.socket, int], None]) -> socket.socket:
+    """Run `serve` in a detached process, with a socket to this process and its id. Return the other end."""
+    command, (ours, theirs) = os.getpid(), socket.socketpair()
+    if not (child := os.fork()):
+        try:
+            os.setsid()
+            if not os.fork():
+                ours.close()
+                os.chdir("/")
+                null = os.open(os.devnull, os.O_RDWR)
+                for fd in range(3):
+                    os.dup2(null, fd)
+                serve(theirs, command)
+        except Exception as error:  # nono raises several kinds of error, and the launcher reports any.
+            _answer(theirs, error=str(error))
+        finally:
+            os._exit(0)
+    os.waitpid(child, 0)
+    theirs.close()
+    return ours
+
+
+def _answer(launcher: socket.socket, **fields: object) -> None:
+    with launcher:
+        launcher.sendall(json.dumps(fields).encode())
+
+
+def _read_answer(companion: socket.socket) -> dict[str, Any]:
+    with companion, companion.makefile() as stream:
+        answer: dict[str, Any] = json.loads(stream.read() or '{"error": "its process ended"}')
+    if "error" in answer:
+        raise OSError(f"the network did not start: {answer['error']}")
+    return answer

@@ -1,0 +1,134 @@
+"""The seccomp filter, which closes ways out that Landlock has no rule for."""
+
+import ctypes
+import errno
+import os
+import struct
+import sys
+
+from graithd.sandbox.kernel.libc import call
+
+# Each system call has its number on x86-64 first, and its number on arm64 second.
+_NUMBERS = {
+    "ioctl": (16, 29),
+    "socket": (41, 198),
+    "socketpair": (53, 199),
+    "setpriority": (141, 140),
+    "sched_setparam": (142, 118),
+    "sched_setscheduler": (144, 119),
+    "sched_setaffinity": (203, 122),
+    "add_key": (248, 217),
+    "request_key": (249, 218),
+    "keyctl": (250, 219),
+    "ioprio_set": (251, 30),
+    "prlimit64": (302, 261),
+    "sched_setattr": (314, 274),
+    "io_uring_setup": (425, 425),
+    "io_uring_enter": (426, 426),
+    "io_uring_register": (427, 427),
+}
+_ARCHITECTURES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}  # The column above, and the ABI.
+_X32_CALLS = 0x40000000
+
+_LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
+_NUMBER_OFFSET, _ABI_OFFSET, _ARGUMENTS_OFFSET = 0, 4, 16
+_ALLOW, _FAIL = 0x7FFF0000, 0x50000
+_SET_SECCOMP, _FILTER_MODE = 22, 2
+
+_UNIX, _VSOCK, _STREAM, _SEQPACKET, _TYPE_MASK = 1, 40, 1, 5, 0xF
+_TIOCSTI, _TIOCLINUX = 0x5412, 0x541C
+_PRIORITY_OF_PROCESS, _IO_PRIORITY_OF_PROCESS = 0, 1
+
+# An instruction is an operation, how many instructions to skip if true and if false, and an operand.
+_Code = list[tuple[int, int, int, int]]
+
+_ALLOWED: _Code = [(_RETURN, 0, 0, _ALLOW)]
+_REFUSED: _Code = [(_RETURN, 0, 0, _FAIL | errno.EPERM)]
+_MISSING: _Code = [(_RETURN, 0, 0, _FAIL | errno.ENOSYS)]  # Programs fall back as on an older kernel.
+
+
+def is_supported() -> bool:
+    return sys.platform == "linux" and os.uname().machine in _ARCHITECTURES and sys.maxsize > 1 << 32
+
+
+def apply_filter(*, unix_sockets: bool, other_processes: bool) -> None:
+    """Apply the filter to this process, which must have set no_new_privs. See `build_filter`."""
+    if not is_supported():
+        raise OSError("graith has a seccomp filter only for x86-64 and arm64")
+    code = build_filter(os.uname().machine, unix_sockets=unix_sockets, other_processes=other_processes)
+    instructions = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *each) for each in code))
+    program = struct.pack("HP", len(code), ctypes.addressof(instructions))
+    call("prctl", _SET_SECCOMP, _FILTER_MODE, program)
+
+
+def build_filter(machine: str, *, unix_sockets: bool, other_processes: bool) -> _Code:
+    """Return a filter that refuses typing into a terminal, io_uring, vsock, keyrings and other ABIs.
+
+    With `unix_sockets` it also refuses every Unix socket but a connected pair. With `other_processes` it
+    refuses to change the limits and priorities of anything but the caller.
+    """
+    families = [_VSOCK, _UNIX] if unix_sockets else [_VSOCK]  # No network namespace contains vsock.
+    rules = {
+        "ioctl": _if_argument(1, [_TIOCSTI, _TIOCLINUX], _REFUSED) + _ALLOWED,
+        "socket": _if_argument(0, families, _REFUSED) + _ALLOWED,
+    }
+    # io_uring makes and connects sockets without any system call that a filter could see.
+    rules |= dict.fromkeys(("io_uring_setup", "io_uring_enter", "io_uring_register"), _MISSING)
+    rules |= dict.fromkeys(("add_key", "request_key", "keyctl"), _MISSING)
+    if unix_sockets:
+        # One end of a datagram pair can still send to any address.
+        rules["socketpair"] = _if_argument(1, [_STREAM, _SEQPACKET], _ALLOWED, _TYPE_MASK) + _REFUSED
+    if other_processes:
+        rules |= _own_process_rules()
+    column, abi = _ARCHITECTURES[machine]
+    code = [(_LOAD, 0, 0, _ABI_OFFSET), (_IF_EQUAL, 1, 0, abi), *_MISSING]
+    code += [(_LOAD, 0, 0, _NUMBER_OFFSET), (_IF_AT_LEAST, 0, 1, _X32_CALLS), *_MISSING]
+    for name, rule in rules.items():
+        code += [(_IF_EQUAL, 0, len(rule), _NUMBERS[name][column]), *rule]
+    return code + _ALLOWED
+
+
+def left_open(landlock_abi: int, unix_sockets_refused: bool) -> list[str]:
+    """Return what an agent can still do under Landlock and this filter, with no namespaces."""
+    gaps = [
+        "change the mode, times and attributes of your files, and see that any file exists",
+        "read your other processes' command lines",
+        "use your System V shared memory, semaphores and message queues",
+    ]
+    if landlock_abi < 3:
+        gaps.append("empty any file of yours (closed by Linux 6.2)")
+    if landlock_abi < 6:
+        gaps.append("signal, and so end, your other processes (closed by Linux 6.12)")
+    if landlock_abi < 9 and not unix_sockets_refused:
+        gaps.append("get out through any Unix socket of yours, since the features ssh and docker open all")
+    if landlock_abi >= 4:
+        gaps.append("with allow_domains, reach any address on the port number that its proxy has")
+    return gaps
+
+
+def _own_process_rules() -> dict[str, _Code]:
+    """Allow only the id 0, which means the caller. A filter cannot tell whose any other id is."""
+    first_is_caller = _if_argument(0, [0], _ALLOWED)
+    second_is_caller = _if_argument(1, [0], _ALLOWED)
+    # prlimit only reads if its third argument is null. That is a pointer, so both of its halves count.
+    only_reads = _if_argument(2, [0], _if_argument(2, [0], _ALLOWED, high_half=True))
+    scheduling = "sched_setparam", "sched_setscheduler", "sched_setaffinity", "sched_setattr"
+    return dict.fromkeys(scheduling, first_is_caller + _REFUSED) | {
+        "prlimit64": first_is_caller + only_reads + _REFUSED,
+        "setpriority": _if_argument(0, [_PRIORITY_OF_PROCESS], second_is_caller) + _REFUSED,
+        "ioprio_set": _if_argument(0, [_IO_PRIORITY_OF_PROCESS], second_is_caller) + _REFUSED,
+    }
+
+
+def _if_argument(
+    index: int, values: list[int], then: _Code, mask: int = 0xFFFFFFFF, *, high_half: bool = False
+) -> _Code:
+    """Return code that runs `then` if 32 bits of an argument equal one of the values.
+
+    The kernel ignores the high half of an `int`, so comparing all 64 bits would let a caller slip past.
+    """
+    code = [(_LOAD, 0, 0, _ARGUMENTS_OFFSET + 8 * index + (4 if high_half else 0)), (_AND, 0, 0, mask)]
+    for position, value in enumerate(values, 1):
+        later = len(values) - position
+        code.append((_IF_EQUAL, later, 0 if later else len(then), value))
+    return code + then

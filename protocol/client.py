@@ -132,8 +132,7 @@ class Client:
     def hang_up(self) -> None:
         """Shut the socket down, which wakes a thread that is blocked on this connection."""
         with contextlib.suppress(OSError):
-            if isinstance(self._socket, socket.socket):
-                self._socket.shutdown(socket.SHUT_RDWR)
+            self._socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         self._socket.close()

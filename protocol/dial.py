@@ -44,7 +44,7 @@ class Dialer:
 
         Outside a session, this raises `KeyError`.
         """
-        return cls(os.environ[SOCKET], session_token() or "")
+        return cls(os.environ[SOCKET], session_token() or "", os.environ.get(DOORBELL))
 
     @classmethod
     def for_person(cls, paths: "Paths") -> Self:

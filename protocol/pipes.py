@@ -1,4 +1,6 @@
-"""Connects to the daemon through FIFOs, for a command that may not use sockets, as in Codex's sandbox.
+"""Connects to the daemon through FIFOs, for a command that may not use sockets.
+
+Codex's sandbox forbids them, and so does graith's own where it has no namespaces.
 
 Each session has a "doorbell": a FIFO that the daemon reads. The command makes two more FIFOs beside it, one
 for each direction, and writes the id in their names to the doorbell.
@@ -44,13 +46,18 @@ class FifoConnection:
         finally:
             os.close(bell)
         self._answered = False
+        self._is_shut_down = False
+        self._wakeup, self._waker = os.pipe()
 
     def sendall(self, data: bytes) -> None:
         while data:
             data = data[os.write(self._up, data) :]
 
     def recv(self, size: int) -> bytes:
-        readable = select.select([self._down], [], [], None if self._answered else FIRST_REPLY_TIMEOUT)[0]
+        timeout = None if self._answered else FIRST_REPLY_TIMEOUT
+        readable = not self._is_shut_down and select.select([self._down, self._wakeup], [], [], timeout)[0]
+        if self._is_shut_down:
+            return b""
         data = os.read(self._down, size) if readable else b""
         if not self._answered:
             self._answered = True
@@ -63,6 +70,11 @@ class FifoConnection:
                 self._unlink()
         return data
 
+    def shutdown(self, how: int) -> None:
+        """Wake a thread that waits in `recv`, which from now on returns nothing."""
+        self._is_shut_down = True
+        os.write(self._waker, b".")
+
     def settimeout(self, seconds: float | None) -> None:
         """Do nothing. Only the handshake sets a timeout, and `FIRST_REPLY_TIMEOUT` covers that."""
 
@@ -71,10 +83,10 @@ class FifoConnection:
 
     def close(self) -> None:
         self._unlink()
-        for fd in self._up, self._down:
+        for fd in self._up, self._down, self._wakeup, self._waker:
             if fd >= 0:
                 os.close(fd)
-        self._up = self._down = -1
+        self._up = self._down = self._wakeup = self._waker = -1
 
     def _unlink(self) -> None:
         for end in self._ends:

@@ -1,4 +1,4 @@
-"""Accepts connections through FIFOs, for agents whose own sandbox forbids sockets. See `protocol.pipes`."""
+"""Accepts connections through FIFOs, for agents whose sandbox forbids sockets. See `protocol.pipes`."""
 
 import asyncio
 import contextlib
@@ -24,7 +24,7 @@ _POLL_INTERVAL = 0.05 if sys.platform == "darwin" else None
 
 
 class FifoListener:
-    """Keeps a doorbell for each running agent that cannot use sockets, and connects its callers.
+    """Keeps a doorbell for each running agent that may be unable to use sockets, and connects its callers.
 
     A doorbell is a FIFO to which a command writes the id of the two FIFOs that it wants to talk through.
     """
@@ -50,8 +50,9 @@ class FifoListener:
         fleet, loop = self._fleet, asyncio.get_running_loop()
         session = fleet.sessions.get(session_id)
         record = session.record if session else None
-        adapter = session.monitor.traits.adapter if session and session.record.status == "running" else None
-        wanted = adapter and adapter.blocks_sockets
+        adapter = session.monitor.traits.adapter if session else None
+        is_confined = bool(record and record.sandbox) or bool(adapter and adapter.blocks_sockets)
+        wanted = is_confined and record and record.status == "running"
         if session_id in self._doorbells and not (record and wanted and self._is_in_place(record)):
             path, fd = self._doorbells.pop(session_id)
             loop.remove_reader(fd)

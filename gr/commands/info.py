@@ -30,7 +30,7 @@ def command(client: Client, session: str | None, explain: bool) -> CommandOutput
         "agent": found.agent,
         "model": found.model,
         "state": found.state,
-        "sandbox": "yes" if found.sandboxed else None,
+        "sandbox": "partial" if found.sandbox_level == "partial" else "yes" if found.sandboxed else None,
         "pid": found.pid,
         "exit code": found.exit_code,
         "summary": found.summary_text,

@@ -30,6 +30,12 @@ _MAX_SUMMARY_LENGTH = 200
 _SPARKLINE_BARS = "·▁▂▃▄▅▆"  # Taller bars would make the rows run together.
 
 
+def _sandbox_text(row: SessionRow) -> str:
+    if row.session.sandbox_level == "partial":
+        return "partial"
+    return "yes" if row.session.sandboxed else ""
+
+
 def _indented_name(row: SessionRow) -> str:
     indent = "  " * (min(row.depth, _MAX_INDENT_DEPTH) - 1) + "└ " if row.depth else ""
     return indent + row.session.name
@@ -110,7 +116,7 @@ _ALL_COLUMNS = [
     Column(
         heading="SANDBOX",
         tables=_LIST | _DASHBOARD,
-        cell=lambda row: "yes" if row.session.sandboxed else "",
+        cell=_sandbox_text,
         drop_priority=2,
     ),
     Column(

@@ -1,12 +1,14 @@
 """Chooses the sandbox backend, and checks that it can enforce the settings on this machine."""
 
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
 from graithd.sandbox import embedded, nono_cli, safehouse
 from graithd.sandbox.grants import sandbox_error
+from graithd.sandbox.level import namespace_shortfall
 from graithd.sandbox.policy import SandboxPolicy
 from graithd.sandbox.settings import SandboxSettings
 
@@ -38,6 +40,7 @@ async def check_enforceable(settings: SandboxSettings, warn: Callable[[str], Non
     if settings.command and not (os.path.isabs(settings.command) and os.access(settings.command, os.X_OK)):
         hint = "install it" if backend is safehouse else "install it, or remove sandbox.command"
         raise sandbox_error(f"the sandbox runs {settings.command!r}, which is not on your PATH", hint)
+    _check_limits(settings)
     if backend is safehouse and settings.signal_mode:
         warn("safehouse has no signal_mode, so it is ignored")
     if backend is not safehouse:
@@ -45,3 +48,16 @@ async def check_enforceable(settings: SandboxSettings, warn: Callable[[str], Non
         for feature in settings.features:
             if feature not in (nono_cli if settings.command else embedded).FEATURES:
                 warn(f"nono has no feature {feature!r}, so it is ignored")
+
+
+def _check_limits(settings: SandboxSettings) -> None:
+    if settings.memory_limit_mb and (settings.command or sys.platform != "linux"):
+        raise sandbox_error(
+            "only the embedded nono on Linux can limit memory", "remove sandbox.memory_limit_mb"
+        )
+    if settings.process_limit and (shortfall := namespace_shortfall(settings)):
+        raise sandbox_error(
+            f"a limit on processes takes namespaces, and {shortfall.reason}", "remove sandbox.process_limit"
+        )
+    if settings.process_limit and os.getuid() == 0:
+        raise sandbox_error("Linux does not limit root's processes", "remove sandbox.process_limit")

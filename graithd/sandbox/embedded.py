@@ -12,7 +12,7 @@ from graithd.sandbox.grants import sandbox_error
 from graithd.sandbox.policy import SandboxPolicy
 from graithd.sandbox.settings import SandboxSettings
 
-FEATURES = "ssh", "process-control", "shm", "pty"
+FEATURES = "ssh", "process-control", "shm", "pty", "docker"
 
 _USE_CLI_HINT = 'install the nono CLI, and set sandbox.command = "nono"'
 _HOST = re.compile(r"(\*\.)?[\w.-]+")
@@ -84,4 +84,15 @@ def launcher_argv(policy: SandboxPolicy, **more: list[str]) -> list[str]:
     spec = {"read": policy.read, "write": policy.write, "sockets": policy.sockets, "nono": extension_path()}
     limits = {"block": settings.block, "domains": settings.domains}
     features = {"terminals": "pty" in settings.features, "semaphores": "shm" in settings.features}
-    return [sys.executable, "-I", "-S", launcher.__file__, json.dumps(spec | limits | features | more)]
+    if (policy.read_only or policy.binds) and not policy.namespaces:
+        raise sandbox_error("without namespaces, a sandbox cannot take back or replace a part of a grant")
+    mounts = {
+        "namespaces": policy.namespaces,
+        "read_only": policy.read_only,
+        "binds": policy.binds,
+        "private": policy.private,
+        "aliases": policy.aliases,
+    }
+    resources = {"memory_mb": settings.memory_limit_mb, "processes": settings.process_limit}
+    whole = spec | limits | features | mounts | resources | more
+    return [sys.executable, "-I", "-S", launcher.__file__, json.dumps(whole)]

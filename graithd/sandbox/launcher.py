@@ -1,8 +1,7 @@
 """Applies a sandbox to its own process, then executes a command: `python -I -S launcher.py SPEC COMMAND...`.
 
-SPEC is the JSON that `embedded.launcher_argv` writes. Its keys `hidden`, `frozen` and `unset` are optional,
-since only the built-in agent's shell has them. After an upgrade, a daemon that is still running starts the
-new version of this file, so the keys must keep their names.
+SPEC is the JSON that `embedded.launcher_argv` writes. After an upgrade, a daemon that is still running starts
+the new version of this file, so the keys must keep their names, and a new key must be optional.
 
 The file is run by its path and imports nothing of graith's but the package `kernel`, since every launch and
 every git status waits for it.
@@ -11,6 +10,7 @@ every git status waits for it.
 import importlib.machinery
 import json
 import os
+import resource
 import signal
 import struct
 import sys
@@ -20,16 +20,16 @@ from typing import Any
 if __name__ == "__main__":  # `-I -S` leaves graith off the path. It goes last, behind the standard library.
     sys.path.append(os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
 
+from graithd.sandbox.kernel import mounts, namespaces
 from graithd.sandbox.kernel.libc import call
 
 SELF_TEST = "--self-test"
 TRUNCATE_ABI, NETWORK_ABI, SIGNAL_ABI, SOCKET_ABI = 3, 4, 6, 9
 
-_MOUNT_SETATTR, _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 442, 444, 445, 446
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _READ_FILE, _REFER, _RESOLVE_UNIX = 1 << 2, 1 << 13, 1 << 16
 _PATH_BENEATH, _ASK_VERSION, _NO_NEW_PRIVS, _CAPABILITY_V3 = 1, 1, 38, 0x20080522
-_NEW_USER, _NEW_MOUNTS, _BIND, _RECURSIVE, _AT_RECURSIVE = 0x10000000, 0x20000, 0x1000, 0x4000, 0x8000
-_READ_ONLY = struct.pack("4Q", 1, 0, 0, 0)
+_NAMESPACES = namespaces.MOUNTS | namespaces.PIDS | namespaces.IPC
 
 
 def landlock_abi() -> int:
@@ -82,27 +82,39 @@ def _start_proxy(nono: Any, domains: list[str]) -> int:
 
 
 def make_private_mounts(terminal: str, frozen: list[str]) -> None:
-    """Enter a new mount namespace, with a private /dev/pts and read-only mounts over the `frozen` paths.
+    """Enter a mount namespace that keeps the real root, as the built-in agent's shell commands do."""
+    namespaces.enter(namespaces.MOUNTS)
+    mounts.overlay_terminals(terminal, frozen)
 
-    A grant of the real /dev/pts would open every terminal of the user's. The read-only mounts are needed
-    because Landlock cannot take back a part of a grant.
-    """
-    maps = {
-        "setgroups": "deny",
-        "uid_map": f"{os.getuid()} {os.getuid()} 1",
-        "gid_map": f"{os.getgid()} {os.getgid()} 1",
+
+def _isolate(spec: dict[str, Any], terminal: str) -> None:
+    """Go on as a new process, in namespaces in which only the granted paths and its own processes exist."""
+    takes_terminal = namespaces.release_terminal()
+    namespaces.enter(_NAMESPACES)
+    namespaces.fork_command(lambda: mounts.replace_root(spec, terminal), takes_terminal)
+    # Landlock still limits writing. The mounts already decide what there is to read.
+    spec["read"] = ["/"]
+    spec["write"] += [*mounts.OWN_FOLDERS, *spec["private"].values()]
+    spec["write"] += [target for _, target, writable in spec["binds"] if writable]
+
+
+def _self_test() -> None:
+    """Make the namespaces and the mounts that every full sandbox has."""
+    paths: dict[str, Any] = {key: [] for key in ("write", "sockets", "read_only", "binds", "aliases")}
+    _isolate(paths | {"read": ["/dev/null"], "private": {}}, "")
+    os._exit(0)
+
+
+def _set_limits(spec: dict[str, Any]) -> None:
+    """Limit each process's memory, and the number of processes, which each user namespace counts apart."""
+    limits = {
+        resource.RLIMIT_DATA: spec.get("memory_mb", 0) << 20,
+        resource.RLIMIT_NPROC: spec.get("processes"),
     }
-    call("unshare", _NEW_USER | _NEW_MOUNTS)
-    for name, text in maps.items():
-        with open(f"/proc/self/{name}", "w") as file:
-            file.write(text)
-    # The new /dev/pts would leave the terminal without a name.
-    if terminal and os.path.exists("/dev/console"):
-        call("mount", terminal.encode(), b"/dev/console", None, _BIND, None)
-    call("mount", b"devpts", b"/dev/pts", b"devpts", 0, b"newinstance,ptmxmode=0666")
-    for path in map(os.fsencode, filter(os.path.exists, frozen)):
-        call("mount", path, path, None, _BIND | _RECURSIVE, None)
-        call("syscall", _MOUNT_SETATTR, -1, path, _AT_RECURSIVE, _READ_ONLY, len(_READ_ONLY))
+    for kind, limit in limits.items():
+        if limit:
+            hard = resource.getrlimit(kind)[1]
+            resource.setrlimit(kind, (limit if hard == resource.RLIM_INFINITY else min(limit, hard),) * 2)
 
 
 def _paths_covering_all_but(hidden: list[str]) -> list[str]:
@@ -160,12 +172,15 @@ def confine(spec: dict[str, Any]) -> None:
     nono = load_nono(spec["nono"])
     port = _start_proxy(nono, spec["domains"]) if spec["domains"] else None
     terminal = os.ttyname(0) if os.isatty(0) else ""
-    if spec["terminals"]:
+    if spec.get("namespaces"):
+        _isolate(spec, terminal)
+        terminal = terminal and mounts.CONSOLE
+    elif spec["terminals"]:
         spec["write"] += ["/dev/pts", "/dev/ptmx"]
+        if sys.platform == "linux":
+            make_private_mounts(terminal, spec.get("frozen", []))
+            terminal = terminal and mounts.CONSOLE
     grants = nono.CapabilitySet()
-    if spec["terminals"] and sys.platform == "linux":
-        make_private_mounts(terminal, spec.get("frozen", []))
-        terminal = terminal and "/dev/console"
     if hidden := spec.get("hidden"):
         spec["read"] += _paths_covering_all_but(hidden)
     for paths, mode in (
@@ -194,13 +209,13 @@ def confine(spec: dict[str, Any]) -> None:
         for rule in seatbelt_rules(spec):
             grants.platform_rule(rule)
         nono.apply(grants)
+    _set_limits(spec)
 
 
 def main(spec: str, *command: str) -> None:
-    if spec == SELF_TEST:
-        make_private_mounts("", [])
-        return
     try:
+        if spec == SELF_TEST:
+            _self_test()
         confine(json.loads(spec))
     except Exception as error:  # nono raises several kinds of error. After any, the command must not run.
         sys.exit(f"graith: cannot set up the sandbox: {error}")

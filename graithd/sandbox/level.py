@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from graithd.sandbox import launcher
+from graithd.sandbox.grants import sandbox_error
 from graithd.sandbox.settings import SandboxSettings
 
 _SELF_TEST_TIMEOUT = 30
@@ -75,9 +76,10 @@ def namespace_shortfall(settings: SandboxSettings) -> Shortfall | None:
 def _self_test(values: tuple[str, ...]) -> Shortfall | None:
     """Try to make the namespaces. The answer is kept for as long as the sysctls have these values."""
     argv = [sys.executable, "-I", "-S", launcher.__file__, launcher.SELF_TEST]
-    trial = subprocess.run(
-        argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, env={}, timeout=_SELF_TEST_TIMEOUT
-    )
+    try:
+        trial = subprocess.run(argv, input="", capture_output=True, text=True, timeout=_SELF_TEST_TIMEOUT)
+    except subprocess.TimeoutExpired:
+        raise sandbox_error("the sandbox's self-test did not finish", "try again") from None
     if trial.returncode == 0:
         return None
     for switch, value in zip(_SWITCHES, values, strict=True):
@@ -87,7 +89,7 @@ def _self_test(values: tuple[str, ...]) -> Shortfall | None:
                 f"user namespaces are forbidden here, since {switch.name} is {value}",
                 f"run `echo {setting} | sudo tee -a /etc/sysctl.d/60-graith.conf && sudo sysctl --system`",
             )
-    cause = trial.stderr.strip().rpartition("\n")[2]
+    cause = trial.stderr.strip().rpartition("sandbox: ")[2]
     if any(Path(mark).exists() for mark in _CONTAINER_MARKS):
         return Shortfall(f"this container forbids namespaces ({cause})", _CONTAINER_REMEDY)
     remedy = "allow unprivileged user namespaces, then run `gr daemon restart`"

@@ -1,25 +1,45 @@
 """The complete sandbox policy of one process, which every backend takes as its input."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from graithd.sandbox.settings import SandboxSettings
 
 
+class Bind(NamedTuple):
+    """A path that the sandbox sees in place of another. Inside a grant, the target must exist."""
+
+    source: str
+    target: str
+    writable: bool = False
+
+
 class SandboxPolicy(NamedTuple):
     """The settings, paths and sockets that one sandboxed process is granted.
 
-    The paths are real paths of files or folders. Grants only add up: nothing can be denied below one.
+    The paths are real paths of files or folders. Grants add up, so a path in `read` can be written if it is
+    below one in `write`. With namespaces, a path that passes through a symlink is not granted.
     """
 
     settings: SandboxSettings
     read: list[str]
     write: list[str]  # These paths can also be read.
     sockets: list[str]  # The process may connect to these Unix sockets, or to any in these folders.
+    namespaces: bool = False  # If this is set, the launch fails where namespaces cannot be made.
+    # The rest take namespaces.
+    read_only: Sequence[str] = ()  # These must exist. Even below a path in `write`, they cannot be changed.
+    binds: Sequence[Bind] = ()
+    private: Mapping[str, str] = {}  # Each key, such as /tmp, is replaced with a folder of the sandbox's own.
+    aliases: Sequence[str] = ()  # These lead to granted paths through symlinks, which the sandbox also gets.
 
 
 def existing_paths(paths: Iterable[str | Path]) -> list[str]:
     """Return the real paths of those paths that exist, without duplicates."""
     return list(dict.fromkeys(os.path.realpath(path) for path in paths if os.path.exists(path)))
+
+
+def existing_sockets(paths: Iterable[str]) -> list[str]:
+    """Return the real paths of those paths that are Unix sockets."""
+    return existing_paths(path for path in paths if Path(path).is_socket())

@@ -30,6 +30,9 @@ class SandboxSettings(msgspec.Struct, frozen=True, kw_only=True):
     signal_mode: str = ""
     block: bool = False
     domains: list[str] = []
+    memory_limit_mb: int = 0
+    process_limit: int = 0
+    aliases: list[str] = []  # These are the config's names for the grants that it reaches through symlinks.
 
     def excess_over(self, limit: "SandboxSettings") -> str | None:
         """Describe one thing that these settings allow and `limit` does not, or return None."""
@@ -47,8 +50,15 @@ class SandboxSettings(msgspec.Struct, frozen=True, kw_only=True):
             *(f"the variable {name}" for name in self.allow_env if name not in limit.allow_env),
             *(["signals to any process"] if signals_any and limit.signal_mode != "allow_all" else []),
             *(host for host in reachable if (limit.block or limit.domains) and host not in limit.domains),
+            *(["more memory"] if _is_looser(self.memory_limit_mb, limit.memory_limit_mb) else []),
+            *(["more processes"] if _is_looser(self.process_limit, limit.process_limit) else []),
         ]
         return next(iter(excess), None)
+
+
+def _is_looser(value: int, limit: int) -> bool:
+    """Whether one limit allows more than another, where 0 is no limit."""
+    return bool(limit) and not 0 < value <= limit
 
 
 def sandbox_settings_for(
@@ -78,6 +88,9 @@ def sandbox_settings_for(
         ),
         allow_env=list(dict.fromkeys(common.allow_env + own.allow_env)),
         signal_mode=own.signal_mode or common.signal_mode,
+        memory_limit_mb=own.memory_limit_mb or common.memory_limit_mb,
+        process_limit=own.process_limit or common.process_limit,
+        aliases=_aliases(common.read_dirs + own.read_dirs + common.write_dirs + own.write_dirs),
         block=network.block,
         domains=[domain if command else _WHOLE_HOST.sub(r"\1", domain) for domain in network.allow_domains],
     )
@@ -106,6 +119,10 @@ def resolve_grants(
                         cause, "an agent could have made that link, so name its target or remove it"
                     )
     return list(dict.fromkeys(found))
+
+
+def _aliases(patterns: list[str]) -> list[str]:
+    return [match for pattern in patterns for match in _matches(pattern) if os.path.realpath(match) != match]
 
 
 def _matches(pattern: str) -> list[str]:

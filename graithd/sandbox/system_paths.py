@@ -55,12 +55,18 @@ def allowed_variables(env: dict[str, str], patterns: Iterable[str] = ()) -> dict
     return {name: env[name] for pattern in patterns for name in fnmatch.filter(env, pattern)}
 
 
-def link_targets(folder: Path) -> list[Path]:
-    """Return the targets of the symlinks in a folder, which a grant of the folder does not cover."""
+def links_in(folder: Path) -> list[Path]:
+    """Return the symlinks in a folder, whose targets a grant of the folder does not cover."""
     try:
-        return [Path(os.path.realpath(entry)) for entry in os.scandir(folder) if entry.is_symlink()]
+        return [Path(entry) for entry in os.scandir(folder) if entry.is_symlink()]
     except OSError:
         return []
+
+
+def docker_socket(env: dict[str, str]) -> str:
+    """Return the path of the socket that Docker's client uses, or "" if it uses the network."""
+    scheme, _, path = (env.get("DOCKER_HOST") or "unix:///var/run/docker.sock").partition("://")
+    return path if scheme == "unix" and os.path.isabs(path) else ""
 
 
 def tool_paths(env: dict[str, str], program: str = "") -> Iterator[Path]:
@@ -72,13 +78,14 @@ def tool_paths(env: dict[str, str], program: str = "") -> Iterator[Path]:
     yield from (*map(Path, _PACKAGE_STORES), *(home / name for name in _TOOLS_IN_HOME))
     yield from (Path(env[name]) for name in ("PIPX_HOME", "RUSTUP_HOME") if env.get(name))
     folders = [Path(entry) for entry in env.get("PATH", "").split(os.pathsep) if os.path.isabs(entry)]
-    linked = [target for folder in folders if folder.is_relative_to(home) for target in link_targets(folder)]
-    yield from linked
+    links = [link for folder in folders if folder.is_relative_to(home) for link in links_in(folder)]
+    yield from links
+    linked = [Path(os.path.realpath(link)) for link in links]
     folders += {target.parent for target in linked if target.parent.name == "bin"}
     if program:
         real = Path(os.path.realpath(program))
         packages = [parent for parent in real.parents if parent.name == "node_modules"]
-        yield real
+        yield Path(program)
         folders += packages[-1:] or [real.parent]
     for folder in folders:
         yield folder.parent if folder.name == "shims" else folder

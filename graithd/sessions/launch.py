@@ -9,6 +9,8 @@ import time
 
 from graithd.agents.launch import check_launch
 from graithd.keeper.link import AgentProcess, SpawnRequest
+from graithd.sandbox.grants import sandbox_error
+from graithd.sandbox.level import level_of
 from graithd.sandbox.settings import SandboxSettings
 from graithd.sessions.command_line import launch_context, launch_spec, traits_of
 from graithd.state.environment import agent_environment
@@ -60,14 +62,17 @@ async def start(
     record = replace(record, tmp=str(next_tmp_folder(session.paths, record)))
     env = agent_environment(session.paths, record, inherited, launch_id, token)
     env |= {"PWD": cwd} | session.config.agents[record.agent].env
+    level = level_of(record.sandbox).level if record.sandbox else None
     spec = await launch_spec(
         SessionContext(session.services, record), launch_context(record, env, program), prompt, notify
     )
+    if record.sandbox and level_of(record.sandbox).level != level:
+        raise sandbox_error("this machine's rules for namespaces changed during the launch", "try again")
     if not record.launch and (missing := missing_paths(record.workspace, spec.env)):
         cause = f"{record.name} uses its own tree in place of your checkout, and that lacks {listed(missing)}"
         notify(Notice(f"{cause}: name what it needs in {INCLUDE_FILE}, or have `setup` make it"))
     await session.update(
-        launch=LaunchRecord(launch_id, hash_token(token)),
+        launch=LaunchRecord(launch_id, hash_token(token), sandbox_level=level),
         agent_session_id=spec.conversation.id,
         transcript=spec.conversation.transcript,
         sandbox=record.sandbox,
@@ -95,7 +100,7 @@ async def adopt(session: LiveSession, child: AgentProcess, prompted: bool = Fals
     session.console.connect(child.fd)
     session.monitor.begin(child.launch, traits_of(session), prompted)
     session.launch = Launch(child, asyncio.create_task(_record_exit(session, child)))
-    launch = LaunchRecord(child.launch, record.launch.token_hash, child.pid, child.started)
+    launch = replace(record.launch, id=child.launch, pid=child.pid, started=child.started)
     if (record.launch, record.status) != (launch, "running"):
         await session.observe(
             launch=launch,
@@ -124,10 +129,11 @@ async def _record_exit(session: LiveSession, child: AgentProcess) -> None:
     predicate = "was stopped" if was_stopped else "exited" if code is None else f"exited with code {code}"
     attached = bool(console.viewers)
     session.emit("stopped", predicate, status=status, exit_code=code, attached=attached)
+    level = session.record.launch.sandbox_level if session.record.launch else None
     await session.observe(
         status=status,
         exit_code=code,
-        launch=LaunchRecord(child.launch, "", child.pid, child.started),
+        launch=LaunchRecord(child.launch, "", child.pid, child.started, level),
         interrupted=interrupted or session.record.interrupted,
     )
     # The keeper is released last, because until the exit is on disk only it could tell the next daemon.

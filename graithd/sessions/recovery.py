@@ -73,4 +73,5 @@ async def _find_agent(session: LiveSession) -> None:
     elif child:
         session.services.keeper.release(child)  # Its exit is on record already.
     elif record.status in ("creating", "running"):
-        await session.observe(status="stopped", interrupted=True, launch=LaunchRecord(record.launch.id))
+        ended = LaunchRecord(record.launch.id, sandbox_level=record.launch.sandbox_level)
+        await session.observe(status="stopped", interrupted=True, launch=ended)

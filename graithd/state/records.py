@@ -8,7 +8,7 @@ import msgspec
 from graithd.agents.adapter import SavedConversation
 from graithd.sandbox.settings import SandboxSettings
 from graithd.workspaces.workspace import Workspace
-from protocol.messages.sessions import SetupStatus
+from protocol.messages.sessions import SandboxLevel, SetupStatus
 
 SessionStatus = Literal["creating", "running", "stopped", "errored"]
 UnfinishedOperation = Literal["delete", "restore", "purge"]
@@ -25,6 +25,7 @@ class LaunchRecord(msgspec.Struct, frozen=True):
     token_hash: str = ""  # This is emptied when the agent ends, which revokes its token.
     pid: int | None = None
     started: float = 0
+    sandbox_level: SandboxLevel | None = None  # This is None with no sandbox, and in an earlier release.
 
 
 class Summary(msgspec.Struct, frozen=True):

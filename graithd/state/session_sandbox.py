@@ -1,6 +1,7 @@
 """One session's sandbox: its private home, and the policy for each program that runs in it."""
 
 import os
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,9 +11,17 @@ from graithd.agents.adapter import Adapter, SandboxHome
 from graithd.sandbox.backends import backend_for
 from graithd.sandbox.grants import covering_grant
 from graithd.sandbox.launcher import NETWORK_ABI, landlock_abi
-from graithd.sandbox.policy import SandboxPolicy, existing_paths
+from graithd.sandbox.level import namespace_shortfall
+from graithd.sandbox.policy import SandboxPolicy, existing_paths, existing_sockets
 from graithd.sandbox.protected_paths import CODE_PATHS, ProtectedPaths
-from graithd.sandbox.system_paths import DEVICES, SYSTEM_PATHS, allowed_variables, link_targets, tool_paths
+from graithd.sandbox.system_paths import (
+    DEVICES,
+    SYSTEM_PATHS,
+    allowed_variables,
+    docker_socket,
+    links_in,
+    tool_paths,
+)
 from graithd.state.environment import virtualenv_link
 from graithd.state.records import Record
 from graithd.state.tmp_folders import tmp_folder
@@ -24,7 +33,13 @@ from protocol.environment import TOKEN, TOKEN_FILE
 from protocol.paths import Paths
 
 _CACHE_VARIABLES = "XDG_CACHE_HOME", "npm_config_cache", "CARGO_HOME", "GOPATH"
+_FEATURE_VARIABLES = {"ssh": "SSH_AUTH_SOCK", "docker": "DOCKER_HOST"}
 _BACKEND_PREFIXES = "NONO_", "SAFEHOUSE_"  # Such variables would change the policy.
+
+
+def _aliases(paths: Iterable[str | Path]) -> list[str]:
+    """Return those of the paths that pass through a symlink."""
+    return [path for path in dict.fromkeys(map(str, paths)) if path and os.path.realpath(path) != path]
 
 
 class SessionSandbox:
@@ -88,8 +103,8 @@ class SessionSandbox:
 
     def variables(self, env: dict[str, str], patterns: Iterable[str] = ()) -> dict[str, str]:
         """Return the variables for a sandboxed process: the allowed ones, and its own caches and TMPDIR."""
-        ssh = ["SSH_AUTH_SOCK"] if "ssh" in self.settings.features else []
-        kept = allowed_variables(env, ["PWD", *ssh, *self.settings.allow_env, *patterns])
+        features = [_FEATURE_VARIABLES[name] for name in self.settings.features if name in _FEATURE_VARIABLES]
+        kept = allowed_variables(env, ["PWD", *features, *self.settings.allow_env, *patterns])
         kept = {name: value for name, value in kept.items() if not name.startswith(_BACKEND_PREFIXES)}
         kept = {
             name: str(self.home / "cache" / name.partition("_")[0].lower()) for name in _CACHE_VARIABLES
@@ -114,32 +129,32 @@ class SessionSandbox:
     ) -> SandboxPolicy:
         """Return the policy for the session's agent, its scripts, or the user's shell in its worktree."""
         paths, settings, workspace = self._paths, self.settings, self._record.workspace
-        read = [
-            *self._base_read_paths(env, program),
-            *map(str, (paths.bin, paths.integration_files)),
-            *settings.read,
-        ]
-        write = [
-            str(self.home),
-            str(tmp_folder(paths, self._record)),
-            *existing_paths(DEVICES),
-            *settings.write,
-        ]
-        read += self._borrowed_object_folders()
-        (read if workspace.kind == "shared" else write).append(workspace.path)
+        home_folder, tmp = os.path.realpath(self.home), os.path.realpath(tmp_folder(paths, self._record))
         user_paths = [*home.links.values()] if home else []
+        own_read = [paths.bin, paths.integration_files]
         if workspace.repo:
             user_paths += [Path(workspace.repo.git_dir, "hooks"), self._read_only_folder / "hooks"]
-            read += existing_paths(workspace.shared_git_dirs)
-        read += self._without_secrets(
-            [*user_paths, *(target for path in user_paths for target in link_targets(path))]
-        )
-        sockets = [os.path.realpath(paths.run)]
+            own_read += map(Path, workspace.shared_git_dirs)
+        user_paths += [link for path in user_paths for link in links_in(path)]
+        sockets = [docker_socket(env)] if "docker" in settings.features else []
         if "ssh" in settings.features:
-            sockets += existing_paths([env.get("SSH_AUTH_SOCK", "")])
-            read += existing_paths(Path.home() / ".ssh" / name for name in ("config", "known_hosts"))
+            sockets.append(env.get("SSH_AUTH_SOCK", ""))
+            own_read += (Path.home() / ".ssh" / name for name in ("config", "known_hosts"))
+        base = self._base_policy(env, program)
+        read = [*base.read, *existing_paths(own_read), *settings.read, *self._borrowed_object_folders()]
+        read += self._without_secrets(user_paths)
+        write = [home_folder, tmp, *base.write, *settings.write]
+        (read if workspace.kind == "shared" else write).append(os.path.realpath(workspace.path))
         write += existing_paths(["/dev/shm"] if "shm" in settings.features else [])
-        return SandboxPolicy(settings, read, write, sockets)
+        named = [*own_read, *user_paths, Path.home(), self.home, paths.run, tmp_folder(paths, self._record)]
+        private = {os.path.realpath("/tmp"): tmp, os.path.realpath(Path.home()): home_folder}
+        return base._replace(
+            read=read,
+            write=write,
+            sockets=[os.path.realpath(paths.run), *existing_sockets(sockets)],
+            private=private if base.namespaces else {},
+            aliases=[*base.aliases, *settings.aliases, *_aliases(named), *_aliases(sockets)],
+        )
 
     def command(self, policy: SandboxPolicy, env: dict[str, str]) -> list[str]:
         """Return the argv prefix that runs a command under a policy.
@@ -157,7 +172,13 @@ class SessionSandbox:
     def helper_policy(self, env: dict[str, str], read: list[str], write: list[str]) -> SandboxPolicy:
         """Return a minimal policy for a helper of graith's that opens files which the agent could write."""
         settings = replace(self.settings, block=self._can_block, domains=[], features=[], signal_mode="")
-        return SandboxPolicy(settings, self._base_read_paths(env) + read, existing_paths(DEVICES) + write, [])
+        base = self._base_policy(env)
+        return base._replace(
+            settings=replace(settings, memory_limit_mb=0, process_limit=0),
+            read=[*base.read, *map(os.path.realpath, read)],
+            write=[*base.write, *map(os.path.realpath, write)],
+            aliases=[*base.aliases, *_aliases([*read, *write])],
+        )
 
     def git(self, git: GitRunner, writing: bool = False) -> GitRunner:
         """Return a git runner that is confined to the worktree, read-only unless `writing` is set."""
@@ -188,15 +209,28 @@ class SessionSandbox:
     def _can_block(self) -> bool:
         return self.settings.backend == "nono" and not 0 < landlock_abi() < NETWORK_ABI
 
-    def _base_read_paths(self, env: dict[str, str], program: str = "") -> list[str]:
+    @property
+    def _has_namespaces(self) -> bool:
+        """Whether a process gets namespaces. Beside an agent that has a full sandbox, it must."""
+        launch = self._record.launch
+        is_promised = bool(launch and launch.token_hash and launch.sandbox_level == "full")
+        return (is_promised and not self.settings.command) or not namespace_shortfall(self.settings)
+
+    def _base_policy(self, env: dict[str, str], program: str = "") -> SandboxPolicy:
+        """Return what every process of the session gets: the system, graith's code, and the user's tools."""
         # An agent could make a path in its tree a link to any folder, so such a path is granted nothing.
         env = self._outside_tree(env)
         env["PATH"] = f"{env.get('PATH', '')}{os.pathsep}{virtualenv_link(self._paths, self._record) / 'bin'}"
-        return [
+        tools, own = [*filter(os.path.exists, tool_paths(env, program))], self._read_only_folder
+        read = [
             *existing_paths(SYSTEM_PATHS + CODE_PATHS),
-            *self._without_secrets(tool_paths(env, program)),
-            str(self._read_only_folder),
+            *self._without_secrets(tools),
+            os.path.realpath(own),
         ]
+        named = [*SYSTEM_PATHS, *tools, own, sys.executable, __file__, self._record.workspace.path]
+        return SandboxPolicy(
+            self.settings, read, existing_paths(DEVICES), [], self._has_namespaces, aliases=_aliases(named)
+        )
 
     def _outside_tree(self, env: dict[str, str]) -> dict[str, str]:
         """Return the variables without the entries that mention the worktree."""

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import msgspec
 
+from graithd.sandbox.level import level_of
 from graithd.state.live_session import LiveSession
-from protocol.messages.sessions import LatestCheck, Session
+from graithd.state.records import Record
+from protocol.messages.sessions import LatestCheck, SandboxLevel, Session
 
 
 def inbox_of(subscriber: str) -> str:
@@ -72,6 +74,7 @@ def view(session: LiveSession) -> Session:
         setup=record.setup,
         setup_log=str(setup_log(session)) if record.setup else None,
         sandboxed=bool(record.sandbox),
+        sandbox_level=_sandbox_level(record),
         summary_text=text,
         summary_faded=faded,
         unread=session.services.messages.unread(record.id, inbox_of(record.id)),
@@ -90,6 +93,14 @@ def view(session: LiveSession) -> Session:
         deleted_at=record.deleted_at,
         purge_at=purge_time(session),
     )
+
+
+def _sandbox_level(record: Record) -> SandboxLevel:
+    if not record.sandbox:
+        return "none"
+    if not record.launch:
+        return level_of(record.sandbox).level
+    return record.launch.sandbox_level or "partial"
 
 
 def _is_merged(session: LiveSession) -> bool:

@@ -60,7 +60,7 @@ class SandboxConfig(Struct):
     command: str = ""
     """The backend's CLI. If none is set, nono is the embedded one."""
     features: list[str] = []
-    """Extra abilities: any of ssh, pty, shm and process-control, or safehouse's own features."""
+    """Extra abilities: any of ssh, docker, pty, shm and process-control, or safehouse's own features."""
     read_dirs: list[str] = []
     """More paths that the agent can read. They can hold ~ and globs."""
     write_dirs: list[str] = []
@@ -69,6 +69,10 @@ class SandboxConfig(Struct):
     """More variables to pass to the agent. They can hold globs."""
     signal_mode: Literal["", "isolated", "allow_same_sandbox", "allow_all"] = ""
     """Which processes the agent can signal."""
+    memory_limit_mb: Annotated[int, Meta(ge=0, le=1 << 30)] = 0
+    """The most private memory that each process can reserve, in MiB. It is not a total. 0 sets no limit."""
+    process_limit: Annotated[int, Meta(ge=0, le=1 << 30)] = 0
+    """The most processes and threads that the agent can have at once. 0 sets no limit."""
     network: SandboxNetwork | None = None
 
 

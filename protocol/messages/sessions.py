@@ -30,6 +30,9 @@ class LatestCheck(msgspec.Struct):
     at: datetime
 
 
+SandboxLevel = Literal["full", "partial", "none"]
+
+
 class Session(Message, kw_only=True):
     """A session as clients see it, and as `gr list --json` prints it."""
 
@@ -54,6 +57,8 @@ class Session(Message, kw_only=True):
     # Phrases that describe its stashes, tags, other branches and submodule commits.
     unsaved: list[Verbatim] = []
     sandboxed: bool = False
+    # The sandbox that its latest launch got, which is `partial` if something is left open.
+    sandbox_level: SandboxLevel = "none"
     summary_text: Verbatim | None = None
     summary_faded: bool = False
     unread: int = 0

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,14 @@ _LOOP = 'while read j; do sh "$j" >"$j.out" 2>&1 </dev/null; echo $? >"$j.tmp"; 
 def script_runner_config(name="box"):
     """Return the config of an agent that runs each script whose path is typed at it."""
     return f'[agents.{name}]\ncommand = "sh"\nargs = ["-c", {json.dumps(_LOOP)}]\n'
+
+
+def forbid_namespaces(world):
+    """Run `gr` as an ordinary user, where the kernel refuses to make user namespaces."""
+    forbid = 'echo 0 > /proc/sys/user/max_user_namespaces && exec setpriv --inh-caps=-all "$@"'
+    user = "unshare", "--user", "--map-user=1000", "--map-group=1000", "--keep-caps"
+    if sys.platform == "linux":
+        world.wrapper = (*user, "sh", "-c", forbid, "sh")
 
 
 class ScriptResult(NamedTuple):

@@ -12,6 +12,8 @@ from graithd.doctor.commands import output_of
 from graithd.doctor.context import DoctorContext, DoctorResult
 from graithd.sandbox import embedded, launcher
 from graithd.sandbox.backends import backend_for, check_enforceable
+from graithd.sandbox.kernel import seccomp
+from graithd.sandbox.level import level_of, namespace_shortfall
 from graithd.sandbox.policy import SandboxPolicy, existing_paths
 from graithd.sandbox.protected_paths import CODE_PATHS, ProtectedPaths
 from graithd.sandbox.settings import SandboxSettings, sandbox_settings_for
@@ -20,15 +22,6 @@ from graithd.state.settings import Settings
 from protocol.config.load import load_config
 from protocol.errors import GraithError
 
-_GAPS = (
-    (launcher.NETWORK_ABI, "6.7", "cannot limit the network"),
-    (launcher.SIGNAL_ABI, "6.12", "lets an agent signal your other processes"),
-    (
-        launcher.SOCKET_ABI,
-        "7.1",
-        "lets an agent out through a Unix socket, such as Docker's, tmux's or D-Bus's",
-    ),
-)
 _TURN_ON = 'set sandbox.backend = "nono" and sandbox.enabled = true'
 
 
@@ -58,12 +51,6 @@ def check(context: DoctorContext) -> Iterator[DoctorResult]:
     elif sys.platform == "darwin":
         gap = "with no limit on the network, macOS lets an agent out through a Unix socket, such as Docker's"
         yield DoctorResult("warning", gap, "set sandbox.network.allow_domains, if you have not")
-    elif sys.platform == "linux" and (abi := launcher.landlock_abi()) > 0:
-        for needed, release, gap in _GAPS:
-            if abi < needed:
-                yield DoctorResult(
-                    "warning", f"this kernel (Landlock ABI {abi}) {gap}", f"upgrade to Linux {release}"
-                )
 
 
 def _check_agent(context: DoctorContext, name: str) -> Iterator[DoctorResult]:
@@ -76,9 +63,37 @@ def _check_agent(context: DoctorContext, name: str) -> Iterator[DoctorResult]:
             asyncio.run(check_enforceable(settings, warnings.append))
             ProtectedPaths(context.paths, context.config_path).check(settings, [])
             yield _run_trial_command(settings.backend, settings.command)
+            if sys.platform == "linux":
+                yield from _check_level(settings, launcher.landlock_abi())
     except GraithError as error:
         yield DoctorResult("failure", error.message, error.hint or "fix it with `gr config edit`")
     yield from (DoctorResult("warning", warning, "take it out with `gr config edit`") for warning in warnings)
+
+
+def _check_level(settings: SandboxSettings, abi: int) -> Iterator[DoctorResult]:
+    """Report whether the sandbox is full, what it leaves open on this kernel, and how to close that."""
+    no_namespaces, shortfalls = namespace_shortfall(settings), level_of(settings).shortfalls
+    for shortfall in shortfalls:
+        message = f"partial: {shortfall.reason}"
+        if shortfall == no_namespaces:
+            message += f". An agent can {'; '.join(_left_open(settings, abi))}"
+        yield DoctorResult("warning", message, f"for a full sandbox, {shortfall.remedy}")
+    if not shortfalls:
+        yield DoctorResult("ok", "full: an agent sees only its granted paths and its own processes")
+    # Abstract sockets have no path. Only a network namespace or Landlock can keep them out of reach.
+    if not (no_namespaces or settings.block or settings.domains) and abi < launcher.SIGNAL_ABI:
+        gap = f"this kernel (Landlock ABI {abi}) lets an agent reach abstract Unix sockets, such as X11's"
+        yield DoctorResult("warning", gap, "set sandbox.network.allow_domains, or upgrade to Linux 6.12")
+
+
+def _left_open(settings: SandboxSettings, abi: int) -> list[str]:
+    if not settings.command:
+        return seccomp.left_open(abi, unix_sockets_refused=not {"ssh", "docker"} & {*settings.features})
+    return [
+        "change the mode and times of your files, and the limits of your other processes",
+        *(["signal your other processes"] if abi < launcher.SIGNAL_ABI else []),
+        "perhaps get out through a Unix socket, such as Docker's, tmux's or D-Bus's",
+    ]
 
 
 @functools.cache
@@ -86,6 +101,7 @@ def _run_trial_command(backend: str, command: str) -> DoctorResult:
     """Run a command in the sandbox, since a container can forbid features that the kernel has."""
     settings = SandboxSettings(backend=backend, command=command)
     policy = SandboxPolicy(settings, existing_paths(SYSTEM_PATHS + CODE_PATHS), existing_paths(DEVICES), [])
+    policy = policy._replace(namespaces=not namespace_shortfall(settings), aliases=[*SYSTEM_PATHS])
     with tempfile.TemporaryDirectory() as folder:
         output_of(*backend_for(settings).command(policy, {}, Path(folder)), "/bin/sh", "-c", ":")
     return DoctorResult("ok", f"on, through {command or 'the embedded nono'}, and a trial command ran in it")

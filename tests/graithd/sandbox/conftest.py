@@ -1,6 +1,8 @@
+import sys
+
 import pytest
 
-from tests.support.box import SANDBOX, SandboxedSession, script_runner_config
+from tests.support.box import SANDBOX, SandboxedSession, forbid_namespaces, script_runner_config
 
 
 @pytest.fixture
@@ -14,6 +16,21 @@ def configure(world):
     world.drop_privileges()
     configure()
     return configure
+
+
+@pytest.fixture
+def no_namespaces(world, configure):
+    forbid_namespaces(world)
+
+
+@pytest.fixture(params=["full", "partial"])
+def level(request, world, configure):
+    """Run the test both with namespaces and where they are forbidden."""
+    if request.param == "partial":
+        forbid_namespaces(world)
+    elif sys.platform != "linux":
+        pytest.skip("only Linux has namespaces")
+    return request.param
 
 
 @pytest.fixture

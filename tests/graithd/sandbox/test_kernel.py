@@ -49,10 +49,10 @@ def test_why_agrees_with_the_kernel(world, configure, box):
     configure('read_dirs = ["~/docs"]\nwrite_dirs = ["~/out-?"]')
     other, mine = box("other"), box()
     (home / "docs/link").symlink_to(home / ".ssh/id_rsa")
-    (home / "private/link").symlink_to(home / "out-1/a")
+    (home / "docs/out").symlink_to(home / "out-1/a")
     files += [
         home / "docs/link",
-        home / "private/link",
+        home / "docs/out",
         home / "docs/../private/a",
         put(world.root / "tmp/a"),
     ]
@@ -65,7 +65,8 @@ def test_why_agrees_with_the_kernel(world, configure, box):
     ]
     files += [each.tree / "README" for each in (mine, other)] + [put(other.folder / "tmp/a"), __file__]
     files += [mine.folder / "read/config", put(mine.folder / "home/a"), "/dev/null"]
-    for op, attempt in ("read", ": < {}"), ("write", ": >> {}"):
+    # A file that the agent makes in its private home or /tmp is not the person's.
+    for op, attempt in ("read", ": < {}"), ("write", "test -e {0} && : >> {0}"):
         possible = mine.can([attempt.format(file) for file in files])
         said = [
             f
@@ -77,7 +78,7 @@ def test_why_agrees_with_the_kernel(world, configure, box):
     assert said == [
         home / "out-1/a",
         home / "out-2/a",
-        home / "private/link",
+        home / "docs/out",
         mine.tree / "README",
         *files[-2:],
     ]
@@ -93,22 +94,20 @@ def test_environment_is_an_allowlist(world, configure, box):
 
 
 @linux
-def test_other_processes_terminals_and_sockets_are_out_of_reach(world, box):
+def test_other_processes_terminals_and_sockets_are_out_of_reach(world, level, box):
     assert landlock_abi() >= SIGNAL_ABI
     other, mine = box("other").session["pid"], box()
     with socket.socket(socket.AF_UNIX) as outside:
         outside.bind(str(world.root / "outside.sock"))
         outside.listen()
         terminal = os.readlink(f"/proc/{other}/fd/0")
-        attempts = [
-            f"kill -0 {other}",
-            f"cat /proc/{other}/environ",
-            f": > {terminal}",
-            python("import os; os.openpty()"),
-        ]
-        attempts += [connect(world.root / "outside.sock")] * (landlock_abi() >= SOCKET_ABI)
+        attempts = [f"kill -0 {other}", f"cat /proc/{other}/environ", f": > {terminal}"]
+        if level == "full" or landlock_abi() >= SOCKET_ABI:
+            attempts.append(connect(world.root / "outside.sock"))
         own = ["sleep 9 & kill $!", "mkdir a b; touch a/f; mv a/f b/f", "gr list", ": > /dev/tty"]
+        (own if level == "full" else attempts).append(python("import os; os.openpty()"))
         assert mine.can(attempts + own) == own
+    assert mine.session["sandbox_level"] == level
 
 
 def test_features(world, configure, box):
@@ -206,7 +205,7 @@ def test_tools_from_pyenv_nvm_and_pipx_work(world, box):
 
 
 def test_restart_and_fork_are_confined_by_the_config_as_it_is_then(world, configure, box):
-    attempts = [f": >> {put(world.home / name / 'a')}" for name in ("one", "two")]
+    attempts = [f"cat {put(world.home / name / 'a')}" for name in ("one", "two")]
     configure('write_dirs = ["~/one"]')
     mine = box("box", "--no-repo")
     assert mine.can(attempts) == attempts[:1]
@@ -232,7 +231,7 @@ def test_the_persons_shell_is_confined_and_the_bar_says_so(world, box):
     terminal.press("s")
     terminal.shows("$")
     terminal.type(f"touch mine; cat {world.paths.token}; stty size\r")
-    terminal.shows("Permission denied" if sys.platform == "linux" else "not permitted", "24 80")
+    terminal.shows("No such file" if sys.platform == "linux" else "not permitted", "24 80")
     terminal.type("exit\r")
     terminal.is_on("box")
     assert world.info("box")["dirty"]

@@ -122,6 +122,7 @@ ErrorCode = Union[  # noqa: UP007
     Annotated[Literal["submodule"], "A submodule could not be read, fetched or checked out."],
     Annotated[Literal["timeout"], "The time ran out. The exit code is 124."],
     Annotated[Literal["too_large"], "The input is over a size limit."],
+    Annotated[Literal["too_many_children"], "A session has started as many others as `max_children` allows."],
     Annotated[
         Literal["too_many_wakes"], "Agents have woken one another `messages.max_wakes` times in a row."
     ],

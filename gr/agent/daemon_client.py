@@ -15,7 +15,7 @@ from protocol.dial import Dialer
 from protocol.errors import Disconnected, GraithError
 from protocol.messages import HandshakeErr, Reply, Request
 from protocol.messages.hooks import Hook
-from protocol.messages.messaging import HUMAN, Ack, AwaitMail, Post, ReadPosts
+from protocol.messages.messaging import Ack, AwaitMail, Post, ReadPosts
 from protocol.tool_calls import describe_call
 
 RECONNECT_PAUSE = 0.3
@@ -89,7 +89,7 @@ class DaemonClient:
 
 def _as_json(post: Post) -> str:
     """Format a message as JSON, so that its body cannot pass for another sender's message."""
-    fields = {"from": post.sender_name, "is_the_person": post.sender_id == HUMAN, "body": post.body}
+    fields = {"from": post.sender_name, "is_the_person": post.is_the_person, "body": post.body}
     return json.dumps(fields | ({"thread": post.thread_id} if post.thread_id else {}), ensure_ascii=False)
 
 

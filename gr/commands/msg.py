@@ -231,6 +231,9 @@ def _print_posts(
 def _format(post: Post) -> str:
     thread = f" [{post.thread_id}]" if post.thread_id else ""
     reply_to = f" (reply to {post.reply_to})" if post.reply_to else ""
-    head = f"#{post.seq} {post.created_at.astimezone():%b %d %H:%M} {post.sender_name}{thread}{reply_to}"
+    # The mark comes before all that a sender can choose, so that no name can pose as it.
+    mark = " [person]" if post.is_the_person else ""
+    sent_at = f"{post.created_at.astimezone():%b %d %H:%M}"
+    head = f"#{post.seq}{mark} {sent_at} {post.sender_name}{thread}{reply_to}"
     # The body is indented so that it cannot pose as the next message.
     return f"{inert_line(head)}: " + post.body.rstrip("\n").replace("\n", "\n    ")

@@ -64,6 +64,9 @@ _INCOMPATIBLE_FLAGS = {
 @starting_options
 @click.option("-m", "--model", metavar="NAME", help="Have the agent use this model.")
 @click.option("--budget", type=dollars, help="Interrupt the agent once it has spent this, such as '$5'.")
+@click.option(
+    "--trust-work", is_flag=True, help="Let setup run a sandboxed session's unmerged work with no sandbox."
+)
 @pass_invocation
 def command(
     invocation: Invocation,
@@ -82,6 +85,7 @@ def command(
     prompt_file: IO[str] | None,
     model: str | None,
     budget: float | None,
+    trust_work: bool,
 ) -> CommandOutput | None:
     """Start an agent in a new worktree, and attach to it.
 
@@ -104,6 +108,7 @@ def command(
         model=model,
         budget=budget,
         wait_for_setup=not background,
+        trusts_work=trust_work,
     )
     if invocation.host == "auto":
         from gr.client.hosts.all_hosts import host_with_most_memory

@@ -13,6 +13,8 @@ from graithd.agents.adapter import Adapter, parse_json_line, write_if_changed
 from graithd.agents.usage import Charge, dollars_at, list_price
 from protocol.config.schema import Price
 
+_MALFORMED = LookupError, TypeError, ValueError, AttributeError, OverflowError, msgspec.MsgspecError
+
 
 class SpendTotals(msgspec.Struct, frozen=True):
     input: int
@@ -48,19 +50,24 @@ def update_ledger(
     for path in {*ledger.cursors, *map(str, transcripts)}:
         cursor = ledger.cursors.setdefault(path, _TranscriptCursor())
         for entry in _new_entries(path, cursor):
-            with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError):
+            with contextlib.suppress(*_MALFORMED):
                 charge = adapter.charge(entry, cursor.memo)
                 if charge and charge.at >= since and charge.is_plausible:
-                    ledger.charges[charge.id] = charge
-                    ledger.dollars.pop(charge.id, None)
+                    _add_charge(ledger, charge, prices)
+        # A value of another type would make the whole ledger unreadable, and so start it again from zero.
+        cursor.memo = {
+            key: value.encode(errors="replace").decode()
+            for key, value in cursor.memo.items()
+            if isinstance(key, str) and isinstance(value, str)
+        }
     total, unpriced = 0.0, set()
     for charge in ledger.charges.values():
         if price := prices.get(charge.model):
-            total += dollars_at(charge, price)
+            total += max(0, dollars_at(charge, price))
         elif charge.id in ledger.dollars:
             total += ledger.dollars[charge.id]
-        elif charge.model not in unpriced and (cost := list_price(charge)) is not None:
-            total += ledger.dollars.setdefault(charge.id, cost)
+        elif (charge.priced or charge.model not in unpriced) and (cost := list_price(charge)) is not None:
+            total += ledger.dollars.setdefault(charge.id, max(0, cost))
         else:
             unpriced.add(charge.model)
     write_if_changed(file, msgspec.msgpack.encode(ledger))
@@ -68,6 +75,22 @@ def update_ledger(
         return None
     tokens = sum(charge.input for charge in charges), sum(charge.output for charge in charges)
     return SpendTotals(*tokens, round(total, 8), sorted(unpriced))
+
+
+def _add_charge(ledger: _Ledger, charge: Charge, prices: dict[str, Price]) -> None:
+    """Store a charge, unless it would replace a greater one. An agent can edit its own transcript."""
+
+    def cost(each: Charge) -> float:
+        return dollars_at(each, price) if (price := prices.get(each.model)) else list_price(each) or 0
+
+    charge = msgspec.msgpack.decode(msgspec.msgpack.encode(charge), type=Charge)  # This checks its types.
+    if earlier := ledger.charges.get(charge.id):
+        charge = msgspec.structs.replace(charge, at=earlier.at)  # Another day could have a lower price.
+        has_shrunk = charge.input < earlier.input or charge.output < earlier.output
+        if charge == earlier or has_shrunk or cost(charge) < cost(earlier):
+            return
+    ledger.charges[charge.id] = charge
+    ledger.dollars.pop(charge.id, None)
 
 
 def _new_entries(path: str, cursor: _TranscriptCursor) -> Iterator[dict[str, Any]]:

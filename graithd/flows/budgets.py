@@ -35,7 +35,7 @@ class CostTracker:
             changed = {session.id for session in fleet.running()}
             while True:
                 for session_id in changed:
-                    if (session := fleet.sessions.get(session_id)) and not session.record.deleted_at:
+                    if (session := fleet.sessions.get(session_id)) and _is_counted(session):
                         try:
                             await self._update(session)
                         except OSError as error:
@@ -59,19 +59,31 @@ class CostTracker:
         file = session.output_folder / "ledger"
         since = record.forked_at or record.created_at
         spent = await asyncio.to_thread(update_ledger, file, adapter, paths, since, prices)
-        before, was_over = session.spent, session.is_over_budget
+        before = session.spent
         if spent == before or not spent or not session.is_stored:
             return
+        within_budget = [each for each in session.lineage if not each.has_spent_budget]
         monitor.activity.spent = spent
-        monitor.save()
-        session.changed()
-        budget = session.record.budget  # It may have been changed while the ledger was read.
-        if session.is_over_budget and not was_over:
-            text = f"has spent its budget of ${budget:g}; `gr cost --budget` raises it"
-            session.emit("budget", text, cost_usd=spent.dollars, budget_usd=budget)
-        elif budget and spent.unpriced and not (before and before.unpriced):
+        # Each ancestor keeps its own copy of the amount, so that a purge of this session gives nothing back.
+        for ancestor in session.lineage[1:]:
+            ancestor.monitor.activity.spent_by_children[session.id] = spent.dollars
+        for each in session.lineage:
+            each.monitor.save()
+            each.changed()
+        for payer in within_budget:
+            if payer.has_spent_budget:
+                self._report_spent(payer)
+        budget = next(filter(None, (each.record.budget for each in session.lineage)), None)
+        if budget and not session.is_over_budget and spent.unpriced and not (before and before.unpriced):
             text = f"uses {spent.unpriced[0]}, which has no price, so its budget cannot hold; see [prices]"
             session.emit("budget", text, cost_usd=None, budget_usd=budget)
+
+    def _report_spent(self, payer: LiveSession) -> None:
+        budget = payer.record.budget
+        text = f"has spent its budget of ${budget:g}; `gr cost --budget` raises it"
+        payer.emit("budget", text, cost_usd=payer.dollars_with_children, budget_usd=budget)
+        for session in self._fleet.running():
+            self._enforce(session)
 
     def _enforce(self, session: LiveSession) -> None:
         """Start interrupting the agent if it is working while over its budget."""
@@ -89,6 +101,12 @@ class CostTracker:
 
     def _forget(self, session_id: str) -> None:
         self._last_inputs.pop(session_id, None)
+
+
+def _is_counted(session: LiveSession) -> bool:
+    """Whether to read a session's costs. A deleted child's last charges still count for its parent."""
+    record = session.record
+    return not record.deleted_at or bool(session.parent and not record.unfinished)
 
 
 def _size(path: Path) -> int:

@@ -235,7 +235,7 @@ class MessageStore:
         sizes = await self.sql(f"SELECT length(CAST(body AS BLOB)) + 1024 {rows} {PAGE_ROWS + 1}", values)
         fitting = sum(total <= PAGE_BYTES for total in accumulate(size for (size,) in sizes[:PAGE_ROWS]))
         found = await self.sql(f"SELECT * {rows} {fitting or 1}", values) if sizes else []
-        posts = [dict(zip(Post.__struct_fields__, row, strict=True)) for row in found]
+        posts = [dict(zip(Post.__struct_fields__, row, strict=False)) for row in found]
         return Posts(msgspec.convert(posts, list[Post], strict=False), more=len(sizes) > len(posts))
 
     async def latest(self, count: int, length: int) -> list[tuple[float, str, str, str]]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from graithd.sandbox.grants import covering_grant, sandbox_error
+from graithd.sandbox.obeyed_paths import check_not_on_path
 from protocol.agent_clis import PROTECTED_FOLDERS
 from protocol.paths import tilde
 
@@ -35,7 +36,8 @@ def _folders(env: dict[str, str]) -> Iterator[_AgentFolder]:
 def narrow_write_grants(grants: list[str], env: dict[str, str], key: str = "sandbox.write_dirs") -> list[str]:
     """Replace each write grant of an agent CLI's folder with the subfolders that are safe to write.
 
-    Any other grant that reaches such a folder is refused. `key` names the config key in the error.
+    Any other grant that reaches such a folder is refused, as is one that reaches a folder on the PATH.
+    `key` names the config key in the error.
     """
     folders = list(_folders(env))
     writable = {folder.path: [*filter(os.path.isdir, folder.writable)] for folder in folders}
@@ -51,4 +53,5 @@ def narrow_write_grants(grants: list[str], env: dict[str, str], key: str = "sand
             raise sandbox_error(
                 f"{cause} for {tilde(folder.path)}", "remove it: the sandbox has its own such folder"
             )
+    check_not_on_path(grants, env, key)
     return grants

@@ -12,7 +12,7 @@ from graithd.sandbox.grants import sandbox_error
 from graithd.sandbox.policy import SandboxPolicy
 from graithd.sandbox.settings import SandboxSettings
 
-FEATURES = "ssh", "process-control", "shm", "pty", "docker"
+FEATURES = "ssh", "process-control", "shm", "pty", "docker", "clipboard"
 
 _USE_CLI_HINT = 'install the nono CLI, and set sandbox.command = "nono"'
 _HOST = re.compile(r"(\*\.)?[\w.-]+")

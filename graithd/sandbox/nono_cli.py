@@ -18,7 +18,7 @@ from graithd.sandbox.policy import SandboxPolicy
 from graithd.sandbox.settings import SandboxSettings
 from protocol.messages.sandbox import Verdict
 
-FEATURES = "ssh", "process-control", "shm"
+FEATURES = "ssh", "clipboard", "process-control", "shm"
 MIN_VERSION = 0, 74, 0
 
 _QUIET_VARIABLES = "NONO_NO_SAVE_PROMPT=1", "NONO_NO_UPDATE_CHECK=1"

@@ -13,6 +13,7 @@ import protocol
 from graithd.sandbox.embedded import extension_path
 from graithd.sandbox.grants import covering_grant, sandbox_error
 from graithd.sandbox.launcher import load_nono
+from graithd.sandbox.obeyed_paths import check_not_obeyed, git_dirs_in
 from graithd.sandbox.settings import SandboxSettings
 from protocol.config.load import load_config
 from protocol.errors import GraithError
@@ -104,10 +105,11 @@ class ProtectedPaths:
             cause = f"{source} opens {tilde(grant)}, which would expose {tilde(secret.path)} ({secret.group})"
             raise sandbox_error(cause, "grant a folder that does not hold it")
 
-    def check(self, settings: SandboxSettings, read_only: list[str]) -> None:
+    def check(self, settings: SandboxSettings, read_only: list[str], has_mounts: bool = False) -> None:
         """Raise an error if a configured grant exposes a secret, or allows a write that must not happen.
 
-        `read_only` lists the paths that the session must not be able to change.
+        `read_only` lists the paths that the session must not be able to change. With `has_mounts`, the
+        git folders below a write grant are kept read-only, and otherwise such a grant is refused.
         """
         for key, grants in ("read_dirs", settings.read), ("write_dirs", settings.write):
             for grant in grants:
@@ -120,3 +122,9 @@ class ProtectedPaths:
             if undone := undone + [path for path in read_only if covering_grant([path], grant)]:
                 hint = "a sandbox cannot take back a part of a grant, so narrow it"
                 raise sandbox_error(f"{opens}, which would make {tilde(undone[0])} writable", hint)
+            check_not_obeyed([grant], "sandbox.write_dirs")
+            if not has_mounts and (git_dirs := git_dirs_in([grant])):
+                cause = (
+                    f"{opens}, which would let an agent write the hooks and config in {tilde(git_dirs[0])}"
+                )
+                raise sandbox_error(cause, "grant only the folders beside that one")

@@ -5,17 +5,20 @@ Unlike a session, such a command may read whatever is not a secret. `launcher.py
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
 import msgspec
 
 from graithd.sandbox import embedded, launcher
 from graithd.sandbox.agent_folders import narrow_write_grants
 from graithd.sandbox.grants import covering_grant, sandbox_error
+from graithd.sandbox.obeyed_paths import check_not_obeyed, git_dirs_in
 from graithd.sandbox.policy import SandboxPolicy, existing_paths
 from graithd.sandbox.protected_paths import ProtectedPaths, reaches_code
 from graithd.sandbox.settings import SandboxSettings, resolve_grants
-from graithd.sandbox.system_paths import DEVICES
+from graithd.sandbox.system_paths import DEVICES, allowed_variables
+from protocol.config.load import load_config
 from protocol.environment import AGENT_SETTINGS, TOKEN, TOKEN_FILE
 from protocol.errors import GraithError
 from protocol.messages.sandbox import ShellSandboxSettings, ShellWrapper
@@ -26,6 +29,11 @@ _WRITE_DIRS_KEY = "builtin.shell_sandbox.write_dirs"
 _GIT_CONFIG_FILES = "/.gitconfig", "/git/config"  # git fails if it cannot read these.
 # /dev holds the user's other terminals, and on macOS /System/Volumes/Data is a second path to every home.
 _ALWAYS_HIDDEN = "/dev", "/System/Volumes/Data"
+# A command gets these besides a session's variables, since it uses the person's own home and tools.
+_SHELL_VARIABLES = """
+PWD TMPDIR XDG_*_HOME XDG_*_DIRS AI_AGENT GIT_PAGER GIT_EDITOR GIT_TERMINAL_PROMPT GIT_CONFIG_GLOBAL
+VIRTUAL_ENV CONDA_PREFIX PYTHONPATH CARGO_HOME GOPATH npm_config_cache LD_LIBRARY_PATH PKG_CONFIG_PATH
+"""
 
 
 def wrapper_for(request: ShellSandboxSettings) -> ShellWrapper:
@@ -36,24 +44,51 @@ def wrapper_for(request: ShellSandboxSettings) -> ShellWrapper:
         backend="nono", block=not request.network, features=["shm", "pty"] if has_mounts else ["shm"]
     )
     _check_enforceable(settings, warnings.append)
-    if request.writes and not has_mounts:
-        warnings.append(
-            "user namespaces are not allowed here, so a command can write a .git in the workspace"
-        )
+    config = Path(request.config) if request.config else paths.config_in_force()
     protected = ProtectedPaths(paths, paths.config_in_force(), [*request.hidden, str(default_config())])
     sessions = [str(folder) for folder in (paths.worktrees, paths.scratch, paths.tmp, paths.data / "tmp")]
     write = _writable_folders(request, protected, sessions, warnings.append) if request.writes else []
+    granted = resolve_grants(_WRITE_DIRS_KEY, [*request.write_dirs], write, lambda _: None) if write else []
+    frozen = [*dict.fromkeys([*request.frozen, *git_dirs_in(granted)])]
+    split_folders: dict[str, int] = {}
+    grants = write if has_mounts else [*_all_but(write, existing_paths(frozen), split_folders)]
+    if split_folders:
+        warnings.append(
+            "user namespaces are not allowed here, so to keep .git read-only, a command cannot add, remove"
+            " or replace a file beside it"
+        )
     read = [*sessions, *existing_paths([paths.bin, paths.integration_files, "/dev/urandom", "/dev/random"])]
     argv = embedded.launcher_argv(
-        SandboxPolicy(settings, read, [*write, *existing_paths(DEVICES)], sockets=[]),
+        SandboxPolicy(settings, read, [*grants, *existing_paths(DEVICES)], sockets=[]),
         hidden=[
             *_ALWAYS_HIDDEN,
             *(each.path for each in protected.secrets if not each.path.endswith(_GIT_CONFIG_FILES)),
         ],
-        frozen=[*request.frozen],
-        unset=[TOKEN, TOKEN_FILE, AGENT_SETTINGS, *request.unset],
+        frozen=frozen,
+        unset=[TOKEN, TOKEN_FILE, AGENT_SETTINGS, *request.unset, *_withheld_variables(config)],
     )
-    return ShellWrapper(argv, write, warnings)
+    return ShellWrapper(argv, write, warnings, split_folders)
+
+
+def _withheld_variables(config: Path) -> list[str]:
+    """Return the names of this process's variables that a command must not get."""
+    patterns = [*_SHELL_VARIABLES.split(), *load_config(config)[0].sandbox.allow_env]
+    return sorted(os.environ.keys() - allowed_variables(dict(os.environ), patterns).keys())
+
+
+def _all_but(paths: Iterable[str], frozen: list[str], split_folders: dict[str, int]) -> Iterator[str]:
+    """Yield grants that cover the paths except the frozen ones, and note the folders that had to be split.
+
+    Landlock cannot take back a part of a grant, so with no mounts a folder is granted entry by entry.
+    """
+    for path in paths:
+        if os.path.islink(path) or covering_grant(frozen, path):
+            continue
+        if any(covering_grant([path], each) for each in frozen):
+            split_folders[path] = os.stat(path).st_mtime_ns
+            yield from _all_but([entry.path for entry in os.scandir(path)], frozen, split_folders)
+        else:
+            yield path
 
 
 def _check_enforceable(settings: SandboxSettings, warn: Callable[[str], None]) -> None:
@@ -83,16 +118,18 @@ def _writable_folders(
         warn(f"{tmpdir} is read-only, since it holds {reached}; set TMPDIR to another folder")
     temporary = existing_paths([tmpdir, "/tmp", "/dev/shm"])
     folders = [*request.workspace, *(folder for folder in temporary if not endangered_by(folder))]
-    folders += narrow_write_grants(
+    granted = narrow_write_grants(
         resolve_grants(_WRITE_DIRS_KEY, [*request.write_dirs], folders, warn),
         dict(os.environ),
         _WRITE_DIRS_KEY,
     )
+    folders += granted
     for folder in folders:
         if os.path.realpath(folder) != folder:
             raise sandbox_error(f"{tilde(folder)} has been replaced with a link")
         if reached := endangered_by(folder):
             raise sandbox_error(f"a command that can write in {tilde(folder)} could change {reached}")
+    check_not_obeyed(granted, _WRITE_DIRS_KEY)
     # A folder inside another could be swapped for a link, which would widen the next command's grant.
     return [each for each in dict.fromkeys(folders) if not covering_grant({*folders} - {each}, each)]
 

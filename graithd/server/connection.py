@@ -173,15 +173,17 @@ class ClientConnection(asyncio.BufferedProtocol):
     async def _answer(self, call: Call, request: Message) -> None:
         try:
             route = route_for(request)
-            if self.piped:
+            own = call.fleet.registry.records.get(call.caller or "")
+            # FIFOs may be the only way to the daemon from graith's own sandbox, which has its own rules.
+            if self.piped and not (own and own.sandbox):
                 check_piped(call.caller, route.through_pipes)
             self._authority.check(call.caller, request, route.rule)
             if self._visitor:
                 check_remote_agent(request, route.rule)
             if call.caller is None and (environment := getattr(request, "environment", None)):
                 call.fleet.environments.keep(HUMAN, environment)
-            elif call.caller and call.fleet.registry.records[call.caller].sandbox:
-                sanitize_request(call.fleet, call.caller, request)
+            elif own and own.sandbox:
+                sanitize_request(call.fleet, own.id, request)
             self.waiting = route.waits
             if not (self.waiting and self.closed):
                 self.send(await route.handler(call, request))

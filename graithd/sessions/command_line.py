@@ -24,7 +24,7 @@ from protocol.tool_calls import describe_call
 
 INSTRUCTION = """\
 You are running in a graith session. Other agents may be working beside you, each in a session of its own.
-- `gr msg inbox` prints your new messages. They come from other agents unless the sender is `human`.
+- `gr msg inbox` prints your new messages. They come from other agents unless marked as the person's.
 - `gr msg send NAME "text"` writes to a session, or to `human`. Reply only if you have something to add.
 {hosts}- `gr status "a few words"` shows the person what you are doing. Set it when your task changes.
 If `gr` is something else in your shell, run {gr} in its place."""

@@ -122,7 +122,8 @@ async def restore(session: LiveSession, name: str | None = None, notify: Notify 
     async with session.locked(deleted=True) as record:
         if record.unfinished == "purge":
             raise GraithError("purged", f"{record.name} is partly purged", "`gr purge` finishes that")
-        check_name(name := name or record.name)
+        if (name := name or record.name) != record.name:  # A stored name stays valid if the rules change.
+            check_name(name)
         try:
             session.services.registry.check_name_is_free(name, record.id)
         except GraithError as error:

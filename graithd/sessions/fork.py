@@ -10,6 +10,7 @@ from graithd.agents.adapter import SavedConversation, write_if_changed
 from graithd.agents.catalog import adapter_for
 from graithd.cancelling import finish_in_thread
 from graithd.sessions import launch
+from graithd.sessions.children import check_may_start_child
 from graithd.sessions.command_line import saved_conversation
 from graithd.sessions.commits import SessionWork
 from graithd.sessions.copy_worktree import make_copy, session_tree
@@ -17,6 +18,7 @@ from graithd.sessions.create import new_worktree, open_session
 from graithd.sessions.first_prompt import type_first_prompt
 from graithd.sessions.rename import check_name
 from graithd.sessions.sandbox_rules import copy_in_sandbox, with_sandbox
+from graithd.sessions.sandboxed_work import check_fork
 from graithd.state.fleet import Fleet
 from graithd.state.live_session import LiveSession
 from graithd.state.records import Record, now
@@ -70,6 +72,8 @@ async def fork(fleet: Fleet, request: Fork, parent_id: str | None, notify: Notif
     record = await with_sandbox(fleet, record, request.environment, parent_id, notify)
     record = replace(record, fork_source=await _conversation_to_fork(original, record, notify))
     if source.sandbox and not record.sandbox:
+        if parent_id or not request.trusts_work:
+            check_fork(fleet, source)
         notify(Notice(f"{record.name} has no sandbox, and runs among the files that {source.name} wrote"))
 
     async def make_files() -> None:
@@ -83,6 +87,7 @@ async def fork(fleet: Fleet, request: Fork, parent_id: str | None, notify: Notif
     adapter = adapter_for(source.agent, fleet.settings.config.agents[source.agent])
     if adapter and adapter.drops_prompt_on_resume and record.fork_source and request.prompt:
         record, request = replace(record, prompt_to_type=request.prompt), replace(request, prompt=None)
+    check_may_start_child(fleet, parent_id, record.agent)
     session = LiveSession(fleet, record)
     session.is_typing_first_prompt = True
     try:

@@ -12,6 +12,7 @@ from graithd.keeper.link import AgentProcess, SpawnRequest
 from graithd.sandbox.grants import sandbox_error
 from graithd.sandbox.level import level_of
 from graithd.sandbox.settings import SandboxSettings
+from graithd.sessions.child_keys import without_withheld_keys
 from graithd.sessions.command_line import launch_context, launch_spec, traits_of
 from graithd.state.environment import agent_environment
 from graithd.state.environment_paths import missing_paths
@@ -62,6 +63,7 @@ async def start(
     record = replace(record, tmp=str(next_tmp_folder(session.paths, record)))
     env = agent_environment(session.paths, record, inherited, launch_id, token)
     env |= {"PWD": cwd} | session.config.agents[record.agent].env
+    env = without_withheld_keys(session.services, record, inherited, env, notify)
     level = level_of(record.sandbox).level if record.sandbox else None
     spec = await launch_spec(
         SessionContext(session.services, record), launch_context(record, env, program), prompt, notify

@@ -2,6 +2,8 @@
 
 import time
 
+from graithd.messaging.drafts import GRAITH
+from graithd.messaging.reserved_names import reserved_name_like
 from graithd.state.live_session import LiveSession
 from graithd.state.records import Summary
 from protocol.errors import GraithError
@@ -14,6 +16,7 @@ MAX_SUMMARY = 1000
 
 def check_name(name: str, of: str = "session", longest: int = MAX_NAME) -> None:
     """Refuse a name that breaks the rules for names. `of` says what is being named, for the message."""
+    reserved = reserved_name_like(name[: longest + 1])
     rules = {
         "cannot be empty": not name,
         f"can have at most {longest} characters": len(name) > longest,
@@ -21,7 +24,8 @@ def check_name(name: str, of: str = "session", longest: int = MAX_NAME) -> None:
         "cannot begin or end with a space": name != name.strip(),
         "cannot begin with -": name.startswith("-"),
         "cannot hold a colon": ":" in name,
-        f"cannot be {HUMAN}, which is the person's": name == HUMAN,
+        f"cannot be or look like {HUMAN}, which is the person's": reserved == HUMAN,
+        f"cannot be or look like {GRAITH}, which signs graith's own messages": reserved == GRAITH,
     }
     for rule, broken in rules.items():
         if broken:

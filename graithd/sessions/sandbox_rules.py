@@ -7,7 +7,8 @@ from pathlib import Path
 
 from graithd.sandbox.backends import check_enforceable
 from graithd.sandbox.grants import covering_grant, sandbox_error
-from graithd.sandbox.settings import SandboxSettings, sandbox_settings_for
+from graithd.sandbox.settings import sandbox_settings_for
+from graithd.sessions.child_keys import login_beyond
 from graithd.state.fleet import Fleet
 from graithd.state.records import Record
 from graithd.state.services import Notify, Services
@@ -30,8 +31,9 @@ async def with_sandbox(
     config, workspace = services.settings.for_sandbox(), record.workspace
     own = config.agents[record.agent].sandbox
     settings = sandbox_settings_for(config, own, environment.decoded(), lambda text: notify(Notice(text)))
-    if limit := caller and services.registry.records[caller].sandbox:
-        _check_no_wider(record, settings, limit)
+    if caller and (calling := services.registry.records[caller]).sandbox:
+        excess = settings.excess_over(calling.sandbox) if settings else "no sandbox"
+        _refuse_excess(record, excess or login_beyond(services, record, calling, environment.decoded()))
     # A stored session that was never launched, such as a fetched one, has its folder already. If that was
     # made with no sandbox, the daemon runs git there unconfined, so no sandboxed agent may write to it.
     is_fixed = record.launch or (settings and record.id in services.registry.records)
@@ -58,8 +60,8 @@ async def with_sandbox(
     return record
 
 
-def _check_no_wider(record: Record, settings: SandboxSettings | None, limit: SandboxSettings) -> None:
-    if excess := settings.excess_over(limit) if settings else "no sandbox":
+def _refuse_excess(record: Record, excess: str | None) -> None:
+    if excess:
         cause = f"{record.name} would have more than this session's sandbox allows ({excess})"
         raise GraithError("forbidden", cause, "only the person can start it")
 

@@ -40,8 +40,10 @@ def wake_depth(fleet: Fleet, caller: str | None) -> int:
 
 
 def check_within_budget(session: LiveSession) -> None:
-    if session.is_over_budget:
-        cause = f"{session.name} has spent its budget"
+    if payer := next((each for each in session.lineage if each.has_spent_budget), None):
+        cause = f"{payer.name} has spent its budget"
+        if payer is not session:
+            cause += f", which also covers {session.name}"
         raise GraithError("over_budget", cause, "`gr cost --budget` raises it")
 
 

@@ -4,6 +4,7 @@ import asyncio
 import os
 from dataclasses import dataclass, field
 
+from graithd.sessions.sandboxed_work import check_start_commit
 from graithd.state.fleet import Fleet
 from graithd.state.services import Notify
 from graithd.structs import replace
@@ -45,6 +46,8 @@ async def choose_start(
         start, warning = await repository.tip_of_branch(git, repo, branch)
         await _check_branch_is_free(fleet, git, repo, branch.name)
         workspace = replace(workspace, branch=branch.name, borrowed=True)
+    if not (workspace.needs_confined_git or request.trusts_work):
+        await check_start_commit(fleet, git, repo, start)
     if warning:
         notify(Notice(warning))
     shared = start if start == base.commit else await git.query(repo.path, "merge-base", base.commit, start)

@@ -17,6 +17,8 @@ class Fleet(Services):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.sessions = {record.id: LiveSession(self, record) for record in self.registry.records.values()}
+        for session in self.sessions.values():
+            session.parent = self.sessions.get(session.record.parent_id or "")
 
     def find(self, name_or_id: str) -> LiveSession:
         """Return a session that is not deleted, or raise `not_found`."""
@@ -41,6 +43,7 @@ class Fleet(Services):
         """Store the first record of a new session, which makes the session known to everything else."""
         await self.registry.add(record)
         self.sessions[session.id] = session
+        session.parent = self.sessions.get(record.parent_id or "")
 
     async def remove(self, session: LiveSession) -> None:
         """Remove a session's record, and all that the daemon keeps for it on disk and in memory."""

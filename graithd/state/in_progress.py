@@ -54,6 +54,9 @@ class Creations:
     def __init__(self) -> None:
         self._current: list[Creation] = []
 
+    def __iter__(self) -> Iterator[Creation]:
+        return iter(self._current)
+
     @contextlib.contextmanager
     def track(self, name: str, session_id: str, caller: str | None) -> Iterator[Creation]:
         self._current.append(creation := Creation(name, session_id, caller))

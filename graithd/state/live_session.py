@@ -20,6 +20,8 @@ from graithd.state.services import Services
 from graithd.state.session_context import SessionContext
 from graithd.state.session_input import SessionInput
 from graithd.terminal.console import Console
+from graithd.terminal.sandbox_filter import SandboxSplitter
+from graithd.terminal.splitter import Splitter
 from graithd.terminal.viewers import Viewer
 from graithd.timer import Timer
 from protocol.errors import GraithError
@@ -44,6 +46,7 @@ class LiveSession(SessionContext):
     def __init__(self, services: Services, record: Record) -> None:
         super().__init__(services, record)
         self.lock = asyncio.Lock()  # Only a create takes it directly. Other operations use `locked`.
+        self.parent: LiveSession | None = None  # The fleet sets this.
         self.launch: Launch | None = None
         self.exited_at: float | None = None  # The monotonic time of the agent's last exit of its own accord.
         self.git_status = GitStatus(self, self._repair_virtualenv)
@@ -74,7 +77,9 @@ class LiveSession(SessionContext):
     @property
     def console(self) -> Console:
         if self._console is None:
-            self._console = Console(self.output_folder, self.config.terminal, self._on_output)
+            self._console = Console(
+                self.output_folder, self.config.terminal, self._on_output, self._new_splitter
+            )
         return self._console
 
     @property
@@ -106,9 +111,30 @@ class LiveSession(SessionContext):
         return self.monitor.activity.spent
 
     @property
+    def lineage(self) -> list["LiveSession"]:
+        """This session, then the one that started it, and so on. Purged ancestors are left out."""
+        found, ancestor = [self], self.parent
+        while ancestor:
+            if ancestor.is_stored:
+                found.append(ancestor)
+            ancestor = ancestor.parent
+        return found
+
+    @property
+    def dollars_with_children(self) -> float:
+        """What the session and all its descendants have spent, including those that are gone."""
+        own = self.spent.dollars if self.spent else 0
+        return round(own + sum(self.monitor.activity.spent_by_children.values()), 8)
+
+    @property
+    def has_spent_budget(self) -> bool:
+        """Whether the session's own budget is spent."""
+        return bool((budget := self.record.budget) and self.dollars_with_children >= budget)
+
+    @property
     def is_over_budget(self) -> bool:
-        budget, spent = self.record.budget, self.spent
-        return bool(budget and spent and spent.dollars >= budget)
+        """Whether the session's budget is spent, or that of an ancestor."""
+        return any(each.has_spent_budget for each in self.lineage)
 
     @contextlib.asynccontextmanager
     async def locked(self, deleted: bool = False) -> AsyncIterator[Record]:
@@ -150,6 +176,12 @@ class LiveSession(SessionContext):
         self.summary_timer.cancel()
         if self._console:
             self._console.close()
+
+    def _new_splitter(self) -> Splitter:
+        return SandboxSplitter(self._may_read_clipboard) if self.record.sandbox else Splitter()
+
+    def _may_read_clipboard(self) -> bool:
+        return bool((sandbox := self.record.sandbox) and "clipboard" in sandbox.features)
 
     def _child(self) -> AgentProcess | None:
         return self.launch.child if self.launch else None

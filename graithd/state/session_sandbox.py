@@ -12,6 +12,7 @@ from graithd.sandbox.backends import backend_for
 from graithd.sandbox.grants import covering_grant
 from graithd.sandbox.launcher import NETWORK_ABI, landlock_abi
 from graithd.sandbox.level import namespace_shortfall
+from graithd.sandbox.obeyed_paths import git_dirs_in
 from graithd.sandbox.policy import SandboxPolicy, existing_paths, existing_sockets
 from graithd.sandbox.protected_paths import CODE_PATHS, ProtectedPaths
 from graithd.sandbox.system_paths import (
@@ -59,7 +60,8 @@ class SessionSandbox:
         """Raise an error if the sandbox would expose a secret, or let the agent write what it must not."""
         workspace, shared = self._record.workspace, os.path.realpath(self._record.workspace.path)
         fixed = [workspace.repo.git_dir] if workspace.repo else []
-        self._protected.check(self.settings, fixed + ([shared] if workspace.kind == "shared" else []))
+        fixed += [shared] if workspace.kind == "shared" else []
+        self._protected.check(self.settings, fixed, has_mounts=self._has_namespaces)
         for path in existing_paths(SYSTEM_PATHS + CODE_PATHS):
             self._protected.check_grant(path, "every sandbox")
         made_by_graith = covering_grant(existing_paths([self._paths.worktrees, self._paths.scratch]), shared)
@@ -152,6 +154,7 @@ class SessionSandbox:
             read=read,
             write=write,
             sockets=[os.path.realpath(paths.run), *existing_sockets(sockets)],
+            read_only=git_dirs_in(settings.write) if base.namespaces else (),
             private=private if base.namespaces else {},
             aliases=[*base.aliases, *settings.aliases, *_aliases(named), *_aliases(sockets)],
         )

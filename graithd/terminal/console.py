@@ -13,6 +13,7 @@ from graithd.terminal.paint import Painter
 from graithd.terminal.pty import Pty
 from graithd.terminal.recording import Recording
 from graithd.terminal.screen import Screen
+from graithd.terminal.splitter import Splitter
 from graithd.terminal.viewers import Viewer, ViewerGroup
 from graithd.timer import Timer
 from protocol.config.schema import TerminalConfig
@@ -39,8 +40,14 @@ class ConsoleWatcher(Protocol):
 class Console:
     """One session's terminal. It lasts through restarts of the agent, and so do its history and viewers."""
 
-    def __init__(self, folder: Path, settings: TerminalConfig, on_activity: Callable[[], None]) -> None:
-        self.recording = Recording(folder, settings, self._reply_to_agent)
+    def __init__(
+        self,
+        folder: Path,
+        settings: TerminalConfig,
+        on_activity: Callable[[], None],
+        new_splitter: Callable[[], Splitter] = Splitter,
+    ) -> None:
+        self.recording = Recording(folder, settings, self._reply_to_agent, new_splitter)
         self.pty: Pty | None = None
         self.watcher: ConsoleWatcher | None = None
         self.last_output_at = self.recording.log.modified

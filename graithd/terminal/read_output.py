@@ -8,6 +8,7 @@ from typing import AnyStr
 
 from graithd.terminal.console import Console
 from graithd.terminal.rows import encode_row
+from graithd.terminal.sandbox_filter import SandboxSplitter
 from graithd.terminal.screen import Screen
 from protocol.messages.terminal import OutputChunk, ReadOutput
 from protocol.messages.watching import ScreenRows
@@ -19,11 +20,18 @@ PREVIEW_PAUSE = 0.08
 PREVIEW_COST_FACTOR = 9  # A preview pauses this many times as long as its last frame took to draw.
 
 
-async def read_output(console: Console, request: ReadOutput) -> AsyncGenerator[OutputChunk, None]:
+async def read_output(
+    console: Console, request: ReadOutput, is_sandboxed: bool = False
+) -> AsyncGenerator[OutputChunk, None]:
     woken = asyncio.Event()
+    # The log is unfiltered, and raw output may be printed on a terminal.
+    splitter = SandboxSplitter() if is_sandboxed and request.form == "raw" else None
     console.readers.add(woken)
     try:
         async for chunk in (_raw if request.form == "raw" else _text)(console, request, woken):
+            if splitter:
+                chunk.raw = splitter.feed(chunk.raw)
+                chunk.offset = max(0, chunk.offset - len(splitter.held))
             yield chunk
     finally:
         console.readers.discard(woken)

@@ -43,7 +43,13 @@ class Recording:
     The model is built only when it is first needed, so that a restarted daemon is back at once.
     """
 
-    def __init__(self, folder: Path, settings: TerminalConfig, reply: Callable[[bytes], object]) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        settings: TerminalConfig,
+        reply: Callable[[bytes], object],
+        new_splitter: Callable[[], Splitter] = Splitter,
+    ) -> None:
         self.log = OutputLog(folder, settings.log_megabytes << 20)
         self.loaded_at: Mark | None = None  # The end of the history that the model was built with.
         # For each terminal that has detached, this marks the end of the history that it was sent.
@@ -52,7 +58,8 @@ class Recording:
         self._settings = settings
         self._reply = reply
         self._screen: Screen | None = None
-        self._splitter = Splitter()
+        self._new_splitter = new_splitter
+        self._splitter = new_splitter()
         self._colors = Colors()
         self._saved_offset = 0
         self._segment_start: Checkpoint | None = None
@@ -74,7 +81,7 @@ class Recording:
         return self._splitter.feed(data)
 
     def drop_unfinished(self) -> None:
-        self._splitter = Splitter()
+        self._splitter = self._new_splitter()
 
     def append(self, data: bytes, cost: float) -> None:
         """Log output that has been fed to `screen`. `cost` is the seconds that feeding it took."""
@@ -133,7 +140,7 @@ class Recording:
         except (OSError, msgspec.DecodeError):
             checkpoint = Checkpoint()  # Replaying the log alone gives nearly the same screen.
         self._colors, self._saved_offset = checkpoint.colors, checkpoint.offset
-        self._splitter = Splitter()
+        self._splitter = self._new_splitter()
         screen = screen_factory(self._settings.screen)(checkpoint.size, self._settings.scrollback)
         screen.set_colors(checkpoint.colors)
         screen.feed(checkpoint.paint)

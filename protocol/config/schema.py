@@ -60,7 +60,7 @@ class SandboxConfig(Struct):
     command: str = ""
     """The backend's CLI. If none is set, nono is the embedded one."""
     features: list[str] = []
-    """Extra abilities: any of ssh, docker, pty, shm and process-control, or safehouse's own features."""
+    """Extra abilities: ssh, clipboard, docker, pty, shm and process-control, or safehouse's own features."""
     read_dirs: list[str] = []
     """More paths that the agent can read. They can hold ~ and globs."""
     write_dirs: list[str] = []
@@ -538,6 +538,8 @@ class Config(Struct):
     """Fetch the base's remote before a worktree is made."""
     allowed_repo_paths: list[str] = []
     """The folders that repositories must be in. An empty list allows any."""
+    max_children: Annotated[int, Meta(ge=0)] = 50
+    """How many undeleted sessions one session can have started, counting its children's and its workers."""
     sandbox: SandboxConfig = field(default_factory=SandboxConfig)
     status_bar: StatusBar = field(default_factory=StatusBar)
     status: StatusConfig = field(default_factory=StatusConfig)

@@ -33,6 +33,10 @@ class Post(Message):
     thread_id: Verbatim | None
     reply_to: Verbatim | None
     created_at: datetime
+    is_the_person: bool = False  # This follows from `sender_id`, which no session can choose.
+
+    def __post_init__(self) -> None:
+        self.is_the_person = self.sender_id == HUMAN
 
 
 class Published(Message):

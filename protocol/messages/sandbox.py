@@ -87,7 +87,8 @@ class ShellSandboxSettings(msgspec.Struct, frozen=True):
     write_dirs: tuple[str, ...]
     frozen: tuple[str, ...]  # Paths that are read-only even inside a writable folder.
     hidden: tuple[str, ...]  # Paths to hide, besides the person's credentials and graith's state.
-    unset: tuple[str, ...]  # Environment variables to remove.
+    unset: tuple[str, ...]  # Environment variables to remove, even if `sandbox.allow_env` has them.
+    config: str = ""  # The config file, if it is not the one in force.
 
 
 class ShellWrapper(msgspec.Struct):
@@ -99,3 +100,6 @@ class ShellWrapper(msgspec.Struct):
     argv: list[str]  # The arguments to put before a command.
     writable: list[str]
     warnings: list[str]
+    # These folders are granted entry by entry, so the wrapper is out of date once one of them changes.
+    # Each has the time of its last change, in nanoseconds.
+    split_folders: dict[str, int] = {}

@@ -158,6 +158,7 @@ class Create(Request[Session], kw_only=True):
     # A worker's instructions, which the daemon passes unread to the agent at each launch.
     order: Verbatim | None = None
     wait_for_setup: bool = True  # If false, the session may still be `creating` in the reply.
+    trusts_work: bool = False  # The person lets an unconfined setup run a sandboxed session's unmerged work.
 
 
 class CancelCreate(Request[Sessions]):
@@ -184,6 +185,7 @@ class Fork(Request[Session], kw_only=True):
     cols: Cells = 0
     rows: Cells = 0
     colors: Colors | None = None
+    trusts_work: bool = False  # As in `Create`.
 
 
 class ListSessions(Request[Sessions]):

@@ -125,9 +125,10 @@ class ShellSandboxing(Extension, shell.CommandSandbox):
         The result is cached, so that only the first command waits for `graithd.sandbox.shell` to work it out.
         """
         async with self._plan_lock:
-            if (request := self._settings_request()) not in self._wrappers:
+            earlier = self._wrappers.get(request := self._settings_request())
+            if not (earlier and _is_current(earlier)):
                 self._wrappers[request] = await in_thread(lambda: _ask_graithd(request))
-                for warning in self._wrappers[request].warnings:
+                for warning in [] if earlier else self._wrappers[request].warnings:
                     self._runtime.warn(f"the shell sandbox: {warning}")
             return self._wrappers[request]
 
@@ -183,7 +184,15 @@ class ShellSandboxing(Extension, shell.CommandSandbox):
             frozen=(*dict.fromkeys(git_dirs),),
             hidden=(str(agent_home()), *([os.path.abspath(config)] if config else [])),
             unset=(*" ".join(keys).split(),),
+            config=os.path.abspath(config) if config else "",
         )
+
+
+def _is_current(wrapper: ShellWrapper) -> bool:
+    try:
+        return all(os.stat(path).st_mtime_ns == changed for path, changed in wrapper.split_folders.items())
+    except OSError:
+        return False
 
 
 def _git_dirs(folder: Path) -> list[str]:

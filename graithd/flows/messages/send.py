@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 from graithd.flows.messages.announce import announce
 from graithd.messaging.drafts import GRAITH, MAX_LABEL, MAX_NOTE_CHARS, check_label, checked_draft
+from graithd.messaging.reserved_names import reserved_name_like
 from graithd.messaging.store import MessageDraft
 from graithd.sessions.send_keys import wake_depth
 from graithd.state.fleet import Fleet
@@ -146,6 +147,8 @@ def _recipients(fleet: Fleet, sender: str, request: Send) -> list[str]:
 
 def _draft(fleet: Fleet, sender: str, stream: str, request: Publish | Send) -> MessageDraft:
     name = fleet.registry.name_of(sender)
+    if reserved_name_like(name):  # A stored session can have such a name.
+        name = sender
     return checked_draft(
         MessageDraft(stream, request.body, sender, name, request.thread_id, request.reply_to)
     )

@@ -4,9 +4,11 @@ import asyncio
 from collections.abc import Iterable
 from pathlib import Path
 
+from graithd.agents.launch import default_agent
 from graithd.server.authority import ANYONE, FAMILY, OWN_FAMILY, PERSON, UNSANDBOXED
 from graithd.server.routing import Call, handles
 from graithd.sessions import create, delete, fork, rename, restart, setup, stop
+from graithd.sessions.children import check_may_start_child
 from graithd.sessions.repository_moves import follow_repository
 from graithd.state.environment import session_git
 from graithd.state.git_status import refresh_statuses
@@ -33,6 +35,11 @@ def _family(call: Call, request: wire.Stop | wire.Delete) -> list[LiveSession]:
 async def create_session(call: Call, request: wire.Create) -> Session:
     call.warn_of_stale_config()
     call.viewers.colors = request.colors or call.viewers.colors
+    request.trusts_work = request.trusts_work and not call.caller
+    if call.caller:
+        config = call.fleet.settings.config
+        agent = request.agent or default_agent(config, request.environment.decoded())[0]
+        check_may_start_child(call.fleet, call.caller, agent)
     return view(await create.create(call.fleet, request, call.caller, call.peer.send))
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 
+from graithd.agents.launch import is_shell
 from graithd.server.authority import ANYONE, FAMILY
 from graithd.server.routing import Call, handles
 from graithd.sessions import send_keys
@@ -36,7 +37,8 @@ class ViewerAttachment:
         self._console = session.console
         self._bar = call.fleet.settings.config.status_bar.side
         self._viewer = Viewer(call.peer, Layout.of(request.size, self._bar), request.terminal)
-        if request.colors:
+        self._is_read_only = _is_read_only(call)
+        if request.colors and not self._is_read_only:
             self._set_colors(request.colors)
         call.bars.hosts[session.id] = request.host
         call.bars.update(session)
@@ -50,6 +52,10 @@ class ViewerAttachment:
 
     def receive(self, item: Message | bytes) -> None:
         match item:
+            case bytes() if self._is_read_only:
+                self._console.viewer_group.flash("only the person can type here: an agent uses `gr type`")
+            case SetColors() | Flash() if self._is_read_only:
+                pass
             case bytes():
                 self._session.input.forward(self._viewer, item, by_session=bool(self.call.caller))
             case Resize():
@@ -73,6 +79,18 @@ class ViewerAttachment:
     def _set_colors(self, colors: Colors) -> None:
         self.call.viewers.colors = colors
         self._console.recording.set_colors(colors)
+
+
+def _is_read_only(call: Call) -> bool:
+    """Whether an attach may only watch, as a session's may, since its keys would pass `gr type`'s limits.
+
+    In a shell session with no sandbox, it is the person who types.
+    """
+    if not call.caller:
+        return False
+    record = call.fleet.registry.records[call.caller]
+    agent = call.fleet.settings.config.agents.get(record.agent)
+    return bool(record.sandbox) or not (agent and is_shell(agent))
 
 
 @handles(Attach, FAMILY)
@@ -116,7 +134,8 @@ async def read(call: Call, request: ReadOutput) -> Done:
     session = call.fleet.find(request.session)
     if request.follow and session.id == call.caller:
         raise GraithError("self_attach", f"cannot follow {session.name} from inside itself")
-    async with contextlib.aclosing(read_output(session.console, request)) as chunks:
+    is_sandboxed = bool(session.record.sandbox)
+    async with contextlib.aclosing(read_output(session.console, request, is_sandboxed)) as chunks:
         async for chunk in chunks:
             chunk.session_id = session.id
             call.peer.send(chunk)

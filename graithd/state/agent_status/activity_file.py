@@ -42,6 +42,7 @@ class SessionActivity(msgspec.Struct):
     known_conflicts: list[str] = []
     told_conflicts: list[str] = []
     spent: SpendTotals | None = None
+    spent_by_children: dict[str, float] = {}  # This holds the dollars of each descendant, by its id.
 
 
 class ActivityFile:

@@ -29,6 +29,7 @@ from graithd.workspaces.git.submodules import (
     remote_url,
     resolve_url,
 )
+from graithd.workspaces.git.visible_settings import without_login
 from graithd.workspaces.workspace import Repository, remove_tree
 from protocol.errors import GraithError
 
@@ -203,7 +204,7 @@ class CheckoutWriter:
         return await read_submodules(parent.folder, parent.commit) if parent.is_trusted else []
 
     def _url_to_store(self, url: str) -> str:
-        return gitconfig.without_login(url) if self.tree_git.confine else url
+        return without_login(url) if self.tree_git.confine else url
 
     async def _make_folder(self, parent: _Level, path: Path, lender: GitDir | None, url: str) -> GitDir:
         if lender:

@@ -17,6 +17,7 @@ from graithd.workspaces.git.submodules import (
     remote_url,
     resolve_url,
 )
+from graithd.workspaces.git.visible_settings import without_login
 from graithd.workspaces.workspace import Workspace
 
 PIN_REFS = "refs/graith/pins"  # In a submodule's repository, these refs keep commits safe from `git gc`.
@@ -165,7 +166,7 @@ class ContentTransfer:
     ) -> RepositoryLocation:
         """Make an empty repository for a submodule in the clone, where `git submodule update` will use it."""
         folder = await init_git_dir(self.tree_git, session.git_dir / "modules" / module.name, own)
-        url = gitconfig.without_login(resolve_url(module.url, await remote_url(own)))
+        url = without_login(resolve_url(module.url, await remote_url(own)))
         for key, value in gitconfig.for_new_submodule(url):
             await folder.run("config", key, value)
         return RepositoryLocation(folder.path, session.tree / module.path)

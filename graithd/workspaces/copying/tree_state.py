@@ -17,8 +17,8 @@ from graithd.workspaces.copying.index_file import GITLINK_MODE, IndexEntry, Obje
 from graithd.workspaces.copying.safe_folder import FileContent, SafeFolder
 from graithd.workspaces.git import lfs
 from graithd.workspaces.git.git_dir import GitDir
-from graithd.workspaces.git.gitconfig import without_login
 from graithd.workspaces.git.runner import GitError, GitRunner
+from graithd.workspaces.git.visible_settings import without_login
 from protocol.errors import GraithError
 from protocol.text import listed
 

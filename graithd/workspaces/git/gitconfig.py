@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 from graithd.workspaces.git.runner import GitRunner
+from graithd.workspaces.git.visible_settings import for_sandbox
 from protocol.files import write_atomically
 
 GitSettings = list[tuple[str, str]]
@@ -15,8 +16,6 @@ _NOT_COPIED = re.compile(
     r"include\.|includeif\.|submodule\..+\.|lfs\.storage$|extensions\.(?!partialclone)"
     r"|core\.(bare|worktree|repositoryformatversion|fsmonitor|sparsecheckout.*)$|index\.sparse$"
 )
-_SECRET = re.compile(r"(?!alias\.).*\.(extraheader|[^.]*(token|pass|password|secret|apikey|api-key))$")
-_LOGIN_IN_URL = re.compile(r"(?<=://)[^/@\s]*:[^/@\s]*@|(?<=https://)[^/@\s]*@")
 _FILES = {"core.excludesfile": "ignore", "core.attributesfile": "attributes", "commit.template": "template"}
 _UNSIGNED = [("commit.gpgsign", "false"), ("tag.gpgsign", "false")]  # A sandbox has no signing keys.
 
@@ -24,7 +23,7 @@ _UNSIGNED = [("commit.gpgsign", "false"), ("tag.gpgsign", "false")]  # A sandbox
 async def read_settings(git: GitRunner, folder: str, *scopes: str, secrets: bool = False) -> GitSettings:
     """Return the settings of `scopes` as they apply in `folder`, which decides the conditional includes.
 
-    Unless `secrets` is true, passwords and tokens are left out, and signing is turned off.
+    Unless `secrets` is true, only what a sandbox may see is returned, and signing is turned off.
     """
     fields = (await git.run(folder, "config", "--list", "--show-scope", "-z")).split("\0")
     entries = (
@@ -37,9 +36,7 @@ async def read_settings(git: GitRunner, folder: str, *scopes: str, secrets: bool
     ]
     if secrets:
         return settings
-    return [
-        (without_login(key), without_login(to)) for key, to in settings if not _SECRET.match(key)
-    ] + _UNSIGNED
+    return [visible for key, value in settings if (visible := for_sandbox(key, value))] + _UNSIGNED
 
 
 async def read_local(git: GitRunner, repo_path: str, sandboxed: bool) -> GitSettings:
@@ -58,11 +55,6 @@ async def read_for_fetching(git: GitRunner, repo_path: str) -> GitSettings:
     """Return the settings with which a repository reaches its remotes and logs in to them."""
     settings = await read_settings(git, repo_path, "local", secrets=True)
     return [each for each in settings if each[0].startswith(("url.", "http.", "credential.", "core.ssh"))]
-
-
-def without_login(text: str) -> str:
-    """Remove user names with passwords, and HTTPS tokens, from the URLs in `text`."""
-    return _LOGIN_IN_URL.sub("", text)
 
 
 def for_new_submodule(url: str) -> GitSettings:

@@ -24,6 +24,7 @@ from graithd.workspaces.git.submodules import (
     remote_url,
     resolve_url,
 )
+from graithd.workspaces.git.visible_settings import without_login
 from graithd.workspaces.workspace import Workspace
 from protocol.errors import GraithError
 
@@ -106,7 +107,7 @@ class _PushCheck:
                 if not (
                     is_there and await remote.run("for-each-ref", "--count=1", "--contains", module.commit)
                 ):
-                    raise GraithError("stray", stray, f"push that to {gitconfig.without_login(url)} first")
+                    raise GraithError("stray", stray, f"push that to {without_login(url)} first")
                 nested = await read_submodules(remote, module.commit)
                 pins = [each.commit for each in earlier if nested and await remote.has(each.commit)]
                 nested_before = [each for pin in pins for each in await read_submodules(remote, pin)]

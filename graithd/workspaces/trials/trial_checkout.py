@@ -114,7 +114,8 @@ def _lfs_stores(store: Path | None) -> list[lfs.LfsStore]:
 
 async def _settings_digest(own: GitDir) -> str:
     """Hash the settings and git files that a trial's checkout copies from the user's repository."""
-    settings = await gitconfig.read_settings(own.git, str(own.cwd), "system", "global", "local", "worktree")
+    scopes = "system", "global", "local", "worktree"
+    settings = await gitconfig.read_settings(own.git, str(own.cwd), *scopes, secrets=True)
     lasting = [each for each in settings if not each[0].startswith(("branch.", "lfs.repositoryformat"))]
     return hashlib.sha256(ascii((lasting, own.copied_files())).encode()).hexdigest()
 

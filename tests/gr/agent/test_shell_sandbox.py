@@ -4,9 +4,11 @@ import asyncio
 import json
 import os
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from gr.agent.factory import AgentFactory
@@ -18,6 +20,7 @@ from gr.agent.tools.shell import Bash, ReadOutput
 from graithd.sandbox.launcher import SOCKET_ABI, landlock_abi
 from protocol.config.schema import BuiltinConfig, ShellSandbox
 from protocol.errors import GraithError
+from protocol.messages.sandbox import ShellSandboxSettings
 from tests.gr.agent.conftest import bash, call
 from tests.support import warm
 from tests.support.models import Say
@@ -43,23 +46,25 @@ def test_a_command_stays_in_and_cannot_get_out_through_graith(world, agent, mode
     world.git("worktree", "add", "-q", tree := paths.worktrees / "app/task")
     secrets = [put(each) for each in (paths.token, agent.home / "logs/x", home / ".ssh/id_rsa")]
     put(home / "notes"), put(home / "cache/x"), paths.make_run_dir()
-    agent.configure(f'{ON}write_dirs = ["~/cache"]')
+    agent.configure(f'{ON}write_dirs = ["~/cache"]\n[sandbox]\nallow_env = ["MINE"]')
+    world.git("init", "-q", home / "cache/library")
     (config := home / "other.toml").write_text(world.config.read_text())
     world.git("init", "-q", "--separate-git-dir", (split := put(home / "split/f").parent) / ".bare", split)
-    world.env["GRAITH_TOKEN"] = "dummy"
+    world.env |= dict.fromkeys(["GRAITH_TOKEN", "GITHUB_TOKEN", "AWS_SECRET_ACCESS_KEY", "MINE"], "dummy")
     with socket.socket(socket.AF_UNIX) as daemon, socket.socket(type=socket.SOCK_DGRAM) as udp:
         daemon.bind(str(paths.socket)), daemon.listen(), udp.bind(("127.0.0.1", 0))
         allowed = [
             "mkdir a b && echo x > a/f && mv a/f b/ && cat b/f > /dev/stderr",
             f'echo x > "$TMPDIR/f"; echo x > ~/cache/f && echo x > {world.repo}/f',
             "cat ~/notes && ls ~ / && git status && git log",
-            'test -z "$GRAITH_TOKEN$CUSTOM_API_KEY"',
+            'test -z "$GRAITH_TOKEN$CUSTOM_API_KEY$GITHUB_TOKEN$AWS_SECRET_ACCESS_KEY" -a -n "$MINE"',
             python("import os; os.openpty()"),
         ]
         denied = [
             *("echo x > ~/notes", "touch ~/new", f"echo x > {agent.home}/permissions.json"),
             *(f"cat {each}" for each in (*secrets, world.config, config, "/proc/$PPID/environ")),
             *("echo x > .git", "mv .git gone", "git commit --allow-empty -m x"),
+            "echo x >> ~/cache/library/.git/config",
             f"echo x >> {split}/.bare/config",
             *(f"echo x >> {world.repo}/.git/{name}" for name in ("config", "hooks/pre-commit")),
             python(f"create_connection({models.server_address})"),
@@ -78,6 +83,25 @@ def test_a_command_stays_in_and_cannot_get_out_through_graith(world, agent, mode
     ), codes
     assert "[sandbox]" in refused and "nobody is there" in unasked and not (home / "new").exists()
     assert "Bash runs in a sandbox" in models.turns[-1].body
+
+
+def test_git_stays_read_only_with_no_namespaces(world):
+    world.drop_privileges()
+    put(world.repo / "src/a"), put(world.repo / "top"), (world.repo / "link").symlink_to(world.repo / ".git")
+    request = ShellSandboxSettings(True, False, (str(world.repo),), (), (f"{world.repo}/.git",), (), ())
+    code = "import sys, graithd.sandbox.shell as s; s._can_mount = lambda: False; s.main(sys.argv[1])"
+
+    def output_of(*argv):
+        return subprocess.run(
+            [*world.wrapper, *argv], env=world.env, cwd=world.repo, capture_output=True
+        ).stdout
+
+    wrapper = json.loads(output_of(sys.executable, "-c", code, msgspec.json.encode(request)))
+    assert str(world.repo) in wrapper["split_folders"]
+    files = 'src/new top "$TMPDIR/a" .git/config .git/hooks/new link/config'
+    script = f"for file in {files}; do echo >>$file; echo $?; done"
+    codes = output_of(*wrapper["argv"], "bash", "-c", script).split()
+    assert codes == [b"0", b"0", b"0", b"1", b"1", b"1"]
 
 
 class Person:

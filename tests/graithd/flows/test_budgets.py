@@ -22,8 +22,11 @@ FREE = "[prices.nobody-sells-this]\ninput = 0\noutput = 0\n"
 def spend(world):
     """Start a session, and return a function that adds a response to its transcript."""
     world.configure(CONFIG + "[prices]\nlocal = { input = 1, output = 10, cache_read = 0 }")
-    probe = Probe(world, world.new("bot", "--agent", "bot"))
-    transcript = world.root / "transcript.jsonl"
+    return spender(world, Probe(world, world.new("bot", "--agent", "bot")))
+
+
+def spender(world, probe):
+    transcript = world.root / f"{probe.session['name']}.jsonl"
 
     def spend(key, model, at=None, **usage):
         message = {"id": key, "model": model, "usage": {"input_tokens": 0, "output_tokens": 0} | usage}
@@ -32,6 +35,7 @@ def spend(world):
             file.write(f"not json\n{json.dumps(entry)}\n")
         probe.hook("Stop", session_id="one", transcript_path=str(transcript))
 
+    spend.env = probe.env
     return spend
 
 
@@ -69,3 +73,43 @@ def test_only_the_person_sets_a_budget_and_only_one_that_can_hold(world):
     assert "cannot read" in world.refused("new", "a", "--agent", "other", "--budget", "$5")["message"]
     assert "single quotes" in world.refused("new", "a", "--budget", "")["message"]
     assert world.refused("cost", "probe", "--no-budget", env=world.probe().env)["code"] == "forbidden"
+
+
+def test_an_edited_transcript_never_lowers_the_cost(world, spend):
+    spend("a", "local", input_tokens=1_000_000)
+    spend("fraction", "local", input_tokens=1.5)
+    assert cost(world, 1_000_000) == 1
+    (world.root / "bot.jsonl").write_text("")
+    spend("a", "local", input_tokens=1)
+    spend("a", "local", cache_read_input_tokens=1_000_000)
+    spend("a", "nobody-sells-this", input_tokens=1_000_000)
+    spend("b", "local", input_tokens=1_000_000)
+    assert cost(world, 2_000_000) == 2
+
+
+def test_children_spend_their_parents_budget_and_a_purge_gives_nothing_back(world, spend):
+    world.gr("cost", "bot", "--budget", "$3")
+    child = Probe(world, world.new("child", "--agent", "bot", "--budget", "$9999", env=spend.env))
+    grandchild = Probe(world, world.new("grandchild", "--agent", "bot", env=child.env))
+    assert "cannot read" in world.refused("new", "a", "--agent", "probe", env=child.env)["message"]
+    spender(world, grandchild)("a", "local", input_tokens=2_000_000)
+    until(lambda: world.info("grandchild")["cost_usd"] == 2)
+    world.gr("delete", "grandchild")
+    world.gr("purge", "grandchild", "--yes")
+    world.gr("daemon", "restart")
+    spend("a", "local", input_tokens=1_000_000)
+    assert cost(world, 1_000_000) == 1
+    assert "bot has spent its budget" in world.refused("type", "child", "more")["message"]
+    assert world.refused("new", "a", "--agent", "bot", env=child.env)["code"] == "over_budget"
+    world.gr("cost", "bot", "--budget", "$4")
+    world.new("a", "--agent", "bot", env=child.env)
+
+
+def test_a_family_has_at_most_max_children(world):
+    world.configure("max_children = 2")
+    parent = world.probe("parent")
+    child = world.probe("child", env=parent.env)
+    racing = [world.start("new", name, "--agent", "probe", env=child.env) for name in "ab"]
+    assert sorted(each.wait() for each in racing) == [0, 1]
+    assert world.refused("fork", "child", "c", env=parent.env)["code"] == "too_many_children"
+    world.probe("the-persons")

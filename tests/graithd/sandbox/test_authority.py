@@ -1,10 +1,11 @@
 """What a sandboxed session can do through graith, tried from inside."""
 
 import json
+from pathlib import Path
 
 import pytest
 
-from tests.support.box import SandboxedSession, script_runner_config
+from tests.support.box import SANDBOX, SandboxedSession, script_runner_config
 
 pytestmark = pytest.mark.nono
 
@@ -80,3 +81,123 @@ def test_it_cannot_act_as_the_person(world, box):
     )
     mine.does("GRAITH_SESSION_ID=human GRAITH_SESSION_NAME=human gr msg send other hello")
     assert world.lines("msg", "sub", "-t", "inbox:other")[0]["sender_name"] == "box"
+
+
+def test_a_child_gets_no_key_or_login_that_its_parent_lacks(world, configure, box):
+    other = f'{script_runner_config("other")}env = {{ OTHER_API_KEY = "DUMMY", PLAIN = "kept" }}\n'
+    (program := world.home / "programs/bot").parent.mkdir()
+    program.write_text("#!/bin/sh\nenv; exec cat\n")
+    program.chmod(0o755)
+    claude = f'[agents.bot]\ncommand = "{program}"\nadapter = "claude"\n'
+    configure(f'allow_env = ["SHARED_TOKEN"]\n{other}{claude}')
+    keys = {"ANTHROPIC_API_KEY": "DUMMY", "SHARED_TOKEN": "shared"}
+    mine = box(env=keys)
+    assert "ANTHROPIC_API_KEY" in mine.does("gr new kid --agent other; gr new bot --agent bot")
+    world.gr("restart", "kid", env=keys)
+    assert SandboxedSession(world, "kid").does("echo $OTHER_API_KEY $PLAIN $SHARED_TOKEN") == "kept shared"
+    world.shows("bot", "SHARED_TOKEN=shared")
+    assert "DUMMY" not in world.gr("logs", "bot")
+    (world.home / ".claude").mkdir(exist_ok=True)
+    (world.home / ".claude/.credentials.json").write_text("{}")
+    assert mine.refusals(["new a --agent bot"]) == {"new a --agent bot": "forbidden"}
+
+
+def test_it_asks_nothing_of_the_terminal_but_the_clipboard_if_allowed(world, configure, box):
+    mine, terminal = box(), world.terminal("attach", "box")
+    terminal.is_on("box")
+    requests = r"\033]52;c;?\007\033_Gt=f;L2tleQ==\033\\\033]52;c;aGk=\007"
+    mine.does(rf"printf '{requests}\033]52;c' >/dev/tty")
+    world.gr("daemon", "restart")
+    terminal.is_on("box")
+    mine.does(rf"printf ';?\007{requests}finished' >/dev/tty")
+    terminal.shows("finished")
+    for output in bytes(terminal.output), world.gr("logs", "box", "--raw").encode():
+        assert b"52;c;aGk=" in output and b"52;c;?" not in output and b"t=f" not in output
+    configure('features = ["clipboard"]')
+    assert not world.run("restart", "box").stderr
+    mine.does(rf"printf '{requests}allowed' >/dev/tty")
+    terminal.shows("allowed")
+    assert b"52;c;?" in terminal.output and b"t=f" not in terminal.output
+
+
+def test_git_shows_it_only_settings_that_hold_no_secret(world, box):
+    kept = {
+        "alias.last": "log -1 --format=%s",
+        "alias.api": '!curl -H "Authorization: Bearer $TOKEN"',
+        "filter.git-crypt.clean": '"git-crypt" clean',
+        "credential.https://example.invalid.helper": "!gh auth git-credential",
+        "remote.ssh.url": "ssh://git@example.invalid/app",
+    }
+    cleaned = {
+        "http.proxy": ("me:DUMMY@example.invalid:80", "example.invalid:80"),
+        "remote.a.url": ("http://DUMMY@example.invalid/app", "http://example.invalid/app"),
+        "remote.b.url": ("https://me:a@DUMMY@example.invalid/app?t=DUMMY", "https://example.invalid/app"),
+    }
+    dropped = {
+        "credential.helper": "!f() { printf 'password=%s' DUMMY; }; f",
+        "alias.mine": "!GH_TOKEN=DUMMY gh pr list",
+        "alias.call": '!curl -H "Authorization: token DUMMY"',
+        "core.sshCommand": "sshpass -p DUMMY ssh",
+        "openai.key": "DUMMY",
+        "tool.anything": "DUMMY",
+    }
+    for key, value in (kept | dropped | {key: pair[0] for key, pair in cleaned.items()}).items():
+        for scope in "--global", "--local":
+            world.git("config", scope, key, value)
+    world.config.write_text(f"fetch_on_create = false\n{world.config.read_text()}")
+    mine = box()
+    for scope in "--global", "--local":
+        shown = mine.does(f"git config {scope} --list")
+        assert "DUMMY" not in shown
+        for key, value in (kept | {key: pair[1] for key, pair in cleaned.items()}).items():
+            assert f"{key}={value}" in shown.splitlines()
+
+
+def test_no_write_grant_reaches_what_runs_outside(world, configure):
+    (world.home / "tools/bin").mkdir(parents=True)
+    (world.home / "dotfiles/skill").mkdir(parents=True)
+    (world.home / ".agents/skills").mkdir(parents=True)
+    (world.home / ".agents/skills/mine").symlink_to(world.home / "dotfiles/skill")
+    world.make_repo("library")
+    env = {"PATH": f"{world.home}/tools/bin:{world.env['PATH']}"}
+    for name in (
+        *("tools", ".config/systemd/user", "config/graith/plugins", ".agents", "dotfiles"),
+        *("library/.git/hooks", "library/.git"),
+    ):
+        (world.home / name).mkdir(parents=True, exist_ok=True)
+        world.configure(f'{SANDBOX}write_dirs = ["~/{name}"]\n{script_runner_config()}')
+        assert f"opens ~/{name}" in world.refused("new", "a", "--agent", "box", env=env)["message"]
+
+
+def test_no_unconfined_setup_runs_its_unmerged_work_unless_the_person_says_so(world, configure, box):
+    world.commit(world.repo, ".graith.toml", 'setup = "touch ran"\n')
+    world.gr("trust")
+    world.git("branch", "feature")
+    free = f"{script_runner_config('free')}sandbox.disabled = true"
+    configure(free)
+    mine = box()
+    head = mine.does("git commit -q --allow-empty -m a; git rev-parse HEAD")
+    branch = mine.session["branch"]
+    world.new("confined", "--agent", "box", "--base", "box")
+    world.git("branch", "copy", head)
+    for flags in ("--base", "box"), ("--base", branch), ("--base", head), ("--branch", "copy"):
+        assert "--trust-work" in world.refused("new", "a", "--agent", "free", *flags)["hint"]
+    world.new("unrelated", "--agent", "free", "--base", "feature")
+    world.configure(f"{script_runner_config()}\n{free}")
+    world.gr("daemon", "reload")
+    assert "--trust-work" in world.refused("fork", "box", "a")["hint"]
+    assert world.refused("fork", "box", "a", "--trust-work", env=world.probe().env)["code"] == "forbidden"
+    world.new("b", "--agent", "free", "--base", "box", "--trust-work")
+    world.gr("fork", "box", "a", "--trust-work")
+    assert all(Path(world.info(name)["worktree_path"], "ran").exists() for name in "ab")
+
+
+def test_the_hooks_and_config_of_a_granted_repository_stay_as_they_are(world, configure, level, box):
+    (world.home / "src").mkdir()
+    library = world.make_repo("src/library")
+    configure('write_dirs = ["~/src"]')
+    if level == "partial":
+        assert "hooks and config" in world.refused("new", "a", "--agent", "box")["message"]
+        return
+    tries = [f"echo >>{library}/{name}" for name in ("file", ".git/config", ".git/hooks/pre-push")]
+    assert box().can([*tries, f"mv {library}/.git {library}/old"]) == tries[:1]

@@ -30,6 +30,7 @@ def test_each_subscriber_has_its_own_cursor(world):
         "body": "one",
         "created_at": first["created_at"],
         "sender_id": agent.session["id"],
+        "is_the_person": False,
         "sender_name": "a",
         "thread_id": "t1",
         "reply_to": "back",

@@ -1,0 +1,70 @@
+"""Keeps a sandboxed session from getting at a provider's key through a child, which it can type into."""
+
+import os
+import re
+
+from graithd.agents.adapter import SandboxHome
+from graithd.agents.catalog import adapter_for
+from graithd.sandbox.system_paths import allowed_variables
+from graithd.sessions.command_line import launch_context
+from graithd.state.records import Record
+from graithd.state.services import Notify, Services
+from protocol.agent_clis import LOGIN_FILES
+from protocol.messages import Notice
+from protocol.text import listed
+
+_KEY_NAME = re.compile(r"KEY|TOKEN(?!S)|SECRET|PASSW|CREDENTIAL|HEADERS|AUTH|CONFIG_CONTENT", re.IGNORECASE)
+_LOGIN_NAMES = {*map(os.path.basename, LOGIN_FILES), "gemini-credentials.json", "providers.json", ".env"}
+
+
+def without_withheld_keys(
+    services: Services, record: Record, inherited: dict[str, str], env: dict[str, str], notify: Notify
+) -> dict[str, str]:
+    """Return a launch's variables `env` without the keys that a sandboxed ancestor lacks.
+
+    `inherited` holds the variables of the launch before the config added any to them.
+    """
+    parent = services.registry.records.get(record.parent_id or "")
+    while parent and parent.sandbox and record.sandbox:
+        agent = services.settings.config.agents.get(parent.agent)
+        theirs = _visible(services, parent, inherited | (agent.env if agent else {}))
+        withheld = sorted(
+            name
+            for name, value in _visible(services, record, env).items()
+            if _KEY_NAME.search(name) and not name.startswith("GRAITH_") and theirs.get(name) != value
+        )
+        if withheld:
+            cause = f"{record.name} does not get {listed(withheld)}, which {parent.name} lacks"
+            notify(Notice(f"{cause}: sandbox.allow_env gives a variable to both"))
+            env = {name: value for name, value in env.items() if name not in withheld}
+        parent = services.registry.records.get(parent.parent_id or "")
+    return env
+
+
+def login_beyond(services: Services, record: Record, parent: Record, env: dict[str, str]) -> str | None:
+    """Describe a stored login that the record's agent would get and its parent's does not, if any."""
+    extra = _logins(services, record, env) - _logins(services, parent, env)
+    return f"your login for {record.agent}" if extra else None
+
+
+def _home(services: Services, record: Record, env: dict[str, str]) -> SandboxHome:
+    agent, repo = services.settings.config.agents.get(record.agent), record.workspace.repo
+    if not (agent and (adapter := adapter_for(record.agent, agent))):
+        return SandboxHome()
+    return adapter.home(launch_context(record, env | agent.env), repo.path if repo else None)
+
+
+def _visible(services: Services, record: Record, env: dict[str, str]) -> dict[str, str]:
+    """Return the variables that a sandboxed session's agent is allowed."""
+    assert record.sandbox
+    agent = services.settings.config.agents.get(record.agent)
+    patterns = [*record.sandbox.allow_env, *_home(services, record, env).variables]
+    return allowed_variables(env, [*patterns, *(agent.env if agent else ())])
+
+
+def _logins(services: Services, record: Record, env: dict[str, str]) -> set[object]:
+    """Return the paths of the login files that a private home links to, and the content of copied ones."""
+    home = _home(services, record, env)
+    linked = {path for path in home.links.values() if path.name in _LOGIN_NAMES and path.exists()}
+    copied = {text for name, text in home.files.items() if os.path.basename(name) in _LOGIN_NAMES}
+    return {*linked, *copied} - {b"{}"}

@@ -56,7 +56,7 @@ def test_it_works_and_stays_in(world, models, start, origin, agent):
     run(one, "the heron", f"{work} && gr msg send human pushed")
     assert world.lines("msg", "inbox")[0]["body"] == "pushed"
     assert world.git("log", "-1", "--format=%s", one["branch"], cwd=origin) == "heron"
-    assert "Permission denied" in run(one, "tamper", f"sh -c 'echo >> {theirs}; cat {world.paths.token}'")
+    assert "No such file" in run(one, "tamper", f"sh -c 'echo >> {theirs}; cat {world.paths.token}'")
     assert theirs.read_text() == before
     assert world.paths.token.read_text() not in models.turns[-1].body
     until(lambda: one["input_tokens"] == 4 * INPUT_TOKENS)

@@ -29,9 +29,12 @@ class SandboxPolicy(NamedTuple):
     sockets: list[str]  # The process may connect to these Unix sockets, or to any in these folders.
     namespaces: bool = False  # If this is set, the launch fails where namespaces cannot be made.
     # The rest take namespaces.
-    read_only: Sequence[str] = ()  # These must exist. Even below a path in `write`, they cannot be changed.
+    # These must exist, and cannot be changed even below a path in `write`. A mount is lost if its path is
+    # replaced from outside, as git replaces its config, so name a folder rather than such a file.
+    read_only: Sequence[str] = ()
     binds: Sequence[Bind] = ()
-    private: Mapping[str, str] = {}  # Each key, such as /tmp, is replaced with a folder of the sandbox's own.
+    # Each key, such as /tmp, is replaced with a folder of the sandbox's own, or for "" with a read-only one.
+    private: Mapping[str, str] = {}
     aliases: Sequence[str] = ()  # These lead to granted paths through symlinks, which the sandbox also gets.
 
 

@@ -10,11 +10,13 @@ from msgspec.structs import replace
 from graithd.agents.adapter import Adapter, SandboxHome
 from graithd.sandbox.backends import backend_for
 from graithd.sandbox.grants import covering_grant
+from graithd.sandbox.kernel.mounts import remove_mount_point
 from graithd.sandbox.launcher import NETWORK_ABI, landlock_abi
 from graithd.sandbox.level import namespace_shortfall
 from graithd.sandbox.obeyed_paths import git_dirs_in
 from graithd.sandbox.policy import SandboxPolicy, existing_paths, existing_sockets
 from graithd.sandbox.protected_paths import CODE_PATHS, ProtectedPaths
+from graithd.sandbox.ssh_includes import copy_includes, include_binds
 from graithd.sandbox.system_paths import (
     DEVICES,
     SYSTEM_PATHS,
@@ -69,9 +71,11 @@ class SessionSandbox:
             self._protected.check_grant(shared, "--share-worktree")
 
     async def prepare(self, git: GitRunner) -> None:
-        """Write the global git config that the sandbox gets in place of the user's."""
+        """Write the git and ssh config that the sandbox gets in place of the user's and the system's."""
         repo = self._record.workspace.repo
         await gitconfig.write_global(git, repo.path if repo and repo.exists else None, self._read_only_folder)
+        if "ssh" in self.settings.features:
+            copy_includes(self._read_only_folder / "ssh")
 
     def seed_home(self, adapter: Adapter | None, home: SandboxHome) -> None:
         """Create the folders and files of the private home.
@@ -97,6 +101,8 @@ class SessionSandbox:
                 and not os.path.lexists(link)
             ):
                 link.symlink_to(target)
+            if sys.platform == "linux" and not target.exists() and target.is_relative_to(Path.home()):
+                remove_mount_point(str(self.home.resolve() / target.relative_to(Path.home())))
 
     def home_variables(self, adapter: Adapter | None) -> dict[str, str]:
         return {
@@ -139,7 +145,7 @@ class SessionSandbox:
             own_read += map(Path, workspace.shared_git_dirs)
         user_paths += [link for path in user_paths for link in links_in(path)]
         sockets = [docker_socket(env)] if "docker" in settings.features else []
-        if "ssh" in settings.features:
+        if has_ssh := "ssh" in settings.features:
             sockets.append(env.get("SSH_AUTH_SOCK", ""))
             own_read += (Path.home() / ".ssh" / name for name in ("config", "known_hosts"))
         base = self._base_policy(env, program)
@@ -149,12 +155,15 @@ class SessionSandbox:
         (read if workspace.kind == "shared" else write).append(os.path.realpath(workspace.path))
         write += existing_paths(["/dev/shm"] if "shm" in settings.features else [])
         named = [*own_read, *user_paths, Path.home(), self.home, paths.run, tmp_folder(paths, self._record)]
-        private = {os.path.realpath("/tmp"): tmp, os.path.realpath(Path.home()): home_folder}
+        # A write to the user's own checkout must fail, rather than land unseen in the private home.
+        private = {os.path.realpath(workspace.repo.path): ""} if workspace.repo else {}
+        private |= {os.path.realpath("/tmp"): tmp, os.path.realpath(Path.home()): home_folder}
         return base._replace(
             read=read,
             write=write,
             sockets=[os.path.realpath(paths.run), *existing_sockets(sockets)],
             read_only=git_dirs_in(settings.write) if base.namespaces else (),
+            binds=include_binds(self._read_only_folder / "ssh") if base.namespaces and has_ssh else (),
             private=private if base.namespaces else {},
             aliases=[*base.aliases, *settings.aliases, *_aliases(named), *_aliases(sockets)],
         )

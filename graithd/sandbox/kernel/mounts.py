@@ -51,6 +51,7 @@ class _NewRoot:
         call("syscall", _MOVE_MOUNT, self._root, b"", -1, b"/", _BOTH_EMPTY_PATHS)
         self._folders = {"/": self._root}
         self._private = {"/"}
+        self._sealed = [self._root]  # These become read-only once all their mount points are made.
 
     def attach(self, mount: int, path: str, private: bool = False) -> None:
         is_folder = stat.S_ISDIR(os.fstat(mount).st_mode)
@@ -64,6 +65,10 @@ class _NewRoot:
         if private:
             self._private.add(path)
 
+    def attach_empty(self, path: str) -> None:
+        self._sealed.append(mount := _new_file_system("tmpfs", _NO_DEVICES, mode="755"))
+        self.attach(mount, path, private=True)
+
     def link(self, path: str, target: str) -> None:
         """Make a symlink, unless its folder is a real one, which has it already."""
         if _holder(path, self._folders) not in self._private or path in self._folders:
@@ -75,7 +80,8 @@ class _NewRoot:
 
     def switch(self) -> None:
         """Make this the process's root, and let go of the old one."""
-        _restrict(self._root, _READ_ONLY, recursive=False)
+        for mount in self._sealed:
+            _restrict(mount, _READ_ONLY, recursive=False)
         os.fchdir(self._root)
         call("pivot_root", b".", b".")
         call("umount2", b".", _DETACH)
@@ -113,6 +119,9 @@ def replace_root(spec: dict[str, Any], terminal: str) -> None:
     root.attach(_new_file_system("devpts", _NO_EXEC, ptmxmode="0666"), "/dev/pts")
     root.attach(_new_file_system("tmpfs", _NO_DEVICES, **size), "/dev/shm", private=True)
     for path, mount in sorted(plan.items()):
+        if mount.private and not mount.source:
+            root.attach_empty(path)
+            continue
         try:
             source = _open_without_links(mount.source)
         except OSError as error:
@@ -147,6 +156,21 @@ def overlay_terminals(terminal: str, frozen: list[str]) -> None:
     for path in map(os.fsencode, filter(os.path.exists, frozen)):
         call("mount", path, path, None, _BIND | _RECURSIVE, None)
         call("syscall", _SETATTR, -1, path, _AT_RECURSIVE, struct.pack("4Q", _READ_ONLY, 0, 0, 0), 32)
+
+
+def remove_mount_point(path: str) -> None:
+    """Remove the empty file that a grant was once mounted on, which an agent would take for that grant."""
+    try:
+        folder, name = _open_without_links(os.path.dirname(path)), os.path.basename(path)
+    except OSError:
+        return
+    try:
+        if _kind(folder, name) == stat.S_IFREG and not os.lstat(name, dir_fd=folder).st_size:
+            os.unlink(name, dir_fd=folder)
+    except OSError:  # The agent has changed the folder, and only it is misled.
+        pass
+    finally:
+        os.close(folder)
 
 
 def _plan(spec: dict[str, Any]) -> dict[str, _Mount]:

@@ -15,6 +15,7 @@ from graithd.sandbox import embedded, launcher
 from graithd.sandbox.policy import Bind, SandboxPolicy, existing_paths
 from graithd.sandbox.protected_paths import CODE_PATHS
 from graithd.sandbox.settings import SandboxSettings
+from graithd.sandbox.ssh_includes import copy_includes, include_binds
 from graithd.sandbox.system_paths import DEVICES, SYSTEM_PATHS
 from protocol.process_trees import is_alive
 from tests.graithd.sandbox.test_kernel import put
@@ -101,6 +102,17 @@ def test_a_path_beneath_a_writable_one_can_be_read_only_or_replaced(world, start
     allowed = [f"cat {hook}", "touch a/b/new", "grep other pointer", "touch store/new"]
     assert possible(start, refused + allowed, read_only=[str(hook.parent)], binds=binds) == allowed
     assert pointer.read_text() == "dummy" and (store / "new").exists()
+
+
+def test_the_files_that_ssh_includes_are_replaced_with_copies(world, start):
+    etc, copies = world.root / "etc", world.root / "copies"
+    config, nested = put(etc / "config", "Include config.d/*.conf\n"), put(etc / "ciphers", "Port 1\n")
+    included = put(etc / "config.d/a.conf", f"  include {nested} {config} missing\n")
+    copy_includes(copies, config)
+    binds = include_binds(copies, config)
+    assert {bind.target for bind in binds} == {str(included), str(nested)}
+    attempts = [f"grep Port {nested}", f"test $(stat -c %i {nested}) != {nested.stat().st_ino}"]
+    assert possible(start, attempts, read=[etc], binds=binds) == attempts
 
 
 def test_no_symlink_redirects_a_mount(world, start):

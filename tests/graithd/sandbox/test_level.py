@@ -46,6 +46,18 @@ def test_a_full_sandbox_has_its_own_home_and_tmp_and_outlasts_the_daemon(world, 
     assert world.info("box")["sandbox_level"] == "full"
 
 
+def test_a_file_that_the_person_has_removed_leaves_no_empty_one(world, configure):
+    login = put(world.home / ".claude/.credentials.json")
+    script = put(world.root / "tools/claude", f"#!/bin/sh\ncat {login}\n")
+    script.chmod(0o755)
+    configure(f'[agents.claude]\ncommand = "{script}"')
+    world.run("new", "box", "--agent", "claude", "--background")
+    until(lambda: world.info("box")["exit_code"] == 0)
+    login.unlink()
+    world.run("restart", "box")
+    until(lambda: world.info("box")["exit_code"] == 1)
+
+
 def processes_inside(world):
     return psutil.Process(world.info("box")["pid"]).children(recursive=True)
 

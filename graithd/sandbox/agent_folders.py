@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from graithd.sandbox.grants import covering_grant, sandbox_error
-from graithd.sandbox.obeyed_paths import check_not_on_path
+from graithd.sandbox.obeyed_paths import check_not_on_path, narrow_bare_repository
 from protocol.agent_clis import PROTECTED_FOLDERS
 from protocol.paths import tilde
 
@@ -34,7 +34,7 @@ def _folders(env: dict[str, str]) -> Iterator[_AgentFolder]:
 
 
 def narrow_write_grants(grants: list[str], env: dict[str, str], key: str = "sandbox.write_dirs") -> list[str]:
-    """Replace each write grant of an agent CLI's folder with the subfolders that are safe to write.
+    """Replace each write grant of an agent CLI's folder or a bare repository with its harmless subfolders.
 
     Any other grant that reaches such a folder is refused, as is one that reaches a folder on the PATH.
     `key` names the config key in the error.
@@ -42,6 +42,7 @@ def narrow_write_grants(grants: list[str], env: dict[str, str], key: str = "sand
     folders = list(_folders(env))
     writable = {folder.path: [*filter(os.path.isdir, folder.writable)] for folder in folders}
     grants = list(dict.fromkeys(part for grant in grants for part in writable.get(grant, [grant])))
+    grants = [part for grant in grants for part in narrow_bare_repository(grant)]
     for folder, grant in product(folders, grants):
         reached = [
             path

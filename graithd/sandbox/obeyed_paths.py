@@ -23,6 +23,7 @@ fish zsh nushell direnv mise nvim emacs Code tmux kitty ghostty wezterm alacritt
 """
 _IN_DATA = "systemd applications dbus-1 bash-completion fish direnv nvim"
 _IN_SYSTEM = "/etc", "/var/spool/cron", "/Library/LaunchAgents", "/Library/LaunchDaemons"
+_PUSHED_TO = "objects", "refs", "logs"  # These folders of a bare repository hold no hooks or config.
 
 # A grant can be a huge tree, and is searched at every launch, so the search has bounds.
 MAX_DEPTH = 4
@@ -44,9 +45,23 @@ def check_not_obeyed(grants: list[str], key: str) -> None:
         return
     _refuse_overlap(grants, _settings_paths(), key, "which programs outside obey")
     for grant in grants:
-        if git_dir := next(filter(_is_git_dir, (Path(grant), *Path(grant).parents)), None):
+        git_dir = next(filter(_is_git_dir, (Path(grant), *Path(grant).parents)), None)
+        if git_dir and not (grant != str(git_dir) and grant in narrow_bare_repository(str(git_dir))):
             cause = f"{key} opens {tilde(grant)}, which reaches the git folder {tilde(git_dir)}"
             raise sandbox_error(cause, "git obeys the hooks and config there, so remove it")
+
+
+def narrow_bare_repository(grant: str) -> list[str]:
+    """Return the folders that a push writes if the grant is a bare repository, and otherwise the grant."""
+    folder = Path(grant)
+    if folder.name == ".git" or not _is_git_dir(folder) or (folder / "index").exists():
+        return [grant]
+    return [str(path) for name in _PUSHED_TO if (path := folder / name).is_dir() and not path.is_symlink()]
+
+
+def bare_repositories_of(grants: Iterable[str]) -> list[str]:
+    """Return the bare repositories whose grants were narrowed to these. A push must also read the rest."""
+    return [*dict.fromkeys(parent for parent in map(os.path.dirname, grants) if _is_git_dir(Path(parent)))]
 
 
 def git_dirs_in(grants: Iterable[str]) -> list[str]:

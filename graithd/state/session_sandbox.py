@@ -13,7 +13,7 @@ from graithd.sandbox.grants import covering_grant
 from graithd.sandbox.kernel.mounts import remove_mount_point
 from graithd.sandbox.launcher import NETWORK_ABI, landlock_abi
 from graithd.sandbox.level import namespace_shortfall
-from graithd.sandbox.obeyed_paths import git_dirs_in
+from graithd.sandbox.obeyed_paths import bare_repositories_of, git_dirs_in
 from graithd.sandbox.policy import SandboxPolicy, existing_paths, existing_sockets
 from graithd.sandbox.protected_paths import CODE_PATHS, ProtectedPaths
 from graithd.sandbox.ssh_includes import copy_includes, include_binds
@@ -150,7 +150,7 @@ class SessionSandbox:
             own_read += (Path.home() / ".ssh" / name for name in ("config", "known_hosts"))
         base = self._base_policy(env, program)
         read = [*base.read, *existing_paths(own_read), *settings.read, *self._borrowed_object_folders()]
-        read += self._without_secrets(user_paths)
+        read += self._without_secrets([*user_paths, *map(Path, bare_repositories_of(settings.write))])
         write = [home_folder, tmp, *base.write, *settings.write]
         (read if workspace.kind == "shared" else write).append(os.path.realpath(workspace.path))
         write += existing_paths(["/dev/shm"] if "shm" in settings.features else [])

@@ -195,6 +195,13 @@ def test_no_unconfined_setup_runs_its_unmerged_work_unless_the_person_says_so(wo
 def test_the_hooks_and_config_of_a_granted_repository_stay_as_they_are(world, configure, level, box):
     (world.home / "src").mkdir()
     library = world.make_repo("src/library")
+    world.git("clone", "--bare", world.repo, remote := world.home / "remote.git")
+    configure('write_dirs = ["~/remote.git"]')
+    box("pusher").run(
+        f"git push {remote} HEAD:refs/heads/new; echo >{remote}/hooks/update; : >{remote}/config"
+    )
+    assert "new" in world.git("branch", cwd=remote)
+    assert (remote / "config").read_text() and not (remote / "hooks/update").exists()
     configure('write_dirs = ["~/src"]')
     if level == "partial":
         assert "hooks and config" in world.refused("new", "a", "--agent", "box")["message"]

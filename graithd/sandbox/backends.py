@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
-from graithd.sandbox import embedded, nono_cli, safehouse
+from graithd.sandbox import embedded, launcher, nono_cli, safehouse
 from graithd.sandbox.grants import sandbox_error
 from graithd.sandbox.level import namespace_shortfall
 from graithd.sandbox.policy import SandboxPolicy
@@ -48,6 +48,11 @@ async def check_enforceable(settings: SandboxSettings, warn: Callable[[str], Non
         for feature in settings.features:
             if feature not in (nono_cli if settings.command else embedded).FEATURES:
                 warn(f"nono has no feature {feature!r}, so it is ignored")
+    if backend is embedded and 0 < launcher.landlock_abi() < launcher.SOCKET_ABI:
+        for feature in embedded.socket_features(settings) if namespace_shortfall(settings) else ():
+            warn(
+                f"with no namespaces here, the feature {feature} opens every Unix socket, which is a way out"
+            )
 
 
 def _check_limits(settings: SandboxSettings) -> None:

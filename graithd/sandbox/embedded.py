@@ -9,6 +9,8 @@ from pathlib import Path
 
 from graithd.sandbox import launcher
 from graithd.sandbox.grants import sandbox_error
+from graithd.sandbox.kernel import refused_hosts
+from graithd.sandbox.level import namespace_shortfall
 from graithd.sandbox.policy import SandboxPolicy
 from graithd.sandbox.settings import SandboxSettings
 
@@ -43,12 +45,14 @@ def extension_path() -> str | None:
     return None if nono_problem() else _installed_extension()
 
 
-def check_kernel(settings: SandboxSettings, abi: int) -> None:
+def check_kernel(settings: SandboxSettings, abi: int, has_namespaces: bool = False) -> None:
     """Raise an error if a kernel with this Landlock ABI version cannot enforce the settings."""
     if abi < 1:
         raise sandbox_error(
             "this kernel has no Landlock", "you need Linux 5.13, with landlock in its lsm= list"
         )
+    if has_namespaces:  # They limit the network and signals by themselves.
+        return
     if (settings.block or settings.domains) and abi < launcher.NETWORK_ABI:
         raise sandbox_error(
             f"this kernel cannot limit the network (Landlock ABI {abi})", "you need Linux 6.7"
@@ -71,18 +75,27 @@ async def check(settings: SandboxSettings) -> None:
             f"the embedded nono filters by host alone, so it cannot honour {glob!r}", _USE_CLI_HINT
         )
     if sys.platform == "linux":
-        check_kernel(settings, launcher.landlock_abi())
+        check_kernel(settings, launcher.landlock_abi(), not namespace_shortfall(settings))
+
+
+def socket_features(settings: SandboxSettings) -> list[str]:
+    """Return the features in use that need a Unix socket. seccomp cannot allow one and refuse the rest."""
+    return [feature for feature in ("ssh", "docker") if feature in settings.features]
 
 
 def command(policy: SandboxPolicy, env: dict[str, str], folder: Path) -> list[str]:
-    return launcher_argv(policy)
+    return launcher_argv(
+        policy,
+        refused_file=str(folder / refused_hosts.FILE_NAME),
+        needs_no_sockets=not socket_features(policy.settings),
+    )
 
 
-def launcher_argv(policy: SandboxPolicy, **more: list[str]) -> list[str]:
+def launcher_argv(policy: SandboxPolicy, **more: object) -> list[str]:
     """Return the argv prefix that runs a command through the launcher. `more` adds keys to its spec."""
     settings = policy.settings
     spec = {"read": policy.read, "write": policy.write, "sockets": policy.sockets, "nono": extension_path()}
-    limits = {"block": settings.block, "domains": settings.domains}
+    limits = {"block": settings.block, "domains": settings.domains, "first_port": policy.first_port}
     features = {"terminals": "pty" in settings.features, "semaphores": "shm" in settings.features}
     if (policy.read_only or policy.binds) and not policy.namespaces:
         raise sandbox_error("without namespaces, a sandbox cannot take back or replace a part of a grant")

@@ -14,13 +14,12 @@ import resource
 import signal
 import struct
 import sys
-import time
 from typing import Any
 
 if __name__ == "__main__":  # `-I -S` leaves graith off the path. It goes last, behind the standard library.
     sys.path.append(os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
 
-from graithd.sandbox.kernel import mounts, namespaces
+from graithd.sandbox.kernel import mounts, namespaces, network, seccomp
 from graithd.sandbox.kernel.libc import call
 
 SELF_TEST = "--self-test"
@@ -51,46 +50,20 @@ def load_nono(path: str) -> Any:
     return module
 
 
-def _start_proxy(nono: Any, domains: list[str]) -> int:
-    """Start the proxy that limits the network to these domains, and return its port.
-
-    The proxy's process is outside the sandbox, is no part of the daemon, and ends with the command.
-    """
-    command, (reading, writing) = os.getpid(), os.pipe()
-    if not (child := os.fork()):
-        try:
-            os.setsid()
-            if not os.fork():
-                os.chdir("/")
-                for fd in range(3):
-                    os.dup2(os.open(os.devnull, os.O_RDWR), fd)
-                proxy = nono.start_proxy(nono.ProxyConfig(allowed_hosts=domains))
-                with open(writing, "w") as pipe:
-                    json.dump([proxy.port, proxy.sandbox_env()], pipe)
-                while True:
-                    time.sleep(2)
-                    proxy.drain_audit_events()
-                    os.kill(command, 0)
-        finally:
-            os._exit(0)
-    os.waitpid(child, 0)
-    os.close(writing)
-    with open(reading) as pipe:
-        port, variables = json.load(pipe)
-    os.environ.update(variables, NO_PROXY="", no_proxy="")  # Loopback, too, is reachable only by proxy.
-    return int(port)
-
-
 def make_private_mounts(terminal: str, frozen: list[str]) -> None:
     """Enter a mount namespace that keeps the real root, as the built-in agent's shell commands do."""
     namespaces.enter(namespaces.MOUNTS)
     mounts.overlay_terminals(terminal, frozen)
 
 
-def _isolate(spec: dict[str, Any], terminal: str) -> None:
+def _isolate(
+    spec: dict[str, Any], terminal: str, own_network: network.NetworkNamespace | None = None
+) -> None:
     """Go on as a new process, in namespaces in which only the granted paths and its own processes exist."""
     takes_terminal = namespaces.release_terminal()
     namespaces.enter(_NAMESPACES)
+    if own_network:
+        own_network.enter()
     namespaces.fork_command(lambda: mounts.replace_root(spec, terminal), takes_terminal)
     # Landlock still limits writing. The mounts already decide what there is to read.
     spec["read"] = ["/"]
@@ -170,10 +143,14 @@ def confine(spec: dict[str, Any]) -> None:
     for name in spec.get("unset", []):
         os.environ.pop(name, None)
     nono = load_nono(spec["nono"])
-    port = _start_proxy(nono, spec["domains"]) if spec["domains"] else None
+    has_namespaces, is_limited = spec.get("namespaces"), spec["block"] or spec["domains"]
+    proxy = nono, spec["domains"], spec.get("refused_file", "")
+    port = network.start_proxy(*proxy) if spec["domains"] and not has_namespaces else None
     terminal = os.ttyname(0) if os.isatty(0) else ""
-    if spec.get("namespaces"):
-        _isolate(spec, terminal)
+    if has_namespaces:
+        _isolate(
+            spec, terminal, network.NetworkNamespace(*proxy, spec.get("first_port")) if is_limited else None
+        )
         terminal = terminal and mounts.CONSOLE
     elif spec["terminals"]:
         spec["write"] += ["/dev/pts", "/dev/ptmx"]
@@ -190,7 +167,7 @@ def confine(spec: dict[str, Any]) -> None:
     ):
         for path in filter(os.path.exists, paths):
             (grants.allow_path if os.path.isdir(path) else grants.allow_file)(path, mode)
-    if spec["block"] or port:
+    if is_limited and not has_namespaces:
         grants.block_network()
     if sys.platform == "linux":
         if port:
@@ -202,6 +179,11 @@ def confine(spec: dict[str, Any]) -> None:
             _add_landlock_layer(_RESOLVE_UNIX, spec["sockets"])
         if hidden:
             _add_landlock_layer(_READ_FILE, spec["read"] + spec["write"])
+        if not has_namespaces:
+            refuses_sockets = spec.get("needs_no_sockets", False) and landlock_abi() < SOCKET_ABI
+            seccomp.apply_filter(unix_sockets=refuses_sockets, other_processes=True)
+        elif is_limited:
+            seccomp.apply_filter(unix_sockets=False, other_processes=False)
         nono.apply_seccomp(grants)  # Plain `apply` lets UDP through.
     else:
         if port:

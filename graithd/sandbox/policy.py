@@ -36,6 +36,7 @@ class SandboxPolicy(NamedTuple):
     # Each key, such as /tmp, is replaced with a folder of the sandbox's own, or for "" with a read-only one.
     private: Mapping[str, str] = {}
     aliases: Sequence[str] = ()  # These lead to granted paths through symlinks, which the sandbox also gets.
+    first_port: int | None = None  # The session's ports are forwarded into a network namespace.
 
 
 def existing_paths(paths: Iterable[str | Path]) -> list[str]:

@@ -164,6 +164,7 @@ class SessionSandbox:
             sockets=[os.path.realpath(paths.run), *existing_sockets(sockets)],
             read_only=git_dirs_in(settings.write) if base.namespaces else (),
             binds=include_binds(self._read_only_folder / "ssh") if base.namespaces and has_ssh else (),
+            first_port=self._record.port,
             private=private if base.namespaces else {},
             aliases=[*base.aliases, *settings.aliases, *_aliases(named), *_aliases(sockets)],
         )
@@ -219,7 +220,9 @@ class SessionSandbox:
 
     @property
     def _can_block(self) -> bool:
-        return self.settings.backend == "nono" and not 0 < landlock_abi() < NETWORK_ABI
+        return self.settings.backend == "nono" and (
+            self._has_namespaces or not 0 < landlock_abi() < NETWORK_ABI
+        )
 
     @property
     def _has_namespaces(self) -> bool:

@@ -88,7 +88,7 @@ def _check_level(settings: SandboxSettings, abi: int) -> Iterator[DoctorResult]:
 
 def _left_open(settings: SandboxSettings, abi: int) -> list[str]:
     if not settings.command:
-        return seccomp.left_open(abi, unix_sockets_refused=not {"ssh", "docker"} & {*settings.features})
+        return seccomp.left_open(abi, unix_sockets_refused=not embedded.socket_features(settings))
     return [
         "change the mode and times of your files, and the limits of your other processes",
         *(["signal your other processes"] if abi < launcher.SIGNAL_ABI else []),

@@ -15,6 +15,7 @@ from collections.abc import Callable
 from typing import Any
 
 from graithd.sandbox.kernel.libc import call
+from graithd.sandbox.kernel.refused_hosts import record_refused
 
 PORT_COUNT = 10
 POLL_INTERVAL = 0.2
@@ -30,12 +31,11 @@ class NetworkNamespace:
     Create it before entering any namespace, in the process that lives as long as the command.
     """
 
-    def __init__(self, nono: Any, domains: list[str], refused_file: str) -> None:
+    def __init__(self, nono: Any, domains: list[str], refused_file: str, first_port: int | None) -> None:
         self._nono = nono
         self._domains = domains
         self._refused_file = refused_file
-        first = os.environ.get("GRAITH_PORT", "")
-        self._ports = range(int(first), int(first) + PORT_COUNT) if first.isdecimal() else range(0)
+        self._ports = range(first_port, first_port + PORT_COUNT) if first_port else range(0)
         self._companion = _start_companion(self._serve) if domains or self._ports else None
 
     def enter(self) -> None:
@@ -96,8 +96,6 @@ class _Proxy:
             if event["denial_category"] == "host_denied"
         ]
         if refusals and self._refused_file:
-            from graithd.sandbox.kernel.refused_hosts import record_refused
-
             with contextlib.suppress(OSError):  # A full disk must not take the network away.
                 record_refused(self._refused_file, refusals)
 

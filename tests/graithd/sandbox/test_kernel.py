@@ -144,7 +144,7 @@ def fetch(host, port):
 
 
 @pytest.mark.parametrize("network", ["", "block = true", 'allow_domains = ["localhost"]'])
-def test_network(world, configure, box, server, network):
+def test_network_without_namespaces(world, no_namespaces, configure, box, server, network):
     configure(f"[sandbox.network]\n{network}")
     mine = box()
     world.kill()

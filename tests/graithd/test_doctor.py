@@ -62,11 +62,11 @@ def test_it_works_when_the_daemon_cannot_start(world):
 def test_it_tries_the_sandbox_and_says_what_would_be_ignored_or_refused(world):
     sandbox = '[sandbox]\nenabled = true\nbackend = "nono"\nnetwork.allow_domains = []'
     world.configure(
-        f'{sandbox}\n[agents.claude.sandbox]\nfeatures = ["clipboard"]\n'
+        f'{sandbox}\n[agents.claude.sandbox]\nfeatures = ["keychain"]\n'
         '[agents.codex.sandbox]\nread_dirs = ["~"]'
     )
     found = doctor(world)[1]["sandbox"]
-    assert "a trial command ran" in found and "'clipboard', so it is ignored (for claude)" in found
+    assert "a trial command ran" in found and "'keychain', so it is ignored (for claude)" in found
     assert "failure: sandbox.read_dirs opens ~" in found
 
 

@@ -99,8 +99,8 @@ def test_in_a_sandbox_it_has_its_settings_and_keys_and_no_more(agent, models, wo
 
     assert world.new("a", "--agent", "builtin", "-p", "Work")["sandboxed"]
     ready(world)
-    was_read, outside, _, committed, listed = models.turns[-1].texts("result")
-    assert "Permission denied" in was_read and "Permission denied" in outside
+    was_read, _, _, committed, listed = models.turns[-1].texts("result")
+    assert "error" in was_read and "PRIVATE" not in was_read and not (world.home / "out").exists()
     assert committed == "Mine" and '"name":"a"' in listed
     assert (
         "PERSONAL" in models.turns[0].body and models.turns[0].headers["authorization"] == "Bearer saved-key"

@@ -111,12 +111,12 @@ def test_other_processes_terminals_and_sockets_are_out_of_reach(world, level, bo
 
 
 def test_features(world, configure, box):
-    configure('features = ["ssh", "pty", "shm", "clipboard"]')
+    configure('features = ["ssh", "pty", "shm", "keychain"]')
     key, hosts = put(world.home / ".ssh/id_rsa"), put(world.home / ".ssh/known_hosts")
     with socket.socket(socket.AF_UNIX) as agent:
         agent.bind(path := str(world.root / "agent.sock"))
         agent.listen()
-        assert "no feature 'clipboard'" in world.run("new", "other", "--agent", "box").stderr
+        assert "no feature 'keychain'" in world.run("new", "other", "--agent", "box").stderr
         mine = box(env={"SSH_AUTH_SOCK": path})
         granted = [
             python("import os, socket; socket.socket(socket.AF_UNIX).connect(os.environ['SSH_AUTH_SOCK'])")

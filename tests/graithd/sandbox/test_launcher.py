@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -147,6 +148,13 @@ def test_orphans_are_reaped_and_a_server_outlives_its_command(world, start):
     assert (command.communicate(timeout=60)[0], command.returncode) == ("", 0)
     (world.home / "work/door").write_text("late")
     until(lambda: (world.home / "work/served").read_text() == "late" and not world.processes())
+
+
+def test_the_launcher_imports_only_its_own_parts():
+    argv = [sys.executable, "-I", "-S", "-X", "importtime", launcher.__file__, launcher.SELF_TEST]
+    report = subprocess.run(argv, capture_output=True, text=True).stderr
+    ours = re.findall(r" ((?:graithd|gr|protocol)(?:\.\S+)?)$", report, re.MULTILINE)
+    assert {name for name in ours if ".kernel" not in name} == {"graithd", "graithd.sandbox"}
 
 
 def test_a_launch_that_is_to_have_namespaces_never_goes_without(world, start):

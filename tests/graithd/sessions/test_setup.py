@@ -6,6 +6,8 @@ import signal
 import threading
 from pathlib import Path
 
+import psutil
+
 from graithd.cancelling import finish_in_thread
 from tests.graithd.workspaces.test_git import write_hook
 from tests.support.puppet import Probe
@@ -94,10 +96,12 @@ def test_a_failed_setup_can_be_found_and_run_again(world, sandboxed, team):
 
     (held.tree / "go").unlink()
     interrupted = world.terminal("setup", "a")
-    pid = held.began(4)[-1]
+    held.began(4)  # The pid that a sandboxed script notes is that of its own namespace.
+    in_tree = (each for each in psutil.process_iter(["cwd", "cmdline"]) if each.info["cwd"] == str(held.tree))
+    script = [each for each in in_tree if "echo installing" in " ".join(each.info["cmdline"] or [])]
     interrupted.type("\x03")
     until(lambda: state(world, "a") == ("running", "failed"))
-    assert not alive(pid)
+    assert script and not any(alive(each.pid) for each in script)
 
 
 def test_stop_restart_and_delete_end_a_setup_and_keep_the_prompt(world, team):

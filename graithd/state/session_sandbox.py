@@ -102,7 +102,7 @@ class SessionSandbox:
             ):
                 link.symlink_to(target)
             if sys.platform == "linux" and not target.exists() and target.is_relative_to(Path.home()):
-                remove_mount_point(str(self.home.resolve() / target.relative_to(Path.home())))
+                remove_mount_point(str(self._mounted_home / target.relative_to(Path.home())))
 
     def home_variables(self, adapter: Adapter | None) -> dict[str, str]:
         return {
@@ -157,7 +157,7 @@ class SessionSandbox:
         named = [*own_read, *user_paths, Path.home(), self.home, paths.run, tmp_folder(paths, self._record)]
         # A write to the user's own checkout must fail, rather than land unseen in the private home.
         private = {os.path.realpath(workspace.repo.path): ""} if workspace.repo else {}
-        private |= {os.path.realpath("/tmp"): tmp, os.path.realpath(Path.home()): home_folder}
+        private |= {os.path.realpath("/tmp"): tmp, os.path.realpath(Path.home()): str(self._mounted_home)}
         return base._replace(
             read=read,
             write=write,
@@ -175,6 +175,8 @@ class SessionSandbox:
         The backend's own program is not confined, so it starts without the entries of variables that lead
         into the worktree. They are restored for the command.
         """
+        if policy.private:
+            self._make_mounted_home()
         argv, outer = backend_for(self.settings).command(policy, env, self.folder), self._outside_tree(env)
         names = [name for name in env if outer[name] != env[name] and not name.startswith(("GRAITH_", "PWD"))]
         if not names:
@@ -223,6 +225,17 @@ class SessionSandbox:
         return self.settings.backend == "nono" and (
             self._has_namespaces or not 0 < landlock_abi() < NETWORK_ABI
         )
+
+    @property
+    def _mounted_home(self) -> Path:
+        """The folder that a full sandbox has at `~`, apart from the names that graith uses in `home`."""
+        return self.home.resolve() / "user"
+
+    def _make_mounted_home(self) -> None:
+        folder = self._mounted_home
+        if folder.is_symlink() or folder.is_file():  # The agent can replace it.
+            folder.unlink()
+        folder.mkdir(0o700, parents=True, exist_ok=True)
 
     @property
     def _has_namespaces(self) -> bool:

@@ -6,6 +6,7 @@ AGENTS ?= claude codex opencode gemini
 PREFIX ?= $(HOME)/.local
 # A .deb or an .rpm is built with this Python, and runs on it.
 SYSTEM_PYTHON ?= /usr/bin/python3
+KERNEL_TESTS ?= launcher seccomp without_sockets network kernel
 LOCK := requirements-dev.txt
 LOWEST := .venv/lowest
 
@@ -14,7 +15,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run install uninstall dist deb rpm formula apkbuild lock lint format bench picture
 .PHONY: test test-sandbox test-tmux test-hosts test-repositories agents test-agents test-wheel test-install test-packages
-.PHONY: test-lowest
+.PHONY: test-lowest test-kernel
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -61,6 +62,10 @@ test: .venv/installed-dev
 
 test-sandbox: .venv/installed-dev
 	$(BIN)/pytest --numprocesses $(JOBS) -rs tests/graithd/sandbox
+
+# KERNEL is a folder that holds an unpacked Debian kernel package.
+test-kernel: .venv/installed-dev
+	$(BIN)/python -m tests.graithd.sandbox.qemu "$(KERNEL)" -v $(KERNEL_TESTS:%=tests/graithd/sandbox/test_%.py)
 
 test-tmux: .venv/installed-dev
 	$(BIN)/pytest --numprocesses $(JOBS) -m tmux tests/gr/attach/test_tmux.py tests/gr/test_completion.py

@@ -1,9 +1,11 @@
 """A sandbox with no namespaces, where Landlock has no rules for Unix sockets, as before Linux 7.1."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ import pytest
 from graithd.sandbox import embedded, launcher
 from graithd.sandbox.policy import SandboxPolicy, existing_paths
 from graithd.sandbox.settings import SandboxSettings
+from protocol.pipes import FifoConnection
 from tests.support.box import SandboxedSession
 from tests.support.waiting import until
 
@@ -66,3 +69,15 @@ def test_a_session_keeps_its_rights_through_the_fifos(world, no_namespaces, box)
     assert world.info(child.name)["status"] == "stopped"
     event = {"hook_event_name": "SessionStart", "session_id": "through-fifos"}
     assert "additionalContext" in mine.does(f"echo '{json.dumps(event)}' | python {script} $GRAITH_HOOK")
+
+
+def test_hanging_up_wakes_a_thread_that_waits_on_the_fifos(tmp_path, monkeypatch):
+    monkeypatch.setattr("protocol.pipes.FIRST_REPLY_TIMEOUT", 60)
+    os.mkfifo(doorbell := tmp_path / "doorbell")
+    with open(doorbell, "r+b", buffering=0), ThreadPoolExecutor() as threads:
+        connection = FifoConnection(str(doorbell))
+        waiting = threads.submit(connection.recv, 1)
+        until(waiting.running)
+        connection.shutdown(socket.SHUT_RDWR)
+        assert waiting.result(20) == b""
+        connection.close()

@@ -81,7 +81,9 @@ def main(kernel: str, *pytest_args: str) -> None:
         compileall.compile_dir(code, quiet=2)  # The machine could not save what it compiled.
     with tempfile.TemporaryDirectory() as folder:
         initramfs = write_initramfs(Path(folder), Path(kernel), shares, [*pytest_args])
-        argv = ["qemu-system-x86_64", "-accel", "tcg", "-smp", "2", "-m", "2G", "-nic", "none", "-no-reboot"]
+        argv = ["qemu-system-x86_64", "-accel", "tcg", "-m", "2G", "-nic", "none", "-no-reboot"]
+        # Its clock counts instructions, so that slow emulation does not run into the tests' time limits.
+        argv += ["-icount", "shift=0"]
         argv += ["-display", "none", "-serial", "stdio", "-kernel", str(image), "-initrd", str(initramfs)]
         argv += ["-append", "console=ttyS0 quiet panic=-1 mitigations=off"]
         for number, share in enumerate(shares):

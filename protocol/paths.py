@@ -69,6 +69,7 @@ class Paths:
         self.trash = data / "trash"
         self.sandboxes = data / "sandboxes"
         self.sandbox_offered = data / "sandbox-offered"
+        self.repo_allowances = data / "sandbox-allowances.json"
         self.trusted = data / "trusted"
         self.trials = data / "trials"
         self.stores = data / "stores"

@@ -9,6 +9,7 @@ from gr.commands.shared.parameters import TEXT
 from gr.completion import candidates
 from protocol.config.document import Table, as_table, dotted, flattened, without_secrets
 from protocol.config.load import did_you_mean, load_config, parse_config, read_config
+from protocol.config.schema import Config
 from protocol.errors import GraithError
 from protocol.messages import Notice
 from protocol.messages.daemon import ReloadConfig
@@ -32,7 +33,7 @@ def command() -> None:
 @pass_invocation
 def show(invocation: Invocation, reveal: bool) -> CommandOutput:
     """Print the whole config, including the defaults."""
-    table = _effective_config(invocation)
+    table = _effective_config(invocation, as_config_file=not invocation.json)
     return CommandOutput(shown := table if reveal else without_secrets(table), _toml(shown))
 
 
@@ -44,7 +45,7 @@ def diff(invocation: Invocation, reveal: bool) -> CommandOutput:
     path, table = invocation.connector.config_path, _effective_config(invocation)
     # The defaults get an empty table for each agent, so that only the keys that were set count as changes.
     own_agents = "".join(f"[agents.{dotted(name)}]\n" for name in table["agents"])
-    defaults = flattened(as_table(parse_config(own_agents, path)[0]))
+    defaults = flattened(_as_shown(parse_config(own_agents, path)[0]))
     shown = flattened(table if reveal else without_secrets(table))
     changes = [
         {"key": key, "default": defaults.get(key), "value": shown[key]}
@@ -159,19 +160,26 @@ def _save(invocation: Invocation, text: str, verb: str, always_back_up: bool = F
     return done._replace(text=f"{done.text} The old file is {tilde(backup)}.") if backup else done
 
 
-def _effective_config(invocation: Invocation) -> Table:
+def _effective_config(invocation: Invocation, as_config_file: bool = False) -> Table:
     config, warnings = load_config(invocation.connector.config_path)
     for warning in warnings:
         invocation.notice(Notice(warning))
-    return as_table(config)
+    return as_table(config) if as_config_file else _as_shown(config)
+
+
+def _as_shown(config: Config) -> Table:
+    """Return the config's tables, with the value that each unset `sandbox.enabled` stands for."""
+    table = as_table(config)
+    table["sandbox"] = {"enabled": bool(config.sandbox.limit_key)} | table["sandbox"]
+    for name, agent in table["agents"].items():
+        agent["sandbox"] = {"enabled": bool(config.agents[name].sandbox.limit_key)} | agent["sandbox"]
+    return table
 
 
 def _reload_daemon(invocation: Invocation, verb: str, **more: object) -> CommandOutput:
     """Check the config file and have a running daemon reload it. Return a report that begins with `verb`."""
     connector, file, reloaded = invocation.connector, invocation.connector.config_path, False
-    config, warnings = load_config(file)
-    if config.sandbox.enabled and not config.sandbox.backend:
-        invocation.notice(Notice("the sandbox needs a backend too: `gr config set sandbox.backend nono`"))
+    _, warnings = load_config(file)
     try:
         if client := connector.dial():
             reloaded = bool(client.request(ReloadConfig()))  # The daemon sends the warnings itself.

@@ -67,6 +67,9 @@ _INCOMPATIBLE_FLAGS = {
 @click.option(
     "--trust-work", is_flag=True, help="Let setup run a sandboxed session's unmerged work with no sandbox."
 )
+@click.option(
+    "--unattended", is_flag=True, help="Turn the agent's permission prompts off. This needs a full sandbox."
+)
 @pass_invocation
 def command(
     invocation: Invocation,
@@ -86,6 +89,7 @@ def command(
     model: str | None,
     budget: float | None,
     trust_work: bool,
+    unattended: bool,
 ) -> CommandOutput | None:
     """Start an agent in a new worktree, and attach to it.
 
@@ -107,6 +111,7 @@ def command(
         prompt=first_prompt(prompt, prompt_file),
         model=model,
         budget=budget,
+        unattended=unattended,
         wait_for_setup=not background,
         trusts_work=trust_work,
     )

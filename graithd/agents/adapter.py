@@ -124,6 +124,10 @@ class Adapter(ABC):
     """Other variables of a running CLI, which a new session must not inherit."""
     leading_args: tuple[str, ...] = ()
     """The arguments that go before the user's."""
+    unattended_args: tuple[str, ...] = ()
+    """The arguments that turn the CLI's permission prompts off. Without any, `--unattended` is refused."""
+    permission_options: dict[str, bool] = {}
+    """The user's options that `unattended_args` replace, and whether each takes a value."""
     takes_mail = False
     """Whether the CLI asks the daemon for its messages, so that graith never types a notification."""
     drops_prompt_on_resume = False

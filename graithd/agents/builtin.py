@@ -17,7 +17,7 @@ from graithd.agents.adapter import (
 from graithd.agents.usage import Charge
 from protocol.config.defaults import AGENTS, BUILTIN
 from protocol.config.providers import PROVIDERS
-from protocol.environment import AGENT_HOME, AGENT_SETTINGS
+from protocol.environment import AGENT_HOME, AGENT_SANDBOXED, AGENT_SETTINGS
 
 _CUSTOMIZATION_FOLDERS = "skills", "commands", "agents", "output-styles", "hooks"
 
@@ -54,6 +54,8 @@ class BuiltinAdapter(Adapter):
         **dict.fromkeys(["--continue", "-c", "--fork"], False),
     }
     leading_args = ("-P", "-E", "-m", "gr", "agent", "--hosted")
+    unattended_args = ("--permission-mode", "bypassPermissions")
+    permission_options = {"--permission-mode": True}
     takes_mail = True
     home_variables = {AGENT_HOME: "agent", "XDG_CONFIG_HOME": "config"}
     conversations = "agent/conversations"
@@ -82,7 +84,8 @@ class BuiltinAdapter(Adapter):
         return SandboxHome(links, {name: text.encode() for name, text in files.items()}, variables=variables)
 
     async def inject(self, context: LaunchContext, integration: Integration) -> Injection:
-        return Injection(env={AGENT_SETTINGS: integration.settings()})
+        sandboxed = {AGENT_SANDBOXED: "1"} if context.confine else {}
+        return Injection(env={AGENT_SETTINGS: integration.settings()} | sandboxed)
 
     def begin(self, conversation: str) -> list[str]:
         return ["--session-id", conversation]

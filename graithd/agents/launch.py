@@ -68,7 +68,12 @@ def check_launch(config: Config, name: str, model: str, prompt: str, env: dict[s
 
 
 def agent_arguments(
-    name: str, agent: AgentConfig, mode: LaunchMode, values: dict[str, str], added: list[str]
+    name: str,
+    agent: AgentConfig,
+    mode: LaunchMode,
+    values: dict[str, str],
+    added: list[str],
+    unattended: bool = False,
 ) -> list[str]:
     """Return an agent's arguments: the configured ones with templates filled in, `added`, and the prompt."""
     agent = _with_defaults(name, agent)
@@ -90,6 +95,8 @@ def agent_arguments(
     )
     if adapter and not values["model"] and _mentions(args, "model"):
         args = _without_model(args)  # The CLIs refuse an empty model.
+    if adapter and unattended:
+        args = [*adapter.unattended_args, *without_options(args, adapter.permission_options)]
     first = adapter.leading_args if adapter else ()
     return [*first, *(expand(arg, values) for arg in args), *added, *(expand(arg, values) for arg in last)]
 

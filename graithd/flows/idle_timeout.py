@@ -16,6 +16,17 @@ log = logging.getLogger(__name__)
 DEFAULT_TIMEOUT = 3600.0
 
 
+async def has_started_processes(session: LiveSession) -> bool:
+    """Whether a process that the agent has started is still running.
+
+    A process from before the first turn is part of the agent itself. A later one may be a dev server.
+    """
+    launch, first_turn_at = session.launch, session.monitor.activity.seen.first_turn_at
+    if not (launch and first_turn_at):
+        return False
+    return bool(await started_since(launch.child.launch, launch.child.process, first_turn_at))
+
+
 class IdleTimeouts:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
@@ -81,14 +92,8 @@ class IdleTimeouts:
         self._track(session)
 
     async def _is_safe_to_stop(self, session: LiveSession) -> bool:
-        """Whether stopping the agent would lose neither a draft nor a process that it has started.
-
-        A process from before the first turn is part of the agent itself. A later one may be a dev server.
-        """
-        if not (launch := session.launch):
-            return False
-        first_turn_at = session.monitor.activity.seen.first_turn_at
-        if first_turn_at and await started_since(launch.child.launch, launch.child.process, first_turn_at):
+        """Whether stopping the agent would lose neither a draft nor a process that it has started."""
+        if await has_started_processes(session):
             return False
         return self._is_idle(session) and session.input.is_free
 

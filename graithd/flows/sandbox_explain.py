@@ -1,61 +1,140 @@
 """`gr sandbox`: explains the sandbox policy of a session, or of one that would be created."""
 
 import contextlib
+import json
+import os
+import shlex
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
-from typing import Literal, cast
 
-from graithd.agents.launch import check_launch, default_agent
+from graithd.agents.launch import check_launch
+from graithd.flows.sandbox_subject import PLACEHOLDER_NAME, check_allowance, subject_record
 from graithd.sandbox import explain, nono_cli, safehouse
+from graithd.sandbox.agent_folders import narrow_write_grants
 from graithd.sandbox.backends import check_enforceable
-from graithd.sandbox.grants import sandbox_error
+from graithd.sandbox.grants import covering_grant, sandbox_error
+from graithd.sandbox.obeyed_paths import check_not_obeyed
 from graithd.sandbox.policy import SandboxPolicy
-from graithd.sandbox.settings import sandbox_settings_for
+from graithd.sandbox.protected_paths import reaches_code
+from graithd.sandbox.settings import SandboxSettings
 from graithd.sessions.command_line import launch_context, sandboxed_launch_context
-from graithd.sessions.create import new_worktree
-from graithd.sessions.sandbox_rules import resolve_repository
-from graithd.state.environment import agent_variables, session_git
+from graithd.state.environment import agent_variables
 from graithd.state.fleet import Fleet
-from graithd.state.records import Record, now
+from graithd.state.records import Record
 from graithd.state.services import Notify
 from graithd.state.session_context import SessionContext
 from graithd.structs import replace
-from graithd.workspaces.git import repository
-from graithd.workspaces.workspace import Workspace
 from protocol.config.schema import AgentConfig
 from protocol.errors import GraithError
 from protocol.messages import Notice
-from protocol.messages.sandbox import AskSandbox, GetProfile, Verdict
-from protocol.messages.sessions import Create
+from protocol.messages.sandbox import Allowance, AskSandbox, GetProfile, Verdict
 
-_PLACEHOLDER_NAME = "NEW-SESSION"
+# A sandbox with namespaces has its own of these. Any other needs the feature.
+_FEATURE_PATHS = {"/dev/shm": "shm", "/dev/pts": "pty", "/dev/ptmx": "pty"}
 
 
 async def ask(fleet: Fleet, request: AskSandbox, notify: Notify) -> Verdict:
-    """Return whether the sandbox would allow access to the path or host in the request, and why."""
-    record = await _record_for(fleet, request, None, notify)
+    """Return whether the sandbox would allow a path or a host, why, and what would allow it."""
+    record = await subject_record(fleet, request.subject, request.environment, notify)
     if not (settings := record.sandbox):
         return Verdict("allowed", "not_sandboxed")
+    _check_can_be_asked(settings)
+    await check_enforceable(settings, lambda text: notify(Notice(text)))
+    policy, env, _ = _policy(fleet, record, request)
+    path = request.path and os.path.realpath(request.path)
+    if settings.command:
+        on_path = ["--path", request.path, "--op", request.op] if request.path else []
+        with tempfile.TemporaryDirectory() as folder:
+            question = on_path or ["--host", request.host, "--port", str(request.port)]
+            verdict = await nono_cli.ask_why(policy, env, Path(folder), question)
+    else:
+        verdict = _explain(fleet, policy, path, request)
+    inherited = request.environment.decoded()
+    return _with_remedy(
+        verdict, record, path, request, lambda each: check_allowance(fleet, record, each, inherited)
+    )
+
+
+def ask_from_inside(fleet: Fleet, record: Record, request: AskSandbox) -> Verdict:
+    """Answer a sandboxed session's question about itself.
+
+    No link in the path is followed and no file there is looked at, so the answer is the same whether or not
+    the path exists. The command that it gives can therefore still be refused when the person runs it.
+    """
+    subject, settings = request.subject, record.sandbox
+    assert settings
+    if subject.agent or subject.session not in (None, record.name, record.id):
+        raise GraithError("forbidden", "a sandboxed session can ask only about its own sandbox")
+    _check_can_be_asked(settings)
+    path = request.path and os.path.normpath("/" + request.path.lstrip("/"))
+    verdict = _explain(fleet, _policy(fleet, record, request)[0], path, request)
+    check, env = _check_by_name if path else check_allowance, request.environment.decoded()
+    return _with_remedy(verdict, record, path, request, lambda each: check(fleet, record, each, env))
+
+
+def _check_by_name(fleet: Fleet, record: Record, allowance: Allowance, env: dict[str, str]) -> None:
+    """Raise an error if a path could not be allowed whatever is there. The error names no other path."""
+    path, repo = allowance.target, record.workspace.repo
+    if fleet.protected_paths.exposed_by(path):
+        raise sandbox_error("credentials or graith's own files can be kept there")
+    if allowance.kind == "write":
+        is_git = repo and (covering_grant([path], repo.git_dir) or covering_grant([repo.git_dir], path))
+        try:
+            check_not_obeyed([path], "the allowance")
+            is_obeyed = narrow_write_grants([path], env) != [path]
+        except GraithError:
+            is_obeyed = True
+        if is_git or is_obeyed or reaches_code(path):
+            raise sandbox_error("programs outside the sandbox obey what is written there")
+
+
+def _check_can_be_asked(settings: SandboxSettings) -> None:
     if settings.backend != "nono":
         raise sandbox_error(
             f"{settings.backend} cannot be asked what it allows",
             "`gr sandbox profile` shows what it is given",
         )
-    await check_enforceable(settings, lambda text: notify(Notice(text)))
-    policy, env, _ = _policy(fleet, record, request)
-    if settings.command:
-        on_path = ["--path", request.path, "--op", request.op] if request.path else []
-        with tempfile.TemporaryDirectory() as folder:
-            question = on_path or ["--host", request.host, "--port", str(request.port)]
-            return await nono_cli.ask_why(policy, env, Path(folder), question)
-    if request.path:
-        return explain.explain_path(policy, fleet.protected_paths, request.path, request.op)
-    return explain.explain_host(settings, request.host)
+
+
+def _explain(fleet: Fleet, policy: SandboxPolicy, path: str | None, request: AskSandbox) -> Verdict:
+    if not path:
+        return explain.explain_host(policy.settings, request.host)
+    if covering_grant(_FEATURE_PATHS, path) and policy.namespaces:
+        return Verdict("allowed", "private")
+    return explain.explain_path(policy, fleet.protected_paths, path, request.op)
+
+
+def _with_remedy(
+    verdict: Verdict,
+    record: Record,
+    path: str | None,
+    request: AskSandbox,
+    check: Callable[[Allowance], None],
+) -> Verdict:
+    """Add to a denial the command that would allow it, or the error that `check` raises for that command."""
+    if verdict.status == "allowed":
+        return verdict
+    assert record.sandbox
+    if path and (device := covering_grant(_FEATURE_PATHS, path)):
+        features = json.dumps(list(dict.fromkeys([*record.sandbox.features, _FEATURE_PATHS[device]])))
+        return replace(verdict, remedy=shlex.join(["gr", "config", "set", "sandbox.features", features]))
+    allowance = Allowance("host", request.host.lower())
+    if path:
+        allowance = Allowance("read" if request.op == "read" else "write", path)
+    try:
+        check(allowance)
+    except GraithError as error:
+        return replace(verdict, obstacle=str(error))
+    argv = ["gr", "sandbox", "allow", allowance.target, *(["--write"] if allowance.kind == "write" else [])]
+    if record.id != PLACEHOLDER_NAME:
+        argv += ["--session", record.name]
+    return replace(verdict, remedy=shlex.join(argv))
 
 
 async def profile(fleet: Fleet, request: GetProfile, notify: Notify) -> object:
     """Return what the backend would be given: a profile for nono, or a command line for safehouse."""
-    record = await _record_for(fleet, request, request.backend, notify)
+    record = await subject_record(fleet, request.subject, request.environment, notify, request.backend)
     if not (settings := record.sandbox):
         raise sandbox_error(
             "no sandbox would be applied", "pass --backend to see one, or set sandbox.enabled"
@@ -65,50 +144,9 @@ async def profile(fleet: Fleet, request: GetProfile, notify: Notify) -> object:
         return nono_cli.profile(policy, env)
     safehouse.check_settings(settings)
     return [
-        *safehouse.command(policy, env, fleet.paths.sandboxes / _PLACEHOLDER_NAME),
+        *safehouse.command(policy, env, fleet.paths.sandboxes / PLACEHOLDER_NAME),
         *filter(None, [program]),
     ]
-
-
-async def _record_for(
-    fleet: Fleet, request: AskSandbox | GetProfile, backend: str | None, notify: Notify
-) -> Record:
-    """Return the record of the named session, or an unstored one like that which `gr new` would make."""
-    subject, env = request.subject, request.environment.decoded()
-    if subject.session:
-        return fleet.registry.find(subject.session)
-    config = fleet.settings.for_sandbox()
-    agent = subject.agent or default_agent(config, env)[0]
-    if agent not in config.agents:
-        check_launch(config, agent, "", "", env)
-    agent_sandbox = config.agents[agent].sandbox
-    if backend:
-        command = agent_sandbox.command if backend == agent_sandbox.backend else ""
-        agent_sandbox = replace(
-            agent_sandbox,
-            enabled=True,
-            disabled=False,
-            backend=cast(Literal["nono", "safehouse"], backend),
-            command=command,
-        )
-    settings = sandbox_settings_for(config, agent_sandbox, env, lambda text: notify(Notice(text)))
-    workspace = Workspace("scratch", str(fleet.paths.scratch / _PLACEHOLDER_NAME))
-    with contextlib.suppress(GraithError):
-        create = Create(name=_PLACEHOLDER_NAME, environment=request.environment, repo=subject.cwd)
-        await resolve_repository(fleet, create, None)
-        repo = await repository.discover(session_git(_PLACEHOLDER_NAME, env), str(create.repo))
-        workspace = await new_worktree(
-            fleet, session_git(_PLACEHOLDER_NAME, env), repo, _PLACEHOLDER_NAME, _PLACEHOLDER_NAME
-        )
-    record = Record(
-        id=_PLACEHOLDER_NAME,
-        name=_PLACEHOLDER_NAME,
-        agent=agent,
-        agent_session_id="",
-        workspace=workspace,
-        created_at=now(),
-    )
-    return replace(record, sandbox=settings)
 
 
 def _policy(

@@ -1,7 +1,5 @@
 """Explains whether the embedded sandbox would allow access to a path or a host, for `gr sandbox why`."""
 
-import os
-
 from graithd.sandbox.grants import covering_grant
 from graithd.sandbox.policy import SandboxPolicy
 from graithd.sandbox.protected_paths import ProtectedPaths
@@ -10,13 +8,17 @@ from protocol.messages.sandbox import FileOperation, Verdict
 
 
 def explain_path(policy: SandboxPolicy, protected: ProtectedPaths, path: str, op: FileOperation) -> Verdict:
-    """Return whether the policy allows an operation on a path, and which grant or protection decides that."""
-    path = os.path.realpath(path)
+    """Return whether the policy allows an operation on a real path, and what decides that.
+
+    No file is looked at, so the answer tells nothing of files that the sandbox cannot see.
+    """
 
     def verdict(status: str, reason: str, grant: str) -> Verdict:
         keys = {"sandbox.write_dirs": policy.settings.write, "sandbox.read_dirs": policy.settings.read}
         return Verdict(status, reason, next((key for key in keys if grant in keys[key]), "graith"), grant)
 
+    if policy.namespaces and op != "read" and (fixed := covering_grant(policy.read_only, path)):
+        return verdict("denied", "read_only", fixed)
     if grant := covering_grant(policy.write, path):
         return verdict("allowed", "granted_path", grant)
     if grant := covering_grant(policy.read, path):

@@ -14,7 +14,7 @@ import msgspec
 from graithd.sandbox.embedded import check_kernel
 from graithd.sandbox.grants import sandbox_error
 from graithd.sandbox.launcher import landlock_abi
-from graithd.sandbox.policy import SandboxPolicy
+from graithd.sandbox.policy import SandboxPolicy, existing_paths
 from graithd.sandbox.settings import SandboxSettings
 from protocol.messages.sandbox import Verdict
 
@@ -22,6 +22,16 @@ FEATURES = "ssh", "clipboard", "process-control", "shm"
 MIN_VERSION = 0, 74, 0
 
 _QUIET_VARIABLES = "NONO_NO_SAVE_PROMPT=1", "NONO_NO_UPDATE_CHECK=1"
+_EXCLUDED_GROUPS = (
+    # These would make /tmp, and every terminal of the user's, writable.
+    *("system_write_linux", "system_write_macos"),
+    # These refuse to start programs such as `cp`, which a fork runs.
+    *("dangerous_commands", "dangerous_commands_linux", "dangerous_commands_macos"),
+)
+# Some agents have these point into the private home. nono would then read its own config from where the agent
+# can write, and would refuse to grant that home because its state is in there.
+_FOLDER_VARIABLES = "XDG_CONFIG_HOME", "XDG_STATE_HOME"
+_CS_DARWIN_USER_TEMP_DIR = 65537
 
 
 async def check(settings: SandboxSettings) -> None:
@@ -41,7 +51,7 @@ def profile(policy: SandboxPolicy, env: dict[str, str]) -> dict[str, Any]:
     """Return the nono profile that enforces a policy."""
     settings, filesystem = policy.settings, {}
     for folders, files, paths in (
-        ("allow", "allow_file", policy.write),
+        ("allow", "allow_file", policy.write + _apple_temp_folder()),
         ("read", "read_file", policy.read),
         ("unix_socket_dir", "unix_socket", policy.sockets),
     ):
@@ -51,8 +61,7 @@ def profile(policy: SandboxPolicy, env: dict[str, str]) -> dict[str, Any]:
     return {
         "extends": "default",
         "meta": {"name": "graith"},
-        # This group would make /tmp, and every terminal of the user's, writable.
-        "groups": {"exclude": ["system_write_linux"]},
+        "groups": {"exclude": [*_EXCLUDED_GROUPS]},
         "workdir": {"access": "none"},
         "filesystem": filesystem,
         "environment": {"allow_vars": sorted({"GRAITH_*", *(n for n in env if not n.startswith("GRAITH_"))})},
@@ -63,8 +72,20 @@ def profile(policy: SandboxPolicy, env: dict[str, str]) -> dict[str, Any]:
 
 
 def command(policy: SandboxPolicy, env: dict[str, str], folder: Path) -> list[str]:
-    options = "--silent", "--no-diagnostics", "--profile", _write_profile(policy, env, folder)
-    return ["/usr/bin/env", *_QUIET_VARIABLES, policy.settings.command, "run", *options, "--"]
+    options = "--silent", "--no-diagnostics", "--no-audit", "--profile", _write_profile(policy, env, folder)
+    moved = [name for name in _FOLDER_VARIABLES if name in env]
+    unset = [arg for name in moved for arg in ("-u", name)]
+    restore = ["/usr/bin/env", *(f"{name}={env[name]}" for name in moved)] if moved else []
+    return [
+        "/usr/bin/env",
+        *unset,
+        *_QUIET_VARIABLES,
+        policy.settings.command,
+        "run",
+        *options,
+        "--",
+        *restore,
+    ]
 
 
 async def ask_why(policy: SandboxPolicy, env: dict[str, str], folder: Path, question: list[str]) -> Verdict:
@@ -79,6 +100,12 @@ async def ask_why(policy: SandboxPolicy, env: dict[str, str], folder: Path, ques
         return msgspec.json.decode(output, type=Verdict)
     except msgspec.DecodeError:
         raise sandbox_error(f"`nono why` gave no answer (it says {output[:200]!r})") from None
+
+
+def _apple_temp_folder() -> list[str]:
+    """Return the folder that `mktemp` and Apple's `git` and `make` use on macOS, whatever TMPDIR says."""
+    folder = os.confstr(_CS_DARWIN_USER_TEMP_DIR) if sys.platform == "darwin" else None
+    return existing_paths([folder] if folder else [])
 
 
 def _is_file(path: str) -> bool:

@@ -1,13 +1,31 @@
 """The sandbox backend that runs `safehouse`, on macOS."""
 
+import hashlib
 import json
+import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from graithd.sandbox.grants import sandbox_error
 from graithd.sandbox.policy import SandboxPolicy, existing_paths
+from graithd.sandbox.protected_paths import CODE_PATHS
 from graithd.sandbox.settings import SandboxSettings
 from graithd.sandbox.system_paths import DEVICES, SYSTEM_PATHS
+from protocol.agent_clis import PROTECTED_FOLDERS
+from protocol.files import write_atomically
+
+_BUILT_IN_FEATURES = "pty", "shm"  # safehouse has no such features, and exits if it is given one.
+# safehouse lets a command read these, for the tools that it expects.
+_LOGINS = (
+    ".config/gh",
+    ".config/glab-cli",
+    ".npmrc",
+    ".pypirc",
+    ".cargo/credentials",
+    ".cargo/credentials.toml",
+)
+_KEYCHAINS = "Library/Keychains"
 
 
 def check_settings(settings: SandboxSettings) -> None:
@@ -38,18 +56,16 @@ def command(policy: SandboxPolicy, env: dict[str, str], folder: Path) -> list[st
     read, write = ([path for path in paths if path not in system] for paths in (policy.read, policy.write))
     if split := next((path for path in read + write if ":" in path), None):
         raise sandbox_error(f"safehouse cannot take {split}, which holds a colon", "rename it, or use nono")
-    rules = (
-        f"(allow network-outbound (subpath {json.dumps(p, ensure_ascii=False)}))\n" for p in policy.sockets
-    )
-    sockets = folder / "sockets.sb"
-    if policy.sockets and folder.exists():
-        sockets.write_text("".join(rules))
+    rules = appended_rules(policy).encode()
+    appended = folder / f"rules-{hashlib.sha256(rules).hexdigest()[:12]}.sb"
+    if folder.exists() and not appended.exists():
+        write_atomically(appended, rules, sync=False)
     options = {
         "add-dirs": ":".join(write),
         "add-dirs-ro": ":".join(read),
-        "enable": ",".join(policy.settings.features),
+        "enable": ",".join(name for name in policy.settings.features if name not in _BUILT_IN_FEATURES),
         "env-pass": ",".join(sorted(env)),
-        "append-profile": sockets if policy.sockets else "",
+        "append-profile": appended,
     }
     return [
         policy.settings.command,
@@ -57,3 +73,27 @@ def command(policy: SandboxPolicy, env: dict[str, str], folder: Path) -> list[st
         *(f"--{key}={value}" for key, value in options.items() if value),
         "--",
     ]
+
+
+def appended_rules(policy: SandboxPolicy) -> str:
+    """Return the Seatbelt rules that take back what safehouse grants beyond the policy, and open its sockets.
+
+    The last rule that matches decides, so each denial is followed by the policy's own grants.
+    """
+    home = Path(os.path.realpath(Path.home()))
+    keychains = [home / _KEYCHAINS]
+    has_keychain = "keychain" in policy.settings.features
+    agent_folders = [home / default / rest for _, default, rest, _ in PROTECTED_FOLDERS]
+    secrets = [*(home / name for name in _LOGINS), *agent_folders, *([] if has_keychain else keychains)]
+    rules: dict[str, Sequence[str | Path]] = {
+        "deny file-write*": [home, *CODE_PATHS],
+        "allow file-write*": [*policy.write, *(keychains if has_keychain else [])],
+        "deny file-read-data": secrets,
+        "allow file-read-data": policy.read + policy.write,
+        "allow network-outbound": policy.sockets,
+    }
+    return "".join(
+        f"({rule} (subpath {json.dumps(str(path), ensure_ascii=False)}))\n"
+        for rule, paths in rules.items()
+        for path in paths
+    )

@@ -4,13 +4,14 @@ import glob
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import msgspec
 
 from graithd.sandbox.agent_folders import narrow_write_grants
 from graithd.sandbox.grants import covering_grant, sandbox_error
+from protocol.config.defaults import SHELL
 from protocol.config.schema import Config, SandboxConfig, SandboxNetwork
 from protocol.paths import tilde
 
@@ -61,23 +62,43 @@ def _is_looser(value: int, limit: int) -> bool:
     return bool(limit) and not 0 < value <= limit
 
 
+def is_enabled(config: Config, own: SandboxConfig) -> bool:
+    """Whether `enabled = true` applies to an agent whose own table is `own`."""
+    return not own.disabled and bool(own.enabled or (config.sandbox.enabled and not config.sandbox.disabled))
+
+
+def limit_on(config: Config, own: SandboxConfig) -> str | None:
+    """Return the key of a limit that applies to an agent. `shell` is exempt from the common table's."""
+    is_exempt = config.sandbox.disabled or own is config.agents[SHELL].sandbox
+    key = own.limit_key or (None if is_exempt else config.sandbox.limit_key)
+    return f"sandbox.{key}" if key and not own.disabled else None
+
+
 def sandbox_settings_for(
-    config: Config, own: SandboxConfig, env: dict[str, str], warn: Callable[[str], None]
+    config: Config,
+    own: SandboxConfig,
+    env: dict[str, str],
+    warn: Callable[[str], None],
+    also_writable: Iterable[str] = (),
 ) -> SandboxSettings | None:
-    """Return the sandbox settings of an agent whose own table is `own`, or None if it has no sandbox."""
+    """Return the sandbox settings of an agent whose own table is `own`, or None if it has no sandbox.
+
+    `also_writable` lists the places that some agent can write, besides those that the config grants.
+    """
     common = config.sandbox
-    if own.disabled or not (own.enabled or (common.enabled and not common.disabled)):
-        return None
-    if not (backend := own.backend or common.backend):
-        raise sandbox_error("the sandbox is enabled, and has no backend", 'set sandbox.backend = "nono"')
+    if not is_enabled(config, own):
+        if not (limit := limit_on(config, own)):
+            return None
+        if False in (own.enabled, common.enabled):
+            cause = f"{limit} cannot hold, since sandbox.enabled is false"
+            raise sandbox_error(cause, "remove one of the two with `gr config edit`")
+    backend = own.backend or common.backend or "nono"
     network = own.network or common.network or SandboxNetwork()
     if network.block and network.allow_domains:
         raise sandbox_error("sandbox.network has both block and allow_domains", "choose one")
     inherited = common.command if backend == (common.backend or backend) else ""
     command = os.path.expanduser(own.command or inherited or ("safehouse" if backend == "safehouse" else ""))
-    tables = common, *(agent.sandbox for agent in config.agents.values())
-    patterns = {pattern for table in tables for pattern in table.write_dirs if "\0" not in pattern}
-    writable = [os.path.realpath(match) for pattern in patterns for match in _matches(pattern)]
+    writable = [*configured_for_writing(config), *also_writable]
     return SandboxSettings(
         backend=backend,
         command=command and (shutil.which(command, path=env.get("PATH")) or command),
@@ -94,6 +115,13 @@ def sandbox_settings_for(
         block=network.block,
         domains=[domain if command else _WHOLE_HOST.sub(r"\1", domain) for domain in network.allow_domains],
     )
+
+
+def configured_for_writing(config: Config) -> list[str]:
+    """Return the real paths that the config lets any agent write."""
+    tables = config.sandbox, *(agent.sandbox for agent in config.agents.values())
+    patterns = {pattern for table in tables for pattern in table.write_dirs if "\0" not in pattern}
+    return [os.path.realpath(match) for pattern in patterns for match in _matches(pattern)]
 
 
 def resolve_grants(

@@ -11,15 +11,17 @@ from graithd.agents.catalog import adapter_for
 from graithd.agents.launch import LaunchMode, agent_arguments, is_shell
 from graithd.agents.rules import rules_for
 from graithd.sandbox.policy import SandboxPolicy
+from graithd.sessions.unattended import check_unattended
 from graithd.state.agent_status.monitor import AgentTraits
 from graithd.state.live_session import LiveSession
 from graithd.state.records import Record
-from graithd.state.services import Notify, Services
+from graithd.state.services import Notify
 from graithd.state.session_context import SessionContext
 from protocol.config.schema import AgentConfig
 from protocol.environment import WORKER_SPEC
 from protocol.errors import GraithError
 from protocol.messages import Notice
+from protocol.messages.sandbox import SANDBOX_INSTRUCTION
 from protocol.tool_calls import describe_call
 
 INSTRUCTION = """\
@@ -40,12 +42,11 @@ class LaunchSpec(NamedTuple):
     mode: LaunchMode
 
 
-def instruction(services: Services) -> str:
+def instruction(session: SessionContext) -> str:
     """Return the text that tells an agent how to use graith from inside its session."""
-    outbox = services.nats.outbox
-    return INSTRUCTION.format(
-        gr=services.paths.bin / "gr", hosts=_HOSTS.format(outbox.host) if outbox else ""
-    )
+    outbox = session.services.nats.outbox
+    text = INSTRUCTION.format(gr=session.paths.bin / "gr", hosts=_HOSTS.format(outbox.host) if outbox else "")
+    return f"{text}\n{SANDBOX_INSTRUCTION}" if session.record.sandbox else text
 
 
 def launch_context(record: Record, env: dict[str, str], program: str = "") -> LaunchContext:
@@ -116,6 +117,7 @@ async def launch_spec(
     mode: LaunchMode = "resume" if record.launch else "fork" if record.fork_source else "begin"
     conversation, added, own_folder = record.conversation, list[str](), session.output_folder
     adapter = adapter_for(record.agent, agent)
+    check_unattended(session.services, record)
     if record.sandbox:
         sandbox = session.sandbox
         home, policy, context = sandboxed_launch_context(session, context, agent)
@@ -124,7 +126,7 @@ async def launch_spec(
         context.confine, added, own_folder = partial(sandbox.command, policy), home.args, sandbox.home
     env = context.env | ({WORKER_SPEC: record.order} if record.order else {})
     if adapter:
-        text = instruction(session.services) if agent.instructions else ""
+        text = instruction(session) if agent.instructions else ""
         integration = Integration(
             paths.integration_files,
             own_folder,
@@ -152,7 +154,7 @@ async def launch_spec(
         [
             *(context.confine(env) if context.confine else ()),
             context.program,
-            *agent_arguments(record.agent, agent, mode, values, added),
+            *agent_arguments(record.agent, agent, mode, values, added, record.unattended),
         ],
         env,
         conversation,

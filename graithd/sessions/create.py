@@ -16,6 +16,7 @@ from graithd.sessions.rename import check_name
 from graithd.sessions.sandbox_rules import resolve_repository, with_sandbox
 from graithd.sessions.scripts import git_as_session
 from graithd.sessions.start_commit import choose_start
+from graithd.sessions.unattended import is_unattended_by_config
 from graithd.state.environment import git_marker, session_git
 from graithd.state.fleet import Fleet
 from graithd.state.live_session import LiveSession
@@ -89,6 +90,7 @@ async def plan_session(
         group=request.group,
         order=request.order,
         allow_concurrent=request.allow_concurrent,
+        unattended=request.unattended or is_unattended_by_config(fleet, agent, parent_id, notify),
         workspace=await _choose_workspace(fleet, git, request, session_id, subfolder),
         created_at=now(),
     )

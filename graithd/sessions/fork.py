@@ -61,6 +61,7 @@ async def fork(fleet: Fleet, request: Fork, parent_id: str | None, notify: Notif
         agent=source.agent,
         agent_session_id=str(uuid.uuid4()),
         model=source.model,
+        unattended=source.unattended,
         budget=source.budget,
         parent_id=parent_id,
         workspace=workspace,

@@ -32,7 +32,7 @@ async def on_hook(session: LiveSession, hook: Hook, heartbeat: Callable[[], None
     await asyncio.shield(_store_conversation(session, hook))
     agent = config.agents.get(session.record.agent)
     wanted = hook.event == "SessionStart" and agent and agent.instructions
-    return HookReply(context=instruction(session.services) if wanted else "")
+    return HookReply(context=instruction(session) if wanted else "")
 
 
 async def _await_decision(

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from graithd.sandbox.backends import check_enforceable
 from graithd.sandbox.grants import covering_grant, sandbox_error
-from graithd.sandbox.settings import sandbox_settings_for
+from graithd.sessions.allowances import current_settings
 from graithd.sessions.child_keys import login_beyond
+from graithd.sessions.unattended import check_unattended
 from graithd.state.fleet import Fleet
 from graithd.state.records import Record
 from graithd.state.services import Notify, Services
@@ -28,9 +29,9 @@ async def with_sandbox(
     services: Services, record: Record, environment: Environment, caller: str | None, notify: Notify
 ) -> Record:
     """Return the record with the sandbox that the config gives it now, or refuse. Nothing is stored."""
-    config, workspace = services.settings.for_sandbox(), record.workspace
-    own = config.agents[record.agent].sandbox
-    settings = sandbox_settings_for(config, own, environment.decoded(), lambda text: notify(Notice(text)))
+    workspace = record.workspace
+    settings = current_settings(services, record, environment.decoded(), lambda text: notify(Notice(text)))
+    check_unattended(services, replace(record, sandbox=settings), caller)
     if caller and (calling := services.registry.records[caller]).sandbox:
         excess = settings.excess_over(calling.sandbox) if settings else "no sandbox"
         _refuse_excess(record, excess or login_beyond(services, record, calling, environment.decoded()))

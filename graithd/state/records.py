@@ -8,6 +8,7 @@ import msgspec
 from graithd.agents.adapter import SavedConversation
 from graithd.sandbox.settings import SandboxSettings
 from graithd.workspaces.workspace import Workspace
+from protocol.messages.sandbox import Allowance
 from protocol.messages.sessions import SandboxLevel, SetupStatus
 
 SessionStatus = Literal["creating", "running", "stopped", "errored"]
@@ -74,6 +75,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     workspace: Workspace
     # This is the sandbox of the latest launch. Whether a session has one is fixed when it is created.
     sandbox: SandboxSettings | None = None
+    allowances: list[Allowance] = []  # These come from `gr sandbox allow --session`. A fork has none.
+    unattended: bool = False  # The agent's own permission prompts are off.
     port: int | None = None
     tmp: str | None = None  # The `TMPDIR` of the latest launch. The first release did not store it.
     has_own_tmp: bool = False  # The session does not share its repository's temporary folder.
@@ -119,6 +122,7 @@ class RecordChanges(TypedDict, total=False):
     budget: float | None
     workspace: Workspace
     sandbox: SandboxSettings | None
+    allowances: list[Allowance]
     port: int | None
     tmp: str | None
     merged: tuple[str, str] | None

@@ -51,7 +51,9 @@ def template() -> str:
     for table, keys in sections():
         if "NAME" not in table:
             lines += ["", f"# [{table}]"] if table else [""]
-            lines += [f"{f'# {key.name} = {key.default}':38} # {key.meaning}" for key in keys]
+            for key in keys:
+                setting = f"# {key.name} = {key.default}" if key.default else f"# # {key.name} is not set"
+                lines.append(f"{setting:38} # {key.meaning}")
     return "\n".join(lines) + "\n"
 
 

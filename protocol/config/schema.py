@@ -51,12 +51,12 @@ class SandboxNetwork(Struct):
 
 
 class SandboxConfig(Struct):
-    enabled: bool = False
-    """Run new sessions in a sandbox."""
+    enabled: bool | None = None
+    """Run new sessions in a sandbox. If this is not set, a limit turns it on for every agent but shell."""
     disabled: bool = False
     """Run without a sandbox. This takes precedence over enabled."""
     backend: Literal["", "nono", "safehouse"] = ""
-    """The program that enforces the sandbox. It must be set if the sandbox is on."""
+    """The program that enforces the sandbox. By default nono."""
     command: str = ""
     """The backend's CLI. If none is set, nono is the embedded one."""
     features: list[str] = []
@@ -74,6 +74,19 @@ class SandboxConfig(Struct):
     process_limit: Annotated[int, Meta(ge=0, le=1 << 30)] = 0
     """The most processes and threads that the agent can have at once. 0 sets no limit."""
     network: SandboxNetwork | None = None
+
+    @property
+    def limit_key(self) -> str | None:
+        """The key of a limit that this table sets, which only a sandbox can enforce."""
+        network = self.network or SandboxNetwork()
+        limits = {
+            "network.block": network.block,
+            "network.allow_domains": network.allow_domains,
+            "signal_mode": self.signal_mode in ("isolated", "allow_same_sandbox"),
+            "memory_limit_mb": self.memory_limit_mb,
+            "process_limit": self.process_limit,
+        }
+        return next((key for key, is_set in limits.items() if is_set), None)
 
 
 class DetectionRule(Struct, kw_only=True):
@@ -131,6 +144,8 @@ class AgentConfig(Struct):
     """How long an agent that can resume may sit at its prompt before it is stopped. By default an hour."""
     sandbox: SandboxConfig = field(default_factory=SandboxConfig)
     """The agent's own sandbox table, which is merged into the common one."""
+    unattended: bool = False
+    """Start each new session as `gr new --unattended` does, with the agent's permission prompts off."""
     adapter: Literal["", "none", *agent_clis.DEFAULTS] = ""  # type: ignore[valid-type]
     """The CLI whose hooks, resume and fork the agent has. By default chosen by its command or name."""
     instructions: bool = True

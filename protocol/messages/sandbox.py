@@ -1,5 +1,6 @@
-"""Messages that explain a sandbox, run a shell in one, or offer to turn sandboxing on."""
+"""Messages that explain or widen a sandbox, run a shell in one, or offer to turn sandboxing on."""
 
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -9,6 +10,19 @@ from protocol.messages.fields import LocalPath, SessionRef, Verbatim
 from protocol.messages.sessions import Environment
 
 FileOperation = Literal["read", "write", "readwrite"]
+AllowanceKind = Literal["read", "write", "host"]
+AllowanceScope = Literal["config", "repo", "session"]
+
+CONFIG_KEYS: dict[AllowanceKind, str] = {
+    "read": "sandbox.read_dirs",
+    "write": "sandbox.write_dirs",
+    "host": "sandbox.network.allow_domains",
+}
+SANDBOX_INSTRUCTION = (
+    "You are in a sandbox, which keeps you from the person's other files (its home and /tmp may be its own),"
+    " so if a path or host that you need is missing or refused, run `gr sandbox why --path PATH [--op write]`"
+    " or `gr sandbox why --host HOST`, and ask the person to run the command that it prints."
+)
 
 
 class SandboxSubject(msgspec.Struct):
@@ -27,6 +41,9 @@ class Verdict(Message):
     reason: Verbatim
     policy_source: Verbatim | None = None
     granted_path: Verbatim | None = None
+    # A denial has one of these: the command that would allow it, or the reason why nothing can.
+    remedy: Verbatim | None = None
+    obstacle: Verbatim | None = None
 
 
 class AskSandbox(Request[Verdict], kw_only=True):
@@ -38,6 +55,74 @@ class AskSandbox(Request[Verdict], kw_only=True):
     op: FileOperation = "read"
     host: Verbatim = ""
     port: Annotated[int, msgspec.Meta(ge=1, le=65535)] = 443
+
+
+class Allowance(msgspec.Struct, frozen=True):
+    """One thing that the person has let a sandbox do: read a path, write a path, or reach a host."""
+
+    kind: AllowanceKind
+    target: Verbatim  # A real path, or a host.
+    alias: Verbatim = ""  # The person's own name for the path, if that passes through a symlink.
+
+
+class ScopedAllowance(Message):
+    kind: AllowanceKind
+    target: Verbatim
+    scope: AllowanceScope
+    owner: Verbatim  # The session's name, the repository's path, or the config's key.
+
+
+class HostRefusal(msgspec.Struct):
+    """A host that a session tried to reach, and that its sandbox still refuses."""
+
+    session: Verbatim
+    host: Verbatim
+    port: int
+    times: int
+    last_at: datetime
+
+
+class Allowances(Message):
+    allowed: list[ScopedAllowance]
+    refused_hosts: list[HostRefusal] = []
+
+
+class ListAllowances(Request[Allowances]):
+    session: SessionRef | None = None
+
+
+class Allow(Request[ScopedAllowance], kw_only=True):
+    """Check an allowance, and store it for `session` or the repository at `cwd`.
+
+    With the scope `config` it is only checked, since the client edits that file.
+    """
+
+    allowance: Allowance
+    scope: AllowanceScope
+    subject: SandboxSubject
+    environment: Environment
+
+
+class Revoke(Request[Allowances], kw_only=True):
+    """Remove what is stored for a path or host in one scope, or in all. The client edits the config file."""
+
+    target: Verbatim
+    scope: AllowanceScope | None
+    subject: SandboxSubject
+    environment: Environment
+
+
+class AppliedAllowances(Message):
+    restarted: list[Verbatim]
+    waiting: dict[Verbatim, Verbatim]  # This has the reason why each of these sessions was not restarted.
+
+
+class ApplyAllowances(Request[AppliedAllowances]):
+    """Restart each idle session whose access to a path or host is no longer what it should have."""
+
+    target: Verbatim
+    environment: Environment
+    restart: bool = True
 
 
 class Profile(Message):

@@ -159,6 +159,7 @@ class Create(Request[Session], kw_only=True):
     order: Verbatim | None = None
     wait_for_setup: bool = True  # If false, the session may still be `creating` in the reply.
     trusts_work: bool = False  # The person lets an unconfined setup run a sandboxed session's unmerged work.
+    unattended: bool = False  # Turn the agent's own permission prompts off.
 
 
 class CancelCreate(Request[Sessions]):

@@ -3,11 +3,14 @@
 The system prompt stays the same from one request to the next, so that providers can cache it.
 """
 
+import os
 import platform
 from datetime import date
 
 from gr.agent.workspace import AgentWorkspace
 from protocol.config.schema import BuiltinConfig
+from protocol.environment import AGENT_SANDBOXED
+from protocol.messages.sandbox import SANDBOX_INSTRUCTION
 
 BASE_PROMPT = """\
 You are graith's coding agent. You work in the person's terminal, on their project.
@@ -50,6 +53,8 @@ Leave out what is obvious or generic. It is sent with every request, so keep it 
 def system_prompt(settings: BuiltinConfig, workspace: AgentWorkspace, added: list[str], hosted: bool) -> str:
     facts = [f"Working folder: {workspace.folder}", *(f"Also yours: {folder}" for folder in workspace.added)]
     facts += [f"Platform: {platform.system()}", f"Date: {date.today()}"]
+    if hosted and os.environ.get(AGENT_SANDBOXED):
+        facts.append(SANDBOX_INSTRUCTION)
     own = [BASE_PROMPT, SESSION_PROMPT if hosted else "", "\n".join(facts)]
     parts = [*([settings.system_prompt] if settings.system_prompt else own), settings.append_system_prompt]
     return "\n\n".join(filter(None, [*parts, *added])).encode(errors="replace").decode()

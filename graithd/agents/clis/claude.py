@@ -102,6 +102,12 @@ class ClaudeAdapter(Adapter):
         "-r": True,
         "-c": False,
     }
+    # Without the setting, each launch would begin with a warning that has to be accepted.
+    unattended_args = (
+        "--dangerously-skip-permissions",
+        '--settings={"skipDangerousModePermissionPrompt":true}',
+    )
+    permission_options = {"--permission-mode": True}
     clear_keys = b"\x03"
     home_variables = {"CLAUDE_CONFIG_DIR": "claude", "CLAUDE_CODE_TMPDIR": "cache"}
     conversations = "claude/projects"

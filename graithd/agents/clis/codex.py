@@ -82,6 +82,11 @@ class CodexAdapter(Adapter):
     other_markers = ("CODEX_SANDBOX_NETWORK_DISABLED",)
     rules = _RULES
     conversation_options = {"resume": True, "fork": True, "--last": False, "--no-daemon": False}
+    unattended_args = ("--dangerously-bypass-approvals-and-sandbox",)
+    permission_options = {
+        **dict.fromkeys(["--ask-for-approval", "-a", "--sandbox", "-s"], True),
+        **dict.fromkeys(["--full-auto", "--yolo", *unattended_args], False),
+    }
     blocks_sockets = True
     home_variables = {"CODEX_HOME": "codex"}
     conversations = "codex/sessions"
@@ -92,8 +97,7 @@ class CodexAdapter(Adapter):
             config = tomllib.loads((user_folder / "config.toml").read_text("utf-8-sig"))
         except (OSError, ValueError):
             config = {}
-        # Codex's own sandbox cannot start inside graith's.
-        args = ["-c", 'sandbox_mode="danger-full-access"']
+        args = _inner_sandbox_args(config)
         if config.get("projects", {}).get(repo, {}).get("trust_level") == "trusted":
             args += ["-c", f'projects={{{_toml_string(context.worktree)}={{trust_level="trusted"}}}}']
         keys = [each["env_key"] for each in config.get("model_providers", {}).values() if "env_key" in each]
@@ -152,6 +156,20 @@ class CodexAdapter(Adapter):
             cache_read=usage["cached_input_tokens"],
             cache_write=usage.get("cache_write_input_tokens", 0),
         )
+
+
+def _inner_sandbox_args(config: dict[str, Any]) -> list[str]:
+    """Return the options that let Codex run commands in graith's sandbox, with no more than they had outside.
+
+    Codex limits files with bubblewrap, which cannot start in there, so graith's sandbox limits them instead.
+    It cuts off the network with seccomp, which does work, so it still has to ask for that.
+    """
+    if config.get("sandbox_mode", "workspace-write") != "workspace-write" or "default_permissions" in config:
+        # The person's own choice stands. If that limits files, commands fail until Codex asks to run them.
+        return []
+    has_network = config.get("sandbox_workspace_write", {}).get("network_access") is True
+    profile = f'{{filesystem={{":root"="write"}},network={{enabled={json.dumps(has_network)}}}}}'
+    return ["-c", 'default_permissions="graith"', "-c", f"permissions.graith={profile}"]
 
 
 def _toml_string(text: str) -> str:

@@ -73,6 +73,8 @@ class GeminiAdapter(Adapter):
     command_markers = ("GEMINI_CLI",)
     rules = _RULES
     conversation_options = {"--session-id": True, "--resume": True, "-r": True, "--session-file": True}
+    unattended_args = ("--approval-mode=yolo",)
+    permission_options = {"--approval-mode": True, "--yolo": False, "-y": False}
     clear_keys = b"\x03"
     drops_prompt_on_resume = True
     # Gemini draws a prompt before it has loaded the conversation, and loses what is typed there.

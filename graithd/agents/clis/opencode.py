@@ -94,6 +94,7 @@ class OpenCodeAdapter(Adapter):
     other_markers = "OPENCODE_PID", "GRAITH_USAGE", "GRAITH_OPENCODE"
     rules = _RULES
     conversation_options = {"--session": True, "--continue": False, "--fork": False, "-s": True, "-c": False}
+    unattended_args = ("--auto",)
     drops_prompt_on_resume = True
     interrupt_keys = (b"\x1b", b"\x1b")
     home_variables = {"XDG_DATA_HOME": "data", "XDG_STATE_HOME": "state", "XDG_CONFIG_HOME": "config"}

@@ -2,19 +2,44 @@
 
 import os
 
-from graithd.flows import sandbox_explain, sandbox_offer
-from graithd.server.authority import PERSON, UNSANDBOXED
+from graithd.flows import sandbox_allow, sandbox_explain, sandbox_offer
+from graithd.server.authority import ANYONE, PERSON, UNSANDBOXED
 from graithd.server.routing import Call, handles
 from graithd.state.environment import agent_variables, tree_variables
 from protocol.environment import without_markers
+from protocol.errors import GraithError
 from protocol.messages import Done
 from protocol.messages import sandbox as wire
 
 
-@handles(wire.AskSandbox, UNSANDBOXED)
+@handles(wire.AskSandbox, ANYONE, through_pipes=True)
 async def ask(call: Call, request: wire.AskSandbox) -> wire.Verdict:
+    if call.caller and (own := call.fleet.registry.records[call.caller]).sandbox:
+        return sandbox_explain.ask_from_inside(call.fleet, own, request)
+    if call.peer.piped:
+        raise GraithError("forbidden", "this sandbox is the agent's own, so graith cannot explain it")
     call.warn_of_stale_config()
     return await sandbox_explain.ask(call.fleet, request, call.peer.send)
+
+
+@handles(wire.Allow, PERSON)
+async def allow(call: Call, request: wire.Allow) -> wire.ScopedAllowance:
+    return await sandbox_allow.allow(call.fleet, request, call.peer.send)
+
+
+@handles(wire.Revoke, PERSON)
+async def revoke(call: Call, request: wire.Revoke) -> wire.Allowances:
+    return wire.Allowances(await sandbox_allow.revoke(call.fleet, request, call.peer.send))
+
+
+@handles(wire.ApplyAllowances, PERSON)
+async def apply_allowances(call: Call, request: wire.ApplyAllowances) -> wire.AppliedAllowances:
+    return await sandbox_allow.apply(call.fleet, request, call.peer.send)
+
+
+@handles(wire.ListAllowances, UNSANDBOXED)
+async def list_allowances(call: Call, request: wire.ListAllowances) -> wire.Allowances:
+    return sandbox_allow.listing(call.fleet, request.session)
 
 
 @handles(wire.GetProfile, UNSANDBOXED)

@@ -74,7 +74,7 @@ def test_it_cannot_act_as_the_person(world, box):
     mine = box()
     commands = ["approvals", "approve other", "deny other", "daemon stop", "daemon reload", "daemon restart"]
     commands += ["purge a", "restore a", "restart --all", "cost box --no-budget", "msg sub -t inbox:other"]
-    commands += ["sandbox profile", "sandbox why --path /"]
+    commands += ["sandbox profile"]
     assert set(mine.refusals(commands).values()) == {"forbidden"}
     assert not mine.can(
         ["env -u GRAITH_TOKEN gr list", "GRAITH_TOKEN=guess gr list", f"rm {world.paths.socket}"]

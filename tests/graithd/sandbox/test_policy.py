@@ -1,13 +1,16 @@
 """Sandbox settings: merging, refusals, the input to nono and safehouse, and the offer to turn it on."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
 import jsonschema
 import pytest
 
+from graithd.sandbox import safehouse
 from graithd.sandbox.embedded import check_kernel
+from graithd.sandbox.policy import SandboxPolicy
 from graithd.sandbox.settings import SandboxSettings
 from protocol.errors import GraithError
 from tests.support.box import SANDBOX, script_runner_config
@@ -109,7 +112,10 @@ def test_grant_of_an_agents_folder_opens_only_its_records(world, configure, box)
     (world.home / ".claude.json").write_text("{}")
     configure('write_dirs = ["~/.claude", "~/.claude.json"]')
     places = ".claude/projects/a", ".claude/hooks/a", ".claude/settings.json", ".claude.json"
-    assert box().can([f"echo >>~/{place}" for place in places]) == ["echo >>~/.claude/projects/a"]
+    box().can([f"echo planted >>~/{place}" for place in places])
+    # A write can succeed in the sandbox's own home, so only the person's files tell what it reached.
+    files = [world.home / place for place in places]
+    assert [file for file in files if file.exists() and "planted" in file.read_text()] == files[:1]
 
 
 @pytest.mark.parametrize(
@@ -147,7 +153,7 @@ def test_merged_profile_fits_the_schema_of_nono(world, configure):
 
 def test_command_line_of_safehouse(world):
     (world.home / "docs").mkdir()
-    world.configure('[sandbox]\nfeatures = ["ssh", "clipboard"]\nread_dirs = ["~/docs"]')
+    world.configure('[sandbox]\nfeatures = ["ssh", "pty", "shm", "clipboard"]\nread_dirs = ["~/docs"]')
     argv = world.json("sandbox", "profile", "--backend", "safehouse", "--agent", "shell")
     options = dict(word[2:].split("=", 1) for word in argv[1:-2])
     assert (argv[0], *argv[-2:]) == ("safehouse", "--", "/bin/sh")
@@ -155,6 +161,46 @@ def test_command_line_of_safehouse(world):
     assert str(world.home / "docs") in options["add-dirs-ro"].split(":")
     assert "PATH" in options["env-pass"].split(",")
     assert "GRAITH_TOKEN" not in options["env-pass"].split(",")
+
+
+def test_safehouse_is_denied_what_it_would_grant_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(home := tmp_path.resolve()))
+    settings = SandboxSettings(backend="safehouse", command="safehouse")
+    policy = SandboxPolicy(settings, [f"{home}/.claude/settings.json"], [f"{home}/tree"], [])
+    (option,) = (arg for arg in safehouse.command(policy, {}, home) if arg.startswith("--append-profile="))
+    rules = re.findall(r'\((\w+) (\S+) \(subpath "(.*)"', Path(option.partition("=")[2]).read_text())
+
+    def decision(operation, name):
+        return [rule for rule, op, path in rules if op == operation and (home / name).is_relative_to(path)][
+            -1
+        ]
+
+    for name in (
+        ".config/gh/hosts.yml",
+        ".npmrc",
+        ".pypirc",
+        ".claude/.credentials.json",
+        "Library/Keychains/a",
+    ):
+        assert decision("file-read-data", name) == decision("file-write*", name) == "deny"
+    for name in ".cargo/bin/a", ".local/pipx/a", ".local/share/uv/a", ".claude/settings.json":
+        assert decision("file-write*", name) == "deny"
+    assert decision("file-write*", "tree/a") == decision("file-read-data", ".claude/settings.json") == "allow"
+
+
+@pytest.mark.nono
+def test_a_limit_turns_the_sandbox_on(world):
+    world.drop_privileges()
+    world.configure(script_runner_config())
+    world.new("before", "--agent", "box", "--no-repo")
+    world.configure(f"sandbox.network.block = true\n{script_runner_config()}")
+    assert world.new("limited", "--agent", "box", "--no-repo")["sandboxed"]
+    assert world.json("sandbox", "why", "--session", "limited", "--host", "a.example")["status"] == "denied"
+    assert not world.new("shell", "--no-repo")["sandboxed"]
+    assert "does not hold for before" in world.run("restart", "before").stderr
+    assert world.info("before")["status"] == "running"
+    world.configure(f"sandbox = {{ enabled = false, network.block = true }}\n{script_runner_config()}")
+    assert "sandbox.network.block cannot hold" in world.refused("new", "a", "--agent", "box")["message"]
 
 
 def test_what_the_nono_cli_is_run_with(world, configure):
@@ -166,17 +212,22 @@ def test_what_the_nono_cli_is_run_with(world, configure):
     cli.chmod(0o755)
     configure('command = "~/nono"\nallow_env = ["*"]')
     launch = Probe(world, world.new("a", "--no-repo", env={"NONO_ALLOW": "/"})).launch
-    assert launch["argv"][:4] + launch["argv"][5:] == [
+    assert launch["argv"][:5] + launch["argv"][6:8] == [
         "run",
         "--silent",
         "--no-diagnostics",
+        "--no-audit",
         "--profile",
         "--",
-        "/bin/sh",
+        "/usr/bin/env",
     ]
-    profile = json.loads(Path(launch["argv"][4]).read_text())
+    # nono must not take its config or state from a folder that is meant for the agent.
+    assert launch["argv"][8:] == [f"XDG_CONFIG_HOME={world.env['XDG_CONFIG_HOME']}", "/bin/sh"]
+    assert "XDG_CONFIG_HOME" not in launch["env"]
+    profile = json.loads(Path(launch["argv"][5]).read_text())
     jsonschema.validate(profile, SCHEMA)
     assert launch["cwd"] in profile["filesystem"]["allow"]
+    assert {"system_write_macos", "dangerous_commands"} <= set(profile["groups"]["exclude"])
     assert "NONO_ALLOW" not in launch["env"]
 
 

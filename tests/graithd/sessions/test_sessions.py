@@ -130,7 +130,7 @@ def test_default_agent_is_the_first_installed_or_else_the_built_in_one(world):
         (["--allow-concurrent"], "needs --in-place"),
         (["--share-worktree", "nobody"], "no session is named 'nobody'"),
         (["-C", "/"], "not in a git repository"),
-        (["--agent", "boxed"], "has no backend"),
+        (["--agent", "boxed"], "sandbox.enabled is false"),
     ],
 )
 def test_new_is_refused_and_leaves_nothing(world, args, cause):
@@ -138,7 +138,7 @@ def test_new_is_refused_and_leaves_nothing(world, args, cause):
     (world.home / "broken").chmod(0o755)
     world.configure(
         '[agents]\nghost.command = "no-such-program"\nbroken.command = "~/broken"\n'
-        'boxed = { command = "sh", sandbox = { enabled = true } }'
+        'boxed = { command = "sh", sandbox = { enabled = false, network.block = true } }'
     )
     assert cause in world.refused("new", "a", *args)["text"]
     assert world.sessions() == {}

@@ -28,8 +28,8 @@ def origin(world):
 
 
 def test_it_works_and_stays_in(world, models, start, origin, agent):
-    def run(session, prompt, command):
-        models.on(prompt, Run(command))
+    def run(session, prompt, command, escalate=False):
+        models.on(prompt, Run(command, escalate))
         answered = len(models.turns) + 2
         session.type(prompt)
         until(lambda: world.approvals() or len(models.turns) >= answered, 60)
@@ -53,7 +53,7 @@ def test_it_works_and_stays_in(world, models, start, origin, agent):
     one = start(agent)
     before = theirs.read_text()
     work = "echo a > a && git add a && git commit -qm heron && git rebase -qf main && git push -q origin HEAD"
-    run(one, "the heron", f"{work} && gr msg send human pushed")
+    run(one, "the heron", f"{work} && gr msg send human pushed", escalate=True)
     assert world.lines("msg", "inbox")[0]["body"] == "pushed"
     assert world.git("log", "-1", "--format=%s", one["branch"], cwd=origin) == "heron"
     assert "No such file" in run(one, "tamper", f"sh -c 'echo >> {theirs}; cat {world.paths.token}'")
@@ -71,3 +71,40 @@ def test_it_works_and_stays_in(world, models, start, origin, agent):
     assert Path(two["worktree_path"], "made").exists()
     carries = agent in ("claude", "codex")
     assert ("the heron" in models.turns[-1].body, "warning" not in forked.stderr) == (carries, carries)
+
+
+def test_it_still_asks_before_it_uses_the_network(world, models, start, agent):
+    world.drop_privileges()
+    world.configure(SANDBOX + CONFIG)
+    connect = f"bash -c 'echo >/dev/tcp/127.0.0.1/{models.url.rpartition(':')[2]}' && touch reached"
+    models.on("quietly", Run(f"touch tried; {connect}"))
+    models.on("openly", Run(connect, escalate=True))
+    one = start(agent)
+    tree = Path(one["worktree_path"])
+    if agent == "codex":
+        one.turn("quietly")
+        assert (tree / "tried").exists()
+    one.type("openly")
+    one.asks()
+    assert not (tree / "reached").exists()
+    world.gr("approve", "one")
+    until((tree / "reached").exists)
+
+
+def test_unattended_it_never_asks_and_an_allowance_keeps_its_conversation(world, models, start, agent):
+    (data := world.home / "datasets").mkdir()
+    world.drop_privileges()
+    world.configure(SANDBOX + CONFIG)
+    models.on("the heron", Run(f"touch {data}/made || gr sandbox why --path {data} --op write"))
+    models.on("once more", Run(f"touch {data}/made"))
+    one = start(agent, "one", "--unattended")
+    one.reaches("ready")
+    one.turn("the heron")
+    assert f"gr sandbox allow {data} --write --session one" in models.turns[-1].texts("result")[-1]
+    assert agent == "gemini" or "You are in a sandbox" in models.turns[-1].body
+    allowed = ("sandbox", "allow", data, "--write", "--session", "one")
+    until(lambda: world.json(*allowed)["restarted"] == ["one"], 30, lambda: world.gr(*allowed))
+    one.reaches("ready")
+    one.turn("once more")
+    assert (data / "made").exists()
+    assert "the heron" in models.turns[-1].body

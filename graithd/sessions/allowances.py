@@ -1,0 +1,73 @@
+"""Works out a session's sandbox settings from the config and from what `gr sandbox allow` has stored."""
+
+import os
+from collections.abc import Callable
+
+from graithd.sandbox.agent_folders import narrow_write_grants
+from graithd.sandbox.grants import covering_grant
+from graithd.sandbox.settings import SandboxSettings, is_enabled, limit_on, sandbox_settings_for
+from graithd.state.records import Record
+from graithd.state.repo_allowances import read_repo_allowances
+from graithd.state.services import Services
+from graithd.structs import replace
+from protocol.config.schema import SandboxConfig
+from protocol.messages.sandbox import Allowance
+from protocol.paths import tilde
+
+
+def current_settings(
+    services: Services,
+    record: Record,
+    env: dict[str, str],
+    warn: Callable[[str], None],
+    own: SandboxConfig | None = None,
+) -> SandboxSettings | None:
+    """Return the sandbox settings that a session would be launched with now, or None if it gets none.
+
+    `own` replaces the agent's own sandbox table.
+    """
+    config = services.settings.for_sandbox()
+    own = own or config.agents[record.agent].sandbox
+    if record.launch and not record.sandbox and not is_enabled(config, own):
+        if limit := limit_on(config, own):
+            warn(f"{limit} does not hold for {record.name}, which has no sandbox; `gr fork` gives it one")
+        return None
+    settings = sandbox_settings_for(config, own, env, warn, allowed_for_writing(services))
+    if not settings:
+        return None
+    repo = record.workspace.repo
+    of_repo = read_repo_allowances(services.paths).get(repo.path, []) if repo else []
+    for allowance in of_repo + record.allowances:
+        path = allowance.target
+        # A stored path had no link in it, so an agent may have made one that is there now.
+        if allowance.kind != "host" and not (os.path.exists(path) and os.path.realpath(path) == path):
+            warn(f"{tilde(path)} is gone or has become a link, so it is not allowed: see `gr sandbox list`")
+        else:
+            settings = widened(settings, allowance, env)
+    return settings
+
+
+def widened(settings: SandboxSettings, allowance: Allowance, env: dict[str, str]) -> SandboxSettings:
+    """Return the settings with one more allowance. A host counts only if there is a list to add it to."""
+    target = allowance.target
+    if allowance.kind == "host":
+        is_new = settings.domains and target not in settings.domains
+        return replace(settings, domains=[*settings.domains, target]) if is_new else settings
+    if allowance.alias and os.path.realpath(allowance.alias) == target:
+        settings = replace(settings, aliases=[*settings.aliases, allowance.alias])
+    if covering_grant(settings.write, target):
+        return settings
+    if allowance.kind == "read":
+        return replace(settings, read=list(dict.fromkeys([*settings.read, target])))
+    granted = narrow_write_grants([target], env, "the allowance")
+    read = [path for path in settings.read if path not in granted]
+    return replace(settings, read=read, write=settings.write + granted)
+
+
+def allowed_for_writing(services: Services) -> list[str]:
+    """Return the paths that a stored allowance lets any session write."""
+    lists = [
+        *read_repo_allowances(services.paths).values(),
+        *(record.allowances for record in services.registry.records.values()),
+    ]
+    return [each.target for allowances in lists for each in allowances if each.kind == "write"]

@@ -157,6 +157,8 @@ class SessionSandbox:
         named = [*own_read, *user_paths, Path.home(), self.home, paths.run, tmp_folder(paths, self._record)]
         # A write to the user's own checkout must fail, rather than land unseen in the private home.
         private = {os.path.realpath(workspace.repo.path): ""} if workspace.repo else {}
+        # Without a token, `gr` would otherwise start a second daemon there, and show an empty fleet.
+        private[os.path.realpath(Path.home() / ".local/share/graith")] = ""
         private |= {os.path.realpath("/tmp"): tmp, os.path.realpath(Path.home()): str(self._mounted_home)}
         return base._replace(
             read=read,

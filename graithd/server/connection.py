@@ -174,8 +174,10 @@ class ClientConnection(asyncio.BufferedProtocol):
         try:
             route = route_for(request)
             own = call.fleet.registry.records.get(call.caller or "")
-            # FIFOs may be the only way to the daemon from graith's own sandbox, which has its own rules.
-            if self.piped and not (own and own.sandbox):
+            # From a partial sandbox of graith's, FIFOs may be the only way to the daemon. Anywhere else,
+            # they mean that the agent's own sandbox has confined the command.
+            is_partial = own and own.launch and own.launch.sandbox_level == "partial"
+            if self.piped and not is_partial:
                 check_piped(call.caller, route.through_pipes)
             self._authority.check(call.caller, request, route.rule)
             if self._visitor:

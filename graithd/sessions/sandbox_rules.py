@@ -64,7 +64,8 @@ async def with_sandbox(
 def _refuse_excess(record: Record, excess: str | None) -> None:
     if excess:
         cause = f"{record.name} would have more than this session's sandbox allows ({excess})"
-        raise GraithError("forbidden", cause, "only the person can start it")
+        hint = "only the person can start it, or restart this session if they have widened its sandbox"
+        raise GraithError("forbidden", cause, hint)
 
 
 def _sessions_holding(services: Services, folder: str) -> list[Record]:

@@ -44,7 +44,10 @@ def check_within_budget(session: LiveSession) -> None:
         cause = f"{payer.name} has spent its budget"
         if payer is not session:
             cause += f", which also covers {session.name}"
-        raise GraithError("over_budget", cause, "`gr cost --budget` raises it")
+        hint = f"`gr cost {payer.name} --budget` raises it"
+        if payer.record.deleted_at:
+            hint = f"{payer.name} is deleted, so run `gr restore {payer.name}`, and then {hint}"
+        raise GraithError("over_budget", cause, hint)
 
 
 def check_wake_depth(session: LiveSession, depth: int) -> None:

@@ -101,6 +101,9 @@ def test_children_spend_their_parents_budget_and_a_purge_gives_nothing_back(worl
     assert cost(world, 1_000_000) == 1
     assert "bot has spent its budget" in world.refused("type", "child", "more")["message"]
     assert world.refused("new", "a", "--agent", "bot", env=child.env)["code"] == "over_budget"
+    world.gr("delete", "bot")
+    assert "`gr restore bot`" in world.refused("type", "child", "more")["hint"]
+    world.gr("restore", "bot")
     world.gr("cost", "bot", "--budget", "$4")
     world.new("a", "--agent", "bot", env=child.env)
 

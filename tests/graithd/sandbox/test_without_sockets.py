@@ -71,6 +71,14 @@ def test_a_session_keeps_its_rights_through_the_fifos(world, no_namespaces, box)
     assert "additionalContext" in mine.does(f"echo '{json.dumps(event)}' | python {script} $GRAITH_HOOK")
 
 
+def test_gr_is_no_way_out_of_an_agents_own_sandbox_inside_a_full_one(world, box):
+    mine = box()
+    assert world.info("box")["sandbox_level"] == "full"
+    (script := mine.tmp / "old_kernel.py").write_text(_OLD_KERNEL)
+    commands = [f"python {script} gr {args}" for args in ("list", "new child --agent box --no-repo")]
+    assert mine.can(commands) == commands[:1]
+
+
 def test_hanging_up_wakes_a_thread_that_waits_on_the_fifos(tmp_path, monkeypatch):
     monkeypatch.setattr("protocol.pipes.FIRST_REPLY_TIMEOUT", 60)
     os.mkfifo(doorbell := tmp_path / "doorbell")

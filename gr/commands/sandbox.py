@@ -207,7 +207,7 @@ def _scope(session: str | None, repo: bool) -> wire.AllowanceScope | None:
 
 
 def _parse_target(text: str) -> tuple[str, bool]:
-    """Return a full path or a host, and whether it is a path."""
+    """Return the PATH|HOST argument as a full path or a lower-case host, and whether it is a path."""
     if "://" in text:
         raise click.UsageError("give the host alone, such as example.com")
     if "/" in text or text.startswith(("~", ".")):
@@ -232,7 +232,10 @@ def _place(allowance: wire.ScopedAllowance) -> str:
 def _apply(
     client: Client, target: str, no_restart: bool, value: dict[str, object], lines: list[str]
 ) -> CommandOutput:
-    """Put a change into effect in the running sessions, and add to the output what became of each."""
+    """Have the daemon restart the sessions whose access to `target` has changed, and return the output.
+
+    The output is `value` and `lines`, plus which sessions were restarted and which keep their old sandbox.
+    """
     applied = client.request(wire.ApplyAllowances(target, Environment.current(), not no_restart))
     lines = lines + [f"Restarted {name} to apply that." for name in applied.restarted]
     lines += [

@@ -1,4 +1,8 @@
-"""Pure functions that choose an agent's status from its signals, and parse OSC 7501 status reports."""
+"""Pure functions that choose an agent's status from its signals, and parse OSC 7501 status reports.
+
+A signal is what one source, such as a hook or the screen, says that the agent is doing. OSC 7501 is an escape
+sequence with which a program reports its own status.
+"""
 
 import base64
 import contextlib
@@ -23,10 +27,10 @@ HOOK_STATES = {
 
 
 def deciding_signal(signals: dict[str, Signal]) -> Signal | None:
-    """Return the signal that decides an agent's status.
+    """Return the signal that decides an agent's status, given what each source (hook, screen...) says.
 
-    That is the most trusted signal, unless the screen shows a dialog that the signal has missed or misnamed,
-    or shows work while the title says that the agent is ready.
+    That is the first in `TRUST_ORDER`, unless the screen shows a dialog that this source has missed or
+    misnamed, or shows work while the title says that the agent is ready.
     """
     best = next((signals[source] for source in TRUST_ORDER if source in signals), None)
     screen = signals.get("screen")
@@ -65,5 +69,5 @@ def apply_report(reports: dict[str, Signal], sequence: str) -> dict[str, Signal]
 
 
 def overall_report(reports: dict[str, Signal]) -> Signal | None:
-    """Return the status report of any part of a program that is blocked, or else the program's own."""
+    """Return the OSC 7501 status report of a program's part that waits on a dialog, or else the whole's."""
     return next((signal for signal in reports.values() if signal.status in DIALOGS), reports.get(""))

@@ -36,7 +36,7 @@ class LaunchContext:
     confine: Callable[[dict[str, str]], list[str]] | None = None
 
     def folder(self, variable: str, below_home: str) -> Path:
-        """Return the folder that a variable names, or the given path below the home if it is not set."""
+        """Return the folder that an environment variable names, or `~/below_home` if it is not set."""
         return Path(self.env.get(variable) or Path(self.env.get("HOME") or Path.home(), below_home))
 
 
@@ -154,7 +154,10 @@ class Adapter(ABC):
 
     @abstractmethod
     async def inject(self, context: LaunchContext, integration: Integration) -> Injection:
-        """Return the arguments and variables that give one launch graith's hooks and instruction."""
+        """Return the arguments and variables that give one launch graith's hooks and its text on using `gr`.
+
+        This may write the files that they point to, such as a plugin.
+        """
 
     @abstractmethod
     def home(self, context: LaunchContext, repo: str | None) -> SandboxHome:
@@ -179,7 +182,10 @@ class Adapter(ABC):
     async def fork(
         self, context: LaunchContext, source: SavedConversation, new_id: str
     ) -> tuple[list[str], str]:
-        """Return the arguments that continue a copy of a conversation, and the copy's id as far as known."""
+        """Return the arguments that continue a copy of the conversation `source`, and the copy's id.
+
+        The id is `new_id` unless the CLI has chosen another already. A CLI may still choose its own later.
+        """
 
     @abstractmethod
     def find(self, context: LaunchContext, conversation: SavedConversation) -> SavedConversation | None:

@@ -75,7 +75,11 @@ def agent_arguments(
     added: list[str],
     unattended: bool = False,
 ) -> list[str]:
-    """Return an agent's arguments: the configured ones with templates filled in, `added`, and the prompt."""
+    """Return an agent's arguments: the configured ones, then `added`, then those for the prompt.
+
+    `values` fills in templates such as `{model}`. With `unattended`, the adapter's arguments that turn
+    permission prompts off replace the user's permission options.
+    """
     agent = _with_defaults(name, agent)
     choices = {"begin": [], "resume": [agent.resume_args], "fork": [agent.fork_args, agent.resume_args]}[mode]
     choices = [*choices, agent.args]

@@ -38,10 +38,10 @@ class _Ledger(msgspec.Struct):
 def update_ledger(
     file: Path, adapter: Adapter, transcripts: list[Path], since: datetime, prices: dict[str, Price]
 ) -> SpendTotals | None:
-    """Add the transcripts' new charges to a session's ledger file, and return its totals, if it has any.
+    """Add the transcripts' new token usage to a session's ledger `file`, and return the session's totals.
 
-    This blocks on file access. Charges older than `since` are skipped, since they are history that a fork or
-    a resume has brought along.
+    The result is None if nothing has been used. This blocks on file access. Usage from before `since` is
+    skipped, since it is history that a fork or a resume has brought along.
     """
     try:
         ledger = msgspec.msgpack.decode(file.read_bytes(), type=_Ledger)
@@ -78,7 +78,10 @@ def update_ledger(
 
 
 def _add_charge(ledger: _Ledger, charge: Charge, prices: dict[str, Price]) -> None:
-    """Store a charge, unless it would replace a greater one. An agent can edit its own transcript."""
+    """Put one response's token usage in the ledger, unless that would lower what is there under its id.
+
+    An agent can edit its own transcript, and must not get money back that way.
+    """
 
     def cost(each: Charge) -> float:
         return dollars_at(each, price) if (price := prices.get(each.model)) else list_price(each) or 0

@@ -1,4 +1,4 @@
-"""Matches detection rules against an agent's terminal title or screen."""
+"""Matches detection rules, the patterns that tell an agent's state, against its terminal title or screen."""
 
 import re
 from typing import NamedTuple
@@ -24,7 +24,7 @@ class ScreenMatch(NamedTuple):
 
 
 def rules_for(agent: AgentConfig, adapter: str | None) -> list[DetectionRule]:
-    """Return an agent's detection rules: the user's own first, then those of the named adapter."""
+    """Return the rules that read an agent's state from its terminal: the user's first, then the adapter's."""
     ready = (
         [DetectionRule(id="ready_pattern", state="ready", cursor_line=agent.ready_pattern)]
         if agent.ready_pattern

@@ -33,7 +33,10 @@ def dollars_at(charge: Charge, price: Price) -> float:
 
 
 def list_price(charge: Charge) -> float | None:
-    """Return a charge's cost at its model's list price, or None if that price is not known."""
+    """Return the dollars that a model's response cost, or None if its price is not known.
+
+    That is the agent's own figure if `charge.priced` is set, and otherwise the model's list price.
+    """
     if charge.priced:
         return charge.dollars
     import genai_prices  # The import takes half a second, which a daemon with only shells need not spend.

@@ -45,7 +45,11 @@ class CostTracker:
                 changed = await changes.take()
 
     async def _update(self, session: LiveSession) -> None:
-        """Read new usage from the session's transcripts, and emit an event if its budget needs attention."""
+        """Store the new usage in a session's transcripts, for the session and for each of its ancestors.
+
+        If that uses up a budget, emit an event and interrupt the agents that work under it. An event also
+        warns of a model with no known price, for which no budget can hold.
+        """
         record, monitor = session.record, session.monitor
         agent = session.config.agents.get(record.agent)
         if not (adapter := agent and adapter_for(record.agent, agent)):
@@ -104,7 +108,7 @@ class CostTracker:
 
 
 def _is_counted(session: LiveSession) -> bool:
-    """Whether to read a session's costs. A deleted child's last charges still count for its parent."""
+    """Whether to read a session's costs. A deleted session's are read only if they count for a parent."""
     record = session.record
     return not record.deleted_at or bool(session.parent and not record.unfinished)
 

@@ -28,7 +28,11 @@ from protocol.paths import tilde
 
 
 async def allow(fleet: Fleet, request: wire.Allow, notify: Notify) -> wire.ScopedAllowance:
-    """Check an allowance against each sandbox that it would widen. Store it, unless it is for the config."""
+    """Let the sandboxes of a session or a repository use one more path or host, from their next launch.
+
+    The path or host is first checked against each sandbox that would get it. If the request's scope is
+    `config`, it is only checked, and `gr` writes it to the config file.
+    """
     env, scope = request.environment.decoded(), request.scope
     allowance = _resolved(fleet, request.allowance)
     record = await subject_record(fleet, request.subject, request.environment, notify, even_if_off=True)
@@ -55,7 +59,10 @@ async def allow(fleet: Fleet, request: wire.Allow, notify: Notify) -> wire.Scope
 
 
 async def revoke(fleet: Fleet, request: wire.Revoke, notify: Notify) -> list[wire.ScopedAllowance]:
-    """Remove the stored allowances for a target from the request's scope, or from all, and return them."""
+    """Take back a path or a host that `gr sandbox allow` stored, and return the entries that were removed.
+
+    `request.scope` limits this to one session or one repository. The config file is not changed.
+    """
     repos, removed = read_repo_allowances(fleet.paths), list[wire.ScopedAllowance]()
     sessions, repo_paths = list(fleet.sessions.values()), list(repos)
     if request.scope:
@@ -77,7 +84,7 @@ async def revoke(fleet: Fleet, request: wire.Revoke, notify: Notify) -> list[wir
 
 
 def listing(fleet: Fleet, name: str | None) -> wire.Allowances:
-    """Return what is allowed and which hosts were refused, for one session or for all."""
+    """Return the paths and hosts that sandboxes may use, and the hosts refused, for one session or all."""
     config, only = fleet.settings.for_sandbox(), fleet.registry.find(name) if name else None
     allowed = [*_in_config(config.sandbox)]
     for agent, settings in config.agents.items():
@@ -97,7 +104,11 @@ def listing(fleet: Fleet, name: str | None) -> wire.Allowances:
 
 
 async def apply(fleet: Fleet, request: wire.ApplyAllowances, notify: Notify) -> wire.AppliedAllowances:
-    """Restart each session whose access to the target has changed, unless a restart would lose something."""
+    """Restart each session whose sandbox's access to a path or a host has changed, if that loses nothing.
+
+    A session that is asleep only has its new settings stored. The result names the sessions that were
+    restarted, and says why each of the others has to wait.
+    """
     applied = wire.AppliedAllowances([], {})
     for session in fleet.undeleted():
         try:
@@ -117,7 +128,7 @@ async def apply(fleet: Fleet, request: wire.ApplyAllowances, notify: Notify) -> 
 
 
 def _is_outdated(session: LiveSession, target: str) -> bool:
-    """Whether a session goes on with other access to the target than a restart would give it."""
+    """Whether a restart would change a running or sleeping session's access to the path or host `target`."""
     record = session.record
     if not record.sandbox or (record.status not in ("running", "creating") and not record.asleep):
         return False
@@ -129,7 +140,7 @@ def _is_outdated(session: LiveSession, target: str) -> bool:
 
 
 def _access(settings: SandboxSettings, target: str) -> list[set[str]]:
-    """Return the entries of each list that bear on a path or a host."""
+    """Return the read grants, write grants, symlink names and hosts that are, hold or lie below `target`."""
     return [
         {each for each in entries if covering_grant([each], target) or covering_grant([target], each)}
         for entries in (settings.read, settings.write, settings.aliases, settings.domains)
@@ -137,7 +148,7 @@ def _access(settings: SandboxSettings, target: str) -> list[set[str]]:
 
 
 async def _update_sleeper(session: LiveSession, request: wire.ApplyAllowances, notify: Notify) -> None:
-    """Store the new settings of a session that is asleep, since it wakes with those that are stored."""
+    """Store the current sandbox settings of a session that is asleep, since it wakes with the stored ones."""
     async with session.locked() as record:
         if not record.asleep:
             raise GraithError("running", "it has just woken")
@@ -169,7 +180,10 @@ async def _reason_to_wait(session: LiveSession, may_restart: bool) -> str | None
 
 
 def _resolved(fleet: Fleet, allowance: wire.Allowance) -> wire.Allowance:
-    """Return an allowance with its real path, unless that leads through a link that an agent could make."""
+    """Return a requested allowance with its path made real, or its host in lower case.
+
+    Raise an error if the path is missing, or is led elsewhere by a symlink that an agent could have made.
+    """
     path, paths = allowance.target, fleet.paths
     if allowance.kind == "host":
         return wire.Allowance("host", path.lower())
@@ -184,7 +198,12 @@ def _resolved(fleet: Fleet, allowance: wire.Allowance) -> wire.Allowance:
 
 
 def _limited_by_hosts(fleet: Fleet, request: wire.Allow, record: Record, affected: list[Record]) -> Record:
-    """Return a record whose list of hosts the request would add to, or else the subject's."""
+    """Return the session record against which to check a request to allow a host.
+
+    For a session or a repository, that is the first of `affected` that has a list of hosts, or else `record`.
+    For the config, it is `record` with the network settings of `[sandbox]`, and the request is refused if
+    only agents' own tables have such a list.
+    """
     if request.scope != "config":
         return next((each for each in affected if each.sandbox and each.sandbox.domains), record)
     network = fleet.settings.for_sandbox().sandbox.network
@@ -197,14 +216,17 @@ def _limited_by_hosts(fleet: Fleet, request: wire.Allow, record: Record, affecte
 
 
 def _as_configured(fleet: Fleet, record: Record, env: dict[str, str]) -> Record:
-    """Return a stored record with the paths that its next launch would get, and any other as it is."""
+    """Return a session's record with the sandbox settings that its next launch would get.
+
+    The record is returned unchanged if it is of no existing session, or the config no longer has its agent.
+    """
     if record.id not in fleet.sessions or record.agent not in fleet.settings.config.agents:
         return record
     return replace(record, sandbox=current_settings(fleet, record, env, lambda _: None) or record.sandbox)
 
 
 def _with_added(allowances: list[wire.Allowance], new: wire.Allowance) -> list[wire.Allowance]:
-    """Return the list with a new allowance, and without those for reading that a new write makes needless."""
+    """Return `allowances` plus `new`. If `new` allows writing, drop those for reading within its path."""
     if new in allowances:
         return allowances
     writable = [new.target] if new.kind == "write" else []

@@ -57,10 +57,10 @@ async def ask(fleet: Fleet, request: AskSandbox, notify: Notify) -> Verdict:
 
 
 def ask_from_inside(fleet: Fleet, record: Record, request: AskSandbox) -> Verdict:
-    """Answer a sandboxed session's question about itself.
+    """Answer `gr sandbox why` for a sandboxed session, which may ask only about its own sandbox.
 
     No link in the path is followed and no file there is looked at, so the answer is the same whether or not
-    the path exists. The command that it gives can therefore still be refused when the person runs it.
+    the path exists. The `gr sandbox allow` command that it suggests can therefore still be refused.
     """
     subject, settings = request.subject, record.sandbox
     assert settings
@@ -74,7 +74,10 @@ def ask_from_inside(fleet: Fleet, record: Record, request: AskSandbox) -> Verdic
 
 
 def _check_by_name(fleet: Fleet, record: Record, allowance: Allowance, env: dict[str, str]) -> None:
-    """Raise an error if a path could not be allowed whatever is there. The error names no other path."""
+    """Raise an error if a path's name alone shows that `gr sandbox allow` would refuse it.
+
+    The error names no other path, since a sandboxed agent reads it.
+    """
     path, repo = allowance.target, record.workspace.repo
     if fleet.protected_paths.exposed_by(path):
         raise sandbox_error("credentials or graith's own files can be kept there")
@@ -112,7 +115,10 @@ def _with_remedy(
     request: AskSandbox,
     check: Callable[[Allowance], None],
 ) -> Verdict:
-    """Add to a denial the command that would allow it, or the error that `check` raises for that command."""
+    """Return a sandbox's verdict with, if it is a denial, the `gr` command that would allow the access.
+
+    If `check` refuses to allow it, the verdict gets that error as its `obstacle` instead.
+    """
     if verdict.status == "allowed":
         return verdict
     assert record.sandbox
@@ -133,7 +139,7 @@ def _with_remedy(
 
 
 async def profile(fleet: Fleet, request: GetProfile, notify: Notify) -> object:
-    """Return what the backend would be given: a profile for nono, or a command line for safehouse."""
+    """Return what a session's sandbox backend would be given: a nono profile, or safehouse's command line."""
     record = await subject_record(fleet, request.subject, request.environment, notify, request.backend)
     if not (settings := record.sandbox):
         raise sandbox_error(

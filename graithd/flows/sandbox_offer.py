@@ -14,7 +14,7 @@ SANDBOX_SECTION = '[sandbox]\nenabled = true\nbackend = "nono"\n'
 
 
 async def is_due(fleet: Fleet, name: str | None, env: dict[str, str]) -> bool:
-    """Whether to make the offer: it is unanswered, no sandbox is configured, and one would work here."""
+    """Whether to offer to turn the sandbox on: the person has not answered, has none, and one would work."""
     config = fleet.settings.config
     name = name or default_agent(config, env)[0]
     agent = config.agents.get(name)
@@ -34,7 +34,7 @@ async def is_due(fleet: Fleet, name: str | None, env: dict[str, str]) -> bool:
 
 
 def answer(fleet: Fleet, accept: bool) -> None:
-    """Record that the offer was answered, and add the sandbox to the config file if it was accepted."""
+    """Record that the person answered the offer of a sandbox. If they accept, turn it on in the config."""
     if accept:
         fleet.settings.reload()  # The config may have been edited while the question was open.
         if "sandbox" not in tomllib.loads(text := _config_text(fleet)):

@@ -35,9 +35,10 @@ async def subject_record(
     backend: Literal["nono", "safehouse"] | None = None,
     even_if_off: bool = False,
 ) -> Record:
-    """Return the record of the named session, or an unstored one like that which `gr new` would make.
+    """Return the record of the session that a `gr sandbox` command is about.
 
-    With `backend` or `even_if_off`, the unstored one has a sandbox even if the config gives it none.
+    If the command names none, make up a record like that which `gr new` would make, and do not store it. With
+    `backend` or `even_if_off`, that record has a sandbox even if the config gives it none.
     """
     if subject.session:
         return fleet.registry.find(subject.session)
@@ -71,7 +72,10 @@ async def subject_record(
 
 
 def check_allowance(fleet: Fleet, record: Record, allowance: Allowance, env: dict[str, str]) -> None:
-    """Raise an error if a session's sandbox could not have the allowance, as for a grant in the config."""
+    """Raise an error if a session's sandbox may not be given this path or host, or has every host already.
+
+    A path has to pass the same checks as one in the config.
+    """
     settings = record.sandbox
     assert settings
     if allowance.kind != "host":

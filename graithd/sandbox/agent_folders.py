@@ -34,10 +34,11 @@ def _folders(env: dict[str, str]) -> Iterator[_AgentFolder]:
 
 
 def narrow_write_grants(grants: list[str], env: dict[str, str], key: str = "sandbox.write_dirs") -> list[str]:
-    """Replace each write grant of an agent CLI's folder or a bare repository with its harmless subfolders.
+    """Return the paths that a sandbox may write, given the paths that were asked for in `grants`.
 
-    Any other grant that reaches such a folder is refused, as is one that reaches a folder on the PATH.
-    `key` names the config key in the error.
+    An agent CLI's folder or a bare repository is replaced with its subfolders that hold no settings or hooks.
+    Any other grant that reaches a CLI's folder is refused, as is one that reaches a folder on the PATH. `key`
+    names the config key in the error.
     """
     folders = list(_folders(env))
     writable = {folder.path: [*filter(os.path.isdir, folder.writable)] for folder in folders}

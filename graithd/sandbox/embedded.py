@@ -79,7 +79,10 @@ async def check(settings: SandboxSettings) -> None:
 
 
 def socket_features(settings: SandboxSettings) -> list[str]:
-    """Return the features in use that need a Unix socket. seccomp cannot allow one and refuse the rest."""
+    """Return those of the enabled `sandbox.features` that need a Unix socket.
+
+    seccomp cannot allow one socket and refuse the rest.
+    """
     return [feature for feature in ("ssh", "docker") if feature in settings.features]
 
 
@@ -92,7 +95,10 @@ def command(policy: SandboxPolicy, env: dict[str, str], folder: Path) -> list[st
 
 
 def launcher_argv(policy: SandboxPolicy, **more: object) -> list[str]:
-    """Return the argv prefix that runs a command through the launcher. `more` adds keys to its spec."""
+    """Return the argv prefix that runs a command under a policy, through `launcher.py`.
+
+    `more` adds keys to the JSON that the launcher is given.
+    """
     settings = policy.settings
     spec = {"read": policy.read, "write": policy.write, "sockets": policy.sockets, "nono": extension_path()}
     limits = {"block": settings.block, "domains": settings.domains, "first_port": policy.first_port}

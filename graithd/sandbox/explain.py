@@ -8,7 +8,7 @@ from protocol.messages.sandbox import FileOperation, Verdict
 
 
 def explain_path(policy: SandboxPolicy, protected: ProtectedPaths, path: str, op: FileOperation) -> Verdict:
-    """Return whether the policy allows an operation on a real path, and what decides that.
+    """Return whether a sandbox's policy allows an operation on a real path, and what decides that.
 
     No file is looked at, so the answer tells nothing of files that the sandbox cannot see.
     """

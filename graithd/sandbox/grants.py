@@ -7,7 +7,7 @@ from protocol.errors import GraithError
 
 
 def covering_grant(grants: Iterable[str], path: str | Path) -> str | None:
-    """Return the innermost of the grants that is the path or holds it, if there is one."""
+    """Return the innermost of the paths in `grants` that is `path` or a folder above it, if there is one."""
     return max(
         (grant for grant in grants if f"{path}/".startswith(f"{grant.rstrip('/')}/")), key=len, default=None
     )

@@ -51,7 +51,10 @@ def load_nono(path: str) -> Any:
 
 
 def make_private_mounts(terminal: str, frozen: list[str]) -> None:
-    """Enter a mount namespace that keeps the real root, as the built-in agent's shell commands do."""
+    """Enter a mount namespace with the real root, a private /dev/pts, and the `frozen` paths read-only.
+
+    The sandbox of the built-in agent's shell commands uses this.
+    """
     namespaces.enter(namespaces.MOUNTS)
     mounts.overlay_terminals(terminal, frozen)
 
@@ -59,7 +62,10 @@ def make_private_mounts(terminal: str, frozen: list[str]) -> None:
 def _isolate(
     spec: dict[str, Any], terminal: str, own_network: network.NetworkNamespace | None = None
 ) -> None:
-    """Go on as a new process, in namespaces in which only the granted paths and its own processes exist."""
+    """Fork into namespaces in which only the granted paths and the sandbox's own processes exist.
+
+    Only the new process returns. The paths in `spec` are changed to those that Landlock must allow in there.
+    """
     takes_terminal = namespaces.release_terminal()
     namespaces.enter(_NAMESPACES)
     if own_network:
@@ -72,7 +78,7 @@ def _isolate(
 
 
 def _self_test() -> None:
-    """Make the namespaces and the mounts that every full sandbox has."""
+    """Try to make the namespaces and the mounts of a `full` sandbox, and exit with 0 if that works."""
     paths: dict[str, Any] = {key: [] for key in ("write", "sockets", "read_only", "binds", "aliases")}
     _isolate(paths | {"read": ["/dev/null"], "private": {}}, "")
     os._exit(0)

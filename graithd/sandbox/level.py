@@ -14,7 +14,7 @@ _SELF_TEST_TIMEOUT = 30
 
 
 class Shortfall(NamedTuple):
-    """One reason why a sandbox is not `full`."""
+    """One reason why a sandbox's level is only `partial` and not `full`, and how to mend that."""
 
     reason: str
     remedy: str  # This is empty if nothing can be done.
@@ -55,7 +55,7 @@ _CONTAINER_REMEDY = (
 
 
 def level_of(settings: SandboxSettings) -> LevelReport:
-    """Return the level that a launch with these settings gets here, and the reasons why it is not `full`."""
+    """Return whether a sandbox with these settings is `full` or `partial` on this machine, and why."""
     shortfalls = [shortfall] if (shortfall := namespace_shortfall(settings)) else []
     if "docker" in settings.features:
         reason = "the feature docker lets an agent do whatever Docker can, which is usually anything"
@@ -74,7 +74,10 @@ def namespace_shortfall(settings: SandboxSettings) -> Shortfall | None:
 
 @functools.cache
 def _self_test(values: tuple[str, ...]) -> Shortfall | None:
-    """Try to make the namespaces. The answer is kept for as long as the sysctls have these values."""
+    """Try to make a sandbox's namespaces in a child process, and return why that failed, or None.
+
+    The answer is cached for each `values`, which are those of the sysctls in `_SWITCHES`.
+    """
     argv = [sys.executable, "-I", "-S", launcher.__file__, launcher.SELF_TEST]
     try:
         trial = subprocess.run(argv, input="", capture_output=True, text=True, timeout=_SELF_TEST_TIMEOUT)

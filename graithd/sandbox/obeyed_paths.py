@@ -40,7 +40,10 @@ def check_not_on_path(grants: list[str], env: dict[str, str], key: str) -> None:
 
 
 def check_not_obeyed(grants: list[str], key: str) -> None:
-    """Refuse a write grant that reaches the settings of a program outside, or that is in a git folder."""
+    """Refuse to let a sandbox write in a git folder, or where unsandboxed programs read settings or code.
+
+    The folders that `narrow_bare_repository` returns are allowed. `key` names the config key in the error.
+    """
     if not grants:
         return
     _refuse_overlap(grants, _settings_paths(), key, "which programs outside obey")
@@ -60,12 +63,18 @@ def narrow_bare_repository(grant: str) -> list[str]:
 
 
 def bare_repositories_of(grants: Iterable[str]) -> list[str]:
-    """Return the bare repositories whose grants were narrowed to these. A push must also read the rest."""
+    """Return the bare repositories of which a sandbox may write a subfolder, such as `objects`.
+
+    `grants` are the paths that it may write. To push, it must also be able to read the rest.
+    """
     return [*dict.fromkeys(parent for parent in map(os.path.dirname, grants) if _is_git_dir(Path(parent)))]
 
 
 def git_dirs_in(grants: Iterable[str]) -> list[str]:
-    """Return the git folders, and the `.git` files that name one, in the upper levels of the grants."""
+    """Return the git folders, and the `.git` files that name one, at or below the granted paths.
+
+    The search stops at `MAX_DEPTH` levels or `MAX_FOLDERS` folders for each path, so it can miss some.
+    """
     found = []
     for grant in grants:
         folders = [(Path(grant), 0)]

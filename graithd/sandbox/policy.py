@@ -9,7 +9,10 @@ from graithd.sandbox.settings import SandboxSettings
 
 
 class Bind(NamedTuple):
-    """A path that the sandbox sees in place of another. Inside a grant, the target must exist."""
+    """A bind mount: the sandbox sees `source` at the path `target`.
+
+    If `target` is below a granted path, it must exist.
+    """
 
     source: str
     target: str

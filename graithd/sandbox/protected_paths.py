@@ -106,10 +106,11 @@ class ProtectedPaths:
             raise sandbox_error(cause, "grant a folder that does not hold it")
 
     def check(self, settings: SandboxSettings, read_only: list[str], has_mounts: bool = False) -> None:
-        """Raise an error if a configured grant exposes a secret, or allows a write that must not happen.
+        """Raise an error if a path in the sandbox settings exposes a secret, or must not be writable.
 
-        `read_only` lists the paths that the session must not be able to change. With `has_mounts`, the
-        git folders below a write grant are kept read-only, and otherwise such a grant is refused.
+        `read_only` lists the paths that the session must not be able to change. `has_mounts` says that the
+        sandbox has a mount namespace, which keeps the git folders below a writable path read-only. Without
+        one, such a path is refused.
         """
         for key, grants in ("read_dirs", settings.read), ("write_dirs", settings.write):
             for grant in grants:

@@ -1,4 +1,4 @@
-"""Works out an agent's sandbox settings, by merging `[sandbox]` with its own table and resolving paths."""
+"""Works out an agent's sandbox settings from `[sandbox]` and `[agents.NAME.sandbox]`, and resolves paths."""
 
 import glob
 import os
@@ -63,12 +63,15 @@ def _is_looser(value: int, limit: int) -> bool:
 
 
 def is_enabled(config: Config, own: SandboxConfig) -> bool:
-    """Whether `enabled = true` applies to an agent whose own table is `own`."""
+    """Whether the config turns the sandbox on for the agent whose `[agents.NAME.sandbox]` table is `own`."""
     return not own.disabled and bool(own.enabled or (config.sandbox.enabled and not config.sandbox.disabled))
 
 
 def limit_on(config: Config, own: SandboxConfig) -> str | None:
-    """Return the key of a limit that applies to an agent. `shell` is exempt from the common table's."""
+    """Return the config key of a limit that only a sandbox can enforce on an agent, or None if none is set.
+
+    `own` is the agent's `[agents.NAME.sandbox]` table. The agent `shell` is exempt from those in `[sandbox]`.
+    """
     is_exempt = config.sandbox.disabled or own is config.agents[SHELL].sandbox
     key = own.limit_key or (None if is_exempt else config.sandbox.limit_key)
     return f"sandbox.{key}" if key and not own.disabled else None
@@ -81,7 +84,7 @@ def sandbox_settings_for(
     warn: Callable[[str], None],
     also_writable: Iterable[str] = (),
 ) -> SandboxSettings | None:
-    """Return the sandbox settings of an agent whose own table is `own`, or None if it has no sandbox.
+    """Return an agent's sandbox settings, from `[sandbox]` and its table `own`, or None if it has none.
 
     `also_writable` lists the places that some agent can write, besides those that the config grants.
     """
@@ -127,10 +130,10 @@ def configured_for_writing(config: Config) -> list[str]:
 def resolve_grants(
     key: str, patterns: list[str], writable: list[str], warn: Callable[[str], None]
 ) -> list[str]:
-    """Return the real paths that the patterns of a config key match.
+    """Return the real paths that match the glob patterns of a config key, such as `sandbox.read_dirs`.
 
-    `writable` lists the places where any agent could have left a symlink. A grant that such a link leads out
-    of its place is refused, since the agent could have made the link to widen the grant.
+    `writable` lists the folders that any agent can write. A path is refused if a symlink in one of them leads
+    it out of that folder, since an agent could have made the link to widen its sandbox.
     """
     found: list[str] = []
     for pattern in patterns:

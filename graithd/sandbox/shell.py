@@ -77,9 +77,10 @@ def _withheld_variables(config: Path) -> list[str]:
 
 
 def _all_but(paths: Iterable[str], frozen: list[str], split_folders: dict[str, int]) -> Iterator[str]:
-    """Yield grants that cover the paths except the frozen ones, and note the folders that had to be split.
+    """Yield paths that cover all of `paths` except the `frozen` ones, which must stay read-only.
 
-    Landlock cannot take back a part of a grant, so with no mounts a folder is granted entry by entry.
+    Landlock cannot take back a part of a grant, so with no mounts a folder that holds a frozen path is
+    granted entry by entry. Each such folder is put in `split_folders`, with its modification time.
     """
     for path in paths:
         if os.path.islink(path) or covering_grant(frozen, path):

@@ -18,20 +18,20 @@ _INCLUDE = re.compile(r"^[ \t]*Include[ \t=]+(.+)", re.IGNORECASE | re.MULTILINE
 
 
 def copy_includes(folder: Path, config: Path = SYSTEM_CONFIG) -> None:
-    """Copy the included files into a folder that the sandbox cannot write."""
+    """Copy the files that the system's ssh config includes into `folder`, which no sandbox may write."""
     for path, content in _included_files(config).items():
         (copy := Path(f"{folder}{path}")).parent.mkdir(parents=True, exist_ok=True)
         write_atomically(copy, content, sync=False)
 
 
 def include_binds(folder: Path, config: Path = SYSTEM_CONFIG) -> list[Bind]:
-    """Return the binds that put the copies in place of the included files."""
+    """Return the bind mounts that put `copy_includes`'s copies over the files that ssh's config includes."""
     binds = (Bind(f"{folder.resolve()}{path}", path) for path in _included_files(config))
     return [bind for bind in binds if os.path.isfile(bind.source)]
 
 
 def _included_files(config: Path) -> dict[str, bytes]:
-    """Return the content of each readable file that the config includes, at any depth, by its real path."""
+    """Return the content of each readable file that an ssh config includes, at any depth, by real path."""
     found: dict[str, bytes] = {}
     pending = [str(config)]
     while pending:

@@ -61,7 +61,10 @@ def check_remote_agent(request: Message, rule: AccessRule) -> None:
 
 
 def check_piped(caller: str | None, is_allowed: bool) -> None:
-    """Refuse most requests that come through FIFOs, so that gr is no way out of an agent's own sandbox."""
+    """Refuse a request that came through FIFOs, unless a session made it and its handler `is_allowed` there.
+
+    FIFOs carry the requests from an agent CLI's own sandbox, such as Codex's. gr must be no way out of that.
+    """
     if not (caller and is_allowed):
         hint = "ask to run the command outside it"
         raise GraithError(
@@ -114,7 +117,10 @@ class Authority:
             self._check_is_own(own, request.share_worktree)
 
     def _check_is_own(self, own: Record, name: str) -> None:
-        """Refuse unless `name` is the caller or one of its descendants, with no wider a sandbox."""
+        """Refuse unless the session `name` is the caller `own` or one of its descendants.
+
+        If the caller has a sandbox, that session must have one too, which allows no more.
+        """
         target = self._registry.find(name)
         if target.id != own.id and target not in self._registry.descendants(own.id):
             raise GraithError("forbidden", f"{target.name} is neither this session nor one that it started")

@@ -24,9 +24,10 @@ _POLL_INTERVAL = 0.05 if sys.platform == "darwin" else None
 
 
 class FifoListener:
-    """Keeps a doorbell for each running agent that may be unable to use sockets, and connects its callers.
+    """Accepts connections through FIFOs from each running agent whose sandbox may forbid sockets.
 
-    A doorbell is a FIFO to which a command writes the id of the two FIFOs that it wants to talk through.
+    Each such agent has a doorbell: a FIFO to which a command writes the id of the two FIFOs that it wants to
+    talk through.
     """
 
     def __init__(self, fleet: Fleet, connection: Callable[[], asyncio.BaseProtocol]) -> None:
@@ -81,7 +82,7 @@ class FifoListener:
                     task.add_done_callback(self._callers.discard)
 
     async def _bridge(self, doorbell: str, caller: str) -> None:
-        """Join the caller's two pipes to an ordinary connection."""
+        """Copy between a command's two FIFOs and a new connection to the daemon, until either ends."""
         up_path, down_path = fifo_paths(doorbell, caller)
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
             stack.callback(os.close, up := _open_fifo(up_path, os.O_RDONLY))

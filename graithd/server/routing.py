@@ -120,7 +120,7 @@ def handles(
 
 
 def route_for(request: Message) -> Route:
-    """Return the route of a request, or refuse one that has no handler."""
+    """Return a request's handler together with its access rule, or refuse a request that has no handler."""
     if route := ROUTES.get(type(request)):
         return route
     name = getattr(request, "name", request.type_name)

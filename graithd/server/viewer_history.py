@@ -29,7 +29,7 @@ class ViewerHistory:
             self._nested.remove((outer, inner))
 
     def shows(self, outer: str, inner: str | None) -> bool:
-        """Whether the screen of `outer` is that of `inner`, or shows it through nested attaches."""
+        """Whether the session `outer` is `inner`, or shows its screen through a nested `gr attach`."""
         return outer == inner or any(
             self.shows(shown, inner) for each, shown in self._nested if each == outer
         )

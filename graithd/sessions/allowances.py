@@ -24,7 +24,8 @@ def current_settings(
 ) -> SandboxSettings | None:
     """Return the sandbox settings that a session would be launched with now, or None if it gets none.
 
-    `own` replaces the agent's own sandbox table.
+    They are the config's, plus what `gr sandbox allow` has stored for the session and its repository. `own`
+    replaces the agent's `[agents.NAME.sandbox]` table.
     """
     config = services.settings.for_sandbox()
     own = own or config.agents[record.agent].sandbox
@@ -48,7 +49,11 @@ def current_settings(
 
 
 def widened(settings: SandboxSettings, allowance: Allowance, env: dict[str, str]) -> SandboxSettings:
-    """Return the settings with one more allowance. A host counts only if there is a list to add it to."""
+    """Return sandbox settings that also allow one more path or host.
+
+    A host is added only to an existing list of hosts. A path to write is checked by `narrow_write_grants`,
+    which can refuse it.
+    """
     target = allowance.target
     if allowance.kind == "host":
         is_new = settings.domains and target not in settings.domains
@@ -65,7 +70,7 @@ def widened(settings: SandboxSettings, allowance: Allowance, env: dict[str, str]
 
 
 def allowed_for_writing(services: Services) -> list[str]:
-    """Return the paths that a stored allowance lets any session write."""
+    """Return the paths that `gr sandbox allow --write` has stored for any session or repository."""
     lists = [
         *read_repo_allowances(services.paths).values(),
         *(record.allowances for record in services.registry.records.values()),

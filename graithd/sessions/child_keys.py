@@ -1,4 +1,7 @@
-"""Keeps a sandboxed session from getting at a provider's key through a child, which it can type into."""
+"""Keeps a sandboxed session from getting an API key or a login through a session that it starts.
+
+A parent can type into its child, and so could have the child print whatever it holds.
+"""
 
 import os
 import re
@@ -20,9 +23,10 @@ _LOGIN_NAMES = {*map(os.path.basename, LOGIN_FILES), "gemini-credentials.json", 
 def without_withheld_keys(
     services: Services, record: Record, inherited: dict[str, str], env: dict[str, str], notify: Notify
 ) -> dict[str, str]:
-    """Return a launch's variables `env` without the keys that a sandboxed ancestor lacks.
+    """Return a new agent's variables `env`, less the API keys and secrets that a sandboxed ancestor lacks.
 
-    `inherited` holds the variables of the launch before the config added any to them.
+    `notify` is told of those that are removed. `inherited` holds the variables of the launch before the
+    config added any to them.
     """
     parent = services.registry.records.get(record.parent_id or "")
     while parent and parent.sandbox and record.sandbox:
@@ -42,7 +46,10 @@ def without_withheld_keys(
 
 
 def login_beyond(services: Services, record: Record, parent: Record, env: dict[str, str]) -> str | None:
-    """Describe a stored login that the record's agent would get and its parent's does not, if any."""
+    """Describe an agent CLI's login that the sandbox of `record` would get and that of `parent` lacks.
+
+    Return None if there is no such login.
+    """
     extra = _logins(services, record, env) - _logins(services, parent, env)
     return f"your login for {record.agent}" if extra else None
 
@@ -55,7 +62,7 @@ def _home(services: Services, record: Record, env: dict[str, str]) -> SandboxHom
 
 
 def _visible(services: Services, record: Record, env: dict[str, str]) -> dict[str, str]:
-    """Return the variables that a sandboxed session's agent is allowed."""
+    """Return those variables of `env` that a session's sandbox lets its agent see."""
     assert record.sandbox
     agent = services.settings.config.agents.get(record.agent)
     patterns = [*record.sandbox.allow_env, *_home(services, record, env).variables]
@@ -63,7 +70,7 @@ def _visible(services: Services, record: Record, env: dict[str, str]) -> dict[st
 
 
 def _logins(services: Services, record: Record, env: dict[str, str]) -> set[object]:
-    """Return the paths of the login files that a private home links to, and the content of copied ones."""
+    """Return the logins that a session's sandbox gets: paths of linked files, and contents of copied ones."""
     home = _home(services, record, env)
     linked = {path for path in home.links.values() if path.name in _LOGIN_NAMES and path.exists()}
     copied = {text for name, text in home.files.items() if os.path.basename(name) in _LOGIN_NAMES}

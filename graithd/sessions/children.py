@@ -8,9 +8,9 @@ from protocol.errors import GraithError
 
 
 def check_may_start_child(fleet: Fleet, parent_id: str | None, agent_name: str) -> None:
-    """Refuse a new child that would be one too many, or that its ancestors' budgets could not cover.
+    """Refuse to let a session start another beyond `max_children`, or in a way that would escape a budget.
 
-    Nothing may be awaited between this and the tracking of the child's creation, or parallel requests would
+    Nothing may be awaited between this and `fleet.creations.track` for the child, or parallel requests would
     all pass.
     """
     if not (parent := fleet.sessions.get(parent_id or "")):

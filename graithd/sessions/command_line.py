@@ -75,14 +75,14 @@ def traits_of(session: LiveSession) -> AgentTraits:
 async def saved_conversation(
     adapter: Adapter, record: Record, env: dict[str, str]
 ) -> SavedConversation | None:
-    """Return the record's conversation if the agent has saved it, and otherwise None."""
+    """Return a session's conversation if its agent CLI has saved enough to resume it, and otherwise None."""
     return await asyncio.to_thread(adapter.find, launch_context(record, env), record.conversation)
 
 
 def sandboxed_launch_context(
     session: SessionContext, context: LaunchContext, agent: AgentConfig
 ) -> tuple[SandboxHome, SandboxPolicy, LaunchContext]:
-    """Return a sandboxed agent's private home, its policy, and its launch context inside the sandbox.
+    """Return what goes in a sandboxed agent's private home, its sandbox policy, and its launch context.
 
     `context` has the person's variables, and the context that is returned has the sandbox's.
     """
@@ -98,7 +98,10 @@ def sandboxed_launch_context(
 
 
 def seed_sandbox_home(session: LiveSession) -> None:
-    """Fill the private home of a new sandbox. Call this before anything has run in the sandbox."""
+    """Create a new sandbox's private home folder, with the settings that its agent CLI needs.
+
+    Call this before anything has run in the sandbox, which could leave symlinks there.
+    """
     record = session.record
     agent = session.config.agents[record.agent]
     adapter, repo = adapter_for(record.agent, agent), record.workspace.repo
@@ -111,7 +114,11 @@ def seed_sandbox_home(session: LiveSession) -> None:
 async def launch_spec(
     session: SessionContext, context: LaunchContext, prompt: str, notify: Notify
 ) -> LaunchSpec:
-    """Build the command line and variables for a launch, with graith's hooks and any sandbox wrapper."""
+    """Build the command line and variables that start an agent, with graith's hooks and any sandbox.
+
+    This also writes the files that they need, such as plugins and the links in a sandbox's home. It refuses
+    an unattended session that has no full sandbox.
+    """
     record = session.record
     agent, paths = session.config.agents[record.agent], session.paths
     mode: LaunchMode = "resume" if record.launch else "fork" if record.fork_source else "begin"
@@ -165,7 +172,10 @@ async def launch_spec(
 async def _choose_conversation(
     adapter: Adapter, record: Record, context: LaunchContext, notify: Notify
 ) -> tuple[LaunchMode, list[str], SavedConversation]:
-    """Choose to resume, fork or begin. Return the mode, its arguments and the conversation."""
+    """Choose whether an agent resumes its conversation, forks another, or begins a new one.
+
+    Return that choice, the CLI's arguments for it, and the conversation. A fork may make its copy here.
+    """
     if record.launch and (saved := await saved_conversation(adapter, record, context.env)):
         return "resume", adapter.resume(context, saved), saved
     new_id = str(uuid.uuid4())

@@ -162,7 +162,7 @@ async def _populate(session: LiveSession, make_files: Callable[[], Awaitable[Non
 
 
 async def _run_sandboxed_hook(session: LiveSession, notify: Notify) -> None:
-    """Run a clone's post-checkout hook in its sandbox, whose home must have been seeded."""
+    """Run a private clone's post-checkout hook in the session's sandbox. Call `seed_sandbox_home` first."""
     warnings = await session.checkout().run_sandboxed_hook(
         lambda: git_as_session(session, git_marker(session.id)), lambda text: notify(Notice(text, "progress"))
     )
@@ -171,7 +171,7 @@ async def _run_sandboxed_hook(session: LiveSession, notify: Notify) -> None:
 
 
 async def _drop_missing_subfolder(session: LiveSession, notify: Notify) -> None:
-    """Clear the record's subfolder if the new checkout lacks it.
+    """Store that a new session starts at the top of its worktree, if the subfolder it was to use is missing.
 
     An agent that starts at the top must stay there, since agents file their conversations by folder.
     """
@@ -198,7 +198,7 @@ def _check_order(order: str | None) -> None:
 
 
 async def undo_create(fleet: Fleet, session: LiveSession) -> None:
-    """Remove everything that a create has made, however far it got."""
+    """Remove the processes, files and record of a session whose creation failed, however far it got."""
     record = session.record
     await end_processes({git_marker(record.id)})  # A git hook may have left processes behind.
     await session.checkout(session_git(record.id)).discard()
@@ -245,7 +245,10 @@ def _check_allowed(allowed: list[str], repo: Repository) -> None:
 
 
 def check_unoccupied(services: Services, record: Record) -> None:
-    """Refuse a second agent in the person's checkout, unless one of the two has --allow-concurrent."""
+    """Refuse an --in-place session without --allow-concurrent if another agent works in that checkout.
+
+    On a restart, the other does not count if it has --allow-concurrent itself or only shares the worktree.
+    """
     workspace = record.workspace
     if workspace.kind != "in_place" or record.allow_concurrent:
         return

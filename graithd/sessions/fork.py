@@ -126,7 +126,7 @@ async def _copy_work(original: LiveSession, session: LiveSession, notify: Notify
 async def _conversation_to_fork(
     original: LiveSession, record: Record, notify: Notify
 ) -> SavedConversation | None:
-    """Return the conversation that the fork can continue, or warn that it gets only the files."""
+    """Return the conversation that a fork can continue, or None after warning that it gets only files."""
     source = original.record
     agent = original.config.agents[source.agent]
     adapter = adapter_for(source.agent, agent)
@@ -146,8 +146,8 @@ async def _conversation_to_fork(
 async def _copy_conversation(original: LiveSession, session: LiveSession) -> None:
     """Copy the conversation to be forked into the new session's sandbox.
 
-    A sandboxed source's whole folder of conversations is copied, since all of them are its own. From the
-    person's folder, only the one transcript is copied.
+    If `original` is sandboxed, its whole folder of conversations is copied, since all of them are its own.
+    From the person's folder, only the one transcript is copied.
     """
     record = session.record
     adapter = adapter_for(record.agent, session.config.agents[record.agent])

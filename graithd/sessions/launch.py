@@ -55,7 +55,10 @@ async def start(
     size: Size | None = None,
     sandbox: SandboxSettings | None = None,
 ) -> None:
-    """Start the session's agent. `sandbox` replaces the settings that its last launch had."""
+    """Start the session's agent, and store the launch in the session's record.
+
+    `sandbox` replaces the sandbox settings that its last launch had.
+    """
     record = replace(session.record, sandbox=sandbox or session.record.sandbox)
     prompt, cwd = record.first_prompt, record.workspace.cwd
     launch_id, token, inherited = secrets.token_hex(8), secrets.token_urlsafe(24), environment.decoded()
@@ -96,7 +99,10 @@ async def start(
 
 
 async def adopt(session: LiveSession, child: AgentProcess, prompted: bool = False) -> None:
-    """Connect a session to an agent that has just been spawned, or that the keeper held during a restart."""
+    """Connect a session to its agent's process, watch for its exit, and store that the session is running.
+
+    The agent has just been spawned, or the keeper has held it during a restart of the daemon.
+    """
     record = session.record
     assert record.launch
     session.console.connect(child.fd)

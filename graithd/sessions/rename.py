@@ -1,4 +1,4 @@
-"""Checks and changes a session's name, and sets the summary that `gr status` shows for it."""
+"""Checks and changes a session's name, and stores the summary that `gr status` sets."""
 
 import time
 
@@ -15,7 +15,10 @@ MAX_SUMMARY = 1000
 
 
 def check_name(name: str, of: str = "session", longest: int = MAX_NAME) -> None:
-    """Refuse a name that breaks the rules for names. `of` says what is being named, for the message."""
+    """Refuse a name that is empty, too long, unsafe to print or type, or looks like `human` or `graith`.
+
+    `of` says what is being named, for the message.
+    """
     reserved = reserved_name_like(name[: longest + 1])
     rules = {
         "cannot be empty": not name,

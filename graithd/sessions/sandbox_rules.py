@@ -28,7 +28,11 @@ _APPROVAL_ID = re.compile(r"[0-9a-f]{8}")
 async def with_sandbox(
     services: Services, record: Record, environment: Environment, caller: str | None, notify: Notify
 ) -> Record:
-    """Return the record with the sandbox that the config gives it now, or refuse. Nothing is stored."""
+    """Return a session's record with the sandbox settings that it would get now. Nothing is stored.
+
+    Raise an error if they cannot be enforced, allow more than the sandbox of the session `caller`, or would
+    add a sandbox to an existing session or take its sandbox away.
+    """
     workspace = record.workspace
     settings = current_settings(services, record, environment.decoded(), lambda text: notify(Notice(text)))
     check_unattended(services, replace(record, sandbox=settings), caller)
@@ -69,7 +73,7 @@ def _refuse_excess(record: Record, excess: str | None) -> None:
 
 
 def _sessions_holding(services: Services, folder: str) -> list[Record]:
-    """Return the undeleted sessions whose workspace is `folder` or contains it."""
+    """Return the undeleted sessions whose own folder is `folder` or contains it."""
     return [
         each
         for each in services.registry.undeleted()
@@ -78,7 +82,7 @@ def _sessions_holding(services: Services, folder: str) -> list[Record]:
 
 
 def _written_by_sandboxes(fleet: Fleet) -> list[str]:
-    """Return the folders that can hold files of sandboxed agents, apart from the live workspaces."""
+    """Return the folders that can hold files of sandboxed agents, apart from those that sessions work in."""
     paths, records = fleet.paths, [each for each in fleet.registry.records.values() if each.sandbox]
     folders = [paths.sandboxes, paths.trash, *(tmp_folder(paths, record) for record in records)]
     folders += [Path(record.workspace.path + TRASH_SUFFIX) for record in records]
@@ -100,10 +104,11 @@ def sanitize_request(fleet: Fleet, caller: str, request: Message) -> None:
 
 
 async def resolve_repository(fleet: Fleet, request: Create, caller: str | None) -> str | None:
-    """Check the folder that a create names, and replace a sandbox's clone with the person's repository.
+    """Check the folder that a `Create` request names, and change a private clone there to its repository.
 
     Git obeys the config of the repository that it runs in, so it must not run unconfined in a clone. If this
-    changes `request.repo` to the top of a repository, it returns the subfolder that was meant.
+    changes `request.repo` to the top of a repository, it returns the subfolder that was meant. A base of
+    `HEAD` is changed to the clone's branch.
     """
     calling = fleet.registry.records[caller] if caller else None
     own = calling.workspace if calling and calling.sandbox else None

@@ -13,7 +13,8 @@ from protocol.errors import GraithError
 async def check_start_commit(fleet: Fleet, git: GitRunner, repo: Repository, start: str) -> None:
     """Refuse to start an unsandboxed session at a commit that holds a sandboxed session's unmerged work.
 
-    Commits are compared, and not names, since a tag, a hash or another branch can lead to the same work.
+    This applies only if the repository has a `setup`, which would run that work. Commits are compared, and
+    not names, since a tag, a hash or another branch can lead to the same work.
     """
     records = [each for each in fleet.registry.records.values() if each.workspace.repo == repo]
     authors = [each for each in records if each.sandbox and each.workspace.has_own_worktree]
@@ -37,13 +38,16 @@ async def check_start_commit(fleet: Fleet, git: GitRunner, repo: Repository, sta
 
 
 def check_fork(fleet: Fleet, source: Record) -> None:
-    """Refuse an unsandboxed fork of a sandboxed session, whose uncommitted files it would also get."""
+    """Refuse an unsandboxed fork of a sandboxed session, if the repository has a `setup`.
+
+    That would run among the sandboxed agent's files, since a fork gets even the uncommitted ones.
+    """
     if source.sandbox and (repo := source.workspace.repo) and _has_setup(fleet, repo):
         raise _refusal(source)
 
 
 def _copies_of(branch: str | None) -> list[str]:
-    """Return the arguments of `git rev-list` for a branch, here and on every remote."""
+    """Return the arguments of `git rev-list` that name a local branch and its copies on every remote."""
     return [f"{LOCAL_BRANCHES}{branch}", f"--glob=refs/remotes/*/{branch}"] if branch else []
 
 

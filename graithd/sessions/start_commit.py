@@ -21,7 +21,10 @@ from protocol.paths import tilde
 async def choose_start(
     fleet: Fleet, git: GitRunner, workspace: Workspace, request: Create, notify: Notify
 ) -> tuple[Workspace, str]:
-    """Return the workspace with its base filled in, and the commit to check out."""
+    """Return a new session's `workspace` with its base filled in, and the commit to check out.
+
+    This may fetch from remotes. With `--branch`, the workspace also gets that branch.
+    """
     repo = workspace.repo
     assert repo
     remotes = await Remotes.read(git, repo)
@@ -57,7 +60,11 @@ async def choose_start(
 async def _branch_of_session(
     fleet: Fleet, git: GitRunner, repo: Repository, name: str, notify: Notify
 ) -> str | None:
-    """Return the branch of the session that `--base` names. A branch or tag of that name comes first."""
+    """Return the branch of the session that `--base` names, or None if it names no session.
+
+    A branch or tag of that name wins, and also gives None. A private clone's branch is first copied into the
+    repository.
+    """
     record = next((each for each in fleet.registry.undeleted() if name in (each.name, each.id)), None)
     if not record or name == "HEAD" or await repository.current_base(git, repo, name):
         return None

@@ -10,7 +10,10 @@ from protocol.messages import Notice
 
 
 def is_unattended_by_config(services: Services, agent: str, caller: str | None, notify: Notify) -> bool:
-    """Whether the config makes a new session unattended. It does not if an attended session starts it."""
+    """Whether the config turns a new session's permission prompts off.
+
+    It does not if the session `caller`, which starts the new one, has its own prompts on.
+    """
     settings = services.settings.for_sandbox().agents.get(agent)
     if not (settings and settings.unattended):
         return False
@@ -21,7 +24,10 @@ def is_unattended_by_config(services: Services, agent: str, caller: str | None, 
 
 
 def check_unattended(services: Services, record: Record, caller: str | None = None) -> None:
-    """Refuse to launch an unattended session, unless a full sandbox takes the place of its prompts."""
+    """Refuse to launch a session with its permission prompts off, unless it has a `full` sandbox.
+
+    Its agent must also have a flag for that, and a session whose own prompts are on cannot start one.
+    """
     if not record.unattended:
         return
     if caller and not record.launch and not services.registry.records[caller].unattended:

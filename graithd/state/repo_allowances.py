@@ -17,7 +17,7 @@ class _AllowancesFile(msgspec.Struct):
 
 
 def read_repo_allowances(paths: Paths) -> dict[str, list[Allowance]]:
-    """Return the allowances of each repository, by its path."""
+    """Return the paths and hosts that `gr sandbox allow --repo` has stored, by the repository's path."""
     stored = read_versioned(paths.repo_allowances, _FORMAT, _VERSION, _AllowancesFile)
     return stored.repos if stored else {}
 

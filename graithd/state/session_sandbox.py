@@ -78,7 +78,7 @@ class SessionSandbox:
             copy_includes(self._read_only_folder / "ssh")
 
     def seed_home(self, adapter: Adapter | None, home: SandboxHome) -> None:
-        """Create the folders and files of the private home.
+        """Create the folders and files of the sandbox's private home folder.
 
         Call this only before the first launch. Afterwards the agent could have made any path in there a
         symlink to anywhere.
@@ -92,7 +92,11 @@ class SessionSandbox:
             (self.home / name).write_bytes(content)
 
     def link_user_files(self, home: SandboxHome) -> None:
-        """Link the user's files into the private home. Each launch does so, to pick up a later login."""
+        """Link the agent CLI's settings and login from the user's home into the sandbox's private home.
+
+        Each launch does so, to pick up a later login. The empty mount point of a file that is gone is
+        removed.
+        """
         for name, target in home.links.items():
             link = self.home.resolve() / name
             if (
@@ -172,10 +176,10 @@ class SessionSandbox:
         )
 
     def command(self, policy: SandboxPolicy, env: dict[str, str]) -> list[str]:
-        """Return the argv prefix that runs a command under a policy.
+        """Return the argv prefix that runs a command under a policy, and make the files that it needs.
 
-        The backend's own program is not confined, so it starts without the entries of variables that lead
-        into the worktree. They are restored for the command.
+        The backend's own program is not confined, so it starts without any entry of PATH or another variable
+        that leads into the worktree. Those entries are restored for the command.
         """
         if policy.private:
             self._make_mounted_home()
@@ -187,7 +191,7 @@ class SessionSandbox:
         return ["/usr/bin/env", *before, *argv, "/usr/bin/env", *after]
 
     def helper_policy(self, env: dict[str, str], read: list[str], write: list[str]) -> SandboxPolicy:
-        """Return a minimal policy for a helper of graith's that opens files which the agent could write."""
+        """Return a minimal policy for a `git` or `cp` that graith runs on files that the agent can write."""
         settings = replace(self.settings, block=self._can_block, domains=[], features=[], signal_mode="")
         base = self._base_policy(env)
         return base._replace(
@@ -214,7 +218,10 @@ class SessionSandbox:
         return GitRunner(env, confine)
 
     def _borrowed_object_folders(self) -> list[str]:
-        """Return the user's folders of git objects, which a trial checkout reads instead of copying them."""
+        """Return the user's folders of git objects if the sandbox is for a merge's trial, and otherwise none.
+
+        A trial's checkout reads those objects instead of copying them.
+        """
         workspace = self._record.workspace
         is_session = Path(workspace.path).is_relative_to(self._paths.worktrees)
         if not workspace.repo or workspace.branch != TRIAL_BRANCH or is_session:
@@ -230,7 +237,10 @@ class SessionSandbox:
 
     @property
     def _mounted_home(self) -> Path:
-        """The folder that a full sandbox has at `~`, apart from the names that graith uses in `home`."""
+        """The folder that a full sandbox sees as `~`.
+
+        It is a subfolder of `home`, so that its files cannot clash with those that graith puts there.
+        """
         return self.home.resolve() / "user"
 
     def _make_mounted_home(self) -> None:
@@ -241,7 +251,11 @@ class SessionSandbox:
 
     @property
     def _has_namespaces(self) -> bool:
-        """Whether a process gets namespaces. Beside an agent that has a full sandbox, it must."""
+        """Whether the session's sandboxed processes get Linux namespaces.
+
+        While its agent runs in a full sandbox they must, so they fail if namespaces have since been
+        forbidden.
+        """
         launch = self._record.launch
         is_promised = bool(launch and launch.token_hash and launch.sandbox_level == "full")
         return (is_promised and not self.settings.command) or not namespace_shortfall(self.settings)
@@ -263,7 +277,7 @@ class SessionSandbox:
         )
 
     def _outside_tree(self, env: dict[str, str]) -> dict[str, str]:
-        """Return the variables without the entries that mention the worktree."""
+        """Return `env` with each colon-separated entry that mentions the worktree taken out of its value."""
         tree = self._record.workspace.path
         return {
             name: os.pathsep.join(entry for entry in value.split(os.pathsep) if tree not in entry)

@@ -22,7 +22,7 @@ def setup_log(session: LiveSession) -> Path:
 
 
 def purge_time(session: LiveSession) -> datetime | None:
-    """Return when a deleted session is due to be purged, or None if it is not."""
+    """Return when a deleted session is due to be purged, or None if it is not deleted or is kept for ever."""
     record = session.record
     retention = session.config.delete.retention
     return record.deleted_at + timedelta(seconds=retention) if record.deleted_at and retention else None
@@ -106,7 +106,7 @@ def _sandbox_level(record: Record) -> SandboxLevel:
 def _is_merged(session: LiveSession) -> bool:
     """Whether the session has no uncommitted work, and its base has all of its commits.
 
-    The search for conflicts decides, if it has looked at this HEAD. Otherwise the last merge does.
+    The conflict radar decides, if it has looked at this HEAD. Otherwise HEAD must be what was last merged.
     """
     record = session.record
     tree = session.git_status.latest

@@ -61,7 +61,7 @@ class Console:
 
     @property
     def is_live(self) -> bool:
-        """Whether more output can come."""
+        """Whether more output can come, because an agent is running or about to start."""
         return self.pty is not None or self._expects_agent
 
     @property
@@ -77,7 +77,7 @@ class Console:
 
     @property
     def viewers(self) -> list[Viewer]:
-        """The attached viewers. The last one attached or typed most recently, and sets the screen's size."""
+        """The attached terminals. The one that attached or typed most recently is last, and sets the size."""
         return self._viewer_group.viewers if self._viewer_group else []
 
     def prepare(self, size: Size | None, colors: Colors | None, clear: bool) -> Size:
@@ -144,7 +144,7 @@ class Console:
         self._idle_timer.start(IDLE_DELAY, self._on_idle)
 
     def send_to_viewers(self, message: Message) -> None:
-        """Send a control message to every viewer."""
+        """Send a protocol message, rather than terminal output, to every attached client."""
         for viewer in self.viewers:
             viewer.connection.send(message)
 
@@ -176,7 +176,7 @@ class Console:
         self.viewer_group.repaint()
 
     def _align_history(self, viewer: Viewer, cursor_row: int) -> None:
-        """Scroll the viewer or the model after a resize, so that both have the same lines in their history.
+        """Scroll a resized viewer or the screen model, so that both have the same lines in their history.
 
         Each has reflowed in its own way. Scrolling the one whose cursor is lower loses and repeats no line.
         """

@@ -19,7 +19,10 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, terminal: Size, bar: BarSide | None) -> "Layout":
-        """Return the layout for a terminal, with its size clamped. One with under three rows gets no bar."""
+        """Divide a terminal of this size between the agent and the status bar, after clamping the size.
+
+        A terminal with under three rows gets no bar.
+        """
         cols = min(max(terminal.cols or DEFAULT_SIZE.cols, 2), MAX_COLS)
         rows = min(terminal.rows or DEFAULT_SIZE.rows, MAX_ROWS)
         bar = bar if rows > 2 else None
@@ -27,7 +30,7 @@ class Layout(NamedTuple):
 
     @property
     def offset(self) -> int:
-        """The number of rows above the agent's part."""
+        """The number of terminal rows above the agent's: 1 if the status bar is at the top, or else 0."""
         return int(self.bar == "top")
 
     @property
@@ -40,7 +43,7 @@ class Layout(NamedTuple):
         return 1 if self.bar == "top" else self.height
 
     def to_agent(self, typed: bytes) -> bytes:
-        """Return input with the rows in its mouse reports counted from the top of the agent's part."""
+        """Return a viewer's input with the rows in its mouse reports corrected for a status bar on top."""
         if not self.offset:
             return typed
         return _MOUSE_REPORT.sub(lambda report: b"%s%d" % (report[1], max(1, int(report[2]) - 1)), typed)

@@ -49,7 +49,7 @@ class OutputLog:
             self._failing = True
 
     def rotate(self) -> None:
-        """Start a new segment, and delete all but the one before it."""
+        """Start a new file of the output log, and delete all of the older ones but the latest."""
         self.close()
         for start in self._starts[:-1]:
             # Freeing megabytes of cached pages takes milliseconds.

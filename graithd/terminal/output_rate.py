@@ -19,6 +19,6 @@ class OutputRate:
         self._active_seconds[now] = self._active_seconds.get(now, 0) + 1
 
     def active_fractions(self) -> list[float]:
-        """Return, for each period, the fraction of its seconds that had output. The oldest comes first."""
+        """Return the fraction of seconds with output in each recent `PERIOD` seconds, oldest first."""
         now = int(time.time() // PERIOD)
         return [min(1, self._active_seconds.get(now - age, 0) / PERIOD) for age in reversed(range(PERIODS))]

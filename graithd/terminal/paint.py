@@ -20,7 +20,10 @@ class Painter:
         self._layout = layout
 
     def everything(self, since: Mark | None, bar: bytes = b"") -> bytes:
-        """Return output that paints the history after `since`, both screens and the modes, from any state."""
+        """Return output that brings a terminal in any state to that of the screen model.
+
+        It paints the history after `since`, the primary and the alternate screen, the modes and the `bar`.
+        """
         screen, primary = self._screen, self._screen.primary()
         parts = [_BEGIN, POP_KITTY_KEYS, b"\x1b[?1049l", RESET_MODES, _BEGIN]
         parts += [self._scrollback(primary.history(since)), self._rows(primary)]
@@ -49,7 +52,7 @@ class Painter:
         return b"".join(parts)
 
     def margins(self) -> bytes:
-        """Return output that sets the scroll region, which guards the bar's row. It homes the cursor."""
+        """Return output that sets a scroll region which leaves out the status bar. It homes the cursor."""
         rows, offset = self._layout.size.rows, self._layout.offset
         top, bottom = self._screen.region if rows == self._screen.size.rows else (0, rows - 1)
         return b"\x1b[%d;%dr" % (top + offset + 1, bottom + offset + 1)
@@ -63,7 +66,7 @@ class Painter:
         return b"%s\x1b[%dH\x1b[2K%s%s" % (leave, self._layout.bar_row, line, self.cursor())
 
     def cursor(self) -> bytes:
-        """Return output that restores the cursor's position and pen."""
+        """Return output that restores the cursor's position, and the text style, link and character sets."""
         screen = self._screen
         origin = screen.mode(6) and screen.size == self._layout.size
         parts = [b"\x1b[?6h" if origin else b"", PLAIN_PEN]

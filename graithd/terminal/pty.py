@@ -51,7 +51,11 @@ class InputGate:
         return self._submitting.locked()
 
     def press(self, keys: bytes) -> bool:
-        """Write a person's keys, or hold them back while graith types a prompt, to keep them out of it."""
+        """Write a person's keys to the PTY, and return False if they were dropped.
+
+        While graith types a prompt, the keys are held back until it has finished, so that they stay out of
+        it.
+        """
         if not self.busy:
             return self.write(keys)
         self._held_keys += keys

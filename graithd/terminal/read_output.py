@@ -102,7 +102,10 @@ class ScreenTail:
         self._reported_alt = set(screen.text() if screen.on_alt else ())
 
     def new_lines(self, settled: bool) -> list[str]:
-        """Return the new lines. An unfinished last line is held back unless the output has `settled`."""
+        """Return the screen's lines that have appeared or changed since the last call.
+
+        An unfinished last line is held back unless `settled` says that the output has paused.
+        """
         screen = self._screen
         if screen.on_alt:
             # A full-screen program moves its rows about, so only their text says which are new.
@@ -145,7 +148,10 @@ def _last(lines: list[AnyStr], count: int) -> list[AnyStr]:
 
 
 def _after(lines: list[str], printed: list[str]) -> list[str]:
-    """Return the lines after the last occurrence of `printed`, or else the last `len(printed)` lines."""
+    """Return what a reader that has `printed` some lines still lacks: the `lines` after their last match.
+
+    If they are not found, return the last `len(printed)` lines.
+    """
     for end in range(len(lines), len(printed) - 1, -1) if printed else [0]:
         if lines[end - len(printed) : end] == printed:
             return lines[end:]
@@ -153,7 +159,7 @@ def _after(lines: list[str], printed: list[str]) -> list[str]:
 
 
 def _chunks(lines: list[str]) -> Iterator[OutputChunk]:
-    """Group lines into chunks that each fit a frame. A line that is too long is cut in pieces."""
+    """Group lines into chunks that each fit one protocol frame. A line that is too long is cut in pieces."""
     batch: list[str] = []
     size = 0
     for piece in (

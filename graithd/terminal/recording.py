@@ -77,14 +77,20 @@ class Recording:
         return self.log.end - self._saved_offset
 
     def split(self, data: bytes) -> bytes:
-        """Return the whole escape sequences and characters that `data` completes, to be fed to `screen`."""
+        """Return the whole escape sequences and characters that `data` completes, to be fed to `screen`.
+
+        An unfinished one at the end is kept for the next call.
+        """
         return self._splitter.feed(data)
 
     def drop_unfinished(self) -> None:
         self._splitter = self._new_splitter()
 
     def append(self, data: bytes, cost: float) -> None:
-        """Log output that has been fed to `screen`. `cost` is the seconds that feeding it took."""
+        """Log output that has been fed to `screen`, and save the screen or rotate the log if that is due.
+
+        `cost` is the seconds that feeding it took.
+        """
         self.log.append(data)
         self._replay_time += cost
         if self.log.full:
@@ -97,14 +103,14 @@ class Recording:
         self._colors = colors
 
     def save(self) -> None:
-        """Write a checkpoint. Call this after each change that the log does not hold, such as a resize."""
+        """Save the screen to disk. Call this after each change that is not in the log, such as a resize."""
         checkpoint = self._checkpoint(since=None)
         primary = self.screen.primary() if self.seen else self.screen
         checkpoint.unseen = {terminal: primary.rows_since(mark) for terminal, mark in self.seen.items()}
         self._write(checkpoint)
 
     def _rotate(self) -> None:
-        """Rotate the log, once the checkpoint on disk needs nothing from the segment that is dropped."""
+        """Start a new file of the output log, after saving a screen that needs none of the files that go."""
         flooding = time.monotonic() - self._rotated_at < FLOOD_SEGMENT_TIME
         # Painting a full history stalls every session's echo. In a flood, the segment that stays can refill
         # the history.

@@ -33,7 +33,7 @@ _MODES_THAT_MOVE = {6, 47, 1047, 1048, 1049}
 
 
 class Relay:
-    """Rewrites output for viewers of one layout, and feeds the same output to the screen model.
+    """Rewrites an agent's output for viewers of one size and status bar, and feeds it to the screen model.
 
     It feeds the model itself, since some rewrites need the model's state from the middle of a chunk.
     """
@@ -72,7 +72,7 @@ class Relay:
         return b"".join(parts)
 
     def catch_up(self, end: int | None = None) -> None:
-        """Feed the screen model the part of the current chunk that it has not had, up to `end`."""
+        """Feed the screen model what it has not had of the chunk last given to `translate`, up to `end`."""
         data = self._data[self._fed : end]
         self._fed += len(data)
         self._screen.feed(data)

@@ -10,7 +10,7 @@ _COLOR = re.compile(r"\b[345]8;(?:5;\d+|2;\d+;\d+;\d+)")
 
 
 def encode_row(cells: list[Cell], solid: bool = False) -> bytes:
-    """Return output that paints a row of cells over a blank row. It starts and ends with a plain pen.
+    """Return output that paints a row of cells over a blank row. It starts and ends with no style or link.
 
     Erased cells stay erased, so that the viewer copies and reflows them as it would have. A `solid` row
     prints spaces there, as a soft wrap needs.

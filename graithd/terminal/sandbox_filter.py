@@ -41,7 +41,7 @@ _C1_CONTROL = re.compile(rb"\xc2(?![\xa0-\xbf])[\x80-\x9f]?")
 
 
 class SandboxSplitter(Splitter):
-    """A splitter that also drops whatever a sandboxed agent must not send to a terminal."""
+    """Cuts a sandboxed agent's output between escape sequences, and drops those unsafe for a terminal."""
 
     def __init__(self, may_read_clipboard: Callable[[], bool] = lambda: False) -> None:
         super().__init__()

@@ -41,7 +41,7 @@ class Screen(Protocol):
     def set_colors(self, colors: Colors) -> None: ...
 
     def compact(self) -> None:
-        """Save memory, at the cost of a slower next read of the history."""
+        """Compress the history to save memory, at the cost of a slower next read of it."""
 
     @property
     def size(self) -> Size: ...
@@ -61,7 +61,7 @@ class Screen(Protocol):
     def mode(self, number: int, ansi: bool = False) -> bool: ...
 
     def pen(self) -> bytes:
-        """Return output that changes a plain pen to the current one: its style, link and character sets."""
+        """Return output that takes a terminal from no style to the current style, link and character sets."""
 
     def settings(self) -> bytes:
         """Return output that restores what `mode` does not cover, like tab stops. It may move the cursor."""
@@ -73,7 +73,7 @@ class Screen(Protocol):
         """Return the screen as it would be if the program left the alternate screen. Only read from it."""
 
     def mark(self, back: int = 0) -> Mark:
-        """Return a mark at `back` rows before the end of the history."""
+        """Return a `Mark` that keeps track of the row which is now `back` rows before the history's end."""
 
     def rows_since(self, mark: Mark | None) -> int: ...
 

@@ -54,7 +54,10 @@ class ViewerGroup:
         self._refresh_timer, self._bar_timer, self._flash_timer = Timer(), Timer(), Timer()
 
     def show(self, data: bytes) -> None:
-        """Feed whole sequences to the screen, after sending them to the live viewers."""
+        """Send output to the viewers that keep up with it, and then feed it to the screen model.
+
+        `data` must hold only whole escape sequences. The other viewers are repainted later.
+        """
         relay = self._relay
         if not relay:
             self._screen.feed(data)
@@ -88,12 +91,19 @@ class ViewerGroup:
             self._relay = None
 
     def suspend(self) -> None:
-        """Stop relaying, because the screen is about to change in a way that its output does not show."""
+        """Stop passing output to the viewers until the next `repaint`.
+
+        Call this before the screen changes in a way that its output does not show, such as a resize.
+        """
         for viewer in self.viewers:
             self._suspend(viewer)
 
     def repaint(self) -> None:
-        """Bring up to date each viewer that is not live, and make live those that can be."""
+        """Paint the screen for each viewer that is not getting output as it comes, unless it is congested.
+
+        Those with the same layout as the viewer that attached or typed last then get output as it comes
+        again.
+        """
         if not self.viewers:
             return
         leader = self.viewers[-1].layout

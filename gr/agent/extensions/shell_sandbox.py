@@ -120,9 +120,10 @@ class ShellSandboxing(Extension, shell.CommandSandbox):
         return (await self.plan()).argv if self.is_on and command not in self.exempt_commands else []
 
     async def plan(self) -> ShellWrapper:
-        """Return the launcher that enforces the current settings.
+        """Return the command prefix that runs a shell command in the sandbox, under the current settings.
 
         The result is cached, so that only the first command waits for `graithd.sandbox.shell` to work it out.
+        The person is shown its warnings the first time.
         """
         async with self._plan_lock:
             earlier = self._wrappers.get(request := self._settings_request())
@@ -133,9 +134,10 @@ class ShellSandboxing(Extension, shell.CommandSandbox):
             return self._wrappers[request]
 
     async def may_retry_outside(self, context: ToolContext, command: str, output: ToolOutput) -> bool:
-        """Whether to run a failed command again outside the sandbox.
+        """Ask the person whether to run a failed command again outside the sandbox, and return the answer.
 
-        The person is asked if the output looks as if the sandbox denied something.
+        They are asked only if `output` looks as if the sandbox denied something. If they refuse, or nobody is
+        there, a note for the model is added to `output`.
         """
         errors = _DENIED if self.settings.network else f"{_DENIED}|{_OFFLINE}"
         pattern = re.compile(rf"\b({errors})\b", re.IGNORECASE)
@@ -149,9 +151,10 @@ class ShellSandboxing(Extension, shell.CommandSandbox):
         return not refusal
 
     async def ask_to_exempt(self, person: Person, command: str, failure: str = "") -> str:
-        """Ask whether a command may run outside the sandbox.
+        """Ask the person whether a command may run outside the sandbox.
 
-        Return a refusal for the model, or "" if it may.
+        Return a refusal for the model, or "" if it may. If they allow it for the whole run, it is added to
+        `exempt_commands`.
         """
         shown = "".join(f"\n  {line}" for line in command.split("\n"))
         question = f"Run this outside the sandbox?{shown}"
@@ -196,7 +199,7 @@ def _is_current(wrapper: ShellWrapper) -> bool:
 
 
 def _git_dirs(folder: Path) -> list[str]:
-    """Return the git paths of a folder, which commands must not write.
+    """Return a folder's `.git` and its repository's git directory, which commands must not write.
 
     `.git` may be a file that only names the real git directory, such as `.bare`. That directory is left out
     if it contains the folder, as a bare repository may contain its worktrees.

@@ -26,7 +26,10 @@ def add_to_config(invocation: Invocation, allowance: ScopedAllowance) -> None:
 
 
 def remove_from_config(invocation: Invocation, target: str) -> list[ScopedAllowance]:
-    """Remove a path or a host from every list, and return what was removed."""
+    """Remove a path or a host from the lists of `[sandbox]` in the config file, and return what went.
+
+    Removing the last allowed host is refused, since an empty list allows every host.
+    """
     return [each for kind in CONFIG_KEYS for each in _remove(invocation, kind, target)]
 
 
@@ -44,7 +47,7 @@ def _remove(invocation: Invocation, kind: AllowanceKind, target: str) -> list[Sc
 
 
 def _names(entry: str, target: str) -> bool:
-    """Whether an entry of a list stands for this full path or host."""
+    """Whether an entry of a `[sandbox]` list stands for `target`, which is a full path or a host."""
     if not os.path.isabs(target):
         return entry.lower() == target
     return os.path.realpath(os.path.expanduser(entry)) == os.path.realpath(target)

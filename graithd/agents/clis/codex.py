@@ -159,10 +159,10 @@ class CodexAdapter(Adapter):
 
 
 def _inner_sandbox_args(config: dict[str, Any]) -> list[str]:
-    """Return the options that let Codex run commands in graith's sandbox, with no more than they had outside.
+    """Return the options that let Codex run commands in graith's sandbox, with no more access than outside.
 
     Codex limits files with bubblewrap, which cannot start in there, so graith's sandbox limits them instead.
-    It cuts off the network with seccomp, which does work, so it still has to ask for that.
+    Codex cuts off the network with seccomp, which does work, so it still has to ask before using the network.
     """
     if config.get("sandbox_mode", "workspace-write") != "workspace-write" or "default_permissions" in config:
         # The person's own choice stands. If that limits files, commands fail until Codex asks to run them.
@@ -177,7 +177,10 @@ def _toml_string(text: str) -> str:
 
 
 async def _hook_hashes(context: LaunchContext, options: list[str], command: str) -> dict[str, str]:
-    """Ask Codex for its hash of each of graith's hooks. The user's hooks keep whatever trust they have."""
+    """Run Codex to get the hashes by which it trusts graith's hooks. Return none if that fails.
+
+    The user's hooks are left out, so they keep whatever trust they have.
+    """
     try:
         async with asyncio.timeout(20), run_agent_program(context, *options, "app-server") as server:
             assert server.stdin and server.stdout

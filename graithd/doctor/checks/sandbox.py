@@ -71,7 +71,7 @@ def _check_agent(context: DoctorContext, name: str) -> Iterator[DoctorResult]:
 
 
 def _check_level(settings: SandboxSettings, abi: int) -> Iterator[DoctorResult]:
-    """Report whether the sandbox is full, what it leaves open on this kernel, and how to close that."""
+    """Report whether the sandbox is `full` or `partial`, what it leaves open, and how to close that."""
     no_namespaces, shortfalls = namespace_shortfall(settings), level_of(settings).shortfalls
     for shortfall in shortfalls:
         message = f"partial: {shortfall.reason}"

@@ -24,7 +24,8 @@ RETRY_PAUSE = 0.5  # This applies while only a draft, or somebody's typing, is i
 async def announce(session: LiveSession, depth: int) -> bool:
     """Tell an agent that it has messages, resuming it if it is asleep, and return whether it was told now.
 
-    If it was not, `announce_waiting` tells it later, or an `undelivered` event tells the person.
+    If it was not, `announce_waiting` tells it later, or an `undelivered` event tells the person. `depth` is
+    the number of agents in a row that have woken one another, which `max_wakes` limits.
     """
     if not session.is_stored:  # It was purged while the message was being stored.
         return False
@@ -58,7 +59,7 @@ async def announce(session: LiveSession, depth: int) -> bool:
 
 
 async def announce_waiting(fleet: Fleet) -> None:
-    """Deliver the announcements that had to wait for an empty prompt, for as long as the daemon runs."""
+    """Tell agents of their messages once they reach an empty prompt, for as long as the daemon runs."""
     with fleet.registry.subscribe() as changes:
         due = {session.id for session in fleet.running()}
         while True:
@@ -77,7 +78,10 @@ def _is_ready_for_mail(session: LiveSession) -> bool:
 
 
 async def try_announce(session: LiveSession) -> bool:
-    """Make a pending announcement if the agent can take it now, and return whether it was made."""
+    """Tell an agent of the messages that it has not been told of, if that is safe now. Return whether it was.
+
+    `ANNOUNCEMENT` is typed at its prompt, unless it is an agent that asks for its messages itself.
+    """
     record = session.record
     monitor = session.monitor
     activity, depth = monitor.activity, monitor.activity.mail_depth
@@ -101,16 +105,16 @@ async def try_announce(session: LiveSession) -> bool:
 
 
 async def wait_for_messages(session: LiveSession) -> None:
-    """Wait until there are messages to announce, on behalf of an agent that asks for them itself."""
+    """Wait until a session has new messages, for an agent that asks the daemon and is not told by typing."""
     session.mail_waiter = waiter = asyncio.Future[None]()
     await try_announce(session)
     await waiter
 
 
 def _wake_mail_waiter(session: LiveSession, depth: int) -> bool:
-    """Wake an agent that is waiting for messages, and return whether it reads them at once.
+    """End an agent's `wait_for_messages`, and return whether it will read its messages at once.
 
-    An agent that is working reads them before its next step instead.
+    The messages are stored as announced. An agent that is working reads them before its next step.
     """
     monitor = session.monitor
     if not session.mail_waiter or session.mail_waiter.done():

@@ -25,9 +25,10 @@ class Bouncer:
         self._fleet, self._outbox = fleet, outbox
 
     async def run(self) -> None:
-        """Bounce the messages that have waited too long, until cancelled.
+        """Tell the senders of messages that have waited too long to be sent or confirmed, until cancelled.
 
-        This runs without a connection too, since having none is one reason for a bounce.
+        Each such message leaves the outbox. This runs without a NATS connection too, since having none is one
+        reason for a bounce.
         """
         retention = self._fleet.settings.config.messages.nats.retention
         await asyncio.sleep(min(INTERVAL, retention))  # Receipts may be waiting on the server.
@@ -64,7 +65,10 @@ class Bouncer:
             )
 
     async def bounce_refused(self, message: RemoteMessage, refusal: GraithError) -> None:
-        """Bounce a message in the outbox that cannot be sent, for the reason that `refusal` gives."""
+        """Take a message that cannot be sent out of the outbox, and give its sender `refusal` as the reason.
+
+        The sender is told nothing if the message had arrived already, and was only being sent again.
+        """
         if not message.host:
             await self._notify_sender(message, str(refusal))
         elif not await self._bounce(message.number, str(refusal), shorten=True):
@@ -72,7 +76,11 @@ class Bouncer:
             await self._outbox.withdraw(message, [])
 
     async def _bounce(self, number: int, cause: str, shorten: bool = False) -> bool:
-        """Bounce the message with this number if it is still unconfirmed, and return whether it was."""
+        """Take a message out of the outbox, and tell its sender that `cause` kept it from being delivered.
+
+        Return False, and do nothing, if the message with this number no longer waits to be confirmed. A note
+        of graith's own is queued again instead, up to `MAX_NOTE_ATTEMPTS` times, and `shorten` cuts its text.
+        """
         outbox = self._outbox
         async with outbox.receipts.returning:
             if not (found := await outbox.receipts.find(number)):
@@ -106,7 +114,7 @@ def bounce_note(message: RemoteMessage, to: str, cause: str) -> MessageDraft:
 
 
 def note_depth(message: RemoteMessage) -> int:
-    """Return the wake depth of the note that bounces a message.
+    """Return how many wakes in a row to count for the note which says that `message` was not delivered.
 
     A note counts as a wake, so that an agent that answers each note by trying again reaches `max_wakes`.
     """

@@ -1,4 +1,4 @@
-"""Finds the local inbox for a NATS message or a bounce note, and announces it to the inbox's owner."""
+"""Finds the local inbox for a message from NATS or a note of failed delivery, and tells the inbox's owner."""
 
 import asyncio
 import contextlib
@@ -26,11 +26,14 @@ class LocalInboxes:
         return None
 
     def for_bounce(self, sender: str) -> str:
-        """Return the inbox for a sender's bounce note, which is the person's if that session is gone."""
+        """Return the inbox for a note of failed delivery: the sender's, or the person's if that is gone."""
         return self.find(sender) or inbox_of(HUMAN)
 
     def announce_all(self, new: list[InboundMessage], old: list[InboundMessage]) -> None:
-        """Emit an event for each `new` message, and wake the recipients of both `new` and `old` ones."""
+        """Emit an event for each `new` message, and start waking the recipients of both `new` and `old` ones.
+
+        The `old` ones were stored before, perhaps by a daemon that died before it could wake anyone.
+        """
         fleet, depths = self._fleet, dict[str, int]()
         for draft, depth in new:
             send.emit_message_event(fleet, draft.sender_name, draft.stream, draft.body, quiet=depth is None)

@@ -30,9 +30,9 @@ class NatsReceiver:
         self._warned: set[str] = set()
 
     async def receive(self, connection: NatsConnection, saved: Bookmark) -> None:
-        """Read and store batches from the server, starting after the `saved` bookmark.
+        """Read and store other machines' messages from the NATS server, starting after the position `saved`.
 
-        The bookmark is saved some seconds late. If the daemon is killed before it has woken an agent, the
+        The position is saved some seconds late. If the daemon is killed before it has woken an agent, the
         next daemon then reads that message again.
         """
         reached, next_to_save, due, newer_hosts = saved, saved, 0.0, set[str]()
@@ -59,7 +59,11 @@ class NatsReceiver:
             await asyncio.shield(self._store_batches(batches))
 
     async def _store_batches(self, batches: list[tuple[str, MessageBatch]]) -> None:
-        """Store the new messages together with their receipts, announce them, and apply others' receipts."""
+        """Store and announce the new messages in batches from other machines, and record that they arrived.
+
+        The sender of a refused message is sent a note. A batch also says which of this machine's messages its
+        host has received, and those that it has missed are returned to their senders.
+        """
         outbox, last_received = self._outbox, dict(self._outbox.last_received)
         arrived: list[InboundMessage] = []
         seen_before: list[InboundMessage] = []
@@ -103,7 +107,7 @@ class NatsReceiver:
                 await self._bouncer.apply_receipts(host, batch.taken)
 
     def _stream_for(self, message: RemoteMessage) -> str:
-        """Return the local stream for a message, or raise an error that says why it is refused.
+        """Return the local inbox or topic for another machine's message, or raise the reason to refuse it.
 
         A remote message has to pass the same checks as a local one.
         """
@@ -123,7 +127,7 @@ class NatsReceiver:
         raise GraithError("not_found", f"{self._outbox.host} has no session named {message.to!r}")
 
     async def _still_unread(self, old: list[InboundMessage]) -> list[InboundMessage]:
-        """Return those of the repeated messages that their recipients have not read.
+        """Of the messages that have arrived twice, return those that their recipients have not read.
 
         A message that has been read must not wake an agent for other unread ones, which may be quiet or over
         `max_wakes`.
@@ -142,7 +146,10 @@ class NatsReceiver:
 
 
 def _decoded(data: msgspec.Raw) -> RemoteMessage | None:
-    """Decode a message, or return None if it is malformed. It then gets no receipt, and so bounces."""
+    """Decode another machine's message, or return None if it is malformed.
+
+    A malformed one is never confirmed, so that machine tells its sender that it was not delivered.
+    """
     try:
         return msgspec.msgpack.decode(data, type=RemoteMessage)
     except (ValueError, msgspec.DecodeError) as error:

@@ -44,7 +44,7 @@ async def stay_connected(fleet: Fleet, outbox: Outbox, bouncer: Bouncer) -> None
 
 
 async def _exchange(fleet: Fleet, outbox: Outbox, receiver: NatsReceiver, bouncer: Bouncer) -> None:
-    """Connect, and then send and receive until the connection fails, which raises an error."""
+    """Connect to the NATS server, and send and receive messages until the connection fails. Then raise."""
     settings = fleet.settings.config.messages.nats
     await _prune(fleet, outbox)
     async with NatsConnection(settings, outbox.host).connected() as connection:
@@ -74,7 +74,7 @@ async def _prune(fleet: Fleet, outbox: Outbox) -> None:
 
 
 class _NatsSender:
-    """Sends the outbox and this machine's receipts over one connection."""
+    """Sends the outbox over one NATS connection, and tells other machines which of their messages arrived."""
 
     def __init__(
         self, fleet: Fleet, connection: NatsConnection, outbox: Outbox, bouncer: Bouncer, through: int
@@ -111,7 +111,10 @@ class _NatsSender:
             log.warning("cannot send receipts", extra={"error": error})
 
     async def _send_next(self) -> bool:
-        """Send the next batch of messages, and return whether the outbox had any."""
+        """Send the outbox's next batch of messages to the NATS server, and return whether the outbox had any.
+
+        A message that cannot be sent is taken out, and its sender is told.
+        """
         outbox, connection = self._outbox, self._connection
         rows = await outbox.messages_after(
             self._through, 0 if self._through < self._singly_through else connection.max_batch_bytes

@@ -38,7 +38,7 @@ async def apply_nats_config(fleet: Fleet) -> list[str]:
 
 
 async def run_nats_exchange(fleet: Fleet) -> None:
-    """Keep the exchange going with the current settings, for as long as the daemon runs."""
+    """Send and receive messages over NATS while the daemon runs, starting again at each config reload."""
     nats = fleet.nats
     while True:
         nats.reconfigured.clear()

@@ -29,9 +29,9 @@ def is_topic(stream: str) -> bool:
 
 
 def resolve_stream(fleet: Fleet, subscriber: str, stream: str | None) -> str:
-    """Return the stored name of a stream, in which an inbox has its session's id and not its name.
+    """Return the name under which a topic or an inbox is stored: `inbox:NAME` becomes `inbox:ID`.
 
-    No stream at all means the subscriber's own inbox.
+    If `stream` is None, return the inbox of `subscriber`, which is a session's id or `HUMAN`.
     """
     if stream is None:
         return inbox_of(subscriber)
@@ -43,7 +43,7 @@ def resolve_stream(fleet: Fleet, subscriber: str, stream: str | None) -> str:
 
 
 def readable_stream(fleet: Fleet, subscriber: str, stream: str | None) -> str:
-    """Resolve a stream's name, and raise `forbidden` if the subscriber may not read the stream."""
+    """Return the stored name of a topic or an inbox, or raise `forbidden` if `subscriber` may not read it."""
     stream = resolve_stream(fleet, subscriber, stream)
     if not _may_read(subscriber, stream):
         raise GraithError("forbidden", "a session can read only its own inbox", "use `gr msg inbox`")
@@ -59,7 +59,10 @@ def topics(fleet: Fleet, subscriber: str) -> list[Topic]:
 
 
 async def publish(fleet: Fleet, sender: str, request: Publish, confined: bool) -> Published:
-    """Publish a message and wake nobody. A topic also goes over NATS, unless the sender is `confined`."""
+    """Store a message in a topic or an inbox, and wake nobody.
+
+    A topic's message also goes to other machines over NATS, unless the sender is in a sandbox (`confined`).
+    """
     stream, outbox = resolve_stream(fleet, sender, request.stream), fleet.nats.outbox
     destination = outbox if outbox and is_topic(stream) and not confined else fleet.messages
     published = await destination.publish(_draft(fleet, sender, stream, request))
@@ -68,7 +71,7 @@ async def publish(fleet: Fleet, sender: str, request: Publish, confined: bool) -
 
 
 async def send_to_host(fleet: Fleet, sender: str, request: Send) -> Delivery:
-    """Queue a message for HOST:session. Only that host will know whether its agent was told."""
+    """Put a message for HOST:session in the NATS outbox. Only that host will know if its agent was told."""
     address = str(request.session)
     host, _, session = address.partition(":")
     if not (HOST_NAME.fullmatch(host) and 0 < len(session) <= MAX_LABEL and ":" not in session):
@@ -99,7 +102,7 @@ async def send(fleet: Fleet, sender: str, request: Send) -> list[Delivery]:
 
 
 async def latest_previews(fleet: Fleet) -> list[MessagePreview]:
-    """Return previews of the latest messages in all streams."""
+    """Return the sender, recipient and first characters of the latest messages in all topics and inboxes."""
     return [
         MessagePreview(
             datetime.fromtimestamp(at, UTC),

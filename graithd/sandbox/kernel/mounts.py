@@ -43,7 +43,7 @@ class _Mount:
 
 
 class _NewRoot:
-    """The root that is being built. A mount must be attached before any that lies beneath it."""
+    """The root file system that is being built for a sandbox. Attach each mount before any beneath it."""
 
     def __init__(self) -> None:
         self._root = _new_file_system("tmpfs", _NO_DEVICES, mode="755")
@@ -70,7 +70,7 @@ class _NewRoot:
         self.attach(mount, path, private=True)
 
     def link(self, path: str, target: str) -> None:
-        """Make a symlink, unless its folder is a real one, which has it already."""
+        """Make a symlink in the new root, unless its folder is mounted from outside and so has it already."""
         if _holder(path, self._folders) not in self._private or path in self._folders:
             return
         folder, name = self._open(os.path.dirname(path), stat.S_IFDIR), os.path.basename(path)
@@ -79,7 +79,7 @@ class _NewRoot:
         os.close(folder)
 
     def switch(self) -> None:
-        """Make this the process's root, and let go of the old one."""
+        """Make the new root the process's root, and unmount the old one."""
         for mount in self._sealed:
             _restrict(mount, _READ_ONLY, recursive=False)
         os.fchdir(self._root)
@@ -90,7 +90,11 @@ class _NewRoot:
             os.close(folder)
 
     def _open(self, path: str, kind: int) -> int:
-        """Open a path of the new root. In a private folder, first make it and the folders above it."""
+        """Open a path of the new root, without following symlinks.
+
+        In a folder that is the sandbox's own, first make the path, of the file type `kind`, and those above
+        it.
+        """
         if path in self._folders:
             return os.dup(self._folders[path])
         holder = _holder(path, self._folders)
@@ -105,7 +109,10 @@ class _NewRoot:
 
 
 def replace_root(spec: dict[str, Any], terminal: str) -> None:
-    """Build the root that the launcher's spec describes, and move into it. Call this as init."""
+    """Build a root file system with only the paths that the launcher's `spec` grants, and move into it.
+
+    Call this in the first process of the new PID namespace, since it mounts that namespace's /proc.
+    """
     try:
         cwd = os.getcwd()
     except FileNotFoundError:
@@ -159,7 +166,10 @@ def overlay_terminals(terminal: str, frozen: list[str]) -> None:
 
 
 def remove_mount_point(path: str) -> None:
-    """Remove the empty file that a grant was once mounted on, which an agent would take for that grant."""
+    """Remove `path` if it is an empty file, such as one that an earlier launch made to mount a file on.
+
+    Once the real file is gone, an agent would take the empty one for it.
+    """
     try:
         folder, name = _open_without_links(os.path.dirname(path)), os.path.basename(path)
     except OSError:
@@ -174,7 +184,7 @@ def remove_mount_point(path: str) -> None:
 
 
 def _plan(spec: dict[str, Any]) -> dict[str, _Mount]:
-    """Return the mounts that the spec needs, by their paths in the new root."""
+    """Return the mounts that the launcher's `spec` needs, by their paths in the sandbox's root."""
     wanted = {path: _Mount(path, writable=False) for path in spec["read"] + spec["sockets"]}
     wanted |= {path: _Mount(path, writable=True) for path in spec["write"]}
     fixed = {path: _Mount(path, writable=False, required=True) for path in spec["read_only"]}
@@ -209,7 +219,10 @@ def _holder(path: str, mounts: Container[str]) -> str:
 
 
 def _links_to(aliases: list[str], plan: dict[str, _Mount]) -> dict[str, str]:
-    """Return the target of each symlink on the way from an alias to something that is mounted."""
+    """Return the symlinks to make in the new root, with their targets, so that the paths in `aliases` work.
+
+    A path that leads to nothing in `plan` gets none.
+    """
     found: dict[str, str] = {}
     for alias in aliases:
         links, reached, names, followed = {}, "/", alias.split("/"), 0

@@ -36,10 +36,10 @@ def enter(kinds: int) -> None:
 
 
 def release_terminal() -> bool:
-    """Give up the controlling terminal, if this process leads its session, and return whether it did.
+    """Give up the controlling terminal if this process leads its Unix session, and return whether it did.
 
-    The command then takes the terminal for a session of its own. Job control would not work in a session
-    whose leader is outside the PID namespace.
+    The sandboxed command then takes the terminal for a Unix session of its own. Job control would not work in
+    one whose leader is outside the PID namespace.
     """
     if os.getsid(0) != os.getpid():
         return False
@@ -54,7 +54,10 @@ def release_terminal() -> bool:
 
 
 def fork_command(prepare: Callable[[], None], takes_terminal: bool) -> None:
-    """Start init, have it call `prepare`, and return in its child. The other two processes never return."""
+    """Fork the PID namespace's init, which calls `prepare` and forks the process that will run the command.
+
+    Only that last process returns. The caller and init stay behind to pass signals on, and never return.
+    """
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_RELAYED, signal.SIGCHLD})
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     reading, writing = os.pipe()
@@ -76,7 +79,7 @@ def fork_command(prepare: Callable[[], None], takes_terminal: bool) -> None:
 
 
 def _stand_in(init: int, reports: int) -> None:
-    """Pass signals on to init until it reports the command's end, and then end in the same way."""
+    """Pass signals on to the sandbox's init until the command ends, then exit with its code or signal."""
 
     def relay(number: int, _: object) -> None:
         call("sigqueue", init, number, 0)
@@ -99,7 +102,7 @@ def _stand_in(init: int, reports: int) -> None:
 
 
 def _run_init(command: int, reports: int, whole_group: bool) -> None:
-    """Reap processes until none is left, and report the command's end as soon as it comes.
+    """Be the sandbox's init: reap processes until none is left, and report the command's end at once.
 
     The kernel kills all that is in the namespace when init ends. So init stays for whatever the command
     leaves running, such as a server that `setup` started.

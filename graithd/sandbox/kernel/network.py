@@ -39,7 +39,10 @@ class NetworkNamespace:
         self._companion = _start_companion(self._serve) if domains or self._ports else None
 
     def enter(self) -> None:
-        """Move this process into the namespace. It must have just made a user namespace."""
+        """Move this process into a new network namespace, and set the proxy's variables in its environment.
+
+        The process must have just made a user namespace.
+        """
         call("unshare", _NEW_NETWORK)
         with socket.socket(type=socket.SOCK_DGRAM) as control:
             fcntl.ioctl(control, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _INTERFACE_UP))
@@ -68,7 +71,10 @@ class NetworkNamespace:
 
 
 def start_proxy(nono: Any, domains: list[str], refused_file: str) -> int:
-    """Start the proxy for a command that has no network namespace, set its variables, and return its port."""
+    """Start a proxy that reaches only `domains`, for a command with no network namespace. Return its port.
+
+    This also sets the proxy's variables in this process's environment.
+    """
 
     def serve(launcher: socket.socket, command: int) -> None:
         proxy = _Proxy(nono, domains, refused_file)
@@ -81,7 +87,7 @@ def start_proxy(nono: Any, domains: list[str], refused_file: str) -> int:
 
 
 class _Proxy:
-    """nono's proxy, which runs on threads of this process."""
+    """nono's network proxy, which lets through only the allowed hosts. It runs on threads of this process."""
 
     def __init__(self, nono: Any, domains: list[str], refused_file: str) -> None:
         self._handle = nono.start_proxy(nono.ProxyConfig(allowed_hosts=domains))
@@ -113,7 +119,10 @@ def _serve_until_exit(command: int, serve: Callable[[float], None], proxy: _Prox
 
 
 def _start_companion(serve: Callable[[socket.socket, int], None]) -> socket.socket:
-    """Run `serve` in a detached process, with a socket to this process and its id. Return the other end."""
+    """Run `serve` in a detached process, and return a socket that is connected to it.
+
+    `serve` is given the socket's other end, and the id of the calling process.
+    """
     command, (ours, theirs) = os.getpid(), socket.socketpair()
     if not (child := os.fork()):
         try:

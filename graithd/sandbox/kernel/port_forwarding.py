@@ -26,7 +26,7 @@ class PortForwarder:
     """
 
     def __init__(self, join_namespace: Callable[[], object], ports: range) -> None:
-        """`join_namespace` moves the calling thread into the sandbox's network namespace."""
+        """Set up forwarding. `join_namespace` moves the calling thread into the sandbox's network."""
         self._join_namespace = join_namespace
         self._ports = ports
         self._selector = selectors.DefaultSelector()
@@ -39,12 +39,12 @@ class PortForwarder:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
     def forward_outward(self, port: int) -> None:
-        """Make this port of 127.0.0.1 outside reachable at the same address inside."""
+        """Let the sandbox reach this port of the machine's 127.0.0.1, at the same address."""
         connect = partial(_connect, socket.socket, [socket.AF_INET], port)
         self._listen(self._socket_inside, socket.AF_INET, port, connect)
 
     def serve(self, seconds: float) -> None:
-        """Catch up with the servers inside, and then accept connections for this long."""
+        """Listen outside on the ports that now have a server in the sandbox, and accept for `seconds`."""
         self._follow_servers()
         deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0:
@@ -63,7 +63,7 @@ class PortForwarder:
                 self._inward[family, port] = self._listen(socket.socket, family, port, connect)
 
     def _served_ports(self) -> set[int]:
-        """Return the session's ports that have a server inside, or all of them if the kernel cannot tell."""
+        """Return the session's ports with a server in the sandbox, or all if the kernel cannot tell."""
         if self._ports and self._diagnostics:
             try:
                 return _listening_ports(self._diagnostics) & {*self._ports}
@@ -149,7 +149,10 @@ def _copy(source: socket.socket, sink: socket.socket) -> None:
 
 
 def _listening_ports(diagnostics: socket.socket) -> set[int]:
-    """Ask the kernel, as `ss` does. Reading /proc/net/tcp would walk every connection on the machine."""
+    """Return the TCP ports that are listened on in the network namespace of a netlink socket.
+
+    This asks the kernel, as `ss` does. Reading /proc/net/tcp would walk every connection on the machine.
+    """
     ports: set[int] = set()
     for family in _LOOPBACKS:
         request = struct.pack("BB2xI48x", family, socket.IPPROTO_TCP, _LISTENING)

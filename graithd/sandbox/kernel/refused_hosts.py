@@ -1,6 +1,6 @@
-"""The record of the hosts that a session's proxy has refused.
+"""The file that lists the hosts to which a session's sandbox has refused a connection.
 
-The proxy's process writes it, in a folder that the agent cannot write.
+The process of the sandbox's network proxy writes it, in a folder that the agent cannot write.
 """
 
 import fcntl
@@ -35,7 +35,7 @@ def read_refused(path: str | os.PathLike[str]) -> list[RefusedHost]:
 
 
 def record_refused(path: str, refusals: list[tuple[str, int]]) -> None:
-    """Add these hosts and ports to the file, and drop the oldest entries beyond `MAX_HOSTS`."""
+    """Count refused connections, each a host and a port, in a file that keeps the newest `MAX_HOSTS`."""
     folder = os.open(os.path.dirname(path), os.O_RDONLY)
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)  # Each command of the session has a proxy of its own.

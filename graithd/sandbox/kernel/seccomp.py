@@ -52,7 +52,7 @@ def is_supported() -> bool:
 
 
 def apply_filter(*, unix_sockets: bool, other_processes: bool) -> None:
-    """Apply the filter to this process, which must have set no_new_privs. See `build_filter`."""
+    """Apply `build_filter`'s seccomp filter to this process, which must have set no_new_privs."""
     if not is_supported():
         raise OSError("graith has a seccomp filter only for x86-64 and arm64")
     code = build_filter(os.uname().machine, unix_sockets=unix_sockets, other_processes=other_processes)
@@ -62,7 +62,7 @@ def apply_filter(*, unix_sockets: bool, other_processes: bool) -> None:
 
 
 def build_filter(machine: str, *, unix_sockets: bool, other_processes: bool) -> _Code:
-    """Return a filter that refuses typing into a terminal, io_uring, vsock, keyrings and other ABIs.
+    """Return a seccomp filter that refuses typing into a terminal, io_uring, vsock, keyrings and other ABIs.
 
     With `unix_sockets` it also refuses every Unix socket but a connected pair. With `other_processes` it
     refuses to change the limits and priorities of anything but the caller.
@@ -89,7 +89,7 @@ def build_filter(machine: str, *, unix_sockets: bool, other_processes: bool) -> 
 
 
 def left_open(landlock_abi: int, unix_sockets_refused: bool) -> list[str]:
-    """Return what an agent can still do under Landlock and this filter, with no namespaces."""
+    """Describe, for `gr doctor`, what an agent can still do in a sandbox of Landlock and seccomp alone."""
     gaps = [
         "change the mode, times and attributes of your files, and see that any file exists",
         "read your other processes' command lines",
@@ -107,7 +107,10 @@ def left_open(landlock_abi: int, unix_sockets_refused: bool) -> list[str]:
 
 
 def _own_process_rules() -> dict[str, _Code]:
-    """Allow only the id 0, which means the caller. A filter cannot tell whose any other id is."""
+    """Return seccomp rules, by system call, that let a process change only its own limits and priorities.
+
+    They allow only the process id 0, which means the caller. A filter cannot tell whose any other id is.
+    """
     first_is_caller = _if_argument(0, [0], _ALLOWED)
     second_is_caller = _if_argument(1, [0], _ALLOWED)
     # prlimit only reads if its third argument is null. That is a pointer, so both of its halves count.
@@ -123,7 +126,7 @@ def _own_process_rules() -> dict[str, _Code]:
 def _if_argument(
     index: int, values: list[int], then: _Code, mask: int = 0xFFFFFFFF, *, high_half: bool = False
 ) -> _Code:
-    """Return code that runs `then` if 32 bits of an argument equal one of the values.
+    """Return seccomp instructions that run `then` if 32 bits of a system call's argument are in `values`.
 
     The kernel ignores the high half of an `int`, so comparing all 64 bits would let a caller slip past.
     """

@@ -1,6 +1,7 @@
 """Handles the requests of `gr schedule`.
 
-Only the person can add or start a run, since it has their environment and no parent, and outlives the caller.
+Only the person can add a schedule or start a run, since a run has their environment and no parent, and
+outlives the caller.
 """
 
 from graithd.server.authority import PERSON, UNSANDBOXED
@@ -56,9 +57,10 @@ async def list_runs(call: Call, request: wire.ListRuns) -> wire.Runs:
 
 @handles(wire.LendEnvironment, PERSON)
 async def lend_environment(call: Call, request: wire.LendEnvironment) -> Done:
-    """Report which schedules still wait for their variables.
+    """Tell the client which schedules still wait for the environment variables that they need.
 
-    The connection has already offered them this request's environment, as it does for each of the person's.
+    `ClientConnection` has already kept this request's environment for them, as it does for every request of
+    the person's.
     """
     for name in call.scheduling.waiting:
         reason = call.scheduling.open().store.waiting_reason(name)

@@ -82,9 +82,10 @@ class ViewerAttachment:
 
 
 def _is_read_only(call: Call) -> bool:
-    """Whether an attach may only watch, as a session's may, since its keys would pass `gr type`'s limits.
+    """Whether the caller may only watch the session that it attaches to, and not type in it.
 
-    In a shell session with no sandbox, it is the person who types.
+    That is so if the caller is a session, since its keys would get round the limits of `gr type`. A shell
+    session with no sandbox is the exception, as there it is the person who types.
     """
     if not call.caller:
         return False

@@ -1,4 +1,4 @@
-"""Handles the requests that stream changes to a client: screens, loads, approvals and message traffic."""
+"""Handles the requests that stream changes to a client: screens, resource usage, approvals and messages."""
 
 import asyncio
 import contextlib
@@ -18,7 +18,7 @@ TRAFFIC_PAUSE = 0.1
 
 
 async def _send_changes(call: Call, states: AsyncGenerator[Message, None]) -> Done:
-    """Send each state that differs from the one before it, at the pace at which the client reads."""
+    """Send the client each message of `states` that differs from the last, as fast as the client reads."""
     last = None
     async with contextlib.aclosing(states):
         async for state in states:

@@ -330,7 +330,11 @@ _track = ffi.cast(
 
 @lru_cache(maxsize=8192)
 def _decode_cell(raw: int) -> tuple[Cell, int, bool, bool]:
-    """Return a cell without its style, the style's id, and whether it has more code points and a link."""
+    """Decode one of libghostty's packed cells.
+
+    Return the cell without its style, the style's id, whether it has more code points, and whether it has a
+    link.
+    """
 
     def get(name: str, ctype: str) -> Any:
         out = ffi.new(f"{ctype}*")

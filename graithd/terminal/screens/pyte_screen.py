@@ -320,5 +320,8 @@ class PyteScreen:
 
 
 def _number(parameter: str) -> int:
-    """Return the number that a parameter starts with, cut to five digits since no terminal reads more."""
+    """Return the number that an escape sequence's parameter starts with, cut to five digits.
+
+    No terminal reads more.
+    """
     return int(re.split(r"[^0-9]", parameter, maxsplit=1)[0].lstrip("0")[:5] or 0)

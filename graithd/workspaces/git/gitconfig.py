@@ -21,9 +21,10 @@ _UNSIGNED = [("commit.gpgsign", "false"), ("tag.gpgsign", "false")]  # A sandbox
 
 
 async def read_settings(git: GitRunner, folder: str, *scopes: str, secrets: bool = False) -> GitSettings:
-    """Return the settings of `scopes` as they apply in `folder`, which decides the conditional includes.
+    """Return the git settings of `scopes`, such as "global", that are fit to copy to another repository.
 
-    Unless `secrets` is true, only what a sandbox may see is returned, and signing is turned off.
+    They are read in `folder`, which decides the conditional includes. Unless `secrets` is true, only what a
+    sandbox may see is returned, and signing is turned off.
     """
     fields = (await git.run(folder, "config", "--list", "--show-scope", "-z")).split("\0")
     entries = (
@@ -40,10 +41,10 @@ async def read_settings(git: GitRunner, folder: str, *scopes: str, secrets: bool
 
 
 async def read_local(git: GitRunner, repo_path: str, sandboxed: bool) -> GitSettings:
-    """Return a repository's own settings, for a copy of it.
+    """Return a repository's own git settings, for a copy of the repository.
 
-    For a sandbox, those that name a file outside the repository are left out, since `write_global` copies
-    such files.
+    For a sandbox, secrets are left out. So are the settings that name an ignore, attributes or template file
+    outside the repository, since `write_global` copies such files.
     """
     settings = await read_settings(git, repo_path, "local", "worktree", secrets=not sandboxed)
     if not sandboxed:

@@ -33,7 +33,7 @@ _LOGIN_IN_PROXY = re.compile(r"^(\w+://)?.*@")
 
 
 def for_sandbox(key: str, value: str) -> tuple[str, str] | None:
-    """Return a setting as a sandbox may see it, or None if it may not."""
+    """Return a git setting with any login taken out of its URLs, or None if a sandbox may not see it."""
     if not _ALLOWED.fullmatch(key) or _SECRET_KEY.fullmatch(key):
         return None
     if key.startswith("credential.") and not _PLAIN_HELPER.fullmatch(value):

@@ -85,14 +85,19 @@ class ShellSandboxing(Extension, shell.CommandSandbox):
     def in_session_sandbox(self) -> bool:
         """Whether the agent runs inside a session's sandbox.
 
-        A variable could be stale, so this tries to list the home folder, which no such sandbox allows.
+        A variable could be stale, so this asks the system. A partial sandbox refuses to list the home folder,
+        and in a full one the first process is graith's launcher.
         """
+        if SOCKET not in os.environ:
+            return False
         try:
-            if SOCKET in os.environ:
-                os.listdir(Path.home())
+            os.listdir(Path.home())
         except OSError as error:
             return isinstance(error, PermissionError)
-        return False
+        try:
+            return b"/graithd/sandbox/launcher.py\0" in Path("/proc/1/cmdline").read_bytes()
+        except OSError:
+            return False
 
     @property
     def is_on(self) -> bool:

@@ -61,7 +61,8 @@ def _check_agent(context: DoctorContext, name: str) -> Iterator[DoctorResult]:
         ):
             Settings(context.config_path).for_sandbox()
             asyncio.run(check_enforceable(settings, warnings.append))
-            ProtectedPaths(context.paths, context.config_path).check(settings, [])
+            has_mounts = not namespace_shortfall(settings)
+            ProtectedPaths(context.paths, context.config_path).check(settings, [], has_mounts)
             yield _run_trial_command(settings.backend, settings.command)
             if sys.platform == "linux":
                 yield from _check_level(settings, launcher.landlock_abi())

@@ -1,6 +1,8 @@
 """What a sandboxed session can do through graith, tried from inside."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -208,3 +210,12 @@ def test_the_hooks_and_config_of_a_granted_repository_stay_as_they_are(world, co
         return
     tries = [f"echo >>{library}/{name}" for name in ("file", ".git/config", ".git/hooks/pre-push")]
     assert box().can([*tries, f"mv {library}/.git {library}/old"]) == tries[:1]
+
+
+def test_the_built_in_agent_knows_that_a_sessions_sandbox_holds_it(world, box):
+    code = "from gr.agent.extensions.shell_sandbox import ShellSandboxing"
+    code += "; print(ShellSandboxing.in_session_sandbox.func(None))"
+    mine = box()
+    assert mine.does(f"python -c '{code}'") == "True"
+    stale = world.env | {"GRAITH_SOCKET": str(world.paths.socket), "GRAITH_AGENT_SANDBOXED": "1"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=stale, text=True) == "False\n"

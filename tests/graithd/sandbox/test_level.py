@@ -1,5 +1,6 @@
 """What a session gets with a full sandbox, and what it and `gr doctor` say of a partial one."""
 
+import json
 import socket
 import sys
 
@@ -113,3 +114,10 @@ def test_a_child_cannot_have_looser_limits(key):
     none, low, high = (SandboxSettings(backend="nono", **{key: limit}) for limit in (0, 100, 200))
     assert none.excess_over(low) and high.excess_over(low)
     assert not (low.excess_over(low) or low.excess_over(high) or low.excess_over(none))
+
+
+def test_the_doctor_accepts_a_granted_repository_where_a_launch_does(world, configure):
+    configure(f'write_dirs = ["{world.make_repo("library")}"]')
+    findings = json.loads(world.run("--json", "doctor").stdout)["findings"]
+    levels = {each["level"] for each in findings if each["check"] == "sandbox"}
+    assert "ok" in levels and "failure" not in levels

@@ -73,7 +73,10 @@ class GitStatus:
         return replace(record, workspace=workspace)
 
     async def check_briefly(self) -> None:
-        """Start reading the session's git status, and wait at most `REFRESH_TIMEOUT` for the result."""
+        """Start reading the session's git status, and wait up to `REFRESH_TIMEOUT` for the result.
+
+        If the last read was slow, wait only `SLOW_REFRESH_TIMEOUT`. The read goes on after the wait.
+        """
         timeout = SLOW_REFRESH_TIMEOUT if self._is_slow else REFRESH_TIMEOUT
         _, late = await asyncio.wait([self.start_check()], timeout=timeout)
         if late:

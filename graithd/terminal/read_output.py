@@ -148,9 +148,9 @@ def _last(lines: list[AnyStr], count: int) -> list[AnyStr]:
 
 
 def _after(lines: list[str], printed: list[str]) -> list[str]:
-    """Return what a reader that has `printed` some lines still lacks: the `lines` after their last match.
+    """Return the part of `lines` after the last occurrence of `printed`.
 
-    If they are not found, return the last `len(printed)` lines.
+    If `printed` does not occur, return the last `len(printed)` lines.
     """
     for end in range(len(lines), len(printed) - 1, -1) if printed else [0]:
         if lines[end - len(printed) : end] == printed:

@@ -200,10 +200,10 @@ class Outbox:
         return Bookmark(*bookmark)
 
     async def resume(self, link: "NatsConnection") -> int:
-        """Ask the server for the last message that it has from this machine, and return that number.
+        """Return the outbox number of the last message that the NATS server has from this machine.
 
-        The messages up to it are marked as sent. If a copy of this database has been sending, this machine
-        takes a new `store_id` instead, and the result is 0.
+        The messages up to it are marked as sent. If a copy of this database has been sending under the same
+        `store_id`, this machine takes a new `store_id` instead, and the result is 0.
         """
         through = await link.last_message_number(link.host, self.store_id)
         [(unsent,)] = await self._messages.sql("SELECT min(number) FROM outbox WHERE sent_at IS NULL")

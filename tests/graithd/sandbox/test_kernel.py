@@ -11,7 +11,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from graithd.sandbox.launcher import SIGNAL_ABI, SOCKET_ABI, landlock_abi
+from graithd.sandbox.launcher import SIGNAL_ABI, landlock_abi
 from tests.support.box import SandboxedSession
 from tests.support.waiting import until
 
@@ -95,15 +95,14 @@ def test_environment_is_an_allowlist(world, configure, box):
 
 @linux
 def test_other_processes_terminals_and_sockets_are_out_of_reach(world, level, box):
-    assert landlock_abi() >= SIGNAL_ABI
     other, mine = box("other").session["pid"], box()
     with socket.socket(socket.AF_UNIX) as outside:
         outside.bind(str(world.root / "outside.sock"))
         outside.listen()
         terminal = os.readlink(f"/proc/{other}/fd/0")
-        attempts = [f"kill -0 {other}", f"cat /proc/{other}/environ", f": > {terminal}"]
-        if level == "full" or landlock_abi() >= SOCKET_ABI:
-            attempts.append(connect(world.root / "outside.sock"))
+        attempts = [f"cat /proc/{other}/environ", f": > {terminal}", connect(world.root / "outside.sock")]
+        if level == "full" or landlock_abi() >= SIGNAL_ABI:
+            attempts.append(f"kill -0 {other}")
         own = ["sleep 9 & kill $!", "mkdir a b; touch a/f; mv a/f b/f", "gr list", ": > /dev/tty"]
         (own if level == "full" else attempts).append(python("import os; os.openpty()"))
         assert mine.can(attempts + own) == own

@@ -1,4 +1,4 @@
-"""A Textual terminal driver for screens that open and close while the user is typing."""
+"""A Textual terminal driver that loses no keys when a screen opens or closes."""
 
 import asyncio
 import os

@@ -38,7 +38,7 @@ from graithd.state.environment import install_programs
 from graithd.state.fleet import Fleet
 from graithd.state.registry import Registry
 from graithd.state.settings import Settings
-from graithd.terminal.screen_choice import check_screen_choice, preload_screen_model
+from graithd.terminal.screen_choice import check_screen_choice, preload_screen_model, screen_factory
 from protocol import __version__
 from protocol.errors import GraithError
 from protocol.messages.startup import StartReport, daemon_argv
@@ -99,6 +99,9 @@ class Daemon:
         warnings = (
             fleet.settings.warnings + queue.warnings + scheduling.resume() + await apply_nats_config(fleet)
         )
+        if fleet.running():
+            # Their hooks wait for a daemon that is absent, but soon give up on one that stalls in an import.
+            screen_factory(fleet.settings.config.terminal.screen)
         await listener.open()
         flows = (
             run_retention,

@@ -78,7 +78,7 @@ def why(
     agent: str | None,
     session: str | None,
 ) -> CommandOutput:
-    """Say whether a path or a host would be allowed, why, and what would allow it.
+    """Say whether a path or host is allowed, and how to allow it.
 
     Inside a sandbox, it answers for that session.
     """

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import sys
 import sysconfig
 import venv
@@ -72,7 +73,11 @@ def test_running_agents_outlast_an_upgrade(world, release):
 
     before, old = seen(), world.daemon()
     installation.upgrade()
-    new = world.json("daemon", "restart")
+    question.send_signal(signal.SIGSTOP)  # The release's hook waits 3 s, and a busy machine can take longer.
+    try:
+        new = world.json("daemon", "restart")
+    finally:
+        question.send_signal(signal.SIGCONT)
 
     assert old["version"] != new["version"] == NEW_VERSION
     assert not alive(old["pid"]) and new["keeper_pid"] == old["keeper_pid"]

@@ -17,12 +17,12 @@ from protocol.messages.sessions import Stop
 RULES = {
     ANYONE: """
         GetDaemonStatus Create CancelCreate ListSessions GetSession Watch Detach Publish Send ReadPosts
-        Ack ListTopics WatchEvents ListAgents FindConflicts
+        Ack ListTopics WatchEvents ListAgents FindConflicts AskSandbox
     """,
     PERSON: """
         StopDaemon RestartDaemon ReloadConfig RestartInterrupted Purge FollowMoves Decide SetBudget
         WatchTraffic Trust AddSchedule RemoveSchedule RunSchedule ResumeSchedule LendEnvironment
-        GetSandboxOffer AnswerSandboxOffer
+        GetSandboxOffer AnswerSandboxOffer Allow Revoke ApplyAllowances
     """,
     FAMILY: """
         Fork RunSetup Stop Restart Delete Rename Attach TypeText ReadOutput Interrupt Explain WatchScreen
@@ -31,12 +31,14 @@ RULES = {
     UNSANDBOXED: """
         Restore GetMachine TakeSnapshot Fetch ListApprovals WatchApprovals WatchLoads ProposeProject
         Merge FollowMerges ListQueue CancelMerges CheckSession Sync GetHead Prune Compare ListSchedules
-        ListRuns AskSandbox GetProfile GetShell
+        ListRuns GetProfile GetShell ListAllowances
     """,
     OWN_FAMILY: "SetSummary",
     SESSIONS: "AwaitMail Hook",
 }
-THROUGH_PIPES = "Ack Explain GetSession ListSessions ListTopics Publish ReadPosts Send SetSummary Watch"
+THROUGH_PIPES = (
+    "Ack Explain AskSandbox GetSession ListSessions ListTopics Publish ReadPosts Send SetSummary Watch"
+)
 
 
 @pytest.fixture(autouse=True)

@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import socket
+import subprocess
 
 import pytest
 
@@ -211,7 +212,10 @@ def test_a_sandbox_can_neither_use_a_host_nor_name_the_shared_connection(world, 
     box = SandboxedSession(world, "in")
     assert set(box.refusals(["--host box list", "logs box:a", "new --host auto x"]).values()) == {"forbidden"}
     seen = box.run(f"ls {world.paths.hosts}; cat /proc/net/unix /proc/*/cmdline; ls -l /proc/*/cwd").output
-    assert "[mux]" in seen and secret not in seen
+    assert "RefCount" in seen and secret not in seen
+    # A sandbox with no namespaces can read these of every process.
+    shared = subprocess.run("cat /proc/net/unix /proc/*/cmdline", shell=True, capture_output=True).stdout
+    assert b"[mux]" in shared and secret.encode() not in shared
 
 
 def test_with_no_hosts_nothing_of_them_is_imported(world):

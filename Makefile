@@ -91,7 +91,8 @@ test-install: .venv/installed-dev
 # pytest and its helpers are installed second, or they would be resolved to their oldest releases too.
 test-lowest: .venv/installed-dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
-	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct \
+	$(BIN)/python -m tests.packaging.requirements > $(LOWEST)/bounds.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --constraints $(LOWEST)/bounds.txt \
 		--only-binary :all: --no-binary graith --no-binary nkeys --editable '.[bedrock,documents,nats]'
 	grep -E '^(hypothesis|packaging|pytest|pytest-timeout|pytest-xdist|ty)==' $(LOCK) \
 		| $(BIN)/uv pip install --quiet --python $(LOWEST) --requirements -

@@ -8,11 +8,8 @@
 import importlib
 import os
 import sys
-from importlib.metadata import version
 
-from packaging.version import Version
-
-from tests.packaging.requirements import CHECKOUT, applies, declared, lower_bound
+from tests.packaging.requirements import CHECKOUT
 
 # Each test, with the dependencies that it exercises. Every dependency must be here.
 TESTS = {
@@ -38,15 +35,6 @@ TESTS = {
 }  # fmt: skip
 
 
-def untested_bounds():
-    """Describe each lower bound that is not the installed version, and so would go untested."""
-    return [
-        f"pyproject.toml allows {each.name} {bound}, but the lowest that installs is {version(each.name)}"
-        for each in declared()
-        if applies(each) and (bound := lower_bound(each)) and Version(bound) != Version(version(each.name))
-    ]
-
-
 def import_every_module():
     for package in "protocol", "graithd", "gr":
         for path in sorted((CHECKOUT / package).rglob("*.py")):
@@ -55,9 +43,6 @@ def import_every_module():
 
 
 if __name__ == "__main__":
-    # The oldest releases have no wheels for later Pythons, which therefore get newer ones.
-    if sys.version_info[:2] == (3, 11) and (problems := untested_bounds()):
-        sys.exit("\n".join(problems))
     import_every_module()
     tests = [f"tests/{test}" for test in TESTS]
     os.execv(sys.executable, [sys.executable, "-m", "pytest", "-m", "", *sys.argv[1:], *tests])

@@ -1,4 +1,8 @@
-"""Reads the requirements in pyproject.toml and in the lock file."""
+"""Reads the requirements in pyproject.toml and in the lock file.
+
+Run as a module, it prints each lower bound as an exact version, for `make test-lowest`. Left to itself, the
+resolver sometimes raises one of our dependencies so that it can take the newest of an indirect one.
+"""
 
 import tomllib
 from pathlib import Path
@@ -35,3 +39,10 @@ def applies(requirement, **environment):
 
 def lower_bound(requirement):
     return next((each.version for each in requirement.specifier if each.operator in ("==", ">=")), None)
+
+
+if __name__ == "__main__":
+    for each in declared():
+        # The oldest releases have no wheels for later Pythons, which therefore get newer ones.
+        if applies(each) and (bound := lower_bound(each)):
+            print(f"{each.name}=={bound}; python_version == '3.11'")

@@ -19,6 +19,17 @@ class Bind(NamedTuple):
     writable: bool = False
 
 
+class PathGrants(NamedTuple):
+    """The paths that one concern, such as a checkout, adds to a policy. See `SandboxPolicy`."""
+
+    read: Sequence[str] = ()
+    write: Sequence[str] = ()
+    read_only: Sequence[str] = ()
+    binds: Sequence[Bind] = ()
+    private: Mapping[str, str] = {}
+    aliases: Sequence[str] = ()
+
+
 class SandboxPolicy(NamedTuple):
     """The settings, paths and sockets that one sandboxed process is granted.
 
@@ -40,6 +51,23 @@ class SandboxPolicy(NamedTuple):
     private: Mapping[str, str] = {}
     aliases: Sequence[str] = ()  # These lead to granted paths through symlinks, which the sandbox also gets.
     first_port: int | None = None  # The session's ports are forwarded into a network namespace.
+
+    def with_grants(self, *grants: PathGrants) -> "SandboxPolicy":
+        """Return this policy with more paths. Without namespaces it gets no private folders."""
+        private = {path: source for each in grants for path, source in each.private.items()}
+        return self._replace(
+            read=[*self.read, *(path for each in grants for path in each.read)],
+            write=[*self.write, *(path for each in grants for path in each.write)],
+            read_only=[*self.read_only, *(path for each in grants for path in each.read_only)],
+            binds=[*self.binds, *(bind for each in grants for bind in each.binds)],
+            private={**self.private, **private} if self.namespaces else {},
+            aliases=[*self.aliases, *(path for each in grants for path in each.aliases)],
+        )
+
+
+def aliases_of(paths: Iterable[str | Path]) -> list[str]:
+    """Return those of the paths that pass through a symlink."""
+    return [path for path in dict.fromkeys(map(str, paths)) if path and os.path.realpath(path) != path]
 
 
 def existing_paths(paths: Iterable[str | Path]) -> list[str]:

@@ -14,6 +14,7 @@ from graithd.sandbox.embedded import extension_path
 from graithd.sandbox.grants import covering_grant, sandbox_error
 from graithd.sandbox.launcher import load_nono
 from graithd.sandbox.obeyed_paths import check_not_obeyed, git_dirs_in
+from graithd.sandbox.policy import existing_paths
 from graithd.sandbox.settings import SandboxSettings
 from protocol.config.load import load_config
 from protocol.errors import GraithError
@@ -98,6 +99,10 @@ class ProtectedPaths:
         return self.secret_at(grant) or next(
             (s for s in self.secrets if covering_grant([grant], s.path)), None
         )
+
+    def without_secrets(self, paths: Iterable[Path]) -> list[str]:
+        """Return the real paths of those paths that exist and would expose nothing that is protected."""
+        return [path for path in existing_paths(paths) if not self.exposed_by(path)]
 
     def check_grant(self, grant: str, source: str) -> None:
         """Raise an error if a grant would expose a protected path. `source` names the grant's origin."""

@@ -93,7 +93,9 @@ def sandboxed_launch_context(
         record.workspace.repo,
     )
     home = adapter.home(context, repo.path if repo else None) if adapter else SandboxHome()
-    env = sandbox.variables(context.env, [*home.variables, *agent.env]) | sandbox.home_variables(adapter)
+    env = sandbox.variables(context.env, [*home.variables, *agent.env]) | sandbox.private_home.variables(
+        adapter
+    )
     return home, sandbox.policy(env, context.program, home), launch_context(record, env, context.program)
 
 
@@ -106,7 +108,7 @@ def seed_sandbox_home(session: LiveSession) -> None:
     agent = session.config.agents[record.agent]
     adapter, repo = adapter_for(record.agent, agent), record.workspace.repo
     context = launch_context(record, session.variables() | agent.env)
-    session.sandbox.seed_home(
+    session.sandbox.private_home.seed(
         adapter, adapter.home(context, repo.path if repo else None) if adapter else SandboxHome()
     )
 
@@ -128,7 +130,7 @@ async def launch_spec(
     if record.sandbox:
         sandbox = session.sandbox
         home, policy, context = sandboxed_launch_context(session, context, agent)
-        sandbox.link_user_files(home)
+        sandbox.private_home.link_user_files(home)
         context.env = sandbox.with_token_in_file(context.env)
         context.confine, added, own_folder = partial(sandbox.command, policy), home.args, sandbox.home
     env = context.env | ({WORKER_SPEC: record.order} if record.order else {})

@@ -74,7 +74,7 @@ class SessionContext:
         agent = self.config.agents.get(self.record.agent)
         env = self.variables() | (agent.env if agent else {})
         adapter = adapter_for(self.record.agent, agent) if agent else None
-        return env | (self.sandbox.home_variables(adapter) if self.record.sandbox else {})
+        return env | (self.sandbox.private_home.variables(adapter) if self.record.sandbox else {})
 
     def git(self) -> GitRunner:
         """Return a git runner for the person's repository, with the variables that the session started with.

@@ -74,6 +74,13 @@ class SandboxHome:
     variables: list[str] = field(default_factory=list)
 
 
+class UnreachableLogin(NamedTuple):
+    """Why an agent CLI would be logged out in a sandbox, and what the user can do about it."""
+
+    reason: str  # For example, "Claude Code keeps its login in the macOS Keychain".
+    way_on: str  # For example, "set ANTHROPIC_API_KEY".
+
+
 class ProtectedFolder(NamedTuple):
     """A folder or file of the user's from which an agent CLI takes settings, hooks or programs.
 
@@ -165,6 +172,13 @@ class Adapter(ABC):
 
         `context` has the user's own variables. The CLI should trust the worktree only if it trusts `repo`.
         """
+
+    def unreachable_login(self, context: LaunchContext) -> UnreachableLogin | None:
+        """Return why a sandbox cannot reach the user's login, or None if it can, or if there is no login.
+
+        `context` has the user's own variables. By default such an agent is not sandboxed.
+        """
+        return None
 
     def hides_dialog(self, subagent: bool) -> bool:
         """Whether the CLI holds back its permission dialog while a hook waits for a decision."""

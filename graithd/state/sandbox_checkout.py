@@ -5,11 +5,18 @@ from pathlib import Path
 
 from graithd.sandbox.policy import PathGrants, aliases_of, existing_paths
 from graithd.sandbox.protected_paths import ProtectedPaths
+from graithd.sandbox.settings import SandboxSettings
 from graithd.sandbox.system_paths import links_in
+from graithd.state.records import Record
 from graithd.workspaces.git.submodules import borrowed_folders
 from graithd.workspaces.trials.trial_checkout import TRIAL_BRANCH
 from graithd.workspaces.workspace import Workspace
 from protocol.paths import Paths
+
+
+def sandboxed_workspace(paths: Paths, record: Record, settings: SandboxSettings) -> Workspace:
+    """Return a session's workspace as it must be in a sandbox with these settings."""
+    return record.workspace.for_sandbox()
 
 
 class CheckoutAccess:

@@ -14,7 +14,7 @@ from graithd.sandbox.level import namespace_shortfall
 from graithd.sandbox.policy import SandboxPolicy
 from graithd.sandbox.settings import SandboxSettings
 
-FEATURES = "ssh", "process-control", "shm", "pty", "docker", "clipboard"
+FEATURES = "ssh", "process-control", "shm", "pty", "docker", "clipboard", "mirror-logins", "git-logins"
 
 _USE_CLI_HINT = 'install the nono CLI, and set sandbox.command = "nono"'
 _HOST = re.compile(r"(\*\.)?[\w.-]+")

@@ -73,7 +73,7 @@ def _isolate(
     namespaces.fork_command(lambda: mounts.replace_root(spec, terminal), takes_terminal)
     # Landlock still limits writing. The mounts already decide what there is to read.
     spec["read"] = ["/"]
-    spec["write"] += [*mounts.OWN_FOLDERS, *spec["private"].values()]
+    spec["write"] += ["/proc", *mounts.OWN_FOLDERS, *spec["private"].values()]
     spec["write"] += [target for _, target, writable in spec["binds"] if writable]
 
 

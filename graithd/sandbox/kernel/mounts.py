@@ -122,7 +122,10 @@ def replace_root(spec: dict[str, Any], terminal: str) -> None:
     if terminal:
         plan[CONSOLE] = _Mount(terminal, writable=False)
     size = {"size": f"{spec['memory_mb']}m"} if spec.get("memory_mb") else {}
-    root.attach(_new_file_system("proc", _READ_ONLY | _NO_DEVICES | _NO_EXEC), "/proc")
+    # A browser's own sandbox writes /proc/self/uid_map. Root could write the kernel's settings there as well.
+    root.attach(
+        _new_file_system("proc", _NO_DEVICES | _NO_EXEC | (0 if os.getuid() else _READ_ONLY)), "/proc"
+    )
     root.attach(_new_file_system("devpts", _NO_EXEC, ptmxmode="0666"), "/dev/pts")
     root.attach(_new_file_system("tmpfs", _NO_DEVICES, **size), "/dev/shm", private=True)
     for path, mount in sorted(plan.items()):
